@@ -1,0 +1,27 @@
+//! What the eBPF programs and the loader must agree on: the records that go up, and the plans and
+//! settings that come down. This is internal to rtrace and changes with it.
+
+#![no_std]
+
+/// Declares structures that cross the kernel boundary as plain bytes, with no padding.
+macro_rules! layouts {
+    ($($item:item)*) => {$(
+        #[repr(C)]
+        #[derive(Clone, Copy)]
+        #[cfg_attr(
+            not(target_arch = "bpf"),
+            derive(
+                Debug,
+                zerocopy::FromBytes,
+                zerocopy::IntoBytes,
+                zerocopy::Immutable,
+                zerocopy::KnownLayout
+            )
+        )]
+        $item
+    )*};
+}
+
+pub mod piece;
+pub mod plan;
+pub mod record;

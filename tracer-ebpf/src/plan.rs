@@ -1,0 +1,246 @@
+//! Capture plans: small programs, made from the syscall table, that say what to copy for a call.
+//!
+//! The eBPF side knows no syscall by name. It runs [`step`] in a `bpf_loop`, so the verifier checks
+//! one step, however long or branchy the plans are. A test can run the same code on a [`Machine`]
+//! of its own.
+
+use crate::piece::{CHUNK, phase};
+
+/// Syscall numbers from this one up, and negative ones, share the last plan of their ABI.
+pub const NUMBERS: usize = 1023;
+/// Room for steps, over all plans.
+pub const STEPS: usize = 8192;
+/// The most steps that one plan may take in one run.
+pub const STEP_BUDGET: u32 = 32_768;
+/// The most bytes that one plan may copy in one run.
+pub const BYTE_BUDGET: u32 = 2 << 20;
+
+layouts! {
+    pub struct Plan {
+        /// The first step to run at the entry, or 0 for none.
+        pub entry: u16,
+        /// Likewise at the exit. Registers keep what the entry's steps left in them.
+        pub exit: u16,
+        /// How many arguments the record keeps, up to 6.
+        pub args: u8,
+        /// Bits of [`plan_flag`].
+        pub flags: u8,
+        pub reserved: u16,
+    }
+
+    /// In [`op`], `X` is the register `x`, and `Y` is the register `y` plus `value`.
+    pub struct Step {
+        pub op: u8,
+        /// Bits of [`step_flag`].
+        pub flags: u8,
+        pub x: u8,
+        pub y: u8,
+        /// Where a jump goes; for [`op::LOAD`], how many bytes to read (1, 2, 4 or 8).
+        pub target: u32,
+        pub value: u64,
+    }
+
+    pub struct Plans {
+        /// By number: first the native ABI, then the 32-bit one.
+        pub calls: [[Plan; NUMBERS + 1]; 2],
+        /// Step 0 is never run.
+        pub steps: [Step; STEPS],
+    }
+
+    /// A plan in mid-run.
+    pub struct Run {
+        pub registers: [u64; register::COUNT],
+        /// The next step.
+        pub at: u32,
+        /// How much of a long copy is done.
+        pub copied: u32,
+        pub bytes_left: u32,
+        /// One of [`phase`].
+        pub phase: u8,
+        /// Not 0 once a read has failed.
+        pub cold: u8,
+        /// Not 0 once [`op::DROP`] has run.
+        pub dropped: u8,
+        pub reserved: u8,
+    }
+}
+
+pub mod plan_flag {
+    /// The call is traced.
+    pub const WANTED: u8 = 1;
+    /// It makes a task, which may return 0 from it without having entered it.
+    pub const SPAWNS: u8 = 2;
+    /// It replaces the program: tracing of a launched command starts here.
+    pub const EXECS: u8 = 4;
+    /// It stands for several calls, so the kernel cannot count it under one name.
+    pub const MULTIPLEXES: u8 = 8;
+}
+
+pub mod register {
+    /// Registers 0 to 5 start as the arguments, zero-extended for a 32-bit call. A plan may write
+    /// to them: the record has its own copy, and a late run starts from that.
+    pub const ARGS: u8 = 0;
+    /// The result, sign-extended. It is 0 at the entry.
+    pub const RESULT: u8 = 6;
+    /// The stack pointer at the entry.
+    pub const SP: u8 = 7;
+    /// From here up to [`ZERO`] the registers are free, and start with any value.
+    pub const FREE: u8 = 8;
+    /// Always 0.
+    pub const ZERO: u8 = 30;
+    /// Always `u64::MAX`.
+    pub const ALL: u8 = 31;
+    pub const COUNT: usize = 32;
+}
+
+pub mod op {
+    pub const STOP: u8 = 0;
+    /// Copies as many bytes from the address `X` as the register `y` says, but `value` at most.
+    pub const BYTES: u8 = 1;
+    /// Copies the string at `X`: `value` bytes at most, and never more than `CHUNK - 1`.
+    pub const STRING: u8 = 2;
+    /// Says what the descriptor in the low 32 bits of `X` is open on.
+    pub const DESCRIBE: u8 = 3;
+    /// `X` = the unsigned number at the address `Y`, or 0 if it cannot be read.
+    pub const LOAD: u8 = 4;
+    pub const SET: u8 = 5;
+    pub const ADD: u8 = 6;
+    pub const SUBTRACT: u8 = 7;
+    pub const MULTIPLY: u8 = 8;
+    pub const AND: u8 = 9;
+    pub const SHIFT_RIGHT: u8 = 10;
+    /// `X` = the lesser of `X` and `Y`, unsigned.
+    pub const MIN: u8 = 11;
+    pub const JUMP_IF_EQUAL: u8 = 12;
+    pub const JUMP_UNLESS_EQUAL: u8 = 13;
+    /// Jumps if `X` < `Y`, unsigned.
+    pub const JUMP_IF_BELOW: u8 = 14;
+    pub const JUMP_UNLESS_BELOW: u8 = 15;
+    /// Stops, and leaves the call out of the trace.
+    pub const DROP: u8 = 16;
+}
+
+pub mod step_flag {
+    /// Stop after this step, unless it jumps. That saves the common plan half of its steps.
+    pub const LAST: u8 = 1;
+    /// Skip this step if the call failed.
+    pub const ON_SUCCESS: u8 = 2;
+    /// Skip this step in a late run, since the call may have changed what it reads.
+    pub const NOT_LATE: u8 = 4;
+}
+
+/// The task that a plan reads. Each method says whether it could read.
+pub trait Machine {
+    fn load(&mut self, address: u64, width: u32) -> Option<u64>;
+    /// `len` is from 1 to [`CHUNK`].
+    fn copy_bytes(&mut self, address: u64, len: u32, continues: bool) -> bool;
+    /// `limit` is below [`CHUNK`]. Returns the length copied.
+    fn copy_string(&mut self, address: u64, limit: u32) -> Option<u32>;
+    /// Returns the length copied.
+    fn describe(&mut self, fd: i32) -> u32;
+}
+
+/// Whether a syscall's result is an error number.
+#[inline(always)]
+pub const fn is_error(result: i64) -> bool {
+    result as u64 >= -4095_i64 as u64
+}
+
+impl Run {
+    /// Makes ready to run from the step `at`, with the registers as they are.
+    #[inline(always)]
+    pub fn start(&mut self, at: u16, phase: u8) {
+        self.registers[register::ZERO as usize] = 0;
+        self.registers[register::ALL as usize] = u64::MAX;
+        self.at = at.into();
+        self.copied = 0;
+        self.bytes_left = BYTE_BUDGET;
+        self.phase = phase;
+    }
+
+    #[inline(always)]
+    fn skips(&self, step: &Step) -> bool {
+        let failed = is_error(self.registers[register::RESULT as usize] as i64);
+        (step.flags & step_flag::ON_SUCCESS != 0 && failed)
+            || (step.flags & step_flag::NOT_LATE != 0 && self.phase == phase::LATE)
+    }
+
+    /// Copies the next chunk of `len` bytes, and says whether more are to come.
+    #[inline(always)]
+    fn copy_chunk(&mut self, machine: &mut impl Machine, address: u64, len: u64) -> bool {
+        let done = self.copied;
+        let left = len.saturating_sub(done.into()).min(self.bytes_left.into());
+        let chunk = left.min(CHUNK as u64) as u32;
+        self.copied = 0;
+        if address == 0 || chunk == 0 {
+            return false;
+        }
+        if !machine.copy_bytes(address.wrapping_add(done.into()), chunk, done != 0) {
+            self.cold = 1;
+            return false;
+        }
+        self.bytes_left -= chunk;
+        if left > chunk.into() {
+            self.copied = done + chunk;
+        }
+        self.copied != 0
+    }
+
+    #[inline(always)]
+    fn copy_string(&mut self, machine: &mut impl Machine, address: u64, limit: u64) {
+        if address == 0 || self.bytes_left == 0 {
+            return;
+        }
+        match machine.copy_string(address, limit.min(CHUNK as u64 - 1) as u32) {
+            Some(len) => self.bytes_left = self.bytes_left.saturating_sub(len),
+            None => self.cold = 1,
+        }
+    }
+}
+
+/// Runs one step, and says whether the plan goes on.
+#[inline(always)]
+pub fn step(steps: &[Step; STEPS], run: &mut Run, machine: &mut impl Machine) -> bool {
+    let step = &steps[run.at as usize % STEPS];
+    let x = usize::from(step.x) % register::COUNT;
+    let left = run.registers[x];
+    let plain = run.registers[usize::from(step.y) % register::COUNT];
+    let right = plain.wrapping_add(step.value);
+    let mut jumps = false;
+    if !run.skips(step) {
+        match step.op {
+            op::BYTES => {
+                if run.copy_chunk(machine, left, plain.min(step.value)) {
+                    return true;
+                }
+            }
+            op::STRING => run.copy_string(machine, left, step.value),
+            op::DESCRIBE if run.bytes_left == 0 => {}
+            op::DESCRIBE => {
+                run.bytes_left = run.bytes_left.saturating_sub(machine.describe(left as i32));
+            }
+            op::LOAD => match machine.load(right, step.target) {
+                Some(value) => run.registers[x] = value,
+                None => (run.registers[x], run.cold) = (0, 1),
+            },
+            op::SET => run.registers[x] = right,
+            op::ADD => run.registers[x] = left.wrapping_add(right),
+            op::SUBTRACT => run.registers[x] = left.wrapping_sub(right),
+            op::MULTIPLY => run.registers[x] = left.wrapping_mul(right),
+            op::AND => run.registers[x] = left & right,
+            op::SHIFT_RIGHT => run.registers[x] = left >> (right % 64),
+            op::MIN => run.registers[x] = left.min(right),
+            op::JUMP_IF_EQUAL => jumps = left == right,
+            op::JUMP_UNLESS_EQUAL => jumps = left != right,
+            op::JUMP_IF_BELOW => jumps = left < right,
+            op::JUMP_UNLESS_BELOW => jumps = left >= right,
+            op::DROP => {
+                run.dropped = 1;
+                return false;
+            }
+            _ => return false,
+        }
+    }
+    run.at = if jumps { step.target } else { run.at + 1 };
+    jumps || step.flags & step_flag::LAST == 0
+}

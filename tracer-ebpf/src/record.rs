@@ -1,0 +1,200 @@
+//! Records: a [`Header`], then the body that its kind names. They say all that is needed about
+//! their task, so that one lost record does not falsify the next.
+
+layouts! {
+    pub struct Header {
+        /// When the event finished, on `CLOCK_MONOTONIC`.
+        pub time: u64,
+        pub task: Identity,
+        /// One of [`kind`].
+        pub kind: u16,
+        pub flags: u16,
+        /// A number whose meaning the kind gives.
+        pub code: u32,
+    }
+
+    /// Ids are those of the loader's pid namespace, and 0 for a task outside it.
+    pub struct Identity {
+        pub pid: u32,
+        pub tid: u32,
+        pub comm: [u8; 16],
+    }
+
+    /// `code` is the number, and `flags` has [`call_flag`]. The arguments follow, then pieces.
+    pub struct Call {
+        /// 0 if the entry was not seen.
+        pub entered: u64,
+        pub result: i64,
+    }
+
+    /// `code` is the signal, and `flags` has [`signal_flag`].
+    pub struct Signal {
+        /// The start of the native `siginfo_t`: the kernel keeps no more.
+        pub info: [u8; 48],
+    }
+
+    pub struct Fork {
+        pub child_pid: u32,
+        pub child_tid: u32,
+    }
+
+    /// `code` is the wait status, and `flags` has [`exit_flag`].
+    pub struct Exit {
+        /// The thread whose exec takes over this leader's id, or 0.
+        pub successor: u32,
+        pub reserved: u32,
+    }
+
+    /// A spell off the CPU. `code` is the task's state, and `flags` one of [`waker`].
+    pub struct Wait {
+        pub left: u64,
+        /// When it could run again; 0 if that was not seen.
+        pub woken: u64,
+        pub waker: Identity,
+    }
+
+    /// `flags` has [`fault_flag`]. For a mapped file, a `FILE` piece follows.
+    pub struct Fault {
+        /// 0 if the start was not seen.
+        pub began: u64,
+        pub address: u64,
+        pub ip: u64,
+        /// How far into its file, or else into its mapping, the address lies.
+        pub offset: u64,
+    }
+
+    pub struct Sample {
+        pub ip: u64,
+        pub period: u64,
+    }
+
+    /// Where a task lives. It comes before the task's first record, and again when that changes.
+    pub struct Place {
+        /// The ids in the task's own pid namespace.
+        pub inner_pid: u32,
+        pub inner_tid: u32,
+        /// The names of its cgroup and the nearest ancestors, each ended by NUL.
+        pub cgroups: [[u8; 96]; 4],
+    }
+
+    /// `code` is the kind of the records that were lost, and `flags` one of [`cause`].
+    pub struct Lost {
+        pub count: u64,
+    }
+
+    /// What calls are counted by.
+    pub struct TallyKey {
+        /// The thread; or, for totals, the CPU, so that CPUs share no cache line.
+        pub owner: u32,
+        pub number: u32,
+        pub errno: u16,
+        /// Calls in one bucket differ in length by a sixteenth at most.
+        pub bucket: u16,
+        /// `COMPAT`, `UNFINISHED` and `UNTIMED` of [`call_flag`].
+        pub flags: u32,
+    }
+
+    pub struct Tally {
+        pub calls: u64,
+        pub total: u64,
+        pub longest: u64,
+        pub task: Identity,
+    }
+}
+
+pub mod kind {
+    /// A [`Call`](super::Call) that is over.
+    pub const CALL: u16 = 0;
+    /// A [`Call`](super::Call) in progress.
+    pub const BLOCKED: u16 = 1;
+    pub const SIGNAL: u16 = 2;
+    pub const FORK: u16 = 3;
+    /// `code` is the thread's former id. The path follows, ended by NUL.
+    pub const EXEC: u16 = 4;
+    pub const EXIT: u16 = 5;
+    pub const WAIT: u16 = 6;
+    pub const FAULT: u16 = 7;
+    /// `code` is the CPU.
+    pub const SAMPLE: u16 = 8;
+    pub const URING: u16 = 9;
+    /// Never sent: as a loss, it is a task that could not be followed.
+    pub const TASK: u16 = 10;
+    /// Kinds below this are events, and their losses are counted.
+    pub const EVENTS: usize = 16;
+    /// Laid out as a call, with pieces that had no room in the call's own record.
+    pub const PART: u16 = 16;
+    pub const PLACE: u16 = 17;
+    pub const LOST: u16 = 18;
+    /// A [`TallyKey`](super::TallyKey), then the [`Tally`](super::Tally) since the last such record.
+    pub const TALLY: u16 = 19;
+}
+
+pub mod call_flag {
+    /// The mask of the number of arguments.
+    pub const ARGS: u16 = 7;
+    /// The 32-bit ABI.
+    pub const COMPAT: u16 = 1 << 3;
+    /// The task died in the call.
+    pub const UNFINISHED: u16 = 1 << 4;
+    /// The trace ended during the call.
+    pub const DETACHED: u16 = 1 << 5;
+    /// The kernel's tallies have this call already.
+    pub const TALLIED: u16 = 1 << 6;
+    /// In a tally: the entry was not seen.
+    pub const UNTIMED: u16 = 1 << 7;
+}
+
+pub mod signal_flag {
+    /// The task ignores the signal, so the kernel discarded it.
+    pub const IGNORED: u16 = 1;
+    /// The ids in `info` are those of a pid namespace below the loader's.
+    pub const NESTED: u16 = 2;
+}
+
+pub mod exit_flag {
+    /// The process ends with this thread.
+    pub const LAST: u16 = 1;
+}
+
+pub mod waker {
+    /// It was preempted, or the wake-up was not seen.
+    pub const NONE: u16 = 0;
+    pub const TASK: u16 = 1;
+    pub const INTERRUPT: u16 = 2;
+    pub const SOFT_INTERRUPT: u16 = 3;
+    /// This kernel does not tell an interrupt from the task that it interrupted.
+    pub const UNKNOWN: u16 = 4;
+}
+
+pub mod fault_flag {
+    pub const MAJOR: u16 = 1;
+    /// The mapping was found. That fails while another thread changes the address space.
+    pub const MAPPED: u16 = 2;
+    pub const HEAP: u16 = 4;
+    pub const STACK: u16 = 8;
+    /// One of the kernel's own mappings, such as the vDSO.
+    pub const SPECIAL: u16 = 16;
+}
+
+pub mod cause {
+    /// A ring was full, or the kernel had no memory.
+    pub const FULL: u16 = 0;
+    /// The kernel skipped a program. It does not say for which task, so the count is an upper bound.
+    pub const SKIPPED: u16 = 1;
+    /// The trace was told to end before these were printed.
+    pub const INTERRUPTED: u16 = 2;
+}
+
+/// The bucket of a call that took `nanos`: its binary logarithm, and the next four bits.
+#[inline(always)]
+pub fn bucket(nanos: u64) -> u16 {
+    // eBPF cannot count leading zeros, and each branch would double the verifier's paths.
+    let mut rest = nanos >> 4;
+    let mut shift = 0;
+    for bits in [32, 16, 8, 4, 2, 1] {
+        let step = ((rest >> bits).wrapping_neg() >> 63) * bits;
+        rest >>= step;
+        shift += step;
+    }
+    (shift * 16 + (nanos >> shift)) as u16
+}

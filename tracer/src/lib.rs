@@ -1,0 +1,6 @@
+//! The inside of the `rtrace` command. It is a library only so that tests and fuzzers can reach
+//! it: the command line and the output formats are the interface, and none of this is.
+
+#![doc(hidden)]
+
+pub mod event;
