@@ -1,0 +1,156 @@
+//! Finished stacks: unwound and named, so that they mean the same without the binaries.
+
+use std::{
+    ffi::OsStr,
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+    ops::Range,
+    path::PathBuf,
+    sync::Arc,
+};
+
+/// A call stack. Cloning, comparing and hashing one do not look at its frames.
+#[derive(Clone, Debug)]
+pub struct Stack(Arc<Contents>);
+
+#[derive(Debug)]
+struct Contents {
+    id: StackId,
+    frames: Box<[Arc<Frame>]>,
+    cut: Option<Cut>,
+}
+
+/// A digest of a stack, so that equal stacks have equal ids even if a bounded cache forgot the
+/// first. It is for one run of rtrace, and not to be stored.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct StackId(pub u64);
+
+impl Stack {
+    /// `frames` go from the innermost out.
+    pub fn new(frames: impl IntoIterator<Item = Arc<Frame>>, cut: Option<Cut>) -> Self {
+        let frames: Box<[_]> = frames.into_iter().collect();
+        let mut digest = DefaultHasher::new();
+        (&frames, cut).hash(&mut digest);
+        let id = StackId(digest.finish());
+        Self(Arc::new(Contents { id, frames, cut }))
+    }
+
+    pub fn id(&self) -> StackId {
+        self.0.id
+    }
+
+    /// Innermost first: the kernel's frames, if any, and then the program's.
+    pub fn frames(&self) -> &[Arc<Frame>] {
+        &self.0.frames
+    }
+
+    /// Why the stack stops short of the thread's first frame, if it does.
+    pub fn cut(&self) -> Option<Cut> {
+        self.0.cut
+    }
+}
+
+impl PartialEq for Stack {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Stack {}
+
+impl Hash for Stack {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
+
+/// Why a stack's outer frames are missing.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Cut {
+    /// The stack goes on beyond the part that was copied.
+    TooDeep,
+    /// The last frame has neither unwind tables nor a frame pointer that leads anywhere.
+    NoUnwindInfo,
+    /// The last frame's file is gone, or is no longer the one that was mapped.
+    MissingFile,
+    /// There was no room for the copy of the stack.
+    Lost,
+}
+
+impl Cut {
+    pub const ALL: [Self; 4] = [
+        Self::TooDeep,
+        Self::NoUnwindInfo,
+        Self::MissingFile,
+        Self::Lost,
+    ];
+
+    /// The word for it in JSON and in files.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TooDeep => "too_deep",
+            Self::NoUnwindInfo => "no_unwind_info",
+            Self::MissingFile => "missing_file",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+/// One function's part in a stack. An inlined function has a frame of its own, with the same
+/// address as the frame after it.
+///
+/// Every string comes from the traced program, and must be escaped for wherever it is shown.
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Frame {
+    /// The instruction that was running; in a caller, the return address.
+    pub addr: u64,
+    /// The function's name, demangled.
+    pub symbol: Option<Arc<str>>,
+    /// `None` if nothing is known to be mapped at the address.
+    pub module: Option<Arc<Module>>,
+    /// How far into the module's file `addr` lies. Where there is no file, as in the kernel or in
+    /// JIT code, it is `addr` itself.
+    pub offset: u64,
+    /// The machine code of the function that holds `addr`, counted as `offset` is. It is empty if
+    /// only the start is known.
+    pub symbol_range: Option<Range<u64>>,
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+    /// The function was inlined into that of the next frame.
+    pub inlined: bool,
+    pub kernel: bool,
+}
+
+impl Frame {
+    /// The symbol; failing that `module+0xoffset`; failing that the address. Not escaped.
+    pub fn label(&self) -> impl fmt::Display + '_ {
+        fmt::from_fn(|formatter| match (&self.symbol, &self.module) {
+            (Some(symbol), _) => formatter.write_str(symbol),
+            (None, Some(module)) => write!(formatter, "{}+{:#x}", module.name, self.offset),
+            (None, None) => write!(formatter, "{:#x}", self.addr),
+        })
+    }
+}
+
+/// A binary, or something that holds code as one does.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Module {
+    /// `libc.so.6`; or in brackets `[kernel]`, `[vdso]`, `[jit]`, `[anon]` or a kernel module's name.
+    pub name: String,
+    /// As the process saw it, which may be in another mount namespace. For what is no file, the name.
+    pub path: PathBuf,
+    /// Empty if the file has none, or could not be read.
+    pub build_id: Vec<u8>,
+}
+
+impl Module {
+    pub fn new(path: PathBuf, build_id: Vec<u8>) -> Self {
+        let name = path.file_name().unwrap_or(OsStr::new("[anon]"));
+        let name = name.to_string_lossy().into_owned();
+        Self {
+            name,
+            path,
+            build_id,
+        }
+    }
+}
