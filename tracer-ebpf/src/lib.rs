@@ -25,3 +25,12 @@ macro_rules! layouts {
 pub mod piece;
 pub mod plan;
 pub mod record;
+
+/// The compiled programs, as `cargo xtask ebpf` left them. ELF is parsed in place, so it is aligned.
+#[cfg(not(target_arch = "bpf"))]
+pub static OBJECT: &[u8] = {
+    #[repr(C, align(32))]
+    struct Aligned<Bytes: ?Sized>(Bytes);
+    const ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!("../object/rtrace.o"));
+    &ALIGNED.0
+};

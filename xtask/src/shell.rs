@@ -1,0 +1,110 @@
+//! Running other programs, and the folders that they run in.
+
+use anyhow::{Context, Result, ensure};
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+/// The top of the checkout.
+pub fn root() -> PathBuf {
+    let xtask = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let mut root = PathBuf::from(xtask);
+    root.pop();
+    root
+}
+
+/// Where cargo builds.
+pub fn target() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+pub fn home() -> PathBuf {
+    env::home_dir().unwrap_or_else(root)
+}
+
+/// cargo at the top of the checkout, as if it had been typed there.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(root());
+    // `cargo run` set these for us. Build scripts that watch them would be run again.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+/// `program` as root: through sudo, unless we are root already.
+pub fn as_root(program: impl AsRef<OsStr>) -> Command {
+    if fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0) {
+        return Command::new(program);
+    }
+    let mut sudo = Command::new("sudo");
+    // sudo would put its own PATH in place of the user's.
+    let mut path = std::ffi::OsString::from("PATH=");
+    path.push(env::var_os("PATH").unwrap_or_default());
+    path.push(":/usr/sbin:/sbin");
+    sudo.args(["-E", "env"]).arg(path).arg(program);
+    sudo
+}
+
+/// Finds `program` as a shell would.
+pub fn which(program: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH")?;
+    env::split_paths(&path)
+        .map(|folder| folder.join(program))
+        .find(|file| file.is_file())
+}
+
+/// The entries of `folder`, in order of name.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listing = fs::read_dir(folder).with_context(|| format!("cannot list {folder:?}"))?;
+    let mut paths = listing
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Runs a command that must succeed.
+pub trait Run {
+    fn run(&mut self) -> Result<()>;
+    /// Returns its standard output.
+    fn read(&mut self) -> Result<String>;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        let status = self
+            .status()
+            .with_context(|| format!("cannot run `{}`", line(self)))?;
+        ensure!(status.success(), "`{}` failed ({status})", line(self));
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self.stderr(Stdio::inherit()).output();
+        let output = output.with_context(|| format!("cannot run `{}`", line(self)))?;
+        ensure!(
+            output.status.success(),
+            "`{}` failed ({})",
+            line(self),
+            output.status
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+fn line(command: &Command) -> String {
+    let words = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args());
+    words
+        .map(OsStr::to_string_lossy)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
