@@ -4,3 +4,5 @@
 #![doc(hidden)]
 
 pub mod event;
+pub mod failure;
+pub mod kernel;

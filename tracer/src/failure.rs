@@ -1,0 +1,180 @@
+//! How rtrace says that something went wrong: one line with the cause and the remedy, and an exit
+//! status that tells its own failures from the traced command's.
+
+use std::{
+    fmt,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+const BAD_USAGE: u8 = 2;
+const RTRACE_FAILED: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// An error that knows its exit status and what the user can do about it. It may be the root of an
+/// [`anyhow::Error`] or a context on one; any other error exits with 125.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    message: String,
+    remedy: Option<String>,
+    status: u8,
+}
+
+impl Failure {
+    /// rtrace itself failed: status 125.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self::with_status(message, RTRACE_FAILED)
+    }
+
+    /// The command line is wrong: status 2.
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::with_status(message, BAD_USAGE)
+    }
+
+    /// The command exists but cannot be run: status 126.
+    pub fn not_executable(message: impl Into<String>) -> Self {
+        Self::with_status(message, NOT_EXECUTABLE)
+    }
+
+    /// The command does not exist: status 127.
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::with_status(message, NOT_FOUND)
+    }
+
+    fn with_status(message: impl Into<String>, status: u8) -> Self {
+        Self {
+            message: message.into(),
+            remedy: None,
+            status,
+        }
+    }
+
+    /// Adds what to type or change. It is printed after `try: `.
+    #[must_use]
+    pub fn remedy(mut self, text: impl Into<String>) -> Self {
+        self.remedy = Some(text.into());
+        self
+    }
+
+    /// Adds the nearest of `known` as the remedy, if one is near enough to `typed` to be a typo.
+    #[must_use]
+    pub fn suggest<S: AsRef<str>>(self, typed: &str, known: impl IntoIterator<Item = S>) -> Self {
+        let typed = typed.to_lowercase();
+        let distance =
+            |name: &S| strsim::damerau_levenshtein(&typed, &name.as_ref().to_lowercase());
+        match known.into_iter().min_by_key(distance) {
+            Some(name) if distance(&name) <= typed.len().div_ceil(4) => self.remedy(name.as_ref()),
+            _ => self,
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// Prints `error` on one line and returns the status to exit with.
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    warn(describe(error));
+    ExitCode::from(status(error))
+}
+
+/// Prints a one-line notice.
+pub fn warn(text: impl fmt::Display) {
+    let line = format!("rtrace: {}\n", printable(&text.to_string()));
+    // With stderr gone there is nobody left to tell.
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// `what failed: why; try: remedy`.
+pub fn describe(error: &anyhow::Error) -> String {
+    let mut text = String::new();
+    for cause in error.chain() {
+        let cause = without_errno(&cause.to_string());
+        // Some libraries print their source and also return it.
+        if !text.ends_with(&cause) {
+            text += if text.is_empty() { "" } else { ": " };
+            text += &cause;
+        }
+    }
+    match failure_in(error).and_then(|failure| failure.remedy.as_ref()) {
+        Some(remedy) => format!("{text}; try: {remedy}"),
+        None => text,
+    }
+}
+
+/// The exit status that `error` calls for.
+pub fn status(error: &anyhow::Error) -> u8 {
+    failure_in(error).map_or(RTRACE_FAILED, |failure| failure.status)
+}
+
+/// `text` with its control characters escaped, so that it cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+fn failure_in(error: &anyhow::Error) -> Option<&Failure> {
+    error
+        .downcast_ref()
+        .or_else(|| error.chain().find_map(|cause| cause.downcast_ref()))
+}
+
+/// Drops the ` (os error 2)` that Rust appends to the system's own words.
+fn without_errno(text: &str) -> String {
+    let mut parts = text.split(" (os error ");
+    let first = parts.next().unwrap_or_default();
+    parts.fold(first.to_owned(), |kept, part| {
+        kept + part.split_once(')').map_or(part, |(_, rest)| rest)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_keeps_its_status_and_remedy_anywhere_in_the_chain() {
+        let error = anyhow::Error::from(io::Error::from_raw_os_error(libc::ENOENT))
+            .context(Failure::usage("cannot open x").remedy("-o y"))
+            .context("cannot start");
+        assert_eq!(status(&error), 2);
+        assert_eq!(
+            describe(&error),
+            "cannot start: cannot open x: No such file or directory; try: -o y"
+        );
+    }
+
+    #[test]
+    fn any_other_error_is_rtraces_own() {
+        assert_eq!(status(&anyhow::anyhow!("broken")), 125);
+    }
+
+    #[test]
+    fn control_characters_never_reach_the_terminal() {
+        assert_eq!(printable("a\n\x1b[2Jé\u{9b}"), r"a\n\u{1b}[2Jé\u{9b}");
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        let hint = |typed| {
+            Failure::usage("")
+                .suggest(typed, ["cycles", "faults"])
+                .remedy
+        };
+        assert_eq!(hint("cylces").as_deref(), Some("cycles"));
+        assert_eq!(hint("zebra"), None);
+    }
+}

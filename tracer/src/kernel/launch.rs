@@ -1,0 +1,202 @@
+//! Starts a command in two steps, so that tracing can be set up between its fork and its exec.
+//!
+//! The command must find the world as it would without rtrace, and must never run unobserved: a
+//! [`Held`] child that is not released exits without calling exec.
+
+mod child;
+mod forked;
+mod inherited;
+mod program;
+mod user;
+
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, Read},
+    os::unix::{ffi::OsStrExt, net::UnixStream},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+
+pub use self::child::{Child, Ending, Usage};
+use self::{
+    forked::{Plan, Step},
+    user::User,
+};
+use crate::{event::Pid, failure::Failure};
+
+/// A command and how to run it.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    pub argv: Vec<OsString>,
+    /// A name, a uid, or `UID:GID`.
+    pub user: Option<String>,
+    /// `VAR=VALUE` sets a variable and `VAR` removes it.
+    pub env: Vec<OsString>,
+    pub stdout_to_stderr: bool,
+}
+
+impl Launch {
+    /// Finds the command and forks. The child waits for [`Held::release`].
+    pub fn hold(&self) -> Result<Held> {
+        let name = self.argv.first();
+        let name = name.ok_or_else(|| Failure::usage("no command to run"))?;
+        let user = self.user.as_deref().map(User::find).transpose()?;
+        let environment = self.environment();
+        let search_path = environment
+            .iter()
+            .find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
+        let path = program::find(name, search_path)?;
+        let plan = Plan::new(&path, &self.argv, &environment, user, self.stdout_to_stderr)?;
+        let (gate, far_end) = UnixStream::pair().context("cannot start the command")?;
+        let pid = plan.fork(&gate, &far_end).context("cannot fork")?;
+        Ok(Held {
+            child: Some(Child::adopt(pid).context("cannot watch the command")?),
+            pid,
+            gate,
+            path,
+        })
+    }
+
+    fn environment(&self) -> Vec<OsString> {
+        let mut entries: Vec<OsString> = env::vars_os()
+            .map(|(name, value)| [name, value].join("=".as_ref()))
+            .collect();
+        for edit in &self.env {
+            entries.retain(|entry| variable_name(entry) != variable_name(edit));
+            if edit.as_bytes().contains(&b'=') {
+                entries.push(edit.clone());
+            }
+        }
+        entries
+    }
+}
+
+fn variable_name(entry: &OsString) -> Option<&[u8]> {
+    entry.as_bytes().split(|&byte| byte == b'=').next()
+}
+
+/// A forked child that has not yet called exec. Dropping it ends the child.
+#[derive(Debug)]
+pub struct Held {
+    child: Option<Child>,
+    pid: Pid,
+    /// One byte opens it. The far end then closes on exec, or says which step failed.
+    gate: UnixStream,
+    path: PathBuf,
+}
+
+impl Held {
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Lets the child exec, and returns once it has. After an error the child is gone.
+    pub fn release(mut self) -> Result<Child> {
+        let mut answer = Vec::new();
+        // A child that was killed while held breaks the socket; its status then tells the story.
+        if io::Write::write_all(&mut self.gate, &[1]).is_ok() {
+            let _ = self.gate.read_to_end(&mut answer);
+        }
+        let mut child = self
+            .child
+            .take()
+            .context("the command was already released")?;
+        let Some((step, error)) = Step::decode(&answer) else {
+            return Ok(child);
+        };
+        child.wait()?;
+        Err(match step {
+            Step::Exec => program::exec_failure(&self.path, error),
+            Step::ChangeUser => anyhow::Error::from(error).context(
+                Failure::new("cannot run the command as another user").remedy("sudo, or drop -u"),
+            ),
+        })
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.signal(libc::SIGKILL);
+            let _ = child.wait();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::PermissionsExt};
+
+    use super::*;
+    use crate::failure;
+
+    fn launch(argv: &[&str]) -> Launch {
+        Launch {
+            argv: argv.iter().map(Into::into).collect(),
+            ..Launch::default()
+        }
+    }
+
+    fn exit_code(launch: &Launch) -> u8 {
+        match launch.hold().and_then(Held::release) {
+            Ok(mut child) => child.wait().unwrap().code(),
+            Err(error) => failure::status(&error),
+        }
+    }
+
+    #[test]
+    fn endings_have_the_shells_codes() {
+        assert_eq!(exit_code(&launch(&["sh", "-c", "exit 3"])), 3);
+        assert_eq!(exit_code(&launch(&["sh", "-c", "kill -9 $$"])), 137);
+        assert_eq!(exit_code(&launch(&["no-such-command"])), 127);
+        assert_eq!(exit_code(&launch(&["/etc/passwd"])), 126);
+        assert_eq!(exit_code(&launch(&["/etc"])), 126);
+    }
+
+    #[test]
+    fn a_missing_interpreter_is_named_as_the_cause() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = folder.path().join("script");
+        // Written by another process: a fork in a parallel test would keep our descriptor open,
+        // and the exec would fail with ETXTBSY.
+        let write = format!("echo '#!/no/such/shell' >{}", script.display());
+        assert_eq!(exit_code(&launch(&["sh", "-c", &write])), 0);
+        fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+        let held = launch(&[script.to_str().unwrap()]).hold().unwrap();
+        let error = held.release().unwrap_err();
+        assert_eq!(failure::status(&error), 127);
+        assert!(failure::describe(&error).contains("interpreter"));
+    }
+
+    #[test]
+    fn a_command_that_is_not_released_never_starts() {
+        let folder = tempfile::tempdir().unwrap();
+        let mark = folder.path().join("mark");
+        let held = launch(&["touch", mark.to_str().unwrap()]).hold().unwrap();
+        let process = format!("/proc/{}", held.pid());
+        drop(held);
+        assert!(!fs::exists(process).unwrap());
+        assert!(!mark.exists());
+    }
+
+    #[test]
+    fn the_command_does_not_inherit_rusts_ignored_sigpipe() {
+        assert_eq!(exit_code(&launch(&["sh", "-c", "kill -PIPE $$"])), 141);
+    }
+
+    #[test]
+    fn environment_edits_apply_in_order() {
+        let mut launch = launch(&["sh", "-c", r#"[ "$A ${B-unset}" = "x=y unset" ]"#]);
+        launch.env = ["A=1", "B=2", "A=x=y", "B"].map(Into::into).into();
+        assert_eq!(exit_code(&launch), 0);
+    }
+
+    #[test]
+    fn an_unknown_user_is_bad_usage() {
+        let mut launch = launch(&["true"]);
+        launch.user = Some("no-such-user".into());
+        assert_eq!(exit_code(&launch), 2);
+    }
+}

@@ -1,0 +1,133 @@
+//! A running command, and how it ended.
+
+use std::{
+    io, mem,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+        unix::process::ExitStatusExt,
+    },
+    process::ExitStatus,
+};
+
+use anyhow::{Context, Result};
+use rustix::process::{PidfdFlags, pidfd_open};
+use tokio::io::{Interest, unix::AsyncFd};
+
+use crate::event::{Nanos, Pid};
+
+/// The command's first process. Its descriptor is a pidfd, readable once the process has ended.
+/// Dropping it leaves the command running.
+#[derive(Debug)]
+pub struct Child {
+    pid: Pid,
+    pidfd: OwnedFd,
+    ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub status: ExitStatus,
+    pub usage: Usage,
+}
+
+/// What a process used, together with the children that it waited for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub user: Nanos,
+    pub system: Nanos,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub context_switches: u64,
+}
+
+impl Child {
+    pub(super) fn adopt(pid: Pid) -> io::Result<Self> {
+        let process = rustix::process::Pid::from_raw(pid.0.cast_signed());
+        let process = process.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(Self {
+            pid,
+            pidfd: pidfd_open(process, PidfdFlags::empty())?,
+            ending: None,
+        })
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Sends a signal, unless the command has been waited for.
+    pub fn signal(&self, signal: i32) {
+        if self.ending.is_none() {
+            // SAFETY: no memory is passed. The pid is still our child's, as it is not reaped.
+            unsafe { libc::kill(self.pid.0.cast_signed(), signal) };
+        }
+    }
+
+    /// Blocks until the command ends. Later calls give the same answer.
+    pub fn wait(&mut self) -> Result<Ending> {
+        if let Some(ending) = self.ending {
+            return Ok(ending);
+        }
+        let mut status = 0;
+        // SAFETY: `rusage` is plain integers.
+        let mut usage: libc::rusage = unsafe { mem::zeroed() };
+        // SAFETY: both pointers are to live locals.
+        while unsafe { libc::wait4(self.pid.0.cast_signed(), &mut status, 0, &mut usage) } < 0 {
+            let error = io::Error::last_os_error();
+            if error.kind() != io::ErrorKind::Interrupted {
+                return Err(error).context("cannot wait for the command");
+            }
+        }
+        Ok(*self.ending.insert(Ending {
+            status: ExitStatus::from_raw(status),
+            usage: Usage::from(&usage),
+        }))
+    }
+
+    /// [`Self::wait`] for tokio. It may be cancelled and called again.
+    pub async fn ended(&mut self) -> Result<Ending> {
+        {
+            let pidfd = self.pidfd.as_fd();
+            // SAFETY: the borrow keeps the descriptor open for as long as it is registered.
+            let watched = unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }
+                .map_err(io::Error::from)?;
+            let _ready = watched.readable().await?;
+        }
+        self.wait()
+    }
+}
+
+impl AsFd for Child {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+}
+
+impl AsRawFd for Child {
+    fn as_raw_fd(&self) -> RawFd {
+        self.pidfd.as_raw_fd()
+    }
+}
+
+impl Ending {
+    /// The status as a shell reports it: 128+N if signal N killed the command.
+    pub fn code(&self) -> u8 {
+        let killed = self.status.signal().map(|signal| 128 + signal);
+        killed.or(self.status.code()).unwrap_or(0) as u8
+    }
+}
+
+impl From<&libc::rusage> for Usage {
+    fn from(usage: &libc::rusage) -> Self {
+        let nanos = |time: libc::timeval| {
+            Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1_000)
+        };
+        Self {
+            user: nanos(usage.ru_utime),
+            system: nanos(usage.ru_stime),
+            minor_faults: usage.ru_minflt as u64,
+            major_faults: usage.ru_majflt as u64,
+            context_switches: (usage.ru_nvcsw + usage.ru_nivcsw) as u64,
+        }
+    }
+}

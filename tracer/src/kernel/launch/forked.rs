@@ -1,0 +1,167 @@
+//! What the child does between fork and exec.
+//!
+//! Another thread may have held the allocator's lock at the fork, so everything is prepared in a
+//! [`Plan`] beforehand and the child makes nothing but system calls.
+
+use std::{
+    ffi::{CString, OsStr, OsString, c_char},
+    io, mem,
+    os::{
+        fd::{AsRawFd, RawFd},
+        unix::{ffi::OsStrExt, net::UnixStream},
+    },
+    path::Path,
+    ptr,
+};
+
+use anyhow::Result;
+
+use super::{inherited::Inherited, user::User};
+use crate::{event::Pid, failure::Failure};
+
+/// The steps that can fail in the child.
+#[derive(Clone, Copy)]
+pub enum Step {
+    ChangeUser,
+    Exec,
+}
+
+impl Step {
+    pub fn decode(answer: &[u8]) -> Option<(Self, io::Error)> {
+        let &[step, errno] = answer else { return None };
+        let step = [Self::ChangeUser, Self::Exec].get(usize::from(step))?;
+        Some((*step, io::Error::from_raw_os_error(errno.into())))
+    }
+}
+
+pub struct Plan {
+    path: CString,
+    argv: Strings,
+    environment: Strings,
+    user: Option<User>,
+    stdout_to_stderr: bool,
+    inherited: &'static Inherited,
+}
+
+/// A null-terminated array of C strings.
+struct Strings {
+    _owners: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+impl Strings {
+    fn new(strings: &[OsString]) -> Result<Self> {
+        let owners = strings.iter().map(|string| c_string(string));
+        let owners = owners.collect::<Result<Vec<_>>>()?;
+        let pointers = owners.iter().map(|string| string.as_ptr());
+        Ok(Self {
+            pointers: pointers.chain([ptr::null()]).collect(),
+            _owners: owners,
+        })
+    }
+}
+
+fn c_string(string: &OsStr) -> Result<CString> {
+    CString::new(string.as_bytes())
+        .map_err(|_| Failure::usage(format!("{string:?} holds a NUL byte")).into())
+}
+
+impl Plan {
+    pub fn new(
+        path: &Path,
+        argv: &[OsString],
+        environment: &[OsString],
+        user: Option<User>,
+        stdout_to_stderr: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            path: c_string(path.as_os_str())?,
+            argv: Strings::new(argv)?,
+            environment: Strings::new(environment)?,
+            user,
+            stdout_to_stderr,
+            inherited: Inherited::at_start(),
+        })
+    }
+
+    /// Forks a child that waits on `far_end`, the peer of `gate`.
+    pub fn fork(&self, gate: &UnixStream, far_end: &UnixStream) -> io::Result<Pid> {
+        self.inherited.keep_exit_statuses();
+        // SAFETY: the signal sets are live locals, and the child runs only `run`, which is
+        // async-signal-safe and never returns. Signals are blocked across the fork so that none of
+        // our handlers can run in the child.
+        unsafe {
+            let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            let pid = libc::fork();
+            if pid == 0 {
+                libc::close(gate.as_raw_fd());
+                self.run(far_end.as_raw_fd());
+            }
+            let forked = u32::try_from(pid).map_err(|_| io::Error::last_os_error());
+            libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+            forked.map(Pid)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only for a freshly forked child, since it replaces descriptors that others own.
+    unsafe fn run(&self, gate: RawFd) -> ! {
+        // SAFETY: every pointer is to a local or into `self`, which outlives the calls.
+        unsafe {
+            let mut byte = 0u8;
+            if libc::read(gate, (&raw mut byte).cast(), 1) != 1 {
+                libc::_exit(125);
+            }
+            if self.stdout_to_stderr {
+                libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+            }
+            // Before the change of user, which may take away the right to set them.
+            self.inherited.restore_limits();
+            if self.user.as_ref().is_some_and(|user| !become_user(user)) {
+                fail(gate, Step::ChangeUser);
+            }
+            self.inherited.restore_descriptors();
+            self.inherited.restore_signals();
+            libc::execve(
+                self.path.as_ptr(),
+                self.argv.pointers.as_ptr(),
+                self.environment.pointers.as_ptr(),
+            );
+            fail(gate, Step::Exec)
+        }
+    }
+}
+
+/// Raw calls, because the C library's would try to reach threads that the child does not have.
+fn become_user(user: &User) -> bool {
+    const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+    let mut header = [CAPABILITY_VERSION_3, 0];
+    // Emptying the permitted and inheritable sets empties the ambient one too.
+    let no_capabilities = [0u32; 6];
+    let User { uid, gid, groups } = user;
+    // SAFETY: each pointer is to an array of the length that the call reads.
+    unsafe {
+        libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()) == 0
+            && libc::syscall(libc::SYS_setresgid, *gid, *gid, *gid) == 0
+            && libc::syscall(libc::SYS_setresuid, *uid, *uid, *uid) == 0
+            && libc::syscall(libc::SYS_capset, &mut header, &no_capabilities) == 0
+    }
+}
+
+fn fail(gate: RawFd, step: Step) -> ! {
+    let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
+    let answer = [step as u8, errno as u8];
+    let status = match (step, errno) {
+        (Step::ChangeUser, _) => 125,
+        (Step::Exec, libc::ENOENT) => 127,
+        (Step::Exec, _) => 126,
+    };
+    // SAFETY: the pointer and length are those of a local array.
+    unsafe {
+        libc::write(gate, answer.as_ptr().cast(), answer.len());
+        libc::_exit(status)
+    }
+}

@@ -1,0 +1,59 @@
+//! The numbers of tracepoints, which only tracefs knows.
+
+use std::{
+    fs,
+    os::fd::{AsRawFd, OwnedFd},
+    path::PathBuf,
+};
+
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+use super::pmu::{file_names, read};
+
+pub struct Tracefs {
+    events: PathBuf,
+    _private_mount: Option<OwnedFd>,
+}
+
+impl Tracefs {
+    pub fn at(root: impl Into<PathBuf>) -> Option<Self> {
+        let events = root.into().join("events");
+        fs::read_dir(&events).is_ok().then_some(Self {
+            events,
+            _private_mount: None,
+        })
+    }
+
+    pub fn find() -> Option<Self> {
+        Self::at("/sys/kernel/tracing").or_else(Self::mount_privately)
+    }
+
+    /// Containers and small systems often have no tracefs. A mount that is attached nowhere serves
+    /// as well, is seen by nobody else, and goes away with its descriptor.
+    fn mount_privately() -> Option<Self> {
+        let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).ok()?;
+        fsconfig_create(&context).ok()?;
+        let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
+        let mount = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, read_only).ok()?;
+        Some(Self {
+            events: Self::at(format!("/proc/self/fd/{}", mount.as_raw_fd()))?.events,
+            _private_mount: Some(mount),
+        })
+    }
+
+    /// `system:name` of every tracepoint in the systems that `wanted` accepts.
+    pub fn names(&self, wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        let mut names = Vec::new();
+        for system in file_names(&self.events).iter().filter(|name| wanted(name)) {
+            let mut events = file_names(&self.events.join(system));
+            events.retain(|name| name != "enable" && name != "filter");
+            names.extend(events.iter().map(|name| format!("{system}:{name}")));
+        }
+        names
+    }
+
+    pub fn id(&self, name: &str) -> Option<u64> {
+        let folder = self.events.join(name.replacen(':', "/", 1));
+        read(&folder.join("id"))?.parse().ok()
+    }
+}
