@@ -27,7 +27,6 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
     }
     let mut cargo = shell::cargo();
     cargo
-        .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .args([
             subcommand,
@@ -38,7 +37,8 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
             "--features",
             "programs",
         ])
-        .args(["--profile", "ebpf", "--target", TARGET, "-Zbuild-std=core"]);
+        .args(["--profile", "ebpf", "--target", TARGET]);
+    install::build_std(&mut cargo, "core")?;
     Ok(cargo)
 }
 
@@ -51,7 +51,10 @@ fn local_folders() -> Result<Vec<(PathBuf, &'static str)>> {
         .run()?;
     let cargo_home = env::var_os("CARGO_HOME").map_or(shell::home().join(".cargo"), PathBuf::from);
     let registries = shell::entries(&cargo_home.join("registry/src"))?;
-    let mut folders = vec![(shell::root(), "."), (install::rust_source()?, "rust")];
+    let mut folders = vec![
+        (shell::root(), "."),
+        (install::rust_source()?, "rust/library"),
+    ];
     folders.extend(registries.into_iter().map(|registry| (registry, "crates")));
     Ok(folders)
 }

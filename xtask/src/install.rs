@@ -6,6 +6,19 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+/// The Debian packages that the tests need on the host. Those for guests are in `vm/packages.rs`.
+pub const FOR_TESTS: &[&str] = &[
+    "curl",
+    "gcc",
+    // Not gcc-multilib, which conflicts with cross compilers.
+    "gcc-12-multilib",
+    "jq",
+    "libc6-dev",
+    "linux-libc-dev",
+    "python3",
+    "util-linux",
+];
+
 /// The LLVM that links the eBPF object. It must read the bitcode of our version of Rust.
 pub const LLVM: &str = "/usr/lib/llvm-22/bin";
 const BPF_LINKER: &str = "0.13.0";
@@ -47,7 +60,6 @@ pub fn debian(packages: &[&str]) -> Result<()> {
 
 /// The linker, the LLVM tools and the source of `core`.
 pub fn ebpf_toolchain() -> Result<()> {
-    rust_source()?;
     if !Path::new(LLVM).join("llvm-objcopy").exists() {
         debian(&["llvm-22"])?;
     }
@@ -63,14 +75,79 @@ pub fn ebpf_toolchain() -> Result<()> {
         .run()
 }
 
-/// The standard library's source, which targets with no prebuilt library are built from.
-pub fn rust_source() -> Result<PathBuf> {
-    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
-    let source = Path::new(sysroot.trim()).join("lib/rustlib/src/rust");
-    if !source.join("library").exists() {
+/// Adds a part of the Rust toolchain, such as `clippy`, unless `probe` shows that it is there.
+pub fn rust_component(component: &str, probe: &str) -> Result<PathBuf> {
+    let path = sysroot()?.join(probe);
+    if !path.exists() {
         Command::new("rustup")
-            .args(["component", "add", "rust-src"])
+            .args(["component", "add", component])
             .run()?;
     }
-    Ok(source)
+    Ok(path)
+}
+
+fn sysroot() -> Result<PathBuf> {
+    Ok(Command::new("rustc")
+        .args(["--print", "sysroot"])
+        .read()?
+        .trim()
+        .into())
+}
+
+/// The standard library's source, which targets with no prebuilt library are built from.
+pub fn rust_source() -> Result<PathBuf> {
+    let library = "lib/rustlib/src/rust/library";
+    rust_component("rust-src", library).or_else(|error| {
+        eprintln!("xtask: {error:#}; taking rust-src from conda-forge");
+        let version = Command::new("rustc").arg("--version").read()?;
+        let version = version
+            .split(' ')
+            .nth(1)
+            .context("rustc gives no version")?;
+        Ok(conda_with(&format!("rust-src={version}"), &["--no-deps"])?.join(library))
+    })
+}
+
+/// Makes `cargo` build the standard library from source.
+pub fn build_std(cargo: &mut Command, crates: &str) -> Result<()> {
+    let source = rust_source()?;
+    if !source.starts_with(sysroot()?) {
+        cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
+    }
+    cargo
+        .env("RUSTC_BOOTSTRAP", "1")
+        .arg(format!("-Zbuild-std={crates}"));
+    Ok(())
+}
+
+/// Installs a conda-forge package, such as `strace=7.2`, in the cache. Returns its `bin` folder.
+#[allow(dead_code)]
+pub fn conda(package: &str) -> Result<PathBuf> {
+    Ok(conda_with(package, &[])?.join("bin"))
+}
+
+fn conda_with(package: &str, options: &[&str]) -> Result<PathBuf> {
+    shell::cached(&package.replace('=', "-"), |prefix| {
+        let client = ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find_map(shell::which);
+        let client = client.with_context(|| {
+            format!("{package} comes from conda-forge: install micromamba, mamba or conda first")
+        })?;
+        Command::new(client)
+            .args([
+                "create",
+                "--quiet",
+                "--yes",
+                "--override-channels",
+                "--channel",
+                "conda-forge",
+            ])
+            .args(options)
+            .arg("--prefix")
+            .arg(prefix)
+            .arg(package)
+            .stdout(std::io::stderr())
+            .run()
+    })
 }

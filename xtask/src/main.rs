@@ -1,16 +1,32 @@
 //! Builds, tests and measures rtrace: `cargo xtask --help`.
 
+mod binaries;
 mod ebpf;
 mod install;
 mod lint;
 mod shell;
+mod test;
+mod vm;
 
+use anyhow::Result;
 use clap::Parser;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Build rtrace and run it, with sudo unless you are root
+    Run {
+        /// Arguments for rtrace
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Install what is missing, rebuild the eBPF object, lint, and run every test
+    Test(test::Options),
+    /// Run the end-to-end tests, or one command, on other kernels in QEMU
+    Vm(vm::Options),
     /// Rebuild the committed eBPF object and its stamp
     Ebpf,
     /// Check formatting, and run clippy on all code with warnings denied
@@ -19,6 +35,9 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Run { args } => run(&args),
+        Task::Test(options) => test::run(&options),
+        Task::Vm(options) => vm::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Lint => lint::check(),
     };
@@ -27,4 +46,10 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+/// Becomes rtrace, so that signals and the exit status are its own.
+fn run(args: &[OsString]) -> Result<()> {
+    let error = shell::as_root(binaries::release()?).args(args).exec();
+    Err(anyhow::Error::new(error).context("cannot run rtrace as root"))
 }

@@ -24,6 +24,25 @@ pub fn home() -> PathBuf {
     env::home_dir().unwrap_or_else(root)
 }
 
+/// The path of `name` in the user's cache, which all checkouts share. `make` creates it if no
+/// earlier call has finished doing so.
+pub fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").map_or(home().join(".cache"), PathBuf::from);
+    let cache = cache.join("rtrace-xtask");
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {cache:?}"))?;
+    let lock = fs::File::create(cache.join(format!("{name}.lock")))?;
+    lock.lock()?;
+    let (path, done) = (cache.join(name), cache.join(format!("{name}.done")));
+    if !(path.exists() && done.exists()) {
+        let _ = fs::remove_file(&done);
+        let _ = fs::remove_dir_all(&path);
+        eprintln!("xtask: fetching {name}");
+        make(&path)?;
+        fs::write(done, "")?;
+    }
+    Ok(path)
+}
+
 /// cargo at the top of the checkout, as if it had been typed there.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
@@ -38,9 +57,13 @@ pub fn cargo() -> Command {
     cargo
 }
 
+pub fn is_root() -> bool {
+    fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
+}
+
 /// `program` as root: through sudo, unless we are root already.
 pub fn as_root(program: impl AsRef<OsStr>) -> Command {
-    if fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0) {
+    if is_root() {
         return Command::new(program);
     }
     let mut sudo = Command::new("sudo");

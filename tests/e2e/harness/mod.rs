@@ -1,0 +1,128 @@
+//! What the end-to-end tests share: finding rtrace and the programs, running them, reading traces.
+
+// Which parts are used depends on the architecture.
+#![allow(dead_code, unused_imports)]
+
+mod compile;
+mod process;
+mod trace;
+
+pub use process::{Finished, Process};
+pub use trace::{Live, Trace, trace};
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+/// Long enough for an emulated guest on a busy host. Only a failing test waits for this long.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// The path of the rtrace under test.
+pub fn binary() -> String {
+    env::var("RTRACE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rtrace").into())
+}
+
+/// rtrace with `options`, split at spaces, and then `-- command` unless that is empty.
+pub fn rtrace(options: &str, command: &[&str]) -> Command {
+    let mut rtrace = Command::new(binary());
+    rtrace.args(options.split_whitespace());
+    if !command.is_empty() {
+        rtrace.arg("--").args(command);
+    }
+    rtrace
+}
+
+/// Runs [`rtrace`] to its end.
+pub fn run(options: &str, command: &[&str]) -> Finished {
+    Process::start(&mut rtrace(options, command)).finish()
+}
+
+/// Any other command.
+pub fn command(words: &[&str]) -> Command {
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+/// Runs a shell script to its end. `$RTRACE` in it is the rtrace under test.
+pub fn shell(script: &str) -> Finished {
+    Process::start(command(&["sh", "-c", script]).env("RTRACE", binary())).finish()
+}
+
+/// The path of tests/programs/`name`.c, compiled.
+pub fn program(name: &str) -> String {
+    static COMPILING: Mutex<()> = Mutex::new(());
+    if let Ok(folder) = env::var("RTRACE_TEST_PROGRAMS") {
+        return format!("{folder}/{name}");
+    }
+    let _one_at_a_time = COMPILING.lock();
+    let source = format!("{}/../tests/programs/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let folder = concat!(env!("CARGO_TARGET_TMPDIR"), "/programs");
+    compile::program(
+        Path::new(&source),
+        "gcc",
+        env::consts::ARCH,
+        Path::new(folder),
+    )
+    .unwrap();
+    format!("{folder}/{name}")
+}
+
+pub fn in_guest() -> bool {
+    env::var_os("RTRACE_TEST_GUEST").is_some()
+}
+
+/// Stops a test that would disturb a real machine, should `--ignored` be given there.
+pub fn require_guest() {
+    assert!(in_guest(), "this test runs only under `cargo xtask vm`");
+}
+
+/// Polls until `probe` gives a value. `what` names it, for when it never does.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(
+            (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+/// A temporary folder.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn folder(&self) -> &str {
+        self.0.path().to_str().unwrap()
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.folder())
+    }
+
+    /// Creates a file, and returns its path.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        fs::write(self.path(name), content).unwrap();
+        self.path(name)
+    }
+
+    /// A file's text so far, which is nothing if it does not exist.
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+}

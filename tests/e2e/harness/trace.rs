@@ -1,0 +1,208 @@
+//! JSON traces. Reading one checks what the format promises of every stream, so each test does.
+
+use super::{Finished, Process, Scratch, rtrace};
+use rustix::process::Signal;
+use serde_json::Value;
+use std::collections::HashMap;
+use std::fs;
+use std::mem::{Discriminant, discriminant};
+
+/// Traces `command` to its end. It must succeed, and nothing may be lost.
+#[track_caller]
+pub fn trace(options: &str, command: &[&str]) -> Trace {
+    Live::start(options, command).finish().complete()
+}
+
+/// An rtrace that is writing JSON to a file.
+pub struct Live {
+    pub rtrace: Process,
+    scratch: Scratch,
+}
+
+impl Live {
+    pub fn start(options: &str, command: &[&str]) -> Self {
+        let scratch = Scratch::new();
+        let options = format!("--json -o {} {options}", scratch.path("trace"));
+        Self {
+            rtrace: Process::start(&mut rtrace(&options, command)),
+            scratch,
+        }
+    }
+
+    /// Starts on a target that `options` names, and waits until tracing has begun.
+    #[track_caller]
+    pub fn attach(options: &str) -> Self {
+        let mut live = Self::start(options, &[]);
+        live.wait_for("the start line", |line| line["type"] == "start");
+        live
+    }
+
+    /// Waits for a line that `matches`.
+    #[track_caller]
+    pub fn wait_for(&mut self, what: &str, matches: impl Fn(&Value) -> bool) -> Value {
+        self.rtrace.wait_for(what, |_| {
+            let text = self.scratch.read("trace");
+            text.lines()
+                .filter_map(|line| serde_json::from_str(line).ok())
+                .find(&matches)
+        })
+    }
+
+    /// Presses Ctrl-C.
+    #[track_caller]
+    pub fn interrupt(self) -> Trace {
+        self.rtrace.signal(Signal::INT);
+        self.finish()
+    }
+
+    #[track_caller]
+    pub fn finish(self) -> Trace {
+        let run = self.rtrace.finish();
+        let text = fs::read_to_string(self.scratch.path("trace"));
+        Trace::parse(
+            &text.unwrap_or_else(|error| panic!("no UTF-8 trace: {error}: {run:?}")),
+            run,
+        )
+    }
+}
+
+pub struct Trace {
+    pub lines: Vec<Value>,
+    /// rtrace's exit status, and what it and the command printed.
+    pub run: Finished,
+}
+
+impl Trace {
+    #[track_caller]
+    pub fn parse(text: &str, run: Finished) -> Self {
+        assert!(
+            text.ends_with('\n'),
+            "the trace does not end on a whole line: {run:?}"
+        );
+        let parse = |line| serde_json::from_str(line).unwrap_or_else(|e| panic!("{e}: {line}"));
+        let trace = Self {
+            lines: text.lines().map(parse).collect(),
+            run,
+        };
+        trace.check();
+        trace
+    }
+
+    fn check(&self) {
+        let (start, end) = (&self.lines[0], self.lines.last().unwrap());
+        assert!(start["type"] == "start" && start["schema"] == 1, "{start}");
+        assert_eq!(end["type"], "end", "{:?}", self.run);
+        assert_eq!(
+            end["lost"],
+            self.lost_of(|_| true),
+            "`end` disagrees with the `lost` lines"
+        );
+        let mut types = HashMap::new();
+        for (seq, line) in (start["seq"].as_u64().unwrap()..).zip(&self.lines) {
+            assert_eq!(line["seq"], seq, "{line}");
+            let ts = line["ts"].as_str().unwrap_or_default();
+            assert!(ts.len() == 30 && ts.ends_with('Z'), "{line}");
+            check_types(&mut String::new(), line, &mut types);
+        }
+    }
+
+    #[track_caller]
+    pub fn complete(self) -> Self {
+        assert_eq!(self.run.status, 0, "{:?}", self.run);
+        assert!(self.of("lost").is_empty(), "{:?}", self.of("lost"));
+        self
+    }
+
+    /// The number that the command printed as `name=NUMBER`.
+    #[track_caller]
+    pub fn fact(&self, name: &str) -> i64 {
+        self.run.fact(name)
+    }
+
+    /// The lines of one `type`.
+    pub fn of(&self, kind: &str) -> Vec<&Value> {
+        self.lines
+            .iter()
+            .filter(|line| line["type"] == kind)
+            .collect()
+    }
+
+    /// The `syscall` lines with this name.
+    pub fn calls(&self, name: &str) -> Vec<&Value> {
+        self.of("syscall")
+            .into_iter()
+            .filter(|line| line["name"] == name)
+            .collect()
+    }
+
+    /// The names of all calls, in order.
+    pub fn names(&self) -> Vec<&str> {
+        self.of("syscall")
+            .iter()
+            .map(|line| line["name"].as_str().unwrap())
+            .collect()
+    }
+
+    /// The only call with this name.
+    #[track_caller]
+    pub fn call(&self, name: &str) -> &Value {
+        self.call_where(name, |_| true)
+    }
+
+    /// The only call with this name that `matches`.
+    #[track_caller]
+    pub fn call_where(&self, name: &str, matches: impl Fn(&Value) -> bool) -> &Value {
+        let calls = self.calls(name);
+        match calls
+            .iter()
+            .filter(|call| matches(call))
+            .collect::<Vec<_>>()[..]
+        {
+            [call] => call,
+            ref found => {
+                let shown: String = calls
+                    .iter()
+                    .take(20)
+                    .map(|call| format!("\n{call}"))
+                    .collect();
+                panic!("{} calls of {name} match, among:{shown}", found.len())
+            }
+        }
+    }
+
+    /// How many events of this `type` were reported lost.
+    pub fn lost(&self, kind: &str) -> i64 {
+        self.lost_of(|line| line["kind"] == kind)
+    }
+
+    fn lost_of(&self, matches: impl Fn(&Value) -> bool) -> i64 {
+        let lines = self.of("lost").into_iter().filter(|line| matches(line));
+        lines.map(|line| line["count"].as_i64().unwrap()).sum()
+    }
+}
+
+/// A key path has one type, no key has a dot, and integers fit a signed 64 bits.
+fn check_types(path: &mut String, value: &Value, types: &mut HashMap<String, Discriminant<Value>>) {
+    if value.is_null() {
+        return;
+    }
+    match types.get(path) {
+        Some(&first) => assert!(first == discriminant(value), "{path} changes type: {value}"),
+        None => drop(types.insert(path.clone(), discriminant(value))),
+    }
+    let length = path.len();
+    let mut descend = |step: &str, inner| {
+        path.extend([".", step]);
+        check_types(path, inner, types);
+        path.truncate(length);
+    };
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| descend("[]", item)),
+        Value::Object(fields) => fields.iter().for_each(|(key, field)| {
+            assert!(!key.contains('.'), "the key {key} has a dot");
+            descend(key, field);
+        }),
+        Value::Number(number) => assert!(number.is_i64() || number.is_f64(), "{path}: {number}"),
+        _ => {}
+    }
+}

@@ -1,0 +1,11 @@
+//! End-to-end tests: the real rtrace on the real kernel, as root. Expected values come from the
+//! traced programs in tests/programs, which print what they did.
+//!
+//! A test runs on the host and in every guest, unless it is in a submodule with one of these names:
+//!
+//! - `host`: it needs tools that guests lack, or the kernel makes no difference to it.
+//! - `guest`: it watches or changes the whole machine. It is `#[ignore]`d, and begins with
+//!   [`harness::require_guest`].
+//! - `pmu`: as `guest`, but only in the arm64 one, which has a PMU.
+
+mod harness;

@@ -1,0 +1,137 @@
+//! One boot of an emulated machine, with no disk and no network: all its files are in its initramfs.
+
+use super::{Kernel, packages};
+use crate::binaries::{Arch, Suite};
+use crate::install;
+use crate::shell::Run;
+use anyhow::{Context, Result, bail};
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use tempfile::TempDir;
+
+/// What init.sh prints last.
+const VERDICT: &str = "guest's exit status: ";
+/// A guest that runs for longer has hung.
+const PATIENCE: &str = "30m";
+
+pub struct Guest {
+    kernel: Kernel,
+    folder: TempDir,
+}
+
+impl Guest {
+    pub fn new(kernel: Kernel, suite: &Suite) -> Result<Self> {
+        let qemu = match kernel.arch() {
+            Arch::X86_64 => "qemu-system-x86",
+            Arch::Arm64 => "qemu-system-arm",
+        };
+        install::debian(&["cpio", qemu])?;
+        let guest = Self {
+            kernel,
+            folder: TempDir::new()?,
+        };
+        let root = guest.root();
+        copy_tree(&packages::user_space(kernel.arch())?, &root)?;
+        copy_tree(&suite.programs, &root.join("programs"))?;
+        fs::create_dir_all(root.join("usr/local/bin"))?;
+        guest.add(&suite.rtrace)?;
+        fs::copy(&suite.tests, root.join("usr/local/bin/e2e"))?;
+        fs::write(root.join("init"), include_str!("init.sh"))?;
+        fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
+        Ok(guest)
+    }
+
+    fn root(&self) -> PathBuf {
+        self.folder.path().join("root")
+    }
+
+    /// Puts `file` on the guest's PATH.
+    pub fn add(&self, file: &Path) -> Result<()> {
+        let name = file
+            .file_name()
+            .with_context(|| format!("{file:?} is not a file"))?;
+        let copy = self.root().join("usr/local/bin").join(name);
+        fs::copy(file, copy).with_context(|| format!("cannot copy {file:?}"))?;
+        Ok(())
+    }
+
+    /// Boots, and runs a shell script as root, which must succeed. Its output becomes ours.
+    pub fn run(self, script: &str) -> Result<()> {
+        fs::write(self.root().join("script"), script)?;
+        Command::new("sh")
+            .args([
+                "-c",
+                "find . | cpio --quiet --create --format=newc --owner=0:0 >../initramfs",
+            ])
+            .current_dir(self.root())
+            .run()?;
+        let mut qemu = self.qemu()?.spawn().context("cannot start QEMU")?;
+        let mut verdict = None;
+        for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).replace('\r', "");
+            match line.split_once(VERDICT) {
+                Some((unfinished, status)) => {
+                    print!("{unfinished}");
+                    verdict = Some(status.to_owned());
+                }
+                None if verdict.is_none() => println!("{line}"),
+                None => {}
+            }
+        }
+        let ending = qemu.wait()?;
+        match verdict.as_deref() {
+            Some("0") => Ok(()),
+            Some(status) => bail!("{VERDICT}{status}"),
+            None => bail!("the guest crashed, or hung for {PATIENCE} ({ending})"),
+        }
+    }
+
+    /// Emulation behaves alike on every host, and needs no /dev/kvm.
+    fn qemu(&self) -> Result<Command> {
+        let (machine, console) = match self.kernel.arch() {
+            // An emulated TSC fails the kernel's checks, and every other clock is far slower.
+            Arch::X86_64 => (["-M", "pc", "-cpu", "max"], "console=ttyS0 tsc=reliable"),
+            Arch::Arm64 => (["-M", "virt", "-cpu", "cortex-a72"], "console=ttyAMA0"),
+        };
+        let mut qemu = Command::new("timeout");
+        qemu.args(["--foreground", PATIENCE])
+            .arg(format!("qemu-system-{}", self.kernel.arch().name()))
+            .args(machine)
+            .args([
+                "-accel",
+                "tcg,thread=multi",
+                "-smp",
+                "2",
+                "-m",
+                "2G",
+                "-no-reboot",
+            ])
+            .args([
+                "-nodefaults",
+                "-nic",
+                "none",
+                "-display",
+                "none",
+                "-serial",
+                "stdio",
+            ])
+            .arg("-kernel")
+            .arg(packages::kernel(self.kernel)?)
+            .arg("-initrd")
+            .arg(self.folder.path().join("initramfs"))
+            .arg("-append")
+            .arg(format!(
+                "{console} loglevel=3 panic=-1 preempt=full mitigations=off cryptomgr.notests"
+            ))
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped());
+        Ok(qemu)
+    }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    Command::new("cp").arg("--archive").args([from, to]).run()
+}

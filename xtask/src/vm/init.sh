@@ -1,0 +1,39 @@
+#!/bin/busybox sh
+# A guest's first process: sets the machine up, runs /script, and tells the host how that went.
+/bin/busybox mkdir -p /proc /sys /dev /etc /run /tmp /root
+/bin/busybox mount -t proc proc /proc
+/bin/busybox --install -s /bin
+export PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin:/programs HOME=/root
+export RTRACE_TEST_GUEST=1 RTRACE_TEST_BINARY=/usr/local/bin/rtrace RTRACE_TEST_PROGRAMS=/programs
+chmod 755 /
+mount -t sysfs sysfs /sys
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+mount -t devtmpfs devtmpfs /dev
+mkdir /dev/pts
+mount -t devpts devpts /dev/pts
+mount -t tmpfs -o mode=1777 tmpfs /tmp
+ip link set lo up
+printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >/etc/passwd
+printf 'root:x:0:\nnogroup:x:65534:\n' >/etc/group
+
+# Through a pipe, so that nothing takes the console for a terminal.
+cd /tmp || exit
+mkfifo /run/output
+cat /run/output &
+sh /script </dev/null >/run/output 2>&1
+status=$?
+# What the script left running would hold the pipe open.
+for process in /proc/[0-9]*; do
+    case ${process#/proc/} in 1 | "$!") ;; *) kill -KILL "${process#/proc/}" 2>/dev/null ;; esac
+done
+wait
+
+# These bits say that the kernel had an oops or gave a warning.
+if [ $(($(cat /proc/sys/kernel/tainted) & 640)) != 0 ]; then
+    dmesg | tail -n 80
+    status=tainted
+fi
+echo "guest's exit status: $status"
+# Setting the terminal waits for its output to drain.
+stty sane
+reboot -f

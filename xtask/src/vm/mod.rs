@@ -1,0 +1,102 @@
+//! Runs the end-to-end tests, or any command, on Debian's kernels in QEMU.
+
+mod guest;
+mod packages;
+
+pub use guest::Guest;
+
+use crate::binaries::{self, Arch};
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use std::path::PathBuf;
+
+#[derive(Default, clap::Args)]
+pub struct Options {
+    /// The guests to boot [default: all]
+    #[arg(long, value_delimiter = ',')]
+    kernel: Vec<Kernel>,
+    /// Run this shell command in place of the tests. rtrace and the test programs are on its PATH
+    #[arg(long, value_name = "COMMAND", conflicts_with = "filters")]
+    run: Option<String>,
+    /// Also put this file in the guest's /usr/local/bin
+    #[arg(long, value_name = "FILE")]
+    copy: Vec<PathBuf>,
+    /// Run only the tests whose names contain one of these
+    filters: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Kernel {
+    /// Linux 6.1 on x86-64
+    #[value(name = "6.1")]
+    Oldest,
+    /// Linux 6.12 on x86-64
+    #[value(name = "6.12")]
+    Newer,
+    /// Linux 6.12 on arm64, with a PMU
+    Arm64,
+}
+
+impl Kernel {
+    pub fn arch(self) -> Arch {
+        match self {
+            Self::Oldest | Self::Newer => Arch::X86_64,
+            Self::Arm64 => Arch::Arm64,
+        }
+    }
+
+    fn version(self) -> &'static str {
+        match self {
+            Self::Oldest => "6.1",
+            Self::Newer | Self::Arm64 => "6.12",
+        }
+    }
+
+    fn label(self) -> String {
+        format!("{}-{}", self.version(), self.arch().name())
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let kernels = match options.kernel.as_slice() {
+        [] => Kernel::value_variants(),
+        chosen => chosen,
+    };
+    let mut failed = Vec::new();
+    for &kernel in kernels {
+        let suite = binaries::suite(kernel.arch())?;
+        let guest = Guest::new(kernel, &suite)?;
+        for file in &options.copy {
+            guest.add(file)?;
+        }
+        let script = options
+            .run
+            .clone()
+            .unwrap_or_else(|| tests(kernel, &options.filters));
+        if let Err(error) = guest.run(&script) {
+            eprintln!("xtask: {}: {error:#}", kernel.label());
+            failed.push(kernel.label());
+        }
+    }
+    ensure!(failed.is_empty(), "failed on {}", failed.join(", "));
+    Ok(())
+}
+
+/// The script that runs the tests. tests/e2e/main.rs says what the modules' names mean.
+fn tests(kernel: Kernel, filters: &[String]) -> String {
+    let mut e2e = String::from("e2e --skip ::host::");
+    if kernel.arch() != Arch::Arm64 {
+        e2e += " --skip ::pmu::";
+    }
+    for filter in filters {
+        e2e += &format!(" '{}'", filter.replace('\'', r"'\''"));
+    }
+    let verified = match filters {
+        [] => "rtrace --debug --sched --faults --sample -o /dev/null true 2>&1 | grep verified",
+        _ => "",
+    };
+    // The ignored tests watch or change the whole machine, so each has it to itself.
+    format!(
+        "uname -rm\n{verified}\n{e2e}; first=$?\n{e2e} --ignored --test-threads=1 && exit $first"
+    )
+}

@@ -1,0 +1,137 @@
+//! A guest's kernel and user space, unpacked from Debian's packages into the cache.
+
+use super::Kernel;
+use crate::binaries::Arch;
+use crate::shell::{self, Run};
+use anyhow::{Context, Result};
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+/// What every guest has. Dependencies are not followed: list them too.
+const USER_SPACE: &[&str] = &[
+    "busybox-static",
+    "libc6",
+    "libgcc-s1",
+    "libseccomp2",
+    "runc",
+];
+
+/// The kernel's image.
+pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
+    shell::cached(&format!("linux-{}", kernel.label()), |image| {
+        let apt = Apt::new(kernel.arch())?;
+        let unpacked = apt.folder.path().join("unpacked");
+        apt.unpack(&[&apt.newest_kernel(kernel.version())?], &unpacked)?;
+        let files = shell::entries(&unpacked.join("boot"))?;
+        let found = files
+            .iter()
+            .find(|file| file.to_string_lossy().contains("/vmlinuz-"));
+        fs::copy(found.context("the kernel's package has no vmlinuz")?, image)?;
+        Ok(())
+    })
+}
+
+/// A folder with the files of [`USER_SPACE`].
+pub fn user_space(arch: Arch) -> Result<PathBuf> {
+    let mut list = DefaultHasher::new();
+    USER_SPACE.hash(&mut list);
+    shell::cached(
+        &format!("root-{}-{:x}", arch.name(), list.finish()),
+        |root| {
+            Apt::new(arch)?.unpack(USER_SPACE, root)?;
+            // Every megabyte is unpacked again at each boot.
+            for unused in [
+                "usr/share".to_owned(),
+                format!("usr/lib/{}-linux-gnu/gconv", arch.name()),
+            ] {
+                fs::remove_dir_all(root.join(unused))?;
+            }
+            Ok(())
+        },
+    )
+}
+
+/// apt with the machine's sources and a state of its own: it needs no root, and any architecture
+/// will do.
+struct Apt {
+    folder: TempDir,
+    arch: &'static str,
+}
+
+impl Apt {
+    fn new(arch: Arch) -> Result<Self> {
+        let arch = match arch {
+            Arch::X86_64 => "amd64",
+            Arch::Arm64 => "arm64",
+        };
+        let apt = Self {
+            folder: TempDir::new()?,
+            arch,
+        };
+        fs::create_dir_all(apt.folder.path().join("lists/partial"))?;
+        // One broken source fails the update, and yet the others may have all that we need.
+        if let Err(error) = apt.command("apt-get").args(["-qq", "update"]).run() {
+            eprintln!("xtask: {error:#}");
+        }
+        Ok(apt)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let (folder, arch) = (self.folder.path().display(), self.arch);
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path());
+        for setting in [
+            format!("Dir::State={folder}"),
+            format!("Dir::Cache={folder}"),
+            format!("APT::Architecture={arch}"),
+            format!("APT::Architectures={arch}"),
+            "Dir::State::status=/dev/null".to_owned(),
+            "APT::Sandbox::User=root".to_owned(),
+        ] {
+            command.args(["-o", &setting]);
+        }
+        command
+    }
+
+    /// Kernel packages are renamed with each update.
+    fn newest_kernel(&self, version: &str) -> Result<String> {
+        let version = version.replace('.', r"\.");
+        let pattern = format!(r"^linux-image-{version}\..*-cloud-{}-unsigned$", self.arch);
+        let found = self
+            .command("apt-cache")
+            .args(["search", "--names-only", &pattern])
+            .read()?;
+        let numbers = |name: &&str| -> Vec<u32> {
+            name.split(|c: char| !c.is_ascii_digit())
+                .filter_map(|n| n.parse().ok())
+                .collect()
+        };
+        let newest = found
+            .lines()
+            .filter_map(|line| line.split(' ').next())
+            .max_by_key(numbers);
+        newest.map(str::to_owned).with_context(|| {
+            format!("no package matches {pattern}: apt needs Debian 12's main and security sources")
+        })
+    }
+
+    fn unpack(&self, packages: &[&str], into: &Path) -> Result<()> {
+        self.command("apt-get")
+            .args(["-qq", "download"])
+            .args(packages)
+            .run()?;
+        for file in shell::entries(self.folder.path())? {
+            if file.extension().is_some_and(|extension| extension == "deb") {
+                Command::new("dpkg-deb")
+                    .arg("--extract")
+                    .arg(file)
+                    .arg(into)
+                    .run()?;
+            }
+        }
+        Ok(())
+    }
+}
