@@ -6,3 +6,5 @@
 pub mod event;
 pub mod failure;
 pub mod kernel;
+pub mod output;
+pub mod syscall;

@@ -1,0 +1,3 @@
+//! Formats events. No other stage does.
+
+pub mod value;

@@ -1,0 +1,9 @@
+//! Renders decoded values, as text in strace's notation and as JSON. Everything appends to a
+//! `Vec<u8>`, and the common paths use neither the allocator nor `core::fmt`.
+
+pub mod digits;
+pub mod escape;
+mod file;
+pub mod json;
+mod number;
+pub mod text;

@@ -1,0 +1,79 @@
+//! Finds what was captured, by address and by when.
+
+use rtrace_ebpf::piece::phase;
+
+use crate::{event::Span, syscall::pieces};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Moment {
+    /// The entry; or, failing that, the entry's plan run late.
+    Entry,
+    Exit,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub key: u64,
+    pub span: Span,
+    kind: u8,
+    phase: u8,
+}
+
+/// Up to this many pieces are searched one by one. More are sorted first.
+const FEW: usize = 16;
+
+pub struct Memory<'a> {
+    pub data: &'a [u8],
+    index: &'a [Entry],
+}
+
+impl<'a> Memory<'a> {
+    #[inline]
+    pub fn new(data: &'a [u8], index: &'a mut Vec<Entry>) -> Self {
+        index.clear();
+        index.extend(pieces(data).map(|piece| Entry {
+            key: piece.key,
+            span: piece.span,
+            kind: piece.kind,
+            phase: piece.phase,
+        }));
+        if index.len() > FEW {
+            index.sort_unstable_by_key(|entry| (entry.key, entry.span.start));
+        }
+        Self { data, index }
+    }
+
+    /// Bytes that are not pieces.
+    pub fn bare(data: &'a [u8]) -> Self {
+        Self { data, index: &[] }
+    }
+
+    /// The first piece at `key` that has `wanted` bytes, or else the longest.
+    #[inline]
+    pub fn find(&self, kind: u8, key: u64, moment: Moment, wanted: usize) -> Option<Span> {
+        let candidates = if self.index.len() > FEW {
+            let rest = &self.index[self.index.partition_point(|entry| entry.key < key)..];
+            &rest[..rest.partition_point(|entry| entry.key == key)]
+        } else {
+            self.index
+        };
+        let mut longest: Option<Span> = None;
+        for entry in candidates {
+            let timely = (entry.phase == phase::EXIT) == (moment == Moment::Exit);
+            if entry.key == key && entry.kind == kind && timely {
+                if entry.span.len() >= wanted {
+                    return Some(entry.span);
+                }
+                longest = longest
+                    .filter(|span| span.len >= entry.span.len)
+                    .or(Some(entry.span));
+            }
+        }
+        longest
+    }
+
+    /// The piece of a kind that a call has one of at most.
+    pub fn only(&self, kind: u8) -> Option<Entry> {
+        self.index.iter().find(|entry| entry.kind == kind).copied()
+    }
+}

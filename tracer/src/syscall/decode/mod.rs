@@ -1,0 +1,207 @@
+//! Turns the registers and the captured memory of a call into values, by the call's row.
+//!
+//! Records may come from a file, so nothing here trusts a length, and nothing may panic.
+
+mod memory;
+mod pointer;
+mod reader;
+
+use std::fmt::Write;
+
+use rtrace_ebpf::plan::is_error;
+
+use self::{memory::Memory, reader::Buffers};
+pub use self::{
+    memory::Moment,
+    reader::{Reader, Scope},
+};
+use super::{
+    Abi, Detail, Syscall, by_name,
+    field::field,
+    indirect::{self, Indirect, Moved, Source},
+    lookup, table,
+    types::{Returns, Width},
+};
+use crate::event::{Call, Fd, Name, Notation, Span, Value, Values};
+
+#[derive(Clone, Copy, Debug)]
+pub struct RawCall<'a> {
+    pub abi: Abi,
+    pub number: u32,
+    pub args: [u64; 6],
+    /// `None` if the call is in progress, or never returned.
+    pub result: Option<i64>,
+    /// Continued pieces are joined already.
+    pub pieces: &'a [u8],
+}
+
+/// It keeps its buffers from one event to the next, so that decoding allocates nothing.
+#[derive(Debug)]
+pub struct Decoder {
+    detail: Detail,
+    buffers: Buffers,
+    index: Vec<memory::Entry>,
+    unknown_name: String,
+}
+
+static NAMED_FLAGS: Name = field("", table::INT).label("flags ").text_only().name;
+static NAMED_CHOICE: Name = field("", table::INT).text_only().name;
+
+impl Decoder {
+    pub fn new(detail: Detail) -> Self {
+        Self {
+            detail,
+            buffers: Buffers::default(),
+            index: Vec::new(),
+            unknown_name: String::new(),
+        }
+    }
+
+    pub fn detail(&self) -> &Detail {
+        &self.detail
+    }
+
+    pub fn call<'a>(&'a mut self, raw: &RawCall<'a>) -> Call<'a> {
+        let memory = Memory::new(raw.pieces, &mut self.index);
+        let mut reader = Reader::new(raw.abi, &self.detail, memory, &mut self.buffers);
+        reader.args = raw.args.map(|arg| Width::ULong.extend(arg, raw.abi));
+        reader.result = raw.result;
+        let row = lookup(raw.abi, raw.number);
+        let real = row.and_then(|row| reader.real_call(row));
+        let layout = real.unwrap_or(&table::UNKNOWN);
+        let dumped = |transfer| {
+            self.detail
+                .dumped(transfer)
+                .contains(Fd(reader.args[0] as i32))
+        };
+        reader.dumping = layout.transfer.is_some_and(dumped);
+        reader.returns = layout.returns;
+        reader.arguments(layout.args, 0);
+        let args = reader.mark();
+        let returned = raw
+            .result
+            .filter(|&result| !is_error(result))
+            .map(|result| reader.returned(result));
+
+        let row = real.or(row);
+        let name = match row {
+            Some(row) => row.name,
+            None => {
+                self.unknown_name.clear();
+                let number = Width::ULong.extend(raw.number as i32 as u64, raw.abi);
+                let _ = write!(self.unknown_name, "syscall_{number:#x}");
+                &self.unknown_name
+            }
+        };
+        let (nodes, remarks) = self.buffers.nodes.split_at(args);
+        Call {
+            name,
+            row,
+            abi: raw.abi,
+            number: raw.number,
+            args: Values {
+                nodes,
+                data: raw.pieces,
+            },
+            result: raw.result,
+            returned,
+            remarks,
+            dumps: &self.buffers.dumps,
+        }
+    }
+
+    /// Decodes the start of a native `siginfo_t` into one value, a structure.
+    pub fn signal<'a>(&'a mut self, info: &'a [u8; 48]) -> Values<'a> {
+        let memory = Memory::bare(info);
+        let mut reader = Reader::new(Abi::NATIVE, &self.detail, memory, &mut self.buffers);
+        reader.value_in(
+            &table::SIGINFO_FIELD,
+            Span {
+                start: 0,
+                len: info.len() as u32,
+            },
+        );
+        Values {
+            nodes: &self.buffers.nodes,
+            data: info,
+        }
+    }
+}
+
+impl Reader<'_> {
+    /// Finds the call that `row` stands for, and puts its arguments in place. `None` if they could
+    /// not be read.
+    fn real_call(&mut self, row: &'static Syscall) -> Option<&'static Syscall> {
+        let (row, source, block) = match row.indirect(self.abi) {
+            None => return Some(row),
+            Some(Indirect::Block) => (row, Source::Block, self.args[0]),
+            Some(Indirect::Multiplexed(mask, calls)) => {
+                let place = (self.args[0] as u32 & mask).wrapping_sub(1) as usize;
+                match calls
+                    .get(place)
+                    .and_then(|&(name, source)| Some((by_name(name)?, source)))
+                {
+                    Some((real, source)) => (real, source, self.args[1]),
+                    None => return Some(row),
+                }
+            }
+        };
+        let mut args = [0; 6];
+        match source {
+            Source::Block => {
+                let words = self.whole(block, 4 * row.registers(self.abi))?;
+                for (index, arg) in args.iter_mut().enumerate() {
+                    *arg = self.number_in(words.skip(4 * index), Width::U32);
+                }
+            }
+            Source::Moved(moves) => {
+                let words = self.whole(
+                    self.args[usize::from(indirect::WORDS)],
+                    indirect::words_len(moves),
+                )?;
+                for (arg, &moved) in args.iter_mut().zip(moves) {
+                    *arg = match moved {
+                        Moved::Register(register) => self.args[usize::from(register)],
+                        Moved::Word(word) => {
+                            self.number_in(words.skip(4 * usize::from(word)), Width::U32)
+                        }
+                    };
+                }
+            }
+        }
+        self.args = args;
+        Some(row)
+    }
+
+    /// The value of a successful result. Any remarks on it are pushed.
+    fn returned(&mut self, result: i64) -> Value {
+        self.moment = Moment::Exit;
+        let number = result as u64;
+        match self.returns {
+            Returns::Number(Notation::Signed) => Value::Number(number, Notation::Signed),
+            Returns::Number(notation) => {
+                Value::Number(Width::ULong.extend(number, self.abi), notation)
+            }
+            Returns::Descriptor => self.descriptor(result as i32, false),
+            Returns::Flags(flags) => {
+                // Zero is worth a remark only where it has a name.
+                let mut named = number != 0;
+                flags.split(number, |_| named = true);
+                if named {
+                    self.push(&NAMED_FLAGS, Value::Number(number, Notation::Flags(flags)));
+                }
+                Value::Number(number, Notation::Offset)
+            }
+            Returns::Choice(choices) => {
+                if let Some(name) = choices.name(number) {
+                    self.push(&NAMED_CHOICE, Value::Word(name));
+                }
+                Value::Number(number, Notation::Signed)
+            }
+            Returns::Remarked(custom) => {
+                (custom.decode)(self, &table::ELEMENT, Scope::register(0));
+                Value::Number(number, Notation::Signed)
+            }
+        }
+    }
+}

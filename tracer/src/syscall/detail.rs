@@ -1,0 +1,89 @@
+//! How much of a call is captured and decoded.
+
+use super::{limits, row::Transfer};
+use crate::event::Fd;
+
+#[derive(Clone, Debug)]
+pub struct Detail {
+    /// `-s`: the bytes of a buffer, and the elements of an array.
+    pub string_limit: usize,
+    /// `-v`: whole structures, arrays and environments.
+    pub verbose: bool,
+    pub descriptors: Descriptors,
+    /// `-e read=`: the descriptors whose input is dumped whole.
+    pub dump_reads: FdSet,
+    /// `-e write=`: likewise for output.
+    pub dump_writes: FdSet,
+    /// `-e trace-fds=`. The kernel drops only calls that plainly fail it: test the others with
+    /// [`Call::descriptors`](crate::event::Call::descriptors).
+    pub only_descriptors: Option<FdSet>,
+    /// Applies `-s` to the target that `readlink` returns, as strace does, though it is a path.
+    pub cut_link_targets: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Descriptors {
+    #[default]
+    Off,
+    /// `-y`
+    Paths,
+    /// `-yy`
+    Endpoints,
+}
+
+/// A set of descriptors, empty by default.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct FdSet {
+    pub listed: Vec<Fd>,
+    /// The set is all that are not listed.
+    pub inverted: bool,
+}
+
+impl FdSet {
+    pub fn contains(&self, fd: Fd) -> bool {
+        self.listed.contains(&fd) != self.inverted
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.listed.is_empty() && !self.inverted
+    }
+}
+
+impl Default for Detail {
+    fn default() -> Self {
+        Self {
+            string_limit: limits::DEFAULT_STRING,
+            verbose: false,
+            descriptors: Descriptors::Off,
+            dump_reads: FdSet::default(),
+            dump_writes: FdSet::default(),
+            only_descriptors: None,
+            cut_link_targets: false,
+        }
+    }
+}
+
+impl Detail {
+    pub(super) fn bytes(&self) -> usize {
+        self.string_limit.min(limits::BUFFER)
+    }
+
+    pub(super) fn elements(&self) -> usize {
+        if self.verbose {
+            limits::ELEMENTS
+        } else {
+            self.string_limit.min(limits::ELEMENTS)
+        }
+    }
+
+    pub(super) fn describes(&self) -> bool {
+        self.descriptors != Descriptors::Off
+    }
+
+    pub(super) fn dumped(&self, transfer: Transfer) -> &FdSet {
+        match transfer {
+            Transfer::Reads => &self.dump_reads,
+            Transfer::Writes => &self.dump_writes,
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! A field: an argument of a call, or a member of a structure.
+
+use super::{
+    decode::{Reader, Scope},
+    types::Type,
+};
+use crate::event::{Audience, Name};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub name: Name,
+    pub ty: Type,
+    pub show: Show,
+    /// Its offset in a structure, by ABI; or its register, if it is out of order among arguments.
+    pub offset: Option<[u16; 3]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Show {
+    Always,
+    Never,
+    /// Only under `-v`.
+    Verbose,
+    NonZero,
+    If(fn(&Reader, Scope) -> bool),
+}
+
+pub const fn field(key: &'static str, ty: Type) -> Field {
+    Field {
+        name: Name::new(key),
+        ty,
+        show: Show::Always,
+        offset: None,
+    }
+}
+
+impl Field {
+    /// Gives the text that goes before the value, in place of `key=` or of nothing.
+    pub const fn label(mut self, label: &'static str) -> Self {
+        self.name.label = Some(label);
+        self
+    }
+
+    pub const fn hidden(mut self) -> Self {
+        self.show = Show::Never;
+        self
+    }
+
+    pub const fn verbose(mut self) -> Self {
+        self.show = Show::Verbose;
+        self
+    }
+
+    pub const fn unless_zero(mut self) -> Self {
+        self.show = Show::NonZero;
+        self
+    }
+
+    /// Shows it only if `test` holds. It is captured either way.
+    pub const fn when(mut self, test: fn(&Reader, Scope) -> bool) -> Self {
+        self.show = Show::If(test);
+        self
+    }
+
+    pub const fn text_only(mut self) -> Self {
+        self.name.audience = Audience::Text;
+        self
+    }
+
+    pub const fn json_only(mut self) -> Self {
+        self.name.audience = Audience::Json;
+        self
+    }
+
+    /// Gives JSON its text as one string, which takes one key path however many members it has.
+    pub const fn flattened(mut self) -> Self {
+        self.name.audience = Audience::Flattened;
+        self
+    }
+
+    /// Shows it as what became of the field before it.
+    pub const fn outcome(mut self) -> Self {
+        self.name.outcome = true;
+        self
+    }
+
+    /// Places it, on the 64-bit ABIs and on i386. The next field follows on from it.
+    pub const fn at(self, wide: u16, narrow: u16) -> Self {
+        self.at_each([wide, narrow, wide])
+    }
+
+    pub const fn at_each(mut self, offsets: [u16; 3]) -> Self {
+        self.offset = Some(offsets);
+        self
+    }
+}

@@ -1,0 +1,86 @@
+//! The calls of i386 whose arguments are not simply in the registers, or which stand for others.
+
+/// How to get at the real call and its arguments.
+#[derive(Clone, Copy, Debug)]
+pub enum Indirect {
+    /// The first argument points to all of them.
+    Block,
+    /// The first argument, under this mask, is a place in this list, counted from 1.
+    Multiplexed(u32, &'static [(&'static str, Source)]),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Source {
+    /// The second argument points to all of them.
+    Block,
+    Moved(&'static [Moved]),
+}
+
+/// Where one argument of the real call is.
+#[derive(Clone, Copy, Debug)]
+pub enum Moved {
+    Register(u8),
+    /// This word of what the fifth argument points to.
+    Word(u8),
+}
+
+/// The register that [`Moved::Word`] starts from.
+pub const WORDS: u8 = 4;
+
+macro_rules! blocks {
+    ($($name:ident)*) => { &[$((stringify!($name), Source::Block)),*] };
+}
+
+pub const SOCKETCALL: Indirect = Indirect::Multiplexed(
+    u32::MAX,
+    blocks!(
+        socket bind connect listen accept getsockname getpeername socketpair send recv sendto
+        recvfrom shutdown setsockopt getsockopt sendmsg recvmsg accept4 recvmmsg sendmmsg
+    ),
+);
+
+/// The high half of the selector is a version, which the C library leaves at 0.
+pub const IPC: Indirect = {
+    use Moved::{Register as R, Word};
+    const NONE: (&str, Source) = ("", Source::Block);
+    Indirect::Multiplexed(
+        0xffff,
+        &[
+            ("semop", Source::Moved(&[R(1), R(4), R(2)])),
+            ("semget", Source::Moved(&[R(1), R(2), R(3)])),
+            ("semctl", Source::Moved(&[R(1), R(2), R(3), Word(0)])),
+            ("semtimedop", Source::Moved(&[R(1), R(4), R(2), R(5)])),
+            NONE,
+            NONE,
+            NONE,
+            NONE,
+            NONE,
+            NONE,
+            ("msgsnd", Source::Moved(&[R(1), R(4), R(2), R(3)])),
+            (
+                "msgrcv",
+                Source::Moved(&[R(1), Word(0), R(2), Word(1), R(3)]),
+            ),
+            ("msgget", Source::Moved(&[R(1), R(2)])),
+            ("msgctl", Source::Moved(&[R(1), R(2), R(4)])),
+            NONE,
+            NONE,
+            NONE,
+            NONE,
+            NONE,
+            NONE,
+            ("shmat", Source::Moved(&[R(1), R(4), R(2)])),
+            ("shmdt", Source::Moved(&[R(4)])),
+            ("shmget", Source::Moved(&[R(1), R(2), R(3)])),
+            ("shmctl", Source::Moved(&[R(1), R(2), R(4)])),
+        ],
+    )
+};
+
+/// How many bytes the [`Moved::Word`]s among `moves` span.
+pub fn words_len(moves: &[Moved]) -> usize {
+    4 * moves
+        .iter()
+        .filter(|moved| matches!(moved, Moved::Word(_)))
+        .count()
+}

@@ -1,0 +1,46 @@
+//! Walks the pieces of a record.
+
+use rtrace_ebpf::piece::{Piece, kind};
+use zerocopy::FromBytes;
+
+use crate::event::{OpenFile, Span};
+
+/// One piece. `key`, `kind` and `phase` are those of [`Piece`].
+#[derive(Clone, Copy, Debug)]
+pub struct Captured<'a> {
+    pub key: u64,
+    pub kind: u8,
+    pub phase: u8,
+    pub bytes: &'a [u8],
+    /// Where `bytes` lies among all the pieces.
+    pub span: Span,
+}
+
+impl<'a> Captured<'a> {
+    /// The file that it describes, if it is a `FILE` piece.
+    pub fn file(&self) -> Option<OpenFile<'a>> {
+        (self.kind == kind::FILE).then(|| OpenFile::parse(self.bytes))?
+    }
+}
+
+/// The pieces in `data`, up to the first that is not whole.
+pub fn pieces(data: &[u8]) -> impl Iterator<Item = Captured<'_>> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let (piece, rest) = Piece::read_from_prefix(data.get(at..)?).ok()?;
+        let bytes = rest.get(..piece.len as usize)?;
+        let start = at + size_of::<Piece>();
+        at = start + bytes.len().next_multiple_of(8);
+        let span = Span {
+            start: start.try_into().ok()?,
+            len: piece.len,
+        };
+        Some(Captured {
+            key: piece.key,
+            kind: piece.kind,
+            phase: piece.phase,
+            bytes,
+            span,
+        })
+    })
+}

@@ -1,0 +1,264 @@
+//! An assembler for plans: steps, registers, jumps and loops.
+//!
+//! Each construct takes itself back if its body turns out empty, so a plan has no step that leads
+//! to no copy.
+
+use rtrace_ebpf::plan::{Step, op, register, step_flag};
+use zerocopy::FromZeros;
+
+use crate::syscall::{Abi, Detail, decode::Moment};
+
+pub type Register = u8;
+
+/// A jump whose target is yet to be set.
+#[must_use]
+pub struct Jump(usize);
+
+pub struct Compiler<'a> {
+    pub abi: Abi,
+    pub detail: &'a Detail,
+    /// Which of a call's two programs is being compiled.
+    pub moment: Moment,
+    /// Whether [`Self::DUMP_LIMIT`] bounds the call's data, in place of `-s`.
+    pub(super) dumping: bool,
+    steps: Vec<Step>,
+    /// The flags that each new step gets.
+    flags: u8,
+    free: Register,
+}
+
+impl<'a> Compiler<'a> {
+    pub(super) const SELECTOR: Register = register::FREE;
+    pub(super) const DUMP_LIMIT: Register = register::FREE + 1;
+    /// A length that the entry keeps for the exit.
+    pub const ROOM: Register = register::FREE + 2;
+
+    pub(super) fn new(detail: &'a Detail) -> Self {
+        Self {
+            abi: Abi::NATIVE,
+            detail,
+            moment: Moment::Entry,
+            dumping: false,
+            steps: vec![Step::new_zeroed()],
+            flags: 0,
+            free: Self::ROOM + 1,
+        }
+    }
+
+    pub(super) fn finish(self) -> Vec<Step> {
+        self.steps
+    }
+
+    /// Compiles one program, and returns its first step, or 0 if it has none.
+    pub(super) fn program(&mut self, moment: Moment, body: impl FnOnce(&mut Self)) -> u16 {
+        let start = self.here();
+        self.moment = moment;
+        self.scoped(body);
+        let end = self.here();
+        let jumps_to_end = |step: &Step| {
+            (op::JUMP_IF_EQUAL..=op::JUMP_UNLESS_BELOW).contains(&step.op)
+                && step.target as usize == end
+        };
+        if end == start {
+            return 0;
+        } else if self.steps[start..].iter().any(jumps_to_end) {
+            self.emit(op::STOP, 0, 0, 0);
+        } else {
+            self.steps[end - 1].flags |= step_flag::LAST;
+        }
+        start as u16
+    }
+
+    pub fn here(&self) -> usize {
+        self.steps.len()
+    }
+
+    pub fn rewind(&mut self, to: usize) {
+        self.steps.truncate(to);
+    }
+
+    pub fn emit(&mut self, op: u8, x: Register, y: Register, value: u64) {
+        self.steps.push(Step {
+            op,
+            flags: self.flags,
+            x,
+            y,
+            target: 0,
+            value,
+        });
+    }
+
+    /// Frees the registers that `body` takes. If it only computes, its steps go too.
+    pub fn scoped(&mut self, body: impl FnOnce(&mut Self)) {
+        let (free, start) = (self.free, self.here());
+        body(self);
+        self.free = free;
+        let idle = |step: &Step| match step.op {
+            op::LOAD..=op::MIN => step.x >= free,
+            op => (op::JUMP_IF_EQUAL..=op::JUMP_UNLESS_BELOW).contains(&op),
+        };
+        if self.steps[start..].iter().all(idle) {
+            self.rewind(start);
+        }
+    }
+
+    /// Gives the steps of `body` a [`step_flag`].
+    pub fn flagged(&mut self, flag: u8, body: impl FnOnce(&mut Self)) {
+        let outer = self.flags;
+        self.flags |= flag;
+        body(self);
+        self.flags = outer;
+    }
+
+    fn take_register(&mut self) -> Register {
+        assert!(
+            self.free < register::ZERO,
+            "a row nests too deeply for the registers"
+        );
+        self.free += 1;
+        self.free - 1
+    }
+
+    /// A new register that holds `from` plus `offset`.
+    pub fn sum(&mut self, from: Register, offset: u64) -> Register {
+        let new = self.take_register();
+        self.emit(op::SET, new, from, offset);
+        new
+    }
+
+    pub fn duplicate(&mut self, from: Register) -> Register {
+        self.sum(from, 0)
+    }
+
+    pub fn constant(&mut self, value: u64) -> Register {
+        self.sum(register::ZERO, value)
+    }
+
+    /// Applies an arithmetic `op` to `x` and a constant.
+    pub fn apply(&mut self, op: u8, x: Register, value: u64) {
+        self.emit(op, x, register::ZERO, value);
+    }
+
+    pub fn low_half(&mut self, from: Register) -> Register {
+        let new = self.duplicate(from);
+        self.apply(op::AND, new, u32::MAX.into());
+        new
+    }
+
+    pub fn load(&mut self, base: Register, offset: usize, width: usize) -> Register {
+        let new = self.take_register();
+        self.load_into(new, base, offset, width);
+        new
+    }
+
+    pub fn load_into(&mut self, x: Register, base: Register, offset: usize, width: usize) {
+        let (flags, target, value) = (self.flags, width as u32, offset as u64);
+        self.steps.push(Step {
+            op: op::LOAD,
+            flags,
+            x,
+            y: base,
+            target,
+            value,
+        });
+    }
+
+    /// Copies as many bytes as `len` holds, but `most` at most.
+    pub fn copy(&mut self, address: Register, len: Register, most: usize) {
+        if most > 0 {
+            self.emit(op::BYTES, address, len, most as u64);
+        }
+    }
+
+    pub fn copy_fixed(&mut self, address: Register, len: usize) {
+        self.copy(address, register::ALL, len);
+    }
+
+    pub fn describe(&mut self, fd: Register) {
+        if self.detail.describes() {
+            self.emit(op::DESCRIBE, fd, 0, 0);
+        }
+    }
+
+    pub(super) fn drop_call(&mut self) {
+        self.emit(op::DROP, 0, 0, 0);
+    }
+
+    /// Jumps if `x` compares with the register `y` plus `value` as `op` says.
+    pub fn jump_on(&mut self, op: u8, x: Register, y: Register, value: u64) -> Jump {
+        self.emit(op, x, y, value);
+        Jump(self.here() - 1)
+    }
+
+    pub fn jump_if(&mut self, op: u8, x: Register, value: u64) -> Jump {
+        self.jump_on(op, x, register::ZERO, value)
+    }
+
+    pub fn jump(&mut self) -> Jump {
+        self.jump_if(op::JUMP_IF_EQUAL, register::ZERO, 0)
+    }
+
+    /// Makes `jump` go to the next step.
+    pub fn land(&mut self, jump: Jump) {
+        self.aim(jump, self.here());
+    }
+
+    pub fn aim(&mut self, jump: Jump, target: usize) {
+        self.steps[jump.0].target = target as u32;
+    }
+
+    /// Runs `body` unless `x` compares with `value` as the jump `op` says.
+    pub fn unless(&mut self, op: u8, x: Register, value: u64, body: impl FnOnce(&mut Self)) {
+        let skip = self.jump_if(op, x, value);
+        body(self);
+        if self.here() == skip.0 + 1 {
+            self.rewind(skip.0)
+        } else {
+            self.land(skip)
+        }
+    }
+
+    /// Copies an array of `count` elements, but `most` at most, and runs `each` with the address
+    /// of each one.
+    pub fn array(
+        &mut self,
+        address: Register,
+        count: Register,
+        (size, most): (usize, usize),
+        each: impl FnOnce(&mut Self, Register),
+    ) {
+        if most == 0 {
+            return;
+        }
+        self.scoped(|compiler| {
+            let len = compiler.duplicate(count);
+            compiler.apply(op::MIN, len, most as u64);
+            compiler.apply(op::MULTIPLY, len, size as u64);
+            compiler.copy(address, len, most * size);
+            compiler.walk(address, len, size, each);
+        });
+    }
+
+    /// Runs `each` with every `stride`th address of the `len` bytes from `address`.
+    pub fn walk(
+        &mut self,
+        address: Register,
+        len: Register,
+        stride: usize,
+        each: impl FnOnce(&mut Self, Register),
+    ) {
+        self.scoped(|compiler| {
+            let null = compiler.jump_if(op::JUMP_IF_EQUAL, address, 0);
+            let (cursor, end) = (compiler.duplicate(address), compiler.duplicate(address));
+            compiler.emit(op::ADD, end, len, 0);
+            let empty = compiler.jump_on(op::JUMP_UNLESS_BELOW, cursor, end, 0);
+            let top = compiler.here();
+            compiler.scoped(|compiler| each(compiler, cursor));
+            compiler.apply(op::ADD, cursor, stride as u64);
+            let again = compiler.jump_on(op::JUMP_IF_BELOW, cursor, end, 0);
+            compiler.aim(again, top);
+            compiler.land(null);
+            compiler.land(empty);
+        });
+    }
+}

@@ -1,0 +1,205 @@
+//! The types that rows and structures are made of. They are plain data, which the plan compiler,
+//! the decoder and the JSON shape each walk in their own way.
+
+use super::{
+    Abi,
+    decode::{Reader, Scope},
+    field::Field,
+    plan::{Compiler, Frame},
+};
+use crate::event::{Choices, Content, Flags, Notation};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Type {
+    Number(Width, Notation),
+    Descriptor {
+        base: bool,
+    },
+    /// An array of this many bytes. Unless its content is binary, it ends at the first NUL.
+    Chars(u16, Content),
+    /// An array of this many elements.
+    Inline(&'static Type, u16),
+    Struct(&'static Struct),
+    Pointer(Flow, Target),
+    /// One type for each of [`Abi::ALL`].
+    ByAbi(&'static [Type; 3]),
+    Switch(&'static Switch),
+    Custom(&'static Custom),
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Width {
+    U8,
+    I16,
+    U16,
+    I32,
+    U32,
+    /// As an argument on i386, this takes two registers, the low half first.
+    I64,
+    U64,
+    Long,
+    ULong,
+    /// A number in the network's byte order.
+    Big16,
+    Big32,
+    /// A user or a group, where all ones is -1.
+    Id,
+    /// Likewise, but of 16 bits on i386, whose first calls had no more.
+    OldId,
+}
+
+#[derive(Debug)]
+pub struct Struct {
+    /// Its tag in the kernel's headers, which a test checks it against; empty if it has none.
+    pub tag: &'static str,
+    /// In the order in which they are shown.
+    pub fields: &'static [Field],
+    /// These two are indexed by ABI.
+    pub size: [u16; 3],
+    pub align: [u16; 3],
+}
+
+/// When the memory behind a pointer is read.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Flow {
+    In,
+    /// After a success.
+    Out,
+    /// After a result above zero.
+    OutIfAny,
+    /// After a signal has cut the call short.
+    OutIfInterrupted,
+    /// Before, and again after a success; the second is shown if it differs.
+    InOut,
+    /// Whenever the structure that holds the pointer is read.
+    Along,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    One(&'static Type),
+    /// A value of which the program gives the size. Members that do not fit are left out.
+    Sized(&'static Type, Len),
+    Array(&'static Type, Len),
+    Bytes(Len, Content),
+    /// A string that ends in NUL.
+    String(Content),
+}
+
+/// Where a length, a count or a selector comes from. Arguments count from 0.
+#[derive(Clone, Copy, Debug)]
+pub enum Len {
+    Fixed(u32),
+    /// An argument that is a `size_t`.
+    Arg(u8),
+    /// An argument of 32 bits.
+    Int(u8),
+    Result,
+    /// The result, which may be more than the room that this argument gives.
+    ResultUpTo(u8),
+    /// The `socklen_t` that this argument points to: the lesser of its values before and after.
+    Behind(u8),
+    /// A member of the same structure.
+    Member(&'static str),
+}
+
+/// Fields that depend on a command or a family. Among arguments they take the next registers. In a
+/// structure their offsets count from its start.
+#[derive(Debug)]
+pub struct Switch {
+    pub on: Len,
+    pub mask: u32,
+    pub cases: &'static [Case],
+    pub otherwise: &'static [Field],
+}
+
+#[derive(Debug)]
+pub struct Case {
+    pub values: &'static [u32],
+    pub fields: &'static [Field],
+    pub returns: Option<Returns>,
+}
+
+/// What a call that succeeds returns.
+#[derive(Clone, Copy, Debug)]
+pub enum Returns {
+    Number(Notation),
+    Descriptor,
+    /// Flags, which are named in a remark.
+    Flags(&'static Flags),
+    /// A constant, which is named in a remark.
+    Choice(&'static Choices),
+    /// A count, which this remarks on.
+    Remarked(&'static Custom),
+}
+
+/// A type with code of its own, for what the others cannot say.
+#[derive(Debug)]
+pub struct Custom {
+    /// What it occupies in a register or a structure.
+    pub width: Option<Width>,
+    /// Emits the steps that it needs. It is called for the entry, and again for the exit.
+    pub plan: fn(&mut Compiler, Frame),
+    pub decode: fn(&mut Reader, &'static Field, Scope),
+    /// Every value that it may yield. One with no key stands for the field that has this type.
+    pub yields: &'static [&'static Field],
+}
+
+impl Type {
+    pub const fn on(&self, abi: Abi) -> &Self {
+        match self {
+            Self::ByAbi(types) => &types[abi as usize],
+            other => other,
+        }
+    }
+
+    /// How many registers it takes as an argument.
+    pub const fn registers(&self, abi: Abi) -> usize {
+        match self.on(abi) {
+            Self::Number(Width::I64 | Width::U64, _) => 8 / abi.word(),
+            Self::Custom(Custom { width: None, .. }) | Self::Switch(_) => 0,
+            _ => 1,
+        }
+    }
+}
+
+impl Width {
+    pub const fn size(self, abi: Abi) -> usize {
+        match self {
+            Self::U8 => 1,
+            Self::I16 | Self::U16 | Self::Big16 => 2,
+            Self::OldId if matches!(abi, Abi::I386) => 2,
+            Self::I32 | Self::U32 | Self::Big32 | Self::Id | Self::OldId => 4,
+            Self::I64 | Self::U64 => 8,
+            Self::Long | Self::ULong => abi.word(),
+        }
+    }
+
+    /// The number that the low bytes of `raw` hold.
+    #[inline]
+    pub fn extend(self, raw: u64, abi: Abi) -> u64 {
+        let spare = 64 - 8 * self.size(abi) as u32;
+        let unsigned = raw << spare >> spare;
+        match self {
+            Self::I16 | Self::I32 | Self::Long => ((raw << spare) as i64 >> spare) as u64,
+            Self::Big16 => (raw as u16).swap_bytes().into(),
+            Self::Big32 => (raw as u32).swap_bytes().into(),
+            Self::Id | Self::OldId if unsigned == u64::MAX >> spare => u64::MAX,
+            _ => unsigned,
+        }
+    }
+}
+
+impl Switch {
+    pub fn case(&self, selector: u64) -> Option<&'static Case> {
+        let value = selector as u32 & self.mask;
+        self.cases.iter().find(|case| case.values.contains(&value))
+    }
+}
+
+impl Case {
+    pub const fn returns(mut self, returns: Returns) -> Self {
+        self.returns = Some(returns);
+        self
+    }
+}
