@@ -34,3 +34,4 @@ pub static OBJECT: &[u8] = {
     const ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!("../object/rtrace.o"));
     &ALIGNED.0
 };
+pub mod stack;

@@ -8,3 +8,4 @@ pub mod failure;
 pub mod kernel;
 pub mod output;
 pub mod syscall;
+pub mod symbols;

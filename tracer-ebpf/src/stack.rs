@@ -1,0 +1,67 @@
+//! The records from which stacks are made. Every source sends the same ones.
+//!
+//! A [`Snapshot`] comes before the event that it belongs to, from the same thread. Mappings are
+//! sent as they are made, so that a stack still unwinds after its process has gone.
+
+/// The most bytes of a stack that are copied.
+pub const STACK_LIMIT: u32 = 128 << 10;
+/// The most kernel frames that the eBPF programs send.
+pub const KERNEL_FRAMES: usize = 64;
+
+layouts! {
+    /// Executable memory, which replaces whatever was mapped there. The path follows, ended by NUL;
+    /// it is empty for anonymous memory. What is not known about the file is 0.
+    pub struct Mapping {
+        pub start: u64,
+        pub end: u64,
+        /// Where in the file `start` lies.
+        pub offset: u64,
+        pub inode: u64,
+        /// The file's length and `st_mtime`, in nanoseconds.
+        pub size: u64,
+        pub modified: u64,
+        /// The mapping existed at this time of day, so a file written later is another file.
+        pub existed: u64,
+        /// The kernel's own encoding: the major number is above the low 20 bits.
+        pub device: u32,
+        pub build_id_len: u32,
+        pub build_id: [u8; 24],
+    }
+
+    /// A thread's state. `code` is the kind of the event that it belongs to, and `flags` has
+    /// [`snapshot_flag`]. The kernel's addresses follow, then the user's, then the bytes.
+    pub struct Snapshot {
+        /// `ip` is 0 if the thread has no user side, or if `user_frames` stand in for it.
+        pub registers: Registers,
+        /// How many addresses follow, each of eight bytes and innermost first.
+        pub kernel_frames: u16,
+        pub user_frames: u16,
+        /// How many bytes of the stack follow, from `sp` up.
+        pub len: u32,
+    }
+
+    /// The user registers that unwinding needs.
+    pub struct Registers {
+        pub ip: u64,
+        pub sp: u64,
+        pub fp: u64,
+        /// The link register on arm64. On x86, `rbx`, on which the dynamic linker bases a frame.
+        pub extra: u64,
+    }
+}
+
+pub mod kind {
+    /// A [`Mapping`](super::Mapping).
+    pub const MAPPING: u16 = 32;
+    /// A [`Snapshot`](super::Snapshot).
+    pub const SNAPSHOT: u16 = 33;
+    /// `code` more bytes of the stack in the thread's last snapshot.
+    pub const STACK_BYTES: u16 = 34;
+}
+
+pub mod snapshot_flag {
+    /// The thread runs 32-bit code.
+    pub const COMPAT: u16 = 1;
+    /// The first kernel frames are those of the program that took the snapshot.
+    pub const FROM_PROGRAM: u16 = 2;
+}

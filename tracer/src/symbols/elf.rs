@@ -1,0 +1,215 @@
+//! An ELF file's headers, and its sections on demand, with a limit on every read.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    ops::Range,
+    os::unix::fs::FileExt,
+    sync::Arc,
+};
+
+use object::{
+    LittleEndian as LE, ReadCache, ReadRef, elf,
+    read::elf::{FileHeader, ProgramHeader, SectionHeader},
+};
+
+/// No real file has a larger table of headers, or a larger note.
+const HEADERS_LIMIT: u64 = 1 << 20;
+/// The most that is read into memory of one section.
+const SECTION_LIMIT: u64 = 128 << 20;
+
+pub struct Elf {
+    pub file: Arc<File>,
+    pub wide: bool,
+    pub machine: u16,
+    pub entry: u64,
+    /// Empty if there is none.
+    pub build_id: Vec<u8>,
+    pub segments: Segments,
+    sections: Vec<Section>,
+}
+
+pub struct Section {
+    name: Vec<u8>,
+    pub address: u64,
+    offset: u64,
+    stored: u64,
+    /// The length once decompressed.
+    pub size: u64,
+    compression: Option<u32>,
+}
+
+/// The loaded parts of a file: for each, its place in the file and the address it was linked at.
+#[derive(Clone, Default)]
+pub struct Segments(Vec<(Range<u64>, u64)>);
+
+impl Segments {
+    pub fn address(&self, offset: u64) -> Option<u64> {
+        let (place, address) = self.0.iter().find(|(place, _)| place.contains(&offset))?;
+        address.checked_add(offset - place.start)
+    }
+}
+
+impl Elf {
+    pub fn parse(file: Arc<File>) -> Option<Self> {
+        let mut ident = [0; 5];
+        file.read_exact_at(&mut ident, 0).ok()?;
+        match ident[4] {
+            elf::ELFCLASS64 => Self::parse_as::<elf::FileHeader64<LE>>(file),
+            _ => Self::parse_as::<elf::FileHeader32<LE>>(file),
+        }
+    }
+
+    fn parse_as<H: FileHeader<Endian = LE>>(file: Arc<File>) -> Option<Self> {
+        let cache = ReadCache::new(At::new(&file, 0));
+        let data = Limited(&cache);
+        let header = H::parse(data).ok()?;
+        header.endian().ok()?;
+        let mut parsed = Self {
+            file: file.clone(),
+            wide: header.is_type_64(),
+            machine: header.e_machine(LE),
+            entry: header.e_entry(LE).into(),
+            build_id: Vec::new(),
+            segments: Segments::default(),
+            sections: Vec::new(),
+        };
+        for segment in header
+            .program_headers(LE, data)
+            .unwrap_or_default()
+            .iter()
+            .take(64)
+        {
+            let (offset, size) = segment.file_range(LE);
+            if segment.p_type(LE) == elf::PT_LOAD {
+                let place = offset..offset.saturating_add(size);
+                parsed.segments.0.push((place, segment.p_vaddr(LE).into()));
+            } else if let Ok(Some(notes)) = segment.notes(LE, data) {
+                parsed.look_for_build_id(notes);
+            }
+        }
+        // A file that was cut short has lost its section headers first, and is still worth having.
+        let Ok(table) = header.sections(LE, data) else {
+            return Some(parsed);
+        };
+        for section in table.iter().take(1024) {
+            let (Ok(name), Some((offset, stored))) =
+                (table.section_name(LE, section), section.file_range(LE))
+            else {
+                continue;
+            };
+            let mut found = Section {
+                name: name.to_vec(),
+                address: section.sh_addr(LE).into(),
+                offset,
+                stored,
+                size: stored,
+                compression: None,
+            };
+            if let Ok(Some((compression, offset, stored))) = section.compression(LE, data) {
+                use object::read::elf::CompressionHeader;
+                found.compression = Some(compression.ch_type(LE));
+                found.size = compression.ch_size(LE).into();
+                (found.offset, found.stored) = (offset, stored);
+            }
+            if name == b".note.gnu.build-id"
+                && parsed.section(".note.gnu.build-id").is_none()
+                && let Ok(Some(notes)) = section.notes(LE, data)
+            {
+                parsed.look_for_build_id(notes);
+            }
+            parsed.sections.push(found);
+        }
+        Some(parsed)
+    }
+
+    fn look_for_build_id<H: FileHeader<Endian = LE>>(
+        &mut self,
+        mut notes: object::read::elf::NoteIterator<'_, H>,
+    ) {
+        while let Ok(Some(note)) = notes.next() {
+            let is_id = note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID;
+            if is_id && note.desc().len() <= 64 {
+                self.build_id = note.desc().to_vec();
+            }
+        }
+    }
+
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections
+            .iter()
+            .find(|section| section.name == name.as_bytes() && section.size > 0)
+    }
+
+    /// The section's contents, decompressed.
+    pub fn stream(&self, section: &Section) -> Option<impl Read + '_> {
+        let stored = At::new(&self.file, section.offset).take(section.stored);
+        let contents: Box<dyn Read> = match section.compression {
+            None => Box::new(stored),
+            Some(elf::ELFCOMPRESS_ZLIB) => Box::new(flate2::read::ZlibDecoder::new(stored)),
+            Some(_) => return None,
+        };
+        Some(contents.take(section.size))
+    }
+
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
+        let section = self
+            .section(name)
+            .filter(|section| section.size <= SECTION_LIMIT)?;
+        let mut bytes = Vec::with_capacity(section.size as usize);
+        self.stream(section)?.read_to_end(&mut bytes).ok()?;
+        (bytes.len() as u64 == section.size).then_some(bytes)
+    }
+}
+
+/// Reads a file without moving the position that all its users share.
+pub struct At<'a> {
+    file: &'a File,
+    position: u64,
+}
+
+impl<'a> At<'a> {
+    pub fn new(file: &'a File, position: u64) -> Self {
+        Self { file, position }
+    }
+}
+
+impl Read for At<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.read_at(buffer, self.position)?;
+        self.position += len as u64;
+        Ok(len)
+    }
+}
+
+impl Seek for At<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::End(by) => self.file.metadata()?.len().saturating_add_signed(by),
+            SeekFrom::Current(by) => self.position.saturating_add_signed(by),
+        };
+        Ok(self.position)
+    }
+}
+
+/// A sparse file can claim, and have, headers that are larger than memory.
+#[derive(Clone, Copy)]
+struct Limited<'a, 'file>(&'a ReadCache<At<'file>>);
+
+impl<'a> ReadRef<'a> for Limited<'a, '_> {
+    fn len(self) -> Result<u64, ()> {
+        self.0.len()
+    }
+
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        if size > HEADERS_LIMIT {
+            return Err(());
+        }
+        self.0.read_bytes_at(offset, size)
+    }
+
+    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        self.0.read_bytes_at_until(range, delimiter)
+    }
+}

@@ -1,0 +1,28 @@
+//! Unwinding and symbols: from a thread's registers and stack bytes to a finished [`Stack`].
+//!
+//! Every file here belongs to the traced program, which may replace, truncate or forge it at any
+//! moment. So a file is used only once it is shown to be the one that was mapped, it is read and
+//! never mapped into memory, and all that is kept of it counts against a budget.
+//!
+//! [`Stack`]: crate::event::Stack
+
+mod binaries;
+mod binary;
+mod debug_file;
+mod dwarf;
+mod elf;
+mod find;
+mod intern;
+mod jit;
+mod kernel;
+mod plt;
+mod ranges;
+mod rule;
+mod site;
+mod space;
+mod symbolizer;
+mod table;
+mod unwind;
+
+pub use find::{Identity, Mapped};
+pub use symbolizer::{Symbolizer, Thread};

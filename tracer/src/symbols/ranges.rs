@@ -1,0 +1,66 @@
+//! Values by address range, where a new range covers the old ones as `mmap` does.
+
+use std::{collections::BTreeMap, ops::Range};
+
+#[derive(Clone)]
+pub struct Ranges<T>(BTreeMap<u64, (u64, T)>);
+
+impl<T> Default for Ranges<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Clone> Ranges<T> {
+    pub fn insert(&mut self, range: Range<u64>, value: T) {
+        if range.is_empty() {
+            return;
+        }
+        while let Some((&start, &(end, _))) = self.0.range(..range.end).next_back()
+            && end > range.start
+            && let Some((_, old)) = self.0.remove(&start)
+        {
+            if end > range.end {
+                self.0.insert(range.end, (end, old.clone()));
+            }
+            if start < range.start {
+                self.0.insert(start, (range.start, old));
+            }
+        }
+        self.0.insert(range.start, (range.end, value));
+    }
+
+    pub fn get(&self, address: u64) -> Option<&T> {
+        let (_, (end, value)) = self.0.range(..=address).next_back()?;
+        (address < *end).then_some(value)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn each_address_has_the_last_range_that_covered_it(
+            made in prop::collection::vec((0..40u64, 0..40u64), 0..12),
+        ) {
+            let mut ranges = Ranges::default();
+            for (index, &(start, end)) in made.iter().enumerate() {
+                ranges.insert(start..end, index);
+            }
+            for address in 0..41 {
+                let last = made.iter().rposition(|&(start, end)| (start..end).contains(&address));
+                prop_assert_eq!(ranges.get(address).copied(), last);
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Function names by address.
+//!
+//! A function's own name comes from here and not from its debug information, so that it is the
+//! same with and without that, and is the alias that programmers know: `write`, not
+//! `__GI___libc_write`.
+
+use std::{fmt, ops::Range, sync::Arc};
+
+use cpp_demangle::DemangleOptions;
+use object::{LittleEndian as LE, Pod, elf, read::elf::Sym};
+
+use super::{elf::Elf, plt};
+
+/// The longest name that is kept, before and after demangling.
+const NAME_LIMIT: usize = 4096;
+
+#[derive(Default)]
+pub struct Table {
+    /// Each is ended by NUL.
+    names: Vec<u8>,
+    symbols: Vec<Symbol>,
+}
+
+struct Symbol {
+    start: u64,
+    /// 0 if it is not known.
+    size: u32,
+    name: u32,
+}
+
+impl Table {
+    /// The functions of `binary`, from the fullest table that it or its debug file has.
+    pub fn of(binary: &Elf, debug: Option<&Elf>) -> Self {
+        let read = |elf: &Elf, symbols, names| Some((elf.read(symbols)?, elf.read(names)?));
+        let (symbols, names) = read(binary, ".symtab", ".strtab")
+            .or_else(|| read(debug?, ".symtab", ".strtab"))
+            .or_else(|| read(binary, ".dynsym", ".dynstr"))
+            .unwrap_or_default();
+        let mut table = Self {
+            names,
+            symbols: Vec::new(),
+        };
+        table.names.push(0);
+        match binary.wide {
+            true => table.add_functions::<elf::Sym64<LE>>(&symbols),
+            false => table.add_functions::<elf::Sym32<LE>>(&symbols),
+        }
+        for (code, name) in plt::stubs(binary).unwrap_or_default() {
+            table.add(code, &name);
+        }
+        table.sorted()
+    }
+
+    fn add_functions<S: Sym<Endian = LE> + Pod>(&mut self, bytes: &[u8]) {
+        let count = bytes.len() / size_of::<S>();
+        let (symbols, _) = object::slice_from_bytes::<S>(bytes, count).unwrap_or_default();
+        let mut functions: Vec<_> = symbols
+            .iter()
+            .filter(|symbol| matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC))
+            .filter(|symbol| !symbol.is_undefined(LE))
+            .collect();
+        // Sorting by address is stable, so it leaves exported aliases before the others.
+        functions.sort_by_key(|symbol| symbol.is_local());
+        self.symbols.extend(functions.iter().map(|symbol| Symbol {
+            start: symbol.st_value(LE).into(),
+            size: symbol.st_size(LE).into().try_into().unwrap_or(0),
+            name: symbol.st_name(LE),
+        }));
+    }
+
+    pub fn add(&mut self, code: Range<u64>, name: &[u8]) {
+        let size = code.end.saturating_sub(code.start).try_into().unwrap_or(0);
+        self.symbols.push(Symbol {
+            start: code.start,
+            size,
+            name: self.names.len() as u32,
+        });
+        self.names.extend(name.iter().chain(&[0]));
+    }
+
+    /// Makes the table ready for [`Self::find`].
+    pub fn sorted(mut self) -> Self {
+        self.symbols.sort_by_key(|symbol| symbol.start);
+        self.symbols.shrink_to_fit();
+        self
+    }
+
+    /// The function at `address`. One of unknown size counts only if it starts at `known_start`, or
+    /// failing that at the address: the nearest name in a stripped file is most often a wrong one.
+    pub fn find(&self, address: u64, known_start: Option<u64>) -> Option<(Arc<str>, Range<u64>)> {
+        let before = &self.symbols[..self.symbols.partition_point(|it| it.start <= address)];
+        let start = before.last()?.start;
+        let aliases = &before[before.partition_point(|it| it.start < start)..];
+        let best = aliases
+            .iter()
+            .take(64)
+            .filter(|symbol| match symbol.size {
+                0 => start == known_start.unwrap_or(address),
+                size => address - start < size.into(),
+            })
+            .filter(|symbol| !self.name(symbol).is_empty())
+            .min_by_key(|symbol| {
+                let name = self.name(symbol);
+                (
+                    name.iter().take_while(|&&byte| byte == b'_').count(),
+                    name.len(),
+                )
+            })?;
+        Some((
+            demangle(self.name(best)),
+            start..start.saturating_add(best.size.into()),
+        ))
+    }
+
+    fn name(&self, symbol: &Symbol) -> &[u8] {
+        let name = name_at(&self.names, symbol.name);
+        match memchr::memchr(b'@', name) {
+            Some(version) if &name[version..] != b"@plt" => &name[..version],
+            _ => name,
+        }
+    }
+
+    pub fn weight(&self) -> usize {
+        self.names.len() + size_of_val(&*self.symbols)
+    }
+}
+
+/// The string at `offset` in a string table.
+pub fn name_at(names: &[u8], offset: u32) -> &[u8] {
+    let rest = names.get(offset as usize..).unwrap_or_default();
+    let rest = &rest[..rest.len().min(NAME_LIMIT)];
+    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
+}
+
+/// A Rust name without its hash, or a C++ name without its parameters, as perf shows them.
+pub fn demangle(name: &[u8]) -> Arc<str> {
+    use fmt::Write;
+
+    let name = String::from_utf8_lossy(&name[..name.len().min(NAME_LIMIT)]);
+    let (stem, suffix) = name.split_at(name.strip_suffix("@plt").unwrap_or(&name).len());
+    let mut plain = Bounded(String::new());
+    let done = if !stem.starts_with("_Z") && !stem.starts_with("_R") {
+        false
+    } else if let Ok(rust) = rustc_demangle::try_demangle(stem) {
+        // Its formatter hides a writer's error from the caller, and has a limit of its own.
+        let rust = format!("{rust:#}");
+        plain
+            .write_str(&rust[..rust.floor_char_boundary(NAME_LIMIT)])
+            .is_ok()
+    } else {
+        let options = DemangleOptions::new().no_params().no_return_type();
+        cpp_demangle::Symbol::new(stem)
+            .is_ok_and(|symbol| symbol.structured_demangle(&mut plain, &options).is_ok())
+    };
+    if done {
+        (plain.0 + suffix).into()
+    } else {
+        name.into()
+    }
+}
+
+/// Back-references let a short mangled name stand for gigabytes.
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > NAME_LIMIT {
+            return Err(fmt::Error);
+        }
+        self.0.write_str(text)
+    }
+}
