@@ -1,10 +1,13 @@
 //! The records from which stacks are made. Every source sends the same ones.
 //!
 //! A [`Snapshot`] comes before the event that it belongs to, from the same thread. Mappings are
-//! sent as they are made, so that a stack still unwinds after its process has gone.
+//! sent as they are made, so that a stack still unwinds after its process has gone. They come
+//! from perf events even beside eBPF: those see every way of making code, and know its build id.
 
 /// The most bytes of a stack that are copied.
 pub const STACK_LIMIT: u32 = 128 << 10;
+/// Where a stack has pages that cannot be read, it is copied in blocks that straddle none.
+pub const BLOCK: u64 = 512;
 /// The most kernel frames that the eBPF programs send.
 pub const KERNEL_FRAMES: usize = 64;
 
@@ -31,9 +34,9 @@ layouts! {
     /// A thread's state. `code` is the kind of the event that it belongs to, and `flags` has
     /// [`snapshot_flag`]. The kernel's addresses follow, then the user's, then the bytes.
     pub struct Snapshot {
-        /// `ip` is 0 if the thread has no user side, or if `user_frames` stand in for it.
+        /// `sp` is 0 if the thread has no user side, or if `user_frames` stand in for it.
         pub registers: Registers,
-        /// How many addresses follow, each of eight bytes and innermost first.
+        /// How many addresses follow, each of eight bytes and innermost first. A 0 ends them early.
         pub kernel_frames: u16,
         pub user_frames: u16,
         /// How many bytes of the stack follow, from `sp` up.
@@ -55,8 +58,12 @@ pub mod kind {
     pub const MAPPING: u16 = 32;
     /// A [`Snapshot`](super::Snapshot).
     pub const SNAPSHOT: u16 = 33;
-    /// `code` more bytes of the stack in the thread's last snapshot.
-    pub const STACK_BYTES: u16 = 34;
+    /// The process begins with a copy of the mappings of the process `code`.
+    pub const SPACE_COPIED: u16 = 34;
+    /// An exec has dropped the process's mappings.
+    pub const SPACE_CLEARED: u16 = 35;
+    /// The process has ended.
+    pub const SPACE_ENDED: u16 = 36;
 }
 
 pub mod snapshot_flag {
@@ -64,4 +71,6 @@ pub mod snapshot_flag {
     pub const COMPAT: u16 = 1;
     /// The first kernel frames are those of the program that took the snapshot.
     pub const FROM_PROGRAM: u16 = 2;
+    /// The bytes begin at `sp` rounded down to a multiple of [`BLOCK`](super::BLOCK).
+    pub const ROUNDED: u16 = 4;
 }

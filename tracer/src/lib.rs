@@ -7,5 +7,7 @@ pub mod event;
 pub mod failure;
 pub mod kernel;
 pub mod output;
-pub mod syscall;
+pub mod source;
 pub mod symbols;
+pub mod syscall;
+pub mod timeline;

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{
     binary::Binary,
     find::{Identity, Mapped},
+    pins,
 };
 use crate::{
     event::{Module, Pid},
@@ -63,6 +64,7 @@ impl Binaries {
             .known
             .get(&(mapped.path.clone(), mapped.identity.clone()));
         if let Some(binary) = known.filter(|binary| binary.is_intact()) {
+            pins::take(mapped);
             return binary.clone();
         }
         let elf = mapped.open(family);

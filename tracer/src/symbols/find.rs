@@ -7,16 +7,24 @@ use std::{
     ops::Range,
     os::{
         fd::AsRawFd,
-        unix::fs::{MetadataExt, OpenOptionsExt},
+        unix::{
+            ffi::OsStrExt,
+            fs::{MetadataExt, OpenOptionsExt},
+        },
     },
     path::{Path, PathBuf},
     sync::Arc,
     time::UNIX_EPOCH,
 };
 
+use rtrace_ebpf::stack::Mapping;
 use rustix::fs::{MemfdFlags, major, memfd_create, minor};
+use zerocopy::FromBytes;
 
-use super::elf::{At, Elf};
+use super::{
+    elf::{At, Elf},
+    pins,
+};
 use crate::event::Pid;
 
 pub const VDSO: &str = "[vdso]";
@@ -68,6 +76,54 @@ fn nanos(seconds: i64, nanos: i64) -> u64 {
 }
 
 impl Mapped {
+    /// The mapping in the body of a record.
+    pub fn parse(body: &[u8]) -> Option<Self> {
+        let (mapping, path) = Mapping::read_from_prefix(body).ok()?;
+        let path = &path[..memchr::memchr(0, path)?];
+        Some(Self {
+            range: mapping.start..mapping.end,
+            offset: mapping.offset,
+            path: OsStr::from_bytes(path).into(),
+            identity: Identity {
+                build_id: mapping
+                    .build_id
+                    .get(..mapping.build_id_len as usize)?
+                    .to_vec(),
+                device: mapping.device,
+                inode: mapping.inode,
+                size: mapping.size,
+                modified: mapping.modified,
+            },
+            existed: mapping.existed,
+        })
+    }
+
+    /// The body of its record, which the path follows.
+    pub fn layout(&self) -> Mapping {
+        let Identity {
+            build_id: known,
+            device,
+            inode,
+            size,
+            modified,
+        } = self.identity.clone();
+        let mut build_id = [0; 24];
+        let len = known.len().min(build_id.len());
+        build_id[..len].copy_from_slice(&known[..len]);
+        Mapping {
+            start: self.range.start,
+            end: self.range.end,
+            offset: self.offset,
+            inode,
+            size,
+            modified,
+            existed: self.existed,
+            device,
+            build_id_len: len as u32,
+            build_id,
+        }
+    }
+
     /// Opens the file. `family` is the process and its ancestors: if the process is gone, one of
     /// those may still be in its mount namespace.
     pub(super) fn open(&self, family: &[Pid]) -> Option<Elf> {
@@ -83,8 +139,11 @@ impl Mapped {
             ]
         });
         let named = roots(family).map(|root| under(&root, &self.path));
-        let mut places = own
-            .map(|path| (path.into(), true))
+        let pinned = pins::take(self);
+        let early = pinned.iter().map(path_of);
+        let mut places = early
+            .chain(own.map(PathBuf::from))
+            .map(|path| (path, true))
             .chain(named.map(|path| (path, false)));
         places.find_map(|(path, is_mapped): (PathBuf, _)| {
             let file = open_regular(&path)?;
@@ -159,16 +218,19 @@ pub fn under(root: &Path, path: &Path) -> PathBuf {
 
 /// Opens a file only if it is a regular one: opening a FIFO hangs, and opening a device acts.
 pub fn open_regular(path: &Path) -> Option<File> {
-    reopen_regular(
-        &File::options()
-            .read(true)
-            .custom_flags(libc::O_PATH)
-            .open(path)
-            .ok()?,
-    )
+    reopen_regular(&open_place(path)?)
 }
 
-/// Likewise, from an `O_PATH` descriptor.
+/// Holds on to a file without opening it.
+pub fn open_place(path: &Path) -> Option<File> {
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_PATH)
+        .open(path)
+        .ok()
+}
+
+/// As [`open_regular`], for what [`open_place`] gave.
 pub fn reopen_regular(place: &File) -> Option<File> {
     place.metadata().ok().filter(Metadata::is_file)?;
     // A lease would hold up a blocking open.

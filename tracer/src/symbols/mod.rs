@@ -15,7 +15,9 @@ mod find;
 mod intern;
 mod jit;
 mod kernel;
+mod pins;
 mod plt;
+mod proc_maps;
 mod ranges;
 mod rule;
 mod site;
@@ -25,4 +27,6 @@ mod table;
 mod unwind;
 
 pub use find::{Identity, Mapped};
+pub use pins::{pin, unpin_all};
+pub use proc_maps::{mappings_of, without_deleted};
 pub use symbolizer::{Symbolizer, Thread};

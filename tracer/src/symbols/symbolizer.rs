@@ -63,6 +63,12 @@ impl Symbolizer {
             .map(mapped, &mut self.binaries);
     }
 
+    pub fn is_mapped(&self, pid: Pid, address: u64) -> bool {
+        self.spaces
+            .get(&pid)
+            .is_some_and(|space| space.is_code(address))
+    }
+
     /// `when` is the time of day, if that is known.
     pub fn fork(&mut self, parent: Pid, child: Pid, when: Option<SystemTime>) {
         let space = self

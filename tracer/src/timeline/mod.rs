@@ -1,0 +1,3 @@
+//! State that outlasts a record.
+
+pub mod stacks;
