@@ -15,6 +15,7 @@ pub const FOR_TESTS: &[&str] = &[
     "jq",
     "libc6-dev",
     "linux-libc-dev",
+    "linux-perf",
     "python3",
     "util-linux",
 ];

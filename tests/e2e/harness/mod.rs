@@ -5,10 +5,12 @@
 
 mod compile;
 mod process;
+mod puppet;
 mod trace;
 
 pub use process::{Finished, Process};
-pub use trace::{Live, Trace, trace};
+pub use puppet::Puppet;
+pub use trace::{Live, Trace, address, began, line_with, lists, now, text_trace, trace};
 
 use std::path::Path;
 use std::process::Command;

@@ -141,6 +141,20 @@ impl Finished {
         self
     }
 
+    /// rtrace must have ended with `status` and one message, in which all of `words` appear.
+    #[track_caller]
+    pub fn refused(&self, status: i32, words: &[&str]) {
+        assert_eq!(self.status, status, "{self:?}");
+        let messages = self
+            .stderr
+            .lines()
+            .filter(|line| line.starts_with("rtrace: "));
+        assert_eq!(messages.count(), 1, "{self:?}");
+        for word in words {
+            assert!(self.stderr.contains(word), "no {word:?} in {self:?}");
+        }
+    }
+
     /// The number in the first line `name=NUMBER` that it printed.
     #[track_caller]
     pub fn fact(&self, name: &str) -> i64 {

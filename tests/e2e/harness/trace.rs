@@ -13,6 +13,56 @@ pub fn trace(options: &str, command: &[&str]) -> Trace {
     Live::start(options, command).finish().complete()
 }
 
+/// Traces `command`, which must succeed, as text. Returns the text, and what else was printed.
+#[track_caller]
+pub fn text_trace(options: &str, command: &[&str]) -> (String, Finished) {
+    let scratch = Scratch::new();
+    let run = super::run(&format!("-o {} {options}", scratch.path("trace")), command).succeeded();
+    (fs::read_to_string(scratch.path("trace")).unwrap(), run)
+}
+
+/// The only line of `text` that contains `part`.
+#[track_caller]
+pub fn line_with<'a>(text: &'a str, part: &str) -> &'a str {
+    match text
+        .lines()
+        .filter(|line| line.contains(part))
+        .collect::<Vec<_>>()[..]
+    {
+        [line] => line,
+        ref found => panic!("{} lines have {part} in:\n{text}", found.len()),
+    }
+}
+
+/// The value of a hex string.
+#[track_caller]
+pub fn address(value: &Value) -> i64 {
+    let digits = value.as_str().and_then(|text| text.strip_prefix("0x"));
+    let number = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    number.unwrap_or_else(|| panic!("{value} is not an address")) as i64
+}
+
+/// When a line's event began, in nanoseconds since 1970.
+pub fn began(line: &Value) -> i64 {
+    let time: jiff::Timestamp = line["ts"].as_str().unwrap().parse().unwrap();
+    time.as_nanosecond() as i64
+}
+
+/// The wall clock, in the unit of [`began`].
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_nanosecond() as i64
+}
+
+/// Whether a line's `truncated` or `unreadable` list names the argument `key`, or a part of it.
+pub fn lists(line: &Value, list: &str, key: &str) -> bool {
+    let mut names = line[list]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
+    names.any(|name| name.split(['.', '[']).any(|step| step == key))
+}
+
 /// An rtrace that is writing JSON to a file.
 pub struct Live {
     pub rtrace: Process,
@@ -21,10 +71,21 @@ pub struct Live {
 
 impl Live {
     pub fn start(options: &str, command: &[&str]) -> Self {
+        Self::start_under(&[], options, command)
+    }
+
+    /// Starts rtrace by way of another program, such as `unshare`.
+    pub fn start_under(wrapper: &[&str], options: &str, command: &[&str]) -> Self {
         let scratch = Scratch::new();
         let options = format!("--json -o {} {options}", scratch.path("trace"));
+        let mut rtrace = rtrace(&options, command);
+        if !wrapper.is_empty() {
+            let mut wrapped = super::command(wrapper);
+            wrapped.arg(rtrace.get_program()).args(rtrace.get_args());
+            rtrace = wrapped;
+        }
         Self {
-            rtrace: Process::start(&mut rtrace(&options, command)),
+            rtrace: Process::start(&mut rtrace),
             scratch,
         }
     }
@@ -168,6 +229,20 @@ impl Trace {
                 panic!("{} calls of {name} match, among:{shown}", found.len())
             }
         }
+    }
+
+    /// The closes with which tests/programs/puppet.c marks the trace.
+    pub fn marks(&self) -> Vec<&Value> {
+        let is_mark = |call: &&Value| call["args"]["fd"].as_i64() >= Some(1000);
+        self.calls("close").into_iter().filter(is_mark).collect()
+    }
+
+    /// The threads that made the [`marks`](Self::marks).
+    pub fn markers(&self) -> Vec<i64> {
+        self.marks()
+            .iter()
+            .map(|mark| mark["tid"].as_i64().unwrap())
+            .collect()
     }
 
     /// How many events of this `type` were reported lost.

@@ -94,7 +94,11 @@ impl Guest {
         let (machine, console) = match self.kernel.arch() {
             // An emulated TSC fails the kernel's checks, and every other clock is far slower.
             Arch::X86_64 => (["-M", "pc", "-cpu", "max"], "console=ttyS0 tsc=reliable"),
-            Arch::Arm64 => (["-M", "virt", "-cpu", "cortex-a72"], "console=ttyAMA0"),
+            // Page table isolation would empty the emulated TLB at every syscall.
+            Arch::Arm64 => (
+                ["-M", "virt", "-cpu", "cortex-a72"],
+                "console=ttyAMA0 kpti=0",
+            ),
         };
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", PATIENCE])
