@@ -3,6 +3,7 @@
 
 #![doc(hidden)]
 
+pub mod analysis;
 pub mod event;
 pub mod failure;
 pub mod kernel;

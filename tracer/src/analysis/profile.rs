@@ -1,0 +1,255 @@
+//! A profile: how much of something each distinct stack accounts for.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::event::{Frame, Nanos, Pid, Stack, Tid};
+
+/// A file can claim any weight. With the total held below this, no sum or difference overflows.
+const HEAVIEST: u64 = 1 << 62;
+
+/// What a profile's values count.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Measure {
+    /// Samples of a perf event, each worth its period. A clock's periods are nanoseconds.
+    Samples {
+        event: String,
+        is_clock: bool,
+    },
+    /// Nanoseconds asleep.
+    Blocked,
+    Faults,
+    Calls,
+    /// Nanoseconds inside syscalls.
+    CallTime,
+}
+
+impl Measure {
+    /// The name of the value: `cpu-clock`, `blocked`.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Samples { event, .. } => event,
+            Self::Blocked => "blocked",
+            Self::Faults => "faults",
+            Self::Calls => "syscalls",
+            Self::CallTime => "syscall-time",
+        }
+    }
+
+    /// What was observed, in the plural.
+    pub fn counted(&self) -> &'static str {
+        match self {
+            Self::Samples { .. } => "samples",
+            Self::Blocked => "waits",
+            Self::Faults => "faults",
+            Self::Calls | Self::CallTime => "calls",
+        }
+    }
+
+    pub fn is_time(&self) -> bool {
+        match self {
+            Self::Samples { is_clock, .. } => *is_clock,
+            Self::Blocked | Self::CallTime => true,
+            Self::Faults | Self::Calls => false,
+        }
+    }
+
+    /// The unit of the value, as pprof spells it.
+    pub fn unit(&self) -> &'static str {
+        if self.is_time() {
+            "nanoseconds"
+        } else {
+            "count"
+        }
+    }
+}
+
+/// How many events there were, and the sum of their values.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Weight {
+    pub count: u64,
+    pub value: u64,
+}
+
+impl std::ops::AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.value = self.value.saturating_add(other.value);
+    }
+}
+
+impl Weight {
+    pub fn percent_of(self, whole: Self) -> f64 {
+        100.0 * self.value as f64 / whole.value.max(1) as f64
+    }
+}
+
+/// Whose stack it was. With the ids left at 0, threads of one name share their entries, and memory
+/// does not grow with the number of threads that come and go.
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Owner {
+    pub comm: Arc<str>,
+    pub pid: Pid,
+    pub tid: Tid,
+}
+
+impl Owner {
+    pub fn named(comm: &str) -> Self {
+        Self {
+            comm: comm.into(),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub owner: Owner,
+    pub stack: Stack,
+    pub weight: Weight,
+}
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub measure: Measure,
+    /// The time of day at which it began, since 1970; 0 if unknown.
+    pub began: Nanos,
+    pub duration: Nanos,
+    /// Events that belong in the profile and were lost.
+    pub lost: u64,
+    entries: Vec<Entry>,
+    index: FxHashMap<Owner, FxHashMap<Stack, usize>>,
+    total: Weight,
+}
+
+impl Profile {
+    pub fn new(measure: Measure) -> Self {
+        Self {
+            measure,
+            began: Nanos(0),
+            duration: Nanos(0),
+            lost: 0,
+            entries: Vec::new(),
+            index: FxHashMap::default(),
+            total: Weight::default(),
+        }
+    }
+
+    /// Counts one event that is worth `value`.
+    pub fn add(&mut self, owner: &Owner, stack: &Stack, value: u64) {
+        self.add_weight(owner, stack, Weight { count: 1, value });
+    }
+
+    pub fn add_weight(&mut self, owner: &Owner, stack: &Stack, mut weight: Weight) {
+        weight.value = weight.value.min(HEAVIEST - self.total.value);
+        weight.count = weight.count.min(HEAVIEST - self.total.count);
+        self.total += weight;
+        if let Some(&known) = self.index.get(owner).and_then(|stacks| stacks.get(stack)) {
+            self.entries[known].weight += weight;
+            return;
+        }
+        let stacks = self.index.entry(owner.clone()).or_default();
+        stacks.insert(stack.clone(), self.entries.len());
+        self.entries.push(Entry {
+            owner: owner.clone(),
+            stack: stack.clone(),
+            weight,
+        });
+    }
+
+    /// In the order in which they were first seen.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn total(&self) -> Weight {
+        self.total
+    }
+
+    /// What the stacks that stop short of their first frame account for.
+    pub fn cut(&self) -> Weight {
+        let mut sum = Weight::default();
+        let cut = self.entries.iter().filter(|it| it.stack.cut().is_some());
+        cut.for_each(|entry| sum += entry.weight);
+        sum
+    }
+}
+
+/// The name that a frame is grouped under. A function with no symbol is named for its start, where
+/// the unwind tables give that, so that its samples stay together. Not escaped.
+pub fn function_name(frame: &Frame) -> Arc<str> {
+    match (&frame.symbol, &frame.module, &frame.symbol_range) {
+        (Some(symbol), ..) => symbol.clone(),
+        (None, Some(module), Some(code)) => format!("{}+{:#x}", module.name, code.start).into(),
+        _ => frame.label().to_string().into(),
+    }
+}
+
+#[cfg(test)]
+pub mod sketch {
+    //! Profiles for tests, written as folded stacks.
+
+    use super::*;
+    use crate::event::Module;
+
+    /// `names` go from the outermost in. `k:` marks the kernel's functions, and `i:` inlined ones.
+    pub fn stack<'a>(names: impl DoubleEndedIterator<Item = &'a str>) -> Stack {
+        let frame = |name: &str| {
+            let (kernel, inlined) = (name.starts_with("k:"), name.starts_with("i:"));
+            let path = if kernel { "[kernel]" } else { "/bin/app" };
+            Arc::new(Frame {
+                symbol: Some(name[if kernel || inlined { 2 } else { 0 }..].into()),
+                module: Some(Arc::new(Module::new(path.into(), vec![0xab; 20]))),
+                kernel,
+                inlined,
+                ..Frame::default()
+            })
+        };
+        Stack::new(names.rev().map(frame), None)
+    }
+
+    pub fn profile(stacks: &[(&str, u64)]) -> Profile {
+        let mut profile = Profile::new(Measure::Faults);
+        for &(names, value) in stacks {
+            let weight = Weight {
+                count: value,
+                value,
+            };
+            profile.add_weight(&Owner::named("app"), &stack(names.split(';')), weight);
+        }
+        profile
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{sketch::profile, *};
+
+    #[test]
+    fn equal_stacks_share_one_entry() {
+        let profile = profile(&[("main;a", 2), ("main;b", 1), ("main;a", 3)]);
+        let values = profile.entries().iter().map(|entry| entry.weight.value);
+        assert_eq!(values.collect::<Vec<_>>(), [5, 1]);
+    }
+
+    #[test]
+    fn absurd_weights_still_add_up_within_a_signed_integer() {
+        let profile = profile(&[("a", u64::MAX), ("b", u64::MAX)]);
+        let sum: u64 = profile.entries().iter().map(|it| it.weight.value).sum();
+        assert_eq!(sum, profile.total().value);
+        assert!(i64::try_from(sum).is_ok());
+    }
+
+    #[test]
+    fn addresses_in_one_nameless_function_get_one_name() {
+        let at = |offset| Frame {
+            module: Some(Arc::new(crate::event::Module::new("/a/b".into(), vec![]))),
+            symbol_range: Some(0x100..0x200),
+            offset,
+            ..Frame::default()
+        };
+        assert_eq!(&*function_name(&at(0x110)), "b+0x100");
+        assert_eq!(&*function_name(&at(0x1f0)), "b+0x100");
+    }
+}
