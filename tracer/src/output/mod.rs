@@ -7,4 +7,5 @@ pub mod pprof;
 pub mod report;
 pub mod screen;
 pub mod table;
+pub mod stack;
 pub mod value;

@@ -63,6 +63,10 @@ impl Symbolizer {
             .map(mapped, &mut self.binaries);
     }
 
+    pub fn knows(&self, pid: Pid) -> bool {
+        self.spaces.contains_key(&pid)
+    }
+
     pub fn is_mapped(&self, pid: Pid, address: u64) -> bool {
         self.spaces
             .get(&pid)
@@ -100,7 +104,10 @@ impl Symbolizer {
         };
         space.begin();
         let (binaries, frames) = (&mut self.binaries, &mut self.interner);
+        let in_kernel = !thread.kernel_frames.is_empty();
         let cut = match thread.registers {
+            // In the middle of an exec, the registers are still those of the program that is gone.
+            Some(at) if in_kernel && thread.bytes.is_empty() && !space.is_code(at.ip) => None,
             Some(at) => Walk::new(at, thread.bytes, thread.compat).run(space, binaries, frames),
             None => push_chain(thread.user_frames, space, binaries, frames),
         };

@@ -6,7 +6,7 @@ use rtrace_ebpf::{
     record::{self, Header, exit_flag},
     stack::{BLOCK, Snapshot, kind, snapshot_flag},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::time::{ClockId, clock_gettime};
 use zerocopy::FromBytes;
 
@@ -28,6 +28,9 @@ pub struct Stacks {
     waiting: FxHashMap<(Tid, u16), (u64, Stack)>,
     /// When the mappings of a process were last taken from `/proc`, for want of records.
     surveyed: FxHashMap<Pid, u64>,
+    /// Processes of which no record tells the mappings: perf events do not follow a process through
+    /// the exec of a set-user-ID program.
+    unfollowed: FxHashSet<Pid>,
     addresses: Vec<u64>,
     lost: Stack,
 }
@@ -39,6 +42,7 @@ impl Stacks {
             live,
             waiting: FxHashMap::default(),
             surveyed: FxHashMap::default(),
+            unfollowed: FxHashSet::default(),
             addresses: Vec::new(),
             lost: Stack::new([], Some(Cut::Lost)),
         }
@@ -68,12 +72,19 @@ impl Stacks {
             }
             kind::SPACE_CLEARED => {
                 self.surveyed.remove(&pid);
+                self.unfollowed.remove(&pid);
                 self.symbolizer.exec(pid, self.time_of_day(header));
             }
             kind::SPACE_ENDED => self.end(pid),
-            // No perf event follows a process through the exec of a set-user-ID program.
-            record::kind::EXEC if self.surveyed.remove(&pid).is_some() => {
-                self.symbolizer.exec(pid, None)
+            record::kind::EXEC => {
+                if self.unfollowed.contains(&pid) {
+                    self.end(pid);
+                }
+                // The thread has taken over its leader's id.
+                if let Some(call) = self.waiting.remove(&(Tid(header.code), record::kind::CALL)) {
+                    self.waiting
+                        .insert((Tid(header.task.tid), record::kind::CALL), call);
+                }
             }
             record::kind::EXIT => {
                 for kind in 0..record::kind::EVENTS as u16 {
@@ -109,6 +120,7 @@ impl Stacks {
 
     fn end(&mut self, pid: Pid) {
         self.surveyed.remove(&pid);
+        self.unfollowed.remove(&pid);
         self.symbolizer.exit(pid);
     }
 
@@ -148,6 +160,9 @@ impl Stacks {
         self.surveyed.insert(pid, header.time);
         if name.strip_suffix(b"\n") != header.task.comm.split(|&byte| byte == 0).next() {
             return false;
+        }
+        if !self.symbolizer.knows(pid) {
+            self.unfollowed.insert(pid);
         }
         // What the records said is nearer to the time of the snapshot, and stays.
         for mapped in mappings {

@@ -167,8 +167,7 @@ impl Converter {
         self.body.clear();
         self.body.extend_from_slice(snapshot.as_bytes());
         snapshot.kernel_frames = self.push_chain(sample, sys::PERF_CONTEXT_KERNEL, !in_user);
-        // A thread that is ending, or in the middle of an exec, has registers but no stack.
-        match sample.registers.filter(|_| !sample.stack.is_empty()) {
+        match sample.registers.filter(|registers| registers.sp != 0) {
             Some(registers) => {
                 (snapshot.registers, snapshot.len) = (registers, sample.stack.len() as u32);
                 self.body.extend_from_slice(sample.stack);
