@@ -6,6 +6,6 @@ pub mod flame;
 pub mod pprof;
 pub mod report;
 pub mod screen;
-pub mod table;
 pub mod stack;
+pub mod table;
 pub mod value;

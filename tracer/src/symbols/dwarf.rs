@@ -6,14 +6,16 @@
 
 use std::{
     fs::File,
-    io::{self, Seek, SeekFrom, Write},
+    io::{self, Read, Seek, SeekFrom, Write},
     os::{fd::AsRawFd, unix::fs::FileExt},
+    sync::Arc,
 };
 
 use blazesym::{
     helper::ElfResolver,
     symbolize::{CodeInfo, FindSymOpts, Symbolize},
 };
+use gimli::{DebugAbbrev, DebugInfo, LittleEndian};
 use object::{
     LittleEndian as LE, U16, U32, U64,
     elf::{self, FileHeader64, SectionHeader64},
@@ -41,6 +43,9 @@ const SECTIONS: [&str; 11] = [
     ".debug_str_offsets",
 ];
 
+/// Real code nests its entries a hundred deep or so.
+const NESTING_LIMIT: isize = 1000;
+
 pub struct Dwarf(ElfResolver);
 
 impl Dwarf {
@@ -55,7 +60,8 @@ impl Dwarf {
         let link = supplement.as_ref().map_or(Vec::new(), |(copy, build_id)| {
             [format!("{}\0", copy.as_raw_fd()).as_bytes(), build_id].concat()
         });
-        let copy = extract(debug, &link).ok()?;
+        let copy = Arc::new(extract(debug, &link).ok()?);
+        is_shallow(&Elf::parse(copy.clone())?).filter(|&shallow| shallow)?;
         ElfResolver::open_with_debug_dirs(path_of(&copy), ["/proc/self/fd"])
             .ok()
             .map(Self)
@@ -79,6 +85,42 @@ impl Dwarf {
             .chain([frame(found.name, found.code_info.as_deref(), false)])
             .collect()
     }
+}
+
+/// blazesym recurses into inlined functions, so a file could nest them until the stack overflows.
+/// `None` if the file is too damaged to tell.
+fn is_shallow(debug: &Elf) -> Option<bool> {
+    let abbreviations = debug.read(".debug_abbrev")?;
+    let mut units = debug.stream(debug.section(".debug_info")?)?;
+    let mut bytes = vec![0; 4];
+    while units.read_exact(&mut bytes).is_ok() {
+        let mut len = u64::from(u32::from_le_bytes(*bytes.first_chunk()?));
+        if len == u32::MAX.into() {
+            // The 64-bit format.
+            (&mut units).take(8).read_to_end(&mut bytes).ok()?;
+            len = u64::from_le_bytes(*bytes.last_chunk()?);
+        }
+        (&mut units).take(len).read_to_end(&mut bytes).ok()?;
+        if len > NESTING_LIMIT as u64 {
+            let unit = DebugInfo::new(&bytes, LittleEndian).units().next().ok()??;
+            let table = unit
+                .abbreviations(&DebugAbbrev::new(&abbreviations, LittleEndian))
+                .ok()?;
+            let mut entries = unit.entries_raw(&table, None).ok()?;
+            let mut least = 0;
+            while !entries.is_empty() {
+                if let Some(entry) = entries.read_abbreviation().ok()? {
+                    entries.skip_attributes(entry.attributes()).ok()?;
+                }
+                least = entries.next_depth().min(least);
+                if entries.next_depth() - least > NESTING_LIMIT {
+                    return Some(false);
+                }
+            }
+        }
+        bytes.truncate(4);
+    }
+    Some(true)
 }
 
 fn extract(from: &Elf, supplement_link: &[u8]) -> io::Result<File> {
