@@ -95,7 +95,7 @@ fn is_shallow(debug: &Elf) -> Option<bool> {
     let mut bytes = vec![0; 4];
     while units.read_exact(&mut bytes).is_ok() {
         let mut len = u64::from(u32::from_le_bytes(*bytes.first_chunk()?));
-        if len == u32::MAX.into() {
+        if len == u64::from(u32::MAX) {
             // The 64-bit format.
             (&mut units).take(8).read_to_end(&mut bytes).ok()?;
             len = u64::from_le_bytes(*bytes.last_chunk()?);
