@@ -147,6 +147,7 @@ impl Elf {
         let contents: Box<dyn Read> = match section.compression {
             None => Box::new(stored),
             Some(elf::ELFCOMPRESS_ZLIB) => Box::new(flate2::read::ZlibDecoder::new(stored)),
+            Some(elf::ELFCOMPRESS_ZSTD) => Box::new(zstd::Decoder::new(stored).ok()?),
             Some(_) => return None,
         };
         Some(contents.take(section.size))
