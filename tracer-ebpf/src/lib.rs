@@ -22,6 +22,8 @@ macro_rules! layouts {
     )*};
 }
 
+pub mod control;
+pub mod offsets;
 pub mod piece;
 pub mod plan;
 pub mod record;

@@ -1,20 +1,12 @@
-//! The entry points of rtrace's eBPF object.
+//! rtrace's eBPF object. `programs` has one file for each source of events.
 
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-
-/// With `floor_exit`, the least that any tracer on these tracepoints can cost.
-#[btf_tracepoint(function = "sys_enter")]
-fn floor_enter(_: BtfTracePointContext) -> i32 {
-    0
-}
-
-#[btf_tracepoint(function = "sys_exit")]
-fn floor_exit(_: BtfTracePointContext) -> i32 {
-    0
-}
+#[macro_use]
+mod kernel;
+mod programs;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

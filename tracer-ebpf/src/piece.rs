@@ -78,7 +78,7 @@ pub mod kind {
     pub const FILE: u8 = 2;
     /// A [`Site`](super::Site).
     pub const SITE: u8 = 3;
-    /// A [`Spent`](super::Spent).
+    /// A [`Spent`](super::Spent). `key` says what was [`measured`](super::measured).
     pub const SPENT: u8 = 4;
     /// The kernel's copy of the file name, after an exec whose entry met cold memory. For
     /// `execveat` with a descriptor and a relative name it begins with `/dev/fd/N`.
@@ -95,6 +95,12 @@ pub mod kind {
 
 /// An interpreter's words have replaced the first argument.
 pub const INTERPRETED: u64 = 1 << 63;
+
+pub mod measured {
+    pub const WAITS: u64 = 1;
+    pub const MINOR_FAULTS: u64 = 2;
+    pub const MAJOR_FAULTS: u64 = 4;
+}
 
 pub mod phase {
     /// Copied as the call began.

@@ -45,7 +45,8 @@ layouts! {
         pub reserved: u32,
     }
 
-    /// A spell off the CPU. `code` is the task's state, and `flags` one of [`waker`].
+    /// A spell off the CPU. `code` is the task's state, and `flags` has a [`waker`] and
+    /// [`wait_flag`].
     pub struct Wait {
         pub left: u64,
         /// When it could run again; 0 if that was not seen.
@@ -74,12 +75,17 @@ layouts! {
         pub inner_pid: u32,
         pub inner_tid: u32,
         /// The names of its cgroup and the nearest ancestors, each ended by NUL.
-        pub cgroups: [[u8; 96]; 4],
+        pub cgroups: [[u8; 176]; 4],
     }
 
     /// `code` is the kind of the records that were lost, and `flags` one of [`cause`].
     pub struct Lost {
         pub count: u64,
+    }
+
+    pub struct Clock {
+        /// What to add to a time from here on, to get nanoseconds since 1970.
+        pub to_wall: i64,
     }
 
     /// What calls are counted by.
@@ -90,7 +96,7 @@ layouts! {
         pub errno: u16,
         /// Calls in one bucket differ in length by a sixteenth at most.
         pub bucket: u16,
-        /// `COMPAT`, `UNFINISHED` and `UNTIMED` of [`call_flag`].
+        /// `COMPAT` of [`call_flag`].
         pub flags: u32,
     }
 
@@ -127,6 +133,10 @@ pub mod kind {
     pub const LOST: u16 = 18;
     /// A [`TallyKey`](super::TallyKey), then the [`Tally`](super::Tally) since the last such record.
     pub const TALLY: u16 = 19;
+    /// A [`Clock`](super::Clock). The first record is one, and another follows each step.
+    pub const CLOCK: u16 = 20;
+    /// No body. The tallies before it close a period of a summary.
+    pub const INTERVAL: u16 = 21;
 }
 
 pub mod call_flag {
@@ -140,8 +150,6 @@ pub mod call_flag {
     pub const DETACHED: u16 = 1 << 5;
     /// The kernel's tallies have this call already.
     pub const TALLIED: u16 = 1 << 6;
-    /// In a tally: the entry was not seen.
-    pub const UNTIMED: u16 = 1 << 7;
 }
 
 pub mod signal_flag {
@@ -149,6 +157,8 @@ pub mod signal_flag {
     pub const IGNORED: u16 = 1;
     /// The ids in `info` are those of a pid namespace below the loader's.
     pub const NESTED: u16 = 2;
+    /// The kernel sent it on behalf of a task, and `info` has only the number.
+    pub const NO_DETAILS: u16 = 4;
 }
 
 pub mod exit_flag {
@@ -166,13 +176,22 @@ pub mod waker {
     pub const UNKNOWN: u16 = 4;
 }
 
+pub mod wait_flag {
+    /// The mask of the [`waker`](super::waker).
+    pub const WAKER: u16 = 7;
+    /// The spell began before the trace did.
+    pub const BEGAN_EARLIER: u16 = 1 << 3;
+    /// The trace ended during the spell.
+    pub const UNFINISHED: u16 = 1 << 4;
+}
+
 pub mod fault_flag {
     pub const MAJOR: u16 = 1;
     /// The mapping was found. That fails while another thread changes the address space.
     pub const MAPPED: u16 = 2;
     pub const HEAP: u16 = 4;
     pub const STACK: u16 = 8;
-    /// One of the kernel's own mappings, such as the vDSO.
+    /// One of the kernel's own mappings, such as the vDSO. A `STRING` piece has its name.
     pub const SPECIAL: u16 = 16;
 }
 

@@ -4,10 +4,13 @@
 #![doc(hidden)]
 
 pub mod analysis;
+pub mod cli;
+pub mod commands;
 pub mod event;
 pub mod failure;
 pub mod kernel;
 pub mod output;
+pub mod requests;
 pub mod source;
 pub mod symbols;
 pub mod syscall;

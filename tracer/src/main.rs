@@ -1,1 +1,10 @@
-fn main() {}
+use std::process::ExitCode;
+
+use rtrace::{cli, commands, failure};
+
+fn main() -> ExitCode {
+    match cli::parse(std::env::args_os().collect()).and_then(commands::run) {
+        Ok(status) => ExitCode::from(status),
+        Err(error) => failure::report(&error),
+    }
+}

@@ -1,5 +1,8 @@
-//! What is worked out from events: summaries, accounts of time, profiles and differences.
+//! What chooses among events, or adds them up. Nothing here formats.
 
 pub mod call_graph;
 pub mod diff;
+pub mod filter;
+mod paths;
 pub mod profile;
+pub mod summary;

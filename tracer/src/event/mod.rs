@@ -3,14 +3,27 @@
 mod call;
 mod constants;
 mod file;
+mod kind;
+mod run;
+mod sink;
 mod stack;
+mod summary;
+mod task;
 mod units;
 mod value;
 
 pub use call::{Call, Descriptor, Dump, NamedPath};
 pub use constants::{Choices, Constant, Flags, Rest, Unknown};
 pub use file::OpenFile;
+pub use kind::{
+    Cause, Event, Exit, Fault, Kind, Lost, Mapping, Outcome, Sample, Signal, Spent, State, Syscall,
+    Tallied, Wait, Waker,
+};
+pub use run::Run;
+pub use sink::{Enough, Sink};
 pub use stack::{Cut, Frame, Module, Stack, StackId};
+pub use summary::{Summary, SummaryRow};
+pub use task::{Comm, Task, container_id};
 pub use units::{Fd, Nanos, Pid, Tid};
 pub use value::{
     Audience, Content, Group, Name, Node, Notation, Scalar, Span, Value, Values, split_first_value,

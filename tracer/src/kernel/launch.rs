@@ -73,6 +73,11 @@ impl Launch {
     }
 }
 
+/// Whether rtrace was started with this signal ignored.
+pub fn was_ignored(signal: i32) -> bool {
+    inherited::Inherited::at_start().ignores(signal)
+}
+
 fn variable_name(entry: &OsString) -> Option<&[u8]> {
     entry.as_bytes().split(|&byte| byte == b'=').next()
 }

@@ -1,11 +1,20 @@
 //! Formats events. No other stage does.
 
 pub mod amount;
+pub mod columns;
+pub mod destination;
 pub mod diff;
 pub mod flame;
+pub mod json;
 pub mod pprof;
+pub mod printer;
 pub mod report;
 pub mod screen;
+pub mod split;
 pub mod stack;
+pub mod strace;
+mod summary;
 pub mod table;
+pub mod timeline;
+pub mod units;
 pub mod value;

@@ -38,3 +38,11 @@ pub use plan::plans;
 pub use row::Syscall;
 pub use signal::{signal_name, signal_number};
 pub use table::{all, by_name, lookup, netlink_protocol};
+
+/// A call's name, or what stands for one if the number has no row.
+pub fn name_of(abi: Abi, number: u32) -> std::borrow::Cow<'static, str> {
+    lookup(abi, number).map_or_else(
+        || format!("syscall_{number:#x}").into(),
+        |row| row.name.into(),
+    )
+}

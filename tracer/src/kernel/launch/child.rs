@@ -63,6 +63,14 @@ impl Child {
         }
     }
 
+    /// Whether Ctrl-C reaches it without our help.
+    pub fn hears_the_terminal(&self) -> bool {
+        let process = rustix::process::Pid::from_raw(self.pid.0.cast_signed());
+        let terminal = std::fs::File::open("/dev/tty").ok();
+        let foreground = terminal.and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
+        foreground.is_some() && foreground == rustix::process::getpgid(process).ok()
+    }
+
     /// Blocks until the command ends. Later calls give the same answer.
     pub fn wait(&mut self) -> Result<Ending> {
         if let Some(ending) = self.ending {

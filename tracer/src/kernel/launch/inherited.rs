@@ -47,6 +47,10 @@ impl Inherited {
         })
     }
 
+    pub fn ignores(&self, signal: i32) -> bool {
+        self.ignored.get(signal as usize) == Some(&true)
+    }
+
     /// While SIGCHLD is ignored the kernel reaps children at once, and their status is lost.
     pub fn keep_exit_statuses(&self) {
         if is_ignored(libc::SIGCHLD) {

@@ -1,0 +1,142 @@
+//! A record under construction: a header, a body, and the pieces gathered so far.
+
+use rtrace_ebpf::{
+    piece::{CHUNK, File, Piece},
+    plan::Run,
+    record::{Call, Header, kind},
+};
+
+use super::{
+    files::Walk,
+    maps::count_lost,
+    memory::{at_most, opaque},
+    rings::Ring,
+};
+
+/// A piece may start anywhere below this. Beyond it, what is there goes ahead as a part.
+const START_LIMIT: usize = 2048;
+pub const NAME_MAX: usize = 256;
+/// The room behind a piece's start: a chunk; or a file, whose last name may overhang.
+const PIECE_ROOM: usize = size_of::<File>() + CHUNK + NAME_MAX;
+/// All told a task's state must stay under about 7,900 bytes, or the kernel cannot allocate it.
+const DATA: usize = START_LIMIT + size_of::<Piece>() + PIECE_ROOM;
+
+#[repr(C)]
+pub struct Capture {
+    pub run: Run,
+    pub walk: Walk,
+    /// Bytes sent since the ring was last looked at.
+    pub unchecked: u32,
+    /// The length of the body, and of that with the pieces.
+    body_len: u32,
+    len: u32,
+    /// Keeps the header aligned.
+    reserved: u32,
+    pub header: Header,
+    data: [u64; DATA / 8],
+}
+
+/// The body of a call's record. Pieces overwrite the arguments that the call does not have.
+#[repr(C)]
+pub struct CallBody {
+    pub call: Call,
+    pub args: [u64; 6],
+}
+
+#[repr(C)]
+pub struct Slot {
+    piece: Piece,
+    pub bytes: [u8; PIECE_ROOM],
+}
+
+impl Capture {
+    #[inline(always)]
+    pub fn body<T>(&mut self) -> &mut T {
+        const { assert!(size_of::<T>() <= START_LIMIT) };
+        // SAFETY: the data is large enough and aligned, and bodies are plain integers.
+        unsafe { &mut *self.data.as_mut_ptr().cast() }
+    }
+
+    /// Drops all pieces, and keeps a body of `len` bytes.
+    #[inline(always)]
+    pub fn begin(&mut self, len: u32) {
+        self.body_len = len;
+        self.len = len;
+    }
+
+    /// Makes sure that another piece can start.
+    #[inline(always)]
+    pub fn make_room(&mut self) {
+        if self.len as usize >= START_LIMIT {
+            self.send_part();
+        }
+    }
+
+    /// A part that is lost is not counted: its call is still shown, with values marked unreadable.
+    #[inline(never)]
+    fn send_part(&mut self) {
+        let whole = self.header.kind;
+        self.header.kind = kind::PART;
+        self.offer_local();
+        self.header.kind = whole;
+        self.len = self.body_len;
+    }
+
+    /// Where the next piece goes, once there is room.
+    #[inline(always)]
+    pub fn slot(&mut self) -> &'static mut Slot {
+        let at = opaque(self.len.into()) as usize & (START_LIMIT - 8);
+        // SAFETY: a whole slot fits behind any such start, and the map outlives the program.
+        unsafe { &mut *self.data.as_mut_ptr().byte_add(at).cast() }
+    }
+
+    /// Keeps the first `len` bytes of the slot as a piece.
+    #[inline(always)]
+    pub fn keep(&mut self, kind: u8, key: u64, len: u32, continues: bool) {
+        self.slot().piece = Piece {
+            key,
+            len,
+            kind,
+            phase: self.run.phase,
+            continues: continues.into(),
+            reserved: 0,
+        };
+        self.len += size_of::<Piece>() as u32 + ((len + 7) & !7);
+    }
+
+    #[inline(always)]
+    pub fn push<T>(&mut self, kind: u8, key: u64, value: T) {
+        self.make_room();
+        // SAFETY: slots are aligned, and far larger than these values.
+        unsafe { self.slot().bytes.as_mut_ptr().cast::<T>().write(value) };
+        self.keep(kind, key, size_of::<T>() as u32, false);
+    }
+
+    #[inline(always)]
+    fn record_len(&self) -> u64 {
+        size_of::<Header>() as u64 + at_most(self.len.into(), DATA as u64)
+    }
+
+    #[inline(always)]
+    fn offer_local(&mut self) -> bool {
+        let ring = Ring::local();
+        let wake = ring.needs_draining(&mut self.unchecked, size_of::<Header>() as u32 + self.len);
+        ring.offer(&self.header, self.record_len(), wake)
+    }
+
+    /// Sends the record, or counts it as lost.
+    #[inline(always)]
+    pub fn send(&mut self) {
+        if !self.offer_local() {
+            count_lost(self.header.kind);
+        }
+    }
+
+    /// Becomes a copy of `other`, which its own task may be changing.
+    #[inline(always)]
+    pub fn copy_from(&mut self, other: &Self) {
+        let len = core::mem::offset_of!(Self, header) as u64 + other.record_len();
+        super::memory::Address(core::ptr::from_ref(other) as u64)
+            .copy_to((&raw mut *self).cast(), len as u32);
+    }
+}

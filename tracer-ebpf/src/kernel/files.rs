@@ -1,0 +1,215 @@
+//! Says what an open file is, at the moment of the call. Asking the kernel each time is right across
+//! dup, fork, exec, descriptor passing, attach and loss, where a table kept by the loader would not be.
+
+use rtrace_ebpf::{
+    offsets::ABSENT,
+    piece::{CHUNK, File, Socket, file_flag, kind},
+};
+
+use super::{
+    capture::{Capture, NAME_MAX},
+    memory::{Address, DONE, GO_ON, at_most, opaque, repeat},
+    task::Task,
+};
+
+const AT_FDCWD: i32 = -100;
+const SOCKFS_MAGIC: u32 = 0x534f_434b;
+const AF_UNIX: u16 = 1;
+const AF_INET: u16 = 2;
+const AF_INET6: u16 = 10;
+const AF_NETLINK: u16 = 16;
+const SUN_PATH: u64 = 108;
+/// `PATH_MAX` holds this many names at most.
+const DEPTH: u32 = 2048;
+
+/// A climb from a file towards the root.
+#[repr(C)]
+pub struct Walk {
+    mount: Address,
+    dentry: Address,
+    root_mount: Address,
+    root_dentry: Address,
+    /// Bytes gathered behind the `File`.
+    len: u32,
+    flags: u32,
+}
+
+#[repr(C)]
+struct Described {
+    file: File,
+    names: [u8; CHUNK + NAME_MAX],
+}
+
+#[repr(C)]
+struct DescribedSocket {
+    file: File,
+    socket: Socket,
+    path: [u8; SUN_PATH as usize],
+}
+
+#[inline(always)]
+fn slot<T>(capture: &mut Capture) -> &'static mut T {
+    // SAFETY: a slot is aligned and has room for either description; both are plain integers.
+    unsafe { &mut *capture.slot().bytes.as_mut_ptr().cast() }
+}
+
+/// Adds a piece for `fd` if it is open, and returns its length.
+#[inline(always)]
+pub fn describe_descriptor(capture: &mut Capture, task: Task, fd: i32) -> u32 {
+    let (file, path) = if fd == AT_FDCWD {
+        (Address(0), task.0.follow(at!(task_fs)).plus(at!(fs_cwd)))
+    } else {
+        let table = task.0.follow(at!(task_files)).follow(at!(files_table));
+        if fd as u32 >= table.read::<u32>(at!(table_len)) {
+            return 0;
+        }
+        let files = table.follow(at!(table_files));
+        let file = Address(files.0 + u64::from(fd as u32) * 8).follow(0);
+        if file.is_null() {
+            return 0;
+        }
+        (file, file.plus(at!(file_path)))
+    };
+    let len = describe(capture, task, file, path);
+    capture.keep(kind::FILE, i64::from(fd) as u64, len, false);
+    len
+}
+
+/// Adds a piece for a mapped file.
+#[inline(always)]
+pub fn describe_file(capture: &mut Capture, task: Task, file: Address) {
+    let len = describe(capture, task, file, file.plus(at!(file_path)));
+    capture.keep(kind::FILE, 0, len, false);
+}
+
+#[inline(always)]
+fn describe(capture: &mut Capture, task: Task, file: Address, path: Address) -> u32 {
+    capture.walk.mount = path.follow(at!(path_mount));
+    capture.walk.dentry = path.follow(at!(path_dentry));
+    capture.walk.len = 0;
+    let facts: &mut File = slot(capture);
+    describe_inode(facts, capture.walk.dentry.follow(at!(dentry_inode)));
+    if facts.magic == SOCKFS_MAGIC {
+        capture.walk.flags = file_flag::SOCKET.into();
+        capture.walk.len = describe_socket(slot(capture), file.follow(at!(file_private)));
+    } else {
+        gather_names(capture, task);
+    }
+    slot::<File>(capture).flags = capture.walk.flags as u16;
+    size_of::<File>() as u32 + capture.walk.len
+}
+
+#[inline(always)]
+fn describe_inode(facts: &mut File, inode: Address) {
+    let filesystem = inode.follow(at!(inode_super));
+    facts.inode = inode.read(at!(inode_number));
+    facts.size = inode.read(at!(inode_size));
+    facts.modified_seconds = inode.read(at!(inode_modified));
+    facts.magic = filesystem.read(at!(super_magic));
+    facts.device = filesystem.read(at!(super_device));
+    facts.special_device = inode.read(at!(inode_special));
+    facts.mode = inode.read(at!(inode_mode));
+}
+
+/// Follows the rules of the kernel's `d_path`, which tracepoint programs may not call.
+#[inline(always)]
+fn gather_names(mut capture: &mut Capture, task: Task) {
+    let dentry = capture.walk.dentry;
+    let namer = dentry
+        .follow(at!(dentry_operations))
+        .follow(at!(operations_name));
+    if !namer.is_null() && dentry != capture.walk.mount.follow(at!(vfsmount_root)) {
+        capture.walk.flags = file_flag::PSEUDO.into();
+        add_name(capture, dentry);
+        return;
+    }
+    capture.walk.flags = file_flag::CUT.into();
+    if dentry.follow(at!(dentry_hashed)).is_null() && dentry.follow(at!(dentry_parent)) != dentry {
+        capture.walk.flags |= u32::from(file_flag::DELETED);
+    }
+    let root = task.0.follow(at!(task_fs)).plus(at!(fs_root));
+    capture.walk.root_mount = root.follow(at!(path_mount));
+    capture.walk.root_dentry = root.follow(at!(path_dentry));
+    repeat(DEPTH, climb, &mut capture);
+}
+
+#[inline(always)]
+fn add_name(capture: &mut Capture, dentry: Address) -> bool {
+    let names = slot::<Described>(capture).names.as_mut_ptr();
+    let to = names.wrapping_add(opaque(capture.walk.len.into()) as usize % CHUNK);
+    let len = dentry
+        .follow(at!(dentry_name))
+        .copy_string_to(to, NAME_MAX as u32);
+    if len > 0 {
+        capture.walk.len += len as u32;
+    }
+    len > 0
+}
+
+extern "C" fn climb(_: u32, capture: &mut &mut Capture) -> u64 {
+    let capture = &mut **capture;
+    let Walk { mount, dentry, .. } = capture.walk;
+    if dentry != capture.walk.root_dentry || mount != capture.walk.root_mount {
+        if dentry == mount.follow(at!(vfsmount_root)) {
+            let whole = Address(mount.0 - u64::from(at!(mount_vfsmount)));
+            let parent = whole.follow(at!(mount_parent));
+            if parent != whole {
+                capture.walk.dentry = whole.follow(at!(mount_point));
+                capture.walk.mount = parent.plus(at!(mount_vfsmount));
+                return GO_ON;
+            }
+        } else {
+            capture.walk.dentry = dentry.follow(at!(dentry_parent));
+            let more = capture.walk.dentry != dentry
+                && (capture.walk.len as usize) < CHUNK
+                && add_name(capture, dentry);
+            return if more { GO_ON } else { DONE };
+        }
+    }
+    capture.walk.flags &= !u32::from(file_flag::CUT);
+    DONE
+}
+
+/// Returns how many bytes follow the `File`.
+#[inline(always)]
+fn describe_socket(described: &mut DescribedSocket, socket: Address) -> u32 {
+    let sock = socket.follow(at!(socket_sock));
+    let ends = &mut described.socket;
+    // SAFETY: it is plain integers, and aligned.
+    unsafe { (&raw mut *ends).cast::<[u64; 7]>().write_volatile([0; 7]) };
+    const { assert!(size_of::<Socket>() == 7 * 8) };
+    ends.family = sock.read(at!(sock_family));
+    ends.kind = sock.read(at!(sock_kind));
+    ends.protocol = sock.read(at!(sock_protocol));
+    let mut path_len = 0;
+    match ends.family {
+        AF_INET | AF_INET6 => {
+            ends.local_port = sock.read(at!(sock_local_port));
+            ends.remote_port = u16::from_be(sock.read(at!(sock_remote_port)));
+            let (local, remote, len) = match ends.family {
+                AF_INET => (at!(sock_local4), at!(sock_remote4), 4),
+                _ => (at!(sock_local6), at!(sock_remote6), 16),
+            };
+            sock.plus(local).copy_to(ends.local.as_mut_ptr(), len);
+            sock.plus(remote).copy_to(ends.remote.as_mut_ptr(), len);
+        }
+        AF_NETLINK if at!(netlink_port) != ABSENT => {
+            ends.netlink_port = sock.read(at!(netlink_port));
+        }
+        AF_UNIX if at!(unix_peer) != ABSENT => {
+            let peer = sock.follow(at!(unix_peer)).follow(at!(sock_socket));
+            let path = peer.follow(at!(socket_file)).plus(at!(file_path));
+            let inode = path.follow(at!(path_dentry)).follow(at!(dentry_inode));
+            ends.peer_inode = inode.read(at!(inode_number));
+            // The address begins with the family, which is two bytes.
+            let address = sock.follow(at!(unix_address));
+            let len = address.read::<u32>(at!(address_len)).saturating_sub(2);
+            path_len = at_most(len.into(), SUN_PATH) as u32;
+            address
+                .plus(at!(address_name) + 2)
+                .copy_to(described.path.as_mut_ptr(), path_len);
+        }
+        _ => {}
+    }
+    size_of::<Socket>() as u32 + path_len
+}

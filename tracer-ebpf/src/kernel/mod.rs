@@ -1,0 +1,17 @@
+//! What the programs are built from: reading the kernel, keeping state, and sending records.
+//!
+//! The verifier proves every access here safe before any of it runs. The `SAFETY` notes say why it
+//! accepts them.
+
+#[macro_use]
+pub mod settings;
+pub mod capture;
+pub mod files;
+pub mod maps;
+pub mod memory;
+pub mod overflow;
+pub mod reader;
+pub mod rings;
+pub mod state;
+pub mod targets;
+pub mod task;

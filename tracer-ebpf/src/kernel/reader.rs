@@ -1,0 +1,141 @@
+//! Runs capture plans against a task.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated as helpers;
+use rtrace_ebpf::{
+    control::option,
+    piece::{CHUNK, kind},
+    plan::{self, Machine, Plans, STEP_BUDGET},
+};
+
+use super::{
+    capture::Capture,
+    files,
+    memory::{Address, DONE, GO_ON, at_most, repeat},
+    settings::on,
+    task::Task,
+};
+
+/// With `OTHER`, the task is not the current one. Only a program that may sleep can read that, and
+/// it can bring in cold pages too.
+pub struct Reader<'a, const OTHER: bool> {
+    pub task: Task,
+    pub capture: &'a mut Capture,
+}
+
+impl<const OTHER: bool> Reader<'_, OTHER> {
+    #[inline(always)]
+    fn copy(&self, to: *mut u8, len: u32, from: u64) -> bool {
+        let (to, from) = (to.cast(), from as *const c_void);
+        // SAFETY: the verifier checks the destination, and the helpers the source.
+        let error = unsafe {
+            if OTHER {
+                helpers::bpf_copy_from_user_task(to, len, from, self.task.0.0 as *mut _, 0)
+            } else {
+                helpers::bpf_probe_read_user(to, len, from)
+            }
+        };
+        error == 0
+    }
+
+    /// Copies a string and a NUL into `to`, and returns their length; or a negative error.
+    #[inline(always)]
+    fn copy_with_nul(&self, to: *mut u8, limit: u32, from: u64) -> i64 {
+        let room = at_most(limit.into(), CHUNK as u64 - 1) as u32 + 1;
+        if !OTHER {
+            // SAFETY: the verifier checks the destination, and the helper the source.
+            return unsafe { helpers::bpf_probe_read_user_str(to.cast(), room, from as *const _) };
+        }
+        // No helper copies another task's string. So copy all that it may be, or else the rest of
+        // its page, and let a copy onto itself find the end.
+        let mut held = room;
+        if !self.copy(to, room, from) {
+            held = at_most(CHUNK as u64 - from % CHUNK as u64, CHUNK as u64) as u32;
+            if !self.copy(to, held, from) {
+                return -1;
+            }
+        }
+        let len = Address(to as u64).copy_string_to(to, room);
+        if len > held.into() { -1 } else { len }
+    }
+}
+
+impl<const OTHER: bool> Machine for Reader<'_, OTHER> {
+    #[inline(always)]
+    fn load(&mut self, address: u64, width: u32) -> Option<u64> {
+        let mut value = 0_u64;
+        let width = at_most(width.into(), 8) as u32;
+        self.copy((&raw mut value).cast(), width, address)
+            .then_some(value)
+    }
+
+    #[inline(always)]
+    fn copy_bytes(&mut self, address: u64, len: u32, continues: bool) -> bool {
+        self.capture.make_room();
+        let to = self.capture.slot().bytes.as_mut_ptr();
+        let copied = self.copy(to, at_most(len.into(), CHUNK as u64) as u32, address);
+        if copied {
+            self.capture.keep(kind::BYTES, address, len, continues);
+        }
+        copied
+    }
+
+    #[inline(always)]
+    fn copy_string(&mut self, address: u64, limit: u32) -> Option<u32> {
+        self.capture.make_room();
+        let to = self.capture.slot().bytes.as_mut_ptr();
+        let len = self.copy_with_nul(to, limit, address);
+        if len <= 0 {
+            return None;
+        }
+        let len = len as u32 - 1;
+        self.capture.keep(kind::STRING, address, len, false);
+        Some(len)
+    }
+
+    #[inline(always)]
+    fn describe(&mut self, fd: i32) -> u32 {
+        if !on(option::DESCRIBE) {
+            return 0;
+        }
+        self.capture.make_room();
+        files::describe_descriptor(self.capture, self.task, fd)
+    }
+}
+
+struct Running<'a, const OTHER: bool> {
+    plans: &'a Plans,
+    reader: Reader<'a, OTHER>,
+}
+
+extern "C" fn run_step<const OTHER: bool>(_: u32, running: &mut Running<'_, OTHER>) -> u64 {
+    let mut reader = Reader::<OTHER> {
+        task: running.reader.task,
+        capture: running.reader.capture,
+    };
+    let run = &raw mut reader.capture.run;
+    // SAFETY: of the run, the reader touches only the phase, which no step changes.
+    let run = unsafe { &mut *run };
+    if plan::step(&running.plans.steps, run, &mut reader) {
+        GO_ON
+    } else {
+        DONE
+    }
+}
+
+impl<'a, const OTHER: bool> Reader<'a, OTHER> {
+    /// Runs the plan that starts at the step `first`, if there is one.
+    #[inline(always)]
+    pub fn run(self, plans: &'a Plans, first: u16, phase: u8) {
+        if first == 0 {
+            return;
+        }
+        self.capture.run.start(first, phase);
+        let mut running = Running {
+            plans,
+            reader: self,
+        };
+        repeat(STEP_BUDGET, run_step::<OTHER>, &mut running);
+    }
+}

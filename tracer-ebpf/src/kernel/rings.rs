@@ -1,0 +1,136 @@
+//! The way up to the loader.
+//!
+//! Waking the loader costs more than all else that is done for a call, so records are sent quietly
+//! and the loader drains on a timer. Now and then a sender looks at the ring, and wakes it early if
+//! that is filling.
+//!
+//! The rings are separate maps, since filling a map of maps waits out an RCU grace period for each.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    helpers::generated as helpers,
+    macros::map,
+    maps::RingBuf,
+};
+use rtrace_ebpf::{
+    control::{RINGS, SAMPLE_RINGS},
+    record::Header,
+};
+
+use super::{
+    maps::{count_lost, handle},
+    memory::cpu,
+};
+
+macro_rules! rings {
+    ($($name:ident)*) => {$(
+        #[map]
+        static $name: RingBuf = RingBuf::with_byte_size(4096, 0);
+    )*};
+}
+
+rings!(RING_0 RING_1 RING_2 RING_3 RING_4 RING_5 RING_6 RING_7);
+rings!(SAMPLES_0 SAMPLES_1 SAMPLES_2 SAMPLES_3 LIFE);
+
+/// A record with a body of fixed size.
+#[repr(C)]
+pub struct Record<T> {
+    pub header: Header,
+    pub body: T,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ring(*mut c_void);
+
+impl Ring {
+    /// This CPU's ring.
+    #[inline(always)]
+    pub fn local() -> Self {
+        Self(match cpu() & config!(ring_mask) & (RINGS - 1) {
+            0 => handle(&RING_0),
+            1 => handle(&RING_1),
+            2 => handle(&RING_2),
+            3 => handle(&RING_3),
+            4 => handle(&RING_4),
+            5 => handle(&RING_5),
+            6 => handle(&RING_6),
+            _ => handle(&RING_7),
+        })
+    }
+
+    #[inline(always)]
+    pub fn samples() -> Self {
+        Self(match cpu() & config!(ring_mask) & (SAMPLE_RINGS - 1) {
+            0 => handle(&SAMPLES_0),
+            1 => handle(&SAMPLES_1),
+            2 => handle(&SAMPLES_2),
+            _ => handle(&SAMPLES_3),
+        })
+    }
+
+    /// For forks, execs and exits, so that a flood of calls cannot crowd them out.
+    #[inline(always)]
+    pub fn life() -> Self {
+        Self(handle(&LIFE))
+    }
+
+    #[inline(always)]
+    pub fn is_filling(self) -> bool {
+        // SAFETY: the handle is a ring's.
+        let held = unsafe { helpers::bpf_ringbuf_query(self.0, BPF_RB_AVAIL_DATA.into()) };
+        held >= config!(watermark).into()
+    }
+
+    /// Whether to wake the loader, for a sender who has sent `unchecked` bytes since it last looked.
+    #[inline(always)]
+    pub fn needs_draining(self, unchecked: &mut u32, len: u32) -> bool {
+        *unchecked += len;
+        if *unchecked < config!(watermark) / 32 {
+            return false;
+        }
+        *unchecked = 0;
+        self.is_filling()
+    }
+
+    /// Sends `len` bytes from `header` on, and says whether there was room.
+    #[inline(always)]
+    pub fn offer(self, header: &Header, len: u64, wake: bool) -> bool {
+        // SAFETY: the verifier checks that the bytes lie within what holds the header.
+        unsafe { helpers::bpf_ringbuf_output(self.0, handle(header), len, wake_flag(wake)) == 0 }
+    }
+
+    /// Sends a record, or counts it as lost.
+    #[inline(always)]
+    pub fn send<T>(self, record: &Record<T>, wake: bool) {
+        if !self.offer(&record.header, size_of::<Record<T>>() as u64, wake) {
+            count_lost(record.header.kind);
+        }
+    }
+
+    /// Builds a record in the ring itself, for one too large for the stack. `fill` must set it all.
+    #[inline(always)]
+    pub fn build<T>(self, fill: impl FnOnce(&mut Record<T>)) -> bool {
+        let len = size_of::<Record<T>>() as u64;
+        // SAFETY: the room is ours, and aligned, until it is submitted; records are plain integers.
+        unsafe {
+            let room = helpers::bpf_ringbuf_reserve(self.0, len, 0);
+            if room.is_null() {
+                return false;
+            }
+            fill(&mut *room.cast());
+            helpers::bpf_ringbuf_submit(room, wake_flag(false));
+        }
+        true
+    }
+}
+
+#[inline(always)]
+fn wake_flag(wake: bool) -> u64 {
+    if wake {
+        BPF_RB_FORCE_WAKEUP.into()
+    } else {
+        BPF_RB_NO_WAKEUP.into()
+    }
+}

@@ -1,0 +1,263 @@
+//! What is kept for each followed task. It hangs on the task itself, so it survives pid reuse and an
+//! exec by a second thread, and goes when the task does.
+//!
+//! The roster backs it up in two cases. The kernel may have no memory for a state: the task is then
+//! an orphan, whose events are counted as lost until it gets one. And on Linux 6.1 a look-up fails
+//! in an interrupt that came during another, so while sampling every task is on the roster.
+
+use core::ptr::{null, null_mut};
+
+use aya_ebpf::{
+    bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, bpf_map_type},
+    helpers::generated as helpers,
+    macros::btf_map,
+};
+use aya_log_ebpf::debug;
+use rtrace_ebpf::{
+    control::{option, role},
+    offsets::ABSENT,
+    piece::Spent,
+    plan::Plan,
+    record::{Header, Identity, Place, Wait, kind, wait_flag},
+};
+
+use super::{
+    capture::Capture,
+    maps::{ROSTER, count, count_lost, counters, entry, handle},
+    memory::{Address, add_atomically, now},
+    rings::{Record, Ring},
+    settings::on,
+    task::{Task, inner_id},
+};
+
+#[repr(C)]
+pub struct State {
+    /// One of [`role`].
+    pub role: u8,
+    /// One of [`progress`].
+    pub progress: u8,
+    /// Not 0 if only its cgroup makes it a target.
+    pub by_cgroup: u8,
+    /// Not 0 once a call of its has been seen to return.
+    pub has_called: u8,
+    pub wait_flags: u16,
+    pub wait_state: u32,
+    /// That of the call in progress.
+    pub plan: Plan,
+    /// The set of cgroups that the last `Place` told of.
+    placed_in: Address,
+    pub fault_began: u64,
+    pub spent: Spent,
+    /// `left` is 0 while the task is on a CPU.
+    pub wait: Wait,
+    /// The call in progress. Its header always has the task's ids.
+    pub capture: Capture,
+}
+
+pub mod progress {
+    pub const BETWEEN_CALLS: u8 = 0;
+    pub const IN_CALL: u8 = 1;
+    /// In a call that its plan has left out.
+    pub const IN_DROPPED_CALL: u8 = 2;
+}
+
+/// aya has no type for task storage; this is the definition that it would make.
+#[repr(C)]
+struct Storage {
+    r#type: *const [i32; bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE as usize],
+    key: *const i32,
+    value: *const [u64; size_of::<State>() / 8],
+    max_entries: *const [i32; 0],
+    map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
+}
+
+// SAFETY: the pointers only carry types into the BTF, and are never followed.
+unsafe impl Sync for Storage {}
+
+#[btf_map]
+static STATES: Storage = Storage {
+    r#type: null(),
+    key: null(),
+    value: null(),
+    max_entries: null(),
+    map_flags: null(),
+};
+
+const ORPHAN: u8 = 0;
+const SAMPLED: u8 = 1;
+
+#[inline(always)]
+fn storage(task: Task, flags: u64) -> Option<&'static mut State> {
+    // SAFETY: the value is a `State`, all integers, and stays until the program ends.
+    unsafe {
+        helpers::bpf_task_storage_get(handle(&STATES), task.0.0 as *mut _, null_mut(), flags)
+            .cast::<State>()
+            .as_mut()
+    }
+}
+
+#[inline(always)]
+pub fn of(task: Task) -> Option<&'static mut State> {
+    storage(task, 0)
+}
+
+/// The state of a traced task. For an orphan, an event of this kind is counted as lost.
+#[inline(always)]
+pub fn traced(task: Task, kind: u16) -> Option<&'static mut State> {
+    let state = of(task);
+    if state.is_none() && is_orphan(task) {
+        count_lost(kind);
+    }
+    state.filter(|state| state.role == role::TRACED)
+}
+
+#[inline(always)]
+pub fn is_orphan(task: Task) -> bool {
+    counters().is_some_and(|counters| counters.orphans != 0)
+        && entry(&ROSTER, &task.0.0).is_some_and(|mark| *mark == ORPHAN)
+}
+
+#[inline(always)]
+pub fn is_on_roster(task: Task) -> bool {
+    entry(&ROSTER, &task.0.0).is_some()
+}
+
+/// Takes a task off the roster.
+#[inline(always)]
+pub fn strike(task: Task) {
+    let orphan = is_orphan(task);
+    if (orphan || on(option::SAMPLES))
+        && ROSTER.remove(task.0.0).is_ok()
+        && orphan
+        && let Some(counters) = counters()
+    {
+        add_atomically(&mut counters.orphans, u64::MAX);
+    }
+}
+
+#[inline(always)]
+pub fn is_followed(role: u8) -> bool {
+    role == role::TRACED || role == role::LAUNCHED
+}
+
+/// Gives a task a role, unless it has one.
+#[inline(never)]
+pub fn assign(task: Task, role: u8, by_cgroup: bool) {
+    let was_orphan = is_orphan(task);
+    let Some(state) = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) else {
+        if is_followed(role) && !was_orphan {
+            make_orphan(task);
+        }
+        return;
+    };
+    if state.role != role::NONE {
+        return;
+    }
+    state.by_cgroup = by_cgroup.into();
+    if is_followed(role) {
+        if was_orphan {
+            strike(task);
+        } else {
+            count(|counters| &mut counters.followed);
+        }
+        state.introduce(task);
+    }
+    // Other CPUs may use the state from here on.
+    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
+    state.role = role;
+    if role == role::TRACED {
+        enrol(task);
+    }
+}
+
+#[inline(always)]
+fn enrol(task: Task) {
+    if on(option::SAMPLES) {
+        // If the roster is full, all that is at stake is the rare look-up that fails.
+        _ = ROSTER.insert(task.0.0, SAMPLED, 0);
+    }
+}
+
+#[inline(always)]
+fn make_orphan(task: Task) {
+    if ROSTER.insert(task.0.0, ORPHAN, 0).is_ok() {
+        count(|counters| &mut counters.orphans);
+        count(|counters| &mut counters.followed);
+    } else {
+        count_lost(kind::TASK);
+    }
+    debug!((), "no memory for the state of a task");
+}
+
+impl State {
+    #[inline(always)]
+    fn introduce(&mut self, task: Task) {
+        let time = now();
+        task.identify(&mut self.capture.header.task);
+        self.progress = progress::BETWEEN_CALLS;
+        self.placed_in = Address(0);
+        self.send_place(task, time);
+        if on(option::WAITS) && !task.is_on_cpu() {
+            self.wait.left = time;
+            self.wait_state = task.sleep_state();
+            self.wait_flags = wait_flag::BEGAN_EARLIER;
+        }
+    }
+
+    /// Starts to trace the launched command.
+    #[inline(always)]
+    pub fn launch(&mut self, task: Task) {
+        self.wait.left = 0;
+        self.role = role::TRACED;
+        enrol(task);
+    }
+
+    #[inline(always)]
+    pub fn identity(&self) -> &Identity {
+        &self.capture.header.task
+    }
+
+    /// A header for a record other than a call's.
+    #[inline(always)]
+    pub fn header(&self, task: Task, time: u64, kind: u16, flags: u16, code: u32) -> Header {
+        let mut header = Header {
+            time,
+            task: Identity {
+                pid: self.identity().pid,
+                tid: self.identity().tid,
+                comm: [0; 16],
+            },
+            kind,
+            flags,
+            code,
+        };
+        task.copy_comm(&mut header.task);
+        header
+    }
+
+    #[inline(always)]
+    pub fn has_moved(&self, task: Task) -> bool {
+        at!(task_cgroups) != ABSENT && task.0.load::<Address>(at!(task_cgroups)) != self.placed_in
+    }
+
+    /// Tells the loader where the task lives, ahead of a record with this time.
+    #[inline(never)]
+    pub fn send_place(&mut self, task: Task, time: u64) -> bool {
+        let sent = Ring::life().build(|record: &mut Record<Place>| {
+            record.header = self.header(task, time - 1, kind::PLACE, 0, 0);
+            record.body.inner_pid = inner_id(task.leader());
+            record.body.inner_tid = inner_id(task.0);
+            let mut cgroup = task.cgroup();
+            for name in &mut record.body.cgroups {
+                let text = cgroup.follow(at!(cgroup_node)).follow(at!(node_name));
+                text.copy_string_to(name.as_mut_ptr(), name.len() as u32);
+                // A cgroup begins with its own state, which is what the parent points to.
+                cgroup = cgroup.follow(at!(cgroup_parent));
+            }
+        });
+        if sent {
+            self.placed_in = task.0.follow(at!(task_cgroups));
+        }
+        sent
+    }
+}

@@ -1,0 +1,147 @@
+//! Facts about a task, read from the kernel's own structures.
+
+use aya_ebpf::helpers::generated as helpers;
+use rtrace_ebpf::{offsets::ABSENT, record::Identity};
+
+use super::{maps::counters, memory::Address};
+
+const PF_EXITING: u32 = 0x4;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_KTHREAD: u32 = 0x20_0000;
+const SIGKILL_BIT: u64 = 1 << 8;
+/// `struct upid` is a number, then a pointer to its namespace.
+const UPID_SIZE: u32 = 16;
+const UPID_NAMESPACE: u32 = 8;
+
+/// A `task_struct` whose type the verifier knows.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Task(pub Address);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: it takes no arguments.
+        Self(Address(
+            unsafe { helpers::bpf_get_current_task_btf() } as u64
+        ))
+    }
+
+    /// The registers that the task had in user space.
+    #[inline(always)]
+    pub fn registers(self) -> Address {
+        // SAFETY: the pointer is a task's.
+        Address(unsafe { helpers::bpf_task_pt_regs(self.0.0 as *mut _) } as u64)
+    }
+
+    /// Whether the call in progress is a 32-bit one.
+    #[inline(always)]
+    pub fn is_compat(self) -> bool {
+        self.0.load::<u32>(at!(task_abi)) & config!(compat_mask) != 0
+    }
+
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        self.0.load::<u32>(at!(task_flags)) & PF_EXITING != 0
+    }
+
+    #[inline(always)]
+    pub fn is_kernel_thread(self) -> bool {
+        self.0.load::<u32>(at!(task_flags)) & PF_KTHREAD != 0
+    }
+
+    /// An io_uring worker has a copy of its creator's registers, but makes no calls.
+    #[inline(always)]
+    pub fn is_io_worker(self) -> bool {
+        self.0.load::<u32>(at!(task_flags)) & PF_IO_WORKER != 0
+    }
+
+    /// Whether it will die before it is back in user space.
+    #[inline(always)]
+    pub fn is_doomed(self) -> bool {
+        self.0.load::<u64>(at!(task_pending)) & SIGKILL_BIT != 0
+    }
+
+    /// 0 if it is running or could run.
+    #[inline(always)]
+    pub fn sleep_state(self) -> u32 {
+        self.0.load(at!(task_state))
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        at!(task_on_cpu) != ABSENT && self.0.read::<u8>(at!(task_on_cpu)) != 0
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Address {
+        self.0.follow(at!(task_leader))
+    }
+
+    #[inline(always)]
+    pub fn copy_comm(self, to: &mut Identity) {
+        let words = (&raw mut to.comm).cast::<u64>();
+        // SAFETY: every identity lies in a record or state that is aligned to eight.
+        unsafe {
+            words.write(self.0.load(at!(task_comm)));
+            words.add(1).write(self.0.load(at!(task_comm) + 8));
+        }
+    }
+
+    #[inline(always)]
+    pub fn identify(self, to: &mut Identity) {
+        to.pid = visible_id(self.leader());
+        to.tid = visible_id(self.0);
+        self.copy_comm(to);
+    }
+
+    /// Its cgroup in the unified hierarchy.
+    #[inline(always)]
+    pub fn cgroup(self) -> Address {
+        if at!(task_cgroups) == ABSENT {
+            return Address(0);
+        }
+        self.0
+            .follow(at!(task_cgroups))
+            .follow(at!(cgroups_unified))
+    }
+}
+
+/// How many pid namespaces deep a task is.
+#[inline(always)]
+pub fn level(task: Address) -> u32 {
+    task.follow(at!(task_pid)).read(at!(pid_level))
+}
+
+#[inline(always)]
+fn upid(task: Address, level: u32) -> Address {
+    task.follow(at!(task_pid))
+        .plus(at!(pid_numbers) + level * UPID_SIZE)
+}
+
+/// A task's id in its own pid namespace.
+#[inline(always)]
+pub fn inner_id(task: Address) -> u32 {
+    upid(task, level(task)).read(0)
+}
+
+#[inline(always)]
+pub fn namespace(task: Address) -> Address {
+    upid(task, level(task)).follow(UPID_NAMESPACE)
+}
+
+/// A task's id in the loader's pid namespace, or 0 if it has none there. The kernel's helper for
+/// this serves only the current task, and only in its innermost namespace.
+#[inline(never)]
+pub fn visible_id(task: Address) -> u32 {
+    let Some(loader) = counters() else { return 0 };
+    // Until the first scan has found the loader's namespace, no task has an id in it.
+    if u64::from(level(task)) < loader.namespace_level {
+        return 0;
+    }
+    let upid = upid(task, loader.namespace_level as u32);
+    if upid.follow(UPID_NAMESPACE).0 != loader.namespace {
+        return 0;
+    }
+    upid.read(0)
+}

@@ -1,0 +1,300 @@
+//! Syscalls. The entry fills the task's capture, and the exit completes it and sends one record.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use rtrace_ebpf::{
+    control::{option, role, stage},
+    piece::{self, Site, Spent, phase},
+    plan::{NUMBERS, Plan, Plans, is_error, plan_flag, register},
+    record::{Call, call_flag, kind},
+};
+
+use super::{address, tally};
+use crate::kernel::{
+    capture::{CallBody, Capture},
+    maps::{control, count, count_lost, plans},
+    memory::{Address, at_most, now},
+    reader::Reader,
+    settings::{fresh, on},
+    state::{self, State, progress},
+    targets,
+    task::Task,
+};
+
+/// The number in the registers when there is no call, and after `sigreturn`.
+pub const NO_CALL: u32 = u32::MAX;
+
+#[btf_tracepoint(function = "sys_enter")]
+fn call_enter(context: BtfTracePointContext) -> i32 {
+    enter(address(&context, 0), context.arg::<u64>(1) as u32);
+    0
+}
+
+#[btf_tracepoint(function = "sys_exit")]
+fn call_exit(context: BtfTracePointContext) -> i32 {
+    exit(address(&context, 0), context.arg(1));
+    0
+}
+
+#[inline(always)]
+pub fn plan_of(plans: &Plans, compat: bool, number: u32) -> &Plan {
+    let row = at_most(number.into(), NUMBERS as u64) + u64::from(compat) * (NUMBERS as u64 + 1);
+    // SAFETY: the row is within the two tables, which lie end to end.
+    unsafe { &*plans.calls.as_ptr().cast::<Plan>().add(row as usize) }
+}
+
+#[inline(always)]
+fn is_ending() -> bool {
+    control().is_some_and(|control| control.stage == stage::ENDING)
+}
+
+#[inline(always)]
+fn enter(registers: Address, number: u32) -> Option<()> {
+    let task = Task::current();
+    let plans = plans()?;
+    let plan = plan_of(plans, task.is_compat(), number);
+    if plan.flags & (plan_flag::WANTED | plan_flag::EXECS) == 0 {
+        return None;
+    }
+    let state = match state::of(task) {
+        Some(state) if state.role == role::TRACED => state,
+        other => admit(task, other, plan)?,
+    };
+    if plan.flags & plan_flag::WANTED == 0 || is_ending() {
+        return None;
+    }
+    if on(option::BY_CGROUP) && has_left(task, state) {
+        return None;
+    }
+    if state.progress == progress::IN_CALL {
+        count_lost(kind::CALL);
+        count(|counters| &mut counters.unreturned);
+    }
+    state.plan = *plan;
+    let time = now();
+    begin(&mut state.capture, task, registers, number, plan, time);
+    if config!(measured) != 0 {
+        state.spent = Spent {
+            blocked: 0,
+            runnable: 0,
+            minor_faults: 0,
+            major_faults: 0,
+        };
+    }
+    let capture = &mut state.capture;
+    if plan.entry != 0 {
+        // Parts may go ahead of the record.
+        capture.header.time = time;
+        Reader::<false> { task, capture }.run(plans, plan.entry, phase::ENTRY);
+    }
+    state.progress = match state.capture.run.dropped {
+        0 => progress::IN_CALL,
+        _ => progress::IN_DROPPED_CALL,
+    };
+    Some(())
+}
+
+/// The slow way in: for the launched command's exec, a new target, or an orphan.
+#[inline(always)]
+fn admit(task: Task, state: Option<&'static mut State>, plan: &Plan) -> Option<&'static mut State> {
+    match state {
+        Some(state) if state.role == role::LAUNCHED && plan.flags & plan_flag::EXECS != 0 => {
+            state.launch(task);
+            return Some(state);
+        }
+        Some(state) if state.role != role::NONE => return None,
+        None if state::is_orphan(task) => state::assign(task, role::TRACED, false),
+        _ if on(option::EVERYTHING | option::BY_CGROUP) => targets::consider(task),
+        _ => return None,
+    }
+    if plan.flags & plan_flag::WANTED == 0 {
+        return None;
+    }
+    state::traced(task, kind::CALL)
+}
+
+/// Lets go of a task that has moved out of the cgroups that made it a target.
+#[inline(always)]
+fn has_left(task: Task, state: &mut State) -> bool {
+    let left = state.by_cgroup != 0 && state.has_moved(task) && !targets::is_in_cgroup(task);
+    if left {
+        state.role = role::NONE;
+        state::strike(task);
+        count(|counters| &mut counters.ended);
+    }
+    left
+}
+
+/// Starts a call's record from the registers. `entered` is 0 if the entry was not seen.
+#[inline(always)]
+pub fn begin(
+    capture: &mut Capture,
+    task: Task,
+    registers: Address,
+    number: u32,
+    plan: &Plan,
+    entered: u64,
+) {
+    let body: &mut CallBody = capture.body();
+    body.call.entered = entered;
+    let mut flags = u16::from(plan.args) & call_flag::ARGS;
+    macro_rules! copy {
+        ($width:ty: $($index:literal $offset:ident)*) => {
+            $(body.args[$index] = registers.load::<$width>(at!($offset)).into();)*
+        };
+    }
+    if task.is_compat() {
+        copy!(u32: 0 compat_arg0 1 compat_arg1 2 compat_arg2 3 compat_arg3 4 compat_arg4 5 compat_arg5);
+        flags |= call_flag::COMPAT;
+    } else {
+        copy!(u64: 0 arg0 1 arg1 2 arg2 3 arg3 4 arg4 5 arg5);
+    }
+    capture.header.kind = kind::CALL;
+    capture.header.flags = flags;
+    capture.header.code = number;
+    capture.begin(size_of::<Call>() as u32 + u32::from(plan.args) * 8);
+    capture.run.cold = 0;
+    capture.run.dropped = 0;
+    let sp = registers.load(at!(regs_sp));
+    capture.run.registers[usize::from(register::SP)] = sp;
+    reset_registers(capture);
+    if on(option::SITE) {
+        let ip = registers.load(at!(regs_ip));
+        capture.run.phase = phase::ENTRY;
+        capture.push(piece::kind::SITE, 0, Site { ip, sp });
+    }
+}
+
+/// Puts the plan's registers as they are at an entry.
+#[inline(always)]
+pub fn reset_registers(capture: &mut Capture) {
+    for index in 0..6 {
+        capture.run.registers[index] = fresh(&capture.body::<CallBody>().args[index]);
+    }
+    capture.run.registers[usize::from(register::RESULT)] = 0;
+}
+
+#[inline(always)]
+fn exit(registers: Address, result: i64) -> Option<()> {
+    let task = Task::current();
+    let plans = plans()?;
+    let number = registers.load::<u32>(at!(regs_number));
+    let plan = plan_of(plans, task.is_compat(), number);
+    // sigreturn and exec rewrite the number, so it only says what can be turned away.
+    if plan.flags & (plan_flag::WANTED | plan_flag::EXECS) == 0 && number != NO_CALL {
+        return None;
+    }
+    let state = state::of(task).filter(|state| state.role == role::TRACED)?;
+    state.has_called = 1;
+    let time = now();
+    if !pair(state, number)? {
+        let is_newborn = result == 0 && plan.flags & (plan_flag::SPAWNS | plan_flag::EXECS) != 0;
+        if plan.flags & plan_flag::WANTED == 0 || number == NO_CALL || is_newborn || is_ending() {
+            return None;
+        }
+        // seccomp refused the call, or it began before the trace did.
+        state.plan = *plan;
+        begin(&mut state.capture, task, registers, number, plan, 0);
+        state.capture.run.cold = 1;
+    }
+    let capture = &mut state.capture;
+    let result = match capture.header.flags & call_flag::COMPAT {
+        0 => result,
+        _ => (result as i32).into(),
+    };
+    capture.body::<Call>().result = result;
+    capture.header.time = time;
+    task.copy_comm(&mut capture.header.task);
+    if is_interruption(result) && task.is_doomed() {
+        capture.header.flags |= call_flag::UNFINISHED;
+    } else if !is_wanted(capture.body(), time) {
+        return None;
+    } else if on(option::TALLY) && tally::add(state) {
+        if on(option::TALLY_ONLY) {
+            return None;
+        }
+        state.capture.header.flags |= call_flag::TALLIED;
+    }
+    complete(task, state, plans)
+}
+
+/// Ends the call in progress, and says whether it is the one that returns. `None` if it was dropped.
+#[inline(always)]
+fn pair(state: &mut State, number: u32) -> Option<bool> {
+    let was = core::mem::replace(&mut state.progress, progress::BETWEEN_CALLS);
+    if was == progress::BETWEEN_CALLS {
+        return Some(false);
+    }
+    if number == state.capture.header.code
+        || number == NO_CALL
+        || state.plan.flags & plan_flag::EXECS != 0
+    {
+        return (was == progress::IN_CALL).then_some(true);
+    }
+    if was == progress::IN_CALL {
+        count_lost(kind::CALL);
+        count(|counters| &mut counters.unreturned);
+    }
+    Some(false)
+}
+
+/// `EINTR`, or one of the codes that ask for a restart.
+#[inline(always)]
+fn is_interruption(result: i64) -> bool {
+    result == -4 || (-516..=-512).contains(&result)
+}
+
+/// The filters on the outcome. The loader applies them again, so in doubt a call is kept.
+#[inline(always)]
+fn is_wanted(call: &Call, time: u64) -> bool {
+    let shortest = config!(shortest);
+    if shortest != 0 && call.entered != 0 && time - call.entered < shortest {
+        return false;
+    }
+    if on(option::HIDE_FAILED) && is_error(call.result) {
+        return false;
+    }
+    if on(option::HIDE_SUCCESSFUL) && !is_error(call.result) {
+        return false;
+    }
+    if config!(errors[0]) | config!(errors[1]) | config!(errors[2]) | config!(errors[3]) == 0 {
+        return true;
+    }
+    let errno = call.result.wrapping_neg() as u64;
+    errno >= 256 || config!(errors[errno as usize / 64 % 4]) >> (errno % 64) & 1 != 0
+}
+
+#[inline(always)]
+fn complete(task: Task, state: &mut State, plans: &Plans) -> Option<()> {
+    if state.has_moved(task) && !state.send_place(task, state.capture.header.time) {
+        // It would be shown in the wrong container.
+        count_lost(kind::CALL);
+        return None;
+    }
+    let capture = &mut state.capture;
+    // By now the kernel has brought in what was cold, unless an exec has replaced it all.
+    let replaced = state.plan.flags & plan_flag::EXECS != 0 && capture.body::<Call>().result == 0;
+    if capture.run.cold != 0 && !replaced {
+        reset_registers(capture);
+        Reader::<false> { task, capture }.run(plans, state.plan.entry, phase::LATE);
+    }
+    if capture.header.flags & call_flag::UNFINISHED == 0 && capture.run.dropped == 0 {
+        capture.run.registers[usize::from(register::RESULT)] = capture.body::<Call>().result as u64;
+        Reader::<false> { task, capture }.run(plans, state.plan.exit, phase::EXIT);
+    }
+    if capture.run.dropped != 0 {
+        return None;
+    }
+    send(state);
+    Some(())
+}
+
+/// Sends the task's call, with what it has spent if that is known.
+#[inline(always)]
+pub fn send(state: &mut State) {
+    if config!(measured) != 0 && state.capture.body::<Call>().entered != 0 {
+        state
+            .capture
+            .push(piece::kind::SPENT, config!(measured), state.spent);
+    }
+    state.capture.send();
+}

@@ -1,0 +1,107 @@
+//! Page faults, from the kernel's software events: one fires as a fault begins, and the one for its
+//! kind as it completes.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    helpers::generated::bpf_find_vma,
+    macros::{map, perf_event},
+    maps::PerCpuArray,
+    programs::PerfEventContext,
+};
+use rtrace_ebpf::{
+    control::role,
+    piece,
+    record::{Fault, fault_flag, kind},
+};
+
+use crate::kernel::{
+    capture::Capture,
+    files,
+    memory::{Address, now},
+    overflow, state,
+    task::Task,
+};
+
+const SPECIAL_NAME: u32 = 32;
+
+/// The task's own capture may hold the call that faulted. These programs are never preempted or
+/// re-entered, so one for each CPU will do.
+#[map]
+static FAULT_SCRATCH: PerCpuArray<Capture> = PerCpuArray::with_max_entries(1, 0);
+
+#[perf_event]
+fn fault_begin(_: PerfEventContext) -> u32 {
+    if let Some(state) = state::of(Task::current()).filter(|state| state.role == role::TRACED) {
+        state.fault_began = now();
+    }
+    0
+}
+
+#[perf_event]
+fn fault_minor(context: PerfEventContext) -> u32 {
+    complete(&context, 0);
+    0
+}
+
+#[perf_event]
+fn fault_major(context: PerfEventContext) -> u32 {
+    complete(&context, fault_flag::MAJOR);
+    0
+}
+
+#[inline(always)]
+fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
+    let task = Task::current();
+    let state = state::traced(task, kind::FAULT)?;
+    // SAFETY: this CPU's value is ours until the program ends.
+    let mut capture = unsafe { &mut *FAULT_SCRATCH.get_ptr_mut(0)? };
+    if flags == fault_flag::MAJOR {
+        state.spent.major_faults += 1;
+    } else {
+        state.spent.minor_faults += 1;
+    }
+    let address = overflow::address(context);
+    capture.header = state.header(task, now(), kind::FAULT, flags, 0);
+    *capture.body() = Fault {
+        began: core::mem::take(&mut state.fault_began),
+        address,
+        ip: overflow::ip(context),
+        offset: 0,
+    };
+    capture.begin(size_of::<Fault>() as u32);
+    let (callback, argument) = (name_mapping as *mut c_void, (&raw mut capture).cast());
+    // SAFETY: the callback has the signature that the helper calls, and its context is on the stack.
+    unsafe { bpf_find_vma(task.0.0 as *mut _, address, callback, argument, 0) };
+    capture.send();
+    Some(())
+}
+
+extern "C" fn name_mapping(task: Task, mapping: Address, capture: &mut &mut Capture) -> u64 {
+    let capture = &mut **capture;
+    let (start, end): (u64, u64) = (mapping.load(at!(vma_start)), mapping.load(at!(vma_end)));
+    let fault: &mut Fault = capture.body();
+    fault.offset = fault.address - start;
+    let file = mapping.follow(at!(vma_file));
+    if !file.is_null() {
+        fault.offset += mapping.load::<u64>(at!(vma_page_offset)) << config!(page_shift);
+        files::describe_file(capture, task, file);
+    } else if !mapping.follow(at!(vma_operations)).is_null() {
+        // Its private data is a `vm_special_mapping`, which begins with the name.
+        let name = mapping.follow(at!(vma_private)).follow(0);
+        let len = name.copy_string_to(capture.slot().bytes.as_mut_ptr(), SPECIAL_NAME);
+        if len > 0 {
+            capture.keep(piece::kind::STRING, 0, len as u32 - 1, false);
+        }
+        capture.header.flags |= fault_flag::SPECIAL;
+    } else {
+        let mm = task.0.follow(at!(task_mm));
+        if start < mm.read(at!(mm_heap_end)) && end > mm.read(at!(mm_heap_start)) {
+            capture.header.flags |= fault_flag::HEAP;
+        } else if (start..=end).contains(&mm.read(at!(mm_stack))) {
+            capture.header.flags |= fault_flag::STACK;
+        }
+    }
+    capture.header.flags |= fault_flag::MAPPED;
+    0
+}

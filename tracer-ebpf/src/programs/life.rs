@@ -1,0 +1,211 @@
+//! Forks, execs and exits. Children are marked here, before they first run, so none is missed.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_log_ebpf::debug;
+use rtrace_ebpf::{
+    control::{option, role},
+    piece::{self, CHUNK, INTERPRETED, phase},
+    record::{Exit, Fork, Header, call_flag, exit_flag, kind},
+};
+
+use super::{address, calls, task};
+use crate::kernel::{
+    capture::Capture,
+    maps::{count, count_lost},
+    memory::{Address, at_most, now},
+    rings::{Record, Ring},
+    settings::on,
+    state::{self, State, progress},
+    targets,
+    task::{Task, visible_id},
+};
+
+const CLONE_THREAD: u64 = 0x1_0000;
+/// Nearly all paths fit in this, and the others take a record with room for any.
+const SHORT_PATH: usize = 128;
+
+#[btf_tracepoint(function = "task_newtask")]
+fn task_fork(context: BtfTracePointContext) -> i32 {
+    let (parent, child) = (Task::current(), task(&context, 0));
+    let is_thread = context.arg::<u64>(1) & CLONE_THREAD != 0;
+    let state = state::of(parent);
+    let (role, by_cgroup) = match &state {
+        Some(state) => (state.role, state.by_cgroup != 0),
+        None if state::is_orphan(parent) => (role::TRACED, false),
+        None => (role::NONE, false),
+    };
+    let inherits = match role {
+        role::TRACED if is_thread => on(option::THREADS),
+        role::TRACED => on(option::FOLLOW),
+        role::HIDDEN => is_thread,
+        _ => role == role::HIDDEN_FAMILY,
+    };
+    // The fork comes first in time, ahead of all that is said of the child.
+    let time = now();
+    if inherits {
+        state::assign(child, role, by_cgroup);
+    } else {
+        targets::consider(child);
+    }
+    if on(option::WAITS)
+        && let Some(newborn) = state::of(child)
+    {
+        (newborn.wait_state, newborn.wait_flags) = (0, 0);
+    }
+    if let Some(state) = state::traced(parent, kind::FORK) {
+        let record = Record {
+            header: state.header(parent, time, kind::FORK, 0, 0),
+            body: Fork {
+                child_pid: visible_id(child.leader()),
+                child_tid: visible_id(child.0),
+            },
+        };
+        Ring::life().send(&record, false);
+    }
+    0
+}
+
+#[btf_tracepoint(function = "task_rename")]
+fn task_rename(context: BtfTracePointContext) -> i32 {
+    targets::consider_name(task(&context, 0), address(&context, 1), false);
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_exec")]
+fn task_exec(context: BtfTracePointContext) -> i32 {
+    let (task, image) = (task(&context, 0), address(&context, 2));
+    let path = image.follow(at!(exec_filename));
+    if on(option::BY_NAME) {
+        targets::consider_name(task, path, true);
+    }
+    if on(option::EVERYTHING | option::BY_CGROUP) {
+        targets::consider(task);
+    }
+    // With no syscalls traced, a launched command's trace starts here.
+    if let Some(state) = state::of(task).filter(|state| state.role == role::LAUNCHED) {
+        state.launch(task);
+    }
+    let Some(state) = state::traced(task, kind::EXEC) else {
+        return 0;
+    };
+    let time = now();
+    let former = state.identity().tid;
+    state.capture.header.task.tid = state.identity().pid;
+    if former != state.identity().tid {
+        debug!(&context, "thread {} took over its leader's id", former);
+    }
+    if former != state.identity().tid || state.has_moved(task) {
+        state.send_place(task, time);
+    }
+    send_exec(state.header(task, time, kind::EXEC, 0, former), path);
+    if state.progress == progress::IN_CALL && state.capture.run.cold != 0 {
+        state.capture.header.time = time;
+        copy_new_image(&mut state.capture, task, image);
+    }
+    0
+}
+
+#[inline(always)]
+fn send_exec(header: Header, path: Address) {
+    let mut record = Record {
+        header,
+        body: [0_u64; SHORT_PATH / 8],
+    };
+    if path.copy_string_to(record.body.as_mut_ptr().cast(), SHORT_PATH as u32) < SHORT_PATH as i64 {
+        return Ring::life().send(&record, Ring::life().is_filling());
+    }
+    let sent = Ring::life().build(|long: &mut Record<[u8; CHUNK + 32]>| {
+        long.header = record.header;
+        path.copy_string_to(long.body.as_mut_ptr(), long.body.len() as u32);
+    });
+    if !sent {
+        count_lost(kind::EXEC);
+    }
+}
+
+/// The old memory is gone, so what was cold at the entry must come from the kernel's copies.
+#[inline(always)]
+fn copy_new_image(capture: &mut Capture, task: Task, image: Address) {
+    capture.run.phase = phase::LATE;
+    capture.make_room();
+    let path = image.follow(at!(exec_filename));
+    let len = path.copy_string_to(capture.slot().bytes.as_mut_ptr(), CHUNK as u32);
+    if len > 0 {
+        capture.keep(piece::kind::EXEC_PATH, 0, len as u32 - 1, false);
+    }
+    let counts = u64::from(image.read::<u32>(at!(exec_argc)))
+        | u64::from(image.read::<u32>(at!(exec_envc))) << 32;
+    capture.push(piece::kind::EXEC_COUNTS, counts, ());
+    let mm = task.0.follow(at!(task_mm));
+    let is_script = image.follow(at!(exec_interpreter)) != path;
+    let mark = if is_script { INTERPRETED } else { 0 };
+    let arguments = (mm.read(at!(mm_arg_start)), mm.read(at!(mm_arg_end)));
+    copy_block(capture, piece::kind::EXEC_ARGS, arguments, mark);
+    if on(option::ENVIRONMENT) {
+        let variables = (mm.read(at!(mm_env_start)), mm.read(at!(mm_env_end)));
+        copy_block(capture, piece::kind::EXEC_ENV, variables, 0);
+    }
+}
+
+#[inline(always)]
+fn copy_block(capture: &mut Capture, kind: u8, (start, end): (u64, u64), mark: u64) {
+    capture.make_room();
+    let to = capture.slot().bytes.as_mut_ptr();
+    let len = at_most(end - start, CHUNK as u64) as u32;
+    // SAFETY: the verifier checks the destination, and the helper the source.
+    let error = unsafe {
+        aya_ebpf::helpers::generated::bpf_probe_read_user(to.cast(), len, start as *const _)
+    };
+    if error == 0 {
+        capture.keep(kind, (end - start) | mark, len, false);
+    }
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+fn task_exit(context: BtfTracePointContext) -> i32 {
+    let task = task(&context, 0);
+    let Some(state) = state::of(task) else {
+        if state::is_orphan(task) {
+            count_lost(kind::EXIT);
+            count(|counters| &mut counters.ended);
+            state::strike(task);
+        }
+        return 0;
+    };
+    let role = core::mem::replace(&mut state.role, role::ENDED);
+    if !state::is_followed(role) {
+        return 0;
+    }
+    state::strike(task);
+    let time = now();
+    if state.progress == progress::IN_CALL {
+        state.progress = progress::BETWEEN_CALLS;
+        state.capture.header.time = time - 1;
+        state.capture.header.flags |= call_flag::UNFINISHED;
+        task.copy_comm(&mut state.capture.header.task);
+        calls::send(state);
+    }
+    send_exit(state, task, time);
+    count(|counters| &mut counters.ended);
+    0
+}
+
+#[inline(always)]
+fn send_exit(state: &State, task: Task, time: u64) {
+    let process = task.0.follow(at!(task_signal));
+    let flags = match process.read::<u32>(at!(signal_live)) {
+        0 => exit_flag::LAST,
+        _ => 0,
+    };
+    let execing = process.follow(at!(signal_exec_task));
+    let is_leader = state.identity().pid == state.identity().tid;
+    let status = task.0.load(at!(task_exit_code));
+    let record = Record {
+        header: state.header(task, time, kind::EXIT, flags, status),
+        body: Exit {
+            successor: if is_leader { visible_id(execing) } else { 0 },
+            reserved: 0,
+        },
+    };
+    Ring::life().send(&record, Ring::life().is_filling());
+}

@@ -1,0 +1,47 @@
+//! Overflows of a PMU counter or a clock.
+
+use aya_ebpf::{macros::perf_event, programs::PerfEventContext};
+use rtrace_ebpf::{
+    control::role,
+    record::{Header, Identity, Sample, kind},
+};
+
+use crate::kernel::{
+    memory::{cpu, now},
+    overflow,
+    rings::{Record, Ring},
+    state,
+    task::Task,
+};
+
+#[perf_event]
+fn sample(context: PerfEventContext) -> u32 {
+    let task = Task::current();
+    if !state::of(task).map_or_else(
+        || state::is_on_roster(task),
+        |state| state.role == role::TRACED,
+    ) {
+        return 0;
+    }
+    let mut record = Record {
+        header: Header {
+            time: now(),
+            task: Identity {
+                pid: 0,
+                tid: 0,
+                comm: [0; 16],
+            },
+            kind: kind::SAMPLE,
+            flags: 0,
+            code: cpu(),
+        },
+        body: Sample {
+            ip: overflow::ip(&context),
+            period: overflow::period(&context),
+        },
+    };
+    task.identify(&mut record.header.task);
+    let ring = Ring::samples();
+    ring.send(&record, ring.is_filling());
+    0
+}

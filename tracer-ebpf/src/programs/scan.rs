@@ -1,0 +1,177 @@
+//! Passes over all tasks, which the loader runs: one takes in the targets, and the other reports
+//! calls in progress. A call is otherwise sent only when it returns, and hangs are why people attach.
+
+use aya_ebpf::{macros::map, maps::Array};
+use aya_log_ebpf::debug;
+use rtrace_ebpf::{
+    control::{Control, option, role, stage},
+    piece::{self, phase},
+    plan::plan_flag,
+    record::{Call, call_flag, kind, wait_flag},
+};
+
+use super::{calls, waits};
+use crate::kernel::{
+    capture::Capture,
+    maps::{CHOSEN, control, count, counters, entry, plans},
+    memory::{Address, now},
+    reader::Reader,
+    rings::Ring,
+    settings::{fresh, on},
+    state::{self, State, progress},
+    targets,
+    task::{Task, level, namespace, visible_id},
+};
+
+/// The loader runs one scan at a time.
+#[map]
+static SCAN_SCRATCH: Array<Capture> = Array::with_max_entries(1, 0);
+
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+struct Visit {
+    meta: Address,
+    /// Null once all have been visited.
+    task: Address,
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn scan_targets(visit: &Visit) -> i32 {
+    if !visit.task.is_null() {
+        take_in(Task(visit.task));
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter.s/task")]
+extern "C" fn scan_calls(visit: &Visit) -> i32 {
+    if !visit.task.is_null() {
+        report(Task(visit.task));
+    }
+    0
+}
+
+#[inline(always)]
+fn take_in(task: Task) -> Option<()> {
+    let counters = counters()?;
+    if counters.namespace == 0 {
+        // A scan runs in the loader's own thread.
+        let loader = Task::current().0;
+        counters.namespace_level = level(loader).into();
+        counters.namespace = namespace(loader).0;
+        debug!(
+            (),
+            "the loader is {} pid namespaces deep", counters.namespace_level
+        );
+    }
+    let role = state::of(task).map_or(role::NONE, |state| state.role);
+    if state::is_followed(role) || state::is_orphan(task) {
+        if !task.is_exiting() {
+            count(|counters| &mut counters.scanned);
+        }
+        return None;
+    }
+    if role != role::NONE || task.is_exiting() || task.is_kernel_thread() {
+        return None;
+    }
+    if control()?.stage == stage::ATTACHING {
+        let leader = task.leader();
+        let named = if on(option::THREADS) { leader } else { task.0 };
+        if let Some(role) = entry(&CHOSEN, &visible_id(named)) {
+            state::assign(task, *role, false);
+            return None;
+        }
+        if on(option::BY_NAME) {
+            targets::consider_name(task, leader.plus(at!(task_comm)), false);
+            targets::consider_name(task, task.0.plus(at!(task_comm)), false);
+        }
+    }
+    targets::consider(task);
+    Some(())
+}
+
+#[inline(always)]
+fn report(task: Task) -> Option<()> {
+    let state = state::of(task).filter(|state| state.role == role::TRACED)?;
+    let control = control()?;
+    if on(option::WAITS)
+        && control.stage == stage::ENDING
+        && state.wait.left != 0
+        && !task.is_on_cpu()
+    {
+        Ring::local().send(
+            &waits::spell(state, task, now(), wait_flag::UNFINISHED),
+            false,
+        );
+    }
+    // SAFETY: the value is ours, as no other scan runs.
+    let capture = unsafe { &mut *SCAN_SCRATCH.get_ptr_mut(0)? };
+    let plans = plans()?;
+    let entered = fresh(&state.capture.body::<Call>().entered);
+    let progress = fresh(&state.progress);
+    let first = if progress == progress::IN_CALL {
+        copy_call(capture, state, control, entered)?
+    } else {
+        // Only a call that began before the trace can be in progress unseen.
+        if progress != progress::BETWEEN_CALLS
+            || control.stage == stage::RUNNING
+            || !is_asleep(task)
+        {
+            return None;
+        }
+        let registers = task.registers();
+        let number = registers.load::<u32>(at!(regs_number));
+        let plan = calls::plan_of(plans, task.is_compat(), number);
+        if number == calls::NO_CALL || plan.flags & plan_flag::WANTED == 0 || state.has_called != 0
+        {
+            return None;
+        }
+        capture.header.task = *state.identity();
+        calls::begin(capture, task, registers, number, plan, 0);
+        plan.entry
+    };
+    task.copy_comm(&mut capture.header.task);
+    capture.header.time = now();
+    // The call has not returned, so its memory is still as at the entry.
+    Reader::<true> { task, capture }.run(plans, first, phase::ENTRY);
+    if control.stage == stage::ENDING {
+        capture.header.flags |= call_flag::DETACHED;
+        if config!(measured) != 0 && progress == progress::IN_CALL {
+            capture.push(piece::kind::SPENT, config!(measured), state.spent);
+        }
+    } else {
+        capture.header.kind = kind::BLOCKED;
+    }
+    // If the call is still the same after this time was taken, its own record will come later.
+    capture.header.time = now();
+    let is_same = fresh(&state.progress) == progress
+        && fresh(&state.capture.body::<Call>().entered) == entered
+        && (progress == progress::IN_CALL || fresh(&state.has_called) == 0);
+    if is_same && capture.run.dropped == 0 {
+        capture.send();
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn is_asleep(task: Task) -> bool {
+    // A stopped task has left its call, though its registers still name it.
+    const STOPPED: u32 = 0x4 | 0x8;
+    task.sleep_state() != 0 && task.sleep_state() & STOPPED == 0 && !task.is_io_worker()
+}
+
+/// Copies the call if it is due, and returns the plan to run again for it, or 0.
+#[inline(always)]
+fn copy_call(capture: &mut Capture, state: &State, control: &Control, entered: u64) -> Option<u16> {
+    if entered <= control.since || entered > control.until {
+        return None;
+    }
+    capture.copy_from(&state.capture);
+    if capture.run.cold == 0 {
+        return Some(0);
+    }
+    calls::reset_registers(capture);
+    Some(state.plan.entry)
+}

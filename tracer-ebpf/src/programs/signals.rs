@@ -1,0 +1,87 @@
+//! Signals. Most are shown as they are delivered. Two kinds never are, and are shown as they are
+//! sent: those that the task ignores, and those that the kernel turns into SIGKILL for all threads.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use rtrace_ebpf::record::{Signal, kind, signal_flag};
+
+use super::task;
+use crate::kernel::{
+    maps::counters,
+    memory::{Address, now},
+    rings::{Record, Ring},
+    state,
+    task::{Task, level},
+};
+
+const SIGKILL: u32 = 9;
+const SI_KERNEL: u64 = 0x80;
+const SIGNAL_GROUP_EXIT: u32 = 4;
+/// The values of the tracepoint's `result`.
+const QUEUED: u32 = 0;
+const IGNORED: u32 = 1;
+/// In place of a pointer to the details: sent for the current task, or by the kernel itself.
+const SEND_SIG_NOINFO: u64 = 0;
+const SEND_SIG_PRIV: u64 = 1;
+
+/// An argument as a plain number. The verifier would take this one for a pointer that is never
+/// null, and remove the checks for the two values above.
+#[inline(always)]
+fn details(context: &BtfTracePointContext) -> Address {
+    Address(aya_ebpf::EbpfContext::as_ptr(context) as u64).follow(8)
+}
+
+#[btf_tracepoint(function = "signal_deliver")]
+fn signal_deliver(context: BtfTracePointContext) -> i32 {
+    let signal = context.arg::<u64>(0) as u32;
+    if signal != SIGKILL {
+        send(Task::current(), signal, details(&context), 0);
+    }
+    0
+}
+
+#[btf_tracepoint(function = "signal_generate")]
+fn signal_generate(context: BtfTracePointContext) -> i32 {
+    let (signal, receiver) = (context.arg::<u64>(0) as u32, task(&context, 2));
+    let flags = match context.arg::<u64>(4) as u32 {
+        IGNORED if !is_dying(receiver) => signal_flag::IGNORED,
+        QUEUED if is_dying_of(receiver, signal) => 0,
+        _ => return 0,
+    };
+    send(receiver, signal, details(&context), flags);
+    0
+}
+
+#[inline(always)]
+fn is_dying(task: Task) -> bool {
+    let flags: u32 = task.0.follow(at!(task_signal)).read(at!(signal_flags));
+    flags & SIGNAL_GROUP_EXIT != 0
+}
+
+#[inline(always)]
+fn is_dying_of(task: Task, signal: u32) -> bool {
+    let code: u32 = task.0.follow(at!(task_signal)).read(at!(signal_exit_code));
+    is_dying(task) && code == signal
+}
+
+#[inline(always)]
+fn send(task: Task, signal: u32, details: Address, mut flags: u16) -> Option<()> {
+    if config!(hidden_signals) >> (signal.wrapping_sub(1) % 64) & 1 != 0 {
+        return None;
+    }
+    let state = state::traced(task, kind::SIGNAL)?;
+    if u64::from(level(task.0)) != counters()?.namespace_level {
+        flags |= signal_flag::NESTED;
+    }
+    let mut record = Record {
+        header: state.header(task, now(), kind::SIGNAL, flags, signal),
+        body: [u64::from(signal), 0, 0, 0, 0, 0],
+    };
+    match details.0 {
+        SEND_SIG_NOINFO => record.header.flags |= signal_flag::NO_DETAILS,
+        SEND_SIG_PRIV => record.body[1] = SI_KERNEL,
+        _ => _ = details.copy_to(record.body.as_mut_ptr().cast(), size_of::<Signal>() as u32),
+    }
+    let ring = Ring::local();
+    ring.send(&record, ring.is_filling());
+    Some(())
+}

@@ -1,0 +1,57 @@
+//! Counts calls in the kernel, so that a summary is exact at any rate.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use rtrace_ebpf::{
+    control::option,
+    plan::{is_error, plan_flag},
+    record::{Call, Tally, TallyKey, bucket, call_flag},
+};
+
+use crate::kernel::{
+    maps::{TALLIES, entry},
+    memory::{add_atomically, cpu},
+    settings::on,
+    state::State,
+};
+
+/// Counts the call that has just returned. If it cannot, the call is sent for the loader to count.
+#[inline(always)]
+pub fn add(state: &mut State) -> bool {
+    let Call { entered, result } = *state.capture.body();
+    let header = &state.capture.header;
+    // With no entry seen, the plan has not yet had its chance to drop the call.
+    if entered == 0 || state.plan.flags & plan_flag::MULTIPLEXES != 0 {
+        return false;
+    }
+    let took = header.time - entered;
+    let key = TallyKey {
+        owner: if on(option::TALLY_BY_THREAD) {
+            header.task.tid
+        } else {
+            cpu()
+        },
+        number: header.code,
+        errno: if is_error(result) { -result as u16 } else { 0 },
+        bucket: bucket(took),
+        flags: (header.flags & call_flag::COMPAT).into(),
+    };
+    let Some(tally) = entry(&TALLIES, &key).or_else(|| {
+        let empty = Tally {
+            calls: 0,
+            total: 0,
+            longest: 0,
+            task: header.task,
+        };
+        // Whether this or a rival put it there, the look-up finds it.
+        _ = TALLIES.insert(key, empty, BPF_NOEXIST.into());
+        entry(&TALLIES, &key)
+    }) else {
+        return false;
+    };
+    add_atomically(&mut tally.calls, 1);
+    add_atomically(&mut tally.total, took);
+    if took > tally.longest {
+        tally.longest = took;
+    }
+    true
+}

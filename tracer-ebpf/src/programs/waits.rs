@@ -1,0 +1,135 @@
+//! Spells off the CPU. Each is noted as the task leaves and as it is woken, and sent as it returns.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use rtrace_ebpf::{
+    control::role,
+    offsets::ABSENT,
+    record::{Identity, Wait, kind, wait_flag, waker},
+};
+
+use super::task;
+use crate::kernel::{
+    memory::{Address, now},
+    rings::{Record, Ring},
+    state::{self, State},
+    task::Task,
+};
+
+const SERVING_SOFT_INTERRUPT: u32 = 0x100;
+
+#[btf_tracepoint(function = "sched_switch")]
+fn wait_switch(context: BtfTracePointContext) -> i32 {
+    let (leaving, coming) = (task(&context, 1), task(&context, 2));
+    let left = state::of(leaving).filter(|state| state.role == role::TRACED);
+    let came = state::traced(coming, kind::WAIT);
+    if left.is_none() && came.is_none() {
+        return 0;
+    }
+    let time = now();
+    if let Some(state) = left {
+        // A task that is preempted on its way to sleep has a sleeping state, but is not asleep.
+        let preempted = context.arg::<u64>(0) & 1 != 0;
+        state.wait_state = if preempted {
+            0
+        } else {
+            context.arg::<u64>(3) as u32
+        };
+        // A waker on another CPU may have come already, so what it noted stays.
+        state.wait_flags &= wait_flag::WAKER;
+        state.wait.left = time;
+    }
+    if let Some(state) = came {
+        if state.wait.left != 0 {
+            let record = spell(state, coming, time, 0);
+            let woken = if record.body.woken == 0 {
+                time
+            } else {
+                record.body.woken
+            };
+            state.spent.blocked += woken - record.body.left;
+            state.spent.runnable += time - woken;
+            let ring = Ring::local();
+            let len = size_of_val(&record) as u32;
+            ring.send(
+                &record,
+                ring.needs_draining(&mut state.capture.unchecked, len),
+            );
+        }
+        (state.wait.left, state.wait.woken, state.wait_flags) = (0, 0, 0);
+    }
+    0
+}
+
+/// The task's spell, up to `time`.
+#[inline(always)]
+pub fn spell(state: &State, task: Task, time: u64, flags: u16) -> Record<Wait> {
+    let mut record = Record {
+        header: state.header(
+            task,
+            time,
+            kind::WAIT,
+            state.wait_flags | flags,
+            state.wait_state,
+        ),
+        body: state.wait,
+    };
+    let wait = &mut record.body;
+    if record.header.code == 0 {
+        record.header.flags &= !wait_flag::WAKER;
+        wait.woken = wait.left;
+    } else if wait.woken != 0 {
+        wait.woken = wait.woken.max(wait.left).min(time);
+    }
+    record
+}
+
+#[btf_tracepoint(function = "sched_waking")]
+fn wait_waking(context: BtfTracePointContext) -> i32 {
+    let Some(state) = state::of(task(&context, 0)).filter(|state| state.role == role::TRACED)
+    else {
+        return 0;
+    };
+    let current = Task::current();
+    let kind = waker_kind(current);
+    state.wait.woken = now();
+    state.wait_flags = state.wait_flags & !wait_flag::WAKER | kind;
+    if kind == waker::TASK {
+        identify(current, &mut state.wait.waker);
+    }
+    0
+}
+
+#[inline(always)]
+fn identify(task: Task, to: &mut Identity) {
+    match state::of(task).filter(|state| state.role == role::TRACED) {
+        Some(state) => {
+            (to.pid, to.tid) = (state.identity().pid, state.identity().tid);
+            task.copy_comm(to);
+        }
+        None => task.identify(to),
+    }
+}
+
+/// In an interrupt the current task is a bystander. The preemption count tells: arm64 keeps it in
+/// the task, and x86-64 in a per-CPU variable, at a fixed distance from the CPU's run queue.
+#[inline(always)]
+fn waker_kind(current: Task) -> u16 {
+    let count: u32 = if at!(task_preempt_count) != ABSENT {
+        current.0.read(at!(task_preempt_count))
+    } else if config!(queue_to_preempt_count) != 0 {
+        let queue = current.0.follow(at!(task_queue)).follow(at!(queue_cpu));
+        if queue.is_null() {
+            return waker::UNKNOWN;
+        }
+        Address(queue.0.wrapping_add_signed(config!(queue_to_preempt_count))).read(0)
+    } else {
+        return waker::UNKNOWN;
+    };
+    if count & config!(interrupt_mask) != 0 {
+        waker::INTERRUPT
+    } else if count & SERVING_SOFT_INTERRUPT != 0 {
+        waker::SOFT_INTERRUPT
+    } else {
+        waker::TASK
+    }
+}

@@ -1,0 +1,151 @@
+//! Which events are shown. The kernel applies the same tests where it can, to spare work; these are
+//! the ones that count, for a live trace and a replayed one alike.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+use super::paths::Paths;
+use crate::{
+    event::{Enough, Event, Kind, Nanos, Outcome, Sink, Syscall},
+    syscall::{self, Errno, FdSet},
+};
+
+#[derive(Clone, Debug)]
+pub struct Filter {
+    /// `None` for all.
+    pub calls: Option<CallSet>,
+    /// From bit 0 for signal 1.
+    pub signals: u64,
+    pub outcomes: Vec<Outcome>,
+    /// If there are any, only calls that fail with one of them.
+    pub errors: Vec<Errno>,
+    /// For calls, waits and faults.
+    pub shortest: Nanos,
+    pub descriptors: Option<FdSet>,
+    pub paths: Vec<PathBuf>,
+    pub max_events: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CallSet {
+    pub names: FxHashSet<&'static str>,
+    /// The numbers that have no name.
+    pub unknown: bool,
+}
+
+impl Filter {
+    pub const OUTCOMES: [Outcome; 4] = [
+        Outcome::Succeeded,
+        Outcome::Failed,
+        Outcome::Unfinished,
+        Outcome::Detached,
+    ];
+
+    pub fn wants(&self, row: Option<&syscall::Syscall>) -> bool {
+        self.calls
+            .as_ref()
+            .is_none_or(|calls| row.map_or(calls.unknown, |row| calls.names.contains(row.name)))
+    }
+
+    /// Whether the kernel can tell all by itself which calls pass.
+    pub fn needs_no_decoding(&self) -> bool {
+        self.paths.is_empty()
+            && self.descriptors.is_none()
+            && self.max_events.is_none()
+            && self.errors.iter().all(|errno| errno.0 < 256)
+    }
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self {
+            calls: None,
+            signals: u64::MAX,
+            outcomes: Self::OUTCOMES.to_vec(),
+            errors: Vec::new(),
+            shortest: Nanos(0),
+            descriptors: None,
+            paths: Vec::new(),
+            max_events: None,
+        }
+    }
+}
+
+pub struct Filtered<S> {
+    filter: Filter,
+    paths: Option<Paths>,
+    shown: u64,
+    sink: S,
+}
+
+impl<S: Sink> Filtered<S> {
+    pub fn new(filter: Filter, sink: S) -> Self {
+        Self {
+            paths: (!filter.paths.is_empty()).then(|| Paths::new(&filter.paths)),
+            filter,
+            shown: 0,
+            sink,
+        }
+    }
+
+    #[inline]
+    fn passes(&mut self, syscall: &Syscall<'_>) -> bool {
+        let (filter, call) = (&self.filter, &syscall.call);
+        let has_descriptor = |set: &FdSet| {
+            call.descriptors()
+                .any(|used| used.fd.0 >= 0 && set.contains(used.fd))
+        };
+        filter.outcomes.contains(&syscall.outcome)
+            && filter.wants(call.row)
+            // A call whose start was not seen may have been long.
+            && syscall.took.is_none_or(|took| took >= filter.shortest)
+            && (filter.errors.is_empty() || call.errno().is_some_and(|errno| filter.errors.contains(&errno)))
+            && filter.descriptors.as_ref().is_none_or(has_descriptor)
+            && self.paths.as_mut().is_none_or(|paths| paths.are_touched_by(call))
+    }
+}
+
+impl<S: Sink> Sink for Filtered<S> {
+    #[inline]
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        let passes = match event.kind {
+            Kind::Syscall(syscall) | Kind::Blocked(syscall) => self.passes(syscall),
+            Kind::Signal(signal) => {
+                self.filter.signals >> (signal.number.wrapping_sub(1) % 64) & 1 != 0
+            }
+            Kind::Wait(_) | Kind::Fault(_) => event.ended - event.began >= self.filter.shortest,
+            _ => true,
+        };
+        if !passes {
+            return Ok(());
+        }
+        self.sink.event(event)?;
+        if let Some(most) = self.filter.max_events
+            && is_counted(event)
+        {
+            self.shown += 1;
+            if self.shown >= most {
+                return Err(Enough::Events.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.sink.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        self.sink.finish(now, wall)
+    }
+}
+
+/// The comings and goings of tasks, which no filter removes, do not use up `--max-events`.
+fn is_counted(event: &Event<'_>) -> bool {
+    matches!(
+        event.kind,
+        Kind::Syscall(_) | Kind::Signal(_) | Kind::Wait(_) | Kind::Fault(_) | Kind::Sample(_)
+    )
+}

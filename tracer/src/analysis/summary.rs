@@ -1,0 +1,243 @@
+//! `-c` and `-C`: adds up the kernel's tallies, and the calls that it did not count itself.
+
+use std::{cmp::Reverse, collections::BTreeMap, mem};
+
+use anyhow::Result;
+use rtrace_ebpf::record::bucket;
+use rustc_hash::FxHashMap;
+
+use crate::{
+    event::{Event, Kind, Nanos, Outcome, Sink, Summary, SummaryRow, Syscall, Tallied, Task, Tid},
+    syscall::{self, Abi, Errno},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Summarise {
+    /// Nothing else is shown.
+    pub only: bool,
+    pub by_thread: bool,
+    pub order: Order,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Order {
+    #[default]
+    Time,
+    Calls,
+    Errors,
+    Name,
+    Shortest,
+    Mean,
+    Median,
+    P99,
+    Longest,
+}
+
+pub struct Summariser<S> {
+    settings: Summarise,
+    /// By thread, or all under `None`.
+    tables: BTreeMap<Option<Tid>, Table>,
+    sink: S,
+}
+
+#[derive(Default)]
+struct Table {
+    task: Option<Task>,
+    /// By the row's name, or by the number of a call that has no row.
+    counts: FxHashMap<(Abi, Result<&'static str, u32>), Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    calls: u64,
+    errors: FxHashMap<Errno, u64>,
+    longest: Nanos,
+    /// The calls and their time.
+    buckets: BTreeMap<u16, (u64, Nanos)>,
+}
+
+impl<S: Sink> Summariser<S> {
+    pub fn new(settings: Summarise, sink: S) -> Self {
+        let tables = BTreeMap::new();
+        Self {
+            settings,
+            tables,
+            sink,
+        }
+    }
+
+    fn counts(
+        &mut self,
+        task: Option<&Task>,
+        abi: Abi,
+        row: Option<&syscall::Syscall>,
+        number: u32,
+    ) -> &mut Counts {
+        let task = task.filter(|_| self.settings.by_thread);
+        let table = self.tables.entry(task.map(|task| task.tid)).or_default();
+        if table.task.is_none() {
+            table.task = task.cloned();
+        }
+        table
+            .counts
+            .entry((abi, row.map(|row| row.name).ok_or(number)))
+            .or_default()
+    }
+
+    fn add_call(&mut self, task: Option<&Task>, syscall: &Syscall<'_>) {
+        // As in strace, a call counts once it has returned.
+        if syscall.is_tallied || !matches!(syscall.outcome, Outcome::Succeeded | Outcome::Failed) {
+            return;
+        }
+        let call = &syscall.call;
+        let counts = self.counts(task, call.abi, call.row, call.number);
+        counts.add(1, call.errno());
+        if let Some(took) = syscall.took {
+            counts.add_time(bucket(took.0), 1, took, took);
+        }
+    }
+
+    fn add_tally(&mut self, task: Option<&Task>, tally: &Tallied) {
+        let counts = self.counts(
+            task,
+            tally.abi,
+            syscall::lookup(tally.abi, tally.number),
+            tally.number,
+        );
+        counts.add(tally.calls, tally.errno);
+        counts.add_time(tally.bucket, tally.calls, tally.total, tally.longest);
+    }
+
+    /// A tally has the name that its thread had at first, which an exec makes stale.
+    fn rename(&mut self, task: Option<&Task>) {
+        if let Some(task) = task.filter(|_| self.settings.by_thread) {
+            self.tables.entry(Some(task.tid)).or_default().task = Some(task.clone());
+        }
+    }
+
+    /// Passes on the tables, and starts afresh.
+    fn report(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        for table in mem::take(&mut self.tables)
+            .into_values()
+            .filter(|table| !table.counts.is_empty())
+        {
+            let row = |((abi, name), counts): ((Abi, Result<&str, u32>), Counts)| {
+                let name = name.map_or_else(
+                    |number| syscall::name_of(abi, number).into_owned(),
+                    str::to_owned,
+                );
+                counts.into_row(name, abi)
+            };
+            let mut rows: Vec<SummaryRow> = table.counts.into_iter().map(row).collect();
+            rows.sort_by(|one, other| (&one.name, one.abi).cmp(&(&other.name, other.abi)));
+            rows.sort_by_key(|row| Reverse(self.settings.order.key(row)));
+            let summary = Summary { rows };
+            let mut event = Event::about_the_trace(now, wall, Kind::Summary(&summary));
+            event.task = table.task.as_ref();
+            self.sink.event(&event)?;
+        }
+        Ok(())
+    }
+}
+
+impl<S: Sink> Sink for Summariser<S> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        match event.kind {
+            Kind::Tallied(tally) => {
+                self.add_tally(event.task, &tally);
+                return Ok(());
+            }
+            Kind::Interval => return self.report(event.ended, event.wall),
+            Kind::Lost(_) => return self.sink.event(event),
+            Kind::Syscall(syscall) => self.add_call(event.task, syscall),
+            Kind::Exec { .. } | Kind::Exit(_) => self.rename(event.task),
+            _ => {}
+        }
+        if self.settings.only {
+            Ok(())
+        } else {
+            self.sink.event(event)
+        }
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.sink.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let reported = self.report(now, wall);
+        reported.and(self.sink.finish(now, wall))
+    }
+}
+
+impl Order {
+    /// The largest comes first.
+    fn key(self, row: &SummaryRow) -> u64 {
+        match self {
+            Self::Time => row.total.0,
+            Self::Calls => row.calls,
+            Self::Errors => row.failed(),
+            Self::Name => 0,
+            Self::Shortest => row.shortest.0,
+            Self::Mean => row.mean().0,
+            Self::Median => row.median.0,
+            Self::P99 => row.p99.0,
+            Self::Longest => row.longest.0,
+        }
+    }
+}
+
+impl Counts {
+    fn add(&mut self, calls: u64, errno: Option<Errno>) {
+        self.calls = self.calls.saturating_add(calls);
+        if let Some(errno) = errno {
+            let failed = self.errors.entry(errno).or_default();
+            *failed = failed.saturating_add(calls);
+        }
+    }
+
+    fn add_time(&mut self, bucket: u16, calls: u64, total: Nanos, longest: Nanos) {
+        let sums = self.buckets.entry(bucket).or_default();
+        *sums = (sums.0.saturating_add(calls), sums.1 + total);
+        self.longest = self.longest.max(longest);
+    }
+
+    /// The mean of the bucket that holds the call at this rank.
+    fn percentile(&self, percent: u8) -> Nanos {
+        let timed: u128 = self
+            .buckets
+            .values()
+            .map(|(calls, _)| u128::from(*calls))
+            .sum();
+        let (rank, mut below) = ((timed * u128::from(percent)).div_ceil(100), 0);
+        let mut buckets = self.buckets.values();
+        let found = buckets.find(|(calls, _)| {
+            below += u128::from(*calls);
+            below >= rank
+        });
+        found.map_or(Nanos(0), |(calls, total)| Nanos(total.0 / calls.max(&1)))
+    }
+
+    fn into_row(self, name: String, abi: Abi) -> SummaryRow {
+        let mut errors: Vec<(Errno, u64)> = self
+            .errors
+            .iter()
+            .map(|(errno, count)| (*errno, *count))
+            .collect();
+        errors.sort_by_key(|(errno, count)| (Reverse(*count), *errno));
+        SummaryRow {
+            name,
+            abi,
+            calls: self.calls,
+            errors,
+            total: self
+                .buckets
+                .values()
+                .fold(Nanos(0), |sum, (_, total)| sum + *total),
+            shortest: self.percentile(0),
+            median: self.percentile(50),
+            p99: self.percentile(99),
+            longest: self.longest,
+        }
+    }
+}

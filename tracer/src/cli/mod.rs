@@ -1,0 +1,120 @@
+//! The command line: from flags to typed settings. Nothing here touches the kernel.
+
+pub mod bench;
+mod lacking;
+mod qualifiers;
+pub mod targets;
+pub mod trace;
+pub mod values;
+pub mod view;
+
+use std::{ffi::OsString, path::Path};
+
+use anyhow::Result;
+use clap::{
+    Args, FromArgMatches, Subcommand as _,
+    error::{ContextKind, ErrorKind},
+};
+
+use crate::failure::Failure;
+
+const ABOUT: &str = "\
+Traces syscalls, signals, waits and page faults, at a fraction of strace's cost.
+
+  rtrace -- ls -l                     trace a command
+  rtrace -p PID                       what is this process doing, or stuck in?
+  rtrace -Z -e %file -- ./app         which files are missing?
+  rtrace --sched --faults -- ./app    waits and faults among the calls
+  rtrace -c -p PID -- sleep 10        a summary of ten seconds
+  rtrace --json -- ./app | jq";
+
+const USAGE: &str = "\
+rtrace [OPTIONS] [--] CMD [ARGS]
+       rtrace [OPTIONS] -p PID
+       rtrace SUBCOMMAND [OPTIONS]";
+
+pub enum Invocation {
+    Trace(Box<trace::Trace>),
+    Subcommand(Subcommand),
+    /// Help or the version has been printed.
+    Answered,
+}
+
+#[derive(clap::Subcommand, Debug)]
+pub enum Subcommand {
+    #[command(hide = true)]
+    Bench(bench::Bench),
+}
+
+/// The whole command line, for help.
+pub fn command() -> clap::Command {
+    Subcommand::augment_subcommands(tracing_command())
+        .args_conflicts_with_subcommands(true)
+        .disable_help_subcommand(true)
+        .subcommand_help_heading("Subcommands")
+        .about(ABOUT)
+}
+
+fn tracing_command() -> clap::Command {
+    let command = clap::Command::new("rtrace").version(env!("CARGO_PKG_VERSION"));
+    trace::Flags::augment_args(command)
+        .about(ABOUT)
+        .override_usage(USAGE)
+        .args_override_self(true)
+        .max_term_width(100)
+}
+
+pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
+    let name = words.first().and_then(|path| Path::new(path).file_name());
+    let is_strace = name.is_some_and(|name| name == "strace");
+    // A subcommand counts only as the first word, so that `rtrace -f diff a b` traces diff.
+    let first = words
+        .get(1)
+        .and_then(|word| word.to_str())
+        .unwrap_or_default();
+    let command = if is_strace {
+        trace::as_strace(tracing_command())
+    } else if Subcommand::has_subcommand(first) || matches!(first, "-h" | "--help") {
+        command()
+    } else {
+        tracing_command()
+    };
+    let matches = match command.try_get_matches_from(words) {
+        Ok(matches) => matches,
+        Err(error) if error.use_stderr() => return Err(one_line(&error).into()),
+        Err(answer) => {
+            // A closed pipe means that the reader has seen enough.
+            _ = answer.print();
+            return Ok(Invocation::Answered);
+        }
+    };
+    if matches.subcommand().is_some() {
+        let subcommand =
+            Subcommand::from_arg_matches(&matches).map_err(|error| one_line(&error))?;
+        return Ok(Invocation::Subcommand(subcommand));
+    }
+    let flags = trace::Flags::from_arg_matches(&matches).map_err(|error| one_line(&error))?;
+    Ok(Invocation::Trace(Box::new(flags.settle(is_strace)?)))
+}
+
+fn one_line(error: &clap::Error) -> Failure {
+    let context = |kind| error.get(kind).map(ToString::to_string);
+    if error.kind() == ErrorKind::UnknownArgument
+        && let Some(refusal) =
+            context(ContextKind::InvalidArg).and_then(|flag| lacking::refuse(&flag))
+    {
+        return refusal;
+    }
+    let text = error.render().to_string();
+    let cause = text
+        .trim_start_matches("error: ")
+        .split("\n\n")
+        .next()
+        .unwrap_or_default();
+    let failure = Failure::usage(cause.split_whitespace().collect::<Vec<_>>().join(" "));
+    match context(ContextKind::SuggestedArg).or_else(|| context(ContextKind::SuggestedValue)) {
+        Some(suggestion) => failure.remedy(suggestion),
+        None if cause.contains("; try: ") => failure,
+        None => failure.remedy("rtrace --help"),
+    }
+}

@@ -1,0 +1,21 @@
+//! One file for each command. They only wire the stages together.
+
+mod bench;
+mod trace;
+mod view;
+
+use anyhow::Result;
+
+use crate::cli::{Invocation, Subcommand};
+
+/// Returns the status to exit with.
+pub fn run(invocation: Invocation) -> Result<u8> {
+    let subcommand = match invocation {
+        Invocation::Trace(trace) => return trace::run(&trace),
+        Invocation::Subcommand(subcommand) => subcommand,
+        Invocation::Answered => return Ok(0),
+    };
+    match subcommand {
+        Subcommand::Bench(bench) => bench::run(bench),
+    }
+}

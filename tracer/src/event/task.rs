@@ -1,0 +1,50 @@
+//! The thread that an event is about.
+
+use std::rc::Rc;
+
+use super::{Pid, Tid};
+
+/// A thread's name: any bytes, and perhaps cut inside a character.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Comm(pub [u8; 16]);
+
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Task {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub comm: Comm,
+    /// Its ids in its own pid namespace, if those differ.
+    pub inner: Option<(Pid, Tid)>,
+    /// The id of its container, in hex.
+    pub container: Option<Rc<str>>,
+}
+
+impl Comm {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0[..memchr::memchr(0, &self.0).unwrap_or(self.0.len())]
+    }
+}
+
+impl From<&rtrace_ebpf::record::Identity> for Task {
+    fn from(identity: &rtrace_ebpf::record::Identity) -> Self {
+        Self {
+            pid: Pid(identity.pid),
+            tid: Tid(identity.tid),
+            comm: Comm(identity.comm),
+            ..Self::default()
+        }
+    }
+}
+
+/// The id in the name of a container's cgroup. Runtimes name it `ID`, `docker-ID.scope`,
+/// `cri-containerd-ID.scope`, `libpod-ID.scope`, `SLICE:cri-containerd:ID` and the like.
+pub fn container_id(cgroup: &[u8]) -> Option<&str> {
+    const DIGITS: usize = 64;
+    let name = str::from_utf8(cgroup).ok()?;
+    let name = name.strip_suffix(".scope").unwrap_or(name);
+    let (runtime, id) = name.split_at_checked(name.len().checked_sub(DIGITS)?)?;
+    // Podman and CRI-O put their monitor in a cgroup with the same id, beside the container.
+    let is_container =
+        (runtime.is_empty() || runtime.ends_with(['-', ':'])) && !runtime.ends_with("conmon-");
+    (is_container && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
+}

@@ -1,0 +1,213 @@
+//! A reader of BTF, the kernel's description of its own types. aya's keeps members private.
+//!
+//! It indexes the types in one pass and copies nothing, as it runs at every start.
+
+use anyhow::{Context, Result, bail};
+use rustc_hash::FxHashMap;
+
+const MAGIC: u32 = 0xeb9f;
+/// Every type begins with its name, its kind and count, and a size or another type.
+const TYPE_LEN: usize = 12;
+/// No real type is nested this deep, but a damaged one may contain itself.
+const MAX_DEPTH: usize = 32;
+/// Likewise for the members that one search looks at.
+const MAX_MEMBERS: usize = 100_000;
+
+mod kind {
+    pub const INT: u32 = 1;
+    pub const POINTER: u32 = 2;
+    pub const ARRAY: u32 = 3;
+    pub const STRUCT: u32 = 4;
+    pub const UNION: u32 = 5;
+    pub const ENUM: u32 = 6;
+    pub const FORWARD: u32 = 7;
+    pub const TYPEDEF: u32 = 8;
+    pub const VOLATILE: u32 = 9;
+    pub const CONST: u32 = 10;
+    pub const RESTRICT: u32 = 11;
+    pub const FUNCTION: u32 = 12;
+    pub const PROTOTYPE: u32 = 13;
+    pub const VARIABLE: u32 = 14;
+    pub const SECTION: u32 = 15;
+    pub const FLOAT: u32 = 16;
+    pub const DECLARATION_TAG: u32 = 17;
+    pub const TYPE_TAG: u32 = 18;
+    pub const ENUM64: u32 = 19;
+}
+
+pub struct Btf<'a> {
+    types: &'a [u8],
+    strings: &'a [u8],
+    /// Where each type starts, from type 1 on.
+    starts: Vec<u32>,
+    structures: FxHashMap<&'a [u8], u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    count: usize,
+    has_bitfields: bool,
+    /// A size or a type, by kind.
+    target: u32,
+    rest: &'a [u8],
+}
+
+fn word(bytes: &[u8], index: usize) -> Option<u32> {
+    let word = bytes.get(index * 4..)?.first_chunk()?;
+    Some(u32::from_le_bytes(*word))
+}
+
+impl<'a> Type<'a> {
+    fn read(bytes: &'a [u8]) -> Option<Self> {
+        let info = word(bytes, 1)?;
+        let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
+        let rest_len = match kind {
+            kind::INT | kind::VARIABLE | kind::DECLARATION_TAG => 4,
+            kind::ARRAY => 12,
+            kind::STRUCT | kind::UNION | kind::SECTION | kind::ENUM64 => count * 12,
+            kind::ENUM | kind::PROTOTYPE => count * 8,
+            kind::POINTER | kind::FORWARD..=kind::FUNCTION | kind::FLOAT | kind::TYPE_TAG => 0,
+            _ => return None,
+        };
+        Some(Self {
+            name: word(bytes, 0)?,
+            kind,
+            count,
+            has_bitfields: info >> 31 != 0,
+            target: word(bytes, 2)?,
+            rest: bytes.get(TYPE_LEN..TYPE_LEN + rest_len)?,
+        })
+    }
+
+    /// The members of a structure, or the variables of a section.
+    fn triples(self) -> impl Iterator<Item = [u32; 3]> + use<'a> {
+        let triple = |bytes| Some([word(bytes, 0)?, word(bytes, 1)?, word(bytes, 2)?]);
+        self.rest.chunks_exact(12).filter_map(triple)
+    }
+}
+
+impl<'a> Btf<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        if word(bytes, 0).is_none_or(|first| first & 0xffff != MAGIC) {
+            bail!("it is not little-endian BTF");
+        }
+        let section = |index| {
+            let start = word(bytes, 1)? as usize + word(bytes, index)? as usize;
+            bytes.get(start..start + word(bytes, index + 1)? as usize)
+        };
+        let (types, strings) = section(2).zip(section(4)).context("it is cut short")?;
+        let mut btf = Self {
+            types,
+            strings,
+            starts: Vec::with_capacity(types.len() / 20),
+            structures: FxHashMap::default(),
+        };
+        let mut at = 0;
+        while at < types.len() {
+            let id = btf.starts.len() as u32 + 1;
+            let found = Type::read(&types[at..])
+                .with_context(|| format!("type {id} is cut short or of an unknown kind"))?;
+            btf.starts.push(at as u32);
+            if found.kind == kind::STRUCT && found.name != 0 {
+                btf.structures.entry(btf.string(found.name)).or_insert(id);
+            }
+            at += TYPE_LEN + found.rest.len();
+        }
+        Ok(btf)
+    }
+
+    fn string(&self, offset: u32) -> &'a [u8] {
+        let rest = self.strings.get(offset as usize..).unwrap_or_default();
+        &rest[..memchr::memchr(0, rest).unwrap_or(0)]
+    }
+
+    fn is_named(&self, offset: u32, name: &str) -> bool {
+        let rest = self.strings.get(offset as usize..).unwrap_or_default();
+        rest.get(name.len()) == Some(&0) && rest.starts_with(name.as_bytes())
+    }
+
+    fn get(&self, id: u32) -> Option<Type<'a>> {
+        let start = *self.starts.get(id.checked_sub(1)? as usize)?;
+        Type::read(&self.types[start as usize..])
+    }
+
+    /// The type without its typedefs and qualifiers.
+    fn bare(&self, mut id: u32) -> Option<Type<'a>> {
+        for _ in 0..MAX_DEPTH {
+            let found = self.get(id)?;
+            match found.kind {
+                kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::RESTRICT | kind::TYPE_TAG => {
+                    id = found.target;
+                }
+                _ => return Some(found),
+            }
+        }
+        None
+    }
+
+    fn of_kind(&self, kind: u32) -> impl Iterator<Item = (u32, Type<'a>)> {
+        let is_kind = move |start: u32| u32::from(self.types[start as usize + 7] & 0x7f) == kind;
+        (1..)
+            .zip(&self.starts)
+            .filter(move |(_, start)| is_kind(**start))
+            .filter_map(|(id, _)| Some((id, self.get(id)?)))
+    }
+
+    fn find(&self, kind: u32, name: &str) -> Option<u32> {
+        let mut types = self.of_kind(kind);
+        Some(types.find(|(_, found)| self.is_named(found.name, name))?.0)
+    }
+
+    pub fn typedef(&self, name: &str) -> Option<u32> {
+        self.find(kind::TYPEDEF, name)
+    }
+
+    pub fn function(&self, name: &str) -> Option<u32> {
+        self.find(kind::FUNCTION, name)
+    }
+
+    /// The offset in bytes of a path such as `task_struct.se.cfs_rq`.
+    pub fn offset(&self, path: &str) -> Option<u32> {
+        let mut names = path.split('.');
+        let mut id = *self.structures.get(names.next()?.as_bytes())?;
+        let mut bits = 0_u32;
+        for name in names {
+            let (inner, offset) = self.member(id, name, MAX_DEPTH, &mut { MAX_MEMBERS })?;
+            (id, bits) = (inner, bits.checked_add(offset)?);
+        }
+        Some(bits / 8)
+    }
+
+    /// A member's type and offset in bits. It may lie in a member that has no name.
+    fn member(&self, id: u32, name: &str, depth: usize, budget: &mut usize) -> Option<(u32, u32)> {
+        let owner = self.bare(id)?;
+        if !matches!(owner.kind, kind::STRUCT | kind::UNION) {
+            return None;
+        }
+        *budget = budget.checked_sub(owner.count)?;
+        let mask = if owner.has_bitfields { 0xff_ffff } else { !0 };
+        owner.triples().find_map(|[member, id, offset]| {
+            if member != 0 {
+                return self.is_named(member, name).then_some((id, offset & mask));
+            }
+            let (id, inner) = self.member(id, name, depth.checked_sub(1)?, budget)?;
+            Some((id, inner.checked_add(offset & mask)?))
+        })
+    }
+
+    /// Where a variable lies in each CPU's own area.
+    pub fn per_cpu(&self, name: &str) -> Option<u32> {
+        let section = self.get(self.find(kind::SECTION, ".data..percpu")?)?;
+        let is_it = |id| self.get(id).is_some_and(|it| self.is_named(it.name, name));
+        Some(section.triples().find(|[id, ..]| is_it(*id))?[1])
+    }
+
+    /// How many arguments a tracepoint has, if the kernel has it.
+    pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
+        let pointer = self.bare(self.typedef(&format!("btf_trace_{name}"))?)?;
+        // The first is the tracepoint's own.
+        self.bare(pointer.target)?.count.checked_sub(1)
+    }
+}

@@ -1,0 +1,16 @@
+//! Loading the eBPF object into the running kernel, and talking to it.
+
+pub mod btf;
+mod diagnostics;
+mod layout;
+mod maps;
+mod object;
+mod program;
+pub mod requirements;
+mod ring;
+
+pub use diagnostics::Diagnostics;
+pub use maps::{Cell, Table};
+pub use object::Object;
+pub use program::{Program, Scan};
+pub use ring::{FRAME_HEADER, Ring};

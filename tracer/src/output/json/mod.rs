@@ -1,0 +1,94 @@
+//! `--json`: one object a line.
+//!
+//! Lines that come by the million are written by hand, and the rare ones by serde_json.
+
+mod fields;
+mod stream;
+
+use serde_json::json;
+
+pub use self::stream::Stream;
+use super::{printer::Format, value::json as values};
+use crate::{
+    event::{Event, Kind, Nanos, Run, SummaryRow},
+    syscall::{Abi, Descriptors, Detail},
+};
+
+pub struct Json {
+    stream: Stream,
+    values: values::Json,
+    abi: Abi,
+    scratch: Vec<u8>,
+}
+
+impl Json {
+    /// `descriptors` is how much is shown of those that were described.
+    pub fn new(run: &Run, detail: &Detail, descriptors: Descriptors) -> Self {
+        Self {
+            stream: Stream::new(run),
+            values: values::Json::new(detail, descriptors),
+            abi: run.abi,
+            scratch: Vec::new(),
+        }
+    }
+
+    fn summary_row(&mut self, out: &mut Vec<u8>, event: &Event<'_>, row: &SummaryRow) {
+        let errors = row.errors.iter().map(|(errno, count)| {
+            let name = errno
+                .name()
+                .map_or_else(|| errno.0.to_string(), str::to_owned);
+            json!({ "errno": name, "count": count })
+        });
+        let mut members = json!({
+            "name": row.name,
+            "calls": row.calls,
+            "errors": row.failed(),
+            "wall_ns": row.total.0,
+            "median_ns": row.median.0,
+            "p99_ns": row.p99.0,
+            "max_ns": row.longest.0,
+            "errnos": errors.collect::<Vec<_>>(),
+        });
+        if row.abi != self.abi {
+            members["abi"] = row.abi.name().into();
+        }
+        self.stream
+            .line(out, event.wall, "summary", event.task, &members);
+    }
+}
+
+impl Format for Json {
+    fn start(&mut self, out: &mut Vec<u8>) {
+        self.stream.start(out);
+    }
+
+    #[inline]
+    fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
+        let kind = match event.kind {
+            Kind::Syscall(_) => "syscall",
+            Kind::Blocked(_) => "blocked",
+            Kind::Signal(_) => "signal",
+            Kind::Fork { .. } => "fork",
+            Kind::Exec { .. } => "exec",
+            Kind::Exit(_) => "exit",
+            Kind::Wait(_) => "sched",
+            Kind::Fault(_) => "fault",
+            Kind::Sample(_) => "sample",
+            Kind::Lost(lost) => return self.stream.lost(out, event.wall, lost),
+            Kind::Summary(summary) => {
+                return summary
+                    .rows
+                    .iter()
+                    .for_each(|row| self.summary_row(out, event, row));
+            }
+            Kind::Tallied(_) | Kind::Interval => return,
+        };
+        self.stream.open(out, event.wall, kind, event.task);
+        self.fields(out, event);
+        out.extend_from_slice(b"}\n");
+    }
+
+    fn end(&mut self, out: &mut Vec<u8>, wall: Nanos) {
+        self.stream.end(out, wall);
+    }
+}

@@ -1,0 +1,121 @@
+//! What every JSON line begins with, and the lines that frame a stream.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::fields::{number, text};
+use crate::{
+    event::{Lost, Nanos, Run, Task},
+    output::{
+        units::{self, SECOND},
+        value::digits::decimal,
+    },
+};
+
+const SCHEMA: u32 = 1;
+
+pub struct Stream {
+    run: Run,
+    lines: u64,
+    /// Lines that are not events.
+    framing: u64,
+    lost: u64,
+    /// The last line's second and thread, each with its text: the next line's are mostly the same.
+    second: (u64, String),
+    task: (Option<Task>, Vec<u8>),
+}
+
+impl Stream {
+    pub fn new(run: &Run) -> Self {
+        Self {
+            run: run.clone(),
+            lines: 0,
+            framing: 0,
+            lost: 0,
+            second: (u64::MAX, String::new()),
+            task: (None, Vec::new()),
+        }
+    }
+
+    pub fn start(&mut self, out: &mut Vec<u8>) {
+        let Run {
+            id,
+            host,
+            kernel,
+            wall,
+            ..
+        } = &self.run;
+        let members = json!({ "schema": SCHEMA, "run": id, "host": host, "kernel": kernel });
+        self.framing += 1;
+        self.line(out, *wall, "start", None, &members);
+    }
+
+    pub fn lost(&mut self, out: &mut Vec<u8>, wall: Nanos, lost: Lost) {
+        let members = json!({ "kind": lost.kind, "count": lost.count, "cause": lost.cause.name() });
+        self.framing += 1;
+        self.lost = self.lost.saturating_add(lost.count);
+        self.line(out, wall, "lost", None, &members);
+    }
+
+    pub fn end(&mut self, out: &mut Vec<u8>, wall: Nanos) {
+        let members = json!({ "events": self.lines - self.framing, "lost": self.lost });
+        self.line(out, wall, "end", None, &members);
+    }
+
+    /// Appends a whole line, with the members of an object that has some.
+    pub fn line(
+        &mut self,
+        out: &mut Vec<u8>,
+        wall: Nanos,
+        kind: &str,
+        task: Option<&Task>,
+        members: &Value,
+    ) {
+        self.open(out, wall, kind, task);
+        out.push(b',');
+        out.extend_from_slice(&members.to_string().as_bytes()[1..]);
+        out.push(b'\n');
+    }
+
+    /// Appends a line's first members. The caller adds its own, each after a comma, and closes it.
+    #[inline]
+    pub fn open(&mut self, out: &mut Vec<u8>, wall: Nanos, kind: &str, task: Option<&Task>) {
+        let second = wall.0 / SECOND;
+        if second != self.second.0 {
+            let time = Timestamp::from_second(second as i64).unwrap_or_default();
+            self.second = (
+                second,
+                time.strftime("{\"ts\":\"%Y-%m-%dT%H:%M:%S").to_string(),
+            );
+        }
+        out.extend_from_slice(self.second.1.as_bytes());
+        units::fraction(out, wall.0, 9);
+        out.extend_from_slice(b"Z\",\"seq\":");
+        decimal(out, self.lines);
+        self.lines += 1;
+        out.extend_from_slice(b",\"type\":\"");
+        out.extend_from_slice(kind.as_bytes());
+        out.push(b'"');
+        if let Some(task) = task {
+            if self.task.0.as_ref() != Some(task) {
+                self.task.0 = Some(task.clone());
+                self.task.1.clear();
+                write_task(&mut self.task.1, task);
+            }
+            out.extend_from_slice(&self.task.1);
+        }
+    }
+}
+
+fn write_task(out: &mut Vec<u8>, task: &Task) {
+    number(out, "pid", task.pid.0);
+    number(out, "tid", task.tid.0);
+    text(out, "comm", task.comm.bytes());
+    if let Some(container) = &task.container {
+        text(out, "container", container.as_bytes());
+    }
+    if let Some((pid, tid)) = task.inner {
+        number(out, "ns_pid", pid.0);
+        number(out, "ns_tid", tid.0);
+    }
+}

@@ -1,0 +1,44 @@
+//! How many rings there are, and how large.
+
+use rtrace_ebpf::control::{Config, RINGS, SAMPLE_RINGS};
+
+/// At a million calls a second, this is a tenth of a second in which the drain need not run.
+const DEFAULT_RING: u64 = 8 << 20;
+const DEFAULT_TOTAL: u64 = 32 << 20;
+/// The longest record is about 7 KiB, and pages are 64 KiB at most.
+pub const SMALLEST_RING: u64 = 64 << 10;
+const LARGEST_RING: u64 = 1 << 30;
+const SMALLEST_LIFE_RING: u64 = 512 << 10;
+
+pub struct Rings {
+    /// The name and size of each that is in use.
+    pub sizes: Vec<(String, u32)>,
+    count: u32,
+    size: u64,
+}
+
+impl Rings {
+    pub fn new(cpus: usize, buffer: Option<u64>, samples: bool) -> Self {
+        let mut count = u64::from(RINGS).min(cpus.next_power_of_two() as u64);
+        let total = buffer.unwrap_or(DEFAULT_TOTAL.min(DEFAULT_RING * count));
+        while count > 1 && total / count < SMALLEST_RING {
+            count /= 2;
+        }
+        let size = 1 << (total / count).clamp(SMALLEST_RING, LARGEST_RING).ilog2();
+        let life = (size / 4).max(SMALLEST_LIFE_RING);
+        let mut sizes = vec![("LIFE".to_owned(), life as u32)];
+        sizes.extend((0..count).map(|index| (format!("RING_{index}"), size as u32)));
+        if samples {
+            let size = (size / 2).max(SMALLEST_RING) as u32;
+            let indexes = 0..count.min(SAMPLE_RINGS.into());
+            sizes.extend(indexes.map(|index| (format!("SAMPLES_{index}"), size)));
+        }
+        let count = count as u32;
+        Self { sizes, count, size }
+    }
+
+    pub fn configure(&self, config: &mut Config) {
+        config.ring_mask = self.count - 1;
+        config.watermark = (self.size / 8) as u32;
+    }
+}
