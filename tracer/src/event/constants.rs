@@ -50,6 +50,8 @@ pub enum Rest {
     Silent,
     /// Unknown flags of no family.
     Hex,
+    /// Unknown flags, and in the top six bits the size of a huge page, whose shift has this name.
+    HugePages(&'static str),
     /// Permissions, which are always shown.
     Octal,
     /// A signal in the low byte, and unknown flags above it.

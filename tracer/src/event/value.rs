@@ -154,6 +154,8 @@ pub enum Group {
 pub enum Content {
     /// Data, or a string that `-s` applies to.
     Data,
+    /// Data, less one NUL at its end.
+    Terminated,
     /// A file that the call names.
     Path,
     /// A string that is shown whole but names no file that the call touches.
@@ -196,8 +198,15 @@ pub enum Notation {
     Ticks,
     WaitStatus,
     Ioctl(&'static Choices),
-    /// A clock, which may be that of a process, a thread or a descriptor.
-    Clock(&'static Choices),
+    /// An integer, with its name as a remark in text.
+    Remarked(&'static Choices),
+    /// Seconds since 1970, with the date as a remark in text.
+    Seconds,
+    /// As C's `%#0*x` of this width.
+    Mask(u8),
+    /// The packed operation of `FUTEX_WAKE_OP`.
+    WakeOperation,
+    IoPriority,
 }
 
 /// The JSON type of a value that has no members.
@@ -216,12 +225,11 @@ impl Notation {
     pub fn scalar(self) -> Scalar {
         use Notation::*;
         match self {
-            Signed | Unsigned | Offset | Special(_) | Wrapped(_) | Limit(_) | Ticks => {
-                Scalar::Integer
-            }
+            Signed | Unsigned | Offset | Special(_) | Wrapped(_) | Limit(_) | Ticks
+            | Remarked(_) | Seconds => Scalar::Integer,
             Flags(_) | SignalSet => Scalar::Words,
             Hex | Address | Choice(_) | NetworkChoice(_) | Signal | Errno | Device | WaitStatus
-            | Ioctl(_) | Clock(_) => Scalar::Word,
+            | Ioctl(_) | Mask(_) | WakeOperation | IoPriority => Scalar::Word,
         }
     }
 }

@@ -14,6 +14,7 @@ impl Type {
                 width: Some(width), ..
             }) => width.size(abi),
             Self::Descriptor { .. } => 4,
+            Self::Shown(ty, _) => ty.size(abi),
             Self::Chars(len, _) => *len as usize,
             Self::Inline(element, count) => element.size(abi) * *count as usize,
             Self::Struct(structure) => structure.size[abi as usize] as usize,
@@ -26,7 +27,7 @@ impl Type {
     const fn align(&self, abi: Abi) -> usize {
         match self.on(abi) {
             Self::Chars(..) | Self::Switch(_) | Self::Custom(Custom { width: None, .. }) => 1,
-            Self::Inline(element, _) => element.align(abi),
+            Self::Inline(ty, _) | Self::Shown(ty, _) => ty.align(abi),
             Self::Struct(structure) => structure.align[abi as usize] as usize,
             // i386 aligns even a number of eight bytes to four.
             scalar if scalar.size(abi) > abi.word() => abi.word(),

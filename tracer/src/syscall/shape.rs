@@ -55,6 +55,7 @@ fn of_type(ty: &Type) -> (Shape, bool) {
             array(of_type(element))
         }
         Type::Pointer(_, Target::One(target) | Target::Sized(target, _)) => of_type(target),
+        Type::Shown(ty, _) => of_type(ty),
         Type::Struct(structure) => {
             let mut shape = Shape::Object(BTreeMap::new());
             shape.add_fields(structure.fields);

@@ -25,6 +25,8 @@ pub enum Type {
     ByAbi(&'static [Type; 3]),
     Switch(&'static Switch),
     Custom(&'static Custom),
+    /// It lies in memory as the type does, and has code of its own to show it.
+    Shown(&'static Type, &'static Custom),
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -99,6 +101,10 @@ pub enum Len {
     ResultUpTo(u8),
     /// The `socklen_t` that this argument points to: the lesser of its values before and after.
     Behind(u8),
+    /// How many pages there are in the bytes that this argument counts.
+    Pages(u8),
+    /// How many words hold one bit fewer than this argument counts, as in a mask of NUMA nodes.
+    Nodes(u8),
     /// A member of the same structure.
     Member(&'static str),
 }
@@ -129,6 +135,14 @@ pub enum Returns {
     Flags(&'static Flags),
     /// A constant, which is named in a remark.
     Choice(&'static Choices),
+    /// Likewise, where the result is a set rather than the flags of something.
+    Members(&'static Flags),
+    /// A signal, which is named in a remark.
+    Signal,
+    /// A number, which a remark shows in this notation too.
+    Also(Notation),
+    /// One for each of [`Abi::ALL`].
+    ByAbi(&'static [Returns; 3]),
     /// A count, which this remarks on.
     Remarked(&'static Custom),
 }
@@ -194,12 +208,5 @@ impl Switch {
     pub fn case(&self, selector: u64) -> Option<&'static Case> {
         let value = selector as u32 & self.mask;
         self.cases.iter().find(|case| case.values.contains(&value))
-    }
-}
-
-impl Case {
-    pub const fn returns(mut self, returns: Returns) -> Self {
-        self.returns = Some(returns);
-        self
     }
 }

@@ -28,7 +28,22 @@ pub fn text(out: &mut Vec<u8>, value: u64, notation: Notation) {
 fn rarer_text(out: &mut Vec<u8>, value: u64, notation: Notation) {
     match notation {
         Notation::Choice(choices) | Notation::Special(choices) => choice_text(out, value, choices),
-        Notation::Clock(choices) if value as i64 >= 0 => choice_text(out, value, choices),
+        Notation::Remarked(choices) => {
+            decimal(out, value as i64);
+            if let Some(name) = choices.name(value) {
+                put(out, " /* ");
+                put(out, name);
+                put(out, " */");
+            }
+        }
+        Notation::Seconds => {
+            decimal(out, value as i64);
+            date(out, value as i64, 0, 0);
+        }
+        Notation::Mask(width) => {
+            put(out, if value == 0 { "00" } else { "0x" });
+            digits::bare_hex(out, value, u32::from(width).saturating_sub(2));
+        }
         Notation::Wrapped(function) => {
             put(out, function);
             out.push(b'(');
@@ -132,13 +147,24 @@ pub fn flag_words(
     } else {
         0
     };
-    rest -= signal;
+    let huge = if matches!(flags.rest, Rest::HugePages(_)) {
+        rest >> 26 & 63
+    } else {
+        0
+    };
+    rest -= signal | huge << 26;
     if matches!(flags.rest, Rest::Octal) {
         separate(out);
         digits::octal(out, rest);
     } else if rest != 0 {
         separate(out);
         hex(out, rest);
+    }
+    if let (Rest::HugePages(shift), 1..) = (flags.rest, huge) {
+        separate(out);
+        decimal(out, huge);
+        put(out, "<<");
+        put(out, shift);
     }
     if signal != 0 {
         separate(out);
@@ -165,8 +191,18 @@ pub fn word(out: &mut Vec<u8>, value: u64, notation: Notation) {
         None => decimal(out, value as i64),
     };
     match notation {
-        Notation::Clock(_) if (value as i64) < 0 => dynamic_clock(out, value as i32),
-        Notation::Choice(choices) | Notation::NetworkChoice(choices) | Notation::Clock(choices) => {
+        Notation::WakeOperation => wake_operation(out, value),
+        Notation::IoPriority => {
+            put(out, "IOPRIO_PRIO_VALUE(");
+            match ["NONE", "RT", "BE", "IDLE"].get((value >> 13) as usize) {
+                Some(class) => out.extend("IOPRIO_CLASS_".bytes().chain(class.bytes())),
+                None => hex(out, value >> 13),
+            }
+            put(out, ", ");
+            decimal(out, value & 0x1fff);
+            out.push(b')');
+        }
+        Notation::Choice(choices) | Notation::NetworkChoice(choices) => {
             choice(out, value, choices);
         }
         Notation::Signal => name_or_number(out, u32::try_from(value).ok().and_then(signal_name)),
@@ -206,9 +242,33 @@ pub fn word(out: &mut Vec<u8>, value: u64, notation: Notation) {
     }
 }
 
-/// The clock of a process, a thread or a descriptor.
-fn dynamic_clock(out: &mut Vec<u8>, clock: i32) {
-    hex(out, (clock as u32).into());
+fn wake_operation(out: &mut Vec<u8>, value: u64) {
+    let part = |out: &mut Vec<u8>, prefix: &str, names: &[&str], code: u64, shift: &str| {
+        match names.get(code as usize) {
+            Some(name) => out.extend(prefix.bytes().chain(name.bytes())),
+            None => hex(out, code),
+        }
+        put(out, shift);
+    };
+    if value >> 31 != 0 {
+        put(out, "FUTEX_OP_OPARG_SHIFT<<28|");
+    }
+    part(
+        out,
+        "FUTEX_OP_",
+        &["SET", "ADD", "OR", "ANDN", "XOR"],
+        value >> 28 & 7,
+        "<<28|",
+    );
+    part(out, "", &[], value >> 12 & 0xfff, "<<12|");
+    part(
+        out,
+        "FUTEX_OP_CMP_",
+        &["EQ", "NE", "LT", "LE", "GT", "GE"],
+        value >> 24 & 15,
+        "<<24|",
+    );
+    hex(out, value & 0xfff);
 }
 
 fn wait_status(out: &mut Vec<u8>, status: u32) {

@@ -45,7 +45,7 @@ pub struct Decoder {
 }
 
 static NAMED_FLAGS: Name = field("", table::INT).label("flags ").text_only().name;
-static NAMED_CHOICE: Name = field("", table::INT).text_only().name;
+static REMARK: Name = field("", table::INT).text_only().name;
 
 impl Decoder {
     pub fn new(detail: Detail) -> Self {
@@ -173,6 +173,11 @@ impl Reader<'_> {
         Some(row)
     }
 
+    fn also(&mut self, result: u64, notation: Notation) -> Value {
+        self.push(&REMARK, Value::Number(result, notation));
+        Value::Number(result, Notation::Signed)
+    }
+
     /// The value of a successful result. Any remarks on it are pushed.
     fn returned(&mut self, result: i64) -> Value {
         self.moment = Moment::Exit;
@@ -183,18 +188,30 @@ impl Reader<'_> {
                 Value::Number(Width::ULong.extend(number, self.abi), notation)
             }
             Returns::Descriptor => self.descriptor(result as i32, false),
-            Returns::Flags(flags) => {
+            Returns::Flags(flags) | Returns::Members(flags) => {
                 // Zero is worth a remark only where it has a name.
                 let mut named = number != 0;
                 flags.split(number, |_| named = true);
                 if named {
-                    self.push(&NAMED_FLAGS, Value::Number(number, Notation::Flags(flags)));
+                    let name = if matches!(self.returns, Returns::Flags(_)) {
+                        &NAMED_FLAGS
+                    } else {
+                        &REMARK
+                    };
+                    self.push(name, Value::Number(number, Notation::Flags(flags)));
                 }
                 Value::Number(number, Notation::Offset)
             }
+            Returns::Signal if number == 0 => Value::Number(0, Notation::Signed),
+            Returns::Signal => self.also(number, Notation::Signal),
+            Returns::Also(notation) => self.also(number, notation),
+            Returns::ByAbi(each) => {
+                self.returns = each[self.abi as usize];
+                self.returned(result)
+            }
             Returns::Choice(choices) => {
                 if let Some(name) = choices.name(number) {
-                    self.push(&NAMED_CHOICE, Value::Word(name));
+                    self.push(&REMARK, Value::Word(name));
                 }
                 Value::Number(number, Notation::Signed)
             }

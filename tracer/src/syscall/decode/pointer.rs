@@ -70,13 +70,7 @@ impl Reader<'_> {
         self.moment = outer;
     }
 
-    pub(super) fn pointer(
-        &mut self,
-        field: &'static Field,
-        flow: Flow,
-        target: Target,
-        scope: Scope,
-    ) {
+    pub fn pointer(&mut self, field: &'static Field, flow: Flow, target: Target, scope: Scope) {
         let (name, address) = (&field.name, self.number(scope, Width::ULong));
         self.follow(name, flow, address, |reader| {
             match target {
@@ -161,7 +155,11 @@ impl Reader<'_> {
         };
         let span = self.some(address, len.min(limit as u64) as usize)?;
         let cut = (span.len() as u64) < len;
-        let span = if whole { self.up_to_nul(span) } else { span };
+        let span = match (content, self.bytes(span)) {
+            _ if whole => self.up_to_nul(span),
+            (Content::Terminated, [kept @ .., 0]) if !cut => span.take(kept.len()),
+            _ => span,
+        };
         self.push(name, Value::Bytes { span, content, cut });
         Some(())
     }

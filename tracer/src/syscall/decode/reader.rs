@@ -152,6 +152,33 @@ impl<'a> Reader<'a> {
         });
     }
 
+    /// Pushes the set of the bits of `mask` that are set, as far as `below`.
+    pub fn set(
+        &mut self,
+        name: &'static Name,
+        mask: Span,
+        below: usize,
+        member: impl Fn(&Self, u32) -> Value,
+    ) {
+        self.group(name, Group::Set, |reader| {
+            for (&byte, first) in reader
+                .bytes(mask)
+                .iter()
+                .zip((0..).step_by(8))
+                .filter(|(byte, _)| **byte != 0)
+            {
+                for bit in (first..first + 8)
+                    .filter(|bit| byte >> (bit % 8) & 1 != 0 && (*bit as usize) < below)
+                {
+                    reader.push(&Name::NONE, member(reader, bit));
+                }
+            }
+            if below != usize::MAX && below as i32 > 8 * mask.len() as i32 {
+                reader.push(&Name::NONE, Value::Cut);
+            }
+        });
+    }
+
     pub fn bytes(&self, span: Span) -> &'a [u8] {
         span.of(self.memory.data)
     }
@@ -220,6 +247,10 @@ impl<'a> Reader<'a> {
                 let after = at(Moment::Exit).map_or(0, |span| self.number_in(span, Width::U32));
                 at(Moment::Entry).map_or(after, |span| self.number_in(span, Width::U32).min(after))
             }
+            Len::Pages(register) => arg(register).div_ceil(4096),
+            Len::Nodes(register) => arg(register)
+                .saturating_sub(1)
+                .div_ceil(8 * self.abi.word() as u64),
             Len::Member(key) => self.member(scope, key),
         }
     }
@@ -329,7 +360,7 @@ impl<'a> Reader<'a> {
             Type::Pointer(flow, target) => self.pointer(field, flow, target, scope),
             Type::ByAbi(types) => self.value(field, &types[self.abi as usize], scope),
             Type::Switch(switch) => self.switch(switch, scope),
-            Type::Custom(custom) => (custom.decode)(self, field, scope),
+            Type::Custom(custom) | Type::Shown(_, custom) => (custom.decode)(self, field, scope),
         }
     }
 

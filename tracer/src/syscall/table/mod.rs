@@ -4,7 +4,20 @@
 #[macro_use]
 mod vocabulary;
 
+mod credentials;
+mod directory;
+mod exec;
+mod memory;
+mod names;
+mod open;
+mod poll;
+mod process;
+mod schedule;
 mod siginfo;
+mod signals;
+mod status;
+mod thread;
+mod time;
 mod transfer;
 
 use std::sync::LazyLock;
@@ -17,7 +30,24 @@ pub(super) use self::{
     vocabulary::{ELEMENT, INT},
 };
 
-static FAMILIES: &[&[Syscall]] = &[transfer::CALLS];
+static FAMILIES: &[&[Syscall]] = &[
+    credentials::ID_CALLS,
+    credentials::ID32_CALLS,
+    credentials::CALLS,
+    directory::CALLS,
+    exec::CALLS,
+    memory::CALLS,
+    names::CALLS,
+    open::CALLS,
+    poll::CALLS,
+    process::CALLS,
+    schedule::CALLS,
+    signals::CALLS,
+    status::CALLS,
+    thread::CALLS,
+    time::CALLS,
+    transfer::CALLS,
+];
 
 /// How a call is shown if it has no row, or if the kernel never implemented it.
 pub(super) static UNKNOWN: Syscall = call("", 0, RAW);

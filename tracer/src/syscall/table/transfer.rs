@@ -3,9 +3,8 @@
 use rtrace_ebpf::plan::{op, register};
 
 use super::vocabulary::*;
-use crate::syscall::plan::Register;
 
-static WHENCE: Choices =
+pub static WHENCE: Choices =
     choices!("SEEK_", general: SEEK_SET, SEEK_CUR, SEEK_END, SEEK_DATA, SEEK_HOLE);
 pub static RWF: Flags = flags!("RWF_", general: RWF_HIPRI, RWF_DSYNC, RWF_SYNC, RWF_NOWAIT, RWF_APPEND,
     RWF_NOAPPEND = 0x20, RWF_ATOMIC = 0x40, RWF_DONTCACHE = 0x80, RWF_NOSIGNAL = 0x100);

@@ -10,7 +10,7 @@ pub use crate::{
         indirect::Indirect,
         layout::{place, reorder},
         limits,
-        plan::{Compiler, Frame},
+        plan::{Compiler, Frame, Register},
         row::{Syscall, call},
         types::{
             Case, Custom, Flow, Len, Returns, Struct, Switch, Target, Type,
@@ -218,6 +218,15 @@ pub const fn input(key: &'static str, ty: &'static Type) -> Field {
 
 pub const fn output(key: &'static str, ty: &'static Type) -> Field {
     pointer(key, Flow::Out, Target::One(ty))
+}
+
+/// A structure of which the program gives the size.
+pub const fn sized_in(key: &'static str, ty: &'static Type, len: Len) -> Field {
+    pointer(key, Flow::In, Target::Sized(ty, len))
+}
+
+pub const fn sized_out(key: &'static str, ty: &'static Type, len: Len) -> Field {
+    pointer(key, Flow::Out, Target::Sized(ty, len))
 }
 
 /// A number that the call reads and may change.

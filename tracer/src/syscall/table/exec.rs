@@ -1,0 +1,229 @@
+//! Replacing the program.
+//!
+//! The old memory is gone by the time that a successful exec returns, so what was cold at the entry
+//! is taken from the kernel's own copies.
+
+use rtrace_ebpf::{
+    piece::{INTERPRETED, kind},
+    plan::{op, plan_flag},
+};
+
+use super::vocabulary::*;
+
+static STRING: Type = Type::Pointer(Flow::Along, Target::String(Content::Data));
+static STRINGS: Field = array_in("", &STRING, Len::Fixed(0));
+static ENVC: Field = uint("envc");
+
+static PATH: Custom = Custom {
+    width: Some(ULong),
+    plan: |compiler, frame| compiler.pointer(Flow::In, Target::String(Content::Path), frame),
+    decode: |reader, field, scope| {
+        let address = reader.number(scope, ULong);
+        reader.follow(&field.name, Flow::In, address, |reader| {
+            reader
+                .string(&field.name, address, Content::Path)
+                .or_else(|| {
+                    let span = given_path(reader, address == reader.args[0])?;
+                    reader.push(
+                        &field.name,
+                        Value::Bytes {
+                            span,
+                            content: Content::Path,
+                            cut: false,
+                        },
+                    );
+                    Some(())
+                })
+        });
+    },
+    yields: &[&path("")],
+};
+
+static ARGV: Custom = Custom {
+    width: Some(ULong),
+    plan: |compiler, frame| plan_strings(compiler, frame, compiler.detail.elements(), true),
+    decode: |reader, field, scope| strings(reader, field, scope, kind::EXEC_ARGS),
+    yields: &[&STRINGS],
+};
+
+static ENVP: Custom = Custom {
+    width: Some(ULong),
+    plan: |compiler, frame| match compiler.detail.verbose {
+        true => plan_strings(compiler, frame, compiler.detail.elements(), true),
+        false => plan_strings(compiler, frame, limits::COUNTED, false),
+    },
+    decode: |reader, field, scope| match reader.detail.verbose {
+        true => strings(reader, field, scope, kind::EXEC_ENV),
+        false => count_variables(reader, reader.number(scope, ULong)),
+    },
+    yields: &[&STRINGS, &ENVC],
+};
+
+/// Captures the pointers up to the null one, or one more than `most`, and perhaps their strings.
+fn plan_strings(compiler: &mut Compiler, frame: Frame, most: usize, contents: bool) {
+    let (array, word) = (compiler.address(frame), compiler.abi.word());
+    compiler.during(Flow::In, |compiler| {
+        compiler.unless(op::JUMP_IF_EQUAL, array, 0, |compiler| {
+            let (cursor, last) = (
+                compiler.duplicate(array),
+                compiler.sum(array, (most * word) as u64),
+            );
+            let top = compiler.here();
+            let string = compiler.load(cursor, 0, word);
+            let ended = compiler.jump_if(op::JUMP_IF_EQUAL, string, 0);
+            if contents {
+                compiler.copy_string(string, Content::Data);
+            }
+            compiler.apply(op::ADD, cursor, word as u64);
+            let again = compiler.jump_on(op::JUMP_IF_BELOW, cursor, last, 0);
+            compiler.aim(again, top);
+            compiler.land(ended);
+            compiler.emit(op::SUBTRACT, cursor, array, (word as u64).wrapping_neg());
+            compiler.copy(array, cursor, (most + 1) * word);
+        });
+    });
+}
+
+/// The captured pointers, how many come before a null one, and whether a null one came.
+fn pointers(reader: &Reader, address: u64) -> Option<(Span, usize, bool)> {
+    let (span, word) = (reader.some(address, usize::MAX)?, reader.abi.word());
+    let end = reader
+        .bytes(span)
+        .chunks_exact(word)
+        .position(|pointer| pointer.iter().all(|&byte| byte == 0));
+    Some((span, end.unwrap_or(span.len() / word), end.is_some()))
+}
+
+fn count_variables(reader: &mut Reader, address: u64) {
+    reader.follow(&ENVC.name, Flow::In, address, |reader| {
+        let counted = pointers(reader, address).map(|(_, count, ended)| (count as u32, !ended));
+        let (count, cut) = counted.or_else(|| {
+            Some((
+                (reader.memory.only(kind::EXEC_COUNTS)?.key >> 32) as u32,
+                false,
+            ))
+        })?;
+        reader.push(
+            &ENVC.name,
+            Value::Counted {
+                address,
+                count,
+                noun: &["var", "vars"],
+                cut,
+            },
+        );
+        Some(())
+    });
+}
+
+/// The path as the program gave it, from the kernel's copy.
+fn given_path(reader: &Reader, plain: bool) -> Option<Span> {
+    let span = reader.up_to_nul(reader.memory.only(kind::EXEC_PATH)?.span);
+    let fd = reader.args[0] as i32;
+    let rest = reader
+        .bytes(span)
+        .strip_prefix(b"/dev/fd/")
+        .filter(|_| !plain && fd != libc::AT_FDCWD);
+    Some(
+        match rest.map(|rest| (rest.len(), memchr::memchr(b'/', rest))) {
+            Some((len, slash)) => {
+                span.skip(span.len() - len + slash.map_or(len, |slash| slash + 1))
+            }
+            None => span,
+        },
+    )
+}
+
+/// The new image's strings, as far as they were captured.
+struct Copies {
+    rest: Span,
+    /// Whether there were more than were captured.
+    cut: bool,
+    /// Whether the first is lost, since an interpreter's words replaced it.
+    first_lost: bool,
+}
+
+impl Copies {
+    fn new(reader: &Reader, kind: u8) -> Option<Self> {
+        let piece = reader.memory.only(kind)?;
+        let cut = piece.key & !INTERPRETED > piece.span.len() as u64;
+        let mut copies = Self {
+            rest: piece.span,
+            cut,
+            first_lost: false,
+        };
+        if piece.key & INTERPRETED != 0 {
+            let script = reader.bytes(reader.up_to_nul(reader.memory.only(kind::EXEC_PATH)?.span));
+            while reader.bytes(copies.next(reader)??.0) != script {}
+            copies.first_lost = true;
+        }
+        Some(copies)
+    }
+
+    /// The next string, if it is not lost, and whether it is cut.
+    fn next(&mut self, reader: &Reader) -> Option<Option<(Span, bool)>> {
+        if std::mem::take(&mut self.first_lost) {
+            return Some(None);
+        }
+        let (string, left) = (reader.up_to_nul(self.rest), self.rest.len());
+        self.rest = self.rest.skip(string.len() + 1);
+        (left > 0).then_some(Some((string, string.len() == left)))
+    }
+}
+
+fn strings(reader: &mut Reader, field: &'static Field, scope: Scope, kind: u8) {
+    let address = reader.number(scope, ULong);
+    reader.follow(&field.name, Flow::In, address, |reader| {
+        let (given, mut copies) = (pointers(reader, address), Copies::new(reader, kind));
+        let (count, ended) = match (given, &copies) {
+            (Some((_, count, ended)), _) => (count, ended),
+            (None, Some(copies)) => {
+                let strings = reader
+                    .bytes(copies.rest)
+                    .split_inclusive(|&byte| byte == 0)
+                    .count();
+                (strings + usize::from(copies.first_lost), !copies.cut)
+            }
+            (None, None) => return None,
+        };
+        let shown = count.min(reader.detail.elements());
+        reader.list(
+            &field.name,
+            count as u64 + u64::from(!ended),
+            shown,
+            |reader, index| {
+                let copy = copies
+                    .as_mut()
+                    .and_then(|copies| copies.next(reader))
+                    .flatten();
+                let pointer = given.map(|(span, ..)| {
+                    reader.number_in(span.skip(index * reader.abi.word()), ULong)
+                });
+                if pointer
+                    .and_then(|pointer| reader.string(&Name::NONE, pointer, Content::Data))
+                    .is_none()
+                {
+                    let limit = reader.detail.bytes();
+                    let copied = |(span, cut): (Span, bool)| Value::Bytes {
+                        span: span.take(limit),
+                        content: Content::Data,
+                        cut: cut || span.len() > limit,
+                    };
+                    reader.push(
+                        &Name::NONE,
+                        copy.map_or(Value::Unreadable(pointer.unwrap_or(address)), copied),
+                    );
+                }
+            },
+        );
+        Some(())
+    });
+}
+
+static EXEC_AT: Flags = flags!("AT_", general: AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH, AT_EXECVE_CHECK);
+
+#[rustfmt::skip]
+pub static CALLS: &[Syscall] = &[
+    call("execve", FILE | PROCESS, &[custom("path", &PATH), custom("argv", &ARGV), custom("envp", &ENVP)]).marked(plan_flag::EXECS),
+    call("execveat", FILE | DESC | PROCESS, &[dirfd("dirfd"), custom("path", &PATH), custom("argv", &ARGV), custom("envp", &ENVP), flags("flags", &EXEC_AT)]).marked(plan_flag::EXECS),
+];

@@ -1,0 +1,93 @@
+//! The address space.
+
+use super::{transfer::RANGE, vocabulary::*};
+
+static PROTECTION: Flags = flags!("PROT_", general: PROT_NONE, PROT_READ, PROT_WRITE, PROT_EXEC, PROT_SEM, PROT_GROWSDOWN, PROT_GROWSUP);
+static MAPPING: Flags = flags!(Rest::HugePages("MAP_HUGE_SHIFT"), general: MAP_FILE & MAP_TYPE, MAP_SHARED & MAP_TYPE,
+    MAP_PRIVATE & MAP_TYPE, MAP_SHARED_VALIDATE & MAP_TYPE, MAP_DROPPABLE & MAP_TYPE, MAP_FIXED, MAP_ANONYMOUS,
+    MAP_32BIT = 0x40, MAP_ABOVE4G = 0x80, MAP_NORESERVE, MAP_POPULATE, MAP_NONBLOCK, MAP_GROWSDOWN, MAP_DENYWRITE,
+    MAP_EXECUTABLE, MAP_LOCKED, MAP_STACK, MAP_HUGETLB, MAP_SYNC, MAP_FIXED_NOREPLACE);
+static REMAP: Flags = flags!("MREMAP_", general: MREMAP_MAYMOVE, MREMAP_FIXED, MREMAP_DONTUNMAP);
+static SYNC: Flags = flags!("MS_", general: MS_SYNC, MS_ASYNC, MS_INVALIDATE);
+static LOCK_ALL: Flags = flags!("MCL_", general: MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT);
+static ADVICE: Choices = choices!("MADV_", general: MADV_NORMAL, MADV_RANDOM, MADV_SEQUENTIAL, MADV_WILLNEED, MADV_DONTNEED,
+    MADV_FREE, MADV_REMOVE, MADV_DONTFORK, MADV_DOFORK, MADV_HWPOISON, MADV_SOFT_OFFLINE, MADV_MERGEABLE, MADV_UNMERGEABLE,
+    MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP, MADV_DODUMP, MADV_WIPEONFORK, MADV_KEEPONFORK, MADV_COLD, MADV_PAGEOUT,
+    MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_DONTNEED_LOCKED, MADV_COLLAPSE, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE);
+static KEY_RIGHTS: Flags = flags!("PKEY_", general: PKEY_UNRESTRICTED, PKEY_DISABLE_ACCESS, PKEY_DISABLE_WRITE, PKEY_DISABLE_EXECUTE = 4);
+static POLICY: Flags = flags!("MPOL_", mempolicy: MPOL_DEFAULT & 0xff = 0, MPOL_PREFERRED & 0xff = 1, MPOL_BIND & 0xff = 2,
+    MPOL_INTERLEAVE & 0xff = 3, MPOL_LOCAL & 0xff = 4, MPOL_PREFERRED_MANY & 0xff = 5, MPOL_WEIGHTED_INTERLEAVE & 0xff = 6,
+    MPOL_F_STATIC_NODES, MPOL_F_RELATIVE_NODES, MPOL_F_NUMA_BALANCING);
+static MOVE: Flags = flags!("MPOL_MF_", mempolicy: MPOL_MF_STRICT, MPOL_MF_MOVE, MPOL_MF_MOVE_ALL);
+static QUERY: Flags = flags!("MPOL_F_", mempolicy: MPOL_F_NODE, MPOL_F_ADDR, MPOL_F_MEMS_ALLOWED);
+static BARRIERS: Choices = choices!("MEMBARRIER_CMD_", general: MEMBARRIER_CMD_QUERY = 0, MEMBARRIER_CMD_GLOBAL = 1,
+    MEMBARRIER_CMD_GLOBAL_EXPEDITED = 2, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED = 4, MEMBARRIER_CMD_PRIVATE_EXPEDITED = 8,
+    MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED = 0x10, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE = 0x20,
+    MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE = 0x40, MEMBARRIER_CMD_PRIVATE_EXPEDITED_RSEQ = 0x80,
+    MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_RSEQ = 0x100, MEMBARRIER_CMD_GET_REGISTRATIONS = 0x200);
+static BARRIER_SET: Flags = Flags {
+    constants: BARRIERS.constants.split_at(1).1,
+    rest: Rest::Hex,
+};
+
+/// The offset of `mmap2`, which counts pages.
+static PAGES: Custom = Custom {
+    width: Some(ULong),
+    plan: no_plan,
+    decode: |reader, field, scope| {
+        reader.push(
+            &field.name,
+            Value::Number(reader.number(scope, U32) << 12, Notation::Offset),
+        )
+    },
+    yields: &[&size("")],
+};
+
+static NODE_WORD: Type = Type::Number(ULong, Notation::Mask(16));
+
+/// A mask of NUMA nodes, whose size in bits, plus one, is in the argument `bits`.
+const fn nodes(key: &'static str, flow: Flow, bits: u8) -> Field {
+    pointer(key, flow, Target::Array(&NODE_WORD, Len::Nodes(bits)))
+}
+
+const ADDR: Field = address("addr");
+const LENGTH: Field = size("length");
+const PROT: Field = flags_in("prot", ULong, &PROTECTION);
+const MAPS: Returns = Returns::Number(Notation::Address);
+
+#[rustfmt::skip]
+pub static CALLS: &[Syscall] = &[
+    call("brk", MEMORY, &[ADDR]).returns(MAPS),
+    call("mmap", DESC | MEMORY, &[ADDR, LENGTH, PROT, flags("flags", &MAPPING), fd("fd"), number("offset", ULong, Notation::Offset)]).returns(MAPS).on_i386(Indirect::Block),
+    call("mmap2", DESC | MEMORY, &[ADDR, LENGTH, PROT, flags("flags", &MAPPING), fd("fd"), custom("offset", &PAGES)]).returns(MAPS),
+    call("munmap", MEMORY, &[ADDR, LENGTH]),
+    call("mprotect", MEMORY, &[ADDR, LENGTH, PROT]),
+    call("mremap", MEMORY, &[ADDR, size("old_size"), size("new_size"), flags_in("flags", ULong, &REMAP), address("new_address").when(|call, _| call.args[3] & 3 == 3)]).returns(MAPS),
+    call("remap_file_pages", MEMORY, &[ADDR, size("size"), PROT, size("pgoff"), flags("flags", &MAPPING)]),
+    call("msync", MEMORY, &[ADDR, LENGTH, flags("flags", &SYNC)]),
+    call("mincore", MEMORY, &[ADDR, LENGTH, array_out("vec", &Type::Number(U8, Notation::Unsigned), Len::Pages(1))]),
+    call("madvise", MEMORY, &[ADDR, LENGTH, choice("advice", &ADVICE)]),
+    call("process_madvise", DESC, &[fd("fd"), array_in("remote_iov", &RANGE, Len::Arg(2)), size("riovcnt"), choice("advice", &ADVICE), no_flags("flags")]),
+    call("process_mrelease", DESC, &[fd("fd"), no_flags("flags")]),
+    call("mseal", MEMORY, &[ADDR, LENGTH, no_flags("flags")]),
+    call("mlock", MEMORY, &[ADDR, LENGTH]),
+    call("mlock2", MEMORY, &[ADDR, LENGTH, flags("flags", &flags!("MLOCK_", general: MLOCK_ONFAULT))]),
+    call("munlock", MEMORY, &[ADDR, LENGTH]),
+    call("mlockall", MEMORY, &[flags("flags", &LOCK_ALL)]),
+    call("munlockall", MEMORY, &[]),
+    call("map_shadow_stack", MEMORY, &[ADDR, size("size"), flags("flags", &flags!("SHADOW_STACK_", general: SHADOW_STACK_SET_TOKEN))]).returns(MAPS),
+    call("pkey_mprotect", MEMORY, &[ADDR, LENGTH, PROT, int("pkey")]),
+    call("pkey_alloc", 0, &[no_flags("flags"), flags_in("access_rights", ULong, &KEY_RIGHTS)]),
+    call("pkey_free", 0, &[int("pkey")]),
+    call("userfaultfd", DESC, &[flags("flags", &flags!("UFFD_", general: UFFD_USER_MODE_ONLY, O_NONBLOCK, O_CLOEXEC))]).opens(),
+    call("membarrier", 0, &[choice("cmd", &BARRIERS), flags("flags", &flags!("MEMBARRIER_CMD_FLAG_", general: MEMBARRIER_CMD_FLAG_CPU = 1)), switch!(Len::Int(0), u32::MAX;
+        [0, 0x200] => [] -> Returns::Members(&BARRIER_SET),
+        _ => [int("cpu").when(|call, _| call.args[1] & 1 != 0)],
+    )]),
+    call("mbind", MEMORY, &[ADDR, LENGTH, flags_in("mode", ULong, &POLICY), nodes("nodemask", Flow::In, 4), size("maxnode"), flags("flags", &MOVE)]),
+    call("set_mempolicy", MEMORY, &[flags("mode", &POLICY), nodes("nodemask", Flow::In, 2), size("maxnode")]),
+    call("get_mempolicy", MEMORY, &[output("mode", &Type::Number(U32, Notation::Flags(&POLICY))), nodes("nodemask", Flow::Out, 2), size("maxnode"), ADDR, flags_in("flags", ULong, &QUERY)]),
+    call("set_mempolicy_home_node", MEMORY, &[ADDR, LENGTH, size("node"), no_flags("flags")]),
+    call("migrate_pages", MEMORY, &[int("pid"), size("maxnode"), nodes("old_nodes", Flow::In, 1), nodes("nodemask", Flow::In, 1)]),
+    call("move_pages", MEMORY, &[int("pid"), size("count"), array_in("pages", &ADDRESS, Len::Arg(1)), array_in("nodes", &INT, Len::Arg(1)), array_out("vec", &INT, Len::Arg(1)), flags("flags", &MOVE)]),
+];

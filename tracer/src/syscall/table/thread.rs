@@ -1,0 +1,78 @@
+//! What threads are built on: futexes, restartable sequences and thread-local storage.
+
+use linux_raw_sys::general::*;
+
+use super::{
+    time::{CLOCKS, TIMESPEC, TIMESPEC64},
+    vocabulary::*,
+};
+
+static OPERATIONS: Flags = flags!("FUTEX_", general: FUTEX_WAIT & 0xff, FUTEX_WAKE_PRIVATE & 0xff, FUTEX_WAIT_PRIVATE & 0xff,
+    FUTEX_WAIT_BITSET_PRIVATE & 0xff, FUTEX_WAKE & 0xff, FUTEX_FD & 0xff, FUTEX_REQUEUE & 0xff, FUTEX_CMP_REQUEUE & 0xff,
+    FUTEX_WAKE_OP & 0xff, FUTEX_LOCK_PI & 0xff, FUTEX_UNLOCK_PI & 0xff, FUTEX_TRYLOCK_PI & 0xff, FUTEX_WAIT_BITSET & 0xff,
+    FUTEX_WAKE_BITSET & 0xff, FUTEX_WAIT_REQUEUE_PI & 0xff, FUTEX_CMP_REQUEUE_PI & 0xff, FUTEX_LOCK_PI2 & 0xff,
+    FUTEX_REQUEUE_PRIVATE & 0xff, FUTEX_CMP_REQUEUE_PRIVATE & 0xff, FUTEX_WAKE_OP_PRIVATE & 0xff, FUTEX_LOCK_PI_PRIVATE & 0xff,
+    FUTEX_LOCK_PI2_PRIVATE & 0xff, FUTEX_UNLOCK_PI_PRIVATE & 0xff, FUTEX_TRYLOCK_PI_PRIVATE & 0xff,
+    FUTEX_WAKE_BITSET_PRIVATE & 0xff, FUTEX_WAIT_REQUEUE_PI_PRIVATE & 0xff, FUTEX_CMP_REQUEUE_PI_PRIVATE & 0xff, FUTEX_CLOCK_REALTIME);
+static BITSETS: Choices = choices!(Unknown::Hex, general: FUTEX_BITSET_MATCH_ANY);
+static FUTEX2: Flags = flags!("FUTEX2_", general: FUTEX2_SIZE_U8 & 3, FUTEX2_SIZE_U16 & 3, FUTEX2_SIZE_U32 & 3, FUTEX2_SIZE_U64 & 3,
+    FUTEX2_NUMA, FUTEX2_MPOL, FUTEX2_PRIVATE);
+static WAITER: Type = structure!("futex_waitv": number("val", U64, Notation::Offset), number("uaddr", U64, Notation::Address), flags("flags", &FUTEX2), padding(4));
+
+macro_rules! futex {
+    ($time:ident) => {
+        &[address("uaddr"), flags("futex_op", &OPERATIONS), switch!(Len::Int(1), 0x7f;
+            [FUTEX_WAKE, FUTEX_FD] => [uint("val")],
+            [FUTEX_WAIT] => [uint("val"), input("timeout", &$time)],
+            [FUTEX_WAIT_BITSET] => [uint("val"), input("timeout", &$time), choice_in("val3", U32, &BITSETS).at(5, 5)],
+            [FUTEX_WAKE_BITSET] => [uint("val"), choice_in("val3", U32, &BITSETS).at(5, 5)],
+            [FUTEX_REQUEUE] => [uint("val"), uint("val2"), address("uaddr2")],
+            [FUTEX_CMP_REQUEUE, FUTEX_CMP_REQUEUE_PI] => [uint("val"), uint("val2"), address("uaddr2"), uint("expected")],
+            [FUTEX_WAKE_OP] => [uint("val"), uint("val2"), address("uaddr2"), number("val3", U32, Notation::WakeOperation)],
+            [FUTEX_LOCK_PI, FUTEX_LOCK_PI2] => [input("timeout", &$time).at(3, 3)],
+            [FUTEX_UNLOCK_PI, FUTEX_TRYLOCK_PI] => [],
+            [FUTEX_WAIT_REQUEUE_PI] => [uint("val"), input("timeout", &$time), address("uaddr2")],
+            _ => [uint("val"), address("argp"), address("uaddr2"), hex("val3", U32)],
+        )]
+    };
+}
+
+static CPU_IDS: Choices = choices!(Unknown::Decimal, general: RSEQ_CPU_ID_UNINITIALIZED = -1_i32, RSEQ_CPU_ID_REGISTRATION_FAILED = -2_i32);
+static RSEQ: Type = structure!("rseq": uint("cpu_id_start"), number("cpu_id", I32, Notation::Special(&CPU_IDS)),
+    number("rseq_cs", U64, Notation::Address),
+    flags("flags", &flags!("RSEQ_CS_FLAG_", general: RSEQ_CS_FLAG_SLICE_EXT_AVAILABLE = 0x10, RSEQ_CS_FLAG_SLICE_EXT_ENABLED = 0x20)),
+    uint("node_id"), uint("mm_cid"),
+    field("slice_ctrl", structure!("": integer("request", U8), integer("granted", U8), hex("__reserved", U16))),
+    hex("__reserved", U8));
+static RSEQ_FLAGS: Flags =
+    flags!("RSEQ_FLAG_", general: RSEQ_FLAG_UNREGISTER = 1, RSEQ_FLAG_SLICE_EXT_DEFAULT_ON = 2);
+
+static ARCH: Choices = choices!("ARCH_", general: ARCH_SET_GS = 0x1001, ARCH_SET_FS = 0x1002, ARCH_GET_FS = 0x1003,
+    ARCH_GET_GS = 0x1004, ARCH_GET_CPUID = 0x1011, ARCH_SET_CPUID = 0x1012, ARCH_GET_XCOMP_SUPP = 0x1021,
+    ARCH_GET_XCOMP_PERM = 0x1022, ARCH_REQ_XCOMP_PERM = 0x1023, ARCH_GET_XCOMP_GUEST_PERM = 0x1024,
+    ARCH_REQ_XCOMP_GUEST_PERM = 0x1025, ARCH_MAP_VDSO_X32 = 0x2001, ARCH_MAP_VDSO_32 = 0x2002, ARCH_MAP_VDSO_64 = 0x2003,
+    ARCH_GET_UNTAG_MASK = 0x4001, ARCH_ENABLE_TAGGED_ADDR = 0x4002, ARCH_GET_MAX_TAG_BITS = 0x4003, ARCH_FORCE_TAGGED_SVA = 0x4004,
+    ARCH_SHSTK_ENABLE = 0x5001, ARCH_SHSTK_DISABLE = 0x5002, ARCH_SHSTK_LOCK = 0x5003, ARCH_SHSTK_UNLOCK = 0x5004, ARCH_SHSTK_STATUS = 0x5005);
+static USER_DESC: Type = structure!("": int("entry_number"), number("base_addr", U32, Notation::Mask(8)), number("limit", U32, Notation::Mask(8)), hex("bits", U32));
+
+#[rustfmt::skip]
+pub static CALLS: &[Syscall] = &[
+    call("futex", 0, futex!(TIMESPEC)),
+    call("futex_time64", 0, futex!(TIMESPEC64)),
+    call("futex_wake", 0, &[address("uaddr"), choice_in("val3", ULong, &BITSETS), int("nr"), flags("flags", &FUTEX2)]),
+    call("futex_wait", 0, &[address("uaddr"), size("val"), choice_in("val3", ULong, &BITSETS), flags("flags", &FUTEX2), input("timeout", &TIMESPEC64), choice("clockid", &CLOCKS)]),
+    call("futex_requeue", 0, &[input("waiters", &Type::Inline(&WAITER, 2)).flattened(), no_flags("flags"), int("val"), int("val2")]),
+    call("futex_waitv", 0, &[array_in("waiters", &WAITER, Len::Int(1)).flattened(), uint("nr"), no_flags("flags"), input("timeout", &TIMESPEC64), choice("clockid", &CLOCKS)]),
+    call("set_tid_address", 0, &[hex("addr", ULong)]),
+    call("set_robust_list", 0, &[address("head"), size("size")]),
+    call("get_robust_list", 0, &[int("pid"), output("head", &ADDRESS), output("size", &ULONG)]),
+    call("rseq", 0, &[sized_in("rseq", &RSEQ, Len::Int(1)).flattened(), uint("size"), flags("flags", &RSEQ_FLAGS), hex("signature", U32)]),
+    call("arch_prctl", 0, &[choice("op", &ARCH), switch!(Len::Int(0), u32::MAX;
+        [0x1003, 0x1004, 0x1021, 0x1022, 0x1024, 0x4001, 0x5005] => [output("addr", &ADDRESS)],
+        [0x1011] => [],
+        _ => [hex("addr", ULong)],
+    )]),
+    call("set_thread_area", 0, &[input("u_info", &USER_DESC).flattened()]),
+    call("get_thread_area", 0, &[output("u_info", &USER_DESC).flattened()]),
+    call("modify_ldt", 0, &[int("func"), address("addr"), size("size")]),
+];
