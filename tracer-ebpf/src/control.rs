@@ -83,6 +83,9 @@ pub mod option {
     pub const HIDE_SUCCESSFUL: u32 = 1 << 14;
     /// Threads are followed, and `CHOSEN` names whole processes.
     pub const THREADS: u32 = 1 << 15;
+    /// Calls, signals, waits and faults come with a snapshot of the stack.
+    pub const STACKS: u32 = 1 << 24;
+    pub const SAMPLE_STACKS: u32 = 1 << 25;
 }
 
 pub mod stage {

@@ -74,6 +74,8 @@ pub mod plan_flag {
     pub const EXECS: u8 = 4;
     /// It stands for several calls, so the kernel cannot count it under one name.
     pub const MULTIPLEXES: u8 = 8;
+    /// It does not return to where it was made, so its stack is taken at the entry, as an exec's is.
+    pub const LEAVES: u8 = 128;
 }
 
 pub mod register {

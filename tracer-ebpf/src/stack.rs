@@ -54,9 +54,10 @@ layouts! {
 }
 
 pub mod kind {
+    pub const ALL: core::ops::Range<u16> = 32..48;
     /// A [`Mapping`](super::Mapping).
     pub const MAPPING: u16 = 32;
-    /// A [`Snapshot`](super::Snapshot).
+    /// A [`Snapshot`](super::Snapshot); or nothing, if there was no room for one.
     pub const SNAPSHOT: u16 = 33;
     /// The process begins with a copy of the mappings of the process `code`.
     pub const SPACE_COPIED: u16 = 34;

@@ -12,6 +12,7 @@ pub mod memory;
 pub mod overflow;
 pub mod reader;
 pub mod rings;
+pub mod snapshot;
 pub mod state;
 pub mod targets;
 pub mod task;

@@ -42,7 +42,7 @@ pub struct Record<T> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Ring(*mut c_void);
+pub struct Ring(pub(super) *mut c_void);
 
 impl Ring {
     /// This CPU's ring.
@@ -127,7 +127,7 @@ impl Ring {
 }
 
 #[inline(always)]
-fn wake_flag(wake: bool) -> u64 {
+pub(super) fn wake_flag(wake: bool) -> u64 {
     if wake {
         BPF_RB_FORCE_WAKEUP.into()
     } else {

@@ -4,13 +4,14 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{
+    EbpfContext,
     helpers::generated::bpf_find_vma,
     macros::{map, perf_event},
     maps::PerCpuArray,
     programs::PerfEventContext,
 };
 use rtrace_ebpf::{
-    control::role,
+    control::{option, role},
     piece,
     record::{Fault, fault_flag, kind},
 };
@@ -19,7 +20,10 @@ use crate::kernel::{
     capture::Capture,
     files,
     memory::{Address, now},
-    overflow, state,
+    overflow,
+    rings::Ring,
+    settings::on,
+    snapshot, state,
     task::Task,
 };
 
@@ -73,6 +77,9 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
     let (callback, argument) = (name_mapping as *mut c_void, (&raw mut capture).cast());
     // SAFETY: the callback has the signature that the helper calls, and its context is on the stack.
     unsafe { bpf_find_vma(task.0.0 as *mut _, address, callback, argument, 0) };
+    if on(option::STACKS) {
+        snapshot::of_current(Ring::local(), &capture.header, context.as_ptr());
+    }
     capture.send();
     Some(())
 }

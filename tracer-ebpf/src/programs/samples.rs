@@ -1,8 +1,8 @@
 //! Overflows of a PMU counter or a clock.
 
-use aya_ebpf::{macros::perf_event, programs::PerfEventContext};
+use aya_ebpf::{EbpfContext, macros::perf_event, programs::PerfEventContext};
 use rtrace_ebpf::{
-    control::role,
+    control::{option, role},
     record::{Header, Identity, Sample, kind},
 };
 
@@ -10,7 +10,8 @@ use crate::kernel::{
     memory::{cpu, now},
     overflow,
     rings::{Record, Ring},
-    state,
+    settings::on,
+    snapshot, state,
     task::Task,
 };
 
@@ -42,6 +43,9 @@ fn sample(context: PerfEventContext) -> u32 {
     };
     task.identify(&mut record.header.task);
     let ring = Ring::samples();
+    if on(option::SAMPLE_STACKS) {
+        snapshot::of_current(ring, &record.header, context.as_ptr());
+    }
     ring.send(&record, ring.is_filling());
     0
 }

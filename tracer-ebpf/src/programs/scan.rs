@@ -18,6 +18,7 @@ use crate::kernel::{
     reader::Reader,
     rings::Ring,
     settings::{fresh, on},
+    snapshot,
     state::{self, State, progress},
     targets,
     task::{Task, level, namespace, visible_id},
@@ -106,6 +107,10 @@ fn report(task: Task) -> Option<()> {
             false,
         );
     }
+    let was_waiting = state.wait.left != 0 && state.wait_flags & wait_flag::BEGAN_EARLIER != 0;
+    if on(option::STACKS) && control.stage == stage::ATTACHING && was_waiting {
+        snapshot::of_sleeper(task, &state.header(task, now(), kind::WAIT, 0, 0));
+    }
     // SAFETY: the value is ours, as no other scan runs.
     let capture = unsafe { &mut *SCAN_SCRATCH.get_ptr_mut(0)? };
     let plans = plans()?;
@@ -143,6 +148,10 @@ fn report(task: Task) -> Option<()> {
         }
     } else {
         capture.header.kind = kind::BLOCKED;
+    }
+    capture.header.time = now();
+    if on(option::STACKS) && capture.run.dropped == 0 {
+        snapshot::of_sleeper(task, &capture.header);
     }
     // If the call is still the same after this time was taken, its own record will come later.
     capture.header.time = now();

@@ -2,14 +2,18 @@
 //! sent: those that the task ignores, and those that the kernel turns into SIGKILL for all threads.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use rtrace_ebpf::record::{Signal, kind, signal_flag};
+use rtrace_ebpf::{
+    control::option,
+    record::{Signal, kind, signal_flag},
+};
 
 use super::task;
 use crate::kernel::{
     maps::counters,
     memory::{Address, now},
     rings::{Record, Ring},
-    state,
+    settings::on,
+    snapshot, state,
     task::{Task, level},
 };
 
@@ -82,6 +86,10 @@ fn send(task: Task, signal: u32, details: Address, mut flags: u16) -> Option<()>
         _ => _ = details.copy_to(record.body.as_mut_ptr().cast(), size_of::<Signal>() as u32),
     }
     let ring = Ring::local();
+    // In an interrupt the current task's stack is whole too, as it is for a sample.
+    if on(option::STACKS) && task.0 == Task::current().0 {
+        snapshot::of_current(ring, &record.header, core::ptr::null_mut());
+    }
     ring.send(&record, ring.is_filling());
     Some(())
 }

@@ -1,8 +1,8 @@
 //! Spells off the CPU. Each is noted as the task leaves and as it is woken, and sent as it returns.
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
-    control::role,
+    control::{option, role},
     offsets::ABSENT,
     record::{Identity, Wait, kind, wait_flag, waker},
 };
@@ -11,6 +11,8 @@ use super::task;
 use crate::kernel::{
     memory::{Address, now},
     rings::{Record, Ring},
+    settings::on,
+    snapshot,
     state::{self, State},
     task::Task,
 };
@@ -37,6 +39,10 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
         // A waker on another CPU may have come already, so what it noted stays.
         state.wait_flags &= wait_flag::WAKER;
         state.wait.left = time;
+        if on(option::STACKS) {
+            let header = state.header(leaving, time, kind::WAIT, 0, 0);
+            snapshot::of_current(Ring::local(), &header, context.as_ptr());
+        }
     }
     if let Some(state) = came {
         if state.wait.left != 0 {

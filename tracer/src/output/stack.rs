@@ -7,6 +7,10 @@ use crate::event::{Cut, Frame, Stack};
 
 /// In JSON a longer name is cut, so that one frame cannot take a whole line's room.
 const NAME_LIMIT: usize = 512;
+/// What a call's arguments must leave of a JSON line for its stack.
+pub const LEAST_ROOM: usize = 6 << 10;
+/// It leaves a little for the members that follow.
+const LINE_LIMIT: usize = (16 << 10) - 128;
 
 /// Appends a line for each frame, and one that says why the stack was cut if it was.
 pub fn timeline(out: &mut Vec<u8>, stack: &Stack) {
@@ -86,12 +90,19 @@ pub fn reason(cut: Cut) -> &'static str {
     }
 }
 
-/// Appends `"stack":[…]` in about `room` bytes at most, and `"stack_cut"` if frames are missing.
-/// Returns whether anything is.
-pub fn json(out: &mut Vec<u8>, stack: &Stack, room: usize) -> bool {
-    let limit = out.len().saturating_add(room);
+/// Adds `stack`, and `stack_cut` if frames are missing, to the open object that starts at `line`.
+/// If `is_limited`, outer frames are left out to keep the line under 16 KiB.
+pub fn json(out: &mut Vec<u8>, stack: &Stack, line: usize, is_limited: bool) {
+    let (start, limit) = (
+        out.len(),
+        if is_limited {
+            line + LINE_LIMIT
+        } else {
+            usize::MAX
+        },
+    );
     let (mut cut, mut shortened) = (stack.cut().map(Cut::name), false);
-    out.extend_from_slice(b"\"stack\":[");
+    out.extend_from_slice(b",\"stack\":[");
     for (index, frame) in stack.frames().iter().enumerate() {
         let before = out.len();
         if index > 0 {
@@ -108,7 +119,17 @@ pub fn json(out: &mut Vec<u8>, stack: &Stack, room: usize) -> bool {
     if let Some(cut) = cut {
         out.extend([",\"stack_cut\":\"", cut, "\""].map(str::as_bytes).concat());
     }
-    cut.is_some() || shortened
+    if cut.is_some() || shortened {
+        // A string cannot hold this, as its quotes would be escaped.
+        const TRUNCATED: &[u8] = b",\"truncated\":[";
+        match memchr::memmem::rfind(&out[line..start], TRUNCATED) {
+            Some(found) => {
+                let at = line + found + TRUNCATED.len();
+                out.splice(at..at, *b"\"stack\",");
+            }
+            None => out.extend([TRUNCATED, b"\"stack\"]"].concat()),
+        }
+    }
 }
 
 /// Returns whether a name was cut.
@@ -191,12 +212,13 @@ mod tests {
 
     #[test]
     fn a_stack_too_long_for_its_line_loses_outer_frames_and_says_so() {
-        let mut out = b"{".to_vec();
-        assert!(json(&mut out, &stack("\"quoted\"", 500), 4000));
-        assert!(out.len() < 4100);
+        let mut out = br#"{"truncated":["buf"]"#.to_vec();
+        json(&mut out, &stack("\"quoted\"", 500), 0, true);
+        assert!(out.len() < 16 << 10);
         out.push(b'}');
         let line: serde_json::Value = serde_json::from_slice(&out).unwrap();
         assert_eq!(line["stack"][0]["symbol"], "\"quoted\"");
         assert_eq!(line["stack_cut"], "line_limit");
+        assert_eq!(line["truncated"], serde_json::json!(["stack", "buf"]));
     }
 }

@@ -91,7 +91,10 @@ impl Format for Strace {
             }
             Kind::Summary(table) => summary::strace_table(out, table, event.task),
             Kind::Signal(_) | Kind::Exit(_) | Kind::Fork { .. } | Kind::Exec { .. } => {}
-            _ => self.others.event(out, event),
+            _ => return self.others.event(out, event),
+        }
+        if let Some(frames) = event.stack.filter(|_| out.len() > line) {
+            super::stack::strace(out, frames);
         }
     }
 }

@@ -243,6 +243,9 @@ impl Format for Timeline {
         if let Kind::Syscall(syscall) = event.kind {
             text::dumps(out, &syscall.call);
         }
+        event
+            .stack
+            .inspect(|frames| super::stack::timeline(out, frames));
     }
 }
 

@@ -4,12 +4,17 @@ use anyhow::Result;
 use rtrace_ebpf::record::{Header, Identity};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::{event::Nanos, kernel::ebpf::FRAME_HEADER};
+use crate::{
+    event::{Nanos, Stack},
+    kernel::ebpf::FRAME_HEADER,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub header: Header,
     pub body: &'a [u8],
+    /// The event's stack, once an [`Unwinder`](crate::timeline::Unwinder) has made it.
+    pub stack: Option<&'a Stack>,
 }
 
 /// The stage after a source. It stops the source early with [`Enough`](crate::event::Enough).
@@ -23,6 +28,15 @@ pub trait Consumer {
 }
 
 impl<'a> Record<'a> {
+    #[inline]
+    pub fn new(header: Header, body: &'a [u8]) -> Self {
+        Self {
+            header,
+            body,
+            stack: None,
+        }
+    }
+
     /// A record that is about no task.
     pub fn about_the_trace(time: Nanos, kind: u16, body: &'a [u8]) -> Self {
         let header = Header {
@@ -32,7 +46,7 @@ impl<'a> Record<'a> {
             flags: 0,
             code: 0,
         };
-        Self { header, body }
+        Self::new(header, body)
     }
 
     pub fn time(&self) -> Nanos {
@@ -69,6 +83,6 @@ impl<'a> Iterator for Frames<'a> {
             .split_at_checked(FRAME_HEADER + len.next_multiple_of(8))?;
         let (header, body) = Header::read_from_prefix(&frame[FRAME_HEADER..][..len]).ok()?;
         self.rest = rest;
-        Some(Record { header, body })
+        Some(Record::new(header, body))
     }
 }

@@ -7,11 +7,13 @@ mod facts;
 mod parts;
 pub mod stacks;
 mod threads;
+mod unwinder;
 mod wall;
 
 use anyhow::Result;
 use rtrace_ebpf::record::{Clock, Fork, kind};
 
+pub use self::unwinder::Unwinder;
 use self::{threads::Threads, wall::WallClock};
 use crate::{
     event::{Event, Kind, Nanos, Pid, Run, Sink, Task, Tid},
@@ -50,7 +52,7 @@ impl<S: Sink> Output<S> {
             wall: self.clock.at(began),
             task,
             kind,
-            stack: None,
+            stack: record.stack,
         })
     }
 }

@@ -62,9 +62,10 @@ impl Stacks {
                 }
             }
             kind::SNAPSHOT => {
-                if let Some(stack) = self.unwind(header, body) {
-                    self.keep(header, stack);
-                }
+                let stack = self
+                    .unwind(header, body)
+                    .unwrap_or_else(|| self.lost.clone());
+                self.keep(header, stack);
             }
             kind::SPACE_COPIED => {
                 self.symbolizer
@@ -101,11 +102,15 @@ impl Stacks {
     /// The stack of the event in this record, which began at `began`. If its snapshot never came,
     /// the stack is empty and says that it was lost.
     pub fn take(&mut self, header: &Header, began: u64) -> Stack {
-        match self.waiting.remove(&(Tid(header.task.tid), header.kind)) {
-            // A snapshot may be dated a nanosecond early, to put it first.
-            Some((time, stack)) if time.saturating_add(1) >= began => stack,
-            _ => self.lost.clone(),
-        }
+        self.take_if_any(header, began)
+            .unwrap_or_else(|| self.lost.clone())
+    }
+
+    /// For an event that need not have had a snapshot.
+    pub fn take_if_any(&mut self, header: &Header, began: u64) -> Option<Stack> {
+        let (time, stack) = self.waiting.remove(&(Tid(header.task.tid), header.kind))?;
+        // A snapshot may be dated a nanosecond early, to put it first.
+        (time.saturating_add(1) >= began).then_some(stack)
     }
 
     fn keep(&mut self, header: &Header, stack: Stack) {

@@ -8,7 +8,7 @@ mod stream;
 use serde_json::json;
 
 pub use self::stream::Stream;
-use super::{printer::Format, value::json as values};
+use super::{printer::Format, stack, value::json as values};
 use crate::{
     event::{Event, Kind, Nanos, Run, SummaryRow},
     syscall::{Abi, Descriptors, Detail},
@@ -83,8 +83,15 @@ impl Format for Json {
             }
             Kind::Tallied(_) | Kind::Interval => return,
         };
+        let line = out.len();
         self.stream.open(out, event.wall, kind, event.task);
-        self.fields(out, event);
+        if let Some(frames) = event.stack {
+            self.values.reserve(stack::LEAST_ROOM);
+            self.fields(out, event);
+            stack::json(out, frames, line, self.values.has_limit());
+        } else {
+            self.fields(out, event);
+        }
         out.extend_from_slice(b"}\n");
     }
 

@@ -51,6 +51,11 @@ impl Json {
         }
     }
 
+    /// Whether lines must stay under 16 KiB.
+    pub fn has_limit(&self) -> bool {
+        self.room.is_some()
+    }
+
     /// Leaves more of the line to the caller, for a stack or for tags.
     pub fn reserve(&mut self, bytes: usize) {
         self.room = self.room.map(|_| ROOM.saturating_sub(bytes));

@@ -11,6 +11,7 @@ mod backlog;
 mod chosen;
 mod drain;
 mod ledger;
+mod mappings;
 mod probes;
 mod rings;
 mod scanner;
@@ -37,6 +38,7 @@ use self::{
     chosen::{Choice, Chosen},
     drain::{Drain, Drained},
     ledger::Ledger,
+    mappings::WithMappings,
     probes::Probes,
     rings::Rings,
     scanner::Scanner,
@@ -45,7 +47,7 @@ use self::{
 };
 pub use self::{
     rings::SMALLEST_RING,
-    settings::{Calls, Follow, Settings, Tallying, Targets},
+    settings::{Calls, Follow, Settings, Stacks, Tallying, Targets},
     supervisor::wait_untraced,
 };
 use super::{Consumer, Frames, Order};
@@ -197,6 +199,8 @@ impl Live {
             let backlog = Arc::clone(&backlog);
             move || drain.run(&backlog)
         })?;
+        let command = self.command.as_ref().map(Held::pid);
+        let consumer = &mut WithMappings::new(settings, command, consumer);
         scanner.take_in()?;
         if let [pid, ..] = settings.targets.pids[..]
             && !settings.targets.is_system_wide()

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use rtrace_ebpf::control::{Control, stage};
 
-use super::{Settings, probes::Probes};
+use super::{Settings, Stacks, probes::Probes};
 use crate::{
     event::Nanos,
     kernel::{
@@ -44,6 +44,7 @@ pub struct Scanner {
     shows_blocked: bool,
     /// Whether there can be a call or a wait to report at the end.
     has_unfinished: bool,
+    has_wait_stacks: bool,
     is_system_wide: bool,
     has_older_calls: bool,
 }
@@ -59,6 +60,7 @@ impl Scanner {
             calls: None,
             shows_blocked: settings.calls.as_ref().is_some_and(|calls| calls.blocked),
             has_unfinished: settings.calls.is_some() || settings.waits,
+            has_wait_stacks: settings.waits && settings.stacks == Stacks::All,
             is_system_wide: settings.targets.is_system_wide(),
             has_older_calls: !is_command,
         };
@@ -102,7 +104,7 @@ impl Scanner {
     pub fn run(&mut self, stop: &Receiver<()>) -> Result<()> {
         let mut since = clock::now() - BLOCKED_AFTER;
         let started = since + BLOCKED_AFTER;
-        if self.has_older_calls && self.shows_blocked {
+        if self.has_older_calls && (self.shows_blocked || self.has_wait_stacks) {
             self.calls()?.run()?;
         }
         self.set(stage::RUNNING, since, since)?;

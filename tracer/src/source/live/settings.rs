@@ -25,6 +25,8 @@ pub struct Settings {
     pub minor_faults: bool,
     pub major_faults: bool,
     pub samples: Option<(EventSpec, Rate)>,
+    /// The consumer must begin with an [`Unwinder`](crate::timeline::Unwinder) if there are any.
+    pub stacks: Stacks,
     /// Bytes for all rings together; by default, by the number of CPUs.
     pub buffer: Option<u64>,
     pub spool: u64,
@@ -32,6 +34,15 @@ pub struct Settings {
     /// SIGHUP asks for [`REOPEN`](crate::requests::REOPEN), and does not end the trace.
     pub reopens: bool,
     pub debug: bool,
+}
+
+/// Which events have stacks.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Stacks {
+    #[default]
+    None,
+    Samples,
+    All,
 }
 
 /// With none of these, the command is the target.
@@ -131,6 +142,8 @@ impl Settings {
             (option::BY_CGROUP, by_cgroup),
             (option::BY_NAME, !targets.names.is_empty()),
             (option::WAITS, self.waits),
+            (option::STACKS, self.stacks == Stacks::All),
+            (option::SAMPLE_STACKS, self.stacks != Stacks::None),
             (option::SAMPLES, self.samples.is_some()),
             (option::DESCRIBE, calls.is_some_and(|calls| calls.describes)),
             (

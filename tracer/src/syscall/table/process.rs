@@ -4,6 +4,7 @@ use linux_raw_sys::general::{
     CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_INTO_CGROUP, CLONE_PARENT_SETTID, CLONE_PIDFD,
     CLONE_SETTLS,
 };
+use rtrace_ebpf::plan::plan_flag;
 use rtrace_ebpf::plan::{op, plan_flag::SPAWNS};
 
 use super::{siginfo::SIGINFO, time::TIMEVAL, vocabulary::*};
@@ -165,8 +166,8 @@ pub static CALLS: &[Syscall] = &[
     call("clone3", PROCESS, &[sized_in("cl_args", &CLONE_ARGS, Len::Arg(1)), custom("", &CLONED), size("size")]).marked(SPAWNS),
     call("unshare", 0, &[flags_in("flags", ULong, &UNSHARE)]),
     call("setns", DESC, &[fd("fd"), flags("nstype", &UNSHARE)]),
-    call("exit", PROCESS, &[int("status")]),
-    call("exit_group", PROCESS, &[int("status")]),
+    call("exit", PROCESS, &[int("status")]).marked(plan_flag::LEAVES),
+    call("exit_group", PROCESS, &[int("status")]).marked(plan_flag::LEAVES),
     call("wait4", PROCESS, &[int("pid"), WSTATUS, flags("options", &WAIT), pointer("rusage", Flow::OutIfAny, Target::One(&RUSAGE))]),
     call("waitpid", PROCESS, &[int("pid"), WSTATUS, flags("options", &WAIT)]),
     call("waitid", PROCESS, &[choice("idtype", &ID_TYPES), switch!(Len::Int(0), u32::MAX; [3] => [fd("fd")], _ => [int("id")]), output("info", &SIGINFO).at(2, 2), flags("options", &WAIT), output("rusage", &RUSAGE)]),

@@ -1,5 +1,7 @@
 //! Sending, handling and blocking signals.
 
+use rtrace_ebpf::plan::plan_flag;
+
 use rtrace_ebpf::{piece::kind, plan::register};
 
 use super::{
@@ -92,8 +94,8 @@ pub static CALLS: &[Syscall] = &[
     call("pause", SIGNAL, &[]),
     call("rt_sigtimedwait", SIGNAL, &timed_wait(&TIMESPEC)).returns(Returns::Signal),
     call("rt_sigtimedwait_time64", SIGNAL, &timed_wait(&TIMESPEC64)).returns(Returns::Signal),
-    call("rt_sigreturn", SIGNAL, &[custom("", &RESTORED)]).returns(Returns::Number(Notation::Unsigned)),
-    call("sigreturn", SIGNAL, &[custom("", &OLD_RESTORED)]).returns(Returns::Number(Notation::Unsigned)),
+    call("rt_sigreturn", SIGNAL, &[custom("", &RESTORED)]).returns(Returns::Number(Notation::Unsigned)).marked(plan_flag::LEAVES),
+    call("sigreturn", SIGNAL, &[custom("", &OLD_RESTORED)]).returns(Returns::Number(Notation::Unsigned)).marked(plan_flag::LEAVES),
     call("restart_syscall", 0, &[]),
     call("sigaltstack", SIGNAL, &[input("ss", &STACK), output("old_ss", &STACK)]),
     call("signalfd", DESC | SIGNAL, &[fd("fd"), input("mask", &SIGSET), SIGSETSIZE]).opens(),

@@ -1,0 +1,251 @@
+//! Copies a thread's registers and stack, for the loader to unwind: the kernel itself can follow
+//! only frame pointers.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE},
+    helpers::generated as helpers,
+    macros::map,
+    maps::Array,
+};
+use rtrace_ebpf::{
+    control::option,
+    record::Header,
+    stack::{BLOCK, KERNEL_FRAMES, Registers, STACK_LIMIT, Snapshot, kind, snapshot_flag},
+};
+
+use super::{
+    memory::{GO_ON, at_most, opaque, repeat},
+    rings::{Record, Ring, wake_flag},
+    settings::on,
+    task::Task,
+};
+
+/// A stack whose end is not known, such as a coroutine's, is copied this far.
+const UNKNOWN_EXTENT: u64 = 16 << 10;
+/// An end that is further away than this is that of another stack.
+const LARGEST_STACK: u64 = 64 << 20;
+const FRAMES_SIZE: u32 = KERNEL_FRAMES as u32 * 8;
+const X86_COMPAT_CODE: u16 = 0x23;
+const ARM64_COMPAT_MODE: u16 = 0x10;
+
+/// The bytes follow.
+#[repr(C)]
+struct Body {
+    snapshot: Snapshot,
+    kernel_frames: [u64; KERNEL_FRAMES],
+}
+
+#[repr(C)]
+struct Scratch {
+    record: Record<Body>,
+    bytes: [u8; STACK_LIMIT as usize],
+}
+
+/// A scan may wait for a process's locks, and room that it held in a ring would hold up all that
+/// comes after. The loader runs one scan at a time.
+#[map]
+static STACK_SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
+
+/// Sends a snapshot of the current task for the event with this header. With a program's
+/// `context`, it has the kernel's frames too.
+#[inline(never)]
+pub fn of_current(ring: Ring, event: &Header, context: *mut c_void) {
+    let task = Task::current();
+    let len = extent(task);
+    // A reservation's size must be a constant.
+    macro_rules! by_size {
+        ($($size:expr),*) => {$(
+            if len <= $size {
+                return send_sized(ring, task, event, context, len, $size);
+            }
+        )*};
+    }
+    by_size!(
+        2 << 10,
+        4 << 10,
+        8 << 10,
+        16 << 10,
+        32 << 10,
+        64 << 10,
+        STACK_LIMIT as u64
+    );
+}
+
+#[inline(always)]
+fn send_sized(ring: Ring, task: Task, event: &Header, context: *mut c_void, len: u64, size: u64) {
+    if !has_room(ring, event, size) {
+        return;
+    }
+    // SAFETY: the room is ours, and aligned, until it is submitted; records are plain integers. The
+    // verifier checks the context and the room for frames, of which what is not used is zeroed.
+    unsafe {
+        let room = helpers::bpf_ringbuf_reserve(ring.0, size_of::<Record<Body>>() as u64 + size, 0);
+        let Some(record) = room.cast::<Record<Body>>().as_mut() else {
+            return;
+        };
+        describe(record, task, event);
+        if !context.is_null() {
+            helpers::bpf_get_stack(
+                context,
+                record.body.kernel_frames.as_mut_ptr().cast(),
+                FRAMES_SIZE,
+                0,
+            );
+        }
+        copy_stack::<false>(record, task, len, size);
+        helpers::bpf_ringbuf_submit(room, wake_flag(ring.is_filling()));
+    }
+}
+
+/// Likewise of a task that is asleep. Only a scan that may sleep can do this.
+#[inline(never)]
+pub fn of_sleeper(task: Task, event: &Header) {
+    let Some(scratch) = STACK_SCRATCH.get_ptr_mut(0) else {
+        return;
+    };
+    // SAFETY: the value is ours, as no other scan runs.
+    let record = unsafe { &mut (*scratch).record };
+    describe(record, task, event);
+    record.header.flags &= !snapshot_flag::FROM_PROGRAM;
+    let frames = record.body.kernel_frames.as_mut_ptr().cast();
+    // SAFETY: the pointer is a task's, and the verifier checks the room.
+    unsafe { helpers::bpf_get_task_stack(task.0.0 as *mut _, frames, FRAMES_SIZE, 0) };
+    copy_stack::<true>(record, task, extent(task), STACK_LIMIT.into());
+    let len = at_most(record.body.snapshot.len.into(), STACK_LIMIT.into());
+    if has_room(Ring::local(), event, len) {
+        Ring::local().offer(&record.header, size_of::<Record<Body>>() as u64 + len, true);
+    }
+}
+
+/// A ring's last quarter is for the events themselves, and for saying that their stacks are lost.
+#[inline(always)]
+fn has_room(ring: Ring, event: &Header, size: u64) -> bool {
+    // SAFETY: the handle is a ring's.
+    let query = |what: u32| unsafe { helpers::bpf_ringbuf_query(ring.0, what.into()) };
+    let has_room = query(BPF_RB_AVAIL_DATA) + size <= query(BPF_RB_RING_SIZE) / 4 * 3;
+    if !has_room {
+        ring.offer(&header_for(event), size_of::<Header>() as u64, false);
+    }
+    has_room
+}
+
+/// How many bytes to copy, from the block of the stack pointer up.
+#[inline(always)]
+fn extent(task: Task) -> u64 {
+    let memory = task.0.follow(at!(task_mm));
+    if memory.is_null() || task.is_io_worker() {
+        return 0;
+    }
+    let from = task.registers().read::<u64>(at!(regs_sp)) & !(BLOCK - 1);
+    // The C libraries put a thread's own data just above its stack.
+    let to_thread_data = task
+        .0
+        .read::<u64>(at!(task_thread_pointer))
+        .wrapping_sub(from);
+    let to_arguments = memory.read::<u64>(at!(mm_stack)).wrapping_sub(from);
+    let distance = to_thread_data.min(to_arguments);
+    if distance > LARGEST_STACK {
+        return UNKNOWN_EXTENT;
+    }
+    ((distance + BLOCK) & !(BLOCK - 1)).min(STACK_LIMIT.into())
+}
+
+/// `size` bytes follow the record.
+#[inline(always)]
+fn copy_stack<const OTHER: bool>(record: *mut Record<Body>, task: Task, len: u64, size: u64) {
+    // SAFETY: the record is ours.
+    let snapshot = unsafe { &mut (*record).body.snapshot };
+    let mut copy = Copy {
+        task,
+        to: record.wrapping_add(1).cast(),
+        from: snapshot.registers.sp & !(BLOCK - 1),
+        mask: size - BLOCK,
+        snapshot,
+    };
+    if len == 0 {
+        copy.snapshot.registers.sp = 0;
+    } else if copy.read::<OTHER>(0, at_most(len, size)) {
+        copy.snapshot.len = len as u32;
+    } else {
+        repeat((len / BLOCK) as u32, copy_block::<OTHER>, &mut copy);
+    }
+}
+
+#[inline(never)]
+fn describe(record: &mut Record<Body>, task: Task, event: &Header) {
+    let registers = task.registers();
+    let mode: u16 = registers.read(at!(regs_mode));
+    let is_compat = if on(option::ARM64) {
+        mode & ARM64_COMPAT_MODE != 0
+    } else {
+        mode == X86_COMPAT_CODE
+    };
+    record.header = header_for(event);
+    record.header.flags |= u16::from(is_compat) * snapshot_flag::COMPAT;
+    record.body.snapshot = Snapshot {
+        registers: Registers {
+            ip: registers.read(at!(regs_ip)),
+            sp: registers.read(at!(regs_sp)),
+            fp: registers.read(at!(regs_frame)),
+            extra: registers.read(at!(regs_extra)),
+        },
+        kernel_frames: KERNEL_FRAMES as u16,
+        user_frames: 0,
+        len: 0,
+    };
+    record.body.kernel_frames[0] = 0;
+}
+
+#[inline(always)]
+fn header_for(event: &Header) -> Header {
+    // A perf event's frames start where it fired; a tracepoint's start in the program.
+    let in_program = u16::from(event.kind == rtrace_ebpf::record::kind::WAIT);
+    Header {
+        // It may travel by another ring than its event, and must come first.
+        time: event.time - 1,
+        task: event.task,
+        kind: kind::SNAPSHOT,
+        flags: snapshot_flag::ROUNDED | (in_program * snapshot_flag::FROM_PROGRAM),
+        code: event.kind.into(),
+    }
+}
+
+struct Copy<'a> {
+    task: Task,
+    to: *mut u8,
+    from: u64,
+    /// Keeps the offset of a block within the room.
+    mask: u64,
+    snapshot: &'a mut Snapshot,
+}
+
+impl Copy<'_> {
+    /// What cannot be read is zeroed.
+    #[inline(always)]
+    fn read<const OTHER: bool>(&self, offset: u64, len: u64) -> bool {
+        let (to, from) = (
+            self.to.wrapping_add(offset as usize).cast(),
+            (self.from + offset) as *const c_void,
+        );
+        // SAFETY: the verifier checks the destination, and the helpers the source.
+        let error = unsafe {
+            if OTHER {
+                helpers::bpf_copy_from_user_task(to, len as u32, from, self.task.0.0 as *mut _, 0)
+            } else {
+                helpers::bpf_probe_read_user(to, len as u32, from)
+            }
+        };
+        error == 0
+    }
+}
+
+/// A large buffer on the stack leaves pages that were never touched, with frames beyond them.
+extern "C" fn copy_block<const OTHER: bool>(index: u32, copy: &mut Copy) -> u64 {
+    let offset = opaque(u64::from(index) * BLOCK) & copy.mask;
+    if copy.read::<OTHER>(offset, BLOCK) {
+        copy.snapshot.len = (offset + BLOCK) as u32;
+    }
+    GO_ON
+}
