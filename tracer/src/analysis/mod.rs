@@ -5,4 +5,5 @@ pub mod diff;
 pub mod filter;
 mod paths;
 pub mod profile;
+pub mod rate_limit;
 pub mod summary;

@@ -1,13 +1,15 @@
 //! `-c` and `-C`: adds up the kernel's tallies, and the calls that it did not count itself.
 
-use std::{cmp::Reverse, collections::BTreeMap, mem};
+use std::{cmp::Reverse, collections::BTreeMap, mem, time::Duration};
 
 use anyhow::Result;
 use rtrace_ebpf::record::bucket;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    event::{Event, Kind, Nanos, Outcome, Sink, Summary, SummaryRow, Syscall, Tallied, Task, Tid},
+    event::{
+        Event, Kind, Nanos, Outcome, Run, Sink, Summary, SummaryRow, Syscall, Tallied, Task, Tid,
+    },
     syscall::{self, Abi, Errno},
 };
 
@@ -17,6 +19,10 @@ pub struct Summarise {
     pub only: bool,
     pub by_thread: bool,
     pub order: Order,
+    /// A summary of each period this long, in place of one of the whole trace.
+    pub interval: Option<Duration>,
+    /// The source ends each period itself, with a [`Kind::Interval`] after that period's tallies.
+    pub is_paced: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -37,12 +43,18 @@ pub struct Summariser<S> {
     settings: Summarise,
     /// By thread, or all under `None`.
     tables: BTreeMap<Option<Tid>, Table>,
+    /// When this period began, and what the wall clock read then.
+    began: (Nanos, Nanos),
+    /// How long a period is, if it is ours to end.
+    length: Option<Nanos>,
     sink: S,
 }
 
 #[derive(Default)]
 struct Table {
     task: Option<Task>,
+    /// Its thread lives on under a name that later tallies may not have.
+    is_renamed: bool,
     /// By the row's name, or by the number of a call that has no row.
     counts: FxHashMap<(Abi, Result<&'static str, u32>), Counts>,
 }
@@ -57,11 +69,16 @@ struct Counts {
 }
 
 impl<S: Sink> Summariser<S> {
-    pub fn new(settings: Summarise, sink: S) -> Self {
+    pub fn new(settings: Summarise, run: &Run, sink: S) -> Self {
         let tables = BTreeMap::new();
         Self {
             settings,
             tables,
+            began: (run.began, run.wall),
+            length: settings
+                .interval
+                .filter(|_| !settings.is_paced)
+                .map(Nanos::from),
             sink,
         }
     }
@@ -109,16 +126,32 @@ impl<S: Sink> Summariser<S> {
     }
 
     /// A tally has the name that its thread had at first, which an exec makes stale.
-    fn rename(&mut self, task: Option<&Task>) {
-        if let Some(task) = task.filter(|_| self.settings.by_thread) {
-            self.tables.entry(Some(task.tid)).or_default().task = Some(task.clone());
+    fn rename(&mut self, event: &Event<'_>) {
+        if let Some(task) = event.task.filter(|_| self.settings.by_thread) {
+            let table = self.tables.entry(Some(task.tid)).or_default();
+            table.task = Some(task.clone());
+            table.is_renamed = matches!(event.kind, Kind::Exec { .. });
         }
+    }
+
+    /// Ends the period if it is over by `now`, and skips the empty ones after it.
+    fn keep_time(&mut self, now: Nanos) -> Result<()> {
+        let (began, wall) = self.began;
+        if let Some(length) = self.length.filter(|length| now - began >= *length) {
+            self.report(began + length, wall + length)?;
+            let whole = now - began - Nanos((now - began).0 % length.0);
+            self.began = (began + whole, wall + whole);
+        }
+        Ok(())
     }
 
     /// Passes on the tables, and starts afresh.
     fn report(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        for table in mem::take(&mut self.tables)
-            .into_values()
+        let (began, began_wall) = mem::replace(&mut self.began, (now, wall));
+        let period = self.settings.interval.map(|_| (began_wall, now - began));
+        for table in self
+            .tables
+            .values_mut()
             .filter(|table| !table.counts.is_empty())
         {
             let row = |((abi, name), counts): ((Abi, Result<&str, u32>), Counts)| {
@@ -128,20 +161,29 @@ impl<S: Sink> Summariser<S> {
                 );
                 counts.into_row(name, abi)
             };
-            let mut rows: Vec<SummaryRow> = table.counts.into_iter().map(row).collect();
+            let mut rows: Vec<SummaryRow> = table.counts.drain().map(row).collect();
             rows.sort_by(|one, other| (&one.name, one.abi).cmp(&(&other.name, other.abi)));
             rows.sort_by_key(|row| Reverse(self.settings.order.key(row)));
-            let summary = Summary { rows };
+            let summary = Summary { rows, period };
             let mut event = Event::about_the_trace(now, wall, Kind::Summary(&summary));
             event.task = table.task.as_ref();
+            if period.is_some() {
+                (event.began, event.wall) = (began, began_wall);
+            }
             self.sink.event(&event)?;
         }
+        self.tables.retain(|_, table| table.is_renamed);
         Ok(())
     }
 }
 
 impl<S: Sink> Sink for Summariser<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        if self.length.is_some() {
+            self.keep_time(event.ended)?;
+            // The wall clock may have been set since the period began.
+            self.began.1 = event.wall + self.began.0 - event.began;
+        }
         match event.kind {
             Kind::Tallied(tally) => {
                 self.add_tally(event.task, &tally);
@@ -150,7 +192,7 @@ impl<S: Sink> Sink for Summariser<S> {
             Kind::Interval => return self.report(event.ended, event.wall),
             Kind::Lost(_) => return self.sink.event(event),
             Kind::Syscall(syscall) => self.add_call(event.task, syscall),
-            Kind::Exec { .. } | Kind::Exit(_) => self.rename(event.task),
+            Kind::Exec { .. } | Kind::Exit(_) => self.rename(event),
             _ => {}
         }
         if self.settings.only {
@@ -161,11 +203,12 @@ impl<S: Sink> Sink for Summariser<S> {
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.keep_time(now)?;
         self.sink.pause(now)
     }
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        let reported = self.report(now, wall);
+        let reported = self.keep_time(now).and_then(|()| self.report(now, wall));
         reported.and(self.sink.finish(now, wall))
     }
 }

@@ -144,6 +144,9 @@ impl Flags {
                 .remedy("rtrace -- CMD, rtrace -p PID or rtrace --help")
                 .into());
         }
+        if let Some(summary) = &mut view.summary {
+            summary.is_paced = !events.no_syscalls && view.filter.needs_no_decoding();
+        }
         if is_alone && !view.always_show_ids {
             view.look.ids = Ids::Never;
         }

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::view;
 use crate::{
+    analysis::rate_limit::RateLimit,
     cli::{
         trace::{Faults, Trace},
         view::{Format, View},
@@ -59,6 +60,7 @@ fn settings(trace: &Trace) -> Result<Settings> {
         buffer: trace.buffer,
         spool: trace.spool,
         timeout: trace.timeout,
+        reopens: matches!(view.place, Place::File { .. }) && !view.split,
         debug: trace.debug,
         ..Settings::default()
     })
@@ -73,7 +75,7 @@ fn calls(view: &View, shows_events: bool) -> Calls {
         .map(|summary| Tallying {
             by_thread: summary.by_thread,
             only: summary.only,
-            interval: None,
+            interval: summary.interval,
         });
     if !shows_events {
         detail.string_limit = 0;
@@ -136,9 +138,13 @@ fn conclude(trace: &Trace, outcome: Outcome) -> Result<u8> {
         Some(command) => live::wait_untraced(command)?,
         None => status,
     };
-    if lost != 0 && failure.is_none() {
-        let loss = Failure::new(format!("{lost} events were lost"))
-            .remedy("a larger --buffer or --spool, a filter, or -c");
+    let dropped = trace.view.rate_limit.as_ref().map_or(0, RateLimit::dropped);
+    if lost + dropped != 0 && failure.is_none() {
+        let loss =
+            Failure::new(format!("{} events were lost", lost + dropped)).remedy(match lost {
+                0 => "a higher --rate-limit, a filter, or -c",
+                _ => "a larger --buffer or --spool, a filter, or -c",
+            });
         if trace.fail_on_loss {
             return Err(loss.into());
         } else if !is_standard {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    analysis::{filter::Filtered, summary::Summariser},
+    analysis::{filter::Filtered, rate_limit::RateLimited, summary::Summariser},
     cli::view::{Color, Format, View},
     event::{Run, Sink},
     output::{
@@ -30,22 +30,33 @@ pub fn open(
     let sink = match &view.place {
         Place::File { path, append } if view.split => summarised(
             view,
+            run,
             Split::new(path.clone(), *append, Box::new(formats(view, run, false)))?,
         ),
         place => {
-            let destination = Destination::open(place)?;
+            let destination = match (place, view.rotation) {
+                (Place::File { path, append }, Some(rotation)) => {
+                    Destination::rotating(path, *append, rotation)?
+                }
+                _ => Destination::open(place)?,
+            };
             opened(destination.as_fd())?;
             let format = formats(view, run, destination.is_terminal())();
-            summarised(view, Printer::new(format, destination))
+            summarised(view, run, Printer::new(format, destination))
         }
     };
     Ok(Filtered::new(view.filter.clone(), sink))
 }
 
-fn summarised(view: &View, sink: impl Sink + 'static) -> Box<dyn Sink> {
-    match view.summary {
-        Some(settings) => Box::new(Summariser::new(settings, sink)),
+fn summarised(view: &View, run: &Run, sink: impl Sink + 'static) -> Box<dyn Sink> {
+    // The limit comes after the summary, which counts what it drops too.
+    let sink: Box<dyn Sink> = match &view.rate_limit {
+        Some(limit) => Box::new(RateLimited::new(limit.clone(), sink)),
         None => Box::new(sink),
+    };
+    match view.summary {
+        Some(settings) => Box::new(Summariser::new(settings, run, sink)),
+        None => sink,
     }
 }
 
@@ -66,9 +77,12 @@ fn formats(
                 && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
         }
     };
+    let labels = view.labels.clone();
     move || match format {
         Format::Timeline => Box::new(Timeline::new(&run, look)),
         Format::Strace => Box::new(Strace::new(&run, look)),
-        Format::Json => Box::new(Json::new(&run, &detail, look.style.descriptors)),
+        Format::Json => {
+            Box::new(Json::new(&run, &detail, look.style.descriptors).labelled(&labels))
+        }
     }
 }

@@ -161,6 +161,7 @@ pub enum Cause {
     /// The count is an upper bound.
     Skipped,
     Interrupted,
+    RateLimit,
 }
 
 /// Calls of one kind, with one result, and of about one length.
@@ -186,6 +187,25 @@ impl<'a> Event<'a> {
             kind,
             stack: None,
         }
+    }
+}
+
+impl Kind<'_> {
+    /// The `type` of its line, if it is something that a task did, and no report on such things.
+    #[inline]
+    pub fn json_type(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Syscall(_) => "syscall",
+            Self::Blocked(_) => "blocked",
+            Self::Signal(_) => "signal",
+            Self::Fork { .. } => "fork",
+            Self::Exec { .. } => "exec",
+            Self::Exit(_) => "exit",
+            Self::Wait(_) => "sched",
+            Self::Fault(_) => "fault",
+            Self::Sample(_) => "sample",
+            _ => return None,
+        })
     }
 }
 
@@ -224,6 +244,7 @@ impl Cause {
             Self::Full => "full",
             Self::Skipped => "skipped",
             Self::Interrupted => "interrupted",
+            Self::RateLimit => "rate_limit",
         }
     }
 }

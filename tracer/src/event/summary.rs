@@ -7,6 +7,8 @@ use crate::syscall::{Abi, Errno};
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub rows: Vec<SummaryRow>,
+    /// If there is one for each interval: when this one began, since 1970, and its length.
+    pub period: Option<(Nanos, Nanos)>,
 }
 
 #[derive(Clone, Debug)]

@@ -4,8 +4,11 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, IsTerminal, Seek, Write},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-    path::PathBuf,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
@@ -13,6 +16,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::rotation::Rotation;
 use crate::{event::Enough, failure::Failure, kernel::private_file, requests};
 
 /// A pipe takes this much whole or not at all, and never mixed with another writer's bytes.
@@ -46,6 +50,11 @@ pub struct Destination {
     is_file: bool,
     reader: Option<Child>,
     give_up_at: Option<Instant>,
+    /// Where a plain file can be opened again.
+    path: Option<PathBuf>,
+    rotation: Option<Rotation>,
+    /// How many bytes the file has.
+    size: u64,
 }
 
 /// The reader took nothing more, and the user would not wait.
@@ -100,13 +109,69 @@ impl Destination {
                 (File::from(OwnedFd::from(input)), name, Some(reader))
             }
         };
+        let metadata = file.metadata()?;
         Ok(Self {
-            is_file: file.metadata()?.is_file() || is_null(&file),
+            is_file: metadata.is_file() || is_null(&file),
+            path: match place {
+                Place::File { path, .. } if metadata.is_file() => Some(path.clone()),
+                _ => None,
+            },
+            rotation: None,
+            size: metadata.len(),
             file,
             name,
             reader,
             give_up_at: None,
         })
+    }
+
+    /// What an earlier run left in the file is rotated, not emptied: it may not have been read yet.
+    pub fn rotating(path: &Path, append: bool, rotation: Rotation) -> Result<Self> {
+        Rotation::suits(path)?;
+        let mut destination = Self::open(&Place::File {
+            path: path.to_owned(),
+            append: true,
+        })?;
+        destination.rotation = Some(rotation);
+        if destination.size > 0 && (!append || destination.room() < PIPE_BUF) {
+            destination.rotate()?;
+        }
+        Ok(destination)
+    }
+
+    /// How many more bytes it takes before it must be rotated.
+    pub fn room(&self) -> usize {
+        self.rotation.map_or(usize::MAX, |rotation| {
+            rotation.size.saturating_sub(self.size) as usize
+        })
+    }
+
+    /// Goes on in a new file. After a failure it goes on in the old one, and never rotates again.
+    pub fn rotate(&mut self) -> Result<()> {
+        let (Some(rotation), Some(path)) = (self.rotation.take(), &self.path) else {
+            return Ok(());
+        };
+        let shifted = rotation.shift(path, &self.file);
+        shifted.and_then(|()| self.reopen()).with_context(|| {
+            Failure::new(format!(
+                "cannot rotate {}, so the trace ends here",
+                self.name
+            ))
+            .remedy("-o in a folder that rtrace can write to")
+        })?;
+        self.rotation = Some(rotation);
+        Ok(())
+    }
+
+    /// Opens the path again, and says whether the lines so far are no longer there.
+    pub fn reopen(&mut self) -> Result<bool> {
+        let Some(path) = &self.path else {
+            return Ok(false);
+        };
+        let file = private_file::create(path, true)?;
+        let (old, new) = (self.file.metadata()?, file.metadata()?);
+        (self.file, self.size) = (file, new.len());
+        Ok(new.len() == 0 || (old.dev(), old.ino()) != (new.dev(), new.ino()))
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -115,6 +180,7 @@ impl Destination {
 
     /// Writes whole lines.
     pub fn write(&mut self, lines: &[u8]) -> Result<()> {
+        self.size += lines.len() as u64;
         let mut rest = lines;
         while !rest.is_empty() {
             let chunk = if self.is_file {

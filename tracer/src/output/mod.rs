@@ -9,6 +9,7 @@ pub mod json;
 pub mod pprof;
 pub mod printer;
 pub mod report;
+pub mod rotation;
 pub mod screen;
 pub mod split;
 pub mod stack;

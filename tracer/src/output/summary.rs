@@ -43,13 +43,22 @@ fn unless_zero(count: u64) -> String {
     }
 }
 
-fn heading(task: Option<&Task>) -> String {
-    task.map_or(String::new(), |task| format!("\n{}:\n", units::task(task)))
+fn heading(summary: &Summary, task: Option<&Task>) -> String {
+    let period = summary.period.map(|(wall, length)| {
+        let time = jiff::Timestamp::from_nanosecond(wall.0.into()).unwrap_or_default();
+        let time = time.to_zoned(jiff::tz::TimeZone::system());
+        format!("{} from {}", duration(length), time.strftime("%F %T%.3f"))
+    });
+    let parts: Vec<_> = task.map(units::task).into_iter().chain(period).collect();
+    if parts.is_empty() {
+        return String::new();
+    }
+    format!("\n{}:\n", parts.join(", "))
 }
 
 pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: Abi) {
     let totals = Totals::of(summary);
-    let mut text = heading(task);
+    let mut text = heading(summary, task);
     let mut line = |cells: [&str; 8]| {
         let [percent, wall, calls, failed, median, p99, longest, name] = cells;
         _ = writeln!(
@@ -115,8 +124,9 @@ pub fn strace_table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>) {
             unless_zero(failed)
         )
     };
-    let mut text =
-        heading(task) + "% time     seconds  usecs/call     calls    errors syscall\n" + RULE;
+    let mut text = heading(summary, task)
+        + "% time     seconds  usecs/call     calls    errors syscall\n"
+        + RULE;
     text.extend(
         summary
             .rows

@@ -359,6 +359,7 @@ pub(super) fn lost(out: &mut Vec<u8>, lost: Lost) {
         Cause::Full => ("", "there was no room for them"),
         Cause::Skipped => ("up to ", "the kernel skipped our programs"),
         Cause::Interrupted => ("", "the trace was ended before they were printed"),
+        Cause::RateLimit => ("", "they were over the rate limit"),
     };
     put(
         out,

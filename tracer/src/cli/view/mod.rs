@@ -4,16 +4,20 @@ mod detail;
 mod filter;
 mod output;
 mod summary;
+mod unattended;
 
 use anyhow::Result;
 
 pub use self::output::{Color, Format};
-use self::{detail::DetailFlags, filter::FilterFlags, output::OutputFlags, summary::SummaryFlags};
+use self::{
+    detail::DetailFlags, filter::FilterFlags, output::OutputFlags, summary::SummaryFlags,
+    unattended::UnattendedFlags,
+};
 use super::lacking;
 use crate::{
-    analysis::{filter::Filter, summary::Summarise},
+    analysis::{filter::Filter, rate_limit::RateLimit, summary::Summarise},
     failure::Failure,
-    output::{columns::Look, destination::Place},
+    output::{columns::Look, destination::Place, json::Labels, rotation::Rotation},
     syscall::{Descriptors, Detail},
 };
 
@@ -27,6 +31,8 @@ pub struct ViewFlags {
     output: OutputFlags,
     #[command(flatten)]
     summary: SummaryFlags,
+    #[command(flatten)]
+    unattended: UnattendedFlags,
 }
 
 #[derive(Debug)]
@@ -40,6 +46,9 @@ pub struct View {
     pub place: Place,
     /// A file for each thread.
     pub split: bool,
+    pub rotation: Option<Rotation>,
+    pub labels: Labels,
+    pub rate_limit: Option<RateLimit>,
     pub color: Color,
     pub summary: Option<Summarise>,
     /// No notice of attaching.
@@ -69,6 +78,9 @@ impl ViewFlags {
             format: default_format,
             place: Place::Stderr,
             split: false,
+            rotation: None,
+            labels: Labels::default(),
+            rate_limit: None,
             color: Color::Auto,
             summary: self.summary.settle()?,
             quiet: false,
@@ -76,6 +88,7 @@ impl ViewFlags {
         };
         self.detail.settle(&mut view)?;
         self.output.settle(&mut view)?;
+        self.unattended.settle(&mut view)?;
         view.detail.cut_link_targets = view.format == Format::Strace;
         if !view.filter.paths.is_empty() {
             view.detail.descriptors = view.detail.descriptors.max(Descriptors::Paths);

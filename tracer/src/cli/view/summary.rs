@@ -1,7 +1,10 @@
 //! The flags that ask for a summary.
 
+use std::time::Duration;
+
 use crate::{
     analysis::summary::{Order, Summarise},
+    cli::values,
     failure::Failure,
 };
 
@@ -20,6 +23,9 @@ pub struct SummaryFlags {
     /// A table for each thread
     #[arg(long)]
     per_thread: bool,
+    /// A table for each period this long, as in 10s
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    interval: Option<Duration>,
     /// Its times are wall time, with or without this
     #[arg(short = 'w', long = "summary-wall-clock", hide_short_help = true)]
     wall: bool,
@@ -32,11 +38,14 @@ impl SummaryFlags {
                 only: self.summary_only,
                 by_thread: self.per_thread,
                 order: self.order.unwrap_or_default(),
+                interval: self.interval,
+                is_paced: false,
             }));
         }
         let dependent = [
             (self.order.is_some(), "-S"),
             (self.per_thread, "--per-thread"),
+            (self.interval.is_some(), "--interval"),
             (self.wall, "-w"),
         ];
         match dependent.into_iter().find(|(is_given, _)| *is_given) {
@@ -46,6 +55,13 @@ impl SummaryFlags {
             None => Ok(None),
         }
     }
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    // A live trace looks at the time every 25 ms.
+    Some(values::duration(text)?)
+        .filter(|length| length.as_millis() >= 50)
+        .ok_or_else(|| "it is too short; try: 50ms or more".to_owned())
 }
 
 fn order(key: &str) -> Result<Order, &'static str> {

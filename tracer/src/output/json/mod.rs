@@ -3,11 +3,12 @@
 //! Lines that come by the million are written by hand, and the rare ones by serde_json.
 
 mod fields;
+mod labels;
 mod stream;
 
 use serde_json::json;
 
-pub use self::stream::Stream;
+pub use self::{labels::Labels, stream::Stream};
 use super::{printer::Format, stack, value::json as values};
 use crate::{
     event::{Event, Kind, Nanos, Run, SummaryRow},
@@ -32,6 +33,12 @@ impl Json {
         }
     }
 
+    #[must_use]
+    pub fn labelled(mut self, labels: &Labels) -> Self {
+        self.stream = self.stream.labelled(labels);
+        self
+    }
+
     fn summary_row(&mut self, out: &mut Vec<u8>, event: &Event<'_>, row: &SummaryRow) {
         let errors = row.errors.iter().map(|(errno, count)| {
             let name = errno
@@ -52,6 +59,9 @@ impl Json {
         if row.abi != self.abi {
             members["abi"] = row.abi.name().into();
         }
+        if event.ended > event.began {
+            members["interval_ns"] = (event.ended - event.began).0.min(i64::MAX as u64).into();
+        }
         self.stream
             .line(out, event.wall, "summary", event.task, &members);
     }
@@ -65,15 +75,7 @@ impl Format for Json {
     #[inline]
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
         let kind = match event.kind {
-            Kind::Syscall(_) => "syscall",
-            Kind::Blocked(_) => "blocked",
-            Kind::Signal(_) => "signal",
-            Kind::Fork { .. } => "fork",
-            Kind::Exec { .. } => "exec",
-            Kind::Exit(_) => "exit",
-            Kind::Wait(_) => "sched",
-            Kind::Fault(_) => "fault",
-            Kind::Sample(_) => "sample",
+            _ if let Some(kind) = event.kind.json_type() => kind,
             Kind::Lost(lost) => return self.stream.lost(out, event.wall, lost),
             Kind::Summary(summary) => {
                 return summary
@@ -81,7 +83,7 @@ impl Format for Json {
                     .iter()
                     .for_each(|row| self.summary_row(out, event, row));
             }
-            Kind::Tallied(_) | Kind::Interval => return,
+            _ => return,
         };
         let line = out.len();
         self.stream.open(out, event.wall, kind, event.task);
@@ -93,6 +95,10 @@ impl Format for Json {
             self.fields(out, event);
         }
         out.extend_from_slice(b"}\n");
+    }
+
+    fn start_again(&mut self, out: &mut Vec<u8>, wall: Nanos, carried: &[u8]) {
+        self.stream.start_again(out, wall, carried);
     }
 
     fn end(&mut self, out: &mut Vec<u8>, wall: Nanos) {

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::fields::{number, text};
+use super::{
+    Labels,
+    fields::{number, text},
+};
 use crate::{
     event::{Lost, Nanos, Run, Task},
     output::{
@@ -12,7 +15,9 @@ use crate::{
     },
 };
 
-const SCHEMA: u32 = 1;
+pub(super) const SCHEMA: u32 = 1;
+/// Where a line's `seq` has its digits.
+const SEQ_AT: usize = r#"{"ts":"1970-01-01T00:00:00.000000000Z","seq":"#.len();
 
 pub struct Stream {
     run: Run,
@@ -20,6 +25,9 @@ pub struct Stream {
     /// Lines that are not events.
     framing: u64,
     lost: u64,
+    /// The members that every line has besides.
+    labels: Vec<u8>,
+    is_identified: bool,
     /// The last line's second and thread, each with its text: the next line's are mostly the same.
     second: (u64, String),
     task: (Option<Task>, Vec<u8>),
@@ -32,22 +40,48 @@ impl Stream {
             lines: 0,
             framing: 0,
             lost: 0,
+            labels: Vec::new(),
+            is_identified: false,
             second: (u64::MAX, String::new()),
             task: (None, Vec::new()),
         }
     }
 
+    #[must_use]
+    pub fn labelled(mut self, labels: &Labels) -> Self {
+        self.labels = labels.members(&self.run);
+        self.is_identified = labels.identify;
+        self
+    }
+
     pub fn start(&mut self, out: &mut Vec<u8>) {
-        let Run {
-            id,
-            host,
-            kernel,
-            wall,
-            ..
-        } = &self.run;
-        let members = json!({ "schema": SCHEMA, "run": id, "host": host, "kernel": kernel });
+        self.start_at(out, self.run.wall);
+    }
+
+    fn start_at(&mut self, out: &mut Vec<u8>, wall: Nanos) {
+        let run = &self.run;
+        let members = if self.is_identified {
+            json!({ "schema": SCHEMA, "kernel": run.kernel })
+        } else {
+            json!({ "schema": SCHEMA, "run": run.id, "host": run.host, "kernel": run.kernel })
+        };
         self.framing += 1;
-        self.line(out, *wall, "start", None, &members);
+        self.line(out, wall, "start", None, &members);
+    }
+
+    /// Begins another file. `carried` are the latest lines, whose numbers make way for its `start`.
+    pub fn start_again(&mut self, out: &mut Vec<u8>, wall: Nanos, carried: &[u8]) {
+        let lines = carried.split_inclusive(|byte| *byte == b'\n');
+        self.lines -= lines.clone().count() as u64;
+        self.start_at(out, wall);
+        for line in lines {
+            let (head, rest) = line.split_at(SEQ_AT);
+            let digits = rest.iter().take_while(|byte| byte.is_ascii_digit());
+            out.extend_from_slice(head);
+            decimal(out, self.lines);
+            out.extend_from_slice(&rest[digits.count()..]);
+            self.lines += 1;
+        }
     }
 
     pub fn lost(&mut self, out: &mut Vec<u8>, wall: Nanos, lost: Lost) {
@@ -99,10 +133,12 @@ impl Stream {
         if let Some(task) = task {
             if self.task.0.as_ref() != Some(task) {
                 self.task.0 = Some(task.clone());
-                self.task.1.clear();
+                self.task.1.clone_from(&self.labels);
                 write_task(&mut self.task.1, task);
             }
             out.extend_from_slice(&self.task.1);
+        } else {
+            out.extend_from_slice(&self.labels);
         }
     }
 }

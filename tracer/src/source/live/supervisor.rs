@@ -34,6 +34,7 @@ pub struct Signals {
     reopens: bool,
     /// Started under `nohup`.
     ignores_hangup: bool,
+    had_terminal: bool,
 }
 
 impl Signals {
@@ -48,6 +49,7 @@ impl Signals {
             dump: signal(SignalKind::user_defined2())?,
             reopens,
             ignores_hangup,
+            had_terminal: reopens && has_terminal(),
         })
     }
 
@@ -57,7 +59,8 @@ impl Signals {
             select! {
                 _ = self.interrupt.recv() => return libc::SIGINT,
                 _ = self.terminate.recv() => return libc::SIGTERM,
-                _ = self.hangup.recv() => match self.reopens {
+                // A trace must not outlive a dropped ssh session unnoticed.
+                _ = self.hangup.recv() => match self.reopens && (self.ignores_hangup || self.had_terminal == has_terminal()) {
                     true => requests::REOPEN.make(),
                     false if self.ignores_hangup => {}
                     false => return libc::SIGHUP,
@@ -66,6 +69,10 @@ impl Signals {
             }
         }
     }
+}
+
+fn has_terminal() -> bool {
+    std::fs::File::open("/dev/tty").is_ok()
 }
 
 /// The other threads, as the supervisor sees them. Dropping a sender is its message.
