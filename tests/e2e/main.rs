@@ -9,3 +9,5 @@
 //! - `pmu`: as `guest`, but only in the arm64 one, which has a PMU.
 
 mod harness;
+mod schema;
+mod unattended;

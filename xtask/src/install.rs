@@ -17,6 +17,10 @@ pub const FOR_TESTS: &[&str] = &[
     "linux-libc-dev",
     "linux-perf",
     "python3",
+    "python3-jsonschema",
+    "redis-server",
+    "runc",
+    "systemd",
     "util-linux",
 ];
 

@@ -3,6 +3,7 @@
 pub mod bench;
 mod lacking;
 mod qualifiers;
+pub mod schema;
 pub mod targets;
 pub mod trace;
 pub mod values;
@@ -42,6 +43,8 @@ pub enum Invocation {
 
 #[derive(clap::Subcommand, Debug)]
 pub enum Subcommand {
+    /// Print the JSON Schema of --json, or an index template for it
+    Schema(schema::Schema),
     #[command(hide = true)]
     Bench(bench::Bench),
 }

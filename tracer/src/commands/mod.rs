@@ -1,6 +1,7 @@
 //! One file for each command. They only wire the stages together.
 
 mod bench;
+mod schema;
 mod trace;
 mod view;
 
@@ -16,6 +17,7 @@ pub fn run(invocation: Invocation) -> Result<u8> {
         Invocation::Answered => return Ok(0),
     };
     match subcommand {
+        Subcommand::Schema(settings) => schema::run(&settings),
         Subcommand::Bench(bench) => bench::run(bench),
     }
 }

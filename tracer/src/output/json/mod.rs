@@ -4,6 +4,7 @@
 
 mod fields;
 mod labels;
+pub mod schema;
 mod stream;
 
 use serde_json::json;

@@ -1,0 +1,147 @@
+//! The schema: its own rules, what has been released of it, and real traces against it.
+
+mod host {
+    use crate::harness::{Live, Process, Scratch, command, program, run};
+    use rtrace::output::json::schema::{self, Type};
+    use serde_json::{Value, json};
+    use std::collections::{BTreeMap, BTreeSet};
+
+    /// Such as `string`, or `object[]`.
+    fn spelt(ty: &Type) -> String {
+        match ty {
+            Type::Array(element) => spelt(element) + "[]",
+            _ => ty.name().to_owned(),
+        }
+    }
+
+    /// Every key path of any line, with each type that it has somewhere.
+    fn key_paths() -> BTreeMap<String, BTreeSet<String>> {
+        let mut paths = BTreeMap::<_, BTreeSet<_>>::new();
+        for member in schema::lines().iter().flat_map(|line| &line.members) {
+            for (path, ty) in member.key_paths() {
+                paths.entry(path).or_default().insert(spelt(ty));
+            }
+        }
+        for args in schema::calls().values() {
+            for (path, ty) in args.key_paths() {
+                let types = paths.entry(format!("args.{path}")).or_default();
+                types.insert(spelt(ty));
+            }
+        }
+        paths
+    }
+
+    /// What Python's jsonschema finds wrong with each line that it rejects.
+    fn rejected(lines: &[Value]) -> Vec<String> {
+        const VALIDATE: &str = "import json, sys
+from jsonschema import Draft202012Validator as Validator
+schema = json.load(open(sys.argv[1]))
+validator = Validator(schema)
+for line in json.load(open(sys.argv[2])):
+    error = next(validator.iter_errors(line), None)
+    if error: print(error.message[:200], 'in', json.dumps(line)[:500])";
+        let scratch = Scratch::new();
+        let schema = scratch.write("schema", run("schema", &[]).succeeded().stdout);
+        let lines = scratch.write("lines", json!(lines).to_string());
+        let mut python = command(&["/usr/bin/python3", "-c", VALIDATE, &schema, &lines]);
+        let errors = Process::start(&mut python).finish().succeeded().stdout;
+        errors.lines().map(str::to_owned).collect()
+    }
+
+    /// A line without its values, for telling which lines are alike.
+    fn outline(value: &Value) -> String {
+        match value {
+            Value::Object(members) => {
+                let member = |(key, value)| format!("{key}({})", outline(value));
+                members.iter().map(member).collect()
+            }
+            Value::Array(items) => {
+                Vec::from_iter(BTreeSet::from_iter(items.iter().map(outline))).concat()
+            }
+            other => format!("{:?}", std::mem::discriminant(other)),
+        }
+    }
+
+    #[test]
+    fn each_key_path_has_one_type_over_all_lines_and_calls() {
+        let paths = key_paths();
+        for (path, types) in &paths {
+            assert!(types.len() == 1, "{path}: {types:?}");
+            assert!(!types.iter().any(|ty| ty.starts_with("null")), "{path}");
+        }
+        assert!(paths.len() < 1000, "{} key paths", paths.len());
+    }
+
+    #[test]
+    fn the_index_template_maps_every_key_path() {
+        let template = run("schema --format opensearch", &[]).succeeded().stdout;
+        let template: Value = serde_json::from_str(&template).unwrap();
+        for (path, types) in key_paths() {
+            let mappings = &template["template"]["mappings"];
+            let keys = path.split('.');
+            let mapping = keys.fold(mappings, |outer, key| &outer["properties"][key]);
+            let stored_as = match mapping["type"].as_str().unwrap_or("nothing") {
+                "keyword" | "binary" | "date_nanos" => "string",
+                "long" => "integer",
+                "double" => "number",
+                other => other,
+            };
+            assert_eq!(
+                stored_as,
+                types.first().unwrap().trim_end_matches(['[', ']']),
+                "{path}"
+            );
+        }
+    }
+
+    #[test]
+    fn real_lines_of_every_type_are_valid() {
+        let scratch = Scratch::new();
+        let [assorted, odd_bytes, burn] = ["assorted", "odd_bytes", "burn"].map(program);
+        let folder = scratch.folder();
+        let script = format!("cd {folder}; {assorted} .; {odd_bytes}; {burn}; sleep 1.2; kill $$");
+        let mut lines = Vec::new();
+        for options in [
+            "--sched --faults --sample -yy -v -i -C --per-thread --tag a=b --identify",
+            "--rate-limit 1 -C --interval 100ms",
+        ] {
+            lines.extend(Live::start(options, &["sh", "-c", &script]).finish().lines);
+        }
+        // The validator takes a hundredth of a second over each call.
+        let mut seen = BTreeSet::new();
+        lines.retain(|line| {
+            seen.insert(format!("{}{}{}", line["type"], line["name"], outline(line)))
+        });
+        assert_eq!(rejected(&lines), [""; 0]);
+        for kind in schema::lines()
+            .iter()
+            .map(|line| line.name)
+            .filter(|name| *name != "counter")
+        {
+            assert!(lines.iter().any(|line| line["type"] == kind), "no {kind}");
+        }
+    }
+
+    #[test]
+    fn the_schema_rejects_wrong_lines() {
+        let good = json!({
+            "ts": "2026-01-02T03:04:05.000000006Z", "seq": 1, "type": "syscall", "pid": 2, "tid": 2,
+            "comm": "a", "name": "close", "args": { "fd": 3 }, "ret": 0, "dur_ns": null,
+        });
+        let mut lines = vec![good.clone()];
+        for (key, wrong) in [
+            ("ts", json!("2026-01-02T03:04:05Z")),
+            ("type", json!("other")),
+            ("pid", json!(null)),
+            ("ret", json!("0")),
+            ("args", json!({ "fd": "3" })),
+            ("args", json!({ "path": "/" })),
+            ("tags", json!({ "port": 80 })),
+            ("extra", json!(1)),
+        ] {
+            lines.push(good.clone());
+            lines.last_mut().unwrap()[key] = wrong;
+        }
+        assert_eq!(rejected(&lines).len(), lines.len() - 1);
+    }
+}
