@@ -81,8 +81,9 @@ impl Backlog {
         let len = (size_of::<Label>() + batch.frames.len()) as u64;
         while !queue.closed {
             let spooled = queue.written - queue.read;
-            // An empty batch only tells an idle reader the time.
-            if batch.frames.is_empty() && (spooled != 0 || !queue.batches.is_empty()) {
+            // An empty batch only tells an idle reader the time, but the last releases what it holds.
+            let is_idle = batch.frames.is_empty() && batch.horizon != Nanos(u64::MAX);
+            if is_idle && (spooled != 0 || !queue.batches.is_empty()) {
                 return;
             }
             if spooled == 0 && queue.bytes < MEMORY {
