@@ -15,6 +15,8 @@ pub const FOR_TESTS: &[&str] = &[
     "jq",
     "libc6-dev",
     "linux-libc-dev",
+    "linux-libc-dev-amd64-cross",
+    "linux-libc-dev-arm64-cross",
     "linux-perf",
     "python3",
     "python3-jsonschema",

@@ -20,6 +20,8 @@ pub struct Call<'a> {
     pub returned: Option<Value>,
     /// What else the call gave back, such as the descriptors that `poll` found ready.
     pub remarks: &'a [Node],
+    /// The working directory, if it was described for a call that takes no base directory.
+    pub cwd: Span,
     /// The buffers that `-e read=` or `-e write=` asked for.
     pub dumps: &'a [Dump],
 }
@@ -37,7 +39,7 @@ pub struct Dump {
 #[derive(Clone, Copy, Debug)]
 pub struct NamedPath<'a> {
     pub bytes: &'a [u8],
-    /// The directory that it starts from, if the call takes one.
+    /// The directory that it starts from, if the call takes one or the working directory was described.
     pub base: Option<Descriptor<'a>>,
 }
 
@@ -58,6 +60,10 @@ impl<'a> Call<'a> {
 
     pub fn paths(&self) -> impl Iterator<Item = NamedPath<'a>> + use<'a> {
         let data = self.args.data;
+        let cwd = OpenFile::parse(self.cwd.of(data)).map(|file| Descriptor {
+            fd: Fd(libc::AT_FDCWD),
+            file: Some(file),
+        });
         let mut base = None;
         self.args
             .nodes
@@ -73,7 +79,7 @@ impl<'a> Call<'a> {
                     ..
                 } => Some(NamedPath {
                     bytes: span.of(data),
-                    base: base.take(),
+                    base: base.take().or(cwd),
                 }),
                 _ => None,
             })

@@ -17,6 +17,10 @@ pub struct Detail {
     /// `-e trace-fds=`. The kernel drops only calls that plainly fail it: test the others with
     /// [`Call::descriptors`](crate::event::Call::descriptors).
     pub only_descriptors: Option<FdSet>,
+    /// Describes the working directory for the calls that take a path but no base directory.
+    pub describe_cwd: bool,
+    /// Copies nothing at all, for when calls are only counted.
+    pub capture_nothing: bool,
     /// Applies `-s` to the target that `readlink` returns, as strace does, though it is a path.
     pub cut_link_targets: bool,
 }
@@ -58,6 +62,8 @@ impl Default for Detail {
             dump_reads: FdSet::default(),
             dump_writes: FdSet::default(),
             only_descriptors: None,
+            describe_cwd: false,
+            capture_nothing: false,
             cut_link_targets: false,
         }
     }

@@ -15,7 +15,7 @@ pub enum Type {
     Descriptor {
         base: bool,
     },
-    /// An array of this many bytes. Unless its content is binary, it ends at the first NUL.
+    /// An array of this many bytes. If it is a path or a label, it ends at the first NUL.
     Chars(u16, Content),
     /// An array of this many elements.
     Inline(&'static Type, u16),
@@ -53,6 +53,7 @@ pub enum Width {
 #[derive(Debug)]
 pub struct Struct {
     /// Its tag in the kernel's headers, which a test checks it against; empty if it has none.
+    #[cfg_attr(not(test), expect(dead_code))]
     pub tag: &'static str,
     /// In the order in which they are shown.
     pub fields: &'static [Field],
@@ -73,6 +74,8 @@ pub enum Flow {
     OutIfInterrupted,
     /// Before, and again after a success; the second is shown if it differs.
     InOut,
+    /// After a success, and otherwise before.
+    Latest,
     /// Whenever the structure that holds the pointer is read.
     Along,
 }

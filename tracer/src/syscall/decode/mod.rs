@@ -8,7 +8,7 @@ mod reader;
 
 use std::fmt::Write;
 
-use rtrace_ebpf::plan::is_error;
+use rtrace_ebpf::{piece::kind, plan::is_error};
 
 use self::{memory::Memory, reader::Buffers};
 pub use self::{
@@ -78,6 +78,10 @@ impl Decoder {
         reader.returns = layout.returns;
         reader.arguments(layout.args, 0);
         let args = reader.mark();
+        let cwd = reader
+            .memory
+            .find(kind::FILE, libc::AT_FDCWD as u64, Moment::Entry, 0)
+            .filter(|_| self.detail.describe_cwd);
         let returned = raw
             .result
             .filter(|&result| !is_error(result))
@@ -88,8 +92,11 @@ impl Decoder {
             Some(row) => row.name,
             None => {
                 self.unknown_name.clear();
-                let number = Width::ULong.extend(raw.number as i32 as u64, raw.abi);
-                let _ = write!(self.unknown_name, "syscall_{number:#x}");
+                let _ = write!(
+                    self.unknown_name,
+                    "{}",
+                    table::unknown_name(raw.abi, raw.number)
+                );
                 &self.unknown_name
             }
         };
@@ -106,6 +113,7 @@ impl Decoder {
             result: raw.result,
             returned,
             remarks,
+            cwd: cwd.unwrap_or_default(),
             dumps: &self.buffers.dumps,
         }
     }

@@ -21,11 +21,17 @@ impl Reader<'_> {
     /// Up to `len` bytes at `address`.
     #[inline]
     pub fn some(&self, address: u64, len: usize) -> Option<Span> {
+        self.at(self.moment, address, len)
+    }
+
+    /// The same, as they were at `moment`.
+    #[inline]
+    pub fn at(&self, moment: Moment, address: u64, len: usize) -> Option<Span> {
         if len == 0 {
             return Some(Span::default());
         }
         self.memory
-            .find(kind::BYTES, address, self.moment, len)
+            .find(kind::BYTES, address, moment, len)
             .map(|span| span.take(len))
     }
 
@@ -47,7 +53,7 @@ impl Reader<'_> {
     ) {
         let filled = match (flow, self.result) {
             _ if address == 0 => return self.push(name, Value::Null),
-            (Flow::In | Flow::InOut | Flow::Along, _) => true,
+            (Flow::In | Flow::InOut | Flow::Along | Flow::Latest, _) => true,
             (_, None) => return self.push(name, Value::Pending),
             (Flow::Out, _) => self.success().is_some(),
             (Flow::OutIfAny, _) => self.success().is_some_and(|result| result > 0),
@@ -62,6 +68,7 @@ impl Reader<'_> {
         self.moment = match flow {
             Flow::Along => outer,
             Flow::In | Flow::InOut => Moment::Entry,
+            Flow::Latest if self.success().is_none() => Moment::Entry,
             _ => Moment::Exit,
         };
         if read(self).is_none() {

@@ -337,7 +337,7 @@ impl<'a> Reader<'a> {
             }
             Type::Chars(len, content) => {
                 let mut span = scope.span().take(len.into());
-                if matches!(content, Content::Data | Content::Path | Content::Label) {
+                if matches!(content, Content::Path | Content::Label) {
                     span = self.up_to_nul(span);
                 }
                 self.push(

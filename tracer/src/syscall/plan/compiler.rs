@@ -261,4 +261,39 @@ impl<'a> Compiler<'a> {
             compiler.land(empty);
         });
     }
+
+    /// Runs `each` with the address and the length of the records in the `len` bytes from
+    /// `address`, for `most` records at most. Each begins with its length, in `width` bytes, and is
+    /// padded to a multiple of that. The walk ends at one that is shorter than `least` or overruns.
+    pub fn records(
+        &mut self,
+        address: Register,
+        len: Register,
+        (width, least): (usize, usize),
+        most: usize,
+        each: impl FnOnce(&mut Self, Register, Register),
+    ) {
+        self.scoped(|compiler| {
+            // Most data is no run of records, and leaves by these first three steps.
+            let mut exits = vec![compiler.jump_if(op::JUMP_IF_BELOW, len, least as u64)];
+            let size = compiler.load(address, 0, width);
+            exits.push(compiler.jump_on(op::JUMP_IF_BELOW, len, size, 0));
+            let (cursor, left) = (compiler.duplicate(address), compiler.duplicate(len));
+            let count = compiler.constant(most as u64);
+            let top = compiler.here();
+            exits.push(compiler.jump_if(op::JUMP_IF_BELOW, size, least as u64));
+            compiler.scoped(|compiler| each(compiler, cursor, size));
+            compiler.apply(op::ADD, size, width as u64 - 1);
+            compiler.apply(op::AND, size, !(width as u64 - 1));
+            exits.push(compiler.jump_on(op::JUMP_IF_BELOW, left, size, least as u64));
+            compiler.emit(op::ADD, cursor, size, 0);
+            compiler.emit(op::SUBTRACT, left, size, 0);
+            compiler.apply(op::SUBTRACT, count, 1);
+            exits.push(compiler.jump_if(op::JUMP_IF_EQUAL, count, 0));
+            compiler.load_into(size, cursor, 0, width);
+            let again = compiler.jump_on(op::JUMP_UNLESS_BELOW, left, size, 0);
+            compiler.aim(again, top);
+            exits.into_iter().for_each(|exit| compiler.land(exit));
+        });
+    }
 }

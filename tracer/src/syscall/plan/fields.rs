@@ -185,10 +185,10 @@ impl Compiler<'_> {
     /// Emits `body` if `flow` reads at this moment, under the conditions that it sets.
     pub fn during(&mut self, flow: Flow, body: impl FnOnce(&mut Self)) {
         match (flow, self.moment) {
-            (Flow::Along, _) | (Flow::In, Moment::Entry) => body(self),
+            (Flow::Along, _) | (Flow::In | Flow::Latest, Moment::Entry) => body(self),
             (Flow::InOut, Moment::Entry) => self.flagged(step_flag::NOT_LATE, body),
             (Flow::In, Moment::Exit) | (_, Moment::Entry) => {}
-            (Flow::Out | Flow::OutIfAny | Flow::InOut, _) => {
+            (Flow::Out | Flow::OutIfAny | Flow::InOut | Flow::Latest, _) => {
                 self.flagged(step_flag::ON_SUCCESS, body)
             }
             (Flow::OutIfInterrupted, _) => {

@@ -11,7 +11,8 @@ pub use self::{
     fields::Frame,
 };
 use super::{
-    Abi, Detail, FdSet, Syscall, by_name,
+    Abi, Classes, Detail, FdSet, Syscall, by_name,
+    class::FILE,
     decode::Moment,
     indirect::{self, Indirect, Moved, Source},
     limits, lookup,
@@ -107,7 +108,7 @@ impl Compiler<'_> {
                         let start = compiler.here();
                         compiler.unpack(real, source, 1);
                         compiler.call(real);
-                        if compiler.here() > start {
+                        if compiler.here() > start || compiler.moment == Moment::Entry {
                             ends.push(compiler.jump());
                         }
                     },
@@ -129,7 +130,9 @@ impl Compiler<'_> {
 
     /// Puts the arguments of `row` in their registers.
     fn unpack(&mut self, row: &Syscall, source: Source, block: Register) {
-        if self.moment == Moment::Exit {
+        if self.moment == Moment::Exit
+            || self.detail.capture_nothing && self.detail.only_descriptors.is_none()
+        {
             return;
         }
         self.scoped(|compiler| match source {
@@ -157,6 +160,23 @@ impl Compiler<'_> {
         let detail = self.detail;
         if let (Some(set), Moment::Entry) = (&detail.only_descriptors, self.moment) {
             self.drop_unless_in(row, set);
+        }
+        if detail.capture_nothing {
+            return;
+        }
+        let has_base = row
+            .args
+            .iter()
+            .any(|arg| matches!(arg.ty, Type::Descriptor { base: true }));
+        if detail.describe_cwd
+            && self.moment == Moment::Entry
+            && row.classes.intersects(Classes(FILE))
+            && !has_base
+        {
+            self.scoped(|compiler| {
+                let cwd = compiler.constant(libc::AT_FDCWD as u64);
+                compiler.emit(op::DESCRIBE, cwd, 0, 0);
+            });
         }
         let dumped = row
             .transfer

@@ -4,23 +4,38 @@
 #[macro_use]
 mod vocabulary;
 
+mod asynchronous;
 mod credentials;
 mod directory;
 mod exec;
+mod ioctl;
+mod ipc;
 mod memory;
+mod message;
+mod mount;
 mod names;
+mod netlink;
+mod notify;
 mod open;
 mod poll;
+mod prctl;
 mod process;
 mod schedule;
+mod security;
 mod siginfo;
 mod signals;
+mod sockaddr;
+mod socket;
+mod sockopt;
 mod status;
+mod system;
+mod terminal;
 mod thread;
 mod time;
+mod tracing;
 mod transfer;
 
-use std::sync::LazyLock;
+use std::{borrow::Cow, fmt, sync::LazyLock};
 
 use rustc_hash::FxHashMap;
 
@@ -46,6 +61,17 @@ static FAMILIES: &[&[Syscall]] = &[
     status::CALLS,
     thread::CALLS,
     time::CALLS,
+    asynchronous::CALLS,
+    ioctl::CALLS,
+    ipc::CALLS,
+    mount::CALLS,
+    notify::CALLS,
+    prctl::CALLS,
+    security::CALLS,
+    socket::CALLS,
+    sockopt::CALLS,
+    system::CALLS,
+    tracing::CALLS,
     transfer::CALLS,
 ];
 
@@ -100,6 +126,19 @@ pub fn lookup(abi: Abi, number: u32) -> Option<&'static Syscall> {
 }
 
 /// The name of a netlink protocol, such as `NETLINK_ROUTE`.
-pub fn netlink_protocol(_number: u16) -> Option<&'static str> {
-    None
+pub fn netlink_protocol(number: u16) -> Option<&'static str> {
+    netlink::PROTOCOLS.name(number.into())
+}
+
+/// The name of a call, as [`Call::name`](crate::event::Call::name) has it.
+pub fn name_of(abi: Abi, number: u32) -> Cow<'static, str> {
+    lookup(abi, number).map_or_else(
+        || unknown_name(abi, number).to_string().into(),
+        |row| row.name.into(),
+    )
+}
+
+pub(super) fn unknown_name(abi: Abi, number: u32) -> impl fmt::Display {
+    let number = ULong.extend(number as i32 as u64, abi);
+    fmt::from_fn(move |formatter| write!(formatter, "syscall_{number:#x}"))
 }

@@ -56,6 +56,7 @@ static COMMANDS: Choices = choices!("F_", general: F_DUPFD, F_GETFD, F_SETFD, F_
     F_GET_SEALS, F_GET_RW_HINT, F_SET_RW_HINT, F_GET_FILE_RW_HINT, F_SET_FILE_RW_HINT);
 static FD_FLAGS: Flags = flags!("FD_", general: FD_CLOEXEC);
 static LOCK_TYPES: Choices = choices!("F_", general: F_RDLCK, F_WRLCK, F_UNLCK, F_EXLCK, F_SHLCK);
+static LEASES: Flags = flags!(Rest::Hex, general: F_RDLCK & 3, F_WRLCK & 3, F_UNLCK & 3);
 static SEALS: Flags = flags!("F_SEAL_", general: F_SEAL_SEAL, F_SEAL_SHRINK, F_SEAL_GROW, F_SEAL_WRITE, F_SEAL_FUTURE_WRITE, F_SEAL_EXEC);
 static NOTIFY: Flags = flags!("DN_", general: DN_ACCESS, DN_MODIFY, DN_CREATE, DN_DELETE, DN_RENAME, DN_ATTRIB, DN_MULTISHOT);
 static OWNER: Type = structure!("f_owner_ex": choice("type", &choices!("F_OWNER_", general: F_OWNER_TID, F_OWNER_PID, F_OWNER_PGRP)), int("pid"));
@@ -93,7 +94,7 @@ static FCNTL: &[Field] = &[
         [F_SETOWN_EX] => [input("f_owner", &OWNER).flattened()],
         [F_GETOWN_EX] => [output("f_owner", &OWNER).flattened()],
         [F_SETLEASE] => [choice("lease", &LOCK_TYPES)],
-        [F_GETLEASE] => [] -> Returns::Choice(&LOCK_TYPES),
+        [F_GETLEASE] => [] -> Returns::Members(&LEASES),
         [F_NOTIFY] => [flags("flags", &NOTIFY)],
         [F_ADD_SEALS] => [flags("flags", &SEALS)],
         [F_GET_SEALS] => [] -> Returns::Flags(&SEALS),

@@ -18,15 +18,21 @@ static FALLOCATE: Flags = flags!("FALLOC_FL_", general: FALLOC_FL_KEEP_SIZE, FAL
 static SYNC_RANGE: Flags = flags!("SYNC_FILE_RANGE_", general: SYNC_FILE_RANGE_WAIT_BEFORE,
     SYNC_FILE_RANGE_WRITE, SYNC_FILE_RANGE_WAIT_AFTER);
 
-static IOV_BASE: Field = bytes_in("iov_base", Len::Member("iov_len"));
+pub static IOV_BASE: Field = bytes_in("iov_base", Len::Member("iov_len"));
 static IOV_LEN: Field = size("iov_len");
 pub static IOVEC: Type = structure!("iovec": IOV_BASE, IOV_LEN);
 pub static IOVECS: Field = array_in("", &IOVEC, Len::Fixed(0));
 /// Buffers that are not shown: those of another process, or mere ranges.
 pub static RANGE: Type = structure!("iovec": address("iov_base").text_only(), address("iov_addr").at(0, 0).json_only(), IOV_LEN);
 
-/// Captures `count` buffers, of which the first `filled` bytes in all hold data.
-pub fn plan_vector(compiler: &mut Compiler, vector: Register, count: Register, filled: Register) {
+/// Captures `count` buffers, of which the first `filled` bytes in all hold data. `data` captures
+/// the contents of one.
+pub fn plan_vector(
+    compiler: &mut Compiler,
+    (vector, count): (Register, Register),
+    filled: Register,
+    data: fn(&mut Compiler, Register, Register),
+) {
     let word = compiler.abi.word();
     let left = compiler.duplicate(filled);
     compiler.array(
@@ -39,10 +45,12 @@ pub fn plan_vector(compiler: &mut Compiler, vector: Register, count: Register, f
                 compiler.load(iovec, 0, word),
                 compiler.load(iovec, word, word),
             );
-            compiler.emit(op::MIN, len, left, 0);
-            compiler.emit(op::SUBTRACT, left, len, 0);
+            if filled != register::ALL {
+                compiler.emit(op::MIN, len, left, 0);
+                compiler.emit(op::SUBTRACT, left, len, 0);
+            }
             let copies = compiler.here();
-            compiler.copy_data(base, len);
+            data(compiler, base, len);
             if compiler.here() == copies {
                 compiler.rewind(start);
             }
@@ -56,7 +64,7 @@ pub fn vector(
     name: &'static Name,
     (address, count): (u64, u64),
     mut filled: u64,
-    data: impl Fn(&mut Reader, &'static Name, u64, u64) -> Option<()>,
+    data: impl Fn(&mut Reader, &'static Field, u64, u64) -> Option<()>,
 ) -> Option<()> {
     let word = reader.abi.word();
     let span = reader
@@ -91,7 +99,7 @@ pub fn vector(
             filled -= used;
             reader.group(&Name::NONE, Group::Struct, |reader| {
                 reader.follow(&IOV_BASE.name, Flow::Along, base, |reader| {
-                    data(reader, &IOV_BASE.name, base, used)
+                    data(reader, &IOV_BASE, base, used)
                 });
                 reader.push(&IOV_LEN.name, Value::Number(len, Notation::Unsigned));
             });
@@ -100,8 +108,8 @@ pub fn vector(
     Some(())
 }
 
-pub fn plain_data(reader: &mut Reader, name: &'static Name, address: u64, len: u64) -> Option<()> {
-    reader.buffer(name, address, len, Content::Data)
+fn plain_data(reader: &mut Reader, field: &'static Field, address: u64, len: u64) -> Option<()> {
+    reader.buffer(&field.name, address, len, Content::Data)
 }
 
 /// An argument that points to buffers, whose count is the next argument.
@@ -118,7 +126,12 @@ const fn vector_argument<const OUT: bool>() -> Custom {
                 if OUT { register::RESULT } else { register::ALL },
             );
             compiler.during(flow(OUT), |compiler| {
-                plan_vector(compiler, vector, vector + 1, filled)
+                plan_vector(
+                    compiler,
+                    (vector, vector + 1),
+                    filled,
+                    |compiler, base, len| compiler.copy_data(base, len),
+                )
             });
         },
         decode: |reader, field, scope| {
@@ -153,13 +166,6 @@ static SPLIT_OFFSET: Custom = Custom {
     yields: &[&int64("")],
 };
 
-/// An offset that the call advances, shown before and after.
-static ADVANCED: Field = output("offset_after", &UINT64)
-    .outcome()
-    .when(|reader, scope| {
-        reader.number(scope, ULong) != 0 && reader.success().is_some_and(|sent| sent > 0)
-    });
-
 #[rustfmt::skip]
 pub static CALLS: &[Syscall] = &[
     call("read", DESC, &[fd("fd"), bytes_out("buf", Len::Result), size("count")]).reads(),
@@ -174,8 +180,8 @@ pub static CALLS: &[Syscall] = &[
     call("pwritev2", DESC, &[fd("fd"), custom("iov", &VECTOR_IN), size("iovcnt"), int64("offset"), flags("flags", &RWF).at(5, 5)]).writes(),
     call("lseek", DESC, &[fd("fd"), long("offset"), choice("whence", &WHENCE)]),
     call("_llseek", DESC, &[fd("fd"), custom("offset", &SPLIT_OFFSET), output("result", &UINT64).at(3, 3), choice("whence", &WHENCE)]),
-    call("sendfile", DESC | NETWORK, &[fd("fd_out"), fd("fd_in"), input("offset", &ULONG), Field { ty: Type::Pointer(Flow::Out, Target::One(&ULONG)), ..ADVANCED }.at(2, 2), size("count")]),
-    call("sendfile64", DESC | NETWORK, &[fd("fd_out"), fd("fd_in"), input("offset", &UINT64), ADVANCED.at(2, 2), size("count")]),
+    call("sendfile", DESC | NETWORK, &[fd("fd_out"), fd("fd_in"), updated("offset", &ULONG), size("count")]),
+    call("sendfile64", DESC | NETWORK, &[fd("fd_out"), fd("fd_in"), updated("offset", &UINT64), size("count")]),
     call("splice", DESC, &[fd("fd_in"), input("off_in", &INT64), fd("fd_out"), input("off_out", &INT64), size("len"), flags("flags", &SPLICE)]),
     call("tee", DESC, &[fd("fd_in"), fd("fd_out"), size("len"), flags("flags", &SPLICE)]),
     call("vmsplice", DESC, &[fd("fd"), custom("iov", &VECTOR_IN), size("iovcnt"), flags("flags", &SPLICE)]).writes(),

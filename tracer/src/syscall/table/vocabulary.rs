@@ -19,12 +19,15 @@ pub use crate::{
     },
 };
 
-/// Lists constants of a module of `linux_raw_sys` by name. `NAME = 1` gives the value of one that
+/// Lists constants of a module of `linux_raw_sys`, or of `libc`, by name.
+/// `NAME = 1` gives the value of one that
 /// the module lacks, and `NAME & MASK` makes it one choice of a field of several bits.
 macro_rules! constants {
-    ($module:ident: $($name:ident $(& $mask:tt)? $(= $value:expr)?),* $(,)?) => {{
+    (libc: $($constants:tt)*) => { constants!([libc] $($constants)*) };
+    ($module:ident $(:: $enum:ident)?: $($constants:tt)*) => { constants!([linux_raw_sys::$module $(::$enum)?] $($constants)*) };
+    ([$($module:tt)*] $($name:ident $(& $mask:tt)? $(= $value:expr)?),* $(,)?) => {{
         #[allow(unused_imports)]
-        use linux_raw_sys::$module::*;
+        use $($module)*::*;
         &[$(Constant {
             name: stringify!($name),
             value: constants!(@first $($value,)? $name) as u64,

@@ -1,0 +1,384 @@
+//! `msghdr`, alone and in vectors, with its control messages.
+
+use linux_raw_sys::net::*;
+use rtrace_ebpf::plan::{op, register, step_flag};
+
+use super::{
+    netlink,
+    sockaddr::{SOCKADDR, ipv4},
+    sockopt::{IP, IPV6, LEVELS, UCRED, UDP, UNNAMED},
+    time::{TIMESPEC, TIMESPEC64, TIMEVAL},
+    transfer::{IOV_BASE, plan_vector, vector},
+    vocabulary::*,
+};
+
+pub static MESSAGE_FLAGS: Flags = flags!("MSG_", net: MSG_OOB, MSG_PEEK, MSG_DONTROUTE, MSG_CTRUNC, MSG_PROBE, MSG_TRUNC, MSG_DONTWAIT,
+    MSG_EOR, MSG_WAITALL, MSG_FIN, MSG_SYN, MSG_CONFIRM, MSG_RST, MSG_ERRQUEUE, MSG_NOSIGNAL, MSG_MORE, MSG_WAITFORONE = 0x1_0000,
+    MSG_BATCH = 0x4_0000, MSG_SOCK_DEVMEM = 0x200_0000, MSG_ZEROCOPY = 0x400_0000, MSG_FASTOPEN = 0x2000_0000, MSG_CMSG_CLOEXEC,
+    MSG_CMSG_COMPAT = 0x8000_0000_u32);
+static SOCKET_TYPES: Choices = choices!("SCM_", net: SCM_RIGHTS, SCM_CREDENTIALS, SCM_SECURITY, SCM_PIDFD = 4, SO_TIMESTAMP_OLD,
+    SO_TIMESTAMPNS_OLD, SO_TIMESTAMPING_OLD, SO_TIMESTAMP_NEW, SO_TIMESTAMPNS_NEW, SO_TIMESTAMPING_NEW, SO_RXQ_OVFL, SO_MARK, SCM_TXTIME);
+
+const fn data(ty: Type) -> Field {
+    field("cmsg_data", ty).flattened()
+}
+
+static DESCRIPTORS: Field = array_in("fds", &FD, Len::Result).label("cmsg_data=");
+static RAW_DATA: Field = data(Type::Chars(0, Content::Binary));
+static TYPED_DATA: [(u32, &[u32], Field); 10] = [
+    (SOL_SOCKET, &[SCM_CREDENTIALS], data(UCRED)),
+    (SOL_SOCKET, &[SO_TIMESTAMP_OLD], data(TIMEVAL)),
+    (SOL_SOCKET, &[SO_TIMESTAMPNS_OLD], data(TIMESPEC)),
+    (SOL_SOCKET, &[SO_TIMESTAMPNS_NEW], data(TIMESPEC64)),
+    (
+        SOL_SOCKET,
+        &[SO_TIMESTAMPING_OLD],
+        data(Type::Inline(&TIMESPEC, 3)),
+    ),
+    (
+        SOL_IP,
+        &[IP_PKTINFO],
+        data(structure!("in_pktinfo": int("ipi_ifindex"), ipv4("ipi_spec_dst"), ipv4("ipi_addr"))),
+    ),
+    (SOL_IP, &[IP_TTL], data(Type::Inline(&UINT, 1))),
+    (
+        SOL_IP,
+        &[IP_TOS],
+        data(Type::Inline(&Type::Number(U8, Notation::Hex), 1)),
+    ),
+    (
+        SOL_IPV6,
+        &[IPV6_PKTINFO],
+        data(
+            structure!("in6_pktinfo": field("ipi6_addr", Type::Chars(16, Content::Ipv6)), int("ipi6_ifindex")),
+        ),
+    ),
+    (
+        SOL_IPV6,
+        &[IPV6_HOPLIMIT, IPV6_TCLASS],
+        data(Type::Inline(&INT, 1)),
+    ),
+];
+
+static CONTROL_HEADER: [Field; 3] = place([
+    size("cmsg_len"),
+    choice("cmsg_level", &LEVELS),
+    switch!(Len::Member("cmsg_level"), u32::MAX;
+        [SOL_SOCKET] => [choice("cmsg_type", &SOCKET_TYPES).at(12, 8)],
+        [SOL_IP] => [choice("cmsg_type", &IP).at(12, 8)],
+        [SOL_IPV6] => [choice("cmsg_type", &IPV6).at(12, 8)],
+        [SOL_UDP] => [choice("cmsg_type", &UDP).at(12, 8)],
+        _ => [choice("cmsg_type", &UNNAMED).at(12, 8)],
+    ),
+]);
+static CONTROL: Type =
+    structure!("": CONTROL_HEADER[0], CONTROL_HEADER[1], CONTROL_HEADER[2], DESCRIPTORS, RAW_DATA);
+static BUFFER: Type = structure!("": IOV_BASE, size("iov_len"), netlink::HEADERS);
+
+/// The members of a `msghdr` take a word each.
+static MEMBERS: [Field; 7] = place([
+    pointer(
+        "msg_name",
+        Flow::Along,
+        Target::Sized(&SOCKADDR, Len::Member("msg_namelen")),
+    ),
+    int("msg_namelen"),
+    array_in("msg_iov", &BUFFER, Len::Result),
+    size("msg_iovlen"),
+    array_in("msg_control", &CONTROL, Len::Result),
+    size("msg_controllen"),
+    flags("msg_flags", &MESSAGE_FLAGS),
+]);
+static HEADER: Type = Type::Struct(&Struct::new("", &MEMBERS));
+static ROOM: Field = int("msg_namelen").text_only();
+static NAME_LEN: Field = int("msg_namelen").outcome();
+static ENTRY: [Field; 2] = [field("msg_hdr", HEADER), uint("msg_len")];
+
+/// Captures what the `msghdr` at `header` points to, given that its buffers hold `filled` bytes.
+fn plan_contents(compiler: &mut Compiler, header: Register, filled: Register) {
+    let word = compiler.abi.word();
+    compiler.value(
+        &MEMBERS[0].ty,
+        Frame::Memory {
+            base: header,
+            parent: 0,
+            offset: 0,
+            siblings: &MEMBERS,
+        },
+    );
+    compiler.scoped(|compiler| {
+        let (vector, count) = (
+            compiler.load(header, 2 * word, word),
+            compiler.load(header, 3 * word, word),
+        );
+        plan_vector(compiler, (vector, count), filled, netlink::plan_data);
+    });
+    let len = compiler.load(header, 5 * word, word);
+    compiler.unless(op::JUMP_IF_EQUAL, len, 0, |compiler| {
+        let control = compiler.load(header, 4 * word, word);
+        compiler.copy(control, len, limits::RECORDS);
+        compiler.apply(op::MIN, len, limits::RECORDS as u64);
+        compiler.records(
+            control,
+            len,
+            (word, word + 8),
+            usize::MAX,
+            |compiler, message, len| {
+                let kind = compiler.load(message, word, 8);
+                let rights = u64::from(SOL_SOCKET) | u64::from(SCM_RIGHTS) << 32;
+                compiler.unless(op::JUMP_UNLESS_EQUAL, kind, rights, |compiler| {
+                    let header = word as u64 + 8;
+                    let (first, len) = (
+                        compiler.sum(message, header),
+                        compiler.sum(len, header.wrapping_neg()),
+                    );
+                    compiler.walk(first, len, 4, |compiler, each| {
+                        compiler.value(&FD, Frame::at(each))
+                    });
+                });
+            },
+        );
+    });
+}
+
+/// Pushes a `msghdr`. `room` is how long its name could be, if the kernel filled it in.
+fn push_header(
+    reader: &mut Reader,
+    name: &'static Name,
+    header: Span,
+    room: Option<Span>,
+    filled: u64,
+) {
+    let [address, len, iov, count, control, control_len] = std::array::from_fn(|index| {
+        reader.number_in(header.skip(index * reader.abi.word()), ULong)
+    });
+    let len_at = header.skip(reader.abi.word());
+    let room = room
+        .map(|before| before.skip(reader.abi.word()))
+        .filter(|&room| reader.number_in(room, U32) != len & 0xffff_ffff);
+    reader.group(name, Group::Struct, |reader| {
+        let len =
+            (len as u32).min(room.map_or(u32::MAX, |room| reader.number_in(room, U32) as u32));
+        let target = Target::Sized(&SOCKADDR, Len::Fixed(len));
+        reader.pointer(&MEMBERS[0], Flow::Along, target, Scope::memory(header));
+        if let Some(room) = room.filter(|_| address != 0 || len != 0) {
+            reader.value_in(&ROOM, room);
+            reader.value_in(&NAME_LEN, len_at);
+        } else {
+            reader.value_in(&MEMBERS[1], len_at);
+        }
+        reader.follow(&MEMBERS[2].name, Flow::Along, iov, |reader| {
+            vector(
+                reader,
+                &MEMBERS[2].name,
+                (iov, count),
+                filled,
+                netlink::data,
+            )
+        });
+        reader.members(&MEMBERS[3..4], header);
+        if control_len != 0 {
+            reader.follow(&MEMBERS[4].name, Flow::Along, control, |reader| {
+                push_control(reader, control, control_len)
+            });
+        }
+        reader.members(&MEMBERS[5..], header);
+    });
+}
+
+fn push_control(reader: &mut Reader, address: u64, len: u64) -> Option<()> {
+    let word = reader.abi.word();
+    let mut rest = reader.some(address, len.min(limits::RECORDS as u64) as usize)?;
+    let cut = (rest.len() as u64) < len;
+    reader.group(&MEMBERS[4].name, Group::List, |reader| {
+        let mut room = reader.detail.elements().max(1);
+        while rest.len() >= word + 8 && room > 0 && reader.mark() < limits::VALUES {
+            let len = reader.number_in(rest, ULong).min(rest.len() as u64) as usize;
+            reader.group(&Name::NONE, Group::Struct, |reader| {
+                reader.members(&CONTROL_HEADER, rest);
+                push_data(reader, rest.skip(word), rest.take(len).skip(word + 8));
+            });
+            rest = rest.skip(if len < word + 8 {
+                usize::MAX
+            } else {
+                len.next_multiple_of(word)
+            });
+            room -= 1;
+        }
+        if cut || rest.len() >= word + 8 {
+            reader.push(&Name::NONE, Value::Cut);
+        }
+    });
+    Some(())
+}
+
+fn push_data(reader: &mut Reader, kind: Span, data: Span) {
+    let (level, kind) = (
+        reader.number_in(kind, U32) as u32,
+        reader.number_in(kind.skip(4), U32) as u32,
+    );
+    let mut typed = TYPED_DATA
+        .iter()
+        .filter(|typed| typed.0 == level && typed.1.contains(&kind));
+    if (level, kind) == (SOL_SOCKET, SCM_RIGHTS) {
+        let shown = data.take(4 * reader.detail.elements());
+        reader.elements(&DESCRIPTORS.name, &FD, shown, data.len() as u64 / 4);
+    } else if let Some((.., field)) = typed.find(|typed| typed.2.ty.size(reader.abi) <= data.len())
+    {
+        reader.value_in(field, data);
+    } else if !data.is_empty() {
+        let span = data.take(reader.detail.bytes());
+        reader.push(
+            &RAW_DATA.name,
+            Value::Bytes {
+                span,
+                content: Content::Binary,
+                cut: span != data,
+            },
+        );
+    }
+}
+
+pub static MESSAGE_IN: Custom = Custom {
+    width: Some(ULong),
+    plan: |compiler, _| {
+        compiler.during(Flow::In, |compiler| {
+            compiler.copy_fixed(1, HEADER.size(compiler.abi));
+            plan_contents(compiler, 1, register::ALL);
+        });
+    },
+    decode: |reader, field, _| {
+        reader.follow(&field.name, Flow::In, reader.args[1], |reader| {
+            push_header(
+                reader,
+                &field.name,
+                reader.whole(reader.args[1], HEADER.size(reader.abi))?,
+                None,
+                u64::MAX,
+            );
+            Some(())
+        });
+    },
+    yields: &[&field("", HEADER)],
+};
+
+pub static MESSAGE_OUT: Custom = Custom {
+    width: Some(ULong),
+    plan: |compiler, _| {
+        compiler.during(Flow::InOut, |compiler| {
+            compiler.copy_fixed(1, HEADER.size(compiler.abi))
+        });
+        compiler.during(Flow::Out, |compiler| {
+            plan_contents(compiler, 1, register::RESULT)
+        });
+    },
+    decode: |reader, field, _| {
+        let (address, size) = (reader.args[1], HEADER.size(reader.abi));
+        let before = reader.whole(address, size);
+        if let (Some(before), Some(_), None) = (before, reader.result, reader.success()) {
+            return reader.group(&field.name, Group::Struct, |reader| {
+                reader.members(&MEMBERS[1..2], before)
+            });
+        }
+        reader.follow(&field.name, Flow::Out, address, |reader| {
+            push_header(
+                reader,
+                &field.name,
+                reader.whole(address, size)?,
+                before,
+                reader.success()?,
+            );
+            Some(())
+        });
+    },
+    yields: &[&field("", HEADER)],
+};
+
+static ENTRIES: Field = array_in("", &Type::Struct(&Struct::new("", &ENTRY)), Len::Result);
+
+pub static MESSAGES_IN: Custom = Custom {
+    width: Some(ULong),
+    plan: |compiler, _| {
+        let (count, bounds) = (
+            compiler.low_half(2),
+            (8 * compiler.abi.word(), compiler.vector_limit()),
+        );
+        compiler.during(Flow::In, |compiler| {
+            compiler.array(1, count, bounds, |compiler, entry| {
+                plan_contents(compiler, entry, register::ALL)
+            });
+        });
+        compiler.during(Flow::Out, |compiler| {
+            compiler.array(1, register::RESULT, bounds, |_, _| {})
+        });
+    },
+    decode: |reader, field, _| {
+        push_entries(reader, field, Flow::In, (reader.args[2] as u32).into())
+    },
+    yields: &[&ENTRIES],
+};
+
+pub static MESSAGES_OUT: Custom = Custom {
+    width: Some(ULong),
+    plan: |compiler, _| {
+        let (count, word) = (compiler.low_half(2), compiler.abi.word());
+        let bounds = (8 * word, compiler.vector_limit());
+        compiler.during(Flow::In, |compiler| {
+            compiler.flagged(step_flag::NOT_LATE, |compiler| {
+                compiler.array(1, count, bounds, |_, _| {})
+            });
+        });
+        compiler.during(Flow::Out, |compiler| {
+            compiler.array(1, register::RESULT, bounds, |compiler, entry| {
+                let filled = compiler.load(entry, 7 * word, 4);
+                plan_contents(compiler, entry, filled);
+            });
+        });
+    },
+    decode: |reader, field, _| {
+        push_entries(reader, field, Flow::Out, reader.success().unwrap_or(0))
+    },
+    yields: &[&ENTRIES],
+};
+
+fn push_entries(reader: &mut Reader, field: &'static Field, flow: Flow, count: u64) {
+    let (address, word) = (reader.args[1], reader.abi.word());
+    let len = 8 * word * count.min(reader.detail.elements() as u64) as usize;
+    let [before, after] =
+        [Moment::Entry, Moment::Exit].map(|moment| reader.at(moment, address, len));
+    reader.follow(&field.name, flow, address, |reader| {
+        let entries = reader.some(address, len)?;
+        reader.list(
+            &field.name,
+            count,
+            entries.len() / (8 * word),
+            |reader, index| {
+                let entry = |all: Option<Span>| {
+                    all.map(|all| all.skip(index * 8 * word))
+                        .filter(|entry| entry.len() >= 8 * word)
+                };
+                let moved = entry(after).map(|entry| entry.skip(7 * word));
+                let (room, filled) = match flow {
+                    Flow::Out => (
+                        entry(before),
+                        moved.map_or(0, |moved| reader.number_in(moved, U32)),
+                    ),
+                    _ => (None, u64::MAX),
+                };
+                reader.group(&Name::NONE, Group::Struct, |reader| {
+                    push_header(
+                        reader,
+                        &ENTRY[0].name,
+                        entries.skip(index * 8 * word),
+                        room,
+                        filled,
+                    );
+                    moved
+                        .into_iter()
+                        .for_each(|moved| reader.value_in(&ENTRY[1], moved));
+                });
+            },
+        );
+        Some(())
+    });
+}

@@ -1,0 +1,51 @@
+//! The structures of terminals.
+
+use super::vocabulary::*;
+
+static INPUT: Flags = flags!(Rest::Silent, general: IGNBRK, BRKINT, IGNPAR, PARMRK, INPCK, ISTRIP, INLCR, IGNCR, ICRNL, IUCLC, IXON,
+    IXANY, IXOFF, IMAXBEL, IUTF8);
+static OUTPUT: Flags = flags!(Rest::Silent, general: NL0 & NLDLY, NL1 & NLDLY, CR0 & CRDLY, CR1 & CRDLY, CR2 & CRDLY, CR3 & CRDLY,
+    TAB0 & TABDLY, TAB1 & TABDLY, TAB2 & TABDLY, XTABS & TABDLY, BS0 & BSDLY, BS1 & BSDLY, VT0 & VTDLY, VT1 & VTDLY, FF0 & FFDLY,
+    FF1 & FFDLY, OPOST, OLCUC, ONLCR, OCRNL, ONOCR, ONLRET, OFILL, OFDEL);
+static CONTROL: Flags = flags!(Rest::Silent, general: B0 & CBAUD, B50 & CBAUD, B75 & CBAUD, B110 & CBAUD, B134 & CBAUD, B150 & CBAUD,
+    B200 & CBAUD, B300 & CBAUD, B600 & CBAUD, B1200 & CBAUD, B1800 & CBAUD, B2400 & CBAUD, B4800 & CBAUD, B9600 & CBAUD,
+    B19200 & CBAUD, B38400 & CBAUD, BOTHER & CBAUD, B57600 & CBAUD, B115200 & CBAUD, B230400 & CBAUD, B460800 & CBAUD,
+    B500000 & CBAUD, B576000 & CBAUD, B921600 & CBAUD, B1000000 & CBAUD, B1152000 & CBAUD, B1500000 & CBAUD, B2000000 & CBAUD,
+    B2500000 & CBAUD, B3000000 & CBAUD, B3500000 & CBAUD, B4000000 & CBAUD, CS5 & CSIZE, CS6 & CSIZE, CS7 & CSIZE, CS8 & CSIZE,
+    CSTOPB, CREAD, PARENB, PARODD, HUPCL, CLOCAL, CMSPAR, CRTSCTS);
+static LOCAL: Flags = flags!(Rest::Silent, general: ISIG, ICANON, XCASE, ECHO, ECHOE, ECHOK, ECHONL, NOFLSH, IEXTEN, ECHOCTL, ECHOPRT,
+    ECHOKE, FLUSHO, PENDIN, TOSTOP, EXTPROC);
+pub static DISCIPLINES: Choices = choices!("N_", general: N_TTY = 0, N_SLIP = 1, N_MOUSE = 2, N_PPP = 3, N_HDLC = 13, N_HCI = 15, N_NULL = 27);
+pub static MODEM: Flags = flags!("TIOCM_", general: TIOCM_LE, TIOCM_DTR, TIOCM_RTS, TIOCM_ST, TIOCM_SR, TIOCM_CTS, TIOCM_CAR, TIOCM_RNG,
+    TIOCM_DSR, TIOCM_OUT1, TIOCM_OUT2, TIOCM_LOOP);
+pub static QUEUES: Choices = choices!("TC", general: TCIFLUSH, TCOFLUSH, TCIOFLUSH);
+pub static FLOW: Choices = choices!("TC", general: TCOOFF, TCOON, TCIOFF, TCION);
+
+macro_rules! characters {
+    ($($index:tt)*) => { [$(number("", U8, Notation::Offset).label(concat!("[", stringify!($index), "]="))),*] };
+}
+static CHARACTERS: [Field; 19] = place(characters!(
+    VINTR VQUIT VERASE VKILL VEOF VTIME VMIN VSWTC VSTART VSTOP VSUSP VEOL VREPRINT VDISCARD VWERASE VLNEXT VEOL2 17 18
+));
+static C_CC: Type = Type::Inline(&Type::Number(U8, Notation::Offset), 19);
+static NAMED_CHARACTERS: Custom = Custom {
+    width: None,
+    plan: no_plan,
+    decode: |reader, field, scope| {
+        reader.group(&field.name, Group::List, |reader| {
+            reader.members(&CHARACTERS, scope.span())
+        })
+    },
+    yields: &[],
+};
+
+macro_rules! termios {
+    ($tag:literal: $($more:expr),*) => {
+        structure!($tag: flags("c_iflag", &INPUT), flags("c_oflag", &OUTPUT), flags("c_cflag", &CONTROL), flags("c_lflag", &LOCAL),
+            choice_in("c_line", U8, &DISCIPLINES).verbose(), field("c_cc", Type::Shown(&C_CC, &NAMED_CHARACTERS)).verbose(), $($more),*)
+    };
+}
+pub static TERMIOS: Type = termios!("termios":);
+pub static TERMIOS2: Type =
+    termios!("termios2": uint("c_ispeed").verbose(), uint("c_ospeed").verbose());
+pub static WINDOW: Type = structure!("winsize": integer("ws_row", U16), integer("ws_col", U16), integer("ws_xpixel", U16), integer("ws_ypixel", U16));

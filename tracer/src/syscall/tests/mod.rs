@@ -1,0 +1,81 @@
+//! Tests of the table as a whole. None needs privilege: plans run on a [`machine::Task`].
+
+mod headers;
+mod machine;
+mod plans;
+mod random;
+
+use std::collections::HashSet;
+
+use super::{
+    shape::{self, Shape},
+    *,
+};
+
+#[test]
+fn every_call_of_every_abi_has_a_row() {
+    let calls = Abi::ALL
+        .into_iter()
+        .flat_map(|abi| abi.calls().into_iter().map(move |call| (abi, call)));
+    let missing: Vec<_> = calls
+        .filter(|&(abi, (number, _))| lookup(abi, number).is_none())
+        .collect();
+    assert_eq!(missing, []);
+}
+
+#[test]
+fn no_call_has_two_rows() {
+    let mut seen = HashSet::new();
+    assert_eq!(
+        all().map(|row| row.name).find(|name| !seen.insert(*name)),
+        None
+    );
+}
+
+#[test]
+fn each_key_path_has_one_type_over_the_whole_table() {
+    let shape = shape::of_all_calls();
+    let conflicts = shape
+        .key_paths()
+        .into_iter()
+        .filter(|(_, shape)| match shape {
+            Shape::Array(element) => **element == Shape::Conflict,
+            other => **other == Shape::Conflict,
+        });
+    assert_eq!(conflicts.map(|(path, _)| path).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn key_paths_leave_room_for_the_other_events_and_for_new_calls() {
+    let shape = shape::of_all_calls();
+    let paths = shape.key_paths();
+    assert!(paths.len() <= 750, "{} key paths", paths.len());
+    let is_plain = |key: &str| {
+        !key.is_empty()
+            && key
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+    };
+    assert_eq!(
+        paths
+            .iter()
+            .find(|(path, _)| !path.split('.').all(is_plain)),
+        None
+    );
+}
+
+#[test]
+fn names_of_errors_and_signals_go_both_ways() {
+    assert_eq!(Errno::named("enoent"), Some(Errno(libc::ENOENT as u16)));
+    assert_eq!(
+        Errno::named("EWOULDBLOCK").and_then(Errno::name),
+        Some("EAGAIN")
+    );
+    assert!(Errno::named("ERESTARTSYS").is_some_and(Errno::restarts));
+    assert!(Errno::all().all(
+        |errno| errno.name().and_then(Errno::named) == Some(errno) && errno.message().is_some()
+    ));
+    assert_eq!(signal_number("chld"), Some(libc::SIGCHLD as u32));
+    assert!((1..=64).all(|number| signal_name(number).and_then(signal_number) == Some(number)));
+    assert_eq!((signal_name(0), signal_name(65)), (None, None));
+}
