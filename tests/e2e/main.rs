@@ -7,7 +7,10 @@
 //! - `guest`: it watches or changes the whole machine. It is `#[ignore]`d, and begins with
 //!   [`harness::require_guest`].
 //! - `pmu`: as `guest`, but only in the arm64 one, which has a PMU.
+//! - `icount`: as `pmu`, but in a boot of its own where instructions are counted exactly.
 
 mod harness;
+mod list;
 mod schema;
+mod stat;
 mod unattended;

@@ -1,6 +1,7 @@
 //! What chooses among events, or adds them up. Nothing here formats.
 
 pub mod call_graph;
+pub mod counts;
 pub mod diff;
 pub mod filter;
 mod paths;

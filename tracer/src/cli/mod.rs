@@ -1,9 +1,12 @@
 //! The command line: from flags to typed settings. Nothing here touches the kernel.
 
 pub mod bench;
+pub mod command;
 mod lacking;
+pub mod list;
 mod qualifiers;
 pub mod schema;
+pub mod stat;
 pub mod targets;
 pub mod trace;
 pub mod values;
@@ -45,6 +48,12 @@ pub enum Invocation {
 pub enum Subcommand {
     /// Print the JSON Schema of --json, or an index template for it
     Schema(schema::Schema),
+    /// Count events: CPU time, page faults, cycles, cache misses
+    Stat(Box<stat::Flags>),
+    /// List the events, syscalls and classes of this machine
+    List(list::List),
+    /// Check what works on this machine, and say what to do about the rest
+    Doctor,
     #[command(hide = true)]
     Bench(bench::Bench),
 }

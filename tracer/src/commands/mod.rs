@@ -1,7 +1,10 @@
 //! One file for each command. They only wire the stages together.
 
 mod bench;
+mod doctor;
+mod list;
 mod schema;
+mod stat;
 mod trace;
 mod view;
 
@@ -18,6 +21,9 @@ pub fn run(invocation: Invocation) -> Result<u8> {
     };
     match subcommand {
         Subcommand::Schema(settings) => schema::run(&settings),
+        Subcommand::Stat(flags) => stat::run(&flags.settle()?),
+        Subcommand::List(list) => list::run(&list),
+        Subcommand::Doctor => doctor::run(),
         Subcommand::Bench(bench) => bench::run(bench),
     }
 }

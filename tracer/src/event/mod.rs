@@ -2,6 +2,7 @@
 
 mod call;
 mod constants;
+mod count;
 mod file;
 mod kind;
 mod run;
@@ -14,6 +15,7 @@ mod value;
 
 pub use call::{Call, Descriptor, Dump, NamedPath};
 pub use constants::{Choices, Constant, Flags, Rest, Unknown};
+pub use count::{Count, Measured, Tally, Uncounted, Unit};
 pub use file::OpenFile;
 pub use kind::{
     Cause, Event, Exit, Fault, Kind, Lost, Mapping, Outcome, Sample, Signal, Spent, State, Syscall,

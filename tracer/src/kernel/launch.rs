@@ -13,11 +13,12 @@ use std::{
     env,
     ffi::OsString,
     io::{self, Read},
-    os::unix::{ffi::OsStrExt, net::UnixStream},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt, net::UnixStream},
     path::PathBuf,
 };
 
 use anyhow::{Context, Result};
+use rustix::process::{getgid, getuid};
 
 pub use self::child::{Child, Ending, Usage};
 use self::{
@@ -95,6 +96,15 @@ pub struct Held {
 impl Held {
     pub fn pid(&self) -> Pid {
         self.pid
+    }
+
+    /// Whether the program is set-uid or set-gid to somebody else. The kernel takes perf events
+    /// off such a process at its exec.
+    pub fn gains_privilege(&self) -> bool {
+        self.path.metadata().is_ok_and(|file| {
+            file.mode() & libc::S_ISUID != 0 && file.uid() != getuid().as_raw()
+                || file.mode() & libc::S_ISGID != 0 && file.gid() != getgid().as_raw()
+        })
     }
 
     /// Lets the child exec, and returns once it has. After an error the child is gone.

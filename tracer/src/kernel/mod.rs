@@ -1,10 +1,12 @@
 //! The boundary with the kernel, and the only part of this crate with `unsafe`.
 
 pub mod cgroups;
+pub mod checkup;
 pub mod clock;
 pub mod ebpf;
 pub mod launch;
 pub mod perf;
 pub mod perf_ring;
+pub mod pidfd;
 pub mod private_file;
 pub mod processes;

@@ -12,7 +12,10 @@ use std::{
 
 use rustix::fs::{FileType, Stat, fstat, major, minor};
 
-use crate::{event::Pid, failure::Failure};
+use crate::{
+    event::{Pid, Tid},
+    failure::Failure,
+};
 
 /// A thread's name keeps this many bytes.
 pub const COMM_LEN: usize = 15;
@@ -56,6 +59,21 @@ pub fn process_of(id: Pid) -> Result<Pid, Failure> {
     Ok(leader
         .and_then(|leader| leader.parse().ok())
         .map_or(id, Pid))
+}
+
+/// A process's threads: none if it is gone.
+pub fn threads_of(pid: Pid) -> Result<Vec<Tid>, Failure> {
+    if !is_ours() {
+        let failure = Failure::new(format!("cannot list the threads of {pid} without /proc"));
+        return Err(failure.remedy("mounting this pid namespace's /proc"));
+    }
+    let entries = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    Ok(entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Tid))
+        .collect())
 }
 
 /// The processes with a name too long for their `comm`. The whole of it is that of their file, or

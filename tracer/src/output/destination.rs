@@ -1,12 +1,12 @@
 //! Where lines go. Whatever happens, a destination ends on a whole line.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs::File,
     io::{self, IsTerminal, Seek, Write},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::fs::MetadataExt,
+        unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -41,6 +41,30 @@ pub enum Place {
     },
     /// A shell command that reads the lines.
     Command(OsString),
+}
+
+impl Place {
+    /// A file, `-` for stdout, or `|CMD`.
+    pub fn named(name: &OsStr, append: bool) -> Self {
+        match name.as_bytes() {
+            b"-" => Self::Stdout,
+            [b'|' | b'!', line @ ..] => Self::Command(OsStr::from_bytes(line).into()),
+            _ => Self::File {
+                path: name.into(),
+                append,
+            },
+        }
+    }
+}
+
+/// Prints a short answer on stdout. Its reader may leave early.
+pub fn print(write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> Result<()> {
+    let mut lines = Vec::new();
+    write(&mut lines)?;
+    match io::stdout().write_all(&lines) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
 }
 
 pub struct Destination {

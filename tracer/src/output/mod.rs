@@ -2,6 +2,7 @@
 
 pub mod amount;
 pub mod columns;
+pub mod counts;
 pub mod destination;
 pub mod diff;
 pub mod flame;

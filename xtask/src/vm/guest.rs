@@ -100,19 +100,16 @@ impl Guest {
                 "console=ttyAMA0 kpti=0",
             ),
         };
+        let cpus = match self.kernel {
+            Kernel::Icount => ["-icount", "shift=0", "-smp", "1"],
+            _ => ["-accel", "tcg,thread=multi", "-smp", "2"],
+        };
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", PATIENCE])
             .arg(format!("qemu-system-{}", self.kernel.arch().name()))
             .args(machine)
-            .args([
-                "-accel",
-                "tcg,thread=multi",
-                "-smp",
-                "2",
-                "-m",
-                "2G",
-                "-no-reboot",
-            ])
+            .args(cpus)
+            .args(["-m", "2G", "-no-reboot"])
             .args([
                 "-nodefaults",
                 "-nic",

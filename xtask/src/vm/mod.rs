@@ -35,20 +35,22 @@ pub enum Kernel {
     Newer,
     /// Linux 6.12 on arm64, with a PMU
     Arm64,
+    /// The same on one CPU, where QEMU counts instructions exactly. It is slow, so it runs few tests
+    Icount,
 }
 
 impl Kernel {
     pub fn arch(self) -> Arch {
         match self {
             Self::Oldest | Self::Newer => Arch::X86_64,
-            Self::Arm64 => Arch::Arm64,
+            Self::Arm64 | Self::Icount => Arch::Arm64,
         }
     }
 
     fn version(self) -> &'static str {
         match self {
             Self::Oldest => "6.1",
-            Self::Newer | Self::Arm64 => "6.12",
+            Self::Newer | Self::Arm64 | Self::Icount => "6.12",
         }
     }
 
@@ -84,7 +86,10 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// The script that runs the tests. tests/e2e/main.rs says what the modules' names mean.
 fn tests(kernel: Kernel, filters: &[String]) -> String {
-    let mut e2e = String::from("e2e --skip ::host::");
+    if let Kernel::Icount = kernel {
+        return "e2e --ignored ::icount::".into();
+    }
+    let mut e2e = String::from("e2e --skip ::host:: --skip ::icount::");
     if kernel.arch() != Arch::Arm64 {
         e2e += " --skip ::pmu::";
     }

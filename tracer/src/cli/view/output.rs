@@ -1,9 +1,6 @@
 //! The flags that say in which format events go where.
 
-use std::{
-    ffi::{OsStr, OsString},
-    os::unix::ffi::OsStrExt,
-};
+use std::ffi::OsString;
 
 use super::View;
 use crate::{
@@ -61,15 +58,10 @@ impl OutputFlags {
             .format
             .unwrap_or(if self.json { Format::Json } else { view.format });
         view.color = self.color.unwrap_or(view.color);
-        view.place = match self.output.as_ref().map(|name| name.as_bytes()) {
+        view.place = match &self.output {
             None if view.format == Format::Json => Place::Stdout,
             None => Place::Stderr,
-            Some(b"-") => Place::Stdout,
-            Some([b'|' | b'!', line @ ..]) => Place::Command(OsStr::from_bytes(line).into()),
-            Some(path) => Place::File {
-                path: OsStr::from_bytes(path).into(),
-                append: self.append,
-            },
+            Some(name) => Place::named(name, self.append),
         };
         // Without -o, strace takes -ff for -f.
         view.split = self.output_separately || (self.follow_forks > 1 && self.output.is_some());

@@ -1,26 +1,19 @@
 //! A running command, and how it ended.
 
-use std::{
-    io, mem,
-    os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
-        unix::process::ExitStatusExt,
-    },
-    process::ExitStatus,
-};
+use std::{io, mem, os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use anyhow::{Context, Result};
-use rustix::process::{PidfdFlags, pidfd_open};
-use tokio::io::{Interest, unix::AsyncFd};
 
-use crate::event::{Nanos, Pid};
+use crate::{
+    event::{Nanos, Pid},
+    kernel::pidfd::Pidfd,
+};
 
-/// The command's first process. Its descriptor is a pidfd, readable once the process has ended.
-/// Dropping it leaves the command running.
+/// The command's first process. Dropping it leaves the command running.
 #[derive(Debug)]
 pub struct Child {
     pid: Pid,
-    pidfd: OwnedFd,
+    pidfd: Pidfd,
     ending: Option<Ending>,
 }
 
@@ -42,11 +35,9 @@ pub struct Usage {
 
 impl Child {
     pub(super) fn adopt(pid: Pid) -> io::Result<Self> {
-        let process = rustix::process::Pid::from_raw(pid.0.cast_signed());
-        let process = process.ok_or(io::ErrorKind::InvalidInput)?;
         Ok(Self {
             pid,
-            pidfd: pidfd_open(process, PidfdFlags::empty())?,
+            pidfd: Pidfd::open(pid)?,
             ending: None,
         })
     }
@@ -63,8 +54,16 @@ impl Child {
         }
     }
 
+    /// Passes on a signal that rtrace got.
+    pub fn pass_on(&self, signal: i32) {
+        // To many programs a second SIGINT means "give up cleaning up".
+        if signal != libc::SIGINT || !self.hears_the_terminal() {
+            self.signal(signal);
+        }
+    }
+
     /// Whether Ctrl-C reaches it without our help.
-    pub fn hears_the_terminal(&self) -> bool {
+    fn hears_the_terminal(&self) -> bool {
         let process = rustix::process::Pid::from_raw(self.pid.0.cast_signed());
         let terminal = std::fs::File::open("/dev/tty").ok();
         let foreground = terminal.and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
@@ -94,26 +93,8 @@ impl Child {
 
     /// [`Self::wait`] for tokio. It may be cancelled and called again.
     pub async fn ended(&mut self) -> Result<Ending> {
-        {
-            let pidfd = self.pidfd.as_fd();
-            // SAFETY: the borrow keeps the descriptor open for as long as it is registered.
-            let watched = unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }
-                .map_err(io::Error::from)?;
-            let _ready = watched.readable().await?;
-        }
+        self.pidfd.ended().await?;
         self.wait()
-    }
-}
-
-impl AsFd for Child {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.pidfd.as_fd()
-    }
-}
-
-impl AsRawFd for Child {
-    fn as_raw_fd(&self) -> RawFd {
-        self.pidfd.as_raw_fd()
     }
 }
 

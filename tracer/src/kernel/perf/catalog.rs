@@ -63,13 +63,22 @@ impl Catalog {
         generic.chain(aliases).collect()
     }
 
-    /// The tracepoints whose `system:name` matches a pattern with `*` and `?`.
-    pub fn tracepoints(&self, pattern: &str) -> Result<Vec<EventSpec>, Failure> {
+    fn tracefs(&self) -> Result<&Tracefs, Failure> {
         let tracefs = self.tracefs.get_or_init(Tracefs::find).as_ref();
-        let tracefs = tracefs.ok_or_else(|| {
+        tracefs.ok_or_else(|| {
             Failure::new("tracepoints are named in tracefs, which cannot be read or mounted")
                 .remedy("sudo")
-        })?;
+        })
+    }
+
+    /// `system:name` of every tracepoint.
+    pub fn tracepoint_names(&self) -> Result<Vec<String>, Failure> {
+        Ok(self.tracefs()?.names(|_| true))
+    }
+
+    /// The tracepoints whose `system:name` matches a pattern with `*` and `?`.
+    pub(super) fn tracepoints(&self, pattern: &str) -> Result<Vec<EventSpec>, Failure> {
+        let tracefs = self.tracefs()?;
         let system = pattern.split(':').next().unwrap_or_default();
         let names = tracefs.names(|name| matches(system, name));
         let spec = |name: &String| {

@@ -67,6 +67,14 @@ impl Refusal {
         matches!(self.errno, libc::EACCES | libc::EPERM)
     }
 
+    /// Whether the machine has no such event.
+    pub fn is_unsupported(&self) -> bool {
+        matches!(
+            self.errno,
+            libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP | libc::ENXIO | libc::ENOSYS
+        )
+    }
+
     /// Whether the thread exited before the event could be opened on it.
     pub fn is_gone(&self) -> bool {
         self.errno == libc::ESRCH

@@ -42,13 +42,13 @@ use self::{
     probes::Probes,
     rings::Rings,
     scanner::Scanner,
-    supervisor::{End, Signals, Supervisor, Threads},
+    supervisor::{End, Supervisor, Threads},
     tallies::Tallies,
 };
 pub use self::{
     rings::SMALLEST_RING,
     settings::{Calls, Follow, Settings, Stacks, Tallying, Targets},
-    supervisor::wait_untraced,
+    supervisor::{Signals, wait_untraced},
 };
 use super::{Consumer, Frames, Order};
 use crate::{

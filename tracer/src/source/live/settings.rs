@@ -11,7 +11,10 @@ use zerocopy::FromZeros;
 
 use crate::{
     event::{Nanos, Pid},
-    kernel::perf::{EventSpec, Rate},
+    kernel::{
+        launch::Launch,
+        perf::{EventSpec, Rate},
+    },
 };
 
 #[derive(Default)]
@@ -97,6 +100,31 @@ pub struct Tallying {
 impl Targets {
     pub fn is_command(&self) -> bool {
         self.pids.is_empty() && !self.is_system_wide()
+    }
+
+    /// The targets in words, for a title. Not escaped.
+    pub fn describe(&self, command: Option<&Launch>) -> String {
+        if self.everything {
+            return "the whole machine".into();
+        }
+        if let Some(command) = command.filter(|_| self.is_command()) {
+            return command.argv.join(" ".as_ref()).display().to_string();
+        }
+        let pids = self.pids.iter().map(|pid| format!("process {pid}"));
+        let names = self.names.iter().map(|name| name.display().to_string());
+        let cgroups = self
+            .cgroups
+            .iter()
+            .map(|path| format!("cgroup {}", path.display()));
+        let containers = self
+            .containers
+            .iter()
+            .map(|id| format!("container {id:.12}"));
+        pids.chain(names)
+            .chain(cgroups)
+            .chain(containers)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// Whether tasks can become targets that descend from none.

@@ -54,7 +54,7 @@ impl Signals {
     }
 
     /// The next signal that asks for the end.
-    async fn ending(&mut self) -> i32 {
+    pub async fn ending(&mut self) -> i32 {
         loop {
             select! {
                 _ = self.interrupt.recv() => return libc::SIGINT,
@@ -216,7 +216,7 @@ impl Supervisor {
         let Some(child) = self.child.as_mut().filter(|_| self.ending.is_none()) else {
             return Ok(());
         };
-        pass_on(child, signal);
+        child.pass_on(signal);
         if let Ok(ending) = timeout(grace, child.ended()).await {
             self.ending = Some(ending?);
         }
@@ -234,18 +234,11 @@ pub fn wait_untraced(mut command: Child) -> Result<u8> {
         select! {
             ending = command.ended() => Ok(ending?.code()),
             signal = signals.ending() => {
-                pass_on(&command, signal);
+                command.pass_on(signal);
                 Ok(128 + signal as u8)
             }
         }
     })
-}
-
-fn pass_on(command: &Child, signal: i32) {
-    // To many programs a second SIGINT means "give up cleaning up".
-    if signal != libc::SIGINT || !command.hears_the_terminal() {
-        command.signal(signal);
-    }
 }
 
 async fn until(deadline: Option<Instant>) {
