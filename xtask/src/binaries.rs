@@ -7,7 +7,7 @@ use crate::install;
 use crate::shell::{self, Run};
 use anyhow::{Context, Result};
 use serde_json::Value;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The profile that tests are built in, for the host and the guests alike.
@@ -44,6 +44,16 @@ pub fn release() -> Result<PathBuf> {
         .args(["build", "--release", "--bin", "rtrace"])
         .run()?;
     Ok(shell::target().join("release/rtrace"))
+}
+
+/// The binary that the user named, or else [`release`].
+pub fn chosen_or_release(chosen: Option<&Path>) -> Result<PathBuf> {
+    match chosen {
+        Some(path) => path
+            .canonicalize()
+            .with_context(|| format!("cannot find {path:?}")),
+        None => release(),
+    }
 }
 
 /// All that the end-to-end tests need.

@@ -129,7 +129,6 @@ pub fn build_std(cargo: &mut Command, crates: &str) -> Result<()> {
 }
 
 /// Installs a conda-forge package, such as `strace=7.2`, in the cache. Returns its `bin` folder.
-#[allow(dead_code)]
 pub fn conda(package: &str) -> Result<PathBuf> {
     Ok(conda_with(package, &[])?.join("bin"))
 }

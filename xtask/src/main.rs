@@ -1,5 +1,6 @@
 //! Builds, tests and measures rtrace: `cargo xtask --help`.
 
+mod bench;
 mod binaries;
 mod ebpf;
 mod install;
@@ -27,6 +28,8 @@ enum Task {
     Test(test::Options),
     /// Run the end-to-end tests, or one command, on other kernels in QEMU
     Vm(vm::Options),
+    /// Measure what tracing costs, beside strace, perf and bpftrace
+    Bench(bench::Options),
     /// Rebuild the committed eBPF object and its stamp
     Ebpf,
     /// Check formatting, and run clippy on all code with warnings denied
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         Task::Run { args } => run(&args),
         Task::Test(options) => test::run(&options),
         Task::Vm(options) => vm::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Lint => lint::check(),
     };

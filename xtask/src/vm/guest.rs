@@ -37,7 +37,7 @@ impl Guest {
         copy_tree(&packages::user_space(kernel.arch())?, &root)?;
         copy_tree(&suite.programs, &root.join("programs"))?;
         fs::create_dir_all(root.join("usr/local/bin"))?;
-        guest.add(&suite.rtrace)?;
+        fs::copy(&suite.rtrace, root.join("usr/local/bin/rtrace"))?;
         fs::copy(&suite.tests, root.join("usr/local/bin/e2e"))?;
         fs::write(root.join("init"), include_str!("init.sh"))?;
         fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;

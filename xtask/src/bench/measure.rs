@@ -1,0 +1,220 @@
+//! Runs a row: times its work under each tracer in turn, and counts what each wrote and lost.
+
+use super::Bench;
+use super::rows::Row;
+use super::tracer::Tracer;
+use anyhow::{Context, Result, ensure};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+/// How a call of the loop appears. bpftrace has only its number.
+const CALL: [&str; 2] = [
+    "getppid",
+    if cfg!(target_arch = "x86_64") {
+        "call_110("
+    } else {
+        "call_173("
+    },
+];
+
+#[derive(Default)]
+pub struct Figures {
+    /// One for each timed run, in order of size.
+    pub nanos: Vec<f64>,
+    /// The lines written in the last run.
+    pub lines: u64,
+    /// The most events lost in one run.
+    pub lost: u64,
+    /// The tracer's peak resident memory in KiB, without its rings.
+    pub memory: u64,
+}
+
+impl Figures {
+    pub fn median(&self) -> f64 {
+        (self.nanos[(self.nanos.len() - 1) / 2] + self.nanos[self.nanos.len() / 2]) / 2.0
+    }
+}
+
+/// The figures of each tracer of the row.
+pub fn row(bench: &Bench, row: &Row, runs: u16) -> Result<Vec<Figures>> {
+    let mut all: Vec<_> = row.tracers.iter().map(|_| Figures::default()).collect();
+    // The first round warms the caches. It alone watches memory, since that disturbs the tracer.
+    for round in 0..=runs {
+        for (tracer, figures) in row.tracers.iter().zip(&mut all) {
+            once(bench, row, tracer, round == 0, figures).context(tracer.label)?;
+        }
+    }
+    all.iter_mut()
+        .for_each(|figures| figures.nanos.sort_by(f64::total_cmp));
+    Ok(all)
+}
+
+fn once(
+    bench: &Bench,
+    row: &Row,
+    tracer: &Tracer,
+    warm_up: bool,
+    figures: &mut Figures,
+) -> Result<()> {
+    let pid = AtomicU32::new(0);
+    let time = || {
+        row.work.time(bench, tracer, |traced| {
+            let running = Running::start(bench, tracer, traced)?;
+            pid.store(running.child.id(), Relaxed);
+            Ok(running)
+        })
+    };
+    let timing = thread::scope(|scope| {
+        let work = scope.spawn(time);
+        while warm_up && !work.is_finished() {
+            figures.memory = figures.memory.max(memory_beside_rings(pid.load(Relaxed)));
+            thread::sleep(Duration::from_millis(2));
+        }
+        work.join().expect("the work panicked")
+    })?;
+    if !warm_up {
+        figures.nanos.push(timing.nanos);
+    }
+
+    let mut output = Output::take(&bench.file("out"))?;
+    output.lost += Output::take(&bench.file("log"))?.lost;
+    if let Some(made) = timing.calls.filter(|_| tracer.shows_calls) {
+        let (shown, lost) = (output.calls, output.lost);
+        // rtrace may have lost other calls than the loop's, but must not keep quiet about any.
+        let is_true = shown <= made && shown + lost >= made;
+        ensure!(
+            tracer.is_peer || is_true,
+            "{made} calls made, but {shown} shown and {lost} lost"
+        );
+        output.lost = lost.max(made.saturating_sub(shown));
+    }
+    figures.lines = output.lines;
+    figures.lost = figures.lost.max(output.lost);
+    Ok(())
+}
+
+fn memory_beside_rings(pid: u32) -> u64 {
+    let mappings = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap_or_default();
+    let (mut total, mut is_ring) = (0, false);
+    for line in mappings.lines() {
+        let mut words = line.split_whitespace();
+        match words.next() {
+            Some("Rss:") if !is_ring => {
+                total += words.next().and_then(|kib| kib.parse().ok()).unwrap_or(0)
+            }
+            Some(range) if !range.ends_with(':') => is_ring = line.contains("anon_inode:"),
+            _ => {}
+        }
+    }
+    total
+}
+
+/// What a tracer wrote.
+#[derive(Default)]
+struct Output {
+    lines: u64,
+    calls: u64,
+    lost: u64,
+}
+
+impl Output {
+    /// Also removes the file, before the kernel spends the next run's time on writing it out.
+    fn take(path: &str) -> Result<Self> {
+        let mut output = Self::default();
+        let Ok(file) = File::open(path) else {
+            return Ok(output);
+        };
+        fs::remove_file(path)?;
+        let (mut file, mut bytes) = (BufReader::with_capacity(1 << 20, file), Vec::new());
+        while file.read_until(b'\n', &mut bytes)? > 0 {
+            let line = str::from_utf8(&bytes).unwrap_or_default();
+            output.lines += 1;
+            if CALL.iter().any(|call| line.contains(call)) {
+                // strace splits a call in two lines when another thread comes between.
+                output.calls += u64::from(!line.contains("resumed>"));
+            } else {
+                output.lost += lost(line).unwrap_or(0);
+            }
+            bytes.clear();
+        }
+        Ok(output)
+    }
+}
+
+/// The count, if the line is one tracer's or another's report of a loss.
+fn lost(line: &str) -> Option<u64> {
+    let markers: &[_] = match line.contains(r#""type":"lost""#) {
+        true => &[r#""count":"#],
+        false => &["lost ", "Lost ", "LOST "],
+    };
+    let (_, rest) = markers.iter().find_map(|marker| line.split_once(marker))?;
+    rest.split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+}
+
+/// A tracer at work. What it and its command print is kept.
+pub struct Running {
+    child: Child,
+    log: String,
+}
+
+impl Running {
+    fn start(bench: &Bench, tracer: &Tracer, traced: &[String]) -> Result<Self> {
+        let log = bench.file("log");
+        let file = File::create(&log)?;
+        let mut command = tracer.command(bench, traced);
+        command
+            .stdin(Stdio::piped())
+            .stdout(file.try_clone()?)
+            .stderr(file);
+        Ok(Self {
+            child: command
+                .spawn()
+                .with_context(|| format!("cannot run {command:?}"))?,
+            log,
+        })
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub fn wait_until(&mut self, is_ready: impl Fn(&Self) -> bool) -> Result<()> {
+        while !is_ready(self) {
+            ensure!(
+                self.child.try_wait()?.is_none(),
+                "it ended early: {}",
+                self.output()
+            );
+            thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+
+    /// Closes its input, waits for it, and returns its output.
+    pub fn finish(mut self) -> Result<String> {
+        let status = self.child.wait()?;
+        ensure!(status.success(), "it failed ({status}): {}", self.output());
+        Ok(self.output())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_tracers_report_of_a_loss_is_read() {
+        assert_eq!(
+            super::lost(r#"{"seq":4,"type":"lost","kind":"syscall","count":12}"#),
+            Some(12)
+        );
+        assert_eq!(super::lost("Lost 34 events"), Some(34));
+        assert_eq!(super::lost("LOST 56 events!"), Some(56));
+        assert_eq!(super::lost(r#"{"type":"end","events":9,"lost":12}"#), None);
+    }
+}

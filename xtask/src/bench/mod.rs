@@ -1,0 +1,132 @@
+//! Measures what tracing costs, beside other tracers. Each figure is a median of interleaved runs,
+//! and only ratios within one row mean anything.
+
+mod measure;
+mod rows;
+mod table;
+mod tracer;
+mod work;
+
+use crate::binaries::{self, Arch};
+use crate::install;
+use crate::shell::{self, Run};
+use anyhow::{Context, Result, ensure};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+const PACKAGES: &[&str] = &["bpftrace", "linux-perf", "redis-tools"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Multiplies the size of all work
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// How many timed runs each figure is the median of
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+    /// Leave out strace, perf and bpftrace
+    #[arg(long)]
+    no_peers: bool,
+    /// Measure this binary in place of a fresh release build
+    #[arg(long, value_name = "FILE")]
+    rtrace: Option<PathBuf>,
+    /// Measure only these rows [default: all]
+    rows: Vec<String>,
+}
+
+/// What the rows run, and where.
+pub struct Bench {
+    rtrace: String,
+    strace: String,
+    programs: String,
+    folder: tempfile::TempDir,
+    scale: f64,
+}
+
+impl Bench {
+    fn file(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    fn scaled(&self, size: u64) -> u64 {
+        ((size as f64 * self.scale) as u64).max(1)
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let mut rows = rows::all();
+    let names: Vec<_> = rows.iter().map(|row| row.name).collect();
+    for name in &options.rows {
+        ensure!(
+            names.contains(&name.as_str()),
+            "no row is called {name}; they are: {}",
+            names.join(" ")
+        );
+    }
+    rows.retain(|row| options.rows.is_empty() || options.rows.iter().any(|name| name == row.name));
+    let Ok(rtrace) = env::var("BENCH_RTRACE") else {
+        return start_again_as_root(options);
+    };
+    // perf and bpftrace need tracefs. This mount is in our own namespace.
+    if !Path::new("/sys/kernel/tracing/events").exists() {
+        Command::new("mount")
+            .args(["-t", "tracefs", "tracefs", "/sys/kernel/tracing"])
+            .run()?;
+    }
+    let bench = Bench {
+        rtrace,
+        strace: env::var("BENCH_STRACE")?,
+        programs: env::var("BENCH_PROGRAMS")?,
+        folder: tempfile::tempdir()?,
+        scale: options.scale,
+    };
+    println!("{}; medians of {} runs", machine()?, options.runs);
+    for mut row in rows {
+        row.tracers
+            .retain(|tracer| !(options.no_peers && tracer.is_peer));
+        let figures = measure::row(&bench, &row, options.runs);
+        table::print(
+            &row,
+            &figures.with_context(|| format!("in the row {}", row.name))?,
+        );
+    }
+    Ok(())
+}
+
+/// Builds and installs as the user, then measures as root, so that sudo is in no measurement.
+fn start_again_as_root(options: &Options) -> Result<()> {
+    install::debian(PACKAGES)?;
+    let strace = match options.no_peers {
+        true => PathBuf::new(),
+        false => install::conda("strace=7.2")?.join("strace"),
+    };
+    let error = shell::as_root("unshare")
+        .arg("--mount")
+        .arg(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .env(
+            "BENCH_RTRACE",
+            binaries::chosen_or_release(options.rtrace.as_deref())?,
+        )
+        .env("BENCH_STRACE", strace)
+        .env("BENCH_PROGRAMS", binaries::programs(Arch::HOST)?)
+        .env_remove("LD_LIBRARY_PATH")
+        .exec();
+    Err(error).context("cannot run unshare as root")
+}
+
+fn machine() -> Result<String> {
+    let cpus = fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpus
+        .lines()
+        .find_map(|line| line.strip_prefix("model name\t: "));
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    let count = std::thread::available_parallelism()?;
+    Ok(format!(
+        "{count} × {}, Linux {}",
+        model.unwrap_or("CPU"),
+        kernel.trim()
+    ))
+}

@@ -1,0 +1,165 @@
+//! The benchmarks: some work, the tracers that watch it, and what rtrace is held to.
+
+use super::tracer::{FLOOR, Tracer, UNTRACED, bpftrace, floor, peer, rtrace, untraced};
+use super::work::Work;
+
+pub struct Row {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub work: Work,
+    pub tracers: Vec<Tracer>,
+}
+
+fn row(
+    name: &'static str,
+    about: &'static str,
+    work: Work,
+    tracers: impl Into<Vec<Tracer>>,
+) -> Row {
+    let mut tracers = tracers.into();
+    tracers.insert(0, untraced());
+    Row {
+        name,
+        about,
+        work,
+        tracers,
+    }
+}
+
+pub fn all() -> Vec<Row> {
+    let calls = |count, threads| Work::Calls { count, threads };
+    let strace = || peer("strace", "STRACE -f -o OUT");
+    let perf_trace = || peer("perf trace", "perf trace -o OUT");
+    let json = || rtrace("rtrace --json", "--json");
+    let over_tree = || {
+        [
+            floor(),
+            json().at_most(1.5, UNTRACED),
+            bpftrace(),
+            perf_trace(),
+            strace(),
+        ]
+    };
+    let waits_and_faults = || {
+        let events = "--no-syscalls -F all -e sched:sched_switch,sched:sched_waking";
+        [
+            rtrace("rtrace", "--no-syscalls --sched --faults").at_most(1.0, "perf trace"),
+            peer("perf trace", &format!("perf trace -o OUT {events}")),
+        ]
+    };
+    vec![
+        row(
+            "loop",
+            "a syscall loop, every call to a file",
+            calls(5_000_000, 1),
+            [
+                floor(),
+                rtrace("rtrace", "")
+                    .at_most(1.4, FLOOR)
+                    .at_most(1.0 / 3.0, "bpftrace"),
+                json().at_most(1.4, FLOOR).at_most(1.0 / 3.0, "bpftrace"),
+                bpftrace(),
+                perf_trace(),
+                strace(),
+            ],
+        ),
+        row(
+            "threads",
+            "the same in two threads",
+            calls(2_500_000, 2),
+            [floor(), rtrace("rtrace", ""), json()],
+        ),
+        row(
+            "short",
+            "a tenth of the loop, to compare memory",
+            calls(500_000, 1),
+            [floor(), json()],
+        ),
+        row(
+            "summary",
+            "the loop, counted",
+            calls(5_000_000, 1),
+            [
+                floor(),
+                rtrace("rtrace -c", "-c")
+                    .hiding_calls()
+                    .at_most(1.25, FLOOR),
+                peer("perf trace -s", "perf trace -s -o OUT").hiding_calls(),
+                peer("strace -c", "STRACE -fc -o OUT").hiding_calls(),
+            ],
+        ),
+        row(
+            "filtered",
+            "the loop, with its calls filtered out",
+            calls(5_000_000, 1),
+            [
+                floor(),
+                rtrace("rtrace", "-e trace=openat")
+                    .hiding_calls()
+                    .at_most(1.1, FLOOR),
+                peer("perf trace", "perf trace -e openat -o OUT").hiding_calls(),
+                peer(
+                    "strace --seccomp-bpf",
+                    "STRACE -f --seccomp-bpf -e openat -o OUT",
+                )
+                .hiding_calls(),
+            ],
+        ),
+        row(
+            "bystander",
+            "the loop, while another process is traced",
+            Work::Bystander(2_000_000),
+            [
+                floor(),
+                rtrace("rtrace", "").at_most(1.1, FLOOR),
+                perf_trace(),
+            ],
+        ),
+        row(
+            "tar",
+            "tar of 50,000 files, whole run",
+            Work::Tree("tar -cf archive tree"),
+            over_tree(),
+        ),
+        row(
+            "find",
+            "find over them, whole run",
+            Work::Tree("find tree -size +9k"),
+            over_tree(),
+        ),
+        // Four fifths of the throughput.
+        row(
+            "redis",
+            "redis under redis-benchmark",
+            Work::Redis(100_000),
+            [
+                floor(),
+                rtrace("rtrace", "").at_most(1.25, UNTRACED),
+                perf_trace(),
+                strace(),
+            ],
+        ),
+        row(
+            "start",
+            "start to exit on `true`",
+            Work::Command("/bin/true"),
+            [
+                rtrace("rtrace", "").at_most(0.2, "perf trace"),
+                perf_trace(),
+                strace(),
+            ],
+        ),
+        row(
+            "switches",
+            "a pipe ping-pong",
+            Work::Loop("pingpong", 200_000),
+            waits_and_faults(),
+        ),
+        row(
+            "faults",
+            "a page-touching loop",
+            Work::Loop("touch_pages", 500_000),
+            waits_and_faults(),
+        ),
+    ]
+}

@@ -1,0 +1,89 @@
+//! The ways to run a command: bare, or under one of the tracers. Each traces that command alone.
+
+use super::Bench;
+use std::process::Command;
+
+pub const UNTRACED: &str = "untraced";
+pub const FLOOR: &str = "floor";
+
+/// One short line a call, which is less than any of the others print.
+const BPFTRACE_PROGRAM: &str = r#"tracepoint:raw_syscalls:sys_exit /pid == cpid/ {
+    printf("%d call_%d( = %d\n", tid, args->id, args->ret); }"#;
+
+pub struct Tracer {
+    pub label: &'static str,
+    /// What goes before the command. `RTRACE`, `STRACE` and `OUT` stand for paths.
+    words: String,
+    pub is_peer: bool,
+    /// Whether each call of the command should be a line of the output.
+    pub shows_calls: bool,
+    /// It should take at most so many times as long as the tracer with that label.
+    pub targets: Vec<(f64, &'static str)>,
+}
+
+fn tracer(label: &'static str, words: &str) -> Tracer {
+    Tracer {
+        label,
+        words: words.to_owned(),
+        is_peer: false,
+        shows_calls: true,
+        targets: Vec::new(),
+    }
+}
+
+pub fn untraced() -> Tracer {
+    tracer(UNTRACED, "").hiding_calls()
+}
+
+/// Empty programs on the two syscall tracepoints.
+pub fn floor() -> Tracer {
+    tracer(FLOOR, "RTRACE bench --floor --").hiding_calls()
+}
+
+pub fn rtrace(label: &'static str, options: &str) -> Tracer {
+    tracer(label, &format!("RTRACE {options} -o OUT --"))
+}
+
+pub fn peer(label: &'static str, words: &str) -> Tracer {
+    Tracer {
+        is_peer: true,
+        ..tracer(label, words)
+    }
+}
+
+pub fn bpftrace() -> Tracer {
+    peer("bpftrace", "bpftrace -o OUT")
+}
+
+impl Tracer {
+    pub fn hiding_calls(self) -> Self {
+        Self {
+            shows_calls: false,
+            ..self
+        }
+    }
+
+    pub fn at_most(mut self, times: f64, other: &'static str) -> Self {
+        self.targets.push((times, other));
+        self
+    }
+
+    /// `traced` is a command line whose words have no spaces.
+    pub fn command(&self, bench: &Bench, traced: &[String]) -> Command {
+        let path = |word| match word {
+            "RTRACE" => bench.rtrace.clone(),
+            "STRACE" => bench.strace.clone(),
+            "OUT" => bench.file("out"),
+            word => word.to_owned(),
+        };
+        let mut words: Vec<_> = self.words.split_whitespace().map(path).collect();
+        if self.words.starts_with("bpftrace") {
+            words.extend(["-e", BPFTRACE_PROGRAM, "-c", &traced.join(" ")].map(str::to_owned));
+        } else {
+            words.extend_from_slice(traced);
+        }
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).current_dir(bench.folder.path());
+        command
+    }
+}

@@ -1,0 +1,159 @@
+//! The work that is traced, and how each kind is timed.
+
+use super::Bench;
+use super::measure::Running;
+use super::tracer::Tracer;
+use crate::shell::{self, Run};
+use anyhow::{Context, Result};
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+/// The peers are so slow that they get this fraction of a loop. Times are given per step.
+const PEERS_SHARE: u64 = 20;
+const TREE_FILES: u64 = 50_000;
+
+pub enum Work {
+    /// Each thread makes `count` calls, and the program times itself.
+    Calls { count: u64, threads: u64 },
+    /// One of tests/programs takes so many steps, and times itself.
+    Loop(&'static str, u64),
+    /// So many calls in a process that is not traced, while an idle one is.
+    Bystander(u64),
+    /// A command, timed from the tracer's start to its exit.
+    Command(&'static str),
+    /// Likewise, beside a folder `tree` of small files.
+    Tree(&'static str),
+    /// So many requests of each of two kinds, to a traced server.
+    Redis(u64),
+}
+
+pub struct Timing {
+    /// For one step of a loop, or else for all of the work.
+    pub nanos: f64,
+    /// How many calls of getppid the traced program made, if that is all it does.
+    pub calls: Option<u64>,
+}
+
+impl Work {
+    /// Does the work once. `start` starts a command under the tracer.
+    pub fn time(
+        &self,
+        bench: &Bench,
+        tracer: &Tracer,
+        start: impl Fn(&[String]) -> Result<Running>,
+    ) -> Result<Timing> {
+        let program = |name| format!("{}/{name}", bench.programs);
+        let steps = |full| {
+            bench.scaled(if tracer.is_peer {
+                full / PEERS_SHARE
+            } else {
+                full
+            })
+        };
+        let per_step = |output: &str, steps| {
+            Ok::<_, anyhow::Error>(fact(output, "nanos")? as f64 / steps as f64)
+        };
+        let mut calls = None;
+        let nanos = match *self {
+            Self::Calls { count, threads } => {
+                let words = [
+                    program("flood"),
+                    steps(count).to_string(),
+                    threads.to_string(),
+                ];
+                let output = start(&words)?.finish()?;
+                calls = Some(fact(&output, "calls")?);
+                per_step(&output, steps(count))?
+            }
+            Self::Loop(name, count) => {
+                let count = bench.scaled(count);
+                per_step(
+                    &start(&[program(name), count.to_string()])?.finish()?,
+                    count,
+                )?
+            }
+            Self::Bystander(count) => {
+                let count = bench.scaled(count);
+                let mut idle = start(&[program("puppet")])?;
+                idle.wait_until(|idle| idle.output().contains("pid="))?;
+                let output = Command::new(program("flood")).arg(count.to_string()).read();
+                idle.finish()?;
+                per_step(&output?, count)?
+            }
+            Self::Command(line) => whole_run(line, start)?,
+            Self::Tree(line) => {
+                plant_tree(bench)?;
+                let _ = fs::remove_file(bench.file("archive"));
+                whole_run(line, start)?
+            }
+            Self::Redis(requests) => redis(bench, bench.scaled(requests), start)?,
+        };
+        Ok(Timing { nanos, calls })
+    }
+}
+
+fn fact(output: &str, name: &str) -> Result<u64> {
+    let value = output
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
+    value.with_context(|| format!("the program did not print its {name}: {output}"))
+}
+
+fn whole_run(line: &str, start: impl Fn(&[String]) -> Result<Running>) -> Result<f64> {
+    let mut words: Vec<_> = line.split(' ').map(str::to_owned).collect();
+    let program = shell::which(&words[0]).with_context(|| format!("{} is missing", words[0]))?;
+    words[0] = program.display().to_string();
+    let began = Instant::now();
+    start(&words)?.finish()?;
+    Ok(began.elapsed().as_nanos() as f64)
+}
+
+fn plant_tree(bench: &Bench) -> Result<()> {
+    if Path::new(&bench.file("tree")).exists() {
+        return Ok(());
+    }
+    for file in 0..bench.scaled(TREE_FILES) {
+        let folder = bench.file(&format!("tree/{}/{}", file / 1000, file / 25));
+        fs::create_dir_all(&folder)?;
+        fs::write(
+            format!("{folder}/file-{file}"),
+            vec![b'x'; (file * 37 % 4000) as usize],
+        )?;
+    }
+    Command::new("sync")
+        .args(["--file-system", &bench.file("tree")])
+        .run()
+}
+
+fn redis(
+    bench: &Bench,
+    requests: u64,
+    start: impl Fn(&[String]) -> Result<Running>,
+) -> Result<f64> {
+    // Debian's redis-server package is just such a link, but also starts a service.
+    let link = bench.file("redis-server");
+    if !Path::new(&link).exists() {
+        std::os::unix::fs::symlink("/usr/bin/redis-check-rdb", &link)?;
+    }
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    let port = address.port().to_string();
+    let words = [&link, "--bind", "127.0.0.1", "--port", &port, "--save", ""];
+    let mut server = start(&words.map(str::to_owned))?;
+    server.wait_until(|_| TcpStream::connect(address).is_ok())?;
+    let client = |program, arguments: &str| {
+        let mut client = Command::new(program);
+        client
+            .args(["-h", "127.0.0.1", "-p", &port])
+            .args(arguments.split(' '));
+        client.stdout(Stdio::null()).run()
+    };
+    let began = Instant::now();
+    let outcome = client("redis-benchmark", &format!("-q -t set,get -n {requests}"));
+    let nanos = began.elapsed().as_nanos() as f64;
+    client("redis-cli", "shutdown nosave")?;
+    server.finish()?;
+    outcome.map(|()| nanos / (2 * requests) as f64)
+}
