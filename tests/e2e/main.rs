@@ -13,4 +13,5 @@ mod harness;
 mod list;
 mod schema;
 mod stat;
+mod stacks;
 mod unattended;

@@ -9,6 +9,8 @@ use std::process::Command;
 /// The Debian packages that the tests need on the host. Those for guests are in `vm/packages.rs`.
 pub const FOR_TESTS: &[&str] = &[
     "curl",
+    "dwz",
+    "g++",
     "gcc",
     // Not gcc-multilib, which conflicts with cross compilers.
     "gcc-12-multilib",

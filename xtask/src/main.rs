@@ -7,6 +7,7 @@ mod install;
 mod lint;
 mod shell;
 mod test;
+mod unwind;
 mod vm;
 
 use anyhow::Result;
@@ -34,6 +35,8 @@ enum Task {
     Ebpf,
     /// Check formatting, and run clippy on all code with warnings denied
     Lint,
+    /// Measure how many samples unwind whole, beside perf, and the memory that stacks take
+    Unwind,
 }
 
 fn main() -> ExitCode {
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Task::Vm(options) => vm::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Ebpf => ebpf::build(),
+        Task::Unwind => unwind::run(),
         Task::Lint => lint::check(),
     };
     if let Err(error) = outcome {

@@ -1,5 +1,7 @@
 //! Syscalls. The entry fills the task's capture, and the exit completes it and sends one record.
 
+use core::ptr::null_mut;
+
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
     control::{option, role, stage},
@@ -14,7 +16,9 @@ use crate::kernel::{
     maps::{control, count, count_lost, plans},
     memory::{Address, at_most, now},
     reader::Reader,
+    rings::Ring,
     settings::{fresh, on},
+    snapshot,
     state::{self, State, progress},
     targets,
     task::Task,
@@ -22,6 +26,8 @@ use crate::kernel::{
 
 /// The number in the registers when there is no call, and after `sigreturn`.
 pub const NO_CALL: u32 = u32::MAX;
+/// Calls after which the stack that they were made on is gone.
+const NOT_BACK: u8 = plan_flag::EXECS | plan_flag::LEAVES;
 
 #[btf_tracepoint(function = "sys_enter")]
 fn call_enter(context: BtfTracePointContext) -> i32 {
@@ -85,6 +91,10 @@ fn enter(registers: Address, number: u32) -> Option<()> {
         // Parts may go ahead of the record.
         capture.header.time = time;
         Reader::<false> { task, capture }.run(plans, plan.entry, phase::ENTRY);
+    }
+    if on(option::STACKS) && plan.flags & NOT_BACK != 0 && state.capture.run.dropped == 0 {
+        state.capture.header.time = time;
+        snapshot::of_current(Ring::local(), &state.capture.header, null_mut());
     }
     state.progress = match state.capture.run.dropped {
         0 => progress::IN_CALL,
@@ -283,6 +293,12 @@ fn complete(task: Task, state: &mut State, plans: &Plans) -> Option<()> {
     }
     if capture.run.dropped != 0 {
         return None;
+    }
+    // Taken this late, a call that the filters leave out costs no copy.
+    if on(option::STACKS)
+        && (state.plan.flags & NOT_BACK == 0 || capture.body::<Call>().entered == 0)
+    {
+        snapshot::of_current(Ring::local(), &capture.header, null_mut());
     }
     send(state);
     Some(())

@@ -64,6 +64,9 @@ struct EventFlags {
     /// One sample every N events
     #[arg(long, value_name = "N", requires = "sample", conflicts_with = "freq", value_parser = clap::value_parser!(u64).range(1..))]
     period: Option<u64>,
+    /// The stack of each call, signal, wait, fault and sample
+    #[arg(short = 'k', long, aliases = ["stack-trace", "stack-traces"], overrides_with = "stacks")]
+    stacks: bool,
     /// No syscalls or signals
     #[arg(long)]
     no_syscalls: bool,
@@ -108,6 +111,7 @@ pub struct Trace {
     pub faults: Option<Faults>,
     /// The event's name, if one was given.
     pub samples: Option<(Option<String>, Rate)>,
+    pub stacks: bool,
     pub view: View,
     pub timeout: Option<Duration>,
     pub buffer: Option<u64>,
@@ -173,6 +177,7 @@ impl Flags {
             waits: events.sched,
             faults: events.faults,
             samples: events.sample.map(|event| (event, rate)),
+            stacks: events.stacks,
             view,
             timeout: bounds.timeout,
             buffer: bounds.buffer,

@@ -13,19 +13,23 @@ use crate::{
     failure::{self, Failure, warn},
     kernel::{launch::Launch, perf::sampling_event},
     output::destination::{Place, Stalled},
-    source::live::{self, Calls, Live, Outcome, Settings, Tallying},
+    source::live::{self, Calls, Live, Outcome, Settings, Stacks, Tallying},
     syscall::{self, Detail},
-    timeline::Timeline,
+    timeline::{Timeline, Unwinder},
 };
 
 pub fn run(trace: &Trace) -> Result<u8> {
     let command = trace.launch.as_ref().map(Launch::hold).transpose();
     let command = command.inspect_err(|error| write_empty_trace(&trace.view, error))?;
-    let mut live = Live::load(settings(trace)?, command)?;
+    let settings = settings(trace)?;
+    let has_stacks = settings.stacks != Stacks::None;
+    let mut live = Live::load(settings, command)?;
     let run = live.begin_run();
     let sink = view::open(&trace.view, &run, |output| live.hide_readers_of(output))?;
-    let mut timeline = Timeline::new(&run, trace.view.detail.clone(), sink);
-    let outcome = live.feed(&mut timeline, || announce(trace))?;
+    let timeline = Timeline::new(&run, trace.view.detail.clone(), sink);
+    let outcome = live.feed(&mut Unwinder::live(has_stacks, timeline), || {
+        announce(trace)
+    })?;
     conclude(trace, outcome)
 }
 
@@ -57,6 +61,11 @@ fn settings(trace: &Trace) -> Result<Settings> {
         minor_faults: matches!(trace.faults, Some(Faults::All | Faults::Minor)),
         major_faults: matches!(trace.faults, Some(Faults::All | Faults::Major)),
         samples: trace.samples.as_ref().map(sampled).transpose()?,
+        stacks: if trace.stacks && shows_events {
+            Stacks::All
+        } else {
+            Stacks::None
+        },
         buffer: trace.buffer,
         spool: trace.spool,
         timeout: trace.timeout,
