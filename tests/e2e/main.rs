@@ -11,6 +11,8 @@
 
 mod harness;
 mod list;
+mod profiles;
+mod recording;
 mod schema;
 mod stat;
 mod stacks;

@@ -8,6 +8,7 @@ mod lint;
 mod shell;
 mod test;
 mod unwind;
+mod viewers;
 mod vm;
 
 use anyhow::Result;
@@ -29,6 +30,8 @@ enum Task {
     Test(test::Options),
     /// Run the end-to-end tests, or one command, on other kernels in QEMU
     Vm(vm::Options),
+    /// Open each export format in the tool that it is for
+    Viewers,
     /// Measure what tracing costs, beside strace, perf and bpftrace
     Bench(bench::Options),
     /// Rebuild the committed eBPF object and its stamp
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Task::Run { args } => run(&args),
         Task::Test(options) => test::run(&options),
         Task::Vm(options) => vm::run(&options),
+        Task::Viewers => viewers::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Unwind => unwind::run(),

@@ -2,10 +2,17 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::call_graph::{CallGraph, Key};
-use crate::{event::Call, syscall::Errno};
+use super::{
+    call_graph::{CallGraph, Key},
+    profiler::Profiler,
+};
+use crate::{
+    event::{Call, Event, Kind, Nanos, Sink},
+    syscall::Errno,
+};
 
 /// Each pair has the first run's figure, and then the second's.
 #[derive(Debug)]
@@ -52,6 +59,44 @@ pub struct Tally {
 /// How many calls had each result. `None` is success.
 pub type Outcomes = BTreeMap<Option<u16>, u64>;
 
+/// All that is compared of one run.
+pub struct Observed {
+    pub profiler: Profiler,
+    pub behaviour: Behaviour,
+    pub lost_calls: u64,
+}
+
+impl Observed {
+    pub fn new(profiler: Profiler) -> Self {
+        Self {
+            profiler,
+            behaviour: Behaviour::default(),
+            lost_calls: 0,
+        }
+    }
+}
+
+impl Sink for Observed {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        match (event.kind, event.task) {
+            (Kind::Syscall(syscall), Some(task)) => {
+                let (pid, tid) = task.inner.unwrap_or((task.pid, task.tid));
+                let took = syscall.took.unwrap_or_default();
+                self.behaviour.add(&syscall.call, took.0, [pid.0, tid.0]);
+            }
+            (Kind::Lost(lost), _) if lost.kind == "syscall" => {
+                self.lost_calls = self.lost_calls.saturating_add(lost.count);
+            }
+            _ => {}
+        }
+        self.profiler.event(event)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        self.profiler.finish(now, wall)
+    }
+}
+
 /// What one run's syscalls did.
 #[derive(Default)]
 pub struct Behaviour {
@@ -67,7 +112,7 @@ impl Behaviour {
     }
 
     /// `ids` are those of the calling process and thread.
-    pub fn add(&mut self, call: &Call, nanos: u64, ids: [u32; 2]) {
+    fn add(&mut self, call: &Call, nanos: u64, ids: [u32; 2]) {
         let errno = call.errno().filter(|errno| !errno.restarts());
         let paths = call.paths().map(|path| path.bytes);
         self.count(call.name, paths, errno, nanos, ids);
@@ -142,7 +187,7 @@ pub struct Divergence<'a> {
     pub outcomes: [Outcomes; 2],
 }
 
-/// The likeliest causes come first: new errors on what both runs tried, then other new errors.
+/// The likeliest causes come first: new errors, above all on a path that both runs tried.
 pub fn divergences(runs: [&Behaviour; 2]) -> Vec<Divergence<'_>> {
     let mut found = BTreeMap::<&[u8], [Outcomes; 2]>::new();
     for (side, run) in runs.into_iter().enumerate() {
@@ -168,7 +213,7 @@ pub fn divergences(runs: [&Behaviour; 2]) -> Vec<Divergence<'_>> {
          }| {
             let is_new_error = |errno: &Option<u16>| errno.is_some() && !before.contains_key(errno);
             let in_both = !before.is_empty() && !after.is_empty();
-            Reverse((after.keys().any(is_new_error), in_both, !path.is_empty()))
+            Reverse((after.keys().any(is_new_error), !path.is_empty(), in_both))
         },
     );
     divergences

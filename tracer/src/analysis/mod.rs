@@ -1,10 +1,12 @@
 //! What chooses among events, or adds them up. Nothing here formats.
 
+pub mod annotate;
 pub mod call_graph;
 pub mod counts;
 pub mod diff;
 pub mod filter;
 mod paths;
 pub mod profile;
+pub mod profiler;
 pub mod rate_limit;
 pub mod summary;

@@ -65,6 +65,11 @@ impl Measure {
     }
 }
 
+/// Whether the perf event of this name counts nanoseconds on the CPU.
+pub fn is_clock(event: &str) -> bool {
+    event.starts_with("cpu-clock") || event.starts_with("task-clock")
+}
+
 /// How many events there were, and the sum of their values.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Weight {

@@ -5,6 +5,8 @@ pub mod command;
 mod lacking;
 pub mod list;
 mod qualifiers;
+pub mod readers;
+pub mod record;
 pub mod schema;
 pub mod stat;
 pub mod targets;
@@ -46,6 +48,18 @@ pub enum Invocation {
 
 #[derive(clap::Subcommand, Debug)]
 pub enum Subcommand {
+    /// Save samples, and on request calls, waits and faults, to a file
+    Record(Box<record::Record>),
+    /// Show a recording as a trace, with any filter, format or summary
+    Script(Box<record::Script>),
+    /// Where a recording's time went, by function
+    Report(readers::Report),
+    /// A function's samples by source line and by instruction
+    Annotate(readers::Annotate),
+    /// What differs between two recordings
+    Diff(readers::Diff),
+    /// A recording as a flame graph, or for another viewer
+    Export(readers::Export),
     /// Print the JSON Schema of --json, or an index template for it
     Schema(schema::Schema),
     /// Count events: CPU time, page faults, cycles, cache misses

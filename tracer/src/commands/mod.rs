@@ -1,9 +1,17 @@
 //! One file for each command. They only wire the stages together.
 
+mod annotate;
 mod bench;
+mod diff;
 mod doctor;
+mod export;
 mod list;
+mod reading;
+mod record;
+mod report;
 mod schema;
+mod schema;
+mod script;
 mod stat;
 mod trace;
 mod view;
@@ -20,6 +28,12 @@ pub fn run(invocation: Invocation) -> Result<u8> {
         Invocation::Answered => return Ok(0),
     };
     match subcommand {
+        Subcommand::Record(options) => record::run(*options),
+        Subcommand::Script(options) => script::run(*options),
+        Subcommand::Report(options) => report::run(options),
+        Subcommand::Annotate(options) => annotate::run(options),
+        Subcommand::Diff(options) => diff::run(options),
+        Subcommand::Export(options) => export::run(options),
         Subcommand::Schema(settings) => schema::run(&settings),
         Subcommand::Stat(flags) => stat::run(&flags.settle()?),
         Subcommand::List(list) => list::run(&list),

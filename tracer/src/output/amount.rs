@@ -1,15 +1,13 @@
 //! A profile's figures, in words for people.
 
-use crate::analysis::profile::{Measure, Profile};
+use super::units::duration;
+use crate::{
+    analysis::profile::{Measure, Profile},
+    event::Nanos,
+};
 
-/// `1.204 s`, `31.0 ms`, `412 ns`.
 pub fn time(nanos: u64) -> String {
-    match nanos {
-        0..1_000 => format!("{nanos} ns"),
-        1_000..1_000_000 => format!("{:.1} µs", nanos as f64 / 1e3),
-        1_000_000..1_000_000_000 => format!("{:.1} ms", nanos as f64 / 1e6),
-        _ => format!("{:.3} s", nanos as f64 / 1e9),
-    }
+    duration(Nanos(nanos))
 }
 
 pub fn amount(measure: &Measure, value: u64) -> String {

@@ -67,6 +67,11 @@ impl Lifetime {
         self.command.is_some()
     }
 
+    /// The command, unless it has been seen out.
+    pub fn into_command(self) -> Option<Child> {
+        self.command
+    }
+
     /// It may be cancelled and called again.
     pub async fn end(&mut self) -> Result<End> {
         let command = async {

@@ -48,6 +48,13 @@ impl Segments {
         let (place, address) = self.0.iter().find(|(place, _)| place.contains(&offset))?;
         address.checked_add(offset - place.start)
     }
+
+    pub fn offset(&self, address: u64) -> Option<u64> {
+        self.0.iter().find_map(|(place, start)| {
+            let offset = place.start.checked_add(address.checked_sub(*start)?)?;
+            place.contains(&offset).then_some(offset)
+        })
+    }
 }
 
 impl Elf {

@@ -8,6 +8,7 @@
 
 mod binaries;
 mod binary;
+mod code;
 mod debug_file;
 mod dwarf;
 mod elf;
@@ -26,6 +27,7 @@ mod symbolizer;
 mod table;
 mod unwind;
 
+pub use code::{Code, Machine, source_lines};
 pub use find::{Identity, Mapped};
 pub use pins::{pin, unpin_all};
 pub use proc_maps::{mappings_of, without_deleted};

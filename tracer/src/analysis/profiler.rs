@@ -1,0 +1,230 @@
+//! Makes a profile of events: which of them count, for how much, and under which stack.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::profile::{Measure, Owner, Profile, is_clock};
+use crate::event::{
+    Comm, Event, Frame, Kind, Module, Nanos, Pid, Run, Sink, Stack, StackId, State, Tid,
+};
+
+/// Every wait ends in these, which say nothing about why it began.
+const SCHEDULER: [&str; 3] = ["__schedule", "schedule", "schedule_timeout"];
+
+/// What a profile is of.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
+pub enum Subject {
+    /// The samples: CPU time, unless another event was sampled
+    #[value(alias = "samples")]
+    Cpu,
+    /// Time asleep
+    Blocked,
+    /// Page faults
+    Faults,
+    /// Syscalls, by their number
+    Syscalls,
+    /// Syscalls, by the time in them
+    SyscallTime,
+}
+
+impl Subject {
+    /// The JSON type of its events.
+    pub fn event_type(self) -> &'static str {
+        match self {
+            Self::Cpu => "sample",
+            Self::Blocked => "sched",
+            Self::Faults => "fault",
+            Self::Syscalls | Self::SyscallTime => "syscall",
+        }
+    }
+
+    fn measure(self, run: &Run) -> Measure {
+        let event = run.sampled.as_deref().unwrap_or("samples");
+        match self {
+            Self::Cpu => Measure::Samples {
+                event: event.into(),
+                is_clock: is_clock(event),
+            },
+            Self::Blocked => Measure::Blocked,
+            Self::Faults => Measure::Faults,
+            Self::Syscalls => Measure::Calls,
+            Self::SyscallTime => Measure::CallTime,
+        }
+    }
+}
+
+pub struct Profiler {
+    subject: Subject,
+    profile: Profile,
+    began: Nanos,
+    by_thread: bool,
+    owners: FxHashMap<(Comm, Pid, Tid), Owner>,
+    /// The stacks that stand for others, by the other's id and then by the name of their leaf.
+    derived: FxHashMap<Option<StackId>, FxHashMap<Vec<u8>, Stack>>,
+    leaf: Vec<u8>,
+}
+
+impl Profiler {
+    /// Unless `by_thread`, threads are told apart by their names alone.
+    pub fn new(run: &Run, subject: Subject, by_thread: bool) -> Self {
+        let mut profile = Profile::new(subject.measure(run));
+        profile.began = run.wall;
+        Self {
+            subject,
+            profile,
+            began: run.began,
+            by_thread,
+            owners: FxHashMap::default(),
+            derived: FxHashMap::default(),
+            leaf: Vec::new(),
+        }
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    pub fn into_profile(self) -> Profile {
+        self.profile
+    }
+
+    /// The event's value, if it counts. Where its stack alone would not say what it was, this
+    /// leaves a name for it in `leaf`.
+    fn weigh(&mut self, event: &Event) -> Option<u64> {
+        self.leaf.clear();
+        let is_bare = event.stack.is_none_or(|stack| stack.frames().is_empty());
+        match (self.subject, event.kind) {
+            (Subject::Cpu, Kind::Sample(sample)) => Some(sample.period),
+            (Subject::Blocked, Kind::Wait(wait)) if wait.state != State::Preempted => {
+                self.leaf
+                    .extend(wait.state.name().bytes().filter(|_| is_bare));
+                Some(wait.blocked.0)
+            }
+            (Subject::Faults, Kind::Fault(fault)) => {
+                if let Some((mapping, _)) = fault.mapping.filter(|_| is_bare) {
+                    mapping.write(&mut self.leaf);
+                }
+                Some(1)
+            }
+            (Subject::Syscalls | Subject::SyscallTime, Kind::Syscall(syscall)) => {
+                self.leaf.extend(syscall.call.name.bytes());
+                let took = syscall.took.unwrap_or_default().0;
+                Some(if self.subject == Subject::Syscalls {
+                    1
+                } else {
+                    took
+                })
+            }
+            _ => None,
+        }
+    }
+
+    fn derive(&mut self, stack: Option<&Stack>) -> Stack {
+        let known = self.derived.entry(stack.map(Stack::id)).or_default();
+        if let Some(known) = known.get(&self.leaf) {
+            return known.clone();
+        }
+        let module = format!("[{}]", self.subject.event_type());
+        let leaf = (!self.leaf.is_empty()).then(|| Frame {
+            symbol: Some(String::from_utf8_lossy(&self.leaf).into()),
+            module: Some(Arc::new(Module::new(module.into(), Vec::new()))),
+            kernel: self.subject != Subject::Faults,
+            ..Frame::default()
+        });
+        let is_scheduler = |frame: &&Arc<Frame>| {
+            frame.kernel
+                && frame
+                    .symbol
+                    .as_deref()
+                    .is_some_and(|it| SCHEDULER.contains(&it))
+        };
+        let frames = stack.map_or(&[][..], Stack::frames).iter();
+        let frames = frames.skip_while(is_scheduler).cloned();
+        let frames = leaf.map(Arc::new).into_iter().chain(frames);
+        let derived = Stack::new(frames, stack.and_then(Stack::cut));
+        known.insert(self.leaf.clone(), derived.clone());
+        derived
+    }
+}
+
+impl Sink for Profiler {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        if let Kind::Lost(lost) = event.kind
+            && lost.kind == self.subject.event_type()
+        {
+            self.profile.lost = self.profile.lost.saturating_add(lost.count);
+        }
+        let (Some(task), Some(value)) = (event.task, self.weigh(event)) else {
+            return Ok(());
+        };
+        let derived;
+        let stack = match event.stack {
+            Some(stack) if self.subject == Subject::Cpu => stack,
+            other => {
+                derived = self.derive(other);
+                &derived
+            }
+        };
+        let (pid, tid) = if self.by_thread {
+            (task.pid, task.tid)
+        } else {
+            Default::default()
+        };
+        let owner = self.owners.entry((task.comm, pid, tid)).or_insert_with(|| {
+            let comm = String::from_utf8_lossy(task.comm.bytes());
+            let comm = if comm.is_empty() {
+                "[unknown]".into()
+            } else {
+                comm.into()
+            };
+            Owner { comm, pid, tid }
+        });
+        self.profile.add(owner, stack, value);
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.profile.duration = now - self.began;
+        Ok(())
+    }
+
+    fn finish(&mut self, now: Nanos, _wall: Nanos) -> Result<()> {
+        self.pause(now)
+    }
+}
+
+/// The profile of the first of several subjects to have any events.
+pub struct FirstProfile(Vec<Profiler>);
+
+impl FirstProfile {
+    /// There must be at least one subject.
+    pub fn new(run: &Run, subjects: &[Subject], by_thread: bool) -> Self {
+        let profiler = |&subject| Profiler::new(run, subject, by_thread);
+        Self(subjects.iter().map(profiler).collect())
+    }
+
+    fn leader(&self) -> Option<usize> {
+        self.0.iter().position(|it| it.profile.total().count > 0)
+    }
+
+    pub fn into_profile(mut self) -> Profile {
+        let chosen = self.leader().unwrap_or(0);
+        self.0.swap_remove(chosen).profile
+    }
+}
+
+impl Sink for FirstProfile {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.0.iter_mut().try_for_each(|it| it.event(event))?;
+        if let Some(leader) = self.leader() {
+            self.0.truncate(leader + 1);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        self.0.iter_mut().try_for_each(|it| it.finish(now, wall))
+    }
+}

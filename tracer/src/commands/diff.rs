@@ -1,0 +1,99 @@
+//! `rtrace diff`
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::reading;
+use crate::{
+    analysis::{
+        call_graph::CallGraph,
+        diff::{Observed, call_changes, changes, divergences},
+        profile::Measure,
+        profiler::{Profiler, Subject},
+    },
+    cli::readers::{self, grouping},
+    failure::{Failure, warn},
+    output::{
+        diff::{CallDiff, Diff, ProfileDiff},
+        flame,
+    },
+    source::replay::Replay,
+};
+
+const ROWS: usize = 40;
+
+pub fn run(options: readers::Diff) -> Result<u8> {
+    let grouping = grouping(&options.sort, options.inline);
+    let observe = |path: &Path| {
+        for output in [&options.output, &options.flamegraph] {
+            reading::check_apart(output.as_deref(), path)?;
+        }
+        let file = Replay::open(path, &options.perf.options(), true)?;
+        let subject = options.profile.unwrap_or(Subject::Cpu);
+        let profiler = Profiler::new(file.run(), subject, reading::needs_threads(&grouping));
+        let observed = reading::replay(file, Observed::new(profiler))?;
+        if observed.lost_calls > 0 {
+            let (path, lost) = (path.display(), observed.lost_calls);
+            warn(format_args!(
+                "{path} lost {lost} calls, which may show as differences"
+            ));
+        }
+        anyhow::Ok(observed)
+    };
+    let runs = [observe(&options.before)?, observe(&options.after)?];
+    let behaviours = runs.each_ref().map(|run| &run.behaviour);
+    let profiles = runs.each_ref().map(|run| run.profiler.profile());
+    let has_calls = options.profile.is_none() && behaviours.iter().all(|it| !it.is_empty());
+    let [before, after] = profiles.map(|profile| &profile.measure);
+    let has_profiles = profiles.iter().all(|profile| profile.total().count > 0);
+    if !has_profiles && (!has_calls || options.flamegraph.is_some()) {
+        let failure = Failure::new(format!(
+            "the two files do not both have {}",
+            before.counted()
+        ));
+        bail!(failure.remedy("--profile with what they have, or record both alike"));
+    }
+    if has_profiles && !are_alike(before, after) {
+        let cause = format!("cannot compare {} with {}", before.name(), after.name());
+        bail!(Failure::new(cause).remedy("record both with the same -e"));
+    }
+    let [old, new] = profiles.map(|profile| profile.total().value.max(1) as f64);
+    let scale = if options.normalize { new / old } else { 1.0 };
+    let graphs = profiles.map(|profile| CallGraph::new(profile, grouping.clone()));
+    let diff = Diff {
+        profiles: has_profiles.then(|| ProfileDiff {
+            profiles,
+            columns: &grouping.columns,
+            changes: changes(graphs.each_ref(), scale),
+            scale,
+        }),
+        calls: has_calls.then(|| CallDiff {
+            changes: call_changes(behaviours),
+            divergences: divergences(behaviours),
+        }),
+        most_rows: options
+            .limit
+            .unwrap_or(if options.json { usize::MAX } else { ROWS }),
+    };
+    if let Some(path) = &options.flamegraph {
+        let title = format!("{} → {}", options.before.display(), options.after.display());
+        reading::write_to(Some(path), |out| {
+            Ok(flame::write_differential_svg(profiles, scale, &title, out)?)
+        })?;
+    }
+    reading::write_to(options.output.as_deref(), |out| match options.json {
+        true => Ok(diff.write_json(out)?),
+        false => Ok(diff.write_text(out)?),
+    })?;
+    Ok(0)
+}
+
+/// Two clocks both count time, and modifiers such as `:P` do not change what is counted.
+fn are_alike(a: &Measure, b: &Measure) -> bool {
+    let [a_name, b_name] = [a.name(), b.name()].map(|name| match name.rsplit_once(':') {
+        Some((event, modifiers)) if modifiers.chars().all(|it| "ukhpPGH".contains(it)) => event,
+        _ => name,
+    });
+    a_name == b_name || (a.is_time() && b.is_time())
+}

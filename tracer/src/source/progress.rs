@@ -1,0 +1,69 @@
+//! A file that says on the terminal how far it has been read, once that takes a while.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read, Seek, SeekFrom, Write},
+    time::{Duration, Instant},
+};
+
+const FIRST: Duration = Duration::from_millis(500);
+const THEN: Duration = Duration::from_millis(200);
+
+pub struct Progress {
+    file: File,
+    length: u64,
+    position: u64,
+    /// When to say it next, if at all.
+    due: Option<Instant>,
+    is_shown: bool,
+}
+
+impl Progress {
+    /// `length` is 0 for a pipe.
+    pub fn new(file: File, length: u64, is_wanted: bool) -> Self {
+        Self {
+            file,
+            length,
+            position: 0,
+            due: (is_wanted && io::stderr().is_terminal()).then(|| Instant::now() + FIRST),
+            is_shown: false,
+        }
+    }
+
+    /// The cursor goes back to the start, so that a warning overwrites the line.
+    fn show(text: &str) {
+        _ = write!(io::stderr(), "\x1b[K{text}\r");
+    }
+}
+
+impl Read for Progress {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        self.position += count as u64;
+        if self.due.is_some_and(|due| due <= Instant::now()) {
+            (self.due, self.is_shown) = (Some(Instant::now() + THEN), true);
+            Self::show(
+                &match (self.position as u128 * 100).checked_div(self.length.into()) {
+                    Some(percent) => format!("rtrace: reading, {}%", percent.min(100)),
+                    None => format!("rtrace: reading, {} MiB", self.position >> 20),
+                },
+            );
+        }
+        Ok(count)
+    }
+}
+
+impl Seek for Progress {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = self.file.seek(to)?;
+        Ok(self.position)
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.is_shown {
+            Self::show("");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The inside of a chunk: entries, each a tag, a length and a body of numbers and bytes.
+
+use prost::encoding::{decode_varint, encode_varint};
+
+use super::chunk::Stop;
+
+pub mod tag {
+    pub const RUN: u8 = 1;
+    pub const RECORD: u8 = 2;
+    pub const STRING: u8 = 3;
+    pub const MODULE: u8 = 4;
+    pub const FRAME: u8 = 5;
+    pub const STACK: u8 = 6;
+    /// Empties the tables of strings, modules, frames and stacks.
+    pub const FORGET: u8 = 7;
+    pub const END: u8 = 8;
+    /// A reader skips the tags from here up that it does not know. It must know those below.
+    pub const OPTIONAL: u8 = 128;
+}
+
+pub const MALFORMED: Stop = Stop::Corrupt("an entry is malformed");
+
+/// The entries of the chunk that is being filled.
+#[derive(Default)]
+pub struct Entries {
+    pub bytes: Vec<u8>,
+    body: Body,
+}
+
+#[derive(Default)]
+pub struct Body(Vec<u8>);
+
+impl Entries {
+    pub fn push(&mut self, tag: u8, fill: impl FnOnce(&mut Body)) {
+        self.body.0.clear();
+        fill(&mut self.body);
+        self.bytes.push(tag);
+        encode_varint(self.body.0.len() as u64, &mut self.bytes);
+        self.bytes.extend_from_slice(&self.body.0);
+    }
+}
+
+impl Body {
+    pub fn number(&mut self, number: u64) {
+        encode_varint(number, &mut self.0);
+    }
+
+    /// Short when the two are near, whichever is greater.
+    pub fn difference(&mut self, number: u64, base: u64) {
+        let signed = number.wrapping_sub(base) as i64;
+        self.number((signed << 1 ^ signed >> 63) as u64);
+    }
+
+    pub fn counted(&mut self, bytes: &[u8]) {
+        self.number(bytes.len() as u64);
+        self.raw(bytes);
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+}
+
+/// What is left to read of a chunk or of an entry.
+pub struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    pub fn entry(&mut self) -> Result<(u8, Self), Stop> {
+        let tag = *self.0.split_off_first().ok_or(MALFORMED)?;
+        Ok((tag, Self(self.counted()?)))
+    }
+
+    pub fn number(&mut self) -> Result<u64, Stop> {
+        decode_varint(&mut self.0).map_err(|_| MALFORMED)
+    }
+
+    pub fn difference(&mut self, base: u64) -> Result<u64, Stop> {
+        let folded = self.number()?;
+        Ok(base.wrapping_add(folded >> 1 ^ (folded & 1).wrapping_neg()))
+    }
+
+    pub fn counted(&mut self) -> Result<&'a [u8], Stop> {
+        let length = self.number()?;
+        self.raw(length as usize)
+    }
+
+    pub fn raw(&mut self, length: usize) -> Result<&'a [u8], Stop> {
+        self.0.split_off(..length).ok_or(MALFORMED)
+    }
+}

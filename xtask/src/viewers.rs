@@ -1,0 +1,172 @@
+//! Opens each export in the tool that it is for. Those are large, so CI leaves this out.
+
+use crate::shell::{self, Run};
+use crate::{binaries, install};
+use anyhow::{Result, ensure};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const FIREFOX_CLI: &str = "@firefox-devtools/profiler-cli@0.10.0";
+
+/// Clicks a function and searches for another, as a user would, and puts the outcome in the title.
+const PAGE: &str = r#"<body style="margin:0"><iframe src="flame.svg" width="1200" height="500" style="border:0"></iframe>
+<script>
+onload = () => setTimeout(() => {
+  const graph = frames[0], page = graph.document;
+  const box = name => [...page.querySelectorAll("g")].find(g => g.firstChild.textContent.startsWith(name + " ("));
+  const click = target => target.dispatchEvent(new graph.MouseEvent("click", {bubbles: true}));
+  graph.prompt = () => "^light";
+  click(page.getElementById("search"));
+  const found = box("light").querySelector("rect").getAttribute("fill") == graph.searchcolor;
+  click(box("through").querySelector("rect"));
+  const width = parseFloat(box("through").querySelector("rect").getAttribute("width"));
+  const text = box("<script>alert(1)<\/script>&") != undefined;
+  document.title = `found=${found} zoomed=${width > 99} text=${text}`;
+}, 200);
+</script>"#;
+
+/// Prints the name of each event, and fails on a field that Perfetto does not have.
+const PERFETTO: &str = "\
+import sys
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
+trace = Trace.FromString(open(sys.argv[1], 'rb').read())
+size = trace.ByteSize()
+trace.DiscardUnknownFields()
+assert trace.ByteSize() == size
+print(*{packet.track_event.name for packet in trace.packet}, sep=';')
+";
+
+pub fn run() -> Result<()> {
+    let suite = binaries::suite(binaries::Arch::HOST)?;
+    let folder = shell::target().join("viewers");
+    fs::create_dir_all(&folder)?;
+    let recording = folder.join("rtrace.data");
+    let recorded = shell::as_root(&suite.rtrace)
+        .args("record -g --syscalls --sched --faults -o -".split(' '))
+        .arg(suite.programs.join("phases"))
+        .args(["300", "200"])
+        .stdout(fs::File::create(&recording)?)
+        .status()?;
+    ensure!(recorded.success(), "cannot record");
+    let export = |format: &str, name: &str| -> Result<PathBuf> {
+        Command::new(&suite.rtrace)
+            .args(["export", "--format", format, "-o", name])
+            .current_dir(&folder)
+            .run()?;
+        Ok(folder.join(name))
+    };
+    pprof(&export("pprof", "profile.pb.gz")?)?;
+    perfetto(&export("perfetto", "trace.pftrace")?)?;
+    firefox(&export("firefox", "profile.json")?)?;
+    chromium(&export("flamegraph", "flame.svg")?)
+}
+
+fn expect(viewer: &str, shown: &str, wanted: &[&str]) -> Result<()> {
+    for part in wanted {
+        ensure!(
+            shown.contains(part),
+            "{viewer} does not show {part}:\n{shown}"
+        );
+    }
+    eprintln!("xtask: {viewer}: passed");
+    Ok(())
+}
+
+fn pprof(file: &Path) -> Result<()> {
+    let shown = Command::new(install::conda("go-nocgo")?.join("go"))
+        .args(["tool", "pprof", "-top", "-lines"])
+        .arg(file)
+        .env("CGO_ENABLED", "0")
+        .read()?;
+    expect("go tool pprof", &shown, &["heavy", "through", "phases.c:"])
+}
+
+fn perfetto(file: &Path) -> Result<()> {
+    install::debian(&["python3-venv"])?;
+    let python = shell::cached("perfetto", |venv| {
+        Command::new("python3")
+            .args(["-m", "venv"])
+            .arg(venv)
+            .run()?;
+        Command::new(venv.join("bin/python"))
+            .args(["-m", "pip", "install", "--quiet", "perfetto", "protobuf"])
+            .run()
+    })?;
+    let shown = Command::new(python.join("bin/python"))
+        .args(["-c", PERFETTO])
+        .arg(file)
+        .read()?;
+    expect(
+        "perfetto",
+        &shown,
+        &["heavy", "read", "sleeping", "wake", "minor fault"],
+    )
+}
+
+/// The Firefox Profiler's own command line, which loads a profile with the code of its web page.
+fn firefox(file: &Path) -> Result<()> {
+    let prefix = shell::cached("firefox-profiler-cli", |prefix| {
+        Command::new("npm")
+            .args([
+                "install",
+                "--silent",
+                "--ignore-scripts",
+                FIREFOX_CLI,
+                "--prefix",
+            ])
+            .arg(prefix)
+            .run()
+    })?;
+    let cli = || {
+        let mut cli = Command::new(prefix.join("node_modules/.bin/profiler-cli"));
+        cli.env("PROFILER_CLI_SESSION_DIR", file.with_file_name("sessions"));
+        cli
+    };
+    // On a busy machine this gives up on its daemon, which then loads the file all the same.
+    cli().arg("load").arg(file).output()?;
+    let shown = ["samples", "markers"].map(|view| cli().args(["thread", view]).read());
+    cli().arg("stop").read()?;
+    let shown = shown.into_iter().collect::<Result<String>>()?;
+    expect(
+        "Firefox Profiler",
+        &shown,
+        &["heavy", "through", "minor fault"],
+    )
+}
+
+fn chromium(svg: &Path) -> Result<()> {
+    install::debian(&["chromium", "fonts-dejavu-core"])?;
+    let (page, picture) = (svg.with_extension("html"), svg.with_extension("png"));
+    fs::write(&page, PAGE)?;
+    let shown = Command::new("chromium")
+        .args([
+            "--headless",
+            "--disable-gpu",
+            "--no-first-run",
+            "--disable-sync",
+        ])
+        .args([
+            "--disable-background-networking",
+            "--disable-component-update",
+        ])
+        .args([
+            "--allow-file-access-from-files",
+            "--virtual-time-budget=3000",
+        ])
+        .args(["--log-level=3", "--window-size=1220,620", "--dump-dom"])
+        .args(shell::is_root().then_some("--no-sandbox"))
+        .arg(format!(
+            "--user-data-dir={}",
+            svg.with_file_name("chromium").display()
+        ))
+        .arg(format!("--screenshot={}", picture.display()))
+        .arg(&page)
+        .read()?;
+    eprintln!("xtask: the screenshot is {}", picture.display());
+    expect(
+        "Chromium",
+        &shown,
+        &["<title>found=true zoomed=true text=true"],
+    )
+}
