@@ -9,6 +9,7 @@
 //! - `pmu`: as `guest`, but only in the arm64 one, which has a PMU.
 //! - `icount`: as `pmu`, but in a boot of its own where instructions are counted exactly.
 
+mod flight;
 mod harness;
 mod list;
 mod profiles;
@@ -17,3 +18,5 @@ mod schema;
 mod stat;
 mod stacks;
 mod unattended;
+mod uring;
+mod why;

@@ -86,6 +86,9 @@ pub mod option {
     /// Calls, signals, waits and faults come with a snapshot of the stack.
     pub const STACKS: u32 = 1 << 24;
     pub const SAMPLE_STACKS: u32 = 1 << 25;
+    /// `io_uring_complete` passes the completion entry, not its fields, as from Linux 6.13.
+    pub const WHOLE_COMPLETION: u32 = 1 << 16;
+    pub const URING: u32 = 1 << 17;
 }
 
 pub mod stage {

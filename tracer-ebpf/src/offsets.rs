@@ -128,4 +128,9 @@ offsets! {
     cgroup_node = "cgroup.kn|?",
     node_name = "kernfs_node.name",
     node_id = "kernfs_node.id",
+    request_operation = "io_kiocb.opcode|?",
+    request_flags = "io_kiocb.flags|?",
+    request_ring = "io_kiocb.ctx|?",
+    request_tag = "io_kiocb.cqe.user_data|?",
+    request_fd = "io_kiocb.cqe.fd|?",
 }

@@ -69,6 +69,14 @@ layouts! {
         pub period: u64,
     }
 
+    /// An io_uring operation. `code` is its opcode, and `flags` has [`uring_flag`].
+    pub struct Uring {
+        pub submitted: u64,
+        pub user_data: u64,
+        pub fd: i32,
+        pub result: i32,
+    }
+
     /// Where a task lives. It comes before the task's first record, and again when that changes.
     pub struct Place {
         /// The ids in the task's own pid namespace.
@@ -193,6 +201,15 @@ pub mod fault_flag {
     pub const STACK: u16 = 8;
     /// One of the kernel's own mappings, such as the vDSO. A `STRING` piece has its name.
     pub const SPECIAL: u16 = 16;
+}
+
+pub mod uring_flag {
+    /// `fd` is an index among the ring's registered files.
+    pub const FIXED_FILE: u16 = 1;
+    /// The same operation will complete again.
+    pub const MORE: u16 = 2;
+    /// No completion was seen: it is in flight, it asked for none, or the queue overflowed.
+    pub const UNSEEN: u16 = 4;
 }
 
 pub mod cause {

@@ -125,13 +125,14 @@ pub fn is_on_roster(task: Task) -> bool {
 /// Takes a task off the roster.
 #[inline(always)]
 pub fn strike(task: Task) {
-    let orphan = is_orphan(task);
-    if (orphan || on(option::SAMPLES))
-        && ROSTER.remove(task.0.0).is_ok()
-        && orphan
-        && let Some(counters) = counters()
-    {
-        add_atomically(&mut counters.orphans, u64::MAX);
+    if is_orphan(task) {
+        if ROSTER.remove(task.0.0).is_ok()
+            && let Some(counters) = counters()
+        {
+            add_atomically(&mut counters.orphans, u64::MAX);
+        }
+    } else if on(option::SAMPLES) {
+        _ = ROSTER.remove(task.0.0);
     }
 }
 
@@ -160,7 +161,7 @@ pub fn assign(task: Task, role: u8, by_cgroup: bool) {
         } else {
             count(|counters| &mut counters.followed);
         }
-        state.introduce(task);
+        state.introduce(task, role);
     }
     // Other CPUs may use the state from here on.
     core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
@@ -191,11 +192,14 @@ fn make_orphan(task: Task) {
 
 impl State {
     #[inline(always)]
-    fn introduce(&mut self, task: Task) {
-        let time = now();
+    fn introduce(&mut self, task: Task, role: u8) {
         task.identify(&mut self.capture.header.task);
         self.progress = progress::BETWEEN_CALLS;
         self.placed_in = Address(0);
+        if role == role::LAUNCHED {
+            return;
+        }
+        let time = now();
         self.send_place(task, time);
         if on(option::WAITS) && !task.is_on_cpu() {
             self.wait.left = time;
@@ -207,7 +211,6 @@ impl State {
     /// Starts to trace the launched command.
     #[inline(always)]
     pub fn launch(&mut self, task: Task) {
-        self.wait.left = 0;
         self.role = role::TRACED;
         enrol(task);
     }

@@ -8,15 +8,23 @@ mod samples;
 mod scan;
 mod signals;
 mod tally;
+mod uring;
 mod waits;
 
-use aya_ebpf::programs::BtfTracePointContext;
+use aya_ebpf::{EbpfContext, programs::BtfTracePointContext};
 
 use crate::kernel::{memory::Address, task::Task};
 
 #[inline(always)]
 fn address(context: &BtfTracePointContext, index: usize) -> Address {
     Address(context.arg(index))
+}
+
+/// An argument as a plain number, whatever type this kernel gives it. The verifier takes a typed
+/// pointer never to be null, and removes the checks.
+#[inline(always)]
+fn untyped(context: &BtfTracePointContext, index: u32) -> Address {
+    Address(context.as_ptr() as u64).follow(index * 8)
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use rtrace_ebpf::{
     record::{Signal, kind, signal_flag},
 };
 
-use super::task;
+use super::{task, untyped};
 use crate::kernel::{
     maps::counters,
     memory::{Address, now},
@@ -27,18 +27,11 @@ const IGNORED: u32 = 1;
 const SEND_SIG_NOINFO: u64 = 0;
 const SEND_SIG_PRIV: u64 = 1;
 
-/// An argument as a plain number. The verifier would take this one for a pointer that is never
-/// null, and remove the checks for the two values above.
-#[inline(always)]
-fn details(context: &BtfTracePointContext) -> Address {
-    Address(aya_ebpf::EbpfContext::as_ptr(context) as u64).follow(8)
-}
-
 #[btf_tracepoint(function = "signal_deliver")]
 fn signal_deliver(context: BtfTracePointContext) -> i32 {
     let signal = context.arg::<u64>(0) as u32;
     if signal != SIGKILL {
-        send(Task::current(), signal, details(&context), 0);
+        send(Task::current(), signal, untyped(&context, 1), 0);
     }
     0
 }
@@ -51,7 +44,7 @@ fn signal_generate(context: BtfTracePointContext) -> i32 {
         QUEUED if is_dying_of(receiver, signal) => 0,
         _ => return 0,
     };
-    send(receiver, signal, details(&context), flags);
+    send(receiver, signal, untyped(&context, 1), flags);
     0
 }
 

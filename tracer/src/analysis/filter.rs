@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::paths::Paths;
 use crate::{
-    event::{Enough, Event, Kind, Nanos, Outcome, Sink, Syscall},
+    event::{Enough, Event, Kind, Nanos, Outcome, Sink, Syscall, Uring},
     syscall::{self, Errno, FdSet},
 };
 
@@ -47,6 +47,15 @@ impl Filter {
         self.calls
             .as_ref()
             .is_none_or(|calls| row.map_or(calls.unknown, |row| calls.names.contains(row.name)))
+    }
+
+    /// Whether it lets every call, wait and fault through.
+    pub fn passes_all(&self) -> bool {
+        self.calls.is_none()
+            && self.outcomes == Self::OUTCOMES
+            && self.errors.is_empty()
+            && self.shortest.0 == 0
+            && self.needs_no_decoding()
     }
 
     /// Whether the kernel can tell all by itself which calls pass.
@@ -90,6 +99,24 @@ impl<S: Sink> Filtered<S> {
         }
     }
 
+    fn passes_uring(&self, event: &Event<'_>, operation: &Uring) -> bool {
+        let (filter, errno) = (&self.filter, operation.errno());
+        let outcome = match (operation.result, errno) {
+            (None, _) => Outcome::Unfinished,
+            (_, Some(_)) => Outcome::Failed,
+            (_, None) => Outcome::Succeeded,
+        };
+        let fd = operation.descriptor().filter(|_| !operation.is_fixed_file);
+        filter.outcomes.contains(&outcome)
+            && event.ended - event.began >= filter.shortest
+            && (filter.errors.is_empty()
+                || errno.is_some_and(|errno| filter.errors.contains(&errno)))
+            && filter
+                .descriptors
+                .as_ref()
+                .is_none_or(|set| fd.is_some_and(|fd| set.contains(fd)))
+    }
+
     #[inline]
     fn passes(&mut self, syscall: &Syscall<'_>) -> bool {
         let (filter, call) = (&self.filter, &syscall.call);
@@ -115,7 +142,9 @@ impl<S: Sink> Sink for Filtered<S> {
             Kind::Signal(signal) => {
                 self.filter.signals >> (signal.number.wrapping_sub(1) % 64) & 1 != 0
             }
+            Kind::Uring(operation) => self.passes_uring(event, &operation),
             Kind::Wait(_) | Kind::Fault(_) => event.ended - event.began >= self.filter.shortest,
+            Kind::Present => false,
             _ => true,
         };
         if !passes {
@@ -146,6 +175,11 @@ impl<S: Sink> Sink for Filtered<S> {
 fn is_counted(event: &Event<'_>) -> bool {
     matches!(
         event.kind,
-        Kind::Syscall(_) | Kind::Signal(_) | Kind::Wait(_) | Kind::Fault(_) | Kind::Sample(_)
+        Kind::Syscall(_)
+            | Kind::Signal(_)
+            | Kind::Wait(_)
+            | Kind::Fault(_)
+            | Kind::Sample(_)
+            | Kind::Uring(_)
     )
 }

@@ -67,8 +67,11 @@ struct EventFlags {
     /// The stack of each call, signal, wait, fault and sample
     #[arg(short = 'k', long, aliases = ["stack-trace", "stack-traces"], overrides_with = "stacks")]
     stacks: bool,
-    /// No syscalls or signals
+    /// io_uring operations
     #[arg(long)]
+    uring: bool,
+    /// No syscalls or signals
+    #[arg(long, conflicts_with = "why")]
     no_syscalls: bool,
     /// Accepted for strace's sake: filtering is always done in the kernel
     #[arg(long, hide = true)]
@@ -108,6 +111,7 @@ pub struct Trace {
     pub targets: Targets,
     pub syscalls: bool,
     pub waits: bool,
+    pub uring: bool,
     pub faults: Option<Faults>,
     /// The event's name, if one was given.
     pub samples: Option<(Option<String>, Rate)>,
@@ -174,8 +178,13 @@ impl Flags {
             launch: Some(launch).filter(|launch| !launch.argv.is_empty()),
             targets,
             syscalls: !events.no_syscalls,
-            waits: events.sched,
-            faults: events.faults,
+            waits: events.sched || view.why,
+            uring: events.uring,
+            faults: if view.why {
+                Some(Faults::All)
+            } else {
+                events.faults
+            },
             samples: events.sample.map(|event| (event, rate)),
             stacks: events.stacks,
             view,

@@ -48,7 +48,7 @@ fn settings(trace: &Trace) -> Result<Settings> {
     let sampled = |(name, rate): &(Option<String>, _)| {
         anyhow::Ok((sampling_event(name.as_deref(), *rate)?, *rate))
     };
-    let shows_events = view.summary.is_none_or(|summary| !summary.only);
+    let shows_events = !view.why && view.summary.is_none_or(|summary| !summary.only);
     Ok(Settings {
         targets: trace.targets.clone(),
         calls: trace.syscalls.then(|| calls(view, shows_events)),
@@ -58,6 +58,7 @@ fn settings(trace: &Trace) -> Result<Settings> {
             0
         },
         waits: trace.waits,
+        uring: trace.uring,
         minor_faults: matches!(trace.faults, Some(Faults::All | Faults::Minor)),
         major_faults: matches!(trace.faults, Some(Faults::All | Faults::Major)),
         samples: trace.samples.as_ref().map(sampled).transpose()?,

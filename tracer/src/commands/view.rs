@@ -8,7 +8,10 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    analysis::{filter::Filtered, rate_limit::RateLimited, summary::Summariser},
+    analysis::{
+        filter::Filtered, flight::FlightRecorder, rate_limit::RateLimited, summary::Summariser,
+        why::Why,
+    },
     cli::view::{Color, Format, View},
     event::{Run, Sink},
     output::{
@@ -26,7 +29,7 @@ pub fn open(
     view: &View,
     run: &Run,
     opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
-) -> Result<Filtered<Box<dyn Sink>>> {
+) -> Result<Box<dyn Sink>> {
     let sink = match &view.place {
         Place::File { path, append } if view.split => summarised(
             view,
@@ -45,7 +48,10 @@ pub fn open(
             summarised(view, run, Printer::new(format, destination))
         }
     };
-    Ok(Filtered::new(view.filter.clone(), sink))
+    Ok(match view.why {
+        true => Box::new(Why::new(run, sink)),
+        false => Box::new(Filtered::new(view.filter.clone(), sink)),
+    })
 }
 
 fn summarised(view: &View, run: &Run, sink: impl Sink + 'static) -> Box<dyn Sink> {
@@ -54,9 +60,10 @@ fn summarised(view: &View, run: &Run, sink: impl Sink + 'static) -> Box<dyn Sink
         Some(limit) => Box::new(RateLimited::new(limit.clone(), sink)),
         None => Box::new(sink),
     };
-    match view.summary {
-        Some(settings) => Box::new(Summariser::new(settings, run, sink)),
-        None => sink,
+    match (view.summary, &view.flight) {
+        (Some(settings), _) => Box::new(Summariser::new(settings, run, sink)),
+        (None, Some(flight)) => Box::new(FlightRecorder::new(flight.clone(), sink)),
+        (None, None) => sink,
     }
 }
 

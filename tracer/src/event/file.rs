@@ -2,7 +2,7 @@
 
 use linux_raw_sys::general::{ANON_INODE_FS_MAGIC, NSFS_MAGIC, PID_FS_MAGIC, PIPEFS_MAGIC};
 use rtrace_ebpf::piece::{File, Socket, file_flag};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 #[derive(Clone, Copy, Debug)]
 pub struct OpenFile<'a> {
@@ -15,6 +15,16 @@ impl<'a> OpenFile<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (stat, rest) = File::read_from_prefix(bytes).ok()?;
         Some(Self { stat, rest })
+    }
+
+    /// The bytes of a piece that stands for this file, however it grows or changes.
+    pub fn identity(&self) -> Box<[u8]> {
+        let stat = File {
+            size: 0,
+            modified_seconds: 0,
+            ..self.stat
+        };
+        [stat.as_bytes(), self.rest].concat().into()
     }
 
     fn has(&self, flag: u16) -> bool {

@@ -1,6 +1,8 @@
 //! The kinds of event. An event borrows from its record, and lasts only while a sink looks at it.
 
-use super::{Call, Nanos, OpenFile, Pid, Stack, Summary, Task, Tid, Values};
+use super::{
+    Account, Call, Nanos, OpenFile, Pid, Stack, Summary, Task, Tid, Uring, Values, Verdict,
+};
 use crate::syscall::{Abi, Errno};
 
 #[derive(Clone, Copy, Debug)]
@@ -34,12 +36,18 @@ pub enum Kind<'a> {
     Wait(&'a Wait),
     Fault(&'a Fault<'a>),
     Sample(Sample<'a>),
+    Uring(Uring),
     Lost(Lost),
+    /// The task exists, though it may do nothing that is traced. Only `--why` takes these.
+    Present,
     /// Calls that the kernel has counted. Only a summary takes these.
     Tallied(Tallied),
     /// The end of a period of a summary.
     Interval,
     Summary(&'a Summary),
+    /// From `--why`: one for each thread, and then the verdict.
+    Account(&'a Account),
+    Verdict(&'a Verdict),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,6 +112,8 @@ pub struct Wait {
     pub waker: Option<Waker>,
     /// It began before the trace, or ended after it.
     pub is_cut: bool,
+    /// The trace ended during it.
+    pub is_unfinished: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -204,6 +214,7 @@ impl Kind<'_> {
             Self::Wait(_) => "sched",
             Self::Fault(_) => "fault",
             Self::Sample(_) => "sample",
+            Self::Uring(_) => "uring",
             _ => return None,
         })
     }
@@ -223,6 +234,16 @@ impl Mapping<'_> {
         match self {
             Self::File(file) => file.write_path(out),
             Self::Named(name) => out.extend_from_slice(name),
+        }
+    }
+}
+
+impl Waker {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Task(_) => "task",
+            Self::Interrupt => "interrupt",
+            Self::SoftInterrupt => "softirq",
         }
     }
 }

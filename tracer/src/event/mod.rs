@@ -1,5 +1,6 @@
 //! Events and values: all that analysis and output see of a trace.
 
+mod account;
 mod call;
 mod constants;
 mod count;
@@ -11,8 +12,10 @@ mod stack;
 mod summary;
 mod task;
 mod units;
+mod uring;
 mod value;
 
+pub use account::{Account, Activity, Item, Object, Reason, Verdict};
 pub use call::{Call, Descriptor, Dump, NamedPath};
 pub use constants::{Choices, Constant, Flags, Rest, Unknown};
 pub use count::{Count, Measured, Tally, Uncounted, Unit};
@@ -27,6 +30,7 @@ pub use stack::{Cut, Frame, Module, Stack, StackId};
 pub use summary::{Summary, SummaryRow};
 pub use task::{Comm, Task, container_id};
 pub use units::{Fd, Nanos, Pid, Tid};
+pub use uring::Uring;
 pub use value::{
     Audience, Content, Group, Name, Node, Notation, Scalar, Span, Value, Values, split_first_value,
 };

@@ -26,3 +26,4 @@ pub mod table;
 pub mod timeline;
 pub mod units;
 pub mod value;
+mod why;

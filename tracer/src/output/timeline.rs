@@ -8,11 +8,12 @@ use super::{
     summary,
     units::{self, write_duration, write_task},
     value::{digits, escape, text},
+    why,
 };
 use crate::{
     event::{
         Cause, Event, Exit, Fault, Kind, Lost, Nanos, Outcome, Run, Signal, State, Syscall, Task,
-        Wait, Waker,
+        Uring, Wait, Waker,
     },
     syscall::{Abi, signal_name},
 };
@@ -187,6 +188,16 @@ impl Timeline {
                 put(out, " sample ");
                 digits::address(out, sample.ip);
             }
+            Kind::Uring(operation) => {
+                uring(out, &operation);
+                if operation.result.is_some() {
+                    columns::took(
+                        out,
+                        event.ended - event.began,
+                        self.look.durations.unwrap_or(MICROSECONDS),
+                    );
+                }
+            }
             Kind::Lost(lost) => self::lost(out, lost),
             _ => {}
         }
@@ -230,7 +241,8 @@ impl Format for Timeline {
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
         match event.kind {
             Kind::Summary(table) => return summary::table(out, table, event.task, self.abi),
-            Kind::Tallied(_) | Kind::Interval => return,
+            Kind::Verdict(verdict) => return why::screen(out, verdict),
+            Kind::Tallied(_) | Kind::Interval | Kind::Present | Kind::Account(_) => return,
             Kind::Exit(_) if self.look.hide_exits => return,
             _ => self.prefix(out, event),
         }
@@ -352,6 +364,52 @@ fn wait(out: &mut Vec<u8>, wait: &Wait) {
         }
         None => put(out, ", with the wake-up unseen"),
     }
+}
+
+fn uring(out: &mut Vec<u8>, operation: &Uring) {
+    put(out, "io_uring ");
+    match operation.name() {
+        Some(name) => put(out, name),
+        None => digits::decimal(out, operation.opcode),
+    }
+    out.push(b'(');
+    if let Some(fd) = operation.descriptor() {
+        put(
+            out,
+            if operation.is_fixed_file {
+                "registered file "
+            } else {
+                ""
+            },
+        );
+        match fd.0 {
+            libc::AT_FDCWD => put(out, "AT_FDCWD"),
+            fd => digits::decimal(out, fd),
+        }
+        put(out, ", ");
+    }
+    put(out, "user_data=");
+    digits::hex(out, operation.user_data);
+    put(out, ") = ");
+    match (
+        operation.result,
+        operation.errno().and_then(|errno| errno.name()),
+    ) {
+        (_, Some(name)) => {
+            put(out, "-1 ");
+            put(out, name);
+        }
+        (Some(result), None) => digits::decimal(out, result),
+        (None, None) => put(out, "? (no completion seen)"),
+    }
+    put(
+        out,
+        if operation.has_more {
+            ", more to come"
+        } else {
+            ""
+        },
+    );
 }
 
 pub(super) fn lost(out: &mut Vec<u8>, lost: Lost) {

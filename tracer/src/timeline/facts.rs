@@ -3,16 +3,16 @@
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use rtrace_ebpf::record::{
-    self, Header, Tally, TallyKey, cause, exit_flag, fault_flag, kind, signal_flag, wait_flag,
-    waker,
+    self, Header, Tally, TallyKey, cause, exit_flag, fault_flag, kind, signal_flag, uring_flag,
+    wait_flag, waker,
 };
 use zerocopy::{FromBytes, transmute};
 
 use super::calls::identify;
 use crate::{
     event::{
-        Cause, Exit, Fault, Lost, Mapping, Nanos, Pid, Run, Sample, Signal, State, Tallied, Task,
-        Tid, Wait, Waker,
+        Cause, Exit, Fault, Fd, Lost, Mapping, Nanos, Pid, Run, Sample, Signal, State, Tallied,
+        Task, Tid, Uring, Wait, Waker,
     },
     source::Record,
     syscall::{Decoder, Errno, pieces},
@@ -72,6 +72,7 @@ pub fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
             _ => None,
         },
         is_cut: flags & (wait_flag::BEGAN_EARLIER | wait_flag::UNFINISHED) != 0,
+        is_unfinished: flags & wait_flag::UNFINISHED != 0,
     };
     Some((spell.left, wait))
 }
@@ -111,6 +112,21 @@ pub fn sample<'a>(record: &Record<'_>, run: &'a Run) -> Option<Sample<'a>> {
         period,
         cpu: record.header.code,
     })
+}
+
+/// When it was submitted, and the operation.
+pub fn uring(record: &Record<'_>) -> Option<(u64, Uring)> {
+    let (body, _) = record.split::<record::Uring>()?;
+    let has = |flag| record.header.flags & flag != 0;
+    let operation = Uring {
+        opcode: record.header.code,
+        fd: Fd(body.fd),
+        is_fixed_file: has(uring_flag::FIXED_FILE),
+        user_data: body.user_data,
+        result: (!has(uring_flag::UNSEEN)).then_some(body.result),
+        has_more: has(uring_flag::MORE),
+    };
+    Some((body.submitted, operation))
 }
 
 pub fn lost(record: &Record<'_>) -> Option<Lost> {

@@ -126,9 +126,14 @@ impl<S: Sink> Timeline<S> {
                 send(began, Kind::Fault(&fault))
             }
             kind::SAMPLE => send(0, Kind::Sample(facts::sample(record, &self.run)?)),
+            kind::URING => {
+                let (began, operation) = facts::uring(record)?;
+                send(began, Kind::Uring(operation))
+            }
             kind::PLACE => {
                 thread.place(&record.split()?.0);
-                return None;
+                self.output
+                    .send(record, 0, Some(&thread.task), Kind::Present)
             }
             _ => return None,
         })

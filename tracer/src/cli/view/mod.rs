@@ -2,6 +2,7 @@
 
 mod detail;
 mod filter;
+mod flight;
 mod output;
 mod summary;
 mod unattended;
@@ -10,12 +11,12 @@ use anyhow::Result;
 
 pub use self::output::{Color, Format};
 use self::{
-    detail::DetailFlags, filter::FilterFlags, output::OutputFlags, summary::SummaryFlags,
-    unattended::UnattendedFlags,
+    detail::DetailFlags, filter::FilterFlags, flight::FlightFlags, output::OutputFlags,
+    summary::SummaryFlags, unattended::UnattendedFlags,
 };
 use super::lacking;
 use crate::{
-    analysis::{filter::Filter, rate_limit::RateLimit, summary::Summarise},
+    analysis::{filter::Filter, flight::Flight, rate_limit::RateLimit, summary::Summarise},
     failure::Failure,
     output::{columns::Look, destination::Place, json::Labels, rotation::Rotation},
     syscall::{Descriptors, Detail},
@@ -31,6 +32,8 @@ pub struct ViewFlags {
     output: OutputFlags,
     #[command(flatten)]
     summary: SummaryFlags,
+    #[command(flatten)]
+    flight: FlightFlags,
     #[command(flatten)]
     unattended: UnattendedFlags,
 }
@@ -51,6 +54,9 @@ pub struct View {
     pub rate_limit: Option<RateLimit>,
     pub color: Color,
     pub summary: Option<Summarise>,
+    /// Only the account of each thread's time.
+    pub why: bool,
+    pub flight: Option<Flight>,
     /// No notice of attaching.
     pub quiet: bool,
     /// What to tell the user before the trace.
@@ -82,7 +88,9 @@ impl ViewFlags {
             labels: Labels::default(),
             rate_limit: None,
             color: Color::Auto,
+            why: self.summary.why,
             summary: self.summary.settle()?,
+            flight: self.flight.settle()?,
             quiet: false,
             hint,
         };
@@ -92,6 +100,14 @@ impl ViewFlags {
         view.detail.cut_link_targets = view.format == Format::Strace;
         if !view.filter.paths.is_empty() {
             view.detail.descriptors = view.detail.descriptors.max(Descriptors::Paths);
+        }
+        if view.why {
+            if !view.filter.passes_all() || view.split {
+                let failure = Failure::usage("--why accounts for all of the time, in one report");
+                return Err(failure.remedy("--why without filters or -ff").into());
+            }
+            view.detail.string_limit = 0;
+            view.detail.descriptors = Descriptors::Endpoints;
         }
         Ok(view)
     }

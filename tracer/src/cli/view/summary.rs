@@ -17,6 +17,9 @@ pub struct SummaryFlags {
     /// The table after the trace
     #[arg(short = 'C', long)]
     summary: bool,
+    /// Only an account of where each thread's time went
+    #[arg(long, conflicts_with_all = ["summary", "summary_only"])]
+    pub why: bool,
     /// Sort it by time, calls, errors, name, min, avg, median, p99 or max
     #[arg(short = 'S', long = "summary-sort-by", value_name = "KEY", value_parser = order)]
     order: Option<Order>,

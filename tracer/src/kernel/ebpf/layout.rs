@@ -37,6 +37,11 @@ pub fn complete(config: &mut Config, btf: &Btf<'_>) {
     } else {
         config.compat_mask = X86_64_TS_COMPAT;
     }
+    if config.options & option::URING != 0
+        && btf.tracepoint_arguments("io_uring_complete") == Some(3)
+    {
+        config.options |= option::WHOLE_COMPLETION;
+    }
     if config.options & option::WAITS != 0 {
         config.queue_to_preempt_count = queue_to_preempt_count(btf).unwrap_or(0);
         // Kernels that count how often interrupts are disabled keep that in bits 16 to 23.

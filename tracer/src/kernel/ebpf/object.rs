@@ -55,6 +55,13 @@ impl Object {
         Ok(Self { ebpf, btf, debug })
     }
 
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        let typedef = format!("btf_trace_{name}");
+        self.btf
+            .id_by_type_name_kind(&typedef, aya_obj::btf::BtfKind::Typedef)
+            .is_ok()
+    }
+
     /// Loads a program and attaches it to a tracepoint, for as long as the result is kept.
     pub fn attach(&mut self, name: &str, tracepoint: &str) -> Result<Program> {
         let program = self.verify(name, |program, btf| {

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use super::Json;
 use crate::{
-    event::{Event, Exit, Fault, Kind, Nanos, Outcome, Signal, Syscall, Wait, Waker},
+    event::{Event, Exit, Fault, Kind, Nanos, Outcome, Signal, Syscall, Uring, Wait, Waker},
     output::{
         timeline::write_signal_name,
         value::{digits, escape},
@@ -107,6 +107,7 @@ impl Json {
             }
             Kind::Exit(ending) => exit(out, ending),
             Kind::Wait(spell) => wait(out, spell),
+            Kind::Uring(operation) => uring(out, &operation, event.ended - event.began),
             Kind::Fault(fault) => self.fault(out, fault),
             Kind::Sample(sample) => {
                 text(out, "event", sample.event.as_bytes());
@@ -188,13 +189,14 @@ fn wait(out: &mut Vec<u8>, wait: &Wait) {
     text(out, "state", wait.state.name().as_bytes());
     time(out, "blocked_ns", wait.blocked);
     time(out, "runq_ns", wait.runnable);
-    let (kind, task) = match &wait.waker {
-        Some(Waker::Task(task)) => ("\"task\"", Some(task)),
-        Some(Waker::Interrupt) => ("\"interrupt\"", None),
-        Some(Waker::SoftInterrupt) => ("\"softirq\"", None),
-        None => ("null", None),
+    match &wait.waker {
+        Some(waker) => text(out, "waker", waker.name().as_bytes()),
+        None => raw(out, "waker", "null"),
+    }
+    let task = match &wait.waker {
+        Some(Waker::Task(task)) => Some(task),
+        _ => None,
     };
-    raw(out, "waker", kind);
     optional(
         out,
         "waker_tid",
@@ -210,4 +212,36 @@ fn wait(out: &mut Vec<u8>, wait: &Wait) {
     if wait.runnable.is_none() {
         raw(out, "unreadable", r#"["runq_ns"]"#);
     }
+}
+
+fn uring(out: &mut Vec<u8>, operation: &Uring, took: Nanos) {
+    quoted(out, "name", |out| match operation.name() {
+        Some(name) => out.extend_from_slice(name.as_bytes()),
+        None => digits::decimal(out, operation.opcode),
+    });
+    if let Some(fd) = operation.descriptor() {
+        number(
+            out,
+            if operation.is_fixed_file {
+                "fixed_file"
+            } else {
+                "fd"
+            },
+            fd.0,
+        );
+    }
+    address(out, "user_data", operation.user_data);
+    optional(
+        out,
+        "ret",
+        operation.errno().map_or(operation.result, |_| Some(-1)),
+    );
+    if let Some(errno) = operation.errno() {
+        quoted(out, "errno", |out| match errno.name() {
+            Some(name) => out.extend_from_slice(name.as_bytes()),
+            None => digits::decimal(out, errno.0),
+        });
+    }
+    time(out, "dur_ns", operation.result.map(|_| took));
+    flag(out, "more", operation.has_more);
 }

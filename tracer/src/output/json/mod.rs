@@ -78,6 +78,12 @@ impl Format for Json {
         let kind = match event.kind {
             _ if let Some(kind) = event.kind.json_type() => kind,
             Kind::Lost(lost) => return self.stream.lost(out, event.wall, lost),
+            Kind::Account(account) => {
+                let members = super::why::members(account);
+                return self
+                    .stream
+                    .line(out, event.wall, "why", event.task, &members);
+            }
             Kind::Summary(summary) => {
                 return summary
                     .rows

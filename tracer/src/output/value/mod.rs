@@ -3,7 +3,7 @@
 
 pub mod digits;
 pub mod escape;
-mod file;
+pub mod file;
 pub mod json;
 mod number;
 pub mod text;

@@ -18,6 +18,7 @@ use zerocopy::IntoBytes;
 use super::{
     backlog::{Backlog, Batch},
     ledger::{Ledger, Losses},
+    operations::Operations,
     probes::Probes,
     tallies::Tallies,
 };
@@ -46,6 +47,7 @@ pub struct Drain {
     steps: clock::Steps,
     probes: Arc<Probes>,
     tallies: Option<Tallies>,
+    operations: Option<Operations>,
     /// All that went to the backlog.
     ledger: Ledger,
     to_wall: i64,
@@ -73,8 +75,9 @@ impl Drop for Stop {
 /// What the drain knows at its end.
 pub struct Drained {
     pub ledger: Ledger,
-    /// The last counts of calls. They bypass the backlog, as even a hurried end shows them.
-    pub tallies: Vec<u8>,
+    /// What was left in the kernel's tables. It bypasses the backlog, as even a hurried end shows it.
+    pub closing: Vec<u8>,
+    pub ended: Nanos,
 }
 
 impl Drain {
@@ -82,6 +85,7 @@ impl Drain {
         rings: Vec<Ring>,
         probes: Arc<Probes>,
         tallies: Option<Tallies>,
+        operations: Option<Operations>,
     ) -> Result<(Self, Stop)> {
         let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
@@ -105,6 +109,7 @@ impl Drain {
             stop,
             steps,
             probes,
+            operations,
             tallies,
             ledger: Ledger::default(),
             to_wall: 0,
@@ -122,12 +127,22 @@ impl Drain {
         let drained = self.drain(backlog).context("cannot read the rings");
         backlog.close();
         drained?;
-        let mut tallies = Vec::new();
-        if let Some(table) = &mut self.tallies {
-            table.report(clock::now(), &mut tallies)?;
+        let (mut closing, ended) = (
+            Vec::new(),
+            self.probes.detached().unwrap_or_else(clock::now),
+        );
+        if let Some(tallies) = &mut self.tallies {
+            tallies.report(ended, &mut closing)?;
+        }
+        if let Some(operations) = &self.operations {
+            operations.report(ended, &mut closing)?;
         }
         let ledger = self.ledger;
-        Ok(Drained { ledger, tallies })
+        Ok(Drained {
+            ledger,
+            closing,
+            ended,
+        })
     }
 
     fn drain(&mut self, backlog: &Backlog) -> Result<()> {

@@ -12,6 +12,7 @@ mod chosen;
 mod drain;
 mod ledger;
 mod mappings;
+mod operations;
 mod probes;
 mod rings;
 mod scanner;
@@ -39,6 +40,7 @@ use self::{
     drain::{Drain, Drained},
     ledger::Ledger,
     mappings::WithMappings,
+    operations::Operations,
     probes::Probes,
     rings::Rings,
     scanner::Scanner,
@@ -78,6 +80,7 @@ pub struct Live {
     scanner: Scanner,
     rings: Vec<Ring>,
     tallies: Option<Table<TallyKey, Tally>>,
+    operations: Option<Operations>,
     diagnostics: Option<Diagnostics>,
     _plans: Cell<Plans>,
 }
@@ -137,6 +140,9 @@ impl Live {
                 .tally()
                 .map(|_| ("TALLIES".to_owned(), tallies::TABLE_SIZE)),
         );
+        if settings.uring {
+            sizes.extend(operations::sizes());
+        }
         let mut object = Object::load(config, &sizes, settings.debug)?;
         let mut plans = Cell::new(object.take_map("PLANS")?)?;
         if let Some(calls) = &settings.calls {
@@ -150,11 +156,16 @@ impl Live {
         let only_target = command.as_ref().filter(|_| settings.targets.is_command());
         let probes = Probes::attach(&mut object, &settings, &cpus, only_target.map(Held::pid))?;
         let probes = Arc::new(probes);
+        let operations = settings
+            .uring
+            .then(|| Operations::new(&mut object))
+            .transpose()?;
         Ok(Self {
             chosen: choice.tell(&mut object)?,
             diagnostics: object.diagnostics()?,
             scanner: Scanner::new(object, Arc::clone(&probes), &settings)?,
             tallies: tallies.transpose()?,
+            operations,
             settings,
             command,
             probes,
@@ -193,7 +204,8 @@ impl Live {
         let tallies = self
             .tallies
             .map(|table| Tallies::new(table, interval, clock::now()));
-        let (drain, stop_drain) = Drain::new(self.rings, Arc::clone(&probes), tallies)?;
+        let (drain, stop_drain) =
+            Drain::new(self.rings, Arc::clone(&probes), tallies, self.operations)?;
         let backlog = Arc::new(Backlog::new(settings.spool));
         let drained = spawn("drain", {
             let backlog = Arc::clone(&backlog);
@@ -257,22 +269,24 @@ fn consume(
     consuming: oneshot::Sender<()>,
 ) -> Outcome {
     let mut ledger = Ledger::default();
+    let mut ended = None;
     let mut result = pass_on(backlog, consumer, &mut ledger);
     backlog.close();
     if result.is_ok() {
         result = join(drained).and_then(|drained| {
-            let mut rest = drained.tallies;
+            ended = Some(drained.ended);
+            let mut rest = drained.closing;
             drained
                 .ledger
                 .counts
-                .report(&ledger.counts, clock::now(), &mut rest);
+                .report(&ledger.counts, drained.ended, &mut rest);
             Frames { rest: &rest }.try_for_each(|record| {
                 ledger.enter(&record);
                 consumer.record(&record)
             })
         });
     }
-    let finished = consumer.finish(clock::now());
+    let finished = consumer.finish(ended.unwrap_or_else(clock::now));
     drop(consuming);
     let enough = |result: Result<()>| match result {
         Ok(()) => Ok(None),

@@ -10,8 +10,10 @@ use rtrace_ebpf::{
 
 use super::{Settings, ledger::Losses};
 use crate::{
-    event::{Pid, Tid},
+    event::{Nanos, Pid, Tid},
+    failure::Failure,
     kernel::{
+        clock,
         ebpf::{Cell, Object, Program},
         perf::{Catalog, EventSpec, PerfEvent, Rate, Request},
     },
@@ -29,6 +31,7 @@ struct Attached {
     /// Each with the kind of record that a skipped run would have sent.
     others: Vec<(Program, Option<u16>)>,
     events: Vec<PerfEvent>,
+    detached: Option<Nanos>,
 }
 
 impl Probes {
@@ -41,6 +44,11 @@ impl Probes {
     ) -> Result<Self> {
         let mut attached = Attached::default();
         let (signals, names) = (settings.signals != 0, !settings.targets.names.is_empty());
+        let uring = settings.uring;
+        let submit = match uring {
+            true => uring_submit_tracepoint(object)?,
+            false => "",
+        };
         let tracepoints = [
             (true, "task_exit", "sched_process_exit", Some(kind::EXIT)),
             (true, "task_fork", "task_newtask", Some(kind::FORK)),
@@ -65,6 +73,14 @@ impl Probes {
                 Some(kind::WAIT),
             ),
             (settings.waits, "wait_waking", "sched_waking", None),
+            (uring, "uring_complete", "io_uring_complete", None),
+            (
+                uring,
+                "uring_refuse",
+                "io_uring_req_failed",
+                Some(kind::URING),
+            ),
+            (uring, "uring_submit", submit, Some(kind::URING)),
         ];
         for (_, name, tracepoint, kind) in tracepoints.into_iter().filter(|row| row.0) {
             attached
@@ -142,13 +158,26 @@ impl Probes {
         Ok(losses)
     }
 
+    /// When the trace ended, if it has.
+    pub fn detached(&self) -> Option<Nanos> {
+        self.attached().detached
+    }
+
     pub fn detach(&self) {
         let attached = &mut *self.attached();
-        attached.events.clear();
+
         let others = attached.others.iter_mut().map(|(program, _)| program);
         let programs = attached.calls.iter_mut().flatten().chain(others);
         programs.for_each(Program::detach);
+        attached.detached = Some(clock::now());
+        attached.events.clear();
     }
+}
+
+fn uring_submit_tracepoint(object: &Object) -> Result<&'static str, Failure> {
+    let names = ["io_uring_submit_req", "io_uring_submit_sqe"];
+    let found = names.into_iter().find(|name| object.has_tracepoint(name));
+    found.ok_or_else(|| Failure::new("this kernel has no io_uring").remedy("without --uring"))
 }
 
 impl Attached {

@@ -25,6 +25,7 @@ pub struct Settings {
     /// The signals to show, from bit 0 for signal 1.
     pub signals: u64,
     pub waits: bool,
+    pub uring: bool,
     pub minor_faults: bool,
     pub major_faults: bool,
     pub samples: Option<(EventSpec, Rate)>,
@@ -170,6 +171,7 @@ impl Settings {
             (option::BY_CGROUP, by_cgroup),
             (option::BY_NAME, !targets.names.is_empty()),
             (option::WAITS, self.waits),
+            (option::URING, self.uring),
             (option::STACKS, self.stacks == Stacks::All),
             (option::SAMPLE_STACKS, self.stacks != Stacks::None),
             (option::SAMPLES, self.samples.is_some()),

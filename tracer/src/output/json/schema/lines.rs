@@ -118,6 +118,37 @@ fn call() -> Vec<Member> {
     ]
 }
 
+#[rustfmt::skip]
+fn account() -> Vec<Member> {
+    let waker = vec![
+        always("kind", Word, "task, interrupt or softirq"),
+        always("ns", Integer, "The waits that it ended"),
+        maybe("tid", Integer, "The thread").or_null(),
+        maybe("comm", Word, "Its name"),
+        exact("comm"),
+    ];
+    let cause = vec![
+        always("kind", Word, "user, kernel, runq, major_fault, blocked, stopped or other"),
+        always("ns", Integer, "Its part of wall_ns"),
+        maybe("count", Integer, "How many calls, faults or spells"),
+        maybe("call", Word, "The syscall"),
+        maybe("object", Word, "The file, socket, lock or child"),
+        exact("object"),
+        maybe("wakers", objects(waker), "Who ended most of the waits"),
+    ];
+    vec![
+        always("wall_ns", Integer, "Its time in the trace: the sum of the next three"),
+        always("cpu_ns", Integer, "On a CPU"),
+        always("blocked_ns", Integer, "Blocked"),
+        always("runq_ns", Integer, "Waiting for a CPU"),
+        always("user_ns", Integer, "Running its own code"),
+        always("kernel_ns", Integer, "Running in syscalls and minor faults"),
+        always("major_fault_ns", Integer, "In major faults, running or blocked"),
+        always("idle", Boolean, "It only waited for work"),
+        always("causes", objects(cause), "The largest first; they add up to wall_ns"),
+    ]
+}
+
 fn line(name: &'static str, about: &'static str, members: Vec<Member>) -> Line {
     Line {
         name,
@@ -193,6 +224,17 @@ pub fn lines() -> Vec<Line> {
             always("period", Integer, "How many events it stands for; nanoseconds for a clock"),
             always("cpu", Integer, "Where it ran"),
         ]),
+        event("uring", "From --uring: an io_uring operation", vec![
+            always("name", Word, "Such as READ; the opcode, if it has no name"),
+            maybe("fd", Integer, "Its descriptor"),
+            maybe("fixed_file", Integer, "Or its index among the ring's registered files"),
+            always("user_data", Address, "The program's own tag for it"),
+            always("ret", Integer, "Its result; -1 on error; null if no completion was seen").or_null(),
+            maybe("errno", Word, "The error"),
+            always("dur_ns", Integer, "From its submission, or its previous completion").or_null(),
+            maybe("more", Boolean, "It will complete again"),
+        ]),
+        line("why", "From --why: where a thread's time went", [thread(), account()].concat()),
         line("lost", "Events that are missing from the stream", vec![
             always("kind", Word, "The type of line that was lost"),
             always("count", Integer, "How many"),

@@ -1,0 +1,206 @@
+//! The flight recorder: it is silent until a condition is met, then passes on the events that led up
+//! to it, and waits for the next.
+
+mod kept;
+
+use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
+
+use anyhow::Result;
+
+use self::kept::Kept;
+use crate::{
+    event::{Event, Kind, Lost, Nanos, Outcome, Pid, Sink, Tid},
+    requests,
+    syscall::Errno,
+};
+
+/// Signals by which a process is asked to end. Death by any other is a crash.
+const ORDERLY: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM];
+/// Signals that a thread brings on itself.
+const FAULTS: [i32; 7] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGABRT,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
+/// How many processes may be crashing at once.
+const CRASHES: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Flight {
+    /// How many events to keep, the trigger among them.
+    pub last: usize,
+    pub triggers: Vec<Trigger>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Trigger {
+    Crash,
+    Signal(u32),
+    Errno(Errno),
+    /// A call, fault or io_uring operation that takes longer than this.
+    Longer(Nanos),
+}
+
+pub struct FlightRecorder<S> {
+    settings: Flight,
+    events: VecDeque<Kept>,
+    /// Sums since the last report. A loss may have hidden a trigger, so none is forgotten.
+    losses: Vec<Lost>,
+    crashes: VecDeque<Crash>,
+    to_wall: u64,
+    sink: S,
+}
+
+/// The thread that a process may be about to die of.
+struct Crash {
+    pid: Pid,
+    tid: Tid,
+    is_reported: bool,
+}
+
+impl<S: Sink> FlightRecorder<S> {
+    pub fn new(settings: Flight, sink: S) -> Self {
+        Self {
+            settings,
+            events: VecDeque::new(),
+            losses: Vec::new(),
+            crashes: VecDeque::new(),
+            to_wall: 0,
+            sink,
+        }
+    }
+
+    fn note_crash(&mut self, pid: Pid, tid: Tid, is_reported: bool) {
+        self.crashes.retain(|crash| crash.pid != pid);
+        self.crashes.truncate(CRASHES);
+        self.crashes.push_front(Crash {
+            pid,
+            tid,
+            is_reported,
+        });
+    }
+
+    /// When one thread crashes, hundreds may die with it, and would push out what led up to it.
+    fn is_aftermath(&mut self, event: &Event<'_>) -> bool {
+        let Some(task) = event.task else { return false };
+        let crash = self.crashes.iter().find(|crash| crash.pid == task.pid);
+        let is_bystander = crash.is_some_and(|crash| crash.tid != task.tid || crash.is_reported);
+        match event.kind {
+            Kind::Signal(signal) if FAULTS.contains(&(signal.number as i32)) => {
+                self.note_crash(task.pid, task.tid, false)
+            }
+            Kind::Fork { pid, tid } if pid.0 == tid.0 => {
+                self.crashes.retain(|crash| crash.pid != pid)
+            }
+            Kind::Syscall(syscall) if syscall.call.name.ends_with("sigreturn") && !is_bystander => {
+                self.crashes.retain(|crash| crash.pid != task.pid);
+            }
+            Kind::Syscall(syscall) => {
+                return is_bystander && syscall.outcome == Outcome::Unfinished;
+            }
+            Kind::Exit(exit) if exit.status.signal().is_some() => {
+                // The last thread's exit stands in, if the one that we expected never came.
+                if is_bystander
+                    && (!exit.ends_process || crash.is_some_and(|crash| crash.is_reported))
+                {
+                    return true;
+                }
+                self.note_crash(task.pid, task.tid, true);
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn report_losses(&mut self, time: Nanos) -> Result<()> {
+        let wall = Nanos(time.0.wrapping_add(self.to_wall));
+        let mut losses = self.losses.drain(..);
+        losses.try_for_each(|lost| {
+            self.sink
+                .event(&Event::about_the_trace(time, wall, Kind::Lost(lost)))
+        })
+    }
+
+    fn report(&mut self, now: Nanos) -> Result<()> {
+        self.events
+            .drain(..)
+            .try_for_each(|kept| kept.send(&mut self.sink))?;
+        self.report_losses(now)
+    }
+}
+
+impl Trigger {
+    fn is_met_by(self, event: &Event<'_>) -> bool {
+        match (self, event.kind) {
+            (Self::Crash, Kind::Exit(exit)) => exit
+                .status
+                .signal()
+                .is_some_and(|signal| !ORDERLY.contains(&signal)),
+            (Self::Signal(number), Kind::Signal(signal)) => signal.number == number,
+            (Self::Errno(errno), Kind::Syscall(syscall)) => syscall.call.errno() == Some(errno),
+            (Self::Errno(errno), Kind::Uring(operation)) => operation.errno() == Some(errno),
+            (Self::Longer(_), Kind::Syscall(syscall)) if syscall.outcome == Outcome::Detached => {
+                false
+            }
+            (
+                Self::Longer(limit),
+                Kind::Syscall(_) | Kind::Blocked(_) | Kind::Fault(_) | Kind::Uring(_),
+            ) => event.ended - event.began > limit,
+            _ => false,
+        }
+    }
+}
+
+impl<S: Sink> Sink for FlightRecorder<S> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.to_wall = event.wall.0.wrapping_sub(event.began.0);
+        if let Kind::Lost(lost) = event.kind {
+            match self
+                .losses
+                .iter_mut()
+                .find(|sum| (sum.kind, sum.cause) == (lost.kind, lost.cause))
+            {
+                Some(sum) => sum.count = sum.count.saturating_add(lost.count),
+                None => self.losses.push(lost),
+            }
+            return Ok(());
+        }
+        if self.is_aftermath(event) {
+            return Ok(());
+        }
+        let is_full = self.events.len() >= self.settings.last;
+        let mut kept = self.events.pop_front_if(|_| is_full).unwrap_or_default();
+        kept.keep(event);
+        self.events.push_back(kept);
+        if self
+            .settings
+            .triggers
+            .iter()
+            .any(|trigger| trigger.is_met_by(event))
+        {
+            self.report(event.ended)?;
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        // Events lag the signal, and those up to it are the ones that were asked for.
+        if requests::DUMP.take_if_made_by(now) {
+            self.report(now)?;
+        }
+        self.sink.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let reported = if requests::DUMP.take() {
+            self.report(now)
+        } else {
+            self.report_losses(now)
+        };
+        reported.and(self.sink.finish(now, wall))
+    }
+}

@@ -1,0 +1,167 @@
+//! `--why`: adds up calls, waits and faults into an account of each thread's time.
+
+mod book;
+mod objects;
+mod thread;
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use self::{book::Book, thread::Thread};
+use crate::event::{Account, Event, Item, Kind, Nanos, Object, Pid, Run, Sink, Tid, Verdict};
+
+/// How many threads the verdict shows one by one.
+const LEADERS: usize = 4;
+/// A thread that has just ended may still be the object of a join.
+const RECENT: usize = 256;
+
+/// Passes on an account as each thread ends, and a verdict at the end. Memory goes by the number of
+/// threads alive at once.
+pub struct Why<S> {
+    began: Nanos,
+    /// What to add to a time for the wall clock, as of the latest event.
+    to_wall: u64,
+    threads: FxHashMap<Tid, Thread>,
+    recent: Vec<(Pid, Tid)>,
+    verdict: Verdict,
+    busy: Book,
+    idle: Book,
+    sink: S,
+}
+
+impl<S: Sink> Why<S> {
+    pub fn new(run: &Run, sink: S) -> Self {
+        Self {
+            began: run.began,
+            to_wall: run.wall.0.wrapping_sub(run.began.0),
+            threads: FxHashMap::default(),
+            recent: Vec::new(),
+            verdict: Verdict::default(),
+            busy: Book::default(),
+            idle: Book::default(),
+            sink,
+        }
+    }
+
+    fn close(&mut self, thread: Thread, now: Nanos) -> Result<()> {
+        let began = thread.first();
+        let (task, account) = thread.close(now);
+        let wall = Nanos(began.0.wrapping_add(self.to_wall));
+        let event = Event::about_the_trace(now, wall, Kind::Account(&account));
+        self.sink.event(&Event {
+            began,
+            task: Some(&task),
+            ..event
+        })?;
+        if self.recent.len() == RECENT {
+            self.recent.remove(0);
+        }
+        self.recent.push((task.pid, task.tid));
+        let verdict = &mut self.verdict;
+        if account.is_idle {
+            verdict.idle_threads += 1;
+            account
+                .items
+                .iter()
+                .for_each(|item| self.idle.add_item(item));
+        } else {
+            verdict.busy_threads += 1;
+            own_items(&account).for_each(|item| self.busy.add_item(item));
+            verdict.leaders.push((task, account));
+            let own_time =
+                |account: &Account| own_items(account).fold(Nanos(0), |sum, item| sum + item.time);
+            verdict
+                .leaders
+                .sort_by_cached_key(|(_, account)| Reverse(own_time(account)));
+            verdict.leaders.truncate(LEADERS);
+        }
+        Ok(())
+    }
+
+    fn conclude(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let mut threads: Vec<(Tid, Thread)> = self.threads.drain().collect();
+        threads.sort_by_key(|(tid, _)| *tid);
+        threads
+            .into_iter()
+            .try_for_each(|(_, thread)| self.close(thread, now))?;
+        let sum = |book: &mut Book| Account {
+            wall: book.total(),
+            items: std::mem::take(book).into_items(),
+            ..Account::default()
+        };
+        (self.verdict.busy, self.verdict.idle) = (sum(&mut self.busy), sum(&mut self.idle));
+        self.verdict.elapsed = now - self.began;
+        self.sink.event(&Event::about_the_trace(
+            now,
+            wall,
+            Kind::Verdict(&self.verdict),
+        ))
+    }
+}
+
+/// A wait for a child is explained by the child's own account.
+fn own_items(account: &Account) -> impl Iterator<Item = &Item> {
+    account
+        .items
+        .iter()
+        .filter(|item| !matches!(item.reason.object, Object::Child(_)))
+}
+
+impl<S: Sink> Sink for Why<S> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        if let Kind::Lost(lost) = event.kind {
+            self.verdict.lost = self.verdict.lost.saturating_add(lost.count);
+            return self.sink.event(event);
+        }
+        let Some(task) = event.task else {
+            return Ok(());
+        };
+        self.to_wall = event.wall.0.wrapping_sub(event.began.0);
+        if let Kind::Exec {
+            former: Some(former),
+            ..
+        } = event.kind
+            && let Some(thread) = self.threads.remove(&former)
+        {
+            self.threads.insert(task.tid, thread);
+        }
+        // It is out of the table while the others are looked up.
+        let mut thread = match self.threads.remove(&task.tid) {
+            Some(thread) => thread,
+            // These can come after their thread's exit.
+            None if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_)) => return Ok(()),
+            None => Thread::new(task, event.began),
+        };
+        thread.see(task, event.began);
+        match event.kind {
+            Kind::Wait(wait) => thread.wait(event, wait),
+            Kind::Fault(fault) => thread.fault(event, fault),
+            Kind::Syscall(syscall) => {
+                let is_sibling = |tid| {
+                    self.threads
+                        .get(&tid)
+                        .is_some_and(|other| other.task.pid == task.pid)
+                        || self.recent.contains(&(task.pid, tid))
+                };
+                thread.call(event, syscall, || {
+                    objects::of_call(&syscall.call, task, is_sibling)
+                });
+            }
+            Kind::Exit(_) => return self.close(thread, event.ended),
+            _ => {}
+        }
+        self.threads.insert(task.tid, thread);
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.sink.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let concluded = self.conclude(now, wall);
+        concluded.and(self.sink.finish(now, wall))
+    }
+}

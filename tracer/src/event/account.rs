@@ -1,0 +1,111 @@
+//! Where a thread's time went: the answer of `--why`.
+
+use super::{Nanos, Task, Tid, Waker};
+
+/// One thread's time, or the sum over several.
+#[derive(Clone, Debug, Default)]
+pub struct Account {
+    pub wall: Nanos,
+    pub blocked: Nanos,
+    pub runnable: Nanos,
+    /// The largest first. They add up to `wall`.
+    pub items: Vec<Item>,
+    /// It did next to nothing but wait for work.
+    pub is_idle: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub reason: Reason,
+    pub time: Nanos,
+    /// How many calls, faults or spells.
+    pub count: u64,
+    /// Who ended the waits, with the time that each accounts for; the largest first.
+    pub wakers: Vec<(Waker, Nanos)>,
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Reason {
+    pub activity: Activity,
+    /// The syscall, if it was in one.
+    pub call: Option<&'static str>,
+    pub object: Object,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Activity {
+    User,
+    /// On the CPU in a syscall, or else in minor faults.
+    Kernel,
+    Runnable,
+    /// On the CPU or blocked.
+    MajorFault,
+    Blocked,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum Object {
+    None,
+    /// The bytes of an [`OpenFile`](super::OpenFile).
+    File(Box<[u8]>),
+    Path(Box<[u8]>),
+    /// A futex that is used as a mutex.
+    Lock(u64),
+    Futex(u64),
+    /// A child that was waited for, or a thread that was joined.
+    Child(Option<Tid>),
+    /// Too many to name, or each too small.
+    Several,
+}
+
+/// What fits on a screen.
+#[derive(Clone, Debug, Default)]
+pub struct Verdict {
+    pub elapsed: Nanos,
+    /// The sum over the busy threads, without their waits for children.
+    pub busy: Account,
+    pub busy_threads: usize,
+    /// The busy threads that matter most.
+    pub leaders: Vec<(Task, Account)>,
+    pub idle: Account,
+    pub idle_threads: usize,
+    pub lost: u64,
+}
+
+impl Account {
+    pub fn cpu(&self) -> Nanos {
+        self.wall - self.blocked - self.runnable
+    }
+
+    pub fn time_of(&self, activity: Activity) -> Nanos {
+        let items = self
+            .items
+            .iter()
+            .filter(|item| item.reason.activity == activity);
+        items.fold(Nanos(0), |sum, item| sum + item.time)
+    }
+}
+
+impl Reason {
+    pub fn plain(activity: Activity) -> Self {
+        Self {
+            activity,
+            call: None,
+            object: Object::None,
+        }
+    }
+}
+
+impl Activity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Kernel => "kernel",
+            Self::Runnable => "runq",
+            Self::MajorFault => "major_fault",
+            Self::Blocked => "blocked",
+            Self::Stopped => "stopped",
+        }
+    }
+}
