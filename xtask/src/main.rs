@@ -5,6 +5,7 @@ mod binaries;
 mod ebpf;
 mod install;
 mod lint;
+mod parity;
 mod shell;
 mod test;
 mod unwind;
@@ -34,6 +35,8 @@ enum Task {
     Viewers,
     /// Measure what tracing costs, beside strace, perf and bpftrace
     Bench(bench::Options),
+    /// Compare the lines of `--format strace` with those of strace, on real programs
+    Parity(parity::Options),
     /// Rebuild the committed eBPF object and its stamp
     Ebpf,
     /// Check formatting, and run clippy on all code with warnings denied
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         Task::Vm(options) => vm::run(&options),
         Task::Viewers => viewers::run(),
         Task::Bench(options) => bench::run(&options),
+        Task::Parity(options) => parity::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Unwind => unwind::run(),
         Task::Lint => lint::check(),

@@ -53,3 +53,11 @@ pub fn padded(out: &mut Vec<u8>, value: u64, width: usize) {
     out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
     out.extend_from_slice(digits);
 }
+
+/// In decimal, padded with spaces to `width` characters.
+pub fn right_aligned(out: &mut Vec<u8>, value: i64, width: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(value).as_bytes();
+    out.resize(out.len() + width.saturating_sub(digits.len()), b' ');
+    out.extend_from_slice(digits);
+}

@@ -47,30 +47,33 @@ pub fn call(out: &mut Vec<u8>, call: &Call, style: Style) {
     out.push(b')');
 }
 
-/// Appends `name(args`, as far as the first argument that is not known until the call returns, and
-/// says whether there is one.
-pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: Style) -> bool {
-    let (mut rest, mut known) = (call.args.nodes, 0);
-    while !rest.is_empty() {
-        let (argument, after) = split_first_value(rest);
-        if argument
-            .iter()
-            .any(|node| matches!(node.value, Value::Pending))
-        {
-            break;
-        }
-        (rest, known) = (after, known + argument.len());
+/// Appends `name(args`, as far as the first argument that is not known until the call returns.
+/// Returns how many arguments that is, and whether any is left.
+pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: Style) -> (usize, bool) {
+    let is_known = |argument: &&[Node]| !argument.iter().any(|node| matches!(node.value, Value::Pending));
+    let known = arguments(call).take_while(is_known);
+    let (count, len) = known.fold((0, 0), |(count, len), argument| (count + 1, len + argument.len()));
+    opening(out, call.name, Values { nodes: &call.args.nodes[..len], ..call.args }, style);
+    (count, len < call.args.nodes.len())
+}
+
+/// Appends what [`call`] has after the first `shown` arguments.
+pub fn rest_of_call(out: &mut Vec<u8>, call: &Call, shown: usize, style: Style) {
+    let nodes = &call.args.nodes[arguments(call).take(shown).map(<[Node]>::len).sum()..];
+    if let Some(next) = nodes.iter().find(|node| node.name.audience != Audience::Json).filter(|_| shown > 0) {
+        put(out, if next.name.outcome { " => " } else { ", " });
     }
-    opening(
-        out,
-        call.name,
-        Values {
-            nodes: &call.args.nodes[..known],
-            ..call.args
-        },
-        style,
-    );
-    !rest.is_empty()
+    values(out, Values { nodes, ..call.args }, style);
+    out.push(b')');
+}
+
+fn arguments<'a>(call: &Call<'a>) -> impl Iterator<Item = &'a [Node]> {
+    let mut rest = call.args.nodes;
+    std::iter::from_fn(move || {
+        let argument;
+        (argument, rest) = split_first_value(rest);
+        (!argument.is_empty()).then_some(argument)
+    })
 }
 
 #[inline]

@@ -29,7 +29,7 @@ const KERNEL_HEADERS: &str = "asm/stat.h asm/statfs.h asm/signal.h asm/siginfo.h
     linux/utsname.h linux/vm_sockets.h linux/wait.h linux/xattr.h";
 
 /// All that the kernel's headers want from the C library's.
-const LIBC: &str = "#pragma once\n#include <linux/types.h>\ntypedef __SIZE_TYPE__ size_t;\n\
+const LIBC: &str = "#pragma once\n#include <linux/types.h>\ntypedef __SIZE_TYPE__ size_t;\ntypedef unsigned short sa_family_t;\n\
     struct sockaddr { unsigned short sa_family; char sa_data[14]; };\n";
 
 /// Headers give these other values than the ones that a call is passed.
