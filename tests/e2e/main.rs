@@ -10,11 +10,13 @@
 //! - `icount`: as `pmu`, but in a boot of its own where instructions are counted exactly.
 
 mod flight;
+mod examples;
 mod harness;
 mod list;
 mod profiles;
 mod recording;
 mod schema;
+mod seccomp;
 mod stat;
 mod stacks;
 mod unattended;

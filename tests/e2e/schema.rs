@@ -107,17 +107,15 @@ for line in json.load(open(sys.argv[2])):
         ] {
             lines.extend(Live::start(options, &["sh", "-c", &script]).finish().lines);
         }
+        let counted = run("stat --json -r 2", &["true"]).succeeded().stdout;
+        lines.extend(counted.lines().map(|line| line.parse::<Value>().unwrap()));
         // The validator takes a hundredth of a second over each call.
         let mut seen = BTreeSet::new();
         lines.retain(|line| {
             seen.insert(format!("{}{}{}", line["type"], line["name"], outline(line)))
         });
         assert_eq!(rejected(&lines), [""; 0]);
-        for kind in schema::lines()
-            .iter()
-            .map(|line| line.name)
-            .filter(|name| *name != "counter")
-        {
+        for kind in schema::lines().iter().map(|line| line.name) {
             assert!(lines.iter().any(|line| line["type"] == kind), "no {kind}");
         }
     }

@@ -11,6 +11,7 @@ pub mod failure;
 pub mod kernel;
 pub mod output;
 pub mod requests;
+pub mod seccomp;
 pub mod source;
 pub mod symbols;
 pub mod syscall;

@@ -6,6 +6,7 @@ mod ebpf;
 mod install;
 mod lint;
 mod parity;
+mod pipeline;
 mod shell;
 mod test;
 mod unwind;
@@ -37,6 +38,8 @@ enum Task {
     Bench(bench::Options),
     /// Compare the lines of `--format strace` with those of strace, on real programs
     Parity(parity::Options),
+    /// Ship three hosts' traces through rsyslog to OpenSearch, and check what arrives
+    Pipeline(pipeline::Options),
     /// Rebuild the committed eBPF object and its stamp
     Ebpf,
     /// Check formatting, and run clippy on all code with warnings denied
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Task::Viewers => viewers::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Parity(options) => parity::run(&options),
+        Task::Pipeline(options) => pipeline::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Unwind => unwind::run(),
         Task::Lint => lint::check(),

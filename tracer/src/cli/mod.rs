@@ -8,6 +8,7 @@ mod qualifiers;
 pub mod readers;
 pub mod record;
 pub mod schema;
+pub mod seccomp;
 pub mod stat;
 pub mod targets;
 pub mod trace;
@@ -60,6 +61,8 @@ pub enum Subcommand {
     Diff(readers::Diff),
     /// A recording as a flame graph, or for another viewer
     Export(readers::Export),
+    /// Learn which syscalls a program needs, and write a profile that allows only those
+    Seccomp(Box<seccomp::Flags>),
     /// Print the JSON Schema of --json, or an index template for it
     Schema(schema::Schema),
     /// Count events: CPU time, page faults, cycles, cache misses

@@ -12,6 +12,7 @@ mod report;
 mod schema;
 mod schema;
 mod script;
+mod seccomp;
 mod stat;
 mod trace;
 mod view;
@@ -34,6 +35,7 @@ pub fn run(invocation: Invocation) -> Result<u8> {
         Subcommand::Annotate(options) => annotate::run(options),
         Subcommand::Diff(options) => diff::run(options),
         Subcommand::Export(options) => export::run(options),
+        Subcommand::Seccomp(flags) => seccomp::run(*flags),
         Subcommand::Schema(settings) => schema::run(&settings),
         Subcommand::Stat(flags) => stat::run(&flags.settle()?),
         Subcommand::List(list) => list::run(&list),

@@ -1,14 +1,12 @@
 //! `rtrace schema`.
 
+use std::io::Write;
+
 use anyhow::Result;
 
 use crate::{
     cli::schema::{Format, Schema},
-    event::Enough,
-    output::{
-        destination::{Destination, Place},
-        json::schema,
-    },
+    output::{destination::print, json::schema},
 };
 
 pub fn run(settings: &Schema) -> Result<u8> {
@@ -16,8 +14,6 @@ pub fn run(settings: &Schema) -> Result<u8> {
         Format::JsonSchema => schema::json_schema(),
         Format::Opensearch => schema::index_template(),
     };
-    match Destination::open(&Place::Stdout)?.write(format!("{document:#}\n").as_bytes()) {
-        Err(error) if !error.is::<Enough>() => Err(error),
-        _ => Ok(0),
-    }
+    print(|out| writeln!(out, "{document:#}"))?;
+    Ok(0)
 }

@@ -53,6 +53,8 @@ pub enum Kind<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Syscall<'a> {
     pub call: Call<'a>,
+    /// Its arguments, undecoded. Those that it does not take are 0.
+    pub registers: &'a [u64; 6],
     /// Unknown if the entry was not seen.
     pub took: Option<Nanos>,
     pub outcome: Outcome,

@@ -67,6 +67,7 @@ impl<S: Sink> Timeline<S> {
         };
         let mut syscall = Syscall {
             call: self.decoder.call(&raw),
+            registers: &raw.args,
             took: (entered != 0).then(|| record.time() - Nanos(entered)),
             outcome,
             ip: None,

@@ -1,0 +1,148 @@
+//! What the manual tells people to copy: the cookbook's recipes, and the systemd unit.
+
+mod host {
+    use crate::harness::{Process, Scratch, Trace, binary, command, program, run, shell};
+    use std::fs;
+    use std::net::TcpListener;
+    use std::os::unix::fs::PermissionsExt;
+
+    const COOKBOOK: &str = include_str!("../../docs/cookbook.md");
+    const UNIT: &str = include_str!("../../docs/examples/rtrace.service");
+
+    /// Runs the recipe under `heading` on an `./app` that is this bash script. Returns its lines,
+    /// in which `$PWD` stands for the folder.
+    fn recipe(heading: &str, app: &str) -> Vec<String> {
+        let (_, section) = COOKBOOK.split_once(&format!("\n## {heading}\n")).unwrap();
+        let script = section
+            .split("```")
+            .nth(1)
+            .unwrap()
+            .strip_prefix("sh")
+            .unwrap();
+        let scratch = Scratch::new();
+        let app = scratch.write("app", format!("#!/bin/bash\n{app}\nexit 0\n"));
+        fs::set_permissions(app, fs::Permissions::from_mode(0o755)).unwrap();
+        let folder = scratch.folder();
+        let run = shell(&format!(
+            "cd {folder}; rtrace() {{ \"$RTRACE\" \"$@\"; }}\n{script}"
+        ));
+        let text = run.succeeded().stdout.replace(folder, "$PWD");
+        text.lines().map(|line| line.trim().to_owned()).collect()
+    }
+
+    #[test]
+    fn no_recipe_lacks_a_test() {
+        let tests = include_str!("examples.rs");
+        for heading in COOKBOOK.lines().filter_map(|line| line.strip_prefix("## ")) {
+            assert!(tests.contains(&format!("\"{heading}\"")), "{heading}");
+        }
+    }
+
+    #[test]
+    fn the_recipe_for_config_files_lists_those_that_were_opened() {
+        let app = ">app.toml; >data.bin; cat app.toml data.bin absent.conf /etc/passwd";
+        let files = recipe("Which config files were read", app);
+        let ours = files.iter().filter(|file| file.starts_with("$PWD"));
+        assert_eq!(Vec::from_iter(ours), ["$PWD/app.toml"]);
+        assert!(files.contains(&"/etc/passwd".to_owned()), "{files:?}");
+    }
+
+    #[test]
+    fn the_recipe_for_programs_gives_command_lines() {
+        let lines = recipe("What was executed", "/bin/echo 'a b' c; ./absent");
+        let commands = lines.iter().map(|line| line.split_once(' ').unwrap().1);
+        assert_eq!(
+            Vec::from_iter(commands),
+            ["'./app'", "'/bin/echo' 'a b' 'c'"]
+        );
+    }
+
+    #[test]
+    fn the_recipe_for_connections_gives_addresses_and_outcomes() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = server.local_addr().unwrap().port();
+        let local = "python3 -c 'import socket as s; s.socket(s.AF_UNIX).connect(\"absent\")'";
+        let lines = recipe(
+            "Where it connected",
+            &format!("</dev/tcp/127.0.0.1/{port}; {local}"),
+        );
+        for expected in [format!("127.0.0.1 {port} ok"), "absent ENOENT".to_owned()] {
+            assert!(lines.contains(&expected), "{lines:?}");
+        }
+    }
+
+    #[test]
+    fn the_recipe_for_failures_counts_them() {
+        let lines = recipe("What failed", "cat absent absent absent");
+        assert!(
+            lines.contains(&"3 openat ENOENT absent".to_owned()),
+            "{lines:?}"
+        );
+    }
+
+    #[test]
+    fn the_python_recipe_sums_what_was_written() {
+        let app = "head -c 70000 /dev/zero >big; echo a >small; echo b >>small";
+        let lines = recipe("How much was written to each file, with Python", app);
+        assert_eq!(lines, [r#"70000 "$PWD/big""#, r#"4 "$PWD/small""#]);
+    }
+
+    fn setting(key: &str) -> String {
+        let unit = UNIT.replace("\\\n", " ").replace("%%", "%");
+        let value = unit
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+        value.unwrap().to_owned()
+    }
+
+    #[test]
+    fn systemd_finds_no_fault_in_the_unit() {
+        let scratch = Scratch::new();
+        let unit = scratch.write(
+            "rtrace.service",
+            UNIT.replace("/usr/local/bin/rtrace", &binary()),
+        );
+        let verified = Process::start(&mut command(&["systemd-analyze", "verify", &unit])).finish();
+        assert!(!verified.succeeded().stderr.contains("rtrace"));
+    }
+
+    /// Runs the unit's command line on one program, as `nobody` with these capabilities, and checks
+    /// rtrace's own calls against the unit's filter.
+    fn serve(scratch: &Scratch, capabilities: &str) -> crate::harness::Finished {
+        fs::set_permissions(scratch.folder(), fs::Permissions::from_mode(0o777)).unwrap();
+        for (from, to) in [(binary(), "rtrace"), (program("assorted"), "assorted")] {
+            Process::start(&mut command(&["install", &from, &scratch.path(to)]))
+                .finish()
+                .succeeded();
+        }
+        let (unit, folder) = (scratch.write("unit", UNIT), scratch.folder());
+        let held = capabilities
+            .to_lowercase()
+            .replace("cap_", "+")
+            .replace(' ', ",");
+        let service = setting("ExecStart")
+            .replace("/usr/local/bin", folder)
+            .replace("/var/log/rtrace", folder)
+            .replace(" -a ", " ");
+        let line = format!(
+            "setpriv --reuid 65534 --regid 65534 --clear-groups --no-new-privs --inh-caps {held} \
+             --ambient-caps {held} --bounding-set -all,{held} {service} -- {folder}/assorted {folder}"
+        );
+        let options = format!("seccomp --check {unit} --from rtrace");
+        run(&options, &Vec::from_iter(line.split_whitespace()))
+    }
+
+    #[test]
+    fn the_units_privileges_are_enough_and_each_is_needed() {
+        let (scratch, capabilities) = (Scratch::new(), setting("AmbientCapabilities"));
+        let run = serve(&scratch, &capabilities);
+        assert_eq!(run.stdout, "");
+        let trace = Trace::parse(&scratch.read("trace.json"), run).complete();
+        trace.call_where("openat", |call| {
+            call["args"]["path"] == scratch.path("absent")
+        });
+        for alone in capabilities.split(' ') {
+            assert_eq!(serve(&Scratch::new(), alone).status, 125);
+        }
+    }
+}

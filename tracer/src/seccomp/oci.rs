@@ -1,0 +1,252 @@
+//! The `seccomp` object of the OCI runtime specification, with what Docker and Podman add to it.
+//!
+//! Values are checked as they are parsed, since only the parser knows their lines. Members that we
+//! do not know are ignored, as runtimes ignore them.
+
+use anyhow::{Result, anyhow};
+use serde_derive::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{
+    AllowList,
+    profile::{Condition, Profile, Rule, check_name},
+};
+use crate::{kernel::ebpf::requirements, syscall::Abi};
+
+const ALLOW: &str = "SCMP_ACT_ALLOW";
+const OUR_COMMENT: &str = "Not seen in the trace: for the container runtime, signals and clocks";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a seccomp profile")]
+struct Document {
+    default_action: Action,
+    architectures: Option<Vec<Architecture>>,
+    arch_map: Option<Vec<Family>>,
+    syscalls: Option<Vec<Entry>>,
+}
+
+/// A container's whole `config.json`.
+#[derive(Deserialize)]
+struct Bundle {
+    linux: Linux,
+}
+
+#[derive(Deserialize)]
+struct Linux {
+    seccomp: Document,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an entry of archMap")]
+struct Family {
+    architecture: Architecture,
+    sub_architectures: Option<Vec<Architecture>>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a rule, with names and an action")]
+struct Entry {
+    names: Vec<Name>,
+    action: Action,
+    args: Option<Vec<Argument>>,
+    includes: Option<Machines>,
+    excludes: Option<Machines>,
+    comment: Option<String>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase", expecting = "caps, arches or minKernel")]
+struct Machines {
+    caps: Option<Vec<String>>,
+    arches: Option<Vec<String>>,
+    min_kernel: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    expecting = "a condition, with index, value and op"
+)]
+struct Argument {
+    index: Index,
+    #[serde(default)]
+    value: u64,
+    #[serde(default)]
+    value_two: u64,
+    op: Comparison,
+}
+
+/// Defines a type that is `$checked` as it is parsed from a `$raw`.
+macro_rules! checked {
+    ($name:ident($inner:ty), $raw:ty, $checked:expr) => {
+        struct $name($inner);
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
+                let check: fn($raw) -> Result<$inner, String> = $checked;
+                let value = check(<$raw as serde::Deserialize>::deserialize(parser)?);
+                value.map(Self).map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+checked!(Name(String), String, |name| check_name(&name)
+    .map(|()| name));
+
+checked!(Index(usize), usize, |index| match index {
+    0..6 => Ok(index),
+    _ => Err(format!("a call has arguments 0 to 5, not {index}")),
+});
+
+checked!(
+    Architecture(String),
+    String,
+    |name| match name.starts_with("SCMP_ARCH_") {
+        true => Ok(name),
+        false => Err(format!(
+            "{name:?} is no architecture, such as SCMP_ARCH_X86_64,"
+        )),
+    }
+);
+
+// `None` allows the call.
+checked!(
+    Action(Option<String>),
+    String,
+    |name| match name.strip_prefix("SCMP_ACT_") {
+        Some("ALLOW" | "LOG") => Ok(None),
+        Some("ERRNO" | "KILL" | "KILL_PROCESS" | "KILL_THREAD" | "TRAP" | "TRACE" | "NOTIFY") =>
+            Ok(Some(name)),
+        _ => Err(format!("{name:?} is no action, such as {ALLOW},")),
+    }
+);
+
+// The test, and whether it is on masked bits.
+checked!(Comparison((fn(&u64, &u64) -> bool, bool)), String, |name| {
+    Ok(match name.strip_prefix("SCMP_CMP_") {
+        Some("EQ") => (u64::eq, false),
+        Some("NE") => (u64::ne, false),
+        Some("LT") => (u64::lt, false),
+        Some("LE") => (u64::le, false),
+        Some("GT") => (u64::gt, false),
+        Some("GE") => (u64::ge, false),
+        Some("MASKED_EQ") => (u64::eq, true),
+        _ => return Err(format!("{name:?} is no comparison, such as SCMP_CMP_EQ,")),
+    })
+});
+
+pub fn architecture(abi: Abi) -> &'static str {
+    match abi {
+        Abi::X86_64 => "SCMP_ARCH_X86_64",
+        Abi::I386 => "SCMP_ARCH_X86",
+        Abi::Aarch64 => "SCMP_ARCH_AARCH64",
+    }
+}
+
+pub fn parse(text: &str) -> Result<Profile> {
+    let mut whole: Value = serde_json::from_str(text)?;
+    let (document, mut original) = match whole.pointer_mut("/linux/seccomp") {
+        Some(part) => (
+            serde_json::from_str::<Bundle>(text)?.linux.seccomp,
+            part.take(),
+        ),
+        None => (serde_json::from_str::<Document>(text)?, whole),
+    };
+    let settings = original.as_object_mut();
+    let settings = settings.ok_or_else(|| anyhow!("line 1: it is no JSON object"))?;
+    let written = settings.shift_remove("syscalls").unwrap_or_default();
+    settings.retain(|key, _| !matches!(&**key, "architectures" | "archMap"));
+
+    let native = architecture(Abi::NATIVE);
+    let families = document.arch_map.into_iter().flatten();
+    let relatives = families
+        .filter(|family| family.architecture.0 == native)
+        .flat_map(|family| family.sub_architectures.unwrap_or_default());
+    let listed = document
+        .architectures
+        .into_iter()
+        .flatten()
+        .chain(relatives);
+    let entries = document.syscalls.into_iter().flatten().enumerate();
+    Ok(Profile {
+        refusal: document.default_action.0,
+        architectures: Some(listed.map(|name| name.0).chain([native.into()]).collect()),
+        rules: entries
+            .map(|(index, entry)| rule(entry, &written[index]))
+            .collect(),
+        settings: std::mem::take(settings),
+    })
+}
+
+fn rule(entry: Entry, written: &Value) -> Rule {
+    let condition = |argument: Argument| {
+        let (holds, is_masked) = argument.op.0;
+        let (mask, value) = match is_masked {
+            true => (argument.value, argument.value_two & argument.value),
+            false => (u64::MAX, argument.value),
+        };
+        Condition {
+            argument: argument.index.0,
+            mask,
+            holds,
+            value,
+        }
+    };
+    let conditions: Vec<_> = entry.args.into_iter().flatten().map(condition).collect();
+    let includes = entry.includes.unwrap_or_default().are_here();
+    let excludes = entry.excludes.unwrap_or_default().are_here();
+    let is_plain = written["action"] == ALLOW
+        && conditions.is_empty()
+        && (includes, excludes) == Default::default();
+    Rule {
+        names: entry.names.into_iter().map(|name| name.0).collect(),
+        refusal: entry.action.0,
+        conditions,
+        is_left_out: includes.contains(&Some(false)) || excludes.contains(&Some(true)),
+        original: (!is_plain && written.is_object()).then(|| written.clone()),
+        is_implied: false,
+        is_ours: entry.comment.as_deref() == Some(OUR_COMMENT),
+    }
+}
+
+impl Machines {
+    /// For each test that it has, whether a container here with no capabilities meets it.
+    fn are_here(&self) -> [Option<bool>; 3] {
+        let go_name = if Abi::NATIVE == Abi::Aarch64 {
+            "arm64"
+        } else {
+            "amd64"
+        };
+        let version = |text: &str| -> Vec<u32> {
+            let numbers = text.split(|c: char| !c.is_ascii_digit());
+            numbers.take(2).flat_map(str::parse).collect()
+        };
+        let some = |list: &Option<Vec<String>>| list.clone().filter(|list| !list.is_empty());
+        [
+            some(&self.caps).map(|_| false),
+            some(&self.arches).map(|names| names.iter().any(|name| name == go_name)),
+            (self.min_kernel.as_deref())
+                .map(|least| version(&requirements::release()) >= version(least)),
+        ]
+    }
+}
+
+pub fn write(list: &AllowList) -> String {
+    let mut document = list.settings.clone().unwrap_or_else(|| {
+        Map::from_iter([
+            ("defaultAction".to_owned(), "SCMP_ACT_ERRNO".into()),
+            ("defaultErrnoRet".to_owned(), libc::EPERM.into()),
+        ])
+    });
+    let names = &list.names | &(&list.implied - &list.unseen());
+    let mut rules = vec![
+        json!({ "names": names, "action": ALLOW }),
+        json!({ "comment": OUR_COMMENT, "names": list.unseen(), "action": ALLOW }),
+    ];
+    rules.extend(list.special_rules.iter().cloned());
+    rules.retain(|rule| rule["names"] != json!([]));
+    document.insert("architectures".to_owned(), json!(list.architectures));
+    document.insert("syscalls".to_owned(), rules.into());
+    format!("{:#}\n", Value::from(document))
+}
