@@ -19,6 +19,7 @@ mod schema;
 mod seccomp;
 mod stat;
 mod stacks;
+mod top;
 mod unattended;
 mod uring;
 mod why;

@@ -20,12 +20,12 @@ pub const FOR_TESTS: &[&str] = &[
     "linux-libc-dev-amd64-cross",
     "linux-libc-dev-arm64-cross",
     "linux-perf",
-    "linux-perf",
     "python3",
     "python3-jsonschema",
     "redis-server",
     "runc",
     "systemd",
+    "tmux",
     "util-linux",
 ];
 

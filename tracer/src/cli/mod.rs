@@ -11,6 +11,7 @@ pub mod schema;
 pub mod seccomp;
 pub mod stat;
 pub mod targets;
+pub mod top;
 pub mod trace;
 pub mod values;
 pub mod view;
@@ -67,6 +68,8 @@ pub enum Subcommand {
     Schema(schema::Schema),
     /// Count events: CPU time, page faults, cycles, cache misses
     Stat(Box<stat::Flags>),
+    /// Show what is busy right now: functions, syscalls, files and threads
+    Top(Box<top::Top>),
     /// List the events, syscalls and classes of this machine
     List(list::List),
     /// Check what works on this machine, and say what to do about the rest

@@ -14,6 +14,7 @@ mod schema;
 mod script;
 mod seccomp;
 mod stat;
+mod top;
 mod trace;
 mod view;
 
@@ -38,6 +39,7 @@ pub fn run(invocation: Invocation) -> Result<u8> {
         Subcommand::Seccomp(flags) => seccomp::run(*flags),
         Subcommand::Schema(settings) => schema::run(&settings),
         Subcommand::Stat(flags) => stat::run(&flags.settle()?),
+        Subcommand::Top(top) => top::run(*top),
         Subcommand::List(list) => list::run(&list),
         Subcommand::Doctor => doctor::run(),
         Subcommand::Bench(bench) => bench::run(bench),

@@ -12,13 +12,20 @@ mod user;
 use std::{
     env,
     ffi::OsString,
-    io::{self, Read},
-    os::unix::{ffi::OsStrExt, fs::MetadataExt, net::UnixStream},
+    fs::File,
+    io::{self, IsTerminal, Read},
+    os::{
+        fd::{AsRawFd, RawFd},
+        unix::{ffi::OsStrExt, fs::MetadataExt, net::UnixStream},
+    },
     path::PathBuf,
 };
 
 use anyhow::{Context, Result};
-use rustix::process::{getgid, getuid};
+use rustix::{
+    process::{getgid, getuid},
+    stdio::{stderr, stdin, stdout},
+};
 
 pub use self::child::{Child, Ending, Usage};
 use self::{
@@ -41,6 +48,25 @@ pub struct Launch {
 impl Launch {
     /// Finds the command and forks. The child waits for [`Held::release`].
     pub fn hold(&self) -> Result<Held> {
+        let stdout = (libc::STDERR_FILENO, libc::STDOUT_FILENO);
+        self.hold_with(Vec::from_iter(self.stdout_to_stderr.then_some(stdout)))
+    }
+
+    /// Likewise, with `/dev/null` for those of its streams that are a terminal, which we draw on.
+    pub fn hold_off_terminal(&self) -> Result<Held> {
+        let null = File::options().read(true).write(true).open("/dev/null");
+        let null = null.context("cannot open /dev/null")?;
+        let streams = [stdin(), stdout(), stderr()]
+            .into_iter()
+            .filter(IsTerminal::is_terminal);
+        self.hold_with(
+            streams
+                .map(|stream| (null.as_raw_fd(), stream.as_raw_fd()))
+                .collect(),
+        )
+    }
+
+    fn hold_with(&self, redirects: Vec<(RawFd, RawFd)>) -> Result<Held> {
         let name = self.argv.first();
         let name = name.ok_or_else(|| Failure::usage("no command to run"))?;
         let user = self.user.as_deref().map(User::find).transpose()?;
@@ -49,7 +75,7 @@ impl Launch {
             .iter()
             .find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
         let path = program::find(name, search_path)?;
-        let plan = Plan::new(&path, &self.argv, &environment, user, self.stdout_to_stderr)?;
+        let plan = Plan::new(&path, &self.argv, &environment, user, redirects)?;
         let (gate, far_end) = UnixStream::pair().context("cannot start the command")?;
         let pid = plan.fork(&gate, &far_end).context("cannot fork")?;
         Ok(Held {

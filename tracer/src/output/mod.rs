@@ -24,6 +24,7 @@ pub mod strace;
 mod summary;
 pub mod table;
 pub mod timeline;
+pub mod top;
 pub mod units;
 pub mod value;
 mod why;

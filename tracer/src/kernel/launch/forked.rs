@@ -39,7 +39,8 @@ pub struct Plan {
     argv: Strings,
     environment: Strings,
     user: Option<User>,
-    stdout_to_stderr: bool,
+    /// The first descriptor of each pair replaces the second.
+    redirects: Vec<(RawFd, RawFd)>,
     inherited: &'static Inherited,
 }
 
@@ -72,14 +73,14 @@ impl Plan {
         argv: &[OsString],
         environment: &[OsString],
         user: Option<User>,
-        stdout_to_stderr: bool,
+        redirects: Vec<(RawFd, RawFd)>,
     ) -> Result<Self> {
         Ok(Self {
             path: c_string(path.as_os_str())?,
             argv: Strings::new(argv)?,
             environment: Strings::new(environment)?,
             user,
-            stdout_to_stderr,
+            redirects,
             inherited: Inherited::at_start(),
         })
     }
@@ -115,8 +116,8 @@ impl Plan {
             if libc::read(gate, (&raw mut byte).cast(), 1) != 1 {
                 libc::_exit(125);
             }
-            if self.stdout_to_stderr {
-                libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+            for &(from, to) in &self.redirects {
+                libc::dup2(from, to);
             }
             // Before the change of user, which may take away the right to set them.
             self.inherited.restore_limits();

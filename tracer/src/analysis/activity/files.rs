@@ -1,0 +1,121 @@
+//! Files and sockets, by the calls made on them and the bytes that those moved.
+
+use rustc_hash::FxHashMap;
+
+use super::{Column, Measure, Row, Table, callers::Callers};
+use crate::event::{Call, Nanos, OpenFile, Stack, Syscall, Task, Value};
+
+pub const TABLE: Table = Table {
+    title: "Files",
+    subject: "FILE OR SOCKET",
+    columns: &[
+        Column::new("CALLS/s", Measure::Number),
+        Column::new("READ/s", Measure::Bytes),
+        Column::new("WRITE/s", Measure::Bytes),
+        Column::new("TIME", Measure::Nanoseconds),
+    ],
+    parts_title: "Callers (with stacks under -k)",
+    rows: Vec::new(),
+};
+
+/// Further files share one row, so that a walk over a whole disk does not fill memory.
+const MOST_FILES: usize = 20_000;
+const OTHERS: &[u8] = b"(other files)";
+
+/// Appends the name of an open file.
+pub type Naming = fn(&mut Vec<u8>, &OpenFile<'_>);
+
+pub struct Files {
+    naming: Naming,
+    name: Vec<u8>,
+    totals: FxHashMap<Vec<u8>, Totals>,
+}
+
+#[derive(Default)]
+struct Totals {
+    calls: u64,
+    read: u64,
+    written: u64,
+    time: Nanos,
+    callers: Callers,
+}
+
+/// What a call does with one of its descriptors.
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Use {
+    Read,
+    Write,
+    Other,
+    /// It is only the directory that a path starts from.
+    Base,
+}
+
+impl Files {
+    pub fn new(naming: Naming) -> Self {
+        Self {
+            naming,
+            name: Vec::new(),
+            totals: FxHashMap::default(),
+        }
+    }
+
+    pub fn add(&mut self, syscall: &Syscall<'_>, task: &Task, stack: Option<&Stack>) {
+        let call = &syscall.call;
+        let bytes = call.result.unwrap_or(0).max(0).unsigned_abs();
+        for (descriptor, &used) in call.descriptors().zip(uses(call)) {
+            let Some(file) = descriptor.file.filter(|_| used != Use::Base) else {
+                continue;
+            };
+            self.name.clear();
+            (self.naming)(&mut self.name, &file);
+            let is_full = self.totals.len() >= MOST_FILES;
+            let totals = match self.totals.get_mut(&self.name) {
+                Some(totals) => totals,
+                None if is_full => self.totals.entry(OTHERS.into()).or_default(),
+                None => self.totals.entry(self.name.clone()).or_default(),
+            };
+            totals.calls += 1;
+            totals.read += bytes * u64::from(used == Use::Read);
+            totals.written += bytes * u64::from(used == Use::Write);
+            totals.time += syscall.took.unwrap_or_default();
+            totals.callers.add(task, stack);
+        }
+    }
+
+    pub fn take(&mut self, seconds: f64) -> Table {
+        let rows = self.totals.drain().map(|(name, totals)| {
+            let rates = [totals.calls, totals.read, totals.written].map(|sum| sum as f64 / seconds);
+            Row {
+                name: String::from_utf8_lossy(&name).into_owned(),
+                remark: String::new(),
+                values: [&rates[..], &[totals.time.0 as f64]].concat(),
+                parts: Box::new(move || totals.callers.shares()),
+            }
+        });
+        Table {
+            rows: rows.collect(),
+            ..TABLE
+        }
+    }
+}
+
+/// In the order of [`Call::descriptors`].
+fn uses(call: &Call<'_>) -> &'static [Use] {
+    match call.name {
+        "read" | "readv" | "pread64" | "preadv" | "preadv2" | "recv" | "recvfrom" | "recvmsg"
+        | "getdents" | "getdents64" => &[Use::Read],
+        "write" | "writev" | "pwrite64" | "pwritev" | "pwritev2" | "send" | "sendto"
+        | "sendmsg" => &[Use::Write],
+        "sendfile" | "sendfile64" => &[Use::Write, Use::Read],
+        "splice" | "tee" | "copy_file_range" => &[Use::Read, Use::Write],
+        "open" | "creat" => &[Use::Other],
+        "openat" | "openat2" => &[Use::Base, Use::Other],
+        // Not the descriptors inside arguments: `poll` does nothing to those.
+        _ => match call.args.nodes.first().map(|node| node.value) {
+            Some(Value::Descriptor {
+                fd, base: false, ..
+            }) if fd.0 >= 0 => &[Use::Other],
+            _ => &[],
+        },
+    }
+}

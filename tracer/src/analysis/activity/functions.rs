@@ -1,0 +1,91 @@
+//! The hottest functions, and the tree of callers above each.
+
+use std::{mem, sync::Arc};
+
+use super::{Column, Measure, Row, Table};
+use crate::{
+    analysis::{
+        call_graph::{self, CallGraph, Direction, Grouping, Key},
+        profile::{self, Owner, Profile},
+    },
+    event::Stack,
+};
+
+pub const TABLE: Table = Table {
+    title: "Functions",
+    subject: "FUNCTION",
+    columns: &[
+        Column::new("SELF", Measure::Percent),
+        Column::new("TOTAL", Measure::Percent),
+        Column::new("SAMPLES", Measure::Number),
+    ],
+    parts_title: "Callers, and theirs",
+    rows: Vec::new(),
+};
+
+/// Callers behind less than this percentage of a function's samples are not followed further.
+const FAINT: f64 = 5.0;
+const DEEPEST: usize = 16;
+
+pub struct Functions(Profile);
+
+impl Default for Functions {
+    fn default() -> Self {
+        Self(Profile::new(profile::Measure::Samples {
+            event: String::new(),
+            is_clock: false,
+        }))
+    }
+}
+
+impl Functions {
+    pub fn add(&mut self, stack: Option<&Stack>, period: u64) {
+        let stack = stack.cloned().unwrap_or_else(|| Stack::new([], None));
+        self.0.add(&Owner::default(), &stack, period);
+    }
+
+    pub fn take(&mut self) -> Table {
+        let grouping = Grouping {
+            columns: vec![call_graph::Column::Module, call_graph::Column::Symbol],
+            inline: false,
+        };
+        let graph = Arc::new(CallGraph::new(&mem::take(self).0, grouping));
+        let rows = graph.rows.iter().enumerate().map(|(number, row)| {
+            let [own, total] = [row.own, row.total].map(|weight| weight.percent_of(graph.total));
+            let graph = Arc::clone(&graph);
+            Row {
+                name: name(&row.key),
+                remark: String::new(),
+                values: vec![own, total, row.own.count as f64],
+                parts: Box::new(move || {
+                    let mut tree = Vec::new();
+                    add_callers(&graph, &[number], &mut tree);
+                    tree
+                }),
+            }
+        });
+        Table {
+            rows: rows.collect(),
+            ..TABLE
+        }
+    }
+}
+
+fn name(key: &Key) -> String {
+    let symbol = key.symbol.as_deref().unwrap_or_default();
+    match key.module.as_deref() {
+        Some(module) if !symbol.starts_with(&format!("{module}+")) => format!("{symbol}  {module}"),
+        _ => symbol.into(),
+    }
+}
+
+fn add_callers(graph: &CallGraph, chain: &[usize], tree: &mut Vec<(String, f64)>) {
+    for branch in graph.branches(chain, Direction::Callers) {
+        let share = branch.weight.percent_of(graph.rows[chain[0]].total);
+        let indent = "  ".repeat(chain.len() - 1);
+        tree.push((indent + &name(&graph.rows[branch.row].key), share));
+        if share >= FAINT && chain.len() < DEEPEST {
+            add_callers(graph, &[chain, &[branch.row]].concat(), tree);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What is busy right now: events are added up for an interval, handed on as a [`Snapshot`], and
+//! forgotten.
+
+mod callers;
+mod calls;
+mod files;
+mod functions;
+mod snapshot;
+mod threads;
+
+use anyhow::Result;
+
+use self::{calls::Calls, files::Files, functions::Functions, threads::Threads};
+pub use self::{
+    files::Naming,
+    snapshot::{Column, Measure, Row, Snapshot, Table},
+};
+use crate::event::{Event, Kind, Nanos, Sink};
+
+/// Who is shown the snapshots. Either method may end the trace with an error.
+pub trait Watcher {
+    fn show(&mut self, snapshot: Snapshot) -> Result<()>;
+
+    /// Called many times a second.
+    fn check(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The trace has ended part of the way through an interval.
+    fn finish(&mut self, rest: Snapshot) -> Result<()>;
+}
+
+pub struct Activity<W> {
+    watcher: W,
+    interval: Nanos,
+    /// When this interval began: not before the first word from the trace.
+    began: Option<Nanos>,
+    lost: u64,
+    functions: Functions,
+    calls: Calls,
+    files: Files,
+    threads: Threads,
+}
+
+impl<W: Watcher> Activity<W> {
+    pub fn new(interval: Nanos, naming: Naming, watcher: W) -> Self {
+        Self {
+            watcher,
+            interval,
+            began: None,
+            lost: 0,
+            functions: Functions::default(),
+            calls: Calls::default(),
+            files: Files::new(naming),
+            threads: Threads::default(),
+        }
+    }
+
+    fn take(&mut self, now: Nanos) -> Snapshot {
+        let began = self.began.replace(now).unwrap_or(now);
+        let seconds = (now - began).0.max(1) as f64 / 1e9;
+        Snapshot {
+            length: now - began,
+            lost: std::mem::take(&mut self.lost),
+            tables: vec![
+                self.functions.take(),
+                self.calls.take(seconds),
+                self.files.take(seconds),
+                self.threads.take(began, now),
+            ],
+        }
+    }
+}
+
+/// The tables before anything has happened.
+pub fn blank() -> Snapshot {
+    Snapshot {
+        tables: vec![functions::TABLE, calls::TABLE, files::TABLE, threads::TABLE],
+        ..Snapshot::default()
+    }
+}
+
+impl<W: Watcher> Sink for Activity<W> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.began.get_or_insert(event.ended);
+        self.threads.add(event);
+        match (event.kind, event.task) {
+            (Kind::Lost(lost), _) => self.lost += lost.count,
+            (Kind::Sample(sample), _) => self.functions.add(event.stack, sample.period),
+            (Kind::Syscall(syscall), Some(task)) if syscall.call.result.is_some() => {
+                self.calls.add(syscall, task, event.stack);
+                self.files.add(syscall, task, event.stack);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        if now - *self.began.get_or_insert(now) >= self.interval {
+            let snapshot = self.take(now);
+            self.watcher.show(snapshot)?;
+        }
+        self.watcher.check()
+    }
+
+    fn finish(&mut self, now: Nanos, _wall: Nanos) -> Result<()> {
+        let rest = self.take(now);
+        self.watcher.finish(rest)
+    }
+}

@@ -1,0 +1,90 @@
+//! One interval's activity as tables, which know nothing of how they are shown.
+
+use std::collections::BTreeMap;
+
+use crate::event::Nanos;
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub length: Nanos,
+    /// Events that the tables lack.
+    pub lost: u64,
+    pub tables: Vec<Table>,
+}
+
+pub struct Table {
+    pub title: &'static str,
+    /// What a row's name is.
+    pub subject: &'static str,
+    /// The first is the one to sort by, unless the user chooses another.
+    pub columns: &'static [Column],
+    /// What the parts of a row are.
+    pub parts_title: &'static str,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Column {
+    pub title: &'static str,
+    pub measure: Measure,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Measure {
+    Percent,
+    Number,
+    Bytes,
+    Nanoseconds,
+}
+
+/// Its text comes from the traced program, and is not escaped.
+pub struct Row {
+    /// The same from one interval to the next.
+    pub name: String,
+    /// Shown after the name, and may change.
+    pub remark: String,
+    /// One for each column.
+    pub values: Vec<f64>,
+    /// Who is behind the row, each with a percentage of it. It is worked out only for a row that
+    /// the user opens.
+    pub parts: Box<dyn Fn() -> Vec<(String, f64)> + Send>,
+}
+
+impl Column {
+    pub(super) const fn new(title: &'static str, measure: Measure) -> Self {
+        Self { title, measure }
+    }
+}
+
+impl Row {
+    pub fn label(&self) -> String {
+        format!("{}{}", self.name, self.remark)
+    }
+}
+
+/// Each part's percentage of the sum, the largest first.
+pub(super) fn shares(parts: impl Iterator<Item = (String, u64)>) -> Vec<(String, f64)> {
+    let mut merged = BTreeMap::<String, u64>::new();
+    parts.for_each(|(name, count)| *merged.entry(name).or_default() += count);
+    let sum = merged.values().sum::<u64>().max(1) as f64;
+    let share = |(name, count)| (name, 100.0 * count as f64 / sum);
+    let mut shares: Vec<_> = merged.into_iter().map(share).collect();
+    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+    shares
+}
+
+impl Table {
+    /// The rows whose names contain `filter`, largest first by a column, or else by name.
+    pub fn arranged(&self, column: usize, filter: &str) -> Vec<&Row> {
+        let filter = filter.to_lowercase();
+        let wanted = |row: &&Row| filter.is_empty() || row.label().to_lowercase().contains(&filter);
+        let mut rows: Vec<_> = self.rows.iter().filter(wanted).collect();
+        let value = |row: &Row| row.values.get(column).copied().unwrap_or(0.0);
+        rows.sort_by(|a, b| {
+            value(b)
+                .total_cmp(&value(a))
+                .then_with(|| a.name.cmp(&b.name))
+        });
+        rows
+    }
+}

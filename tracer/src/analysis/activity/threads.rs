@@ -1,0 +1,204 @@
+//! What each thread did with its time.
+//!
+//! Every spell off the CPU is an event. So from one event of a thread to the next it was running,
+//! unless that next one is such a spell. Whatever is left of the interval, it was asleep.
+
+use std::{mem, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::{Column, Measure, Row, Table, callers::thread_name, snapshot::shares};
+use crate::{
+    analysis::profile::function_name,
+    event::{Comm, Event, Kind, Nanos, Outcome, Tid},
+};
+
+pub const TABLE: Table = Table {
+    title: "Threads",
+    subject: "THREAD",
+    columns: &[
+        Column::new("RUNNING", Measure::Percent),
+        Column::new("WAITING", Measure::Percent),
+        Column::new("ASLEEP", Measure::Percent),
+        Column::new("FAULTS/s", Measure::Number),
+        Column::new("MAJOR/s", Measure::Number),
+    ],
+    parts_title: "Hottest functions",
+    rows: Vec::new(),
+};
+
+#[derive(Default)]
+pub struct Threads(FxHashMap<Tid, Thread>);
+
+#[derive(Default)]
+struct Thread {
+    comm: Comm,
+    /// 0 if before the trace.
+    born: Nanos,
+    died: Option<Nanos>,
+    /// When it was last known to be on a CPU.
+    seen: Option<Nanos>,
+    /// The call that it has been in for long.
+    stuck_in: Option<String>,
+    totals: Totals,
+}
+
+#[derive(Default)]
+struct Totals {
+    running: Nanos,
+    waiting: Nanos,
+    faults: u64,
+    major_faults: u64,
+    samples: FxHashMap<Arc<str>, u64>,
+}
+
+impl Threads {
+    pub fn add(&mut self, event: &Event<'_>) {
+        let task = match (event.kind, event.task) {
+            // Without its exit a thread would stay for ever, and without its waits seem to run.
+            (Kind::Lost(lost), _) if lost.kind == "exit" => {
+                return self.0.retain(|_, it| it.totals.running.0 > 0);
+            }
+            (Kind::Lost(lost), _) if lost.kind == "sched" => {
+                return self.0.values_mut().for_each(|it| it.seen = None);
+            }
+            (Kind::Lost(_), _) | (_, None) => return,
+            (_, Some(task)) => task,
+        };
+        match event.kind {
+            Kind::Fork { tid, .. } => {
+                let (comm, born) = (task.comm, event.ended);
+                self.0.insert(
+                    tid,
+                    Thread {
+                        comm,
+                        born,
+                        ..Thread::default()
+                    },
+                );
+            }
+            Kind::Exec {
+                former: Some(former),
+                ..
+            } => drop(self.0.remove(&former)),
+            _ => {}
+        }
+        let thread = self.0.entry(task.tid).or_default();
+        thread.comm = task.comm;
+        thread.add(event);
+    }
+
+    pub fn take(&mut self, began: Nanos, now: Nanos) -> Table {
+        let rows = self
+            .0
+            .iter_mut()
+            .map(|(&tid, thread)| thread.take(tid, began, now));
+        let rows = rows.collect();
+        self.0.retain(|_, thread| thread.died.is_none());
+        Table { rows, ..TABLE }
+    }
+}
+
+impl Thread {
+    fn add(&mut self, event: &Event<'_>) {
+        let mut ran_until = event.ended;
+        match event.kind {
+            Kind::Blocked(syscall) => return self.stuck_in = Some(syscall.call.name.into()),
+            Kind::Syscall(syscall) if syscall.outcome == Outcome::Detached => return,
+            Kind::Syscall(_) => self.stuck_in = None,
+            Kind::Wait(wait) => {
+                ran_until = event.began;
+                self.totals.waiting += wait.runnable.unwrap_or_default();
+            }
+            Kind::Fault(fault) => {
+                self.totals.faults += 1;
+                self.totals.major_faults += u64::from(fault.is_major);
+            }
+            Kind::Sample(sample) => {
+                let mut frames = event.stack.iter().flat_map(|stack| stack.frames());
+                if let Some(frame) = frames.find(|frame| !frame.inlined) {
+                    *self.totals.samples.entry(function_name(frame)).or_default() += sample.period;
+                }
+            }
+            Kind::Exit(exit) if exit.successor.is_none() => self.died = Some(event.ended),
+            _ => {}
+        }
+        if let Some(seen) = self.seen.replace(event.ended) {
+            self.totals.running += ran_until - seen;
+        }
+    }
+
+    fn take(&mut self, tid: Tid, began: Nanos, now: Nanos) -> Row {
+        let totals = mem::take(&mut self.totals);
+        let alive = self.died.unwrap_or(now) - self.born.max(began);
+        // A spell that began in the last interval counts wholly in this one, and may not fit.
+        let running = totals.running.min(alive);
+        let waiting = totals.waiting.min(alive - running);
+        let length = (now - began).0.max(1) as f64;
+        let times = [running, waiting, alive - running - waiting]
+            .map(|time| 100.0 * time.0 as f64 / length);
+        let rates = [totals.faults, totals.major_faults].map(|count| 1e9 * count as f64 / length);
+        Row {
+            name: thread_name(&self.comm, tid),
+            remark: match (&self.stuck_in, self.died) {
+                (_, Some(_)) => "  ended".into(),
+                (Some(call), _) => format!("  in {call}"),
+                (None, None) => String::new(),
+            },
+            values: [&times[..], &rates].concat(),
+            parts: Box::new(move || {
+                shares(
+                    totals
+                        .samples
+                        .iter()
+                        .map(|(name, &sum)| (name.to_string(), sum)),
+                )
+            }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{Sample, State, Task, Wait};
+
+    #[test]
+    fn an_interval_is_split_into_running_waiting_and_asleep() {
+        let task = Task::default();
+        let sample = Kind::Sample(Sample {
+            event: "",
+            ip: 0,
+            period: 1,
+            cpu: 0,
+        });
+        let wait = Wait {
+            state: State::Sleeping,
+            blocked: Nanos(40),
+            runnable: Some(Nanos(10)),
+            waker: None,
+            is_cut: false,
+        };
+        let mut threads = Threads::default();
+        for (began, ended, kind) in [
+            (0, 0, sample),
+            (20, 70, Kind::Wait(&wait)),
+            (75, 75, sample),
+        ] {
+            let instant = Event::about_the_trace(Nanos(ended), Nanos(0), kind);
+            threads.add(&Event {
+                began: Nanos(began),
+                task: Some(&task),
+                ..instant
+            });
+        }
+        assert_eq!(
+            threads.take(Nanos(0), Nanos(100)).rows[0].values[..3],
+            [25.0, 10.0, 65.0]
+        );
+        assert_eq!(
+            threads.take(Nanos(100), Nanos(200)).rows[0].values[..3],
+            [0.0, 0.0, 100.0]
+        );
+    }
+}

@@ -1,0 +1,81 @@
+//! Who may ask for a profile.
+//!
+//! Without a token the server is on loopback, where the danger is a web page in the user's own
+//! browser: one that rebinds its name to 127.0.0.1 still sends that name as `Host`.
+
+use std::net::IpAddr;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hyper::{HeaderMap, StatusCode, header, http::uri::Authority};
+
+use super::Refused;
+
+pub enum Access {
+    /// Whoever addresses the server as this machine.
+    Local,
+    Token(String),
+}
+
+impl Access {
+    pub(super) fn check(&self, headers: &HeaderMap) -> Result<(), Refused> {
+        let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        // Another site cannot read a profile, but it could keep the target under observation.
+        if matches!(text("sec-fetch-site"), Some("cross-site" | "same-site")) {
+            let why = "requests from other sites are refused; type the address in yourself";
+            return Err(Refused::new(StatusCode::FORBIDDEN, why));
+        }
+        match self {
+            Self::Local if text(header::HOST.as_str()).is_some_and(is_loopback) => Ok(()),
+            Self::Local => Err(Refused::new(
+                StatusCode::FORBIDDEN,
+                "the Host header must be localhost or a loopback address",
+            )),
+            Self::Token(token) => match text(header::AUTHORIZATION.as_str()).and_then(offered) {
+                Some(offer) if same(&offer, token.as_bytes()) => Ok(()),
+                _ => Err(Refused::new(
+                    StatusCode::UNAUTHORIZED,
+                    "the token is missing or wrong; send it as a bearer token or as the password",
+                )),
+            },
+        }
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}
+
+/// Basic authentication is what a browser and `go tool pprof` can send. The user name is ignored.
+fn offered(authorization: &str) -> Option<Vec<u8>> {
+    let (scheme, credentials) = authorization.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(credentials.into());
+    }
+    let pair = BASE64_STANDARD.decode(credentials).ok()?;
+    let password = pair.splitn(2, |&byte| byte == b':').nth(1)?;
+    scheme.eq_ignore_ascii_case("basic").then(|| password.into())
+}
+
+/// Takes as long wherever the first difference is.
+fn same(offer: &[u8], token: &[u8]) -> bool {
+    let differences = offer.iter().zip(token).fold(0, |bits, (a, b)| std::hint::black_box(bits | (a ^ b)));
+    offer.len() == token.len() && differences == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_this_machines_names_pass_as_host() {
+        for host in ["localhost", "LOCALHOST:80", "127.0.0.1:6060", "[::1]:6060"] {
+            assert!(is_loopback(host), "{host}");
+        }
+        for host in ["", "localhost.example", "127.0.0.1.example:1", "localhost@example", "10.0.0.1"] {
+            assert!(!is_loopback(host), "{host}");
+        }
+    }
+}

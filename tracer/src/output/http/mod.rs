@@ -1,0 +1,170 @@
+//! Serves profiles over HTTP, at the addresses of Go's net/http/pprof.
+//!
+//! The server only checks and limits requests. Each profile is taken on a thread of its own by the
+//! function that it is given.
+
+mod access;
+mod order;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use http_body_util::Full;
+use hyper::{
+    Method, Request, StatusCode,
+    body::{Bytes, Incoming},
+    header::{self, HeaderName, HeaderValue},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, oneshot},
+};
+
+pub use self::{
+    access::Access,
+    order::{INDEX, Order},
+};
+use crate::failure;
+
+const MOST_CONNECTIONS: usize = 64;
+/// How long a client may take over its request, or over reading the answer.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A flame graph has its script and style inside it. No page may load or send anything else.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; frame-ancestors 'none'";
+
+type Response = hyper::Response<Full<Bytes>>;
+
+/// Resolves when the client has gone, and the profile is no longer wanted.
+pub type Abandoned = oneshot::Receiver<Infallible>;
+
+pub struct Server {
+    pub access: Access,
+    /// What is profiled, in words.
+    pub target: String,
+    pub most_seconds: u64,
+    pub most_at_once: usize,
+    /// Takes a profile, and returns its file.
+    pub take: Box<dyn Fn(Order, Abandoned) -> Result<Vec<u8>> + Send + Sync>,
+}
+
+struct Refused {
+    status: StatusCode,
+    why: String,
+}
+
+impl Server {
+    /// Answers clients until it is dropped.
+    pub async fn run(self, listener: TcpListener) -> Infallible {
+        let turns = Arc::new(Semaphore::new(self.most_at_once));
+        let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let longest = Duration::from_secs(self.most_seconds) + 4 * PATIENCE;
+        let server = Arc::new(self);
+        loop {
+            let place = Arc::clone(&connections).acquire_owned().await;
+            let Ok((stream, _)) = listener.accept().await else {
+                // Out of descriptors, most likely, which passes.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let (server, turns) = (Arc::clone(&server), Arc::clone(&turns));
+            tokio::spawn(async move {
+                let answer = service_fn(async |request| {
+                    let answer = server.answer(request, &turns).await;
+                    Ok::<_, Infallible>(answer.unwrap_or_else(Refused::into_response))
+                });
+                let connection = http1::Builder::new()
+                    .timer(TokioTimer::new())
+                    .header_read_timeout(PATIENCE)
+                    .keep_alive(false)
+                    .serve_connection(TokioIo::new(stream), answer);
+                // A client that breaks off or stalls harms only itself.
+                let _ = tokio::time::timeout(longest, connection).await;
+                drop(place);
+            });
+        }
+    }
+
+    async fn answer(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        turns: &Arc<Semaphore>,
+    ) -> Result<Response, Refused> {
+        self.access.check(request.headers())?;
+        if request.method() != Method::GET {
+            return Err(Refused::new(StatusCode::METHOD_NOT_ALLOWED, "only GET is served"));
+        }
+        match request.uri().path() {
+            INDEX => {
+                let page = order::index_page(&self.target, self.most_seconds);
+                Ok(respond(StatusCode::OK, "text/html; charset=utf-8", page))
+            }
+            "/" | "/debug/pprof" => {
+                let response = respond(StatusCode::FOUND, "text/plain", "");
+                Ok(with(response, header::LOCATION, INDEX))
+            }
+            _ => self.profile(Order::parse(request.uri(), self.most_seconds)?, turns).await,
+        }
+    }
+
+    async fn profile(self: &Arc<Self>, order: Order, turns: &Arc<Semaphore>) -> Result<Response, Refused> {
+        let turn = Arc::clone(turns).try_acquire_owned().map_err(|_| {
+            let most = self.most_at_once;
+            let why = format!("the server is at its --max-requests of {most}; wait for a profile to end");
+            Refused::new(StatusCode::TOO_MANY_REQUESTS, why)
+        })?;
+        // hyper drops this future, and with it the sender, when the client hangs up.
+        let (_wanted, abandoned) = oneshot::channel();
+        let server = Arc::clone(self);
+        let taking = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            (server.take)(order, abandoned)
+        });
+        let file = taking.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+            let why = failure::describe(&error);
+            failure::warn(&why);
+            Refused::new(StatusCode::INTERNAL_SERVER_ERROR, why)
+        })?;
+        if order.flame_graph {
+            return Ok(respond(StatusCode::OK, "image/svg+xml", file));
+        }
+        let response = respond(StatusCode::OK, "application/octet-stream", file);
+        Ok(with(response, header::CONTENT_DISPOSITION, r#"attachment; filename="profile.pb.gz""#))
+    }
+}
+
+impl Refused {
+    fn new(status: StatusCode, why: impl Into<String>) -> Self {
+        Self { status, why: why.into() }
+    }
+
+    fn into_response(self) -> Response {
+        let response = respond(self.status, "text/plain; charset=utf-8", self.why + "\n");
+        // With this header, `go tool pprof` shows the body as its error.
+        let response = with(response, HeaderName::from_static("x-go-pprof"), "1");
+        match self.status {
+            StatusCode::UNAUTHORIZED => with(response, header::WWW_AUTHENTICATE, r#"Basic realm="rtrace""#),
+            StatusCode::METHOD_NOT_ALLOWED => with(response, header::ALLOW, "GET"),
+            _ => response,
+        }
+    }
+}
+
+fn respond(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    headers.into_iter().fold(response, |response, (name, value)| with(response, name, value))
+}
+
+fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
+    response.headers_mut().insert(name, HeaderValue::from_static(value));
+    response
+}
