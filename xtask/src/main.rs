@@ -8,6 +8,7 @@ mod lint;
 mod parity;
 mod pipeline;
 mod shell;
+mod stress;
 mod test;
 mod unwind;
 mod viewers;
@@ -40,6 +41,8 @@ enum Task {
     Parity(parity::Options),
     /// Ship three hosts' traces through rsyslog to OpenSearch, and check what arrives
     Pipeline(pipeline::Options),
+    /// Check that nothing goes missing under heavy loads
+    Stress(stress::Options),
     /// Rebuild the committed eBPF object and its stamp
     Ebpf,
     /// Check formatting, and run clippy on all code with warnings denied
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Task::Bench(options) => bench::run(&options),
         Task::Parity(options) => parity::run(&options),
         Task::Pipeline(options) => pipeline::run(&options),
+        Task::Stress(options) => stress::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Unwind => unwind::run(),
         Task::Lint => lint::check(),

@@ -89,7 +89,7 @@ fn tests(kernel: Kernel, filters: &[String]) -> String {
     if let Kernel::Icount = kernel {
         return "e2e --ignored ::icount::".into();
     }
-    let mut e2e = String::from("e2e --skip ::host:: --skip ::icount::");
+    let mut e2e = String::from("e2e --skip ::host:: --skip ::icount:: --skip stress::");
     if kernel.arch() != Arch::Arm64 {
         e2e += " --skip ::pmu::";
     }

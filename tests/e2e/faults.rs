@@ -1,0 +1,57 @@
+//! `--faults`: page faults.
+
+use crate::harness::*;
+use serde_json::Value;
+
+fn at(trace: &Trace, place: i64) -> Vec<&Value> {
+    trace
+        .of("fault")
+        .into_iter()
+        .filter(|fault| address(&fault["addr"]) == place)
+        .collect()
+}
+
+#[test]
+fn each_fault_has_its_address_length_and_mapping() {
+    let scratch = Scratch::new();
+    let trace = trace(
+        "--faults",
+        &[&program("page_in"), &scratch.path("mapped-file")],
+    );
+    for page in 0..16 {
+        let faults = at(&trace, trace.fact("fresh") + page * trace.fact("page"));
+        assert_eq!(faults.len(), 1, "page {page}: {faults:?}");
+        assert!(faults[0]["major"] == false && faults[0]["dur_ns"].as_i64() > Some(0));
+    }
+    let [fault] = at(&trace, trace.fact("file"))[..] else {
+        panic!("not one fault in the file")
+    };
+    assert!(
+        fault["mapping"].as_str().unwrap().contains("mapped-file"),
+        "{fault}"
+    );
+    assert_eq!(fault["major"], trace.fact("major") > 0);
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    fn major_and_minor_faults_can_be_chosen() {
+        // /tmp may be in memory, where nothing can be evicted.
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        for (kind, major) in [("major", true), ("minor", false)] {
+            let file = format!("{}/{kind}", folder.path().display());
+            let trace = trace(&format!("--faults={kind}"), &[&program("page_in"), &file]);
+            assert!(trace.fact("major") > 0, "the file was not evicted");
+            assert!(
+                trace
+                    .of("fault")
+                    .iter()
+                    .all(|fault| fault["major"] == major)
+            );
+            assert_eq!(at(&trace, trace.fact("file")).len(), usize::from(major));
+            assert_eq!(at(&trace, trace.fact("fresh")).len(), usize::from(!major));
+        }
+    }
+}
