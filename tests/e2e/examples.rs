@@ -100,7 +100,7 @@ mod host {
         let scratch = Scratch::new();
         let unit = scratch.write(
             "rtrace.service",
-            UNIT.replace("/usr/local/bin/rtrace", &binary()),
+            UNIT.replace("ExecStart=rtrace", &format!("ExecStart={}", binary())),
         );
         let verified = Process::start(&mut command(&["systemd-analyze", "verify", &unit])).finish();
         assert!(!verified.succeeded().stderr.contains("rtrace"));
@@ -121,12 +121,11 @@ mod host {
             .replace("cap_", "+")
             .replace(' ', ",");
         let service = setting("ExecStart")
-            .replace("/usr/local/bin", folder)
             .replace("/var/log/rtrace", folder)
             .replace(" -a ", " ");
         let line = format!(
             "setpriv --reuid 65534 --regid 65534 --clear-groups --no-new-privs --inh-caps {held} \
-             --ambient-caps {held} --bounding-set -all,{held} {service} -- {folder}/assorted {folder}"
+             --ambient-caps {held} --bounding-set -all,{held} {folder}/{service} -- {folder}/assorted {folder}"
         );
         let options = format!("seccomp --check {unit} --from rtrace");
         run(&options, &Vec::from_iter(line.split_whitespace()))

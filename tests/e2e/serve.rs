@@ -18,7 +18,15 @@ impl Server {
         let options = format!("serve --listen 127.0.0.1:0 {options}");
         let mut rtrace = Process::start(&mut rtrace(&options, command));
         let address = rtrace.wait_for("its address", |rtrace| {
-            Some(rtrace.stderr().split_once("http://")?.1.split_once('/')?.0.to_owned())
+            Some(
+                rtrace
+                    .stderr()
+                    .split_once("http://")?
+                    .1
+                    .split_once('/')?
+                    .0
+                    .to_owned(),
+            )
         });
         Self { rtrace, address }
     }
@@ -45,7 +53,11 @@ impl Server {
     fn is_attached(&self) -> bool {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", self.rtrace.pid())).unwrap();
         let mut targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-        targets.any(|target| ["bpf", "perf_event"].iter().any(|kind| target.to_string_lossy().contains(kind)))
+        targets.any(|target| {
+            ["bpf", "perf_event"]
+                .iter()
+                .any(|kind| target.to_string_lossy().contains(kind))
+        })
     }
 }
 
@@ -62,7 +74,11 @@ fn each_flame_graph_names_its_cause_and_nothing_stays_attached() {
     let server = Server::start(&format!("-p {}", busy.pid()), &[]);
     assert!(!server.is_attached());
     let (_, index) = server.get("");
-    for (name, cause) in [("profile", "burn_cpu"), ("block", "take_nap"), ("faults", "touch_memory")] {
+    for (name, cause) in [
+        ("profile", "burn_cpu"),
+        ("block", "take_nap"),
+        ("faults", "touch_memory"),
+    ] {
         assert!(index.contains(&format!("\"{name}?seconds=10&amp;format=flamegraph\"")));
         // A starved target may do nothing in one second.
         wait_until(cause, || {
@@ -88,13 +104,32 @@ mod host {
         let mut server = Server::start(&format!("--token-file {token}"), &["sh", "-c", &script]);
         server.rtrace.fact("ready");
         let pprof = |path: &str| {
-            let url = format!("http://:0123456789abcdef@{}/debug/pprof/{path}", server.address);
-            shell(&format!("no_proxy='*' PPROF_TMPDIR={} go tool pprof -top '{url}'", scratch.folder()))
+            let url = format!(
+                "http://:0123456789abcdef@{}/debug/pprof/{path}",
+                server.address
+            );
+            shell(&format!(
+                "no_proxy='*' PPROF_TMPDIR={} go tool pprof -top '{url}'",
+                scratch.folder()
+            ))
         };
-        for (name, cause) in [("profile", "burn_cpu"), ("block", "take_nap"), ("faults", "touch_memory")] {
-            wait_until(cause, || pprof(&format!("{name}?seconds=1")).succeeded().stdout.contains(cause));
+        for (name, cause) in [
+            ("profile", "burn_cpu"),
+            ("block", "take_nap"),
+            ("faults", "touch_memory"),
+        ] {
+            wait_until(cause, || {
+                pprof(&format!("{name}?seconds=1"))
+                    .succeeded()
+                    .stdout
+                    .contains(cause)
+            });
         }
-        assert!(pprof("profile?seconds=999").stderr.contains("--max-seconds"));
+        assert!(
+            pprof("profile?seconds=999")
+                .stderr
+                .contains("--max-seconds")
+        );
     }
 
     #[test]
@@ -104,14 +139,22 @@ mod host {
             ("", "Host: localhost", 200, "# &lt;b&gt;"),
             ("", "Host: rebound.example", 403, "Host"),
             ("", "Accept: */*", 403, "Host"),
-            ("profile", "Host: localhost\r\nSec-Fetch-Site: cross-site", 403, "other sites"),
+            (
+                "profile",
+                "Host: localhost\r\nSec-Fetch-Site: cross-site",
+                403,
+                "other sites",
+            ),
             ("profile?seconds=6", "Host: localhost", 400, "1 to 5"),
             ("profile?seconds=-1", "Host: localhost", 400, "1 to 5"),
             ("profile?format=png", "Host: localhost", 400, "flamegraph"),
             ("heap", "Host: localhost", 404, "faults"),
         ] {
             let (status, answer) = server.ask(path, headers);
-            assert!(status == expected && answer.contains(words), "{path} {headers}: {answer}");
+            assert!(
+                status == expected && answer.contains(words),
+                "{path} {headers}: {answer}"
+            );
         }
     }
 
@@ -121,7 +164,10 @@ mod host {
         let first = server.send("profile?seconds=999", "Host: localhost");
         wait_until("the first profile to begin", || server.is_attached());
         let (status, answer) = server.get("profile?seconds=1");
-        assert!(status == 429 && answer.contains("--max-requests"), "{answer}");
+        assert!(
+            status == 429 && answer.contains("--max-requests"),
+            "{answer}"
+        );
         drop(first);
         wait_until("a free turn", || server.get("profile?seconds=1").0 == 200);
     }
@@ -131,15 +177,28 @@ mod host {
         let scratch = Scratch::new();
         let token = scratch.write("token", "0123456789abcdef\n");
         let server = Server::start(&format!("--token-file {token}"), &["cat"]);
-        let status = |offer| server.ask("", &format!("Host: a\r\nAuthorization: Bearer {offer}")).0;
-        assert_eq!(["0123456789abcdef", "0123456789abcde", "0123456789abcdeF"].map(status), [200, 401, 401]);
+        let status = |offer| {
+            server
+                .ask("", &format!("Host: a\r\nAuthorization: Bearer {offer}"))
+                .0
+        };
+        assert_eq!(
+            ["0123456789abcdef", "0123456789abcde", "0123456789abcdeF"].map(status),
+            [200, 401, 401]
+        );
         assert_eq!(server.get("").0, 401);
 
         // In a network namespace of its own, nothing could reach it even if it did listen.
         let refused = shell("unshare -n $RTRACE serve --listen 0.0.0.0:6060 -- echo started");
         assert_eq!((refused.status, refused.stdout.as_str()), (2, ""));
         assert!(refused.stderr.contains("--token-file"));
-        let short = run(&format!("serve --token-file {}", scratch.write("short", "abc")), &["true"]);
-        assert!(short.status == 2 && short.stderr.contains("16"), "{short:?}");
+        let short = run(
+            &format!("serve --token-file {}", scratch.write("short", "abc")),
+            &["true"],
+        );
+        assert!(
+            short.status == 2 && short.stderr.contains("16"),
+            "{short:?}"
+        );
     }
 }

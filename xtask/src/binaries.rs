@@ -5,19 +5,20 @@ mod compile;
 
 use crate::install;
 use crate::shell::{self, Run};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 /// The profile that tests are built in, for the host and the guests alike.
 pub const PROFILE: &str = "checked";
 
-const ARM64: &str = "aarch64-unknown-linux-gnu";
 const ARM64_GCC: &str = "aarch64-linux-gnu-gcc-12";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Arch {
+    #[value(name = "x86-64")]
     X86_64,
     Arm64,
 }
@@ -28,6 +29,17 @@ impl Arch {
     } else {
         Self::X86_64
     };
+
+    pub fn target(self) -> String {
+        format!("{}-unknown-linux-gnu", self.name())
+    }
+
+    pub fn debian(self) -> &'static str {
+        match self {
+            Self::X86_64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
 
     /// Its name to Rust, QEMU and `uname`.
     pub fn name(self) -> &'static str {
@@ -67,8 +79,7 @@ pub fn suite(arch: Arch) -> Result<Suite> {
     let mut cargo = shell::cargo();
     cargo.args(["test", "--no-run", "--test", "e2e", "--profile", PROFILE]);
     if arch != Arch::HOST {
-        anyhow::ensure!(arch == Arch::Arm64, "x86-64 guests need an x86-64 host");
-        cross_to_arm64(&mut cargo)?;
+        for_target(&mut cargo, arch, "std")?;
     }
     let messages = cargo
         .arg("--message-format=json-render-diagnostics")
@@ -89,15 +100,60 @@ pub fn suite(arch: Arch) -> Result<Suite> {
     })
 }
 
-fn cross_to_arm64(cargo: &mut Command) -> Result<()> {
+/// Has `cargo` build for `arch`. Where rustup lacks its standard library, `crates` of it are built.
+pub fn for_target(cargo: &mut Command, arch: Arch, crates: &str) -> Result<()> {
+    let target = arch.target();
+    cargo.args(["--target", &target]);
+    if arch == Arch::HOST {
+        return Ok(());
+    }
+    ensure!(
+        arch == Arch::Arm64,
+        "building for x86-64 needs an x86-64 host"
+    );
     install::debian(&["gcc-12-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
     cargo
-        .args(["--target", ARM64])
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", ARM64_GCC)
         .env("CC_aarch64_unknown_linux_gnu", ARM64_GCC);
-    let library = format!("lib/rustlib/{ARM64}");
-    if install::rust_component(&format!("rust-std-{ARM64}"), &library).is_err() {
-        install::build_std(cargo, "std")?;
+    let library = format!("lib/rustlib/{target}");
+    if install::rust_component(&format!("rust-std-{target}"), &library).is_err() {
+        install::build_std(cargo, crates)?;
+    }
+    Ok(())
+}
+
+/// The folders that sources come from, and what a built file calls them. LLVM copies source lines
+/// into BTF if it can open the file, so ours keep a path that works: verifier logs quote them.
+fn local_folders() -> Result<Vec<(PathBuf, &'static str)>> {
+    // Running xtask has made the folders of the registries.
+    let cargo_home = env::var_os("CARGO_HOME").map_or(shell::home().join(".cargo"), PathBuf::from);
+    let registries = shell::entries(&cargo_home.join("registry/src"))?;
+    let mut folders = vec![
+        (shell::root(), "."),
+        (install::rust_source()?, "rust/library"),
+    ];
+    folders.extend(registries.into_iter().map(|registry| (registry, "crates")));
+    Ok(folders)
+}
+
+/// Flags for rustc that keep this machine's folders out of what it builds.
+pub fn hiding_folders() -> Result<Vec<String>> {
+    let flag = |(from, to): (PathBuf, &str)| format!("--remap-path-prefix={}={to}", from.display());
+    Ok(local_folders()?.into_iter().map(flag).collect())
+}
+
+pub fn check_no_folders(built: &Path) -> Result<()> {
+    let bytes = fs::read(built)?;
+    let text = String::from_utf8_lossy(&bytes);
+    for (folder, _) in local_folders()? {
+        // A checkout in /src must not be taken for the end of a crate's own path.
+        let is_whole = |(at, _): (usize, &str)| {
+            !text[..at].ends_with(|c: char| c.is_alphanumeric() || c == '.')
+        };
+        let is_named = text
+            .match_indices(&format!("{}/", folder.display()))
+            .any(is_whole);
+        ensure!(!is_named, "{built:?} names a file in {folder:?}");
     }
     Ok(())
 }

@@ -3,12 +3,12 @@
 #[path = "../../tracer-ebpf/stamp.rs"]
 mod stamp;
 
-use crate::install;
 use crate::shell::{self, Run};
-use anyhow::{Result, ensure};
-use std::path::{Path, PathBuf};
+use crate::{binaries, install};
+use anyhow::Result;
+use std::fs;
+use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
 const TARGET: &str = "bpfel-unknown-none";
 const BINARY: &str = "rtrace-programs";
@@ -22,9 +22,7 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
         "-Ctarget-cpu=v3".to_owned(),
         "-Clink-arg=--btf".to_owned(),
     ];
-    for (from, to) in local_folders()? {
-        flags.push(format!("--remap-path-prefix={}={to}", from.display()));
-    }
+    flags.extend(binaries::hiding_folders()?);
     let mut cargo = shell::cargo();
     cargo
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
@@ -42,23 +40,6 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
     Ok(cargo)
 }
 
-/// The folders that sources come from, and what the object calls them. LLVM copies source lines
-/// into the BTF if it can open the file, so ours keep a path that works: verifier logs quote them.
-fn local_folders() -> Result<Vec<(PathBuf, &'static str)>> {
-    // The folders of the registries exist only after the first download.
-    shell::cargo()
-        .args(["fetch", "--quiet", "--target", TARGET])
-        .run()?;
-    let cargo_home = env::var_os("CARGO_HOME").map_or(shell::home().join(".cargo"), PathBuf::from);
-    let registries = shell::entries(&cargo_home.join("registry/src"))?;
-    let mut folders = vec![
-        (shell::root(), "."),
-        (install::rust_source()?, "rust/library"),
-    ];
-    folders.extend(registries.into_iter().map(|registry| (registry, "crates")));
-    Ok(folders)
-}
-
 pub fn build() -> Result<()> {
     cargo("build")?.run()?;
     let linked = shell::target().join(TARGET).join("ebpf").join(BINARY);
@@ -70,14 +51,7 @@ pub fn build() -> Result<()> {
         .run()?;
 
     let object = fs::read(&stripped)?;
-    let text = String::from_utf8_lossy(&object);
-    for (folder, _) in local_folders()? {
-        let prefix = format!("\0{}/", folder.display());
-        ensure!(
-            !text.contains(&prefix),
-            "the eBPF object names a file in {folder:?}"
-        );
-    }
+    binaries::check_no_folders(&stripped)?;
     let folder = shell::root().join("tracer-ebpf");
     write_if_changed(&folder.join(stamp::OBJECT), &object)?;
     write_if_changed(

@@ -2,7 +2,9 @@
 
 mod bench;
 mod binaries;
+mod dist;
 mod ebpf;
+mod fuzz;
 mod install;
 mod lint;
 mod parity;
@@ -43,6 +45,10 @@ enum Task {
     Pipeline(pipeline::Options),
     /// Check that nothing goes missing under heavy loads
     Stress(stress::Options),
+    /// Fuzz the readers of records, BTF and files
+    Fuzz(fuzz::Options),
+    /// Make the static binaries, their tarballs and their Debian packages
+    Dist(dist::Options),
     /// Rebuild the committed eBPF object and its stamp
     Ebpf,
     /// Check formatting, and run clippy on all code with warnings denied
@@ -61,6 +67,8 @@ fn main() -> ExitCode {
         Task::Parity(options) => parity::run(&options),
         Task::Pipeline(options) => pipeline::run(&options),
         Task::Stress(options) => stress::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
+        Task::Dist(options) => dist::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Unwind => unwind::run(),
         Task::Lint => lint::check(),

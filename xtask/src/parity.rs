@@ -47,14 +47,20 @@ impl Score {
 
     fn print(&self, name: &str) {
         let lines = self.agreed + self.differed;
-        println!("{name:<12} {lines:>7} lines {:>6} differ {:>7.2}%", self.differed, self.percent());
+        println!(
+            "{name:<12} {lines:>7} lines {:>6} differ {:>7.2}%",
+            self.differed,
+            self.percent()
+        );
     }
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let given = options.command.join(" ");
     let mut programs = programs::ALL.to_vec();
-    programs.retain(|(name, _)| options.only.is_empty() || options.only.iter().any(|only| only == name));
+    programs.retain(|(name, _)| {
+        options.only.is_empty() || options.only.iter().any(|only| only == name)
+    });
     if given.is_empty() {
         install::debian(programs::PACKAGES)?;
     } else {
@@ -62,12 +68,16 @@ pub fn run(options: &Options) -> Result<()> {
     }
     ensure!(!programs.is_empty(), "no program has such a name");
     let strace = install::conda("strace=7.2")?.join("strace");
-    let rtrace = options.rtrace.as_ref().map_or_else(binaries::release, |path| Ok(path.canonicalize()?))?;
+    let rtrace = options
+        .rtrace
+        .as_ref()
+        .map_or_else(binaries::release, |path| Ok(path.canonicalize()?))?;
 
     let mut total = Score::default();
     for (name, script) in programs {
         let folder = shell::target().join("parity").join(name);
-        watch(&folder, [&rtrace, &strace], &options.flags, script).with_context(|| format!("{name} failed: see {folder:?}"))?;
+        watch(&folder, [&rtrace, &strace], &options.flags, script)
+            .with_context(|| format!("{name} failed: see {folder:?}"))?;
         let score = compare(&folder)?;
         score.print(name);
         for line in score.differences.iter().take(options.show) {
@@ -79,7 +89,10 @@ pub fn run(options: &Options) -> Result<()> {
     }
     total.print("all");
     println!("Each program's traces and differences are in target/parity.");
-    ensure!(total.percent() >= TARGET, "fewer than {TARGET}% of the lines agree");
+    ensure!(
+        total.percent() >= TARGET,
+        "fewer than {TARGET}% of the lines agree"
+    );
     Ok(())
 }
 
@@ -91,29 +104,62 @@ fn watch(folder: &Path, [rtrace, strace]: [&Path; 2], flags: &str, script: &str)
     let log = fs::File::create(folder.join("log"))?;
     let mut command = shell::as_root("env");
     command.args(["PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C.UTF-8"]);
-    command.arg(format!("HOME={}", work.display())).arg(format!("SOURCES={}", shell::root().display()));
-    command.arg(rtrace).args(["--format", "strace", "--fail-on-loss", "-ff", "-o", "../ours"]);
+    command
+        .arg(format!("HOME={}", work.display()))
+        .arg(format!("SOURCES={}", shell::root().display()));
+    command.arg(rtrace).args([
+        "--format",
+        "strace",
+        "--fail-on-loss",
+        "-ff",
+        "-o",
+        "../ours",
+    ]);
     command.args(flags.split_whitespace()).arg("--");
-    command.arg(strace).args(["-ff", "-o", "../theirs"]).args(flags.split_whitespace());
+    command
+        .arg(strace)
+        .args(["-ff", "-o", "../theirs"])
+        .args(flags.split_whitespace());
     command.args(["sh", "-ec", script]).current_dir(work);
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).run()?;
-    shell::as_root("chmod").args(["-R", "a+rX"]).arg(folder).run()
+    command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .run()?;
+    shell::as_root("chmod")
+        .args(["-R", "a+rX"])
+        .arg(folder)
+        .run()
 }
 
 fn compare(folder: &Path) -> Result<Score> {
     let mut score = Score::default();
     for path in shell::entries(folder)? {
-        let Some(tid) = path.file_name().and_then(|name| name.to_str()?.strip_prefix("theirs.")) else {
+        let Some(tid) = path
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_prefix("theirs."))
+        else {
             continue;
         };
         let theirs = lines(&path)?;
         let mut ours = lines(&folder.join(format!("ours.{tid}"))).unwrap_or_default();
         // Until its exec, the first process runs strace's own code, which strace does not show.
-        if theirs.first().is_some_and(|line| line.starts_with("execve(\"/usr/bin/sh\", [\"sh\", \"-ec\"")) {
-            ours.drain(..ours.iter().position(|line| line.starts_with("execve(")).unwrap_or(0));
+        if theirs
+            .first()
+            .is_some_and(|line| line.starts_with("execve(\"/usr/bin/sh\", [\"sh\", \"-ec\""))
+        {
+            ours.drain(
+                ..ours
+                    .iter()
+                    .position(|line| line.starts_with("execve("))
+                    .unwrap_or(0),
+            );
         }
         let differences = diff(folder, &theirs, &ours)?;
-        let missing = differences.iter().filter(|line| line.starts_with('<')).count();
+        let missing = differences
+            .iter()
+            .filter(|line| line.starts_with('<'))
+            .count();
         score.agreed += theirs.len() - missing;
         score.differed += missing.max(differences.len() - missing);
         score.differences.extend(differences);
@@ -136,10 +182,23 @@ fn diff(folder: &Path, theirs: &[String], ours: &[String]) -> Result<Vec<String>
     }
     let sides = [folder.join("left"), folder.join("right")];
     for (side, lines) in sides.iter().zip([theirs, ours]) {
-        fs::write(side, lines.iter().map(|line| format!("{line}\n")).collect::<String>())?;
+        fs::write(
+            side,
+            lines
+                .iter()
+                .map(|line| format!("{line}\n"))
+                .collect::<String>(),
+        )?;
     }
-    let output = Command::new("diff").args(&sides).output().context("cannot run diff")?;
+    let output = Command::new("diff")
+        .args(&sides)
+        .output()
+        .context("cannot run diff")?;
     ensure!(output.status.code() == Some(1), "diff failed");
     let text = String::from_utf8_lossy(&output.stdout);
-    Ok(text.lines().filter(|line| line.starts_with(['<', '>'])).map(str::to_owned).collect())
+    Ok(text
+        .lines()
+        .filter(|line| line.starts_with(['<', '>']))
+        .map(str::to_owned)
+        .collect())
 }

@@ -1,7 +1,7 @@
 //! What chooses among events, or adds them up. Nothing here formats.
 
-pub mod annotate;
 pub mod activity;
+pub mod annotate;
 pub mod call_graph;
 pub mod counts;
 pub mod diff;

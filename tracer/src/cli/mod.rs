@@ -9,6 +9,7 @@ pub mod readers;
 pub mod record;
 pub mod schema;
 pub mod seccomp;
+pub mod serve;
 pub mod stat;
 pub mod targets;
 pub mod top;
@@ -16,7 +17,10 @@ pub mod trace;
 pub mod values;
 pub mod view;
 
-use std::{ffi::OsString, path::Path};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use clap::{
@@ -40,6 +44,10 @@ const USAGE: &str = "\
 rtrace [OPTIONS] [--] CMD [ARGS]
        rtrace [OPTIONS] -p PID
        rtrace SUBCOMMAND [OPTIONS]";
+
+const EXIT_STATUS: &str = "\
+The exit status is the command's, or 128+N if signal N killed it. It is 127 if the command was not \
+found, 126 if it cannot be run, 125 if rtrace itself failed, and 2 for bad usage.";
 
 pub enum Invocation {
     Trace(Box<trace::Trace>),
@@ -70,12 +78,19 @@ pub enum Subcommand {
     Stat(Box<stat::Flags>),
     /// Show what is busy right now: functions, syscalls, files and threads
     Top(Box<top::Top>),
+    /// Serve profiles over HTTP, for `go tool pprof` or a browser
+    Serve(Box<serve::Serve>),
     /// List the events, syscalls and classes of this machine
     List(list::List),
     /// Check what works on this machine, and say what to do about the rest
     Doctor,
-    #[command(hide = true)]
+    /// Measure what tracing costs on this machine, for the target and for bystanders
     Bench(bench::Bench),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Manpages { folder: PathBuf },
 }
 
 /// The whole command line, for help.
@@ -85,6 +100,16 @@ pub fn command() -> clap::Command {
         .disable_help_subcommand(true)
         .subcommand_help_heading("Subcommands")
         .about(ABOUT)
+}
+
+/// A manual page wants one line as its name, and the examples apart.
+pub fn for_manual() -> clap::Command {
+    let (summary, examples) = ABOUT.split_once("\n\n").unwrap_or_default();
+    let examples = examples.replace('\n', "\n\n");
+    command()
+        .about(summary)
+        .long_about(format!("{summary}\n\n{examples}"))
+        .after_long_help(EXIT_STATUS)
 }
 
 fn tracing_command() -> clap::Command {

@@ -39,7 +39,15 @@ pub struct Serve {
 
 /// Unlike in Go, `:6060` is loopback: the world is never let in by leaving something out.
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
-    let on_loopback = port.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
-    on_loopback.or_else(|_| text.parse().map_err(|_| "it is no IP address and port; try: 127.0.0.1:6060"))
+    let port = text
+        .strip_prefix("localhost:")
+        .or(text.strip_prefix(':'))
+        .unwrap_or(text);
+    let on_loopback = port
+        .parse()
+        .map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or_else(|_| {
+        text.parse()
+            .map_err(|_| "it is no IP address and port; try: 127.0.0.1:6060")
+    })
 }

@@ -6,13 +6,14 @@ mod diff;
 mod doctor;
 mod export;
 mod list;
+mod manual;
 mod reading;
 mod record;
 mod report;
 mod schema;
-mod schema;
 mod script;
 mod seccomp;
+mod serve;
 mod stat;
 mod top;
 mod trace;
@@ -40,8 +41,11 @@ pub fn run(invocation: Invocation) -> Result<u8> {
         Subcommand::Schema(settings) => schema::run(&settings),
         Subcommand::Stat(flags) => stat::run(&flags.settle()?),
         Subcommand::Top(top) => top::run(*top),
+        Subcommand::Serve(serve) => serve::run(*serve),
         Subcommand::List(list) => list::run(&list),
         Subcommand::Doctor => doctor::run(),
         Subcommand::Bench(bench) => bench::run(bench),
+        Subcommand::Completions { shell } => manual::completions(shell),
+        Subcommand::Manpages { folder } => manual::pages(&folder),
     }
 }

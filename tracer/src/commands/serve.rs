@@ -34,7 +34,9 @@ const SHORTEST_TOKEN: usize = 16;
 const SPOOL: u64 = 128 << 20;
 
 pub fn run(serve: Serve) -> Result<u8> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let status = runtime.block_on(listen(serve));
     // Dropping the runtime hangs up on the clients, and waits for their profiles to be given up.
     requests::HURRY.make();
@@ -53,17 +55,29 @@ async fn listen(serve: Serve) -> Result<u8> {
     let rate = Rate::Frequency(serve.freq);
     let profiled = Profiled {
         title: targets.describe(launch.as_ref()),
-        command: command.as_ref().map(Held::pid).filter(|_| targets.is_command()),
+        command: command
+            .as_ref()
+            .map(Held::pid)
+            .filter(|_| targets.is_command()),
         samples: (sampling_event(None, rate)?, rate),
         targets,
     };
     // What would fail every request should fail now.
-    drop(Live::load(Settings { targets: profiled.targets(), ..Settings::default() }, None)?);
+    drop(Live::load(
+        Settings {
+            targets: profiled.targets(),
+            ..Settings::default()
+        },
+        None,
+    )?);
     let listener = TcpListener::bind(serve.listen).await.with_context(|| {
         Failure::new(format!("cannot listen on {}", serve.listen)).remedy("another --listen")
     })?;
     lifetime.start(command, None)?;
-    warn(format_args!("serving profiles at http://{}{INDEX}", listener.local_addr()?));
+    warn(format_args!(
+        "serving profiles at http://{}{INDEX}",
+        listener.local_addr()?
+    ));
     let server = Server {
         access,
         target: profiled.title.clone(),
@@ -80,16 +94,23 @@ async fn listen(serve: Serve) -> Result<u8> {
 
 fn access(address: SocketAddr, token_file: Option<&Path>) -> Result<Access> {
     let Some(path) = token_file else {
-        let failure = Failure::usage(format!("--listen {address} is not loopback, so it needs a token"));
+        let failure = Failure::usage(format!(
+            "--listen {address} is not loopback, so it needs a token"
+        ));
         let failure = failure.remedy("--token-file FILE, or an ssh tunnel to loopback");
-        return if address.ip().is_loopback() { Ok(Access::Local) } else { Err(failure.into()) };
+        return if address.ip().is_loopback() {
+            Ok(Access::Local)
+        } else {
+            Err(failure.into())
+        };
     };
     let mut text = String::new();
     let read = File::open(path).and_then(|file| file.take(4096).read_to_string(&mut text));
     read.with_context(|| format!("cannot read a token from {}", path.display()))?;
     let token = text.trim();
     if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let message = format!("the token must be one word of {SHORTEST_TOKEN} or more ASCII characters");
+        let message =
+            format!("the token must be one word of {SHORTEST_TOKEN} or more ASCII characters");
         let remedy = format!("openssl rand -hex 16 >{}", path.display());
         return Err(Failure::usage(message).remedy(remedy).into());
     }
@@ -109,7 +130,9 @@ impl Profiled {
     fn targets(&self) -> Targets {
         let mut targets = self.targets.clone();
         match self.command {
-            Some(pid) if targets.follow == Follow::Children => targets.pids = processes::family_of(pid),
+            Some(pid) if targets.follow == Follow::Children => {
+                targets.pids = processes::family_of(pid)
+            }
             Some(pid) => targets.pids = vec![pid],
             // One of several may have ended since the server began.
             None if targets.pids.iter().any(exists) => targets.pids.retain(exists),
@@ -133,7 +156,14 @@ impl Profiled {
         let live = Live::load(settings, None)?;
         let run = live.begin_run();
         let profiler = Profiler::new(&run, order.subject, false);
-        let timeline = Timeline::new(&run, Detail::default(), Awaited { profiler, abandoned });
+        let timeline = Timeline::new(
+            &run,
+            Detail::default(),
+            Awaited {
+                profiler,
+                abandoned,
+            },
+        );
         let mut unwinder = Unwinder::live(true, timeline);
         live.feed(&mut unwinder, || {})?.stopped?;
         let mut profile = unwinder.next.into_sink().profiler.into_profile();

@@ -72,7 +72,6 @@ fn settings(trace: &Trace) -> Result<Settings> {
         timeout: trace.timeout,
         reopens: matches!(view.place, Place::File { .. }) && !view.split,
         debug: trace.debug,
-        ..Settings::default()
     })
 }
 
@@ -89,7 +88,7 @@ fn calls(view: &View, shows_events: bool) -> Calls {
         });
     if !shows_events {
         detail.string_limit = 0;
-detail.capture_nothing = filter.needs_no_decoding();
+        detail.capture_nothing = filter.needs_no_decoding();
     }
     let hides = |outcome| !filter.outcomes.contains(&outcome);
     Calls {

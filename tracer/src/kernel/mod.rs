@@ -5,6 +5,7 @@ pub mod checkup;
 pub mod clock;
 pub mod ebpf;
 pub mod launch;
+pub mod loops;
 pub mod perf;
 pub mod perf_ring;
 pub mod pidfd;

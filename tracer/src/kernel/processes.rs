@@ -140,15 +140,34 @@ pub fn readers_of(output: BorrowedFd<'_>) -> Readers {
     readers
 }
 
+fn parent_of(Pid(child): &Pid) -> Option<Pid> {
+    let status = fs::read(format!("/proc/{child}/status")).ok()?;
+    field(&String::from_utf8_lossy(&status), "PPid:")?
+        .parse()
+        .ok()
+        .map(Pid)
+}
+
 fn is_ancestor(pid: Pid) -> bool {
-    let parent = |Pid(child): &Pid| {
-        let status = fs::read(format!("/proc/{child}/status")).ok()?;
-        field(&String::from_utf8_lossy(&status), "PPid:")?
-            .parse()
-            .ok()
-            .map(Pid)
-    };
-    std::iter::successors(Some(Pid(std::process::id())), parent).any(|ancestor| ancestor == pid)
+    std::iter::successors(Some(Pid(std::process::id())), parent_of).any(|ancestor| ancestor == pid)
+}
+
+/// A process and all that descend from it.
+pub fn family_of(pid: Pid) -> Vec<Pid> {
+    let mut others: Vec<_> = all()
+        .filter(|other| *other != pid)
+        .map(|other| (other, parent_of(&other)))
+        .collect();
+    let (mut family, mut next) = (vec![pid], 0);
+    while let Some(&member) = family.get(next) {
+        next += 1;
+        family.extend(
+            others
+                .extract_if(.., |other| other.1 == Some(member))
+                .map(|child| child.0),
+        );
+    }
+    family
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -114,7 +114,9 @@ impl Columns {
     #[inline]
     pub fn number_and_site(&self, out: &mut Vec<u8>, syscall: &Syscall<'_>) {
         if self.look.numbers {
-            out.push(b'['); digits::right_aligned(out, (syscall.call.number as i32).into(), 4); out.extend_from_slice(b"] ");
+            out.push(b'[');
+            digits::right_aligned(out, (syscall.call.number as i32).into(), 4);
+            out.extend_from_slice(b"] ");
         }
         if self.look.sites {
             let width = syscall.call.abi.word() * 2;

@@ -3,12 +3,14 @@
 pub mod amount;
 pub mod annotation;
 pub mod columns;
+pub mod costs;
 pub mod counts;
 pub mod destination;
 pub mod diff;
 mod disassembly;
 pub mod firefox;
 pub mod flame;
+pub mod http;
 pub mod json;
 mod mark;
 pub mod perf_script;

@@ -83,7 +83,14 @@ impl Strace {
         self.begin(out, event, tid);
         if self.look.numbers {
             out.push(b'[');
-            digits::right_aligned(out, self.threads.get(&tid).map_or(0, |thread| thread.number as i32).into(), 4);
+            digits::right_aligned(
+                out,
+                self.threads
+                    .get(&tid)
+                    .map_or(0, |thread| thread.number as i32)
+                    .into(),
+                4,
+            );
             out.extend_from_slice(b"] ");
         }
         if self.look.sites {
@@ -107,7 +114,14 @@ impl Strace {
         let line = self.begin(out, event, tid);
         self.columns.number_and_site(out, syscall);
         let (shown, _) = self.entry(out, syscall, thread);
-        self.threads.insert(tid, Thread { shown: Some(shown), number: syscall.call.number, ..thread });
+        self.threads.insert(
+            tid,
+            Thread {
+                shown: Some(shown),
+                number: syscall.call.number,
+                ..thread
+            },
+        );
         self.open = Some((tid, out.len() - line));
     }
 
@@ -125,7 +139,11 @@ impl Strace {
         if let Some((_, len)) = self.open.take_if(|open| open.0 == tid && shown.is_some()) {
             earlier = len;
         } else if shown.is_some() {
-            let now = Event { began: event.ended, wall: event.wall + (event.ended - event.began), ..*event };
+            let now = Event {
+                began: event.ended,
+                wall: event.wall + (event.ended - event.began),
+                ..*event
+            };
             line = self.begin(out, &now, tid);
             self.columns.number_and_site(out, syscall);
             out.extend_from_slice(b"<... ");
@@ -148,12 +166,21 @@ impl Strace {
             if syscall.outcome == Outcome::Detached {
                 return out.extend_from_slice(b" <detached ...>\n");
             }
-            out.extend_from_slice(if has_more { b" <unfinished ...>)" } else { b")" });
+            out.extend_from_slice(if has_more {
+                b" <unfinished ...>)"
+            } else {
+                b")"
+            });
         }
         let column = self.look.result_column.unwrap_or(RESULT_COLUMN);
-        out.resize(out.len().max(line + column.saturating_sub(earlier + 1)), b' ');
+        out.resize(
+            out.len().max(line + column.saturating_sub(earlier + 1)),
+            b' ',
+        );
         text::result(out, call, style);
-        if let (Some(decimals), Some(took), Some(_)) = (self.look.durations, syscall.took, call.result) {
+        if let (Some(decimals), Some(took), Some(_)) =
+            (self.look.durations, syscall.took, call.result)
+        {
             columns::took(out, took, decimals);
         }
         out.push(b'\n');

@@ -7,7 +7,7 @@ use ratatui::text::Span;
 use crate::failure::printable;
 
 /// A cell wider than this pushes the rest of its own line along, and not its whole column.
-const WIDEST: usize = 40;
+const WIDEST: usize = 44;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Align {

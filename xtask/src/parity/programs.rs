@@ -2,8 +2,25 @@
 //! with the checkout in `$SOURCES`. Servers listen on loopback or on a socket in that folder.
 
 pub const PACKAGES: &[&str] = &[
-    "curl", "diffutils", "fio", "gawk", "gcc", "git", "iproute2", "jq", "libc6-dev", "make", "openssl", "perl", "procps",
-    "python3", "redis-server", "rsync", "sqlite3", "util-linux", "xz-utils",
+    "curl",
+    "diffutils",
+    "fio",
+    "gawk",
+    "gcc",
+    "git",
+    "iproute2",
+    "jq",
+    "libc6-dev",
+    "make",
+    "openssl",
+    "perl",
+    "procps",
+    "python3",
+    "redis-server",
+    "rsync",
+    "sqlite3",
+    "util-linux",
+    "xz-utils",
 ];
 
 #[rustfmt::skip]
@@ -32,5 +49,5 @@ pub const ALL: &[(&str, &str)] = &[
     ("util-linux", "mkdir m; unshare -m sh -ec 'mount -t tmpfs -o size=1m none m; findmnt m; umount m'; lscpu; flock l true;
         taskset -p $$; script -qc 'stty -a' /dev/null"),
     ("text", "seq 999 | gawk '{ print \"[\" $1 \"]\" }' | sed s/1/2/ | jq -c '.[0]' >a; diff a /etc/passwd || true"),
-    ("assorted", "gcc \"$SOURCES/tests/programs/assorted.c\"; ./a.out"),
+    ("unusual", "gcc -D_GNU_SOURCE \"$SOURCES/tests/programs/unusual.c\"; ./a.out"),
 ];

@@ -23,7 +23,22 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// A guest for the end-to-end tests.
     pub fn new(kernel: Kernel, suite: &Suite) -> Result<Self> {
+        let guest = Self::with(kernel, packages::FOR_TESTS)?;
+        let root = guest.root();
+        copy_tree(&suite.programs, &root.join("programs"))?;
+        fs::copy(&suite.rtrace, root.join("usr/local/bin/rtrace"))?;
+        fs::copy(&suite.tests, root.join("usr/local/bin/e2e"))?;
+        Ok(guest)
+    }
+
+    /// A guest with only busybox: it has no C library.
+    pub fn bare(kernel: Kernel) -> Result<Self> {
+        Self::with(kernel, &["busybox-static"])
+    }
+
+    fn with(kernel: Kernel, user_space: &[&str]) -> Result<Self> {
         let qemu = match kernel.arch() {
             Arch::X86_64 => "qemu-system-x86",
             Arch::Arm64 => "qemu-system-arm",
@@ -34,11 +49,8 @@ impl Guest {
             folder: TempDir::new()?,
         };
         let root = guest.root();
-        copy_tree(&packages::user_space(kernel.arch())?, &root)?;
-        copy_tree(&suite.programs, &root.join("programs"))?;
+        copy_tree(&packages::user_space(kernel.arch(), user_space)?, &root)?;
         fs::create_dir_all(root.join("usr/local/bin"))?;
-        fs::copy(&suite.rtrace, root.join("usr/local/bin/rtrace"))?;
-        fs::copy(&suite.tests, root.join("usr/local/bin/e2e"))?;
         fs::write(root.join("init"), include_str!("init.sh"))?;
         fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
         Ok(guest)

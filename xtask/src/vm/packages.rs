@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
-/// What every guest has. Dependencies are not followed: list them too.
-const USER_SPACE: &[&str] = &[
+/// What the tests need in a guest. Dependencies are not followed: list them too.
+pub const FOR_TESTS: &[&str] = &[
     "busybox-static",
     "libc6",
     "libgcc-s1",
@@ -34,20 +34,20 @@ pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
     })
 }
 
-/// A folder with the files of [`USER_SPACE`].
-pub fn user_space(arch: Arch) -> Result<PathBuf> {
+/// A folder with the files of these packages.
+pub fn user_space(arch: Arch, packages: &[&str]) -> Result<PathBuf> {
     let mut list = DefaultHasher::new();
-    USER_SPACE.hash(&mut list);
+    packages.hash(&mut list);
     shell::cached(
         &format!("root-{}-{:x}", arch.name(), list.finish()),
         |root| {
-            Apt::new(arch)?.unpack(USER_SPACE, root)?;
+            Apt::new(arch)?.unpack(packages, root)?;
             // Every megabyte is unpacked again at each boot.
             for unused in [
                 "usr/share".to_owned(),
                 format!("usr/lib/{}-linux-gnu/gconv", arch.name()),
             ] {
-                fs::remove_dir_all(root.join(unused))?;
+                let _ = fs::remove_dir_all(root.join(unused));
             }
             Ok(())
         },
@@ -63,10 +63,7 @@ struct Apt {
 
 impl Apt {
     fn new(arch: Arch) -> Result<Self> {
-        let arch = match arch {
-            Arch::X86_64 => "amd64",
-            Arch::Arm64 => "arm64",
-        };
+        let arch = arch.debian();
         let apt = Self {
             folder: TempDir::new()?,
             arch,

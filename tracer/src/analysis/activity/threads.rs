@@ -178,6 +178,7 @@ mod tests {
             runnable: Some(Nanos(10)),
             waker: None,
             is_cut: false,
+            is_unfinished: false,
         };
         let mut threads = Threads::default();
         for (began, ended, kind) in [

@@ -15,6 +15,7 @@ pub struct Kept {
     task: Option<Task>,
     stack: Option<Stack>,
     name: String,
+    registers: [u64; 6],
     data: Vec<u8>,
     nodes: Vec<Node>,
     remarks: Vec<Node>,
@@ -117,6 +118,7 @@ impl Kept {
     fn keep_call(&mut self, syscall: &Syscall<'_>) -> Syscall<'static> {
         let Syscall {
             call,
+            registers,
             took,
             outcome,
             ip,
@@ -135,6 +137,7 @@ impl Kept {
             dumps,
             cwd,
         } = call;
+        self.registers = *registers;
         name.clone_into(&mut self.name);
         remarks.clone_into(&mut self.remarks);
         dumps.clone_into(&mut self.dumps);
@@ -153,6 +156,7 @@ impl Kept {
         };
         Syscall {
             call,
+            registers: &[0; 6],
             took,
             outcome,
             ip,
@@ -212,7 +216,11 @@ impl Kept {
                 dumps: &self.dumps,
                 ..syscall.call
             };
-            Syscall { call, ..*syscall }
+            Syscall {
+                call,
+                registers: &self.registers,
+                ..*syscall
+            }
         };
         match (shell, bare.kind) {
             (Shell::Syscall(syscall), _) => send(Kind::Syscall(&whole(syscall))),

@@ -100,7 +100,7 @@ impl ViewFlags {
         view.detail.cut_link_targets = view.format == Format::Strace;
         if !view.filter.paths.is_empty() {
             view.detail.descriptors = view.detail.descriptors.max(Descriptors::Paths);
-view.detail.describe_cwd = true;
+            view.detail.describe_cwd = true;
         }
         if view.why {
             if !view.filter.passes_all() || view.split {

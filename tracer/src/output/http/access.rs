@@ -44,7 +44,8 @@ impl Access {
 fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     })
 }
 
@@ -56,12 +57,17 @@ fn offered(authorization: &str) -> Option<Vec<u8>> {
     }
     let pair = BASE64_STANDARD.decode(credentials).ok()?;
     let password = pair.splitn(2, |&byte| byte == b':').nth(1)?;
-    scheme.eq_ignore_ascii_case("basic").then(|| password.into())
+    scheme
+        .eq_ignore_ascii_case("basic")
+        .then(|| password.into())
 }
 
 /// Takes as long wherever the first difference is.
 fn same(offer: &[u8], token: &[u8]) -> bool {
-    let differences = offer.iter().zip(token).fold(0, |bits, (a, b)| std::hint::black_box(bits | (a ^ b)));
+    let differences = offer
+        .iter()
+        .zip(token)
+        .fold(0, |bits, (a, b)| std::hint::black_box(bits | (a ^ b)));
     offer.len() == token.len() && differences == 0
 }
 
@@ -74,7 +80,13 @@ mod tests {
         for host in ["localhost", "LOCALHOST:80", "127.0.0.1:6060", "[::1]:6060"] {
             assert!(is_loopback(host), "{host}");
         }
-        for host in ["", "localhost.example", "127.0.0.1.example:1", "localhost@example", "10.0.0.1"] {
+        for host in [
+            "",
+            "localhost.example",
+            "127.0.0.1.example:1",
+            "localhost@example",
+            "10.0.0.1",
+        ] {
             assert!(!is_loopback(host), "{host}");
         }
     }

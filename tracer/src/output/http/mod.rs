@@ -94,7 +94,10 @@ impl Server {
     ) -> Result<Response, Refused> {
         self.access.check(request.headers())?;
         if request.method() != Method::GET {
-            return Err(Refused::new(StatusCode::METHOD_NOT_ALLOWED, "only GET is served"));
+            return Err(Refused::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "only GET is served",
+            ));
         }
         match request.uri().path() {
             INDEX => {
@@ -105,14 +108,22 @@ impl Server {
                 let response = respond(StatusCode::FOUND, "text/plain", "");
                 Ok(with(response, header::LOCATION, INDEX))
             }
-            _ => self.profile(Order::parse(request.uri(), self.most_seconds)?, turns).await,
+            _ => {
+                self.profile(Order::parse(request.uri(), self.most_seconds)?, turns)
+                    .await
+            }
         }
     }
 
-    async fn profile(self: &Arc<Self>, order: Order, turns: &Arc<Semaphore>) -> Result<Response, Refused> {
+    async fn profile(
+        self: &Arc<Self>,
+        order: Order,
+        turns: &Arc<Semaphore>,
+    ) -> Result<Response, Refused> {
         let turn = Arc::clone(turns).try_acquire_owned().map_err(|_| {
             let most = self.most_at_once;
-            let why = format!("the server is at its --max-requests of {most}; wait for a profile to end");
+            let why =
+                format!("the server is at its --max-requests of {most}; wait for a profile to end");
             Refused::new(StatusCode::TOO_MANY_REQUESTS, why)
         })?;
         // hyper drops this future, and with it the sender, when the client hangs up.
@@ -122,22 +133,32 @@ impl Server {
             let _turn = turn;
             (server.take)(order, abandoned)
         });
-        let file = taking.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
-            let why = failure::describe(&error);
-            failure::warn(&why);
-            Refused::new(StatusCode::INTERNAL_SERVER_ERROR, why)
-        })?;
+        let file = taking
+            .await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|error| {
+                let why = failure::describe(&error);
+                failure::warn(&why);
+                Refused::new(StatusCode::INTERNAL_SERVER_ERROR, why)
+            })?;
         if order.flame_graph {
             return Ok(respond(StatusCode::OK, "image/svg+xml", file));
         }
         let response = respond(StatusCode::OK, "application/octet-stream", file);
-        Ok(with(response, header::CONTENT_DISPOSITION, r#"attachment; filename="profile.pb.gz""#))
+        Ok(with(
+            response,
+            header::CONTENT_DISPOSITION,
+            r#"attachment; filename="profile.pb.gz""#,
+        ))
     }
 }
 
 impl Refused {
     fn new(status: StatusCode, why: impl Into<String>) -> Self {
-        Self { status, why: why.into() }
+        Self {
+            status,
+            why: why.into(),
+        }
     }
 
     fn into_response(self) -> Response {
@@ -145,7 +166,11 @@ impl Refused {
         // With this header, `go tool pprof` shows the body as its error.
         let response = with(response, HeaderName::from_static("x-go-pprof"), "1");
         match self.status {
-            StatusCode::UNAUTHORIZED => with(response, header::WWW_AUTHENTICATE, r#"Basic realm="rtrace""#),
+            StatusCode::UNAUTHORIZED => with(
+                response,
+                header::WWW_AUTHENTICATE,
+                r#"Basic realm="rtrace""#,
+            ),
             StatusCode::METHOD_NOT_ALLOWED => with(response, header::ALLOW, "GET"),
             _ => response,
         }
@@ -161,10 +186,16 @@ fn respond(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Re
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    headers.into_iter().fold(response, |response, (name, value)| with(response, name, value))
+    headers
+        .into_iter()
+        .fold(response, |response, (name, value)| {
+            with(response, name, value)
+        })
 }
 
 fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
-    response.headers_mut().insert(name, HeaderValue::from_static(value));
+    response
+        .headers_mut()
+        .insert(name, HeaderValue::from_static(value));
     response
 }

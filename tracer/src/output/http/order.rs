@@ -23,8 +23,16 @@ pub struct Order {
 
 const SUBJECTS: [(&str, Subject, &str); 3] = [
     ("profile", Subject::Cpu, "Where CPU time goes"),
-    ("block", Subject::Blocked, "Where threads sleep or wait, and for how long"),
-    ("faults", Subject::Faults, "Page faults: where memory is first touched"),
+    (
+        "block",
+        Subject::Blocked,
+        "Where threads sleep or wait, and for how long",
+    ),
+    (
+        "faults",
+        Subject::Faults,
+        "Page faults: where memory is first touched",
+    ),
 ];
 
 impl Order {
@@ -63,7 +71,10 @@ impl Order {
 
 pub fn index_page(target: &str, most_seconds: u64) -> String {
     let seconds = INDEX_SECONDS.min(most_seconds);
-    let target = target.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let target = target
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;");
     let rows = SUBJECTS.map(|(name, _, meaning)| {
         format!(
             r#"<tr><th>{name}<td>{meaning}

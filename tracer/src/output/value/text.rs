@@ -50,17 +50,35 @@ pub fn call(out: &mut Vec<u8>, call: &Call, style: Style) {
 /// Appends `name(args`, as far as the first argument that is not known until the call returns.
 /// Returns how many arguments that is, and whether any is left.
 pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: Style) -> (usize, bool) {
-    let is_known = |argument: &&[Node]| !argument.iter().any(|node| matches!(node.value, Value::Pending));
+    let is_known = |argument: &&[Node]| {
+        !argument
+            .iter()
+            .any(|node| matches!(node.value, Value::Pending))
+    };
     let known = arguments(call).take_while(is_known);
-    let (count, len) = known.fold((0, 0), |(count, len), argument| (count + 1, len + argument.len()));
-    opening(out, call.name, Values { nodes: &call.args.nodes[..len], ..call.args }, style);
+    let (count, len) = known.fold((0, 0), |(count, len), argument| {
+        (count + 1, len + argument.len())
+    });
+    opening(
+        out,
+        call.name,
+        Values {
+            nodes: &call.args.nodes[..len],
+            ..call.args
+        },
+        style,
+    );
     (count, len < call.args.nodes.len())
 }
 
 /// Appends what [`call`] has after the first `shown` arguments.
 pub fn rest_of_call(out: &mut Vec<u8>, call: &Call, shown: usize, style: Style) {
     let nodes = &call.args.nodes[arguments(call).take(shown).map(<[Node]>::len).sum()..];
-    if let Some(next) = nodes.iter().find(|node| node.name.audience != Audience::Json).filter(|_| shown > 0) {
+    if let Some(next) = nodes
+        .iter()
+        .find(|node| node.name.audience != Audience::Json)
+        .filter(|_| shown > 0)
+    {
         put(out, if next.name.outcome { " => " } else { ", " });
     }
     values(out, Values { nodes, ..call.args }, style);

@@ -20,7 +20,6 @@ pub struct Task {
     /// Whether any read failed.
     pub cold: bool,
     phase: u8,
-    
 }
 
 impl Task {
@@ -85,7 +84,6 @@ impl Task {
     }
 
     pub fn send(&mut self, kind: u8, key: u64, bytes: &[u8]) {
-        
         let piece = Piece {
             key,
             len: bytes.len() as u32,

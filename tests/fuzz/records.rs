@@ -1,0 +1,78 @@
+//! Any bytes as the records of a trace, through the decoder and into each format.
+
+#![no_main]
+
+use anyhow::Result;
+use rtrace::{
+    event::{Event, Nanos, Run, Sink},
+    output::{self, columns::Look, json::Json, printer::Format, strace::Strace},
+    source::{Consumer, Frames},
+    syscall::{Abi, Descriptors, Detail},
+    timeline::Timeline,
+};
+
+struct Checked {
+    texts: [Box<dyn Format>; 2],
+    json: Json,
+}
+
+impl Sink for Checked {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        let mut out = Vec::new();
+        for format in &mut self.texts {
+            format.event(&mut out, event);
+        }
+        let text = str::from_utf8(&out).expect("text is UTF-8");
+        assert!(
+            !text.contains(|c: char| c.is_control() && c != '\n'),
+            "{text:?}"
+        );
+        out.clear();
+        self.json.event(&mut out, event);
+        for line in out.split_inclusive(|byte| *byte == b'\n') {
+            serde_json::from_slice::<serde_json::Value>(line).expect("a line is JSON");
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, _: Nanos) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self, _: Nanos, _: Nanos) -> Result<()> {
+        Ok(())
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Some((&choices, rest)) = bytes.split_first() else {
+        return;
+    };
+    let run = Run {
+        id: String::new(),
+        host: String::new(),
+        kernel: String::new(),
+        abi: [Abi::X86_64, Abi::Aarch64][usize::from(choices & 1)],
+        began: Nanos(1),
+        wall: Nanos(1),
+        sampled: Some("cycles".into()),
+    };
+    let detail = Detail {
+        verbose: choices & 2 != 0,
+        descriptors: [Descriptors::Off, Descriptors::Endpoints][usize::from(choices >> 2 & 1)],
+        ..Detail::default()
+    };
+    let mut look = Look::default();
+    look.style.descriptors = detail.descriptors;
+    let sink = Checked {
+        texts: [
+            Box::new(output::timeline::Timeline::new(&run, look)),
+            Box::new(Strace::new(&run, look)),
+        ],
+        json: Json::new(&run, &detail, detail.descriptors),
+    };
+    let mut timeline = Timeline::new(&run, detail, sink);
+    for record in (Frames { rest }) {
+        timeline.record(&record).expect("the sink never fails");
+    }
+});

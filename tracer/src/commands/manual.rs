@@ -1,0 +1,22 @@
+//! Shell completions and manual pages, made from the same flags as `--help`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap_complete::Shell;
+
+use crate::{cli, output::destination::print};
+
+pub fn completions(shell: Shell) -> Result<u8> {
+    print(|out| {
+        clap_complete::generate(shell, &mut cli::command(), "rtrace", out);
+        Ok(())
+    })?;
+    Ok(0)
+}
+
+pub fn pages(folder: &Path) -> Result<u8> {
+    clap_mangen::generate_to(cli::for_manual(), folder)
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
+    Ok(0)
+}

@@ -1,0 +1,131 @@
+//! Makes what is shipped: a static binary in a tarball and in a Debian package, for each
+//! architecture. Each binary is then tried in a guest that has nothing but busybox.
+
+mod deb;
+mod licences;
+
+use crate::binaries::{self, Arch};
+
+use crate::shell::{self, Run};
+use crate::vm::{Guest, Kernel};
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const LARGEST: u64 = 15_000_000;
+/// The guest has no C library. The pattern is what `cat` must be seen to do.
+const TRIAL: &str = r#"rtrace -o trace --sched --faults -- cat /etc/group &&
+grep 'openat(AT_FDCWD, "/etc/group", O_RDONLY) = 3' trace"#;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The architectures to build for [default: all that this machine can]
+    #[arg(long, value_delimiter = ',')]
+    arch: Vec<Arch>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    licences::check()?;
+    let arches = match (options.arch.as_slice(), Arch::HOST) {
+        ([], Arch::X86_64) => Arch::value_variants(),
+        ([], Arch::Arm64) => &[Arch::Arm64],
+        (chosen, _) => chosen,
+    };
+    let out = shell::target().join("dist");
+    // It writes the manual pages and the completions, which are alike for all.
+    let native = build(Arch::HOST)?;
+    for &arch in arches {
+        let binary = build(arch)?;
+        let name = format!("rtrace-{VERSION}-{}-linux", arch.name());
+        let tree = out.join(&name);
+        lay_out(&tree, &binary, &native)?;
+        Command::new("tar")
+            .args([
+                "--owner=0",
+                "--group=0",
+                "--numeric-owner",
+                "--sort=name",
+                "-czf",
+            ])
+            .args([&format!("{name}.tar.gz"), &name])
+            .current_dir(&out)
+            .run()?;
+        deb::pack(&tree, arch, &out)?;
+        fs::remove_dir_all(tree)?;
+        let kernel = match arch {
+            Arch::X86_64 => Kernel::Oldest,
+            Arch::Arm64 => Kernel::Arm64,
+        };
+        let guest = Guest::bare(kernel)?;
+        guest.add(&binary)?;
+        guest.run(TRIAL)?;
+    }
+    for file in shell::entries(&out)? {
+        println!(
+            "{:5.1} MB  {}",
+            file.metadata()?.len() as f64 / 1e6,
+            file.display()
+        );
+    }
+    Ok(())
+}
+
+fn build(arch: Arch) -> Result<PathBuf> {
+    let mut cargo = shell::cargo();
+    cargo.args(["build", "--locked", "--profile", "dist", "--bin", "rtrace"]);
+    binaries::for_target(&mut cargo, arch, "std,panic_abort")?;
+    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    flags.extend(binaries::hiding_folders()?);
+    cargo
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .run()?;
+    let binary = shell::target().join(arch.target()).join("dist/rtrace");
+    binaries::check_no_folders(&binary)?;
+    let size = binary.metadata()?.len();
+    println!("{:5.1} MB  {}", size as f64 / 1e6, binary.display());
+    ensure!(size < LARGEST, "the binary has grown past {LARGEST} bytes");
+    Ok(binary)
+}
+
+/// Fills `tree` as /usr or /usr/local should be.
+fn lay_out(tree: &Path, binary: &Path, native: &Path) -> Result<()> {
+    let _ = fs::remove_dir_all(tree);
+    let place = |path: &str| -> Result<PathBuf> {
+        let path = tree.join(path);
+        path.parent().map(fs::create_dir_all).transpose()?;
+        Ok(path)
+    };
+    fs::copy(binary, place("bin/rtrace")?)?;
+    let root = shell::root();
+    fs::copy(
+        root.join("docs/examples/rtrace.service"),
+        place("lib/systemd/system/rtrace.service")?,
+    )?;
+    for (shell, path) in [
+        ("bash", "share/bash-completion/completions/rtrace"),
+        ("zsh", "share/zsh/vendor-completions/_rtrace"),
+        ("fish", "share/fish/vendor_completions.d/rtrace.fish"),
+    ] {
+        fs::write(
+            place(path)?,
+            Command::new(native).args(["completions", shell]).read()?,
+        )?;
+    }
+    let pages = tree.join("share/man/man1");
+    fs::create_dir_all(&pages)?;
+    Command::new(native).arg("manpages").arg(&pages).run()?;
+    Command::new("gzip").arg("-9nr").arg(&pages).run()?;
+    fs::write(place("share/doc/rtrace/copyright")?, licences::notices()?)?;
+    Command::new("cp")
+        .args(["-r", "README.md", "docs"])
+        .arg(tree.join("share/doc/rtrace"))
+        .current_dir(root)
+        .run()?;
+    Command::new("chmod")
+        .args(["-R", "u=rwX,go=rX"])
+        .arg(tree)
+        .run()
+}

@@ -1,0 +1,99 @@
+//! Runs the targets of tests/fuzz under cargo-fuzz, from seeds that real tools have just made.
+
+use crate::binaries;
+use crate::install;
+use crate::shell::{self, Run};
+use anyhow::Result;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+const TARGETS: [&str; 3] = ["btf", "records", "files"];
+const RECORDING: &str = "tests/recordings/version-1.data";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How long to run each target for
+    #[arg(long, default_value_t = 60)]
+    seconds: u32,
+    /// Run only these [default: all]
+    #[arg(value_parser = TARGETS)]
+    targets: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    install::debian(&["g++", "linux-perf", "llvm-22"])?;
+    if shell::which("cargo-fuzz").is_none() {
+        shell::cargo()
+            .args(["install", "cargo-fuzz", "--locked"])
+            .run()?;
+    }
+    let folder = shell::target().join("fuzz");
+    sow(&folder)?;
+    for target in TARGETS {
+        if options.targets.is_empty() || options.targets.iter().any(|name| name == target) {
+            fuzz(target, &folder, options.seconds)?;
+        }
+    }
+    Ok(())
+}
+
+fn sow(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder.join("btf"))?;
+    Command::new(Path::new(install::LLVM).join("llvm-objcopy"))
+        .arg(format!(
+            "--dump-section=.BTF={}",
+            folder.join("btf/seed").display()
+        ))
+        .arg(shell::root().join("tracer-ebpf/object/rtrace.o"))
+        .arg("/dev/null")
+        .run()?;
+    let perf_data = folder.join("perf.data");
+    shell::as_root("perf")
+        .args("record -q -g -e cpu-clock:u -F 4000 --no-buildid-cache -o".split(' '))
+        .arg(&perf_data)
+        .args(["sh", "-c", "ls -lR /etc >/dev/null"])
+        .run()?;
+    shell::as_root("chmod").arg("a+r").arg(&perf_data).run()?;
+    shell::cargo()
+        .args(["run", "--quiet", "--profile", binaries::PROFILE])
+        .args(["--package", "rtrace-fuzz", "--example", "seeds"])
+        .args([folder, Path::new(RECORDING), &perf_data])
+        .run()
+}
+
+/// With no sanitizer, since what is fuzzed is safe Rust: the checks for overflow find more.
+fn fuzz(target: &str, folder: &Path, seconds: u32) -> Result<()> {
+    shell::cargo()
+        .env("CARGO_PROFILE_RELEASE_LTO", "off")
+        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
+        .args([
+            "fuzz",
+            "run",
+            "--fuzz-dir",
+            "tests/fuzz",
+            "--features",
+            "engine",
+        ])
+        .args([
+            "--sanitizer",
+            "none",
+            "--codegen-units",
+            "16",
+            "--target-dir",
+        ])
+        .arg(folder.join("build"))
+        .arg(target)
+        .arg(folder.join(target))
+        .args([
+            "--",
+            "-timeout=10",
+            "-rss_limit_mb=1024",
+            "-close_fd_mask=2",
+            "-verbosity=0",
+        ])
+        .arg("-print_final_stats=1")
+        .arg(format!("-max_total_time={seconds}"))
+        .arg(format!("-artifact_prefix={}/", folder.display()))
+        .run()
+}
