@@ -44,7 +44,8 @@ mod host {
 
     #[test]
     fn the_threads_that_die_in_a_crash_do_not_push_out_its_cause() {
-        let trace = recorded("--trigger crash", "crash");
+        let options = "--last 10 -e close --trigger crash";
+        let trace = Live::start(options, &[&program("doomed"), "crash"]).finish();
         assert_eq!(trace.run.status, 139);
         assert_led_up(&trace);
         let last = &events(&trace)[9];

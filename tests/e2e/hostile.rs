@@ -34,7 +34,7 @@ fn huge_arguments_give_bounded_lines_marked_as_cut() {
         );
     }
     assert!(lists(exec_of("/absent/million"), "truncated", "argv"));
-    assert!(lists(HOSTILE.call("ppoll"), "truncated", "fds"));
+    assert!(lists(HOSTILE.call("ppoll"), "truncated", "pollfds"));
 }
 
 #[test]

@@ -96,7 +96,9 @@ mod host {
             // From the input's opening on, without the pid and the padding that depends on it.
             let lines = |text: &str| -> Vec<String> {
                 let lines = text.lines().filter(|line| !line.contains("execve("));
-                let lines = lines.skip_while(|line| !line.contains(&file));
+                let in_hex: String = file.bytes().map(|byte| format!("\\x{byte:02x}")).collect();
+                let lines =
+                    lines.skip_while(|line| !line.contains(&file) && !line.contains(&in_hex));
                 let words = lines.map(|line| line.split("] ").last().unwrap().split_whitespace());
                 words.map(Iterator::collect).collect()
             };

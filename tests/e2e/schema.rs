@@ -97,12 +97,15 @@ for line in json.load(open(sys.argv[2])):
     #[test]
     fn real_lines_of_every_type_are_valid() {
         let scratch = Scratch::new();
-        let [assorted, odd_bytes, burn] = ["assorted", "odd_bytes", "burn"].map(program);
+        let [assorted, odd_bytes, burn, uring] =
+            ["assorted", "odd_bytes", "burn", "uring"].map(program);
         let folder = scratch.folder();
-        let script = format!("cd {folder}; {assorted} .; {odd_bytes}; {burn}; sleep 1.2; kill $$");
+        let script =
+            format!("cd {folder}; {assorted} .; {odd_bytes}; {burn}; {uring}; sleep 1.2; kill $$");
         let mut lines = Vec::new();
         for options in [
-            "--sched --faults --sample -yy -v -i -C --per-thread --tag a=b --identify",
+            "--sched --faults --sample --uring -k -yy -v -i -C --per-thread --tag a=b --identify",
+            "--why",
             "--rate-limit 1 -C --interval 100ms",
         ] {
             lines.extend(Live::start(options, &["sh", "-c", &script]).finish().lines);

@@ -97,6 +97,7 @@ mod host {
     use crate::harness::shell;
 
     #[test]
+    #[ignore = "needs Go: `cargo xtask viewers` runs it"]
     fn go_tool_pprof_reads_a_commands_child_straight_from_the_url() {
         let scratch = Scratch::new();
         let script = format!("{} {}; true", program("busy"), scratch.path("log"));

@@ -7,6 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+const GO: &str = "go-nocgo";
 const FIREFOX_CLI: &str = "@firefox-devtools/profiler-cli@0.10.0";
 
 /// Clicks a function and searches for another, as a user would, and puts the outcome in the title.
@@ -57,6 +58,7 @@ pub fn run() -> Result<()> {
         Ok(folder.join(name))
     };
     pprof(&export("pprof", "profile.pb.gz")?)?;
+    served(&suite)?;
     perfetto(&export("perfetto", "trace.pftrace")?)?;
     firefox(&export("firefox", "profile.json")?)?;
     chromium(&export("flamegraph", "flame.svg")?)
@@ -74,12 +76,26 @@ fn expect(viewer: &str, shown: &str, wanted: &[&str]) -> Result<()> {
 }
 
 fn pprof(file: &Path) -> Result<()> {
-    let shown = Command::new(install::conda("go-nocgo")?.join("go"))
+    let shown = Command::new(install::conda(GO)?.join("go"))
         .args(["tool", "pprof", "-top", "-lines"])
         .arg(file)
         .env("CGO_ENABLED", "0")
         .read()?;
     expect("go tool pprof", &shown, &["heavy", "through", "phases.c:"])
+}
+
+fn served(suite: &binaries::Suite) -> Result<()> {
+    let path = format!(
+        "PATH={}:{}",
+        install::conda(GO)?.display(),
+        std::env::var("PATH")?
+    );
+    shell::as_root("env")
+        .args([&path, "CGO_ENABLED=0"])
+        .arg(&suite.tests)
+        .args(["--ignored", "serve::host::"])
+        .env("RTRACE_TEST_PROGRAMS", &suite.programs)
+        .run()
 }
 
 fn perfetto(file: &Path) -> Result<()> {

@@ -65,7 +65,12 @@ fn enter(registers: Address, number: u32) -> Option<()> {
         Some(state) if state.role == role::TRACED => state,
         other => admit(task, other, plan)?,
     };
-    if plan.flags & plan_flag::WANTED == 0 || is_ending() {
+    if plan.flags & plan_flag::WANTED == 0 {
+        // An exec that succeeds returns as `execve`, which may be wanted though this one is not.
+        (state.plan, state.progress) = (*plan, progress::IN_DROPPED_CALL);
+        return None;
+    }
+    if is_ending() {
         return None;
     }
     if on(option::BY_CGROUP) && has_left(task, state) {
@@ -194,10 +199,11 @@ fn exit(registers: Address, result: i64) -> Option<()> {
         return None;
     }
     let state = state::of(task).filter(|state| state.role == role::TRACED)?;
-    state.has_called = 1;
+    let is_first = core::mem::replace(&mut state.has_called, 1) == 0;
     let time = now();
     if !pair(state, number)? {
-        let is_newborn = result == 0 && plan.flags & (plan_flag::SPAWNS | plan_flag::EXECS) != 0;
+        let is_newborn =
+            is_first && result == 0 && plan.flags & (plan_flag::SPAWNS | plan_flag::EXECS) != 0;
         if plan.flags & plan_flag::WANTED == 0 || number == NO_CALL || is_newborn || is_ending() {
             return None;
         }

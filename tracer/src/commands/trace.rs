@@ -88,7 +88,7 @@ fn calls(view: &View, shows_events: bool) -> Calls {
         });
     if !shows_events {
         detail.string_limit = 0;
-        detail.capture_nothing = filter.needs_no_decoding();
+        detail.capture_nothing = !view.why && filter.needs_no_decoding();
     }
     let hides = |outcome| !filter.outcomes.contains(&outcome);
     Calls {

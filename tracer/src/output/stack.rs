@@ -212,7 +212,7 @@ mod tests {
 
     #[test]
     fn a_stack_too_long_for_its_line_loses_outer_frames_and_says_so() {
-        let mut out = br#"{"truncated":["buf"]"#.to_vec();
+        let mut out = br#"{"seq":0,"truncated":["buf"]"#.to_vec();
         json(&mut out, &stack("\"quoted\"", 500), 0, true);
         assert!(out.len() < 16 << 10);
         out.push(b'}');

@@ -126,6 +126,15 @@ impl<'a> Compiler<'a> {
         new
     }
 
+    /// `(from + round) >> shift`, where the sum does not wrap.
+    pub fn scaled_down(&mut self, from: Register, round: u64, shift: u32) -> Register {
+        let scaled = self.duplicate(from);
+        self.apply(op::MIN, scaled, u64::MAX - round);
+        self.apply(op::ADD, scaled, round);
+        self.apply(op::SHIFT_RIGHT, scaled, shift.into());
+        scaled
+    }
+
     pub fn duplicate(&mut self, from: Register) -> Register {
         self.sum(from, 0)
     }

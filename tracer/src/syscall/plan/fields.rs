@@ -73,16 +73,10 @@ impl Compiler<'_> {
                 self.emit(op::MIN, len, Self::ROOM, 0);
                 len
             }
-            (Len::Pages(bytes), _) => {
-                let pages = self.sum(bytes, 4095);
-                self.apply(op::SHIFT_RIGHT, pages, 12);
-                pages
-            }
+            (Len::Pages(bytes), _) => self.scaled_down(bytes, 4095, 12),
             (Len::Nodes(bits), _) => {
                 let word = 8 * self.abi.word() as u64;
-                let words = self.sum(bits, word - 2);
-                self.apply(op::SHIFT_RIGHT, words, word.ilog2().into());
-                words
+                self.scaled_down(bits, word - 2, word.ilog2())
             }
             (
                 Len::Member(key),

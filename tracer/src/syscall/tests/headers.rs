@@ -123,17 +123,17 @@ impl Facts {
         if tag.is_empty() {
             return;
         }
-        // A structure may have grown, and we may leave out a reserved tail, but never read past it.
+        let relation = match *tag {
+            // We leave out its reserved tail.
+            "statx" => ">=",
+            // It has grown since these headers, and the program passes its size.
+            "rseq" => "<=",
+            _ => "==",
+        };
         self.layouts.insert(format!(
-            "sizeof(struct {tag}) >= {}",
+            "sizeof(struct {tag}) {relation} {}",
             size[self.abi as usize]
         ));
-        if !matches!(*tag, "statx" | "rseq") {
-            self.layouts.insert(format!(
-                "sizeof(struct {tag}) == {}",
-                size[self.abi as usize]
-            ));
-        }
         for field in fields.iter().filter(|field| !field.name.key.is_empty()) {
             let (key, offset) = (field.name.key, field.offset_on(self.abi));
             self.layouts.insert(format!(
