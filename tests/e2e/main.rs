@@ -23,6 +23,7 @@ mod harness;
 mod hostile;
 mod list;
 mod loss;
+mod manual;
 mod mishaps;
 mod namespaces;
 mod profiles;

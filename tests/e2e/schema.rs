@@ -5,6 +5,7 @@ mod host {
     use rtrace::output::json::schema::{self, Type};
     use serde_json::{Value, json};
     use std::collections::{BTreeMap, BTreeSet};
+    use std::{env, fs};
 
     /// Such as `string`, or `object[]`.
     fn spelt(ty: &Type) -> String {
@@ -70,6 +71,69 @@ for line in json.load(open(sys.argv[2])):
             assert!(!types.iter().any(|ty| ty.starts_with("null")), "{path}");
         }
         assert!(paths.len() < 1000, "{} key paths", paths.len());
+    }
+
+    /// For each type of line and each call, its key paths with their types.
+    fn fields() -> BTreeMap<String, BTreeSet<String>> {
+        let typed = |paths: Vec<(String, &Type)>| -> BTreeSet<_> {
+            let field = |(path, ty)| format!("{path}:{}", spelt(ty));
+            paths.into_iter().map(field).collect()
+        };
+        let mut fields = BTreeMap::new();
+        for line in schema::lines() {
+            let own = line.members.iter().filter(|member| member.key != "args");
+            let paths = own.flat_map(|member| member.key_paths()).collect();
+            fields.insert(line.name.to_owned(), typed(paths));
+        }
+        for (name, args) in schema::calls() {
+            fields.insert(format!("{name}()"), typed(args.key_paths()));
+        }
+        fields
+    }
+
+    /// New fields are added to the list by running this with `ADD_FIELDS=1`. None may ever leave it.
+    #[test]
+    fn no_released_field_has_gone_or_changed_its_type() {
+        let list = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released/fields.txt");
+        let (released, fields) = (fs::read_to_string(list).unwrap(), fields());
+        for line in released.lines() {
+            let mut words = line.split(' ');
+            let owner = words.next().unwrap();
+            let now = fields.get(owner).expect(owner);
+            words.for_each(|field| assert!(now.contains(field), "{owner} had {field}"));
+        }
+        let line = |(owner, fields): (String, BTreeSet<_>)| {
+            Vec::from_iter([owner].into_iter().chain(fields)).join(" ") + "\n"
+        };
+        let current: String = fields.into_iter().map(line).collect();
+        if env::var_os("ADD_FIELDS").is_some() {
+            fs::write(list, &current).unwrap();
+        }
+        assert!(
+            current == fs::read_to_string(list).unwrap(),
+            "there are new fields: run this again with ADD_FIELDS=1"
+        );
+    }
+
+    #[test]
+    fn the_manual_names_every_member_of_every_line() {
+        let page = include_str!("../../docs/json.md");
+        for line in schema::lines() {
+            let rows = [
+                &format!("| `{}` |", line.name),
+                "| Any line |",
+                "| About a thread |",
+                "| Any event |",
+            ];
+            let rows: String = page
+                .lines()
+                .filter(|row| rows.iter().any(|start| row.starts_with(start)))
+                .collect();
+            for member in line.members.iter().filter(|it| !it.key.ends_with("_b64")) {
+                let key = &member.key;
+                assert!(rows.contains(&format!("`{key}`")), "{}.{key}", line.name);
+            }
+        }
     }
 
     #[test]

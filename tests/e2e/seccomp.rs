@@ -2,6 +2,7 @@
 
 mod host {
     use crate::harness::{Finished, Process, Puppet, Scratch, command, program, rtrace, run};
+    use crate::recording::record;
     use rustix::process::Signal;
     use serde_json::{Value, json};
     use std::collections::BTreeSet;
@@ -204,6 +205,23 @@ mod host {
             );
             assert_eq!(check.status, status, "{check:?}");
         }
+    }
+
+    #[test]
+    fn a_recording_teaches_what_its_run_would_but_only_if_it_is_whole() {
+        let (scratch, words) = (Scratch::new(), ["cat", "/etc/passwd"]);
+        let (all, _) = record(&scratch, "all", "--syscalls", &words);
+        let learnt = seen(&run(&format!("seccomp -i {all}"), &[]).succeeded().stdout);
+        assert!(learnt.contains("openat"));
+        assert_eq!(learnt, seen(&run("seccomp", &words).succeeded().stdout));
+
+        let (some, _) = record(&scratch, "some", "--syscalls=%file", &words);
+        run(&format!("seccomp -i {some}"), &[]).refused(125, &["does not have every call"]);
+        let bytes = fs::read(&all).unwrap();
+        let cut = scratch.write("cut", &bytes[..bytes.len() - 1]);
+        let refused = run(&format!("seccomp -i {cut}"), &[]);
+        assert_eq!((refused.status, &*refused.stdout), (125, ""));
+        assert!(refused.stderr.contains("not whole"), "{refused:?}");
     }
 
     #[test]

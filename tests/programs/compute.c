@@ -1,5 +1,5 @@
 // compute ROUNDS: a fixed amount of arithmetic, some twenty frames deep.
-// cc: -fno-optimize-sibling-calls
+// cc: -fno-optimize-sibling-calls -fno-omit-frame-pointer
 #include "fact.h"
 
 __attribute__((noinline)) static long fibonacci(int n) {

@@ -28,6 +28,9 @@ pub struct Seccomp {
     /// Where to write; the command's stdout goes to stderr unless this is a file [default: stdout]
     #[arg(short = 'o', long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Learn from a file of `rtrace record --syscalls`; may be repeated
+    #[arg(short = 'i', long = "input", value_name = "FILE")]
+    pub inputs: Vec<PathBuf>,
     /// Allow what this profile allows too; may be repeated
     #[arg(long, value_name = "PROFILE")]
     pub merge: Vec<PathBuf>,

@@ -7,7 +7,9 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
+
+use super::reading;
 
 use crate::{
     cli::{
@@ -18,18 +20,23 @@ use crate::{
     kernel::{launch::Launch, private_file},
     output::destination::print,
     seccomp::{AllowList, Needs, Profile, Runtime},
-    source::live::{Calls, Live, Settings, Tallying, Targets},
+    source::{
+        live::{Calls, Live, Settings, Tallying, Targets},
+        replay::Replay,
+    },
     syscall::{self, Detail},
     timeline::Timeline,
 };
 
 const WOULD_REFUSE: u8 = 1;
+const START_UNSEEN: &str = "what a running program called as it started is not seen";
 
 pub fn run(flags: Flags) -> Result<u8> {
     let (targets, launch) = (flags.targets.settle(), flags.command.settle());
     let mut flags = flags.settings;
     let is_live = launch.is_some() || !targets.is_command();
-    if !is_live && flags.merge.is_empty() {
+    let has_runs = is_live || !flags.inputs.is_empty();
+    if !has_runs && flags.merge.is_empty() {
         let failure = Failure::usage("nothing to learn from");
         return Err(failure.remedy("rtrace seccomp -- CMD").into());
     }
@@ -40,12 +47,18 @@ pub fn run(flags: Flags) -> Result<u8> {
     flags.output.as_deref().map(try_writing).transpose()?;
 
     let mut needs = Needs::new(flags.from.as_deref(), checked.as_ref());
-    let mut status = 0;
-    if is_live {
-        status = watch(&flags, targets, launch, &mut needs)?;
-        if needs.lost == 0 && needs.names().next().is_none() {
-            return Err(saw_nothing(&flags).into());
-        }
+    for path in &flags.inputs {
+        reading::check_apart(flags.output.as_deref(), path)?;
+        let cannot = || format!("cannot learn from {}", path.display());
+        let file = Replay::open(path, &Default::default(), true)?;
+        replay(file, flags.from.is_some(), &mut needs).with_context(cannot)?;
+    }
+    let status = match is_live {
+        true => watch(&flags, targets, launch, &mut needs)?,
+        false => 0,
+    };
+    if has_runs && needs.lost == 0 && needs.names().next().is_none() {
+        return Err(saw_nothing(&flags).into());
     }
     if checked.is_some() {
         let refusals = needs.refusals();
@@ -97,6 +110,26 @@ fn merged(flags: &Seccomp) -> Result<AllowList> {
     Ok(list)
 }
 
+fn replay(file: Replay, sees_start: bool, needs: &mut Needs<'_>) -> Result<()> {
+    let short = |cause: &str| Failure::new(cause).remedy("rtrace record --syscalls -- CMD");
+    let Some(captured) = file.captured().filter(|it| it.has_all_calls) else {
+        bail!(short("it does not have every call"));
+    };
+    if captured.attached && !sees_start {
+        warn(START_UNSEEN);
+    }
+    let mut timeline = Timeline::new(file.run(), without_buffers(), needs);
+    ensure!(file.feed(&mut timeline)?, short("it is not whole"));
+    Ok(())
+}
+
+fn without_buffers() -> Detail {
+    Detail {
+        string_limit: 0,
+        ..Detail::default()
+    }
+}
+
 /// Returns the command's status.
 fn watch(
     flags: &Seccomp,
@@ -108,10 +141,7 @@ fn watch(
         launch.stdout_to_stderr = flags.output.is_none();
         launch.hold()
     });
-    let detail = Detail {
-        string_limit: 0,
-        ..Detail::default()
-    };
+    let detail = without_buffers();
     let mut calls = Calls::new(syscall::plans(&detail, &|_| true));
     calls.tally = needs.takes_tallies().then_some(Tallying {
         by_thread: false,
@@ -131,7 +161,7 @@ fn watch(
     let mut timeline = Timeline::new(&live.begin_run(), detail, needs);
     let outcome = live.feed(&mut timeline, || {
         if attaches {
-            warn("attached; what a running program called as it started is not seen");
+            warn(format_args!("attached; {START_UNSEEN}"));
         }
     })?;
     outcome.stopped.map(|_| outcome.status)

@@ -7,7 +7,7 @@ use super::{
     printer::Format,
     summary,
     units::{self, write_duration, write_task},
-    value::{digits, escape, text},
+    value::{digits, escape, number::put, text},
     why,
 };
 use crate::{
@@ -41,11 +41,6 @@ pub struct Timeline {
     label: Vec<u8>,
     task_width: usize,
     scratch: Vec<u8>,
-}
-
-#[inline]
-fn put(out: &mut Vec<u8>, text: &str) {
-    out.extend_from_slice(text.as_bytes());
 }
 
 impl Timeline {

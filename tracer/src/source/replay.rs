@@ -57,8 +57,9 @@ impl Replay {
         }
     }
 
-    /// Feeds the consumer and finishes it. Damage to the file ends this early, with a warning.
-    pub fn feed(self, consumer: &mut impl Consumer) -> Result<()> {
+    /// Feeds the consumer and finishes it, and says whether the file was whole. Damage to it ends
+    /// this early, with a warning.
+    pub fn feed(self, consumer: &mut impl Consumer) -> Result<bool> {
         let (fed, reached) = match self.contents {
             Contents::Ours(mut recording) => (recording.feed(consumer), recording.reached),
             Contents::Perfs(mut data) => (data.feed(consumer), data.reached),
@@ -67,10 +68,11 @@ impl Replay {
         if let Ok(Some(flaw)) = &fed {
             warn(format_args!("{} {flaw}", self.path.display()));
         }
+        let is_whole = matches!(fed, Ok(None));
         let mut errors = [fed.err(), finished.err()].into_iter().flatten();
         errors
             .find(|error| !error.is::<Enough>())
-            .map_or(Ok(()), Err)
+            .map_or(Ok(is_whole), Err)
     }
 }
 

@@ -62,7 +62,7 @@ fn once(
 ) -> Result<()> {
     let pid = AtomicU32::new(0);
     let time = || {
-        row.work.time(bench, tracer, |traced| {
+        row.work.time(bench, tracer, &|traced| {
             let running = Running::start(bench, tracer, traced)?;
             pid.store(running.child.id(), Relaxed);
             Ok(running)
@@ -165,7 +165,7 @@ pub struct Running {
 }
 
 impl Running {
-    fn start(bench: &Bench, tracer: &Tracer, traced: &[String]) -> Result<Self> {
+    pub fn start(bench: &Bench, tracer: &Tracer, traced: &[String]) -> Result<Self> {
         let log = bench.file("log");
         let file = File::create(&log)?;
         let mut command = tracer.command(bench, traced);

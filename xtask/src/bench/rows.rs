@@ -1,7 +1,9 @@
 //! The benchmarks: some work, the tracers that watch it, and what rtrace is held to.
 
-use super::tracer::{FLOOR, Tracer, UNTRACED, bpftrace, floor, peer, rtrace, untraced};
+use super::tracer::{FLOOR, Tracer, UNTRACED, bpftrace, floor, peer, rtrace, tracer, untraced};
 use super::work::Work;
+
+const SAMPLING: &str = "-e cpu-clock -F 999";
 
 pub struct Row {
     pub name: &'static str,
@@ -161,5 +163,74 @@ pub fn all() -> Vec<Row> {
             Work::Loop("touch_pages", 500_000),
             waits_and_faults(),
         ),
+        row(
+            "sampling",
+            "arithmetic, sampled with stacks at 999 Hz",
+            Work::Loop("compute", 50_000),
+            [
+                tracer(
+                    "rtrace record",
+                    &format!("RTRACE record {SAMPLING} -g -o OUT --"),
+                )
+                .at_most(1.02, UNTRACED)
+                .at_most(1.0, "perf record"),
+                rtrace(
+                    "rtrace --sample -k",
+                    "--no-syscalls --sample=cpu-clock --freq 999 -k",
+                )
+                .at_most(1.02, UNTRACED),
+                peer(
+                    "perf record",
+                    &format!("perf record -N {SAMPLING} --call-graph dwarf -o OUT"),
+                ),
+            ],
+        ),
+        replay(
+            "replay",
+            "a recording of the loop to JSON on one core, by the event",
+            &Work::Calls {
+                count: 3_000_000,
+                threads: 1,
+            },
+        ),
+        replay(
+            "replay-tar",
+            "the same for tar",
+            &Work::Tree("tar -cf archive tree"),
+        ),
+        report(
+            "report",
+            "a report of a perf.data with call graphs, by the sample",
+            &Work::Loop("compute", 400_000),
+        ),
+        report(
+            "report-short",
+            "the same for a tenth of it",
+            &Work::Loop("compute", 40_000),
+        ),
     ]
+}
+
+fn replay(name: &'static str, about: &'static str, work: &'static Work) -> Row {
+    let recorder = tracer(name, "RTRACE record --syscalls --no-samples -o OUT --");
+    let script = "taskset -c 0 RTRACE script --json -o /dev/null -i";
+    Row {
+        name,
+        about,
+        work: Work::Reading { recorder, work },
+        tracers: vec![tracer("rtrace script", script)],
+    }
+}
+
+fn report(name: &'static str, about: &'static str, work: &'static Work) -> Row {
+    let recorder = tracer(name, "perf record -N -e cpu-clock -F 20000 -g -o OUT");
+    Row {
+        name,
+        about,
+        work: Work::Reading { recorder, work },
+        tracers: vec![
+            tracer("rtrace report", "RTRACE report -i").at_most(1.0, "perf report"),
+            peer("perf report", "perf report --stdio -i"),
+        ],
+    }
 }

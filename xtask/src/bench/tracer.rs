@@ -21,7 +21,7 @@ pub struct Tracer {
     pub targets: Vec<(f64, &'static str)>,
 }
 
-fn tracer(label: &'static str, words: &str) -> Tracer {
+pub fn tracer(label: &'static str, words: &str) -> Tracer {
     Tracer {
         label,
         words: words.to_owned(),

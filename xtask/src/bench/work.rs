@@ -28,7 +28,15 @@ pub enum Work {
     Tree(&'static str),
     /// So many requests of each of two kinds, to a traced server.
     Redis(u64),
+    /// The tracer reads the file that `recorder` made of some work. A step is one event.
+    Reading {
+        recorder: Tracer,
+        work: &'static Work,
+    },
 }
+
+/// Starts a command under the tracer.
+pub type Start<'a> = &'a dyn Fn(&[String]) -> Result<Running>;
 
 pub struct Timing {
     /// For one step of a loop, or else for all of the work.
@@ -38,13 +46,8 @@ pub struct Timing {
 }
 
 impl Work {
-    /// Does the work once. `start` starts a command under the tracer.
-    pub fn time(
-        &self,
-        bench: &Bench,
-        tracer: &Tracer,
-        start: impl Fn(&[String]) -> Result<Running>,
-    ) -> Result<Timing> {
+    /// Does the work once.
+    pub fn time(&self, bench: &Bench, tracer: &Tracer, start: Start<'_>) -> Result<Timing> {
         let program = |name| format!("{}/{name}", bench.programs);
         let steps = |full| {
             bench.scaled(if tracer.is_peer {
@@ -90,6 +93,7 @@ impl Work {
                 whole_run(line, start)?
             }
             Self::Redis(requests) => redis(bench, bench.scaled(requests), start)?,
+            Self::Reading { ref recorder, work } => reading(bench, recorder, work, start)?,
         };
         Ok(Timing { nanos, calls })
     }
@@ -102,13 +106,31 @@ fn fact(output: &str, name: &str) -> Result<u64> {
     value.with_context(|| format!("the program did not print its {name}: {output}"))
 }
 
-fn whole_run(line: &str, start: impl Fn(&[String]) -> Result<Running>) -> Result<f64> {
+fn whole_run(line: &str, start: Start<'_>) -> Result<f64> {
     let mut words: Vec<_> = line.split(' ').map(str::to_owned).collect();
     let program = shell::which(&words[0]).with_context(|| format!("{} is missing", words[0]))?;
     words[0] = program.display().to_string();
     let began = Instant::now();
     start(&words)?.finish()?;
     Ok(began.elapsed().as_nanos() as f64)
+}
+
+fn reading(bench: &Bench, recorder: &Tracer, work: &Work, start: Start<'_>) -> Result<f64> {
+    let file = bench.file(recorder.label);
+    let count = format!("{file}.events");
+    if !Path::new(&count).exists() {
+        work.time(bench, recorder, &|traced| {
+            Running::start(bench, recorder, traced)
+        })?;
+        fs::rename(bench.file("out"), &file)?;
+        let mut script = Command::new("sh");
+        script.args(["-c", r#""$0" script --json -i "$1" | wc -l >"$2""#]);
+        script.args([&bench.rtrace, &file, &count]).run()?;
+    }
+    let events: f64 = fs::read_to_string(count)?.trim().parse()?;
+    let began = Instant::now();
+    start(&[file])?.finish()?;
+    Ok(began.elapsed().as_nanos() as f64 / events)
 }
 
 fn plant_tree(bench: &Bench) -> Result<()> {
@@ -128,11 +150,7 @@ fn plant_tree(bench: &Bench) -> Result<()> {
         .run()
 }
 
-fn redis(
-    bench: &Bench,
-    requests: u64,
-    start: impl Fn(&[String]) -> Result<Running>,
-) -> Result<f64> {
+fn redis(bench: &Bench, requests: u64, start: Start<'_>) -> Result<f64> {
     // Debian's redis-server package is just such a link, but also starts a service.
     let link = bench.file("redis-server");
     if !Path::new(&link).exists() {

@@ -97,7 +97,9 @@ fn tests(kernel: Kernel, filters: &[String]) -> String {
         e2e += &format!(" '{}'", filter.replace('\'', r"'\''"));
     }
     let verified = match filters {
-        [] => "rtrace --debug --sched --faults --sample -o /dev/null true 2>&1 | grep verified",
+        [] => {
+            "rtrace --debug --sched --faults --sample --uring -k -o /dev/null true 2>&1 | grep verified"
+        }
         _ => "",
     };
     // The ignored tests watch or change the whole machine, so each has it to itself.

@@ -5,5 +5,5 @@ pub mod digits;
 pub mod escape;
 pub mod file;
 pub mod json;
-mod number;
+pub mod number;
 pub mod text;
