@@ -89,7 +89,8 @@ mod host {
     #[test]
     fn text_survives_them_at_any_detail() {
         for name in ["hostile", "nonsense"] {
-            for options in ["", "--format strace -v -yy -s 99999"] {
+            // At that detail the program outruns the usual rings on a busy machine.
+            for options in ["", "--format strace -v -yy -s 99999 --buffer 128M"] {
                 let (text, _) = text_trace(options, &[&program(name)]);
                 line_with(&text, "exit_group(0)");
             }

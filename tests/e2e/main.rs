@@ -30,6 +30,7 @@ mod profiles;
 mod real_programs;
 mod recording;
 mod refusals;
+mod released;
 mod samples;
 mod sched;
 mod schema;

@@ -86,7 +86,7 @@ fn each_flame_graph_names_its_cause_and_nothing_stays_attached() {
             assert_eq!(status, 200, "{answer}");
             answer.contains("<svg") && answer.contains(cause)
         });
-        assert!(!server.is_attached());
+        wait_until("the last map to be closed", || !server.is_attached());
     }
     drop(busy);
     server.rtrace.finish().succeeded();

@@ -1,5 +1,5 @@
 // A 32-bit program that calls getppid two functions down.
-// cc: -m32 -O2 -fomit-frame-pointer -fno-optimize-sibling-calls
+// cc: -m32 -static -O2 -fomit-frame-pointer -fno-optimize-sibling-calls
 // only: x86_64
 #include "fact.h"
 

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 /// What init.sh prints last.
 const VERDICT: &str = "guest's exit status: ";
 /// A guest that runs for longer has hung.
-const PATIENCE: &str = "30m";
+const PATIENCE: &str = "15m";
 
 pub struct Guest {
     kernel: Kernel,
@@ -70,7 +70,7 @@ impl Guest {
         Ok(())
     }
 
-    /// Boots, and runs a shell script as root, which must succeed. Its output becomes ours.
+    /// Boots, and runs a shell script as root, which must succeed. Its output becomes ours, behind its name.
     pub fn run(self, script: &str) -> Result<()> {
         fs::write(self.root().join("script"), script)?;
         Command::new("sh")
@@ -81,15 +81,17 @@ impl Guest {
             .current_dir(self.root())
             .run()?;
         let mut qemu = self.qemu()?.spawn().context("cannot start QEMU")?;
-        let mut verdict = None;
+        let (label, mut verdict) = (self.kernel.name(), None);
         for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).replace('\r', "");
             match line.split_once(VERDICT) {
                 Some((unfinished, status)) => {
-                    print!("{unfinished}");
+                    if !unfinished.is_empty() {
+                        println!("{label}: {unfinished}");
+                    }
                     verdict = Some(status.to_owned());
                 }
-                None if verdict.is_none() => println!("{line}"),
+                None if verdict.is_none() => println!("{label}: {line}"),
                 None => {}
             }
         }
@@ -114,7 +116,9 @@ impl Guest {
         };
         let cpus = match self.kernel {
             Kernel::Icount => ["-icount", "shift=0", "-smp", "1"],
-            _ => ["-accel", "tcg,thread=multi", "-smp", "2"],
+            // With a thread for each CPU, QEMU 7.2 can keep a stale translation of code that the
+            // kernel has patched, as it does to turn a tracepoint on. The guest then spins for ever.
+            _ => ["-accel", "tcg,thread=single", "-smp", "2"],
         };
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", PATIENCE])

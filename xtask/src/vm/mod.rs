@@ -9,6 +9,8 @@ use crate::binaries::{self, Arch};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 #[derive(Default, clap::Args)]
 pub struct Options {
@@ -57,6 +59,11 @@ impl Kernel {
     fn label(self) -> String {
         format!("{}-{}", self.version(), self.arch().name())
     }
+
+    fn name(self) -> String {
+        let value = self.to_possible_value();
+        value.map_or_else(String::new, |value| value.get_name().to_owned())
+    }
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -64,22 +71,33 @@ pub fn run(options: &Options) -> Result<()> {
         [] => Kernel::value_variants(),
         chosen => chosen,
     };
-    let mut failed = Vec::new();
+    let mut guests = Vec::new();
     for &kernel in kernels {
-        let suite = binaries::suite(kernel.arch())?;
-        let guest = Guest::new(kernel, &suite)?;
+        let guest = Guest::new(kernel, &binaries::suite(kernel.arch())?)?;
         for file in &options.copy {
             guest.add(file)?;
         }
-        let script = options
-            .run
-            .clone()
-            .unwrap_or_else(|| tests(kernel, &options.filters));
-        if let Err(error) = guest.run(&script) {
-            eprintln!("xtask: {}: {error:#}", kernel.label());
-            failed.push(kernel.label());
-        }
+        guests.push((kernel, guest));
     }
+    // A guest takes one of our CPUs.
+    let (waiting, failed) = (Mutex::new(guests.into_iter()), Mutex::new(Vec::new()));
+    let next = || waiting.lock().ok()?.next();
+    let run_some = || {
+        while let Some((kernel, guest)) = next() {
+            let script = options.run.clone();
+            let script = script.unwrap_or_else(|| tests(kernel, &options.filters));
+            if let Err(error) = guest.run(&script) {
+                eprintln!("xtask: {}: {error:#}", kernel.name());
+                failed
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push(kernel.name());
+            }
+        }
+    };
+    let cpus = thread::available_parallelism()?.get();
+    thread::scope(|scope| (0..cpus).for_each(|_| _ = scope.spawn(run_some)));
+    let failed = failed.into_inner()?;
     ensure!(failed.is_empty(), "failed on {}", failed.join(", "));
     Ok(())
 }
