@@ -15,6 +15,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         btf.offset(path);
     }
     btf.per_cpu("STATES");
-    btf.function("call_enter");
+    assert!(Btf::parse(&btf.hooks_only()).is_ok());
     btf.tracepoint_arguments("sys_enter");
 });

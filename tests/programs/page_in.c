@@ -21,8 +21,11 @@ int main(int argc, char **argv) {
     int fd = open(argv[1], O_RDWR | O_CREAT, 0600);
     must(write(fd, fresh, 16 * page) == 16 * page && fsync(fd) == 0);
     must(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0);
-    volatile char *file = mmap(NULL, 16 * page, PROT_READ, MAP_SHARED, fd, 0);
+    // The file takes the place of the memory that the last fault was in.
+    volatile char *file = mmap(NULL, 16 * page, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     long before = major_faults();
+    file[0] = 1;
+    must(mmap((void *)file, 16 * page, PROT_READ, MAP_SHARED | MAP_FIXED, fd, 0) == file);
     must(file[3 * page] == 1);
     fact("major", major_faults() - before);
     fact("file", (long)&file[3 * page]);

@@ -73,6 +73,7 @@ offsets! {
     mm_heap_start = "mm_struct.start_brk",
     mm_heap_end = "mm_struct.brk",
     mm_stack = "mm_struct.start_stack",
+    mm_changes = "mm_struct.mm_lock_seq|?",
     vma_start = "vm_area_struct.vm_start",
     vma_end = "vm_area_struct.vm_end",
     vma_page_offset = "vm_area_struct.vm_pgoff",

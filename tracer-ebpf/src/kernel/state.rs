@@ -47,11 +47,22 @@ pub struct State {
     /// The set of cgroups that the last `Place` told of.
     placed_in: Address,
     pub fault_began: u64,
+    pub last_fault: Anonymous,
     pub spent: Spent,
     /// `left` is 0 while the task is on a CPU.
     pub wait: Wait,
     /// The call in progress. Its header always has the task's ids.
     pub capture: Capture,
+}
+
+/// A mapping with no file. It is still so while `mm` has the same count of `changes`.
+#[repr(C)]
+pub struct Anonymous {
+    pub mm: Address,
+    pub start: u64,
+    pub end: u64,
+    pub changes: u32,
+    pub flags: u16,
 }
 
 pub mod progress {

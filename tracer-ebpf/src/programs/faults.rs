@@ -12,6 +12,7 @@ use aya_ebpf::{
 };
 use rtrace_ebpf::{
     control::{option, role},
+    offsets::ABSENT,
     piece,
     record::{Fault, fault_flag, kind},
 };
@@ -23,7 +24,8 @@ use crate::kernel::{
     overflow,
     rings::Ring,
     settings::on,
-    snapshot, state,
+    snapshot,
+    state::{self, Anonymous},
     task::Task,
 };
 
@@ -59,7 +61,7 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
     let task = Task::current();
     let state = state::traced(task, kind::FAULT)?;
     // SAFETY: this CPU's value is ours until the program ends.
-    let mut capture = unsafe { &mut *FAULT_SCRATCH.get_ptr_mut(0)? };
+    let capture = unsafe { &mut *FAULT_SCRATCH.get_ptr_mut(0)? };
     if flags == fault_flag::MAJOR {
         state.spent.major_faults += 1;
     } else {
@@ -74,9 +76,7 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
         offset: 0,
     };
     capture.begin(size_of::<Fault>() as u32);
-    let (callback, argument) = (name_mapping as *mut c_void, (&raw mut capture).cast());
-    // SAFETY: the callback has the signature that the helper calls, and its context is on the stack.
-    unsafe { bpf_find_vma(task.0.0 as *mut _, address, callback, argument, 0) };
+    locate(task, address, capture, &mut state.last_fault);
     if on(option::STACKS) {
         snapshot::of_current(Ring::local(), &capture.header, context.as_ptr());
     }
@@ -84,8 +84,33 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
     Some(())
 }
 
-extern "C" fn name_mapping(task: Task, mapping: Address, capture: &mut &mut Capture) -> u64 {
-    let capture = &mut **capture;
+/// Where these programs run with interrupts off, the kernel's search ends in an interrupt to its
+/// own CPU, which costs more than the fault. So a run of faults in one mapping searches once.
+#[inline(always)]
+fn locate(task: Task, address: u64, capture: &mut Capture, last: &mut Anonymous) {
+    if at!(mm_changes) != ABSENT {
+        let mm = task.0.follow(at!(task_mm));
+        let changes = mm.read(at!(mm_changes));
+        if (mm, changes) == (last.mm, last.changes) && (last.start..last.end).contains(&address) {
+            capture.body::<Fault>().offset = address - last.start;
+            capture.header.flags |= last.flags;
+            return;
+        }
+        (last.mm, last.changes, last.end) = (mm, changes, 0);
+    }
+    let mut search = Search { capture, last };
+    let (callback, argument) = (name_mapping as *mut c_void, (&raw mut search).cast());
+    // SAFETY: the callback has the signature that the helper calls, and its context is on the stack.
+    unsafe { bpf_find_vma(task.0.0 as *mut _, address, callback, argument, 0) };
+}
+
+struct Search<'a> {
+    capture: &'a mut Capture,
+    last: &'a mut Anonymous,
+}
+
+extern "C" fn name_mapping(task: Task, mapping: Address, search: &mut Search<'_>) -> u64 {
+    let capture = &mut *search.capture;
     let (start, end): (u64, u64) = (mapping.load(at!(vma_start)), mapping.load(at!(vma_end)));
     let fault: &mut Fault = capture.body();
     fault.offset = fault.address - start;
@@ -103,11 +128,14 @@ extern "C" fn name_mapping(task: Task, mapping: Address, capture: &mut &mut Capt
         capture.header.flags |= fault_flag::SPECIAL;
     } else {
         let mm = task.0.follow(at!(task_mm));
+        let mut flags = fault_flag::MAPPED;
         if start < mm.read(at!(mm_heap_end)) && end > mm.read(at!(mm_heap_start)) {
-            capture.header.flags |= fault_flag::HEAP;
+            flags |= fault_flag::HEAP;
         } else if (start..=end).contains(&mm.read(at!(mm_stack))) {
-            capture.header.flags |= fault_flag::STACK;
+            flags |= fault_flag::STACK;
         }
+        capture.header.flags |= flags;
+        (search.last.start, search.last.end, search.last.flags) = (start, end, flags);
     }
     capture.header.flags |= fault_flag::MAPPED;
     0

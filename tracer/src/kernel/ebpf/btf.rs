@@ -4,6 +4,7 @@
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
+use zerocopy::IntoBytes;
 
 const MAGIC: u32 = 0xeb9f;
 /// Every type begins with its name, its kind and count, and a size or another type.
@@ -164,8 +165,33 @@ impl<'a> Btf<'a> {
         self.find(kind::TYPEDEF, name)
     }
 
-    pub fn function(&self, name: &str) -> Option<u32> {
-        self.find(kind::FUNCTION, name)
+    /// BTF with only what programs attach to: tracepoints and iterators. The other types are
+    /// stand-ins that keep the numbering. aya reads this in a fraction of the time.
+    pub fn hooks_only(&self) -> Vec<u8> {
+        const HEADER_LEN: u32 = 24;
+        const VERSION_1: u32 = 1 << 16;
+        let (mut types, mut strings) = (Vec::<[u32; 3]>::new(), vec![0]);
+        let hooks = [(kind::TYPEDEF, "btf_trace_"), (kind::FUNCTION, "bpf_iter_")];
+        for (kind, prefix) in hooks {
+            for (id, found) in self.of_kind(kind) {
+                let rest = self.strings.get(found.name as usize..).unwrap_or_default();
+                if rest.starts_with(prefix.as_bytes()) {
+                    types.resize(types.len().max(id as usize), [0, kind::POINTER << 24, 0]);
+                    types[id as usize - 1] = [strings.len() as u32, kind << 24, 0];
+                    strings.extend(self.string(found.name).iter().chain(&[0]));
+                }
+            }
+        }
+        let (types_len, strings_len) = (types.as_bytes().len() as u32, strings.len() as u32);
+        let header = [
+            MAGIC | VERSION_1,
+            HEADER_LEN,
+            0,
+            types_len,
+            types_len,
+            strings_len,
+        ];
+        [header.as_bytes(), types.as_bytes(), &strings].concat()
     }
 
     /// The offset in bytes of a path such as `task_struct.se.cfs_rq`.

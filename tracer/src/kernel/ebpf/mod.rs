@@ -3,6 +3,7 @@
 pub mod btf;
 mod diagnostics;
 mod layout;
+mod loader;
 mod maps;
 mod object;
 mod program;
@@ -11,6 +12,6 @@ mod ring;
 
 pub use diagnostics::Diagnostics;
 pub use maps::{Cell, Table};
-pub use object::Object;
+pub use object::{Hook, Object};
 pub use program::{Program, Scan};
 pub use ring::{FRAME_HEADER, Ring};

@@ -1,10 +1,10 @@
 //! The eBPF object in the kernel. Nothing is pinned, so all of it goes when rtrace does.
 
-use std::{io, os::fd::AsFd};
+use std::{collections::HashMap, io, iter, os::fd::AsFd, sync::Mutex, thread};
 
 use anyhow::{Context, Result, anyhow};
 use aya::{
-    Ebpf, EbpfLoader, Endianness, VerifierLogLevel,
+    Ebpf, Endianness, VerifierLogLevel,
     maps::Map,
     programs::{self, BtfTracePoint, Iter, PerfEvent, ProgramError},
 };
@@ -15,12 +15,20 @@ use super::{
     Diagnostics, Program, Scan,
     btf::Btf,
     diagnostics::{self, note},
-    layout, requirements,
+    layout, loader, requirements,
 };
 use crate::failure::Failure;
 
 /// How much of the end of the verifier's log `--debug` shows.
 const LOG_LINES: usize = 60;
+
+/// What runs a program.
+#[derive(Clone, Copy)]
+pub enum Hook<'a> {
+    Tracepoint(&'a str),
+    PerfEvents,
+    Tasks,
+}
 
 pub struct Object {
     ebpf: Ebpf,
@@ -38,11 +46,13 @@ impl Object {
         let types = Btf::parse(&bytes).with_context(unreadable)?;
         let offsets = layout::offsets(&types)?;
         layout::complete(&mut config, &types);
-        let btf = aya::Btf::parse(&bytes, Endianness::default()).with_context(unreadable)?;
+        let hooks = types.hooks_only();
+        drop(types);
+        drop(bytes);
+        let btf = aya::Btf::parse(&hooks, Endianness::default()).with_context(unreadable)?;
         let level = diagnostics::level(debug);
-        let mut loader = EbpfLoader::new();
+        let mut loader = loader::without_btf();
         loader
-            .btf(None)
             .allow_unsupported_maps()
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("CONFIG", config.as_bytes(), true)
@@ -62,11 +72,34 @@ impl Object {
             .is_ok()
     }
 
+    /// Has the kernel verify those of these programs that it has not seen, on several CPUs. It is
+    /// quickest if the largest come first.
+    pub fn verify(&mut self, wanted: &[(&str, Hook<'_>)]) -> Result<()> {
+        let (btf, debug) = (&self.btf, self.debug);
+        let unseen = self.ebpf.programs_mut().filter(|it| it.1.fd().is_err());
+        let mut unseen: HashMap<_, _> = unseen.collect();
+        let with_program = |&(name, hook)| Some((name, unseen.remove(name)?, hook));
+        let jobs: Vec<_> = wanted.iter().filter_map(with_program).collect();
+        let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count());
+        let threads = jobs.len().min(cpus as usize);
+        let jobs = Mutex::new(jobs.into_iter());
+        let work = || {
+            iter::from_fn(|| jobs.lock().ok()?.next())
+                .try_for_each(|(name, program, hook)| verify(name, program, hook, btf, debug))
+        };
+        thread::scope(|scope| {
+            let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+            let others: Vec<_> = (1..threads).filter_map(start).collect();
+            work()?;
+            others
+                .into_iter()
+                .try_for_each(|other| other.join().map_err(|_| anyhow!("a thread has panicked"))?)
+        })
+    }
+
     /// Loads a program and attaches it to a tracepoint, for as long as the result is kept.
     pub fn attach(&mut self, name: &str, tracepoint: &str) -> Result<Program> {
-        let program = self.verify(name, |program, btf| {
-            <&mut BtfTracePoint>::try_from(program)?.load(tracepoint, btf)
-        })?;
+        let program = self.loaded(name, Hook::Tracepoint(tracepoint))?;
         let loaded = self.program(name)?;
         let loaded = <&mut BtfTracePoint>::try_from(loaded)?;
         let link = loaded
@@ -78,16 +111,12 @@ impl Object {
 
     /// Loads a program that perf events can run.
     pub fn for_perf_events(&mut self, name: &str) -> Result<Program> {
-        self.verify(name, |program, _| {
-            <&mut PerfEvent>::try_from(program)?.load()
-        })
+        self.loaded(name, Hook::PerfEvents)
     }
 
     /// Loads a program that visits every task.
     pub fn scan(&mut self, name: &str) -> Result<Scan> {
-        let program = self.verify(name, |program, btf| {
-            <&mut Iter>::try_from(program)?.load("task", btf)
-        })?;
+        let program = self.loaded(name, Hook::Tasks)?;
         Scan::new(&program).with_context(|| format!("cannot set up {name}"))
     }
 
@@ -108,36 +137,41 @@ impl Object {
         program.with_context(|| format!("the eBPF object has no program {name}"))
     }
 
-    fn verify(
-        &mut self,
-        name: &str,
-        load: impl FnOnce(&mut programs::Program, &aya::Btf) -> Result<(), ProgramError>,
-    ) -> Result<Program> {
-        let program = self.ebpf.program_mut(name);
-        let program = program.with_context(|| format!("the eBPF object has no program {name}"))?;
-        match load(program, &self.btf) {
-            Ok(()) => {}
-            Err(ProgramError::LoadError {
-                io_error,
-                verifier_log,
-            }) => {
-                return Err(rejected(
-                    name,
-                    io_error,
-                    &verifier_log.to_string(),
-                    self.debug,
-                ));
-            }
-            Err(error) => return Err(anyhow!(error).context(format!("cannot load {name}"))),
-        }
-        if self.debug {
-            let count = program.info()?.verified_instruction_count().unwrap_or(0);
-            note(format_args!(
-                "program {name}: {count} verified instructions"
-            ));
-        }
-        Ok(Program::new(program.fd()?.as_fd().try_clone_to_owned()?))
+    fn loaded(&mut self, name: &str, hook: Hook<'_>) -> Result<Program> {
+        self.verify(&[(name, hook)])?;
+        let fd = self.program(name)?.fd()?.as_fd();
+        Ok(Program::new(fd.try_clone_to_owned()?))
     }
+}
+
+fn verify(
+    name: &str,
+    program: &mut programs::Program,
+    hook: Hook<'_>,
+    btf: &aya::Btf,
+    debug: bool,
+) -> Result<()> {
+    let loaded = match hook {
+        Hook::Tracepoint(tracepoint) => {
+            <&mut BtfTracePoint>::try_from(&mut *program)?.load(tracepoint, btf)
+        }
+        Hook::PerfEvents => <&mut PerfEvent>::try_from(&mut *program)?.load(),
+        Hook::Tasks => <&mut Iter>::try_from(&mut *program)?.load("task", btf),
+    };
+    loaded.map_err(|error| match error {
+        ProgramError::LoadError {
+            io_error,
+            verifier_log,
+        } => rejected(name, io_error, &verifier_log.to_string(), debug),
+        error => anyhow!(error).context(format!("cannot load {name}")),
+    })?;
+    if debug {
+        let count = program.info()?.verified_instruction_count().unwrap_or(0);
+        note(format_args!(
+            "program {name}: {count} verified instructions"
+        ));
+    }
+    Ok(())
 }
 
 fn explain(error: anyhow::Error) -> anyhow::Error {

@@ -1,7 +1,8 @@
 //! What tracing needs of the machine. Each check's failure names the cause and the remedy.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{fs, ops::Deref, os::unix::fs::MetadataExt};
 
+use memmap2::MmapOptions;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::failure::Failure;
@@ -61,9 +62,17 @@ fn first_user_namespace() -> Result<(), Failure> {
 }
 
 /// The kernel's description of its own types.
-pub fn btf() -> Result<Vec<u8>, Failure> {
+pub fn btf() -> Result<Box<dyn Deref<Target = [u8]>>, Failure> {
+    // Newer kernels let it be mapped, which saves reading megabytes a page at a time.
+    let mapped = fs::File::open(BTF_PATH).and_then(|file| {
+        // SAFETY: the kernel never changes it.
+        unsafe { MmapOptions::new().map_copy_read_only(&file) }
+    });
+    if let Some(bytes) = mapped.ok().filter(|bytes| !bytes.is_empty()) {
+        return Ok(Box::new(bytes));
+    }
     let cause = match fs::read(BTF_PATH) {
-        Ok(bytes) if !bytes.is_empty() => return Ok(bytes),
+        Ok(bytes) if !bytes.is_empty() => return Ok(Box::new(bytes)),
         Ok(_) => "it is empty".to_owned(),
         Err(error) => error.to_string(),
     };

@@ -8,13 +8,13 @@ use rtrace_ebpf::{
     record::{cause, kind},
 };
 
-use super::{Settings, ledger::Losses};
+use super::{Settings, ledger::Losses, scanner::Scanner};
 use crate::{
     event::{Nanos, Pid, Tid},
     failure::Failure,
     kernel::{
         clock,
-        ebpf::{Cell, Object, Program},
+        ebpf::{Cell, Hook, Object, Program},
         perf::{Catalog, EventSpec, PerfEvent, Rate, Request},
     },
 };
@@ -82,22 +82,38 @@ impl Probes {
             ),
             (uring, "uring_submit", submit, Some(kind::URING)),
         ];
-        for (_, name, tracepoint, kind) in tracepoints.into_iter().filter(|row| row.0) {
-            attached
-                .others
-                .push((object.attach(name, tracepoint)?, kind));
-        }
-        if settings.calls.is_some() {
-            let exit = object.attach("call_exit", "sys_exit")?;
-            attached.calls = Some([object.attach("call_enter", "sys_enter")?, exit]);
-        }
+        let tracepoints = tracepoints.into_iter().filter(|row| row.0);
+        let calls = [("call_exit", "sys_exit"), ("call_enter", "sys_enter")];
+        let calls = settings.calls.as_ref().map(|_| calls);
         let (minor, major) = (settings.minor_faults, settings.major_faults);
         let faults = [
             (minor || major, "fault_begin", "page-faults"),
             (minor, "fault_minor", "minor-faults"),
             (major, "fault_major", "major-faults"),
         ];
-        for (_, name, event) in faults.into_iter().filter(|row| row.0) {
+        let faults = faults.into_iter().filter(|row| row.0);
+
+        let traced = calls
+            .into_iter()
+            .flatten()
+            .chain(tracepoints.clone().map(|row| (row.1, row.2)));
+        let mut programs = Vec::from_iter(traced.map(|(name, at)| (name, Hook::Tracepoint(at))));
+        programs.extend(Scanner::first_programs(settings));
+        let sample = settings.samples.as_ref().map(|_| "sample");
+        let counted = faults.clone().map(|row| row.1).chain(sample);
+        programs.extend(counted.map(|name| (name, Hook::PerfEvents)));
+        object.verify(&programs)?;
+
+        for (_, name, tracepoint, kind) in tracepoints {
+            attached
+                .others
+                .push((object.attach(name, tracepoint)?, kind));
+        }
+        if let Some(calls) = calls {
+            let [exit, enter] = calls.map(|(name, tracepoint)| object.attach(name, tracepoint));
+            attached.calls = Some([enter?, exit?]);
+        }
+        for (_, name, event) in faults {
             let event = Catalog::system().parse_one(event)?;
             attached.on_cpus(
                 &object.for_perf_events(name)?,

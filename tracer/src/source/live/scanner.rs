@@ -17,7 +17,7 @@ use crate::{
     event::Nanos,
     kernel::{
         clock,
-        ebpf::{Cell, Object, Scan},
+        ebpf::{Cell, Hook, Object, Scan},
     },
 };
 
@@ -50,9 +50,16 @@ pub struct Scanner {
 }
 
 impl Scanner {
+    /// What it needs from the start, so that these can be verified along with the rest.
+    pub fn first_programs(settings: &Settings) -> Vec<(&'static str, Hook<'static>)> {
+        let calls = (settings.debug || !settings.targets.is_command()).then_some("scan_calls");
+        let names = ["scan_targets"].into_iter().chain(calls);
+        names.map(|name| (name, Hook::Tasks)).collect()
+    }
+
     pub fn new(mut object: Object, probes: Arc<Probes>, settings: &Settings) -> Result<Self> {
         let is_command = settings.targets.is_command();
-        let mut scanner = Self {
+        Ok(Self {
             control: Cell::new(object.take_map("CONTROL")?)?,
             targets: object.scan("scan_targets")?,
             object,
@@ -63,11 +70,7 @@ impl Scanner {
             has_wait_stacks: settings.waits && settings.stacks == Stacks::All,
             is_system_wide: settings.targets.is_system_wide(),
             has_older_calls: !is_command,
-        };
-        if settings.debug || !is_command {
-            scanner.calls()?;
-        }
-        Ok(scanner)
+        })
     }
 
     fn calls(&mut self) -> Result<&Scan> {
