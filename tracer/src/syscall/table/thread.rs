@@ -43,7 +43,17 @@ static RSEQ: Type = structure!("rseq": uint("cpu_id_start"), number("cpu_id", I3
     flags("flags", &flags!("RSEQ_CS_FLAG_", general: RSEQ_CS_FLAG_SLICE_EXT_AVAILABLE = 0x10, RSEQ_CS_FLAG_SLICE_EXT_ENABLED = 0x20)),
     uint("node_id"), uint("mm_cid"),
     field("slice_ctrl", structure!("": integer("request", U8), integer("granted", U8), hex("__reserved", U16))),
-    hex("__reserved", U8));
+    custom("__reserved", &LAST_BYTE), padding(1));
+/// strace shows it as 0 if the program's structure is the original 32 bytes, which lack it.
+static LAST_BYTE: Custom = Custom {
+    width: None,
+    plan: no_plan,
+    decode: |reader, field, scope| {
+        let byte = reader.bytes(scope.span()).first().copied().unwrap_or(0);
+        reader.push(&field.name, Value::Number(byte.into(), Notation::Hex));
+    },
+    yields: &[],
+};
 static RSEQ_FLAGS: Flags =
     flags!("RSEQ_FLAG_", general: RSEQ_FLAG_UNREGISTER = 1, RSEQ_FLAG_SLICE_EXT_DEFAULT_ON = 2);
 
