@@ -3,11 +3,13 @@
 use std::{
     ffi::OsStr,
     fmt,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, DefaultHasher, Hash, Hasher},
     ops::Range,
     path::PathBuf,
     sync::Arc,
 };
+
+use rustc_hash::FxBuildHasher;
 
 /// A call stack. Cloning, comparing and hashing one do not look at its frames.
 #[derive(Clone, Debug)]
@@ -30,7 +32,11 @@ impl Stack {
     pub fn new(frames: impl IntoIterator<Item = Arc<Frame>>, cut: Option<Cut>) -> Self {
         let frames: Box<[_]> = frames.into_iter().collect();
         let mut digest = DefaultHasher::new();
-        (&frames, cut).hash(&mut digest);
+        cut.hash(&mut digest);
+        // The strong hash is slow, so it gets one word for each frame.
+        frames
+            .iter()
+            .for_each(|frame| digest.write_u64(frame.digest()));
         let id = StackId(digest.finish());
         Self(Arc::new(Contents { id, frames, cut }))
     }
@@ -122,6 +128,21 @@ pub struct Frame {
 }
 
 impl Frame {
+    fn digest(&self) -> u64 {
+        let module = self
+            .module
+            .as_ref()
+            .map(|it| (it.path.as_os_str(), &it.build_id));
+        let code = (
+            self.addr,
+            self.offset,
+            &self.symbol_range,
+            self.inlined,
+            self.kernel,
+        );
+        FxBuildHasher.hash_one((code, &self.symbol, &self.file, self.line, module))
+    }
+
     /// The symbol; failing that `module+0xoffset`; failing that the address. Not escaped.
     pub fn label(&self) -> impl fmt::Display + '_ {
         fmt::from_fn(|formatter| match (&self.symbol, &self.module) {

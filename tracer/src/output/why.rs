@@ -12,10 +12,10 @@ use crate::event::{Account, Activity, Item, Nanos, Object, OpenFile, Reason, Ver
 
 const BAR: usize = 16;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
-/// Lines for one thread alone, for the sum of several, and for each of those.
+/// Lines for one thread alone, for the sum of several, and for those one by one.
 const ALONE: usize = 10;
 const SUM: usize = 6;
-const EACH: usize = 3;
+const THREADS: usize = 12;
 /// Below this percentage an item gets no line.
 const LEAST: f64 = 0.5;
 /// The most of the items, of their wakers and of a name that a JSON line has: it stays under 16 KiB.
@@ -46,11 +46,16 @@ pub fn screen(out: &mut Vec<u8>, verdict: &Verdict) {
         );
         items(&mut text, &verdict.busy, SUM);
     }
-    for (task, account) in &verdict.leaders {
+    let mut leaders = Vec::from_iter(&verdict.leaders);
+    // Threads that hardly lived leave their lines to the others.
+    let longest = leaders.iter().map(|it| it.1.wall).max().unwrap_or_default();
+    leaders.retain(|it| percent(it.1.wall, longest) >= LEAST);
+    let each = (THREADS / leaders.len().max(1)).min(SUM);
+    for (task, account) in &leaders {
         _ = writeln!(text, "{}: {}", units::task(task), duration(account.wall));
-        items(&mut text, account, if is_alone { ALONE } else { EACH });
+        items(&mut text, account, if is_alone { ALONE } else { each });
     }
-    let unlisted = verdict.busy_threads - verdict.leaders.len();
+    let unlisted = verdict.busy_threads - leaders.len();
     if unlisted != 0 {
         _ = writeln!(
             text,

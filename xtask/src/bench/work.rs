@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 /// The peers are so slow that they get this fraction of a loop. Times are given per step.
-const PEERS_SHARE: u64 = 20;
+const PEERS_SHARE: u64 = 100;
 const TREE_FILES: u64 = 50_000;
 
 pub enum Work {
@@ -92,7 +92,7 @@ impl Work {
                 let _ = fs::remove_file(bench.file("archive"));
                 whole_run(line, start)?
             }
-            Self::Redis(requests) => redis(bench, bench.scaled(requests), start)?,
+            Self::Redis(requests) => redis(bench, steps(requests), start)?,
             Self::Reading { ref recorder, work } => reading(bench, recorder, work, start)?,
         };
         Ok(Timing { nanos, calls })
