@@ -29,7 +29,7 @@ use crate::{
 };
 
 const BUSY_PERIOD: Duration = Duration::from_millis(5);
-const IDLE_PERIOD: Duration = Duration::from_millis(25);
+const IDLE_PERIOD: Duration = Duration::from_millis(50);
 /// A record gets its time before it reaches its ring. One that takes longer than this to get there
 /// comes out of order among other threads' records, though never among its own thread's.
 const IN_FLIGHT: Nanos = Nanos(15_000_000);
