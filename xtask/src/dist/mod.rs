@@ -34,7 +34,7 @@ pub fn run(options: &Options) -> Result<()> {
         ([], Arch::Arm64) => &[Arch::Arm64],
         (chosen, _) => chosen,
     };
-    let out = shell::target().join("dist");
+    let out = shell::target().join("packages");
     // It writes the manual pages and the completions, which are alike for all.
     let native = build(Arch::HOST)?;
     for &arch in arches {
