@@ -114,6 +114,18 @@ mod host {
     }
 }
 
+#[test]
+fn a_stopped_process_is_said_to_be_so() {
+    let target = Puppet::start();
+    let (pid, options) = (target.pid(), format!("--timeout 0.1s -p {}", target.pid()));
+    assert!(!run(&options, &[]).stderr.contains("stopped"));
+    shell(&format!(
+        "kill -STOP {pid}; until grep -q 'State:.T' /proc/{pid}/status; do :; done"
+    ));
+    let said = run(&options, &[]).succeeded().stderr;
+    assert!(said.contains(&format!("{pid} is stopped")), "{said}");
+}
+
 mod guest {
     use crate::harness::*;
     use std::fs;

@@ -11,7 +11,7 @@ use crate::{
     },
     event::{self, Enough, Sink},
     failure::{self, Failure, warn},
-    kernel::{launch::Launch, perf::sampling_event},
+    kernel::{launch::Launch, perf::sampling_event, processes},
     output::destination::{Place, Stalled},
     source::live::{self, Calls, Live, Outcome, Settings, Stacks, Tallying},
     syscall::{self, Detail},
@@ -114,6 +114,15 @@ fn announce(trace: &Trace) {
         } else {
             format!("attached to {}", pids.join(", "))
         });
+        // It makes no call, and so would pass for one that computes.
+        for pid in trace
+            .targets
+            .pids
+            .iter()
+            .filter(|pid| processes::is_stopped(**pid))
+        {
+            warn(format_args!("{pid} is stopped, by a signal or a debugger"));
+        }
     }
 }
 

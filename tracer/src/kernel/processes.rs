@@ -38,6 +38,13 @@ fn field(text: &str, name: &str) -> Option<String> {
     Some(value.trim().to_owned())
 }
 
+/// Whether a signal or a debugger holds it.
+pub fn is_stopped(pid: Pid) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let state = field(&String::from_utf8_lossy(&status), "State:");
+    is_ours() && state.is_some_and(|state| state.starts_with(['T', 't']))
+}
+
 pub fn no_such_process(Pid(id): Pid) -> Failure {
     Failure::new(format!("cannot attach to {id}: no such process")).remedy("ps -e, to find its id")
 }
