@@ -99,6 +99,18 @@ mod host {
     }
 
     #[test]
+    fn a_perf_data_whose_event_has_an_odd_size_is_refused() {
+        let scratch = Scratch::new();
+        let file = scratch.path("perf.data");
+        shell(&format!("perf record -N {SAMPLED} -o {file} true")).succeeded();
+        let mut bytes = std::fs::read(&file).unwrap();
+        let events = usize::from_le_bytes(bytes[24..32].try_into().unwrap());
+        bytes[events + 4] = 92;
+        let file = scratch.write("odd", bytes);
+        run(&format!("report -i {file}"), &[]).refused(125, &["list of events"]);
+    }
+
+    #[test]
     fn a_cut_perf_data_opens_with_a_warning() {
         let (scratch, phases) = (Scratch::new(), program("phases"));
         let ran = shell(&format!(

@@ -50,7 +50,7 @@ fn sow(folder: &Path) -> Result<()> {
         .run()?;
     let perf_data = folder.join("perf.data");
     shell::as_root("perf")
-        .args("record -q -g -e cpu-clock:u -F 4000 --no-buildid-cache -o".split(' '))
+        .args("record -q -g -e cpu-clock:u -F 4000 --no-buildid -o".split(' '))
         .arg(&perf_data)
         .args(["sh", "-c", "ls -lR /etc >/dev/null"])
         .run()?;

@@ -52,7 +52,7 @@ fn write(folder: &Path, inputs: &[Vec<u8>]) -> Result<()> {
 
 fn main() -> Result<()> {
     let argument = |index| env::args().nth(index).context("too few arguments");
-    let (folder, ours, perfs) = (
+    let (folder, ours, mut perfs) = (
         argument(1)?,
         fs::read(argument(2)?)?,
         fs::read(argument(3)?)?,
@@ -60,6 +60,12 @@ fn main() -> Result<()> {
     let mut records = Inputs(Vec::new());
     Recording::open(&ours[..])?.feed(&mut records)?;
     write(&Path::new(&folder).join("records"), &records.0)?;
+    // Reading the real binaries' symbols would leave time for only a few inputs a second.
+    for at in 0..perfs.len() {
+        if perfs[at..].starts_with(b"/usr/") {
+            perfs[at + 1..at + 4].copy_from_slice(b"nil");
+        }
+    }
     let files = [entries(&ours)?, perfs];
     let with_readers = |file: &Vec<u8>| {
         (0..10)

@@ -126,11 +126,23 @@ fn check_events(file: &mut (impl Read + Seek), header: &FileHeader, length: u64)
     ensure!((1..=MOST_EVENTS).contains(&count), corrupt);
     let mut ids = 0;
     for index in 1..=count {
-        let section: Section = read_at(file, header.attrs.offset + index * header.attr_size - 16)?;
+        let end = header.attrs.offset + index * header.attr_size;
+        ensure!(
+            has_true_size(file, end - header.attr_size, header.attr_size - 16)?,
+            corrupt
+        );
+        let section: Section = read_at(file, end - 16)?;
         ids += section.size / 8;
         ensure!(section.fits(length) && ids <= MOST_IDS, corrupt);
     }
     Ok(())
+}
+
+/// Whether an event's description has the size of one of its versions. With any other, the library
+/// loses its place and takes what follows for a length.
+fn has_true_size(file: &mut (impl Read + Seek), offset: u64, room: u64) -> Result<bool> {
+    let [_, size]: [u32; 2] = read_at(file, offset)?;
+    Ok(u64::from(size) <= room && matches!(size, 64 | 72 | 80 | 96 | 104 | 112 | 120 | 128..))
 }
 
 fn check_features(file: &mut (impl Read + Seek), header: &FileHeader, length: u64) -> Result<()> {
@@ -146,6 +158,7 @@ fn check_features(file: &mut (impl Read + Seek), header: &FileHeader, length: u6
             ensure!((1..=MOST_EVENTS).contains(&count.into()));
             let mut at = section.offset + 8;
             for _ in 0..count {
+                ensure!(has_true_size(file, at, attr_size.into())?);
                 let [ids, name]: [u32; 2] = read_at(file, at + u64::from(attr_size))?;
                 at += u64::from(attr_size) + 8 + u64::from(name) + 8 * u64::from(ids);
                 ensure!(at <= section.offset + section.size);
