@@ -65,6 +65,8 @@ mod guest {
         let live = Live::attach(&format!("-e trace=close,read -p {}", puppet.pid()));
         let spans = [0, 86_400, -86_400].map(|step| {
             shell(&format!("date -s @{}", now() / SECOND + step)).succeeded();
+            // The kernel tells rtrace that the clock was set, but not when: it must get a turn first.
+            std::thread::sleep(std::time::Duration::from_secs(1));
             let before = now();
             puppet.mark();
             before - SECOND..now() + SECOND

@@ -13,14 +13,15 @@ fn sample(options: &str) -> (String, f64, f64) {
             .all(|sample| sample["pid"] == trace.fact("pid"))
     );
     let hot = trace.fact("from")..trace.fact("to");
-    let inside = samples
-        .iter()
-        .filter(|sample| hot.contains(&address(&sample["addr"])))
-        .count();
+    // In a busy guest the kernel may take much of the time, in interrupts on behalf of others.
+    let in_user = samples.iter().filter_map(|sample| {
+        let digits = sample["addr"].as_str().unwrap().trim_start_matches("0x");
+        i64::from_str_radix(digits, 16).ok()
+    });
+    let (inside, outside): (Vec<_>, Vec<_>) = in_user.partition(|at| hot.contains(at));
     assert!(
-        inside * 2 > samples.len(),
-        "{inside} of {} are in the loop",
-        samples.len()
+        inside.len() > outside.len().max(2),
+        "{inside:x?} are in the loop, and not {outside:x?}"
     );
     let event = samples[0]["event"].as_str().unwrap().to_owned();
     (
