@@ -3,15 +3,14 @@
 //! Each is `rtrace record -g -F 199 --syscalls --sched --faults -- ./phases 300 200 /absent` on
 //! x86-64. Beside it is what that run of the program printed.
 
-use crate::harness::{Scratch, run};
+use crate::harness::{Scratch, facts, run};
 use crate::recording::{json, row, script};
 
 const RECORDING: &[u8] = include_bytes!("../recordings/version-1.data");
 const PRINTED: &str = include_str!("../recordings/version-1.txt");
 
 fn fact(name: &str) -> i64 {
-    let mut facts = PRINTED.lines().filter_map(|line| line.split_once('='));
-    facts.find(|it| it.0 == name).unwrap().1.parse().unwrap()
+    facts(PRINTED, name).next().unwrap()
 }
 
 #[test]

@@ -8,7 +8,7 @@ mod process;
 mod puppet;
 mod trace;
 
-pub use process::{Finished, Process};
+pub use process::{Finished, Process, facts};
 pub use puppet::Puppet;
 pub use trace::{Live, Trace, address, began, line_with, lists, now, text_trace, trace};
 

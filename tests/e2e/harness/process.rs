@@ -171,7 +171,7 @@ impl Finished {
     }
 }
 
-fn facts<'a>(output: &'a str, name: &'a str) -> impl Iterator<Item = i64> + 'a {
+pub fn facts<'a>(output: &'a str, name: &'a str) -> impl Iterator<Item = i64> + 'a {
     output.split_inclusive('\n').filter_map(move |line| {
         line.strip_prefix(name)?
             .strip_prefix('=')?
