@@ -2,7 +2,7 @@
 
 mod host {
     use crate::harness::{Live, Process, Scratch, command, program, run};
-    use rtrace::output::json::schema::{self, Type};
+    use rtrace::format::json::schema::{self, Type};
     use serde_json::{Value, json};
     use std::collections::{BTreeMap, BTreeSet};
     use std::{env, fs};

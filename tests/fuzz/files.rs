@@ -8,8 +8,8 @@
 use std::io::Write;
 
 use rtrace::{
-    cli, commands,
-    source::{perf_data, recording},
+    commands,
+    files::{perf_data, recording},
 };
 
 const READERS: [&str; 10] = [
@@ -56,6 +56,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let reader = READERS[usize::from(choice) % READERS.len()];
     let line = format!("rtrace {reader} -o /dev/null -i {}", file.path().display());
     let invocation =
-        cli::parse(line.split(' ').map(Into::into).collect()).expect("the flags exist");
+        commands::parse(line.split(' ').map(Into::into).collect()).expect("the flags exist");
     _ = commands::run(invocation);
 });

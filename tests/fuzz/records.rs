@@ -4,11 +4,11 @@
 
 use anyhow::Result;
 use rtrace::{
-    event::{Event, Nanos, Run, Sink},
-    output::{self, columns::Look, json::Json, printer::Format, strace::Strace},
-    source::{Consumer, Frames},
-    syscall::{Abi, Descriptors, Detail},
-    timeline::Timeline,
+    decode::Timeline,
+    format::{self, columns::Look, json::Json, strace::Strace},
+    model::{Abi, Consumer, Event, Frames, Nanos, Run, Sink},
+    syscall::{Descriptors, Detail},
+    writer::printer::Format,
 };
 
 struct Checked {
@@ -66,7 +66,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     look.style.descriptors = detail.descriptors;
     let sink = Checked {
         texts: [
-            Box::new(output::timeline::Timeline::new(&run, look)),
+            Box::new(format::timeline::Timeline::new(&run, look)),
             Box::new(Strace::new(&run, look)),
         ],
         json: Json::new(&run, &detail, detail.descriptors),

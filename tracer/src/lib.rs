@@ -4,15 +4,20 @@
 #![doc(hidden)]
 
 pub mod analysis;
-pub mod cli;
+pub mod capture;
 pub mod commands;
-pub mod event;
+pub mod decode;
+pub mod export;
 pub mod failure;
+pub mod files;
+pub mod format;
 pub mod kernel;
-pub mod output;
+pub mod model;
 pub mod requests;
 pub mod seccomp;
-pub mod source;
-pub mod symbols;
+pub mod serve;
+pub mod stacks;
 pub mod syscall;
-pub mod timeline;
+pub mod transport;
+pub mod tui;
+pub mod writer;

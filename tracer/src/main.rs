@@ -1,9 +1,9 @@
 use std::process::ExitCode;
 
-use rtrace::{cli, commands, failure};
+use rtrace::{commands, failure};
 
 fn main() -> ExitCode {
-    match cli::parse(std::env::args_os().collect()).and_then(commands::run) {
+    match commands::parse(std::env::args_os().collect()).and_then(commands::run) {
         Ok(status) => ExitCode::from(status),
         Err(error) => failure::report(&error),
     }

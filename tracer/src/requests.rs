@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{event::Nanos, kernel::clock};
+use crate::{kernel::clock, model::Nanos};
 
 /// The user will not wait: count what is left, and do not print it.
 pub static HURRY: Request = Request::new();

@@ -4,8 +4,8 @@ use std::{env, fs, path::Path};
 
 use anyhow::{Context, Result};
 use rtrace::{
-    event::Nanos,
-    source::{Consumer, Record, push_frame, recording::Recording},
+    files::recording::Recording,
+    model::{Consumer, Nanos, Record, push_frame},
 };
 
 /// Of a recording, as much as holds its definitions and first records.

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::profile::{Profile, Weight, function_name};
-use crate::event::{Frame, Module};
+use crate::model::{Frame, Module};
 
 /// A file, and a line in it.
 pub type SourceLine = (Arc<str>, u32);

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::profile::{Owner, Profile, Weight, function_name};
-use crate::event::{Frame, Pid, Tid};
+use crate::model::{Frame, Pid, Tid};
 
 /// Something that tells rows apart.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -1,6 +1,6 @@
 //! Turns the counts of one or more runs into means, spreads and the ratios that people read.
 
-use crate::event::{Count, Measured, Nanos, Tally, Unit};
+use crate::model::{Count, Measured, Nanos, Tally, Unit};
 
 pub struct CountReport {
     pub rows: Vec<CountRow>,

@@ -9,10 +9,7 @@ use super::{
     call_graph::{CallGraph, Key},
     profiler::Profiler,
 };
-use crate::{
-    event::{Call, Event, Kind, Nanos, Sink},
-    syscall::Errno,
-};
+use crate::model::{Call, Errno, Event, Kind, Nanos, Sink};
 
 /// Each pair has the first run's figure, and then the second's.
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use rustc_hash::FxHashSet;
 
 use super::paths::Paths;
 use crate::{
-    event::{Enough, Event, Kind, Nanos, Outcome, Sink, Syscall, Uring},
-    syscall::{self, Errno, FdSet},
+    model::{Enough, Errno, Event, Kind, Nanos, Outcome, Sink, Syscall, Uring},
+    syscall::{self, FdSet},
 };
 
 #[derive(Clone, Debug)]

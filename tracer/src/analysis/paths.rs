@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use crate::event::{Call, NamedPath};
+use crate::model::{Call, NamedPath};
 
 pub struct Paths {
     /// Each as it was typed, made absolute, and with its links resolved.

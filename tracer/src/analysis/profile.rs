@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Frame, Nanos, Pid, Stack, Tid};
+use crate::model::{Frame, Nanos, Pid, Stack, Tid};
 
 /// A file can claim any weight. With the total held below this, no sum or difference overflows.
 const HEAVIEST: u64 = 1 << 62;
@@ -196,7 +196,7 @@ pub mod sketch {
     //! Profiles for tests, written as folded stacks.
 
     use super::*;
-    use crate::event::Module;
+    use crate::model::Module;
 
     /// `names` go from the outermost in. `k:` marks the kernel's functions, and `i:` inlined ones.
     pub fn stack<'a>(names: impl DoubleEndedIterator<Item = &'a str>) -> Stack {
@@ -249,7 +249,7 @@ mod tests {
     #[test]
     fn addresses_in_one_nameless_function_get_one_name() {
         let at = |offset| Frame {
-            module: Some(Arc::new(crate::event::Module::new("/a/b".into(), vec![]))),
+            module: Some(Arc::new(crate::model::Module::new("/a/b".into(), vec![]))),
             symbol_range: Some(0x100..0x200),
             offset,
             ..Frame::default()

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::profile::{Measure, Owner, Profile, is_clock};
-use crate::event::{
+use crate::model::{
     Comm, Event, Frame, Kind, Module, Nanos, Pid, Run, Sink, Stack, StackId, State, Tid,
 };
 

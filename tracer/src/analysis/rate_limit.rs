@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::event::{Cause, Event, Kind, Lost, Nanos, Sink};
+use crate::model::{Cause, Event, Kind, Lost, Nanos, Sink};
 
 const SECOND: Nanos = Nanos(1_000_000_000);
 

@@ -7,10 +7,11 @@ use rtrace_ebpf::record::bucket;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    event::{
-        Event, Kind, Nanos, Outcome, Run, Sink, Summary, SummaryRow, Syscall, Tallied, Task, Tid,
+    model::{
+        Abi, Errno, Event, Kind, Nanos, Outcome, Run, Sink, Summary, SummaryRow, Syscall, Tallied,
+        Task, Tid,
     },
-    syscall::{self, Abi, Errno},
+    syscall,
 };
 
 #[derive(Clone, Copy, Debug)]

@@ -1,17 +1,38 @@
 //! `rtrace annotate`
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::reading;
+use super::{flags::input::Input, reading};
 use crate::{
     analysis::{annotate::functions, profiler::Subject},
-    cli::readers::Annotate,
     failure::Failure,
-    output::annotation::Annotation,
+    format::annotation::Annotation,
 };
 
-pub fn run(options: Annotate) -> Result<u8> {
+#[derive(clap::Args, Debug)]
+pub struct AnnotateFlags {
+    /// A function, as `report` names it [default: the one with the most samples]
+    pub symbol: Option<String>,
+    /// The function's binary, if it is no longer where it was recorded
+    #[arg(long, value_name = "FILE")]
+    pub binary: Option<PathBuf>,
+    /// Accepted, as perf has it
+    #[arg(long, hide = true)]
+    pub stdio: bool,
+    /// One JSON document
+    #[arg(long)]
+    pub json: bool,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub input: Input,
+}
+
+pub fn run(options: AnnotateFlags) -> Result<u8> {
     let (file, output) = (
         reading::open(&options.input, true)?,
         options.output.as_deref(),

@@ -1,10 +1,13 @@
 //! `rtrace diff`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::reading;
+use super::{
+    flags::input::{DEFAULT_FILE, PerfFiles, SortKey, grouping},
+    reading,
+};
 use crate::{
     analysis::{
         call_graph::CallGraph,
@@ -12,18 +15,61 @@ use crate::{
         profile::Measure,
         profiler::{Profiler, Subject},
     },
-    cli::readers::{self, grouping},
+    export::flame,
     failure::{Failure, warn},
-    output::{
-        diff::{CallDiff, Diff, ProfileDiff},
-        flame,
-    },
-    source::replay::Replay,
+    files::replay::Replay,
+    format::diff::{CallDiff, Diff, ProfileDiff},
 };
+
+#[derive(clap::Args, Debug)]
+pub struct DiffFlags {
+    /// The earlier or good run
+    #[arg(
+        value_name = "A",
+        default_value = "rtrace.data.old",
+        requires = "after"
+    )]
+    pub before: PathBuf,
+    /// The later or bad run
+    #[arg(value_name = "B", default_value = DEFAULT_FILE)]
+    pub after: PathBuf,
+    /// Compare only this profile [default: syscalls and samples, where both files have them]
+    #[arg(long, value_name = "WHAT")]
+    pub profile: Option<Subject>,
+    /// What makes a row
+    #[arg(
+        short,
+        long,
+        value_name = "KEYS",
+        value_delimiter = ',',
+        default_value = "symbol"
+    )]
+    pub sort: Vec<SortKey>,
+    /// Give inlined functions rows of their own
+    #[arg(long)]
+    pub inline: bool,
+    /// Scale A to the total of B, for runs of different lengths
+    #[arg(long)]
+    pub normalize: bool,
+    /// At most this many rows in a table [default: 40; in JSON, all]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Also draw a differential flame graph
+    #[arg(long, value_name = "SVG")]
+    pub flamegraph: Option<PathBuf>,
+    /// One JSON document
+    #[arg(long)]
+    pub json: bool,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub perf: PerfFiles,
+}
 
 const ROWS: usize = 40;
 
-pub fn run(options: readers::Diff) -> Result<u8> {
+pub fn run(options: DiffFlags) -> Result<u8> {
     let grouping = grouping(&options.sort, options.inline);
     let observe = |path: &Path| {
         for output in [&options.output, &options.flamegraph] {

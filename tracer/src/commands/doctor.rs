@@ -5,11 +5,11 @@ use std::io::Write;
 use anyhow::Result;
 
 use crate::{
+    capture::ebpf::{Calls, Live, Settings},
     failure::{describe, printable},
     kernel::checkup,
-    output::destination::print,
-    source::live::{Calls, Live, Settings},
     syscall::{self, Detail},
+    writer::destination::print,
 };
 
 /// Exits with 0 if tracing works, and 1 if it does not.

@@ -1,23 +1,62 @@
 //! `rtrace export`
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
 
 use anyhow::{Result, bail};
 
-use super::reading;
+use super::{flags::input::Input, reading};
 use crate::{
-    cli::readers::{Export, ExportFormat as Format},
+    analysis::profiler::Subject,
+    export::{firefox::Firefox, flame, perf_script::PerfScript, perfetto::Perfetto, pprof},
     failure::Failure,
-    output::{firefox::Firefox, flame, perf_script::PerfScript, perfetto::Perfetto, pprof},
 };
 
-pub fn run(options: Export) -> Result<u8> {
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
+pub enum ExportFormat {
+    /// An SVG to search and zoom in a browser
+    Flamegraph,
+    /// One line a stack
+    Folded,
+    /// For `go tool pprof`
+    Pprof,
+    /// Every event, for profiler.firefox.com
+    Firefox,
+    /// Every event, for ui.perfetto.dev
+    Perfetto,
+    /// The samples, as `perf script` prints them
+    PerfScript,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct ExportFlags {
+    #[arg(long)]
+    pub format: ExportFormat,
+    /// Write to this file [default: stdout]
+    #[arg(short, long, value_name = "OUT")]
+    pub output: Option<PathBuf>,
+    /// What a flame graph, folded stacks or pprof show [default: the first that the file has]
+    #[arg(long, value_name = "WHAT")]
+    pub profile: Option<Subject>,
+    /// The title of a flame graph or a Firefox profile [default: the file's name]
+    #[arg(long, value_name = "TEXT")]
+    pub title: Option<String>,
+    #[command(flatten)]
+    pub input: Input,
+}
+
+pub fn run(options: ExportFlags) -> Result<u8> {
     let (format, output) = (options.format, options.output.as_deref());
     let on_terminal = reading::named(output).is_none() && io::stdout().is_terminal();
-    if on_terminal && !matches!(format, Format::Folded | Format::PerfScript) {
+    if on_terminal && !matches!(format, ExportFormat::Folded | ExportFormat::PerfScript) {
         bail!(Failure::usage("this format is not for a terminal").remedy("-o FILE"));
     }
-    let is_profile = matches!(format, Format::Flamegraph | Format::Folded | Format::Pprof);
+    let is_profile = matches!(
+        format,
+        ExportFormat::Flamegraph | ExportFormat::Folded | ExportFormat::Pprof
+    );
     if options.profile.is_some() && !is_profile {
         let failure = Failure::usage("--profile does not apply to this format");
         bail!(failure.remedy("--format flamegraph, folded or pprof"));
@@ -35,15 +74,17 @@ pub fn run(options: Export) -> Result<u8> {
     if is_profile {
         let profile = reading::profile(file, options.profile, false)?;
         reading::write_to(output, |out| match format {
-            Format::Flamegraph => Ok(flame::write_svg(&profile, &title, out)?),
-            Format::Folded => Ok(flame::write_folded(&profile, out)?),
+            ExportFormat::Flamegraph => Ok(flame::write_svg(&profile, &title, out)?),
+            ExportFormat::Folded => Ok(flame::write_folded(&profile, out)?),
             _ => Ok(pprof::write(&profile, out)?),
         })?;
     } else {
         let run = file.run().clone();
         reading::write_to(output, |out| match format {
-            Format::Firefox => reading::replay(file, Firefox::new(&run, &title, out)).map(drop),
-            Format::Perfetto => reading::replay(file, Perfetto::new(out)?).map(drop),
+            ExportFormat::Firefox => {
+                reading::replay(file, Firefox::new(&run, &title, out)).map(drop)
+            }
+            ExportFormat::Perfetto => reading::replay(file, Perfetto::new(out)?).map(drop),
             _ => reading::replay(file, PerfScript(out)).map(drop),
         })?;
     }

@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap_complete::Shell;
 
-use crate::{cli, output::destination::print};
+use super::line as cli;
+use crate::writer::destination::print;
 
 pub fn completions(shell: Shell) -> Result<u8> {
     print(|out| {

@@ -1,10 +1,12 @@
-//! One file for each command. They only wire the stages together.
+//! Each command: its flags, and what it asks of the stages.
 
 mod annotate;
 mod bench;
 mod diff;
 mod doctor;
 mod export;
+mod flags;
+mod line;
 mod list;
 mod manual;
 mod reading;
@@ -21,7 +23,8 @@ mod view;
 
 use anyhow::Result;
 
-use crate::cli::{Invocation, Subcommand};
+pub use self::line::{command, parse};
+use self::line::{Invocation, Subcommand};
 
 /// Returns the status to exit with.
 pub fn run(invocation: Invocation) -> Result<u8> {

@@ -10,19 +10,19 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
+use super::flags::input::{DEFAULT_FILE, Input};
 use crate::{
     analysis::{
         call_graph::{Column, Grouping},
         profile::Profile,
         profiler::{FirstProfile, Subject},
     },
-    cli::readers::{DEFAULT_FILE, Input},
-    event::Sink,
+    decode::Timeline,
     failure::{Failure, warn},
+    files::replay::Replay,
     kernel::private_file,
-    source::replay::Replay,
+    model::Sink,
     syscall::{Descriptors, Detail},
-    timeline::Timeline,
 };
 
 pub fn open(input: &Input, shows_progress: bool) -> Result<Replay> {

@@ -1,23 +1,79 @@
 //! `rtrace report`
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
-use super::reading;
+use super::{
+    flags::input::{Input, SortKey, grouping},
+    reading,
+};
 use crate::{
     analysis::{
         annotate::functions,
         call_graph::{CallGraph, Direction, Key, Order},
         profile::{Measure, Profile},
+        profiler::Subject,
     },
-    cli::readers::{self, grouping},
-    output::{
+    format::{
         annotation::Annotation,
-        report::{Report, browse, write_json, write_text},
-        screen::Screen,
+        report::{Report, write_json, write_text},
     },
+    tui::{browser::browse, screen::Screen},
 };
 
-pub fn run(options: readers::Report) -> Result<u8> {
+#[derive(clap::Args, Debug)]
+pub struct ReportFlags {
+    /// What to show [default: the first of these that the file has]
+    #[arg(long, value_name = "WHAT")]
+    pub profile: Option<Subject>,
+    /// What makes a row
+    #[arg(
+        short,
+        long,
+        value_name = "KEYS",
+        value_delimiter = ',',
+        default_value = "comm,module,symbol"
+    )]
+    pub sort: Vec<SortKey>,
+    /// Order the rows by total
+    #[arg(long, overrides_with = "no_children")]
+    pub children: bool,
+    /// Order the rows by self (the default)
+    #[arg(long)]
+    pub no_children: bool,
+    /// Show each row's callers
+    #[arg(short = 'g', long)]
+    pub callers: bool,
+    /// Show each row's callees
+    #[arg(long)]
+    pub callees: bool,
+    /// Give inlined functions rows of their own
+    #[arg(long)]
+    pub inline: bool,
+    /// Only rows that hold this text
+    #[arg(long, value_name = "TEXT", alias = "symbol-filter")]
+    pub search: Option<String>,
+    /// Leave out rows and branches below this percentage [default: branches below 0.5]
+    #[arg(long, value_name = "PERCENT")]
+    pub percent_limit: Option<f64>,
+    /// At most this many rows
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Plain text, even on a terminal
+    #[arg(long)]
+    pub stdio: bool,
+    /// One JSON document
+    #[arg(long)]
+    pub json: bool,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub input: Input,
+}
+
+pub fn run(options: ReportFlags) -> Result<u8> {
     let (file, output) = (
         reading::open(&options.input, true)?,
         options.output.as_deref(),

@@ -3,18 +3,19 @@
 use anyhow::Result;
 use rtrace_ebpf::record::kind;
 
-use super::{reading, view};
+use super::{
+    flags::view::{Format, View},
+    reading,
+    record::flags::Script,
+    view,
+};
 use crate::{
-    cli::{
-        record::Script,
-        view::{Format, View},
-    },
-    event::Nanos,
+    decode::Timeline,
     failure::warn,
-    output::destination::Place,
-    source::{Consumer, Record, recording::Captured},
+    files::recording::Captured,
+    model::{Consumer, Nanos, Record},
     syscall::Detail,
-    timeline::Timeline,
+    writer::destination::Place,
 };
 
 pub fn run(options: Script) -> Result<u8> {

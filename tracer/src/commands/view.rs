@@ -7,20 +7,18 @@ use std::{
 
 use anyhow::Result;
 
+use super::flags::view::{Color, Format, View};
 use crate::{
     analysis::{
         filter::Filtered, flight::FlightRecorder, rate_limit::RateLimited, summary::Summariser,
         why::Why,
     },
-    cli::view::{Color, Format, View},
-    event::{Run, Sink},
-    output::{
+    format::{json::Json, strace::Strace, timeline::Timeline},
+    model::{Run, Sink},
+    writer::{
         destination::{Destination, Place},
-        json::Json,
         printer::{self, Printer},
         split::Split,
-        strace::Strace,
-        timeline::Timeline,
     },
 };
 

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use linux_raw_sys::general::CGROUP2_SUPER_MAGIC;
 
-use crate::{event::container_id, failure::Failure};
+use crate::{failure::Failure, model::container_id};
 
 /// Where the hierarchy is mounted: alone, or beside those of version 1.
 const ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];

@@ -11,7 +11,7 @@ use rustix::time::{
     timerfd_create, timerfd_settime,
 };
 
-use crate::event::Nanos;
+use crate::model::Nanos;
 
 const SECOND: i64 = 1_000_000_000;
 

@@ -32,7 +32,7 @@ use self::{
     forked::{Plan, Step},
     user::User,
 };
-use crate::{event::Pid, failure::Failure};
+use crate::{failure::Failure, model::Pid};
 
 /// A command and how to run it.
 #[derive(Clone, Debug, Default)]

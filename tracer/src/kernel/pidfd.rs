@@ -8,7 +8,7 @@ use std::{
 use rustix::process::{PidfdFlags, pidfd_open};
 use tokio::io::{Interest, unix::AsyncFd};
 
-use crate::event::Pid;
+use crate::model::Pid;
 
 #[derive(Debug)]
 pub struct Pidfd(OwnedFd);

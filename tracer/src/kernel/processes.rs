@@ -13,8 +13,8 @@ use std::{
 use rustix::fs::{FileType, Stat, fstat, major, minor};
 
 use crate::{
-    event::{Pid, Tid},
     failure::Failure,
+    model::{Pid, Tid},
 };
 
 /// A thread's name keeps this many bytes.

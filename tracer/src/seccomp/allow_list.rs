@@ -72,7 +72,7 @@ impl AllowList {
             let failure = Failure::new("it allows whatever it does not name");
             return Err(failure.remedy("--check, or a profile that lists what it allows"));
         }
-        let native = || [oci::architecture(crate::syscall::Abi::NATIVE).to_owned()].into();
+        let native = || [oci::architecture(crate::model::Abi::NATIVE).to_owned()].into();
         self.architectures
             .extend(profile.architectures.unwrap_or_else(native));
         if !profile.settings.is_empty() {

@@ -12,9 +12,9 @@ use rustc_hash::FxHashSet;
 
 use super::Profile;
 use crate::{
-    event::{Event, Kind, Nanos, Pid, Sink},
-    output::value::escape,
-    syscall::{self, Abi, Errno},
+    format::value::escape,
+    model::{Abi, Errno, Event, Kind, Nanos, Pid, Sink},
+    syscall,
 };
 
 #[derive(Default)]

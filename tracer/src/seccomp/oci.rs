@@ -11,7 +11,7 @@ use super::{
     AllowList,
     profile::{Condition, Profile, Rule, check_name},
 };
-use crate::{kernel::ebpf::requirements, syscall::Abi};
+use crate::{kernel::ebpf::requirements, model::Abi};
 
 const ALLOW: &str = "SCMP_ACT_ALLOW";
 const OUR_COMMENT: &str = "Not seen in the trace: for the container runtime, signals and clocks";

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
 use super::{oci, systemd};
-use crate::{failure::Failure, syscall::Abi};
+use crate::{failure::Failure, model::Abi};
 
 /// Far more than any profile, so that a wrong file is not read to its end.
 const LARGEST: u64 = 16 << 20;

@@ -11,7 +11,7 @@ use super::{
     AllowList, oci,
     profile::{Profile, Rule, check_name},
 };
-use crate::syscall::Abi;
+use crate::model::Abi;
 
 const WIDTH: usize = 100;
 const FILTER: &str = "SystemCallFilter";

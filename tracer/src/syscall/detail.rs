@@ -1,7 +1,7 @@
 //! How much of a call is captured and decoded.
 
 use super::{limits, row::Transfer};
-use crate::event::Fd;
+use crate::model::Fd;
 
 #[derive(Clone, Debug)]
 pub struct Detail {
@@ -15,7 +15,7 @@ pub struct Detail {
     /// `-e write=`: likewise for output.
     pub dump_writes: FdSet,
     /// `-e trace-fds=`. The kernel drops only calls that plainly fail it: test the others with
-    /// [`Call::descriptors`](crate::event::Call::descriptors).
+    /// [`Call::descriptors`](crate::model::Call::descriptors).
     pub only_descriptors: Option<FdSet>,
     /// Describes the working directory for the calls that take a path but no base directory.
     pub describe_cwd: bool,

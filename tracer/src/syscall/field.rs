@@ -4,7 +4,7 @@ use super::{
     decode::{Reader, Scope},
     types::Type,
 };
-use crate::event::{Audience, Name};
+use crate::model::{Audience, Name};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Field {

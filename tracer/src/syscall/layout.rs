@@ -1,10 +1,10 @@
 //! Lays out structures for each ABI by the rules of C, at compile time.
 
 use super::{
-    Abi,
     field::Field,
     types::{Custom, Struct, Type},
 };
+use crate::model::Abi;
 
 impl Type {
     pub const fn size(&self, abi: Abi) -> usize {

@@ -4,11 +4,9 @@
 //! that the kernel runs ([`plans`]), the decoding of what was captured ([`Decoder`]), the classes
 //! that filters name, and the shape of the call's JSON ([`shape`]).
 
-mod abi;
 mod class;
 mod decode;
 mod detail;
-mod errno;
 mod field;
 mod indirect;
 mod layout;
@@ -23,11 +21,9 @@ mod table;
 mod tests;
 mod types;
 
-pub use abi::Abi;
 pub use class::Classes;
 pub use decode::{Decoder, RawCall};
 pub use detail::{Descriptors, Detail, FdSet};
-pub use errno::Errno;
 pub use pieces::{Captured, pieces};
 pub use plan::plans;
 pub use row::Syscall;

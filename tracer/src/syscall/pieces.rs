@@ -3,7 +3,7 @@
 use rtrace_ebpf::piece::{Piece, kind};
 use zerocopy::FromBytes;
 
-use crate::event::{OpenFile, Span};
+use crate::model::{OpenFile, Span};
 
 /// One piece. `key`, `kind` and `phase` are those of [`Piece`].
 #[derive(Clone, Copy, Debug)]

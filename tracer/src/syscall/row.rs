@@ -1,12 +1,12 @@
 //! A row of the table: all that is known about one call.
 
 use super::{
-    Abi, Classes,
+    Classes,
     field::Field,
     indirect::Indirect,
     types::{Returns, Type},
 };
-use crate::event::Notation;
+use crate::model::{Abi, Notation};
 
 #[derive(Debug)]
 pub struct Syscall {

@@ -9,7 +9,7 @@ use super::{
     field::{Field, Show},
     types::{Custom, Returns, Target, Type},
 };
-use crate::event::{Audience, Scalar};
+use crate::model::{Audience, Scalar};
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Shape {

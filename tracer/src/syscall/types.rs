@@ -2,12 +2,11 @@
 //! the decoder and the JSON shape each walk in their own way.
 
 use super::{
-    Abi,
     decode::{Reader, Scope},
     field::Field,
     plan::{Compiler, Frame},
 };
-use crate::event::{Choices, Content, Flags, Notation};
+use crate::model::{Abi, Choices, Content, Flags, Notation};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Type {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::snapshot::shares;
 use crate::{
     analysis::profile::function_name,
-    event::{Comm, Stack, Task, Tid},
+    model::{Comm, Stack, Task, Tid},
 };
 
 /// Enough to get out of the C library and into the program.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Column, Measure, Row, Table, callers::Callers};
-use crate::event::{Nanos, Stack, Syscall, Task};
+use crate::model::{Nanos, Stack, Syscall, Task};
 
 pub const TABLE: Table = Table {
     title: "Syscalls",
@@ -57,8 +57,7 @@ impl Calls {
                 .errors
                 .iter()
                 .max_by_key(|&(errno, count)| (count, errno));
-            let usual_error =
-                usual_error.and_then(|(&errno, _)| crate::syscall::Errno(errno).name());
+            let usual_error = usual_error.and_then(|(&errno, _)| crate::model::Errno(errno).name());
             Row {
                 name,
                 remark: usual_error

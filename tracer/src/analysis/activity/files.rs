@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Column, Measure, Row, Table, callers::Callers};
-use crate::event::{Call, Nanos, OpenFile, Stack, Syscall, Task, Value};
+use crate::model::{Call, Nanos, OpenFile, Stack, Syscall, Task, Value};
 
 pub const TABLE: Table = Table {
     title: "Files",

@@ -8,7 +8,7 @@ use crate::{
         call_graph::{self, CallGraph, Direction, Grouping, Key},
         profile::{self, Owner, Profile},
     },
-    event::Stack,
+    model::Stack,
 };
 
 pub const TABLE: Table = Table {

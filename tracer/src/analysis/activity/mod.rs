@@ -15,7 +15,7 @@ pub use self::{
     files::Naming,
     snapshot::{Column, Measure, Row, Snapshot, Table},
 };
-use crate::event::{Event, Kind, Nanos, Sink};
+use crate::model::{Event, Kind, Nanos, Sink};
 
 /// Who is shown the snapshots. Either method may end the trace with an error.
 pub trait Watcher {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::event::Nanos;
+use crate::model::Nanos;
 
 #[derive(Default)]
 pub struct Snapshot {

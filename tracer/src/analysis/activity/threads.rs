@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{Column, Measure, Row, Table, callers::thread_name, snapshot::shares};
 use crate::{
     analysis::profile::function_name,
-    event::{Comm, Event, Kind, Nanos, Outcome, Tid},
+    model::{Comm, Event, Kind, Nanos, Outcome, Tid},
 };
 
 pub const TABLE: Table = Table {
@@ -161,7 +161,7 @@ impl Thread {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::{Sample, State, Task, Wait};
+    use crate::model::{Sample, State, Task, Wait};
 
     #[test]
     fn an_interval_is_split_into_running_waiting_and_asleep() {

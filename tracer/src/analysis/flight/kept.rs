@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::event::{
+use crate::model::{
     Call, Dump, Event, Fault, Kind, Mapping, Node, OpenFile, Sample, Signal, Sink, Stack, Syscall,
     Task, Values, Wait,
 };

@@ -9,9 +9,8 @@ use anyhow::Result;
 
 use self::kept::Kept;
 use crate::{
-    event::{Event, Kind, Lost, Nanos, Outcome, Pid, Sink, Tid},
+    model::{Errno, Event, Kind, Lost, Nanos, Outcome, Pid, Sink, Tid},
     requests,
-    syscall::Errno,
 };
 
 /// Signals by which a process is asked to end. Death by any other is a crash.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Item, Nanos, Object, Reason, Waker};
+use crate::model::{Item, Nanos, Object, Reason, Waker};
 
 /// With this many reasons, the small ones lose their object.
 const MOST_REASONS: usize = 512;

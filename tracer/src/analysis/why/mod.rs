@@ -10,7 +10,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use self::{book::Book, thread::Thread};
-use crate::event::{Account, Event, Item, Kind, Nanos, Object, Pid, Run, Sink, Tid, Verdict};
+use crate::model::{Account, Event, Item, Kind, Nanos, Object, Pid, Run, Sink, Tid, Verdict};
 
 /// How many threads the verdict shows one by one.
 const LEADERS: usize = 4;

@@ -1,6 +1,6 @@
 //! What a call was waiting on.
 
-use crate::event::{Call, Mapping, Object, Task, Tid, Value};
+use crate::model::{Call, Mapping, Object, Task, Tid, Value};
 
 /// glibc, musl and Rust all mark a mutex that has waiters with this value.
 const CONTENDED: u64 = 2;

@@ -1,7 +1,7 @@
 //! One thread's account.
 
 use super::{book::Book, objects};
-use crate::event::{
+use crate::model::{
     Account, Activity, Event, Fault, Nanos, Object, Reason, State, Syscall, Task, Wait, Waker,
 };
 

@@ -5,8 +5,8 @@ use std::{io, mem, os::unix::process::ExitStatusExt, process::ExitStatus};
 use anyhow::{Context, Result};
 
 use crate::{
-    event::{Nanos, Pid},
     kernel::pidfd::Pidfd,
+    model::{Nanos, Pid},
 };
 
 /// The command's first process. Dropping it leaves the command running.

@@ -17,7 +17,7 @@ use std::{
 use anyhow::Result;
 
 use super::{inherited::Inherited, user::User};
-use crate::{event::Pid, failure::Failure};
+use crate::{failure::Failure, model::Pid};
 
 /// The steps that can fail in the child.
 #[derive(Clone, Copy)]

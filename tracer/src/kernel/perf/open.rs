@@ -10,7 +10,7 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::{EventSpec, Refusal, bindings as sys};
-use crate::event::Tid;
+use crate::model::Tid;
 
 /// How often to sample.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -2,7 +2,7 @@
 
 use rtrace_ebpf::piece::phase;
 
-use crate::{event::Span, syscall::pieces};
+use crate::{model::Span, syscall::pieces};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Moment {

@@ -16,13 +16,13 @@ pub use self::{
     reader::{Reader, Scope},
 };
 use super::{
-    Abi, Detail, Syscall, by_name,
+    Detail, Syscall, by_name,
     field::field,
     indirect::{self, Indirect, Moved, Source},
     lookup, table,
     types::{Returns, Width},
 };
-use crate::event::{Call, Fd, Name, Notation, Span, Value, Values};
+use crate::model::{Abi, Call, Fd, Name, Notation, Span, Value, Values};
 
 #[derive(Clone, Copy, Debug)]
 pub struct RawCall<'a> {

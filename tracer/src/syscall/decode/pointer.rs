@@ -5,7 +5,7 @@ use rtrace_ebpf::piece::kind;
 
 use super::{Moment, Reader, Scope};
 use crate::{
-    event::{Content, Dump, Group, Name, Notation, Span, Value},
+    model::{Content, Dump, Group, Name, Notation, Span, Value},
     syscall::{
         field::{Field, field},
         limits,

@@ -4,9 +4,9 @@ use rtrace_ebpf::{piece::kind, plan::is_error};
 
 use super::memory::{Memory, Moment};
 use crate::{
-    event::{Content, Dump, Fd, Group, Name, Node, Notation, Span, Value},
+    model::{Abi, Content, Dump, Fd, Group, Name, Node, Notation, Span, Value},
     syscall::{
-        Abi, Detail,
+        Detail,
         field::{Field, Show},
         limits,
         row::with_registers,

@@ -6,7 +6,10 @@
 use rtrace_ebpf::plan::{Step, op, register, step_flag};
 use zerocopy::FromZeros;
 
-use crate::syscall::{Abi, Detail, decode::Moment};
+use crate::{
+    model::Abi,
+    syscall::{Detail, decode::Moment},
+};
 
 pub type Register = u8;
 

@@ -4,7 +4,7 @@ use rtrace_ebpf::plan::{op, register, step_flag};
 
 use super::{Compiler, Register};
 use crate::{
-    event::Content,
+    model::Content,
     syscall::{
         decode::Moment,
         field::{Field, Show},

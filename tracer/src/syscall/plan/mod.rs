@@ -11,7 +11,7 @@ pub use self::{
     fields::Frame,
 };
 use super::{
-    Abi, Classes, Detail, FdSet, Syscall, by_name,
+    Classes, Detail, FdSet, Syscall, by_name,
     class::FILE,
     decode::Moment,
     indirect::{self, Indirect, Moved, Source},
@@ -19,6 +19,7 @@ use super::{
     row::with_registers,
     types::{Target, Type},
 };
+use crate::model::Abi;
 
 type Wanted<'a> = &'a dyn Fn(Option<&Syscall>) -> bool;
 
@@ -231,7 +232,7 @@ impl Compiler<'_> {
         }
         self.scoped(|compiler| {
             let fd = compiler.low_half(fd);
-            let test = |listed: &crate::event::Fd| {
+            let test = |listed: &crate::model::Fd| {
                 compiler.jump_if(op::JUMP_IF_EQUAL, fd, (listed.0 as u32).into())
             };
             let mut skips: Vec<_> = set.listed.iter().map(test).collect();

@@ -130,7 +130,7 @@ pub fn netlink_protocol(number: u16) -> Option<&'static str> {
     netlink::PROTOCOLS.name(number.into())
 }
 
-/// The name of a call, as [`Call::name`](crate::event::Call::name) has it.
+/// The name of a call, as [`Call::name`](crate::model::Call::name) has it.
 pub fn name_of(abi: Abi, number: u32) -> Cow<'static, str> {
     lookup(abi, number).map_or_else(
         || unknown_name(abi, number).to_string().into(),

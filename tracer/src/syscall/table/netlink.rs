@@ -10,7 +10,7 @@ use super::{
     sockaddr::{FAMILIES, HARDWARE},
     vocabulary::*,
 };
-use crate::event::OpenFile;
+use crate::model::OpenFile;
 
 pub static PROTOCOLS: Choices = choices!("NETLINK_", netlink: NETLINK_ROUTE, NETLINK_UNUSED, NETLINK_USERSOCK, NETLINK_FIREWALL,
     NETLINK_SOCK_DIAG, NETLINK_NFLOG, NETLINK_XFRM, NETLINK_SELINUX, NETLINK_ISCSI, NETLINK_AUDIT, NETLINK_FIB_LOOKUP,

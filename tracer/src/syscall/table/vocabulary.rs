@@ -1,9 +1,10 @@
 //! The words that rows are written in. Each family imports them all.
 
 pub use crate::{
-    event::{Choices, Constant, Content, Flags, Group, Name, Notation, Rest, Span, Unknown, Value},
+    model::{
+        Abi, Choices, Constant, Content, Flags, Group, Name, Notation, Rest, Span, Unknown, Value,
+    },
     syscall::{
-        Abi,
         class::*,
         decode::{Moment, Reader, Scope},
         field::{Field, field},

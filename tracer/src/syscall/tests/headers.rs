@@ -6,9 +6,8 @@
 use std::{collections::BTreeSet, fmt::Write, fs, path::Path, process::Command};
 
 use crate::{
-    event::{Constant, Notation},
+    model::{Abi, Constant, Notation},
     syscall::{
-        Abi,
         field::Field,
         lookup,
         types::{Returns, Struct, Target, Type},

@@ -6,7 +6,7 @@ use rtrace_ebpf::{
 };
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::syscall::{Abi, RawCall};
+use crate::{model::Abi, syscall::RawCall};
 
 /// Where [`Task::memory`] is mapped.
 pub const BASE: u64 = 0x1_0000;

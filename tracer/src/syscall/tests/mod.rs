@@ -11,6 +11,7 @@ use super::{
     shape::{self, Shape},
     *,
 };
+use crate::model::{Abi, Errno};
 
 #[test]
 fn every_call_of_every_abi_has_a_row() {

@@ -7,8 +7,9 @@ use rtrace_ebpf::{
 
 use super::machine::{BASE, Task};
 use crate::{
-    event::Fd,
-    output::value::{json::Json, text},
+    format::value::{json::Json, text},
+    model::Abi,
+    model::Fd,
     syscall::{plan::plans_for, *},
 };
 

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::machine::{BASE, Task};
 use crate::{
-    output::value::{escape::Hex, json, text},
+    format::value::{escape::Hex, json, text},
+    model::Abi,
     syscall::{
         field::Field,
         plan::plans_for,

@@ -1,0 +1,344 @@
+//! Counts perf events on a command, on threads or on CPUs.
+//!
+//! An event that cannot be counted everywhere that was asked is not counted at all, and says why:
+//! a part must not pass for the whole.
+
+use std::{collections::BTreeSet, mem};
+
+use anyhow::Result;
+
+use crate::{
+    failure::warn,
+    kernel::{
+        launch::Usage,
+        perf::{EventSpec, PerfEvent, Reading, Refusal, Request, bindings as sys},
+        processes,
+    },
+    model::{Count, Measured, Nanos, Pid, Tid, Uncounted, Unit},
+};
+
+/// Where an event is opened. Threads and commands take their future children with them.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Place {
+    /// A held command, counted from its exec.
+    Command(Pid),
+    Thread(Tid),
+    Cpu(u32),
+}
+
+pub struct Counters(Vec<Counter>);
+
+struct Counter {
+    spec: EventSpec,
+    slots: Result<Vec<Slot>, Uncounted>,
+}
+
+/// One event in one place.
+struct Slot {
+    place: Place,
+    /// One for each kind of core.
+    events: Vec<PerfEvent>,
+    last: Reading,
+}
+
+impl Counters {
+    pub fn open(groups: &[Vec<EventSpec>], places: &[Place]) -> Self {
+        let mut counters: Vec<Counter> = Vec::new();
+        for group in groups {
+            let first = counters.len();
+            for spec in group {
+                let leader = counters[first..]
+                    .iter()
+                    .find_map(|it| it.slots.as_deref().ok());
+                counters.push(Counter::open(spec, places, leader.unwrap_or_default()));
+            }
+        }
+        Self(counters)
+    }
+
+    /// Opens the events on all the threads of these processes.
+    ///
+    /// A thread that starts meanwhile may or may not have inherited them, and adding it could count
+    /// it twice. So the opening begins afresh until no new thread has appeared.
+    pub fn on_processes(groups: &[Vec<EventSpec>], pids: &[Pid]) -> Result<Self> {
+        const TRIES: usize = 5;
+        let threads = || -> Result<BTreeSet<Tid>> {
+            let lists = pids.iter().map(|&pid| processes::threads_of(pid));
+            Ok(lists
+                .collect::<Result<Vec<_>, _>>()?
+                .into_iter()
+                .flatten()
+                .collect())
+        };
+        let open = |tids: &BTreeSet<Tid>| {
+            Self::open(
+                groups,
+                &tids.iter().copied().map(Place::Thread).collect::<Vec<_>>(),
+            )
+        };
+        for _ in 0..TRIES {
+            let before = threads()?;
+            let counters = open(&before);
+            if threads()?.is_subset(&before) {
+                return Ok(counters);
+            }
+        }
+        warn("threads keep starting, so those that start during the set-up may go uncounted");
+        Ok(open(&threads()?))
+    }
+
+    /// Starts the counters that do not start by themselves at an exec.
+    pub fn start(&self) -> Result<()> {
+        let slots = self
+            .0
+            .iter()
+            .flat_map(|counter| counter.slots.iter().flatten());
+        slots
+            .filter(|slot| !matches!(slot.place, Place::Command(_)))
+            .flat_map(|slot| &slot.events)
+            .try_for_each(PerfEvent::enable)
+    }
+
+    /// Gives up on every event.
+    pub fn void(&mut self, why: &Uncounted) {
+        for counter in self.0.iter_mut().filter(|counter| counter.slots.is_ok()) {
+            counter.slots = Err(why.clone());
+        }
+    }
+
+    /// The first event and its reason, if none at all is being counted.
+    pub fn all_refused(&self) -> Option<(&str, &Uncounted)> {
+        let first = self.0.first()?;
+        let none_works = self.0.iter().all(|counter| counter.slots.is_err());
+        Some((
+            &first.spec.name,
+            first.slots.as_ref().err().filter(|_| none_works)?,
+        ))
+    }
+
+    /// What was counted since the last call. `usage`, which must cover the same time, stands in for
+    /// counters that could not be had.
+    pub fn take(&mut self, usage: Option<&Usage>) -> Result<Vec<Count>> {
+        self.0
+            .iter_mut()
+            .map(|counter| counter.take(usage))
+            .collect()
+    }
+}
+
+/// The name under which an event can be counted here, or why it cannot.
+pub fn try_out(spec: &EventSpec) -> Result<String, Uncounted> {
+    let place = match spec.cpus.as_deref() {
+        Some(&[cpu, ..]) => Place::Cpu(cpu),
+        _ => Place::Thread(Tid(std::process::id())),
+    };
+    let counter = Counter::open(spec, &[place], &[]);
+    counter.slots.map(|_| counter.spec.name)
+}
+
+impl Counter {
+    fn open(spec: &EventSpec, places: &[Place], leader: &[Slot]) -> Self {
+        let mut spec = spec.clone();
+        let user_mode_only = spec.modes.is_some_and(|modes| !modes.kernel);
+        if user_mode_only && spec.kind == sys::PERF_TYPE_SOFTWARE && spec.occurs_only_in_kernel() {
+            let slots = Err(Uncounted::new(
+                "it occurs only in the kernel",
+                "it without :u",
+            ));
+            return Self { spec, slots };
+        }
+        let mut slots = open_slots(&spec, places, leader);
+        let forbidden = slots.as_ref().is_err_and(Refusal::is_forbidden);
+        if forbidden && spec.modes.is_none() && !spec.occurs_only_in_kernel() {
+            let narrower = spec.user_only();
+            let second_try = open_slots(&narrower, places, leader);
+            // A clock counts all of the time, whichever modes it is given.
+            if second_try.is_ok() && !spec.is_clock() {
+                spec = narrower;
+            }
+            // A PMU that cannot tell the modes apart is still only forbidden.
+            if second_try.is_ok() || spec.is_hardware() || spec.kind == sys::PERF_TYPE_SOFTWARE {
+                slots = second_try;
+            }
+        }
+        let slots = match slots {
+            Ok(slots) if slots.is_empty() => Err(Uncounted::new(
+                "it ended before it could be counted",
+                "a running process",
+            )),
+            slots => slots.map_err(|refusal| Uncounted {
+                unsupported: refusal.is_unsupported(),
+                reason: refusal.reason,
+                remedy: refusal.remedy,
+            }),
+        };
+        Self { spec, slots }
+    }
+
+    fn take(&mut self, usage: Option<&Usage>) -> Result<Count> {
+        let spec = &self.spec;
+        let outcome = match &mut self.slots {
+            Ok(slots) => estimate(
+                &slots
+                    .iter_mut()
+                    .map(Slot::take)
+                    .collect::<Result<Vec<_>>>()?,
+            ),
+            Err(why) => {
+                (usage.and_then(|usage| from_usage(spec, usage))).ok_or_else(|| why.clone())
+            }
+        };
+        let unit = match &spec.unit {
+            _ if spec.is_clock() => Unit::Nanoseconds,
+            None if spec.scale == 1.0 => Unit::Events,
+            name => Unit::Named {
+                name: name.clone().unwrap_or_default(),
+                scale: spec.scale,
+            },
+        };
+        Ok(Count {
+            event: spec.name.clone(),
+            unit,
+            outcome,
+        })
+    }
+}
+
+fn open_slots(spec: &EventSpec, places: &[Place], leader: &[Slot]) -> Result<Vec<Slot>, Refusal> {
+    let mut slots = Vec::new();
+    for &place in places {
+        let kinds = match place {
+            Place::Cpu(cpu) if spec.cpus.as_ref().is_some_and(|cpus| !cpus.contains(&cpu)) => {
+                continue;
+            }
+            Place::Cpu(_) => vec![spec.clone()],
+            _ => spec.on_each_kind_of_core(),
+        };
+        let leaders = leader.iter().find(|slot| slot.place == place);
+        let open = |(index, spec): (usize, &EventSpec)| {
+            let request = match place {
+                Place::Command(pid) => Request::new(spec)
+                    .task(Tid(pid.0))
+                    .inherit()
+                    .enable_on_exec(),
+                Place::Thread(tid) => Request::new(spec).task(tid).inherit(),
+                Place::Cpu(cpu) => Request::new(spec).cpu(cpu),
+            };
+            match leaders.filter(|slot| slot.events.len() == kinds.len()) {
+                Some(slot) => request.group(&slot.events[index]).open(),
+                None => request.open(),
+            }
+        };
+        match kinds.iter().enumerate().map(open).collect() {
+            Ok(events) => slots.push(Slot {
+                place,
+                events,
+                last: Reading::default(),
+            }),
+            Err(refusal) if refusal.is_gone() => {}
+            Err(refusal) => return Err(refusal),
+        }
+    }
+    Ok(slots)
+}
+
+impl Slot {
+    fn take(&mut self) -> Result<Reading> {
+        let mut now = Reading::default();
+        for event in &self.events {
+            // The kinds of core take turns within the same enabled time.
+            let reading = event.read()?;
+            now.count += reading.count;
+            now.running += reading.running;
+            now.enabled = now.enabled.max(reading.enabled);
+        }
+        let before = mem::replace(&mut self.last, now);
+        Ok(Reading {
+            count: now.count.saturating_sub(before.count),
+            enabled: now.enabled.saturating_sub(before.enabled),
+            running: now.running.saturating_sub(before.running),
+        })
+    }
+}
+
+/// With more events than counters the kernel lets them take turns, and each count is scaled up by
+/// the time that it missed. A thread that never ran has no enabled time, and its zero is true.
+fn estimate(readings: &[Reading]) -> Result<Measured, Uncounted> {
+    let scale = |count: u64, whole: u64, part: u64| {
+        let scaled = u128::from(count) * u128::from(whole.max(part)) / u128::from(part.max(1));
+        u64::try_from(scaled).unwrap_or(u64::MAX)
+    };
+    let counted = || readings.iter().filter(|reading| reading.running > 0);
+    let enabled = readings.iter().map(|reading| reading.enabled).sum();
+    let running = counted().map(|reading| reading.running).sum();
+    if running == 0 && enabled > 0 {
+        return Err(Uncounted::new(
+            "it never had its turn on a counter",
+            "fewer events, a smaller group or a longer run",
+        ));
+    }
+    let value = counted().map(|it| scale(it.count, it.enabled, it.running));
+    let covered = counted().map(|reading| reading.enabled).sum();
+    Ok(Measured {
+        value: scale(value.fold(0, u64::saturating_add), enabled, covered),
+        enabled: Nanos(enabled),
+        running: Nanos(running),
+        from_usage: false,
+    })
+}
+
+fn from_usage(spec: &EventSpec, usage: &Usage) -> Option<Measured> {
+    if spec.kind != sys::PERF_TYPE_SOFTWARE || spec.modes.is_some() {
+        return None;
+    }
+    let cpu = usage.user + usage.system;
+    let value = match u32::try_from(spec.config[0]).ok()? {
+        sys::PERF_COUNT_SW_TASK_CLOCK | sys::PERF_COUNT_SW_CPU_CLOCK => cpu.0,
+        sys::PERF_COUNT_SW_CONTEXT_SWITCHES => usage.context_switches,
+        sys::PERF_COUNT_SW_PAGE_FAULTS => usage.minor_faults + usage.major_faults,
+        sys::PERF_COUNT_SW_PAGE_FAULTS_MIN => usage.minor_faults,
+        sys::PERF_COUNT_SW_PAGE_FAULTS_MAJ => usage.major_faults,
+        _ => return None,
+    };
+    Some(Measured {
+        value,
+        enabled: cpu,
+        running: cpu,
+        from_usage: true,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn estimate_of(readings: &[(u64, u64, u64)]) -> Result<Measured, Uncounted> {
+        let reading = |&(count, enabled, running): &_| Reading {
+            count,
+            enabled,
+            running,
+        };
+        estimate(&readings.iter().map(reading).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn each_place_is_scaled_by_its_own_share_of_the_time() {
+        let measured = estimate_of(&[(100, 40, 10), (7, 40, 40)]).unwrap();
+        assert_eq!(measured.value, 407);
+        assert_eq!(measured.percent_running(), 62.5);
+    }
+
+    #[test]
+    fn a_place_that_had_no_turn_is_estimated_from_the_others() {
+        assert_eq!(
+            estimate_of(&[(100, 40, 40), (0, 20, 0)]).unwrap().value,
+            150
+        );
+    }
+
+    #[test]
+    fn zero_is_given_only_if_the_thread_never_ran() {
+        assert_eq!(estimate_of(&[(0, 0, 0)]).unwrap().value, 0);
+        assert!(estimate_of(&[(0, 40, 0)]).is_err());
+    }
+}

@@ -1,0 +1,134 @@
+//! Turns the targets, as the user named them, into what the kernel's tables hold.
+
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::Result;
+use rtrace_ebpf::control::{NAME_SEED, hash_name_byte, role};
+
+use super::{Follow, Targets};
+use crate::{
+    failure::Failure,
+    kernel::{
+        cgroups,
+        ebpf::{Object, Table},
+        processes::{self, COMM_LEN, Readers},
+    },
+    model::Pid,
+};
+
+/// Room for those that read the output.
+const READERS: usize = 256;
+
+pub struct Choice {
+    roles: Vec<(Pid, u8)>,
+    names: Vec<u64>,
+    cgroups: Vec<u64>,
+}
+
+/// The kernel's tables, once filled.
+pub struct Chosen {
+    roles: Table<u32, u8>,
+    /// Kept, since a program that is loaded later names them.
+    _sets: [Table<u64, u8>; 2],
+    /// The targets named by id. They are not hidden, even if they read the output.
+    named: Vec<Pid>,
+}
+
+impl Choice {
+    pub fn new(targets: &Targets, command: Option<Pid>) -> Result<Self> {
+        let own = Pid(std::process::id());
+        let mut roles = Vec::new();
+        for &id in &targets.pids {
+            let process = processes::process_of(id)?;
+            if process == own {
+                return Err(Failure::usage(format!(
+                    "cannot attach to {id}: that is rtrace itself"
+                ))
+                .into());
+            }
+            roles.push((
+                if targets.follow == Follow::Nothing {
+                    id
+                } else {
+                    process
+                },
+                role::TRACED,
+            ));
+        }
+        for name in targets.names.iter().filter(|name| name.len() > COMM_LEN) {
+            roles.extend(
+                processes::with_long_name(name)
+                    .into_iter()
+                    .map(|pid| (pid, role::TRACED)),
+            );
+        }
+        if targets.is_command() || targets.everything {
+            roles.extend(command.map(|pid| (pid, role::LAUNCHED)));
+        }
+        if targets.is_system_wide() {
+            roles.push((own, role::HIDDEN));
+        }
+        let named = targets.cgroups.iter().map(|name| cgroups::find(name));
+        let containers = targets
+            .containers
+            .iter()
+            .map(|id| cgroups::of_container(id));
+        let hash = |name: &std::ffi::OsString| {
+            name.as_bytes()
+                .iter()
+                .copied()
+                .fold(NAME_SEED, hash_name_byte)
+        };
+        Ok(Self {
+            roles,
+            names: targets.names.iter().map(hash).collect(),
+            cgroups: named
+                .chain(containers)
+                .map(|folder| cgroups::id(&folder?))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn sizes(&self) -> [(String, u32); 3] {
+        [
+            ("CHOSEN", self.roles.len() + READERS),
+            ("NAMES", self.names.len()),
+            ("CGROUPS", self.cgroups.len()),
+        ]
+        .map(|(name, size)| (name.to_owned(), size.max(1) as u32))
+    }
+
+    pub fn tell(self, object: &mut Object) -> Result<Chosen> {
+        let mut set = |name, keys: &[u64]| {
+            let mut set = Table::new(object.take_map(name)?)?;
+            keys.iter().try_for_each(|key| set.insert(*key, 1))?;
+            anyhow::Ok(set)
+        };
+        let sets = [set("NAMES", &self.names)?, set("CGROUPS", &self.cgroups)?];
+        let mut roles = Table::new(object.take_map("CHOSEN")?)?;
+        self.roles
+            .iter()
+            .try_for_each(|(pid, role)| roles.insert(pid.0, *role))?;
+        Ok(Chosen {
+            roles,
+            _sets: sets,
+            named: self.roles.into_iter().map(|(pid, _)| pid).collect(),
+        })
+    }
+}
+
+impl Chosen {
+    pub fn hide(&mut self, readers: &Readers) -> Result<()> {
+        let terminals = readers.terminals.iter().map(|pid| (pid, role::HIDDEN));
+        let pipeline = readers
+            .pipeline
+            .iter()
+            .map(|pid| (pid, role::HIDDEN_FAMILY));
+        let hidden = terminals
+            .chain(pipeline)
+            .filter(|(pid, _)| !self.named.contains(pid));
+        hidden
+            .take(READERS)
+            .try_for_each(|(pid, role)| self.roles.insert(pid.0, role))
+    }
+}

@@ -1,0 +1,64 @@
+//! Turns the kernel's running counts of calls into records.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rtrace_ebpf::record::{Tally, TallyKey, kind};
+use rustc_hash::FxHashMap;
+use zerocopy::{IntoBytes, transmute};
+
+use crate::{
+    kernel::ebpf::Table,
+    model::{Nanos, Record, push_frame},
+};
+
+/// When the table is full, calls are sent one by one, and counted by the summary itself.
+pub const TABLE_SIZE: u32 = 1 << 16;
+
+pub struct Tallies {
+    table: Table<TallyKey, Tally>,
+    /// The calls and the time that have been passed on. The table is never cleared, since a call
+    /// counted between reading an entry and deleting it would vanish.
+    told: FxHashMap<u128, (u64, u64)>,
+    interval: Option<Nanos>,
+    next: Nanos,
+}
+
+impl Tallies {
+    pub fn new(table: Table<TallyKey, Tally>, interval: Option<Duration>, now: Nanos) -> Self {
+        let interval = interval.map(Nanos::from);
+        Self {
+            table,
+            told: FxHashMap::default(),
+            interval,
+            next: interval.map_or(Nanos(u64::MAX), |interval| now + interval),
+        }
+    }
+
+    /// Reports if an interval is over, and then marks its end.
+    pub fn report_if_due(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<()> {
+        let Some(interval) = self.interval.filter(|_| now >= self.next) else {
+            return Ok(());
+        };
+        self.next = (self.next + interval).max(now);
+        self.report(now, frames)?;
+        push_frame(frames, &Record::about_the_trace(now, kind::INTERVAL, &[]));
+        Ok(())
+    }
+
+    /// Adds a record for each count that has grown.
+    pub fn report(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<()> {
+        for entry in self.table.entries() {
+            let (key, mut tally) = entry?;
+            let told = self.told.entry(transmute!(key)).or_default();
+            if tally.calls == told.0 {
+                continue;
+            }
+            let (calls, total) = std::mem::replace(told, (tally.calls, tally.total));
+            (tally.calls, tally.total) = (tally.calls - calls, tally.total - total);
+            let body = [key.as_bytes(), tally.as_bytes()].concat();
+            push_frame(frames, &Record::about_the_trace(now, kind::TALLY, &body));
+        }
+        Ok(())
+    }
+}

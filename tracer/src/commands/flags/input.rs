@@ -1,0 +1,68 @@
+//! The options of the subcommands that look at a file's profile.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use crate::{
+    analysis::call_graph::{Column, Grouping},
+    files::perf_data,
+};
+
+pub const DEFAULT_FILE: &str = "rtrace.data";
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Input")]
+pub struct Input {
+    /// A recording or a perf.data; - for a recording on stdin [default: rtrace.data]
+    #[arg(short = 'i', long = "input", value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub perf: PerfFiles,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Input")]
+pub struct PerfFiles {
+    /// The event to show, where a perf.data has several
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+    /// The kernel's symbols, for a perf.data from another kernel
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+}
+
+impl PerfFiles {
+    pub fn options(&self) -> perf_data::Options {
+        perf_data::Options {
+            event: self.event.clone(),
+            kallsyms: self.kallsyms.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum SortKey {
+    Comm,
+    Pid,
+    Tid,
+    #[value(alias = "dso")]
+    Module,
+    #[value(alias = "sym")]
+    Symbol,
+    #[value(alias = "srcline")]
+    Line,
+}
+
+pub fn grouping(keys: &[SortKey], inline: bool) -> Grouping {
+    let column = |key: &SortKey| match key {
+        SortKey::Comm => Column::Comm,
+        SortKey::Pid => Column::Pid,
+        SortKey::Tid => Column::Tid,
+        SortKey::Module => Column::Module,
+        SortKey::Symbol => Column::Symbol,
+        SortKey::Line => Column::Line,
+    };
+    let columns = keys.iter().map(column).collect();
+    Grouping { columns, inline }
+}

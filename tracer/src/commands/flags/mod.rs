@@ -1,0 +1,9 @@
+//! The flags that several commands share. Nothing here touches the kernel.
+
+pub mod command;
+pub mod input;
+pub mod lacking;
+pub mod qualifiers;
+pub mod targets;
+pub mod values;
+pub mod view;

@@ -1,0 +1,192 @@
+//! The sets that `-e` and its long forms take, in strace's syntax.
+
+use regex_lite::RegexBuilder;
+
+use super::values::items;
+use crate::{
+    analysis::filter::{CallSet, Filter},
+    failure::Failure,
+    model::{Errno, Fd, Outcome},
+    syscall::{self, Classes, FdSet, signal_name, signal_number},
+};
+
+/// Calls that the C library has long stopped making, and what it makes instead.
+const SUCCESSORS: [(&str, &str); 5] = [
+    ("open", "openat"),
+    ("stat", "newfstatat"),
+    ("lstat", "newfstatat"),
+    ("fork", "clone"),
+    ("select", "pselect6"),
+];
+
+/// A list after any `!`, and whether it is to be turned round. `all` and `none` are empty lists.
+fn sense<'a>(what: &str, list: &'a str) -> Result<(&'a str, bool), Failure> {
+    let rest = list.trim().trim_start_matches('!');
+    let inverted = (list.trim().len() - rest.len()) % 2 == 1;
+    match rest.trim().to_ascii_lowercase().as_str() {
+        "all" | "%all" => Ok(("", !inverted)),
+        "none" => Ok(("", inverted)),
+        _ if items(rest).next().is_none() => {
+            Err(Failure::usage(format!("the list of {what} is empty")).remedy("none, or all"))
+        }
+        _ => Ok((rest, inverted)),
+    }
+}
+
+pub fn calls(list: &str) -> Result<CallSet, Failure> {
+    let (list, inverted) = sense("syscalls", list)?;
+    let mut set = CallSet::default();
+    for item in items(list) {
+        let required = item.trim_start_matches('?');
+        let names = calls_named(required)?;
+        if names.is_empty() && required.len() == item.len() {
+            return Err(unknown_call(item));
+        }
+        set.names.extend(names);
+    }
+    if inverted {
+        let others = syscall::all()
+            .map(|row| row.name)
+            .filter(|name| !set.names.contains(name));
+        set = CallSet {
+            names: others.collect(),
+            unknown: true,
+        };
+    }
+    Ok(set)
+}
+
+/// A name comes before a class without its `%`, since `stat` and `signal` are both.
+fn calls_named(item: &str) -> Result<Vec<&'static str>, Failure> {
+    let matching = |test: &dyn Fn(&syscall::Syscall) -> bool| {
+        Ok(syscall::all()
+            .filter(|row| test(row))
+            .map(|row| row.name)
+            .collect())
+    };
+    if let Some(pattern) = item.strip_prefix('/') {
+        let pattern = RegexBuilder::new(pattern).case_insensitive(true).build();
+        let pattern =
+            pattern.map_err(|error| Failure::usage(format!("bad pattern {item}: {error}")))?;
+        return matching(&|row| pattern.is_match(row.name));
+    }
+    let item = item.to_ascii_lowercase();
+    let numbered = item
+        .parse()
+        .ok()
+        .and_then(|number| syscall::lookup(crate::model::Abi::NATIVE, number));
+    // i386 has an `ipc` and a `signal`, but in strace those words have always been the classes.
+    let named = syscall::by_name(&item).filter(|row| !matches!(row.name, "ipc" | "signal"));
+    match (
+        named.or(numbered),
+        Classes::named(item.strip_prefix('%').unwrap_or(&item)),
+    ) {
+        (Some(row), _) => Ok(vec![row.name]),
+        (None, Some(classes)) => matching(&|row| row.classes.intersects(classes)),
+        (None, None) => matching(&|_| item == "all"),
+    }
+}
+
+fn unknown_call(item: &str) -> Failure {
+    if item.starts_with('/') {
+        return Failure::usage(format!("no syscall matches {item}"))
+            .remedy(format!("?{item}, if that is fine"));
+    }
+    let names = syscall::all().map(|row| row.name.to_owned());
+    let known = names.chain(Classes::names().map(|class| format!("%{class}")));
+    Failure::usage(format!("unknown syscall {item}"))
+        .remedy("rtrace list syscalls")
+        .suggest(item, known)
+}
+
+/// A notice, if the set has a call that programs no longer make, and not what they make instead.
+pub fn hint(set: &CallSet) -> Option<String> {
+    let has = |name| set.names.contains(name);
+    let (old, new) = SUCCESSORS
+        .into_iter()
+        .find(|(old, new)| has(*old) && !has(*new))?;
+    (!set.unknown).then(|| format!("most programs call {new}, not {old}; try: -e {old},{new}"))
+}
+
+/// From bit 0 for signal 1.
+pub fn signals(list: &str) -> Result<u64, Failure> {
+    let (list, inverted) = sense("signals", list)?;
+    let mut set = 0;
+    for item in items(list) {
+        set |= 1 << (signal(item)? - 1);
+    }
+    Ok(if inverted { !set } else { set })
+}
+
+pub fn signal(name: &str) -> Result<u32, Failure> {
+    let number = name
+        .parse()
+        .ok()
+        .filter(|number| signal_name(*number).is_some());
+    number.or_else(|| signal_number(name)).ok_or_else(|| {
+        let failure = Failure::usage(format!("unknown signal {name}")).remedy("kill -l");
+        failure.suggest(name, (1..=64).filter_map(signal_name))
+    })
+}
+
+pub fn errno(name: &str) -> Result<Errno, Failure> {
+    let number = name
+        .parse()
+        .ok()
+        .filter(|number| (1..4096).contains(number))
+        .map(Errno);
+    number.or_else(|| Errno::named(name)).ok_or_else(|| {
+        let failure =
+            Failure::usage(format!("unknown error {name}")).remedy("a name such as ENOENT");
+        failure.suggest(name, Errno::all().filter_map(Errno::name))
+    })
+}
+
+pub fn outcomes(list: &str) -> Result<Vec<Outcome>, Failure> {
+    let (list, inverted) = sense("statuses", list)?;
+    let mut listed = Vec::new();
+    for item in items(list) {
+        listed.extend(match item.to_ascii_lowercase().as_str() {
+            "successful" => Some(Outcome::Succeeded),
+            "failed" => Some(Outcome::Failed),
+            "unfinished" => Some(Outcome::Unfinished),
+            "detached" => Some(Outcome::Detached),
+            // strace can fail to fetch a result; we cannot.
+            "unavailable" => None,
+            _ => {
+                let failure = Failure::usage(format!("unknown status {item}"));
+                return Err(failure.remedy("successful, failed, unfinished or detached"));
+            }
+        });
+    }
+    Ok(Filter::OUTCOMES
+        .into_iter()
+        .filter(|outcome| listed.contains(outcome) != inverted)
+        .collect())
+}
+
+pub fn descriptors(list: &str) -> Result<FdSet, Failure> {
+    let (list, inverted) = sense("descriptors", list)?;
+    let descriptor = |item: &str| match item.parse() {
+        Ok(fd @ 0..) => Ok(Fd(fd)),
+        _ => Err(Failure::usage(format!("{item} is no descriptor")).remedy("numbers, all or none")),
+    };
+    let listed = items(list).map(descriptor).collect::<Result<_, _>>()?;
+    Ok(FdSet { listed, inverted })
+}
+
+/// Which of `known` a list such as that of `--quiet` has.
+pub fn words<'a>(what: &str, list: &str, known: &[&'a str]) -> Result<Vec<&'a str>, Failure> {
+    let (list, inverted) = sense(what, list)?;
+    let is_listed = |word: &str| items(list).any(|item| item.eq_ignore_ascii_case(word));
+    match items(list).find(|item| !known.iter().any(|word| item.eq_ignore_ascii_case(word))) {
+        Some(item) => {
+            Err(Failure::usage(format!("{item} is not among the {what}")).remedy(known.join(", ")))
+        }
+        None => Ok(known
+            .iter()
+            .copied()
+            .filter(|word| is_listed(word) != inverted)
+            .collect()),
+    }
+}

@@ -1,0 +1,63 @@
+//! The flags that say whom to watch.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use super::values::{self, Pids};
+use crate::capture::ebpf::{Follow, Targets};
+
+#[derive(clap::Args, Debug, Default)]
+#[command(next_help_heading = "Whom", about = None, long_about = None)]
+pub struct TargetFlags {
+    /// Running processes, with all their threads; a list, or repeated
+    #[arg(short = 'p', long = "attach", value_name = "PID", value_parser = values::pids, alias = "pid")]
+    pids: Vec<Pids>,
+    /// Every process but rtrace and what reads its output
+    #[arg(short = 'a', long = "all")]
+    everything: bool,
+    /// Processes with this name, now and later
+    #[arg(long = "comm", value_name = "NAME", value_parser = name)]
+    names: Vec<OsString>,
+    /// A cgroup and those below it
+    #[arg(long = "cgroup", value_name = "PATH")]
+    cgroups: Vec<PathBuf>,
+    /// A container, by its id or the start of it
+    #[arg(long = "container", value_name = "ID", value_parser = container)]
+    containers: Vec<String>,
+    /// Leave out child processes
+    #[arg(long)]
+    no_follow: bool,
+}
+
+impl TargetFlags {
+    pub fn settle(self) -> Targets {
+        Targets {
+            pids: self.pids.into_iter().flat_map(|pids| pids.0).collect(),
+            everything: self.everything,
+            names: self.names,
+            cgroups: self.cgroups,
+            containers: self.containers,
+            follow: if self.no_follow {
+                Follow::Threads
+            } else {
+                Follow::Children
+            },
+        }
+    }
+}
+
+fn name(text: &str) -> Result<OsString, &'static str> {
+    if text.is_empty() {
+        Err("it is empty")
+    } else {
+        Ok(text.into())
+    }
+}
+
+fn container(text: &str) -> Result<String, &'static str> {
+    // Kubernetes gives ids as `containerd://ID`.
+    let id = text.rsplit("://").next().unwrap_or(text).trim();
+    if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err("a container's id is in hex; try: docker ps, podman ps or crictl ps");
+    }
+    Ok(id.to_owned())
+}

@@ -1,0 +1,172 @@
+//! The flags that say how much is shown of each event.
+
+use clap::ArgAction::Count;
+
+use super::View;
+use crate::{
+    commands::flags::{qualifiers, values},
+    failure::Failure,
+    format::{columns::Clock, value::escape::Hex},
+    syscall::Descriptors,
+};
+
+const MICROSECONDS: u8 = 6;
+const NOTICES: [&str; 6] = [
+    "attach",
+    "exit",
+    "path-resolution",
+    "personality",
+    "thread-execve",
+    "superseded",
+];
+const DESCRIPTOR_DETAILS: [&str; 6] = ["path", "socket", "dev", "pidfd", "signalfd", "eventfd"];
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Detail")]
+pub struct DetailFlags {
+    /// Bytes to show of each buffer; 0 copies none. Paths are always whole [default: 32]
+    #[arg(short = 's', long, value_name = "N", value_parser = string_limit, num_args = 0..=1, default_missing_value = "")]
+    string_limit: Option<usize>,
+    /// Whole structures, arrays and environments
+    #[arg(short = 'v', long = "no-abbrev")]
+    pub verbose: bool,
+    /// What each descriptor is open on; -yy adds the ends of sockets
+    #[arg(short = 'y', action = Count)]
+    descriptors: u8,
+    /// Strings in hex if they are not text; -xx for all
+    #[arg(short = 'x', action = Count)]
+    hex: u8,
+    /// The time of day; -tt with microseconds; -ttt since 1970
+    #[arg(short = 't', action = Count)]
+    time: u8,
+    /// The time since the previous line
+    #[arg(short = 'r')]
+    relative: bool,
+    /// How long each call took, which the default format always shows
+    #[arg(short = 'T', hide_short_help = true)]
+    durations: bool,
+    /// Where in the program each call was made
+    #[arg(short = 'i', long, hide_short_help = true)]
+    instruction_pointer: bool,
+    /// Each call's number
+    #[arg(short = 'n', long, hide_short_help = true)]
+    syscall_number: bool,
+    /// No notice of attaching; -qq for no exits either
+    #[arg(short = 'q', action = Count, hide_short_help = true)]
+    quietness: u8,
+    /// Dump all that is read from these descriptors
+    #[arg(long, value_name = "SET", hide_short_help = true)]
+    pub read: Option<String>,
+    /// Dump all that is written to these descriptors
+    #[arg(long, value_name = "SET", hide_short_help = true)]
+    pub write: Option<String>,
+
+    // strace's long forms of the above.
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "attach,personality", aliases = ["silent", "silence"])]
+    pub quiet: Option<String>,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "path")]
+    pub decode_fds: Option<String>,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "all", value_parser = hex)]
+    strings_in_hex: Option<Hex>,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "time", alias = "timestamps")]
+    absolute_timestamps: Option<String>,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "us", value_parser = precision)]
+    relative_timestamps: Option<u8>,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "us", value_parser = precision)]
+    syscall_times: Option<u8>,
+}
+
+impl DetailFlags {
+    pub fn settle(self, view: &mut View) -> Result<(), Failure> {
+        let View { detail, look, .. } = view;
+        detail.string_limit = self.string_limit.unwrap_or(detail.string_limit);
+        detail.verbose = self.verbose;
+        let dumped = |set: &Option<String>| {
+            set.as_deref()
+                .map_or(Ok(Default::default()), qualifiers::descriptors)
+        };
+        (detail.dump_reads, detail.dump_writes) = (dumped(&self.read)?, dumped(&self.write)?);
+        let decoded = self
+            .decode_fds
+            .map(|set| qualifiers::words("details of descriptors", &set, &DESCRIPTOR_DETAILS));
+        detail.descriptors = match (decoded.transpose()?.as_deref(), self.descriptors) {
+            (Some([]), _) | (None, 0) => Descriptors::Off,
+            (Some(["path"]), _) | (None, 1) => Descriptors::Paths,
+            _ => Descriptors::Endpoints,
+        };
+        look.style.descriptors = detail.descriptors;
+        look.style.hex = self.strings_in_hex.unwrap_or(match self.hex {
+            0 => Hex::default(),
+            1 => Hex::Binary,
+            _ => Hex::Always,
+        });
+        look.clock = match (&self.absolute_timestamps, self.time) {
+            (Some(settings), _) => clock(settings)?,
+            (None, 0) => None,
+            (None, 1) => Some((Clock::TimeOfDay, 0)),
+            (None, 2) => Some((Clock::TimeOfDay, MICROSECONDS)),
+            (None, _) => Some((Clock::Unix, MICROSECONDS)),
+        };
+        look.relative = self
+            .relative_timestamps
+            .or(self.relative.then_some(MICROSECONDS));
+        look.durations = self
+            .syscall_times
+            .or(self.durations.then_some(MICROSECONDS));
+        (look.sites, look.numbers) = (self.instruction_pointer, self.syscall_number);
+        let hidden = self
+            .quiet
+            .map(|set| qualifiers::words("notices", &set, &NOTICES));
+        let hidden = hidden.transpose()?.unwrap_or_default();
+        look.hide_exits = self.quietness > 1 || hidden.contains(&"exit");
+        view.quiet = self.quietness > 0 || hidden.contains(&"attach");
+        Ok(())
+    }
+}
+
+fn string_limit(text: &str) -> Result<usize, &'static str> {
+    text.trim()
+        .parse()
+        .map_err(|_| "-s takes a number of bytes; try: -s 256, or -c for a summary")
+}
+
+fn hex(text: &str) -> Result<Hex, &'static str> {
+    match text {
+        "none" => Ok(Hex::default()),
+        "non-ascii" => Ok(Hex::Binary),
+        "all" => Ok(Hex::Always),
+        _ => Err("it is not supported; try: none, non-ascii or all"),
+    }
+}
+
+fn precision(text: &str) -> Result<u8, &'static str> {
+    let place = ["s", "ms", "us", "ns"]
+        .iter()
+        .position(|unit| *unit == text);
+    place
+        .map(|place| place as u8 * 3)
+        .ok_or("it is no precision; try: s, ms, us or ns")
+}
+
+/// Such as `format:unix,precision:ns`, or just `unix,ns`.
+fn clock(settings: &str) -> Result<Option<(Clock, u8)>, Failure> {
+    let (mut clock, mut decimals) = (Some(Clock::TimeOfDay), 0);
+    for setting in values::items(settings) {
+        match setting
+            .trim_start_matches("format:")
+            .trim_start_matches("precision:")
+        {
+            "none" => clock = None,
+            "time" => clock = Some(Clock::TimeOfDay),
+            "unix" => clock = Some(Clock::Unix),
+            unit => {
+                let unknown = |_| {
+                    Failure::usage(format!("--timestamps has no {setting}"))
+                        .remedy("time or unix, and s, ms, us or ns")
+                };
+                decimals = precision(unit).map_err(unknown)?;
+            }
+        }
+    }
+    Ok(clock.map(|clock| (clock, decimals)))
+}

@@ -1,0 +1,86 @@
+//! The flags that choose among events.
+
+use std::{path::PathBuf, time::Duration};
+
+use crate::{
+    analysis::filter::Filter,
+    commands::flags::{qualifiers, values},
+    failure::Failure,
+    model::Outcome,
+};
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Filter")]
+pub struct FilterFlags {
+    /// Syscalls, as in openat,read or %file or '!futex' or /^mmap; or signal=, status=, trace-fds=, read=, write=
+    #[arg(short = 'e', value_name = "EXPR")]
+    pub expressions: Vec<String>,
+    /// The same as -e trace=SET
+    #[arg(long, value_name = "SET", hide_short_help = true)]
+    pub trace: Option<String>,
+    /// Only these signals
+    #[arg(long, value_name = "SET", alias = "signals", hide_short_help = true)]
+    pub signal: Option<String>,
+    /// Only calls that are successful, failed, unfinished or detached
+    #[arg(long, value_name = "SET", hide_short_help = true)]
+    pub status: Option<String>,
+    /// Only calls on these descriptors
+    #[arg(long, value_name = "SET", alias = "trace-fd", hide_short_help = true)]
+    pub trace_fds: Option<String>,
+    /// Only calls that touch this file, or anything in this folder
+    #[arg(short = 'P', long = "trace-path", value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Only calls that succeed
+    #[arg(short = 'z', long, overrides_with = "failed_only")]
+    successful_only: bool,
+    /// Only calls that fail
+    #[arg(short = 'Z', long, alias = "failing-only", alias = "failure")]
+    failed_only: bool,
+    /// Only calls that fail with one of these errors
+    #[arg(long, value_name = "NAME")]
+    errno: Vec<String>,
+    /// Only calls, waits and faults that take at least this long
+    #[arg(long, value_name = "MS", value_parser = values::milliseconds)]
+    duration: Option<Duration>,
+    /// Stop tracing after this many events
+    #[arg(long, value_name = "N", alias = "syscall-limit", value_parser = clap::value_parser!(u64).range(1..))]
+    max_events: Option<u64>,
+}
+
+impl FilterFlags {
+    /// The filter, and a notice if it looks like a mistake.
+    pub fn settle(self) -> Result<(Filter, Option<String>), Failure> {
+        let mut filter = Filter {
+            calls: self.trace.as_deref().map(qualifiers::calls).transpose()?,
+            descriptors: self
+                .trace_fds
+                .as_deref()
+                .map(qualifiers::descriptors)
+                .transpose()?,
+            shortest: self.duration.unwrap_or_default().into(),
+            paths: self.paths,
+            max_events: self.max_events,
+            ..Filter::default()
+        };
+        if let Some(signals) = &self.signal {
+            filter.signals = qualifiers::signals(signals)?;
+        }
+        if let Some(statuses) = &self.status {
+            filter.outcomes = qualifiers::outcomes(statuses)?;
+        }
+        if self.successful_only || self.failed_only {
+            filter.outcomes = vec![if self.failed_only {
+                Outcome::Failed
+            } else {
+                Outcome::Succeeded
+            }];
+        }
+        let errors = self.errno.iter().flat_map(|list| values::items(list));
+        filter.errors = errors.map(qualifiers::errno).collect::<Result<_, _>>()?;
+        if filter.errors.is_empty() && !self.errno.is_empty() {
+            return Err(Failure::usage("the list of errors is empty").remedy("--errno ENOENT"));
+        }
+        let hint = filter.calls.as_ref().and_then(qualifiers::hint);
+        Ok((filter, hint))
+    }
+}

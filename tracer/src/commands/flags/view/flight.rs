@@ -1,0 +1,63 @@
+//! The flags of the flight recorder.
+
+use crate::{
+    analysis::flight::{Flight, Trigger},
+    commands::flags::{qualifiers, values},
+    failure::Failure,
+};
+
+const DEFAULT_LAST: u32 = 100;
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Flight recorder")]
+pub struct FlightFlags {
+    /// Be silent until a trigger or SIGUSR2, then show this many events [default: 100]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), conflicts_with_all = ["summary", "summary_only", "why", "max_events"])]
+    last: Option<u32>,
+    /// crash, signal=NAME, errno=NAME or 'duration>100ms'; a list, or repeated
+    #[arg(long, value_name = "COND", conflicts_with_all = ["summary", "summary_only", "why", "max_events"])]
+    trigger: Vec<String>,
+}
+
+impl FlightFlags {
+    pub fn settle(self) -> Result<Option<Flight>, Failure> {
+        if self.last.is_none() && self.trigger.is_empty() {
+            return Ok(None);
+        }
+        let conditions = self.trigger.iter().flat_map(|list| list.split(','));
+        Ok(Some(Flight {
+            last: self.last.unwrap_or(DEFAULT_LAST) as usize,
+            triggers: conditions
+                .filter_map(|text| trigger(text).transpose())
+                .collect::<Result<_, _>>()?,
+        }))
+    }
+}
+
+/// SIGUSR2 to rtrace is always a trigger, so naming it adds none.
+fn trigger(text: &str) -> Result<Option<Trigger>, Failure> {
+    let (name, value) = text.split_once(['=', '>']).unwrap_or((text, ""));
+    let value = value.trim_start_matches('=').trim();
+    Ok(Some(
+        match (name.trim().to_ascii_lowercase().as_str(), value) {
+            ("crash", "") => Trigger::Crash,
+            ("sigusr2" | "usr2", "") => return Ok(None),
+            ("signal", _) if !value.is_empty() => Trigger::Signal(qualifiers::signal(value)?),
+            ("errno", _) if !value.is_empty() => Trigger::Errno(qualifiers::errno(value)?),
+            // The shell took the rest for a redirection.
+            ("duration", "") => {
+                return Err(Failure::usage("--trigger duration has no limit")
+                    .remedy("--trigger 'duration>100ms', with the quotes"));
+            }
+            ("duration", _) => {
+                let limit = values::milliseconds(value)
+                    .map_err(|cause| Failure::usage(format!("--trigger {text}: {cause}")))?;
+                Trigger::Longer(limit.into())
+            }
+            _ => {
+                let failure = Failure::usage(format!("unknown trigger {text}"));
+                return Err(failure.remedy("crash, signal=NAME, errno=NAME or 'duration>100ms'"));
+            }
+        },
+    ))
+}

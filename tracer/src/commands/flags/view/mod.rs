@@ -1,0 +1,151 @@
+//! The flags that say which events to show, and how: the same for a live trace and a recording.
+
+mod detail;
+mod filter;
+mod flight;
+mod output;
+mod summary;
+mod unattended;
+
+use anyhow::Result;
+
+pub use self::output::{Color, Format};
+use self::{
+    detail::DetailFlags, filter::FilterFlags, flight::FlightFlags, output::OutputFlags,
+    summary::SummaryFlags, unattended::UnattendedFlags,
+};
+use super::lacking;
+use crate::{
+    analysis::{filter::Filter, flight::Flight, rate_limit::RateLimit, summary::Summarise},
+    failure::Failure,
+    format::{columns::Look, json::Labels},
+    syscall::{Descriptors, Detail},
+    writer::{destination::Place, rotation::Rotation},
+};
+
+#[derive(clap::Args, Debug)]
+pub struct ViewFlags {
+    #[command(flatten)]
+    filter: FilterFlags,
+    #[command(flatten)]
+    detail: DetailFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    summary: SummaryFlags,
+    #[command(flatten)]
+    flight: FlightFlags,
+    #[command(flatten)]
+    unattended: UnattendedFlags,
+}
+
+#[derive(Debug)]
+pub struct View {
+    pub filter: Filter,
+    /// What is captured and decoded. `look` says how much of the descriptors is shown.
+    pub detail: Detail,
+    pub look: Look,
+    pub always_show_ids: bool,
+    pub format: Format,
+    pub place: Place,
+    /// A file for each thread.
+    pub split: bool,
+    pub rotation: Option<Rotation>,
+    pub labels: Labels,
+    pub rate_limit: Option<RateLimit>,
+    pub color: Color,
+    pub summary: Option<Summarise>,
+    /// Only the account of each thread's time.
+    pub why: bool,
+    pub flight: Option<Flight>,
+    /// No notice of attaching.
+    pub quiet: bool,
+    /// What to tell the user before the trace.
+    pub hint: Option<String>,
+}
+
+impl ViewFlags {
+    pub fn follows_forks(&self) -> bool {
+        self.output.follow_forks > 0
+    }
+
+    pub fn settle(mut self, default_format: Format) -> Result<View> {
+        for expression in std::mem::take(&mut self.filter.expressions) {
+            self.qualify(&expression)?;
+        }
+        let (filter, hint) = self.filter.settle()?;
+        let mut view = View {
+            detail: Detail {
+                only_descriptors: filter.descriptors.clone(),
+                ..Detail::default()
+            },
+            filter,
+            look: Look::default(),
+            always_show_ids: false,
+            format: default_format,
+            place: Place::Stderr,
+            split: false,
+            rotation: None,
+            labels: Labels::default(),
+            rate_limit: None,
+            color: Color::Auto,
+            why: self.summary.why,
+            summary: self.summary.settle()?,
+            flight: self.flight.settle()?,
+            quiet: false,
+            hint,
+        };
+        self.detail.settle(&mut view)?;
+        self.output.settle(&mut view)?;
+        self.unattended.settle(&mut view)?;
+        view.detail.cut_link_targets = view.format == Format::Strace;
+        if !view.filter.paths.is_empty() {
+            view.detail.descriptors = view.detail.descriptors.max(Descriptors::Paths);
+            view.detail.describe_cwd = true;
+        }
+        if view.why {
+            if !view.filter.passes_all() || view.split {
+                let failure = Failure::usage("--why accounts for all of the time, in one report");
+                return Err(failure.remedy("--why without filters or -ff").into());
+            }
+            view.detail.string_limit = 0;
+            view.detail.descriptors = Descriptors::Endpoints;
+        }
+        Ok(view)
+    }
+
+    /// `-e NAME=VALUE` is another way to write `--NAME=VALUE`. As in strace, the last one holds.
+    fn qualify(&mut self, expression: &str) -> Result<(), Failure> {
+        let qualified = expression
+            .split_once('=')
+            .filter(|(name, _)| !name.contains('/'));
+        let (name, value) = qualified.unwrap_or(("trace", expression));
+        let name = name.trim().to_ascii_lowercase();
+        let setting = match (name.as_str(), value) {
+            ("trace" | "t", _) => &mut self.filter.trace,
+            ("signal" | "signals" | "s", _) => &mut self.filter.signal,
+            ("status", _) => &mut self.filter.status,
+            ("trace-fds" | "trace-fd" | "fds" | "fd", _) => &mut self.filter.trace_fds,
+            ("read" | "reads" | "r", _) => &mut self.detail.read,
+            ("write" | "writes" | "w", _) => &mut self.detail.write,
+            ("quiet" | "silent" | "silence" | "q", _) => &mut self.detail.quiet,
+            ("decode-fds" | "decode-fd", _) => &mut self.detail.decode_fds,
+            ("abbrev" | "a", "all" | "none") => {
+                self.detail.verbose = value == "none";
+                return Ok(());
+            }
+            ("verbose" | "v", "all") => return Ok(()),
+            _ => {
+                let known = ["trace", "signal", "status", "trace-fds", "read", "write"];
+                let unknown = || {
+                    Failure::usage(format!("-e has no {name}="))
+                        .remedy(known.join(", "))
+                        .suggest(&name, known)
+                };
+                return Err(lacking::refuse(&format!("-e {name}")).unwrap_or_else(unknown));
+            }
+        };
+        *setting = Some(value.to_owned());
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! The flags that say in which format events go where.
+
+use std::ffi::OsString;
+
+use super::View;
+use crate::{failure::Failure, format::columns::Ids, writer::destination::Place};
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// [default: timeline]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// One JSON object a line, on stdout; the command's stdout goes to stderr
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// A file, - for stdout, or '|CMD' [default: stderr]
+    #[arg(short = 'o', long, value_name = "FILE")]
+    output: Option<OsString>,
+    /// Append to the file
+    #[arg(short = 'A', long = "output-append-mode", hide_short_help = true)]
+    append: bool,
+    /// Follow children, as is the default; -ff writes a FILE.TID for each thread
+    #[arg(short = 'f', short_alias = 'F', long, action = clap::ArgAction::Count, hide_short_help = true)]
+    pub follow_forks: u8,
+    /// A FILE.TID for each thread
+    #[arg(long, hide = true, requires = "output")]
+    output_separately: bool,
+    /// [default: on a terminal, unless NO_COLOR is set]
+    #[arg(long, value_name = "WHEN", num_args = 0..=1, default_missing_value = "always", hide_short_help = true)]
+    color: Option<Color>,
+    #[arg(long, hide = true, value_parser = clap::value_parser!(u16))]
+    columns: Option<u16>,
+    #[arg(long, hide = true)]
+    always_show_pid: bool,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Format {
+    Timeline,
+    Strace,
+    Json,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Color {
+    Auto,
+    Always,
+    Never,
+}
+
+impl OutputFlags {
+    pub fn settle(self, view: &mut View) -> Result<(), Failure> {
+        view.format = self
+            .format
+            .unwrap_or(if self.json { Format::Json } else { view.format });
+        view.color = self.color.unwrap_or(view.color);
+        view.place = match &self.output {
+            None if view.format == Format::Json => Place::Stdout,
+            None => Place::Stderr,
+            Some(name) => Place::named(name, self.append),
+        };
+        // Without -o, strace takes -ff for -f.
+        view.split = self.output_separately || (self.follow_forks > 1 && self.output.is_some());
+        if view.split && !matches!(view.place, Place::File { .. }) {
+            return Err(Failure::usage("-ff writes files, not a stream").remedy("-o FILE, or -f"));
+        }
+        if view.split && view.summary.is_some() {
+            return Err(Failure::usage("-ff does not go with a summary").remedy("-c --per-thread"));
+        }
+        view.always_show_ids = self.always_show_pid;
+        view.look.result_column = self.columns.map(usize::from);
+        view.look.ids = match (self.output.is_some(), self.always_show_pid) {
+            (true, false) if view.split => Ids::Never,
+            (true, _) => Ids::Bare,
+            (false, true) => Ids::Bracketed,
+            (false, false) => Ids::WhenSeveral,
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! The flags that ask for a summary.
+
+use std::time::Duration;
+
+use crate::{
+    analysis::summary::{Order, Summarise},
+    commands::flags::values,
+    failure::Failure,
+};
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Summaries")]
+pub struct SummaryFlags {
+    /// Only a table of calls, errors and times
+    #[arg(short = 'c', long, conflicts_with = "summary")]
+    summary_only: bool,
+    /// The table after the trace
+    #[arg(short = 'C', long)]
+    summary: bool,
+    /// Only an account of where each thread's time went
+    #[arg(long, conflicts_with_all = ["summary", "summary_only"])]
+    pub why: bool,
+    /// Sort it by time, calls, errors, name, min, avg, median, p99 or max
+    #[arg(short = 'S', long = "summary-sort-by", value_name = "KEY", value_parser = order)]
+    order: Option<Order>,
+    /// A table for each thread
+    #[arg(long)]
+    per_thread: bool,
+    /// A table for each period this long, as in 10s
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    interval: Option<Duration>,
+    /// Its times are wall time, with or without this
+    #[arg(short = 'w', long = "summary-wall-clock", hide_short_help = true)]
+    wall: bool,
+}
+
+impl SummaryFlags {
+    pub fn settle(self) -> Result<Option<Summarise>, Failure> {
+        if self.summary_only || self.summary {
+            return Ok(Some(Summarise {
+                only: self.summary_only,
+                by_thread: self.per_thread,
+                order: self.order.unwrap_or_default(),
+                interval: self.interval,
+                is_paced: false,
+            }));
+        }
+        let dependent = [
+            (self.order.is_some(), "-S"),
+            (self.per_thread, "--per-thread"),
+            (self.interval.is_some(), "--interval"),
+            (self.wall, "-w"),
+        ];
+        match dependent.into_iter().find(|(is_given, _)| *is_given) {
+            Some((_, flag)) => {
+                Err(Failure::usage(format!("{flag} is for a summary")).remedy(format!("-c {flag}")))
+            }
+            None => Ok(None),
+        }
+    }
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    // A live trace looks at the time every 25 ms.
+    Some(values::duration(text)?)
+        .filter(|length| length.as_millis() >= 50)
+        .ok_or_else(|| "it is too short; try: 50ms or more".to_owned())
+}
+
+fn order(key: &str) -> Result<Order, &'static str> {
+    Ok(match key.to_ascii_lowercase().replace('_', "-").as_str() {
+        "time" | "time-percent" | "time-total" | "total-time" => Order::Time,
+        "calls" | "count" => Order::Calls,
+        "errors" | "error" => Order::Errors,
+        "name" | "syscall" | "syscall-name" | "nothing" | "none" => Order::Name,
+        "min" | "min-time" | "time-min" | "shortest" => Order::Shortest,
+        "avg" | "avg-time" | "time-avg" => Order::Mean,
+        "median" => Order::Median,
+        "p99" => Order::P99,
+        "max" | "max-time" | "time-max" | "longest" => Order::Longest,
+        _ => {
+            return Err(
+                "it is no column; try: time, calls, errors, name, min, avg, median, p99 or max",
+            );
+        }
+    })
+}

@@ -1,0 +1,124 @@
+//! `rtrace list`.
+
+pub mod flags;
+
+use anyhow::Result;
+
+use super::list::flags::List;
+use crate::{
+    capture::counters,
+    failure::{Failure, warn},
+    format::table::{Align, Layout},
+    kernel::perf::{Catalog, Family},
+    model::Abi,
+    syscall::{self, Classes},
+    writer::destination::print,
+};
+
+/// A name, its kind, and what else there is to say.
+type Entry = [String; 3];
+
+pub fn run(list: &List) -> Result<u8> {
+    let word = list
+        .word
+        .as_deref()
+        .unwrap_or_default()
+        .trim_matches('*')
+        .to_lowercase();
+    let has_word = |text: &str| text.to_lowercase().contains(&word);
+    let catalog = Catalog::system();
+    let (mut entries, mut missing) = events(&catalog, has_word);
+    match catalog.tracepoint_names() {
+        Ok(names) if word.is_empty() => {
+            missing.push(format!(
+                "{} tracepoints; try: rtrace list tracepoint",
+                names.len()
+            ));
+        }
+        Ok(names) => entries.extend(
+            names
+                .into_iter()
+                .map(|name| [name, "tracepoint".into(), String::new()]),
+        ),
+        Err(error) if has_word("tracepoint") || word.contains(':') => {
+            missing.push(format!("{error}; try: sudo"))
+        }
+        Err(_) => {}
+    }
+    entries.extend(syscalls());
+    entries.retain(|entry| entry.iter().any(|text| has_word(text)));
+    if entries.is_empty() && missing.is_empty() {
+        let names = catalog.events().into_iter().map(|(_, spec, _)| spec.name);
+        let failure = Failure::usage(format!(
+            "no event, syscall or class has '{word}' in its name"
+        ));
+        let names = names.chain(syscalls().map(|[name, ..]| name));
+        return Err(failure.remedy("rtrace list").suggest(&word, names).into());
+    }
+    if !entries.is_empty() {
+        let rows: Vec<_> = entries.into_iter().map(Vec::from).collect();
+        let layout = Layout::new(["NAME", "KIND", "ALSO"].map(|title| (title, Align::Left)));
+        print(|out| layout.write(&rows, out))?;
+    }
+    missing
+        .iter()
+        .for_each(|why| warn(format_args!("not listed: {why}")));
+    Ok(0)
+}
+
+/// The wanted events that really open, and each reason why some do not.
+fn events(catalog: &Catalog, has_word: impl Fn(&str) -> bool) -> (Vec<Entry>, Vec<String>) {
+    let mut entries = Vec::new();
+    let mut refusals: Vec<(String, Vec<String>)> = Vec::new();
+    for (family, spec, spellings) in catalog.events() {
+        let kind = match family {
+            Family::Software => "software event",
+            Family::Hardware => "hardware event",
+            Family::Cache => "cache event",
+            Family::Pmu => "PMU event",
+        };
+        if !has_word(&spec.name) && !has_word(kind) && !spellings.iter().any(|name| has_word(name))
+        {
+            continue;
+        }
+        match counters::try_out(&spec) {
+            Ok(name) => entries.push([name, kind.into(), spellings.join(" ")]),
+            Err(why) => match refusals
+                .iter_mut()
+                .find(|(known, _)| *known == why.to_string())
+            {
+                Some((_, names)) => names.push(spec.name),
+                None => refusals.push((why.to_string(), vec![spec.name])),
+            },
+        }
+    }
+    let explain = |(why, names): (String, Vec<String>)| match names.len() {
+        ..=3 => format!("{}: {why}", names.join(", ")),
+        count => format!("{} and {} other events: {why}", names[0], count - 1),
+    };
+    (entries, refusals.into_iter().map(explain).collect())
+}
+
+/// The classes, and then the calls of this machine with the classes that each is in.
+fn syscalls() -> impl Iterator<Item = Entry> {
+    let classes =
+        Classes::names().map(|name| [format!("%{name}"), "syscall class".into(), String::new()]);
+    let mut names: Vec<_> = Abi::NATIVE
+        .calls()
+        .into_iter()
+        .map(|(_, name)| name)
+        .collect();
+    names.sort_unstable();
+    classes.chain(names.into_iter().map(|name| {
+        let of_call = syscall::by_name(name)
+            .map(|row| row.classes)
+            .unwrap_or_default();
+        let is_in =
+            |class: &&str| Classes::named(class).is_some_and(|class| class.intersects(of_call));
+        let classes: Vec<_> = Classes::names()
+            .filter(is_in)
+            .map(|class| format!("%{class}"))
+            .collect();
+        [name.into(), "syscall".into(), classes.join(" ")]
+    }))
+}

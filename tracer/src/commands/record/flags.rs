@@ -1,0 +1,152 @@
+//! The options of `record` and `script`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, value_parser};
+
+use crate::{
+    analysis::filter::CallSet,
+    commands::{
+        flags::{
+            command::CommandFlags,
+            input::{DEFAULT_FILE, Input},
+            qualifiers,
+            targets::TargetFlags,
+            values,
+            view::ViewFlags,
+        },
+        trace::flags::Faults,
+    },
+    failure::Failure,
+    kernel::perf::Rate,
+};
+
+/// Not a round number, so that samples do not fall in step with a program's timers.
+const DEFAULT_FREQUENCY: u64 = 999;
+
+#[derive(Args, Debug)]
+pub struct Record {
+    #[command(flatten)]
+    pub options: Options,
+    #[command(flatten)]
+    pub targets: TargetFlags,
+    #[command(flatten)]
+    pub command: CommandFlags,
+}
+
+#[derive(Args, Debug)]
+pub struct Options {
+    /// The file, or - for stdout. An earlier one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
+    pub output: PathBuf,
+    /// Also draw a flame graph
+    #[arg(long, value_name = "SVG")]
+    pub flamegraph: Option<PathBuf>,
+    /// Say nothing unless something is wrong
+    #[arg(short, long)]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub what: What,
+    #[command(flatten)]
+    pub bounds: Bounds,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "What")]
+pub struct What {
+    /// The perf event to sample [default: cycles, or cpu-clock without a PMU]
+    #[arg(short, long)]
+    pub event: Vec<String>,
+    /// Samples a second [default: 999]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
+    freq: Option<u64>,
+    /// One sample every N events
+    #[arg(short = 'c', long, alias = "period", value_name = "N", conflicts_with = "freq", value_parser = value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Stacks for calls, waits and faults too, as samples have anyway
+    #[arg(short = 'g', short_alias = 'k', long)]
+    stacks: bool,
+    /// As -g. The way to unwind is chosen frame by frame
+    #[arg(long, value_name = "MODE", hide = true)]
+    call_graph: Option<String>,
+    /// Only each sample's own instruction, which costs far less
+    #[arg(long, conflicts_with_all = ["stacks", "call_graph"])]
+    pub no_stacks: bool,
+    /// No samples
+    #[arg(long, conflicts_with_all = ["event", "freq", "count"])]
+    pub no_samples: bool,
+    /// Syscalls and signals: all, or a set such as %file,read
+    #[arg(long, value_name = "SET", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    syscalls: Option<String>,
+    /// Bytes to keep of each call's buffers [default: 32]
+    #[arg(short, long, value_name = "N", requires = "syscalls")]
+    pub string_limit: Option<usize>,
+    /// Keep whole structures, arrays and environments
+    #[arg(short, long = "no-abbrev", requires = "syscalls")]
+    pub verbose: bool,
+    /// Each spell off the CPU, and who ended it
+    #[arg(long)]
+    pub sched: bool,
+    /// Page faults
+    #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    pub faults: Option<Faults>,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Bounds")]
+pub struct Bounds {
+    /// End after this long, as in 10s; the command gets SIGTERM
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub timeout: Option<Duration>,
+    /// Memory for the kernel's rings, on all CPUs together
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    pub buffer: Option<u64>,
+    /// Exit with 125 if any event was lost
+    #[arg(long)]
+    pub fail_on_loss: bool,
+}
+
+impl What {
+    pub fn rate(&self) -> Rate {
+        self.count.map_or(
+            Rate::Frequency(self.freq.unwrap_or(DEFAULT_FREQUENCY)),
+            Rate::Period,
+        )
+    }
+
+    pub fn stacks_for_all(&self) -> bool {
+        self.stacks || self.call_graph.is_some()
+    }
+
+    pub fn calls(&self) -> Result<Option<CallSet>, Failure> {
+        self.syscalls.as_deref().map(qualifiers::calls).transpose()
+    }
+
+    /// Whether there is more to record than samples.
+    pub fn is_traced(&self) -> bool {
+        self.syscalls.is_some() || self.sched || self.faults.is_some()
+    }
+}
+
+#[derive(Args, Debug)]
+#[command(
+    args_override_self = true,
+    mut_arg("instruction_pointer", |flag| flag.short(None)),
+    mut_arg("output", |flag| flag.help("A file, or '|CMD' [default: stdout]")),
+    mut_arg("json", |flag| flag.help("One JSON object a line")),
+)]
+pub struct Script {
+    /// Leave out the samples
+    #[arg(long)]
+    pub no_samples: bool,
+    /// Leave out the stacks
+    #[arg(short = 'G', long)]
+    pub no_stacks: bool,
+    /// Stacks are shown where they were recorded
+    #[arg(short = 'k', hide = true)]
+    stacks: bool,
+    #[command(flatten)]
+    pub view: ViewFlags,
+    #[command(flatten)]
+    pub input: Input,
+}

@@ -1,0 +1,228 @@
+//! `rtrace seccomp`.
+
+pub mod flags;
+
+use std::{
+    fs::{self, Permissions},
+    io::Write,
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::reading;
+
+use super::{
+    seccomp::flags::{Flags, Format, Seccomp},
+    trace::flags::DEFAULT_SPOOL,
+};
+use crate::{
+    capture::ebpf::{Calls, Live, Settings, Tallying, Targets},
+    decode::Timeline,
+    failure::{Failure, warn},
+    files::replay::Replay,
+    kernel::{launch::Launch, private_file},
+    seccomp::{AllowList, Needs, Profile, Runtime},
+    syscall::{self, Detail},
+    writer::destination::print,
+};
+
+const WOULD_REFUSE: u8 = 1;
+const START_UNSEEN: &str = "what a running program called as it started is not seen";
+
+pub fn run(flags: Flags) -> Result<u8> {
+    let (targets, launch) = (flags.targets.settle(), flags.command.settle());
+    let mut flags = flags.settings;
+    let is_live = launch.is_some() || !targets.is_command();
+    let has_runs = is_live || !flags.inputs.is_empty();
+    if !has_runs && flags.merge.is_empty() {
+        let failure = Failure::usage("nothing to learn from");
+        return Err(failure.remedy("rtrace seccomp -- CMD").into());
+    }
+    flags.output = flags.output.filter(|path| path != Path::new("-"));
+    // Whatever can be refused is refused before the command runs, which may be for hours.
+    let checked = flags.check.as_deref().map(Profile::read).transpose()?;
+    let mut list = merged(&flags)?;
+    flags.output.as_deref().map(try_writing).transpose()?;
+
+    let mut needs = Needs::new(flags.from.as_deref(), checked.as_ref());
+    for path in &flags.inputs {
+        reading::check_apart(flags.output.as_deref(), path)?;
+        let cannot = || format!("cannot learn from {}", path.display());
+        let file = Replay::open(path, &Default::default(), true)?;
+        replay(file, flags.from.is_some(), &mut needs).with_context(cannot)?;
+    }
+    let status = match is_live {
+        true => watch(&flags, targets, launch, &mut needs)?,
+        false => 0,
+    };
+    if has_runs && needs.lost == 0 && needs.names().next().is_none() {
+        return Err(saw_nothing(&flags).into());
+    }
+    if checked.is_some() {
+        let refusals = needs.refusals();
+        write(flags.output.as_deref(), &refusals)?;
+        ensure_whole(&needs, "the profile may refuse more")?;
+        return Ok(if refusals.is_empty() {
+            status
+        } else {
+            WOULD_REFUSE
+        });
+    }
+    ensure_whole(&needs, "no profile is written")?;
+    if let Some(name) = needs.nameless().next() {
+        let failure = Failure::new(format!("{name} has no name, so no profile can allow it"));
+        return Err(failure.remedy("a newer rtrace").into());
+    }
+    list.add(&needs);
+    for name in list.settle() {
+        warn(format_args!(
+            "{name} had a rule of its own, and is now allowed outright"
+        ));
+    }
+    let text = match flags.format {
+        Format::Oci => list.to_oci(),
+        Format::Systemd => list.to_systemd(),
+    };
+    write(flags.output.as_deref(), &text)?;
+    if status != 0 {
+        warn(format_args!(
+            "the command ended with status {status}, so it may need more calls"
+        ));
+    }
+    Ok(status)
+}
+
+fn merged(flags: &Seccomp) -> Result<AllowList> {
+    let mut list = AllowList::new(flags.runtime_calls.unwrap_or(match flags.format {
+        Format::Oci => Runtime::All,
+        Format::Systemd => Runtime::None,
+    }));
+    for path in &flags.merge {
+        let cannot = || format!("cannot merge {}", path.display());
+        list.merge(Profile::read(path)?).with_context(cannot)?;
+        if flags.format == Format::Systemd && list.has_special_rules() {
+            let failure = Failure::new("systemd has no rules with conditions or other actions");
+            return Err(failure.remedy("--format oci")).with_context(cannot);
+        }
+    }
+    Ok(list)
+}
+
+fn replay(file: Replay, sees_start: bool, needs: &mut Needs<'_>) -> Result<()> {
+    let short = |cause: &str| Failure::new(cause).remedy("rtrace record --syscalls -- CMD");
+    let Some(captured) = file.captured().filter(|it| it.has_all_calls) else {
+        bail!(short("it does not have every call"));
+    };
+    if captured.attached && !sees_start {
+        warn(START_UNSEEN);
+    }
+    let mut timeline = Timeline::new(file.run(), without_buffers(), needs);
+    ensure!(file.feed(&mut timeline)?, short("it is not whole"));
+    Ok(())
+}
+
+fn without_buffers() -> Detail {
+    Detail {
+        string_limit: 0,
+        ..Detail::default()
+    }
+}
+
+/// Returns the command's status.
+fn watch(
+    flags: &Seccomp,
+    targets: Targets,
+    launch: Option<Launch>,
+    needs: &mut Needs<'_>,
+) -> Result<u8> {
+    let command = launch.map(|mut launch| {
+        launch.stdout_to_stderr = flags.output.is_none();
+        launch.hold()
+    });
+    let detail = without_buffers();
+    let mut calls = Calls::new(syscall::plans(&detail, &|_| true));
+    calls.tally = needs.takes_tallies().then_some(Tallying {
+        by_thread: false,
+        only: true,
+        interval: None,
+    });
+    let attaches = !targets.is_command() && flags.from.is_none();
+    let settings = Settings {
+        targets,
+        calls: Some(calls),
+        buffer: flags.buffer,
+        spool: flags.spool.unwrap_or(DEFAULT_SPOOL),
+        timeout: flags.timeout,
+        ..Settings::default()
+    };
+    let live = Live::load(settings, command.transpose()?)?;
+    let mut timeline = Timeline::new(&live.begin_run(), detail, needs);
+    let outcome = live.feed(&mut timeline, || {
+        if attaches {
+            warn(format_args!("attached; {START_UNSEEN}"));
+        }
+    })?;
+    outcome.stopped.map(|_| outcome.status)
+}
+
+fn saw_nothing(flags: &Seccomp) -> Failure {
+    match &flags.from {
+        Some(program) => Failure::new(format!("no process executed {}", program.display()))
+            .remedy("the name that rtrace -e execve shows"),
+        None => Failure::new("no call was seen").remedy("a run that does the program's work"),
+    }
+}
+
+fn ensure_whole(needs: &Needs<'_>, consequence: &str) -> Result<(), Failure> {
+    match needs.lost {
+        0 => Ok(()),
+        lost => Err(
+            Failure::new(format!("{lost} events were lost, so {consequence}"))
+                .remedy("another run, with a larger --buffer"),
+        ),
+    }
+}
+
+/// Leaves no trace of the trial.
+fn try_writing(path: &Path) -> Result<()> {
+    let is_new = fs::symlink_metadata(path).is_err();
+    if is_new || path.is_file() || path.is_dir() {
+        private_file::create(path, true)?;
+    }
+    if is_new {
+        fs::remove_file(path)?;
+    }
+    Ok(())
+}
+
+fn write(path: Option<&Path>, text: &str) -> Result<()> {
+    let Some(path) = path else {
+        return print(|out| out.write_all(text.as_bytes()));
+    };
+    let written = match fs::symlink_metadata(path) {
+        Ok(old) if !old.is_file() => {
+            Ok(private_file::create(path, false)?.write_all(text.as_bytes())?)
+        }
+        old => replace(path, old.ok(), text),
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The old profile, which may hold many runs, stays until the new one is whole.
+fn replace(path: &Path, old: Option<fs::Metadata>, text: &str) -> Result<()> {
+    try_writing(path)?;
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(text.as_bytes())?;
+    // A profile holds no secrets, and docker reads it as the user who runs docker.
+    let mut permissions = Permissions::from_mode(0o644);
+    if let Some(old) = old {
+        // Only root can keep another user's ownership.
+        _ = fchown(&draft, Some(old.uid()), Some(old.gid()));
+        permissions = old.permissions();
+    }
+    draft.as_file().set_permissions(permissions)?;
+    draft.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! The flags of a live trace.
+
+use std::{ffi::OsString, time::Duration};
+
+use anyhow::Result;
+
+use crate::{
+    capture::ebpf::{Follow, SMALLEST_RING, Targets},
+    commands::flags::{
+        targets::TargetFlags,
+        values,
+        view::{self, View, ViewFlags},
+    },
+    failure::Failure,
+    format::columns::Ids,
+    kernel::{launch::Launch, perf::Rate},
+    writer::destination::Place,
+};
+
+const DEFAULT_FREQUENCY: u64 = 99;
+pub const DEFAULT_SPOOL: u64 = 1 << 30;
+
+#[derive(clap::Args, Debug)]
+pub struct Flags {
+    /// The command to trace. Beside another target, it only times the trace
+    #[arg(value_name = "CMD", trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    targets: TargetFlags,
+    /// Run the command as this user
+    #[arg(short = 'u', long, requires = "command", help_heading = "Whom")]
+    user: Option<String>,
+    /// Set a variable for the command, or remove it
+    #[arg(
+        short = 'E',
+        long,
+        value_name = "VAR[=VALUE]",
+        requires = "command",
+        help_heading = "Whom"
+    )]
+    env: Vec<OsString>,
+    #[command(flatten)]
+    events: EventFlags,
+    #[command(flatten)]
+    view: ViewFlags,
+    #[command(flatten)]
+    bounds: BoundFlags,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "What")]
+struct EventFlags {
+    /// Each spell off the CPU, and who ended it
+    #[arg(long)]
+    sched: bool,
+    /// Page faults
+    #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "all", ignore_case = true)]
+    faults: Option<Faults>,
+    /// Samples of a perf event: cycles, or cpu-clock without a PMU
+    #[arg(long, value_name = "EVENT", num_args = 0..=1, require_equals = true)]
+    sample: Option<Option<String>>,
+    /// Samples a second [default: 99]
+    #[arg(long, value_name = "HZ", requires = "sample", value_parser = clap::value_parser!(u64).range(1..))]
+    freq: Option<u64>,
+    /// One sample every N events
+    #[arg(long, value_name = "N", requires = "sample", conflicts_with = "freq", value_parser = clap::value_parser!(u64).range(1..))]
+    period: Option<u64>,
+    /// The stack of each call, signal, wait, fault and sample
+    #[arg(short = 'k', long, aliases = ["stack-trace", "stack-traces"], overrides_with = "stacks")]
+    stacks: bool,
+    /// io_uring operations
+    #[arg(long)]
+    uring: bool,
+    /// No syscalls or signals
+    #[arg(long, conflicts_with = "why")]
+    no_syscalls: bool,
+    /// Accepted for strace's sake: filtering is always done in the kernel
+    #[arg(long, hide = true)]
+    seccomp_bpf: bool,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Bounds")]
+struct BoundFlags {
+    /// End after this long, as in 10s; the command gets SIGTERM
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// Memory for the kernel's rings [default: 8M a CPU, up to 32M]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    buffer: Option<u64>,
+    /// Disk for records that wait for a slow output [default: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    spool: Option<u64>,
+    /// Exit with 125 if any event was lost
+    #[arg(long)]
+    fail_on_loss: bool,
+    /// Print what the loader and the eBPF programs do
+    #[arg(short = 'd', long, hide_short_help = true)]
+    debug: bool,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Faults {
+    All,
+    Major,
+    Minor,
+}
+
+#[derive(Debug)]
+pub struct Trace {
+    pub launch: Option<Launch>,
+    pub targets: Targets,
+    pub syscalls: bool,
+    pub waits: bool,
+    pub uring: bool,
+    pub faults: Option<Faults>,
+    /// The event's name, if one was given.
+    pub samples: Option<(Option<String>, Rate)>,
+    pub stacks: bool,
+    pub view: View,
+    pub timeout: Option<Duration>,
+    pub buffer: Option<u64>,
+    pub spool: u64,
+    pub fail_on_loss: bool,
+    pub debug: bool,
+}
+
+/// Under strace's name `-a` is its column, and must never trace the whole machine.
+pub fn as_strace(command: clap::Command) -> clap::Command {
+    command
+        .mut_arg("everything", |all| all.short(None))
+        .mut_arg("columns", |columns| columns.short('a'))
+}
+
+impl Flags {
+    pub fn settle(self, is_strace: bool) -> Result<Trace> {
+        let Self { events, bounds, .. } = self;
+        let mut targets = self.targets.settle();
+        if is_strace && !self.view.follows_forks() {
+            targets.follow = Follow::Nothing;
+        }
+        let is_alone = targets.follow == Follow::Nothing
+            && targets.pids.len() <= 1
+            && !targets.is_system_wide();
+        let mut view = self.view.settle(if is_strace {
+            view::Format::Strace
+        } else {
+            view::Format::Timeline
+        })?;
+        if self.command.is_empty() && targets.is_command() {
+            let failure = Failure::usage("nothing to trace");
+            return Err(failure
+                .remedy("rtrace -- CMD, rtrace -p PID or rtrace --help")
+                .into());
+        }
+        if let Some(summary) = &mut view.summary {
+            summary.is_paced = !events.no_syscalls && view.filter.needs_no_decoding();
+        }
+        if is_alone && !view.always_show_ids {
+            view.look.ids = Ids::Never;
+        }
+        if bounds.buffer.is_some_and(|size| size == 0) {
+            let failure = Failure::usage("--buffer 0 leaves no room for a record");
+            return Err(failure
+                .remedy(format!("--buffer {}K, the smallest", SMALLEST_RING >> 10))
+                .into());
+        }
+        let rate = events.period.map_or(
+            Rate::Frequency(events.freq.unwrap_or(DEFAULT_FREQUENCY)),
+            Rate::Period,
+        );
+        let launch = Launch {
+            argv: self.command,
+            user: self.user,
+            env: self.env,
+            stdout_to_stderr: view.format == view::Format::Json && view.place == Place::Stdout,
+        };
+        Ok(Trace {
+            launch: Some(launch).filter(|launch| !launch.argv.is_empty()),
+            targets,
+            syscalls: !events.no_syscalls,
+            waits: events.sched || view.why,
+            uring: events.uring,
+            faults: if view.why {
+                Some(Faults::All)
+            } else {
+                events.faults
+            },
+            samples: events.sample.map(|event| (event, rate)),
+            stacks: events.stacks,
+            view,
+            timeout: bounds.timeout,
+            buffer: bounds.buffer,
+            spool: bounds.spool.unwrap_or(DEFAULT_SPOOL),
+            fail_on_loss: bounds.fail_on_loss,
+            debug: bounds.debug,
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! The Firefox Profiler's processed format: samples with stacks, and all other events as markers.
+//!
+//! The format is columns of JSON, so the whole profile is held in memory until the end.
+
+use std::{io::Write, time::Duration};
+
+use anyhow::Result;
+use fxprof_processed_profile::{
+    CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameInfo, MarkerFieldFlags,
+    MarkerFieldFormat, MarkerTiming, ProcessHandle, Profile, ReferenceTimestamp, SamplingInterval,
+    StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle,
+    Timestamp,
+};
+use rustc_hash::FxHashMap;
+
+use super::mark::marks;
+use crate::{
+    analysis::profile::{Weight, function_name, is_clock},
+    failure::printable,
+    model::{Comm, Event, Kind, Nanos, Pid, Run, Sink, Stack, StackId, Task, Tid},
+};
+
+pub struct Firefox<W> {
+    out: W,
+    profile: Profile,
+    began: Nanos,
+    user: CategoryHandle,
+    kernel: CategoryHandle,
+    processes: FxHashMap<Pid, ProcessHandle>,
+    threads: FxHashMap<(Pid, Tid), (ThreadHandle, Comm)>,
+    stacks: FxHashMap<(ThreadHandle, StackId), Option<StackHandle>>,
+    /// The samples of a clock.
+    ticks: Weight,
+}
+
+impl<W: Write> Firefox<W> {
+    pub fn new(run: &Run, title: &str, out: W) -> Self {
+        let wall =
+            ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(run.wall.0));
+        let mut profile = Profile::new(title, wall, SamplingInterval::from_millis(1));
+        profile.set_os_name(&format!("Linux {}", run.kernel));
+        profile.set_symbolicated(true);
+        Self {
+            out,
+            began: run.began,
+            user: profile.add_category("User", CategoryColor::Yellow),
+            kernel: profile.add_category("Kernel", CategoryColor::Orange),
+            profile,
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            ticks: Weight::default(),
+        }
+    }
+
+    fn time(&self, time: Nanos) -> Timestamp {
+        Timestamp::from_nanos_since_reference((time - self.began).0)
+    }
+
+    fn thread(&mut self, task: &Task, time: Timestamp) -> ThreadHandle {
+        let (pid, tid, comm) = (task.pid, task.tid, task.comm);
+        let known = self.threads.get(&(pid, tid)).copied();
+        if let Some((thread, _)) = known.filter(|known| known.1 == comm) {
+            return thread;
+        }
+        let name = printable(&String::from_utf8_lossy(comm.bytes()));
+        let (profile, is_main) = (&mut self.profile, pid.0 == tid.0);
+        let process = self.processes.entry(pid);
+        let process = *process.or_insert_with(|| profile.add_process(&name, pid.0, time));
+        let thread = known.map_or_else(
+            || profile.add_thread(process, tid.0, time, is_main),
+            |it| it.0,
+        );
+        profile.set_thread_name(thread, &name);
+        if is_main {
+            profile.set_process_name(process, &name);
+        }
+        self.threads.insert((pid, tid), (thread, comm));
+        thread
+    }
+
+    fn stack(&mut self, thread: ThreadHandle, stack: &Stack) -> Option<StackHandle> {
+        *self.stacks.entry((thread, stack.id())).or_insert_with(|| {
+            let frames = stack.frames().iter().rev();
+            let frames = frames.map(|frame| (function_name(frame), frame.kernel));
+            let frames = stack
+                .cut()
+                .map(|_| ("[truncated]".into(), false))
+                .into_iter()
+                .chain(frames);
+            let frames = frames.map(|(name, kernel)| FrameInfo {
+                frame: Frame::Label(self.profile.intern_string(&printable(&name))),
+                category_pair: if kernel { self.kernel } else { self.user }.into(),
+                flags: FrameFlags::empty(),
+            });
+            let frames: Vec<_> = frames.collect();
+            self.profile.intern_stack_frames(thread, frames.into_iter())
+        })
+    }
+}
+
+impl<W: Write> Sink for Firefox<W> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        let ours = Task {
+            comm: Comm(*b"rtrace\0\0\0\0\0\0\0\0\0\0"),
+            ..Task::default()
+        };
+        let thread = self.thread(event.task.unwrap_or(&ours), self.time(event.began));
+        let stack = event.stack.and_then(|stack| self.stack(thread, stack));
+        if let Kind::Sample(sample) = event.kind {
+            let value = if is_clock(sample.event) {
+                sample.period
+            } else {
+                0
+            };
+            self.ticks += Weight { count: 1, value };
+            let time = self.time(event.ended);
+            self.profile
+                .add_sample(thread, time, stack, CpuDelta::from_nanos(value), 1);
+            return Ok(());
+        }
+        for mark in marks(event) {
+            let timing = if mark.began == mark.ended {
+                MarkerTiming::Instant(self.time(mark.began))
+            } else {
+                MarkerTiming::Interval(self.time(mark.began), self.time(mark.ended))
+            };
+            let marker = Marker {
+                name: self.profile.intern_string(&mark.name),
+                detail: self.profile.intern_string(&mark.detail),
+                category: self.kernel,
+            };
+            let marker = self.profile.add_marker(thread, timing, marker);
+            self.profile.set_marker_stack(thread, marker, stack);
+        }
+        if let Kind::Exit(_) = event.kind {
+            self.profile
+                .set_thread_end_time(thread, self.time(event.ended));
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _now: Nanos, _wall: Nanos) -> Result<()> {
+        if let Some(period @ 1..) = self.ticks.value.checked_div(self.ticks.count) {
+            self.profile
+                .set_interval(SamplingInterval::from_nanos(period));
+        }
+        serde_json::to_writer(&mut self.out, &self.profile).map_err(std::io::Error::from)?;
+        Ok(self.out.flush()?)
+    }
+}
+
+struct Marker {
+    name: StringHandle,
+    detail: StringHandle,
+    category: CategoryHandle,
+}
+
+impl StaticSchemaMarker for Marker {
+    const UNIQUE_MARKER_TYPE_NAME: &'static str = "rtrace";
+    const CHART_LABEL: Option<&'static str> = Some("{marker.data.detail}");
+    const TABLE_LABEL: Option<&'static str> = Some("{marker.data.detail}");
+    const FIELDS: &'static [StaticSchemaMarkerField] = &[StaticSchemaMarkerField {
+        key: "detail",
+        label: "Detail",
+        format: MarkerFieldFormat::String,
+        flags: MarkerFieldFlags::SEARCHABLE,
+    }];
+
+    fn name(&self, _profile: &mut Profile) -> StringHandle {
+        self.name
+    }
+
+    fn category(&self, _profile: &mut Profile) -> CategoryHandle {
+        self.category
+    }
+
+    fn string_field_value(&self, _field: u32) -> StringHandle {
+        self.detail
+    }
+
+    fn number_field_value(&self, _field: u32) -> f64 {
+        0.0
+    }
+}

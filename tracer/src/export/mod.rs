@@ -1,0 +1,8 @@
+//! The formats of other tools and viewers.
+
+pub mod firefox;
+pub mod flame;
+mod mark;
+pub mod perf_script;
+pub mod perfetto;
+pub mod pprof;

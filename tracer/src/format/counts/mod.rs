@@ -1,0 +1,122 @@
+//! Prints what `rtrace stat` counted.
+
+mod json;
+mod separated;
+mod table;
+
+use anyhow::Result;
+
+use super::json::Stream;
+use crate::{
+    analysis::counts::CountReport,
+    model::{Count, Nanos, Run, Unit},
+    writer::destination::Destination,
+};
+
+#[derive(Clone)]
+pub enum Style {
+    Table,
+    Separated(String),
+    Json,
+}
+
+pub struct CountPrinter {
+    style: Style,
+    destination: Destination,
+    stream: Stream,
+    /// When the run began, since 1970.
+    wall: Nanos,
+    has_printed: bool,
+}
+
+impl CountPrinter {
+    pub fn new(style: Style, destination: Destination, run: &Run) -> Self {
+        Self {
+            style,
+            destination,
+            stream: Stream::new(run),
+            wall: run.wall,
+            has_printed: false,
+        }
+    }
+
+    /// Tells a program that reads the output that counting has begun.
+    pub fn start(&mut self) -> Result<()> {
+        let mut lines = Vec::new();
+        if let Style::Json = self.style {
+            self.stream.start(&mut lines);
+        }
+        self.destination.write(&lines)
+    }
+
+    /// `at` is the interval's end, from the start of the run.
+    pub fn interval(&mut self, at: Nanos, report: &CountReport) -> Result<()> {
+        let mut lines = Vec::new();
+        match &self.style {
+            Style::Table => {
+                if !std::mem::replace(&mut self.has_printed, true) {
+                    table::write_notes(&mut lines, report)?;
+                }
+                table::write_interval(&mut lines, at, report)?;
+            }
+            Style::Separated(separator) => {
+                separated::write(&mut lines, separator, Some(at), report)?
+            }
+            Style::Json => {
+                let began = self.wall + at - Nanos(report.elapsed.value);
+                self.json(&mut lines, began, json::counters(report));
+            }
+        }
+        self.destination.write(&lines)
+    }
+
+    /// `subject` says what was counted.
+    pub fn total(&mut self, subject: &str, report: &CountReport) -> Result<()> {
+        let mut lines = Vec::new();
+        match &self.style {
+            Style::Table => table::write_total(&mut lines, subject, report)?,
+            Style::Separated(separator) => separated::write(&mut lines, separator, None, report)?,
+            Style::Json => self.json(
+                &mut lines,
+                self.wall,
+                json::counters(report).chain(json::times(report)),
+            ),
+        }
+        self.destination.write(&lines)
+    }
+
+    /// `at` is from the start of the run.
+    pub fn finish(mut self, at: Nanos) -> Result<()> {
+        let mut lines = Vec::new();
+        if let Style::Json = self.style {
+            self.stream.end(&mut lines, self.wall + at);
+        }
+        self.destination.write(&lines)?;
+        self.destination.close()
+    }
+
+    fn json(
+        &mut self,
+        out: &mut Vec<u8>,
+        wall: Nanos,
+        lines: impl Iterator<Item = serde_json::Value>,
+    ) {
+        lines.for_each(|members| self.stream.line(out, wall, "counter", None, &members));
+    }
+}
+
+/// A count and its unit, in perf's words.
+fn amount(count: &Count) -> (String, &str) {
+    let (scale, unit) = match &count.unit {
+        Unit::Events => (None, ""),
+        Unit::Nanoseconds => (Some(1e-6), "msec"),
+        Unit::Named { name, scale } => (Some(*scale), name.as_str()),
+    };
+    let value = match (&count.outcome, scale) {
+        (Ok(measured), None) => measured.value.to_string(),
+        (Ok(measured), Some(scale)) => format!("{:.2}", measured.value as f64 * scale),
+        (Err(why), _) if why.unsupported => "<not supported>".into(),
+        (Err(_), _) => "<not counted>".into(),
+    };
+    (value, unit)
+}

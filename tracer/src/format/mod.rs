@@ -1,0 +1,19 @@
+//! Events and results as text and JSON.
+
+pub mod amount;
+pub mod annotation;
+pub mod columns;
+pub mod costs;
+pub mod counts;
+pub mod diff;
+mod disassembly;
+pub mod json;
+pub mod report;
+pub mod stack;
+pub mod strace;
+mod summary;
+pub mod table;
+pub mod timeline;
+pub mod units;
+pub mod value;
+mod why;

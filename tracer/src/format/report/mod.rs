@@ -1,0 +1,146 @@
+//! The report on a profile: as text, as JSON, or as a view to browse.
+
+mod json;
+pub mod outline;
+mod text;
+
+pub use json::{key_members, write_json};
+pub use text::write_text;
+
+use super::{
+    amount::amount,
+    table::{Align, Layout},
+};
+use crate::analysis::{
+    call_graph::{CallGraph, Column, Direction, Key, Order},
+    profile::{Measure, Profile, Weight},
+};
+
+pub struct Report<'a> {
+    pub profile: &'a Profile,
+    pub graph: &'a CallGraph,
+    pub order: Order,
+    /// The trees to show under each row.
+    pub trees: Vec<Direction>,
+    /// Rows and branches below this percentage are left out.
+    pub least: Option<f64>,
+    /// Only the rows that have this text in a column.
+    pub search: String,
+    pub most_rows: Option<usize>,
+}
+
+impl Report<'_> {
+    pub fn rows(&self) -> Vec<usize> {
+        let search = self.search.to_lowercase();
+        let mut rows = self.graph.ranked(self.order);
+        rows.retain(|&number| {
+            let row = &self.graph.rows[number];
+            let weight = match self.order {
+                Order::Own => row.own,
+                Order::Total => row.total,
+            };
+            let found = |&column| cell(&row.key, column).to_lowercase().contains(&search);
+            self.percent(weight) >= self.least.unwrap_or(0.0)
+                && (search.is_empty() || self.graph.grouping.columns.iter().any(found))
+        });
+        rows.truncate(self.most_rows.unwrap_or(usize::MAX));
+        rows
+    }
+
+    pub fn percent(&self, weight: Weight) -> f64 {
+        weight.percent_of(self.graph.total)
+    }
+
+    pub fn layout(&self, rows: &[usize]) -> Layout {
+        let counted = match self.profile.measure {
+            Measure::Samples { .. } => "Samples",
+            Measure::Blocked | Measure::CallTime => "Time",
+            Measure::Faults => "Faults",
+            Measure::Calls => "Calls",
+        };
+        let figures = ["Self", "Total", counted].map(|title| (title, Align::Right));
+        let keys = self.graph.grouping.columns.iter().map(|&it| title(it));
+        let mut layout = Layout::new(figures.into_iter().chain(keys));
+        rows.iter().for_each(|&row| layout.fit(&self.cells(row)));
+        layout
+    }
+
+    pub fn cells(&self, number: usize) -> Vec<String> {
+        let row = &self.graph.rows[number];
+        let mut cells = vec![
+            format!("{:6.2}%", self.percent(row.own)),
+            format!("{:6.2}%", self.percent(row.total)),
+            match &self.profile.measure {
+                Measure::Samples { .. } => row.own.count.to_string(),
+                measure => amount(measure, row.own.value),
+            },
+        ];
+        let columns = self.graph.grouping.columns.iter();
+        cells.extend(columns.map(|&column| cell(&row.key, column)));
+        cells
+    }
+
+    /// A row as a step in a tree, where the thread goes without saying. Not escaped.
+    pub fn step(&self, number: usize) -> String {
+        let wanted = [Column::Symbol, Column::Line, Column::Module];
+        let columns = wanted
+            .into_iter()
+            .filter(|it| self.graph.grouping.columns.contains(it));
+        let cells: Vec<_> = columns
+            .map(|it| cell(&self.graph.rows[number].key, it))
+            .collect();
+        cells.join("  ")
+    }
+}
+
+pub fn title(column: Column) -> (&'static str, Align) {
+    match column {
+        Column::Comm => ("Command", Align::Left),
+        Column::Pid => ("Pid", Align::Right),
+        Column::Tid => ("Tid", Align::Right),
+        Column::Module => ("Module", Align::Left),
+        Column::Symbol => ("Symbol", Align::Left),
+        Column::Line => ("Line", Align::Left),
+    }
+}
+
+/// Not escaped.
+pub fn cell(key: &Key, column: Column) -> String {
+    let known = match column {
+        Column::Comm => key.comm.as_deref().map(str::to_owned),
+        Column::Pid => key.pid.map(|pid| pid.to_string()),
+        Column::Tid => key.tid.map(|tid| tid.to_string()),
+        Column::Module => key.module.as_deref().map(str::to_owned),
+        Column::Symbol => {
+            let mark = if key.kernel { "[k]" } else { "[.]" };
+            key.symbol.as_ref().map(|name| format!("{mark} {name}"))
+        }
+        Column::Line => key
+            .line
+            .as_ref()
+            .map(|(file, line)| format!("{}:{line}", file.rsplit('/').next().unwrap_or(file))),
+    };
+    known.unwrap_or_else(|| "[unknown]".into())
+}
+
+pub fn tree_name(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Callers => "callers",
+        Direction::Callees => "callees",
+    }
+}
+
+#[cfg(test)]
+impl<'a> Report<'a> {
+    pub fn plain(profile: &'a Profile, graph: &'a CallGraph) -> Self {
+        Self {
+            profile,
+            graph,
+            order: Order::Own,
+            trees: Vec::new(),
+            least: None,
+            search: String::new(),
+            most_rows: None,
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The table of `-c`, as text.
+
+use std::fmt::Write;
+
+use super::units::{self, SECOND, duration};
+use crate::model::{Abi, Nanos, Summary, SummaryRow, Task};
+
+struct Totals {
+    time: Nanos,
+    calls: u64,
+    failed: u64,
+}
+
+impl Totals {
+    fn of(summary: &Summary) -> Self {
+        let sum = |part: fn(&SummaryRow) -> u64| {
+            summary.rows.iter().map(part).fold(0, u64::saturating_add)
+        };
+        Self {
+            time: Nanos(sum(|row| row.total.0)),
+            calls: sum(|row| row.calls),
+            failed: sum(SummaryRow::failed),
+        }
+    }
+
+    fn percent(&self, time: Nanos) -> f64 {
+        time.0 as f64 * 100.0 / self.time.0.max(1) as f64
+    }
+}
+
+fn seconds(time: Nanos) -> f64 {
+    time.0 as f64 / SECOND as f64
+}
+
+fn unless_zero(count: u64) -> String {
+    if count == 0 {
+        String::new()
+    } else {
+        count.to_string()
+    }
+}
+
+fn heading(summary: &Summary, task: Option<&Task>) -> String {
+    let period = summary.period.map(|(wall, length)| {
+        let time = jiff::Timestamp::from_nanosecond(wall.0.into()).unwrap_or_default();
+        let time = time.to_zoned(jiff::tz::TimeZone::system());
+        format!("{} from {}", duration(length), time.strftime("%F %T%.3f"))
+    });
+    let parts: Vec<_> = task.map(units::task).into_iter().chain(period).collect();
+    if parts.is_empty() {
+        return String::new();
+    }
+    format!("\n{}:\n", parts.join(", "))
+}
+
+pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: Abi) {
+    let totals = Totals::of(summary);
+    let mut text = heading(summary, task);
+    let mut line = |cells: [&str; 8]| {
+        let [percent, wall, calls, failed, median, p99, longest, name] = cells;
+        _ = writeln!(
+            text,
+            "{percent:>6} {wall:>11} {calls:>9} {failed:>9} {median:>10} {p99:>10} {longest:>10}  {name}"
+        );
+    };
+    line([
+        "% time", "seconds", "calls", "errors", "median", "p99", "max", "syscall",
+    ]);
+    for row in &summary.rows {
+        let mut name = row.name.clone();
+        if row.abi != native {
+            name = format!("{}:{name}", row.abi.name());
+        }
+        let error = |(errno, count): &(crate::model::Errno, u64)| match errno.name() {
+            Some(name) => format!("{count} {name}"),
+            None => format!("{count} errno {}", errno.0),
+        };
+        if !row.errors.is_empty() {
+            name += &format!(
+                " ({})",
+                row.errors.iter().map(error).collect::<Vec<_>>().join(", ")
+            );
+        }
+        line([
+            &format!("{:.2}", totals.percent(row.total)),
+            &format!("{:.6}", seconds(row.total)),
+            &row.calls.to_string(),
+            &unless_zero(row.failed()),
+            &duration(row.median),
+            &duration(row.p99),
+            &duration(row.longest),
+            &name,
+        ]);
+    }
+    let (wall, calls) = (
+        format!("{:.6}", seconds(totals.time)),
+        totals.calls.to_string(),
+    );
+    line([
+        "100.00",
+        &wall,
+        &calls,
+        &unless_zero(totals.failed),
+        "",
+        "",
+        "",
+        "total",
+    ]);
+    out.extend_from_slice(text.as_bytes());
+}
+
+/// With strace's columns, and the wall time that its `-w` gives.
+pub fn strace_table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>) {
+    const RULE: &str = "------ ----------- ----------- --------- --------- ----------------\n";
+    let totals = Totals::of(summary);
+    let line = |time: Nanos, calls: u64, failed: u64, name: &str| {
+        let (percent, each) = (totals.percent(time), time.0 / calls.max(1) / 1000);
+        format!(
+            "{percent:6.2} {:11.6} {each:11} {calls:9} {:>9} {name}\n",
+            seconds(time),
+            unless_zero(failed)
+        )
+    };
+    let mut text = heading(summary, task)
+        + "% time     seconds  usecs/call     calls    errors syscall\n"
+        + RULE;
+    text.extend(
+        summary
+            .rows
+            .iter()
+            .map(|row| line(row.total, row.calls, row.failed(), &row.name)),
+    );
+    text = text + RULE + &line(totals.time, totals.calls, totals.failed, "total");
+    out.extend_from_slice(text.as_bytes());
+}

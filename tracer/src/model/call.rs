@@ -1,0 +1,113 @@
+//! A decoded syscall.
+
+use rtrace_ebpf::plan::is_error;
+
+use super::{Abi, Content, Errno, Fd, Node, OpenFile, Span, Value, Values};
+use crate::syscall::Syscall;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    /// For a number that has no row, `syscall_` and the number in hex.
+    pub name: &'a str,
+    /// For `socketcall` and `ipc`, the row of the call that they stand for.
+    pub row: Option<&'static Syscall>,
+    pub abi: Abi,
+    pub number: u32,
+    pub args: Values<'a>,
+    /// As the kernel returned it: an error is its negated number. `None` if it has not returned.
+    pub result: Option<i64>,
+    /// The result, if the call succeeded.
+    pub returned: Option<Value>,
+    /// What else the call gave back, such as the descriptors that `poll` found ready.
+    pub remarks: &'a [Node],
+    /// The working directory, if it was described for a call that takes no base directory.
+    pub cwd: Span,
+    /// The buffers that `-e read=` or `-e write=` asked for.
+    pub dumps: &'a [Dump],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Dump {
+    pub span: Span,
+    /// How many bytes were transferred, which may be more than were captured.
+    pub len: u64,
+    /// Its place among the buffers of a vectored call.
+    pub index: Option<u32>,
+}
+
+/// A file name that a call was given.
+#[derive(Clone, Copy, Debug)]
+pub struct NamedPath<'a> {
+    pub bytes: &'a [u8],
+    /// The directory that it starts from, if the call takes one or the working directory was described.
+    pub base: Option<Descriptor<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Descriptor<'a> {
+    /// It is `AT_FDCWD` for the working directory.
+    pub fd: Fd,
+    /// Known only if descriptors were described.
+    pub file: Option<OpenFile<'a>>,
+}
+
+impl<'a> Call<'a> {
+    /// The error, which may be one of the kernel's restart codes.
+    pub fn errno(&self) -> Option<Errno> {
+        let failure = self.result.filter(|&result| is_error(result));
+        failure.map(|result| Errno(-result as u16))
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = NamedPath<'a>> + use<'a> {
+        let data = self.args.data;
+        let cwd = OpenFile::parse(self.cwd.of(data)).map(|file| Descriptor {
+            fd: Fd(libc::AT_FDCWD),
+            file: Some(file),
+        });
+        let mut base = None;
+        self.args
+            .nodes
+            .iter()
+            .filter_map(move |node| match node.value {
+                Value::Descriptor { base: true, .. } => {
+                    base = descriptor(node.value, data);
+                    None
+                }
+                Value::Bytes {
+                    span,
+                    content: Content::Path,
+                    ..
+                } => Some(NamedPath {
+                    bytes: span.of(data),
+                    base: base.take().or(cwd),
+                }),
+                _ => None,
+            })
+    }
+
+    /// The descriptors among its arguments, in order, and then those among its results.
+    pub fn descriptors(&self) -> impl Iterator<Item = Descriptor<'a>> + use<'a> {
+        let data = self.args.data;
+        let values = self
+            .args
+            .nodes
+            .iter()
+            .chain(self.remarks)
+            .map(|node| node.value);
+        values
+            .chain(self.returned)
+            .filter_map(move |value| descriptor(value, data))
+    }
+}
+
+fn descriptor(value: Value, data: &[u8]) -> Option<Descriptor<'_>> {
+    match value {
+        Value::Descriptor { fd, base, file } if fd.0 >= 0 || (base && fd.0 == libc::AT_FDCWD) => {
+            Some(Descriptor {
+                fd,
+                file: OpenFile::parse(file.of(data)),
+            })
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,39 @@
+//! The table of `-c`.
+
+use super::{Abi, Errno, Nanos};
+
+/// For the event's task, or else for all.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    pub rows: Vec<SummaryRow>,
+    /// If there is one for each interval: when this one began, since 1970, and its length.
+    pub period: Option<(Nanos, Nanos)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SummaryRow {
+    pub name: String,
+    pub abi: Abi,
+    pub calls: u64,
+    /// The most frequent first.
+    pub errors: Vec<(Errno, u64)>,
+    /// Times leave out calls whose entry was not seen.
+    pub total: Nanos,
+    /// These three are within a sixteenth of the true value.
+    pub shortest: Nanos,
+    pub median: Nanos,
+    pub p99: Nanos,
+    pub longest: Nanos,
+}
+
+impl SummaryRow {
+    pub fn failed(&self) -> u64 {
+        self.errors
+            .iter()
+            .fold(0, |sum, (_, count)| sum.saturating_add(*count))
+    }
+
+    pub fn mean(&self) -> Nanos {
+        Nanos(self.total.0 / self.calls.max(1))
+    }
+}

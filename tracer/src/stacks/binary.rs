@@ -1,0 +1,244 @@
+//! One executable file: open while it is mapped, and read when a stack first passes through it.
+
+use std::{
+    cell::{Cell, RefCell, RefMut},
+    os::unix::fs::FileExt,
+    rc::Rc,
+    sync::Arc,
+};
+
+use object::elf::{EM_AARCH64, EM_X86_64};
+use rustc_hash::FxHashMap;
+
+use super::{
+    debug_file,
+    dwarf::Dwarf,
+    elf::{Elf, Segments},
+    find::{Identity, Mapped},
+    rule::{Rule, Tables},
+    site::Site,
+    table::Table,
+};
+use crate::{
+    failure::warn,
+    model::{Frame, Module, Pid},
+};
+
+/// The code that a signal handler returns to: a call of `rt_sigreturn`.
+const X86_SIGRETURN: &[u8] = &[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
+const ARM_SIGRETURN: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
+
+pub struct Binary {
+    pub module: Arc<Module>,
+    /// The file, and what `stat` said of it when it was verified.
+    file: RefCell<Option<(Elf, Identity)>>,
+    contents: RefCell<Option<Contents>>,
+    /// When a stack last used it, on the cache's own clock.
+    pub used: Cell<u64>,
+    /// How often it has been read.
+    pub loads: Cell<u32>,
+    /// It was looked for again and not found, so there is no use in looking until it is next mapped.
+    lost: Cell<bool>,
+}
+
+pub struct Contents {
+    segments: Segments,
+    pub tables: Tables,
+    symbols: Table,
+    dwarf: Option<Dwarf>,
+    /// By offset, and whether that is a return address.
+    sites: FxHashMap<(u64, bool), Rc<Site>>,
+    weight: usize,
+}
+
+impl Binary {
+    pub fn new(module: Module) -> Self {
+        Self {
+            module: Arc::new(module),
+            file: RefCell::default(),
+            contents: RefCell::default(),
+            used: Cell::new(0),
+            loads: Cell::new(0),
+            lost: Cell::new(false),
+        }
+    }
+
+    /// Keeps a file that was shown to be this binary.
+    pub fn hold(&self, elf: Option<Elf>) {
+        self.lost.set(elf.is_none());
+        *self.file.borrow_mut() = elf.and_then(|elf| {
+            let state = Identity::of(&elf.file.metadata().ok()?);
+            Some((elf, state))
+        });
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.file.borrow().is_some()
+    }
+
+    /// Whether the file is open and has not been written to since.
+    pub fn is_intact(&self) -> bool {
+        self.file.borrow().as_ref().is_some_and(|(elf, state)| {
+            elf.file
+                .metadata()
+                .is_ok_and(|now| Identity::of(&now) == *state)
+        })
+    }
+
+    pub fn close(&self) {
+        self.file.take();
+    }
+
+    pub fn unload(&self) {
+        self.contents.take();
+    }
+
+    /// About how many bytes unloading it would free.
+    pub fn weight(&self) -> usize {
+        self.contents
+            .borrow()
+            .as_ref()
+            .map_or(0, |contents| contents.weight)
+    }
+
+    pub fn contents(&self) -> Option<RefMut<'_, Contents>> {
+        RefMut::filter_map(self.contents.borrow_mut(), Option::as_mut).ok()
+    }
+
+    /// Reads the file unless that is done, leaving out debug information above `dwarf_limit`.
+    pub fn load(&self, mapped: &Mapped, family: &[Pid], dwarf_limit: u64) {
+        if self.contents.borrow().is_some() || self.lost.get() {
+            return;
+        }
+        if !self.is_intact() {
+            self.hold(mapped.open(family));
+        }
+        let contents = self
+            .file
+            .borrow()
+            .as_ref()
+            .map(|(elf, _)| self.read(elf, family, dwarf_limit));
+        if self.is_intact() {
+            self.loads.set(self.loads.get() + 1);
+            *self.contents.borrow_mut() = contents;
+        }
+    }
+
+    fn read(&self, elf: &Elf, family: &[Pid], dwarf_limit: u64) -> Contents {
+        let separate = match elf.section(".debug_info") {
+            None => debug_file::find(elf, &self.module.path, family),
+            Some(_) => None,
+        };
+        let debug = separate.as_ref().unwrap_or(elf);
+        let supplement = debug_file::find_supplement(debug, family);
+        let size = Dwarf::size(debug).saturating_add(supplement.as_ref().map_or(0, Dwarf::size));
+        let dwarf = if debug.section(".debug_info").is_none() {
+            None
+        } else if size > dwarf_limit {
+            if self.loads.get() <= super::binaries::RELOADS {
+                warn(format_args!(
+                    "no source lines or inlined frames for {:?}: its {} MiB of debug information \
+                     do not fit in the cache; try RTRACE_SYMBOL_CACHE_MB={}",
+                    self.module.name,
+                    size.div_ceil(1 << 20),
+                    (size >> 19) + 256,
+                ));
+            }
+            None
+        } else {
+            Dwarf::load(debug, supplement.as_ref())
+        };
+        let tables = Tables::of(elf, separate.as_ref());
+        let symbols = Table::of(elf, separate.as_ref());
+        // blazesym's own indexes come to about half as much again.
+        let dwarf_weight = if dwarf.is_some() {
+            size as usize / 2 * 3
+        } else {
+            0
+        };
+        Contents {
+            segments: elf.segments.clone(),
+            weight: tables.weight() + symbols.weight() + dwarf_weight,
+            tables,
+            symbols,
+            dwarf,
+            sites: FxHashMap::default(),
+        }
+    }
+
+    /// The instruction at `offset`, or for a return address the call before it; and the address
+    /// that `offset` was linked at. There is none if the file could not be read.
+    pub fn site(&self, offset: u64, returns: bool) -> Option<(Rc<Site>, u64)> {
+        let mut contents = self.contents()?;
+        let back = u64::from(returns);
+        let address = contents
+            .segments
+            .address(offset.checked_sub(back)?)?
+            .checked_add(back)?;
+        if let Some(site) = contents.sites.get(&(offset, returns)) {
+            return Some((site.clone(), address));
+        }
+        let site = self.describe(&mut contents, offset, address, back);
+        contents.weight += site.weight();
+        contents.sites.insert((offset, returns), site.clone());
+        Some((site, address))
+    }
+
+    fn describe(&self, contents: &mut Contents, offset: u64, linked: u64, back: u64) -> Rc<Site> {
+        let is_signal = self.is_sigreturn(offset);
+        let address = if is_signal { linked } else { linked - back };
+        let (rule, function) = contents.tables.rule(address);
+        let known_start = if is_signal {
+            None
+        } else {
+            function.as_ref().map(|code| code.start)
+        };
+        let (name, code) = contents.symbols.find(address, known_start).unzip();
+        let code = code.filter(|code| !code.is_empty()).or(function);
+        let in_file = |address: u64| address.wrapping_sub(linked).wrapping_add(offset);
+        let mut frames = contents
+            .dwarf
+            .as_ref()
+            .map_or(Vec::new(), |dwarf| dwarf.frames(address));
+        let mut outer = frames.pop().unwrap_or_default();
+        outer.symbol = name.or(outer.symbol);
+        frames.push(outer);
+        for frame in &mut frames {
+            frame.module = Some(self.module.clone());
+            frame.offset = offset;
+            frame.symbol_range = code
+                .as_ref()
+                .map(|code| in_file(code.start)..in_file(code.end));
+        }
+        Site::new(frames, if is_signal { Rule::Signal } else { rule })
+    }
+
+    /// Whether `offset` is the start of the return from a handler, or the end of its system call.
+    /// The code is the only sure sign: musl and arm64's vDSO have no tables for it.
+    fn is_sigreturn(&self, offset: u64) -> bool {
+        let file = self.file.borrow();
+        let Some((elf, _)) = file.as_ref() else {
+            return false;
+        };
+        let code = match elf.machine {
+            EM_X86_64 => X86_SIGRETURN,
+            EM_AARCH64 => ARM_SIGRETURN,
+            _ => return false,
+        };
+        let mut around = [0; 2 * X86_SIGRETURN.len()];
+        let around = &mut around[..2 * code.len()];
+        elf.file
+            .read_exact_at(around, offset.wrapping_sub(code.len() as u64))
+            .is_ok()
+            && (around.starts_with(code) || around.ends_with(code))
+    }
+
+    /// A frame with no more than the file's name and the offset.
+    pub fn bare_frame(&self, offset: u64) -> Frame {
+        Frame {
+            module: Some(self.module.clone()),
+            offset,
+            ..Frame::default()
+        }
+    }
+}

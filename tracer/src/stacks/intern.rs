@@ -1,0 +1,81 @@
+//! Makes equal stacks share one [`Stack`], and equal frames one [`Frame`], in bounded memory.
+
+use std::{rc::Rc, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::{rule::Rule, site::Site};
+use crate::model::{Cut, Frame, Stack};
+
+/// About the most bytes held. Past it all is forgotten, which costs only time.
+const WEIGHT_LIMIT: usize = 24 << 20;
+
+#[derive(Default)]
+pub struct Interner {
+    /// The addresses of the stack at hand, innermost first.
+    steps: Vec<(u64, Rc<Site>)>,
+    key: Vec<u64>,
+    stacks: FxHashMap<Box<[u64]>, Stack>,
+    frames: FxHashMap<(u64, u64), Box<[Arc<Frame>]>>,
+    /// Sites outside any binary.
+    loose: FxHashMap<Frame, Rc<Site>>,
+    weight: usize,
+}
+
+impl Interner {
+    pub fn push(&mut self, address: u64, site: Rc<Site>) {
+        self.steps.push((address, site));
+    }
+
+    pub fn push_frame(&mut self, address: u64, frame: Frame) {
+        let site = self.loose.entry(frame).or_insert_with_key(|frame| {
+            let site = Site::new(vec![frame.clone()], Rule::FramePointer);
+            self.weight += site.weight() + size_of::<Frame>();
+            site
+        });
+        self.steps.push((address, site.clone()));
+    }
+
+    /// The stack of all that was pushed since the last one.
+    pub fn finish(&mut self, cut: Option<Cut>) -> Stack {
+        self.key.clear();
+        self.key.push(cut.map_or(0, |cut| cut as u64 + 1));
+        self.key.extend(
+            self.steps
+                .iter()
+                .flat_map(|(address, site)| [*address, site.serial]),
+        );
+        let stack = match self.stacks.get(&self.key[..]) {
+            Some(stack) => stack.clone(),
+            None => self.make(cut),
+        };
+        self.steps.clear();
+        stack
+    }
+
+    fn make(&mut self, cut: Option<Cut>) -> Stack {
+        if self.weight > WEIGHT_LIMIT {
+            (self.stacks, self.frames, self.loose, self.weight) = Default::default();
+        }
+        let mut all = Vec::new();
+        for &(addr, ref site) in &self.steps {
+            let frames = self.frames.entry((addr, site.serial)).or_insert_with(|| {
+                self.weight += site.weight();
+                site.frames
+                    .iter()
+                    .map(|frame| {
+                        Arc::new(Frame {
+                            addr,
+                            ..frame.clone()
+                        })
+                    })
+                    .collect()
+            });
+            all.extend_from_slice(frames);
+        }
+        self.weight += 128 + 8 * (self.key.len() + all.len());
+        let stack = Stack::new(all, cut);
+        self.stacks.insert(self.key[..].into(), stack.clone());
+        stack
+    }
+}

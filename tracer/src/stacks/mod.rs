@@ -1,0 +1,37 @@
+//! Unwinding and symbols: from a thread's registers and stack bytes to a finished [`Stack`].
+//!
+//! Every file here belongs to the traced program, which may replace, truncate or forge it at any
+//! moment. So a file is used only once it is shown to be the one that was mapped, it is read and
+//! never mapped into memory, and all that is kept of it counts against a budget.
+//!
+//! [`Stack`]: crate::model::Stack
+
+mod binaries;
+mod binary;
+mod code;
+mod debug_file;
+mod dwarf;
+mod elf;
+mod find;
+mod intern;
+mod jit;
+mod kernel;
+mod pins;
+mod plt;
+mod proc_maps;
+mod ranges;
+mod rule;
+mod site;
+mod space;
+mod symbolizer;
+mod table;
+pub mod tracker;
+mod unwind;
+mod unwinder;
+
+pub use code::{Code, Machine, source_lines};
+pub use find::{Identity, Mapped};
+pub use pins::{pin, unpin_all};
+pub use proc_maps::{mappings_of, without_deleted};
+pub use symbolizer::{Symbolizer, Thread};
+pub use unwinder::Unwinder;

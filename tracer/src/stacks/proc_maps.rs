@@ -1,0 +1,50 @@
+//! The executable memory that a process has now, for when it was not seen being mapped.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use super::find::{Identity, Mapped};
+use crate::model::{Pid, Tid};
+
+/// Any of its threads will do, but not one that has ended, as the leader may have.
+pub fn mappings_of(pid: Pid, tid: Tid) -> Vec<Mapped> {
+    let maps = std::fs::read(format!("/proc/{pid}/task/{tid}/maps")).unwrap_or_default();
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as u64;
+    maps.split(|&byte| byte == b'\n')
+        .filter_map(|line| parse(line, now))
+        .collect()
+}
+
+fn parse(line: &[u8], now: u64) -> Option<Mapped> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut word = || str::from_utf8(fields.next()?).ok();
+    let hex = |word| u64::from_str_radix(word, 16).ok();
+    let (start, end) = word()?.split_once('-')?;
+    word().filter(|access| access.contains('x'))?;
+    let offset = hex(word()?)?;
+    let (major, minor) = word()?.split_once(':')?;
+    let inode = word()?.parse().ok()?;
+    Some(Mapped {
+        range: hex(start)?..hex(end)?,
+        offset,
+        path: without_deleted(fields.next().unwrap_or_default().trim_ascii_start()),
+        identity: Identity {
+            device: (hex(major)? << 20 | hex(minor)?) as u32,
+            inode,
+            ..Identity::default()
+        },
+        existed: now,
+    })
+}
+
+/// A path without the mark that the kernel adds once the file is unlinked.
+pub fn without_deleted(path: &[u8]) -> PathBuf {
+    OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into()
+}

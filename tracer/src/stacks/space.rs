@@ -1,0 +1,155 @@
+//! One process's executable memory, and what lies at an address in it.
+
+use std::{
+    rc::Rc,
+    sync::{Arc, LazyLock},
+    time::SystemTime,
+};
+
+use super::{
+    binaries::Binaries,
+    binary::Binary,
+    find::{Mapped, VDSO},
+    jit::PerfMap,
+    ranges::Ranges,
+    site::Site,
+};
+use crate::model::{Frame, Module, Pid};
+
+/// How many ancestors are tried for the way into a mount namespace.
+const ANCESTORS: usize = 3;
+/// Unmapping is not followed, so a process that maps code at ever new addresses needs a bound.
+/// This is twice as many as the kernel lets it have at once, by default.
+const MAPPINGS_LIMIT: usize = 1 << 17;
+
+static JIT: LazyLock<Arc<Module>> = LazyLock::new(|| Module::new("[jit]".into(), vec![]).into());
+static ANON: LazyLock<Arc<Module>> = LazyLock::new(|| Module::new("[anon]".into(), vec![]).into());
+
+pub struct Space {
+    /// The process, then its nearest ancestors.
+    family: Vec<Pid>,
+    born: Option<SystemTime>,
+    /// Shared with the parent until either maps something. Anonymous memory has no file.
+    mappings: Rc<Ranges<Option<Rc<File>>>>,
+    perf_map: Option<Box<PerfMap>>,
+    /// The perf map was brought up to date for the stack at hand.
+    refreshed: bool,
+}
+
+struct File {
+    mapped: Mapped,
+    binary: Rc<Binary>,
+}
+
+/// What lies at an address.
+pub enum Place {
+    /// In a binary that could be read, at this address as it was linked.
+    Read(Rc<Binary>, Rc<Site>, u64),
+    /// In a file that is gone or changed.
+    Missing(Frame),
+    /// In the vDSO of a 32-bit process.
+    CompatVdso(Frame),
+    Generated(Frame),
+    Unmapped,
+}
+
+impl Space {
+    pub fn new(pid: Pid) -> Self {
+        let mappings = Rc::default();
+        Self {
+            family: vec![pid],
+            born: None,
+            mappings,
+            perf_map: None,
+            refreshed: false,
+        }
+    }
+
+    pub fn fork(&self, child: Pid, born: Option<SystemTime>) -> Self {
+        let mut space = Self {
+            born,
+            mappings: self.mappings.clone(),
+            ..Self::new(child)
+        };
+        space.family.extend(self.family.iter().take(ANCESTORS));
+        space
+    }
+
+    pub fn exec(&mut self, born: Option<SystemTime>) {
+        (self.mappings, self.perf_map, self.born) = (Rc::default(), None, born);
+    }
+
+    pub fn map(&mut self, mut mapped: Mapped, binaries: &mut Binaries) {
+        if self.mappings.len() >= MAPPINGS_LIMIT {
+            self.mappings = Rc::default();
+        }
+        let range = mapped.range.clone();
+        let path = mapped.path.as_os_str().as_encoded_bytes();
+        let is_file = path == VDSO.as_bytes() || (path.starts_with(b"/") && path != b"//anon");
+        // Runtimes that keep their code from being both writable and executable map it twice.
+        let is_shared = [&b"/memfd:"[..], b"/dev/zero", b"/anon_hugepage", b"/SYSV"]
+            .iter()
+            .any(|prefix| path.starts_with(prefix));
+        let binary = is_file.then(|| binaries.open(&mut mapped, &self.family));
+        let binary = binary.filter(|binary| binary.is_open() || !is_shared);
+        if binary.is_none() && !mapped.path.starts_with("[vsyscall]") {
+            self.perf_map();
+        }
+        let file = binary.map(|binary| Rc::new(File { mapped, binary }));
+        Rc::make_mut(&mut self.mappings).insert(range, file);
+    }
+
+    fn perf_map(&mut self) -> &mut PerfMap {
+        self.perf_map
+            .get_or_insert_with(|| Box::new(PerfMap::new(self.family[0], self.born)))
+    }
+
+    /// To be called before each stack.
+    pub fn begin(&mut self) {
+        self.refreshed = false;
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        self.mappings.get(address).is_some()
+    }
+
+    /// If `returns`, the address is a return address, and stands for the call before it.
+    pub fn place(&mut self, address: u64, returns: bool, binaries: &mut Binaries) -> Place {
+        let within = address.saturating_sub(returns.into());
+        match self.mappings.get(within) {
+            None => Place::Unmapped,
+            Some(None) => Place::Generated(self.generated(address, within)),
+            Some(Some(file)) => {
+                let File { mapped, binary } = &**file;
+                let offset = (address - mapped.range.start).wrapping_add(mapped.offset);
+                binaries.load(binary, mapped, &self.family);
+                match binary.site(offset, returns) {
+                    Some((site, linked)) => Place::Read(binary.clone(), site, linked),
+                    None if mapped.path.as_os_str() == VDSO && address < 1 << 32 => {
+                        Place::CompatVdso(binary.bare_frame(offset))
+                    }
+                    None => Place::Missing(binary.bare_frame(offset)),
+                }
+            }
+        }
+    }
+
+    fn generated(&mut self, address: u64, within: u64) -> Frame {
+        if !std::mem::replace(&mut self.refreshed, true) {
+            let family = self.family.clone();
+            self.perf_map().refresh(&family);
+        }
+        let function = self.perf_map().function(within);
+        Frame {
+            module: Some(if function.is_some() {
+                JIT.clone()
+            } else {
+                ANON.clone()
+            }),
+            symbol: function.map(|function| function.1.clone()),
+            symbol_range: function.map(|function| function.0.clone()),
+            offset: address,
+            ..Frame::default()
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Follows the address spaces of processes, and makes stacks in them.
+
+use std::{io::BufRead, time::SystemTime};
+
+use rtrace_ebpf::stack::Registers;
+use rustc_hash::FxHashMap;
+
+use super::{
+    binaries::Binaries,
+    find::Mapped,
+    intern::Interner,
+    kernel::Kernel,
+    rule::Rule,
+    space::{Place, Space},
+    unwind::Walk,
+};
+use crate::model::{Cut, Frame, Pid, Stack};
+
+/// The kernel's functions between a tracepoint and the program on it.
+const TRACING: [&str; 5] = [
+    "bpf_prog_",
+    "bpf_get_",
+    "bpf_trace_run",
+    "__bpf_",
+    "__traceiter_",
+];
+
+/// Nothing is opened or read until it is told of a mapping or asked for a stack.
+#[derive(Default)]
+pub struct Symbolizer {
+    spaces: FxHashMap<Pid, Space>,
+    binaries: Binaries,
+    kernel: Option<Kernel>,
+    interner: Interner,
+}
+
+/// A thread at one moment.
+pub struct Thread<'a> {
+    pub pid: Pid,
+    /// Addresses, innermost first.
+    pub kernel_frames: &'a [u64],
+    /// The kernel's frames start inside an eBPF program.
+    pub from_program: bool,
+    /// Used if there are no registers.
+    pub user_frames: &'a [u64],
+    pub registers: Option<Registers>,
+    /// Its stack, from the stack pointer up.
+    pub bytes: &'a [u8],
+    pub compat: bool,
+}
+
+impl Symbolizer {
+    /// Names kernel frames from this text and not from the running kernel, for another boot's data.
+    pub fn use_kallsyms(&mut self, kallsyms: impl BufRead) -> std::io::Result<()> {
+        self.kernel = Some(Kernel::parse(kallsyms)?);
+        Ok(())
+    }
+
+    pub fn map(&mut self, pid: Pid, mapped: Mapped) {
+        self.spaces
+            .entry(pid)
+            .or_insert_with(|| Space::new(pid))
+            .map(mapped, &mut self.binaries);
+    }
+
+    pub fn knows(&self, pid: Pid) -> bool {
+        self.spaces.contains_key(&pid)
+    }
+
+    pub fn is_mapped(&self, pid: Pid, address: u64) -> bool {
+        self.spaces
+            .get(&pid)
+            .is_some_and(|space| space.is_code(address))
+    }
+
+    /// `when` is the time of day, if that is known.
+    pub fn fork(&mut self, parent: Pid, child: Pid, when: Option<SystemTime>) {
+        let space = self
+            .spaces
+            .entry(parent)
+            .or_insert_with(|| Space::new(parent))
+            .fork(child, when);
+        self.spaces.insert(child, space);
+    }
+
+    pub fn exec(&mut self, pid: Pid, when: Option<SystemTime>) {
+        self.spaces
+            .entry(pid)
+            .or_insert_with(|| Space::new(pid))
+            .exec(when);
+    }
+
+    pub fn exit(&mut self, pid: Pid) {
+        self.spaces.remove(&pid);
+        self.binaries.close_unmapped();
+    }
+
+    pub fn stack(&mut self, thread: &Thread) -> Stack {
+        self.push_kernel(thread);
+        let mut unknown = None;
+        let space = match self.spaces.get_mut(&thread.pid) {
+            Some(space) => space,
+            None => unknown.insert(Space::new(thread.pid)),
+        };
+        space.begin();
+        let (binaries, frames) = (&mut self.binaries, &mut self.interner);
+        let in_kernel = !thread.kernel_frames.is_empty();
+        let cut = match thread.registers {
+            // In the middle of an exec, the registers are still those of the program that is gone.
+            Some(at) if in_kernel && thread.bytes.is_empty() && !space.is_code(at.ip) => None,
+            Some(at) => Walk::new(at, thread.bytes, thread.compat).run(space, binaries, frames),
+            None => push_chain(thread.user_frames, space, binaries, frames),
+        };
+        self.binaries.tick();
+        self.interner.finish(cut)
+    }
+
+    fn push_kernel(&mut self, thread: &Thread) {
+        let mut in_tracer = thread.from_program;
+        for (index, &address) in thread.kernel_frames.iter().enumerate() {
+            let kernel = self.kernel.get_or_insert_with(Kernel::running);
+            let site = kernel.site(address, index > 0 || thread.from_program);
+            let frame = &site.frames[0];
+            in_tracer &= match &frame.symbol {
+                Some(name) => TRACING.iter().any(|prefix| name.starts_with(prefix)),
+                // A program has no name unless `bpf_jit_kallsyms` is on.
+                None => index < 2,
+            };
+            if !in_tracer {
+                self.interner.push(address, site);
+            }
+        }
+    }
+}
+
+/// Names addresses that somebody else has unwound.
+fn push_chain(
+    chain: &[u64],
+    space: &mut Space,
+    binaries: &mut Binaries,
+    frames: &mut Interner,
+) -> Option<Cut> {
+    let mut cut = None;
+    for (index, &address) in chain.iter().enumerate() {
+        cut = Some(Cut::NoUnwindInfo);
+        match space.place(address, index > 0, binaries) {
+            Place::Read(_, site, _) => {
+                cut = cut.filter(|_| site.rule != Rule::First);
+                frames.push(address, site);
+            }
+            Place::Missing(frame) | Place::CompatVdso(frame) | Place::Generated(frame) => {
+                frames.push_frame(address, frame);
+            }
+            Place::Unmapped => frames.push_frame(
+                address,
+                Frame {
+                    offset: address,
+                    ..Frame::default()
+                },
+            ),
+        }
+    }
+    // One address alone was not meant as a stack.
+    cut.filter(|_| chain.len() > 1)
+}

@@ -1,0 +1,259 @@
+//! Walks a copy of a user stack from the innermost frame out, and knows whether it reached the end.
+
+use framehop::FrameAddress;
+use rtrace_ebpf::stack::Registers;
+
+use super::{
+    binaries::Binaries,
+    binary::Binary,
+    intern::Interner,
+    rule::{Base, Computed, Rule, Saved},
+    space::{Place, Space},
+};
+use crate::model::{Cut, Frame};
+
+const DEPTH_LIMIT: usize = 1024;
+const ARM: bool = cfg!(target_arch = "aarch64");
+/// Above these bits, an arm64 return address may be signed.
+const ARM_ADDRESS: u64 = (1 << 48) - 1;
+/// A frame pointer further than this above the stack pointer is taken for some other number.
+const LARGEST_FRAME: u64 = 1 << 20;
+
+pub struct Walk<'a> {
+    registers: Registers,
+    /// The stack from `base` up.
+    bytes: &'a [u8],
+    base: u64,
+    /// The size of a pointer.
+    word: u64,
+    /// `ip` is a return address.
+    returns: bool,
+    /// The last step followed a frame pointer.
+    chained: bool,
+}
+
+/// Whether there is a caller to go on to.
+type Step = Result<bool, Cut>;
+
+impl<'a> Walk<'a> {
+    pub fn new(registers: Registers, bytes: &'a [u8], compat: bool) -> Self {
+        let word = if compat { 4 } else { 8 };
+        Self {
+            registers,
+            bytes,
+            base: registers.sp,
+            word,
+            returns: false,
+            chained: false,
+        }
+    }
+
+    /// Pushes each frame on `frames`, and says why it stopped short, if it did.
+    pub fn run(
+        mut self,
+        space: &mut Space,
+        binaries: &mut Binaries,
+        frames: &mut Interner,
+    ) -> Option<Cut> {
+        for _ in 0..DEPTH_LIMIT {
+            let Registers { ip, sp, .. } = self.registers;
+            let (mut interrupted, was_interrupted) = (false, !self.returns);
+            let step = match space.place(ip, self.returns, binaries) {
+                Place::Read(binary, site, linked) => {
+                    let rule = site.rule;
+                    frames.push(ip, site);
+                    interrupted = rule == Rule::Signal;
+                    self.by_rule(rule, &binary, linked, space)
+                }
+                Place::Missing(frame) => {
+                    // Nothing says that its code keeps a frame pointer, so callers could be skipped.
+                    frames.push_frame(ip, frame);
+                    Err(Cut::MissingFile)
+                }
+                Place::CompatVdso(frame) => {
+                    frames.push_frame(ip, frame);
+                    self.out_of_vsyscall(space)
+                }
+                Place::Generated(frame) => {
+                    frames.push_frame(ip, frame);
+                    self.by_frame_pointer(space)
+                }
+                Place::Unmapped => {
+                    frames.push_frame(
+                        ip,
+                        Frame {
+                            offset: ip,
+                            ..Frame::default()
+                        },
+                    );
+                    // After a call through a bad pointer, the return address is still in place.
+                    self.out_of_leaf(space).ok_or(Cut::NoUnwindInfo)
+                }
+            };
+            match step {
+                Ok(true) if self.registers.ip == 0 && !interrupted => return None,
+                Ok(true) if interrupted || was_interrupted || self.registers.sp > sp => {}
+                Ok(true) => return Some(Cut::NoUnwindInfo),
+                Ok(false) => return None,
+                Err(cut) => return Some(cut),
+            }
+            self.returns = !interrupted;
+            if ARM {
+                self.registers.ip &= ARM_ADDRESS;
+            }
+        }
+        Some(Cut::TooDeep)
+    }
+
+    fn read(&self, address: u64) -> Result<u64, Cut> {
+        let at = address.checked_sub(self.base).ok_or(Cut::NoUnwindInfo)?;
+        let rest = self.bytes.get(at as usize..).unwrap_or_default();
+        let word = match self.word {
+            4 => rest
+                .first_chunk()
+                .map(|&word| u32::from_le_bytes(word).into()),
+            _ => rest.first_chunk().map(|&word| u64::from_le_bytes(word)),
+        };
+        let is_near = address.wrapping_sub(self.registers.sp) < LARGEST_FRAME;
+        word.ok_or(if is_near {
+            Cut::TooDeep
+        } else {
+            Cut::NoUnwindInfo
+        })
+    }
+
+    fn by_rule(&mut self, rule: Rule, binary: &Binary, linked: u64, space: &Space) -> Step {
+        if rule == Rule::FramePointer {
+            // Code without tables in a file that has them is mostly stubs, which make no frame.
+            return self
+                .out_of_leaf(space)
+                .map_or_else(|| self.by_frame_pointer(space), Ok);
+        }
+        self.chained = false;
+        match rule {
+            Rule::First => Ok(false),
+            Rule::Tables { saved_extra } => {
+                let goes_on = self.by_tables(binary, linked)?;
+                self.restore_extra(saved_extra);
+                Ok(goes_on)
+            }
+            Rule::Computed(rule) => self.by_computing(rule),
+            Rule::Signal => self.out_of_signal(),
+            Rule::FramePointer | Rule::Unknown => Err(Cut::NoUnwindInfo),
+        }
+    }
+
+    fn by_tables(&mut self, binary: &Binary, linked: u64) -> Step {
+        let at = match self.returns {
+            true => FrameAddress::from_return_address(linked).ok_or(Cut::NoUnwindInfo)?,
+            false => FrameAddress::InstructionPointer(linked),
+        };
+        let mut contents = binary.contents().ok_or(Cut::MissingFile)?;
+        let (mut registers, mut failure) = (self.registers, None);
+        let read = |address| self.read(address).map_err(|cut| failure = Some(cut));
+        let step = contents.tables.step(at, &mut registers, read);
+        // When a read fails on its slow path, framehop goes on by guessing.
+        if failure == Some(Cut::TooDeep) {
+            return Err(Cut::TooDeep);
+        }
+        self.registers = registers;
+        step.map_err(|_| Cut::NoUnwindInfo)
+    }
+
+    fn by_computing(&mut self, rule: Computed) -> Step {
+        let Registers { sp, fp, extra, .. } = self.registers;
+        let base = match rule.base {
+            Base::Sp => sp,
+            Base::Fp => fp,
+            Base::Extra => extra,
+        };
+        let mut caller = base.wrapping_add_signed(rule.offset);
+        if let Some(more) = rule.then_add {
+            caller = self.read(caller)?.wrapping_add(more);
+        }
+        self.registers.ip = self.read(caller.wrapping_sub(self.word))?;
+        // In an epilogue the slot is below the stack pointer, and the register already restored.
+        self.registers.fp = match rule.saved_fp {
+            Saved::Not => fp,
+            Saved::At(offset) => self.read(caller.wrapping_add_signed(offset)).unwrap_or(fp),
+            Saved::AtItself => self.read(fp).unwrap_or(fp),
+        };
+        self.registers.sp = caller;
+        self.restore_extra(rule.saved_extra);
+        Ok(true)
+    }
+
+    fn restore_extra(&mut self, saved: Option<i64>) {
+        if let Some(Ok(value)) =
+            saved.map(|at| self.read(self.registers.sp.wrapping_add_signed(at)))
+        {
+            self.registers.extra = value;
+        }
+    }
+
+    /// Reads the registers out of the `ucontext_t` in the kernel's signal frame.
+    fn out_of_signal(&mut self) -> Step {
+        let (context, [ip, sp, fp, extra]) = match ARM {
+            true => (312, [32, 31, 29, 30]),
+            false => (40, [16, 15, 10, 11]),
+        };
+        let read = |index: u64| self.read(self.registers.sp.wrapping_add(context + 8 * index));
+        self.registers = Registers {
+            ip: read(ip)?,
+            sp: read(sp)?,
+            fp: read(fp)?,
+            extra: read(extra)?,
+        };
+        Ok(true)
+    }
+
+    /// Steps out of a function that has made no frame, if that leads to code.
+    fn out_of_leaf(&mut self, space: &Space) -> Option<bool> {
+        let Registers { sp, extra, .. } = self.registers;
+        let (ip, sp) = match ARM {
+            true => (extra & ARM_ADDRESS, sp),
+            false => (self.read(sp).ok()?, sp.checked_add(self.word)?),
+        };
+        // On arm64 the link register still leads to code after it has been saved in a frame.
+        let is_saved = ARM && self.read(self.registers.fp.wrapping_add(8)) == Ok(extra);
+        (!self.returns && !is_saved && space.is_code(ip)).then(|| {
+            (self.registers.ip, self.registers.sp) = (ip, sp);
+            true
+        })
+    }
+
+    /// `__kernel_vsyscall` pushes `ecx`, `edx` and `ebp`.
+    fn out_of_vsyscall(&mut self, space: &Space) -> Step {
+        let sp = self.registers.sp;
+        match self.read(sp.wrapping_add(12)) {
+            Ok(ip) if !self.returns && space.is_code(ip) => {
+                (self.registers.ip, self.registers.fp) = (ip, self.read(sp)?);
+                self.registers.sp = sp.wrapping_add(16);
+                Ok(true)
+            }
+            _ => self.by_frame_pointer(space),
+        }
+    }
+
+    fn by_frame_pointer(&mut self, space: &Space) -> Step {
+        let Registers { sp, fp, .. } = self.registers;
+        if fp == 0 && self.chained {
+            return Ok(false);
+        }
+        if fp < sp || fp % self.word != 0 {
+            return Err(Cut::NoUnwindInfo);
+        }
+        let ip = self.read(fp.wrapping_add(self.word))?;
+        if !space.is_code(if ARM { ip & ARM_ADDRESS } else { ip }) {
+            return if ip == 0 && self.chained {
+                Ok(false)
+            } else {
+                Err(Cut::NoUnwindInfo)
+            };
+        }
+        (self.registers.ip, self.registers.fp) = (ip, self.read(fp)?);
+        self.registers.sp = fp.wrapping_add(2 * self.word);
+        self.chained = true;
+        Ok(true)
+    }
+}

@@ -1,0 +1,5 @@
+//! The full-screen views.
+
+pub mod browser;
+pub mod screen;
+pub mod top;

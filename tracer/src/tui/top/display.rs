@@ -1,0 +1,136 @@
+//! Where snapshots go. The full-screen view has a thread of its own, so that keys answer at once
+//! however busy the trace is.
+
+use std::{
+    io,
+    sync::mpsc::{self, Receiver, Sender, TryRecvError},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{View, plain};
+use crate::{
+    analysis::activity::{self, Snapshot, Watcher},
+    model::Enough,
+    tui::screen::{Input, Screen},
+    writer::destination::Destination,
+};
+
+/// How long a new snapshot, or the end, may go unnoticed by the view.
+const GLANCE: Duration = Duration::from_millis(200);
+
+pub struct Display {
+    title: String,
+    destination: Destination,
+    /// Of each plain table.
+    rows: usize,
+    shown: u64,
+    wanted: Option<u64>,
+    screen: Option<(Sender<Snapshot>, JoinHandle<io::Result<()>>)>,
+}
+
+impl Display {
+    /// It prints plain tables, and ends the trace after `wanted` of them.
+    pub fn new(title: String, destination: Destination, rows: usize, wanted: Option<u64>) -> Self {
+        Self {
+            title,
+            destination,
+            rows,
+            shown: 0,
+            wanted,
+            screen: None,
+        }
+    }
+
+    /// Switches to the full-screen view.
+    pub fn take_screen(&mut self) -> Result<()> {
+        let screen = Screen::take().context("cannot take over the terminal")?;
+        let view = View::new(self.title.clone(), activity::blank());
+        let (sender, snapshots) = mpsc::channel();
+        let thread = thread::Builder::new().name("rtrace-view".into());
+        self.screen = Some((
+            sender,
+            thread.spawn(move || interact(screen, view, &snapshots))?,
+        ));
+        Ok(())
+    }
+
+    fn leave_screen(&mut self) -> Result<()> {
+        let Some((sender, thread)) = self.screen.take() else {
+            return Ok(());
+        };
+        drop(sender);
+        let left = thread
+            .join()
+            .map_err(|_| anyhow!("the view has panicked"))?;
+        left.context("cannot use the terminal")
+    }
+
+    fn print(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let mut lines = Vec::new();
+        plain::write(&mut lines, &self.title, snapshot, self.rows)?;
+        self.destination.write(&lines)
+    }
+
+    fn has_quit(&self) -> bool {
+        self.screen
+            .as_ref()
+            .is_some_and(|(_, thread)| thread.is_finished())
+    }
+}
+
+impl Watcher for Display {
+    fn show(&mut self, snapshot: Snapshot) -> Result<()> {
+        self.shown += 1;
+        match &self.screen {
+            // If the view has quit, `check` says so.
+            Some((sender, _)) => _ = sender.send(snapshot),
+            None => self.print(&snapshot)?,
+        }
+        Ok(())
+    }
+
+    fn check(&mut self) -> Result<()> {
+        if self.has_quit() || Some(self.shown) == self.wanted {
+            return Err(Enough::Events.into());
+        }
+        self.destination.check()
+    }
+
+    /// A command that was over within one interval would otherwise leave nothing to see.
+    fn finish(&mut self, rest: Snapshot) -> Result<()> {
+        let is_wanted = match self.screen {
+            Some(_) => self.shown == 0 && !self.has_quit(),
+            None => Some(self.shown) != self.wanted,
+        };
+        self.leave_screen()?;
+        if is_wanted { self.print(&rest) } else { Ok(()) }
+    }
+}
+
+impl Drop for Display {
+    /// After a failure, the terminal must be back before that is reported.
+    fn drop(&mut self) {
+        _ = self.leave_screen();
+    }
+}
+
+fn interact(mut screen: Screen, mut view: View, snapshots: &Receiver<Snapshot>) -> io::Result<()> {
+    loop {
+        screen.draw(|frame| view.draw(frame))?;
+        match screen.input(GLANCE)? {
+            Input::Key(key) if view.press(key) => {}
+            Input::Redraw => {}
+            Input::Key(_) | Input::Quit => return Ok(()),
+        }
+        loop {
+            match snapshots.try_recv() {
+                Ok(snapshot) => view.update(snapshot),
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return Ok(()),
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Shows the snapshots of `rtrace top`: full-screen on a terminal, and as plain tables elsewhere.
+
+mod display;
+mod draw;
+mod plain;
+mod view;
+
+pub use self::display::Display;
+use self::view::View;
+use crate::{
+    analysis::activity::{Measure, Snapshot},
+    failure::printable,
+    format::value::{escape::Hex, file},
+    model::OpenFile,
+};
+
+/// The width of a column of numbers. Five of them leave a name 32 of 80 characters.
+const CELL: usize = 8;
+
+/// A socket's ends, or else the path.
+pub fn name_file(out: &mut Vec<u8>, open: &OpenFile<'_>) {
+    if !file::endpoints(out, open, Hex::default()) {
+        open.write_path(out);
+    }
+}
+
+/// The loss comes before the title, which a narrow terminal cuts.
+fn headline(title: &str, snapshot: &Snapshot) -> String {
+    let length = cell(Measure::Nanoseconds, snapshot.length.0 as f64);
+    let lost = match snapshot.lost {
+        0 => String::new(),
+        lost => format!("{lost} EVENTS LOST in the "),
+    };
+    format!("{lost}last {length} of {}", printable(title))
+}
+
+fn cell(measure: Measure, value: f64) -> String {
+    let (step, units): (f64, &[&str]) = match measure {
+        _ if value == 0.0 => return "-".into(),
+        Measure::Percent => return format!("{value:.1}%"),
+        Measure::Number => (1000.0, &["", "k", "M", "G"]),
+        Measure::Bytes => (1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
+        Measure::Nanoseconds => (1000.0, &["ns", "us", "ms", "s"]),
+    };
+    let (mut value, mut unit) = (value, 0);
+    while value.round() >= step && unit + 1 < units.len() {
+        (value, unit) = (value / step, unit + 1);
+    }
+    let decimals = usize::from(value < 0.95 || unit > 0 && value < 99.95);
+    format!("{value:.decimals$}{}", units[unit])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_take_the_unit_that_fits_a_cell() {
+        assert_eq!(cell(Measure::Number, 0.5), "0.5");
+        assert_eq!(cell(Measure::Number, 999.7), "1.0k");
+        assert_eq!(cell(Measure::Bytes, 1023.0 * 1024.0), "1023KiB");
+        assert_eq!(cell(Measure::Nanoseconds, 12_340_000.0), "12.3ms");
+        assert_eq!(cell(Measure::Nanoseconds, 7.2e12), "7200s");
+    }
+}

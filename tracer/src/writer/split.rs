@@ -1,0 +1,113 @@
+//! `-ff`: a file for each thread.
+
+use std::{collections::hash_map::Entry, path::PathBuf};
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use super::{
+    destination::{Destination, Place},
+    printer::{Format, Printer},
+};
+use crate::{
+    kernel::private_file,
+    model::{Event, Kind, Nanos, Sink, Tid},
+};
+
+pub struct Split {
+    prefix: PathBuf,
+    append: bool,
+    format: Box<dyn Fn() -> Box<dyn Format>>,
+    /// What is about no thread, such as a loss, goes to `PREFIX.all`, under `None`.
+    open: FxHashMap<Option<Tid>, Printer>,
+    unflushed: FxHashSet<Option<Tid>>,
+    /// An id can be used again, and its first thread's lines must stay.
+    closed: FxHashSet<Option<Tid>>,
+}
+
+impl Split {
+    pub fn new(
+        prefix: PathBuf,
+        append: bool,
+        format: Box<dyn Fn() -> Box<dyn Format>>,
+    ) -> Result<Self> {
+        // The first file is made only once the command runs, which is too late to refuse.
+        let mut trial = prefix.clone().into_os_string();
+        trial.push(format!(".{}.new", std::process::id()));
+        private_file::create(trial.as_ref(), false)?;
+        std::fs::remove_file(trial)?;
+        let mut files = getrlimit(Resource::Nofile);
+        files.current = files.maximum;
+        // If the limit stays low, the error comes with the file that is one too many.
+        _ = setrlimit(Resource::Nofile, files);
+        Ok(Self {
+            prefix,
+            append,
+            format,
+            open: FxHashMap::default(),
+            unflushed: FxHashSet::default(),
+            closed: FxHashSet::default(),
+        })
+    }
+
+    fn printer(&mut self, tid: Option<Tid>) -> Result<&mut Printer> {
+        Ok(match self.open.entry(tid) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let mut path = self.prefix.clone().into_os_string();
+                path.push(tid.map_or(".all".to_owned(), |tid| format!(".{tid}")));
+                let append = self.append || self.closed.contains(&tid);
+                let destination = Destination::open(&Place::File {
+                    path: path.into(),
+                    append,
+                })?;
+                entry.insert(Printer::new((self.format)(), destination))
+            }
+        })
+    }
+
+    fn close(&mut self, tid: Tid, event: &Event<'_>) -> Result<()> {
+        self.closed.insert(Some(tid));
+        let printer = self.open.remove(&Some(tid));
+        printer.map_or(Ok(()), |mut printer| {
+            printer.finish(event.ended, event.wall)
+        })
+    }
+}
+
+impl Sink for Split {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        let tid = event.task.map(|task| task.tid);
+        self.printer(tid)?.event(event)?;
+        self.unflushed.insert(tid);
+        match (event.kind, tid) {
+            (Kind::Exit(exit), Some(tid)) if exit.successor.is_none() => self.close(tid, event),
+            (
+                Kind::Exec {
+                    former: Some(former),
+                    ..
+                },
+                _,
+            ) => self.close(former, event),
+            _ => Ok(()),
+        }
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        let mut unflushed = self.unflushed.drain();
+        unflushed.try_for_each(|tid| {
+            self.open
+                .get_mut(&tid)
+                .map_or(Ok(()), |printer| printer.pause(now))
+        })
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let finished = self
+            .open
+            .drain()
+            .map(|(_, mut printer)| printer.finish(now, wall));
+        finished.fold(Ok(()), Result::and)
+    }
+}
