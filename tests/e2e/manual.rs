@@ -77,7 +77,8 @@ mod host {
             let line = line[1].replace("PID", "1");
             let words = word.captures_iter(&line);
             let words = words.map(|it| it.get(1).or(it.get(0)).unwrap().as_str().into());
-            let parsed = rtrace::cli::parse(["rtrace".into()].into_iter().chain(words).collect());
+            let parsed =
+                rtrace::commands::parse(["rtrace".into()].into_iter().chain(words).collect());
             assert_eq!(parsed.err().map(|error| error.to_string()), None, "{line}");
         }
     }

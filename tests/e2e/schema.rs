@@ -2,15 +2,15 @@
 
 mod host {
     use crate::harness::{Live, Process, Scratch, command, program, run};
-    use rtrace::format::json::schema::{self, Type};
+    use rtrace::format::json::schema::{self, JsonType};
     use serde_json::{Value, json};
     use std::collections::{BTreeMap, BTreeSet};
     use std::{env, fs};
 
     /// Such as `string`, or `object[]`.
-    fn spelt(ty: &Type) -> String {
+    fn spelt(ty: &JsonType) -> String {
         match ty {
-            Type::Array(element) => spelt(element) + "[]",
+            JsonType::Array(element) => spelt(element) + "[]",
             _ => ty.name().to_owned(),
         }
     }
@@ -75,7 +75,7 @@ for line in json.load(open(sys.argv[2])):
 
     /// For each type of line and each call, its key paths with their types.
     fn fields() -> BTreeMap<String, BTreeSet<String>> {
-        let typed = |paths: Vec<(String, &Type)>| -> BTreeSet<_> {
+        let typed = |paths: Vec<(String, &JsonType)>| -> BTreeSet<_> {
             let field = |(path, ty)| format!("{path}:{}", spelt(ty));
             paths.into_iter().map(field).collect()
         };

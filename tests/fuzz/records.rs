@@ -4,19 +4,19 @@
 
 use anyhow::Result;
 use rtrace::{
-    decode::Timeline,
-    format::{self, columns::Look, json::Json, strace::Strace},
-    model::{Abi, Consumer, Event, Frames, Nanos, Run, Sink},
+    decode::EventDecoder,
+    format::{self, columns::LineOptions, json::JsonFormat, strace::StraceFormat},
+    model::{Abi, Event, EventSink, Frames, Nanos, RecordSink, Run},
     syscall::{Descriptors, Detail},
     writer::printer::Format,
 };
 
 struct Checked {
     texts: [Box<dyn Format>; 2],
-    json: Json,
+    json: JsonFormat,
 }
 
-impl Sink for Checked {
+impl EventSink for Checked {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let mut out = Vec::new();
         for format in &mut self.texts {
@@ -49,6 +49,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         return;
     };
     let run = Run {
+        sources: None,
         id: String::new(),
         host: String::new(),
         kernel: String::new(),
@@ -62,16 +63,16 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         descriptors: [Descriptors::Off, Descriptors::Endpoints][usize::from(choices >> 2 & 1)],
         ..Detail::default()
     };
-    let mut look = Look::default();
+    let mut look = LineOptions::default();
     look.style.descriptors = detail.descriptors;
     let sink = Checked {
         texts: [
-            Box::new(format::timeline::Timeline::new(&run, look)),
-            Box::new(Strace::new(&run, look)),
+            Box::new(format::timeline::TimelineFormat::new(&run, look)),
+            Box::new(StraceFormat::new(&run, look)),
         ],
-        json: Json::new(&run, &detail, detail.descriptors),
+        json: JsonFormat::new(&run, &detail, detail.descriptors),
     };
-    let mut timeline = Timeline::new(&run, detail, sink);
+    let mut timeline = EventDecoder::new(&run, detail, sink);
     for record in (Frames { rest }) {
         timeline.record(&record).expect("the sink never fails");
     }

@@ -53,7 +53,7 @@ layouts! {
         /// How many times a scan has met a followed task.
         pub scanned: u64,
         /// Tasks that should be followed, but for which the kernel has had no memory yet.
-        pub orphans: u64,
+        pub stateless: u64,
         /// The loader's pid namespace, and how deep that is.
         pub namespace: u64,
         pub namespace_level: u64,

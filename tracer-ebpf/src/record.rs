@@ -219,6 +219,10 @@ pub mod cause {
     pub const SKIPPED: u16 = 1;
     /// The trace was told to end before these were printed.
     pub const INTERRUPTED: u16 = 2;
+    /// The kernel held sampling back to its own limit. The count is an estimate.
+    pub const THROTTLED: u16 = 3;
+    /// The kernel took its events off a task, as it does at a set-uid exec.
+    pub const UNFOLLOWED: u16 = 4;
 }
 
 /// The bucket of a call that took `nanos`: its binary logarithm, and the next four bits.

@@ -13,7 +13,6 @@ pub mod files;
 pub mod format;
 pub mod kernel;
 pub mod model;
-pub mod requests;
 pub mod seccomp;
 pub mod serve;
 pub mod stacks;

@@ -5,7 +5,7 @@ use std::{env, fs, path::Path};
 use anyhow::{Context, Result};
 use rtrace::{
     files::recording::Recording,
-    model::{Consumer, Nanos, Record, push_frame},
+    model::{Nanos, Record, RecordSink, push_frame},
 };
 
 /// Of a recording, as much as holds its definitions and first records.
@@ -14,7 +14,7 @@ const MOST: usize = 12 << 10;
 /// Each record as an input of its own.
 struct Inputs(Vec<Vec<u8>>);
 
-impl Consumer for Inputs {
+impl RecordSink for Inputs {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         let mut frame = Vec::new();
         push_frame(&mut frame, record);

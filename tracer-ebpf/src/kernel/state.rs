@@ -1,9 +1,9 @@
 //! What is kept for each followed task. It hangs on the task itself, so it survives pid reuse and an
 //! exec by a second thread, and goes when the task does.
 //!
-//! The roster backs it up in two cases. The kernel may have no memory for a state: the task is then
-//! an orphan, whose events are counted as lost until it gets one. And on Linux 6.1 a look-up fails
-//! in an interrupt that came during another, so while sampling every task is on the roster.
+//! A plain hash map, `FALLBACK`, backs it up in two cases. The kernel may have no memory for a state:
+//! the task is then stateless, and its events are counted as lost until it gets one. And on Linux 6.1
+//! a look-up fails in an interrupt that came during another, so while sampling every task is in it.
 
 use core::ptr::{null, null_mut};
 
@@ -23,7 +23,7 @@ use rtrace_ebpf::{
 
 use super::{
     capture::Capture,
-    maps::{ROSTER, count, count_lost, counters, entry, handle},
+    maps::{FALLBACK, count, count_lost, counters, entry, handle},
     memory::{Address, add_atomically, now},
     rings::{Record, Ring},
     settings::on,
@@ -94,7 +94,7 @@ static STATES: Storage = Storage {
     map_flags: null(),
 };
 
-const ORPHAN: u8 = 0;
+const STATELESS: u8 = 0;
 const SAMPLED: u8 = 1;
 
 #[inline(always)]
@@ -112,38 +112,38 @@ pub fn of(task: Task) -> Option<&'static mut State> {
     storage(task, 0)
 }
 
-/// The state of a traced task. For an orphan, an event of this kind is counted as lost.
+/// The state of a traced task. For a stateless task, an event of this kind is counted as lost.
 #[inline(always)]
 pub fn traced(task: Task, kind: u16) -> Option<&'static mut State> {
     let state = of(task);
-    if state.is_none() && is_orphan(task) {
+    if state.is_none() && is_stateless(task) {
         count_lost(kind);
     }
     state.filter(|state| state.role == role::TRACED)
 }
 
 #[inline(always)]
-pub fn is_orphan(task: Task) -> bool {
-    counters().is_some_and(|counters| counters.orphans != 0)
-        && entry(&ROSTER, &task.0.0).is_some_and(|mark| *mark == ORPHAN)
+pub fn is_stateless(task: Task) -> bool {
+    counters().is_some_and(|counters| counters.stateless != 0)
+        && entry(&FALLBACK, &task.0.0).is_some_and(|mark| *mark == STATELESS)
 }
 
 #[inline(always)]
-pub fn is_on_roster(task: Task) -> bool {
-    entry(&ROSTER, &task.0.0).is_some()
+pub fn is_in_fallback(task: Task) -> bool {
+    entry(&FALLBACK, &task.0.0).is_some()
 }
 
-/// Takes a task off the roster.
+/// Takes a task out of the fallback map.
 #[inline(always)]
-pub fn strike(task: Task) {
-    if is_orphan(task) {
-        if ROSTER.remove(task.0.0).is_ok()
+pub fn remove_from_fallback(task: Task) {
+    if is_stateless(task) {
+        if FALLBACK.remove(task.0.0).is_ok()
             && let Some(counters) = counters()
         {
-            add_atomically(&mut counters.orphans, u64::MAX);
+            add_atomically(&mut counters.stateless, u64::MAX);
         }
     } else if on(option::SAMPLES) {
-        _ = ROSTER.remove(task.0.0);
+        _ = FALLBACK.remove(task.0.0);
     }
 }
 
@@ -155,10 +155,10 @@ pub fn is_followed(role: u8) -> bool {
 /// Gives a task a role, unless it has one.
 #[inline(never)]
 pub fn assign(task: Task, role: u8, by_cgroup: bool) {
-    let was_orphan = is_orphan(task);
+    let was_stateless = is_stateless(task);
     let Some(state) = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) else {
-        if is_followed(role) && !was_orphan {
-            make_orphan(task);
+        if is_followed(role) && !was_stateless {
+            mark_stateless(task);
         }
         return;
     };
@@ -167,8 +167,8 @@ pub fn assign(task: Task, role: u8, by_cgroup: bool) {
     }
     state.by_cgroup = by_cgroup.into();
     if is_followed(role) {
-        if was_orphan {
-            strike(task);
+        if was_stateless {
+            remove_from_fallback(task);
         } else {
             count(|counters| &mut counters.followed);
         }
@@ -178,22 +178,22 @@ pub fn assign(task: Task, role: u8, by_cgroup: bool) {
     core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
     state.role = role;
     if role == role::TRACED {
-        enrol(task);
+        add_to_fallback(task);
     }
 }
 
 #[inline(always)]
-fn enrol(task: Task) {
+fn add_to_fallback(task: Task) {
     if on(option::SAMPLES) {
-        // If the roster is full, all that is at stake is the rare look-up that fails.
-        _ = ROSTER.insert(task.0.0, SAMPLED, 0);
+        // If the map is full, all that is at stake is the rare look-up that fails.
+        _ = FALLBACK.insert(task.0.0, SAMPLED, 0);
     }
 }
 
 #[inline(always)]
-fn make_orphan(task: Task) {
-    if ROSTER.insert(task.0.0, ORPHAN, 0).is_ok() {
-        count(|counters| &mut counters.orphans);
+fn mark_stateless(task: Task) {
+    if FALLBACK.insert(task.0.0, STATELESS, 0).is_ok() {
+        count(|counters| &mut counters.stateless);
         count(|counters| &mut counters.followed);
     } else {
         count_lost(kind::TASK);
@@ -223,7 +223,7 @@ impl State {
     #[inline(always)]
     pub fn launch(&mut self, task: Task) {
         self.role = role::TRACED;
-        enrol(task);
+        add_to_fallback(task);
     }
 
     #[inline(always)]

@@ -108,7 +108,7 @@ fn enter(registers: Address, number: u32) -> Option<()> {
     Some(())
 }
 
-/// The slow way in: for the launched command's exec, a new target, or an orphan.
+/// The slow way in: for the launched command's exec, a new target, or a stateless task.
 #[inline(always)]
 fn admit(task: Task, state: Option<&'static mut State>, plan: &Plan) -> Option<&'static mut State> {
     match state {
@@ -117,7 +117,7 @@ fn admit(task: Task, state: Option<&'static mut State>, plan: &Plan) -> Option<&
             return Some(state);
         }
         Some(state) if state.role != role::NONE => return None,
-        None if state::is_orphan(task) => state::assign(task, role::TRACED, false),
+        None if state::is_stateless(task) => state::assign(task, role::TRACED, false),
         _ if on(option::EVERYTHING | option::BY_CGROUP) => targets::consider(task),
         _ => return None,
     }
@@ -133,7 +133,7 @@ fn has_left(task: Task, state: &mut State) -> bool {
     let left = state.by_cgroup != 0 && state.has_moved(task) && !targets::is_in_cgroup(task);
     if left {
         state.role = role::NONE;
-        state::strike(task);
+        state::remove_from_fallback(task);
         count(|counters| &mut counters.ended);
     }
     left

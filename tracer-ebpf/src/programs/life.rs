@@ -31,7 +31,7 @@ fn task_fork(context: BtfTracePointContext) -> i32 {
     let state = state::of(parent);
     let (role, by_cgroup) = match &state {
         Some(state) => (state.role, state.by_cgroup != 0),
-        None if state::is_orphan(parent) => (role::TRACED, false),
+        None if state::is_stateless(parent) => (role::TRACED, false),
         None => (role::NONE, false),
     };
     let inherits = match role {
@@ -165,10 +165,10 @@ fn copy_block(capture: &mut Capture, kind: u8, (start, end): (u64, u64), mark: u
 fn task_exit(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);
     let Some(state) = state::of(task) else {
-        if state::is_orphan(task) {
+        if state::is_stateless(task) {
             count_lost(kind::EXIT);
             count(|counters| &mut counters.ended);
-            state::strike(task);
+            state::remove_from_fallback(task);
         }
         return 0;
     };
@@ -176,7 +176,7 @@ fn task_exit(context: BtfTracePointContext) -> i32 {
     if !state::is_followed(role) {
         return 0;
     }
-    state::strike(task);
+    state::remove_from_fallback(task);
     let time = now();
     if state.progress == progress::IN_CALL {
         state.progress = progress::BETWEEN_CALLS;

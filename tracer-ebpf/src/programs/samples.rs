@@ -19,7 +19,7 @@ use crate::kernel::{
 fn sample(context: PerfEventContext) -> u32 {
     let task = Task::current();
     if !state::of(task).map_or_else(
-        || state::is_on_roster(task),
+        || state::is_in_fallback(task),
         |state| state.role == role::TRACED,
     ) {
         return 0;

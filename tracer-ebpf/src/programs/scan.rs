@@ -68,7 +68,7 @@ fn take_in(task: Task) -> Option<()> {
         );
     }
     let role = state::of(task).map_or(role::NONE, |state| state.role);
-    if state::is_followed(role) || state::is_orphan(task) {
+    if state::is_followed(role) || state::is_stateless(task) {
         if !task.is_exiting() {
             count(|counters| &mut counters.scanned);
         }

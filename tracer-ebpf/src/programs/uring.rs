@@ -18,7 +18,7 @@ use crate::kernel::{
     memory::{Address, now},
     rings::{Record, Ring},
     settings::on,
-    state,
+    snapshot, state,
     task::Task,
 };
 
@@ -103,6 +103,9 @@ fn submit(request: Address) -> Option<()> {
             result: 0,
         },
     };
+    if on(option::STACKS) {
+        snapshot::of_current(Ring::local(), &record.header, core::ptr::null_mut());
+    }
     let name = [request.follow(at!(request_ring)).0, record.body.user_data];
     if OPERATIONS.insert(request.0, &record, 0).is_err()
         || (is_multishot(&record) && MULTISHOTS.insert(name, request.0, 0).is_err())

@@ -9,7 +9,7 @@ use crate::model::{Frame, Pid, Tid};
 
 /// Something that tells rows apart.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Column {
+pub enum GroupKey {
     Comm,
     Pid,
     Tid,
@@ -20,7 +20,7 @@ pub enum Column {
 
 #[derive(Clone, Debug)]
 pub struct Grouping {
-    pub columns: Vec<Column>,
+    pub columns: Vec<GroupKey>,
     /// Inlined functions get rows of their own. Otherwise they count as the function that holds
     /// their code.
     pub inline: bool,
@@ -29,7 +29,7 @@ pub struct Grouping {
 impl Default for Grouping {
     fn default() -> Self {
         Self {
-            columns: vec![Column::Comm, Column::Module, Column::Symbol],
+            columns: vec![GroupKey::Comm, GroupKey::Module, GroupKey::Symbol],
             inline: false,
         }
     }
@@ -49,18 +49,18 @@ pub struct Key {
 }
 
 impl Key {
-    fn new(owner: &Owner, frame: &Frame, columns: &[Column]) -> Self {
+    fn new(owner: &Owner, frame: &Frame, columns: &[GroupKey]) -> Self {
         let mut key = Self::default();
         for column in columns {
             match column {
-                Column::Comm => key.comm = Some(owner.comm.clone()),
-                Column::Pid => key.pid = Some(owner.pid),
-                Column::Tid => key.tid = Some(owner.tid),
-                Column::Module => key.module = frame.module.as_ref().map(|it| (*it.name).into()),
-                Column::Symbol => {
+                GroupKey::Comm => key.comm = Some(owner.comm.clone()),
+                GroupKey::Pid => key.pid = Some(owner.pid),
+                GroupKey::Tid => key.tid = Some(owner.tid),
+                GroupKey::Module => key.module = frame.module.as_ref().map(|it| (*it.name).into()),
+                GroupKey::Symbol => {
                     (key.symbol, key.kernel) = (Some(function_name(frame)), frame.kernel);
                 }
-                Column::Line => key.line = frame.file.clone().zip(frame.line),
+                GroupKey::Line => key.line = frame.file.clone().zip(frame.line),
             }
         }
         key
@@ -68,7 +68,7 @@ impl Key {
 }
 
 #[derive(Clone, Debug)]
-pub struct Row {
+pub struct GraphRow {
     pub key: Key,
     /// What was spent in it.
     pub own: Weight,
@@ -85,7 +85,7 @@ pub enum Direction {
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Order {
+pub enum RowOrder {
     Own,
     Total,
 }
@@ -102,7 +102,7 @@ pub struct Branch {
 pub struct CallGraph {
     pub grouping: Grouping,
     /// In no useful order: see [`Self::ranked`].
-    pub rows: Vec<Row>,
+    pub rows: Vec<GraphRow>,
     pub total: Weight,
     /// Distinct stacks as row numbers, innermost first.
     paths: Vec<(Box<[u32]>, Weight)>,
@@ -111,7 +111,7 @@ pub struct CallGraph {
 impl CallGraph {
     pub fn new(profile: &Profile, grouping: Grouping) -> Self {
         let (keys, paths) = paths(profile, &grouping);
-        let row = |key| Row {
+        let row = |key| GraphRow {
             key,
             own: Weight::default(),
             total: Weight::default(),
@@ -142,15 +142,15 @@ impl CallGraph {
     }
 
     /// Row numbers, heaviest first.
-    pub fn ranked(&self, order: Order) -> Vec<usize> {
+    pub fn ranked(&self, order: RowOrder) -> Vec<usize> {
         let mut numbers: Vec<_> = (0..self.rows.len()).collect();
         numbers.sort_unstable_by_key(|&number| {
-            let Row {
+            let GraphRow {
                 key, own, total, ..
             } = &self.rows[number];
             match order {
-                Order::Own => (Reverse((own.value, total.value)), key),
-                Order::Total => (Reverse((total.value, own.value)), key),
+                RowOrder::Own => (Reverse((own.value, total.value)), key),
+                RowOrder::Total => (Reverse((total.value, own.value)), key),
             }
         });
         numbers
@@ -195,10 +195,10 @@ fn after(steps: impl Iterator<Item = usize>, chain: &[usize]) -> Option<(usize, 
     Some((steps.next().filter(|_| follows)?, steps.next().is_some()))
 }
 
-type Paths = Vec<(Box<[u32]>, Weight)>;
+type CallPaths = Vec<(Box<[u32]>, Weight)>;
 
 /// Numbers the keys, and merges the stacks that the grouping does not tell apart.
-fn paths(profile: &Profile, grouping: &Grouping) -> (Vec<Key>, Paths) {
+fn paths(profile: &Profile, grouping: &Grouping) -> (Vec<Key>, CallPaths) {
     let mut keys = Vec::new();
     let mut numbers = FxHashMap::default();
     // Stacks share their frames, and a frame's address is far cheaper to hash than its key.
@@ -220,13 +220,13 @@ fn paths(profile: &Profile, grouping: &Grouping) -> (Vec<Key>, Paths) {
             })
         };
         let frames = entry.stack.frames().iter();
-        let by_line = grouping.columns.contains(&Column::Line);
+        let by_line = grouping.columns.contains(&GroupKey::Line);
         let frames = frames.filter(|frame| grouping.inline || by_line || !frame.inlined);
         let mut path: Vec<_> = frames.map(|frame| number(frame)).collect();
         if path.is_empty() {
             path.push(number(&nowhere));
         }
-        if !grouping.columns.contains(&Column::Symbol) {
+        if !grouping.columns.contains(&GroupKey::Symbol) {
             path.dedup();
         }
         *paths.entry(path.into()).or_default() += entry.weight;
@@ -238,7 +238,7 @@ fn paths(profile: &Profile, grouping: &Grouping) -> (Vec<Key>, Paths) {
 mod tests {
     use super::{super::profile::sketch::profile, *};
 
-    fn graph(stacks: &[(&str, u64)], columns: &[Column], inline: bool) -> CallGraph {
+    fn graph(stacks: &[(&str, u64)], columns: &[GroupKey], inline: bool) -> CallGraph {
         let columns = columns.to_vec();
         CallGraph::new(&profile(stacks), Grouping { columns, inline })
     }
@@ -253,14 +253,14 @@ mod tests {
             let row = &graph.rows[number];
             (name(graph, number), row.own.value, row.total.value)
         };
-        graph.ranked(Order::Own).into_iter().map(line).collect()
+        graph.ranked(RowOrder::Own).into_iter().map(line).collect()
     }
 
     #[test]
     fn recursion_counts_once_in_a_total() {
         let graph = graph(
             &[("main;f;f;f", 5), ("main;f;g", 2)],
-            &[Column::Symbol],
+            &[GroupKey::Symbol],
             false,
         );
         assert_eq!(table(&graph), [("f", 5, 7), ("g", 2, 2), ("main", 0, 7)]);
@@ -270,11 +270,11 @@ mod tests {
     fn inlined_code_counts_as_its_host_unless_asked_for() {
         let stacks = [("main;i:small", 3)];
         assert_eq!(
-            table(&graph(&stacks, &[Column::Symbol], false)),
+            table(&graph(&stacks, &[GroupKey::Symbol], false)),
             [("main", 3, 3)]
         );
         assert_eq!(
-            table(&graph(&stacks, &[Column::Symbol], true)),
+            table(&graph(&stacks, &[GroupKey::Symbol], true)),
             [("small", 3, 3), ("main", 0, 3)]
         );
     }
@@ -283,7 +283,7 @@ mod tests {
     fn modules_can_be_the_rows() {
         let graph = graph(
             &[("main;f;k:sys", 4), ("main", 1)],
-            &[Column::Module],
+            &[GroupKey::Module],
             false,
         );
         assert_eq!(table(&graph), [("[kernel]", 4, 4), ("app", 1, 5)]);
@@ -292,7 +292,7 @@ mod tests {
     #[test]
     fn branches_follow_only_the_stacks_of_their_chain() {
         let stacks = [("main;a;leaf", 3), ("main;b;leaf", 2), ("other;a;x", 9)];
-        let graph = graph(&stacks, &[Column::Symbol], false);
+        let graph = graph(&stacks, &[GroupKey::Symbol], false);
         let next = |chain: &[&str], direction| -> Vec<_> {
             let row = |wanted| (0..).find(|&row| name(&graph, row) == wanted).unwrap();
             let chain: Vec<_> = chain.iter().copied().map(row).collect();

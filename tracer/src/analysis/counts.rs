@@ -1,6 +1,6 @@
 //! Turns the counts of one or more runs into means, spreads and the ratios that people read.
 
-use crate::model::{Count, Measured, Nanos, Tally, Unit};
+use crate::model::{Count, CountSet, CountUnit, Measured, Nanos};
 
 pub struct CountReport {
     pub rows: Vec<CountRow>,
@@ -64,7 +64,7 @@ const RATIOS: &[(&str, &str, f64, &str)] = &[
 
 impl CountReport {
     /// All the runs must have counted the same list of events.
-    pub fn of(runs: &[Tally]) -> Self {
+    pub fn of(runs: &[CountSet]) -> Self {
         let events = runs.first().map_or(0, |run| run.counts.len());
         let mut rows: Vec<_> = (0..events).map(|index| mean_row(runs, index)).collect();
         let elapsed = Mean::of(runs.iter().map(|run| run.elapsed.0));
@@ -102,7 +102,7 @@ impl Mean {
     }
 }
 
-fn mean_row(runs: &[Tally], index: usize) -> CountRow {
+fn mean_row(runs: &[CountSet], index: usize) -> CountRow {
     let outcomes = runs.iter().map(|run| run.counts[index].outcome.clone());
     let mut spread = None;
     let outcome = outcomes.collect::<Result<Vec<_>, _>>().map(|all| {
@@ -137,9 +137,9 @@ fn metric(count: &Count, rows: &[CountRow], elapsed: u64) -> Option<Metric> {
         Some(row.count.outcome.as_ref().ok()?.value)
     };
     match count.unit {
-        Unit::Nanoseconds => return per(elapsed, 1.0, "CPUs utilized"),
-        Unit::Named { .. } => return None,
-        Unit::Events => {}
+        CountUnit::Nanoseconds => return per(elapsed, 1.0, "CPUs utilized"),
+        CountUnit::Named { .. } => return None,
+        CountUnit::Events => {}
     }
     // Only like is divided by like: `instructions:u` by `cycles:u`.
     let (name, modes) = split(&count.event);
@@ -148,7 +148,7 @@ fn metric(count: &Count, rows: &[CountRow], elapsed: u64) -> Option<Metric> {
     {
         return per(divisor, factor, unit);
     }
-    let cpu_time = value_of(&|other| other.unit == Unit::Nanoseconds)?;
+    let cpu_time = value_of(&|other| other.unit == CountUnit::Nanoseconds)?;
     match name {
         "cycles" => per(cpu_time, 1.0, "GHz"),
         _ => per(cpu_time, 1e9, PER_SECOND),
@@ -168,20 +168,20 @@ fn split(event: &str) -> (&str, &str) {
 mod tests {
     use super::*;
 
-    fn run(counts: &[(&str, u64)]) -> Tally {
+    fn run(counts: &[(&str, u64)]) -> CountSet {
         let count = |&(event, value): &(&str, u64)| Count {
             event: event.into(),
             unit: if event == "task-clock" {
-                Unit::Nanoseconds
+                CountUnit::Nanoseconds
             } else {
-                Unit::Events
+                CountUnit::Events
             },
             outcome: Ok(Measured {
                 value,
                 ..Measured::default()
             }),
         };
-        Tally {
+        CountSet {
             counts: counts.iter().map(count).collect(),
             elapsed: Nanos(2_000),
             cpu: None,

@@ -9,7 +9,7 @@ use super::{
     call_graph::{CallGraph, Key},
     profiler::Profiler,
 };
-use crate::model::{Call, Errno, Event, Kind, Nanos, Sink};
+use crate::model::{Call, Errno, Event, EventSink, Kind, Nanos};
 
 /// Each pair has the first run's figure, and then the second's.
 #[derive(Debug)]
@@ -47,7 +47,7 @@ fn gap([before, after]: [u64; 2]) -> u64 {
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Tally {
+pub struct DiffTotals {
     pub calls: u64,
     pub errors: u64,
     pub nanos: u64,
@@ -73,7 +73,7 @@ impl Observed {
     }
 }
 
-impl Sink for Observed {
+impl EventSink for Observed {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         match (event.kind, event.task) {
             (Kind::Syscall(syscall), Some(task)) => {
@@ -97,7 +97,7 @@ impl Sink for Observed {
 /// What one run's syscalls did.
 #[derive(Default)]
 pub struct Behaviour {
-    by_name: FxHashMap<String, Tally>,
+    by_name: FxHashMap<String, DiffTotals>,
     /// By the call's name, a NUL, and the path if it has one.
     by_path: FxHashMap<Vec<u8>, Outcomes>,
     key: Vec<u8>,
@@ -161,8 +161,8 @@ fn push_without_ids(out: &mut Vec<u8>, path: &[u8], [pid, tid]: [u32; 2]) {
 }
 
 /// The calls that either run made, by the change in their errors, then in their number.
-pub fn call_changes(runs: [&Behaviour; 2]) -> Vec<(&str, [Tally; 2])> {
-    let mut found = BTreeMap::<&str, [Tally; 2]>::new();
+pub fn call_changes(runs: [&Behaviour; 2]) -> Vec<(&str, [DiffTotals; 2])> {
+    let mut found = BTreeMap::<&str, [DiffTotals; 2]>::new();
     for (side, run) in runs.into_iter().enumerate() {
         for (name, &tally) in &run.by_name {
             found.entry(name).or_default()[side] = tally;

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::paths::Paths;
+use super::paths::PathFilter;
 use crate::{
-    model::{Enough, Errno, Event, Kind, Nanos, Outcome, Sink, Syscall, Uring},
+    model::{CallOutcome, Errno, Event, EventSink, Kind, Nanos, StopTrace, Syscall, Uring},
     syscall::{self, FdSet},
 };
 
@@ -18,7 +18,7 @@ pub struct Filter {
     pub calls: Option<CallSet>,
     /// From bit 0 for signal 1.
     pub signals: u64,
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<CallOutcome>,
     /// If there are any, only calls that fail with one of them.
     pub errors: Vec<Errno>,
     /// For calls, waits and faults.
@@ -36,14 +36,14 @@ pub struct CallSet {
 }
 
 impl Filter {
-    pub const OUTCOMES: [Outcome; 4] = [
-        Outcome::Succeeded,
-        Outcome::Failed,
-        Outcome::Unfinished,
-        Outcome::Detached,
+    pub const OUTCOMES: [CallOutcome; 4] = [
+        CallOutcome::Succeeded,
+        CallOutcome::Failed,
+        CallOutcome::Unfinished,
+        CallOutcome::Detached,
     ];
 
-    pub fn wants(&self, row: Option<&syscall::Syscall>) -> bool {
+    pub fn wants(&self, row: Option<&syscall::SyscallRow>) -> bool {
         self.calls
             .as_ref()
             .is_none_or(|calls| row.map_or(calls.unknown, |row| calls.names.contains(row.name)))
@@ -84,15 +84,15 @@ impl Default for Filter {
 
 pub struct Filtered<S> {
     filter: Filter,
-    paths: Option<Paths>,
+    paths: Option<PathFilter>,
     shown: u64,
     sink: S,
 }
 
-impl<S: Sink> Filtered<S> {
+impl<S: EventSink> Filtered<S> {
     pub fn new(filter: Filter, sink: S) -> Self {
         Self {
-            paths: (!filter.paths.is_empty()).then(|| Paths::new(&filter.paths)),
+            paths: (!filter.paths.is_empty()).then(|| PathFilter::new(&filter.paths)),
             filter,
             shown: 0,
             sink,
@@ -102,9 +102,9 @@ impl<S: Sink> Filtered<S> {
     fn passes_uring(&self, event: &Event<'_>, operation: &Uring) -> bool {
         let (filter, errno) = (&self.filter, operation.errno());
         let outcome = match (operation.result, errno) {
-            (None, _) => Outcome::Unfinished,
-            (_, Some(_)) => Outcome::Failed,
-            (_, None) => Outcome::Succeeded,
+            (None, _) => CallOutcome::Unfinished,
+            (_, Some(_)) => CallOutcome::Failed,
+            (_, None) => CallOutcome::Succeeded,
         };
         let fd = operation.descriptor().filter(|_| !operation.is_fixed_file);
         filter.outcomes.contains(&outcome)
@@ -134,7 +134,7 @@ impl<S: Sink> Filtered<S> {
     }
 }
 
-impl<S: Sink> Sink for Filtered<S> {
+impl<S: EventSink> EventSink for Filtered<S> {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let passes = match event.kind {
@@ -156,7 +156,7 @@ impl<S: Sink> Sink for Filtered<S> {
         {
             self.shown += 1;
             if self.shown >= most {
-                return Err(Enough::Events.into());
+                return Err(StopTrace::Events.into());
             }
         }
         Ok(())

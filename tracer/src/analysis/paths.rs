@@ -7,13 +7,13 @@ use std::{
 
 use crate::model::{Call, NamedPath};
 
-pub struct Paths {
+pub struct PathFilter {
     /// Each as it was typed, made absolute, and with its links resolved.
     wanted: Vec<Vec<u8>>,
     scratch: Vec<u8>,
 }
 
-impl Paths {
+impl PathFilter {
     pub fn new(paths: &[PathBuf]) -> Self {
         let mut wanted = Vec::new();
         for path in paths {

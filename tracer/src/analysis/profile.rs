@@ -109,7 +109,7 @@ impl Owner {
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct ProfileEntry {
     pub owner: Owner,
     pub stack: Stack,
     pub weight: Weight,
@@ -123,7 +123,7 @@ pub struct Profile {
     pub duration: Nanos,
     /// Events that belong in the profile and were lost.
     pub lost: u64,
-    entries: Vec<Entry>,
+    entries: Vec<ProfileEntry>,
     index: FxHashMap<Owner, FxHashMap<Stack, usize>>,
     total: Weight,
 }
@@ -156,7 +156,7 @@ impl Profile {
         }
         let stacks = self.index.entry(owner.clone()).or_default();
         stacks.insert(stack.clone(), self.entries.len());
-        self.entries.push(Entry {
+        self.entries.push(ProfileEntry {
             owner: owner.clone(),
             stack: stack.clone(),
             weight,
@@ -164,7 +164,7 @@ impl Profile {
     }
 
     /// In the order in which they were first seen.
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[ProfileEntry] {
         &self.entries
     }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::profile::{Measure, Owner, Profile, is_clock};
 use crate::model::{
-    Comm, Event, Frame, Kind, Module, Nanos, Pid, Run, Sink, Stack, StackId, State, Tid,
+    Comm, Event, EventSink, Frame, Kind, Module, Nanos, Pid, Run, Stack, StackId, TaskState, Tid,
 };
 
 /// Every wait ends in these, which say nothing about why it began.
@@ -15,7 +15,7 @@ const SCHEDULER: [&str; 3] = ["__schedule", "schedule", "schedule_timeout"];
 
 /// What a profile is of.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
-pub enum Subject {
+pub enum ProfileKind {
     /// The samples: CPU time, unless another event was sampled
     #[value(alias = "samples")]
     Cpu,
@@ -29,7 +29,7 @@ pub enum Subject {
     SyscallTime,
 }
 
-impl Subject {
+impl ProfileKind {
     /// The JSON type of its events.
     pub fn event_type(self) -> &'static str {
         match self {
@@ -56,7 +56,7 @@ impl Subject {
 }
 
 pub struct Profiler {
-    subject: Subject,
+    subject: ProfileKind,
     profile: Profile,
     began: Nanos,
     by_thread: bool,
@@ -68,7 +68,7 @@ pub struct Profiler {
 
 impl Profiler {
     /// Unless `by_thread`, threads are told apart by their names alone.
-    pub fn new(run: &Run, subject: Subject, by_thread: bool) -> Self {
+    pub fn new(run: &Run, subject: ProfileKind, by_thread: bool) -> Self {
         let mut profile = Profile::new(subject.measure(run));
         profile.began = run.wall;
         Self {
@@ -96,22 +96,22 @@ impl Profiler {
         self.leaf.clear();
         let is_bare = event.stack.is_none_or(|stack| stack.frames().is_empty());
         match (self.subject, event.kind) {
-            (Subject::Cpu, Kind::Sample(sample)) => Some(sample.period),
-            (Subject::Blocked, Kind::Wait(wait)) if wait.state != State::Preempted => {
+            (ProfileKind::Cpu, Kind::Sample(sample)) => Some(sample.period),
+            (ProfileKind::Blocked, Kind::Wait(wait)) if wait.state != TaskState::Preempted => {
                 self.leaf
                     .extend(wait.state.name().bytes().filter(|_| is_bare));
                 Some(wait.blocked.0)
             }
-            (Subject::Faults, Kind::Fault(fault)) => {
+            (ProfileKind::Faults, Kind::Fault(fault)) => {
                 if let Some((mapping, _)) = fault.mapping.filter(|_| is_bare) {
                     mapping.write(&mut self.leaf);
                 }
                 Some(1)
             }
-            (Subject::Syscalls | Subject::SyscallTime, Kind::Syscall(syscall)) => {
+            (ProfileKind::Syscalls | ProfileKind::SyscallTime, Kind::Syscall(syscall)) => {
                 self.leaf.extend(syscall.call.name.bytes());
                 let took = syscall.took.unwrap_or_default().0;
-                Some(if self.subject == Subject::Syscalls {
+                Some(if self.subject == ProfileKind::Syscalls {
                     1
                 } else {
                     took
@@ -130,7 +130,7 @@ impl Profiler {
         let leaf = (!self.leaf.is_empty()).then(|| Frame {
             symbol: Some(String::from_utf8_lossy(&self.leaf).into()),
             module: Some(Arc::new(Module::new(module.into(), Vec::new()))),
-            kernel: self.subject != Subject::Faults,
+            kernel: self.subject != ProfileKind::Faults,
             ..Frame::default()
         });
         let is_scheduler = |frame: &&Arc<Frame>| {
@@ -149,7 +149,7 @@ impl Profiler {
     }
 }
 
-impl Sink for Profiler {
+impl EventSink for Profiler {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         if let Kind::Lost(lost) = event.kind
             && lost.kind == self.subject.event_type()
@@ -161,7 +161,7 @@ impl Sink for Profiler {
         };
         let derived;
         let stack = match event.stack {
-            Some(stack) if self.subject == Subject::Cpu => stack,
+            Some(stack) if self.subject == ProfileKind::Cpu => stack,
             other => {
                 derived = self.derive(other);
                 &derived
@@ -200,7 +200,7 @@ pub struct FirstProfile(Vec<Profiler>);
 
 impl FirstProfile {
     /// There must be at least one subject.
-    pub fn new(run: &Run, subjects: &[Subject], by_thread: bool) -> Self {
+    pub fn new(run: &Run, subjects: &[ProfileKind], by_thread: bool) -> Self {
         let profiler = |&subject| Profiler::new(run, subject, by_thread);
         Self(subjects.iter().map(profiler).collect())
     }
@@ -215,7 +215,7 @@ impl FirstProfile {
     }
 }
 
-impl Sink for FirstProfile {
+impl EventSink for FirstProfile {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.0.iter_mut().try_for_each(|it| it.event(event))?;
         if let Some(leader) = self.leader() {

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::model::{Cause, Event, Kind, Lost, Nanos, Sink};
+use crate::model::{Event, EventSink, Kind, LossCause, Lost, Nanos};
 
 const SECOND: Nanos = Nanos(1_000_000_000);
 
@@ -47,7 +47,7 @@ pub struct RateLimited<S> {
     sink: S,
 }
 
-impl<S: Sink> RateLimited<S> {
+impl<S: EventSink> RateLimited<S> {
     pub fn new(limit: RateLimit, sink: S) -> Self {
         Self {
             limit,
@@ -61,7 +61,7 @@ impl<S: Sink> RateLimited<S> {
     fn report(&mut self, (now, wall): (Nanos, Nanos)) -> Result<()> {
         for (kind, count) in mem::take(&mut self.dropped) {
             self.limit.dropped.fetch_add(count, Ordering::Relaxed);
-            let cause = Cause::RateLimit;
+            let cause = LossCause::RateLimit;
             let lost = Kind::Lost(Lost { kind, count, cause });
             self.sink.event(&Event::about_the_trace(now, wall, lost))?;
         }
@@ -69,7 +69,7 @@ impl<S: Sink> RateLimited<S> {
     }
 }
 
-impl<S: Sink> Sink for RateLimited<S> {
+impl<S: EventSink> EventSink for RateLimited<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let is_over = event.ended >= self.ends.0;
         if is_over {

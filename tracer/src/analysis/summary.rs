@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     model::{
-        Abi, Errno, Event, Kind, Nanos, Outcome, Run, Sink, Summary, SummaryRow, Syscall, Tallied,
-        Task, Tid,
+        Abi, CallOutcome, Errno, Event, EventSink, Kind, Nanos, Run, Summary, SummaryRow, Syscall,
+        Tallied, Task, Tid,
     },
     syscall,
 };
@@ -19,7 +19,7 @@ pub struct Summarise {
     /// Nothing else is shown.
     pub only: bool,
     pub by_thread: bool,
-    pub order: Order,
+    pub order: SummaryOrder,
     /// A summary of each period this long, in place of one of the whole trace.
     pub interval: Option<Duration>,
     /// The source ends each period itself, with a [`Kind::Interval`] after that period's tallies.
@@ -27,7 +27,7 @@ pub struct Summarise {
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub enum Order {
+pub enum SummaryOrder {
     #[default]
     Time,
     Calls,
@@ -43,7 +43,7 @@ pub enum Order {
 pub struct Summariser<S> {
     settings: Summarise,
     /// By thread, or all under `None`.
-    tables: BTreeMap<Option<Tid>, Table>,
+    tables: BTreeMap<Option<Tid>, SummaryTable>,
     /// When this period began, and what the wall clock read then.
     began: (Nanos, Nanos),
     /// How long a period is, if it is ours to end.
@@ -52,7 +52,7 @@ pub struct Summariser<S> {
 }
 
 #[derive(Default)]
-struct Table {
+struct SummaryTable {
     task: Option<Task>,
     /// Its thread lives on under a name that later tallies may not have.
     is_renamed: bool,
@@ -69,7 +69,7 @@ struct Counts {
     buckets: BTreeMap<u16, (u64, Nanos)>,
 }
 
-impl<S: Sink> Summariser<S> {
+impl<S: EventSink> Summariser<S> {
     pub fn new(settings: Summarise, run: &Run, sink: S) -> Self {
         let tables = BTreeMap::new();
         Self {
@@ -88,7 +88,7 @@ impl<S: Sink> Summariser<S> {
         &mut self,
         task: Option<&Task>,
         abi: Abi,
-        row: Option<&syscall::Syscall>,
+        row: Option<&syscall::SyscallRow>,
         number: u32,
     ) -> &mut Counts {
         let task = task.filter(|_| self.settings.by_thread);
@@ -104,7 +104,12 @@ impl<S: Sink> Summariser<S> {
 
     fn add_call(&mut self, task: Option<&Task>, syscall: &Syscall<'_>) {
         // As in strace, a call counts once it has returned.
-        if syscall.is_tallied || !matches!(syscall.outcome, Outcome::Succeeded | Outcome::Failed) {
+        if syscall.is_tallied
+            || !matches!(
+                syscall.outcome,
+                CallOutcome::Succeeded | CallOutcome::Failed
+            )
+        {
             return;
         }
         let call = &syscall.call;
@@ -178,7 +183,7 @@ impl<S: Sink> Summariser<S> {
     }
 }
 
-impl<S: Sink> Sink for Summariser<S> {
+impl<S: EventSink> EventSink for Summariser<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         if self.length.is_some() {
             self.keep_time(event.ended)?;
@@ -214,7 +219,7 @@ impl<S: Sink> Sink for Summariser<S> {
     }
 }
 
-impl Order {
+impl SummaryOrder {
     /// The largest comes first.
     fn key(self, row: &SummaryRow) -> u64 {
         match self {

@@ -11,15 +11,15 @@ use crate::{
     failure::warn,
     kernel::{
         launch::Usage,
-        perf::{EventSpec, PerfEvent, Reading, Refusal, Request, bindings as sys},
+        perf::{EventSpec, OpenRequest, PerfEvent, Reading, Refusal, bindings as sys},
         processes,
     },
-    model::{Count, Measured, Nanos, Pid, Tid, Uncounted, Unit},
+    model::{Count, CountUnit, Measured, Nanos, Pid, Tid, Uncounted},
 };
 
 /// Where an event is opened. Threads and commands take their future children with them.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Place {
+pub enum CounterScope {
     /// A held command, counted from its exec.
     Command(Pid),
     Thread(Tid),
@@ -30,19 +30,19 @@ pub struct Counters(Vec<Counter>);
 
 struct Counter {
     spec: EventSpec,
-    slots: Result<Vec<Slot>, Uncounted>,
+    slots: Result<Vec<CounterSlot>, Uncounted>,
 }
 
 /// One event in one place.
-struct Slot {
-    place: Place,
+struct CounterSlot {
+    place: CounterScope,
     /// One for each kind of core.
     events: Vec<PerfEvent>,
     last: Reading,
 }
 
 impl Counters {
-    pub fn open(groups: &[Vec<EventSpec>], places: &[Place]) -> Self {
+    pub fn open(groups: &[Vec<EventSpec>], places: &[CounterScope]) -> Self {
         let mut counters: Vec<Counter> = Vec::new();
         for group in groups {
             let first = counters.len();
@@ -73,7 +73,11 @@ impl Counters {
         let open = |tids: &BTreeSet<Tid>| {
             Self::open(
                 groups,
-                &tids.iter().copied().map(Place::Thread).collect::<Vec<_>>(),
+                &tids
+                    .iter()
+                    .copied()
+                    .map(CounterScope::Thread)
+                    .collect::<Vec<_>>(),
             )
         };
         for _ in 0..TRIES {
@@ -94,7 +98,7 @@ impl Counters {
             .iter()
             .flat_map(|counter| counter.slots.iter().flatten());
         slots
-            .filter(|slot| !matches!(slot.place, Place::Command(_)))
+            .filter(|slot| !matches!(slot.place, CounterScope::Command(_)))
             .flat_map(|slot| &slot.events)
             .try_for_each(PerfEvent::enable)
     }
@@ -129,15 +133,15 @@ impl Counters {
 /// The name under which an event can be counted here, or why it cannot.
 pub fn try_out(spec: &EventSpec) -> Result<String, Uncounted> {
     let place = match spec.cpus.as_deref() {
-        Some(&[cpu, ..]) => Place::Cpu(cpu),
-        _ => Place::Thread(Tid(std::process::id())),
+        Some(&[cpu, ..]) => CounterScope::Cpu(cpu),
+        _ => CounterScope::Thread(Tid(std::process::id())),
     };
     let counter = Counter::open(spec, &[place], &[]);
     counter.slots.map(|_| counter.spec.name)
 }
 
 impl Counter {
-    fn open(spec: &EventSpec, places: &[Place], leader: &[Slot]) -> Self {
+    fn open(spec: &EventSpec, places: &[CounterScope], leader: &[CounterSlot]) -> Self {
         let mut spec = spec.clone();
         let user_mode_only = spec.modes.is_some_and(|modes| !modes.kernel);
         if user_mode_only && spec.kind == sys::PERF_TYPE_SOFTWARE && spec.occurs_only_in_kernel() {
@@ -181,7 +185,7 @@ impl Counter {
             Ok(slots) => estimate(
                 &slots
                     .iter_mut()
-                    .map(Slot::take)
+                    .map(CounterSlot::take)
                     .collect::<Result<Vec<_>>>()?,
             ),
             Err(why) => {
@@ -189,9 +193,9 @@ impl Counter {
             }
         };
         let unit = match &spec.unit {
-            _ if spec.is_clock() => Unit::Nanoseconds,
-            None if spec.scale == 1.0 => Unit::Events,
-            name => Unit::Named {
+            _ if spec.is_clock() => CountUnit::Nanoseconds,
+            None if spec.scale == 1.0 => CountUnit::Events,
+            name => CountUnit::Named {
                 name: name.clone().unwrap_or_default(),
                 scale: spec.scale,
             },
@@ -204,25 +208,31 @@ impl Counter {
     }
 }
 
-fn open_slots(spec: &EventSpec, places: &[Place], leader: &[Slot]) -> Result<Vec<Slot>, Refusal> {
+fn open_slots(
+    spec: &EventSpec,
+    places: &[CounterScope],
+    leader: &[CounterSlot],
+) -> Result<Vec<CounterSlot>, Refusal> {
     let mut slots = Vec::new();
     for &place in places {
         let kinds = match place {
-            Place::Cpu(cpu) if spec.cpus.as_ref().is_some_and(|cpus| !cpus.contains(&cpu)) => {
+            CounterScope::Cpu(cpu)
+                if spec.cpus.as_ref().is_some_and(|cpus| !cpus.contains(&cpu)) =>
+            {
                 continue;
             }
-            Place::Cpu(_) => vec![spec.clone()],
+            CounterScope::Cpu(_) => vec![spec.clone()],
             _ => spec.on_each_kind_of_core(),
         };
         let leaders = leader.iter().find(|slot| slot.place == place);
         let open = |(index, spec): (usize, &EventSpec)| {
             let request = match place {
-                Place::Command(pid) => Request::new(spec)
+                CounterScope::Command(pid) => OpenRequest::new(spec)
                     .task(Tid(pid.0))
                     .inherit()
                     .enable_on_exec(),
-                Place::Thread(tid) => Request::new(spec).task(tid).inherit(),
-                Place::Cpu(cpu) => Request::new(spec).cpu(cpu),
+                CounterScope::Thread(tid) => OpenRequest::new(spec).task(tid).inherit(),
+                CounterScope::Cpu(cpu) => OpenRequest::new(spec).cpu(cpu),
             };
             match leaders.filter(|slot| slot.events.len() == kinds.len()) {
                 Some(slot) => request.group(&slot.events[index]).open(),
@@ -230,7 +240,7 @@ fn open_slots(spec: &EventSpec, places: &[Place], leader: &[Slot]) -> Result<Vec
             }
         };
         match kinds.iter().enumerate().map(open).collect() {
-            Ok(events) => slots.push(Slot {
+            Ok(events) => slots.push(CounterSlot {
                 place,
                 events,
                 last: Reading::default(),
@@ -242,7 +252,7 @@ fn open_slots(spec: &EventSpec, places: &[Place], leader: &[Slot]) -> Result<Vec
     Ok(slots)
 }
 
-impl Slot {
+impl CounterSlot {
     fn take(&mut self) -> Result<Reading> {
         let mut now = Reading::default();
         for event in &self.events {

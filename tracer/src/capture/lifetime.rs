@@ -12,7 +12,7 @@ use tokio::{
 use super::ebpf::Signals;
 use crate::{
     kernel::{
-        launch::{Child, Ending, Held},
+        launch::{Child, Ending, HeldCommand},
         pidfd::Pidfd,
         processes,
     },
@@ -48,7 +48,7 @@ impl Lifetime {
         pids.dedup();
         let hold = |&pid| Pidfd::open(pid).with_context(|| processes::no_such_process(pid));
         Ok(Self {
-            signals: Signals::catch(false)?,
+            signals: Signals::catch(false, Default::default())?,
             processes: pids.iter().map(hold).collect::<Result<_>>()?,
             pids,
             command: None,
@@ -57,8 +57,8 @@ impl Lifetime {
     }
 
     /// Starts the command and the clock.
-    pub fn start(&mut self, command: Option<Held>, limit: Option<Duration>) -> Result<()> {
-        self.command = command.map(Held::release).transpose()?;
+    pub fn start(&mut self, command: Option<HeldCommand>, limit: Option<Duration>) -> Result<()> {
+        self.command = command.map(HeldCommand::release).transpose()?;
         self.deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
         Ok(())
     }

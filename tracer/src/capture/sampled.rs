@@ -9,11 +9,11 @@ use tokio::time::timeout;
 use super::{
     ebpf::Outcome,
     lifetime::Lifetime,
-    perf::{Sampler, Target},
+    perf::{PerfTarget, Sampler},
 };
 use crate::{
-    kernel::{clock, launch::Held},
-    model::{Consumer, Record},
+    kernel::{clock, launch::HeldCommand},
+    model::{Record, RecordSink},
 };
 
 const POLL: Duration = Duration::from_millis(20);
@@ -22,17 +22,17 @@ const POLL: Duration = Duration::from_millis(20);
 /// time is up. The consumer is finished in any case.
 pub fn feed(
     mut sampler: Sampler,
-    target: &Target,
-    command: Option<Held>,
+    target: &PerfTarget,
+    command: Option<HeldCommand>,
     limit: Option<Duration>,
-    consumer: &mut impl Consumer,
+    consumer: &mut impl RecordSink,
 ) -> Result<Outcome> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     runtime.block_on(async {
         let pids = match target {
-            Target::Processes(pids) => &pids[..],
+            PerfTarget::Processes(pids) => &pids[..],
             _ => &[],
         };
         let started = Lifetime::new(pids).and_then(|mut it| it.start(command, limit).map(|()| it));
@@ -65,7 +65,7 @@ pub fn feed(
 }
 
 fn pass_on(
-    consumer: &mut impl Consumer,
+    consumer: &mut impl RecordSink,
     source: impl FnOnce(&mut dyn FnMut(&Header, &[u8])),
 ) -> Result<()> {
     let mut result = Ok(());

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::{flags::input::Input, reading};
+use super::{flags::input::InputFlags, reading};
 use crate::{
-    analysis::{annotate::functions, profiler::Subject},
+    analysis::{annotate::functions, profiler::ProfileKind},
     failure::Failure,
     format::annotation::Annotation,
 };
@@ -29,7 +29,7 @@ pub struct AnnotateFlags {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
-    pub input: Input,
+    pub input: InputFlags,
 }
 
 pub fn run(options: AnnotateFlags) -> Result<u8> {
@@ -38,7 +38,7 @@ pub fn run(options: AnnotateFlags) -> Result<u8> {
         options.output.as_deref(),
     );
     reading::check_apart(output, file.path())?;
-    let profile = reading::profile(file, Some(Subject::Cpu), false)?;
+    let profile = reading::profile(file, Some(ProfileKind::Cpu), false)?;
     let mut found = functions(&profile, options.symbol.as_deref());
     match &options.symbol {
         None if found.is_empty() => bail!("there is nothing to annotate"),

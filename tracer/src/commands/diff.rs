@@ -13,7 +13,7 @@ use crate::{
         call_graph::CallGraph,
         diff::{Observed, call_changes, changes, divergences},
         profile::Measure,
-        profiler::{Profiler, Subject},
+        profiler::{ProfileKind, Profiler},
     },
     export::flame,
     failure::{Failure, warn},
@@ -35,7 +35,7 @@ pub struct DiffFlags {
     pub after: PathBuf,
     /// Compare only this profile [default: syscalls and samples, where both files have them]
     #[arg(long, value_name = "WHAT")]
-    pub profile: Option<Subject>,
+    pub profile: Option<ProfileKind>,
     /// What makes a row
     #[arg(
         short,
@@ -76,7 +76,7 @@ pub fn run(options: DiffFlags) -> Result<u8> {
             reading::check_apart(output.as_deref(), path)?;
         }
         let file = Replay::open(path, &options.perf.options(), true)?;
-        let subject = options.profile.unwrap_or(Subject::Cpu);
+        let subject = options.profile.unwrap_or(ProfileKind::Cpu);
         let profiler = Profiler::new(file.run(), subject, reading::needs_threads(&grouping));
         let observed = reading::replay(file, Observed::new(profiler))?;
         if observed.lost_calls > 0 {

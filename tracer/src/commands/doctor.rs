@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use crate::{
-    capture::ebpf::{Calls, Live, Settings},
+    capture::ebpf::{CallCapture, Live, Settings},
     failure::{describe, printable},
     kernel::checkup,
     syscall::{self, Detail},
@@ -50,7 +50,10 @@ pub fn run() -> Result<u8> {
 /// The checks can all pass where a security module or the verifier still says no.
 fn load_programs() -> Result<String> {
     let settings = Settings {
-        calls: Some(Calls::new(syscall::plans(&Detail::default(), &|_| true))),
+        calls: Some(CallCapture::new(syscall::plans(
+            &Detail::default(),
+            &|_| true,
+        ))),
         ..Settings::default()
     };
     Live::load(settings, None)?;

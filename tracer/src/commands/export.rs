@@ -7,9 +7,9 @@ use std::{
 
 use anyhow::{Result, bail};
 
-use super::{flags::input::Input, reading};
+use super::{flags::input::InputFlags, reading};
 use crate::{
-    analysis::profiler::Subject,
+    analysis::profiler::ProfileKind,
     export::{firefox::Firefox, flame, perf_script::PerfScript, perfetto::Perfetto, pprof},
     failure::Failure,
 };
@@ -39,12 +39,12 @@ pub struct ExportFlags {
     pub output: Option<PathBuf>,
     /// What a flame graph, folded stacks or pprof show [default: the first that the file has]
     #[arg(long, value_name = "WHAT")]
-    pub profile: Option<Subject>,
+    pub profile: Option<ProfileKind>,
     /// The title of a flame graph or a Firefox profile [default: the file's name]
     #[arg(long, value_name = "TEXT")]
     pub title: Option<String>,
     #[command(flatten)]
-    pub input: Input,
+    pub input: InputFlags,
 }
 
 pub fn run(options: ExportFlags) -> Result<u8> {

@@ -46,9 +46,9 @@ pub enum Invocation {
 #[derive(clap::Subcommand, Debug)]
 pub enum Subcommand {
     /// Save samples, and on request calls, waits and faults, to a file
-    Record(Box<record::flags::Record>),
+    Record(Box<record::flags::RecordFlags>),
     /// Show a recording as a trace, with any filter, format or summary
-    Script(Box<record::flags::Script>),
+    Script(Box<record::flags::ScriptFlags>),
     /// Where a recording's time went, by function
     Report(report::ReportFlags),
     /// A function's samples by source line and by instruction
@@ -58,21 +58,21 @@ pub enum Subcommand {
     /// A recording as a flame graph, or for another viewer
     Export(export::ExportFlags),
     /// Learn which syscalls a program needs, and write a profile that allows only those
-    Seccomp(Box<seccomp::flags::Flags>),
+    Seccomp(Box<seccomp::flags::SeccompFlags>),
     /// Print the JSON Schema of --json, or an index template for it
-    Schema(schema::flags::Schema),
+    Schema(schema::flags::SchemaFlags),
     /// Count events: CPU time, page faults, cycles, cache misses
-    Stat(Box<stat::flags::Flags>),
+    Stat(Box<stat::flags::StatFlags>),
     /// Show what is busy right now: functions, syscalls, files and threads
-    Top(Box<top::flags::Top>),
+    Top(Box<top::flags::TopFlags>),
     /// Serve profiles over HTTP, for `go tool pprof` or a browser
-    Serve(Box<serve::flags::Serve>),
+    Serve(Box<serve::flags::ServeFlags>),
     /// List the events, syscalls and classes of this machine
-    List(list::flags::List),
+    List(list::flags::ListFlags),
     /// Check what works on this machine, and say what to do about the rest
     Doctor,
     /// Measure what tracing costs on this machine, for the target and for bystanders
-    Bench(bench::flags::Bench),
+    Bench(bench::flags::BenchFlags),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
@@ -101,7 +101,7 @@ pub fn for_manual() -> clap::Command {
 
 fn tracing_command() -> clap::Command {
     let command = clap::Command::new("rtrace").version(env!("CARGO_PKG_VERSION"));
-    trace::flags::Flags::augment_args(command)
+    trace::flags::TraceFlags::augment_args(command)
         .about(ABOUT)
         .override_usage(USAGE)
         .args_override_self(true)
@@ -138,7 +138,7 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
         return Ok(Invocation::Subcommand(subcommand));
     }
     let flags =
-        trace::flags::Flags::from_arg_matches(&matches).map_err(|error| one_line(&error))?;
+        trace::flags::TraceFlags::from_arg_matches(&matches).map_err(|error| one_line(&error))?;
     Ok(Invocation::Trace(Box::new(flags.settle(is_strace)?)))
 }
 

@@ -23,8 +23,8 @@ mod view;
 
 use anyhow::Result;
 
-pub use self::line::{command, parse};
 use self::line::{Invocation, Subcommand};
+pub use self::line::{command, parse};
 
 /// Returns the status to exit with.
 pub fn run(invocation: Invocation) -> Result<u8> {

@@ -10,22 +10,22 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-use super::flags::input::{DEFAULT_FILE, Input};
+use super::flags::input::{DEFAULT_FILE, InputFlags};
 use crate::{
     analysis::{
-        call_graph::{Column, Grouping},
+        call_graph::{GroupKey, Grouping},
         profile::Profile,
-        profiler::{FirstProfile, Subject},
+        profiler::{FirstProfile, ProfileKind},
     },
-    decode::Timeline,
+    decode::EventDecoder,
     failure::{Failure, warn},
     files::replay::Replay,
     kernel::private_file,
-    model::Sink,
+    model::EventSink,
     syscall::{Descriptors, Detail},
 };
 
-pub fn open(input: &Input, shows_progress: bool) -> Result<Replay> {
+pub fn open(input: &InputFlags, shows_progress: bool) -> Result<Replay> {
     let path = input.file.as_deref().unwrap_or(DEFAULT_FILE.as_ref());
     if input.file.is_none() && !path.exists() {
         let remedy = match Path::new("perf.data").exists() {
@@ -38,7 +38,7 @@ pub fn open(input: &Input, shows_progress: bool) -> Result<Replay> {
 }
 
 /// Decodes calls in all the detail that was recorded.
-pub fn replay<S: Sink>(file: Replay, sink: S) -> Result<S> {
+pub fn replay<S: EventSink>(file: Replay, sink: S) -> Result<S> {
     let captured = file.captured().unwrap_or_default();
     let detail = Detail {
         string_limit: captured.string_limit,
@@ -46,7 +46,7 @@ pub fn replay<S: Sink>(file: Replay, sink: S) -> Result<S> {
         descriptors: Descriptors::Endpoints,
         ..Detail::default()
     };
-    let mut timeline = Timeline::new(file.run(), detail, sink);
+    let mut timeline = EventDecoder::new(file.run(), detail, sink);
     file.feed(&mut timeline)?;
     Ok(timeline.into_sink())
 }
@@ -55,24 +55,24 @@ pub fn needs_threads(grouping: &Grouping) -> bool {
     grouping
         .columns
         .iter()
-        .any(|it| matches!(it, Column::Pid | Column::Tid))
+        .any(|it| matches!(it, GroupKey::Pid | GroupKey::Tid))
 }
 
 /// With no subject, the first that the file has.
-pub fn profile(file: Replay, subject: Option<Subject>, by_thread: bool) -> Result<Profile> {
+pub fn profile(file: Replay, subject: Option<ProfileKind>, by_thread: bool) -> Result<Profile> {
     let subjects = subject
         .as_ref()
-        .map_or(Subject::value_variants(), std::slice::from_ref);
+        .map_or(ProfileKind::value_variants(), std::slice::from_ref);
     let (path, was_sampled) = (file.path().to_owned(), file.run().sampled.is_some());
     let profilers = FirstProfile::new(file.run(), subjects, by_thread);
     let profile = replay(file, profilers)?.into_profile();
     if profile.total().count == 0 {
         let remedy = match subjects[0] {
-            Subject::Cpu if was_sampled => "a longer run, or a higher -F",
-            Subject::Cpu => "record without --no-samples",
-            Subject::Blocked => "record --sched",
-            Subject::Faults => "record --faults",
-            Subject::Syscalls | Subject::SyscallTime => "record --syscalls",
+            ProfileKind::Cpu if was_sampled => "a longer run, or a higher -F",
+            ProfileKind::Cpu => "record without --no-samples",
+            ProfileKind::Blocked => "record --sched",
+            ProfileKind::Faults => "record --faults",
+            ProfileKind::Syscalls | ProfileKind::SyscallTime => "record --syscalls",
         };
         warn(format_args!(
             "{} has no {}; try: {remedy}",

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{
-    flags::input::{Input, SortKey, grouping},
+    flags::input::{InputFlags, SortKey, grouping},
     reading,
 };
 use crate::{
     analysis::{
         annotate::functions,
-        call_graph::{CallGraph, Direction, Key, Order},
+        call_graph::{CallGraph, Direction, Key, RowOrder},
         profile::{Measure, Profile},
-        profiler::Subject,
+        profiler::ProfileKind,
     },
     format::{
         annotation::Annotation,
@@ -26,7 +26,7 @@ use crate::{
 pub struct ReportFlags {
     /// What to show [default: the first of these that the file has]
     #[arg(long, value_name = "WHAT")]
-    pub profile: Option<Subject>,
+    pub profile: Option<ProfileKind>,
     /// What makes a row
     #[arg(
         short,
@@ -70,7 +70,7 @@ pub struct ReportFlags {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
-    pub input: Input,
+    pub input: InputFlags,
 }
 
 pub fn run(options: ReportFlags) -> Result<u8> {
@@ -89,9 +89,9 @@ pub fn run(options: ReportFlags) -> Result<u8> {
         profile: &profile,
         graph: &CallGraph::new(&profile, grouping),
         order: if options.children {
-            Order::Total
+            RowOrder::Total
         } else {
-            Order::Own
+            RowOrder::Own
         },
         trees: trees
             .into_iter()

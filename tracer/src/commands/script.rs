@@ -4,28 +4,28 @@ use anyhow::Result;
 use rtrace_ebpf::record::kind;
 
 use super::{
-    flags::view::{Format, View},
+    flags::view::{FormatName, View},
     reading,
-    record::flags::Script,
+    record::flags::ScriptFlags,
     view,
 };
 use crate::{
-    decode::Timeline,
+    decode::EventDecoder,
     failure::warn,
-    files::recording::Captured,
-    model::{Consumer, Nanos, Record},
+    files::recording::CapturedDetail,
+    model::{Nanos, Record, RecordSink},
     syscall::Detail,
-    writer::destination::Place,
+    writer::destination::OutputName,
 };
 
-pub fn run(options: Script) -> Result<u8> {
-    let mut view = options.view.settle(Format::Timeline)?;
+pub fn run(options: ScriptFlags) -> Result<u8> {
+    let mut view = options.view.settle(FormatName::Timeline)?;
     // There is no command here whose own output the trace must keep out of.
-    if view.place == Place::Stderr {
-        view.place = Place::Stdout;
+    if view.place == OutputName::Stderr {
+        view.place = OutputName::Stdout;
     }
     let output = match &view.place {
-        Place::File { path, .. } => Some(path.as_path()),
+        OutputName::File { path, .. } => Some(path.as_path()),
         _ => None,
     };
     let file = reading::open(
@@ -44,18 +44,18 @@ pub fn run(options: Script) -> Result<u8> {
         }
         None => {}
     }
-    let sink = view::open(&view, file.run(), |_| Ok(()))?;
+    let sink = view::open(&view, file.run(), &Default::default(), |_| Ok(()))?;
     let mut thinned = Thinned {
         samples: !options.no_samples,
         stacks: !options.no_stacks,
-        next: Timeline::new(file.run(), view.detail.clone(), sink),
+        next: EventDecoder::new(file.run(), view.detail.clone(), sink),
     };
     file.feed(&mut thinned)?;
     Ok(0)
 }
 
 /// What was not captured would otherwise show as unreadable.
-fn limit(view: &mut View, captured: Captured) {
+fn limit(view: &mut View, captured: CapturedDetail) {
     let (detail, kept) = (&mut view.detail, captured.string_limit);
     if detail.string_limit > kept && detail.string_limit != Detail::default().string_limit {
         warn(format_args!(
@@ -82,7 +82,7 @@ struct Thinned<C> {
     next: C,
 }
 
-impl<C: Consumer> Consumer for Thinned<C> {
+impl<C: RecordSink> RecordSink for Thinned<C> {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         if record.header.kind == kind::SAMPLE && !self.samples {
             return Ok(());

@@ -7,16 +7,16 @@ use std::{
 
 use anyhow::Result;
 
-use super::flags::view::{Color, Format, View};
+use super::flags::view::{Color, FormatName, View};
 use crate::{
     analysis::{
         filter::Filtered, flight::FlightRecorder, rate_limit::RateLimited, summary::Summariser,
         why::Why,
     },
-    format::{json::Json, strace::Strace, timeline::Timeline},
-    model::{Run, Sink},
+    format::{json::JsonFormat, strace::StraceFormat, timeline::TimelineFormat},
+    model::{EventSink, Requests, Run},
     writer::{
-        destination::{Destination, Place},
+        destination::{Destination, OutputName},
         printer::{self, Printer},
         split::Split,
     },
@@ -26,24 +26,31 @@ use crate::{
 pub fn open(
     view: &View,
     run: &Run,
+    requests: &Requests,
     opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
-) -> Result<Box<dyn Sink>> {
+) -> Result<Box<dyn EventSink>> {
     let sink = match &view.place {
-        Place::File { path, append } if view.split => summarised(
+        OutputName::File { path, append } if view.split => summarised(
             view,
             run,
-            Split::new(path.clone(), *append, Box::new(formats(view, run, false)))?,
+            requests,
+            Split::new(
+                path.clone(),
+                *append,
+                Box::new(formats(view, run, false)),
+                requests.clone(),
+            )?,
         ),
         place => {
             let destination = match (place, view.rotation) {
-                (Place::File { path, append }, Some(rotation)) => {
-                    Destination::rotating(path, *append, rotation)?
+                (OutputName::File { path, append }, Some(rotation)) => {
+                    Destination::rotating(path, *append, rotation, requests)?
                 }
-                _ => Destination::open(place)?,
+                _ => Destination::open(place, requests)?,
             };
             opened(destination.as_fd())?;
             let format = formats(view, run, destination.is_terminal())();
-            summarised(view, run, Printer::new(format, destination))
+            summarised(view, run, requests, Printer::new(format, destination))
         }
     };
     Ok(match view.why {
@@ -52,15 +59,24 @@ pub fn open(
     })
 }
 
-fn summarised(view: &View, run: &Run, sink: impl Sink + 'static) -> Box<dyn Sink> {
+fn summarised(
+    view: &View,
+    run: &Run,
+    requests: &Requests,
+    sink: impl EventSink + 'static,
+) -> Box<dyn EventSink> {
     // The limit comes after the summary, which counts what it drops too.
-    let sink: Box<dyn Sink> = match &view.rate_limit {
+    let sink: Box<dyn EventSink> = match &view.rate_limit {
         Some(limit) => Box::new(RateLimited::new(limit.clone(), sink)),
         None => Box::new(sink),
     };
     match (view.summary, &view.flight) {
         (Some(settings), _) => Box::new(Summariser::new(settings, run, sink)),
-        (None, Some(flight)) => Box::new(FlightRecorder::new(flight.clone(), sink)),
+        (None, Some(flight)) => Box::new(FlightRecorder::new(
+            flight.clone(),
+            requests.dump.clone(),
+            sink,
+        )),
         (None, None) => sink,
     }
 }
@@ -84,10 +100,10 @@ fn formats(
     };
     let labels = view.labels.clone();
     move || match format {
-        Format::Timeline => Box::new(Timeline::new(&run, look)),
-        Format::Strace => Box::new(Strace::new(&run, look)),
-        Format::Json => {
-            Box::new(Json::new(&run, &detail, look.style.descriptors).labelled(&labels))
+        FormatName::Timeline => Box::new(TimelineFormat::new(&run, look)),
+        FormatName::Strace => Box::new(StraceFormat::new(&run, look)),
+        FormatName::Json => {
+            Box::new(JsonFormat::new(&run, &detail, look.style.descriptors).labelled(&labels))
         }
     }
 }

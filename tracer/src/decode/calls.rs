@@ -8,9 +8,9 @@ use rtrace_ebpf::{
 };
 use zerocopy::FromBytes;
 
-use super::Timeline;
+use super::EventDecoder;
 use crate::{
-    model::{Abi, Kind, Nanos, Outcome, Record, Run, Sink, Spent, Syscall},
+    model::{Abi, CallOutcome, CallTime, EventSink, Kind, Nanos, Record, Run, Syscall},
     syscall::{RawCall, pieces},
 };
 
@@ -24,7 +24,7 @@ pub fn identify(run: &Run, flags: u16, number: u32) -> (Abi, u32) {
     }
 }
 
-impl<S: Sink> Timeline<S> {
+impl<S: EventSink> EventDecoder<S> {
     #[inline]
     pub(super) fn call(&mut self, record: &Record<'_>) -> Option<Result<()>> {
         let header = &record.header;
@@ -49,19 +49,20 @@ impl<S: Sink> Timeline<S> {
         }
         let outcome = match header.kind {
             kind::PART => return None,
-            _ if header.flags & call_flag::DETACHED != 0 => Outcome::Detached,
+            _ if header.flags & call_flag::DETACHED != 0 => CallOutcome::Detached,
             _ if header.kind == kind::BLOCKED || header.flags & call_flag::UNFINISHED != 0 => {
-                Outcome::Unfinished
+                CallOutcome::Unfinished
             }
-            _ if is_error(result) => Outcome::Failed,
-            _ => Outcome::Succeeded,
+            _ if is_error(result) => CallOutcome::Failed,
+            _ => CallOutcome::Succeeded,
         };
         let (abi, number) = identify(&self.run, header.flags, header.code);
         let raw = RawCall {
             abi,
             number,
             args,
-            result: matches!(outcome, Outcome::Succeeded | Outcome::Failed).then_some(result),
+            result: matches!(outcome, CallOutcome::Succeeded | CallOutcome::Failed)
+                .then_some(result),
             pieces: rest,
         };
         let mut syscall = Syscall {
@@ -70,7 +71,7 @@ impl<S: Sink> Timeline<S> {
             took: (entered != 0).then(|| record.time() - Nanos(entered)),
             outcome,
             ip: None,
-            spent: Spent::default(),
+            spent: CallTime::default(),
             is_tallied: header.flags & call_flag::TALLIED != 0,
         };
         add_extras(&mut syscall, rest);
@@ -81,7 +82,7 @@ impl<S: Sink> Timeline<S> {
         let sent = self.output.send(record, entered, Some(&thread.task), kind);
         if header.kind == kind::CALL {
             thread.parts.clear();
-            thread.is_detached = outcome == Outcome::Detached;
+            thread.is_detached = outcome == CallOutcome::Detached;
         }
         Some(sent)
     }
@@ -96,7 +97,7 @@ fn add_extras(syscall: &mut Syscall<'_>, captured: &[u8]) {
             && let Ok(spent) = piece::Spent::read_from_bytes(extra.bytes)
         {
             let has = |part| extra.key & part != 0;
-            syscall.spent = Spent {
+            syscall.spent = CallTime {
                 off_cpu: has(measured::WAITS)
                     .then_some((Nanos(spent.blocked), Nanos(spent.runnable))),
                 minor_faults: has(measured::MINOR_FAULTS).then_some(spent.minor_faults),

@@ -11,8 +11,8 @@ use zerocopy::{FromBytes, transmute};
 use super::calls::identify;
 use crate::{
     model::{
-        Cause, Errno, Exit, Fault, Fd, Lost, Mapping, Nanos, Pid, Record, Run, Sample, Signal,
-        State, Tallied, Task, Tid, Uring, Wait, Waker,
+        Errno, Exit, Fault, Fd, LossCause, Lost, Mapping, Nanos, Pid, Record, Run, Sample, Signal,
+        Tallied, Task, TaskState, Tid, Uring, Wait, Waker,
     },
     syscall::{Decoder, pieces},
 };
@@ -57,10 +57,10 @@ pub fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
     };
     let wait = Wait {
         state: match code {
-            0 => State::Preempted,
-            _ if code & TASK_STOPPED_OR_TRACED != 0 => State::Stopped,
-            _ if code & TASK_INTERRUPTIBLE != 0 => State::Sleeping,
-            _ => State::Uninterruptible,
+            0 => TaskState::Preempted,
+            _ if code & TASK_STOPPED_OR_TRACED != 0 => TaskState::Stopped,
+            _ if code & TASK_INTERRUPTIBLE != 0 => TaskState::Sleeping,
+            _ => TaskState::Uninterruptible,
         },
         blocked: woken.unwrap_or(record.time()) - Nanos(spell.left),
         runnable: woken.map(|woken| record.time() - woken),
@@ -144,9 +144,9 @@ pub fn lost(record: &Record<'_>) -> Option<Lost> {
         _ => "task",
     };
     let cause = match record.header.flags {
-        cause::SKIPPED => Cause::Skipped,
-        cause::INTERRUPTED => Cause::Interrupted,
-        _ => Cause::Full,
+        cause::SKIPPED => LossCause::Skipped,
+        cause::INTERRUPTED => LossCause::Interrupted,
+        _ => LossCause::Full,
     };
     Some(Lost { kind, count, cause })
 }

@@ -11,16 +11,16 @@ mod wall;
 use anyhow::Result;
 use rtrace_ebpf::record::{Clock, Fork, kind};
 
-use self::{threads::Threads, wall::WallClock};
+use self::{threads::KnownThreads, wall::WallClock};
 use crate::{
-    model::{Consumer, Event, Kind, Nanos, Pid, Record, Run, Sink, Task, Tid},
+    model::{Event, EventSink, Kind, Nanos, Pid, Record, RecordSink, Run, Task, Tid},
     syscall::{Decoder, Detail},
 };
 
-pub struct Timeline<S> {
+pub struct EventDecoder<S> {
     run: Run,
     decoder: Decoder,
-    threads: Threads,
+    threads: KnownThreads,
     output: Output<S>,
 }
 
@@ -30,7 +30,7 @@ struct Output<S> {
     sink: S,
 }
 
-impl<S: Sink> Output<S> {
+impl<S: EventSink> Output<S> {
     /// `began` is 0 for an instant, or a start that was not seen.
     #[inline]
     fn send(
@@ -53,12 +53,12 @@ impl<S: Sink> Output<S> {
     }
 }
 
-impl<S: Sink> Timeline<S> {
+impl<S: EventSink> EventDecoder<S> {
     pub fn new(run: &Run, detail: Detail, sink: S) -> Self {
         Self {
             run: run.clone(),
             decoder: Decoder::new(detail),
-            threads: Threads::default(),
+            threads: KnownThreads::default(),
             output: Output {
                 clock: WallClock::new(run),
                 sink,
@@ -153,7 +153,7 @@ impl<S: Sink> Timeline<S> {
     }
 }
 
-impl<S: Sink> Consumer for Timeline<S> {
+impl<S: EventSink> RecordSink for EventDecoder<S> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         let sent = match record.header.kind {

@@ -7,18 +7,18 @@ use super::parts::Parts;
 use crate::model::{Comm, Pid, Task, Tid, container_id};
 
 #[derive(Default)]
-pub struct Threads(FxHashMap<Tid, Thread>);
+pub struct KnownThreads(FxHashMap<Tid, KnownThread>);
 
 #[derive(Default)]
-pub struct Thread {
+pub struct KnownThread {
     pub task: Task,
     pub parts: Parts,
     pub is_detached: bool,
 }
 
-impl Threads {
+impl KnownThreads {
     #[inline]
-    pub fn of(&mut self, identity: &Identity) -> &mut Thread {
+    pub fn of(&mut self, identity: &Identity) -> &mut KnownThread {
         let thread = self.0.entry(Tid(identity.tid)).or_default();
         let task = &mut thread.task;
         (task.pid, task.tid, task.comm) =
@@ -40,7 +40,7 @@ impl Threads {
     }
 }
 
-impl Thread {
+impl KnownThread {
     pub fn place(&mut self, place: &Place) {
         let inner = (Pid(place.inner_pid), Tid(place.inner_tid));
         self.task.inner = Some(inner).filter(|inner| *inner != (self.task.pid, self.task.tid));

@@ -17,7 +17,7 @@ use super::mark::marks;
 use crate::{
     analysis::profile::{Weight, function_name, is_clock},
     failure::printable,
-    model::{Comm, Event, Kind, Nanos, Pid, Run, Sink, Stack, StackId, Task, Tid},
+    model::{Comm, Event, EventSink, Kind, Nanos, Pid, Run, Stack, StackId, Task, Tid},
 };
 
 pub struct Firefox<W> {
@@ -99,7 +99,7 @@ impl<W: Write> Firefox<W> {
     }
 }
 
-impl<W: Write> Sink for Firefox<W> {
+impl<W: Write> EventSink for Firefox<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let ours = Task {
             comm: Comm(*b"rtrace\0\0\0\0\0\0\0\0\0\0"),

@@ -26,7 +26,7 @@ const CUT: &str = "[truncated]";
 type Folded = BTreeMap<Vec<Rc<str>>, Weight>;
 
 #[derive(Clone, Copy)]
-struct Style {
+struct FlameStyle {
     /// The thread's name is the root.
     comm: bool,
     /// Names end in the marks that inferno picks colours by.
@@ -35,7 +35,7 @@ struct Style {
 
 /// One line a stack: the thread's name, the frames from the outermost in, and the weight.
 pub fn write_folded(profile: &Profile, mut out: impl Write) -> io::Result<()> {
-    let style = Style {
+    let style = FlameStyle {
         comm: true,
         marks: false,
     };
@@ -48,7 +48,7 @@ pub fn write_folded(profile: &Profile, mut out: impl Write) -> io::Result<()> {
 
 /// An SVG that can be searched and zoomed.
 pub fn write_svg(profile: &Profile, title: &str, out: impl Write) -> io::Result<()> {
-    let style = Style {
+    let style = FlameStyle {
         comm: true,
         marks: true,
     };
@@ -73,7 +73,7 @@ pub fn write_differential_svg(
     out: impl Write,
 ) -> io::Result<()> {
     // Two builds of a program often differ in name.
-    let style = Style {
+    let style = FlameStyle {
         comm: false,
         marks: false,
     };
@@ -139,7 +139,7 @@ fn unit(measure: &Measure) -> String {
     }
 }
 
-fn fold(profile: &Profile, style: Style) -> Folded {
+fn fold(profile: &Profile, style: FlameStyle) -> Folded {
     let mut known = FxHashMap::<*const Frame, Rc<str>>::default();
     let mut folded = Folded::new();
     for entry in profile.entries() {

@@ -5,8 +5,8 @@ use std::os::unix::process::ExitStatusExt;
 use crate::{
     analysis::profile::function_name,
     failure::printable,
-    format::value::text::{self, Style},
-    model::{Event, Kind, Nanos, State, Waker},
+    format::value::text::{self, TextStyle},
+    model::{Event, Kind, Nanos, TaskState, Waker},
     syscall::{Descriptors, signal_name},
 };
 
@@ -32,9 +32,9 @@ pub fn marks(event: &Event) -> Vec<Mark> {
     let mut detail = Vec::new();
     vec![match event.kind {
         Kind::Syscall(syscall) => {
-            let style = Style {
+            let style = TextStyle {
                 descriptors: Descriptors::Paths,
-                ..Style::default()
+                ..TextStyle::default()
             };
             text::call(&mut detail, &syscall.call, style);
             text::result(&mut detail, &syscall.call, style);
@@ -50,7 +50,7 @@ pub fn marks(event: &Event) -> Vec<Mark> {
                 None => {}
             }
             let mut asleep = mark("sched", wait.state.name(), &detail);
-            if wait.state == State::Preempted || wait.runnable.is_none() {
+            if wait.state == TaskState::Preempted || wait.runnable.is_none() {
                 return vec![asleep];
             }
             let mut runnable = mark("sched", "runnable", &detail);

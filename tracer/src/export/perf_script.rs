@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     failure::printable,
-    model::{Event, Frame, Kind, Nanos, Sink, Stack},
+    model::{Event, EventSink, Frame, Kind, Nanos, Stack},
 };
 
 pub struct PerfScript<W>(pub W);
@@ -28,7 +28,7 @@ impl<W: Write> PerfScript<W> {
     }
 }
 
-impl<W: Write> Sink for PerfScript<W> {
+impl<W: Write> EventSink for PerfScript<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let (Kind::Sample(sample), Some(task)) = (event.kind, event.task) else {
             return Ok(());

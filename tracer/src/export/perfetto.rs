@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::mark::{Mark, marks};
 use crate::{
     failure::printable,
-    model::{Comm, Event, Kind, Nanos, Sink, Stack, StackId, Task, Waker},
+    model::{Comm, Event, EventSink, Kind, Nanos, Stack, StackId, Task, Waker},
 };
 
 const BEGIN: u32 = 1;
@@ -96,7 +96,7 @@ impl<W: Write> Perfetto<W> {
             let name = name.clone();
             self.describe(TrackDescriptor {
                 uuid: PROCESS | u64::from(pid),
-                process: Some(Process {
+                process: Some(ProcessDescriptor {
                     pid: Some(pid),
                     name,
                 }),
@@ -105,7 +105,7 @@ impl<W: Write> Perfetto<W> {
         }
         self.describe(TrackDescriptor {
             uuid,
-            thread: Some(Thread {
+            thread: Some(ThreadDescriptor {
                 pid: Some(pid),
                 tid: Some(tid),
                 name,
@@ -154,7 +154,7 @@ impl<W: Write> Perfetto<W> {
         stack: Option<u64>,
         flow: Option<u64>,
     ) -> Result<()> {
-        let note = |name: &str, text, number| Annotation {
+        let note = |name: &str, text, number| DebugAnnotation {
             name: name.into(),
             text,
             number,
@@ -202,7 +202,7 @@ impl<W: Write> Perfetto<W> {
     }
 }
 
-impl<W: Write> Sink for Perfetto<W> {
+impl<W: Write> EventSink for Perfetto<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         for (index, mut mark) in marks(event).into_iter().enumerate() {
             let track = event.task.map_or(Ok(OWN_TRACK), |task| self.track(task))?;
@@ -255,7 +255,7 @@ struct Packet {
 #[derive(Message)]
 struct TrackEvent {
     #[prost(message, repeated, tag = 4)]
-    annotations: Vec<Annotation>,
+    annotations: Vec<DebugAnnotation>,
     #[prost(uint32, tag = 9)]
     kind: u32,
     #[prost(uint64, tag = 11)]
@@ -271,7 +271,7 @@ struct TrackEvent {
 }
 
 #[derive(Message)]
-struct Annotation {
+struct DebugAnnotation {
     #[prost(string, optional, tag = 6)]
     text: Option<String>,
     #[prost(string, tag = 10)]
@@ -301,13 +301,13 @@ struct TrackDescriptor {
     #[prost(string, tag = 2)]
     name: String,
     #[prost(message, optional, tag = 3)]
-    process: Option<Process>,
+    process: Option<ProcessDescriptor>,
     #[prost(message, optional, tag = 4)]
-    thread: Option<Thread>,
+    thread: Option<ThreadDescriptor>,
 }
 
 #[derive(Message)]
-struct Process {
+struct ProcessDescriptor {
     #[prost(uint32, optional, tag = 1)]
     pid: Option<u32>,
     #[prost(string, tag = 6)]
@@ -315,7 +315,7 @@ struct Process {
 }
 
 #[derive(Message)]
-struct Thread {
+struct ThreadDescriptor {
     #[prost(uint32, optional, tag = 1)]
     pid: Option<u32>,
     #[prost(uint32, optional, tag = 2)]

@@ -10,7 +10,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::profile::{Entry, Measure, Profile, function_name},
+    analysis::profile::{Measure, Profile, ProfileEntry, function_name},
     failure::printable,
     format::amount::headline,
     model::{Frame, Module},
@@ -18,7 +18,7 @@ use crate::{
 
 /// Each sample has a count and a value, and the labels `comm`, `pid` and `tid` where known.
 pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
-    let mut tables = Tables::default();
+    let mut tables = PprofTables::default();
     tables.string("");
     let measure = &profile.measure;
     let mut value_type = |kind: &str, unit: &str| ValueType {
@@ -35,7 +35,7 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     }
     let comment = tables.string(&headline(profile));
     let total = profile.total();
-    let message = Whole {
+    let message = PprofProfile {
         sample_type: vec![count, value.clone()],
         time_nanos: profile.began.0,
         duration_nanos: profile.duration.0,
@@ -53,15 +53,15 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
 }
 
 #[derive(Default)]
-struct Tables<'a> {
-    whole: Whole,
+struct PprofTables<'a> {
+    whole: PprofProfile,
     strings: FxHashMap<String, u64>,
     mappings: FxHashMap<&'a Module, u64>,
     functions: FxHashMap<(u64, u64), u64>,
     locations: FxHashMap<&'a [Arc<Frame>], u64>,
 }
 
-impl<'a> Tables<'a> {
+impl<'a> PprofTables<'a> {
     /// pprof prints names as they are, so control characters are escaped here.
     fn string(&mut self, text: &str) -> u64 {
         if let Some(&known) = self.strings.get(text) {
@@ -73,23 +73,23 @@ impl<'a> Tables<'a> {
         number
     }
 
-    fn sample(&mut self, entry: &'a Entry) {
+    fn sample(&mut self, entry: &'a ProfileEntry) {
         // A location is one address: the inlined frames there, and the one that holds them.
         let sites = entry.stack.frames().split_inclusive(|frame| !frame.inlined);
         let location_id = sites.map(|site| self.location(site)).collect();
-        let mut label = vec![Label {
+        let mut label = vec![PprofLabel {
             key: self.string("comm"),
             text: self.string(&entry.owner.comm),
             number: 0,
         }];
         for (key, id) in [("pid", entry.owner.pid.0), ("tid", entry.owner.tid.0)] {
-            label.extend((id != 0).then(|| Label {
+            label.extend((id != 0).then(|| PprofLabel {
                 key: self.string(key),
                 text: 0,
                 number: id.into(),
             }));
         }
-        self.whole.sample.push(Sample {
+        self.whole.sample.push(PprofSample {
             location_id,
             value: vec![entry.weight.count, entry.weight.value],
             label,
@@ -100,7 +100,7 @@ impl<'a> Tables<'a> {
         if let Some(&known) = self.locations.get(site) {
             return known;
         }
-        let line = |frame: &Arc<Frame>| Line {
+        let line = |frame: &Arc<Frame>| PprofLine {
             function_id: self.function(frame),
             line: frame.line.unwrap_or(0).into(),
         };
@@ -123,7 +123,9 @@ impl<'a> Tables<'a> {
         let filename = self.string(frame.file.as_deref().unwrap_or(""));
         *self.functions.entry((name, filename)).or_insert_with(|| {
             let id = self.whole.function.len() as u64 + 1;
-            self.whole.function.push(Function { id, name, filename });
+            self.whole
+                .function
+                .push(PprofFunction { id, name, filename });
             id
         })
     }
@@ -138,7 +140,7 @@ impl<'a> Tables<'a> {
             .iter()
             .map(|it| format!("{it:02x}"))
             .collect();
-        let mapping = Mapping {
+        let mapping = PprofMapping {
             id: self.whole.mapping.len() as u64 + 1,
             memory_limit: u64::MAX,
             filename: self.string(&module.path.to_string_lossy()),
@@ -158,17 +160,17 @@ impl<'a> Tables<'a> {
 // The fields that we write. Signed ones are never negative here, and so encode as unsigned.
 
 #[derive(Message)]
-struct Whole {
+struct PprofProfile {
     #[prost(message, repeated, tag = 1)]
     sample_type: Vec<ValueType>,
     #[prost(message, repeated, tag = 2)]
-    sample: Vec<Sample>,
+    sample: Vec<PprofSample>,
     #[prost(message, repeated, tag = 3)]
-    mapping: Vec<Mapping>,
+    mapping: Vec<PprofMapping>,
     #[prost(message, repeated, tag = 4)]
     location: Vec<Location>,
     #[prost(message, repeated, tag = 5)]
-    function: Vec<Function>,
+    function: Vec<PprofFunction>,
     #[prost(string, repeated, tag = 6)]
     string_table: Vec<String>,
     #[prost(uint64, tag = 9)]
@@ -192,17 +194,17 @@ struct ValueType {
 }
 
 #[derive(Message)]
-struct Sample {
+struct PprofSample {
     #[prost(uint64, repeated, tag = 1)]
     location_id: Vec<u64>,
     #[prost(uint64, repeated, tag = 2)]
     value: Vec<u64>,
     #[prost(message, repeated, tag = 3)]
-    label: Vec<Label>,
+    label: Vec<PprofLabel>,
 }
 
 #[derive(Message)]
-struct Label {
+struct PprofLabel {
     #[prost(uint64, tag = 1)]
     key: u64,
     #[prost(uint64, tag = 2)]
@@ -212,7 +214,7 @@ struct Label {
 }
 
 #[derive(Message)]
-struct Mapping {
+struct PprofMapping {
     #[prost(uint64, tag = 1)]
     id: u64,
     #[prost(uint64, tag = 3)]
@@ -240,11 +242,11 @@ struct Location {
     #[prost(uint64, tag = 3)]
     address: u64,
     #[prost(message, repeated, tag = 4)]
-    line: Vec<Line>,
+    line: Vec<PprofLine>,
 }
 
 #[derive(Message)]
-struct Line {
+struct PprofLine {
     #[prost(uint64, tag = 1)]
     function_id: u64,
     #[prost(uint64, tag = 2)]
@@ -252,7 +254,7 @@ struct Line {
 }
 
 #[derive(Message)]
-struct Function {
+struct PprofFunction {
     #[prost(uint64, tag = 1)]
     id: u64,
     #[prost(uint64, tag = 2)]
@@ -275,7 +277,7 @@ mod tests {
         flate2::read::GzDecoder::new(&gzipped[..])
             .read_to_end(&mut bytes)
             .unwrap();
-        let whole = Whole::decode(&bytes[..]).unwrap();
+        let whole = PprofProfile::decode(&bytes[..]).unwrap();
         let names = |id: &u64| -> Vec<&str> {
             let lines = whole.location[*id as usize - 1].line.iter();
             let functions = lines.map(|line| &whole.function[line.function_id as usize - 1]);

@@ -12,26 +12,30 @@ use anyhow::{Context, Result, bail};
 use super::{
     perf_data::{self, PerfData},
     progress::Progress,
-    recording::{self, Captured, Recording},
+    recording::{self, CapturedDetail, Recording},
 };
 use crate::{
     failure::{Failure, warn},
-    model::{Consumer, Enough, Nanos, Run},
+    model::{Nanos, RecordSink, Run, StopTrace},
 };
 
 pub struct Replay {
     path: PathBuf,
-    contents: Contents,
+    contents: ReplayInput,
 }
 
-enum Contents {
+enum ReplayInput {
     Ours(Box<Recording<Box<dyn Read>>>),
     Perfs(Box<PerfData<BufReader<Progress>>>),
 }
 
 impl Replay {
     /// `-` is the standard input. With `shows_progress`, long work says how far it is on a terminal.
-    pub fn open(path: &Path, options: &perf_data::Options, shows_progress: bool) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        options: &perf_data::PerfDataOptions,
+        shows_progress: bool,
+    ) -> Result<Self> {
         let contents = open(path, options, shows_progress).with_context(|| cannot_read(path))?;
         let path = path.into();
         Ok(Self { path, contents })
@@ -43,25 +47,25 @@ impl Replay {
 
     pub fn run(&self) -> &Run {
         match &self.contents {
-            Contents::Ours(recording) => &recording.run,
-            Contents::Perfs(data) => &data.run,
+            ReplayInput::Ours(recording) => &recording.run,
+            ReplayInput::Perfs(data) => &data.run,
         }
     }
 
     /// `None` if it holds no calls.
-    pub fn captured(&self) -> Option<Captured> {
+    pub fn captured(&self) -> Option<CapturedDetail> {
         match &self.contents {
-            Contents::Ours(recording) => recording.captured,
-            Contents::Perfs(_) => None,
+            ReplayInput::Ours(recording) => recording.captured,
+            ReplayInput::Perfs(_) => None,
         }
     }
 
     /// Feeds the consumer and finishes it, and says whether the file was whole. Damage to it ends
     /// this early, with a warning.
-    pub fn feed(self, consumer: &mut impl Consumer) -> Result<bool> {
+    pub fn feed(self, consumer: &mut impl RecordSink) -> Result<bool> {
         let (fed, reached) = match self.contents {
-            Contents::Ours(mut recording) => (recording.feed(consumer), recording.reached),
-            Contents::Perfs(mut data) => (data.feed(consumer), data.reached),
+            ReplayInput::Ours(mut recording) => (recording.feed(consumer), recording.reached),
+            ReplayInput::Perfs(mut data) => (data.feed(consumer), data.reached),
         };
         let finished = consumer.finish(reached);
         if let Ok(Some(flaw)) = &fed {
@@ -70,7 +74,7 @@ impl Replay {
         let is_whole = matches!(fed, Ok(None));
         let mut errors = [fed.err(), finished.err()].into_iter().flatten();
         errors
-            .find(|error| !error.is::<Enough>())
+            .find(|error| !error.is::<StopTrace>())
             .map_or(Ok(is_whole), Err)
     }
 }
@@ -79,7 +83,11 @@ fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-fn open(path: &Path, options: &perf_data::Options, shows_progress: bool) -> Result<Contents> {
+fn open(
+    path: &Path,
+    options: &perf_data::PerfDataOptions,
+    shows_progress: bool,
+) -> Result<ReplayInput> {
     let file = File::open(if path == Path::new("-") {
         "/dev/stdin".as_ref()
     } else {
@@ -104,7 +112,7 @@ fn open(path: &Path, options: &perf_data::Options, shows_progress: bool) -> Resu
         {
             bail!(Failure::usage(format!("it has no event {wanted}")).remedy("no --event"));
         }
-        Ok(Contents::Ours(Box::new(recording)))
+        Ok(ReplayInput::Ours(Box::new(recording)))
     } else if start == perf_data::SIGNATURE {
         file.rewind()
             .map_err(|_: io::Error| Failure::new("a perf.data cannot be read from a pipe"))?;
@@ -113,7 +121,7 @@ fn open(path: &Path, options: &perf_data::Options, shows_progress: bool) -> Resu
             .duration_since(UNIX_EPOCH)
             .map_or(Nanos(0), Nanos::from);
         let file = BufReader::with_capacity(1 << 16, file);
-        Ok(Contents::Perfs(Box::new(PerfData::open(
+        Ok(ReplayInput::Perfs(Box::new(PerfData::open(
             file, options, written,
         )?)))
     } else if start.iter().eq(perf_data::SIGNATURE.iter().rev()) {

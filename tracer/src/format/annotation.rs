@@ -25,13 +25,13 @@ use crate::{
 
 pub struct Annotation<'a> {
     function: &'a Function,
-    steps: Vec<Step>,
+    steps: Vec<AnnotatedInstruction>,
     /// What is missing or uncertain.
     notice: Option<String>,
     sources: FxHashMap<Arc<str>, Vec<String>>,
 }
 
-struct Step {
+struct AnnotatedInstruction {
     /// As linked; without the binary, the place in the file.
     address: u64,
     text: Option<String>,
@@ -51,7 +51,7 @@ impl<'a> Annotation<'a> {
                 (instructions(function, code), notice)
             }
             Err(error) => {
-                let step = |(&address, hit): (_, &Hit)| Step {
+                let step = |(&address, hit): (_, &Hit)| AnnotatedInstruction {
                     address,
                     text: None,
                     line: hit.line.clone(),
@@ -202,7 +202,7 @@ fn code(function: &Function, binary: Option<&Path>) -> Result<Code> {
     })
 }
 
-fn instructions(function: &Function, mut code: Code) -> Vec<Step> {
+fn instructions(function: &Function, mut code: Code) -> Vec<AnnotatedInstruction> {
     let own = code.address..code.address.saturating_add(code.bytes.len() as u64);
     let mut steps = Vec::new();
     for mut instruction in disassemble(code.machine, &code.bytes, code.address) {
@@ -213,7 +213,7 @@ fn instructions(function: &Function, mut code: Code) -> Vec<Step> {
         }
         let here = code.frames_at(instruction.address);
         let here = here.as_ref().and_then(|stack| stack.frames().first());
-        steps.push(Step {
+        steps.push(AnnotatedInstruction {
             address: instruction.address,
             text: Some(instruction.text),
             line: here.and_then(|frame| frame.file.clone().zip(frame.line)),

@@ -4,14 +4,14 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use super::{
     units::{self, SECOND},
-    value::{digits, text::Style},
+    value::{digits, text::TextStyle},
 };
 use crate::model::{Event, Nanos, Syscall};
 
 /// A precision is a number of decimals.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Look {
-    pub style: Style,
+pub struct LineOptions {
+    pub style: TextStyle,
     /// `-t`, `-tt`, `-ttt`
     pub clock: Option<(Clock, u8)>,
     /// `-r`
@@ -49,14 +49,14 @@ pub enum Ids {
 }
 
 pub struct Columns {
-    look: Look,
+    look: LineOptions,
     previous: Option<Nanos>,
     /// The last second that was shown as a time of day, and its text.
     second: Option<(u64, String)>,
 }
 
 impl Columns {
-    pub fn new(look: Look) -> Self {
+    pub fn new(look: LineOptions) -> Self {
         Self {
             look,
             previous: None,

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     analysis::{
-        call_graph::Column,
-        diff::{Change, Divergence, Outcomes, Tally},
+        call_graph::GroupKey,
+        diff::{Change, DiffTotals, Divergence, Outcomes},
         profile::Profile,
     },
     failure::printable,
@@ -30,14 +30,14 @@ pub struct Diff<'a> {
 
 pub struct ProfileDiff<'a> {
     pub profiles: [&'a Profile; 2],
-    pub columns: &'a [Column],
+    pub columns: &'a [GroupKey],
     pub changes: Vec<Change>,
     /// What the first profile was multiplied by.
     pub scale: f64,
 }
 
 pub struct CallDiff<'a> {
-    pub changes: Vec<(&'a str, [Tally; 2])>,
+    pub changes: Vec<(&'a str, [DiffTotals; 2])>,
     pub divergences: Vec<Divergence<'a>>,
 }
 
@@ -114,7 +114,7 @@ impl Diff<'_> {
             "Calls A", "Calls B", "Errors A", "Errors B", "Time A", "Time B", "Change",
         ];
         let titles = figures.map(|title| (title, Align::Right)).into_iter();
-        let cells = |&(name, [a, b]): &(&str, [Tally; 2])| {
+        let cells = |&(name, [a, b]): &(&str, [DiffTotals; 2])| {
             let counts = [a.calls, b.calls, a.errors, b.errors].map(|it| it.to_string());
             let times = [
                 time(a.nanos),

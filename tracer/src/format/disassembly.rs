@@ -4,7 +4,7 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter, OpKind};
 use yaxpeax_arch::{Decoder as _, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 
-use crate::stacks::Machine;
+use crate::stacks::InstructionSet;
 
 #[derive(Debug)]
 pub struct Instruction {
@@ -15,11 +15,11 @@ pub struct Instruction {
 }
 
 /// `address` is that of the first byte.
-pub fn disassemble(machine: Machine, bytes: &[u8], address: u64) -> Vec<Instruction> {
+pub fn disassemble(machine: InstructionSet, bytes: &[u8], address: u64) -> Vec<Instruction> {
     match machine {
-        Machine::X86_64 => x86(64, bytes, address),
-        Machine::X86 => x86(32, bytes, address),
-        Machine::Arm64 => {
+        InstructionSet::X86_64 => x86(64, bytes, address),
+        InstructionSet::X86 => x86(32, bytes, address),
+        InstructionSet::Arm64 => {
             let addresses = (0..).map(|index: u64| address.wrapping_add(4 * index));
             bytes
                 .as_chunks()
@@ -84,7 +84,7 @@ fn arm64((word, address): (&[u8; 4], u64)) -> Instruction {
 mod tests {
     use super::*;
 
-    fn listing(machine: Machine, bytes: &[u8]) -> Vec<String> {
+    fn listing(machine: InstructionSet, bytes: &[u8]) -> Vec<String> {
         let line = |it: &Instruction| format!("{:x} {}", it.address, it.text);
         disassemble(machine, bytes, 0x1000)
             .iter()
@@ -95,7 +95,10 @@ mod tests {
     #[test]
     fn x86_jumps_name_their_target_and_a_cut_instruction_is_marked() {
         assert_eq!(
-            listing(Machine::X86_64, &[0x48, 0x01, 0xd0, 0x75, 0xfb, 0xc3, 0x48]),
+            listing(
+                InstructionSet::X86_64,
+                &[0x48, 0x01, 0xd0, 0x75, 0xfb, 0xc3, 0x48]
+            ),
             [
                 "1000 add    %rdx,%rax",
                 "1003 jne    0x1000",
@@ -109,7 +112,7 @@ mod tests {
     fn arm64_branches_name_their_target_and_an_unknown_word_is_kept() {
         let words = [0x8b02_0020_u32, 0x54ff_ffe1, 0xd65f_03c0, 0xffff_ffff];
         assert_eq!(
-            listing(Machine::Arm64, &words.map(u32::to_le_bytes).concat()),
+            listing(InstructionSet::Arm64, &words.map(u32::to_le_bytes).concat()),
             [
                 "1000 add x0, x1, x2",
                 "1004 b.ne 0x1000",
@@ -128,9 +131,11 @@ mod tests {
         });
         let bytes: Vec<_> = noise.take(400_000).collect();
         assert_eq!(
-            disassemble(Machine::Arm64, &bytes, u64::MAX - 9).len(),
+            disassemble(InstructionSet::Arm64, &bytes, u64::MAX - 9).len(),
             100_000
         );
-        assert!(disassemble(Machine::X86_64, &bytes[..40_000], u64::MAX - 9).len() > 40_000 / 15);
+        assert!(
+            disassemble(InstructionSet::X86_64, &bytes[..40_000], u64::MAX - 9).len() > 40_000 / 15
+        );
     }
 }

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 
 use super::value::{digits, escape};
-use crate::model::{Cut, Frame, Stack};
+use crate::model::{Frame, Stack, Truncation};
 
 /// In JSON a longer name is cut, so that one frame cannot take a whole line's room.
 const NAME_LIMIT: usize = 512;
@@ -81,12 +81,12 @@ fn explain(out: &mut Vec<u8>, indent: &str, stack: &Stack) {
     }
 }
 
-pub fn reason(cut: Cut) -> &'static str {
+pub fn reason(cut: Truncation) -> &'static str {
     match cut {
-        Cut::TooDeep => "it goes on beyond the part that was copied",
-        Cut::NoUnwindInfo => "no unwind tables or frame pointer lead on from here",
-        Cut::MissingFile => "the file that was mapped is gone or has changed",
-        Cut::Lost => "there was no room for it; try a larger --buffer",
+        Truncation::TooDeep => "it goes on beyond the part that was copied",
+        Truncation::NoUnwindInfo => "no unwind tables or frame pointer lead on from here",
+        Truncation::MissingFile => "the file that was mapped is gone or has changed",
+        Truncation::Lost => "there was no room for it; try a larger --buffer",
     }
 }
 
@@ -101,7 +101,7 @@ pub fn json(out: &mut Vec<u8>, stack: &Stack, line: usize, is_limited: bool) {
             usize::MAX
         },
     );
-    let (mut cut, mut shortened) = (stack.cut().map(Cut::name), false);
+    let (mut cut, mut shortened) = (stack.cut().map(Truncation::name), false);
     out.extend_from_slice(b",\"stack\":[");
     for (index, frame) in stack.frames().iter().enumerate() {
         let before = out.len();

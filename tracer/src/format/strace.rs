@@ -6,12 +6,12 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    columns::{self, Columns, Ids, Look},
+    columns::{self, Columns, Ids, LineOptions},
     summary, timeline,
     value::{digits, text},
 };
 use crate::{
-    model::{Errno, Event, Kind, Nanos, Outcome, Run, Signal, Syscall, Tid},
+    model::{CallOutcome, Errno, Event, Kind, Nanos, Run, Signal, Syscall, Tid},
     writer::printer::Format,
 };
 
@@ -19,18 +19,18 @@ const RESULT_COLUMN: usize = 40;
 /// The restart code after which the kernel goes on with `restart_syscall`.
 const RESTART_BLOCK: Errno = Errno(516);
 
-pub struct Strace {
-    look: Look,
+pub struct StraceFormat {
+    look: LineOptions,
     columns: Columns,
     /// For what strace has no line for.
-    others: timeline::Timeline,
-    threads: FxHashMap<Tid, Thread>,
+    others: timeline::TimelineFormat,
+    threads: FxHashMap<Tid, ThreadLine>,
     /// The thread whose line is open, and how long the line is.
     open: Option<(Tid, usize)>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Thread {
+struct ThreadLine {
     /// The number of its last call.
     number: u32,
     /// The call that `restart_syscall` would resume.
@@ -39,12 +39,12 @@ struct Thread {
     shown: Option<usize>,
 }
 
-impl Strace {
-    pub fn new(run: &Run, look: Look) -> Self {
+impl StraceFormat {
+    pub fn new(run: &Run, look: LineOptions) -> Self {
         Self {
             look,
             columns: Columns::new(look),
-            others: timeline::Timeline::new(run, look),
+            others: timeline::TimelineFormat::new(run, look),
             threads: FxHashMap::default(),
             open: None,
         }
@@ -98,7 +98,7 @@ impl Strace {
     }
 
     /// Appends a call as far as it is known at its entry.
-    fn entry(&self, out: &mut Vec<u8>, syscall: &Syscall<'_>, thread: Thread) -> (usize, bool) {
+    fn entry(&self, out: &mut Vec<u8>, syscall: &Syscall<'_>, thread: ThreadLine) -> (usize, bool) {
         let known = text::call_so_far(out, &syscall.call, self.look.style);
         if syscall.call.name == "restart_syscall" {
             out.extend_from_slice(b"<... resuming interrupted ");
@@ -115,7 +115,7 @@ impl Strace {
         let (shown, _) = self.entry(out, syscall, thread);
         self.threads.insert(
             tid,
-            Thread {
+            ThreadLine {
                 shown: Some(shown),
                 number: syscall.call.number,
                 ..thread
@@ -162,7 +162,7 @@ impl Strace {
             if shown.is_some() {
                 out.truncate(start);
             }
-            if syscall.outcome == Outcome::Detached {
+            if syscall.outcome == CallOutcome::Detached {
                 return out.extend_from_slice(b" <detached ...>\n");
             }
             out.extend_from_slice(if has_more {
@@ -203,7 +203,7 @@ impl Strace {
     }
 }
 
-impl Format for Strace {
+impl Format for StraceFormat {
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
         let tid = event.task.map(|task| task.tid).unwrap_or_default();
         let start = out.len();

@@ -5,13 +5,13 @@ use std::fmt::Write;
 use super::units::{self, SECOND, duration};
 use crate::model::{Abi, Nanos, Summary, SummaryRow, Task};
 
-struct Totals {
+struct SummaryFooter {
     time: Nanos,
     calls: u64,
     failed: u64,
 }
 
-impl Totals {
+impl SummaryFooter {
     fn of(summary: &Summary) -> Self {
         let sum = |part: fn(&SummaryRow) -> u64| {
             summary.rows.iter().map(part).fold(0, u64::saturating_add)
@@ -54,7 +54,7 @@ fn heading(summary: &Summary, task: Option<&Task>) -> String {
 }
 
 pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: Abi) {
-    let totals = Totals::of(summary);
+    let totals = SummaryFooter::of(summary);
     let mut text = heading(summary, task);
     let mut line = |cells: [&str; 8]| {
         let [percent, wall, calls, failed, median, p99, longest, name] = cells;
@@ -112,7 +112,7 @@ pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: 
 /// With strace's columns, and the wall time that its `-w` gives.
 pub fn strace_table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>) {
     const RULE: &str = "------ ----------- ----------- --------- --------- ----------------\n";
-    let totals = Totals::of(summary);
+    let totals = SummaryFooter::of(summary);
     let line = |time: Nanos, calls: u64, failed: u64, name: &str| {
         let (percent, each) = (totals.percent(time), time.0 / calls.max(1) / 1000);
         format!(

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use super::{
-    columns::{self, Columns, Look},
+    columns::{self, Columns, LineOptions},
     summary,
     units::{self, write_duration, write_task},
     value::{digits, escape, number::put, text},
@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     model::{
-        Abi, Cause, Event, Exit, Fault, Kind, Lost, Nanos, Outcome, Run, Signal, State, Syscall,
-        Task, Uring, Wait, Waker,
+        Abi, CallOutcome, Event, Exit, Fault, Kind, LossCause, Lost, Nanos, Run, Signal, Syscall,
+        Task, TaskState, Uring, Wait, Waker,
     },
     syscall::signal_name,
     writer::printer::Format,
@@ -31,8 +31,8 @@ const TASK_COLORS: [&str; 6] = [
     "\x1b[34m", "\x1b[35m", "\x1b[36m", "\x1b[94m", "\x1b[95m", "\x1b[96m",
 ];
 
-pub struct Timeline {
-    look: Look,
+pub struct TimelineFormat {
+    look: LineOptions,
     columns: Columns,
     began: Nanos,
     abi: Abi,
@@ -43,8 +43,8 @@ pub struct Timeline {
     scratch: Vec<u8>,
 }
 
-impl Timeline {
-    pub fn new(run: &Run, look: Look) -> Self {
+impl TimelineFormat {
+    pub fn new(run: &Run, look: LineOptions) -> Self {
         Self {
             look,
             columns: Columns::new(look),
@@ -116,7 +116,7 @@ impl Timeline {
     fn syscall(&self, out: &mut Vec<u8>, syscall: &Syscall<'_>) {
         self.call(out, syscall);
         text::result(out, &syscall.call, self.look.style);
-        if syscall.outcome == Outcome::Detached {
+        if syscall.outcome == CallOutcome::Detached {
             put(out, " (still in progress)");
         }
         self.color(out, DIM);
@@ -150,7 +150,7 @@ impl Timeline {
             _ => self.color(out, DIM),
         }
         put(out, "· ");
-        let style = text::Style {
+        let style = text::TextStyle {
             color: false,
             ..self.look.style
         };
@@ -231,7 +231,7 @@ impl Timeline {
     }
 }
 
-impl Format for Timeline {
+impl Format for TimelineFormat {
     #[inline]
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
         match event.kind {
@@ -296,7 +296,7 @@ pub(super) fn write_signal_name(out: &mut Vec<u8>, number: u32) {
     }
 }
 
-fn signal(out: &mut Vec<u8>, signal: &Signal<'_>, style: text::Style) {
+fn signal(out: &mut Vec<u8>, signal: &Signal<'_>, style: text::TextStyle) {
     write_signal_name(out, signal.number);
     if let Some(info) = signal.info {
         out.push(b' ');
@@ -327,12 +327,12 @@ pub(super) fn exit(out: &mut Vec<u8>, exit: Exit) {
 }
 
 fn wait(out: &mut Vec<u8>, wait: &Wait) {
-    if wait.state != State::Preempted {
+    if wait.state != TaskState::Preempted {
         put(
             out,
             match wait.state {
-                State::Stopped => "stopped ",
-                State::Uninterruptible => "asleep (uninterruptible) ",
+                TaskState::Stopped => "stopped ",
+                TaskState::Uninterruptible => "asleep (uninterruptible) ",
                 _ => "asleep ",
             },
         );
@@ -409,10 +409,10 @@ fn uring(out: &mut Vec<u8>, operation: &Uring) {
 
 pub(super) fn lost(out: &mut Vec<u8>, lost: Lost) {
     let (bound, cause) = match lost.cause {
-        Cause::Full => ("", "there was no room for them"),
-        Cause::Skipped => ("up to ", "the kernel skipped our programs"),
-        Cause::Interrupted => ("", "the trace was ended before they were printed"),
-        Cause::RateLimit => ("", "they were over the rate limit"),
+        LossCause::Full => ("", "there was no room for them"),
+        LossCause::Skipped => ("up to ", "the kernel skipped our programs"),
+        LossCause::Interrupted => ("", "the trace was ended before they were printed"),
+        LossCause::RateLimit => ("", "they were over the rate limit"),
     };
     put(
         out,

@@ -8,7 +8,10 @@ use super::{
     units::{self, duration},
     value::{escape, file},
 };
-use crate::model::{Account, Activity, Item, Nanos, Object, OpenFile, Reason, Verdict, Waker};
+use crate::model::{
+    AccountedCause, Nanos, OpenFile, Reason, ThreadActivity, TimeAccount, Verdict, WaitObject,
+    Waker,
+};
 
 const BAR: usize = 16;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
@@ -81,7 +84,7 @@ pub fn screen(out: &mut Vec<u8>, verdict: &Verdict) {
     out.extend_from_slice(text.as_bytes());
 }
 
-fn items(text: &mut String, account: &Account, most: usize) {
+fn items(text: &mut String, account: &TimeAccount, most: usize) {
     let mut line = |time: Nanos, words: &str| {
         let share = percent(time, account.wall);
         let eighths = (share / 100.0 * (BAR * 8) as f64).round() as usize;
@@ -107,7 +110,7 @@ fn items(text: &mut String, account: &Account, most: usize) {
     }
 }
 
-fn words(item: &Item) -> String {
+fn words(item: &AccountedCause) -> String {
     let mut words = reason(&item.reason);
     if item.count > 1 {
         _ = write!(words, " ({}×)", item.count);
@@ -134,35 +137,35 @@ fn reason(reason: &Reason) -> String {
     let name = String::from_utf8_lossy(&name);
     let on = if name.is_empty() { "" } else { " on " };
     match (reason.activity, reason.call) {
-        (Activity::User, _) => "running user code".to_owned(),
-        (Activity::Kernel, Some(call)) => format!("running in the kernel, in {call}"),
-        (Activity::Kernel, None) => "running in the kernel, in minor faults".to_owned(),
-        (Activity::Runnable, _) => "waiting for a CPU".to_owned(),
-        (Activity::MajorFault, _) => format!("major faults{on}{name}"),
-        (Activity::Blocked, Some(call)) => format!("blocked in {call}{on}{name}"),
-        (Activity::Blocked, None) if name.is_empty() => "blocked outside any call".to_owned(),
-        (Activity::Blocked, None) => format!("blocked in minor faults on {name}"),
-        (Activity::Stopped, _) => "stopped".to_owned(),
+        (ThreadActivity::User, _) => "running user code".to_owned(),
+        (ThreadActivity::Kernel, Some(call)) => format!("running in the kernel, in {call}"),
+        (ThreadActivity::Kernel, None) => "running in the kernel, in minor faults".to_owned(),
+        (ThreadActivity::Runnable, _) => "waiting for a CPU".to_owned(),
+        (ThreadActivity::MajorFault, _) => format!("major faults{on}{name}"),
+        (ThreadActivity::Blocked, Some(call)) => format!("blocked in {call}{on}{name}"),
+        (ThreadActivity::Blocked, None) if name.is_empty() => "blocked outside any call".to_owned(),
+        (ThreadActivity::Blocked, None) => format!("blocked in minor faults on {name}"),
+        (ThreadActivity::Stopped, _) => "stopped".to_owned(),
     }
 }
 
 /// Unescaped.
-fn object(object: &Object) -> Option<Vec<u8>> {
+fn object(object: &WaitObject) -> Option<Vec<u8>> {
     Some(match object {
-        Object::None => return None,
-        Object::File(bytes) => {
+        WaitObject::None => return None,
+        WaitObject::File(bytes) => {
             let (open, mut name) = (OpenFile::parse(bytes)?, Vec::new());
             if !file::endpoints(&mut name, &open, escape::Hex::Never) {
                 open.write_path(&mut name);
             }
             name
         }
-        Object::Path(path) => path.to_vec(),
-        Object::Lock(address) => format!("lock {address:#x}").into(),
-        Object::Futex(address) => format!("{address:#x}").into(),
-        Object::Child(Some(tid)) => format!("child {tid}").into(),
-        Object::Child(None) => b"children".to_vec(),
-        Object::Several => b"several".to_vec(),
+        WaitObject::Path(path) => path.to_vec(),
+        WaitObject::Lock(address) => format!("lock {address:#x}").into(),
+        WaitObject::Futex(address) => format!("{address:#x}").into(),
+        WaitObject::Child(Some(tid)) => format!("child {tid}").into(),
+        WaitObject::Child(None) => b"children".to_vec(),
+        WaitObject::Several => b"several".to_vec(),
     })
 }
 
@@ -179,7 +182,7 @@ fn nanos(time: Nanos) -> u64 {
     time.0.min(i64::MAX as u64)
 }
 
-fn cause(item: &Item) -> Value {
+fn cause(item: &AccountedCause) -> Value {
     let mut cause = json!({ "kind": item.reason.activity.name(), "ns": nanos(item.time), "count": nanos(Nanos(item.count)) });
     if let Some(call) = item.reason.call {
         cause["call"] = call.into();
@@ -202,7 +205,7 @@ fn cause(item: &Item) -> Value {
 }
 
 /// The members of a `why` line. The causes that do not fit are summed in one of kind `other`.
-pub fn members(account: &Account) -> Value {
+pub fn members(account: &TimeAccount) -> Value {
     let (mut causes, mut room, mut rest) = (Vec::new(), JSON_ROOM, account.wall);
     for item in account.items.iter().take(JSON_ITEMS) {
         let cause = cause(item);
@@ -219,9 +222,9 @@ pub fn members(account: &Account) -> Value {
         "cpu_ns": nanos(account.cpu()),
         "blocked_ns": nanos(account.blocked),
         "runq_ns": nanos(account.runnable),
-        "user_ns": nanos(account.time_of(Activity::User)),
-        "kernel_ns": nanos(account.time_of(Activity::Kernel)),
-        "major_fault_ns": nanos(account.time_of(Activity::MajorFault)),
+        "user_ns": nanos(account.time_of(ThreadActivity::User)),
+        "kernel_ns": nanos(account.time_of(ThreadActivity::Kernel)),
+        "major_fault_ns": nanos(account.time_of(ThreadActivity::MajorFault)),
         "idle": account.is_idle,
         "causes": causes,
     })

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::{
     ebpf::requirements,
-    perf::{Catalog, Rate, Request, paranoia, sampling_event},
+    perf::{Catalog, OpenRequest, Rate, paranoia, sampling_event},
 };
 use crate::failure::Failure;
 
@@ -73,7 +73,7 @@ fn lockdown(modes: Option<String>) -> Result<String, Failure> {
 fn paranoia_level() -> Result<String> {
     let level = paranoia().context("this kernel has no perf events, or /proc is missing")?;
     let clock = Catalog::system().parse_one("cpu-clock")?;
-    let whole_cpu = Request::new(&clock).cpu(rustix::thread::sched_getcpu() as u32);
+    let whole_cpu = OpenRequest::new(&clock).cpu(rustix::thread::sched_getcpu() as u32);
     match whole_cpu.open() {
         Ok(_) => Ok(format!("{level}, which does not limit you")),
         Err(refusal) if refusal.is_forbidden() && level > 0 => {

@@ -1,7 +1,7 @@
 //! Starts a command in two steps, so that tracing can be set up between its fork and its exec.
 //!
 //! The command must find the world as it would without rtrace, and must never run unobserved: a
-//! [`Held`] child that is not released exits without calling exec.
+//! [`HeldCommand`] child that is not released exits without calling exec.
 
 mod child;
 mod forked;
@@ -29,7 +29,7 @@ use rustix::{
 
 pub use self::child::{Child, Ending, Usage};
 use self::{
-    forked::{Plan, Step},
+    forked::{LaunchStep, Plan},
     user::User,
 };
 use crate::{failure::Failure, model::Pid};
@@ -46,14 +46,14 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Finds the command and forks. The child waits for [`Held::release`].
-    pub fn hold(&self) -> Result<Held> {
+    /// Finds the command and forks. The child waits for [`HeldCommand::release`].
+    pub fn hold(&self) -> Result<HeldCommand> {
         let stdout = (libc::STDERR_FILENO, libc::STDOUT_FILENO);
         self.hold_with(Vec::from_iter(self.stdout_to_stderr.then_some(stdout)))
     }
 
     /// Likewise, with `/dev/null` for those of its streams that are a terminal, which we draw on.
-    pub fn hold_off_terminal(&self) -> Result<Held> {
+    pub fn hold_off_terminal(&self) -> Result<HeldCommand> {
         let null = File::options().read(true).write(true).open("/dev/null");
         let null = null.context("cannot open /dev/null")?;
         let streams = [stdin(), stdout(), stderr()]
@@ -66,7 +66,7 @@ impl Launch {
         )
     }
 
-    fn hold_with(&self, redirects: Vec<(RawFd, RawFd)>) -> Result<Held> {
+    fn hold_with(&self, redirects: Vec<(RawFd, RawFd)>) -> Result<HeldCommand> {
         let name = self.argv.first();
         let name = name.ok_or_else(|| Failure::usage("no command to run"))?;
         let user = self.user.as_deref().map(User::find).transpose()?;
@@ -78,7 +78,7 @@ impl Launch {
         let plan = Plan::new(&path, &self.argv, &environment, user, redirects)?;
         let (gate, far_end) = UnixStream::pair().context("cannot start the command")?;
         let pid = plan.fork(&gate, &far_end).context("cannot fork")?;
-        Ok(Held {
+        Ok(HeldCommand {
             child: Some(Child::adopt(pid).context("cannot watch the command")?),
             pid,
             gate,
@@ -111,7 +111,7 @@ fn variable_name(entry: &OsString) -> Option<&[u8]> {
 
 /// A forked child that has not yet called exec. Dropping it ends the child.
 #[derive(Debug)]
-pub struct Held {
+pub struct HeldCommand {
     child: Option<Child>,
     pid: Pid,
     /// One byte opens it. The far end then closes on exec, or says which step failed.
@@ -119,7 +119,7 @@ pub struct Held {
     path: PathBuf,
 }
 
-impl Held {
+impl HeldCommand {
     pub fn pid(&self) -> Pid {
         self.pid
     }
@@ -144,20 +144,20 @@ impl Held {
             .child
             .take()
             .context("the command was already released")?;
-        let Some((step, error)) = Step::decode(&answer) else {
+        let Some((step, error)) = LaunchStep::decode(&answer) else {
             return Ok(child);
         };
         child.wait()?;
         Err(match step {
-            Step::Exec => program::exec_failure(&self.path, error),
-            Step::ChangeUser => anyhow::Error::from(error).context(
+            LaunchStep::Exec => program::exec_failure(&self.path, error),
+            LaunchStep::ChangeUser => anyhow::Error::from(error).context(
                 Failure::new("cannot run the command as another user").remedy("sudo, or drop -u"),
             ),
         })
     }
 }
 
-impl Drop for Held {
+impl Drop for HeldCommand {
     fn drop(&mut self) {
         if let Some(mut child) = self.child.take() {
             child.signal(libc::SIGKILL);
@@ -181,7 +181,7 @@ mod tests {
     }
 
     fn exit_code(launch: &Launch) -> u8 {
-        match launch.hold().and_then(Held::release) {
+        match launch.hold().and_then(HeldCommand::release) {
             Ok(mut child) => child.wait().unwrap().code(),
             Err(error) => failure::status(&error),
         }

@@ -4,18 +4,18 @@ use super::{Nanos, Task, Tid, Waker};
 
 /// One thread's time, or the sum over several.
 #[derive(Clone, Debug, Default)]
-pub struct Account {
+pub struct TimeAccount {
     pub wall: Nanos,
     pub blocked: Nanos,
     pub runnable: Nanos,
     /// The largest first. They add up to `wall`.
-    pub items: Vec<Item>,
+    pub items: Vec<AccountedCause>,
     /// It did next to nothing but wait for work.
     pub is_idle: bool,
 }
 
 #[derive(Clone, Debug)]
-pub struct Item {
+pub struct AccountedCause {
     pub reason: Reason,
     pub time: Nanos,
     /// How many calls, faults or spells.
@@ -26,14 +26,14 @@ pub struct Item {
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Reason {
-    pub activity: Activity,
+    pub activity: ThreadActivity,
     /// The syscall, if it was in one.
     pub call: Option<&'static str>,
-    pub object: Object,
+    pub object: WaitObject,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub enum Activity {
+pub enum ThreadActivity {
     User,
     /// On the CPU in a syscall, or else in minor faults.
     Kernel,
@@ -45,7 +45,7 @@ pub enum Activity {
 }
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub enum Object {
+pub enum WaitObject {
     None,
     /// The bytes of an [`OpenFile`](super::OpenFile).
     File(Box<[u8]>),
@@ -64,21 +64,21 @@ pub enum Object {
 pub struct Verdict {
     pub elapsed: Nanos,
     /// The sum over the busy threads, without their waits for children.
-    pub busy: Account,
+    pub busy: TimeAccount,
     pub busy_threads: usize,
     /// The busy threads that matter most.
-    pub leaders: Vec<(Task, Account)>,
-    pub idle: Account,
+    pub leaders: Vec<(Task, TimeAccount)>,
+    pub idle: TimeAccount,
     pub idle_threads: usize,
     pub lost: u64,
 }
 
-impl Account {
+impl TimeAccount {
     pub fn cpu(&self) -> Nanos {
         self.wall - self.blocked - self.runnable
     }
 
-    pub fn time_of(&self, activity: Activity) -> Nanos {
+    pub fn time_of(&self, activity: ThreadActivity) -> Nanos {
         let items = self
             .items
             .iter()
@@ -88,16 +88,16 @@ impl Account {
 }
 
 impl Reason {
-    pub fn plain(activity: Activity) -> Self {
+    pub fn plain(activity: ThreadActivity) -> Self {
         Self {
             activity,
             call: None,
-            object: Object::None,
+            object: WaitObject::None,
         }
     }
 }
 
-impl Activity {
+impl ThreadActivity {
     pub fn name(self) -> &'static str {
         match self {
             Self::User => "user",

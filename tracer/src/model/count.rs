@@ -8,12 +8,12 @@ use super::Nanos;
 pub struct Count {
     /// The event that was really counted, such as `cycles:u` when the kernel could not be watched.
     pub event: String,
-    pub unit: Unit,
+    pub unit: CountUnit,
     pub outcome: Result<Measured, Uncounted>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Unit {
+pub enum CountUnit {
     Events,
     Nanoseconds,
     /// The value times `scale` is in a unit that the PMU names, such as joules.
@@ -78,7 +78,7 @@ impl fmt::Display for Uncounted {
 
 /// The counts of one run or one interval.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Tally {
+pub struct CountSet {
     pub counts: Vec<Count>,
     pub elapsed: Nanos,
     /// The user and system time of a command that has ended.

@@ -1,7 +1,7 @@
 //! The kinds of event. An event borrows from its record, and lasts only while a sink looks at it.
 
 use super::{
-    Abi, Account, Call, Errno, Nanos, OpenFile, Pid, Stack, Summary, Task, Tid, Uring, Values,
+    Abi, Call, Errno, Nanos, OpenFile, Pid, Stack, Summary, Task, Tid, TimeAccount, Uring, Values,
     Verdict,
 };
 
@@ -46,7 +46,7 @@ pub enum Kind<'a> {
     Interval,
     Summary(&'a Summary),
     /// From `--why`: one for each thread, and then the verdict.
-    Account(&'a Account),
+    Account(&'a TimeAccount),
     Verdict(&'a Verdict),
 }
 
@@ -57,16 +57,16 @@ pub struct Syscall<'a> {
     pub registers: &'a [u64; 6],
     /// Unknown if the entry was not seen.
     pub took: Option<Nanos>,
-    pub outcome: Outcome,
+    pub outcome: CallOutcome,
     /// Where the program made it.
     pub ip: Option<u64>,
-    pub spent: Spent,
+    pub spent: CallTime,
     /// A [`Kind::Tallied`] counts it.
     pub is_tallied: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Outcome {
+pub enum CallOutcome {
     Succeeded,
     Failed,
     /// It is in progress, or the task ended in it.
@@ -77,7 +77,7 @@ pub enum Outcome {
 
 /// Each part is known only if it was traced.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Spent {
+pub struct CallTime {
     /// Blocked, and waiting for a CPU.
     pub off_cpu: Option<(Nanos, Nanos)>,
     pub minor_faults: Option<u32>,
@@ -107,7 +107,7 @@ pub struct Exit {
 /// A spell off the CPU.
 #[derive(Clone, Debug)]
 pub struct Wait {
-    pub state: State,
+    pub state: TaskState,
     pub blocked: Nanos,
     /// Unknown if the wake-up was not seen; `blocked` is then the whole spell.
     pub runnable: Option<Nanos>,
@@ -119,7 +119,7 @@ pub struct Wait {
 }
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum State {
+pub enum TaskState {
     Preempted,
     Sleeping,
     Uninterruptible,
@@ -164,11 +164,11 @@ pub struct Lost {
     /// The JSON type of what was lost.
     pub kind: &'static str,
     pub count: u64,
-    pub cause: Cause,
+    pub cause: LossCause,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Cause {
+pub enum LossCause {
     Full,
     /// The count is an upper bound.
     Skipped,
@@ -250,7 +250,7 @@ impl Waker {
     }
 }
 
-impl State {
+impl TaskState {
     pub fn name(self) -> &'static str {
         match self {
             Self::Preempted => "preempted",
@@ -261,7 +261,7 @@ impl State {
     }
 }
 
-impl Cause {
+impl LossCause {
     pub fn name(self) -> &'static str {
         match self {
             Self::Full => "full",

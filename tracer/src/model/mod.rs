@@ -9,6 +9,7 @@ mod errno;
 mod file;
 mod kind;
 mod record;
+mod requests;
 mod run;
 mod sink;
 mod stack;
@@ -19,20 +20,21 @@ mod uring;
 mod value;
 
 pub use abi::Abi;
-pub use account::{Account, Activity, Item, Object, Reason, Verdict};
+pub use account::{AccountedCause, Reason, ThreadActivity, TimeAccount, Verdict, WaitObject};
 pub use call::{Call, Descriptor, Dump, NamedPath};
 pub use constants::{Choices, Constant, Flags, Rest, Unknown};
-pub use count::{Count, Measured, Tally, Uncounted, Unit};
+pub use count::{Count, CountSet, CountUnit, Measured, Uncounted};
 pub use errno::Errno;
 pub use file::OpenFile;
 pub use kind::{
-    Cause, Event, Exit, Fault, Kind, Lost, Mapping, Outcome, Sample, Signal, Spent, State, Syscall,
-    Tallied, Wait, Waker,
+    CallOutcome, CallTime, Event, Exit, Fault, Kind, LossCause, Lost, Mapping, Sample, Signal,
+    Syscall, Tallied, TaskState, Wait, Waker,
 };
-pub use record::{Consumer, Frames, Record, push_frame};
-pub use run::Run;
-pub use sink::{Enough, Sink};
-pub use stack::{Cut, Frame, Module, Stack, StackId};
+pub use record::{Frames, Record, RecordSink, push_frame};
+pub use requests::{Request, Requests};
+pub use run::{CallCoverage, Run, Sources};
+pub use sink::{EventSink, StopTrace};
+pub use stack::{Frame, Module, Stack, StackId, Truncation};
 pub use summary::{Summary, SummaryRow};
 pub use task::{Comm, Task, container_id};
 pub use units::{Fd, Nanos, Pid, Tid};

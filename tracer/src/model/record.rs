@@ -15,8 +15,8 @@ pub struct Record<'a> {
     pub stack: Option<&'a Stack>,
 }
 
-/// The stage after a source. It stops the source early with [`Enough`](crate::model::Enough).
-pub trait Consumer {
+/// The stage after a source. It stops the source early with [`Enough`](crate::model::StopTrace).
+pub trait RecordSink {
     fn record(&mut self, record: &Record<'_>) -> Result<()>;
 
     /// All records up to `now` have come.

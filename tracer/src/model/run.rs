@@ -15,4 +15,31 @@ pub struct Run {
     pub wall: Nanos,
     /// The event that is really sampled, if any is.
     pub sampled: Option<String>,
+    /// `None` for a file that does not say.
+    pub sources: Option<Sources>,
+}
+
+/// What a run captured, so that an answer can say what it was made from.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Sources {
+    pub calls: CallCoverage,
+    /// Time off the CPU.
+    pub waits: bool,
+    pub minor_faults: bool,
+    pub major_faults: bool,
+    pub uring: bool,
+    pub samples: bool,
+    /// Events other than samples have stacks.
+    pub stacks: bool,
+    /// Some processes were running before the run began.
+    pub attached: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum CallCoverage {
+    #[default]
+    None,
+    /// A filter left some out.
+    Some,
+    All,
 }

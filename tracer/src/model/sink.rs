@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Event, Nanos};
 
 /// A filter, an analysis or an output. Events come in the order in which they finished.
-pub trait Sink {
+pub trait EventSink {
     fn event(&mut self, event: &Event<'_>) -> Result<()>;
 
     /// All events up to `now` have come. A live trace says so many times a second, busy or not.
@@ -21,14 +21,14 @@ pub trait Sink {
 
 /// The "error" with which a sink ends a trace early, though nothing is wrong.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Enough {
+pub enum StopTrace {
     /// It has all the events that were asked for.
     Events,
     /// Nobody reads the output any more.
     ReaderGone,
 }
 
-impl fmt::Display for Enough {
+impl fmt::Display for StopTrace {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Events => "enough events were shown",
@@ -37,9 +37,9 @@ impl fmt::Display for Enough {
     }
 }
 
-impl std::error::Error for Enough {}
+impl std::error::Error for StopTrace {}
 
-impl<S: Sink + ?Sized> Sink for Box<S> {
+impl<S: EventSink + ?Sized> EventSink for Box<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         (**self).event(event)
     }

@@ -13,13 +13,13 @@ use rustc_hash::FxBuildHasher;
 
 /// A call stack. Cloning, comparing and hashing one do not look at its frames.
 #[derive(Clone, Debug)]
-pub struct Stack(Arc<Contents>);
+pub struct Stack(Arc<StackContents>);
 
 #[derive(Debug)]
-struct Contents {
+struct StackContents {
     id: StackId,
     frames: Box<[Arc<Frame>]>,
-    cut: Option<Cut>,
+    cut: Option<Truncation>,
 }
 
 /// A digest of a stack, so that equal stacks have equal ids even if a bounded cache forgot the
@@ -29,7 +29,7 @@ pub struct StackId(pub u64);
 
 impl Stack {
     /// `frames` go from the innermost out.
-    pub fn new(frames: impl IntoIterator<Item = Arc<Frame>>, cut: Option<Cut>) -> Self {
+    pub fn new(frames: impl IntoIterator<Item = Arc<Frame>>, cut: Option<Truncation>) -> Self {
         let frames: Box<[_]> = frames.into_iter().collect();
         let mut digest = DefaultHasher::new();
         cut.hash(&mut digest);
@@ -38,7 +38,7 @@ impl Stack {
             .iter()
             .for_each(|frame| digest.write_u64(frame.digest()));
         let id = StackId(digest.finish());
-        Self(Arc::new(Contents { id, frames, cut }))
+        Self(Arc::new(StackContents { id, frames, cut }))
     }
 
     pub fn id(&self) -> StackId {
@@ -51,7 +51,7 @@ impl Stack {
     }
 
     /// Why the stack stops short of the thread's first frame, if it does.
-    pub fn cut(&self) -> Option<Cut> {
+    pub fn cut(&self) -> Option<Truncation> {
         self.0.cut
     }
 }
@@ -72,7 +72,7 @@ impl Hash for Stack {
 
 /// Why a stack's outer frames are missing.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub enum Cut {
+pub enum Truncation {
     /// The stack goes on beyond the part that was copied.
     TooDeep,
     /// The last frame has neither unwind tables nor a frame pointer that leads anywhere.
@@ -83,7 +83,7 @@ pub enum Cut {
     Lost,
 }
 
-impl Cut {
+impl Truncation {
     pub const ALL: [Self; 4] = [
         Self::TooDeep,
         Self::NoUnwindInfo,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::{Needs, Profile, oci, systemd};
+use super::{Needs, SeccompProfile, oci, systemd};
 use crate::failure::Failure;
 
 /// A run that was killed never exits, and one that got no signal never returns from it or restarts
@@ -67,7 +67,7 @@ impl AllowList {
         }
     }
 
-    pub fn merge(&mut self, profile: Profile) -> Result<(), Failure> {
+    pub fn merge(&mut self, profile: SeccompProfile) -> Result<(), Failure> {
         if profile.refusal.is_none() {
             let failure = Failure::new("it allows whatever it does not name");
             return Err(failure.remedy("--check, or a profile that lists what it allows"));

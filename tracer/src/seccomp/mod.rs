@@ -1,6 +1,6 @@
 //! `rtrace seccomp`: the calls that a program needs, and the profiles that allow them.
 //!
-//! [`Needs`] gathers calls from events. A [`Profile`] is read from either format, and can judge a
+//! [`Needs`] gathers calls from events. A [`SeccompProfile`] is read from either format, and can judge a
 //! call. An [`AllowList`] is the sum of needs and profiles, and is written in either format.
 
 mod allow_list;
@@ -12,5 +12,5 @@ mod systemd;
 pub use self::{
     allow_list::{AllowList, Runtime},
     needs::Needs,
-    profile::Profile,
+    profile::SeccompProfile,
 };

@@ -10,10 +10,10 @@ use std::{
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::Profile;
+use super::SeccompProfile;
 use crate::{
     format::value::escape,
-    model::{Abi, Errno, Event, Kind, Nanos, Pid, Sink},
+    model::{Abi, Errno, Event, EventSink, Kind, Nanos, Pid},
     syscall,
 };
 
@@ -22,16 +22,16 @@ pub struct Needs<'a> {
     /// A process counts only from its exec of this program, or if its parent counted.
     from: Option<&'a Path>,
     counted: FxHashSet<Pid>,
-    profile: Option<&'a Profile>,
+    profile: Option<&'a SeccompProfile>,
     names: FxHashSet<(Abi, &'static str)>,
     /// The numbers that have no name, and that the kernel knew.
     nameless: BTreeSet<String>,
-    refused: BTreeMap<(String, Abi, &'a str), Refused>,
+    refused: BTreeMap<(String, Abi, &'a str), RefusedCall>,
     /// How many events were lost. Any of them may have been, or have led to, a call.
     pub lost: u64,
 }
 
-struct Refused {
+struct RefusedCall {
     calls: u64,
     /// The name of one thread that made it, escaped.
     by: String,
@@ -41,14 +41,14 @@ struct Refused {
 struct Made<'a> {
     abi: Abi,
     number: u32,
-    row: Option<&'static syscall::Syscall>,
+    row: Option<&'static syscall::SyscallRow>,
     errno: Option<Errno>,
     arguments: Option<&'a [u64; 6]>,
     calls: u64,
 }
 
 impl<'a> Needs<'a> {
-    pub fn new(from: Option<&'a Path>, profile: Option<&'a Profile>) -> Self {
+    pub fn new(from: Option<&'a Path>, profile: Option<&'a SeccompProfile>) -> Self {
         Self {
             from,
             profile,
@@ -58,7 +58,7 @@ impl<'a> Needs<'a> {
 
     /// Whether the kernel's counts will do, which no rate of calls can overwhelm.
     pub fn takes_tallies(&self) -> bool {
-        self.from.is_none() && !self.profile.is_some_and(Profile::has_conditions)
+        self.from.is_none() && !self.profile.is_some_and(SeccompProfile::has_conditions)
     }
 
     pub fn names(&self) -> impl Iterator<Item = (Abi, &'static str)> {
@@ -71,12 +71,12 @@ impl<'a> Needs<'a> {
 
     /// A line for each call that the profile would refuse.
     pub fn refusals(&self) -> String {
-        let line = |((name, abi, refusal), refused): (&(String, Abi, &str), &Refused)| {
+        let line = |((name, abi, refusal), refused): (&(String, Abi, &str), &RefusedCall)| {
             let name = match *abi {
                 Abi::NATIVE => name.clone(),
                 other => format!("{}:{name}", other.name()),
             };
-            let Refused { calls, by } = refused;
+            let RefusedCall { calls, by } = refused;
             let noun = if *calls == 1 { "call " } else { "calls" };
             let refusal = crate::failure::printable(refusal);
             format!("{name:<24} {calls:>9} {noun}  {by:<15}  {refusal}\n")
@@ -108,7 +108,7 @@ impl<'a> Needs<'a> {
                     event.task.map_or(&[][..], |task| task.comm.bytes()),
                 );
                 let by = String::from_utf8_lossy(&by).into_owned();
-                Refused { calls: 0, by }
+                RefusedCall { calls: 0, by }
             });
             refused.calls = refused.calls.saturating_add(made.calls);
         }
@@ -132,7 +132,7 @@ impl<'a> Needs<'a> {
     }
 }
 
-impl Sink for &mut Needs<'_> {
+impl EventSink for &mut Needs<'_> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let counts = self.counts(event);
         let made = match event.kind {

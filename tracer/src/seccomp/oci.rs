@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     AllowList,
-    profile::{Condition, Profile, Rule, check_name},
+    profile::{Condition, SeccompProfile, SeccompRule, check_name},
 };
 use crate::{kernel::ebpf::requirements, model::Abi};
 
@@ -21,8 +21,8 @@ const OUR_COMMENT: &str = "Not seen in the trace: for the container runtime, sig
 struct Document {
     default_action: Action,
     architectures: Option<Vec<Architecture>>,
-    arch_map: Option<Vec<Family>>,
-    syscalls: Option<Vec<Entry>>,
+    arch_map: Option<Vec<ArchFamily>>,
+    syscalls: Option<Vec<SyscallEntry>>,
 }
 
 /// A container's whole `config.json`.
@@ -38,14 +38,14 @@ struct Linux {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an entry of archMap")]
-struct Family {
+struct ArchFamily {
     architecture: Architecture,
     sub_architectures: Option<Vec<Architecture>>,
 }
 
 #[derive(Deserialize)]
 #[serde(expecting = "a rule, with names and an action")]
-struct Entry {
+struct SyscallEntry {
     names: Vec<Name>,
     action: Action,
     args: Option<Vec<Argument>>,
@@ -144,7 +144,7 @@ pub fn architecture(abi: Abi) -> &'static str {
     }
 }
 
-pub fn parse(text: &str) -> Result<Profile> {
+pub fn parse(text: &str) -> Result<SeccompProfile> {
     let mut whole: Value = serde_json::from_str(text)?;
     let (document, mut original) = match whole.pointer_mut("/linux/seccomp") {
         Some(part) => (
@@ -169,7 +169,7 @@ pub fn parse(text: &str) -> Result<Profile> {
         .flatten()
         .chain(relatives);
     let entries = document.syscalls.into_iter().flatten().enumerate();
-    Ok(Profile {
+    Ok(SeccompProfile {
         refusal: document.default_action.0,
         architectures: Some(listed.map(|name| name.0).chain([native.into()]).collect()),
         rules: entries
@@ -179,7 +179,7 @@ pub fn parse(text: &str) -> Result<Profile> {
     })
 }
 
-fn rule(entry: Entry, written: &Value) -> Rule {
+fn rule(entry: SyscallEntry, written: &Value) -> SeccompRule {
     let condition = |argument: Argument| {
         let (holds, is_masked) = argument.op.0;
         let (mask, value) = match is_masked {
@@ -199,7 +199,7 @@ fn rule(entry: Entry, written: &Value) -> Rule {
     let is_plain = written["action"] == ALLOW
         && conditions.is_empty()
         && (includes, excludes) == Default::default();
-    Rule {
+    SeccompRule {
         names: entry.names.into_iter().map(|name| name.0).collect(),
         refusal: entry.action.0,
         conditions,

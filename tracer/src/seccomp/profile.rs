@@ -12,18 +12,18 @@ use crate::{failure::Failure, model::Abi};
 const LARGEST: u64 = 16 << 20;
 
 #[derive(Debug, Default)]
-pub struct Profile {
+pub struct SeccompProfile {
     /// What happens to a call that no rule is for: `None` if it is allowed.
     pub(super) refusal: Option<String>,
     /// By their OCI names. `None` for all.
     pub(super) architectures: Option<BTreeSet<String>>,
-    pub(super) rules: Vec<Rule>,
+    pub(super) rules: Vec<SeccompRule>,
     /// The members of an OCI profile, other than its rules and architectures.
     pub(super) settings: Map<String, Value>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Rule {
+pub(super) struct SeccompRule {
     pub names: BTreeSet<String>,
     pub refusal: Option<String>,
     /// All must hold, or any one if two are on the same argument: that is how runc reads them.
@@ -46,7 +46,7 @@ pub(super) struct Condition {
     pub value: u64,
 }
 
-impl Profile {
+impl SeccompProfile {
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         File::open(path)
@@ -79,16 +79,17 @@ impl Profile {
         if !self.architectures.as_ref().is_none_or(is_listed) {
             return Some("killed, for its architecture");
         }
-        let is_for_it = |rule: &&Rule| !rule.is_left_out && rule.names.contains(name);
+        let is_for_it = |rule: &&SeccompRule| !rule.is_left_out && rule.names.contains(name);
         let mut rules = self.rules.iter().filter(is_for_it);
-        let is_met = |rule: &&Rule| arguments.is_none_or(|arguments| rule.is_met(abi, arguments));
+        let is_met =
+            |rule: &&SeccompRule| arguments.is_none_or(|arguments| rule.is_met(abi, arguments));
         let plain = rules.clone().find(|rule| rule.conditions.is_empty());
         let rule = plain.or_else(|| rules.find(is_met));
         rule.map_or(&self.refusal, |rule| &rule.refusal).as_deref()
     }
 }
 
-impl Rule {
+impl SeccompRule {
     fn is_met(&self, abi: Abi, arguments: &[u64; 6]) -> bool {
         let width = u64::MAX >> (64 - 8 * abi.word());
         let holds = |test: &Condition| {
@@ -145,7 +146,7 @@ mod tests {
 }"#;
 
     fn allowed(bytes: &[u8], first_argument: u64) -> Vec<&'static str> {
-        let profile = Profile::parse(bytes).unwrap();
+        let profile = SeccompProfile::parse(bytes).unwrap();
         let arguments = [first_argument, 0, 0, 0, 0, 0];
         let allows = |name: &&str| {
             profile
@@ -210,7 +211,7 @@ mod tests {
             ("[Service]\nSystemCallFilter=read\nwrite\n".to_owned(), 3),
             ("[Service]\nSystemCallFilter=read,write\n".to_owned(), 2),
         ] {
-            let error = Profile::parse(text.replace('\n', "\r\n").as_bytes()).unwrap_err();
+            let error = SeccompProfile::parse(text.replace('\n', "\r\n").as_bytes()).unwrap_err();
             let words = error.to_string().replace(':', " ");
             assert!(words.contains(&format!("line {line} ")), "{error}: {text}");
         }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
     AllowList, oci,
-    profile::{Profile, Rule, check_name},
+    profile::{SeccompProfile, SeccompRule, check_name},
 };
 use crate::model::Abi;
 
@@ -25,7 +25,7 @@ const ARCHITECTURES: [(&str, &str); 5] = [
 ];
 
 #[derive(Default)]
-struct Unit {
+struct SystemdUnit {
     /// Whether the names are those allowed, which the first list decides.
     allows: Option<bool>,
     names: BTreeSet<String>,
@@ -33,8 +33,8 @@ struct Unit {
     architectures: BTreeSet<String>,
 }
 
-pub fn parse(text: &str) -> Result<Profile> {
-    let mut unit = Unit::default();
+pub fn parse(text: &str) -> Result<SeccompProfile> {
+    let mut unit = SystemdUnit::default();
     let is_comment = |line: &str| line.starts_with(['#', ';']);
     let lines = (1..).zip(text.lines().map(str::trim));
     let mut lines = lines.filter(|(_, line)| !is_comment(line));
@@ -50,28 +50,28 @@ pub fn parse(text: &str) -> Result<Profile> {
         .allows
         .with_context(|| format!("it has no {FILTER}="))?;
     let refusal = unit.error.unwrap_or("killed".to_owned());
-    let mut rules = vec![Rule {
+    let mut rules = vec![SeccompRule {
         names: unit.names,
         refusal: (!allows).then(|| refusal.clone()),
-        ..Rule::default()
+        ..SeccompRule::default()
     }];
     if allows {
         // systemd allows these unasked. Where it is absent, a check errs on the strict side.
-        rules.push(Rule {
+        rules.push(SeccompRule {
             names: group("@default").unwrap_or_default(),
             is_implied: true,
-            ..Rule::default()
+            ..SeccompRule::default()
         });
     }
-    Ok(Profile {
+    Ok(SeccompProfile {
         refusal: allows.then_some(refusal),
         architectures: Some(unit.architectures).filter(|names| !names.is_empty()),
         rules,
-        ..Profile::default()
+        ..SeccompProfile::default()
     })
 }
 
-impl Unit {
+impl SystemdUnit {
     fn take(&mut self, line: &str) -> Result<()> {
         if line.is_empty() || (line.starts_with('[') && line.ends_with(']')) {
             return Ok(());

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{HeaderMap, StatusCode, header, http::uri::Authority};
 
-use super::Refused;
+use super::HttpRefusal;
 
 pub enum Access {
     /// Whoever addresses the server as this machine.
@@ -17,22 +17,22 @@ pub enum Access {
 }
 
 impl Access {
-    pub(super) fn check(&self, headers: &HeaderMap) -> Result<(), Refused> {
+    pub(super) fn check(&self, headers: &HeaderMap) -> Result<(), HttpRefusal> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         // Another site cannot read a profile, but it could keep the target under observation.
         if matches!(text("sec-fetch-site"), Some("cross-site" | "same-site")) {
             let why = "requests from other sites are refused; type the address in yourself";
-            return Err(Refused::new(StatusCode::FORBIDDEN, why));
+            return Err(HttpRefusal::new(StatusCode::FORBIDDEN, why));
         }
         match self {
             Self::Local if text(header::HOST.as_str()).is_some_and(is_loopback) => Ok(()),
-            Self::Local => Err(Refused::new(
+            Self::Local => Err(HttpRefusal::new(
                 StatusCode::FORBIDDEN,
                 "the Host header must be localhost or a loopback address",
             )),
             Self::Token(token) => match text(header::AUTHORIZATION.as_str()).and_then(offered) {
                 Some(offer) if same(&offer, token.as_bytes()) => Ok(()),
-                _ => Err(Refused::new(
+                _ => Err(HttpRefusal::new(
                     StatusCode::UNAUTHORIZED,
                     "the token is missing or wrong; send it as a bearer token or as the password",
                 )),

@@ -4,7 +4,7 @@
 //! function that it is given.
 
 mod access;
-mod order;
+mod request;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -25,7 +25,7 @@ use tokio::{
 
 pub use self::{
     access::Access,
-    order::{INDEX, Order},
+    request::{INDEX, ProfileRequest},
 };
 use crate::failure;
 
@@ -47,10 +47,10 @@ pub struct Server {
     pub most_seconds: u64,
     pub most_at_once: usize,
     /// Takes a profile, and returns its file.
-    pub take: Box<dyn Fn(Order, Abandoned) -> Result<Vec<u8>> + Send + Sync>,
+    pub take: Box<dyn Fn(ProfileRequest, Abandoned) -> Result<Vec<u8>> + Send + Sync>,
 }
 
-struct Refused {
+struct HttpRefusal {
     status: StatusCode,
     why: String,
 }
@@ -73,7 +73,7 @@ impl Server {
             tokio::spawn(async move {
                 let answer = service_fn(async |request| {
                     let answer = server.answer(request, &turns).await;
-                    Ok::<_, Infallible>(answer.unwrap_or_else(Refused::into_response))
+                    Ok::<_, Infallible>(answer.unwrap_or_else(HttpRefusal::into_response))
                 });
                 let connection = http1::Builder::new()
                     .timer(TokioTimer::new())
@@ -91,17 +91,17 @@ impl Server {
         self: &Arc<Self>,
         request: Request<Incoming>,
         turns: &Arc<Semaphore>,
-    ) -> Result<Response, Refused> {
+    ) -> Result<Response, HttpRefusal> {
         self.access.check(request.headers())?;
         if request.method() != Method::GET {
-            return Err(Refused::new(
+            return Err(HttpRefusal::new(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "only GET is served",
             ));
         }
         match request.uri().path() {
             INDEX => {
-                let page = order::index_page(&self.target, self.most_seconds);
+                let page = request::index_page(&self.target, self.most_seconds);
                 Ok(respond(StatusCode::OK, "text/html; charset=utf-8", page))
             }
             "/" | "/debug/pprof" => {
@@ -109,22 +109,25 @@ impl Server {
                 Ok(with(response, header::LOCATION, INDEX))
             }
             _ => {
-                self.profile(Order::parse(request.uri(), self.most_seconds)?, turns)
-                    .await
+                self.profile(
+                    ProfileRequest::parse(request.uri(), self.most_seconds)?,
+                    turns,
+                )
+                .await
             }
         }
     }
 
     async fn profile(
         self: &Arc<Self>,
-        order: Order,
+        order: ProfileRequest,
         turns: &Arc<Semaphore>,
-    ) -> Result<Response, Refused> {
+    ) -> Result<Response, HttpRefusal> {
         let turn = Arc::clone(turns).try_acquire_owned().map_err(|_| {
             let most = self.most_at_once;
             let why =
                 format!("the server is at its --max-requests of {most}; wait for a profile to end");
-            Refused::new(StatusCode::TOO_MANY_REQUESTS, why)
+            HttpRefusal::new(StatusCode::TOO_MANY_REQUESTS, why)
         })?;
         // hyper drops this future, and with it the sender, when the client hangs up.
         let (_wanted, abandoned) = oneshot::channel();
@@ -139,7 +142,7 @@ impl Server {
             .map_err(|error| {
                 let why = failure::describe(&error);
                 failure::warn(&why);
-                Refused::new(StatusCode::INTERNAL_SERVER_ERROR, why)
+                HttpRefusal::new(StatusCode::INTERNAL_SERVER_ERROR, why)
             })?;
         if order.flame_graph {
             return Ok(respond(StatusCode::OK, "image/svg+xml", file));
@@ -153,7 +156,7 @@ impl Server {
     }
 }
 
-impl Refused {
+impl HttpRefusal {
     fn new(status: StatusCode, why: impl Into<String>) -> Self {
         Self {
             status,

@@ -15,9 +15,9 @@ use super::{
     dwarf::Dwarf,
     elf::{Elf, Segments},
     find::{Identity, Mapped},
-    rule::{Rule, Tables},
+    rule::{UnwindRule, UnwindTables},
     site::Site,
-    table::Table,
+    table::SymbolTable,
 };
 use crate::{
     failure::warn,
@@ -32,7 +32,7 @@ pub struct Binary {
     pub module: Arc<Module>,
     /// The file, and what `stat` said of it when it was verified.
     file: RefCell<Option<(Elf, Identity)>>,
-    contents: RefCell<Option<Contents>>,
+    contents: RefCell<Option<BinaryContents>>,
     /// When a stack last used it, on the cache's own clock.
     pub used: Cell<u64>,
     /// How often it has been read.
@@ -41,10 +41,10 @@ pub struct Binary {
     lost: Cell<bool>,
 }
 
-pub struct Contents {
+pub struct BinaryContents {
     segments: Segments,
-    pub tables: Tables,
-    symbols: Table,
+    pub tables: UnwindTables,
+    symbols: SymbolTable,
     dwarf: Option<Dwarf>,
     /// By offset, and whether that is a return address.
     sites: FxHashMap<(u64, bool), Rc<Site>>,
@@ -101,7 +101,7 @@ impl Binary {
             .map_or(0, |contents| contents.weight)
     }
 
-    pub fn contents(&self) -> Option<RefMut<'_, Contents>> {
+    pub fn contents(&self) -> Option<RefMut<'_, BinaryContents>> {
         RefMut::filter_map(self.contents.borrow_mut(), Option::as_mut).ok()
     }
 
@@ -124,7 +124,7 @@ impl Binary {
         }
     }
 
-    fn read(&self, elf: &Elf, family: &[Pid], dwarf_limit: u64) -> Contents {
+    fn read(&self, elf: &Elf, family: &[Pid], dwarf_limit: u64) -> BinaryContents {
         let separate = match elf.section(".debug_info") {
             None => debug_file::find(elf, &self.module.path, family),
             Some(_) => None,
@@ -148,15 +148,15 @@ impl Binary {
         } else {
             Dwarf::load(debug, supplement.as_ref())
         };
-        let tables = Tables::of(elf, separate.as_ref());
-        let symbols = Table::of(elf, separate.as_ref());
+        let tables = UnwindTables::of(elf, separate.as_ref());
+        let symbols = SymbolTable::of(elf, separate.as_ref());
         // blazesym's own indexes come to about half as much again.
         let dwarf_weight = if dwarf.is_some() {
             size as usize / 2 * 3
         } else {
             0
         };
-        Contents {
+        BinaryContents {
             segments: elf.segments.clone(),
             weight: tables.weight() + symbols.weight() + dwarf_weight,
             tables,
@@ -184,7 +184,13 @@ impl Binary {
         Some((site, address))
     }
 
-    fn describe(&self, contents: &mut Contents, offset: u64, linked: u64, back: u64) -> Rc<Site> {
+    fn describe(
+        &self,
+        contents: &mut BinaryContents,
+        offset: u64,
+        linked: u64,
+        back: u64,
+    ) -> Rc<Site> {
         let is_signal = self.is_sigreturn(offset);
         let address = if is_signal { linked } else { linked - back };
         let (rule, function) = contents.tables.rule(address);
@@ -210,7 +216,7 @@ impl Binary {
                 .as_ref()
                 .map(|code| in_file(code.start)..in_file(code.end));
         }
-        Site::new(frames, if is_signal { Rule::Signal } else { rule })
+        Site::new(frames, if is_signal { UnwindRule::Signal } else { rule })
     }
 
     /// Whether `offset` is the start of the return from a handler, or the end of its system call.

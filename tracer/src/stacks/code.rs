@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
 
 use super::{
-    Identity, Mapped, Symbolizer, Thread,
+    Identity, Mapped, Symbolizer, ThreadSnapshot,
     elf::Elf,
     find::{VDSO, open_regular},
 };
@@ -28,14 +28,14 @@ const NOBODY: Pid = Pid(0);
 const BASE: u64 = 1 << 40;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Machine {
+pub enum InstructionSet {
     X86_64,
     X86,
     Arm64,
 }
 
 pub struct Code {
-    pub machine: Machine,
+    pub machine: InstructionSet,
     pub bytes: Vec<u8>,
     /// The address that the first byte was linked at.
     pub address: u64,
@@ -114,7 +114,7 @@ impl Code {
     /// The function at an address, after any that are inlined there.
     pub fn frames_at(&mut self, address: u64) -> Option<Stack> {
         let offset = self.offset.wrapping_add(address.wrapping_sub(self.address));
-        let thread = Thread {
+        let thread = ThreadSnapshot {
             pid: NOBODY,
             kernel_frames: &[],
             from_program: false,
@@ -146,11 +146,11 @@ pub fn source_lines(path: &str) -> Vec<String> {
     Vec::new()
 }
 
-fn machine(elf: &Elf) -> Result<Machine> {
+fn machine(elf: &Elf) -> Result<InstructionSet> {
     Ok(match elf.machine {
-        EM_X86_64 => Machine::X86_64,
-        EM_386 => Machine::X86,
-        EM_AARCH64 => Machine::Arm64,
+        EM_X86_64 => InstructionSet::X86_64,
+        EM_386 => InstructionSet::X86,
+        EM_AARCH64 => InstructionSet::Arm64,
         other => bail!("rtrace cannot disassemble ELF machine {other}"),
     })
 }

@@ -26,10 +26,10 @@ pub struct Elf {
     /// Empty if there is none.
     pub build_id: Vec<u8>,
     pub segments: Segments,
-    sections: Vec<Section>,
+    sections: Vec<ElfSection>,
 }
 
-pub struct Section {
+pub struct ElfSection {
     name: Vec<u8>,
     pub address: u64,
     offset: u64,
@@ -105,7 +105,7 @@ impl Elf {
             else {
                 continue;
             };
-            let mut found = Section {
+            let mut found = ElfSection {
                 name: name.to_vec(),
                 address: section.sh_addr(LE).into(),
                 offset,
@@ -142,14 +142,14 @@ impl Elf {
         }
     }
 
-    pub fn section(&self, name: &str) -> Option<&Section> {
+    pub fn section(&self, name: &str) -> Option<&ElfSection> {
         self.sections
             .iter()
             .find(|section| section.name == name.as_bytes() && section.size > 0)
     }
 
     /// The section's contents, decompressed.
-    pub fn stream(&self, section: &Section) -> Option<impl Read + '_> {
+    pub fn stream(&self, section: &ElfSection) -> Option<impl Read + '_> {
         let stored = At::new(&self.file, section.offset).take(section.stored);
         let contents: Box<dyn Read> = match section.compression {
             None => Box::new(stored),

@@ -4,8 +4,8 @@ use std::{rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::{rule::Rule, site::Site};
-use crate::model::{Cut, Frame, Stack};
+use super::{rule::UnwindRule, site::Site};
+use crate::model::{Frame, Stack, Truncation};
 
 /// About the most bytes held. Past it all is forgotten, which costs only time.
 const WEIGHT_LIMIT: usize = 24 << 20;
@@ -29,7 +29,7 @@ impl Interner {
 
     pub fn push_frame(&mut self, address: u64, frame: Frame) {
         let site = self.loose.entry(frame).or_insert_with_key(|frame| {
-            let site = Site::new(vec![frame.clone()], Rule::FramePointer);
+            let site = Site::new(vec![frame.clone()], UnwindRule::FramePointer);
             self.weight += site.weight() + size_of::<Frame>();
             site
         });
@@ -37,7 +37,7 @@ impl Interner {
     }
 
     /// The stack of all that was pushed since the last one.
-    pub fn finish(&mut self, cut: Option<Cut>) -> Stack {
+    pub fn finish(&mut self, cut: Option<Truncation>) -> Stack {
         self.key.clear();
         self.key.push(cut.map_or(0, |cut| cut as u64 + 1));
         self.key.extend(
@@ -53,7 +53,7 @@ impl Interner {
         stack
     }
 
-    fn make(&mut self, cut: Option<Cut>) -> Stack {
+    fn make(&mut self, cut: Option<Truncation>) -> Stack {
         if self.weight > WEIGHT_LIMIT {
             (self.stacks, self.frames, self.loose, self.weight) = Default::default();
         }

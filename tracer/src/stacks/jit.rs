@@ -28,7 +28,7 @@ const LINE_LIMIT: u64 = 4096;
 /// The most that is read for one stack, so that a huge file cannot stall the trace.
 const READ_LIMIT: u64 = 64 << 20;
 
-type Function = Rc<(Range<u64>, Arc<str>)>;
+type JitFunction = Rc<(Range<u64>, Arc<str>)>;
 
 pub struct PerfMap {
     /// The process's id in its own pid namespace, which names the file.
@@ -38,8 +38,8 @@ pub struct PerfMap {
     born: Option<SystemTime>,
     file: Option<File>,
     read: u64,
-    functions: Ranges<Function>,
-    older: Ranges<Function>,
+    functions: Ranges<JitFunction>,
+    older: Ranges<JitFunction>,
     weight: usize,
 }
 
@@ -116,7 +116,7 @@ impl PerfMap {
         (is_own && self.born.is_none_or(|born| written >= born)).then_some(file)
     }
 
-    pub fn function(&self, address: u64) -> Option<&Function> {
+    pub fn function(&self, address: u64) -> Option<&JitFunction> {
         self.functions
             .get(address)
             .or_else(|| self.older.get(address))

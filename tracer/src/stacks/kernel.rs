@@ -9,7 +9,7 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::{ranges::Ranges, rule::Rule, site::Site, table::Table};
+use super::{ranges::Ranges, rule::UnwindRule, site::Site, table::SymbolTable};
 use crate::{
     failure::warn,
     model::{Frame, Module},
@@ -22,7 +22,7 @@ const LONGEST_GENERATED: u64 = 4 << 10;
 const SITES_LIMIT: usize = 1 << 15;
 
 pub struct Kernel {
-    symbols: Table,
+    symbols: SymbolTable,
     core: Arc<Module>,
     modules: Ranges<Arc<Module>>,
     sites: FxHashMap<(u64, bool), Rc<Site>>,
@@ -46,7 +46,7 @@ impl Kernel {
 
     pub fn nameless() -> Self {
         Self {
-            symbols: Table::default(),
+            symbols: SymbolTable::default(),
             core: module("[kernel]"),
             modules: Ranges::default(),
             sites: FxHashMap::default(),
@@ -113,7 +113,7 @@ impl Kernel {
                 kernel: true,
                 ..Frame::default()
             };
-            Site::new(vec![frame], Rule::Unknown)
+            Site::new(vec![frame], UnwindRule::Unknown)
         });
         site.clone()
     }

@@ -29,9 +29,9 @@ pub mod tracker;
 mod unwind;
 mod unwinder;
 
-pub use code::{Code, Machine, source_lines};
+pub use code::{Code, InstructionSet, source_lines};
 pub use find::{Identity, Mapped};
 pub use pins::{pin, unpin_all};
 pub use proc_maps::{mappings_of, without_deleted};
-pub use symbolizer::{Symbolizer, Thread};
+pub use symbolizer::{Symbolizer, ThreadSnapshot};
 pub use unwinder::Unwinder;

@@ -27,7 +27,7 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 const ENTRY_LENGTH: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rule {
+pub enum UnwindRule {
     /// The thread's first frame.
     First,
     /// The tables have a row that framehop follows. On x86 it may have saved `rbx`.
@@ -75,7 +75,7 @@ enum Stepper {
     None,
 }
 
-pub struct Tables {
+pub struct UnwindTables {
     machine: u16,
     entry: u64,
     data: Rc<[u8]>,
@@ -111,7 +111,7 @@ macro_rules! with_section {
     }};
 }
 
-impl Tables {
+impl UnwindTables {
     pub fn of(binary: &Elf, debug: Option<&Elf>) -> Self {
         let range = |name| {
             let section = binary.section(name)?;
@@ -160,18 +160,18 @@ impl Tables {
     }
 
     /// The rule at `address`, and the extent of its function if the tables know it.
-    pub fn rule(&mut self, address: u64) -> (Rule, Option<Range<u64>>) {
+    pub fn rule(&mut self, address: u64) -> (UnwindRule, Option<Range<u64>>) {
         if let Some((rule, function)) = self.look_up(address) {
             return (rule, Some(function));
         }
         let in_entry = address.wrapping_sub(self.entry) < ENTRY_LENGTH;
         match in_entry && self.look_up(self.entry).is_none() {
-            true => (Rule::First, None),
-            false => (Rule::FramePointer, None),
+            true => (UnwindRule::First, None),
+            false => (UnwindRule::FramePointer, None),
         }
     }
 
-    fn look_up(&mut self, address: u64) -> Option<(Rule, Range<u64>)> {
+    fn look_up(&mut self, address: u64) -> Option<(UnwindRule, Range<u64>)> {
         let after = self.index.partition_point(|&(start, _)| start <= address);
         let (_, offset) = self.index[after.checked_sub(1)?];
         let (bases, context) = (&self.bases, &mut self.context);
@@ -185,7 +185,7 @@ impl Tables {
         ))
     }
 
-    /// Steps out of a frame whose rule is [`Rule::Tables`]. `Ok(false)` is the end of the stack.
+    /// Steps out of a frame whose rule is [`UnwindRule::Tables`]. `Ok(false)` is the end of the stack.
     pub fn step(
         &mut self,
         at: FrameAddress,
@@ -240,7 +240,7 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
     machine: u16,
     offset: usize,
     address: u64,
-) -> Option<(Rule, Range<u64>)> {
+) -> Option<(UnwindRule, Range<u64>)> {
     let function = section
         .fde_from_offset(bases, offset.into(), S::cie_from_offset)
         .ok()?;
@@ -249,13 +249,13 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
         .ok()?;
     let extent = function.initial_address()..function.end_address();
     if row.register(function.cie().return_address_register()) == Some(RegisterRule::Undefined) {
-        return Some((Rule::First, extent));
+        return Some((UnwindRule::First, extent));
     }
     // DWARF's numbers for the registers.
     let (sp, fp, extra) = match machine {
         EM_X86_64 => (7, 6, 3),
         EM_386 => (4, 5, 3),
-        _ => return Some((Rule::Tables { saved_extra: None }, extent)),
+        _ => return Some((UnwindRule::Tables { saved_extra: None }, extent)),
     };
     let saved_extra = match row.register(Register(extra)) {
         Some(RegisterRule::Offset(offset)) => Some(offset),
@@ -266,7 +266,7 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
         Some(RegisterRule::Expression(_)) => Saved::AtItself,
         _ => Saved::Not,
     };
-    let framehop = Rule::Tables { saved_extra };
+    let framehop = UnwindRule::Tables { saved_extra };
     let (Register(register), offset, then_add) = match row.cfa() {
         &CfaRule::RegisterAndOffset { register, offset } => (register, offset, None),
         CfaRule::Expression(expression) => {
@@ -284,7 +284,7 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
                 ] => match last {
                     None => (register, offset, Some(0)),
                     Some(Operation::PlusConstant { value }) => (register, offset, Some(value)),
-                    _ => return Some((Rule::Unknown, extent)),
+                    _ => return Some((UnwindRule::Unknown, extent)),
                 },
                 _ => return Some((framehop, extent)),
             }
@@ -292,9 +292,9 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
     };
     let bases = [(sp, Base::Sp), (fp, Base::Fp), (extra, Base::Extra)];
     let rule = match bases.into_iter().find(|&(number, _)| number == register) {
-        None => Rule::Unknown,
+        None => UnwindRule::Unknown,
         Some((_, Base::Sp | Base::Fp)) if machine == EM_X86_64 && then_add.is_none() => framehop,
-        Some((_, base)) => Rule::Computed(Computed {
+        Some((_, base)) => UnwindRule::Computed(Computed {
             base,
             offset,
             then_add,

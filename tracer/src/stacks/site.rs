@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use super::rule::Rule;
+use super::rule::UnwindRule;
 use crate::model::Frame;
 
 pub struct Site {
@@ -13,11 +13,11 @@ pub struct Site {
     pub serial: u64,
     /// Innermost first, with no `addr`. There is at least one.
     pub frames: Vec<Frame>,
-    pub rule: Rule,
+    pub rule: UnwindRule,
 }
 
 impl Site {
-    pub fn new(frames: Vec<Frame>, rule: Rule) -> Rc<Self> {
+    pub fn new(frames: Vec<Frame>, rule: UnwindRule) -> Rc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Rc::new(Self {
             serial: NEXT.fetch_add(1, Ordering::Relaxed),

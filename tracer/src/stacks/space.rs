@@ -42,7 +42,7 @@ struct File {
 }
 
 /// What lies at an address.
-pub enum Place {
+pub enum AddressOwner {
     /// In a binary that could be read, at this address as it was linked.
     Read(Rc<Binary>, Rc<Site>, u64),
     /// In a file that is gone or changed.
@@ -114,21 +114,21 @@ impl Space {
     }
 
     /// If `returns`, the address is a return address, and stands for the call before it.
-    pub fn place(&mut self, address: u64, returns: bool, binaries: &mut Binaries) -> Place {
+    pub fn place(&mut self, address: u64, returns: bool, binaries: &mut Binaries) -> AddressOwner {
         let within = address.saturating_sub(returns.into());
         match self.mappings.get(within) {
-            None => Place::Unmapped,
-            Some(None) => Place::Generated(self.generated(address, within)),
+            None => AddressOwner::Unmapped,
+            Some(None) => AddressOwner::Generated(self.generated(address, within)),
             Some(Some(file)) => {
                 let File { mapped, binary } = &**file;
                 let offset = (address - mapped.range.start).wrapping_add(mapped.offset);
                 binaries.load(binary, mapped, &self.family);
                 match binary.site(offset, returns) {
-                    Some((site, linked)) => Place::Read(binary.clone(), site, linked),
+                    Some((site, linked)) => AddressOwner::Read(binary.clone(), site, linked),
                     None if mapped.path.as_os_str() == VDSO && address < 1 << 32 => {
-                        Place::CompatVdso(binary.bare_frame(offset))
+                        AddressOwner::CompatVdso(binary.bare_frame(offset))
                     }
-                    None => Place::Missing(binary.bare_frame(offset)),
+                    None => AddressOwner::Missing(binary.bare_frame(offset)),
                 }
             }
         }

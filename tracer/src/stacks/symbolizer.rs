@@ -10,11 +10,11 @@ use super::{
     find::Mapped,
     intern::Interner,
     kernel::Kernel,
-    rule::Rule,
-    space::{Place, Space},
-    unwind::Walk,
+    rule::UnwindRule,
+    space::{AddressOwner, Space},
+    unwind::StackWalk,
 };
-use crate::model::{Cut, Frame, Pid, Stack};
+use crate::model::{Frame, Pid, Stack, Truncation};
 
 /// The kernel's functions between a tracepoint and the program on it.
 const TRACING: [&str; 5] = [
@@ -35,7 +35,7 @@ pub struct Symbolizer {
 }
 
 /// A thread at one moment.
-pub struct Thread<'a> {
+pub struct ThreadSnapshot<'a> {
     pub pid: Pid,
     /// Addresses, innermost first.
     pub kernel_frames: &'a [u64],
@@ -95,7 +95,7 @@ impl Symbolizer {
         self.binaries.close_unmapped();
     }
 
-    pub fn stack(&mut self, thread: &Thread) -> Stack {
+    pub fn stack(&mut self, thread: &ThreadSnapshot) -> Stack {
         self.push_kernel(thread);
         let mut unknown = None;
         let space = match self.spaces.get_mut(&thread.pid) {
@@ -108,14 +108,16 @@ impl Symbolizer {
         let cut = match thread.registers {
             // In the middle of an exec, the registers are still those of the program that is gone.
             Some(at) if in_kernel && thread.bytes.is_empty() && !space.is_code(at.ip) => None,
-            Some(at) => Walk::new(at, thread.bytes, thread.compat).run(space, binaries, frames),
+            Some(at) => {
+                StackWalk::new(at, thread.bytes, thread.compat).run(space, binaries, frames)
+            }
             None => push_chain(thread.user_frames, space, binaries, frames),
         };
         self.binaries.tick();
         self.interner.finish(cut)
     }
 
-    fn push_kernel(&mut self, thread: &Thread) {
+    fn push_kernel(&mut self, thread: &ThreadSnapshot) {
         let mut in_tracer = thread.from_program;
         for (index, &address) in thread.kernel_frames.iter().enumerate() {
             let kernel = self.kernel.get_or_insert_with(Kernel::running);
@@ -139,19 +141,21 @@ fn push_chain(
     space: &mut Space,
     binaries: &mut Binaries,
     frames: &mut Interner,
-) -> Option<Cut> {
+) -> Option<Truncation> {
     let mut cut = None;
     for (index, &address) in chain.iter().enumerate() {
-        cut = Some(Cut::NoUnwindInfo);
+        cut = Some(Truncation::NoUnwindInfo);
         match space.place(address, index > 0, binaries) {
-            Place::Read(_, site, _) => {
-                cut = cut.filter(|_| site.rule != Rule::First);
+            AddressOwner::Read(_, site, _) => {
+                cut = cut.filter(|_| site.rule != UnwindRule::First);
                 frames.push(address, site);
             }
-            Place::Missing(frame) | Place::CompatVdso(frame) | Place::Generated(frame) => {
+            AddressOwner::Missing(frame)
+            | AddressOwner::CompatVdso(frame)
+            | AddressOwner::Generated(frame) => {
                 frames.push_frame(address, frame);
             }
-            Place::Unmapped => frames.push_frame(
+            AddressOwner::Unmapped => frames.push_frame(
                 address,
                 Frame {
                     offset: address,

@@ -15,7 +15,7 @@ use super::{elf::Elf, plt};
 const NAME_LIMIT: usize = 4096;
 
 #[derive(Default)]
-pub struct Table {
+pub struct SymbolTable {
     /// Each is ended by NUL.
     names: Vec<u8>,
     symbols: Vec<Symbol>,
@@ -28,7 +28,7 @@ struct Symbol {
     name: u32,
 }
 
-impl Table {
+impl SymbolTable {
     /// The functions of `binary`, from the fullest table that it or its debug file has.
     pub fn of(binary: &Elf, debug: Option<&Elf>) -> Self {
         let read = |elf: &Elf, symbols, names| Some((elf.read(symbols)?, elf.read(names)?));

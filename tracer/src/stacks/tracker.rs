@@ -3,27 +3,30 @@
 use std::time::{Duration, SystemTime};
 
 use rtrace_ebpf::{
-    record::{self, Header, exit_flag},
+    record::{self, Header, exit_flag, uring_flag},
     stack::{BLOCK, Snapshot, kind, snapshot_flag},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::time::{ClockId, clock_gettime};
 use zerocopy::FromBytes;
 
-use super::{Mapped, Symbolizer, Thread, mappings_of};
-use crate::model::{Cut, Pid, Stack, Tid};
+use super::{Mapped, Symbolizer, ThreadSnapshot, mappings_of};
+use crate::model::{Pid, Stack, Tid, Truncation};
 
 /// How long a process's `/proc` maps are not read again, in nanoseconds.
 const RESURVEY: u64 = 250_000_000;
 /// Stacks whose event was lost wait until their thread's next. Past this many, the old ones go.
 const WAITING_LIMIT: usize = 1 << 17;
 
-pub struct Stacks {
+pub struct StackTracker {
     symbolizer: Symbolizer,
     /// The records are from this machine, now, so `/proc` and the clocks can be believed.
     live: bool,
     /// By thread and kind of event, with the time of the snapshot.
     waiting: FxHashMap<(Tid, u16), (u64, Stack)>,
+    /// The stacks that submitted io_uring operations, by thread and time. A thread may have many in
+    /// flight, and they may outlive it.
+    submitted: FxHashMap<(Tid, u64), Stack>,
     /// When the mappings of a process were last taken from `/proc`, for want of records.
     surveyed: FxHashMap<Pid, u64>,
     /// Processes of which no record tells the mappings: perf events do not follow a process through
@@ -33,16 +36,17 @@ pub struct Stacks {
     lost: Stack,
 }
 
-impl Stacks {
+impl StackTracker {
     pub fn new(live: bool) -> Self {
         Self {
             symbolizer: Symbolizer::default(),
             live,
             waiting: FxHashMap::default(),
+            submitted: FxHashMap::default(),
             surveyed: FxHashMap::default(),
             unfollowed: FxHashSet::default(),
             addresses: Vec::new(),
-            lost: Stack::new([], Some(Cut::Lost)),
+            lost: Stack::new([], Some(Truncation::Lost)),
         }
     }
 
@@ -111,7 +115,30 @@ impl Stacks {
         (time.saturating_add(1) >= began).then_some(stack)
     }
 
+    /// The stack that submitted the io_uring operation in this record.
+    pub fn take_submitter(&mut self, header: &Header, submitted: u64) -> Stack {
+        let tid = Tid(header.task.tid);
+        let stack = self
+            .submitted
+            .remove(&(tid, submitted))
+            .unwrap_or_else(|| self.lost.clone());
+        if header.flags & uring_flag::MORE != 0 {
+            // A multishot operation's next completion is timed from this one.
+            self.submitted.insert((tid, header.time), stack.clone());
+        }
+        stack
+    }
+
     fn keep(&mut self, header: &Header, stack: Stack) {
+        if header.code == u32::from(record::kind::URING) {
+            if self.submitted.len() >= WAITING_LIMIT {
+                self.submitted.clear();
+            }
+            // A snapshot is dated a nanosecond before its event, to put it first.
+            self.submitted
+                .insert((Tid(header.task.tid), header.time.wrapping_add(1)), stack);
+            return;
+        }
         if self.waiting.len() >= WAITING_LIMIT {
             self.waiting.clear();
         }
@@ -201,7 +228,7 @@ impl Stacks {
             0
         };
         Some(
-            self.symbolizer.stack(&Thread {
+            self.symbolizer.stack(&ThreadSnapshot {
                 pid: Pid(header.task.pid),
                 kernel_frames,
                 from_program: is(snapshot_flag::FROM_PROGRAM),

@@ -7,10 +7,10 @@ use super::{
     binaries::Binaries,
     binary::Binary,
     intern::Interner,
-    rule::{Base, Computed, Rule, Saved},
-    space::{Place, Space},
+    rule::{Base, Computed, Saved, UnwindRule},
+    space::{AddressOwner, Space},
 };
-use crate::model::{Cut, Frame};
+use crate::model::{Frame, Truncation};
 
 const DEPTH_LIMIT: usize = 1024;
 const ARM: bool = cfg!(target_arch = "aarch64");
@@ -19,7 +19,7 @@ const ARM_ADDRESS: u64 = (1 << 48) - 1;
 /// A frame pointer further than this above the stack pointer is taken for some other number.
 const LARGEST_FRAME: u64 = 1 << 20;
 
-pub struct Walk<'a> {
+pub struct StackWalk<'a> {
     registers: Registers,
     /// The stack from `base` up.
     bytes: &'a [u8],
@@ -33,9 +33,9 @@ pub struct Walk<'a> {
 }
 
 /// Whether there is a caller to go on to.
-type Step = Result<bool, Cut>;
+type UnwindStep = Result<bool, Truncation>;
 
-impl<'a> Walk<'a> {
+impl<'a> StackWalk<'a> {
     pub fn new(registers: Registers, bytes: &'a [u8], compat: bool) -> Self {
         let word = if compat { 4 } else { 8 };
         Self {
@@ -54,31 +54,31 @@ impl<'a> Walk<'a> {
         space: &mut Space,
         binaries: &mut Binaries,
         frames: &mut Interner,
-    ) -> Option<Cut> {
+    ) -> Option<Truncation> {
         for _ in 0..DEPTH_LIMIT {
             let Registers { ip, sp, .. } = self.registers;
             let (mut interrupted, was_interrupted) = (false, !self.returns);
             let step = match space.place(ip, self.returns, binaries) {
-                Place::Read(binary, site, linked) => {
+                AddressOwner::Read(binary, site, linked) => {
                     let rule = site.rule;
                     frames.push(ip, site);
-                    interrupted = rule == Rule::Signal;
+                    interrupted = rule == UnwindRule::Signal;
                     self.by_rule(rule, &binary, linked, space)
                 }
-                Place::Missing(frame) => {
+                AddressOwner::Missing(frame) => {
                     // Nothing says that its code keeps a frame pointer, so callers could be skipped.
                     frames.push_frame(ip, frame);
-                    Err(Cut::MissingFile)
+                    Err(Truncation::MissingFile)
                 }
-                Place::CompatVdso(frame) => {
+                AddressOwner::CompatVdso(frame) => {
                     frames.push_frame(ip, frame);
                     self.out_of_vsyscall(space)
                 }
-                Place::Generated(frame) => {
+                AddressOwner::Generated(frame) => {
                     frames.push_frame(ip, frame);
                     self.by_frame_pointer(space)
                 }
-                Place::Unmapped => {
+                AddressOwner::Unmapped => {
                     frames.push_frame(
                         ip,
                         Frame {
@@ -87,13 +87,13 @@ impl<'a> Walk<'a> {
                         },
                     );
                     // After a call through a bad pointer, the return address is still in place.
-                    self.out_of_leaf(space).ok_or(Cut::NoUnwindInfo)
+                    self.out_of_leaf(space).ok_or(Truncation::NoUnwindInfo)
                 }
             };
             match step {
                 Ok(true) if self.registers.ip == 0 && !interrupted => return None,
                 Ok(true) if interrupted || was_interrupted || self.registers.sp > sp => {}
-                Ok(true) => return Some(Cut::NoUnwindInfo),
+                Ok(true) => return Some(Truncation::NoUnwindInfo),
                 Ok(false) => return None,
                 Err(cut) => return Some(cut),
             }
@@ -102,11 +102,13 @@ impl<'a> Walk<'a> {
                 self.registers.ip &= ARM_ADDRESS;
             }
         }
-        Some(Cut::TooDeep)
+        Some(Truncation::TooDeep)
     }
 
-    fn read(&self, address: u64) -> Result<u64, Cut> {
-        let at = address.checked_sub(self.base).ok_or(Cut::NoUnwindInfo)?;
+    fn read(&self, address: u64) -> Result<u64, Truncation> {
+        let at = address
+            .checked_sub(self.base)
+            .ok_or(Truncation::NoUnwindInfo)?;
         let rest = self.bytes.get(at as usize..).unwrap_or_default();
         let word = match self.word {
             4 => rest
@@ -116,14 +118,20 @@ impl<'a> Walk<'a> {
         };
         let is_near = address.wrapping_sub(self.registers.sp) < LARGEST_FRAME;
         word.ok_or(if is_near {
-            Cut::TooDeep
+            Truncation::TooDeep
         } else {
-            Cut::NoUnwindInfo
+            Truncation::NoUnwindInfo
         })
     }
 
-    fn by_rule(&mut self, rule: Rule, binary: &Binary, linked: u64, space: &Space) -> Step {
-        if rule == Rule::FramePointer {
+    fn by_rule(
+        &mut self,
+        rule: UnwindRule,
+        binary: &Binary,
+        linked: u64,
+        space: &Space,
+    ) -> UnwindStep {
+        if rule == UnwindRule::FramePointer {
             // Code without tables in a file that has them is mostly stubs, which make no frame.
             return self
                 .out_of_leaf(space)
@@ -131,36 +139,36 @@ impl<'a> Walk<'a> {
         }
         self.chained = false;
         match rule {
-            Rule::First => Ok(false),
-            Rule::Tables { saved_extra } => {
+            UnwindRule::First => Ok(false),
+            UnwindRule::Tables { saved_extra } => {
                 let goes_on = self.by_tables(binary, linked)?;
                 self.restore_extra(saved_extra);
                 Ok(goes_on)
             }
-            Rule::Computed(rule) => self.by_computing(rule),
-            Rule::Signal => self.out_of_signal(),
-            Rule::FramePointer | Rule::Unknown => Err(Cut::NoUnwindInfo),
+            UnwindRule::Computed(rule) => self.by_computing(rule),
+            UnwindRule::Signal => self.out_of_signal(),
+            UnwindRule::FramePointer | UnwindRule::Unknown => Err(Truncation::NoUnwindInfo),
         }
     }
 
-    fn by_tables(&mut self, binary: &Binary, linked: u64) -> Step {
+    fn by_tables(&mut self, binary: &Binary, linked: u64) -> UnwindStep {
         let at = match self.returns {
-            true => FrameAddress::from_return_address(linked).ok_or(Cut::NoUnwindInfo)?,
+            true => FrameAddress::from_return_address(linked).ok_or(Truncation::NoUnwindInfo)?,
             false => FrameAddress::InstructionPointer(linked),
         };
-        let mut contents = binary.contents().ok_or(Cut::MissingFile)?;
+        let mut contents = binary.contents().ok_or(Truncation::MissingFile)?;
         let (mut registers, mut failure) = (self.registers, None);
         let read = |address| self.read(address).map_err(|cut| failure = Some(cut));
         let step = contents.tables.step(at, &mut registers, read);
         // When a read fails on its slow path, framehop goes on by guessing.
-        if failure == Some(Cut::TooDeep) {
-            return Err(Cut::TooDeep);
+        if failure == Some(Truncation::TooDeep) {
+            return Err(Truncation::TooDeep);
         }
         self.registers = registers;
-        step.map_err(|_| Cut::NoUnwindInfo)
+        step.map_err(|_| Truncation::NoUnwindInfo)
     }
 
-    fn by_computing(&mut self, rule: Computed) -> Step {
+    fn by_computing(&mut self, rule: Computed) -> UnwindStep {
         let Registers { sp, fp, extra, .. } = self.registers;
         let base = match rule.base {
             Base::Sp => sp,
@@ -192,7 +200,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Reads the registers out of the `ucontext_t` in the kernel's signal frame.
-    fn out_of_signal(&mut self) -> Step {
+    fn out_of_signal(&mut self) -> UnwindStep {
         let (context, [ip, sp, fp, extra]) = match ARM {
             true => (312, [32, 31, 29, 30]),
             false => (40, [16, 15, 10, 11]),
@@ -223,7 +231,7 @@ impl<'a> Walk<'a> {
     }
 
     /// `__kernel_vsyscall` pushes `ecx`, `edx` and `ebp`.
-    fn out_of_vsyscall(&mut self, space: &Space) -> Step {
+    fn out_of_vsyscall(&mut self, space: &Space) -> UnwindStep {
         let sp = self.registers.sp;
         match self.read(sp.wrapping_add(12)) {
             Ok(ip) if !self.returns && space.is_code(ip) => {
@@ -235,20 +243,20 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn by_frame_pointer(&mut self, space: &Space) -> Step {
+    fn by_frame_pointer(&mut self, space: &Space) -> UnwindStep {
         let Registers { sp, fp, .. } = self.registers;
         if fp == 0 && self.chained {
             return Ok(false);
         }
         if fp < sp || fp % self.word != 0 {
-            return Err(Cut::NoUnwindInfo);
+            return Err(Truncation::NoUnwindInfo);
         }
         let ip = self.read(fp.wrapping_add(self.word))?;
         if !space.is_code(if ARM { ip & ARM_ADDRESS } else { ip }) {
             return if ip == 0 && self.chained {
                 Ok(false)
             } else {
-                Err(Cut::NoUnwindInfo)
+                Err(Truncation::NoUnwindInfo)
             };
         }
         (self.registers.ip, self.registers.fp) = (ip, self.read(fp)?);

@@ -3,23 +3,23 @@
 
 use anyhow::Result;
 use rtrace_ebpf::{
-    record::{Call, Wait, call_flag, kind},
+    record::{Call, Uring, Wait, call_flag, kind},
     stack,
 };
 
-use super::tracker::Stacks;
-use crate::model::{Consumer, Cut, Nanos, Record, Stack};
+use super::tracker::StackTracker;
+use crate::model::{Nanos, Record, RecordSink, Stack, Truncation};
 
 pub struct Unwinder<C> {
-    stacks: Option<Box<Stacks>>,
+    stacks: Option<Box<StackTracker>>,
     /// Other events than samples have been seen to have snapshots.
     has_others: bool,
     pub next: C,
 }
 
-impl<C: Consumer> Unwinder<C> {
+impl<C: RecordSink> Unwinder<C> {
     /// With no `stacks`, records pass through untouched.
-    pub fn new(stacks: Option<Stacks>, next: C) -> Self {
+    pub fn new(stacks: Option<StackTracker>, next: C) -> Self {
         Self {
             stacks: stacks.map(Box::new),
             has_others: false,
@@ -29,11 +29,11 @@ impl<C: Consumer> Unwinder<C> {
 
     /// For a source on this machine, if it takes snapshots.
     pub fn live(has_stacks: bool, next: C) -> Self {
-        Self::new(has_stacks.then(|| Stacks::new(true)), next)
+        Self::new(has_stacks.then(|| StackTracker::new(true)), next)
     }
 }
 
-impl<C: Consumer> Consumer for Unwinder<C> {
+impl<C: RecordSink> RecordSink for Unwinder<C> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         let Some(stacks) = &mut self.stacks else {
@@ -62,7 +62,7 @@ impl<C: Consumer> Consumer for Unwinder<C> {
     }
 }
 
-fn stack_of(stacks: &mut Stacks, record: &Record<'_>) -> Option<Stack> {
+fn stack_of(stacks: &mut StackTracker, record: &Record<'_>) -> Option<Stack> {
     let header = &record.header;
     // When the event began, and whether it must have had a snapshot.
     let (began, is_due) = match header.kind {
@@ -79,9 +79,13 @@ fn stack_of(stacks: &mut Stacks, record: &Record<'_>) -> Option<Stack> {
         kind::WAIT => (record.split::<Wait>()?.0.left, false),
         kind::SIGNAL => (header.time, false),
         kind::FAULT | kind::SAMPLE => (header.time, true),
+        kind::URING => {
+            let submitted = record.split::<Uring>()?.0.submitted;
+            return Some(stacks.take_submitter(header, submitted));
+        }
         _ => return None,
     };
     stacks
         .take_if_any(header, began)
-        .or_else(|| is_due.then(|| Stack::new([], Some(Cut::Lost))))
+        .or_else(|| is_due.then(|| Stack::new([], Some(Truncation::Lost))))
 }

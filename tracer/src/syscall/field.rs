@@ -1,7 +1,7 @@
 //! A field: an argument of a call, or a member of a structure.
 
 use super::{
-    decode::{Reader, Scope},
+    decode::{ArgumentReader, Scope},
     types::Type,
 };
 use crate::model::{Audience, Name};
@@ -22,7 +22,7 @@ pub enum Show {
     /// Only under `-v`.
     Verbose,
     NonZero,
-    If(fn(&Reader, Scope) -> bool),
+    If(fn(&ArgumentReader, Scope) -> bool),
 }
 
 pub const fn field(key: &'static str, ty: Type) -> Field {
@@ -57,7 +57,7 @@ impl Field {
     }
 
     /// Shows it only if `test` holds. It is captured either way.
-    pub const fn when(mut self, test: fn(&Reader, Scope) -> bool) -> Self {
+    pub const fn when(mut self, test: fn(&ArgumentReader, Scope) -> bool) -> Self {
         self.show = Show::If(test);
         self
     }

@@ -6,11 +6,11 @@ pub enum Indirect {
     /// The first argument points to all of them.
     Block,
     /// The first argument, under this mask, is a place in this list, counted from 1.
-    Multiplexed(u32, &'static [(&'static str, Source)]),
+    Multiplexed(u32, &'static [(&'static str, IndirectSource)]),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Source {
+pub enum IndirectSource {
     /// The second argument points to all of them.
     Block,
     Moved(&'static [Moved]),
@@ -28,7 +28,7 @@ pub enum Moved {
 pub const WORDS: u8 = 4;
 
 macro_rules! blocks {
-    ($($name:ident)*) => { &[$((stringify!($name), Source::Block)),*] };
+    ($($name:ident)*) => { &[$((stringify!($name), IndirectSource::Block)),*] };
 }
 
 pub const SOCKETCALL: Indirect = Indirect::Multiplexed(
@@ -42,37 +42,43 @@ pub const SOCKETCALL: Indirect = Indirect::Multiplexed(
 /// The high half of the selector is a version, which the C library leaves at 0.
 pub const IPC: Indirect = {
     use Moved::{Register as R, Word};
-    const NONE: (&str, Source) = ("", Source::Block);
+    const NONE: (&str, IndirectSource) = ("", IndirectSource::Block);
     Indirect::Multiplexed(
         0xffff,
         &[
-            ("semop", Source::Moved(&[R(1), R(4), R(2)])),
-            ("semget", Source::Moved(&[R(1), R(2), R(3)])),
-            ("semctl", Source::Moved(&[R(1), R(2), R(3), Word(0)])),
-            ("semtimedop", Source::Moved(&[R(1), R(4), R(2), R(5)])),
+            ("semop", IndirectSource::Moved(&[R(1), R(4), R(2)])),
+            ("semget", IndirectSource::Moved(&[R(1), R(2), R(3)])),
+            (
+                "semctl",
+                IndirectSource::Moved(&[R(1), R(2), R(3), Word(0)]),
+            ),
+            (
+                "semtimedop",
+                IndirectSource::Moved(&[R(1), R(4), R(2), R(5)]),
+            ),
             NONE,
             NONE,
             NONE,
             NONE,
             NONE,
             NONE,
-            ("msgsnd", Source::Moved(&[R(1), R(4), R(2), R(3)])),
+            ("msgsnd", IndirectSource::Moved(&[R(1), R(4), R(2), R(3)])),
             (
                 "msgrcv",
-                Source::Moved(&[R(1), Word(0), R(2), Word(1), R(3)]),
+                IndirectSource::Moved(&[R(1), Word(0), R(2), Word(1), R(3)]),
             ),
-            ("msgget", Source::Moved(&[R(1), R(2)])),
-            ("msgctl", Source::Moved(&[R(1), R(2), R(4)])),
+            ("msgget", IndirectSource::Moved(&[R(1), R(2)])),
+            ("msgctl", IndirectSource::Moved(&[R(1), R(2), R(4)])),
             NONE,
             NONE,
             NONE,
             NONE,
             NONE,
             NONE,
-            ("shmat", Source::Moved(&[R(1), R(4), R(2)])),
-            ("shmdt", Source::Moved(&[R(4)])),
-            ("shmget", Source::Moved(&[R(1), R(2), R(3)])),
-            ("shmctl", Source::Moved(&[R(1), R(2), R(4)])),
+            ("shmat", IndirectSource::Moved(&[R(1), R(4), R(2)])),
+            ("shmdt", IndirectSource::Moved(&[R(4)])),
+            ("shmget", IndirectSource::Moved(&[R(1), R(2), R(3)])),
+            ("shmctl", IndirectSource::Moved(&[R(1), R(2), R(4)])),
         ],
     )
 };

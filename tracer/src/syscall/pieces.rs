@@ -7,7 +7,7 @@ use crate::model::{OpenFile, Span};
 
 /// One piece. `key`, `kind` and `phase` are those of [`Piece`].
 #[derive(Clone, Copy, Debug)]
-pub struct Captured<'a> {
+pub struct CapturedPiece<'a> {
     pub key: u64,
     pub kind: u8,
     pub phase: u8,
@@ -16,7 +16,7 @@ pub struct Captured<'a> {
     pub span: Span,
 }
 
-impl<'a> Captured<'a> {
+impl<'a> CapturedPiece<'a> {
     /// The file that it describes, if it is a `FILE` piece.
     pub fn file(&self) -> Option<OpenFile<'a>> {
         (self.kind == kind::FILE).then(|| OpenFile::parse(self.bytes))?
@@ -24,7 +24,7 @@ impl<'a> Captured<'a> {
 }
 
 /// The pieces in `data`, up to the first that is not whole.
-pub fn pieces(data: &[u8]) -> impl Iterator<Item = Captured<'_>> {
+pub fn pieces(data: &[u8]) -> impl Iterator<Item = CapturedPiece<'_>> {
     let mut at = 0;
     std::iter::from_fn(move || {
         let (piece, rest) = Piece::read_from_prefix(data.get(at..)?).ok()?;
@@ -35,7 +35,7 @@ pub fn pieces(data: &[u8]) -> impl Iterator<Item = Captured<'_>> {
             start: start.try_into().ok()?,
             len: piece.len,
         };
-        Some(Captured {
+        Some(CapturedPiece {
             key: piece.key,
             kind: piece.kind,
             phase: piece.phase,

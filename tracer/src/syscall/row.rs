@@ -9,7 +9,7 @@ use super::{
 use crate::model::{Abi, Notation};
 
 #[derive(Debug)]
-pub struct Syscall {
+pub struct SyscallRow {
     pub name: &'static str,
     pub classes: Classes,
     pub(super) args: &'static [Field],
@@ -27,8 +27,8 @@ pub enum Transfer {
     Writes,
 }
 
-pub const fn call(name: &'static str, classes: u32, args: &'static [Field]) -> Syscall {
-    Syscall {
+pub const fn call(name: &'static str, classes: u32, args: &'static [Field]) -> SyscallRow {
+    SyscallRow {
         name,
         classes: Classes(classes),
         args,
@@ -39,7 +39,7 @@ pub const fn call(name: &'static str, classes: u32, args: &'static [Field]) -> S
     }
 }
 
-impl Syscall {
+impl SyscallRow {
     pub(super) const fn returns(mut self, returns: Returns) -> Self {
         self.returns = returns;
         self

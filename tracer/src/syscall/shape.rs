@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Syscall, all,
+    SyscallRow, all,
     field::{Field, Show},
-    types::{Custom, Returns, Target, Type},
+    types::{Custom, Pointee, Returns, Type},
 };
 use crate::model::{Audience, Scalar};
 
@@ -22,7 +22,7 @@ pub enum Shape {
 }
 
 /// The shape of `args` for one call, on any ABI.
-pub fn of_call(row: &Syscall) -> Shape {
+pub fn of_call(row: &SyscallRow) -> Shape {
     let mut shape = Shape::Object(BTreeMap::new());
     shape.add_fields(row.args);
     shape.add_remarks(row.returns);
@@ -48,13 +48,13 @@ fn of_type(ty: &Type) -> (Shape, bool) {
         Type::Number(_, notation) => of_scalar(notation.scalar()),
         Type::Descriptor { .. } => (Shape::Integer, false),
         Type::Chars(_, content)
-        | Type::Pointer(_, Target::Bytes(_, content) | Target::String(content)) => {
+        | Type::Pointer(_, Pointee::Bytes(_, content) | Pointee::String(content)) => {
             of_scalar(content.scalar())
         }
-        Type::Inline(element, _) | Type::Pointer(_, Target::Array(element, _)) => {
+        Type::Inline(element, _) | Type::Pointer(_, Pointee::Array(element, _)) => {
             array(of_type(element))
         }
-        Type::Pointer(_, Target::One(target) | Target::Sized(target, _)) => of_type(target),
+        Type::Pointer(_, Pointee::One(target) | Pointee::Sized(target, _)) => of_type(target),
         Type::Shown(ty, _) => of_type(ty),
         Type::Struct(structure) => {
             let mut shape = Shape::Object(BTreeMap::new());

@@ -2,9 +2,9 @@
 //! the decoder and the JSON shape each walk in their own way.
 
 use super::{
-    decode::{Reader, Scope},
+    decode::{ArgumentReader, Scope},
     field::Field,
-    plan::{Compiler, Frame},
+    plan::{Compiler, PlanPosition},
 };
 use crate::model::{Abi, Choices, Content, Flags, Notation};
 
@@ -19,7 +19,7 @@ pub enum Type {
     /// An array of this many elements.
     Inline(&'static Type, u16),
     Struct(&'static Struct),
-    Pointer(Flow, Target),
+    Pointer(Flow, Pointee),
     /// One type for each of [`Abi::ALL`].
     ByAbi(&'static [Type; 3]),
     Switch(&'static Switch),
@@ -80,7 +80,7 @@ pub enum Flow {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Target {
+pub enum Pointee {
     One(&'static Type),
     /// A value of which the program gives the size. Members that do not fit are left out.
     Sized(&'static Type, Len),
@@ -155,8 +155,8 @@ pub struct Custom {
     /// What it occupies in a register or a structure.
     pub width: Option<Width>,
     /// Emits the steps that it needs. It is called for the entry, and again for the exit.
-    pub plan: fn(&mut Compiler, Frame),
-    pub decode: fn(&mut Reader, &'static Field, Scope),
+    pub plan: fn(&mut Compiler, PlanPosition),
+    pub decode: fn(&mut ArgumentReader, &'static Field, Scope),
     /// Every value that it may yield. One with no key stands for the field that has this type.
     pub yields: &'static [&'static Field],
 }

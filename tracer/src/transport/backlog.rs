@@ -15,7 +15,7 @@ use crate::{failure::warn, model::Nanos};
 
 const MEMORY: usize = 4 << 20;
 /// In the spool, a batch comes after its horizon and its length.
-type Label = [u64; 2];
+type SpoolHeader = [u64; 2];
 
 pub struct Batch {
     pub frames: Vec<u8>,
@@ -78,7 +78,7 @@ impl Backlog {
     /// Waits for room. Once the backlog is closed, it drops the batch.
     pub fn push(&self, batch: Batch) {
         let mut queue = self.lock();
-        let len = (size_of::<Label>() + batch.frames.len()) as u64;
+        let len = (size_of::<SpoolHeader>() + batch.frames.len()) as u64;
         while !queue.closed {
             let spooled = queue.written - queue.read;
             // An empty batch only tells an idle reader the time, but the last releases what it holds.
@@ -102,10 +102,12 @@ impl Backlog {
             }
             let position = queue.written;
             drop(queue);
-            let label: Label = [batch.horizon.0, batch.frames.len() as u64];
+            let label: SpoolHeader = [batch.horizon.0, batch.frames.len() as u64];
             let written = spool
                 .write(position, label.as_bytes())
-                .and_then(|()| spool.write(position + size_of::<Label>() as u64, &batch.frames))
+                .and_then(|()| {
+                    spool.write(position + size_of::<SpoolHeader>() as u64, &batch.frames)
+                })
                 .inspect_err(warn_of_spool);
             queue = self.lock();
             if written.is_ok() {
@@ -132,7 +134,7 @@ impl Backlog {
                 let position = queue.read;
                 drop(queue);
                 let batch = read(spool, position).context("cannot read the spool file")?;
-                self.lock().read += (size_of::<Label>() + batch.frames.len()) as u64;
+                self.lock().read += (size_of::<SpoolHeader>() + batch.frames.len()) as u64;
                 self.changed.notify_all();
                 return Ok(Some(batch));
             }
@@ -151,11 +153,11 @@ impl Backlog {
 }
 
 fn read(spool: &Spool, position: u64) -> std::io::Result<Batch> {
-    let mut label = Label::default();
+    let mut label = SpoolHeader::default();
     spool.read(position, label.as_mut_bytes())?;
     let [horizon, len] = label;
     let mut frames = vec![0; len as usize];
-    spool.read(position + size_of::<Label>() as u64, &mut frames)?;
+    spool.read(position + size_of::<SpoolHeader>() as u64, &mut frames)?;
     let horizon = Nanos(horizon);
     Ok(Batch { frames, horizon })
 }

@@ -4,4 +4,4 @@ pub mod backlog;
 mod sorter;
 mod spool;
 
-pub use sorter::Order;
+pub use sorter::RecordSorter;

@@ -12,7 +12,7 @@ use crate::model::{Frames, Nanos, Record};
 ///
 /// Records with the same time keep the order in which they came.
 #[derive(Default)]
-pub struct Order {
+pub struct RecordSorter {
     batches: VecDeque<Batch>,
     /// The number of the first of `batches`.
     first: u32,
@@ -30,7 +30,7 @@ struct Entry {
     offset: u32,
 }
 
-impl Order {
+impl RecordSorter {
     pub fn add(&mut self, frames: Vec<u8>) {
         let batch = self.first.wrapping_add(self.batches.len() as u32);
         let mut latest = Nanos(0);
@@ -94,9 +94,9 @@ mod tests {
         fn records_come_out_once_each_in_a_stable_order_of_time(
             batches in prop::collection::vec((prop::collection::vec(1_u64..50, 0..20), 0_u64..40), 0..12)
         ) {
-            let (mut order, mut horizon) = (Order::default(), 0);
+            let (mut order, mut horizon) = (RecordSorter::default(), 0);
             let (mut sent, mut got) = (Vec::new(), Vec::new());
-            let mut release = |order: &mut Order, horizon| {
+            let mut release = |order: &mut RecordSorter, horizon| {
                 let keep = |record: &Record<'_>| {
                     assert!(record.header.time <= horizon);
                     got.push((record.header.time, record.body.to_vec()));

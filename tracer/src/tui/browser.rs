@@ -11,9 +11,9 @@ use ratatui::{
     widgets::Paragraph,
 };
 
-use super::screen::{Input, Screen};
+use super::screen::{Screen, ScreenInput};
 use crate::{
-    analysis::call_graph::{Direction, Key, Order},
+    analysis::call_graph::{Direction, Key, RowOrder},
     failure::printable,
     format::{
         amount::headline,
@@ -29,9 +29,9 @@ pub fn browse(report: Report, annotate: impl Fn(&Key) -> String) -> io::Result<(
     loop {
         screen.draw(|frame| browser.draw(frame))?;
         match screen.input(Duration::from_secs(3600))? {
-            Input::Key(key) if browser.press(key.code) => {}
-            Input::Redraw => {}
-            Input::Key(_) | Input::Quit => return Ok(()),
+            ScreenInput::Key(key) if browser.press(key.code) => {}
+            ScreenInput::Redraw => {}
+            ScreenInput::Key(_) | ScreenInput::Quit => return Ok(()),
         }
     }
 }
@@ -115,8 +115,8 @@ impl<'a> Browser<'a> {
             }
             KeyCode::Char('s') => {
                 self.report.order = match self.report.order {
-                    Order::Own => Order::Total,
-                    Order::Total => Order::Own,
+                    RowOrder::Own => RowOrder::Total,
+                    RowOrder::Total => RowOrder::Own,
                 };
                 self.refill();
             }
@@ -210,8 +210,8 @@ impl<'a> Browser<'a> {
                 "q quit  Enter {}  c flip  s by {}  /{search} search  a annotate  <> pan",
                 tree_name(self.outline.direction),
                 match self.report.order {
-                    Order::Own => "total",
-                    Order::Total => "self",
+                    RowOrder::Own => "total",
+                    RowOrder::Total => "self",
                 }
             ),
         }

@@ -33,7 +33,7 @@ const GLANCE: Duration = Duration::from_millis(100);
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
-pub enum Input {
+pub enum ScreenInput {
     Key(KeyEvent),
     /// The time is up, or the screen must be drawn again.
     Redraw,
@@ -83,41 +83,41 @@ impl Screen {
     }
 
     /// Waits for the user, for `patience` at most.
-    pub fn input(&mut self, patience: Duration) -> io::Result<Input> {
+    pub fn input(&mut self, patience: Duration) -> io::Result<ScreenInput> {
         let start = Instant::now();
         let mut pause = Duration::ZERO;
         loop {
             // crossterm spins for ever on a terminal that has hung up, so the waiting is done here.
             if hangs_up_within(pause) || self.signalled.load(Relaxed) {
-                return Ok(Input::Quit);
+                return Ok(ScreenInput::Quit);
             }
             if event::poll(Duration::ZERO)? {
                 return match event::read()? {
                     Event::Key(key) => self.key(key),
-                    _ => Ok(Input::Redraw),
+                    _ => Ok(ScreenInput::Redraw),
                 };
             }
             pause = patience.saturating_sub(start.elapsed()).min(GLANCE);
             if pause.is_zero() {
-                return Ok(Input::Redraw);
+                return Ok(ScreenInput::Redraw);
             }
         }
     }
 
-    fn key(&mut self, key: KeyEvent) -> io::Result<Input> {
+    fn key(&mut self, key: KeyEvent) -> io::Result<ScreenInput> {
         match (key.modifiers, key.code) {
-            (KeyModifiers::CONTROL, KeyCode::Char('c')) => return Ok(Input::Quit),
+            (KeyModifiers::CONTROL, KeyCode::Char('c')) => return Ok(ScreenInput::Quit),
             (KeyModifiers::CONTROL, KeyCode::Char('l')) => {}
             (KeyModifiers::CONTROL, KeyCode::Char('z')) => {
                 leave();
                 kill_process(getpid(), Signal::TSTP)?;
                 enter()?;
             }
-            _ => return Ok(Input::Key(key)),
+            _ => return Ok(ScreenInput::Key(key)),
         }
         let size = self.terminal.size()?;
         self.terminal.resize(size.into())?;
-        Ok(Input::Redraw)
+        Ok(ScreenInput::Redraw)
     }
 }
 

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::rotation::Rotation;
-use crate::{failure::Failure, kernel::private_file, model::Enough, requests};
+use crate::{failure::Failure, kernel::private_file, model::Requests, model::StopTrace};
 
 /// A pipe takes this much whole or not at all, and never mixed with another writer's bytes.
 const PIPE_BUF: usize = 4096;
@@ -32,7 +32,7 @@ const ROOMY_PIPE: usize = 1 << 20;
 
 /// What `-o` names.
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Place {
+pub enum OutputName {
     Stdout,
     Stderr,
     File {
@@ -43,7 +43,7 @@ pub enum Place {
     Command(OsString),
 }
 
-impl Place {
+impl OutputName {
     /// A file, `-` for stdout, or `|CMD`.
     pub fn named(name: &OsStr, append: bool) -> Self {
         match name.as_bytes() {
@@ -79,6 +79,7 @@ pub struct Destination {
     rotation: Option<Rotation>,
     /// How many bytes the file has.
     size: u64,
+    requests: Requests,
 }
 
 /// The reader took nothing more, and the user would not wait.
@@ -100,25 +101,25 @@ impl std::fmt::Display for Stalled {
 impl std::error::Error for Stalled {}
 
 impl Destination {
-    pub fn open(place: &Place) -> Result<Self> {
+    pub fn open(place: &OutputName, requests: &Requests) -> Result<Self> {
         let standard = |fd: BorrowedFd<'_>| fd.try_clone_to_owned().map(File::from);
         let (file, name, reader) = match place {
-            Place::Stdout => (
+            OutputName::Stdout => (
                 standard(io::stdout().as_fd())?,
                 "standard output".to_owned(),
                 None,
             ),
-            Place::Stderr => (
+            OutputName::Stderr => (
                 standard(io::stderr().as_fd())?,
                 "standard error".to_owned(),
                 None,
             ),
-            Place::File { path, append } => (
+            OutputName::File { path, append } => (
                 private_file::create(path, *append)?,
                 path.display().to_string(),
                 None,
             ),
-            Place::Command(line) => {
+            OutputName::Command(line) => {
                 let name = format!("|{}", line.display());
                 let started = Command::new("/bin/sh")
                     .arg("-c")
@@ -137,7 +138,7 @@ impl Destination {
         Ok(Self {
             is_file: metadata.is_file() || is_null(&file),
             path: match place {
-                Place::File { path, .. } if metadata.is_file() => Some(path.clone()),
+                OutputName::File { path, .. } if metadata.is_file() => Some(path.clone()),
                 _ => None,
             },
             rotation: None,
@@ -146,16 +147,25 @@ impl Destination {
             name,
             reader,
             give_up_at: None,
+            requests: requests.clone(),
         })
     }
 
     /// What an earlier run left in the file is rotated, not emptied: it may not have been read yet.
-    pub fn rotating(path: &Path, append: bool, rotation: Rotation) -> Result<Self> {
+    pub fn rotating(
+        path: &Path,
+        append: bool,
+        rotation: Rotation,
+        requests: &Requests,
+    ) -> Result<Self> {
         Rotation::suits(path)?;
-        let mut destination = Self::open(&Place::File {
-            path: path.to_owned(),
-            append: true,
-        })?;
+        let mut destination = Self::open(
+            &OutputName::File {
+                path: path.to_owned(),
+                append: true,
+            },
+            requests,
+        )?;
         destination.rotation = Some(rotation);
         if destination.size > 0 && (!append || destination.room() < PIPE_BUF) {
             destination.rotate()?;
@@ -198,6 +208,11 @@ impl Destination {
         Ok(new.len() == 0 || (old.dev(), old.ino()) != (new.dev(), new.ino()))
     }
 
+    /// Whether the user has asked for [`Self::reopen`] since this was last asked.
+    pub fn takes_reopen_request(&self) -> bool {
+        self.requests.reopen.take()
+    }
+
     pub fn is_terminal(&self) -> bool {
         self.file.is_terminal()
     }
@@ -216,7 +231,7 @@ impl Destination {
                 Ok(written) => rest = &rest[written..],
                 Err(error) => match error.kind() {
                     io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock => {}
-                    io::ErrorKind::BrokenPipe => return Err(Enough::ReaderGone.into()),
+                    io::ErrorKind::BrokenPipe => return Err(StopTrace::ReaderGone.into()),
                     _ => return Err(self.failed(error, &lines[..lines.len() - rest.len()])),
                 },
             }
@@ -231,7 +246,7 @@ impl Destination {
                 .poll(PollFlags::empty(), &Timespec::default())
                 .intersects(PollFlags::ERR | PollFlags::HUP)
         {
-            return Err(Enough::ReaderGone.into());
+            return Err(StopTrace::ReaderGone.into());
         }
         Ok(())
     }
@@ -242,7 +257,7 @@ impl Destination {
         let Some(mut reader) = self.reader else {
             return Ok(());
         };
-        while reader.try_wait()?.is_none() && !requests::HURRY.is_made() {
+        while reader.try_wait()?.is_none() && !self.requests.hurry.is_made() {
             std::thread::sleep(Duration::from_millis(5));
         }
         Ok(())
@@ -256,7 +271,7 @@ impl Destination {
     /// Waits until a write will not block, and returns the lines that it is sure to take.
     fn next_chunk<'a>(&mut self, lines: &'a [u8]) -> Result<&'a [u8]> {
         loop {
-            if requests::HURRY.is_made() {
+            if self.requests.hurry.is_made() {
                 let give_up_at = *self.give_up_at.get_or_insert_with(|| {
                     // With room for the last lines, even a reader that sleeps gets a whole trace.
                     _ = rustix::pipe::fcntl_setpipe_size(&self.file, ROOMY_PIPE);

@@ -5,8 +5,7 @@ use anyhow::Result;
 use super::destination::Destination;
 use crate::{
     failure,
-    model::{Event, Nanos, Sink},
-    requests,
+    model::{Event, EventSink, Nanos},
 };
 
 /// Lines are written when this many bytes have gathered, or at the next pause.
@@ -102,7 +101,7 @@ impl Printer {
     }
 }
 
-impl Sink for Printer {
+impl EventSink for Printer {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let latest = self.lines.len();
@@ -116,7 +115,11 @@ impl Sink for Printer {
 
     fn pause(&mut self, _: Nanos) -> Result<()> {
         self.flush()?;
-        if requests::REOPEN.take() {
+        if self
+            .destination
+            .as_ref()
+            .is_some_and(Destination::takes_reopen_request)
+        {
             self.reopen()?;
         }
         Ok(())

@@ -7,18 +7,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::{
-    destination::{Destination, Place},
+    destination::{Destination, OutputName},
     printer::{Format, Printer},
 };
 use crate::{
     kernel::private_file,
-    model::{Event, Kind, Nanos, Sink, Tid},
+    model::{Event, EventSink, Kind, Nanos, Requests, Tid},
 };
 
 pub struct Split {
     prefix: PathBuf,
     append: bool,
     format: Box<dyn Fn() -> Box<dyn Format>>,
+    requests: Requests,
     /// What is about no thread, such as a loss, goes to `PREFIX.all`, under `None`.
     open: FxHashMap<Option<Tid>, Printer>,
     unflushed: FxHashSet<Option<Tid>>,
@@ -31,6 +32,7 @@ impl Split {
         prefix: PathBuf,
         append: bool,
         format: Box<dyn Fn() -> Box<dyn Format>>,
+        requests: Requests,
     ) -> Result<Self> {
         // The first file is made only once the command runs, which is too late to refuse.
         let mut trial = prefix.clone().into_os_string();
@@ -45,6 +47,7 @@ impl Split {
             prefix,
             append,
             format,
+            requests,
             open: FxHashMap::default(),
             unflushed: FxHashSet::default(),
             closed: FxHashSet::default(),
@@ -58,10 +61,13 @@ impl Split {
                 let mut path = self.prefix.clone().into_os_string();
                 path.push(tid.map_or(".all".to_owned(), |tid| format!(".{tid}")));
                 let append = self.append || self.closed.contains(&tid);
-                let destination = Destination::open(&Place::File {
-                    path: path.into(),
-                    append,
-                })?;
+                let destination = Destination::open(
+                    &OutputName::File {
+                        path: path.into(),
+                        append,
+                    },
+                    &self.requests,
+                )?;
                 entry.insert(Printer::new((self.format)(), destination))
             }
         })
@@ -76,7 +82,7 @@ impl Split {
     }
 }
 
-impl Sink for Split {
+impl EventSink for Split {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let tid = event.task.map(|task| task.tid);
         self.printer(tid)?.event(event)?;

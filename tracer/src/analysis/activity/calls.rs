@@ -2,28 +2,28 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Column, Measure, Row, Table, callers::Callers};
+use super::{ActivityColumn, ActivityMeasure, ActivityRow, ActivityTable, callers::Callers};
 use crate::model::{Nanos, Stack, Syscall, Task};
 
-pub const TABLE: Table = Table {
+pub const TABLE: ActivityTable = ActivityTable {
     title: "Syscalls",
     subject: "SYSCALL",
     columns: &[
-        Column::new("CALLS/s", Measure::Number),
-        Column::new("ERRORS/s", Measure::Number),
-        Column::new("MEAN", Measure::Nanoseconds),
-        Column::new("LONGEST", Measure::Nanoseconds),
-        Column::new("TIME", Measure::Nanoseconds),
+        ActivityColumn::new("CALLS/s", ActivityMeasure::Number),
+        ActivityColumn::new("ERRORS/s", ActivityMeasure::Number),
+        ActivityColumn::new("MEAN", ActivityMeasure::Nanoseconds),
+        ActivityColumn::new("LONGEST", ActivityMeasure::Nanoseconds),
+        ActivityColumn::new("TIME", ActivityMeasure::Nanoseconds),
     ],
     parts_title: "Callers (with stacks under -k)",
     rows: Vec::new(),
 };
 
 #[derive(Default)]
-pub struct Calls(FxHashMap<String, Totals>);
+pub struct CallActivity(FxHashMap<String, CallTotals>);
 
 #[derive(Default)]
-struct Totals {
+struct CallTotals {
     calls: u64,
     errors: FxHashMap<u16, u64>,
     /// The calls whose entry was seen, which are all that the times cover.
@@ -33,7 +33,7 @@ struct Totals {
     callers: Callers,
 }
 
-impl Calls {
+impl CallActivity {
     pub fn add(&mut self, syscall: &Syscall<'_>, task: &Task, stack: Option<&Stack>) {
         let totals = match self.0.get_mut(syscall.call.name) {
             Some(totals) => totals,
@@ -51,14 +51,14 @@ impl Calls {
         }
     }
 
-    pub fn take(&mut self, seconds: f64) -> Table {
+    pub fn take(&mut self, seconds: f64) -> ActivityTable {
         let rows = self.0.drain().map(|(name, totals)| {
             let usual_error = totals
                 .errors
                 .iter()
                 .max_by_key(|&(errno, count)| (count, errno));
             let usual_error = usual_error.and_then(|(&errno, _)| crate::model::Errno(errno).name());
-            Row {
+            ActivityRow {
                 name,
                 remark: usual_error
                     .map(|name| format!("  {name}"))
@@ -73,7 +73,7 @@ impl Calls {
                 parts: Box::new(move || totals.callers.shares()),
             }
         });
-        Table {
+        ActivityTable {
             rows: rows.collect(),
             ..TABLE
         }

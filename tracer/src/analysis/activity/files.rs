@@ -2,17 +2,17 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Column, Measure, Row, Table, callers::Callers};
+use super::{ActivityColumn, ActivityMeasure, ActivityRow, ActivityTable, callers::Callers};
 use crate::model::{Call, Nanos, OpenFile, Stack, Syscall, Task, Value};
 
-pub const TABLE: Table = Table {
+pub const TABLE: ActivityTable = ActivityTable {
     title: "Files",
     subject: "FILE OR SOCKET",
     columns: &[
-        Column::new("CALLS/s", Measure::Number),
-        Column::new("READ/s", Measure::Bytes),
-        Column::new("WRITE/s", Measure::Bytes),
-        Column::new("TIME", Measure::Nanoseconds),
+        ActivityColumn::new("CALLS/s", ActivityMeasure::Number),
+        ActivityColumn::new("READ/s", ActivityMeasure::Bytes),
+        ActivityColumn::new("WRITE/s", ActivityMeasure::Bytes),
+        ActivityColumn::new("TIME", ActivityMeasure::Nanoseconds),
     ],
     parts_title: "Callers (with stacks under -k)",
     rows: Vec::new(),
@@ -28,11 +28,11 @@ pub type Naming = fn(&mut Vec<u8>, &OpenFile<'_>);
 pub struct Files {
     naming: Naming,
     name: Vec<u8>,
-    totals: FxHashMap<Vec<u8>, Totals>,
+    totals: FxHashMap<Vec<u8>, FileTotals>,
 }
 
 #[derive(Default)]
-struct Totals {
+struct FileTotals {
     calls: u64,
     read: u64,
     written: u64,
@@ -82,17 +82,17 @@ impl Files {
         }
     }
 
-    pub fn take(&mut self, seconds: f64) -> Table {
+    pub fn take(&mut self, seconds: f64) -> ActivityTable {
         let rows = self.totals.drain().map(|(name, totals)| {
             let rates = [totals.calls, totals.read, totals.written].map(|sum| sum as f64 / seconds);
-            Row {
+            ActivityRow {
                 name: String::from_utf8_lossy(&name).into_owned(),
                 remark: String::new(),
                 values: [&rates[..], &[totals.time.0 as f64]].concat(),
                 parts: Box::new(move || totals.callers.shares()),
             }
         });
-        Table {
+        ActivityTable {
             rows: rows.collect(),
             ..TABLE
         }

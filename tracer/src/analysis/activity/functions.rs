@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use super::{Column, Measure, Row, Table};
+use super::{ActivityColumn, ActivityMeasure, ActivityRow, ActivityTable};
 use crate::{
     analysis::{
         call_graph::{self, CallGraph, Direction, Grouping, Key},
@@ -11,13 +11,13 @@ use crate::{
     model::Stack,
 };
 
-pub const TABLE: Table = Table {
+pub const TABLE: ActivityTable = ActivityTable {
     title: "Functions",
     subject: "FUNCTION",
     columns: &[
-        Column::new("SELF", Measure::Percent),
-        Column::new("TOTAL", Measure::Percent),
-        Column::new("SAMPLES", Measure::Number),
+        ActivityColumn::new("SELF", ActivityMeasure::Percent),
+        ActivityColumn::new("TOTAL", ActivityMeasure::Percent),
+        ActivityColumn::new("SAMPLES", ActivityMeasure::Number),
     ],
     parts_title: "Callers, and theirs",
     rows: Vec::new(),
@@ -44,16 +44,16 @@ impl Functions {
         self.0.add(&Owner::default(), &stack, period);
     }
 
-    pub fn take(&mut self) -> Table {
+    pub fn take(&mut self) -> ActivityTable {
         let grouping = Grouping {
-            columns: vec![call_graph::Column::Module, call_graph::Column::Symbol],
+            columns: vec![call_graph::GroupKey::Module, call_graph::GroupKey::Symbol],
             inline: false,
         };
         let graph = Arc::new(CallGraph::new(&mem::take(self).0, grouping));
         let rows = graph.rows.iter().enumerate().map(|(number, row)| {
             let [own, total] = [row.own, row.total].map(|weight| weight.percent_of(graph.total));
             let graph = Arc::clone(&graph);
-            Row {
+            ActivityRow {
                 name: name(&row.key),
                 remark: String::new(),
                 values: vec![own, total, row.own.count as f64],
@@ -64,7 +64,7 @@ impl Functions {
                 }),
             }
         });
-        Table {
+        ActivityTable {
             rows: rows.collect(),
             ..TABLE
         }

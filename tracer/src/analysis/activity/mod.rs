@@ -10,12 +10,12 @@ mod threads;
 
 use anyhow::Result;
 
-use self::{calls::Calls, files::Files, functions::Functions, threads::Threads};
+use self::{calls::CallActivity, files::Files, functions::Functions, threads::ThreadLoads};
 pub use self::{
     files::Naming,
-    snapshot::{Column, Measure, Row, Snapshot, Table},
+    snapshot::{ActivityColumn, ActivityMeasure, ActivityRow, ActivityTable, Snapshot},
 };
-use crate::model::{Event, Kind, Nanos, Sink};
+use crate::model::{Event, EventSink, Kind, Nanos};
 
 /// Who is shown the snapshots. Either method may end the trace with an error.
 pub trait Watcher {
@@ -30,19 +30,19 @@ pub trait Watcher {
     fn finish(&mut self, rest: Snapshot) -> Result<()>;
 }
 
-pub struct Activity<W> {
+pub struct ActivityMonitor<W> {
     watcher: W,
     interval: Nanos,
     /// When this interval began: not before the first word from the trace.
     began: Option<Nanos>,
     lost: u64,
     functions: Functions,
-    calls: Calls,
+    calls: CallActivity,
     files: Files,
-    threads: Threads,
+    threads: ThreadLoads,
 }
 
-impl<W: Watcher> Activity<W> {
+impl<W: Watcher> ActivityMonitor<W> {
     pub fn new(interval: Nanos, naming: Naming, watcher: W) -> Self {
         Self {
             watcher,
@@ -50,9 +50,9 @@ impl<W: Watcher> Activity<W> {
             began: None,
             lost: 0,
             functions: Functions::default(),
-            calls: Calls::default(),
+            calls: CallActivity::default(),
             files: Files::new(naming),
-            threads: Threads::default(),
+            threads: ThreadLoads::default(),
         }
     }
 
@@ -80,7 +80,7 @@ pub fn blank() -> Snapshot {
     }
 }
 
-impl<W: Watcher> Sink for Activity<W> {
+impl<W: Watcher> EventSink for ActivityMonitor<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.began.get_or_insert(event.ended);
         self.threads.add(event);

@@ -9,28 +9,28 @@ pub struct Snapshot {
     pub length: Nanos,
     /// Events that the tables lack.
     pub lost: u64,
-    pub tables: Vec<Table>,
+    pub tables: Vec<ActivityTable>,
 }
 
-pub struct Table {
+pub struct ActivityTable {
     pub title: &'static str,
     /// What a row's name is.
     pub subject: &'static str,
     /// The first is the one to sort by, unless the user chooses another.
-    pub columns: &'static [Column],
+    pub columns: &'static [ActivityColumn],
     /// What the parts of a row are.
     pub parts_title: &'static str,
-    pub rows: Vec<Row>,
+    pub rows: Vec<ActivityRow>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Column {
+pub struct ActivityColumn {
     pub title: &'static str,
-    pub measure: Measure,
+    pub measure: ActivityMeasure,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Measure {
+pub enum ActivityMeasure {
     Percent,
     Number,
     Bytes,
@@ -38,7 +38,7 @@ pub enum Measure {
 }
 
 /// Its text comes from the traced program, and is not escaped.
-pub struct Row {
+pub struct ActivityRow {
     /// The same from one interval to the next.
     pub name: String,
     /// Shown after the name, and may change.
@@ -50,13 +50,13 @@ pub struct Row {
     pub parts: Box<dyn Fn() -> Vec<(String, f64)> + Send>,
 }
 
-impl Column {
-    pub(super) const fn new(title: &'static str, measure: Measure) -> Self {
+impl ActivityColumn {
+    pub(super) const fn new(title: &'static str, measure: ActivityMeasure) -> Self {
         Self { title, measure }
     }
 }
 
-impl Row {
+impl ActivityRow {
     pub fn label(&self) -> String {
         format!("{}{}", self.name, self.remark)
     }
@@ -73,13 +73,14 @@ pub(super) fn shares(parts: impl Iterator<Item = (String, u64)>) -> Vec<(String,
     shares
 }
 
-impl Table {
+impl ActivityTable {
     /// The rows whose names contain `filter`, largest first by a column, or else by name.
-    pub fn arranged(&self, column: usize, filter: &str) -> Vec<&Row> {
+    pub fn arranged(&self, column: usize, filter: &str) -> Vec<&ActivityRow> {
         let filter = filter.to_lowercase();
-        let wanted = |row: &&Row| filter.is_empty() || row.label().to_lowercase().contains(&filter);
+        let wanted =
+            |row: &&ActivityRow| filter.is_empty() || row.label().to_lowercase().contains(&filter);
         let mut rows: Vec<_> = self.rows.iter().filter(wanted).collect();
-        let value = |row: &Row| row.values.get(column).copied().unwrap_or(0.0);
+        let value = |row: &ActivityRow| row.values.get(column).copied().unwrap_or(0.0);
         rows.sort_by(|a, b| {
             value(b)
                 .total_cmp(&value(a))

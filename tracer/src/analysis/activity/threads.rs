@@ -7,31 +7,34 @@ use std::{mem, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::{Column, Measure, Row, Table, callers::thread_name, snapshot::shares};
+use super::{
+    ActivityColumn, ActivityMeasure, ActivityRow, ActivityTable, callers::thread_name,
+    snapshot::shares,
+};
 use crate::{
     analysis::profile::function_name,
-    model::{Comm, Event, Kind, Nanos, Outcome, Tid},
+    model::{CallOutcome, Comm, Event, Kind, Nanos, Tid},
 };
 
-pub const TABLE: Table = Table {
+pub const TABLE: ActivityTable = ActivityTable {
     title: "Threads",
     subject: "THREAD",
     columns: &[
-        Column::new("RUNNING", Measure::Percent),
-        Column::new("WAITING", Measure::Percent),
-        Column::new("ASLEEP", Measure::Percent),
-        Column::new("FAULTS/s", Measure::Number),
-        Column::new("MAJOR/s", Measure::Number),
+        ActivityColumn::new("RUNNING", ActivityMeasure::Percent),
+        ActivityColumn::new("WAITING", ActivityMeasure::Percent),
+        ActivityColumn::new("ASLEEP", ActivityMeasure::Percent),
+        ActivityColumn::new("FAULTS/s", ActivityMeasure::Number),
+        ActivityColumn::new("MAJOR/s", ActivityMeasure::Number),
     ],
     parts_title: "Hottest functions",
     rows: Vec::new(),
 };
 
 #[derive(Default)]
-pub struct Threads(FxHashMap<Tid, Thread>);
+pub struct ThreadLoads(FxHashMap<Tid, ThreadLoad>);
 
 #[derive(Default)]
-struct Thread {
+struct ThreadLoad {
     comm: Comm,
     /// 0 if before the trace.
     born: Nanos,
@@ -40,11 +43,11 @@ struct Thread {
     seen: Option<Nanos>,
     /// The call that it has been in for long.
     stuck_in: Option<String>,
-    totals: Totals,
+    totals: ThreadTotals,
 }
 
 #[derive(Default)]
-struct Totals {
+struct ThreadTotals {
     running: Nanos,
     waiting: Nanos,
     faults: u64,
@@ -52,7 +55,7 @@ struct Totals {
     samples: FxHashMap<Arc<str>, u64>,
 }
 
-impl Threads {
+impl ThreadLoads {
     pub fn add(&mut self, event: &Event<'_>) {
         let task = match (event.kind, event.task) {
             // Without its exit a thread would stay for ever, and without its waits seem to run.
@@ -70,10 +73,10 @@ impl Threads {
                 let (comm, born) = (task.comm, event.ended);
                 self.0.insert(
                     tid,
-                    Thread {
+                    ThreadLoad {
                         comm,
                         born,
-                        ..Thread::default()
+                        ..ThreadLoad::default()
                     },
                 );
             }
@@ -88,23 +91,23 @@ impl Threads {
         thread.add(event);
     }
 
-    pub fn take(&mut self, began: Nanos, now: Nanos) -> Table {
+    pub fn take(&mut self, began: Nanos, now: Nanos) -> ActivityTable {
         let rows = self
             .0
             .iter_mut()
             .map(|(&tid, thread)| thread.take(tid, began, now));
         let rows = rows.collect();
         self.0.retain(|_, thread| thread.died.is_none());
-        Table { rows, ..TABLE }
+        ActivityTable { rows, ..TABLE }
     }
 }
 
-impl Thread {
+impl ThreadLoad {
     fn add(&mut self, event: &Event<'_>) {
         let mut ran_until = event.ended;
         match event.kind {
             Kind::Blocked(syscall) => return self.stuck_in = Some(syscall.call.name.into()),
-            Kind::Syscall(syscall) if syscall.outcome == Outcome::Detached => return,
+            Kind::Syscall(syscall) if syscall.outcome == CallOutcome::Detached => return,
             Kind::Syscall(_) => self.stuck_in = None,
             Kind::Wait(wait) => {
                 ran_until = event.began;
@@ -128,7 +131,7 @@ impl Thread {
         }
     }
 
-    fn take(&mut self, tid: Tid, began: Nanos, now: Nanos) -> Row {
+    fn take(&mut self, tid: Tid, began: Nanos, now: Nanos) -> ActivityRow {
         let totals = mem::take(&mut self.totals);
         let alive = self.died.unwrap_or(now) - self.born.max(began);
         // A spell that began in the last interval counts wholly in this one, and may not fit.
@@ -138,7 +141,7 @@ impl Thread {
         let times = [running, waiting, alive - running - waiting]
             .map(|time| 100.0 * time.0 as f64 / length);
         let rates = [totals.faults, totals.major_faults].map(|count| 1e9 * count as f64 / length);
-        Row {
+        ActivityRow {
             name: thread_name(&self.comm, tid),
             remark: match (&self.stuck_in, self.died) {
                 (_, Some(_)) => "  ended".into(),
@@ -161,7 +164,7 @@ impl Thread {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Sample, State, Task, Wait};
+    use crate::model::{Sample, Task, TaskState, Wait};
 
     #[test]
     fn an_interval_is_split_into_running_waiting_and_asleep() {
@@ -173,14 +176,14 @@ mod tests {
             cpu: 0,
         });
         let wait = Wait {
-            state: State::Sleeping,
+            state: TaskState::Sleeping,
             blocked: Nanos(40),
             runnable: Some(Nanos(10)),
             waker: None,
             is_cut: false,
             is_unfinished: false,
         };
-        let mut threads = Threads::default();
+        let mut threads = ThreadLoads::default();
         for (began, ended, kind) in [
             (0, 0, sample),
             (20, 70, Kind::Wait(&wait)),

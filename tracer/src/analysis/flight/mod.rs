@@ -1,17 +1,14 @@
 //! The flight recorder: it is silent until a condition is met, then passes on the events that led up
 //! to it, and waits for the next.
 
-mod kept;
+mod owned_event;
 
 use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
 
 use anyhow::Result;
 
-use self::kept::Kept;
-use crate::{
-    model::{Errno, Event, Kind, Lost, Nanos, Outcome, Pid, Sink, Tid},
-    requests,
-};
+use self::owned_event::OwnedEvent;
+use crate::model::{CallOutcome, Errno, Event, EventSink, Kind, Lost, Nanos, Pid, Request, Tid};
 
 /// Signals by which a process is asked to end. Death by any other is a crash.
 const ORDERLY: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM];
@@ -46,7 +43,8 @@ pub enum Trigger {
 
 pub struct FlightRecorder<S> {
     settings: Flight,
-    events: VecDeque<Kept>,
+    dump: Request,
+    events: VecDeque<OwnedEvent>,
     /// Sums since the last report. A loss may have hidden a trigger, so none is forgotten.
     losses: Vec<Lost>,
     crashes: VecDeque<Crash>,
@@ -61,10 +59,11 @@ struct Crash {
     is_reported: bool,
 }
 
-impl<S: Sink> FlightRecorder<S> {
-    pub fn new(settings: Flight, sink: S) -> Self {
+impl<S: EventSink> FlightRecorder<S> {
+    pub fn new(settings: Flight, dump: Request, sink: S) -> Self {
         Self {
             settings,
+            dump,
             events: VecDeque::new(),
             losses: Vec::new(),
             crashes: VecDeque::new(),
@@ -99,7 +98,7 @@ impl<S: Sink> FlightRecorder<S> {
                 self.crashes.retain(|crash| crash.pid != task.pid);
             }
             Kind::Syscall(syscall) => {
-                return is_bystander && syscall.outcome == Outcome::Unfinished;
+                return is_bystander && syscall.outcome == CallOutcome::Unfinished;
             }
             Kind::Exit(exit) if exit.status.signal().is_some() => {
                 // The last thread's exit stands in, if the one that we expected never came.
@@ -142,7 +141,9 @@ impl Trigger {
             (Self::Signal(number), Kind::Signal(signal)) => signal.number == number,
             (Self::Errno(errno), Kind::Syscall(syscall)) => syscall.call.errno() == Some(errno),
             (Self::Errno(errno), Kind::Uring(operation)) => operation.errno() == Some(errno),
-            (Self::Longer(_), Kind::Syscall(syscall)) if syscall.outcome == Outcome::Detached => {
+            (Self::Longer(_), Kind::Syscall(syscall))
+                if syscall.outcome == CallOutcome::Detached =>
+            {
                 false
             }
             (
@@ -154,7 +155,7 @@ impl Trigger {
     }
 }
 
-impl<S: Sink> Sink for FlightRecorder<S> {
+impl<S: EventSink> EventSink for FlightRecorder<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.to_wall = event.wall.0.wrapping_sub(event.began.0);
         if let Kind::Lost(lost) = event.kind {
@@ -188,14 +189,14 @@ impl<S: Sink> Sink for FlightRecorder<S> {
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
         // Events lag the signal, and those up to it are the ones that were asked for.
-        if requests::DUMP.take_if_made_by(now) {
+        if self.dump.take_if_made_by(now) {
             self.report(now)?;
         }
         self.sink.pause(now)
     }
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        let reported = if requests::DUMP.take() {
+        let reported = if self.dump.take() {
             self.report(now)
         } else {
             self.report_losses(now)

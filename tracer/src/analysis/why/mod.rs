@@ -1,6 +1,6 @@
 //! `--why`: adds up calls, waits and faults into an account of each thread's time.
 
-mod book;
+mod causes;
 mod objects;
 mod thread;
 
@@ -9,8 +9,10 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use self::{book::Book, thread::Thread};
-use crate::model::{Account, Event, Item, Kind, Nanos, Object, Pid, Run, Sink, Tid, Verdict};
+use self::{causes::TimeByCause, thread::ThreadHistory};
+use crate::model::{
+    AccountedCause, Event, EventSink, Kind, Nanos, Pid, Run, Tid, TimeAccount, Verdict, WaitObject,
+};
 
 /// How many threads the verdict shows one by one.
 const LEADERS: usize = 4;
@@ -23,15 +25,15 @@ pub struct Why<S> {
     began: Nanos,
     /// What to add to a time for the wall clock, as of the latest event.
     to_wall: u64,
-    threads: FxHashMap<Tid, Thread>,
+    threads: FxHashMap<Tid, ThreadHistory>,
     recent: Vec<(Pid, Tid)>,
     verdict: Verdict,
-    busy: Book,
-    idle: Book,
+    busy: TimeByCause,
+    idle: TimeByCause,
     sink: S,
 }
 
-impl<S: Sink> Why<S> {
+impl<S: EventSink> Why<S> {
     pub fn new(run: &Run, sink: S) -> Self {
         Self {
             began: run.began,
@@ -39,13 +41,13 @@ impl<S: Sink> Why<S> {
             threads: FxHashMap::default(),
             recent: Vec::new(),
             verdict: Verdict::default(),
-            busy: Book::default(),
-            idle: Book::default(),
+            busy: TimeByCause::default(),
+            idle: TimeByCause::default(),
             sink,
         }
     }
 
-    fn close(&mut self, thread: Thread, now: Nanos) -> Result<()> {
+    fn close(&mut self, thread: ThreadHistory, now: Nanos) -> Result<()> {
         let began = thread.first();
         let (task, account) = thread.close(now);
         let wall = Nanos(began.0.wrapping_add(self.to_wall));
@@ -70,8 +72,9 @@ impl<S: Sink> Why<S> {
             verdict.busy_threads += 1;
             own_items(&account).for_each(|item| self.busy.add_item(item));
             verdict.leaders.push((task, account));
-            let own_time =
-                |account: &Account| own_items(account).fold(Nanos(0), |sum, item| sum + item.time);
+            let own_time = |account: &TimeAccount| {
+                own_items(account).fold(Nanos(0), |sum, item| sum + item.time)
+            };
             verdict
                 .leaders
                 .sort_by_cached_key(|(_, account)| Reverse(own_time(account)));
@@ -81,15 +84,15 @@ impl<S: Sink> Why<S> {
     }
 
     fn conclude(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        let mut threads: Vec<(Tid, Thread)> = self.threads.drain().collect();
+        let mut threads: Vec<(Tid, ThreadHistory)> = self.threads.drain().collect();
         threads.sort_by_key(|(tid, _)| *tid);
         threads
             .into_iter()
             .try_for_each(|(_, thread)| self.close(thread, now))?;
-        let sum = |book: &mut Book| Account {
+        let sum = |book: &mut TimeByCause| TimeAccount {
             wall: book.total(),
             items: std::mem::take(book).into_items(),
-            ..Account::default()
+            ..TimeAccount::default()
         };
         (self.verdict.busy, self.verdict.idle) = (sum(&mut self.busy), sum(&mut self.idle));
         self.verdict.elapsed = now - self.began;
@@ -102,14 +105,14 @@ impl<S: Sink> Why<S> {
 }
 
 /// A wait for a child is explained by the child's own account.
-fn own_items(account: &Account) -> impl Iterator<Item = &Item> {
+fn own_items(account: &TimeAccount) -> impl Iterator<Item = &AccountedCause> {
     account
         .items
         .iter()
-        .filter(|item| !matches!(item.reason.object, Object::Child(_)))
+        .filter(|item| !matches!(item.reason.object, WaitObject::Child(_)))
 }
 
-impl<S: Sink> Sink for Why<S> {
+impl<S: EventSink> EventSink for Why<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         if let Kind::Lost(lost) = event.kind {
             self.verdict.lost = self.verdict.lost.saturating_add(lost.count);
@@ -132,7 +135,7 @@ impl<S: Sink> Sink for Why<S> {
             Some(thread) => thread,
             // These can come after their thread's exit.
             None if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_)) => return Ok(()),
-            None => Thread::new(task, event.began),
+            None => ThreadHistory::new(task, event.began),
         };
         thread.see(task, event.began);
         match event.kind {

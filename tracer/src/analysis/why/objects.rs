@@ -1,12 +1,12 @@
 //! What a call was waiting on.
 
-use crate::model::{Call, Mapping, Object, Task, Tid, Value};
+use crate::model::{Call, Mapping, Task, Tid, Value, WaitObject};
 
 /// glibc, musl and Rust all mark a mutex that has waiters with this value.
 const CONTENDED: u64 = 2;
 
 /// `is_sibling` says whether an id is that of a thread of the same process.
-pub fn of_call(call: &Call<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -> Object {
+pub fn of_call(call: &Call<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -> WaitObject {
     let number = |key| {
         let node = call.args.nodes.iter().find(|node| node.name.key == key)?;
         if let Value::Number(number, _) = node.value {
@@ -18,37 +18,37 @@ pub fn of_call(call: &Call<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -
     match call.name {
         "futex" | "futex_time64" | "futex_wait" => match (number("uaddr"), number("val")) {
             // The priority-inheriting locks take no value.
-            (Some(address), Some(CONTENDED) | None) => Object::Lock(address),
+            (Some(address), Some(CONTENDED) | None) => WaitObject::Lock(address),
             // To join a thread is to wait on a word that holds its id.
             (_, Some(tid)) if task.inner.is_none() && is_sibling(Tid(tid as u32)) => {
-                Object::Child(Some(Tid(tid as u32)))
+                WaitObject::Child(Some(Tid(tid as u32)))
             }
-            (address, _) => address.map_or(Object::None, Object::Futex),
+            (address, _) => address.map_or(WaitObject::None, WaitObject::Futex),
         },
         "wait4" | "waitpid" | "vfork" | "clone" | "clone3" => {
             // The result is an id in the task's own namespace.
             let child = call
                 .result
                 .filter(|child| *child > 0 && task.inner.is_none());
-            Object::Child(child.map(|child| Tid(child as u32)))
+            WaitObject::Child(child.map(|child| Tid(child as u32)))
         }
-        "waitid" => Object::Child(None),
+        "waitid" => WaitObject::Child(None),
         "poll" | "ppoll" | "ppoll_time64" | "select" | "_newselect" | "pselect6"
         | "pselect6_time64" => of_poll(call),
         _ => match call.paths().find(|path| !path.bytes.is_empty()) {
-            Some(path) => Object::Path(path.bytes.into()),
+            Some(path) => WaitObject::Path(path.bytes.into()),
             None => of_first_descriptor(call),
         },
     }
 }
 
-fn of_first_descriptor(call: &Call<'_>) -> Object {
+fn of_first_descriptor(call: &Call<'_>) -> WaitObject {
     let file = call.descriptors().find_map(|descriptor| descriptor.file);
-    file.map_or(Object::None, |file| Object::File(file.identity()))
+    file.map_or(WaitObject::None, |file| WaitObject::File(file.identity()))
 }
 
 /// The first descriptor that became ready, or else the only one that was watched.
-fn of_poll(call: &Call<'_>) -> Object {
+fn of_poll(call: &Call<'_>) -> WaitObject {
     let watched = Call {
         remarks: &[],
         returned: None,
@@ -61,16 +61,16 @@ fn of_poll(call: &Call<'_>) -> Object {
             .find_map(|each| each.file)
     });
     match file {
-        Some(file) => Object::File(file.identity()),
-        None if watched.descriptors().nth(1).is_some() => Object::Several,
+        Some(file) => WaitObject::File(file.identity()),
+        None if watched.descriptors().nth(1).is_some() => WaitObject::Several,
         None => of_first_descriptor(call),
     }
 }
 
-pub fn of_mapping(mapping: Option<(Mapping<'_>, u64)>) -> Object {
+pub fn of_mapping(mapping: Option<(Mapping<'_>, u64)>) -> WaitObject {
     match mapping {
-        Some((Mapping::File(file), _)) => Object::File(file.identity()),
-        Some((Mapping::Named(name), _)) => Object::Path(name.into()),
-        None => Object::None,
+        Some((Mapping::File(file), _)) => WaitObject::File(file.identity()),
+        Some((Mapping::Named(name), _)) => WaitObject::Path(name.into()),
+        None => WaitObject::None,
     }
 }

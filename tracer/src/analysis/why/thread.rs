@@ -1,8 +1,9 @@
 //! One thread's account.
 
-use super::{book::Book, objects};
+use super::{causes::TimeByCause, objects};
 use crate::model::{
-    Account, Activity, Event, Fault, Nanos, Object, Reason, State, Syscall, Task, Wait, Waker,
+    Event, Fault, Nanos, Reason, Syscall, Task, TaskState, ThreadActivity, TimeAccount, Wait,
+    WaitObject, Waker,
 };
 
 /// With this many spells unclaimed, the older half is merged by waker.
@@ -32,20 +33,20 @@ const IDLING: [&str; 16] = [
 /// Events come as they end, so a spell off the CPU comes before the fault or the call that it lies
 /// in. It is held until one of those claims it by having begun earlier. Whatever no event accounts
 /// for was spent running the program's own code.
-pub struct Thread {
+pub struct ThreadHistory {
     pub task: Task,
     first: Nanos,
     /// When the trace ended, if it did so during a spell.
     last: Option<Nanos>,
     blocked: Nanos,
     runnable: Nanos,
-    spells: Vec<Spell>,
+    spells: Vec<OffCpuInterval>,
     /// The CPU time of major faults since the last call, which its own CPU time includes.
     in_faults: Nanos,
-    book: Book,
+    book: TimeByCause,
 }
 
-struct Spell {
+struct OffCpuInterval {
     began: Nanos,
     blocked: Nanos,
     runnable: Nanos,
@@ -53,7 +54,7 @@ struct Spell {
     waker: Option<Waker>,
 }
 
-impl Thread {
+impl ThreadHistory {
     pub fn new(task: &Task, first: Nanos) -> Self {
         Self {
             task: task.clone(),
@@ -63,7 +64,7 @@ impl Thread {
             runnable: Nanos(0),
             spells: Vec::new(),
             in_faults: Nanos(0),
-            book: Book::default(),
+            book: TimeByCause::default(),
         }
     }
 
@@ -80,16 +81,16 @@ impl Thread {
         self.blocked += wait.blocked;
         self.runnable += runnable;
         self.book
-            .add(Reason::plain(Activity::Runnable), runnable, 1, &[]);
-        let mut spell = Spell {
+            .add(Reason::plain(ThreadActivity::Runnable), runnable, 1, &[]);
+        let mut spell = OffCpuInterval {
             began: event.began,
             blocked: wait.blocked,
             runnable,
             count: 1,
             waker: wait.waker.clone(),
         };
-        if wait.state == State::Stopped {
-            self.charge(&Reason::plain(Activity::Stopped), &spell);
+        if wait.state == TaskState::Stopped {
+            self.charge(&Reason::plain(ThreadActivity::Stopped), &spell);
             spell.blocked = Nanos(0);
         }
         self.spells.push(spell);
@@ -122,7 +123,7 @@ impl Thread {
         self.spells.extend(newer);
     }
 
-    fn charge(&mut self, reason: &Reason, spell: &Spell) {
+    fn charge(&mut self, reason: &Reason, spell: &OffCpuInterval) {
         let waker = spell.waker.clone().map(|waker| (waker, spell.blocked));
         self.book
             .add(reason.clone(), spell.blocked, spell.count, waker.as_slice());
@@ -133,14 +134,14 @@ impl Thread {
     }
 
     /// Takes the spells that began at `since` or later.
-    fn claim(&mut self, since: Nanos) -> Vec<Spell> {
+    fn claim(&mut self, since: Nanos) -> Vec<OffCpuInterval> {
         self.spells
             .split_off(self.spells.partition_point(|spell| spell.began < since))
     }
 
     fn charge_unclaimed(&mut self) {
         for spell in std::mem::take(&mut self.spells) {
-            self.charge(&Reason::plain(Activity::Blocked), &spell);
+            self.charge(&Reason::plain(ThreadActivity::Blocked), &spell);
         }
     }
 
@@ -160,18 +161,18 @@ impl Thread {
             object: objects::of_mapping(fault.mapping),
         };
         let activity = if fault.is_major {
-            Activity::MajorFault
+            ThreadActivity::MajorFault
         } else {
-            Activity::Blocked
+            ThreadActivity::Blocked
         };
         for spell in spells {
             let count = if fault.is_major { 0 } else { spell.count };
-            self.charge(&reason(activity), &Spell { count, ..spell });
+            self.charge(&reason(activity), &OffCpuInterval { count, ..spell });
         }
         let reason = if fault.is_major {
             reason(activity)
         } else {
-            Reason::plain(Activity::Kernel)
+            Reason::plain(ThreadActivity::Kernel)
         };
         self.book.add(reason, cpu, 1, &[]);
         if is_in_kernel {
@@ -183,15 +184,15 @@ impl Thread {
         &mut self,
         event: &Event<'_>,
         syscall: &Syscall<'_>,
-        object: impl FnOnce() -> Object,
+        object: impl FnOnce() -> WaitObject,
     ) {
         let call = Some(syscall.call.row.map_or("an unknown call", |row| row.name));
         let in_faults = std::mem::take(&mut self.in_faults);
         if let Some([cpu, ..]) = syscall.account().filter(|_| syscall.call.result.is_some()) {
             let reason = Reason {
-                activity: Activity::Kernel,
+                activity: ThreadActivity::Kernel,
                 call,
-                object: Object::None,
+                object: WaitObject::None,
             };
             self.book.add(reason, cpu - in_faults, 1, &[]);
         }
@@ -205,7 +206,7 @@ impl Thread {
         spells.retain(|spell| spell.blocked.0 != 0);
         if !spells.is_empty() {
             let reason = Reason {
-                activity: Activity::Blocked,
+                activity: ThreadActivity::Blocked,
                 call,
                 object: object(),
             };
@@ -213,11 +214,11 @@ impl Thread {
         }
     }
 
-    pub fn close(mut self, last: Nanos) -> (Task, Account) {
+    pub fn close(mut self, last: Nanos) -> (Task, TimeAccount) {
         self.charge_unclaimed();
         let wall = (self.last.unwrap_or(last) - self.first).max(self.book.total());
         self.book.add(
-            Reason::plain(Activity::User),
+            Reason::plain(ThreadActivity::User),
             wall - self.book.total(),
             0,
             &[],
@@ -227,7 +228,7 @@ impl Thread {
         let busy = idling.fold(wall, |rest, item| rest - item.time);
         // A process's first thread is never idle: if it only waits, that is the answer.
         let is_idle = self.task.pid.0 != self.task.tid.0 && busy.0 < wall.0 / IDLE_SHARE;
-        let account = Account {
+        let account = TimeAccount {
             wall,
             blocked: self.blocked,
             runnable: self.runnable,
@@ -242,9 +243,10 @@ impl Thread {
 fn is_idling(reason: &Reason) -> bool {
     let waits_for_work = match reason.call {
         Some(call) => {
-            IDLING.contains(&call) && !matches!(reason.object, Object::Lock(_) | Object::Child(_))
+            IDLING.contains(&call)
+                && !matches!(reason.object, WaitObject::Lock(_) | WaitObject::Child(_))
         }
-        None => reason.object == Object::None,
+        None => reason.object == WaitObject::None,
     };
-    reason.activity == Activity::Blocked && waits_for_work
+    reason.activity == ThreadActivity::Blocked && waits_for_work
 }

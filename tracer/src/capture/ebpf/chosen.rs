@@ -10,7 +10,7 @@ use crate::{
     failure::Failure,
     kernel::{
         cgroups,
-        ebpf::{Object, Table},
+        ebpf::{EbpfMap, EbpfObject},
         processes::{self, COMM_LEN, Readers},
     },
     model::Pid,
@@ -27,9 +27,9 @@ pub struct Choice {
 
 /// The kernel's tables, once filled.
 pub struct Chosen {
-    roles: Table<u32, u8>,
+    roles: EbpfMap<u32, u8>,
     /// Kept, since a program that is loaded later names them.
-    _sets: [Table<u64, u8>; 2],
+    _sets: [EbpfMap<u64, u8>; 2],
     /// The targets named by id. They are not hidden, even if they read the output.
     named: Vec<Pid>,
 }
@@ -98,14 +98,14 @@ impl Choice {
         .map(|(name, size)| (name.to_owned(), size.max(1) as u32))
     }
 
-    pub fn tell(self, object: &mut Object) -> Result<Chosen> {
+    pub fn tell(self, object: &mut EbpfObject) -> Result<Chosen> {
         let mut set = |name, keys: &[u64]| {
-            let mut set = Table::new(object.take_map(name)?)?;
+            let mut set = EbpfMap::new(object.take_map(name)?)?;
             keys.iter().try_for_each(|key| set.insert(*key, 1))?;
             anyhow::Ok(set)
         };
         let sets = [set("NAMES", &self.names)?, set("CGROUPS", &self.cgroups)?];
-        let mut roles = Table::new(object.take_map("CHOSEN")?)?;
+        let mut roles = EbpfMap::new(object.take_map("CHOSEN")?)?;
         self.roles
             .iter()
             .try_for_each(|(pid, role)| roles.insert(pid.0, *role))?;

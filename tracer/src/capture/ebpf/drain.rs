@@ -22,7 +22,7 @@ use super::{
     tallies::Tallies,
 };
 use crate::{
-    kernel::{clock, ebpf::Ring},
+    kernel::{clock, ebpf::EbpfRing},
     model::{Frames, Nanos, Record, push_frame},
     transport::backlog::{Backlog, Batch},
 };
@@ -55,7 +55,7 @@ pub struct Drain {
 }
 
 struct Source {
-    ring: Ring,
+    ring: EbpfRing,
     /// If the last pass left records in it, the time that it got to.
     behind_at: Option<Nanos>,
     last_time: Nanos,
@@ -81,7 +81,7 @@ pub struct Drained {
 
 impl Drain {
     pub fn new(
-        rings: Vec<Ring>,
+        rings: Vec<EbpfRing>,
         probes: Arc<Probes>,
         tallies: Option<Tallies>,
         operations: Option<Operations>,

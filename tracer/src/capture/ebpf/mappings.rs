@@ -7,12 +7,12 @@ use rtrace_ebpf::{
 };
 use zerocopy::FromBytes;
 
-use super::{Settings, Stacks};
+use super::{Settings, StackCapture};
 use crate::{
-    capture::perf::{Sampler, Target},
+    capture::perf::{PerfTarget, Sampler},
     failure::{describe, warn},
     kernel::processes,
-    model::{Consumer, Nanos, Pid, Record},
+    model::{Nanos, Pid, Record, RecordSink},
 };
 
 pub struct WithMappings<'a, C> {
@@ -23,10 +23,10 @@ pub struct WithMappings<'a, C> {
     next: &'a mut C,
 }
 
-impl<'a, C: Consumer> WithMappings<'a, C> {
+impl<'a, C: RecordSink> WithMappings<'a, C> {
     /// To be called before any task is followed.
     pub fn new(settings: &Settings, command: Option<Pid>, next: &'a mut C) -> Self {
-        let is_on = settings.stacks != Stacks::None;
+        let is_on = settings.stacks != StackCapture::None;
         let start = || {
             let targets = &settings.targets;
             let processes = targets
@@ -34,9 +34,9 @@ impl<'a, C: Consumer> WithMappings<'a, C> {
                 .iter()
                 .filter_map(|&id| processes::process_of(id).ok());
             let target = match command {
-                _ if targets.is_system_wide() => Target::Machine,
-                Some(pid) if targets.is_command() => Target::Command(pid),
-                _ => Target::Processes(processes.collect()),
+                _ if targets.is_system_wide() => PerfTarget::Machine,
+                Some(pid) if targets.is_command() => PerfTarget::Command(pid),
+                _ => PerfTarget::Processes(processes.collect()),
             };
             let explain = |error: &_| {
                 warn(format_args!(
@@ -92,7 +92,7 @@ impl<'a, C: Consumer> WithMappings<'a, C> {
     }
 }
 
-impl<C: Consumer> Consumer for WithMappings<'_, C> {
+impl<C: RecordSink> RecordSink for WithMappings<'_, C> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         if self.sampler.is_some() {

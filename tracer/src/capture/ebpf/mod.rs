@@ -46,7 +46,7 @@ use self::{
 };
 pub use self::{
     rings::SMALLEST_RING,
-    settings::{Calls, Follow, Settings, Stacks, Tallying, Targets},
+    settings::{CallCapture, Follow, Settings, StackCapture, Tallying, Targets},
     supervisor::{Signals, wait_untraced},
 };
 use crate::transport::backlog::Backlog;
@@ -54,29 +54,30 @@ use crate::{
     failure::Failure,
     kernel::{
         clock,
-        ebpf::{Cell, Diagnostics, Object, Ring, Table, requirements},
-        launch::{Child, Held},
+        ebpf::{Cell, Diagnostics, EbpfMap, EbpfObject, EbpfRing, requirements},
+        launch::{Child, HeldCommand},
         perf::online_cpus,
         processes,
     },
-    model::{Abi, Consumer, Enough, Frames, Nanos, Run},
-    requests,
-    transport::Order,
+    model::{Abi, Frames, Nanos, RecordSink, Run, StopTrace},
+    model::{Request, Requests},
+    transport::RecordSorter,
 };
 
-/// Room on the roster: for orphans alone, and for all tasks while sampling.
-const ORPHANS: u32 = 2048;
+/// Room in the fallback map: for stateless tasks alone, and for all tasks while sampling.
+const STATELESS_TASKS: u32 = 2048;
 const SAMPLED_TASKS: u32 = 16_384;
 
 /// The programs are attached, but they follow no task until the first scan, when it is fed.
 pub struct Live {
+    pub requests: Requests,
     settings: Settings,
-    command: Option<Held>,
+    command: Option<HeldCommand>,
     chosen: Chosen,
     probes: Arc<Probes>,
     scanner: Scanner,
-    rings: Vec<Ring>,
-    tallies: Option<Table<TallyKey, Tally>>,
+    rings: Vec<EbpfRing>,
+    tallies: Option<EbpfMap<TallyKey, Tally>>,
     operations: Option<Operations>,
     diagnostics: Option<Diagnostics>,
     _plans: Cell<Plans>,
@@ -85,7 +86,7 @@ pub struct Live {
 /// How a live trace ended.
 pub struct Outcome {
     /// What the consumer ended it for, if it did.
-    pub stopped: Result<Option<Enough>>,
+    pub stopped: Result<Option<StopTrace>>,
     /// The command's exit status, as a shell gives it; 0 if there is none, or it is `running`.
     pub status: u8,
     /// The command, if the consumer ended the trace first.
@@ -102,6 +103,7 @@ pub fn begin_run(sampled: Option<String>) -> Run {
     // Without entropy, as early in a boot, the time keeps it unique.
     _ = rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::INSECURE);
     Run {
+        sources: None,
         id: format!("{:032x}", u128::from_ne_bytes(id) ^ u128::from(wall.0)),
         host: rustix::system::uname()
             .nodename()
@@ -116,8 +118,8 @@ pub fn begin_run(sampled: Option<String>) -> Run {
 }
 
 impl Live {
-    pub fn load(settings: Settings, command: Option<Held>) -> Result<Self> {
-        let choice = Choice::new(&settings.targets, command.as_ref().map(Held::pid))?;
+    pub fn load(settings: Settings, command: Option<HeldCommand>) -> Result<Self> {
+        let choice = Choice::new(&settings.targets, command.as_ref().map(HeldCommand::pid))?;
         let per_cpu = settings.samples.is_some() || settings.minor_faults || settings.major_faults;
         // Only perf events need the exact list, which takes sysfs.
         let cpus =
@@ -126,12 +128,12 @@ impl Live {
         let mut config = settings.config();
         rings.configure(&mut config);
         let mut sizes = [&rings.sizes[..], &choice.sizes()].concat();
-        let roster = if settings.samples.is_some() {
+        let fallback = if settings.samples.is_some() {
             SAMPLED_TASKS
         } else {
-            ORPHANS
+            STATELESS_TASKS
         };
-        sizes.push(("ROSTER".to_owned(), roster));
+        sizes.push(("FALLBACK".to_owned(), fallback));
         sizes.extend(
             settings
                 .tally()
@@ -140,24 +142,31 @@ impl Live {
         if settings.uring {
             sizes.extend(operations::sizes());
         }
-        let mut object = Object::load(config, &sizes, settings.debug)?;
+        let mut object = EbpfObject::load(config, &sizes, settings.debug)?;
         let mut plans = Cell::new(object.take_map("PLANS")?)?;
         if let Some(calls) = &settings.calls {
             plans.set(&*calls.plans)?;
         }
-        let ring = |(name, size): &(String, u32)| Ring::new(object.take_map(name)?, *size as usize);
+        let ring =
+            |(name, size): &(String, u32)| EbpfRing::new(object.take_map(name)?, *size as usize);
         let rings = rings.sizes.iter().map(ring).collect::<Result<_>>()?;
         let tallies = settings
             .tally()
-            .map(|_| Table::new(object.take_map("TALLIES")?));
+            .map(|_| EbpfMap::new(object.take_map("TALLIES")?));
         let only_target = command.as_ref().filter(|_| settings.targets.is_command());
-        let probes = Probes::attach(&mut object, &settings, &cpus, only_target.map(Held::pid))?;
+        let probes = Probes::attach(
+            &mut object,
+            &settings,
+            &cpus,
+            only_target.map(HeldCommand::pid),
+        )?;
         let probes = Arc::new(probes);
         let operations = settings
             .uring
             .then(|| Operations::new(&mut object))
             .transpose()?;
         Ok(Self {
+            requests: Requests::default(),
             chosen: choice.tell(&mut object)?,
             diagnostics: object.diagnostics()?,
             scanner: Scanner::new(object, Arc::clone(&probes), &settings)?,
@@ -190,12 +199,13 @@ impl Live {
 
     /// Takes in the targets, calls `attached`, starts the command, and feeds `consumer` until the trace ends.
     /// The consumer is finished in any case, unless attaching fails.
-    pub fn feed(self, consumer: &mut impl Consumer, attached: impl FnOnce()) -> Result<Outcome> {
+    pub fn feed(self, consumer: &mut impl RecordSink, attached: impl FnOnce()) -> Result<Outcome> {
         let settings = &self.settings;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let signals = runtime.block_on(async { Signals::catch(settings.reopens) })?;
+        let signals =
+            runtime.block_on(async { Signals::catch(settings.reopens, self.requests.clone()) })?;
         let (probes, diagnostics, mut scanner) = (self.probes, self.diagnostics, self.scanner);
         let interval = settings.tally().and_then(|tally| tally.interval);
         let tallies = self
@@ -208,7 +218,7 @@ impl Live {
             let backlog = Arc::clone(&backlog);
             move || drain.run(&backlog)
         })?;
-        let command = self.command.as_ref().map(Held::pid);
+        let command = self.command.as_ref().map(HeldCommand::pid);
         let consumer = &mut WithMappings::new(settings, command, consumer);
         scanner.take_in()?;
         if let [pid, ..] = settings.targets.pids[..]
@@ -232,7 +242,7 @@ impl Live {
             consumer_done,
         };
         // A failed exec shows in the trace, which then ends by itself.
-        let (child, failed_exec) = match self.command.map(Held::release).transpose() {
+        let (child, failed_exec) = match self.command.map(HeldCommand::release).transpose() {
             Ok(child) => (child, None),
             Err(error) => (None, Some(error)),
         };
@@ -240,7 +250,7 @@ impl Live {
         let supervised = spawn("supervisor", move || {
             runtime.block_on(supervise(supervisor, threads, diagnostics))
         })?;
-        let mut outcome = consume(&backlog, drained, consumer, consuming);
+        let mut outcome = consume(&backlog, drained, consumer, consuming, &self.requests.hurry);
         let End { status, running } = join(supervised)?;
         (outcome.status, outcome.running) = (status, running);
         failed_exec.map_or(Ok(outcome), Err)
@@ -262,12 +272,13 @@ async fn supervise(
 fn consume(
     backlog: &Backlog,
     drained: JoinHandle<Result<Drained>>,
-    consumer: &mut impl Consumer,
+    consumer: &mut impl RecordSink,
     consuming: oneshot::Sender<()>,
+    hurry: &Request,
 ) -> Outcome {
     let mut ledger = Ledger::default();
     let mut ended = None;
-    let mut result = pass_on(backlog, consumer, &mut ledger);
+    let mut result = pass_on(backlog, consumer, &mut ledger, hurry);
     backlog.close();
     if result.is_ok() {
         result = join(drained).and_then(|drained| {
@@ -287,7 +298,7 @@ fn consume(
     drop(consuming);
     let enough = |result: Result<()>| match result {
         Ok(()) => Ok(None),
-        Err(error) => error.downcast::<Enough>().map(Some),
+        Err(error) => error.downcast::<StopTrace>().map(Some),
     };
     Outcome {
         stopped: enough(result).and_then(|first| Ok(first.or(enough(finished)?))),
@@ -298,14 +309,19 @@ fn consume(
 }
 
 /// Returns at the end of the backlog, or when asked to hurry.
-fn pass_on(backlog: &Backlog, consumer: &mut impl Consumer, ledger: &mut Ledger) -> Result<()> {
-    let mut order = Order::default();
-    while !requests::HURRY.is_made()
+fn pass_on(
+    backlog: &Backlog,
+    consumer: &mut impl RecordSink,
+    ledger: &mut Ledger,
+    hurry: &Request,
+) -> Result<()> {
+    let mut order = RecordSorter::default();
+    while !hurry.is_made()
         && let Some(batch) = backlog.pop()?
     {
         order.add(batch.frames);
         order.release(batch.horizon, |record| {
-            if requests::HURRY.is_made() {
+            if hurry.is_made() {
                 return Ok(());
             }
             ledger.enter(record);

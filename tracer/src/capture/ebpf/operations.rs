@@ -5,7 +5,7 @@ use rtrace_ebpf::record::{Header, Uring};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{
-    kernel::ebpf::{Object, Table},
+    kernel::ebpf::{EbpfMap, EbpfObject},
     model::{Nanos, Record, push_frame},
 };
 
@@ -23,11 +23,11 @@ struct Noted {
     body: Uring,
 }
 
-pub struct Operations(Table<u64, Noted>);
+pub struct Operations(EbpfMap<u64, Noted>);
 
 impl Operations {
-    pub fn new(object: &mut Object) -> Result<Self> {
-        Ok(Self(Table::new(object.take_map("OPERATIONS")?)?))
+    pub fn new(object: &mut EbpfObject) -> Result<Self> {
+        Ok(Self(EbpfMap::new(object.take_map("OPERATIONS")?)?))
     }
 
     pub fn report(&self, now: Nanos, frames: &mut Vec<u8>) -> Result<()> {

@@ -13,8 +13,8 @@ use crate::{
     failure::Failure,
     kernel::{
         clock,
-        ebpf::{Cell, Hook, Object, Program},
-        perf::{Catalog, EventSpec, PerfEvent, Rate, Request},
+        ebpf::{Cell, EbpfObject, Hook, Program},
+        perf::{Catalog, EventSpec, OpenRequest, PerfEvent, Rate},
     },
     model::{Nanos, Pid, Tid},
 };
@@ -37,7 +37,7 @@ struct Attached {
 impl Probes {
     /// `command` is the held command, if it is the only target.
     pub fn attach(
-        object: &mut Object,
+        object: &mut EbpfObject,
         settings: &Settings,
         cpus: &[u32],
         command: Option<Pid>,
@@ -127,7 +127,7 @@ impl Probes {
             match command {
                 // Inherited by all that it starts, and no other task is interrupted.
                 Some(Pid(pid)) => {
-                    let request = Request::new(event).task(Tid(pid)).inherit();
+                    let request = OpenRequest::new(event).task(Tid(pid)).inherit();
                     attached.on_event(&program, &request.sample(*rate))?;
                 }
                 None => attached.on_cpus(&program, event, *rate, cpus)?,
@@ -190,7 +190,7 @@ impl Probes {
     }
 }
 
-fn uring_submit_tracepoint(object: &Object) -> Result<&'static str, Failure> {
+fn uring_submit_tracepoint(object: &EbpfObject) -> Result<&'static str, Failure> {
     let names = ["io_uring_submit_req", "io_uring_submit_sqe"];
     let found = names.into_iter().find(|name| object.has_tracepoint(name));
     found.ok_or_else(|| Failure::new("this kernel has no io_uring").remedy("without --uring"))
@@ -205,13 +205,13 @@ impl Attached {
         cpus: &[u32],
     ) -> Result<()> {
         cpus.iter().try_for_each(|cpu| {
-            let mut request = Request::new(event).cpu(*cpu).sample(rate);
+            let mut request = OpenRequest::new(event).cpu(*cpu).sample(rate);
             request.attr.set_exclude_idle(event.is_clock().into());
             self.on_event(program, &request)
         })
     }
 
-    fn on_event(&mut self, program: &Program, request: &Request<'_>) -> Result<()> {
+    fn on_event(&mut self, program: &Program, request: &OpenRequest<'_>) -> Result<()> {
         let event = request.open()?;
         event.attach_program(program)?;
         event.enable()?;

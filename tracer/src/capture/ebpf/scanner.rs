@@ -12,11 +12,11 @@ use std::{
 use anyhow::{Context, Result};
 use rtrace_ebpf::control::{Control, stage};
 
-use super::{Settings, Stacks, probes::Probes};
+use super::{Settings, StackCapture, probes::Probes};
 use crate::{
     kernel::{
         clock,
-        ebpf::{Cell, Hook, Object, Scan},
+        ebpf::{Cell, EbpfObject, Hook, Scan},
     },
     model::Nanos,
 };
@@ -35,7 +35,7 @@ const CENSUS_PERIODS: u32 = 10;
 const EMPTY_SCANS: u32 = 3;
 
 pub struct Scanner {
-    object: Object,
+    object: EbpfObject,
     control: Cell<Control>,
     probes: Arc<Probes>,
     targets: Scan,
@@ -57,7 +57,7 @@ impl Scanner {
         names.map(|name| (name, Hook::Tasks)).collect()
     }
 
-    pub fn new(mut object: Object, probes: Arc<Probes>, settings: &Settings) -> Result<Self> {
+    pub fn new(mut object: EbpfObject, probes: Arc<Probes>, settings: &Settings) -> Result<Self> {
         let is_command = settings.targets.is_command();
         Ok(Self {
             control: Cell::new(object.take_map("CONTROL")?)?,
@@ -67,7 +67,7 @@ impl Scanner {
             calls: None,
             shows_blocked: settings.calls.as_ref().is_some_and(|calls| calls.blocked),
             has_unfinished: settings.calls.is_some() || settings.waits,
-            has_wait_stacks: settings.waits && settings.stacks == Stacks::All,
+            has_wait_stacks: settings.waits && settings.stacks == StackCapture::All,
             is_system_wide: settings.targets.is_system_wide(),
             has_older_calls: !is_command,
         })

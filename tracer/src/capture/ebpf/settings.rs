@@ -21,7 +21,7 @@ use crate::{
 pub struct Settings {
     pub targets: Targets,
     /// `None` for no syscalls.
-    pub calls: Option<Calls>,
+    pub calls: Option<CallCapture>,
     /// The signals to show, from bit 0 for signal 1.
     pub signals: u64,
     pub waits: bool,
@@ -30,19 +30,19 @@ pub struct Settings {
     pub major_faults: bool,
     pub samples: Option<(EventSpec, Rate)>,
     /// The consumer must begin with an [`Unwinder`](crate::stacks::Unwinder) if there are any.
-    pub stacks: Stacks,
+    pub stacks: StackCapture,
     /// Bytes for all rings together; by default, by the number of CPUs.
     pub buffer: Option<u64>,
     pub spool: u64,
     pub timeout: Option<Duration>,
-    /// SIGHUP asks for [`REOPEN`](crate::requests::REOPEN), and does not end the trace.
+    /// SIGHUP asks for the output to be opened again, and does not end the trace.
     pub reopens: bool,
     pub debug: bool,
 }
 
 /// Which events have stacks.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub enum Stacks {
+pub enum StackCapture {
     #[default]
     None,
     Samples,
@@ -70,7 +70,7 @@ pub enum Follow {
 }
 
 /// The filters here only spare work. Whoever shows the calls must still apply them.
-pub struct Calls {
+pub struct CallCapture {
     pub plans: Box<Plans>,
     /// The plans describe descriptors.
     pub describes: bool,
@@ -139,7 +139,7 @@ impl Targets {
     }
 }
 
-impl Calls {
+impl CallCapture {
     pub fn new(plans: Box<Plans>) -> Self {
         Self {
             plans,
@@ -172,8 +172,8 @@ impl Settings {
             (option::BY_NAME, !targets.names.is_empty()),
             (option::WAITS, self.waits),
             (option::URING, self.uring),
-            (option::STACKS, self.stacks == Stacks::All),
-            (option::SAMPLE_STACKS, self.stacks != Stacks::None),
+            (option::STACKS, self.stacks == StackCapture::All),
+            (option::SAMPLE_STACKS, self.stacks != StackCapture::None),
             (option::SAMPLES, self.samples.is_some()),
             (option::DESCRIBE, calls.is_some_and(|calls| calls.describes)),
             (

@@ -12,8 +12,9 @@ use tokio::{
 
 use super::{Settings, drain::Stop, probes::Probes};
 use crate::{
+    kernel::clock,
     kernel::launch::{Child, Ending},
-    requests,
+    model::Requests,
 };
 
 const POLL: Duration = Duration::from_millis(50);
@@ -27,6 +28,7 @@ const LONG_GRACE: Duration = Duration::from_secs(2);
 
 /// The signals that rtrace handles. They must be caught before the command starts.
 pub struct Signals {
+    requests: Requests,
     interrupt: Signal,
     terminate: Signal,
     hangup: Signal,
@@ -38,11 +40,12 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub fn catch(reopens: bool) -> Result<Self> {
+    pub fn catch(reopens: bool, requests: Requests) -> Result<Self> {
         let ignores_hangup = crate::kernel::launch::was_ignored(libc::SIGHUP);
         // Past the limit on a file's size, a write should fail and be reported, not kill us.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         Ok(Self {
+            requests,
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
             hangup: signal(SignalKind::hangup())?,
@@ -61,11 +64,11 @@ impl Signals {
                 _ = self.terminate.recv() => return libc::SIGTERM,
                 // A trace must not outlive a dropped ssh session unnoticed.
                 _ = self.hangup.recv() => match self.reopens && (self.ignores_hangup || self.had_terminal == has_terminal()) {
-                    true => requests::REOPEN.make(),
+                    true => self.requests.reopen.make(clock::now()),
                     false if self.ignores_hangup => {}
                     false => return libc::SIGHUP,
                 },
-                _ = self.dump.recv() => requests::DUMP.make(),
+                _ = self.dump.recv() => self.requests.dump.make(clock::now()),
             }
         }
     }
@@ -160,11 +163,11 @@ impl Supervisor {
                 signal = self.signals.ending() => {
                     // SIGTERM waits for the backlog, unless it is the second signal.
                     if signal == libc::SIGINT || matches!(cause, Cause::Signal(_)) {
-                        requests::HURRY.make();
+                        self.signals.requests.hurry.make(clock::now());
                     }
                 }
-                () = sleep_until(stopped + PRINT_GRACE), if is_hurried && !requests::HURRY.is_made() => {
-                    requests::HURRY.make();
+                () = sleep_until(stopped + PRINT_GRACE), if is_hurried && !self.signals.requests.hurry.is_made() => {
+                    self.signals.requests.hurry.make(clock::now());
                 }
             }
         }
@@ -230,7 +233,7 @@ pub fn wait_untraced(mut command: Child) -> Result<u8> {
         .enable_all()
         .build()?;
     runtime.block_on(async {
-        let mut signals = Signals::catch(false)?;
+        let mut signals = Signals::catch(false, Default::default())?;
         select! {
             ending = command.ended() => Ok(ending?.code()),
             signal = signals.ending() => {

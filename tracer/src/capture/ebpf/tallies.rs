@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::{IntoBytes, transmute};
 
 use crate::{
-    kernel::ebpf::Table,
+    kernel::ebpf::EbpfMap,
     model::{Nanos, Record, push_frame},
 };
 
@@ -16,7 +16,7 @@ use crate::{
 pub const TABLE_SIZE: u32 = 1 << 16;
 
 pub struct Tallies {
-    table: Table<TallyKey, Tally>,
+    table: EbpfMap<TallyKey, Tally>,
     /// The calls and the time that have been passed on. The table is never cleared, since a call
     /// counted between reading an entry and deleting it would vanish.
     told: FxHashMap<u128, (u64, u64)>,
@@ -25,7 +25,7 @@ pub struct Tallies {
 }
 
 impl Tallies {
-    pub fn new(table: Table<TallyKey, Tally>, interval: Option<Duration>, now: Nanos) -> Self {
+    pub fn new(table: EbpfMap<TallyKey, Tally>, interval: Option<Duration>, now: Nanos) -> Self {
         let interval = interval.map(Nanos::from);
         Self {
             table,

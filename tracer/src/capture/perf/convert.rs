@@ -12,7 +12,7 @@ use rtrace_ebpf::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::format::{Fields, Format, Raw, Sample};
+use super::format::{Fields, Raw, RecordLayout, Sample};
 use crate::{kernel::perf::bindings as sys, stacks::Mapped};
 
 /// In a call chain, numbers from this one up are marks and not addresses.
@@ -38,7 +38,7 @@ pub struct Converter {
 
 impl Converter {
     /// Converts one record, given with its header. Returns `None` if it is malformed.
-    pub fn convert(&mut self, format: &Format, record: &[u8], sink: Sink) -> Option<()> {
+    pub fn convert(&mut self, format: &RecordLayout, record: &[u8], sink: Sink) -> Option<()> {
         let raw = Raw::parse(record)?;
         self.advance(format.time(raw).unwrap_or(0));
         let mut fields = Fields(raw.body);
@@ -238,7 +238,7 @@ mod tests {
             words in prop::collection::vec(prop_oneof![0..4u64, any::<u64>()], 0..40),
         ) {
             let (sample_type, read_format) = (sample_type.into(), read_format.into());
-            let format = Format { sample_type, read_format, sample_regs_user, sample_id_all: true, ..Format::default() };
+            let format = RecordLayout { sample_type, read_format, sample_regs_user, sample_id_all: true, ..RecordLayout::default() };
             let record = [kind.as_bytes(), misc.as_bytes(), &[0; 2], words.as_bytes()].concat();
             Converter::default().convert(&format, &record, &mut |header, body| {
                 if header.kind == stack::kind::SNAPSHOT {

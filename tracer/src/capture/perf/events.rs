@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 use rustix::param::page_size;
 
-use super::format::{Format, REGISTER_MASK};
+use super::format::{REGISTER_MASK, RecordLayout};
 use crate::{
     failure::{Failure, warn},
     kernel::{
-        perf::{Catalog, EventSpec, PerfEvent, Rate, Request, bindings as sys, online_cpus},
+        perf::{Catalog, EventSpec, OpenRequest, PerfEvent, Rate, bindings as sys, online_cpus},
         perf_ring::PerfRing,
     },
     model::{Pid, Tid},
@@ -27,7 +27,7 @@ const ALL_RINGS: usize = 128 << 20;
 const LISTINGS: usize = 4;
 
 #[derive(Clone, Debug)]
-pub enum Target {
+pub enum PerfTarget {
     /// A process that is held before its exec, from which on it is sampled.
     Command(Pid),
     Processes(Vec<Pid>),
@@ -45,14 +45,14 @@ pub struct Sampling {
 }
 
 pub struct Events {
-    pub format: Format,
+    pub format: RecordLayout,
     pub rings: Vec<PerfRing>,
     pub events: Vec<PerfEvent>,
 }
 
 impl Events {
     /// With no `sampling`, the events only report changes to address spaces.
-    pub fn open(target: &Target, sampling: Option<&Sampling>) -> Result<Self> {
+    pub fn open(target: &PerfTarget, sampling: Option<&Sampling>) -> Result<Self> {
         let mut dummy = Catalog::system().parse_one("cpu-clock:u")?;
         (dummy.name, dummy.config[0]) = ("dummy:u".into(), sys::PERF_COUNT_SW_DUMMY.into());
         let cpus = online_cpus()?;
@@ -87,14 +87,14 @@ impl Events {
                         .is_none_or(|cpus| cpus.contains(&cpu))
                 });
                 let mut request = match sampled {
-                    Some(sampling) => Request::new(&sampling.event).sample(sampling.rate),
-                    None => Request::new(&dummy),
+                    Some(sampling) => OpenRequest::new(&sampling.event).sample(sampling.rate),
+                    None => OpenRequest::new(&dummy),
                 };
                 request = request.cpu(cpu);
                 if let Some(tid) = tid {
                     request = request.task(tid).inherit();
                 }
-                if matches!(target, Target::Command(_)) {
+                if matches!(target, PerfTarget::Command(_)) {
                     request = request.enable_on_exec();
                 }
                 describe(&mut request.attr, &format, stack_bytes);
@@ -104,7 +104,7 @@ impl Events {
                 };
                 ring.receive(&event)
                     .context("cannot connect an event to its buffer")?;
-                if !matches!(target, Target::Command(_)) {
+                if !matches!(target, PerfTarget::Command(_)) {
                     event.enable()?;
                 }
                 opened.push(event);
@@ -112,9 +112,9 @@ impl Events {
             Ok(())
         };
         match target {
-            Target::Command(pid) => open_on(Some(Tid(pid.0)))?,
-            Target::Machine => open_on(None)?,
-            Target::Processes(pids) => {
+            PerfTarget::Command(pid) => open_on(Some(Tid(pid.0)))?,
+            PerfTarget::Machine => open_on(None)?,
+            PerfTarget::Processes(pids) => {
                 let mut seen = FxHashSet::default();
                 for _ in 0..LISTINGS {
                     let threads = pids.iter().flat_map(|&pid| threads_of(pid));
@@ -145,7 +145,9 @@ fn open_rings(
     'smaller: loop {
         let mut rings = Vec::new();
         for &cpu in cpus {
-            let mut request = Request::new(dummy).task(Tid(std::process::id())).cpu(cpu);
+            let mut request = OpenRequest::new(dummy)
+                .task(Tid(std::process::id()))
+                .cpu(cpu);
             set_clock(&mut request.attr);
             request.attr.set_watermark(1);
             request.attr.__bindgen_anon_2.wakeup_watermark =
@@ -170,7 +172,7 @@ fn open_rings(
     }
 }
 
-fn format(sampling: Option<&Sampling>) -> Format {
+fn format(sampling: Option<&Sampling>) -> RecordLayout {
     let stacks = sampling.is_some_and(|sampling| sampling.stacks);
     let mut sample_type = sys::PERF_SAMPLE_IP
         | sys::PERF_SAMPLE_TID
@@ -189,12 +191,12 @@ fn format(sampling: Option<&Sampling>) -> Format {
         sample_type |=
             sys::PERF_SAMPLE_CALLCHAIN | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
     }
-    Format {
+    RecordLayout {
         sample_type: sample_type.into(),
         sample_regs_user: if stacks { REGISTER_MASK } else { 0 },
         sample_id_all: true,
         period,
-        ..Format::default()
+        ..RecordLayout::default()
     }
 }
 
@@ -203,7 +205,7 @@ fn set_clock(attr: &mut sys::perf_event_attr) {
     attr.clockid = libc::CLOCK_MONOTONIC;
 }
 
-fn describe(attr: &mut sys::perf_event_attr, format: &Format, stack_bytes: usize) {
+fn describe(attr: &mut sys::perf_event_attr, format: &RecordLayout, stack_bytes: usize) {
     set_clock(attr);
     attr.sample_type = format.sample_type;
     attr.sample_regs_user = format.sample_regs_user;

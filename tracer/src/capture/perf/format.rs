@@ -18,7 +18,7 @@ pub const REGISTER_MASK: u64 =
 
 /// The fields of `perf_event_attr` on which the layout of records depends.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Format {
+pub struct RecordLayout {
     pub sample_type: u64,
     pub read_format: u64,
     pub branch_sample_type: u64,
@@ -126,7 +126,7 @@ impl<'a> Raw<'a> {
     }
 }
 
-impl Format {
+impl RecordLayout {
     fn has(&self, field: u32) -> bool {
         self.sample_type & u64::from(field) != 0
     }

@@ -10,6 +10,6 @@ mod queue;
 mod sampler;
 
 pub use convert::Converter;
-pub use events::{Sampling, Target};
-pub use format::Format;
+pub use events::{PerfTarget, Sampling};
+pub use format::RecordLayout;
 pub use sampler::Sampler;

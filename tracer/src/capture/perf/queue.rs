@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
-use super::format::{Format, Raw};
+use super::format::{Raw, RecordLayout};
 use crate::{
     kernel::{perf::bindings as sys, perf_ring::PerfRing},
     model::Pid,
@@ -34,7 +34,7 @@ pub struct Queue {
 }
 
 struct Shared {
-    format: Format,
+    format: RecordLayout,
     rings: Vec<PerfRing>,
     records: Vec<Timed>,
     bytes: usize,
@@ -46,7 +46,7 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
 }
 
 impl Queue {
-    pub fn start(format: Format, rings: Vec<PerfRing>) -> Result<Self> {
+    pub fn start(format: RecordLayout, rings: Vec<PerfRing>) -> Result<Self> {
         let (ready, stop) = (
             epoll::create(epoll::CreateFlags::CLOEXEC)?,
             eventfd(0, EventfdFlags::CLOEXEC)?,
@@ -132,7 +132,7 @@ impl Shared {
 
 /// Leaves out the room for stack that a sample did not use. Our samples end with that room's
 /// length, the room, and the length used.
-fn trim(format: &Format, raw: Raw, record: &[u8]) -> Box<[u8]> {
+fn trim(format: &RecordLayout, raw: Raw, record: &[u8]) -> Box<[u8]> {
     let stack = format
         .sample(raw.body)
         .map(|sample| sample.stack)

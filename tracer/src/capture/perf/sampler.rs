@@ -9,8 +9,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{
     convert::{Converter, Sink},
-    events::{Events, Sampling, Target, numbered, threads_of},
-    format::{Fields, Format, Raw},
+    events::{Events, PerfTarget, Sampling, numbered, threads_of},
+    format::{Fields, Raw, RecordLayout},
     queue::{Queue, Timed},
 };
 use crate::{
@@ -24,7 +24,7 @@ const SETTLING: u64 = 10_000_000;
 
 pub struct Sampler {
     events: Vec<PerfEvent>,
-    format: Format,
+    format: RecordLayout,
     queue: Queue,
     converter: Converter,
     /// What `/proc` said at the start.
@@ -42,16 +42,16 @@ pub struct Sampler {
 
 impl Sampler {
     /// Starts to sample: at once, or for a command at its exec. Its children are sampled too.
-    pub fn start(target: &Target, sampling: &Sampling) -> Result<Self> {
+    pub fn start(target: &PerfTarget, sampling: &Sampling) -> Result<Self> {
         Self::open(target, Some(sampling))
     }
 
     /// Yields only what happens to address spaces, for a trace whose snapshots come from elsewhere.
-    pub fn mappings_only(target: &Target) -> Result<Self> {
+    pub fn mappings_only(target: &PerfTarget) -> Result<Self> {
         Self::open(target, None)
     }
 
-    fn open(target: &Target, sampling: Option<&Sampling>) -> Result<Self> {
+    fn open(target: &PerfTarget, sampling: Option<&Sampling>) -> Result<Self> {
         let mut converter = Converter::default();
         let began = now(ClockId::Monotonic);
         converter.advance(began);
@@ -69,12 +69,12 @@ impl Sampler {
             pending: VecDeque::new(),
             fetched: began,
             told: 0,
-            heard: matches!(target, Target::Processes(_)).then(FxHashMap::default),
+            heard: matches!(target, PerfTarget::Processes(_)).then(FxHashMap::default),
         };
         match target {
-            Target::Command(_) => {}
-            Target::Processes(pids) => pids.iter().for_each(|&pid| sampler.survey(pid)),
-            Target::Machine => numbered(Path::new("/proc"))
+            PerfTarget::Command(_) => {}
+            PerfTarget::Processes(pids) => pids.iter().for_each(|&pid| sampler.survey(pid)),
+            PerfTarget::Machine => numbered(Path::new("/proc"))
                 .into_iter()
                 .for_each(|pid| sampler.survey(Pid(pid))),
         }

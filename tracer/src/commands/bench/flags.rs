@@ -5,7 +5,7 @@ use std::{ffi::OsString, time::Duration};
 use crate::{commands::flags::values, kernel::loops::Loop};
 
 #[derive(clap::Args, Debug)]
-pub struct Bench {
+pub struct BenchFlags {
     /// The loops to measure [default: all]
     #[arg(long, value_name = "LOOP", value_delimiter = ',', ignore_case = true)]
     pub only: Vec<Loop>,

@@ -15,11 +15,11 @@ use clap::ValueEnum;
 use rtrace_ebpf::control::Config;
 use zerocopy::FromZeros;
 
-use super::bench::flags::Bench;
+use super::bench::flags::BenchFlags;
 use crate::{
     format::costs::{self, Cost},
     kernel::{
-        ebpf::{Object, requirements},
+        ebpf::{EbpfObject, requirements},
         launch::Launch,
         loops::Loop,
     },
@@ -54,7 +54,7 @@ const CASES: [(Loop, Watch); 13] = [
     (Loop::Fault, Watch::Traced("--no-syscalls --faults")),
 ];
 
-pub fn run(bench: Bench) -> Result<u8> {
+pub fn run(bench: BenchFlags) -> Result<u8> {
     if bench.floor {
         return under_floor(bench.command);
     } else if let Some(kind) = bench.step {
@@ -77,7 +77,7 @@ fn under_floor(argv: Vec<OsString>) -> Result<u8> {
         ..Launch::default()
     }
     .hold()?;
-    let mut object = Object::load(Config::new_zeroed(), &[], false)?;
+    let mut object = EbpfObject::load(Config::new_zeroed(), &[], false)?;
     let _attached = [
         object.attach("floor_enter", "sys_enter")?,
         object.attach("floor_exit", "sys_exit")?,
@@ -85,7 +85,7 @@ fn under_floor(argv: Vec<OsString>) -> Result<u8> {
     Ok(command.release()?.wait()?.code())
 }
 
-fn measure(bench: &Bench) -> Result<Vec<Cost>> {
+fn measure(bench: &BenchFlags) -> Result<Vec<Cost>> {
     let mut cases = CASES.to_vec();
     cases.retain(|(kind, _)| bench.only.is_empty() || bench.only.contains(kind));
     // About a third of the time goes to starting and ending.

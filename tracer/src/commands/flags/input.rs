@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use crate::{
-    analysis::call_graph::{Column, Grouping},
+    analysis::call_graph::{GroupKey, Grouping},
     files::perf_data,
 };
 
@@ -13,7 +13,7 @@ pub const DEFAULT_FILE: &str = "rtrace.data";
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Input")]
-pub struct Input {
+pub struct InputFlags {
     /// A recording or a perf.data; - for a recording on stdin [default: rtrace.data]
     #[arg(short = 'i', long = "input", value_name = "FILE")]
     pub file: Option<PathBuf>,
@@ -33,8 +33,8 @@ pub struct PerfFiles {
 }
 
 impl PerfFiles {
-    pub fn options(&self) -> perf_data::Options {
-        perf_data::Options {
+    pub fn options(&self) -> perf_data::PerfDataOptions {
+        perf_data::PerfDataOptions {
             event: self.event.clone(),
             kallsyms: self.kallsyms.clone(),
         }
@@ -56,12 +56,12 @@ pub enum SortKey {
 
 pub fn grouping(keys: &[SortKey], inline: bool) -> Grouping {
     let column = |key: &SortKey| match key {
-        SortKey::Comm => Column::Comm,
-        SortKey::Pid => Column::Pid,
-        SortKey::Tid => Column::Tid,
-        SortKey::Module => Column::Module,
-        SortKey::Symbol => Column::Symbol,
-        SortKey::Line => Column::Line,
+        SortKey::Comm => GroupKey::Comm,
+        SortKey::Pid => GroupKey::Pid,
+        SortKey::Tid => GroupKey::Tid,
+        SortKey::Module => GroupKey::Module,
+        SortKey::Symbol => GroupKey::Symbol,
+        SortKey::Line => GroupKey::Line,
     };
     let columns = keys.iter().map(column).collect();
     Grouping { columns, inline }

@@ -6,7 +6,7 @@ use super::values::items;
 use crate::{
     analysis::filter::{CallSet, Filter},
     failure::Failure,
-    model::{Errno, Fd, Outcome},
+    model::{CallOutcome, Errno, Fd},
     syscall::{self, Classes, FdSet, signal_name, signal_number},
 };
 
@@ -58,7 +58,7 @@ pub fn calls(list: &str) -> Result<CallSet, Failure> {
 
 /// A name comes before a class without its `%`, since `stat` and `signal` are both.
 fn calls_named(item: &str) -> Result<Vec<&'static str>, Failure> {
-    let matching = |test: &dyn Fn(&syscall::Syscall) -> bool| {
+    let matching = |test: &dyn Fn(&syscall::SyscallRow) -> bool| {
         Ok(syscall::all()
             .filter(|row| test(row))
             .map(|row| row.name)
@@ -142,15 +142,15 @@ pub fn errno(name: &str) -> Result<Errno, Failure> {
     })
 }
 
-pub fn outcomes(list: &str) -> Result<Vec<Outcome>, Failure> {
+pub fn outcomes(list: &str) -> Result<Vec<CallOutcome>, Failure> {
     let (list, inverted) = sense("statuses", list)?;
     let mut listed = Vec::new();
     for item in items(list) {
         listed.extend(match item.to_ascii_lowercase().as_str() {
-            "successful" => Some(Outcome::Succeeded),
-            "failed" => Some(Outcome::Failed),
-            "unfinished" => Some(Outcome::Unfinished),
-            "detached" => Some(Outcome::Detached),
+            "successful" => Some(CallOutcome::Succeeded),
+            "failed" => Some(CallOutcome::Failed),
+            "unfinished" => Some(CallOutcome::Unfinished),
+            "detached" => Some(CallOutcome::Detached),
             // strace can fail to fetch a result; we cannot.
             "unavailable" => None,
             _ => {

@@ -4,21 +4,21 @@ pub mod flags;
 
 use anyhow::Result;
 
-use super::list::flags::List;
+use super::list::flags::ListFlags;
 use crate::{
     capture::counters,
     failure::{Failure, warn},
     format::table::{Align, Layout},
-    kernel::perf::{Catalog, Family},
+    kernel::perf::{Catalog, EventFamily},
     model::Abi,
     syscall::{self, Classes},
     writer::destination::print,
 };
 
 /// A name, its kind, and what else there is to say.
-type Entry = [String; 3];
+type ListedName = [String; 3];
 
-pub fn run(list: &List) -> Result<u8> {
+pub fn run(list: &ListFlags) -> Result<u8> {
     let word = list
         .word
         .as_deref()
@@ -67,15 +67,15 @@ pub fn run(list: &List) -> Result<u8> {
 }
 
 /// The wanted events that really open, and each reason why some do not.
-fn events(catalog: &Catalog, has_word: impl Fn(&str) -> bool) -> (Vec<Entry>, Vec<String>) {
+fn events(catalog: &Catalog, has_word: impl Fn(&str) -> bool) -> (Vec<ListedName>, Vec<String>) {
     let mut entries = Vec::new();
     let mut refusals: Vec<(String, Vec<String>)> = Vec::new();
     for (family, spec, spellings) in catalog.events() {
         let kind = match family {
-            Family::Software => "software event",
-            Family::Hardware => "hardware event",
-            Family::Cache => "cache event",
-            Family::Pmu => "PMU event",
+            EventFamily::Software => "software event",
+            EventFamily::Hardware => "hardware event",
+            EventFamily::Cache => "cache event",
+            EventFamily::Pmu => "PMU event",
         };
         if !has_word(&spec.name) && !has_word(kind) && !spellings.iter().any(|name| has_word(name))
         {
@@ -100,7 +100,7 @@ fn events(catalog: &Catalog, has_word: impl Fn(&str) -> bool) -> (Vec<Entry>, Ve
 }
 
 /// The classes, and then the calls of this machine with the classes that each is in.
-fn syscalls() -> impl Iterator<Item = Entry> {
+fn syscalls() -> impl Iterator<Item = ListedName> {
     let classes =
         Classes::names().map(|name| [format!("%{name}"), "syscall class".into(), String::new()]);
     let mut names: Vec<_> = Abi::NATIVE

@@ -9,7 +9,7 @@ use crate::{
     commands::{
         flags::{
             command::CommandFlags,
-            input::{DEFAULT_FILE, Input},
+            input::{DEFAULT_FILE, InputFlags},
             qualifiers,
             targets::TargetFlags,
             values,
@@ -25,9 +25,9 @@ use crate::{
 const DEFAULT_FREQUENCY: u64 = 999;
 
 #[derive(Args, Debug)]
-pub struct Record {
+pub struct RecordFlags {
     #[command(flatten)]
-    pub options: Options,
+    pub options: RecordOptions,
     #[command(flatten)]
     pub targets: TargetFlags,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub struct Record {
 }
 
 #[derive(Args, Debug)]
-pub struct Options {
+pub struct RecordOptions {
     /// The file, or - for stdout. An earlier one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     pub output: PathBuf,
@@ -135,7 +135,7 @@ impl What {
     mut_arg("output", |flag| flag.help("A file, or '|CMD' [default: stdout]")),
     mut_arg("json", |flag| flag.help("One JSON object a line")),
 )]
-pub struct Script {
+pub struct ScriptFlags {
     /// Leave out the samples
     #[arg(long)]
     pub no_samples: bool,
@@ -148,5 +148,5 @@ pub struct Script {
     #[command(flatten)]
     pub view: ViewFlags,
     #[command(flatten)]
-    pub input: Input,
+    pub input: InputFlags,
 }

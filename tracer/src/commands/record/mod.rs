@@ -13,34 +13,34 @@ use clap::ValueEnum;
 
 use super::{
     reading,
-    record::flags::{self as record, Options, What},
+    record::flags::{self as record, RecordOptions, What},
     trace::flags::{DEFAULT_SPOOL, Faults},
 };
 use crate::{
     analysis::{
         filter::Filter,
-        profiler::{FirstProfile, Subject},
+        profiler::{FirstProfile, ProfileKind},
     },
     capture::{
-        ebpf::{self as live, Calls, Follow, Live, Outcome, Settings, Stacks, Targets},
-        perf::{Sampler, Sampling, Target},
+        ebpf::{self as live, CallCapture, Follow, Live, Outcome, Settings, StackCapture, Targets},
+        perf::{PerfTarget, Sampler, Sampling},
         sampled,
     },
-    decode::Timeline,
+    decode::EventDecoder,
     export::flame,
     failure::{self, Failure, warn},
-    files::recording::{self, Captured, Recorder},
+    files::recording::{self, CapturedDetail, Recorder},
     kernel::{
-        launch::{Held, Launch},
+        launch::{HeldCommand, Launch},
         perf::{EventSpec, online_cpus, sampling_event},
         private_file, processes,
     },
-    model::{Consumer, Nanos, Record, Run},
+    model::{Nanos, Record, RecordSink, Run},
     stacks::Unwinder,
     syscall::{self, Descriptors, Detail},
 };
 
-pub fn run(flags: record::Record) -> Result<u8> {
+pub fn run(flags: record::RecordFlags) -> Result<u8> {
     let (options, targets) = (flags.options, flags.targets.settle());
     let launch = flags.command.settle().map(|launch| Launch {
         stdout_to_stderr: options.output == Path::new("-"),
@@ -62,7 +62,7 @@ pub fn run(flags: record::Record) -> Result<u8> {
     conclude(&options, &title, outcome, kept)
 }
 
-fn check(options: &Options, has_target: bool) -> Result<()> {
+fn check(options: &RecordOptions, has_target: bool) -> Result<()> {
     let (cause, remedy) = if !has_target {
         (
             "nothing to record",
@@ -87,24 +87,24 @@ fn check(options: &Options, has_target: bool) -> Result<()> {
 }
 
 /// The targets, if perf events can tell them without eBPF.
-fn perf_target(targets: &Targets, command: Option<&Held>) -> Result<Option<Target>> {
+fn perf_target(targets: &Targets, command: Option<&HeldCommand>) -> Result<Option<PerfTarget>> {
     Ok(if targets.everything {
-        Some(Target::Machine)
+        Some(PerfTarget::Machine)
     } else if targets.is_system_wide() || targets.follow != Follow::Children {
         None
     } else if targets.pids.is_empty() {
-        command.map(|command| Target::Command(command.pid()))
+        command.map(|command| PerfTarget::Command(command.pid()))
     } else {
         let pids = targets.pids.iter().map(|&pid| processes::process_of(pid));
-        Some(Target::Processes(pids.collect::<Result<_, _>>()?))
+        Some(PerfTarget::Processes(pids.collect::<Result<_, _>>()?))
     })
 }
 
 fn sample(
-    options: &Options,
+    options: &RecordOptions,
     event: EventSpec,
-    target: &Target,
-    command: Option<Held>,
+    target: &PerfTarget,
+    command: Option<HeldCommand>,
 ) -> Result<(Outcome, Kept)> {
     let run = live::begin_run(Some(event.name.to_string()));
     let cpus = online_cpus()?.len().max(1);
@@ -128,10 +128,10 @@ fn sample(
 }
 
 fn trace(
-    options: &Options,
+    options: &RecordOptions,
     event: Option<EventSpec>,
     targets: Targets,
-    command: Option<Held>,
+    command: Option<HeldCommand>,
 ) -> Result<(Outcome, Kept)> {
     let what = &options.what;
     if what.no_stacks && event.is_some() {
@@ -140,9 +140,9 @@ fn trace(
         bail!(failure.remedy("a lower -F, or --no-samples"));
     }
     let stacks = match (what.stacks_for_all(), &event) {
-        (true, _) => Stacks::All,
-        (false, Some(_)) => Stacks::Samples,
-        (false, None) => Stacks::None,
+        (true, _) => StackCapture::All,
+        (false, Some(_)) => StackCapture::Samples,
+        (false, None) => StackCapture::None,
     };
     let (calls, captured) = calls(what, &targets)?.unzip();
     let settings = Settings {
@@ -163,17 +163,17 @@ fn trace(
     let mut live = Live::load(settings, command)?;
     let run = live.begin_run();
     let kept = Kept::new(options, run, captured, |file| live.hide_readers_of(file))?;
-    let mut unwinder = Unwinder::live(stacks != Stacks::None, kept);
+    let mut unwinder = Unwinder::live(stacks != StackCapture::None, kept);
     let outcome = live.feed(&mut unwinder, || announce(options, has_command))?;
     Ok((outcome, unwinder.next))
 }
 
 /// Calls are captured with all that any later view may ask for, short of longer buffers.
-fn calls(what: &What, targets: &Targets) -> Result<Option<(Calls, Captured)>> {
+fn calls(what: &What, targets: &Targets) -> Result<Option<(CallCapture, CapturedDetail)>> {
     let Some(set) = what.calls()? else {
         return Ok(None);
     };
-    let captured = Captured {
+    let captured = CapturedDetail {
         string_limit: what.string_limit.unwrap_or(Detail::default().string_limit),
         verbose: what.verbose,
         has_all_calls: set.unknown && syscall::all().all(|row| set.names.contains(row.name)),
@@ -189,23 +189,23 @@ fn calls(what: &What, targets: &Targets) -> Result<Option<(Calls, Captured)>> {
         calls: Some(set),
         ..Filter::default()
     };
-    let calls = Calls {
+    let calls = CallCapture {
         describes: true,
         environment: detail.verbose,
         sites: true,
         blocked: true,
-        ..Calls::new(syscall::plans(&detail, &|row| filter.wants(row)))
+        ..CallCapture::new(syscall::plans(&detail, &|row| filter.wants(row)))
     };
     Ok(Some((calls, captured)))
 }
 
-fn announce(options: &Options, has_command: bool) {
+fn announce(options: &RecordOptions, has_command: bool) {
     if !options.quiet && !has_command && options.bounds.timeout.is_none() {
         warn("recording; Ctrl-C ends it");
     }
 }
 
-fn conclude(options: &Options, title: &str, outcome: Outcome, kept: Kept) -> Result<u8> {
+fn conclude(options: &RecordOptions, title: &str, outcome: Outcome, kept: Kept) -> Result<u8> {
     let (path, recorder) = (options.output.display(), &kept.recorder);
     let failure = outcome
         .stopped
@@ -252,15 +252,15 @@ fn conclude(options: &Options, title: &str, outcome: Outcome, kept: Kept) -> Res
 struct Kept {
     run: Run,
     recorder: Recorder<File>,
-    profile: Option<Timeline<FirstProfile>>,
+    profile: Option<EventDecoder<FirstProfile>>,
 }
 
 impl Kept {
     /// Called only once nothing else can fail, since it moves the earlier file aside.
     fn new(
-        options: &Options,
+        options: &RecordOptions,
         run: Run,
-        captured: Option<Captured>,
+        captured: Option<CapturedDetail>,
         opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
     ) -> Result<Self> {
         if let Some(svg) = reading::named(options.flamegraph.as_deref()) {
@@ -273,8 +273,8 @@ impl Kept {
             error.context(format!("cannot write to {}", options.output.display()))
         })?;
         let profile = options.flamegraph.as_ref().map(|_| {
-            let profile = FirstProfile::new(&run, Subject::value_variants(), false);
-            Timeline::new(&run, Detail::default(), profile)
+            let profile = FirstProfile::new(&run, ProfileKind::value_variants(), false);
+            EventDecoder::new(&run, Detail::default(), profile)
         });
         Ok(Self {
             run,
@@ -284,7 +284,7 @@ impl Kept {
     }
 }
 
-impl Consumer for Kept {
+impl RecordSink for Kept {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         self.recorder.record(record)?;
         self.profile.as_mut().map_or(Ok(()), |it| it.record(record))

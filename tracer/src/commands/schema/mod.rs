@@ -6,13 +6,13 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::schema::flags::{Format, Schema};
+use super::schema::flags::{SchemaFlags, SchemaFormat};
 use crate::{format::json::schema, writer::destination::print};
 
-pub fn run(settings: &Schema) -> Result<u8> {
+pub fn run(settings: &SchemaFlags) -> Result<u8> {
     let document = match settings.format {
-        Format::JsonSchema => schema::json_schema(),
-        Format::Opensearch => schema::index_template(),
+        SchemaFormat::JsonSchema => schema::json_schema(),
+        SchemaFormat::Opensearch => schema::index_template(),
     };
     print(|out| writeln!(out, "{document:#}"))?;
     Ok(0)

@@ -13,7 +13,7 @@ Examples:
   rtrace seccomp -o app.json -- ./app                     learn a profile
   rtrace seccomp --merge app.json -o app.json -- ./app 2  add another run to it
   rtrace seccomp --check app.json -- ./app                what would it refuse?")]
-pub struct Flags {
+pub struct SeccompFlags {
     #[command(flatten)]
     pub settings: Seccomp,
     #[command(flatten)]
@@ -26,7 +26,7 @@ pub struct Flags {
 pub struct Seccomp {
     /// An OCI profile for runc, Docker, Podman or Kubernetes, or a drop-in for a systemd service
     #[arg(long, default_value = "oci", ignore_case = true)]
-    pub format: Format,
+    pub format: SeccompFormat,
     /// Where to write; the command's stdout goes to stderr unless this is a file [default: stdout]
     #[arg(short = 'o', long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -57,7 +57,7 @@ pub struct Seccomp {
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Format {
+pub enum SeccompFormat {
     Oci,
     Systemd,
 }

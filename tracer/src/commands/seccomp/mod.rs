@@ -1,6 +1,7 @@
 //! `rtrace seccomp`.
 
 pub mod flags;
+mod watch;
 
 use std::{
     fs::{self, Permissions},
@@ -11,27 +12,23 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::reading;
-
-use super::{
-    seccomp::flags::{Flags, Format, Seccomp},
-    trace::flags::DEFAULT_SPOOL,
+use self::{
+    flags::{Seccomp, SeccompFlags, SeccompFormat},
+    watch::{START_UNSEEN, watch, without_buffers},
 };
+use super::reading;
 use crate::{
-    capture::ebpf::{Calls, Live, Settings, Tallying, Targets},
-    decode::Timeline,
+    decode::EventDecoder,
     failure::{Failure, warn},
     files::replay::Replay,
-    kernel::{launch::Launch, private_file},
-    seccomp::{AllowList, Needs, Profile, Runtime},
-    syscall::{self, Detail},
+    kernel::private_file,
+    seccomp::{AllowList, Needs, Runtime, SeccompProfile},
     writer::destination::print,
 };
 
 const WOULD_REFUSE: u8 = 1;
-const START_UNSEEN: &str = "what a running program called as it started is not seen";
 
-pub fn run(flags: Flags) -> Result<u8> {
+pub fn run(flags: SeccompFlags) -> Result<u8> {
     let (targets, launch) = (flags.targets.settle(), flags.command.settle());
     let mut flags = flags.settings;
     let is_live = launch.is_some() || !targets.is_command();
@@ -42,7 +39,11 @@ pub fn run(flags: Flags) -> Result<u8> {
     }
     flags.output = flags.output.filter(|path| path != Path::new("-"));
     // Whatever can be refused is refused before the command runs, which may be for hours.
-    let checked = flags.check.as_deref().map(Profile::read).transpose()?;
+    let checked = flags
+        .check
+        .as_deref()
+        .map(SeccompProfile::read)
+        .transpose()?;
     let mut list = merged(&flags)?;
     flags.output.as_deref().map(try_writing).transpose()?;
 
@@ -82,8 +83,8 @@ pub fn run(flags: Flags) -> Result<u8> {
         ));
     }
     let text = match flags.format {
-        Format::Oci => list.to_oci(),
-        Format::Systemd => list.to_systemd(),
+        SeccompFormat::Oci => list.to_oci(),
+        SeccompFormat::Systemd => list.to_systemd(),
     };
     write(flags.output.as_deref(), &text)?;
     if status != 0 {
@@ -96,13 +97,14 @@ pub fn run(flags: Flags) -> Result<u8> {
 
 fn merged(flags: &Seccomp) -> Result<AllowList> {
     let mut list = AllowList::new(flags.runtime_calls.unwrap_or(match flags.format {
-        Format::Oci => Runtime::All,
-        Format::Systemd => Runtime::None,
+        SeccompFormat::Oci => Runtime::All,
+        SeccompFormat::Systemd => Runtime::None,
     }));
     for path in &flags.merge {
         let cannot = || format!("cannot merge {}", path.display());
-        list.merge(Profile::read(path)?).with_context(cannot)?;
-        if flags.format == Format::Systemd && list.has_special_rules() {
+        list.merge(SeccompProfile::read(path)?)
+            .with_context(cannot)?;
+        if flags.format == SeccompFormat::Systemd && list.has_special_rules() {
             let failure = Failure::new("systemd has no rules with conditions or other actions");
             return Err(failure.remedy("--format oci")).with_context(cannot);
         }
@@ -118,53 +120,9 @@ fn replay(file: Replay, sees_start: bool, needs: &mut Needs<'_>) -> Result<()> {
     if captured.attached && !sees_start {
         warn(START_UNSEEN);
     }
-    let mut timeline = Timeline::new(file.run(), without_buffers(), needs);
+    let mut timeline = EventDecoder::new(file.run(), without_buffers(), needs);
     ensure!(file.feed(&mut timeline)?, short("it is not whole"));
     Ok(())
-}
-
-fn without_buffers() -> Detail {
-    Detail {
-        string_limit: 0,
-        ..Detail::default()
-    }
-}
-
-/// Returns the command's status.
-fn watch(
-    flags: &Seccomp,
-    targets: Targets,
-    launch: Option<Launch>,
-    needs: &mut Needs<'_>,
-) -> Result<u8> {
-    let command = launch.map(|mut launch| {
-        launch.stdout_to_stderr = flags.output.is_none();
-        launch.hold()
-    });
-    let detail = without_buffers();
-    let mut calls = Calls::new(syscall::plans(&detail, &|_| true));
-    calls.tally = needs.takes_tallies().then_some(Tallying {
-        by_thread: false,
-        only: true,
-        interval: None,
-    });
-    let attaches = !targets.is_command() && flags.from.is_none();
-    let settings = Settings {
-        targets,
-        calls: Some(calls),
-        buffer: flags.buffer,
-        spool: flags.spool.unwrap_or(DEFAULT_SPOOL),
-        timeout: flags.timeout,
-        ..Settings::default()
-    };
-    let live = Live::load(settings, command.transpose()?)?;
-    let mut timeline = Timeline::new(&live.begin_run(), detail, needs);
-    let outcome = live.feed(&mut timeline, || {
-        if attaches {
-            warn(format_args!("attached; {START_UNSEEN}"));
-        }
-    })?;
-    outcome.stopped.map(|_| outcome.status)
 }
 
 fn saw_nothing(flags: &Seccomp) -> Failure {

@@ -15,7 +15,7 @@ Serves profiles of any process over HTTP, as Go's net/http/pprof does.
 
 #[derive(clap::Args, Debug)]
 #[command(before_help = EXAMPLES, help_template = "{before-help}{usage-heading} {usage}\n\n{all-args}")]
-pub struct Serve {
+pub struct ServeFlags {
     /// IP:PORT, or a port on loopback. Any address but loopback needs a token
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6060", value_parser = address)]
     pub listen: SocketAddr,

@@ -7,24 +7,23 @@ use std::{fs::File, io::Read, net::SocketAddr, path::Path};
 use anyhow::{Context, Result};
 use tokio::{net::TcpListener, sync::oneshot::error::TryRecvError};
 
-use super::serve::flags::Serve;
+use super::serve::flags::ServeFlags;
 use crate::{
-    analysis::profiler::{Profiler, Subject},
+    analysis::profiler::{ProfileKind, Profiler},
     capture::{
-        ebpf::{Follow, Live, Settings, Stacks, Targets},
+        ebpf::{Follow, Live, Settings, StackCapture, Targets},
         lifetime::Lifetime,
     },
-    decode::Timeline,
+    decode::EventDecoder,
     export::{flame, pprof},
     failure::{Failure, warn},
     kernel::{
-        launch::{Held, Launch},
+        launch::{HeldCommand, Launch},
         perf::{EventSpec, Rate, sampling_event},
         processes,
     },
-    model::{Enough, Event, Nanos, Pid, Sink},
-    requests,
-    serve::{Abandoned, Access, INDEX, Order, Server},
+    model::{Event, EventSink, Nanos, Pid, StopTrace},
+    serve::{Abandoned, Access, INDEX, ProfileRequest, Server},
     stacks::Unwinder,
     syscall::Detail,
 };
@@ -33,17 +32,15 @@ const SHORTEST_TOKEN: usize = 16;
 /// Holds the first records while symbols are read, and bounds the work left when the time is up.
 const SPOOL: u64 = 128 << 20;
 
-pub fn run(serve: Serve) -> Result<u8> {
+pub fn run(serve: ServeFlags) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let status = runtime.block_on(listen(serve));
-    // Dropping the runtime hangs up on the clients, and waits for their profiles to be given up.
-    requests::HURRY.make();
     status
 }
 
-async fn listen(serve: Serve) -> Result<u8> {
+async fn listen(serve: ServeFlags) -> Result<u8> {
     let (targets, launch) = (serve.targets.settle(), serve.launch.settle());
     if launch.is_none() && targets.is_command() {
         let failure = Failure::usage("nothing to profile");
@@ -57,7 +54,7 @@ async fn listen(serve: Serve) -> Result<u8> {
         title: targets.describe(launch.as_ref()),
         command: command
             .as_ref()
-            .map(Held::pid)
+            .map(HeldCommand::pid)
             .filter(|_| targets.is_command()),
         samples: (sampling_event(None, rate)?, rate),
         targets,
@@ -141,14 +138,14 @@ impl Profiled {
         targets
     }
 
-    fn take(&self, order: Order, abandoned: Abandoned) -> Result<Vec<u8>> {
+    fn take(&self, order: ProfileRequest, abandoned: Abandoned) -> Result<Vec<u8>> {
         let settings = Settings {
             targets: self.targets(),
-            samples: (order.subject == Subject::Cpu).then(|| self.samples.clone()),
-            waits: order.subject == Subject::Blocked,
-            minor_faults: order.subject == Subject::Faults,
-            major_faults: order.subject == Subject::Faults,
-            stacks: Stacks::All,
+            samples: (order.subject == ProfileKind::Cpu).then(|| self.samples.clone()),
+            waits: order.subject == ProfileKind::Blocked,
+            minor_faults: order.subject == ProfileKind::Faults,
+            major_faults: order.subject == ProfileKind::Faults,
+            stacks: StackCapture::All,
             spool: SPOOL,
             timeout: Some(order.duration),
             ..Settings::default()
@@ -156,7 +153,7 @@ impl Profiled {
         let live = Live::load(settings, None)?;
         let run = live.begin_run();
         let profiler = Profiler::new(&run, order.subject, false);
-        let timeline = Timeline::new(
+        let timeline = EventDecoder::new(
             &run,
             Detail::default(),
             Awaited {
@@ -189,14 +186,14 @@ struct Awaited {
     abandoned: Abandoned,
 }
 
-impl Sink for Awaited {
+impl EventSink for Awaited {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.profiler.event(event)
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
         if self.abandoned.try_recv() == Err(TryRecvError::Closed) {
-            return Err(Enough::ReaderGone.into());
+            return Err(StopTrace::ReaderGone.into());
         }
         self.profiler.pause(now)
     }

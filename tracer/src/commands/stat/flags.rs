@@ -9,9 +9,9 @@ use crate::{
         values::{self, Pids},
     },
     failure::Failure,
-    format::counts::Style,
+    format::counts::CountStyle,
     kernel::launch::Launch,
-    writer::destination::Place,
+    writer::destination::OutputName,
 };
 
 const USUAL: &str =
@@ -28,7 +28,7 @@ Counts perf events: CPU time, page faults, cycles, cache misses.
 
 #[derive(clap::Args, Debug)]
 #[command(before_help = EXAMPLES, help_template = "{before-help}{usage-heading} {usage}\n\n{all-args}")]
-pub struct Flags {
+pub struct StatFlags {
     /// The events to count, as in cycles:u,'{branches,branch-misses}'; see rtrace list
     #[arg(short = 'e', long = "event", value_name = "EVENTS")]
     events: Vec<String>,
@@ -86,11 +86,11 @@ pub struct Stat {
     pub runs: u32,
     pub interval: Option<Duration>,
     pub timeout: Option<Duration>,
-    pub style: Style,
-    pub place: Place,
+    pub style: CountStyle,
+    pub place: OutputName,
 }
 
-impl Flags {
+impl StatFlags {
     pub fn settle(self) -> Result<Stat, Failure> {
         let mut events = self.events;
         if events.is_empty() {
@@ -99,9 +99,9 @@ impl Flags {
         }
         events.extend((self.detailed > 0).then(|| DETAILED.into()));
         let place = match &self.output {
-            Some(name) => Place::named(name, self.append),
-            None if self.json => Place::Stdout,
-            None => Place::Stderr,
+            Some(name) => OutputName::named(name, self.append),
+            None if self.json => OutputName::Stdout,
+            None => OutputName::Stderr,
         };
         let targets = Targets {
             pids: self.pids.into_iter().flat_map(|pids| pids.0).collect(),
@@ -109,7 +109,7 @@ impl Flags {
             ..Targets::default()
         };
         let launch = self.launch.settle().map(|launch| Launch {
-            stdout_to_stderr: self.json && place == Place::Stdout,
+            stdout_to_stderr: self.json && place == OutputName::Stdout,
             ..launch
         });
         if launch.is_none() && targets.is_command() {
@@ -125,9 +125,9 @@ impl Flags {
             interval: self.interval,
             timeout: self.timeout,
             style: match self.separator {
-                Some(separator) => Style::Separated(separator.replace(r"\t", "\t")),
-                None if self.json => Style::Json,
-                None => Style::Table,
+                Some(separator) => CountStyle::Separated(separator.replace(r"\t", "\t")),
+                None if self.json => CountStyle::Json,
+                None => CountStyle::Table,
             },
             place,
         })

@@ -11,7 +11,7 @@ use super::stat::flags::Stat;
 use crate::{
     analysis::counts::CountReport,
     capture::{
-        counters::{Counters, Place},
+        counters::{CounterScope, Counters},
         ebpf as live,
         lifetime::{End, Lifetime},
     },
@@ -19,10 +19,10 @@ use crate::{
     format::counts::CountPrinter,
     kernel::{
         clock,
-        launch::{Held, Launch, Usage},
+        launch::{HeldCommand, Launch, Usage},
         perf::{Catalog, EventSpec, online_cpus},
     },
-    model::{Enough, Nanos, Tally, Uncounted},
+    model::{CountSet, Nanos, StopTrace, Uncounted},
     writer::destination::Destination,
 };
 
@@ -40,7 +40,11 @@ async fn count(stat: &Stat) -> Result<u8> {
     let mut lifetime = Lifetime::new(&stat.targets.pids)?;
     let mut round = Round::prepare(stat, &groups, &lifetime)?;
     let run = live::begin_run(None);
-    let mut printer = CountPrinter::new(stat.style.clone(), Destination::open(&stat.place)?, &run);
+    let mut printer = CountPrinter::new(
+        stat.style.clone(),
+        Destination::open(&stat.place, &Default::default())?,
+        &run,
+    );
     let (mut tallies, mut status) = (Vec::new(), 0);
     loop {
         round.start(stat, &mut lifetime)?;
@@ -75,7 +79,7 @@ async fn count(stat: &Stat) -> Result<u8> {
 /// Nothing is wrong if `| head` has seen enough.
 fn unless_reader_gone(printed: Result<()>) -> Result<()> {
     match printed {
-        Err(error) if error.is::<Enough>() => Ok(()),
+        Err(error) if error.is::<StopTrace>() => Ok(()),
         other => other,
     }
 }
@@ -83,7 +87,7 @@ fn unless_reader_gone(printed: Result<()>) -> Result<()> {
 /// One run of the command, or the one spell of watching.
 struct Round {
     counters: Counters,
-    command: Option<Held>,
+    command: Option<HeldCommand>,
     began: Nanos,
     /// When the counters were last read.
     taken: Nanos,
@@ -94,7 +98,7 @@ impl Round {
         let command = stat.launch.as_ref().map(Launch::hold).transpose()?;
         let counters = match &command {
             Some(held) if stat.targets.is_command() => {
-                let mut counters = Counters::open(groups, &[Place::Command(held.pid())]);
+                let mut counters = Counters::open(groups, &[CounterScope::Command(held.pid())]);
                 if held.gains_privilege() {
                     let reason = "the kernel takes counters off a set-uid or set-gid program";
                     counters.void(&Uncounted::new(reason, "running it as its owner, or -a"));
@@ -105,7 +109,7 @@ impl Round {
                 groups,
                 &online_cpus()?
                     .into_iter()
-                    .map(Place::Cpu)
+                    .map(CounterScope::Cpu)
                     .collect::<Vec<_>>(),
             ),
             _ => Counters::on_processes(groups, &lifetime.pids)?,
@@ -168,7 +172,7 @@ impl Round {
         stat: &Stat,
         end: End,
         lifetime: &mut Lifetime,
-    ) -> Result<(u8, Tally)> {
+    ) -> Result<(u8, CountSet)> {
         if !stat.targets.is_command() {
             let tally = self.take(None)?;
             return Ok((lifetime.conclude(end).await?.0, tally));
@@ -180,10 +184,10 @@ impl Round {
         Ok((status, self.take(usage)?))
     }
 
-    fn take(&mut self, usage: Option<Usage>) -> Result<Tally> {
+    fn take(&mut self, usage: Option<Usage>) -> Result<CountSet> {
         let counts = self.counters.take(usage.as_ref())?;
         let before = std::mem::replace(&mut self.taken, clock::now());
-        Ok(Tally {
+        Ok(CountSet {
             counts,
             elapsed: self.taken - before,
             cpu: usage.map(|usage| (usage.user, usage.system)),

@@ -13,7 +13,7 @@ Shows what is busy right now: functions, syscalls, files and sockets, and thread
 
 #[derive(clap::Args, Debug)]
 #[command(before_help = EXAMPLES, help_template = "{before-help}{usage-heading} {usage}\n\n{all-args}")]
-pub struct Top {
+pub struct TopFlags {
     /// The length of an interval, as in 2s or 500ms
     #[arg(short = 'd', long, alias = "interval", value_name = "TIME", default_value = "1s", value_parser = delay)]
     pub delay: Duration,

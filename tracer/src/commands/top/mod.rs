@@ -6,11 +6,11 @@ use std::os::fd::AsFd;
 
 use anyhow::Result;
 
-use super::top::flags::Top;
+use super::top::flags::TopFlags;
 use crate::{
-    analysis::activity::Activity,
-    capture::ebpf::{Calls, Live, Settings, Stacks},
-    decode::Timeline,
+    analysis::activity::ActivityMonitor,
+    capture::ebpf::{CallCapture, Live, Settings, StackCapture},
+    decode::EventDecoder,
     kernel::perf::{Rate, sampling_event},
     stacks::Unwinder,
     syscall::{self, Descriptors, Detail},
@@ -18,10 +18,10 @@ use crate::{
         screen::Screen,
         top::{self, Display},
     },
-    writer::destination::{Destination, Place},
+    writer::destination::{Destination, OutputName},
 };
 
-pub fn run(top: Top) -> Result<u8> {
+pub fn run(top: TopFlags) -> Result<u8> {
     let (mut targets, mut launch) = (top.targets.settle(), top.launch.settle());
     targets.everything |= targets.is_command() && launch.is_none();
     let rate = Rate::Frequency(top.freq);
@@ -47,19 +47,19 @@ pub fn run(top: Top) -> Result<u8> {
     };
     let settings = Settings {
         targets,
-        calls: (!top.no_syscalls).then(|| Calls {
+        calls: (!top.no_syscalls).then(|| CallCapture {
             describes: true,
             blocked: true,
-            ..Calls::new(syscall::plans(&detail, &|_| true))
+            ..CallCapture::new(syscall::plans(&detail, &|_| true))
         }),
         waits: true,
         minor_faults: true,
         major_faults: true,
         samples: Some((event, rate)),
         stacks: if top.call_stacks {
-            Stacks::All
+            StackCapture::All
         } else {
-            Stacks::Samples
+            StackCapture::Samples
         },
         // A view that falls behind is no longer live: it is better to lose events, and say so.
         spool: 0,
@@ -67,14 +67,14 @@ pub fn run(top: Top) -> Result<u8> {
         ..Settings::default()
     };
     let mut live = Live::load(settings, command.transpose()?)?;
-    let stdout = Destination::open(&Place::Stdout)?;
+    let stdout = Destination::open(&OutputName::Stdout, &live.requests)?;
     live.hide_readers_of(stdout.as_fd())?;
     let mut display = Display::new(title, stdout, top.rows, top.iterations);
     if full_screen {
         display.take_screen()?;
     }
-    let activity = Activity::new(top.delay.into(), top::name_file, display);
-    let timeline = Timeline::new(&live.begin_run(), detail, activity);
+    let activity = ActivityMonitor::new(top.delay.into(), top::name_file, display);
+    let timeline = EventDecoder::new(&live.begin_run(), detail, activity);
     let outcome = live.feed(&mut Unwinder::live(true, timeline), || {})?;
     // Nobody could see the command or stop it, once the view is gone.
     outcome

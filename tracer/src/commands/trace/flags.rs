@@ -14,14 +14,14 @@ use crate::{
     failure::Failure,
     format::columns::Ids,
     kernel::{launch::Launch, perf::Rate},
-    writer::destination::Place,
+    writer::destination::OutputName,
 };
 
 const DEFAULT_FREQUENCY: u64 = 99;
 pub const DEFAULT_SPOOL: u64 = 1 << 30;
 
 #[derive(clap::Args, Debug)]
-pub struct Flags {
+pub struct TraceFlags {
     /// The command to trace. Beside another target, it only times the trace
     #[arg(value_name = "CMD", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -132,7 +132,7 @@ pub fn as_strace(command: clap::Command) -> clap::Command {
         .mut_arg("columns", |columns| columns.short('a'))
 }
 
-impl Flags {
+impl TraceFlags {
     pub fn settle(self, is_strace: bool) -> Result<Trace> {
         let Self { events, bounds, .. } = self;
         let mut targets = self.targets.settle();
@@ -143,9 +143,9 @@ impl Flags {
             && targets.pids.len() <= 1
             && !targets.is_system_wide();
         let mut view = self.view.settle(if is_strace {
-            view::Format::Strace
+            view::FormatName::Strace
         } else {
-            view::Format::Timeline
+            view::FormatName::Timeline
         })?;
         if self.command.is_empty() && targets.is_command() {
             let failure = Failure::usage("nothing to trace");
@@ -173,7 +173,8 @@ impl Flags {
             argv: self.command,
             user: self.user,
             env: self.env,
-            stdout_to_stderr: view.format == view::Format::Json && view.place == Place::Stdout,
+            stdout_to_stderr: view.format == view::FormatName::Json
+                && view.place == OutputName::Stdout,
         };
         Ok(Trace {
             launch: Some(launch).filter(|launch| !launch.argv.is_empty()),

@@ -5,31 +5,33 @@ pub mod flags;
 use anyhow::Result;
 
 use super::{
-    flags::view::{Format, View},
+    flags::view::{FormatName, View},
     trace::flags::{Faults, Trace},
     view,
 };
 use crate::{
     analysis::rate_limit::RateLimit,
-    capture::ebpf::{self as live, Calls, Live, Outcome, Settings, Stacks, Tallying},
-    decode::Timeline,
+    capture::ebpf::{self as live, CallCapture, Live, Outcome, Settings, StackCapture, Tallying},
+    decode::EventDecoder,
     failure::{self, Failure, warn},
     kernel::{launch::Launch, perf::sampling_event, processes},
-    model::{self as event, Enough, Sink},
+    model::{CallOutcome, EventSink, StopTrace},
     stacks::Unwinder,
     syscall::{self, Detail},
-    writer::destination::{Place, Stalled},
+    writer::destination::{OutputName, Stalled},
 };
 
 pub fn run(trace: &Trace) -> Result<u8> {
     let command = trace.launch.as_ref().map(Launch::hold).transpose();
     let command = command.inspect_err(|error| write_empty_trace(&trace.view, error))?;
     let settings = settings(trace)?;
-    let has_stacks = settings.stacks != Stacks::None;
+    let has_stacks = settings.stacks != StackCapture::None;
     let mut live = Live::load(settings, command)?;
     let run = live.begin_run();
-    let sink = view::open(&trace.view, &run, |output| live.hide_readers_of(output))?;
-    let timeline = Timeline::new(&run, trace.view.detail.clone(), sink);
+    let sink = view::open(&trace.view, &run, &live.requests.clone(), |output| {
+        live.hide_readers_of(output)
+    })?;
+    let timeline = EventDecoder::new(&run, trace.view.detail.clone(), sink);
     let outcome = live.feed(&mut Unwinder::live(has_stacks, timeline), || {
         announce(trace)
     })?;
@@ -38,10 +40,10 @@ pub fn run(trace: &Trace) -> Result<u8> {
 
 /// A command that cannot be run still gives a whole stream, to a reader that waits for its `end`.
 fn write_empty_trace(view: &View, error: &anyhow::Error) {
-    if view.format == Format::Json && matches!(failure::status(error), 126 | 127) {
+    if view.format == FormatName::Json && matches!(failure::status(error), 126 | 127) {
         let run = live::begin_run(None);
         // The command's failure is the one to report.
-        _ = view::open(view, &run, |_| Ok(()))
+        _ = view::open(view, &run, &Default::default(), |_| Ok(()))
             .and_then(|mut sink| sink.finish(run.began, run.wall));
     }
 }
@@ -66,19 +68,19 @@ fn settings(trace: &Trace) -> Result<Settings> {
         major_faults: matches!(trace.faults, Some(Faults::All | Faults::Major)),
         samples: trace.samples.as_ref().map(sampled).transpose()?,
         stacks: if trace.stacks && shows_events {
-            Stacks::All
+            StackCapture::All
         } else {
-            Stacks::None
+            StackCapture::None
         },
         buffer: trace.buffer,
         spool: trace.spool,
         timeout: trace.timeout,
-        reopens: matches!(view.place, Place::File { .. }) && !view.split,
+        reopens: matches!(view.place, OutputName::File { .. }) && !view.split,
         debug: trace.debug,
     })
 }
 
-fn calls(view: &View, shows_events: bool) -> Calls {
+fn calls(view: &View, shows_events: bool) -> CallCapture {
     let filter = &view.filter;
     let mut detail: Detail = view.detail.clone();
     let tally = view
@@ -94,13 +96,13 @@ fn calls(view: &View, shows_events: bool) -> Calls {
         detail.capture_nothing = !view.why && filter.needs_no_decoding();
     }
     let hides = |outcome| !filter.outcomes.contains(&outcome);
-    Calls {
+    CallCapture {
         describes: detail.descriptors != syscall::Descriptors::Off,
         environment: detail.verbose,
         sites: view.look.sites,
-        blocked: shows_events && !hides(event::Outcome::Unfinished) && filter.errors.is_empty(),
-        hide_failed: hides(event::Outcome::Failed),
-        hide_successful: hides(event::Outcome::Succeeded) || !filter.errors.is_empty(),
+        blocked: shows_events && !hides(CallOutcome::Unfinished) && filter.errors.is_empty(),
+        hide_failed: hides(CallOutcome::Failed),
+        hide_successful: hides(CallOutcome::Succeeded) || !filter.errors.is_empty(),
         errors: filter.errors.iter().map(|errno| errno.0).collect(),
         shortest: filter.shortest,
         tally,
@@ -110,7 +112,7 @@ fn calls(view: &View, shows_events: bool) -> Calls {
 
 fn announce(trace: &Trace) {
     trace.view.hint.iter().for_each(warn);
-    if !trace.view.quiet && trace.view.format != Format::Json && !trace.targets.is_command() {
+    if !trace.view.quiet && trace.view.format != FormatName::Json && !trace.targets.is_command() {
         let pids: Vec<String> = trace.targets.pids.iter().map(ToString::to_string).collect();
         warn(if pids.is_empty() {
             "attached".to_owned()
@@ -137,19 +139,19 @@ fn conclude(trace: &Trace, outcome: Outcome) -> Result<u8> {
         running,
         lost,
     } = outcome;
-    let is_standard = matches!(trace.view.place, Place::Stdout | Place::Stderr);
+    let is_standard = matches!(trace.view.place, OutputName::Stdout | OutputName::Stderr);
     let mut failure = None;
     match stopped {
         // After `| head` there is nothing to say, unless we are about to wait in silence.
-        Ok(Some(Enough::ReaderGone)) if running.is_some() || !is_standard => {
+        Ok(Some(StopTrace::ReaderGone)) if running.is_some() || !is_standard => {
             warn(format_args!(
                 "{}, so the trace ends here",
-                Enough::ReaderGone
+                StopTrace::ReaderGone
             ));
         }
         Ok(_) => {}
         // To tell of it would stall us too.
-        Err(error) if error.is::<Stalled>() && trace.view.place == Place::Stderr => {}
+        Err(error) if error.is::<Stalled>() && trace.view.place == OutputName::Stderr => {}
         Err(error) if error.is::<Stalled>() => warn(error),
         Err(error) => {
             warn(failure::describe(&error));

@@ -23,17 +23,17 @@ use self::{
     survey::{Surveyed, survey},
 };
 use crate::{
-    capture::perf::{Converter, Format},
+    capture::perf::{Converter, RecordLayout},
     failure::{Failure, warn},
     kernel::perf::bindings as sys,
-    model::{Abi, Consumer, Nanos, Record, Run, Stack},
-    stacks::tracker::Stacks,
+    model::{Abi, Nanos, Record, RecordSink, Run, Stack},
+    stacks::tracker::StackTracker,
 };
 
 pub const SIGNATURE: &[u8; 8] = b"PERFILE2";
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct PerfDataOptions {
     /// Whose samples to take, where the file has several events.
     pub event: Option<String>,
     pub kallsyms: Option<PathBuf>,
@@ -44,10 +44,10 @@ pub struct PerfData<R: Read> {
     /// How far the records that were read go.
     pub reached: Nanos,
     reader: PerfFileReader<Surveyed<R>>,
-    formats: Vec<Format>,
+    formats: Vec<RecordLayout>,
     chosen: usize,
     converter: Converter,
-    stacks: Stacks,
+    stacks: StackTracker,
     /// Until the first sample in the kernel: many files have none, and its symbols are slow to read.
     kernel: Option<Recorded>,
     kallsyms: Option<PathBuf>,
@@ -60,7 +60,7 @@ pub struct PerfData<R: Read> {
 
 impl<R: Read + Seek> PerfData<R> {
     /// `written` is when the file was, since 1970. It dates a file that has no clock of its own.
-    pub fn open(file: R, options: &Options, written: Nanos) -> Result<Self> {
+    pub fn open(file: R, options: &PerfDataOptions, written: Nanos) -> Result<Self> {
         let mut surveyed = survey(file)?;
         let flaw = surveyed.flaw.take();
         let reader = PerfFileReader::parse_file(surveyed)
@@ -86,6 +86,7 @@ impl<R: Read + Seek> PerfData<R> {
         }
         let mut data = Self {
             run: Run {
+                sources: None,
                 id: String::new(),
                 host: text(facts.hostname()),
                 kernel: kernel.release.clone(),
@@ -102,7 +103,7 @@ impl<R: Read + Seek> PerfData<R> {
             reader,
             chosen,
             converter,
-            stacks: Stacks::new(false),
+            stacks: StackTracker::new(false),
             kernel: Some(kernel),
             kallsyms: options.kallsyms.clone(),
             ready: Vec::new(),
@@ -122,7 +123,7 @@ impl<R: Read + Seek> PerfData<R> {
 
     /// Passes on every record, but does not finish the consumer. If the file is damaged, this
     /// returns what is wrong with it, as words to follow its name.
-    pub fn feed(&mut self, consumer: &mut impl Consumer) -> Result<Option<String>> {
+    pub fn feed(&mut self, consumer: &mut impl RecordSink) -> Result<Option<String>> {
         loop {
             for (header, body, stack) in self.ready.drain(..) {
                 self.reached = Nanos(header.time);
@@ -250,7 +251,7 @@ fn name(event: &AttributeDescription) -> String {
         })
 }
 
-fn format(event: &AttributeDescription, is_native: bool) -> Format {
+fn format(event: &AttributeDescription, is_native: bool) -> RecordLayout {
     let attr = &event.attr;
     // Another architecture's registers mean nothing to the unwinder. They are the last fields read.
     let foreign = if is_native {
@@ -258,7 +259,7 @@ fn format(event: &AttributeDescription, is_native: bool) -> Format {
     } else {
         sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER
     };
-    Format {
+    RecordLayout {
         sample_type: attr.sample_format.bits() & !u64::from(foreign),
         read_format: attr.read_format.bits(),
         branch_sample_type: attr.branch_sample_format.bits(),

@@ -25,7 +25,7 @@ const EVENT_DESC_FEATURE: u32 = 12;
 
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-struct Section {
+struct FileSection {
     offset: u64,
     size: u64,
 }
@@ -36,9 +36,9 @@ struct FileHeader {
     magic: [u8; 8],
     size: u64,
     attr_size: u64,
-    attrs: Section,
-    data: Section,
-    event_types: Section,
+    attrs: FileSection,
+    data: FileSection,
+    event_types: FileSection,
     features: [u64; 4],
 }
 
@@ -110,7 +110,7 @@ fn read_at<T: FromBytes + IntoBytes>(file: &mut (impl Read + Seek), offset: u64)
     read(file).ok().context("it is cut short")
 }
 
-impl Section {
+impl FileSection {
     fn fits(self, length: u64) -> bool {
         self.offset <= length && self.size <= length - self.offset
     }
@@ -131,7 +131,7 @@ fn check_events(file: &mut (impl Read + Seek), header: &FileHeader, length: u64)
             has_true_size(file, end - header.attr_size, header.attr_size - 16)?,
             corrupt
         );
-        let section: Section = read_at(file, end - 16)?;
+        let section: FileSection = read_at(file, end - 16)?;
         ids += section.size / 8;
         ensure!(section.fits(length) && ids <= MOST_IDS, corrupt);
     }
@@ -149,7 +149,8 @@ fn check_features(file: &mut (impl Read + Seek), header: &FileHeader, length: u6
     let present = (0..256).filter(|&bit| header.features[bit as usize / 64] >> (bit % 64) & 1 != 0);
     let mut total = 0;
     for (index, feature) in (0..).zip(present) {
-        let section: Section = read_at(file, header.data.offset + header.data.size + 16 * index)?;
+        let section: FileSection =
+            read_at(file, header.data.offset + header.data.size + 16 * index)?;
         ensure!(section.fits(length));
         total += section.size;
         ensure!(total <= LARGEST_FEATURES);

@@ -56,7 +56,7 @@ fn checksum(lengths: &[u8], packed: &[u8]) -> u32 {
 
 /// Why no more can be read.
 #[derive(Debug)]
-pub enum Stop {
+pub enum ReadStop {
     /// The file ends, between chunks or inside one.
     Cut,
     Corrupt(&'static str),
@@ -65,7 +65,7 @@ pub enum Stop {
     Io(io::Error),
 }
 
-impl From<io::Error> for Stop {
+impl From<io::Error> for ReadStop {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => Self::Cut,
@@ -85,11 +85,11 @@ pub struct ChunkReader<R> {
 }
 
 impl<R: Read> ChunkReader<R> {
-    pub fn new(mut input: R) -> Result<Self, Stop> {
+    pub fn new(mut input: R) -> Result<Self, ReadStop> {
         let (mut signature, mut version) = ([0; 8], [0; 4]);
         input.read_exact(&mut signature)?;
         if &signature != SIGNATURE {
-            return Err(Stop::Foreign);
+            return Err(ReadStop::Foreign);
         }
         input.read_exact(&mut version)?;
         match u32::from_le_bytes(version) {
@@ -101,29 +101,29 @@ impl<R: Read> ChunkReader<R> {
                 start: 0,
                 end: 12,
             }),
-            0 => Err(Stop::Corrupt("its version is 0")),
-            other => Err(Stop::Version(other)),
+            0 => Err(ReadStop::Corrupt("its version is 0")),
+            other => Err(ReadStop::Version(other)),
         }
     }
 
     /// Replaces `contents` with those of the next chunk.
-    pub fn next(&mut self, contents: &mut Vec<u8>) -> Result<(), Stop> {
+    pub fn next(&mut self, contents: &mut Vec<u8>) -> Result<(), ReadStop> {
         self.start = self.end;
         let mut head = [[0; 4]; 4];
         self.input.read_exact(head.as_flattened_mut())?;
         let [count, packed, unpacked, sum] = head.map(u32::from_le_bytes);
         if count != self.count || packed.max(unpacked) as usize > LARGEST {
-            return Err(Stop::Corrupt("a chunk's header is wrong"));
+            return Err(ReadStop::Corrupt("a chunk's header is wrong"));
         }
         self.packed.clear();
         (&mut self.input)
             .take(packed.into())
             .read_to_end(&mut self.packed)?;
         if self.packed.len() < packed as usize {
-            return Err(Stop::Cut);
+            return Err(ReadStop::Cut);
         }
         if checksum(head[..3].as_flattened(), &self.packed) != sum {
-            return Err(Stop::Corrupt("a chunk fails its checksum"));
+            return Err(ReadStop::Corrupt("a chunk fails its checksum"));
         }
         contents.clear();
         contents.reserve_exact(unpacked as usize);
@@ -131,7 +131,7 @@ impl<R: Read> ChunkReader<R> {
             .decompressor
             .decompress_to_buffer(&self.packed, contents);
         if found.ok() != Some(unpacked as usize) {
-            return Err(Stop::Corrupt("a chunk does not unpack"));
+            return Err(ReadStop::Corrupt("a chunk does not unpack"));
         }
         self.count = self.count.wrapping_add(1);
         self.end += 16 + u64::from(packed);

@@ -2,7 +2,7 @@
 
 use prost::encoding::{decode_varint, encode_varint};
 
-use super::chunk::Stop;
+use super::chunk::ReadStop;
 
 pub mod tag {
     pub const RUN: u8 = 1;
@@ -18,20 +18,20 @@ pub mod tag {
     pub const OPTIONAL: u8 = 128;
 }
 
-pub const MALFORMED: Stop = Stop::Corrupt("an entry is malformed");
+pub const MALFORMED: ReadStop = ReadStop::Corrupt("an entry is malformed");
 
 /// The entries of the chunk that is being filled.
 #[derive(Default)]
 pub struct Entries {
     pub bytes: Vec<u8>,
-    body: Body,
+    body: EntryBody,
 }
 
 #[derive(Default)]
-pub struct Body(Vec<u8>);
+pub struct EntryBody(Vec<u8>);
 
 impl Entries {
-    pub fn push(&mut self, tag: u8, fill: impl FnOnce(&mut Body)) {
+    pub fn push(&mut self, tag: u8, fill: impl FnOnce(&mut EntryBody)) {
         self.body.0.clear();
         fill(&mut self.body);
         self.bytes.push(tag);
@@ -40,7 +40,7 @@ impl Entries {
     }
 }
 
-impl Body {
+impl EntryBody {
     pub fn number(&mut self, number: u64) {
         encode_varint(number, &mut self.0);
     }
@@ -62,29 +62,29 @@ impl Body {
 }
 
 /// What is left to read of a chunk or of an entry.
-pub struct Fields<'a>(pub &'a [u8]);
+pub struct FieldReader<'a>(pub &'a [u8]);
 
-impl<'a> Fields<'a> {
-    pub fn entry(&mut self) -> Result<(u8, Self), Stop> {
+impl<'a> FieldReader<'a> {
+    pub fn entry(&mut self) -> Result<(u8, Self), ReadStop> {
         let tag = *self.0.split_off_first().ok_or(MALFORMED)?;
         Ok((tag, Self(self.counted()?)))
     }
 
-    pub fn number(&mut self) -> Result<u64, Stop> {
+    pub fn number(&mut self) -> Result<u64, ReadStop> {
         decode_varint(&mut self.0).map_err(|_| MALFORMED)
     }
 
-    pub fn difference(&mut self, base: u64) -> Result<u64, Stop> {
+    pub fn difference(&mut self, base: u64) -> Result<u64, ReadStop> {
         let folded = self.number()?;
         Ok(base.wrapping_add(folded >> 1 ^ (folded & 1).wrapping_neg()))
     }
 
-    pub fn counted(&mut self) -> Result<&'a [u8], Stop> {
+    pub fn counted(&mut self) -> Result<&'a [u8], ReadStop> {
         let length = self.number()?;
         self.raw(length as usize)
     }
 
-    pub fn raw(&mut self, length: usize) -> Result<&'a [u8], Stop> {
+    pub fn raw(&mut self, length: usize) -> Result<&'a [u8], ReadStop> {
         self.0.split_off(..length).ok_or(MALFORMED)
     }
 }

@@ -6,7 +6,7 @@ use crate::model::{Abi, Nanos, Run};
 
 /// A replay can show less of a call than this, but not more.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Captured {
+pub struct CapturedDetail {
     /// `-s`
     pub string_limit: usize,
     /// `-v`
@@ -17,7 +17,7 @@ pub struct Captured {
     pub attached: bool,
 }
 
-pub fn write(run: &Run, captured: Option<Captured>) -> String {
+pub fn write(run: &Run, captured: Option<CapturedDetail>) -> String {
     let calls = captured.map(|it| {
         json!({
             "string_limit": it.string_limit,
@@ -39,7 +39,7 @@ pub fn write(run: &Run, captured: Option<Captured>) -> String {
     facts.to_string()
 }
 
-pub fn read(bytes: &[u8]) -> Option<(Run, Option<Captured>)> {
+pub fn read(bytes: &[u8]) -> Option<(Run, Option<CapturedDetail>)> {
     // Parsed JSON takes many times the room of its text.
     let facts: Value = serde_json::from_slice(bytes.get(..bytes.len().min(1 << 20))?).ok()?;
     let text = |key: &str| facts[key].as_str().map(str::to_owned);
@@ -53,9 +53,10 @@ pub fn read(bytes: &[u8]) -> Option<(Run, Option<Captured>)> {
         began: Nanos(facts["began_ns"].as_u64()?),
         wall: Nanos(facts["wall_ns"].as_u64()?),
         sampled: text("sampled"),
+        sources: None,
     };
     let calls = &facts["calls"];
-    let captured = calls["string_limit"].as_u64().map(|limit| Captured {
+    let captured = calls["string_limit"].as_u64().map(|limit| CapturedDetail {
         string_limit: limit as usize,
         verbose: calls["verbose"] == true,
         has_all_calls: calls["all"] == true,

@@ -14,7 +14,7 @@ mod tests;
 mod writer;
 
 pub use chunk::SIGNATURE;
-pub use facts::Captured;
+pub use facts::CapturedDetail;
 pub use file::create;
 pub use reader::Recording;
 pub use writer::Recorder;

@@ -7,20 +7,20 @@ use rtrace_ebpf::record::Header;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
-    chunk::{ChunkReader, Stop, VERSION},
-    entry::{Fields, MALFORMED, tag},
-    facts::{self, Captured},
+    chunk::{ChunkReader, ReadStop, VERSION},
+    entry::{FieldReader, MALFORMED, tag},
+    facts::{self, CapturedDetail},
     stacks::StackReader,
 };
 use crate::{
     failure::Failure,
-    model::{Consumer, Nanos, Record, Run},
+    model::{Nanos, Record, RecordSink, Run},
 };
 
 pub struct Recording<R> {
     pub run: Run,
     /// `None` if no calls were recorded.
-    pub captured: Option<Captured>,
+    pub captured: Option<CapturedDetail>,
     /// How far the records that were read go.
     pub reached: Nanos,
     chunks: ChunkReader<R>,
@@ -29,7 +29,7 @@ pub struct Recording<R> {
 }
 
 /// What an entry came to.
-enum Step<'a> {
+enum EntryOutcome<'a> {
     Record(Record<'a>),
     Nothing,
     End,
@@ -38,22 +38,22 @@ enum Step<'a> {
 impl<R: Read> Recording<R> {
     pub fn open(input: R) -> Result<Self> {
         Self::try_open(input).map_err(|stop| match stop {
-            Stop::Cut => anyhow!("it ends before its first whole chunk"),
-            Stop::Corrupt(why) => anyhow!("it is corrupt: {why}"),
-            Stop::Foreign => anyhow!("it is not a recording"),
-            Stop::Version(found) => {
+            ReadStop::Cut => anyhow!("it ends before its first whole chunk"),
+            ReadStop::Corrupt(why) => anyhow!("it is corrupt: {why}"),
+            ReadStop::Foreign => anyhow!("it is not a recording"),
+            ReadStop::Version(found) => {
                 let cause =
                     format!("it is of version {found}, and this rtrace reads up to {VERSION}");
                 Failure::new(cause).remedy("a newer rtrace").into()
             }
-            Stop::Io(error) => error.into(),
+            ReadStop::Io(error) => error.into(),
         })
     }
 
-    fn try_open(input: R) -> Result<Self, Stop> {
+    fn try_open(input: R) -> Result<Self, ReadStop> {
         let (mut chunks, mut first) = (ChunkReader::new(input)?, Vec::new());
         chunks.next(&mut first)?;
-        let (tag::RUN, body) = Fields(&first).entry()? else {
+        let (tag::RUN, body) = FieldReader(&first).entry()? else {
             return Err(MALFORMED);
         };
         let (run, captured) = facts::read(body.0).ok_or(MALFORMED)?;
@@ -69,26 +69,28 @@ impl<R: Read> Recording<R> {
 
     /// Passes on every record, but does not finish the consumer. If the file stops short, this
     /// returns what is wrong with it, as words to follow its name.
-    pub fn feed(&mut self, consumer: &mut impl Consumer) -> Result<Option<String>> {
+    pub fn feed(&mut self, consumer: &mut impl RecordSink) -> Result<Option<String>> {
         let mut chunk = Vec::new();
         let stop = 'chunks: loop {
             if let Err(stop) = self.chunks.next(&mut chunk) {
                 break stop;
             }
-            let mut entries = Fields(&chunk);
+            let mut entries = FieldReader(&chunk);
             while !entries.0.is_empty() {
                 match self.step(&mut entries) {
-                    Ok(Step::Record(record)) => consumer.record(&record)?,
-                    Ok(Step::Nothing) => {}
-                    Ok(Step::End) => return Ok(None),
+                    Ok(EntryOutcome::Record(record)) => consumer.record(&record)?,
+                    Ok(EntryOutcome::Nothing) => {}
+                    Ok(EntryOutcome::End) => return Ok(None),
                     Err(stop) => break 'chunks stop,
                 }
             }
             consumer.pause(self.reached)?;
         };
         let what = match stop {
-            Stop::Io(error) => return Err(error).context("cannot read the rest of the recording"),
-            Stop::Corrupt(why) => format!("is corrupt ({why})"),
+            ReadStop::Io(error) => {
+                return Err(error).context("cannot read the rest of the recording");
+            }
+            ReadStop::Corrupt(why) => format!("is corrupt ({why})"),
             _ => "is unfinished or cut short".into(),
         };
         let (byte, seconds) = (
@@ -100,7 +102,10 @@ impl<R: Read> Recording<R> {
         )))
     }
 
-    fn step<'a, 'b: 'a>(&'a mut self, entries: &mut Fields<'b>) -> Result<Step<'a>, Stop> {
+    fn step<'a, 'b: 'a>(
+        &'a mut self,
+        entries: &mut FieldReader<'b>,
+    ) -> Result<EntryOutcome<'a>, ReadStop> {
         let (tag, mut body) = entries.entry()?;
         match tag {
             tag::RECORD => {
@@ -112,7 +117,7 @@ impl<R: Read> Recording<R> {
                 self.time = header.time;
                 self.reached = self.reached.max(Nanos(header.time));
                 let body = body.0;
-                return Ok(Step::Record(Record {
+                return Ok(EntryOutcome::Record(Record {
                     header,
                     body,
                     stack,
@@ -120,11 +125,11 @@ impl<R: Read> Recording<R> {
             }
             tag::END => {
                 self.reached = Nanos(body.number()?);
-                return Ok(Step::End);
+                return Ok(EntryOutcome::End);
             }
             tag::OPTIONAL.. => {}
             _ => self.stacks.define(tag, body)?,
         }
-        Ok(Step::Nothing)
+        Ok(EntryOutcome::Nothing)
     }
 }

@@ -6,10 +6,10 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    chunk::Stop,
-    entry::{Entries, Fields, MALFORMED, tag},
+    chunk::ReadStop,
+    entry::{Entries, FieldReader, MALFORMED, tag},
 };
-use crate::model::{Cut, Frame, Module, Stack, StackId};
+use crate::model::{Frame, Module, Stack, StackId, Truncation};
 
 /// The writer starts its tables afresh once they weigh this much, so that it can run for ever.
 const FORGET_AT: usize = 48 << 20;
@@ -22,7 +22,12 @@ const LONGEST_STRING: usize = 16 << 10;
 const DEEPEST: usize = 16 << 10;
 
 /// A cut's number in a file is one more than its place here.
-const CUTS: [Cut; 4] = [Cut::TooDeep, Cut::NoUnwindInfo, Cut::MissingFile, Cut::Lost];
+const CUTS: [Truncation; 4] = [
+    Truncation::TooDeep,
+    Truncation::NoUnwindInfo,
+    Truncation::MissingFile,
+    Truncation::Lost,
+];
 
 const INLINED: u64 = 1;
 const KERNEL: u64 = 2;
@@ -48,7 +53,7 @@ impl StackWriter {
         }
         let frames = stack.frames().iter().take(DEEPEST);
         let frames: Vec<_> = frames.map(|frame| self.frame(frame, out)).collect();
-        let cut = (frames.len() < stack.frames().len()).then_some(Cut::TooDeep);
+        let cut = (frames.len() < stack.frames().len()).then_some(Truncation::TooDeep);
         let cut = CUTS.iter().position(|&it| Some(it) == cut.or(stack.cut()));
         out.push(tag::STACK, |body| {
             body.number(cut.map_or(0, |place| place as u64 + 1));
@@ -126,12 +131,12 @@ pub struct StackReader {
 }
 
 impl StackReader {
-    pub fn stack(&self, number: u64) -> Result<Option<&Stack>, Stop> {
+    pub fn stack(&self, number: u64) -> Result<Option<&Stack>, ReadStop> {
         item(&self.stacks, number)
     }
 
     /// Takes any entry that is about the tables, and refuses all others.
-    pub fn define(&mut self, tag: u8, mut body: Fields) -> Result<(), Stop> {
+    pub fn define(&mut self, tag: u8, mut body: FieldReader) -> Result<(), ReadStop> {
         self.weight += ITEM;
         match tag {
             tag::STRING => {
@@ -163,17 +168,17 @@ impl StackReader {
                 self.stacks.push(Stack::new(frames, cut));
             }
             tag::FORGET => *self = Self::default(),
-            _ => return Err(Stop::Corrupt("an entry is of an unknown kind")),
+            _ => return Err(ReadStop::Corrupt("an entry is of an unknown kind")),
         }
         if self.weight > HEAVIEST {
-            return Err(Stop::Corrupt(
+            return Err(ReadStop::Corrupt(
                 "its stacks take more memory than the format allows",
             ));
         }
         Ok(())
     }
 
-    fn frame(&self, mut body: Fields) -> Result<Frame, Stop> {
+    fn frame(&self, mut body: FieldReader) -> Result<Frame, ReadStop> {
         let flags = body.number()?;
         let mut frame = Frame {
             module: item(&self.modules, body.number()?)?.cloned(),
@@ -193,11 +198,11 @@ impl StackReader {
         Ok(frame)
     }
 
-    fn text<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a str, Stop> {
+    fn text<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a str, ReadStop> {
         str::from_utf8(self.weigh(bytes)?).map_err(|_| MALFORMED)
     }
 
-    fn weigh<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8], Stop> {
+    fn weigh<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8], ReadStop> {
         self.weight += bytes.len();
         (bytes.len() <= LONGEST_STRING)
             .then_some(bytes)
@@ -205,7 +210,7 @@ impl StackReader {
     }
 }
 
-fn item<T>(table: &[T], number: u64) -> Result<Option<&T>, Stop> {
+fn item<T>(table: &[T], number: u64) -> Result<Option<&T>, ReadStop> {
     let place = number.checked_sub(1);
     let found = place.map(|place| table.get(place as usize).ok_or(MALFORMED));
     found.transpose()

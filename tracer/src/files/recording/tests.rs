@@ -9,13 +9,13 @@ use rtrace_ebpf::{piece, record};
 use super::{chunk::ChunkWriter, entry::*, *};
 use crate::{
     failure::describe,
-    model::{Abi, Consumer, Cut, Frame, Module, Nanos, Record, Run, Stack},
+    model::{Abi, Frame, Module, Nanos, Record, RecordSink, Run, Stack, Truncation},
 };
 
 #[derive(Default)]
 struct Kept(Vec<(u64, Vec<u8>, Option<Stack>)>);
 
-impl Consumer for Kept {
+impl RecordSink for Kept {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         self.0.push((
             record.header.time,
@@ -36,6 +36,7 @@ impl Consumer for Kept {
 
 fn run() -> Run {
     Run {
+        sources: None,
         id: "1".into(),
         host: "host".into(),
         kernel: "6.1".into(),
@@ -99,7 +100,7 @@ fn any_stack() -> impl Strategy<Value = Stack> {
             kernel,
         })
     });
-    let cut = prop::option::of(prop::sample::select(&Cut::ALL[..]));
+    let cut = prop::option::of(prop::sample::select(&Truncation::ALL[..]));
     (prop::collection::vec(frame, 0..4), cut).prop_map(|(frames, cut)| Stack::new(frames, cut))
 }
 

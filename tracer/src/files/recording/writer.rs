@@ -9,10 +9,10 @@ use zerocopy::IntoBytes;
 use super::{
     chunk::ChunkWriter,
     entry::{Entries, tag},
-    facts::{self, Captured},
+    facts::{self, CapturedDetail},
     stacks::StackWriter,
 };
-use crate::model::{Consumer, Nanos, Record, Run};
+use crate::model::{Nanos, Record, RecordSink, Run};
 
 /// A chunk is closed at this size, or at this age, which is then the most that a kill can lose.
 const FULL: usize = 1 << 20;
@@ -35,7 +35,7 @@ pub struct Recorder<W> {
 
 impl<W: Write> Recorder<W> {
     /// `captured` is `None` if no calls are recorded.
-    pub fn new(out: W, run: &Run, captured: Option<Captured>) -> Result<Self> {
+    pub fn new(out: W, run: &Run, captured: Option<CapturedDetail>) -> Result<Self> {
         let mut recorder = Self {
             chunks: ChunkWriter::new(out)?,
             entries: Entries::default(),
@@ -81,7 +81,7 @@ impl<W: Write> Recorder<W> {
     }
 }
 
-impl<W: Write> Consumer for Recorder<W> {
+impl<W: Write> RecordSink for Recorder<W> {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         self.count(record);
         let stack = record

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     analysis::counts::{CountReport, CountRow},
-    model::Unit,
+    model::CountUnit,
 };
 
 pub fn counters(report: &CountReport) -> impl Iterator<Item = Value> {
@@ -48,9 +48,11 @@ fn counter(row: &CountRow) -> Value {
         }
     }
     match &row.count.unit {
-        Unit::Events => {}
-        Unit::Nanoseconds => line["unit"] = "ns".into(),
-        Unit::Named { name, scale } => (line["unit"], line["scale"]) = (json!(name), json!(scale)),
+        CountUnit::Events => {}
+        CountUnit::Nanoseconds => line["unit"] = "ns".into(),
+        CountUnit::Named { name, scale } => {
+            (line["unit"], line["scale"]) = (json!(name), json!(scale))
+        }
     }
     if let Some(metric) = row.metric {
         (line["metric"], line["metric_unit"]) = (metric.value.into(), metric.unit.into());

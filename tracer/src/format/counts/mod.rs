@@ -9,19 +9,19 @@ use anyhow::Result;
 use super::json::Stream;
 use crate::{
     analysis::counts::CountReport,
-    model::{Count, Nanos, Run, Unit},
+    model::{Count, CountUnit, Nanos, Run},
     writer::destination::Destination,
 };
 
 #[derive(Clone)]
-pub enum Style {
+pub enum CountStyle {
     Table,
     Separated(String),
     Json,
 }
 
 pub struct CountPrinter {
-    style: Style,
+    style: CountStyle,
     destination: Destination,
     stream: Stream,
     /// When the run began, since 1970.
@@ -30,7 +30,7 @@ pub struct CountPrinter {
 }
 
 impl CountPrinter {
-    pub fn new(style: Style, destination: Destination, run: &Run) -> Self {
+    pub fn new(style: CountStyle, destination: Destination, run: &Run) -> Self {
         Self {
             style,
             destination,
@@ -43,7 +43,7 @@ impl CountPrinter {
     /// Tells a program that reads the output that counting has begun.
     pub fn start(&mut self) -> Result<()> {
         let mut lines = Vec::new();
-        if let Style::Json = self.style {
+        if let CountStyle::Json = self.style {
             self.stream.start(&mut lines);
         }
         self.destination.write(&lines)
@@ -53,16 +53,16 @@ impl CountPrinter {
     pub fn interval(&mut self, at: Nanos, report: &CountReport) -> Result<()> {
         let mut lines = Vec::new();
         match &self.style {
-            Style::Table => {
+            CountStyle::Table => {
                 if !std::mem::replace(&mut self.has_printed, true) {
                     table::write_notes(&mut lines, report)?;
                 }
                 table::write_interval(&mut lines, at, report)?;
             }
-            Style::Separated(separator) => {
+            CountStyle::Separated(separator) => {
                 separated::write(&mut lines, separator, Some(at), report)?
             }
-            Style::Json => {
+            CountStyle::Json => {
                 let began = self.wall + at - Nanos(report.elapsed.value);
                 self.json(&mut lines, began, json::counters(report));
             }
@@ -74,9 +74,11 @@ impl CountPrinter {
     pub fn total(&mut self, subject: &str, report: &CountReport) -> Result<()> {
         let mut lines = Vec::new();
         match &self.style {
-            Style::Table => table::write_total(&mut lines, subject, report)?,
-            Style::Separated(separator) => separated::write(&mut lines, separator, None, report)?,
-            Style::Json => self.json(
+            CountStyle::Table => table::write_total(&mut lines, subject, report)?,
+            CountStyle::Separated(separator) => {
+                separated::write(&mut lines, separator, None, report)?
+            }
+            CountStyle::Json => self.json(
                 &mut lines,
                 self.wall,
                 json::counters(report).chain(json::times(report)),
@@ -88,7 +90,7 @@ impl CountPrinter {
     /// `at` is from the start of the run.
     pub fn finish(mut self, at: Nanos) -> Result<()> {
         let mut lines = Vec::new();
-        if let Style::Json = self.style {
+        if let CountStyle::Json = self.style {
             self.stream.end(&mut lines, self.wall + at);
         }
         self.destination.write(&lines)?;
@@ -108,9 +110,9 @@ impl CountPrinter {
 /// A count and its unit, in perf's words.
 fn amount(count: &Count) -> (String, &str) {
     let (scale, unit) = match &count.unit {
-        Unit::Events => (None, ""),
-        Unit::Nanoseconds => (Some(1e-6), "msec"),
-        Unit::Named { name, scale } => (Some(*scale), name.as_str()),
+        CountUnit::Events => (None, ""),
+        CountUnit::Nanoseconds => (Some(1e-6), "msec"),
+        CountUnit::Named { name, scale } => (Some(*scale), name.as_str()),
     };
     let value = match (&count.outcome, scale) {
         (Ok(measured), None) => measured.value.to_string(),

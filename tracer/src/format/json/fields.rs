@@ -2,13 +2,13 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use super::Json;
+use super::JsonFormat;
 use crate::{
     format::{
         timeline::write_signal_name,
         value::{digits, escape},
     },
-    model::{Event, Exit, Fault, Kind, Nanos, Outcome, Signal, Syscall, Uring, Wait, Waker},
+    model::{CallOutcome, Event, Exit, Fault, Kind, Nanos, Signal, Syscall, Uring, Wait, Waker},
 };
 
 #[inline]
@@ -82,7 +82,7 @@ fn path(out: &mut Vec<u8>, name: &str, bytes: &[u8]) {
     }
 }
 
-impl Json {
+impl JsonFormat {
     #[inline]
     pub(super) fn fields(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
         match event.kind {
@@ -125,7 +125,7 @@ impl Json {
         if syscall.call.abi != self.abi {
             text(out, "abi", syscall.call.abi.name().as_bytes());
         }
-        flag(out, "detached", syscall.outcome == Outcome::Detached);
+        flag(out, "detached", syscall.outcome == CallOutcome::Detached);
         if let Some(ip) = syscall.ip {
             address(out, "ip", ip);
         }

@@ -17,19 +17,19 @@ use crate::{
     writer::printer::Format,
 };
 
-pub struct Json {
+pub struct JsonFormat {
     stream: Stream,
-    values: values::Json,
+    values: values::JsonValues,
     abi: Abi,
     scratch: Vec<u8>,
 }
 
-impl Json {
+impl JsonFormat {
     /// `descriptors` is how much is shown of those that were described.
     pub fn new(run: &Run, detail: &Detail, descriptors: Descriptors) -> Self {
         Self {
             stream: Stream::new(run),
-            values: values::Json::new(detail, descriptors),
+            values: values::JsonValues::new(detail, descriptors),
             abi: run.abi,
             scratch: Vec::new(),
         }
@@ -69,7 +69,7 @@ impl Json {
     }
 }
 
-impl Format for Json {
+impl Format for JsonFormat {
     fn start(&mut self, out: &mut Vec<u8>) {
         self.stream.start(out);
     }

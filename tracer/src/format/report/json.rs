@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::{Report, tree_name};
-use crate::analysis::call_graph::{Column, Direction, Key};
+use crate::analysis::call_graph::{Direction, GroupKey, Key};
 
 /// Rows are written as they are made, one a line.
 pub fn write_json(report: &Report, mut out: impl Write) -> io::Result<()> {
@@ -50,20 +50,20 @@ fn row(report: &Report, number: usize) -> Value {
     members.into()
 }
 
-pub fn key_members(key: &Key, columns: &[Column]) -> Map<String, Value> {
+pub fn key_members(key: &Key, columns: &[GroupKey]) -> Map<String, Value> {
     let mut members = Map::new();
     let mut put = |name: &str, value: Value| members.insert(name.into(), value);
     for column in columns {
         match column {
-            Column::Comm => put("comm", key.comm.as_deref().into()),
-            Column::Pid => put("pid", key.pid.map(|pid| pid.0).into()),
-            Column::Tid => put("tid", key.tid.map(|tid| tid.0).into()),
-            Column::Module => put("module", key.module.as_deref().into()),
-            Column::Symbol => {
+            GroupKey::Comm => put("comm", key.comm.as_deref().into()),
+            GroupKey::Pid => put("pid", key.pid.map(|pid| pid.0).into()),
+            GroupKey::Tid => put("tid", key.tid.map(|tid| tid.0).into()),
+            GroupKey::Module => put("module", key.module.as_deref().into()),
+            GroupKey::Symbol => {
                 put("symbol", key.symbol.as_deref().into());
                 put("kernel", key.kernel.into())
             }
-            Column::Line => {
+            GroupKey::Line => {
                 put("file", key.line.as_ref().map(|it| &*it.0).into());
                 put("line", key.line.as_ref().map(|it| it.1).into())
             }

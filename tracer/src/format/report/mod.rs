@@ -12,14 +12,14 @@ use super::{
     table::{Align, Layout},
 };
 use crate::analysis::{
-    call_graph::{CallGraph, Column, Direction, Key, Order},
+    call_graph::{CallGraph, Direction, GroupKey, Key, RowOrder},
     profile::{Measure, Profile, Weight},
 };
 
 pub struct Report<'a> {
     pub profile: &'a Profile,
     pub graph: &'a CallGraph,
-    pub order: Order,
+    pub order: RowOrder,
     /// The trees to show under each row.
     pub trees: Vec<Direction>,
     /// Rows and branches below this percentage are left out.
@@ -36,8 +36,8 @@ impl Report<'_> {
         rows.retain(|&number| {
             let row = &self.graph.rows[number];
             let weight = match self.order {
-                Order::Own => row.own,
-                Order::Total => row.total,
+                RowOrder::Own => row.own,
+                RowOrder::Total => row.total,
             };
             let found = |&column| cell(&row.key, column).to_lowercase().contains(&search);
             self.percent(weight) >= self.least.unwrap_or(0.0)
@@ -82,7 +82,7 @@ impl Report<'_> {
 
     /// A row as a step in a tree, where the thread goes without saying. Not escaped.
     pub fn step(&self, number: usize) -> String {
-        let wanted = [Column::Symbol, Column::Line, Column::Module];
+        let wanted = [GroupKey::Symbol, GroupKey::Line, GroupKey::Module];
         let columns = wanted
             .into_iter()
             .filter(|it| self.graph.grouping.columns.contains(it));
@@ -93,29 +93,29 @@ impl Report<'_> {
     }
 }
 
-pub fn title(column: Column) -> (&'static str, Align) {
+pub fn title(column: GroupKey) -> (&'static str, Align) {
     match column {
-        Column::Comm => ("Command", Align::Left),
-        Column::Pid => ("Pid", Align::Right),
-        Column::Tid => ("Tid", Align::Right),
-        Column::Module => ("Module", Align::Left),
-        Column::Symbol => ("Symbol", Align::Left),
-        Column::Line => ("Line", Align::Left),
+        GroupKey::Comm => ("Command", Align::Left),
+        GroupKey::Pid => ("Pid", Align::Right),
+        GroupKey::Tid => ("Tid", Align::Right),
+        GroupKey::Module => ("Module", Align::Left),
+        GroupKey::Symbol => ("Symbol", Align::Left),
+        GroupKey::Line => ("Line", Align::Left),
     }
 }
 
 /// Not escaped.
-pub fn cell(key: &Key, column: Column) -> String {
+pub fn cell(key: &Key, column: GroupKey) -> String {
     let known = match column {
-        Column::Comm => key.comm.as_deref().map(str::to_owned),
-        Column::Pid => key.pid.map(|pid| pid.to_string()),
-        Column::Tid => key.tid.map(|tid| tid.to_string()),
-        Column::Module => key.module.as_deref().map(str::to_owned),
-        Column::Symbol => {
+        GroupKey::Comm => key.comm.as_deref().map(str::to_owned),
+        GroupKey::Pid => key.pid.map(|pid| pid.to_string()),
+        GroupKey::Tid => key.tid.map(|tid| tid.to_string()),
+        GroupKey::Module => key.module.as_deref().map(str::to_owned),
+        GroupKey::Symbol => {
             let mark = if key.kernel { "[k]" } else { "[.]" };
             key.symbol.as_ref().map(|name| format!("{mark} {name}"))
         }
-        Column::Line => key
+        GroupKey::Line => key
             .line
             .as_ref()
             .map(|(file, line)| format!("{}:{line}", file.rsplit('/').next().unwrap_or(file))),
@@ -136,7 +136,7 @@ impl<'a> Report<'a> {
         Self {
             profile,
             graph,
-            order: Order::Own,
+            order: RowOrder::Own,
             trees: Vec::new(),
             least: None,
             search: String::new(),

@@ -3,7 +3,7 @@
 use super::Report;
 use crate::analysis::{call_graph::Direction, profile::Weight};
 
-pub struct Line {
+pub struct OutlineLine {
     /// From the report's row to this step.
     pub chain: Vec<usize>,
     pub weight: Weight,
@@ -12,7 +12,7 @@ pub struct Line {
 }
 
 pub struct Outline {
-    pub lines: Vec<Line>,
+    pub lines: Vec<OutlineLine>,
     pub cursor: usize,
     pub direction: Direction,
 }
@@ -21,7 +21,7 @@ impl Outline {
     /// All closed, with the cursor on `row` if that is shown.
     pub fn new(report: &Report, direction: Direction, row: Option<usize>) -> Self {
         let (rows, can_open) = (report.rows(), report.graph.has_calls());
-        let line = |&row: &usize| Line {
+        let line = |&row: &usize| OutlineLine {
             chain: vec![row],
             weight: report.graph.rows[row].total,
             can_open,
@@ -61,7 +61,7 @@ impl Outline {
             let branches = report.graph.branches(&line.chain, self.direction);
             (line.can_open, line.is_open) = (!branches.is_empty(), !branches.is_empty());
             let chain = line.chain.clone();
-            let lines = branches.iter().map(|branch| Line {
+            let lines = branches.iter().map(|branch| OutlineLine {
                 chain: [&chain[..], &[branch.row]].concat(),
                 weight: branch.weight,
                 can_open: branch.continues,

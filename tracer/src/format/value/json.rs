@@ -17,7 +17,7 @@ pub const ROOM: usize = 14 << 10;
 
 /// It keeps its buffers from one event to the next.
 #[derive(Debug)]
-pub struct Json {
+pub struct JsonValues {
     descriptors: Descriptors,
     room: Option<usize>,
     /// The most bytes of a string and elements of a list: lowered until a call fits its room.
@@ -36,7 +36,7 @@ enum Flaw {
     Unreadable,
 }
 
-impl Json {
+impl JsonValues {
     /// `descriptors` is how much is shown, in `files`, of the descriptors that were described.
     pub fn new(detail: &Detail, descriptors: Descriptors) -> Self {
         Self {
@@ -387,7 +387,7 @@ impl Json {
         text::values(
             &mut self.scratch,
             Values { nodes: value, data },
-            text::Style::default(),
+            text::TextStyle::default(),
         );
         let label = value
             .first()

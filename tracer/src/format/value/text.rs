@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Style {
+pub struct TextStyle {
     pub hex: Hex,
     /// ANSI colours.
     pub color: bool,
@@ -27,7 +27,7 @@ const STRING: &str = "\x1b[32m";
 const FILE: &str = "\x1b[36m";
 const ERROR: &str = "\x1b[31m";
 
-impl Style {
+impl TextStyle {
     #[inline]
     fn paint(self, out: &mut Vec<u8>, color: &str, body: impl FnOnce(&mut Vec<u8>)) {
         if self.color {
@@ -42,14 +42,14 @@ impl Style {
 
 /// Appends `name(args)`. An output of a call that has not returned is `…`.
 #[inline]
-pub fn call(out: &mut Vec<u8>, call: &Call, style: Style) {
+pub fn call(out: &mut Vec<u8>, call: &Call, style: TextStyle) {
     opening(out, call.name, call.args, style);
     out.push(b')');
 }
 
 /// Appends `name(args`, as far as the first argument that is not known until the call returns.
 /// Returns how many arguments that is, and whether any is left.
-pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: Style) -> (usize, bool) {
+pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: TextStyle) -> (usize, bool) {
     let is_known = |argument: &&[Node]| {
         !argument
             .iter()
@@ -72,7 +72,7 @@ pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: Style) -> (usize, bool
 }
 
 /// Appends what [`call`] has after the first `shown` arguments.
-pub fn rest_of_call(out: &mut Vec<u8>, call: &Call, shown: usize, style: Style) {
+pub fn rest_of_call(out: &mut Vec<u8>, call: &Call, shown: usize, style: TextStyle) {
     let nodes = &call.args.nodes[arguments(call).take(shown).map(<[Node]>::len).sum()..];
     if let Some(next) = nodes
         .iter()
@@ -95,7 +95,7 @@ fn arguments<'a>(call: &Call<'a>) -> impl Iterator<Item = &'a [Node]> {
 }
 
 #[inline]
-fn opening(out: &mut Vec<u8>, name: &str, args: Values, style: Style) {
+fn opening(out: &mut Vec<u8>, name: &str, args: Values, style: TextStyle) {
     style.paint(out, NAME, |out| put(out, name));
     out.push(b'(');
     values(out, args, style);
@@ -103,7 +103,7 @@ fn opening(out: &mut Vec<u8>, name: &str, args: Values, style: Style) {
 
 /// Appends ` = result`, with the error or any remarks. It is `?` for a call that has not returned.
 #[inline]
-pub fn result(out: &mut Vec<u8>, call: &Call, style: Style) {
+pub fn result(out: &mut Vec<u8>, call: &Call, style: TextStyle) {
     put(out, " = ");
     match (call.returned, call.errno()) {
         (Some(Value::Number(0, Notation::Address)), _) => out.push(b'0'),
@@ -147,7 +147,7 @@ pub fn result(out: &mut Vec<u8>, call: &Call, style: Style) {
 
 /// Appends values with commas between them, such as the one that a signal decodes to.
 #[inline]
-pub fn values(out: &mut Vec<u8>, values: Values, style: Style) {
+pub fn values(out: &mut Vec<u8>, values: Values, style: TextStyle) {
     Writer {
         out,
         data: values.data,
@@ -157,7 +157,7 @@ pub fn values(out: &mut Vec<u8>, values: Values, style: Style) {
 }
 
 /// Appends `<path>`, or a socket's ends, as they follow a descriptor under `-y` and `-yy`.
-pub fn open_file(out: &mut Vec<u8>, open: &OpenFile, style: Style) {
+pub fn open_file(out: &mut Vec<u8>, open: &OpenFile, style: TextStyle) {
     style.paint(out, FILE, |out| {
         file::text(out, open, style.descriptors, style.hex)
     });
@@ -206,7 +206,7 @@ pub fn dumps(out: &mut Vec<u8>, call: &Call) {
 struct Writer<'a> {
     out: &'a mut Vec<u8>,
     data: &'a [u8],
-    style: Style,
+    style: TextStyle,
 }
 
 impl Writer<'_> {
@@ -305,7 +305,7 @@ impl Writer<'_> {
 }
 
 #[inline]
-fn bytes(out: &mut Vec<u8>, bytes: &[u8], content: Content, style: Style) {
+fn bytes(out: &mut Vec<u8>, bytes: &[u8], content: Content, style: TextStyle) {
     let (before, after) = match content {
         Content::Ipv4 => ("inet_addr(\"", "\")"),
         Content::Ipv6 => ("inet_pton(AF_INET6, \"", "\", &sin6_addr)"),

@@ -45,7 +45,7 @@ pub struct Btf<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Type<'a> {
+struct BtfType<'a> {
     name: u32,
     kind: u32,
     count: usize,
@@ -60,7 +60,7 @@ fn word(bytes: &[u8], index: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*word))
 }
 
-impl<'a> Type<'a> {
+impl<'a> BtfType<'a> {
     fn read(bytes: &'a [u8]) -> Option<Self> {
         let info = word(bytes, 1)?;
         let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
@@ -108,7 +108,7 @@ impl<'a> Btf<'a> {
         let mut at = 0;
         while at < types.len() {
             let id = btf.starts.len() as u32 + 1;
-            let found = Type::read(&types[at..])
+            let found = BtfType::read(&types[at..])
                 .with_context(|| format!("type {id} is cut short or of an unknown kind"))?;
             btf.starts.push(at as u32);
             if found.kind == kind::STRUCT && found.name != 0 {
@@ -129,13 +129,13 @@ impl<'a> Btf<'a> {
         rest.get(name.len()) == Some(&0) && rest.starts_with(name.as_bytes())
     }
 
-    fn get(&self, id: u32) -> Option<Type<'a>> {
+    fn get(&self, id: u32) -> Option<BtfType<'a>> {
         let start = *self.starts.get(id.checked_sub(1)? as usize)?;
-        Type::read(&self.types[start as usize..])
+        BtfType::read(&self.types[start as usize..])
     }
 
     /// The type without its typedefs and qualifiers.
-    fn bare(&self, mut id: u32) -> Option<Type<'a>> {
+    fn bare(&self, mut id: u32) -> Option<BtfType<'a>> {
         for _ in 0..MAX_DEPTH {
             let found = self.get(id)?;
             match found.kind {
@@ -148,7 +148,7 @@ impl<'a> Btf<'a> {
         None
     }
 
-    fn of_kind(&self, kind: u32) -> impl Iterator<Item = (u32, Type<'a>)> {
+    fn of_kind(&self, kind: u32) -> impl Iterator<Item = (u32, BtfType<'a>)> {
         let is_kind = move |start: u32| u32::from(self.types[start as usize + 7] & 0x7f) == kind;
         (1..)
             .zip(&self.starts)

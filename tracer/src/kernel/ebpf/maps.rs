@@ -7,21 +7,21 @@ use aya::{
 };
 use zerocopy::{FromBytes, IntoBytes};
 
-pub trait Shared: Copy + FromBytes + IntoBytes + 'static {}
+pub trait SharedMemory: Copy + FromBytes + IntoBytes + 'static {}
 
-impl<T: Copy + FromBytes + IntoBytes + 'static> Shared for T {}
+impl<T: Copy + FromBytes + IntoBytes + 'static> SharedMemory for T {}
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct Plain<T>(T);
 
 // SAFETY: zerocopy has checked that the type has no padding, and that any bytes make a value.
-unsafe impl<T: Shared> Pod for Plain<T> {}
+unsafe impl<T: SharedMemory> Pod for Plain<T> {}
 
 /// An array of one value.
-pub struct Cell<T: Shared>(Array<MapData, Plain<T>>);
+pub struct Cell<T: SharedMemory>(Array<MapData, Plain<T>>);
 
-impl<T: Shared> Cell<T> {
+impl<T: SharedMemory> Cell<T> {
     pub fn new(map: Map) -> Result<Self> {
         Ok(Self(map.try_into()?))
     }
@@ -37,9 +37,9 @@ impl<T: Shared> Cell<T> {
     }
 }
 
-pub struct Table<K: Shared, V: Shared>(HashMap<MapData, Plain<K>, Plain<V>>);
+pub struct EbpfMap<K: SharedMemory, V: SharedMemory>(HashMap<MapData, Plain<K>, Plain<V>>);
 
-impl<K: Shared, V: Shared> Table<K, V> {
+impl<K: SharedMemory, V: SharedMemory> EbpfMap<K, V> {
     pub fn new(map: Map) -> Result<Self> {
         Ok(Self(map.try_into()?))
     }

@@ -11,7 +11,7 @@ pub mod requirements;
 mod ring;
 
 pub use diagnostics::Diagnostics;
-pub use maps::{Cell, Table};
-pub use object::{Hook, Object};
+pub use maps::{Cell, EbpfMap};
+pub use object::{EbpfObject, Hook};
 pub use program::{Program, Scan};
-pub use ring::{FRAME_HEADER, Ring};
+pub use ring::{EbpfRing, FRAME_HEADER};

@@ -30,13 +30,13 @@ pub enum Hook<'a> {
     Tasks,
 }
 
-pub struct Object {
+pub struct EbpfObject {
     ebpf: Ebpf,
     btf: aya::Btf,
     debug: bool,
 }
 
-impl Object {
+impl EbpfObject {
     /// Makes the maps, with `sizes` by name. No program is loaded until it is asked for.
     pub fn load(mut config: Config, sizes: &[(String, u32)], debug: bool) -> Result<Self> {
         requirements::kernel_version(&requirements::release())?;

@@ -17,15 +17,15 @@ pub const FRAME_HEADER: usize = 8;
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 
-struct Mapping {
+struct RingMemory {
     start: *mut c_void,
     len: usize,
 }
 
 // SAFETY: the mapping belongs to no thread.
-unsafe impl Send for Mapping {}
+unsafe impl Send for RingMemory {}
 
-impl Mapping {
+impl RingMemory {
     fn new(map: &MapData, offset: usize, len: usize, access: ProtFlags) -> Result<Self> {
         let (anywhere, fd) = (ptr::null_mut(), map.fd());
         // SAFETY: a new mapping aliases nothing.
@@ -41,30 +41,30 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for RingMemory {
     fn drop(&mut self) {
         // SAFETY: nothing borrows from the mapping any more.
         _ = unsafe { munmap(self.start, self.len) };
     }
 }
 
-pub struct Ring {
+pub struct EbpfRing {
     map: MapData,
-    consumer: Mapping,
+    consumer: RingMemory,
     /// The producer's page, then the data twice over, so that no record wraps.
-    producer: Mapping,
+    producer: RingMemory,
     size: usize,
 }
 
-impl Ring {
+impl EbpfRing {
     pub fn new(map: Map, size: usize) -> Result<Self> {
         let Map::RingBuf(map) = map else {
             bail!("a map that should be a ring is not one");
         };
         let page = rustix::param::page_size();
         Ok(Self {
-            consumer: Mapping::new(&map, 0, page, ProtFlags::READ | ProtFlags::WRITE)?,
-            producer: Mapping::new(&map, page, page + 2 * size, ProtFlags::READ)?,
+            consumer: RingMemory::new(&map, 0, page, ProtFlags::READ | ProtFlags::WRITE)?,
+            producer: RingMemory::new(&map, page, page + 2 * size, ProtFlags::READ)?,
             map,
             size,
         })
@@ -104,7 +104,7 @@ impl Ring {
     }
 }
 
-impl AsFd for Ring {
+impl AsFd for EbpfRing {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.map.fd().as_fd()
     }

@@ -21,12 +21,12 @@ use crate::{failure::Failure, model::Pid};
 
 /// The steps that can fail in the child.
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum LaunchStep {
     ChangeUser,
     Exec,
 }
 
-impl Step {
+impl LaunchStep {
     pub fn decode(answer: &[u8]) -> Option<(Self, io::Error)> {
         let &[step, errno] = answer else { return None };
         let step = [Self::ChangeUser, Self::Exec].get(usize::from(step))?;
@@ -122,7 +122,7 @@ impl Plan {
             // Before the change of user, which may take away the right to set them.
             self.inherited.restore_limits();
             if self.user.as_ref().is_some_and(|user| !become_user(user)) {
-                fail(gate, Step::ChangeUser);
+                fail(gate, LaunchStep::ChangeUser);
             }
             self.inherited.restore_descriptors();
             self.inherited.restore_signals();
@@ -131,7 +131,7 @@ impl Plan {
                 self.argv.pointers.as_ptr(),
                 self.environment.pointers.as_ptr(),
             );
-            fail(gate, Step::Exec)
+            fail(gate, LaunchStep::Exec)
         }
     }
 }
@@ -152,13 +152,13 @@ fn become_user(user: &User) -> bool {
     }
 }
 
-fn fail(gate: RawFd, step: Step) -> ! {
+fn fail(gate: RawFd, step: LaunchStep) -> ! {
     let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
     let answer = [step as u8, errno as u8];
     let status = match (step, errno) {
-        (Step::ChangeUser, _) => 125,
-        (Step::Exec, libc::ENOENT) => 127,
-        (Step::Exec, _) => 126,
+        (LaunchStep::ChangeUser, _) => 125,
+        (LaunchStep::Exec, libc::ENOENT) => 127,
+        (LaunchStep::Exec, _) => 126,
     };
     // SAFETY: the pointer and length are those of a local array.
     unsafe {

@@ -16,7 +16,7 @@ pub struct Catalog {
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Family {
+pub enum EventFamily {
     Software,
     Hardware,
     Cache,
@@ -46,12 +46,12 @@ impl Catalog {
     }
 
     /// Every named event but the tracepoints, with its other spellings. Not all can be opened.
-    pub fn events(&self) -> Vec<(Family, EventSpec, &'static [&'static str])> {
+    pub fn events(&self) -> Vec<(EventFamily, EventSpec, &'static [&'static str])> {
         let generic = generic::all().map(|(spec, others)| {
             let family = match spec.kind {
-                sys::PERF_TYPE_SOFTWARE => Family::Software,
-                sys::PERF_TYPE_HARDWARE => Family::Hardware,
-                _ => Family::Cache,
+                sys::PERF_TYPE_SOFTWARE => EventFamily::Software,
+                sys::PERF_TYPE_HARDWARE => EventFamily::Hardware,
+                _ => EventFamily::Cache,
             };
             (family, spec, others)
         });
@@ -59,7 +59,7 @@ impl Catalog {
             let event = |alias: String| pmu.event(&format!("{}/{alias}/", pmu.name), &alias);
             pmu.aliases().into_iter().flat_map(event)
         });
-        let aliases = aliases.map(|spec| (Family::Pmu, spec, &[][..]));
+        let aliases = aliases.map(|spec| (EventFamily::Pmu, spec, &[][..]));
         generic.chain(aliases).collect()
     }
 

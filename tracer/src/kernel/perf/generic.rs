@@ -3,9 +3,9 @@
 use super::{EventSpec, bindings as sys};
 
 /// An event's number and its spellings, the usual one first.
-type Row = (u32, &'static [&'static str]);
+type GenericEvent = (u32, &'static [&'static str]);
 
-const HARDWARE: &[Row] = &[
+const HARDWARE: &[GenericEvent] = &[
     (sys::PERF_COUNT_HW_CPU_CYCLES, &["cycles", "cpu-cycles"]),
     (sys::PERF_COUNT_HW_INSTRUCTIONS, &["instructions"]),
     (sys::PERF_COUNT_HW_CACHE_REFERENCES, &["cache-references"]),
@@ -27,7 +27,7 @@ const HARDWARE: &[Row] = &[
     (sys::PERF_COUNT_HW_REF_CPU_CYCLES, &["ref-cycles"]),
 ];
 
-const SOFTWARE: &[Row] = &[
+const SOFTWARE: &[GenericEvent] = &[
     (sys::PERF_COUNT_SW_CPU_CLOCK, &["cpu-clock"]),
     (sys::PERF_COUNT_SW_TASK_CLOCK, &["task-clock"]),
     (sys::PERF_COUNT_SW_PAGE_FAULTS, &["page-faults", "faults"]),
@@ -71,7 +71,7 @@ const OPERATIONS: &[(u32, [&str; 2])] = &[
 
 /// Every generic event under its usual name, with its other spellings.
 pub fn all() -> impl Iterator<Item = (EventSpec, &'static [&'static str])> {
-    let rows = |kind, rows: &'static [Row]| {
+    let rows = |kind, rows: &'static [GenericEvent]| {
         rows.iter().map(move |&(config, names)| {
             (EventSpec::new(names[0], kind, config.into()), &names[1..])
         })

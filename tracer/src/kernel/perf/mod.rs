@@ -1,6 +1,6 @@
 //! The kernel's perf events: their names, and opening them to count or to sample.
 //!
-//! A [`Catalog`] turns what the user typed into [`EventSpec`]s, and a [`Request`] opens one. Every
+//! A [`Catalog`] turns what the user typed into [`EventSpec`]s, and a [`OpenRequest`] opens one. Every
 //! command that takes an event goes through these two.
 
 mod catalog;
@@ -14,9 +14,9 @@ mod sampling;
 mod spec;
 mod tracefs;
 
-pub use catalog::{Catalog, Family};
+pub use catalog::{Catalog, EventFamily};
 pub use cpus::online_cpus;
-pub use open::{PerfEvent, Rate, Reading, Request};
+pub use open::{OpenRequest, PerfEvent, Rate, Reading};
 pub use perf_event_open_sys::bindings;
 pub use refusal::{Refusal, paranoia};
 pub use sampling::sampling_event;

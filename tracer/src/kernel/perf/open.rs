@@ -24,7 +24,7 @@ pub enum Rate {
 /// How to open an event. Unless told otherwise it counts the calling thread on any CPU, and starts
 /// disabled.
 #[derive(Clone)]
-pub struct Request<'a> {
+pub struct OpenRequest<'a> {
     /// For what the methods do not cover, such as the contents of a sample.
     pub attr: sys::perf_event_attr,
     pub(super) spec: &'a EventSpec,
@@ -34,7 +34,7 @@ pub struct Request<'a> {
     pub(super) leader: Option<BorrowedFd<'a>>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> OpenRequest<'a> {
     pub fn new(spec: &'a EventSpec) -> Self {
         let mut attr = sys::perf_event_attr {
             type_: spec.kind,
@@ -190,7 +190,7 @@ impl PerfEvent {
         Ok(())
     }
 
-    /// The total so far. It needs the `read_format` that [`Request::new`] sets.
+    /// The total so far. It needs the `read_format` that [`OpenRequest::new`] sets.
     pub fn read(&self) -> Result<Reading> {
         let mut words = [0u64; 3];
         rustix::io::read(&self.0, zerocopy::IntoBytes::as_mut_bytes(&mut words))

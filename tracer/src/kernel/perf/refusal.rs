@@ -5,7 +5,7 @@ use std::{io, path::Path};
 
 use rustix::process::{Resource, getrlimit};
 
-use super::{Catalog, Rate, Request, bindings as sys, pmu::read};
+use super::{Catalog, OpenRequest, Rate, bindings as sys, pmu::read};
 use crate::failure::{self, Failure};
 
 /// `?` turns it into a [`Failure`] that names the event.
@@ -29,7 +29,7 @@ fn setting(name: &str) -> Option<i64> {
 }
 
 impl Refusal {
-    pub(super) fn explain(request: &Request, error: &io::Error) -> Self {
+    pub(super) fn explain(request: &OpenRequest, error: &io::Error) -> Self {
         let errno = error.raw_os_error().unwrap_or(0);
         let (reason, remedy) = match errno {
             libc::EACCES | libc::EPERM => forbidden(request),
@@ -91,7 +91,7 @@ impl From<Refusal> for anyhow::Error {
     }
 }
 
-fn forbidden(request: &Request) -> (String, Option<String>) {
+fn forbidden(request: &OpenRequest) -> (String, Option<String>) {
     let (what, most_allowed) = if request.task.is_none() && request.cpu.is_some() {
         ("watching whole CPUs", 0)
     } else if request.attr.exclude_kernel() == 0 {
@@ -118,7 +118,7 @@ fn forbidden(request: &Request) -> (String, Option<String>) {
     }
 }
 
-fn unsupported(request: &Request, errno: i32) -> (String, Option<String>) {
+fn unsupported(request: &OpenRequest, errno: i32) -> (String, Option<String>) {
     let spec = request.spec;
     let timer = request.rate.map(|_| "the event cpu-clock".to_owned());
     if let (Some(Rate::Frequency(asked)), libc::EINVAL) = (request.rate, errno)

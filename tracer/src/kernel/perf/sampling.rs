@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use anyhow::Result;
 
-use super::{Catalog, EventSpec, PerfEvent, Rate, Refusal, Request};
+use super::{Catalog, EventSpec, OpenRequest, PerfEvent, Rate, Refusal};
 use crate::failure::Failure;
 
 /// The event `wanted`; or else `cycles` where that works, and otherwise `cpu-clock`.
@@ -28,7 +28,7 @@ pub fn sampling_event(wanted: Option<&str>, rate: Rate) -> Result<EventSpec> {
 
 fn try_on_this_thread(spec: EventSpec, rate: Rate) -> Result<(EventSpec, PerfEvent), Refusal> {
     let open = |spec: EventSpec| {
-        let event = Request::new(&spec).sample(rate).open()?;
+        let event = OpenRequest::new(&spec).sample(rate).open()?;
         Ok::<_, Refusal>((spec, event))
     };
     match open(spec.clone()) {

@@ -12,7 +12,7 @@ pub enum Moment {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct MemoryPiece {
     pub key: u64,
     pub span: Span,
     kind: u8,
@@ -24,14 +24,14 @@ const FEW: usize = 16;
 
 pub struct Memory<'a> {
     pub data: &'a [u8],
-    index: &'a [Entry],
+    index: &'a [MemoryPiece],
 }
 
 impl<'a> Memory<'a> {
     #[inline]
-    pub fn new(data: &'a [u8], index: &'a mut Vec<Entry>) -> Self {
+    pub fn new(data: &'a [u8], index: &'a mut Vec<MemoryPiece>) -> Self {
         index.clear();
-        index.extend(pieces(data).map(|piece| Entry {
+        index.extend(pieces(data).map(|piece| MemoryPiece {
             key: piece.key,
             span: piece.span,
             kind: piece.kind,
@@ -73,7 +73,7 @@ impl<'a> Memory<'a> {
     }
 
     /// The piece of a kind that a call has one of at most.
-    pub fn only(&self, kind: u8) -> Option<Entry> {
+    pub fn only(&self, kind: u8) -> Option<MemoryPiece> {
         self.index.iter().find(|entry| entry.kind == kind).copied()
     }
 }

@@ -13,12 +13,12 @@ use rtrace_ebpf::{piece::kind, plan::is_error};
 use self::{memory::Memory, reader::Buffers};
 pub use self::{
     memory::Moment,
-    reader::{Reader, Scope},
+    reader::{ArgumentReader, Scope},
 };
 use super::{
-    Detail, Syscall, by_name,
+    Detail, SyscallRow, by_name,
     field::field,
-    indirect::{self, Indirect, Moved, Source},
+    indirect::{self, Indirect, IndirectSource, Moved},
     lookup, table,
     types::{Returns, Width},
 };
@@ -40,7 +40,7 @@ pub struct RawCall<'a> {
 pub struct Decoder {
     detail: Detail,
     buffers: Buffers,
-    index: Vec<memory::Entry>,
+    index: Vec<memory::MemoryPiece>,
     unknown_name: String,
 }
 
@@ -63,7 +63,7 @@ impl Decoder {
 
     pub fn call<'a>(&'a mut self, raw: &RawCall<'a>) -> Call<'a> {
         let memory = Memory::new(raw.pieces, &mut self.index);
-        let mut reader = Reader::new(raw.abi, &self.detail, memory, &mut self.buffers);
+        let mut reader = ArgumentReader::new(raw.abi, &self.detail, memory, &mut self.buffers);
         reader.args = raw.args.map(|arg| Width::ULong.extend(arg, raw.abi));
         reader.result = raw.result;
         let row = lookup(raw.abi, raw.number);
@@ -121,7 +121,7 @@ impl Decoder {
     /// Decodes the start of a native `siginfo_t` into one value, a structure.
     pub fn signal<'a>(&'a mut self, info: &'a [u8; 48]) -> Values<'a> {
         let memory = Memory::bare(info);
-        let mut reader = Reader::new(Abi::NATIVE, &self.detail, memory, &mut self.buffers);
+        let mut reader = ArgumentReader::new(Abi::NATIVE, &self.detail, memory, &mut self.buffers);
         reader.value_in(
             &table::SIGINFO_FIELD,
             Span {
@@ -136,13 +136,13 @@ impl Decoder {
     }
 }
 
-impl Reader<'_> {
+impl ArgumentReader<'_> {
     /// Finds the call that `row` stands for, and puts its arguments in place. `None` if they could
     /// not be read.
-    fn real_call(&mut self, row: &'static Syscall) -> Option<&'static Syscall> {
+    fn real_call(&mut self, row: &'static SyscallRow) -> Option<&'static SyscallRow> {
         let (row, source, block) = match row.indirect(self.abi) {
             None => return Some(row),
-            Some(Indirect::Block) => (row, Source::Block, self.args[0]),
+            Some(Indirect::Block) => (row, IndirectSource::Block, self.args[0]),
             Some(Indirect::Multiplexed(mask, calls)) => {
                 let place = (self.args[0] as u32 & mask).wrapping_sub(1) as usize;
                 match calls
@@ -156,13 +156,13 @@ impl Reader<'_> {
         };
         let mut args = [0; 6];
         match source {
-            Source::Block => {
+            IndirectSource::Block => {
                 let words = self.whole(block, 4 * row.registers(self.abi))?;
                 for (index, arg) in args.iter_mut().enumerate() {
                     *arg = self.number_in(words.skip(4 * index), Width::U32);
                 }
             }
-            Source::Moved(moves) => {
+            IndirectSource::Moved(moves) => {
                 let words = self.whole(
                     self.args[usize::from(indirect::WORDS)],
                     indirect::words_len(moves),

@@ -3,21 +3,21 @@
 
 use rtrace_ebpf::piece::kind;
 
-use super::{Moment, Reader, Scope};
+use super::{ArgumentReader, Moment, Scope};
 use crate::{
     model::{Content, Dump, Group, Name, Notation, Span, Value},
     syscall::{
         field::{Field, field},
         limits,
         table::{ELEMENT, INT},
-        types::{Flow, Target, Type, Width},
+        types::{Flow, Pointee, Type, Width},
     },
 };
 
 static BEFORE: Field = field("", INT).text_only();
 static AFTER: Field = field("", INT).outcome();
 
-impl Reader<'_> {
+impl ArgumentReader<'_> {
     /// Up to `len` bytes at `address`.
     #[inline]
     pub fn some(&self, address: u64, len: usize) -> Option<Span> {
@@ -77,15 +77,15 @@ impl Reader<'_> {
         self.moment = outer;
     }
 
-    pub fn pointer(&mut self, field: &'static Field, flow: Flow, target: Target, scope: Scope) {
+    pub fn pointer(&mut self, field: &'static Field, flow: Flow, target: Pointee, scope: Scope) {
         let (name, address) = (&field.name, self.number(scope, Width::ULong));
         self.follow(name, flow, address, |reader| {
             match target {
-                Target::One(ty) if flow == Flow::InOut => reader.changed(field, ty, address)?,
-                Target::One(ty) => {
+                Pointee::One(ty) if flow == Flow::InOut => reader.changed(field, ty, address)?,
+                Pointee::One(ty) => {
                     reader.pointee(field, ty, reader.whole(address, ty.size(reader.abi))?)
                 }
-                Target::Sized(ty, len) => {
+                Pointee::Sized(ty, len) => {
                     let size = ty.size(reader.abi);
                     let len = reader.len(len, scope).min(size as u64) as usize;
                     let least = if matches!(ty.on(reader.abi), Type::Struct(_)) {
@@ -98,18 +98,18 @@ impl Reader<'_> {
                         false => reader.pointee(field, ty, reader.whole(address, len)?),
                     }
                 }
-                Target::Array(element, len) => {
+                Pointee::Array(element, len) => {
                     let total = reader.len(len, scope);
                     let shown = total.min(reader.detail.elements() as u64) as usize;
                     let span = reader.some(address, shown * element.size(reader.abi))?;
                     reader.elements(name, element, span, total);
                 }
-                Target::Bytes(len, content) => {
+                Pointee::Bytes(len, content) => {
                     let len = reader.len(len, scope);
                     reader.buffer(name, address, len, content)?;
                     reader.dump(address, len, None);
                 }
-                Target::String(content) => reader.string(name, address, content)?,
+                Pointee::String(content) => reader.string(name, address, content)?,
             }
             Some(())
         });

@@ -22,7 +22,7 @@ pub struct Buffers {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Place {
+pub enum ReadPosition {
     Register(usize),
     /// The span goes on to the end of whatever holds the value.
     Memory(Span),
@@ -31,7 +31,7 @@ pub enum Place {
 /// Where a value is, and the structure that it is a member of.
 #[derive(Clone, Copy, Debug)]
 pub struct Scope {
-    pub place: Place,
+    pub place: ReadPosition,
     pub siblings: &'static [Field],
     pub parent: Span,
 }
@@ -39,7 +39,7 @@ pub struct Scope {
 impl Scope {
     pub fn register(register: usize) -> Self {
         Self {
-            place: Place::Register(register),
+            place: ReadPosition::Register(register),
             siblings: &[],
             parent: Span::default(),
         }
@@ -47,7 +47,7 @@ impl Scope {
 
     pub fn memory(span: Span) -> Self {
         Self {
-            place: Place::Memory(span),
+            place: ReadPosition::Memory(span),
             siblings: &[],
             parent: span,
         }
@@ -56,21 +56,21 @@ impl Scope {
     /// The argument after this one.
     pub fn next(self) -> Self {
         match self.place {
-            Place::Register(register) => Self::register(register + 1),
-            Place::Memory(_) => self,
+            ReadPosition::Register(register) => Self::register(register + 1),
+            ReadPosition::Memory(_) => self,
         }
     }
 
     /// The bytes from the value on; none, for a register.
     pub fn span(self) -> Span {
         match self.place {
-            Place::Memory(span) => span,
-            Place::Register(_) => Span::default(),
+            ReadPosition::Memory(span) => span,
+            ReadPosition::Register(_) => Span::default(),
         }
     }
 }
 
-pub struct Reader<'a> {
+pub struct ArgumentReader<'a> {
     pub abi: Abi,
     pub args: [u64; 6],
     pub result: Option<i64>,
@@ -84,7 +84,7 @@ pub struct Reader<'a> {
     pub buffers: &'a mut Buffers,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ArgumentReader<'a> {
     #[inline]
     pub(super) fn new(
         abi: Abi,
@@ -200,11 +200,11 @@ impl<'a> Reader<'a> {
     pub fn number(&self, scope: Scope, width: Width) -> u64 {
         let arg = |register: usize| self.args.get(register).copied().unwrap_or(0);
         match scope.place {
-            Place::Memory(span) => self.number_in(span, width),
-            Place::Register(low) if width.size(self.abi) > self.abi.word() => {
+            ReadPosition::Memory(span) => self.number_in(span, width),
+            ReadPosition::Register(low) if width.size(self.abi) > self.abi.word() => {
                 arg(low) | arg(low + 1) << 32
             }
-            Place::Register(register) => width.extend(arg(register), self.abi),
+            ReadPosition::Register(register) => width.extend(arg(register), self.abi),
         }
     }
 
@@ -300,7 +300,7 @@ impl<'a> Reader<'a> {
             }
             let span = parent.skip(field.offset_on(self.abi));
             let scope = Scope {
-                place: Place::Memory(span),
+                place: ReadPosition::Memory(span),
                 siblings: fields,
                 parent,
             };
@@ -391,8 +391,8 @@ impl<'a> Reader<'a> {
         let fields = case.map_or(switch.otherwise, |case| case.fields);
         self.returns = case.and_then(|case| case.returns).unwrap_or(self.returns);
         match scope.place {
-            Place::Register(register) => self.arguments(fields, register),
-            Place::Memory(_) => self.members(fields, scope.parent),
+            ReadPosition::Register(register) => self.arguments(fields, register),
+            ReadPosition::Memory(_) => self.members(fields, scope.parent),
         }
     }
 }

@@ -10,13 +10,13 @@ use crate::{
         field::{Field, Show},
         limits,
         row::with_registers,
-        types::{Flow, Len, Returns, Switch, Target, Type},
+        types::{Flow, Len, Pointee, Returns, Switch, Type},
     },
 };
 
 /// Where a value will be when the plan runs.
 #[derive(Clone, Copy, Debug)]
-pub enum Frame {
+pub enum PlanPosition {
     Argument(Register),
     /// At `offset` into the structure of `siblings`, which is `parent` bytes after `base`.
     Memory {
@@ -27,7 +27,7 @@ pub enum Frame {
     },
 }
 
-impl Frame {
+impl PlanPosition {
     pub fn at(base: Register) -> Self {
         Self::Memory {
             base,
@@ -40,10 +40,10 @@ impl Frame {
 
 impl Compiler<'_> {
     /// A register that holds the number of `size` bytes at `frame`.
-    pub fn fetch(&mut self, frame: Frame, size: usize) -> Register {
+    pub fn fetch(&mut self, frame: PlanPosition, size: usize) -> Register {
         match frame {
-            Frame::Argument(register) => register,
-            Frame::Memory {
+            PlanPosition::Argument(register) => register,
+            PlanPosition::Memory {
                 base,
                 parent,
                 offset,
@@ -52,12 +52,12 @@ impl Compiler<'_> {
         }
     }
 
-    pub fn address(&mut self, frame: Frame) -> Register {
+    pub fn address(&mut self, frame: PlanPosition) -> Register {
         self.fetch(frame, self.abi.word())
     }
 
     /// A register that holds `len`. It may be an argument's own, so it is not to be changed.
-    pub fn len(&mut self, len: Len, frame: Frame) -> Register {
+    pub fn len(&mut self, len: Len, frame: PlanPosition) -> Register {
         match (len, frame) {
             (Len::Fixed(len), _) => self.constant(len.into()),
             (Len::Arg(register), _) => register,
@@ -80,7 +80,7 @@ impl Compiler<'_> {
             }
             (
                 Len::Member(key),
-                Frame::Memory {
+                PlanPosition::Memory {
                     base,
                     parent,
                     siblings,
@@ -95,13 +95,15 @@ impl Compiler<'_> {
                     member.ty.size(self.abi),
                 )
             }
-            (Len::Member(_), Frame::Argument(_)) => unreachable!("an argument has no members"),
+            (Len::Member(_), PlanPosition::Argument(_)) => {
+                unreachable!("an argument has no members")
+            }
         }
     }
 
     pub fn arguments(&mut self, fields: &'static [Field], first: usize) {
         for (field, register) in with_registers(fields, first, self.abi) {
-            self.field(field, Frame::Argument(register as Register));
+            self.field(field, PlanPosition::Argument(register as Register));
         }
     }
 
@@ -109,7 +111,7 @@ impl Compiler<'_> {
         for field in siblings {
             self.field(
                 field,
-                Frame::Memory {
+                PlanPosition::Memory {
                     base,
                     parent,
                     offset: field.offset_on(self.abi),
@@ -119,7 +121,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn field(&mut self, field: &Field, frame: Frame) {
+    fn field(&mut self, field: &Field, frame: PlanPosition) {
         match (field.show, &field.ty) {
             (Show::Never, _) | (_, Type::Number(..) | Type::Chars(..)) => {}
             (Show::Verbose, _) if !self.detail.verbose => {}
@@ -128,9 +130,10 @@ impl Compiler<'_> {
     }
 
     /// Captures whatever a value of the type `ty` refers to.
-    pub fn value(&mut self, ty: &Type, frame: Frame) {
+    pub fn value(&mut self, ty: &Type, frame: PlanPosition) {
         self.scoped(|compiler| match (*ty.on(compiler.abi), frame) {
-            (Type::Descriptor { .. }, Frame::Argument(_)) if compiler.moment == Moment::Exit => {}
+            (Type::Descriptor { .. }, PlanPosition::Argument(_))
+                if compiler.moment == Moment::Exit => {}
             (Type::Descriptor { .. }, _) => {
                 let fd = compiler.fetch(frame, 4);
                 compiler.describe(fd);
@@ -138,7 +141,7 @@ impl Compiler<'_> {
             (Type::Inline(Type::Number(..), _), _) => {}
             (
                 Type::Inline(element, count),
-                Frame::Memory {
+                PlanPosition::Memory {
                     base,
                     parent,
                     offset,
@@ -149,7 +152,7 @@ impl Compiler<'_> {
                     let offset = offset + index * element.size(compiler.abi);
                     compiler.value(
                         element,
-                        Frame::Memory {
+                        PlanPosition::Memory {
                             base,
                             parent,
                             offset,
@@ -160,7 +163,7 @@ impl Compiler<'_> {
             }
             (
                 Type::Struct(structure),
-                Frame::Memory {
+                PlanPosition::Memory {
                     base,
                     parent,
                     offset,
@@ -228,10 +231,10 @@ impl Compiler<'_> {
         self.emit(op::STRING, address, 0, limit as u64);
     }
 
-    pub fn pointer(&mut self, flow: Flow, target: Target, frame: Frame) {
+    pub fn pointer(&mut self, flow: Flow, target: Pointee, frame: PlanPosition) {
         let len = match target {
-            Target::Sized(_, len) | Target::Array(_, len) | Target::Bytes(len, _) => Some(len),
-            Target::One(_) | Target::String(_) => None,
+            Pointee::Sized(_, len) | Pointee::Array(_, len) | Pointee::Bytes(len, _) => Some(len),
+            Pointee::One(_) | Pointee::String(_) => None,
         };
         if let (Some(Len::Behind(pointer)), Moment::Entry) = (len, self.moment) {
             self.keep_room(pointer);
@@ -250,48 +253,48 @@ impl Compiler<'_> {
         });
     }
 
-    fn target(&mut self, address: Register, target: Target, frame: Frame) {
+    fn target(&mut self, address: Register, target: Pointee, frame: PlanPosition) {
         match target {
-            Target::One(ty) => {
+            Pointee::One(ty) => {
                 self.copy_fixed(address, ty.size(self.abi));
                 self.pointee(ty, address);
             }
-            Target::Sized(ty, len) => {
+            Pointee::Sized(ty, len) => {
                 let len = self.len(len, frame);
                 self.copy(address, len, ty.size(self.abi));
                 self.pointee(ty, address);
             }
-            Target::Array(element, count) => {
+            Pointee::Array(element, count) => {
                 let (count, bounds) = (
                     self.len(count, frame),
                     (element.size(self.abi), self.detail.elements()),
                 );
                 self.array(address, count, bounds, |compiler, each| {
-                    compiler.value(element, Frame::at(each))
+                    compiler.value(element, PlanPosition::at(each))
                 });
             }
-            Target::Bytes(len, Content::Path | Content::Label) => {
+            Pointee::Bytes(len, Content::Path | Content::Label) => {
                 let len = self.len(len, frame);
                 self.copy(address, len, limits::STRING + 1);
             }
-            Target::Bytes(len, _) => {
+            Pointee::Bytes(len, _) => {
                 let len = self.len(len, frame);
                 self.copy_data(address, len);
             }
-            Target::String(content) => self.copy_string(address, content),
+            Pointee::String(content) => self.copy_string(address, content),
         }
     }
 
     fn pointee(&mut self, ty: &Type, address: Register) {
         self.unless(op::JUMP_IF_EQUAL, address, 0, |compiler| {
-            compiler.value(ty, Frame::at(address))
+            compiler.value(ty, PlanPosition::at(address))
         });
     }
 
-    fn switch(&mut self, switch: &Switch, frame: Frame) {
+    fn switch(&mut self, switch: &Switch, frame: PlanPosition) {
         let fields = |compiler: &mut Self, fields| match frame {
-            Frame::Argument(register) => compiler.arguments(fields, register.into()),
-            Frame::Memory { base, parent, .. } => compiler.members(fields, base, parent),
+            PlanPosition::Argument(register) => compiler.arguments(fields, register.into()),
+            PlanPosition::Memory { base, parent, .. } => compiler.members(fields, base, parent),
         };
         let on = self.len(switch.on, frame);
         let selector = if switch.mask == u32::MAX {
@@ -338,7 +341,7 @@ impl Compiler<'_> {
         self.during(Flow::Out, |compiler| match returns {
             Returns::Descriptor => compiler.describe(register::RESULT),
             Returns::Remarked(custom) => {
-                compiler.scoped(|compiler| (custom.plan)(compiler, Frame::Argument(0)))
+                compiler.scoped(|compiler| (custom.plan)(compiler, PlanPosition::Argument(0)))
             }
             _ => {}
         });

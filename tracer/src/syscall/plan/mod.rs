@@ -8,20 +8,20 @@ use zerocopy::FromZeros;
 
 pub use self::{
     compiler::{Compiler, Register},
-    fields::Frame,
+    fields::PlanPosition,
 };
 use super::{
-    Classes, Detail, FdSet, Syscall, by_name,
+    Classes, Detail, FdSet, SyscallRow, by_name,
     class::FILE,
     decode::Moment,
-    indirect::{self, Indirect, Moved, Source},
+    indirect::{self, Indirect, IndirectSource, Moved},
     limits, lookup,
     row::with_registers,
-    types::{Target, Type},
+    types::{Pointee, Type},
 };
 use crate::model::Abi;
 
-type Wanted<'a> = &'a dyn Fn(Option<&Syscall>) -> bool;
+type Wanted<'a> = &'a dyn Fn(Option<&SyscallRow>) -> bool;
 
 /// The plans for this machine. `wanted` is asked about `None` for the numbers that have no row.
 pub fn plans(detail: &Detail, wanted: Wanted) -> Box<Plans> {
@@ -59,7 +59,7 @@ pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Pla
 }
 
 impl Compiler<'_> {
-    fn plan(&mut self, row: &'static Syscall, wanted: Wanted) -> Plan {
+    fn plan(&mut self, row: &'static SyscallRow, wanted: Wanted) -> Plan {
         let args = row.registers(self.abi) as u8;
         let mut plan = Plan {
             entry: 0,
@@ -84,11 +84,11 @@ impl Compiler<'_> {
         plan
     }
 
-    fn any_call(&mut self, row: &'static Syscall, wanted: Wanted) {
+    fn any_call(&mut self, row: &'static SyscallRow, wanted: Wanted) {
         let (mask, calls) = match row.indirect(self.abi) {
             None => return self.call(row),
             Some(Indirect::Block) => {
-                self.unpack(row, Source::Block, 0);
+                self.unpack(row, IndirectSource::Block, 0);
                 return self.call(row);
             }
             Some(Indirect::Multiplexed(mask, calls)) => (mask, calls),
@@ -130,19 +130,19 @@ impl Compiler<'_> {
     }
 
     /// Puts the arguments of `row` in their registers.
-    fn unpack(&mut self, row: &Syscall, source: Source, block: Register) {
+    fn unpack(&mut self, row: &SyscallRow, source: IndirectSource, block: Register) {
         if self.moment == Moment::Exit
             || self.detail.capture_nothing && self.detail.only_descriptors.is_none()
         {
             return;
         }
         self.scoped(|compiler| match source {
-            Source::Block => {
+            IndirectSource::Block => {
                 let (count, words) = (row.registers(compiler.abi), compiler.duplicate(block));
                 compiler.copy_fixed(words, 4 * count);
                 (0..count).for_each(|arg| compiler.load_into(arg as Register, words, 4 * arg, 4));
             }
-            Source::Moved(moves) => {
+            IndirectSource::Moved(moves) => {
                 compiler.copy_fixed(indirect::WORDS, indirect::words_len(moves));
                 let fetch = |&moved: &Moved| match moved {
                     Moved::Register(register) => compiler.duplicate(register),
@@ -157,7 +157,7 @@ impl Compiler<'_> {
         });
     }
 
-    fn call(&mut self, row: &'static Syscall) {
+    fn call(&mut self, row: &'static SyscallRow) {
         let detail = self.detail;
         if let (Some(set), Moment::Entry) = (&detail.only_descriptors, self.moment) {
             self.drop_unless_in(row, set);
@@ -210,9 +210,9 @@ impl Compiler<'_> {
     }
 
     /// Drops a call whose one descriptor is a plain argument, unless it is in `set`.
-    fn drop_unless_in(&mut self, row: &'static Syscall, set: &FdSet) {
+    fn drop_unless_in(&mut self, row: &'static SyscallRow, set: &FdSet) {
         let is_plain = |ty: &Type| match ty {
-            Type::Pointer(_, target) => matches!(target, Target::Bytes(..) | Target::String(_)),
+            Type::Pointer(_, target) => matches!(target, Pointee::Bytes(..) | Pointee::String(_)),
             _ => matches!(ty, Type::Number(..)),
         };
         let mut others =

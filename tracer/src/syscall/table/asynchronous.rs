@@ -43,14 +43,14 @@ static PARAMETERS: Type = structure!("io_uring_params": filled(uint("sq_entries"
 static COMMANDS: Choices = choices!("IOCB_CMD_", general: IOCB_CMD_PREAD = 0, IOCB_CMD_PWRITE = 1, IOCB_CMD_FSYNC = 2, IOCB_CMD_FDSYNC = 3,
     IOCB_CMD_POLL = 5, IOCB_CMD_NOOP = 6, IOCB_CMD_PREADV = 7, IOCB_CMD_PWRITEV = 8);
 
-fn transfers(reader: &Reader, iocb: Scope) -> bool {
+fn transfers(reader: &ArgumentReader, iocb: Scope) -> bool {
     matches!(reader.member(iocb, "aio_lio_opcode"), 0 | 1 | 7 | 8)
 }
 
 static IOCB: Type = structure!("iocb": hex("aio_data", U64), uint("aio_key").unless_zero(), flags("aio_rw_flags", &RWF).unless_zero(),
     choice_in("aio_lio_opcode", U16, &COMMANDS), integer("aio_reqprio", I16).unless_zero(), fd("aio_fildes"),
     switch!(Len::Member("aio_lio_opcode"), u32::MAX;
-        [1] => [pointer("aio_buf", Flow::Along, Target::Bytes(Len::Member("aio_nbytes"), Content::Data)).at(24, 24), uint64("aio_nbytes").at(32, 32).hidden()],
+        [1] => [pointer("aio_buf", Flow::Along, Pointee::Bytes(Len::Member("aio_nbytes"), Content::Data)).at(24, 24), uint64("aio_nbytes").at(32, 32).hidden()],
         [0, 7, 8] => [number("aio_buf", U64, Notation::Address).at(24, 24)],
         _ => [],
     ),
@@ -73,8 +73,8 @@ const fn get_events(time: &'static Type) -> [Field; 6] {
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
-    call("io_uring_setup", DESC, &[uint("entries"), pointer("params", Flow::Latest, Target::One(&PARAMETERS)).flattened()]).opens(),
+pub static CALLS: &[SyscallRow] = &[
+    call("io_uring_setup", DESC, &[uint("entries"), pointer("params", Flow::Latest, Pointee::One(&PARAMETERS)).flattened()]).opens(),
     call("io_uring_enter", DESC | SIGNAL, &[fd("fd"), uint("to_submit"), uint("min_complete"), flags("flags", &ENTER), switch!(Len::Int(3), 8;
         [8] => [address("argp"), size("size")],
         _ => [input("sigmask", &SIGSET), SIGSETSIZE],
@@ -82,7 +82,7 @@ pub static CALLS: &[Syscall] = &[
     call("io_uring_register", DESC | MEMORY, &[fd("fd"), choice_in("op", U32, &REGISTER), address("argp"), uint("nr")]),
     call("io_setup", MEMORY, &[uint("nr"), output("ctx_id", &ADDRESS)]),
     call("io_destroy", MEMORY, &[CONTEXT]),
-    call("io_submit", 0, &[CONTEXT, long("nr"), array_in("iocbs", &Type::Pointer(Flow::Along, Target::One(&IOCB)), Len::Arg(1)).flattened()]),
+    call("io_submit", 0, &[CONTEXT, long("nr"), array_in("iocbs", &Type::Pointer(Flow::Along, Pointee::One(&IOCB)), Len::Arg(1)).flattened()]),
     call("io_cancel", 0, &[CONTEXT, input("iocbs", &IOCB).flattened(), address("argp")]),
     call("io_getevents", 0, get_events(&TIMESPEC).split_at(5).0),
     call("io_pgetevents", 0, &get_events(&TIMESPEC)),

@@ -137,11 +137,11 @@ macro_rules! id_calls {
     }};
 }
 
-pub static ID_CALLS: &[Syscall] = id_calls!("", OldId);
-pub static ID32_CALLS: &[Syscall] = id_calls!("32", Id);
+pub static ID_CALLS: &[SyscallRow] = id_calls!("", OldId);
+pub static ID32_CALLS: &[SyscallRow] = id_calls!("32", Id);
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("capget", CREDS, &[input("hdrp", &HEADER), custom("datap", &SETS_OUT)]),
     call("capset", CREDS, &[input("hdrp", &HEADER), custom("datap", &SETS_IN)]),
 ];

@@ -43,11 +43,11 @@ const fn entries<const OLD: bool>() -> Custom {
     }
 }
 
-fn decode<const OLD: bool>(reader: &mut Reader, field: &'static Field, _: Scope) {
+fn decode<const OLD: bool>(reader: &mut ArgumentReader, field: &'static Field, _: Scope) {
     let (address, len) = (reader.args[1], reader.success().unwrap_or(0));
     let fields: &[Field] = if OLD { &OLD_ENTRY } else { &ENTRY };
     let at = fields[2].offset_on(reader.abi);
-    let next = |reader: &Reader, rest: &mut Span| {
+    let next = |reader: &ArgumentReader, rest: &mut Span| {
         let len = reader.number_in(rest.skip(at), U16) as usize;
         let entry = (len > at && len <= rest.len()).then(|| rest.take(len));
         *rest = rest.skip(len);
@@ -98,8 +98,8 @@ static OLD_ENTRIES: Custom = entries::<true>();
 static OLDEST_ENTRY: Type = structure!("": size("d_ino"), size("d_off"), integer("d_reclen", U16));
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("getdents64", DESC, &[fd("fd"), custom("dirp", &ENTRIES), uint("count")]),
     call("getdents", DESC, &[fd("fd"), custom("dirp", &OLD_ENTRIES), uint("count")]),
-    call("readdir", DESC, &[fd("fd"), pointer("dirent", Flow::OutIfAny, Target::One(&OLDEST_ENTRY)).flattened(), uint("count")]),
+    call("readdir", DESC, &[fd("fd"), pointer("dirent", Flow::OutIfAny, Pointee::One(&OLDEST_ENTRY)).flattened(), uint("count")]),
 ];

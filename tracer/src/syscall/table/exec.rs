@@ -10,13 +10,13 @@ use rtrace_ebpf::{
 
 use super::vocabulary::*;
 
-static STRING: Type = Type::Pointer(Flow::Along, Target::String(Content::Data));
+static STRING: Type = Type::Pointer(Flow::Along, Pointee::String(Content::Data));
 static STRINGS: Field = array_in("", &STRING, Len::Fixed(0));
 static ENVC: Field = uint("envc");
 
 static PATH: Custom = Custom {
     width: Some(ULong),
-    plan: |compiler, frame| compiler.pointer(Flow::In, Target::String(Content::Path), frame),
+    plan: |compiler, frame| compiler.pointer(Flow::In, Pointee::String(Content::Path), frame),
     decode: |reader, field, scope| {
         let address = reader.number(scope, ULong);
         reader.follow(&field.name, Flow::In, address, |reader| {
@@ -60,7 +60,7 @@ static ENVP: Custom = Custom {
 };
 
 /// Captures the pointers up to the null one, or one more than `most`, and perhaps their strings.
-fn plan_strings(compiler: &mut Compiler, frame: Frame, most: usize, contents: bool) {
+fn plan_strings(compiler: &mut Compiler, frame: PlanPosition, most: usize, contents: bool) {
     let (array, word) = (compiler.address(frame), compiler.abi.word());
     compiler.during(Flow::In, |compiler| {
         compiler.unless(op::JUMP_IF_EQUAL, array, 0, |compiler| {
@@ -85,7 +85,7 @@ fn plan_strings(compiler: &mut Compiler, frame: Frame, most: usize, contents: bo
 }
 
 /// The captured pointers, how many come before a null one, and whether a null one came.
-fn pointers(reader: &Reader, address: u64) -> Option<(Span, usize, bool)> {
+fn pointers(reader: &ArgumentReader, address: u64) -> Option<(Span, usize, bool)> {
     let (span, word) = (reader.some(address, usize::MAX)?, reader.abi.word());
     let end = reader
         .bytes(span)
@@ -94,7 +94,7 @@ fn pointers(reader: &Reader, address: u64) -> Option<(Span, usize, bool)> {
     Some((span, end.unwrap_or(span.len() / word), end.is_some()))
 }
 
-fn count_variables(reader: &mut Reader, address: u64) {
+fn count_variables(reader: &mut ArgumentReader, address: u64) {
     reader.follow(&ENVC.name, Flow::In, address, |reader| {
         let counted = pointers(reader, address).map(|(_, count, ended)| (count as u32, !ended));
         let (count, cut) = counted.or_else(|| {
@@ -117,7 +117,7 @@ fn count_variables(reader: &mut Reader, address: u64) {
 }
 
 /// The path as the program gave it, from the kernel's copy.
-fn given_path(reader: &Reader, plain: bool) -> Option<Span> {
+fn given_path(reader: &ArgumentReader, plain: bool) -> Option<Span> {
     let span = reader.up_to_nul(reader.memory.only(kind::EXEC_PATH)?.span);
     let fd = reader.args[0] as i32;
     let rest = reader
@@ -144,7 +144,7 @@ struct Copies {
 }
 
 impl Copies {
-    fn new(reader: &Reader, kind: u8) -> Option<Self> {
+    fn new(reader: &ArgumentReader, kind: u8) -> Option<Self> {
         let piece = reader.memory.only(kind)?;
         let cut = piece.key & !INTERPRETED > piece.span.len() as u64;
         let mut copies = Self {
@@ -161,7 +161,7 @@ impl Copies {
     }
 
     /// The next string, if it is not lost, and whether it is cut.
-    fn next(&mut self, reader: &Reader) -> Option<Option<(Span, bool)>> {
+    fn next(&mut self, reader: &ArgumentReader) -> Option<Option<(Span, bool)>> {
         if std::mem::take(&mut self.first_lost) {
             return Some(None);
         }
@@ -171,7 +171,7 @@ impl Copies {
     }
 }
 
-fn strings(reader: &mut Reader, field: &'static Field, scope: Scope, kind: u8) {
+fn strings(reader: &mut ArgumentReader, field: &'static Field, scope: Scope, kind: u8) {
     let address = reader.number(scope, ULong);
     reader.follow(&field.name, Flow::In, address, |reader| {
         let (given, mut copies) = (pointers(reader, address), Copies::new(reader, kind));
@@ -223,7 +223,7 @@ fn strings(reader: &mut Reader, field: &'static Field, scope: Scope, kind: u8) {
 static EXEC_AT: Flags = flags!("AT_", general: AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH, AT_EXECVE_CHECK);
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("execve", FILE | PROCESS, &[custom("path", &PATH), custom("argv", &ARGV), custom("envp", &ENVP)]).marked(plan_flag::EXECS),
     call("execveat", FILE | DESC | PROCESS, &[dirfd("dirfd"), custom("path", &PATH), custom("argv", &ARGV), custom("envp", &ENVP), flags("flags", &EXEC_AT)]).marked(plan_flag::EXECS),
 ];

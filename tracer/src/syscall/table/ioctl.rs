@@ -62,7 +62,7 @@ static EXTENTS: Type = structure!("fiemap": uint64("fm_start"), uint64("fm_lengt
     padding(4), uint("fm_extent_count"), padding(4));
 
 /// Whether the value in an `ifreq` is one that the call was given, or one that it has filled in.
-fn has_value(reader: &Reader, _: Scope) -> bool {
+fn has_value(reader: &ArgumentReader, _: Scope) -> bool {
     reader.moment == Moment::Exit || SETTERS.contains(&(reader.args[1] as u32))
 }
 
@@ -120,7 +120,7 @@ static IFCONF: Type = structure!("ifconf": int("ifc_len"), address("ifc_buf"));
 static MODEM_LINES: Type = Type::Number(U32, Notation::Flags(&MODEM));
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[call("ioctl", DESC, &[fd("fd"), number("op", U32, Notation::Ioctl(&REQUESTS)), switch!(Len::Int(1), u32::MAX;
+pub static CALLS: &[SyscallRow] = &[call("ioctl", DESC, &[fd("fd"), number("op", U32, Notation::Ioctl(&REQUESTS)), switch!(Len::Int(1), u32::MAX;
     [TCGETS] => [output("termios", &TERMIOS)],
     [TCGETS2] => [output("termios", &TERMIOS2)],
     [TIOCGWINSZ] => [output("winsize", &WINDOW)],
@@ -153,7 +153,7 @@ pub static CALLS: &[Syscall] = &[call("ioctl", DESC, &[fd("fd"), number("op", U3
     [BLKGETSIZE64, BLKGETDISKSEQ, PERF_EVENT_IOC_ID] => [output("arg", &UINT64)],
     [BLKGETSIZE, BLKRAGET] => [output("arg", &ULONG)],
     [SIOCGIFNAME, SIOCGIFINDEX, SIOCGIFFLAGS, SIOCGIFMTU, SIOCGIFMETRIC, SIOCGIFTXQLEN, SIOCGIFADDR, SIOCGIFDSTADDR, SIOCGIFBRDADDR,
-        SIOCGIFNETMASK, SIOCGIFHWADDR] => [pointer("ifreq", Flow::Latest, Target::One(&IFREQ)).flattened()],
+        SIOCGIFNETMASK, SIOCGIFHWADDR] => [pointer("ifreq", Flow::Latest, Pointee::One(&IFREQ)).flattened()],
     [SIOCSIFFLAGS, SIOCSIFADDR, SIOCSIFDSTADDR, SIOCSIFBRDADDR, SIOCSIFNETMASK, SIOCSIFMETRIC, SIOCSIFMTU, SIOCSIFNAME, SIOCSIFHWADDR,
         SIOCSIFTXQLEN, TUNSETIFF] => [input("ifreq", &IFREQ).flattened()],
     [SIOCGIFCONF] => [output("ifconf", &IFCONF).flattened()],

@@ -158,7 +158,7 @@ const fn receive(deadline: &'static Type) -> [Field; 5] {
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("ipc", IPC, &[int("call"), hex("arg1", ULong), hex("arg2", ULong), hex("arg3", ULong), hex("arg4", ULong), hex("arg5", ULong)]).on_i386(indirect::IPC),
     call("shmget", IPC, &[KEY, size("size"), flags("flags", &GET_MEMORY)]),
     call("shmat", IPC | MEMORY, &[ID, address("addr"), flags("flags", &ATTACH)]).returns(Returns::Number(Notation::Address)),

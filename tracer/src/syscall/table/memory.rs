@@ -47,7 +47,7 @@ static NODE_WORD: Type = Type::Number(ULong, Notation::Mask(16));
 
 /// A mask of NUMA nodes, whose size in bits, plus one, is in the argument `bits`.
 const fn nodes(key: &'static str, flow: Flow, bits: u8) -> Field {
-    pointer(key, flow, Target::Array(&NODE_WORD, Len::Nodes(bits)))
+    pointer(key, flow, Pointee::Array(&NODE_WORD, Len::Nodes(bits)))
 }
 
 const ADDR: Field = address("addr");
@@ -56,7 +56,7 @@ const PROT: Field = flags_in("prot", ULong, &PROTECTION);
 const MAPS: Returns = Returns::Number(Notation::Address);
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("brk", MEMORY, &[ADDR]).returns(MAPS),
     call("mmap", DESC | MEMORY, &[ADDR, LENGTH, PROT, flags("flags", &MAPPING), fd("fd"), number("offset", ULong, Notation::Offset)]).returns(MAPS).on_i386(Indirect::Block),
     call("mmap2", DESC | MEMORY, &[ADDR, LENGTH, PROT, flags("flags", &MAPPING), fd("fd"), custom("offset", &PAGES)]).returns(MAPS),

@@ -80,7 +80,7 @@ static MEMBERS: [Field; 7] = place([
     pointer(
         "msg_name",
         Flow::Along,
-        Target::Sized(&SOCKADDR, Len::Member("msg_namelen")),
+        Pointee::Sized(&SOCKADDR, Len::Member("msg_namelen")),
     ),
     int("msg_namelen"),
     array_in("msg_iov", &BUFFER, Len::Result),
@@ -99,7 +99,7 @@ fn plan_contents(compiler: &mut Compiler, header: Register, filled: Register) {
     let word = compiler.abi.word();
     compiler.value(
         &MEMBERS[0].ty,
-        Frame::Memory {
+        PlanPosition::Memory {
             base: header,
             parent: 0,
             offset: 0,
@@ -133,7 +133,7 @@ fn plan_contents(compiler: &mut Compiler, header: Register, filled: Register) {
                         compiler.sum(len, header.wrapping_neg()),
                     );
                     compiler.walk(first, len, 4, |compiler, each| {
-                        compiler.value(&FD, Frame::at(each))
+                        compiler.value(&FD, PlanPosition::at(each))
                     });
                 });
             },
@@ -143,7 +143,7 @@ fn plan_contents(compiler: &mut Compiler, header: Register, filled: Register) {
 
 /// Pushes a `msghdr`. `room` is how long its name could be, if the kernel filled it in.
 fn push_header(
-    reader: &mut Reader,
+    reader: &mut ArgumentReader,
     name: &'static Name,
     header: Span,
     room: Option<Span>,
@@ -159,7 +159,7 @@ fn push_header(
     reader.group(name, Group::Struct, |reader| {
         let len =
             (len as u32).min(room.map_or(u32::MAX, |room| reader.number_in(room, U32) as u32));
-        let target = Target::Sized(&SOCKADDR, Len::Fixed(len));
+        let target = Pointee::Sized(&SOCKADDR, Len::Fixed(len));
         reader.pointer(&MEMBERS[0], Flow::Along, target, Scope::memory(header));
         if let Some(room) = room.filter(|_| address != 0 || len != 0) {
             reader.value_in(&ROOM, room);
@@ -186,7 +186,7 @@ fn push_header(
     });
 }
 
-fn push_control(reader: &mut Reader, address: u64, len: u64) -> Option<()> {
+fn push_control(reader: &mut ArgumentReader, address: u64, len: u64) -> Option<()> {
     let word = reader.abi.word();
     let mut rest = reader.some(address, len.min(limits::RECORDS as u64) as usize)?;
     let cut = (rest.len() as u64) < len;
@@ -212,7 +212,7 @@ fn push_control(reader: &mut Reader, address: u64, len: u64) -> Option<()> {
     Some(())
 }
 
-fn push_data(reader: &mut Reader, kind: Span, data: Span) {
+fn push_data(reader: &mut ArgumentReader, kind: Span, data: Span) {
     let (level, kind) = (
         reader.number_in(kind, U32) as u32,
         reader.number_in(kind.skip(4), U32) as u32,
@@ -341,7 +341,7 @@ pub static MESSAGES_OUT: Custom = Custom {
     yields: &[&ENTRIES],
 };
 
-fn push_entries(reader: &mut Reader, field: &'static Field, flow: Flow, count: u64) {
+fn push_entries(reader: &mut ArgumentReader, field: &'static Field, flow: Flow, count: u64) {
     let (address, word) = (reader.args[1], reader.abi.word());
     let len = 8 * word * count.min(reader.detail.elements() as u64) as usize;
     let [before, after] =

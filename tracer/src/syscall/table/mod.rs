@@ -45,7 +45,7 @@ pub(super) use self::{
     vocabulary::{ELEMENT, INT},
 };
 
-static FAMILIES: &[&[Syscall]] = &[
+static FAMILIES: &[&[SyscallRow]] = &[
     credentials::ID_CALLS,
     credentials::ID32_CALLS,
     credentials::CALLS,
@@ -76,7 +76,7 @@ static FAMILIES: &[&[Syscall]] = &[
 ];
 
 /// How a call is shown if it has no row, or if the kernel never implemented it.
-pub(super) static UNKNOWN: Syscall = call("", 0, RAW);
+pub(super) static UNKNOWN: SyscallRow = call("", 0, RAW);
 
 static RAW: &[Field] = &[
     hex("arg0", ULong),
@@ -87,13 +87,13 @@ static RAW: &[Field] = &[
     hex("arg5", ULong),
 ];
 
-static BY_NAME: LazyLock<FxHashMap<&str, &Syscall>> = LazyLock::new(|| {
+static BY_NAME: LazyLock<FxHashMap<&str, &SyscallRow>> = LazyLock::new(|| {
     let mut rows = FxHashMap::with_capacity_and_hasher(512, Default::default());
     rows.extend(all().map(|row| (row.name, row)));
     rows
 });
 
-static BY_NUMBER: LazyLock<[Vec<Option<&Syscall>>; 3]> = LazyLock::new(|| {
+static BY_NUMBER: LazyLock<[Vec<Option<&SyscallRow>>; 3]> = LazyLock::new(|| {
     Abi::ALL.map(|abi| {
         let calls = abi.calls();
         let mut rows = vec![
@@ -112,16 +112,16 @@ static BY_NUMBER: LazyLock<[Vec<Option<&Syscall>>; 3]> = LazyLock::new(|| {
 });
 
 /// Every row, of any ABI.
-pub fn all() -> impl Iterator<Item = &'static Syscall> + Clone {
+pub fn all() -> impl Iterator<Item = &'static SyscallRow> + Clone {
     FAMILIES.iter().copied().flatten()
 }
 
-pub fn by_name(name: &str) -> Option<&'static Syscall> {
+pub fn by_name(name: &str) -> Option<&'static SyscallRow> {
     BY_NAME.get(name).copied()
 }
 
 #[inline]
-pub fn lookup(abi: Abi, number: u32) -> Option<&'static Syscall> {
+pub fn lookup(abi: Abi, number: u32) -> Option<&'static SyscallRow> {
     *BY_NUMBER[abi as usize].get(number as usize)?
 }
 

@@ -40,7 +40,7 @@ static QUOTA: Field = flags(
 const REBINDS: u32 = MS_BIND | MS_MOVE | MS_SHARED | MS_PRIVATE | MS_SLAVE | MS_UNBINDABLE;
 
 /// Whether `mount` has none of `FLAGS`, under which it ignores an argument.
-fn lacks<const FLAGS: u32>(call: &Reader, _: Scope) -> bool {
+fn lacks<const FLAGS: u32>(call: &ArgumentReader, _: Scope) -> bool {
     let flags = call.args[3] as u32;
     (if flags >> 16 == 0xc0ed {
         flags & 0xffff
@@ -59,7 +59,7 @@ const fn ignored<const FLAGS: u32>(register: u16) -> Field {
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("mount", FILE, &[
         path("source"), path("path"),
         string("fstype").when(lacks::<{ REBINDS | MS_REMOUNT }>), ignored::<{ REBINDS | MS_REMOUNT }>(2),
@@ -77,7 +77,7 @@ pub static CALLS: &[Syscall] = &[
     call("fspick", FILE | DESC, &[dirfd("dirfd"), path("path"), flags("flags", &PICK)]).opens(),
     call("fsconfig", FILE | DESC, &[fd("fd"), choice("cmd", &CONFIGURE), label("name"), switch!(Len::Int(1), u32::MAX;
         [1] => [label("buf"), int("aux")],
-        [2] => [pointer("buf", Flow::In, Target::Bytes(Len::Int(4), Content::Binary)), int("aux")],
+        [2] => [pointer("buf", Flow::In, Pointee::Bytes(Len::Int(4), Content::Binary)), int("aux")],
         [3, 4] => [path("path"), dirfd("dirfd")],
         [5] => [address("argp"), fd("newfd")],
         _ => [address("argp"), int("aux")],

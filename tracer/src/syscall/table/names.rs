@@ -25,8 +25,8 @@ static LINK_TARGET: Custom = Custom {
     yields: &[&bytes_out("", Len::Result)],
 };
 
-fn link_target(detail: &crate::syscall::Detail) -> Target {
-    Target::Bytes(
+fn link_target(detail: &crate::syscall::Detail) -> Pointee {
+    Pointee::Bytes(
         Len::Result,
         if detail.cut_link_targets {
             Content::Data
@@ -38,7 +38,7 @@ fn link_target(detail: &crate::syscall::Detail) -> Target {
 
 /// An attribute's value, which is shown without the NUL that often ends it.
 const fn value(flow: Flow, len: Len) -> Field {
-    pointer("buf", flow, Target::Bytes(len, Content::Terminated))
+    pointer("buf", flow, Pointee::Bytes(len, Content::Terminated))
 }
 
 static XATTR_ARGS: Type =
@@ -76,11 +76,11 @@ const PATH: Field = path("path");
 const DIRFD: Field = dirfd("dirfd");
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("access", FILE, &[PATH, flags("mode", &ACCESS)]),
     call("faccessat", FILE | DESC, &[DIRFD, PATH, flags("mode", &ACCESS)]),
     call("faccessat2", FILE | DESC, &[DIRFD, PATH, flags("mode", &ACCESS), flags("flags", &ACCESS_AT)]),
-    call("getcwd", FILE, &[pointer("buf", Flow::Out, Target::Bytes(Len::Result, Content::Label)), size("size")]),
+    call("getcwd", FILE, &[pointer("buf", Flow::Out, Pointee::Bytes(Len::Result, Content::Label)), size("size")]),
     call("chdir", FILE, &[PATH]),
     call("fchdir", DESC, &[fd("fd")]),
     call("chroot", FILE, &[PATH]),

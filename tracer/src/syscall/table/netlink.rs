@@ -147,7 +147,12 @@ pub fn plan_data(compiler: &mut Compiler, address: Register, len: Register) {
 }
 
 /// Pushes what [`plan_data`] captured.
-pub fn data(reader: &mut Reader, field: &'static Field, address: u64, len: u64) -> Option<()> {
+pub fn data(
+    reader: &mut ArgumentReader,
+    field: &'static Field,
+    address: u64,
+    len: u64,
+) -> Option<()> {
     static AS_BYTES: [Field; 2] = [int("buf").json_only(), int("iov_base").json_only()];
     static AS_MESSAGES: [Field; 2] = [int("").text_only(), int("iov_base").text_only()];
     let protocol = (len >= HEADER_SIZE as u64)
@@ -174,7 +179,7 @@ pub fn data(reader: &mut Reader, field: &'static Field, address: u64, len: u64) 
     Some(())
 }
 
-fn protocol(reader: &Reader) -> Option<u32> {
+fn protocol(reader: &ArgumentReader) -> Option<u32> {
     let file = reader
         .memory
         .find(kind::FILE, reader.args[0] as i32 as u64, reader.moment, 0)?;
@@ -183,7 +188,7 @@ fn protocol(reader: &Reader) -> Option<u32> {
 }
 
 /// As much as was captured of the message at `address`, and its length.
-fn message(reader: &Reader, address: u64, room: u64) -> Option<(Span, u64)> {
+fn message(reader: &ArgumentReader, address: u64, room: u64) -> Option<(Span, u64)> {
     let len = reader.number_in(reader.whole(address, HEADER_SIZE)?, U32);
     let span = reader
         .some(address, len as usize)
@@ -192,10 +197,10 @@ fn message(reader: &Reader, address: u64, room: u64) -> Option<(Span, u64)> {
 }
 
 fn push_all(
-    reader: &mut Reader,
+    reader: &mut ArgumentReader,
     name: &'static Name,
     (address, len): (u64, u64),
-    each: impl Fn(&mut Reader, (Span, u64)),
+    each: impl Fn(&mut ArgumentReader, (Span, u64)),
 ) {
     reader.group(name, Group::List, |reader| {
         let mut done = 0;
@@ -213,7 +218,7 @@ fn push_all(
     });
 }
 
-fn push_header(reader: &mut Reader, name: &'static Name, protocol: u32, header: Span) {
+fn push_header(reader: &mut ArgumentReader, name: &'static Name, protocol: u32, header: Span) {
     let kind = reader.number_in(header.skip(4), U16);
     let (types, flags) = match (protocol, kind as u32) {
         (_, NLMSG_ERROR) => (&ANY_TYPES, &ACK_FLAGS),
@@ -236,7 +241,7 @@ fn push_header(reader: &mut Reader, name: &'static Name, protocol: u32, header: 
 }
 
 fn push_message(
-    reader: &mut Reader,
+    reader: &mut ArgumentReader,
     name: &'static Name,
     protocol: u32,
     (message, len): (Span, u64),
@@ -280,7 +285,7 @@ fn push_message(
     });
 }
 
-fn push_error(reader: &mut Reader, protocol: u32, payload: Span) {
+fn push_error(reader: &mut ArgumentReader, protocol: u32, payload: Span) {
     reader.group(&Name::NONE, Group::Struct, |reader| {
         match reader.number_in(payload, I32) as i64 {
             error @ ..0 => reader.push(

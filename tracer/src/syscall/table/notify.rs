@@ -16,7 +16,7 @@ static MARKED: Flags = flags!("FAN_", libc: FAN_ACCESS, FAN_MODIFY, FAN_ATTRIB, 
     FAN_ACCESS_PERM, FAN_OPEN_EXEC_PERM, FAN_EVENT_ON_CHILD, FAN_RENAME, FAN_ONDIR);
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("inotify_init", DESC, &[]).opens(),
     call("inotify_init1", DESC, &[flags("flags", &INOTIFY)]).opens(),
     call("inotify_add_watch", FILE | DESC, &[fd("fd"), path("path"), flags("mask", &WATCHED)]),

@@ -103,7 +103,7 @@ static FCNTL: &[Field] = &[
 ];
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("open", FILE | DESC, &[path("path"), field("flags", OPEN), mode("mode").when(|call, _| creates(call.args[1]))]).opens(),
     call("openat", FILE | DESC, &[dirfd("dirfd"), path("path"), field("flags", OPEN), mode("mode").when(|call, _| creates(call.args[2]))]).opens(),
     call("openat2", FILE | DESC, &[dirfd("dirfd"), path("path"), sized_in("open_how", &OPEN_HOW, Len::Arg(3)), size("size")]).opens(),

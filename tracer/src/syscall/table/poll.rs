@@ -25,7 +25,7 @@ const fn left(register: u16, time: &'static Type) -> Field {
         .unless_zero()
 }
 
-fn push_ready(reader: &mut Reader, total: u64) {
+fn push_ready(reader: &mut ArgumentReader, total: u64) {
     reader.follow(&READY.name, Flow::Out, reader.args[0], |reader| {
         let all = reader.some(
             reader.args[0],
@@ -78,7 +78,7 @@ fn plan_ready(compiler: &mut Compiler) {
 }
 
 /// How many bytes of a set hold the descriptors below the first argument.
-fn set_len(reader: &Reader) -> usize {
+fn set_len(reader: &ArgumentReader) -> usize {
     (reader.args[0] as i32)
         .clamp(0, limits::COUNTED as i32)
         .unsigned_abs()
@@ -152,7 +152,7 @@ fn plan_ready_sets(compiler: &mut Compiler) {
     (2..4).for_each(|set| compiler.copy(set, len, limits::COUNTED / 8));
 }
 
-fn push_ready_sets(reader: &mut Reader, _: u64) {
+fn push_ready_sets(reader: &mut ArgumentReader, _: u64) {
     for (index, ready) in READY_SETS.iter().enumerate() {
         let set = reader.whole(reader.args[index + 1], set_len(reader));
         if let Some(set) = set.filter(|&set| reader.bytes(set).iter().any(|&byte| byte != 0)) {
@@ -176,7 +176,7 @@ macro_rules! selected {
 }
 
 pub static MASK_AND_SIZE: Type =
-    structure!("": pointer("sigmask", Flow::Along, Target::One(&SIGSET)), SIGSETSIZE);
+    structure!("": pointer("sigmask", Flow::Along, Pointee::One(&SIGSET)), SIGSETSIZE);
 const NFDS: Field = int("nfds");
 const SETS: [Field; 3] = [
     custom("readfds", &FD_SET),
@@ -216,7 +216,7 @@ static EPOLL_READY: Field = array_out("events", &EPOLL_EVENT, Len::Result);
 static EVENTFD: Flags = flags!("EFD_", general: EFD_SEMAPHORE, EFD_CLOEXEC, EFD_NONBLOCK);
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("poll", DESC, &[array_in("pollfds", &POLLFD, Len::Int(1)), uint("nfds"), int("timeout_ms")]).returns(outcome!(plan_ready, push_ready, [&READY])),
     call("ppoll", DESC, &ppoll(&TIMESPEC)).returns(outcome!(plan_ready, push_ready, [&READY], left(2, &TIMESPEC))),
     call("ppoll_time64", DESC, &ppoll(&TIMESPEC64)).returns(outcome!(plan_ready, push_ready, [&READY], left(2, &TIMESPEC64))),

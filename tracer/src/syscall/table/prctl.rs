@@ -42,7 +42,7 @@ const REST: [Field; 4] = [
 ];
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[call("prctl", CREDS, &[choice("op", &OPERATIONS), switch!(Len::Int(0), u32::MAX;
+pub static CALLS: &[SyscallRow] = &[call("prctl", CREDS, &[choice("op", &OPERATIONS), switch!(Len::Int(0), u32::MAX;
     [PR_SET_NAME] => [string("name")],
     [PR_GET_NAME] => [output("name", &Type::Chars(16, Content::Label))],
     [PR_SET_PDEATHSIG] => [signal("sig")],

@@ -26,12 +26,12 @@ static UNSHARE: Flags = flags!("CLONE_", general: CLONE_NEWTIME, CLONE_VM, CLONE
 const CHILD_TID: u32 = CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
 
 /// Whether the first argument has any of `FLAGS`.
-fn asks<const FLAGS: u32>(call: &Reader, _: Scope) -> bool {
+fn asks<const FLAGS: u32>(call: &ArgumentReader, _: Scope) -> bool {
     call.args[0] as u32 & FLAGS != 0
 }
 
 /// Whether the first member has any of `FLAGS`.
-fn has<const FLAGS: u32>(reader: &Reader, args: Scope) -> bool {
+fn has<const FLAGS: u32>(reader: &ArgumentReader, args: Scope) -> bool {
     reader.number_in(args.parent, U32) as u32 & FLAGS != 0
 }
 
@@ -42,10 +42,10 @@ static PARENT_TID: Custom = Custom {
         let asked = compiler.duplicate(0);
         compiler.apply(op::AND, asked, (CLONE_PARENT_SETTID | CLONE_PIDFD).into());
         compiler.unless(op::JUMP_IF_EQUAL, asked, 0, |compiler| {
-            compiler.pointer(Flow::Out, Target::One(&INT), frame)
+            compiler.pointer(Flow::Out, Pointee::One(&INT), frame)
         });
     },
-    decode: |reader, field, scope| reader.pointer(field, Flow::OutIfAny, Target::One(&INT), scope),
+    decode: |reader, field, scope| reader.pointer(field, Flow::OutIfAny, Pointee::One(&INT), scope),
     yields: &[&int("")],
 };
 
@@ -76,7 +76,7 @@ static CLONED: Custom = Custom {
             compiler.during(Flow::Out, |compiler| {
                 compiler.value(
                     &written.ty,
-                    Frame::Memory {
+                    PlanPosition::Memory {
                         base: 0,
                         parent: 0,
                         offset: *offset,
@@ -108,7 +108,7 @@ static ID_TYPES: Choices = choices!("P_", general: P_ALL, P_PID, P_PGID, P_PIDFD
 static WSTATUS: Field = pointer(
     "wstatus",
     Flow::OutIfAny,
-    Target::One(&Type::Number(U32, Notation::WaitStatus)),
+    Pointee::One(&Type::Number(U32, Notation::WaitStatus)),
 );
 
 const fn counter(key: &'static str) -> Field {
@@ -153,7 +153,7 @@ static COMPARED: Choices = choices!("KCMP_", general: KCMP_FILE = 0, KCMP_VM = 1
 static PIDFD: Flags = flags!("PIDFD_", general: PIDFD_NONBLOCK = O_NONBLOCK, PIDFD_THREAD = O_EXCL);
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("fork", PROCESS, &[]).marked(SPAWNS),
     call("vfork", PROCESS, &[]).marked(SPAWNS),
     call("clone", PROCESS, &[
@@ -168,7 +168,7 @@ pub static CALLS: &[Syscall] = &[
     call("setns", DESC, &[fd("fd"), flags("nstype", &UNSHARE)]),
     call("exit", PROCESS, &[int("status")]).marked(plan_flag::LEAVES),
     call("exit_group", PROCESS, &[int("status")]).marked(plan_flag::LEAVES),
-    call("wait4", PROCESS, &[int("pid"), WSTATUS, flags("options", &WAIT), pointer("rusage", Flow::OutIfAny, Target::One(&RUSAGE))]),
+    call("wait4", PROCESS, &[int("pid"), WSTATUS, flags("options", &WAIT), pointer("rusage", Flow::OutIfAny, Pointee::One(&RUSAGE))]),
     call("waitpid", PROCESS, &[int("pid"), WSTATUS, flags("options", &WAIT)]),
     call("waitid", PROCESS, &[choice("idtype", &ID_TYPES), switch!(Len::Int(0), u32::MAX; [3] => [fd("fd")], _ => [int("id")]), output("info", &SIGINFO).at(2, 2), flags("options", &WAIT), output("rusage", &RUSAGE)]),
     call("getpid", PURE, &[]),

@@ -70,7 +70,7 @@ static CPUS_OUT: Custom = cpus::<true>();
 const PID: Field = int("pid");
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("sched_yield", 0, &[]),
     call("sched_setaffinity", 0, &[PID, uint("cpusetsize"), custom("cpus", &CPUS_IN)]),
     call("sched_getaffinity", 0, &[PID, uint("cpusetsize"), custom("cpus", &CPUS_OUT)]),

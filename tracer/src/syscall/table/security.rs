@@ -41,7 +41,7 @@ const fn key(name: &'static str) -> Field {
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("seccomp", 0, &[choice("op", &SECCOMP), flags("flags", &FILTER_FLAGS), switch!(Len::Int(0), u32::MAX;
         [1] => [input("prog", &FILTER).flattened()],
         [2] => [input("subop", &Type::Number(U32, Notation::Choice(&ACTIONS)))],
@@ -70,7 +70,7 @@ pub static CALLS: &[Syscall] = &[
         [libc::KEYCTL_REVOKE, libc::KEYCTL_CLEAR, libc::KEYCTL_INVALIDATE, libc::KEYCTL_ASSUME_AUTHORITY] => [key("id")],
         [libc::KEYCTL_CHOWN] => [key("id"), integer("uid", Id), integer("gid", Id)],
         [libc::KEYCTL_SETPERM] => [key("id"), no_flags("mode")],
-        [libc::KEYCTL_DESCRIBE, libc::KEYCTL_GET_SECURITY] => [key("id"), pointer("buf", Flow::Out, Target::Bytes(Len::ResultUpTo(3), Content::Terminated)), size("size")],
+        [libc::KEYCTL_DESCRIBE, libc::KEYCTL_GET_SECURITY] => [key("id"), pointer("buf", Flow::Out, Pointee::Bytes(Len::ResultUpTo(3), Content::Terminated)), size("size")],
         [libc::KEYCTL_READ] => [key("id"), bytes_out("buf", Len::ResultUpTo(3)), size("size")],
         [libc::KEYCTL_LINK, libc::KEYCTL_UNLINK] => [key("id"), key("keyring")],
         [libc::KEYCTL_SEARCH] => [key("id"), string("key_type"), string("name"), key("keyring")],

@@ -145,7 +145,7 @@ static MEMBERS: Custom = Custom {
 pub static SIGINFO: Type = structure!("": custom("", &MEMBERS), padding(48));
 pub static SIGINFO_FIELD: Field = field("siginfo", SIGINFO);
 
-fn members(reader: &mut Reader, _: &'static Field, scope: Scope) {
+fn members(reader: &mut ArgumentReader, _: &'static Field, scope: Scope) {
     let info = scope.parent;
     let (signal, code) = (
         reader.number_in(info, I32) as i32,

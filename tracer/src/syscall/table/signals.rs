@@ -79,7 +79,7 @@ const fn timed_wait(time: &'static Type) -> [Field; 4] {
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("rt_sigaction", SIGNAL, &[SIG, input("act", &SIGACTION), output("oldact", &SIGACTION), SIGSETSIZE]),
     call("sigaction", SIGNAL, &[SIG, input("act", &OLD_SIGACTION), output("oldact", &OLD_SIGACTION)]),
     call("signal", SIGNAL, &[SIG, choice_in("handler", ULong, &HANDLERS)]).returns(Returns::Number(Notation::Offset)),

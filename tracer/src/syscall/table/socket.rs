@@ -82,7 +82,7 @@ const FLAGS: Field = flags("flags", &MESSAGE_FLAGS);
 const DOMAIN: Field = choice("domain", &FAMILIES);
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("socketcall", DESC, &[int("call"), address("argp")]).on_i386(SOCKETCALL),
     call("socket", NETWORK, &[DOMAIN, flags("type", &TYPES), PROTOCOL]).opens(),
     call("socketpair", NETWORK, &[DOMAIN, flags("type", &TYPES), PROTOCOL, output("fds", &PAIR).at(3, 3)]),

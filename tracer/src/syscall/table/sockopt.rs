@@ -152,7 +152,7 @@ const fn value<const OUT: bool>() -> Custom {
 static SET: Custom = value::<false>();
 static GOT: Custom = value::<true>();
 
-fn push_value(reader: &mut Reader, len: u64) -> Option<()> {
+fn push_value(reader: &mut ArgumentReader, len: u64) -> Option<()> {
     let (level, option, address) = (reader.args[1] as u32, reader.args[2] as u32, reader.args[3]);
     let typed = TYPED
         .iter()
@@ -187,7 +187,7 @@ fn push_value(reader: &mut Reader, len: u64) -> Option<()> {
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("setsockopt", NETWORK, &[fd("fd"), choice("level", &LEVELS), OPTION, custom("", &SET).at(3, 3), int("optlen")]),
     call("getsockopt", NETWORK, &[fd("fd"), choice("level", &LEVELS), OPTION, custom("", &GOT).at(3, 3), updated("optlen", &INT)]),
 ];

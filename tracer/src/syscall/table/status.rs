@@ -83,12 +83,12 @@ static STATX_TIME: Type = dated!(
 );
 
 /// Whether the kernel filled in any of the members of `MASK`.
-fn has<const MASK: u32>(reader: &Reader, statx: Scope) -> bool {
+fn has<const MASK: u32>(reader: &ArgumentReader, statx: Scope) -> bool {
     reader.number_in(statx.parent, U32) as u32 & MASK != 0
 }
 
 /// The same, for a member that only `-v` shows.
-fn also<const MASK: u32>(reader: &Reader, statx: Scope) -> bool {
+fn also<const MASK: u32>(reader: &ArgumentReader, statx: Scope) -> bool {
     reader.detail.verbose && has::<MASK>(reader, statx)
 }
 
@@ -143,7 +143,7 @@ static STATFS_BUFFER: Type = statfs!("statfs", ULong);
 static STATFS64: Type = statfs!("statfs64", U64);
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("stat", FILE | STAT, &[path("path"), output("statbuf", &STAT_BUFFER)]),
     call("lstat", FILE | LSTAT, &[path("path"), output("statbuf", &STAT_BUFFER)]),
     call("fstat", DESC | FSTAT, &[fd("fd"), output("statbuf", &STAT_BUFFER)]),

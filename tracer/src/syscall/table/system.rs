@@ -25,19 +25,19 @@ static KEXEC: Flags = flags!("KEXEC_", general: KEXEC_ON_CRASH = 1, KEXEC_PRESER
 static KEXEC_FILE: Flags = flags!("KEXEC_FILE_", general: KEXEC_FILE_UNLOAD = 1, KEXEC_FILE_ON_CRASH = 2, KEXEC_FILE_NO_INITRAMFS = 4);
 
 /// A call that no current kernel implements, with this many arguments.
-const fn gone(name: &'static str, count: usize) -> Syscall {
+const fn gone(name: &'static str, count: usize) -> SyscallRow {
     call(name, 0, super::RAW.split_at(count).0)
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("uname", 0, &[output("utsname", &utsname!("new_utsname", 65, chars("domainname", 65).verbose()))]),
     call("olduname", 0, &[output("utsname", &utsname!("old_utsname", 65))]),
     call("oldolduname", 0, &[output("utsname", &utsname!("oldold_utsname", 9))]),
     call("sethostname", 0, &[bytes_in("name", Len::Int(1)), uint("size")]),
     call("setdomainname", 0, &[bytes_in("name", Len::Int(1)), uint("size")]),
     call("sysinfo", 0, &[output("sysinfo", &SYSINFO)]),
-    call("getrandom", 0, &[pointer("buf", Flow::Out, Target::Bytes(Len::Result, Content::Binary)), size("size"), flags("flags", &RANDOM)]),
+    call("getrandom", 0, &[pointer("buf", Flow::Out, Pointee::Bytes(Len::Result, Content::Binary)), size("size"), flags("flags", &RANDOM)]),
     call("syslog", 0, &[number("action", I32, Notation::Remarked(&LOG)), switch!(Len::Int(0), u32::MAX;
         [2, 3, 4] => [bytes_out("buf", Len::Result), int("size")],
         [0, 1, 5, 6, 7, 9, 10] => [],
@@ -50,7 +50,7 @@ pub static CALLS: &[Syscall] = &[
         _ => [],
     )]),
     call("kexec_load", 0, &[address("addr"), size("n"), address("argp"), flags_in("flags", ULong, &KEXEC)]),
-    call("kexec_file_load", DESC, &[fd("fd"), fd("newfd"), size("size"), pointer("buf", Flow::In, Target::Bytes(Len::Arg(2), Content::Terminated)), flags_in("flags", ULong, &KEXEC_FILE)]),
+    call("kexec_file_load", DESC, &[fd("fd"), fd("newfd"), size("size"), pointer("buf", Flow::In, Pointee::Bytes(Len::Arg(2), Content::Terminated)), flags_in("flags", ULong, &KEXEC_FILE)]),
     call("init_module", 0, &[address("addr"), size("size"), string("buf")]),
     call("finit_module", DESC, &[fd("fd"), string("buf"), flags("flags", &MODULE)]),
     call("delete_module", 0, &[string("name"), flags("flags", &flags!("O_", general: O_NONBLOCK, O_TRUNC))]),

@@ -66,7 +66,7 @@ static ARCH: Choices = choices!("ARCH_", general: ARCH_SET_GS = 0x1001, ARCH_SET
 static USER_DESC: Type = structure!("": int("entry_number"), number("base_addr", U32, Notation::Mask(8)), number("limit", U32, Notation::Mask(8)), hex("bits", U32));
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("futex", 0, futex!(TIMESPEC)),
     call("futex_time64", 0, futex!(TIMESPEC64)),
     call("futex_wake", 0, &[address("uaddr"), choice_in("val3", ULong, &BITSETS), int("nr"), flags("flags", &FUTEX2)]),

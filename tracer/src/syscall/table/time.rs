@@ -38,7 +38,13 @@ macro_rules! dated {
 }
 pub(super) use {date_of, dated};
 
-pub fn push_date(reader: &mut Reader, scope: Scope, seconds: &str, fraction: &str, digits: u8) {
+pub fn push_date(
+    reader: &mut ArgumentReader,
+    scope: Scope,
+    seconds: &str,
+    fraction: &str,
+    digits: u8,
+) {
     let fraction = reader
         .member(scope, fraction)
         .try_into()
@@ -54,7 +60,7 @@ pub fn push_date(reader: &mut Reader, scope: Scope, seconds: &str, fraction: &st
 }
 
 pub fn push_dated(
-    reader: &mut Reader,
+    reader: &mut ArgumentReader,
     field: &'static Field,
     time: &'static Type,
     scope: Scope,
@@ -146,7 +152,7 @@ static TIMEX64: Field = output("timex", &timex!(I64, 4)).flattened();
 const CLOCK_ID: Field = choice("clockid", &CLOCKS);
 
 const fn remaining(time: &'static Type) -> Field {
-    pointer("rem", Flow::OutIfInterrupted, Target::One(time))
+    pointer("rem", Flow::OutIfInterrupted, Pointee::One(time))
 }
 
 const fn sleep(time: &'static Type) -> [Field; 5] {
@@ -173,7 +179,7 @@ const fn set_timer(timer: Field, set: &'static Flags, value: &'static Type) -> [
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("time", CLOCK, &[output("tloc", &SECONDS)]).returns(Returns::Number(Notation::Seconds)),
     call("stime", CLOCK, &[input("tloc", &SECONDS)]),
     call("gettimeofday", CLOCK, &[output("tp", &TIMEVAL), output("tz", &TIMEZONE).flattened()]),

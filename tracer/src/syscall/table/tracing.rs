@@ -41,7 +41,7 @@ const PID: Field = int("pid");
 const ADDR: Field = address("addr");
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("ptrace", 0, &[choice_in("op", ULong, &REQUESTS), switch!(Len::Int(0), u32::MAX;
         [PTRACE_TRACEME] => [],
         [PTRACE_ATTACH, PTRACE_KILL, PTRACE_INTERRUPT, PTRACE_LISTEN] => [PID],

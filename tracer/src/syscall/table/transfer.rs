@@ -60,11 +60,11 @@ pub fn plan_vector(
 
 /// Pushes what [`plan_vector`] captured. `data` pushes the contents of one buffer.
 pub fn vector(
-    reader: &mut Reader,
+    reader: &mut ArgumentReader,
     name: &'static Name,
     (address, count): (u64, u64),
     mut filled: u64,
-    data: impl Fn(&mut Reader, &'static Field, u64, u64) -> Option<()>,
+    data: impl Fn(&mut ArgumentReader, &'static Field, u64, u64) -> Option<()>,
 ) -> Option<()> {
     let word = reader.abi.word();
     let span = reader
@@ -73,7 +73,7 @@ pub fn vector(
             count.min(limits::ELEMENTS as u64) as usize * 2 * word,
         )
         .or_else(|| (reader.detail.elements() == 0).then(Span::default))?;
-    let entry = |reader: &Reader, index: usize| {
+    let entry = |reader: &ArgumentReader, index: usize| {
         let iovec = span.skip(index * 2 * word);
         (
             reader.number_in(iovec, ULong),
@@ -108,7 +108,12 @@ pub fn vector(
     Some(())
 }
 
-fn plain_data(reader: &mut Reader, field: &'static Field, address: u64, len: u64) -> Option<()> {
+fn plain_data(
+    reader: &mut ArgumentReader,
+    field: &'static Field,
+    address: u64,
+    len: u64,
+) -> Option<()> {
     reader.buffer(&field.name, address, len, Content::Data)
 }
 
@@ -167,7 +172,7 @@ static SPLIT_OFFSET: Custom = Custom {
 };
 
 #[rustfmt::skip]
-pub static CALLS: &[Syscall] = &[
+pub static CALLS: &[SyscallRow] = &[
     call("read", DESC, &[fd("fd"), bytes_out("buf", Len::Result), size("count")]).reads(),
     call("write", DESC, &[fd("fd"), bytes_in("buf", Len::Arg(2)), size("count")]).writes(),
     call("pread64", DESC, &[fd("fd"), bytes_out("buf", Len::Result), size("count"), int64("offset")]).reads(),

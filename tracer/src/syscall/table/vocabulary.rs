@@ -6,15 +6,15 @@ pub use crate::{
     },
     syscall::{
         class::*,
-        decode::{Moment, Reader, Scope},
+        decode::{ArgumentReader, Moment, Scope},
         field::{Field, field},
         indirect::Indirect,
         layout::{place, reorder},
         limits,
-        plan::{Compiler, Frame, Register},
-        row::{Syscall, call},
+        plan::{Compiler, PlanPosition, Register},
+        row::{SyscallRow, call},
         types::{
-            Case, Custom, Flow, Len, Returns, Struct, Switch, Target, Type,
+            Case, Custom, Flow, Len, Pointee, Returns, Struct, Switch, Type,
             Width::{self, *},
         },
     },
@@ -190,60 +190,60 @@ pub const fn mode(key: &'static str) -> Field {
     flags_in(key, U16, &PERMISSIONS)
 }
 
-pub const fn pointer(key: &'static str, flow: Flow, target: Target) -> Field {
+pub const fn pointer(key: &'static str, flow: Flow, target: Pointee) -> Field {
     field(key, Type::Pointer(flow, target))
 }
 
 pub const fn path(key: &'static str) -> Field {
-    pointer(key, Flow::In, Target::String(Content::Path))
+    pointer(key, Flow::In, Pointee::String(Content::Path))
 }
 
 /// A string that `-s` applies to.
 pub const fn string(key: &'static str) -> Field {
-    pointer(key, Flow::In, Target::String(Content::Data))
+    pointer(key, Flow::In, Pointee::String(Content::Data))
 }
 
 /// A string that is shown whole, but names no file that the call touches.
 pub const fn label(key: &'static str) -> Field {
-    pointer(key, Flow::In, Target::String(Content::Label))
+    pointer(key, Flow::In, Pointee::String(Content::Label))
 }
 
 pub const fn bytes_in(key: &'static str, len: Len) -> Field {
-    pointer(key, Flow::In, Target::Bytes(len, Content::Data))
+    pointer(key, Flow::In, Pointee::Bytes(len, Content::Data))
 }
 
 pub const fn bytes_out(key: &'static str, len: Len) -> Field {
-    pointer(key, Flow::Out, Target::Bytes(len, Content::Data))
+    pointer(key, Flow::Out, Pointee::Bytes(len, Content::Data))
 }
 
 pub const fn input(key: &'static str, ty: &'static Type) -> Field {
-    pointer(key, Flow::In, Target::One(ty))
+    pointer(key, Flow::In, Pointee::One(ty))
 }
 
 pub const fn output(key: &'static str, ty: &'static Type) -> Field {
-    pointer(key, Flow::Out, Target::One(ty))
+    pointer(key, Flow::Out, Pointee::One(ty))
 }
 
 /// A structure of which the program gives the size.
 pub const fn sized_in(key: &'static str, ty: &'static Type, len: Len) -> Field {
-    pointer(key, Flow::In, Target::Sized(ty, len))
+    pointer(key, Flow::In, Pointee::Sized(ty, len))
 }
 
 pub const fn sized_out(key: &'static str, ty: &'static Type, len: Len) -> Field {
-    pointer(key, Flow::Out, Target::Sized(ty, len))
+    pointer(key, Flow::Out, Pointee::Sized(ty, len))
 }
 
 /// A number that the call reads and may change.
 pub const fn updated(key: &'static str, ty: &'static Type) -> Field {
-    pointer(key, Flow::InOut, Target::One(ty))
+    pointer(key, Flow::InOut, Pointee::One(ty))
 }
 
 pub const fn array_in(key: &'static str, element: &'static Type, count: Len) -> Field {
-    pointer(key, Flow::In, Target::Array(element, count))
+    pointer(key, Flow::In, Pointee::Array(element, count))
 }
 
 pub const fn array_out(key: &'static str, element: &'static Type, count: Len) -> Field {
-    pointer(key, Flow::Out, Target::Array(element, count))
+    pointer(key, Flow::Out, Pointee::Array(element, count))
 }
 
 /// A string within a structure.
@@ -260,4 +260,4 @@ pub const fn custom(key: &'static str, custom: &'static Custom) -> Field {
 }
 
 /// The plan of a custom type that follows no pointer.
-pub fn no_plan(_: &mut Compiler, _: Frame) {}
+pub fn no_plan(_: &mut Compiler, _: PlanPosition) {}

@@ -10,7 +10,7 @@ use crate::{
     syscall::{
         field::Field,
         lookup,
-        types::{Returns, Struct, Target, Type},
+        types::{Pointee, Returns, Struct, Type},
     },
 };
 
@@ -94,7 +94,7 @@ impl Facts {
                 Choice(set) | Special(set) | NetworkChoice(set) | Ioctl(set) | Remarked(set),
             ) => self.constants(set.constants),
             Type::Inline(ty, _) | Type::Shown(ty, _) => self.ty(ty),
-            Type::Pointer(_, Target::One(ty) | Target::Sized(ty, _) | Target::Array(ty, _)) => {
+            Type::Pointer(_, Pointee::One(ty) | Pointee::Sized(ty, _) | Pointee::Array(ty, _)) => {
                 self.ty(ty)
             }
             Type::Struct(structure) => self.structure(structure),

@@ -7,7 +7,7 @@ use rtrace_ebpf::{
 
 use super::machine::{BASE, Task};
 use crate::{
-    format::value::{json::Json, text},
+    format::value::{json::JsonValues, text},
     model::Abi,
     model::Fd,
     syscall::{plan::plans_for, *},
@@ -32,8 +32,8 @@ fn args(given: &[u64]) -> [u64; 6] {
 fn shown(detail: Detail, raw: &RawCall) -> String {
     let (mut decoder, mut out) = (Decoder::new(detail), Vec::new());
     let call = decoder.call(raw);
-    text::call(&mut out, &call, text::Style::default());
-    text::result(&mut out, &call, text::Style::default());
+    text::call(&mut out, &call, text::TextStyle::default());
+    text::result(&mut out, &call, text::TextStyle::default());
     String::from_utf8(out).unwrap()
 }
 
@@ -255,7 +255,8 @@ fn the_longest_paths_are_cut_to_keep_a_line_under_16_kib() {
         0,
     );
     let mut line = b"{".to_vec();
-    Json::new(&detail, Descriptors::Off).call(&mut line, &Decoder::new(detail.clone()).call(&raw));
+    JsonValues::new(&detail, Descriptors::Off)
+        .call(&mut line, &Decoder::new(detail.clone()).call(&raw));
     line.push(b'}');
     assert!(line.len() < 15 << 10, "{}", line.len());
     let line: serde_json::Value = serde_json::from_slice(&line).unwrap();

@@ -67,7 +67,7 @@ fn conforms(value: &Value, shape: &Shape) -> bool {
 fn check(decoder: &mut Decoder, shape: &Shape, raw: &RawCall) -> Value {
     let detail = decoder.detail().clone();
     let (call, mut out) = (decoder.call(raw), Vec::new());
-    let style = text::Style {
+    let style = text::TextStyle {
         hex: Hex::Never,
         color: false,
         descriptors: detail.descriptors,
@@ -83,7 +83,7 @@ fn check(decoder: &mut Decoder, shape: &Shape, raw: &RawCall) -> Value {
     text::dumps(&mut Vec::new(), &call);
 
     let mut out = b"{".to_vec();
-    json::Json::new(&detail, detail.descriptors).call(&mut out, &call);
+    json::JsonValues::new(&detail, detail.descriptors).call(&mut out, &call);
     out.push(b'}');
     let written = String::from_utf8(out).unwrap();
     assert!(
@@ -250,7 +250,7 @@ fn any_signal_has_json_of_the_declared_shape() {
         info[..4].copy_from_slice(&rng.random_range(0..70_i32).to_le_bytes());
         info[8..12].copy_from_slice(&rng.random_range(-8..10_i32).to_le_bytes());
         let mut out = Vec::new();
-        json::Json::new(&Detail::default(), Descriptors::Off)
+        json::JsonValues::new(&Detail::default(), Descriptors::Off)
             .value(&mut out, decoder.signal(&info));
         assert!(
             conforms(&serde_json::from_slice(&out).unwrap(), &shape),

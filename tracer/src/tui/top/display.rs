@@ -10,11 +10,11 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{View, plain};
+use super::{TopView, plain};
 use crate::{
     analysis::activity::{self, Snapshot, Watcher},
-    model::Enough,
-    tui::screen::{Input, Screen},
+    model::StopTrace,
+    tui::screen::{Screen, ScreenInput},
     writer::destination::Destination,
 };
 
@@ -47,7 +47,7 @@ impl Display {
     /// Switches to the full-screen view.
     pub fn take_screen(&mut self) -> Result<()> {
         let screen = Screen::take().context("cannot take over the terminal")?;
-        let view = View::new(self.title.clone(), activity::blank());
+        let view = TopView::new(self.title.clone(), activity::blank());
         let (sender, snapshots) = mpsc::channel();
         let thread = thread::Builder::new().name("rtrace-view".into());
         self.screen = Some((
@@ -94,7 +94,7 @@ impl Watcher for Display {
 
     fn check(&mut self) -> Result<()> {
         if self.has_quit() || Some(self.shown) == self.wanted {
-            return Err(Enough::Events.into());
+            return Err(StopTrace::Events.into());
         }
         self.destination.check()
     }
@@ -117,13 +117,17 @@ impl Drop for Display {
     }
 }
 
-fn interact(mut screen: Screen, mut view: View, snapshots: &Receiver<Snapshot>) -> io::Result<()> {
+fn interact(
+    mut screen: Screen,
+    mut view: TopView,
+    snapshots: &Receiver<Snapshot>,
+) -> io::Result<()> {
     loop {
         screen.draw(|frame| view.draw(frame))?;
         match screen.input(GLANCE)? {
-            Input::Key(key) if view.press(key) => {}
-            Input::Redraw => {}
-            Input::Key(_) | Input::Quit => return Ok(()),
+            ScreenInput::Key(key) if view.press(key) => {}
+            ScreenInput::Redraw => {}
+            ScreenInput::Key(_) | ScreenInput::Quit => return Ok(()),
         }
         loop {
             match snapshots.try_recv() {

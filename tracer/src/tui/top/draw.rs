@@ -8,15 +8,15 @@ use ratatui::{
     widgets::{Paragraph, Wrap},
 };
 
-use super::{CELL, View, cell, headline};
+use super::{CELL, TopView, cell, headline};
 use crate::{
-    analysis::activity::{Measure, Row},
+    analysis::activity::{ActivityMeasure, ActivityRow},
     failure::printable,
 };
 
 const IDLE: &str = " Nothing in this interval";
 
-impl View {
+impl TopView {
     pub fn draw(&self, frame: &mut Frame) {
         let line = Constraint::Length(1);
         let [head, tabs, body, foot] =
@@ -76,7 +76,7 @@ impl View {
         .bold()
     }
 
-    fn numbers(&self, row: &Row) -> String {
+    fn numbers(&self, row: &ActivityRow) -> String {
         let cells = self.table().columns.iter().zip(&row.values);
         cells
             .map(|(column, &value)| format!("{:>CELL$} ", cell(column.measure, value)))
@@ -116,7 +116,7 @@ impl View {
         text.push_line(
             format!(
                 "{numbers} {}",
-                printable(&row.map_or(name.into(), Row::label))
+                printable(&row.map_or(name.into(), ActivityRow::label))
             )
             .bold(),
         );
@@ -128,7 +128,7 @@ impl View {
                 for (part, share) in (row.parts)().iter().skip(scroll).take(area.height.into()) {
                     text.push_line(format!(
                         "{:>CELL$}  {}",
-                        cell(Measure::Percent, *share),
+                        cell(ActivityMeasure::Percent, *share),
                         printable(part)
                     ));
                 }

@@ -6,9 +6,9 @@ mod plain;
 mod view;
 
 pub use self::display::Display;
-use self::view::View;
+use self::view::TopView;
 use crate::{
-    analysis::activity::{Measure, Snapshot},
+    analysis::activity::{ActivityMeasure, Snapshot},
     failure::printable,
     format::value::{escape::Hex, file},
     model::OpenFile,
@@ -26,7 +26,7 @@ pub fn name_file(out: &mut Vec<u8>, open: &OpenFile<'_>) {
 
 /// The loss comes before the title, which a narrow terminal cuts.
 fn headline(title: &str, snapshot: &Snapshot) -> String {
-    let length = cell(Measure::Nanoseconds, snapshot.length.0 as f64);
+    let length = cell(ActivityMeasure::Nanoseconds, snapshot.length.0 as f64);
     let lost = match snapshot.lost {
         0 => String::new(),
         lost => format!("{lost} EVENTS LOST in the "),
@@ -34,13 +34,13 @@ fn headline(title: &str, snapshot: &Snapshot) -> String {
     format!("{lost}last {length} of {}", printable(title))
 }
 
-fn cell(measure: Measure, value: f64) -> String {
+fn cell(measure: ActivityMeasure, value: f64) -> String {
     let (step, units): (f64, &[&str]) = match measure {
         _ if value == 0.0 => return "-".into(),
-        Measure::Percent => return format!("{value:.1}%"),
-        Measure::Number => (1000.0, &["", "k", "M", "G"]),
-        Measure::Bytes => (1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
-        Measure::Nanoseconds => (1000.0, &["ns", "us", "ms", "s"]),
+        ActivityMeasure::Percent => return format!("{value:.1}%"),
+        ActivityMeasure::Number => (1000.0, &["", "k", "M", "G"]),
+        ActivityMeasure::Bytes => (1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
+        ActivityMeasure::Nanoseconds => (1000.0, &["ns", "us", "ms", "s"]),
     };
     let (mut value, mut unit) = (value, 0);
     while value.round() >= step && unit + 1 < units.len() {
@@ -56,10 +56,10 @@ mod tests {
 
     #[test]
     fn numbers_take_the_unit_that_fits_a_cell() {
-        assert_eq!(cell(Measure::Number, 0.5), "0.5");
-        assert_eq!(cell(Measure::Number, 999.7), "1.0k");
-        assert_eq!(cell(Measure::Bytes, 1023.0 * 1024.0), "1023KiB");
-        assert_eq!(cell(Measure::Nanoseconds, 12_340_000.0), "12.3ms");
-        assert_eq!(cell(Measure::Nanoseconds, 7.2e12), "7200s");
+        assert_eq!(cell(ActivityMeasure::Number, 0.5), "0.5");
+        assert_eq!(cell(ActivityMeasure::Number, 999.7), "1.0k");
+        assert_eq!(cell(ActivityMeasure::Bytes, 1023.0 * 1024.0), "1023KiB");
+        assert_eq!(cell(ActivityMeasure::Nanoseconds, 12_340_000.0), "12.3ms");
+        assert_eq!(cell(ActivityMeasure::Nanoseconds, 7.2e12), "7200s");
     }
 }

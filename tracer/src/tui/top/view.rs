@@ -2,12 +2,12 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use crate::analysis::activity::{Row, Snapshot, Table};
+use crate::analysis::activity::{ActivityRow, ActivityTable, Snapshot};
 
 const PAGE: isize = 15;
 
 #[derive(Default)]
-pub struct View {
+pub struct TopView {
     pub(super) title: String,
     pub(super) snapshot: Snapshot,
     /// The newest snapshot, while an older one stays on the screen.
@@ -24,7 +24,7 @@ pub struct View {
     pub(super) opened: Option<(String, usize)>,
 }
 
-impl View {
+impl TopView {
     /// `empty` gives the tabs until the first interval is over.
     pub fn new(title: String, empty: Snapshot) -> Self {
         Self {
@@ -118,7 +118,7 @@ impl View {
         self.selected = row.map(|row| row.name.clone());
     }
 
-    pub(super) fn table(&self) -> &Table {
+    pub(super) fn table(&self) -> &ActivityTable {
         &self.snapshot.tables[self.tab]
     }
 
@@ -126,16 +126,16 @@ impl View {
         self.sorts[self.tab]
     }
 
-    pub(super) fn rows(&self) -> Vec<&Row> {
+    pub(super) fn rows(&self) -> Vec<&ActivityRow> {
         self.table().arranged(self.sort(), &self.filter)
     }
 
-    pub(super) fn cursor(&self, rows: &[&Row]) -> usize {
-        let is_selected = |row: &&Row| Some(&row.name) == self.selected.as_ref();
+    pub(super) fn cursor(&self, rows: &[&ActivityRow]) -> usize {
+        let is_selected = |row: &&ActivityRow| Some(&row.name) == self.selected.as_ref();
         rows.iter().position(is_selected).unwrap_or(0)
     }
 
-    pub(super) fn opened_row(&self) -> Option<&Row> {
+    pub(super) fn opened_row(&self) -> Option<&ActivityRow> {
         let (name, _) = self.opened.as_ref()?;
         self.table().rows.iter().find(|row| row.name == *name)
     }

@@ -6,7 +6,7 @@ use crate::{
     analysis::filter::Filter,
     commands::flags::{qualifiers, values},
     failure::Failure,
-    model::Outcome,
+    model::CallOutcome,
 };
 
 #[derive(clap::Args, Debug)]
@@ -70,9 +70,9 @@ impl FilterFlags {
         }
         if self.successful_only || self.failed_only {
             filter.outcomes = vec![if self.failed_only {
-                Outcome::Failed
+                CallOutcome::Failed
             } else {
-                Outcome::Succeeded
+                CallOutcome::Succeeded
             }];
         }
         let errors = self.errno.iter().flat_map(|list| values::items(list));

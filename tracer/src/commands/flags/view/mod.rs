@@ -9,7 +9,7 @@ mod unattended;
 
 use anyhow::Result;
 
-pub use self::output::{Color, Format};
+pub use self::output::{Color, FormatName};
 use self::{
     detail::DetailFlags, filter::FilterFlags, flight::FlightFlags, output::OutputFlags,
     summary::SummaryFlags, unattended::UnattendedFlags,
@@ -18,9 +18,9 @@ use super::lacking;
 use crate::{
     analysis::{filter::Filter, flight::Flight, rate_limit::RateLimit, summary::Summarise},
     failure::Failure,
-    format::{columns::Look, json::Labels},
+    format::{columns::LineOptions, json::Labels},
     syscall::{Descriptors, Detail},
-    writer::{destination::Place, rotation::Rotation},
+    writer::{destination::OutputName, rotation::Rotation},
 };
 
 #[derive(clap::Args, Debug)]
@@ -44,10 +44,10 @@ pub struct View {
     pub filter: Filter,
     /// What is captured and decoded. `look` says how much of the descriptors is shown.
     pub detail: Detail,
-    pub look: Look,
+    pub look: LineOptions,
     pub always_show_ids: bool,
-    pub format: Format,
-    pub place: Place,
+    pub format: FormatName,
+    pub place: OutputName,
     /// A file for each thread.
     pub split: bool,
     pub rotation: Option<Rotation>,
@@ -69,7 +69,7 @@ impl ViewFlags {
         self.output.follow_forks > 0
     }
 
-    pub fn settle(mut self, default_format: Format) -> Result<View> {
+    pub fn settle(mut self, default_format: FormatName) -> Result<View> {
         for expression in std::mem::take(&mut self.filter.expressions) {
             self.qualify(&expression)?;
         }
@@ -80,10 +80,10 @@ impl ViewFlags {
                 ..Detail::default()
             },
             filter,
-            look: Look::default(),
+            look: LineOptions::default(),
             always_show_ids: false,
             format: default_format,
-            place: Place::Stderr,
+            place: OutputName::Stderr,
             split: false,
             rotation: None,
             labels: Labels::default(),
@@ -98,7 +98,7 @@ impl ViewFlags {
         self.detail.settle(&mut view)?;
         self.output.settle(&mut view)?;
         self.unattended.settle(&mut view)?;
-        view.detail.cut_link_targets = view.format == Format::Strace;
+        view.detail.cut_link_targets = view.format == FormatName::Strace;
         if !view.filter.paths.is_empty() {
             view.detail.descriptors = view.detail.descriptors.max(Descriptors::Paths);
             view.detail.describe_cwd = true;

@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 
 use super::View;
-use crate::{failure::Failure, format::columns::Ids, writer::destination::Place};
+use crate::{failure::Failure, format::columns::Ids, writer::destination::OutputName};
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
     /// [default: timeline]
     #[arg(long, ignore_case = true)]
-    format: Option<Format>,
+    format: Option<FormatName>,
     /// One JSON object a line, on stdout; the command's stdout goes to stderr
     #[arg(long, conflicts_with = "format")]
     json: bool,
@@ -36,7 +36,7 @@ pub struct OutputFlags {
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Format {
+pub enum FormatName {
     Timeline,
     Strace,
     Json,
@@ -51,18 +51,20 @@ pub enum Color {
 
 impl OutputFlags {
     pub fn settle(self, view: &mut View) -> Result<(), Failure> {
-        view.format = self
-            .format
-            .unwrap_or(if self.json { Format::Json } else { view.format });
+        view.format = self.format.unwrap_or(if self.json {
+            FormatName::Json
+        } else {
+            view.format
+        });
         view.color = self.color.unwrap_or(view.color);
         view.place = match &self.output {
-            None if view.format == Format::Json => Place::Stdout,
-            None => Place::Stderr,
-            Some(name) => Place::named(name, self.append),
+            None if view.format == FormatName::Json => OutputName::Stdout,
+            None => OutputName::Stderr,
+            Some(name) => OutputName::named(name, self.append),
         };
         // Without -o, strace takes -ff for -f.
         view.split = self.output_separately || (self.follow_forks > 1 && self.output.is_some());
-        if view.split && !matches!(view.place, Place::File { .. }) {
+        if view.split && !matches!(view.place, OutputName::File { .. }) {
             return Err(Failure::usage("-ff writes files, not a stream").remedy("-o FILE, or -f"));
         }
         if view.split && view.summary.is_some() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    analysis::summary::{Order, Summarise},
+    analysis::summary::{Summarise, SummaryOrder},
     commands::flags::values,
     failure::Failure,
 };
@@ -22,7 +22,7 @@ pub struct SummaryFlags {
     pub why: bool,
     /// Sort it by time, calls, errors, name, min, avg, median, p99 or max
     #[arg(short = 'S', long = "summary-sort-by", value_name = "KEY", value_parser = order)]
-    order: Option<Order>,
+    order: Option<SummaryOrder>,
     /// A table for each thread
     #[arg(long)]
     per_thread: bool,
@@ -67,17 +67,17 @@ fn interval(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "it is too short; try: 50ms or more".to_owned())
 }
 
-fn order(key: &str) -> Result<Order, &'static str> {
+fn order(key: &str) -> Result<SummaryOrder, &'static str> {
     Ok(match key.to_ascii_lowercase().replace('_', "-").as_str() {
-        "time" | "time-percent" | "time-total" | "total-time" => Order::Time,
-        "calls" | "count" => Order::Calls,
-        "errors" | "error" => Order::Errors,
-        "name" | "syscall" | "syscall-name" | "nothing" | "none" => Order::Name,
-        "min" | "min-time" | "time-min" | "shortest" => Order::Shortest,
-        "avg" | "avg-time" | "time-avg" => Order::Mean,
-        "median" => Order::Median,
-        "p99" => Order::P99,
-        "max" | "max-time" | "time-max" | "longest" => Order::Longest,
+        "time" | "time-percent" | "time-total" | "total-time" => SummaryOrder::Time,
+        "calls" | "count" => SummaryOrder::Calls,
+        "errors" | "error" => SummaryOrder::Errors,
+        "name" | "syscall" | "syscall-name" | "nothing" | "none" => SummaryOrder::Name,
+        "min" | "min-time" | "time-min" | "shortest" => SummaryOrder::Shortest,
+        "avg" | "avg-time" | "time-avg" => SummaryOrder::Mean,
+        "median" => SummaryOrder::Median,
+        "p99" => SummaryOrder::P99,
+        "max" | "max-time" | "time-max" | "longest" => SummaryOrder::Longest,
         _ => {
             return Err(
                 "it is no column; try: time, calls, errors, name, min, avg, median, p99 or max",

@@ -1,12 +1,12 @@
 //! The flags for a trace that runs for long, and is read by a log pipeline.
 
-use super::{Format, View};
+use super::{FormatName, View};
 use crate::{
     analysis::rate_limit::RateLimit,
     commands::flags::values,
     failure::Failure,
     format::json::Labels,
-    writer::{destination::Place, rotation::Rotation},
+    writer::{destination::OutputName, rotation::Rotation},
 };
 
 /// Below this, a file would hold little but its first line.
@@ -34,13 +34,13 @@ pub struct UnattendedFlags {
 
 impl UnattendedFlags {
     pub fn settle(self, view: &mut View) -> Result<(), Failure> {
-        if self.rotate.is_some() && !matches!(view.place, Place::File { .. }) {
+        if self.rotate.is_some() && !matches!(view.place, OutputName::File { .. }) {
             return Err(Failure::usage("--rotate is for a file").remedy("-o FILE"));
         }
         if self.rotate.is_some() && view.split {
             return Err(Failure::usage("--rotate does not go with -ff").remedy("-f"));
         }
-        if view.format != Format::Json && (self.identify || !self.tags.is_empty()) {
+        if view.format != FormatName::Json && (self.identify || !self.tags.is_empty()) {
             let flag = if self.identify { "--identify" } else { "--tag" };
             return Err(Failure::usage(format!("{flag} is for JSON")).remedy("--json"));
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Line, Member, Type, calls, lines};
+use super::{JsonType, LineSchema, Member, calls, lines};
 use crate::format::json::stream::SCHEMA;
 
 pub fn json_schema() -> Value {
@@ -34,7 +34,7 @@ fn when(key: &str, values: &[&str], then: Value) -> Value {
     json!({ "if": { "properties": { key: { "enum": values } }, "required": [key] }, "then": then })
 }
 
-fn of_line(line: &Line) -> Value {
+fn of_line(line: &LineSchema) -> Value {
     let mut schema = object(&line.members);
     schema["description"] = line.about.into();
     if matches!(line.name, "syscall" | "blocked") {
@@ -45,7 +45,7 @@ fn of_line(line: &Line) -> Value {
 
 /// Narrows `args` to what the named call has. Calls that have the same share an entry.
 fn args_by_name() -> Value {
-    let mut groups: Vec<(Type, Vec<&str>)> = Vec::new();
+    let mut groups: Vec<(JsonType, Vec<&str>)> = Vec::new();
     for (name, args) in calls() {
         match groups.iter_mut().find(|group| group.0 == args) {
             Some(group) => group.1.push(name),
@@ -80,16 +80,16 @@ fn object(members: &[Member]) -> Value {
 }
 
 /// Where a list may be null, so may its elements.
-fn of_type(ty: &Type, is_nullable: bool) -> Value {
+fn of_type(ty: &JsonType, is_nullable: bool) -> Value {
     let mut schema = match ty {
-        Type::Time => {
+        JsonType::Time => {
             json!({ "format": "date-time", "pattern": r"^[0-9-]{10}T[0-9:]{8}\.[0-9]{9}Z$" })
         }
-        Type::Address => json!({ "pattern": "^0x[0-9a-f]+$" }),
-        Type::Base64 => json!({ "contentEncoding": "base64" }),
-        Type::Array(element) => json!({ "items": of_type(element, is_nullable) }),
-        Type::Object(members) => object(members),
-        Type::Tags => json!({ "additionalProperties": { "type": "string" } }),
+        JsonType::Address => json!({ "pattern": "^0x[0-9a-f]+$" }),
+        JsonType::Base64 => json!({ "contentEncoding": "base64" }),
+        JsonType::Array(element) => json!({ "items": of_type(element, is_nullable) }),
+        JsonType::Object(members) => object(members),
+        JsonType::Tags => json!({ "additionalProperties": { "type": "string" } }),
         _ => json!({}),
     };
     schema["type"] = if is_nullable {

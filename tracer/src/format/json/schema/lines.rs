@@ -2,12 +2,12 @@
 //! what is really written.
 
 use super::{
-    Line, Member,
-    Type::{self, Address, Boolean, Integer, Real, Word},
+    JsonType::{self, Address, Boolean, Integer, Real, Word},
+    LineSchema, Member,
 };
 use crate::syscall::shape;
 
-fn always(key: &str, ty: Type, about: &'static str) -> Member {
+fn always(key: &str, ty: JsonType, about: &'static str) -> Member {
     Member {
         key: key.to_owned(),
         ty,
@@ -17,21 +17,21 @@ fn always(key: &str, ty: Type, about: &'static str) -> Member {
     }
 }
 
-fn maybe(key: &str, ty: Type, about: &'static str) -> Member {
+fn maybe(key: &str, ty: JsonType, about: &'static str) -> Member {
     always(key, ty, about).optional()
 }
 
 /// What stands beside a string that is not UTF-8.
 fn exact(key: &str) -> Member {
-    maybe(&format!("{key}_b64"), Type::Base64, "")
+    maybe(&format!("{key}_b64"), JsonType::Base64, "")
 }
 
-fn list(element: Type) -> Type {
-    Type::Array(Box::new(element))
+fn list(element: JsonType) -> JsonType {
+    JsonType::Array(Box::new(element))
 }
 
-fn objects(members: Vec<Member>) -> Type {
-    list(Type::Object(members))
+fn objects(members: Vec<Member>) -> JsonType {
+    list(JsonType::Object(members))
 }
 
 impl Member {
@@ -50,13 +50,13 @@ impl Member {
 #[rustfmt::skip]
 pub(super) fn envelope() -> Vec<Member> {
     vec![
-        always("ts", Type::Time, "When the event began: RFC 3339, UTC, nine digits"),
+        always("ts", JsonType::Time, "When the event began: RFC 3339, UTC, nine digits"),
         always("seq", Integer, "Counts up by one from 0, across rotated files"),
         always("type", Word, "The type of line"),
         maybe("run", Word, "The id of this run of rtrace: on start lines, and on all with --identify"),
         maybe("host", Word, "The machine's name: on start lines, and on all with --identify"),
         exact("host"),
-        maybe("tags", Type::Tags, "From --tag"),
+        maybe("tags", JsonType::Tags, "From --tag"),
     ]
 }
 
@@ -105,7 +105,7 @@ fn call() -> Vec<Member> {
     ];
     vec![
         always("name", Word, "The call; syscall_0x… for a number that has no name"),
-        always("args", Type::decoded("", &shape::of_all_calls()), "Its arguments"),
+        always("args", JsonType::decoded("", &shape::of_all_calls()), "Its arguments"),
         always("dur_ns", Integer, "Wall time; null if the start was not seen").or_null(),
         maybe("abi", Word, "Its ABI, if that is not the machine's own"),
         maybe("files", objects(file), "With -y: the descriptors in the call and its result"),
@@ -149,8 +149,8 @@ fn account() -> Vec<Member> {
     ]
 }
 
-fn line(name: &'static str, about: &'static str, members: Vec<Member>) -> Line {
-    Line {
+fn line(name: &'static str, about: &'static str, members: Vec<Member>) -> LineSchema {
+    LineSchema {
         name,
         about,
         members: [envelope(), members].concat(),
@@ -158,12 +158,12 @@ fn line(name: &'static str, about: &'static str, members: Vec<Member>) -> Line {
 }
 
 /// A line about something that a thread did.
-fn event(name: &'static str, about: &'static str, members: Vec<Member>) -> Line {
+fn event(name: &'static str, about: &'static str, members: Vec<Member>) -> LineSchema {
     line(name, about, [thread(), members, circumstances()].concat())
 }
 
 #[rustfmt::skip]
-pub fn lines() -> Vec<Line> {
+pub fn lines() -> Vec<LineSchema> {
     let perhaps_thread = thread().into_iter().map(Member::optional).collect();
     let mut start = line("start", "The first line of the stream, and of each file", vec![
         always("schema", Integer, "1"),
@@ -182,7 +182,7 @@ pub fn lines() -> Vec<Line> {
             always("signal", Word, "Its name, such as SIGCHLD"),
             maybe("sender_pid", Integer, "Who sent it").or_null(),
             maybe("ignored", Boolean, "The kernel discarded it"),
-            maybe("info", Type::decoded("", &shape::of_signal()), "Its siginfo_t"),
+            maybe("info", JsonType::decoded("", &shape::of_signal()), "Its siginfo_t"),
         ]),
         event("fork", "The thread made a process or a thread", vec![
             always("child_pid", Integer, "The new thread's process"),

@@ -14,7 +14,7 @@ use crate::syscall::{
 };
 
 /// One `type` of line.
-pub struct Line {
+pub struct LineSchema {
     pub name: &'static str,
     pub about: &'static str,
     pub members: Vec<Member>,
@@ -23,14 +23,14 @@ pub struct Line {
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Member {
     pub key: String,
-    pub ty: Type,
+    pub ty: JsonType,
     pub is_required: bool,
     pub is_nullable: bool,
     pub about: &'static str,
 }
 
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Type {
+pub enum JsonType {
     Integer,
     Real,
     Boolean,
@@ -39,7 +39,7 @@ pub enum Type {
     Address,
     /// The exact bytes of a string that is not UTF-8.
     Base64,
-    Array(Box<Type>),
+    Array(Box<JsonType>),
     Object(Vec<Member>),
     /// Strings, under keys that the operator chose.
     Tags,
@@ -47,7 +47,7 @@ pub enum Type {
     Conflict,
 }
 
-impl Type {
+impl JsonType {
     /// Its name in JSON Schema.
     pub fn name(&self) -> &'static str {
         match self {
@@ -94,7 +94,7 @@ impl Type {
 
 impl Member {
     /// Its own key, and each path below it.
-    pub fn key_paths(&self) -> Vec<(String, &Type)> {
+    pub fn key_paths(&self) -> Vec<(String, &JsonType)> {
         let below = self.ty.key_paths().into_iter();
         let below = below.map(|(path, ty)| (format!("{}.{path}", self.key), ty));
         let own = (self.key.clone(), &self.ty);
@@ -103,7 +103,7 @@ impl Member {
 }
 
 /// The `args` of each call, by its name.
-pub fn calls() -> BTreeMap<&'static str, Type> {
-    let args = |row| Type::decoded("", &shape::of_call(row));
+pub fn calls() -> BTreeMap<&'static str, JsonType> {
+    let args = |row| JsonType::decoded("", &shape::of_call(row));
     syscall::all().map(|row| (row.name, args(row))).collect()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Member, Type, lines};
+use super::{JsonType, Member, lines};
 use crate::format::json::stream::SCHEMA;
 
 /// Lucene refuses a term of over 32,766 bytes, and with it the whole document. This counts
@@ -41,21 +41,21 @@ fn add_members(mapping: &mut Value, members: &[Member]) {
     }
 }
 
-fn add(mapping: &mut Value, ty: &Type) {
+fn add(mapping: &mut Value, ty: &JsonType) {
     *mapping = match ty {
         // Any field may hold several values.
-        Type::Array(element) => return add(mapping, element),
-        Type::Object(members) => {
+        JsonType::Array(element) => return add(mapping, element),
+        JsonType::Object(members) => {
             mapping["type"] = "object".into();
             return add_members(mapping, members);
         }
-        Type::Integer => json!({ "type": "long" }),
-        Type::Real => json!({ "type": "double" }),
-        Type::Boolean => json!({ "type": "boolean" }),
-        Type::Word | Type::Address => keyword(),
-        Type::Time => json!({ "type": "date_nanos" }),
-        Type::Base64 => json!({ "type": "binary" }),
-        Type::Tags => json!({ "type": "object", "dynamic": true }),
-        Type::Conflict => json!({ "type": "object", "enabled": false }),
+        JsonType::Integer => json!({ "type": "long" }),
+        JsonType::Real => json!({ "type": "double" }),
+        JsonType::Boolean => json!({ "type": "boolean" }),
+        JsonType::Word | JsonType::Address => keyword(),
+        JsonType::Time => json!({ "type": "date_nanos" }),
+        JsonType::Base64 => json!({ "type": "binary" }),
+        JsonType::Tags => json!({ "type": "object", "dynamic": true }),
+        JsonType::Conflict => json!({ "type": "object", "enabled": false }),
     };
 }

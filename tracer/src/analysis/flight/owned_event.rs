@@ -3,13 +3,13 @@
 use anyhow::Result;
 
 use crate::model::{
-    Call, Dump, Event, Fault, Kind, Mapping, Node, OpenFile, Sample, Signal, Sink, Stack, Syscall,
-    Task, Values, Wait,
+    Call, Dump, Event, EventSink, Fault, Kind, Mapping, Node, OpenFile, Sample, Signal, Stack,
+    Syscall, Task, Values, Wait,
 };
 
 /// It owns all that the event borrowed. Keeping another event in it reuses its buffers.
 #[derive(Default)]
-pub struct Kept {
+pub struct OwnedEvent {
     /// The event with every borrowed part left empty.
     shell: Option<(Event<'static>, Shell)>,
     task: Option<Task>,
@@ -38,7 +38,7 @@ const NO_VALUES: Values<'static> = Values {
     data: &[],
 };
 
-impl Kept {
+impl OwnedEvent {
     /// Keeps nothing of an event that sums up others.
     pub fn keep(&mut self, event: &Event<'_>) {
         let mut kind = Kind::Interval;
@@ -192,7 +192,7 @@ impl Kept {
         )
     }
 
-    pub fn send(&self, sink: &mut impl Sink) -> Result<()> {
+    pub fn send(&self, sink: &mut impl EventSink) -> Result<()> {
         let Some((bare, shell)) = &self.shell else {
             return Ok(());
         };

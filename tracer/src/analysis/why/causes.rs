@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Item, Nanos, Object, Reason, Waker};
+use crate::model::{AccountedCause, Nanos, Reason, WaitObject, Waker};
 
 /// With this many reasons, the small ones lose their object.
 const MOST_REASONS: usize = 512;
@@ -13,16 +13,16 @@ const MOST_WAKERS: usize = 16;
 const NOTABLE: u64 = 50;
 
 #[derive(Default)]
-pub struct Book(FxHashMap<Reason, Entry>);
+pub struct TimeByCause(FxHashMap<Reason, CauseTotals>);
 
 #[derive(Default)]
-struct Entry {
+struct CauseTotals {
     time: Nanos,
     count: u64,
     wakers: Vec<(Waker, Nanos)>,
 }
 
-impl Entry {
+impl CauseTotals {
     fn add(&mut self, time: Nanos, count: u64, wakers: &[(Waker, Nanos)]) {
         self.time += time;
         self.count = self.count.saturating_add(count);
@@ -39,7 +39,7 @@ impl Entry {
     }
 }
 
-impl Book {
+impl TimeByCause {
     pub fn add(&mut self, reason: Reason, time: Nanos, count: u64, wakers: &[(Waker, Nanos)]) {
         if time.0 == 0 {
             return;
@@ -50,7 +50,7 @@ impl Book {
         }
     }
 
-    pub fn add_item(&mut self, item: &Item) {
+    pub fn add_item(&mut self, item: &AccountedCause) {
         self.add(item.reason.clone(), item.time, item.count, &item.wakers);
     }
 
@@ -62,15 +62,15 @@ impl Book {
 
     /// Many small waits on different objects may together be the answer.
     fn merge_below(&mut self, least: Nanos) {
-        let is_small = |reason: &Reason, entry: &mut Entry| {
-            entry.time < least && reason.object != Object::None
+        let is_small = |reason: &Reason, entry: &mut CauseTotals| {
+            entry.time < least && reason.object != WaitObject::None
         };
-        let mut groups: FxHashMap<Reason, Vec<(Reason, Entry)>> = FxHashMap::default();
+        let mut groups: FxHashMap<Reason, Vec<(Reason, CauseTotals)>> = FxHashMap::default();
         for (reason, entry) in self.0.extract_if(is_small) {
-            let object = if matches!(reason.object, Object::Child(_)) {
-                Object::Child(None)
+            let object = if matches!(reason.object, WaitObject::Child(_)) {
+                WaitObject::Child(None)
             } else {
-                Object::Several
+                WaitObject::Several
             };
             groups
                 .entry(Reason { object, ..reason })
@@ -90,25 +90,25 @@ impl Book {
     }
 
     /// The largest first.
-    pub fn into_items(mut self) -> Vec<Item> {
+    pub fn into_items(mut self) -> Vec<AccountedCause> {
         self.merge_below(Nanos(self.total().0 / NOTABLE));
         let item = |(
             reason,
-            Entry {
+            CauseTotals {
                 time,
                 count,
                 mut wakers,
             },
         )| {
             wakers.sort_by_key(|(_, time)| Reverse(*time));
-            Item {
+            AccountedCause {
                 reason,
                 time,
                 count,
                 wakers,
             }
         };
-        let mut items: Vec<Item> = self.0.into_iter().map(item).collect();
+        let mut items: Vec<AccountedCause> = self.0.into_iter().map(item).collect();
         items.sort_by_key(|item| (Reverse(item.time), item.reason.activity, item.reason.call));
         items
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use hyper::{StatusCode, Uri};
 
-use super::Refused;
-use crate::analysis::profiler::Subject;
+use super::HttpRefusal;
+use crate::analysis::profiler::ProfileKind;
 
 pub const INDEX: &str = "/debug/pprof/";
 /// As in Go's net/http/pprof.
@@ -15,38 +15,38 @@ const INDEX_SECONDS: u64 = 10;
 
 /// One profile that a client has asked for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Order {
-    pub subject: Subject,
+pub struct ProfileRequest {
+    pub subject: ProfileKind,
     pub duration: Duration,
     pub flame_graph: bool,
 }
 
-const SUBJECTS: [(&str, Subject, &str); 3] = [
-    ("profile", Subject::Cpu, "Where CPU time goes"),
+const SUBJECTS: [(&str, ProfileKind, &str); 3] = [
+    ("profile", ProfileKind::Cpu, "Where CPU time goes"),
     (
         "block",
-        Subject::Blocked,
+        ProfileKind::Blocked,
         "Where threads sleep or wait, and for how long",
     ),
     (
         "faults",
-        Subject::Faults,
+        ProfileKind::Faults,
         "Page faults: where memory is first touched",
     ),
 ];
 
-impl Order {
-    pub(super) fn parse(uri: &Uri, most_seconds: u64) -> Result<Self, Refused> {
+impl ProfileRequest {
+    pub(super) fn parse(uri: &Uri, most_seconds: u64) -> Result<Self, HttpRefusal> {
         let name = uri.path().strip_prefix(INDEX);
         let Some(&(_, subject, _)) = SUBJECTS.iter().find(|subject| Some(subject.0) == name) else {
             let why = format!("no such profile; {INDEX} has profile, block and faults");
-            return Err(Refused::new(StatusCode::NOT_FOUND, why));
+            return Err(HttpRefusal::new(StatusCode::NOT_FOUND, why));
         };
         let parameter = |name| {
             let mut pairs = uri.query()?.split('&');
             pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
         };
-        let bad = |why: &str| Err(Refused::new(StatusCode::BAD_REQUEST, why));
+        let bad = |why: &str| Err(HttpRefusal::new(StatusCode::BAD_REQUEST, why));
         let seconds = match parameter("seconds").map(str::parse) {
             None => DEFAULT_SECONDS.min(most_seconds),
             Some(Ok(seconds)) if (1..=most_seconds).contains(&seconds) => seconds,
