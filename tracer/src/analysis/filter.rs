@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::paths::PathFilter;
 use crate::{
     model::{CallOutcome, Errno, Event, EventSink, Kind, Nanos, StopTrace, Syscall, Uring},
-    syscall::{self, FdSet},
+    syscall::FdSet,
 };
 
 #[derive(Clone, Debug)]
@@ -43,10 +43,10 @@ impl Filter {
         CallOutcome::Detached,
     ];
 
-    pub fn wants(&self, row: Option<&syscall::SyscallRow>) -> bool {
+    pub fn wants(&self, known_as: Option<&str>) -> bool {
         self.calls
             .as_ref()
-            .is_none_or(|calls| row.map_or(calls.unknown, |row| calls.names.contains(row.name)))
+            .is_none_or(|calls| known_as.map_or(calls.unknown, |name| calls.names.contains(name)))
     }
 
     /// Whether it lets every call, wait and fault through.
@@ -125,7 +125,7 @@ impl<S: EventSink> Filtered<S> {
                 .any(|used| used.fd.0 >= 0 && set.contains(used.fd))
         };
         filter.outcomes.contains(&syscall.outcome)
-            && filter.wants(call.row)
+            && filter.wants(call.known_as)
             // A call whose start was not seen may have been long.
             && syscall.took.is_none_or(|took| took >= filter.shortest)
             && (filter.errors.is_empty() || call.errno().is_some_and(|errno| filter.errors.contains(&errno)))

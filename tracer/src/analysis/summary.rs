@@ -88,7 +88,7 @@ impl<S: EventSink> Summariser<S> {
         &mut self,
         task: Option<&Task>,
         abi: Abi,
-        row: Option<&syscall::SyscallRow>,
+        known_as: Option<&'static str>,
         number: u32,
     ) -> &mut Counts {
         let task = task.filter(|_| self.settings.by_thread);
@@ -98,7 +98,7 @@ impl<S: EventSink> Summariser<S> {
         }
         table
             .counts
-            .entry((abi, row.map(|row| row.name).ok_or(number)))
+            .entry((abi, known_as.ok_or(number)))
             .or_default()
     }
 
@@ -113,7 +113,7 @@ impl<S: EventSink> Summariser<S> {
             return;
         }
         let call = &syscall.call;
-        let counts = self.counts(task, call.abi, call.row, call.number);
+        let counts = self.counts(task, call.abi, call.known_as, call.number);
         counts.add(1, call.errno());
         if let Some(took) = syscall.took {
             counts.add_time(bucket(took.0), 1, took, took);
@@ -124,7 +124,7 @@ impl<S: EventSink> Summariser<S> {
         let counts = self.counts(
             task,
             tally.abi,
-            syscall::lookup(tally.abi, tally.number),
+            syscall::lookup(tally.abi, tally.number).map(|row| row.name),
             tally.number,
         );
         counts.add(tally.calls, tally.errno);

@@ -130,7 +130,7 @@ impl StraceFormat {
         let thread = *known;
         (known.number, known.shown) = (call.number, None);
         if call.errno() == Some(RESTART_BLOCK) && call.name != "restart_syscall" {
-            known.interrupted = call.row.map(|row| row.name);
+            known.interrupted = call.known_as;
         }
         // A filter may have hidden the end of the call that was in progress.
         let shown = thread.shown.filter(|_| thread.number == call.number);

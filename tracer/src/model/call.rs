@@ -3,14 +3,14 @@
 use rtrace_ebpf::plan::is_error;
 
 use super::{Abi, Content, Errno, Fd, Node, OpenFile, Span, Value, Values};
-use crate::syscall::SyscallRow;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
     /// For a number that has no row, `syscall_` and the number in hex.
     pub name: &'a str,
-    /// For `socketcall` and `ipc`, the row of the call that they stand for.
-    pub row: Option<&'static SyscallRow>,
+    /// Its name in the syscall table, if it has a row. For `socketcall` and `ipc`, the call that they
+    /// stand for.
+    pub known_as: Option<&'static str>,
     pub abi: Abi,
     pub number: u32,
     pub args: Values<'a>,

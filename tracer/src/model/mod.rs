@@ -30,7 +30,7 @@ pub use kind::{
     CallOutcome, CallTime, Event, Exit, Fault, Kind, LossCause, Lost, Mapping, Sample, Signal,
     Syscall, Tallied, TaskState, Wait, Waker,
 };
-pub use record::{Frames, Record, RecordSink, push_frame};
+pub use record::{FRAME_HEADER, Frames, Record, RecordSink, push_frame};
 pub use requests::{Request, Requests};
 pub use run::{CallCoverage, Run, Sources};
 pub use sink::{EventSink, StopTrace};

@@ -5,7 +5,9 @@ use rtrace_ebpf::record::{Header, Identity};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::{Nanos, Stack};
-use crate::kernel::ebpf::FRAME_HEADER;
+
+/// The length and padding before each record, as in an eBPF ring.
+pub const FRAME_HEADER: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {

@@ -41,7 +41,7 @@ struct RefusedCall {
 struct Made<'a> {
     abi: Abi,
     number: u32,
-    row: Option<&'static syscall::SyscallRow>,
+    known_as: Option<&'static str>,
     errno: Option<Errno>,
     arguments: Option<&'a [u64; 6]>,
     calls: u64,
@@ -87,9 +87,9 @@ impl<'a> Needs<'a> {
     fn add(&mut self, event: &Event<'_>, made: &Made<'_>) {
         // Through i386's `socketcall` and `ipc`, a rule for either name lets a call pass.
         let outer = syscall::name_of(made.abi, made.number);
-        let name = made.row.map_or(&*outer, |row| row.name);
-        if let Some(row) = made.row {
-            self.names.insert((made.abi, row.name));
+        let name = made.known_as.unwrap_or(&outer);
+        if let Some(name) = made.known_as {
+            self.names.insert((made.abi, name));
         } else if made.errno == Some(Errno(libc::ENOSYS as u16)) {
             return;
         } else {
@@ -143,7 +143,7 @@ impl EventSink for &mut Needs<'_> {
             Kind::Syscall(syscall) if counts && !syscall.is_tallied => Made {
                 abi: syscall.call.abi,
                 number: syscall.call.number,
-                row: syscall.call.row,
+                known_as: syscall.call.known_as,
                 errno: syscall.call.errno(),
                 arguments: Some(syscall.registers),
                 calls: 1,
@@ -151,7 +151,7 @@ impl EventSink for &mut Needs<'_> {
             Kind::Tallied(tally) if counts => Made {
                 abi: tally.abi,
                 number: tally.number,
-                row: syscall::lookup(tally.abi, tally.number),
+                known_as: syscall::lookup(tally.abi, tally.number).map(|row| row.name),
                 errno: tally.errno,
                 arguments: None,
                 calls: tally.calls,

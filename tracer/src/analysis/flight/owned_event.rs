@@ -127,7 +127,7 @@ impl OwnedEvent {
         } = *syscall;
         let Call {
             name,
-            row,
+            known_as,
             abi,
             number,
             args,
@@ -144,7 +144,7 @@ impl OwnedEvent {
         let args = self.keep_values(args);
         let call = Call {
             name: "",
-            row,
+            known_as,
             abi,
             number,
             args,

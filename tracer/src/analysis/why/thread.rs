@@ -186,7 +186,7 @@ impl ThreadHistory {
         syscall: &Syscall<'_>,
         object: impl FnOnce() -> WaitObject,
     ) {
-        let call = Some(syscall.call.row.map_or("an unknown call", |row| row.name));
+        let call = Some(syscall.call.known_as.unwrap_or("an unknown call"));
         let in_faults = std::mem::take(&mut self.in_faults);
         if let Some([cpu, ..]) = syscall.account().filter(|_| syscall.call.result.is_some()) {
             let reason = Reason {

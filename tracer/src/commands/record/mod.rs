@@ -194,7 +194,9 @@ fn calls(what: &What, targets: &Targets) -> Result<Option<(CallCapture, Captured
         environment: detail.verbose,
         sites: true,
         blocked: true,
-        ..CallCapture::new(syscall::plans(&detail, &|row| filter.wants(row)))
+        ..CallCapture::new(syscall::plans(&detail, &|row| {
+            filter.wants(row.map(|row| row.name))
+        }))
     };
     Ok(Some((calls, captured)))
 }

@@ -36,8 +36,7 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let status = runtime.block_on(listen(serve));
-    status
+    runtime.block_on(listen(serve))
 }
 
 async fn listen(serve: ServeFlags) -> Result<u8> {

@@ -106,7 +106,7 @@ fn calls(view: &View, shows_events: bool) -> CallCapture {
         errors: filter.errors.iter().map(|errno| errno.0).collect(),
         shortest: filter.shortest,
         tally,
-        plans: syscall::plans(&detail, &|row| filter.wants(row)),
+        plans: syscall::plans(&detail, &|row| filter.wants(row.map(|row| row.name))),
     }
 }
 

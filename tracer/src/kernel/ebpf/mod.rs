@@ -14,4 +14,4 @@ pub use diagnostics::Diagnostics;
 pub use maps::{Cell, EbpfMap};
 pub use object::{EbpfObject, Hook};
 pub use program::{Program, Scan};
-pub use ring::{EbpfRing, FRAME_HEADER};
+pub use ring::EbpfRing;

@@ -12,8 +12,8 @@ use anyhow::{Context, Result, bail};
 use aya::maps::{Map, MapData};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-/// Each record comes after its length and four more bytes, and is padded to a multiple of eight.
-pub const FRAME_HEADER: usize = 8;
+use crate::model::FRAME_HEADER;
+
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 

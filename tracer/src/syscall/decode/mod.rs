@@ -103,7 +103,7 @@ impl Decoder {
         let (nodes, remarks) = self.buffers.nodes.split_at(args);
         Call {
             name,
-            row,
+            known_as: row.map(|row| row.name),
             abi: raw.abi,
             number: raw.number,
             args: Values {

@@ -1,0 +1,1 @@
+//! What names a descriptor, a path or a sender.

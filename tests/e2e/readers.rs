@@ -1,0 +1,1 @@
+//! Every reader against every kind of recording.

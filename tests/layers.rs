@@ -1,0 +1,262 @@
+//! The source keeps to its layers: no stage imports a later one, and no files import each other in
+//! a circle. Tests may import what they like.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
+
+use petgraph::{algo::tarjan_scc, graphmap::DiGraphMap};
+use syn::{Item, UseTree, visit::Visit};
+
+/// A folder may import only from those before it. docs/architecture.md says what each does.
+const LAYERS: [&str; 18] = [
+    "failure",
+    "model",
+    "syscall",
+    "kernel",
+    "capture",
+    "transport",
+    "stacks",
+    "files",
+    "decode",
+    "analysis",
+    "seccomp",
+    "format",
+    "writer",
+    "export",
+    "tui",
+    "serve",
+    "session",
+    "commands",
+];
+
+/// Such as `["stacks", "unwind"]`.
+type ItemPath = Vec<String>;
+
+/// What one file says, with paths as it spells them.
+#[derive(Default)]
+struct Module {
+    children: Vec<String>,
+    defined: BTreeSet<String>,
+    /// By the name that each goes by here; `*` for a glob.
+    imports: Vec<(String, ItemPath)>,
+    /// Paths in its code, and private imports. Passing an item on is no use of it.
+    used: Vec<ItemPath>,
+}
+
+fn is_for_tests(attributes: &[syn::Attribute]) -> bool {
+    let lists = attributes
+        .iter()
+        .filter_map(|it| it.meta.require_list().ok());
+    lists
+        .filter(|list| list.path.is_ident("cfg"))
+        .any(|list| list.tokens.to_string() == "test")
+}
+
+fn flatten(tree: &UseTree, prefix: &[String]) -> Vec<(String, ItemPath)> {
+    let with = |last: &dyn ToString| match last.to_string() {
+        last if last == "self" && !prefix.is_empty() => prefix.to_vec(),
+        last => [prefix, &[last]].concat(),
+    };
+    match tree {
+        UseTree::Path(path) => flatten(&path.tree, &with(&path.ident)),
+        UseTree::Name(name) => {
+            let path = with(&name.ident);
+            vec![(path.last().unwrap().clone(), path)]
+        }
+        UseTree::Rename(name) => vec![(name.rename.to_string(), with(&name.ident))],
+        UseTree::Glob(_) => vec![("*".into(), prefix.to_vec())],
+        UseTree::Group(group) => group
+            .items
+            .iter()
+            .flat_map(|tree| flatten(tree, prefix))
+            .collect(),
+    }
+}
+
+impl Visit<'_> for Module {
+    fn visit_item_mod(&mut self, item: &syn::ItemMod) {
+        if item.content.is_none() && !is_for_tests(&item.attrs) {
+            self.children.push(item.ident.to_string());
+        }
+    }
+
+    fn visit_item_use(&mut self, item: &syn::ItemUse) {
+        if is_for_tests(&item.attrs) {
+            return;
+        }
+        for (name, path) in flatten(&item.tree, &[]) {
+            if matches!(item.vis, syn::Visibility::Inherited) {
+                self.used.push(path.clone());
+            }
+            self.imports.push((name, path));
+        }
+    }
+
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        let names = path.segments.iter().map(|it| it.ident.to_string());
+        let names: ItemPath = names.collect();
+        // A lone word in small letters is most likely a variable.
+        if names.len() > 1 || names[0].starts_with(char::is_uppercase) {
+            self.used.push(names);
+        }
+        syn::visit::visit_path(self, path);
+    }
+}
+
+struct Crate(BTreeMap<ItemPath, Module>);
+
+impl Crate {
+    fn read(source: &Path) -> Self {
+        let (mut modules, mut left) = (BTreeMap::new(), vec![ItemPath::new()]);
+        while let Some(path) = left.pop() {
+            let stem = source.join(path.join("/"));
+            let names = [
+                stem.join("lib.rs"),
+                stem.join("mod.rs"),
+                stem.with_extension("rs"),
+            ];
+            let text = names.iter().find_map(|name| fs::read_to_string(name).ok());
+            let file = syn::parse_file(&text.unwrap()).unwrap();
+            let mut module = Module::default();
+            module.visit_file(&file);
+            module.defined.extend(file.items.iter().filter_map(name_of));
+            let children = module.children.iter();
+            left.extend(children.map(|child| [&path[..], std::slice::from_ref(child)].concat()));
+            modules.insert(path, module);
+        }
+        Self(modules)
+    }
+
+    /// The file that defines what `path` names within `from`, if it is one of ours.
+    fn resolve(&self, from: &[String], path: &[String], depth: u8) -> Option<ItemPath> {
+        let Some((first, rest)) = path.split_first() else {
+            return Some(from.to_vec());
+        };
+        let (module, depth) = (&self.0[from], depth.checked_sub(1)?);
+        match first.as_str() {
+            "crate" => return self.resolve(&[], rest, depth),
+            "self" => return self.resolve(from, rest, depth),
+            "super" => return self.resolve(from.split_last()?.1, rest, depth),
+            _ if module.children.contains(first) => {
+                return self.resolve(&[from, &path[..1]].concat(), rest, depth);
+            }
+            _ if module.defined.contains(first) => return Some(from.to_vec()),
+            _ => {}
+        }
+        if let Some((_, import)) = module.imports.iter().find(|(name, _)| name == first) {
+            let whole = [import, rest].concat();
+            return (whole != path).then(|| self.resolve(from, &whole, depth))?;
+        }
+        let globs = module.imports.iter().filter(|(name, _)| name == "*");
+        let mut ours = globs.filter(|(_, glob)| {
+            ["crate", "self", "super"].contains(&&*glob[0]) || module.children.contains(&glob[0])
+        });
+        ours.find_map(|(_, glob)| self.resolve(from, &[glob, path].concat(), depth))
+    }
+
+    /// Each file, with a file that it uses.
+    fn edges(&self) -> BTreeSet<(String, String)> {
+        let mut edges = BTreeSet::new();
+        for (from, module) in &self.0 {
+            for path in &module.used {
+                let Some(to) = self.resolve(from, path, 24).filter(|to| to != from) else {
+                    continue;
+                };
+                // To name a folder is not yet to use what its `mod.rs` defines.
+                let is_folder = to.last() == path.last() && !self.0[&to].children.is_empty();
+                if !is_folder {
+                    edges.insert((from.join("/"), to.join("/")));
+                }
+            }
+        }
+        edges
+    }
+}
+
+fn name_of(item: &Item) -> Option<String> {
+    let name = match item {
+        Item::Const(item) => &item.ident,
+        Item::Enum(item) => &item.ident,
+        Item::Fn(item) => &item.sig.ident,
+        Item::Macro(item) => item.ident.as_ref()?,
+        Item::Mod(item) if item.content.is_some() => &item.ident,
+        Item::Static(item) => &item.ident,
+        Item::Struct(item) => &item.ident,
+        Item::Trait(item) => &item.ident,
+        Item::Type(item) => &item.ident,
+        _ => return None,
+    };
+    Some(name.to_string())
+}
+
+fn reaching_ahead(edges: &BTreeSet<(String, String)>) -> Vec<String> {
+    let layer = |file: &str| {
+        let folder = file.split('/').next().unwrap();
+        let layer = LAYERS.iter().position(|layer| *layer == folder);
+        layer.unwrap_or_else(|| panic!("{folder} has no place among the layers"))
+    };
+    let wrong = edges.iter().filter(|(from, to)| layer(from) < layer(to));
+    wrong.map(|(from, to)| format!("{from} -> {to}")).collect()
+}
+
+/// For each knot of files, the imports that tie it.
+fn circles(edges: &BTreeSet<(String, String)>) -> Vec<String> {
+    let pairs = || edges.iter().map(|(from, to)| (&**from, &**to));
+    let knots = tarjan_scc(&pairs().collect::<DiGraphMap<&str, ()>>());
+    let describe = |knot: &Vec<&str>| {
+        let inner = pairs().filter(|(from, to)| knot.contains(from) && knot.contains(to));
+        Vec::from_iter(inner.map(|(from, to)| format!("{from} -> {to}"))).join(", ")
+    };
+    knots
+        .iter()
+        .filter(|knot| knot.len() > 1)
+        .map(describe)
+        .collect()
+}
+
+fn our_edges() -> BTreeSet<(String, String)> {
+    Crate::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")).edges()
+}
+
+#[test]
+fn no_stage_imports_a_later_one() {
+    let wrong = reaching_ahead(&our_edges());
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let circles = circles(&our_edges());
+    assert!(circles.is_empty(), "{circles:#?}");
+}
+
+#[test]
+fn a_wrong_import_is_seen_through_a_re_export_and_in_a_body() {
+    let source = tempfile::tempdir().unwrap();
+    fs::create_dir(source.path().join("format")).unwrap();
+    for (name, text) in [
+        ("lib.rs", "mod model; mod format;"),
+        (
+            "model.rs",
+            "pub struct Event; fn show() { crate::format::line(); }",
+        ),
+        ("format/mod.rs", "mod text; pub use text::line;"),
+        (
+            "format/text.rs",
+            "use crate::model::Event; pub fn line() {}",
+        ),
+    ] {
+        fs::write(source.path().join(name), text).unwrap();
+    }
+    let edges = Crate::read(source.path()).edges();
+    assert_eq!(reaching_ahead(&edges), ["model -> format/text"]);
+    assert_eq!(
+        circles(&edges),
+        ["format/text -> model, model -> format/text"]
+    );
+}
