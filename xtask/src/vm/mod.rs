@@ -14,7 +14,7 @@ use std::thread;
 
 #[derive(Default, clap::Args)]
 pub struct Options {
-    /// The guests to boot [default: all]
+    /// The guests to boot [default: all but rt]
     #[arg(long, value_delimiter = ',')]
     kernel: Vec<Kernel>,
     /// Run this shell command in place of the tests. rtrace and the test programs are on its PATH
@@ -39,25 +39,40 @@ pub enum Kernel {
     Arm64,
     /// The same on one CPU, where QEMU counts instructions exactly. It is slow, so it runs few tests
     Icount,
+    /// Linux 6.1 with PREEMPT_RT on x86-64. It boots only when it is asked for
+    #[value(name = "rt")]
+    RealTime,
 }
 
 impl Kernel {
+    /// Those that `cargo xtask test` boots.
+    const DEFAULT: &[Self] = &[Self::Oldest, Self::Newer, Self::Arm64, Self::Icount];
+
     pub fn arch(self) -> Arch {
         match self {
-            Self::Oldest | Self::Newer => Arch::X86_64,
+            Self::Oldest | Self::Newer | Self::RealTime => Arch::X86_64,
             Self::Arm64 | Self::Icount => Arch::Arm64,
         }
     }
 
     fn version(self) -> &'static str {
         match self {
-            Self::Oldest => "6.1",
+            Self::Oldest | Self::RealTime => "6.1",
             Self::Newer | Self::Arm64 | Self::Icount => "6.12",
         }
     }
 
+    /// Debian's name for its configuration.
+    fn flavour(self) -> &'static str {
+        match self {
+            Self::Oldest | Self::Newer | Self::Arm64 | Self::Icount => "cloud",
+            Self::RealTime => "rt",
+        }
+    }
+
     fn label(self) -> String {
-        format!("{}-{}", self.version(), self.arch().name())
+        let (version, flavour) = (self.version(), self.flavour());
+        format!("{version}-{flavour}-{}", self.arch().name())
     }
 
     fn name(self) -> String {
@@ -68,7 +83,7 @@ impl Kernel {
 
 pub fn run(options: &Options) -> Result<()> {
     let kernels = match options.kernel.as_slice() {
-        [] => Kernel::value_variants(),
+        [] => Kernel::DEFAULT,
         chosen => chosen,
     };
     let mut guests = Vec::new();

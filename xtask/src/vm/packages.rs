@@ -24,7 +24,7 @@ pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
     shell::cached(&format!("linux-{}", kernel.label()), |image| {
         let apt = Apt::new(kernel.arch())?;
         let unpacked = apt.folder.path().join("unpacked");
-        apt.unpack(&[&apt.newest_kernel(kernel.version())?], &unpacked)?;
+        apt.unpack(&[&apt.newest_kernel(kernel)?], &unpacked)?;
         let files = shell::entries(&unpacked.join("boot"))?;
         let found = files
             .iter()
@@ -94,9 +94,10 @@ impl Apt {
     }
 
     /// Kernel packages are renamed with each update.
-    fn newest_kernel(&self, version: &str) -> Result<String> {
-        let version = version.replace('.', r"\.");
-        let pattern = format!(r"^linux-image-{version}\..*-cloud-{}-unsigned$", self.arch);
+    fn newest_kernel(&self, kernel: Kernel) -> Result<String> {
+        let version = kernel.version().replace('.', r"\.");
+        let (flavour, arch) = (kernel.flavour(), self.arch);
+        let pattern = format!(r"^linux-image-{version}\..*-{flavour}-{arch}-unsigned$");
         let found = self
             .command("apt-cache")
             .args(["search", "--names-only", &pattern])
