@@ -1,6 +1,6 @@
 //! How much of a call is captured and decoded.
 
-use super::{limits, row::Transfer};
+use super::limits;
 use crate::model::Fd;
 
 #[derive(Clone, Debug)]
@@ -33,6 +33,13 @@ pub enum Descriptors {
     Paths,
     /// `-yy`
     Endpoints,
+}
+
+/// Which way a call moves data through its first argument, for `-e read=` and `-e write=`.
+#[derive(Clone, Copy, Debug)]
+pub enum Transfer {
+    Reads,
+    Writes,
 }
 
 /// A set of descriptors, empty by default.

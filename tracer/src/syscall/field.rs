@@ -1,29 +1,16 @@
-//! A field: an argument of a call, or a member of a structure.
+//! Builds fields: the arguments of calls, and the members of structures.
 
 use super::{
-    decode::{ArgumentReader, Scope},
-    types::Type,
+    decode::ArgumentReader,
+    types::{Field, Scope, Show, Type},
+    width::Width,
 };
-use crate::model::{Audience, Name};
+use crate::model::{Audience, Name, Notation};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Field {
-    pub name: Name,
-    pub ty: Type,
-    pub show: Show,
-    /// Its offset in a structure, by ABI; or its register, if it is out of order among arguments.
-    pub offset: Option<[u16; 3]>,
-}
+pub const INT: Type = Type::Number(Width::I32, Notation::Signed);
 
-#[derive(Clone, Copy, Debug)]
-pub enum Show {
-    Always,
-    Never,
-    /// Only under `-v`.
-    Verbose,
-    NonZero,
-    If(fn(&ArgumentReader, Scope) -> bool),
-}
+/// An element of a list.
+pub static ELEMENT: Field = field("", INT);
 
 pub const fn field(key: &'static str, ty: Type) -> Field {
     Field {

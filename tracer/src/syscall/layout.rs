@@ -1,9 +1,6 @@
 //! Lays out structures for each ABI by the rules of C, at compile time.
 
-use super::{
-    field::Field,
-    types::{Custom, Struct, Type},
-};
+use super::types::{Custom, Field, Struct, Type};
 use crate::model::Abi;
 
 impl Type {

@@ -20,6 +20,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod types;
+mod width;
 
 pub use class::Classes;
 pub use decode::{Decoder, RawCall};

@@ -2,9 +2,9 @@
 
 use super::{
     Classes,
-    field::Field,
+    detail::Transfer,
     indirect::Indirect,
-    types::{Returns, Type},
+    types::{Field, Returns, Type},
 };
 use crate::model::{Abi, Notation};
 
@@ -18,13 +18,6 @@ pub struct SyscallRow {
     pub(super) plan_flags: u8,
     pub(super) transfer: Option<Transfer>,
     pub(super) on_i386: Option<Indirect>,
-}
-
-/// Which way a call moves data through its first argument, for `-e read=` and `-e write=`.
-#[derive(Clone, Copy, Debug)]
-pub enum Transfer {
-    Reads,
-    Writes,
 }
 
 pub const fn call(name: &'static str, classes: u32, args: &'static [Field]) -> SyscallRow {

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 
 use super::{
     SyscallRow, all,
-    field::{Field, Show},
-    types::{Custom, Pointee, Returns, Type},
+    types::{Custom, Field, Pointee, Returns, Show, Type},
 };
 use crate::model::{Audience, Scalar};
 

@@ -1,12 +1,34 @@
 //! The types that rows and structures are made of. They are plain data, which the plan compiler,
 //! the decoder and the JSON shape each walk in their own way.
+//!
+//! They share a file because they are recursive: a field has a type, and a type may hold fields.
 
 use super::{
-    decode::{ArgumentReader, Scope},
-    field::Field,
-    plan::{Compiler, PlanPosition},
+    decode::ArgumentReader,
+    plan::{Compiler, Register},
+    width::Width,
 };
-use crate::model::{Abi, Choices, Content, Flags, Notation};
+use crate::model::{Abi, Choices, Content, Flags, Name, Notation, Span};
+
+/// An argument of a call, or a member of a structure.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub name: Name,
+    pub ty: Type,
+    pub show: Show,
+    /// Its offset in a structure, by ABI; or its register, if it is out of order among arguments.
+    pub offset: Option<[u16; 3]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Show {
+    Always,
+    Never,
+    /// Only under `-v`.
+    Verbose,
+    NonZero,
+    If(fn(&ArgumentReader, Scope) -> bool),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Type {
@@ -26,27 +48,6 @@ pub enum Type {
     Custom(&'static Custom),
     /// It lies in memory as the type does, and has code of its own to show it.
     Shown(&'static Type, &'static Custom),
-}
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Width {
-    U8,
-    I16,
-    U16,
-    I32,
-    U32,
-    /// As an argument on i386, this takes two registers, the low half first.
-    I64,
-    U64,
-    Long,
-    ULong,
-    /// A number in the network's byte order.
-    Big16,
-    Big32,
-    /// A user or a group, where all ones is -1.
-    Id,
-    /// Likewise, but of 16 bits on i386, whose first calls had no more.
-    OldId,
 }
 
 #[derive(Debug)]
@@ -161,6 +162,79 @@ pub struct Custom {
     pub yields: &'static [&'static Field],
 }
 
+/// Where a value will be when the plan runs.
+#[derive(Clone, Copy, Debug)]
+pub enum PlanPosition {
+    Argument(Register),
+    /// At `offset` into the structure of `siblings`, which is `parent` bytes after `base`.
+    Memory {
+        base: Register,
+        parent: usize,
+        offset: usize,
+        siblings: &'static [Field],
+    },
+}
+
+impl PlanPosition {
+    pub fn at(base: Register) -> Self {
+        Self::Memory {
+            base,
+            parent: 0,
+            offset: 0,
+            siblings: &[],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ReadPosition {
+    Register(usize),
+    /// The span goes on to the end of whatever holds the value.
+    Memory(Span),
+}
+
+/// Where a value is, and the structure that it is a member of.
+#[derive(Clone, Copy, Debug)]
+pub struct Scope {
+    pub place: ReadPosition,
+    pub siblings: &'static [Field],
+    pub parent: Span,
+}
+
+impl Scope {
+    pub fn register(register: usize) -> Self {
+        Self {
+            place: ReadPosition::Register(register),
+            siblings: &[],
+            parent: Span::default(),
+        }
+    }
+
+    pub fn memory(span: Span) -> Self {
+        Self {
+            place: ReadPosition::Memory(span),
+            siblings: &[],
+            parent: span,
+        }
+    }
+
+    /// The argument after this one.
+    pub fn next(self) -> Self {
+        match self.place {
+            ReadPosition::Register(register) => Self::register(register + 1),
+            ReadPosition::Memory(_) => self,
+        }
+    }
+
+    /// The bytes from the value on; none, for a register.
+    pub fn span(self) -> Span {
+        match self.place {
+            ReadPosition::Memory(span) => span,
+            ReadPosition::Register(_) => Span::default(),
+        }
+    }
+}
+
 impl Type {
     pub const fn on(&self, abi: Abi) -> &Self {
         match self {
@@ -175,33 +249,6 @@ impl Type {
             Self::Number(Width::I64 | Width::U64, _) => 8 / abi.word(),
             Self::Custom(Custom { width: None, .. }) | Self::Switch(_) => 0,
             _ => 1,
-        }
-    }
-}
-
-impl Width {
-    pub const fn size(self, abi: Abi) -> usize {
-        match self {
-            Self::U8 => 1,
-            Self::I16 | Self::U16 | Self::Big16 => 2,
-            Self::OldId if matches!(abi, Abi::I386) => 2,
-            Self::I32 | Self::U32 | Self::Big32 | Self::Id | Self::OldId => 4,
-            Self::I64 | Self::U64 => 8,
-            Self::Long | Self::ULong => abi.word(),
-        }
-    }
-
-    /// The number that the low bytes of `raw` hold.
-    #[inline]
-    pub fn extend(self, raw: u64, abi: Abi) -> u64 {
-        let spare = 64 - 8 * self.size(abi) as u32;
-        let unsigned = raw << spare >> spare;
-        match self {
-            Self::I16 | Self::I32 | Self::Long => ((raw << spare) as i64 >> spare) as u64,
-            Self::Big16 => (raw as u16).swap_bytes().into(),
-            Self::Big32 => (raw as u32).swap_bytes().into(),
-            Self::Id | Self::OldId if unsigned == u64::MAX >> spare => u64::MAX,
-            _ => unsigned,
         }
     }
 }

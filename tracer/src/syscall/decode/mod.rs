@@ -2,6 +2,7 @@
 //!
 //! Records may come from a file, so nothing here trusts a length, and nothing may panic.
 
+mod fields;
 mod memory;
 mod pointer;
 mod reader;
@@ -11,16 +12,14 @@ use std::fmt::Write;
 use rtrace_ebpf::{piece::kind, plan::is_error};
 
 use self::{memory::Memory, reader::Buffers};
-pub use self::{
-    memory::Moment,
-    reader::{ArgumentReader, Scope},
-};
+pub use self::{memory::Moment, reader::ArgumentReader};
 use super::{
     Detail, SyscallRow, by_name,
-    field::field,
+    field::{ELEMENT, INT, field},
     indirect::{self, Indirect, IndirectSource, Moved},
     lookup, table,
-    types::{Returns, Width},
+    types::{Returns, Scope},
+    width::Width,
 };
 use crate::model::{Abi, Call, Fd, Name, Notation, Span, Value, Values};
 
@@ -44,8 +43,8 @@ pub struct Decoder {
     unknown_name: String,
 }
 
-static NAMED_FLAGS: Name = field("", table::INT).label("flags ").text_only().name;
-static REMARK: Name = field("", table::INT).text_only().name;
+static NAMED_FLAGS: Name = field("", INT).label("flags ").text_only().name;
+static REMARK: Name = field("", INT).text_only().name;
 
 impl Decoder {
     pub fn new(detail: Detail) -> Self {
@@ -75,8 +74,7 @@ impl Decoder {
                 .contains(Fd(reader.args[0] as i32))
         };
         reader.dumping = layout.transfer.is_some_and(dumped);
-        reader.returns = layout.returns;
-        reader.arguments(layout.args, 0);
+        let returns = reader.arguments(layout.args, 0).unwrap_or(layout.returns);
         let args = reader.mark();
         let cwd = reader
             .memory
@@ -85,7 +83,7 @@ impl Decoder {
         let returned = raw
             .result
             .filter(|&result| !is_error(result))
-            .map(|result| reader.returned(result));
+            .map(|result| reader.returned(returns, result));
 
         let row = real.or(row);
         let name = match row {
@@ -187,10 +185,10 @@ impl ArgumentReader<'_> {
     }
 
     /// The value of a successful result. Any remarks on it are pushed.
-    fn returned(&mut self, result: i64) -> Value {
+    fn returned(&mut self, returns: Returns, result: i64) -> Value {
         self.moment = Moment::Exit;
         let number = result as u64;
-        match self.returns {
+        match returns {
             Returns::Number(Notation::Signed) => Value::Number(number, Notation::Signed),
             Returns::Number(notation) => {
                 Value::Number(Width::ULong.extend(number, self.abi), notation)
@@ -201,7 +199,7 @@ impl ArgumentReader<'_> {
                 let mut named = number != 0;
                 flags.split(number, |_| named = true);
                 if named {
-                    let name = if matches!(self.returns, Returns::Flags(_)) {
+                    let name = if matches!(returns, Returns::Flags(_)) {
                         &NAMED_FLAGS
                     } else {
                         &REMARK
@@ -213,10 +211,7 @@ impl ArgumentReader<'_> {
             Returns::Signal if number == 0 => Value::Number(0, Notation::Signed),
             Returns::Signal => self.also(number, Notation::Signal),
             Returns::Also(notation) => self.also(number, notation),
-            Returns::ByAbi(each) => {
-                self.returns = each[self.abi as usize];
-                self.returned(result)
-            }
+            Returns::ByAbi(each) => self.returned(each[self.abi as usize], result),
             Returns::Choice(choices) => {
                 if let Some(name) = choices.name(number) {
                     self.push(&REMARK, Value::Word(name));
@@ -224,7 +219,7 @@ impl ArgumentReader<'_> {
                 Value::Number(number, Notation::Signed)
             }
             Returns::Remarked(custom) => {
-                (custom.decode)(self, &table::ELEMENT, Scope::register(0));
+                (custom.decode)(self, &ELEMENT, Scope::register(0));
                 Value::Number(number, Notation::Signed)
             }
         }

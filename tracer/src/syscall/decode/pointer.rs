@@ -3,14 +3,14 @@
 
 use rtrace_ebpf::piece::kind;
 
-use super::{ArgumentReader, Moment, Scope};
+use super::{ArgumentReader, Moment};
 use crate::{
     model::{Content, Dump, Group, Name, Notation, Span, Value},
     syscall::{
-        field::{Field, field},
+        field::{ELEMENT, INT, field},
         limits,
-        table::{ELEMENT, INT},
-        types::{Flow, Pointee, Type, Width},
+        types::{Field, Flow, Pointee, Scope, Type},
+        width::Width,
     },
 };
 

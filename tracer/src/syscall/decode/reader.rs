@@ -1,73 +1,18 @@
-//! Walks fields, in registers or in captured memory, and pushes a node for each.
+//! What decoding a call works on: its registers, its captured memory, and the nodes pushed so far.
+//! `fields.rs` and `pointer.rs` add the methods that walk types.
 
 use rtrace_ebpf::{piece::kind, plan::is_error};
 
 use super::memory::{Memory, Moment};
 use crate::{
-    model::{Abi, Content, Dump, Fd, Group, Name, Node, Notation, Span, Value},
-    syscall::{
-        Detail,
-        field::{Field, Show},
-        limits,
-        row::with_registers,
-        table::ELEMENT,
-        types::{Custom, Len, Returns, Switch, Type, Width},
-    },
+    model::{Abi, Dump, Fd, Group, Name, Node, Span, Value},
+    syscall::{Detail, limits, width::Width},
 };
 
 #[derive(Debug, Default)]
 pub struct Buffers {
     pub nodes: Vec<Node>,
     pub dumps: Vec<Dump>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum ReadPosition {
-    Register(usize),
-    /// The span goes on to the end of whatever holds the value.
-    Memory(Span),
-}
-
-/// Where a value is, and the structure that it is a member of.
-#[derive(Clone, Copy, Debug)]
-pub struct Scope {
-    pub place: ReadPosition,
-    pub siblings: &'static [Field],
-    pub parent: Span,
-}
-
-impl Scope {
-    pub fn register(register: usize) -> Self {
-        Self {
-            place: ReadPosition::Register(register),
-            siblings: &[],
-            parent: Span::default(),
-        }
-    }
-
-    pub fn memory(span: Span) -> Self {
-        Self {
-            place: ReadPosition::Memory(span),
-            siblings: &[],
-            parent: span,
-        }
-    }
-
-    /// The argument after this one.
-    pub fn next(self) -> Self {
-        match self.place {
-            ReadPosition::Register(register) => Self::register(register + 1),
-            ReadPosition::Memory(_) => self,
-        }
-    }
-
-    /// The bytes from the value on; none, for a register.
-    pub fn span(self) -> Span {
-        match self.place {
-            ReadPosition::Memory(span) => span,
-            ReadPosition::Register(_) => Span::default(),
-        }
-    }
 }
 
 pub struct ArgumentReader<'a> {
@@ -78,7 +23,6 @@ pub struct ArgumentReader<'a> {
     pub memory: Memory<'a>,
     /// When the memory that is being walked was captured.
     pub moment: Moment,
-    pub returns: Returns,
     /// Whether the call's data is to be dumped.
     pub dumping: bool,
     pub buffers: &'a mut Buffers,
@@ -101,7 +45,6 @@ impl<'a> ArgumentReader<'a> {
             detail,
             memory,
             moment: Moment::Entry,
-            returns: Returns::Number(Notation::Signed),
             dumping: false,
             buffers,
         }
@@ -197,65 +140,6 @@ impl<'a> ArgumentReader<'a> {
     }
 
     #[inline]
-    pub fn number(&self, scope: Scope, width: Width) -> u64 {
-        let arg = |register: usize| self.args.get(register).copied().unwrap_or(0);
-        match scope.place {
-            ReadPosition::Memory(span) => self.number_in(span, width),
-            ReadPosition::Register(low) if width.size(self.abi) > self.abi.word() => {
-                arg(low) | arg(low + 1) << 32
-            }
-            ReadPosition::Register(register) => width.extend(arg(register), self.abi),
-        }
-    }
-
-    fn width(&self, ty: &Type) -> Width {
-        match *ty.on(self.abi) {
-            Type::Number(width, _)
-            | Type::Custom(&Custom {
-                width: Some(width), ..
-            }) => width,
-            Type::Descriptor { .. } => Width::I32,
-            _ => Width::ULong,
-        }
-    }
-
-    /// The number in another member of the same structure; 0 if there is none.
-    pub fn member(&self, scope: Scope, key: &str) -> u64 {
-        scope
-            .siblings
-            .iter()
-            .find(|field| field.name.key == key)
-            .map_or(0, |field| {
-                self.number_in(
-                    scope.parent.skip(field.offset_on(self.abi)),
-                    self.width(&field.ty),
-                )
-            })
-    }
-
-    #[inline]
-    pub fn len(&self, len: Len, scope: Scope) -> u64 {
-        let arg = |register: u8| self.args[usize::from(register)];
-        match len {
-            Len::Fixed(len) => len.into(),
-            Len::Arg(register) => arg(register),
-            Len::Int(register) => (arg(register) as u32).into(),
-            Len::Result => self.success().unwrap_or(0),
-            Len::ResultUpTo(register) => self.success().unwrap_or(0).min(arg(register)),
-            Len::Behind(register) => {
-                let at = |moment| self.memory.find(kind::BYTES, arg(register), moment, 4);
-                let after = at(Moment::Exit).map_or(0, |span| self.number_in(span, Width::U32));
-                at(Moment::Entry).map_or(after, |span| self.number_in(span, Width::U32).min(after))
-            }
-            Len::Pages(register) => arg(register).div_ceil(4096),
-            Len::Nodes(register) => arg(register)
-                .saturating_sub(1)
-                .div_ceil(8 * self.abi.word() as u64),
-            Len::Member(key) => self.member(scope, key),
-        }
-    }
-
-    #[inline]
     pub fn descriptor(&self, fd: i32, base: bool) -> Value {
         let described = self.detail.describes() && (fd >= 0 || base);
         let file = described.then(|| self.memory.find(kind::FILE, fd as u64, self.moment, 0));
@@ -266,133 +150,7 @@ impl<'a> ArgumentReader<'a> {
         }
     }
 
-    #[inline]
-    fn shows(&self, field: &Field, scope: Scope) -> bool {
-        match field.show {
-            Show::Always => true,
-            Show::Never => false,
-            Show::Verbose => self.detail.verbose,
-            Show::NonZero => self.number(scope, self.width(&field.ty)) != 0,
-            Show::If(test) => test(self, scope),
-        }
-    }
-
-    pub fn arguments(&mut self, fields: &'static [Field], first: usize) {
-        for (field, register) in with_registers(fields, first, self.abi) {
-            let scope = Scope::register(register);
-            if self.shows(field, scope) {
-                self.value(field, &field.ty, scope);
-            }
-        }
-    }
-
-    /// Pushes the members that fit in `parent`.
-    pub fn members(&mut self, fields: &'static [Field], parent: Span) {
-        let mut abridged = false;
-        for field in fields {
-            match field.show {
-                Show::Never => continue,
-                Show::Verbose if !self.detail.verbose => {
-                    abridged = true;
-                    continue;
-                }
-                _ => {}
-            }
-            let span = parent.skip(field.offset_on(self.abi));
-            let scope = Scope {
-                place: ReadPosition::Memory(span),
-                siblings: fields,
-                parent,
-            };
-            let fits = match field.ty {
-                Type::Chars(..) => !span.is_empty(),
-                _ => span.len() >= field.ty.size(self.abi),
-            };
-            if fits && self.shows(field, scope) {
-                self.value(field, &field.ty, scope);
-            }
-        }
-        if abridged {
-            self.push(&Name::NONE, Value::Abridged);
-        }
-    }
-
-    /// Pushes `field`, which lies at the start of `span`.
-    pub fn value_in(&mut self, field: &'static Field, span: Span) {
-        self.value(field, &field.ty, Scope::memory(span));
-    }
-
-    /// Pushes a value of the type `ty`, under the name of `field`.
-    pub fn value(&mut self, field: &'static Field, ty: &'static Type, scope: Scope) {
-        let name = &field.name;
-        match *ty {
-            Type::Number(width, notation) => {
-                self.push(name, Value::Number(self.number(scope, width), notation))
-            }
-            Type::Descriptor { base } => {
-                self.push(
-                    name,
-                    self.descriptor(self.number(scope, Width::I32) as i32, base),
-                );
-            }
-            Type::Chars(len, content) => {
-                let mut span = scope.span().take(len.into());
-                if matches!(content, Content::Path | Content::Label) {
-                    span = self.up_to_nul(span);
-                }
-                self.push(
-                    name,
-                    Value::Bytes {
-                        span,
-                        content,
-                        cut: false,
-                    },
-                );
-            }
-            Type::Inline(element, count) => {
-                self.elements(name, element, scope.span(), count.into())
-            }
-            Type::Struct(structure) => {
-                self.group(name, Group::Struct, |reader| {
-                    reader.members(structure.fields, scope.span())
-                });
-            }
-            Type::Pointer(flow, target) => self.pointer(field, flow, target, scope),
-            Type::ByAbi(types) => self.value(field, &types[self.abi as usize], scope),
-            Type::Switch(switch) => self.switch(switch, scope),
-            Type::Custom(custom) | Type::Shown(_, custom) => (custom.decode)(self, field, scope),
-        }
-    }
-
     pub fn up_to_nul(&self, span: Span) -> Span {
         memchr::memchr(0, self.bytes(span)).map_or(span, |end| span.take(end))
-    }
-
-    /// Pushes a list of `total` elements, as far as `span` has them.
-    pub fn elements(
-        &mut self,
-        name: &'static Name,
-        element: &'static Type,
-        span: Span,
-        total: u64,
-    ) {
-        let size = element.size(self.abi).max(1);
-        self.list(name, total, span.len() / size, |reader, index| {
-            reader.value(
-                &ELEMENT,
-                element,
-                Scope::memory(span.skip(index * size).take(size)),
-            );
-        });
-    }
-
-    fn switch(&mut self, switch: &'static Switch, scope: Scope) {
-        let case = switch.case(self.len(switch.on, scope));
-        let fields = case.map_or(switch.otherwise, |case| case.fields);
-        self.returns = case.and_then(|case| case.returns).unwrap_or(self.returns);
-        match scope.place {
-            ReadPosition::Register(register) => self.arguments(fields, register),
-            ReadPosition::Memory(_) => self.members(fields, scope.parent),
-        }
     }
 }

@@ -7,36 +7,11 @@ use crate::{
     model::Content,
     syscall::{
         decode::Moment,
-        field::{Field, Show},
         limits,
         row::with_registers,
-        types::{Flow, Len, Pointee, Returns, Switch, Type},
+        types::{Field, Flow, Len, PlanPosition, Pointee, Returns, Show, Switch, Type},
     },
 };
-
-/// Where a value will be when the plan runs.
-#[derive(Clone, Copy, Debug)]
-pub enum PlanPosition {
-    Argument(Register),
-    /// At `offset` into the structure of `siblings`, which is `parent` bytes after `base`.
-    Memory {
-        base: Register,
-        parent: usize,
-        offset: usize,
-        siblings: &'static [Field],
-    },
-}
-
-impl PlanPosition {
-    pub fn at(base: Register) -> Self {
-        Self::Memory {
-            base,
-            parent: 0,
-            offset: 0,
-            siblings: &[],
-        }
-    }
-}
 
 impl Compiler<'_> {
     /// A register that holds the number of `size` bytes at `frame`.

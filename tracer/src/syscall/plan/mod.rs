@@ -6,10 +6,7 @@ mod fields;
 use rtrace_ebpf::plan::{NUMBERS, Plan, Plans, STEPS, op, plan_flag, register};
 use zerocopy::FromZeros;
 
-pub use self::{
-    compiler::{Compiler, Register},
-    fields::PlanPosition,
-};
+pub use self::compiler::{Compiler, Register};
 use super::{
     Classes, Detail, FdSet, SyscallRow, by_name,
     class::FILE,

@@ -39,11 +39,8 @@ use std::{borrow::Cow, fmt, sync::LazyLock};
 
 use rustc_hash::FxHashMap;
 
+pub(super) use self::siginfo::{SIGINFO, SIGINFO_FIELD};
 use self::vocabulary::*;
-pub(super) use self::{
-    siginfo::{SIGINFO, SIGINFO_FIELD},
-    vocabulary::{ELEMENT, INT},
-};
 
 static FAMILIES: &[&[SyscallRow]] = &[
     credentials::ID_CALLS,
@@ -77,15 +74,6 @@ static FAMILIES: &[&[SyscallRow]] = &[
 
 /// How a call is shown if it has no row, or if the kernel never implemented it.
 pub(super) static UNKNOWN: SyscallRow = call("", 0, RAW);
-
-static RAW: &[Field] = &[
-    hex("arg0", ULong),
-    hex("arg1", ULong),
-    hex("arg2", ULong),
-    hex("arg3", ULong),
-    hex("arg4", ULong),
-    hex("arg5", ULong),
-];
 
 static BY_NAME: LazyLock<FxHashMap<&str, &SyscallRow>> = LazyLock::new(|| {
     let mut rows = FxHashMap::with_capacity_and_hasher(512, Default::default());

@@ -70,7 +70,7 @@ macro_rules! left {
         static REMARK: Custom = Custom {
             width: None,
             plan: |compiler, _| compiler.arguments(&LEFT, 0),
-            decode: |reader, _, _| reader.arguments(&LEFT, 0),
+            decode: |reader, _, _| _ = reader.arguments(&LEFT, 0),
             yields: &[&LEFT[0]],
         };
         Returns::Remarked(&REMARK)

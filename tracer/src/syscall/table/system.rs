@@ -26,7 +26,7 @@ static KEXEC_FILE: Flags = flags!("KEXEC_FILE_", general: KEXEC_FILE_UNLOAD = 1,
 
 /// A call that no current kernel implements, with this many arguments.
 const fn gone(name: &'static str, count: usize) -> SyscallRow {
-    call(name, 0, super::RAW.split_at(count).0)
+    call(name, 0, RAW.split_at(count).0)
 }
 
 #[rustfmt::skip]

@@ -6,17 +6,18 @@ pub use crate::{
     },
     syscall::{
         class::*,
-        decode::{ArgumentReader, Moment, Scope},
-        field::{Field, field},
+        decode::{ArgumentReader, Moment},
+        field::{ELEMENT, INT, field},
         indirect::Indirect,
         layout::{place, reorder},
         limits,
-        plan::{Compiler, PlanPosition, Register},
+        plan::{Compiler, Register},
         row::{SyscallRow, call},
         types::{
-            Case, Custom, Flow, Len, Pointee, Returns, Struct, Switch, Type,
-            Width::{self, *},
+            Case, Custom, Field, Flow, Len, PlanPosition, Pointee, Returns, Scope, Struct, Switch,
+            Type,
         },
+        width::Width::{self, *},
     },
 };
 
@@ -78,7 +79,6 @@ macro_rules! switch {
     }};
 }
 
-pub const INT: Type = Type::Number(I32, Notation::Signed);
 pub const UINT: Type = Type::Number(U32, Notation::Unsigned);
 pub const LONG: Type = Type::Number(Long, Notation::Signed);
 pub const ULONG: Type = Type::Number(ULong, Notation::Unsigned);
@@ -87,8 +87,15 @@ pub const UINT64: Type = Type::Number(U64, Notation::Unsigned);
 pub const ADDRESS: Type = Type::Number(ULong, Notation::Address);
 pub const FD: Type = Type::Descriptor { base: false };
 
-/// An element of a list.
-pub static ELEMENT: Field = field("", INT);
+/// The six registers, for a call whose arguments are not known.
+pub static RAW: &[Field] = &[
+    hex("arg0", ULong),
+    hex("arg1", ULong),
+    hex("arg2", ULong),
+    hex("arg3", ULong),
+    hex("arg4", ULong),
+    hex("arg5", ULong),
+];
 
 pub const fn number(key: &'static str, width: Width, notation: Notation) -> Field {
     field(key, Type::Number(width, notation))

@@ -8,9 +8,8 @@ use std::{collections::BTreeSet, fmt::Write, fs, path::Path, process::Command};
 use crate::{
     model::{Abi, Constant, Notation},
     syscall::{
-        field::Field,
         lookup,
-        types::{Pointee, Returns, Struct, Type},
+        types::{Field, Pointee, Returns, Struct, Type},
     },
 };
 

@@ -11,10 +11,9 @@ use crate::{
     format::value::{escape::Hex, json, text},
     model::Abi,
     syscall::{
-        field::Field,
         plan::plans_for,
         shape::{self, Shape},
-        types::{Len, Type},
+        types::{Field, Len, Type},
         *,
     },
 };
