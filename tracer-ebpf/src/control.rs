@@ -92,7 +92,7 @@ pub mod option {
 }
 
 pub mod stage {
-    /// Scans take in the targets, and report the calls that those are in already.
+    /// Scans start to follow the targets, and report the calls that those are in already.
     pub const ATTACHING: u64 = 0;
     pub const RUNNING: u64 = 1;
     /// No more calls are begun, and a scan reports what is left unfinished.

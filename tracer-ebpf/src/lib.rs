@@ -1,5 +1,6 @@
-//! What the eBPF programs and the loader must agree on: the records that go up, and the plans and
-//! settings that come down. This is internal to rtrace and changes with it.
+//! What the eBPF programs and the loader must agree on: the records that the programs send, and
+//! the plans and settings that they are given.
+//! This is internal to rtrace and changes with it.
 
 #![no_std]
 

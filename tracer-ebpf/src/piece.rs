@@ -15,7 +15,7 @@ layouts! {
         pub kind: u8,
         /// One of [`phase`].
         pub phase: u8,
-        /// Not 0 if this goes on from the piece before it. The timeline joins the two.
+        /// Not 0 if this goes on from the piece before it. The decoder joins the two.
         pub continues: u8,
         pub reserved: u8,
     }

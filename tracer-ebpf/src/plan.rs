@@ -1,7 +1,7 @@
 //! Capture plans: small programs, made from the syscall table, that say what to copy for a call.
 //!
 //! The eBPF side knows no syscall by name. It runs [`step`] in a `bpf_loop`, so the verifier checks
-//! one step, however long or branchy the plans are. A test can run the same code on a [`Machine`]
+//! one step, however long or branchy the plans are. A test can run the same code on a [`Tracee`]
 //! of its own.
 
 use crate::piece::{CHUNK, phase};
@@ -48,7 +48,7 @@ layouts! {
     }
 
     /// A plan in mid-run.
-    pub struct Run {
+    pub struct PlanRun {
         pub registers: [u64; register::COUNT],
         /// The next step.
         pub at: u32,
@@ -132,7 +132,7 @@ pub mod step_flag {
 }
 
 /// The task that a plan reads. Each method says whether it could read.
-pub trait Machine {
+pub trait Tracee {
     fn load(&mut self, address: u64, width: u32) -> Option<u64>;
     /// `len` is from 1 to [`CHUNK`].
     fn copy_bytes(&mut self, address: u64, len: u32, continues: bool) -> bool;
@@ -148,7 +148,7 @@ pub const fn is_error(result: i64) -> bool {
     result as u64 >= -4095_i64 as u64
 }
 
-impl Run {
+impl PlanRun {
     /// Makes ready to run from the step `at`, with the registers as they are.
     #[inline(always)]
     pub fn start(&mut self, at: u16, phase: u8) {
@@ -169,7 +169,7 @@ impl Run {
 
     /// Copies the next chunk of `len` bytes, and says whether more are to come.
     #[inline(always)]
-    fn copy_chunk(&mut self, machine: &mut impl Machine, address: u64, len: u64) -> bool {
+    fn copy_chunk(&mut self, tracee: &mut impl Tracee, address: u64, len: u64) -> bool {
         let done = self.copied;
         let left = len.saturating_sub(done.into()).min(self.bytes_left.into());
         let chunk = left.min(CHUNK as u64) as u32;
@@ -177,7 +177,7 @@ impl Run {
         if address == 0 || chunk == 0 {
             return false;
         }
-        if !machine.copy_bytes(address.wrapping_add(done.into()), chunk, done != 0) {
+        if !tracee.copy_bytes(address.wrapping_add(done.into()), chunk, done != 0) {
             self.cold = 1;
             return false;
         }
@@ -189,11 +189,11 @@ impl Run {
     }
 
     #[inline(always)]
-    fn copy_string(&mut self, machine: &mut impl Machine, address: u64, limit: u64) {
+    fn copy_string(&mut self, tracee: &mut impl Tracee, address: u64, limit: u64) {
         if address == 0 || self.bytes_left == 0 {
             return;
         }
-        match machine.copy_string(address, limit.min(CHUNK as u64 - 1) as u32) {
+        match tracee.copy_string(address, limit.min(CHUNK as u64 - 1) as u32) {
             Some(len) => self.bytes_left = self.bytes_left.saturating_sub(len),
             None => self.cold = 1,
         }
@@ -202,7 +202,7 @@ impl Run {
 
 /// Runs one step, and says whether the plan goes on.
 #[inline(always)]
-pub fn step(steps: &[Step; STEPS], run: &mut Run, machine: &mut impl Machine) -> bool {
+pub fn step(steps: &[Step; STEPS], run: &mut PlanRun, tracee: &mut impl Tracee) -> bool {
     let step = &steps[run.at as usize % STEPS];
     let x = usize::from(step.x) % register::COUNT;
     let left = run.registers[x];
@@ -212,16 +212,16 @@ pub fn step(steps: &[Step; STEPS], run: &mut Run, machine: &mut impl Machine) ->
     if !run.skips(step) {
         match step.op {
             op::BYTES => {
-                if run.copy_chunk(machine, left, plain.min(step.value)) {
+                if run.copy_chunk(tracee, left, plain.min(step.value)) {
                     return true;
                 }
             }
-            op::STRING => run.copy_string(machine, left, step.value),
+            op::STRING => run.copy_string(tracee, left, step.value),
             op::DESCRIBE if run.bytes_left == 0 => {}
             op::DESCRIBE => {
-                run.bytes_left = run.bytes_left.saturating_sub(machine.describe(left as i32));
+                run.bytes_left = run.bytes_left.saturating_sub(tracee.describe(left as i32));
             }
-            op::LOAD => match machine.load(right, step.target) {
+            op::LOAD => match tracee.load(right, step.target) {
                 Some(value) => run.registers[x] = value,
                 None => (run.registers[x], run.cold) = (0, 1),
             },

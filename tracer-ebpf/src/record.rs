@@ -45,7 +45,7 @@ layouts! {
         pub reserved: u32,
     }
 
-    /// A spell off the CPU. `code` is the task's state, and `flags` has a [`waker`] and
+    /// An off-CPU interval. `code` is the task's state, and `flags` has a [`waker`] and
     /// [`wait_flag`].
     pub struct Wait {
         pub left: u64,
@@ -187,9 +187,9 @@ pub mod waker {
 pub mod wait_flag {
     /// The mask of the [`waker`](super::waker).
     pub const WAKER: u16 = 7;
-    /// The spell began before the trace did.
+    /// The interval began before the trace did.
     pub const BEGAN_EARLIER: u16 = 1 << 3;
-    /// The trace ended during the spell.
+    /// The trace ended during the interval.
     pub const UNFINISHED: u16 = 1 << 4;
 }
 

@@ -2,18 +2,18 @@
 
 use rtrace_ebpf::{
     piece::{CHUNK, File, Piece},
-    plan::Run,
+    plan::PlanRun,
     record::{Call, Header, kind},
 };
 
 use super::{
-    files::Walk,
+    files::PathWalk,
     maps::count_lost,
     memory::{at_most, opaque},
-    rings::Ring,
+    rings::OutputRing,
 };
 
-/// A piece may start anywhere below this. Beyond it, what is there goes ahead as a part.
+/// A piece may start anywhere below this. Beyond it, the pieces so far are first sent as a `PART`.
 const START_LIMIT: usize = 2048;
 pub const NAME_MAX: usize = 256;
 /// The room behind a piece's start: a chunk; or a file, whose last name may overhang.
@@ -23,8 +23,8 @@ const DATA: usize = START_LIMIT + size_of::<Piece>() + PIECE_ROOM;
 
 #[repr(C)]
 pub struct Capture {
-    pub run: Run,
-    pub walk: Walk,
+    pub run: PlanRun,
+    pub walk: PathWalk,
     /// Bytes sent since the ring was last looked at.
     pub unchecked: u32,
     /// The length of the body, and of that with the pieces.
@@ -44,7 +44,7 @@ pub struct CallBody {
 }
 
 #[repr(C)]
-pub struct Slot {
+pub struct PieceSlot {
     piece: Piece,
     pub bytes: [u8; PIECE_ROOM],
 }
@@ -84,7 +84,7 @@ impl Capture {
 
     /// Where the next piece goes, once there is room.
     #[inline(always)]
-    pub fn slot(&mut self) -> &'static mut Slot {
+    pub fn slot(&mut self) -> &'static mut PieceSlot {
         let at = opaque(self.len.into()) as usize & (START_LIMIT - 8);
         // SAFETY: a whole slot fits behind any such start, and the map outlives the program.
         unsafe { &mut *self.data.as_mut_ptr().byte_add(at).cast() }
@@ -119,7 +119,7 @@ impl Capture {
 
     #[inline(always)]
     fn offer_local(&mut self) -> bool {
-        let ring = Ring::local();
+        let ring = OutputRing::local();
         let wake = ring.needs_draining(&mut self.unchecked, size_of::<Header>() as u32 + self.len);
         ring.offer(&self.header, self.record_len(), wake)
     }

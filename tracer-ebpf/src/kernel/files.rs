@@ -9,7 +9,7 @@ use rtrace_ebpf::{
 use super::{
     capture::{Capture, NAME_MAX},
     memory::{Address, DONE, GO_ON, at_most, opaque, repeat},
-    task::Task,
+    task::KernelTask,
 };
 
 const AT_FDCWD: i32 = -100;
@@ -22,9 +22,9 @@ const SUN_PATH: u64 = 108;
 /// `PATH_MAX` holds this many names at most.
 const DEPTH: u32 = 2048;
 
-/// A climb from a file towards the root.
+/// A walk up the directory tree, from a file towards the root.
 #[repr(C)]
-pub struct Walk {
+pub struct PathWalk {
     mount: Address,
     dentry: Address,
     root_mount: Address,
@@ -35,7 +35,7 @@ pub struct Walk {
 }
 
 #[repr(C)]
-struct Described {
+struct DescribedFile {
     file: File,
     names: [u8; CHUNK + NAME_MAX],
 }
@@ -55,7 +55,7 @@ fn slot<T>(capture: &mut Capture) -> &'static mut T {
 
 /// Adds a piece for `fd` if it is open, and returns its length.
 #[inline(always)]
-pub fn describe_descriptor(capture: &mut Capture, task: Task, fd: i32) -> u32 {
+pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> u32 {
     let (file, path) = if fd == AT_FDCWD {
         (Address(0), task.0.follow(at!(task_fs)).plus(at!(fs_cwd)))
     } else {
@@ -77,13 +77,13 @@ pub fn describe_descriptor(capture: &mut Capture, task: Task, fd: i32) -> u32 {
 
 /// Adds a piece for a mapped file.
 #[inline(always)]
-pub fn describe_file(capture: &mut Capture, task: Task, file: Address) {
+pub fn describe_file(capture: &mut Capture, task: KernelTask, file: Address) {
     let len = describe(capture, task, file, file.plus(at!(file_path)));
     capture.keep(kind::FILE, 0, len, false);
 }
 
 #[inline(always)]
-fn describe(capture: &mut Capture, task: Task, file: Address, path: Address) -> u32 {
+fn describe(capture: &mut Capture, task: KernelTask, file: Address, path: Address) -> u32 {
     capture.walk.mount = path.follow(at!(path_mount));
     capture.walk.dentry = path.follow(at!(path_dentry));
     capture.walk.len = 0;
@@ -113,7 +113,7 @@ fn describe_inode(facts: &mut File, inode: Address) {
 
 /// Follows the rules of the kernel's `d_path`, which tracepoint programs may not call.
 #[inline(always)]
-fn gather_names(mut capture: &mut Capture, task: Task) {
+fn gather_names(mut capture: &mut Capture, task: KernelTask) {
     let dentry = capture.walk.dentry;
     let namer = dentry
         .follow(at!(dentry_operations))
@@ -135,7 +135,7 @@ fn gather_names(mut capture: &mut Capture, task: Task) {
 
 #[inline(always)]
 fn add_name(capture: &mut Capture, dentry: Address) -> bool {
-    let names = slot::<Described>(capture).names.as_mut_ptr();
+    let names = slot::<DescribedFile>(capture).names.as_mut_ptr();
     let to = names.wrapping_add(opaque(capture.walk.len.into()) as usize % CHUNK);
     let len = dentry
         .follow(at!(dentry_name))
@@ -148,7 +148,7 @@ fn add_name(capture: &mut Capture, dentry: Address) -> bool {
 
 extern "C" fn climb(_: u32, capture: &mut &mut Capture) -> u64 {
     let capture = &mut **capture;
-    let Walk { mount, dentry, .. } = capture.walk;
+    let PathWalk { mount, dentry, .. } = capture.walk;
     if dentry != capture.walk.root_dentry || mount != capture.walk.root_mount {
         if dentry == mount.follow(at!(vfsmount_root)) {
             let whole = Address(mount.0 - u64::from(at!(mount_vfsmount)));

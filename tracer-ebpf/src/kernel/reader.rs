@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated as helpers;
 use rtrace_ebpf::{
     control::option,
     piece::{CHUNK, kind},
-    plan::{self, Machine, Plans, STEP_BUDGET},
+    plan::{self, Plans, STEP_BUDGET, Tracee},
 };
 
 use super::{
@@ -14,17 +14,17 @@ use super::{
     files,
     memory::{Address, DONE, GO_ON, at_most, repeat},
     settings::on,
-    task::Task,
+    task::KernelTask,
 };
 
 /// With `OTHER`, the task is not the current one. Only a program that may sleep can read that, and
 /// it can bring in cold pages too.
-pub struct Reader<'a, const OTHER: bool> {
-    pub task: Task,
+pub struct TaskReader<'a, const OTHER: bool> {
+    pub task: KernelTask,
     pub capture: &'a mut Capture,
 }
 
-impl<const OTHER: bool> Reader<'_, OTHER> {
+impl<const OTHER: bool> TaskReader<'_, OTHER> {
     #[inline(always)]
     fn copy(&self, to: *mut u8, len: u32, from: u64) -> bool {
         let (to, from) = (to.cast(), from as *const c_void);
@@ -61,7 +61,7 @@ impl<const OTHER: bool> Reader<'_, OTHER> {
     }
 }
 
-impl<const OTHER: bool> Machine for Reader<'_, OTHER> {
+impl<const OTHER: bool> Tracee for TaskReader<'_, OTHER> {
     #[inline(always)]
     fn load(&mut self, address: u64, width: u32) -> Option<u64> {
         let mut value = 0_u64;
@@ -104,13 +104,13 @@ impl<const OTHER: bool> Machine for Reader<'_, OTHER> {
     }
 }
 
-struct Running<'a, const OTHER: bool> {
+struct PlanContext<'a, const OTHER: bool> {
     plans: &'a Plans,
-    reader: Reader<'a, OTHER>,
+    reader: TaskReader<'a, OTHER>,
 }
 
-extern "C" fn run_step<const OTHER: bool>(_: u32, running: &mut Running<'_, OTHER>) -> u64 {
-    let mut reader = Reader::<OTHER> {
+extern "C" fn run_step<const OTHER: bool>(_: u32, running: &mut PlanContext<'_, OTHER>) -> u64 {
+    let mut reader = TaskReader::<OTHER> {
         task: running.reader.task,
         capture: running.reader.capture,
     };
@@ -124,7 +124,7 @@ extern "C" fn run_step<const OTHER: bool>(_: u32, running: &mut Running<'_, OTHE
     }
 }
 
-impl<'a, const OTHER: bool> Reader<'a, OTHER> {
+impl<'a, const OTHER: bool> TaskReader<'a, OTHER> {
     /// Runs the plan that starts at the step `first`, if there is one.
     #[inline(always)]
     pub fn run(self, plans: &'a Plans, first: u16, phase: u8) {
@@ -132,7 +132,7 @@ impl<'a, const OTHER: bool> Reader<'a, OTHER> {
             return;
         }
         self.capture.run.start(first, phase);
-        let mut running = Running {
+        let mut running = PlanContext {
             plans,
             reader: self,
         };

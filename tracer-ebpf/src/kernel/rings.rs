@@ -1,4 +1,4 @@
-//! The way up to the loader.
+//! The ring buffers that carry records to the loader.
 //!
 //! Waking the loader costs more than all else that is done for a call, so records are sent quietly
 //! and the loader drains on a timer. Now and then a sender looks at the ring, and wakes it early if
@@ -36,15 +36,15 @@ rings!(SAMPLES_0 SAMPLES_1 SAMPLES_2 SAMPLES_3 LIFE);
 
 /// A record with a body of fixed size.
 #[repr(C)]
-pub struct Record<T> {
+pub struct FixedRecord<T> {
     pub header: Header,
     pub body: T,
 }
 
 #[derive(Clone, Copy)]
-pub struct Ring(pub(super) *mut c_void);
+pub struct OutputRing(pub(super) *mut c_void);
 
-impl Ring {
+impl OutputRing {
     /// This CPU's ring.
     #[inline(always)]
     pub fn local() -> Self {
@@ -103,16 +103,16 @@ impl Ring {
 
     /// Sends a record, or counts it as lost.
     #[inline(always)]
-    pub fn send<T>(self, record: &Record<T>, wake: bool) {
-        if !self.offer(&record.header, size_of::<Record<T>>() as u64, wake) {
+    pub fn send<T>(self, record: &FixedRecord<T>, wake: bool) {
+        if !self.offer(&record.header, size_of::<FixedRecord<T>>() as u64, wake) {
             count_lost(record.header.kind);
         }
     }
 
     /// Builds a record in the ring itself, for one too large for the stack. `fill` must set it all.
     #[inline(always)]
-    pub fn build<T>(self, fill: impl FnOnce(&mut Record<T>)) -> bool {
-        let len = size_of::<Record<T>>() as u64;
+    pub fn build<T>(self, fill: impl FnOnce(&mut FixedRecord<T>)) -> bool {
+        let len = size_of::<FixedRecord<T>>() as u64;
         // SAFETY: the room is ours, and aligned, until it is submitted; records are plain integers.
         unsafe {
             let room = helpers::bpf_ringbuf_reserve(self.0, len, 0);

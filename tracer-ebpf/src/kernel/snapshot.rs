@@ -17,9 +17,9 @@ use rtrace_ebpf::{
 
 use super::{
     memory::{GO_ON, at_most, opaque, repeat},
-    rings::{Record, Ring, wake_flag},
+    rings::{FixedRecord, OutputRing, wake_flag},
     settings::on,
-    task::Task,
+    task::KernelTask,
 };
 
 /// A stack whose end is not known, such as a coroutine's, is copied this far.
@@ -32,27 +32,27 @@ const ARM64_COMPAT_MODE: u16 = 0x10;
 
 /// The bytes follow.
 #[repr(C)]
-struct Body {
+struct SnapshotBody {
     snapshot: Snapshot,
     kernel_frames: [u64; KERNEL_FRAMES],
 }
 
 #[repr(C)]
-struct Scratch {
-    record: Record<Body>,
+struct SnapshotScratch {
+    record: FixedRecord<SnapshotBody>,
     bytes: [u8; STACK_LIMIT as usize],
 }
 
 /// A scan may wait for a process's locks, and room that it held in a ring would hold up all that
 /// comes after. The loader runs one scan at a time.
 #[map]
-static STACK_SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
+static STACK_SCRATCH: Array<SnapshotScratch> = Array::with_max_entries(1, 0);
 
 /// Sends a snapshot of the current task for the event with this header. With a program's
 /// `context`, it has the kernel's frames too.
 #[inline(never)]
-pub fn of_current(ring: Ring, event: &Header, context: *mut c_void) {
-    let task = Task::current();
+pub fn of_current(ring: OutputRing, event: &Header, context: *mut c_void) {
+    let task = KernelTask::current();
     let len = extent(task);
     // A reservation's size must be a constant.
     macro_rules! by_size {
@@ -74,15 +74,26 @@ pub fn of_current(ring: Ring, event: &Header, context: *mut c_void) {
 }
 
 #[inline(always)]
-fn send_sized(ring: Ring, task: Task, event: &Header, context: *mut c_void, len: u64, size: u64) {
+fn send_sized(
+    ring: OutputRing,
+    task: KernelTask,
+    event: &Header,
+    context: *mut c_void,
+    len: u64,
+    size: u64,
+) {
     if !has_room(ring, event, size) {
         return;
     }
     // SAFETY: the room is ours, and aligned, until it is submitted; records are plain integers. The
     // verifier checks the context and the room for frames, of which what is not used is zeroed.
     unsafe {
-        let room = helpers::bpf_ringbuf_reserve(ring.0, size_of::<Record<Body>>() as u64 + size, 0);
-        let Some(record) = room.cast::<Record<Body>>().as_mut() else {
+        let room = helpers::bpf_ringbuf_reserve(
+            ring.0,
+            size_of::<FixedRecord<SnapshotBody>>() as u64 + size,
+            0,
+        );
+        let Some(record) = room.cast::<FixedRecord<SnapshotBody>>().as_mut() else {
             return;
         };
         describe(record, task, event);
@@ -101,7 +112,7 @@ fn send_sized(ring: Ring, task: Task, event: &Header, context: *mut c_void, len:
 
 /// Likewise of a task that is asleep. Only a scan that may sleep can do this.
 #[inline(never)]
-pub fn of_sleeper(task: Task, event: &Header) {
+pub fn of_sleeper(task: KernelTask, event: &Header) {
     let Some(scratch) = STACK_SCRATCH.get_ptr_mut(0) else {
         return;
     };
@@ -114,14 +125,18 @@ pub fn of_sleeper(task: Task, event: &Header) {
     unsafe { helpers::bpf_get_task_stack(task.0.0 as *mut _, frames, FRAMES_SIZE, 0) };
     copy_stack::<true>(record, task, extent(task), STACK_LIMIT.into());
     let len = at_most(record.body.snapshot.len.into(), STACK_LIMIT.into());
-    if has_room(Ring::local(), event, len) {
-        Ring::local().offer(&record.header, size_of::<Record<Body>>() as u64 + len, true);
+    if has_room(OutputRing::local(), event, len) {
+        OutputRing::local().offer(
+            &record.header,
+            size_of::<FixedRecord<SnapshotBody>>() as u64 + len,
+            true,
+        );
     }
 }
 
 /// A ring's last quarter is for the events themselves, and for saying that their stacks are lost.
 #[inline(always)]
-fn has_room(ring: Ring, event: &Header, size: u64) -> bool {
+fn has_room(ring: OutputRing, event: &Header, size: u64) -> bool {
     // SAFETY: the handle is a ring's.
     let query = |what: u32| unsafe { helpers::bpf_ringbuf_query(ring.0, what.into()) };
     let has_room = query(BPF_RB_AVAIL_DATA) + size <= query(BPF_RB_RING_SIZE) / 4 * 3;
@@ -133,7 +148,7 @@ fn has_room(ring: Ring, event: &Header, size: u64) -> bool {
 
 /// How many bytes to copy, from the block of the stack pointer up.
 #[inline(always)]
-fn extent(task: Task) -> u64 {
+fn extent(task: KernelTask) -> u64 {
     let memory = task.0.follow(at!(task_mm));
     if memory.is_null() || task.is_io_worker() {
         return 0;
@@ -154,10 +169,15 @@ fn extent(task: Task) -> u64 {
 
 /// `size` bytes follow the record.
 #[inline(always)]
-fn copy_stack<const OTHER: bool>(record: *mut Record<Body>, task: Task, len: u64, size: u64) {
+fn copy_stack<const OTHER: bool>(
+    record: *mut FixedRecord<SnapshotBody>,
+    task: KernelTask,
+    len: u64,
+    size: u64,
+) {
     // SAFETY: the record is ours.
     let snapshot = unsafe { &mut (*record).body.snapshot };
-    let mut copy = Copy {
+    let mut copy = StackCopy {
         task,
         to: record.wrapping_add(1).cast(),
         from: snapshot.registers.sp & !(BLOCK - 1),
@@ -174,7 +194,7 @@ fn copy_stack<const OTHER: bool>(record: *mut Record<Body>, task: Task, len: u64
 }
 
 #[inline(never)]
-fn describe(record: &mut Record<Body>, task: Task, event: &Header) {
+fn describe(record: &mut FixedRecord<SnapshotBody>, task: KernelTask, event: &Header) {
     let registers = task.registers();
     let mode: u16 = registers.read(at!(regs_mode));
     let is_compat = if on(option::ARM64) {
@@ -212,8 +232,8 @@ fn header_for(event: &Header) -> Header {
     }
 }
 
-struct Copy<'a> {
-    task: Task,
+struct StackCopy<'a> {
+    task: KernelTask,
     to: *mut u8,
     from: u64,
     /// Keeps the offset of a block within the room.
@@ -221,7 +241,7 @@ struct Copy<'a> {
     snapshot: &'a mut Snapshot,
 }
 
-impl Copy<'_> {
+impl StackCopy<'_> {
     /// What cannot be read is zeroed.
     #[inline(always)]
     fn read<const OTHER: bool>(&self, offset: u64, len: u64) -> bool {
@@ -242,7 +262,7 @@ impl Copy<'_> {
 }
 
 /// A large buffer on the stack leaves pages that were never touched, with frames beyond them.
-extern "C" fn copy_block<const OTHER: bool>(index: u32, copy: &mut Copy) -> u64 {
+extern "C" fn copy_block<const OTHER: bool>(index: u32, copy: &mut StackCopy) -> u64 {
     let offset = opaque(u64::from(index) * BLOCK) & copy.mask;
     if copy.read::<OTHER>(offset, BLOCK) {
         copy.snapshot.len = (offset + BLOCK) as u32;

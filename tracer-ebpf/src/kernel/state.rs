@@ -1,4 +1,4 @@
-//! What is kept for each followed task. It hangs on the task itself, so it survives pid reuse and an
+//! What is kept for each followed task. It is task-local storage, so it survives pid reuse and an
 //! exec by a second thread, and goes when the task does.
 //!
 //! A plain hash map, `FALLBACK`, backs it up in two cases. The kernel may have no memory for a state:
@@ -25,13 +25,13 @@ use super::{
     capture::Capture,
     maps::{FALLBACK, count, count_lost, counters, entry, handle},
     memory::{Address, add_atomically, now},
-    rings::{Record, Ring},
+    rings::{FixedRecord, OutputRing},
     settings::on,
-    task::{Task, inner_id},
+    task::{KernelTask, inner_id},
 };
 
 #[repr(C)]
-pub struct State {
+pub struct TrackedTask {
     /// One of [`role`].
     pub role: u8,
     /// One of [`progress`].
@@ -47,7 +47,7 @@ pub struct State {
     /// The set of cgroups that the last `Place` told of.
     placed_in: Address,
     pub fault_began: u64,
-    pub last_fault: Anonymous,
+    pub last_fault: AnonymousMapping,
     pub spent: Spent,
     /// `left` is 0 while the task is on a CPU.
     pub wait: Wait,
@@ -57,7 +57,7 @@ pub struct State {
 
 /// A mapping with no file. It is still so while `mm` has the same count of `changes`.
 #[repr(C)]
-pub struct Anonymous {
+pub struct AnonymousMapping {
     pub mm: Address,
     pub start: u64,
     pub end: u64,
@@ -74,19 +74,19 @@ pub mod progress {
 
 /// aya has no type for task storage; this is the definition that it would make.
 #[repr(C)]
-struct Storage {
+struct TaskStorageMap {
     r#type: *const [i32; bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE as usize],
     key: *const i32,
-    value: *const [u64; size_of::<State>() / 8],
+    value: *const [u64; size_of::<TrackedTask>() / 8],
     max_entries: *const [i32; 0],
     map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
 }
 
 // SAFETY: the pointers only carry types into the BTF, and are never followed.
-unsafe impl Sync for Storage {}
+unsafe impl Sync for TaskStorageMap {}
 
 #[btf_map]
-static STATES: Storage = Storage {
+static STATES: TaskStorageMap = TaskStorageMap {
     r#type: null(),
     key: null(),
     value: null(),
@@ -98,23 +98,23 @@ const STATELESS: u8 = 0;
 const SAMPLED: u8 = 1;
 
 #[inline(always)]
-fn storage(task: Task, flags: u64) -> Option<&'static mut State> {
-    // SAFETY: the value is a `State`, all integers, and stays until the program ends.
+fn storage(task: KernelTask, flags: u64) -> Option<&'static mut TrackedTask> {
+    // SAFETY: the value is a `TrackedTask`, all integers, and stays until the program ends.
     unsafe {
         helpers::bpf_task_storage_get(handle(&STATES), task.0.0 as *mut _, null_mut(), flags)
-            .cast::<State>()
+            .cast::<TrackedTask>()
             .as_mut()
     }
 }
 
 #[inline(always)]
-pub fn of(task: Task) -> Option<&'static mut State> {
+pub fn of(task: KernelTask) -> Option<&'static mut TrackedTask> {
     storage(task, 0)
 }
 
 /// The state of a traced task. For a stateless task, an event of this kind is counted as lost.
 #[inline(always)]
-pub fn traced(task: Task, kind: u16) -> Option<&'static mut State> {
+pub fn traced(task: KernelTask, kind: u16) -> Option<&'static mut TrackedTask> {
     let state = of(task);
     if state.is_none() && is_stateless(task) {
         count_lost(kind);
@@ -123,19 +123,19 @@ pub fn traced(task: Task, kind: u16) -> Option<&'static mut State> {
 }
 
 #[inline(always)]
-pub fn is_stateless(task: Task) -> bool {
+pub fn is_stateless(task: KernelTask) -> bool {
     counters().is_some_and(|counters| counters.stateless != 0)
         && entry(&FALLBACK, &task.0.0).is_some_and(|mark| *mark == STATELESS)
 }
 
 #[inline(always)]
-pub fn is_in_fallback(task: Task) -> bool {
+pub fn is_in_fallback(task: KernelTask) -> bool {
     entry(&FALLBACK, &task.0.0).is_some()
 }
 
 /// Takes a task out of the fallback map.
 #[inline(always)]
-pub fn remove_from_fallback(task: Task) {
+pub fn remove_from_fallback(task: KernelTask) {
     if is_stateless(task) {
         if FALLBACK.remove(task.0.0).is_ok()
             && let Some(counters) = counters()
@@ -154,7 +154,7 @@ pub fn is_followed(role: u8) -> bool {
 
 /// Gives a task a role, unless it has one.
 #[inline(never)]
-pub fn assign(task: Task, role: u8, by_cgroup: bool) {
+pub fn assign(task: KernelTask, role: u8, by_cgroup: bool) {
     let was_stateless = is_stateless(task);
     let Some(state) = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) else {
         if is_followed(role) && !was_stateless {
@@ -172,7 +172,7 @@ pub fn assign(task: Task, role: u8, by_cgroup: bool) {
         } else {
             count(|counters| &mut counters.followed);
         }
-        state.introduce(task, role);
+        state.initialize(task, role);
     }
     // Other CPUs may use the state from here on.
     core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
@@ -183,15 +183,15 @@ pub fn assign(task: Task, role: u8, by_cgroup: bool) {
 }
 
 #[inline(always)]
-fn add_to_fallback(task: Task) {
+fn add_to_fallback(task: KernelTask) {
     if on(option::SAMPLES) {
-        // If the map is full, all that is at stake is the rare look-up that fails.
+        // If the map is full, only a sample whose look-up of the state fails is missed.
         _ = FALLBACK.insert(task.0.0, SAMPLED, 0);
     }
 }
 
 #[inline(always)]
-fn mark_stateless(task: Task) {
+fn mark_stateless(task: KernelTask) {
     if FALLBACK.insert(task.0.0, STATELESS, 0).is_ok() {
         count(|counters| &mut counters.stateless);
         count(|counters| &mut counters.followed);
@@ -201,9 +201,9 @@ fn mark_stateless(task: Task) {
     debug!((), "no memory for the state of a task");
 }
 
-impl State {
+impl TrackedTask {
     #[inline(always)]
-    fn introduce(&mut self, task: Task, role: u8) {
+    fn initialize(&mut self, task: KernelTask, role: u8) {
         task.identify(&mut self.capture.header.task);
         self.progress = progress::BETWEEN_CALLS;
         self.placed_in = Address(0);
@@ -221,7 +221,7 @@ impl State {
 
     /// Starts to trace the launched command.
     #[inline(always)]
-    pub fn launch(&mut self, task: Task) {
+    pub fn launch(&mut self, task: KernelTask) {
         self.role = role::TRACED;
         add_to_fallback(task);
     }
@@ -233,7 +233,7 @@ impl State {
 
     /// A header for a record other than a call's.
     #[inline(always)]
-    pub fn header(&self, task: Task, time: u64, kind: u16, flags: u16, code: u32) -> Header {
+    pub fn header(&self, task: KernelTask, time: u64, kind: u16, flags: u16, code: u32) -> Header {
         let mut header = Header {
             time,
             task: Identity {
@@ -250,14 +250,14 @@ impl State {
     }
 
     #[inline(always)]
-    pub fn has_moved(&self, task: Task) -> bool {
+    pub fn has_moved(&self, task: KernelTask) -> bool {
         at!(task_cgroups) != ABSENT && task.0.load::<Address>(at!(task_cgroups)) != self.placed_in
     }
 
     /// Tells the loader where the task lives, ahead of a record with this time.
     #[inline(never)]
-    pub fn send_place(&mut self, task: Task, time: u64) -> bool {
-        let sent = Ring::life().build(|record: &mut Record<Place>| {
+    pub fn send_place(&mut self, task: KernelTask, time: u64) -> bool {
+        let sent = OutputRing::life().build(|record: &mut FixedRecord<Place>| {
             record.header = self.header(task, time - 1, kind::PLACE, 0, 0);
             record.body.inner_pid = inner_id(task.leader());
             record.body.inner_tid = inner_id(task.0);

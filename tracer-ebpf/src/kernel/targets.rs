@@ -7,7 +7,7 @@ use super::{
     memory::{Address, DONE, GO_ON, repeat},
     settings::on,
     state,
-    task::{Task, visible_id},
+    task::{KernelTask, visible_id},
 };
 
 const CGROUP_DEPTH: u32 = 64;
@@ -15,7 +15,7 @@ const PATH_MAX: u32 = 4096;
 
 /// Follows a task that has no role, if `-a` or `--cgroup` covers it.
 #[inline(always)]
-pub fn consider(task: Task) {
+pub fn consider(task: KernelTask) {
     if on(option::EVERYTHING) {
         follow(task, false);
     } else if on(option::BY_CGROUP) && is_in_cgroup(task) {
@@ -25,8 +25,8 @@ pub fn consider(task: Task) {
 
 /// Follows a task if the string at `name` is one of the names. Of a path, the last part counts.
 #[inline(always)]
-pub fn consider_name(task: Task, name: Address, is_path: bool) {
-    let mut hashing = Hashing {
+pub fn consider_name(task: KernelTask, name: Address, is_path: bool) {
+    let mut hashing = NameHash {
         name,
         // Read, not written out, so that the verifier does not track the hash from round to round.
         hash: Address(0).read::<u64>(0) | NAME_SEED,
@@ -39,7 +39,7 @@ pub fn consider_name(task: Task, name: Address, is_path: bool) {
 }
 
 #[inline(always)]
-fn follow(task: Task, by_cgroup: bool) {
+fn follow(task: KernelTask, by_cgroup: bool) {
     if task.is_kernel_thread() || task.is_exiting() {
         return;
     }
@@ -50,13 +50,13 @@ fn follow(task: Task, by_cgroup: bool) {
     }
 }
 
-struct Hashing {
+struct NameHash {
     name: Address,
     hash: u64,
     is_path: u64,
 }
 
-extern "C" fn hash_byte(index: u32, hashing: &mut Hashing) -> u64 {
+extern "C" fn hash_byte(index: u32, hashing: &mut NameHash) -> u64 {
     hashing.hash = match hashing.name.read::<u8>(index) {
         0 => return DONE,
         b'/' if hashing.is_path != 0 => Address(0).read::<u64>(0) | NAME_SEED,
@@ -65,14 +65,14 @@ extern "C" fn hash_byte(index: u32, hashing: &mut Hashing) -> u64 {
     GO_ON
 }
 
-struct Climb {
+struct CgroupWalk {
     cgroup: Address,
     found: u64,
 }
 
 #[inline(always)]
-pub fn is_in_cgroup(task: Task) -> bool {
-    let mut climb = Climb {
+pub fn is_in_cgroup(task: KernelTask) -> bool {
+    let mut climb = CgroupWalk {
         cgroup: task.cgroup(),
         found: 0,
     };
@@ -80,7 +80,7 @@ pub fn is_in_cgroup(task: Task) -> bool {
     climb.found != 0
 }
 
-extern "C" fn climb_cgroup(_: u32, climb: &mut Climb) -> u64 {
+extern "C" fn climb_cgroup(_: u32, climb: &mut CgroupWalk) -> u64 {
     if climb.cgroup.is_null() {
         return DONE;
     }

@@ -16,9 +16,9 @@ const UPID_NAMESPACE: u32 = 8;
 /// A `task_struct` whose type the verifier knows.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Task(pub Address);
+pub struct KernelTask(pub Address);
 
-impl Task {
+impl KernelTask {
     #[inline(always)]
     pub fn current() -> Self {
         // SAFETY: it takes no arguments.

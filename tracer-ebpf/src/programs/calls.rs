@@ -15,19 +15,19 @@ use crate::kernel::{
     capture::{CallBody, Capture},
     maps::{control, count, count_lost, plans},
     memory::{Address, at_most, now},
-    reader::Reader,
-    rings::Ring,
+    reader::TaskReader,
+    rings::OutputRing,
     settings::{fresh, on},
     snapshot,
-    state::{self, State, progress},
+    state::{self, TrackedTask, progress},
     targets,
-    task::Task,
+    task::KernelTask,
 };
 
 /// The number in the registers when there is no call, and after `sigreturn`.
 pub const NO_CALL: u32 = u32::MAX;
 /// Calls after which the stack that they were made on is gone.
-const NOT_BACK: u8 = plan_flag::EXECS | plan_flag::LEAVES;
+const LEAVES_STACK: u8 = plan_flag::EXECS | plan_flag::LEAVES;
 
 #[btf_tracepoint(function = "sys_enter")]
 fn call_enter(context: BtfTracePointContext) -> i32 {
@@ -55,7 +55,7 @@ fn is_ending() -> bool {
 
 #[inline(always)]
 fn enter(registers: Address, number: u32) -> Option<()> {
-    let task = Task::current();
+    let task = KernelTask::current();
     let plans = plans()?;
     let plan = plan_of(plans, task.is_compat(), number);
     if plan.flags & (plan_flag::WANTED | plan_flag::EXECS) == 0 {
@@ -93,13 +93,13 @@ fn enter(registers: Address, number: u32) -> Option<()> {
     }
     let capture = &mut state.capture;
     if plan.entry != 0 {
-        // Parts may go ahead of the record.
+        // A `PART` that is sent before the call ends needs a time too.
         capture.header.time = time;
-        Reader::<false> { task, capture }.run(plans, plan.entry, phase::ENTRY);
+        TaskReader::<false> { task, capture }.run(plans, plan.entry, phase::ENTRY);
     }
-    if on(option::STACKS) && plan.flags & NOT_BACK != 0 && state.capture.run.dropped == 0 {
+    if on(option::STACKS) && plan.flags & LEAVES_STACK != 0 && state.capture.run.dropped == 0 {
         state.capture.header.time = time;
-        snapshot::of_current(Ring::local(), &state.capture.header, null_mut());
+        snapshot::of_current(OutputRing::local(), &state.capture.header, null_mut());
     }
     state.progress = match state.capture.run.dropped {
         0 => progress::IN_CALL,
@@ -108,9 +108,14 @@ fn enter(registers: Address, number: u32) -> Option<()> {
     Some(())
 }
 
-/// The slow way in: for the launched command's exec, a new target, or a stateless task.
+/// Starts to trace a task that is not traced yet, if this is the launched command's exec, if it has
+/// become a target, or if there was no memory for its state before.
 #[inline(always)]
-fn admit(task: Task, state: Option<&'static mut State>, plan: &Plan) -> Option<&'static mut State> {
+fn admit(
+    task: KernelTask,
+    state: Option<&'static mut TrackedTask>,
+    plan: &Plan,
+) -> Option<&'static mut TrackedTask> {
     match state {
         Some(state) if state.role == role::LAUNCHED && plan.flags & plan_flag::EXECS != 0 => {
             state.launch(task);
@@ -127,9 +132,9 @@ fn admit(task: Task, state: Option<&'static mut State>, plan: &Plan) -> Option<&
     state::traced(task, kind::CALL)
 }
 
-/// Lets go of a task that has moved out of the cgroups that made it a target.
+/// Stops following a task that has moved out of the cgroups that made it a target.
 #[inline(always)]
-fn has_left(task: Task, state: &mut State) -> bool {
+fn has_left(task: KernelTask, state: &mut TrackedTask) -> bool {
     let left = state.by_cgroup != 0 && state.has_moved(task) && !targets::is_in_cgroup(task);
     if left {
         state.role = role::NONE;
@@ -143,7 +148,7 @@ fn has_left(task: Task, state: &mut State) -> bool {
 #[inline(always)]
 pub fn begin(
     capture: &mut Capture,
-    task: Task,
+    task: KernelTask,
     registers: Address,
     number: u32,
     plan: &Plan,
@@ -190,11 +195,11 @@ pub fn reset_registers(capture: &mut Capture) {
 
 #[inline(always)]
 fn exit(registers: Address, result: i64) -> Option<()> {
-    let task = Task::current();
+    let task = KernelTask::current();
     let plans = plans()?;
     let number = registers.load::<u32>(at!(regs_number));
     let plan = plan_of(plans, task.is_compat(), number);
-    // sigreturn and exec rewrite the number, so it only says what can be turned away.
+    // sigreturn and exec rewrite the number, so it can rule a call out, but not identify it.
     if plan.flags & (plan_flag::WANTED | plan_flag::EXECS) == 0 && number != NO_CALL {
         return None;
     }
@@ -235,7 +240,7 @@ fn exit(registers: Address, result: i64) -> Option<()> {
 
 /// Ends the call in progress, and says whether it is the one that returns. `None` if it was dropped.
 #[inline(always)]
-fn pair(state: &mut State, number: u32) -> Option<bool> {
+fn pair(state: &mut TrackedTask, number: u32) -> Option<bool> {
     let was = core::mem::replace(&mut state.progress, progress::BETWEEN_CALLS);
     if was == progress::BETWEEN_CALLS {
         return Some(false);
@@ -280,7 +285,7 @@ fn is_wanted(call: &Call, time: u64) -> bool {
 }
 
 #[inline(always)]
-fn complete(task: Task, state: &mut State, plans: &Plans) -> Option<()> {
+fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<()> {
     if state.has_moved(task) && !state.send_place(task, state.capture.header.time) {
         // It would be shown in the wrong container.
         count_lost(kind::CALL);
@@ -291,20 +296,20 @@ fn complete(task: Task, state: &mut State, plans: &Plans) -> Option<()> {
     let replaced = state.plan.flags & plan_flag::EXECS != 0 && capture.body::<Call>().result == 0;
     if capture.run.cold != 0 && !replaced {
         reset_registers(capture);
-        Reader::<false> { task, capture }.run(plans, state.plan.entry, phase::LATE);
+        TaskReader::<false> { task, capture }.run(plans, state.plan.entry, phase::LATE);
     }
     if capture.header.flags & call_flag::UNFINISHED == 0 && capture.run.dropped == 0 {
         capture.run.registers[usize::from(register::RESULT)] = capture.body::<Call>().result as u64;
-        Reader::<false> { task, capture }.run(plans, state.plan.exit, phase::EXIT);
+        TaskReader::<false> { task, capture }.run(plans, state.plan.exit, phase::EXIT);
     }
     if capture.run.dropped != 0 {
         return None;
     }
     // Taken this late, a call that the filters leave out costs no copy.
     if on(option::STACKS)
-        && (state.plan.flags & NOT_BACK == 0 || capture.body::<Call>().entered == 0)
+        && (state.plan.flags & LEAVES_STACK == 0 || capture.body::<Call>().entered == 0)
     {
-        snapshot::of_current(Ring::local(), &capture.header, null_mut());
+        snapshot::of_current(OutputRing::local(), &capture.header, null_mut());
     }
     send(state);
     Some(())
@@ -312,7 +317,7 @@ fn complete(task: Task, state: &mut State, plans: &Plans) -> Option<()> {
 
 /// Sends the task's call, with what it has spent if that is known.
 #[inline(always)]
-pub fn send(state: &mut State) {
+pub fn send(state: &mut TrackedTask) {
     if config!(measured) != 0 && state.capture.body::<Call>().entered != 0 {
         state
             .capture

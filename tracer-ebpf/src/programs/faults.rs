@@ -22,11 +22,11 @@ use crate::kernel::{
     files,
     memory::{Address, now},
     overflow,
-    rings::Ring,
+    rings::OutputRing,
     settings::on,
     snapshot,
-    state::{self, Anonymous},
-    task::Task,
+    state::{self, AnonymousMapping},
+    task::KernelTask,
 };
 
 const SPECIAL_NAME: u32 = 32;
@@ -38,7 +38,8 @@ static FAULT_SCRATCH: PerCpuArray<Capture> = PerCpuArray::with_max_entries(1, 0)
 
 #[perf_event]
 fn fault_begin(_: PerfEventContext) -> u32 {
-    if let Some(state) = state::of(Task::current()).filter(|state| state.role == role::TRACED) {
+    if let Some(state) = state::of(KernelTask::current()).filter(|state| state.role == role::TRACED)
+    {
         state.fault_began = now();
     }
     0
@@ -58,7 +59,7 @@ fn fault_major(context: PerfEventContext) -> u32 {
 
 #[inline(always)]
 fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
-    let task = Task::current();
+    let task = KernelTask::current();
     let state = state::traced(task, kind::FAULT)?;
     // SAFETY: this CPU's value is ours until the program ends.
     let capture = unsafe { &mut *FAULT_SCRATCH.get_ptr_mut(0)? };
@@ -78,7 +79,7 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
     capture.begin(size_of::<Fault>() as u32);
     locate(task, address, capture, &mut state.last_fault);
     if on(option::STACKS) {
-        snapshot::of_current(Ring::local(), &capture.header, context.as_ptr());
+        snapshot::of_current(OutputRing::local(), &capture.header, context.as_ptr());
     }
     capture.send();
     Some(())
@@ -87,7 +88,7 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
 /// Where these programs run with interrupts off, the kernel's search ends in an interrupt to its
 /// own CPU, which costs more than the fault. So a run of faults in one mapping searches once.
 #[inline(always)]
-fn locate(task: Task, address: u64, capture: &mut Capture, last: &mut Anonymous) {
+fn locate(task: KernelTask, address: u64, capture: &mut Capture, last: &mut AnonymousMapping) {
     if at!(mm_changes) != ABSENT {
         let mm = task.0.follow(at!(task_mm));
         let changes = mm.read(at!(mm_changes));
@@ -106,10 +107,10 @@ fn locate(task: Task, address: u64, capture: &mut Capture, last: &mut Anonymous)
 
 struct Search<'a> {
     capture: &'a mut Capture,
-    last: &'a mut Anonymous,
+    last: &'a mut AnonymousMapping,
 }
 
-extern "C" fn name_mapping(task: Task, mapping: Address, search: &mut Search<'_>) -> u64 {
+extern "C" fn name_mapping(task: KernelTask, mapping: Address, search: &mut Search<'_>) -> u64 {
     let capture = &mut *search.capture;
     let (start, end): (u64, u64) = (mapping.load(at!(vma_start)), mapping.load(at!(vma_end)));
     let fault: &mut Fault = capture.body();

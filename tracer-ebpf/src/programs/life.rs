@@ -13,11 +13,11 @@ use crate::kernel::{
     capture::Capture,
     maps::{count, count_lost},
     memory::{Address, at_most, now},
-    rings::{Record, Ring},
+    rings::{FixedRecord, OutputRing},
     settings::on,
-    state::{self, State, progress},
+    state::{self, TrackedTask, progress},
     targets,
-    task::{Task, visible_id},
+    task::{KernelTask, visible_id},
 };
 
 const CLONE_THREAD: u64 = 0x1_0000;
@@ -26,7 +26,7 @@ const SHORT_PATH: usize = 128;
 
 #[btf_tracepoint(function = "task_newtask")]
 fn task_fork(context: BtfTracePointContext) -> i32 {
-    let (parent, child) = (Task::current(), task(&context, 0));
+    let (parent, child) = (KernelTask::current(), task(&context, 0));
     let is_thread = context.arg::<u64>(1) & CLONE_THREAD != 0;
     let state = state::of(parent);
     let (role, by_cgroup) = match &state {
@@ -53,14 +53,14 @@ fn task_fork(context: BtfTracePointContext) -> i32 {
         (newborn.wait_state, newborn.wait_flags) = (0, 0);
     }
     if let Some(state) = state::traced(parent, kind::FORK) {
-        let record = Record {
+        let record = FixedRecord {
             header: state.header(parent, time, kind::FORK, 0, 0),
             body: Fork {
                 child_pid: visible_id(child.leader()),
                 child_tid: visible_id(child.0),
             },
         };
-        Ring::life().send(&record, false);
+        OutputRing::life().send(&record, false);
     }
     0
 }
@@ -107,14 +107,14 @@ fn task_exec(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn send_exec(header: Header, path: Address) {
-    let mut record = Record {
+    let mut record = FixedRecord {
         header,
         body: [0_u64; SHORT_PATH / 8],
     };
     if path.copy_string_to(record.body.as_mut_ptr().cast(), SHORT_PATH as u32) < SHORT_PATH as i64 {
-        return Ring::life().send(&record, Ring::life().is_filling());
+        return OutputRing::life().send(&record, OutputRing::life().is_filling());
     }
-    let sent = Ring::life().build(|long: &mut Record<[u8; CHUNK + 32]>| {
+    let sent = OutputRing::life().build(|long: &mut FixedRecord<[u8; CHUNK + 32]>| {
         long.header = record.header;
         path.copy_string_to(long.body.as_mut_ptr(), long.body.len() as u32);
     });
@@ -125,7 +125,7 @@ fn send_exec(header: Header, path: Address) {
 
 /// The old memory is gone, so what was cold at the entry must come from the kernel's copies.
 #[inline(always)]
-fn copy_new_image(capture: &mut Capture, task: Task, image: Address) {
+fn copy_new_image(capture: &mut Capture, task: KernelTask, image: Address) {
     capture.run.phase = phase::LATE;
     capture.make_room();
     let path = image.follow(at!(exec_filename));
@@ -191,7 +191,7 @@ fn task_exit(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn send_exit(state: &State, task: Task, time: u64) {
+fn send_exit(state: &TrackedTask, task: KernelTask, time: u64) {
     let process = task.0.follow(at!(task_signal));
     let flags = match process.read::<u32>(at!(signal_live)) {
         0 => exit_flag::LAST,
@@ -200,12 +200,12 @@ fn send_exit(state: &State, task: Task, time: u64) {
     let execing = process.follow(at!(signal_exec_task));
     let is_leader = state.identity().pid == state.identity().tid;
     let status = task.0.load(at!(task_exit_code));
-    let record = Record {
+    let record = FixedRecord {
         header: state.header(task, time, kind::EXIT, flags, status),
         body: Exit {
             successor: if is_leader { visible_id(execing) } else { 0 },
             reserved: 0,
         },
     };
-    Ring::life().send(&record, Ring::life().is_filling());
+    OutputRing::life().send(&record, OutputRing::life().is_filling());
 }

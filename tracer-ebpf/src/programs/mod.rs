@@ -13,7 +13,7 @@ mod waits;
 
 use aya_ebpf::{EbpfContext, programs::BtfTracePointContext};
 
-use crate::kernel::{memory::Address, task::Task};
+use crate::kernel::{memory::Address, task::KernelTask};
 
 #[inline(always)]
 fn address(context: &BtfTracePointContext, index: usize) -> Address {
@@ -28,6 +28,6 @@ fn untyped(context: &BtfTracePointContext, index: u32) -> Address {
 }
 
 #[inline(always)]
-fn task(context: &BtfTracePointContext, index: usize) -> Task {
-    Task(address(context, index))
+fn task(context: &BtfTracePointContext, index: usize) -> KernelTask {
+    KernelTask(address(context, index))
 }

@@ -9,22 +9,22 @@ use rtrace_ebpf::{
 use crate::kernel::{
     memory::{cpu, now},
     overflow,
-    rings::{Record, Ring},
+    rings::{FixedRecord, OutputRing},
     settings::on,
     snapshot, state,
-    task::Task,
+    task::KernelTask,
 };
 
 #[perf_event]
 fn sample(context: PerfEventContext) -> u32 {
-    let task = Task::current();
+    let task = KernelTask::current();
     if !state::of(task).map_or_else(
         || state::is_in_fallback(task),
         |state| state.role == role::TRACED,
     ) {
         return 0;
     }
-    let mut record = Record {
+    let mut record = FixedRecord {
         header: Header {
             time: now(),
             task: Identity {
@@ -42,7 +42,7 @@ fn sample(context: PerfEventContext) -> u32 {
         },
     };
     task.identify(&mut record.header.task);
-    let ring = Ring::samples();
+    let ring = OutputRing::samples();
     if on(option::SAMPLE_STACKS) {
         snapshot::of_current(ring, &record.header, context.as_ptr());
     }

@@ -1,4 +1,4 @@
-//! Passes over all tasks, which the loader runs: one takes in the targets, and the other reports
+//! Passes over all tasks, which the loader runs: one starts to follow the targets, and the other reports
 //! calls in progress. A call is otherwise sent only when it returns, and hangs are why people attach.
 
 use aya_ebpf::{macros::map, maps::Array};
@@ -15,13 +15,13 @@ use crate::kernel::{
     capture::Capture,
     maps::{CHOSEN, control, count, counters, entry, plans},
     memory::{Address, now},
-    reader::Reader,
-    rings::Ring,
+    reader::TaskReader,
+    rings::OutputRing,
     settings::{fresh, on},
     snapshot,
-    state::{self, State, progress},
+    state::{self, TrackedTask, progress},
     targets,
-    task::{Task, level, namespace, visible_id},
+    task::{KernelTask, level, namespace, visible_id},
 };
 
 /// The loader runs one scan at a time.
@@ -30,7 +30,7 @@ static SCAN_SCRATCH: Array<Capture> = Array::with_max_entries(1, 0);
 
 /// The kernel's `bpf_iter__task`.
 #[repr(C)]
-struct Visit {
+struct TaskVisit {
     meta: Address,
     /// Null once all have been visited.
     task: Address,
@@ -38,28 +38,28 @@ struct Visit {
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-extern "C" fn scan_targets(visit: &Visit) -> i32 {
+extern "C" fn scan_targets(visit: &TaskVisit) -> i32 {
     if !visit.task.is_null() {
-        take_in(Task(visit.task));
+        adopt_if_target(KernelTask(visit.task));
     }
     0
 }
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter.s/task")]
-extern "C" fn scan_calls(visit: &Visit) -> i32 {
+extern "C" fn scan_calls(visit: &TaskVisit) -> i32 {
     if !visit.task.is_null() {
-        report(Task(visit.task));
+        report(KernelTask(visit.task));
     }
     0
 }
 
 #[inline(always)]
-fn take_in(task: Task) -> Option<()> {
+fn adopt_if_target(task: KernelTask) -> Option<()> {
     let counters = counters()?;
     if counters.namespace == 0 {
         // A scan runs in the loader's own thread.
-        let loader = Task::current().0;
+        let loader = KernelTask::current().0;
         counters.namespace_level = level(loader).into();
         counters.namespace = namespace(loader).0;
         debug!(
@@ -94,7 +94,7 @@ fn take_in(task: Task) -> Option<()> {
 }
 
 #[inline(always)]
-fn report(task: Task) -> Option<()> {
+fn report(task: KernelTask) -> Option<()> {
     let state = state::of(task).filter(|state| state.role == role::TRACED)?;
     let control = control()?;
     if on(option::WAITS)
@@ -102,8 +102,8 @@ fn report(task: Task) -> Option<()> {
         && state.wait.left != 0
         && !task.is_on_cpu()
     {
-        Ring::local().send(
-            &waits::spell(state, task, now(), wait_flag::UNFINISHED),
+        OutputRing::local().send(
+            &waits::wait_record(state, task, now(), wait_flag::UNFINISHED),
             false,
         );
     }
@@ -140,7 +140,7 @@ fn report(task: Task) -> Option<()> {
     task.copy_comm(&mut capture.header.task);
     capture.header.time = now();
     // The call has not returned, so its memory is still as at the entry.
-    Reader::<true> { task, capture }.run(plans, first, phase::ENTRY);
+    TaskReader::<true> { task, capture }.run(plans, first, phase::ENTRY);
     if control.stage == stage::ENDING {
         capture.header.flags |= call_flag::DETACHED;
         if config!(measured) != 0 && progress == progress::IN_CALL {
@@ -165,7 +165,7 @@ fn report(task: Task) -> Option<()> {
 }
 
 #[inline(always)]
-fn is_asleep(task: Task) -> bool {
+fn is_asleep(task: KernelTask) -> bool {
     // A stopped task has left its call, though its registers still name it.
     const STOPPED: u32 = 0x4 | 0x8;
     task.sleep_state() != 0 && task.sleep_state() & STOPPED == 0 && !task.is_io_worker()
@@ -173,7 +173,12 @@ fn is_asleep(task: Task) -> bool {
 
 /// Copies the call if it is due, and returns the plan to run again for it, or 0.
 #[inline(always)]
-fn copy_call(capture: &mut Capture, state: &State, control: &Control, entered: u64) -> Option<u16> {
+fn copy_call(
+    capture: &mut Capture,
+    state: &TrackedTask,
+    control: &Control,
+    entered: u64,
+) -> Option<u16> {
     if entered <= control.since || entered > control.until {
         return None;
     }

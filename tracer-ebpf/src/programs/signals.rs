@@ -11,10 +11,10 @@ use super::{task, untyped};
 use crate::kernel::{
     maps::counters,
     memory::{Address, now},
-    rings::{Record, Ring},
+    rings::{FixedRecord, OutputRing},
     settings::on,
     snapshot, state,
-    task::{Task, level},
+    task::{KernelTask, level},
 };
 
 const SIGKILL: u32 = 9;
@@ -31,7 +31,7 @@ const SEND_SIG_PRIV: u64 = 1;
 fn signal_deliver(context: BtfTracePointContext) -> i32 {
     let signal = context.arg::<u64>(0) as u32;
     if signal != SIGKILL {
-        send(Task::current(), signal, untyped(&context, 1), 0);
+        send(KernelTask::current(), signal, untyped(&context, 1), 0);
     }
     0
 }
@@ -49,19 +49,19 @@ fn signal_generate(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn is_dying(task: Task) -> bool {
+fn is_dying(task: KernelTask) -> bool {
     let flags: u32 = task.0.follow(at!(task_signal)).read(at!(signal_flags));
     flags & SIGNAL_GROUP_EXIT != 0
 }
 
 #[inline(always)]
-fn is_dying_of(task: Task, signal: u32) -> bool {
+fn is_dying_of(task: KernelTask, signal: u32) -> bool {
     let code: u32 = task.0.follow(at!(task_signal)).read(at!(signal_exit_code));
     is_dying(task) && code == signal
 }
 
 #[inline(always)]
-fn send(task: Task, signal: u32, details: Address, mut flags: u16) -> Option<()> {
+fn send(task: KernelTask, signal: u32, details: Address, mut flags: u16) -> Option<()> {
     if config!(hidden_signals) >> (signal.wrapping_sub(1) % 64) & 1 != 0 {
         return None;
     }
@@ -69,7 +69,7 @@ fn send(task: Task, signal: u32, details: Address, mut flags: u16) -> Option<()>
     if u64::from(level(task.0)) != counters()?.namespace_level {
         flags |= signal_flag::NESTED;
     }
-    let mut record = Record {
+    let mut record = FixedRecord {
         header: state.header(task, now(), kind::SIGNAL, flags, signal),
         body: [u64::from(signal), 0, 0, 0, 0, 0],
     };
@@ -78,9 +78,9 @@ fn send(task: Task, signal: u32, details: Address, mut flags: u16) -> Option<()>
         SEND_SIG_PRIV => record.body[1] = SI_KERNEL,
         _ => _ = details.copy_to(record.body.as_mut_ptr().cast(), size_of::<Signal>() as u32),
     }
-    let ring = Ring::local();
+    let ring = OutputRing::local();
     // In an interrupt the current task's stack is whole too, as it is for a sample.
-    if on(option::STACKS) && task.0 == Task::current().0 {
+    if on(option::STACKS) && task.0 == KernelTask::current().0 {
         snapshot::of_current(ring, &record.header, core::ptr::null_mut());
     }
     ring.send(&record, ring.is_filling());

@@ -11,12 +11,12 @@ use crate::kernel::{
     maps::{TALLIES, entry},
     memory::{add_atomically, cpu},
     settings::on,
-    state::State,
+    state::TrackedTask,
 };
 
 /// Counts the call that has just returned. If it cannot, the call is sent for the loader to count.
 #[inline(always)]
-pub fn add(state: &mut State) -> bool {
+pub fn add(state: &mut TrackedTask) -> bool {
     let Call { entered, result } = *state.capture.body();
     let header = &state.capture.header;
     // With no entry seen, the plan has not yet had its chance to drop the call.
@@ -42,7 +42,7 @@ pub fn add(state: &mut State) -> bool {
             longest: 0,
             task: header.task,
         };
-        // Whether this or a rival put it there, the look-up finds it.
+        // Whether this CPU or another inserted it, the look-up finds it.
         _ = TALLIES.insert(key, empty, BPF_NOEXIST.into());
         entry(&TALLIES, &key)
     }) else {

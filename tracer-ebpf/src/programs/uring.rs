@@ -16,10 +16,10 @@ use super::untyped;
 use crate::kernel::{
     maps::{count_lost, entry},
     memory::{Address, now},
-    rings::{Record, Ring},
+    rings::{FixedRecord, OutputRing},
     settings::on,
     snapshot, state,
-    task::Task,
+    task::KernelTask,
 };
 
 const REQ_F_FIXED_FILE: u8 = 1;
@@ -30,7 +30,8 @@ const MULTISHOT: u64 = 1 << 6 | 1 << 10 | 1 << 11 | 1 << 13 | 1 << 27 | 1 << 46 
 
 /// By the address of the request. The loader reports what is left here at the end.
 #[map]
-static OPERATIONS: HashMap<u64, Record<Uring>> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+static OPERATIONS: HashMap<u64, FixedRecord<Uring>> =
+    HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 /// All but the last completion of a multishot request name only the ring and the user's data.
 #[map]
 static MULTISHOTS: HashMap<[u64; 2], u64> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
@@ -70,13 +71,13 @@ fn uring_complete(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn send(record: &Record<Uring>) {
-    let ring = Ring::local();
+fn send(record: &FixedRecord<Uring>) {
+    let ring = OutputRing::local();
     ring.send(record, ring.is_filling());
 }
 
 #[inline(always)]
-fn is_multishot(record: &Record<Uring>) -> bool {
+fn is_multishot(record: &FixedRecord<Uring>) -> bool {
     record.header.code < 64 && MULTISHOT >> record.header.code & 1 != 0
 }
 
@@ -89,12 +90,12 @@ fn submit(request: Address) -> Option<()> {
         send(earlier);
         _ = OPERATIONS.remove(request.0);
     }
-    let task = Task::current();
+    let task = KernelTask::current();
     let state = state::traced(task, kind::URING)?;
     let is_fixed = request.read::<u8>(at!(request_flags)) & REQ_F_FIXED_FILE != 0;
     let flags = uring_flag::UNSEEN | if is_fixed { uring_flag::FIXED_FILE } else { 0 };
     let operation = request.read::<u8>(at!(request_operation));
-    let record = Record {
+    let record = FixedRecord {
         header: state.header(task, time, kind::URING, flags, operation.into()),
         body: Uring {
             submitted: time,
@@ -104,7 +105,7 @@ fn submit(request: Address) -> Option<()> {
         },
     };
     if on(option::STACKS) {
-        snapshot::of_current(Ring::local(), &record.header, core::ptr::null_mut());
+        snapshot::of_current(OutputRing::local(), &record.header, core::ptr::null_mut());
     }
     let name = [request.follow(at!(request_ring)).0, record.body.user_data];
     if OPERATIONS.insert(request.0, &record, 0).is_err()
@@ -123,7 +124,7 @@ fn complete(name: [u64; 2], request: Address, result: i32, flags: u32) -> Option
         key => key,
     };
     let noted = entry(&OPERATIONS, &key).filter(|noted| noted.body.user_data == name[1])?;
-    let mut record = Record {
+    let mut record = FixedRecord {
         header: noted.header,
         body: noted.body,
     };

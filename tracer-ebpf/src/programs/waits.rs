@@ -1,4 +1,4 @@
-//! Spells off the CPU. Each is noted as the task leaves and as it is woken, and sent as it returns.
+//! Off-CPU intervals. Each is noted as the task leaves and as it is woken, and sent as it returns.
 
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
@@ -10,11 +10,11 @@ use rtrace_ebpf::{
 use super::task;
 use crate::kernel::{
     memory::{Address, now},
-    rings::{Record, Ring},
+    rings::{FixedRecord, OutputRing},
     settings::on,
     snapshot,
-    state::{self, State},
-    task::Task,
+    state::{self, TrackedTask},
+    task::KernelTask,
 };
 
 const SERVING_SOFT_INTERRUPT: u32 = 0x100;
@@ -41,12 +41,12 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
         state.wait.left = time;
         if on(option::STACKS) {
             let header = state.header(leaving, time, kind::WAIT, 0, 0);
-            snapshot::of_current(Ring::local(), &header, context.as_ptr());
+            snapshot::of_current(OutputRing::local(), &header, context.as_ptr());
         }
     }
     if let Some(state) = came {
         if state.wait.left != 0 {
-            let record = spell(state, coming, time, 0);
+            let record = wait_record(state, coming, time, 0);
             let woken = if record.body.woken == 0 {
                 time
             } else {
@@ -54,7 +54,7 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
             };
             state.spent.blocked += woken - record.body.left;
             state.spent.runnable += time - woken;
-            let ring = Ring::local();
+            let ring = OutputRing::local();
             let len = size_of_val(&record) as u32;
             ring.send(
                 &record,
@@ -66,10 +66,15 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
     0
 }
 
-/// The task's spell, up to `time`.
+/// The task's off-CPU interval, up to `time`.
 #[inline(always)]
-pub fn spell(state: &State, task: Task, time: u64, flags: u16) -> Record<Wait> {
-    let mut record = Record {
+pub fn wait_record(
+    state: &TrackedTask,
+    task: KernelTask,
+    time: u64,
+    flags: u16,
+) -> FixedRecord<Wait> {
+    let mut record = FixedRecord {
         header: state.header(
             task,
             time,
@@ -95,7 +100,7 @@ fn wait_waking(context: BtfTracePointContext) -> i32 {
     else {
         return 0;
     };
-    let current = Task::current();
+    let current = KernelTask::current();
     let kind = waker_kind(current);
     state.wait.woken = now();
     state.wait_flags = state.wait_flags & !wait_flag::WAKER | kind;
@@ -106,7 +111,7 @@ fn wait_waking(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn identify(task: Task, to: &mut Identity) {
+fn identify(task: KernelTask, to: &mut Identity) {
     match state::of(task).filter(|state| state.role == role::TRACED) {
         Some(state) => {
             (to.pid, to.tid) = (state.identity().pid, state.identity().tid);
@@ -116,10 +121,10 @@ fn identify(task: Task, to: &mut Identity) {
     }
 }
 
-/// In an interrupt the current task is a bystander. The preemption count tells: arm64 keeps it in
+/// In an interrupt the current task is not the waker. The preemption count tells: arm64 keeps it in
 /// the task, and x86-64 in a per-CPU variable, at a fixed distance from the CPU's run queue.
 #[inline(always)]
-fn waker_kind(current: Task) -> u16 {
+fn waker_kind(current: KernelTask) -> u16 {
     let count: u32 = if at!(task_preempt_count) != ABSENT {
         current.0.read(at!(task_preempt_count))
     } else if config!(queue_to_preempt_count) != 0 {

@@ -1,9 +1,9 @@
-//! Tests of the table as a whole. None needs privilege: plans run on a [`machine::Task`].
+//! Tests of the table as a whole. None needs privilege: plans run on a [`tracee::FakeTracee`].
 
 mod headers;
-mod machine;
 mod plans;
 mod random;
+mod tracee;
 
 use std::collections::HashSet;
 

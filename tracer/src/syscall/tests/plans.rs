@@ -5,7 +5,7 @@ use rtrace_ebpf::{
     plan::{Plans, plan_flag},
 };
 
-use super::machine::{BASE, Task};
+use super::tracee::{BASE, FakeTracee};
 use crate::{
     format::value::{json::JsonValues, text},
     model::Abi,
@@ -45,7 +45,7 @@ fn trace(abi: Abi, name: &str, memory: &[u8], given: &[u64], result: i64) -> Str
     );
     shown(
         Detail::default(),
-        &Task::new(memory).call(&plans, abi, number(abi, name), args(given), result),
+        &FakeTracee::new(memory).call(&plans, abi, number(abi, name), args(given), result),
     )
 }
 
@@ -79,7 +79,7 @@ fn the_fullest_plans_fit_their_room() {
 
 #[test]
 fn common_calls_take_one_step_and_calls_without_pointers_none() {
-    let (plans, mut task) = (x86(&Detail::default()), Task::new([0; 256]));
+    let (plans, mut task) = (x86(&Detail::default()), FakeTracee::new([0; 256]));
     for (name, steps) in [
         ("read", 1),
         ("write", 1),
@@ -112,7 +112,7 @@ fn a_string_limit_of_zero_copies_no_data() {
     let mut memory = [secret, 32, 0, 0, BASE, 1].map(u64::to_le_bytes).concat();
     memory.resize(256, 0);
     memory.extend([b'!'; 256]);
-    let mut task = Task::new(memory);
+    let mut task = FakeTracee::new(memory);
     let calls = [
         ("write", secret),
         ("read", secret),
@@ -161,7 +161,7 @@ fn a_filter_sees_through_socketcall() {
     let plans = plans_for(Abi::X86_64, &Detail::default(), &|row| {
         row.is_some_and(|row| row.name == "listen")
     });
-    let (socketcall, mut task) = (number(Abi::I386, "socketcall"), Task::new([0; 24]));
+    let (socketcall, mut task) = (number(Abi::I386, "socketcall"), FakeTracee::new([0; 24]));
     assert_ne!(
         plans.calls[1][socketcall as usize].flags & plan_flag::WANTED,
         0
@@ -184,7 +184,7 @@ fn only_the_wanted_descriptors_pass() {
                 only_descriptors,
                 ..Detail::default()
             }),
-            Task::default(),
+            FakeTracee::default(),
         );
         for fd in [3, 4] {
             task.call(
@@ -222,7 +222,7 @@ fn each_abi_has_its_own_registers_and_flags() {
 
 #[test]
 fn an_exec_from_cold_memory_shows_the_kernels_copies() {
-    let mut task = Task::default();
+    let mut task = FakeTracee::default();
     let words = b"/bin/sh\0-e\0./script\0one\0two\0";
     task.send(kind::EXEC_PATH, 0, b"./script");
     task.send(kind::EXEC_ARGS, words.len() as u64 | INTERPRETED, words);
@@ -245,7 +245,7 @@ fn an_exec_from_cold_memory_shows_the_kernels_copies() {
 fn the_longest_paths_are_cut_to_keep_a_line_under_16_kib() {
     let (detail, mut task) = (
         Detail::default(),
-        Task::new([&[1; 2000][..], &[0xff; 2095], &[0]].concat()),
+        FakeTracee::new([&[1; 2000][..], &[0xff; 2095], &[0]].concat()),
     );
     let raw = task.call(
         &x86(&detail),

@@ -6,7 +6,7 @@ use proptest::{
 };
 use serde_json::Value;
 
-use super::machine::{BASE, Task};
+use super::tracee::{BASE, FakeTracee};
 use crate::{
     format::value::{escape::Hex, json, text},
     model::Abi,
@@ -146,7 +146,7 @@ fn for_each_capture(
                 .into_iter()
                 .take(abi.word())
         };
-        let mut task = Task::new(
+        let mut task = FakeTracee::new(
             (0..MEMORY as usize / abi.word())
                 .flat_map(word)
                 .collect::<Vec<_>>(),

@@ -2,17 +2,17 @@
 
 use rtrace_ebpf::{
     piece::{File, Piece, Socket, file_flag, kind, phase},
-    plan::{self, Machine, Plans, Run, STEP_BUDGET, register},
+    plan::{self, PlanRun, Plans, STEP_BUDGET, Tracee, register},
 };
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::{model::Abi, syscall::RawCall};
 
-/// Where [`Task::memory`] is mapped.
+/// Where [`FakeTracee::memory`] is mapped.
 pub const BASE: u64 = 0x1_0000;
 
 #[derive(Default)]
-pub struct Task {
+pub struct FakeTracee {
     pub memory: Vec<u8>,
     pub pieces: Vec<u8>,
     pub steps: u32,
@@ -22,7 +22,7 @@ pub struct Task {
     phase: u8,
 }
 
-impl Task {
+impl FakeTracee {
     pub fn new(memory: impl Into<Vec<u8>>) -> Self {
         Self {
             memory: memory.into(),
@@ -40,7 +40,7 @@ impl Task {
         result: i64,
     ) -> RawCall<'_> {
         let plan = plans.calls[usize::from(abi == Abi::I386)][number as usize];
-        let mut run = Run::new_zeroed();
+        let mut run = PlanRun::new_zeroed();
         run.registers.fill(0xdead_beef);
         run.registers[..6].copy_from_slice(&args);
         run.registers[usize::from(register::SP)] = BASE;
@@ -97,7 +97,7 @@ impl Task {
     }
 }
 
-impl Machine for Task {
+impl Tracee for FakeTracee {
     fn load(&mut self, address: u64, width: u32) -> Option<u64> {
         let bytes = self.rest(address)?.get(..width as usize)?;
         Some(
