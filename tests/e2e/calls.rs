@@ -65,6 +65,28 @@ fn ints_keep_their_sign() {
 }
 
 #[test]
+fn the_newest_calls_have_names_and_arguments() {
+    let names = ["file_setattr", "listns", "rseq_slice_yield", "fchroot"];
+    let trace = trace(&format!("-e {}", names.join(",")), &[&program("newest")]);
+    assert_eq!(trace.names(), names);
+    for name in names {
+        assert_eq!(trace.call(name)["ret"], trace.fact(name));
+        assert!(run(&format!("list {name}"), &[]).stdout.contains(name));
+    }
+    assert_eq!(trace.call("file_setattr")["args"]["path"], "/no/such/file");
+    assert_eq!(trace.call("fchroot")["args"]["fd"], 99);
+    let listns = &trace.call("listns")["args"];
+    assert!(
+        listns["req"]
+            .as_str()
+            .unwrap()
+            .contains("ns_type=CLONE_NEWNET")
+    );
+    let ids = listns["ids"].as_array().into_iter().flatten();
+    assert_eq!(Vec::from_iter(ids.map(address)), trace.run.facts("id"));
+}
+
+#[test]
 fn unknown_numbers_are_calls_that_fail_with_enosys() {
     let names = EDGES.names();
     let after = names.iter().position(|&name| name == "wait4").unwrap() + 1;

@@ -103,8 +103,7 @@ fn events(catalog: &Catalog, has_word: impl Fn(&str) -> bool) -> (Vec<ListedName
 fn syscalls() -> impl Iterator<Item = ListedName> {
     let classes =
         Classes::names().map(|name| [format!("%{name}"), "syscall class".into(), String::new()]);
-    let mut names: Vec<_> = Abi::NATIVE
-        .calls()
+    let mut names: Vec<_> = syscall::numbers(Abi::NATIVE)
         .into_iter()
         .map(|(_, name)| name)
         .collect();

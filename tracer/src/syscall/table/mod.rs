@@ -16,6 +16,7 @@ mod mount;
 mod names;
 mod netlink;
 mod notify;
+mod numbers;
 mod open;
 mod poll;
 mod prctl;
@@ -39,6 +40,7 @@ use std::{borrow::Cow, fmt, sync::LazyLock};
 
 use rustc_hash::FxHashMap;
 
+pub use self::numbers::numbers;
 pub(super) use self::siginfo::{SIGINFO, SIGINFO_FIELD};
 use self::vocabulary::*;
 
@@ -83,7 +85,7 @@ static BY_NAME: LazyLock<FxHashMap<&str, &SyscallRow>> = LazyLock::new(|| {
 
 static BY_NUMBER: LazyLock<[Vec<Option<&SyscallRow>>; 3]> = LazyLock::new(|| {
     Abi::ALL.map(|abi| {
-        let calls = abi.calls();
+        let calls = numbers(abi);
         let mut rows = vec![
             None;
             calls

@@ -84,6 +84,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("chdir", FILE, &[PATH]),
     call("fchdir", DESC, &[fd("fd")]),
     call("chroot", FILE, &[PATH]),
+    call("fchroot", DESC, &[fd("fd"), no_flags("flags")]),
     call("mkdir", FILE, &[PATH, mode("mode")]),
     call("mkdirat", FILE | DESC, &[DIRFD, PATH, mode("mode")]),
     call("rmdir", FILE, &[PATH]),

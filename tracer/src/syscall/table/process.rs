@@ -22,6 +22,8 @@ static CLONE3: Flags =
     clone_flags!(Rest::Family("CLONE_"); CLONE_NEWTIME, CLONE_CLEAR_SIGHAND, CLONE_INTO_CGROUP);
 static UNSHARE: Flags = flags!("CLONE_", general: CLONE_NEWTIME, CLONE_VM, CLONE_FS, CLONE_FILES, CLONE_SIGHAND, CLONE_THREAD,
     CLONE_NEWNS, CLONE_SYSVSEM, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET);
+static NAMESPACE_REQUEST: Type = structure!("": uint("size"), padding(4), hex("ns_id", U64), flags("ns_type", &UNSHARE), padding(4),
+    hex("user_ns_id", U64));
 
 const CHILD_TID: u32 = CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
 
@@ -166,6 +168,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("clone3", PROCESS, &[sized_in("cl_args", &CLONE_ARGS, Len::Arg(1)), custom("", &CLONED), size("size")]).marked(SPAWNS),
     call("unshare", 0, &[flags_in("flags", ULong, &UNSHARE)]),
     call("setns", DESC, &[fd("fd"), flags("nstype", &UNSHARE)]),
+    call("listns", 0, &[input("req", &NAMESPACE_REQUEST).flattened(), array_out("ids", &Type::Number(U64, Notation::Offset), Len::Result), size("count"), no_flags("flags")]),
     call("exit", PROCESS, &[int("status")]).marked(plan_flag::LEAVES),
     call("exit_group", PROCESS, &[int("status")]).marked(plan_flag::LEAVES),
     call("wait4", PROCESS, &[int("pid"), WSTATUS, flags("options", &WAIT), pointer("rusage", Flow::OutIfAny, Pointee::One(&RUSAGE))]),

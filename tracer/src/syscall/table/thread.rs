@@ -77,6 +77,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("set_robust_list", 0, &[address("head"), size("size")]),
     call("get_robust_list", 0, &[int("pid"), output("head", &ADDRESS), output("size", &ULONG)]),
     call("rseq", 0, &[sized_in("rseq", &RSEQ, Len::Int(1)).flattened(), uint("size"), flags("flags", &RSEQ_FLAGS), hex("signature", U32)]),
+    call("rseq_slice_yield", 0, &[]),
     call("arch_prctl", 0, &[choice("op", &ARCH), switch!(Len::Int(0), u32::MAX;
         [0x1003, 0x1004, 0x1021, 0x1022, 0x1024, 0x4001, 0x5005] => [output("addr", &ADDRESS)],
         [0x1011] => [],

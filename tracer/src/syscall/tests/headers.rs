@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, fmt::Write, fs, path::Path, process::Command};
 use crate::{
     model::{Abi, Constant, Notation},
     syscall::{
-        lookup,
+        lookup, numbers,
         types::{Field, Pointee, Returns, Struct, Type},
     },
 };
@@ -46,16 +46,10 @@ impl Facts {
             constants: BTreeSet::new(),
             layouts: BTreeSet::new(),
         };
-        // The crate lists the `time64` calls for arm64 too, which does not have them.
-        for row in abi
-            .calls()
-            .into_iter()
-            .filter_map(|(number, _)| lookup(abi, number))
-        {
-            if abi == Abi::I386 || !row.name.ends_with("time64") {
-                facts.fields(row.args);
-                facts.returns(row.returns);
-            }
+        for (number, _) in numbers(abi) {
+            let row = lookup(abi, number).unwrap();
+            facts.fields(row.args);
+            facts.returns(row.returns);
         }
         facts
     }

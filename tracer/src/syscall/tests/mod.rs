@@ -17,11 +17,35 @@ use crate::model::{Abi, Errno};
 fn every_call_of_every_abi_has_a_row() {
     let calls = Abi::ALL
         .into_iter()
-        .flat_map(|abi| abi.calls().into_iter().map(move |call| (abi, call)));
+        .flat_map(|abi| numbers(abi).into_iter().map(move |call| (abi, call)));
     let missing: Vec<_> = calls
         .filter(|&(abi, (number, _))| lookup(abi, number).is_none())
         .collect();
     assert_eq!(missing, []);
+}
+
+#[test]
+fn the_calls_that_all_abis_share_have_no_gap_up_to_the_last() {
+    for abi in Abi::ALL {
+        let unnamed = (424..=472).find(|&number| lookup(abi, number).is_none());
+        assert_eq!(unnamed, None, "{abi:?}");
+        assert_eq!(name_of(abi, 469), "file_setattr");
+    }
+}
+
+#[test]
+fn every_row_has_a_number_in_some_abi() {
+    let named: HashSet<_> = Abi::ALL
+        .into_iter()
+        .flat_map(numbers)
+        .map(|call| call.1)
+        .collect();
+    let unused: Vec<_> = all()
+        .map(|row| row.name)
+        .filter(|name| !named.contains(name))
+        .collect();
+    // i386 reaches these two only through `socketcall`.
+    assert_eq!(unused, ["send", "recv"]);
 }
 
 #[test]

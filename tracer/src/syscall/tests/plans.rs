@@ -14,7 +14,7 @@ use crate::{
 };
 
 fn number(abi: Abi, name: &str) -> u32 {
-    abi.calls()
+    numbers(abi)
         .into_iter()
         .find(|call| call.1 == name)
         .unwrap()

@@ -152,7 +152,7 @@ fn for_each_capture(
                 .collect::<Vec<_>>(),
         );
         let mut decoder = Decoder::new(detail);
-        for (number, name) in abi.calls() {
+        for (number, name) in numbers(abi) {
             let row = by_name(name).unwrap();
             let varied = row
                 .args
