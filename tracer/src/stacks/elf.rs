@@ -17,6 +17,8 @@ use object::{
 const HEADERS_LIMIT: u64 = 1 << 20;
 /// The most that is read into memory of one section.
 const SECTION_LIMIT: u64 = 128 << 20;
+/// The longest name that is kept, before and after demangling.
+pub const NAME_LIMIT: usize = 4096;
 
 pub struct Elf {
     pub file: Arc<File>,
@@ -220,4 +222,11 @@ impl<'a> ReadRef<'a> for Limited<'a, '_> {
     fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
         self.0.read_bytes_at_until(range, delimiter)
     }
+}
+
+/// The string at `offset` in a string table.
+pub fn name_at(names: &[u8], offset: u32) -> &[u8] {
+    let rest = names.get(offset as usize..).unwrap_or_default();
+    let rest = &rest[..rest.len().min(NAME_LIMIT)];
+    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
 }

@@ -9,7 +9,7 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{elf::Elf, table::name_at};
+use super::elf::{Elf, name_at};
 
 const STUBS_LIMIT: usize = 1 << 16;
 

@@ -9,10 +9,10 @@ use std::{fmt, ops::Range, sync::Arc};
 use cpp_demangle::DemangleOptions;
 use object::{LittleEndian as LE, Pod, elf, read::elf::Sym};
 
-use super::{elf::Elf, plt};
-
-/// The longest name that is kept, before and after demangling.
-const NAME_LIMIT: usize = 4096;
+use super::{
+    elf::{Elf, NAME_LIMIT, name_at},
+    plt,
+};
 
 #[derive(Default)]
 pub struct SymbolTable {
@@ -123,13 +123,6 @@ impl SymbolTable {
     pub fn weight(&self) -> usize {
         self.names.len() + size_of_val(&*self.symbols)
     }
-}
-
-/// The string at `offset` in a string table.
-pub fn name_at(names: &[u8], offset: u32) -> &[u8] {
-    let rest = names.get(offset as usize..).unwrap_or_default();
-    let rest = &rest[..rest.len().min(NAME_LIMIT)];
-    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
 }
 
 /// A Rust name without its hash, or a C++ name without its parameters, as perf shows them.
