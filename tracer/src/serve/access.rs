@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{HeaderMap, StatusCode, header, http::uri::Authority};
 
-use super::HttpRefusal;
+use super::response::HttpRefusal;
 
 pub enum Access {
     /// Whoever addresses the server as this machine.

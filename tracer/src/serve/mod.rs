@@ -5,17 +5,13 @@
 
 mod access;
 mod request;
+mod response;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use http_body_util::Full;
 use hyper::{
-    Method, Request, StatusCode,
-    body::{Bytes, Incoming},
-    header::{self, HeaderName, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
+    Method, Request, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
@@ -23,6 +19,7 @@ use tokio::{
     sync::{Semaphore, oneshot},
 };
 
+use self::response::{HttpRefusal, Response, respond, with_header};
 pub use self::{
     access::Access,
     request::{INDEX, ProfileRequest},
@@ -32,11 +29,6 @@ use crate::failure;
 const MOST_CONNECTIONS: usize = 64;
 /// How long a client may take over its request, or over reading the answer.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A flame graph has its script and style inside it. No page may load or send anything else.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; frame-ancestors 'none'";
-
-type Response = hyper::Response<Full<Bytes>>;
-
 /// Resolves when the client has gone, and the profile is no longer wanted.
 pub type Abandoned = oneshot::Receiver<Infallible>;
 
@@ -46,19 +38,14 @@ pub struct Server {
     pub target: String,
     pub most_seconds: u64,
     pub most_at_once: usize,
-    /// Takes a profile, and returns its file.
+    /// Takes a profile, and reprofile_slots its file.
     pub take: Box<dyn Fn(ProfileRequest, Abandoned) -> Result<Vec<u8>> + Send + Sync>,
-}
-
-struct HttpRefusal {
-    status: StatusCode,
-    why: String,
 }
 
 impl Server {
     /// Answers clients until it is dropped.
     pub async fn run(self, listener: TcpListener) -> Infallible {
-        let turns = Arc::new(Semaphore::new(self.most_at_once));
+        let profile_slots = Arc::new(Semaphore::new(self.most_at_once));
         let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         let longest = Duration::from_secs(self.most_seconds) + 4 * PATIENCE;
         let server = Arc::new(self);
@@ -69,10 +56,10 @@ impl Server {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let (server, turns) = (Arc::clone(&server), Arc::clone(&turns));
+            let (server, profile_slots) = (Arc::clone(&server), Arc::clone(&profile_slots));
             tokio::spawn(async move {
                 let answer = service_fn(async |request| {
-                    let answer = server.answer(request, &turns).await;
+                    let answer = server.answer(request, &profile_slots).await;
                     Ok::<_, Infallible>(answer.unwrap_or_else(HttpRefusal::into_response))
                 });
                 let connection = http1::Builder::new()
@@ -90,7 +77,7 @@ impl Server {
     async fn answer(
         self: &Arc<Self>,
         request: Request<Incoming>,
-        turns: &Arc<Semaphore>,
+        profile_slots: &Arc<Semaphore>,
     ) -> Result<Response, HttpRefusal> {
         self.access.check(request.headers())?;
         if request.method() != Method::GET {
@@ -106,12 +93,12 @@ impl Server {
             }
             "/" | "/debug/pprof" => {
                 let response = respond(StatusCode::FOUND, "text/plain", "");
-                Ok(with(response, header::LOCATION, INDEX))
+                Ok(with_header(response, header::LOCATION, INDEX))
             }
             _ => {
                 self.profile(
                     ProfileRequest::parse(request.uri(), self.most_seconds)?,
-                    turns,
+                    profile_slots,
                 )
                 .await
             }
@@ -120,21 +107,21 @@ impl Server {
 
     async fn profile(
         self: &Arc<Self>,
-        order: ProfileRequest,
-        turns: &Arc<Semaphore>,
+        wanted: ProfileRequest,
+        profile_slots: &Arc<Semaphore>,
     ) -> Result<Response, HttpRefusal> {
-        let turn = Arc::clone(turns).try_acquire_owned().map_err(|_| {
+        let slot = Arc::clone(profile_slots).try_acquire_owned().map_err(|_| {
             let most = self.most_at_once;
             let why =
                 format!("the server is at its --max-requests of {most}; wait for a profile to end");
             HttpRefusal::new(StatusCode::TOO_MANY_REQUESTS, why)
         })?;
         // hyper drops this future, and with it the sender, when the client hangs up.
-        let (_wanted, abandoned) = oneshot::channel();
+        let (_client, abandoned) = oneshot::channel();
         let server = Arc::clone(self);
         let taking = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            (server.take)(order, abandoned)
+            let _slot = slot;
+            (server.take)(wanted, abandoned)
         });
         let file = taking
             .await
@@ -144,61 +131,14 @@ impl Server {
                 failure::warn(&why);
                 HttpRefusal::new(StatusCode::INTERNAL_SERVER_ERROR, why)
             })?;
-        if order.flame_graph {
+        if wanted.flame_graph {
             return Ok(respond(StatusCode::OK, "image/svg+xml", file));
         }
         let response = respond(StatusCode::OK, "application/octet-stream", file);
-        Ok(with(
+        Ok(with_header(
             response,
             header::CONTENT_DISPOSITION,
             r#"attachment; filename="profile.pb.gz""#,
         ))
     }
-}
-
-impl HttpRefusal {
-    fn new(status: StatusCode, why: impl Into<String>) -> Self {
-        Self {
-            status,
-            why: why.into(),
-        }
-    }
-
-    fn into_response(self) -> Response {
-        let response = respond(self.status, "text/plain; charset=utf-8", self.why + "\n");
-        // With this header, `go tool pprof` shows the body as its error.
-        let response = with(response, HeaderName::from_static("x-go-pprof"), "1");
-        match self.status {
-            StatusCode::UNAUTHORIZED => with(
-                response,
-                header::WWW_AUTHENTICATE,
-                r#"Basic realm="rtrace""#,
-            ),
-            StatusCode::METHOD_NOT_ALLOWED => with(response, header::ALLOW, "GET"),
-            _ => response,
-        }
-    }
-}
-
-fn respond(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
-    *response.status_mut() = status;
-    let headers = [
-        (header::CONTENT_TYPE, kind),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    headers
-        .into_iter()
-        .fold(response, |response, (name, value)| {
-            with(response, name, value)
-        })
-}
-
-fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
-    response
-        .headers_mut()
-        .insert(name, HeaderValue::from_static(value));
-    response
 }

@@ -1,10 +1,10 @@
-//! The server's addresses: what each one orders, and the index page that lists them.
+//! The server's addresses: the profile that each one stands for, and the index page that lists them.
 
 use std::time::Duration;
 
 use hyper::{StatusCode, Uri};
 
-use super::HttpRefusal;
+use super::response::HttpRefusal;
 use crate::analysis::profiler::ProfileKind;
 
 pub const INDEX: &str = "/debug/pprof/";
