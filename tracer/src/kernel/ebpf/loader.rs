@@ -7,21 +7,25 @@ use std::{io, thread};
 use aya::EbpfLoader;
 
 pub fn without_btf<'a>() -> EbpfLoader<'a> {
-    let blind = || {
+    let mut loader = made_without_files();
+    loader.btf(None);
+    loader
+}
+
+fn made_without_files<'a>() -> EbpfLoader<'a> {
+    let make = || {
         // If this fails, all that is lost is time.
         _ = forbid_opening();
         EbpfLoader::new()
     };
     let made = thread::scope(|scope| {
         thread::Builder::new()
-            .spawn_scoped(scope, blind)
+            .spawn_scoped(scope, make)
             .ok()?
             .join()
             .ok()
     });
-    let mut loader = made.unwrap_or_default();
-    loader.btf(None);
-    loader
+    made.unwrap_or_default()
 }
 
 /// Makes `openat` fail for the rest of the calling thread's life.
@@ -57,5 +61,29 @@ fn forbid_opening() -> io::Result<()> {
     } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs::File, io::Write};
+
+    use super::*;
+
+    /// Only its `Debug` output tells. With BTF that runs to megabytes, so it is cut short.
+    fn has_parsed_btf(loader: &EbpfLoader<'_>) -> bool {
+        let mut start = [0; 256];
+        _ = write!(&mut start[..], "{loader:?}");
+        String::from_utf8_lossy(&start).contains("btf: Some")
+    }
+
+    #[test]
+    fn the_kernels_btf_is_not_parsed_and_other_threads_still_open_files() {
+        assert!(
+            has_parsed_btf(&EbpfLoader::new()),
+            "aya no longer parses BTF unasked, or no longer shows it: is the filter still needed?"
+        );
+        assert!(!has_parsed_btf(&made_without_files()));
+        File::open("/sys/kernel/btf/vmlinux").unwrap();
     }
 }
