@@ -174,6 +174,40 @@ mod host {
     }
 
     #[test]
+    fn idle_connections_neither_block_a_client_nor_end_its_profile() {
+        let server = Server::start("--max-requests 1 --max-seconds 999", &["cat"]);
+        let _profile = server.send("profile?seconds=999", "Host: localhost");
+        wait_until("the profile to begin", || server.is_attached());
+        let descriptors = || {
+            fs::read_dir(format!("/proc/{}/fd", server.rtrace.pid()))
+                .unwrap()
+                .count()
+        };
+        let before = descriptors();
+        let mut idle = Vec::new();
+        for count in 1..=600 {
+            let mut stream = TcpStream::connect(&server.address).unwrap();
+            if count % 2 == 0 {
+                stream
+                    .write_all(b"GET /debug/pprof/ HTTP/1.1\r\nHo")
+                    .unwrap();
+            }
+            idle.push(stream);
+            if count % 100 != 0 {
+                continue;
+            }
+            assert_eq!(server.get("").0, 200);
+            // The answer did not have to wait for the latest hundred to time out.
+            let earliest = &idle[count - 100];
+            earliest.set_nonblocking(true).unwrap();
+            let open = earliest.peek(&mut [0]).map_err(|error| error.kind());
+            assert_eq!(open, Err(std::io::ErrorKind::WouldBlock));
+        }
+        assert!(descriptors() < before + 400);
+        assert_eq!(server.get("profile?seconds=1").0, 429);
+    }
+
+    #[test]
     fn a_token_is_checked_and_any_address_but_loopback_needs_one() {
         let scratch = Scratch::new();
         let token = scratch.write("token", "0123456789abcdef\n");

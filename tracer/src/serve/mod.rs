@@ -4,6 +4,7 @@
 //! function that it is given.
 
 mod access;
+mod connections;
 mod request;
 mod response;
 
@@ -19,14 +20,16 @@ use tokio::{
     sync::{Semaphore, oneshot},
 };
 
-use self::response::{HttpRefusal, Response, respond, with_header};
 pub use self::{
     access::Access,
     request::{INDEX, ProfileRequest},
 };
+use self::{
+    connections::{Connections, SharedStage, Stage},
+    response::{HttpRefusal, Response, respond, with_header},
+};
 use crate::failure;
 
-const MOST_CONNECTIONS: usize = 64;
 /// How long a client may take over its request, or over reading the answer.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Resolves when the client has gone, and the profile is no longer wanted.
@@ -46,20 +49,23 @@ impl Server {
     /// Answers clients until it is dropped.
     pub async fn run(self, listener: TcpListener) -> Infallible {
         let profile_slots = Arc::new(Semaphore::new(self.most_at_once));
-        let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let mut connections = Connections::default();
         let longest = Duration::from_secs(self.most_seconds) + 4 * PATIENCE;
         let server = Arc::new(self);
         loop {
-            let place = Arc::clone(&connections).acquire_owned().await;
             let Ok((stream, _)) = listener.accept().await else {
                 // Out of descriptors, most likely, which passes.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
             let (server, profile_slots) = (Arc::clone(&server), Arc::clone(&profile_slots));
-            tokio::spawn(async move {
+            let stage = SharedStage::default();
+            let progress = stage.clone();
+            let task = tokio::spawn(async move {
                 let answer = service_fn(async |request| {
+                    progress.set(Stage::Answering);
                     let answer = server.answer(request, &profile_slots).await;
+                    progress.set(Stage::SendingAnswer);
                     Ok::<_, Infallible>(answer.unwrap_or_else(HttpRefusal::into_response))
                 });
                 let connection = http1::Builder::new()
@@ -69,8 +75,10 @@ impl Server {
                     .serve_connection(TokioIo::new(stream), answer);
                 // A client that breaks off or stalls harms only itself.
                 let _ = tokio::time::timeout(longest, connection).await;
-                drop(place);
             });
+            connections.add(task.abort_handle(), stage);
+            // A request that has arrived is read before a burst of connections can push it out.
+            tokio::task::yield_now().await;
         }
     }
 
