@@ -68,6 +68,8 @@ mod guest {
 }
 
 mod host {
+    mod screens;
+
     use rustix::process::{Pid, Signal, kill_process};
 
     use super::*;

@@ -13,11 +13,11 @@ use ratatui::{
 
 use super::screen::{Screen, ScreenInput};
 use crate::{
-    analysis::call_graph::{Direction, Key, RowOrder},
+    analysis::call_graph::{Direction, GroupKey, Key, RowOrder},
     failure::printable,
     format::{
         amount::headline,
-        report::{Report, outline::Outline, tree_name},
+        report::{Report, cell, outline::Outline, title, tree_name},
         table::Layout,
     },
 };
@@ -40,7 +40,7 @@ struct Browser<'a> {
     report: Report<'a>,
     annotate: &'a dyn Fn(&Key) -> String,
     headline: String,
-    layout: Layout,
+    columns: Columns,
     outline: Outline,
     mode: Mode,
     /// The first line on the screen, how many fit, and how far the view is panned to the right.
@@ -55,13 +55,56 @@ enum Mode {
     Annotation { lines: Vec<String>, top: usize },
 }
 
+/// Self, total and the count, which begin each row of a report.
+const FIGURES: usize = 3;
+
+/// The report's columns, with the symbol moved to the front of the names. Behind a long command and
+/// module, a narrow screen would not show it.
+struct Columns {
+    figures: Layout,
+    keys: Vec<GroupKey>,
+    names: Layout,
+}
+
+impl Columns {
+    fn new(report: &Report) -> Self {
+        let (rows, mut keys) = (report.rows(), report.graph.grouping.columns.to_vec());
+        keys.sort_by_key(|&key| (key != GroupKey::Symbol, key != GroupKey::Line));
+        let mut columns = Self {
+            figures: report.layout(&rows),
+            names: Layout::new(keys.iter().map(|&key| title(key))),
+            keys,
+        };
+        for row in rows {
+            columns.names.fit(&columns.names_of(report, row));
+        }
+        columns
+    }
+
+    fn names_of(&self, report: &Report, row: usize) -> Vec<String> {
+        let row = &report.graph.rows[row].key;
+        self.keys.iter().map(|&key| cell(row, key)).collect()
+    }
+
+    fn titles(&self) -> String {
+        let all = self.figures.titles();
+        let figures = Vec::from_iter(all.split_whitespace().take(FIGURES).map(str::to_owned));
+        self.figures.line(&figures) + &self.names.titles()
+    }
+
+    fn line(&self, report: &Report, row: usize) -> String {
+        let figures = self.figures.line(&report.cells(row)[..FIGURES]);
+        figures + &self.names.line(&self.names_of(report, row))
+    }
+}
+
 impl<'a> Browser<'a> {
     fn new(report: Report<'a>, annotate: &'a dyn Fn(&Key) -> String) -> Self {
         let direction = report.trees.first().copied().unwrap_or(Direction::Callers);
         Self {
             annotate,
             headline: printable(&headline(report.profile)),
-            layout: report.layout(&report.rows()),
+            columns: Columns::new(&report),
             outline: Outline::new(&report, direction, None),
             report,
             mode: Mode::Table,
@@ -173,7 +216,7 @@ impl<'a> Browser<'a> {
         self.top = self
             .top
             .clamp((cursor + 1).saturating_sub(self.page), cursor);
-        let mut lines = vec![Line::raw(format!(" {}", self.layout.titles())).underlined()];
+        let mut lines = vec![Line::raw(format!(" {}", self.columns.titles())).underlined()];
         let shown = self.outline.lines.iter().enumerate().skip(self.top);
         for (index, line) in shown.take(self.page) {
             let mark = match (line.can_open, line.is_open) {
@@ -183,7 +226,7 @@ impl<'a> Browser<'a> {
             };
             let row = line.chain[line.chain.len() - 1];
             let text = if line.chain.len() == 1 {
-                format!("{mark}{}", self.layout.line(&self.report.cells(row)))
+                format!("{mark}{}", self.columns.line(&self.report, row))
             } else {
                 let indent = (line.chain.len() + 2).min(usize::from(area.width) / 2);
                 let percent = self.report.percent(line.weight);

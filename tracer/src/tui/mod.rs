@@ -1,5 +1,6 @@
 //! The full-screen views.
 
 pub mod browser;
+mod job_control;
 pub mod screen;
 pub mod top;

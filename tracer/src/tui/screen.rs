@@ -1,4 +1,5 @@
-//! The whole terminal, for a ratatui view. It is given back on a drop, a panic, a signal or Ctrl-Z.
+//! The whole terminal, for a ratatui view. It is given back on a drop, a panic, a signal or Ctrl-Z,
+//! and taken again when the job is next in the foreground.
 
 use std::{
     io::{self, IsTerminal, Stdout},
@@ -6,6 +7,7 @@ use std::{
         Arc, Once,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    thread,
     time::{Duration, Instant},
 };
 
@@ -19,17 +21,16 @@ use ratatui::{
         terminal::{self, EnterAlternateScreen, LeaveAlternateScreen},
     },
 };
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    process::{Signal, getpid, kill_process},
-};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::{
     SigId,
-    consts::{SIGINT, SIGQUIT, SIGTERM},
+    consts::{SIGCONT, SIGINT, SIGQUIT, SIGTERM, SIGTSTP},
 };
 
+use super::job_control;
+
 /// How long a signal that went to another thread may go unnoticed.
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
@@ -43,7 +44,9 @@ pub enum ScreenInput {
 
 pub struct Screen {
     terminal: Terminal<CrosstermBackend<Stdout>>,
-    signalled: Arc<AtomicBool>,
+    must_quit: Arc<AtomicBool>,
+    must_stop: Arc<AtomicBool>,
+    was_continued: Arc<AtomicBool>,
     handlers: Vec<SigId>,
 }
 
@@ -66,11 +69,19 @@ impl Screen {
         });
         let mut screen = Self {
             terminal: Terminal::new(CrosstermBackend::new(io::stdout()))?,
-            signalled: Arc::default(),
+            must_quit: Arc::default(),
+            must_stop: Arc::default(),
+            was_continued: Arc::default(),
             handlers: Vec::new(),
         };
-        for signal in [SIGINT, SIGQUIT, SIGTERM] {
-            let handler = signal_hook::flag::register(signal, screen.signalled.clone())?;
+        for (signal, flag) in [
+            (SIGINT, &screen.must_quit),
+            (SIGQUIT, &screen.must_quit),
+            (SIGTERM, &screen.must_quit),
+            (SIGTSTP, &screen.must_stop),
+            (SIGCONT, &screen.was_continued),
+        ] {
+            let handler = signal_hook::flag::register(signal, flag.clone())?;
             screen.handlers.push(handler);
         }
         enter()?;
@@ -79,7 +90,10 @@ impl Screen {
 
     /// Text from a traced program must be escaped before it is drawn.
     pub fn draw(&mut self, view: impl FnOnce(&mut Frame)) -> io::Result<()> {
-        self.terminal.draw(view).map(drop)
+        if self.follow_job()? {
+            self.terminal.draw(view)?;
+        }
+        Ok(())
     }
 
     /// Waits for the user, for `patience` at most.
@@ -87,17 +101,27 @@ impl Screen {
         let start = Instant::now();
         let mut pause = Duration::ZERO;
         loop {
+            let was_shown = TAKEN.load(Relaxed);
+            if !was_shown {
+                // What is typed meanwhile is the shell's, and must not end the wait.
+                thread::sleep(std::mem::take(&mut pause));
+            }
             // crossterm spins for ever on a terminal that has hung up, so the waiting is done here.
-            if hangs_up_within(pause) || self.signalled.load(Relaxed) {
+            if hangs_up_within(pause) || self.must_quit.load(Relaxed) {
                 return Ok(ScreenInput::Quit);
             }
-            if event::poll(Duration::ZERO)? {
+            let is_stale = self.must_stop.load(Relaxed) || self.was_continued.load(Relaxed);
+            if is_stale || was_shown == job_control::is_in_background() {
+                self.follow_job()?;
+                return Ok(ScreenInput::Redraw);
+            }
+            if was_shown && event::poll(Duration::ZERO)? {
                 return match event::read()? {
                     Event::Key(key) => self.key(key),
                     _ => Ok(ScreenInput::Redraw),
                 };
             }
-            pause = patience.saturating_sub(start.elapsed()).min(GLANCE);
+            pause = patience.saturating_sub(start.elapsed()).min(POLL_INTERVAL);
             if pause.is_zero() {
                 return Ok(ScreenInput::Redraw);
             }
@@ -107,17 +131,41 @@ impl Screen {
     fn key(&mut self, key: KeyEvent) -> io::Result<ScreenInput> {
         match (key.modifiers, key.code) {
             (KeyModifiers::CONTROL, KeyCode::Char('c')) => return Ok(ScreenInput::Quit),
-            (KeyModifiers::CONTROL, KeyCode::Char('l')) => {}
+            (KeyModifiers::CONTROL, KeyCode::Char('l')) => self.clear()?,
             (KeyModifiers::CONTROL, KeyCode::Char('z')) => {
                 leave();
-                kill_process(getpid(), Signal::TSTP)?;
-                enter()?;
+                job_control::stop_the_rest_of_the_job();
+                job_control::stop();
             }
             _ => return Ok(ScreenInput::Key(key)),
         }
-        let size = self.terminal.size()?;
-        self.terminal.resize(size.into())?;
         Ok(ScreenInput::Redraw)
+    }
+
+    /// Stops if a signal asked for that, and has the terminal just while the job is in the
+    /// foreground. Returns whether it has.
+    fn follow_job(&mut self) -> io::Result<bool> {
+        if self.must_stop.swap(false, Relaxed) {
+            leave();
+            job_control::stop();
+        }
+        // SIGSTOP gives no warning, and the shell may since have drawn and changed the modes.
+        let is_stale = self.was_continued.swap(false, Relaxed);
+        if job_control::is_in_background() {
+            leave();
+            return Ok(false);
+        }
+        if is_stale || !TAKEN.load(Relaxed) {
+            enter()?;
+            self.clear()?;
+        }
+        Ok(true)
+    }
+
+    /// `Terminal::clear` would ask where the cursor is, and wait for the answer.
+    fn clear(&mut self) -> io::Result<()> {
+        let size = self.terminal.size()?;
+        self.terminal.resize(size.into())
     }
 }
 
@@ -141,6 +189,8 @@ fn hangs_up_within(pause: Duration) -> bool {
 
 fn enter() -> io::Result<()> {
     TAKEN.store(true, Relaxed);
+    // crossterm does nothing if it believes that raw mode is still on.
+    terminal::disable_raw_mode()?;
     terminal::enable_raw_mode()?;
     execute!(io::stdout(), EnterAlternateScreen)
 }
@@ -149,6 +199,8 @@ fn leave() {
     if TAKEN.swap(false, Relaxed) {
         // These fail only if the terminal is gone.
         let _ = execute!(io::stdout(), LeaveAlternateScreen, Show);
-        let _ = terminal::disable_raw_mode();
+        if !job_control::is_in_background() {
+            let _ = terminal::disable_raw_mode();
+        }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// How long a new snapshot, or the end, may go unnoticed by the view.
-const GLANCE: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Display {
     title: String,
@@ -124,7 +124,7 @@ fn interact(
 ) -> io::Result<()> {
     loop {
         screen.draw(|frame| view.draw(frame))?;
-        match screen.input(GLANCE)? {
+        match screen.input(POLL_INTERVAL)? {
             ScreenInput::Key(key) if view.press(key) => {}
             ScreenInput::Redraw => {}
             ScreenInput::Key(_) | ScreenInput::Quit => return Ok(()),
