@@ -1,6 +1,9 @@
 //! `rtrace seccomp`. What a profile allows is judged by runc and the kernel.
 
 mod host {
+    mod merge;
+    mod runtimes;
+
     use crate::harness::{Finished, Process, Puppet, Scratch, command, program, rtrace, run};
     use crate::recording::record;
     use rustix::process::Signal;
@@ -23,7 +26,8 @@ mod host {
     }
 
     /// A container with the host's /usr, no network, and its scratch folder's `data` as /data.
-    struct Container(Scratch);
+    /// The second field is the runtime that starts it.
+    struct Container(Scratch, String);
 
     impl Container {
         fn new(args: &[&str], profile: Value, no_new_privileges: bool) -> Self {
@@ -53,20 +57,29 @@ mod host {
                 },
             });
             scratch.write("config.json", config.to_string());
-            Self(scratch)
+            Self(scratch, "runc".into())
+        }
+
+        /// The start of a shell command that calls its runtime.
+        fn runtime(&self) -> String {
+            let options = if self.1 == "crun" {
+                "--cgroup-manager=disabled"
+            } else {
+                ""
+            };
+            format!("{} {options} --root {}", self.1, self.0.path("state"))
+        }
+
+        fn name(&self) -> String {
+            self.0.folder().replace(['/', '.'], "")
         }
 
         /// Starts it as the last words of `command`.
         fn start(&self, command: &mut std::process::Command) -> Process {
-            let name = self.0.folder().replace(['/', '.'], "");
-            command.args([
-                "unshare",
-                "--mount",
-                "runc",
-                "--root",
-                &self.0.path("state"),
-            ]);
-            Process::start(command.args(["run", "--bundle", self.0.folder(), &name]))
+            command
+                .args(["unshare", "--mount"])
+                .args(self.runtime().split_whitespace());
+            Process::start(command.args(["run", "--bundle", self.0.folder(), &self.name()]))
         }
 
         fn run(&self) -> Finished {
@@ -98,16 +111,8 @@ mod host {
     impl Drop for Container {
         /// A container has a session of its own, so it would outlive a test that fails.
         fn drop(&mut self) {
-            let name = self.0.folder().replace(['/', '.'], "");
-            let _ = command(&[
-                "runc",
-                "--root",
-                &self.0.path("state"),
-                "delete",
-                "--force",
-                &name,
-            ])
-            .output();
+            let delete = format!("{} delete --force {}", self.runtime(), self.name());
+            let _ = command(&["sh", "-c", &delete]).output();
         }
     }
 

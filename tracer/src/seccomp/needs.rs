@@ -10,9 +10,8 @@ use std::{
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::SeccompProfile;
+use super::profile::SeccompProfile;
 use crate::{
-    format::value::escape,
     model::{Abi, Errno, Event, EventSink, Kind, Nanos, Pid},
     syscall,
 };
@@ -26,19 +25,29 @@ pub struct Needs<'a> {
     names: FxHashSet<(Abi, &'static str)>,
     /// The numbers that have no name, and that the kernel knew.
     nameless: BTreeSet<String>,
-    refused: BTreeMap<(String, Abi, &'a str), RefusedCall>,
+    refused: BTreeMap<(String, Abi, &'a str), RefusalCount>,
     /// How many events were lost. Any of them may have been, or have led to, a call.
     pub lost: u64,
 }
 
-struct RefusedCall {
+struct RefusalCount {
     calls: u64,
-    /// The name of one thread that made it, escaped.
-    by: String,
+    first_thread: Vec<u8>,
 }
 
-/// Some calls of one kind.
-struct Made<'a> {
+/// Calls of one name that the profile would refuse in one way.
+pub struct RefusedCall<'a> {
+    pub name: &'a str,
+    pub abi: Abi,
+    /// In the profile's words. Not escaped.
+    pub action: &'a str,
+    pub calls: u64,
+    /// The name of one thread that made it.
+    pub thread: &'a [u8],
+}
+
+/// One call, or the kernel's count of many alike.
+struct SeenCalls<'a> {
     abi: Abi,
     number: u32,
     known_as: Option<&'static str>,
@@ -69,96 +78,109 @@ impl<'a> Needs<'a> {
         self.nameless.iter().map(String::as_str)
     }
 
-    /// A line for each call that the profile would refuse.
-    pub fn refusals(&self) -> String {
-        let line = |((name, abi, refusal), refused): (&(String, Abi, &str), &RefusedCall)| {
-            let name = match *abi {
-                Abi::NATIVE => name.clone(),
-                other => format!("{}:{name}", other.name()),
-            };
-            let RefusedCall { calls, by } = refused;
-            let noun = if *calls == 1 { "call " } else { "calls" };
-            let refusal = crate::failure::printable(refusal);
-            format!("{name:<24} {calls:>9} {noun}  {by:<15}  {refusal}\n")
-        };
-        self.refused.iter().map(line).collect()
+    /// In order of name.
+    pub fn refused(&self) -> impl Iterator<Item = RefusedCall<'_>> {
+        let refused = self.refused.iter();
+        refused.map(|((name, abi, action), count)| RefusedCall {
+            name,
+            abi: *abi,
+            action,
+            calls: count.calls,
+            thread: &count.first_thread,
+        })
     }
 
-    fn add(&mut self, event: &Event<'_>, made: &Made<'_>) {
+    fn add(&mut self, event: &Event<'_>, seen: &SeenCalls<'_>) {
         // Through i386's `socketcall` and `ipc`, a rule for either name lets a call pass.
-        let outer = syscall::name_of(made.abi, made.number);
-        let name = made.known_as.unwrap_or(&outer);
-        if let Some(name) = made.known_as {
-            self.names.insert((made.abi, name));
-        } else if made.errno == Some(Errno(libc::ENOSYS as u16)) {
+        let outer = syscall::name_of(seen.abi, seen.number);
+        let name = seen.known_as.unwrap_or(&outer);
+        if let Some(name) = seen.known_as {
+            self.names.insert((seen.abi, name));
+        } else if seen.errno == Some(Errno(libc::ENOSYS as u16)) {
             return;
         } else {
             self.nameless.insert(name.to_owned());
         }
         let Some(profile) = self.profile else { return };
-        let arguments = made.arguments.filter(|_| name == outer);
-        if let Some(refusal) = profile.refusal(made.abi, name, arguments)
-            && profile.refusal(made.abi, &outer, made.arguments).is_some()
+        let arguments = seen.arguments.filter(|_| name == outer);
+        if let Some(refusal) = profile.refusal(seen.abi, name, arguments)
+            && profile.refusal(seen.abi, &outer, seen.arguments).is_some()
         {
-            let refused = self.refused.entry((name.to_owned(), made.abi, refusal));
-            let refused = refused.or_insert_with(|| {
-                let mut by = Vec::new();
-                escape::text(
-                    &mut by,
-                    event.task.map_or(&[][..], |task| task.comm.bytes()),
-                );
-                let by = String::from_utf8_lossy(&by).into_owned();
-                RefusedCall { calls: 0, by }
+            let refused = self.refused.entry((name.to_owned(), seen.abi, refusal));
+            let refused = refused.or_insert_with(|| RefusalCount {
+                calls: 0,
+                first_thread: event
+                    .task
+                    .map_or(Vec::new(), |task| task.comm.bytes().into()),
             });
-            refused.calls = refused.calls.saturating_add(made.calls);
+            refused.calls = refused.calls.saturating_add(seen.calls);
         }
     }
 
-    /// Keeps track of who counts, and says whether this event's process does.
-    fn counts(&mut self, event: &Event<'_>) -> bool {
-        let (Some(program), Some(task)) = (self.from, event.task) else {
-            return true;
-        };
-        let counts = self.counted.contains(&task.pid);
-        match event.kind {
-            Kind::Exec { path, .. } if Path::new(OsStr::from_bytes(path)).ends_with(program) => {
-                self.counted.insert(task.pid)
-            }
-            Kind::Fork { pid, .. } if counts => self.counted.insert(pid),
-            Kind::Exit(exit) if exit.ends_process => self.counted.remove(&task.pid),
-            _ => false,
-        };
-        counts
+    /// Whether this event's process is one to learn from.
+    fn counts(&self, event: &Event<'_>) -> bool {
+        let is_counted = |pid| self.from.is_none() || self.counted.contains(&pid);
+        event.task.is_none_or(|task| is_counted(task.pid))
     }
 }
 
 impl EventSink for &mut Needs<'_> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        let counts = self.counts(event);
-        let made = match event.kind {
-            Kind::Lost(lost) => {
-                self.lost = self.lost.saturating_add(lost.count);
-                return Ok(());
+        let (counts, process) = (self.counts(event), event.task.map(|task| task.pid));
+        match event.kind {
+            Kind::Lost(lost) => self.lost = self.lost.saturating_add(lost.count),
+            Kind::Exec { path, .. } => {
+                let path = Path::new(OsStr::from_bytes(path));
+                if self.from.is_some_and(|program| path.ends_with(program)) {
+                    self.counted.extend(process);
+                }
             }
-            Kind::Syscall(syscall) if counts && !syscall.is_tallied => Made {
-                abi: syscall.call.abi,
-                number: syscall.call.number,
-                known_as: syscall.call.known_as,
-                errno: syscall.call.errno(),
-                arguments: Some(syscall.registers),
-                calls: 1,
-            },
-            Kind::Tallied(tally) if counts => Made {
-                abi: tally.abi,
-                number: tally.number,
-                known_as: syscall::lookup(tally.abi, tally.number).map(|row| row.name),
-                errno: tally.errno,
-                arguments: None,
-                calls: tally.calls,
-            },
-            _ => return Ok(()),
-        };
-        self.add(event, &made);
+            Kind::Fork { pid, .. } => {
+                if counts && self.from.is_some() {
+                    self.counted.insert(pid);
+                }
+            }
+            Kind::Exit(exit) => {
+                if let Some(pid) = process.filter(|_| exit.ends_process) {
+                    self.counted.remove(&pid);
+                }
+            }
+            Kind::Syscall(syscall) if counts && !syscall.is_tallied => {
+                let seen = SeenCalls {
+                    abi: syscall.call.abi,
+                    number: syscall.call.number,
+                    known_as: syscall.call.known_as,
+                    errno: syscall.call.errno(),
+                    arguments: Some(syscall.registers),
+                    calls: 1,
+                };
+                self.add(event, &seen);
+            }
+            Kind::Tallied(tally) if counts => {
+                let seen = SeenCalls {
+                    abi: tally.abi,
+                    number: tally.number,
+                    known_as: syscall::lookup(tally.abi, tally.number).map(|row| row.name),
+                    errno: tally.errno,
+                    arguments: None,
+                    calls: tally.calls,
+                };
+                self.add(event, &seen);
+            }
+            Kind::Syscall(_)
+            | Kind::Tallied(_)
+            | Kind::Blocked(_)
+            | Kind::Signal(_)
+            | Kind::Wait(_)
+            | Kind::Fault(_)
+            | Kind::Sample(_)
+            | Kind::Uring(_)
+            | Kind::Present
+            | Kind::Interval
+            | Kind::Summary(_)
+            | Kind::Account(_)
+            | Kind::Verdict(_) => {}
+        }
         Ok(())
     }
 

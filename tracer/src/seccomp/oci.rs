@@ -8,13 +8,27 @@ use serde_derive::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    AllowList,
-    profile::{Condition, SeccompProfile, SeccompRule, check_name},
+    allow_list::AllowList,
+    profile::{Condition, SeccompProfile, SeccompRule, architecture, check_name},
 };
 use crate::{kernel::ebpf::requirements, model::Abi};
 
 const ALLOW: &str = "SCMP_ACT_ALLOW";
-const OUR_COMMENT: &str = "Not seen in the trace: for the container runtime, signals and clocks";
+const UNSEEN_COMMENT: &str = "Not seen in the trace: for the container runtime, signals and clocks";
+/// Those that both Docker and Podman give a container unasked.
+const DEFAULT_CAPABILITIES: [&str; 11] = [
+    "CAP_CHOWN",
+    "CAP_DAC_OVERRIDE",
+    "CAP_FOWNER",
+    "CAP_FSETID",
+    "CAP_KILL",
+    "CAP_NET_BIND_SERVICE",
+    "CAP_SETFCAP",
+    "CAP_SETGID",
+    "CAP_SETPCAP",
+    "CAP_SETUID",
+    "CAP_SYS_CHROOT",
+];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a seccomp profile")]
@@ -49,14 +63,15 @@ struct SyscallEntry {
     names: Vec<Name>,
     action: Action,
     args: Option<Vec<Argument>>,
-    includes: Option<Machines>,
-    excludes: Option<Machines>,
+    includes: Option<ContainerTests>,
+    excludes: Option<ContainerTests>,
     comment: Option<String>,
 }
 
+/// A rule's `includes`, of which all must hold, or its `excludes`, of which none may.
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase", expecting = "caps, arches or minKernel")]
-struct Machines {
+struct ContainerTests {
     caps: Option<Vec<String>>,
     arches: Option<Vec<String>>,
     min_kernel: Option<String>,
@@ -136,14 +151,6 @@ checked!(Comparison((fn(&u64, &u64) -> bool, bool)), String, |name| {
     })
 });
 
-pub fn architecture(abi: Abi) -> &'static str {
-    match abi {
-        Abi::X86_64 => "SCMP_ARCH_X86_64",
-        Abi::I386 => "SCMP_ARCH_X86",
-        Abi::Aarch64 => "SCMP_ARCH_AARCH64",
-    }
-}
-
 pub fn parse(text: &str) -> Result<SeccompProfile> {
     let mut whole: Value = serde_json::from_str(text)?;
     let (document, mut original) = match whole.pointer_mut("/linux/seccomp") {
@@ -156,7 +163,8 @@ pub fn parse(text: &str) -> Result<SeccompProfile> {
     let settings = original.as_object_mut();
     let settings = settings.ok_or_else(|| anyhow!("line 1: it is no JSON object"))?;
     let written = settings.shift_remove("syscalls").unwrap_or_default();
-    settings.retain(|key, _| !matches!(&**key, "architectures" | "archMap"));
+    settings.shift_remove("architectures");
+    let arch_map = settings.shift_remove("archMap").unwrap_or_default();
 
     let native = architecture(Abi::NATIVE);
     let families = document.arch_map.into_iter().flatten();
@@ -176,6 +184,8 @@ pub fn parse(text: &str) -> Result<SeccompProfile> {
             .map(|(index, entry)| rule(entry, &written[index]))
             .collect(),
         settings: std::mem::take(settings),
+        arch_map: arch_map.as_array().cloned().unwrap_or_default(),
+        unit: None,
     })
 }
 
@@ -194,8 +204,8 @@ fn rule(entry: SyscallEntry, written: &Value) -> SeccompRule {
         }
     };
     let conditions: Vec<_> = entry.args.into_iter().flatten().map(condition).collect();
-    let includes = entry.includes.unwrap_or_default().are_here();
-    let excludes = entry.excludes.unwrap_or_default().are_here();
+    let includes = entry.includes.unwrap_or_default().results(true);
+    let excludes = entry.excludes.unwrap_or_default().results(false);
     let is_plain = written["action"] == ALLOW
         && conditions.is_empty()
         && (includes, excludes) == Default::default();
@@ -206,13 +216,13 @@ fn rule(entry: SyscallEntry, written: &Value) -> SeccompRule {
         is_left_out: includes.contains(&Some(false)) || excludes.contains(&Some(true)),
         original: (!is_plain && written.is_object()).then(|| written.clone()),
         is_implied: false,
-        is_ours: entry.comment.as_deref() == Some(OUR_COMMENT),
+        is_for_unseen: entry.comment.as_deref() == Some(UNSEEN_COMMENT),
     }
 }
 
-impl Machines {
-    /// For each test that it has, whether a container here with no capabilities meets it.
-    fn are_here(&self) -> [Option<bool>; 3] {
+impl ContainerTests {
+    /// For each test that it has, whether a container here with no added capabilities meets it.
+    fn results(&self, needs_all_caps: bool) -> [Option<bool>; 3] {
         let go_name = if Abi::NATIVE == Abi::Aarch64 {
             "arm64"
         } else {
@@ -222,9 +232,13 @@ impl Machines {
             let numbers = text.split(|c: char| !c.is_ascii_digit());
             numbers.take(2).flat_map(str::parse).collect()
         };
+        let is_held = |name: &String| DEFAULT_CAPABILITIES.contains(&name.as_str());
         let some = |list: &Option<Vec<String>>| list.clone().filter(|list| !list.is_empty());
         [
-            some(&self.caps).map(|_| false),
+            some(&self.caps).map(|names| match needs_all_caps {
+                true => names.iter().all(is_held),
+                false => names.iter().any(is_held),
+            }),
             some(&self.arches).map(|names| names.iter().any(|name| name == go_name)),
             (self.min_kernel.as_deref())
                 .map(|least| version(&requirements::release()) >= version(least)),
@@ -239,14 +253,50 @@ pub fn write(list: &AllowList) -> String {
             ("defaultErrnoRet".to_owned(), libc::EPERM.into()),
         ])
     });
-    let names = &list.names | &(&list.implied - &list.unseen());
+    let names = &list.names | &(&list.implied - &list.unseen);
     let mut rules = vec![
         json!({ "names": names, "action": ALLOW }),
-        json!({ "comment": OUR_COMMENT, "names": list.unseen(), "action": ALLOW }),
+        json!({ "comment": UNSEEN_COMMENT, "names": list.unseen, "action": ALLOW }),
     ];
-    rules.extend(list.special_rules.iter().cloned());
+    rules.extend(
+        list.special_rules
+            .iter()
+            .flat_map(|rule| rule.original.clone()),
+    );
     rules.retain(|rule| rule["names"] != json!([]));
-    document.insert("architectures".to_owned(), json!(list.architectures));
+    // Docker refuses a profile that has both.
+    match list.arch_map.is_empty() {
+        true => document.insert("architectures".to_owned(), json!(list.architectures)),
+        false => document.insert("archMap".to_owned(), arch_map(list).into()),
+    };
     document.insert("syscalls".to_owned(), rules.into());
     format!("{:#}\n", Value::from(document))
+}
+
+/// One entry for each architecture that a merged `archMap` has. Others that are needed join the
+/// entry of this machine.
+fn arch_map(list: &AllowList) -> Vec<Value> {
+    let native = architecture(Abi::NATIVE);
+    let is_mapped = |name: &str| list.arch_map.iter().any(|it| it["architecture"] == name);
+    let others = list.architectures.iter();
+    let others = Vec::from_iter(others.filter(|name| *name != native && !is_mapped(name)));
+    let ours =
+        (!others.is_empty()).then(|| json!({ "architecture": native, "subArchitectures": others }));
+    let mut entries: Vec<Value> = Vec::new();
+    for entry in list.arch_map.iter().chain(&ours) {
+        let is_same =
+            |it: &&mut Value| it.is_object() && it["architecture"] == entry["architecture"];
+        let Some(first) = entries.iter_mut().find(is_same) else {
+            entries.push(entry.clone());
+            continue;
+        };
+        for name in entry["subArchitectures"].as_array().into_iter().flatten() {
+            match &mut first["subArchitectures"] {
+                Value::Array(names) if names.contains(name) => {}
+                Value::Array(names) => names.push(name.clone()),
+                absent => *absent = json!([name]),
+            }
+        }
+    }
+    entries
 }

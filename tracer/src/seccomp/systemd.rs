@@ -8,8 +8,8 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    AllowList, oci,
-    profile::{SeccompProfile, SeccompRule, check_name},
+    allow_list::AllowList,
+    profile::{SeccompProfile, SeccompRule, UnitSettings, architecture, check_name},
 };
 use crate::model::Abi;
 
@@ -29,8 +29,7 @@ struct SystemdUnit {
     /// Whether the names are those allowed, which the first list decides.
     allows: Option<bool>,
     names: BTreeSet<String>,
-    error: Option<String>,
-    architectures: BTreeSet<String>,
+    settings: UnitSettings,
 }
 
 pub fn parse(text: &str) -> Result<SeccompProfile> {
@@ -49,7 +48,7 @@ pub fn parse(text: &str) -> Result<SeccompProfile> {
     let allows = unit
         .allows
         .with_context(|| format!("it has no {FILTER}="))?;
-    let refusal = unit.error.unwrap_or("killed".to_owned());
+    let refusal = unit.settings.error.clone().unwrap_or("killed".to_owned());
     let mut rules = vec![SeccompRule {
         names: unit.names,
         refusal: (!allows).then(|| refusal.clone()),
@@ -65,10 +64,21 @@ pub fn parse(text: &str) -> Result<SeccompProfile> {
     }
     Ok(SeccompProfile {
         refusal: allows.then_some(refusal),
-        architectures: Some(unit.architectures).filter(|names| !names.is_empty()),
+        architectures: oci_architectures(&unit.settings),
         rules,
+        unit: Some(unit.settings),
         ..SeccompProfile::default()
     })
+}
+
+/// `None` for all. systemd always allows the machine's own.
+fn oci_architectures(unit: &UnitSettings) -> Option<BTreeSet<String>> {
+    let known = ARCHITECTURES.iter();
+    let listed = known.filter(|(name, _)| unit.architectures.contains(*name));
+    let names = listed
+        .map(|names| names.1)
+        .chain([architecture(Abi::NATIVE)]);
+    (!unit.architectures.is_empty()).then(|| names.map(str::to_owned).collect())
 }
 
 impl SystemdUnit {
@@ -82,17 +92,12 @@ impl SystemdUnit {
         match (key.trim(), value.trim()) {
             (FILTER, "") => (self.allows, self.names) = Default::default(),
             (FILTER, list) => self.filter(list)?,
-            ("SystemCallErrorNumber", "" | "kill") => self.error = None,
-            ("SystemCallErrorNumber", error) => self.error = Some(error.to_owned()),
-            ("SystemCallArchitectures", "") => self.architectures.clear(),
+            ("SystemCallErrorNumber", "" | "kill") => self.settings.error = None,
+            ("SystemCallErrorNumber", error) => self.settings.error = Some(error.to_owned()),
+            ("SystemCallArchitectures", "") => self.settings.architectures.clear(),
             ("SystemCallArchitectures", list) => {
-                let known = ARCHITECTURES.iter();
-                let listed =
-                    known.filter(|(name, _)| list.split_whitespace().any(|word| word == *name));
-                let listed = listed
-                    .map(|names| names.1)
-                    .chain([oci::architecture(Abi::NATIVE)]);
-                self.architectures.extend(listed.map(str::to_owned));
+                let words = list.split_whitespace().map(str::to_owned);
+                self.settings.architectures.extend(words);
             }
             _ => {}
         }
@@ -145,15 +150,28 @@ fn group(name: &str) -> Result<BTreeSet<String>> {
 }
 
 pub fn write(list: &AllowList) -> String {
-    let known = ARCHITECTURES.iter();
-    let listed = known.filter(|(_, oci)| list.architectures.contains(*oci));
-    let architectures: Vec<&str> = listed.map(|names| names.0).collect();
-    let mut lines = vec![
-        "[Service]".to_owned(),
-        format!("SystemCallArchitectures={}", architectures.join(" ")),
-        "SystemCallErrorNumber=EPERM".to_owned(),
-    ];
-    for name in &list.names | &list.unseen() {
+    let mut lines = vec!["[Service]".to_owned()];
+    // A merged unit's words stay, and so does its lack of a limit.
+    let covered = list
+        .unit
+        .as_ref()
+        .map_or(Some(BTreeSet::new()), oci_architectures);
+    if let Some(covered) = covered {
+        let (merged, lacking) = (list.unit.iter(), &list.architectures - &covered);
+        let merged = merged.flat_map(|unit| unit.architectures.iter().map(String::as_str));
+        let added = ARCHITECTURES
+            .iter()
+            .filter(|(_, oci)| lacking.contains(*oci));
+        let words: BTreeSet<&str> = merged.chain(added.map(|names| names.0)).collect();
+        let words = Vec::from_iter(words).join(" ");
+        lines.push(format!("SystemCallArchitectures={words}"));
+    }
+    let error = list
+        .unit
+        .as_ref()
+        .map_or(Some("EPERM"), |unit| unit.error.as_deref());
+    lines.extend(error.map(|error| format!("SystemCallErrorNumber={error}")));
+    for name in &list.names | &list.unseen {
         match lines.last_mut() {
             Some(line) if line.starts_with(FILTER) && line.len() + name.len() < WIDTH => {
                 line.extend([" ", &name]);

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use crate::{
     commands::flags::{command::CommandFlags, targets::TargetFlags, values},
-    seccomp::Runtime,
+    seccomp::RuntimeCalls,
 };
 
 #[derive(clap::Args, Debug)]
@@ -42,9 +42,10 @@ pub struct Seccomp {
     /// Count a process only from its exec of this program, to leave out a launcher such as runc
     #[arg(long, value_name = "PROGRAM")]
     pub from: Option<PathBuf>,
-    /// Calls to allow for the container runtime [default: all for oci, none for systemd]
+    /// Calls to allow for the container runtime [default: for oci, as in a merged profile that
+    /// rtrace wrote, or else all; for systemd, none]
     #[arg(long, value_name = "WHICH", ignore_case = true)]
-    pub runtime_calls: Option<Runtime>,
+    pub runtime_calls: Option<RuntimeCalls>,
     /// End after this long, as in 10s; the command gets SIGTERM
     #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Bounds")]
     pub timeout: Option<Duration>,

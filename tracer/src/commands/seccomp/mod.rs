@@ -2,6 +2,7 @@
 
 pub mod flags;
 mod watch;
+mod wording;
 
 use std::{
     fs::{self, Permissions},
@@ -22,7 +23,7 @@ use crate::{
     failure::{Failure, warn},
     files::replay::Replay,
     kernel::private_file,
-    seccomp::{AllowList, Needs, Runtime, SeccompProfile},
+    seccomp::{self, AllowList, Needs, RuntimeCalls, SeccompProfile},
     writer::destination::print,
 };
 
@@ -47,7 +48,9 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
     let mut list = merged(&flags)?;
     flags.output.as_deref().map(try_writing).transpose()?;
 
-    let mut needs = Needs::new(flags.from.as_deref(), checked.as_ref());
+    let merged_rules = list.merged_rules();
+    let judge = checked.as_ref().or(merged_rules.as_ref());
+    let mut needs = Needs::new(flags.from.as_deref(), judge);
     for path in &flags.inputs {
         reading::check_apart(flags.output.as_deref(), path)?;
         let cannot = || format!("cannot learn from {}", path.display());
@@ -62,7 +65,7 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
         return Err(saw_nothing(&flags).into());
     }
     if checked.is_some() {
-        let refusals = needs.refusals();
+        let refusals = String::from_iter(needs.refused().map(wording::refusal));
         write(flags.output.as_deref(), &refusals)?;
         ensure_whole(&needs, "the profile may refuse more")?;
         return Ok(if refusals.is_empty() {
@@ -76,17 +79,18 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
         let failure = Failure::new(format!("{name} has no name, so no profile can allow it"));
         return Err(failure.remedy("a newer rtrace").into());
     }
-    list.add(&needs);
-    for name in list.settle() {
-        warn(format_args!(
-            "{name} had a rule of its own, and is now allowed outright"
-        ));
-    }
+    let runtime = flags.runtime_calls.or(match flags.format {
+        SeccompFormat::Oci if list.has_rule_for_unseen() => None,
+        SeccompFormat::Oci => Some(RuntimeCalls::All),
+        SeccompFormat::Systemd => Some(RuntimeCalls::None),
+    });
+    let changes = list.complete(&needs, runtime);
     let text = match flags.format {
-        SeccompFormat::Oci => list.to_oci(),
-        SeccompFormat::Systemd => list.to_systemd(),
+        SeccompFormat::Oci => seccomp::to_oci(&list),
+        SeccompFormat::Systemd => seccomp::to_systemd(&list),
     };
     write(flags.output.as_deref(), &text)?;
+    wording::changes(&changes).into_iter().for_each(warn);
     if status != 0 {
         warn(format_args!(
             "the command ended with status {status}, so it may need more calls"
@@ -96,10 +100,7 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
 }
 
 fn merged(flags: &Seccomp) -> Result<AllowList> {
-    let mut list = AllowList::new(flags.runtime_calls.unwrap_or(match flags.format {
-        SeccompFormat::Oci => Runtime::All,
-        SeccompFormat::Systemd => Runtime::None,
-    }));
+    let mut list = AllowList::default();
     for path in &flags.merge {
         let cannot = || format!("cannot merge {}", path.display());
         list.merge(SeccompProfile::read(path)?)
