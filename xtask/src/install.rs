@@ -6,32 +6,18 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The Debian packages that the tests need on the host. Those for guests are in `vm/packages.rs`.
-pub const FOR_TESTS: &[&str] = &[
-    "curl",
-    "dwz",
-    "g++",
-    "gcc",
-    // Not gcc-multilib, which conflicts with cross compilers.
-    "gcc-12-multilib",
-    "jq",
-    "libc6-dev",
-    "linux-libc-dev",
-    "linux-libc-dev-amd64-cross",
-    "linux-libc-dev-arm64-cross",
-    "linux-perf",
-    "python3",
-    "python3-jsonschema",
-    "redis-server",
-    "runc",
-    "systemd",
-    "tmux",
-    "util-linux",
-];
-
 /// The LLVM that links the eBPF object. It must read the bitcode of our version of Rust.
 pub const LLVM: &str = "/usr/lib/llvm-22/bin";
 const BPF_LINKER: &str = "0.13.0";
+
+/// Whether packages can be installed under the names that they have here.
+pub fn is_debian() -> bool {
+    let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    release.lines().any(|line| line == "ID=debian")
+        && ["dpkg-query", "apt-get"]
+            .into_iter()
+            .all(|program| shell::which(program).is_some())
+}
 
 /// Installs those of these Debian packages that are missing.
 pub fn debian(packages: &[&str]) -> Result<()> {
@@ -68,13 +54,22 @@ pub fn debian(packages: &[&str]) -> Result<()> {
         .run()
 }
 
+pub fn has_ebpf_toolchain() -> bool {
+    let version = Command::new("bpf-linker").arg("--version").output();
+    Path::new(LLVM).join("llvm-objcopy").exists()
+        && version.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(BPF_LINKER))
+}
+
+pub fn ebpf_toolchain_advice() -> String {
+    format!("install bpf-linker {BPF_LINKER}, and LLVM's tools in {LLVM}")
+}
+
 /// The linker, the LLVM tools and the source of `core`.
 pub fn ebpf_toolchain() -> Result<()> {
     if !Path::new(LLVM).join("llvm-objcopy").exists() {
         debian(&["llvm-22"])?;
     }
-    let version = Command::new("bpf-linker").arg("--version").output();
-    if version.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(BPF_LINKER)) {
+    if has_ebpf_toolchain() {
         return Ok(());
     }
     debian(&["g++", "llvm-22-dev", "libpolly-22-dev", "libzstd-dev"])?;
@@ -135,12 +130,15 @@ pub fn conda(package: &str) -> Result<PathBuf> {
     Ok(conda_with(package, &[])?.join("bin"))
 }
 
+pub fn conda_client() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"]
+        .into_iter()
+        .find_map(shell::which)
+}
+
 fn conda_with(package: &str, options: &[&str]) -> Result<PathBuf> {
     shell::cached(&package.replace('=', "-"), |prefix| {
-        let client = ["micromamba", "mamba", "conda"]
-            .into_iter()
-            .find_map(shell::which);
-        let client = client.with_context(|| {
+        let client = conda_client().with_context(|| {
             format!("{package} comes from conda-forge: install micromamba, mamba or conda first")
         })?;
         Command::new(client)

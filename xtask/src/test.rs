@@ -1,10 +1,17 @@
-//! Everything that CI checks, cheapest first.
+//! Everything that CI checks, cheapest first. Off Debian, as much of it as the machine can run.
+
+pub mod tools;
 
 use crate::binaries::{self, Arch};
 use crate::shell::{self, Run};
 use crate::{ebpf, install, lint, vm};
 use anyhow::Result;
+use std::process::Command;
 use std::time::Instant;
+
+/// The newest runc calls more than Debian's does after it has loaded a seccomp filter.
+const NEW_RUNC: &str = "runc=1.4";
+const NEW_RUNC_TEST: &str = "seccomp::host::runtimes::a_learnt_profile_works_under_a_new_runc";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -14,29 +21,99 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    step("packages", || install::debian(install::FOR_TESTS))?;
-    step("eBPF object", ebpf::build)?;
-    step("lint", lint::check)?;
-    step("tests on this kernel", on_this_kernel)?;
-    if !options.no_guests {
-        step("tests in guests", || vm::run(&vm::Options::default()))?;
+    let mut steps = Steps::default();
+    let is_debian = install::is_debian();
+    let mut skipped_tests = Vec::new();
+    if is_debian {
+        steps.run("packages", || install::debian(&tools::packages()))?;
+    } else {
+        for tool in tools::missing() {
+            let tests = tool.tests(&shell::root().join("tests/e2e"))?;
+            let name = format!("the tests in {}", tests.join(" "));
+            steps.skip(
+                &name,
+                &format!("install what Debian calls {}", tool.packages),
+            );
+            skipped_tests.extend(tests);
+        }
+    }
+    let builds_ebpf = is_debian || install::has_ebpf_toolchain();
+    if builds_ebpf {
+        steps.run("eBPF object", ebpf::build)?;
+    } else {
+        steps.skip(
+            "eBPF object and its lint",
+            &install::ebpf_toolchain_advice(),
+        );
+    }
+    steps.run("lint", || match builds_ebpf {
+        true => lint::check(),
+        false => lint::check_user_space(),
+    })?;
+    steps.run("tests on this kernel", || {
+        on_this_kernel(is_debian, &skipped_tests)
+    })?;
+    match install::conda_client() {
+        Some(_) => steps.run("test with runc 1.4", with_new_runc)?,
+        None => steps.skip("test with runc 1.4", "install micromamba, mamba or conda"),
+    }
+    match (options.no_guests, is_debian) {
+        (true, _) => {}
+        (false, true) => steps.run("tests in guests", || vm::run(&vm::Options::default()))?,
+        (false, false) => steps.skip("tests in guests", "they are made with Debian 12's apt"),
+    }
+    if !steps.skipped.is_empty() {
+        eprintln!("xtask: nothing failed, but not everything was run:");
+        steps.skipped.iter().for_each(|line| eprintln!("  {line}"));
     }
     Ok(())
 }
 
-fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    eprintln!("xtask: {name}");
-    let start = Instant::now();
-    work()?;
-    eprintln!("xtask: {name}: passed in {} s", start.elapsed().as_secs());
-    Ok(())
+#[derive(Default)]
+struct Steps {
+    skipped: Vec<String>,
 }
 
-fn on_this_kernel() -> Result<()> {
+impl Steps {
+    fn run(&self, name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        eprintln!("xtask: {name}");
+        let start = Instant::now();
+        work()?;
+        eprintln!("xtask: {name}: passed in {} s", start.elapsed().as_secs());
+        Ok(())
+    }
+
+    fn skip(&mut self, name: &str, why: &str) {
+        let line = format!("{name}: skipped; {why}");
+        eprintln!("xtask: {line}");
+        self.skipped.push(line);
+    }
+}
+
+fn on_this_kernel(is_debian: bool, skipped: &[String]) -> Result<()> {
     shell::cargo().args(["test", "--package", "xtask"]).run()?;
+    let mut cargo = cargo_test();
+    // Elsewhere some may not compile, so each test compiles those that it needs.
+    if is_debian {
+        cargo.env("RTRACE_TEST_PROGRAMS", binaries::programs(Arch::HOST)?);
+    }
+    let skips = skipped.iter().flat_map(|tests| ["--skip", tests]);
+    cargo.arg("--").args(skips).run()
+}
+
+fn with_new_runc() -> Result<()> {
+    cargo_test()
+        .env(
+            "RTRACE_TEST_NEW_RUNC",
+            install::conda(NEW_RUNC)?.join("runc"),
+        )
+        .args(["--test", "e2e", "--", "--ignored", NEW_RUNC_TEST])
+        .run()
+}
+
+fn cargo_test() -> Command {
     let mut cargo = shell::cargo();
     cargo.args(["test", "--no-fail-fast", "--profile", binaries::PROFILE]);
-    cargo.env("RTRACE_TEST_PROGRAMS", binaries::programs(Arch::HOST)?);
     if !shell::is_root() {
         // Only the tests get root, not the compiler.
         let sudo = shell::as_root("env");
@@ -46,5 +123,19 @@ fn on_this_kernel() -> Result<()> {
             .arg("--config")
             .arg(format!("target.'cfg(unix)'.runner={runner}"));
     }
-    cargo.run()
+    cargo
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// cargo passes a filter that matches no test.
+    #[test]
+    fn the_test_for_the_new_runc_exists() {
+        let (module, name) = NEW_RUNC_TEST.rsplit_once("::").unwrap();
+        let file = format!("tests/e2e/{}.rs", module.replace("::", "/"));
+        let source = std::fs::read_to_string(shell::root().join(file)).unwrap();
+        assert!(source.contains(&format!("fn {name}()")));
+    }
 }

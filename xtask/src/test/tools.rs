@@ -1,0 +1,111 @@
+//! What the tests need on the host, how to tell without a package manager that it is there, and
+//! which tests cannot run if it is not.
+
+use crate::shell;
+use anyhow::Result;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+pub struct Tool {
+    /// Debian's, with spaces between them.
+    pub packages: &'static str,
+    /// A shell command that succeeds if it is installed.
+    probe: &'static str,
+    users: Users,
+}
+
+/// The tests that need a tool.
+enum Users {
+    /// The `host` tests of each end-to-end module that has one of these words in its code.
+    OnHost(&'static [&'static str]),
+    /// All tests of such a module, since guests have the tool too.
+    Anywhere(&'static [&'static str]),
+    /// The unit tests of this module.
+    Module(&'static str),
+}
+
+const fn tool(packages: &'static str, probe: &'static str, users: Users) -> Tool {
+    Tool {
+        packages,
+        probe,
+        users,
+    }
+}
+
+/// Rust cannot link without a C compiler and library, so they need no probe.
+const COMPILER: [&str; 3] = ["gcc", "libc6-dev", "linux-libc-dev"];
+
+#[rustfmt::skip]
+const TOOLS: &[Tool] = &[
+    tool("crun", "command -v crun", Users::OnHost(&["crun"])),
+    tool("curl", "command -v curl", Users::OnHost(&["curl"])),
+    tool("dwz", "command -v dwz", Users::OnHost(&["dwz"])),
+    tool("g++", "command -v g++", Users::OnHost(&["g++"])),
+    // Not gcc-multilib, which conflicts with cross compilers.
+    tool("gcc-12-multilib", "test -f \"$(gcc -m32 -print-file-name=libc.a)\"", Users::Anywhere(&["compat", "stacked32"])),
+    tool("jq", "command -v jq", Users::OnHost(&["jq"])),
+    tool(
+        "linux-libc-dev-amd64-cross linux-libc-dev-arm64-cross",
+        "test -d /usr/x86_64-linux-gnu/include && test -d /usr/aarch64-linux-gnu/include",
+        Users::Module("syscall::tests::headers::"),
+    ),
+    tool("linux-perf", "perf --version", Users::OnHost(&["perf"])),
+    tool("python3", "test -x /usr/bin/python3", Users::OnHost(&["python3"])),
+    tool("python3-jsonschema", "/usr/bin/python3 -c 'import jsonschema'", Users::OnHost(&["jsonschema"])),
+    tool("redis-server", "command -v redis-server && command -v redis-benchmark", Users::OnHost(&["redis-server"])),
+    tool("runc", "command -v runc || test -x /usr/sbin/runc", Users::Anywhere(&["runc"])),
+    tool("systemd", "command -v systemd-analyze", Users::OnHost(&["systemd-analyze"])),
+    tool("tmux", "command -v tmux", Users::OnHost(&["tmux"])),
+    tool("util-linux", "command -v unshare && command -v setpriv", Users::Anywhere(&["unshare", "setpriv"])),
+];
+
+/// The Debian packages that the tests need on the host. Those for guests are in `vm/packages.rs`.
+pub fn packages() -> Vec<&'static str> {
+    let listed = TOOLS.iter().flat_map(|tool| tool.packages.split(' '));
+    listed.chain(COMPILER).collect()
+}
+
+pub fn missing() -> impl Iterator<Item = &'static Tool> {
+    TOOLS.iter().filter(|tool| {
+        let probe = Command::new("/bin/sh").args(["-c", tool.probe]).output();
+        !probe.is_ok_and(|probe| probe.status.success())
+    })
+}
+
+impl Tool {
+    /// Filters for the tests that need it. They are found in the source, so that a new test needs no
+    /// entry here. One that is overlooked is run, and fails.
+    pub fn tests(&self, e2e: &Path) -> Result<Vec<String>> {
+        let (words, within) = match self.users {
+            Users::OnHost(words) => (words, "host::"),
+            Users::Anywhere(words) => (words, ""),
+            Users::Module(module) => return Ok(vec![module.to_owned()]),
+        };
+        let mut filters = Vec::new();
+        for path in shell::entries(e2e)? {
+            let module = path.file_stem().unwrap_or_default().to_string_lossy();
+            if module != "harness" && mentions(&path, words)? {
+                filters.push(format!("{module}::{within}"));
+            }
+        }
+        filters.dedup();
+        Ok(filters)
+    }
+}
+
+/// Whether the code in a file or folder has one of these words, other than in a comment.
+fn mentions(path: &Path, words: &[&str]) -> Result<bool> {
+    if path.is_dir() {
+        let mut entries = shell::entries(path)?.into_iter();
+        return entries.try_fold(false, |found, entry| Ok(found || mentions(&entry, words)?));
+    }
+    let source = fs::read(path)?;
+    let source = String::from_utf8_lossy(&source);
+    let code = source
+        .lines()
+        .filter(|line| !line.trim_start().starts_with("//"));
+    let mut all =
+        code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"_-+.:".contains(c)));
+    Ok(all.any(|word| words.contains(&word)))
+}
