@@ -33,6 +33,35 @@ fn each_fault_has_its_address_length_and_mapping() {
     assert_eq!(fault["major"], trace.fact("major") > 0);
 }
 
+#[test]
+fn faults_are_named_among_thousands_of_mappings_that_another_thread_changes() {
+    let scratch = Scratch::new();
+    let trace = trace(
+        "--faults",
+        &[&program("many_mappings"), &scratch.path("file")],
+    );
+    let (start, page) = (trace.fact("start"), trace.fact("page"));
+    let mut seen = 0;
+    for fault in trace.of("fault") {
+        let index = (address(&fault["addr"]) - start).div_euclid(page);
+        if (0..trace.fact("pages")).contains(&index) {
+            let name = if index % 2 == 0 {
+                "[anon]"
+            } else {
+                &scratch.path("file")
+            };
+            assert!(
+                fault["mapping"]
+                    .as_str()
+                    .is_some_and(|it| it.starts_with(name)),
+                "{fault}"
+            );
+            seen += 1;
+        }
+    }
+    assert!(seen >= trace.fact("pages"));
+}
+
 mod host {
     use super::*;
 

@@ -8,7 +8,9 @@ static void told(const char *name, long result) {
 
 int main(void) {
     unsigned long long attributes[3] = {0}, ids[2];
-    told("file_setattr", syscall(469, AT_FDCWD, "/no/such/file", attributes, sizeof attributes, 0));
+    // On the stack, since a kernel that lacks the call would not bring a cold page in.
+    char path[] = "/no/such/file";
+    told("file_setattr", syscall(469, AT_FDCWD, path, attributes, sizeof attributes, 0));
     struct {
         unsigned size, spare;
         unsigned long long after;

@@ -1,7 +1,8 @@
 //! Where the running kernel keeps each field that the programs read. The loader finds them in the
 //! kernel's BTF, so one object serves every kernel and both architectures.
 
-/// The offset of an optional field that this kernel lacks.
+/// The offset of an optional field that this kernel lacks. All its bits are set, so an OR of
+/// offsets is `ABSENT` if any of them is.
 pub const ABSENT: u32 = u32::MAX;
 
 macro_rules! offsets {
@@ -41,6 +42,7 @@ offsets! {
     task_thread_pointer = "task_struct.thread.fsbase|task_struct.thread.uw.tp_value",
     task_abi = "task_struct.thread_info.status|task_struct.thread_info.flags",
     task_preempt_count = "task_struct.thread_info.preempt_count|?",
+    task_soft_interrupts = "task_struct.softirq_disable_cnt|?",
     task_state = "task_struct.__state",
     task_on_cpu = "task_struct.on_cpu|?",
     task_flags = "task_struct.flags",
@@ -48,6 +50,7 @@ offsets! {
     task_exit_code = "task_struct.exit_code",
     task_leader = "task_struct.group_leader",
     task_pid = "task_struct.thread_pid",
+    task_credentials = "task_struct.real_cred",
     task_signal = "task_struct.signal",
     task_pending = "task_struct.pending.signal",
     task_mm = "task_struct.mm",
@@ -58,6 +61,10 @@ offsets! {
     queue_cpu = "cfs_rq.rq|?",
     pid_level = "pid.level",
     pid_numbers = "pid.numbers",
+    pid_tasks = "pid.tasks",
+    credentials_namespace = "cred.user_ns",
+    uid_range_count = "user_namespace.uid_map.nr_extents",
+    uid_ranges = "user_namespace.uid_map.extent",
     signal_live = "signal_struct.live",
     signal_flags = "signal_struct.flags",
     signal_exit_code = "signal_struct.group_exit_code",
@@ -74,6 +81,11 @@ offsets! {
     mm_heap_end = "mm_struct.brk",
     mm_stack = "mm_struct.start_stack",
     mm_changes = "mm_struct.mm_lock_seq|?",
+    mm_tree = "mm_struct.mm_mt.ma_root|?",
+    tree_pivots = "maple_range_64.pivot|?",
+    tree_slots = "maple_range_64.slot|?",
+    tree_branch_slots = "maple_arange_64.slot|?",
+    vma_mm = "vm_area_struct.vm_mm",
     vma_start = "vm_area_struct.vm_start",
     vma_end = "vm_area_struct.vm_end",
     vma_page_offset = "vm_area_struct.vm_pgoff",
@@ -87,6 +99,7 @@ offsets! {
     table_files = "fdtable.fd",
     file_path = "file.f_path",
     file_private = "file.private_data",
+    file_inode = "file.f_inode",
     path_mount = "path.mnt",
     path_dentry = "path.dentry",
     vfsmount_root = "vfsmount.mnt_root",
@@ -105,6 +118,15 @@ offsets! {
     inode_modified = "inode.i_mtime_sec|inode.__i_mtime|inode.i_mtime",
     inode_special = "inode.i_rdev",
     inode_super = "inode.i_sb",
+    inode_private = "inode.i_private",
+    namespace_operations = "ns_common.ops|?",
+    namespace_kind = "proc_ns_operations.name|?",
+    eventfd_count = "eventfd_ctx.count|?",
+    eventfd_id = "eventfd_ctx.id|?",
+    eventfd_flags = "eventfd_ctx.flags|?",
+    signalfd_mask = "signalfd_ctx.sigmask|?",
+    opened_terminal = "tty_file_private.tty|?",
+    terminal_index = "tty_struct.index|?",
     super_magic = "super_block.s_magic",
     super_device = "super_block.s_dev",
     socket_sock = "socket.sk",

@@ -71,7 +71,8 @@ layouts! {
 pub mod kind {
     /// The task's memory at the address `key`.
     pub const BYTES: u8 = 0;
-    /// The string at `key`, without its NUL. It may be longer if it fills the step's limit.
+    /// The string at `key`, without its NUL. It may be longer if it fills the step's limit. One
+    /// of `CHUNK - 1` bytes or more goes on in further pieces, and is whole only if it ends in NUL.
     pub const STRING: u8 = 1;
     /// A [`File`](super::File) for the descriptor `key`, sign-extended; `AT_FDCWD` is the working
     /// directory. There is none for a descriptor that is not open.
@@ -91,6 +92,8 @@ pub mod kind {
     /// The counts after such an exec: `key` has the arguments in its low half, and the variables in
     /// its high half.
     pub const EXEC_COUNTS: u8 = 8;
+    /// Continues `EXEC_ARGS` or `EXEC_ENV`. It means nothing if the piece before it was lost.
+    pub const EXEC_MORE: u8 = 9;
 }
 
 /// An interpreter's words have replaced the first argument.
@@ -119,4 +122,20 @@ pub mod file_flag {
     pub const PSEUDO: u16 = 4;
     /// A [`Socket`](super::Socket) follows in place of names.
     pub const SOCKET: u16 = 8;
+    /// The task has changed its root. An empty name follows the file's names, and then come those
+    /// of that root, up to the top of the mount namespace.
+    pub const ROOT_NAMED: u16 = 16;
+    /// The names of the root stop short of the top.
+    pub const ROOT_CUT: u16 = 32;
+
+    // These files have no size or date, so those fields say what the descriptor stands for.
+
+    /// `size` is the id of a process that is not reaped yet, or 0 outside the loader's namespace.
+    pub const PIDFD: u16 = 64;
+    /// `size` is the count. `modified_seconds` is the id, with bit 32 set for a semaphore.
+    pub const EVENTFD: u16 = 128;
+    /// `size` is the set of signals, from bit 0 for signal 1.
+    pub const SIGNALFD: u16 = 256;
+    /// `size` is the terminal's number under `/dev/pts`.
+    pub const PTY_MASTER: u16 = 512;
 }

@@ -45,6 +45,9 @@ layouts! {
         pub calls: [[Plan; NUMBERS + 1]; 2],
         /// Step 0 is never run.
         pub steps: [Step; STEPS],
+        /// After an exec whose entry met cold memory: how many chunks to copy of the new image's
+        /// arguments, and of its environment.
+        pub exec_chunks: u64,
     }
 
     /// A plan in mid-run.
@@ -99,7 +102,7 @@ pub mod op {
     pub const STOP: u8 = 0;
     /// Copies as many bytes from the address `X` as the register `y` says, but `value` at most.
     pub const BYTES: u8 = 1;
-    /// Copies the string at `X`: `value` bytes at most, and never more than `CHUNK - 1`.
+    /// Copies the string at `X`: `value` bytes at most.
     pub const STRING: u8 = 2;
     /// Says what the descriptor in the low 32 bits of `X` is open on.
     pub const DESCRIBE: u8 = 3;
@@ -136,8 +139,9 @@ pub trait Tracee {
     fn load(&mut self, address: u64, width: u32) -> Option<u64>;
     /// `len` is from 1 to [`CHUNK`].
     fn copy_bytes(&mut self, address: u64, len: u32, continues: bool) -> bool;
-    /// `limit` is below [`CHUNK`]. Returns the length copied.
-    fn copy_string(&mut self, address: u64, limit: u32) -> Option<u32>;
+    /// `limit` is below [`CHUNK`]. Returns the length, without the NUL. If the piece `continues`
+    /// another and the string ends short of `limit`, the piece keeps the NUL.
+    fn copy_string(&mut self, address: u64, limit: u32, continues: bool) -> Option<u32>;
     /// Returns the length copied.
     fn describe(&mut self, fd: i32) -> u32;
 }
@@ -188,15 +192,26 @@ impl PlanRun {
         self.copied != 0
     }
 
+    /// Copies the next chunk of a string, and says whether more may come.
     #[inline(always)]
-    fn copy_string(&mut self, tracee: &mut impl Tracee, address: u64, limit: u64) {
+    fn copy_string(&mut self, tracee: &mut impl Tracee, address: u64, limit: u64) -> bool {
+        let done = core::mem::take(&mut self.copied);
         if address == 0 || self.bytes_left == 0 {
-            return;
+            return false;
         }
-        match tracee.copy_string(address, limit.min(CHUNK as u64 - 1) as u32) {
-            Some(len) => self.bytes_left = self.bytes_left.saturating_sub(len),
-            None => self.cold = 1,
+        let left = limit.wrapping_sub(done.into());
+        let chunk = left.min(CHUNK as u64 - 1) as u32;
+        let Some(len) = tracee.copy_string(address.wrapping_add(done.into()), chunk, done != 0)
+        else {
+            self.cold = 1;
+            return false;
+        };
+        self.bytes_left = self.bytes_left.saturating_sub(len);
+        let more = len == CHUNK as u32 - 1 && left > len.into();
+        if more {
+            self.copied = done + len;
         }
+        more
     }
 }
 
@@ -216,7 +231,11 @@ pub fn step(steps: &[Step; STEPS], run: &mut PlanRun, tracee: &mut impl Tracee) 
                     return true;
                 }
             }
-            op::STRING => run.copy_string(tracee, left, step.value),
+            op::STRING => {
+                if run.copy_string(tracee, left, step.value) {
+                    return true;
+                }
+            }
             op::DESCRIBE if run.bytes_left == 0 => {}
             op::DESCRIBE => {
                 run.bytes_left = run.bytes_left.saturating_sub(tracee.describe(left as i32));

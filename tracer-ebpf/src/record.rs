@@ -165,7 +165,7 @@ pub mod signal_flag {
     pub const IGNORED: u16 = 1;
     /// The ids in `info` are those of a pid namespace below the loader's.
     pub const NESTED: u16 = 2;
-    /// The kernel sent it on behalf of a task, and `info` has only the number.
+    /// `info` has only the number. Only recordings by the first release have this.
     pub const NO_DETAILS: u16 = 4;
 }
 
@@ -195,7 +195,7 @@ pub mod wait_flag {
 
 pub mod fault_flag {
     pub const MAJOR: u16 = 1;
-    /// The mapping was found. That fails while another thread changes the address space.
+    /// The mapping was found. That may fail if another thread has just changed it.
     pub const MAPPED: u16 = 2;
     pub const HEAP: u16 = 4;
     pub const STACK: u16 = 8;

@@ -8,12 +8,14 @@ use rtrace_ebpf::{
 
 use super::{
     capture::{Capture, NAME_MAX},
+    handles,
     memory::{Address, DONE, GO_ON, at_most, opaque, repeat},
     task::KernelTask,
 };
 
 const AT_FDCWD: i32 = -100;
 const SOCKFS_MAGIC: u32 = 0x534f_434b;
+const NSFS_MAGIC: u32 = 0x6e73_6673;
 const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
@@ -27,11 +29,14 @@ const DEPTH: u32 = 2048;
 pub struct PathWalk {
     mount: Address,
     dentry: Address,
-    root_mount: Address,
-    root_dentry: Address,
-    /// Bytes gathered behind the `File`.
+    /// The task's root, as a mount and a dentry.
+    root: [Address; 2],
+    /// A root that an earlier walk found to have no name, so that walks can stop there.
+    top: [Address; 2],
+    /// Bytes gathered behind the `File`, and how many of them are names below the task's root.
     len: u32,
-    flags: u32,
+    len_below_root: u32,
+    flags: u16,
 }
 
 #[repr(C)]
@@ -71,6 +76,10 @@ pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> 
         (file, file.plus(at!(file_path)))
     };
     let len = describe(capture, task, file, path);
+    let described: &mut DescribedFile = slot(capture);
+    // SAFETY: the names follow the `File`, so they are aligned to eight.
+    let name = unsafe { described.names.as_ptr().cast::<u64>().read() };
+    handles::describe(&mut described.file, name, file);
     capture.keep(kind::FILE, i64::from(fd) as u64, len, false);
     len
 }
@@ -90,12 +99,12 @@ fn describe(capture: &mut Capture, task: KernelTask, file: Address, path: Addres
     let facts: &mut File = slot(capture);
     describe_inode(facts, capture.walk.dentry.follow(at!(dentry_inode)));
     if facts.magic == SOCKFS_MAGIC {
-        capture.walk.flags = file_flag::SOCKET.into();
+        capture.walk.flags = file_flag::SOCKET;
         capture.walk.len = describe_socket(slot(capture), file.follow(at!(file_private)));
     } else {
         gather_names(capture, task);
     }
-    slot::<File>(capture).flags = capture.walk.flags as u16;
+    slot::<File>(capture).flags = capture.walk.flags;
     size_of::<File>() as u32 + capture.walk.len
 }
 
@@ -119,27 +128,43 @@ fn gather_names(mut capture: &mut Capture, task: KernelTask) {
         .follow(at!(dentry_operations))
         .follow(at!(operations_name));
     if !namer.is_null() && dentry != capture.walk.mount.follow(at!(vfsmount_root)) {
-        capture.walk.flags = file_flag::PSEUDO.into();
-        add_name(capture, dentry);
+        capture.walk.flags = file_flag::PSEUDO;
+        let label = label(slot(capture), dentry);
+        add_name(capture, label);
         return;
     }
-    capture.walk.flags = file_flag::CUT.into();
+    capture.walk.flags = file_flag::CUT;
     if dentry.follow(at!(dentry_hashed)).is_null() && dentry.follow(at!(dentry_parent)) != dentry {
-        capture.walk.flags |= u32::from(file_flag::DELETED);
+        capture.walk.flags |= file_flag::DELETED;
     }
     let root = task.0.follow(at!(task_fs)).plus(at!(fs_root));
-    capture.walk.root_mount = root.follow(at!(path_mount));
-    capture.walk.root_dentry = root.follow(at!(path_dentry));
+    capture.walk.root = [root.follow(at!(path_mount)), root.follow(at!(path_dentry))];
     repeat(DEPTH, climb, &mut capture);
+    let walk = &mut capture.walk;
+    let root_flags = walk.flags & (file_flag::ROOT_NAMED | file_flag::ROOT_CUT);
+    if root_flags == file_flag::ROOT_NAMED && walk.len == walk.len_below_root + 1 {
+        (walk.top, walk.len) = (walk.root, walk.len_below_root);
+        walk.flags &= !file_flag::ROOT_NAMED;
+    }
+}
+
+/// The name of a file that is in no directory. That of a namespace is its kind, such as `net`.
+#[inline(always)]
+fn label(facts: &File, dentry: Address) -> Address {
+    if facts.magic == NSFS_MAGIC && at!(namespace_operations) | at!(namespace_kind) != ABSENT {
+        let namespace = dentry.follow(at!(dentry_inode)).follow(at!(inode_private));
+        return namespace
+            .follow(at!(namespace_operations))
+            .follow(at!(namespace_kind));
+    }
+    dentry.follow(at!(dentry_name))
 }
 
 #[inline(always)]
-fn add_name(capture: &mut Capture, dentry: Address) -> bool {
+fn add_name(capture: &mut Capture, name: Address) -> bool {
     let names = slot::<DescribedFile>(capture).names.as_mut_ptr();
     let to = names.wrapping_add(opaque(capture.walk.len.into()) as usize % CHUNK);
-    let len = dentry
-        .follow(at!(dentry_name))
-        .copy_string_to(to, NAME_MAX as u32);
+    let len = name.copy_string_to(to, NAME_MAX as u32);
     if len > 0 {
         capture.walk.len += len as u32;
     }
@@ -149,25 +174,42 @@ fn add_name(capture: &mut Capture, dentry: Address) -> bool {
 extern "C" fn climb(_: u32, capture: &mut &mut Capture) -> u64 {
     let capture = &mut **capture;
     let PathWalk { mount, dentry, .. } = capture.walk;
-    if dentry != capture.walk.root_dentry || mount != capture.walk.root_mount {
-        if dentry == mount.follow(at!(vfsmount_root)) {
-            let whole = Address(mount.0 - u64::from(at!(mount_vfsmount)));
-            let parent = whole.follow(at!(mount_parent));
-            if parent != whole {
-                capture.walk.dentry = whole.follow(at!(mount_point));
-                capture.walk.mount = parent.plus(at!(mount_vfsmount));
-                return GO_ON;
-            }
-        } else {
-            capture.walk.dentry = dentry.follow(at!(dentry_parent));
-            let more = capture.walk.dentry != dentry
-                && (capture.walk.len as usize) < CHUNK
-                && add_name(capture, dentry);
-            return if more { GO_ON } else { DONE };
+    let is_at = |place: &[Address; 2]| (place[0].0 ^ mount.0) | (place[1].0 ^ dentry.0) == 0;
+    if is_at(&capture.walk.root) {
+        capture.walk.flags &= !file_flag::CUT;
+        if is_at(&capture.walk.top) {
+            return DONE;
         }
+        begin_names_of_root(capture);
     }
-    capture.walk.flags &= !u32::from(file_flag::CUT);
-    DONE
+    if dentry != mount.follow(at!(vfsmount_root)) {
+        capture.walk.dentry = dentry.follow(at!(dentry_parent));
+        let more = capture.walk.dentry != dentry
+            && (capture.walk.len as usize) < CHUNK
+            && add_name(capture, dentry.follow(at!(dentry_name)));
+        return if more { GO_ON } else { DONE };
+    }
+    let whole = Address(mount.0 - u64::from(at!(mount_vfsmount)));
+    let parent = whole.follow(at!(mount_parent));
+    if parent == whole {
+        capture.walk.flags &= !(file_flag::CUT | file_flag::ROOT_CUT);
+        return DONE;
+    }
+    capture.walk.dentry = whole.follow(at!(mount_point));
+    capture.walk.mount = parent.plus(at!(mount_vfsmount));
+    GO_ON
+}
+
+/// Goes on above the task's root, so that a file in a chroot is known by its path outside too.
+#[inline(always)]
+fn begin_names_of_root(capture: &mut Capture) {
+    let names = &mut slot::<DescribedFile>(capture).names;
+    let end = at_most(capture.walk.len.into(), names.len() as u64 - 1) as usize;
+    // SAFETY: the index is within the names.
+    unsafe { *names.get_unchecked_mut(end) = 0 };
+    capture.walk.len_below_root = capture.walk.len;
+    capture.walk.len += 1;
+    capture.walk.flags |= file_flag::ROOT_NAMED | file_flag::ROOT_CUT;
 }
 
 /// Returns how many bytes follow the `File`.

@@ -7,6 +7,8 @@
 pub mod settings;
 pub mod capture;
 pub mod files;
+pub mod handles;
+pub mod mappings;
 pub mod maps;
 pub mod memory;
 pub mod overflow;
@@ -16,3 +18,4 @@ pub mod snapshot;
 pub mod state;
 pub mod targets;
 pub mod task;
+pub mod users;

@@ -82,7 +82,7 @@ impl<const OTHER: bool> Tracee for TaskReader<'_, OTHER> {
     }
 
     #[inline(always)]
-    fn copy_string(&mut self, address: u64, limit: u32) -> Option<u32> {
+    fn copy_string(&mut self, address: u64, limit: u32, continues: bool) -> Option<u32> {
         self.capture.make_room();
         let to = self.capture.slot().bytes.as_mut_ptr();
         let len = self.copy_with_nul(to, limit, address);
@@ -90,7 +90,8 @@ impl<const OTHER: bool> Tracee for TaskReader<'_, OTHER> {
             return None;
         }
         let len = len as u32 - 1;
-        self.capture.keep(kind::STRING, address, len, false);
+        let kept = len + u32::from(continues && len < limit);
+        self.capture.keep(kind::STRING, address, kept, continues);
         Some(len)
     }
 

@@ -113,35 +113,61 @@ pub fn level(task: Address) -> u32 {
     task.follow(at!(task_pid)).read(at!(pid_level))
 }
 
+/// The number that a `struct pid` has at this depth of namespaces, and that namespace.
 #[inline(always)]
-fn upid(task: Address, level: u32) -> Address {
-    task.follow(at!(task_pid))
-        .plus(at!(pid_numbers) + level * UPID_SIZE)
+fn upid(pid: Address, level: u32) -> Address {
+    pid.plus(at!(pid_numbers) + level * UPID_SIZE)
+}
+
+#[inline(always)]
+fn innermost(task: Address) -> Address {
+    let pid = task.follow(at!(task_pid));
+    upid(pid, pid.read(at!(pid_level)))
 }
 
 /// A task's id in its own pid namespace.
 #[inline(always)]
 pub fn inner_id(task: Address) -> u32 {
-    upid(task, level(task)).read(0)
+    innermost(task).read(0)
 }
 
 #[inline(always)]
 pub fn namespace(task: Address) -> Address {
-    upid(task, level(task)).follow(UPID_NAMESPACE)
+    innermost(task).follow(UPID_NAMESPACE)
+}
+
+/// The number of a `struct pid` in the namespace at this depth, or 0 if it has none there.
+#[inline(always)]
+fn number_in(pid: Address, level: u32, namespace: Address) -> u32 {
+    let upid = upid(pid, level);
+    if pid.read::<u32>(at!(pid_level)) < level || upid.follow(UPID_NAMESPACE) != namespace {
+        return 0;
+    }
+    upid.read(0)
+}
+
+/// A task's id in the pid namespace of `viewer`, or 0 if it has none there.
+#[inline(always)]
+pub fn id_as_seen_by(viewer: Address, task: Address) -> u32 {
+    number_in(task.follow(at!(task_pid)), level(viewer), namespace(viewer))
 }
 
 /// A task's id in the loader's pid namespace, or 0 if it has none there. The kernel's helper for
 /// this serves only the current task, and only in its innermost namespace.
-#[inline(never)]
+#[inline(always)]
 pub fn visible_id(task: Address) -> u32 {
-    let Some(loader) = counters() else { return 0 };
+    visible_number(task.follow(at!(task_pid)))
+}
+
+/// Likewise for a `struct pid`.
+#[inline(never)]
+pub fn visible_number(pid: Address) -> u32 {
     // Until the first scan has found the loader's namespace, no task has an id in it.
-    if u64::from(level(task)) < loader.namespace_level {
-        return 0;
-    }
-    let upid = upid(task, loader.namespace_level as u32);
-    if upid.follow(UPID_NAMESPACE).0 != loader.namespace {
-        return 0;
-    }
-    upid.read(0)
+    counters().map_or(0, |loader| {
+        number_in(
+            pid,
+            loader.namespace_level as u32,
+            Address(loader.namespace),
+        )
+    })
 }

@@ -1,11 +1,8 @@
 //! Page faults, from the kernel's software events: one fires as a fault begins, and the one for its
 //! kind as it completes.
 
-use core::ffi::c_void;
-
 use aya_ebpf::{
     EbpfContext,
-    helpers::generated::bpf_find_vma,
     macros::{map, perf_event},
     maps::PerCpuArray,
     programs::PerfEventContext,
@@ -19,7 +16,7 @@ use rtrace_ebpf::{
 
 use crate::kernel::{
     capture::Capture,
-    files,
+    files, mappings,
     memory::{Address, now},
     overflow,
     rings::OutputRing,
@@ -85,8 +82,7 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
     Some(())
 }
 
-/// Where these programs run with interrupts off, the kernel's search ends in an interrupt to its
-/// own CPU, which costs more than the fault. So a run of faults in one mapping searches once.
+/// A run of faults in one anonymous mapping searches for it once.
 #[inline(always)]
 fn locate(task: KernelTask, address: u64, capture: &mut Capture, last: &mut AnonymousMapping) {
     if at!(mm_changes) != ABSENT {
@@ -99,25 +95,25 @@ fn locate(task: KernelTask, address: u64, capture: &mut Capture, last: &mut Anon
         }
         (last.mm, last.changes, last.end) = (mm, changes, 0);
     }
-    let mut search = Search { capture, last };
-    let (callback, argument) = (name_mapping as *mut c_void, (&raw mut search).cast());
-    // SAFETY: the callback has the signature that the helper calls, and its context is on the stack.
-    unsafe { bpf_find_vma(task.0.0 as *mut _, address, callback, argument, 0) };
+    let mapping = mappings::find(task, address);
+    if !mapping.is_null() {
+        name_mapping(task, mapping, capture, last);
+    }
 }
 
-struct Search<'a> {
-    capture: &'a mut Capture,
-    last: &'a mut AnonymousMapping,
-}
-
-extern "C" fn name_mapping(task: KernelTask, mapping: Address, search: &mut Search<'_>) -> u64 {
-    let capture = &mut *search.capture;
-    let (start, end): (u64, u64) = (mapping.load(at!(vma_start)), mapping.load(at!(vma_end)));
+#[inline(always)]
+fn name_mapping(
+    task: KernelTask,
+    mapping: Address,
+    capture: &mut Capture,
+    last: &mut AnonymousMapping,
+) {
+    let (start, end): (u64, u64) = (mapping.read(at!(vma_start)), mapping.read(at!(vma_end)));
     let fault: &mut Fault = capture.body();
     fault.offset = fault.address - start;
     let file = mapping.follow(at!(vma_file));
     if !file.is_null() {
-        fault.offset += mapping.load::<u64>(at!(vma_page_offset)) << config!(page_shift);
+        fault.offset += mapping.read::<u64>(at!(vma_page_offset)) << config!(page_shift);
         files::describe_file(capture, task, file);
     } else if !mapping.follow(at!(vma_operations)).is_null() {
         // Its private data is a `vm_special_mapping`, which begins with the name.
@@ -136,8 +132,7 @@ extern "C" fn name_mapping(task: KernelTask, mapping: Address, search: &mut Sear
             flags |= fault_flag::STACK;
         }
         capture.header.flags |= flags;
-        (search.last.start, search.last.end, search.last.flags) = (start, end, flags);
+        (last.start, last.end, last.flags) = (start, end, flags);
     }
     capture.header.flags |= fault_flag::MAPPED;
-    0
 }

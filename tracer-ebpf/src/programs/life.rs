@@ -1,6 +1,8 @@
 //! Forks, execs and exits. Children are marked here, before they first run, so none is missed.
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{
+    helpers::generated::bpf_probe_read_user, macros::btf_tracepoint, programs::BtfTracePointContext,
+};
 use aya_log_ebpf::debug;
 use rtrace_ebpf::{
     control::{option, role},
@@ -11,8 +13,8 @@ use rtrace_ebpf::{
 use super::{address, calls, task};
 use crate::kernel::{
     capture::Capture,
-    maps::{count, count_lost},
-    memory::{Address, at_most, now},
+    maps::{count, count_lost, plans},
+    memory::{Address, DONE, GO_ON, at_most, now, repeat},
     rings::{FixedRecord, OutputRing},
     settings::on,
     state::{self, TrackedTask, progress},
@@ -147,17 +149,49 @@ fn copy_new_image(capture: &mut Capture, task: KernelTask, image: Address) {
     }
 }
 
+/// The strings of the new image, which lie end to end.
+struct StringBlock<'a> {
+    capture: &'a mut Capture,
+    kind: u8,
+    key: u64,
+    start: u64,
+    len: u64,
+}
+
 #[inline(always)]
 fn copy_block(capture: &mut Capture, kind: u8, (start, end): (u64, u64), mark: u64) {
-    capture.make_room();
-    let to = capture.slot().bytes.as_mut_ptr();
-    let len = at_most(end - start, CHUNK as u64) as u32;
-    // SAFETY: the verifier checks the destination, and the helper the source.
-    let error = unsafe {
-        aya_ebpf::helpers::generated::bpf_probe_read_user(to.cast(), len, start as *const _)
+    let Some(plans) = plans() else { return };
+    let len = end - start;
+    let mut block = StringBlock {
+        capture,
+        kind,
+        key: len | mark,
+        start,
+        len,
     };
-    if error == 0 {
-        capture.keep(kind, (end - start) | mark, len, false);
+    repeat(plans.exec_chunks as u32, copy_chunk, &mut block);
+}
+
+extern "C" fn copy_chunk(index: u32, block: &mut StringBlock<'_>) -> u64 {
+    let done = u64::from(index) * CHUNK as u64;
+    block.capture.make_room();
+    let to = block.capture.slot().bytes.as_mut_ptr();
+    let len = at_most(block.len - done, CHUNK as u64) as u32;
+    // SAFETY: the verifier checks the destination, and the helper the source.
+    if unsafe { bpf_probe_read_user(to.cast(), len, (block.start + done) as *const _) } != 0 {
+        return DONE;
+    }
+    let continues = index != 0;
+    let kind = if continues {
+        piece::kind::EXEC_MORE
+    } else {
+        block.kind
+    };
+    block.capture.keep(kind, block.key + done, len, continues);
+    if block.len - done > CHUNK as u64 {
+        GO_ON
+    } else {
+        DONE
     }
 }
 

@@ -14,7 +14,8 @@ use crate::kernel::{
     rings::{FixedRecord, OutputRing},
     settings::on,
     snapshot, state,
-    task::{KernelTask, level},
+    task::{KernelTask, id_as_seen_by, level},
+    users,
 };
 
 const SIGKILL: u32 = 9;
@@ -31,7 +32,7 @@ const SEND_SIG_PRIV: u64 = 1;
 fn signal_deliver(context: BtfTracePointContext) -> i32 {
     let signal = context.arg::<u64>(0) as u32;
     if signal != SIGKILL {
-        send(KernelTask::current(), signal, untyped(&context, 1), 0);
+        send::<false>(KernelTask::current(), signal, untyped(&context, 1), 0);
     }
     0
 }
@@ -44,7 +45,7 @@ fn signal_generate(context: BtfTracePointContext) -> i32 {
         QUEUED if is_dying_of(receiver, signal) => 0,
         _ => return 0,
     };
-    send(receiver, signal, untyped(&context, 1), flags);
+    send::<true>(receiver, signal, untyped(&context, 1), flags);
     0
 }
 
@@ -60,8 +61,14 @@ fn is_dying_of(task: KernelTask, signal: u32) -> bool {
     is_dying(task) && code == signal
 }
 
+/// With `BY_CURRENT`, the signal is being sent, not delivered.
 #[inline(always)]
-fn send(task: KernelTask, signal: u32, details: Address, mut flags: u16) -> Option<()> {
+fn send<const BY_CURRENT: bool>(
+    task: KernelTask,
+    signal: u32,
+    details: Address,
+    mut flags: u16,
+) -> Option<()> {
     if config!(hidden_signals) >> (signal.wrapping_sub(1) % 64) & 1 != 0 {
         return None;
     }
@@ -74,7 +81,7 @@ fn send(task: KernelTask, signal: u32, details: Address, mut flags: u16) -> Opti
         body: [u64::from(signal), 0, 0, 0, 0, 0],
     };
     match details.0 {
-        SEND_SIG_NOINFO => record.header.flags |= signal_flag::NO_DETAILS,
+        SEND_SIG_NOINFO if BY_CURRENT => record.body[2] = current_sender(task),
         SEND_SIG_PRIV => record.body[1] = SI_KERNEL,
         _ => _ = details.copy_to(record.body.as_mut_ptr().cast(), size_of::<Signal>() as u32),
     }
@@ -85,4 +92,12 @@ fn send(task: KernelTask, signal: u32, details: Address, mut flags: u16) -> Opti
     }
     ring.send(&record, ring.is_filling());
     Some(())
+}
+
+/// `si_pid` and `si_uid` of a signal from the current task. The kernel fills them in likewise, but
+/// only for a signal that it queues.
+#[inline(always)]
+fn current_sender(receiver: KernelTask) -> u64 {
+    let pid = id_as_seen_by(receiver.0, KernelTask::current().leader());
+    u64::from(pid) | u64::from(users::current_as_seen_by(receiver)) << 32
 }

@@ -136,9 +136,14 @@ fn waker_kind(current: KernelTask) -> u16 {
     } else {
         return waker::UNKNOWN;
     };
+    // Under PREEMPT_RT soft interrupts can be preempted, so each task counts its own.
+    let soft = match at!(task_soft_interrupts) {
+        ABSENT => count,
+        offset => current.0.read(offset),
+    };
     if count & config!(interrupt_mask) != 0 {
         waker::INTERRUPT
-    } else if count & SERVING_SOFT_INTERRUPT != 0 {
+    } else if soft & SERVING_SOFT_INTERRUPT != 0 {
         waker::SOFT_INTERRUPT
     } else {
         waker::TASK

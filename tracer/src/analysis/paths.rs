@@ -1,11 +1,14 @@
 //! `-P`: whether a call touches a file, or anything in a folder.
+//!
+//! A file in a chroot matches by its path inside and by its path outside. A file whose path is too
+//! long to be known from its start may be anywhere, so it matches too.
 
 use std::{
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::PathBuf,
 };
 
-use crate::model::{Call, NamedPath};
+use crate::model::{Call, NamedPath, OpenFile};
 
 pub struct PathFilter {
     /// Each as it was typed, made absolute, and with its links resolved.
@@ -41,7 +44,7 @@ impl PathFilter {
                 file.is_some_and(|file| {
                     self.scratch.clear();
                     file.write_path(&mut self.scratch);
-                    self.covers(&self.scratch)
+                    file.is_cut() || self.covers_from_either_root(Some(file))
                 })
             })
     }
@@ -51,14 +54,29 @@ impl PathFilter {
             return true;
         }
         self.scratch.clear();
+        let base = path.base.and_then(|base| base.file);
         if !path.bytes.starts_with(b"/") {
-            match path.base.and_then(|base| base.file) {
+            match base {
+                Some(base) if base.is_cut() => return true,
                 Some(base) => base.write_path(&mut self.scratch),
                 None => return self.covers(path.bytes),
             }
         }
         descend(&mut self.scratch, path.bytes);
-        self.covers(&self.scratch)
+        self.covers_from_either_root(base)
+    }
+
+    /// Tests the path in `scratch`. Any `file` of the same task tells where the task's root is.
+    fn covers_from_either_root(&mut self, file: Option<OpenFile<'_>>) -> bool {
+        if self.covers(&self.scratch) {
+            return true;
+        }
+        file.and_then(|file| file.root()).is_some_and(|root| {
+            let inside = self.scratch.len();
+            root.write_path(&mut self.scratch);
+            self.scratch.rotate_left(inside);
+            root.is_cut || self.covers(&self.scratch)
+        })
     }
 
     fn covers(&self, path: &[u8]) -> bool {

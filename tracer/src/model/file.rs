@@ -4,10 +4,46 @@ use linux_raw_sys::general::{ANON_INODE_FS_MAGIC, NSFS_MAGIC, PID_FS_MAGIC, PIPE
 use rtrace_ebpf::piece::{File, Socket, file_flag};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::Pid;
+
+/// The files whose `size` says what they stand for.
+const HANDLES: u16 =
+    file_flag::PIDFD | file_flag::EVENTFD | file_flag::SIGNALFD | file_flag::PTY_MASTER;
+
 #[derive(Clone, Copy, Debug)]
 pub struct OpenFile<'a> {
     pub stat: File,
     rest: &'a [u8],
+}
+
+/// The state of an eventfd.
+#[derive(Clone, Copy, Debug)]
+pub struct EventCounter {
+    pub count: u64,
+    pub id: u32,
+    pub is_semaphore: bool,
+}
+
+/// The directory that a task has made its root.
+#[derive(Clone, Copy, Debug)]
+pub struct ChangedRoot<'a> {
+    names: &'a [u8],
+    /// Whether the start of its path is missing.
+    pub is_cut: bool,
+}
+
+impl ChangedRoot<'_> {
+    pub fn write_path(&self, out: &mut Vec<u8>) {
+        write_names(out, self.names);
+    }
+}
+
+/// Appends the path made of `names`, which run from the file up, with NUL between them.
+fn write_names(out: &mut Vec<u8>, names: &[u8]) {
+    for name in names.rsplit(|&byte| byte == 0) {
+        out.push(b'/');
+        out.extend_from_slice(name);
+    }
 }
 
 impl<'a> OpenFile<'a> {
@@ -22,6 +58,7 @@ impl<'a> OpenFile<'a> {
         let stat = File {
             size: 0,
             modified_seconds: 0,
+            flags: self.stat.flags & !HANDLES,
             ..self.stat
         };
         [stat.as_bytes(), self.rest].concat().into()
@@ -48,10 +85,56 @@ impl<'a> OpenFile<'a> {
             .then(|| Socket::read_from_prefix(self.rest).ok())?
     }
 
+    /// The process that a pidfd stands for, until that is reaped.
+    pub fn process(&self) -> Option<Pid> {
+        (self.has(file_flag::PIDFD) && self.stat.size != 0).then_some(Pid(self.stat.size as u32))
+    }
+
+    pub fn counter(&self) -> Option<EventCounter> {
+        self.has(file_flag::EVENTFD).then_some(EventCounter {
+            count: self.stat.size,
+            id: self.stat.modified_seconds as u32,
+            is_semaphore: self.stat.modified_seconds >> 32 != 0,
+        })
+    }
+
+    /// The signals that a signalfd takes, from bit 0 for signal 1.
+    pub fn signals(&self) -> Option<u64> {
+        self.has(file_flag::SIGNALFD).then_some(self.stat.size)
+    }
+
+    /// For the master side of a terminal, its number under `/dev/pts`.
+    pub fn terminal(&self) -> Option<u32> {
+        self.has(file_flag::PTY_MASTER)
+            .then_some(self.stat.size as u32)
+    }
+
+    /// Where its path starts from, if that is not the top of the task's mount namespace.
+    pub fn root(&self) -> Option<ChangedRoot<'a>> {
+        self.has(file_flag::ROOT_NAMED).then(|| ChangedRoot {
+            names: self.names().1,
+            is_cut: self.has(file_flag::ROOT_CUT),
+        })
+    }
+
+    /// The names below the task's root, and those of that root.
+    fn names(&self) -> (&'a [u8], &'a [u8]) {
+        let (below, root) = match self.rest {
+            all if !self.has(file_flag::ROOT_NAMED) => (all, &[][..]),
+            [0, root @ ..] => (&[][..], root),
+            all => match memchr::memmem::find(all, b"\0\0") {
+                Some(end) => (&all[..end], &all[end + 2..]),
+                None => (all, &[][..]),
+            },
+        };
+        let trimmed = |names: &'a [u8]| names.strip_suffix(b"\0").unwrap_or(names);
+        (trimmed(below), trimmed(root))
+    }
+
     /// Appends its name as `/proc/PID/fd` has it, unescaped: a path, `pipe:[7]` and so on. A path
     /// whose start is missing begins with `...`.
     pub fn write_path(&self, out: &mut Vec<u8>) {
-        let names = self.rest.strip_suffix(b"\0").unwrap_or(self.rest);
+        let (names, _) = self.names();
         let mut numbered = |kind: &[u8]| {
             out.extend_from_slice(kind);
             out.extend_from_slice(b":[");
@@ -77,10 +160,7 @@ impl<'a> OpenFile<'a> {
                 if self.is_cut() {
                     out.extend_from_slice(b"...");
                 }
-                for name in names.rsplit(|&byte| byte == 0) {
-                    out.push(b'/');
-                    out.extend_from_slice(name);
-                }
+                write_names(out, names);
             }
         }
     }

@@ -89,6 +89,15 @@ impl Detail {
         }
     }
 
+    /// How many of an exec's arguments or variables are shown.
+    pub(super) fn exec_strings(&self) -> usize {
+        if self.verbose {
+            limits::COUNTED
+        } else {
+            self.string_limit.min(limits::COUNTED)
+        }
+    }
+
     pub(super) fn describes(&self) -> bool {
         self.descriptors != Descriptors::Off
     }

@@ -6,13 +6,13 @@ use rtrace_ebpf::piece::CHUNK;
 
 /// The `-s` that holds unless another is given.
 pub const DEFAULT_STRING: usize = 32;
-/// The bytes of one buffer.
+/// The bytes of one buffer, or of one string that `-s` applies to.
 pub const BUFFER: usize = 1 << 20;
-/// The bytes of one string that ends in NUL. The longest path just fits.
-pub const STRING: usize = CHUNK - 1;
+/// The bytes of a path or a name, which `-s` does not apply to. The longest path just fits.
+pub const PATH: usize = CHUNK - 1;
 /// The elements of one array. The kernel takes no more buffers or messages than this in one call.
 pub const ELEMENTS: usize = 1024;
-/// The variables of an environment that are counted, and the descriptors of a `poll` or `select`.
+/// The arguments and the variables of an exec, and the descriptors of a `poll` or `select`.
 pub const COUNTED: usize = 4096;
 /// The bytes of one run of records: directory entries, control messages or netlink messages.
 pub const RECORDS: usize = 64 << 10;

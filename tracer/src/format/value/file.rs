@@ -9,12 +9,12 @@ use libc::{
 use rtrace_ebpf::piece::Socket;
 
 use super::{
-    digits::decimal,
+    digits::{self, decimal},
     escape::{self, Hex},
-    number::{network_address, put},
+    number::{self, network_address, put},
 };
 use crate::{
-    model::{Content, OpenFile},
+    model::{Content, Notation, OpenFile},
     syscall::{Descriptors, netlink_protocol},
 };
 
@@ -35,7 +35,7 @@ pub fn with_path(file: &OpenFile, borrow: impl FnOnce(&[u8])) {
 pub fn text(out: &mut Vec<u8>, file: &OpenFile, descriptors: Descriptors, hex: Hex) {
     let detailed = descriptors == Descriptors::Endpoints;
     out.push(b'<');
-    if !(detailed && endpoints(out, file, hex)) {
+    if !(detailed && (endpoints(out, file, hex) || handle(out, file))) {
         with_path(file, |path| match hex.applies(path) {
             true => escape::text_in_hex(out, path),
             false => escape::text_escaping(out, path, b"<>"),
@@ -47,9 +47,35 @@ pub fn text(out: &mut Vec<u8>, file: &OpenFile, descriptors: Descriptors, hex: H
         decimal(out, file.stat.special_device >> 20);
         out.push(b':');
         decimal(out, file.stat.special_device & 0xf_ffff);
+        if let Some(terminal) = file.terminal() {
+            put(out, " @/dev/pts/");
+            decimal(out, terminal);
+        }
         out.push(b'>');
     }
     put(out, if file.is_deleted() { ">(deleted)" } else { ">" });
+}
+
+/// Appends what a pidfd, an eventfd or a signalfd stands for, if it is one.
+fn handle(out: &mut Vec<u8>, file: &OpenFile) -> bool {
+    if let Some(pid) = file.process() {
+        put(out, "pid:");
+        decimal(out, pid.0);
+    } else if let Some(counter) = file.counter() {
+        put(out, "{eventfd-count=");
+        digits::hex(out, counter.count);
+        put(out, ", eventfd-id=");
+        decimal(out, counter.id);
+        put(out, ", eventfd-semaphore=");
+        decimal(out, u8::from(counter.is_semaphore));
+        out.push(b'}');
+    } else if let Some(signals) = file.signals() {
+        put(out, "signalfd:");
+        number::text(out, signals, Notation::SignalSet);
+    } else {
+        return false;
+    }
+    true
 }
 
 fn protocol(socket: &Socket) -> Option<&'static str> {

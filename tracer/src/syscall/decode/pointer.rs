@@ -1,7 +1,7 @@
 //! Follows pointers into captured memory. What is missing there is unreadable, and what is shorter
 //! than its true length is cut.
 
-use rtrace_ebpf::piece::kind;
+use rtrace_ebpf::piece::{CHUNK, kind};
 
 use super::{ArgumentReader, Moment};
 use crate::{
@@ -156,7 +156,7 @@ impl ArgumentReader<'_> {
     ) -> Option<()> {
         let whole = matches!(content, Content::Path | Content::Label);
         let limit = if whole {
-            limits::STRING + 1
+            limits::PATH + 1
         } else {
             self.detail.bytes()
         };
@@ -182,34 +182,37 @@ impl ArgumentReader<'_> {
         }
     }
 
+    /// As much of a string as `-s` shows, and whether it is cut.
+    #[inline]
+    pub fn shown_string(&self, address: u64) -> Option<(Span, bool)> {
+        let limit = self.detail.bytes();
+        if limit == 0 {
+            return Some((Span::default(), true));
+        }
+        let span = self
+            .memory
+            .find(kind::STRING, address, self.moment, limit + 1)?;
+        let (len, cut) = match self.bytes(span) {
+            [whole @ .., 0] => (whole.len(), false),
+            // A long string with no end. Its last byte only tells that there is more.
+            start if start.len() >= CHUNK - 1 => (start.len() - 1, true),
+            whole => (whole.len(), false),
+        };
+        Some((span.take(len.min(limit)), cut || len > limit))
+    }
+
     #[inline]
     pub fn string(&mut self, name: &'static Name, address: u64, content: Content) -> Option<()> {
         let value = if content == Content::Data {
-            let limit = self.detail.bytes().min(limits::STRING - 1);
-            match limit {
-                0 => Value::Bytes {
-                    span: Span::default(),
-                    content,
-                    cut: true,
-                },
-                _ => {
-                    let span = self
-                        .memory
-                        .find(kind::STRING, address, self.moment, limit + 1)?;
-                    Value::Bytes {
-                        span: span.take(limit),
-                        content,
-                        cut: span.len() > limit,
-                    }
-                }
-            }
+            let (span, cut) = self.shown_string(address)?;
+            Value::Bytes { span, content, cut }
         } else {
             let span = self
                 .memory
-                .find(kind::STRING, address, self.moment, limits::STRING)?;
+                .find(kind::STRING, address, self.moment, limits::PATH)?;
             // The longest path fills the piece too: only the kernel's verdict tells the two apart.
             let refused = |result| result == -i64::from(libc::ENAMETOOLONG);
-            let cut = span.len() >= limits::STRING
+            let cut = span.len() >= limits::PATH
                 && (content != Content::Path || self.result.is_none_or(refused));
             Value::Bytes { span, content, cut }
         };

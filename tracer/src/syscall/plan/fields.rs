@@ -200,8 +200,8 @@ impl Compiler<'_> {
         let limit = match (content, self.detail.bytes()) {
             (Content::Data, 0) => return,
             // One byte more tells a string that just fits from one that is cut.
-            (Content::Data, shown) => limits::STRING.min(shown + 1),
-            _ => limits::STRING,
+            (Content::Data, shown) => shown + 1,
+            _ => limits::PATH,
         };
         self.emit(op::STRING, address, 0, limit as u64);
     }
@@ -250,7 +250,7 @@ impl Compiler<'_> {
             }
             Pointee::Bytes(len, Content::Path | Content::Label) => {
                 let len = self.len(len, frame);
-                self.copy(address, len, limits::STRING + 1);
+                self.copy(address, len, limits::PATH + 1);
             }
             Pointee::Bytes(len, _) => {
                 let len = self.len(len, frame);

@@ -3,7 +3,10 @@
 mod compiler;
 mod fields;
 
-use rtrace_ebpf::plan::{NUMBERS, Plan, Plans, STEPS, op, plan_flag, register};
+use rtrace_ebpf::{
+    piece::CHUNK,
+    plan::{BYTE_BUDGET, NUMBERS, Plan, Plans, STEPS, op, plan_flag, register},
+};
 use zerocopy::FromZeros;
 
 pub use self::compiler::{Compiler, Register};
@@ -52,6 +55,8 @@ pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Pla
         steps.len()
     );
     plans.steps[..steps.len()].copy_from_slice(&steps);
+    let shown = detail.exec_strings() * (detail.bytes() + 1);
+    plans.exec_chunks = shown.clamp(1, BYTE_BUDGET as usize).div_ceil(CHUNK) as u64;
     plans
 }
 

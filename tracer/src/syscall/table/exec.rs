@@ -41,7 +41,7 @@ static PATH: Custom = Custom {
 
 static ARGV: Custom = Custom {
     width: Some(ULong),
-    plan: |compiler, frame| plan_strings(compiler, frame, compiler.detail.elements(), true),
+    plan: |compiler, frame| plan_strings(compiler, frame, compiler.detail.exec_strings(), true),
     decode: |reader, field, scope| strings(reader, field, scope, kind::EXEC_ARGS),
     yields: &[&STRINGS],
 };
@@ -49,7 +49,7 @@ static ARGV: Custom = Custom {
 static ENVP: Custom = Custom {
     width: Some(ULong),
     plan: |compiler, frame| match compiler.detail.verbose {
-        true => plan_strings(compiler, frame, compiler.detail.elements(), true),
+        true => plan_strings(compiler, frame, compiler.detail.exec_strings(), true),
         false => plan_strings(compiler, frame, limits::COUNTED, false),
     },
     decode: |reader, field, scope| match reader.detail.verbose {
@@ -186,36 +186,34 @@ fn strings(reader: &mut ArgumentReader, field: &'static Field, scope: Scope, kin
             }
             (None, None) => return None,
         };
-        let shown = count.min(reader.detail.elements());
-        reader.list(
-            &field.name,
-            count as u64 + u64::from(!ended),
-            shown,
-            |reader, index| {
-                let copy = copies
-                    .as_mut()
-                    .and_then(|copies| copies.next(reader))
-                    .flatten();
-                let pointer = given.map(|(span, ..)| {
-                    reader.number_in(span.skip(index * reader.abi.word()), ULong)
-                });
-                if pointer
-                    .and_then(|pointer| reader.string(&Name::NONE, pointer, Content::Data))
-                    .is_none()
-                {
-                    let limit = reader.detail.bytes();
-                    let copied = |(span, cut): (Span, bool)| Value::Bytes {
-                        span: span.take(limit),
-                        content: Content::Data,
-                        cut: cut || span.len() > limit,
-                    };
-                    reader.push(
-                        &Name::NONE,
-                        copy.map_or(Value::Unreadable(pointer.unwrap_or(address)), copied),
-                    );
-                }
-            },
-        );
+        // One pointer more than is shown is captured, and the first release showed only so many.
+        let lacks_last = given.is_some() && !ended && count == limits::ELEMENTS + 1;
+        let shown = (count - usize::from(lacks_last)).min(reader.detail.exec_strings());
+        let total = count as u64 + u64::from(!ended);
+        reader.list(&field.name, total, shown, |reader, index| {
+            let limit = reader.detail.bytes();
+            let copy = copies.as_mut().and_then(|copies| copies.next(reader)?);
+            let copy = copy.map(|(span, cut)| (span.take(limit), cut || span.len() > limit));
+            let pointer = given
+                .map(|(span, ..)| reader.number_in(span.skip(index * reader.abi.word()), ULong));
+            // A long string may have been read only up to a cold page.
+            let string = match (
+                pointer.and_then(|pointer| reader.shown_string(pointer)),
+                copy,
+            ) {
+                (Some((start, true)), Some((more, _))) if more.len() > start.len() => copy,
+                (string, _) => string.or(copy),
+            };
+            let value = match string {
+                Some((span, cut)) => Value::Bytes {
+                    span,
+                    content: Content::Data,
+                    cut,
+                },
+                None => Value::Unreadable(pointer.unwrap_or(address)),
+            };
+            reader.push(&Name::NONE, value);
+        });
         Some(())
     });
 }

@@ -121,7 +121,8 @@ impl Tracee for FakeTracee {
         true
     }
 
-    fn copy_string(&mut self, address: u64, limit: u32) -> Option<u32> {
+    fn copy_string(&mut self, address: u64, limit: u32, continues: bool) -> Option<u32> {
+        assert!(!continues, "no test has so long a string");
         let rest = self.rest(address)?;
         let len = rest
             .iter()
