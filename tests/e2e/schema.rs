@@ -5,7 +5,8 @@ mod host {
     use rtrace::format::json::schema::{self, JsonType};
     use serde_json::{Value, json};
     use std::collections::{BTreeMap, BTreeSet};
-    use std::{env, fs};
+    use std::{env, fs, path::Path};
+    use syn::{Pat, visit::Visit};
 
     /// Such as `string`, or `object[]`.
     fn spelt(ty: &JsonType) -> String {
@@ -132,6 +133,60 @@ for line in json.load(open(sys.argv[2])):
             for member in line.members.iter().filter(|it| !it.key.ends_with("_b64")) {
                 let key = &member.key;
                 assert!(rows.contains(&format!("`{key}`")), "{}.{key}", line.name);
+            }
+        }
+    }
+
+    /// The `match`es that name a kind of event, and also have an arm for all other kinds.
+    #[derive(Default)]
+    struct WildcardMatches(usize);
+
+    impl Visit<'_> for WildcardMatches {
+        fn visit_expr_match(&mut self, expression: &syn::ExprMatch) {
+            struct NamesKind(bool);
+            impl Visit<'_> for NamesKind {
+                fn visit_path(&mut self, path: &syn::Path) {
+                    let owner = path.segments.iter().rev().nth(1);
+                    let kinds = ["Kind", "EventType", "Shown"];
+                    self.0 |= owner.is_some_and(|it| kinds.iter().any(|kind| it.ident == kind));
+                }
+            }
+            fn takes_all(pattern: &Pat) -> bool {
+                match pattern {
+                    Pat::Wild(_) => true,
+                    Pat::Ident(name) => name.ident != "None",
+                    Pat::Tuple(tuple) => tuple.elems.iter().all(takes_all),
+                    _ => false,
+                }
+            }
+            let (arms, mut names_kind) = (&expression.arms, NamesKind(false));
+            arms.iter().for_each(|arm| names_kind.visit_pat(&arm.pat));
+            let has_wildcard = arms.iter().any(|arm| takes_all(&arm.pat));
+            self.0 += usize::from(names_kind.0 && has_wildcard);
+            syn::visit::visit_expr_match(self, expression);
+        }
+    }
+
+    fn wildcard_matches(source: &str) -> usize {
+        let mut found = WildcardMatches::default();
+        found.visit_file(&syn::parse_file(source).unwrap());
+        found.0
+    }
+
+    #[test]
+    fn no_match_on_a_kind_of_event_can_swallow_a_new_one() {
+        let swallowing = "fn f() { match (kind, task) { (Kind::Exit(_), _) => {} _ => {} } }";
+        assert_eq!(wildcard_matches(swallowing), 1);
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+        let stages = ["model", "decode", "analysis", "format", "writer", "export"];
+        let mut left = stages.map(|stage| source.join(stage)).to_vec();
+        while let Some(path) = left.pop() {
+            match fs::read_dir(&path) {
+                Ok(entries) => left.extend(entries.map(|entry| entry.unwrap().path())),
+                Err(_) => {
+                    let text = fs::read_to_string(&path).unwrap();
+                    assert_eq!(wildcard_matches(&text), 0, "{path:?}");
+                }
             }
         }
     }

@@ -5,10 +5,9 @@
 use anyhow::Result;
 use rtrace::{
     decode::EventDecoder,
-    format::{self, columns::LineOptions, json::JsonFormat, strace::StraceFormat},
+    format::{self, Format, columns::LineOptions, json::JsonFormat, strace::StraceFormat},
     model::{Abi, Event, EventSink, Frames, Nanos, RecordSink, Run},
     syscall::{Descriptors, Detail},
-    writer::printer::Format,
 };
 
 struct Checked {

@@ -91,6 +91,20 @@ pub fn warn(text: impl fmt::Display) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
+/// Says how much of a file has been read; `length` is 0 if unknown. The cursor goes back to the
+/// start, so that a warning overwrites the line.
+pub fn show_progress(position: u64, length: u64) {
+    let amount = match (u128::from(position) * 100).checked_div(length.into()) {
+        Some(percent) => format!("{}%", percent.min(100)),
+        None => format!("{} MiB", position >> 20),
+    };
+    _ = write!(io::stderr(), "\x1b[Krtrace: reading, {amount}\r");
+}
+
+pub fn clear_progress() {
+    _ = write!(io::stderr(), "\x1b[K\r");
+}
+
 /// `what failed: why; try: remedy`.
 pub fn describe(error: &anyhow::Error) -> String {
     let mut text = String::new();

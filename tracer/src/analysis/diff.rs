@@ -9,7 +9,7 @@ use super::{
     call_graph::{CallGraph, Key},
     profiler::Profiler,
 };
-use crate::model::{Call, Errno, Event, EventSink, Kind, Nanos};
+use crate::model::{Call, Errno, Event, EventSink, EventType, Kind, Nanos};
 
 /// Each pair has the first run's figure, and then the second's.
 #[derive(Debug)]
@@ -75,16 +75,14 @@ impl Observed {
 
 impl EventSink for Observed {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        match (event.kind, event.task) {
-            (Kind::Syscall(syscall), Some(task)) => {
-                let (pid, tid) = task.inner.unwrap_or((task.pid, task.tid));
-                let took = syscall.took.unwrap_or_default();
-                self.behaviour.add(&syscall.call, took.0, [pid.0, tid.0]);
-            }
-            (Kind::Lost(lost), _) if lost.kind == "syscall" => {
-                self.lost_calls = self.lost_calls.saturating_add(lost.count);
-            }
-            _ => {}
+        if let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task) {
+            let (pid, tid) = task.inner.unwrap_or((task.pid, task.tid));
+            let took = syscall.took.unwrap_or_default();
+            self.behaviour.add(&syscall.call, took.0, [pid.0, tid.0]);
+        } else if let Kind::Lost(lost) = event.kind
+            && lost.kind == EventType::Syscall
+        {
+            self.lost_calls = self.lost_calls.saturating_add(lost.count);
         }
         self.profiler.event(event)
     }

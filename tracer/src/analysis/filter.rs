@@ -8,7 +8,9 @@ use rustc_hash::FxHashSet;
 
 use super::paths::PathFilter;
 use crate::{
-    model::{CallOutcome, Errno, Event, EventSink, Kind, Nanos, StopTrace, Syscall, Uring},
+    model::{
+        CallOutcome, Errno, Event, EventSink, EventType, Kind, Nanos, Operation, StopTrace, Syscall,
+    },
     syscall::FdSet,
 };
 
@@ -99,16 +101,10 @@ impl<S: EventSink> Filtered<S> {
         }
     }
 
-    fn passes_uring(&self, event: &Event<'_>, operation: &Uring) -> bool {
-        let (filter, errno) = (&self.filter, operation.errno());
-        let outcome = match (operation.result, errno) {
-            (None, _) => CallOutcome::Unfinished,
-            (_, Some(_)) => CallOutcome::Failed,
-            (_, None) => CallOutcome::Succeeded,
-        };
-        let fd = operation.descriptor().filter(|_| !operation.is_fixed_file);
+    /// For what is no syscall.
+    fn passes_operation(&self, Operation { outcome, errno, fd }: Operation) -> bool {
+        let filter = &self.filter;
         filter.outcomes.contains(&outcome)
-            && event.ended - event.began >= filter.shortest
             && (filter.errors.is_empty()
                 || errno.is_some_and(|errno| filter.errors.contains(&errno)))
             && filter
@@ -137,15 +133,16 @@ impl<S: EventSink> Filtered<S> {
 impl<S: EventSink> EventSink for Filtered<S> {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        let passes = match event.kind {
-            Kind::Syscall(syscall) | Kind::Blocked(syscall) => self.passes(syscall),
-            Kind::Signal(signal) => {
-                self.filter.signals >> (signal.number.wrapping_sub(1) % 64) & 1 != 0
-            }
-            Kind::Uring(operation) => self.passes_uring(event, &operation),
-            Kind::Wait(_) | Kind::Fault(_) => event.ended - event.began >= self.filter.shortest,
-            Kind::Present => false,
-            _ => true,
+        let kind = &event.kind;
+        let passes = if let Kind::Syscall(syscall) | Kind::Blocked(syscall) = kind {
+            self.passes(syscall)
+        } else if let Kind::Signal(signal) = kind {
+            self.filter.signals >> (signal.number.wrapping_sub(1) % 64) & 1 != 0
+        } else if let Some(event_type) = kind.event_type() {
+            (!event_type.has_duration() || event.ended - event.began >= self.filter.shortest)
+                && kind.operation().is_none_or(|it| self.passes_operation(it))
+        } else {
+            !matches!(kind, Kind::Present)
         };
         if !passes {
             return Ok(());
@@ -171,15 +168,10 @@ impl<S: EventSink> EventSink for Filtered<S> {
     }
 }
 
-/// The comings and goings of tasks, which no filter removes, do not use up `--max-events`.
+/// Forks, execs and exits, which no filter removes, do not use up `--max-events`. A call in
+/// progress does so when it ends.
 fn is_counted(event: &Event<'_>) -> bool {
-    matches!(
-        event.kind,
-        Kind::Syscall(_)
-            | Kind::Signal(_)
-            | Kind::Wait(_)
-            | Kind::Fault(_)
-            | Kind::Sample(_)
-            | Kind::Uring(_)
-    )
+    use EventType::{Blocked, Exec, Exit, Fork};
+    let event_type = event.kind.event_type();
+    event_type.is_some_and(|it| ![Blocked, Fork, Exec, Exit].contains(&it))
 }

@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod annotate;
 pub mod call_graph;
+pub mod call_totals;
 pub mod counts;
 pub mod diff;
 pub mod filter;

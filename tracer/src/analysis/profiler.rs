@@ -5,9 +5,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::profile::{Measure, Owner, Profile, is_clock};
+use super::{
+    call_totals::UnknownCalls,
+    profile::{Measure, Owner, Profile, is_clock},
+};
 use crate::model::{
-    Comm, Event, EventSink, Frame, Kind, Module, Nanos, Pid, Run, Stack, StackId, TaskState, Tid,
+    Comm, Event, EventSink, EventType, Frame, Kind, Module, Nanos, Pid, Run, Stack, StackId,
+    TaskState, Tid,
 };
 
 /// Every wait ends in these, which say nothing about why it began.
@@ -30,13 +34,12 @@ pub enum ProfileKind {
 }
 
 impl ProfileKind {
-    /// The JSON type of its events.
-    pub fn event_type(self) -> &'static str {
+    pub fn event_type(self) -> EventType {
         match self {
-            Self::Cpu => "sample",
-            Self::Blocked => "sched",
-            Self::Faults => "fault",
-            Self::Syscalls | Self::SyscallTime => "syscall",
+            Self::Cpu => EventType::Sample,
+            Self::Blocked => EventType::Wait,
+            Self::Faults => EventType::Fault,
+            Self::Syscalls | Self::SyscallTime => EventType::Syscall,
         }
     }
 
@@ -64,6 +67,7 @@ pub struct Profiler {
     /// The stacks that stand for others, by the other's id and then by the name of their leaf.
     derived: FxHashMap<Option<StackId>, FxHashMap<Vec<u8>, Stack>>,
     leaf: Vec<u8>,
+    unknown: UnknownCalls,
 }
 
 impl Profiler {
@@ -79,6 +83,7 @@ impl Profiler {
             owners: FxHashMap::default(),
             derived: FxHashMap::default(),
             leaf: Vec::new(),
+            unknown: UnknownCalls::default(),
         }
     }
 
@@ -95,21 +100,35 @@ impl Profiler {
     fn weigh(&mut self, event: &Event) -> Option<u64> {
         self.leaf.clear();
         let is_bare = event.stack.is_none_or(|stack| stack.frames().is_empty());
-        match (self.subject, event.kind) {
-            (ProfileKind::Cpu, Kind::Sample(sample)) => Some(sample.period),
-            (ProfileKind::Blocked, Kind::Wait(wait)) if wait.state != TaskState::Preempted => {
+        match self.subject {
+            ProfileKind::Cpu => {
+                let Kind::Sample(sample) = event.kind else {
+                    return None;
+                };
+                Some(sample.period)
+            }
+            ProfileKind::Blocked => {
+                let Kind::Wait(wait) = event.kind else {
+                    return None;
+                };
                 self.leaf
                     .extend(wait.state.name().bytes().filter(|_| is_bare));
-                Some(wait.blocked.0)
+                (wait.state != TaskState::Preempted).then_some(wait.blocked.0)
             }
-            (ProfileKind::Faults, Kind::Fault(fault)) => {
+            ProfileKind::Faults => {
+                let Kind::Fault(fault) = event.kind else {
+                    return None;
+                };
                 if let Some((mapping, _)) = fault.mapping.filter(|_| is_bare) {
                     mapping.write(&mut self.leaf);
                 }
                 Some(1)
             }
-            (ProfileKind::Syscalls | ProfileKind::SyscallTime, Kind::Syscall(syscall)) => {
-                self.leaf.extend(syscall.call.name.bytes());
+            ProfileKind::Syscalls | ProfileKind::SyscallTime => {
+                let Kind::Syscall(syscall) = event.kind else {
+                    return None;
+                };
+                self.leaf.extend(self.unknown.name(&syscall.call).bytes());
                 let took = syscall.took.unwrap_or_default().0;
                 Some(if self.subject == ProfileKind::Syscalls {
                     1
@@ -117,7 +136,6 @@ impl Profiler {
                     took
                 })
             }
-            _ => None,
         }
     }
 
@@ -126,7 +144,7 @@ impl Profiler {
         if let Some(known) = known.get(&self.leaf) {
             return known.clone();
         }
-        let module = format!("[{}]", self.subject.event_type());
+        let module = format!("[{}]", self.subject.event_type().name());
         let leaf = (!self.leaf.is_empty()).then(|| Frame {
             symbol: Some(String::from_utf8_lossy(&self.leaf).into()),
             module: Some(Arc::new(Module::new(module.into(), Vec::new()))),

@@ -42,8 +42,8 @@ pub struct RateLimited<S> {
     /// When this second is over, and what the wall clock will read. Its first event began it.
     ends: (Nanos, Nanos),
     passed: u64,
-    /// In this second, by JSON type.
-    dropped: BTreeMap<&'static str, u64>,
+    /// In this second, by the name of their type, which is the order of the lines.
+    dropped: BTreeMap<&'static str, Lost>,
     sink: S,
 }
 
@@ -59,11 +59,10 @@ impl<S: EventSink> RateLimited<S> {
     }
 
     fn report(&mut self, (now, wall): (Nanos, Nanos)) -> Result<()> {
-        for (kind, count) in mem::take(&mut self.dropped) {
-            self.limit.dropped.fetch_add(count, Ordering::Relaxed);
-            let cause = LossCause::RateLimit;
-            let lost = Kind::Lost(Lost { kind, count, cause });
-            self.sink.event(&Event::about_the_trace(now, wall, lost))?;
+        for lost in mem::take(&mut self.dropped).into_values() {
+            self.limit.dropped.fetch_add(lost.count, Ordering::Relaxed);
+            self.sink
+                .event(&Event::about_the_trace(now, wall, Kind::Lost(lost)))?;
         }
         Ok(())
     }
@@ -75,7 +74,7 @@ impl<S: EventSink> EventSink for RateLimited<S> {
         if is_over {
             self.report(self.ends)?;
         }
-        let Some(kind) = event.kind.json_type() else {
+        let Some(kind) = event.kind.event_type() else {
             return self.sink.event(event);
         };
         if is_over {
@@ -86,7 +85,12 @@ impl<S: EventSink> EventSink for RateLimited<S> {
             self.passed += 1;
             return self.sink.event(event);
         }
-        *self.dropped.entry(kind).or_default() += 1;
+        let none = Lost {
+            kind,
+            count: 0,
+            cause: LossCause::RateLimit,
+        };
+        self.dropped.entry(kind.name()).or_insert(none).count += 1;
         Ok(())
     }
 

@@ -6,9 +6,10 @@ use anyhow::Result;
 use rtrace_ebpf::record::bucket;
 use rustc_hash::FxHashMap;
 
+use super::call_totals::{CallTotals, UnknownCalls};
 use crate::{
     model::{
-        Abi, CallOutcome, Errno, Event, EventSink, Kind, Nanos, Run, Summary, SummaryRow, Syscall,
+        Abi, CallOutcome, Event, EventSink, Kind, Nanos, Run, Summary, SummaryRow, Syscall,
         Tallied, Task, Tid,
     },
     syscall,
@@ -48,6 +49,7 @@ pub struct Summariser<S> {
     began: (Nanos, Nanos),
     /// How long a period is, if it is ours to end.
     length: Option<Nanos>,
+    unknown: UnknownCalls,
     sink: S,
 }
 
@@ -56,16 +58,20 @@ struct SummaryTable {
     task: Option<Task>,
     /// Its thread lives on under a name that later tallies may not have.
     is_renamed: bool,
-    /// By the row's name, or by the number of a call that has no row.
-    counts: FxHashMap<(Abi, Result<&'static str, u32>), Counts>,
+    counts: FxHashMap<(Abi, RowKey), RowCounts>,
+}
+
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+enum RowKey {
+    Name(&'static str),
+    /// Of a call that has no name.
+    Number(u32),
 }
 
 #[derive(Default)]
-struct Counts {
-    calls: u64,
-    errors: FxHashMap<Errno, u64>,
-    longest: Nanos,
-    /// The calls and their time.
+struct RowCounts {
+    totals: CallTotals,
+    /// A histogram of durations: the calls in each bucket, and their time.
     buckets: BTreeMap<u16, (u64, Nanos)>,
 }
 
@@ -80,6 +86,7 @@ impl<S: EventSink> Summariser<S> {
                 .interval
                 .filter(|_| !settings.is_paced)
                 .map(Nanos::from),
+            unknown: UnknownCalls::default(),
             sink,
         }
     }
@@ -90,16 +97,18 @@ impl<S: EventSink> Summariser<S> {
         abi: Abi,
         known_as: Option<&'static str>,
         number: u32,
-    ) -> &mut Counts {
+    ) -> &mut RowCounts {
         let task = task.filter(|_| self.settings.by_thread);
         let table = self.tables.entry(task.map(|task| task.tid)).or_default();
         if table.task.is_none() {
             table.task = task.cloned();
         }
-        table
-            .counts
-            .entry((abi, known_as.ok_or(number)))
-            .or_default()
+        let key = match known_as {
+            Some(name) => RowKey::Name(name),
+            None if self.unknown.admit(abi, number) => RowKey::Number(number),
+            None => RowKey::Name(UnknownCalls::OTHERS),
+        };
+        table.counts.entry((abi, key)).or_default()
     }
 
     fn add_call(&mut self, task: Option<&Task>, syscall: &Syscall<'_>) {
@@ -114,9 +123,9 @@ impl<S: EventSink> Summariser<S> {
         }
         let call = &syscall.call;
         let counts = self.counts(task, call.abi, call.known_as, call.number);
-        counts.add(1, call.errno());
+        counts.totals.add(syscall);
         if let Some(took) = syscall.took {
-            counts.add_time(bucket(took.0), 1, took, took);
+            counts.add_time(bucket(took.0), 1, took);
         }
     }
 
@@ -127,8 +136,8 @@ impl<S: EventSink> Summariser<S> {
             syscall::lookup(tally.abi, tally.number).map(|row| row.name),
             tally.number,
         );
-        counts.add(tally.calls, tally.errno);
-        counts.add_time(tally.bucket, tally.calls, tally.total, tally.longest);
+        counts.totals.add_tally(tally);
+        counts.add_time(tally.bucket, tally.calls, tally.total);
     }
 
     /// A tally has the name that its thread had at first, which an exec makes stale.
@@ -160,11 +169,11 @@ impl<S: EventSink> Summariser<S> {
             .values_mut()
             .filter(|table| !table.counts.is_empty())
         {
-            let row = |((abi, name), counts): ((Abi, Result<&str, u32>), Counts)| {
-                let name = name.map_or_else(
-                    |number| syscall::name_of(abi, number).into_owned(),
-                    str::to_owned,
-                );
+            let row = |((abi, key), counts): ((Abi, RowKey), RowCounts)| {
+                let name = match key {
+                    RowKey::Name(name) => name.to_owned(),
+                    RowKey::Number(number) => syscall::name_of(abi, number).into_owned(),
+                };
                 counts.into_row(name, abi)
             };
             let mut rows: Vec<SummaryRow> = table.counts.drain().map(row).collect();
@@ -178,6 +187,7 @@ impl<S: EventSink> Summariser<S> {
             }
             self.sink.event(&event)?;
         }
+        self.unknown = UnknownCalls::default();
         self.tables.retain(|_, table| table.is_renamed);
         Ok(())
     }
@@ -190,16 +200,17 @@ impl<S: EventSink> EventSink for Summariser<S> {
             // The wall clock may have been set since the period began.
             self.began.1 = event.wall + self.began.0 - event.began;
         }
-        match event.kind {
-            Kind::Tallied(tally) => {
-                self.add_tally(event.task, &tally);
-                return Ok(());
-            }
-            Kind::Interval => return self.report(event.ended, event.wall),
-            Kind::Lost(_) => return self.sink.event(event),
-            Kind::Syscall(syscall) => self.add_call(event.task, syscall),
-            Kind::Exec { .. } | Kind::Exit(_) => self.rename(event),
-            _ => {}
+        if let Kind::Tallied(tally) = event.kind {
+            self.add_tally(event.task, &tally);
+            return Ok(());
+        } else if let Kind::Interval = event.kind {
+            return self.report(event.ended, event.wall);
+        } else if let Kind::Lost(_) | Kind::CutOff = event.kind {
+            return self.sink.event(event);
+        } else if let Kind::Syscall(syscall) = event.kind {
+            self.add_call(event.task, syscall);
+        } else if let Kind::Exec { .. } | Kind::Exit(_) = event.kind {
+            self.rename(event);
         }
         if self.settings.only {
             Ok(())
@@ -236,19 +247,10 @@ impl SummaryOrder {
     }
 }
 
-impl Counts {
-    fn add(&mut self, calls: u64, errno: Option<Errno>) {
-        self.calls = self.calls.saturating_add(calls);
-        if let Some(errno) = errno {
-            let failed = self.errors.entry(errno).or_default();
-            *failed = failed.saturating_add(calls);
-        }
-    }
-
-    fn add_time(&mut self, bucket: u16, calls: u64, total: Nanos, longest: Nanos) {
+impl RowCounts {
+    fn add_time(&mut self, bucket: u16, calls: u64, total: Nanos) {
         let sums = self.buckets.entry(bucket).or_default();
         *sums = (sums.0.saturating_add(calls), sums.1 + total);
-        self.longest = self.longest.max(longest);
     }
 
     /// The mean of the bucket that holds the call at this rank.
@@ -268,25 +270,16 @@ impl Counts {
     }
 
     fn into_row(self, name: String, abi: Abi) -> SummaryRow {
-        let mut errors: Vec<(Errno, u64)> = self
-            .errors
-            .iter()
-            .map(|(errno, count)| (*errno, *count))
-            .collect();
-        errors.sort_by_key(|(errno, count)| (Reverse(*count), *errno));
         SummaryRow {
             name,
             abi,
-            calls: self.calls,
-            errors,
-            total: self
-                .buckets
-                .values()
-                .fold(Nanos(0), |sum, (_, total)| sum + *total),
+            calls: self.totals.calls,
+            errors: self.totals.errors_and_restarts(),
+            total: self.totals.time,
             shortest: self.percentile(0),
             median: self.percentile(50),
             p99: self.percentile(99),
-            longest: self.longest,
+            longest: self.totals.longest,
         }
     }
 }

@@ -13,11 +13,11 @@ use crate::{
         filter::Filtered, flight::FlightRecorder, rate_limit::RateLimited, summary::Summariser,
         why::Why,
     },
-    format::{json::JsonFormat, strace::StraceFormat, timeline::TimelineFormat},
+    format::{Format, json::JsonFormat, strace::StraceFormat, timeline::TimelineFormat},
     model::{EventSink, Requests, Run},
     writer::{
         destination::{Destination, OutputName},
-        printer::{self, Printer},
+        printer::Printer,
         split::Split,
     },
 };
@@ -81,11 +81,7 @@ fn summarised(
     }
 }
 
-fn formats(
-    view: &View,
-    run: &Run,
-    is_terminal: bool,
-) -> impl Fn() -> Box<dyn printer::Format> + use<> {
+fn formats(view: &View, run: &Run, is_terminal: bool) -> impl Fn() -> Box<dyn Format> + use<> {
     let (format, mut look, run, detail) =
         (view.format, view.look, run.clone(), view.detail.clone());
     look.style.color = match view.color {

@@ -1,6 +1,5 @@
 //! The records of syscalls.
 
-use anyhow::Result;
 use rtrace_ebpf::{
     piece::{self, Site, measured},
     plan::is_error,
@@ -8,10 +7,9 @@ use rtrace_ebpf::{
 };
 use zerocopy::FromBytes;
 
-use super::EventDecoder;
 use crate::{
-    model::{Abi, CallOutcome, CallTime, EventSink, Kind, Nanos, Record, Run, Syscall},
-    syscall::{RawCall, pieces},
+    model::{Abi, CallOutcome, CallTime, Nanos, Record, Run, Syscall},
+    syscall::{Decoder, RawCall, pieces},
 };
 
 /// The ABI and number of a call. For an ABI that has no table, the number is one that no table has.
@@ -24,68 +22,65 @@ pub fn identify(run: &Run, flags: u16, number: u32) -> (Abi, u32) {
     }
 }
 
-impl<S: EventSink> EventDecoder<S> {
-    #[inline]
-    pub(super) fn call(&mut self, record: &Record<'_>) -> Option<Result<()>> {
-        let header = &record.header;
-        let (Call { entered, result }, mut rest) = record.split()?;
-        let mut args = [0; 6];
-        for arg in args
-            .iter_mut()
-            .take(usize::from(header.flags & call_flag::ARGS))
-        {
-            (*arg, rest) = u64::read_from_prefix(rest).ok()?;
-        }
-        let thread = self.threads.of(&header.task);
-        // It returned while the trace was ending, and has been shown as detached.
-        if thread.is_detached {
-            return None;
-        }
-        let call = (entered, header.code);
-        // What a scan read of a call that began before the trace is all that is known of its entry.
-        let keeps = header.kind == kind::PART || (header.kind == kind::BLOCKED && entered == 0);
-        if keeps || thread.parts.belong_to(call) {
-            rest = thread.parts.add(call, rest);
-        }
-        let outcome = match header.kind {
-            kind::PART => return None,
-            _ if header.flags & call_flag::DETACHED != 0 => CallOutcome::Detached,
-            _ if header.kind == kind::BLOCKED || header.flags & call_flag::UNFINISHED != 0 => {
-                CallOutcome::Unfinished
-            }
-            _ if is_error(result) => CallOutcome::Failed,
-            _ => CallOutcome::Succeeded,
-        };
-        let (abi, number) = identify(&self.run, header.flags, header.code);
-        let raw = RawCall {
-            abi,
-            number,
-            args,
-            result: matches!(outcome, CallOutcome::Succeeded | CallOutcome::Failed)
-                .then_some(result),
-            pieces: rest,
-        };
-        let mut syscall = Syscall {
-            call: self.decoder.call(&raw),
-            registers: &raw.args,
-            took: (entered != 0).then(|| record.time() - Nanos(entered)),
-            outcome,
-            ip: None,
-            spent: CallTime::default(),
-            is_tallied: header.flags & call_flag::TALLIED != 0,
-        };
-        add_extras(&mut syscall, rest);
-        let kind = match header.kind {
-            kind::BLOCKED => Kind::Blocked(&syscall),
-            _ => Kind::Syscall(&syscall),
-        };
-        let sent = self.output.send(record, entered, Some(&thread.task), kind);
-        if header.kind == kind::CALL {
-            thread.parts.clear();
-            thread.is_detached = outcome == CallOutcome::Detached;
-        }
-        Some(sent)
+/// A call's record: its fixed part, the bytes of its arguments, and its pieces.
+#[inline]
+pub fn split<'a>(record: &Record<'a>) -> Option<(Call, &'a [u8], &'a [u8])> {
+    let (call, rest) = record.split()?;
+    let count = usize::from(record.header.flags & call_flag::ARGS).min(6);
+    let (args, pieces) = rest.split_at_checked(count * size_of::<u64>())?;
+    Some((call, args, pieces))
+}
+
+/// When it began, and the call undecoded. `joined` stands in for the record's own pieces.
+#[inline]
+pub fn raw<'a>(
+    record: &Record<'a>,
+    joined: Option<&'a [u8]>,
+    run: &Run,
+) -> Option<(u64, RawCall<'a>)> {
+    let header = &record.header;
+    let (Call { entered, result }, words, own) = split(record)?;
+    let mut args = [0; 6];
+    for (arg, word) in args.iter_mut().zip(words.as_chunks().0) {
+        *arg = u64::from_ne_bytes(*word);
     }
+    let has_returned = header.kind == kind::CALL
+        && header.flags & (call_flag::DETACHED | call_flag::UNFINISHED) == 0;
+    let (abi, number) = identify(run, header.flags, header.code);
+    let raw = RawCall {
+        abi,
+        number,
+        args,
+        result: has_returned.then_some(result),
+        pieces: joined.unwrap_or(own),
+    };
+    Some((entered, raw))
+}
+
+#[inline]
+pub fn syscall<'a>(
+    record: &Record<'_>,
+    entered: u64,
+    raw: &'a RawCall<'a>,
+    decoder: &'a mut Decoder,
+) -> Syscall<'a> {
+    let flags = record.header.flags;
+    let mut syscall = Syscall {
+        call: decoder.call(raw),
+        registers: &raw.args,
+        took: (entered != 0).then(|| record.time() - Nanos(entered)),
+        outcome: match raw.result {
+            Some(result) if is_error(result) => CallOutcome::Failed,
+            Some(_) => CallOutcome::Succeeded,
+            None if flags & call_flag::DETACHED != 0 => CallOutcome::Detached,
+            None => CallOutcome::Unfinished,
+        },
+        ip: None,
+        spent: CallTime::default(),
+        is_tallied: flags & call_flag::TALLIED != 0,
+    };
+    add_extras(&mut syscall, raw.pieces);
+    syscall
 }
 
 #[inline]

@@ -13,10 +13,10 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use super::mark::marks;
 use crate::{
     analysis::profile::{Weight, function_name, is_clock},
     failure::printable,
+    format::event::marks,
     model::{Comm, Event, EventSink, Kind, Nanos, Pid, Run, Stack, StackId, Task, Tid},
 };
 

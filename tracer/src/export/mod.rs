@@ -2,7 +2,6 @@
 
 pub mod firefox;
 pub mod flame;
-mod mark;
 pub mod perf_script;
 pub mod perfetto;
 pub mod pprof;

@@ -1,15 +1,15 @@
 //! A Perfetto trace: a track for each thread, with arrows from wakers to those they woke.
 
-use std::io::Write;
+use std::{collections::BTreeSet, io::Write};
 
 use anyhow::Result;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::mark::{Mark, marks};
 use crate::{
     failure::printable,
-    model::{Comm, Event, EventSink, Kind, Nanos, Stack, StackId, Task, Waker},
+    format::{event::marks, mark::Mark},
+    model::{Comm, Event, EventSink, Kind, Nanos, Stack, StackId, Task},
 };
 
 const BEGIN: u32 = 1;
@@ -18,7 +18,8 @@ const INSTANT: u32 = 3;
 /// Flags of a packet: it starts the interned strings afresh, or it refers to them.
 const STATE_CLEARED: u32 = 1;
 const NEEDS_STATE: u32 = 2;
-/// The track of what is about no thread. Those of processes and threads have the next two bits.
+/// The track of what is about no thread. Those of processes and threads have the next two bits, and
+/// asynchronous ones count up from here.
 const OWN_TRACK: u64 = 1;
 const PROCESS: u64 = 1 << 62;
 const THREAD: u64 = 1 << 63;
@@ -28,6 +29,9 @@ pub struct Perfetto<W> {
     out: W,
     tracks: FxHashMap<u64, Track>,
     stacks: FxHashMap<StackId, u64>,
+    /// By thread and category: the tracks of asynchronous marks, each with the end of its last.
+    lanes: FxHashMap<(u64, &'static str), BTreeSet<(Nanos, u64)>>,
+    last_lane: u64,
     flows: u64,
     buffer: Vec<u8>,
 }
@@ -43,6 +47,8 @@ impl<W: Write> Perfetto<W> {
             out,
             tracks: FxHashMap::default(),
             stacks: FxHashMap::default(),
+            lanes: FxHashMap::default(),
+            last_lane: OWN_TRACK,
             flows: 0,
             buffer: Vec::new(),
         };
@@ -113,6 +119,27 @@ impl<W: Write> Perfetto<W> {
             ..TrackDescriptor::default()
         })?;
         Ok(uuid)
+    }
+
+    /// Slices on one track must nest, so an asynchronous mark gets a track below its thread's that
+    /// is free for all of its time. Viewers show the tracks of one name as rows of one.
+    fn lane(&mut self, thread: u64, mark: &Mark) -> Result<u64> {
+        let lanes = self.lanes.entry((thread, mark.category)).or_default();
+        let free = lanes.range(..(mark.began, 0)).next_back().copied();
+        if let Some(free) = free {
+            lanes.remove(&free);
+            lanes.insert((mark.ended, free.1));
+            return Ok(free.1);
+        }
+        self.last_lane += 1;
+        lanes.insert((mark.ended, self.last_lane));
+        self.describe(TrackDescriptor {
+            uuid: self.last_lane,
+            parent: Some(thread),
+            name: mark.category.into(),
+            ..TrackDescriptor::default()
+        })?;
+        Ok(self.last_lane)
     }
 
     /// The number of the stack's text.
@@ -204,22 +231,20 @@ impl<W: Write> Perfetto<W> {
 
 impl<W: Write> EventSink for Perfetto<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        for (index, mut mark) in marks(event).into_iter().enumerate() {
-            let track = event.task.map_or(Ok(OWN_TRACK), |task| self.track(task))?;
+        for mut mark in marks(event) {
+            let mut track = event.task.map_or(Ok(OWN_TRACK), |task| self.track(task))?;
             // Slices must nest, but an exec by a second thread ends on a track where it did not begin.
             if let (Kind::Syscall(_), Some(track)) = (event.kind, self.tracks.get_mut(&track)) {
                 mark.began = mark.began.max(track.last_call_ended).min(mark.ended);
                 track.last_call_ended = mark.ended;
             }
-            let flow = match event.kind {
-                Kind::Wait(wait) if index == 1 => match &wait.waker {
-                    Some(Waker::Task(waker)) if waker.tid.0 != 0 => {
-                        Some(self.wake(waker, mark.began)?)
-                    }
-                    _ => None,
-                },
-                _ => None,
-            };
+            if mark.is_asynchronous {
+                track = self.lane(track, &mark)?;
+            }
+            let waker = mark.caused_by.as_ref();
+            let flow = waker
+                .map(|waker| self.wake(waker, mark.began))
+                .transpose()?;
             let stack = event.stack.map(|stack| self.intern(stack)).transpose()?;
             self.slice(track, mark, stack, flow)?;
             if let Kind::Exit(_) = event.kind {
@@ -304,6 +329,8 @@ struct TrackDescriptor {
     process: Option<ProcessDescriptor>,
     #[prost(message, optional, tag = 4)]
     thread: Option<ThreadDescriptor>,
+    #[prost(uint64, optional, tag = 5)]
+    parent: Option<u64>,
 }
 
 #[derive(Message)]

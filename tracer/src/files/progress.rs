@@ -2,9 +2,11 @@
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Read, Seek, SeekFrom, Write},
+    io::{self, IsTerminal, Read, Seek, SeekFrom},
     time::{Duration, Instant},
 };
+
+use crate::failure;
 
 const FIRST: Duration = Duration::from_millis(500);
 const THEN: Duration = Duration::from_millis(200);
@@ -29,11 +31,6 @@ impl Progress {
             is_shown: false,
         }
     }
-
-    /// The cursor goes back to the start, so that a warning overwrites the line.
-    fn show(text: &str) {
-        _ = write!(io::stderr(), "\x1b[K{text}\r");
-    }
 }
 
 impl Read for Progress {
@@ -42,12 +39,7 @@ impl Read for Progress {
         self.position += count as u64;
         if self.due.is_some_and(|due| due <= Instant::now()) {
             (self.due, self.is_shown) = (Some(Instant::now() + THEN), true);
-            Self::show(
-                &match (self.position as u128 * 100).checked_div(self.length.into()) {
-                    Some(percent) => format!("rtrace: reading, {}%", percent.min(100)),
-                    None => format!("rtrace: reading, {} MiB", self.position >> 20),
-                },
-            );
+            failure::show_progress(self.position, self.length);
         }
         Ok(count)
     }
@@ -63,7 +55,7 @@ impl Seek for Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if self.is_shown {
-            Self::show("");
+            failure::clear_progress();
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Events and results as text and JSON.
 
+mod activity;
 pub mod amount;
 pub mod annotation;
 pub mod columns;
@@ -7,7 +8,11 @@ pub mod costs;
 pub mod counts;
 pub mod diff;
 mod disassembly;
+pub mod event;
 pub mod json;
+mod lines;
+pub mod loss;
+pub mod mark;
 pub mod report;
 pub mod stack;
 pub mod strace;
@@ -17,3 +22,5 @@ pub mod timeline;
 pub mod units;
 pub mod value;
 mod why;
+
+pub use lines::{Format, LineOutput};

@@ -6,14 +6,13 @@
 use rustc_hash::FxHashMap;
 
 use super::{
+    Format,
     columns::{self, Columns, Ids, LineOptions},
-    summary, timeline,
+    event::{write_exit, write_signal_name},
+    loss, summary, timeline,
     value::{digits, text},
 };
-use crate::{
-    model::{CallOutcome, Errno, Event, Kind, Nanos, Run, Signal, Syscall, Tid},
-    writer::printer::Format,
-};
+use crate::model::{CallOutcome, Errno, Event, Kind, Nanos, Run, Signal, Syscall, Tid};
 
 const RESULT_COLUMN: usize = 40;
 /// The restart code after which the kernel goes on with `restart_syscall`.
@@ -54,6 +53,11 @@ impl StraceFormat {
         if self.open.take().is_some() {
             out.extend_from_slice(b" <unfinished ...>\n");
         }
+    }
+
+    fn alert(&mut self, out: &mut Vec<u8>, words: &str) {
+        self.close_line(out);
+        out.extend(["--- ", words, " ---\n"].concat().bytes());
     }
 
     /// Begins a line, and returns where it starts.
@@ -190,7 +194,7 @@ impl StraceFormat {
         self.threads.entry(tid).or_default();
         self.begin_notice(out, event, tid);
         out.extend_from_slice(b"--- ");
-        timeline::write_signal_name(out, signal.number);
+        write_signal_name(out, signal.number);
         if let Some(info) = signal.info {
             out.push(b' ');
             text::values(out, info, self.look.style);
@@ -226,22 +230,26 @@ impl Format for StraceFormat {
                 if !self.look.hide_exits {
                     self.begin_notice(out, event, tid);
                     out.extend_from_slice(b"+++ ");
-                    timeline::exit(out, exit);
+                    write_exit(out, exit);
                     out.extend_from_slice(b" +++\n");
                 }
                 self.threads.remove(&tid);
             }
-            Kind::Lost(lost) => {
-                self.close_line(out);
-                out.extend_from_slice(b"--- ");
-                timeline::lost(out, lost);
-                out.extend_from_slice(b" ---\n");
-            }
+            Kind::Lost(lost) => self.alert(out, &loss::describe(lost)),
+            Kind::CutOff => self.alert(out, loss::CUT_OFF),
             Kind::Summary(table) => {
                 self.close_line(out);
                 summary::strace_table(out, table, event.task);
             }
-            _ => {
+            Kind::Wait(_)
+            | Kind::Fault(_)
+            | Kind::Sample(_)
+            | Kind::Uring(_)
+            | Kind::Present
+            | Kind::Tallied(_)
+            | Kind::Interval
+            | Kind::Account(_)
+            | Kind::Verdict(_) => {
                 self.close_line(out);
                 return self.others.event(out, event);
             }

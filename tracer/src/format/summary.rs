@@ -3,7 +3,10 @@
 use std::fmt::Write;
 
 use super::units::{self, SECOND, duration};
-use crate::model::{Abi, Nanos, Summary, SummaryRow, Task};
+use crate::{
+    analysis::call_totals::UnknownCalls,
+    model::{Abi, Nanos, Summary, SummaryRow, Task},
+};
 
 struct SummaryFooter {
     time: Nanos,
@@ -106,6 +109,13 @@ pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: 
         "",
         "total",
     ]);
+    let (others, most) = (UnknownCalls::OTHERS, UnknownCalls::MOST);
+    if summary.rows.iter().any(|row| row.name == others) {
+        _ = writeln!(
+            text,
+            "{others} is all numbers that have no name, after the first {most} of them"
+        );
+    }
     out.extend_from_slice(text.as_bytes());
 }
 

@@ -18,7 +18,7 @@ pub struct TimeAccount {
 pub struct AccountedCause {
     pub reason: Reason,
     pub time: Nanos,
-    /// How many calls, faults or spells.
+    /// How many calls, faults or waits.
     pub count: u64,
     /// Who ended the waits, with the time that each accounts for; the largest first.
     pub wakers: Vec<(Waker, Nanos)>,

@@ -6,8 +6,8 @@ mod call;
 mod constants;
 mod count;
 mod errno;
+mod event;
 mod file;
-mod kind;
 mod record;
 mod requests;
 mod run;
@@ -16,7 +16,6 @@ mod stack;
 mod summary;
 mod task;
 mod units;
-mod uring;
 mod value;
 
 pub use abi::Abi;
@@ -25,11 +24,8 @@ pub use call::{Call, Descriptor, Dump, NamedPath};
 pub use constants::{Choices, Constant, Flags, Rest, Unknown};
 pub use count::{Count, CountSet, CountUnit, Measured, Uncounted};
 pub use errno::Errno;
+pub use event::*;
 pub use file::OpenFile;
-pub use kind::{
-    CallOutcome, CallTime, Event, Exit, Fault, Kind, LossCause, Lost, Mapping, Sample, Signal,
-    Syscall, Tallied, TaskState, Wait, Waker,
-};
 pub use record::{FRAME_HEADER, Frames, Record, RecordSink, push_frame};
 pub use requests::{Request, Requests};
 pub use run::{CallCoverage, Run, Sources};
@@ -38,7 +34,6 @@ pub use stack::{Frame, Module, Stack, StackId, Truncation};
 pub use summary::{Summary, SummaryRow};
 pub use task::{Comm, Task, container_id};
 pub use units::{Fd, Nanos, Pid, Tid};
-pub use uring::Uring;
 pub use value::{
     Audience, Content, Group, Name, Node, Notation, Scalar, Span, Value, Values, split_first_value,
 };

@@ -1,6 +1,6 @@
 //! The thread that an event is about.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::{Pid, Tid};
 
@@ -16,7 +16,7 @@ pub struct Task {
     /// Its ids in its own pid namespace, if those differ.
     pub inner: Option<(Pid, Tid)>,
     /// The id of its container, in hex.
-    pub container: Option<Rc<str>>,
+    pub container: Option<Arc<str>>,
 }
 
 impl Comm {

@@ -5,25 +5,12 @@ use anyhow::Result;
 use super::destination::Destination;
 use crate::{
     failure,
+    format::{Format, LineOutput},
     model::{Event, EventSink, Nanos},
 };
 
 /// Lines are written when this many bytes have gathered, or at the next pause.
 const BATCH: usize = 64 << 10;
-
-/// A way to write events. Each method appends whole lines, or nothing.
-pub trait Format {
-    fn start(&mut self, _out: &mut Vec<u8>) {}
-
-    fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
-
-    /// Begins another file, with `carried`: its latest lines, which did not fit in the last one.
-    fn start_again(&mut self, out: &mut Vec<u8>, _wall: Nanos, carried: &[u8]) {
-        out.extend_from_slice(carried);
-    }
-
-    fn end(&mut self, _out: &mut Vec<u8>, _wall: Nanos) {}
-}
 
 pub struct Printer {
     format: Box<dyn Format>,
@@ -66,9 +53,15 @@ impl Printer {
         written
     }
 
-    /// Writes all lines. Those from `latest` on go to a new file if they do not fit in this one.
+    /// Writes all lines. Those from `latest` on go to a new file if they do not fit in this one,
+    /// where `again` may be asked to write them anew.
     #[cold]
-    fn flush_or_rotate(&mut self, latest: usize, wall: Nanos) -> Result<()> {
+    fn flush_or_rotate(
+        &mut self,
+        latest: usize,
+        wall: Nanos,
+        again: impl FnOnce(&mut dyn Format, &mut Vec<u8>),
+    ) -> Result<()> {
         if self.lines.len() <= self.room() || latest == self.lines.len() {
             return self.flush();
         }
@@ -79,7 +72,14 @@ impl Printer {
             .as_mut()
             .map_or(Ok(()), Destination::rotate);
         match rotated {
-            Ok(()) => self.format.start_again(&mut self.lines, wall, &carried),
+            Ok(()) => {
+                let is_taken_back = self.format.take_back();
+                self.format.start_again(&mut self.lines, wall);
+                match is_taken_back {
+                    true => again(&mut *self.format, &mut self.lines),
+                    false => self.lines.extend(carried),
+                }
+            }
             // The old file is still open, and takes the end of the trace.
             Err(_) => self.lines.extend(carried),
         }
@@ -90,7 +90,7 @@ impl Printer {
         match self.destination.as_mut().map(Destination::reopen) {
             Some(Ok(true)) => {
                 let wall = Nanos(jiff::Timestamp::now().as_nanosecond() as u64);
-                self.format.start_again(&mut self.lines, wall, &[]);
+                self.format.start_again(&mut self.lines, wall);
             }
             Some(Err(error)) => failure::warn(failure::describe(
                 &error.context("the trace goes on in the old file"),
@@ -107,7 +107,7 @@ impl EventSink for Printer {
         let latest = self.lines.len();
         self.format.event(&mut self.lines, event);
         if self.lines.len() > self.limit {
-            self.flush_or_rotate(latest, event.wall)
+            self.flush_or_rotate(latest, event.wall, |format, out| format.event(out, event))
         } else {
             Ok(())
         }
@@ -128,7 +128,17 @@ impl EventSink for Printer {
     fn finish(&mut self, _: Nanos, wall: Nanos) -> Result<()> {
         let latest = self.lines.len();
         self.format.end(&mut self.lines, wall);
-        self.flush_or_rotate(latest, wall)?;
+        self.flush_or_rotate(latest, wall, |format, out| format.end(out, wall))?;
         self.destination.take().map_or(Ok(()), Destination::close)
+    }
+}
+
+impl LineOutput for Destination {
+    fn write(&mut self, lines: &[u8]) -> Result<()> {
+        Destination::write(self, lines)
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        Destination::close(*self)
     }
 }

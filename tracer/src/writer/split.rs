@@ -8,11 +8,12 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::{
     destination::{Destination, OutputName},
-    printer::{Format, Printer},
+    printer::Printer,
 };
 use crate::{
+    format::Format,
     kernel::private_file,
-    model::{Event, EventSink, Kind, Nanos, Requests, Tid},
+    model::{Event, EventSink, Exit, Kind, Nanos, Requests, Tid},
 };
 
 pub struct Split {
@@ -87,17 +88,22 @@ impl EventSink for Split {
         let tid = event.task.map(|task| task.tid);
         self.printer(tid)?.event(event)?;
         self.unflushed.insert(tid);
-        match (event.kind, tid) {
-            (Kind::Exit(exit), Some(tid)) if exit.successor.is_none() => self.close(tid, event),
-            (
-                Kind::Exec {
-                    former: Some(former),
-                    ..
-                },
-                _,
-            ) => self.close(former, event),
-            _ => Ok(()),
+        if let (
+            Kind::Exit(Exit {
+                successor: None, ..
+            }),
+            Some(tid),
+        ) = (event.kind, tid)
+        {
+            self.close(tid, event)?;
+        } else if let Kind::Exec {
+            former: Some(former),
+            ..
+        } = event.kind
+        {
+            self.close(former, event)?;
         }
+        Ok(())
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {

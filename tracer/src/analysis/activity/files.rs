@@ -87,7 +87,7 @@ impl Files {
             let rates = [totals.calls, totals.read, totals.written].map(|sum| sum as f64 / seconds);
             ActivityRow {
                 name: String::from_utf8_lossy(&name).into_owned(),
-                remark: String::new(),
+                remark: None,
                 values: [&rates[..], &[totals.time.0 as f64]].concat(),
                 parts: Box::new(move || totals.callers.shares()),
             }

@@ -55,7 +55,7 @@ impl Functions {
             let graph = Arc::clone(&graph);
             ActivityRow {
                 name: name(&row.key),
-                remark: String::new(),
+                remark: None,
                 values: vec![own, total, row.own.count as f64],
                 parts: Box::new(move || {
                     let mut tree = Vec::new();

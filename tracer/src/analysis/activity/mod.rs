@@ -13,7 +13,9 @@ use anyhow::Result;
 use self::{calls::CallActivity, files::Files, functions::Functions, threads::ThreadLoads};
 pub use self::{
     files::Naming,
-    snapshot::{ActivityColumn, ActivityMeasure, ActivityRow, ActivityTable, Snapshot},
+    snapshot::{
+        ActivityColumn, ActivityMeasure, ActivityRemark, ActivityRow, ActivityTable, Snapshot,
+    },
 };
 use crate::model::{Event, EventSink, Kind, Nanos};
 
@@ -84,14 +86,15 @@ impl<W: Watcher> EventSink for ActivityMonitor<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.began.get_or_insert(event.ended);
         self.threads.add(event);
-        match (event.kind, event.task) {
-            (Kind::Lost(lost), _) => self.lost += lost.count,
-            (Kind::Sample(sample), _) => self.functions.add(event.stack, sample.period),
-            (Kind::Syscall(syscall), Some(task)) if syscall.call.result.is_some() => {
-                self.calls.add(syscall, task, event.stack);
-                self.files.add(syscall, task, event.stack);
-            }
-            _ => {}
+        if let Kind::Lost(lost) = event.kind {
+            self.lost = self.lost.saturating_add(lost.count);
+        } else if let Kind::Sample(sample) = event.kind {
+            self.functions.add(event.stack, sample.period);
+        } else if let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task)
+            && syscall.call.result.is_some()
+        {
+            self.calls.add(syscall, task, event.stack);
+            self.files.add(syscall, task, event.stack);
         }
         Ok(())
     }

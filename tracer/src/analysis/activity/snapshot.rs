@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Nanos;
+use crate::model::{Errno, Nanos};
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -42,7 +42,7 @@ pub struct ActivityRow {
     /// The same from one interval to the next.
     pub name: String,
     /// Shown after the name, and may change.
-    pub remark: String,
+    pub remark: Option<ActivityRemark>,
     /// One for each column.
     pub values: Vec<f64>,
     /// Who is behind the row, each with a percentage of it. It is worked out only for a row that
@@ -50,15 +50,17 @@ pub struct ActivityRow {
     pub parts: Box<dyn Fn() -> Vec<(String, f64)> + Send>,
 }
 
+pub enum ActivityRemark {
+    /// The error that a call gives most often.
+    UsualError(Errno),
+    /// A thread has been in this call for long.
+    BlockedIn(String),
+    Ended,
+}
+
 impl ActivityColumn {
     pub(super) const fn new(title: &'static str, measure: ActivityMeasure) -> Self {
         Self { title, measure }
-    }
-}
-
-impl ActivityRow {
-    pub fn label(&self) -> String {
-        format!("{}{}", self.name, self.remark)
     }
 }
 
@@ -71,21 +73,4 @@ pub(super) fn shares(parts: impl Iterator<Item = (String, u64)>) -> Vec<(String,
     let mut shares: Vec<_> = merged.into_iter().map(share).collect();
     shares.sort_by(|a, b| b.1.total_cmp(&a.1));
     shares
-}
-
-impl ActivityTable {
-    /// The rows whose names contain `filter`, largest first by a column, or else by name.
-    pub fn arranged(&self, column: usize, filter: &str) -> Vec<&ActivityRow> {
-        let filter = filter.to_lowercase();
-        let wanted =
-            |row: &&ActivityRow| filter.is_empty() || row.label().to_lowercase().contains(&filter);
-        let mut rows: Vec<_> = self.rows.iter().filter(wanted).collect();
-        let value = |row: &ActivityRow| row.values.get(column).copied().unwrap_or(0.0);
-        rows.sort_by(|a, b| {
-            value(b)
-                .total_cmp(&value(a))
-                .then_with(|| a.name.cmp(&b.name))
-        });
-        rows
-    }
 }

@@ -1,19 +1,19 @@
 //! What each thread did with its time.
 //!
-//! Every spell off the CPU is an event. So from one event of a thread to the next it was running,
-//! unless that next one is such a spell. Whatever is left of the interval, it was asleep.
+//! Every interval off the CPU is an event. So from one event of a thread to the next it was running,
+//! unless that next one is such an interval. Whatever is left of the interval, it was asleep.
 
 use std::{mem, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
 use super::{
-    ActivityColumn, ActivityMeasure, ActivityRow, ActivityTable, callers::thread_name,
-    snapshot::shares,
+    ActivityColumn, ActivityMeasure, ActivityRemark, ActivityRow, ActivityTable,
+    callers::thread_name, snapshot::shares,
 };
 use crate::{
     analysis::profile::function_name,
-    model::{CallOutcome, Comm, Event, Kind, Nanos, Tid},
+    model::{CallOutcome, Comm, Event, EventType, Kind, Nanos, Tid},
 };
 
 pub const TABLE: ActivityTable = ActivityTable {
@@ -57,34 +57,28 @@ struct ThreadTotals {
 
 impl ThreadLoads {
     pub fn add(&mut self, event: &Event<'_>) {
-        let task = match (event.kind, event.task) {
-            // Without its exit a thread would stay for ever, and without its waits seem to run.
-            (Kind::Lost(lost), _) if lost.kind == "exit" => {
-                return self.0.retain(|_, it| it.totals.running.0 > 0);
+        // Without its exit a thread would stay for ever, and without its waits seem to run.
+        if let Kind::Lost(lost) = event.kind {
+            if lost.kind == EventType::Exit {
+                self.0.retain(|_, it| it.totals.running.0 > 0);
+            } else if lost.kind == EventType::Wait {
+                self.0.values_mut().for_each(|it| it.seen = None);
             }
-            (Kind::Lost(lost), _) if lost.kind == "sched" => {
-                return self.0.values_mut().for_each(|it| it.seen = None);
-            }
-            (Kind::Lost(_), _) | (_, None) => return,
-            (_, Some(task)) => task,
-        };
-        match event.kind {
-            Kind::Fork { tid, .. } => {
-                let (comm, born) = (task.comm, event.ended);
-                self.0.insert(
-                    tid,
-                    ThreadLoad {
-                        comm,
-                        born,
-                        ..ThreadLoad::default()
-                    },
-                );
-            }
-            Kind::Exec {
-                former: Some(former),
-                ..
-            } => drop(self.0.remove(&former)),
-            _ => {}
+        }
+        let Some(task) = event.task else { return };
+        if let Kind::Fork { tid, .. } = event.kind {
+            let child = ThreadLoad {
+                comm: task.comm,
+                born: event.ended,
+                ..ThreadLoad::default()
+            };
+            self.0.insert(tid, child);
+        } else if let Kind::Exec {
+            former: Some(former),
+            ..
+        } = event.kind
+        {
+            self.0.remove(&former);
         }
         let thread = self.0.entry(task.tid).or_default();
         thread.comm = task.comm;
@@ -105,26 +99,28 @@ impl ThreadLoads {
 impl ThreadLoad {
     fn add(&mut self, event: &Event<'_>) {
         let mut ran_until = event.ended;
-        match event.kind {
-            Kind::Blocked(syscall) => return self.stuck_in = Some(syscall.call.name.into()),
-            Kind::Syscall(syscall) if syscall.outcome == CallOutcome::Detached => return,
-            Kind::Syscall(_) => self.stuck_in = None,
-            Kind::Wait(wait) => {
-                ran_until = event.began;
-                self.totals.waiting += wait.runnable.unwrap_or_default();
+        if let Kind::Blocked(syscall) = event.kind {
+            return self.stuck_in = Some(syscall.call.name.into());
+        } else if let Kind::Syscall(syscall) = event.kind {
+            if syscall.outcome == CallOutcome::Detached {
+                return;
             }
-            Kind::Fault(fault) => {
-                self.totals.faults += 1;
-                self.totals.major_faults += u64::from(fault.is_major);
+            self.stuck_in = None;
+        } else if let Kind::Wait(wait) = event.kind {
+            ran_until = event.began;
+            self.totals.waiting += wait.runnable.unwrap_or_default();
+        } else if let Kind::Fault(fault) = event.kind {
+            self.totals.faults += 1;
+            self.totals.major_faults += u64::from(fault.is_major);
+        } else if let Kind::Sample(sample) = event.kind {
+            let mut frames = event.stack.iter().flat_map(|stack| stack.frames());
+            if let Some(frame) = frames.find(|frame| !frame.inlined) {
+                *self.totals.samples.entry(function_name(frame)).or_default() += sample.period;
             }
-            Kind::Sample(sample) => {
-                let mut frames = event.stack.iter().flat_map(|stack| stack.frames());
-                if let Some(frame) = frames.find(|frame| !frame.inlined) {
-                    *self.totals.samples.entry(function_name(frame)).or_default() += sample.period;
-                }
-            }
-            Kind::Exit(exit) if exit.successor.is_none() => self.died = Some(event.ended),
-            _ => {}
+        } else if let Kind::Exit(exit) = event.kind
+            && exit.successor.is_none()
+        {
+            self.died = Some(event.ended);
         }
         if let Some(seen) = self.seen.replace(event.ended) {
             self.totals.running += ran_until - seen;
@@ -134,7 +130,7 @@ impl ThreadLoad {
     fn take(&mut self, tid: Tid, began: Nanos, now: Nanos) -> ActivityRow {
         let totals = mem::take(&mut self.totals);
         let alive = self.died.unwrap_or(now) - self.born.max(began);
-        // A spell that began in the last interval counts wholly in this one, and may not fit.
+        // A wait that began in the last interval counts wholly in this one, and may not fit.
         let running = totals.running.min(alive);
         let waiting = totals.waiting.min(alive - running);
         let length = (now - began).0.max(1) as f64;
@@ -143,10 +139,9 @@ impl ThreadLoad {
         let rates = [totals.faults, totals.major_faults].map(|count| 1e9 * count as f64 / length);
         ActivityRow {
             name: thread_name(&self.comm, tid),
-            remark: match (&self.stuck_in, self.died) {
-                (_, Some(_)) => "  ended".into(),
-                (Some(call), _) => format!("  in {call}"),
-                (None, None) => String::new(),
+            remark: match self.died {
+                Some(_) => Some(ActivityRemark::Ended),
+                None => self.stuck_in.clone().map(ActivityRemark::BlockedIn),
             },
             values: [&times[..], &rates].concat(),
             parts: Box::new(move || {

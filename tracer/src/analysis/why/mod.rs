@@ -138,22 +138,22 @@ impl<S: EventSink> EventSink for Why<S> {
             None => ThreadHistory::new(task, event.began),
         };
         thread.see(task, event.began);
-        match event.kind {
-            Kind::Wait(wait) => thread.wait(event, wait),
-            Kind::Fault(fault) => thread.fault(event, fault),
-            Kind::Syscall(syscall) => {
-                let is_sibling = |tid| {
-                    self.threads
-                        .get(&tid)
-                        .is_some_and(|other| other.task.pid == task.pid)
-                        || self.recent.contains(&(task.pid, tid))
-                };
-                thread.call(event, syscall, || {
-                    objects::of_call(&syscall.call, task, is_sibling)
-                });
-            }
-            Kind::Exit(_) => return self.close(thread, event.ended),
-            _ => {}
+        if let Kind::Wait(wait) = event.kind {
+            thread.wait(event, wait);
+        } else if let Kind::Fault(fault) = event.kind {
+            thread.fault(event, fault);
+        } else if let Kind::Syscall(syscall) = event.kind {
+            let is_sibling = |tid| {
+                self.threads
+                    .get(&tid)
+                    .is_some_and(|other| other.task.pid == task.pid)
+                    || self.recent.contains(&(task.pid, tid))
+            };
+            thread.call(event, syscall, || {
+                objects::of_call(&syscall.call, task, is_sibling)
+            });
+        } else if let Kind::Exit(_) = event.kind {
+            return self.close(thread, event.ended);
         }
         self.threads.insert(task.tid, thread);
         Ok(())

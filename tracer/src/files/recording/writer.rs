@@ -12,7 +12,7 @@ use super::{
     facts::{self, CapturedDetail},
     stacks::StackWriter,
 };
-use crate::model::{Nanos, Record, RecordSink, Run};
+use crate::model::{EventType, Nanos, Record, RecordSink, Run};
 
 /// A chunk is closed at this size, or at this age, which is then the most that a kill can lose.
 const FULL: usize = 1 << 20;
@@ -72,7 +72,7 @@ impl<W: Write> Recorder<W> {
     fn count(&mut self, record: &Record<'_>) {
         let kind = record.header.kind;
         self.samples += u64::from(kind == kind::SAMPLE);
-        self.events += u64::from(usize::from(kind) < kind::EVENTS);
+        self.events += u64::from(EventType::of_record(kind).is_some());
         if kind == kind::LOST
             && let Some((Lost { count }, _)) = record.split()
         {

@@ -1,16 +1,16 @@
 //! Prints what `rtrace stat` counted.
 
+mod amount;
 mod json;
 mod separated;
 mod table;
 
 use anyhow::Result;
 
-use super::json::Stream;
+use super::{LineOutput, json::Stream};
 use crate::{
     analysis::counts::CountReport,
-    model::{Count, CountUnit, Nanos, Run},
-    writer::destination::Destination,
+    model::{Nanos, Run},
 };
 
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub enum CountStyle {
 
 pub struct CountPrinter {
     style: CountStyle,
-    destination: Destination,
+    destination: Box<dyn LineOutput>,
     stream: Stream,
     /// When the run began, since 1970.
     wall: Nanos,
@@ -30,10 +30,10 @@ pub struct CountPrinter {
 }
 
 impl CountPrinter {
-    pub fn new(style: CountStyle, destination: Destination, run: &Run) -> Self {
+    pub fn new(style: CountStyle, destination: impl LineOutput + 'static, run: &Run) -> Self {
         Self {
             style,
-            destination,
+            destination: Box::new(destination),
             stream: Stream::new(run),
             wall: run.wall,
             has_printed: false,
@@ -105,20 +105,4 @@ impl CountPrinter {
     ) {
         lines.for_each(|members| self.stream.line(out, wall, "counter", None, &members));
     }
-}
-
-/// A count and its unit, in perf's words.
-fn amount(count: &Count) -> (String, &str) {
-    let (scale, unit) = match &count.unit {
-        CountUnit::Events => (None, ""),
-        CountUnit::Nanoseconds => (Some(1e-6), "msec"),
-        CountUnit::Named { name, scale } => (Some(*scale), name.as_str()),
-    };
-    let value = match (&count.outcome, scale) {
-        (Ok(measured), None) => measured.value.to_string(),
-        (Ok(measured), Some(scale)) => format!("{:.2}", measured.value as f64 * scale),
-        (Err(why), _) if why.unsupported => "<not supported>".into(),
-        (Err(_), _) => "<not counted>".into(),
-    };
-    (value, unit)
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::amount;
+use super::amount::amount;
 use crate::{analysis::counts::CountReport, model::Nanos};
 
 /// `at` is the end of the interval, under `-I`.

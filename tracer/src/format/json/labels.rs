@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::fields::text;
+use super::members::text;
 use crate::model::Run;
 
 #[derive(Clone, Debug, Default)]

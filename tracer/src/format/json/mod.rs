@@ -2,26 +2,36 @@
 //!
 //! Lines that come by the million are written by hand, and the rare ones by serde_json.
 
-mod fields;
 mod labels;
+pub(super) mod members;
 pub mod schema;
 mod stream;
 
 use serde_json::json;
 
+use self::stream::StreamCounts;
 pub use self::{labels::Labels, stream::Stream};
-use super::{stack, value::json as values};
+use super::{
+    Format,
+    event::{
+        Shown,
+        contract::{EventFormat, JsonContext},
+        with_shown,
+    },
+    stack,
+    value::json::JsonValues,
+    why,
+};
 use crate::{
-    model::{Abi, Event, Kind, Nanos, Run, SummaryRow},
+    model::{Event, Nanos, Run, SummaryRow},
     syscall::{Descriptors, Detail},
-    writer::printer::Format,
 };
 
 pub struct JsonFormat {
     stream: Stream,
-    values: values::JsonValues,
-    abi: Abi,
-    scratch: Vec<u8>,
+    /// As they were before the last event.
+    earlier: StreamCounts,
+    context: JsonContext,
 }
 
 impl JsonFormat {
@@ -29,9 +39,12 @@ impl JsonFormat {
     pub fn new(run: &Run, detail: &Detail, descriptors: Descriptors) -> Self {
         Self {
             stream: Stream::new(run),
-            values: values::JsonValues::new(detail, descriptors),
-            abi: run.abi,
-            scratch: Vec::new(),
+            earlier: StreamCounts::default(),
+            context: JsonContext {
+                values: JsonValues::new(detail, descriptors),
+                abi: run.abi,
+                scratch: Vec::new(),
+            },
         }
     }
 
@@ -39,6 +52,21 @@ impl JsonFormat {
     pub fn labelled(mut self, labels: &Labels) -> Self {
         self.stream = self.stream.labelled(labels);
         self
+    }
+
+    #[inline]
+    fn line(&mut self, out: &mut Vec<u8>, event: &Event<'_>, kind: &dyn EventFormat) {
+        let (line, context) = (out.len(), &mut self.context);
+        let name = event.kind.event_type().map_or("", |it| it.name());
+        self.stream.open(out, event.wall, name, event.task);
+        if let Some(frames) = event.stack {
+            context.values.reserve(stack::LEAST_ROOM);
+            kind.json(out, event, context);
+            stack::json(out, frames, line, context.values.has_limit());
+        } else {
+            kind.json(out, event, context);
+        }
+        out.extend_from_slice(b"}\n");
     }
 
     fn summary_row(&mut self, out: &mut Vec<u8>, event: &Event<'_>, row: &SummaryRow) {
@@ -58,7 +86,7 @@ impl JsonFormat {
             "max_ns": row.longest.0,
             "errnos": errors.collect::<Vec<_>>(),
         });
-        if row.abi != self.abi {
+        if row.abi != self.context.abi {
             members["abi"] = row.abi.name().into();
         }
         if event.ended > event.began {
@@ -76,40 +104,38 @@ impl Format for JsonFormat {
 
     #[inline]
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
-        let kind = match event.kind {
-            _ if let Some(kind) = event.kind.json_type() => kind,
-            Kind::Lost(lost) => return self.stream.lost(out, event.wall, lost),
-            Kind::Account(account) => {
-                let members = super::why::members(account);
-                return self
-                    .stream
+        self.earlier = self.stream.counts;
+        with_shown(event, |shown| match shown {
+            Shown::Event(kind) => self.line(out, event, kind),
+            Shown::Lost(lost) => self.stream.lost(out, event.wall, lost),
+            Shown::CutOff => self.stream.is_cut_off = true,
+            Shown::Account(account) => {
+                let members = why::members(account);
+                self.stream
                     .line(out, event.wall, "why", event.task, &members);
             }
-            Kind::Summary(summary) => {
-                return summary
-                    .rows
-                    .iter()
-                    .for_each(|row| self.summary_row(out, event, row));
+            Shown::Summary(summary) => {
+                for row in &summary.rows {
+                    self.summary_row(out, event, row);
+                }
             }
-            _ => return,
-        };
-        let line = out.len();
-        self.stream.open(out, event.wall, kind, event.task);
-        if let Some(frames) = event.stack {
-            self.values.reserve(stack::LEAST_ROOM);
-            self.fields(out, event);
-            stack::json(out, frames, line, self.values.has_limit());
-        } else {
-            self.fields(out, event);
-        }
-        out.extend_from_slice(b"}\n");
-    }
-
-    fn start_again(&mut self, out: &mut Vec<u8>, wall: Nanos, carried: &[u8]) {
-        self.stream.start_again(out, wall, carried);
+            // Each thread's account has been written.
+            Shown::Verdict(_) | Shown::Nothing => {}
+        });
     }
 
     fn end(&mut self, out: &mut Vec<u8>, wall: Nanos) {
+        self.earlier = self.stream.counts;
         self.stream.end(out, wall);
+    }
+
+    fn start_again(&mut self, out: &mut Vec<u8>, wall: Nanos) {
+        self.stream.start_at(out, wall);
+    }
+
+    /// The next file's `start` line takes their place in the numbering.
+    fn take_back(&mut self) -> bool {
+        self.stream.counts = self.earlier;
+        true
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Labels,
-    fields::{number, text},
+    members::{number, text},
 };
 use crate::{
     format::{
@@ -16,15 +16,21 @@ use crate::{
 };
 
 pub(super) const SCHEMA: u32 = 1;
-/// Where a line's `seq` has its digits.
-const SEQ_AT: usize = r#"{"ts":"1970-01-01T00:00:00.000000000Z","seq":"#.len();
 
-pub struct Stream {
-    run: Run,
+/// What a stream has had so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct StreamCounts {
     lines: u64,
     /// Lines that are not events.
     framing: u64,
     lost: u64,
+}
+
+pub struct Stream {
+    run: Run,
+    pub(super) counts: StreamCounts,
+    /// Its events come from a file that is cut off.
+    pub(super) is_cut_off: bool,
     /// The members that every line has besides.
     labels: Vec<u8>,
     is_identified: bool,
@@ -37,9 +43,8 @@ impl Stream {
     pub fn new(run: &Run) -> Self {
         Self {
             run: run.clone(),
-            lines: 0,
-            framing: 0,
-            lost: 0,
+            counts: StreamCounts::default(),
+            is_cut_off: false,
             labels: Vec::new(),
             is_identified: false,
             second: (u64::MAX, String::new()),
@@ -58,41 +63,35 @@ impl Stream {
         self.start_at(out, self.run.wall);
     }
 
-    fn start_at(&mut self, out: &mut Vec<u8>, wall: Nanos) {
+    pub(super) fn start_at(&mut self, out: &mut Vec<u8>, wall: Nanos) {
         let run = &self.run;
         let members = if self.is_identified {
             json!({ "schema": SCHEMA, "kernel": run.kernel })
         } else {
             json!({ "schema": SCHEMA, "run": run.id, "host": run.host, "kernel": run.kernel })
         };
-        self.framing += 1;
+        self.counts.framing += 1;
         self.line(out, wall, "start", None, &members);
     }
 
-    /// Begins another file. `carried` are the latest lines, whose numbers make way for its `start`.
-    pub fn start_again(&mut self, out: &mut Vec<u8>, wall: Nanos, carried: &[u8]) {
-        let lines = carried.split_inclusive(|byte| *byte == b'\n');
-        self.lines -= lines.clone().count() as u64;
-        self.start_at(out, wall);
-        for line in lines {
-            let (head, rest) = line.split_at(SEQ_AT);
-            let digits = rest.iter().take_while(|byte| byte.is_ascii_digit());
-            out.extend_from_slice(head);
-            decimal(out, self.lines);
-            out.extend_from_slice(&rest[digits.count()..]);
-            self.lines += 1;
-        }
-    }
-
     pub fn lost(&mut self, out: &mut Vec<u8>, wall: Nanos, lost: Lost) {
-        let members = json!({ "kind": lost.kind, "count": lost.count, "cause": lost.cause.name() });
-        self.framing += 1;
-        self.lost = self.lost.saturating_add(lost.count);
+        let members =
+            json!({ "kind": lost.kind.name(), "count": lost.count, "cause": lost.cause.name() });
+        self.counts.framing += 1;
+        self.counts.lost = self.counts.lost.saturating_add(lost.count);
         self.line(out, wall, "lost", None, &members);
     }
 
     pub fn end(&mut self, out: &mut Vec<u8>, wall: Nanos) {
-        let members = json!({ "events": self.lines - self.framing, "lost": self.lost });
+        let StreamCounts {
+            lines,
+            framing,
+            lost,
+        } = self.counts;
+        let mut members = json!({ "events": lines - framing, "lost": lost });
+        if self.is_cut_off {
+            members["truncated"] = json!(["events"]);
+        }
         self.line(out, wall, "end", None, &members);
     }
 
@@ -125,8 +124,8 @@ impl Stream {
         out.extend_from_slice(self.second.1.as_bytes());
         units::fraction(out, wall.0, 9);
         out.extend_from_slice(b"Z\",\"seq\":");
-        decimal(out, self.lines);
-        self.lines += 1;
+        decimal(out, self.counts.lines);
+        self.counts.lines += 1;
         out.extend_from_slice(b",\"type\":\"");
         out.extend_from_slice(kind.as_bytes());
         out.push(b'"');

@@ -4,23 +4,23 @@ mod detail;
 mod filter;
 mod flight;
 mod output;
+mod settings;
 mod summary;
 mod unattended;
 
 use anyhow::Result;
 
-pub use self::output::{Color, FormatName};
+pub use self::settings::{Color, FormatName, View};
 use self::{
     detail::DetailFlags, filter::FilterFlags, flight::FlightFlags, output::OutputFlags,
     summary::SummaryFlags, unattended::UnattendedFlags,
 };
 use super::lacking;
 use crate::{
-    analysis::{filter::Filter, flight::Flight, rate_limit::RateLimit, summary::Summarise},
     failure::Failure,
     format::{columns::LineOptions, json::Labels},
     syscall::{Descriptors, Detail},
-    writer::{destination::OutputName, rotation::Rotation},
+    writer::destination::OutputName,
 };
 
 #[derive(clap::Args, Debug)]
@@ -37,31 +37,6 @@ pub struct ViewFlags {
     flight: FlightFlags,
     #[command(flatten)]
     unattended: UnattendedFlags,
-}
-
-#[derive(Debug)]
-pub struct View {
-    pub filter: Filter,
-    /// What is captured and decoded. `look` says how much of the descriptors is shown.
-    pub detail: Detail,
-    pub look: LineOptions,
-    pub always_show_ids: bool,
-    pub format: FormatName,
-    pub place: OutputName,
-    /// A file for each thread.
-    pub split: bool,
-    pub rotation: Option<Rotation>,
-    pub labels: Labels,
-    pub rate_limit: Option<RateLimit>,
-    pub color: Color,
-    pub summary: Option<Summarise>,
-    /// Only the account of each thread's time.
-    pub why: bool,
-    pub flight: Option<Flight>,
-    /// No notice of attaching.
-    pub quiet: bool,
-    /// What to tell the user before the trace.
-    pub hint: Option<String>,
 }
 
 impl ViewFlags {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::View;
+use super::{Color, FormatName, View};
 use crate::{failure::Failure, format::columns::Ids, writer::destination::OutputName};
 
 #[derive(clap::Args, Debug)]
@@ -33,20 +33,6 @@ pub struct OutputFlags {
     columns: Option<u16>,
     #[arg(long, hide = true)]
     always_show_pid: bool,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
-pub enum FormatName {
-    Timeline,
-    Strace,
-    Json,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Color {
-    Auto,
-    Always,
-    Never,
 }
 
 impl OutputFlags {

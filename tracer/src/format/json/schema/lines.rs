@@ -1,50 +1,17 @@
 //! Every type of line, and its members. docs/json.md lists the same ones, and a test holds both to
-//! what is really written.
+//! what is really written. An event's own members are described beside the code that writes them.
 
-use super::{
+use std::collections::BTreeMap;
+
+use super::member::{
     JsonType::{self, Address, Boolean, Integer, Real, Word},
-    LineSchema, Member,
+    LineSchema, Member, always, exact, list, maybe, objects,
 };
-use crate::syscall::shape;
-
-fn always(key: &str, ty: JsonType, about: &'static str) -> Member {
-    Member {
-        key: key.to_owned(),
-        ty,
-        is_required: true,
-        is_nullable: false,
-        about,
-    }
-}
-
-fn maybe(key: &str, ty: JsonType, about: &'static str) -> Member {
-    always(key, ty, about).optional()
-}
-
-/// What stands beside a string that is not UTF-8.
-fn exact(key: &str) -> Member {
-    maybe(&format!("{key}_b64"), JsonType::Base64, "")
-}
-
-fn list(element: JsonType) -> JsonType {
-    JsonType::Array(Box::new(element))
-}
-
-fn objects(members: Vec<Member>) -> JsonType {
-    list(JsonType::Object(members))
-}
-
-impl Member {
-    fn or_null(mut self) -> Self {
-        self.is_nullable = true;
-        self
-    }
-
-    fn optional(mut self) -> Self {
-        self.is_required = false;
-        self
-    }
-}
+use crate::{
+    format::event,
+    model::EventType,
+    syscall::{self, shape},
+};
 
 /// What every line has.
 #[rustfmt::skip]
@@ -89,32 +56,8 @@ fn circumstances() -> Vec<Member> {
     vec![
         maybe("truncated", list(Word), "The values that were cut"),
         maybe("unreadable", list(Word), "The values that could not be read, and are null"),
-        maybe("stack", objects(frame), "Frames, innermost first"),
+        maybe("stack", objects(frame), "Frames, innermost first; never on a fork, exec or exit"),
         maybe("stack_cut", Word, "Why outer frames are missing"),
-    ]
-}
-
-#[rustfmt::skip]
-fn call() -> Vec<Member> {
-    let file = vec![
-        always("fd", Integer, "The descriptor; -100 for the working directory"),
-        always("path", Word, "What it is open on"),
-        exact("path"),
-        maybe("socket", Word, "With -yy: its protocol and ends"),
-        maybe("deleted", Boolean, "The file has been deleted"),
-    ];
-    vec![
-        always("name", Word, "The call; syscall_0x… for a number that has no name"),
-        always("args", JsonType::decoded("", &shape::of_all_calls()), "Its arguments"),
-        always("dur_ns", Integer, "Wall time; null if the start was not seen").or_null(),
-        maybe("abi", Word, "Its ABI, if that is not the machine's own"),
-        maybe("files", objects(file), "With -y: the descriptors in the call and its result"),
-        maybe("ip", Address, "With -i: where the program made it"),
-        maybe("cpu_ns", Integer, "With --sched: its time on a CPU"),
-        maybe("blocked_ns", Integer, "With --sched: its time blocked"),
-        maybe("runq_ns", Integer, "With --sched: its time waiting for a CPU"),
-        maybe("minor_faults", Integer, "With --faults: minor faults during the call"),
-        maybe("major_faults", Integer, "With --faults: major faults during the call"),
     ]
 }
 
@@ -130,7 +73,7 @@ fn account() -> Vec<Member> {
     let cause = vec![
         always("kind", Word, "user, kernel, runq, major_fault, blocked, stopped or other"),
         always("ns", Integer, "Its part of wall_ns"),
-        maybe("count", Integer, "How many calls, faults or spells"),
+        maybe("count", Integer, "How many calls, faults or waits"),
         maybe("call", Word, "The syscall"),
         maybe("object", Word, "The file, socket, lock or child"),
         exact("object"),
@@ -158,8 +101,16 @@ fn line(name: &'static str, about: &'static str, members: Vec<Member>) -> LineSc
 }
 
 /// A line about something that a thread did.
-fn event(name: &'static str, about: &'static str, members: Vec<Member>) -> LineSchema {
-    line(name, about, [thread(), members, circumstances()].concat())
+fn event(event_type: &EventType) -> Option<LineSchema> {
+    let (about, own) = event::schema(*event_type)?;
+    let members = [thread(), own, circumstances()].concat();
+    Some(line(event_type.name(), about, members))
+}
+
+/// The `args` of each call, by its name.
+pub fn calls() -> BTreeMap<&'static str, JsonType> {
+    let args = |row| JsonType::decoded("", &shape::of_call(row));
+    syscall::all().map(|row| (row.name, args(row))).collect()
 }
 
 #[rustfmt::skip]
@@ -170,78 +121,16 @@ pub fn lines() -> Vec<LineSchema> {
         always("kernel", Word, "Its release, as uname -r gives it"),
     ]);
     start.members.iter_mut().for_each(|member| member.is_required |= matches!(&*member.key, "run" | "host"));
-    vec![
-        start,
-        event("syscall", "A call that has ended", [call(), vec![
-            always("ret", Integer, "Its result; -1 on error; null if it never returned, or is to be restarted").or_null(),
-            maybe("errno", Word, "The error, such as ENOENT, or a restart code such as ERESTARTSYS"),
-            maybe("detached", Boolean, "It was still in progress when the trace ended"),
-        ]].concat()),
-        event("blocked", "A call in progress at attach, or for over half a second. Its syscall line still follows", call()),
-        event("signal", "A signal for the thread", vec![
-            always("signal", Word, "Its name, such as SIGCHLD"),
-            maybe("sender_pid", Integer, "Who sent it").or_null(),
-            maybe("ignored", Boolean, "The kernel discarded it"),
-            maybe("info", JsonType::decoded("", &shape::of_signal()), "Its siginfo_t"),
-        ]),
-        event("fork", "The thread made a process or a thread", vec![
-            always("child_pid", Integer, "The new thread's process"),
-            always("child_tid", Integer, "The new thread"),
-        ]),
-        event("exec", "The process runs another program", vec![
-            always("path", Word, "The program, as it was named"),
-            exact("path"),
-            maybe("former_tid", Integer, "The thread's id before it took over its leader's"),
-        ]),
-        event("exit", "The thread has ended", vec![
-            maybe("status", Integer, "Its exit status").or_null(),
-            maybe("signal", Word, "Or the signal that killed it"),
-            maybe("core_dumped", Boolean, "It dumped core"),
-            maybe("superseded_by", Integer, "The thread whose exec takes over its id"),
-        ]),
-        event("sched", "From --sched: a spell off the CPU", vec![
-            always("state", Word, "preempted, sleeping, uninterruptible or stopped"),
-            always("blocked_ns", Integer, "Until it was woken"),
-            always("runq_ns", Integer, "From then until it ran").or_null(),
-            always("waker", Word, "task, interrupt or softirq").or_null(),
-            always("waker_tid", Integer, "The thread that woke it").or_null(),
-            maybe("waker_pid", Integer, "That thread's process").or_null(),
-            maybe("waker_comm", Word, "That thread's name"),
-            exact("waker_comm"),
-        ]),
-        event("fault", "From --faults: a page fault", vec![
-            always("addr", Address, "What was touched"),
-            always("major", Boolean, "It waited for a disk"),
-            always("dur_ns", Integer, "Wall time; null if the start was not seen").or_null(),
-            always("ip", Address, "The instruction"),
-            always("mapping", Word, "The mapped file, or a name such as [heap]").or_null(),
-            exact("mapping"),
-            maybe("offset", Integer, "How far into that"),
-        ]),
-        event("sample", "From --sample", vec![
-            always("event", Word, "The perf event that was really used"),
-            always("addr", Address, "The instruction"),
-            always("period", Integer, "How many events it stands for; nanoseconds for a clock"),
-            always("cpu", Integer, "Where it ran"),
-        ]),
-        event("uring", "From --uring: an io_uring operation", vec![
-            always("name", Word, "Such as READ; the opcode, if it has no name"),
-            maybe("fd", Integer, "Its descriptor"),
-            maybe("fixed_file", Integer, "Or its index among the ring's registered files"),
-            always("user_data", Address, "The program's own tag for it"),
-            always("ret", Integer, "Its result; -1 on error; null if no completion was seen").or_null(),
-            maybe("errno", Word, "The error"),
-            always("dur_ns", Integer, "From its submission, or its previous completion").or_null(),
-            maybe("more", Boolean, "It will complete again"),
-        ]),
+    let events = EventType::ALL.iter().filter_map(event);
+    let others = [
         line("why", "From --why: where a thread's time went", [thread(), account()].concat()),
         line("lost", "Events that are missing from the stream", vec![
-            always("kind", Word, "The type of line that was lost"),
+            always("kind", Word, "The type of line that was lost, or task for a task that could not be followed"),
             always("count", Integer, "How many"),
-            always("cause", Word, "full, rate_limit, interrupted, or skipped, for which count is an upper bound"),
+            always("cause", Word, "full, rate_limit, interrupted, unfollowed; skipped, for which count is an upper bound; or throttled, for which it is an estimate"),
         ]),
         line("summary", "From -c and -C: one call's totals; with --per-thread, in one thread", [perhaps_thread, vec![
-            always("name", Word, "The call"),
+            always("name", Word, "The call; syscall_other for all numbers that have no name, after the first 4096"),
             maybe("abi", Word, "Its ABI, if that is not the machine's own"),
             always("calls", Integer, "How many returned"),
             always("errors", Integer, "How many of those failed"),
@@ -275,6 +164,8 @@ pub fn lines() -> Vec<LineSchema> {
         line("end", "The last line", vec![
             always("events", Integer, "How many lines there were in all files, other than start, lost and end"),
             always("lost", Integer, "The sum of the lost lines' counts"),
+            maybe("truncated", list(Word), "Has events if they came from a file that is cut off"),
         ]),
-    ]
+    ];
+    [start].into_iter().chain(events).chain(others).collect()
 }

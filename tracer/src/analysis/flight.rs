@@ -1,14 +1,14 @@
 //! The flight recorder: it is silent until a condition is met, then passes on the events that led up
 //! to it, and waits for the next.
 
-mod owned_event;
-
 use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
 
 use anyhow::Result;
 
-use self::owned_event::OwnedEvent;
-use crate::model::{CallOutcome, Errno, Event, EventSink, Kind, Lost, Nanos, Pid, Request, Tid};
+use crate::model::{
+    CallOutcome, Errno, Event, EventSink, EventType, Kind, Lost, Nanos, OwnedEvent, Pid, Request,
+    Tid,
+};
 
 /// Signals by which a process is asked to end. Death by any other is a crash.
 const ORDERLY: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM];
@@ -87,29 +87,28 @@ impl<S: EventSink> FlightRecorder<S> {
         let Some(task) = event.task else { return false };
         let crash = self.crashes.iter().find(|crash| crash.pid == task.pid);
         let is_bystander = crash.is_some_and(|crash| crash.tid != task.tid || crash.is_reported);
-        match event.kind {
-            Kind::Signal(signal) if FAULTS.contains(&(signal.number as i32)) => {
-                self.note_crash(task.pid, task.tid, false)
-            }
-            Kind::Fork { pid, tid } if pid.0 == tid.0 => {
-                self.crashes.retain(|crash| crash.pid != pid)
-            }
-            Kind::Syscall(syscall) if syscall.call.name.ends_with("sigreturn") && !is_bystander => {
+        if let Kind::Signal(signal) = event.kind
+            && FAULTS.contains(&(signal.number as i32))
+        {
+            self.note_crash(task.pid, task.tid, false);
+        } else if let Kind::Fork { pid, tid } = event.kind
+            && pid.0 == tid.0
+        {
+            self.crashes.retain(|crash| crash.pid != pid);
+        } else if let Kind::Syscall(syscall) = event.kind {
+            if syscall.call.name.ends_with("sigreturn") && !is_bystander {
                 self.crashes.retain(|crash| crash.pid != task.pid);
             }
-            Kind::Syscall(syscall) => {
-                return is_bystander && syscall.outcome == CallOutcome::Unfinished;
+            return is_bystander && syscall.outcome == CallOutcome::Unfinished;
+        } else if let Kind::Exit(exit) = event.kind
+            && exit.status.signal().is_some()
+        {
+            // The last thread's exit stands in, if the one that we expected never came.
+            if is_bystander && (!exit.ends_process || crash.is_some_and(|crash| crash.is_reported))
+            {
+                return true;
             }
-            Kind::Exit(exit) if exit.status.signal().is_some() => {
-                // The last thread's exit stands in, if the one that we expected never came.
-                if is_bystander
-                    && (!exit.ends_process || crash.is_some_and(|crash| crash.is_reported))
-                {
-                    return true;
-                }
-                self.note_crash(task.pid, task.tid, true);
-            }
-            _ => {}
+            self.note_crash(task.pid, task.tid, true);
         }
         false
     }
@@ -133,24 +132,20 @@ impl<S: EventSink> FlightRecorder<S> {
 
 impl Trigger {
     fn is_met_by(self, event: &Event<'_>) -> bool {
-        match (self, event.kind) {
-            (Self::Crash, Kind::Exit(exit)) => exit
-                .status
-                .signal()
-                .is_some_and(|signal| !ORDERLY.contains(&signal)),
-            (Self::Signal(number), Kind::Signal(signal)) => signal.number == number,
-            (Self::Errno(errno), Kind::Syscall(syscall)) => syscall.call.errno() == Some(errno),
-            (Self::Errno(errno), Kind::Uring(operation)) => operation.errno() == Some(errno),
-            (Self::Longer(_), Kind::Syscall(syscall))
-                if syscall.outcome == CallOutcome::Detached =>
-            {
-                false
+        let kind = event.kind;
+        match self {
+            Self::Crash => {
+                matches!(kind, Kind::Exit(exit) if exit.status.signal().is_some_and(|it| !ORDERLY.contains(&it)))
             }
-            (
-                Self::Longer(limit),
-                Kind::Syscall(_) | Kind::Blocked(_) | Kind::Fault(_) | Kind::Uring(_),
-            ) => event.ended - event.began > limit,
-            _ => false,
+            Self::Signal(number) => matches!(kind, Kind::Signal(signal) if signal.number == number),
+            Self::Errno(errno) => kind.operation().is_some_and(|it| it.errno == Some(errno)),
+            Self::Longer(limit) => {
+                // A long wait is in a call or a fault, whose own event follows.
+                let counts = |it: EventType| it.has_duration() && it != EventType::Wait;
+                event.ended - event.began > limit
+                    && kind.event_type().is_some_and(counts)
+                    && !matches!(kind, Kind::Syscall(syscall) if syscall.outcome == CallOutcome::Detached)
+            }
         }
     }
 }
@@ -168,6 +163,10 @@ impl<S: EventSink> EventSink for FlightRecorder<S> {
                 None => self.losses.push(lost),
             }
             return Ok(());
+        }
+        if let Kind::CutOff = event.kind {
+            self.report_losses(event.ended)?;
+            return self.sink.event(event);
         }
         if self.is_aftermath(event) {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use linux_raw_sys::io_uring::io_uring_op;
 
-use super::{Errno, Fd};
+use crate::model::{CallOutcome, Errno, Fd};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Uring {
@@ -60,6 +60,14 @@ impl Uring {
 
     pub fn descriptor(&self) -> Option<Fd> {
         self.name_among(OTHERS).is_none().then_some(self.fd)
+    }
+
+    pub fn outcome(&self) -> CallOutcome {
+        match (self.result, self.errno()) {
+            (None, _) => CallOutcome::Unfinished,
+            (_, Some(_)) => CallOutcome::Failed,
+            (_, None) => CallOutcome::Succeeded,
+        }
     }
 
     pub fn errno(&self) -> Option<Errno> {

@@ -4,14 +4,14 @@ use anyhow::Result;
 
 use crate::model::{
     Call, Dump, Event, EventSink, Fault, Kind, Mapping, Node, OpenFile, Sample, Signal, Stack,
-    Syscall, Task, Values, Wait,
+    Syscall, Task, Tid, Values, Wait,
 };
 
 /// It owns all that the event borrowed. Keeping another event in it reuses its buffers.
 #[derive(Default)]
 pub struct OwnedEvent {
     /// The event with every borrowed part left empty.
-    shell: Option<(Event<'static>, Shell)>,
+    fixed: Option<(Event<'static>, OwnedKind)>,
     task: Option<Task>,
     stack: Option<Stack>,
     name: String,
@@ -22,9 +22,12 @@ pub struct OwnedEvent {
     dumps: Vec<Dump>,
 }
 
-enum Shell {
-    /// The event's own kind borrows nothing, or only `data` or `name`.
+enum OwnedKind {
+    /// The event's own kind borrows nothing.
     Plain,
+    /// The thread's former id. The path is in `data`.
+    Exec(Option<Tid>),
+    Sample(Sample<'static>),
     Syscall(Syscall<'static>),
     Blocked(Syscall<'static>),
     Signal(Signal<'static>),
@@ -39,16 +42,16 @@ const NO_VALUES: Values<'static> = Values {
 };
 
 impl OwnedEvent {
-    /// Keeps nothing of an event that sums up others.
+    /// Keeps only what a task did: nothing of a loss, or of an event that sums up others.
     pub fn keep(&mut self, event: &Event<'_>) {
         let mut kind = Kind::Interval;
         let mut plain = |own| {
             kind = own;
-            Shell::Plain
+            OwnedKind::Plain
         };
-        let shell = match event.kind {
-            Kind::Syscall(syscall) => Shell::Syscall(self.keep_call(syscall)),
-            Kind::Blocked(syscall) => Shell::Blocked(self.keep_call(syscall)),
+        let owned = match event.kind {
+            Kind::Syscall(syscall) => OwnedKind::Syscall(self.keep_call(syscall)),
+            Kind::Blocked(syscall) => OwnedKind::Blocked(self.keep_call(syscall)),
             Kind::Signal(&Signal {
                 number,
                 info,
@@ -56,18 +59,18 @@ impl OwnedEvent {
                 is_ignored,
             }) => {
                 let info = info.map(|values| self.keep_values(values));
-                Shell::Signal(Signal {
+                OwnedKind::Signal(Signal {
                     number,
                     info,
                     sender,
                     is_ignored,
                 })
             }
-            Kind::Wait(wait) => Shell::Wait(wait.clone()),
+            Kind::Wait(wait) => OwnedKind::Wait(wait.clone()),
             Kind::Fault(fault) => self.keep_fault(fault),
             Kind::Exec { path, former } => {
                 path.clone_into(&mut self.data);
-                plain(Kind::Exec { path: &[], former })
+                OwnedKind::Exec(former)
             }
             Kind::Sample(Sample {
                 event,
@@ -76,24 +79,25 @@ impl OwnedEvent {
                 cpu,
             }) => {
                 event.clone_into(&mut self.name);
-                plain(Kind::Sample(Sample {
+                OwnedKind::Sample(Sample {
                     event: "",
                     ip,
                     period,
                     cpu,
-                }))
+                })
             }
             Kind::Fork { pid, tid } => plain(Kind::Fork { pid, tid }),
             Kind::Exit(exit) => plain(Kind::Exit(exit)),
             Kind::Uring(operation) => plain(Kind::Uring(operation)),
             Kind::Lost(_)
+            | Kind::CutOff
             | Kind::Present
             | Kind::Tallied(_)
             | Kind::Interval
             | Kind::Summary(_)
             | Kind::Account(_)
             | Kind::Verdict(_) => {
-                self.shell = None;
+                self.fixed = None;
                 return;
             }
         };
@@ -101,7 +105,7 @@ impl OwnedEvent {
             began: event.began,
             ..Event::about_the_trace(event.ended, event.wall, kind)
         };
-        self.shell = Some((bare, shell));
+        self.fixed = Some((bare, owned));
         self.task = event.task.cloned();
         self.stack = event.stack.cloned();
     }
@@ -165,7 +169,7 @@ impl OwnedEvent {
         }
     }
 
-    fn keep_fault(&mut self, fault: &Fault<'_>) -> Shell {
+    fn keep_fault(&mut self, fault: &Fault<'_>) -> OwnedKind {
         let Fault {
             address,
             ip,
@@ -180,7 +184,7 @@ impl OwnedEvent {
         }
         let is_file = matches!(mapping, Some((Mapping::File(_), _)));
         let mapping = mapping.map(|(_, offset)| (Mapping::Named(&[]), offset));
-        Shell::Fault(
+        OwnedKind::Fault(
             Fault {
                 address,
                 ip,
@@ -193,7 +197,7 @@ impl OwnedEvent {
     }
 
     pub fn send(&self, sink: &mut impl EventSink) -> Result<()> {
-        let Some((bare, shell)) = &self.shell else {
+        let Some((bare, owned)) = &self.fixed else {
             return Ok(());
         };
         let mut send = |kind: Kind<'_>| {
@@ -222,15 +226,16 @@ impl OwnedEvent {
                 ..*syscall
             }
         };
-        match (shell, bare.kind) {
-            (Shell::Syscall(syscall), _) => send(Kind::Syscall(&whole(syscall))),
-            (Shell::Blocked(syscall), _) => send(Kind::Blocked(&whole(syscall))),
-            (Shell::Signal(signal), _) => send(Kind::Signal(&Signal {
+        match owned {
+            OwnedKind::Plain => send(bare.kind),
+            OwnedKind::Syscall(syscall) => send(Kind::Syscall(&whole(syscall))),
+            OwnedKind::Blocked(syscall) => send(Kind::Blocked(&whole(syscall))),
+            OwnedKind::Signal(signal) => send(Kind::Signal(&Signal {
                 info: signal.info.map(|_| args),
                 ..*signal
             })),
-            (Shell::Wait(wait), _) => send(Kind::Wait(wait)),
-            (Shell::Fault(fault, is_file), _) => {
+            OwnedKind::Wait(wait) => send(Kind::Wait(wait)),
+            OwnedKind::Fault(fault, is_file) => {
                 let file = OpenFile::parse(&self.data).filter(|_| *is_file);
                 let mapping = file.map_or(Mapping::Named(&self.data), Mapping::File);
                 send(Kind::Fault(&Fault {
@@ -238,15 +243,14 @@ impl OwnedEvent {
                     ..*fault
                 }))
             }
-            (Shell::Plain, Kind::Exec { former, .. }) => send(Kind::Exec {
+            OwnedKind::Exec(former) => send(Kind::Exec {
                 path: &self.data,
-                former,
+                former: *former,
             }),
-            (Shell::Plain, Kind::Sample(sample)) => send(Kind::Sample(Sample {
+            OwnedKind::Sample(sample) => send(Kind::Sample(Sample {
                 event: &self.name,
-                ..sample
+                ..*sample
             })),
-            (Shell::Plain, kind) => send(kind),
         }
     }
 }

@@ -1,0 +1,47 @@
+//! What the flags come to.
+
+use crate::{
+    analysis::{filter::Filter, flight::Flight, rate_limit::RateLimit, summary::Summarise},
+    format::{columns::LineOptions, json::Labels},
+    syscall::Detail,
+    writer::{destination::OutputName, rotation::Rotation},
+};
+
+#[derive(Debug)]
+pub struct View {
+    pub filter: Filter,
+    /// What is captured and decoded. `look` says how much of the descriptors is shown.
+    pub detail: Detail,
+    pub look: LineOptions,
+    pub always_show_ids: bool,
+    pub format: FormatName,
+    pub place: OutputName,
+    /// A file for each thread.
+    pub split: bool,
+    pub rotation: Option<Rotation>,
+    pub labels: Labels,
+    pub rate_limit: Option<RateLimit>,
+    pub color: Color,
+    pub summary: Option<Summarise>,
+    /// Only the account of each thread's time.
+    pub why: bool,
+    pub flight: Option<Flight>,
+    /// No notice of attaching.
+    pub quiet: bool,
+    /// What to tell the user before the trace.
+    pub hint: Option<String>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
+pub enum FormatName {
+    Timeline,
+    Strace,
+    Json,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Color {
+    Auto,
+    Always,
+    Never,
+}

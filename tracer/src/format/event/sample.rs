@@ -1,0 +1,49 @@
+//! Samples.
+
+use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
+use crate::{
+    analysis::profile::function_name,
+    format::{
+        json::{
+            members,
+            schema::member::{
+                JsonType::{Address, Integer, Word},
+                always,
+            },
+        },
+        mark::Mark,
+        value::{digits, escape, number::put},
+    },
+    model::{Event, Sample},
+};
+
+impl EventFormat for Sample<'_> {
+    fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut TextContext) {
+        escape::text(out, self.event.as_bytes());
+        put(out, " sample ");
+        digits::address(out, self.ip);
+    }
+
+    fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut JsonContext) {
+        members::text(out, "event", self.event.as_bytes());
+        members::address(out, "addr", self.ip);
+        members::number(out, "period", self.period.min(i64::MAX as u64));
+        members::number(out, "cpu", self.cpu);
+    }
+
+    fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
+        let leaf = event.stack.and_then(|stack| stack.frames().first());
+        let name = leaf.map_or("[unknown]".into(), |frame| function_name(frame));
+        vec![Mark::new(event, &name, self.event.as_bytes())]
+    }
+}
+
+#[rustfmt::skip]
+pub fn schema() -> EventSchema {
+    ("From --sample", vec![
+        always("event", Word, "The perf event that was really used"),
+        always("addr", Address, "The instruction"),
+        always("period", Integer, "How many events it stands for; nanoseconds for a clock"),
+        always("cpu", Integer, "Where it ran"),
+    ])
+}

@@ -1,0 +1,48 @@
+//! The words for events that are missing, which all outputs share.
+
+use crate::model::{LossCause, Lost};
+
+pub const CUT_OFF: &str = "the recording is cut off";
+
+/// Such as `lost 7 syscall events: there was no room for them`.
+pub fn describe(Lost { kind, count, cause }: Lost) -> String {
+    let (bound, cause) = match cause {
+        LossCause::Full => ("", "there was no room for them"),
+        LossCause::Skipped => ("up to ", "the kernel skipped our programs"),
+        LossCause::Interrupted => ("", "the trace was ended before they were printed"),
+        LossCause::RateLimit => ("", "they were over the rate limit"),
+        LossCause::Throttled => ("about ", "the kernel throttled sampling"),
+        LossCause::Unfollowed => {
+            let cause = "the kernel ends sampling at a set-uid exec";
+            return format!("lost track of {}: {cause}", tasks(count));
+        }
+    };
+    format!("lost {bound}{count} {} events: {cause}", kind.name())
+}
+
+/// The same in a few words, for a viewer's timeline.
+pub fn label(Lost { kind, count, cause }: Lost) -> String {
+    match cause {
+        LossCause::Throttled => format!("about {count} {} events lost to throttling", kind.name()),
+        LossCause::Unfollowed => format!("{} not followed past a set-uid exec", tasks(count)),
+        LossCause::Full | LossCause::Skipped | LossCause::Interrupted | LossCause::RateLimit => {
+            format!("{count} {} events lost", kind.name())
+        }
+    }
+}
+
+/// What to do otherwise in the next run, if anything helps.
+pub fn remedy(cause: LossCause) -> Option<&'static str> {
+    Some(match cause {
+        LossCause::Full => "a larger --buffer, a lower -F, or fewer kinds of event",
+        LossCause::Interrupted => "SIGTERM, which waits for all of them",
+        LossCause::RateLimit => "a higher --rate-limit",
+        LossCause::Throttled => "a lower -F, or a higher kernel.perf_event_max_sample_rate",
+        LossCause::Unfollowed => "-p once that program runs, or -a",
+        LossCause::Skipped => return None,
+    })
+}
+
+pub fn tasks(count: u64) -> String {
+    format!("{count} task{}", if count == 1 { "" } else { "s" })
+}

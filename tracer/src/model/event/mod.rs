@@ -1,0 +1,237 @@
+//! The kinds of event. An event borrows from its record, and lasts only while a sink looks at it.
+//!
+//! docs/adding-an-event.md lists what a new kind needs.
+
+mod exit;
+mod fault;
+mod owned;
+mod sample;
+mod signal;
+mod syscall;
+mod uring;
+mod wait;
+
+use rtrace_ebpf::record::kind;
+
+pub use self::{exit::*, fault::*, owned::*, sample::*, signal::*, syscall::*, uring::*, wait::*};
+use super::{Errno, Fd, Nanos, Pid, Stack, Summary, Task, Tid, TimeAccount, Verdict};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Event<'a> {
+    /// The same as `ended` for an instant, or if the start was not seen.
+    pub began: Nanos,
+    pub ended: Nanos,
+    /// What the wall clock read at `began`, since 1970.
+    pub wall: Nanos,
+    pub task: Option<&'a Task>,
+    pub kind: Kind<'a>,
+    pub stack: Option<&'a Stack>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind<'a> {
+    Syscall(&'a Syscall<'a>),
+    /// A call in progress. Its `Syscall` follows.
+    Blocked(&'a Syscall<'a>),
+    Signal(&'a Signal<'a>),
+    Fork {
+        pid: Pid,
+        tid: Tid,
+    },
+    /// `former` is the thread's id before it took over its leader's.
+    Exec {
+        path: &'a [u8],
+        former: Option<Tid>,
+    },
+    Exit(Exit),
+    Wait(&'a Wait),
+    Fault(&'a Fault<'a>),
+    Sample(Sample<'a>),
+    Uring(Uring),
+    Lost(Lost),
+    /// The file ends here, though the run went on. What was in progress is missing too.
+    CutOff,
+    /// The task exists, though it may do nothing that is traced. Only `--why` takes these.
+    Present,
+    /// Calls that the kernel has counted. Only a summary takes these.
+    Tallied(Tallied),
+    /// The end of a period of a summary.
+    Interval,
+    Summary(&'a Summary),
+    /// From `--why`: one for each thread, and then the verdict.
+    Account(&'a TimeAccount),
+    Verdict(&'a Verdict),
+}
+
+macro_rules! event_types {
+    ($($(#[$doc:meta])* $variant:ident: $name:literal, $record:ident;)*) => {
+        /// The types of thing that a task does: what can be recorded, and so lost.
+        #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+        pub enum EventType {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl EventType {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// The `type` of its JSON lines.
+            #[inline]
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            /// `None` for a kind of record that is no event, or is newer than this program.
+            #[inline]
+            pub fn of_record(kind: u16) -> Option<Self> {
+                match kind {
+                    $(kind::$record => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+// The variant, its name in JSON, and its kind of record.
+event_types! {
+    Syscall: "syscall", CALL;
+    Blocked: "blocked", BLOCKED;
+    Signal: "signal", SIGNAL;
+    Fork: "fork", FORK;
+    Exec: "exec", EXEC;
+    Exit: "exit", EXIT;
+    Wait: "sched", WAIT;
+    Fault: "fault", FAULT;
+    Sample: "sample", SAMPLE;
+    Uring: "uring", URING;
+    /// No event has this type. To lose one is to lose track of a whole task.
+    Task: "task", TASK;
+}
+
+impl EventType {
+    /// Whether its events last, so that `--duration` applies to them.
+    pub fn has_duration(self) -> bool {
+        match self {
+            Self::Syscall | Self::Blocked | Self::Wait | Self::Fault | Self::Uring => true,
+            Self::Signal | Self::Fork | Self::Exec | Self::Exit | Self::Sample | Self::Task => {
+                false
+            }
+        }
+    }
+}
+
+/// What filters and triggers ask of an event that succeeds or fails.
+#[derive(Clone, Copy, Debug)]
+pub struct Operation {
+    pub outcome: CallOutcome,
+    pub errno: Option<Errno>,
+    /// The one descriptor that it is on. A syscall may have many, which its `Call` gives.
+    pub fd: Option<Fd>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Lost {
+    pub kind: EventType,
+    pub count: u64,
+    pub cause: LossCause,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum LossCause {
+    Full,
+    /// The count is an upper bound.
+    Skipped,
+    Interrupted,
+    RateLimit,
+    /// The kernel withheld samples, to keep to its limit on their rate. The count is an estimate.
+    Throttled,
+    /// The kernel took its perf events off a task, as it does at a set-uid exec.
+    Unfollowed,
+}
+
+impl<'a> Event<'a> {
+    /// An instant that is about no task.
+    pub fn about_the_trace(time: Nanos, wall: Nanos, kind: Kind<'a>) -> Self {
+        Self {
+            began: time,
+            ended: time,
+            wall,
+            task: None,
+            kind,
+            stack: None,
+        }
+    }
+}
+
+impl Kind<'_> {
+    /// `None` unless it is something that a task did.
+    #[inline]
+    pub fn event_type(&self) -> Option<EventType> {
+        Some(match self {
+            Self::Syscall(_) => EventType::Syscall,
+            Self::Blocked(_) => EventType::Blocked,
+            Self::Signal(_) => EventType::Signal,
+            Self::Fork { .. } => EventType::Fork,
+            Self::Exec { .. } => EventType::Exec,
+            Self::Exit(_) => EventType::Exit,
+            Self::Wait(_) => EventType::Wait,
+            Self::Fault(_) => EventType::Fault,
+            Self::Sample(_) => EventType::Sample,
+            Self::Uring(_) => EventType::Uring,
+            Self::Lost(_)
+            | Self::CutOff
+            | Self::Present
+            | Self::Tallied(_)
+            | Self::Interval
+            | Self::Summary(_)
+            | Self::Account(_)
+            | Self::Verdict(_) => return None,
+        })
+    }
+
+    /// `None` unless it is a request to the kernel that succeeds or fails.
+    pub fn operation(&self) -> Option<Operation> {
+        match self {
+            Self::Syscall(syscall) | Self::Blocked(syscall) => Some(Operation {
+                outcome: syscall.outcome,
+                errno: syscall.call.errno(),
+                fd: None,
+            }),
+            Self::Uring(operation) => Some(Operation {
+                outcome: operation.outcome(),
+                errno: operation.errno(),
+                fd: operation.descriptor().filter(|_| !operation.is_fixed_file),
+            }),
+            Self::Signal(_)
+            | Self::Fork { .. }
+            | Self::Exec { .. }
+            | Self::Exit(_)
+            | Self::Wait(_)
+            | Self::Fault(_)
+            | Self::Sample(_)
+            | Self::Lost(_)
+            | Self::CutOff
+            | Self::Present
+            | Self::Tallied(_)
+            | Self::Interval
+            | Self::Summary(_)
+            | Self::Account(_)
+            | Self::Verdict(_) => None,
+        }
+    }
+}
+
+impl LossCause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Skipped => "skipped",
+            Self::Interrupted => "interrupted",
+            Self::RateLimit => "rate_limit",
+            Self::Throttled => "throttled",
+            Self::Unfollowed => "unfollowed",
+        }
+    }
+}
