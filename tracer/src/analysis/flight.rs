@@ -164,10 +164,6 @@ impl<S: EventSink> EventSink for FlightRecorder<S> {
             }
             return Ok(());
         }
-        if let Kind::CutOff = event.kind {
-            self.report_losses(event.ended)?;
-            return self.sink.event(event);
-        }
         if self.is_aftermath(event) {
             return Ok(());
         }

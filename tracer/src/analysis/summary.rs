@@ -205,7 +205,7 @@ impl<S: EventSink> EventSink for Summariser<S> {
             return Ok(());
         } else if let Kind::Interval = event.kind {
             return self.report(event.ended, event.wall);
-        } else if let Kind::Lost(_) | Kind::CutOff = event.kind {
+        } else if let Kind::Lost(_) = event.kind {
             return self.sink.event(event);
         } else if let Kind::Syscall(syscall) = event.kind {
             self.add_call(event.task, syscall);

@@ -16,7 +16,7 @@ pub use self::{
     join::{JoinedRecord, RecordJoiner},
 };
 use crate::{
-    model::{Event, EventSink, Kind, Nanos, Record, RecordSink, Run},
+    model::{Event, EventSink, Kind, Lost, Nanos, Record, RecordSink, Run},
     syscall::Detail,
 };
 
@@ -45,8 +45,11 @@ impl<S: EventSink> EventDecoder<S> {
     /// Tells the sink that the records stop at `time`, before their run did.
     pub fn cut_off(&mut self, time: Nanos) -> Result<()> {
         let wall = self.joiner.wall(time);
-        self.sink
-            .event(&Event::about_the_trace(time, wall, Kind::CutOff))
+        self.sink.event(&Event::about_the_trace(
+            time,
+            wall,
+            Kind::Lost(Lost::CUT_OFF),
+        ))
     }
 
     pub fn into_sink(self) -> S {

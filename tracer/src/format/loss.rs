@@ -2,7 +2,7 @@
 
 use crate::model::{LossCause, Lost};
 
-pub const CUT_OFF: &str = "the recording is cut off";
+pub const CUT_OFF: &str = "the file is cut off or damaged";
 
 /// Such as `lost 7 syscall events: there was no room for them`.
 pub fn describe(Lost { kind, count, cause }: Lost) -> String {
@@ -12,6 +12,7 @@ pub fn describe(Lost { kind, count, cause }: Lost) -> String {
         LossCause::Interrupted => ("", "the trace was ended before they were printed"),
         LossCause::RateLimit => ("", "they were over the rate limit"),
         LossCause::Throttled => ("about ", "the kernel throttled sampling"),
+        LossCause::CutOff => return format!("lost the rest: {CUT_OFF}"),
         LossCause::Unfollowed => {
             let cause = "the kernel ends sampling at a set-uid exec";
             return format!("lost track of {}: {cause}", tasks(count));
@@ -25,6 +26,7 @@ pub fn label(Lost { kind, count, cause }: Lost) -> String {
     match cause {
         LossCause::Throttled => format!("about {count} {} events lost to throttling", kind.name()),
         LossCause::Unfollowed => format!("{} not followed past a set-uid exec", tasks(count)),
+        LossCause::CutOff => CUT_OFF.into(),
         LossCause::Full | LossCause::Skipped | LossCause::Interrupted | LossCause::RateLimit => {
             format!("{count} {} events lost", kind.name())
         }
@@ -39,7 +41,7 @@ pub fn remedy(cause: LossCause) -> Option<&'static str> {
         LossCause::RateLimit => "a higher --rate-limit",
         LossCause::Throttled => "a lower -F, or a higher kernel.perf_event_max_sample_rate",
         LossCause::Unfollowed => "-p once that program runs, or -a",
-        LossCause::Skipped => return None,
+        LossCause::Skipped | LossCause::CutOff => return None,
     })
 }
 

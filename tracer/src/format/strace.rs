@@ -236,7 +236,6 @@ impl Format for StraceFormat {
                 self.threads.remove(&tid);
             }
             Kind::Lost(lost) => self.alert(out, &loss::describe(lost)),
-            Kind::CutOff => self.alert(out, loss::CUT_OFF),
             Kind::Summary(table) => {
                 self.close_line(out);
                 summary::strace_table(out, table, event.task);

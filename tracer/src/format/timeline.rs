@@ -131,7 +131,6 @@ impl Format for TimelineFormat {
         with_shown(event, |shown| match shown {
             Shown::Event(kind) => self.line(out, event, kind),
             Shown::Lost(lost) => self.alert(out, event, &loss::describe(lost)),
-            Shown::CutOff => self.alert(out, event, loss::CUT_OFF),
             Shown::Summary(table) => summary::table(out, table, event.task, self.context.abi),
             Shown::Verdict(verdict) => why::screen(out, verdict),
             // The verdict has the accounts that matter.

@@ -24,7 +24,6 @@ pub(super) enum Shown<'a> {
     /// Something that a task did.
     Event(&'a dyn EventFormat),
     Lost(Lost),
-    CutOff,
     Summary(&'a Summary),
     Account(&'a TimeAccount),
     Verdict(&'a Verdict),
@@ -46,7 +45,6 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
         Kind::Sample(sample) => Shown::Event(sample),
         Kind::Uring(operation) => Shown::Event(operation),
         Kind::Lost(lost) => Shown::Lost(*lost),
-        Kind::CutOff => Shown::CutOff,
         Kind::Summary(summary) => Shown::Summary(summary),
         Kind::Account(account) => Shown::Account(account),
         Kind::Verdict(verdict) => Shown::Verdict(verdict),
@@ -77,7 +75,6 @@ pub fn marks(event: &Event<'_>) -> Vec<Mark> {
     with_shown(event, |shown| match shown {
         Shown::Event(kind) => kind.marks(event),
         Shown::Lost(lost) => vec![Mark::new(event, &loss::label(lost), b"")],
-        Shown::CutOff => vec![Mark::new(event, loss::CUT_OFF, b"")],
         // No export is made of an analysis.
         Shown::Summary(_) | Shown::Account(_) | Shown::Verdict(_) | Shown::Nothing => Vec::new(),
     })

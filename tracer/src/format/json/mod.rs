@@ -108,7 +108,6 @@ impl Format for JsonFormat {
         with_shown(event, |shown| match shown {
             Shown::Event(kind) => self.line(out, event, kind),
             Shown::Lost(lost) => self.stream.lost(out, event.wall, lost),
-            Shown::CutOff => self.stream.is_cut_off = true,
             Shown::Account(account) => {
                 let members = why::members(account);
                 self.stream

@@ -29,8 +29,6 @@ pub(super) struct StreamCounts {
 pub struct Stream {
     run: Run,
     pub(super) counts: StreamCounts,
-    /// Its events come from a file that is cut off.
-    pub(super) is_cut_off: bool,
     /// The members that every line has besides.
     labels: Vec<u8>,
     is_identified: bool,
@@ -44,7 +42,6 @@ impl Stream {
         Self {
             run: run.clone(),
             counts: StreamCounts::default(),
-            is_cut_off: false,
             labels: Vec::new(),
             is_identified: false,
             second: (u64::MAX, String::new()),
@@ -88,10 +85,7 @@ impl Stream {
             framing,
             lost,
         } = self.counts;
-        let mut members = json!({ "events": lines - framing, "lost": lost });
-        if self.is_cut_off {
-            members["truncated"] = json!(["events"]);
-        }
+        let members = json!({ "events": lines - framing, "lost": lost });
         self.line(out, wall, "end", None, &members);
     }
 

@@ -49,8 +49,6 @@ pub enum Kind<'a> {
     Sample(Sample<'a>),
     Uring(Uring),
     Lost(Lost),
-    /// The file ends here, though the run went on. What was in progress is missing too.
-    CutOff,
     /// The task exists, though it may do nothing that is traced. Only `--why` takes these.
     Present,
     /// Calls that the kernel has counted. Only a summary takes these.
@@ -149,6 +147,17 @@ pub enum LossCause {
     Throttled,
     /// The kernel took its perf events off a task, as it does at a set-uid exec.
     Unfollowed,
+    /// A file is cut off or damaged. Only [`Lost::CUT_OFF`] has this cause.
+    CutOff,
+}
+
+impl Lost {
+    /// The rest of a file, and whatever was in progress where it ends. How much is not known.
+    pub const CUT_OFF: Self = Self {
+        kind: EventType::Task,
+        count: 0,
+        cause: LossCause::CutOff,
+    };
 }
 
 impl<'a> Event<'a> {
@@ -181,7 +190,6 @@ impl Kind<'_> {
             Self::Sample(_) => EventType::Sample,
             Self::Uring(_) => EventType::Uring,
             Self::Lost(_)
-            | Self::CutOff
             | Self::Present
             | Self::Tallied(_)
             | Self::Interval
@@ -212,7 +220,6 @@ impl Kind<'_> {
             | Self::Fault(_)
             | Self::Sample(_)
             | Self::Lost(_)
-            | Self::CutOff
             | Self::Present
             | Self::Tallied(_)
             | Self::Interval
@@ -232,6 +239,7 @@ impl LossCause {
             Self::RateLimit => "rate_limit",
             Self::Throttled => "throttled",
             Self::Unfollowed => "unfollowed",
+            Self::CutOff => "cut_off",
         }
     }
 }

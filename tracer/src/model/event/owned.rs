@@ -90,7 +90,6 @@ impl OwnedEvent {
             Kind::Exit(exit) => plain(Kind::Exit(exit)),
             Kind::Uring(operation) => plain(Kind::Uring(operation)),
             Kind::Lost(_)
-            | Kind::CutOff
             | Kind::Present
             | Kind::Tallied(_)
             | Kind::Interval

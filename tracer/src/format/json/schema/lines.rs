@@ -127,7 +127,7 @@ pub fn lines() -> Vec<LineSchema> {
         line("lost", "Events that are missing from the stream", vec![
             always("kind", Word, "The type of line that was lost, or task for a task that could not be followed"),
             always("count", Integer, "How many"),
-            always("cause", Word, "full, rate_limit, interrupted, unfollowed; skipped, for which count is an upper bound; or throttled, for which it is an estimate"),
+            always("cause", Word, "full, rate_limit, interrupted, unfollowed; skipped, for which count is an upper bound; throttled, for which it is an estimate; or cut_off, for which it is not known, and 0"),
         ]),
         line("summary", "From -c and -C: one call's totals; with --per-thread, in one thread", [perhaps_thread, vec![
             always("name", Word, "The call; syscall_other for all numbers that have no name, after the first 4096"),
@@ -164,7 +164,6 @@ pub fn lines() -> Vec<LineSchema> {
         line("end", "The last line", vec![
             always("events", Integer, "How many lines there were in all files, other than start, lost and end"),
             always("lost", Integer, "The sum of the lost lines' counts"),
-            maybe("truncated", list(Word), "Has events if they came from a file that is cut off"),
         ]),
     ];
     [start].into_iter().chain(events).chain(others).collect()
