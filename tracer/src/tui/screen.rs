@@ -175,6 +175,8 @@ impl Drop for Screen {
         for handler in self.handlers.drain(..) {
             signal_hook::low_level::unregister(handler);
         }
+        // signal-hook's handler stays, and would swallow Ctrl-Z while a command shuts down.
+        _ = signal_hook::flag::register_conditional_default(SIGTSTP, Arc::new(true.into()));
     }
 }
 
