@@ -32,37 +32,37 @@ const DEFAULT_CAPABILITIES: [&str; 11] = [
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a seccomp profile")]
-struct Document {
-    default_action: Action,
-    architectures: Option<Vec<Architecture>>,
+struct OciProfile {
+    default_action: OciAction,
+    architectures: Option<Vec<OciArchitecture>>,
     arch_map: Option<Vec<ArchFamily>>,
     syscalls: Option<Vec<SyscallEntry>>,
 }
 
 /// A container's whole `config.json`.
 #[derive(Deserialize)]
-struct Bundle {
-    linux: Linux,
+struct ContainerConfig {
+    linux: LinuxSection,
 }
 
 #[derive(Deserialize)]
-struct Linux {
-    seccomp: Document,
+struct LinuxSection {
+    seccomp: OciProfile,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an entry of archMap")]
 struct ArchFamily {
-    architecture: Architecture,
-    sub_architectures: Option<Vec<Architecture>>,
+    architecture: OciArchitecture,
+    sub_architectures: Option<Vec<OciArchitecture>>,
 }
 
 #[derive(Deserialize)]
 #[serde(expecting = "a rule, with names and an action")]
 struct SyscallEntry {
-    names: Vec<Name>,
-    action: Action,
-    args: Option<Vec<Argument>>,
+    names: Vec<SyscallName>,
+    action: OciAction,
+    args: Option<Vec<ArgumentTest>>,
     includes: Option<ContainerTests>,
     excludes: Option<ContainerTests>,
     comment: Option<String>,
@@ -82,8 +82,8 @@ struct ContainerTests {
     rename_all = "camelCase",
     expecting = "a condition, with index, value and op"
 )]
-struct Argument {
-    index: Index,
+struct ArgumentTest {
+    index: ArgumentIndex,
     #[serde(default)]
     value: u64,
     #[serde(default)]
@@ -106,16 +106,16 @@ macro_rules! checked {
     };
 }
 
-checked!(Name(String), String, |name| check_name(&name)
+checked!(SyscallName(String), String, |name| check_name(&name)
     .map(|()| name));
 
-checked!(Index(usize), usize, |index| match index {
+checked!(ArgumentIndex(usize), usize, |index| match index {
     0..6 => Ok(index),
     _ => Err(format!("a call has arguments 0 to 5, not {index}")),
 });
 
 checked!(
-    Architecture(String),
+    OciArchitecture(String),
     String,
     |name| match name.starts_with("SCMP_ARCH_") {
         true => Ok(name),
@@ -127,7 +127,7 @@ checked!(
 
 // `None` allows the call.
 checked!(
-    Action(Option<String>),
+    OciAction(Option<String>),
     String,
     |name| match name.strip_prefix("SCMP_ACT_") {
         Some("ALLOW" | "LOG") => Ok(None),
@@ -155,10 +155,10 @@ pub fn parse(text: &str) -> Result<SeccompProfile> {
     let mut whole: Value = serde_json::from_str(text)?;
     let (document, mut original) = match whole.pointer_mut("/linux/seccomp") {
         Some(part) => (
-            serde_json::from_str::<Bundle>(text)?.linux.seccomp,
+            serde_json::from_str::<ContainerConfig>(text)?.linux.seccomp,
             part.take(),
         ),
-        None => (serde_json::from_str::<Document>(text)?, whole),
+        None => (serde_json::from_str::<OciProfile>(text)?, whole),
     };
     let settings = original.as_object_mut();
     let settings = settings.ok_or_else(|| anyhow!("line 1: it is no JSON object"))?;
@@ -190,7 +190,7 @@ pub fn parse(text: &str) -> Result<SeccompProfile> {
 }
 
 fn rule(entry: SyscallEntry, written: &Value) -> SeccompRule {
-    let condition = |argument: Argument| {
+    let condition = |argument: ArgumentTest| {
         let (holds, is_masked) = argument.op.0;
         let (mask, value) = match is_masked {
             true => (argument.value, argument.value_two & argument.value),

@@ -9,11 +9,13 @@ use tokio::task::AbortHandle;
 
 /// Of each kind that waits for its client. Together they leave profiles most of the usual 1,024
 /// descriptors.
-const MOST_WAITING: [(Stage, usize); 2] =
-    [(Stage::ReadingRequest, 256), (Stage::SendingAnswer, 64)];
+const MOST_WAITING: [(ConnectionStage, usize); 2] = [
+    (ConnectionStage::ReadingRequest, 256),
+    (ConnectionStage::SendingAnswer, 64),
+];
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
-pub enum Stage {
+pub enum ConnectionStage {
     #[default]
     ReadingRequest,
     /// `--max-requests` bounds these.
@@ -23,14 +25,14 @@ pub enum Stage {
 
 /// How far one connection has come.
 #[derive(Clone, Default)]
-pub struct SharedStage(Arc<Mutex<Stage>>);
+pub struct SharedStage(Arc<Mutex<ConnectionStage>>);
 
 impl SharedStage {
-    pub fn set(&self, stage: Stage) {
+    pub fn set(&self, stage: ConnectionStage) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = stage;
     }
 
-    fn is(&self, stage: Stage) -> bool {
+    fn is(&self, stage: ConnectionStage) -> bool {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) == stage
     }
 }

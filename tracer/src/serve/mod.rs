@@ -25,7 +25,7 @@ pub use self::{
     request::{INDEX, ProfileRequest},
 };
 use self::{
-    connections::{Connections, SharedStage, Stage},
+    connections::{ConnectionStage, Connections, SharedStage},
     response::{HttpRefusal, Response, respond, with_header},
 };
 use crate::failure;
@@ -63,9 +63,9 @@ impl Server {
             let progress = stage.clone();
             let task = tokio::spawn(async move {
                 let answer = service_fn(async |request| {
-                    progress.set(Stage::Answering);
+                    progress.set(ConnectionStage::Answering);
                     let answer = server.answer(request, &profile_slots).await;
-                    progress.set(Stage::SendingAnswer);
+                    progress.set(ConnectionStage::SendingAnswer);
                     Ok::<_, Infallible>(answer.unwrap_or_else(HttpRefusal::into_response))
                 });
                 let connection = http1::Builder::new()

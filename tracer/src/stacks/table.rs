@@ -131,7 +131,7 @@ pub fn demangle(name: &[u8]) -> Arc<str> {
 
     let name = String::from_utf8_lossy(&name[..name.len().min(NAME_LIMIT)]);
     let (stem, suffix) = name.split_at(name.strip_suffix("@plt").unwrap_or(&name).len());
-    let mut plain = Bounded(String::new());
+    let mut plain = BoundedString(String::new());
     let done = if !stem.starts_with("_Z") && !stem.starts_with("_R") {
         false
     } else if let Ok(rust) = rustc_demangle::try_demangle(stem) {
@@ -153,9 +153,9 @@ pub fn demangle(name: &[u8]) -> Arc<str> {
 }
 
 /// Back-references let a short mangled name stand for gigabytes.
-struct Bounded(String);
+struct BoundedString(String);
 
-impl fmt::Write for Bounded {
+impl fmt::Write for BoundedString {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         if self.0.len() + text.len() > NAME_LIMIT {
             return Err(fmt::Error);

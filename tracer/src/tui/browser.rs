@@ -40,16 +40,16 @@ struct Browser<'a> {
     report: Report<'a>,
     annotate: &'a dyn Fn(&Key) -> String,
     headline: String,
-    columns: Columns,
+    columns: BrowserColumns,
     outline: Outline,
-    mode: Mode,
+    mode: BrowserMode,
     /// The first line on the screen, how many fit, and how far the view is panned to the right.
     top: usize,
     page: usize,
     pan: u16,
 }
 
-enum Mode {
+enum BrowserMode {
     Table,
     Searching,
     Annotation { lines: Vec<String>, top: usize },
@@ -60,13 +60,13 @@ const FIGURES: usize = 3;
 
 /// The report's columns, with the symbol moved to the front of the names. Behind a long command and
 /// module, a narrow screen would not show it.
-struct Columns {
+struct BrowserColumns {
     figures: Layout,
     keys: Vec<GroupKey>,
     names: Layout,
 }
 
-impl Columns {
+impl BrowserColumns {
     fn new(report: &Report) -> Self {
         let (rows, mut keys) = (report.rows(), report.graph.grouping.columns.to_vec());
         keys.sort_by_key(|&key| (key != GroupKey::Symbol, key != GroupKey::Line));
@@ -104,10 +104,10 @@ impl<'a> Browser<'a> {
         Self {
             annotate,
             headline: printable(&headline(report.profile)),
-            columns: Columns::new(&report),
+            columns: BrowserColumns::new(&report),
             outline: Outline::new(&report, direction, None),
             report,
-            mode: Mode::Table,
+            mode: BrowserMode::Table,
             top: 0,
             page: 1,
             pan: 0,
@@ -126,19 +126,19 @@ impl<'a> Browser<'a> {
             _ => 0,
         };
         match (&mut self.mode, key) {
-            (Mode::Searching, _) => self.type_search(key),
+            (BrowserMode::Searching, _) => self.type_search(key),
             (_, KeyCode::Char('>')) => self.pan = (self.pan + 20).min(2000),
             (_, KeyCode::Char('<')) => self.pan = self.pan.saturating_sub(20),
-            (Mode::Annotation { .. }, KeyCode::Char('q') | KeyCode::Esc | KeyCode::Left) => {
-                self.mode = Mode::Table;
+            (BrowserMode::Annotation { .. }, KeyCode::Char('q') | KeyCode::Esc | KeyCode::Left) => {
+                self.mode = BrowserMode::Table;
             }
-            (Mode::Annotation { lines, top }, _) => {
+            (BrowserMode::Annotation { lines, top }, _) => {
                 let last = lines.len().saturating_sub(self.page);
                 *top = top.saturating_add_signed(motion).min(last);
             }
-            (Mode::Table, KeyCode::Char('q')) => return false,
-            (Mode::Table, _) if motion != 0 => self.outline.step(motion),
-            (Mode::Table, _) => self.command(key),
+            (BrowserMode::Table, KeyCode::Char('q')) => return false,
+            (BrowserMode::Table, _) if motion != 0 => self.outline.step(motion),
+            (BrowserMode::Table, _) => self.command(key),
         }
         true
     }
@@ -163,13 +163,13 @@ impl<'a> Browser<'a> {
                 };
                 self.refill();
             }
-            KeyCode::Char('/') => self.mode = Mode::Searching,
+            KeyCode::Char('/') => self.mode = BrowserMode::Searching,
             KeyCode::Esc => self.type_search(key),
             KeyCode::Char('a') => {
                 if let Some(row) = self.outline.selected() {
                     let text = (self.annotate)(&self.report.graph.rows[row].key);
                     let lines = text.lines().map(str::to_owned).collect();
-                    self.mode = Mode::Annotation { lines, top: 0 };
+                    self.mode = BrowserMode::Annotation { lines, top: 0 };
                 }
             }
             _ => {}
@@ -180,8 +180,8 @@ impl<'a> Browser<'a> {
         match key {
             KeyCode::Char(character) => self.report.search.push(character),
             KeyCode::Backspace => drop(self.report.search.pop()),
-            KeyCode::Enter => self.mode = Mode::Table,
-            KeyCode::Esc => (self.mode, self.report.search) = (Mode::Table, String::new()),
+            KeyCode::Enter => self.mode = BrowserMode::Table,
+            KeyCode::Esc => (self.mode, self.report.search) = (BrowserMode::Table, String::new()),
             _ => {}
         }
         self.refill();
@@ -201,7 +201,7 @@ impl<'a> Browser<'a> {
         frame.render_widget(Line::raw(&self.headline).bold(), head);
         self.page = usize::from(body.height.saturating_sub(1)).max(1);
         let lines = match &self.mode {
-            Mode::Annotation { lines, top } => {
+            BrowserMode::Annotation { lines, top } => {
                 let lines = lines.iter().skip(*top).take(body.height.into());
                 lines.cloned().map(Line::raw).collect()
             }
@@ -247,9 +247,9 @@ impl<'a> Browser<'a> {
     fn help(&self) -> String {
         let search = printable(&self.report.search);
         match self.mode {
-            Mode::Searching => format!("/{search}▏ Enter keep  Esc clear"),
-            Mode::Annotation { .. } => "q back  ↑↓ scroll  <> pan".into(),
-            Mode::Table => format!(
+            BrowserMode::Searching => format!("/{search}▏ Enter keep  Esc clear"),
+            BrowserMode::Annotation { .. } => "q back  ↑↓ scroll  <> pan".into(),
+            BrowserMode::Table => format!(
                 "q quit  Enter {}  c flip  s by {}  /{search} search  a annotate  <> pan",
                 tree_name(self.outline.direction),
                 match self.report.order {
