@@ -167,6 +167,8 @@ impl EventSink for &mut Needs<'_> {
                 };
                 self.add(event, &seen);
             }
+            // The reader of a recording that is cut off refuses it.
+            Kind::CutOff => {}
             Kind::Syscall(_)
             | Kind::Tallied(_)
             | Kind::Blocked(_)
