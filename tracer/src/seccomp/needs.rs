@@ -167,8 +167,6 @@ impl EventSink for &mut Needs<'_> {
                 };
                 self.add(event, &seen);
             }
-            // The reader of a recording that is cut off refuses it.
-            Kind::CutOff => {}
             Kind::Syscall(_)
             | Kind::Tallied(_)
             | Kind::Blocked(_)
