@@ -87,6 +87,90 @@ mod host {
     use super::*;
 
     #[test]
+    fn no_output_has_a_character_that_drives_a_terminal_or_reorders_text() {
+        const RAW: [char; 5] = ['\u{9b}', '\x7f', '\u{202e}', '\u{2066}', '\u{200b}'];
+        let (scratch, name) = (Scratch::new(), String::from_iter(RAW));
+        let (copy, svg) = (scratch.path(&format!("p{name}")), scratch.path("svg"));
+        let rename = format!("--redefine-sym heavy=h{name}");
+        shell(&format!("objcopy {rename} {} {copy}", program("phases"))).succeeded();
+        let (options, absent) = (
+            "-e cpu-clock -g --syscalls --sched --faults",
+            format!("/{name}"),
+        );
+        let words = [&*copy, "100", "0", &absent];
+        let (file, _) = crate::recording::record(&scratch, &name, options, &words);
+        let (other, _) = crate::recording::record(&scratch, "other", options, &words[..3]);
+        let readers = [
+            "script",
+            "script --format strace",
+            "script --json",
+            "script --why",
+            "script --why --json",
+            "script -c --per-thread",
+            "report -g",
+            "report --json",
+            "annotate",
+            "annotate --json",
+            "export --format flamegraph",
+            "export --format folded",
+            "export --format firefox",
+            "export --format perf-script",
+        ];
+        let diffs =
+            ["", "--json"].map(|json| format!("diff {other} {file} --flamegraph {svg} {json}"));
+        let readers = readers
+            .map(|reader| format!("{reader} -i {file}"))
+            .into_iter()
+            .chain(diffs);
+        let live = ["stat", "top"].map(|tool| (tool.to_owned(), &words[..]));
+        for (options, command) in readers.map(|reader| (reader, &[][..])).chain(live) {
+            let ran = run(&options, command).succeeded();
+            let text = ran.stdout + &ran.stderr;
+            assert!(!text.contains(RAW), "{options}");
+            assert!(
+                text.contains("202e") || text.contains(r"\342\200\256"),
+                "{options}: {text}"
+            );
+        }
+        assert!(!scratch.read("svg").contains(RAW));
+        let report = crate::recording::json(&format!("report --json -i {file}"));
+        crate::recording::row(&report, &format!("h{name}"));
+    }
+
+    #[test]
+    fn a_summary_of_countless_unknown_numbers_has_bounded_rows_and_exact_sums() {
+        let trace = trace("-c -Z", &[&program("distinct"), "numbers", "6000"]);
+        let mut rows = trace.of("summary");
+        rows.retain(|row| row["name"].as_str().unwrap().starts_with("syscall_"));
+        let calls: i64 = rows.iter().map(|row| row["calls"].as_i64().unwrap()).sum();
+        assert_eq!((calls, rows.len()), (trace.fact("calls"), 4097));
+    }
+
+    #[test]
+    fn countless_paths_are_all_in_a_diff_and_bounded_with_a_note_for_firefox() {
+        let (scratch, distinct) = (Scratch::new(), program("distinct"));
+        let record = |name, count| {
+            let options = "--no-samples --syscalls --buffer 128M";
+            crate::recording::record(
+                &scratch,
+                name,
+                options,
+                &[&distinct, "paths", count, "3900"],
+            )
+        };
+        let ((few, few_ran), (many, many_ran)) = (record("few", "6000"), record("many", "7000"));
+        let diff = crate::recording::json(&format!("diff --json {few} {many}"));
+        let new = many_ran.fact("calls") - few_ran.fact("calls");
+        assert_eq!(diff["differences"].as_array().unwrap().len() as i64, new);
+        let ran = run(
+            &format!("export --format firefox -o /dev/null -i {many}"),
+            &[],
+        )
+        .succeeded();
+        assert!(ran.stderr.contains("markers have no detail"), "{ran:?}");
+    }
+
+    #[test]
     fn text_survives_them_at_any_detail() {
         for name in ["hostile", "nonsense"] {
             // At that detail the program outruns the usual rings on a busy machine.

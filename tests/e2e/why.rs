@@ -111,7 +111,7 @@ fn a_process_that_hangs_throughout_is_blocked_on_its_pipe() {
 /// Guests have no disk.
 mod host {
     use super::*;
-    use crate::harness::{run, text_trace};
+    use crate::harness::{facts, run, text_trace};
 
     fn on_disk() -> tempfile::NamedTempFile {
         tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
@@ -168,9 +168,30 @@ mod host {
             "{text}"
         );
         assert!(
-            text.contains("idle threads, mostly blocked in futex") && text.contains('█'),
+            text.contains("threads only waited") && text.contains('█'),
             "{text}"
         );
+    }
+
+    #[test]
+    fn threads_in_a_deadlock_are_named_and_not_called_idle() {
+        for arguments in [&[][..], &["retrying"]] {
+            let mut target = Process::start(command(&[&program("deadlock")]).args(arguments));
+            let stuck = target.wait_for("the deadlock", |target| {
+                let stuck = Vec::from_iter(facts(&target.stdout(), "stuck"));
+                (stuck.len() == 2).then_some(stuck)
+            });
+            let server = target.fact("server");
+            target.wait_until_asleep();
+            let options = format!("--why --timeout 500ms -p {}", target.pid());
+            let (trace, (text, _)) = (Live::attach(&options).finish(), text_trace(&options, &[]));
+            let idle = trace.of("why").into_iter().filter(|it| it["idle"] == true);
+            assert_eq!(Vec::from_iter(idle.map(|it| number(&it["tid"]))), [server]);
+            for tid in stuck {
+                assert!(text.contains(&format!("deadlock/{tid}")), "{text}");
+            }
+            assert!(text.lines().count() <= 30, "{text}");
+        }
     }
 
     #[test]

@@ -127,11 +127,27 @@ pub fn status(error: &anyhow::Error) -> u8 {
     failure_in(error).map_or(RTRACE_FAILED, |failure| failure.status)
 }
 
-/// `text` with its control characters escaped, so that it cannot drive a terminal.
+/// Whether a character could drive a terminal, end a line, reorder the text around it, or hide in
+/// a name. No output has one unescaped. The joiners that Persian and emoji need are let through.
+#[inline]
+pub fn needs_escape(character: char) -> bool {
+    character.is_control()
+        || matches!(character,
+            // Line and paragraph separators.
+            '\u{2028}' | '\u{2029}'
+            // Marks, embeddings, overrides and isolates of direction.
+            | '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{206f}'
+            // Invisible ones.
+            | '\u{ad}' | '\u{180e}' | '\u{200b}' | '\u{2060}'..='\u{2064}' | '\u{feff}'
+            | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}'
+        )
+}
+
+/// `text` with Rust's escapes for whatever [`needs_escape`].
 pub fn printable(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() {
+        if needs_escape(character) {
             escaped.extend(character.escape_default());
         } else {
             escaped.push(character);
@@ -179,6 +195,10 @@ mod tests {
     #[test]
     fn control_characters_never_reach_the_terminal() {
         assert_eq!(printable("a\n\x1b[2Jé\u{9b}"), r"a\n\u{1b}[2Jé\u{9b}");
+        assert_eq!(
+            printable("\x7f\u{202e}\u{2066}ب"),
+            r"\u{7f}\u{202e}\u{2066}ب"
+        );
     }
 
     #[test]

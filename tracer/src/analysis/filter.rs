@@ -60,6 +60,19 @@ impl Filter {
             && self.needs_no_decoding()
     }
 
+    /// Whether it picks some calls out, and neither shows all of them nor none.
+    pub fn chooses_among_calls(&self) -> bool {
+        let wants_none = self
+            .calls
+            .as_ref()
+            .is_some_and(|calls| calls.names.is_empty() && !calls.unknown);
+        let without_limit = Self {
+            max_events: None,
+            ..self.clone()
+        };
+        !wants_none && !without_limit.passes_all()
+    }
+
     /// Whether the kernel can tell all by itself which calls pass.
     pub fn needs_no_decoding(&self) -> bool {
         self.paths.is_empty()

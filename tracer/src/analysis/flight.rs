@@ -6,7 +6,7 @@ use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
 use anyhow::Result;
 
 use crate::model::{
-    CallOutcome, Errno, Event, EventSink, EventType, Kind, Lost, Nanos, OwnedEvent, Pid, Request,
+    CallOutcome, Errno, Event, EventSink, EventType, Kind, Losses, Nanos, OwnedEvent, Pid, Request,
     Tid,
 };
 
@@ -46,7 +46,7 @@ pub struct FlightRecorder<S> {
     dump: Request,
     events: VecDeque<OwnedEvent>,
     /// Sums since the last report. A loss may have hidden a trigger, so none is forgotten.
-    losses: Vec<Lost>,
+    losses: Losses,
     crashes: VecDeque<Crash>,
     to_wall: u64,
     sink: S,
@@ -65,7 +65,7 @@ impl<S: EventSink> FlightRecorder<S> {
             settings,
             dump,
             events: VecDeque::new(),
-            losses: Vec::new(),
+            losses: Losses::default(),
             crashes: VecDeque::new(),
             to_wall: 0,
             sink,
@@ -115,7 +115,7 @@ impl<S: EventSink> FlightRecorder<S> {
 
     fn report_losses(&mut self, time: Nanos) -> Result<()> {
         let wall = Nanos(time.0.wrapping_add(self.to_wall));
-        let mut losses = self.losses.drain(..);
+        let mut losses = self.losses.0.drain(..);
         losses.try_for_each(|lost| {
             self.sink
                 .event(&Event::about_the_trace(time, wall, Kind::Lost(lost)))
@@ -154,14 +154,7 @@ impl<S: EventSink> EventSink for FlightRecorder<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.to_wall = event.wall.0.wrapping_sub(event.began.0);
         if let Kind::Lost(lost) = event.kind {
-            match self
-                .losses
-                .iter_mut()
-                .find(|sum| (sum.kind, sum.cause) == (lost.kind, lost.cause))
-            {
-                Some(sum) => sum.count = sum.count.saturating_add(lost.count),
-                None => self.losses.push(lost),
-            }
+            self.losses.add(lost);
             return Ok(());
         }
         if self.is_aftermath(event) {

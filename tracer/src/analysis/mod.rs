@@ -6,6 +6,7 @@ pub mod call_graph;
 pub mod call_totals;
 pub mod counts;
 pub mod diff;
+pub mod evidence;
 pub mod filter;
 pub mod flight;
 mod paths;

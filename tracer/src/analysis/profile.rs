@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Frame, Nanos, Pid, Stack, Tid};
+use crate::model::{EventType, Frame, LossCause, Lost, Nanos, Pid, Stack, Tid};
 
 /// A file can claim any weight. With the total held below this, no sum or difference overflows.
 const HEAVIEST: u64 = 1 << 62;
@@ -123,6 +123,12 @@ pub struct Profile {
     pub duration: Nanos,
     /// Events that belong in the profile and were lost.
     pub lost: u64,
+    /// About how many samples the kernel withheld.
+    pub throttled: u64,
+    /// Tasks that could not be followed.
+    pub unfollowed: u64,
+    /// Its file is cut off or damaged.
+    pub is_cut_off: bool,
     entries: Vec<ProfileEntry>,
     index: FxHashMap<Owner, FxHashMap<Stack, usize>>,
     total: Weight,
@@ -135,6 +141,9 @@ impl Profile {
             began: Nanos(0),
             duration: Nanos(0),
             lost: 0,
+            throttled: 0,
+            unfollowed: 0,
+            is_cut_off: false,
             entries: Vec::new(),
             index: FxHashMap::default(),
             total: Weight::default(),
@@ -161,6 +170,18 @@ impl Profile {
             stack: stack.clone(),
             weight,
         });
+    }
+
+    pub fn add_loss(&mut self, lost: Lost) {
+        self.is_cut_off |= lost == Lost::CUT_OFF;
+        let sum = if lost.kind == EventType::Task {
+            &mut self.unfollowed
+        } else if lost.cause == LossCause::Throttled {
+            &mut self.throttled
+        } else {
+            &mut self.lost
+        };
+        *sum = sum.saturating_add(lost.count).min(i64::MAX as u64);
     }
 
     /// In the order in which they were first seen.

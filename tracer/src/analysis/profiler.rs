@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     call_totals::UnknownCalls,
+    evidence::{Need, affects},
     profile::{Measure, Owner, Profile, is_clock},
 };
 use crate::model::{
@@ -40,6 +41,15 @@ impl ProfileKind {
             Self::Blocked => EventType::Wait,
             Self::Faults => EventType::Fault,
             Self::Syscalls | Self::SyscallTime => EventType::Syscall,
+        }
+    }
+
+    pub fn need(self) -> Need {
+        match self {
+            Self::Cpu => Need::Samples,
+            Self::Blocked => Need::Waits,
+            Self::Faults => Need::Faults,
+            Self::Syscalls | Self::SyscallTime => Need::Calls,
         }
     }
 
@@ -170,9 +180,9 @@ impl Profiler {
 impl EventSink for Profiler {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         if let Kind::Lost(lost) = event.kind
-            && lost.kind == self.subject.event_type()
+            && affects(&lost, &[self.subject.need()])
         {
-            self.profile.lost = self.profile.lost.saturating_add(lost.count);
+            self.profile.add_loss(lost);
         }
         let (Some(task), Some(value)) = (event.task, self.weigh(event)) else {
             return Ok(());
@@ -225,6 +235,10 @@ impl FirstProfile {
 
     fn leader(&self) -> Option<usize> {
         self.0.iter().position(|it| it.profile.total().count > 0)
+    }
+
+    pub fn chosen(&self) -> ProfileKind {
+        self.0[self.leader().unwrap_or(0)].subject
     }
 
     pub fn into_profile(mut self) -> Profile {

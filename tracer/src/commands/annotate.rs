@@ -8,8 +8,12 @@ use serde_json::{Value, json};
 use super::{flags::input::InputFlags, reading};
 use crate::{
     analysis::{annotate::functions, profiler::ProfileKind},
-    failure::Failure,
-    format::annotation::Annotation,
+    failure::{Failure, printable},
+    format::{
+        amount::{add_gaps, gaps, headline},
+        annotation::Annotation,
+        value::escape,
+    },
 };
 
 #[derive(clap::Args, Debug)]
@@ -62,7 +66,12 @@ pub fn run(options: AnnotateFlags) -> Result<u8> {
     reading::write_to(output, |out| {
         if options.json {
             let functions: Value = annotations.map(|annotation| annotation.json()).collect();
-            return Ok(writeln!(out, "{}", json!({"functions": functions}))?);
+            let mut whole = json!({"functions": functions});
+            add_gaps(&mut whole, &profile);
+            return Ok(writeln!(out, "{}", escape::json(&whole))?);
+        }
+        if gaps(&profile).next().is_some() {
+            writeln!(out, "# {}", printable(&headline(&profile)))?;
         }
         for (index, annotation) in annotations.enumerate() {
             out.write_all(if index == 0 { b"" } else { b"\n" })?;

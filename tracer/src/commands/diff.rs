@@ -6,12 +6,13 @@ use anyhow::{Result, bail};
 
 use super::{
     flags::input::{DEFAULT_FILE, PerfFiles, SortKey, grouping},
-    reading,
+    reading::{self, Inquiry, Question},
 };
 use crate::{
     analysis::{
         call_graph::CallGraph,
-        diff::{Observed, call_changes, changes, divergences},
+        diff::{ComparedRun, Divergences, call_changes, changes},
+        evidence::Need,
         profile::Measure,
         profiler::{ProfileKind, Profiler},
     },
@@ -19,6 +20,7 @@ use crate::{
     failure::{Failure, warn},
     files::replay::Replay,
     format::diff::{CallDiff, Diff, ProfileDiff},
+    model::CallCoverage,
 };
 
 #[derive(clap::Args, Debug)]
@@ -71,26 +73,40 @@ const ROWS: usize = 40;
 
 pub fn run(options: DiffFlags) -> Result<u8> {
     let grouping = grouping(&options.sort, options.inline);
-    let observe = |path: &Path| {
+    let open = |path: &Path| {
         for output in [&options.output, &options.flamegraph] {
             reading::check_apart(output.as_deref(), path)?;
         }
-        let file = Replay::open(path, &options.perf.options(), true)?;
+        Replay::open(path, &options.perf.options(), true)
+    };
+    let files = [open(&options.before)?, open(&options.after)?];
+    let sources = files.each_ref().map(Replay::sources);
+    let recorded = [
+        (
+            Need::Calls,
+            "calls",
+            sources.map(|it| it.calls != CallCoverage::None),
+        ),
+        (Need::Samples, "samples", sources.map(|it| it.samples)),
+    ];
+    let in_both = recorded
+        .iter()
+        .filter(|it| it.2 == [true; 2])
+        .map(|it| it.0);
+    let needs = options
+        .profile
+        .map_or_else(|| in_both.collect(), |it| vec![it.need()]);
+    let read = |file: Replay| {
         let subject = options.profile.unwrap_or(ProfileKind::Cpu);
         let profiler = Profiler::new(file.run(), subject, reading::needs_threads(&grouping));
-        let observed = reading::replay(file, Observed::new(profiler))?;
-        if observed.lost_calls > 0 {
-            let (path, lost) = (path.display(), observed.lost_calls);
-            warn(format_args!(
-                "{path} lost {lost} calls, which may show as differences"
-            ));
-        }
-        anyhow::Ok(observed)
+        Inquiry::new(file, Question::about(needs.clone()))?.answer(ComparedRun::new(profiler))
     };
-    let runs = [observe(&options.before)?, observe(&options.after)?];
-    let behaviours = runs.each_ref().map(|run| &run.behaviour);
+    let [first, second] = files;
+    let answers = [read(first)?, read(second)?];
+    let has_gaps = answers.each_ref().map(|answer| answer.has_gaps);
+    let runs = answers.map(|answer| answer.sink);
     let profiles = runs.each_ref().map(|run| run.profiler.profile());
-    let has_calls = options.profile.is_none() && behaviours.iter().all(|it| !it.is_empty());
+    let has_calls = options.profile.is_none() && runs.iter().all(|run| !run.calls.is_empty());
     let [before, after] = profiles.map(|profile| &profile.measure);
     let has_profiles = profiles.iter().all(|profile| profile.total().count > 0);
     if !has_profiles && (!has_calls || options.flamegraph.is_some()) {
@@ -104,6 +120,19 @@ pub fn run(options: DiffFlags) -> Result<u8> {
         let cause = format!("cannot compare {} with {}", before.name(), after.name());
         bail!(Failure::new(cause).remedy("record both with the same -e"));
     }
+    for (_, what, [in_before, in_after]) in recorded {
+        if options.profile.is_none() && in_before != in_after {
+            let path = if in_before {
+                &options.after
+            } else {
+                &options.before
+            };
+            warn(format_args!(
+                "{} has no {what}, so those are not compared; try: record both alike",
+                path.display()
+            ));
+        }
+    }
     let [old, new] = profiles.map(|profile| profile.total().value.max(1) as f64);
     let scale = if options.normalize { new / old } else { 1.0 };
     let graphs = profiles.map(|profile| CallGraph::new(profile, grouping.clone()));
@@ -115,9 +144,10 @@ pub fn run(options: DiffFlags) -> Result<u8> {
             scale,
         }),
         calls: has_calls.then(|| CallDiff {
-            changes: call_changes(behaviours),
-            divergences: divergences(behaviours),
+            changes: call_changes(&runs),
+            divergences: Divergences::new(runs.each_ref().map(|run| &run.paths)),
         }),
+        has_gaps,
         most_rows: options
             .limit
             .unwrap_or(if options.json { usize::MAX } else { ROWS }),

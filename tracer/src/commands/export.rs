@@ -7,9 +7,12 @@ use std::{
 
 use anyhow::{Result, bail};
 
-use super::{flags::input::InputFlags, reading};
+use super::{
+    flags::input::InputFlags,
+    reading::{self, Inquiry, Question},
+};
 use crate::{
-    analysis::profiler::ProfileKind,
+    analysis::{evidence::Need, profiler::ProfileKind},
     export::{firefox::Firefox, flame, perf_script::PerfScript, perfetto::Perfetto, pprof},
     failure::Failure,
 };
@@ -80,12 +83,15 @@ pub fn run(options: ExportFlags) -> Result<u8> {
         })?;
     } else {
         let run = file.run().clone();
+        let question = match format {
+            ExportFormat::PerfScript => Question::about(vec![Need::Samples]),
+            _ => Question::about_all(),
+        };
+        let inquiry = Inquiry::new(file, question)?;
         reading::write_to(output, |out| match format {
-            ExportFormat::Firefox => {
-                reading::replay(file, Firefox::new(&run, &title, out)).map(drop)
-            }
-            ExportFormat::Perfetto => reading::replay(file, Perfetto::new(out)?).map(drop),
-            _ => reading::replay(file, PerfScript(out)).map(drop),
+            ExportFormat::Firefox => inquiry.answer(Firefox::new(&run, &title, out)).map(drop),
+            ExportFormat::Perfetto => inquiry.answer(Perfetto::new(out)?).map(drop),
+            _ => inquiry.answer(PerfScript(out)).map(drop),
         })?;
     }
     Ok(0)

@@ -1,19 +1,18 @@
 //! `rtrace script`
 
 use anyhow::Result;
-use rtrace_ebpf::record::kind;
 
 use super::{
     flags::view::{FormatName, View},
-    reading,
+    reading::{self, Inquiry, Question},
     record::flags::ScriptFlags,
     view,
 };
 use crate::{
-    decode::EventDecoder,
+    analysis::{evidence::Need, flight::Trigger},
     failure::warn,
     files::recording::CapturedDetail,
-    model::{Nanos, Record, RecordSink},
+    model::{Event, EventSink, Kind, Nanos},
     syscall::Detail,
     writer::destination::OutputName,
 };
@@ -34,24 +33,47 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
     )?;
     reading::check_apart(output, file.path())?;
     view.hint.iter().for_each(warn);
-    match file.captured() {
-        Some(captured) => limit(&mut view, captured),
-        None if view.summary.is_some() || view.filter.calls.is_some() => {
-            warn(format_args!(
-                "{} has no calls; try: record --syscalls",
-                file.path().display()
-            ));
-        }
-        None => {}
+    if let Some(captured) = file.captured() {
+        limit(&mut view, captured);
     }
-    let sink = view::open(&view, file.run(), &Default::default(), |_| Ok(()))?;
-    let mut thinned = Thinned {
+    let run = file.run().clone();
+    let mut inquiry = Inquiry::new(file, question(&view))?;
+    inquiry.detail = view.detail.clone();
+    inquiry.answer(Thinned {
         samples: !options.no_samples,
         stacks: !options.no_stacks,
-        next: EventDecoder::new(file.run(), view.detail.clone(), sink),
-    };
-    file.feed(&mut thinned)?;
+        next: view::open(&view, &run, &Default::default(), |_| Ok(()))?,
+    })?;
     Ok(0)
+}
+
+/// An empty answer to a filter or a trigger must mean that no such thing happened.
+fn question(view: &View) -> Question {
+    if view.why {
+        return Question {
+            name: "--why",
+            // Without faults, their time counts as user code, which it nearly is.
+            essential: &[Need::Calls, Need::Waits],
+            ..Question::about(vec![Need::Calls, Need::Waits, Need::Faults])
+        };
+    }
+    let triggers = view.flight.iter().flat_map(|flight| &flight.triggers);
+    let for_triggers = triggers.map(|trigger| match trigger {
+        Trigger::Crash => Need::Exits,
+        Trigger::Signal(_) => Need::Signals,
+        Trigger::Errno(_) | Trigger::Longer(_) => Need::Calls,
+    });
+    let is_about_calls = view.summary.is_some() || view.filter.chooses_among_calls();
+    let mut needs = Vec::new();
+    for need in for_triggers.chain(is_about_calls.then_some(Need::Calls)) {
+        if !needs.contains(&need) {
+            needs.push(need);
+        }
+    }
+    Question {
+        shows_all: view.summary.is_none_or(|summary| !summary.only),
+        ..Question::about(needs)
+    }
 }
 
 /// What was not captured would otherwise show as unreadable.
@@ -76,26 +98,27 @@ fn limit(view: &mut View, captured: CapturedDetail) {
 }
 
 /// Passes on only what was asked for.
-struct Thinned<C> {
+struct Thinned<S> {
     samples: bool,
     stacks: bool,
-    next: C,
+    next: S,
 }
 
-impl<C: RecordSink> RecordSink for Thinned<C> {
-    fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        if record.header.kind == kind::SAMPLE && !self.samples {
+impl<S: EventSink> EventSink for Thinned<S> {
+    #[inline]
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        if !self.samples && matches!(event.kind, Kind::Sample(_)) {
             return Ok(());
         }
-        let stack = record.stack.filter(|_| self.stacks);
-        self.next.record(&Record { stack, ..*record })
+        let stack = event.stack.filter(|_| self.stacks);
+        self.next.event(&Event { stack, ..*event })
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
         self.next.pause(now)
     }
 
-    fn finish(&mut self, now: Nanos) -> Result<()> {
-        self.next.finish(now)
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        self.next.finish(now, wall)
     }
 }

@@ -1,8 +1,9 @@
 //! The Firefox Profiler's processed format: samples with stacks, and all other events as markers.
 //!
-//! The format is columns of JSON, so the whole profile is held in memory until the end.
+//! The format is columns of JSON, so the whole profile is held in memory until the end. The
+//! library keeps each string four times, so the details of markers have a budget.
 
-use std::{io::Write, time::Duration};
+use std::{hash::BuildHasher, io::Write, time::Duration};
 
 use anyhow::Result;
 use fxprof_processed_profile::{
@@ -11,14 +12,19 @@ use fxprof_processed_profile::{
     StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle,
     Timestamp,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::{
     analysis::profile::{Weight, function_name, is_clock},
-    failure::printable,
+    failure::{printable, warn},
     format::event::marks,
     model::{Comm, Event, EventSink, Kind, Nanos, Pid, Run, Stack, StackId, Task, Tid},
 };
+
+/// The memory that the details of markers may take, and what each takes besides its text.
+const DETAIL_BUDGET: usize = 96 << 20;
+const DETAIL_OVERHEAD: usize = 320;
+const LEFT_OUT: &str = "(left out: the profile has too many distinct details)";
 
 pub struct Firefox<W> {
     out: W,
@@ -31,14 +37,19 @@ pub struct Firefox<W> {
     stacks: FxHashMap<(ThreadHandle, StackId), Option<StackHandle>>,
     /// The samples of a clock.
     ticks: Weight,
+    /// The hashes of the details that were kept, and the memory that those take.
+    details: FxHashSet<u64>,
+    detail_memory: usize,
+    /// Markers that have no detail, for want of memory.
+    left_out: u64,
 }
 
 impl<W: Write> Firefox<W> {
     pub fn new(run: &Run, title: &str, out: W) -> Self {
         let wall =
             ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(run.wall.0));
-        let mut profile = Profile::new(title, wall, SamplingInterval::from_millis(1));
-        profile.set_os_name(&format!("Linux {}", run.kernel));
+        let mut profile = Profile::new(&printable(title), wall, SamplingInterval::from_millis(1));
+        profile.set_os_name(&format!("Linux {}", printable(&run.kernel)));
         profile.set_symbolicated(true);
         Self {
             out,
@@ -50,6 +61,9 @@ impl<W: Write> Firefox<W> {
             threads: FxHashMap::default(),
             stacks: FxHashMap::default(),
             ticks: Weight::default(),
+            details: FxHashSet::default(),
+            detail_memory: 0,
+            left_out: 0,
         }
     }
 
@@ -77,6 +91,19 @@ impl<W: Write> Firefox<W> {
         }
         self.threads.insert((pid, tid), (thread, comm));
         thread
+    }
+
+    fn detail(&mut self, text: &str) -> StringHandle {
+        let hash = FxBuildHasher.hash_one(text);
+        if !self.details.contains(&hash) {
+            if self.detail_memory >= DETAIL_BUDGET {
+                self.left_out += 1;
+                return self.profile.intern_string(LEFT_OUT);
+            }
+            self.details.insert(hash);
+            self.detail_memory += 4 * text.len() + DETAIL_OVERHEAD;
+        }
+        self.profile.intern_string(text)
     }
 
     fn stack(&mut self, thread: ThreadHandle, stack: &Stack) -> Option<StackHandle> {
@@ -127,7 +154,7 @@ impl<W: Write> EventSink for Firefox<W> {
             };
             let marker = Marker {
                 name: self.profile.intern_string(&mark.name),
-                detail: self.profile.intern_string(&mark.detail),
+                detail: self.detail(&mark.detail),
                 category: self.kernel,
             };
             let marker = self.profile.add_marker(thread, timing, marker);
@@ -144,6 +171,12 @@ impl<W: Write> EventSink for Firefox<W> {
         if let Some(period @ 1..) = self.ticks.value.checked_div(self.ticks.count) {
             self.profile
                 .set_interval(SamplingInterval::from_nanos(period));
+        }
+        if self.left_out > 0 {
+            let (count, kept) = (self.left_out, self.details.len());
+            warn(format_args!(
+                "{count} markers have no detail, as only the first {kept} distinct ones are kept; try: --format perfetto"
+            ));
         }
         serde_json::to_writer(&mut self.out, &self.profile).map_err(std::io::Error::from)?;
         Ok(self.out.flush()?)

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     analysis::profile::{Measure, Profile, Weight, function_name},
     failure::printable,
-    format::amount::headline,
+    format::amount::{gaps, headline},
     model::Frame,
 };
 
@@ -87,7 +87,11 @@ pub fn write_differential_svg(
         format!("{} {} {new}", names.join(";"), (old as f64 * scale).round())
     };
     let legend = "widths are the second run's; red grew, blue shrank";
-    let mut options = options(title, &format!("{}: {legend}", after.measure.name()));
+    let mut subtitle = format!("{}: {legend}", after.measure.name());
+    for (run, profile) in [("first", before), ("second", after)] {
+        subtitle.extend(gaps(profile).map(|gap| format!("; in the {run}, {gap}")));
+    }
+    let mut options = options(title, &subtitle);
     options.count_name = unit(&after.measure);
     draw(options, pairs.into_iter().map(line).collect(), out)
 }

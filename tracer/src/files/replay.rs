@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     failure::{Failure, warn},
-    model::{Nanos, RecordSink, Run, StopTrace},
+    model::{CallCoverage, Nanos, RecordSink, Run, Sources, StopTrace},
 };
 
 pub struct Replay {
@@ -60,14 +60,48 @@ impl Replay {
         }
     }
 
+    /// What it is known to hold. Unless [`Self::lists_sources`], its records may show more.
+    pub fn sources(&self) -> Sources {
+        let (run, captured) = (self.run(), self.captured());
+        run.sources.unwrap_or(Sources {
+            calls: match captured {
+                Some(captured) if captured.has_all_calls => CallCoverage::All,
+                Some(_) => CallCoverage::Some,
+                None => CallCoverage::None,
+            },
+            samples: run.sampled.is_some(),
+            attached: captured.is_some_and(|captured| captured.attached),
+            ..Sources::default()
+        })
+    }
+
+    /// The first release's recordings do not say whether they have waits and faults. Of a
+    /// `perf.data` only samples are read.
+    pub fn lists_sources(&self) -> bool {
+        self.run().sources.is_some() || matches!(self.contents, ReplayInput::Perfs(_))
+    }
+
     /// Feeds the consumer and finishes it, and says whether the file was whole. Damage to it ends
     /// this early, with a warning.
     pub fn feed(self, consumer: &mut impl RecordSink) -> Result<bool> {
+        self.feed_telling(consumer, |_, _| Ok(()))
+    }
+
+    /// Likewise, and `damaged` tells the consumer of any damage before it is finished.
+    pub fn feed_telling<C: RecordSink>(
+        self,
+        consumer: &mut C,
+        damaged: impl FnOnce(&mut C, Nanos) -> Result<()>,
+    ) -> Result<bool> {
         let (fed, reached) = match self.contents {
             ReplayInput::Ours(mut recording) => (recording.feed(consumer), recording.reached),
             ReplayInput::Perfs(mut data) => (data.feed(consumer), data.reached),
         };
-        let finished = consumer.finish(reached);
+        let told = match fed {
+            Ok(Some(_)) => damaged(consumer, reached),
+            _ => Ok(()),
+        };
+        let finished = told.and(consumer.finish(reached));
         if let Ok(Some(flaw)) = &fed {
             warn(format_args!("{} {flaw}", self.path.display()));
         }

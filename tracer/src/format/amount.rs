@@ -1,6 +1,8 @@
 //! A profile's figures, in words for people.
 
-use super::units::duration;
+use serde_json::Value;
+
+use super::{loss, units::duration};
 use crate::{
     analysis::profile::{Measure, Profile},
     model::Nanos,
@@ -33,12 +35,52 @@ pub fn headline(profile: &Profile) -> String {
     if profile.duration.0 > 0 {
         text += &format!(", over {}", time(profile.duration.0));
     }
-    if profile.lost > 0 {
-        text += &format!("; {} more were lost", profile.lost);
-    }
+    text.extend(gaps(profile).map(|gap| format!("; {gap}")));
     let cut = profile.cut();
     if cut.count > 0 {
         text += &format!("; {:.1}% in truncated stacks", cut.percent_of(total));
     }
     text
+}
+
+/// What is missing from a profile, in phrases that follow its count.
+pub fn gaps(profile: &Profile) -> impl Iterator<Item = String> {
+    let Profile {
+        lost,
+        throttled,
+        unfollowed,
+        is_cut_off,
+        ..
+    } = *profile;
+    let phrases = [
+        (lost > 0).then(|| format!("{lost} more were lost")),
+        (throttled > 0)
+            .then(|| format!("about {throttled} more were lost to the kernel's throttling")),
+        (unfollowed > 0).then(|| format!("{} could not be followed", loss::tasks(unfollowed))),
+        is_cut_off.then(|| loss::CUT_OFF.to_owned()),
+    ];
+    phrases.into_iter().flatten()
+}
+
+/// Adds the same to a JSON object, where there is anything to say.
+pub fn add_gaps(object: &mut Value, profile: &Profile) {
+    let Profile {
+        lost,
+        throttled,
+        unfollowed,
+        is_cut_off,
+        ..
+    } = *profile;
+    for (key, count) in [
+        ("lost", lost),
+        ("throttled", throttled),
+        ("unfollowed", unfollowed),
+    ] {
+        if count > 0 {
+            object[key] = count.into();
+        }
+    }
+    if is_cut_off {
+        object["cut_off"] = true.into();
+    }
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     analysis::{
         call_graph::GroupKey,
-        diff::{Change, DiffTotals, Divergence, Outcomes},
+        diff::{CallChange, Change, Divergence, Divergences, Outcomes},
         profile::Profile,
     },
     failure::printable,
@@ -24,6 +24,8 @@ use crate::{
 pub struct Diff<'a> {
     pub profiles: Option<ProfileDiff<'a>>,
     pub calls: Option<CallDiff<'a>>,
+    /// For each run, whether its file lacks something that is compared.
+    pub has_gaps: [bool; 2],
     /// How many rows each table may have.
     pub most_rows: usize,
 }
@@ -37,12 +39,18 @@ pub struct ProfileDiff<'a> {
 }
 
 pub struct CallDiff<'a> {
-    pub changes: Vec<(&'a str, [DiffTotals; 2])>,
-    pub divergences: Vec<Divergence<'a>>,
+    pub changes: Vec<CallChange<'a>>,
+    pub divergences: Divergences<'a>,
 }
 
 impl Diff<'_> {
     pub fn write_text(&self, mut out: impl Write) -> io::Result<()> {
+        for (side, _) in ["A", "B"].into_iter().zip(self.has_gaps).filter(|it| it.1) {
+            writeln!(
+                out,
+                "# Events are missing from {side}, which may show as differences"
+            )?;
+        }
         if let Some(calls) = &self.calls {
             self.write_calls(calls, &mut out)?;
         }
@@ -81,11 +89,16 @@ impl Diff<'_> {
         let figures = ["Self change", "Ratio", "Self A", "Self B", "Total change"];
         let titles = figures.map(|title| (title, Align::Right)).into_iter();
         let layout = Layout::new(titles.chain(diff.columns.iter().map(|&it| title(it))));
-        self.table(layout, &diff.changes, cells, out)
+        self.table(
+            layout,
+            diff.changes.iter().map(cells),
+            diff.changes.len(),
+            out,
+        )
     }
 
     fn write_calls(&self, diff: &CallDiff, out: &mut impl Write) -> io::Result<()> {
-        if diff.divergences.is_empty() {
+        if diff.divergences.count() == 0 {
             writeln!(
                 out,
                 "# Both runs made the same calls on the same paths, with the same errors"
@@ -96,7 +109,7 @@ impl Diff<'_> {
                 "# Calls that ended differently, or that only one run made"
             )?;
             let titles = ["In A", "In B", "Call", "Path"].map(|title| (title, Align::Left));
-            let cells = |it: &Divergence| {
+            let cells = |it: Divergence| {
                 let mut path = Vec::new();
                 escape::text(&mut path, it.path);
                 let [before, after] = it.outcomes.each_ref().map(outcomes_text);
@@ -107,40 +120,46 @@ impl Diff<'_> {
                     String::from_utf8_lossy(&path).into(),
                 ]
             };
-            self.table(Layout::new(titles), &diff.divergences, cells, out)?;
+            let rows = diff.divergences.iter().map(cells);
+            self.table(Layout::new(titles), rows, diff.divergences.count(), out)?;
         }
         writeln!(out, "\n# Calls by name")?;
         let figures = [
             "Calls A", "Calls B", "Errors A", "Errors B", "Time A", "Time B", "Change",
         ];
         let titles = figures.map(|title| (title, Align::Right)).into_iter();
-        let cells = |&(name, [a, b]): &(&str, [DiffTotals; 2])| {
-            let counts = [a.calls, b.calls, a.errors, b.errors].map(|it| it.to_string());
-            let times = [
-                time(a.nanos),
-                time(b.nanos),
-                signed([a.nanos, b.nanos], time),
-            ];
-            counts
+        let cells = |it: &CallChange| {
+            let counts = it
+                .calls
                 .into_iter()
-                .chain(times)
-                .chain([name.into()])
-                .collect()
+                .chain(it.errors)
+                .map(|it| it.to_string());
+            let times = it
+                .nanos
+                .map(time)
+                .into_iter()
+                .chain([signed(it.nanos, time)]);
+            counts.chain(times).chain([it.name.into()]).collect()
         };
         let layout = Layout::new(titles.chain([("Call", Align::Left)]));
-        self.table(layout, &diff.changes, cells, out)
+        self.table(
+            layout,
+            diff.changes.iter().map(cells),
+            diff.changes.len(),
+            out,
+        )
     }
 
-    fn table<T>(
+    fn table(
         &self,
         layout: Layout,
-        items: &[T],
-        cells: impl Fn(&T) -> Vec<String>,
+        rows: impl Iterator<Item = Vec<String>>,
+        count: usize,
         out: &mut impl Write,
     ) -> io::Result<()> {
-        let rows: Vec<_> = items.iter().take(self.most_rows).map(cells).collect();
+        let rows: Vec<_> = rows.take(self.most_rows).collect();
         layout.write(&rows, out)?;
-        match items.len() - rows.len() {
+        match count - rows.len() {
             0 => Ok(()),
             more => writeln!(out, "# and {more} more: see --limit"),
         }
@@ -163,26 +182,32 @@ impl Diff<'_> {
             })
         });
         let calls = self.calls.as_ref().map(|diff| {
-            let calls = diff
-                .changes
-                .iter()
-                .take(self.most_rows)
-                .map(|(name, pair)| {
-                    json!({
-                        "name": name,
-                        "calls": pair.map(|it| it.calls),
-                        "errors": pair.map(|it| it.errors),
-                        "wall_ns": pair.map(|it| it.nanos),
-                    })
-                });
+            let calls = diff.changes.iter().take(self.most_rows).map(|it| {
+                json!({"name": it.name, "calls": it.calls, "errors": it.errors, "wall_ns": it.nanos})
+            });
             calls.collect::<Value>()
         });
-        let divergences = self.calls.as_ref().map(|diff| {
-            let shown = diff.divergences.iter().take(self.most_rows);
-            shown.map(divergence_json).collect::<Value>()
-        });
-        let whole = json!({"profile": profile, "calls": calls, "differences": divergences});
-        writeln!(out, "{whole}")
+        let [profile, calls] = [profile, calls].map(|part| escape::json(&part.into()));
+        write!(
+            out,
+            r#"{{"profile":{profile},"calls":{calls},"differences":"#
+        )?;
+        match &self.calls {
+            // There may be millions, so they are written as they are found.
+            Some(diff) => {
+                write!(out, "[")?;
+                for (index, it) in diff.divergences.iter().take(self.most_rows).enumerate() {
+                    let comma = if index == 0 { "" } else { "," };
+                    write!(out, "{comma}{}", escape::json(&divergence_json(&it)))?;
+                }
+                write!(out, "]")?;
+            }
+            None => write!(out, "null")?,
+        }
+        if self.has_gaps.contains(&true) {
+            write!(out, r#","incomplete":{}"#, json!(self.has_gaps))?;
+        }
+        writeln!(out, "}}")
     }
 }
 

@@ -1,6 +1,9 @@
-//! The words for events that are missing, which all outputs share.
+//! The words for what is missing from a trace, which all outputs share.
 
-use crate::model::{LossCause, Lost};
+use crate::{
+    analysis::evidence::{Lack, Need},
+    model::{LossCause, Lost},
+};
 
 pub const CUT_OFF: &str = "the file is cut off or damaged";
 
@@ -47,4 +50,37 @@ pub fn remedy(cause: LossCause) -> Option<&'static str> {
 
 pub fn tasks(count: u64) -> String {
     format!("{count} task{}", if count == 1 { "" } else { "s" })
+}
+
+/// Such as `no waits and only some calls`.
+pub fn lacks(lacks: &[Lack]) -> String {
+    let words = lacks.iter().map(|lack| match lack {
+        Lack::Everything(Need::Samples) => "no samples",
+        Lack::Everything(Need::Calls) => "no calls",
+        Lack::Everything(Need::Signals) => "no signals",
+        Lack::Everything(Need::Exits) => "no exits",
+        Lack::Everything(Need::Waits) => "no waits",
+        Lack::Everything(Need::Faults) => "no faults",
+        Lack::SomeCalls => "only some calls",
+        Lack::MinorFaults => "no minor faults",
+        Lack::MajorFaults => "no major faults",
+    });
+    Vec::from_iter(words).join(" and ")
+}
+
+/// The command that records all of these.
+pub fn how_to_record(needs: &[Need]) -> String {
+    let mut words = vec!["record"];
+    for need in needs {
+        let flag = match need {
+            Need::Samples => "without --no-samples",
+            Need::Calls | Need::Signals | Need::Exits => "--syscalls",
+            Need::Waits => "--sched",
+            Need::Faults => "--faults",
+        };
+        if !words.contains(&flag) {
+            words.push(flag);
+        }
+    }
+    words.join(" ")
 }

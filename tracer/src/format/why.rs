@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::{
@@ -9,8 +10,8 @@ use super::{
     value::{escape, file},
 };
 use crate::model::{
-    AccountedCause, Nanos, OpenFile, Reason, ThreadActivity, TimeAccount, Verdict, WaitObject,
-    Waker,
+    AccountedCause, Nanos, Occupation, OpenFile, Reason, Task, ThreadActivity, TimeAccount,
+    Verdict, WaitObject, Waker,
 };
 
 const BAR: usize = 16;
@@ -19,6 +20,11 @@ const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"]
 const ALONE: usize = 10;
 const SUM: usize = 6;
 const THREADS: usize = 12;
+/// How many reasons to wait are listed, and how many threads are named for one object, or for several.
+const WAITING_GROUPS: usize = 6;
+const FEW: usize = 4;
+const MANY: usize = 32;
+const WIDTH: usize = 100;
 /// Below this percentage an item gets no line.
 const LEAST: f64 = 0.5;
 /// The most of the items, of their wakers and of a name that a JSON line has: it stays under 16 KiB.
@@ -66,6 +72,7 @@ pub fn screen(out: &mut Vec<u8>, verdict: &Verdict) {
             plural(unlisted as u64, "busy thread")
         );
     }
+    waiting(&mut text, verdict);
     if let Some(item) = verdict.idle.items.first() {
         _ = writeln!(
             text,
@@ -81,7 +88,100 @@ pub fn screen(out: &mut Vec<u8>, verdict: &Verdict) {
             plural(verdict.lost, "event")
         );
     }
+    if verdict.unfollowed != 0 {
+        _ = writeln!(
+            text,
+            "{} could not be followed",
+            plural(verdict.unfollowed, "thread")
+        );
+    }
+    if verdict.is_cut_off {
+        text += "each thread's time ends at its last event in the file\n";
+    }
     out.extend_from_slice(text.as_bytes());
+}
+
+/// Names the threads that may be stuck, with those that wait on the same thing together.
+fn waiting(text: &mut String, verdict: &Verdict) {
+    if verdict.waiting_threads == 0 {
+        return;
+    }
+    let threads = plural(verdict.waiting_threads as u64, "thread");
+    _ = writeln!(text, "{threads} only waited, and may be stuck or idle:");
+    let mut groups = grouped(
+        verdict
+            .waiting
+            .iter()
+            .map(|(task, reason)| (task, reason.clone())),
+    );
+    if groups.len() > WAITING_GROUPS {
+        groups = grouped(groups.into_iter().flat_map(|(mut reason, tasks)| {
+            if tasks.len() <= FEW && reason.object != WaitObject::None {
+                reason.object = WaitObject::Several;
+            }
+            tasks.into_iter().map(move |task| (task, reason.clone()))
+        }));
+    }
+    let mut unlisted = verdict.waiting_threads;
+    for (cause, tasks) in groups.into_iter().take(WAITING_GROUPS) {
+        // A pool's many threads of one name must not crowd out the others.
+        let mut seen = FxHashMap::<Vec<u8>, usize>::default();
+        let mut ranked: Vec<_> = tasks
+            .into_iter()
+            .map(|task| {
+                let stem = task
+                    .comm
+                    .bytes()
+                    .iter()
+                    .copied()
+                    .filter(|it| !it.is_ascii_digit());
+                let count = seen.entry(stem.collect()).or_default();
+                *count += 1;
+                (*count > FEW, task)
+            })
+            .collect();
+        ranked.sort_by_key(|(is_repeated, _)| *is_repeated);
+        let most = if cause.object == WaitObject::Several {
+            MANY
+        } else {
+            FEW
+        };
+        let mut words: Vec<_> = ranked
+            .iter()
+            .take(most)
+            .map(|it| units::task(it.1))
+            .collect();
+        words.extend((ranked.len() > most).then(|| format!("and {} more", ranked.len() - most)));
+        let mut line = format!("  {}:", reason(&cause));
+        for word in words {
+            if line.len() + word.len() > WIDTH {
+                _ = writeln!(text, "{}", std::mem::replace(&mut line, "   ".into()));
+            }
+            line.extend([" ", &word]);
+        }
+        _ = writeln!(text, "{line}");
+        unlisted -= ranked.len();
+    }
+    if unlisted != 0 {
+        _ = writeln!(text, "  and {unlisted} more; --json has every thread");
+    }
+}
+
+/// In the order of each group's first thread.
+fn grouped<'a>(threads: impl Iterator<Item = (&'a Task, Reason)>) -> Vec<(Reason, Vec<&'a Task>)> {
+    let (mut groups, mut places) = (Vec::new(), FxHashMap::default());
+    for (task, reason) in threads {
+        // An address means the same only within a process.
+        let owner = matches!(reason.object, WaitObject::Futex(_)).then_some(task.pid);
+        let place = *places
+            .entry((owner, reason.clone()))
+            .or_insert(groups.len());
+        if place == groups.len() {
+            groups.push((reason, Vec::new()));
+        }
+        groups[place].1.push(task);
+    }
+    groups
 }
 
 fn items(text: &mut String, account: &TimeAccount, most: usize) {
@@ -209,7 +309,7 @@ pub fn members(account: &TimeAccount) -> Value {
     let (mut causes, mut room, mut rest) = (Vec::new(), JSON_ROOM, account.wall);
     for item in account.items.iter().take(JSON_ITEMS) {
         let cause = cause(item);
-        if let Some(left) = room.checked_sub(cause.to_string().len()) {
+        if let Some(left) = room.checked_sub(escape::json(&cause).len()) {
             (room, rest) = (left, rest - item.time);
             causes.push(cause);
         }
@@ -217,7 +317,7 @@ pub fn members(account: &TimeAccount) -> Value {
     if rest.0 != 0 {
         causes.push(json!({ "kind": "other", "ns": nanos(rest) }));
     }
-    json!({
+    let mut members = json!({
         "wall_ns": nanos(account.wall),
         "cpu_ns": nanos(account.cpu()),
         "blocked_ns": nanos(account.blocked),
@@ -225,7 +325,11 @@ pub fn members(account: &TimeAccount) -> Value {
         "user_ns": nanos(account.time_of(ThreadActivity::User)),
         "kernel_ns": nanos(account.time_of(ThreadActivity::Kernel)),
         "major_fault_ns": nanos(account.time_of(ThreadActivity::MajorFault)),
-        "idle": account.is_idle,
+        "idle": account.occupation == Occupation::Idle,
         "causes": causes,
-    })
+    });
+    if let Occupation::Waiting(_) = account.occupation {
+        members["waiting"] = true.into();
+    }
+    members
 }

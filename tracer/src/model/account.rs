@@ -10,8 +10,17 @@ pub struct TimeAccount {
     pub runnable: Nanos,
     /// The largest first. They add up to `wall`.
     pub items: Vec<AccountedCause>,
-    /// It did next to nothing but wait for work.
-    pub is_idle: bool,
+    pub occupation: Occupation,
+}
+
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub enum Occupation {
+    #[default]
+    Busy,
+    /// It did next to nothing but wait, mostly for this reason, and may be idle or stuck.
+    Waiting(Reason),
+    /// It did next to nothing but wait in calls that are there to wait for work.
+    Idle,
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +79,15 @@ pub struct Verdict {
     pub leaders: Vec<(Task, TimeAccount)>,
     pub idle: TimeAccount,
     pub idle_threads: usize,
+    /// Some of the threads that may be idle or stuck; first those that never ended.
+    pub waiting: Vec<(Task, Reason)>,
+    pub waiting_threads: usize,
+    /// Events whose time is in the wrong place.
     pub lost: u64,
+    /// Threads that have no account, or only a part of one.
+    pub unfollowed: u64,
+    /// The file is cut off, so each account ends with its thread's last event.
+    pub is_cut_off: bool,
 }
 
 impl TimeAccount {

@@ -19,7 +19,9 @@ mod units;
 mod value;
 
 pub use abi::Abi;
-pub use account::{AccountedCause, Reason, ThreadActivity, TimeAccount, Verdict, WaitObject};
+pub use account::{
+    AccountedCause, Occupation, Reason, ThreadActivity, TimeAccount, Verdict, WaitObject,
+};
 pub use call::{Call, Descriptor, Dump, NamedPath};
 pub use constants::{Choices, Constant, Flags, Rest, Unknown};
 pub use count::{Count, CountSet, CountUnit, Measured, Uncounted};

@@ -1,5 +1,7 @@
 //! The facts that hold for a whole trace.
 
+use serde_derive::{Deserialize, Serialize};
+
 use super::{Abi, Nanos};
 
 #[derive(Clone, Debug)]
@@ -19,8 +21,10 @@ pub struct Run {
     pub sources: Option<Sources>,
 }
 
-/// What a run captured, so that an answer can say what it was made from.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+/// What a run captured, so that an answer can say what it was made from. A recording stores it
+/// under these names.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(default)]
 pub struct Sources {
     pub calls: CallCoverage,
     /// Time off the CPU.
@@ -35,7 +39,8 @@ pub struct Sources {
     pub attached: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum CallCoverage {
     #[default]
     None,

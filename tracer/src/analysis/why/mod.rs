@@ -2,20 +2,24 @@
 
 mod causes;
 mod objects;
+mod occupation;
 mod thread;
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, mem};
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use self::{causes::TimeByCause, thread::ThreadHistory};
 use crate::model::{
-    AccountedCause, Event, EventSink, Kind, Nanos, Pid, Run, Tid, TimeAccount, Verdict, WaitObject,
+    AccountedCause, Event, EventSink, EventType, Kind, LossCause, Lost, Nanos, Occupation, Pid,
+    Run, Tid, TimeAccount, Verdict, WaitObject,
 };
 
 /// How many threads the verdict shows one by one.
 const LEADERS: usize = 4;
+/// How many of the waiting threads it knows by name.
+const WAITING: usize = 4096;
 /// A thread that has just ended may still be the object of a join.
 const RECENT: usize = 256;
 
@@ -62,7 +66,13 @@ impl<S: EventSink> Why<S> {
         }
         self.recent.push((task.pid, task.tid));
         let verdict = &mut self.verdict;
-        if account.is_idle {
+        if let Occupation::Waiting(reason) = account.occupation {
+            verdict.waiting_threads += 1;
+            if verdict.waiting.len() == WAITING {
+                verdict.waiting.drain(..WAITING / 2);
+            }
+            verdict.waiting.push((task, reason));
+        } else if account.occupation == Occupation::Idle {
             verdict.idle_threads += 1;
             account
                 .items
@@ -83,15 +93,37 @@ impl<S: EventSink> Why<S> {
         Ok(())
     }
 
+    fn add_loss(&mut self, lost: Lost) {
+        use EventType::{Exit, Fault, Syscall, Task, Wait};
+        self.verdict.is_cut_off |= lost == Lost::CUT_OFF;
+        // A task that has lost its perf events still has its calls and waits traced.
+        let sum = if lost.kind == Task && lost.cause != LossCause::Unfollowed {
+            &mut self.verdict.unfollowed
+        } else if [Syscall, Wait, Fault, Exit].contains(&lost.kind) {
+            &mut self.verdict.lost
+        } else {
+            return;
+        };
+        *sum = sum.saturating_add(lost.count);
+    }
+
     fn conclude(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         let mut threads: Vec<(Tid, ThreadHistory)> = self.threads.drain().collect();
         threads.sort_by_key(|(tid, _)| *tid);
-        threads
-            .into_iter()
-            .try_for_each(|(_, thread)| self.close(thread, now))?;
-        let sum = |book: &mut TimeByCause| TimeAccount {
-            wall: book.total(),
-            items: std::mem::take(book).into_items(),
+        let ended = mem::take(&mut self.verdict.waiting);
+        for (_, thread) in threads {
+            // A call or a wait is recorded as it ends, so the one in progress at a cut is missing.
+            let end = if self.verdict.is_cut_off {
+                thread.known_until
+            } else {
+                now
+            };
+            self.close(thread, end)?;
+        }
+        self.verdict.waiting.extend(ended);
+        let sum = |causes: &mut TimeByCause| TimeAccount {
+            wall: causes.total(),
+            items: mem::take(causes).into_items(),
             ..TimeAccount::default()
         };
         (self.verdict.busy, self.verdict.idle) = (sum(&mut self.busy), sum(&mut self.idle));
@@ -115,7 +147,7 @@ fn own_items(account: &TimeAccount) -> impl Iterator<Item = &AccountedCause> {
 impl<S: EventSink> EventSink for Why<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         if let Kind::Lost(lost) = event.kind {
-            self.verdict.lost = self.verdict.lost.saturating_add(lost.count);
+            self.add_loss(lost);
             return self.sink.event(event);
         }
         let Some(task) = event.task else {
@@ -138,6 +170,12 @@ impl<S: EventSink> EventSink for Why<S> {
             None => ThreadHistory::new(task, event.began),
         };
         thread.see(task, event.began);
+        if matches!(
+            event.kind,
+            Kind::Wait(_) | Kind::Fault(_) | Kind::Syscall(_) | Kind::Sample(_)
+        ) {
+            thread.known_until = event.ended;
+        }
         if let Kind::Wait(wait) = event.kind {
             thread.wait(event, wait);
         } else if let Kind::Fault(fault) = event.kind {

@@ -1,49 +1,30 @@
 //! One thread's account.
 
-use super::{causes::TimeByCause, objects};
+use super::{causes::TimeByCause, objects, occupation};
 use crate::model::{
     Event, Fault, Nanos, Reason, Syscall, Task, TaskState, ThreadActivity, TimeAccount, Wait,
     WaitObject, Waker,
 };
 
-/// With this many spells unclaimed, the older half is merged by waker.
-const MOST_SPELLS: usize = 256;
-/// A thread that is busy for less than one part in this many of its life may be idle.
-const IDLE_SHARE: u64 = 100;
-/// The calls in which a thread waits for work.
-const IDLING: [&str; 16] = [
-    "futex",
-    "futex_wait",
-    "futex_waitv",
-    "epoll_wait",
-    "epoll_pwait",
-    "epoll_pwait2",
-    "poll",
-    "ppoll",
-    "select",
-    "pselect6",
-    "accept",
-    "accept4",
-    "rt_sigtimedwait",
-    "pause",
-    "nanosleep",
-    "clock_nanosleep",
-];
+/// With this many intervals unclaimed, the older half is merged by waker.
+const MOST_INTERVALS: usize = 256;
 
-/// Events come as they end, so a spell off the CPU comes before the fault or the call that it lies
+/// Events come as they end, so an interval off the CPU comes before the fault or the call that it lies
 /// in. It is held until one of those claims it by having begun earlier. Whatever no event accounts
 /// for was spent running the program's own code.
 pub struct ThreadHistory {
     pub task: Task,
     first: Nanos,
-    /// When the trace ended, if it did so during a spell.
+    /// When the trace ended, if it did so during an interval.
     last: Option<Nanos>,
+    /// Up to when all that it did is known.
+    pub known_until: Nanos,
     blocked: Nanos,
     runnable: Nanos,
-    spells: Vec<OffCpuInterval>,
+    intervals: Vec<OffCpuInterval>,
     /// The CPU time of major faults since the last call, which its own CPU time includes.
     in_faults: Nanos,
-    book: TimeByCause,
+    causes: TimeByCause,
 }
 
 struct OffCpuInterval {
@@ -60,11 +41,12 @@ impl ThreadHistory {
             task: task.clone(),
             first,
             last: None,
+            known_until: first,
             blocked: Nanos(0),
             runnable: Nanos(0),
-            spells: Vec::new(),
+            intervals: Vec::new(),
             in_faults: Nanos(0),
-            book: TimeByCause::default(),
+            causes: TimeByCause::default(),
         }
     }
 
@@ -80,9 +62,9 @@ impl ThreadHistory {
         self.last = wait.is_unfinished.then_some(event.ended);
         self.blocked += wait.blocked;
         self.runnable += runnable;
-        self.book
+        self.causes
             .add(Reason::plain(ThreadActivity::Runnable), runnable, 1, &[]);
-        let mut spell = OffCpuInterval {
+        let mut interval = OffCpuInterval {
             began: event.began,
             blocked: wait.blocked,
             runnable,
@@ -90,58 +72,70 @@ impl ThreadHistory {
             waker: wait.waker.clone(),
         };
         if wait.state == TaskState::Stopped {
-            self.charge(&Reason::plain(ThreadActivity::Stopped), &spell);
-            spell.blocked = Nanos(0);
+            self.charge(&Reason::plain(ThreadActivity::Stopped), &interval);
+            interval.blocked = Nanos(0);
         }
-        self.spells.push(spell);
-        if self.spells.len() == MOST_SPELLS {
-            self.merge_older_spells();
+        self.intervals.push(interval);
+        if self.intervals.len() == MOST_INTERVALS {
+            self.merge_older_intervals();
         }
     }
 
-    fn merge_older_spells(&mut self) {
-        let newer = self.spells.split_off(MOST_SPELLS / 2);
-        for mut spell in std::mem::take(&mut self.spells) {
-            if self.spells.len() >= MOST_SPELLS / 4
-                && self.spells.iter().all(|kept| kept.waker != spell.waker)
+    fn merge_older_intervals(&mut self) {
+        let newer = self.intervals.split_off(MOST_INTERVALS / 2);
+        for mut interval in std::mem::take(&mut self.intervals) {
+            if self.intervals.len() >= MOST_INTERVALS / 4
+                && self
+                    .intervals
+                    .iter()
+                    .all(|kept| kept.waker != interval.waker)
             {
-                spell.waker = None;
+                interval.waker = None;
             }
             match self
-                .spells
+                .intervals
                 .iter_mut()
-                .find(|kept| kept.waker == spell.waker)
+                .find(|kept| kept.waker == interval.waker)
             {
                 Some(kept) => {
-                    kept.blocked += spell.blocked;
-                    kept.runnable += spell.runnable;
-                    kept.count += spell.count;
+                    kept.blocked += interval.blocked;
+                    kept.runnable += interval.runnable;
+                    kept.count += interval.count;
                 }
-                None => self.spells.push(spell),
+                None => self.intervals.push(interval),
             }
         }
-        self.spells.extend(newer);
+        self.intervals.extend(newer);
     }
 
-    fn charge(&mut self, reason: &Reason, spell: &OffCpuInterval) {
-        let waker = spell.waker.clone().map(|waker| (waker, spell.blocked));
-        self.book
-            .add(reason.clone(), spell.blocked, spell.count, waker.as_slice());
+    fn charge(&mut self, reason: &Reason, interval: &OffCpuInterval) {
+        let waker = interval
+            .waker
+            .clone()
+            .map(|waker| (waker, interval.blocked));
+        self.causes.add(
+            reason.clone(),
+            interval.blocked,
+            interval.count,
+            waker.as_slice(),
+        );
     }
 
     pub fn first(&self) -> Nanos {
         self.first
     }
 
-    /// Takes the spells that began at `since` or later.
+    /// Takes the intervals that began at `since` or later.
     fn claim(&mut self, since: Nanos) -> Vec<OffCpuInterval> {
-        self.spells
-            .split_off(self.spells.partition_point(|spell| spell.began < since))
+        self.intervals.split_off(
+            self.intervals
+                .partition_point(|interval| interval.began < since),
+        )
     }
 
     fn charge_unclaimed(&mut self) {
-        for spell in std::mem::take(&mut self.spells) {
-            self.charge(&Reason::plain(ThreadActivity::Blocked), &spell);
+        for interval in std::mem::take(&mut self.intervals) {
+            self.charge(&Reason::plain(ThreadActivity::Blocked), &interval);
         }
     }
 
@@ -151,10 +145,10 @@ impl ThreadHistory {
         if is_in_kernel && !fault.is_major {
             return;
         }
-        let spells = self.claim(event.began);
-        let cpu = spells
-            .iter()
-            .fold(took, |rest, spell| rest - spell.blocked - spell.runnable);
+        let intervals = self.claim(event.began);
+        let cpu = intervals.iter().fold(took, |rest, interval| {
+            rest - interval.blocked - interval.runnable
+        });
         let reason = |activity| Reason {
             activity,
             call: None,
@@ -165,16 +159,16 @@ impl ThreadHistory {
         } else {
             ThreadActivity::Blocked
         };
-        for spell in spells {
-            let count = if fault.is_major { 0 } else { spell.count };
-            self.charge(&reason(activity), &OffCpuInterval { count, ..spell });
+        for interval in intervals {
+            let count = if fault.is_major { 0 } else { interval.count };
+            self.charge(&reason(activity), &OffCpuInterval { count, ..interval });
         }
         let reason = if fault.is_major {
             reason(activity)
         } else {
             Reason::plain(ThreadActivity::Kernel)
         };
-        self.book.add(reason, cpu, 1, &[]);
+        self.causes.add(reason, cpu, 1, &[]);
         if is_in_kernel {
             self.in_faults += cpu;
         }
@@ -194,59 +188,46 @@ impl ThreadHistory {
                 call,
                 object: WaitObject::None,
             };
-            self.book.add(reason, cpu - in_faults, 1, &[]);
+            self.causes.add(reason, cpu - in_faults, 1, &[]);
         }
         // A call that began before the trace has all that came so far.
-        let mut spells = self.claim(if syscall.took.is_some() {
+        let mut intervals = self.claim(if syscall.took.is_some() {
             event.began
         } else {
             Nanos(0)
         });
         self.charge_unclaimed();
-        spells.retain(|spell| spell.blocked.0 != 0);
-        if !spells.is_empty() {
+        intervals.retain(|interval| interval.blocked.0 != 0);
+        if !intervals.is_empty() {
             let reason = Reason {
                 activity: ThreadActivity::Blocked,
                 call,
                 object: object(),
             };
-            spells.iter().for_each(|spell| self.charge(&reason, spell));
+            intervals
+                .iter()
+                .for_each(|interval| self.charge(&reason, interval));
         }
     }
 
     pub fn close(mut self, last: Nanos) -> (Task, TimeAccount) {
         self.charge_unclaimed();
-        let wall = (self.last.unwrap_or(last) - self.first).max(self.book.total());
-        self.book.add(
+        let wall = (self.last.unwrap_or(last) - self.first).max(self.causes.total());
+        self.causes.add(
             Reason::plain(ThreadActivity::User),
-            wall - self.book.total(),
+            wall - self.causes.total(),
             0,
             &[],
         );
-        let items = self.book.into_items();
-        let idling = items.iter().filter(|item| is_idling(&item.reason));
-        let busy = idling.fold(wall, |rest, item| rest - item.time);
-        // A process's first thread is never idle: if it only waits, that is the answer.
-        let is_idle = self.task.pid.0 != self.task.tid.0 && busy.0 < wall.0 / IDLE_SHARE;
+        let items = self.causes.into_items();
+        let occupation = occupation::of(&self.task, wall, &items);
         let account = TimeAccount {
             wall,
             blocked: self.blocked,
             runnable: self.runnable,
             items,
-            is_idle,
+            occupation,
         };
         (self.task, account)
     }
-}
-
-/// io_uring's workers wait outside any call.
-fn is_idling(reason: &Reason) -> bool {
-    let waits_for_work = match reason.call {
-        Some(call) => {
-            IDLING.contains(&call)
-                && !matches!(reason.object, WaitObject::Lock(_) | WaitObject::Child(_))
-        }
-        None => reason.object == WaitObject::None,
-    };
-    reason.activity == ThreadActivity::Blocked && waits_for_work
 }

@@ -35,6 +35,7 @@ pub fn write(run: &Run, captured: Option<CapturedDetail>) -> String {
         "wall_ns": run.wall.0,
         "sampled": run.sampled,
         "calls": calls,
+        "sources": run.sources,
     });
     facts.to_string()
 }
@@ -53,7 +54,7 @@ pub fn read(bytes: &[u8]) -> Option<(Run, Option<CapturedDetail>)> {
         began: Nanos(facts["began_ns"].as_u64()?),
         wall: Nanos(facts["wall_ns"].as_u64()?),
         sampled: text("sampled"),
-        sources: None,
+        sources: serde_json::from_value(facts["sources"].clone()).unwrap_or_default(),
     };
     let calls = &facts["calls"];
     let captured = calls["string_limit"].as_u64().map(|limit| CapturedDetail {

@@ -41,7 +41,7 @@ fn write_rows(out: &mut impl Write, prefix: &str, report: &CountReport) -> io::R
             Ok(_) => with_commas(&value),
             Err(_) => value,
         };
-        let event = printable(&row.count.event);
+        let (event, unit) = (printable(&row.count.event), printable(unit));
         let line = format!(
             "{prefix}{value:>18} {unit:<4} {event:<width$} {}",
             remarks(row)
@@ -96,7 +96,11 @@ pub fn write_notes(out: &mut impl Write, report: &CountReport) -> io::Result<()>
         }
     }
     for (note, events) in notes {
-        writeln!(out, "# {}: {note}", printable(&events.join(", ")))?;
+        writeln!(
+            out,
+            "# {}",
+            printable(&format!("{}: {note}", events.join(", ")))
+        )?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::members::text;
-use crate::model::Run;
+use crate::{format::value::escape, model::Run};
 
 #[derive(Clone, Debug, Default)]
 pub struct Labels {
@@ -22,7 +22,7 @@ impl Labels {
         if self.tags.is_empty() {
             return Vec::new();
         }
-        format!(",\"tags\":{}", Value::from(self.tags.clone())).into_bytes()
+        format!(",\"tags\":{}", escape::json(&self.tags.clone().into())).into_bytes()
     }
 
     /// All members, each after a comma.

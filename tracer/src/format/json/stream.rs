@@ -10,7 +10,7 @@ use super::{
 use crate::{
     format::{
         units::{self, SECOND},
-        value::digits::decimal,
+        value::{digits::decimal, escape},
     },
     model::{Lost, Nanos, Run, Task},
 };
@@ -100,7 +100,7 @@ impl Stream {
     ) {
         self.open(out, wall, kind, task);
         out.push(b',');
-        out.extend_from_slice(&members.to_string().as_bytes()[1..]);
+        out.extend_from_slice(&escape::json(members).as_bytes()[1..]);
         out.push(b'\n');
     }
 

@@ -5,12 +5,15 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::{Report, tree_name};
-use crate::analysis::call_graph::{Direction, GroupKey, Key};
+use crate::{
+    analysis::call_graph::{Direction, GroupKey, Key},
+    format::{amount::add_gaps, value::escape},
+};
 
 /// Rows are written as they are made, one a line.
 pub fn write_json(report: &Report, mut out: impl Write) -> io::Result<()> {
     let profile = report.profile;
-    let head = json!({
+    let mut head = json!({
         "measure": profile.measure.name(),
         "unit": profile.measure.unit(),
         "count": profile.total().count,
@@ -19,11 +22,12 @@ pub fn write_json(report: &Report, mut out: impl Write) -> io::Result<()> {
         "lost": profile.lost.min(i64::MAX as u64),
         "truncated_stacks": profile.cut().count,
     });
-    let head = head.to_string();
+    add_gaps(&mut head, profile);
+    let head = escape::json(&head);
     write!(out, "{},\"rows\":[", &head[..head.len() - 1])?;
     for (index, number) in report.rows().into_iter().enumerate() {
         let comma = if index == 0 { "" } else { "," };
-        write!(out, "{comma}\n{}", row(report, number))?;
+        write!(out, "{comma}\n{}", escape::json(&row(report, number)))?;
     }
     writeln!(out, "\n]}}")
 }

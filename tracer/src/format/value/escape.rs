@@ -3,6 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::digits::HEX;
+use crate::failure::needs_escape;
 
 /// Which strings are shown in hex.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -97,7 +98,7 @@ pub fn quoted(out: &mut Vec<u8>, bytes: &[u8], hex: Hex) {
 }
 
 /// Appends `bytes` as a JSON string, and says whether that is exact. What is not UTF-8 becomes
-/// U+FFFD. Control characters, those of Latin-1 too, are escaped, since JSON reaches terminals.
+/// U+FFFD. Whatever [`needs_escape`] is escaped, since JSON reaches terminals.
 #[inline]
 pub fn json_string(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
     out.push(b'"');
@@ -122,13 +123,7 @@ fn json_escaping(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
                 '\n' => out.extend_from_slice(b"\\n"),
                 '\r' => out.extend_from_slice(b"\\r"),
                 '\t' => out.extend_from_slice(b"\\t"),
-                // Some readers end a line at U+2028 and U+2029.
-                '\0'..='\u{9f}' | '\u{2028}' | '\u{2029}' => {
-                    let [a, b, c, d] =
-                        [12, 8, 4, 0].map(|shift| HEX[character as usize >> shift & 15]);
-                    out.extend_from_slice(&[b'\\', b'u', a, b, c, d]);
-                }
-                _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+                _ => json_character(out, character),
             }
         }
         if !chunk.invalid().is_empty() {
@@ -137,6 +132,28 @@ fn json_escaping(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
         }
     }
     exact
+}
+
+fn json_character(out: &mut Vec<u8>, character: char) {
+    if !needs_escape(character) {
+        return out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+    }
+    for &mut unit in character.encode_utf16(&mut [0; 2]) {
+        let [a, b, c, d] = [12, 8, 4, 0].map(|shift| HEX[usize::from(unit) >> shift & 15]);
+        out.extend_from_slice(&[b'\\', b'u', a, b, c, d]);
+    }
+}
+
+/// A value as JSON text. serde_json's own leaves all but ASCII's control characters raw.
+pub fn json(value: &serde_json::Value) -> String {
+    let text = value.to_string();
+    if !text.contains(needs_escape) {
+        return text;
+    }
+    // Such characters can only be inside strings.
+    let mut escaped = Vec::new();
+    text.chars().for_each(|it| json_character(&mut escaped, it));
+    String::from_utf8_lossy(&escaped).into_owned()
 }
 
 /// Appends `bytes` in Base64, as a JSON string.

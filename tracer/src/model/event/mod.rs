@@ -230,6 +230,20 @@ impl Kind<'_> {
     }
 }
 
+/// Sums of losses, one for each type and cause.
+#[derive(Clone, Debug, Default)]
+pub struct Losses(pub Vec<Lost>);
+
+impl Losses {
+    pub fn add(&mut self, lost: Lost) {
+        let is_alike = |sum: &&mut Lost| (sum.kind, sum.cause) == (lost.kind, lost.cause);
+        match self.0.iter_mut().find(is_alike) {
+            Some(sum) => sum.count = sum.count.saturating_add(lost.count),
+            None => self.0.push(lost),
+        }
+    }
+}
+
 impl LossCause {
     pub fn name(self) -> &'static str {
         match self {

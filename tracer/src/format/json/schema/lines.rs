@@ -87,7 +87,8 @@ fn account() -> Vec<Member> {
         always("user_ns", Integer, "Running its own code"),
         always("kernel_ns", Integer, "Running in syscalls and minor faults"),
         always("major_fault_ns", Integer, "In major faults, running or blocked"),
-        always("idle", Boolean, "It only waited for work"),
+        always("idle", Boolean, "It only waited, in calls that are there to wait for work"),
+        maybe("waiting", Boolean, "It only waited, and may be stuck or idle"),
         always("causes", objects(cause), "The largest first; they add up to wall_ns"),
     ]
 }

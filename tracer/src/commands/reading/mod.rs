@@ -1,5 +1,7 @@
 //! What the subcommands that read a file share: opening it, profiling it, and writing the result.
 
+mod question;
+
 use std::{
     fs,
     io::{self, BufWriter, Write},
@@ -10,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
+pub use self::question::{Inquiry, Question};
 use super::flags::input::{DEFAULT_FILE, InputFlags};
 use crate::{
     analysis::{
@@ -17,12 +20,9 @@ use crate::{
         profile::Profile,
         profiler::{FirstProfile, ProfileKind},
     },
-    decode::EventDecoder,
     failure::{Failure, warn},
     files::replay::Replay,
     kernel::private_file,
-    model::EventSink,
-    syscall::{Descriptors, Detail},
 };
 
 pub fn open(input: &InputFlags, shows_progress: bool) -> Result<Replay> {
@@ -37,20 +37,6 @@ pub fn open(input: &InputFlags, shows_progress: bool) -> Result<Replay> {
     Replay::open(path, &input.perf.options(), shows_progress)
 }
 
-/// Decodes calls in all the detail that was recorded.
-pub fn replay<S: EventSink>(file: Replay, sink: S) -> Result<S> {
-    let captured = file.captured().unwrap_or_default();
-    let detail = Detail {
-        string_limit: captured.string_limit,
-        verbose: captured.verbose,
-        descriptors: Descriptors::Endpoints,
-        ..Detail::default()
-    };
-    let mut timeline = EventDecoder::new(file.run(), detail, sink);
-    file.feed(&mut timeline)?;
-    Ok(timeline.into_sink())
-}
-
 pub fn needs_threads(grouping: &Grouping) -> bool {
     grouping
         .columns
@@ -63,22 +49,18 @@ pub fn profile(file: Replay, subject: Option<ProfileKind>, by_thread: bool) -> R
     let subjects = subject
         .as_ref()
         .map_or(ProfileKind::value_variants(), std::slice::from_ref);
-    let (path, was_sampled) = (file.path().to_owned(), file.run().sampled.is_some());
+    let path = file.path().to_owned();
     let profilers = FirstProfile::new(file.run(), subjects, by_thread);
-    let profile = replay(file, profilers)?.into_profile();
-    if profile.total().count == 0 {
-        let remedy = match subjects[0] {
-            ProfileKind::Cpu if was_sampled => "a longer run, or a higher -F",
-            ProfileKind::Cpu => "record without --no-samples",
-            ProfileKind::Blocked => "record --sched",
-            ProfileKind::Faults => "record --faults",
-            ProfileKind::Syscalls | ProfileKind::SyscallTime => "record --syscalls",
+    let inquiry = Inquiry::new(file, Question::default())?;
+    let answer = inquiry.answer_and_add(profilers, |it| Some(it.chosen().need()))?;
+    let (subject, profile) = (answer.sink.chosen(), answer.sink.into_profile());
+    if profile.total().count == 0 && !answer.has_gaps {
+        let (path, counted) = (path.display(), profile.measure.counted());
+        let remedy = match subject {
+            ProfileKind::Cpu => "a longer run, or a higher -F",
+            _ => "a longer run",
         };
-        warn(format_args!(
-            "{} has no {}; try: {remedy}",
-            path.display(),
-            profile.measure.counted()
-        ));
+        warn(format_args!("{path} has no {counted}; try: {remedy}"));
     }
     Ok(profile)
 }

@@ -1,0 +1,186 @@
+//! The one way from a file to an answer. A reader says what its answer depends on, and is refused,
+//! or has the user told, of whatever the file lacks or lost.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::{
+    analysis::evidence::{Evidence, Need, affects},
+    decode::EventDecoder,
+    failure::{Failure, warn},
+    files::replay::Replay,
+    format::loss,
+    model::{Event, EventSink, Lost, Nanos},
+    syscall::{Descriptors, Detail},
+};
+
+#[derive(Default)]
+pub struct Question {
+    /// The sources that the answer depends on.
+    pub needs: Vec<Need>,
+    /// Those of them without which it would be false, and not just incomplete.
+    pub essential: &'static [Need],
+    /// It shows every event that there is, so that any loss takes from it.
+    pub shows_all: bool,
+    /// What it is called in a refusal.
+    pub name: &'static str,
+}
+
+impl Question {
+    pub fn about(needs: Vec<Need>) -> Self {
+        Self {
+            needs,
+            ..Self::default()
+        }
+    }
+
+    pub fn about_all() -> Self {
+        Self {
+            shows_all: true,
+            ..Self::default()
+        }
+    }
+
+    /// Unless `is_read`, only a lack that is certain already counts.
+    fn check(&self, path: &Path, evidence: &Evidence, is_read: bool) -> Result<(), Failure> {
+        let essential = self.essential.iter().copied();
+        let certain = essential.filter(|need| is_read || evidence.is_sure_of(*need));
+        let lacks: Vec<_> = certain.filter_map(|need| evidence.lack(need)).collect();
+        if lacks.is_empty() {
+            return Ok(());
+        }
+        let (name, path, lacks) = (self.name, path.display(), loss::lacks(&lacks));
+        let failure = Failure::new(format!(
+            "{name} cannot be answered from {path}, which has {lacks}"
+        ));
+        Err(failure.remedy(loss::how_to_record(&self.needs)))
+    }
+
+    /// Returns whether there was anything to tell.
+    fn tell_gaps(&self, path: &Path, evidence: &Evidence, is_read: bool) -> bool {
+        let (path, needs) = (path.display(), self.needs.iter().copied());
+        let certain = needs.filter(|need| is_read || evidence.is_sure_of(*need));
+        let unmet = certain.filter_map(|need| Some((need, evidence.lack(need)?)));
+        let (unmet, lacks): (Vec<_>, Vec<_>) = unmet.unzip();
+        if !unmet.is_empty() {
+            let (lacks, remedy) = (loss::lacks(&lacks), loss::how_to_record(&unmet));
+            warn(format_args!("{path} has {lacks}; try: {remedy}"));
+        }
+        let losses = evidence.losses().iter();
+        let losses = losses.filter(|lost| self.shows_all || affects(lost, &self.needs));
+        // The file's reader has told of its own damage, with the place.
+        for &lost in losses.clone().filter(|lost| **lost != Lost::CUT_OFF) {
+            let remedy = loss::remedy(lost.cause).map(|it| format!("; try: {it}"));
+            warn(format_args!(
+                "{path} {}{}",
+                loss::describe(lost),
+                remedy.unwrap_or_default()
+            ));
+        }
+        !unmet.is_empty() || losses.count() > 0
+    }
+}
+
+/// A file that may be able to answer a question.
+pub struct Inquiry {
+    file: Replay,
+    evidence: Evidence,
+    question: Question,
+    /// At first, all that was recorded.
+    pub detail: Detail,
+}
+
+pub struct Answer<S> {
+    pub sink: S,
+    /// The user has been told of something that is missing from it.
+    pub has_gaps: bool,
+}
+
+impl Inquiry {
+    /// It refuses here if the file's facts are enough for that, before any output is opened.
+    pub fn new(file: Replay, question: Question) -> Result<Self> {
+        let evidence = Evidence::new(file.sources(), file.lists_sources());
+        question.check(file.path(), &evidence, false)?;
+        let captured = file.captured().unwrap_or_default();
+        let detail = Detail {
+            string_limit: captured.string_limit,
+            verbose: captured.verbose,
+            descriptors: Descriptors::Endpoints,
+            ..Detail::default()
+        };
+        Ok(Self {
+            file,
+            evidence,
+            question,
+            detail,
+        })
+    }
+
+    pub fn answer<S: EventSink>(self, sink: S) -> Result<Answer<S>> {
+        self.answer_and_add(sink, |_| None)
+    }
+
+    /// For a sink that chooses what it is about as it reads: `chosen` adds that to the question.
+    pub fn answer_and_add<S: EventSink>(
+        self,
+        sink: S,
+        chosen: impl FnOnce(&S) -> Option<Need>,
+    ) -> Result<Answer<S>> {
+        let checked = CheckedSink {
+            path: self.file.path().into(),
+            question: self.question,
+            evidence: self.evidence,
+            has_stopped: false,
+            sink,
+        };
+        let mut decoder = EventDecoder::new(self.file.run(), self.detail, checked);
+        self.file
+            .feed_telling(&mut decoder, EventDecoder::cut_off)?;
+        let mut checked = decoder.into_sink();
+        checked.question.needs.extend(chosen(&checked.sink));
+        let has_gaps =
+            checked
+                .question
+                .tell_gaps(&checked.path, &checked.evidence, !checked.has_stopped);
+        Ok(Answer {
+            sink: checked.sink,
+            has_gaps,
+        })
+    }
+}
+
+/// Gathers the evidence, and keeps a false answer from being given.
+struct CheckedSink<S> {
+    path: PathBuf,
+    question: Question,
+    evidence: Evidence,
+    /// The sink wanted no more events.
+    has_stopped: bool,
+    sink: S,
+}
+
+impl<S: EventSink> EventSink for CheckedSink<S> {
+    #[inline]
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.evidence.observe(event);
+        if !self.question.essential.is_empty() {
+            self.question.check(&self.path, &self.evidence, false)?;
+        }
+        self.sink
+            .event(event)
+            .inspect_err(|_| self.has_stopped = true)
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.sink
+            .pause(now)
+            .inspect_err(|_| self.has_stopped = true)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        self.question
+            .check(&self.path, &self.evidence, !self.has_stopped)?;
+        self.sink.finish(now, wall)
+    }
+}
