@@ -15,6 +15,7 @@ pub mod kernel;
 pub mod model;
 pub mod seccomp;
 pub mod serve;
+pub mod session;
 pub mod stacks;
 pub mod syscall;
 pub mod transport;

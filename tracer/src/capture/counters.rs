@@ -103,6 +103,25 @@ impl Counters {
             .try_for_each(PerfEvent::enable)
     }
 
+    /// Whether the tasks used clearly more CPU time than the counters were on for. A task is counted
+    /// neither before its exec nor late in its exit, which for each page that it faulted in takes a while.
+    pub fn has_missed(&self, usage: &Usage) -> bool {
+        let Some(slots) = self
+            .0
+            .iter()
+            .find_map(|counter| counter.slots.as_ref().ok())
+        else {
+            return false;
+        };
+        let events = slots.iter().filter_map(|slot| slot.events.first());
+        let enabled: u64 = events
+            .filter_map(|event| event.read().ok())
+            .map(|it| it.enabled)
+            .sum();
+        let slack = 20_000_000 + enabled / 4 + usage.minor_faults * 2_000;
+        (usage.user + usage.system).0 > enabled + slack
+    }
+
     /// Gives up on every event.
     pub fn void(&mut self, why: &Uncounted) {
         for counter in self.0.iter_mut().filter(|counter| counter.slots.is_ok()) {

@@ -5,10 +5,11 @@ use std::io::Write;
 use anyhow::Result;
 
 use crate::{
-    capture::ebpf::{CallCapture, Live, Settings},
+    capture::{CallCapture, CaptureSettings},
     failure::{describe, printable},
     kernel::checkup,
-    syscall::{self, Detail},
+    session::{RunScope, Session},
+    syscall::Detail,
     writer::destination::print,
 };
 
@@ -49,13 +50,10 @@ pub fn run() -> Result<u8> {
 
 /// The checks can all pass where a security module or the verifier still says no.
 fn load_programs() -> Result<String> {
-    let settings = Settings {
-        calls: Some(CallCapture::new(syscall::plans(
-            &Detail::default(),
-            &|_| true,
-        ))),
-        ..Settings::default()
+    let settings = CaptureSettings {
+        calls: Some(CallCapture::new(&Detail::default(), &|_| true)),
+        ..CaptureSettings::default()
     };
-    Live::load(settings, None)?;
+    Session::open(RunScope::default(), &settings)?;
     Ok("load and attach".into())
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::{
     ebpf::requirements,
-    perf::{Catalog, OpenRequest, Rate, paranoia, sampling_event},
+    perf::{Catalog, OpenRequest, Sampling, paranoia},
 };
 use crate::failure::Failure;
 
@@ -42,13 +42,13 @@ pub fn for_tracing() -> Vec<Finding> {
 }
 
 pub fn for_profiling() -> Vec<Finding> {
-    let sampled = sampling_event(None, Rate::Frequency(99));
+    let sampled = Sampling::choose(None, None, 99);
     vec![
         ("perf_event_paranoid", paranoia_level()),
         ("PMU", pmu()),
         (
             SAMPLING,
-            sampled.map(|event| format!("with {}", event.name)),
+            sampled.map(|it| format!("with {}", it.event.name)),
         ),
         ("tracepoints", tracepoints()),
         ("kernel symbols", kernel_symbols()),

@@ -45,6 +45,11 @@ pub fn to_wall() -> i64 {
     tries.into_iter().min().unwrap_or_default().1
 }
 
+/// The period of the kernel's timer tick.
+pub fn tick() -> Nanos {
+    Nanos(rustix::time::clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64)
+}
+
 /// A descriptor that becomes readable when the wall clock is set.
 pub struct Steps(OwnedFd);
 

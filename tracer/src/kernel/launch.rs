@@ -29,7 +29,7 @@ use rustix::{
 
 pub use self::child::{Child, Ending, Usage};
 use self::{
-    forked::{LaunchStep, Plan},
+    forked::{ExecPlan, LaunchStep},
     user::User,
 };
 use crate::{failure::Failure, model::Pid};
@@ -75,7 +75,7 @@ impl Launch {
             .iter()
             .find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
         let path = program::find(name, search_path)?;
-        let plan = Plan::new(&path, &self.argv, &environment, user, redirects)?;
+        let plan = ExecPlan::new(&path, &self.argv, &environment, user, redirects)?;
         let (gate, far_end) = UnixStream::pair().context("cannot start the command")?;
         let pid = plan.fork(&gate, &far_end).context("cannot fork")?;
         Ok(HeldCommand {
@@ -134,26 +134,34 @@ impl HeldCommand {
     }
 
     /// Lets the child exec, and returns once it has. After an error the child is gone.
-    pub fn release(mut self) -> Result<Child> {
+    pub fn release(self) -> Result<Child> {
+        self.release_after(|child| child)
+            .and_then(|(mut child, started)| {
+                started.inspect_err(|_| _ = child.wait())?;
+                Ok(child)
+            })
+    }
+
+    /// Likewise, but first gives the child to whoever will wait for it, even if its exec fails.
+    pub fn release_after<T>(mut self, adopt: impl FnOnce(Child) -> T) -> Result<(T, Result<()>)> {
+        let adopted = adopt(
+            self.child
+                .take()
+                .context("the command was already released")?,
+        );
         let mut answer = Vec::new();
         // A child that was killed while held breaks the socket; its status then tells the story.
         if io::Write::write_all(&mut self.gate, &[1]).is_ok() {
             let _ = self.gate.read_to_end(&mut answer);
         }
-        let mut child = self
-            .child
-            .take()
-            .context("the command was already released")?;
-        let Some((step, error)) = LaunchStep::decode(&answer) else {
-            return Ok(child);
-        };
-        child.wait()?;
-        Err(match step {
-            LaunchStep::Exec => program::exec_failure(&self.path, error),
-            LaunchStep::ChangeUser => anyhow::Error::from(error).context(
+        let started = match LaunchStep::decode(&answer) {
+            None => Ok(()),
+            Some((LaunchStep::Exec, error)) => Err(program::exec_failure(&self.path, error)),
+            Some((LaunchStep::ChangeUser, error)) => Err(anyhow::Error::from(error).context(
                 Failure::new("cannot run the command as another user").remedy("sudo, or drop -u"),
-            ),
-        })
+            )),
+        };
+        Ok((adopted, started))
     }
 }
 

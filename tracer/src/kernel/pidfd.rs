@@ -5,10 +5,15 @@ use std::{
     os::fd::{AsFd, OwnedFd},
 };
 
-use rustix::process::{PidfdFlags, pidfd_open};
+use anyhow::Context;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{PidfdFlags, pidfd_open},
+};
 use tokio::io::{Interest, unix::AsyncFd};
 
-use crate::model::Pid;
+use super::processes;
+use crate::{failure::Failure, model::Pid};
 
 #[derive(Debug)]
 pub struct Pidfd(OwnedFd);
@@ -18,6 +23,26 @@ impl Pidfd {
         let process = rustix::process::Pid::from_raw(pid.0.cast_signed());
         let process = process.ok_or(io::ErrorKind::InvalidInput)?;
         Ok(Self(pidfd_open(process, PidfdFlags::empty())?))
+    }
+
+    /// Holds the processes that have these threads, and refuses any that has ended.
+    pub fn of_running(ids: &[Pid]) -> anyhow::Result<Vec<Self>> {
+        let hold = |&id: &Pid| {
+            let process = Self::open(processes::process_of(id)?)
+                .with_context(|| processes::no_such_process(id))?;
+            let failure = Failure::new(format!("cannot attach to {id}: it has ended"));
+            anyhow::ensure!(
+                !process.has_ended(),
+                failure.remedy("ps -e, to find a live process")
+            );
+            Ok(process)
+        };
+        ids.iter().map(hold).collect()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        let mut watched = [PollFd::new(&self.0, PollFlags::IN)];
+        poll(&mut watched, Some(&Timespec::default())) == Ok(1)
     }
 
     /// Waits until the process has ended. It may be cancelled and called again.

@@ -27,7 +27,7 @@ fn is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own))
 }
 
-fn all() -> impl Iterator<Item = Pid> {
+pub fn all() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").ok().filter(|_| is_ours());
     let entries = entries.into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid))

@@ -7,7 +7,6 @@ use rustc_hash::FxHashMap;
 use super::{
     binary::Binary,
     find::{Identity, Mapped},
-    pins,
 };
 use crate::{
     failure::warn,
@@ -26,6 +25,8 @@ pub const RELOADS: u32 = 3;
 
 pub struct Binaries {
     known: FxHashMap<(PathBuf, Identity), Rc<Binary>>,
+    /// What a path and an inode's number were last found to mean.
+    verified: FxHashMap<(PathBuf, Identity), Identity>,
     budget: u64,
     clock: u64,
     /// Files opened since the last trim.
@@ -49,6 +50,7 @@ impl Default for Binaries {
         let budget = u64::saturating_mul(budget, 1 << 20);
         Self {
             known: FxHashMap::default(),
+            verified: FxHashMap::default(),
             budget,
             clock: 0,
             opened: 0,
@@ -60,14 +62,16 @@ impl Default for Binaries {
 impl Binaries {
     /// The binary behind a new mapping. Its file is opened now, while it is likeliest to exist.
     pub fn open(&mut self, mapped: &mut Mapped, family: &[Pid]) -> Rc<Binary> {
-        let known = self
-            .known
-            .get(&(mapped.path.clone(), mapped.identity.clone()));
+        let told = (mapped.path.clone(), mapped.identity.clone());
+        // While a file is held open and unchanged, its inode's number means that file and no other.
+        let exact = self.verified.get(&told).unwrap_or(&told.1);
+        let known = self.known.get(&(told.0.clone(), exact.clone()));
         if let Some(binary) = known.filter(|binary| binary.is_intact()) {
-            pins::take(mapped);
+            (mapped.identity, mapped.pinned) = (exact.clone(), None);
             return binary.clone();
         }
         let elf = mapped.open(family);
+        mapped.pinned = None;
         let mut build_id = mapped.identity.build_id.clone();
         if let Some(elf) = &elf {
             build_id.clone_from(&elf.build_id);
@@ -79,6 +83,9 @@ impl Binaries {
                         ..Identity::default()
                     },
                 };
+                if told.1.inode != 0 {
+                    self.verified.insert(told, mapped.identity.clone());
+                }
             }
         }
         let new = || Rc::new(Binary::new(Module::new(mapped.path.clone(), build_id)));
@@ -149,6 +156,7 @@ impl Binaries {
         if let Some(oldest) = idle.nth(IDLE).map(|binary| binary.used.get()) {
             self.known
                 .retain(|_, it| Rc::strong_count(it) > 1 || it.used.get() > oldest);
+            self.verified.clear();
         }
     }
 }

@@ -55,6 +55,7 @@ impl Code {
             path: path.into(),
             identity: Identity::default(),
             existed: 0,
+            pinned: None,
         };
         let elf = if path == Path::new(VDSO) {
             mapped.identity.build_id.clone_from(&module.build_id);

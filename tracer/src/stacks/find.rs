@@ -7,123 +7,22 @@ use std::{
     ops::Range,
     os::{
         fd::AsRawFd,
-        unix::{
-            ffi::OsStrExt,
-            fs::{MetadataExt, OpenOptionsExt},
-        },
+        unix::fs::{MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
     sync::Arc,
     time::UNIX_EPOCH,
 };
 
-use rtrace_ebpf::stack::Mapping;
-use rustix::fs::{MemfdFlags, major, memfd_create, minor};
-use zerocopy::FromBytes;
+use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::{
-    elf::{At, Elf},
-    pins,
-};
-use crate::model::Pid;
+use super::elf::{At, Elf};
+pub use crate::kernel::mappings::{Identity, Mapped, open_place, under};
+use crate::{kernel::mappings::nanos, model::Pid};
 
 pub const VDSO: &str = "[vdso]";
 
-/// Executable memory in a process.
-#[derive(Clone, Debug)]
-pub struct Mapped {
-    pub range: Range<u64>,
-    /// Where in the file the range starts.
-    pub offset: u64,
-    /// As the process sees it. It is empty for anonymous memory.
-    pub path: PathBuf,
-    pub identity: Identity,
-    /// A time of day at which the mapping existed, in nanoseconds; 0 if none is known.
-    pub existed: u64,
-}
-
-/// What is known of a file. The rest is 0 or empty.
-#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Identity {
-    pub build_id: Vec<u8>,
-    /// The kernel's own encoding.
-    pub device: u32,
-    pub inode: u64,
-    pub size: u64,
-    /// `st_mtime`, in nanoseconds.
-    pub modified: u64,
-}
-
-impl Identity {
-    pub(super) fn of(metadata: &Metadata) -> Self {
-        Self {
-            build_id: Vec::new(),
-            device: major(metadata.dev()) << 20 | minor(metadata.dev()),
-            inode: metadata.ino(),
-            size: metadata.size(),
-            modified: nanos(metadata.mtime(), metadata.mtime_nsec()),
-        }
-    }
-
-    /// Whether it names contents. An inode's number alone does not: numbers are reused at once.
-    pub(super) fn is_exact(&self) -> bool {
-        !self.build_id.is_empty() || self.size != 0
-    }
-}
-
-fn nanos(seconds: i64, nanos: i64) -> u64 {
-    seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos) as u64
-}
-
 impl Mapped {
-    /// The mapping in the body of a record.
-    pub fn parse(body: &[u8]) -> Option<Self> {
-        let (mapping, path) = Mapping::read_from_prefix(body).ok()?;
-        let path = &path[..memchr::memchr(0, path)?];
-        Some(Self {
-            range: mapping.start..mapping.end,
-            offset: mapping.offset,
-            path: OsStr::from_bytes(path).into(),
-            identity: Identity {
-                build_id: mapping
-                    .build_id
-                    .get(..mapping.build_id_len as usize)?
-                    .to_vec(),
-                device: mapping.device,
-                inode: mapping.inode,
-                size: mapping.size,
-                modified: mapping.modified,
-            },
-            existed: mapping.existed,
-        })
-    }
-
-    /// The body of its record, which the path follows.
-    pub fn layout(&self) -> Mapping {
-        let Identity {
-            build_id: known,
-            device,
-            inode,
-            size,
-            modified,
-        } = self.identity.clone();
-        let mut build_id = [0; 24];
-        let len = known.len().min(build_id.len());
-        build_id[..len].copy_from_slice(&known[..len]);
-        Mapping {
-            start: self.range.start,
-            end: self.range.end,
-            offset: self.offset,
-            inode,
-            size,
-            modified,
-            existed: self.existed,
-            device,
-            build_id_len: len as u32,
-            build_id,
-        }
-    }
-
     /// Opens the file. `family` is the process and its ancestors: if the process is gone, one of
     /// those may still be in its mount namespace.
     pub(super) fn open(&self, family: &[Pid]) -> Option<Elf> {
@@ -139,8 +38,7 @@ impl Mapped {
             ]
         });
         let named = roots(family).map(|root| under(&root, &self.path));
-        let pinned = pins::take(self);
-        let early = pinned.iter().map(path_of);
+        let early = self.pinned.as_deref().into_iter().map(path_of);
         let mut places = early
             .chain(own.map(PathBuf::from))
             .map(|path| (path, true))
@@ -173,7 +71,7 @@ impl Mapped {
             .and_then(|born| born.duration_since(UNIX_EPOCH).ok());
         let changed = written.max(born.map_or(0, |born| born.as_nanos() as u64));
         let is_virtual = found.device >> 20 == 0;
-        wanted.inode == found.inode
+        (wanted.inode == found.inode || is_virtual && wanted.inode as u32 == found.inode as u32)
             && (wanted.device == found.device || is_virtual || is_mapped)
             && (self.existed == 0 || changed <= self.existed)
     }
@@ -212,22 +110,9 @@ pub fn roots(family: &[Pid]) -> impl Iterator<Item = PathBuf> + '_ {
         .chain(["/".into()])
 }
 
-pub fn under(root: &Path, path: &Path) -> PathBuf {
-    root.join(path.strip_prefix("/").unwrap_or(path))
-}
-
 /// Opens a file only if it is a regular one: opening a FIFO hangs, and opening a device acts.
 pub fn open_regular(path: &Path) -> Option<File> {
     reopen_regular(&open_place(path)?)
-}
-
-/// Holds on to a file without opening it.
-pub fn open_place(path: &Path) -> Option<File> {
-    File::options()
-        .read(true)
-        .custom_flags(libc::O_PATH)
-        .open(path)
-        .ok()
 }
 
 /// As [`open_regular`], for what [`open_place`] gave.

@@ -16,9 +16,7 @@ mod find;
 mod intern;
 mod jit;
 mod kernel;
-mod pins;
 mod plt;
-mod proc_maps;
 mod ranges;
 mod rule;
 mod site;
@@ -31,7 +29,5 @@ mod unwinder;
 
 pub use code::{Code, InstructionSet, source_lines};
 pub use find::{Identity, Mapped};
-pub use pins::{pin, unpin_all};
-pub use proc_maps::{mappings_of, without_deleted};
 pub use symbolizer::{Symbolizer, ThreadSnapshot};
 pub use unwinder::Unwinder;

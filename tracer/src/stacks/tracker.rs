@@ -7,11 +7,16 @@ use rtrace_ebpf::{
     stack::{BLOCK, Snapshot, kind, snapshot_flag},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::time::{ClockId, clock_gettime};
 use zerocopy::FromBytes;
 
-use super::{Mapped, Symbolizer, ThreadSnapshot, mappings_of};
-use crate::model::{Pid, Stack, Tid, Truncation};
+use super::symbolizer::{Symbolizer, ThreadSnapshot};
+use crate::{
+    kernel::{
+        clock,
+        mappings::{Mapped, Pins, mappings_of},
+    },
+    model::{Pid, Stack, Tid, Truncation},
+};
 
 /// How long a process's `/proc` maps are not read again, in nanoseconds.
 const RESURVEY: u64 = 250_000_000;
@@ -20,8 +25,9 @@ const WAITING_LIMIT: usize = 1 << 17;
 
 pub struct StackTracker {
     symbolizer: Symbolizer,
-    /// The records are from this machine, now, so `/proc` and the clocks can be believed.
-    live: bool,
+    /// Only a live run has these. Its records are from this machine, now, so `/proc` and the
+    /// clocks can be believed.
+    pins: Option<Pins>,
     /// By thread and kind of event, with the time of the snapshot.
     waiting: FxHashMap<(Tid, u16), (u64, Stack)>,
     /// The stacks that submitted io_uring operations, by thread and time. A thread may have many in
@@ -37,10 +43,10 @@ pub struct StackTracker {
 }
 
 impl StackTracker {
-    pub fn new(live: bool) -> Self {
+    pub fn new(pins: Option<Pins>) -> Self {
         Self {
             symbolizer: Symbolizer::default(),
-            live,
+            pins,
             waiting: FxHashMap::default(),
             submitted: FxHashMap::default(),
             surveyed: FxHashMap::default(),
@@ -59,7 +65,8 @@ impl StackTracker {
         let pid = Pid(header.task.pid);
         match header.kind {
             kind::MAPPING => {
-                if let Some(mapped) = Mapped::parse(body) {
+                if let Some(mut mapped) = Mapped::parse(body) {
+                    mapped.pinned = self.pins.as_ref().and_then(|pins| pins.take(&mapped));
                     self.symbolizer.map(pid, mapped);
                 }
             }
@@ -155,10 +162,9 @@ impl StackTracker {
     }
 
     fn time_of_day(&self, header: &Header) -> Option<SystemTime> {
-        let now = Duration::try_from(clock_gettime(ClockId::Monotonic))
-            .ok()
-            .filter(|_| self.live)?;
-        SystemTime::now().checked_sub(now.checked_sub(Duration::from_nanos(header.time))?)
+        self.pins.as_ref()?;
+        let wall = header.time.checked_add_signed(clock::to_wall())?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_nanos(wall))
     }
 
     fn unwind(&mut self, header: &Header, body: &[u8]) -> Option<Stack> {
@@ -167,7 +173,7 @@ impl StackTracker {
             .frames()
             .last()
             .is_some_and(|frame| frame.module.is_none());
-        if ends_nowhere && self.live && self.survey(header) {
+        if ends_nowhere && self.pins.is_some() && self.survey(header) {
             return self.unwind_once(header, body);
         }
         Some(stack)

@@ -4,49 +4,64 @@
 use anyhow::Result;
 use rtrace_ebpf::{
     record::{Call, Uring, Wait, call_flag, kind},
-    stack,
+    stack::{self, Snapshot},
 };
+use zerocopy::FromBytes;
 
 use super::tracker::StackTracker;
-use crate::model::{Nanos, Record, RecordSink, Stack, Truncation};
+use crate::{
+    kernel::mappings::Pins,
+    model::{Nanos, Pid, Record, RecordSink, Stack, Truncation},
+};
 
-pub struct Unwinder<C> {
-    stacks: Option<Box<StackTracker>>,
+pub struct Unwinder<'a, C> {
+    stacks: StackTracker,
+    /// The command, while it is still a copy of rtrace, whose frames nobody wants.
+    launching: Option<Pid>,
     /// Other events than samples have been seen to have snapshots.
     has_others: bool,
-    pub next: C,
+    next: &'a mut C,
 }
 
-impl<C: RecordSink> Unwinder<C> {
-    /// With no `stacks`, records pass through untouched.
-    pub fn new(stacks: Option<StackTracker>, next: C) -> Self {
+impl<'a, C: RecordSink> Unwinder<'a, C> {
+    pub fn new(pins: Pins, launching: Option<Pid>, next: &'a mut C) -> Self {
         Self {
-            stacks: stacks.map(Box::new),
+            stacks: StackTracker::new(Some(pins)),
+            launching,
             has_others: false,
             next,
         }
     }
 
-    /// For a source on this machine, if it takes snapshots.
-    pub fn live(has_stacks: bool, next: C) -> Self {
-        Self::new(has_stacks.then(|| StackTracker::new(true)), next)
+    fn observe(&mut self, record: &Record<'_>) {
+        let is_launching = self.launching == Some(Pid(record.header.task.pid));
+        if is_launching && record.header.kind == stack::kind::SNAPSHOT {
+            let mut body = record.body.to_vec();
+            if let Ok((snapshot, _)) = Snapshot::mut_from_prefix(&mut body) {
+                snapshot.registers.sp = 0;
+            }
+            return self.stacks.observe(&record.header, &body);
+        }
+        if is_launching && record.header.kind == kind::EXEC {
+            self.launching = None;
+        }
+        self.stacks.observe(&record.header, record.body);
     }
 }
 
-impl<C: RecordSink> RecordSink for Unwinder<C> {
+impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        let Some(stacks) = &mut self.stacks else {
-            return self.next.record(record);
-        };
-        stacks.observe(&record.header, record.body);
+        self.observe(record);
         if stack::kind::ALL.contains(&record.header.kind) {
             self.has_others |= record.header.kind == stack::kind::SNAPSHOT
                 && record.header.code != u32::from(kind::SAMPLE);
             return Ok(());
         }
         let is_wanted = self.has_others || record.header.kind == kind::SAMPLE;
-        let stack = is_wanted.then(|| stack_of(stacks, record)).flatten();
+        let stack = is_wanted
+            .then(|| stack_of(&mut self.stacks, record))
+            .flatten();
         self.next.record(&Record {
             stack: stack.as_ref(),
             ..*record

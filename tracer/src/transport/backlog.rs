@@ -25,7 +25,7 @@ pub struct Batch {
 
 /// For one thread that pushes and one that pops.
 pub struct Backlog {
-    queue: Mutex<Queue>,
+    queue: Mutex<BacklogState>,
     changed: Condvar,
     spool_size: u64,
     /// Made when it is first needed; `None` if that failed.
@@ -33,7 +33,7 @@ pub struct Backlog {
 }
 
 #[derive(Default)]
-struct Queue {
+struct BacklogState {
     /// All of these are older than what is in the spool.
     batches: VecDeque<Batch>,
     bytes: usize,
@@ -54,11 +54,11 @@ impl Backlog {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Queue> {
+    fn lock(&self) -> MutexGuard<'_, BacklogState> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn wait<'a>(&self, queue: MutexGuard<'a, Queue>) -> MutexGuard<'a, Queue> {
+    fn wait<'a>(&self, queue: MutexGuard<'a, BacklogState>) -> MutexGuard<'a, BacklogState> {
         let woken = self.changed.wait(queue);
         woken.unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,7 +1,16 @@
-//! Carries records from the kernel to the next stage, in order of time.
+//! Carries the records of all sources to the next stage, in order of time, and counts what is lost.
+//!
+//! ```text
+//! sources ──> drain thread ──> backlog ──> sorter ──> cut at the end ──> the caller's sink
+//! ```
 
-pub mod backlog;
+mod backlog;
+mod cutoff;
+mod delivery;
+mod drain;
+mod ledger;
 mod sorter;
 mod spool;
 
-pub use sorter::RecordSorter;
+pub use delivery::{Delivery, start};
+pub use drain::DrainControl;

@@ -13,18 +13,18 @@ use crate::model::{Frames, Nanos, Record};
 /// Records with the same time keep the order in which they came.
 #[derive(Default)]
 pub struct RecordSorter {
-    batches: VecDeque<Batch>,
+    batches: VecDeque<HeldBatch>,
     /// The number of the first of `batches`.
     first: u32,
-    index: Vec<Entry>,
+    index: Vec<IndexEntry>,
 }
 
-struct Batch {
+struct HeldBatch {
     frames: Vec<u8>,
     latest: Nanos,
 }
 
-struct Entry {
+struct IndexEntry {
     time: Nanos,
     batch: u32,
     offset: u32,
@@ -39,14 +39,14 @@ impl RecordSorter {
         while let Some(record) = records.next() {
             let time = record.time();
             latest = latest.max(time);
-            self.index.push(Entry {
+            self.index.push(IndexEntry {
                 time,
                 batch,
                 offset,
             });
             offset = (frames.len() - records.rest.len()) as u32;
         }
-        self.batches.push_back(Batch { frames, latest });
+        self.batches.push_back(HeldBatch { frames, latest });
     }
 
     /// Hands on the records up to `horizon`. After an error, no more may be added or released.

@@ -9,7 +9,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
@@ -29,6 +29,9 @@ const WAIT: Timespec = Timespec {
 const PATIENCE: Duration = Duration::from_millis(250);
 /// As large as anyone may make a pipe.
 const ROOMY_PIPE: usize = 1 << 20;
+
+/// Ctrl-C may be meant for the traced command, and a reader ends with its input anyway.
+const DEAF_TO_KEYS: &str = "trap '' INT QUIT; ";
 
 /// What `-o` names.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -123,7 +126,7 @@ impl Destination {
                 let name = format!("|{}", line.display());
                 let started = Command::new("/bin/sh")
                     .arg("-c")
-                    .arg(line)
+                    .arg([OsStr::new(DEAF_TO_KEYS), line].join(OsStr::new("")))
                     .stdin(Stdio::piped())
                     .spawn();
                 let mut reader = started.with_context(|| format!("cannot start {name}"))?;
@@ -231,7 +234,7 @@ impl Destination {
                 Ok(written) => rest = &rest[written..],
                 Err(error) => match error.kind() {
                     io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock => {}
-                    io::ErrorKind::BrokenPipe => return Err(StopTrace::ReaderGone.into()),
+                    io::ErrorKind::BrokenPipe => return Err(self.reader_gone()),
                     _ => return Err(self.failed(error, &lines[..lines.len() - rest.len()])),
                 },
             }
@@ -240,13 +243,13 @@ impl Destination {
     }
 
     /// Notices a reader that has gone, though there is nothing to write.
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&mut self) -> Result<()> {
         if !self.is_file
             && self
                 .poll(PollFlags::empty(), &Timespec::default())
                 .intersects(PollFlags::ERR | PollFlags::HUP)
         {
-            return Err(StopTrace::ReaderGone.into());
+            return Err(self.reader_gone());
         }
         Ok(())
     }
@@ -257,10 +260,26 @@ impl Destination {
         let Some(mut reader) = self.reader else {
             return Ok(());
         };
-        while reader.try_wait()?.is_none() && !self.requests.hurry.is_made() {
-            std::thread::sleep(Duration::from_millis(5));
+        match wait(&mut reader, || self.requests.hurry.is_made()) {
+            // To grep, 1 means only that nothing matched.
+            Some(status) if !matches!(status.code(), Some(0 | 1)) => {
+                Err(reader_failed(&self.name, status))
+            }
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    /// A command that has read enough, as `head` does, is no failure.
+    fn reader_gone(&mut self) -> anyhow::Error {
+        let give_up_at = Instant::now() + PATIENCE;
+        let status = self
+            .reader
+            .as_mut()
+            .and_then(|reader| wait(reader, || Instant::now() > give_up_at));
+        match status.filter(|status| !status.success()) {
+            Some(status) => reader_failed(&self.name, status),
+            None => StopTrace::ReaderGone.into(),
+        }
     }
 
     fn poll(&self, wanted: PollFlags, wait: &Timespec) -> PollFlags {
@@ -309,6 +328,22 @@ impl Destination {
         ));
         anyhow!(error).context(failure.remedy("-o with a place that has room"))
     }
+}
+
+fn wait(reader: &mut Child, gives_up: impl Fn() -> bool) -> Option<ExitStatus> {
+    loop {
+        match reader.try_wait().ok()? {
+            None if !gives_up() => std::thread::sleep(Duration::from_millis(5)),
+            status => return status,
+        }
+    }
+}
+
+fn reader_failed(name: &str, status: ExitStatus) -> anyhow::Error {
+    Failure::new(format!(
+        "the output command {name} failed ({status}), so lines may be missing"
+    ))
+    .into()
 }
 
 fn is_null(file: &File) -> bool {

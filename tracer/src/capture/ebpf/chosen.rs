@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 use rtrace_ebpf::control::{NAME_SEED, hash_name_byte, role};
 
-use super::{Follow, Targets};
 use crate::{
+    capture::{Follow, Targets},
     failure::Failure,
     kernel::{
         cgroups,

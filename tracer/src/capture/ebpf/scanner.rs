@@ -12,8 +12,12 @@ use std::{
 use anyhow::{Context, Result};
 use rtrace_ebpf::control::{Control, stage};
 
-use super::{Settings, StackCapture, probes::Probes};
+use super::probes::Probes;
 use crate::{
+    capture::{
+        settings::{CaptureSettings, StackCapture},
+        targets::Targets,
+    },
     kernel::{
         clock,
         ebpf::{Cell, EbpfObject, Hook, Scan},
@@ -51,14 +55,22 @@ pub struct Scanner {
 
 impl Scanner {
     /// What it needs from the start, so that these can be verified along with the rest.
-    pub fn first_programs(settings: &Settings) -> Vec<(&'static str, Hook<'static>)> {
-        let calls = (settings.debug || !settings.targets.is_command()).then_some("scan_calls");
+    pub fn first_programs(
+        settings: &CaptureSettings,
+        targets: &Targets,
+    ) -> Vec<(&'static str, Hook<'static>)> {
+        let calls = (settings.debug || !targets.is_command()).then_some("scan_calls");
         let names = ["scan_targets"].into_iter().chain(calls);
         names.map(|name| (name, Hook::Tasks)).collect()
     }
 
-    pub fn new(mut object: EbpfObject, probes: Arc<Probes>, settings: &Settings) -> Result<Self> {
-        let is_command = settings.targets.is_command();
+    pub fn new(
+        mut object: EbpfObject,
+        probes: Arc<Probes>,
+        settings: &CaptureSettings,
+        targets: &Targets,
+    ) -> Result<Self> {
+        let is_command = targets.is_command();
         Ok(Self {
             control: Cell::new(object.take_map("CONTROL")?)?,
             targets: object.scan("scan_targets")?,
@@ -68,7 +80,7 @@ impl Scanner {
             shows_blocked: settings.calls.as_ref().is_some_and(|calls| calls.blocked),
             has_unfinished: settings.calls.is_some() || settings.waits,
             has_wait_stacks: settings.waits && settings.stacks == StackCapture::All,
-            is_system_wide: settings.targets.is_system_wide(),
+            is_system_wide: targets.is_system_wide(),
             has_older_calls: !is_command,
         })
     }

@@ -5,6 +5,7 @@
 
 use std::{os::unix::ffi::OsStrExt, path::PathBuf};
 
+use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, SampleRecord};
 use rtrace_ebpf::{
     record::{self, Header, Identity, Lost, cause, kind},
     stack::{self, Snapshot, snapshot_flag},
@@ -12,14 +13,14 @@ use rtrace_ebpf::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::format::{Fields, Raw, RecordLayout, Sample};
-use crate::{kernel::perf::bindings as sys, stacks::Mapped};
+use super::parse::{PerfRecord, RecordLayout, mapping_in, registers_in};
+use crate::kernel::{mappings::Mapped, perf::bindings as sys};
 
 /// In a call chain, numbers from this one up are marks and not addresses.
 const MARKS: u64 = sys::PERF_CONTEXT_MAX;
 
 /// Takes a record's header and body.
-pub type Sink<'a> = &'a mut dyn FnMut(&Header, &[u8]);
+pub type Emit<'a> = &'a mut dyn FnMut(&Header, &[u8]);
 
 /// It must be given the records in order of time.
 #[derive(Default)]
@@ -28,48 +29,60 @@ pub struct Converter {
     pub epoch: Option<u64>,
     /// For mappings that do not state their own build id.
     pub build_ids: FxHashMap<PathBuf, Vec<u8>>,
+    /// The events tell of mappings, so an exec without any means something.
+    pub has_mappings: bool,
     names: FxHashMap<u32, [u8; 16]>,
     /// The live threads of each process.
     threads: FxHashMap<u32, FxHashSet<u32>>,
+    /// Processes that have called exec, and mapped nothing since.
+    unmapped: FxHashSet<u32>,
     /// The time of the last record: ours never go back.
     time: u64,
     body: Vec<u8>,
 }
 
 impl Converter {
-    /// Converts one record, given with its header. Returns `None` if it is malformed.
-    pub fn convert(&mut self, format: &RecordLayout, record: &[u8], sink: Sink) -> Option<()> {
-        let raw = Raw::parse(record)?;
-        self.advance(format.time(raw).unwrap_or(0));
-        let mut fields = Fields(raw.body);
-        match raw.kind {
-            sys::PERF_RECORD_SAMPLE => self.sample(&format.sample(raw.body)?, raw.misc, sink),
-            sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 => {
-                if let Some((pid, mut mapped)) = raw.mapping() {
-                    mapped.existed = self
-                        .epoch
-                        .map_or(0, |epoch| epoch.saturating_add(self.time));
-                    self.mapping(pid, mapped, sink);
-                }
+    /// Returns `None` if the record is malformed.
+    pub fn convert(
+        &mut self,
+        layout: &RecordLayout,
+        record: PerfRecord<'_>,
+        emit: Emit,
+    ) -> Option<()> {
+        self.time = self.time.max(layout.time(record).unwrap_or_default().0);
+        let joined;
+        let body = match layout.without_counts(record)? {
+            (whole, []) => whole,
+            (before, after) => {
+                joined = [before, after].concat();
+                &joined
             }
-            sys::PERF_RECORD_COMM => {
-                let (pid, tid) = (fields.u32()?, fields.u32()?);
-                if u32::from(raw.misc) & sys::PERF_RECORD_MISC_COMM_EXEC != 0 {
+        };
+        match layout.parse(PerfRecord { body, ..record })? {
+            EventRecord::Sample(sample) => self.sample(
+                &sample,
+                layout.period,
+                layout.is_compat(body, &sample),
+                emit,
+            )?,
+            EventRecord::Comm(comm) => {
+                let [pid, tid] = [comm.pid, comm.tid].map(i32::cast_unsigned);
+                if comm.is_execve {
                     for gone in self.threads.remove(&pid).unwrap_or_default() {
                         self.names.remove(&gone);
                     }
-                    sink(&self.header(pid, tid, stack::kind::SPACE_CLEARED, 0), &[]);
+                    self.unmapped.insert(pid);
+                    emit(&self.header(pid, tid, stack::kind::SPACE_CLEARED, 0), &[]);
                 }
-                self.thread(pid, tid, fields.text());
+                self.thread(pid, tid, &comm.name.as_slice());
             }
-            sys::PERF_RECORD_FORK => {
-                let (pid, parent) = (fields.u32()?, fields.u32()?);
-                let (tid, creator) = (fields.u32()?, fields.u32()?);
+            EventRecord::Fork(fork) => {
+                let [pid, parent, tid, creator] =
+                    [fork.pid, fork.ppid, fork.tid, fork.ptid].map(i32::cast_unsigned);
                 // perf marks the forks that it makes up for processes that were there already.
-                let is_real = u32::from(raw.misc) & sys::PERF_RECORD_MISC_FORK_EXEC == 0;
-                if pid != parent && is_real {
+                if pid != parent && !record.has(sys::PERF_RECORD_MISC_FORK_EXEC) {
                     self.threads.remove(&pid);
-                    sink(
+                    emit(
                         &self.header(pid, tid, stack::kind::SPACE_COPIED, parent),
                         &[],
                     );
@@ -77,22 +90,24 @@ impl Converter {
                 let name = self.names.get(&creator).copied().unwrap_or_default();
                 self.thread(pid, tid, &name);
             }
-            sys::PERF_RECORD_EXIT => {
-                let (pid, _parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
-                self.exit(pid, tid, sink);
+            EventRecord::Exit(exit) => {
+                self.exit(exit.pid.cast_unsigned(), exit.tid.cast_unsigned(), emit)
             }
-            sys::PERF_RECORD_LOST => {
-                let (_id, count) = (fields.u64()?, fields.u64()?);
-                self.lost(count, sink);
+            EventRecord::Lost(lost) => self.lost(kind::SAMPLE, cause::FULL, lost.count, emit),
+            EventRecord::Raw(_) if record.kind == sys::PERF_RECORD_LOST_SAMPLES => {
+                let count = u64::from_ne_bytes(*body.first_chunk()?);
+                self.lost(kind::SAMPLE, cause::FULL, count, emit);
             }
-            sys::PERF_RECORD_LOST_SAMPLES => self.lost(fields.u64()?, sink),
-            _ => {}
+            other => {
+                if let Some((pid, mut mapped)) = mapping_in(&other) {
+                    mapped.existed = self
+                        .epoch
+                        .map_or(0, |epoch| epoch.saturating_add(self.time));
+                    self.mapping(pid.0, mapped, emit);
+                }
+            }
         }
         Some(())
-    }
-
-    pub(super) fn advance(&mut self, time: u64) {
-        self.time = self.time.max(time);
     }
 
     /// Notes that a thread exists, and its name.
@@ -104,14 +119,19 @@ impl Converter {
         self.threads.entry(pid).or_default().insert(tid);
     }
 
-    fn exit(&mut self, pid: u32, tid: u32, sink: Sink) {
+    fn exit(&mut self, pid: u32, tid: u32, emit: Emit) {
+        // At the exec of a set-uid program the kernel takes its events off the task, before the program is
+        // mapped, and reports that as an exit.
+        if self.unmapped.remove(&pid) && self.has_mappings {
+            self.lost(kind::TASK, cause::UNFOLLOWED, 1, emit);
+        }
         let Some(threads) = self.threads.get_mut(&pid) else {
             return;
         };
         threads.remove(&tid);
         if threads.is_empty() {
             self.threads.remove(&pid);
-            sink(&self.header(pid, tid, stack::kind::SPACE_ENDED, 0), &[]);
+            emit(&self.header(pid, tid, stack::kind::SPACE_ENDED, 0), &[]);
         }
         // Where the whole machine is sampled, a thread is still met as the kernel tears it down.
         if self.names.len() > 1 << 16 && self.names.len().is_multiple_of(1 << 12) {
@@ -120,7 +140,8 @@ impl Converter {
         }
     }
 
-    pub(super) fn mapping(&mut self, pid: u32, mut mapped: Mapped, sink: Sink) {
+    pub(super) fn mapping(&mut self, pid: u32, mut mapped: Mapped, emit: Emit) {
+        self.unmapped.remove(&pid);
         if mapped.identity.build_id.is_empty()
             && let Some(build_id) = self.build_ids.get(&mapped.path)
         {
@@ -128,18 +149,18 @@ impl Converter {
         }
         let path = mapped.path.as_os_str().as_bytes();
         let body = [mapped.layout().as_bytes(), path, &[0]].concat();
-        sink(&self.header(pid, pid, stack::kind::MAPPING, 0), &body);
+        emit(&self.header(pid, pid, stack::kind::MAPPING, 0), &body);
     }
 
-    pub(super) fn lost(&mut self, count: u64, sink: Sink) {
+    fn lost(&mut self, kind: u16, cause: u16, count: u64, emit: Emit) {
         let header = Header {
             time: self.time,
             task: Identity::new_zeroed(),
             kind: kind::LOST,
-            flags: cause::FULL,
-            code: kind::SAMPLE.into(),
+            flags: cause,
+            code: kind.into(),
         };
-        sink(&header, Lost { count }.as_bytes());
+        emit(&header, Lost { count }.as_bytes());
     }
 
     fn header(&self, pid: u32, tid: u32, kind: u16, code: u32) -> Header {
@@ -160,53 +181,52 @@ impl Converter {
         }
     }
 
-    fn sample(&mut self, sample: &Sample, misc: u16, sink: Sink) {
-        let mode = u32::from(misc) & sys::PERF_RECORD_MISC_CPUMODE_MASK;
-        let in_user = mode == sys::PERF_RECORD_MISC_USER;
+    fn sample(
+        &mut self,
+        sample: &SampleRecord<'_>,
+        usual_period: u64,
+        is_compat: bool,
+        emit: Emit,
+    ) -> Option<()> {
+        let in_user = sample.cpu_mode == CpuMode::User;
         let mut snapshot = Snapshot::new_zeroed();
         self.body.clear();
         self.body.extend_from_slice(snapshot.as_bytes());
         snapshot.kernel_frames = self.push_chain(sample, sys::PERF_CONTEXT_KERNEL, !in_user);
-        match sample.registers.filter(|registers| registers.sp != 0) {
+        match registers_in(sample).filter(|registers| registers.sp != 0) {
             Some(registers) => {
-                (snapshot.registers, snapshot.len) = (registers, sample.stack.len() as u32);
-                self.body.extend_from_slice(sample.stack);
+                snapshot.registers = registers;
+                if let Some((room, used)) = sample.user_stack {
+                    self.body
+                        .extend_from_slice(room.as_slice().get(..usize::try_from(used).ok()?)?);
+                    snapshot.len = used as u32;
+                }
             }
             None => snapshot.user_frames = self.push_chain(sample, sys::PERF_CONTEXT_USER, in_user),
         }
         self.body[..size_of::<Snapshot>()].copy_from_slice(snapshot.as_bytes());
-        let mut header = self.header(
-            sample.pid,
-            sample.tid,
-            stack::kind::SNAPSHOT,
-            kind::SAMPLE.into(),
-        );
-        header.flags = if sample.compat {
-            snapshot_flag::COMPAT
-        } else {
-            0
-        };
-        sink(&header, &self.body);
+        let [pid, tid] = [sample.pid, sample.tid].map(|id| id.unwrap_or(0).cast_unsigned());
+        let mut header = self.header(pid, tid, stack::kind::SNAPSHOT, kind::SAMPLE.into());
+        header.flags = if is_compat { snapshot_flag::COMPAT } else { 0 };
+        emit(&header, &self.body);
         let header = Header {
             kind: kind::SAMPLE,
             flags: 0,
-            code: sample.cpu,
+            code: sample.cpu.unwrap_or(0),
             ..header
         };
-        sink(
-            &header,
-            record::Sample {
-                ip: sample.ip,
-                period: sample.period,
-            }
-            .as_bytes(),
-        );
+        let body = record::Sample {
+            ip: sample.ip.unwrap_or(0),
+            period: sample.period.unwrap_or(usual_period),
+        };
+        emit(&header, body.as_bytes());
+        Some(())
     }
 
     /// Adds the addresses under one mark, and returns how many. If there are none and `has_ip`, the
     /// sampled instruction stands for them.
-    fn push_chain(&mut self, sample: &Sample, mark: u64, has_ip: bool) -> u16 {
-        let chain = sample.chain.iter().map(|&word| u64::from_ne_bytes(word));
+    fn push_chain(&mut self, sample: &SampleRecord<'_>, mark: u64, has_ip: bool) -> u16 {
+        let chain = (0..).map_while(|index| sample.callchain.as_ref()?.get(index));
         let part = chain
             .skip_while(|&word| word != mark)
             .skip(1)
@@ -215,7 +235,7 @@ impl Converter {
         self.body
             .extend(part.take(u16::MAX.into()).flat_map(u64::to_ne_bytes));
         if self.body.len() == before && has_ip {
-            self.body.extend(sample.ip.to_ne_bytes());
+            self.body.extend(sample.ip.unwrap_or(0).to_ne_bytes());
         }
         ((self.body.len() - before) / 8) as u16
     }
@@ -223,6 +243,7 @@ impl Converter {
 
 #[cfg(test)]
 mod tests {
+    use linux_perf_data::linux_perf_event_reader::{ReadFormat, SampleFormat};
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
@@ -234,13 +255,16 @@ mod tests {
         fn any_bytes_give_whole_records_or_none(
             kind in 0..14u32,
             misc: u16,
-            (sample_type, read_format, sample_regs_user) in any::<(u16, u8, u64)>(),
+            (fields, counts, registers) in any::<(u16, u8, u64)>(),
             words in prop::collection::vec(prop_oneof![0..4u64, any::<u64>()], 0..40),
         ) {
-            let (sample_type, read_format) = (sample_type.into(), read_format.into());
-            let format = RecordLayout { sample_type, read_format, sample_regs_user, sample_id_all: true, ..RecordLayout::default() };
-            let record = [kind.as_bytes(), misc.as_bytes(), &[0; 2], words.as_bytes()].concat();
-            Converter::default().convert(&format, &record, &mut |header, body| {
+            let mut layout = RecordLayout::live(None, true);
+            layout.info.sample_format = SampleFormat::from_bits_retain(fields.into());
+            layout.info.read_format = ReadFormat::from_bits_retain(counts.into());
+            layout.info.sample_regs_user = registers;
+            layout.info.user_regs_count = registers.count_ones() as u8;
+            let record = PerfRecord { kind, misc, body: words.as_bytes() };
+            Converter::default().convert(&layout, record, &mut |header, body| {
                 if header.kind == stack::kind::SNAPSHOT {
                     let (snapshot, rest) = <Snapshot as zerocopy::FromBytes>::read_from_prefix(body).unwrap();
                     let addresses = usize::from(snapshot.kernel_frames + snapshot.user_frames);

@@ -1,15 +1,20 @@
-//! Records from the kernel's perf events, with no eBPF and no need for root.
+//! Records from the kernel's perf events, which need no eBPF and no root.
 //!
-//! A [`Sampler`] reads live rings, and a [`Converter`] turns perf's records into ours. The converter
-//! knows nothing of rings, so it serves a `perf.data` file as well.
+//! perf's records travel as they are, since only in order of time do they tell whose a sample is.
+//! Then a [`Converter`] turns them into ours. It knows nothing of rings, so it serves a `perf.data`
+//! file as well.
 
 mod convert;
 mod events;
-mod format;
-mod queue;
-mod sampler;
+mod live;
+mod parse;
+mod plan;
+mod rings;
+mod source;
+mod throttle;
 
 pub use convert::Converter;
-pub use events::{PerfTarget, Sampling};
-pub use format::RecordLayout;
-pub use sampler::Sampler;
+pub use live::LiveConverter;
+pub use parse::{PerfRecord, RecordLayout};
+pub use plan::{EventOutput, EventPlan, PerfTarget};
+pub use source::PerfEngine;

@@ -1,5 +1,6 @@
 //! The flags that several commands share. Nothing here touches the kernel.
 
+pub mod capture;
 pub mod command;
 pub mod input;
 pub mod lacking;

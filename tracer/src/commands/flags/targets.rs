@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use super::values::{self, Pids};
-use crate::capture::ebpf::{Follow, Targets};
+use crate::capture::{Follow, Targets};
 
 #[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Whom", about = None, long_about = None)]

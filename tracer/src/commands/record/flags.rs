@@ -7,6 +7,7 @@ use clap::{Args, value_parser};
 use crate::{
     analysis::filter::CallSet,
     commands::{
+        flags::capture::{Faults, rate},
         flags::{
             command::CommandFlags,
             input::{DEFAULT_FILE, InputFlags},
@@ -15,14 +16,13 @@ use crate::{
             values,
             view::ViewFlags,
         },
-        trace::flags::Faults,
     },
     failure::Failure,
     kernel::perf::Rate,
 };
 
 /// Not a round number, so that samples do not fall in step with a program's timers.
-const DEFAULT_FREQUENCY: u64 = 999;
+pub const USUAL_FREQUENCY: u64 = 999;
 
 #[derive(Args, Debug)]
 pub struct RecordFlags {
@@ -46,14 +46,14 @@ pub struct RecordOptions {
     #[arg(short, long)]
     pub quiet: bool,
     #[command(flatten)]
-    pub what: What,
+    pub what: RecordedEvents,
     #[command(flatten)]
-    pub bounds: Bounds,
+    pub bounds: RecordBounds,
 }
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "What")]
-pub struct What {
+pub struct RecordedEvents {
     /// The perf event to sample [default: cycles, or cpu-clock without a PMU]
     #[arg(short, long)]
     pub event: Vec<String>,
@@ -63,7 +63,7 @@ pub struct What {
     /// One sample every N events
     #[arg(short = 'c', long, alias = "period", value_name = "N", conflicts_with = "freq", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// Stacks for calls, waits and faults too, as samples have anyway
+    /// Stacks for calls, waits, faults and io_uring operations too, as samples have anyway
     #[arg(short = 'g', short_alias = 'k', long)]
     stacks: bool,
     /// As -g. The way to unwind is chosen frame by frame
@@ -90,11 +90,14 @@ pub struct What {
     /// Page faults
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     pub faults: Option<Faults>,
+    /// io_uring operations
+    #[arg(long)]
+    pub uring: bool,
 }
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Bounds")]
-pub struct Bounds {
+pub struct RecordBounds {
     /// End after this long, as in 10s; the command gets SIGTERM
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub timeout: Option<Duration>,
@@ -106,12 +109,9 @@ pub struct Bounds {
     pub fail_on_loss: bool,
 }
 
-impl What {
-    pub fn rate(&self) -> Rate {
-        self.count.map_or(
-            Rate::Frequency(self.freq.unwrap_or(DEFAULT_FREQUENCY)),
-            Rate::Period,
-        )
+impl RecordedEvents {
+    pub fn rate(&self) -> Option<Rate> {
+        rate(self.freq, self.count)
     }
 
     pub fn stacks_for_all(&self) -> bool {
@@ -124,7 +124,7 @@ impl What {
 
     /// Whether there is more to record than samples.
     pub fn is_traced(&self) -> bool {
-        self.syscalls.is_some() || self.sched || self.faults.is_some()
+        self.syscalls.is_some() || self.sched || self.faults.is_some() || self.uring
     }
 }
 

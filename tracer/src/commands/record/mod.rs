@@ -11,70 +11,83 @@ use std::{
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
+use self::flags::{RecordFlags, RecordOptions, RecordedEvents, USUAL_FREQUENCY};
 use super::{
+    flags::capture::{DEFAULT_SPOOL, Faults},
     reading,
-    record::flags::{self as record, RecordOptions, What},
-    trace::flags::{DEFAULT_SPOOL, Faults},
 };
 use crate::{
     analysis::{
         filter::Filter,
         profiler::{FirstProfile, ProfileKind},
     },
-    capture::{
-        ebpf::{self as live, CallCapture, Follow, Live, Outcome, Settings, StackCapture, Targets},
-        perf::{PerfTarget, Sampler, Sampling},
-        sampled,
-    },
+    capture::{CallCapture, CaptureSettings, StackCapture},
     decode::EventDecoder,
     export::flame,
     failure::{self, Failure, warn},
     files::recording::{self, CapturedDetail, Recorder},
-    kernel::{
-        launch::{HeldCommand, Launch},
-        perf::{EventSpec, online_cpus, sampling_event},
-        private_file, processes,
-    },
+    kernel::{launch::Launch, perf::Sampling, private_file},
     model::{Nanos, Record, RecordSink, Run},
-    stacks::Unwinder,
-    syscall::{self, Descriptors, Detail},
+    session::{Outcome, RunScope, Session, is_within_perfs_reach, tell_shortfalls},
+    syscall::{Descriptors, Detail},
 };
 
-pub fn run(flags: record::RecordFlags) -> Result<u8> {
-    let (options, targets) = (flags.options, flags.targets.settle());
-    let launch = flags.command.settle().map(|launch| Launch {
-        stdout_to_stderr: options.output == Path::new("-"),
-        ..launch
-    });
-    check(&options, launch.is_some() || !targets.is_command())?;
-    let (what, title) = (&options.what, targets.describe(launch.as_ref()));
-    let event = what.event.first().map(String::as_str);
-    let event = (!what.no_samples)
-        .then(|| sampling_event(event, what.rate()))
-        .transpose()?;
-    let command = launch.as_ref().map(Launch::hold).transpose()?;
-    let (outcome, kept) = match (event, perf_target(&targets, command.as_ref())?) {
-        (Some(event), Some(target)) if !what.is_traced() => {
-            sample(&options, event, &target, command)?
-        }
-        (event, _) => trace(&options, event, targets, command)?,
+pub fn run(flags: RecordFlags) -> Result<u8> {
+    let options = flags.options;
+    let scope = RunScope {
+        targets: flags.targets.settle(),
+        launch: flags.command.settle().map(|launch| Launch {
+            stdout_to_stderr: options.output == Path::new("-"),
+            ..launch
+        }),
+        timeout: options.bounds.timeout,
+        is_patient: true,
+        ..RunScope::default()
     };
-    conclude(&options, &title, outcome, kept)
+    check(&options, &scope)?;
+    let (title, settings) = (scope.describe(), settings(&options)?);
+    let captured = settings.calls.as_ref().map(|calls| CapturedDetail {
+        string_limit: detail(&options.what).string_limit,
+        verbose: options.what.verbose,
+        has_all_calls: calls.has_all,
+        attached: !scope.targets.is_command(),
+    });
+    let is_open_ended = scope.launch.is_none() && scope.timeout.is_none();
+    let mut session = Session::open(scope, &settings)?;
+    let run = session.begin_run();
+    let mut sink = RecordingSink::new(&options, run, captured, |file| {
+        session.hide_readers_of(file)
+    })?;
+    let outcome = session.feed(&mut sink, || {
+        if is_open_ended && !options.quiet {
+            warn("recording; Ctrl-C ends it");
+        }
+    })?;
+    conclude(&options, &title, &outcome, sink)
 }
 
-fn check(options: &RecordOptions, has_target: bool) -> Result<()> {
-    let (cause, remedy) = if !has_target {
+fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
+    let what = &options.what;
+    let (cause, remedy) = if scope.launch.is_none() && scope.targets.is_command() {
         (
             "nothing to record",
             "rtrace record -- CMD, or rtrace record -p PID",
         )
-    } else if options.what.no_samples && !options.what.is_traced() {
+    } else if what.no_samples && !what.is_traced() {
         (
             "--no-samples leaves nothing to record",
-            "--syscalls, --sched or --faults",
+            "--syscalls, --sched, --faults or --uring",
         )
-    } else if options.what.event.len() > 1 {
+    } else if what.event.len() > 1 {
         ("a recording samples one event", "one run for each")
+    } else if what.no_stacks
+        && !what.no_samples
+        && (what.is_traced() || !is_within_perfs_reach(&scope.targets))
+    {
+        (
+            "--no-stacks goes only with samples alone, of a command, -p or -a",
+            "a lower -F, or --no-samples",
+        )
     } else if options.flamegraph.as_ref() == Some(&options.output) {
         (
             "the flame graph would overwrite the recording",
@@ -86,137 +99,67 @@ fn check(options: &RecordOptions, has_target: bool) -> Result<()> {
     bail!(Failure::usage(cause).remedy(remedy))
 }
 
-/// The targets, if perf events can tell them without eBPF.
-fn perf_target(targets: &Targets, command: Option<&HeldCommand>) -> Result<Option<PerfTarget>> {
-    Ok(if targets.everything {
-        Some(PerfTarget::Machine)
-    } else if targets.is_system_wide() || targets.follow != Follow::Children {
-        None
-    } else if targets.pids.is_empty() {
-        command.map(|command| PerfTarget::Command(command.pid()))
-    } else {
-        let pids = targets.pids.iter().map(|&pid| processes::process_of(pid));
-        Some(PerfTarget::Processes(pids.collect::<Result<_, _>>()?))
-    })
-}
-
-fn sample(
-    options: &RecordOptions,
-    event: EventSpec,
-    target: &PerfTarget,
-    command: Option<HeldCommand>,
-) -> Result<(Outcome, Kept)> {
-    let run = live::begin_run(Some(event.name.to_string()));
-    let cpus = online_cpus()?.len().max(1);
-    let sampling = Sampling {
-        event,
-        rate: options.what.rate(),
-        stacks: !options.what.no_stacks,
-        buffer: options.bounds.buffer.map(|all| all as usize / cpus),
-    };
-    let sampler = Sampler::start(target, &sampling)?;
-    let mut unwinder = Unwinder::live(true, Kept::new(options, run, None, |_| Ok(()))?);
-    announce(options, command.is_some());
-    let outcome = sampled::feed(
-        sampler,
-        target,
-        command,
-        options.bounds.timeout,
-        &mut unwinder,
-    )?;
-    Ok((outcome, unwinder.next))
-}
-
-fn trace(
-    options: &RecordOptions,
-    event: Option<EventSpec>,
-    targets: Targets,
-    command: Option<HeldCommand>,
-) -> Result<(Outcome, Kept)> {
+fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
     let what = &options.what;
-    if what.no_stacks && event.is_some() {
-        let failure =
-            Failure::usage("--no-stacks goes only with samples alone, of a command, -p or -a");
-        bail!(failure.remedy("a lower -F, or --no-samples"));
-    }
-    let stacks = match (what.stacks_for_all(), &event) {
-        (true, _) => StackCapture::All,
-        (false, Some(_)) => StackCapture::Samples,
-        (false, None) => StackCapture::None,
-    };
-    let (calls, captured) = calls(what, &targets)?.unzip();
-    let settings = Settings {
-        targets,
+    let event = what.event.first().map(String::as_str);
+    let samples = (!what.no_samples).then(|| Sampling::choose(event, what.rate(), USUAL_FREQUENCY));
+    let calls = what.calls()?.map(|set| {
+        let filter = Filter {
+            calls: Some(set),
+            ..Filter::default()
+        };
+        CallCapture {
+            sites: true,
+            blocked: true,
+            ..CallCapture::new(&detail(what), &|name| filter.wants(name))
+        }
+    });
+    Ok(CaptureSettings {
         signals: if calls.is_some() { u64::MAX } else { 0 },
         calls,
         waits: what.sched,
-        minor_faults: matches!(what.faults, Some(Faults::All | Faults::Minor)),
-        major_faults: matches!(what.faults, Some(Faults::All | Faults::Major)),
-        samples: event.map(|event| (event, what.rate())),
-        stacks,
+        uring: what.uring,
+        minor_faults: what.faults.is_some_and(Faults::has_minor),
+        major_faults: what.faults.is_some_and(Faults::has_major),
+        samples: samples.transpose()?,
+        only_samples: !what.is_traced(),
+        stacks: if what.stacks_for_all() {
+            StackCapture::All
+        } else if what.no_samples || what.no_stacks {
+            StackCapture::None
+        } else {
+            StackCapture::Samples
+        },
         buffer: options.bounds.buffer,
         spool: DEFAULT_SPOOL,
-        timeout: options.bounds.timeout,
-        ..Settings::default()
-    };
-    let has_command = command.is_some();
-    let mut live = Live::load(settings, command)?;
-    let run = live.begin_run();
-    let kept = Kept::new(options, run, captured, |file| live.hide_readers_of(file))?;
-    let mut unwinder = Unwinder::live(stacks != StackCapture::None, kept);
-    let outcome = live.feed(&mut unwinder, || announce(options, has_command))?;
-    Ok((outcome, unwinder.next))
+        debug: false,
+    })
 }
 
 /// Calls are captured with all that any later view may ask for, short of longer buffers.
-fn calls(what: &What, targets: &Targets) -> Result<Option<(CallCapture, CapturedDetail)>> {
-    let Some(set) = what.calls()? else {
-        return Ok(None);
-    };
-    let captured = CapturedDetail {
+fn detail(what: &RecordedEvents) -> Detail {
+    Detail {
         string_limit: what.string_limit.unwrap_or(Detail::default().string_limit),
         verbose: what.verbose,
-        has_all_calls: set.unknown && syscall::all().all(|row| set.names.contains(row.name)),
-        attached: !targets.is_command(),
-    };
-    let detail = Detail {
-        string_limit: captured.string_limit,
-        verbose: captured.verbose,
         descriptors: Descriptors::Endpoints,
         ..Detail::default()
-    };
-    let filter = Filter {
-        calls: Some(set),
-        ..Filter::default()
-    };
-    let calls = CallCapture {
-        describes: true,
-        environment: detail.verbose,
-        sites: true,
-        blocked: true,
-        ..CallCapture::new(syscall::plans(&detail, &|row| {
-            filter.wants(row.map(|row| row.name))
-        }))
-    };
-    Ok(Some((calls, captured)))
-}
-
-fn announce(options: &RecordOptions, has_command: bool) {
-    if !options.quiet && !has_command && options.bounds.timeout.is_none() {
-        warn("recording; Ctrl-C ends it");
     }
 }
 
-fn conclude(options: &RecordOptions, title: &str, outcome: Outcome, kept: Kept) -> Result<u8> {
-    let (path, recorder) = (options.output.display(), &kept.recorder);
-    let failure = outcome
-        .stopped
-        .err()
-        .map(|error| error.context(format!("the recording in {path} ends early")));
-    if let Some(error) = &failure {
-        warn(failure::describe(error));
+fn conclude(
+    options: &RecordOptions,
+    title: &str,
+    outcome: &Outcome,
+    sink: RecordingSink,
+) -> Result<u8> {
+    let (path, recorder) = (options.output.display(), &sink.recorder);
+    if let Err(error) = &outcome.stopped {
+        warn(format_args!(
+            "the recording in {path} ends early: {}",
+            failure::describe(error)
+        ));
     } else if !options.quiet {
-        let samples = kept
+        let samples = sink
             .run
             .sampled
             .as_ref()
@@ -230,34 +173,27 @@ fn conclude(options: &RecordOptions, title: &str, outcome: Outcome, kept: Kept) 
             counts.join(" and ")
         ));
     }
-    let status = outcome
-        .running
-        .map_or(Ok(outcome.status), live::wait_untraced)?;
-    if let (Some(svg), Some(timeline)) = (&options.flamegraph, kept.profile) {
-        let profile = timeline.into_sink().into_profile();
+    let status = outcome.wait_for_command();
+    if let (Some(svg), Some(decoder)) = (&options.flamegraph, sink.profile) {
+        let profile = decoder.into_sink().into_profile();
         reading::write_to(Some(svg), |out| Ok(flame::write_svg(&profile, title, out)?))?;
     }
-    if recorder.lost > 0 {
-        let loss = Failure::new(format!("{} events were lost", recorder.lost));
-        let loss = loss
-            .remedy("a lower -F, a larger --buffer, or fewer kinds of event")
-            .into();
-        if options.bounds.fail_on_loss {
-            return Err(loss);
-        }
-        warn(failure::describe(&loss));
-    }
-    Ok(failure.as_ref().map_or(status, failure::status))
+    let shortfalls = outcome.shortfalls("a lower -F, a larger --buffer, or fewer kinds of event");
+    tell_shortfalls(shortfalls, options.bounds.fail_on_loss)?;
+    Ok(outcome
+        .stopped
+        .as_ref()
+        .map_or_else(failure::status, |_| status))
 }
 
 /// Where the records go: to the file, and to a profile if there is to be a flame graph.
-struct Kept {
+struct RecordingSink {
     run: Run,
     recorder: Recorder<File>,
     profile: Option<EventDecoder<FirstProfile>>,
 }
 
-impl Kept {
+impl RecordingSink {
     /// Called only once nothing else can fail, since it moves the earlier file aside.
     fn new(
         options: &RecordOptions,
@@ -286,7 +222,7 @@ impl Kept {
     }
 }
 
-impl RecordSink for Kept {
+impl RecordSink for RecordingSink {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         self.recorder.record(record)?;
         self.profile.as_mut().map_or(Ok(()), |it| it.record(record))

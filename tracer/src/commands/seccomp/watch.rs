@@ -4,13 +4,14 @@ use anyhow::Result;
 
 use super::flags::Seccomp;
 use crate::{
-    capture::ebpf::{CallCapture, Live, Settings, Tallying, Targets},
-    commands::trace::flags::DEFAULT_SPOOL,
+    capture::{CallCapture, CaptureSettings, Tallying, Targets},
+    commands::flags::capture::DEFAULT_SPOOL,
     decode::EventDecoder,
     failure::warn,
     kernel::launch::Launch,
     seccomp::Needs,
-    syscall::{self, Detail},
+    session::{RunScope, Session},
+    syscall::Detail,
 };
 
 pub const START_UNSEEN: &str = "what a running program called as it started is not seen";
@@ -29,32 +30,38 @@ pub fn watch(
     launch: Option<Launch>,
     needs: &mut Needs<'_>,
 ) -> Result<u8> {
-    let command = launch.map(|mut launch| {
-        launch.stdout_to_stderr = flags.output.is_none();
-        launch.hold()
+    let launch = launch.map(|launch| Launch {
+        stdout_to_stderr: flags.output.is_none(),
+        ..launch
     });
     let detail = without_buffers();
-    let mut calls = CallCapture::new(syscall::plans(&detail, &|_| true));
+    let mut calls = CallCapture::new(&detail, &|_| true);
     calls.tally = needs.takes_tallies().then_some(Tallying {
         by_thread: false,
         only: true,
         interval: None,
     });
     let attaches = !targets.is_command() && flags.from.is_none();
-    let settings = Settings {
-        targets,
+    let settings = CaptureSettings {
         calls: Some(calls),
         buffer: flags.buffer,
         spool: flags.spool.unwrap_or(DEFAULT_SPOOL),
-        timeout: flags.timeout,
-        ..Settings::default()
+        ..CaptureSettings::default()
     };
-    let live = Live::load(settings, command.transpose()?)?;
-    let mut timeline = EventDecoder::new(&live.begin_run(), detail, needs);
-    let outcome = live.feed(&mut timeline, || {
+    let scope = RunScope {
+        targets,
+        launch,
+        timeout: flags.timeout,
+        is_patient: true,
+        ..RunScope::default()
+    };
+    let session = Session::open(scope, &settings)?;
+    let mut decoder = EventDecoder::new(&session.begin_run(), detail, needs);
+    let outcome = session.feed(&mut decoder, || {
         if attaches {
             warn(format_args!("attached; {START_UNSEEN}"));
         }
     })?;
-    outcome.stopped.map(|_| outcome.status)
+    let status = outcome.wait_for_command();
+    outcome.stopped.map(|_| status)
 }

@@ -28,9 +28,9 @@ pub struct ServeFlags {
     /// How many profiles may be taken at once
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=32))]
     pub max_requests: u8,
-    /// Samples a second, for CPU profiles
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u64).range(1..))]
-    pub freq: u64,
+    /// Samples a second, for CPU profiles [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..))]
+    pub freq: Option<u64>,
     #[command(flatten)]
     pub targets: TargetFlags,
     #[command(flatten)]

@@ -3,7 +3,7 @@
 use std::{ffi::OsString, time::Duration};
 
 use crate::{
-    capture::ebpf::Targets,
+    capture::Targets,
     commands::flags::{
         command::CommandFlags,
         values::{self, Pids},
@@ -11,6 +11,7 @@ use crate::{
     failure::Failure,
     format::counts::CountStyle,
     kernel::launch::Launch,
+    session::RunScope,
     writer::destination::OutputName,
 };
 
@@ -80,12 +81,11 @@ pub struct StatFlags {
 pub struct Stat {
     /// Lists, each as `-e` takes it.
     pub events: Vec<String>,
-    /// Processes or everything; otherwise the command.
-    pub targets: Targets,
-    pub launch: Option<Launch>,
+    /// Its targets are processes or everything; otherwise the command.
+    pub scope: RunScope,
     pub runs: u32,
     pub interval: Option<Duration>,
-    pub timeout: Option<Duration>,
+
     pub style: CountStyle,
     pub place: OutputName,
 }
@@ -119,11 +119,14 @@ impl StatFlags {
         }
         Ok(Stat {
             events,
-            targets,
-            launch,
+            scope: RunScope {
+                targets,
+                launch,
+                timeout: self.timeout,
+                ..RunScope::default()
+            },
             runs: self.repeat.unwrap_or(1),
             interval: self.interval,
-            timeout: self.timeout,
             style: match self.separator {
                 Some(separator) => CountStyle::Separated(separator.replace(r"\t", "\t")),
                 None if self.json => CountStyle::Json,

@@ -26,9 +26,9 @@ pub struct TopFlags {
     /// The event to sample [default: cycles, or cpu-clock without a PMU]
     #[arg(short = 'e', long)]
     pub event: Option<String>,
-    /// Samples a second
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = clap::value_parser!(u64).range(1..))]
-    pub freq: u64,
+    /// Samples a second [default: 199]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..))]
+    pub freq: Option<u64>,
     /// Stacks for syscalls too, at a cost to each call
     #[arg(short = 'k', long = "stacks", conflicts_with = "no_syscalls")]
     pub call_stacks: bool,

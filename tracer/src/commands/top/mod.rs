@@ -6,14 +6,17 @@ use std::os::fd::AsFd;
 
 use anyhow::Result;
 
-use super::top::flags::TopFlags;
+use self::flags::TopFlags;
 use crate::{
     analysis::activity::ActivityMonitor,
-    capture::ebpf::{CallCapture, Live, Settings, StackCapture},
+    capture::{CallCapture, CaptureSettings, StackCapture},
     decode::EventDecoder,
-    kernel::perf::{Rate, sampling_event},
-    stacks::Unwinder,
-    syscall::{self, Descriptors, Detail},
+    kernel::{
+        launch::Launch,
+        perf::{Rate, Sampling},
+    },
+    session::{RunScope, Session},
+    syscall::{Descriptors, Detail},
     tui::{
         screen::Screen,
         top::{self, Display},
@@ -21,41 +24,41 @@ use crate::{
     writer::destination::{Destination, OutputName},
 };
 
+const USUAL_FREQUENCY: u64 = 199;
+
 pub fn run(top: TopFlags) -> Result<u8> {
-    let (mut targets, mut launch) = (top.targets.settle(), top.launch.settle());
-    targets.everything |= targets.is_command() && launch.is_none();
-    let rate = Rate::Frequency(top.freq);
-    let event = sampling_event(top.event.as_deref(), rate)?;
-    let title = format!(
-        "{}, sampling {}",
-        targets.describe(launch.as_ref()),
-        event.name
-    );
     let full_screen = !top.plain && Screen::is_available();
-    let command = launch.as_mut().map(|launch| {
-        launch.stdout_to_stderr = !full_screen;
-        if full_screen {
-            launch.hold_off_terminal()
-        } else {
-            launch.hold()
-        }
-    });
+    let mut scope = RunScope {
+        targets: top.targets.settle(),
+        launch: top.launch.settle().map(|launch| Launch {
+            stdout_to_stderr: !full_screen,
+            ..launch
+        }),
+        timeout: top.timeout,
+        owns_terminal: full_screen,
+        ..RunScope::default()
+    };
+    scope.targets.everything |= scope.targets.is_command() && scope.launch.is_none();
+    let sampling = Sampling::choose(
+        top.event.as_deref(),
+        top.freq.map(Rate::Frequency),
+        USUAL_FREQUENCY,
+    )?;
+    let title = format!("{}, sampling {}", scope.describe(), sampling.event.name);
     let detail = Detail {
         string_limit: 0,
         descriptors: Descriptors::Endpoints,
         ..Detail::default()
     };
-    let settings = Settings {
-        targets,
+    let settings = CaptureSettings {
         calls: (!top.no_syscalls).then(|| CallCapture {
-            describes: true,
             blocked: true,
-            ..CallCapture::new(syscall::plans(&detail, &|_| true))
+            ..CallCapture::new(&detail, &|_| true)
         }),
         waits: true,
         minor_faults: true,
         major_faults: true,
-        samples: Some((event, rate)),
+        samples: Some(sampling),
         stacks: if top.call_stacks {
             StackCapture::All
         } else {
@@ -63,22 +66,24 @@ pub fn run(top: TopFlags) -> Result<u8> {
         },
         // A view that falls behind is no longer live: it is better to lose events, and say so.
         spool: 0,
-        timeout: top.timeout,
-        ..Settings::default()
+        ..CaptureSettings::default()
     };
-    let mut live = Live::load(settings, command.transpose()?)?;
-    let stdout = Destination::open(&OutputName::Stdout, &live.requests)?;
-    live.hide_readers_of(stdout.as_fd())?;
+    let mut session = Session::open(scope, &settings)?;
+    let stdout = Destination::open(&OutputName::Stdout, &session.requests())?;
+    session.hide_readers_of(stdout.as_fd())?;
     let mut display = Display::new(title, stdout, top.rows, top.iterations);
     if full_screen {
         display.take_screen()?;
     }
     let activity = ActivityMonitor::new(top.delay.into(), top::name_file, display);
-    let timeline = EventDecoder::new(&live.begin_run(), detail, activity);
-    let outcome = live.feed(&mut Unwinder::live(true, timeline), || {})?;
-    // Nobody could see the command or stop it, once the view is gone.
+    let mut decoder = EventDecoder::new(&session.begin_run(), detail, activity);
+    let outcome = session.feed(&mut decoder, || {})?;
+    drop(decoder);
+    // Nobody could see the command or stop it, once the view is gone. That end is not its failure.
+    let is_ended_by_us = outcome.has_running_command();
+    outcome.end_command();
+    let status = outcome.wait_for_command();
     outcome
-        .running
-        .inspect(|command| command.signal(libc::SIGTERM));
-    outcome.stopped.map(|_| outcome.status)
+        .stopped
+        .map(|_| if is_ended_by_us { 0 } else { status })
 }

@@ -4,8 +4,9 @@ use std::{ffi::OsString, time::Duration};
 
 use anyhow::Result;
 
+use crate::commands::flags::capture::{DEFAULT_SPOOL, Faults, rate};
 use crate::{
-    capture::ebpf::{Follow, SMALLEST_RING, Targets},
+    capture::{Follow, Targets, ebpf::SMALLEST_RING},
     commands::flags::{
         targets::TargetFlags,
         values,
@@ -16,9 +17,6 @@ use crate::{
     kernel::{launch::Launch, perf::Rate},
     writer::destination::OutputName,
 };
-
-const DEFAULT_FREQUENCY: u64 = 99;
-pub const DEFAULT_SPOOL: u64 = 1 << 30;
 
 #[derive(clap::Args, Debug)]
 pub struct TraceFlags {
@@ -99,13 +97,6 @@ struct BoundFlags {
     debug: bool,
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Faults {
-    All,
-    Major,
-    Minor,
-}
-
 #[derive(Debug)]
 pub struct Trace {
     pub launch: Option<Launch>,
@@ -114,8 +105,8 @@ pub struct Trace {
     pub waits: bool,
     pub uring: bool,
     pub faults: Option<Faults>,
-    /// The event's name, if one was given.
-    pub samples: Option<(Option<String>, Rate)>,
+    /// The event's name and the rate, if they were given.
+    pub samples: Option<(Option<String>, Option<Rate>)>,
     pub stacks: bool,
     pub view: View,
     pub timeout: Option<Duration>,
@@ -165,10 +156,7 @@ impl TraceFlags {
                 .remedy(format!("--buffer {}K, the smallest", SMALLEST_RING >> 10))
                 .into());
         }
-        let rate = events.period.map_or(
-            Rate::Frequency(events.freq.unwrap_or(DEFAULT_FREQUENCY)),
-            Rate::Period,
-        );
+        let rate = rate(events.freq, events.period);
         let launch = Launch {
             argv: self.command,
             user: self.user,

@@ -4,58 +4,66 @@ pub mod flags;
 
 use anyhow::Result;
 
+use self::flags::Trace;
 use super::{
-    flags::view::{FormatName, View},
-    trace::flags::{Faults, Trace},
+    flags::{
+        capture::Faults,
+        view::{FormatName, View},
+    },
     view,
 };
 use crate::{
     analysis::rate_limit::RateLimit,
-    capture::ebpf::{self as live, CallCapture, Live, Outcome, Settings, StackCapture, Tallying},
+    capture::{CallCapture, CaptureSettings, StackCapture, Tallying},
     decode::EventDecoder,
     failure::{self, Failure, warn},
-    kernel::{launch::Launch, perf::sampling_event, processes},
-    model::{CallOutcome, EventSink, StopTrace},
-    stacks::Unwinder,
-    syscall::{self, Detail},
+    kernel::{perf::Sampling, processes},
+    model::{CallOutcome, EventSink, Sources, StopTrace},
+    session::{Outcome, RunScope, Session, begin_run, tell_shortfalls},
+    syscall::Detail,
     writer::destination::{OutputName, Stalled},
 };
 
+const USUAL_FREQUENCY: u64 = 99;
+
 pub fn run(trace: &Trace) -> Result<u8> {
-    let command = trace.launch.as_ref().map(Launch::hold).transpose();
-    let command = command.inspect_err(|error| write_empty_trace(&trace.view, error))?;
-    let settings = settings(trace)?;
-    let has_stacks = settings.stacks != StackCapture::None;
-    let mut live = Live::load(settings, command)?;
-    let run = live.begin_run();
-    let sink = view::open(&trace.view, &run, &live.requests.clone(), |output| {
-        live.hide_readers_of(output)
+    let view = &trace.view;
+    let scope = RunScope {
+        targets: trace.targets.clone(),
+        launch: trace.launch.clone(),
+        timeout: trace.timeout,
+        reopens: matches!(view.place, OutputName::File { .. }) && !view.split,
+        ..RunScope::default()
+    };
+    let session = Session::open(scope, &settings(trace)?);
+    let mut session = session.inspect_err(|error| write_empty_trace(view, error))?;
+    let run = session.begin_run();
+    let sink = view::open(view, &run, &session.requests(), |output| {
+        session.hide_readers_of(output)
     })?;
-    let timeline = EventDecoder::new(&run, trace.view.detail.clone(), sink);
-    let outcome = live.feed(&mut Unwinder::live(has_stacks, timeline), || {
-        announce(trace)
-    })?;
-    conclude(trace, outcome)
+    let mut decoder = EventDecoder::new(&run, view.detail.clone(), sink);
+    let outcome = session.feed(&mut decoder, || announce(trace))?;
+    conclude(trace, &outcome)
 }
 
 /// A command that cannot be run still gives a whole stream, to a reader that waits for its `end`.
 fn write_empty_trace(view: &View, error: &anyhow::Error) {
     if view.format == FormatName::Json && matches!(failure::status(error), 126 | 127) {
-        let run = live::begin_run(None);
+        let run = begin_run(Sources::default(), None);
         // The command's failure is the one to report.
         _ = view::open(view, &run, &Default::default(), |_| Ok(()))
             .and_then(|mut sink| sink.finish(run.began, run.wall));
     }
 }
 
-fn settings(trace: &Trace) -> Result<Settings> {
+fn settings(trace: &Trace) -> Result<CaptureSettings> {
     let view = &trace.view;
     let sampled = |(name, rate): &(Option<String>, _)| {
-        anyhow::Ok((sampling_event(name.as_deref(), *rate)?, *rate))
+        Sampling::choose(name.as_deref(), *rate, USUAL_FREQUENCY)
     };
     let shows_events = !view.why && view.summary.is_none_or(|summary| !summary.only);
-    Ok(Settings {
-        targets: trace.targets.clone(),
+    Ok(CaptureSettings {
+        only_samples: false,
         calls: trace.syscalls.then(|| calls(view, shows_events)),
         signals: if trace.syscalls && shows_events {
             view.filter.signals
@@ -64,8 +72,8 @@ fn settings(trace: &Trace) -> Result<Settings> {
         },
         waits: trace.waits,
         uring: trace.uring,
-        minor_faults: matches!(trace.faults, Some(Faults::All | Faults::Minor)),
-        major_faults: matches!(trace.faults, Some(Faults::All | Faults::Major)),
+        minor_faults: trace.faults.is_some_and(Faults::has_minor),
+        major_faults: trace.faults.is_some_and(Faults::has_major),
         samples: trace.samples.as_ref().map(sampled).transpose()?,
         stacks: if trace.stacks && shows_events {
             StackCapture::All
@@ -74,8 +82,6 @@ fn settings(trace: &Trace) -> Result<Settings> {
         },
         buffer: trace.buffer,
         spool: trace.spool,
-        timeout: trace.timeout,
-        reopens: matches!(view.place, OutputName::File { .. }) && !view.split,
         debug: trace.debug,
     })
 }
@@ -97,8 +103,6 @@ fn calls(view: &View, shows_events: bool) -> CallCapture {
     }
     let hides = |outcome| !filter.outcomes.contains(&outcome);
     CallCapture {
-        describes: detail.descriptors != syscall::Descriptors::Off,
-        environment: detail.verbose,
         sites: view.look.sites,
         blocked: shows_events && !hides(CallOutcome::Unfinished) && filter.errors.is_empty(),
         hide_failed: hides(CallOutcome::Failed),
@@ -106,7 +110,7 @@ fn calls(view: &View, shows_events: bool) -> CallCapture {
         errors: filter.errors.iter().map(|errno| errno.0).collect(),
         shortest: filter.shortest,
         tally,
-        plans: syscall::plans(&detail, &|row| filter.wants(row.map(|row| row.name))),
+        ..CallCapture::new(&detail, &|name| filter.wants(name))
     }
 }
 
@@ -132,18 +136,12 @@ fn announce(trace: &Trace) {
 }
 
 /// Says what the output itself could not, and waits for a command that has outlived its trace.
-fn conclude(trace: &Trace, outcome: Outcome) -> Result<u8> {
-    let Outcome {
-        stopped,
-        status,
-        running,
-        lost,
-    } = outcome;
+fn conclude(trace: &Trace, outcome: &Outcome) -> Result<u8> {
     let is_standard = matches!(trace.view.place, OutputName::Stdout | OutputName::Stderr);
     let mut failure = None;
-    match stopped {
+    match &outcome.stopped {
         // After `| head` there is nothing to say, unless we are about to wait in silence.
-        Ok(Some(StopTrace::ReaderGone)) if running.is_some() || !is_standard => {
+        Ok(Some(StopTrace::ReaderGone)) if outcome.has_running_command() || !is_standard => {
             warn(format_args!(
                 "{}, so the trace ends here",
                 StopTrace::ReaderGone
@@ -154,26 +152,18 @@ fn conclude(trace: &Trace, outcome: Outcome) -> Result<u8> {
         Err(error) if error.is::<Stalled>() && trace.view.place == OutputName::Stderr => {}
         Err(error) if error.is::<Stalled>() => warn(error),
         Err(error) => {
-            warn(failure::describe(&error));
-            failure = Some(failure::status(&error));
+            warn(failure::describe(error));
+            failure = Some(failure::status(error));
         }
     }
-    let status = match running {
-        Some(command) => live::wait_untraced(command)?,
-        None => status,
-    };
-    let dropped = trace.view.rate_limit.as_ref().map_or(0, RateLimit::dropped);
-    if lost + dropped != 0 && failure.is_none() {
-        let loss =
-            Failure::new(format!("{} events were lost", lost + dropped)).remedy(match lost {
-                0 => "a higher --rate-limit, a filter, or -c",
-                _ => "a larger --buffer or --spool, a filter, or -c",
-            });
-        if trace.fail_on_loss {
-            return Err(loss.into());
-        } else if !is_standard {
-            warn(failure::describe(&loss.into()));
-        }
+    let status = outcome.wait_for_command();
+    let mut shortfalls = outcome.shortfalls("a larger --buffer or --spool, a filter, or -c");
+    if let dropped @ 1.. = trace.view.rate_limit.as_ref().map_or(0, RateLimit::dropped) {
+        let loss = Failure::new(format!("{dropped} events were lost"));
+        shortfalls.push(loss.remedy("a higher --rate-limit, a filter, or -c"));
+    }
+    if failure.is_none() && (trace.fail_on_loss || !is_standard) {
+        tell_shortfalls(shortfalls, trace.fail_on_loss)?;
     }
     Ok(failure.unwrap_or(status))
 }

@@ -14,7 +14,10 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 use linux_perf_data::{
     AttributeDescription, DsoKey, PerfFile, PerfFileReader, PerfFileRecord,
-    linux_perf_event_reader::{AttrFlags, PerfEventType, SamplingPolicy, SoftwareCounterType},
+    linux_perf_event_reader::{
+        AttrFlags, Endianness, PerfEventType, RecordParseInfo, SampleFormat, SamplingPolicy,
+        SoftwareCounterType,
+    },
 };
 use rtrace_ebpf::record::{Header, kind};
 
@@ -23,7 +26,7 @@ use self::{
     survey::{Surveyed, survey},
 };
 use crate::{
-    capture::perf::{Converter, RecordLayout},
+    capture::perf::{Converter, PerfRecord, RecordLayout},
     failure::{Failure, warn},
     kernel::perf::bindings as sys,
     model::{Abi, Nanos, Record, RecordSink, Run, Stack},
@@ -53,7 +56,6 @@ pub struct PerfData<R: Read> {
     kallsyms: Option<PathBuf>,
     /// Samples and losses that are yet to be passed on. Neither has a longer body.
     ready: Vec<(Header, [u8; 16], Option<Stack>)>,
-    raw: Vec<u8>,
     malformed: u64,
     flaw: Option<String>,
 }
@@ -73,6 +75,9 @@ impl<R: Read + Seek> PerfData<R> {
         let events = facts.event_attributes();
         let chosen = choose(events, options.event.as_deref())?;
         let (mut converter, mut kernel) = (Converter::default(), Recorded::default());
+        converter.has_mappings = events
+            .iter()
+            .any(|event| event.attr.flags.contains(AttrFlags::MMAP));
         kernel.release = text(facts.os_release());
         for (key, found) in facts.build_ids().unwrap_or_default() {
             match key {
@@ -103,11 +108,10 @@ impl<R: Read + Seek> PerfData<R> {
             reader,
             chosen,
             converter,
-            stacks: StackTracker::new(false),
+            stacks: StackTracker::new(None),
             kernel: Some(kernel),
             kallsyms: options.kallsyms.clone(),
             ready: Vec::new(),
-            raw: Vec::new(),
             malformed: 0,
             flaw,
         };
@@ -178,10 +182,11 @@ impl<R: Read + Seek> PerfData<R> {
             }
             _ => {}
         }
-        self.raw.clear();
-        self.raw.extend(kind.to_le_bytes());
-        self.raw.extend(u32::from(record.misc).to_le_bytes());
-        self.raw.extend_from_slice(&body);
+        let record = PerfRecord {
+            kind,
+            misc: record.misc,
+            body: &body,
+        };
         let mut keep = |header: &Header, body: &[u8]| {
             self.stacks.observe(header, body);
             let mut kept = [0; 16];
@@ -196,7 +201,7 @@ impl<R: Read + Seek> PerfData<R> {
         };
         let converted = self
             .converter
-            .convert(&self.formats[event], &self.raw, &mut keep);
+            .convert(&self.formats[event], record, &mut keep);
         self.malformed += u64::from(converted.is_none());
         Ok(true)
     }
@@ -254,17 +259,12 @@ fn name(event: &AttributeDescription) -> String {
 fn format(event: &AttributeDescription, is_native: bool) -> RecordLayout {
     let attr = &event.attr;
     // Another architecture's registers mean nothing to the unwinder. They are the last fields read.
-    let foreign = if is_native {
-        0
-    } else {
-        sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER
-    };
+    let mut info = RecordParseInfo::new(attr, Endianness::NATIVE);
+    if !is_native {
+        info.sample_format -= SampleFormat::REGS_USER | SampleFormat::STACK_USER;
+    }
     RecordLayout {
-        sample_type: attr.sample_format.bits() & !u64::from(foreign),
-        read_format: attr.read_format.bits(),
-        branch_sample_type: attr.branch_sample_format.bits(),
-        sample_regs_user: attr.sample_regs_user,
-        sample_id_all: attr.flags.contains(AttrFlags::SAMPLE_ID_ALL),
+        info,
         period: match attr.sampling_policy {
             SamplingPolicy::Period(period) => period.get(),
             _ => 1,

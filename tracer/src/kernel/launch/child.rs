@@ -3,6 +3,7 @@
 use std::{io, mem, os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use anyhow::{Context, Result};
+use rustix::process::{WaitId, WaitIdOptions, getpgid, getpgrp, waitid};
 
 use crate::{
     kernel::pidfd::Pidfd,
@@ -54,20 +55,19 @@ impl Child {
         }
     }
 
-    /// Passes on a signal that rtrace got.
-    pub fn pass_on(&self, signal: i32) {
-        // To many programs a second SIGINT means "give up cleaning up".
-        if signal != libc::SIGINT || !self.hears_the_terminal() {
-            self.signal(signal);
-        }
+    /// Its process group, if it has left ours.
+    pub fn own_group(&self) -> Option<rustix::process::Pid> {
+        let group = getpgid(rustix::process::Pid::from_raw(self.pid.0.cast_signed())).ok()?;
+        (self.ending.is_none() && group != getpgrp()).then_some(group)
     }
 
-    /// Whether Ctrl-C reaches it without our help.
-    fn hears_the_terminal(&self) -> bool {
-        let process = rustix::process::Pid::from_raw(self.pid.0.cast_signed());
-        let terminal = std::fs::File::open("/dev/tty").ok();
-        let foreground = terminal.and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
-        foreground.is_some() && foreground == rustix::process::getpgid(process).ok()
+    /// The signal that holds it stopped, if one does.
+    pub fn stopped_by(&self) -> Option<i32> {
+        let process = rustix::process::Pid::from_raw(self.pid.0.cast_signed())?;
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(process), options)
+            .ok()??
+            .stopping_signal()
     }
 
     /// Blocks until the command ends. Later calls give the same answer.

@@ -1,7 +1,7 @@
 //! What the child does between fork and exec.
 //!
-//! Another thread may have held the allocator's lock at the fork, so everything is prepared in a
-//! [`Plan`] beforehand and the child makes nothing but system calls.
+//! Another thread may have held the allocator's lock at the fork, so everything is prepared in an
+//! [`ExecPlan`] beforehand and the child makes nothing but system calls.
 
 use std::{
     ffi::{CString, OsStr, OsString, c_char},
@@ -34,7 +34,7 @@ impl LaunchStep {
     }
 }
 
-pub struct Plan {
+pub struct ExecPlan {
     path: CString,
     argv: Strings,
     environment: Strings,
@@ -67,7 +67,7 @@ fn c_string(string: &OsStr) -> Result<CString> {
         .map_err(|_| Failure::usage(format!("{string:?} holds a NUL byte")).into())
 }
 
-impl Plan {
+impl ExecPlan {
     pub fn new(
         path: &Path,
         argv: &[OsString],

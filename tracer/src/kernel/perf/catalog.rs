@@ -108,6 +108,18 @@ impl Catalog {
             return Some(Ok(spec));
         }
         if let Some(code) = pmu::raw_code(name) {
+            // A code means another event on each kind of core, and the kernel would give it to one.
+            if let [first, _, ..] = self
+                .pmus
+                .iter()
+                .filter(|pmu| pmu.is_core())
+                .collect::<Vec<_>>()[..]
+            {
+                let failure = Failure::usage(format!(
+                    "'{name}' does not say for which kind of core it is"
+                ));
+                return Some(Err(failure.remedy(format!("{}/{name}/", first.name))));
+            }
             return Some(Ok(EventSpec::new(name, sys::PERF_TYPE_RAW, code)));
         }
         let has_it = |pmu: &&Pmu| pmu.aliases().iter().any(|it| it.eq_ignore_ascii_case(name));

@@ -16,6 +16,11 @@ pub fn online_cpus() -> Result<Vec<u32>> {
     Ok(stat.lines().filter_map(number).collect())
 }
 
+/// The CPUs that are online or can be brought online.
+pub fn present_cpus() -> Option<Vec<u32>> {
+    parse_ranges(&fs::read_to_string("/sys/devices/system/cpu/present").ok()?)
+}
+
 /// The numbers in a list such as `0-3,8`, in the order given.
 pub(super) fn parse_ranges(list: &str) -> Option<Vec<u32>> {
     let mut numbers = Vec::new();

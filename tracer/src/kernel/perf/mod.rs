@@ -1,6 +1,6 @@
 //! The kernel's perf events: their names, and opening them to count or to sample.
 //!
-//! A [`Catalog`] turns what the user typed into [`EventSpec`]s, and a [`OpenRequest`] opens one. Every
+//! A [`Catalog`] turns what the user typed into [`EventSpec`]s, and an [`OpenRequest`] opens one. Every
 //! command that takes an event goes through these two.
 
 mod catalog;
@@ -10,14 +10,16 @@ mod open;
 mod parse;
 mod pmu;
 mod refusal;
+mod request;
 mod sampling;
 mod spec;
 mod tracefs;
 
 pub use catalog::{Catalog, EventFamily};
-pub use cpus::online_cpus;
-pub use open::{OpenRequest, PerfEvent, Rate, Reading};
+pub use cpus::{online_cpus, present_cpus};
+pub use open::{PerfEvent, Reading};
 pub use perf_event_open_sys::bindings;
-pub use refusal::{Refusal, paranoia};
-pub use sampling::sampling_event;
+pub use refusal::{Refusal, most_samples_a_second, paranoia};
+pub use request::{OpenRequest, Rate};
+pub use sampling::Sampling;
 pub use spec::{EventSpec, Modes};

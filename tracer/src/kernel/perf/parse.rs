@@ -106,10 +106,12 @@ fn modify(spec: &mut EventSpec, modifiers: &str) -> Result<(), Failure> {
             'k' => spec.modes.get_or_insert_with(Modes::default).kernel = true,
             'h' => spec.modes.get_or_insert_with(Modes::default).hypervisor = true,
             'p' => spec.precision = (spec.precision + 1).min(3),
+            'P' => (spec.precision, spec.is_most_precise) = (3, true),
             _ => {
                 let message = format!("unknown modifier '{letter}' on the event '{}'", spec.name);
-                return Err(Failure::usage(message)
-                    .remedy("u (user), k (kernel), h (hypervisor) or p (precise)"));
+                return Err(Failure::usage(message).remedy(
+                    "u (user), k (kernel), h (hypervisor), p (precise) or P (most precise)",
+                ));
             }
         }
     }

@@ -3,9 +3,17 @@
 
 use std::{io, path::Path};
 
-use rustix::process::{Resource, getrlimit};
+use rustix::{
+    process::{Resource, getrlimit},
+    thread::{CapabilitySet, capabilities},
+};
 
-use super::{Catalog, OpenRequest, Rate, bindings as sys, pmu::read};
+use super::{
+    bindings as sys,
+    catalog::Catalog,
+    pmu::read,
+    request::{OpenRequest, Rate},
+};
 use crate::failure::{self, Failure};
 
 /// `?` turns it into a [`Failure`] that names the event.
@@ -20,6 +28,11 @@ pub struct Refusal {
 /// The value of `kernel.perf_event_paranoid`; `None` if the kernel has no perf events.
 pub fn paranoia() -> Option<i64> {
     setting("perf_event_paranoid")
+}
+
+/// The value of `kernel.perf_event_max_sample_rate`, which the kernel may lower at any time.
+pub fn most_samples_a_second() -> u64 {
+    setting("perf_event_max_sample_rate").map_or(u64::MAX, i64::unsigned_abs)
 }
 
 fn setting(name: &str) -> Option<i64> {
@@ -100,13 +113,31 @@ fn forbidden(request: &OpenRequest) -> (String, Option<String>) {
         ("perf events", 2)
     };
     let is_root = rustix::process::geteuid().is_root();
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     match paranoia() {
-        Some(level) if level > most_allowed && !is_root => (
-            format!("kernel.perf_event_paranoid is {level}, which forbids {what}"),
-            Some(format!(
-                "sudo, or sysctl kernel.perf_event_paranoid={most_allowed}"
-            )),
-        ),
+        // A patch in Debian's and Ubuntu's kernels, which knows nothing of CAP_PERFMON.
+        Some(level)
+            if level > 2
+                && held.contains(CapabilitySet::PERFMON)
+                && !held.contains(CapabilitySet::SYS_ADMIN) =>
+        {
+            (
+                format!(
+                    "kernel.perf_event_paranoid is {level}, which forbids perf events without CAP_SYS_ADMIN"
+                ),
+                Some("sysctl kernel.perf_event_paranoid=2, at which CAP_PERFMON is enough".into()),
+            )
+        }
+        Some(level)
+            if level > most_allowed && !is_root && !held.contains(CapabilitySet::PERFMON) =>
+        {
+            (
+                format!("kernel.perf_event_paranoid is {level}, which forbids {what}"),
+                Some(format!(
+                    "sudo, or sysctl kernel.perf_event_paranoid={most_allowed}"
+                )),
+            )
+        }
         _ if is_root => (
             "a missing CAP_PERFMON, a seccomp filter or a security module forbids it".into(),
             Some("--cap-add PERFMON, if this is a container".into()),
@@ -122,8 +153,8 @@ fn unsupported(request: &OpenRequest, errno: i32) -> (String, Option<String>) {
     let spec = request.spec;
     let timer = request.rate.map(|_| "the event cpu-clock".to_owned());
     if let (Some(Rate::Frequency(asked)), libc::EINVAL) = (request.rate, errno)
-        && let Some(limit) = setting("perf_event_max_sample_rate")
-        && asked > limit.unsigned_abs()
+        && let limit = most_samples_a_second()
+        && asked > limit
     {
         let reason = format!("{asked} Hz is above kernel.perf_event_max_sample_rate, {limit}");
         return (reason, Some(format!("a frequency of {limit} or less")));

@@ -4,26 +4,61 @@ use std::hint::black_box;
 
 use anyhow::Result;
 
-use super::{Catalog, EventSpec, OpenRequest, PerfEvent, Rate, Refusal};
-use crate::failure::Failure;
+use super::{
+    catalog::Catalog,
+    open::PerfEvent,
+    refusal::{Refusal, most_samples_a_second},
+    request::{OpenRequest, Rate},
+    spec::EventSpec,
+};
+use crate::failure::{Failure, warn};
 
-/// The event `wanted`; or else `cycles` where that works, and otherwise `cpu-clock`.
-///
-/// Its name says what is really used: where the kernel may not be watched, it ends in `:u`.
-pub fn sampling_event(wanted: Option<&str>, rate: Rate) -> Result<EventSpec> {
-    if matches!(rate, Rate::Frequency(0) | Rate::Period(0)) {
-        return Err(Failure::usage("a sampling frequency or period must be above 0").into());
+#[derive(Clone, Debug)]
+pub struct Sampling {
+    pub event: EventSpec,
+    pub rate: Rate,
+}
+
+impl Sampling {
+    /// The event `wanted`; or else `cycles` where that works, and otherwise `cpu-clock`. Its name says
+    /// what is really used: where the kernel may not be watched, it ends in `:u`.
+    ///
+    /// With no `rate`, it is every hit of a tracepoint, or `usual_hertz` as far as the kernel allows.
+    pub fn choose(wanted: Option<&str>, rate: Option<Rate>, usual_hertz: u64) -> Result<Self> {
+        if matches!(rate, Some(Rate::Frequency(0) | Rate::Period(0))) {
+            return Err(Failure::usage("a sampling frequency or period must be above 0").into());
+        }
+        let catalog = Catalog::system();
+        let spec = catalog.parse_one(wanted.unwrap_or("cpu-clock"))?;
+        let rate = rate.unwrap_or_else(|| usual_rate(&spec, usual_hertz));
+        if wanted.is_none()
+            && let Ok((event, opened)) = try_on_this_thread(catalog.parse_one("cycles")?, rate)
+            // This thread may be on another kind of core than the one that was opened.
+            && (!event.cores.is_empty() || ticks(&opened))
+        {
+            return Ok(Self { event, rate });
+        }
+        let event = try_on_this_thread(spec, rate)?.0;
+        Ok(Self { event, rate })
     }
-    let catalog = Catalog::system();
-    if wanted.is_none()
-        && let Ok((spec, event)) = try_on_this_thread(catalog.parse_one("cycles")?, rate)
-        // This thread may be on another kind of core than the one that was opened.
-        && (!spec.cores.is_empty() || ticks(&event))
-    {
-        return Ok(spec);
+
+    /// The kernel never holds back an event that it raises itself and is to report every time.
+    pub fn can_be_throttled(&self) -> bool {
+        self.rate != Rate::Period(1) || !self.event.is_raised_by_software()
     }
-    let spec = catalog.parse_one(wanted.unwrap_or("cpu-clock"))?;
-    Ok(try_on_this_thread(spec, rate)?.0)
+}
+
+fn usual_rate(event: &EventSpec, hertz: u64) -> Rate {
+    if event.is_tracepoint() {
+        return Rate::Period(1);
+    }
+    let limit = most_samples_a_second();
+    if limit < hertz {
+        warn(format_args!(
+            "sampling at {limit} Hz, all that kernel.perf_event_max_sample_rate allows"
+        ));
+    }
+    Rate::Frequency(hertz.min(limit))
 }
 
 fn try_on_this_thread(spec: EventSpec, rate: Rate) -> Result<(EventSpec, PerfEvent), Refusal> {

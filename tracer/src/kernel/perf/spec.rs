@@ -14,6 +14,8 @@ pub struct EventSpec {
     pub modes: Option<Modes>,
     /// How little skid is asked for, from 0 to 3.
     pub precision: u8,
+    /// `:P`: less precision will do, if the PMU lacks that much.
+    pub is_most_precise: bool,
     /// A count times `scale` is in `unit`, as with the joules of an energy counter.
     pub scale: f64,
     pub unit: Option<String>,
@@ -53,6 +55,7 @@ impl EventSpec {
             config: [config, 0, 0, 0],
             modes: None,
             precision: 0,
+            is_most_precise: false,
             scale: 1.0,
             unit: None,
             cpus: None,
@@ -60,9 +63,32 @@ impl EventSpec {
         }
     }
 
+    /// An event that never fires, and that anyone may open.
+    pub fn idle() -> Self {
+        Self::new(
+            "dummy",
+            sys::PERF_TYPE_SOFTWARE,
+            sys::PERF_COUNT_SW_DUMMY.into(),
+        )
+        .user_only()
+    }
+
+    pub fn runs_on(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
+    }
+
+    pub fn is_tracepoint(&self) -> bool {
+        self.kind == sys::PERF_TYPE_TRACEPOINT
+    }
+
     /// Whether this is the given `PERF_COUNT_SW_*` event.
     pub fn is_software(&self, config: u32) -> bool {
         self.kind == sys::PERF_TYPE_SOFTWARE && self.config[0] == u64::from(config)
+    }
+
+    /// Whether the kernel's code raises it, and no counter or timer.
+    pub fn is_raised_by_software(&self) -> bool {
+        self.is_tracepoint() || self.kind == sys::PERF_TYPE_SOFTWARE && !self.is_clock()
     }
 
     /// Whether it counts nanoseconds.
@@ -81,7 +107,7 @@ impl EventSpec {
 
     /// Whether watching user mode alone would give a false zero.
     pub fn occurs_only_in_kernel(&self) -> bool {
-        self.kind == sys::PERF_TYPE_TRACEPOINT
+        self.is_tracepoint()
             || self.is_software(sys::PERF_COUNT_SW_CONTEXT_SWITCHES)
             || self.is_software(sys::PERF_COUNT_SW_CPU_MIGRATIONS)
             || self.is_software(sys::PERF_COUNT_SW_CGROUP_SWITCHES)

@@ -1,4 +1,4 @@
-//! Counts of events, by which what was lost or never printed is told exactly.
+//! Counts of lost events.
 
 use std::ops::{Index, IndexMut};
 
@@ -7,7 +7,13 @@ use zerocopy::IntoBytes;
 
 use crate::model::{Nanos, Record, push_frame};
 
-const CAUSES: [u16; 3] = [cause::FULL, cause::SKIPPED, cause::INTERRUPTED];
+const CAUSES: [u16; 5] = [
+    cause::FULL,
+    cause::SKIPPED,
+    cause::INTERRUPTED,
+    cause::THROTTLED,
+    cause::UNFOLLOWED,
+];
 
 /// By cause, then by kind of record.
 #[derive(Clone, Default)]
@@ -28,6 +34,20 @@ impl IndexMut<u16> for Losses {
 }
 
 impl Losses {
+    pub fn total(&self, cause: u16) -> u64 {
+        self[cause].iter().sum()
+    }
+
+    /// Adds the loss that a record tells of, if it tells of one.
+    #[inline]
+    pub fn add(&mut self, record: &Record<'_>) {
+        if record.header.kind == kind::LOST
+            && let Some((Lost { count }, _)) = record.split()
+        {
+            self[record.header.flags][record.header.code as usize] += count;
+        }
+    }
+
     /// Adds a record to `frames` for each count that is above the one in `told`.
     pub fn report(&self, told: &Self, time: Nanos, frames: &mut Vec<u8>) {
         for cause in CAUSES {
@@ -41,30 +61,6 @@ impl Losses {
                     push_frame(frames, &record);
                 }
             }
-        }
-    }
-}
-
-/// What has passed one point of the pipeline. Events are entered as if interrupted, so that what
-/// lies between two points is the report of one ledger against the other.
-#[derive(Default)]
-pub struct Ledger {
-    pub counts: Losses,
-    /// The sum of the losses that have passed.
-    pub lost: u64,
-}
-
-impl Ledger {
-    #[inline]
-    pub fn enter(&mut self, record: &Record<'_>) {
-        let header = &record.header;
-        if let Some(count) = self.counts[cause::INTERRUPTED].get_mut(usize::from(header.kind)) {
-            *count += 1;
-        } else if header.kind == kind::LOST
-            && let Some((Lost { count }, _)) = record.split()
-        {
-            self.counts[header.flags][header.code as usize] += count;
-            self.lost += count;
         }
     }
 }

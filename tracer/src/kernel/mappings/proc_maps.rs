@@ -7,7 +7,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use super::find::{Identity, Mapped};
+use super::mapped::{Identity, Mapped};
 use crate::model::{Pid, Tid};
 
 /// Any of its threads will do, but not one that has ended, as the leader may have.
@@ -41,6 +41,7 @@ fn parse(line: &[u8], now: u64) -> Option<Mapped> {
             ..Identity::default()
         },
         existed: now,
+        pinned: None,
     })
 }
 

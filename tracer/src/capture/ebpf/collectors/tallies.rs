@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use zerocopy::{IntoBytes, transmute};
 
 use crate::{
-    kernel::ebpf::EbpfMap,
+    capture::source::Source,
+    kernel::ebpf::{EbpfMap, EbpfObject},
     model::{Nanos, Record, push_frame},
 };
 
@@ -21,33 +22,41 @@ pub struct Tallies {
     /// counted between reading an entry and deleting it would vanish.
     told: FxHashMap<u128, (u64, u64)>,
     interval: Option<Nanos>,
-    next: Nanos,
+    /// When the interval is over. The first begins when the drain does.
+    next: Option<Nanos>,
+}
+
+impl Source for Tallies {
+    /// Reports if an interval is over, and then marks its end.
+    fn read(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
+        if let Some(interval) = self.interval
+            && let next = *self.next.get_or_insert(now + interval)
+            && now >= next
+        {
+            self.next = Some((next + interval).max(now));
+            self.report(now, frames)?;
+            push_frame(frames, &Record::about_the_trace(now, kind::INTERVAL, &[]));
+        }
+        Ok(true)
+    }
+
+    fn close(&mut self, ended: Nanos, frames: &mut Vec<u8>) -> Result<()> {
+        self.report(ended, frames)
+    }
 }
 
 impl Tallies {
-    pub fn new(table: EbpfMap<TallyKey, Tally>, interval: Option<Duration>, now: Nanos) -> Self {
-        let interval = interval.map(Nanos::from);
-        Self {
-            table,
+    pub fn new(object: &mut EbpfObject, interval: Option<Duration>) -> Result<Self> {
+        Ok(Self {
+            table: EbpfMap::new(object.take_map("TALLIES")?)?,
             told: FxHashMap::default(),
-            interval,
-            next: interval.map_or(Nanos(u64::MAX), |interval| now + interval),
-        }
-    }
-
-    /// Reports if an interval is over, and then marks its end.
-    pub fn report_if_due(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<()> {
-        let Some(interval) = self.interval.filter(|_| now >= self.next) else {
-            return Ok(());
-        };
-        self.next = (self.next + interval).max(now);
-        self.report(now, frames)?;
-        push_frame(frames, &Record::about_the_trace(now, kind::INTERVAL, &[]));
-        Ok(())
+            interval: interval.map(Nanos::from),
+            next: None,
+        })
     }
 
     /// Adds a record for each count that has grown.
-    pub fn report(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<()> {
+    fn report(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<()> {
         for entry in self.table.entries() {
             let (key, mut tally) = entry?;
             let told = self.told.entry(transmute!(key)).or_default();

@@ -1,0 +1,58 @@
+//! A file for each kind of event that eBPF captures.
+
+mod calls;
+mod faults;
+mod life;
+mod samples;
+mod signals;
+mod tallies;
+mod uring;
+mod waits;
+
+use super::collector::Collector;
+use crate::capture::{
+    perf::PerfTarget,
+    settings::{CaptureSettings, StackCapture},
+    targets::Targets,
+};
+
+/// Those that the settings ask for, in the order in which to attach them. Samples are taken of
+/// `sampled`, and then those of other tasks than the targets are dropped.
+pub fn wanted<'a>(
+    settings: &'a CaptureSettings,
+    targets: &'a Targets,
+    sampled: PerfTarget,
+) -> Vec<Box<dyn Collector + 'a>> {
+    let mut all: Vec<Box<dyn Collector>> = vec![Box::new(life::LifeCollector {
+        targets,
+        is_sampling: settings.samples.is_some(),
+    })];
+    if settings.signals != 0 {
+        all.push(Box::new(signals::SignalCollector {
+            shown: settings.signals,
+        }));
+    }
+    if settings.waits {
+        all.push(Box::new(waits::WaitCollector));
+    }
+    if settings.uring {
+        all.push(Box::new(uring::UringCollector));
+    }
+    if settings.minor_faults || settings.major_faults {
+        all.push(Box::new(faults::FaultCollector {
+            minor: settings.minor_faults,
+            major: settings.major_faults,
+        }));
+    }
+    if let Some(sampling) = &settings.samples {
+        all.push(Box::new(samples::SampleCollector {
+            sampling,
+            target: sampled,
+            has_stacks: settings.stacks != StackCapture::None,
+        }));
+    }
+    if let Some(calls) = &settings.calls {
+        all.push(Box::new(calls::CallCollector(calls)));
+    }
+    all
+}

@@ -1,0 +1,213 @@
+//! Loads and attaches the programs that the collectors name, and runs the scans.
+
+use std::{
+    io,
+    os::fd::BorrowedFd,
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, Sender, TryRecvError},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use rtrace_ebpf::control::{Config, option};
+use zerocopy::FromZeros;
+
+use super::{
+    chosen::{Choice, Chosen},
+    collector::{LoadSetup, Probe, ProbeSite},
+    collectors,
+    probes::Probes,
+    rings::Rings,
+    scanner::Scanner,
+};
+use crate::{
+    capture::{
+        perf::{EventOutput, EventPlan, PerfTarget},
+        settings::{CaptureSettings, StackCapture},
+        source::{DrainWaker, Engine, Source},
+        targets::Targets,
+    },
+    failure::Failure,
+    kernel::{
+        ebpf::{Cell, Diagnostics, EbpfObject, EbpfRing, Hook},
+        perf::online_cpus,
+        processes, threads,
+    },
+    model::{Nanos, Pid},
+};
+
+/// The most that one pass of the drain takes from one ring.
+const SHARE: usize = 256 << 10;
+const SCAN_FAILED: &str = "cannot look for calls in progress";
+
+/// Its programs are attached, but they follow no task until it begins.
+pub struct EbpfEngine {
+    targets: Targets,
+    chosen: Chosen,
+    probes: Arc<Probes>,
+    /// Until it has begun, and moves to a thread.
+    scanner: Option<Scanner>,
+    /// Dropping the sender tells that thread to make its last scan.
+    scanning: Option<(Sender<()>, Receiver<Result<()>>)>,
+}
+
+/// An engine, and what others must run for it.
+pub struct LoadedEbpf {
+    pub engine: EbpfEngine,
+    pub sources: Vec<Box<dyn Source>>,
+    /// The perf events that are to run its programs.
+    pub events: Vec<EventPlan>,
+    pub diagnostics: Option<Diagnostics>,
+}
+
+impl EbpfEngine {
+    pub fn load(
+        settings: &CaptureSettings,
+        targets: &Targets,
+        command: Option<Pid>,
+        sampled: PerfTarget,
+    ) -> Result<LoadedEbpf> {
+        let choice = Choice::new(targets, command)?;
+        // The count only sizes the rings, so a machine without sysfs can do with a guess.
+        let cpus = online_cpus().map_or(2, |cpus| cpus.len());
+        let rings = Rings::new(cpus, settings.buffer, settings.samples.is_some());
+        let mut setup = LoadSetup {
+            config: Config::new_zeroed(),
+            sizes: [&rings.sizes[..], &choice.sizes()].concat(),
+        };
+        rings.configure(&mut setup.config);
+        setup.turn_on(option::STACKS, settings.stacks == StackCapture::All);
+        let collectors = collectors::wanted(settings, targets, sampled);
+        collectors.iter().for_each(|it| it.configure(&mut setup));
+
+        let mut object = EbpfObject::load(setup.config, &setup.sizes, settings.debug)?;
+        let (mut sources, mut wanted) = (Vec::<Box<dyn Source>>::new(), Vec::new());
+        for (name, size) in &rings.sizes {
+            sources.push(Box::new(EbpfRing::new(
+                object.take_map(name)?,
+                *size as usize,
+            )?));
+        }
+        for collector in collectors {
+            wanted.extend(collector.probes(&object)?);
+            sources.extend(collector.set_up(&mut object)?);
+        }
+        // The programs for calls, which are attached last, take longest to verify.
+        let mut programs: Vec<_> = wanted
+            .iter()
+            .rev()
+            .map(|probe| (probe.program, hook(probe)))
+            .collect();
+        programs.extend(Scanner::first_programs(settings, targets));
+        object.verify(&programs)?;
+
+        let (mut attached, mut events) = (Vec::new(), Vec::new());
+        for Probe {
+            program,
+            site,
+            if_skipped,
+        } in wanted
+        {
+            match site {
+                ProbeSite::Tracepoint(name) => {
+                    attached.push((object.attach(program, name)?, if_skipped))
+                }
+                ProbeSite::PerfEvent(sampling, target) => {
+                    let output = EventOutput::Program(sampling, object.for_perf_events(program)?);
+                    events.push(EventPlan { target, output });
+                }
+            }
+        }
+        let probes = Arc::new(Probes::new(
+            Cell::new(object.take_map("COUNTERS")?)?,
+            attached,
+        ));
+        sources.push(Box::new(Arc::clone(&probes)));
+        let diagnostics = object.diagnostics()?;
+        let engine = Self {
+            targets: targets.clone(),
+            chosen: choice.tell(&mut object)?,
+            scanner: Some(Scanner::new(
+                object,
+                Arc::clone(&probes),
+                settings,
+                targets,
+            )?),
+            scanning: None,
+            probes,
+        };
+        Ok(LoadedEbpf {
+            engine,
+            sources,
+            events,
+            diagnostics,
+        })
+    }
+
+    /// Keeps a system-wide trace from feeding on whoever reads `output`.
+    pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
+        if !self.targets.is_system_wide() {
+            return Ok(());
+        }
+        self.chosen.hide(&processes::readers_of(output))
+    }
+}
+
+fn hook(probe: &Probe) -> Hook<'static> {
+    match probe.site {
+        ProbeSite::Tracepoint(name) => Hook::Tracepoint(name),
+        ProbeSite::PerfEvent(..) => Hook::PerfEvents,
+    }
+}
+
+impl Engine for EbpfEngine {
+    fn begin(&mut self) -> Result<()> {
+        let mut scanner = self.scanner.take().context("the trace has begun already")?;
+        scanner.take_in()?;
+        if let [pid, ..] = self.targets.pids[..]
+            && !self.targets.is_system_wide()
+            && self.probes.counters()?.followed == 0
+        {
+            let cause = format!("cannot attach to {pid}: it has ended, or is a kernel thread");
+            return Err(Failure::new(cause)
+                .remedy("ps -e, to find a live process")
+                .into());
+        }
+        let ((stop, stopped), (scanned, result)) = (mpsc::channel(), mpsc::channel());
+        threads::named("scanner")
+            .spawn(move || scanned.send(scanner.run(&stopped)))
+            .context(threads::CANNOT_START)?;
+        self.scanning = Some((stop, result));
+        Ok(())
+    }
+
+    fn has_targets(&mut self) -> Result<bool> {
+        // The scanner ends by itself only if it has failed, or found no task left.
+        match self.scanning.as_ref().map(|(_, result)| result.try_recv()) {
+            Some(Err(TryRecvError::Empty)) => {
+                Ok(self.targets.is_endless() || self.probes.alive()? != 0)
+            }
+            Some(Ok(scanned)) => scanned.map(|()| false).context(SCAN_FAILED),
+            Some(Err(TryRecvError::Disconnected)) | None => Ok(false),
+        }
+    }
+
+    fn end(&mut self, patience: Duration) -> Result<()> {
+        let result = self.scanning.take().map(|(_stop, result)| result);
+        let scanned = result.and_then(|result| result.recv_timeout(patience).ok());
+        self.probes.detach();
+        scanned.unwrap_or(Ok(())).context(SCAN_FAILED)
+    }
+}
+
+impl Source for EbpfRing {
+    fn watch(&mut self, waker: &DrainWaker) -> io::Result<()> {
+        waker.add(&*self)
+    }
+
+    fn read(&mut self, _: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
+        Ok(self.drain(frames, SHARE))
+    }
+}

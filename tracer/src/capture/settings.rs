@@ -1,0 +1,121 @@
+//! What a live run is asked to capture.
+
+use std::time::Duration;
+
+use rtrace_ebpf::plan::Plans;
+
+use crate::{
+    kernel::perf::Sampling,
+    model::{CallCoverage, Nanos, Sources},
+    syscall::{self, Descriptors, Detail},
+};
+
+#[derive(Default)]
+pub struct CaptureSettings {
+    /// `None` for no syscalls.
+    pub calls: Option<CallCapture>,
+    /// The signals to show, from bit 0 for signal 1.
+    pub signals: u64,
+    pub waits: bool,
+    pub uring: bool,
+    pub minor_faults: bool,
+    pub major_faults: bool,
+    pub samples: Option<Sampling>,
+    /// Not even forks, execs and exits are wanted, so perf events alone may do, without root.
+    pub only_samples: bool,
+    pub stacks: StackCapture,
+    /// Bytes for all rings together; by default, by the number of CPUs.
+    pub buffer: Option<u64>,
+    /// Bytes of disk for records that wait for a slow consumer.
+    pub spool: u64,
+    pub debug: bool,
+}
+
+/// Which events have stacks.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum StackCapture {
+    #[default]
+    None,
+    Samples,
+    All,
+}
+
+/// The filters here only spare work. Whoever shows the calls must still apply them.
+pub struct CallCapture {
+    pub plans: Box<Plans>,
+    /// The plans leave no call out.
+    pub has_all: bool,
+    /// The plans describe descriptors.
+    pub describes: bool,
+    /// The plans copy an exec's environment.
+    pub environment: bool,
+    /// Calls say where in the program they were made.
+    pub sites: bool,
+    /// Calls that are in progress for long are reported.
+    pub blocked: bool,
+    pub hide_failed: bool,
+    pub hide_successful: bool,
+    /// If there are any, only calls that fail with one of them.
+    pub errors: Vec<u16>,
+    pub shortest: Nanos,
+    pub tally: Option<Tallying>,
+}
+
+/// Counting calls in the kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Tallying {
+    pub by_thread: bool,
+    /// A call that was counted is not sent as well.
+    pub only: bool,
+    /// How often to pass on the counts, besides at the end.
+    pub interval: Option<Duration>,
+}
+
+impl CallCapture {
+    /// `wanted` is asked of each call's name, and of `None` for the numbers that have none.
+    pub fn new(detail: &Detail, wanted: &dyn Fn(Option<&str>) -> bool) -> Self {
+        Self {
+            plans: syscall::plans(detail, &|row| wanted(row.map(|row| row.name))),
+            has_all: wanted(None) && syscall::all().all(|row| wanted(Some(row.name))),
+            describes: detail.descriptors != Descriptors::Off,
+            environment: detail.verbose,
+            sites: false,
+            blocked: false,
+            hide_failed: false,
+            hide_successful: false,
+            errors: Vec::new(),
+            shortest: Nanos(0),
+            tally: None,
+        }
+    }
+
+    fn coverage(&self) -> CallCoverage {
+        let filters = self.hide_failed
+            || self.hide_successful
+            || !self.errors.is_empty()
+            || self.shortest.0 != 0;
+        if self.has_all && !filters {
+            CallCoverage::All
+        } else {
+            CallCoverage::Some
+        }
+    }
+}
+
+impl CaptureSettings {
+    pub fn sources(&self, attached: bool) -> Sources {
+        Sources {
+            calls: self
+                .calls
+                .as_ref()
+                .map_or(CallCoverage::None, CallCapture::coverage),
+            waits: self.waits,
+            minor_faults: self.minor_faults,
+            major_faults: self.major_faults,
+            uring: self.uring,
+            samples: self.samples.is_some(),
+            stacks: self.stacks == StackCapture::All,
+            attached,
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Executable memory in a process, and what is known of the file behind it.
+
+use std::{
+    ffi::OsStr,
+    fs::{File, Metadata},
+    ops::Range,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rtrace_ebpf::stack::Mapping;
+use rustix::fs::{major, minor};
+use zerocopy::FromBytes;
+
+/// Executable memory in a process.
+#[derive(Clone, Debug)]
+pub struct Mapped {
+    pub range: Range<u64>,
+    /// Where in the file the range starts.
+    pub offset: u64,
+    /// As the process sees it. It is empty for anonymous memory.
+    pub path: PathBuf,
+    pub identity: Identity,
+    /// A time of day at which the mapping existed, in nanoseconds; 0 if none is known.
+    pub existed: u64,
+    /// The file as it was held when the mapping was first heard of. It is not yet verified.
+    pub pinned: Option<Arc<File>>,
+}
+
+/// What is known of a file. The rest is 0 or empty.
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Identity {
+    pub build_id: Vec<u8>,
+    /// The kernel's own encoding.
+    pub device: u32,
+    pub inode: u64,
+    pub size: u64,
+    /// `st_mtime`, in nanoseconds.
+    pub modified: u64,
+}
+
+impl Identity {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            build_id: Vec::new(),
+            device: major(metadata.dev()) << 20 | minor(metadata.dev()),
+            inode: metadata.ino(),
+            size: metadata.size(),
+            modified: nanos(metadata.mtime(), metadata.mtime_nsec()),
+        }
+    }
+
+    /// Whether it names contents. An inode's number alone does not: numbers are reused at once.
+    pub fn is_exact(&self) -> bool {
+        !self.build_id.is_empty() || self.size != 0
+    }
+}
+
+/// A file's time, in nanoseconds.
+pub fn nanos(seconds: i64, nanos: i64) -> u64 {
+    seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos) as u64
+}
+
+impl Mapped {
+    /// The mapping in the body of a record.
+    pub fn parse(body: &[u8]) -> Option<Self> {
+        let (mapping, path) = Mapping::read_from_prefix(body).ok()?;
+        let path = &path[..memchr::memchr(0, path)?];
+        Some(Self {
+            range: mapping.start..mapping.end,
+            offset: mapping.offset,
+            path: OsStr::from_bytes(path).into(),
+            identity: Identity {
+                build_id: mapping
+                    .build_id
+                    .get(..mapping.build_id_len as usize)?
+                    .to_vec(),
+                device: mapping.device,
+                inode: mapping.inode,
+                size: mapping.size,
+                modified: mapping.modified,
+            },
+            existed: mapping.existed,
+            pinned: None,
+        })
+    }
+
+    /// The body of its record, which the path follows.
+    pub fn layout(&self) -> Mapping {
+        let Identity {
+            build_id: known,
+            device,
+            inode,
+            size,
+            modified,
+        } = self.identity.clone();
+        let mut build_id = [0; 24];
+        let len = known.len().min(build_id.len());
+        build_id[..len].copy_from_slice(&known[..len]);
+        Mapping {
+            start: self.range.start,
+            end: self.range.end,
+            offset: self.offset,
+            inode,
+            size,
+            modified,
+            existed: self.existed,
+            device,
+            build_id_len: len as u32,
+            build_id,
+        }
+    }
+}
+
+pub fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// Holds on to a file without opening it.
+pub fn open_place(path: &Path) -> Option<File> {
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_PATH)
+        .open(path)
+        .ok()
+}

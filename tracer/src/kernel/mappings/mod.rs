@@ -1,0 +1,9 @@
+//! The executable memory of processes, and the files behind it.
+
+mod mapped;
+mod pins;
+mod proc_maps;
+
+pub use mapped::{Identity, Mapped, nanos, open_place, under};
+pub use pins::Pins;
+pub use proc_maps::{mappings_of, without_deleted};

@@ -1,0 +1,54 @@
+//! Holds a mapped file from the moment that its record is drained until the record's turn comes.
+//!
+//! The pipeline may run seconds behind, and by then a test program has been deleted or a container
+//! is gone. Whoever takes a pin still verifies the file.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use rustc_hash::FxHashMap;
+
+use super::mapped::{Identity, Mapped, open_place, under};
+use crate::model::Pid;
+
+const LIMIT: usize = 256;
+
+type PinTable = FxHashMap<(PathBuf, Identity), Arc<File>>;
+
+/// The pins of one run. Clones share them.
+#[derive(Clone, Default)]
+pub struct Pins(Arc<Mutex<PinTable>>);
+
+fn key(mapped: &Mapped) -> (PathBuf, Identity) {
+    (mapped.path.clone(), mapped.identity.clone())
+}
+
+impl Pins {
+    fn table(&self) -> MutexGuard<'_, PinTable> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn pin(&self, pid: Pid, mapped: &Mapped) {
+        let key = key(mapped);
+        let has_room = |table: &PinTable| table.len() < LIMIT && !table.contains_key(&key);
+        if mapped.identity == Identity::default() || !has_room(&self.table()) {
+            return;
+        }
+        let (start, end) = (mapped.range.start, mapped.range.end);
+        let places = [
+            format!("/proc/{pid}/map_files/{start:x}-{end:x}").into(),
+            under(Path::new(&format!("/proc/{pid}/root")), &mapped.path),
+            mapped.path.clone(),
+        ];
+        if let Some(file) = places.iter().find_map(|place| open_place(place)) {
+            self.table().insert(key, Arc::new(file));
+        }
+    }
+
+    pub fn take(&self, mapped: &Mapped) -> Option<Arc<File>> {
+        self.table().remove(&key(mapped))
+    }
+}

@@ -1,0 +1,10 @@
+//! rtrace's own threads, named so that `top -H` tells them apart.
+
+use std::thread::Builder;
+
+pub const CANNOT_START: &str = "cannot start a thread";
+pub const PANICKED: &str = "a thread has panicked";
+
+pub fn named(job: &str) -> Builder {
+    Builder::new().name(format!("rtrace-{job}"))
+}

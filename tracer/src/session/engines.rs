@@ -1,0 +1,147 @@
+//! Chooses the engines for what is to be captured, and switches them on and off together.
+
+use std::{os::fd::BorrowedFd, time::Duration};
+
+use anyhow::Result;
+use tokio::time::sleep;
+
+use crate::{
+    capture::{
+        CaptureSettings, ClockSource, Engine, Follow, Source, StackCapture, Targets,
+        ebpf::{EbpfEngine, LoadedEbpf},
+        perf::{EventOutput, EventPlan, LiveConverter, PerfEngine, PerfTarget},
+    },
+    kernel::{
+        ebpf::{Diagnostics, requirements},
+        launch::HeldCommand,
+        mappings::Pins,
+        processes,
+    },
+};
+
+/// How often to ask whether the targets are gone.
+const POLL: Duration = Duration::from_millis(50);
+
+pub struct Engines {
+    ebpf: Option<EbpfEngine>,
+    perf: Option<PerfEngine>,
+}
+
+pub struct OpenedEngines {
+    pub engines: Engines,
+    pub sources: Vec<Box<dyn Source>>,
+    pub diagnostics: Option<Diagnostics>,
+}
+
+/// Whether perf events can tell these targets from other tasks, without eBPF.
+pub fn is_within_perfs_reach(targets: &Targets) -> bool {
+    targets.everything || !targets.is_system_wide() && targets.follow == Follow::Children
+}
+
+/// The fewest tasks that perf events can be opened on, and that include the targets.
+fn around(targets: &Targets, command: Option<&HeldCommand>) -> Result<PerfTarget> {
+    Ok(match command {
+        _ if targets.is_system_wide() => PerfTarget::Machine,
+        Some(command) if targets.is_command() => PerfTarget::Command(command.pid()),
+        _ => {
+            let pids = targets.pids.iter().map(|&id| processes::process_of(id));
+            PerfTarget::Processes(pids.collect::<Result<_, _>>()?)
+        }
+    })
+}
+
+impl Engines {
+    pub fn open(
+        settings: &CaptureSettings,
+        targets: &Targets,
+        command: Option<&HeldCommand>,
+        pins: Option<Pins>,
+    ) -> Result<OpenedEngines> {
+        let target = around(targets, command)?;
+        let has_stacks = settings.stacks != StackCapture::None;
+        // Events that a command's tasks inherit interrupt no others, but the kernel takes them off
+        // a set-uid program.
+        let loses_events =
+            targets.is_command() && command.is_some_and(HeldCommand::gains_privilege);
+        let is_inherited = matches!(target, PerfTarget::Command(_)) && !loses_events;
+        let ebpf_is_better = has_stacks && loses_events && requirements::privilege().is_ok();
+        let mut sources: Vec<Box<dyn Source>> = vec![Box::new(ClockSource::new()?)];
+        let (ebpf, plans, diagnostics) = match settings.samples.clone() {
+            Some(sampling)
+                if settings.only_samples && is_within_perfs_reach(targets) && !ebpf_is_better =>
+            {
+                let output = EventOutput::Samples {
+                    sampling,
+                    stacks: has_stacks,
+                };
+                (None, vec![EventPlan { target, output }], None)
+            }
+            samples => {
+                let sampled = if is_inherited {
+                    target.clone()
+                } else {
+                    PerfTarget::Machine
+                };
+                let LoadedEbpf {
+                    engine,
+                    sources: theirs,
+                    mut events,
+                    diagnostics,
+                } = EbpfEngine::load(settings, targets, command.map(HeldCommand::pid), sampled)?;
+                sources.extend(theirs);
+                // Mappings also show where inherited events were taken off.
+                if has_stacks || is_inherited && samples.is_some() {
+                    let output = EventOutput::Mappings;
+                    events.push(EventPlan { target, output });
+                }
+                (Some(engine), events, diagnostics)
+            }
+        };
+        let (perf, source) = PerfEngine::open(plans, settings.buffer, pins)?.unzip();
+        sources.extend(source);
+        let engines = Self { ebpf, perf };
+        Ok(OpenedEngines {
+            engines,
+            sources,
+            diagnostics,
+        })
+    }
+
+    /// The one that decides whom to follow comes first.
+    fn all(&mut self) -> impl DoubleEndedIterator<Item = &mut dyn Engine> {
+        let ebpf = self.ebpf.iter_mut().map(|it| it as &mut dyn Engine);
+        ebpf.chain(self.perf.iter_mut().map(|it| it as &mut dyn Engine))
+    }
+
+    pub fn has_ebpf(&self) -> bool {
+        self.ebpf.is_some()
+    }
+
+    pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
+        self.ebpf
+            .as_mut()
+            .map_or(Ok(()), |ebpf| ebpf.hide_readers_of(output))
+    }
+
+    /// The programs on perf events do nothing for a task until it is followed, so that all of a
+    /// task's sources begin at that one instant.
+    pub fn begin(&mut self) -> Result<Option<LiveConverter>> {
+        self.all().rev().try_for_each(Engine::begin)?;
+        Ok(self.perf.as_ref().and_then(PerfEngine::converter))
+    }
+
+    pub async fn targets_gone(&mut self) -> Result<()> {
+        while self.all().next().map_or(Ok(false), Engine::has_targets)? {
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    /// Each is stopped even if another fails.
+    pub fn end(&mut self, patience: Duration) -> Result<()> {
+        self.all()
+            .rev()
+            .map(|engine| engine.end(patience))
+            .fold(Ok(()), Result::and)
+    }
+}

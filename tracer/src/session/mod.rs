@@ -1,0 +1,21 @@
+//! One run of rtrace on live targets. A command says whom to watch and what to capture; the session
+//! builds the pipeline, and owns the command, the signals, and the beginning and the end.
+
+mod counting;
+mod engines;
+mod hosting;
+mod jobs;
+mod lifetime;
+mod pipeline;
+mod run;
+mod scope;
+mod signals;
+mod supervisor;
+mod tracing;
+
+pub use counting::{CountSink, Counting};
+pub use engines::is_within_perfs_reach;
+pub use hosting::{Host, HostedRuns};
+pub use run::begin_run;
+pub use scope::RunScope;
+pub use tracing::{Outcome, Session, tell_shortfalls};

@@ -1,0 +1,220 @@
+//! Joins the stages from the engines to a sink of records, and runs them.
+
+use std::{os::fd::BorrowedFd, thread, time::Duration};
+
+use anyhow::{Context, Result};
+use tokio::{
+    select,
+    sync::oneshot,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    engines::{Engines, OpenedEngines},
+    lifetime::Lifetime,
+    run::begin_run,
+    supervisor::RunStatus,
+};
+use crate::{
+    capture::{CaptureSettings, Losses, StackCapture, Targets, perf::LiveConverter},
+    kernel::{clock, launch::HeldCommand, mappings::Pins, threads},
+    model::{Nanos, Pid, Record, RecordSink, Request, Run, Sources, StopTrace},
+    stacks::Unwinder,
+    transport::{self, Delivery, DrainControl},
+};
+
+/// After Ctrl-C: how long the last scan may take, and how long the backlog is still printed. They
+/// leave time to end within a second.
+const SCAN_GRACE: Duration = Duration::from_millis(200);
+const PRINT_GRACE: Duration = Duration::from_millis(400);
+/// The last scan's, when nobody is in a hurry.
+const LONG_SCAN_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Pipeline {
+    opened: OpenedEngines,
+    /// `None` if no event has a stack.
+    pins: Option<Pins>,
+    /// The command, if eBPF follows it from before its exec.
+    launching: Option<Pid>,
+    spool: u64,
+    sources: Sources,
+    sampled: Option<String>,
+}
+
+/// How a pipeline's run is bounded.
+pub struct RunControl<'a, F> {
+    pub lifetime: &'a Lifetime,
+    pub hurry: &'a Request,
+    /// Ctrl-C makes `hurry` after a moment.
+    pub is_hasty: bool,
+    /// Waits for the end of the run.
+    pub until: F,
+}
+
+pub struct Delivered {
+    /// What the sink ended the run for, if it did.
+    pub stopped: Result<Option<StopTrace>>,
+    pub losses: Losses,
+}
+
+impl Pipeline {
+    /// Nothing is followed until it is fed.
+    pub fn open(
+        settings: &CaptureSettings,
+        targets: &Targets,
+        command: Option<&HeldCommand>,
+    ) -> Result<Self> {
+        // A sample from perf has a stack of one instruction at the least.
+        let pins =
+            (settings.stacks != StackCapture::None || settings.only_samples).then(Pins::default);
+        let opened = Engines::open(settings, targets, command, pins.clone())?;
+        let has_ebpf = opened.engines.has_ebpf();
+        let is_followed = has_ebpf && (targets.is_command() || targets.everything);
+        Ok(Self {
+            opened,
+            pins,
+            launching: command.filter(|_| is_followed).map(HeldCommand::pid),
+            spool: settings.spool,
+            sources: settings.sources(!targets.is_command()),
+            sampled: settings.samples.as_ref().map(|it| it.event.name.clone()),
+        })
+    }
+
+    pub fn begin_run(&self) -> Run {
+        begin_run(self.sources, self.sampled.clone())
+    }
+
+    pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
+        self.opened.engines.hide_readers_of(output)
+    }
+
+    /// Begins every source, calls `begun`, and feeds `sink` to the end. The sink is finished in any
+    /// case, unless the targets cannot be attached to.
+    pub fn feed(
+        self,
+        sink: &mut impl RecordSink,
+        begun: impl FnOnce(),
+        control: RunControl<'_, impl AsyncFnOnce(&mut Engines) -> Result<()> + Send>,
+    ) -> Result<Delivered> {
+        let OpenedEngines {
+            mut engines,
+            sources,
+            diagnostics,
+        } = self.opened;
+        let (runtime, hurry) = (&control.lifetime.runtime, control.hurry);
+        let relay = diagnostics.map(|mut it| runtime.spawn(async move { it.relay().await }));
+        let (delivery, drain) = transport::start(sources, self.spool)?;
+        let converter = engines.begin()?;
+        begun();
+        let (feeding, fed) = oneshot::channel::<()>();
+        let mut sink = LossCounter {
+            losses: Losses::default(),
+            next: sink,
+        };
+        let stopped = thread::scope(|scope| {
+            let ender = threads::named("end")
+                .spawn_scoped(scope, || control.end(&mut engines, drain, fed))
+                .context(threads::CANNOT_START)?;
+            let stopped = match self.pins {
+                Some(pins) => deliver(
+                    delivery,
+                    converter,
+                    &mut Unwinder::new(pins, self.launching, &mut sink),
+                    hurry,
+                ),
+                None => deliver(delivery, converter, &mut sink, hurry),
+            };
+            drop(feeding);
+            ender
+                .join()
+                .ok()
+                .context(threads::PANICKED)?
+                .map(|()| stopped)
+        })?;
+        if let Some(relay) = relay {
+            // Dropping it prints the last of the log.
+            relay.abort();
+            _ = runtime.block_on(relay);
+        }
+        Ok(Delivered {
+            stopped,
+            losses: sink.losses,
+        })
+    }
+}
+
+fn deliver(
+    delivery: Delivery,
+    converter: Option<LiveConverter>,
+    sink: &mut impl RecordSink,
+    hurry: &Request,
+) -> Result<Option<StopTrace>> {
+    match converter {
+        Some(converter) => delivery.feed(&mut converter.before(sink), hurry),
+        None => delivery.feed(sink, hurry),
+    }
+}
+
+impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
+    /// Ends every source at one instant, and returns once the sink has had all.
+    fn end(
+        self,
+        engines: &mut Engines,
+        drain: DrainControl,
+        mut fed: oneshot::Receiver<()>,
+    ) -> Result<()> {
+        let runtime = &self.lifetime.runtime;
+        let is_interrupted =
+            |status: &RunStatus| matches!(status.signal, Some(libc::SIGINT | libc::SIGQUIT));
+        let watched = runtime.block_on(async {
+            select! {
+                watched = (self.until)(engines) => watched,
+                _ = &mut fed => Ok(()),
+            }
+        });
+        drain.mark_end();
+        let hurry_at = Instant::now() + PRINT_GRACE;
+        let is_hurried = is_interrupted(&self.lifetime.status()) || self.hurry.is_made();
+        let ended = engines.end(if is_hurried {
+            SCAN_GRACE
+        } else {
+            LONG_SCAN_GRACE
+        });
+        drop(drain);
+        if self.is_hasty && !fed.is_terminated() {
+            let interrupted = async {
+                self.lifetime.until(is_interrupted).await;
+                sleep_until(hurry_at).await;
+            };
+            runtime.block_on(async {
+                select! {
+                    () = interrupted => self.hurry.make(clock::now()),
+                    _ = fed => {}
+                }
+            });
+        }
+        watched.and(ended)
+    }
+}
+
+/// Sums the losses that the sink is told of.
+struct LossCounter<'a, S> {
+    losses: Losses,
+    next: &'a mut S,
+}
+
+impl<S: RecordSink> RecordSink for LossCounter<'_, S> {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.losses.add(record);
+        self.next.record(record)
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.next.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos) -> Result<()> {
+        self.next.finish(now)
+    }
+}

@@ -1,0 +1,30 @@
+//! The facts of a run that begins now.
+
+use rustix::{
+    rand::{GetRandomFlags, getrandom},
+    system::uname,
+};
+
+use crate::{
+    kernel::{clock, ebpf::requirements},
+    model::{Abi, Nanos, Run, Sources},
+};
+
+/// `sampled` is the name of the event.
+pub fn begin_run(sources: Sources, sampled: Option<String>) -> Run {
+    let mut id = [0; 16];
+    let began = clock::now();
+    let wall = Nanos(began.0.saturating_add_signed(clock::to_wall()));
+    // Without entropy, as early in a boot, the time keeps it unique.
+    _ = getrandom(&mut id, GetRandomFlags::INSECURE);
+    Run {
+        id: format!("{:032x}", u128::from_ne_bytes(id) ^ u128::from(wall.0)),
+        host: uname().nodename().to_string_lossy().into_owned(),
+        kernel: requirements::release(),
+        abi: Abi::NATIVE,
+        began,
+        wall,
+        sampled,
+        sources: Some(sources),
+    }
+}

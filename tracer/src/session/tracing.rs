@@ -1,0 +1,141 @@
+//! A session that captures events: for `trace`, `record`, `top` and `seccomp`.
+
+use std::os::fd::BorrowedFd;
+
+use anyhow::Result;
+use rtrace_ebpf::record::cause;
+
+use super::{
+    engines::Engines,
+    lifetime::Lifetime,
+    pipeline::{Delivered, Pipeline, RunControl},
+    scope::RunScope,
+};
+use crate::{
+    capture::{CaptureSettings, Losses},
+    failure::{Failure, describe, warn},
+    kernel::launch::HeldCommand,
+    model::{RecordSink, Requests, Run, StopTrace},
+};
+
+/// Its sources are open and its command is held, but nothing is followed until it is fed.
+pub struct Session {
+    scope: RunScope,
+    command: Option<HeldCommand>,
+    requests: Requests,
+    pipeline: Pipeline,
+}
+
+/// How a session's capture ended. Its command may be running still.
+pub struct Outcome {
+    /// What the sink ended it for, if it did.
+    pub stopped: Result<Option<StopTrace>>,
+    losses: Losses,
+    lifetime: Lifetime,
+}
+
+impl Session {
+    pub fn open(scope: RunScope, settings: &CaptureSettings) -> Result<Self> {
+        let command = scope.hold_command()?;
+        let pipeline = Pipeline::open(settings, &scope.targets, command.as_ref())?;
+        Ok(Self {
+            scope,
+            command,
+            requests: Requests::default(),
+            pipeline,
+        })
+    }
+
+    pub fn begin_run(&self) -> Run {
+        self.pipeline.begin_run()
+    }
+
+    /// What signals will ask of the output.
+    pub fn requests(&self) -> Requests {
+        self.requests.clone()
+    }
+
+    /// Keeps a system-wide trace from feeding on whoever reads `output`.
+    pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
+        self.pipeline.hide_readers_of(output)
+    }
+
+    /// Takes in the targets, calls `attached`, starts the command, and feeds `sink` until the run
+    /// ends. The sink is finished in any case, unless attaching fails.
+    pub fn feed(self, sink: &mut impl RecordSink, attached: impl FnOnce()) -> Result<Outcome> {
+        let lifetime = Lifetime::new(&self.scope, self.requests.clone())?;
+        // A failed exec shows in the trace, which then ends by itself.
+        let mut started = Ok(());
+        let begun = || {
+            attached();
+            started = lifetime.start(self.command);
+        };
+        let control = RunControl {
+            lifetime: &lifetime,
+            hurry: &self.requests.hurry,
+            is_hasty: !self.scope.is_patient,
+            until: async |engines: &mut Engines| lifetime.end(engines.targets_gone()).await,
+        };
+        let fed = self.pipeline.feed(sink, begun, control);
+        let Delivered { stopped, losses } = fed
+            .and_then(|fed| started.map(|()| fed))
+            .inspect_err(|_| _ = lifetime.wait_for_command())?;
+        Ok(Outcome {
+            stopped,
+            losses,
+            lifetime,
+        })
+    }
+}
+
+impl Outcome {
+    pub fn has_running_command(&self) -> bool {
+        self.lifetime.status().has_running_command()
+    }
+
+    /// Sends the command SIGTERM, if it runs on.
+    pub fn end_command(&self) {
+        self.lifetime.end_command();
+    }
+
+    /// Waits for the command, and returns its status as a shell gives it; 0 if there is none.
+    pub fn wait_for_command(&self) -> u8 {
+        self.lifetime.wait_for_command().0
+    }
+
+    /// What the run missed, each with its remedy. `for_overflow` is the one for events that found no
+    /// room.
+    pub fn shortfalls(&self, for_overflow: &str) -> Vec<Failure> {
+        let total = |cause| self.losses.total(cause);
+        let lost = total(cause::FULL) + total(cause::SKIPPED) + total(cause::INTERRUPTED);
+        let (withheld, unfollowed) = (total(cause::THROTTLED), total(cause::UNFOLLOWED));
+        let all = [
+            (lost, format!("{lost} events were lost"), for_overflow),
+            (
+                withheld,
+                format!("the kernel throttled sampling, and about {withheld} samples were lost"),
+                "a lower rate, or a higher kernel.perf_event_max_sample_rate",
+            ),
+            (
+                unfollowed,
+                format!(
+                    "{unfollowed} set-uid or set-gid programs were not sampled: the kernel takes events off them"
+                ),
+                "as root, naming that program as the command, or -a",
+            ),
+        ];
+        let missed = all.into_iter().filter(|(count, ..)| *count != 0);
+        missed
+            .map(|(_, what, remedy)| Failure::new(what).remedy(remedy))
+            .collect()
+    }
+}
+
+/// Warns of each. With `is_fatal`, the last is the error instead.
+pub fn tell_shortfalls(mut shortfalls: Vec<Failure>, is_fatal: bool) -> Result<()> {
+    let fatal = shortfalls.pop_if(|_| is_fatal);
+    shortfalls
+        .into_iter()
+        .for_each(|it| warn(describe(&it.into())));
+    fatal.map_or(Ok(()), |it| Err(it.into()))
+}
