@@ -60,8 +60,7 @@ fn an_operation_in_flight_at_the_end_is_shown_without_a_result() {
     let script = format!("trap '' TERM; exec {}", program("uring"));
     let mut live = Live::start("--uring --no-syscalls", &["sh", "-c", &script]);
     live.rtrace.fact("done");
-    live.rtrace.signal(Signal::TERM);
-    live.wait_for("the end", |line| line["type"] == "end");
+    live.rtrace.signal_until_it_ends(Signal::TERM);
     let trace = live.finish();
     let last = *tagged(&trace, 6).last().unwrap();
     assert_eq!(

@@ -102,6 +102,18 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// For an rtrace that takes the first signal to be its command's.
+    pub fn signal_until_it_ends(&mut self, signal: Signal) {
+        super::wait_until("its end", || {
+            let is_running = self.is_running();
+            if is_running {
+                self.signal(signal);
+                std::thread::sleep(std::time::Duration::from_millis(100));
+            }
+            !is_running
+        });
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use tokio::task::AbortHandle;
@@ -42,6 +43,16 @@ impl SharedStage {
 pub struct Connections(VecDeque<(AbortHandle, SharedStage)>);
 
 impl Connections {
+    /// Waits for those that have made their request.
+    pub async fn all_answered(&self) {
+        let is_busy = |(task, stage): &(AbortHandle, SharedStage)| {
+            !task.is_finished() && !stage.is(ConnectionStage::ReadingRequest)
+        };
+        while self.0.iter().any(is_busy) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
     /// Closes the oldest of those that wait for their clients, if there are too many.
     pub fn add(&mut self, task: AbortHandle, stage: SharedStage) {
         self.0.retain(|(task, _)| !task.is_finished());

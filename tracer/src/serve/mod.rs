@@ -41,19 +41,28 @@ pub struct Server {
     pub target: String,
     pub most_seconds: u64,
     pub most_at_once: usize,
-    /// Takes a profile, and reprofile_slots its file.
+    /// Takes a profile, and returns its file.
     pub take: Box<dyn Fn(ProfileRequest, Abandoned) -> Result<Vec<u8>> + Send + Sync>,
 }
 
 impl Server {
-    /// Answers clients until it is dropped.
-    pub async fn run(self, listener: TcpListener) -> Infallible {
+    /// Answers clients until `end`, and then those whose profile has begun.
+    pub async fn run<T>(self, listener: TcpListener, end: impl Future<Output = T>) -> T {
+        let mut end = std::pin::pin!(end);
         let profile_slots = Arc::new(Semaphore::new(self.most_at_once));
         let mut connections = Connections::default();
         let longest = Duration::from_secs(self.most_seconds) + 4 * PATIENCE;
         let server = Arc::new(self);
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
+            let accepted = tokio::select! {
+                accepted = listener.accept() => accepted,
+                ended = &mut end => {
+                    drop(listener);
+                    let _ = tokio::time::timeout(PATIENCE, connections.all_answered()).await;
+                    return ended;
+                }
+            };
+            let Ok((stream, _)) = accepted else {
                 // Out of descriptors, most likely, which passes.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, rc::Rc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    binary::Binary,
+    binary::{Binary, RELOADS},
     find::{Identity, Mapped},
 };
 use crate::{
@@ -19,9 +19,6 @@ const BUDGET_MB: u64 = 160;
 const OPEN_FILES: usize = 256;
 /// How many binaries are remembered when no process maps them.
 const IDLE: usize = 512;
-/// A binary that was read this often is being pushed out by others: from then on it is read
-/// without large debug information, so that they all fit.
-pub const RELOADS: u32 = 3;
 
 pub struct Binaries {
     known: FxHashMap<(PathBuf, Identity), Rc<Binary>>,

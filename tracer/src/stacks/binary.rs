@@ -24,6 +24,10 @@ use crate::{
     model::{Frame, Module, Pid},
 };
 
+/// A binary that was read this often is being pushed out by others: from then on it is read
+/// without large debug information, so that they all fit.
+pub const RELOADS: u32 = 3;
+
 /// The code that a signal handler returns to: a call of `rt_sigreturn`.
 const X86_SIGRETURN: &[u8] = &[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
 const ARM_SIGRETURN: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
@@ -135,7 +139,7 @@ impl Binary {
         let dwarf = if debug.section(".debug_info").is_none() {
             None
         } else if size > dwarf_limit {
-            if self.loads.get() <= super::binaries::RELOADS {
+            if self.loads.get() <= RELOADS {
                 warn(format_args!(
                     "no source lines or inlined frames for {:?}: its {} MiB of debug information \
                      do not fit in the cache; try RTRACE_SYMBOL_CACHE_MB={}",

@@ -1,6 +1,5 @@
 //! The full-screen views.
 
 pub mod browser;
-mod job_control;
 pub mod screen;
 pub mod top;

@@ -27,7 +27,7 @@ use signal_hook::{
     consts::{SIGCONT, SIGINT, SIGQUIT, SIGTERM, SIGTSTP},
 };
 
-use super::job_control;
+use crate::kernel::terminal::{is_in_background, stop_by, stop_the_rest_of_the_job};
 
 /// How long a signal that went to another thread may go unnoticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -111,7 +111,7 @@ impl Screen {
                 return Ok(ScreenInput::Quit);
             }
             let is_stale = self.must_stop.load(Relaxed) || self.was_continued.load(Relaxed);
-            if is_stale || was_shown == job_control::is_in_background() {
+            if is_stale || was_shown == is_in_background() {
                 self.follow_job()?;
                 return Ok(ScreenInput::Redraw);
             }
@@ -134,8 +134,8 @@ impl Screen {
             (KeyModifiers::CONTROL, KeyCode::Char('l')) => self.clear()?,
             (KeyModifiers::CONTROL, KeyCode::Char('z')) => {
                 leave();
-                job_control::stop_the_rest_of_the_job();
-                job_control::stop();
+                stop_the_rest_of_the_job();
+                stop_by(libc::SIGTSTP);
             }
             _ => return Ok(ScreenInput::Key(key)),
         }
@@ -147,11 +147,11 @@ impl Screen {
     fn follow_job(&mut self) -> io::Result<bool> {
         if self.must_stop.swap(false, Relaxed) {
             leave();
-            job_control::stop();
+            stop_by(libc::SIGTSTP);
         }
         // SIGSTOP gives no warning, and the shell may since have drawn and changed the modes.
         let is_stale = self.was_continued.swap(false, Relaxed);
-        if job_control::is_in_background() {
+        if is_in_background() {
             leave();
             return Ok(false);
         }
@@ -201,7 +201,7 @@ fn leave() {
     if TAKEN.swap(false, Relaxed) {
         // These fail only if the terminal is gone.
         let _ = execute!(io::stdout(), LeaveAlternateScreen, Show);
-        if !job_control::is_in_background() {
+        if !is_in_background() {
             let _ = terminal::disable_raw_mode();
         }
     }

@@ -61,10 +61,7 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
             "serving profiles at http://{}{INDEX}",
             listener.local_addr()?
         ));
-        tokio::select! {
-            end = end => end,
-            never = server.run(listener) => match never {},
-        }
+        server.run(listener, end).await
     })
 }
 
