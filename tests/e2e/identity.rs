@@ -17,7 +17,10 @@ fn an_ignored_signal_has_the_sender_that_a_queued_one_would() {
     assert_eq!(pipe["sender_pid"], trace.fact("writer"));
 }
 
-/// What `far_paths` wrote and tested under `-P`. `@` in `path` stands for its folder.
+/// The start of the path that `far_paths` passes and the kernel finds too long.
+const CUT: &str = "////////////////////";
+
+/// The start of each thing that `far_paths` wrote or tested, under `-P`. `@` in `path` stands for its folder.
 fn touching(path: &str) -> Vec<String> {
     let scratch = Scratch::new();
     let path = path.replace('@', scratch.folder());
@@ -26,19 +29,26 @@ fn touching(path: &str) -> Vec<String> {
     let word = |call: &Value| {
         let args = &call["args"];
         let word = args.get("buf").unwrap_or(&args["path"]);
-        word.as_str().unwrap().to_owned()
+        word.as_str().unwrap().chars().take(20).collect()
     };
     trace.of("syscall").into_iter().map(word).collect()
 }
 
 #[test]
 fn a_path_too_long_to_be_known_whole_is_kept_by_the_filter() {
-    assert_eq!(touching("@/deep"), ["deep", "bottom"]);
+    assert_eq!(touching("@/deep"), ["deep", "bottom", CUT]);
 }
 
 #[test]
 fn a_file_in_a_chroot_is_matched_by_its_path_inside_and_outside() {
-    let expected = ["deep", "bottom", "jailed", "/../etc/secret", "etc/secret"];
+    let expected = [
+        "deep",
+        "bottom",
+        CUT,
+        "jailed",
+        "/../etc/secret",
+        "etc/secret",
+    ];
     assert_eq!(touching("/etc/secret"), expected);
     assert_eq!(touching("@/jail/etc/secret"), expected);
     assert_eq!(touching("@/jail").len(), expected.len() + 2);

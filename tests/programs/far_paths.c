@@ -1,4 +1,5 @@
-// far_paths FOLDER: uses a file whose path is longer than PATH_MAX, below FOLDER/deep; then
+// far_paths FOLDER: uses a file whose path is longer than PATH_MAX, below FOLDER/deep, and
+// passes such a path; then uses
 // FOLDER/jail/etc/secret and FOLDER/jail/other, from a chroot in FOLDER/jail.
 #include "fact.h"
 #include <sys/stat.h>
@@ -18,6 +19,9 @@ int main(int argc, char **argv) {
         must(mkdir(name, 0700) == 0 && chdir(name) == 0);
     made("bottom", "deep");
     must(faccessat(AT_FDCWD, "bottom", F_OK, 0) == 0 && unlink("bottom") == 0);
+    char slashes[5000] = "";
+    memset(slashes, '/', 4500);
+    must(faccessat(AT_FDCWD, strcat(slashes, argv[1]), F_OK, 0) == -1 && errno == ENAMETOOLONG);
     for (int level = 0; level < 20; level++)
         must(chdir("..") == 0 && rmdir(name) == 0);
 

@@ -1,14 +1,14 @@
 //! `-P`: whether a call touches a file, or anything in a folder.
 //!
-//! A file in a chroot matches by its path inside and by its path outside. A file whose path is too
-//! long to be known from its start may be anywhere, so it matches too.
+//! A file in a chroot matches by its path inside and by its path outside. A path that was cut may lead
+//! anywhere, so it matches too.
 
 use std::{
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::PathBuf,
 };
 
-use crate::model::{Call, NamedPath, OpenFile};
+use crate::model::{Call, Content, NamedPath, Node, OpenFile, Value};
 
 pub struct PathFilter {
     /// Each as it was typed, made absolute, and with its links resolved.
@@ -37,7 +37,18 @@ impl PathFilter {
     }
 
     pub fn are_touched_by(&mut self, call: &Call<'_>) -> bool {
-        call.paths().any(|path| self.is_named_by(&path))
+        let is_cut_path = |node: &Node| {
+            matches!(
+                node.value,
+                Value::Bytes {
+                    content: Content::Path,
+                    cut: true,
+                    ..
+                }
+            )
+        };
+        call.args.nodes.iter().any(is_cut_path)
+            || call.paths().any(|path| self.is_named_by(&path))
             || call.descriptors().any(|descriptor| {
                 // The working directory is only where a path starts from.
                 let file = descriptor.file.filter(|_| descriptor.fd.0 >= 0);
