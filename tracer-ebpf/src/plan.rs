@@ -16,7 +16,7 @@ pub const STEP_BUDGET: u32 = 32_768;
 pub const BYTE_BUDGET: u32 = 2 << 20;
 
 layouts! {
-    pub struct Plan {
+    pub struct CallPlan {
         /// The first step to run at the entry, or 0 for none.
         pub entry: u16,
         /// Likewise at the exit. Registers keep what the entry's steps left in them.
@@ -42,7 +42,7 @@ layouts! {
 
     pub struct Plans {
         /// By number: first the native ABI, then the 32-bit one.
-        pub calls: [[Plan; NUMBERS + 1]; 2],
+        pub calls: [[CallPlan; NUMBERS + 1]; 2],
         /// Step 0 is never run.
         pub steps: [Step; STEPS],
         /// After an exec whose entry met cold memory: how many chunks to copy of the new image's

@@ -17,7 +17,7 @@ use rtrace_ebpf::{
     control::{option, role},
     offsets::ABSENT,
     piece::Spent,
-    plan::Plan,
+    plan::CallPlan,
     record::{Header, Identity, Place, Wait, kind, wait_flag},
 };
 
@@ -43,7 +43,7 @@ pub struct TrackedTask {
     pub wait_flags: u16,
     pub wait_state: u32,
     /// That of the call in progress.
-    pub plan: Plan,
+    pub plan: CallPlan,
     /// The set of cgroups that the last `Place` told of.
     placed_in: Address,
     pub fault_began: u64,

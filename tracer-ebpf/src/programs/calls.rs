@@ -6,7 +6,7 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
     control::{option, role, stage},
     piece::{self, Site, Spent, phase},
-    plan::{NUMBERS, Plan, Plans, is_error, plan_flag, register},
+    plan::{CallPlan, NUMBERS, Plans, is_error, plan_flag, register},
     record::{Call, call_flag, kind},
 };
 
@@ -42,10 +42,10 @@ fn call_exit(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-pub fn plan_of(plans: &Plans, compat: bool, number: u32) -> &Plan {
+pub fn plan_of(plans: &Plans, compat: bool, number: u32) -> &CallPlan {
     let row = at_most(number.into(), NUMBERS as u64) + u64::from(compat) * (NUMBERS as u64 + 1);
     // SAFETY: the row is within the two tables, which lie end to end.
-    unsafe { &*plans.calls.as_ptr().cast::<Plan>().add(row as usize) }
+    unsafe { &*plans.calls.as_ptr().cast::<CallPlan>().add(row as usize) }
 }
 
 #[inline(always)]
@@ -114,7 +114,7 @@ fn enter(registers: Address, number: u32) -> Option<()> {
 fn admit(
     task: KernelTask,
     state: Option<&'static mut TrackedTask>,
-    plan: &Plan,
+    plan: &CallPlan,
 ) -> Option<&'static mut TrackedTask> {
     match state {
         Some(state) if state.role == role::LAUNCHED && plan.flags & plan_flag::EXECS != 0 => {
@@ -151,7 +151,7 @@ pub fn begin(
     task: KernelTask,
     registers: Address,
     number: u32,
-    plan: &Plan,
+    plan: &CallPlan,
     entered: u64,
 ) {
     let body: &mut CallBody = capture.body();

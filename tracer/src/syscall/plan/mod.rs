@@ -5,7 +5,7 @@ mod fields;
 
 use rtrace_ebpf::{
     piece::CHUNK,
-    plan::{BYTE_BUDGET, NUMBERS, Plan, Plans, STEPS, op, plan_flag, register},
+    plan::{BYTE_BUDGET, CallPlan, NUMBERS, Plans, STEPS, op, plan_flag, register},
 };
 use zerocopy::FromZeros;
 
@@ -33,7 +33,7 @@ pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Pla
     let mut compiler = Compiler::new(detail);
     let flags = if wanted(None) { plan_flag::WANTED } else { 0 };
     for (calls, abi) in plans.calls.iter_mut().zip([Some(native), native.compat()]) {
-        calls.fill(Plan {
+        calls.fill(CallPlan {
             entry: 0,
             exit: 0,
             args: 6,
@@ -61,9 +61,9 @@ pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Pla
 }
 
 impl Compiler<'_> {
-    fn plan(&mut self, row: &'static SyscallRow, wanted: Wanted) -> Plan {
+    fn plan(&mut self, row: &'static SyscallRow, wanted: Wanted) -> CallPlan {
         let args = row.registers(self.abi) as u8;
-        let mut plan = Plan {
+        let mut plan = CallPlan {
             entry: 0,
             exit: 0,
             args,
