@@ -89,6 +89,8 @@ pub mod option {
     /// `io_uring_complete` passes the completion entry, not its fields, as from Linux 6.13.
     pub const WHOLE_COMPLETION: u32 = 1 << 16;
     pub const URING: u32 = 1 << 17;
+    /// A look-up of a task's state may fail at any time, so such failures are counted as losses.
+    pub const LOOKUPS_FAIL: u32 = 1 << 30;
 }
 
 pub mod stage {

@@ -3,7 +3,9 @@
 //!
 //! A plain hash map, `FALLBACK`, backs it up in two cases. The kernel may have no memory for a state:
 //! the task is then stateless, and its events are counted as lost until it gets one. And on Linux 6.1
-//! a look-up fails in an interrupt that came during another, so while sampling every task is in it.
+//! a look-up fails while the same CPU is in another use of task storage. That happens to a sample,
+//! which interrupts, and under PREEMPT_RT to any event, as the freeing of a dead task's storage can
+//! be preempted. In those cases every traced task is in the map.
 
 use core::ptr::{null, null_mut};
 
@@ -95,7 +97,9 @@ static STATES: TaskStorageMap = TaskStorageMap {
 };
 
 const STATELESS: u8 = 0;
-const SAMPLED: u8 = 1;
+const TRACED: u8 = 1;
+/// Traced, and in a call whose entry could not get at the state.
+const IN_MISSED_CALL: u8 = 2;
 
 #[inline(always)]
 fn storage(task: KernelTask, flags: u64) -> Option<&'static mut TrackedTask> {
@@ -112,14 +116,39 @@ pub fn of(task: KernelTask) -> Option<&'static mut TrackedTask> {
     storage(task, 0)
 }
 
-/// The state of a traced task. For a stateless task, an event of this kind is counted as lost.
+/// The state of a traced task. If it cannot be had, an event of this kind is counted as lost.
 #[inline(always)]
 pub fn traced(task: KernelTask, kind: u16) -> Option<&'static mut TrackedTask> {
     let state = of(task);
-    if state.is_none() && is_stateless(task) {
+    if state.is_none() && is_followed_anyway(task) {
         count_lost(kind);
     }
     state.filter(|state| state.role == role::TRACED)
+}
+
+/// Whether a task whose state was not found is followed all the same.
+#[inline(always)]
+pub fn is_followed_anyway(task: KernelTask) -> bool {
+    if on(option::LOOKUPS_FAIL) {
+        is_in_fallback(task)
+    } else {
+        is_stateless(task)
+    }
+}
+
+/// For an entry that did not find the state: says whether the task has one, and if so notes that
+/// its exit is to be passed over.
+#[inline(always)]
+pub fn miss_call(task: KernelTask) -> bool {
+    let mark = entry(&FALLBACK, &task.0.0).filter(|mark| **mark != STATELESS);
+    mark.map(|mark| *mark = IN_MISSED_CALL).is_some()
+}
+
+/// Says whether the call that returns was missed, and forgets it.
+#[inline(always)]
+pub fn take_missed_call(task: KernelTask) -> bool {
+    let mark = entry(&FALLBACK, &task.0.0).filter(|mark| **mark == IN_MISSED_CALL);
+    mark.map(|mark| *mark = TRACED).is_some()
 }
 
 #[inline(always)]
@@ -142,7 +171,7 @@ pub fn remove_from_fallback(task: KernelTask) {
         {
             add_atomically(&mut counters.stateless, u64::MAX);
         }
-    } else if on(option::SAMPLES) {
+    } else if on(option::SAMPLES | option::LOOKUPS_FAIL) {
         _ = FALLBACK.remove(task.0.0);
     }
 }
@@ -157,7 +186,7 @@ pub fn is_followed(role: u8) -> bool {
 pub fn assign(task: KernelTask, role: u8, by_cgroup: bool) {
     let was_stateless = is_stateless(task);
     let Some(state) = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) else {
-        if is_followed(role) && !was_stateless {
+        if is_followed(role) && !is_followed_anyway(task) {
             mark_stateless(task);
         }
         return;
@@ -184,9 +213,9 @@ pub fn assign(task: KernelTask, role: u8, by_cgroup: bool) {
 
 #[inline(always)]
 fn add_to_fallback(task: KernelTask) {
-    if on(option::SAMPLES) {
-        // If the map is full, only a sample whose look-up of the state fails is missed.
-        _ = FALLBACK.insert(task.0.0, SAMPLED, 0);
+    if on(option::SAMPLES | option::LOOKUPS_FAIL) {
+        // If the map is full, only an event whose look-up of the state fails is missed.
+        _ = FALLBACK.insert(task.0.0, TRACED, 0);
     }
 }
 

@@ -122,6 +122,12 @@ fn admit(
             return Some(state);
         }
         Some(state) if state.role != role::NONE => return None,
+        None if on(option::LOOKUPS_FAIL) && state::miss_call(task) => {
+            if plan.flags & plan_flag::WANTED != 0 {
+                count_lost(kind::CALL);
+            }
+            return None;
+        }
         None if state::is_stateless(task) => state::assign(task, role::TRACED, false),
         _ if on(option::EVERYTHING | option::BY_CGROUP) => targets::consider(task),
         _ => return None,
@@ -201,6 +207,9 @@ fn exit(registers: Address, result: i64) -> Option<()> {
     let plan = plan_of(plans, task.is_compat(), number);
     // sigreturn and exec rewrite the number, so it can rule a call out, but not identify it.
     if plan.flags & (plan_flag::WANTED | plan_flag::EXECS) == 0 && number != NO_CALL {
+        return None;
+    }
+    if on(option::LOOKUPS_FAIL) && state::take_missed_call(task) {
         return None;
     }
     let state = state::of(task).filter(|state| state.role == role::TRACED)?;

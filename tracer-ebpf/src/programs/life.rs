@@ -33,7 +33,7 @@ fn task_fork(context: BtfTracePointContext) -> i32 {
     let state = state::of(parent);
     let (role, by_cgroup) = match &state {
         Some(state) => (state.role, state.by_cgroup != 0),
-        None if state::is_stateless(parent) => (role::TRACED, false),
+        None if state::is_followed_anyway(parent) => (role::TRACED, false),
         None => (role::NONE, false),
     };
     let inherits = match role {
@@ -199,7 +199,7 @@ extern "C" fn copy_chunk(index: u32, block: &mut StringBlock<'_>) -> u64 {
 fn task_exit(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);
     let Some(state) = state::of(task) else {
-        if state::is_stateless(task) {
+        if state::is_followed_anyway(task) {
             count_lost(kind::EXIT);
             count(|counters| &mut counters.ended);
             state::remove_from_fallback(task);

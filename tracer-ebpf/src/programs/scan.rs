@@ -68,7 +68,7 @@ fn adopt_if_target(task: KernelTask) -> Option<()> {
         );
     }
     let role = state::of(task).map_or(role::NONE, |state| state.role);
-    if state::is_followed(role) || state::is_stateless(task) {
+    if state::is_followed(role) || state::is_followed_anyway(task) {
         if !task.is_exiting() {
             count(|counters| &mut counters.scanned);
         }

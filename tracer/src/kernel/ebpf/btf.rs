@@ -165,6 +165,10 @@ impl<'a> Btf<'a> {
         self.find(kind::TYPEDEF, name)
     }
 
+    pub fn has_function(&self, name: &str) -> bool {
+        self.find(kind::FUNCTION, name).is_some()
+    }
+
     /// BTF with only what programs attach to: tracepoints and iterators. The other types are
     /// stand-ins that keep the numbering. aya reads this in a fraction of the time.
     pub fn hooks_only(&self) -> Vec<u8> {
