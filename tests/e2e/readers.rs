@@ -195,6 +195,28 @@ mod host {
     }
 
     #[test]
+    fn callers_are_not_asked_in_vain_of_a_recording_without_stacks() {
+        let scratch = Scratch::new();
+        let reader = "report --callers --profile blocked";
+        assert_eq!(read(reader, RELEASED).stderr, "");
+        let told = read(reader, &recorded(&scratch, EVERYTHING)).stderr;
+        assert!(told.contains("record -g"), "{told}");
+    }
+
+    #[test]
+    fn samples_alone_cannot_show_that_there_was_no_signal() {
+        let scratch = Scratch::new();
+        let file = recorded(&scratch, "-e cpu-clock");
+        for reader in ["script -e signal=SEGV", "script --trigger signal=SEGV"] {
+            assert!(
+                read(reader, &file).stderr.contains("no signals"),
+                "{reader}"
+            );
+            assert_eq!(read(reader, RELEASED).stderr, "");
+        }
+    }
+
+    #[test]
     fn a_perf_data_has_only_samples() {
         let (scratch, phases) = (Scratch::new(), program("phases"));
         let file = scratch.path("perf.data");

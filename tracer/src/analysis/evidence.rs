@@ -1,6 +1,6 @@
 //! What an answer is made from: the sources that a file has, and what those lost.
 
-use crate::model::{CallCoverage, Event, EventType, Kind, Losses, Lost, Sources};
+use crate::model::{CallCoverage, Event, EventType, Kind, LossSums, Lost, Sources};
 
 /// A source that an answer depends on.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -42,7 +42,7 @@ pub struct Evidence {
     /// No later event can show a source that is not known yet.
     is_settled: bool,
     has_exits: bool,
-    losses: Losses,
+    losses: LossSums,
 }
 
 impl Evidence {
@@ -52,7 +52,7 @@ impl Evidence {
             sources,
             is_settled: is_whole_list,
             has_exits: false,
-            losses: Losses::default(),
+            losses: LossSums::default(),
         }
     }
 

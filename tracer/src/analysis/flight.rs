@@ -6,8 +6,8 @@ use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
 use anyhow::Result;
 
 use crate::model::{
-    CallOutcome, Errno, Event, EventSink, EventType, Kind, Losses, Nanos, OwnedEvent, Pid, Request,
-    Tid,
+    CallOutcome, Errno, Event, EventSink, EventType, Kind, LossSums, Nanos, OwnedEvent, Pid,
+    Request, Tid,
 };
 
 /// Signals by which a process is asked to end. Death by any other is a crash.
@@ -46,7 +46,7 @@ pub struct FlightRecorder<S> {
     dump: Request,
     events: VecDeque<OwnedEvent>,
     /// Sums since the last report. A loss may have hidden a trigger, so none is forgotten.
-    losses: Losses,
+    losses: LossSums,
     crashes: VecDeque<Crash>,
     to_wall: u64,
     sink: S,
@@ -65,7 +65,7 @@ impl<S: EventSink> FlightRecorder<S> {
             settings,
             dump,
             events: VecDeque::new(),
-            losses: Losses::default(),
+            losses: LossSums::default(),
             crashes: VecDeque::new(),
             to_wall: 0,
             sink,

@@ -193,6 +193,13 @@ impl Profile {
         self.total
     }
 
+    /// Whether any stack goes beyond its innermost function.
+    pub fn has_callers(&self) -> bool {
+        let functions =
+            |it: &ProfileEntry| it.stack.frames().iter().filter(|it| !it.inlined).count();
+        self.entries.iter().any(|entry| functions(entry) > 1)
+    }
+
     /// What the stacks that stop short of their first frame account for.
     pub fn cut(&self) -> Weight {
         let mut sum = Weight::default();

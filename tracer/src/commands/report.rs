@@ -15,6 +15,7 @@ use crate::{
         profile::{Measure, Profile},
         profiler::ProfileKind,
     },
+    failure::warn,
     format::{
         annotation::Annotation,
         report::{Report, write_json, write_text},
@@ -81,6 +82,17 @@ pub fn run(options: ReportFlags) -> Result<u8> {
     reading::check_apart(output, file.path())?;
     let grouping = grouping(&options.sort, options.inline);
     let profile = reading::profile(file, options.profile, reading::needs_threads(&grouping))?;
+    let has_callers = profile.has_callers() || profile.total().count == 0;
+    if !has_callers && (options.callers || options.callees || options.children) {
+        let remedy = match profile.measure {
+            Measure::Samples { .. } => "record without --no-stacks, or perf record -g",
+            _ => "record -g",
+        };
+        let counted = profile.measure.counted();
+        warn(format_args!(
+            "the {counted} in this file have no stacks; try: {remedy}"
+        ));
+    }
     let trees = [
         (options.callers, Direction::Callers),
         (options.callees, Direction::Callees),

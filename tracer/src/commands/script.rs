@@ -64,8 +64,13 @@ fn question(view: &View) -> Question {
         Trigger::Errno(_) | Trigger::Longer(_) => Need::Calls,
     });
     let is_about_calls = view.summary.is_some() || view.filter.chooses_among_calls();
+    let is_about_signals = !matches!(view.filter.signals, 0 | u64::MAX);
+    let for_filters = [
+        is_about_calls.then_some(Need::Calls),
+        is_about_signals.then_some(Need::Signals),
+    ];
     let mut needs = Vec::new();
-    for need in for_triggers.chain(is_about_calls.then_some(Need::Calls)) {
+    for need in for_triggers.chain(for_filters.into_iter().flatten()) {
         if !needs.contains(&need) {
             needs.push(need);
         }

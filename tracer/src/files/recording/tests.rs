@@ -13,9 +13,9 @@ use crate::{
 };
 
 #[derive(Default)]
-struct Kept(Vec<(u64, Vec<u8>, Option<Stack>)>);
+struct RecordList(Vec<(u64, Vec<u8>, Option<Stack>)>);
 
-impl RecordSink for Kept {
+impl RecordSink for RecordList {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         self.0.push((
             record.header.time,
@@ -48,7 +48,7 @@ fn run() -> Run {
 }
 
 /// A chunk for each record.
-fn written(records: &Kept) -> Vec<u8> {
+fn written(records: &RecordList) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut recorder = Recorder::new(&mut bytes, &run(), None).unwrap();
     for (second, (time, body, stack)) in (1..).zip(&records.0) {
@@ -61,14 +61,14 @@ fn written(records: &Kept) -> Vec<u8> {
     bytes
 }
 
-fn read(bytes: &[u8]) -> Result<(Kept, Option<String>)> {
-    let mut kept = Kept::default();
+fn read(bytes: &[u8]) -> Result<(RecordList, Option<String>)> {
+    let mut kept = RecordList::default();
     let flaw = Recording::open(bytes)?.feed(&mut kept)?;
     Ok((kept, flaw))
 }
 
-fn three_records() -> Kept {
-    Kept(
+fn three_records() -> RecordList {
+    RecordList(
         (0..3)
             .map(|n| (n, vec![n as u8; 9], Some(stack_of(format!("f{n}")))))
             .collect(),
@@ -111,7 +111,7 @@ proptest! {
     fn records_and_stacks_come_back_as_they_were(
         records in prop::collection::vec((any::<u64>(), any::<Vec<u8>>(), prop::option::of(any_stack())), 0..6),
     ) {
-        let records = Kept([&records[..], &records].concat());
+        let records = RecordList([&records[..], &records].concat());
         let (found, flaw) = read(&written(&records)).unwrap();
         prop_assert_eq!((found.0, flaw), (records.0, None));
     }
@@ -195,7 +195,7 @@ fn a_small_file_cannot_fill_the_memory_with_tables() {
 #[test]
 fn stacks_still_resolve_after_the_tables_are_forgotten() {
     let stack = |n: u64| Some(stack_of(format!("{n:16000}")));
-    let records = Kept(
+    let records = RecordList(
         (0..3300)
             .chain([0])
             .map(|n| (n, Vec::new(), stack(n)))
@@ -225,6 +225,7 @@ fn the_layouts_of_version_1_do_not_change() {
         record::Wait: 40 { left: 0, woken: 8, waker: 16 }
         record::Fault: 32 { began: 0, address: 8, ip: 16, offset: 24 }
         record::Sample: 16 { ip: 0, period: 8 }
+        record::Uring: 24 { submitted: 0, user_data: 8, fd: 16, result: 20 }
         record::Place: 712 { inner_pid: 0, inner_tid: 4, cgroups: 8 }
         record::Lost: 8 { count: 0 }
         record::Clock: 8 { to_wall: 0 }
@@ -261,7 +262,8 @@ fn the_numbers_of_version_1_do_not_change() {
         record::waker { NONE = 0, TASK = 1, INTERRUPT = 2, SOFT_INTERRUPT = 3, UNKNOWN = 4 }
         record::wait_flag { WAKER = 7, BEGAN_EARLIER = 8, UNFINISHED = 16 }
         record::fault_flag { MAJOR = 1, MAPPED = 2, HEAP = 4, STACK = 8, SPECIAL = 16 }
-        record::cause { FULL = 0, SKIPPED = 1, INTERRUPTED = 2 }
+        record::cause { FULL = 0, SKIPPED = 1, INTERRUPTED = 2, THROTTLED = 3, UNFOLLOWED = 4 }
+        record::uring_flag { FIXED_FILE = 1, MORE = 2, UNSEEN = 4 }
         piece::kind {
             BYTES = 0, STRING = 1, FILE = 2, SITE = 3, SPENT = 4, EXEC_PATH = 5, EXEC_ARGS = 6,
             EXEC_ENV = 7, EXEC_COUNTS = 8
@@ -270,4 +272,27 @@ fn the_numbers_of_version_1_do_not_change() {
         piece::phase { ENTRY = 0, LATE = 1, EXIT = 2 }
         piece::file_flag { DELETED = 1, CUT = 2, PSEUDO = 4, SOCKET = 8 }
     }
+}
+
+#[test]
+fn the_sources_of_a_run_keep_their_names_and_may_be_added_to() {
+    let mut stored: serde_json::Value = facts::write(&run(), None).parse().unwrap();
+    let sources = |stored: &serde_json::Value| {
+        facts::read(stored.to_string().as_bytes())
+            .unwrap()
+            .0
+            .sources
+    };
+    assert_eq!(sources(&stored), None);
+    stored["sources"] = serde_json::json!({
+        "calls": "some", "waits": true, "minor_faults": true, "major_faults": true, "uring": true,
+        "samples": true, "stacks": true, "attached": true,
+    });
+    let written = Run {
+        sources: sources(&stored),
+        ..run()
+    };
+    assert_eq!(facts::write(&written, None), stored.to_string());
+    stored["sources"]["later"] = true.into();
+    assert_eq!(sources(&stored), written.sources);
 }

@@ -232,9 +232,9 @@ impl Kind<'_> {
 
 /// Sums of losses, one for each type and cause.
 #[derive(Clone, Debug, Default)]
-pub struct Losses(pub Vec<Lost>);
+pub struct LossSums(pub Vec<Lost>);
 
-impl Losses {
+impl LossSums {
     pub fn add(&mut self, lost: Lost) {
         let is_alike = |sum: &&mut Lost| (sum.kind, sum.cause) == (lost.kind, lost.cause);
         match self.0.iter_mut().find(is_alike) {
