@@ -109,10 +109,9 @@ mod host {
         assert_eq!(count as i64, ran.fact("operations"));
 
         let profile = json(&format!("export --format firefox -i {file}"));
+        let tid = ran.fact("pid").to_string();
         let mut threads = profile["threads"].as_array().unwrap().iter();
-        let thread = threads
-            .find(|it| it["tid"] == ran.fact("pid").to_string())
-            .unwrap();
+        let thread = threads.find(|it| it["tid"] == *tid).unwrap();
         let (markers, at) = (&thread["markers"], |index: &serde_json::Value| {
             index.as_u64().unwrap() as usize
         });

@@ -145,6 +145,13 @@ pub fn needs_escape(character: char) -> bool {
 
 /// `text` with Rust's escapes for whatever [`needs_escape`].
 pub fn printable(text: &str) -> String {
+    // With no early exit, this compiles to vector instructions.
+    if text
+        .bytes()
+        .fold(true, |all, byte| all & (b' '..=b'~').contains(&byte))
+    {
+        return text.to_owned();
+    }
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if needs_escape(character) {
