@@ -26,7 +26,7 @@ const FAULTS: [i32; 7] = [
 const CRASHES: usize = 64;
 
 #[derive(Clone, Debug)]
-pub struct Flight {
+pub struct FlightSettings {
     /// How many events to keep, the trigger among them.
     pub last: usize,
     pub triggers: Vec<Trigger>,
@@ -42,7 +42,7 @@ pub enum Trigger {
 }
 
 pub struct FlightRecorder<S> {
-    settings: Flight,
+    settings: FlightSettings,
     dump: Request,
     events: VecDeque<OwnedEvent>,
     /// Sums since the last report. A loss may have hidden a trigger, so none is forgotten.
@@ -60,7 +60,7 @@ struct Crash {
 }
 
 impl<S: EventSink> FlightRecorder<S> {
-    pub fn new(settings: Flight, dump: Request, sink: S) -> Self {
+    pub fn new(settings: FlightSettings, dump: Request, sink: S) -> Self {
         Self {
             settings,
             dump,

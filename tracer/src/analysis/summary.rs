@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug)]
-pub struct Summarise {
+pub struct SummarySettings {
     /// Nothing else is shown.
     pub only: bool,
     pub by_thread: bool,
@@ -42,7 +42,7 @@ pub enum SummaryOrder {
 }
 
 pub struct Summariser<S> {
-    settings: Summarise,
+    settings: SummarySettings,
     /// By thread, or all under `None`.
     tables: BTreeMap<Option<Tid>, SummaryTable>,
     /// When this period began, and what the wall clock read then.
@@ -76,7 +76,7 @@ struct RowCounts {
 }
 
 impl<S: EventSink> Summariser<S> {
-    pub fn new(settings: Summarise, run: &Run, sink: S) -> Self {
+    pub fn new(settings: SummarySettings, run: &Run, sink: S) -> Self {
         let tables = BTreeMap::new();
         Self {
             settings,

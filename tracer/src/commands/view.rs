@@ -18,7 +18,7 @@ use crate::{
     writer::{
         destination::{Destination, OutputName},
         printer::Printer,
-        split::Split,
+        split::FilePerThread,
     },
 };
 
@@ -34,7 +34,7 @@ pub fn open(
             view,
             run,
             requests,
-            Split::new(
+            FilePerThread::new(
                 path.clone(),
                 *append,
                 Box::new(formats(view, run, false)),

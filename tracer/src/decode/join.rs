@@ -4,7 +4,7 @@
 use rtrace_ebpf::record::{Clock, Identity, Place, call_flag, kind};
 use rustc_hash::FxHashMap;
 
-use super::{calls, parts::Parts, wall::WallClock};
+use super::{calls, parts::CallParts, wall::WallClock};
 use crate::model::{Comm, EventType, Nanos, Pid, Record, Run, Task, Tid, container_id};
 
 /// All that is needed to decode one record.
@@ -103,7 +103,7 @@ struct KnownThreads(FxHashMap<Tid, KnownThread>);
 #[derive(Default)]
 struct KnownThread {
     task: Task,
-    parts: Parts,
+    parts: CallParts,
     is_detached: bool,
 }
 

@@ -10,14 +10,14 @@ const MOST: usize = 8 * BYTE_BUDGET as usize;
 type CallId = (u64, u32);
 
 #[derive(Default)]
-pub struct Parts {
+pub struct CallParts {
     call: CallId,
     pieces: Vec<u8>,
     /// Where the last piece starts.
     last: usize,
 }
 
-impl Parts {
+impl CallParts {
     #[inline]
     pub fn belong_to(&self, call: CallId) -> bool {
         !self.pieces.is_empty() && self.call == call

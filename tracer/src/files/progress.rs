@@ -11,7 +11,7 @@ use crate::failure;
 const FIRST: Duration = Duration::from_millis(500);
 const THEN: Duration = Duration::from_millis(200);
 
-pub struct Progress {
+pub struct ProgressFile {
     file: File,
     length: u64,
     position: u64,
@@ -20,7 +20,7 @@ pub struct Progress {
     is_shown: bool,
 }
 
-impl Progress {
+impl ProgressFile {
     /// `length` is 0 for a pipe.
     pub fn new(file: File, length: u64, is_wanted: bool) -> Self {
         Self {
@@ -33,7 +33,7 @@ impl Progress {
     }
 }
 
-impl Read for Progress {
+impl Read for ProgressFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read(buffer)?;
         self.position += count as u64;
@@ -45,14 +45,14 @@ impl Read for Progress {
     }
 }
 
-impl Seek for Progress {
+impl Seek for ProgressFile {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.position = self.file.seek(to)?;
         Ok(self.position)
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressFile {
     fn drop(&mut self) {
         if self.is_shown {
             failure::clear_progress();

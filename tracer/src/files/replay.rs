@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{
     perf_data::{self, PerfData},
-    progress::Progress,
+    progress::ProgressFile,
     recording::{self, CapturedDetail, Recording},
 };
 use crate::{
@@ -26,7 +26,7 @@ pub struct Replay {
 
 enum ReplayInput {
     Ours(Box<Recording<Box<dyn Read>>>),
-    Perfs(Box<PerfData<BufReader<Progress>>>),
+    Perfs(Box<PerfData<BufReader<ProgressFile>>>),
 }
 
 impl Replay {
@@ -128,7 +128,7 @@ fn open(
         path
     })?;
     let metadata = file.metadata()?;
-    let mut file = Progress::new(file, metadata.len(), shows_progress);
+    let mut file = ProgressFile::new(file, metadata.len(), shows_progress);
     let mut start = Vec::new();
     file.by_ref().take(8).read_to_end(&mut start)?;
     let remedy = "a file from `rtrace record` or `perf record`";

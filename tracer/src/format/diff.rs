@@ -14,7 +14,7 @@ use super::{
 use crate::{
     analysis::{
         call_graph::GroupKey,
-        diff::{CallChange, Change, Divergence, Divergences, Outcomes},
+        diff::{CallChange, Divergence, Divergences, Outcomes, RowChange},
         profile::Profile,
     },
     failure::printable,
@@ -33,7 +33,7 @@ pub struct Diff<'a> {
 pub struct ProfileDiff<'a> {
     pub profiles: [&'a Profile; 2],
     pub columns: &'a [GroupKey],
-    pub changes: Vec<Change>,
+    pub changes: Vec<RowChange>,
     /// What the first profile was multiplied by.
     pub scale: f64,
 }
@@ -71,7 +71,7 @@ impl Diff<'_> {
             writeln!(out, "# A is scaled by {:.3}, to the total of B", diff.scale)?;
         }
         let show = |value| amount(&diff.profiles[0].measure, value);
-        let cells = |change: &Change| {
+        let cells = |change: &RowChange| {
             let [before, after] = change.own;
             let ratio = match (before, after) {
                 (0, 0) => String::new(),

@@ -16,7 +16,7 @@ use crate::{
     model::{Event, EventSink, Exit, Kind, Nanos, Requests, Tid},
 };
 
-pub struct Split {
+pub struct FilePerThread {
     prefix: PathBuf,
     append: bool,
     format: Box<dyn Fn() -> Box<dyn Format>>,
@@ -28,7 +28,7 @@ pub struct Split {
     closed: FxHashSet<Option<Tid>>,
 }
 
-impl Split {
+impl FilePerThread {
     pub fn new(
         prefix: PathBuf,
         append: bool,
@@ -83,7 +83,7 @@ impl Split {
     }
 }
 
-impl EventSink for Split {
+impl EventSink for FilePerThread {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let tid = event.task.map(|task| task.tid);
         self.printer(tid)?.event(event)?;

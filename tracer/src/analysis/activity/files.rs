@@ -25,7 +25,7 @@ const OTHERS: &[u8] = b"(other files)";
 /// Appends the name of an open file.
 pub type Naming = fn(&mut Vec<u8>, &OpenFile<'_>);
 
-pub struct Files {
+pub struct FileActivity {
     naming: Naming,
     name: Vec<u8>,
     totals: FxHashMap<Vec<u8>, FileTotals>,
@@ -42,7 +42,7 @@ struct FileTotals {
 
 /// What a call does with one of its descriptors.
 #[derive(Clone, Copy, Eq, PartialEq)]
-enum Use {
+enum DescriptorUse {
     Read,
     Write,
     Other,
@@ -50,7 +50,7 @@ enum Use {
     Base,
 }
 
-impl Files {
+impl FileActivity {
     pub fn new(naming: Naming) -> Self {
         Self {
             naming,
@@ -63,7 +63,7 @@ impl Files {
         let call = &syscall.call;
         let bytes = call.result.unwrap_or(0).max(0).unsigned_abs();
         for (descriptor, &used) in call.descriptors().zip(uses(call)) {
-            let Some(file) = descriptor.file.filter(|_| used != Use::Base) else {
+            let Some(file) = descriptor.file.filter(|_| used != DescriptorUse::Base) else {
                 continue;
             };
             self.name.clear();
@@ -75,8 +75,8 @@ impl Files {
                 None => self.totals.entry(self.name.clone()).or_default(),
             };
             totals.calls += 1;
-            totals.read += bytes * u64::from(used == Use::Read);
-            totals.written += bytes * u64::from(used == Use::Write);
+            totals.read += bytes * u64::from(used == DescriptorUse::Read);
+            totals.written += bytes * u64::from(used == DescriptorUse::Write);
             totals.time += syscall.took.unwrap_or_default();
             totals.callers.add(task, stack);
         }
@@ -100,21 +100,21 @@ impl Files {
 }
 
 /// In the order of [`Call::descriptors`].
-fn uses(call: &Call<'_>) -> &'static [Use] {
+fn uses(call: &Call<'_>) -> &'static [DescriptorUse] {
     match call.name {
         "read" | "readv" | "pread64" | "preadv" | "preadv2" | "recv" | "recvfrom" | "recvmsg"
-        | "getdents" | "getdents64" => &[Use::Read],
+        | "getdents" | "getdents64" => &[DescriptorUse::Read],
         "write" | "writev" | "pwrite64" | "pwritev" | "pwritev2" | "send" | "sendto"
-        | "sendmsg" => &[Use::Write],
-        "sendfile" | "sendfile64" => &[Use::Write, Use::Read],
-        "splice" | "tee" | "copy_file_range" => &[Use::Read, Use::Write],
-        "open" | "creat" => &[Use::Other],
-        "openat" | "openat2" => &[Use::Base, Use::Other],
+        | "sendmsg" => &[DescriptorUse::Write],
+        "sendfile" | "sendfile64" => &[DescriptorUse::Write, DescriptorUse::Read],
+        "splice" | "tee" | "copy_file_range" => &[DescriptorUse::Read, DescriptorUse::Write],
+        "open" | "creat" => &[DescriptorUse::Other],
+        "openat" | "openat2" => &[DescriptorUse::Base, DescriptorUse::Other],
         // Not the descriptors inside arguments: `poll` does nothing to those.
         _ => match call.args.nodes.first().map(|node| node.value) {
             Some(Value::Descriptor {
                 fd, base: false, ..
-            }) if fd.0 >= 0 => &[Use::Other],
+            }) if fd.0 >= 0 => &[DescriptorUse::Other],
             _ => &[],
         },
     }

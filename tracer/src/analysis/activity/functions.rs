@@ -27,9 +27,9 @@ pub const TABLE: ActivityTable = ActivityTable {
 const FAINT: f64 = 5.0;
 const DEEPEST: usize = 16;
 
-pub struct Functions(Profile);
+pub struct FunctionActivity(Profile);
 
-impl Default for Functions {
+impl Default for FunctionActivity {
     fn default() -> Self {
         Self(Profile::new(profile::Measure::Samples {
             event: String::new(),
@@ -38,7 +38,7 @@ impl Default for Functions {
     }
 }
 
-impl Functions {
+impl FunctionActivity {
     pub fn add(&mut self, stack: Option<&Stack>, period: u64) {
         let stack = stack.cloned().unwrap_or_else(|| Stack::new([], None));
         self.0.add(&Owner::default(), &stack, period);

@@ -10,7 +10,9 @@ mod threads;
 
 use anyhow::Result;
 
-use self::{calls::CallActivity, files::Files, functions::Functions, threads::ThreadLoads};
+use self::{
+    calls::CallActivity, files::FileActivity, functions::FunctionActivity, threads::ThreadLoads,
+};
 pub use self::{
     files::Naming,
     snapshot::{
@@ -38,9 +40,9 @@ pub struct ActivityMonitor<W> {
     /// When this interval began: not before the first word from the trace.
     began: Option<Nanos>,
     lost: u64,
-    functions: Functions,
+    functions: FunctionActivity,
     calls: CallActivity,
-    files: Files,
+    files: FileActivity,
     threads: ThreadLoads,
 }
 
@@ -51,9 +53,9 @@ impl<W: Watcher> ActivityMonitor<W> {
             interval,
             began: None,
             lost: 0,
-            functions: Functions::default(),
+            functions: FunctionActivity::default(),
             calls: CallActivity::default(),
-            files: Files::new(naming),
+            files: FileActivity::new(naming),
             threads: ThreadLoads::default(),
         }
     }

@@ -17,14 +17,14 @@ use crate::model::{Event, EventSink, Kind, Nanos, Syscall, Task};
 
 /// Each pair has the first run's figure, and then the second's.
 #[derive(Debug)]
-pub struct Change {
+pub struct RowChange {
     pub key: Key,
     pub own: [u64; 2],
     pub total: [u64; 2],
 }
 
 /// The rows of either graph, greatest change first. The first one's are multiplied by `scale`.
-pub fn changes(graphs: [&CallGraph; 2], scale: f64) -> Vec<Change> {
+pub fn changes(graphs: [&CallGraph; 2], scale: f64) -> Vec<RowChange> {
     let mut found = BTreeMap::<&Key, ([u64; 2], [u64; 2])>::new();
     for (side, graph) in graphs.into_iter().enumerate() {
         let scaled = |value: u64| match side {
@@ -36,7 +36,7 @@ pub fn changes(graphs: [&CallGraph; 2], scale: f64) -> Vec<Change> {
             (own[side], total[side]) = (scaled(row.own.value), scaled(row.total.value));
         }
     }
-    let change = |(key, (own, total)): (&Key, _)| Change {
+    let change = |(key, (own, total)): (&Key, _)| RowChange {
         key: key.clone(),
         own,
         total,

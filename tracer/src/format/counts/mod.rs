@@ -7,7 +7,7 @@ mod table;
 
 use anyhow::Result;
 
-use super::{LineOutput, json::Stream};
+use super::{LineOutput, json::JsonStream};
 use crate::{
     analysis::counts::CountReport,
     model::{Nanos, Run},
@@ -23,7 +23,7 @@ pub enum CountStyle {
 pub struct CountPrinter {
     style: CountStyle,
     destination: Box<dyn LineOutput>,
-    stream: Stream,
+    stream: JsonStream,
     /// When the run began, since 1970.
     wall: Nanos,
     has_printed: bool,
@@ -34,7 +34,7 @@ impl CountPrinter {
         Self {
             style,
             destination: Box::new(destination),
-            stream: Stream::new(run),
+            stream: JsonStream::new(run),
             wall: run.wall,
             has_printed: false,
         }

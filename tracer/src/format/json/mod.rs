@@ -10,7 +10,7 @@ mod stream;
 use serde_json::json;
 
 use self::stream::StreamCounts;
-pub use self::{labels::Labels, stream::Stream};
+pub use self::{labels::Labels, stream::JsonStream};
 use super::{
     Format,
     event::{
@@ -28,7 +28,7 @@ use crate::{
 };
 
 pub struct JsonFormat {
-    stream: Stream,
+    stream: JsonStream,
     /// As they were before the last event.
     earlier: StreamCounts,
     context: JsonContext,
@@ -38,7 +38,7 @@ impl JsonFormat {
     /// `descriptors` is how much is shown of those that were described.
     pub fn new(run: &Run, detail: &Detail, descriptors: Descriptors) -> Self {
         Self {
-            stream: Stream::new(run),
+            stream: JsonStream::new(run),
             earlier: StreamCounts::default(),
             context: JsonContext {
                 values: JsonValues::new(detail, descriptors),

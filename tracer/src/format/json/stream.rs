@@ -26,7 +26,7 @@ pub(super) struct StreamCounts {
     lost: u64,
 }
 
-pub struct Stream {
+pub struct JsonStream {
     run: Run,
     pub(super) counts: StreamCounts,
     /// The members that every line has besides.
@@ -37,7 +37,7 @@ pub struct Stream {
     task: (Option<Task>, Vec<u8>),
 }
 
-impl Stream {
+impl JsonStream {
     pub fn new(run: &Run) -> Self {
         Self {
             run: run.clone(),

@@ -1,7 +1,7 @@
 //! The flags of the flight recorder.
 
 use crate::{
-    analysis::flight::{Flight, Trigger},
+    analysis::flight::{FlightSettings, Trigger},
     commands::flags::{qualifiers, values},
     failure::Failure,
 };
@@ -20,12 +20,12 @@ pub struct FlightFlags {
 }
 
 impl FlightFlags {
-    pub fn settle(self) -> Result<Option<Flight>, Failure> {
+    pub fn settle(self) -> Result<Option<FlightSettings>, Failure> {
         if self.last.is_none() && self.trigger.is_empty() {
             return Ok(None);
         }
         let conditions = self.trigger.iter().flat_map(|list| list.split(','));
-        Ok(Some(Flight {
+        Ok(Some(FlightSettings {
             last: self.last.unwrap_or(DEFAULT_LAST) as usize,
             triggers: conditions
                 .filter_map(|text| trigger(text).transpose())

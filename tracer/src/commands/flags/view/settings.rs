@@ -1,7 +1,9 @@
 //! What the flags come to.
 
 use crate::{
-    analysis::{filter::Filter, flight::Flight, rate_limit::RateLimit, summary::Summarise},
+    analysis::{
+        filter::Filter, flight::FlightSettings, rate_limit::RateLimit, summary::SummarySettings,
+    },
     format::{columns::LineOptions, json::Labels},
     syscall::Detail,
     writer::{destination::OutputName, rotation::Rotation},
@@ -22,10 +24,10 @@ pub struct View {
     pub labels: Labels,
     pub rate_limit: Option<RateLimit>,
     pub color: Color,
-    pub summary: Option<Summarise>,
+    pub summary: Option<SummarySettings>,
     /// Only the account of each thread's time.
     pub why: bool,
-    pub flight: Option<Flight>,
+    pub flight: Option<FlightSettings>,
     /// No notice of attaching.
     pub quiet: bool,
     /// What to tell the user before the trace.

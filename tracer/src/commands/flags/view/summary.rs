@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    analysis::summary::{Summarise, SummaryOrder},
+    analysis::summary::{SummaryOrder, SummarySettings},
     commands::flags::values,
     failure::Failure,
 };
@@ -35,9 +35,9 @@ pub struct SummaryFlags {
 }
 
 impl SummaryFlags {
-    pub fn settle(self) -> Result<Option<Summarise>, Failure> {
+    pub fn settle(self) -> Result<Option<SummarySettings>, Failure> {
         if self.summary_only || self.summary {
-            return Ok(Some(Summarise {
+            return Ok(Some(SummarySettings {
                 only: self.summary_only,
                 by_thread: self.per_thread,
                 order: self.order.unwrap_or_default(),
