@@ -237,3 +237,27 @@ mod host {
         );
     }
 }
+
+#[test]
+fn a_target_that_exits_during_a_profile_still_gives_it() {
+    let scratch = Scratch::new();
+    let target = Process::start(&mut command(&[&program("busy"), &scratch.path("log")]));
+    let server = Server::start(&format!("--max-seconds 999 -p {}", target.pid()), &[]);
+    let mut pending = server.send("profile?seconds=999", "Host: localhost");
+    let threads = format!("/proc/{}/task", server.rtrace.pid());
+    wait_until("the profile to begin", || {
+        let names = fs::read_dir(&threads).unwrap().flatten();
+        names
+            .filter_map(|it| fs::read(it.path().join("comm")).ok())
+            .any(|name| name == b"rtrace-end\n")
+    });
+    drop(target);
+    let mut answer = Vec::new();
+    pending.read_to_end(&mut answer).unwrap();
+    assert!(
+        answer.starts_with(b"HTTP/1.1 200"),
+        "{}",
+        answer.escape_ascii()
+    );
+    server.rtrace.finish().succeeded();
+}

@@ -73,10 +73,7 @@ mod host {
     use rustix::process::{Pid, Signal, kill_process};
 
     use super::*;
-    use crate::harness::{binary, shell, wait_for};
-
-    /// A tmux server with one 80×24 pane, which runs `rtrace top` and then says how it was left.
-    struct Terminal(Scratch);
+    use crate::harness::{Terminal, binary, shell};
 
     impl Terminal {
         fn start(options: &str) -> Self {
@@ -91,38 +88,11 @@ mod host {
             terminal
         }
 
-        fn tmux(&self, words: &[&str]) -> String {
-            let mut tmux = command(&["tmux", "-u", "-f/dev/null", "-S", &self.0.path("socket")]);
-            String::from_utf8_lossy(&tmux.args(words).output().unwrap().stdout).into_owned()
-        }
-
-        fn press(&self, keys: &[&str]) {
-            self.tmux(&[&["send-keys"], keys].concat());
-        }
-
-        #[track_caller]
-        fn wait_until(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
-            wait_for(what, || {
-                Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| holds(screen))
-            })
-        }
-
-        #[track_caller]
-        fn wait_for(&self, text: &str) -> String {
-            self.wait_until(text, |screen| screen.contains(text))
-        }
-
         #[track_caller]
         fn expect_restored(&self, status: u8) {
             self.wait_for(&format!("restored, status {status}"));
             let modes = self.tmux(&["display", "-p", "#{alternate_on} #{cursor_flag}"]);
             assert_eq!(modes, "0 1\n");
-        }
-    }
-
-    impl Drop for Terminal {
-        fn drop(&mut self) {
-            self.tmux(&["kill-server"]);
         }
     }
 

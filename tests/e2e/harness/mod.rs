@@ -6,10 +6,12 @@
 mod compile;
 mod process;
 mod puppet;
+mod terminal;
 mod trace;
 
 pub use process::{Finished, Process, facts};
 pub use puppet::Puppet;
+pub use terminal::Terminal;
 pub use trace::{Live, Trace, address, began, line_with, lists, now, text_trace, trace};
 
 use std::path::Path;

@@ -174,7 +174,8 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
         });
         drain.mark_end();
         let hurry_at = Instant::now() + PRINT_GRACE;
-        let is_hurried = is_interrupted(&self.lifetime.status()) || self.hurry.is_made();
+        let status = self.lifetime.status();
+        let is_hurried = is_interrupted(&status) || status.is_insistent;
         let ended = engines.end(if is_hurried {
             SCAN_GRACE
         } else {

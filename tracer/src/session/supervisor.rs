@@ -35,14 +35,18 @@ const ECHO: Duration = Duration::from_millis(50);
 const KEY_EFFECT: Duration = Duration::from_secs(2);
 /// How long the command may take over a signal before the user is told what rtrace waits for.
 const SILENT_WAIT: Duration = Duration::from_secs(5);
-/// After the second signal, how long rtrace has to end in good order.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// After the second signal: how long the backlog is still printed, and how long rtrace has to end in
+/// good order.
+const LAST_PRINTING: Duration = Duration::from_millis(400);
+const LAST_CHANCE: Duration = Duration::from_millis(1500);
 
 /// How the run stands.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RunStatus {
     /// The latest that asked for the end.
     pub signal: Option<i32>,
+    /// It was not the first.
+    pub is_insistent: bool,
     pub is_timed_out: bool,
     pub command: CommandStatus,
 }
@@ -87,6 +91,7 @@ pub struct Supervisor {
     last_request: Option<Instant>,
     timeout_at: Option<Instant>,
     explain_at: Option<Instant>,
+    hurry_at: Option<Instant>,
     exit_at: Option<Instant>,
 }
 
@@ -127,6 +132,7 @@ impl Supervisor {
             last_request: None,
             timeout_at: None,
             explain_at: None,
+            hurry_at: None,
             exit_at: None,
         })
     }
@@ -146,6 +152,7 @@ impl Supervisor {
                 () = due(&mut self.explain_at), if self.command.is_some() => {
                     say("waiting for the command to end; a second signal to rtrace leaves it running");
                 }
+                () = due(&mut self.hurry_at) => self.requests.hurry.make(clock::now()),
                 () = due(&mut self.exit_at) => {
                     say("ended by a second signal, so the output is incomplete");
                     process::exit(128 + self.status.borrow().signal.unwrap_or(libc::SIGTERM));
@@ -221,7 +228,7 @@ impl Supervisor {
                     .command
                     .take()
                     .inspect(|command| command.signal(number));
-                self.requests.hurry.make(clock::now());
+                self.hurry_at.get_or_insert(now + LAST_PRINTING);
                 self.exit_at.get_or_insert(now + LAST_CHANCE);
             }
             None => {
@@ -234,6 +241,7 @@ impl Supervisor {
         self.last_request = Some(now);
         self.status.send_modify(|status| {
             status.signal = Some(number);
+            status.is_insistent = self.exit_at.is_some();
             if left.is_some() {
                 status.command = CommandStatus::Left(128 + number as u8);
             }

@@ -45,6 +45,7 @@ const TOOLS: &[Tool] = &[
     // Not gcc-multilib, which conflicts with cross compilers.
     tool("gcc-12-multilib", "test -f \"$(gcc -m32 -print-file-name=libc.a)\"", Users::Anywhere(&["compat", "stacked32"])),
     tool("jq", "command -v jq", Users::OnHost(&["jq"])),
+    tool("less", "command -v less", Users::OnHost(&["less"])),
     tool(
         "linux-libc-dev-amd64-cross linux-libc-dev-arm64-cross",
         "test -d /usr/x86_64-linux-gnu/include && test -d /usr/aarch64-linux-gnu/include",

@@ -6,7 +6,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use tempfile::TempDir;
 
 use super::*;
-use crate::failure;
+use crate::{failure, kernel::perf::OpenRequest};
 
 const PMUS: &[(&str, &str)] = &[
     ("cpu/type", "4"),
@@ -108,6 +108,32 @@ fn a_generic_event_reaches_every_kind_of_core() {
         .on_each_kind_of_core();
     let configs: Vec<_> = specs.iter().map(|spec| spec.config[0]).collect();
     assert_eq!(configs, [10 << 32 | 1, 4 << 32 | 1]);
+}
+
+#[test]
+fn each_cpu_samples_with_its_own_pmu_or_lets_an_old_kernel_choose() {
+    let (catalog, _sysfs) = machine(&[
+        ("armv8_cortex_a55/type", "8"),
+        ("armv8_cortex_a55/cpus", "0-1"),
+        ("armv8_cortex_a76/type", "9"),
+        ("armv8_cortex_a76/cpus", "2"),
+    ]);
+    let cycles = catalog.parse_one("cycles:P").unwrap();
+    for (cpu, pmu) in [(0, 8), (1, 8), (2, 9)] {
+        let first = OpenRequest::new(&cycles).cpu(cpu);
+        let tries = std::iter::successors(Some(first), OpenRequest::fallback);
+        let tries: Vec<_> = tries
+            .map(|it| (it.attr.config >> 32, it.attr.precise_ip()))
+            .collect();
+        assert_eq!(
+            tries,
+            [pmu, 0]
+                .map(|pmu| [3, 2, 1, 0].map(|precision| (pmu, precision)))
+                .concat()
+        );
+    }
+    let refusal = failure::describe(&catalog.parse("r11").unwrap_err().into());
+    assert!(refusal.contains("try: armv8_cortex_a55/r11/"), "{refusal}");
 }
 
 #[test]
