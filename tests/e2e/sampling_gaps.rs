@@ -45,6 +45,37 @@ fn a_precise_event_is_sampled_in_every_way() {
     }
 }
 
+#[test]
+fn every_hit_of_a_tracepoint_is_a_sample() {
+    let (scratch, event) = (Scratch::new(), "syscalls:sys_enter_write");
+    let pingpong = [&*program("pingpong"), "2500"];
+    // Each side writes once a round, and the parent once more to report.
+    let hits = |trace: Trace| {
+        assert!(trace.of("lost").is_empty(), "{:?}", trace.of("lost"));
+        let periods = trace
+            .of("sample")
+            .into_iter()
+            .map(|sample| sample["period"].as_i64().unwrap());
+        (periods.clone().count(), periods.sum::<i64>())
+    };
+    for way in WAYS {
+        let (file, _) = record(&scratch, "data", &format!("-e {event} {way}"), &pingpong);
+        assert!(has_frame(&replay(&file), "sample", "main"));
+        assert_eq!(hits(replay(&file)), (5001, 5001));
+    }
+    let live = |rate| {
+        hits(Live::start(&format!("--no-syscalls --sample={event} {rate}"), &pingpong).finish())
+    };
+    assert_eq!(live(""), (5001, 5001));
+    assert!(matches!(live("--period 1000"), (4, 4000) | (5, 5000)));
+    let top = run(
+        "top --plain -d 100ms -n 5 -e sched:sched_switch",
+        &[&program("busy"), &scratch.path("log")],
+    )
+    .succeeded();
+    assert!(top.stdout.contains("schedule"), "{}", top.stdout);
+}
+
 mod host {
     use std::os::unix::fs::{PermissionsExt, chown};
 

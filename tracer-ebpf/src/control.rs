@@ -18,6 +18,9 @@ layouts! {
         pub measured: u64,
         /// Signals to leave out, from bit 0 for signal 1.
         pub hidden_signals: u64,
+        /// A tracepoint is sampled once this many hits and nanoseconds have passed on its CPU.
+        pub hits_per_sample: u64,
+        pub nanos_per_sample: u64,
         /// On x86-64: from a CPU's run queue to its preemption count. 0 if not known.
         pub queue_to_preempt_count: i64,
         /// The bits of the preemption count that mean a hard interrupt.

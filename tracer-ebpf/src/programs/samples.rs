@@ -1,6 +1,14 @@
-//! Overflows of a PMU counter or a clock.
+//! Samples: overflows of a PMU counter or a clock, and hits of a tracepoint.
 
-use aya_ebpf::{EbpfContext, macros::perf_event, programs::PerfEventContext};
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated as helpers,
+    macros::{map, perf_event, tracepoint},
+    maps::PerCpuArray,
+    programs::{PerfEventContext, TracePointContext},
+};
 use rtrace_ebpf::{
     control::{option, role},
     record::{Header, Identity, Sample, kind},
@@ -15,15 +23,62 @@ use crate::kernel::{
     task::KernelTask,
 };
 
+#[repr(C)]
+struct SinceLastSample {
+    hits: u64,
+    time: u64,
+}
+
+#[map]
+static SINCE_SAMPLE: PerCpuArray<SinceLastSample> = PerCpuArray::with_max_entries(1, 0);
+
 #[perf_event]
 fn sample(context: PerfEventContext) -> u32 {
+    if is_traced(KernelTask::current()) {
+        let (ip, period) = (overflow::ip(&context), overflow::period(&context));
+        send(Sample { ip, period }, context.as_ptr());
+    }
+    0
+}
+
+/// A program on a tracepoint's perf event runs at every hit, in any task, whatever the event's own
+/// period and target. It must return 1, or the hit is withheld from other people's events too.
+#[tracepoint]
+fn sample_hit(context: TracePointContext) -> u32 {
     let task = KernelTask::current();
-    if !state::of(task).map_or_else(
+    if let Some(since) = SINCE_SAMPLE.get_ptr_mut(0)
+        && is_traced(task)
+    {
+        // SAFETY: the value is this CPU's, and the kernel does not nest such programs.
+        let (since, time) = (unsafe { &mut *since }, now());
+        since.hits += 1;
+        if since.hits >= config!(hits_per_sample) && time - since.time >= config!(nanos_per_sample)
+        {
+            let mut ip = 0_u64;
+            // SAFETY: the verifier checks the context and the room.
+            unsafe { helpers::bpf_get_stack(context.as_ptr(), (&raw mut ip).cast(), 8, 0) };
+            // A syscall's tracepoints have no kernel frames.
+            if ip == 0 {
+                ip = task.registers().read(at!(regs_ip));
+            }
+            let period = since.hits;
+            *since = SinceLastSample { hits: 0, time };
+            send(Sample { ip, period }, context.as_ptr());
+        }
+    }
+    1
+}
+
+#[inline(always)]
+fn is_traced(task: KernelTask) -> bool {
+    state::of(task).map_or_else(
         || state::is_in_fallback(task),
         |state| state.role == role::TRACED,
-    ) {
-        return 0;
-    }
+    )
+}
+
+#[inline(always)]
+fn send(body: Sample, context: *mut c_void) {
     let mut record = FixedRecord {
         header: Header {
             time: now(),
@@ -36,16 +91,12 @@ fn sample(context: PerfEventContext) -> u32 {
             flags: 0,
             code: cpu(),
         },
-        body: Sample {
-            ip: overflow::ip(&context),
-            period: overflow::period(&context),
-        },
+        body,
     };
-    task.identify(&mut record.header.task);
+    KernelTask::current().identify(&mut record.header.task);
     let ring = OutputRing::samples();
     if on(option::SAMPLE_STACKS) {
-        snapshot::of_current(ring, &record.header, context.as_ptr());
+        snapshot::of_current(ring, &record.header, context);
     }
     ring.send(&record, ring.is_filling());
-    0
 }

@@ -63,8 +63,14 @@ impl Engines {
         // a set-uid program.
         let loses_events =
             targets.is_command() && command.is_some_and(HeldCommand::gains_privilege);
-        let is_inherited = matches!(target, PerfTarget::Command(_)) && !loses_events;
-        let ebpf_is_better = has_stacks && loses_events && requirements::privilege().is_ok();
+        // In perf's ring each sample takes the room of the largest stack, and a burst of hits finds none.
+        let has_bursts = settings
+            .samples
+            .as_ref()
+            .is_some_and(|it| it.event.is_tracepoint());
+        let is_inherited = matches!(target, PerfTarget::Command(_)) && !loses_events && !has_bursts;
+        let ebpf_is_better =
+            has_stacks && (loses_events || has_bursts) && requirements::privilege().is_ok();
         let mut sources: Vec<Box<dyn Source>> = vec![Box::new(ClockSource::new()?)];
         let (ebpf, plans, diagnostics) = match settings.samples.clone() {
             Some(sampling)

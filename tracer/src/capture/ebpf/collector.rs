@@ -6,7 +6,10 @@ use rtrace_ebpf::control::Config;
 use crate::{
     capture::{perf::PerfTarget, source::Source},
     failure::Failure,
-    kernel::{ebpf::EbpfObject, perf::Sampling},
+    kernel::{
+        ebpf::EbpfObject,
+        perf::{EventSpec, Sampling},
+    },
 };
 
 /// One for each kind of event. Only those that a run wants exist, since each attached program slows
@@ -51,6 +54,8 @@ pub struct Probe {
 pub enum ProbeSite {
     Tracepoint(&'static str),
     PerfEvent(Sampling, PerfTarget),
+    /// Any tracepoint, with no access to its arguments.
+    EveryHit(EventSpec),
 }
 
 /// What is lost when the kernel skips a program, as it does with one that is already running on

@@ -114,6 +114,9 @@ impl EbpfEngine {
                 ProbeSite::Tracepoint(name) => {
                     attached.push((object.attach(program, name)?, if_skipped))
                 }
+                ProbeSite::EveryHit(event) => {
+                    attached.push((object.attach_to_hits(program, &event)?, if_skipped))
+                }
                 ProbeSite::PerfEvent(sampling, target) => {
                     let output = EventOutput::Program(sampling, object.for_perf_events(program)?);
                     events.push(EventPlan { target, output });
@@ -158,6 +161,7 @@ impl EbpfEngine {
 fn hook(probe: &Probe) -> Hook<'static> {
     match probe.site {
         ProbeSite::Tracepoint(name) => Hook::Tracepoint(name),
+        ProbeSite::EveryHit(_) => Hook::TracepointEvent,
         ProbeSite::PerfEvent(..) => Hook::PerfEvents,
     }
 }

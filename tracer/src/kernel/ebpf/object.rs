@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf, Endianness, VerifierLogLevel,
     maps::Map,
-    programs::{self, BtfTracePoint, Iter, PerfEvent, ProgramError},
+    programs::{self, BtfTracePoint, Iter, PerfEvent, ProgramError, TracePoint},
 };
 use rtrace_ebpf::{OBJECT, control::Config};
 use zerocopy::IntoBytes;
@@ -17,7 +17,10 @@ use super::{
     diagnostics::{self, note},
     layout, loader, requirements,
 };
-use crate::failure::Failure;
+use crate::{
+    failure::Failure,
+    kernel::perf::{EventSpec, OpenRequest},
+};
 
 /// How much of the end of the verifier's log `--debug` shows.
 const LOG_LINES: usize = 60;
@@ -27,6 +30,8 @@ const LOG_LINES: usize = 60;
 pub enum Hook<'a> {
     Tracepoint(&'a str),
     PerfEvents,
+    /// The perf event of a tracepoint.
+    TracepointEvent,
     Tasks,
 }
 
@@ -114,6 +119,14 @@ impl EbpfObject {
         self.loaded(name, Hook::PerfEvents)
     }
 
+    /// Loads a program and has it run at every hit of a tracepoint, for as long as the result is kept.
+    pub fn attach_to_hits(&mut self, name: &str, tracepoint: &EventSpec) -> Result<Program> {
+        let program = self.loaded(name, Hook::TracepointEvent)?;
+        let event = OpenRequest::new(tracepoint).open()?;
+        event.attach_program(&program)?;
+        Ok(program.held_by(event))
+    }
+
     /// Loads a program that visits every task.
     pub fn scan(&mut self, name: &str) -> Result<Scan> {
         let program = self.loaded(name, Hook::Tasks)?;
@@ -156,6 +169,7 @@ fn verify(
             <&mut BtfTracePoint>::try_from(&mut *program)?.load(tracepoint, btf)
         }
         Hook::PerfEvents => <&mut PerfEvent>::try_from(&mut *program)?.load(),
+        Hook::TracepointEvent => <&mut TracePoint>::try_from(&mut *program)?.load(),
         Hook::Tasks => <&mut Iter>::try_from(&mut *program)?.load("task", btf),
     };
     loaded.map_err(|error| match error {

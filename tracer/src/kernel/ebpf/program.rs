@@ -10,14 +10,21 @@ use std::{
 use aya::programs::links::FdLink;
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_info};
 
+use crate::kernel::perf::PerfEvent;
+
 pub struct Program {
     fd: OwnedFd,
     link: Option<FdLink>,
+    event: Option<PerfEvent>,
 }
 
 impl Program {
     pub(super) fn new(fd: OwnedFd) -> Self {
-        Self { fd, link: None }
+        Self {
+            fd,
+            link: None,
+            event: None,
+        }
     }
 
     pub(super) fn linked(mut self, link: FdLink) -> Self {
@@ -25,8 +32,13 @@ impl Program {
         self
     }
 
+    pub(super) fn held_by(mut self, event: PerfEvent) -> Self {
+        self.event = Some(event);
+        self
+    }
+
     pub fn detach(&mut self) {
-        self.link = None;
+        (self.link, self.event) = (None, None);
     }
 
     /// How often the kernel has skipped it, since it was already running on that CPU.

@@ -2,6 +2,8 @@
 
 use rtrace_ebpf::{control::option, record::kind};
 
+use rustix::system::uname;
+
 use crate::{
     capture::ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun},
     capture::targets::{Follow, Targets},
@@ -9,9 +11,10 @@ use crate::{
     kernel::ebpf::EbpfObject,
 };
 
-/// Room in the fallback map: for stateless tasks alone, and for all tasks while sampling.
+/// Room in the fallback map: for stateless tasks alone, and for all tasks where a look-up of a
+/// task's state can fail.
 const STATELESS_TASKS: u32 = 2048;
-const SAMPLED_TASKS: u32 = 16_384;
+const ALL_TASKS: u32 = 16_384;
 
 pub struct LifeCollector<'a> {
     pub targets: &'a Targets,
@@ -27,8 +30,9 @@ impl Collector for LifeCollector<'_> {
         setup.turn_on(option::BY_NAME, !targets.names.is_empty());
         let by_cgroup = !targets.cgroups.is_empty() || !targets.containers.is_empty();
         setup.turn_on(option::BY_CGROUP, by_cgroup);
-        let room = if self.is_sampling {
-            SAMPLED_TASKS
+        let is_real_time = uname().version().to_string_lossy().contains("PREEMPT_RT");
+        let room = if self.is_sampling || is_real_time {
+            ALL_TASKS
         } else {
             STATELESS_TASKS
         };
