@@ -43,7 +43,7 @@ pub fn remedy(cause: LossCause) -> Option<&'static str> {
         LossCause::Interrupted => "SIGTERM, which waits for all of them",
         LossCause::RateLimit => "a higher --rate-limit",
         LossCause::Throttled => "a lower -F, or a higher kernel.perf_event_max_sample_rate",
-        LossCause::Unfollowed => "-p once that program runs, or -a",
+        LossCause::Unfollowed => "record as root, naming that program as the command, or with -a",
         LossCause::Skipped | LossCause::CutOff => return None,
     })
 }
