@@ -4,6 +4,7 @@
 
 static long calls, total;
 static long long deadline;
+static pthread_barrier_t everyone;
 
 static void stop(int signal) {
     (void)signal;
@@ -11,6 +12,7 @@ static void stop(int signal) {
 }
 
 static void *flood(void *unused) {
+    pthread_barrier_wait(&everyone);
     do {
         for (long i = 0; i < calls; i++)
             syscall(SYS_getppid);
@@ -24,6 +26,7 @@ int main(int argc, char **argv) {
     calls = atol(argv[1]);
     int threads = argc > 2 ? atoi(argv[2]) : 1;
     pthread_t others[threads];
+    must(pthread_barrier_init(&everyone, NULL, threads) == 0);
     signal(SIGTERM, stop);
     deadline = nanos(CLOCK_MONOTONIC) + (argc > 3 ? atol(argv[3]) * 1000000000 : 0);
     fact("pid", getpid());

@@ -10,6 +10,7 @@ pub mod mappings;
 pub mod perf;
 pub mod perf_ring;
 pub mod pidfd;
+pub mod priority;
 pub mod private_file;
 pub mod processes;
 pub mod terminal;

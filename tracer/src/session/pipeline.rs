@@ -55,6 +55,8 @@ pub struct Delivered {
     /// What the sink ended the run for, if it did.
     pub stopped: Result<Option<StopTrace>>,
     pub losses: Losses,
+    /// The backlog filled up, so larger rings would only have put the loss off.
+    pub sink_was_slow: bool,
 }
 
 impl Pipeline {
@@ -104,6 +106,7 @@ impl Pipeline {
         let (runtime, hurry) = (&control.lifetime.runtime, control.hurry);
         let relay = diagnostics.map(|mut it| runtime.spawn(async move { it.relay().await }));
         let (delivery, drain) = transport::start(sources, self.spool)?;
+        let has_been_full = delivery.gauge();
         let converter = engines.begin()?;
         begun();
         let (feeding, fed) = oneshot::channel::<()>();
@@ -139,6 +142,7 @@ impl Pipeline {
         Ok(Delivered {
             stopped,
             losses: sink.losses,
+            sink_was_slow: has_been_full(),
         })
     }
 }

@@ -31,6 +31,7 @@ pub struct Outcome {
     /// What the sink ended it for, if it did.
     pub stopped: Result<Option<StopTrace>>,
     losses: Losses,
+    sink_was_slow: bool,
     lifetime: Lifetime,
 }
 
@@ -77,12 +78,17 @@ impl Session {
             until: async |engines: &mut Engines| lifetime.end(engines.targets_gone()).await,
         };
         let fed = self.pipeline.feed(sink, begun, control);
-        let Delivered { stopped, losses } = fed
+        let Delivered {
+            stopped,
+            losses,
+            sink_was_slow,
+        } = fed
             .and_then(|fed| started.map(|()| fed))
             .inspect_err(|_| _ = lifetime.wait_for_command())?;
         Ok(Outcome {
             stopped,
             losses,
+            sink_was_slow,
             lifetime,
         })
     }
@@ -103,31 +109,43 @@ impl Outcome {
         self.lifetime.wait_for_command().0
     }
 
-    /// What the run missed, each with its remedy. `for_overflow` is the one for events that found no
-    /// room.
-    pub fn shortfalls(&self, for_overflow: &str) -> Vec<Failure> {
+    /// What the run missed, each with a remedy for its own cause. `to_ask_less` says how this command
+    /// can be made to capture fewer events.
+    pub fn shortfalls(&self, to_ask_less: &str) -> Vec<Failure> {
         let total = |cause| self.losses.total(cause);
-        let lost = total(cause::FULL) + total(cause::SKIPPED) + total(cause::INTERRUPTED);
-        let (withheld, unfollowed) = (total(cause::THROTTLED), total(cause::UNFOLLOWED));
-        let all = [
-            (lost, format!("{lost} events were lost"), for_overflow),
-            (
-                withheld,
-                format!("the kernel throttled sampling, and about {withheld} samples were lost"),
-                "a lower rate, or a higher kernel.perf_event_max_sample_rate",
-            ),
-            (
-                unfollowed,
-                format!(
-                    "{unfollowed} set-uid or set-gid programs were not sampled: the kernel takes events off them"
-                ),
-                "as root, naming that program as the command, or -a",
-            ),
-        ];
-        let missed = all.into_iter().filter(|(count, ..)| *count != 0);
+        let mut missed = Vec::new();
+        let (full, interrupted) = (total(cause::FULL), total(cause::INTERRUPTED));
+        if let lost @ 1.. = full + interrupted + total(cause::SKIPPED) {
+            let failure = |why| Failure::new(format!("{lost} events were lost{why}"));
+            missed.push(match (full, interrupted) {
+                (1.., _) if self.sink_was_slow => {
+                    failure(": they came faster than they could be written")
+                        .remedy(format!("a faster output, {to_ask_less}"))
+                }
+                (1.., _) => failure(": a ring filled before it could be read")
+                    .remedy(format!("a larger --buffer, {to_ask_less}")),
+                (0, 1..) => failure(": the run was told not to wait for them")
+                    .remedy("ending it with one SIGTERM"),
+                (0, 0) => {
+                    failure(" at most: the kernel skipped a program that was running already")
+                }
+            });
+        }
+        if let withheld @ 1.. = total(cause::THROTTLED) {
+            let failure = Failure::new(format!(
+                "the kernel throttled sampling, and about {withheld} samples were lost"
+            ));
+            missed.push(
+                failure.remedy("a lower rate, or a higher kernel.perf_event_max_sample_rate"),
+            );
+        }
+        if let programs @ 1.. = total(cause::UNFOLLOWED) {
+            let failure = Failure::new(format!(
+                "the kernel takes events off set-uid and set-gid programs, so {programs} went unsampled"
+            ));
+            missed.push(failure.remedy("as root, naming that program as the command, or -a"));
+        }
         missed
-            .map(|(_, what, remedy)| Failure::new(what).remedy(remedy))
-            .collect()
     }
 }
 

@@ -42,6 +42,8 @@ struct BacklogState {
     written: u64,
     spool_failed: bool,
     closed: bool,
+    /// The drain has had to wait for room.
+    has_been_full: bool,
 }
 
 impl Backlog {
@@ -93,6 +95,7 @@ impl Backlog {
             }
             let fits = |spool: &&Spool| !queue.spool_failed && spooled + len <= spool.capacity();
             let Some(spool) = self.spool().filter(fits) else {
+                queue.has_been_full = true;
                 queue = self.wait(queue);
                 continue;
             };
@@ -143,6 +146,10 @@ impl Backlog {
             }
             queue = self.wait(queue);
         }
+    }
+
+    pub fn has_been_full(&self) -> bool {
+        self.lock().has_been_full
     }
 
     /// Either side may say that it is done.

@@ -43,6 +43,12 @@ pub fn start(sources: Vec<Box<dyn Source>>, spool: u64) -> Result<(Delivery, Dra
 }
 
 impl Delivery {
+    /// For asking, once it has been fed, whether the sink was what held the records up.
+    pub fn gauge(&self) -> impl FnOnce() -> bool + use<> {
+        let backlog = Arc::clone(&self.backlog);
+        move || backlog.has_been_full()
+    }
+
     /// Feeds `sink` until the drain has ended, and finishes it in any case. Returns what the sink
     /// ended the run for, if it did. Once `hurry` is made, what is left is only counted, as lost.
     pub fn feed(self, sink: &mut impl RecordSink, hurry: &Request) -> Result<Option<StopTrace>> {

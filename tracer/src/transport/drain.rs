@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     capture::{DrainWaker, Losses, Source},
-    kernel::clock,
+    kernel::{clock, priority::BoundedPriority},
     model::{Frames, Nanos},
 };
 
@@ -28,7 +28,6 @@ const IDLE_PERIOD: Duration = Duration::from_millis(50);
 /// A record gets its time before it reaches its ring. One that takes longer than this to get there
 /// comes out of order among other threads' records, though never among its own thread's.
 const IN_FLIGHT: Nanos = Nanos(15_000_000);
-const PRIORITY: i32 = -10;
 
 pub struct Drain {
     sources: Vec<DrainedSource>,
@@ -120,9 +119,6 @@ impl Drain {
     }
 
     pub fn run(mut self, backlog: &Backlog) -> Result<Drained> {
-        // On a machine whose CPUs are all busy, waiting for one would cost records. On Linux this
-        // sets only the calling thread, and without the privilege we do without.
-        _ = rustix::process::setpriority_process(None, PRIORITY);
         let drained = self.drain(backlog).context("cannot read the rings");
         backlog.close();
         drained?;
@@ -137,7 +133,10 @@ impl Drain {
     }
 
     fn drain(&mut self, backlog: &Backlog) -> Result<()> {
+        // On a machine whose CPUs are all busy, waiting for one would cost records.
+        let mut priority = BoundedPriority::raise();
         loop {
+            priority.keep_within_bounds(clock::now());
             let stopping = self.end.sources_are_off.load(Ordering::Acquire);
             let mut batch = self.pass(stopping)?;
             let is_behind = self.sources.iter().any(|source| source.behind_at.is_some());

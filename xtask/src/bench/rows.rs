@@ -37,6 +37,12 @@ pub fn all() -> Vec<Row> {
         [
             floor(),
             json().at_most(1.5, UNTRACED),
+            rtrace("rtrace --json -y", "--json -y").at_most(1.5, UNTRACED),
+            tracer(
+                "rtrace record",
+                "RTRACE record -q --syscalls --no-samples -o OUT --",
+            )
+            .at_most(1.5, UNTRACED),
             bpftrace(),
             perf_trace(),
             strace(),
@@ -72,6 +78,12 @@ pub fn all() -> Vec<Row> {
             [floor(), rtrace("rtrace", ""), json()],
         ),
         row(
+            "crowd",
+            "2 million calls in 800 busy threads",
+            calls(2_500, 800),
+            [floor(), json()],
+        ),
+        row(
             "short",
             "a tenth of the loop, to compare memory",
             calls(500_000, 1),
@@ -83,9 +95,7 @@ pub fn all() -> Vec<Row> {
             calls(5_000_000, 1),
             [
                 floor(),
-                rtrace("rtrace -c", "-c")
-                    .hiding_calls()
-                    .at_most(1.25, FLOOR),
+                rtrace("rtrace -c", "-c").hiding_calls().at_most(1.3, FLOOR),
                 peer("perf trace -s", "perf trace -s -o OUT").hiding_calls(),
                 peer("strace -c", "STRACE -fc -o OUT").hiding_calls(),
             ],
@@ -129,14 +139,14 @@ pub fn all() -> Vec<Row> {
             Work::Tree("find tree -size +9k"),
             over_tree(),
         ),
-        // Four fifths of the throughput.
+        // 85% of the throughput.
         row(
             "redis",
             "redis under redis-benchmark",
             Work::Redis(100_000),
             [
                 floor(),
-                rtrace("rtrace", "").at_most(1.25, UNTRACED),
+                rtrace("rtrace", "").at_most(1.0 / 0.85, UNTRACED),
                 perf_trace(),
                 strace(),
             ],
@@ -146,7 +156,7 @@ pub fn all() -> Vec<Row> {
             "start to exit on `true`",
             Work::Command("/bin/true"),
             [
-                rtrace("rtrace", "").at_most(0.2, "perf trace"),
+                rtrace("rtrace", "").at_most(0.15, "perf trace"),
                 perf_trace(),
                 strace(),
             ],

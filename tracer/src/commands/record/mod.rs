@@ -178,7 +178,7 @@ fn conclude(
         let profile = decoder.into_sink().into_profile();
         reading::write_to(Some(svg), |out| Ok(flame::write_svg(&profile, title, out)?))?;
     }
-    let shortfalls = outcome.shortfalls("a lower -F, a larger --buffer, or fewer kinds of event");
+    let shortfalls = outcome.shortfalls("a lower -F, or fewer kinds of event");
     tell_shortfalls(shortfalls, options.bounds.fail_on_loss)?;
     Ok(outcome
         .stopped

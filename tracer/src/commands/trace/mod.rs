@@ -157,7 +157,7 @@ fn conclude(trace: &Trace, outcome: &Outcome) -> Result<u8> {
         }
     }
     let status = outcome.wait_for_command();
-    let mut shortfalls = outcome.shortfalls("a larger --buffer or --spool, a filter, or -c");
+    let mut shortfalls = outcome.shortfalls("a larger --spool, a filter, or -c");
     if let dropped @ 1.. = trace.view.rate_limit.as_ref().map_or(0, RateLimit::dropped) {
         let loss = Failure::new(format!("{dropped} events were lost"));
         shortfalls.push(loss.remedy("a higher --rate-limit, a filter, or -c"));
