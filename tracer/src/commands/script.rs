@@ -37,6 +37,12 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
         limit(&mut view, captured);
     }
     let run = file.run().clone();
+    if options.stacks && run.sources.is_some_and(|it| !it.stacks) && file.captured().is_some() {
+        warn(format_args!(
+            "{} has no stacks for its calls; try: record -g",
+            file.path().display()
+        ));
+    }
     let mut inquiry = Inquiry::new(file, question(&view))?;
     inquiry.detail = view.detail.clone();
     inquiry.answer(Thinned {

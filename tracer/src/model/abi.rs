@@ -38,31 +38,4 @@ impl Abi {
             Self::X86_64 | Self::Aarch64 => 8,
         }
     }
-
-    /// Every call that it has, by number and by the name of its row.
-    pub fn calls(self) -> Vec<(u32, &'static str)> {
-        macro_rules! calls {
-            ($arch:ident) => {
-                syscalls::$arch::Sysno::iter().map(|call| (call.id() as u32, call.name()))
-            };
-        }
-        // The crate goes by the name of a macro here; the kernel's table has the other one.
-        let rename = |(number, name)| {
-            (
-                number,
-                if name == "fstatat" {
-                    "newfstatat"
-                } else {
-                    name
-                },
-            )
-        };
-        match self {
-            Self::X86_64 => calls!(x86_64).collect(),
-            Self::I386 => calls!(x86)
-                .map(|(n, name)| (n, name.trim_start_matches("r#")))
-                .collect(),
-            Self::Aarch64 => calls!(aarch64).map(rename).collect(),
-        }
-    }
 }

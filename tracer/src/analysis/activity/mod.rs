@@ -19,7 +19,7 @@ pub use self::{
         ActivityColumn, ActivityMeasure, ActivityRemark, ActivityRow, ActivityTable, Snapshot,
     },
 };
-use crate::model::{Event, EventSink, Kind, Nanos};
+use crate::model::{Event, EventSink, Kind, Lost, Nanos};
 
 /// Who is shown the snapshots. Either method may end the trace with an error.
 pub trait Watcher {
@@ -39,7 +39,7 @@ pub struct ActivityMonitor<W> {
     interval: Nanos,
     /// When this interval began: not before the first word from the trace.
     began: Option<Nanos>,
-    lost: u64,
+    losses: Vec<Lost>,
     functions: FunctionActivity,
     calls: CallActivity,
     files: FileActivity,
@@ -52,7 +52,7 @@ impl<W: Watcher> ActivityMonitor<W> {
             watcher,
             interval,
             began: None,
-            lost: 0,
+            losses: Vec::new(),
             functions: FunctionActivity::default(),
             calls: CallActivity::default(),
             files: FileActivity::new(naming),
@@ -65,7 +65,7 @@ impl<W: Watcher> ActivityMonitor<W> {
         let seconds = (now - began).0.max(1) as f64 / 1e9;
         Snapshot {
             length: now - began,
-            lost: std::mem::take(&mut self.lost),
+            losses: std::mem::take(&mut self.losses),
             tables: vec![
                 self.functions.take(),
                 self.calls.take(seconds),
@@ -89,7 +89,14 @@ impl<W: Watcher> EventSink for ActivityMonitor<W> {
         self.began.get_or_insert(event.ended);
         self.threads.add(event);
         if let Kind::Lost(lost) = event.kind {
-            self.lost = self.lost.saturating_add(lost.count);
+            match self
+                .losses
+                .iter_mut()
+                .find(|sum| (sum.kind, sum.cause) == (lost.kind, lost.cause))
+            {
+                Some(sum) => sum.count = sum.count.saturating_add(lost.count),
+                None => self.losses.push(lost),
+            }
         } else if let Kind::Sample(sample) = event.kind {
             self.functions.add(event.stack, sample.period);
         } else if let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task)

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Errno, Nanos};
+use crate::model::{Errno, Lost, Nanos};
 
 #[derive(Default)]
 pub struct Snapshot {
     pub length: Nanos,
-    /// Events that the tables lack.
-    pub lost: u64,
+    /// What the tables lack, summed by kind and cause.
+    pub losses: Vec<Lost>,
     pub tables: Vec<ActivityTable>,
 }
 

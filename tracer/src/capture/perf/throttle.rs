@@ -53,3 +53,32 @@ impl Throttling {
         self.withheld as u64
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::perf::Catalog;
+
+    const MILLI: u64 = 1_000_000;
+
+    /// A second of ticks of 4 ms, of each of which the last `stopped` milliseconds are throttled.
+    fn withheld(event: &str, rate: Rate, stopped: u64) -> u64 {
+        let event = Catalog::system().parse_one(event).unwrap();
+        let mut throttling = Throttling::new(&Sampling { event, rate }, Nanos(4 * MILLI));
+        for tick in 100..350 {
+            throttling.stop(0, Nanos((tick * 4 - stopped) * MILLI));
+            throttling.resume(0, Nanos(tick * 4 * MILLI), || 500);
+        }
+        (throttling.withheld() + 5) / 10 * 10
+    }
+
+    #[test]
+    fn what_is_withheld_is_the_pace_times_the_time_stopped() {
+        assert_eq!(withheld("cycles", Rate::Frequency(2000), 3), 1500);
+        assert_eq!(withheld("cpu-clock", Rate::Period(MILLI), 2), 500);
+        // 500 were taken in a quarter of the time.
+        assert_eq!(withheld("cycles", Rate::Period(12_345), 3), 1500);
+        // A task that slept for 40 ms missed no more than a tick.
+        assert_eq!(withheld("cycles", Rate::Frequency(1000), 40), 1000);
+    }
+}

@@ -144,7 +144,7 @@ pub struct ScriptFlags {
     pub no_stacks: bool,
     /// Stacks are shown where they were recorded
     #[arg(short = 'k', hide = true)]
-    stacks: bool,
+    pub stacks: bool,
     #[command(flatten)]
     pub view: ViewFlags,
     #[command(flatten)]

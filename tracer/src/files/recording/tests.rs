@@ -266,11 +266,13 @@ fn the_numbers_of_version_1_do_not_change() {
         record::uring_flag { FIXED_FILE = 1, MORE = 2, UNSEEN = 4 }
         piece::kind {
             BYTES = 0, STRING = 1, FILE = 2, SITE = 3, SPENT = 4, EXEC_PATH = 5, EXEC_ARGS = 6,
-            EXEC_ENV = 7, EXEC_COUNTS = 8
+            EXEC_ENV = 7, EXEC_COUNTS = 8, EXEC_MORE = 9
         }
         piece::measured { WAITS = 1, MINOR_FAULTS = 2, MAJOR_FAULTS = 4 }
         piece::phase { ENTRY = 0, LATE = 1, EXIT = 2 }
-        piece::file_flag { DELETED = 1, CUT = 2, PSEUDO = 4, SOCKET = 8 }
+        piece::file_flag { DELETED = 1, CUT = 2, PSEUDO = 4, SOCKET = 8, ROOT_NAMED = 16, ROOT_CUT = 32,
+            PIDFD = 64, EVENTFD = 128, SIGNALFD = 256, PTY_MASTER = 512
+        }
     }
 }
 

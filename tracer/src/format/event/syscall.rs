@@ -163,6 +163,7 @@ fn call_members() -> Vec<Member> {
         always("path", Word, "What it is open on"),
         exact("path"),
         maybe("socket", Word, "With -yy: its protocol and ends"),
+        maybe("handle", Word, "With -yy: what a pidfd, eventfd or signalfd stands for"),
         maybe("deleted", Boolean, "The file has been deleted"),
     ];
     vec![

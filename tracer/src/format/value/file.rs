@@ -57,7 +57,7 @@ pub fn text(out: &mut Vec<u8>, file: &OpenFile, descriptors: Descriptors, hex: H
 }
 
 /// Appends what a pidfd, an eventfd or a signalfd stands for, if it is one.
-fn handle(out: &mut Vec<u8>, file: &OpenFile) -> bool {
+pub fn handle(out: &mut Vec<u8>, file: &OpenFile) -> bool {
     if let Some(pid) = file.process() {
         put(out, "pid:");
         decimal(out, pid.0);

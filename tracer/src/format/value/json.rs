@@ -173,6 +173,11 @@ impl JsonValues {
             {
                 put(out, ",\"socket\":");
                 escape::json_string(out, &self.scratch);
+            } else if self.descriptors == Descriptors::Endpoints
+                && file::handle(&mut self.scratch, &open)
+            {
+                put(out, ",\"handle\":");
+                escape::json_string(out, &self.scratch);
             }
             put(
                 out,

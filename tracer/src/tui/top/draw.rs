@@ -35,7 +35,7 @@ impl TopView {
         if self.paused {
             line.extend([" PAUSED ".yellow().reversed(), " ".into()]);
         }
-        line.push_span(match (self.snapshot.length.0, self.snapshot.lost) {
+        line.push_span(match (self.snapshot.length.0, self.snapshot.losses.len()) {
             (0, _) => Span::raw(printable(&self.title)),
             (_, 0) => Span::raw(headline(&self.title, &self.snapshot)),
             _ => headline(&self.title, &self.snapshot).red(),

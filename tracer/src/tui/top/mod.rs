@@ -10,8 +10,10 @@ use self::view::TopView;
 use crate::{
     analysis::activity::{ActivityMeasure, Snapshot},
     failure::printable,
+    format::loss,
     format::value::{escape::Hex, file},
     model::OpenFile,
+    model::{LossCause, Lost},
 };
 
 /// The width of a column of numbers. Five of them leave a name 32 of 80 characters.
@@ -27,9 +29,24 @@ pub fn name_file(out: &mut Vec<u8>, open: &OpenFile<'_>) {
 /// The loss comes before the title, which a narrow terminal cuts.
 fn headline(title: &str, snapshot: &Snapshot) -> String {
     let length = cell(ActivityMeasure::Nanoseconds, snapshot.length.0 as f64);
-    let lost = match snapshot.lost {
-        0 => String::new(),
-        lost => format!("{lost} EVENTS LOST in the "),
+    let (told_apart, dropped): (Vec<Lost>, Vec<Lost>) = snapshot
+        .losses
+        .iter()
+        .partition(|lost| matches!(lost.cause, LossCause::Throttled | LossCause::Unfollowed));
+    let dropped = dropped
+        .iter()
+        .map(|lost| lost.count)
+        .reduce(u64::saturating_add);
+    let dropped = dropped.map(|count| format!("{count} EVENTS LOST"));
+    let losses = Vec::from_iter(
+        dropped
+            .into_iter()
+            .chain(told_apart.into_iter().map(loss::label)),
+    );
+    let lost = if losses.is_empty() {
+        String::new()
+    } else {
+        losses.join(", ") + " in the "
     };
     format!("{lost}last {length} of {}", printable(title))
 }
