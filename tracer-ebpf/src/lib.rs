@@ -23,6 +23,7 @@ macro_rules! layouts {
     )*};
 }
 
+pub mod blank;
 pub mod control;
 pub mod offsets;
 pub mod piece;

@@ -65,7 +65,7 @@ extern "C" fn descend(_: u32, descent: &mut Descent) -> u64 {
         _ => at!(tree_slots),
     };
     // In a node with fewer pivots, the next word is a kernel pointer, which ends the search too.
-    let pivots: [u64; PIVOTS] = node.read(at!(tree_pivots));
+    let pivots: [u64; PIVOTS] = node.read_whole(at!(tree_pivots));
     // This counts the leading pivots below the address, with no branch for the verifier to follow.
     let (mut index, mut is_below) = (0, 1);
     for pivot in pivots {

@@ -2,7 +2,8 @@
 
 use core::{arch::asm, ffi::c_void, mem::MaybeUninit};
 
-use aya_ebpf::helpers::generated as helpers;
+use aya_ebpf::{bindings::bpf_func_id::BPF_FUNC_probe_read_kernel, helpers::generated as helpers};
+use rtrace_ebpf::blank;
 
 /// A kernel address. A read that fails gives zero, so a chain of them needs one check at its end.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,8 +21,38 @@ impl Address {
         Self(self.0 + u64::from(offset))
     }
 
+    /// The integer at `offset`. The loader may make this cheaper: see [`blank::READ`].
     #[inline(always)]
     pub fn read<T: Copy>(self, offset: u32) -> T {
+        const { assert!(matches!(size_of::<T>(), 1 | 2 | 4 | 8)) };
+        let mut place = MaybeUninit::<u64>::uninit();
+        let value: u64;
+        macro_rules! read {
+            ($load:literal) => {
+                asm!("r1 = {place}", "r2 = {blank}", "call {helper}", $load,
+                    place = in(reg) place.as_mut_ptr(),
+                    blank = const blank::READ + size_of::<T>() as u32,
+                    helper = const BPF_FUNC_probe_read_kernel,
+                    inout("r3") self.plus(offset).0 => _,
+                    out("r0") value, out("r1") _, out("r2") _, out("r4") _, out("r5") _)
+            };
+        }
+        // SAFETY: the helper writes only to the place, and zeros if it fails. Only integers are
+        // read, and the target is little-endian.
+        unsafe {
+            match size_of::<T>() {
+                1 => read!("r0 = *(u8 *)({place} + 0)"),
+                2 => read!("r0 = *(u16 *)({place} + 0)"),
+                4 => read!("r0 = *(u32 *)({place} + 0)"),
+                _ => read!("r0 = *(u64 *)({place} + 0)"),
+            }
+            core::mem::transmute_copy(&value)
+        }
+    }
+
+    /// The array or structure of integers at `offset`.
+    #[inline(always)]
+    pub fn read_whole<T: Copy>(self, offset: u32) -> T {
         let mut value = MaybeUninit::<T>::uninit();
         self.plus(offset)
             .copy_to(value.as_mut_ptr().cast(), size_of::<T>() as u32);

@@ -48,7 +48,7 @@ impl OutputRing {
     /// This CPU's ring.
     #[inline(always)]
     pub fn local() -> Self {
-        Self(match cpu() & config!(ring_mask) & (RINGS - 1) {
+        Self(match cpu() & setting!(ring_mask) & (RINGS - 1) {
             0 => handle(&RING_0),
             1 => handle(&RING_1),
             2 => handle(&RING_2),
@@ -62,7 +62,7 @@ impl OutputRing {
 
     #[inline(always)]
     pub fn samples() -> Self {
-        Self(match cpu() & config!(ring_mask) & (SAMPLE_RINGS - 1) {
+        Self(match cpu() & setting!(ring_mask) & (SAMPLE_RINGS - 1) {
             0 => handle(&SAMPLES_0),
             1 => handle(&SAMPLES_1),
             2 => handle(&SAMPLES_2),
@@ -80,14 +80,14 @@ impl OutputRing {
     pub fn is_filling(self) -> bool {
         // SAFETY: the handle is a ring's.
         let held = unsafe { helpers::bpf_ringbuf_query(self.0, BPF_RB_AVAIL_DATA.into()) };
-        held >= config!(watermark).into()
+        held >= setting!(watermark).into()
     }
 
     /// Whether to wake the loader, for a sender who has sent `unchecked` bytes since it last looked.
     #[inline(always)]
     pub fn needs_draining(self, unchecked: &mut u32, len: u32) -> bool {
         *unchecked += len;
-        if *unchecked < config!(watermark) / 32 {
+        if *unchecked < setting!(watermark) / 32 {
             return false;
         }
         *unchecked = 0;

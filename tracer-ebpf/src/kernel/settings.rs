@@ -1,14 +1,12 @@
 //! The constants that the loader writes into the object.
 
-use rtrace_ebpf::{control::Config, offsets::Offsets};
+use core::arch::asm;
+
+use rtrace_ebpf::control::Config;
 
 #[unsafe(no_mangle)]
 // SAFETY: the structure is plain integers.
 pub static CONFIG: Config = unsafe { core::mem::zeroed() };
-
-#[unsafe(no_mangle)]
-// SAFETY: the structure is plain integers.
-pub static OFFSETS: Offsets = unsafe { core::mem::zeroed() };
 
 /// Reads a value that the compiler must not take for the one that it last saw.
 #[inline(always)]
@@ -17,6 +15,35 @@ pub fn fresh<T: Copy>(value: &T) -> T {
     unsafe { core::ptr::read_volatile(value) }
 }
 
+/// The word that the loader puts in place of this [`blank`](rtrace_ebpf::blank).
+#[inline(always)]
+pub fn filled_in<const BLANK: u32>() -> u32 {
+    let word: u64;
+    // SAFETY: it sets only its own register, and the loader's instruction clears the upper half.
+    unsafe {
+        asm!("{0} = {1}", out(reg) word, const BLANK, options(nomem, nostack));
+        core::hint::assert_unchecked(word <= u32::MAX.into());
+    }
+    word as u32
+}
+
+macro_rules! blank {
+    ($kind:ident, $structure:ty, $field:ident) => {{
+        let _is_a_word = |it: &$structure| -> u32 { it.$field };
+        $crate::kernel::settings::filled_in::<
+            { rtrace_ebpf::blank::$kind + core::mem::offset_of!($structure, $field) as u32 },
+        >()
+    }};
+}
+
+/// A setting of 32 bits.
+macro_rules! setting {
+    ($field:ident) => {
+        blank!(CONFIG, rtrace_ebpf::control::Config, $field)
+    };
+}
+
+/// A setting that is too wide for a blank.
 macro_rules! config {
     ($($field:tt)+) => {
         $crate::kernel::settings::fresh(&$crate::kernel::settings::CONFIG.$($field)+)
@@ -25,12 +52,12 @@ macro_rules! config {
 
 macro_rules! at {
     ($field:ident) => {
-        $crate::kernel::settings::fresh(&$crate::kernel::settings::OFFSETS.$field)
+        blank!(OFFSET, rtrace_ebpf::offsets::Offsets, $field)
     };
 }
 
 /// Whether any of these options is on.
 #[inline(always)]
 pub fn on(options: u32) -> bool {
-    config!(options) & options != 0
+    setting!(options) & options != 0
 }

@@ -37,7 +37,7 @@ impl KernelTask {
     /// Whether the call in progress is a 32-bit one.
     #[inline(always)]
     pub fn is_compat(self) -> bool {
-        self.0.load::<u32>(at!(task_abi)) & config!(compat_mask) != 0
+        self.0.load::<u32>(at!(task_abi)) & setting!(compat_mask) != 0
     }
 
     #[inline(always)]

@@ -48,7 +48,9 @@ pub fn current_as_seen_by(viewer: KernelTask) -> u32 {
 }
 
 extern "C" fn try_range(index: u32, search: &mut IdSearch) -> u64 {
-    let range: IdRange = search.ranges.read(index * size_of::<IdRange>() as u32);
+    let range: IdRange = search
+        .ranges
+        .read_whole(index * size_of::<IdRange>() as u32);
     let offset = search.outer.wrapping_sub(range.outer);
     if offset >= range.count {
         return GO_ON;

@@ -113,7 +113,7 @@ fn name_mapping(
     fault.offset = fault.address - start;
     let file = mapping.follow(at!(vma_file));
     if !file.is_null() {
-        fault.offset += mapping.read::<u64>(at!(vma_page_offset)) << config!(page_shift);
+        fault.offset += mapping.read::<u64>(at!(vma_page_offset)) << setting!(page_shift);
         files::describe_file(capture, task, file);
     } else if !mapping.follow(at!(vma_operations)).is_null() {
         // Its private data is a `vm_special_mapping`, which begins with the name.

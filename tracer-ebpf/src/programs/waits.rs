@@ -141,7 +141,7 @@ fn waker_kind(current: KernelTask) -> u16 {
         ABSENT => count,
         offset => current.0.read(offset),
     };
-    if count & config!(interrupt_mask) != 0 {
+    if count & setting!(interrupt_mask) != 0 {
         waker::INTERRUPT
     } else if soft & SERVING_SOFT_INTERRUPT != 0 {
         waker::SOFT_INTERRUPT

@@ -165,8 +165,16 @@ impl<'a> Btf<'a> {
         self.find(kind::TYPEDEF, name)
     }
 
+    pub fn function(&self, name: &str) -> Option<u32> {
+        self.find(kind::FUNCTION, name)
+    }
+
     pub fn has_function(&self, name: &str) -> bool {
-        self.find(kind::FUNCTION, name).is_some()
+        self.function(name).is_some()
+    }
+
+    pub fn structure(&self, name: &str) -> Option<u32> {
+        self.structures.get(name.as_bytes()).copied()
     }
 
     /// BTF with only what programs attach to: tracepoints and iterators. The other types are
@@ -201,7 +209,7 @@ impl<'a> Btf<'a> {
     /// The offset in bytes of a path such as `task_struct.se.cfs_rq`.
     pub fn offset(&self, path: &str) -> Option<u32> {
         let mut names = path.split('.');
-        let mut id = *self.structures.get(names.next()?.as_bytes())?;
+        let mut id = self.structure(names.next()?)?;
         let mut bits = 0_u32;
         for name in names {
             let (inner, offset) = self.member(id, name, MAX_DEPTH, &mut { MAX_MEMBERS })?;

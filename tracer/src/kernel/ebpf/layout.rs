@@ -6,7 +6,7 @@ use rtrace_ebpf::{
     offsets::{ABSENT, SOURCES},
 };
 
-use super::btf::Btf;
+use super::{btf::Btf, loader::blanks::DirectReads};
 use crate::failure::Failure;
 
 const X86_64_TS_COMPAT: u32 = 0x2;
@@ -27,6 +27,18 @@ pub fn offsets(btf: &Btf<'_>) -> Result<Vec<u32>> {
         })
     };
     SOURCES.iter().map(find).collect()
+}
+
+/// Linux has the cast from 6.2. On x86-64 a load from a null pointer is caught by a comparison. On
+/// arm64 it takes a fault, and the programs follow null pointers freely.
+pub fn direct_reads(btf: &Btf<'_>) -> Option<DirectReads> {
+    if !cfg!(target_arch = "x86_64") {
+        return None;
+    }
+    Some(DirectReads {
+        cast: btf.function("bpf_rdonly_cast")?,
+        structure: btf.structure("__kernel_timespec")?,
+    })
 }
 
 pub fn complete(config: &mut Config, btf: &Btf<'_>) {

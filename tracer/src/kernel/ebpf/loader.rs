@@ -2,6 +2,8 @@
 //! use. That would be a fifth of our start and half of our memory. So the loader is made in a
 //! thread that cannot open files.
 
+pub mod blanks;
+
 use std::{io, thread};
 
 use aya::EbpfLoader;

@@ -8,14 +8,16 @@ use aya::{
     maps::Map,
     programs::{self, BtfTracePoint, Iter, PerfEvent, ProgramError, TracePoint},
 };
-use rtrace_ebpf::{OBJECT, control::Config};
+use rtrace_ebpf::control::Config;
 use zerocopy::IntoBytes;
 
 use super::{
     Diagnostics, Program, Scan,
     btf::Btf,
     diagnostics::{self, note},
-    layout, loader, requirements,
+    layout,
+    loader::{self, blanks::Answers},
+    requirements,
 };
 use crate::{
     failure::Failure,
@@ -51,6 +53,12 @@ impl EbpfObject {
         let types = Btf::parse(&bytes).with_context(unreadable)?;
         let offsets = layout::offsets(&types)?;
         layout::complete(&mut config, &types);
+        let answers = Answers {
+            offsets: offsets.as_bytes(),
+            config: config.as_bytes(),
+            direct_reads: layout::direct_reads(&types),
+        };
+        let object = answers.object()?;
         let hooks = types.hooks_only();
         drop(types);
         drop(bytes);
@@ -61,12 +69,13 @@ impl EbpfObject {
             .allow_unsupported_maps()
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("CONFIG", config.as_bytes(), true)
-            .override_global("OFFSETS", offsets.as_bytes(), true)
             .override_global(aya_log::LEVEL, &level, true);
         for (name, size) in sizes {
             loader.map_max_entries(name, *size);
         }
-        let ebpf = loader.load(OBJECT).map_err(|error| explain(error.into()))?;
+        let ebpf = loader
+            .load(object.as_bytes())
+            .map_err(|error| explain(error.into()))?;
         Ok(Self { ebpf, btf, debug })
     }
 
