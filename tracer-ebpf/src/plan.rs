@@ -64,7 +64,8 @@ layouts! {
         pub cold: u8,
         /// Not 0 once [`op::DROP`] has run.
         pub dropped: u8,
-        pub reserved: u8,
+        /// This run skips the steps that have any of these bits of [`step_flag`].
+        pub skipped: u8,
     }
 }
 
@@ -162,13 +163,9 @@ impl PlanRun {
         self.copied = 0;
         self.bytes_left = BYTE_BUDGET;
         self.phase = phase;
-    }
-
-    #[inline(always)]
-    fn skips(&self, step: &Step) -> bool {
         let failed = is_error(self.registers[register::RESULT as usize] as i64);
-        (step.flags & step_flag::ON_SUCCESS != 0 && failed)
-            || (step.flags & step_flag::NOT_LATE != 0 && self.phase == phase::LATE)
+        self.skipped = (u8::from(failed) * step_flag::ON_SUCCESS)
+            | (u8::from(phase == phase::LATE) * step_flag::NOT_LATE);
     }
 
     /// Copies the next chunk of `len` bytes, and says whether more are to come.
@@ -224,7 +221,7 @@ pub fn step(steps: &[Step; STEPS], run: &mut PlanRun, tracee: &mut impl Tracee) 
     let plain = run.registers[usize::from(step.y) % register::COUNT];
     let right = plain.wrapping_add(step.value);
     let mut jumps = false;
-    if !run.skips(step) {
+    if step.flags & run.skipped == 0 {
         match step.op {
             op::BYTES => {
                 if run.copy_chunk(tracee, left, plain.min(step.value)) {

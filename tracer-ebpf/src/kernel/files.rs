@@ -1,5 +1,9 @@
 //! Says what an open file is, at the moment of the call. Asking the kernel each time is right across
 //! dup, fork, exec, descriptor passing, attach and loss, where a table kept by the loader would not be.
+//!
+//! No name is kept from one call to the next, as nothing cheaper than the walk shows that it still
+//! holds. A freed dentry's address is soon another's, with the same sequence count; and the kernel's
+//! count of all renames is a variable that many kernels give no way to find.
 
 use rtrace_ebpf::{
     offsets::ABSENT,
@@ -9,7 +13,7 @@ use rtrace_ebpf::{
 use super::{
     capture::{Capture, NAME_MAX},
     handles,
-    memory::{Address, DONE, GO_ON, at_most, opaque, repeat},
+    memory::{Address, DONE, GO_ON, at_most, opaque, repeat, store_word},
     task::KernelTask,
 };
 
@@ -23,12 +27,16 @@ const AF_NETLINK: u16 = 16;
 const SUN_PATH: u64 = 108;
 /// `PATH_MAX` holds this many names at most.
 const DEPTH: u32 = 2048;
+/// Names of up to this many words are copied with no helper, which would take a byte at a time.
+const SHORT_NAME_WORDS: u32 = 4;
 
 /// A walk up the directory tree, from a file towards the root.
 #[repr(C)]
 pub struct PathWalk {
     mount: Address,
     dentry: Address,
+    /// The dentry at which the walk leaves `mount`.
+    mount_root: Address,
     /// The task's root, as a mount and a dentry.
     root: [Address; 2],
     /// A root that an earlier walk found to have no name, so that walks can stop there.
@@ -127,10 +135,11 @@ fn gather_names(mut capture: &mut Capture, task: KernelTask) {
     let namer = dentry
         .follow(at!(dentry_operations))
         .follow(at!(operations_name));
-    if !namer.is_null() && dentry != capture.walk.mount.follow(at!(vfsmount_root)) {
+    capture.walk.mount_root = capture.walk.mount.follow(at!(vfsmount_root));
+    if !namer.is_null() && dentry != capture.walk.mount_root {
         capture.walk.flags = file_flag::PSEUDO;
         let label = label(slot(capture), dentry);
-        add_name(capture, label);
+        add_any_name(capture, label);
         return;
     }
     capture.walk.flags = file_flag::CUT;
@@ -160,29 +169,58 @@ fn label(facts: &File, dentry: Address) -> Address {
     dentry.follow(at!(dentry_name))
 }
 
+/// Where the next name goes.
 #[inline(always)]
-fn add_name(capture: &mut Capture, name: Address) -> bool {
+fn end_of_names(capture: &mut Capture) -> *mut u8 {
     let names = slot::<DescribedFile>(capture).names.as_mut_ptr();
-    let to = names.wrapping_add(opaque(capture.walk.len.into()) as usize % CHUNK);
-    let len = name.copy_string_to(to, NAME_MAX as u32);
+    names.wrapping_add(opaque(capture.walk.len.into()) as usize % CHUNK)
+}
+
+#[inline(always)]
+fn add_any_name(capture: &mut Capture, name: Address) -> bool {
+    let len = name.copy_string_to(end_of_names(capture), NAME_MAX as u32);
     if len > 0 {
         capture.walk.len += len as u32;
     }
     len > 0
 }
 
+/// Adds a dentry's name. That is aligned, so the word that holds its NUL can be read whole. Its
+/// length is not asked for, since a rename changes the two one after the other.
+#[inline(always)]
+fn add_name(capture: &mut Capture, name: Address) -> bool {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let to = end_of_names(capture).cast::<u64>();
+    for index in 0..SHORT_NAME_WORDS {
+        let word: u64 = name.read(index * 8);
+        // The lowest bit that is set is the top one of the first NUL.
+        let nuls = word.wrapping_sub(ONES) & !word & ONES << 7;
+        let used = nuls ^ nuls.wrapping_sub(1);
+        // SAFETY: there is room for a longest name.
+        unsafe { store_word(to.add(index as usize), word & used) };
+        if nuls != 0 {
+            // A read that failed looks like an empty name. Only the helper tells them apart.
+            if index == 0 && word & 0xff == 0 {
+                break;
+            }
+            capture.walk.len += index * 8 + ((used & ONES).wrapping_mul(ONES) >> 56) as u32;
+            return true;
+        }
+    }
+    add_any_name(capture, name)
+}
+
 extern "C" fn climb(_: u32, capture: &mut &mut Capture) -> u64 {
     let capture = &mut **capture;
     let PathWalk { mount, dentry, .. } = capture.walk;
-    let is_at = |place: &[Address; 2]| (place[0].0 ^ mount.0) | (place[1].0 ^ dentry.0) == 0;
-    if is_at(&capture.walk.root) {
+    if dentry == capture.walk.root[1] && mount == capture.walk.root[0] {
         capture.walk.flags &= !file_flag::CUT;
-        if is_at(&capture.walk.top) {
+        if capture.walk.top == [mount, dentry] {
             return DONE;
         }
         begin_names_of_root(capture);
     }
-    if dentry != mount.follow(at!(vfsmount_root)) {
+    if dentry != capture.walk.mount_root {
         capture.walk.dentry = dentry.follow(at!(dentry_parent));
         let more = capture.walk.dentry != dentry
             && (capture.walk.len as usize) < CHUNK
@@ -197,6 +235,7 @@ extern "C" fn climb(_: u32, capture: &mut &mut Capture) -> u64 {
     }
     capture.walk.dentry = whole.follow(at!(mount_point));
     capture.walk.mount = parent.plus(at!(mount_vfsmount));
+    capture.walk.mount_root = capture.walk.mount.follow(at!(vfsmount_root));
     GO_ON
 }
 

@@ -119,6 +119,17 @@ pub fn at_most(mut value: u64, most: u64) -> u64 {
     value
 }
 
+/// Stores a word where it may not be aligned. The compiler would store a byte at a time.
+///
+/// # Safety
+///
+/// There must be room for it.
+#[inline(always)]
+pub unsafe fn store_word(to: *mut u64, word: u64) {
+    // SAFETY: both architectures allow it, and the verifier knows so.
+    unsafe { asm!("*(u64 *)({0} + 0) = {1}", in(reg) to, in(reg) word, options(nostack)) };
+}
+
 #[inline(always)]
 pub fn add_atomically(counter: &mut u64, amount: u64) {
     // SAFETY: the reference is valid. `core` has no atomic addition for this target.
