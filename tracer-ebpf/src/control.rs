@@ -94,7 +94,18 @@ pub mod option {
     pub const URING: u32 = 1 << 17;
     /// A look-up of a task's state may fail at any time, so such failures are counted as losses.
     pub const LOOKUPS_FAIL: u32 = 1 << 30;
+    /// The programs write to the log that `--debug` shows.
+    pub const LOG: u32 = 1 << 29;
 }
+
+/// Functions that are called only if one of these options is on. Otherwise the loader leaves them
+/// out, so they must not be inlined.
+pub const OPTIONAL_FUNCTIONS: [(&str, u32); 4] = [
+    ("describe_descriptor", option::DESCRIBE),
+    ("of_current", option::STACKS | option::SAMPLE_STACKS),
+    ("of_sleeper", option::STACKS),
+    ("write_to_log", option::LOG),
+];
 
 pub mod stage {
     /// Scans start to follow the targets, and report the calls that those are in already.

@@ -67,7 +67,7 @@ fn slot<T>(capture: &mut Capture) -> &'static mut T {
 }
 
 /// Adds a piece for `fd` if it is open, and returns its length.
-#[inline(always)]
+#[inline(never)]
 pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> u32 {
     let (file, path) = if fd == AT_FDCWD {
         (Address(0), task.0.follow(at!(task_fs)).plus(at!(fs_cwd)))

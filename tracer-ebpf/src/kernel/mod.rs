@@ -5,6 +5,8 @@
 
 #[macro_use]
 pub mod settings;
+#[macro_use]
+mod log;
 pub mod capture;
 pub mod files;
 pub mod handles;

@@ -14,7 +14,6 @@ use aya_ebpf::{
     helpers::generated as helpers,
     macros::btf_map,
 };
-use aya_log_ebpf::debug;
 use rtrace_ebpf::{
     control::{option, role},
     offsets::ABSENT,
@@ -227,7 +226,7 @@ fn mark_stateless(task: KernelTask) {
     } else {
         count_lost(kind::TASK);
     }
-    debug!((), "no memory for the state of a task");
+    log!("no memory for the state of a task");
 }
 
 impl TrackedTask {

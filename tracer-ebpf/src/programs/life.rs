@@ -3,7 +3,6 @@
 use aya_ebpf::{
     helpers::generated::bpf_probe_read_user, macros::btf_tracepoint, programs::BtfTracePointContext,
 };
-use aya_log_ebpf::debug;
 use rtrace_ebpf::{
     control::{option, role},
     piece::{self, CHUNK, INTERPRETED, phase},
@@ -94,7 +93,7 @@ fn task_exec(context: BtfTracePointContext) -> i32 {
     let former = state.identity().tid;
     state.capture.header.task.tid = state.identity().pid;
     if former != state.identity().tid {
-        debug!(&context, "thread {} took over its leader's id", former);
+        log!("thread {} took over its leader's id", former => u32);
     }
     if former != state.identity().tid || state.has_moved(task) {
         state.send_place(task, time);

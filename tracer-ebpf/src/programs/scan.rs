@@ -2,7 +2,6 @@
 //! calls in progress. A call is otherwise sent only when it returns, and hangs are why people attach.
 
 use aya_ebpf::{macros::map, maps::Array};
-use aya_log_ebpf::debug;
 use rtrace_ebpf::{
     control::{Control, option, role, stage},
     piece::{self, phase},
@@ -62,10 +61,7 @@ fn adopt_if_target(task: KernelTask) -> Option<()> {
         let loader = KernelTask::current().0;
         counters.namespace_level = level(loader).into();
         counters.namespace = namespace(loader).0;
-        debug!(
-            (),
-            "the loader is {} pid namespaces deep", counters.namespace_level
-        );
+        log!("the loader is {} pid namespaces deep", counters.namespace_level => u64);
     }
     let role = state::of(task).map_or(role::NONE, |state| state.role);
     if state::is_followed(role) || state::is_followed_anyway(task) {

@@ -1,13 +1,32 @@
-//! aya's only way to make a loader parses all of the kernel's BTF, for relocations that we do not
-//! use. That would be a fifth of our start and half of our memory. So the loader is made in a
-//! thread that cannot open files.
+//! What is done before aya loads the object: fitting that to the kernel, and making the loader.
 
 pub mod blanks;
+mod unused;
 
 use std::{io, thread};
 
+use anyhow::{Context, Result};
 use aya::EbpfLoader;
+use rtrace_ebpf::OBJECT;
+use zerocopy::IntoBytes;
 
+/// The object as it is for this kernel and these options. It is in words, as ELF is parsed in place.
+pub fn fitted_object(answers: &blanks::Answers<'_>, options: u32) -> Result<Vec<u64>> {
+    let mut words = vec![0_u64; OBJECT.len().div_ceil(8)];
+    let copy = &mut words.as_mut_bytes()[..OBJECT.len()];
+    copy.copy_from_slice(OBJECT);
+    let fit = |elf| {
+        answers.fill_all(&elf, copy)?;
+        unused::leave_out(&elf, copy, options)
+    };
+    let fitted = object::File::parse(OBJECT).ok().and_then(fit);
+    fitted.context("the eBPF object is damaged")?;
+    Ok(words)
+}
+
+/// aya's only way to make a loader parses all of the kernel's BTF, for relocations that we do not
+/// use. That would be a fifth of our start and half of our memory. So the loader is made in a
+/// thread that cannot open files.
 pub fn without_btf<'a>() -> EbpfLoader<'a> {
     let mut loader = made_without_files();
     loader.btf(None);

@@ -8,7 +8,7 @@ use aya::{
     maps::Map,
     programs::{self, BtfTracePoint, Iter, PerfEvent, ProgramError, TracePoint},
 };
-use rtrace_ebpf::control::Config;
+use rtrace_ebpf::control::{Config, option};
 use zerocopy::IntoBytes;
 
 use super::{
@@ -53,12 +53,15 @@ impl EbpfObject {
         let types = Btf::parse(&bytes).with_context(unreadable)?;
         let offsets = layout::offsets(&types)?;
         layout::complete(&mut config, &types);
+        if debug {
+            config.options |= option::LOG;
+        }
         let answers = Answers {
             offsets: offsets.as_bytes(),
             config: config.as_bytes(),
             direct_reads: layout::direct_reads(&types),
         };
-        let object = answers.object()?;
+        let object = loader::fitted_object(&answers, config.options)?;
         let hooks = types.hooks_only();
         drop(types);
         drop(bytes);

@@ -1,8 +1,7 @@
 //! Fills in the object's blanks, which fit it to this kernel and this trace.
 
-use anyhow::{Context, Result};
-use object::{Object, ObjectSection, SectionKind};
-use rtrace_ebpf::{OBJECT, blank};
+use object::{File, Object, ObjectSection, SectionKind};
+use rtrace_ebpf::blank;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 const MOVE_VALUE: u8 = 0xb7;
@@ -52,20 +51,14 @@ pub struct Answers<'a> {
 }
 
 impl Answers<'_> {
-    /// The object with no blank left. It is in words, since ELF is parsed in place.
-    pub fn object(&self) -> Result<Vec<u64>> {
-        let mut words = vec![0_u64; OBJECT.len().div_ceil(8)];
-        words.as_mut_bytes()[..OBJECT.len()].copy_from_slice(OBJECT);
-        let elf = object::File::parse(OBJECT).ok();
-        let elf = elf.context("the eBPF object is not ELF")?;
+    /// Fills in the blanks of `copy`, which has the same layout as `elf`.
+    pub fn fill_all(&self, elf: &File<'_>, copy: &mut [u8]) -> Option<()> {
         let texts = elf.sections().filter(|it| it.kind() == SectionKind::Text);
         for (start, len) in texts.filter_map(|text| text.file_range()) {
-            let text = start as usize..(start + len) as usize;
-            let code = words.as_mut_bytes().get_mut(text);
-            code.and_then(|code| self.fill(FromBytes::mut_from_bytes(code).ok()?))
-                .context("the eBPF object has a blank that cannot be filled in")?;
+            let code = copy.get_mut(start as usize..(start + len) as usize)?;
+            self.fill(FromBytes::mut_from_bytes(code).ok()?)?;
         }
-        Ok(words)
+        Some(())
     }
 
     fn fill(&self, code: &mut [Instruction]) -> Option<()> {

@@ -1,0 +1,87 @@
+//! Leaves out of each program the functions that this trace has no use for.
+//!
+//! The verifier skips code that an option rules out, but only after several passes over all of it.
+//! Without their calls, aya does not link these functions in. They are known by name, since aya
+//! confuses functions that are at the same offset in different sections.
+
+use object::{File, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolIndex};
+use rtrace_ebpf::control::OPTIONAL_FUNCTIONS;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// The first half of a call of a function in the object. The second says how far away that is.
+const CALL_FUNCTION: i32 = 0x1085;
+/// A call of a helper that no kernel has. If it can be reached after all, the verifier refuses the
+/// program, so a mistake here cannot change a trace.
+const IMPOSSIBLE_CALL: [i32; 2] = [0x85, 0x0bad_2310];
+/// No instruction is at this offset.
+const NOWHERE: u64 = 1 << 31;
+const INSTRUCTION_LEN: usize = 8;
+const RELOCATION_LEN: usize = 16;
+
+/// Cuts the calls out of `copy`, which has the same layout as `elf`.
+pub fn leave_out(elf: &File<'_>, copy: &mut [u8], options: u32) -> Option<()> {
+    let unused = unused_functions(elf, options)?;
+    // A call counts its distance from the instruction after `origin`.
+    let cut = |code: &mut [u8], origin: u64| {
+        let ([kind, distance], _) = <[i32; 2]>::read_from_prefix(code).ok()?;
+        let target = origin.checked_add_signed((i64::from(distance) + 1) * 8)?;
+        let is_unused = kind == CALL_FUNCTION && unused.contains(&target);
+        is_unused.then(|| IMPOSSIBLE_CALL.write_to_prefix(code).ok())?
+    };
+    // Functions call each other by distance alone.
+    let (start, len) = elf.section_by_name(".text")?.file_range()?;
+    for offset in (0..len).step_by(INSTRUCTION_LEN) {
+        cut(copy.get_mut((start + offset) as usize..)?, offset);
+    }
+    // Programs call them through relocations, which must go too.
+    let texts = elf.sections().filter(|it| it.kind() == SectionKind::Text);
+    for programs in texts.filter(|it| it.name() != Ok(".text")) {
+        let Some(table) = elf.section_by_name(&format!(".rel{}", programs.name().ok()?)) else {
+            continue;
+        };
+        let (code, (start, len)) = (programs.file_range()?.0, table.file_range()?);
+        for at in (start as usize..(start + len) as usize).step_by(RELOCATION_LEN) {
+            let ([offset, info], _) = <[u64; 2]>::read_from_prefix(copy.get(at..)?).ok()?;
+            let symbol = elf.symbol_by_index(SymbolIndex((info >> 32) as usize));
+            let call = copy.get_mut((code + offset) as usize..)?;
+            if cut(call, symbol.ok()?.address()).is_some() {
+                NOWHERE.write_to_prefix(copy.get_mut(at..)?).ok()?;
+            }
+        }
+    }
+    Some(())
+}
+
+/// Where they start in `.text`. `None` if the object lacks one, so that a new name is noticed.
+fn unused_functions(elf: &File<'_>, options: u32) -> Option<Vec<u64>> {
+    let mut starts = Vec::new();
+    for (name, _) in OPTIONAL_FUNCTIONS.iter().filter(|it| it.1 & options == 0) {
+        // A mangled name ends with the function's own.
+        let is_it = |it: &object::Symbol<'_, '_>| it.name().is_ok_and(|it| it.ends_with(name));
+        let mut found = elf.symbols().filter(is_it).peekable();
+        found.peek()?;
+        starts.extend(found.map(|function| function.address()));
+    }
+    Some(starts)
+}
+
+#[cfg(test)]
+mod tests {
+    use rtrace_ebpf::OBJECT;
+
+    use super::*;
+
+    fn calls_cut(options: u32) -> usize {
+        let mut copy = OBJECT.to_vec();
+        leave_out(&File::parse(OBJECT).unwrap(), &mut copy, options).unwrap();
+        memchr::memmem::find_iter(&copy, IMPOSSIBLE_CALL.as_bytes()).count()
+    }
+
+    #[test]
+    fn a_function_is_left_out_only_without_its_option() {
+        assert_eq!(calls_cut(u32::MAX), 0);
+        for (name, options) in OPTIONAL_FUNCTIONS {
+            assert_ne!(calls_cut(!options), 0, "{name} is never called");
+        }
+    }
+}
