@@ -26,6 +26,11 @@ fn descriptors_keep_their_paths_across_dup_fork_exec_and_passing() {
 }
 
 #[test]
+fn paths_follow_renames_unlinks_mounts_reuse_and_chroot() {
+    check_descriptors("moving_names", "y");
+}
+
+#[test]
 fn sockets_and_devices_are_described() {
     check_descriptors("descriptors", "yy");
 }
