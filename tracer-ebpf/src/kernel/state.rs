@@ -4,8 +4,8 @@
 //! A plain hash map, `FALLBACK`, backs it up in two cases. The kernel may have no memory for a state:
 //! the task is then stateless, and its events are counted as lost until it gets one. And on Linux 6.1
 //! a look-up fails while the same CPU is in another use of task storage. That happens to a sample,
-//! which interrupts, and under PREEMPT_RT to any event, as the freeing of a dead task's storage can
-//! be preempted. In those cases every traced task is in the map.
+//! which interrupts; and to any event where the kernel can be preempted, as it may be while it frees
+//! a dead task's storage. In those cases every traced task is in the map.
 
 use core::ptr::{null, null_mut};
 

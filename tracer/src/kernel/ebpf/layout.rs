@@ -49,9 +49,9 @@ pub fn complete(config: &mut Config, btf: &Btf<'_>) {
     } else {
         config.compat_mask = X86_64_TS_COMPAT;
     }
-    // Only PREEMPT_RT has this field. From Linux 6.2, which added this function, a look-up succeeds
-    // even while the CPU's task storage is busy.
-    if btf.offset("task_struct.softirq_disable_cnt").is_some()
+    // Only a kernel that can be preempted has this field. From Linux 6.2, which added this
+    // function, a look-up succeeds even while the CPU's task storage is busy.
+    if btf.offset("task_struct.rcu_read_lock_nesting").is_some()
         && !btf.has_function("bpf_task_storage_get_recur")
     {
         config.options |= option::LOOKUPS_FAIL;

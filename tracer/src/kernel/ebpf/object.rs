@@ -26,6 +26,8 @@ use crate::{
 
 /// How much of the end of the verifier's log `--debug` shows.
 const LOG_LINES: usize = 60;
+/// Where a look-up of a task's state can fail, `FALLBACK` holds every traced task.
+const TASKS_IF_LOOKUPS_FAIL: u32 = 16_384;
 
 /// What runs a program.
 #[derive(Clone, Copy)]
@@ -75,6 +77,9 @@ impl EbpfObject {
             .override_global(aya_log::LEVEL, &level, true);
         for (name, size) in sizes {
             loader.map_max_entries(name, *size);
+        }
+        if config.options & option::LOOKUPS_FAIL != 0 {
+            loader.map_max_entries("FALLBACK", TASKS_IF_LOOKUPS_FAIL);
         }
         let ebpf = loader
             .load(object.as_bytes())
