@@ -49,6 +49,7 @@ mod stress;
 mod summary;
 mod targets;
 mod tasks;
+mod threads;
 mod top;
 mod unattended;
 mod uring;

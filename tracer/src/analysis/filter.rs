@@ -9,7 +9,8 @@ use rustc_hash::FxHashSet;
 use super::paths::PathFilter;
 use crate::{
     model::{
-        CallOutcome, Errno, Event, EventSink, EventType, Kind, Nanos, Operation, StopTrace, Syscall,
+        CallOutcome, CallRenderer, Errno, Event, EventSink, EventType, Kind, Nanos, Operation,
+        RenderedCall, Rendering, StopTrace, Syscall,
     },
     syscall::FdSet,
 };
@@ -104,7 +105,7 @@ pub struct Filtered<S> {
     sink: S,
 }
 
-impl<S: EventSink> Filtered<S> {
+impl<S> Filtered<S> {
     pub fn new(filter: Filter, sink: S) -> Self {
         Self {
             paths: (!filter.paths.is_empty()).then(|| PathFilter::new(&filter.paths)),
@@ -178,6 +179,35 @@ impl<S: EventSink> EventSink for Filtered<S> {
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         self.sink.finish(now, wall)
+    }
+
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        let next = self
+            .sink
+            .call_renderer()
+            .filter(|_| self.filter.max_events.is_none())?;
+        Some(Box::new(Filtered {
+            filter: self.filter.clone(),
+            paths: self.paths.clone(),
+            shown: 0,
+            sink: next,
+        }))
+    }
+
+    #[inline]
+    fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
+        self.sink.rendered_call(call)
+    }
+}
+
+impl CallRenderer for Filtered<Box<dyn CallRenderer>> {
+    fn render(&mut self, out: &mut Vec<u8>, event: &Event<'_>) -> Rendering {
+        if let Kind::Syscall(syscall) = event.kind
+            && !self.passes(syscall)
+        {
+            return Rendering::FilteredOut;
+        }
+        self.sink.render(out, event)
     }
 }
 

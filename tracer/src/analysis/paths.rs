@@ -10,6 +10,7 @@ use std::{
 
 use crate::model::{Call, Content, NamedPath, Node, OpenFile, Value};
 
+#[derive(Clone)]
 pub struct PathFilter {
     /// Each as it was typed, made absolute, and with its links resolved.
     wanted: Vec<Vec<u8>>,

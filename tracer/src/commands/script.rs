@@ -12,7 +12,7 @@ use crate::{
     analysis::{evidence::Need, flight::Trigger},
     failure::warn,
     files::recording::CapturedDetail,
-    model::{Event, EventSink, Kind, Nanos},
+    model::{CallRenderer, Event, EventSink, Kind, Nanos, RenderedCall},
     syscall::Detail,
     writer::destination::OutputName,
 };
@@ -131,5 +131,14 @@ impl<S: EventSink> EventSink for Thinned<S> {
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         self.next.finish(now, wall)
+    }
+
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        self.next.call_renderer()
+    }
+
+    #[inline]
+    fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
+        self.next.rendered_call(call)
     }
 }

@@ -25,6 +25,7 @@ const TASK_STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
 /// It holds only settings and scratch buffers, so records may be shared out among several.
 pub struct RecordDecoder {
     run: Run,
+    detail: Detail,
     arguments: Decoder,
 }
 
@@ -32,8 +33,14 @@ impl RecordDecoder {
     pub fn new(run: &Run, detail: Detail) -> Self {
         Self {
             run: run.clone(),
-            arguments: Decoder::new(detail),
+            arguments: Decoder::new(detail.clone()),
+            detail,
         }
+    }
+
+    /// One with the same settings, for another thread.
+    pub fn another(&self) -> Self {
+        Self::new(&self.run, self.detail.clone())
     }
 
     /// Shows the event to `take`, unless the record is damaged or of a kind that is not known.

@@ -29,6 +29,10 @@ impl RecordJoiner {
         }
     }
 
+    pub fn clock(&self) -> &WallClock {
+        &self.clock
+    }
+
     /// What the wall clock read at `time`, since 1970.
     pub fn wall(&self, time: Nanos) -> Nanos {
         self.clock.at(time)

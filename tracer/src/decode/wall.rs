@@ -6,6 +6,7 @@ use crate::model::{Nanos, Run};
 const STEPS_KEPT: usize = 1024;
 
 /// Each offset, and the time from which it held. There is always one.
+#[derive(Clone)]
 pub struct WallClock(Vec<(Nanos, i64)>);
 
 impl WallClock {

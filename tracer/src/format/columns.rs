@@ -48,6 +48,7 @@ pub enum Ids {
     Bare,
 }
 
+#[derive(Clone)]
 pub struct Columns {
     look: LineOptions,
     previous: Option<Nanos>,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::model::{Event, Nanos};
+use crate::model::{CallRenderer, Event, Nanos, RenderedCall};
 
 /// A way to write events. Each method appends whole lines, or nothing.
 pub trait Format {
@@ -11,6 +11,14 @@ pub trait Format {
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
 
     fn end(&mut self, _out: &mut Vec<u8>, _wall: Nanos) {}
+
+    /// `None` if a call's lines depend on the events before it.
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        None
+    }
+
+    /// Appends a call's lines, of which its renderer has written the most.
+    fn rendered_call(&mut self, _out: &mut Vec<u8>, _call: &RenderedCall<'_>) {}
 
     /// Begins another file.
     fn start_again(&mut self, _out: &mut Vec<u8>, _wall: Nanos) {}

@@ -13,7 +13,7 @@ use super::{
     value::{number::put, text},
     why,
 };
-use crate::model::{Event, Kind, Nanos, Run, Task};
+use crate::model::{CallRenderer, Event, Kind, Nanos, RenderedCall, Rendering, Run, Task};
 
 /// The column of threads starts this wide, and grows to fit the longest that it has had.
 const TASK_WIDTH: usize = 14;
@@ -136,5 +136,34 @@ impl Format for TimelineFormat {
             // The verdict has the accounts that matter.
             Shown::Account(_) | Shown::Nothing => {}
         });
+    }
+
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        Some(Box::new(self.context.clone()))
+    }
+
+    #[inline]
+    fn rendered_call(&mut self, out: &mut Vec<u8>, call: &RenderedCall<'_>) {
+        let instant = Event::about_the_trace(call.began, call.wall, Kind::Present);
+        self.prefix(
+            out,
+            &Event {
+                task: call.task,
+                ..instant
+            },
+        );
+        out.extend_from_slice(call.text);
+    }
+}
+
+impl CallRenderer for TextContext {
+    fn render(&mut self, out: &mut Vec<u8>, event: &Event<'_>) -> Rendering {
+        let Kind::Syscall(syscall) = event.kind else {
+            return Rendering::Declined;
+        };
+        syscall.text(out, event, self);
+        out.push(b'\n');
+        text::dumps(out, &syscall.call);
+        Rendering::Written
     }
 }

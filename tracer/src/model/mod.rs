@@ -31,7 +31,7 @@ pub use file::OpenFile;
 pub use record::{FRAME_HEADER, Frames, Record, RecordSink, push_frame};
 pub use requests::{Request, Requests};
 pub use run::{CallCoverage, Run, Sources};
-pub use sink::{EventSink, StopTrace};
+pub use sink::{CallRenderer, EventSink, RenderedCall, Rendering, StopTrace};
 pub use stack::{Frame, Module, Stack, StackId, Truncation};
 pub use summary::{Summary, SummaryRow};
 pub use task::{Comm, Task, container_id};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 
-use super::{Event, Nanos};
+use super::{Event, Nanos, Task};
 
 /// A filter, an analysis or an output. Events come in the order in which they finished.
 pub trait EventSink {
@@ -17,6 +17,39 @@ pub trait EventSink {
 
     /// The trace ended at `now`, which is `wall` since 1970.
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()>;
+
+    /// What this sink and those after it do with a finished call, as far as that depends on no other
+    /// event and so can be done on another thread. `None` if any of them must see each call itself.
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        None
+    }
+
+    /// Takes what its [`Self::call_renderer`] wrote, in the call's place among the events.
+    fn rendered_call(&mut self, _call: &RenderedCall<'_>) -> Result<()> {
+        anyhow::bail!("this output takes no rendered calls")
+    }
+}
+
+pub trait CallRenderer: Send {
+    /// `event` is a finished call with no stack.
+    fn render(&mut self, out: &mut Vec<u8>, event: &Event<'_>) -> Rendering;
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Rendering {
+    Written,
+    FilteredOut,
+    /// Nothing was written: the sink must see this one itself.
+    Declined,
+}
+
+pub struct RenderedCall<'a> {
+    pub began: Nanos,
+    /// What the wall clock read then.
+    pub wall: Nanos,
+    pub task: Option<&'a Task>,
+    /// Its lines, but for the start of the first.
+    pub text: &'a [u8],
 }
 
 /// The "error" with which a sink ends a trace early, though nothing is wrong.
@@ -50,5 +83,13 @@ impl<S: EventSink + ?Sized> EventSink for Box<S> {
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         (**self).finish(now, wall)
+    }
+
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        (**self).call_renderer()
+    }
+
+    fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
+        (**self).rendered_call(call)
     }
 }

@@ -6,7 +6,7 @@ use super::destination::Destination;
 use crate::{
     failure,
     format::{Format, LineOutput},
-    model::{Event, EventSink, Nanos},
+    model::{CallRenderer, Event, EventSink, Nanos, RenderedCall},
 };
 
 /// Lines are written when this many bytes have gathered, or at the next pause.
@@ -108,6 +108,23 @@ impl EventSink for Printer {
         self.format.event(&mut self.lines, event);
         if self.lines.len() > self.limit {
             self.flush_or_rotate(latest, event.wall, |format, out| format.event(out, event))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// At a rotation, a line may have to be written anew.
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        self.format
+            .call_renderer()
+            .filter(|_| self.room() == usize::MAX)
+    }
+
+    #[inline]
+    fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
+        self.format.rendered_call(&mut self.lines, call);
+        if self.lines.len() > self.limit {
+            self.flush()
         } else {
             Ok(())
         }

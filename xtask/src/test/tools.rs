@@ -57,7 +57,7 @@ const TOOLS: &[Tool] = &[
     tool("redis-server", "command -v redis-server && command -v redis-benchmark", Users::OnHost(&["redis-server"])),
     tool("runc", "command -v runc || test -x /usr/sbin/runc", Users::Anywhere(&["runc"])),
     tool("systemd", "command -v systemd-analyze", Users::OnHost(&["systemd-analyze"])),
-    tool("tmux", "command -v tmux", Users::OnHost(&["tmux"])),
+    tool("tmux", "command -v tmux", Users::OnHost(&["tmux", "Terminal"])),
     tool("util-linux", "command -v unshare && command -v setpriv", Users::Anywhere(&["unshare", "setpriv"])),
 ];
 

@@ -20,6 +20,7 @@ const PATIENCE: &str = "15m";
 pub struct Guest {
     kernel: Kernel,
     folder: TempDir,
+    pub cpus: u8,
 }
 
 impl Guest {
@@ -46,6 +47,7 @@ impl Guest {
         install::debian(&["cpio", qemu])?;
         let guest = Self {
             kernel,
+            cpus: 2,
             folder: TempDir::new()?,
         };
         let root = guest.root();
@@ -114,11 +116,12 @@ impl Guest {
                 "console=ttyAMA0 kpti=0",
             ),
         };
+        let count = self.cpus.to_string();
         let cpus = match self.kernel {
             Kernel::Icount => ["-icount", "shift=0", "-smp", "1"],
             // With a thread for each CPU, QEMU 7.2 can keep a stale translation of code that the
             // kernel has patched, as it does to turn a tracepoint on. The guest then spins for ever.
-            _ => ["-accel", "tcg,thread=single", "-smp", "2"],
+            _ => ["-accel", "tcg,thread=single", "-smp", &count],
         };
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", PATIENCE])

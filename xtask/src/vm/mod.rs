@@ -20,6 +20,9 @@ pub struct Options {
     /// Run this shell command in place of the tests. rtrace and the test programs are on its PATH
     #[arg(long, value_name = "COMMAND", conflicts_with = "filters")]
     run: Option<String>,
+    /// How many CPUs a guest has [default: 2]
+    #[arg(long, value_name = "N")]
+    cpus: Option<u8>,
     /// Also put this file in the guest's /usr/local/bin
     #[arg(long, value_name = "FILE")]
     copy: Vec<PathBuf>,
@@ -88,7 +91,8 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let mut guests = Vec::new();
     for &kernel in kernels {
-        let guest = Guest::new(kernel, &binaries::suite(kernel.arch())?)?;
+        let mut guest = Guest::new(kernel, &binaries::suite(kernel.arch())?)?;
+        guest.cpus = options.cpus.unwrap_or(guest.cpus);
         for file in &options.copy {
             guest.add(file)?;
         }

@@ -1,10 +1,14 @@
 //! How many rings there are, and how large.
 
+use std::ops::RangeInclusive;
+
 use rtrace_ebpf::control::{Config, RINGS, SAMPLE_RINGS};
 
 /// At a million calls a second, this is a tenth of a second in which the drain need not run.
 const DEFAULT_RING: u64 = 8 << 20;
-const DEFAULT_TOTAL: u64 = 32 << 20;
+/// All rings together: more CPUs can fill them sooner, but the kernel must zero them at the start.
+const DEFAULT_TOTAL: RangeInclusive<u64> = 32 << 20..=256 << 20;
+const DEFAULT_PER_CPU: u64 = 2 << 20;
 /// The longest record is about 7 KiB, and pages are 64 KiB at most.
 pub const SMALLEST_RING: u64 = 64 << 10;
 const LARGEST_RING: u64 = 1 << 30;
@@ -20,7 +24,9 @@ pub struct Rings {
 impl Rings {
     pub fn new(cpus: usize, buffer: Option<u64>, samples: bool) -> Self {
         let mut count = u64::from(RINGS).min(cpus.next_power_of_two() as u64);
-        let total = buffer.unwrap_or(DEFAULT_TOTAL.min(DEFAULT_RING * count));
+        let least = (DEFAULT_RING * count).min(*DEFAULT_TOTAL.start());
+        let total =
+            buffer.unwrap_or((DEFAULT_PER_CPU * cpus as u64).clamp(least, *DEFAULT_TOTAL.end()));
         while count > 1 && total / count < SMALLEST_RING {
             count /= 2;
         }

@@ -11,7 +11,8 @@ use crate::{
     failure::{Failure, warn},
     files::replay::Replay,
     format::loss,
-    model::{Event, EventSink, Lost, Nanos},
+    kernel::threads::usable_cpus,
+    model::{CallRenderer, Event, EventSink, Lost, Nanos, RenderedCall},
     syscall::{Descriptors, Detail},
 };
 
@@ -134,7 +135,14 @@ impl Inquiry {
             has_stopped: false,
             sink,
         };
-        let mut decoder = EventDecoder::new(self.file.run(), self.detail, checked);
+        // What is being decoded when a pipe runs dry would wait there for more.
+        let helpers = if self.file.path().is_file() {
+            usable_cpus() - 1
+        } else {
+            0
+        };
+        let mut decoder =
+            EventDecoder::new(self.file.run(), self.detail, checked).with_helpers(helpers);
         self.file
             .feed_telling(&mut decoder, EventDecoder::cut_off)?;
         let mut checked = decoder.into_sink();
@@ -182,5 +190,19 @@ impl<S: EventSink> EventSink for CheckedSink<S> {
         self.question
             .check(&self.path, &self.evidence, !self.has_stopped)?;
         self.sink.finish(now, wall)
+    }
+
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        // Until then, a call may show what else was recorded.
+        self.sink
+            .call_renderer()
+            .filter(|_| self.evidence.is_sure_of(Need::Waits))
+    }
+
+    #[inline]
+    fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
+        self.sink
+            .rendered_call(call)
+            .inspect_err(|_| self.has_stopped = true)
     }
 }

@@ -83,7 +83,7 @@ struct BoundFlags {
     /// End after this long, as in 10s; the command gets SIGTERM
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     timeout: Option<Duration>,
-    /// Memory for the kernel's rings [default: 8M a CPU, up to 32M]
+    /// Memory for the kernel's rings [default: 8M a CPU up to 32M, then 2M a CPU up to 256M]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     buffer: Option<u64>,
     /// Disk for records that wait for a slow output [default: 1G]

@@ -17,7 +17,7 @@ use crate::{
     capture::{CallCapture, CaptureSettings, StackCapture, Tallying},
     decode::EventDecoder,
     failure::{self, Failure, warn},
-    kernel::{perf::Sampling, processes},
+    kernel::{perf::Sampling, processes, threads::usable_cpus},
     model::{CallOutcome, EventSink, Sources, StopTrace},
     session::{Outcome, RunScope, Session, begin_run, tell_shortfalls},
     syscall::Detail,
@@ -41,7 +41,9 @@ pub fn run(trace: &Trace) -> Result<u8> {
     let sink = view::open(view, &run, &session.requests(), |output| {
         session.hide_readers_of(output)
     })?;
-    let mut decoder = EventDecoder::new(&run, view.detail.clone(), sink);
+    // Half of the machine is left to the target.
+    let helpers = (usable_cpus() / 2).saturating_sub(1);
+    let mut decoder = EventDecoder::new(&run, view.detail.clone(), sink).with_helpers(helpers);
     let outcome = session.feed(&mut decoder, || announce(trace))?;
     conclude(trace, &outcome)
 }

@@ -36,6 +36,7 @@ pub trait EventFormat {
     fn marks(&self, event: &Event<'_>) -> Vec<Mark>;
 }
 
+#[derive(Clone)]
 pub struct TextContext {
     pub look: LineOptions,
     pub columns: Columns,
@@ -67,6 +68,7 @@ impl TextContext {
     }
 }
 
+#[derive(Clone)]
 pub struct JsonContext {
     pub values: JsonValues,
     /// The machine's own.

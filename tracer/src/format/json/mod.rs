@@ -23,7 +23,9 @@ use super::{
     why,
 };
 use crate::{
-    model::{Event, Nanos, Run, SummaryRow},
+    model::{
+        CallRenderer, Event, EventType, Kind, Nanos, RenderedCall, Rendering, Run, SummaryRow,
+    },
     syscall::{Descriptors, Detail},
 };
 
@@ -128,6 +130,17 @@ impl Format for JsonFormat {
         self.stream.end(out, wall);
     }
 
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        Some(Box::new(self.context.clone()))
+    }
+
+    #[inline]
+    fn rendered_call(&mut self, out: &mut Vec<u8>, call: &RenderedCall<'_>) {
+        self.stream
+            .open(out, call.wall, EventType::Syscall.name(), call.task);
+        out.extend_from_slice(call.text);
+    }
+
     fn start_again(&mut self, out: &mut Vec<u8>, wall: Nanos) {
         self.stream.start_at(out, wall);
     }
@@ -136,5 +149,21 @@ impl Format for JsonFormat {
     fn take_back(&mut self) -> bool {
         self.stream.counts = self.earlier;
         true
+    }
+}
+
+impl CallRenderer for JsonContext {
+    fn render(&mut self, out: &mut Vec<u8>, event: &Event<'_>) -> Rendering {
+        let (start, Kind::Syscall(syscall)) = (out.len(), event.kind) else {
+            return Rendering::Declined;
+        };
+        syscall.json(out, event, self);
+        // How far a long call is cut depends on whether an earlier line has had a stack.
+        if self.values.may_cut(out.len() - start, stack::LEAST_ROOM) {
+            out.truncate(start);
+            return Rendering::Declined;
+        }
+        out.extend_from_slice(b"}\n");
+        Rendering::Written
     }
 }

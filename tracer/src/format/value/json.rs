@@ -16,7 +16,7 @@ use crate::{
 pub const ROOM: usize = 14 << 10;
 
 /// It keeps its buffers from one event to the next.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct JsonValues {
     descriptors: Descriptors,
     room: Option<usize>,
@@ -54,6 +54,11 @@ impl JsonValues {
     /// Whether lines must stay under 16 KiB.
     pub fn has_limit(&self) -> bool {
         self.room.is_some()
+    }
+
+    /// Whether a call of this length could be cut, once so many bytes are reserved.
+    pub fn may_cut(&self, len: usize, reserved: usize) -> bool {
+        self.has_limit() && len + reserved > ROOM
     }
 
     /// Leaves more of the line to the caller, for a stack or for tags.
