@@ -229,6 +229,21 @@ mod guest {
     }
 
     #[test]
+    #[ignore = "samples the whole machine"]
+    fn other_sessions_records_of_mappings_are_left_as_they_are() {
+        require_guest();
+        for options in ["-a -F 9", "-F 9", "-a -F 9 --faults=major"] {
+            let (_, recorded) = record(
+                &Scratch::new(),
+                "data",
+                options,
+                &[&program("own_mappings")],
+            );
+            assert_eq!(recorded.fact("has_build_id"), 0, "{options}");
+        }
+    }
+
+    #[test]
     #[ignore = "takes a CPU offline"]
     fn a_cpu_that_comes_online_later_is_sampled() {
         let scratch = Scratch::new();

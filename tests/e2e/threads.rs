@@ -26,8 +26,7 @@ mod host {
             "it takes two CPUs"
         );
         let scratch = Scratch::new();
-        let work =
-            "for round in 1 2 3; do tar -c /usr/include 2>&- | wc -c; env true $(seq 5000); done";
+        let work = "for round in 1 2 3 4; do tar -c /usr/include/linux 2>&- | wc -c; env true $(seq 5000); done";
         let (file, _) = record(&scratch, "data", "--syscalls --sched", &["sh", "-c", work]);
         shell(&format!(
             "head -c $(($(stat -c %s {file}) * 2 / 3)) {file} >{file}.cut"
@@ -38,8 +37,8 @@ mod host {
             "--json -yy --identify",
             "-r -yy -i -e write=1",
             "-Z",
-            "-P /usr/include/linux",
-            "--json --max-events 20000",
+            "-P /usr/include/linux/netfilter",
+            "--json --max-events 9000",
         ] {
             for input in [&file, &format!("{file}.cut")] {
                 let sum = |wrapper| {

@@ -18,3 +18,4 @@ pub use live::LiveConverter;
 pub use parse::{PerfRecord, RecordLayout};
 pub use plan::{EventOutput, EventPlan, PerfTarget};
 pub use source::PerfEngine;
+pub use throttle::Throttling;

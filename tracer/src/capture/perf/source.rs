@@ -77,7 +77,9 @@ impl PerfEngine {
             .iter()
             .filter_map(EventPlan::sampling)
             .find(|it| it.can_be_throttled());
-        let throttling = throttled.map(|sampling| Throttling::new(sampling, clock::tick()));
+        let throttling = throttled.map(|sampling| {
+            Throttling::new(sampling.rate, sampling.event.is_clock(), clock::tick())
+        });
         let events = match PerfEvents::open(plans, buffer) {
             Err(error) if !is_needed => {
                 warn_of_mappings(&error);
@@ -170,12 +172,15 @@ impl RingReader {
         let record = PerfRecord::with_header(bytes)?;
         match self.layout.parse(record)? {
             EventRecord::Lost(lost) => self.lost += lost.count,
-            EventRecord::Throttle(at) => self.throttling.as_mut()?.stop(cpu, Nanos(at.timestamp)),
-            EventRecord::Unthrottle(at) => {
-                self.throttling
-                    .as_mut()?
-                    .resume(cpu, Nanos(at.timestamp), most_samples_a_second)
-            }
+            EventRecord::Throttle(at) => self
+                .throttling
+                .as_mut()?
+                .stop(cpu.into(), Nanos(at.timestamp)),
+            EventRecord::Unthrottle(at) => self.throttling.as_mut()?.resume(
+                cpu.into(),
+                Nanos(at.timestamp),
+                most_samples_a_second,
+            ),
             parsed => {
                 if let Some((pins, (pid, mapped))) = self.pins.as_ref().zip(mapping_in(&parsed)) {
                     pins.pin(pid, &mapped);

@@ -5,25 +5,22 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{
-    kernel::perf::{Rate, Sampling},
-    model::Nanos,
-};
+use crate::{kernel::perf::Rate, model::Nanos};
 
 pub struct Throttling {
     /// Samples a second, if the event is sampled by time.
     frequency: Option<f64>,
     tick: Nanos,
-    /// By CPU, when its event was stopped.
-    since: FxHashMap<u32, Nanos>,
+    /// When each event was stopped.
+    since: FxHashMap<u64, Nanos>,
     withheld: f64,
 }
 
 impl Throttling {
-    pub fn new(sampling: &Sampling, tick: Nanos) -> Self {
-        let frequency = match sampling.rate {
+    pub fn new(rate: Rate, is_clock: bool, tick: Nanos) -> Self {
+        let frequency = match rate {
             Rate::Frequency(hertz) => Some(hertz as f64),
-            Rate::Period(period) => sampling.event.is_clock().then(|| 1e9 / period as f64),
+            Rate::Period(period) => is_clock.then(|| 1e9 / period as f64),
         };
         Self {
             frequency,
@@ -33,13 +30,13 @@ impl Throttling {
         }
     }
 
-    pub fn stop(&mut self, cpu: u32, time: Nanos) {
-        self.since.insert(cpu, time);
+    pub fn stop(&mut self, event: u64, time: Nanos) {
+        self.since.insert(event, time);
     }
 
-    /// `limit` gives the kernel's samples a second.
-    pub fn resume(&mut self, cpu: u32, time: Nanos, limit: impl FnOnce() -> u64) {
-        let Some(since) = self.since.remove(&cpu) else {
+    /// `limit` gives the samples a second that the kernel allows.
+    pub fn resume(&mut self, event: u64, time: Nanos, limit: impl FnOnce() -> u64) {
+        let Some(since) = self.since.remove(&event) else {
             return;
         };
         // An event that follows a task is resumed only when that runs again, which may be much later.
@@ -57,14 +54,12 @@ impl Throttling {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernel::perf::Catalog;
 
     const MILLI: u64 = 1_000_000;
 
     /// A second of ticks of 4 ms, of each of which the last `stopped` milliseconds are throttled.
     fn withheld(event: &str, rate: Rate, stopped: u64) -> u64 {
-        let event = Catalog::system().parse_one(event).unwrap();
-        let mut throttling = Throttling::new(&Sampling { event, rate }, Nanos(4 * MILLI));
+        let mut throttling = Throttling::new(rate, event == "cpu-clock", Nanos(4 * MILLI));
         for tick in 100..350 {
             throttling.stop(0, Nanos((tick * 4 - stopped) * MILLI));
             throttling.resume(0, Nanos(tick * 4 * MILLI), || 500);

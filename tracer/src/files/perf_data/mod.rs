@@ -3,6 +3,7 @@
 
 mod kernel;
 mod survey;
+mod throttled;
 
 use std::{
     ffi::OsString,
@@ -19,11 +20,13 @@ use linux_perf_data::{
         SoftwareCounterType,
     },
 };
-use rtrace_ebpf::record::{Header, kind};
+use rtrace_ebpf::record::{Header, Lost, cause, kind};
+use zerocopy::IntoBytes;
 
 use self::{
     kernel::Recorded,
     survey::{Surveyed, survey},
+    throttled::WithheldSamples,
 };
 use crate::{
     capture::perf::{Converter, PerfRecord, RecordLayout},
@@ -56,6 +59,7 @@ pub struct PerfData<R: Read> {
     kallsyms: Option<PathBuf>,
     /// Samples and losses that are yet to be passed on. Neither has a longer body.
     ready: Vec<(Header, [u8; 16], Option<Stack>)>,
+    withheld: WithheldSamples,
     malformed: u64,
     flaw: Option<String>,
 }
@@ -105,6 +109,7 @@ impl<R: Read + Seek> PerfData<R> {
                 .iter()
                 .map(|event| format(event, is_native))
                 .collect(),
+            withheld: WithheldSamples::new(&events[chosen].attr),
             reader,
             chosen,
             converter,
@@ -142,6 +147,12 @@ impl<R: Read + Seek> PerfData<R> {
                 break;
             }
         }
+        if let Some(count) = self.withheld.estimate() {
+            let lost = Lost { count };
+            let mut record = Record::about_the_trace(self.reached, kind::LOST, lost.as_bytes());
+            (record.header.flags, record.header.code) = (cause::THROTTLED, kind::SAMPLE.into());
+            consumer.record(&record)?;
+        }
         let malformed =
             (self.malformed > 0).then(|| format!("has {} malformed records", self.malformed));
         Ok(self.flaw.take().or(malformed))
@@ -158,6 +169,9 @@ impl<R: Read + Seek> PerfData<R> {
             Ok(other) => return Ok(other.is_some()),
             Err(error) => bail!("it is corrupt: {error}"),
         };
+        if event == self.chosen {
+            self.withheld.observe(&record);
+        }
         let (kind, body) = (record.record_type.0, record.data.as_slice());
         let in_kernel = u32::from(record.misc) & sys::PERF_RECORD_MISC_CPUMODE_MASK
             == sys::PERF_RECORD_MISC_KERNEL;
