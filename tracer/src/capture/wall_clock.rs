@@ -16,14 +16,14 @@ use crate::{
 const STEP: u64 = 100_000;
 
 pub struct ClockSource {
-    steps: clock::Steps,
+    steps: clock::WallClockSteps,
     to_wall: i64,
 }
 
 impl ClockSource {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            steps: clock::Steps::watch()?,
+            steps: clock::WallClockSteps::watch()?,
             to_wall: 0,
         })
     }

@@ -37,7 +37,7 @@ The exit status is the command's, or 128+N if signal N killed it. It is 127 if t
 found, 126 if it cannot be run, 125 if rtrace itself failed, and 2 for bad usage.";
 
 pub enum Invocation {
-    Trace(Box<trace::flags::Trace>),
+    Trace(Box<trace::flags::TraceSettings>),
     Subcommand(Subcommand),
     /// Help or the version has been printed.
     Answered,

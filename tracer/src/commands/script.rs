@@ -45,7 +45,7 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
     }
     let mut inquiry = Inquiry::new(file, question(&view))?;
     inquiry.detail = view.detail.clone();
-    inquiry.answer(Thinned {
+    inquiry.answer(SampleAndStackFilter {
         samples: !options.no_samples,
         stacks: !options.no_stacks,
         next: view::open(&view, &run, &Default::default(), |_| Ok(()))?,
@@ -109,13 +109,13 @@ fn limit(view: &mut View, captured: CapturedDetail) {
 }
 
 /// Passes on only what was asked for.
-struct Thinned<S> {
+struct SampleAndStackFilter<S> {
     samples: bool,
     stacks: bool,
     next: S,
 }
 
-impl<S: EventSink> EventSink for Thinned<S> {
+impl<S: EventSink> EventSink for SampleAndStackFilter<S> {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         if !self.samples && matches!(event.kind, Kind::Sample(_)) {

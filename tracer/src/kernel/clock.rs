@@ -51,9 +51,9 @@ pub fn tick() -> Nanos {
 }
 
 /// A descriptor that becomes readable when the wall clock is set.
-pub struct Steps(OwnedFd);
+pub struct WallClockSteps(OwnedFd);
 
-impl Steps {
+impl WallClockSteps {
     pub fn watch() -> io::Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let timer = timerfd_create(TimerfdClockId::Realtime, flags)?;
@@ -73,7 +73,7 @@ impl Steps {
     }
 }
 
-impl AsFd for Steps {
+impl AsFd for WallClockSteps {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

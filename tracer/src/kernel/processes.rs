@@ -104,7 +104,7 @@ pub fn with_long_name(name: &OsStr) -> Vec<Pid> {
 
 /// Who would make more calls for every line that we write.
 #[derive(Default)]
-pub struct Readers {
+pub struct OutputReaders {
     /// The rest of the pipeline, and whoever follows the file.
     pub pipeline: Vec<Pid>,
     /// Terminal emulators and the like, whose children have nothing to do with us.
@@ -112,8 +112,8 @@ pub struct Readers {
 }
 
 /// Follows an output through pipes, files and terminals.
-pub fn readers_of(output: BorrowedFd<'_>) -> Readers {
-    let mut readers = Readers::default();
+pub fn readers_of(output: BorrowedFd<'_>) -> OutputReaders {
+    let mut readers = OutputReaders::default();
     let mut channels: Vec<Channel> = fstat(output)
         .ok()
         .as_ref()

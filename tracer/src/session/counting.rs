@@ -33,15 +33,15 @@ pub trait CountSink {
 }
 
 /// Its counters are open and its command is held.
-pub struct Counting<'a> {
+pub struct CountingSession<'a> {
     scope: &'a RunScope,
     groups: &'a [Vec<EventSpec>],
     processes: Vec<Pidfd>,
     pub requests: Requests,
-    round: Round,
+    round: CountingRound,
 }
 
-pub struct Counted {
+pub struct CountResults {
     /// One for each round. With intervals, only what came after the last.
     pub rounds: Vec<CountSet>,
     /// How long the last round took.
@@ -51,7 +51,7 @@ pub struct Counted {
 }
 
 /// One run of the command, or the one period of watching.
-struct Round {
+struct CountingRound {
     counters: Counters,
     command: Option<HeldCommand>,
     began: Nanos,
@@ -61,14 +61,14 @@ struct Round {
     cpus: Option<Vec<u32>>,
 }
 
-impl<'a> Counting<'a> {
+impl<'a> CountingSession<'a> {
     pub fn open(scope: &'a RunScope, groups: &'a [Vec<EventSpec>]) -> Result<Self> {
         Ok(Self {
             scope,
             groups,
             processes: Pidfd::of_running(&scope.targets.pids)?,
             requests: Requests::default(),
-            round: Round::prepare(scope, groups)?,
+            round: CountingRound::prepare(scope, groups)?,
         })
     }
 
@@ -77,9 +77,9 @@ impl<'a> Counting<'a> {
         rounds: u32,
         interval: Option<Duration>,
         sink: &mut impl CountSink,
-    ) -> Result<Counted> {
+    ) -> Result<CountResults> {
         let lifetime = Lifetime::new(self.scope, self.requests.clone())?;
-        let mut counted = Counted {
+        let mut counted = CountResults {
             rounds: Vec::new(),
             elapsed: Nanos(0),
             status: 0,
@@ -121,7 +121,7 @@ impl<'a> Counting<'a> {
             if is_interrupted || counted.rounds.len() == rounds as usize {
                 return Ok(counted);
             }
-            self.round = Round::prepare(self.scope, self.groups)?;
+            self.round = CountingRound::prepare(self.scope, self.groups)?;
         }
     }
 
@@ -153,7 +153,7 @@ impl<'a> Counting<'a> {
     }
 }
 
-impl Round {
+impl CountingRound {
     fn prepare(scope: &RunScope, groups: &[Vec<EventSpec>]) -> Result<Self> {
         let (targets, command) = (&scope.targets, scope.hold_command()?);
         let cpus = targets.everything.then(online_cpus).transpose()?;

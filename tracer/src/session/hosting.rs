@@ -18,7 +18,7 @@ use crate::{
     model::{Pid, RecordSink, Requests, Run},
 };
 
-pub struct Host {
+pub struct HostingSession {
     runs: HostedRuns,
     command: Option<HeldCommand>,
     processes: Vec<Pidfd>,
@@ -34,7 +34,7 @@ pub struct HostedRuns {
     command: Option<Pid>,
 }
 
-impl Host {
+impl HostingSession {
     pub fn open(scope: &RunScope) -> Result<Self> {
         let processes = Pidfd::of_running(&scope.targets.pids)?;
         let (command, requests) = (scope.hold_command()?, Requests::default());

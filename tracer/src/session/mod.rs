@@ -13,9 +13,9 @@ mod signals;
 mod supervisor;
 mod tracing;
 
-pub use counting::{CountSink, Counting};
+pub use counting::{CountSink, CountingSession};
 pub use engines::is_within_perfs_reach;
-pub use hosting::{Host, HostedRuns};
+pub use hosting::{HostedRuns, HostingSession};
 pub use run::begin_run;
 pub use scope::RunScope;
-pub use tracing::{Outcome, Session, tell_shortfalls};
+pub use tracing::{Session, SessionOutcome, tell_shortfalls};

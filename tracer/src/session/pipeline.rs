@@ -51,7 +51,7 @@ pub struct RunControl<'a, F> {
     pub until: F,
 }
 
-pub struct Delivered {
+pub struct PipelineOutcome {
     /// What the sink ended the run for, if it did.
     pub stopped: Result<Option<StopTrace>>,
     pub losses: Losses,
@@ -97,7 +97,7 @@ impl Pipeline {
         sink: &mut impl RecordSink,
         begun: impl FnOnce(),
         control: RunControl<'_, impl AsyncFnOnce(&mut Engines) -> Result<()> + Send>,
-    ) -> Result<Delivered> {
+    ) -> Result<PipelineOutcome> {
         let OpenedEngines {
             mut engines,
             sources,
@@ -139,7 +139,7 @@ impl Pipeline {
             relay.abort();
             _ = runtime.block_on(relay);
         }
-        Ok(Delivered {
+        Ok(PipelineOutcome {
             stopped,
             losses: sink.losses,
             sink_was_slow: has_been_full(),

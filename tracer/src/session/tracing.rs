@@ -8,7 +8,7 @@ use rtrace_ebpf::record::cause;
 use super::{
     engines::Engines,
     lifetime::Lifetime,
-    pipeline::{Delivered, Pipeline, RunControl},
+    pipeline::{Pipeline, PipelineOutcome, RunControl},
     scope::RunScope,
 };
 use crate::{
@@ -27,7 +27,7 @@ pub struct Session {
 }
 
 /// How a session's capture ended. Its command may be running still.
-pub struct Outcome {
+pub struct SessionOutcome {
     /// What the sink ended it for, if it did.
     pub stopped: Result<Option<StopTrace>>,
     losses: Losses,
@@ -63,7 +63,11 @@ impl Session {
 
     /// Takes in the targets, calls `attached`, starts the command, and feeds `sink` until the run
     /// ends. The sink is finished in any case, unless attaching fails.
-    pub fn feed(self, sink: &mut impl RecordSink, attached: impl FnOnce()) -> Result<Outcome> {
+    pub fn feed(
+        self,
+        sink: &mut impl RecordSink,
+        attached: impl FnOnce(),
+    ) -> Result<SessionOutcome> {
         let lifetime = Lifetime::new(&self.scope, self.requests.clone())?;
         // A failed exec shows in the trace, which then ends by itself.
         let mut started = Ok(());
@@ -78,14 +82,14 @@ impl Session {
             until: async |engines: &mut Engines| lifetime.end(engines.targets_gone()).await,
         };
         let fed = self.pipeline.feed(sink, begun, control);
-        let Delivered {
+        let PipelineOutcome {
             stopped,
             losses,
             sink_was_slow,
         } = fed
             .and_then(|fed| started.map(|()| fed))
             .inspect_err(|_| _ = lifetime.wait_for_command())?;
-        Ok(Outcome {
+        Ok(SessionOutcome {
             stopped,
             losses,
             sink_was_slow,
@@ -94,7 +98,7 @@ impl Session {
     }
 }
 
-impl Outcome {
+impl SessionOutcome {
     pub fn has_running_command(&self) -> bool {
         self.lifetime.status().has_running_command()
     }

@@ -4,12 +4,10 @@ use std::{path::PathBuf, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    binary::{Binary, RELOADS},
-    find::{Identity, Mapped},
-};
+use super::binary::{Binary, RELOADS};
 use crate::{
     failure::warn,
+    kernel::mappings::{FileIdentity, MappedCode},
     model::{Module, Pid},
 };
 
@@ -21,9 +19,9 @@ const OPEN_FILES: usize = 256;
 const IDLE: usize = 512;
 
 pub struct Binaries {
-    known: FxHashMap<(PathBuf, Identity), Rc<Binary>>,
+    known: FxHashMap<(PathBuf, FileIdentity), Rc<Binary>>,
     /// What a path and an inode's number were last found to mean.
-    verified: FxHashMap<(PathBuf, Identity), Identity>,
+    verified: FxHashMap<(PathBuf, FileIdentity), FileIdentity>,
     budget: u64,
     clock: u64,
     /// Files opened since the last trim.
@@ -58,7 +56,7 @@ impl Default for Binaries {
 
 impl Binaries {
     /// The binary behind a new mapping. Its file is opened now, while it is likeliest to exist.
-    pub fn open(&mut self, mapped: &mut Mapped, family: &[Pid]) -> Rc<Binary> {
+    pub fn open(&mut self, mapped: &mut MappedCode, family: &[Pid]) -> Rc<Binary> {
         let told = (mapped.path.clone(), mapped.identity.clone());
         // While a file is held open and unchanged, its inode's number means that file and no other.
         let exact = self.verified.get(&told).unwrap_or(&told.1);
@@ -74,10 +72,10 @@ impl Binaries {
             build_id.clone_from(&elf.build_id);
             if !mapped.identity.is_exact() {
                 mapped.identity = match elf.file.metadata() {
-                    Ok(metadata) if mapped.identity.inode != 0 => Identity::of(&metadata),
-                    _ => Identity {
+                    Ok(metadata) if mapped.identity.inode != 0 => FileIdentity::of(&metadata),
+                    _ => FileIdentity {
                         build_id: build_id.clone(),
-                        ..Identity::default()
+                        ..FileIdentity::default()
                     },
                 };
                 if told.1.inode != 0 {
@@ -102,7 +100,7 @@ impl Binaries {
     }
 
     /// Makes sure that a binary is read, if it can be.
-    pub fn load(&mut self, binary: &Binary, mapped: &Mapped, family: &[Pid]) {
+    pub fn load(&mut self, binary: &Binary, mapped: &MappedCode, family: &[Pid]) {
         binary.used.set(self.clock);
         let loads = binary.loads.get();
         let share = if loads < RELOADS {

@@ -14,13 +14,13 @@ use super::{
     debug_file,
     dwarf::Dwarf,
     elf::{Elf, Segments},
-    find::{Identity, Mapped},
     rule::{UnwindRule, UnwindTables},
     site::Site,
     table::SymbolTable,
 };
 use crate::{
     failure::warn,
+    kernel::mappings::{FileIdentity, MappedCode},
     model::{Frame, Module, Pid},
 };
 
@@ -35,7 +35,7 @@ const ARM_SIGRETURN: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
 pub struct Binary {
     pub module: Arc<Module>,
     /// The file, and what `stat` said of it when it was verified.
-    file: RefCell<Option<(Elf, Identity)>>,
+    file: RefCell<Option<(Elf, FileIdentity)>>,
     contents: RefCell<Option<BinaryContents>>,
     /// When a stack last used it, on the cache's own clock.
     pub used: Cell<u64>,
@@ -71,7 +71,7 @@ impl Binary {
     pub fn hold(&self, elf: Option<Elf>) {
         self.lost.set(elf.is_none());
         *self.file.borrow_mut() = elf.and_then(|elf| {
-            let state = Identity::of(&elf.file.metadata().ok()?);
+            let state = FileIdentity::of(&elf.file.metadata().ok()?);
             Some((elf, state))
         });
     }
@@ -85,7 +85,7 @@ impl Binary {
         self.file.borrow().as_ref().is_some_and(|(elf, state)| {
             elf.file
                 .metadata()
-                .is_ok_and(|now| Identity::of(&now) == *state)
+                .is_ok_and(|now| FileIdentity::of(&now) == *state)
         })
     }
 
@@ -110,7 +110,7 @@ impl Binary {
     }
 
     /// Reads the file unless that is done, leaving out debug information above `dwarf_limit`.
-    pub fn load(&self, mapped: &Mapped, family: &[Pid], dwarf_limit: u64) {
+    pub fn load(&self, mapped: &MappedCode, family: &[Pid], dwarf_limit: u64) {
         if self.contents.borrow().is_some() || self.lost.get() {
             return;
         }

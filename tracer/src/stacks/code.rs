@@ -13,11 +13,14 @@ use anyhow::{Context, Result, bail, ensure};
 use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
 
 use super::{
-    Identity, Mapped, Symbolizer, ThreadSnapshot,
+    Symbolizer, ThreadSnapshot,
     elf::Elf,
     find::{VDSO, open_regular},
 };
-use crate::model::{Module, Pid, Stack};
+use crate::{
+    kernel::mappings::{FileIdentity, MappedCode},
+    model::{Module, Pid, Stack},
+};
 
 /// No real function is longer.
 const LONGEST: u64 = 4 << 20;
@@ -49,11 +52,11 @@ pub struct Code {
 impl Code {
     /// `range` counts from the start of the file, which is at `path` now.
     pub fn of_file(module: &Module, path: &Path, range: &Range<u64>) -> Result<Self> {
-        let mut mapped = Mapped {
+        let mut mapped = MappedCode {
             range: BASE..2 * BASE,
             offset: 0,
             path: path.into(),
-            identity: Identity::default(),
+            identity: FileIdentity::default(),
             existed: 0,
             pinned: None,
         };
@@ -64,7 +67,7 @@ impl Code {
             mapped.path = fs::canonicalize(path).with_context(|| format!("{}", path.display()))?;
             let file =
                 open_regular(path).with_context(|| format!("cannot read {}", path.display()))?;
-            mapped.identity = Identity::of(&file.metadata()?);
+            mapped.identity = FileIdentity::of(&file.metadata()?);
             Elf::parse(Arc::new(file)).with_context(|| format!("{} is not ELF", path.display()))?
         };
         ensure!(

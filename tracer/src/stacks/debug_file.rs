@@ -9,10 +9,10 @@ use std::{
 };
 
 use super::{
-    elf::{At, Elf},
-    find::{open_regular, roots, under},
+    elf::{Elf, OffsetReader},
+    find::{open_regular, roots},
 };
-use crate::model::Pid;
+use crate::{kernel::mappings::under, model::Pid};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 /// A checksum is not worth reading more than this for.
@@ -71,7 +71,7 @@ fn split_link(link: &[u8]) -> Option<(&Path, &[u8])> {
 }
 
 fn checksum(debug: &Elf) -> Option<u32> {
-    let mut reader = flate2::CrcReader::new(At::new(&debug.file, 0).take(CHECKSUM_LIMIT));
+    let mut reader = flate2::CrcReader::new(OffsetReader::new(&debug.file, 0).take(CHECKSUM_LIMIT));
     io::copy(&mut reader, &mut io::sink()).ok()?;
     Some(reader.crc().sum())
 }

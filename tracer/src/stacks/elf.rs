@@ -70,8 +70,8 @@ impl Elf {
     }
 
     fn parse_as<H: FileHeader<Endian = LE>>(file: Arc<File>) -> Option<Self> {
-        let cache = ReadCache::new(At::new(&file, 0));
-        let data = Limited(&cache);
+        let cache = ReadCache::new(OffsetReader::new(&file, 0));
+        let data = BoundedFile(&cache);
         let header = H::parse(data).ok()?;
         header.endian().ok()?;
         let mut parsed = Self {
@@ -152,7 +152,7 @@ impl Elf {
 
     /// The section's contents, decompressed.
     pub fn stream(&self, section: &ElfSection) -> Option<impl Read + '_> {
-        let stored = At::new(&self.file, section.offset).take(section.stored);
+        let stored = OffsetReader::new(&self.file, section.offset).take(section.stored);
         let contents: Box<dyn Read> = match section.compression {
             None => Box::new(stored),
             Some(elf::ELFCOMPRESS_ZLIB) => Box::new(flate2::read::ZlibDecoder::new(stored)),
@@ -173,18 +173,18 @@ impl Elf {
 }
 
 /// Reads a file without moving the position that all its users share.
-pub struct At<'a> {
+pub struct OffsetReader<'a> {
     file: &'a File,
     position: u64,
 }
 
-impl<'a> At<'a> {
+impl<'a> OffsetReader<'a> {
     pub fn new(file: &'a File, position: u64) -> Self {
         Self { file, position }
     }
 }
 
-impl Read for At<'_> {
+impl Read for OffsetReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.file.read_at(buffer, self.position)?;
         self.position += len as u64;
@@ -192,7 +192,7 @@ impl Read for At<'_> {
     }
 }
 
-impl Seek for At<'_> {
+impl Seek for OffsetReader<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.position = match to {
             SeekFrom::Start(position) => position,
@@ -205,9 +205,9 @@ impl Seek for At<'_> {
 
 /// A sparse file can claim, and have, headers that are larger than memory.
 #[derive(Clone, Copy)]
-struct Limited<'a, 'file>(&'a ReadCache<At<'file>>);
+struct BoundedFile<'a, 'file>(&'a ReadCache<OffsetReader<'file>>);
 
-impl<'a> ReadRef<'a> for Limited<'a, '_> {
+impl<'a> ReadRef<'a> for BoundedFile<'a, '_> {
     fn len(self) -> Result<u64, ()> {
         self.0.len()
     }

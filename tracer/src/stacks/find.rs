@@ -16,13 +16,15 @@ use std::{
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::elf::{At, Elf};
-pub use crate::kernel::mappings::{Identity, Mapped, open_place, under};
-use crate::{kernel::mappings::nanos, model::Pid};
+use super::elf::{Elf, OffsetReader};
+use crate::{
+    kernel::mappings::{FileIdentity, MappedCode, nanos, open_place, under},
+    model::Pid,
+};
 
 pub const VDSO: &str = "[vdso]";
 
-impl Mapped {
+impl MappedCode {
     /// Opens the file. `family` is the process and its ancestors: if the process is gone, one of
     /// those may still be in its mount namespace.
     pub(super) fn open(&self, family: &[Pid]) -> Option<Elf> {
@@ -54,7 +56,7 @@ impl Mapped {
     }
 
     fn is(&self, metadata: &Metadata, is_mapped: bool) -> bool {
-        let (wanted, found) = (&self.identity, Identity::of(metadata));
+        let (wanted, found) = (&self.identity, FileIdentity::of(metadata));
         if wanted.is_exact() {
             // overlayfs and btrfs show `stat` other devices than the kernel keeps, and overlayfs
             // may put its layer in the inode's high bits.
@@ -91,7 +93,11 @@ impl Mapped {
         );
         let memory = File::open("/proc/self/mem").ok()?;
         let mut copy = memory_file().ok()?;
-        io::copy(&mut At::new(&memory, start).take(end - start), &mut copy).ok()?;
+        io::copy(
+            &mut OffsetReader::new(&memory, start).take(end - start),
+            &mut copy,
+        )
+        .ok()?;
         Elf::parse(Arc::new(copy)).filter(|elf| same_build(&elf.build_id, &self.identity.build_id))
     }
 }

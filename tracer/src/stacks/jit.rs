@@ -16,7 +16,7 @@ use rustix::{
 };
 
 use super::{
-    elf::At,
+    elf::OffsetReader,
     find::{reopen_regular, roots},
     ranges::Ranges,
 };
@@ -77,7 +77,7 @@ impl PerfMap {
         if len == self.read {
             return;
         }
-        let mut lines = BufReader::new(At::new(file, self.read).take(READ_LIMIT));
+        let mut lines = BufReader::new(OffsetReader::new(file, self.read).take(READ_LIMIT));
         let mut line = Vec::new();
         while (&mut lines)
             .take(LINE_LIMIT)

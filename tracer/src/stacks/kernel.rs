@@ -21,14 +21,14 @@ const LONGEST_FUNCTION: u64 = 128 << 10;
 const LONGEST_GENERATED: u64 = 4 << 10;
 const SITES_LIMIT: usize = 1 << 15;
 
-pub struct Kernel {
+pub struct KernelSymbols {
     symbols: SymbolTable,
     core: Arc<Module>,
     modules: Ranges<Arc<Module>>,
     sites: FxHashMap<(u64, bool), Rc<Site>>,
 }
 
-impl Kernel {
+impl KernelSymbols {
     pub fn running() -> Self {
         let read = File::open("/proc/kallsyms").and_then(|file| Self::parse(BufReader::new(file)));
         match read {
@@ -127,7 +127,7 @@ fn module(name: &str) -> Arc<Module> {
 mod tests {
     use super::*;
 
-    fn label(kernel: &mut Kernel, address: u64, returns: bool) -> String {
+    fn label(kernel: &mut KernelSymbols, address: u64, returns: bool) -> String {
         let frame = &kernel.site(address, returns).frames[0];
         format!("{} {}", frame.label(), frame.module.as_ref().unwrap().name)
     }
@@ -136,7 +136,7 @@ mod tests {
     fn a_function_has_its_module_and_ends_at_the_next_symbol() {
         let kallsyms = "ffffffffc0001000 t nf_hook\t[nf_tables]\nffffffffc0001100 d counters\t[nf_tables]\n\
                         ffffffff81000000 T panic\nffffffff81000040 T schedule\nffffffff81000080 T _etext\n";
-        let kernel = &mut Kernel::parse(kallsyms.as_bytes()).unwrap();
+        let kernel = &mut KernelSymbols::parse(kallsyms.as_bytes()).unwrap();
         assert_eq!(
             label(kernel, 0xffff_ffff_c000_1010, false),
             "nf_hook [nf_tables]"
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn hidden_addresses_name_nothing() {
-        let kernel = &mut Kernel::parse(&b"0000000000000000 T panic\n"[..]).unwrap();
+        let kernel = &mut KernelSymbols::parse(&b"0000000000000000 T panic\n"[..]).unwrap();
         assert_eq!(label(kernel, 0x10, false), "[kernel]+0x10 [kernel]");
     }
 }

@@ -28,6 +28,5 @@ mod unwind;
 mod unwinder;
 
 pub use code::{Code, InstructionSet, source_lines};
-pub use find::{Identity, Mapped};
 pub use symbolizer::{Symbolizer, ThreadSnapshot};
 pub use unwinder::Unwinder;

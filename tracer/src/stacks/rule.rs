@@ -33,7 +33,7 @@ pub enum UnwindRule {
     /// The tables have a row that framehop follows. On x86 it may have saved `rbx`.
     Tables { saved_extra: Option<i64> },
     /// An x86 row that framehop does not follow.
-    Computed(Computed),
+    Computed(ComputedRule),
     /// The return from a signal handler: the kernel left the interrupted registers on the stack.
     Signal,
     /// No tables cover the code.
@@ -45,11 +45,11 @@ pub enum UnwindRule {
 /// The caller's stack pointer is `base + offset`, or if `then_add` is set, the word there plus
 /// that. The return address lies just below it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Computed {
+pub struct ComputedRule {
     pub base: Base,
     pub offset: i64,
     pub then_add: Option<u64>,
-    pub saved_fp: Saved,
+    pub saved_fp: SavedRegister,
     pub saved_extra: Option<i64>,
 }
 
@@ -61,7 +61,7 @@ pub enum Base {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Saved {
+pub enum SavedRegister {
     Not,
     /// At this distance from the caller's stack pointer.
     At(i64),
@@ -262,9 +262,9 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
         _ => None,
     };
     let saved_fp = match row.register(Register(fp)) {
-        Some(RegisterRule::Offset(offset)) => Saved::At(offset),
-        Some(RegisterRule::Expression(_)) => Saved::AtItself,
-        _ => Saved::Not,
+        Some(RegisterRule::Offset(offset)) => SavedRegister::At(offset),
+        Some(RegisterRule::Expression(_)) => SavedRegister::AtItself,
+        _ => SavedRegister::Not,
     };
     let framehop = UnwindRule::Tables { saved_extra };
     let (Register(register), offset, then_add) = match row.cfa() {
@@ -294,7 +294,7 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
     let rule = match bases.into_iter().find(|&(number, _)| number == register) {
         None => UnwindRule::Unknown,
         Some((_, Base::Sp | Base::Fp)) if machine == EM_X86_64 && then_add.is_none() => framehop,
-        Some((_, base)) => UnwindRule::Computed(Computed {
+        Some((_, base)) => UnwindRule::Computed(ComputedRule {
             base,
             offset,
             then_add,

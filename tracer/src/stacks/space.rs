@@ -7,14 +7,12 @@ use std::{
 };
 
 use super::{
-    binaries::Binaries,
-    binary::Binary,
-    find::{Mapped, VDSO},
-    jit::PerfMap,
-    ranges::Ranges,
-    site::Site,
+    binaries::Binaries, binary::Binary, find::VDSO, jit::PerfMap, ranges::Ranges, site::Site,
 };
-use crate::model::{Frame, Module, Pid};
+use crate::{
+    kernel::mappings::MappedCode,
+    model::{Frame, Module, Pid},
+};
 
 /// How many ancestors are tried for the way into a mount namespace.
 const ANCESTORS: usize = 3;
@@ -25,19 +23,19 @@ const MAPPINGS_LIMIT: usize = 1 << 17;
 static JIT: LazyLock<Arc<Module>> = LazyLock::new(|| Module::new("[jit]".into(), vec![]).into());
 static ANON: LazyLock<Arc<Module>> = LazyLock::new(|| Module::new("[anon]".into(), vec![]).into());
 
-pub struct Space {
+pub struct AddressSpace {
     /// The process, then its nearest ancestors.
     family: Vec<Pid>,
     born: Option<SystemTime>,
     /// Shared with the parent until either maps something. Anonymous memory has no file.
-    mappings: Rc<Ranges<Option<Rc<File>>>>,
+    mappings: Rc<Ranges<Option<Rc<MappedFile>>>>,
     perf_map: Option<Box<PerfMap>>,
     /// The perf map was brought up to date for the stack at hand.
     refreshed: bool,
 }
 
-struct File {
-    mapped: Mapped,
+struct MappedFile {
+    mapped: MappedCode,
     binary: Rc<Binary>,
 }
 
@@ -53,7 +51,7 @@ pub enum AddressOwner {
     Unmapped,
 }
 
-impl Space {
+impl AddressSpace {
     pub fn new(pid: Pid) -> Self {
         let mappings = Rc::default();
         Self {
@@ -79,7 +77,7 @@ impl Space {
         (self.mappings, self.perf_map, self.born) = (Rc::default(), None, born);
     }
 
-    pub fn map(&mut self, mut mapped: Mapped, binaries: &mut Binaries) {
+    pub fn map(&mut self, mut mapped: MappedCode, binaries: &mut Binaries) {
         if self.mappings.len() >= MAPPINGS_LIMIT {
             self.mappings = Rc::default();
         }
@@ -95,7 +93,7 @@ impl Space {
         if binary.is_none() && !mapped.path.starts_with("[vsyscall]") {
             self.perf_map();
         }
-        let file = binary.map(|binary| Rc::new(File { mapped, binary }));
+        let file = binary.map(|binary| Rc::new(MappedFile { mapped, binary }));
         Rc::make_mut(&mut self.mappings).insert(range, file);
     }
 
@@ -120,7 +118,7 @@ impl Space {
             None => AddressOwner::Unmapped,
             Some(None) => AddressOwner::Generated(self.generated(address, within)),
             Some(Some(file)) => {
-                let File { mapped, binary } = &**file;
+                let MappedFile { mapped, binary } = &**file;
                 let offset = (address - mapped.range.start).wrapping_add(mapped.offset);
                 binaries.load(binary, mapped, &self.family);
                 match binary.site(offset, returns) {

@@ -7,14 +7,16 @@ use rustc_hash::FxHashMap;
 
 use super::{
     binaries::Binaries,
-    find::Mapped,
     intern::Interner,
-    kernel::Kernel,
+    kernel::KernelSymbols,
     rule::UnwindRule,
-    space::{AddressOwner, Space},
+    space::{AddressOwner, AddressSpace},
     unwind::StackWalk,
 };
-use crate::model::{Frame, Pid, Stack, Truncation};
+use crate::{
+    kernel::mappings::MappedCode,
+    model::{Frame, Pid, Stack, Truncation},
+};
 
 /// The kernel's functions between a tracepoint and the program on it.
 const TRACING: [&str; 5] = [
@@ -28,9 +30,9 @@ const TRACING: [&str; 5] = [
 /// Nothing is opened or read until it is told of a mapping or asked for a stack.
 #[derive(Default)]
 pub struct Symbolizer {
-    spaces: FxHashMap<Pid, Space>,
+    spaces: FxHashMap<Pid, AddressSpace>,
     binaries: Binaries,
-    kernel: Option<Kernel>,
+    kernel: Option<KernelSymbols>,
     interner: Interner,
 }
 
@@ -52,14 +54,14 @@ pub struct ThreadSnapshot<'a> {
 impl Symbolizer {
     /// Names kernel frames from this text and not from the running kernel, for another boot's data.
     pub fn use_kallsyms(&mut self, kallsyms: impl BufRead) -> std::io::Result<()> {
-        self.kernel = Some(Kernel::parse(kallsyms)?);
+        self.kernel = Some(KernelSymbols::parse(kallsyms)?);
         Ok(())
     }
 
-    pub fn map(&mut self, pid: Pid, mapped: Mapped) {
+    pub fn map(&mut self, pid: Pid, mapped: MappedCode) {
         self.spaces
             .entry(pid)
-            .or_insert_with(|| Space::new(pid))
+            .or_insert_with(|| AddressSpace::new(pid))
             .map(mapped, &mut self.binaries);
     }
 
@@ -78,7 +80,7 @@ impl Symbolizer {
         let space = self
             .spaces
             .entry(parent)
-            .or_insert_with(|| Space::new(parent))
+            .or_insert_with(|| AddressSpace::new(parent))
             .fork(child, when);
         self.spaces.insert(child, space);
     }
@@ -86,7 +88,7 @@ impl Symbolizer {
     pub fn exec(&mut self, pid: Pid, when: Option<SystemTime>) {
         self.spaces
             .entry(pid)
-            .or_insert_with(|| Space::new(pid))
+            .or_insert_with(|| AddressSpace::new(pid))
             .exec(when);
     }
 
@@ -100,7 +102,7 @@ impl Symbolizer {
         let mut unknown = None;
         let space = match self.spaces.get_mut(&thread.pid) {
             Some(space) => space,
-            None => unknown.insert(Space::new(thread.pid)),
+            None => unknown.insert(AddressSpace::new(thread.pid)),
         };
         space.begin();
         let (binaries, frames) = (&mut self.binaries, &mut self.interner);
@@ -120,7 +122,7 @@ impl Symbolizer {
     fn push_kernel(&mut self, thread: &ThreadSnapshot) {
         let mut in_tracer = thread.from_program;
         for (index, &address) in thread.kernel_frames.iter().enumerate() {
-            let kernel = self.kernel.get_or_insert_with(Kernel::running);
+            let kernel = self.kernel.get_or_insert_with(KernelSymbols::running);
             let site = kernel.site(address, index > 0 || thread.from_program);
             let frame = &site.frames[0];
             in_tracer &= match &frame.symbol {
@@ -138,7 +140,7 @@ impl Symbolizer {
 /// Names addresses that somebody else has unwound.
 fn push_chain(
     chain: &[u64],
-    space: &mut Space,
+    space: &mut AddressSpace,
     binaries: &mut Binaries,
     frames: &mut Interner,
 ) -> Option<Truncation> {

@@ -13,7 +13,7 @@ use super::symbolizer::{Symbolizer, ThreadSnapshot};
 use crate::{
     kernel::{
         clock,
-        mappings::{Mapped, Pins, mappings_of},
+        mappings::{MappedCode, Pins, mappings_of},
     },
     model::{Pid, Stack, Tid, Truncation},
 };
@@ -65,7 +65,7 @@ impl StackTracker {
         let pid = Pid(header.task.pid);
         match header.kind {
             kind::MAPPING => {
-                if let Some(mut mapped) = Mapped::parse(body) {
+                if let Some(mut mapped) = MappedCode::parse(body) {
                     mapped.pinned = self.pins.as_ref().and_then(|pins| pins.take(&mapped));
                     self.symbolizer.map(pid, mapped);
                 }

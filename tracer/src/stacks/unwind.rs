@@ -7,8 +7,8 @@ use super::{
     binaries::Binaries,
     binary::Binary,
     intern::Interner,
-    rule::{Base, Computed, Saved, UnwindRule},
-    space::{AddressOwner, Space},
+    rule::{Base, ComputedRule, SavedRegister, UnwindRule},
+    space::{AddressOwner, AddressSpace},
 };
 use crate::model::{Frame, Truncation};
 
@@ -51,7 +51,7 @@ impl<'a> StackWalk<'a> {
     /// Pushes each frame on `frames`, and says why it stopped short, if it did.
     pub fn run(
         mut self,
-        space: &mut Space,
+        space: &mut AddressSpace,
         binaries: &mut Binaries,
         frames: &mut Interner,
     ) -> Option<Truncation> {
@@ -129,7 +129,7 @@ impl<'a> StackWalk<'a> {
         rule: UnwindRule,
         binary: &Binary,
         linked: u64,
-        space: &Space,
+        space: &AddressSpace,
     ) -> UnwindStep {
         if rule == UnwindRule::FramePointer {
             // Code without tables in a file that has them is mostly stubs, which make no frame.
@@ -168,7 +168,7 @@ impl<'a> StackWalk<'a> {
         step.map_err(|_| Truncation::NoUnwindInfo)
     }
 
-    fn by_computing(&mut self, rule: Computed) -> UnwindStep {
+    fn by_computing(&mut self, rule: ComputedRule) -> UnwindStep {
         let Registers { sp, fp, extra, .. } = self.registers;
         let base = match rule.base {
             Base::Sp => sp,
@@ -182,9 +182,11 @@ impl<'a> StackWalk<'a> {
         self.registers.ip = self.read(caller.wrapping_sub(self.word))?;
         // In an epilogue the slot is below the stack pointer, and the register already restored.
         self.registers.fp = match rule.saved_fp {
-            Saved::Not => fp,
-            Saved::At(offset) => self.read(caller.wrapping_add_signed(offset)).unwrap_or(fp),
-            Saved::AtItself => self.read(fp).unwrap_or(fp),
+            SavedRegister::Not => fp,
+            SavedRegister::At(offset) => {
+                self.read(caller.wrapping_add_signed(offset)).unwrap_or(fp)
+            }
+            SavedRegister::AtItself => self.read(fp).unwrap_or(fp),
         };
         self.registers.sp = caller;
         self.restore_extra(rule.saved_extra);
@@ -216,7 +218,7 @@ impl<'a> StackWalk<'a> {
     }
 
     /// Steps out of a function that has made no frame, if that leads to code.
-    fn out_of_leaf(&mut self, space: &Space) -> Option<bool> {
+    fn out_of_leaf(&mut self, space: &AddressSpace) -> Option<bool> {
         let Registers { sp, extra, .. } = self.registers;
         let (ip, sp) = match ARM {
             true => (extra & ARM_ADDRESS, sp),
@@ -231,7 +233,7 @@ impl<'a> StackWalk<'a> {
     }
 
     /// `__kernel_vsyscall` pushes `ecx`, `edx` and `ebp`.
-    fn out_of_vsyscall(&mut self, space: &Space) -> UnwindStep {
+    fn out_of_vsyscall(&mut self, space: &AddressSpace) -> UnwindStep {
         let sp = self.registers.sp;
         match self.read(sp.wrapping_add(12)) {
             Ok(ip) if !self.returns && space.is_code(ip) => {
@@ -243,7 +245,7 @@ impl<'a> StackWalk<'a> {
         }
     }
 
-    fn by_frame_pointer(&mut self, space: &Space) -> UnwindStep {
+    fn by_frame_pointer(&mut self, space: &AddressSpace) -> UnwindStep {
         let Registers { sp, fp, .. } = self.registers;
         if fp == 0 && self.chained {
             return Ok(false);

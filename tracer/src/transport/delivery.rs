@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::{
     backlog::Backlog,
     cutoff::Cutoff,
-    drain::{Drain, DrainControl, Drained, RunEnd},
+    drain::{Drain, DrainControl, DrainRemainder, RunEnd},
     ledger::Ledger,
     sorter::RecordSorter,
 };
@@ -19,7 +19,7 @@ use crate::{
 
 pub struct Delivery {
     backlog: Arc<Backlog>,
-    drain: JoinHandle<Result<Drained>>,
+    drain: JoinHandle<Result<DrainRemainder>>,
     end: Arc<RunEnd>,
 }
 

@@ -84,7 +84,7 @@ impl Drop for DrainControl {
 }
 
 /// What the drain knows at its end.
-pub struct Drained {
+pub struct DrainRemainder {
     pub ledger: Ledger,
     /// What was left in the kernel's tables. It bypasses the backlog, as even a hurried end shows it.
     pub closing: Vec<u8>,
@@ -118,7 +118,7 @@ impl Drain {
         Ok((drain, DrainControl(end)))
     }
 
-    pub fn run(mut self, backlog: &Backlog) -> Result<Drained> {
+    pub fn run(mut self, backlog: &Backlog) -> Result<DrainRemainder> {
         let drained = self.drain(backlog).context("cannot read the rings");
         backlog.close();
         drained?;
@@ -126,7 +126,7 @@ impl Drain {
         for DrainedSource { source, .. } in &mut self.sources {
             source.close(self.end.mark(), &mut closing)?;
         }
-        Ok(Drained {
+        Ok(DrainRemainder {
             ledger: self.ledger,
             closing,
         })

@@ -1,4 +1,4 @@
-//! What is busy right now: events are added up for an interval, handed on as a [`Snapshot`], and
+//! What is busy right now: events are added up for an interval, handed on as a [`ActivityTables`], and
 //! forgotten.
 
 mod callers;
@@ -16,14 +16,14 @@ use self::{
 pub use self::{
     files::Naming,
     snapshot::{
-        ActivityColumn, ActivityMeasure, ActivityRemark, ActivityRow, ActivityTable, Snapshot,
+        ActivityColumn, ActivityMeasure, ActivityRemark, ActivityRow, ActivityTable, ActivityTables,
     },
 };
 use crate::model::{Event, EventSink, Kind, Lost, Nanos};
 
 /// Who is shown the snapshots. Either method may end the trace with an error.
 pub trait Watcher {
-    fn show(&mut self, snapshot: Snapshot) -> Result<()>;
+    fn show(&mut self, snapshot: ActivityTables) -> Result<()>;
 
     /// Called many times a second.
     fn check(&mut self) -> Result<()> {
@@ -31,7 +31,7 @@ pub trait Watcher {
     }
 
     /// The trace has ended part of the way through an interval.
-    fn finish(&mut self, rest: Snapshot) -> Result<()>;
+    fn finish(&mut self, rest: ActivityTables) -> Result<()>;
 }
 
 pub struct ActivityMonitor<W> {
@@ -60,10 +60,10 @@ impl<W: Watcher> ActivityMonitor<W> {
         }
     }
 
-    fn take(&mut self, now: Nanos) -> Snapshot {
+    fn take(&mut self, now: Nanos) -> ActivityTables {
         let began = self.began.replace(now).unwrap_or(now);
         let seconds = (now - began).0.max(1) as f64 / 1e9;
-        Snapshot {
+        ActivityTables {
             length: now - began,
             losses: std::mem::take(&mut self.losses),
             tables: vec![
@@ -77,10 +77,10 @@ impl<W: Watcher> ActivityMonitor<W> {
 }
 
 /// The tables before anything has happened.
-pub fn blank() -> Snapshot {
-    Snapshot {
+pub fn blank() -> ActivityTables {
+    ActivityTables {
         tables: vec![functions::TABLE, calls::TABLE, files::TABLE, threads::TABLE],
-        ..Snapshot::default()
+        ..ActivityTables::default()
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::model::{Errno, Lost, Nanos};
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct ActivityTables {
     pub length: Nanos,
     /// What the tables lack, summed by kind and cause.
     pub losses: Vec<Lost>,

@@ -15,12 +15,12 @@ use rtrace_ebpf::control::{Config, option};
 use zerocopy::FromZeros;
 
 use super::{
-    chosen::{Choice, Chosen},
     collector::{LoadSetup, Probe, ProbeSite},
     collectors,
     probes::Probes,
     rings::Rings,
     scanner::Scanner,
+    target_maps::{TargetKeys, TargetMaps},
 };
 use crate::{
     capture::{
@@ -45,7 +45,7 @@ const SCAN_FAILED: &str = "cannot look for calls in progress";
 /// Its programs are attached, but they follow no task until it begins.
 pub struct EbpfEngine {
     targets: Targets,
-    chosen: Chosen,
+    chosen: TargetMaps,
     probes: Arc<Probes>,
     /// Until it has begun, and moves to a thread.
     scanner: Option<Scanner>,
@@ -69,7 +69,7 @@ impl EbpfEngine {
         command: Option<Pid>,
         sampled: PerfTarget,
     ) -> Result<LoadedEbpf> {
-        let choice = Choice::new(targets, command)?;
+        let choice = TargetKeys::new(targets, command)?;
         // The count only sizes the rings, so a machine without sysfs can do with a guess.
         let cpus = online_cpus().map_or(2, |cpus| cpus.len());
         let rings = Rings::new(cpus, settings.buffer, settings.samples.is_some());

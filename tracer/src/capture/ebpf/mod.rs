@@ -1,12 +1,12 @@
 //! Records from eBPF programs.
 
-mod chosen;
 mod collector;
 mod collectors;
 mod engine;
 mod probes;
 mod rings;
 mod scanner;
+mod target_maps;
 
 pub use engine::{EbpfEngine, LoadedEbpf};
 pub use rings::SMALLEST_RING;

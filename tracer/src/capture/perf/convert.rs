@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::parse::{PerfRecord, RecordLayout, mapping_in, registers_in};
-use crate::kernel::{mappings::Mapped, perf::bindings as sys};
+use crate::kernel::{mappings::MappedCode, perf::bindings as sys};
 
 /// In a call chain, numbers from this one up are marks and not addresses.
 const MARKS: u64 = sys::PERF_CONTEXT_MAX;
@@ -140,7 +140,7 @@ impl Converter {
         }
     }
 
-    pub(super) fn mapping(&mut self, pid: u32, mut mapped: Mapped, emit: Emit) {
+    pub(super) fn mapping(&mut self, pid: u32, mut mapped: MappedCode, emit: Emit) {
         self.unmapped.remove(&pid);
         if mapped.identity.build_id.is_empty()
             && let Some(build_id) = self.build_ids.get(&mapped.path)

@@ -9,7 +9,7 @@ use rtrace_ebpf::stack::Registers;
 
 use crate::{
     kernel::{
-        mappings::{Identity, Mapped, without_deleted},
+        mappings::{FileIdentity, MappedCode, without_deleted},
         perf::bindings as sys,
     },
     model::{Nanos, Pid},
@@ -175,8 +175,8 @@ pub fn registers_in(sample: &SampleRecord<'_>) -> Option<Registers> {
 }
 
 /// The process and the mapping, if this is a record of executable user memory.
-pub fn mapping_in(record: &EventRecord<'_>) -> Option<(Pid, Mapped)> {
-    let mut identity = Identity::default();
+pub fn mapping_in(record: &EventRecord<'_>) -> Option<(Pid, MappedCode)> {
+    let mut identity = FileIdentity::default();
     let (pid, start, len, offset, path) = match record {
         EventRecord::Mmap(it) if it.cpu_mode == CpuMode::User && it.is_executable => {
             (it.pid, it.address, it.length, it.page_offset, it.path)
@@ -194,7 +194,7 @@ pub fn mapping_in(record: &EventRecord<'_>) -> Option<(Pid, Mapped)> {
         }
         _ => return None,
     };
-    let mapped = Mapped {
+    let mapped = MappedCode {
         range: start..start.checked_add(len)?,
         offset,
         path: without_deleted(&path.as_slice()),

@@ -84,7 +84,7 @@ pub struct RecordedEvents {
     /// Keep whole structures, arrays and environments
     #[arg(short, long = "no-abbrev", requires = "syscalls")]
     pub verbose: bool,
-    /// Each spell off the CPU, and who ended it
+    /// Each off-CPU interval, and who ended it
     #[arg(long)]
     pub sched: bool,
     /// Page faults

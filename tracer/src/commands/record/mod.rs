@@ -28,7 +28,7 @@ use crate::{
     files::recording::{self, CapturedDetail, Recorder},
     kernel::{launch::Launch, perf::Sampling, private_file},
     model::{Nanos, Record, RecordSink, Run},
-    session::{Outcome, RunScope, Session, is_within_perfs_reach, tell_shortfalls},
+    session::{RunScope, Session, SessionOutcome, is_within_perfs_reach, tell_shortfalls},
     syscall::{Descriptors, Detail},
 };
 
@@ -149,7 +149,7 @@ fn detail(what: &RecordedEvents) -> Detail {
 fn conclude(
     options: &RecordOptions,
     title: &str,
-    outcome: &Outcome,
+    outcome: &SessionOutcome,
     sink: RecordingSink,
 ) -> Result<u8> {
     let (path, recorder) = (options.output.display(), &sink.recorder);

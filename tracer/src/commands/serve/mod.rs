@@ -17,7 +17,7 @@ use crate::{
     kernel::perf::{Rate, Sampling},
     model::{Event, EventSink, Nanos, StopTrace},
     serve::{Abandoned, Access, INDEX, ProfileRequest, Server},
-    session::{Host, HostedRuns, RunScope},
+    session::{HostedRuns, HostingSession, RunScope},
     syscall::Detail,
 };
 
@@ -38,13 +38,13 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
     }
     let access = access(serve.listen, serve.token_file.as_deref())?;
     let sampling = Sampling::choose(None, serve.freq.map(Rate::Frequency), USUAL_FREQUENCY)?;
-    let host = Host::open(&scope)?;
+    let host = HostingSession::open(&scope)?;
     let listener = host
         .block_on(TcpListener::bind(serve.listen))
         .with_context(|| {
             Failure::new(format!("cannot listen on {}", serve.listen)).remedy("another --listen")
         })?;
-    let profiled = Profiled {
+    let profiled = ProfileTaker {
         title: scope.describe(),
         runs: host.runs(),
         sampling,
@@ -90,13 +90,13 @@ fn access(address: SocketAddr, token_file: Option<&Path>) -> Result<Access> {
     Ok(Access::Token(token.into()))
 }
 
-struct Profiled {
+struct ProfileTaker {
     title: String,
     runs: HostedRuns,
     sampling: Sampling,
 }
 
-impl Profiled {
+impl ProfileTaker {
     fn take(&self, request: ProfileRequest, abandoned: Abandoned) -> Result<Vec<u8>> {
         let settings = CaptureSettings {
             samples: (request.subject == ProfileKind::Cpu).then(|| self.sampling.clone()),
@@ -112,7 +112,7 @@ impl Profiled {
             EventDecoder::new(
                 run,
                 Detail::default(),
-                Awaited {
+                UntilClientLeaves {
                     profiler,
                     abandoned,
                 },
@@ -132,12 +132,12 @@ impl Profiled {
 }
 
 /// Ends the trace when its client has gone.
-struct Awaited {
+struct UntilClientLeaves {
     profiler: Profiler,
     abandoned: Abandoned,
 }
 
-impl EventSink for Awaited {
+impl EventSink for UntilClientLeaves {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.profiler.event(event)
     }

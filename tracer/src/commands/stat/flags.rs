@@ -78,7 +78,7 @@ pub struct StatFlags {
     launch: CommandFlags,
 }
 
-pub struct Stat {
+pub struct StatSettings {
     /// Lists, each as `-e` takes it.
     pub events: Vec<String>,
     /// Its targets are processes or everything; otherwise the command.
@@ -91,7 +91,7 @@ pub struct Stat {
 }
 
 impl StatFlags {
-    pub fn settle(self) -> Result<Stat, Failure> {
+    pub fn settle(self) -> Result<StatSettings, Failure> {
         let mut events = self.events;
         if events.is_empty() {
             let clock = if self.all { "cpu-clock" } else { "task-clock" };
@@ -117,7 +117,7 @@ impl StatFlags {
                 Failure::usage("nothing to count").remedy("rtrace stat -- CMD, -p PID or -a")
             );
         }
-        Ok(Stat {
+        Ok(StatSettings {
             events,
             scope: RunScope {
                 targets,

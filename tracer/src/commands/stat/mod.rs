@@ -4,21 +4,21 @@ pub mod flags;
 
 use anyhow::Result;
 
-use self::flags::Stat;
+use self::flags::StatSettings;
 use crate::{
     analysis::counts::CountReport,
     format::counts::CountPrinter,
     kernel::{clock, perf::Catalog},
     model::{CountSet, Nanos, Sources, StopTrace},
-    session::{CountSink, Counting, begin_run},
+    session::{CountSink, CountingSession, begin_run},
     writer::destination::Destination,
 };
 
-pub fn run(stat: &Stat) -> Result<u8> {
+pub fn run(stat: &StatSettings) -> Result<u8> {
     let catalog = Catalog::system();
     let lists = stat.events.iter().map(|list| catalog.parse(list));
     let groups = lists.collect::<Result<Vec<_>, _>>()?.concat();
-    let counting = Counting::open(&stat.scope, &groups)?;
+    let counting = CountingSession::open(&stat.scope, &groups)?;
     let run = begin_run(Sources::default(), None);
     let destination = Destination::open(&stat.place, &counting.requests)?;
     let mut printer = CountPrinter::new(stat.style.clone(), destination, &run);

@@ -19,7 +19,7 @@ use crate::{
     syscall::{Descriptors, Detail},
     tui::{
         screen::Screen,
-        top::{self, Display},
+        top::{self, TopDisplay},
     },
     writer::destination::{Destination, OutputName},
 };
@@ -71,7 +71,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
     let mut session = Session::open(scope, &settings)?;
     let stdout = Destination::open(&OutputName::Stdout, &session.requests())?;
     session.hide_readers_of(stdout.as_fd())?;
-    let mut display = Display::new(title, stdout, top.rows, top.iterations);
+    let mut display = TopDisplay::new(title, stdout, top.rows, top.iterations);
     if full_screen {
         display.take_screen()?;
     }

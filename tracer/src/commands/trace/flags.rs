@@ -48,7 +48,7 @@ pub struct TraceFlags {
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "What")]
 struct EventFlags {
-    /// Each spell off the CPU, and who ended it
+    /// Each off-CPU interval, and who ended it
     #[arg(long)]
     sched: bool,
     /// Page faults
@@ -98,7 +98,7 @@ struct BoundFlags {
 }
 
 #[derive(Debug)]
-pub struct Trace {
+pub struct TraceSettings {
     pub launch: Option<Launch>,
     pub targets: Targets,
     pub syscalls: bool,
@@ -124,7 +124,7 @@ pub fn as_strace(command: clap::Command) -> clap::Command {
 }
 
 impl TraceFlags {
-    pub fn settle(self, is_strace: bool) -> Result<Trace> {
+    pub fn settle(self, is_strace: bool) -> Result<TraceSettings> {
         let Self { events, bounds, .. } = self;
         let mut targets = self.targets.settle();
         if is_strace && !self.view.follows_forks() {
@@ -164,7 +164,7 @@ impl TraceFlags {
             stdout_to_stderr: view.format == view::FormatName::Json
                 && view.place == OutputName::Stdout,
         };
-        Ok(Trace {
+        Ok(TraceSettings {
             launch: Some(launch).filter(|launch| !launch.argv.is_empty()),
             targets,
             syscalls: !events.no_syscalls,

@@ -4,7 +4,7 @@ pub mod flags;
 
 use anyhow::Result;
 
-use self::flags::Trace;
+use self::flags::TraceSettings;
 use super::{
     flags::{
         capture::Faults,
@@ -19,14 +19,14 @@ use crate::{
     failure::{self, Failure, warn},
     kernel::{perf::Sampling, processes, threads::usable_cpus},
     model::{CallOutcome, EventSink, Sources, StopTrace},
-    session::{Outcome, RunScope, Session, begin_run, tell_shortfalls},
+    session::{RunScope, Session, SessionOutcome, begin_run, tell_shortfalls},
     syscall::Detail,
     writer::destination::{OutputName, Stalled},
 };
 
 const USUAL_FREQUENCY: u64 = 99;
 
-pub fn run(trace: &Trace) -> Result<u8> {
+pub fn run(trace: &TraceSettings) -> Result<u8> {
     let view = &trace.view;
     let scope = RunScope {
         targets: trace.targets.clone(),
@@ -58,7 +58,7 @@ fn write_empty_trace(view: &View, error: &anyhow::Error) {
     }
 }
 
-fn settings(trace: &Trace) -> Result<CaptureSettings> {
+fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
     let view = &trace.view;
     let sampled = |(name, rate): &(Option<String>, _)| {
         Sampling::choose(name.as_deref(), *rate, USUAL_FREQUENCY)
@@ -116,7 +116,7 @@ fn calls(view: &View, shows_events: bool) -> CallCapture {
     }
 }
 
-fn announce(trace: &Trace) {
+fn announce(trace: &TraceSettings) {
     trace.view.hint.iter().for_each(warn);
     if !trace.view.quiet && trace.view.format != FormatName::Json && !trace.targets.is_command() {
         let pids: Vec<String> = trace.targets.pids.iter().map(ToString::to_string).collect();
@@ -138,7 +138,7 @@ fn announce(trace: &Trace) {
 }
 
 /// Says what the output itself could not, and waits for a command that has outlived its trace.
-fn conclude(trace: &Trace, outcome: &Outcome) -> Result<u8> {
+fn conclude(trace: &TraceSettings, outcome: &SessionOutcome) -> Result<u8> {
     let is_standard = matches!(trace.view.place, OutputName::Stdout | OutputName::Stderr);
     let mut failure = None;
     match &outcome.stopped {

@@ -10,14 +10,14 @@ use crate::failure::warn;
 
 /// What the file says of its kernel.
 #[derive(Default)]
-pub struct Recorded {
+pub struct RecordedKernel {
     pub build_id: Vec<u8>,
     pub release: String,
     /// A symbol's name, and the address that it had.
     pub anchor: Option<(String, u64)>,
 }
 
-impl Recorded {
+impl RecordedKernel {
     /// Notes the anchor, if this is the body of perf's `MMAP` or `MMAP2` record for the kernel.
     pub fn observe(&mut self, body: &[u8]) -> Option<()> {
         const NAME: &[u8] = b"[kernel.kallsyms]";
@@ -99,9 +99,9 @@ mod tests {
 
     #[test]
     fn another_boots_symbols_are_moved_and_its_modules_dropped() {
-        let recorded = Recorded {
+        let recorded = RecordedKernel {
             anchor: Some(("_text".into(), 0x9000)),
-            ..Recorded::default()
+            ..RecordedKernel::default()
         };
         let now = "1000 T _text\n1040 T panic\n7000 t hook\t[nf]\n";
         assert_eq!(

@@ -24,8 +24,8 @@ use rtrace_ebpf::record::{Header, Lost, cause, kind};
 use zerocopy::IntoBytes;
 
 use self::{
-    kernel::Recorded,
-    survey::{Surveyed, survey},
+    kernel::RecordedKernel,
+    survey::{CheckedPerfFile, survey},
     throttled::WithheldSamples,
 };
 use crate::{
@@ -49,13 +49,13 @@ pub struct PerfData<R: Read> {
     pub run: Run,
     /// How far the records that were read go.
     pub reached: Nanos,
-    reader: PerfFileReader<Surveyed<R>>,
+    reader: PerfFileReader<CheckedPerfFile<R>>,
     formats: Vec<RecordLayout>,
     chosen: usize,
     converter: Converter,
     stacks: StackTracker,
     /// Until the first sample in the kernel: many files have none, and its symbols are slow to read.
-    kernel: Option<Recorded>,
+    kernel: Option<RecordedKernel>,
     kallsyms: Option<PathBuf>,
     /// Samples and losses that are yet to be passed on. Neither has a longer body.
     ready: Vec<(Header, [u8; 16], Option<Stack>)>,
@@ -78,7 +78,7 @@ impl<R: Read + Seek> PerfData<R> {
         let is_native = arch.is_empty() || arch == Abi::NATIVE.name();
         let events = facts.event_attributes();
         let chosen = choose(events, options.event.as_deref())?;
-        let (mut converter, mut kernel) = (Converter::default(), Recorded::default());
+        let (mut converter, mut kernel) = (Converter::default(), RecordedKernel::default());
         converter.has_mappings = events
             .iter()
             .any(|event| event.attr.flags.contains(AttrFlags::MMAP));

@@ -51,7 +51,7 @@ struct RecordHeader {
 }
 
 /// The file, with a header that covers only its sound part.
-pub struct Surveyed<R> {
+pub struct CheckedPerfFile<R> {
     file: R,
     header: FileHeader,
     position: u64,
@@ -59,7 +59,7 @@ pub struct Surveyed<R> {
     pub flaw: Option<String>,
 }
 
-pub fn survey<R: Read + Seek>(mut file: R) -> Result<Surveyed<R>> {
+pub fn survey<R: Read + Seek>(mut file: R) -> Result<CheckedPerfFile<R>> {
     let length = file.seek(SeekFrom::End(0))?;
     let [_, size]: [u64; 2] = read_at(&mut file, 0)?;
     if size == 16 {
@@ -92,7 +92,7 @@ pub fn survey<R: Read + Seek>(mut file: R) -> Result<Surveyed<R>> {
         header.features = [0; 4];
     }
     file.rewind()?;
-    Ok(Surveyed {
+    Ok(CheckedPerfFile {
         file,
         header,
         position: 0,
@@ -260,7 +260,7 @@ impl Unpacker {
     }
 }
 
-impl<R: Read> Read for Surveyed<R> {
+impl<R: Read> Read for CheckedPerfFile<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read(buffer)?;
         if let Some(ours) = self.header.as_bytes().get(self.position as usize..) {
@@ -272,7 +272,7 @@ impl<R: Read> Read for Surveyed<R> {
     }
 }
 
-impl<R: Seek> Seek for Surveyed<R> {
+impl<R: Seek> Seek for CheckedPerfFile<R> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.position = self.file.seek(to)?;
         Ok(self.position)

@@ -18,9 +18,9 @@ pub fn level(debug: bool) -> u8 {
     if debug { Level::Debug as u8 } else { 0 }
 }
 
-struct Notes;
+struct DebugLogger;
 
-impl log::Log for Notes {
+impl log::Log for DebugLogger {
     fn enabled(&self, _: &log::Metadata<'_>) -> bool {
         true
     }
@@ -32,11 +32,11 @@ impl log::Log for Notes {
     fn flush(&self) {}
 }
 
-pub struct Diagnostics(EbpfLogger<Notes>);
+pub struct Diagnostics(EbpfLogger<DebugLogger>);
 
 impl Diagnostics {
     pub(super) fn new(ebpf: &mut Ebpf) -> Result<Self> {
-        let logger = EbpfLogger::init_with_logger(ebpf, Notes);
+        let logger = EbpfLogger::init_with_logger(ebpf, DebugLogger);
         Ok(Self(logger.context("cannot read the eBPF log")?))
     }
 

@@ -18,13 +18,13 @@ use zerocopy::FromBytes;
 
 /// Executable memory in a process.
 #[derive(Clone, Debug)]
-pub struct Mapped {
+pub struct MappedCode {
     pub range: Range<u64>,
     /// Where in the file the range starts.
     pub offset: u64,
     /// As the process sees it. It is empty for anonymous memory.
     pub path: PathBuf,
-    pub identity: Identity,
+    pub identity: FileIdentity,
     /// A time of day at which the mapping existed, in nanoseconds; 0 if none is known.
     pub existed: u64,
     /// The file as it was held when the mapping was first heard of. It is not yet verified.
@@ -33,7 +33,7 @@ pub struct Mapped {
 
 /// What is known of a file. The rest is 0 or empty.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Identity {
+pub struct FileIdentity {
     pub build_id: Vec<u8>,
     /// The kernel's own encoding.
     pub device: u32,
@@ -43,7 +43,7 @@ pub struct Identity {
     pub modified: u64,
 }
 
-impl Identity {
+impl FileIdentity {
     pub fn of(metadata: &Metadata) -> Self {
         Self {
             build_id: Vec::new(),
@@ -65,7 +65,7 @@ pub fn nanos(seconds: i64, nanos: i64) -> u64 {
     seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos) as u64
 }
 
-impl Mapped {
+impl MappedCode {
     /// The mapping in the body of a record.
     pub fn parse(body: &[u8]) -> Option<Self> {
         let (mapping, path) = Mapping::read_from_prefix(body).ok()?;
@@ -74,7 +74,7 @@ impl Mapped {
             range: mapping.start..mapping.end,
             offset: mapping.offset,
             path: OsStr::from_bytes(path).into(),
-            identity: Identity {
+            identity: FileIdentity {
                 build_id: mapping
                     .build_id
                     .get(..mapping.build_id_len as usize)?
@@ -91,7 +91,7 @@ impl Mapped {
 
     /// The body of its record, which the path follows.
     pub fn layout(&self) -> Mapping {
-        let Identity {
+        let FileIdentity {
             build_id: known,
             device,
             inode,

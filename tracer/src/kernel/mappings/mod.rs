@@ -4,6 +4,6 @@ mod mapped;
 mod pins;
 mod proc_maps;
 
-pub use mapped::{Identity, Mapped, nanos, open_place, under};
+pub use mapped::{FileIdentity, MappedCode, nanos, open_place, under};
 pub use pins::Pins;
 pub use proc_maps::{mappings_of, without_deleted};

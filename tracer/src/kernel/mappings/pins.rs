@@ -11,18 +11,18 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::mapped::{Identity, Mapped, open_place, under};
+use super::mapped::{FileIdentity, MappedCode, open_place, under};
 use crate::model::Pid;
 
 const LIMIT: usize = 256;
 
-type PinTable = FxHashMap<(PathBuf, Identity), Arc<File>>;
+type PinTable = FxHashMap<(PathBuf, FileIdentity), Arc<File>>;
 
 /// The pins of one run. Clones share them.
 #[derive(Clone, Default)]
 pub struct Pins(Arc<Mutex<PinTable>>);
 
-fn key(mapped: &Mapped) -> (PathBuf, Identity) {
+fn key(mapped: &MappedCode) -> (PathBuf, FileIdentity) {
     (mapped.path.clone(), mapped.identity.clone())
 }
 
@@ -31,10 +31,10 @@ impl Pins {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn pin(&self, pid: Pid, mapped: &Mapped) {
+    pub fn pin(&self, pid: Pid, mapped: &MappedCode) {
         let key = key(mapped);
         let has_room = |table: &PinTable| table.len() < LIMIT && !table.contains_key(&key);
-        if mapped.identity == Identity::default() || !has_room(&self.table()) {
+        if mapped.identity == FileIdentity::default() || !has_room(&self.table()) {
             return;
         }
         let (start, end) = (mapped.range.start, mapped.range.end);
@@ -48,7 +48,7 @@ impl Pins {
         }
     }
 
-    pub fn take(&self, mapped: &Mapped) -> Option<Arc<File>> {
+    pub fn take(&self, mapped: &MappedCode) -> Option<Arc<File>> {
         self.table().remove(&key(mapped))
     }
 }

@@ -7,11 +7,11 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use super::mapped::{Identity, Mapped};
+use super::mapped::{FileIdentity, MappedCode};
 use crate::model::{Pid, Tid};
 
 /// Any of its threads will do, but not one that has ended, as the leader may have.
-pub fn mappings_of(pid: Pid, tid: Tid) -> Vec<Mapped> {
+pub fn mappings_of(pid: Pid, tid: Tid) -> Vec<MappedCode> {
     let maps = std::fs::read(format!("/proc/{pid}/task/{tid}/maps")).unwrap_or_default();
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
@@ -22,7 +22,7 @@ pub fn mappings_of(pid: Pid, tid: Tid) -> Vec<Mapped> {
         .collect()
 }
 
-fn parse(line: &[u8], now: u64) -> Option<Mapped> {
+fn parse(line: &[u8], now: u64) -> Option<MappedCode> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut word = || str::from_utf8(fields.next()?).ok();
     let hex = |word| u64::from_str_radix(word, 16).ok();
@@ -31,14 +31,14 @@ fn parse(line: &[u8], now: u64) -> Option<Mapped> {
     let offset = hex(word()?)?;
     let (major, minor) = word()?.split_once(':')?;
     let inode = word()?.parse().ok()?;
-    Some(Mapped {
+    Some(MappedCode {
         range: hex(start)?..hex(end)?,
         offset,
         path: without_deleted(fields.next().unwrap_or_default().trim_ascii_start()),
-        identity: Identity {
+        identity: FileIdentity {
             device: (hex(major)? << 20 | hex(minor)?) as u32,
             inode,
-            ..Identity::default()
+            ..FileIdentity::default()
         },
         existed: now,
         pinned: None,

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::{TopView, plain};
 use crate::{
-    analysis::activity::{self, Snapshot, Watcher},
+    analysis::activity::{self, ActivityTables, Watcher},
     model::StopTrace,
     tui::screen::{Screen, ScreenInput},
     writer::destination::Destination,
@@ -21,17 +21,17 @@ use crate::{
 /// How long a new snapshot, or the end, may go unnoticed by the view.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-pub struct Display {
+pub struct TopDisplay {
     title: String,
     destination: Destination,
     /// Of each plain table.
     rows: usize,
     shown: u64,
     wanted: Option<u64>,
-    screen: Option<(Sender<Snapshot>, JoinHandle<io::Result<()>>)>,
+    screen: Option<(Sender<ActivityTables>, JoinHandle<io::Result<()>>)>,
 }
 
-impl Display {
+impl TopDisplay {
     /// It prints plain tables, and ends the trace after `wanted` of them.
     pub fn new(title: String, destination: Destination, rows: usize, wanted: Option<u64>) -> Self {
         Self {
@@ -68,7 +68,7 @@ impl Display {
         left.context("cannot use the terminal")
     }
 
-    fn print(&mut self, snapshot: &Snapshot) -> Result<()> {
+    fn print(&mut self, snapshot: &ActivityTables) -> Result<()> {
         let mut lines = Vec::new();
         plain::write(&mut lines, &self.title, snapshot, self.rows)?;
         self.destination.write(&lines)
@@ -81,8 +81,8 @@ impl Display {
     }
 }
 
-impl Watcher for Display {
-    fn show(&mut self, snapshot: Snapshot) -> Result<()> {
+impl Watcher for TopDisplay {
+    fn show(&mut self, snapshot: ActivityTables) -> Result<()> {
         self.shown += 1;
         match &self.screen {
             // If the view has quit, `check` says so.
@@ -100,7 +100,7 @@ impl Watcher for Display {
     }
 
     /// A command that was over within one interval would otherwise leave nothing to see.
-    fn finish(&mut self, rest: Snapshot) -> Result<()> {
+    fn finish(&mut self, rest: ActivityTables) -> Result<()> {
         let is_wanted = match self.screen {
             Some(_) => self.shown == 0 && !self.has_quit(),
             None => Some(self.shown) != self.wanted,
@@ -110,7 +110,7 @@ impl Watcher for Display {
     }
 }
 
-impl Drop for Display {
+impl Drop for TopDisplay {
     /// After a failure, the terminal must be back before that is reported.
     fn drop(&mut self) {
         _ = self.leave_screen();
@@ -120,7 +120,7 @@ impl Drop for Display {
 fn interact(
     mut screen: Screen,
     mut view: TopView,
-    snapshots: &Receiver<Snapshot>,
+    snapshots: &Receiver<ActivityTables>,
 ) -> io::Result<()> {
     loop {
         screen.draw(|frame| view.draw(frame))?;

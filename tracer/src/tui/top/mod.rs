@@ -5,10 +5,10 @@ mod draw;
 mod plain;
 mod view;
 
-pub use self::display::Display;
+pub use self::display::TopDisplay;
 use self::view::TopView;
 use crate::{
-    analysis::activity::{ActivityMeasure, Snapshot},
+    analysis::activity::{ActivityMeasure, ActivityTables},
     failure::printable,
     format::loss,
     format::value::{escape::Hex, file},
@@ -27,7 +27,7 @@ pub fn name_file(out: &mut Vec<u8>, open: &OpenFile<'_>) {
 }
 
 /// The loss comes before the title, which a narrow terminal cuts.
-fn headline(title: &str, snapshot: &Snapshot) -> String {
+fn headline(title: &str, snapshot: &ActivityTables) -> String {
     let length = cell(ActivityMeasure::Nanoseconds, snapshot.length.0 as f64);
     let (told_apart, dropped): (Vec<Lost>, Vec<Lost>) = snapshot
         .losses

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use super::{CELL, cell, headline};
-use crate::{analysis::activity::Snapshot, failure::printable};
+use crate::{analysis::activity::ActivityTables, failure::printable};
 
 pub fn write(
     out: &mut impl Write,
     title: &str,
-    snapshot: &Snapshot,
+    snapshot: &ActivityTables,
     rows: usize,
 ) -> io::Result<()> {
     writeln!(out, "# {}", headline(title, snapshot))?;

@@ -2,16 +2,16 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use crate::analysis::activity::{ActivityRow, ActivityTable, Snapshot};
+use crate::analysis::activity::{ActivityRow, ActivityTable, ActivityTables};
 
 const PAGE: isize = 15;
 
 #[derive(Default)]
 pub struct TopView {
     pub(super) title: String,
-    pub(super) snapshot: Snapshot,
+    pub(super) snapshot: ActivityTables,
     /// The newest snapshot, while an older one stays on the screen.
-    withheld: Option<Snapshot>,
+    withheld: Option<ActivityTables>,
     pub(super) paused: bool,
     pub(super) tab: usize,
     /// The column that each tab is sorted by. One past the last means the name.
@@ -26,7 +26,7 @@ pub struct TopView {
 
 impl TopView {
     /// `empty` gives the tabs until the first interval is over.
-    pub fn new(title: String, empty: Snapshot) -> Self {
+    pub fn new(title: String, empty: ActivityTables) -> Self {
         Self {
             title,
             sorts: vec![0; empty.tables.len()],
@@ -35,7 +35,7 @@ impl TopView {
         }
     }
 
-    pub fn update(&mut self, snapshot: Snapshot) {
+    pub fn update(&mut self, snapshot: ActivityTables) {
         if self.paused {
             self.withheld = Some(snapshot);
         } else {

@@ -11,7 +11,7 @@ use crate::{
     kernel::{
         cgroups,
         ebpf::{EbpfMap, EbpfObject},
-        processes::{self, COMM_LEN, Readers},
+        processes::{self, COMM_LEN, OutputReaders},
     },
     model::Pid,
 };
@@ -19,14 +19,14 @@ use crate::{
 /// Room for those that read the output.
 const READERS: usize = 256;
 
-pub struct Choice {
+pub struct TargetKeys {
     roles: Vec<(Pid, u8)>,
     names: Vec<u64>,
     cgroups: Vec<u64>,
 }
 
 /// The kernel's tables, once filled.
-pub struct Chosen {
+pub struct TargetMaps {
     roles: EbpfMap<u32, u8>,
     /// Kept, since a program that is loaded later names them.
     _sets: [EbpfMap<u64, u8>; 2],
@@ -34,7 +34,7 @@ pub struct Chosen {
     named: Vec<Pid>,
 }
 
-impl Choice {
+impl TargetKeys {
     pub fn new(targets: &Targets, command: Option<Pid>) -> Result<Self> {
         let own = Pid(std::process::id());
         let mut roles = Vec::new();
@@ -98,7 +98,7 @@ impl Choice {
         .map(|(name, size)| (name.to_owned(), size.max(1) as u32))
     }
 
-    pub fn tell(self, object: &mut EbpfObject) -> Result<Chosen> {
+    pub fn tell(self, object: &mut EbpfObject) -> Result<TargetMaps> {
         let mut set = |name, keys: &[u64]| {
             let mut set = EbpfMap::new(object.take_map(name)?)?;
             keys.iter().try_for_each(|key| set.insert(*key, 1))?;
@@ -109,7 +109,7 @@ impl Choice {
         self.roles
             .iter()
             .try_for_each(|(pid, role)| roles.insert(pid.0, *role))?;
-        Ok(Chosen {
+        Ok(TargetMaps {
             roles,
             _sets: sets,
             named: self.roles.into_iter().map(|(pid, _)| pid).collect(),
@@ -117,8 +117,8 @@ impl Choice {
     }
 }
 
-impl Chosen {
-    pub fn hide(&mut self, readers: &Readers) -> Result<()> {
+impl TargetMaps {
+    pub fn hide(&mut self, readers: &OutputReaders) -> Result<()> {
         let terminals = readers.terminals.iter().map(|pid| (pid, role::HIDDEN));
         let pipeline = readers
             .pipeline
