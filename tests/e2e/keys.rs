@@ -53,7 +53,11 @@ mod host {
                     .lines()
                     .find_map(|line| line.strip_prefix('<')?.strip_suffix('>')?.parse().ok())
             };
-            number(&self.wait_until("a status", |screen| number(screen).is_some())).unwrap()
+            let status = number(&self.wait_until("a status", |screen| number(screen).is_some()));
+            // Left there, it would pass for the next one.
+            self.type_line("clear");
+            self.wait_until("a clear screen", |screen| screen.trim() == "outer>");
+            status.unwrap()
         }
     }
 
