@@ -65,3 +65,70 @@ impl Cutoff {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    const END: Nanos = Nanos(100);
+
+    /// Each record's time, kind and flags.
+    #[derive(Default)]
+    struct Passed(Vec<(u64, u16, u16)>);
+
+    impl RecordSink for Passed {
+        fn record(&mut self, Record { header, .. }: &Record<'_>) -> Result<()> {
+            self.0.push((header.time, header.kind, header.flags));
+            Ok(())
+        }
+
+        fn pause(&mut self, _: Nanos) -> Result<()> {
+            Ok(())
+        }
+
+        fn finish(&mut self, _: Nanos) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn only_what_was_in_progress_at_the_end_is_passed_on() {
+        let (mut cutoff, mut passed) = (Cutoff::default(), Passed::default());
+        let mut pass = |tid, time, kind, flags, body: &[u8]| {
+            let mut record = Record::about_the_trace(Nanos(time), kind, body);
+            (record.header.task.tid, record.header.flags) = (tid, flags);
+            cutoff.pass(&record, END, &mut passed).unwrap();
+        };
+        let call = |entered| Call { entered, result: 0 };
+        let wait = |left| Wait {
+            left,
+            ..Wait::new_zeroed()
+        };
+        // The last scan finds the first thread asleep. It then wakes, and goes round again.
+        pass(
+            1,
+            110,
+            kind::WAIT,
+            wait_flag::UNFINISHED,
+            wait(91).as_bytes(),
+        );
+        pass(1, 111, kind::CALL, call_flag::DETACHED, call(90).as_bytes());
+        pass(1, 120, kind::WAIT, 0, wait(91).as_bytes());
+        pass(1, 121, kind::CALL, 0, call(90).as_bytes());
+        pass(1, 500, kind::WAIT, 0, wait(130).as_bytes());
+        pass(1, 501, kind::SAMPLE, 0, &[0; 16]);
+        // The second returned before the scan came.
+        pass(2, 105, kind::CALL, 0, call(95).as_bytes());
+        pass(2, 107, kind::CALL, 0, call(106).as_bytes());
+        pass(0, 600, kind::LOST, 0, &[1; 8]);
+        let expected = [
+            (100, kind::WAIT, wait_flag::UNFINISHED),
+            (100, kind::CALL, call_flag::DETACHED),
+            (105, kind::CALL, 0),
+            (100, kind::LOST, 0),
+        ];
+        assert_eq!(passed.0, expected);
+    }
+}
