@@ -48,6 +48,8 @@ layouts! {
     pub struct Counters {
         /// By record kind.
         pub lost: [u64; kind::EVENTS],
+        /// Likewise, those for which the task's state could not be had.
+        pub without_state: [u64; kind::EVENTS],
         /// Of the lost calls, those whose exit never came to the program.
         pub unreturned: u64,
         /// Tasks followed, and those of them that have ended.

@@ -81,3 +81,9 @@ pub fn count(counter: impl FnOnce(&mut Counters) -> &mut u64) {
 pub fn count_lost(kind: u16) {
     count(|counters| &mut counters.lost[usize::from(kind) % kind::EVENTS]);
 }
+
+/// For an event that no larger ring would have saved.
+#[inline(always)]
+pub fn count_without_state(kind: u16) {
+    count(|counters| &mut counters.without_state[usize::from(kind) % kind::EVENTS]);
+}

@@ -24,7 +24,7 @@ use rtrace_ebpf::{
 
 use super::{
     capture::Capture,
-    maps::{FALLBACK, count, count_lost, counters, entry, handle},
+    maps::{FALLBACK, count, count_lost, count_without_state, counters, entry, handle},
     memory::{Address, add_atomically, now},
     rings::{FixedRecord, OutputRing},
     settings::on,
@@ -120,7 +120,7 @@ pub fn of(task: KernelTask) -> Option<&'static mut TrackedTask> {
 pub fn traced(task: KernelTask, kind: u16) -> Option<&'static mut TrackedTask> {
     let state = of(task);
     if state.is_none() && is_followed_anyway(task) {
-        count_lost(kind);
+        count_without_state(kind);
     }
     state.filter(|state| state.role == role::TRACED)
 }

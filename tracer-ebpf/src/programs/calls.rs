@@ -13,7 +13,7 @@ use rtrace_ebpf::{
 use super::{address, tally};
 use crate::kernel::{
     capture::{CallBody, Capture},
-    maps::{control, count, count_lost, plans},
+    maps::{control, count, count_lost, count_without_state, plans},
     memory::{Address, at_most, now},
     reader::TaskReader,
     rings::OutputRing,
@@ -124,7 +124,7 @@ fn admit(
         Some(state) if state.role != role::NONE => return None,
         None if on(option::LOOKUPS_FAIL) && state::miss_call(task) => {
             if plan.flags & plan_flag::WANTED != 0 {
-                count_lost(kind::CALL);
+                count_without_state(kind::CALL);
             }
             return None;
         }

@@ -12,7 +12,7 @@ use rtrace_ebpf::{
 use super::{address, calls, task};
 use crate::kernel::{
     capture::Capture,
-    maps::{count, count_lost, plans},
+    maps::{count, count_lost, count_without_state, plans},
     memory::{Address, DONE, GO_ON, at_most, now, repeat},
     rings::{FixedRecord, OutputRing},
     settings::on,
@@ -199,7 +199,7 @@ fn task_exit(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);
     let Some(state) = state::of(task) else {
         if state::is_followed_anyway(task) {
-            count_lost(kind::EXIT);
+            count_without_state(kind::EXIT);
             count(|counters| &mut counters.ended);
             state::remove_from_fallback(task);
         }

@@ -130,9 +130,7 @@ impl SessionOutcome {
                     .remedy(format!("a larger --buffer, {to_ask_less}")),
                 (0, 1..) => failure(": the run was told not to wait for them")
                     .remedy("ending it with one SIGTERM"),
-                (0, 0) => {
-                    failure(" at most: the kernel skipped a program that was running already")
-                }
+                (0, 0) => failure("  at most: the kernel kept our programs from them"),
             });
         }
         if let withheld @ 1.. = total(cause::THROTTLED) {

@@ -52,8 +52,14 @@ impl Probes {
 impl Source for Arc<Probes> {
     fn count_losses(&mut self, losses: &mut Losses) -> Result<()> {
         let counters = self.counters()?;
-        for (sum, lost) in losses[cause::FULL].iter_mut().zip(counters.lost) {
-            *sum += lost;
+        for (cause, counts) in [
+            (cause::FULL, counters.lost),
+            (cause::SKIPPED, counters.without_state),
+        ] {
+            losses[cause]
+                .iter_mut()
+                .zip(counts)
+                .for_each(|(sum, count)| *sum += count);
         }
         let (skipped, mut entries, mut exits) = (&mut losses[cause::SKIPPED], 0, 0);
         for (program, if_skipped) in self.attached().iter() {

@@ -2,8 +2,6 @@
 
 use rtrace_ebpf::{control::option, record::kind};
 
-use rustix::system::uname;
-
 use crate::{
     capture::ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun},
     capture::targets::{Follow, Targets},
@@ -30,8 +28,7 @@ impl Collector for LifeCollector<'_> {
         setup.turn_on(option::BY_NAME, !targets.names.is_empty());
         let by_cgroup = !targets.cgroups.is_empty() || !targets.containers.is_empty();
         setup.turn_on(option::BY_CGROUP, by_cgroup);
-        let is_real_time = uname().version().to_string_lossy().contains("PREEMPT_RT");
-        let room = if self.is_sampling || is_real_time {
+        let room = if self.is_sampling {
             ALL_TASKS
         } else {
             STATELESS_TASKS
