@@ -30,15 +30,25 @@ impl Sampling {
         }
         let catalog = Catalog::system();
         let spec = catalog.parse_one(wanted.unwrap_or("cpu-clock"))?;
+        let is_usual = rate.is_none();
         let rate = rate.unwrap_or_else(|| usual_rate(&spec, usual_hertz));
-        if wanted.is_none()
-            && let Ok((event, opened)) = try_on_this_thread(catalog.parse_one("cycles")?, rate)
-            // This thread may be on another kind of core than the one that was opened.
-            && (!event.cores.is_empty() || ticks(&opened))
+        let event = if wanted.is_none()
+    && let Ok((event, opened)) = try_on_this_thread(catalog.parse_one("cycles")?, rate)
+    // This thread may be on another kind of core than the one that was opened.
+    && (!event.cores.is_empty() || ticks(&opened))
         {
-            return Ok(Self { event, rate });
+            event
+        } else {
+            try_on_this_thread(spec, rate)?.0
+        };
+        if let Rate::Frequency(hertz) = rate
+            && is_usual
+            && hertz < usual_hertz
+        {
+            warn(format_args!(
+                "sampling at {hertz} Hz, all that kernel.perf_event_max_sample_rate allows"
+            ));
         }
-        let event = try_on_this_thread(spec, rate)?.0;
         Ok(Self { event, rate })
     }
 
@@ -52,13 +62,7 @@ fn usual_rate(event: &EventSpec, hertz: u64) -> Rate {
     if event.is_tracepoint() {
         return Rate::Period(1);
     }
-    let limit = most_samples_a_second();
-    if limit < hertz {
-        warn(format_args!(
-            "sampling at {limit} Hz, all that kernel.perf_event_max_sample_rate allows"
-        ));
-    }
-    Rate::Frequency(hertz.min(limit))
+    Rate::Frequency(hertz.min(most_samples_a_second()))
 }
 
 fn try_on_this_thread(spec: EventSpec, rate: Rate) -> Result<(EventSpec, PerfEvent), Refusal> {
