@@ -92,6 +92,17 @@ fn stacks_are_whole_in_threads_children_handlers_and_large_frames() {
 }
 
 #[test]
+fn calls_with_the_same_inner_frames_keep_their_own_outer_ones() {
+    let trace = trace("-k", &[&program("alike")]);
+    assert_eq!(trace.marks().len() as i64, trace.fact("marks"));
+    for mark in trace.marks() {
+        let callers = ["left main", "right main", "left wide main"];
+        let caller = callers[mark["args"]["fd"].as_u64().unwrap() as usize - 1000];
+        assert_whole(mark, &format!("inner {caller}"));
+    }
+}
+
+#[test]
 fn an_exec_has_the_stack_of_the_program_that_it_replaced() {
     let trace = trace("-k -e trace=execve,getppid", &[&program("stacked"), "exec"]);
     let execs = trace.calls("execve");

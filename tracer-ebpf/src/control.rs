@@ -102,10 +102,11 @@ pub mod option {
 
 /// Functions that are called only if one of these options is on. Otherwise the loader leaves them
 /// out, so they must not be inlined.
-pub const OPTIONAL_FUNCTIONS: [(&str, u32); 4] = [
+pub const OPTIONAL_FUNCTIONS: [(&str, u32); 5] = [
     ("describe_descriptor", option::DESCRIBE),
     ("of_current", option::STACKS | option::SAMPLE_STACKS),
     ("of_sleeper", option::STACKS),
+    ("of_caller", option::STACKS),
     ("write_to_log", option::LOG),
 ];
 

@@ -8,6 +8,10 @@
 pub const STACK_LIMIT: u32 = 128 << 10;
 /// Where a stack has pages that cannot be read, it is copied in blocks that straddle none.
 pub const BLOCK: u64 = 512;
+/// How many blocks a stack has at most.
+pub const BLOCKS: usize = STACK_LIMIT as usize / BLOCK as usize;
+/// A call's stack is sent as its changes if the thread's last was sent within so many nanoseconds.
+pub const KEPT_FOR: u64 = 250_000_000;
 /// The most kernel frames that the eBPF programs send.
 pub const KERNEL_FRAMES: usize = 64;
 
@@ -65,6 +69,9 @@ pub mod kind {
     pub const SPACE_CLEARED: u16 = 35;
     /// The process has ended.
     pub const SPACE_ENDED: u16 = 36;
+    /// One [`BLOCK`](super::BLOCK) of the thread's stack, which replaces any earlier one with the
+    /// same `code`. That counts from 0 for the outermost.
+    pub const STACK_BLOCK: u16 = 37;
 }
 
 pub mod snapshot_flag {
@@ -74,4 +81,6 @@ pub mod snapshot_flag {
     pub const FROM_PROGRAM: u16 = 2;
     /// The bytes begin at `sp` rounded down to a multiple of [`BLOCK`](super::BLOCK).
     pub const ROUNDED: u16 = 4;
+    /// The bytes came as `STACK_BLOCK`s. In their place is a `u64`: how many blocks the stack has.
+    pub const IN_BLOCKS: u16 = 8;
 }

@@ -96,7 +96,7 @@ fn send_sized(
         let Some(record) = room.cast::<FixedRecord<SnapshotBody>>().as_mut() else {
             return;
         };
-        describe(record, task, event);
+        begin(record, task, event);
         if !context.is_null() {
             helpers::bpf_get_stack(
                 context,
@@ -118,7 +118,7 @@ pub fn of_sleeper(task: KernelTask, event: &Header) {
     };
     // SAFETY: the value is ours, as no other scan runs.
     let record = unsafe { &mut (*scratch).record };
-    describe(record, task, event);
+    begin(record, task, event);
     record.header.flags &= !snapshot_flag::FROM_PROGRAM;
     let frames = record.body.kernel_frames.as_mut_ptr().cast();
     // SAFETY: the pointer is a task's, and the verifier checks the room.
@@ -136,7 +136,7 @@ pub fn of_sleeper(task: KernelTask, event: &Header) {
 
 /// A ring's last quarter is for the events themselves, and for saying that their stacks are lost.
 #[inline(always)]
-fn has_room(ring: OutputRing, event: &Header, size: u64) -> bool {
+pub fn has_room(ring: OutputRing, event: &Header, size: u64) -> bool {
     // SAFETY: the handle is a ring's.
     let query = |what: u32| unsafe { helpers::bpf_ringbuf_query(ring.0, what.into()) };
     let has_room = query(BPF_RB_AVAIL_DATA) + size <= query(BPF_RB_RING_SIZE) / 4 * 3;
@@ -148,7 +148,7 @@ fn has_room(ring: OutputRing, event: &Header, size: u64) -> bool {
 
 /// How many bytes to copy, from the block of the stack pointer up.
 #[inline(always)]
-fn extent(task: KernelTask) -> u64 {
+pub fn extent(task: KernelTask) -> u64 {
     let memory = task.0.follow(at!(task_mm));
     if memory.is_null() || task.is_io_worker() {
         return 0;
@@ -193,8 +193,16 @@ fn copy_stack<const OTHER: bool>(
     }
 }
 
+#[inline(always)]
+fn begin(record: &mut FixedRecord<SnapshotBody>, task: KernelTask, event: &Header) {
+    describe(&mut record.header, &mut record.body.snapshot, task, event);
+    record.body.snapshot.kernel_frames = KERNEL_FRAMES as u16;
+    record.body.kernel_frames[0] = 0;
+}
+
+/// Fills in the header and the registers.
 #[inline(never)]
-fn describe(record: &mut FixedRecord<SnapshotBody>, task: KernelTask, event: &Header) {
+pub fn describe(header: &mut Header, snapshot: &mut Snapshot, task: KernelTask, event: &Header) {
     let registers = task.registers();
     let mode: u16 = registers.read(at!(regs_mode));
     let is_compat = if on(option::ARM64) {
@@ -202,24 +210,23 @@ fn describe(record: &mut FixedRecord<SnapshotBody>, task: KernelTask, event: &He
     } else {
         mode == X86_COMPAT_CODE
     };
-    record.header = header_for(event);
-    record.header.flags |= u16::from(is_compat) * snapshot_flag::COMPAT;
-    record.body.snapshot = Snapshot {
+    *header = header_for(event);
+    header.flags |= u16::from(is_compat) * snapshot_flag::COMPAT;
+    *snapshot = Snapshot {
         registers: Registers {
             ip: registers.read(at!(regs_ip)),
             sp: registers.read(at!(regs_sp)),
             fp: registers.read(at!(regs_frame)),
             extra: registers.read(at!(regs_extra)),
         },
-        kernel_frames: KERNEL_FRAMES as u16,
+        kernel_frames: 0,
         user_frames: 0,
         len: 0,
     };
-    record.body.kernel_frames[0] = 0;
 }
 
 #[inline(always)]
-fn header_for(event: &Header) -> Header {
+pub fn header_for(event: &Header) -> Header {
     // A perf event's frames start where it fired; a tracepoint's start in the program.
     let in_program = u16::from(event.kind == rtrace_ebpf::record::kind::WAIT);
     Header {

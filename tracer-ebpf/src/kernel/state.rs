@@ -7,13 +7,7 @@
 //! which interrupts; and to any event where the kernel can be preempted, as it may be while it frees
 //! a dead task's storage. In those cases every traced task is in the map.
 
-use core::ptr::{null, null_mut};
-
-use aya_ebpf::{
-    bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, bpf_map_type},
-    helpers::generated as helpers,
-    macros::btf_map,
-};
+use aya_ebpf::{bindings::BPF_LOCAL_STORAGE_GET_F_CREATE, macros::btf_map};
 use rtrace_ebpf::{
     control::{option, role},
     offsets::ABSENT,
@@ -24,11 +18,12 @@ use rtrace_ebpf::{
 
 use super::{
     capture::Capture,
-    maps::{FALLBACK, count, count_lost, count_without_state, counters, entry, handle},
+    maps::{FALLBACK, count, count_lost, count_without_state, counters, entry},
     memory::{Address, add_atomically, now},
     rings::{FixedRecord, OutputRing},
     settings::on,
     task::{KernelTask, inner_id},
+    task_storage::TaskStorageMap,
 };
 
 #[repr(C)]
@@ -73,27 +68,8 @@ pub mod progress {
     pub const IN_DROPPED_CALL: u8 = 2;
 }
 
-/// aya has no type for task storage; this is the definition that it would make.
-#[repr(C)]
-struct TaskStorageMap {
-    r#type: *const [i32; bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE as usize],
-    key: *const i32,
-    value: *const [u64; size_of::<TrackedTask>() / 8],
-    max_entries: *const [i32; 0],
-    map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
-}
-
-// SAFETY: the pointers only carry types into the BTF, and are never followed.
-unsafe impl Sync for TaskStorageMap {}
-
 #[btf_map]
-static STATES: TaskStorageMap = TaskStorageMap {
-    r#type: null(),
-    key: null(),
-    value: null(),
-    max_entries: null(),
-    map_flags: null(),
-};
+static STATES: TaskStorageMap<{ size_of::<TrackedTask>() / 8 }> = TaskStorageMap::new();
 
 const STATELESS: u8 = 0;
 const TRACED: u8 = 1;
@@ -102,12 +78,8 @@ const IN_MISSED_CALL: u8 = 2;
 
 #[inline(always)]
 fn storage(task: KernelTask, flags: u64) -> Option<&'static mut TrackedTask> {
-    // SAFETY: the value is a `TrackedTask`, all integers, and stays until the program ends.
-    unsafe {
-        helpers::bpf_task_storage_get(handle(&STATES), task.0.0 as *mut _, null_mut(), flags)
-            .cast::<TrackedTask>()
-            .as_mut()
-    }
+    // SAFETY: it is all integers, and the map's values have its size.
+    unsafe { STATES.get(task, flags) }
 }
 
 #[inline(always)]

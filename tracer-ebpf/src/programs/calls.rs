@@ -1,7 +1,5 @@
 //! Syscalls. The entry fills the task's capture, and the exit completes it and sends one record.
 
-use core::ptr::null_mut;
-
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
     control::{option, role, stage},
@@ -16,9 +14,8 @@ use crate::kernel::{
     maps::{control, count, count_lost, count_without_state, plans},
     memory::{Address, at_most, now},
     reader::TaskReader,
-    rings::OutputRing,
     settings::{fresh, on},
-    snapshot,
+    stack_changes,
     state::{self, TrackedTask, progress},
     targets,
     task::KernelTask,
@@ -99,7 +96,7 @@ fn enter(registers: Address, number: u32) -> Option<()> {
     }
     if on(option::STACKS) && plan.flags & LEAVES_STACK != 0 && state.capture.run.dropped == 0 {
         state.capture.header.time = time;
-        snapshot::of_current(OutputRing::local(), &state.capture.header, null_mut());
+        stack_changes::of_caller(&state.capture.header);
     }
     state.progress = match state.capture.run.dropped {
         0 => progress::IN_CALL,
@@ -318,7 +315,7 @@ fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<
     if on(option::STACKS)
         && (state.plan.flags & LEAVES_STACK == 0 || capture.body::<Call>().entered == 0)
     {
-        snapshot::of_current(OutputRing::local(), &capture.header, null_mut());
+        stack_changes::of_caller(&capture.header);
     }
     send(state);
     Some(())

@@ -8,6 +8,7 @@
 
 mod binaries;
 mod binary;
+mod blocks;
 mod code;
 mod debug_file;
 mod dwarf;

@@ -9,7 +9,10 @@ use rtrace_ebpf::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromBytes;
 
-use super::symbolizer::{Symbolizer, ThreadSnapshot};
+use super::{
+    blocks::StackCopies,
+    symbolizer::{Symbolizer, ThreadSnapshot},
+};
 use crate::{
     kernel::{
         clock,
@@ -38,6 +41,7 @@ pub struct StackTracker {
     /// Processes of which no record tells the mappings: perf events do not follow a process through
     /// the exec of a set-user-ID program.
     unfollowed: FxHashSet<Pid>,
+    copies: StackCopies,
     addresses: Vec<u64>,
     lost: Stack,
 }
@@ -51,6 +55,7 @@ impl StackTracker {
             submitted: FxHashMap::default(),
             surveyed: FxHashMap::default(),
             unfollowed: FxHashSet::default(),
+            copies: StackCopies::default(),
             addresses: Vec::new(),
             lost: Stack::new([], Some(Truncation::Lost)),
         }
@@ -76,6 +81,7 @@ impl StackTracker {
                     .unwrap_or_else(|| self.lost.clone());
                 self.keep(header, stack);
             }
+            kind::STACK_BLOCK => self.copies.patch(header, body),
             kind::SPACE_COPIED => {
                 self.symbolizer
                     .fork(Pid(header.code), pid, self.time_of_day(header))
@@ -97,6 +103,7 @@ impl StackTracker {
                 }
             }
             record::kind::EXIT => {
+                self.copies.forget(Tid(header.task.tid));
                 for kind in 0..record::kind::EVENTS as u16 {
                     self.waiting.remove(&(Tid(header.task.tid), kind));
                 }
@@ -228,6 +235,11 @@ impl StackTracker {
         let (kernel_frames, _) = (read(snapshot.kernel_frames)?, read(snapshot.user_frames)?);
         let (kernel_frames, user_frames) = self.addresses.split_at(kernel_frames);
         let is = |flag| header.flags & flag != 0;
+        if is(snapshot_flag::IN_BLOCKS) {
+            rest = self
+                .copies
+                .outermost(header, u64::read_from_bytes(rest).ok()? as usize)?;
+        }
         let below = if is(snapshot_flag::ROUNDED) {
             snapshot.registers.sp % BLOCK
         } else {

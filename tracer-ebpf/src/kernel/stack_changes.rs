@@ -1,0 +1,154 @@
+//! Sends a call's stack as the blocks that have changed since the thread's last call.
+//!
+//! From one call to the next, nearly all of a stack is the same. To read it and hash it in the cache
+//! costs far less than to carry it through a ring and the backlog.
+//!
+//! Only the programs on a thread's own calls do this, as they never interrupt one another.
+
+use core::{ffi::c_void, ptr::null_mut};
+
+use aya_ebpf::{
+    bindings::BPF_LOCAL_STORAGE_GET_F_CREATE, helpers::generated::bpf_probe_read_user,
+    macros::btf_map,
+};
+use rtrace_ebpf::{
+    record::Header,
+    stack::{BLOCK, BLOCKS, KEPT_FOR, Snapshot, kind, snapshot_flag},
+};
+
+use super::{
+    memory::{Address, DONE, GO_ON, opaque, repeat},
+    rings::{FixedRecord, OutputRing},
+    snapshot,
+    task::KernelTask,
+    task_storage::TaskStorageMap,
+};
+
+/// What is readable or not as a whole, whatever the size of a page.
+const PAGE: u64 = 4096;
+const WORDS: usize = BLOCK as usize / 8;
+const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[repr(C)]
+struct SentStack {
+    /// The address above the outermost block.
+    top: u64,
+    time: u64,
+    tid: u32,
+    /// How many blocks, from the top, the loader has.
+    known: u32,
+    /// Of the snapshot in progress: how much could be read, and whether that has the present page.
+    readable: u32,
+    is_page_readable: u32,
+    /// Not 0 once a block has found no room.
+    has_failed: u64,
+    hashes: [u64; BLOCKS],
+    page: [[u64; WORDS]; (PAGE / BLOCK) as usize],
+}
+
+#[btf_map]
+static SENT_STACKS: TaskStorageMap<{ size_of::<SentStack>() / 8 }> = TaskStorageMap::new();
+
+#[repr(C)]
+struct SnapshotOfBlocks {
+    snapshot: Snapshot,
+    blocks: u64,
+}
+
+struct BlockWalk<'a> {
+    sent: &'a mut SentStack,
+    event: &'a Header,
+    ring: OutputRing,
+    from: u64,
+    blocks: u64,
+}
+
+/// Sends a snapshot of the current task for the call with this header.
+#[inline(never)]
+pub fn of_caller(event: &Header) {
+    let (task, ring) = (KernelTask::current(), OutputRing::local());
+    let len = snapshot::extent(task);
+    // SAFETY: it is all integers, and the map's values have its size.
+    let sent = unsafe { SENT_STACKS.get::<SentStack>(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) };
+    let Some(sent) = sent.filter(|_| len != 0) else {
+        return snapshot::of_current(ring, event, null_mut());
+    };
+    if !snapshot::has_room(ring, event, len) {
+        return;
+    }
+    let from = task.registers().read::<u64>(at!(regs_sp)) & !(BLOCK - 1);
+    if sent.top != from + len || sent.tid != event.task.tid || event.time - sent.time > KEPT_FOR {
+        (sent.top, sent.tid, sent.known) = (from + len, event.task.tid, 0);
+    }
+    (sent.time, sent.readable, sent.has_failed) = (event.time, 0, 0);
+    let blocks = len / BLOCK;
+    let mut walk = BlockWalk {
+        sent,
+        event,
+        ring,
+        from,
+        blocks,
+    };
+    repeat(blocks as u32, send_if_changed, &mut walk);
+    let sent = walk.sent;
+    if sent.has_failed != 0 {
+        sent.known = 0;
+        return;
+    }
+    sent.known = sent.known.max(blocks as u32);
+    // SAFETY: it is plain integers.
+    let mut record: FixedRecord<SnapshotOfBlocks> = unsafe { core::mem::zeroed() };
+    snapshot::describe(&mut record.header, &mut record.body.snapshot, task, event);
+    record.header.flags |= snapshot_flag::IN_BLOCKS;
+    (record.body.snapshot.len, record.body.blocks) = (sent.readable, blocks);
+    ring.offer(
+        &record.header,
+        size_of_val(&record) as u64,
+        ring.is_filling(),
+    );
+}
+
+extern "C" fn send_if_changed(index: u32, walk: &mut BlockWalk<'_>) -> u64 {
+    let offset = opaque(u64::from(index) * BLOCK);
+    let (sent, address) = (&mut *walk.sent, walk.from + offset);
+    if offset == 0 || address.is_multiple_of(PAGE) {
+        // A large buffer on the stack leaves pages that were never touched. They read as zeros.
+        let page = (address & !(PAGE - 1)) as *const c_void;
+        // SAFETY: the verifier checks the destination, and the helper the source.
+        let error =
+            unsafe { bpf_probe_read_user(sent.page.as_mut_ptr().cast(), PAGE as u32, page) };
+        sent.is_page_readable = (error == 0).into();
+    }
+    if sent.is_page_readable != 0 {
+        sent.readable = (offset + BLOCK) as u32;
+    }
+    let block = &sent.page[opaque(address / BLOCK) as usize % sent.page.len()];
+    let place = opaque(walk.blocks - 1 - offset / BLOCK) as usize % BLOCKS;
+    let hash = hash(block);
+    if place < sent.known as usize && sent.hashes[place] == hash {
+        return GO_ON;
+    }
+    sent.hashes[place] = hash;
+    let is_sent = walk.ring.build(|record: &mut FixedRecord<[u64; WORDS]>| {
+        record.header = snapshot::header_for(walk.event);
+        (record.header.kind, record.header.code) = (kind::STACK_BLOCK, place as u32);
+        Address(block.as_ptr() as u64).copy_to(record.body.as_mut_ptr().cast(), BLOCK as u32);
+    });
+    sent.has_failed = (!is_sent).into();
+    if is_sent { GO_ON } else { DONE }
+}
+
+/// A change to one word always changes it. The two lanes let the multiplications overlap.
+#[inline(always)]
+fn hash(block: &[u64; WORDS]) -> u64 {
+    let mut lanes = [0_u64; 2];
+    // Written out, since the verifier would follow every round of a loop.
+    macro_rules! mix {
+        ($($pair:literal)*) => {$(
+            lanes[0] = lanes[0].wrapping_add(block[2 * $pair]).wrapping_mul(MULTIPLIER);
+            lanes[1] = lanes[1].wrapping_add(block[2 * $pair + 1]).wrapping_mul(MULTIPLIER);
+        )*};
+    }
+    mix!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+    lanes[0] ^ lanes[1].rotate_left(32)
+}
