@@ -2,8 +2,10 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use rustc_hash::FxHashMap;
+
 use super::value::{digits, escape};
-use crate::model::{Frame, Stack, Truncation};
+use crate::model::{Frame, Stack, StackId, Truncation};
 
 /// In JSON a longer name is cut, so that one frame cannot take a whole line's room.
 const NAME_LIMIT: usize = 512;
@@ -12,8 +14,31 @@ pub const LEAST_ROOM: usize = 6 << 10;
 /// It leaves a little for the members that follow.
 const LINE_LIMIT: usize = (16 << 10) - 128;
 
-/// Appends a line for each frame, and one that says why the stack was cut if it was.
-pub fn timeline(out: &mut Vec<u8>, stack: &Stack) {
+/// The text of the stacks that were shown lately, since most come again.
+#[derive(Default)]
+pub struct StackTexts {
+    texts: FxHashMap<StackId, Vec<u8>>,
+    bytes: usize,
+}
+
+impl StackTexts {
+    const ROOM: usize = 2 << 20;
+
+    /// Appends a line for each frame, and one that says why the stack was cut if it was.
+    pub fn timeline(&mut self, out: &mut Vec<u8>, stack: &Stack) {
+        if self.bytes > Self::ROOM {
+            *self = Self::default();
+        }
+        out.extend_from_slice(self.texts.entry(stack.id()).or_insert_with(|| {
+            let mut text = Vec::new();
+            timeline(&mut text, stack);
+            self.bytes += text.capacity() + size_of::<(StackId, Vec<u8>)>();
+            text
+        }));
+    }
+}
+
+fn timeline(out: &mut Vec<u8>, stack: &Stack) {
     for frame in stack.frames() {
         out.extend_from_slice(b"      at ");
         match (&frame.symbol, &frame.module) {

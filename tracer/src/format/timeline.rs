@@ -30,6 +30,7 @@ pub struct TimelineFormat {
     task: Option<Task>,
     label: Vec<u8>,
     task_width: usize,
+    stacks: stack::StackTexts,
 }
 
 impl TimelineFormat {
@@ -45,6 +46,7 @@ impl TimelineFormat {
             task: None,
             label: vec![b' '; TASK_WIDTH + 1],
             task_width: TASK_WIDTH,
+            stacks: stack::StackTexts::default(),
         }
     }
 
@@ -114,7 +116,7 @@ impl TimelineFormat {
             text::dumps(out, &syscall.call);
         }
         if let Some(frames) = event.stack {
-            stack::timeline(out, frames);
+            self.stacks.timeline(out, frames);
         }
     }
 

@@ -11,11 +11,31 @@ pub fn decimal(out: &mut Vec<u8>, value: impl itoa::Integer) {
 #[inline]
 pub fn bare_hex(out: &mut Vec<u8>, value: u64, width: u32) {
     let digits = (16 - value.leading_zeros() / 4).max(width).min(16);
-    out.extend(
-        (0..digits)
-            .rev()
-            .map(|digit| HEX[(value >> (4 * digit)) as usize & 15]),
+    let (end, value) = (
+        out.len() + digits as usize,
+        value.unbounded_shl(64 - 4 * digits),
     );
+    // A copy of a fixed length needs no call.
+    out.extend_from_slice(
+        [
+            eight_digits((value >> 32) as u32),
+            eight_digits(value as u32),
+        ]
+        .as_flattened(),
+    );
+    out.truncate(end);
+}
+
+/// Works on all eight at once, each in a byte of one word.
+#[inline]
+fn eight_digits(value: u32) -> [u8; 8] {
+    const EACH: u64 = u64::from_ne_bytes([1; 8]);
+    let mut spread = u64::from(value);
+    spread = (spread | spread << 16) & 0x0000_ffff_0000_ffff;
+    spread = (spread | spread << 8) & 0x00ff_00ff_00ff_00ff;
+    spread = (spread | spread << 4) & (0xf * EACH);
+    let letters = (spread + 6 * EACH) >> 4 & EACH;
+    (spread + u64::from(b'0') * EACH + letters * u64::from(b'a' - b'9' - 1)).to_be_bytes()
 }
 
 /// In hex, always with `0x`.
@@ -60,4 +80,20 @@ pub fn right_aligned(out: &mut Vec<u8>, value: i64, width: usize) {
     let digits = buffer.format(value).as_bytes();
     out.resize(out.len() + width.saturating_sub(digits.len()), b' ');
     out.extend_from_slice(digits);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn hex_is_as_the_standard_library_writes_it() {
+        for value in (0..64)
+            .flat_map(|shift| [0, 0x9a, 0x0123_4567_89ab_cdef, u64::MAX].map(|it| it >> shift))
+        {
+            for width in [1, 5, 16] {
+                let mut out = Vec::new();
+                super::bare_hex(&mut out, value, width);
+                assert_eq!(out, format!("{value:00$x}", width as usize).as_bytes());
+            }
+        }
+    }
 }

@@ -4,6 +4,7 @@ use super::{
     digits::decimal,
     escape::{self, Hex},
     file,
+    json_number::JsonNumbers,
     number::{self, put},
     text,
 };
@@ -28,6 +29,7 @@ pub struct JsonValues {
     truncated: Vec<u8>,
     unreadable: Vec<u8>,
     scratch: Vec<u8>,
+    numbers: JsonNumbers,
 }
 
 #[derive(Clone, Copy)]
@@ -48,6 +50,7 @@ impl JsonValues {
             truncated: Vec::new(),
             unreadable: Vec::new(),
             scratch: Vec::new(),
+            numbers: JsonNumbers::default(),
         }
     }
 
@@ -230,14 +233,10 @@ impl JsonValues {
                 nodes = split_first_value(nodes).1;
                 continue;
             }
-            put(
-                out,
-                if out.last() == Some(&b'{') {
-                    "\""
-                } else {
-                    ",\""
-                },
-            );
+            if out.last() != Some(&b'{') {
+                out.push(b',');
+            }
+            out.push(b'"');
             put(out, key);
             put(out, "\":");
             nodes = self.one(out, nodes, data, Some(key));
@@ -266,7 +265,7 @@ impl JsonValues {
             _ if node.name.audience == Audience::Flattened => {
                 return self.flattened(out, nodes, data, key);
             }
-            Value::Number(value, notation) => number_value(out, value, notation),
+            Value::Number(value, notation) => self.numbers.write(out, value, notation),
             Value::Descriptor { fd, .. } => decimal(out, fd.0),
             Value::Bytes { span, content, .. } if content.scalar() == Scalar::Word => {
                 out.push(b'"');
@@ -411,31 +410,5 @@ impl JsonValues {
             self.flaw(Flaw::Truncated, key);
         }
         rest
-    }
-}
-
-#[inline]
-fn number_value(out: &mut Vec<u8>, value: u64, notation: Notation) {
-    match notation.scalar() {
-        // The rare number above `i64::MAX` keeps its bits, and so reads as negative.
-        Scalar::Integer => decimal(out, value as i64),
-        Scalar::Words => {
-            put(out, "[\"");
-            let start = out.len();
-            match notation {
-                Notation::Flags(flags) => _ = number::flag_words(out, value, flags, ("\",\"", "")),
-                _ => number::signals(out, value, "\",\"", 0),
-            }
-            if out.len() == start {
-                out[start - 1] = b']'
-            } else {
-                put(out, "\"]")
-            }
-        }
-        Scalar::Word | Scalar::Text => {
-            out.push(b'"');
-            number::word(out, value, notation);
-            out.push(b'"');
-        }
     }
 }

@@ -5,5 +5,6 @@ pub mod digits;
 pub mod escape;
 pub mod file;
 pub mod json;
+mod json_number;
 pub mod number;
 pub mod text;
