@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PACKAGES: &[&str] = &["bpftrace", "linux-perf", "redis-tools"];
+const PACKAGES: &[&str] = &["bpftrace", "linux-perf", "make", "redis-tools"];
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -139,6 +139,16 @@ pub fn all() -> Vec<Row> {
             Work::Tree("find tree -size +9k"),
             over_tree(),
         ),
+        row(
+            "build",
+            "make and gcc on small C files, with every call's stack",
+            Work::Build,
+            [
+                floor(),
+                rtrace("rtrace", ""),
+                rtrace("rtrace -k", "-k").at_most(2.0, UNTRACED),
+            ],
+        ),
         // 85% of the throughput.
         row(
             "redis",
@@ -197,7 +207,7 @@ pub fn all() -> Vec<Row> {
         ),
         replay(
             "replay",
-            "a recording of the loop to JSON on one core, by the event",
+            "a recording of the loop to JSON, by the event",
             &Work::Calls {
                 count: 3_000_000,
                 threads: 1,
@@ -223,12 +233,15 @@ pub fn all() -> Vec<Row> {
 
 fn replay(name: &'static str, about: &'static str, work: &'static Work) -> Row {
     let recorder = tracer(name, "RTRACE record --syscalls --no-samples -o OUT --");
-    let script = "taskset -c 0 RTRACE script --json -o /dev/null -i";
+    let script = |cpus| format!("taskset -c {cpus} RTRACE script --json -o /dev/null -i");
     Row {
         name,
         about,
         work: Work::Reading { recorder, work },
-        tracers: vec![tracer("rtrace script", script)],
+        tracers: vec![
+            tracer("one core", &script("0")),
+            tracer("two cores", &script("0,1")).at_most(1.0 / 1.7, "one core"),
+        ],
     }
 }
 

@@ -26,6 +26,8 @@ pub enum Work {
     Command(&'static str),
     /// Likewise, beside a folder `tree` of small files.
     Tree(&'static str),
+    /// `make` compiles the test programs, two at a time.
+    Build,
     /// So many requests of each of two kinds, to a traced server.
     Redis(u64),
     /// The tracer reads the file that `recorder` made of some work. A step is one event.
@@ -92,6 +94,10 @@ impl Work {
                 let _ = fs::remove_file(bench.file("archive"));
                 whole_run(line, start)?
             }
+            Self::Build => {
+                plan_build(bench)?;
+                whole_run("make --silent --always-make -j2", start)?
+            }
             Self::Redis(requests) => redis(bench, steps(requests), start)?,
             Self::Reading { ref recorder, work } => reading(bench, recorder, work, start)?,
         };
@@ -148,6 +154,18 @@ fn plant_tree(bench: &Bench) -> Result<()> {
     Command::new("sync")
         .args(["--file-system", &bench.file("tree")])
         .run()
+}
+
+fn plan_build(bench: &Bench) -> Result<()> {
+    let sources = shell::root().join("tests/programs");
+    // These need flags of their own.
+    let rules = format!(
+        "VPATH = {}\nCFLAGS = -w -O1 -D_GNU_SOURCE\n\
+SOURCES = $(filter-out compat.c int80.c stacked32.c,$(notdir $(wildcard $(VPATH)/*.c)))\n\
+all: $(SOURCES:.c=.o)\n",
+        sources.display()
+    );
+    Ok(fs::write(bench.file("Makefile"), rules)?)
 }
 
 fn redis(bench: &Bench, requests: u64, start: Start<'_>) -> Result<f64> {
