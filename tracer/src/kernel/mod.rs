@@ -7,6 +7,7 @@ pub mod ebpf;
 pub mod launch;
 pub mod loops;
 pub mod mappings;
+pub mod memory;
 pub mod perf;
 pub mod perf_ring;
 pub mod pidfd;
