@@ -44,14 +44,21 @@ impl Function {
 pub fn functions(profile: &Profile, name: Option<&str>) -> Vec<Function> {
     let mut found = FxHashMap::<_, (bool, Function)>::default();
     for entry in profile.entries() {
-        let mut sites = entry.stack.frames().split_inclusive(|frame| !frame.inlined);
+        let mut sites = entry
+            .stack
+            .frames()
+            .split_inclusive(|frame| !frame.is_folded());
         let Some(site) = sites.next() else { continue };
         let (inner, host) = (&site[0], &site[site.len() - 1]);
         let key = (function_name(host), &host.module, &host.symbol_range);
         let (wanted, function) = found.entry(key).or_insert_with(|| (false, new(host)));
         *wanted |= name.is_none_or(|name| site.iter().any(|it| is_called(it, name)));
         function.weight += entry.weight;
-        let hit = function.hits.entry(host.offset).or_insert_with(|| Hit {
+        // An interpreter runs every line from the same address.
+        let place = host
+            .language
+            .map_or(host.offset, |_| host.line.unwrap_or(0).into());
+        let hit = function.hits.entry(place).or_insert_with(|| Hit {
             weight: Weight::default(),
             line: inner.file.clone().zip(inner.line),
         });

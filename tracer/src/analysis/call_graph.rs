@@ -221,7 +221,7 @@ fn paths(profile: &Profile, grouping: &Grouping) -> (Vec<Key>, CallPaths) {
         };
         let frames = entry.stack.frames().iter();
         let by_line = grouping.columns.contains(&GroupKey::Line);
-        let frames = frames.filter(|frame| grouping.inline || by_line || !frame.inlined);
+        let frames = frames.filter(|frame| grouping.inline || by_line || !frame.is_folded());
         let mut path: Vec<_> = frames.map(|frame| number(frame)).collect();
         if path.is_empty() {
             path.push(number(&nowhere));

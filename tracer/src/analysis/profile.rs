@@ -195,8 +195,13 @@ impl Profile {
 
     /// Whether any stack goes beyond its innermost function.
     pub fn has_callers(&self) -> bool {
-        let functions =
-            |it: &ProfileEntry| it.stack.frames().iter().filter(|it| !it.inlined).count();
+        let functions = |it: &ProfileEntry| {
+            it.stack
+                .frames()
+                .iter()
+                .filter(|it| !it.is_folded())
+                .count()
+        };
         self.entries.iter().any(|entry| functions(entry) > 1)
     }
 

@@ -18,7 +18,10 @@ use crate::{
     analysis::profile::{Weight, function_name, is_clock},
     failure::{printable, warn},
     format::event::marks,
-    model::{Comm, Event, EventSink, Kind, Nanos, Pid, Run, Stack, StackId, Task, Tid},
+    model::{
+        CodeKind, Comm, Event, EventSink, Kind, Language, Nanos, Pid, Run, Stack, StackId, Task,
+        Tid,
+    },
 };
 
 /// The memory that the details of markers may take, and what each takes besides its text.
@@ -32,6 +35,8 @@ pub struct Firefox<W> {
     began: Nanos,
     user: CategoryHandle,
     kernel: CategoryHandle,
+    /// Those of other kinds of code, once a frame has needed them.
+    categories: FxHashMap<CodeKind, CategoryHandle>,
     processes: FxHashMap<Pid, ProcessHandle>,
     threads: FxHashMap<(Pid, Tid), (ThreadHandle, Comm)>,
     stacks: FxHashMap<(ThreadHandle, StackId), Option<StackHandle>>,
@@ -56,6 +61,7 @@ impl<W: Write> Firefox<W> {
             began: run.began,
             user: profile.add_category("User", CategoryColor::Yellow),
             kernel: profile.add_category("Kernel", CategoryColor::Orange),
+            categories: FxHashMap::default(),
             profile,
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
@@ -106,23 +112,36 @@ impl<W: Write> Firefox<W> {
         self.profile.intern_string(text)
     }
 
+    fn category(&mut self, kind: CodeKind) -> CategoryHandle {
+        let color = match kind {
+            CodeKind::Native => return self.user,
+            CodeKind::Kernel => return self.kernel,
+            CodeKind::Language(Language::Python) => CategoryColor::Blue,
+            CodeKind::Language(Language::Java) => CategoryColor::Green,
+            CodeKind::Jit => CategoryColor::Purple,
+        };
+        let known = self.categories.entry(kind);
+        *known.or_insert_with(|| self.profile.add_category(kind.title(), color))
+    }
+
     fn stack(&mut self, thread: ThreadHandle, stack: &Stack) -> Option<StackHandle> {
-        *self.stacks.entry((thread, stack.id())).or_insert_with(|| {
-            let frames = stack.frames().iter().rev();
-            let frames = frames.map(|frame| (function_name(frame), frame.kernel));
-            let frames = stack
-                .cut()
-                .map(|_| ("[truncated]".into(), false))
-                .into_iter()
-                .chain(frames);
-            let frames = frames.map(|(name, kernel)| FrameInfo {
-                frame: Frame::Label(self.profile.intern_string(&printable(&name))),
-                category_pair: if kernel { self.kernel } else { self.user }.into(),
-                flags: FrameFlags::empty(),
-            });
-            let frames: Vec<_> = frames.collect();
-            self.profile.intern_stack_frames(thread, frames.into_iter())
-        })
+        if let Some(&known) = self.stacks.get(&(thread, stack.id())) {
+            return known;
+        }
+        let cut = stack
+            .cut()
+            .map(|_| ("[truncated]".into(), CodeKind::Native));
+        let frames = stack.frames().iter().rev();
+        let frames = frames.map(|frame| (function_name(frame), frame.code_kind()));
+        let frames = cut.into_iter().chain(frames).map(|(name, kind)| FrameInfo {
+            frame: Frame::Label(self.profile.intern_string(&printable(&name))),
+            category_pair: self.category(kind).into(),
+            flags: FrameFlags::empty(),
+        });
+        let frames: Vec<_> = frames.collect();
+        let handle = self.profile.intern_stack_frames(thread, frames.into_iter());
+        self.stacks.insert((thread, stack.id()), handle);
+        handle
     }
 }
 

@@ -6,12 +6,10 @@ use std::{
     rc::Rc,
 };
 
-use inferno::flamegraph::{
-    self, Options, TextTruncateDirection,
-    color::{BackgroundColor, MultiPalette, Palette},
-};
+use inferno::flamegraph::{self, Options, TextTruncateDirection, color::BackgroundColor};
 use rustc_hash::FxHashMap;
 
+use super::palette::FlamePalette;
 use crate::{
     analysis::profile::{Measure, Profile, Weight, function_name},
     failure::printable,
@@ -25,19 +23,17 @@ const CUT: &str = "[truncated]";
 /// Ordered by frame and not as text, so that `a;b` stays next to `a` when there is an `a.1`.
 type Folded = BTreeMap<Vec<Rc<str>>, Weight>;
 
-#[derive(Clone, Copy)]
-struct FlameStyle {
+struct FlameStyle<'a> {
     /// The thread's name is the root.
     comm: bool,
-    /// Names end in the marks that inferno picks colours by.
-    marks: bool,
+    palette: Option<&'a mut FlamePalette>,
 }
 
 /// One line a stack: the thread's name, the frames from the outermost in, and the weight.
 pub fn write_folded(profile: &Profile, mut out: impl Write) -> io::Result<()> {
     let style = FlameStyle {
         comm: true,
-        marks: false,
+        palette: None,
     };
     for (names, weight) in fold(profile, style) {
         let width = width(&profile.measure, weight);
@@ -47,10 +43,11 @@ pub fn write_folded(profile: &Profile, mut out: impl Write) -> io::Result<()> {
 }
 
 /// An SVG that can be searched and zoomed.
-pub fn write_svg(profile: &Profile, title: &str, out: impl Write) -> io::Result<()> {
+pub fn write_svg(profile: &Profile, title: &str, mut out: impl Write) -> io::Result<()> {
+    let mut palette = FlamePalette::default();
     let style = FlameStyle {
         comm: true,
-        marks: true,
+        palette: Some(&mut palette),
     };
     let line = |(names, weight): (Vec<Rc<str>>, _)| {
         format!("{} {}", names.join(";"), width(&profile.measure, weight))
@@ -61,7 +58,14 @@ pub fn write_svg(profile: &Profile, title: &str, out: impl Write) -> io::Result<
         measure => unit(measure),
     };
     let lines = fold(profile, style).into_iter().map(line).collect();
-    draw(options, lines, out)
+    // The root of all has no name.
+    palette.leave_neutral("");
+    let (legend, mut svg) = (palette.legend(), Vec::new());
+    options.palette_map = Some(&mut palette.colors);
+    draw(options, lines, &mut svg)?;
+    let end = memchr::memmem::rfind(&svg, b"</svg>").unwrap_or(svg.len());
+    svg.splice(end..end, legend.bytes());
+    out.write_all(&svg)
 }
 
 /// The shape of `after`, red where a function's own weight grew and blue where it shrank. The
@@ -73,13 +77,13 @@ pub fn write_differential_svg(
     out: impl Write,
 ) -> io::Result<()> {
     // Two builds of a program often differ in name.
-    let style = FlameStyle {
+    let style = || FlameStyle {
         comm: false,
-        marks: false,
+        palette: None,
     };
     let mut pairs = BTreeMap::<_, [u64; 2]>::new();
     for (side, profile) in [before, after].into_iter().enumerate() {
-        for (names, weight) in fold(profile, style) {
+        for (names, weight) in fold(profile, style()) {
             pairs.entry(names).or_default()[side] = value(&profile.measure, weight);
         }
     }
@@ -96,11 +100,10 @@ pub fn write_differential_svg(
     draw(options, pairs.into_iter().map(line).collect(), out)
 }
 
-fn options(title: &str, subtitle: &str) -> Options<'static> {
+fn options<'a>(title: &str, subtitle: &str) -> Options<'a> {
     let mut options = Options::default();
     options.title = text(title);
     options.subtitle = Some(text(subtitle));
-    options.colors = Palette::Multi(MultiPalette::Java);
     options.bgcolors = Some(BackgroundColor::Grey);
     options.deterministic = true;
     options.text_truncate_direction = TextTruncateDirection::Right;
@@ -143,21 +146,23 @@ fn unit(measure: &Measure) -> String {
     }
 }
 
-fn fold(profile: &Profile, style: FlameStyle) -> Folded {
+fn fold(profile: &Profile, mut style: FlameStyle) -> Folded {
     let mut known = FxHashMap::<*const Frame, Rc<str>>::default();
     let mut folded = Folded::new();
     for entry in profile.entries() {
         let mut names: Vec<Rc<str>> = Vec::new();
         names.extend(style.comm.then(|| field(&entry.owner.comm).into()));
         names.extend(entry.stack.cut().map(|_| CUT.into()));
+        if let Some(palette) = &mut style.palette {
+            names.iter().for_each(|name| palette.leave_neutral(name));
+        }
         for frame in entry.stack.frames().iter().rev() {
             let name = known.entry(&**frame).or_insert_with(|| {
-                let mark = match (style.marks, frame.kernel, frame.inlined) {
-                    (true, true, _) => "_[k]",
-                    (true, _, true) => "_[i]",
-                    _ => "",
-                };
-                (field(&function_name(frame)) + mark).into()
+                let name = field(&function_name(frame));
+                match &mut style.palette {
+                    Some(palette) => palette.paint(name, frame).into(),
+                    None => name.into(),
+                }
             });
             names.push(name.clone());
         }
@@ -243,6 +248,14 @@ mod tests {
     fn a_function_is_one_box_even_beside_a_longer_name() {
         let svg = svg(&profile(&[("a", 1), ("a.cold", 1), ("a;b", 2)]));
         assert!(svg.contains("<title>a (3 faults"), "{svg}");
+    }
+
+    #[test]
+    fn the_legend_names_the_kinds_of_code_that_are_drawn() {
+        let svg = svg(&profile(&[("main;k:sys", 1)]));
+        let legend = svg.split_once("<g id=\"legend\">").unwrap().1;
+        assert!(legend.contains(">Native<") && legend.contains(">Kernel<"));
+        assert!(!legend.contains(">Java<") && legend.trim_end().ends_with("</g></svg>"));
     }
 
     #[test]

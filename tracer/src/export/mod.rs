@@ -2,6 +2,7 @@
 
 pub mod firefox;
 pub mod flame;
+mod palette;
 pub mod perf_script;
 pub mod perfetto;
 pub mod pprof;

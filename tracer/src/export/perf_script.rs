@@ -19,7 +19,7 @@ impl<W: Write> PerfScript<W> {
             write!(self.0, "+{:#x}", frame.offset.wrapping_sub(code.start))?;
         }
         let module = match &frame.module {
-            _ if frame.inlined => "inlined".into(),
+            _ if frame.is_folded() => "inlined".into(),
             Some(module) if module.name == "[kernel]" => "[kernel.kallsyms]".into(),
             Some(module) => printable(&module.path.to_string_lossy()),
             None => "[unknown]".into(),

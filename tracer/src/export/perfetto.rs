@@ -152,7 +152,12 @@ impl<W: Write> Perfetto<W> {
         let lines = stack
             .frames()
             .iter()
-            .map(|it| printable(&it.label().to_string()));
+            .map(|it| match (it.language, &it.file, it.line) {
+                (Some(_), Some(file), Some(line)) => {
+                    printable(&format!("{} {file}:{line}", it.label()))
+                }
+                _ => printable(&it.label().to_string()),
+            });
         let lines = lines.chain(stack.cut().map(|_| "[truncated]".into()));
         let text = lines.collect::<Vec<_>>().join("\n");
         self.write(Packet {

@@ -57,28 +57,35 @@ fn timeline(out: &mut Vec<u8>, stack: &Stack) {
             }
             _ => escape::text(out, frame.label().to_string().as_bytes()),
         }
-        if let Some(file) = &frame.file {
+        if frame.file.is_some() {
             out.push(b' ');
-            escape::text(out, file.as_bytes());
-            if let Some(line) = frame.line {
-                out.push(b':');
-                digits::decimal(out, line);
-            }
+            source(out, frame);
         }
         out.push(b'\n');
     }
     explain(out, "      ", stack);
 }
 
-/// Appends the lines of `strace -k`, which has none for inlined functions.
+fn source(out: &mut Vec<u8>, frame: &Frame) {
+    escape::text(out, frame.file.as_deref().unwrap_or_default().as_bytes());
+    if let Some(line) = frame.line {
+        out.push(b':');
+        digits::decimal(out, line);
+    }
+}
+
+/// Appends the lines of `strace -k`, which has none for inlined native functions. A frame of
+/// Python or Java has its source line in place of a binary.
 pub fn strace(out: &mut Vec<u8>, stack: &Stack) {
-    for frame in stack.frames().iter().filter(|frame| !frame.inlined) {
+    for frame in stack.frames().iter().filter(|frame| !frame.is_folded()) {
         out.extend_from_slice(b" > ");
-        let path = frame
-            .module
-            .as_ref()
-            .map(|module| module.path.as_os_str().as_bytes());
-        escape::text(out, path.unwrap_or(b"[unmapped]"));
+        if frame.language.is_some() && frame.file.is_some() {
+            source(out, frame);
+        } else {
+            let module = frame.module.as_ref();
+            let path = module.map(|module| module.path.as_os_str().as_bytes());
+            escape::text(out, path.unwrap_or(b"[unmapped]"));
+        }
         out.push(b'(');
         if let Some(symbol) = &frame.symbol {
             escape::text(out, symbol.as_bytes());
@@ -197,6 +204,11 @@ fn json_frame(out: &mut Vec<u8>, frame: &Frame) -> bool {
     if frame.kernel {
         out.extend_from_slice(b",\"kernel\":true");
     }
+    if let Some(language) = frame.language {
+        for part in [",\"language\":\"", language.name(), "\""] {
+            out.extend_from_slice(part.as_bytes());
+        }
+    }
     out.push(b'}');
     shortened
 }
@@ -206,7 +218,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::Module;
+    use crate::model::{Language, Module};
 
     fn stack(symbol: &str, depth: usize) -> Stack {
         let frame = Frame {
@@ -232,6 +244,25 @@ mod tests {
                 out.iter().all(|byte| (b' '..=b'~').contains(byte)),
                 "{out:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_frame_of_a_language_shows_its_source_line_in_every_format() {
+        let file = Some("shop.py".into());
+        let frame = Frame::of_language(Language::Python, "Basket.price".into(), file, Some(7));
+        let stack = Stack::new([Arc::new(frame)], None);
+        let mut out = Vec::new();
+        timeline(&mut out, &stack);
+        strace(&mut out, &stack);
+        json(&mut out, &stack, 0, false);
+        let out = String::from_utf8(out).unwrap();
+        for part in [
+            "at Basket.price ([python]) shop.py:7\n",
+            " > shop.py:7(Basket.price+",
+            r#""file":"shop.py","line":7,"language":"python"}"#,
+        ] {
+            assert!(out.contains(part), "{out}");
         }
     }
 

@@ -32,7 +32,7 @@ pub use record::{FRAME_HEADER, Frames, Record, RecordSink, push_frame};
 pub use requests::{Request, Requests};
 pub use run::{CallCoverage, Run, Sources};
 pub use sink::{CallRenderer, EventSink, RenderedCall, Rendering, StopTrace};
-pub use stack::{Frame, Module, Stack, StackId, Truncation};
+pub use stack::{CodeKind, Frame, Language, Module, Stack, StackId, Truncation};
 pub use summary::{Summary, SummaryRow};
 pub use task::{Comm, Task, container_id};
 pub use units::{Fd, Nanos, Pid, Tid};

@@ -6,7 +6,7 @@ use std::{
     hash::{BuildHasher, DefaultHasher, Hash, Hasher},
     ops::Range,
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use rustc_hash::FxBuildHasher;
@@ -125,9 +125,90 @@ pub struct Frame {
     /// The function was inlined into that of the next frame.
     pub inlined: bool,
     pub kernel: bool,
+    /// Set if an interpreter or a virtual machine ran the function, and told of its name and line.
+    pub language: Option<Language>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Language {
+    Python,
+    Java,
+}
+
+impl Language {
+    /// The word for it in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Python => "python",
+            Self::Java => "java",
+        }
+    }
+
+    /// What its frames have for a module: `[python]` or `[java]`.
+    pub fn module(self) -> Arc<Module> {
+        static PYTHON: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless("[python]"));
+        static JAVA: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless("[java]"));
+        match self {
+            Self::Python => PYTHON.clone(),
+            Self::Java => JAVA.clone(),
+        }
+    }
+}
+
+/// What sort of code a frame ran, which pictures tell apart by colour.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum CodeKind {
+    Language(Language),
+    Jit,
+    Native,
+    Kernel,
+}
+
+impl CodeKind {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Language(Language::Python) => "Python",
+            Self::Language(Language::Java) => "Java",
+            Self::Jit => "JIT",
+            Self::Native => "Native",
+            Self::Kernel => "Kernel",
+        }
+    }
 }
 
 impl Frame {
+    /// A function of an interpreter or a virtual machine. It has no address of its own.
+    pub fn of_language(
+        language: Language,
+        symbol: Arc<str>,
+        file: Option<Arc<str>>,
+        line: Option<u32>,
+    ) -> Self {
+        Self {
+            symbol: Some(symbol),
+            module: Some(language.module()),
+            file,
+            line,
+            language: Some(language),
+            ..Self::default()
+        }
+    }
+
+    pub fn code_kind(&self) -> CodeKind {
+        match (self.language, self.module.as_ref().map(|it| &*it.name)) {
+            (Some(language), _) => CodeKind::Language(language),
+            _ if self.kernel => CodeKind::Kernel,
+            (_, Some(Module::JIT | Module::ANON)) => CodeKind::Jit,
+            _ => CodeKind::Native,
+        }
+    }
+
+    /// Whether it counts as part of the next frame, where inlined functions are not asked for. A
+    /// virtual machine inlines a method only now and then, so its methods always count as their own.
+    pub fn is_folded(&self) -> bool {
+        self.inlined && self.language.is_none()
+    }
+
     fn digest(&self) -> u64 {
         let module = self
             .module
@@ -139,6 +220,7 @@ impl Frame {
             &self.symbol_range,
             self.inlined,
             self.kernel,
+            self.language,
         );
         FxBuildHasher.hash_one((code, &self.symbol, &self.file, self.line, module))
     }
@@ -165,8 +247,16 @@ pub struct Module {
 }
 
 impl Module {
+    /// Code made at run time, with and without a name.
+    pub const JIT: &str = "[jit]";
+    pub const ANON: &str = "[anon]";
+
+    pub fn fileless(name: &str) -> Arc<Self> {
+        Arc::new(Self::new(name.into(), Vec::new()))
+    }
+
     pub fn new(path: PathBuf, build_id: Vec<u8>) -> Self {
-        let name = path.file_name().unwrap_or(OsStr::new("[anon]"));
+        let name = path.file_name().unwrap_or(OsStr::new(Self::ANON));
         let name = name.to_string_lossy().into_owned();
         Self {
             name,

@@ -1,7 +1,8 @@
 //! One executable file: open while it is mapped, and read when a stack first passes through it.
 
 use std::{
-    cell::{Cell, RefCell, RefMut},
+    cell::{Cell, Ref, RefCell, RefMut},
+    ops::Range,
     os::unix::fs::FileExt,
     rc::Rc,
     sync::Arc,
@@ -16,7 +17,7 @@ use super::{
     elf::{Elf, Segments},
     rule::{UnwindRule, UnwindTables},
     site::Site,
-    table::SymbolTable,
+    table::{self, SymbolTable},
 };
 use crate::{
     failure::warn,
@@ -43,6 +44,8 @@ pub struct Binary {
     pub loads: Cell<u32>,
     /// It was looked for again and not found, so there is no use in looking until it is next mapped.
     lost: Cell<bool>,
+    /// The symbols that were asked for by name, and where they were linked.
+    named: RefCell<FxHashMap<&'static str, Option<Range<u64>>>>,
 }
 
 pub struct BinaryContents {
@@ -64,6 +67,7 @@ impl Binary {
             used: Cell::new(0),
             loads: Cell::new(0),
             lost: Cell::new(false),
+            named: RefCell::default(),
         }
     }
 
@@ -107,6 +111,29 @@ impl Binary {
 
     pub fn contents(&self) -> Option<RefMut<'_, BinaryContents>> {
         RefMut::filter_map(self.contents.borrow_mut(), Option::as_mut).ok()
+    }
+
+    /// The file, opened again if need be.
+    pub fn elf(&self, mapped: &MappedCode, family: &[Pid]) -> Option<Ref<'_, Elf>> {
+        if !self.is_intact() && !self.lost.get() {
+            self.hold(mapped.open(family));
+        }
+        Ref::filter_map(self.file.borrow(), |file| Some(&file.as_ref()?.0)).ok()
+    }
+
+    /// Where a function or a variable was linked. The file is read once for each name.
+    pub fn symbol(
+        &self,
+        name: &'static str,
+        mapped: &MappedCode,
+        family: &[Pid],
+    ) -> Option<Range<u64>> {
+        if let Some(known) = self.named.borrow().get(name) {
+            return known.clone();
+        }
+        let found = table::look_up(&*self.elf(mapped, family)?, name);
+        self.named.borrow_mut().insert(name, found.clone());
+        found
     }
 
     /// Reads the file unless that is done, leaving out debug information above `dwarf_limit`.

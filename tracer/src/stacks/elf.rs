@@ -43,16 +43,28 @@ pub struct ElfSection {
 
 /// The loaded parts of a file: for each, its place in the file and the address it was linked at.
 #[derive(Clone, Default)]
-pub struct Segments(Vec<(Range<u64>, u64)>);
+pub struct Segments {
+    all: Vec<(Range<u64>, u64)>,
+    code: Vec<(Range<u64>, u64)>,
+}
 
 impl Segments {
+    /// What to add to an address as it was linked, if the file's code from `offset` on is at `range`.
+    pub fn bias(&self, range: &Range<u64>, offset: u64) -> Option<u64> {
+        let end = offset.saturating_add(range.end.saturating_sub(range.start));
+        let mut code = self.code.iter();
+        let (place, address) = code.find(|(place, _)| place.start < end && offset < place.end)?;
+        let loaded = range.start.wrapping_add(place.start.wrapping_sub(offset));
+        Some(loaded.wrapping_sub(*address))
+    }
+
     pub fn address(&self, offset: u64) -> Option<u64> {
-        let (place, address) = self.0.iter().find(|(place, _)| place.contains(&offset))?;
+        let (place, address) = self.all.iter().find(|(place, _)| place.contains(&offset))?;
         address.checked_add(offset - place.start)
     }
 
     pub fn offset(&self, address: u64) -> Option<u64> {
-        self.0.iter().find_map(|(place, start)| {
+        self.all.iter().find_map(|(place, start)| {
             let offset = place.start.checked_add(address.checked_sub(*start)?)?;
             place.contains(&offset).then_some(offset)
         })
@@ -92,7 +104,11 @@ impl Elf {
             let (offset, size) = segment.file_range(LE);
             if segment.p_type(LE) == elf::PT_LOAD {
                 let place = offset..offset.saturating_add(size);
-                parsed.segments.0.push((place, segment.p_vaddr(LE).into()));
+                let loaded = (place, segment.p_vaddr(LE).into());
+                if segment.p_flags(LE) & elf::PF_X != 0 {
+                    parsed.segments.code.push(loaded.clone());
+                }
+                parsed.segments.all.push(loaded);
             } else if let Ok(Some(notes)) = segment.notes(LE, data) {
                 parsed.look_for_build_id(notes);
             }

@@ -17,6 +17,7 @@ mod find;
 mod intern;
 mod jit;
 mod kernel;
+mod mapped_file;
 mod plt;
 mod ranges;
 mod rule;

@@ -35,6 +35,10 @@ impl<T: Clone> Ranges<T> {
         (address < *end).then_some(value)
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.values().map(|(_, value)| value)
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

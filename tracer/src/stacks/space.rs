@@ -1,13 +1,15 @@
 //! One process's executable memory, and what lies at an address in it.
 
 use std::{
+    ops::Range,
     rc::Rc,
     sync::{Arc, LazyLock},
     time::SystemTime,
 };
 
 use super::{
-    binaries::Binaries, binary::Binary, find::VDSO, jit::PerfMap, ranges::Ranges, site::Site,
+    binaries::Binaries, binary::Binary, find::VDSO, jit::PerfMap, mapped_file::MappedFile,
+    ranges::Ranges, site::Site,
 };
 use crate::{
     kernel::mappings::MappedCode,
@@ -20,8 +22,8 @@ const ANCESTORS: usize = 3;
 /// This is twice as many as the kernel lets it have at once, by default.
 const MAPPINGS_LIMIT: usize = 1 << 17;
 
-static JIT: LazyLock<Arc<Module>> = LazyLock::new(|| Module::new("[jit]".into(), vec![]).into());
-static ANON: LazyLock<Arc<Module>> = LazyLock::new(|| Module::new("[anon]".into(), vec![]).into());
+static JIT: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless(Module::JIT));
+static ANON: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless(Module::ANON));
 
 pub struct AddressSpace {
     /// The process, then its nearest ancestors.
@@ -32,11 +34,6 @@ pub struct AddressSpace {
     perf_map: Option<Box<PerfMap>>,
     /// The perf map was brought up to date for the stack at hand.
     refreshed: bool,
-}
-
-struct MappedFile {
-    mapped: MappedCode,
-    binary: Rc<Binary>,
 }
 
 /// What lies at an address.
@@ -107,6 +104,28 @@ impl AddressSpace {
         self.refreshed = false;
     }
 
+    /// The process, then its nearest ancestors.
+    pub fn family(&self) -> &[Pid] {
+        &self.family
+    }
+
+    /// The binary whose code is at `address`.
+    pub fn file_at(&self, address: u64) -> Option<&Rc<MappedFile>> {
+        self.mappings.get(address)?.as_ref()
+    }
+
+    /// The first mapped binary that defines `name`, and where that symbol lies in the process.
+    /// This reads symbol tables, so it tries only binaries that `is_candidate`.
+    pub fn find_symbol(
+        &self,
+        name: &'static str,
+        is_candidate: impl Fn(&Module) -> bool,
+    ) -> Option<(Rc<MappedFile>, Range<u64>)> {
+        let files = self.mappings.values().flatten();
+        let mut candidates = files.filter(|file| is_candidate(&file.binary.module));
+        candidates.find_map(|file| Some((file.clone(), file.symbol(name, &self.family)?)))
+    }
+
     pub fn is_code(&self, address: u64) -> bool {
         self.mappings.get(address).is_some()
     }
@@ -149,5 +168,33 @@ impl AddressSpace {
             offset: address,
             ..Frame::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{kernel::mappings::mappings_of, model::Tid};
+
+    #[test]
+    fn a_function_and_a_variable_are_found_by_name_where_this_process_has_them() {
+        let own = std::process::id();
+        let (mut space, mut binaries) = (AddressSpace::new(Pid(own)), Binaries::default());
+        for mapped in mappings_of(Pid(own), Tid(own)) {
+            space.map(mapped, &mut binaries);
+        }
+        let (file, function) = space.find_symbol("getppid", |_| true).unwrap();
+        assert_eq!(function.start, libc::getppid as *const () as u64);
+        assert!(Rc::ptr_eq(&file, space.file_at(function.start).unwrap()));
+        let variable = file
+            .symbol("program_invocation_name", space.family())
+            .unwrap();
+        let read = |address, to: &mut [u8]| crate::kernel::memory::read(Tid(own), address, to);
+        let (mut pointer, name) = ([0; 8], std::env::args().next().unwrap());
+        let mut text = vec![0; name.len()];
+        read(variable.start, &mut pointer).unwrap();
+        read(u64::from_ne_bytes(pointer), &mut text).unwrap();
+        assert_eq!(text, name.as_bytes());
+        assert!(space.find_symbol("getppid", |_| false).is_none());
     }
 }

@@ -125,6 +125,31 @@ impl SymbolTable {
     }
 }
 
+/// Where the function or variable of this name was linked, by `.dynsym` or else `.symtab`.
+pub fn look_up(elf: &Elf, name: &str) -> Option<Range<u64>> {
+    fn find<S: Sym<Endian = LE> + Pod>(
+        bytes: &[u8],
+        names: &[u8],
+        name: &str,
+    ) -> Option<Range<u64>> {
+        let (symbols, _) =
+            object::slice_from_bytes::<S>(bytes, bytes.len() / size_of::<S>()).ok()?;
+        let mut defined = symbols.iter().filter(|symbol| !symbol.is_undefined(LE));
+        let symbol = defined.find(|it| name_at(names, it.st_name(LE)) == name.as_bytes())?;
+        let start: u64 = symbol.st_value(LE).into();
+        Some(start..start.checked_add(symbol.st_size(LE).into())?)
+    }
+    let tables = [(".dynsym", ".dynstr"), (".symtab", ".strtab")];
+    tables.into_iter().find_map(|(symbols, names)| {
+        let names = elf.read(names)?;
+        memchr::memmem::find(&names, name.as_bytes())?;
+        match elf.wide {
+            true => find::<elf::Sym64<LE>>(&elf.read(symbols)?, &names, name),
+            false => find::<elf::Sym32<LE>>(&elf.read(symbols)?, &names, name),
+        }
+    })
+}
+
 /// A Rust name without its hash, or a C++ name without its parameters, as perf shows them.
 pub fn demangle(name: &[u8]) -> Arc<str> {
     use fmt::Write;

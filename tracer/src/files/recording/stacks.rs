@@ -9,7 +9,7 @@ use super::{
     chunk::ReadStop,
     entry::{Entries, FieldReader, MALFORMED, tag},
 };
-use crate::model::{Frame, Module, Stack, StackId, Truncation};
+use crate::model::{Frame, Language, Module, Stack, StackId, Truncation};
 
 /// The writer starts its tables afresh once they weigh this much, so that it can run for ever.
 const FORGET_AT: usize = 48 << 20;
@@ -32,6 +32,8 @@ const CUTS: [Truncation; 4] = [
 const INLINED: u64 = 1;
 const KERNEL: u64 = 2;
 const HAS_RANGE: u64 = 4;
+/// The first release ignores these flags, and shows such a frame with its name and line.
+const LANGUAGES: [(Language, u64); 2] = [(Language::Python, 8), (Language::Java, 16)];
 
 #[derive(Default)]
 pub struct StackWriter {
@@ -70,7 +72,9 @@ impl StackWriter {
         let symbol = frame.symbol.as_ref().map_or(0, |it| self.string(it, out));
         let file = frame.file.as_ref().map_or(0, |it| self.string(it, out));
         let module = frame.module.as_ref().map_or(0, |it| self.module(it, out));
-        let flags = u64::from(frame.inlined) * INLINED
+        let language = LANGUAGES.iter().find(|(it, _)| Some(*it) == frame.language);
+        let flags = language.map_or(0, |&(_, flag)| flag)
+            + u64::from(frame.inlined) * INLINED
             + u64::from(frame.kernel) * KERNEL
             + u64::from(frame.symbol_range.is_some()) * HAS_RANGE;
         let line = frame.line.map_or(0, |line| u64::from(line) + 1);
@@ -188,6 +192,9 @@ impl StackReader {
             offset: body.number()?,
             inlined: flags & INLINED != 0,
             kernel: flags & KERNEL != 0,
+            language: LANGUAGES
+                .iter()
+                .find_map(|&(it, flag)| (flags & flag != 0).then_some(it)),
             ..Frame::default()
         };
         frame.addr = body.difference(frame.offset)?;

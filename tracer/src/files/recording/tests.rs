@@ -9,7 +9,7 @@ use rtrace_ebpf::{piece, record};
 use super::{chunk::ChunkWriter, entry::*, *};
 use crate::{
     failure::describe,
-    model::{Abi, Frame, Module, Nanos, Record, RecordSink, Run, Stack, Truncation},
+    model::{Abi, Frame, Language, Module, Nanos, Record, RecordSink, Run, Stack, Truncation},
 };
 
 #[derive(Default)]
@@ -86,7 +86,9 @@ fn stack_of(symbol: String) -> Stack {
 fn any_stack() -> impl Strategy<Value = Stack> {
     let text = || prop::option::of("[ab<é]{0,2}");
     let numbers = any::<(u64, u64, Option<(u64, u64)>, Option<u32>, bool, bool)>();
-    let frame = (text(), text(), text(), numbers).prop_map(|(symbol, file, path, numbers)| {
+    let language = prop::option::of(prop::sample::select(&[Language::Python, Language::Java]));
+    let parts = (text(), text(), text(), numbers, language);
+    let frame = parts.prop_map(|(symbol, file, path, numbers, language)| {
         let (addr, offset, range, line, inlined, kernel) = numbers;
         Arc::new(Frame {
             symbol: symbol.map(Into::into),
@@ -98,6 +100,7 @@ fn any_stack() -> impl Strategy<Value = Stack> {
             line,
             inlined,
             kernel,
+            language,
         })
     });
     let cut = prop::option::of(prop::sample::select(&Truncation::ALL[..]));

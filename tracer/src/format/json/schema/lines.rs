@@ -52,6 +52,7 @@ fn circumstances() -> Vec<Member> {
         maybe("line", Integer, "The line in it"),
         maybe("inlined", Boolean, "It was inlined into the next frame"),
         maybe("kernel", Boolean, "It is in the kernel"),
+        maybe("language", Word, "python or java, if an interpreter or a virtual machine ran it"),
     ];
     vec![
         maybe("truncated", list(Word), "The values that were cut"),
