@@ -4,6 +4,7 @@
 //! A test runs on the host and in every guest, unless it is in a submodule with one of these names:
 //!
 //! - `host`: it needs tools that guests lack, or the kernel makes no difference to it.
+//! - `conda`, within `host`: it needs a runtime from conda-forge, which `cargo xtask test` provides.
 //! - `guest`: it watches or changes the whole machine. It is `#[ignore]`d, and begins with
 //!   [`harness::require_guest`].
 //! - `pmu`: as `guest`, but only in the arm64 one, which has a PMU.
@@ -13,6 +14,8 @@ mod attach;
 mod bench;
 mod calls;
 mod containers;
+mod debug_files;
+mod debuginfod;
 mod destinations;
 mod detail;
 mod endings;
@@ -21,9 +24,11 @@ mod exports;
 mod faults;
 mod filters;
 mod flight;
+mod go;
 mod harness;
 mod hostile;
 mod identity;
+mod jit;
 mod keys;
 mod list;
 mod loss;

@@ -113,8 +113,9 @@ mod host {
     #[test]
     fn a_cut_perf_data_opens_with_a_warning() {
         let (scratch, phases) = (Scratch::new(), program("phases"));
+        // perf writes one CPU's records after another's, and the cut must leave the mappings.
         let ran = shell(&format!(
-            "cd {} && perf record -N {SAMPLED} -g {phases} 400 0 && \
+            "cd {} && taskset 1 perf record -N {SAMPLED} -g {phases} 400 0 && \
              truncate -s 10001 perf.data && $RTRACE report -i perf.data",
             scratch.folder()
         ));

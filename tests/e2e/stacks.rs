@@ -1,21 +1,21 @@
 //! `-k`: whole stacks, with no frame pointers, for each kind of event.
 
-mod host;
+pub mod host;
 
-use crate::harness::{Live, Process, command, program, trace};
+use crate::harness::{Live, Process, command, program, run, trace};
 use serde_json::Value;
 
 /// The functions of tests/programs/stacked.c, innermost first.
-const CHAIN: &str = "leaf middle outer";
+pub const CHAIN: &str = "leaf middle outer";
 
-fn frames(line: &Value) -> &[Value] {
+pub fn frames(line: &Value) -> &[Value] {
     line["stack"]
         .as_array()
         .unwrap_or_else(|| panic!("no stack in {line}"))
 }
 
 /// The stack's symbols, innermost first, with a space on both sides of each.
-fn symbols(line: &Value) -> String {
+pub fn symbols(line: &Value) -> String {
     let symbols = frames(line)
         .iter()
         .map(|frame| frame["symbol"].as_str().unwrap_or("?"));
@@ -23,20 +23,44 @@ fn symbols(line: &Value) -> String {
 }
 
 #[track_caller]
-fn frame<'a>(line: &'a Value, symbol: &str) -> &'a Value {
+pub fn frame<'a>(line: &'a Value, symbol: &str) -> &'a Value {
     let found = frames(line).iter().find(|frame| frame["symbol"] == symbol);
     found.unwrap_or_else(|| panic!("no {symbol} in{}", symbols(line)))
 }
 
 /// The stack must have these functions, one after another, and reach the thread's first frame.
 #[track_caller]
-fn assert_whole(line: &Value, chain: &str) {
+pub fn assert_whole(line: &Value, chain: &str) {
     assert!(
         symbols(line).contains(&format!(" {chain} ")),
         "no `{chain}` in{}",
         symbols(line)
     );
     assert_eq!(line["stack_cut"], Value::Null, "{}", symbols(line));
+}
+
+/// The samples in a recording, with all their frames.
+pub fn samples_in(file: &str) -> Vec<Value> {
+    let script = run(&format!("script -i {file} -s 64 --json"), &[]).succeeded();
+    let lines = script
+        .stdout
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    lines.filter(|line| line["type"] == "sample").collect()
+}
+
+/// There must be a fair number of samples, and `percent` of them must hold to `rule`.
+#[track_caller]
+pub fn assert_share(samples: &[Value], percent: usize, rule: impl Fn(&Value) -> bool) {
+    let others: Vec<_> = samples.iter().filter(|it| !rule(it)).map(symbols).collect();
+    assert!(samples.len() >= 100, "only {} samples", samples.len());
+    assert!(
+        others.len() * 100 <= samples.len() * (100 - percent),
+        "{} of {} are like {:#?}",
+        others.len(),
+        samples.len(),
+        &others[..others.len().min(20)]
+    );
 }
 
 #[test]
@@ -89,6 +113,28 @@ fn stacks_are_whole_in_threads_children_handlers_and_large_frames() {
         trace.call_where("rt_sigreturn", |call| call["comm"] == "stacked"),
         "interrupted main",
     );
+}
+
+#[test]
+fn a_handler_on_its_own_stack_leads_back_to_the_code_that_it_interrupted() {
+    let mut live = Live::start("-k -e trace=write", &[&program("elsewhere"), "handler"]);
+    let call = live.wait_for("a write", |line| line["name"] == "write");
+    live.rtrace.send("x");
+    live.finish().complete();
+    assert_whole(&call, "waiting handler");
+    assert_whole(&call, "interrupted main");
+}
+
+#[test]
+fn code_that_was_copied_to_anonymous_pages_keeps_its_names() {
+    let mut copier = Process::start(&mut command(&[&program("elsewhere"), "copy"]));
+    let pid = copier.fact("pid");
+    copier.wait_until_asleep();
+    let mut attached = Live::attach(&format!("-k -p {pid}"));
+    let blocked = attached.wait_for("the read", |line| line["type"] == "blocked");
+    assert_whole(&blocked, "waiting copied main");
+    let launched = trace("-k -e trace=write", &[&program("elsewhere"), "copy"]);
+    assert_whole(launched.call("write"), "waiting copied main");
 }
 
 #[test]

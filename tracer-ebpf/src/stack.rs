@@ -12,7 +12,7 @@ pub const BLOCK: u64 = 512;
 pub const BLOCKS: usize = STACK_LIMIT as usize / BLOCK as usize;
 /// A call's stack is sent as its changes if the thread's last was sent within so many nanoseconds.
 pub const KEPT_FOR: u64 = 250_000_000;
-/// The most kernel frames that the eBPF programs send.
+/// The most kernel frames that the eBPF programs send, and the most that frame pointers lead to.
 pub const KERNEL_FRAMES: usize = 64;
 
 layouts! {

@@ -130,6 +130,11 @@ pub fn conda(package: &str) -> Result<PathBuf> {
     Ok(conda_with(package, &[])?.join("bin"))
 }
 
+/// Likewise without what it depends on, for a package that runs on the machine's own libraries.
+pub fn conda_alone(package: &str) -> Result<PathBuf> {
+    Ok(conda_with(package, &["--no-deps"])?.join("bin"))
+}
+
 pub fn conda_client() -> Option<PathBuf> {
     ["micromamba", "mamba", "conda"]
         .into_iter()

@@ -1,5 +1,6 @@
 //! Everything that CI checks, cheapest first. Off Debian, as much of it as the machine can run.
 
+mod runtimes;
 pub mod tools;
 
 use crate::binaries::{self, Arch};
@@ -56,6 +57,13 @@ pub fn run(options: &Options) -> Result<()> {
     match install::conda_client() {
         Some(_) => steps.run("test with runc 1.4", with_new_runc)?,
         None => steps.skip("test with runc 1.4", "install micromamba, mamba or conda"),
+    }
+    match install::conda_client() {
+        Some(_) => steps.run("tests with newer runtimes", || runtimes::test(cargo_test()))?,
+        None => steps.skip(
+            "tests with newer runtimes",
+            "install micromamba, mamba or conda",
+        ),
     }
     match (options.no_guests, is_debian) {
         (true, _) => {}

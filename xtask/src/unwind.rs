@@ -228,21 +228,12 @@ fn trace_a_build(rtrace: &Path, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The peak resident size so far, plus the whole of the copies of debug information: their pages
-/// count as resident only once they are read.
+/// The peak resident size so far.
 fn memory(pid: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let peak = status
         .lines()
         .find_map(|line| line.strip_prefix("VmHWM:"))?;
     let peak: u64 = peak.split_whitespace().next()?.parse().ok()?;
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).ok()?;
-    let copies = maps
-        .lines()
-        .filter(|line| line.contains("memfd:rtrace-symbols"))
-        .filter_map(|line| {
-            let (start, end) = line.split(' ').next()?.split_once('-')?;
-            Some(u64::from_str_radix(end, 16).ok()? - u64::from_str_radix(start, 16).ok()?)
-        });
-    Some(peak * 1024 + copies.sum::<u64>())
+    Some(peak * 1024)
 }

@@ -11,7 +11,7 @@ use std::fs;
 const GETPPID: &str = "-k -e trace=getppid";
 
 /// Runs a script in the folder. In it, `build NAME FLAGS` compiles tests/programs/stacked.c.
-fn prepare(scratch: &Scratch, script: &str) -> String {
+pub fn prepare(scratch: &Scratch, script: &str) -> String {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/stacked.c");
     let build =
         format!("gcc -O2 -g -fno-optimize-sibling-calls -D_GNU_SOURCE -pthread {source} -o \"$@\"");
@@ -23,7 +23,7 @@ fn prepare(scratch: &Scratch, script: &str) -> String {
     .stdout
 }
 
-fn call_of(path: &str) -> Value {
+pub fn call_of(path: &str) -> Value {
     trace(GETPPID, &[path]).call("getppid").clone()
 }
 

@@ -4,7 +4,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{
-    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE},
+    bindings::{BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE},
     helpers::generated as helpers,
     macros::map,
     maps::Array,
@@ -35,6 +35,8 @@ const ARM64_COMPAT_MODE: u16 = 0x10;
 struct SnapshotBody {
     snapshot: Snapshot,
     kernel_frames: [u64; KERNEL_FRAMES],
+    /// Only a sample has any.
+    user_frames: [u64; KERNEL_FRAMES],
 }
 
 #[repr(C)]
@@ -104,6 +106,10 @@ fn send_sized(
                 FRAMES_SIZE,
                 0,
             );
+            if event.kind == rtrace_ebpf::record::kind::SAMPLE {
+                let frames = record.body.user_frames.as_mut_ptr().cast();
+                helpers::bpf_get_stack(context, frames, FRAMES_SIZE, BPF_F_USER_STACK.into());
+            }
         }
         copy_stack::<false>(record, task, len, size);
         helpers::bpf_ringbuf_submit(room, wake_flag(ring.is_filling()));
@@ -197,7 +203,8 @@ fn copy_stack<const OTHER: bool>(
 fn begin(record: &mut FixedRecord<SnapshotBody>, task: KernelTask, event: &Header) {
     describe(&mut record.header, &mut record.body.snapshot, task, event);
     record.body.snapshot.kernel_frames = KERNEL_FRAMES as u16;
-    record.body.kernel_frames[0] = 0;
+    record.body.snapshot.user_frames = KERNEL_FRAMES as u16;
+    (record.body.kernel_frames[0], record.body.user_frames[0]) = (0, 0);
 }
 
 /// Fills in the header and the registers.

@@ -24,6 +24,8 @@ pub struct CaptureSettings {
     /// Not even forks, execs and exits are wanted, so perf events alone may do, without root.
     pub only_samples: bool,
     pub stacks: StackCapture,
+    /// Debug files that this machine lacks are fetched.
+    pub debuginfod: bool,
     /// Bytes for all rings together; by default, by the number of CPUs.
     pub buffer: Option<u64>,
     /// Bytes of disk for records that wait for a slow consumer.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     failure::{Failure, warn},
-    model::{CallCoverage, Nanos, RecordSink, Run, Sources, StopTrace},
+    model::{CallCoverage, LateNames, Nanos, RecordSink, Run, Sources, StopTrace},
 };
 
 pub struct Replay {
@@ -128,6 +128,12 @@ fn open(
         path
     })?;
     let metadata = file.metadata()?;
+    let mut late = LateNames::default();
+    if metadata.is_file() {
+        let start = (&file).stream_position()?;
+        late = recording::late_names(&file);
+        (&file).seek(io::SeekFrom::Start(start))?;
+    }
     let mut file = ProgressFile::new(file, metadata.len(), shows_progress);
     let mut start = Vec::new();
     file.by_ref().take(8).read_to_end(&mut start)?;
@@ -136,7 +142,8 @@ fn open(
         bail!(Failure::new("it is empty").remedy(remedy));
     } else if recording::SIGNATURE.starts_with(&start) {
         let whole: Box<dyn Read> = Box::new(Cursor::new(start).chain(BufReader::new(file)));
-        let recording = Recording::open(whole)?;
+        let mut recording = Recording::open(whole)?;
+        recording.late = late;
         if let Some(wanted) = &options.event
             && !recording
                 .run

@@ -19,7 +19,7 @@ use crate::{
     capture::{CaptureSettings, Losses, StackCapture, Targets, perf::LiveConverter},
     kernel::{clock, launch::HeldCommand, mappings::Pins, threads},
     model::{Nanos, Pid, Record, RecordSink, Request, Run, Sources, StopTrace},
-    stacks::Unwinder,
+    stacks::{Debuginfod, Unwinder},
     transport::{self, Delivery, DrainControl},
 };
 
@@ -34,6 +34,7 @@ pub struct Pipeline {
     opened: OpenedEngines,
     /// `None` if no event has a stack.
     pins: Option<Pins>,
+    debuginfod: Option<Debuginfod>,
     /// The command, if eBPF follows it from before its exec.
     launching: Option<Pid>,
     spool: u64,
@@ -69,12 +70,14 @@ impl Pipeline {
         // A sample from perf has a stack of one instruction at the least.
         let pins =
             (settings.stacks != StackCapture::None || settings.only_samples).then(Pins::default);
+        let debuginfod = Debuginfod::if_wanted(settings.debuginfod)?;
         let opened = Engines::open(settings, targets, command, pins.clone())?;
         let has_ebpf = opened.engines.has_ebpf();
         let is_followed = has_ebpf && (targets.is_command() || targets.everything);
         Ok(Self {
             opened,
             pins,
+            debuginfod,
             launching: command.filter(|_| is_followed).map(HeldCommand::pid),
             spool: settings.spool,
             sources: settings.sources(!targets.is_command()),
@@ -122,7 +125,7 @@ impl Pipeline {
                 Some(pins) => deliver(
                     delivery,
                     converter,
-                    &mut Unwinder::new(pins, self.launching, &mut sink),
+                    &mut Unwinder::new(pins, self.debuginfod, self.launching, &mut sink),
                     hurry,
                 ),
                 None => deliver(delivery, converter, &mut sink, hurry),

@@ -4,7 +4,10 @@ use std::{path::PathBuf, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
-use super::binary::{Binary, RELOADS};
+use super::{
+    binary::{Binary, RELOADS},
+    debuginfod::Debuginfod,
+};
 use crate::{
     failure::warn,
     kernel::mappings::{FileIdentity, MappedCode},
@@ -19,6 +22,8 @@ const OPEN_FILES: usize = 256;
 const IDLE: usize = 512;
 
 pub struct Binaries {
+    /// Where to fetch what this machine lacks.
+    pub server: Option<Debuginfod>,
     known: FxHashMap<(PathBuf, FileIdentity), Rc<Binary>>,
     /// What a path and an inode's number were last found to mean.
     verified: FxHashMap<(PathBuf, FileIdentity), FileIdentity>,
@@ -44,6 +49,7 @@ impl Default for Binaries {
         };
         let budget = u64::saturating_mul(budget, 1 << 20);
         Self {
+            server: None,
             known: FxHashMap::default(),
             verified: FxHashMap::default(),
             budget,
@@ -85,12 +91,16 @@ impl Binaries {
         }
         let new = || Rc::new(Binary::new(Module::new(mapped.path.clone(), build_id)));
         let key = (mapped.path.clone(), mapped.identity.clone());
+        let can_fetch = self.server.is_some() && !mapped.identity.build_id.is_empty();
         let binary = match self.known.get(&key) {
             Some(binary) => binary.clone(),
-            None if elf.is_some() => self.known.entry(key).or_insert(new()).clone(),
+            None if elf.is_some() || can_fetch => self.known.entry(key).or_insert(new()).clone(),
             None => new(),
         };
         binary.hold(elf);
+        if can_fetch {
+            binary.hope();
+        }
         binary.used.set(self.clock);
         self.opened += 1;
         if self.opened >= OPEN_FILES / 4 {
@@ -108,7 +118,7 @@ impl Binaries {
         } else {
             self.budget / 16
         };
-        binary.load(mapped, family, share);
+        binary.load(mapped, family, share, self.server.as_ref());
         self.grown |= binary.loads.get() != loads;
     }
 

@@ -13,9 +13,11 @@ use rustc_hash::FxHashMap;
 
 use super::{
     debug_file,
+    debuginfod::Debuginfod,
     dwarf::Dwarf,
     elf::{Elf, Segments},
     rule::{UnwindRule, UnwindTables},
+    runtimes::go::GoTable,
     site::Site,
     table::{self, SymbolTable},
 };
@@ -53,6 +55,7 @@ pub struct BinaryContents {
     pub tables: UnwindTables,
     symbols: SymbolTable,
     dwarf: Option<Dwarf>,
+    go: Option<GoTable>,
     /// By offset, and whether that is a return address.
     sites: FxHashMap<(u64, bool), Rc<Site>>,
     weight: usize,
@@ -80,6 +83,11 @@ impl Binary {
         });
     }
 
+    /// Has it looked for once more, when a stack first needs it.
+    pub fn hope(&self) {
+        self.lost.set(false);
+    }
+
     pub fn is_open(&self) -> bool {
         self.file.borrow().is_some()
     }
@@ -103,10 +111,9 @@ impl Binary {
 
     /// About how many bytes unloading it would free.
     pub fn weight(&self) -> usize {
-        self.contents
-            .borrow()
-            .as_ref()
-            .map_or(0, |contents| contents.weight)
+        self.contents.borrow().as_ref().map_or(0, |it| {
+            it.weight + it.dwarf.as_ref().map_or(0, Dwarf::weight)
+        })
     }
 
     pub fn contents(&self) -> Option<RefMut<'_, BinaryContents>> {
@@ -137,64 +144,100 @@ impl Binary {
     }
 
     /// Reads the file unless that is done, leaving out debug information above `dwarf_limit`.
-    pub fn load(&self, mapped: &MappedCode, family: &[Pid], dwarf_limit: u64) {
-        if self.contents.borrow().is_some() || self.lost.get() {
+    pub fn load(
+        &self,
+        mapped: &MappedCode,
+        family: &[Pid],
+        dwarf_limit: u64,
+        server: Option<&Debuginfod>,
+    ) {
+        // Go's inlined calls are read from the file as they are met.
+        let has_all = |contents: &BinaryContents| contents.go.is_none() || self.is_open();
+        if self.contents.borrow().as_ref().is_some_and(has_all) || self.lost.get() {
             return;
         }
         if !self.is_intact() {
-            self.hold(mapped.open(family));
+            self.hold(
+                mapped
+                    .open(family)
+                    .or_else(|| server?.executable(&self.module.build_id)),
+            );
+        }
+        if self.contents.borrow().is_some() {
+            return;
         }
         let contents = self
             .file
             .borrow()
             .as_ref()
-            .map(|(elf, _)| self.read(elf, family, dwarf_limit));
+            .map(|(elf, _)| self.read(elf, family, dwarf_limit, server));
         if self.is_intact() {
             self.loads.set(self.loads.get() + 1);
             *self.contents.borrow_mut() = contents;
         }
     }
 
-    fn read(&self, elf: &Elf, family: &[Pid], dwarf_limit: u64) -> BinaryContents {
-        let separate = match elf.section(".debug_info") {
-            None => debug_file::find(elf, &self.module.path, family),
-            Some(_) => None,
-        };
-        let debug = separate.as_ref().unwrap_or(elf);
-        let supplement = debug_file::find_supplement(debug, family);
-        let size = Dwarf::size(debug).saturating_add(supplement.as_ref().map_or(0, Dwarf::size));
-        let dwarf = if debug.section(".debug_info").is_none() {
-            None
-        } else if size > dwarf_limit {
-            if self.loads.get() <= RELOADS {
+    fn read(
+        &self,
+        elf: &Elf,
+        family: &[Pid],
+        dwarf_limit: u64,
+        server: Option<&Debuginfod>,
+    ) -> BinaryContents {
+        let has_dwarf = |elf: &Elf| elf.section(".debug_info").is_some();
+        let mut separate = None;
+        if !has_dwarf(elf) {
+            separate = debug_file::find(elf, &self.module.path, family);
+            if let Some(server) = server.filter(|_| !separate.as_ref().is_some_and(has_dwarf)) {
+                separate = server.debug_file(&elf.build_id).or(separate);
+            }
+        }
+        let debug = Some(separate.as_ref().unwrap_or(elf)).filter(|debug| has_dwarf(debug));
+        let dwarf = debug.and_then(|debug| self.read_dwarf(debug, family, dwarf_limit, server));
+        let go = GoTable::of(elf).unwrap_or_else(|why| {
+            if dwarf.is_none() && self.loads.get() == 0 {
                 warn(format_args!(
-                    "no source lines or inlined frames for {:?}: its {} MiB of debug information \
-                     do not fit in the cache; try RTRACE_SYMBOL_CACHE_MB={}",
-                    self.module.name,
-                    size.div_ceil(1 << 20),
-                    (size >> 19) + 256,
+                    "no Go lines for {:?}: {why}",
+                    self.module.name
                 ));
             }
             None
-        } else {
-            Dwarf::load(debug, supplement.as_ref())
-        };
+        });
         let tables = UnwindTables::of(elf, separate.as_ref());
         let symbols = SymbolTable::of(elf, separate.as_ref());
-        // blazesym's own indexes come to about half as much again.
-        let dwarf_weight = if dwarf.is_some() {
-            size as usize / 2 * 3
-        } else {
-            0
-        };
         BinaryContents {
             segments: elf.segments.clone(),
-            weight: tables.weight() + symbols.weight() + dwarf_weight,
+            weight: tables.weight() + symbols.weight() + go.as_ref().map_or(0, GoTable::weight),
             tables,
             symbols,
             dwarf,
+            go,
             sites: FxHashMap::default(),
         }
+    }
+
+    fn read_dwarf(
+        &self,
+        debug: &Elf,
+        family: &[Pid],
+        limit: u64,
+        server: Option<&Debuginfod>,
+    ) -> Option<Dwarf> {
+        let supplement = debug_file::supplement_link(debug).and_then(|(path, id)| {
+            debug_file::find_supplement(debug, &path, &id, family)
+                .or_else(|| server?.debug_file(&id))
+        });
+        let size = Dwarf::size(debug, supplement.as_ref());
+        if size > limit && self.loads.get() <= RELOADS {
+            warn(format_args!(
+                "no source lines or inlined frames for {:?}: its {} MiB of debug information \
+                 do not fit in the cache; try RTRACE_SYMBOL_CACHE_MB={}",
+                self.module.name,
+                size.div_ceil(1 << 20),
+                (size >> 19) + 256,
+            ));
+        }
+        Dwarf::load(debug, supplement.as_ref(), &self.module.path, family, limit)
     }
 
     /// The instruction at `offset`, or for a return address the call before it; and the address
@@ -224,19 +267,26 @@ impl Binary {
     ) -> Rc<Site> {
         let is_signal = self.is_sigreturn(offset);
         let address = if is_signal { linked } else { linked - back };
-        let (rule, function) = contents.tables.rule(address);
+        let (mut rule, mut function) = contents.tables.rule(address);
         let known_start = if is_signal {
             None
         } else {
             function.as_ref().map(|code| code.start)
         };
         let (name, code) = contents.symbols.find(address, known_start).unzip();
+        let dwarf = contents.dwarf.as_mut();
+        let mut frames = dwarf.map_or(Vec::new(), |dwarf| dwarf.frames(address));
+        if let Some(go) = contents.go.as_ref().and_then(|go| go.function(address))
+            && let Some((elf, _)) = &*self.file.borrow()
+        {
+            if frames.is_empty() {
+                frames = go.frames(address, |address, len| elf.read_loaded(address, len));
+            }
+            rule = go.rule(address, elf.machine).unwrap_or(rule);
+            function = Some(go.code);
+        }
         let code = code.filter(|code| !code.is_empty()).or(function);
         let in_file = |address: u64| address.wrapping_sub(linked).wrapping_add(offset);
-        let mut frames = contents
-            .dwarf
-            .as_ref()
-            .map_or(Vec::new(), |dwarf| dwarf.frames(address));
         let mut outer = frames.pop().unwrap_or_default();
         outer.symbol = name.or(outer.symbol);
         frames.push(outer);

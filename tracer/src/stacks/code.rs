@@ -120,6 +120,7 @@ impl Code {
         let offset = self.offset.wrapping_add(address.wrapping_sub(self.address));
         let thread = ThreadSnapshot {
             pid: NOBODY,
+            live: None,
             kernel_frames: &[],
             from_program: false,
             user_frames: &[BASE.wrapping_add(offset)],

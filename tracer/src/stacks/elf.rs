@@ -13,6 +13,8 @@ use object::{
     read::elf::{FileHeader, ProgramHeader, SectionHeader},
 };
 
+use super::headerless;
+
 /// No real file has a larger table of headers, or a larger note.
 const HEADERS_LIMIT: u64 = 1 << 20;
 /// The most that is read into memory of one section.
@@ -25,6 +27,8 @@ pub struct Elf {
     pub wide: bool,
     pub machine: u16,
     pub entry: u64,
+    /// It is no library, so it stays mapped for as long as its process runs it.
+    pub is_program: bool,
     /// Empty if there is none.
     pub build_id: Vec<u8>,
     pub segments: Segments,
@@ -64,10 +68,20 @@ impl Segments {
     }
 
     pub fn offset(&self, address: u64) -> Option<u64> {
+        Some(self.rest(address)?.start)
+    }
+
+    /// The part of the file from `address` to the end of its segment.
+    pub fn rest(&self, address: u64) -> Option<Range<u64>> {
         self.all.iter().find_map(|(place, start)| {
             let offset = place.start.checked_add(address.checked_sub(*start)?)?;
-            place.contains(&offset).then_some(offset)
+            place.contains(&offset).then_some(offset..place.end)
         })
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        let offset = self.offset(address);
+        offset.is_some_and(|offset| self.code.iter().any(|(place, _)| place.contains(&offset)))
     }
 }
 
@@ -91,10 +105,12 @@ impl Elf {
             wide: header.is_type_64(),
             machine: header.e_machine(LE),
             entry: header.e_entry(LE).into(),
+            is_program: header.e_type(LE) == elf::ET_EXEC,
             build_id: Vec::new(),
             segments: Segments::default(),
             sections: Vec::new(),
         };
+        let (mut dynamic, mut frame_index) = (0..0, None);
         for segment in header
             .program_headers(LE, data)
             .unwrap_or_default()
@@ -112,9 +128,20 @@ impl Elf {
             } else if let Ok(Some(notes)) = segment.notes(LE, data) {
                 parsed.look_for_build_id(notes);
             }
+            match segment.p_type(LE) {
+                elf::PT_INTERP => parsed.is_program = true,
+                elf::PT_DYNAMIC => dynamic = offset..offset.saturating_add(size),
+                elf::PT_GNU_EH_FRAME => frame_index = Some((offset, segment.p_vaddr(LE).into())),
+                _ => {}
+            }
         }
-        // A file that was cut short has lost its section headers first, and is still worth having.
-        let Ok(table) = header.sections(LE, data) else {
+        // `sstrip` removes the section headers, and a file that was cut short has lost them first.
+        let Some(table) = header.sections(LE, data).ok().filter(|it| !it.is_empty()) else {
+            for (name, address, size) in
+                headerless::sections(&file, parsed.wide, dynamic, frame_index)
+            {
+                parsed.add_loaded(name, address, size);
+            }
             return Some(parsed);
         };
         for section in table.iter().take(1024) {
@@ -137,6 +164,17 @@ impl Elf {
                 found.size = compression.ch_size(LE).into();
                 (found.offset, found.stored) = (offset, stored);
             }
+            let mut head = [0; 12];
+            if let Some(rest) = name.strip_prefix(b".zdebug_")
+                && file.read_exact_at(&mut head, offset).is_ok()
+                && let [b'Z', b'L', b'I', b'B', size @ ..] = head
+            {
+                found.name = [b".debug_", rest].concat();
+                (found.compression, found.size) =
+                    (Some(elf::ELFCOMPRESS_ZLIB), u64::from_be_bytes(size));
+                (found.offset, found.stored) =
+                    (offset.saturating_add(12), stored.saturating_sub(12));
+            }
             if name == b".note.gnu.build-id"
                 && parsed.section(".note.gnu.build-id").is_none()
                 && let Ok(Some(notes)) = section.notes(LE, data)
@@ -146,6 +184,21 @@ impl Elf {
             parsed.sections.push(found);
         }
         Some(parsed)
+    }
+
+    /// Adds a section that has no header. It ends with its segment at the latest.
+    fn add_loaded(&mut self, name: &str, address: u64, size: u64) {
+        if let Some(place) = self.segments.rest(address) {
+            let size = size.min(place.end - place.start);
+            self.sections.push(ElfSection {
+                name: name.into(),
+                address,
+                offset: place.start,
+                stored: size,
+                size,
+                compression: None,
+            });
+        }
     }
 
     fn look_for_build_id<H: FileHeader<Endian = LE>>(
@@ -164,6 +217,21 @@ impl Elf {
         self.sections
             .iter()
             .find(|section| section.name == name.as_bytes() && section.size > 0)
+    }
+
+    /// The addresses of each section that is loaded.
+    pub fn section_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        let loaded = self.sections.iter().filter(|section| section.address != 0);
+        loaded.map(|section| section.address..section.address.saturating_add(section.size))
+    }
+
+    /// Up to `len` bytes from the address that they were linked at.
+    pub fn read_loaded(&self, address: u64, len: u64) -> Option<Vec<u8>> {
+        let place = self.segments.rest(address)?;
+        let len = len.min(place.end - place.start).min(SECTION_LIMIT);
+        let mut bytes = vec![0; len as usize];
+        self.file.read_exact_at(&mut bytes, place.start).ok()?;
+        Some(bytes)
     }
 
     /// The section's contents, decompressed.

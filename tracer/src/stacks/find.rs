@@ -1,6 +1,7 @@
 //! Finds the file behind a mapping, and makes sure that it is that file and no other.
 
 use std::{
+    env,
     ffi::OsStr,
     fs::{File, Metadata},
     io::{self, Read},
@@ -28,12 +29,23 @@ impl MappedCode {
     /// Opens the file. `family` is the process and its ancestors: if the process is gone, one of
     /// those may still be in its mount namespace.
     pub(super) fn open(&self, family: &[Pid]) -> Option<Elf> {
-        if self.path == OsStr::new(VDSO) {
-            return self.open_vdso();
-        }
+        let in_place = match self.path == OsStr::new(VDSO) {
+            true => self.open_vdso(),
+            false => self.open_file(family),
+        };
+        let build_id = &self.identity.build_id;
+        in_place.or_else(|| {
+            in_perf_cache(build_id, &["elf", "vdso"])
+                .filter_map(|path| Elf::parse(Arc::new(open_regular(&path)?)))
+                .find(|elf| !elf.build_id.is_empty() && same_build(&elf.build_id, build_id))
+        })
+    }
+
+    /// The files that may be the one, and for each whether it was reached through the process.
+    fn candidates(&self, family: &[Pid]) -> impl Iterator<Item = (File, bool)> {
         let Range { start, end } = self.range;
         // The first two reach a file that has no name any more. The first needs root.
-        let own = family.first().into_iter().flat_map(|pid| {
+        let own = family.first().into_iter().flat_map(move |pid| {
             [
                 format!("/proc/{pid}/map_files/{start:x}-{end:x}"),
                 format!("/proc/{pid}/exe"),
@@ -41,12 +53,25 @@ impl MappedCode {
         });
         let named = roots(family).map(|root| under(&root, &self.path));
         let early = self.pinned.as_deref().into_iter().map(path_of);
-        let mut places = early
+        let places = early
             .chain(own.map(PathBuf::from))
             .map(|path| (path, true))
             .chain(named.map(|path| (path, false)));
-        places.find_map(|(path, is_mapped): (PathBuf, _)| {
-            let file = open_regular(&path)?;
+        places.filter_map(|(path, is_mapped): (PathBuf, _)| Some((open_regular(&path)?, is_mapped)))
+    }
+
+    /// Opens a file that is still being written, and so is known only by its inode.
+    pub(super) fn open_data(&self, family: &[Pid]) -> Option<File> {
+        let is_it = |file: &File| {
+            let inode = self.identity.inode as u32;
+            file.metadata()
+                .is_ok_and(|found| found.ino() as u32 == inode)
+        };
+        self.candidates(family).map(|(file, _)| file).find(is_it)
+    }
+
+    fn open_file(&self, family: &[Pid]) -> Option<Elf> {
+        self.candidates(family).find_map(|(file, is_mapped)| {
             let build_id = &self.identity.build_id;
             if build_id.is_empty() && !self.is(&file.metadata().ok()?, is_mapped) {
                 return None;
@@ -106,6 +131,22 @@ impl MappedCode {
 fn same_build(found: &[u8], wanted: &[u8]) -> bool {
     let rest = wanted.strip_prefix(found);
     wanted.is_empty() || rest.is_some_and(|rest| rest.iter().all(|&byte| byte == 0))
+}
+
+/// Where `perf record` and `perf buildid-cache` keep files of these names for a build.
+pub fn in_perf_cache(build_id: &[u8], names: &[&str]) -> impl Iterator<Item = PathBuf> {
+    let entry = build_id.split_first().and_then(|(first, rest)| {
+        let cache = env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+        let cache = cache.or_else(|| Some(Path::new(&env::var_os("HOME")?).join(".debug")))?;
+        Some(cache.join(format!(".build-id/{first:02x}/{}", hex(rest))))
+    });
+    names
+        .iter()
+        .filter_map(move |name| Some(entry.as_ref()?.join(name)))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The roots that a process's paths may start from, the likeliest first.

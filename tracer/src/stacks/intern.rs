@@ -12,8 +12,9 @@ const WEIGHT_LIMIT: usize = 24 << 20;
 
 #[derive(Default)]
 pub struct Interner {
-    /// The addresses of the stack at hand, innermost first.
-    steps: Vec<(u64, Rc<Site>)>,
+    /// The stack at hand, innermost first: each address, and its frames. Until it is finished, a
+    /// runtime may put steps of its own among them.
+    pub steps: Vec<(u64, Rc<Site>)>,
     key: Vec<u64>,
     stacks: FxHashMap<Box<[u64]>, Stack>,
     frames: FxHashMap<(u64, u64), Box<[Arc<Frame>]>>,
@@ -28,12 +29,18 @@ impl Interner {
     }
 
     pub fn push_frame(&mut self, address: u64, frame: Frame) {
+        let site = self.site_of(frame);
+        self.steps.push((address, site));
+    }
+
+    /// Equal frames get the same site, and so equal stacks are found again.
+    pub fn site_of(&mut self, frame: Frame) -> Rc<Site> {
         let site = self.loose.entry(frame).or_insert_with_key(|frame| {
             let site = Site::new(vec![frame.clone()], UnwindRule::FramePointer);
             self.weight += site.weight() + size_of::<Frame>();
             site
         });
-        self.steps.push((address, site.clone()));
+        site.clone()
     }
 
     /// The stack of all that was pushed since the last one.

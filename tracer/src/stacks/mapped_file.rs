@@ -2,7 +2,7 @@
 
 use std::{ops::Range, rc::Rc};
 
-use super::binary::Binary;
+use super::{binary::Binary, live::LiveThread};
 use crate::{kernel::mappings::MappedCode, model::Pid};
 
 pub struct MappedFile {
@@ -17,6 +17,26 @@ impl MappedFile {
         let linked = self.binary.symbol(name, &self.mapped, family)?;
         let bias = self.bias(family)?;
         Some(linked.start.wrapping_add(bias)..linked.end.wrapping_add(bias))
+    }
+
+    /// Whether the anonymous memory at `address`, which took this file's place, is a copy of it, as
+    /// programs make to get huge pages.
+    pub fn is_copied_at(&self, address: u64, family: &[Pid], thread: Option<LiveThread>) -> bool {
+        let Some(elf) = self.binary.elf(&self.mapped, family) else {
+            return false;
+        };
+        let offset = address
+            .wrapping_sub(self.mapped.range.start)
+            .wrapping_add(self.mapped.offset);
+        let linked = elf.segments.address(offset);
+        let Some(code) = linked.and_then(|linked| elf.read_loaded(linked, 64)) else {
+            return false;
+        };
+        match thread.and_then(|thread| thread.read(address, code.len())) {
+            Some(copy) => code.starts_with(&copy),
+            // A library may have been unloaded, and its place taken by something else.
+            None => elf.is_program,
+        }
     }
 
     /// What the loader added to every address in the file.

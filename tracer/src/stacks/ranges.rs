@@ -35,6 +35,14 @@ impl<T: Clone> Ranges<T> {
         (address < *end).then_some(value)
     }
 
+    /// The parts of `range` that have a value.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &T)> {
+        let before = self.0.range(..range.end).rev();
+        let parts = before
+            .map(move |(&start, (end, it))| (start.max(range.start)..range.end.min(*end), it));
+        parts.take_while(|(part, _)| !part.is_empty())
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.0.values().map(|(_, value)| value)
     }

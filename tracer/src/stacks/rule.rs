@@ -31,11 +31,17 @@ pub enum UnwindRule {
     /// The thread's first frame.
     First,
     /// The tables have a row that framehop follows. On x86 it may have saved `rbx`.
-    Tables { saved_extra: Option<i64> },
+    Tables {
+        saved_extra: Option<i64>,
+        is_debug: bool,
+    },
     /// An x86 row that framehop does not follow.
     Computed(ComputedRule),
     /// The return from a signal handler: the kernel left the interrupted registers on the stack.
     Signal,
+    /// The code may have moved to another stack. If it made a frame before that, the frame pointer
+    /// leads back.
+    SwitchesStack { has_frame: bool },
     /// No tables cover the code.
     FramePointer,
     /// The tables need a register that was not sampled.
@@ -75,9 +81,14 @@ enum Stepper {
     None,
 }
 
+/// Each object file chose for itself where to put its tables, so a binary may have both sections.
 pub struct UnwindTables {
-    machine: u16,
     entry: u64,
+    sections: Vec<FrameSection>,
+}
+
+pub struct FrameSection {
+    machine: u16,
     data: Rc<[u8]>,
     /// The section is `.debug_frame`, as in Go programs, and not `.eh_frame`.
     is_debug: bool,
@@ -113,21 +124,57 @@ macro_rules! with_section {
 
 impl UnwindTables {
     pub fn of(binary: &Elf, debug: Option<&Elf>) -> Self {
+        let mut files = [Some(binary), debug].into_iter().flatten();
+        let found = [
+            (binary.read(".eh_frame"), false),
+            (files.find_map(|elf| elf.read(".debug_frame")), true),
+        ];
+        let section =
+            |(data, is_debug): (Option<_>, _)| Some(FrameSection::new(binary, data?, is_debug));
+        Self {
+            entry: binary.entry,
+            sections: found.into_iter().filter_map(section).collect(),
+        }
+    }
+
+    /// The rule at `address`, and the extent of its function if the tables know it.
+    pub fn rule(&mut self, address: u64) -> (UnwindRule, Option<Range<u64>>) {
+        if let Some((rule, function)) = self.look_up(address) {
+            return (rule, Some(function));
+        }
+        let in_entry = address.wrapping_sub(self.entry) < ENTRY_LENGTH;
+        match in_entry && self.look_up(self.entry).is_none() {
+            true => (UnwindRule::First, None),
+            false => (UnwindRule::FramePointer, None),
+        }
+    }
+
+    fn look_up(&mut self, address: u64) -> Option<(UnwindRule, Range<u64>)> {
+        self.sections.iter_mut().find_map(|it| it.look_up(address))
+    }
+
+    /// The section that a [`UnwindRule::Tables`] names.
+    pub fn section(&mut self, is_debug: bool) -> Option<&mut FrameSection> {
+        self.sections.iter_mut().find(|it| it.is_debug == is_debug)
+    }
+
+    pub fn weight(&self) -> usize {
+        self.sections.iter().map(FrameSection::weight).sum()
+    }
+}
+
+impl FrameSection {
+    fn new(binary: &Elf, data: Vec<u8>, is_debug: bool) -> Self {
         let range = |name| {
             let section = binary.section(name)?;
             Some(section.address..section.address.checked_add(section.size)?)
         };
-        // A program built without `.eh_frame` still has a little, from the C library's start files.
-        let size = |elf: &Elf, name| elf.section(name).map_or(0, |section| section.size);
-        let mut files = [Some(binary), debug].into_iter().flatten();
-        let fuller = files.find(|elf| size(elf, ".debug_frame") > size(binary, ".eh_frame"));
-        let data = fuller.map_or_else(|| binary.read(".eh_frame"), |elf| elf.read(".debug_frame"));
+
         let start = |name| range(name).map_or(0, |range| range.start);
         let mut tables = Self {
             machine: binary.machine,
-            entry: binary.entry,
-            data: data.unwrap_or_default().into(),
-            is_debug: fuller.is_some(),
+            data: data.into(),
+            is_debug,
             bases: BaseAddresses::default()
                 .set_eh_frame(start(".eh_frame"))
                 .set_text(start(".text")),
@@ -138,6 +185,8 @@ impl UnwindTables {
         tables.index = with_section!(tables, |section| index(&section, &tables.bases));
         // Addresses are those that the file was linked at, so that all processes share one unwinder.
         let base = tables.index.first().map_or(0, |&(start, _)| start);
+        // The linker leaves the entries of functions that it dropped, at address 0.
+        tables.index.retain(|&(start, _)| start != 0);
         let sections = ExplicitModuleSectionInfo {
             base_svma: base,
             text_svma: range(".text"),
@@ -159,18 +208,6 @@ impl UnwindTables {
         tables
     }
 
-    /// The rule at `address`, and the extent of its function if the tables know it.
-    pub fn rule(&mut self, address: u64) -> (UnwindRule, Option<Range<u64>>) {
-        if let Some((rule, function)) = self.look_up(address) {
-            return (rule, Some(function));
-        }
-        let in_entry = address.wrapping_sub(self.entry) < ENTRY_LENGTH;
-        match in_entry && self.look_up(self.entry).is_none() {
-            true => (UnwindRule::First, None),
-            false => (UnwindRule::FramePointer, None),
-        }
-    }
-
     fn look_up(&mut self, address: u64) -> Option<(UnwindRule, Range<u64>)> {
         let after = self.index.partition_point(|&(start, _)| start <= address);
         let (_, offset) = self.index[after.checked_sub(1)?];
@@ -179,7 +216,7 @@ impl UnwindTables {
             &section,
             bases,
             context,
-            self.machine,
+            (self.machine, self.is_debug),
             offset,
             address
         ))
@@ -213,7 +250,7 @@ impl UnwindTables {
         Ok(caller.is_some())
     }
 
-    pub fn weight(&self) -> usize {
+    fn weight(&self) -> usize {
         // framehop has an index of its own, and a cache.
         self.data.len() + self.index.len() * 24 + (32 << 10)
     }
@@ -237,7 +274,7 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
     section: &S,
     bases: &BaseAddresses,
     context: &mut UnwindContext<usize>,
-    machine: u16,
+    (machine, is_debug): (u16, bool),
     offset: usize,
     address: u64,
 ) -> Option<(UnwindRule, Range<u64>)> {
@@ -255,7 +292,15 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
     let (sp, fp, extra) = match machine {
         EM_X86_64 => (7, 6, 3),
         EM_386 => (4, 5, 3),
-        _ => return Some((UnwindRule::Tables { saved_extra: None }, extent)),
+        _ => {
+            return Some((
+                UnwindRule::Tables {
+                    saved_extra: None,
+                    is_debug,
+                },
+                extent,
+            ));
+        }
     };
     let saved_extra = match row.register(Register(extra)) {
         Some(RegisterRule::Offset(offset)) => Some(offset),
@@ -266,7 +311,10 @@ fn classify<'a, S: UnwindSection<Bytes<'a>>>(
         Some(RegisterRule::Expression(_)) => SavedRegister::AtItself,
         _ => SavedRegister::Not,
     };
-    let framehop = UnwindRule::Tables { saved_extra };
+    let framehop = UnwindRule::Tables {
+        saved_extra,
+        is_debug,
+    };
     let (Register(register), offset, then_add) = match row.cfa() {
         &CfaRule::RegisterAndOffset { register, offset } => (register, offset, None),
         CfaRule::Expression(expression) => {

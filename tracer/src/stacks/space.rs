@@ -1,15 +1,18 @@
 //! One process's executable memory, and what lies at an address in it.
 
-use std::{
-    ops::Range,
-    rc::Rc,
-    sync::{Arc, LazyLock},
-    time::SystemTime,
-};
+use std::{cell::OnceCell, ops::Range, rc::Rc, time::SystemTime};
 
 use super::{
-    binaries::Binaries, binary::Binary, find::VDSO, jit::PerfMap, mapped_file::MappedFile,
-    ranges::Ranges, site::Site,
+    binaries::Binaries,
+    binary::Binary,
+    closing::ClosingNotes,
+    find::VDSO,
+    jit::{JitCode, advice},
+    live::LiveThread,
+    mapped_file::MappedFile,
+    ranges::Ranges,
+    signal_stack::InterruptedStack,
+    site::Site,
 };
 use crate::{
     kernel::mappings::MappedCode,
@@ -22,18 +25,37 @@ const ANCESTORS: usize = 3;
 /// This is twice as many as the kernel lets it have at once, by default.
 const MAPPINGS_LIMIT: usize = 1 << 17;
 
-static JIT: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless(Module::JIT));
-static ANON: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless(Module::ANON));
+/// Advice is given if so many of a process's stacks lack a name, and they are a tenth of all.
+const NOTICEABLE: u64 = 20;
 
 pub struct AddressSpace {
     /// The process, then its nearest ancestors.
     family: Vec<Pid>,
     born: Option<SystemTime>,
-    /// Shared with the parent until either maps something. Anonymous memory has no file.
-    mappings: Rc<Ranges<Option<Rc<MappedFile>>>>,
-    perf_map: Option<Box<PerfMap>>,
-    /// The perf map was brought up to date for the stack at hand.
-    refreshed: bool,
+    /// Shared with the parent until either maps something.
+    mappings: Rc<Ranges<Region>>,
+    jit: Option<Box<JitCode>>,
+    /// Whose stack is at hand, if the run is live.
+    pub thread: Option<LiveThread>,
+    pub interrupted: InterruptedStack,
+    stacks: u64,
+}
+
+#[derive(Clone)]
+enum Region {
+    File(Rc<MappedFile>),
+    Anonymous,
+    /// Anonymous memory where a file's code was, and once a stack has passed, whether it is a copy.
+    Replaced(Rc<MappedFile>, OnceCell<bool>),
+}
+
+impl Region {
+    fn file(&self) -> Option<&Rc<MappedFile>> {
+        match self {
+            Self::File(file) | Self::Replaced(file, _) => Some(file),
+            Self::Anonymous => None,
+        }
+    }
 }
 
 /// What lies at an address.
@@ -55,8 +77,10 @@ impl AddressSpace {
             family: vec![pid],
             born: None,
             mappings,
-            perf_map: None,
-            refreshed: false,
+            jit: None,
+            thread: None,
+            interrupted: InterruptedStack::default(),
+            stacks: 0,
         }
     }
 
@@ -70,8 +94,27 @@ impl AddressSpace {
         space
     }
 
-    pub fn exec(&mut self, born: Option<SystemTime>) {
-        (self.mappings, self.perf_map, self.born) = (Rc::default(), None, born);
+    pub fn exec(&mut self, born: Option<SystemTime>, notes: &mut ClosingNotes) {
+        let fresh = Self {
+            born,
+            family: self.family.clone(),
+            ..Self::new(self.family[0])
+        };
+        std::mem::replace(self, fresh).close(notes);
+    }
+
+    /// No more of its stacks will come.
+    pub fn close(mut self, notes: &mut ClosingNotes) {
+        let Some(jit) = self.jit.take() else { return };
+        let (pid, (late, unnamed)) = (self.family[0], jit.finish(&self.family));
+        notes.add_late(pid, late);
+        if unnamed >= NOTICEABLE.max(self.stacks / 10) {
+            let files = self.mappings.values().filter_map(Region::file);
+            let names: Vec<_> = files.map(|file| &*file.binary.module.name).collect();
+            let (runtime, remedy) = advice::for_files(&names);
+            let share = 100 * unnamed / self.stacks;
+            notes.tell_once(runtime, format_args!("{share}% of the stacks of process {pid} have {runtime} code with no name; try: {remedy}"));
+        }
     }
 
     pub fn map(&mut self, mut mapped: MappedCode, binaries: &mut Binaries) {
@@ -80,6 +123,17 @@ impl AddressSpace {
         }
         let range = mapped.range.clone();
         let path = mapped.path.as_os_str().as_encoded_bytes();
+        let name = mapped
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .as_encoded_bytes();
+        if name.starts_with(b"jit-") && name.ends_with(b".dump") {
+            if let Some(file) = mapped.open_data(&self.family) {
+                self.jit().0.add_dump(file);
+            }
+            return;
+        }
         let is_file = path == VDSO.as_bytes() || (path.starts_with(b"/") && path != b"//anon");
         // Runtimes that keep their code from being both writable and executable map it twice.
         let is_shared = [&b"/memfd:"[..], b"/dev/zero", b"/anon_hugepage", b"/SYSV"]
@@ -88,40 +142,63 @@ impl AddressSpace {
         let binary = is_file.then(|| binaries.open(&mut mapped, &self.family));
         let binary = binary.filter(|binary| binary.is_open() || !is_shared);
         if binary.is_none() && !mapped.path.starts_with("[vsyscall]") {
-            self.perf_map();
+            self.jit();
         }
-        let file = binary.map(|binary| Rc::new(MappedFile { mapped, binary }));
-        Rc::make_mut(&mut self.mappings).insert(range, file);
+        let mappings = Rc::make_mut(&mut self.mappings);
+        if let Some(binary) = binary {
+            return mappings.insert(range, Region::File(Rc::new(MappedFile { mapped, binary })));
+        }
+        let before = mappings.within(range.clone());
+        let replaced: Vec<_> = before
+            .filter_map(|(part, it)| Some((part, it.file()?.clone())))
+            .collect();
+        mappings.insert(range, Region::Anonymous);
+        for (part, file) in replaced {
+            mappings.insert(part, Region::Replaced(file, OnceCell::new()));
+        }
     }
 
-    fn perf_map(&mut self) -> &mut PerfMap {
-        self.perf_map
-            .get_or_insert_with(|| Box::new(PerfMap::new(self.family[0], self.born)))
+    fn jit(&mut self) -> (&mut JitCode, &[Pid]) {
+        let new = || Box::new(JitCode::new(self.family[0], self.born));
+        (self.jit.get_or_insert_with(new), &self.family)
     }
 
     /// To be called before each stack.
-    pub fn begin(&mut self) {
-        self.refreshed = false;
+    pub fn begin(&mut self, thread: Option<LiveThread>) {
+        self.thread = thread;
+        self.stacks += 1;
+        if let Some(jit) = &mut self.jit {
+            jit.begin();
+        }
     }
 
     /// The process, then its nearest ancestors.
+    #[cfg_attr(not(test), expect(dead_code))]
     pub fn family(&self) -> &[Pid] {
         &self.family
     }
 
     /// The binary whose code is at `address`.
     pub fn file_at(&self, address: u64) -> Option<&Rc<MappedFile>> {
-        self.mappings.get(address)?.as_ref()
+        match self.mappings.get(address)? {
+            Region::File(file) => Some(file),
+            Region::Anonymous => None,
+            Region::Replaced(file, is_copy) => {
+                let check = || file.is_copied_at(address, &self.family, self.thread);
+                is_copy.get_or_init(check).then_some(file)
+            }
+        }
     }
 
     /// The first mapped binary that defines `name`, and where that symbol lies in the process.
     /// This reads symbol tables, so it tries only binaries that `is_candidate`.
+    #[cfg_attr(not(test), expect(dead_code))]
     pub fn find_symbol(
         &self,
         name: &'static str,
         is_candidate: impl Fn(&Module) -> bool,
     ) -> Option<(Rc<MappedFile>, Range<u64>)> {
-        let files = self.mappings.values().flatten();
+        let files = self.mappings.values().filter_map(Region::file);
         let mut candidates = files.filter(|file| is_candidate(&file.binary.module));
         candidates.find_map(|file| Some((file.clone(), file.symbol(name, &self.family)?)))
     }
@@ -133,10 +210,14 @@ impl AddressSpace {
     /// If `returns`, the address is a return address, and stands for the call before it.
     pub fn place(&mut self, address: u64, returns: bool, binaries: &mut Binaries) -> AddressOwner {
         let within = address.saturating_sub(returns.into());
-        match self.mappings.get(within) {
-            None => AddressOwner::Unmapped,
-            Some(None) => AddressOwner::Generated(self.generated(address, within)),
-            Some(Some(file)) => {
+        match self.file_at(within) {
+            None if !self.is_code(within) => AddressOwner::Unmapped,
+            None => {
+                let time = self.thread.map(|thread| thread.time);
+                let (jit, family) = self.jit();
+                AddressOwner::Generated(jit.frame(address, within, family, time))
+            }
+            Some(file) => {
                 let MappedFile { mapped, binary } = &**file;
                 let offset = (address - mapped.range.start).wrapping_add(mapped.offset);
                 binaries.load(binary, mapped, &self.family);
@@ -148,25 +229,6 @@ impl AddressSpace {
                     None => AddressOwner::Missing(binary.bare_frame(offset)),
                 }
             }
-        }
-    }
-
-    fn generated(&mut self, address: u64, within: u64) -> Frame {
-        if !std::mem::replace(&mut self.refreshed, true) {
-            let family = self.family.clone();
-            self.perf_map().refresh(&family);
-        }
-        let function = self.perf_map().function(within);
-        Frame {
-            module: Some(if function.is_some() {
-                JIT.clone()
-            } else {
-                ANON.clone()
-            }),
-            symbol: function.map(|function| function.1.clone()),
-            symbol_range: function.map(|function| function.0.clone()),
-            offset: address,
-            ..Frame::default()
         }
     }
 }

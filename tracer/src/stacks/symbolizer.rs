@@ -6,16 +6,13 @@ use rtrace_ebpf::stack::Registers;
 use rustc_hash::FxHashMap;
 
 use super::{
-    binaries::Binaries,
-    intern::Interner,
-    kernel::KernelSymbols,
-    rule::UnwindRule,
-    space::{AddressOwner, AddressSpace},
+    binaries::Binaries, chain::push_chain, closing::ClosingNotes, debuginfod::Debuginfod,
+    intern::Interner, kernel::KernelSymbols, live::LiveThread, space::AddressSpace,
     unwind::StackWalk,
 };
 use crate::{
     kernel::mappings::MappedCode,
-    model::{Frame, Pid, Stack, Truncation},
+    model::{Frame, Pid, Stack},
 };
 
 /// The kernel's functions between a tracepoint and the program on it.
@@ -34,16 +31,19 @@ pub struct Symbolizer {
     binaries: Binaries,
     kernel: Option<KernelSymbols>,
     interner: Interner,
+    notes: ClosingNotes,
 }
 
 /// A thread at one moment.
 pub struct ThreadSnapshot<'a> {
     pub pid: Pid,
+    /// `None` if it is from a file, so that its ids mean nothing now.
+    pub live: Option<LiveThread>,
     /// Addresses, innermost first.
     pub kernel_frames: &'a [u64],
     /// The kernel's frames start inside an eBPF program.
     pub from_program: bool,
-    /// Used if there are no registers.
+    /// Where frame pointers lead. It is the whole stack if there are no registers.
     pub user_frames: &'a [u64],
     pub registers: Option<Registers>,
     /// Its stack, from the stack pointer up.
@@ -56,6 +56,10 @@ impl Symbolizer {
     pub fn use_kallsyms(&mut self, kallsyms: impl BufRead) -> std::io::Result<()> {
         self.kernel = Some(KernelSymbols::parse(kallsyms)?);
         Ok(())
+    }
+
+    pub fn use_debuginfod(&mut self, server: Option<Debuginfod>) {
+        self.binaries.server = server;
     }
 
     pub fn map(&mut self, pid: Pid, mapped: MappedCode) {
@@ -89,12 +93,22 @@ impl Symbolizer {
         self.spaces
             .entry(pid)
             .or_insert_with(|| AddressSpace::new(pid))
-            .exec(when);
+            .exec(when, &mut self.notes);
     }
 
     pub fn exit(&mut self, pid: Pid) {
-        self.spaces.remove(&pid);
+        if let Some(space) = self.spaces.remove(&pid) {
+            space.close(&mut self.notes);
+        }
         self.binaries.close_unmapped();
+    }
+
+    /// No more stacks will come. Returns the frames that were named after their stacks were made.
+    pub fn finish(&mut self) -> Vec<(Pid, Frame)> {
+        for (_, space) in self.spaces.drain() {
+            space.close(&mut self.notes);
+        }
+        std::mem::take(&mut self.notes.late)
     }
 
     pub fn stack(&mut self, thread: &ThreadSnapshot) -> Stack {
@@ -104,16 +118,17 @@ impl Symbolizer {
             Some(space) => space,
             None => unknown.insert(AddressSpace::new(thread.pid)),
         };
-        space.begin();
+        space.begin(thread.live);
         let (binaries, frames) = (&mut self.binaries, &mut self.interner);
         let in_kernel = !thread.kernel_frames.is_empty();
         let cut = match thread.registers {
             // In the middle of an exec, the registers are still those of the program that is gone.
             Some(at) if in_kernel && thread.bytes.is_empty() && !space.is_code(at.ip) => None,
-            Some(at) => {
-                StackWalk::new(at, thread.bytes, thread.compat).run(space, binaries, frames)
-            }
-            None => push_chain(thread.user_frames, space, binaries, frames),
+            Some(at) => StackWalk::new(at, thread.bytes, thread.user_frames, thread.compat)
+                .run(space, binaries, frames),
+            // One address alone was not meant as a stack.
+            None => push_chain(thread.user_frames, false, space, binaries, frames)
+                .filter(|_| thread.user_frames.len() > 1),
         };
         self.binaries.tick();
         self.interner.finish(cut)
@@ -135,37 +150,4 @@ impl Symbolizer {
             }
         }
     }
-}
-
-/// Names addresses that somebody else has unwound.
-fn push_chain(
-    chain: &[u64],
-    space: &mut AddressSpace,
-    binaries: &mut Binaries,
-    frames: &mut Interner,
-) -> Option<Truncation> {
-    let mut cut = None;
-    for (index, &address) in chain.iter().enumerate() {
-        cut = Some(Truncation::NoUnwindInfo);
-        match space.place(address, index > 0, binaries) {
-            AddressOwner::Read(_, site, _) => {
-                cut = cut.filter(|_| site.rule != UnwindRule::First);
-                frames.push(address, site);
-            }
-            AddressOwner::Missing(frame)
-            | AddressOwner::CompatVdso(frame)
-            | AddressOwner::Generated(frame) => {
-                frames.push_frame(address, frame);
-            }
-            AddressOwner::Unmapped => frames.push_frame(
-                address,
-                Frame {
-                    offset: address,
-                    ..Frame::default()
-                },
-            ),
-        }
-    }
-    // One address alone was not meant as a stack.
-    cut.filter(|_| chain.len() > 1)
 }

@@ -10,6 +10,7 @@ use cpp_demangle::DemangleOptions;
 use object::{LittleEndian as LE, Pod, elf, read::elf::Sym};
 
 use super::{
+    debug_file::mini_debug_info,
     elf::{Elf, NAME_LIMIT, name_at},
     plt,
 };
@@ -26,24 +27,20 @@ struct Symbol {
     /// 0 if it is not known.
     size: u32,
     name: u32,
+    /// The table gave its size.
+    is_sized: bool,
 }
 
 impl SymbolTable {
     /// The functions of `binary`, from the fullest table that it or its debug file has.
     pub fn of(binary: &Elf, debug: Option<&Elf>) -> Self {
-        let read = |elf: &Elf, symbols, names| Some((elf.read(symbols)?, elf.read(names)?));
-        let (symbols, names) = read(binary, ".symtab", ".strtab")
-            .or_else(|| read(debug?, ".symtab", ".strtab"))
-            .or_else(|| read(binary, ".dynsym", ".dynstr"))
-            .unwrap_or_default();
-        let mut table = Self {
-            names,
-            symbols: Vec::new(),
-        };
-        table.names.push(0);
-        match binary.wide {
-            true => table.add_functions::<elf::Sym64<LE>>(&symbols),
-            false => table.add_functions::<elf::Sym32<LE>>(&symbols),
+        let mut table = Self::default();
+        let mut files = [Some(binary), debug].into_iter().flatten();
+        if !files.any(|elf| table.add_table(binary, elf, ".symtab", ".strtab")) {
+            table.add_table(binary, binary, ".dynsym", ".dynstr");
+            if let Some(mini) = mini_debug_info(binary) {
+                table.add_table(binary, &mini, ".symtab", ".strtab");
+            }
         }
         for (code, name) in plt::stubs(binary).unwrap_or_default() {
             table.add(code, &name);
@@ -51,21 +48,77 @@ impl SymbolTable {
         table.sorted()
     }
 
-    fn add_functions<S: Sym<Endian = LE> + Pod>(&mut self, bytes: &[u8]) {
+    /// Adds what a table in `from` says of `binary`, and returns whether there is such a table.
+    fn add_table(&mut self, binary: &Elf, from: &Elf, symbols: &str, names: &str) -> bool {
+        let (Some(entries), Some(names)) = (from.read(symbols), from.read(names)) else {
+            return false;
+        };
+        let base = self.names.len() as u32;
+        match base {
+            0 => self.names = names,
+            _ => self.names.extend(names),
+        }
+        self.names.push(0);
+        let is_full = symbols == ".symtab";
+        match from.wide {
+            true => self.add_functions::<elf::Sym64<LE>>(binary, &entries, base, is_full),
+            false => self.add_functions::<elf::Sym32<LE>>(binary, &entries, base, is_full),
+        }
+        true
+    }
+
+    fn add_functions<S: Sym<Endian = LE> + Pod>(
+        &mut self,
+        binary: &Elf,
+        bytes: &[u8],
+        base: u32,
+        is_full: bool,
+    ) {
         let count = bytes.len() / size_of::<S>();
         let (symbols, _) = object::slice_from_bytes::<S>(bytes, count).unwrap_or_default();
-        let mut functions: Vec<_> = symbols
-            .iter()
-            .filter(|symbol| matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC))
-            .filter(|symbol| !symbol.is_undefined(LE))
-            .collect();
+        let is_code = |symbol: &&S| match symbol.st_type() {
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => !symbol.is_undefined(LE),
+            // Assembly often has bare labels. Those of arm64 that start with `$` only mark code.
+            elf::STT_NOTYPE => {
+                let first = self.names.get(base as usize + symbol.st_name(LE) as usize);
+                (1..elf::SHN_LORESERVE).contains(&symbol.st_shndx(LE))
+                    && first.is_some_and(|first| !b"$.\0".contains(first))
+                    && binary.segments.is_code(symbol.st_value(LE).into())
+            }
+            _ => false,
+        };
+        let mut functions: Vec<_> = symbols.iter().filter(is_code).collect();
         // Sorting by address is stable, so it leaves exported aliases before the others.
-        functions.sort_by_key(|symbol| symbol.is_local());
-        self.symbols.extend(functions.iter().map(|symbol| Symbol {
-            start: symbol.st_value(LE).into(),
-            size: symbol.st_size(LE).into().try_into().unwrap_or(0),
-            name: symbol.st_name(LE),
-        }));
+        functions.sort_by_key(|it| (it.st_value(LE).into(), it.is_local()));
+        let sections: Vec<_> = binary.section_ranges().collect();
+        let mut covered = 0;
+        for (index, symbol) in functions.iter().enumerate() {
+            let (start, size): (u64, u64) = (symbol.st_value(LE).into(), symbol.st_size(LE).into());
+            if symbol.st_type() == elf::STT_NOTYPE && size == 0 && start < covered {
+                continue;
+            }
+            covered = covered.max(start.saturating_add(size));
+            // Where every function has a symbol, one of no stated size reaches to the next.
+            let reach = (size == 0 && is_full).then(|| {
+                let later = functions[index..]
+                    .iter()
+                    .take(64)
+                    .map(|it| it.st_value(LE).into());
+                let section = sections.iter().find(|section| section.contains(&start))?;
+                Some(
+                    later
+                        .filter(|&next| next > start)
+                        .fold(section.end, u64::min)
+                        - start,
+                )
+            });
+            self.symbols.push(Symbol {
+                start,
+                size: reach.flatten().unwrap_or(size).try_into().unwrap_or(0),
+                name: symbol.st_name(LE).saturating_add(base),
+                is_sized: size != 0,
+            });
+        }
     }
 
     pub fn add(&mut self, code: Range<u64>, name: &[u8]) {
@@ -74,6 +127,7 @@ impl SymbolTable {
             start: code.start,
             size,
             name: self.names.len() as u32,
+            is_sized: true,
         });
         self.names.extend(name.iter().chain(&[0]));
     }
@@ -96,12 +150,14 @@ impl SymbolTable {
             .take(64)
             .filter(|symbol| match symbol.size {
                 0 => start == known_start.unwrap_or(address),
-                size => address - start < size.into(),
+                size if symbol.is_sized => address - start < size.into(),
+                size => address - start < size.into() && known_start.is_none_or(|it| it == start),
             })
             .filter(|symbol| !self.name(symbol).is_empty())
             .min_by_key(|symbol| {
                 let name = self.name(symbol);
                 (
+                    !symbol.is_sized,
                     name.iter().take_while(|&&byte| byte == b'_').count(),
                     name.len(),
                 )

@@ -11,6 +11,7 @@ use zerocopy::FromBytes;
 
 use super::{
     blocks::StackCopies,
+    live::LiveThread,
     symbolizer::{Symbolizer, ThreadSnapshot},
 };
 use crate::{
@@ -18,7 +19,7 @@ use crate::{
         clock,
         mappings::{MappedCode, Pins, mappings_of},
     },
-    model::{Pid, Stack, Tid, Truncation},
+    model::{Nanos, Pid, Stack, Tid, Truncation},
 };
 
 /// How long a process's `/proc` maps are not read again, in nanoseconds.
@@ -196,7 +197,7 @@ impl StackTracker {
         {
             return false;
         }
-        let mappings = mappings_of(pid, tid);
+        let mut mappings = mappings_of(pid, tid);
         let Ok(name) = std::fs::read(format!("/proc/{pid}/task/{tid}/comm")) else {
             return false;
         };
@@ -208,10 +209,9 @@ impl StackTracker {
             self.unfollowed.insert(pid);
         }
         // What the records said is nearer to the time of the snapshot, and stays.
+        mappings.retain(|mapped| !self.symbolizer.is_mapped(pid, mapped.range.start));
         for mapped in mappings {
-            if !self.symbolizer.is_mapped(pid, mapped.range.start) {
-                self.symbolizer.map(pid, mapped);
-            }
+            self.symbolizer.map(pid, mapped);
         }
         true
     }
@@ -248,6 +248,11 @@ impl StackTracker {
         Some(
             self.symbolizer.stack(&ThreadSnapshot {
                 pid: Pid(header.task.pid),
+                live: self.pins.as_ref().map(|_| LiveThread {
+                    pid: Pid(header.task.pid),
+                    tid: Tid(header.task.tid),
+                    time: Nanos(header.time),
+                }),
                 kernel_frames,
                 from_program: is(snapshot_flag::FROM_PROGRAM),
                 user_frames,

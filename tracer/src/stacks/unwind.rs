@@ -1,13 +1,17 @@
 //! Walks a copy of a user stack from the innermost frame out, and knows whether it reached the end.
 
+use std::borrow::Cow;
+
 use framehop::FrameAddress;
 use rtrace_ebpf::stack::Registers;
 
 use super::{
     binaries::Binaries,
     binary::Binary,
+    chain::push_chain,
     intern::Interner,
     rule::{Base, ComputedRule, SavedRegister, UnwindRule},
+    signal_stack::CONTEXT_SIZE,
     space::{AddressOwner, AddressSpace},
 };
 use crate::model::{Frame, Truncation};
@@ -22,8 +26,10 @@ const LARGEST_FRAME: u64 = 1 << 20;
 pub struct StackWalk<'a> {
     registers: Registers,
     /// The stack from `base` up.
-    bytes: &'a [u8],
+    bytes: Cow<'a, [u8]>,
     base: u64,
+    /// Where frame pointers led when the copy was made, if they were followed.
+    chain: &'a [u64],
     /// The size of a pointer.
     word: u64,
     /// `ip` is a return address.
@@ -36,12 +42,13 @@ pub struct StackWalk<'a> {
 type UnwindStep = Result<bool, Truncation>;
 
 impl<'a> StackWalk<'a> {
-    pub fn new(registers: Registers, bytes: &'a [u8], compat: bool) -> Self {
+    pub fn new(registers: Registers, bytes: &'a [u8], chain: &'a [u64], compat: bool) -> Self {
         let word = if compat { 4 } else { 8 };
         Self {
             registers,
-            bytes,
+            bytes: bytes.into(),
             base: registers.sp,
+            chain,
             word,
             returns: false,
             chained: false,
@@ -55,6 +62,19 @@ impl<'a> StackWalk<'a> {
         binaries: &mut Binaries,
         frames: &mut Interner,
     ) -> Option<Truncation> {
+        let cut = self.walk(space, binaries, frames);
+        if let (Cow::Borrowed(_), Some(thread)) = (self.bytes, space.thread) {
+            space.interrupted.forget(thread.tid);
+        }
+        cut
+    }
+
+    fn walk(
+        &mut self,
+        space: &mut AddressSpace,
+        binaries: &mut Binaries,
+        frames: &mut Interner,
+    ) -> Option<Truncation> {
         for _ in 0..DEPTH_LIMIT {
             let Registers { ip, sp, .. } = self.registers;
             let (mut interrupted, was_interrupted) = (false, !self.returns);
@@ -63,7 +83,14 @@ impl<'a> StackWalk<'a> {
                     let rule = site.rule;
                     frames.push(ip, site);
                     interrupted = rule == UnwindRule::Signal;
-                    self.by_rule(rule, &binary, linked, space)
+                    let step = self.by_rule(rule, &binary, linked, space);
+                    if step.is_err()
+                        && rule == (UnwindRule::SwitchesStack { has_frame: true })
+                        && let Some(at) = self.chain.iter().position(|&address| address == ip)
+                    {
+                        return push_chain(&self.chain[at + 1..], true, space, binaries, frames);
+                    }
+                    step
                 }
                 AddressOwner::Missing(frame) => {
                     // Nothing says that its code keeps a frame pointer, so callers could be skipped.
@@ -129,7 +156,7 @@ impl<'a> StackWalk<'a> {
         rule: UnwindRule,
         binary: &Binary,
         linked: u64,
-        space: &AddressSpace,
+        space: &mut AddressSpace,
     ) -> UnwindStep {
         if rule == UnwindRule::FramePointer {
             // Code without tables in a file that has them is mostly stubs, which make no frame.
@@ -140,18 +167,25 @@ impl<'a> StackWalk<'a> {
         self.chained = false;
         match rule {
             UnwindRule::First => Ok(false),
-            UnwindRule::Tables { saved_extra } => {
-                let goes_on = self.by_tables(binary, linked)?;
+            UnwindRule::Tables {
+                saved_extra,
+                is_debug,
+            } => {
+                let goes_on = self.by_tables(binary, linked, is_debug)?;
                 self.restore_extra(saved_extra);
                 Ok(goes_on)
             }
             UnwindRule::Computed(rule) => self.by_computing(rule),
-            UnwindRule::Signal => self.out_of_signal(),
+            UnwindRule::Signal => self.out_of_signal(space),
+            UnwindRule::SwitchesStack { has_frame: true } => self.by_frame_pointer(space),
+            UnwindRule::SwitchesStack { has_frame: false } => {
+                self.out_of_leaf(space).ok_or(Truncation::NoUnwindInfo)
+            }
             UnwindRule::FramePointer | UnwindRule::Unknown => Err(Truncation::NoUnwindInfo),
         }
     }
 
-    fn by_tables(&mut self, binary: &Binary, linked: u64) -> UnwindStep {
+    fn by_tables(&mut self, binary: &Binary, linked: u64, is_debug: bool) -> UnwindStep {
         let at = match self.returns {
             true => FrameAddress::from_return_address(linked).ok_or(Truncation::NoUnwindInfo)?,
             false => FrameAddress::InstructionPointer(linked),
@@ -159,7 +193,10 @@ impl<'a> StackWalk<'a> {
         let mut contents = binary.contents().ok_or(Truncation::MissingFile)?;
         let (mut registers, mut failure) = (self.registers, None);
         let read = |address| self.read(address).map_err(|cut| failure = Some(cut));
-        let step = contents.tables.step(at, &mut registers, read);
+        let section = contents.tables.section(is_debug);
+        let step = section
+            .ok_or(Truncation::NoUnwindInfo)?
+            .step(at, &mut registers, read);
         // When a read fails on its slow path, framehop goes on by guessing.
         if failure == Some(Truncation::TooDeep) {
             return Err(Truncation::TooDeep);
@@ -202,19 +239,31 @@ impl<'a> StackWalk<'a> {
     }
 
     /// Reads the registers out of the `ucontext_t` in the kernel's signal frame.
-    fn out_of_signal(&mut self) -> UnwindStep {
-        let (context, [ip, sp, fp, extra]) = match ARM {
-            true => (312, [32, 31, 29, 30]),
-            false => (40, [16, 15, 10, 11]),
+    fn out_of_signal(&mut self, space: &mut AddressSpace) -> UnwindStep {
+        let (context, first, [ip, sp, fp, extra]) = match ARM {
+            true => (128, 184, [32, 31, 29, 30]),
+            false => (0, 40, [16, 15, 10, 11]),
         };
-        let read = |index: u64| self.read(self.registers.sp.wrapping_add(context + 8 * index));
+        let context = self.registers.sp.wrapping_add(context);
+        let read = |index: u64| self.read(context.wrapping_add(first + 8 * index));
         self.registers = Registers {
             ip: read(ip)?,
             sp: read(sp)?,
             fp: read(fp)?,
             extra: read(extra)?,
         };
+        if self.read(self.registers.sp).is_err() {
+            self.change_stack(context, space);
+        }
         Ok(true)
+    }
+
+    fn change_stack(&mut self, context: u64, space: &mut AddressSpace) -> Option<()> {
+        let copy = self.bytes.get(context.checked_sub(self.base)? as usize..)?;
+        let (copy, sp) = (copy.get(..CONTEXT_SIZE)?, self.registers.sp);
+        let bytes = space.interrupted.get(space.thread?, context, copy, sp)?;
+        (self.bytes, self.base) = (bytes.into(), sp);
+        Some(())
     }
 
     /// Steps out of a function that has made no frame, if that leads to code.

@@ -8,10 +8,10 @@ use rtrace_ebpf::{
 };
 use zerocopy::FromBytes;
 
-use super::tracker::StackTracker;
+use super::{debuginfod::Debuginfod, tracker::StackTracker};
 use crate::{
     kernel::mappings::Pins,
-    model::{Nanos, Pid, Record, RecordSink, Stack, Truncation},
+    model::{LateNames, Nanos, Pid, Record, RecordSink, Stack, Truncation},
 };
 
 pub struct Unwinder<'a, C> {
@@ -24,9 +24,16 @@ pub struct Unwinder<'a, C> {
 }
 
 impl<'a, C: RecordSink> Unwinder<'a, C> {
-    pub fn new(pins: Pins, launching: Option<Pid>, next: &'a mut C) -> Self {
+    pub fn new(
+        pins: Pins,
+        server: Option<Debuginfod>,
+        launching: Option<Pid>,
+        next: &'a mut C,
+    ) -> Self {
+        let mut stacks = StackTracker::new(Some(pins));
+        stacks.symbolizer().use_debuginfod(server);
         Self {
-            stacks: StackTracker::new(Some(pins)),
+            stacks,
             launching,
             has_others: false,
             next,
@@ -38,7 +45,7 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
         if is_launching && record.header.kind == stack::kind::SNAPSHOT {
             let mut body = record.body.to_vec();
             if let Ok((snapshot, _)) = Snapshot::mut_from_prefix(&mut body) {
-                snapshot.registers.sp = 0;
+                (snapshot.registers.sp, snapshot.user_frames) = (0, 0);
             }
             return self.stacks.observe(&record.header, &body);
         }
@@ -73,7 +80,18 @@ impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
     }
 
     fn finish(&mut self, now: Nanos) -> Result<()> {
-        self.next.finish(now)
+        let told = self
+            .stacks
+            .symbolizer()
+            .finish()
+            .iter()
+            .try_for_each(|(pid, frame)| {
+                let body = LateNames::body(frame);
+                let mut record = Record::about_the_trace(now, LateNames::KIND, &body);
+                record.header.task.pid = pid.0;
+                self.next.record(&record)
+            });
+        self.next.finish(now).and(told)
     }
 }
 

@@ -40,10 +40,12 @@ const COMPILER: [&str; 3] = ["gcc", "libc6-dev", "linux-libc-dev"];
 const TOOLS: &[Tool] = &[
     tool("crun", "command -v crun", Users::OnHost(&["crun"])),
     tool("curl", "command -v curl", Users::OnHost(&["curl"])),
+    tool("debuginfod iproute2", "command -v debuginfod && command -v ip", Users::OnHost(&["DEBUGINFOD_URLS"])),
     tool("dwz", "command -v dwz", Users::OnHost(&["dwz"])),
     tool("g++", "command -v g++", Users::OnHost(&["g++"])),
     // Not gcc-multilib, which conflicts with cross compilers.
     tool("gcc-12-multilib", "test -f \"$(gcc -m32 -print-file-name=libc.a)\"", Users::Anywhere(&["compat", "stacked32"])),
+    tool("golang-go", "command -v go", Users::OnHost(&["GOCACHE"])),
     tool("jq", "command -v jq", Users::OnHost(&["jq"])),
     tool("less", "command -v less", Users::OnHost(&["less"])),
     tool(
@@ -52,6 +54,7 @@ const TOOLS: &[Tool] = &[
         Users::Module("syscall::tests::headers::"),
     ),
     tool("linux-perf", "perf --version", Users::OnHost(&["perf"])),
+    tool("nodejs", "command -v node", Users::OnHost(&["node"])),
     tool("python3", "test -x /usr/bin/python3", Users::OnHost(&["python3"])),
     tool("python3-jsonschema", "/usr/bin/python3 -c 'import jsonschema'", Users::OnHost(&["jsonschema"])),
     tool("redis-server", "command -v redis-server && command -v redis-benchmark", Users::OnHost(&["redis-server"])),
@@ -59,6 +62,7 @@ const TOOLS: &[Tool] = &[
     tool("systemd", "command -v systemd-analyze", Users::OnHost(&["systemd-analyze"])),
     tool("tmux", "command -v tmux", Users::OnHost(&["tmux", "Terminal"])),
     tool("util-linux", "command -v unshare && command -v setpriv", Users::Anywhere(&["unshare", "setpriv"])),
+    tool("xz-utils", "command -v xz", Users::OnHost(&["xz"])),
 ];
 
 /// The Debian packages that the tests need on the host. Those for guests are in `vm/packages.rs`.

@@ -193,16 +193,14 @@ impl Converter {
         self.body.clear();
         self.body.extend_from_slice(snapshot.as_bytes());
         snapshot.kernel_frames = self.push_chain(sample, sys::PERF_CONTEXT_KERNEL, !in_user);
-        match registers_in(sample).filter(|registers| registers.sp != 0) {
-            Some(registers) => {
-                snapshot.registers = registers;
-                if let Some((room, used)) = sample.user_stack {
-                    self.body
-                        .extend_from_slice(room.as_slice().get(..usize::try_from(used).ok()?)?);
-                    snapshot.len = used as u32;
-                }
+        snapshot.user_frames = self.push_chain(sample, sys::PERF_CONTEXT_USER, in_user);
+        if let Some(registers) = registers_in(sample).filter(|registers| registers.sp != 0) {
+            snapshot.registers = registers;
+            if let Some((room, used)) = sample.user_stack {
+                self.body
+                    .extend_from_slice(room.as_slice().get(..usize::try_from(used).ok()?)?);
+                snapshot.len = used as u32;
             }
-            None => snapshot.user_frames = self.push_chain(sample, sys::PERF_CONTEXT_USER, in_user),
         }
         self.body[..size_of::<Snapshot>()].copy_from_slice(snapshot.as_bytes());
         let [pid, tid] = [sample.pid, sample.tid].map(|id| id.unwrap_or(0).cast_unsigned());

@@ -114,7 +114,6 @@ fn ask_for_records(attr: &mut sys::perf_event_attr, layout: &RecordLayout, stack
     attr.sample_regs_user = layout.info.sample_regs_user;
     attr.sample_stack_user = stack_bytes as u32;
     attr.read_format = sys::PERF_FORMAT_LOST.into();
-    attr.set_exclude_callchain_user(1);
     // Recent kernels refuse an ordinary user a call chain unless it leaves out theirs.
     attr.set_exclude_callchain_kernel(attr.exclude_kernel());
     attr.set_sample_id_all(1);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
+use super::symbols::SymbolFlags;
 use crate::{
     analysis::call_graph::{GroupKey, Grouping},
     files::perf_data,
@@ -30,6 +31,8 @@ pub struct PerfFiles {
     /// The kernel's symbols, for a perf.data from another kernel
     #[arg(long, value_name = "FILE")]
     kallsyms: Option<PathBuf>,
+    #[command(flatten)]
+    symbols: SymbolFlags,
 }
 
 impl PerfFiles {
@@ -37,6 +40,7 @@ impl PerfFiles {
         perf_data::PerfDataOptions {
             event: self.event.clone(),
             kallsyms: self.kallsyms.clone(),
+            debuginfod: self.symbols.debuginfod,
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod command;
 pub mod input;
 pub mod lacking;
 pub mod qualifiers;
+pub mod symbols;
 pub mod targets;
 pub mod values;
 pub mod view;

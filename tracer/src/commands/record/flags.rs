@@ -12,6 +12,7 @@ use crate::{
             command::CommandFlags,
             input::{DEFAULT_FILE, InputFlags},
             qualifiers,
+            symbols::SymbolFlags,
             targets::TargetFlags,
             values,
             view::ViewFlags,
@@ -93,6 +94,8 @@ pub struct RecordedEvents {
     /// io_uring operations
     #[arg(long)]
     pub uring: bool,
+    #[command(flatten)]
+    pub symbols: SymbolFlags,
 }
 
 #[derive(Args, Debug)]

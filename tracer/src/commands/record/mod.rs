@@ -25,7 +25,10 @@ use crate::{
     decode::EventDecoder,
     export::flame,
     failure::{self, Failure, warn},
-    files::recording::{self, CapturedDetail, Recorder},
+    files::{
+        recording::{self, CapturedDetail, Recorder},
+        replay::Replay,
+    },
     kernel::{launch::Launch, perf::Sampling, private_file},
     model::{Nanos, Record, RecordSink, Run},
     session::{RunScope, Session, SessionOutcome, is_within_perfs_reach, tell_shortfalls},
@@ -130,6 +133,7 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
         } else {
             StackCapture::Samples
         },
+        debuginfod: what.symbols.debuginfod,
         buffer: options.bounds.buffer,
         spool: DEFAULT_SPOOL,
         debug: false,
@@ -174,7 +178,11 @@ fn conclude(
         ));
     }
     let status = outcome.wait_for_command();
-    if let (Some(svg), Some(decoder)) = (&options.flamegraph, sink.profile) {
+    if let (Some(svg), Some(mut decoder)) = (&options.flamegraph, sink.profile) {
+        if recorder.has_late_names && options.output != Path::new("-") && options.output.is_file() {
+            decoder = profiler(&sink.run);
+            Replay::open(&options.output, &Default::default(), false)?.feed(&mut decoder)?;
+        }
         let profile = decoder.into_sink().into_profile();
         reading::write_to(Some(svg), |out| Ok(flame::write_svg(&profile, title, out)?))?;
     }
@@ -184,6 +192,11 @@ fn conclude(
         .stopped
         .as_ref()
         .map_or_else(failure::status, |_| status))
+}
+
+fn profiler(run: &Run) -> EventDecoder<FirstProfile> {
+    let profile = FirstProfile::new(run, ProfileKind::value_variants(), false);
+    EventDecoder::new(run, Detail::default(), profile)
 }
 
 /// Where the records go: to the file, and to a profile if there is to be a flame graph.
@@ -210,10 +223,7 @@ impl RecordingSink {
         let recorder = Recorder::new(file, &run, captured).map_err(|error| {
             error.context(format!("cannot write to {}", options.output.display()))
         })?;
-        let profile = options.flamegraph.as_ref().map(|_| {
-            let profile = FirstProfile::new(&run, ProfileKind::value_variants(), false);
-            EventDecoder::new(&run, Detail::default(), profile)
-        });
+        let profile = options.flamegraph.as_ref().map(|_| profiler(&run));
         Ok(Self {
             run,
             recorder,

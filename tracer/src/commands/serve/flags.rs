@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use crate::commands::flags::{command::CommandFlags, targets::TargetFlags};
+use crate::commands::flags::{command::CommandFlags, symbols::SymbolFlags, targets::TargetFlags};
 
 const EXAMPLES: &str = "\
 Serves profiles of any process over HTTP, as Go's net/http/pprof does.
@@ -31,6 +31,8 @@ pub struct ServeFlags {
     /// Samples a second, for CPU profiles [default: 99]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..))]
     pub freq: Option<u64>,
+    #[command(flatten)]
+    pub symbols: SymbolFlags,
     #[command(flatten)]
     pub targets: TargetFlags,
     #[command(flatten)]

@@ -18,6 +18,7 @@ use crate::{
     model::{Event, EventSink, Nanos, StopTrace},
     serve::{Abandoned, Access, INDEX, ProfileRequest, Server},
     session::{HostedRuns, HostingSession, RunScope},
+    stacks::Debuginfod,
     syscall::Detail,
 };
 
@@ -38,6 +39,7 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
     }
     let access = access(serve.listen, serve.token_file.as_deref())?;
     let sampling = Sampling::choose(None, serve.freq.map(Rate::Frequency), USUAL_FREQUENCY)?;
+    Debuginfod::if_wanted(serve.symbols.debuginfod)?;
     let host = HostingSession::open(&scope)?;
     let listener = host
         .block_on(TcpListener::bind(serve.listen))
@@ -48,6 +50,7 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
         title: scope.describe(),
         runs: host.runs(),
         sampling,
+        debuginfod: serve.symbols.debuginfod,
     };
     let server = Server {
         access,
@@ -94,6 +97,7 @@ struct ProfileTaker {
     title: String,
     runs: HostedRuns,
     sampling: Sampling,
+    debuginfod: bool,
 }
 
 impl ProfileTaker {
@@ -104,6 +108,7 @@ impl ProfileTaker {
             minor_faults: request.subject == ProfileKind::Faults,
             major_faults: request.subject == ProfileKind::Faults,
             stacks: StackCapture::All,
+            debuginfod: self.debuginfod,
             spool: SPOOL,
             ..CaptureSettings::default()
         };

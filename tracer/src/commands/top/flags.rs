@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::commands::flags::{command::CommandFlags, targets::TargetFlags, values};
+use crate::commands::flags::{
+    command::CommandFlags, symbols::SymbolFlags, targets::TargetFlags, values,
+};
 
 const EXAMPLES: &str = "\
 Shows what is busy right now: functions, syscalls, files and sockets, and threads.
@@ -41,6 +43,8 @@ pub struct TopFlags {
     /// The rows of each plain table
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub rows: usize,
+    #[command(flatten)]
+    pub symbols: SymbolFlags,
     #[command(flatten)]
     pub targets: TargetFlags,
     #[command(flatten)]

@@ -64,6 +64,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
         } else {
             StackCapture::Samples
         },
+        debuginfod: top.symbols.debuginfod,
         // A view that falls behind is no longer live: it is better to lose events, and say so.
         spool: 0,
         ..CaptureSettings::default()

@@ -8,6 +8,7 @@ use crate::commands::flags::capture::{DEFAULT_SPOOL, Faults, rate};
 use crate::{
     capture::{Follow, Targets, ebpf::SMALLEST_RING},
     commands::flags::{
+        symbols::SymbolFlags,
         targets::TargetFlags,
         values,
         view::{self, View, ViewFlags},
@@ -66,6 +67,8 @@ struct EventFlags {
     /// The stack of each call, signal, wait, fault and sample
     #[arg(short = 'k', long, aliases = ["stack-trace", "stack-traces"], overrides_with = "stacks")]
     stacks: bool,
+    #[command(flatten)]
+    symbols: SymbolFlags,
     /// io_uring operations
     #[arg(long)]
     uring: bool,
@@ -108,6 +111,7 @@ pub struct TraceSettings {
     /// The event's name and the rate, if they were given.
     pub samples: Option<(Option<String>, Option<Rate>)>,
     pub stacks: bool,
+    pub debuginfod: bool,
     pub view: View,
     pub timeout: Option<Duration>,
     pub buffer: Option<u64>,
@@ -177,6 +181,7 @@ impl TraceFlags {
             },
             samples: events.sample.map(|event| (event, rate)),
             stacks: events.stacks,
+            debuginfod: events.symbols.debuginfod,
             view,
             timeout: bounds.timeout,
             buffer: bounds.buffer,

@@ -82,6 +82,7 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
         } else {
             StackCapture::None
         },
+        debuginfod: trace.debuginfod,
         buffer: trace.buffer,
         spool: trace.spool,
         debug: trace.debug,

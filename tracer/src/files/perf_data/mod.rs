@@ -33,7 +33,7 @@ use crate::{
     failure::{Failure, warn},
     kernel::perf::bindings as sys,
     model::{Abi, Nanos, Record, RecordSink, Run, Stack},
-    stacks::tracker::StackTracker,
+    stacks::{Debuginfod, tracker::StackTracker},
 };
 
 pub const SIGNATURE: &[u8; 8] = b"PERFILE2";
@@ -43,6 +43,7 @@ pub struct PerfDataOptions {
     /// Whose samples to take, where the file has several events.
     pub event: Option<String>,
     pub kallsyms: Option<PathBuf>,
+    pub debuginfod: bool,
 }
 
 pub struct PerfData<R: Read> {
@@ -122,6 +123,8 @@ impl<R: Read + Seek> PerfData<R> {
         };
         // Left alone, the symbolizer would take the running kernel's names on trust.
         data.stacks.symbolizer().use_kallsyms(&[][..])?;
+        let server = Debuginfod::if_wanted(options.debuginfod)?;
+        data.stacks.symbolizer().use_debuginfod(server);
         while data.ready.is_empty() && data.advance()? {}
         let began = Nanos(data.ready.first().map_or(0, |(header, ..)| header.time));
         let wall = wall_clock(&data.reader.perf_file, began, written);
@@ -147,6 +150,7 @@ impl<R: Read + Seek> PerfData<R> {
                 break;
             }
         }
+        self.stacks.symbolizer().finish();
         if let Some(count) = self.withheld.estimate() {
             let lost = Lost { count };
             let mut record = Record::about_the_trace(self.reached, kind::LOST, lost.as_bytes());

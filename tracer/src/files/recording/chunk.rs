@@ -1,6 +1,6 @@
 //! The outside of a recording: a signature, a version, and compressed, checksummed chunks.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use zstd::bulk::{Compressor, Decompressor};
 
@@ -136,5 +136,23 @@ impl<R: Read> ChunkReader<R> {
         self.count = self.count.wrapping_add(1);
         self.end += 16 + u64::from(packed);
         Ok(())
+    }
+}
+
+impl<R: Read + Seek> ChunkReader<R> {
+    /// Reads the last chunk, by stepping over the headers of those before it.
+    pub fn last(mut self, contents: &mut Vec<u8>) -> Result<(), ReadStop> {
+        let (len, mut head) = (self.input.seek(SeekFrom::End(0))?, [[0; 4]; 2]);
+        loop {
+            self.input.seek(SeekFrom::Start(self.end))?;
+            self.input.read_exact(head.as_flattened_mut())?;
+            let [count, packed] = head.map(u32::from_le_bytes);
+            let next = self.end + 16 + u64::from(packed);
+            if next >= len || count != self.count {
+                self.input.seek(SeekFrom::Start(self.end))?;
+                return self.next(contents);
+            }
+            (self.end, self.count) = (next, count.wrapping_add(1));
+        }
     }
 }

@@ -16,5 +16,5 @@ mod writer;
 pub use chunk::SIGNATURE;
 pub use facts::CapturedDetail;
 pub use file::create;
-pub use reader::Recording;
+pub use reader::{Recording, late_names};
 pub use writer::Recorder;

@@ -1,6 +1,6 @@
 //! Reads a recording, a chunk at a time, as far as it is sound.
 
-use std::io::Read;
+use std::io::{Read, Seek};
 
 use anyhow::{Context, Result, anyhow};
 use rtrace_ebpf::record::Header;
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    model::{Nanos, Record, RecordSink, Run},
+    model::{LateNames, Nanos, Pid, Record, RecordSink, Run},
 };
 
 pub struct Recording<R> {
@@ -23,6 +23,8 @@ pub struct Recording<R> {
     pub captured: Option<CapturedDetail>,
     /// How far the records that were read go.
     pub reached: Nanos,
+    /// Those of [`late_names`], if the file could be looked ahead in.
+    pub late: LateNames,
     chunks: ChunkReader<R>,
     stacks: StackReader,
     time: u64,
@@ -62,6 +64,7 @@ impl<R: Read> Recording<R> {
             reached: run.began,
             run,
             captured,
+            late: LateNames::default(),
             chunks,
             stacks: StackReader::default(),
         })
@@ -109,11 +112,11 @@ impl<R: Read> Recording<R> {
         let (tag, mut body) = entries.entry()?;
         match tag {
             tag::RECORD => {
-                let mut header = Header::new_zeroed();
-                header.time = body.difference(self.time)?;
-                let stack = self.stacks.stack(body.number()?)?;
-                let rest = &mut header.as_mut_bytes()[size_of::<u64>()..];
-                rest.copy_from_slice(body.raw(rest.len())?);
+                let (header, stack) = record_head(&mut body, self.time)?;
+                let mut stack = self.stacks.stack(stack)?;
+                if !self.late.is_empty() {
+                    stack = stack.map(|stack| self.late.apply(Pid(header.task.pid), stack));
+                }
                 self.time = header.time;
                 self.reached = self.reached.max(Nanos(header.time));
                 let body = body.0;
@@ -132,4 +135,31 @@ impl<R: Read> Recording<R> {
         }
         Ok(EntryOutcome::Nothing)
     }
+}
+
+/// A record's header and the number of its stack. `before` is the time of the previous record.
+fn record_head(body: &mut FieldReader<'_>, before: u64) -> Result<(Header, u64), ReadStop> {
+    let mut header = Header::new_zeroed();
+    header.time = body.difference(before)?;
+    let stack = body.number()?;
+    let rest = &mut header.as_mut_bytes()[size_of::<u64>()..];
+    rest.copy_from_slice(body.raw(rest.len())?);
+    Ok((header, stack))
+}
+
+/// The names in a recording's last chunk. Damage is left for the reading in order to tell of.
+pub fn late_names(file: impl Read + Seek) -> LateNames {
+    let (mut late, mut chunk) = (LateNames::default(), Vec::new());
+    if ChunkReader::new(file)
+        .and_then(|chunks| chunks.last(&mut chunk))
+        .is_ok()
+    {
+        let mut entries = FieldReader(&chunk);
+        while let Ok((tag, mut body)) = entries.entry() {
+            if let (tag::RECORD, Ok((header, _))) = (tag, record_head(&mut body, 0)) {
+                late.observe(&Record::new(header, body.0));
+            }
+        }
+    }
+    late
 }

@@ -12,7 +12,7 @@ use super::{
     facts::{self, CapturedDetail},
     stacks::StackWriter,
 };
-use crate::model::{EventType, Nanos, Record, RecordSink, Run};
+use crate::model::{EventType, LateNames, Nanos, Record, RecordSink, Run};
 
 /// A chunk is closed at this size, or at this age, which is then the most that a kill can lose.
 const FULL: usize = 1 << 20;
@@ -31,6 +31,8 @@ pub struct Recorder<W> {
     /// Events of all kinds, samples among them.
     pub events: u64,
     pub lost: u64,
+    /// Stacks that were written got names afterwards.
+    pub has_late_names: bool,
 }
 
 impl<W: Write> Recorder<W> {
@@ -46,6 +48,7 @@ impl<W: Write> Recorder<W> {
             samples: 0,
             events: 0,
             lost: 0,
+            has_late_names: false,
         };
         let facts = facts::write(run, captured);
         recorder
@@ -71,6 +74,7 @@ impl<W: Write> Recorder<W> {
 
     fn count(&mut self, record: &Record<'_>) {
         let kind = record.header.kind;
+        self.has_late_names |= kind == LateNames::KIND;
         self.samples += u64::from(kind == kind::SAMPLE);
         self.events += u64::from(EventType::of_record(kind).is_some());
         if kind == kind::LOST
@@ -94,7 +98,8 @@ impl<W: Write> RecordSink for Recorder<W> {
             body.raw(record.body);
         });
         self.time = record.header.time;
-        if self.entries.bytes.len() >= FULL {
+        // Late names all go in the last chunk, where a reader looks for them first.
+        if self.entries.bytes.len() >= FULL && record.header.kind != LateNames::KIND {
             self.flush()?;
         }
         Ok(())

@@ -1,12 +1,10 @@
-//! Names for code made at run time, from the `/tmp/perf-PID.map` that its runtime appends to.
+//! Reads the `/tmp/perf-PID.map` that a runtime appends to.
 
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Read},
     ops::Range,
     os::unix::fs::MetadataExt,
-    rc::Rc,
-    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -15,20 +13,18 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
-use super::{
-    elf::OffsetReader,
-    find::{reopen_regular, roots},
-    ranges::Ranges,
+use super::names::JitNames;
+use crate::{
+    model::Pid,
+    stacks::{
+        elf::OffsetReader,
+        find::{reopen_regular, roots},
+    },
 };
-use crate::model::Pid;
 
-/// About the most bytes that one process's names may take. Past it, the oldest are forgotten.
-const WEIGHT_LIMIT: usize = 32 << 20;
 const LINE_LIMIT: u64 = 4096;
 /// The most that is read for one stack, so that a huge file cannot stall the trace.
 const READ_LIMIT: u64 = 64 << 20;
-
-type JitFunction = Rc<(Range<u64>, Arc<str>)>;
 
 pub struct PerfMap {
     /// The process's id in its own pid namespace, which names the file.
@@ -38,9 +34,6 @@ pub struct PerfMap {
     born: Option<SystemTime>,
     file: Option<File>,
     read: u64,
-    functions: Ranges<JitFunction>,
-    older: Ranges<JitFunction>,
-    weight: usize,
 }
 
 impl PerfMap {
@@ -58,21 +51,19 @@ impl PerfMap {
             born: born.or_else(|| start_of(pid)),
             file: None,
             read: 0,
-            functions: Ranges::default(),
-            older: Ranges::default(),
-            weight: 0,
         }
     }
 
     /// Reads what the runtime has added.
-    pub fn refresh(&mut self, family: &[Pid]) {
+    pub fn refresh(&mut self, family: &[Pid], names: &mut JitNames) {
         if self.file.is_none() {
             self.file = self.open(family);
         }
         let Some(file) = &self.file else { return };
         let len = file.metadata().map_or(0, |metadata| metadata.len());
         if len < self.read {
-            (self.read, self.functions, self.older, self.weight) = Default::default();
+            self.read = 0;
+            names.forget();
         }
         if len == self.read {
             return;
@@ -87,13 +78,7 @@ impl PerfMap {
         {
             self.read += line.len() as u64;
             if let Some((code, name)) = parse(&String::from_utf8_lossy(&line)) {
-                self.weight += name.len() + 128;
-                self.functions
-                    .insert(code.clone(), Rc::new((code, name.into())));
-            }
-            if self.weight > WEIGHT_LIMIT / 2 {
-                self.older = std::mem::take(&mut self.functions);
-                self.weight = 0;
+                names.add(code, name.into(), Vec::new());
             }
             line.clear();
         }
@@ -114,12 +99,6 @@ impl PerfMap {
             .ok()?
             .checked_add(Duration::from_millis(20))?;
         (is_own && self.born.is_none_or(|born| written >= born)).then_some(file)
-    }
-
-    pub fn function(&self, address: u64) -> Option<&JitFunction> {
-        self.functions
-            .get(address)
-            .or_else(|| self.older.get(address))
     }
 }
 

@@ -1,0 +1,107 @@
+//! Stripped Go programs, whose names, lines and frame sizes are only in `.gopclntab`.
+
+mod host {
+    use crate::harness::{Scratch, shell, trace};
+    use crate::stacks::{assert_whole, frame, frames};
+
+    /// Builds tests/programs/callers.go with the `go` in `bin`, and returns its path.
+    fn build(scratch: &Scratch, bin: &str, mode: &str) -> String {
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/callers.go");
+        let (cache, app) = (env!("CARGO_TARGET_TMPDIR"), scratch.path("app"));
+        shell(&format!(
+            "unset GOROOT; GOCACHE={cache}/go GO111MODULE=off CGO_ENABLED=0 \
+             {bin}go build -buildmode={mode} -ldflags='-s -w' -o {app} {source}"
+        ))
+        .succeeded();
+        app
+    }
+
+    fn assert_callers_are_gos_own(app: &str) {
+        let trace = trace("-k -e trace=getppid", &[app]);
+        let call = trace.call("getppid");
+        assert_whole(
+            call,
+            "main.(*basket).leaf main.inner main.folded main.outer",
+        );
+        assert_eq!(frame(call, "main.inner")["inlined"], true);
+        let ours = frames(call).iter().map(|frame| {
+            let [symbol, file] = ["symbol", "file"].map(|key| frame[key].as_str().unwrap());
+            format!("{symbol} {file} {}", frame["line"])
+        });
+        // Go hides the wrapper that a `go` statement makes.
+        let ours = ours
+            .skip_while(|it| !it.starts_with("main."))
+            .filter(|it| !it.starts_with("main.main."));
+        assert_eq!(
+            Vec::from_iter(ours),
+            Vec::from_iter(trace.run.stdout.lines())
+        );
+    }
+
+    #[test]
+    fn a_call_has_the_functions_and_lines_that_go_itself_reports() {
+        assert_callers_are_gos_own(&build(&Scratch::new(), "", "exe"));
+    }
+
+    #[test]
+    fn a_table_of_an_unknown_version_gives_no_names_and_says_so() {
+        let scratch = Scratch::new();
+        let app = build(&scratch, "", "exe");
+        shell(&format!(
+            "at=$(objdump -h {app} | awk '$2 == \".gopclntab\" {{ print $6 }}')
+             printf x | dd of={app} bs=1 seek=$((0x$at + 7)) conv=notrunc"
+        ))
+        .succeeded();
+        // The runtime refuses such a table too, and says so in a write.
+        let ran = crate::harness::run("-k -e trace=write", &[&app]);
+        assert_eq!(
+            ran.stderr.matches("rtrace: no Go lines").count(),
+            1,
+            "{ran:?}"
+        );
+        assert!(
+            ran.stderr.contains("at app+0x") && !ran.stderr.contains("at runtime."),
+            "{ran:?}"
+        );
+    }
+
+    mod conda {
+        use super::*;
+        use crate::harness::run;
+        use crate::stacks::{assert_share, samples_in, symbols};
+
+        fn build(scratch: &Scratch, mode: &str) -> String {
+            super::build(
+                scratch,
+                &(std::env::var("RTRACE_TEST_GO").unwrap() + "/"),
+                mode,
+            )
+        }
+
+        #[test]
+        #[ignore = "needs a recent Go"]
+        fn a_recent_go_has_its_functions_and_lines_too() {
+            assert_callers_are_gos_own(&build(&Scratch::new(), "exe"));
+        }
+
+        #[test]
+        #[ignore = "needs a recent Go"]
+        fn samples_on_the_system_stack_lead_back_to_their_goroutine() {
+            let scratch = Scratch::new();
+            let (app, file) = (build(&scratch, "exe"), scratch.path("data"));
+            // Samples alone come from perf events, and beside anything else from eBPF.
+            for beside in ["", "--syscalls=getppid"] {
+                run(&format!("record {beside} -o {file}"), &[&app, "churn"]).succeeded();
+                let mut samples = samples_in(&file);
+                samples.retain(|sample| symbols(sample).contains(" runtime.systemstack "));
+                assert_share(&samples, 95, |sample| sample["stack_cut"].is_null());
+                let marking = " runtime.systemstack runtime.gcBgMarkWorker ";
+                assert!(
+                    samples
+                        .iter()
+                        .any(|sample| symbols(sample).contains(marking))
+                );
+            }
+        }
+    }
+}

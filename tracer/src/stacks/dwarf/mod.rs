@@ -1,0 +1,103 @@
+//! Source lines and inlined functions, through addr2line.
+
+mod sections;
+mod split;
+
+use std::{path::Path, sync::Arc};
+
+use addr2line::{Context, LookupContinuation, LookupResult};
+
+use self::{
+    sections::{Section, Sections, is_shallow},
+    split::SplitUnits,
+};
+use super::{elf::Elf, table::demangle};
+use crate::model::{Frame, Pid};
+
+pub struct Dwarf {
+    context: Context<Section>,
+    split: SplitUnits,
+    size: u64,
+}
+
+impl Dwarf {
+    /// The bytes that loading these files' debug information would copy.
+    pub fn size(debug: &Elf, supplement: Option<&Elf>) -> u64 {
+        let size = |file| {
+            Sections {
+                file,
+                is_split: false,
+            }
+            .size()
+        };
+        size(debug).saturating_add(supplement.map_or(0, size))
+    }
+
+    /// `binary` is where the process has the code. Split units are read later, up to `limit` in all.
+    pub fn load(
+        debug: &Elf,
+        supplement: Option<&Elf>,
+        binary: &Path,
+        family: &[Pid],
+        limit: u64,
+    ) -> Option<Self> {
+        let size = Self::size(debug, supplement);
+        let split = SplitUnits::new(binary, family, limit.checked_sub(size)?);
+        let copy = |file| {
+            gimli::Dwarf::load(|id| {
+                Sections {
+                    file,
+                    is_split: false,
+                }
+                .copy(id)
+            })
+            .ok()
+        };
+        let mut dwarf = copy(debug).filter(is_shallow)?;
+        if let Some(supplement) = supplement {
+            dwarf.set_sup(copy(supplement)?);
+        }
+        let context = Context::from_dwarf(dwarf).ok()?;
+        Some(Self {
+            context,
+            split,
+            size,
+        })
+    }
+
+    /// About how many bytes it holds. addr2line's own indexes come to half as much as the sections.
+    pub fn weight(&self) -> usize {
+        (self.size + self.split.size) as usize / 2 * 3
+    }
+
+    /// The functions at `address`, innermost first, with only their names and lines filled in.
+    pub fn frames(&mut self, address: u64) -> Vec<Frame> {
+        let mut lookup = self.context.find_frames(address);
+        let mut found = loop {
+            match lookup {
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split.load(&load).map(Arc::new));
+                }
+                LookupResult::Output(Ok(found)) => break found,
+                LookupResult::Output(Err(_)) => return Vec::new(),
+            }
+        };
+        let mut frames = Vec::new();
+        while let Ok(Some(frame)) = found.next() {
+            let (name, place) = (frame.function.map(|it| it.name), frame.location.as_ref());
+            frames.push(Frame {
+                symbol: name
+                    .filter(|name| !name.is_empty())
+                    .map(|name| demangle(&name)),
+                file: place.and_then(|place| place.file).map(Arc::from),
+                line: place.and_then(|place| place.line).filter(|&line| line != 0),
+                inlined: true,
+                ..Frame::default()
+            });
+        }
+        if let Some(outer) = frames.last_mut() {
+            outer.inlined = false;
+        }
+        frames
+    }
+}

@@ -1,0 +1,19 @@
+//! Versions of language runtimes that Debian lacks, and the tests that run on them.
+
+use crate::install;
+use crate::shell::Run;
+use anyhow::Result;
+use std::process::Command;
+
+/// The variable that tells the tests of its `bin` folder, and conda-forge's package.
+const RUNTIMES: &[(&str, &str)] = &[("RTRACE_TEST_GO", "go=1.26")];
+
+/// Runs the tests in modules named `conda`.
+pub fn test(mut cargo: Command) -> Result<()> {
+    for (variable, package) in RUNTIMES {
+        cargo.env(variable, install::conda_alone(package)?);
+    }
+    cargo
+        .args(["--test", "e2e", "--", "--ignored", "::conda::"])
+        .run()
+}
