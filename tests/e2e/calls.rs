@@ -76,12 +76,7 @@ fn the_newest_calls_have_names_and_arguments() {
     assert_eq!(trace.call("file_setattr")["args"]["path"], "/no/such/file");
     assert_eq!(trace.call("fchroot")["args"]["fd"], 99);
     let listns = &trace.call("listns")["args"];
-    assert!(
-        listns["req"]
-            .as_str()
-            .unwrap()
-            .contains("ns_type=CLONE_NEWNET")
-    );
+    assert!(listns["req"].as_str().unwrap().contains("ns_type=NET_NS"));
     let ids = listns["ids"].as_array().into_iter().flatten();
     assert_eq!(Vec::from_iter(ids.map(address)), trace.run.facts("id"));
 }

@@ -9,7 +9,7 @@ use crate::piece::{CHUNK, phase};
 /// Syscall numbers from this one up, and negative ones, share the last plan of their ABI.
 pub const NUMBERS: usize = 1023;
 /// Room for steps, over all plans.
-pub const STEPS: usize = 8192;
+pub const STEPS: usize = 16_384;
 /// The most steps that one plan may take in one run.
 pub const STEP_BUDGET: u32 = 32_768;
 /// The most bytes that one plan may copy in one run.

@@ -139,8 +139,14 @@ impl<S> Filtered<S> {
             // A call whose start was not seen may have been long.
             && syscall.took.is_none_or(|took| took >= filter.shortest)
             && (filter.errors.is_empty() || call.errno().is_some_and(|errno| filter.errors.contains(&errno)))
-            && filter.descriptors.as_ref().is_none_or(has_descriptor)
-            && self.paths.as_mut().is_none_or(|paths| paths.are_touched_by(call))
+            // As in strace, descriptors and paths are one list, of which a call must touch any.
+            && match (&filter.descriptors, &mut self.paths) {
+                (None, None) => true,
+                (descriptors, paths) => {
+                    descriptors.as_ref().is_some_and(has_descriptor)
+                        || paths.as_mut().is_some_and(|paths| paths.are_touched_by(call))
+                }
+            }
     }
 }
 

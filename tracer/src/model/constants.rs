@@ -18,8 +18,12 @@ pub struct Choices {
 /// How a number that has no name is shown.
 #[derive(Clone, Copy, Debug)]
 pub enum Unknown {
-    /// In hex, with the prefix that its name would have.
+    /// In hex, with the prefix that its name would have. One with a `?` in it is shown as it is.
     Family(&'static str),
+    /// Likewise, for a number of 64 bits.
+    WideFamily(&'static str),
+    /// Likewise, but in decimal.
+    DecimalFamily(&'static str),
     Decimal,
     Hex,
 }
@@ -28,6 +32,15 @@ impl Choices {
     pub fn name(&self, value: u64) -> Option<&'static str> {
         let found = self.constants.iter().find(|each| each.value == value);
         found.map(|constant| constant.name)
+    }
+
+    /// The value of the constant `name`. A table that misspells one does not compile.
+    pub const fn value(&self, name: &str) -> u32 {
+        let mut index = 0;
+        while !self.constants[index].name.eq_ignore_ascii_case(name) {
+            index += 1;
+        }
+        self.constants[index].value as u32
     }
 }
 
@@ -50,10 +63,14 @@ pub enum Rest {
     Silent,
     /// Unknown flags of no family.
     Hex,
+    /// Likewise, in decimal.
+    Decimal,
     /// Unknown flags, and in the top six bits the size of a huge page, whose shift has this name.
     HugePages(&'static str),
     /// Permissions, which are always shown.
     Octal,
+    /// Unknown flags, then nine bits of permissions; and huge pages, if their shift has a name.
+    Access(Option<&'static str>),
     /// A signal in the low byte, and unknown flags above it.
     Signal,
 }

@@ -39,5 +39,6 @@ pub use summary::{Summary, SummaryRow};
 pub use task::{Comm, Task, container_id};
 pub use units::{Fd, Nanos, Pid, Tid};
 pub use value::{
-    Audience, Content, Group, Name, Node, Notation, Scalar, Span, Value, Values, split_first_value,
+    Audience, BitField, Content, Group, Name, Node, Notation, Scalar, Span, Value, Values,
+    split_first_value,
 };

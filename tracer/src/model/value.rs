@@ -25,6 +25,8 @@ pub struct Name {
     pub audience: Audience,
     /// It is what the call made of the value before it.
     pub outcome: bool,
+    /// Text has no comma between it and the value before it.
+    pub attached: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -46,6 +48,7 @@ impl Name {
             label: None,
             audience: Audience::All,
             outcome: false,
+            attached: false,
         }
     }
 }
@@ -207,6 +210,22 @@ pub enum Notation {
     /// The packed operation of `FUTEX_WAKE_OP`.
     WakeOperation,
     IoPriority,
+    /// Several numbers in one.
+    Packed(&'static [BitField]),
+    /// In hex, with its meaning in this notation as a remark in text.
+    Explained(&'static Notation),
+}
+
+/// Some of the bits of a number, and the text around them.
+#[derive(Clone, Copy, Debug)]
+pub struct BitField {
+    pub before: &'static str,
+    pub mask: u64,
+    /// How far down the bits are moved before they are shown.
+    pub shift: u32,
+    pub notation: Notation,
+    pub after: &'static str,
+    pub shown_if_zero: bool,
 }
 
 /// The JSON type of a value that has no members.
@@ -229,7 +248,9 @@ impl Notation {
             | Remarked(_) | Seconds => Scalar::Integer,
             Flags(_) | SignalSet => Scalar::Words,
             Hex | Address | Choice(_) | NetworkChoice(_) | Signal | Errno | Device | WaitStatus
-            | Ioctl(_) | Mask(_) | WakeOperation | IoPriority => Scalar::Word,
+            | Ioctl(_) | Mask(_) | WakeOperation | IoPriority | Packed(_) | Explained(_) => {
+                Scalar::Word
+            }
         }
     }
 }

@@ -21,8 +21,9 @@ pub struct Detail {
     pub describe_cwd: bool,
     /// Copies nothing at all, for when calls are only counted.
     pub capture_nothing: bool,
-    /// Applies `-s` to the target that `readlink` returns, as strace does, though it is a path.
-    pub cut_link_targets: bool,
+    /// Shows less where strace does: `-s` applies to the target that `readlink` returns, though it is
+    /// a path, and the control messages of IPv6 and UDP are bytes.
+    pub strace_lines: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
@@ -71,7 +72,7 @@ impl Default for Detail {
             only_descriptors: None,
             describe_cwd: false,
             capture_nothing: false,
-            cut_link_targets: false,
+            strace_lines: false,
         }
     }
 }

@@ -18,6 +18,7 @@ pub const fn field(key: &'static str, ty: Type) -> Field {
         ty,
         show: Show::Always,
         offset: None,
+        instead: None,
     }
 }
 
@@ -43,10 +44,34 @@ impl Field {
         self
     }
 
+    pub const fn unless_zero_or_verbose(mut self) -> Self {
+        self.show = Show::NonZeroOrVerbose;
+        self
+    }
+
     /// Shows it only if `test` holds. It is captured either way.
     pub const fn when(mut self, test: fn(&ArgumentReader, Scope) -> bool) -> Self {
         self.show = Show::If(test);
         self
+    }
+
+    /// Follows this pointer only if `test` holds.
+    pub const fn followed_if(mut self, test: fn(&ArgumentReader, Scope) -> bool) -> Self {
+        self.show = Show::FollowedIf(test);
+        self
+    }
+
+    /// Shows `field` in place of this pointer if nothing was captured through it, as is so in
+    /// a recording from before the table followed it.
+    pub const fn or(mut self, field: &'static Field) -> Self {
+        self.instead = Some(field);
+        self
+    }
+
+    /// Joins its text to that of the field before it, with `label` between them.
+    pub const fn attached(mut self, label: &'static str) -> Self {
+        self.name.attached = true;
+        self.label(label).text_only()
     }
 
     pub const fn text_only(mut self) -> Self {

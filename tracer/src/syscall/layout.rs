@@ -1,6 +1,6 @@
 //! Lays out structures for each ABI by the rules of C, at compile time.
 
-use super::types::{Custom, Field, Struct, Type};
+use super::types::{Custom, Field, Flow, Struct, Type};
 use crate::model::Abi;
 
 impl Type {
@@ -15,6 +15,7 @@ impl Type {
             Self::Chars(len, _) => *len as usize,
             Self::Inline(element, count) => element.size(abi) * *count as usize,
             Self::Struct(structure) => structure.size[abi as usize] as usize,
+            Self::Pointer(Flow::Within, _) => 0,
             Self::Pointer(..) => abi.word(),
             Self::ByAbi(types) => types[abi as usize].size(abi),
             Self::Switch(_) | Self::Custom(_) => 0,
@@ -23,7 +24,10 @@ impl Type {
 
     const fn align(&self, abi: Abi) -> usize {
         match self.on(abi) {
-            Self::Chars(..) | Self::Switch(_) | Self::Custom(Custom { width: None, .. }) => 1,
+            Self::Chars(..)
+            | Self::Switch(_)
+            | Self::Pointer(Flow::Within, _)
+            | Self::Custom(Custom { width: None, .. }) => 1,
             Self::Inline(ty, _) | Self::Shown(ty, _) => ty.align(abi),
             Self::Struct(structure) => structure.align[abi as usize] as usize,
             // i386 aligns even a number of eight bytes to four.

@@ -20,3 +20,7 @@ pub const RECORDS: usize = 64 << 10;
 pub const VALUES: usize = 1 << 16;
 /// The descriptors of a set that the kernel tests one by one; a larger set is tested afterwards.
 pub const TESTED_DESCRIPTORS: usize = 6;
+/// The bytes of a structure that grows with the kernel, which takes no more than a page.
+pub const GROWN: usize = CHUNK;
+/// The smallest page. Memory can only stop being readable at a multiple of this.
+pub const PAGE: u64 = 4096;

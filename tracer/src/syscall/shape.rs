@@ -53,7 +53,10 @@ fn of_type(ty: &Type) -> (Shape, bool) {
         Type::Inline(element, _) | Type::Pointer(_, Pointee::Array(element, _)) => {
             array(of_type(element))
         }
-        Type::Pointer(_, Pointee::One(target) | Pointee::Sized(target, _)) => of_type(target),
+        Type::Pointer(
+            _,
+            Pointee::One(target) | Pointee::Sized(target, _) | Pointee::Growing(target, ..),
+        ) => of_type(target),
         Type::Shown(ty, _) => of_type(ty),
         Type::Struct(structure) => {
             let mut shape = Shape::Object(BTreeMap::new());
@@ -129,9 +132,13 @@ impl Shape {
     }
 
     fn add_field(&mut self, key: &str, field: &Field) {
+        if let Some(instead) = field.instead {
+            self.add_field(instead.name.key, instead);
+        }
         match (field.name.audience, &field.ty) {
             (Audience::Text, _) => {}
             _ if matches!(field.show, Show::Never) => {}
+            (_, ty) if key.is_empty() && !matches!(ty, Type::Switch(_) | Type::Custom(_)) => {}
             (Audience::Flattened, _) => self.add(key.to_owned(), Self::String),
             (_, Type::Switch(switch)) => {
                 self.add_fields(switch.otherwise);

@@ -18,6 +18,8 @@ pub struct Field {
     pub show: Show,
     /// Its offset in a structure, by ABI; or its register, if it is out of order among arguments.
     pub offset: Option<[u16; 3]>,
+    /// What is shown in its place, if it points to nothing that was captured.
+    pub instead: Option<&'static Field>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +29,11 @@ pub enum Show {
     /// Only under `-v`.
     Verbose,
     NonZero,
+    /// If it is not zero, or under `-v`.
+    NonZeroOrVerbose,
     If(fn(&ArgumentReader, Scope) -> bool),
+    /// A pointer that is shown as its address unless this holds.
+    FollowedIf(fn(&ArgumentReader, Scope) -> bool),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +84,10 @@ pub enum Flow {
     Latest,
     /// Whenever the structure that holds the pointer is read.
     Along,
+    /// Before, and again whatever the result; the second is shown if there is one.
+    Returned,
+    /// There is no pointer: the target lies in its place, as C's flexible array member does.
+    Within,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,10 +95,19 @@ pub enum Pointee {
     One(&'static Type),
     /// A value of which the program gives the size. Members that do not fit are left out.
     Sized(&'static Type, Len),
+    /// Likewise a structure that grows with the kernel, and had this many bytes at first.
+    Growing(&'static Type, Len, u16, Surplus),
     Array(&'static Type, Len),
     Bytes(Len, Content),
     /// A string that ends in NUL.
     String(Content),
+}
+
+/// How a structure's bytes are shown that come after the members that we know, unless all are zero.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Surplus {
+    Bytes,
+    Dots,
 }
 
 /// Where a length, a count or a selector comes from. Arguments count from 0.
@@ -110,6 +129,8 @@ pub enum Len {
     Nodes(u8),
     /// A member of the same structure.
     Member(&'static str),
+    /// The 32 bits at this offset in what the pointer itself leads to.
+    Own(u8),
 }
 
 /// Fields that depend on a command or a family. Among arguments they take the next registers. In a
@@ -136,6 +157,8 @@ pub enum Returns {
     Descriptor,
     /// Flags, which are named in a remark.
     Flags(&'static Flags),
+    /// Likewise, in a remark with a label of its own.
+    Labelled(&'static Name, &'static Flags),
     /// A constant, which is named in a remark.
     Choice(&'static Choices),
     /// Likewise, where the result is a set rather than the flags of something.

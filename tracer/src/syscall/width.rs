@@ -21,6 +21,8 @@ pub enum Width {
     Id,
     /// Likewise, but of 16 bits on i386, whose first calls had no more.
     OldId,
+    /// From this bit of a 32-bit word, so many bits.
+    Bits(u8, u8),
 }
 
 impl Width {
@@ -29,7 +31,7 @@ impl Width {
             Self::U8 => 1,
             Self::I16 | Self::U16 | Self::Big16 => 2,
             Self::OldId if matches!(abi, Abi::I386) => 2,
-            Self::I32 | Self::U32 | Self::Big32 | Self::Id | Self::OldId => 4,
+            Self::I32 | Self::U32 | Self::Big32 | Self::Id | Self::OldId | Self::Bits(..) => 4,
             Self::I64 | Self::U64 => 8,
             Self::Long | Self::ULong => abi.word(),
         }
@@ -42,6 +44,7 @@ impl Width {
         let unsigned = raw << spare >> spare;
         match self {
             Self::I16 | Self::I32 | Self::Long => ((raw << spare) as i64 >> spare) as u64,
+            Self::Bits(first, count) => unsigned >> first & ((1 << count) - 1),
             Self::Big16 => (raw as u16).swap_bytes().into(),
             Self::Big32 => (raw as u32).swap_bytes().into(),
             Self::Id | Self::OldId if unsigned == u64::MAX >> spare => u64::MAX,

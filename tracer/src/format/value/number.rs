@@ -26,14 +26,41 @@ pub fn text(out: &mut Vec<u8>, value: u64, notation: Notation) {
 }
 
 fn rarer_text(out: &mut Vec<u8>, value: u64, notation: Notation) {
+    let start = out.len();
     match notation {
         Notation::Choice(choices) | Notation::Special(choices) => choice_text(out, value, choices),
         Notation::Remarked(choices) => {
             decimal(out, value as i64);
-            if let Some(name) = choices.name(value) {
-                put(out, " /* ");
-                put(out, name);
-                put(out, " */");
+            match (choices.name(value), choices.unknown) {
+                (Some(name), _) => remark(out, |out| put(out, name)),
+                (None, Unknown::Family(prefix)) => family(out, prefix),
+                (None, _) => {}
+            }
+        }
+        Notation::Explained(&meaning) => {
+            hex(out, value);
+            let mut named = false;
+            match meaning {
+                Notation::Flags(flags) => _ = flags.split(value, |_| named = true),
+                Notation::Choice(choices) => named = choices.name(value).is_some(),
+                _ => named = value != 0,
+            }
+            if named {
+                remark(out, |out| text(out, value, meaning));
+            } else {
+                out.truncate(start);
+                text(out, value, meaning);
+            }
+        }
+        Notation::Ioctl(requests) if requests.name(value).is_some() => {
+            let names = requests
+                .constants
+                .iter()
+                .rev()
+                .filter(|it| it.value == value);
+            for request in names {
+                put(out, if out.len() > start { " or " } else { "" });
+                put(out, request.name);
             }
         }
         Notation::Seconds => {
@@ -83,15 +110,26 @@ fn rarer_text(out: &mut Vec<u8>, value: u64, notation: Notation) {
 }
 
 fn choice_text(out: &mut Vec<u8>, value: u64, choices: &Choices) {
-    if let (false, Unknown::Family(prefix)) = (choice(out, value, choices), choices.unknown) {
+    if !choice(out, value, choices)
+        && let Unknown::Family(prefix)
+        | Unknown::WideFamily(prefix)
+        | Unknown::DecimalFamily(prefix) = choices.unknown
+    {
         family(out, prefix);
     }
 }
 
 fn family(out: &mut Vec<u8>, prefix: &str) {
+    remark(out, |out| {
+        put(out, prefix);
+        put(out, if prefix.contains('?') { "" } else { "???" });
+    });
+}
+
+fn remark(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
     put(out, " /* ");
-    put(out, prefix);
-    put(out, "??? */");
+    body(out);
+    put(out, " */");
 }
 
 /// Says whether `value` had a name.
@@ -99,7 +137,7 @@ fn choice(out: &mut Vec<u8>, value: u64, choices: &Choices) -> bool {
     let name = choices.name(value);
     match (name, choices.unknown) {
         (Some(name), _) => put(out, name),
-        (None, Unknown::Decimal) => decimal(out, value as i64),
+        (None, Unknown::Decimal | Unknown::DecimalFamily(_)) => decimal(out, value as i64),
         (None, Unknown::Family(_)) if (value as i64) < 0 => hex(out, (value as u32).into()),
         (None, _) => hex(out, value),
     }
@@ -147,24 +185,33 @@ pub fn flag_words(
     } else {
         0
     };
-    let huge = if matches!(flags.rest, Rest::HugePages(_)) {
-        rest >> 26 & 63
-    } else {
-        0
+    let shift = match flags.rest {
+        Rest::HugePages(shift) | Rest::Access(Some(shift)) => shift,
+        _ => "",
     };
-    rest -= signal | huge << 26;
-    if matches!(flags.rest, Rest::Octal) {
+    let huge = if shift.is_empty() { 0 } else { rest >> 26 & 63 };
+    let permissions = match flags.rest {
+        Rest::Octal => Some(rest),
+        Rest::Access(_) => Some(rest & 0o777),
+        _ => None,
+    };
+    rest -= signal | huge << 26 | permissions.unwrap_or(0);
+    if rest != 0 {
         separate(out);
-        digits::octal(out, rest);
-    } else if rest != 0 {
-        separate(out);
-        hex(out, rest);
+        match flags.rest {
+            Rest::Decimal => decimal(out, rest),
+            _ => hex(out, rest),
+        }
     }
-    if let (Rest::HugePages(shift), 1..) = (flags.rest, huge) {
+    if huge != 0 {
         separate(out);
         decimal(out, huge);
         put(out, "<<");
         put(out, shift);
+    }
+    if let Some(permissions) = permissions {
+        separate(out);
+        digits::octal(out, permissions);
     }
     if signal != 0 {
         separate(out);
@@ -192,11 +239,24 @@ pub fn word(out: &mut Vec<u8>, value: u64, notation: Notation) {
     };
     match notation {
         Notation::WakeOperation => wake_operation(out, value),
+        Notation::Packed(parts) => {
+            for part in parts
+                .iter()
+                .filter(|part| part.shown_if_zero || value & part.mask != 0)
+            {
+                put(out, part.before);
+                text(out, (value & part.mask) >> part.shift, part.notation);
+                put(out, part.after);
+            }
+        }
         Notation::IoPriority => {
             put(out, "IOPRIO_PRIO_VALUE(");
             match ["NONE", "RT", "BE", "IDLE"].get((value >> 13) as usize) {
                 Some(class) => out.extend("IOPRIO_CLASS_".bytes().chain(class.bytes())),
-                None => hex(out, value >> 13),
+                None => {
+                    hex(out, value >> 13);
+                    family(out, "IOPRIO_CLASS_");
+                }
             }
             put(out, ", ");
             decimal(out, value & 0x1fff);

@@ -79,7 +79,14 @@ pub fn rest_of_call(out: &mut Vec<u8>, call: &Call, shown: usize, style: TextSty
         .find(|node| node.name.audience != Audience::Json)
         .filter(|_| shown > 0)
     {
-        put(out, if next.name.outcome { " => " } else { ", " });
+        put(
+            out,
+            match next.name {
+                name if name.attached => "",
+                name if name.outcome => " => ",
+                _ => ", ",
+            },
+        );
     }
     values(out, Values { nodes, ..call.args }, style);
     out.push(b')');
@@ -222,7 +229,7 @@ impl Writer<'_> {
             match *value {
                 Value::Close => break,
                 Value::Date { .. } => {}
-                _ if first => {}
+                _ if first || name.attached => {}
                 _ if name.outcome => put(self.out, " => "),
                 _ if group == Group::Set => self.out.push(b' '),
                 _ => put(self.out, ", "),
@@ -248,6 +255,18 @@ impl Writer<'_> {
                 put(self.out, close);
             } else {
                 self.scalar(*value);
+            }
+            if let Value::Bytes {
+                content: Content::Ipv6,
+                ..
+            } = value
+            {
+                // A member with no label is named as the function's last argument.
+                if name.label == Some("") {
+                    put(self.out, ", &");
+                    put(self.out, name.key);
+                }
+                self.out.push(b')');
             }
         }
         nodes
@@ -308,7 +327,7 @@ impl Writer<'_> {
 fn bytes(out: &mut Vec<u8>, bytes: &[u8], content: Content, style: TextStyle) {
     let (before, after) = match content {
         Content::Ipv4 => ("inet_addr(\"", "\")"),
-        Content::Ipv6 => ("inet_pton(AF_INET6, \"", "\", &sin6_addr)"),
+        Content::Ipv6 => ("inet_pton(AF_INET6, \"", "\""),
         Content::Hardware => ("", ""),
         _ => {
             if content == Content::Abstract {

@@ -33,6 +33,7 @@ impl ArgumentReader<'_> {
                 width: Some(width), ..
             }) => width,
             Type::Descriptor { .. } => Width::I32,
+            Type::Shown(ty, _) => self.width(ty),
             _ => Width::ULong,
         }
     }
@@ -70,16 +71,24 @@ impl ArgumentReader<'_> {
                 .saturating_sub(1)
                 .div_ceil(8 * self.abi.word() as u64),
             Len::Member(key) => self.member(scope, key),
+            Len::Own(offset) => self
+                .some(self.number(scope, Width::ULong), usize::from(offset) + 4)
+                .map_or(0, |start| {
+                    self.number_in(start.skip(offset.into()), Width::U32)
+                }),
         }
     }
 
     #[inline]
     fn shows(&self, field: &Field, scope: Scope) -> bool {
         match field.show {
-            Show::Always => true,
+            Show::Always | Show::FollowedIf(_) => true,
             Show::Never => false,
             Show::Verbose => self.detail.verbose,
-            Show::NonZero => self.number(scope, self.width(&field.ty)) != 0,
+            Show::NonZeroOrVerbose if self.detail.verbose => true,
+            Show::NonZero | Show::NonZeroOrVerbose => {
+                self.number(scope, self.width(&field.ty)) != 0
+            }
             Show::If(test) => test(self, scope),
         }
     }
@@ -117,7 +126,7 @@ impl ArgumentReader<'_> {
                 parent,
             };
             let fits = match field.ty {
-                Type::Chars(..) => !span.is_empty(),
+                Type::Chars(..) | Type::Struct(_) => !span.is_empty(),
                 _ => span.len() >= field.ty.size(self.abi),
             };
             if fits && self.shows(field, scope) {

@@ -1,6 +1,6 @@
 //! Finds what was captured, by address and by when.
 
-use rtrace_ebpf::piece::phase;
+use rtrace_ebpf::piece::{kind, phase};
 
 use crate::{model::Span, syscall::pieces};
 
@@ -70,6 +70,32 @@ impl<'a> Memory<'a> {
             }
         }
         longest
+    }
+
+    /// The piece that `span` begins in, or just after; and how far into it that is.
+    fn holder(&self, span: Span) -> Option<(u64, u32)> {
+        self.index.iter().find_map(|piece| {
+            let offset = span.start.checked_sub(piece.span.start)?;
+            (offset <= piece.span.len).then_some((piece.key, offset))
+        })
+    }
+
+    /// Where the bytes of `span` were in the program.
+    pub fn address_of(&self, span: Span) -> Option<u64> {
+        let (address, offset) = self.holder(span)?;
+        Some(address.wrapping_add(offset.into()))
+    }
+
+    /// The bytes of `span` as they were at the entry.
+    pub fn earlier(&self, span: Span) -> Option<Span> {
+        let (address, offset) = self.holder(span)?;
+        let piece = self.find(
+            kind::BYTES,
+            address,
+            Moment::Entry,
+            offset as usize + span.len(),
+        )?;
+        Some(piece.skip(offset as usize).take(span.len())).filter(|it| it.len == span.len)
     }
 
     /// The piece of a kind that a call has one of at most.

@@ -194,15 +194,15 @@ impl ArgumentReader<'_> {
                 Value::Number(Width::ULong.extend(number, self.abi), notation)
             }
             Returns::Descriptor => self.descriptor(result as i32, false),
-            Returns::Flags(flags) | Returns::Members(flags) => {
+            Returns::Flags(flags) | Returns::Members(flags) | Returns::Labelled(_, flags) => {
                 // Zero is worth a remark only where it has a name.
                 let mut named = number != 0;
                 flags.split(number, |_| named = true);
                 if named {
-                    let name = if matches!(returns, Returns::Flags(_)) {
-                        &NAMED_FLAGS
-                    } else {
-                        &REMARK
+                    let name = match returns {
+                        Returns::Flags(_) => &NAMED_FLAGS,
+                        Returns::Labelled(name, _) => name,
+                        _ => &REMARK,
                     };
                     self.push(name, Value::Number(number, Notation::Flags(flags)));
                 }

@@ -9,7 +9,7 @@ use crate::{
     syscall::{
         field::{ELEMENT, INT, field},
         limits,
-        types::{Field, Flow, Pointee, Scope, Type},
+        types::{Field, Flow, Len, Pointee, Scope, Show, Surplus, Type},
         width::Width,
     },
 };
@@ -35,6 +35,13 @@ impl ArgumentReader<'_> {
             .map(|span| span.take(len))
     }
 
+    /// Up to `count` elements of `size` bytes at `address`, and one at least if any is wanted.
+    #[inline]
+    pub fn array(&self, address: u64, count: usize, size: usize) -> Option<Span> {
+        self.some(address, count * size)
+            .filter(|span| count == 0 || span.len() >= size)
+    }
+
     /// Exactly `len` bytes at `address`.
     #[inline]
     pub fn whole(&self, address: u64, len: usize) -> Option<Span> {
@@ -53,7 +60,10 @@ impl ArgumentReader<'_> {
     ) {
         let filled = match (flow, self.result) {
             _ if address == 0 => return self.push(name, Value::Null),
-            (Flow::In | Flow::InOut | Flow::Along | Flow::Latest, _) => true,
+            (
+                Flow::In | Flow::InOut | Flow::Along | Flow::Latest | Flow::Returned | Flow::Within,
+                _,
+            ) => true,
             (_, None) => return self.push(name, Value::Pending),
             (Flow::Out, _) => self.success().is_some(),
             (Flow::OutIfAny, _) => self.success().is_some_and(|result| result > 0),
@@ -66,7 +76,8 @@ impl ArgumentReader<'_> {
         }
         let outer = self.moment;
         self.moment = match flow {
-            Flow::Along => outer,
+            Flow::Along | Flow::Within => outer,
+            Flow::Returned if self.at(Moment::Exit, address, 1).is_none() => Moment::Entry,
             Flow::In | Flow::InOut => Moment::Entry,
             Flow::Latest if self.success().is_none() => Moment::Entry,
             _ => Moment::Exit,
@@ -78,9 +89,32 @@ impl ArgumentReader<'_> {
     }
 
     pub fn pointer(&mut self, field: &'static Field, flow: Flow, target: Pointee, scope: Scope) {
-        let (name, address) = (&field.name, self.number(scope, Width::ULong));
+        let name = &field.name;
+        let address = match flow {
+            Flow::Within => self.memory.address_of(scope.span()).unwrap_or(0),
+            _ => self.number(scope, Width::ULong),
+        };
+        if let (Show::FollowedIf(test), 1..) = (field.show, address)
+            && !test(self, scope)
+        {
+            return self.push(name, Value::Unfilled(address));
+        }
+        let start = self.mark();
         self.follow(name, flow, address, |reader| {
             match target {
+                Pointee::Growing(ty, len, least, surplus) => {
+                    let given = match (len, reader.len(len, scope)) {
+                        (Len::Own(_), 0) => least.into(),
+                        (_, given) => given,
+                    };
+                    match len {
+                        _ if given >= least.into() => {
+                            reader.growing(name, ty, (address, given), surplus)?
+                        }
+                        Len::Own(0) => reader.pointee(field, ty, reader.whole(address, 4)?),
+                        _ => reader.push(name, Value::Unfilled(address)),
+                    }
+                }
                 Pointee::One(ty) if flow == Flow::InOut => reader.changed(field, ty, address)?,
                 Pointee::One(ty) => {
                     reader.pointee(field, ty, reader.whole(address, ty.size(reader.abi))?)
@@ -101,8 +135,9 @@ impl ArgumentReader<'_> {
                 Pointee::Array(element, len) => {
                     let total = reader.len(len, scope);
                     let shown = total.min(reader.detail.elements() as u64) as usize;
-                    let span = reader.some(address, shown * element.size(reader.abi))?;
+                    let span = reader.array(address, shown, element.size(reader.abi))?;
                     reader.elements(name, element, span, total);
+                    reader.note_fault(address, span, element.size(reader.abi), shown);
                 }
                 Pointee::Bytes(len, content) => {
                     let len = reader.len(len, scope);
@@ -113,6 +148,72 @@ impl ArgumentReader<'_> {
             }
             Some(())
         });
+        if (field.instead.is_some() || flow == Flow::Within)
+            && let Some([only]) = self.buffers.nodes.get(start..)
+            && matches!(only.value, Value::Unreadable(_) | Value::Unfilled(_))
+        {
+            self.buffers.nodes.pop();
+            if let Some(instead) = field.instead {
+                self.value(instead, &instead.ty, scope);
+            }
+        }
+    }
+
+    fn growing(
+        &mut self,
+        name: &'static Name,
+        ty: &'static Type,
+        (address, len): (u64, u64),
+        surplus: Surplus,
+    ) -> Option<()> {
+        static RANGE: [Field; 3] = [
+            ELEMENT.label("/* bytes ").text_only(),
+            ELEMENT.attached(".."),
+            ELEMENT.attached(" */ "),
+        ];
+        let span = self.some(address, len.min(limits::GROWN as u64) as usize)?;
+        let (Type::Struct(structure), known) = (ty.on(self.abi), ty.size(self.abi)) else {
+            return None;
+        };
+        self.group(name, Group::Struct, |reader| {
+            reader.members(structure.fields, span.take(known));
+            let rest = span.skip(known);
+            if reader.bytes(rest).iter().all(|&byte| byte == 0) {
+                return;
+            } else if surplus == Surplus::Dots {
+                return reader.push(&Name::NONE, Value::Abridged);
+            }
+            for (bound, field) in [known, span.len() - 1].into_iter().zip(&RANGE) {
+                reader.push(&field.name, Value::Number(bound as u64, Notation::Unsigned));
+            }
+            reader.shown_bytes(&RANGE[2].name, rest, Content::Binary);
+        });
+        Some(())
+    }
+
+    /// Pushes as much of `all` as `-s` shows.
+    pub fn shown_bytes(&mut self, name: &'static Name, all: Span, content: Content) {
+        let span = all.take(self.detail.bytes());
+        let cut = span != all;
+        self.push(name, Value::Bytes { span, content, cut });
+    }
+
+    /// Adds to the list that was just pushed where it ran into a page that could not be read, if it
+    /// did so before its first `wanted` elements of `size` bytes. `span` is what was read of it.
+    pub fn note_fault(&mut self, address: u64, span: Span, size: usize, wanted: usize) {
+        static REMARK: [Field; 2] = [ELEMENT.attached(" /* "), ELEMENT.attached("")];
+        let read = span.len() / size.max(1);
+        if read < wanted
+            && address
+                .wrapping_add(span.len.into())
+                .is_multiple_of(limits::PAGE)
+        {
+            let next = address.wrapping_add((read * size) as u64);
+            self.buffers.nodes.pop();
+            self.push(&REMARK[0].name, Value::Number(next, Notation::Address));
+            self.push(&REMARK[1].name, Value::Word(" */"));
+            self.push(&Name::NONE, Value::Close);
+        }
     }
 
     /// Pushes what a pointer leads to. A lone number is boxed, to tell it from the pointer.

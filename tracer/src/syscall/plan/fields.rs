@@ -48,6 +48,11 @@ impl Compiler<'_> {
                 self.emit(op::MIN, len, Self::ROOM, 0);
                 len
             }
+            (Len::Own(offset), _) => {
+                let address = self.address(frame);
+                self.copy_fixed(address, usize::from(offset) + 4);
+                self.load(address, offset.into(), 4)
+            }
             (Len::Pages(bytes), _) => self.scaled_down(bytes, 4095, 12),
             (Len::Nodes(bits), _) => {
                 let word = 8 * self.abi.word() as u64;
@@ -157,7 +162,8 @@ impl Compiler<'_> {
     /// Emits `body` if `flow` reads at this moment, under the conditions that it sets.
     pub fn during(&mut self, flow: Flow, body: impl FnOnce(&mut Self)) {
         match (flow, self.moment) {
-            (Flow::Along, _) | (Flow::In | Flow::Latest, Moment::Entry) => body(self),
+            (Flow::Along | Flow::Returned | Flow::Within, _)
+            | (Flow::In | Flow::Latest, Moment::Entry) => body(self),
             (Flow::InOut, Moment::Entry) => self.flagged(step_flag::NOT_LATE, body),
             (Flow::In, Moment::Exit) | (_, Moment::Entry) => {}
             (Flow::Out | Flow::OutIfAny | Flow::InOut | Flow::Latest, _) => {
@@ -208,17 +214,31 @@ impl Compiler<'_> {
 
     pub fn pointer(&mut self, flow: Flow, target: Pointee, frame: PlanPosition) {
         let len = match target {
-            Pointee::Sized(_, len) | Pointee::Array(_, len) | Pointee::Bytes(len, _) => Some(len),
+            Pointee::Growing(_, len, ..)
+            | Pointee::Sized(_, len)
+            | Pointee::Array(_, len)
+            | Pointee::Bytes(len, _) => Some(len),
             Pointee::One(_) | Pointee::String(_) => None,
         };
         if let (Some(Len::Behind(pointer)), Moment::Entry) = (len, self.moment) {
             self.keep_room(pointer);
         }
         self.during(flow, |compiler| {
-            let address = compiler.address(frame);
+            let address = match (flow, frame) {
+                (
+                    Flow::Within,
+                    PlanPosition::Memory {
+                        base,
+                        parent,
+                        offset,
+                        ..
+                    },
+                ) => compiler.sum(base, (parent + offset) as u64),
+                _ => compiler.address(frame),
+            };
             match len {
                 // A load through a null pointer would be taken for cold memory.
-                Some(Len::Behind(_)) => {
+                Some(Len::Behind(_) | Len::Own(_)) => {
                     compiler.unless(op::JUMP_IF_EQUAL, address, 0, |compiler| {
                         compiler.target(address, target, frame);
                     })
@@ -237,6 +257,19 @@ impl Compiler<'_> {
             Pointee::Sized(ty, len) => {
                 let len = self.len(len, frame);
                 self.copy(address, len, ty.size(self.abi));
+                self.pointee(ty, address);
+            }
+            Pointee::Growing(ty, given, least, _) => {
+                let (len, known) = (self.len(given, frame), ty.size(self.abi));
+                if matches!(given, Len::Own(_)) {
+                    self.unless(op::JUMP_UNLESS_EQUAL, len, 0, |compiler| {
+                        compiler.copy_fixed(address, least.into())
+                    });
+                }
+                self.copy(address, len, known);
+                self.unless(op::JUMP_IF_BELOW, len, known as u64 + 1, |compiler| {
+                    compiler.copy(address, len, limits::GROWN)
+                });
                 self.pointee(ty, address);
             }
             Pointee::Array(element, count) => {

@@ -161,7 +161,10 @@ impl Compiler<'_> {
 
     fn call(&mut self, row: &'static SyscallRow) {
         let detail = self.detail;
-        if let (Some(set), Moment::Entry) = (&detail.only_descriptors, self.moment) {
+        // `-P` describes the working directory, and lets through calls on other descriptors too.
+        if let (Some(set), Moment::Entry, false) =
+            (&detail.only_descriptors, self.moment, detail.describe_cwd)
+        {
             self.drop_unless_in(row, set);
         }
         if detail.capture_nothing {

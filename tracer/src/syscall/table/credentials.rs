@@ -1,8 +1,10 @@
 //! Users, groups and capabilities.
 
+use linux_raw_sys::general::{_LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3};
+
 use super::vocabulary::*;
 
-pub static CAPABILITY: Choices = choices!("CAP_", general: CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER,
+pub static CAPABILITY: Choices = choices!(Unknown::WideFamily("CAP_"), general: CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER,
     CAP_FSETID, CAP_KILL, CAP_SETGID, CAP_SETUID, CAP_SETPCAP, CAP_LINUX_IMMUTABLE, CAP_NET_BIND_SERVICE, CAP_NET_BROADCAST,
     CAP_NET_ADMIN, CAP_NET_RAW, CAP_IPC_LOCK, CAP_IPC_OWNER, CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_CHROOT, CAP_SYS_PTRACE,
     CAP_SYS_PACCT, CAP_SYS_ADMIN, CAP_SYS_BOOT, CAP_SYS_NICE, CAP_SYS_RESOURCE, CAP_SYS_TIME, CAP_SYS_TTY_CONFIG, CAP_MKNOD,
@@ -46,10 +48,11 @@ const fn sets<const OUT: bool>() -> Custom {
             let version = reader
                 .some(reader.args[0], 4)
                 .map(|header| reader.number_in(header, U32) as u32);
-            let len = if version == Some(linux_raw_sys::general::_LINUX_CAPABILITY_VERSION_1) {
-                12
-            } else {
-                24
+            let len = match version {
+                Some(_LINUX_CAPABILITY_VERSION_2 | _LINUX_CAPABILITY_VERSION_3) => 24,
+                Some(_) => 12,
+                None if reader.args[1] == 0 => 0,
+                None => return reader.push(&field.name, Value::Unfilled(reader.args[1])),
             };
             reader.follow(&field.name, flow(OUT), reader.args[1], |reader| {
                 let data = reader.whole(reader.args[1], len)?;

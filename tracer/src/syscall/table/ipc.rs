@@ -3,7 +3,7 @@
 use rtrace_ebpf::plan::op;
 
 use super::{
-    open::{OPEN, STATUS, creates},
+    open::{LONG_STATUS, OPEN, creates},
     time::{SIGEVENT, TIMESPEC, TIMESPEC64, dated},
     vocabulary::*,
 };
@@ -15,43 +15,48 @@ static KEY: Field = choice_in(
     &choices!(Unknown::Hex, general: IPC_PRIVATE = 0),
 );
 static GET: Flags =
-    flags!(Rest::Octal, general: IPC_CREAT = 0o1000, IPC_EXCL = 0o2000, IPC_NOWAIT = 0o4000);
-static GET_MEMORY: Flags = flags!(Rest::Octal, general: IPC_CREAT = 0o1000, IPC_EXCL = 0o2000, SHM_HUGETLB = 0o4000, SHM_NORESERVE = 0o10000);
+    flags!(Rest::Access(None), general: IPC_CREAT = 0o1000, IPC_EXCL = 0o2000, IPC_NOWAIT = 0o4000);
+static GET_MEMORY: Flags = flags!(Rest::Access(Some("SHM_HUGE_SHIFT")), general: IPC_CREAT = 0o1000, IPC_EXCL = 0o2000, SHM_HUGETLB = 0o4000, SHM_NORESERVE = 0o10000);
 static ATTACH: Flags = flags!("SHM_", general: SHM_RDONLY = 0o10000, SHM_RND = 0o20000, SHM_REMAP = 0o40000, SHM_EXEC = 0o100000);
 static MESSAGE: Flags = flags!("MSG_", general: MSG_NOERROR = 0o10000, MSG_EXCEPT = 0o20000, MSG_COPY = 0o40000, IPC_NOWAIT = 0o4000);
 static SEMBUF: Type = structure!("sembuf": integer("sem_num", U16), integer("sem_op", I16),
     flags_in("sem_flg", U16, &flags!("SEM_", general: SEM_UNDO = 0x1000, IPC_NOWAIT = 0o4000)));
 
+const COMMAND: u32 = !0x100;
+
 /// `IPC_64` only says that a 32-bit program knows the newer structures.
 macro_rules! commands {
-    ($($more:tt)*) => {
-        flags("operation", &flags!(Rest::Hex, general: IPC_64 = 0x100, IPC_RMID & 0xff = 0, IPC_SET & 0xff = 1, IPC_STAT & 0xff = 2,
-            IPC_INFO & 0xff = 3, $($more)*))
+    ($prefix:literal, $($more:tt)*) => {
+        flags("operation", &flags!($prefix, general: IPC_64 = 0x100, IPC_RMID & COMMAND = 0, IPC_SET & COMMAND = 1, IPC_STAT & COMMAND = 2,
+            IPC_INFO & COMMAND = 3, $($more)*))
     };
 }
 static MEMORY_COMMAND: Field = commands!(
-    SHM_LOCK & 0xff = 11,
-    SHM_UNLOCK & 0xff = 12,
-    SHM_STAT & 0xff = 13,
-    SHM_INFO & 0xff = 14,
-    SHM_STAT_ANY & 0xff = 15
+    "SHM_",
+    SHM_LOCK & COMMAND = 11,
+    SHM_UNLOCK & COMMAND = 12,
+    SHM_STAT & COMMAND = 13,
+    SHM_INFO & COMMAND = 14,
+    SHM_STAT_ANY & COMMAND = 15
 );
 static QUEUE_COMMAND: Field = commands!(
-    MSG_STAT & 0xff = 11,
-    MSG_INFO & 0xff = 12,
-    MSG_STAT_ANY & 0xff = 13
+    "MSG_",
+    MSG_STAT & COMMAND = 11,
+    MSG_INFO & COMMAND = 12,
+    MSG_STAT_ANY & COMMAND = 13
 );
 static SEMAPHORE_COMMAND: Field = commands!(
-    GETPID & 0xff = 11,
-    GETVAL & 0xff = 12,
-    GETALL & 0xff = 13,
-    GETNCNT & 0xff = 14,
-    GETZCNT & 0xff = 15,
-    SETVAL & 0xff = 16,
-    SETALL & 0xff = 17,
-    SEM_STAT & 0xff = 18,
-    SEM_INFO & 0xff = 19,
-    SEM_STAT_ANY & 0xff = 20
+    "SEM_",
+    GETPID & COMMAND = 11,
+    GETVAL & COMMAND = 12,
+    GETALL & COMMAND = 13,
+    GETNCNT & COMMAND = 14,
+    GETZCNT & COMMAND = 15,
+    SETVAL & COMMAND = 16,
+    SETALL & COMMAND = 17,
+    SEM_STAT & COMMAND = 18,
+    SEM_INFO & COMMAND = 19,
+    SEM_STAT_ANY & COMMAND = 20
 );
 
 static PERMISSION: Type = structure!("ipc64_perm": uint("key"), uint("uid"), uint("gid"), uint("cuid"), uint("cgid"), mode("mode"),
@@ -70,12 +75,26 @@ static QUEUE_STATE: Type = structure!("": field("msg_perm", PERMISSION), time("m
 static SEMAPHORE_STATE: Type = structure!("": field("sem_perm", PERMISSION), time("sem_otime", 48, 36),
     size("sem_ctime").at_each([64, 44, 56]), size("sem_nsems").at_each([80, 52, 64]));
 
+/// What `IPC_SET` takes from a state.
+static OWNERSHIP: Type = structure!("": uint("uid").at(4, 4), uint("gid"), mode("mode").at(20, 20));
+static MEMORY_SETTING: Type = structure!("": field("shm_perm", OWNERSHIP));
+static QUEUE_SETTING: Type =
+    structure!("": field("msg_perm", OWNERSHIP), size("msg_qbytes").at(88, 68));
+static SEMAPHORE_SETTING: Type = structure!("": field("sem_perm", OWNERSHIP));
+static MEMORY_LIMITS: Type = uniform!("", size: shmmax shmmin shmmni shmseg shmall);
+static MEMORY_USE: Type = structure!("shm_info": int("used_ids"), size("shm_tot"), size("shm_rss"), size("shm_swp"), size("swap_attempts"), size("swap_successes"));
+static QUEUE_LIMITS: Type = structure!("msginfo": int("msgpool"), int("msgmap"), int("msgmax"), int("msgmnb"), int("msgmni"), int("msgssz"),
+    int("msgtql"), uint16("msgseg"));
+static SEMAPHORE_LIMITS: Type =
+    uniform!("seminfo", int: semmap semmni semmns semmnu semmsl semopm semume semusz semvmx semaem);
+
+/// The argument of `IPC_SET`, of `IPC_STAT` and its kin, and of those that ask for limits and use.
 macro_rules! state {
-    ($command:literal, $state:ident, $($stat:literal),*) => {
-        switch!(Len::Int($command), 0xff;
+    ($command:literal, $setting:ident, [$($stat:literal),*] => $state:ident, $([$($query:literal),*] => $answer:ident),*) => {
+        switch!(Len::Int($command), COMMAND;
+            [1] => [input("ipc_ds", &$setting).flattened()],
             [2, $($stat),*] => [output("ipc_ds", &$state).flattened()],
-            [1] => [input("ipc_ds", &$state).flattened()],
-            [16] => [hex("argp", ULong)],
+            $([$($query),*] => [rare_out(&$answer)],)*
             _ => [address("argp")],
         )
     };
@@ -130,7 +149,7 @@ const fn message<const OUT: bool>() -> Custom {
 static SENT: Custom = message::<false>();
 static RECEIVED: Custom = message::<true>();
 
-static QUEUE_ATTRIBUTES: Type = structure!("": field("mq_flags", STATUS), long("mq_maxmsg").at(8, 4), long("mq_msgsize"), long("mq_curmsgs"));
+static QUEUE_ATTRIBUTES: Type = structure!("": field("mq_flags", LONG_STATUS), long("mq_maxmsg").at(8, 4), long("mq_msgsize"), long("mq_curmsgs"));
 static DEADLINE: Type = dated!(TIMESPEC, "tv_nsec", 9);
 static DEADLINE64: Type = dated!(TIMESPEC64, "tv_nsec", 9);
 
@@ -163,16 +182,16 @@ pub static CALLS: &[SyscallRow] = &[
     call("shmget", IPC, &[KEY, size("size"), flags("flags", &GET_MEMORY)]),
     call("shmat", IPC | MEMORY, &[ID, address("addr"), flags("flags", &ATTACH)]).returns(Returns::Number(Notation::Address)),
     call("shmdt", IPC | MEMORY, &[address("addr")]),
-    call("shmctl", IPC, &[ID, MEMORY_COMMAND, state!(1, MEMORY_STATE, 13, 15)]),
+    call("shmctl", IPC, &[ID, MEMORY_COMMAND, state!(1, MEMORY_SETTING, [13, 15] => MEMORY_STATE, [3] => MEMORY_LIMITS, [14] => MEMORY_USE)]),
     call("semget", IPC, &[KEY, int("nsems"), flags("flags", &GET)]),
     call("semop", IPC, &[ID, OPERATIONS, uint("n")]),
     call("semtimedop", IPC, &[ID, OPERATIONS, uint("n"), input("timeout", &TIMESPEC)]),
     call("semtimedop_time64", IPC, &[ID, OPERATIONS, uint("n"), input("timeout", &TIMESPEC64)]),
-    call("semctl", IPC, &[ID, int("semnum"), SEMAPHORE_COMMAND, state!(2, SEMAPHORE_STATE, 18, 20)]),
+    call("semctl", IPC, &[ID, int("semnum"), SEMAPHORE_COMMAND, state!(2, SEMAPHORE_SETTING, [18, 20] => SEMAPHORE_STATE, [3, 19] => SEMAPHORE_LIMITS)]),
     call("msgget", IPC, &[KEY, flags("flags", &GET)]),
     call("msgsnd", IPC, &[ID, custom("msgp", &SENT), size("size"), flags("flags", &MESSAGE)]),
     call("msgrcv", IPC, &[ID, custom("msgp", &RECEIVED), size("size"), long("msgtyp"), flags("flags", &MESSAGE)]),
-    call("msgctl", IPC, &[ID, QUEUE_COMMAND, state!(1, QUEUE_STATE, 11, 13)]),
+    call("msgctl", IPC, &[ID, QUEUE_COMMAND, state!(1, QUEUE_SETTING, [11, 13] => QUEUE_STATE, [3, 12] => QUEUE_LIMITS)]),
     call("mq_open", DESC, &[label("name"), field("flags", OPEN), mode("mode").when(|call, _| creates(call.args[1])),
         input("attr", &QUEUE_ATTRIBUTES).flattened().when(|call, _| creates(call.args[1]))]).opens(),
     call("mq_unlink", 0, &[label("name")]),

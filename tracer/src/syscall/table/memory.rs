@@ -15,8 +15,10 @@ static ADVICE: Choices = choices!("MADV_", general: MADV_NORMAL, MADV_RANDOM, MA
     MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP, MADV_DODUMP, MADV_WIPEONFORK, MADV_KEEPONFORK, MADV_COLD, MADV_PAGEOUT,
     MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_DONTNEED_LOCKED, MADV_COLLAPSE, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE);
 static KEY_RIGHTS: Flags = flags!("PKEY_", general: PKEY_UNRESTRICTED, PKEY_DISABLE_ACCESS, PKEY_DISABLE_WRITE, PKEY_DISABLE_EXECUTE = 4);
-static POLICY: Flags = flags!("MPOL_", mempolicy: MPOL_DEFAULT & 0xff = 0, MPOL_PREFERRED & 0xff = 1, MPOL_BIND & 0xff = 2,
-    MPOL_INTERLEAVE & 0xff = 3, MPOL_LOCAL & 0xff = 4, MPOL_PREFERRED_MANY & 0xff = 5, MPOL_WEIGHTED_INTERLEAVE & 0xff = 6,
+/// All of a policy but its three flags.
+const MODE: u64 = !0xe000;
+static POLICY: Flags = flags!("MPOL_", mempolicy: MPOL_DEFAULT & MODE = 0, MPOL_PREFERRED & MODE = 1, MPOL_BIND & MODE = 2,
+    MPOL_INTERLEAVE & MODE = 3, MPOL_LOCAL & MODE = 4, MPOL_PREFERRED_MANY & MODE = 5, MPOL_WEIGHTED_INTERLEAVE & MODE = 6,
     MPOL_F_STATIC_NODES, MPOL_F_RELATIVE_NODES, MPOL_F_NUMA_BALANCING);
 static MOVE: Flags = flags!("MPOL_MF_", mempolicy: MPOL_MF_STRICT, MPOL_MF_MOVE, MPOL_MF_MOVE_ALL);
 static QUERY: Flags = flags!("MPOL_F_", mempolicy: MPOL_F_NODE, MPOL_F_ADDR, MPOL_F_MEMS_ALLOWED);
@@ -43,6 +45,19 @@ static PAGES: Custom = Custom {
     yields: &[&size("")],
 };
 
+/// Only the lowest bit of each byte of `mincore`'s vector means anything.
+static RESIDENT: Custom = Custom {
+    width: Some(U8),
+    plan: no_plan,
+    decode: |reader, field, scope| {
+        reader.push(
+            &field.name,
+            Value::Number(reader.number(scope, U8) & 1, Notation::Unsigned),
+        )
+    },
+    yields: &[&uint("")],
+};
+
 static NODE_WORD: Type = Type::Number(ULong, Notation::Mask(16));
 
 /// A mask of NUMA nodes, whose size in bits, plus one, is in the argument `bits`.
@@ -65,11 +80,11 @@ pub static CALLS: &[SyscallRow] = &[
     call("mremap", MEMORY, &[ADDR, size("old_size"), size("new_size"), flags_in("flags", ULong, &REMAP), address("new_address").when(|call, _| call.args[3] & 3 == 3)]).returns(MAPS),
     call("remap_file_pages", MEMORY, &[ADDR, size("size"), PROT, size("pgoff"), flags("flags", &MAPPING)]),
     call("msync", MEMORY, &[ADDR, LENGTH, flags("flags", &SYNC)]),
-    call("mincore", MEMORY, &[ADDR, LENGTH, array_out("vec", &Type::Number(U8, Notation::Unsigned), Len::Pages(1))]),
+    call("mincore", MEMORY, &[ADDR, LENGTH, array_out("vec", &Type::Custom(&RESIDENT), Len::Pages(1))]),
     call("madvise", MEMORY, &[ADDR, LENGTH, choice("advice", &ADVICE)]),
     call("process_madvise", DESC, &[fd("fd"), array_in("remote_iov", &RANGE, Len::Arg(2)), size("riovcnt"), choice("advice", &ADVICE), no_flags("flags")]),
     call("process_mrelease", DESC, &[fd("fd"), no_flags("flags")]),
-    call("mseal", MEMORY, &[ADDR, LENGTH, no_flags("flags")]),
+    call("mseal", MEMORY, &[ADDR, LENGTH, flags_in("flags", ULong, &NO_FLAGS)]),
     call("mlock", MEMORY, &[ADDR, LENGTH]),
     call("mlock2", MEMORY, &[ADDR, LENGTH, flags("flags", &flags!("MLOCK_", general: MLOCK_ONFAULT))]),
     call("munlock", MEMORY, &[ADDR, LENGTH]),
@@ -77,7 +92,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("munlockall", MEMORY, &[]),
     call("map_shadow_stack", MEMORY, &[ADDR, size("size"), flags("flags", &flags!("SHADOW_STACK_", general: SHADOW_STACK_SET_TOKEN))]).returns(MAPS),
     call("pkey_mprotect", MEMORY, &[ADDR, LENGTH, PROT, int("pkey")]),
-    call("pkey_alloc", 0, &[no_flags("flags"), flags_in("access_rights", ULong, &KEY_RIGHTS)]),
+    call("pkey_alloc", 0, &[flags_in("flags", ULong, &NO_FLAGS), flags_in("access_rights", ULong, &KEY_RIGHTS)]),
     call("pkey_free", 0, &[int("pkey")]),
     call("userfaultfd", DESC, &[flags("flags", &flags!("UFFD_", general: UFFD_USER_MODE_ONLY, O_NONBLOCK, O_CLOEXEC))]).opens(),
     call("membarrier", 0, &[choice("cmd", &BARRIERS), flags("flags", &flags!("MEMBARRIER_CMD_FLAG_", general: MEMBARRIER_CMD_FLAG_CPU = 1)), switch!(Len::Int(0), u32::MAX;
@@ -87,7 +102,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("mbind", MEMORY, &[ADDR, LENGTH, flags_in("mode", ULong, &POLICY), nodes("nodemask", Flow::In, 4), size("maxnode"), flags("flags", &MOVE)]),
     call("set_mempolicy", MEMORY, &[flags("mode", &POLICY), nodes("nodemask", Flow::In, 2), size("maxnode")]),
     call("get_mempolicy", MEMORY, &[output("mode", &Type::Number(U32, Notation::Flags(&POLICY))), nodes("nodemask", Flow::Out, 2), size("maxnode"), ADDR, flags_in("flags", ULong, &QUERY)]),
-    call("set_mempolicy_home_node", MEMORY, &[ADDR, LENGTH, size("node"), no_flags("flags")]),
+    call("set_mempolicy_home_node", MEMORY, &[ADDR, LENGTH, size("node"), flags_in("flags", ULong, &NO_FLAGS)]),
     call("migrate_pages", MEMORY, &[int("pid"), size("maxnode"), nodes("old_nodes", Flow::In, 1), nodes("nodemask", Flow::In, 1)]),
-    call("move_pages", MEMORY, &[int("pid"), size("count"), array_in("pages", &ADDRESS, Len::Arg(1)), array_in("nodes", &INT, Len::Arg(1)), array_out("vec", &INT, Len::Arg(1)), flags("flags", &MOVE)]),
+    call("move_pages", MEMORY, &[int("pid"), size("count"), array_in("pages", &ADDRESS, Len::Arg(1)), array_in("nodes", &INT, Len::Arg(1)), array_out("vec", &INT, Len::Arg(1)), flags("flags", &flags!("MPOL_MF_", mempolicy: MPOL_MF_MOVE, MPOL_MF_MOVE_ALL))]),
 ];

@@ -1,78 +1,20 @@
-//! `msghdr`, alone and in vectors, with its control messages.
+//! `msghdr`, alone and in vectors.
 
 use linux_raw_sys::net::*;
 use rtrace_ebpf::plan::{op, register, step_flag};
 
 use super::{
+    control::{CONTROL, push_control},
     netlink,
-    sockaddr::{SOCKADDR, ipv4},
-    sockopt::{IP, IPV6, LEVELS, UCRED, UDP, UNNAMED},
-    time::{TIMESPEC, TIMESPEC64, TIMEVAL},
+    sockaddr::SOCKADDR,
     transfer::{IOV_BASE, plan_vector, vector},
     vocabulary::*,
 };
 
 pub static MESSAGE_FLAGS: Flags = flags!("MSG_", net: MSG_OOB, MSG_PEEK, MSG_DONTROUTE, MSG_CTRUNC, MSG_PROBE, MSG_TRUNC, MSG_DONTWAIT,
     MSG_EOR, MSG_WAITALL, MSG_FIN, MSG_SYN, MSG_CONFIRM, MSG_RST, MSG_ERRQUEUE, MSG_NOSIGNAL, MSG_MORE, MSG_WAITFORONE = 0x1_0000,
-    MSG_BATCH = 0x4_0000, MSG_SOCK_DEVMEM = 0x200_0000, MSG_ZEROCOPY = 0x400_0000, MSG_FASTOPEN = 0x2000_0000, MSG_CMSG_CLOEXEC,
+    MSG_SENDPAGE_NOTLAST = 0x2_0000, MSG_BATCH = 0x4_0000, MSG_NO_SHARED_FRAGS = 0x8_0000, MSG_SOCK_DEVMEM = 0x200_0000, MSG_ZEROCOPY = 0x400_0000, MSG_FASTOPEN = 0x2000_0000, MSG_CMSG_CLOEXEC,
     MSG_CMSG_COMPAT = 0x8000_0000_u32);
-static SOCKET_TYPES: Choices = choices!("SCM_", net: SCM_RIGHTS, SCM_CREDENTIALS, SCM_SECURITY, SCM_PIDFD = 4, SO_TIMESTAMP_OLD,
-    SO_TIMESTAMPNS_OLD, SO_TIMESTAMPING_OLD, SO_TIMESTAMP_NEW, SO_TIMESTAMPNS_NEW, SO_TIMESTAMPING_NEW, SO_RXQ_OVFL, SO_MARK, SCM_TXTIME);
-
-const fn data(ty: Type) -> Field {
-    field("cmsg_data", ty).flattened()
-}
-
-static DESCRIPTORS: Field = array_in("fds", &FD, Len::Result).label("cmsg_data=");
-static RAW_DATA: Field = data(Type::Chars(0, Content::Binary));
-static TYPED_DATA: [(u32, &[u32], Field); 10] = [
-    (SOL_SOCKET, &[SCM_CREDENTIALS], data(UCRED)),
-    (SOL_SOCKET, &[SO_TIMESTAMP_OLD], data(TIMEVAL)),
-    (SOL_SOCKET, &[SO_TIMESTAMPNS_OLD], data(TIMESPEC)),
-    (SOL_SOCKET, &[SO_TIMESTAMPNS_NEW], data(TIMESPEC64)),
-    (
-        SOL_SOCKET,
-        &[SO_TIMESTAMPING_OLD],
-        data(Type::Inline(&TIMESPEC, 3)),
-    ),
-    (
-        SOL_IP,
-        &[IP_PKTINFO],
-        data(structure!("in_pktinfo": int("ipi_ifindex"), ipv4("ipi_spec_dst"), ipv4("ipi_addr"))),
-    ),
-    (SOL_IP, &[IP_TTL], data(Type::Inline(&UINT, 1))),
-    (
-        SOL_IP,
-        &[IP_TOS],
-        data(Type::Inline(&Type::Number(U8, Notation::Hex), 1)),
-    ),
-    (
-        SOL_IPV6,
-        &[IPV6_PKTINFO],
-        data(
-            structure!("in6_pktinfo": field("ipi6_addr", Type::Chars(16, Content::Ipv6)), int("ipi6_ifindex")),
-        ),
-    ),
-    (
-        SOL_IPV6,
-        &[IPV6_HOPLIMIT, IPV6_TCLASS],
-        data(Type::Inline(&INT, 1)),
-    ),
-];
-
-static CONTROL_HEADER: [Field; 3] = place([
-    size("cmsg_len"),
-    choice("cmsg_level", &LEVELS),
-    switch!(Len::Member("cmsg_level"), u32::MAX;
-        [SOL_SOCKET] => [choice("cmsg_type", &SOCKET_TYPES).at(12, 8)],
-        [SOL_IP] => [choice("cmsg_type", &IP).at(12, 8)],
-        [SOL_IPV6] => [choice("cmsg_type", &IPV6).at(12, 8)],
-        [SOL_UDP] => [choice("cmsg_type", &UDP).at(12, 8)],
-        _ => [choice("cmsg_type", &UNNAMED).at(12, 8)],
-    ),
-]);
-static CONTROL: Type =
-    structure!("": CONTROL_HEADER[0], CONTROL_HEADER[1], CONTROL_HEADER[2], DESCRIPTORS, RAW_DATA);
 static BUFFER: Type = structure!("": IOV_BASE, size("iov_len"), netlink::HEADERS);
 
 /// The members of a `msghdr` take a word each.
@@ -179,64 +121,11 @@ fn push_header(
         reader.members(&MEMBERS[3..4], header);
         if control_len != 0 {
             reader.follow(&MEMBERS[4].name, Flow::Along, control, |reader| {
-                push_control(reader, control, control_len)
+                push_control(reader, &MEMBERS[4].name, control, control_len)
             });
         }
         reader.members(&MEMBERS[5..], header);
     });
-}
-
-fn push_control(reader: &mut ArgumentReader, address: u64, len: u64) -> Option<()> {
-    let word = reader.abi.word();
-    let mut rest = reader.some(address, len.min(limits::RECORDS as u64) as usize)?;
-    let cut = (rest.len() as u64) < len;
-    reader.group(&MEMBERS[4].name, Group::List, |reader| {
-        let mut room = reader.detail.elements().max(1);
-        while rest.len() >= word + 8 && room > 0 && reader.mark() < limits::VALUES {
-            let len = reader.number_in(rest, ULong).min(rest.len() as u64) as usize;
-            reader.group(&Name::NONE, Group::Struct, |reader| {
-                reader.members(&CONTROL_HEADER, rest);
-                push_data(reader, rest.skip(word), rest.take(len).skip(word + 8));
-            });
-            rest = rest.skip(if len < word + 8 {
-                usize::MAX
-            } else {
-                len.next_multiple_of(word)
-            });
-            room -= 1;
-        }
-        if cut || rest.len() >= word + 8 {
-            reader.push(&Name::NONE, Value::Cut);
-        }
-    });
-    Some(())
-}
-
-fn push_data(reader: &mut ArgumentReader, kind: Span, data: Span) {
-    let (level, kind) = (
-        reader.number_in(kind, U32) as u32,
-        reader.number_in(kind.skip(4), U32) as u32,
-    );
-    let mut typed = TYPED_DATA
-        .iter()
-        .filter(|typed| typed.0 == level && typed.1.contains(&kind));
-    if (level, kind) == (SOL_SOCKET, SCM_RIGHTS) {
-        let shown = data.take(4 * reader.detail.elements());
-        reader.elements(&DESCRIPTORS.name, &FD, shown, data.len() as u64 / 4);
-    } else if let Some((.., field)) = typed.find(|typed| typed.2.ty.size(reader.abi) <= data.len())
-    {
-        reader.value_in(field, data);
-    } else if !data.is_empty() {
-        let span = data.take(reader.detail.bytes());
-        reader.push(
-            &RAW_DATA.name,
-            Value::Bytes {
-                span,
-                content: Content::Binary,
-                cut: span != data,
-            },
-        );
-    }
 }
 
 pub static MESSAGE_IN: Custom = Custom {

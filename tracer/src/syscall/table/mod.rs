@@ -5,11 +5,22 @@
 mod vocabulary;
 
 mod asynchronous;
+mod attributes;
+mod block;
+mod bpf;
+mod control;
 mod credentials;
 mod directory;
 mod exec;
+mod filesystem;
+mod handles;
+mod instructions;
+mod interfaces;
 mod ioctl;
 mod ipc;
+mod keys;
+mod links;
+mod members;
 mod memory;
 mod message;
 mod mount;
@@ -18,9 +29,15 @@ mod netlink;
 mod notify;
 mod numbers;
 mod open;
+mod option_names;
+mod perf_event;
 mod poll;
 mod prctl;
 mod process;
+mod ptrace;
+mod quota;
+mod requests;
+mod routing;
 mod schedule;
 mod security;
 mod siginfo;
@@ -33,14 +50,17 @@ mod system;
 mod terminal;
 mod thread;
 mod time;
-mod tracing;
+
 mod transfer;
+mod uring;
 
 use std::{borrow::Cow, fmt, sync::LazyLock};
 
 use rustc_hash::FxHashMap;
 
 pub use self::numbers::numbers;
+#[cfg(test)]
+pub(super) use self::routing::BODIES;
 pub(super) use self::siginfo::{SIGINFO, SIGINFO_FIELD};
 use self::vocabulary::*;
 
@@ -70,7 +90,12 @@ static FAMILIES: &[&[SyscallRow]] = &[
     socket::CALLS,
     sockopt::CALLS,
     system::CALLS,
-    tracing::CALLS,
+    bpf::CALLS,
+    keys::CALLS,
+    perf_event::CALLS,
+    ptrace::CALLS,
+    quota::CALLS,
+    uring::CALLS,
     transfer::CALLS,
 ];
 

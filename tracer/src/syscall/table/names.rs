@@ -3,6 +3,7 @@
 use super::{time::*, vocabulary::*};
 
 pub static AT: Flags = flags!("AT_", general: AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_NO_AUTOMOUNT, AT_EMPTY_PATH, AT_RECURSIVE);
+static NO_FOLLOW: Flags = flags!("AT_", general: AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH);
 static ACCESS: Flags = flags!("?_OK", general: F_OK, R_OK, W_OK, X_OK);
 static ACCESS_AT: Flags = flags!("AT_", general: AT_SYMLINK_NOFOLLOW, AT_EACCESS, AT_EMPTY_PATH);
 static RENAME: Flags =
@@ -28,7 +29,7 @@ static LINK_TARGET: Custom = Custom {
 fn link_target(detail: &crate::syscall::Detail) -> Pointee {
     Pointee::Bytes(
         Len::Result,
-        if detail.cut_link_targets {
+        if detail.strace_lines {
             Content::Data
         } else {
             Content::Label
@@ -41,9 +42,22 @@ const fn value(flow: Flow, len: Len) -> Field {
     pointer("buf", flow, Pointee::Bytes(len, Content::Terminated))
 }
 
-static XATTR_ARGS: Type =
-    structure!("xattr_args": hex("value", U64), uint("size"), flags("flags", &XATTR));
-static FILE_ATTR: Type = structure!("file_attr": hex("fa_xflags", U64), uint("fa_extsize"), uint("fa_nextents"), uint("fa_projid"), uint("fa_cowextsize"));
+static XATTR_TO_SET: Type = structure!("": along("value", Pointee::Bytes(Len::Member("size"), Content::Terminated)), HIGH_HALF, uint("size"), flags("flags", &XATTR));
+static XATTR_TO_GET: Type = structure!("": along("value", Pointee::Bytes(Len::Result, Content::Terminated))
+    .followed_if(|reader, args| at_exit(reader, args) && reader.member(args, "size") != 0), HIGH_HALF, uint("size"), flags("flags", &XATTR));
+pub static EXTENDED_FLAGS: Flags = flags!("FS_XFLAG_", general: FS_XFLAG_REALTIME = 1, FS_XFLAG_PREALLOC = 2, FS_XFLAG_IMMUTABLE = 8,
+    FS_XFLAG_APPEND = 0x10, FS_XFLAG_SYNC = 0x20, FS_XFLAG_NOATIME = 0x40, FS_XFLAG_NODUMP = 0x80, FS_XFLAG_RTINHERIT = 0x100,
+    FS_XFLAG_PROJINHERIT = 0x200, FS_XFLAG_NOSYMLINKS = 0x400, FS_XFLAG_EXTSIZE = 0x800, FS_XFLAG_EXTSZINHERIT = 0x1000,
+    FS_XFLAG_NODEFRAG = 0x2000, FS_XFLAG_FILESTREAM = 0x4000, FS_XFLAG_DAX = 0x8000, FS_XFLAG_COWEXTSIZE = 0x1_0000,
+    FS_XFLAG_VERITY = 0x2_0000, FS_XFLAG_CASEFOLD = 0x4_0000, FS_XFLAG_CASENONPRESERVING = 0x8_0000,
+    FS_XFLAG_HASATTR = 0x8000_0000_u64);
+static FILE_ATTR: Type = structure!("file_attr": flags_in("fa_xflags", U64, &EXTENDED_FLAGS), uint("fa_extsize"), filled(uint("fa_nextents")),
+    hex32("fa_projid"), uint("fa_cowextsize"));
+
+/// With no room, a call only says how much it would need.
+fn has_room<const SIZE: usize>(call: &ArgumentReader, _: Scope) -> bool {
+    call.args[SIZE] != 0
+}
 
 const fn chown(target: Field, id: Width) -> [Field; 3] {
     [target, integer("owner", id), integer("group", id)]
@@ -53,7 +67,7 @@ const fn set_attribute(target: Field) -> [Field; 5] {
     [
         target,
         string("name"),
-        value(Flow::In, Len::Arg(3)),
+        value(Flow::In, Len::Arg(3)).followed_if(|call, _| call.args[3] <= 1 << 16),
         size("size"),
         flags("flags", &XATTR),
     ]
@@ -69,7 +83,11 @@ const fn get_attribute(target: Field) -> [Field; 4] {
 }
 
 const fn list_attributes(target: Field) -> [Field; 3] {
-    [target, bytes_out("buf", Len::ResultUpTo(2)), size("size")]
+    [
+        target,
+        bytes_out("buf", Len::ResultUpTo(2)).followed_if(has_room::<2>),
+        size("size"),
+    ]
 }
 
 const PATH: Field = path("path");
@@ -105,7 +123,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("chmod", FILE, &[PATH, mode("mode")]),
     call("fchmod", DESC, &[fd("fd"), mode("mode")]),
     call("fchmodat", FILE | DESC, &[DIRFD, PATH, mode("mode")]),
-    call("fchmodat2", FILE | DESC, &[DIRFD, PATH, mode("mode"), flags("flags", &AT)]),
+    call("fchmodat2", FILE | DESC, &[DIRFD, PATH, mode("mode"), flags("flags", &NO_FOLLOW)]),
     call("chown", FILE, &chown(PATH, OldId)),
     call("lchown", FILE, &chown(PATH, OldId)),
     call("fchown", DESC, &chown(fd("fd"), OldId)),
@@ -130,10 +148,10 @@ pub static CALLS: &[SyscallRow] = &[
     call("removexattr", FILE, &[PATH, string("name")]),
     call("lremovexattr", FILE, &[PATH, string("name")]),
     call("fremovexattr", DESC, &[fd("fd"), string("name")]),
-    call("setxattrat", FILE | DESC, &[DIRFD, PATH, flags("flags", &AT), string("name"), sized_in("attr", &XATTR_ARGS, Len::Arg(5)).flattened(), size("size")]),
-    call("getxattrat", FILE | DESC, &[DIRFD, PATH, flags("flags", &AT), string("name"), sized_in("attr", &XATTR_ARGS, Len::Arg(5)).flattened(), size("size")]),
-    call("listxattrat", FILE | DESC, &[DIRFD, PATH, flags("flags", &AT), bytes_out("buf", Len::ResultUpTo(4)), size("size")]),
-    call("removexattrat", FILE | DESC, &[DIRFD, PATH, flags("flags", &AT), string("name")]),
-    call("file_getattr", FILE | DESC, &[DIRFD, PATH, sized_out("attr", &FILE_ATTR, Len::Arg(3)).flattened(), size("size"), flags("flags", &AT)]),
-    call("file_setattr", FILE | DESC, &[DIRFD, PATH, sized_in("attr", &FILE_ATTR, Len::Arg(3)).flattened(), size("size"), flags("flags", &AT)]),
+    call("setxattrat", FILE | DESC, &[DIRFD, PATH, flags("flags", &NO_FOLLOW), string("name"), growing("attr", Flow::In, &XATTR_TO_SET, Len::Arg(5), 16).flattened(), size("size")]),
+    call("getxattrat", FILE | DESC, &[DIRFD, PATH, flags("flags", &NO_FOLLOW), string("name"), growing("attr", Flow::Latest, &XATTR_TO_GET, Len::Arg(5), 16).or(&ARGP).flattened(), size("size")]),
+    call("listxattrat", FILE | DESC, &[DIRFD, PATH, flags("flags", &NO_FOLLOW), bytes_out("buf", Len::ResultUpTo(4)).followed_if(has_room::<4>), size("size")]),
+    call("removexattrat", FILE | DESC, &[DIRFD, PATH, flags("flags", &NO_FOLLOW), string("name")]),
+    call("file_getattr", FILE | DESC, &[DIRFD, PATH, growing("attr", Flow::Out, &FILE_ATTR, Len::Arg(3), 24).flattened(), size("size"), flags("flags", &NO_FOLLOW)]),
+    call("file_setattr", FILE | DESC, &[DIRFD, PATH, growing("attr", Flow::In, &FILE_ATTR, Len::Arg(3), 24).flattened(), size("size"), flags("flags", &NO_FOLLOW)]),
 ];

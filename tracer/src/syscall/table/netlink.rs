@@ -1,13 +1,15 @@
-//! Netlink messages: their headers, and those of the common routing messages.
+//! Netlink messages: their headers and errors, and the way to their bodies.
 //!
 //! Only the socket says whether data is netlink's, and describing it on every send would be dear.
-//! So the plan describes it just when the data begins with a length that fits.
+//! So the plan describes it just when the data begins with a length that fits, and copies more than
+//! `-s` shows just when it begins as route netlink's does.
 
 use linux_raw_sys::netlink::*;
 use rtrace_ebpf::{piece::kind, plan::op};
 
 use super::{
-    sockaddr::{FAMILIES, HARDWARE},
+    attributes::{TEXT, attributes, push_run},
+    routing::{self, BODIES, family},
     vocabulary::*,
 };
 use crate::model::OpenFile;
@@ -18,49 +20,15 @@ pub static PROTOCOLS: Choices = choices!("NETLINK_", netlink: NETLINK_ROUTE, NET
     NETLINK_SCSITRANSPORT, NETLINK_ECRYPTFS, NETLINK_RDMA, NETLINK_CRYPTO, NETLINK_SMC);
 
 macro_rules! types {
-    ($($more:tt)*) => { choices!("NLMSG_", netlink: NLMSG_NOOP, NLMSG_ERROR, NLMSG_DONE, NLMSG_OVERRUN, $($more)*) };
+    ($prefix:literal, $($more:tt)*) => { choices!($prefix, netlink: NLMSG_NOOP, NLMSG_ERROR, NLMSG_DONE, NLMSG_OVERRUN, $($more)*) };
 }
-static ANY_TYPES: Choices = types!();
-static DIAG_TYPES: Choices = types!(SOCK_DIAG_BY_FAMILY = 20, SOCK_DESTROY = 21);
-static ROUTE_TYPES: Choices = types!(
-    RTM_NEWLINK,
-    RTM_DELLINK,
-    RTM_GETLINK,
-    RTM_SETLINK,
-    RTM_NEWADDR,
-    RTM_DELADDR,
-    RTM_GETADDR,
-    RTM_NEWROUTE,
-    RTM_DELROUTE,
-    RTM_GETROUTE,
-    RTM_NEWNEIGH,
-    RTM_DELNEIGH,
-    RTM_GETNEIGH,
-    RTM_NEWRULE,
-    RTM_DELRULE,
-    RTM_GETRULE,
-    RTM_NEWQDISC,
-    RTM_DELQDISC,
-    RTM_GETQDISC,
-    RTM_NEWTCLASS,
-    RTM_DELTCLASS,
-    RTM_GETTCLASS,
-    RTM_NEWTFILTER,
-    RTM_DELTFILTER,
-    RTM_GETTFILTER,
-    RTM_NEWACTION,
-    RTM_DELACTION,
-    RTM_GETACTION,
-    RTM_NEWNETCONF,
-    RTM_GETNETCONF,
-    RTM_NEWNSID,
-    RTM_DELNSID,
-    RTM_GETNSID,
-    RTM_NEWSTATS,
-    RTM_GETSTATS,
-    RTM_NEWNEXTHOP,
-    RTM_DELNEXTHOP,
-    RTM_GETNEXTHOP
+
+static ANY_TYPES: Choices = types!("NLMSG_",);
+static DIAG_TYPES: Choices = types!(
+    "SOCK_DIAG_",
+    TCPDIAG_GETSOCK = 18,
+    SOCK_DIAG_BY_FAMILY = 20,
+    SOCK_DESTROY = 21
 );
 
 /// The high byte of the flags means one thing in a query, another in a change, and a third in a reply.
@@ -74,18 +42,23 @@ static ANY_FLAGS: Field = header_flags!();
 static GET_FLAGS: Field = header_flags!(NLM_F_DUMP, NLM_F_ROOT, NLM_F_MATCH, NLM_F_ATOMIC);
 static NEW_FLAGS: Field = header_flags!(NLM_F_REPLACE, NLM_F_EXCL, NLM_F_CREATE, NLM_F_APPEND);
 static ACK_FLAGS: Field = header_flags!(NLM_F_CAPPED, NLM_F_ACK_TLVS);
+static DELETE_FLAGS: Field = header_flags!(NLM_F_NONREC, NLM_F_BULK);
 
 const HEADER_SIZE: usize = 16;
-/// The most of a payload that is decoded: an error's number and the header that it answers.
+
+/// What is captured of any message's body beyond `-s`: an error's number and the header that it answers.
 const TYPED_SIZE: usize = 20;
-static HEADER: [Field; 5] = place([
+
+static HEADER: [Field; 6] = place([
     uint("nlmsg_len"),
     choice_in("nlmsg_type", U16, &ANY_TYPES),
     ANY_FLAGS,
     uint("nlmsg_seq"),
     int("nlmsg_pid"),
+    chars("body", 0).flattened(),
 ]);
-/// JSON has the headers beside the data; text has the messages in its place.
+
+/// JSON has the messages beside the data; text has them in its place.
 pub static HEADERS: Field = array_in(
     "nlmsgs",
     &Type::Struct(&Struct::new("nlmsghdr", &HEADER)),
@@ -93,57 +66,57 @@ pub static HEADERS: Field = array_in(
 )
 .json_only();
 
-pub static INTERFACE_FLAGS: Flags = flags!("IFF_", net: IFF_UP = 1, IFF_BROADCAST = 2, IFF_DEBUG = 4, IFF_LOOPBACK = 8, IFF_POINTOPOINT = 0x10,
-    IFF_NOTRAILERS = 0x20, IFF_RUNNING = 0x40, IFF_NOARP = 0x80, IFF_PROMISC = 0x100, IFF_ALLMULTI = 0x200, IFF_MASTER = 0x400,
-    IFF_SLAVE = 0x800, IFF_MULTICAST = 0x1000, IFF_PORTSEL = 0x2000, IFF_AUTOMEDIA = 0x4000, IFF_DYNAMIC = 0x8000,
-    IFF_LOWER_UP = 0x1_0000, IFF_DORMANT = 0x2_0000, IFF_ECHO = 0x4_0000);
-static ADDRESS_FLAGS: Flags = flags!("IFA_F_", netlink: IFA_F_SECONDARY, IFA_F_NODAD, IFA_F_OPTIMISTIC, IFA_F_DADFAILED, IFA_F_HOMEADDRESS,
-    IFA_F_DEPRECATED, IFA_F_TENTATIVE, IFA_F_PERMANENT);
-static SCOPES: Choices = choices!(Unknown::Hex, netlink: RT_SCOPE_UNIVERSE = 0, RT_SCOPE_SITE = 200, RT_SCOPE_LINK = 253, RT_SCOPE_HOST = 254, RT_SCOPE_NOWHERE = 255);
-static LINK: Field = field(
-    "",
-    structure!("ifinfomsg": choice_in("ifi_family", U8, &FAMILIES), choice_in("ifi_type", U16, &HARDWARE),
-    int("ifi_index"), flags("ifi_flags", &INTERFACE_FLAGS), hex("ifi_change", U32)),
-);
-static ADDRESS: Field = field(
-    "",
-    structure!("ifaddrmsg": choice_in("ifa_family", U8, &FAMILIES), integer("ifa_prefixlen", U8),
-    flags_in("ifa_flags", U8, &ADDRESS_FLAGS), choice_in("ifa_scope", U8, &SCOPES), uint("ifa_index")),
-);
 static ERROR: [Field; 3] = [
     int("error"),
     number("error", I32, Notation::Errno).label("error=-"),
     int("msg"),
 ];
+static REASONS: Choices = choices!("NLMSGERR_ATTR_", general: NLMSGERR_ATTR_UNUSED = 0, NLMSGERR_ATTR_MSG = 1, NLMSGERR_ATTR_OFFS = 2,
+    NLMSGERR_ATTR_COOKIE = 3, NLMSGERR_ATTR_POLICY = 4, NLMSGERR_ATTR_MISS_TYPE = 5, NLMSGERR_ATTR_MISS_NEST = 6);
+static EXPLANATION: Type = attributes!(REASONS: [NLMSGERR_ATTR_MSG] => TEXT, [NLMSGERR_ATTR_OFFS, NLMSGERR_ATTR_MISS_TYPE, NLMSGERR_ATTR_MISS_NEST] => UINT);
+static OTHER_BODY: [Field; 2] = [family("family"), int("data")];
 
 /// Captures data sent or received through the socket in the first argument.
 pub fn plan_data(compiler: &mut Compiler, address: Register, len: Register) {
-    compiler.copy_data(address, len);
+    compiler.scoped(|compiler| compiler.copy_data(address, len));
     if compiler.detail.bytes() == 0 {
         return;
     }
-    compiler.scoped(|compiler| {
-        let mut first = true;
-        let most = compiler.detail.elements();
-        compiler.records(
-            address,
-            len,
-            (4, HEADER_SIZE),
-            most,
-            |compiler, message, len| {
-                compiler.copy(
-                    message,
-                    len,
-                    HEADER_SIZE + TYPED_SIZE + compiler.detail.bytes(),
-                );
-                if std::mem::take(&mut first) {
-                    let later = compiler.jump_on(op::JUMP_UNLESS_EQUAL, message, address, 0);
-                    compiler.emit(op::DESCRIBE, 0, 0, 0);
-                    compiler.land(later);
-                }
-            },
-        );
-    });
+    let most = compiler.detail.elements();
+    compiler.records(
+        address,
+        len,
+        (4, HEADER_SIZE),
+        most,
+        |compiler, message, size| {
+            compiler.copy(
+                message,
+                size,
+                HEADER_SIZE + TYPED_SIZE + compiler.detail.bytes(),
+            );
+            let mut done = vec![compiler.jump_on(op::JUMP_UNLESS_EQUAL, message, address, 0)];
+            compiler.emit(op::DESCRIBE, 0, 0, 0);
+            // The type is below 128, and no flag that lacks a meaning is set.
+            let kind = compiler.load(message, 4, 4);
+            compiler.apply(op::AND, kind, 0xf0c0_ff80);
+            done.push(compiler.jump_if(op::JUMP_UNLESS_EQUAL, kind, 0));
+            compiler.load_into(kind, message, 4, 2);
+            let error = compiler.jump_if(op::JUMP_IF_EQUAL, kind, NLMSG_ERROR.into());
+            done.push(compiler.jump_if(op::JUMP_IF_BELOW, kind, NLMSG_MIN_TYPE.into()));
+            compiler.land(error);
+            compiler.copy(address, len, limits::RECORDS);
+            done.into_iter().for_each(|jump| compiler.land(jump));
+        },
+    );
+}
+
+#[derive(Clone, Copy)]
+struct Message {
+    protocol: u32,
+    /// As much of it as was captured, and its header at least.
+    span: Span,
+    /// As its header has it, or the room that it has if that is less.
+    len: usize,
 }
 
 /// Pushes what [`plan_data`] captured.
@@ -158,24 +131,40 @@ pub fn data(
     let protocol = (len >= HEADER_SIZE as u64)
         .then(|| protocol(reader))
         .flatten();
-    let Some((protocol, first)) =
-        protocol.and_then(|protocol| Some((protocol, message(reader, address, len)?)))
-    else {
+    let first = protocol.and_then(|protocol| Message::at(reader, protocol, (address, len), 0));
+    let Some(first) = first.filter(|first| first.len >= HEADER_SIZE) else {
         return reader.buffer(&field.name, address, len, Content::Data);
     };
     let within_vector = usize::from(field.name.key != "buf");
     reader.buffer(&AS_BYTES[within_vector].name, address, len, Content::Data)?;
     let name = &AS_MESSAGES[within_vector].name;
-    if first.1.next_multiple_of(4) >= len {
-        push_message(reader, name, protocol, first);
+    if first.len.next_multiple_of(4) as u64 >= len {
+        first.push(reader, name, true);
     } else {
-        push_all(reader, name, (address, len), |reader, each| {
-            push_message(reader, &Name::NONE, protocol, each)
-        });
+        push_all(
+            reader,
+            name,
+            first.protocol,
+            (address, len),
+            |reader, each| each.push(reader, &Name::NONE, true),
+        );
     }
-    push_all(reader, &HEADERS.name, (address, len), |reader, each| {
-        push_header(reader, &Name::NONE, protocol, each.0)
-    });
+    push_all(
+        reader,
+        &HEADERS.name,
+        first.protocol,
+        (address, len),
+        |reader, each| {
+            reader.group(&Name::NONE, Group::Struct, |reader| {
+                each.push_header(reader);
+                if each.protocol == NETLINK_ROUTE && each.len > HEADER_SIZE && each.is_whole() {
+                    reader.group(&HEADER[5].name, Group::Bare, |reader| {
+                        each.push_body(reader, true)
+                    });
+                }
+            });
+        },
+    );
     Some(())
 }
 
@@ -187,113 +176,193 @@ fn protocol(reader: &ArgumentReader) -> Option<u32> {
     (i32::from(socket.family) == libc::AF_NETLINK).then_some(socket.protocol.into())
 }
 
-/// As much as was captured of the message at `address`, and its length.
-fn message(reader: &ArgumentReader, address: u64, room: u64) -> Option<(Span, u64)> {
-    let len = reader.number_in(reader.whole(address, HEADER_SIZE)?, U32);
-    let span = reader
-        .some(address, len as usize)
-        .filter(|_| (HEADER_SIZE as u64..=room).contains(&len))?;
-    Some((span, len))
-}
-
 fn push_all(
     reader: &mut ArgumentReader,
     name: &'static Name,
-    (address, len): (u64, u64),
-    each: impl Fn(&mut ArgumentReader, (Span, u64)),
+    protocol: u32,
+    data: (u64, u64),
+    each: impl Fn(&mut ArgumentReader, Message),
 ) {
     reader.group(name, Group::List, |reader| {
         let mut done = 0;
         for _ in 0..reader.detail.elements() {
-            let next = message(reader, address.wrapping_add(done), len.saturating_sub(done));
-            let Some(next) = next.filter(|_| reader.mark() < limits::VALUES) else {
+            let Some(next) = Message::at(reader, protocol, data, done)
+                .filter(|_| reader.mark() < limits::VALUES)
+            else {
                 break;
             };
             each(reader, next);
-            done += next.1.next_multiple_of(4);
+            if next.len < HEADER_SIZE {
+                return;
+            }
+            done += next.len.next_multiple_of(4) as u64;
         }
-        if done < len {
+        if done < data.1 {
             reader.push(&Name::NONE, Value::Cut);
         }
     });
 }
 
-fn push_header(reader: &mut ArgumentReader, name: &'static Name, protocol: u32, header: Span) {
-    let kind = reader.number_in(header.skip(4), U16);
-    let (types, flags) = match (protocol, kind as u32) {
-        (_, NLMSG_ERROR) => (&ANY_TYPES, &ACK_FLAGS),
-        (NETLINK_ROUTE, 16..) => (
-            &ROUTE_TYPES,
-            [&NEW_FLAGS, &ANY_FLAGS, &GET_FLAGS, &ANY_FLAGS][kind as usize % 4],
-        ),
-        (NETLINK_SOCK_DIAG, 16..) => (&DIAG_TYPES, &GET_FLAGS),
-        _ => (&ANY_TYPES, &ANY_FLAGS),
-    };
-    reader.group(name, Group::Struct, |reader| {
-        reader.members(&HEADER[..1], header);
+impl Message {
+    fn at(
+        reader: &ArgumentReader,
+        protocol: u32,
+        (address, len): (u64, u64),
+        offset: u64,
+    ) -> Option<Self> {
+        let room = len.checked_sub(offset)? as usize;
+        let own = reader.some(address.wrapping_add(offset), room);
+        let shared = reader
+            .some(address, len as usize)
+            .map(|all| all.skip(offset as usize));
+        let span = own.into_iter().chain(shared).max_by_key(|span| span.len)?;
+        Self::within(reader, protocol, span, room)
+    }
+
+    fn within(reader: &ArgumentReader, protocol: u32, span: Span, room: usize) -> Option<Self> {
+        let len = (reader.number_in(span, U32) as usize).min(room);
+        (span.len() >= HEADER_SIZE).then_some(Self {
+            protocol,
+            span: span.take(len.max(HEADER_SIZE)),
+            len,
+        })
+    }
+
+    fn kind(self, reader: &ArgumentReader) -> u32 {
+        reader.number_in(self.span.skip(4), U16) as u32
+    }
+
+    fn is_whole(self) -> bool {
+        self.span.len() >= self.len
+    }
+
+    fn push_header(self, reader: &mut ArgumentReader) {
+        let kind = self.kind(reader);
+        let (types, flags) = match (self.protocol, kind) {
+            (_, NLMSG_ERROR) => (&ANY_TYPES, &ACK_FLAGS),
+            (NETLINK_ROUTE, 16..) => (
+                &routing::TYPES,
+                [&NEW_FLAGS, &DELETE_FLAGS, &GET_FLAGS, &ANY_FLAGS][kind as usize % 4],
+            ),
+            (NETLINK_SOCK_DIAG, 16..) => (&DIAG_TYPES, &GET_FLAGS),
+            _ => (&ANY_TYPES, &ANY_FLAGS),
+        };
+        reader.members(&HEADER[..1], self.span);
         reader.push(
             &HEADER[1].name,
-            Value::Number(kind, Notation::Choice(types)),
+            Value::Number(kind.into(), Notation::Choice(types)),
         );
-        reader.members(std::slice::from_ref(flags), header);
-        reader.members(&HEADER[3..], header);
-    });
-}
-
-fn push_message(
-    reader: &mut ArgumentReader,
-    name: &'static Name,
-    protocol: u32,
-    (message, len): (Span, u64),
-) {
-    if len == HEADER_SIZE as u64 {
-        return push_header(reader, name, protocol, message);
+        reader.members(std::slice::from_ref(flags), self.span);
+        reader.members(&HEADER[3..5], self.span);
     }
-    let (kind, payload) = (
-        reader.number_in(message.skip(4), U16) as u32,
-        message.skip(HEADER_SIZE),
-    );
-    reader.group(name, Group::List, |reader| {
-        push_header(reader, &Name::NONE, protocol, message);
-        let typed = match (protocol, kind) {
-            (_, NLMSG_DONE) => Some(&ELEMENT),
-            (NETLINK_ROUTE, 16..=19) => Some(&LINK),
-            (NETLINK_ROUTE, 20..=22) => Some(&ADDRESS),
-            _ => None,
+
+    /// An error holds the message that it answers, which is not `outermost`.
+    fn push(self, reader: &mut ArgumentReader, name: &'static Name, outermost: bool) {
+        let header = |reader: &mut ArgumentReader, name| {
+            reader.group(name, Group::Struct, |reader| self.push_header(reader))
         };
-        let mut used = 0;
-        if kind == NLMSG_ERROR && payload.len() >= TYPED_SIZE {
-            push_error(reader, protocol, payload);
-            used = TYPED_SIZE;
-        } else if let Some(typed) = typed.filter(|typed| typed.ty.size(reader.abi) <= payload.len())
-        {
-            reader.value_in(typed, payload);
-            used = typed.ty.size(reader.abi);
+        if self.len <= HEADER_SIZE {
+            return header(reader, name);
         }
-        let left = len.saturating_sub((HEADER_SIZE + used) as u64);
+        reader.group(name, Group::List, |reader| {
+            header(reader, &Name::NONE);
+            self.push_body(reader, outermost);
+        });
+    }
+
+    fn push_body(self, reader: &mut ArgumentReader, outermost: bool) {
+        let (kind, body) = (self.kind(reader), self.span.skip(HEADER_SIZE));
+        match (self.protocol, kind) {
+            (_, NLMSG_ERROR) if body.len() >= TYPED_SIZE && outermost => {
+                self.push_error(reader, body)
+            }
+            (_, NLMSG_DONE) if self.len == HEADER_SIZE + 4 => reader.value_in(&ELEMENT, body),
+            (NETLINK_ROUTE, 16..) if !body.is_empty() => {
+                match BODIES.iter().find(|known| known.0 == kind & !3) {
+                    Some((_, fixed, attributes)) => self.push_known(reader, fixed, &attributes.ty),
+                    None => reader.group(&Name::NONE, Group::Struct, |reader| {
+                        reader.value_in(&OTHER_BODY[0], body);
+                        self.push_bytes(reader, &OTHER_BODY[1].name, 1);
+                    }),
+                }
+            }
+            _ => self.push_bytes(reader, &Name::NONE, 0),
+        }
+    }
+
+    fn push_known(
+        self,
+        reader: &mut ArgumentReader,
+        fixed: &'static Field,
+        attributes: &'static Type,
+    ) {
+        let (body, size) = (self.span.skip(HEADER_SIZE), fixed.ty.size(reader.abi));
+        if let (Type::Struct(structure), true) = (fixed.ty, body.len() < size) {
+            return reader.group(&Name::NONE, Group::Struct, |reader| {
+                reader.members(structure.fields, body.take(1));
+                reader.push(&Name::NONE, Value::Abridged);
+            });
+        }
+        reader.value_in(fixed, body);
+        match body.skip(size.next_multiple_of(4)) {
+            _ if !self.is_whole() => self.push_bytes(reader, &Name::NONE, size),
+            run if run.is_empty() => {}
+            run => push_run(reader, attributes, run, body),
+        }
+    }
+
+    /// Pushes what the body has from `offset` on, if anything.
+    fn push_bytes(self, reader: &mut ArgumentReader, name: &'static Name, offset: usize) {
+        let left = self.len.saturating_sub(HEADER_SIZE + offset);
+        let span = self
+            .span
+            .skip(HEADER_SIZE + offset)
+            .take(reader.detail.bytes());
         if left > 0 {
-            let span = payload.skip(used).take(reader.detail.bytes());
             reader.push(
-                &Name::NONE,
+                name,
                 Value::Bytes {
                     span,
                     content: Content::Binary,
-                    cut: (span.len() as u64) < left,
+                    cut: span.len() < left,
                 },
             );
         }
-    });
-}
+    }
 
-fn push_error(reader: &mut ArgumentReader, protocol: u32, payload: Span) {
-    reader.group(&Name::NONE, Group::Struct, |reader| {
-        match reader.number_in(payload, I32) as i64 {
-            error @ ..0 => reader.push(
-                &ERROR[1].name,
-                Value::Number(error.unsigned_abs(), Notation::Errno),
-            ),
-            _ => reader.value_in(&ERROR[0], payload),
+    fn push_error(self, reader: &mut ArgumentReader, body: Span) {
+        let is_capped = reader.number_in(self.span.skip(6), U16) as u32 & NLM_F_CAPPED != 0;
+        let room = if is_capped || !self.is_whole() {
+            HEADER_SIZE
+        } else {
+            body.len() - 4
+        };
+        let Some(answered) = Self::within(reader, self.protocol, body.skip(4), room) else {
+            return;
+        };
+        let push = |reader: &mut ArgumentReader| {
+            reader.group(&Name::NONE, Group::Struct, |reader| {
+                match reader.number_in(body, I32) as i64 {
+                    error @ ..0 => reader.push(
+                        &ERROR[1].name,
+                        Value::Number(error.unsigned_abs(), Notation::Errno),
+                    ),
+                    _ => reader.value_in(&ERROR[0], body),
+                }
+                answered.push(reader, &ERROR[2].name, false);
+            });
+        };
+        let run = body.skip(4 + answered.span.len().next_multiple_of(4));
+        if run.is_empty() || !self.is_whole() {
+            push(reader);
+            if !self.is_whole() {
+                self.push_bytes(reader, &Name::NONE, TYPED_SIZE);
+            }
+        } else {
+            reader.group(&Name::NONE, Group::List, |reader| {
+                push(reader);
+                push_run(reader, &EXPLANATION, run, run);
+            });
         }
-        push_header(reader, &ERROR[2].name, protocol, payload.skip(4));
-    });
+    }
 }

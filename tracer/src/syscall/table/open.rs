@@ -29,6 +29,8 @@ pub static OPEN: Type = Type::ByAbi(&by_abi(U32, &OPEN_X86, &OPEN_ARM));
 /// The same, where there is no access mode.
 pub static STATUS: Type = Type::ByAbi(&by_abi(U32, &STATUS_X86, &STATUS_ARM));
 
+pub static LONG_STATUS: Type = Type::ByAbi(&by_abi(ULong, &STATUS_X86, &STATUS_ARM));
+
 pub fn creates(flags: u64) -> bool {
     flags as u32 & (O_CREAT | __O_TMPFILE) != 0
 }
@@ -46,18 +48,37 @@ static CLOSE_RANGE: Flags =
 static FLOCK: Flags = flags!("LOCK_", general: LOCK_SH, LOCK_EX, LOCK_NB, LOCK_UN, LOCK_MAND, LOCK_RW, LOCK_READ, LOCK_WRITE);
 static MEMFD: Flags = flags!(Rest::HugePages("MFD_HUGE_SHIFT"), general: MFD_CLOEXEC, MFD_ALLOW_SEALING, MFD_HUGETLB, MFD_NOEXEC_SEAL, MFD_EXEC);
 static HANDLE: Flags = flags!("AT_", general: AT_HANDLE_MNT_ID_UNIQUE, AT_HANDLE_CONNECTABLE, AT_HANDLE_FID, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH);
-static FILE_HANDLE: Type = structure!("": uint("handle_bytes"), int("handle_type"));
+const HANDLE_DATA: Field = trailing(
+    "f_handle",
+    Pointee::Bytes(Len::Member("handle_bytes"), Content::Binary),
+);
+static FILE_HANDLE: Type = structure!("": uint("handle_bytes"), int("handle_type"), HANDLE_DATA);
+/// A call that finds too little room fails, and leaves here how much it needs.
+static NEW_HANDLE: Type = structure!("": changed("handle_bytes", &UINT), int("handle_type").when(succeeded), HANDLE_DATA.when(succeeded));
+
+fn succeeded(call: &ArgumentReader, _: Scope) -> bool {
+    call.success().is_some()
+}
+
 pub static PAIR: Type = Type::Inline(&FD, 2);
 
 static COMMANDS: Choices = choices!("F_", general: F_DUPFD, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_GETLK, F_SETLK,
     F_SETLKW, F_SETOWN, F_GETOWN, F_SETSIG, F_GETSIG, F_GETLK64 = 12, F_SETLK64 = 13, F_SETLKW64 = 14, F_SETOWN_EX,
     F_GETOWN_EX, F_GETOWNER_UIDS, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_SETLEASE, F_GETLEASE, F_NOTIFY,
     F_DUPFD_QUERY, F_CREATED_QUERY, F_CANCELLK, F_DUPFD_CLOEXEC, F_SETPIPE_SZ, F_GETPIPE_SZ, F_ADD_SEALS,
-    F_GET_SEALS, F_GET_RW_HINT, F_SET_RW_HINT, F_GET_FILE_RW_HINT, F_SET_FILE_RW_HINT);
+    F_GET_SEALS, F_GET_RW_HINT, F_SET_RW_HINT, F_GET_FILE_RW_HINT, F_SET_FILE_RW_HINT, F_GETDELEG = 0x40f, F_SETDELEG = 0x410);
+static WRITE_HINT: Type = Type::Number(
+    U64,
+    Notation::Choice(&choices!(Unknown::WideFamily("RWH_WRITE_LIFE_"), general:
+    RWH_WRITE_LIFE_NOT_SET = 0, RWH_WRITE_LIFE_NONE = 1, RWH_WRITE_LIFE_SHORT = 2, RWH_WRITE_LIFE_MEDIUM = 3, RWH_WRITE_LIFE_LONG = 4,
+    RWH_WRITE_LIFE_EXTREME = 5)),
+);
+static DELEGATION: Type = structure!("delegation": hex32("d_flags"), choice_in("d_type", U16, &LOCK_TYPES), hex("__pad", U16));
 static FD_FLAGS: Flags = flags!("FD_", general: FD_CLOEXEC);
 static LOCK_TYPES: Choices = choices!("F_", general: F_RDLCK, F_WRLCK, F_UNLCK, F_EXLCK, F_SHLCK);
 static LEASES: Flags = flags!(Rest::Hex, general: F_RDLCK & 3, F_WRLCK & 3, F_UNLCK & 3);
 static SEALS: Flags = flags!("F_SEAL_", general: F_SEAL_SEAL, F_SEAL_SHRINK, F_SEAL_GROW, F_SEAL_WRITE, F_SEAL_FUTURE_WRITE, F_SEAL_EXEC);
+static SEALS_REMARK: Name = int("").label("seals ").text_only().name;
 static NOTIFY: Flags = flags!("DN_", general: DN_ACCESS, DN_MODIFY, DN_CREATE, DN_DELETE, DN_RENAME, DN_ATTRIB, DN_MULTISHOT);
 static OWNER: Type = structure!("f_owner_ex": choice("type", &choices!("F_OWNER_", general: F_OWNER_TID, F_OWNER_PID, F_OWNER_PGRP)), int("pid"));
 
@@ -73,6 +94,10 @@ macro_rules! lock {
 static LOCK: Type = lock!("flock", Long);
 static LOCK64: Type = lock!("flock64", I64);
 
+fn is_32_bit(call: &ArgumentReader, _: Scope) -> bool {
+    call.abi == Abi::I386
+}
+
 static FCNTL: &[Field] = &[
     fd("fd"),
     choice("cmd", &COMMANDS),
@@ -84,10 +109,16 @@ static FCNTL: &[Field] = &[
         [F_DUPFD, F_DUPFD_CLOEXEC] => [long("arg")] -> Returns::Descriptor,
         [F_SETLK, F_SETLKW] => [input("lock", &LOCK)],
         [F_GETLK] => [output("lock", &LOCK)],
-        [13, 14, F_OFD_SETLK, F_OFD_SETLKW] => [input("lock", &LOCK64)],
-        [12, F_OFD_GETLK] => [output("lock", &LOCK64)],
+        [F_OFD_SETLK, F_OFD_SETLKW] => [input("lock", &LOCK64)],
+        [F_OFD_GETLK] => [output("lock", &LOCK64)],
+        [COMMANDS.value("F_SETLK64"), COMMANDS.value("F_SETLKW64")] => [input("lock", &LOCK64).followed_if(is_32_bit)],
+        [COMMANDS.value("F_GETLK64")] => [output("lock", &LOCK64).followed_if(is_32_bit)],
+        [F_GET_RW_HINT, F_GET_FILE_RW_HINT] => [rare_out(&WRITE_HINT)],
+        [F_SET_RW_HINT, F_SET_FILE_RW_HINT] => [rare_in(&WRITE_HINT)],
+        [COMMANDS.value("F_GETDELEG")] => [rare_out(&DELEGATION)],
+        [COMMANDS.value("F_SETDELEG")] => [rare_in(&DELEGATION)],
         [F_SETOWN, F_SETPIPE_SZ] => [long("arg")],
-        [F_GETOWN, F_GETPIPE_SZ, F_CREATED_QUERY] => [],
+        [F_GETOWN, F_GETPIPE_SZ] => [],
         [F_DUPFD_QUERY] => [fd("newfd")],
         [F_SETSIG] => [signal("sig")],
         [F_GETSIG] => [] -> Returns::Signal,
@@ -97,7 +128,7 @@ static FCNTL: &[Field] = &[
         [F_GETLEASE] => [] -> Returns::Members(&LEASES),
         [F_NOTIFY] => [flags("flags", &NOTIFY)],
         [F_ADD_SEALS] => [flags("flags", &SEALS)],
-        [F_GET_SEALS] => [] -> Returns::Flags(&SEALS),
+        [F_GET_SEALS] => [] -> Returns::Labelled(&SEALS_REMARK, &SEALS),
         _ => [hex("argp", ULong)],
     ),
 ];
@@ -106,7 +137,7 @@ static FCNTL: &[Field] = &[
 pub static CALLS: &[SyscallRow] = &[
     call("open", FILE | DESC, &[path("path"), field("flags", OPEN), mode("mode").when(|call, _| creates(call.args[1]))]).opens(),
     call("openat", FILE | DESC, &[dirfd("dirfd"), path("path"), field("flags", OPEN), mode("mode").when(|call, _| creates(call.args[2]))]).opens(),
-    call("openat2", FILE | DESC, &[dirfd("dirfd"), path("path"), sized_in("open_how", &OPEN_HOW, Len::Arg(3)), size("size")]).opens(),
+    call("openat2", FILE | DESC, &[dirfd("dirfd"), path("path"), growing("open_how", Flow::In, &OPEN_HOW, Len::Arg(3), 24), size("size")]).opens(),
     call("creat", FILE | DESC, &[path("path"), mode("mode")]).opens(),
     call("close", DESC, &[fd("fd")]),
     call("close_range", 0, &[uint("first"), uint("last"), flags("flags", &CLOSE_RANGE)]),
@@ -119,7 +150,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("fcntl64", DESC, FCNTL),
     call("flock", DESC, &[fd("fd"), flags("operation", &FLOCK)]),
     call("memfd_create", DESC, &[label("name"), flags("flags", &MEMFD)]).opens(),
-    call("memfd_secret", DESC, &[flags("flags", &flags!("O_", general: O_CLOEXEC))]).opens(),
-    call("name_to_handle_at", FILE | DESC, &[dirfd("dirfd"), path("path"), output("handle", &FILE_HANDLE).flattened(), output("mount_id", &INT), flags("flags", &HANDLE)]),
+    call("memfd_secret", DESC, &[flags("flags", &flags!(Rest::Hex, general: O_CLOEXEC))]).opens(),
+    call("name_to_handle_at", FILE | DESC, &[dirfd("dirfd"), path("path"), pointer("handle", Flow::Returned, Pointee::One(&NEW_HANDLE)).flattened().or(&ARGP), output("mount_id", &INT), flags("flags", &HANDLE)]),
     call("open_by_handle_at", DESC, &[dirfd("dirfd"), input("handle", &FILE_HANDLE).flattened(), field("flags", OPEN)]).opens(),
 ];

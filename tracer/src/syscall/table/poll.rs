@@ -3,12 +3,12 @@
 use rtrace_ebpf::plan::op;
 
 use super::{
-    signals::{SIGSET, SIGSETSIZE},
+    signals::{SIGSET, SIGSETSIZE, sized_set},
     time::{TIMESPEC, TIMESPEC64, TIMEVAL},
     vocabulary::*,
 };
 
-static EVENTS: Flags = flags!("POLL", general: POLLIN, POLLPRI, POLLOUT, POLLERR, POLLHUP, POLLNVAL, POLLRDNORM, POLLRDBAND,
+pub static EVENTS: Flags = flags!("POLL", general: POLLIN, POLLPRI, POLLOUT, POLLERR, POLLHUP, POLLNVAL, POLLRDNORM, POLLRDBAND,
     POLLWRNORM, POLLWRBAND, POLLMSG, POLLREMOVE, POLLRDHUP);
 static POLLFD: Type = structure!("pollfd": fd("fd"),
     flags_in("events", U16, &EVENTS).when(|reader, entry| reader.member(entry, "fd") as i64 >= 0), padding(2));
@@ -113,6 +113,10 @@ static FD_SET: Custom = Custom {
     decode: |reader, field, scope| {
         let address = reader.number(scope, ULong);
         reader.follow(&field.name, Flow::In, address, |reader| {
+            if reader.args[0] as i32 <= 0 {
+                reader.push(&field.name, Value::Unfilled(address));
+                return Some(());
+            }
             let set = reader.whole(address, set_len(reader))?;
             reader.set(
                 &field.name,
@@ -175,8 +179,7 @@ macro_rules! selected {
     };
 }
 
-pub static MASK_AND_SIZE: Type =
-    structure!("": pointer("sigmask", Flow::Along, Pointee::One(&SIGSET)), SIGSETSIZE);
+pub static MASK_AND_SIZE: Type = structure!("": pointer("sigmask", Flow::Along, Pointee::One(&SIGSET)).followed_if(|reader, mask| reader.member(mask, "sigsetsize") == 8), SIGSETSIZE);
 const NFDS: Field = int("nfds");
 const SETS: [Field; 3] = [
     custom("readfds", &FD_SET),
@@ -201,7 +204,7 @@ const fn ppoll(time: &'static Type) -> [Field; 5] {
         array_in("pollfds", &POLLFD, Len::Int(1)),
         uint("nfds"),
         input("timeout", time),
-        input("sigmask", &SIGSET),
+        sized_set::<4>("sigmask"),
         SIGSETSIZE,
     ]
 }
@@ -231,8 +234,8 @@ pub static CALLS: &[SyscallRow] = &[
         _ => [input("event", &EPOLL_EVENT)],
     )]),
     call("epoll_wait", DESC, &[fd("fd"), EPOLL_READY, int("maxevents"), int("timeout_ms")]),
-    call("epoll_pwait", DESC, &[fd("fd"), EPOLL_READY, int("maxevents"), int("timeout_ms"), input("sigmask", &SIGSET), SIGSETSIZE]),
-    call("epoll_pwait2", DESC, &[fd("fd"), EPOLL_READY, int("maxevents"), input("timeout", &TIMESPEC64), input("sigmask", &SIGSET), SIGSETSIZE]),
+    call("epoll_pwait", DESC, &[fd("fd"), EPOLL_READY, int("maxevents"), int("timeout_ms"), sized_set::<5>("sigmask"), SIGSETSIZE]),
+    call("epoll_pwait2", DESC, &[fd("fd"), EPOLL_READY, int("maxevents"), input("timeout", &TIMESPEC64), sized_set::<5>("sigmask"), SIGSETSIZE]),
     call("eventfd", DESC, &[uint("initval")]).opens(),
     call("eventfd2", DESC, &[uint("initval"), flags("flags", &EVENTFD)]).opens(),
 ];

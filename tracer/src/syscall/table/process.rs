@@ -22,7 +22,11 @@ static CLONE3: Flags =
     clone_flags!(Rest::Family("CLONE_"); CLONE_NEWTIME, CLONE_CLEAR_SIGHAND, CLONE_INTO_CGROUP);
 static UNSHARE: Flags = flags!("CLONE_", general: CLONE_NEWTIME, CLONE_VM, CLONE_FS, CLONE_FILES, CLONE_SIGHAND, CLONE_THREAD,
     CLONE_NEWNS, CLONE_SYSVSEM, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET);
-static NAMESPACE_REQUEST: Type = structure!("": uint("size"), padding(4), hex("ns_id", U64), flags("ns_type", &UNSHARE), padding(4),
+static NAMESPACES: Flags = flags!("CLONE_NEW", general: CLONE_NEWTIME, CLONE_NEWNS, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER,
+    CLONE_NEWPID, CLONE_NEWNET);
+static NAMESPACE_TYPES: Flags = flags!("???_NS", general: TIME_NS = 0x80, MNT_NS = 0x2_0000, CGROUP_NS = 0x200_0000,
+    UTS_NS = 0x400_0000, IPC_NS = 0x800_0000, USER_NS = 0x1000_0000, PID_NS = 0x2000_0000, NET_NS = 0x4000_0000);
+static NAMESPACE_REQUEST: Type = structure!("": uint("size"), padding(4), hex("ns_id", U64), flags("ns_type", &NAMESPACE_TYPES), padding(4),
     hex("user_ns_id", U64));
 
 const CHILD_TID: u32 = CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
@@ -152,7 +156,7 @@ static PERSONAS: Flags = flags!("PER_", general: PER_LINUX & 0xff = 0, PER_LINUX
     STICKY_TIMEOUTS = 0x400_0000, ADDR_LIMIT_3GB = 0x800_0000);
 static COMPARED: Choices = choices!("KCMP_", general: KCMP_FILE = 0, KCMP_VM = 1, KCMP_FILES = 2, KCMP_FS = 3, KCMP_SIGHAND = 4,
     KCMP_IO = 5, KCMP_SYSVSEM = 6, KCMP_EPOLL_TFD = 7);
-static PIDFD: Flags = flags!("PIDFD_", general: PIDFD_NONBLOCK = O_NONBLOCK, PIDFD_THREAD = O_EXCL);
+static PIDFD: Flags = flags!("PIDFD_", general: PIDFD_NONBLOCK = O_NONBLOCK, PIDFD_THREAD = O_EXCL, PIDFD_AUTOKILL = O_TRUNC);
 
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
@@ -165,10 +169,10 @@ pub static CALLS: &[SyscallRow] = &[
         address("tls").label("tls=").at_each([4, 3, 3]).when(asks::<CLONE_SETTLS>),
         address("child_tid").label("child_tidptr=").at_each([3, 4, 4]).when(asks::<CHILD_TID>),
     ]).marked(SPAWNS),
-    call("clone3", PROCESS, &[sized_in("cl_args", &CLONE_ARGS, Len::Arg(1)), custom("", &CLONED), size("size")]).marked(SPAWNS),
+    call("clone3", PROCESS, &[growing("cl_args", Flow::In, &CLONE_ARGS, Len::Arg(1), 64), custom("", &CLONED), size("size")]).marked(SPAWNS),
     call("unshare", 0, &[flags_in("flags", ULong, &UNSHARE)]),
-    call("setns", DESC, &[fd("fd"), flags("nstype", &UNSHARE)]),
-    call("listns", 0, &[input("req", &NAMESPACE_REQUEST).flattened(), array_out("ids", &Type::Number(U64, Notation::Offset), Len::Result), size("count"), no_flags("flags")]),
+    call("setns", DESC, &[fd("fd"), flags("nstype", &NAMESPACES)]),
+    call("listns", 0, &[growing("req", Flow::In, &NAMESPACE_REQUEST, Len::Own(0), 32).flattened(), array_out("ids", &Type::Number(U64, Notation::Offset), Len::Result), size("count"), no_flags("flags")]),
     call("exit", PROCESS, &[int("status")]).marked(plan_flag::LEAVES),
     call("exit_group", PROCESS, &[int("status")]).marked(plan_flag::LEAVES),
     call("wait4", PROCESS, &[int("pid"), WSTATUS, flags("options", &WAIT), pointer("rusage", Flow::OutIfAny, Pointee::One(&RUSAGE))]),
@@ -187,6 +191,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("kcmp", 0, &[int("pid"), int("pid2"), choice("cmd", &COMPARED), switch!(Len::Int(2), u32::MAX;
         [0] => [int("idx1"), int("idx2")],
         [1, 2, 3, 4, 5, 6] => [],
+        [7] => [int("idx1"), rare_in(&uniform!("kcmp_epoll_slot", uint: efd tfd toff))],
         _ => [hex("arg3", ULong), hex("arg4", ULong)],
     )]),
     call("personality", 0, &[switch!(Len::Int(0), u32::MAX; [u32::MAX] => [no_flags("persona")], _ => [flags("persona", &PERSONAS)])]).returns(Returns::Members(&PERSONAS)),

@@ -5,8 +5,9 @@ use super::{
     vocabulary::*,
 };
 
-static POLICIES: Flags = flags!("SCHED_", general: SCHED_RESET_ON_FORK, SCHED_OTHER & 0xff = SCHED_NORMAL, SCHED_FIFO & 0xff,
-    SCHED_RR & 0xff, SCHED_BATCH & 0xff, SCHED_IDLE & 0xff, SCHED_DEADLINE & 0xff, SCHED_EXT & 0xff);
+const POLICY: u32 = !linux_raw_sys::general::SCHED_RESET_ON_FORK;
+static POLICIES: Flags = flags!("SCHED_", general: SCHED_RESET_ON_FORK, SCHED_OTHER & POLICY = SCHED_NORMAL, SCHED_FIFO & POLICY,
+    SCHED_RR & POLICY, SCHED_BATCH & POLICY, SCHED_IDLE & POLICY, SCHED_DEADLINE & POLICY, SCHED_EXT & POLICY);
 static POLICY_NAMES: Choices = Choices {
     constants: POLICIES.constants,
     unknown: Unknown::Decimal,
@@ -14,11 +15,28 @@ static POLICY_NAMES: Choices = Choices {
 static ATTR_FLAGS: Flags = flags!("SCHED_FLAG_", general: SCHED_FLAG_RESET_ON_FORK, SCHED_FLAG_RECLAIM, SCHED_FLAG_DL_OVERRUN,
     SCHED_FLAG_KEEP_POLICY, SCHED_FLAG_KEEP_PARAMS, SCHED_FLAG_UTIL_CLAMP_MIN, SCHED_FLAG_UTIL_CLAMP_MAX);
 
-macro_rules! attributes {
-    ($($more:expr),*) => {
-        structure!("": uint("size"), flags("sched_policy", &POLICIES), flags_in("sched_flags", U64, &ATTR_FLAGS), int("sched_nice"),
-            uint("sched_priority"), uint64("sched_runtime"), uint64("sched_deadline"), uint64("sched_period"), $($more),*)
-    };
+/// Whether a member counts, which it does not if the caller's flags have `KEEP`.
+fn is_set<const KEEP: u64>(reader: &ArgumentReader, attr: Scope) -> bool {
+    reader.moment == Moment::Exit || reader.member(attr, "sched_flags") & KEEP == 0
+}
+
+const fn parameter(field: Field) -> Field {
+    field.when(is_set::<0x10>)
+}
+
+static ATTRIBUTES: Type = structure!("": uint("size"), flags("sched_policy", &POLICIES).when(is_set::<8>), flags_in("sched_flags", U64, &ATTR_FLAGS),
+    parameter(int("sched_nice")), parameter(uint("sched_priority")), parameter(uint64("sched_runtime")), parameter(uint64("sched_deadline")),
+    parameter(uint64("sched_period")), uint("sched_util_min"), uint("sched_util_max"));
+static PARAMETERS: Type = structure!("": int("sched_priority"));
+
+/// `sched_param`, of which JSON has just the one member.
+const fn priority(flow: Flow, register: u16) -> [Field; 2] {
+    [
+        pointer("", flow, Pointee::One(&PARAMETERS)).text_only(),
+        pointer("priority", flow, Pointee::One(&INT))
+            .json_only()
+            .at(register, register),
+    ]
 }
 
 static PRIORITY_OF: Field = choice(
@@ -33,28 +51,34 @@ static IO_PRIORITY_OF: Field = choice(
 /// The most CPUs that a kernel can be built for, in bytes of a mask.
 const MASK_BYTES: usize = 8192 / 8;
 
-/// A set of CPUs: its length is the result if it is an output, and else the second argument.
-const fn cpus<const OUT: bool>() -> Custom {
-    const fn source(out: bool) -> (Flow, Len) {
+/// A set of CPUs in the third argument. Its length is the argument `LEN`, or the result if it is an output.
+const fn cpus<const OUT: bool, const LEN: u8>() -> Custom {
+    const fn source(out: bool, len: u8) -> (Flow, Len) {
         if out {
             (Flow::Out, Len::Result)
         } else {
-            (Flow::In, Len::Int(1))
+            (Flow::In, Len::Int(len))
         }
     }
     static YIELDS: [&Field; 1] = [&array_in("", &UINT, Len::Result)];
     Custom {
         width: Some(ULong),
         plan: |compiler, frame| {
-            compiler.during(source(OUT).0, |compiler| {
-                let len = compiler.len(source(OUT).1, frame);
+            compiler.during(source(OUT, LEN).0, |compiler| {
+                let len = compiler.len(source(OUT, LEN).1, frame);
                 compiler.copy(2, len, MASK_BYTES);
             });
         },
         decode: |reader, field, scope| {
-            reader.follow(&field.name, source(OUT).0, reader.args[2], |reader| {
-                let len = reader.len(source(OUT).1, scope).min(MASK_BYTES as u64);
-                let mask = reader.whole(reader.args[2], len as usize)?;
+            reader.follow(&field.name, source(OUT, LEN).0, reader.args[2], |reader| {
+                let len = reader.len(source(OUT, LEN).1, scope).min(MASK_BYTES as u64);
+                let mask = reader.whole(reader.args[2], len as usize);
+                // Older recordings lack the set of io_uring's workers.
+                if mask.is_none() && LEN == 3 {
+                    reader.value(&ARGP, &ADDRESS, scope);
+                    return Some(());
+                }
+                let mask = mask?;
                 reader.set(&field.name, mask, usize::MAX, |_, cpu| {
                     Value::Number(cpu.into(), Notation::Unsigned)
                 });
@@ -64,8 +88,9 @@ const fn cpus<const OUT: bool>() -> Custom {
         yields: &YIELDS,
     }
 }
-static CPUS_IN: Custom = cpus::<false>();
-static CPUS_OUT: Custom = cpus::<true>();
+static CPUS_IN: Custom = cpus::<false, 1>();
+static CPUS_OUT: Custom = cpus::<true, 1>();
+pub static CPUS_OF_WORKERS: Custom = cpus::<false, 3>();
 
 const PID: Field = int("pid");
 
@@ -75,16 +100,17 @@ pub static CALLS: &[SyscallRow] = &[
     call("sched_setaffinity", 0, &[PID, uint("cpusetsize"), custom("cpus", &CPUS_IN)]),
     call("sched_getaffinity", 0, &[PID, uint("cpusetsize"), custom("cpus", &CPUS_OUT)]),
     call("getcpu", 0, &[output("cpu", &UINT), output("node", &UINT), address("argp")]),
-    call("sched_setparam", 0, &[PID, input("priority", &INT)]),
-    call("sched_getparam", 0, &[PID, output("priority", &INT)]),
-    call("sched_setscheduler", 0, &[PID, flags("policy", &POLICIES), input("priority", &INT)]),
+    call("sched_setparam", 0, &[PID, priority(Flow::In, 1)[0], priority(Flow::In, 1)[1]]),
+    call("sched_getparam", 0, &[PID, priority(Flow::Out, 1)[0], priority(Flow::Out, 1)[1]]),
+    call("sched_setscheduler", 0, &[PID, flags("policy", &POLICIES), priority(Flow::In, 2)[0], priority(Flow::In, 2)[1]]),
     call("sched_getscheduler", 0, &[PID]).returns(Returns::Choice(&POLICY_NAMES)),
     call("sched_get_priority_max", 0, &[flags("policy", &POLICIES)]),
     call("sched_get_priority_min", 0, &[flags("policy", &POLICIES)]),
     call("sched_rr_get_interval", 0, &[PID, output("tp", &TIMESPEC)]),
     call("sched_rr_get_interval_time64", 0, &[PID, output("tp", &TIMESPEC64)]),
-    call("sched_setattr", 0, &[PID, input("attr", &attributes!()).flattened(), no_flags("flags")]),
-    call("sched_getattr", 0, &[PID, sized_out("attr", &attributes!(uint("sched_util_min"), uint("sched_util_max")), Len::Int(2)).flattened(), uint("size"), no_flags("flags")]),
+    call("sched_setattr", 0, &[PID, pointer("attr", Flow::In, Pointee::Growing(&ATTRIBUTES, Len::Own(0), 48, Surplus::Dots)).flattened(), no_flags("flags")]),
+    call("sched_getattr", 0, &[PID, sized_out("attr", &ATTRIBUTES, Len::Int(2)).flattened(), uint("size"),
+        flags("flags", &flags!("SCHED_GETATTR_FLAG_", general: SCHED_GETATTR_FLAG_DL_DYNAMIC = 1))]),
     call("nice", 0, &[int("inc")]),
     call("getpriority", 0, &[PRIORITY_OF, int("id")]),
     call("setpriority", 0, &[PRIORITY_OF, int("id"), int("priority")]),

@@ -69,9 +69,14 @@ static OLD_RESTORED: Custom = restored::<true>();
 const SIG: Field = signal("sig");
 pub const SIGSETSIZE: Field = size("sigsetsize");
 
+/// A set whose size is the argument `SIZE`. The kernel refuses any size but its own.
+pub const fn sized_set<const SIZE: usize>(key: &'static str) -> Field {
+    input(key, &SIGSET).followed_if(|call, _| call.args[SIZE] == 8)
+}
+
 const fn timed_wait(time: &'static Type) -> [Field; 4] {
     [
-        input("set", &SIGSET),
+        sized_set::<3>("set"),
         output("info", &SIGINFO),
         input("timeout", time),
         SIGSETSIZE,
@@ -83,13 +88,13 @@ pub static CALLS: &[SyscallRow] = &[
     call("rt_sigaction", SIGNAL, &[SIG, input("act", &SIGACTION), output("oldact", &SIGACTION), SIGSETSIZE]),
     call("sigaction", SIGNAL, &[SIG, input("act", &OLD_SIGACTION), output("oldact", &OLD_SIGACTION)]),
     call("signal", SIGNAL, &[SIG, choice_in("handler", ULong, &HANDLERS)]).returns(Returns::Number(Notation::Offset)),
-    call("rt_sigprocmask", SIGNAL, &[HOW, input("set", &SIGSET), output("oldset", &SIGSET), SIGSETSIZE]),
+    call("rt_sigprocmask", SIGNAL, &[HOW, sized_set::<3>("set"), output("oldset", &SIGSET), SIGSETSIZE]),
     call("sigprocmask", SIGNAL, &[HOW, input("set", &OLD_SIGSET), output("oldset", &OLD_SIGSET)]),
     call("sgetmask", SIGNAL, &[]).returns(Returns::Number(Notation::Offset)),
     call("ssetmask", SIGNAL, &[field("set", OLD_SIGSET)]).returns(Returns::Number(Notation::Offset)),
     call("rt_sigpending", SIGNAL, &[sized_out("set", &SIGSET, Len::Arg(1)), SIGSETSIZE]),
     call("sigpending", SIGNAL, &[output("set", &OLD_SIGSET)]),
-    call("rt_sigsuspend", SIGNAL, &[input("mask", &SIGSET), SIGSETSIZE]),
+    call("rt_sigsuspend", SIGNAL, &[sized_set::<1>("mask"), SIGSETSIZE]),
     call("sigsuspend", SIGNAL, &[field("mask", OLD_SIGSET).at(2, 2)]),
     call("pause", SIGNAL, &[]),
     call("rt_sigtimedwait", SIGNAL, &timed_wait(&TIMESPEC)).returns(Returns::Signal),
@@ -98,8 +103,8 @@ pub static CALLS: &[SyscallRow] = &[
     call("sigreturn", SIGNAL, &[custom("", &OLD_RESTORED)]).returns(Returns::Number(Notation::Unsigned)).marked(plan_flag::LEAVES),
     call("restart_syscall", 0, &[]),
     call("sigaltstack", SIGNAL, &[input("ss", &STACK), output("old_ss", &STACK)]),
-    call("signalfd", DESC | SIGNAL, &[fd("fd"), input("mask", &SIGSET), SIGSETSIZE]).opens(),
-    call("signalfd4", DESC | SIGNAL, &[fd("fd"), input("mask", &SIGSET), SIGSETSIZE, flags("flags", &SIGNALFD)]).opens(),
+    call("signalfd", DESC | SIGNAL, &[fd("fd"), sized_set::<2>("mask"), SIGSETSIZE]).opens(),
+    call("signalfd4", DESC | SIGNAL, &[fd("fd"), sized_set::<2>("mask"), SIGSETSIZE, flags("flags", &SIGNALFD)]).opens(),
     call("kill", SIGNAL | PROCESS, &[int("pid"), SIG]),
     call("tkill", SIGNAL | PROCESS, &[int("tid"), SIG]),
     call("tgkill", SIGNAL | PROCESS, &[int("tgid"), int("tid"), SIG]),

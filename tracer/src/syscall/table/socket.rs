@@ -1,12 +1,12 @@
 //! Making and connecting sockets, and sending through them.
 
-use linux_raw_sys::net::{AF_INET, AF_INET6, AF_NETLINK, AF_PACKET};
+use linux_raw_sys::net::{AF_BLUETOOTH, AF_CAN, AF_INET, AF_INET6, AF_NETLINK, AF_PACKET, AF_SMC};
 
 use super::{
     message::{MESSAGE_FLAGS, MESSAGE_IN, MESSAGE_OUT, MESSAGES_IN, MESSAGES_OUT},
     netlink::{self, PROTOCOLS as NETLINK_PROTOCOLS},
     open::PAIR,
-    sockaddr::{ETHERNET_TYPES, FAMILIES, SOCKADDR},
+    sockaddr::{ETHERNET_TYPES, FAMILIES, IP_PROTOCOLS, SOCKADDR},
     time::{TIMESPEC, TIMESPEC64},
     vocabulary::*,
 };
@@ -14,14 +14,17 @@ use crate::syscall::indirect::SOCKETCALL;
 
 static TYPES: Flags = flags!("SOCK_", net: SOCK_STREAM & 0xf, SOCK_DGRAM & 0xf, SOCK_RAW & 0xf, SOCK_RDM & 0xf, SOCK_SEQPACKET & 0xf,
     SOCK_DCCP & 0xf = 6, SOCK_PACKET & 0xf = 10, SOCK_CLOEXEC = libc::O_CLOEXEC, SOCK_NONBLOCK = libc::O_NONBLOCK);
-static IP_PROTOCOLS: Choices = choices!("IPPROTO_", net: IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6,
-    IPPROTO_IGMP, IPPROTO_IPIP, IPPROTO_EGP, IPPROTO_DCCP, IPPROTO_IPV6, IPPROTO_RSVP, IPPROTO_GRE, IPPROTO_ESP, IPPROTO_AH,
-    IPPROTO_PIM, IPPROTO_L2TP, IPPROTO_SCTP, IPPROTO_UDPLITE, IPPROTO_MPLS, IPPROTO_RAW, IPPROTO_SMC, IPPROTO_MPTCP);
+
 static PROTOCOL: Field = switch!(Len::Int(0), u32::MAX;
     [AF_INET, AF_INET6] => [choice("protocol", &IP_PROTOCOLS)],
+    [AF_CAN] => [choice("protocol", &choices!("CAN_", net: CAN_RAW = 1, CAN_BCM = 2, CAN_TP16 = 3, CAN_TP20 = 4, CAN_MCNET = 5,
+        CAN_ISOTP = 6, CAN_J1939 = 7))],
+    [AF_BLUETOOTH] => [choice("protocol", &choices!("BTPROTO_", net: BTPROTO_L2CAP = 0, BTPROTO_HCI = 1, BTPROTO_SCO = 2, BTPROTO_RFCOMM = 3,
+        BTPROTO_BNEP = 4, BTPROTO_CMTP = 5, BTPROTO_HIDP = 6, BTPROTO_AVDTP = 7))],
+    [AF_SMC] => [choice("protocol", &choices!("SMCPROTO_", net: SMCPROTO_SMC = 0, SMCPROTO_SMC6 = 1))],
     [AF_NETLINK] => [choice("protocol", &NETLINK_PROTOCOLS)],
     [AF_PACKET] => [number("protocol", Big16, Notation::NetworkChoice(&ETHERNET_TYPES))],
-    _ => [choice("protocol", &Choices { constants: &[], unknown: Unknown::Decimal })],
+    _ => [choice_in("protocol", U32, &Choices { constants: &[], unknown: Unknown::Decimal })],
 );
 
 /// The second argument's data, which is shown as messages on a netlink socket.
@@ -90,7 +93,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("connect", NETWORK, &[SOCKET, sized_in("sockaddr", &SOCKADDR, Len::Int(2)), int("addrlen")]),
     call("listen", NETWORK, &[SOCKET, int("backlog")]),
     call("accept", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1]]).opens(),
-    call("accept4", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1], flags("flags", &TYPES)]).opens(),
+    call("accept4", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1], flags("flags", &flags!("SOCK_", net: SOCK_CLOEXEC = libc::O_CLOEXEC, SOCK_NONBLOCK = libc::O_NONBLOCK))]).opens(),
     call("getsockname", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1]]),
     call("getpeername", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1]]),
     call("shutdown", NETWORK, &[SOCKET, choice("how", &choices!("SHUT_", net: SHUT_RD, SHUT_WR, SHUT_RDWR))]),

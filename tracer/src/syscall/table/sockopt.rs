@@ -1,115 +1,216 @@
-//! Socket options.
+//! The values of socket options.
 
-use linux_raw_sys::net::*;
+use linux_raw_sys::{
+    if_packet::{
+        PACKET_ADD_MEMBERSHIP, PACKET_DROP_MEMBERSHIP, PACKET_RX_RING, PACKET_STATISTICS,
+        PACKET_TX_RING,
+    },
+    net::*,
+    netlink::NETLINK_LIST_MEMBERSHIPS,
+};
+use rtrace_ebpf::plan::op;
 
-use super::{sockaddr::ipv4, time::TIMEVAL, vocabulary::*};
-
-pub static LEVELS: Choices = choices!("SOL_", net: SOL_SOCKET, SOL_TCP, SOL_IP, SOL_IPV6, SOL_UDP, SOL_ICMPV6, SOL_SCTP, SOL_UDPLITE,
-    SOL_RAW, SOL_PACKET, SOL_DCCP, SOL_NETLINK, SOL_TIPC, SOL_BLUETOOTH, SOL_RDS, SOL_ALG, SOL_KCM, SOL_TLS, SOL_XDP, SOL_MPTCP, SOL_SMC);
-static SOCKET: Choices = choices!("SO_", net: SO_DEBUG, SO_REUSEADDR, SO_TYPE, SO_ERROR, SO_DONTROUTE, SO_BROADCAST, SO_SNDBUF,
-    SO_RCVBUF, SO_SNDBUFFORCE, SO_RCVBUFFORCE, SO_KEEPALIVE, SO_OOBINLINE, SO_NO_CHECK, SO_PRIORITY, SO_LINGER, SO_BSDCOMPAT,
-    SO_REUSEPORT, SO_PASSCRED, SO_PEERCRED, SO_RCVLOWAT, SO_SNDLOWAT, SO_RCVTIMEO_OLD, SO_SNDTIMEO_OLD, SO_BINDTODEVICE,
-    SO_ATTACH_FILTER, SO_DETACH_FILTER, SO_PEERNAME, SO_ACCEPTCONN, SO_PEERSEC, SO_PASSSEC, SO_MARK, SO_PROTOCOL, SO_DOMAIN,
-    SO_RXQ_OVFL, SO_WIFI_STATUS, SO_PEEK_OFF, SO_NOFCS, SO_LOCK_FILTER, SO_SELECT_ERR_QUEUE, SO_BUSY_POLL, SO_MAX_PACING_RATE,
-    SO_BPF_EXTENSIONS, SO_INCOMING_CPU, SO_ATTACH_BPF, SO_ATTACH_REUSEPORT_CBPF, SO_ATTACH_REUSEPORT_EBPF, SO_CNX_ADVICE,
-    SO_MEMINFO, SO_INCOMING_NAPI_ID, SO_COOKIE, SO_PEERGROUPS, SO_ZEROCOPY, SO_TXTIME, SO_BINDTOIFINDEX, SO_TIMESTAMP_OLD,
-    SO_TIMESTAMPNS_OLD, SO_TIMESTAMPING_OLD, SO_TIMESTAMP_NEW, SO_TIMESTAMPNS_NEW, SO_TIMESTAMPING_NEW, SO_RCVTIMEO_NEW,
-    SO_SNDTIMEO_NEW, SO_DETACH_REUSEPORT_BPF, SO_PREFER_BUSY_POLL, SO_BUSY_POLL_BUDGET, SO_NETNS_COOKIE, SO_BUF_LOCK,
-    SO_RESERVE_MEM, SO_TXREHASH, SO_RCVMARK, SO_PASSPIDFD, SO_PEERPIDFD, SO_RCVPRIORITY, SO_PASSRIGHTS, SO_INQ);
-pub static IP: Choices = choices!("IP_", net: IP_TOS, IP_TTL, IP_HDRINCL, IP_OPTIONS, IP_ROUTER_ALERT, IP_RECVOPTS, IP_RETOPTS, IP_PKTINFO,
-    IP_PKTOPTIONS, IP_MTU_DISCOVER, IP_RECVERR, IP_RECVTTL, IP_RECVTOS, IP_MTU, IP_FREEBIND, IP_IPSEC_POLICY, IP_XFRM_POLICY,
-    IP_PASSSEC, IP_TRANSPARENT, IP_ORIGDSTADDR, IP_MINTTL, IP_NODEFRAG, IP_CHECKSUM, IP_BIND_ADDRESS_NO_PORT, IP_RECVFRAGSIZE,
-    IP_RECVERR_RFC4884, IP_MULTICAST_IF, IP_MULTICAST_TTL, IP_MULTICAST_LOOP, IP_ADD_MEMBERSHIP, IP_DROP_MEMBERSHIP,
-    IP_UNBLOCK_SOURCE, IP_BLOCK_SOURCE, IP_ADD_SOURCE_MEMBERSHIP, IP_DROP_SOURCE_MEMBERSHIP, IP_MSFILTER, MCAST_JOIN_GROUP,
-    MCAST_BLOCK_SOURCE, MCAST_UNBLOCK_SOURCE, MCAST_LEAVE_GROUP, MCAST_JOIN_SOURCE_GROUP, MCAST_LEAVE_SOURCE_GROUP,
-    MCAST_MSFILTER, IP_MULTICAST_ALL, IP_UNICAST_IF, IP_LOCAL_PORT_RANGE, IP_PROTOCOL, SO_ORIGINAL_DST);
-pub static IPV6: Choices = choices!("IPV6_", net: IPV6_V6ONLY, IPV6_ADDRFORM, IPV6_2292PKTINFO, IPV6_CHECKSUM, IPV6_2292HOPLIMIT,
-    IPV6_NEXTHOP, IPV6_FLOWINFO, IPV6_UNICAST_HOPS, IPV6_MULTICAST_IF, IPV6_MULTICAST_HOPS, IPV6_MULTICAST_LOOP,
-    IPV6_ADD_MEMBERSHIP, IPV6_DROP_MEMBERSHIP, IPV6_ROUTER_ALERT, IPV6_MTU_DISCOVER, IPV6_MTU, IPV6_RECVERR, IPV6_JOIN_ANYCAST,
-    IPV6_LEAVE_ANYCAST, IPV6_MULTICAST_ALL, IPV6_RECVERR_RFC4884, IPV6_FLOWLABEL_MGR, IPV6_FLOWINFO_SEND, IPV6_HDRINCL,
-    MCAST_JOIN_GROUP, MCAST_LEAVE_GROUP, IPV6_RECVPKTINFO, IPV6_PKTINFO, IPV6_RECVHOPLIMIT, IPV6_HOPLIMIT, IPV6_RECVHOPOPTS,
-    IPV6_HOPOPTS, IPV6_RTHDRDSTOPTS, IPV6_RECVRTHDR, IPV6_RTHDR, IPV6_RECVDSTOPTS, IPV6_DSTOPTS, IPV6_RECVPATHMTU, IPV6_PATHMTU,
-    IPV6_DONTFRAG, IPV6_RECVTCLASS, IPV6_TCLASS, IPV6_AUTOFLOWLABEL, IPV6_ADDR_PREFERENCES, IPV6_MINHOPCOUNT, IPV6_ORIGDSTADDR,
-    IPV6_TRANSPARENT, IPV6_UNICAST_IF, IPV6_RECVFRAGSIZE, IPV6_FREEBIND);
-static TCP: Choices = choices!("TCP_", net: TCP_NODELAY, TCP_MAXSEG, TCP_CORK, TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT, TCP_SYNCNT,
-    TCP_LINGER2, TCP_DEFER_ACCEPT, TCP_WINDOW_CLAMP, TCP_INFO, TCP_QUICKACK, TCP_CONGESTION, TCP_MD5SIG, TCP_THIN_LINEAR_TIMEOUTS,
-    TCP_THIN_DUPACK, TCP_USER_TIMEOUT, TCP_REPAIR, TCP_REPAIR_QUEUE, TCP_QUEUE_SEQ, TCP_REPAIR_OPTIONS, TCP_FASTOPEN, TCP_TIMESTAMP,
-    TCP_NOTSENT_LOWAT, TCP_CC_INFO, TCP_SAVE_SYN, TCP_SAVED_SYN, TCP_REPAIR_WINDOW, TCP_FASTOPEN_CONNECT, TCP_ULP, TCP_MD5SIG_EXT,
-    TCP_FASTOPEN_KEY, TCP_FASTOPEN_NO_COOKIE, TCP_ZEROCOPY_RECEIVE, TCP_INQ, TCP_TX_DELAY, TCP_IS_MPTCP, TCP_RTO_MAX_MS,
-    TCP_RTO_MIN_US, TCP_DELACK_MAX_US);
-pub static UDP: Choices = choices!("UDP_", net: UDP_CORK = 1, UDP_ENCAP = 100, UDP_NO_CHECK6_TX = 101, UDP_NO_CHECK6_RX = 102, UDP_SEGMENT = 103, UDP_GRO = 104);
-static NETLINK: Choices = choices!("NETLINK_", netlink: NETLINK_ADD_MEMBERSHIP, NETLINK_DROP_MEMBERSHIP, NETLINK_PKTINFO,
-    NETLINK_BROADCAST_ERROR, NETLINK_NO_ENOBUFS, NETLINK_LISTEN_ALL_NSID, NETLINK_LIST_MEMBERSHIPS, NETLINK_CAP_ACK,
-    NETLINK_EXT_ACK, NETLINK_GET_STRICT_CHK);
-static PACKET: Choices = choices!("PACKET_", if_packet: PACKET_ADD_MEMBERSHIP, PACKET_DROP_MEMBERSHIP, PACKET_RX_RING, PACKET_STATISTICS,
-    PACKET_COPY_THRESH, PACKET_AUXDATA, PACKET_ORIGDEV, PACKET_VERSION, PACKET_HDRLEN, PACKET_RESERVE, PACKET_TX_RING, PACKET_LOSS,
-    PACKET_VNET_HDR, PACKET_TIMESTAMP, PACKET_FANOUT, PACKET_QDISC_BYPASS, PACKET_IGNORE_OUTGOING);
-static TLS: Choices =
-    choices!("TLS_", net: TLS_TX = 1, TLS_RX = 2, TLS_TX_ZEROCOPY_RO = 3, TLS_RX_EXPECT_NO_PAD = 4);
-pub static UNNAMED: Choices = Choices {
-    constants: &[],
-    unknown: Unknown::Decimal,
+use super::{
+    instructions::SOCKET_FILTER,
+    option_names::{OPTION_LEVELS, TO_GET, TO_SET},
+    sockaddr::{IP_PROTOCOLS, SOCKADDR, ipv4},
+    time::TIMEVAL,
+    vocabulary::*,
 };
 
-static OPTION: Field = switch!(Len::Int(1), u32::MAX;
-    [SOL_SOCKET] => [choice("optname", &SOCKET)],
-    [SOL_TCP] => [choice("optname", &TCP)],
-    [SOL_IP] => [choice("optname", &IP)],
-    [SOL_IPV6] => [choice("optname", &IPV6)],
-    [SOL_UDP] => [choice("optname", &UDP)],
-    [SOL_NETLINK] => [choice("optname", &NETLINK)],
-    [SOL_PACKET] => [choice("optname", &PACKET)],
-    [SOL_TLS] => [choice("optname", &TLS)],
-    _ => [choice("optname", &UNNAMED)],
-);
-
 pub static UCRED: Type = structure!("": int("pid"), integer("uid", Id), integer("gid", Id));
-pub static FILTER: Type = structure!("sock_fprog": integer("len", U16), address("filter"));
 
 static INTEGER: Field = int("optval");
 static BYTES: Field = bytes_in("buf", Len::Result);
+static IN_JSON: [Field; 2] = [INTEGER.json_only(), BYTES.json_only()];
+static IN_TEXT: Field = ELEMENT.text_only();
 /// strace leaves a timeout as bytes, and so does our text.
 static TIMEOUT: Field = field("timeout", TIMEVAL).json_only();
-/// The values that are neither an integer nor mere bytes, by level and option.
-static TYPED: [(u32, &[u32], Field); 6] = [
+static LINGER: Field = field("linger", structure!("": int("l_onoff"), int("l_linger")));
+static FILTER: Field = field("prog", SOCKET_FILTER).flattened();
+static MEMBERSHIP: Field = field(
+    "mreq",
+    structure!("ip_mreq": ipv4("imr_multiaddr"), ipv4("imr_interface")),
+)
+.flattened();
+static MEMBERSHIP6: Field = field(
+    "mreq",
+    structure!("": field("ipv6mr_multiaddr", Type::Chars(16, Content::Ipv6)).label(""),
+    interface("ipv6mr_interface")),
+)
+.flattened();
+
+/// A value that JSON has as text, beside the integer or the bytes that it is.
+const fn also(ty: Type) -> Field {
+    field("attr", ty).flattened()
+}
+
+static GROUP: Field =
+    also(structure!("": interface("gr_interface"), field("gr_group", SOCKADDR).at(8, 4)));
+static PACKET_GROUP: Field = also(structure!("packet_mreq": interface("mr_ifindex"),
+    choice_in("mr_type", U16, &choices!("PACKET_MR_", if_packet: PACKET_MR_MULTICAST, PACKET_MR_PROMISC, PACKET_MR_ALLMULTI, PACKET_MR_UNICAST)),
+    uint16("mr_alen"), field("mr_address", Type::Shown(&Type::Chars(8, Content::Hardware), &LINK_ADDRESS))));
+static LINK_ADDRESS: Custom = Custom {
+    width: None,
+    plan: no_plan,
+    decode: |reader, field, scope| {
+        let span = scope.span().take(reader.member(scope, "mr_alen") as usize);
+        reader.push(
+            &field.name,
+            Value::Bytes {
+                span,
+                content: Content::Hardware,
+                cut: false,
+            },
+        );
+    },
+    yields: &[],
+};
+
+static ICMP_TYPES: Choices = choices!(Unknown::Decimal, general: ICMP_ECHOREPLY = 0, ICMP_DEST_UNREACH = 3, ICMP_SOURCE_QUENCH = 4,
+    ICMP_REDIRECT = 5, ICMP_ECHO = 8, ICMP_TIME_EXCEEDED = 11, ICMP_PARAMETERPROB = 12, ICMP_TIMESTAMP = 13, ICMP_TIMESTAMPREPLY = 14,
+    ICMP_INFO_REQUEST = 15, ICMP_INFO_REPLY = 16, ICMP_ADDRESS = 17, ICMP_ADDRESSREPLY = 18);
+static ICMP_SET: Custom = Custom {
+    width: Some(U32),
+    plan: no_plan,
+    decode: |reader, _, scope| {
+        static COMPLEMENT: Field = ELEMENT.label("~").text_only();
+        let set = reader.number(scope, U32) as u32;
+        let (name, set) = if set.count_ones() > 16 {
+            (&COMPLEMENT.name, !set)
+        } else {
+            (&IN_TEXT.name, set)
+        };
+        reader.group(name, Group::Set, |reader| {
+            for kind in (0..32).filter(|kind| set >> kind & 1 != 0) {
+                reader.push(
+                    &Name::NONE,
+                    Value::Number(kind, Notation::Choice(&ICMP_TYPES)),
+                );
+            }
+        });
+    },
+    yields: &[],
+};
+
+static NOTHING: Flags = Flags {
+    constants: &[],
+    rest: Rest::Silent,
+};
+static PORT_RANGE: [BitField; 3] = [
+    optional_part("", 0xffff, Notation::Unsigned, ""),
+    BitField {
+        before: "..",
+        mask: 0,
+        shift: 0,
+        notation: Notation::Flags(&NOTHING),
+        after: "",
+        shown_if_zero: true,
+    },
+    optional_part("", 0xffff_0000, Notation::Unsigned, ""),
+];
+
+static GIVEN: [(u32, &[u32], Field); 11] = [
+    (SOL_SOCKET, &[SO_LINGER], LINGER),
+    (
+        SOL_SOCKET,
+        &[SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF],
+        FILTER,
+    ),
+    (SOL_IP, &[IP_ADD_MEMBERSHIP, IP_DROP_MEMBERSHIP], MEMBERSHIP),
+    (
+        SOL_IPV6,
+        &[
+            IPV6_ADD_MEMBERSHIP,
+            IPV6_DROP_MEMBERSHIP,
+            IPV6_JOIN_ANYCAST,
+            IPV6_LEAVE_ANYCAST,
+        ],
+        MEMBERSHIP6,
+    ),
+    (SOL_IP, &[MCAST_JOIN_GROUP, MCAST_LEAVE_GROUP], GROUP),
+    (SOL_IPV6, &[MCAST_JOIN_GROUP, MCAST_LEAVE_GROUP], GROUP),
+    (
+        SOL_PACKET,
+        &[PACKET_ADD_MEMBERSHIP, PACKET_DROP_MEMBERSHIP],
+        PACKET_GROUP,
+    ),
+    (
+        SOL_PACKET,
+        &[PACKET_RX_RING, PACKET_TX_RING],
+        also(uniform!("tpacket_req", uint: tp_block_size tp_block_nr tp_frame_size tp_frame_nr)),
+    ),
+    (SOL_SOCKET, &[SO_TXREHASH], REHASH),
+    (SOL_IP, &[IP_LOCAL_PORT_RANGE], PORTS),
+    (SOL_RAW, &[1], ICMP),
+];
+static TAKEN: [(u32, &[u32], Field); 8] = [
     (
         SOL_SOCKET,
         &[SO_ERROR],
         number("error", I32, Notation::Errno),
     ),
-    (
-        SOL_SOCKET,
-        &[SO_LINGER],
-        field("linger", structure!("": int("l_onoff"), int("l_linger"))),
-    ),
+    (SOL_SOCKET, &[SO_LINGER], LINGER),
     (SOL_SOCKET, &[SO_PEERCRED], field("ucred", UCRED)),
     (
-        SOL_SOCKET,
-        &[SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF],
-        field("prog", FILTER).flattened(),
+        SOL_PACKET,
+        &[PACKET_STATISTICS],
+        also(uniform!("tpacket_stats_v3", uint: tp_packets tp_drops tp_freeze_q_cnt)),
     ),
     (
         SOL_IP,
-        &[IP_ADD_MEMBERSHIP, IP_DROP_MEMBERSHIP],
-        field(
-            "mreq",
-            structure!("ip_mreq": ipv4("imr_multiaddr"), ipv4("imr_interface")),
-        )
-        .flattened(),
+        &[IP_PROTOCOL],
+        choice("", &IP_PROTOCOLS).text_only(),
     ),
-    (
-        SOL_IPV6,
-        &[IPV6_ADD_MEMBERSHIP, IPV6_DROP_MEMBERSHIP],
-        field(
-            "mreq",
-            structure!("ipv6_mreq":
-        field("ipv6mr_multiaddr", Type::Chars(16, Content::Ipv6)), int("ipv6mr_ifindex")),
-        )
-        .flattened(),
-    ),
+    (SOL_SOCKET, &[SO_TXREHASH], REHASH),
+    (SOL_IP, &[IP_LOCAL_PORT_RANGE], PORTS),
+    (SOL_RAW, &[1], ICMP),
 ];
-/// The size of the largest of them.
+static REHASH: Field = choice(
+    "",
+    &choices!(Unknown::DecimalFamily("SOCK_TXREHASH_"), general: SOCK_TXREHASH_DISABLED = 0,
+    SOCK_TXREHASH_ENABLED = 1, SOCK_TXREHASH_DEFAULT = 255),
+)
+.text_only();
+static PORTS: Field =
+    number("", U32, Notation::Explained(&Notation::Packed(&PORT_RANGE))).text_only();
+static ICMP: Field = custom("", &ICMP_SET).text_only();
+
+/// The size of the largest of them but a group's.
 const TYPED_SIZE: usize = 20;
+
+/// The options of a socket itself that are no `int`, or not always one.
+const NO_INTEGERS: [u32; 29] = [
+    0,
+    SO_TYPE,
+    SO_ERROR,
+    SO_LINGER,
+    SO_PEERCRED,
+    SO_RCVTIMEO_OLD,
+    SO_SNDTIMEO_OLD,
+    SO_SECURITY_AUTHENTICATION,
+    SO_SECURITY_ENCRYPTION_TRANSPORT,
+    SO_SECURITY_ENCRYPTION_NETWORK,
+    SO_BINDTODEVICE,
+    SO_ATTACH_FILTER,
+    SO_PEERNAME,
+    SO_PEERSEC,
+    SO_PROTOCOL,
+    SO_DOMAIN,
+    SO_MAX_PACING_RATE,
+    SO_BPF_EXTENSIONS,
+    SO_ATTACH_BPF,
+    SO_ATTACH_REUSEPORT_CBPF,
+    SO_ATTACH_REUSEPORT_EBPF,
+    SO_MEMINFO,
+    SO_COOKIE,
+    SO_PEERGROUPS,
+    SO_TXTIME,
+    SO_BINDTOIFINDEX,
+    SO_RCVTIMEO_NEW,
+    SO_SNDTIMEO_NEW,
+    SO_NETNS_COOKIE,
+];
 
 const fn value<const OUT: bool>() -> Custom {
     const fn source(out: bool) -> (Flow, Len) {
@@ -119,15 +220,19 @@ const fn value<const OUT: bool>() -> Custom {
             (Flow::In, Len::Int(4))
         }
     }
-    static YIELDS: [&Field; 8] = [
+    static YIELDS: [&Field; 12] = [
         &INTEGER,
         &BYTES,
         &TIMEOUT,
-        &TYPED[0].2,
-        &TYPED[1].2,
-        &TYPED[2].2,
-        &TYPED[3].2,
-        &TYPED[4].2,
+        &LINGER,
+        &FILTER,
+        &MEMBERSHIP,
+        &GROUP,
+        &PACKET_GROUP,
+        &GIVEN[7].2,
+        &TAKEN[0].2,
+        &TAKEN[2].2,
+        &TAKEN[3].2,
     ];
     Custom {
         width: Some(ULong),
@@ -138,56 +243,98 @@ const fn value<const OUT: bool>() -> Custom {
             compiler.during(source(OUT).0, |compiler| {
                 let len = compiler.len(source(OUT).1, frame);
                 compiler.copy(3, len, compiler.detail.bytes().max(TYPED_SIZE));
+                if !OUT {
+                    plan_large(compiler, len);
+                }
             });
         },
         decode: |reader, _, scope| {
             let len = reader.len(source(OUT).1, scope);
             reader.follow(&INTEGER.name, source(OUT).0, reader.args[3], |reader| {
-                push_value(reader, len)
+                push_value(reader, OUT, len as usize)
             });
         },
         yields: &YIELDS,
     }
 }
+
 static SET: Custom = value::<false>();
 static GOT: Custom = value::<true>();
 
-fn push_value(reader: &mut ArgumentReader, len: u64) -> Option<()> {
+/// Captures the values that are longer than most, or that point to more.
+fn plan_large(compiler: &mut Compiler, len: Register) {
+    let (level, option) = (compiler.low_half(1), compiler.low_half(2));
+    for (on, options, field) in &GIVEN {
+        let size = field.ty.size(compiler.abi);
+        for &wanted in *options {
+            compiler.unless(op::JUMP_UNLESS_EQUAL, option, wanted.into(), |compiler| {
+                compiler.unless(op::JUMP_UNLESS_EQUAL, level, (*on).into(), |compiler| {
+                    compiler.unless(op::JUMP_IF_BELOW, len, size as u64, |compiler| {
+                        if size > TYPED_SIZE {
+                            compiler.copy_fixed(3, size);
+                        }
+                        compiler.value(&field.ty, PlanPosition::at(3));
+                    });
+                });
+            });
+        }
+    }
+}
+
+fn push_value(reader: &mut ArgumentReader, out: bool, len: usize) -> Option<()> {
     let (level, option, address) = (reader.args[1] as u32, reader.args[2] as u32, reader.args[3]);
-    let typed = TYPED
+    let span = reader.some(address, len)?;
+    let table: &[_] = if out { &TAKEN } else { &GIVEN };
+    let typed = table
         .iter()
         .find(|typed| typed.0 == level && typed.1.contains(&option))
         .map(|typed| &typed.2);
+    let is_integer = level == SOL_NETLINK
+        || level == SOL_SOCKET && option <= SO_INQ && !NO_INTEGERS.contains(&option);
+    let start = reader.mark();
+    match typed.map(|field| (field, field.ty.size(reader.abi))) {
+        _ if out && len == 0 => reader.push(&IN_TEXT.name, Value::Unfilled(address)),
+        Some((field, size)) if size <= span.len() || out && len >= 4 && size > 4 => {
+            reader.pointee(field, &field.ty, span.take(size));
+            if !matches!(field.name.key, "" | "attr") {
+                return Some(());
+            }
+        }
+        // An older recording lacks the end of it.
+        Some((_, size)) if size <= len => {}
+        None if out && (level, option) == (SOL_NETLINK, NETLINK_LIST_MEMBERSHIPS) => {
+            reader.elements(&IN_TEXT.name, &UINT, span, len as u64 / 4);
+        }
+        None if !is_integer => {}
+        None if len >= 4 => reader.pointee(&IN_TEXT, &INT, span),
+        _ if out => reader.shown_bytes(&IN_TEXT.name, span, Content::Binary),
+        _ => reader.push(&IN_TEXT.name, Value::Unfilled(address)),
+    }
+    let [integer, bytes] = if reader.mark() == start {
+        [&INTEGER, &BYTES]
+    } else {
+        IN_JSON.each_ref()
+    };
     let is_name = matches!(
         (level, option),
         (SOL_SOCKET, SO_BINDTODEVICE) | (SOL_TCP, TCP_CONGESTION | TCP_ULP)
     );
-    let fits = |field: &&Field| len >= field.ty.size(reader.abi) as u64;
-    let is_timeout = level == SOL_SOCKET
-        && matches!(option, SO_RCVTIMEO_OLD | SO_SNDTIMEO_OLD)
-        && fits(&&TIMEOUT);
-    match typed
-        .filter(fits)
-        .or((len == 4 && !is_name).then_some(&INTEGER))
-    {
-        Some(field) => reader.pointee(
-            field,
-            &field.ty,
-            reader.whole(address, field.ty.size(reader.abi))?,
-        ),
-        None => reader.buffer(&BYTES.name, address, len, Content::Data)?,
+    if len == 4 && !is_name {
+        reader.pointee(integer, &INT, span);
+    } else {
+        reader.buffer(&bytes.name, address, len as u64, Content::Data)?;
     }
-    if let Some(timeout) = reader
-        .whole(address, TIMEVAL.size(reader.abi))
-        .filter(|_| is_timeout)
+    if level == SOL_SOCKET
+        && matches!(option, SO_RCVTIMEO_OLD | SO_SNDTIMEO_OLD)
+        && span.len() >= TIMEVAL.size(reader.abi)
     {
-        reader.value_in(&TIMEOUT, timeout);
+        reader.value_in(&TIMEOUT, span);
     }
     Some(())
 }
 
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
-    call("setsockopt", NETWORK, &[fd("fd"), choice("level", &LEVELS), OPTION, custom("", &SET).at(3, 3), int("optlen")]),
-    call("getsockopt", NETWORK, &[fd("fd"), choice("level", &LEVELS), OPTION, custom("", &GOT).at(3, 3), updated("optlen", &INT)]),
+    call("setsockopt", NETWORK, &[fd("fd"), choice("level", &OPTION_LEVELS), TO_SET, custom("", &SET).at(3, 3), int("optlen")]),
+    call("getsockopt", NETWORK, &[fd("fd"), choice("level", &OPTION_LEVELS), TO_GET, custom("", &GOT).at(3, 3), updated("optlen", &INT)]),
 ];

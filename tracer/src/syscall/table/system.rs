@@ -13,16 +13,20 @@ static SYSINFO: Type = structure!("": long("uptime"), field("loads", Type::Inlin
     size("sharedram"), size("bufferram"), size("totalswap"), size("freeswap"), integer("procs", U16), size("totalhigh"),
     size("freehigh"), uint("mem_unit"));
 static RANDOM: Flags = flags!("GRND_", general: GRND_NONBLOCK, GRND_RANDOM, GRND_INSECURE);
-static LOG: Choices = choices!(Unknown::Decimal, general: SYSLOG_ACTION_CLOSE = 0, SYSLOG_ACTION_OPEN = 1, SYSLOG_ACTION_READ = 2,
+static LOG: Choices = choices!("SYSLOG_ACTION_", general: SYSLOG_ACTION_CLOSE = 0, SYSLOG_ACTION_OPEN = 1, SYSLOG_ACTION_READ = 2,
     SYSLOG_ACTION_READ_ALL = 3, SYSLOG_ACTION_READ_CLEAR = 4, SYSLOG_ACTION_CLEAR = 5, SYSLOG_ACTION_CONSOLE_OFF = 6,
     SYSLOG_ACTION_CONSOLE_ON = 7, SYSLOG_ACTION_CONSOLE_LEVEL = 8, SYSLOG_ACTION_SIZE_UNREAD = 9, SYSLOG_ACTION_SIZE_BUFFER = 10);
-static MAGICS: Choices = choices!("LINUX_REBOOT_MAGIC", general: LINUX_REBOOT_MAGIC1, LINUX_REBOOT_MAGIC2, LINUX_REBOOT_MAGIC2A,
-    LINUX_REBOOT_MAGIC2B, LINUX_REBOOT_MAGIC2C);
+static FIRST_MAGIC: Choices = choices!("LINUX_REBOOT_MAGIC1", general: LINUX_REBOOT_MAGIC1);
+static SECOND_MAGICS: Choices = choices!("LINUX_REBOOT_MAGIC2", general: LINUX_REBOOT_MAGIC2, LINUX_REBOOT_MAGIC2A, LINUX_REBOOT_MAGIC2B, LINUX_REBOOT_MAGIC2C);
 static REBOOT: Choices = choices!("LINUX_REBOOT_CMD_", general: LINUX_REBOOT_CMD_RESTART, LINUX_REBOOT_CMD_HALT, LINUX_REBOOT_CMD_CAD_ON,
     LINUX_REBOOT_CMD_CAD_OFF, LINUX_REBOOT_CMD_POWER_OFF, LINUX_REBOOT_CMD_RESTART2, LINUX_REBOOT_CMD_SW_SUSPEND, LINUX_REBOOT_CMD_KEXEC);
 static MODULE: Flags = flags!("MODULE_INIT_", general: MODULE_INIT_IGNORE_MODVERSIONS = 1, MODULE_INIT_IGNORE_VERMAGIC = 2, MODULE_INIT_COMPRESSED_FILE = 4);
-static KEXEC: Flags = flags!("KEXEC_", general: KEXEC_ON_CRASH = 1, KEXEC_PRESERVE_CONTEXT = 2);
-static KEXEC_FILE: Flags = flags!("KEXEC_FILE_", general: KEXEC_FILE_UNLOAD = 1, KEXEC_FILE_ON_CRASH = 2, KEXEC_FILE_NO_INITRAMFS = 4);
+static KEXEC: Flags = flags!("KEXEC_", general: KEXEC_ARCH_DEFAULT & 0xffff_0000_u32 = 0, KEXEC_ARCH_386 & 0xffff_0000_u32 = 3 << 16,
+    KEXEC_ARCH_X86_64 & 0xffff_0000_u32 = 62 << 16, KEXEC_ARCH_AARCH64 & 0xffff_0000_u32 = 183 << 16, KEXEC_ON_CRASH = 1,
+    KEXEC_PRESERVE_CONTEXT = 2, KEXEC_UPDATE_ELFCOREHDR = 4, KEXEC_CRASH_HOTPLUG_SUPPORT = 8);
+static SEGMENT: Type = structure!("": address("buf"), size("bufsz"), address("mem"), size("memsz"));
+static KEXEC_FILE: Flags = flags!("KEXEC_FILE_", general: KEXEC_FILE_UNLOAD = 1, KEXEC_FILE_ON_CRASH = 2, KEXEC_FILE_NO_INITRAMFS = 4, KEXEC_FILE_DEBUG = 8, KEXEC_FILE_NO_CMA = 0x10,
+    KEXEC_FILE_FORCE_DTB = 0x20);
 
 /// A call that no current kernel implements, with this many arguments.
 const fn gone(name: &'static str, count: usize) -> SyscallRow {
@@ -34,8 +38,8 @@ pub static CALLS: &[SyscallRow] = &[
     call("uname", 0, &[output("utsname", &utsname!("new_utsname", 65, chars("domainname", 65).verbose()))]),
     call("olduname", 0, &[output("utsname", &utsname!("old_utsname", 65))]),
     call("oldolduname", 0, &[output("utsname", &utsname!("oldold_utsname", 9))]),
-    call("sethostname", 0, &[bytes_in("name", Len::Int(1)), uint("size")]),
-    call("setdomainname", 0, &[bytes_in("name", Len::Int(1)), uint("size")]),
+    call("sethostname", 0, &[bytes_in("name", Len::Int(1)).followed_if(|call, _| call.args[1] as u32 <= 64), uint("size")]),
+    call("setdomainname", 0, &[bytes_in("name", Len::Int(1)).followed_if(|call, _| call.args[1] as u32 <= 64), uint("size")]),
     call("sysinfo", 0, &[output("sysinfo", &SYSINFO)]),
     call("getrandom", 0, &[pointer("buf", Flow::Out, Pointee::Bytes(Len::Result, Content::Binary)), size("size"), flags("flags", &RANDOM)]),
     call("syslog", 0, &[number("action", I32, Notation::Remarked(&LOG)), switch!(Len::Int(0), u32::MAX;
@@ -45,12 +49,12 @@ pub static CALLS: &[SyscallRow] = &[
     )]),
     call("acct", FILE, &[path("path")]),
     call("vhangup", 0, &[]),
-    call("reboot", 0, &[choice_in("magic", U32, &MAGICS), choice_in("magic2", U32, &MAGICS), choice_in("op", U32, &REBOOT), switch!(Len::Int(2), u32::MAX;
+    call("reboot", 0, &[choice_in("magic", U32, &FIRST_MAGIC), choice_in("magic2", U32, &SECOND_MAGICS), choice_in("op", U32, &REBOOT), switch!(Len::Int(2), u32::MAX;
         [libc::LINUX_REBOOT_CMD_RESTART2] => [string("buf")],
         _ => [],
     )]),
-    call("kexec_load", 0, &[address("addr"), size("n"), address("argp"), flags_in("flags", ULong, &KEXEC)]),
-    call("kexec_file_load", DESC, &[fd("fd"), fd("newfd"), size("size"), pointer("buf", Flow::In, Pointee::Bytes(Len::Arg(2), Content::Terminated)), flags_in("flags", ULong, &KEXEC_FILE)]),
+    call("kexec_load", 0, &[address("addr"), size("n"), rare(Flow::In, Pointee::Array(&SEGMENT, Len::Arg(1))).followed_if(|call, _| call.args[1] <= 16), flags_in("flags", ULong, &KEXEC)]),
+    call("kexec_file_load", DESC, &[fd("fd"), fd("newfd"), size("size"), bytes_in("buf", Len::Arg(2)), flags_in("flags", ULong, &KEXEC_FILE)]),
     call("init_module", 0, &[address("addr"), size("size"), string("buf")]),
     call("finit_module", DESC, &[fd("fd"), string("buf"), flags("flags", &MODULE)]),
     call("delete_module", 0, &[string("name"), flags("flags", &flags!("O_", general: O_NONBLOCK, O_TRUNC))]),
@@ -58,7 +62,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("ioperm", 0, &[hex("addr", ULong), number("n", ULong, Notation::Offset), int("arg")]),
     call("uselib", FILE, &[path("path")]),
     call("lookup_dcookie", 0, &[uint64("id"), bytes_out("buf", Len::Result), size("size")]),
-    call("sysfs", 0, &[int("arg"), hex("arg1", ULong), hex("arg2", ULong)]),
+    call("sysfs", 0, &[number("arg", ULong, Notation::Offset), hex("arg1", ULong), hex("arg2", ULong)]),
     call("_sysctl", 0, &[address("argp")]),
     call("vm86old", 0, &[address("argp")]),
     call("vm86", 0, &[size("func"), address("argp")]),

@@ -1,6 +1,6 @@
-//! The structures of terminals.
+//! The requests of terminals, and those of any file that share their family.
 
-use super::vocabulary::*;
+use super::{interfaces::IFREQ, requests::*, vocabulary::*};
 
 static INPUT: Flags = flags!(Rest::Silent, general: IGNBRK, BRKINT, IGNPAR, PARMRK, INPCK, ISTRIP, INLCR, IGNCR, ICRNL, IUCLC, IXON,
     IXANY, IXOFF, IMAXBEL, IUTF8);
@@ -15,11 +15,11 @@ static CONTROL: Flags = flags!(Rest::Silent, general: B0 & CBAUD, B50 & CBAUD, B
     CSTOPB, CREAD, PARENB, PARODD, HUPCL, CLOCAL, CMSPAR, CRTSCTS);
 static LOCAL: Flags = flags!(Rest::Silent, general: ISIG, ICANON, XCASE, ECHO, ECHOE, ECHOK, ECHONL, NOFLSH, IEXTEN, ECHOCTL, ECHOPRT,
     ECHOKE, FLUSHO, PENDIN, TOSTOP, EXTPROC);
-pub static DISCIPLINES: Choices = choices!("N_", general: N_TTY = 0, N_SLIP = 1, N_MOUSE = 2, N_PPP = 3, N_HDLC = 13, N_HCI = 15, N_NULL = 27);
-pub static MODEM: Flags = flags!("TIOCM_", general: TIOCM_LE, TIOCM_DTR, TIOCM_RTS, TIOCM_ST, TIOCM_SR, TIOCM_CTS, TIOCM_CAR, TIOCM_RNG,
+static DISCIPLINES: Choices = choices!("N_", general: N_TTY = 0, N_SLIP = 1, N_MOUSE = 2, N_PPP = 3, N_HDLC = 13, N_HCI = 15, N_NULL = 27);
+static MODEM: Flags = flags!("TIOCM_", general: TIOCM_LE, TIOCM_DTR, TIOCM_RTS, TIOCM_ST, TIOCM_SR, TIOCM_CTS, TIOCM_CAR, TIOCM_RNG,
     TIOCM_DSR, TIOCM_OUT1, TIOCM_OUT2, TIOCM_LOOP);
-pub static QUEUES: Choices = choices!("TC", general: TCIFLUSH, TCOFLUSH, TCIOFLUSH);
-pub static FLOW: Choices = choices!("TC", general: TCOOFF, TCOON, TCIOFF, TCION);
+static QUEUES: Choices = choices!("TC", general: TCIFLUSH, TCOFLUSH, TCIOFLUSH);
+static FLOW: Choices = choices!("TC", general: TCOOFF, TCOON, TCIOFF, TCION);
 
 macro_rules! characters {
     ($($index:tt)*) => { [$(number("", U8, Notation::Offset).label(concat!("[", stringify!($index), "]="))),*] };
@@ -33,7 +33,7 @@ static NAMED_CHARACTERS: Custom = Custom {
     plan: no_plan,
     decode: |reader, field, scope| {
         reader.group(&field.name, Group::List, |reader| {
-            reader.members(&CHARACTERS, scope.span())
+            reader.members(&CHARACTERS, scope.span().take(field.ty.size(reader.abi)))
         })
     },
     yields: &[],
@@ -45,7 +45,37 @@ macro_rules! termios {
             choice_in("c_line", U8, &DISCIPLINES).verbose(), field("c_cc", Type::Shown(&C_CC, &NAMED_CHARACTERS)).verbose(), $($more),*)
     };
 }
-pub static TERMIOS: Type = termios!("termios":);
-pub static TERMIOS2: Type =
+static TERMIOS: Type = termios!("termios":);
+static TERMIOS2: Type =
     termios!("termios2": uint("c_ispeed").verbose(), uint("c_ospeed").verbose());
-pub static WINDOW: Type = structure!("winsize": integer("ws_row", U16), integer("ws_col", U16), integer("ws_xpixel", U16), integer("ws_ypixel", U16));
+static WINDOW: Type = structure!("winsize": integer("ws_row", U16), integer("ws_col", U16), integer("ws_xpixel", U16), integer("ws_ypixel", U16));
+static TERMIO: Type = structure!("termio": flags_in("c_iflag", U16, &INPUT), flags_in("c_oflag", U16, &OUTPUT),
+    flags_in("c_cflag", U16, &CONTROL), flags_in("c_lflag", U16, &LOCAL), choice_in("c_line", U8, &DISCIPLINES).verbose(),
+    field("c_cc", Type::Shown(&Type::Inline(&Type::Number(U8, Notation::Offset), 8), &NAMED_CHARACTERS)).verbose());
+static MODEM_LINES: Type = Type::Number(U32, Notation::Flags(&MODEM));
+
+pub static TERMINAL: Field = requests!(
+    [TCGETS] => [output("termios", &TERMIOS)],
+    [TCGETS2] => [output("termios", &TERMIOS2)],
+    [TIOCGWINSZ] => [output("winsize", &WINDOW)],
+    [FIONREAD, TIOCGPGRP, TIOCGSID, TIOCOUTQ, TIOCGPTN, TIOCGPTLCK, TIOCGPKT, TIOCGETD, TIOCGEXCL, TIOCGSOFTCAR] => [output("arg", &INT)],
+    [FIONBIO, FIOASYNC, TIOCSPGRP, TIOCSPTLCK, TIOCPKT, TIOCSETD, TIOCSSOFTCAR] => [input("arg", &INT)],
+    [FIOCLEX, FIONCLEX, TIOCEXCL, TIOCNXCL, TIOCNOTTY, TIOCCONS, TIOCSBRK, TIOCCBRK, TIOCVHANGUP] => [],
+    [TIOCSSERIAL] => [hex("argp", ULong).json_only()],
+    [TIOCGPTPEER] => [hex("argp", ULong)] -> Returns::Descriptor,
+    [TCSETS, TCSETSW, TCSETSF] => [input("termios", &TERMIOS)],
+    [TCSETS2, TCSETSW2, TCSETSF2] => [input("termios", &TERMIOS2)],
+    [TIOCGLCKTRMIOS] => [output("termios", &TERMIOS).or(&ARGP)],
+    [TIOCSLCKTRMIOS] => [input("termios", &TERMIOS).or(&ARGP)],
+    [TCGETA] => [output("termios", &TERMIO).or(&ARGP)],
+    [TCSETA, TCSETAW, TCSETAF] => [input("termios", &TERMIO).or(&ARGP)],
+    [TIOCSWINSZ] => [input("winsize", &WINDOW)],
+    [TCSBRK, TCSBRKP, TIOCSCTTY] => [int("arg")],
+    [TCFLSH] => [choice("which", &QUEUES)],
+    [TCXONC] => [choice("which", &FLOW)],
+    [TIOCSTI] => [bytes_in("buf", Len::Fixed(1))],
+    [TIOCGDEV] => [number_out(&UINT)],
+    [TIOCMGET] => [output("flags", &MODEM_LINES)],
+    [TIOCMSET, TIOCMBIS, TIOCMBIC] => [input("flags", &MODEM_LINES)],
+    [TUNSETIFF] => [input("ifreq", &IFREQ).flattened().followed_if(|call, _| !call.detail.strace_lines)],
+);

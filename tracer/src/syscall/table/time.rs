@@ -45,10 +45,14 @@ pub fn push_date(
     fraction: &str,
     digits: u8,
 ) {
-    let fraction = reader
-        .member(scope, fraction)
-        .try_into()
-        .unwrap_or(u32::MAX);
+    // The remarks themselves have no key.
+    let fraction = (if fraction.is_empty() {
+        0
+    } else {
+        reader.member(scope, fraction)
+    })
+    .try_into()
+    .unwrap_or(u32::MAX);
     reader.push(
         &Name::NONE,
         Value::Date {

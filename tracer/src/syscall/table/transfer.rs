@@ -8,6 +8,10 @@ pub static WHENCE: Choices =
     choices!("SEEK_", general: SEEK_SET, SEEK_CUR, SEEK_END, SEEK_DATA, SEEK_HOLE);
 pub static RWF: Flags = flags!("RWF_", general: RWF_HIPRI, RWF_DSYNC, RWF_SYNC, RWF_NOWAIT, RWF_APPEND,
     RWF_NOAPPEND = 0x20, RWF_ATOMIC = 0x40, RWF_DONTCACHE = 0x80, RWF_NOSIGNAL = 0x100);
+static DECIMAL: Flags = Flags {
+    constants: &[],
+    rest: Rest::Decimal,
+};
 static SPLICE: Flags =
     flags!("SPLICE_F_", general: SPLICE_F_MOVE, SPLICE_F_NONBLOCK, SPLICE_F_MORE, SPLICE_F_GIFT);
 static ADVICE: Choices = choices!("POSIX_FADV_", general: POSIX_FADV_NORMAL, POSIX_FADV_RANDOM,
@@ -68,9 +72,10 @@ pub fn vector(
 ) -> Option<()> {
     let word = reader.abi.word();
     let span = reader
-        .some(
+        .array(
             address,
-            count.min(limits::ELEMENTS as u64) as usize * 2 * word,
+            count.min(limits::ELEMENTS as u64) as usize,
+            2 * word,
         )
         .or_else(|| (reader.detail.elements() == 0).then(Span::default))?;
     let entry = |reader: &ArgumentReader, index: usize| {
@@ -105,6 +110,12 @@ pub fn vector(
             });
         },
     );
+    reader.note_fault(
+        address,
+        span,
+        2 * word,
+        count.min(reader.detail.elements() as u64) as usize,
+    );
     Some(())
 }
 
@@ -138,12 +149,46 @@ const fn vector_argument<const OUT: bool>() -> Custom {
                     |compiler, base, len| compiler.copy_data(base, len),
                 )
             });
+            if OUT && compiler.moment == Moment::Exit {
+                compiler.unless(
+                    op::JUMP_IF_BELOW,
+                    register::RESULT,
+                    -4095_i64 as u64,
+                    |compiler| {
+                        compiler.pointer(
+                            Flow::Along,
+                            Pointee::Array(&RANGE, Len::Arg(vector + 1)),
+                            frame,
+                        );
+                    },
+                );
+            }
         },
         decode: |reader, field, scope| {
             let (address, count) = (
                 reader.number(scope, ULong),
                 reader.number(scope.next(), ULong),
             );
+            // A read that failed still shows where it would have put the data.
+            if let (true, Some(_), None, Some(_)) = (
+                OUT,
+                reader.result,
+                reader.success(),
+                reader.at(Moment::Exit, address, 1),
+            ) {
+                return reader.follow(&field.name, Flow::Returned, address, |reader| {
+                    vector(
+                        reader,
+                        &field.name,
+                        (address, count),
+                        0,
+                        |reader, field, base, _| {
+                            reader.push(&field.name, Value::Unfilled(base));
+                            Some(())
+                        },
+                    )
+                });
+            }
             let filled = if OUT {
                 reader.success().unwrap_or(0)
             } else {
@@ -190,9 +235,9 @@ pub static CALLS: &[SyscallRow] = &[
     call("splice", DESC, &[fd("fd_in"), input("off_in", &INT64), fd("fd_out"), input("off_out", &INT64), size("len"), flags("flags", &SPLICE)]),
     call("tee", DESC, &[fd("fd_in"), fd("fd_out"), size("len"), flags("flags", &SPLICE)]),
     call("vmsplice", DESC, &[fd("fd"), custom("iov", &VECTOR_IN), size("iovcnt"), flags("flags", &SPLICE)]).writes(),
-    call("copy_file_range", DESC, &[fd("fd_in"), input("off_in", &INT64), fd("fd_out"), input("off_out", &INT64), size("len"), no_flags("flags")]),
-    call("process_vm_readv", 0, &[int("pid"), custom("iov", &VECTOR_OUT), size("iovcnt"), array_in("remote_iov", &RANGE, Len::Arg(4)), size("riovcnt"), no_flags("flags")]),
-    call("process_vm_writev", 0, &[int("pid"), custom("iov", &VECTOR_IN), size("iovcnt"), array_in("remote_iov", &RANGE, Len::Arg(4)), size("riovcnt"), no_flags("flags")]),
+    call("copy_file_range", DESC, &[fd("fd_in"), input("off_in", &INT64), fd("fd_out"), input("off_out", &INT64), size("len"), flags("flags", &DECIMAL)]),
+    call("process_vm_readv", 0, &[int("pid"), custom("iov", &VECTOR_OUT), size("iovcnt"), array_in("remote_iov", &RANGE, Len::Arg(4)), size("riovcnt"), flags_in("flags", ULong, &DECIMAL)]),
+    call("process_vm_writev", 0, &[int("pid"), custom("iov", &VECTOR_IN), size("iovcnt"), array_in("remote_iov", &RANGE, Len::Arg(4)), size("riovcnt"), flags_in("flags", ULong, &DECIMAL)]),
     call("fsync", DESC, &[fd("fd")]),
     call("fdatasync", DESC, &[fd("fd")]),
     call("syncfs", DESC, &[fd("fd")]),

@@ -2,7 +2,8 @@
 
 pub use crate::{
     model::{
-        Abi, Choices, Constant, Content, Flags, Group, Name, Notation, Rest, Span, Unknown, Value,
+        Abi, BitField, Choices, Constant, Content, Flags, Group, Name, Notation, Rest, Span,
+        Unknown, Value,
     },
     syscall::{
         class::*,
@@ -14,12 +15,14 @@ pub use crate::{
         plan::{Compiler, Register},
         row::{SyscallRow, call},
         types::{
-            Case, Custom, Field, Flow, Len, PlanPosition, Pointee, Returns, Scope, Struct, Switch,
-            Type,
+            Case, Custom, Field, Flow, Len, PlanPosition, Pointee, Returns, Scope, Struct, Surplus,
+            Switch, Type,
         },
         width::Width::{self, *},
     },
 };
+
+pub use super::members::*;
 
 /// Lists constants of a module of `linux_raw_sys`, or of `libc`, by name.
 /// `NAME = 1` gives the value of one that
@@ -63,7 +66,11 @@ macro_rules! structure {
 }
 
 /// Declares the fields that follow from a selector: `[values] => [fields]`, then `_ => [fields]`.
+/// With `in SET` the values are the names of choices of that set.
 macro_rules! switch {
+    (in $set:ident, $on:expr, $mask:expr; $([$($name:ident),* $(,)?] => $fields:tt $(-> $returns:expr)?,)* _ => $otherwise:tt $(,)?) => {
+        switch!($on, $mask; $([$($set.value(stringify!($name))),*] => $fields $(-> $returns)?,)* _ => $otherwise)
+    };
     ($on:expr, $mask:expr; $([$($value:expr),* $(,)?] => $fields:tt $(-> $returns:expr)?,)* _ => $otherwise:tt $(,)?) => {{
         static SWITCH: Switch = Switch {
             on: $on,
@@ -77,6 +84,39 @@ macro_rules! switch {
         };
         field("", Type::Switch(&SWITCH))
     }};
+}
+
+/// Declares a structure whose members are all alike: `uint: major minor`.
+macro_rules! uniform {
+    ($tag:literal, $kind:path: $($key:ident)*) => { structure!($tag: $($kind(stringify!($key))),*) };
+}
+
+/// Declares a pointer to an array that only `-v` shows, and whose count is the member `$count`.
+macro_rules! verbose_array {
+    ($element:ident, $count:literal) => {
+        Custom {
+            width: Some(ULong),
+            plan: |compiler, frame| {
+                if compiler.detail.verbose {
+                    compiler.pointer(
+                        Flow::Along,
+                        Pointee::Array(&$element, Len::Member($count)),
+                        frame,
+                    );
+                }
+            },
+            decode: |reader, field, scope| match reader.detail.verbose {
+                true => reader.pointer(
+                    field,
+                    Flow::Along,
+                    Pointee::Array(&$element, Len::Member($count)),
+                    scope,
+                ),
+                false => reader.value(field, &ADDRESS, scope),
+            },
+            yields: &[],
+        }
+    };
 }
 
 pub const UINT: Type = Type::Number(U32, Notation::Unsigned);
@@ -172,12 +212,13 @@ pub const fn flags_in(key: &'static str, width: Width, set: &'static Flags) -> F
 
 /// Flags of which none has a name yet.
 pub const fn no_flags(key: &'static str) -> Field {
-    static NONE: Flags = Flags {
-        constants: &[],
-        rest: Rest::Hex,
-    };
-    flags(key, &NONE)
+    flags(key, &NO_FLAGS)
 }
+
+pub static NO_FLAGS: Flags = Flags {
+    constants: &[],
+    rest: Rest::Hex,
+};
 
 pub const fn choice(key: &'static str, set: &'static Choices) -> Field {
     choice_in(key, I32, set)

@@ -9,6 +9,7 @@ use crate::{
     model::{Abi, Constant, Notation},
     syscall::{
         lookup, numbers,
+        table::BODIES,
         types::{Field, Pointee, Returns, Struct, Type},
     },
 };
@@ -24,7 +25,10 @@ const KERNEL_HEADERS: &str = "asm/stat.h asm/statfs.h asm/signal.h asm/siginfo.h
     linux/reboot.h linux/resource.h linux/rseq.h linux/rtnetlink.h linux/sched.h linux/seccomp.h linux/securebits.h linux/sem.h
     linux/shm.h linux/signalfd.h linux/sock_diag.h linux/sockios.h linux/stat.h linux/tcp.h linux/time.h linux/timerfd.h
     linux/times.h linux/timex.h linux/tls.h linux/tty.h linux/udp.h linux/uio.h linux/userfaultfd.h linux/utime.h
-    linux/utsname.h linux/vm_sockets.h linux/wait.h linux/xattr.h";
+    linux/utsname.h linux/vm_sockets.h linux/wait.h linux/xattr.h linux/blkpg.h linux/blktrace_api.h
+    linux/blkzoned.h linux/fib_rules.h linux/fscrypt.h linux/fsverity.h linux/gen_stats.h linux/if_addr.h linux/if_bridge.h linux/if_link.h
+    linux/ip.h linux/kd.h linux/lwtunnel.h linux/neighbour.h linux/net_namespace.h linux/netconf.h linux/pkt_sched.h linux/rtc.h
+    linux/serial.h linux/snmp.h linux/vt.h";
 
 /// All that the kernel's headers want from the C library's.
 const LIBC: &str = "#pragma once\n#include <linux/types.h>\ntypedef __SIZE_TYPE__ size_t;\ntypedef unsigned short sa_family_t;\n\
@@ -51,13 +55,17 @@ impl Facts {
             facts.fields(row.args);
             facts.returns(row.returns);
         }
+        for (_, fixed, attributes) in &BODIES {
+            facts.fields(&[*fixed, *attributes]);
+        }
+
         facts
     }
 
     fn constants(&mut self, constants: &[Constant]) {
         for Constant { name, value, .. } in constants {
             // A request's number holds the size of its argument, which may be another on i386.
-            let sized = self.abi == Abi::I386 && value >> 16 & 0x3fff == 8 && value >> 30 != 0;
+            let sized = self.abi == Abi::I386 && value >> 16 & 0x3fff >= 8 && value >> 30 != 0;
             if !OTHERWISE.iter().any(|prefix| name.starts_with(prefix)) && !sized {
                 self.constants
                     .insert(format!("(unsigned)({name}) == {}u", *value as u32));
@@ -67,7 +75,9 @@ impl Facts {
 
     fn returns(&mut self, returns: Returns) {
         match returns {
-            Returns::Flags(flags) | Returns::Members(flags) => self.constants(flags.constants),
+            Returns::Flags(flags) | Returns::Members(flags) | Returns::Labelled(_, flags) => {
+                self.constants(flags.constants)
+            }
             Returns::Choice(choices) => self.constants(choices.constants),
             Returns::Remarked(custom) => custom.yields.iter().for_each(|field| self.ty(&field.ty)),
             _ => {}
@@ -86,10 +96,18 @@ impl Facts {
                 _,
                 Choice(set) | Special(set) | NetworkChoice(set) | Ioctl(set) | Remarked(set),
             ) => self.constants(set.constants),
+            Type::Number(width, Explained(&notation)) => self.ty(&Type::Number(width, notation)),
+            Type::Number(width, Packed(parts)) => parts
+                .iter()
+                .for_each(|part| self.ty(&Type::Number(width, part.notation))),
             Type::Inline(ty, _) | Type::Shown(ty, _) => self.ty(ty),
-            Type::Pointer(_, Pointee::One(ty) | Pointee::Sized(ty, _) | Pointee::Array(ty, _)) => {
-                self.ty(ty)
-            }
+            Type::Pointer(
+                _,
+                Pointee::One(ty)
+                | Pointee::Sized(ty, _)
+                | Pointee::Growing(ty, ..)
+                | Pointee::Array(ty, _),
+            ) => self.ty(ty),
             Type::Struct(structure) => self.structure(structure),
             Type::Custom(custom) => custom.yields.iter().for_each(|field| self.ty(&field.ty)),
             Type::Switch(switch) => {

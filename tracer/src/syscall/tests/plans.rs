@@ -65,7 +65,6 @@ fn the_fullest_plans_fit_their_room() {
         dump_reads: set.clone(),
         dump_writes: set.clone(),
         only_descriptors: Some(set),
-        describe_cwd: true,
         ..Detail::default()
     });
     let spare = plans

@@ -73,7 +73,7 @@ impl ViewFlags {
         self.detail.settle(&mut view)?;
         self.output.settle(&mut view)?;
         self.unattended.settle(&mut view)?;
-        view.detail.cut_link_targets = view.format == FormatName::Strace;
+        view.detail.strace_lines = view.format == FormatName::Strace;
         if !view.filter.paths.is_empty() {
             view.detail.descriptors = view.detail.descriptors.max(Descriptors::Paths);
             view.detail.describe_cwd = true;

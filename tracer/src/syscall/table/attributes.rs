@@ -1,0 +1,235 @@
+//! The attributes of netlink messages: runs of a length, a type and a payload, which may nest.
+
+use super::vocabulary::*;
+
+/// Declares a run of attributes: the names of their types, and what the payload of each holds.
+/// Any other payload is shown as bytes, as is one that is too short.
+macro_rules! attributes {
+    ($names:ident: $([$($name:ident),* $(,)?] => $ty:expr),* $(,)?) => {{
+        static LAYOUT: Type = structure!("": choice_in("nla_type", U16, &$names),
+            switch!(in $names, Len::Fixed(0), u32::MAX; $([$($name),*] => [field("", $ty)],)* _ => []));
+        Type::Shown(&LAYOUT, &super::attributes::RUN)
+    }};
+}
+
+pub(super) use attributes;
+
+/// A payload with code of its own. If that pushes nothing, the payload is shown as bytes.
+///
+/// The parent in its scope is the message's body, or else the attribute that it is nested in.
+pub const fn payload(decode: fn(&mut ArgumentReader, &'static Field, Scope)) -> Custom {
+    Custom {
+        width: None,
+        plan: no_plan,
+        decode,
+        yields: &[],
+    }
+}
+
+pub static RUN: Custom =
+    payload(|reader, field, scope| push_run(reader, &field.ty, scope.span(), scope.span()));
+
+pub const U8_VALUE: Type = Type::Number(U8, Notation::Unsigned);
+pub const U16_VALUE: Type = Type::Number(U16, Notation::Unsigned);
+pub const INTERFACE: Type = interface("").ty;
+
+pub const TEXT: Type = Type::Custom(&payload(|reader, _, scope| {
+    let whole = scope.span();
+    let ends = reader.bytes(whole).ends_with(&[0]);
+    let text = whole.take(whole.len() - usize::from(ends));
+    let span = text.take(reader.detail.bytes());
+    reader.push(
+        &Name::NONE,
+        Value::Bytes {
+            span,
+            content: Content::Data,
+            cut: !ends || span != text,
+        },
+    );
+}));
+
+pub const HARDWARE_ADDRESS: Type = Type::Custom(&payload(|reader, _, scope| {
+    if scope.span().len() <= 32 {
+        reader.push(
+            &Name::NONE,
+            Value::Bytes {
+                span: scope.span(),
+                content: Content::Hardware,
+                cut: false,
+            },
+        );
+    }
+}));
+
+/// An address of the family that the message's body begins with.
+pub const NETWORK_ADDRESS: Type = Type::Custom(&payload(|reader, _, scope| {
+    push_address(
+        reader,
+        &Name::NONE,
+        reader.number_in(scope.parent, U8),
+        scope.span(),
+    );
+}));
+
+/// Says whether `span` held an address of `family`.
+pub fn push_address(
+    reader: &mut ArgumentReader,
+    name: &'static Name,
+    family: u64,
+    span: Span,
+) -> bool {
+    let (len, content) = match (family as i32, span.len()) {
+        (libc::AF_INET, 4..) => (4, Content::Ipv4),
+        (libc::AF_INET6, 16..) => (16, Content::Ipv6),
+        _ => return false,
+    };
+    reader.push(
+        name,
+        Value::Bytes {
+            span: span.take(len),
+            content,
+            cut: false,
+        },
+    );
+    true
+}
+
+/// Pushes an array whose places have names, which count from `first`.
+pub fn push_table(
+    reader: &mut ArgumentReader,
+    span: Span,
+    width: Width,
+    names: &'static Choices,
+    first: usize,
+) {
+    static PARTS: [Field; 3] = [
+        ELEMENT.attached("]="),
+        ELEMENT.attached("-1]="),
+        ELEMENT.label("["),
+    ];
+    let size = width.size(reader.abi);
+    let count = span.len() / size;
+    if count > 0 {
+        reader.list(
+            &Name::NONE,
+            count as u64,
+            reader.detail.elements(),
+            |reader, index| {
+                reader.push(
+                    &PARTS[2].name,
+                    Value::Number((first + index) as u64, Notation::Choice(names)),
+                );
+                reader.value(
+                    &PARTS[first],
+                    if width == I32 { &INT } else { &UINT64 },
+                    Scope::memory(span.skip(index * size)),
+                );
+            },
+        );
+    }
+}
+
+/// Pushes the records in `run`: one by itself, or several as a list. Each begins with its length in
+/// 16 bits, which counts the `header` bytes of its header.
+pub fn push_records(
+    reader: &mut ArgumentReader,
+    mut run: Span,
+    header: usize,
+    push_header: impl Fn(&mut ArgumentReader, Span),
+    push_payload: impl Fn(&mut ArgumentReader, Span, Span),
+) {
+    let split = |reader: &ArgumentReader, run: Span| {
+        let len = reader.number_in(run, U16) as usize;
+        let next = if len < header {
+            usize::MAX
+        } else {
+            len.next_multiple_of(4)
+        };
+        (run.take(len).skip(header), run.skip(next))
+    };
+    let push_one = |reader: &mut ArgumentReader, run: Span| match split(reader, run).0 {
+        _ if run.len() < header => reader.shown_bytes(&Name::NONE, run, Content::Binary),
+        payload if payload.is_empty() => push_header(reader, run),
+        payload => reader.group(&Name::NONE, Group::List, |reader| {
+            push_header(reader, run);
+            push_payload(reader, run, payload);
+        }),
+    };
+    if split(reader, run).1.is_empty() {
+        return push_one(reader, run);
+    }
+    reader.group(&Name::NONE, Group::List, |reader| {
+        for _ in 0..reader.detail.elements() {
+            if run.is_empty() || reader.mark() >= limits::VALUES {
+                break;
+            }
+            push_one(reader, run);
+            run = split(reader, run).1;
+        }
+        if !run.is_empty() {
+            reader.push(&Name::NONE, Value::Cut);
+        }
+    });
+}
+
+/// Pushes the attributes in `run`, which `attributes!` declared as `declared`.
+pub fn push_run(reader: &mut ArgumentReader, declared: &'static Type, run: Span, parent: Span) {
+    static LEN: Field = uint16("nla_len");
+    static MARKS: [Field; 4] = [
+        ELEMENT.label("nla_type="),
+        ELEMENT.label("nla_type=NLA_F_NET_BYTEORDER|"),
+        ELEMENT.label("nla_type=NLA_F_NESTED|"),
+        ELEMENT.label("nla_type=NLA_F_NESTED|NLA_F_NET_BYTEORDER|"),
+    ];
+    let Type::Shown(
+        Type::Struct(Struct {
+            fields:
+                [
+                    names,
+                    Field {
+                        ty: Type::Switch(payloads),
+                        ..
+                    },
+                ],
+            ..
+        }),
+        _,
+    ) = declared
+    else {
+        return reader.shown_bytes(&Name::NONE, run, Content::Binary);
+    };
+    let Type::Number(_, notation) = names.ty else {
+        return;
+    };
+    let kind = |reader: &ArgumentReader, header: Span| reader.number_in(header.skip(2), U16);
+    let push_header = |reader: &mut ArgumentReader, header: Span| {
+        reader.group(&Name::NONE, Group::Struct, |reader| {
+            let kind = kind(reader, header);
+            reader.value_in(&LEN, header);
+            reader.push(
+                &MARKS[kind as usize >> 14].name,
+                Value::Number(kind & 0x3fff, notation),
+            );
+        });
+    };
+    push_records(reader, run, 4, push_header, |reader, header, span| {
+        let start = reader.mark();
+        if let Some(Case {
+            fields: [field], ..
+        }) = payloads.case(kind(reader, header) & 0x3fff)
+            && (matches!(field.ty, Type::Shown(..)) || field.ty.size(reader.abi) <= span.len())
+        {
+            reader.value(
+                field,
+                &field.ty,
+                Scope {
+                    parent,
+                    ..Scope::memory(span)
+                },
+            );
+        }
+        if reader.mark() == start {
+            reader.shown_bytes(&Name::NONE, span, Content::Binary);
+        }
+    });
+}

@@ -1,0 +1,184 @@
+//! The words for the members of structures, and for the structures of rare commands.
+
+use super::vocabulary::*;
+
+pub const fn hex32(key: &'static str) -> Field {
+    hex(key, U32)
+}
+
+pub const fn hex64(key: &'static str) -> Field {
+    hex(key, U64)
+}
+
+pub const fn uint8(key: &'static str) -> Field {
+    integer(key, U8)
+}
+
+pub const fn uint16(key: &'static str) -> Field {
+    integer(key, U16)
+}
+
+/// A pointer that takes 64 bits on every ABI, and is not followed.
+pub const fn address64(key: &'static str) -> Field {
+    number(key, U64, Notation::Address)
+}
+
+/// Comes after a pointer that is followed, if it takes 64 bits on every ABI.
+pub const HIGH_HALF: Field = field(
+    "",
+    Type::ByAbi(&[padding(0).ty, padding(4).ty, padding(0).ty]),
+)
+.hidden();
+
+/// `count` bits of the 32 at `offset`, from the bit `first`.
+pub const fn bits(key: &'static str, offset: u16, first: u8, count: u8) -> Field {
+    integer(key, Bits(first, count)).at(offset, offset)
+}
+
+/// The bits of a packed number that `mask` has, moved down to bit 0.
+pub const fn part(
+    before: &'static str,
+    mask: u64,
+    notation: Notation,
+    after: &'static str,
+) -> BitField {
+    BitField {
+        before,
+        mask,
+        shift: mask.trailing_zeros(),
+        notation,
+        after,
+        shown_if_zero: true,
+    }
+}
+
+/// Likewise, but left out if they are all zero.
+pub const fn optional_part(
+    before: &'static str,
+    mask: u64,
+    notation: Notation,
+    after: &'static str,
+) -> BitField {
+    BitField {
+        shown_if_zero: false,
+        ..part(before, mask, notation, after)
+    }
+}
+
+/// A member that is reserved, and so shown only if it is not all zeros.
+pub const fn reserved(key: &'static str, ty: &'static Type) -> Field {
+    field(key, *ty).when(|reader, scope| {
+        let place = scope.parent.len() - scope.span().len();
+        let own = scope
+            .siblings
+            .iter()
+            .find(|it| it.offset_on(reader.abi) == place);
+        let bytes = scope
+            .span()
+            .take(own.map_or(0, |own| own.ty.size(reader.abi)));
+        reader.bytes(bytes).iter().any(|&byte| byte != 0)
+    })
+}
+
+pub const HEX8: Type = Type::Number(U8, Notation::Hex);
+pub const HEX32: Type = Type::Number(U32, Notation::Hex);
+pub const HEX64: Type = Type::Number(U64, Notation::Hex);
+
+/// A network interface. Only the first has the same name in every namespace and on every machine.
+pub const fn interface(key: &'static str) -> Field {
+    static LOOPBACK: Choices = Choices {
+        constants: &[Constant {
+            name: "if_nametoindex(\"lo\")",
+            value: 1,
+            mask: 1,
+        }],
+        unknown: Unknown::Decimal,
+    };
+    number(key, U32, Notation::Special(&LOOPBACK))
+}
+
+/// Whether the memory that is being shown is as the call left it.
+pub fn at_exit(reader: &ArgumentReader, _: Scope) -> bool {
+    reader.moment == Moment::Exit
+}
+
+/// A member that the call fills in.
+pub const fn filled(field: Field) -> Field {
+    field.when(at_exit)
+}
+
+/// A pointer that is read whenever the structure that holds it is.
+pub const fn along(key: &'static str, target: Pointee) -> Field {
+    pointer(key, Flow::Along, target)
+}
+
+/// A structure that grows with the kernel, and had `least` bytes at first.
+pub const fn growing(
+    key: &'static str,
+    flow: Flow,
+    ty: &'static Type,
+    len: Len,
+    least: u16,
+) -> Field {
+    pointer(key, flow, Pointee::Growing(ty, len, least, Surplus::Bytes))
+}
+
+/// The argument of a command that is not known, or that leads to nothing captured.
+pub static ARGP: Field = address("argp");
+
+/// The structure of a rare command, which JSON has as text.
+pub const fn rare(flow: Flow, target: Pointee) -> Field {
+    pointer("attr", flow, target).flattened().or(&ARGP)
+}
+
+pub const fn rare_in(ty: &'static Type) -> Field {
+    rare(Flow::In, Pointee::One(ty))
+}
+
+pub const fn rare_out(ty: &'static Type) -> Field {
+    rare(Flow::Out, Pointee::One(ty))
+}
+
+/// One that the call reads and adds to.
+pub const fn rare_latest(ty: &'static Type) -> Field {
+    rare(Flow::Latest, Pointee::One(ty))
+}
+
+/// What the call left in the structure of the argument `register`, after what it was given there.
+pub const fn answer(register: u16, ty: &'static Type) -> Field {
+    output("answer", ty)
+        .flattened()
+        .outcome()
+        .at(register, register)
+        .when(|reader, scope| {
+            reader.success().is_some()
+                && reader
+                    .at(Moment::Exit, reader.number(scope, ULong), 1)
+                    .is_some()
+        })
+}
+
+/// A member that the call may change, which is shown as it was and as it is.
+pub const fn changed(key: &'static str, ty: &'static Type) -> Field {
+    static AFTER: Field = ELEMENT.outcome().text_only();
+    static CHANGED: Custom = Custom {
+        width: None,
+        plan: no_plan,
+        decode: |reader, field, scope| {
+            let Type::Shown(ty, _) = field.ty else { return };
+            let now = scope.span().take(ty.size(reader.abi));
+            let before = reader.memory.earlier(now).unwrap_or(now);
+            reader.value(field, ty, Scope::memory(before));
+            if reader.bytes(before) != reader.bytes(now) {
+                reader.value(&AFTER, ty, scope);
+            }
+        },
+        yields: &[],
+    };
+    field(key, Type::Shown(ty, &CHANGED))
+}
+
+/// A flexible array member.
+pub const fn trailing(key: &'static str, target: Pointee) -> Field {
+    pointer(key, Flow::Within, target)
+}
