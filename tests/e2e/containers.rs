@@ -130,4 +130,18 @@ mod guest {
         let trace = Trace::parse(&run.stdout.clone(), run).complete();
         assert_eq!(trace.markers(), [trace.fact("mark0"), trace.fact("mark1")]);
     }
+
+    #[test]
+    #[ignore = "needs a guest"]
+    fn a_container_without_capabilities_is_traced_from_inside_with_ptrace() {
+        require_guest();
+        let (bundle, id) = (Scratch::new(), "d".repeat(64));
+        let args = [&*binary(), "--json", &program("puppet")];
+        let mut runc = Process::start(&mut runc(&bundle, LAYOUTS[0], &id, &args, &[]));
+        runc.send("cf");
+        let run = runc.finish().succeeded();
+        let trace = Trace::parse(&run.stdout.clone(), run).complete();
+        assert_eq!(trace.lines[0]["engine"], "ptrace");
+        assert_eq!(trace.markers(), [trace.fact("mark0"), trace.fact("mark1")]);
+    }
 }

@@ -4,9 +4,10 @@
 mod host {
     use crate::harness::{Scratch, Terminal, binary};
 
-    const LAUNCHERS: [&str; 7] = [
+    const LAUNCHERS: [&str; 8] = [
         "",
         "RTRACE -o out --",
+        "RTRACE --engine ptrace -o out --",
         "RTRACE --json -o '|cat >out' --",
         "RTRACE record -q -o out --",
         "RTRACE stat -o out --",

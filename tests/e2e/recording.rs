@@ -86,7 +86,12 @@ mod host {
         );
         let words = ["dd", &format!("if={file}"), "of=/dev/null", "status=none"];
         let calls = "openat,read,write,execve";
-        let (recording, _) = record(&scratch, "r", &format!("--syscalls={calls} -s 64"), &words);
+        let (recording, _) = record(
+            &scratch,
+            "r",
+            &format!("--syscalls={calls} --no-samples -s 64"),
+            &words,
+        );
         for view in ["", "-y", "-s 8 -xx", "-s 64 -z", &format!("-P {file}")] {
             let view = format!("--format strace -e trace={calls} -e signal=none {view}");
             let live = run(&view, &words).succeeded().stderr;

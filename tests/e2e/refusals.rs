@@ -20,7 +20,7 @@ mod host {
     #[test]
     fn without_privilege_it_suggests_sudo() {
         refuses(
-            "setpriv --bounding-set=-all --inh-caps=-all $RTRACE",
+            "setpriv --bounding-set=-all --inh-caps=-all $RTRACE --engine ebpf",
             125,
             &["CAP_BPF", "sudo"],
         );
@@ -29,12 +29,17 @@ mod host {
     #[test]
     fn without_btf_it_names_the_kernel_option() {
         let hide = r#"unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf && exec "$@"' -"#;
-        refuses(&format!("{hide} $RTRACE"), 125, &["CONFIG_DEBUG_INFO_BTF"]);
+        refuses(
+            &format!("{hide} $RTRACE --engine ebpf"),
+            125,
+            &["CONFIG_DEBUG_INFO_BTF"],
+        );
+        shell(&format!("{hide} $RTRACE -o /dev/null true")).refused(0, &["using ptrace", "BTF"]);
     }
 
     #[test]
-    fn an_old_kernel_is_named() {
-        refuses("setarch --uname-2.6 $RTRACE", 125, &["2.6."]);
+    fn a_kernel_that_calls_itself_old_is_tried() {
+        shell("setarch --uname-2.6 $RTRACE --engine ebpf -o /dev/null true").succeeded();
     }
 
     #[test]
@@ -95,9 +100,8 @@ mod host {
 
     #[test]
     fn straces_flags_that_we_lack_are_refused_by_name() {
-        refuses("$RTRACE -e inject=read:error=EIO", 2, &["inject"]);
-        refuses("$RTRACE -e fault=read", 2, &["fault"]);
-        refuses("$RTRACE --inject=read:error=EIO", 2, &["inject"]);
+        refuses("$RTRACE -e raw=read", 2, &["raw"]);
+        refuses("$RTRACE --kill-on-exit", 2, &["--kill-on-exit"]);
     }
 
     #[test]

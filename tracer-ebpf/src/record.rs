@@ -158,6 +158,12 @@ pub mod call_flag {
     pub const DETACHED: u16 = 1 << 5;
     /// The kernel's tallies have this call already.
     pub const TALLIED: u16 = 1 << 6;
+    /// The call was not made, and its result is the tracer's.
+    pub const INJECTED: u16 = 1 << 7;
+    /// The tracer held the task at the entry or the exit.
+    pub const DELAYED: u16 = 1 << 8;
+    /// The tracer gave the task a signal at the entry.
+    pub const SIGNALLED: u16 = 1 << 9;
 }
 
 pub mod signal_flag {

@@ -107,6 +107,18 @@ pub fn clear_progress() {
 
 /// `what failed: why; try: remedy`.
 pub fn describe(error: &anyhow::Error) -> String {
+    match remedy(error) {
+        Some(remedy) => format!("{}; try: {remedy}", cause(error)),
+        None => cause(error),
+    }
+}
+
+pub fn remedy(error: &anyhow::Error) -> Option<&str> {
+    failure_in(error)?.remedy.as_deref()
+}
+
+/// `what failed: why`.
+pub fn cause(error: &anyhow::Error) -> String {
     let mut text = String::new();
     for cause in error.chain() {
         let cause = without_errno(&cause.to_string());
@@ -116,10 +128,7 @@ pub fn describe(error: &anyhow::Error) -> String {
             text += &cause;
         }
     }
-    match failure_in(error).and_then(|failure| failure.remedy.as_ref()) {
-        Some(remedy) => format!("{text}; try: {remedy}"),
-        None => text,
-    }
+    text
 }
 
 /// The exit status that `error` calls for.

@@ -1,5 +1,6 @@
 //! Everything that CI checks, cheapest first. Off Debian, as much of it as the machine can run.
 
+pub mod ptrace;
 mod runtimes;
 pub mod tools;
 
@@ -100,13 +101,22 @@ impl Steps {
 
 fn on_this_kernel(is_debian: bool, skipped: &[String]) -> Result<()> {
     shell::cargo().args(["test", "--package", "xtask"]).run()?;
-    let mut cargo = cargo_test();
-    // Elsewhere some may not compile, so each test compiles those that it needs.
-    if is_debian {
-        cargo.env("RTRACE_TEST_PROGRAMS", binaries::programs(Arch::HOST)?);
-    }
-    let skips = skipped.iter().flat_map(|tests| ["--skip", tests]);
-    cargo.arg("--").args(skips).run()
+    let test = || {
+        let mut cargo = cargo_test();
+        // Elsewhere some may not compile, so each test compiles those that it needs.
+        if is_debian {
+            cargo.env("RTRACE_TEST_PROGRAMS", binaries::programs(Arch::HOST)?);
+        }
+        anyhow::Ok(cargo)
+    };
+    let skips = Vec::from_iter(skipped.iter().flat_map(|tests| ["--skip", tests]));
+    test()?.arg("--").args(&skips).run()?;
+    test()?
+        .env(ptrace::VARIABLE, "1")
+        .args(["--test", "e2e", "--"])
+        .args(ptrace::filters(false))
+        .args(skips)
+        .run()
 }
 
 fn with_new_runc() -> Result<()> {

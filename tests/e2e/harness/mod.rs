@@ -28,10 +28,25 @@ pub fn binary() -> String {
     env::var("RTRACE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rtrace").into())
 }
 
+/// xtask runs the tests of tracing a second time, with the other engine.
+pub fn is_under_ptrace() -> bool {
+    env::var_os("RTRACE_TEST_PTRACE").is_some()
+}
+
 /// rtrace with `options`, split at spaces, and then `-- command` unless that is empty.
 pub fn rtrace(options: &str, command: &[&str]) -> Command {
     let mut rtrace = Command::new(binary());
-    rtrace.args(options.split_whitespace());
+    let mut words = Vec::from_iter(options.split_whitespace());
+    let place = match words.first() {
+        _ if !is_under_ptrace() || words.contains(&"--engine") => None,
+        Some(&("record" | "seccomp")) => Some(1),
+        Some(word) if !word.starts_with('-') => None,
+        _ => Some(0),
+    };
+    if let Some(place) = place {
+        words.insert(place, "--engine=ptrace");
+    }
+    rtrace.args(words);
     if !command.is_empty() {
         rtrace.arg("--").args(command);
     }

@@ -9,7 +9,7 @@ pub mod diff;
 pub mod evidence;
 pub mod filter;
 pub mod flight;
-mod paths;
+pub mod paths;
 pub mod profile;
 pub mod profiler;
 pub mod rate_limit;

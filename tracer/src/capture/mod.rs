@@ -1,16 +1,20 @@
-//! Where live records come from: eBPF programs and perf events, each behind [`Source`].
+//! Where live records come from: eBPF programs, perf events and ptrace, each behind [`Source`].
 
 pub mod counters;
 pub mod ebpf;
+mod injection;
+mod intervals;
 mod losses;
 pub mod perf;
+pub mod ptrace;
 mod settings;
 mod source;
 mod targets;
 mod wall_clock;
 
+pub use injection::{CallPicker, Injection, Injections, Occasions};
 pub use losses::Losses;
-pub use settings::{CallCapture, CaptureSettings, StackCapture, Tallying};
+pub use settings::{CallCapture, CaptureSettings, EngineChoice, StackCapture, Tallying};
 pub use source::{DrainWaker, Engine, Source};
 pub use targets::{Follow, Targets};
 pub use wall_clock::ClockSource;

@@ -4,14 +4,37 @@ use std::time::Duration;
 
 use rtrace_ebpf::plan::Plans;
 
+use super::injection::Injections;
 use crate::{
     kernel::perf::Sampling,
-    model::{CallCoverage, Nanos, Sources},
+    model::{CallCoverage, EngineName, Nanos, Sources},
     syscall::{self, Descriptors, Detail},
 };
 
+/// A call in progress for this long is shown.
+pub const BLOCKED_AFTER: Nanos = Nanos(500_000_000);
+
+/// How calls are captured.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum EngineChoice {
+    #[default]
+    Ebpf,
+    Ptrace,
+    /// eBPF where it loads, and otherwise ptrace.
+    Auto {
+        /// ptrace may also stop a process that is running already.
+        may_attach: bool,
+        /// The user is not told that it is ptrace.
+        is_quiet: bool,
+    },
+}
+
 #[derive(Default)]
 pub struct CaptureSettings {
+    pub engine: EngineChoice,
+    /// Under ptrace, a seccomp filter spares the command its stops at calls that are not wanted.
+    pub seccomp_bpf: bool,
+    pub injections: Injections,
     /// `None` for no syscalls.
     pub calls: Option<CallCapture>,
     /// The signals to show, from bit 0 for signal 1.
@@ -105,8 +128,9 @@ impl CallCapture {
 }
 
 impl CaptureSettings {
-    pub fn sources(&self, attached: bool) -> Sources {
+    pub fn sources(&self, attached: bool, engine: Option<EngineName>) -> Sources {
         Sources {
+            engine,
             calls: self
                 .calls
                 .as_ref()

@@ -1,29 +1,29 @@
 //! `rtrace doctor`.
 
-use std::io::Write;
+use std::{env, io::Write};
 
 use anyhow::Result;
 
 use crate::{
-    capture::{CallCapture, CaptureSettings},
+    capture::{CallCapture, CaptureSettings, EngineChoice, StackCapture},
     failure::{describe, printable},
-    kernel::checkup,
+    kernel::{checkup, launch::Launch, perf::Sampling},
     session::{RunScope, Session},
     syscall::Detail,
     writer::destination::print,
 };
 
-/// Exits with 0 if tracing works, and 1 if it does not.
+/// Exits with 0 if tracing with eBPF works, and 1 if it does not.
 pub fn run() -> Result<u8> {
     let mut findings = checkup::for_tracing();
     if findings.iter().all(|(_, found)| found.is_ok()) {
         findings.push(("eBPF programs", load_programs()));
     }
     let traces = findings.iter().all(|(_, found)| found.is_ok());
-    findings.extend(checkup::for_profiling());
-    let samples = findings
-        .iter()
-        .any(|(name, found)| *name == checkup::SAMPLING && found.is_ok());
+    let (ptrace, sampling) = (attach_ptrace(), open_samples());
+    let (has_ptrace, samples) = (ptrace.is_ok(), sampling.is_ok());
+    findings.push(("ptrace", ptrace));
+    findings.extend(checkup::for_profiling(sampling));
     print(|out| {
         for (name, found) in &findings {
             let (mark, text) = match found {
@@ -34,6 +34,12 @@ pub fn run() -> Result<u8> {
             writeln!(out, "{mark}  {name:<20} {text}")?;
         }
         let verdict = match (traces, samples) {
+            (false, true) if has_ptrace => {
+                "eBPF does not work here, but syscalls can be traced with ptrace. `rtrace stat` and `rtrace record` work on your own commands."
+            }
+            (false, false) if has_ptrace => {
+                "Neither eBPF nor sampling works here, but syscalls can be traced with ptrace."
+            }
             (true, true) => "Tracing, sampling and counting work here.",
             (true, false) => "Tracing works here, but sampling and counting do not.",
             (false, true) => {
@@ -56,4 +62,42 @@ fn load_programs() -> Result<String> {
     };
     Session::open(RunScope::default(), &settings)?;
     Ok("load and attach".into())
+}
+
+/// A command that is held before its exec, and so never runs.
+fn on_held_command(settings: &CaptureSettings) -> Result<()> {
+    let argv = vec![env::current_exe().unwrap_or("/bin/sh".into()).into()];
+    let launch = Some(Launch {
+        argv,
+        ..Launch::default()
+    });
+    Session::open(
+        RunScope {
+            launch,
+            ..RunScope::default()
+        },
+        settings,
+    )
+    .map(drop)
+}
+
+fn attach_ptrace() -> Result<String> {
+    on_held_command(&CaptureSettings {
+        engine: EngineChoice::Ptrace,
+        ..CaptureSettings::default()
+    })?;
+    Ok("attaches to a command".into())
+}
+
+/// As `record` opens them.
+fn open_samples() -> Result<String> {
+    let sampling = Sampling::choose(None, None, 99)?;
+    let found = format!("with {}", sampling.event.name);
+    on_held_command(&CaptureSettings {
+        samples: Some(sampling),
+        only_samples: true,
+        stacks: StackCapture::Samples,
+        ..CaptureSettings::default()
+    })?;
+    Ok(found)
 }

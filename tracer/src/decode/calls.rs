@@ -8,7 +8,7 @@ use rtrace_ebpf::{
 use zerocopy::FromBytes;
 
 use crate::{
-    model::{Abi, CallOutcome, CallTime, Nanos, Record, Run, Syscall},
+    model::{Abi, CallOutcome, CallTime, Nanos, Record, Run, Syscall, Tampering},
     syscall::{Decoder, RawCall, pieces},
 };
 
@@ -78,6 +78,11 @@ pub fn syscall<'a>(
         ip: None,
         spent: CallTime::default(),
         is_tallied: flags & call_flag::TALLIED != 0,
+        tampering: Tampering {
+            is_faked: flags & call_flag::INJECTED != 0,
+            is_delayed: flags & call_flag::DELAYED != 0,
+            is_signalled: flags & call_flag::SIGNALLED != 0,
+        },
     };
     add_extras(&mut syscall, raw.pieces);
     syscall

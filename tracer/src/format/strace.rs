@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 use super::{
     Format,
     columns::{self, Columns, Ids, LineOptions},
-    event::{write_exit, write_signal_name},
+    event::{write_exit, write_signal_name, write_tampering},
     loss, summary, timeline,
     value::{digits, text},
 };
-use crate::model::{CallOutcome, Errno, Event, Kind, Nanos, Run, Signal, Syscall, Tid};
+use crate::model::{CallOutcome, Errno, Event, Kind, Nanos, Run, Signal, Syscall, Tampering, Tid};
 
 const RESULT_COLUMN: usize = 40;
 /// The restart code after which the kernel goes on with `restart_syscall`.
@@ -181,6 +181,14 @@ impl StraceFormat {
             b' ',
         );
         text::result(out, call, style);
+        // strace has no mark for a signal, whose own line follows.
+        write_tampering(
+            out,
+            Tampering {
+                is_signalled: false,
+                ..syscall.tampering
+            },
+        );
         if let (Some(decimals), Some(took), Some(_)) =
             (self.look.durations, syscall.took, call.result)
         {

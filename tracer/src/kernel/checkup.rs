@@ -9,11 +9,9 @@ use anyhow::{Context, Result};
 
 use super::{
     ebpf::requirements,
-    perf::{Catalog, OpenRequest, Sampling, paranoia},
+    perf::{Catalog, OpenRequest, paranoia},
 };
 use crate::failure::Failure;
-
-pub const SAMPLING: &str = "sampling";
 
 /// What was checked, and what was found or what is wrong.
 pub type Finding = (&'static str, Result<String>);
@@ -24,7 +22,7 @@ pub fn for_tracing() -> Vec<Finding> {
     vec![
         finding(
             "kernel",
-            requirements::kernel_version(&release).map(|()| format!("Linux {release}")),
+            requirements::features().map(|()| format!("Linux {release}")),
         ),
         finding(
             "BTF",
@@ -41,15 +39,11 @@ pub fn for_tracing() -> Vec<Finding> {
     ]
 }
 
-pub fn for_profiling() -> Vec<Finding> {
-    let sampled = Sampling::choose(None, None, 99);
+pub fn for_profiling(sampling: Result<String>) -> Vec<Finding> {
     vec![
         ("perf_event_paranoid", paranoia_level()),
         ("PMU", pmu()),
-        (
-            SAMPLING,
-            sampled.map(|it| format!("with {}", it.event.name)),
-        ),
+        ("sampling", sampling),
         ("tracepoints", tracepoints()),
         ("kernel symbols", kernel_symbols()),
     ]

@@ -27,7 +27,7 @@ use rustix::{
     stdio::{stderr, stdin, stdout},
 };
 
-pub use self::child::{Child, Ending, Usage};
+pub use self::child::{Child, Ending, TracedCommand, Usage};
 use self::{
     forked::{ExecPlan, LaunchStep},
     user::User,
@@ -83,6 +83,7 @@ impl Launch {
             pid,
             gate,
             path,
+            filter: Vec::new(),
         })
     }
 
@@ -114,9 +115,10 @@ fn variable_name(entry: &OsString) -> Option<&[u8]> {
 pub struct HeldCommand {
     child: Option<Child>,
     pid: Pid,
-    /// One byte opens it. The far end then closes on exec, or says which step failed.
+    /// The seccomp filter, which may be empty, opens it. The far end then closes on exec, or says which step failed.
     gate: UnixStream,
     path: PathBuf,
+    filter: Vec<libc::sock_filter>,
 }
 
 impl HeldCommand {
@@ -131,6 +133,13 @@ impl HeldCommand {
             file.mode() & libc::S_ISUID != 0 && file.uid() != getuid().as_raw()
                 || file.mode() & libc::S_ISGID != 0 && file.gid() != getgid().as_raw()
         })
+    }
+
+    /// From here on the caller waits for the command, and tells what it learns. The command
+    /// installs `filter` before its exec, unless that is empty.
+    pub fn hand_to_tracer(&mut self, filter: Vec<libc::sock_filter>) -> Option<TracedCommand> {
+        self.filter = filter;
+        self.child.as_mut().map(Child::hand_to_tracer)
     }
 
     /// Lets the child exec, and returns once it has. After an error the child is gone.
@@ -151,12 +160,15 @@ impl HeldCommand {
         );
         let mut answer = Vec::new();
         // A child that was killed while held breaks the socket; its status then tells the story.
-        if io::Write::write_all(&mut self.gate, &[1]).is_ok() {
+        if io::Write::write_all(&mut self.gate, &forked::opening(&self.filter)).is_ok() {
             let _ = self.gate.read_to_end(&mut answer);
         }
         let started = match LaunchStep::decode(&answer) {
             None => Ok(()),
             Some((LaunchStep::Exec, error)) => Err(program::exec_failure(&self.path, error)),
+            Some((LaunchStep::Filter, error)) => Err(anyhow::Error::from(error).context(
+                Failure::new("cannot install the seccomp filter").remedy("without --seccomp-bpf"),
+            )),
             Some((LaunchStep::ChangeUser, error)) => Err(anyhow::Error::from(error).context(
                 Failure::new("cannot run the command as another user").remedy("sudo, or drop -u"),
             )),

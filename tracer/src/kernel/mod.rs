@@ -14,5 +14,8 @@ pub mod pidfd;
 pub mod priority;
 pub mod private_file;
 pub mod processes;
+pub mod ptrace;
+pub mod sockets;
+pub mod status;
 pub mod terminal;
 pub mod threads;

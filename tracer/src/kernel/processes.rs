@@ -22,7 +22,7 @@ pub const COMM_LEN: usize = 15;
 const PTY_MAJOR: u32 = 136;
 
 /// A `/proc` of another pid namespace would give ids that mean other processes here.
-fn is_ours() -> bool {
+pub(super) fn is_ours() -> bool {
     let own = std::process::id().to_string();
     fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own))
 }
@@ -66,6 +66,13 @@ pub fn process_of(id: Pid) -> Result<Pid, Failure> {
     Ok(leader
         .and_then(|leader| leader.parse().ok())
         .map_or(id, Pid))
+}
+
+/// Whether this thread is one of that process's. It needs no `/proc`.
+pub fn has_thread(pid: Pid, tid: Tid) -> bool {
+    // SAFETY: signal 0 only asks.
+    let asked = unsafe { libc::syscall(libc::SYS_tgkill, pid.0, tid.0, 0) };
+    asked == 0 || std::io::Error::last_os_error().raw_os_error() == Some(libc::EPERM)
 }
 
 /// A process's threads: none if it is gone.

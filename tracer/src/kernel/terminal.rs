@@ -41,6 +41,12 @@ pub fn stop_by(signal: i32) {
     });
 }
 
+/// Ends this process by that signal, with no core dump of its own.
+pub fn die_by(signal: i32) {
+    _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    stop_by(signal);
+}
+
 /// Sends SIGTSTP to the other processes of the job, as the terminal would if it were not in raw
 /// mode. Otherwise a script that started rtrace would run on, and the shell would wait for it.
 pub fn stop_the_rest_of_the_job() {

@@ -32,7 +32,7 @@ pub use file::OpenFile;
 pub use late_names::LateNames;
 pub use record::{FRAME_HEADER, Frames, Record, RecordSink, push_frame};
 pub use requests::{Request, Requests};
-pub use run::{CallCoverage, Run, Sources};
+pub use run::{CallCoverage, EngineName, Run, Sources};
 pub use sink::{CallRenderer, EventSink, RenderedCall, Rendering, StopTrace};
 pub use stack::{CodeKind, Frame, Language, Module, Stack, StackId, Truncation};
 pub use summary::{Summary, SummaryRow};

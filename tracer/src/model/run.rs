@@ -26,6 +26,8 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Sources {
+    /// `None` if perf events were enough, or a file does not say.
+    pub engine: Option<EngineName>,
     pub calls: CallCoverage,
     /// Time off the CPU.
     pub waits: bool,
@@ -47,4 +49,11 @@ pub enum CallCoverage {
     /// A filter left some out.
     Some,
     All,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineName {
+    Ebpf,
+    Ptrace,
 }

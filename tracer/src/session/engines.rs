@@ -5,11 +5,13 @@ use std::{os::fd::BorrowedFd, time::Duration};
 use anyhow::Result;
 use tokio::time::sleep;
 
+use super::fallback::{check_ptrace, fall_back};
 use crate::{
     capture::{
-        CaptureSettings, ClockSource, Engine, Follow, Source, StackCapture, Targets,
+        CaptureSettings, ClockSource, Engine, EngineChoice, Follow, Source, StackCapture, Targets,
         ebpf::{EbpfEngine, LoadedEbpf},
         perf::{EventOutput, EventPlan, LiveConverter, PerfEngine, PerfTarget},
+        ptrace::PtraceEngine,
     },
     kernel::{
         ebpf::{Diagnostics, requirements},
@@ -17,6 +19,7 @@ use crate::{
         mappings::Pins,
         processes,
     },
+    model::EngineName,
 };
 
 /// How often to ask whether the targets are gone.
@@ -24,6 +27,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 pub struct Engines {
     ebpf: Option<EbpfEngine>,
+    ptrace: Option<PtraceEngine>,
     perf: Option<PerfEngine>,
 }
 
@@ -52,6 +56,50 @@ fn around(targets: &Targets, command: Option<&HeldCommand>) -> Result<PerfTarget
 
 impl Engines {
     pub fn open(
+        settings: &CaptureSettings,
+        targets: &Targets,
+        command: Option<&mut HeldCommand>,
+        pins: Option<Pins>,
+    ) -> Result<OpenedEngines> {
+        if settings.engine == EngineChoice::Ptrace
+            && !(settings.only_samples && is_within_perfs_reach(targets))
+        {
+            check_ptrace(settings, targets)?;
+        } else {
+            match Self::without_ptrace(settings, targets, command.as_deref(), pins.clone()) {
+                Ok(opened) => return Ok(opened),
+                Err(error) => fall_back(error, settings, targets)?,
+            }
+        }
+        let target = around(targets, command.as_deref())?;
+        let samples = settings.samples.clone().map(|sampling| EventPlan {
+            target,
+            output: EventOutput::Samples {
+                sampling,
+                stacks: settings.stacks != StackCapture::None,
+            },
+        });
+        // Perf's samples come with the mappings.
+        let own_pins = pins.clone().filter(|_| samples.is_none());
+        let (perf, source) =
+            PerfEngine::open(Vec::from_iter(samples), settings.buffer, pins)?.unzip();
+        let command = command.filter(|_| targets.is_command());
+        let (ptrace, mut sources) = PtraceEngine::open(settings, targets, command, own_pins)?;
+        sources.insert(0, Box::new(ClockSource::new()?));
+        sources.extend(source);
+        let engines = Self {
+            ebpf: None,
+            ptrace: Some(ptrace),
+            perf,
+        };
+        Ok(OpenedEngines {
+            engines,
+            sources,
+            diagnostics: None,
+        })
+    }
+
+    fn without_ptrace(
         settings: &CaptureSettings,
         targets: &Targets,
         command: Option<&HeldCommand>,
@@ -105,7 +153,11 @@ impl Engines {
         };
         let (perf, source) = PerfEngine::open(plans, settings.buffer, pins)?.unzip();
         sources.extend(source);
-        let engines = Self { ebpf, perf };
+        let engines = Self {
+            ebpf,
+            ptrace: None,
+            perf,
+        };
         Ok(OpenedEngines {
             engines,
             sources,
@@ -116,11 +168,15 @@ impl Engines {
     /// The one that decides whom to follow comes first.
     fn all(&mut self) -> impl DoubleEndedIterator<Item = &mut dyn Engine> {
         let ebpf = self.ebpf.iter_mut().map(|it| it as &mut dyn Engine);
-        ebpf.chain(self.perf.iter_mut().map(|it| it as &mut dyn Engine))
+        let ptrace = self.ptrace.iter_mut().map(|it| it as &mut dyn Engine);
+        ebpf.chain(ptrace)
+            .chain(self.perf.iter_mut().map(|it| it as &mut dyn Engine))
     }
 
-    pub fn has_ebpf(&self) -> bool {
-        self.ebpf.is_some()
+    /// That of the one that follows tasks, unless perf events are enough.
+    pub fn name(&self) -> Option<EngineName> {
+        let ebpf = self.ebpf.as_ref().map(|_| EngineName::Ebpf);
+        ebpf.or(self.ptrace.as_ref().map(|_| EngineName::Ptrace))
     }
 
     pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {

@@ -3,6 +3,7 @@
 
 mod counting;
 mod engines;
+mod fallback;
 mod hosting;
 mod jobs;
 mod lifetime;

@@ -35,7 +35,7 @@ pub struct Pipeline {
     /// `None` if no event has a stack.
     pins: Option<Pins>,
     debuginfod: Option<Debuginfod>,
-    /// The command, if eBPF follows it from before its exec.
+    /// The command, if it is followed from before its exec.
     launching: Option<Pid>,
     spool: u64,
     sources: Sources,
@@ -65,22 +65,23 @@ impl Pipeline {
     pub fn open(
         settings: &CaptureSettings,
         targets: &Targets,
-        command: Option<&HeldCommand>,
+        command: Option<&mut HeldCommand>,
     ) -> Result<Self> {
         // A sample from perf has a stack of one instruction at the least.
         let pins =
             (settings.stacks != StackCapture::None || settings.only_samples).then(Pins::default);
         let debuginfod = Debuginfod::if_wanted(settings.debuginfod)?;
+        let pid = command.as_deref().map(HeldCommand::pid);
         let opened = Engines::open(settings, targets, command, pins.clone())?;
-        let has_ebpf = opened.engines.has_ebpf();
-        let is_followed = has_ebpf && (targets.is_command() || targets.everything);
+        let engine = opened.engines.name();
+        let is_followed = engine.is_some() && (targets.is_command() || targets.everything);
         Ok(Self {
             opened,
             pins,
             debuginfod,
-            launching: command.filter(|_| is_followed).map(HeldCommand::pid),
+            launching: pid.filter(|_| is_followed),
             spool: settings.spool,
-            sources: settings.sources(!targets.is_command()),
+            sources: settings.sources(!targets.is_command(), engine),
             sampled: settings.samples.as_ref().map(|it| it.event.name.clone()),
         })
     }

@@ -1,6 +1,6 @@
 //! A session that captures events: for `trace`, `record`, `top` and `seccomp`.
 
-use std::os::fd::BorrowedFd;
+use std::os::{fd::BorrowedFd, unix::process::ExitStatusExt};
 
 use anyhow::Result;
 use rtrace_ebpf::record::cause;
@@ -37,8 +37,8 @@ pub struct SessionOutcome {
 
 impl Session {
     pub fn open(scope: RunScope, settings: &CaptureSettings) -> Result<Self> {
-        let command = scope.hold_command()?;
-        let pipeline = Pipeline::open(settings, &scope.targets, command.as_ref())?;
+        let mut command = scope.hold_command()?;
+        let pipeline = Pipeline::open(settings, &scope.targets, command.as_mut())?;
         Ok(Self {
             scope,
             command,
@@ -111,6 +111,11 @@ impl SessionOutcome {
     /// Waits for the command, and returns its status as a shell gives it; 0 if there is none.
     pub fn wait_for_command(&self) -> u8 {
         self.lifetime.wait_for_command().0
+    }
+
+    /// The signal that killed the command, if one did.
+    pub fn fatal_signal(&self) -> Option<i32> {
+        self.lifetime.wait_for_command().1?.status.signal()
     }
 
     /// What the run missed, each with a remedy for its own cause. `to_ask_less` says how this command

@@ -149,6 +149,46 @@ pub fn all() -> Vec<Row> {
                 rtrace("rtrace -k", "-k").at_most(2.0, UNTRACED),
             ],
         ),
+        row(
+            "ptrace",
+            "the loop under ptrace, every call to a file",
+            calls(50_000, 1),
+            [
+                rtrace("rtrace", "--engine ptrace").at_most(1.0, "strace"),
+                strace().with_all_work(),
+            ],
+        ),
+        row(
+            "ptrace-tar",
+            "tar under ptrace, whole run",
+            Work::Tree("tar -cf archive tree/0 tree/1 tree/2 tree/3"),
+            [
+                rtrace("rtrace", "--engine ptrace").at_most(1.0, "strace"),
+                strace(),
+            ],
+        ),
+        row(
+            "seccomp-bpf",
+            "the loop, with its calls filtered out by seccomp",
+            calls(5_000_000, 1),
+            [
+                rtrace("rtrace", "--engine ptrace --seccomp-bpf -e openat")
+                    .hiding_calls()
+                    .at_most(1.0, "strace"),
+                peer("strace", "STRACE -f --seccomp-bpf -e openat -o OUT")
+                    .hiding_calls()
+                    .with_all_work(),
+            ],
+        ),
+        row(
+            "seccomp-bpf-tar",
+            "tar's opens, picked out by seccomp, whole run",
+            Work::Tree("tar -cf archive tree"),
+            [
+                rtrace("rtrace", "--engine ptrace --seccomp-bpf -e openat").at_most(1.0, "strace"),
+                peer("strace", "STRACE -f --seccomp-bpf -e openat -o OUT"),
+            ],
+        ),
         // 85% of the throughput.
         row(
             "redis",

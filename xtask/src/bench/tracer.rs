@@ -15,6 +15,8 @@ pub struct Tracer {
     /// What goes before the command. `RTRACE`, `STRACE` and `OUT` stand for paths.
     words: String,
     pub is_peer: bool,
+    /// It is so slow that it gets only a share of a loop.
+    pub is_spared: bool,
     /// Whether each call of the command should be a line of the output.
     pub shows_calls: bool,
     /// It should take at most so many times as long as the tracer with that label.
@@ -26,6 +28,7 @@ pub fn tracer(label: &'static str, words: &str) -> Tracer {
         label,
         words: words.to_owned(),
         is_peer: false,
+        is_spared: false,
         shows_calls: true,
         targets: Vec::new(),
     }
@@ -47,6 +50,7 @@ pub fn rtrace(label: &'static str, options: &str) -> Tracer {
 pub fn peer(label: &'static str, words: &str) -> Tracer {
     Tracer {
         is_peer: true,
+        is_spared: true,
         ..tracer(label, words)
     }
 }
@@ -59,6 +63,13 @@ impl Tracer {
     pub fn hiding_calls(self) -> Self {
         Self {
             shows_calls: false,
+            ..self
+        }
+    }
+
+    pub fn with_all_work(self) -> Self {
+        Self {
+            is_spared: false,
             ..self
         }
     }

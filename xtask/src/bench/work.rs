@@ -52,7 +52,7 @@ impl Work {
     pub fn time(&self, bench: &Bench, tracer: &Tracer, start: Start<'_>) -> Result<Timing> {
         let program = |name| format!("{}/{name}", bench.programs);
         let steps = |full| {
-            bench.scaled(if tracer.is_peer {
+            bench.scaled(if tracer.is_spared {
                 full / PEERS_SHARE
             } else {
                 full

@@ -6,6 +6,7 @@ mod packages;
 pub use guest::Guest;
 
 use crate::binaries::{self, Arch};
+use crate::test::ptrace;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use std::path::PathBuf;
@@ -32,6 +33,9 @@ pub struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Kernel {
+    /// Linux 5.10 on x86-64, which is too old for the eBPF programs
+    #[value(name = "5.10")]
+    WithoutEbpf,
     /// Linux 6.1 on x86-64
     #[value(name = "6.1")]
     Oldest,
@@ -49,17 +53,24 @@ pub enum Kernel {
 
 impl Kernel {
     /// Those that `cargo xtask test` boots.
-    const DEFAULT: &[Self] = &[Self::Oldest, Self::Newer, Self::Arm64, Self::Icount];
+    const DEFAULT: &[Self] = &[
+        Self::Arm64,
+        Self::Oldest,
+        Self::Newer,
+        Self::WithoutEbpf,
+        Self::Icount,
+    ];
 
     pub fn arch(self) -> Arch {
         match self {
-            Self::Oldest | Self::Newer | Self::RealTime => Arch::X86_64,
+            Self::WithoutEbpf | Self::Oldest | Self::Newer | Self::RealTime => Arch::X86_64,
             Self::Arm64 | Self::Icount => Arch::Arm64,
         }
     }
 
     fn version(self) -> &'static str {
         match self {
+            Self::WithoutEbpf => "5.10",
             Self::Oldest | Self::RealTime => "6.1",
             Self::Newer | Self::Arm64 | Self::Icount => "6.12",
         }
@@ -68,7 +79,7 @@ impl Kernel {
     /// Debian's name for its configuration.
     fn flavour(self) -> &'static str {
         match self {
-            Self::Oldest | Self::Newer | Self::Arm64 | Self::Icount => "cloud",
+            Self::WithoutEbpf | Self::Oldest | Self::Newer | Self::Arm64 | Self::Icount => "cloud",
             Self::RealTime => "rt",
         }
     }
@@ -126,7 +137,19 @@ fn tests(kernel: Kernel, filters: &[String]) -> String {
     if let Kernel::Icount = kernel {
         return "e2e --ignored ::icount::".into();
     }
-    let mut e2e = String::from("e2e --skip ::host:: --skip ::icount:: --skip stress::");
+    let under_ptrace = format!(
+        "{}=1 e2e {}",
+        ptrace::VARIABLE,
+        ptrace::filters(true).join(" ")
+    );
+    if let Kernel::WithoutEbpf = kernel {
+        let own = "e2e --include-ignored --test-threads=1 old_kernel:: engines:: injection::";
+        return format!(
+            "uname -rm\n{under_ptrace}; first=$?\n{own} --skip ::host:: --skip ::with_ebpf:: && exit $first"
+        );
+    }
+    let mut e2e =
+        String::from("e2e --skip ::host:: --skip ::icount:: --skip stress:: --skip old_kernel::");
     if kernel.arch() != Arch::Arm64 {
         e2e += " --skip ::pmu::";
     }
@@ -139,8 +162,13 @@ fn tests(kernel: Kernel, filters: &[String]) -> String {
         }
         _ => "",
     };
+    // Only registers differ between architectures, and 5.10 has tried those of x86-64.
+    let second_engine = match (kernel, filters) {
+        (Kernel::Arm64, []) => format!("{under_ptrace} || first=1"),
+        _ => String::new(),
+    };
     // The ignored tests watch or change the whole machine, so each has it to itself.
     format!(
-        "uname -rm\n{verified}\n{e2e}; first=$?\n{e2e} --ignored --test-threads=1 && exit $first"
+        "uname -rm\n{verified}\n{e2e}; first=$?\n{second_engine}\n{e2e} --ignored --test-threads=1 && exit $first"
     )
 }

@@ -22,7 +22,10 @@ pub const FOR_TESTS: &[&str] = &[
 /// The kernel's image.
 pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
     shell::cached(&format!("linux-{}", kernel.label()), |image| {
-        let apt = Apt::new(kernel.arch())?;
+        let mut apt = Apt::new(kernel.arch())?;
+        if let Kernel::WithoutEbpf = kernel {
+            apt.use_only_suite("bullseye")?;
+        }
         let unpacked = apt.folder.path().join("unpacked");
         apt.unpack(&[&apt.newest_kernel(kernel)?], &unpacked)?;
         let files = shell::entries(&unpacked.join("boot"))?;
@@ -59,6 +62,8 @@ pub fn user_space(arch: Arch, packages: &[&str]) -> Result<PathBuf> {
 struct Apt {
     folder: TempDir,
     arch: &'static str,
+    /// Settings that put other sources in place of the machine's.
+    sources: Vec<String>,
 }
 
 impl Apt {
@@ -67,6 +72,7 @@ impl Apt {
         let apt = Self {
             folder: TempDir::new()?,
             arch,
+            sources: Vec::new(),
         };
         fs::create_dir_all(apt.folder.path().join("lists/partial"))?;
         // One broken source fails the update, and yet the others may have all that we need.
@@ -74,6 +80,29 @@ impl Apt {
             eprintln!("xtask: {error:#}");
         }
         Ok(apt)
+    }
+
+    /// Turns to another release of Debian, on the mirror that the machine uses.
+    fn use_only_suite(&mut self, suite: &str) -> Result<()> {
+        const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+        let mirrors = self
+            .command("apt-get")
+            .args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"])
+            .read()?;
+        let mirror = mirrors
+            .lines()
+            .next()
+            .context("apt has no mirror of Debian")?;
+        let list = self.folder.path().join("sources.list");
+        fs::write(
+            &list,
+            format!("deb [signed-by={KEYS}] {mirror} {suite} main\n"),
+        )?;
+        self.sources = vec![
+            format!("Dir::Etc::SourceList={}", list.display()),
+            "Dir::Etc::SourceParts=-".to_owned(),
+        ];
+        self.command("apt-get").args(["-qq", "update"]).run()
     }
 
     fn command(&self, program: &str) -> Command {
@@ -87,8 +116,11 @@ impl Apt {
             format!("APT::Architectures={arch}"),
             "Dir::State::status=/dev/null".to_owned(),
             "APT::Sandbox::User=root".to_owned(),
-        ] {
-            command.args(["-o", &setting]);
+        ]
+        .iter()
+        .chain(&self.sources)
+        {
+            command.args(["-o", setting]);
         }
         command
     }

@@ -15,7 +15,7 @@ use rtrace_ebpf::control::{Control, stage};
 use super::probes::Probes;
 use crate::{
     capture::{
-        settings::{CaptureSettings, StackCapture},
+        settings::{BLOCKED_AFTER, CaptureSettings, StackCapture},
         targets::Targets,
     },
     kernel::{
@@ -25,8 +25,6 @@ use crate::{
     model::Nanos,
 };
 
-/// A call in progress for this long is shown.
-const BLOCKED_AFTER: Nanos = Nanos(500_000_000);
 const PERIOD: Duration = Duration::from_millis(100);
 /// Among very many tasks, scans are spaced so that they take one part in this many of a CPU.
 const SPACING: u32 = 100;

@@ -126,7 +126,7 @@ fn once(kind: Loop, watch: Watch, length: Duration) -> Result<(f64, bool)> {
         name(kind),
         length.as_micros().max(1)
     );
-    let tracing = |options| format!("{options} -o /dev/null");
+    let tracing = |options| format!("--engine ebpf {options} -o /dev/null");
     let idle = match watch {
         Watch::Beside(options) => Some(idling(&tracing(options))?),
         _ => None,

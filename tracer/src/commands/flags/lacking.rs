@@ -2,20 +2,19 @@
 
 use crate::failure::Failure;
 
-const NO_TAMPERING: &str = "strace itself: rtrace never changes what it traces";
 const NAMES_ONLY: &str = "--json, which has names and numbers";
 
 /// The spellings of a flag, what it does, and what to try instead.
 const LACKING: [(&[&str], &str, &str); 14] = [
     (
         &["--inject", "-e inject", "--fault", "-e fault"],
-        "fault injection",
-        NO_TAMPERING,
+        "fault injection, here",
+        "it on a live trace, or with record",
     ),
     (
         &["--kill-on-exit", "--argv0"],
         "a change to the command",
-        NO_TAMPERING,
+        "strace itself",
     ),
     (&["-b", "--detach-on"], "detaching at exec", "--no-follow"),
     (
@@ -37,7 +36,7 @@ const LACKING: [(&[&str], &str, &str); 14] = [
     (
         &["-O", "--summary-syscall-overhead"],
         "subtracting the tracer's overhead",
-        "without it: times are taken in the kernel",
+        "without it: under eBPF, times are taken in the kernel",
     ),
     (
         &["-U", "--summary-columns"],

@@ -2,6 +2,8 @@
 
 pub mod capture;
 pub mod command;
+pub mod engine;
+mod injection;
 pub mod input;
 pub mod lacking;
 pub mod qualifiers;

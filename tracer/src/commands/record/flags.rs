@@ -10,6 +10,7 @@ use crate::{
         flags::capture::{Faults, rate},
         flags::{
             command::CommandFlags,
+            engine::EngineFlags,
             input::{DEFAULT_FILE, InputFlags},
             qualifiers,
             symbols::SymbolFlags,
@@ -50,6 +51,8 @@ pub struct RecordOptions {
     pub what: RecordedEvents,
     #[command(flatten)]
     pub bounds: RecordBounds,
+    #[command(flatten)]
+    pub engine: EngineFlags,
 }
 
 #[derive(Args, Debug)]

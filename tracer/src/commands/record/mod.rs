@@ -106,18 +106,19 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
     let what = &options.what;
     let event = what.event.first().map(String::as_str);
     let samples = (!what.no_samples).then(|| Sampling::choose(event, what.rate(), USUAL_FREQUENCY));
-    let calls = what.calls()?.map(|set| {
-        let filter = Filter {
-            calls: Some(set),
-            ..Filter::default()
-        };
-        CallCapture {
-            sites: true,
-            blocked: true,
-            ..CallCapture::new(&detail(what), &|name| filter.wants(name))
-        }
+    let filter = what.calls()?.map(|set| Filter {
+        calls: Some(set),
+        ..Filter::default()
+    });
+    let calls = filter.as_ref().map(|filter| CallCapture {
+        sites: true,
+        blocked: true,
+        ..CallCapture::new(&detail(what), &|name| filter.wants(name))
     });
     Ok(CaptureSettings {
+        engine: options.engine.choice(false, options.quiet)?,
+        seccomp_bpf: options.engine.seccomp_bpf,
+        injections: options.engine.injections(filter.as_ref(), &detail(what))?,
         signals: if calls.is_some() { u64::MAX } else { 0 },
         calls,
         waits: what.sched,

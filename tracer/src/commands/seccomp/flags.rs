@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use crate::{
-    commands::flags::{command::CommandFlags, targets::TargetFlags, values},
+    commands::flags::{command::CommandFlags, engine::EngineWord, targets::TargetFlags, values},
     seccomp::RuntimeCalls,
 };
 
@@ -46,6 +46,9 @@ pub struct Seccomp {
     /// rtrace wrote, or else all; for systemd, none]
     #[arg(long, value_name = "WHICH", ignore_case = true)]
     pub runtime_calls: Option<RuntimeCalls>,
+    /// How calls are captured. auto is eBPF where it loads, and else ptrace for a command
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    pub engine: EngineWord,
     /// End after this long, as in 10s; the command gets SIGTERM
     #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Bounds")]
     pub timeout: Option<Duration>,

@@ -43,6 +43,7 @@ pub fn watch(
     });
     let attaches = !targets.is_command() && flags.from.is_none();
     let settings = CaptureSettings {
+        engine: flags.engine.choice(false, false),
         calls: Some(calls),
         buffer: flags.buffer,
         spool: flags.spool.unwrap_or(DEFAULT_SPOOL),

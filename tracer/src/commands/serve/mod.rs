@@ -59,13 +59,12 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
         most_at_once: serve.max_requests.into(),
         take: Box::new(move |request, abandoned| profiled.take(request, abandoned)),
     };
-    host.run(async |end| {
-        warn(format_args!(
-            "serving profiles at http://{}{INDEX}",
-            listener.local_addr()?
-        ));
-        server.run(listener, end).await
-    })
+    // Said before the command starts, since that may take the screen.
+    warn(format_args!(
+        "serving profiles at http://{}{INDEX}",
+        listener.local_addr()?
+    ));
+    host.run(async |end| server.run(listener, end).await)
 }
 
 fn access(address: SocketAddr, token_file: Option<&Path>) -> Result<Access> {

@@ -11,11 +11,13 @@ use crate::{
     analysis::activity::ActivityMonitor,
     capture::{CallCapture, CaptureSettings, StackCapture},
     decode::EventDecoder,
+    failure::{describe, warn},
     kernel::{
+        ebpf::requirements::Unavailable,
         launch::Launch,
         perf::{Rate, Sampling},
     },
-    session::{RunScope, Session},
+    session::{RunScope, Session, is_within_perfs_reach},
     syscall::{Descriptors, Detail},
     tui::{
         screen::Screen,
@@ -44,7 +46,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
         top.freq.map(Rate::Frequency),
         USUAL_FREQUENCY,
     )?;
-    let title = format!("{}, sampling {}", scope.describe(), sampling.event.name);
+    let mut title = format!("{}, sampling {}", scope.describe(), sampling.event.name);
     let detail = Detail {
         string_limit: 0,
         descriptors: Descriptors::Endpoints,
@@ -69,10 +71,29 @@ pub fn run(top: TopFlags) -> Result<u8> {
         spool: 0,
         ..CaptureSettings::default()
     };
-    let mut session = Session::open(scope, &settings)?;
+    let (mut session, has_only_functions) = match Session::open(scope.clone(), &settings) {
+        Err(error)
+            if error.is::<Unavailable>()
+                && !top.call_stacks
+                && is_within_perfs_reach(&scope.targets) =>
+        {
+            let samples = CaptureSettings {
+                samples: settings.samples,
+                only_samples: true,
+                stacks: StackCapture::Samples,
+                ..CaptureSettings::default()
+            };
+            let session = Session::open(scope, &samples)?;
+            warn(describe(&error.context("only functions are shown")));
+            title += "; only functions, without eBPF";
+            (session, true)
+        }
+        session => (session?, false),
+    };
     let stdout = Destination::open(&OutputName::Stdout, &session.requests())?;
     session.hide_readers_of(stdout.as_fd())?;
     let mut display = TopDisplay::new(title, stdout, top.rows, top.iterations);
+    display.has_only_functions = has_only_functions;
     if full_screen {
         display.take_screen()?;
     }

@@ -8,6 +8,7 @@ use crate::commands::flags::capture::{DEFAULT_SPOOL, Faults, rate};
 use crate::{
     capture::{Follow, Targets, ebpf::SMALLEST_RING},
     commands::flags::{
+        engine::EngineFlags,
         symbols::SymbolFlags,
         targets::TargetFlags,
         values,
@@ -44,6 +45,8 @@ pub struct TraceFlags {
     view: ViewFlags,
     #[command(flatten)]
     bounds: BoundFlags,
+    #[command(flatten)]
+    engine: EngineFlags,
 }
 
 #[derive(clap::Args, Debug)]
@@ -75,9 +78,6 @@ struct EventFlags {
     /// No syscalls or signals
     #[arg(long, conflicts_with = "why")]
     no_syscalls: bool,
-    /// Accepted for strace's sake: filtering is always done in the kernel
-    #[arg(long, hide = true)]
-    seccomp_bpf: bool,
 }
 
 #[derive(clap::Args, Debug)]
@@ -118,17 +118,32 @@ pub struct TraceSettings {
     pub spool: u64,
     pub fail_on_loss: bool,
     pub debug: bool,
+    pub engine: EngineFlags,
+    /// rtrace was run under the name `strace`.
+    pub is_strace: bool,
 }
 
 /// Under strace's name `-a` is its column, and must never trace the whole machine.
 pub fn as_strace(command: clap::Command) -> clap::Command {
+    // Scripts take the version from the first line, to learn which flags they may use.
+    let version = concat!(
+        "-- version 7.2\nThis is rtrace ",
+        env!("CARGO_PKG_VERSION"),
+        ", which follows that release."
+    );
     command
+        .display_name("strace")
+        .version(version)
         .mut_arg("everything", |all| all.short(None))
         .mut_arg("columns", |columns| columns.short('a'))
 }
 
 impl TraceFlags {
-    pub fn settle(self, is_strace: bool) -> Result<TraceSettings> {
+    pub fn settle(mut self, is_strace: bool) -> Result<TraceSettings> {
+        self.engine
+            .inject
+            .extend(self.view.take_qualified("inject"));
+        self.engine.fault.extend(self.view.take_qualified("fault"));
         let Self { events, bounds, .. } = self;
         let mut targets = self.targets.settle();
         if is_strace && !self.view.follows_forks() {
@@ -188,6 +203,8 @@ impl TraceFlags {
             spool: bounds.spool.unwrap_or(DEFAULT_SPOOL),
             fail_on_loss: bounds.fail_on_loss,
             debug: bounds.debug,
+            engine: self.engine,
+            is_strace,
         })
     }
 }

@@ -17,8 +17,8 @@ use crate::{
     capture::{CallCapture, CaptureSettings, StackCapture, Tallying},
     decode::EventDecoder,
     failure::{self, Failure, warn},
-    kernel::{perf::Sampling, processes, threads::usable_cpus},
-    model::{CallOutcome, EventSink, Sources, StopTrace},
+    kernel::{perf::Sampling, processes, terminal, threads::usable_cpus},
+    model::{CallOutcome, EventSink, Pid, Sources, StopTrace},
     session::{RunScope, Session, SessionOutcome, begin_run, tell_shortfalls},
     syscall::Detail,
     writer::destination::{OutputName, Stalled},
@@ -44,8 +44,19 @@ pub fn run(trace: &TraceSettings) -> Result<u8> {
     // Half of the machine is left to the target.
     let helpers = (usable_cpus() / 2).saturating_sub(1);
     let mut decoder = EventDecoder::new(&run, view.detail.clone(), sink).with_helpers(helpers);
-    let outcome = session.feed(&mut decoder, || announce(trace))?;
-    conclude(trace, &outcome)
+    // Asked now, since ptrace is about to stop them all.
+    let mut stopped = trace.targets.pids.clone();
+    stopped.retain(|pid| processes::is_stopped(*pid));
+    let outcome = session.feed(&mut decoder, || announce(trace, &stopped))?;
+    let status = conclude(trace, &outcome)?;
+    // As strace does, so that its caller sees what it would without a tracer.
+    if let Some(signal) = outcome
+        .fatal_signal()
+        .filter(|it| trace.is_strace && i32::from(status) == 128 + it)
+    {
+        terminal::die_by(signal);
+    }
+    Ok(status)
 }
 
 /// A command that cannot be run still gives a whole stream, to a reader that waits for its `end`.
@@ -65,6 +76,11 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
     };
     let shows_events = !view.why && view.summary.is_none_or(|summary| !summary.only);
     Ok(CaptureSettings {
+        engine: trace.engine.choice(trace.is_strace, view.quiet)?,
+        seccomp_bpf: trace.engine.seccomp_bpf,
+        injections: trace
+            .engine
+            .injections(trace.syscalls.then_some(&view.filter), &view.detail)?,
         only_samples: false,
         calls: trace.syscalls.then(|| calls(view, shows_events)),
         signals: if trace.syscalls && shows_events {
@@ -117,7 +133,7 @@ fn calls(view: &View, shows_events: bool) -> CallCapture {
     }
 }
 
-fn announce(trace: &TraceSettings) {
+fn announce(trace: &TraceSettings, stopped: &[Pid]) {
     trace.view.hint.iter().for_each(warn);
     if !trace.view.quiet && trace.view.format != FormatName::Json && !trace.targets.is_command() {
         let pids: Vec<String> = trace.targets.pids.iter().map(ToString::to_string).collect();
@@ -127,12 +143,7 @@ fn announce(trace: &TraceSettings) {
             format!("attached to {}", pids.join(", "))
         });
         // It makes no call, and so would pass for one that computes.
-        for pid in trace
-            .targets
-            .pids
-            .iter()
-            .filter(|pid| processes::is_stopped(**pid))
-        {
+        for pid in stopped {
             warn(format_args!("{pid} is stopped, by a signal or a debugger"));
         }
     }

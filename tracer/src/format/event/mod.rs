@@ -15,7 +15,7 @@ use self::{
     lifecycle::{Exec, Fork},
     syscall::BlockedCall,
 };
-pub(super) use self::{lifecycle::write_exit, signal::write_signal_name};
+pub(super) use self::{lifecycle::write_exit, signal::write_signal_name, syscall::write_tampering};
 use super::{loss, mark::Mark};
 use crate::model::{Event, EventType, Kind, Lost, Summary, TimeAccount, Verdict};
 

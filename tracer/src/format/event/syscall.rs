@@ -14,7 +14,7 @@ use crate::{
         units::{self, write_duration},
         value::{digits, number::put, text},
     },
-    model::{CallOutcome, Event, Syscall},
+    model::{CallOutcome, Event, Syscall, Tampering},
     syscall::{Descriptors, shape},
 };
 
@@ -29,6 +29,7 @@ impl EventFormat for Syscall<'_> {
     fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut TextContext) {
         call(out, self, context);
         text::result(out, &self.call, context.look.style);
+        write_tampering(out, self.tampering);
         if self.outcome == CallOutcome::Detached {
             put(out, " (still in progress)");
         }
@@ -55,6 +56,7 @@ impl EventFormat for Syscall<'_> {
         let mut detail = Vec::new();
         text::call(&mut detail, &self.call, style);
         text::result(&mut detail, &self.call, style);
+        write_tampering(&mut detail, self.tampering);
         vec![Mark::new(event, self.call.name, &detail)]
     }
 }
@@ -100,6 +102,24 @@ fn call(out: &mut Vec<u8>, syscall: &Syscall<'_>, context: &TextContext) {
     text::call(out, &syscall.call, context.look.style);
 }
 
+#[inline]
+pub fn write_tampering(out: &mut Vec<u8>, tampering: Tampering) {
+    let Tampering {
+        is_faked,
+        is_delayed,
+        is_signalled,
+    } = tampering;
+    for (is_so, mark) in [
+        (is_faked, " (INJECTED)"),
+        (is_delayed, " (DELAYED)"),
+        (is_signalled, " (SIGNALLED)"),
+    ] {
+        if is_so {
+            put(out, mark);
+        }
+    }
+}
+
 /// Where a call's time went, if not all to the CPU.
 fn spent(out: &mut Vec<u8>, syscall: &Syscall<'_>) {
     let mut separator = " [";
@@ -140,6 +160,7 @@ fn circumstances(out: &mut Vec<u8>, syscall: &Syscall<'_>, context: &JsonContext
         members::text(out, "abi", syscall.call.abi.name().as_bytes());
     }
     members::flag(out, "detached", syscall.outcome == CallOutcome::Detached);
+    members::flag(out, "injected", syscall.tampering != Tampering::default());
     if let Some(ip) = syscall.ip {
         members::address(out, "ip", ip);
     }
@@ -172,6 +193,7 @@ fn call_members() -> Vec<Member> {
         always("dur_ns", Integer, "Wall time; null if the start was not seen").or_null(),
         maybe("abi", Word, "Its ABI, if that is not the machine's own"),
         maybe("files", objects(file), "With -y: the descriptors in the call and its result"),
+        maybe("injected", Boolean, "From --inject: its result is made up, or it was delayed or signalled"),
         maybe("ip", Address, "With -i: where the program made it"),
         maybe("cpu_ns", Integer, "With --sched: its time on a CPU"),
         maybe("blocked_ns", Integer, "With --sched: its time blocked"),

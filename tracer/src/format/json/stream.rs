@@ -62,11 +62,14 @@ impl JsonStream {
 
     pub(super) fn start_at(&mut self, out: &mut Vec<u8>, wall: Nanos) {
         let run = &self.run;
-        let members = if self.is_identified {
+        let mut members = if self.is_identified {
             json!({ "schema": SCHEMA, "kernel": run.kernel })
         } else {
             json!({ "schema": SCHEMA, "run": run.id, "host": run.host, "kernel": run.kernel })
         };
+        if let Some(engine) = run.sources.and_then(|sources| sources.engine) {
+            members["engine"] = json!(engine);
+        }
         self.counts.framing += 1;
         self.line(out, wall, "start", None, &members);
     }

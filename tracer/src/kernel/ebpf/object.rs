@@ -47,8 +47,11 @@ pub struct EbpfObject {
 
 impl EbpfObject {
     /// Makes the maps, with `sizes` by name. No program is loaded until it is asked for.
-    pub fn load(mut config: Config, sizes: &[(String, u32)], debug: bool) -> Result<Self> {
-        requirements::kernel_version(&requirements::release())?;
+    pub fn load(config: Config, sizes: &[(String, u32)], debug: bool) -> Result<Self> {
+        Self::try_load(config, sizes, debug).map_err(requirements::unavailable)
+    }
+
+    fn try_load(mut config: Config, sizes: &[(String, u32)], debug: bool) -> Result<Self> {
         requirements::privilege()?;
         let bytes = requirements::btf()?;
         let unreadable = || format!("cannot read the kernel's BTF at {}", requirements::BTF_PATH);
@@ -108,6 +111,7 @@ impl EbpfObject {
         let work = || {
             iter::from_fn(|| jobs.lock().ok()?.next())
                 .try_for_each(|(name, program, hook)| verify(name, program, hook, btf, debug))
+                .map_err(requirements::unavailable)
         };
         thread::scope(|scope| {
             let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
@@ -127,7 +131,8 @@ impl EbpfObject {
         let link = loaded
             .attach()
             .and_then(|link| loaded.take_link(link))
-            .with_context(|| format!("cannot attach to the tracepoint {tracepoint}"))?;
+            .with_context(|| format!("cannot attach to the tracepoint {tracepoint}"))
+            .map_err(requirements::unavailable)?;
         Ok(program.linked(link.into()))
     }
 

@@ -1,6 +1,6 @@
 //! What tracing needs of the machine. Each check's failure names the cause and the remedy.
 
-use std::{fs, ops::Deref, os::unix::fs::MetadataExt};
+use std::{fmt, fs, ops::Deref, os::unix::fs::MetadataExt};
 
 use memmap2::MmapOptions;
 use rustix::thread::{CapabilitySet, capabilities};
@@ -8,7 +8,16 @@ use rustix::thread::{CapabilitySet, capabilities};
 use crate::failure::Failure;
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
-const OLDEST_KERNEL: (u32, u32) = (6, 1);
+pub const SUDO_LINE: &str = "sudo rtrace -p PID, or sudo -E rtrace -u \"$USER\" -- CMD";
+/// The newest helpers that the programs call, oldest first, each with what it is to us.
+const HELPERS: [(&str, &str); 6] = [
+    ("ringbuf_output", "ring buffers"),
+    ("task_storage_get", "task storage"),
+    ("task_pt_regs", "tasks' registers"),
+    ("find_vma", "mappings"),
+    ("loop", "loops"),
+    ("copy_from_user_task", "other tasks' memory"),
+];
 /// The inode of the first user namespace, which is the same on every kernel.
 const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
 
@@ -18,18 +27,39 @@ pub fn release() -> String {
     name.release().to_string_lossy().into_owned()
 }
 
-pub fn kernel_version(release: &str) -> Result<(), Failure> {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
-    match (numbers.next(), numbers.next()) {
-        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < OLDEST_KERNEL => {
-            let (major, minor) = OLDEST_KERNEL;
-            Err(
-                Failure::new(format!("cannot trace: Linux {release} is too old"))
-                    .remedy(format!("Linux {major}.{minor} or later")),
-            )
-        }
-        _ => Ok(()),
+/// Marks an error that means that eBPF cannot be used here. It adds nothing to the message.
+#[derive(Debug)]
+pub struct Unavailable;
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Ok(())
     }
+}
+
+/// Asks the kernel's BTF, not its version: distributions bring new features to old kernels.
+pub fn features() -> Result<(), Failure> {
+    btf().map_or(Ok(()), |bytes| features_in(&bytes))
+}
+
+fn features_in(btf: &[u8]) -> Result<(), Failure> {
+    let lacks = |helper: &str| {
+        memchr::memmem::find(btf, format!("\0BPF_FUNC_{helper}\0").as_bytes()).is_none()
+    };
+    match HELPERS.into_iter().find(|(helper, _)| lacks(helper)) {
+        Some((helper, what)) => Err(Failure::new(format!(
+            "this kernel's eBPF has no {what} (bpf_{helper})"
+        ))
+        .remedy("Linux 6.1 or later")),
+        None => Ok(()),
+    }
+}
+
+/// For a failure to load. If the kernel lacks a feature, that is the cause to name.
+pub(super) fn unavailable(error: anyhow::Error) -> anyhow::Error {
+    features()
+        .map_or_else(Into::into, |()| error)
+        .context(Unavailable)
 }
 
 pub fn privilege() -> Result<(), Failure> {
@@ -47,8 +77,7 @@ pub fn privilege() -> Result<(), Failure> {
         [one] => format!("{one} is missing"),
         _ => format!("{} are missing", missing.join(" and ")),
     };
-    Err(Failure::new(format!("cannot load eBPF programs: {cause}"))
-        .remedy("sudo rtrace -p PID, or sudo -E rtrace -u \"$USER\" -- CMD"))
+    Err(Failure::new(format!("cannot load eBPF programs: {cause}")).remedy(SUDO_LINE))
 }
 
 fn first_user_namespace() -> Result<(), Failure> {
@@ -90,15 +119,22 @@ pub fn refused() -> Failure {
 
 #[cfg(test)]
 mod tests {
-    use super::kernel_version;
+    use super::*;
 
     #[test]
-    fn releases_compare_by_number() {
-        for old in ["5.15.0-91-generic", "6.0.19", "2.6.61"] {
-            assert!(kernel_version(old).is_err(), "{old}");
-        }
-        for new in ["6.1.0-9-amd64", "6.12", "7.0-rc1", "10.0.0"] {
-            assert!(kernel_version(new).is_ok(), "{new}");
+    fn the_oldest_missing_helper_is_named() {
+        let mut bytes = btf().unwrap().to_vec();
+        assert!(features_in(&bytes).is_ok());
+        for helper in ["loop", "find_vma"] {
+            let at =
+                memchr::memmem::find(&bytes, format!("BPF_FUNC_{helper}\0").as_bytes()).unwrap();
+            bytes[at] = b'_';
+            assert!(
+                features_in(&bytes)
+                    .unwrap_err()
+                    .to_string()
+                    .contains(helper)
+            );
         }
     }
 }

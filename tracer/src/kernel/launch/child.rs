@@ -1,9 +1,20 @@
 //! A running command, and how it ended.
 
-use std::{io, mem, os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::{
+    io, mem,
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
+    sync::{
+        Arc,
+        atomic::{AtomicI32, Ordering},
+    },
+};
 
 use anyhow::{Context, Result};
-use rustix::process::{WaitId, WaitIdOptions, getpgid, getpgrp, waitid};
+use rustix::process::{
+    Signal, WaitId, WaitIdOptions, getpgid, getpgrp, getpid, kill_process, waitid,
+};
+use tokio::sync::oneshot;
 
 use crate::{
     kernel::pidfd::Pidfd,
@@ -16,6 +27,39 @@ pub struct Child {
     pid: Pid,
     pidfd: Pidfd,
     ending: Option<Ending>,
+    /// While ptrace is attached, all news of the command goes to the tracer, who passes it on.
+    news: Option<TracerNews>,
+}
+
+#[derive(Debug)]
+struct TracerNews {
+    ending: oneshot::Receiver<Ending>,
+    stopped_by: Arc<AtomicI32>,
+}
+
+/// The tracer's end. Dropping it leaves the waiting to the [`Child`] again.
+pub struct TracedCommand {
+    pub pid: Pid,
+    ending: oneshot::Sender<Ending>,
+    stopped_by: Arc<AtomicI32>,
+}
+
+impl TracedCommand {
+    /// 0 once it runs again.
+    pub fn is_stopped_by(&self, signal: i32) {
+        if self.stopped_by.swap(signal, Ordering::Relaxed) != signal {
+            // As the kernel would tell job control.
+            _ = kill_process(getpid(), Signal::CHILD);
+        }
+    }
+
+    pub fn has_ended(self, status: i32) {
+        // Only `stat` wants the usage, which would cost something at every stop.
+        _ = self.ending.send(Ending {
+            status: ExitStatus::from_raw(status),
+            usage: Usage::default(),
+        });
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +84,21 @@ impl Child {
             pid,
             pidfd: Pidfd::open(pid)?,
             ending: None,
+            news: None,
         })
+    }
+
+    pub(super) fn hand_to_tracer(&mut self) -> TracedCommand {
+        let ((ending, received), stopped_by) = (oneshot::channel(), Arc::default());
+        self.news = Some(TracerNews {
+            ending: received,
+            stopped_by: Arc::clone(&stopped_by),
+        });
+        TracedCommand {
+            pid: self.pid,
+            ending,
+            stopped_by,
+        }
     }
 
     pub fn pid(&self) -> Pid {
@@ -49,7 +107,7 @@ impl Child {
 
     /// Sends a signal, unless the command has been waited for.
     pub fn signal(&self, signal: i32) {
-        if self.ending.is_none() {
+        if self.ending.is_none() && !self.pidfd.has_ended() {
             // SAFETY: no memory is passed. The pid is still our child's, as it is not reaped.
             unsafe { libc::kill(self.pid.0.cast_signed(), signal) };
         }
@@ -63,6 +121,9 @@ impl Child {
 
     /// The signal that holds it stopped, if one does.
     pub fn stopped_by(&self) -> Option<i32> {
+        if let Some(news) = &self.news {
+            return Some(news.stopped_by.load(Ordering::Relaxed)).filter(|signal| *signal != 0);
+        }
         let process = rustix::process::Pid::from_raw(self.pid.0.cast_signed())?;
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         waitid(WaitId::Pid(process), options)
@@ -72,6 +133,9 @@ impl Child {
 
     /// Blocks until the command ends. Later calls give the same answer.
     pub fn wait(&mut self) -> Result<Ending> {
+        if let Some(news) = self.news.take() {
+            self.ending = news.ending.blocking_recv().ok();
+        }
         if let Some(ending) = self.ending {
             return Ok(ending);
         }
@@ -93,6 +157,10 @@ impl Child {
 
     /// [`Self::wait`] for tokio. It may be cancelled and called again.
     pub async fn ended(&mut self) -> Result<Ending> {
+        if let Some(news) = &mut self.news {
+            self.ending = (&mut news.ending).await.ok();
+            self.news = None;
+        }
         self.pidfd.ended().await?;
         self.wait()
     }

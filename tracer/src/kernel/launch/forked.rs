@@ -24,12 +24,13 @@ use crate::{failure::Failure, model::Pid};
 pub enum LaunchStep {
     ChangeUser,
     Exec,
+    Filter,
 }
 
 impl LaunchStep {
     pub fn decode(answer: &[u8]) -> Option<(Self, io::Error)> {
         let &[step, errno] = answer else { return None };
-        let step = [Self::ChangeUser, Self::Exec].get(usize::from(step))?;
+        let step = [Self::ChangeUser, Self::Exec, Self::Filter].get(usize::from(step))?;
         Some((*step, io::Error::from_raw_os_error(errno.into())))
     }
 }
@@ -112,9 +113,17 @@ impl ExecPlan {
     unsafe fn run(&self, gate: RawFd) -> ! {
         // SAFETY: every pointer is to a local or into `self`, which outlives the calls.
         unsafe {
-            let mut byte = 0u8;
-            if libc::read(gate, (&raw mut byte).cast(), 1) != 1 {
-                libc::_exit(125);
+            let receive = |to: *mut u8, len: usize| {
+                if len != 0 && libc::recv(gate, to.cast(), len, libc::MSG_WAITALL) != len as isize {
+                    libc::_exit(125);
+                }
+            };
+            let (mut len, mut filter) = (0_u16, [0_u64; libc::BPF_MAXINSNS as usize]);
+            receive((&raw mut len).cast(), 2);
+            let filter = &mut filter[..usize::from(len).min(libc::BPF_MAXINSNS as usize)];
+            receive(filter.as_mut_ptr().cast(), size_of_val(filter));
+            if len != 0 && !install(filter) {
+                fail(gate, LaunchStep::Filter);
             }
             for &(from, to) in &self.redirects {
                 libc::dup2(from, to);
@@ -134,6 +143,39 @@ impl ExecPlan {
             fail(gate, LaunchStep::Exec)
         }
     }
+}
+
+/// What opens the gate: the length of a seccomp filter, and its steps.
+pub fn opening(filter: &[libc::sock_filter]) -> Vec<u8> {
+    let mut bytes = (filter.len() as u16).to_ne_bytes().to_vec();
+    for step in filter {
+        bytes.extend(
+            [
+                &step.code.to_ne_bytes()[..],
+                &[step.jt, step.jf],
+                &step.k.to_ne_bytes(),
+            ]
+            .concat(),
+        );
+    }
+    bytes
+}
+
+/// Without privilege, a filter can be had only by giving up that of set-uid programs.
+fn install(steps: &mut [u64]) -> bool {
+    let filter = libc::sock_fprog {
+        len: steps.len() as u16,
+        filter: steps.as_mut_ptr().cast(),
+    };
+    // SAFETY: the filter and its steps outlive the call, which copies them.
+    let set = || unsafe {
+        libc::prctl(
+            libc::PR_SET_SECCOMP,
+            libc::SECCOMP_MODE_FILTER,
+            &raw const filter,
+        ) == 0
+    };
+    set() || rustix::thread::set_no_new_privs(true).is_ok() && set()
 }
 
 /// Raw calls, because the C library's would try to reach threads that the child does not have.
@@ -156,7 +198,7 @@ fn fail(gate: RawFd, step: LaunchStep) -> ! {
     let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
     let answer = [step as u8, errno as u8];
     let status = match (step, errno) {
-        (LaunchStep::ChangeUser, _) => 125,
+        (LaunchStep::ChangeUser | LaunchStep::Filter, _) => 125,
         (LaunchStep::Exec, libc::ENOENT) => 127,
         (LaunchStep::Exec, _) => 126,
     };

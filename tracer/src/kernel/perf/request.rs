@@ -117,7 +117,10 @@ impl<'a> OpenRequest<'a> {
     /// What to try next, if the kernel does not support this.
     pub(super) fn fallback(&self) -> Option<Self> {
         let mut next = self.clone();
-        if self.spec.is_most_precise && self.attr.precise_ip() > 0 {
+        if self.attr.read_format == u64::from(sys::PERF_FORMAT_LOST) {
+            // Before Linux 6.0 only the ring tells of a loss, with the next record that fits.
+            next.attr.read_format = 0;
+        } else if self.spec.is_most_precise && self.attr.precise_ip() > 0 {
             next.attr.set_precise_ip(self.attr.precise_ip() - 1);
         } else if self.cpu.is_some() && self.attr.config != self.spec.config[0] {
             // Before Linux 6.6 an Arm PMU cannot be named in a generic event, but the CPU chooses it.

@@ -127,6 +127,7 @@ impl OwnedEvent {
             ip,
             spent,
             is_tallied,
+            tampering,
         } = *syscall;
         let Call {
             name,
@@ -165,6 +166,7 @@ impl OwnedEvent {
             ip,
             spent,
             is_tallied,
+            tampering,
         }
     }
 

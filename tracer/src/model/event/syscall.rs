@@ -15,6 +15,16 @@ pub struct Syscall<'a> {
     pub spent: CallTime,
     /// A [`Tallied`] counts it.
     pub is_tallied: bool,
+    pub tampering: Tampering,
+}
+
+/// What fault injection did to a call.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Tampering {
+    /// It was not made, and its result is made up.
+    pub is_faked: bool,
+    pub is_delayed: bool,
+    pub is_signalled: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -28,6 +28,8 @@ pub struct TopDisplay {
     rows: usize,
     shown: u64,
     wanted: Option<u64>,
+    /// The other tables are left out: empty, they would say that nothing happened.
+    pub has_only_functions: bool,
     screen: Option<(Sender<ActivityTables>, JoinHandle<io::Result<()>>)>,
 }
 
@@ -40,6 +42,7 @@ impl TopDisplay {
             rows,
             shown: 0,
             wanted,
+            has_only_functions: false,
             screen: None,
         }
     }
@@ -47,7 +50,7 @@ impl TopDisplay {
     /// Switches to the full-screen view.
     pub fn take_screen(&mut self) -> Result<()> {
         let screen = Screen::take().context("cannot take over the terminal")?;
-        let view = TopView::new(self.title.clone(), activity::blank());
+        let view = TopView::new(self.title.clone(), self.narrowed(activity::blank()));
         let (sender, snapshots) = mpsc::channel();
         let thread = thread::Builder::new().name("rtrace-view".into());
         self.screen = Some((
@@ -55,6 +58,13 @@ impl TopDisplay {
             thread.spawn(move || interact(screen, view, &snapshots))?,
         ));
         Ok(())
+    }
+
+    fn narrowed(&self, mut snapshot: ActivityTables) -> ActivityTables {
+        if self.has_only_functions {
+            snapshot.tables.truncate(1);
+        }
+        snapshot
     }
 
     fn leave_screen(&mut self) -> Result<()> {
@@ -84,6 +94,7 @@ impl TopDisplay {
 impl Watcher for TopDisplay {
     fn show(&mut self, snapshot: ActivityTables) -> Result<()> {
         self.shown += 1;
+        let snapshot = self.narrowed(snapshot);
         match &self.screen {
             // If the view has quit, `check` says so.
             Some((sender, _)) => _ = sender.send(snapshot),
@@ -106,7 +117,11 @@ impl Watcher for TopDisplay {
             None => Some(self.shown) != self.wanted,
         };
         self.leave_screen()?;
-        if is_wanted { self.print(&rest) } else { Ok(()) }
+        if is_wanted {
+            self.print(&self.narrowed(rest))
+        } else {
+            Ok(())
+        }
     }
 }
 

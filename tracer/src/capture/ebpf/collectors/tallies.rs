@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::{IntoBytes, transmute};
 
 use crate::{
-    capture::source::Source,
+    capture::{intervals::Intervals, source::Source},
     kernel::ebpf::{EbpfMap, EbpfObject},
     model::{Nanos, Record, push_frame},
 };
@@ -21,23 +21,18 @@ pub struct Tallies {
     /// The calls and the time that have been passed on. The table is never cleared, since a call
     /// counted between reading an entry and deleting it would vanish.
     told: FxHashMap<u128, (u64, u64)>,
-    interval: Option<Nanos>,
-    /// When the interval is over. The first begins when the drain does.
-    next: Option<Nanos>,
+    intervals: Option<Intervals>,
 }
 
 impl Source for Tallies {
     /// Reports if an interval is over, and then marks its end.
     fn read(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
-        if let Some(interval) = self.interval
-            && let next = *self.next.get_or_insert(now + interval)
-            && now >= next
-        {
-            self.next = Some((next + interval).max(now));
+        if self.intervals.as_mut().is_some_and(|it| it.is_over(now)) {
             self.report(now, frames)?;
-            push_frame(frames, &Record::about_the_trace(now, kind::INTERVAL, &[]));
         }
-        Ok(true)
+        self.intervals
+            .as_mut()
+            .map_or(Ok(true), |it| it.read(now, frames))
     }
 
     fn close(&mut self, ended: Nanos, frames: &mut Vec<u8>) -> Result<()> {
@@ -50,8 +45,7 @@ impl Tallies {
         Ok(Self {
             table: EbpfMap::new(object.take_map("TALLIES")?)?,
             told: FxHashMap::default(),
-            interval: interval.map(Nanos::from),
-            next: None,
+            intervals: interval.map(Intervals::new),
         })
     }
 

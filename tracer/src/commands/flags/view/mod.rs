@@ -44,6 +44,22 @@ impl ViewFlags {
         self.output.follow_forks > 0
     }
 
+    /// Takes out the values of `-e NAME=…`, for a name that is not about the view.
+    pub fn take_qualified(&mut self, name: &str) -> Vec<String> {
+        let value = |expression: &str| {
+            let (found, value) = expression.split_once('=')?;
+            found
+                .trim()
+                .eq_ignore_ascii_case(name)
+                .then(|| value.to_owned())
+        };
+        let taken = self
+            .filter
+            .expressions
+            .extract_if(.., |it| value(it).is_some());
+        taken.filter_map(|it| value(&it)).collect()
+    }
+
     pub fn settle(mut self, default_format: FormatName) -> Result<View> {
         for expression in std::mem::take(&mut self.filter.expressions) {
             self.qualify(&expression)?;

@@ -121,6 +121,7 @@ pub fn lines() -> Vec<LineSchema> {
     let mut start = line("start", "The first line of the stream, and of each file", vec![
         always("schema", Integer, "1"),
         always("kernel", Word, "Its release, as uname -r gives it"),
+        maybe("engine", Word, "How calls were captured: ebpf or ptrace"),
     ]);
     start.members.iter_mut().for_each(|member| member.is_required |= matches!(&*member.key, "run" | "host"));
     let events = EventType::ALL.iter().filter_map(event);

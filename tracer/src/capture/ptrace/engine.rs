@@ -1,0 +1,296 @@
+//! The thread that attaches and waits. To detach, it only has to end: the kernel then lets every
+//! task go without interrupting it, as it does if rtrace is killed.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::Ordering,
+        mpsc::{self, Receiver, Sender},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use rustc_hash::FxHashSet;
+
+use super::{
+    calls::sleeping_call,
+    outbox::Outbox,
+    rules::Rules,
+    snapshots::CodeMaps,
+    tracer::{Role, Tracer},
+};
+use crate::{
+    capture::{
+        intervals::Intervals,
+        settings::CaptureSettings,
+        source::{Engine, Source},
+        targets::{Follow, Targets},
+    },
+    failure::{Failure, warn},
+    kernel::{
+        clock,
+        launch::HeldCommand,
+        mappings::Pins,
+        processes,
+        ptrace::{self, Alarm, QuietStops, Waited, explain_refusal},
+        status::TaskStatus,
+        threads,
+    },
+    model::{Nanos, Pid, Tid},
+};
+
+/// How often to look for calls that have been in progress for long.
+const PERIOD: Nanos = Nanos(100_000_000);
+
+pub struct PtraceEngine {
+    outbox: Arc<Outbox>,
+    /// A running process is not touched until the run begins.
+    waiting: Option<(Tracer, Quarry)>,
+    /// The thread's alarm, and a channel that it closes once it has made its last report.
+    running: Option<(Arc<Alarm>, Receiver<()>)>,
+    quiet: Option<QuietStops>,
+}
+
+enum Quarry {
+    Command { pid: Pid, is_filtered: bool },
+    Running(Vec<Pid>, Follow),
+}
+
+impl PtraceEngine {
+    /// `command` is the target, if there is one. With `pins`, the engine tells of mappings itself.
+    pub fn open(
+        settings: &CaptureSettings,
+        targets: &Targets,
+        command: Option<&mut HeldCommand>,
+        pins: Option<Pins>,
+    ) -> Result<(Self, Vec<Box<dyn Source>>)> {
+        let rules = Rules::new(settings, targets.follow);
+        let is_filtered = settings.seccomp_bpf && can_filter(settings, targets);
+        let command = command.and_then(|it| {
+            it.hand_to_tracer(if is_filtered {
+                rules.filter()
+            } else {
+                Vec::new()
+            })
+        });
+        let quarry = match &command {
+            Some(command) => Quarry::Command {
+                pid: command.pid,
+                is_filtered,
+            },
+            None => Quarry::Running(targets.pids.clone(), targets.follow),
+        };
+        let outbox = Arc::new(Outbox::default());
+        let code = pins.filter(|_| rules.stacks).map(CodeMaps::new);
+        let is_command = command.is_some();
+        let tracer = Tracer::new(rules, Arc::clone(&outbox), code, command, is_filtered);
+        let mut sources: Vec<Box<dyn Source>> = vec![Box::new(Arc::clone(&outbox))];
+        // Nothing is counted in the kernel here, so the summary counts each call itself.
+        if let Some(length) = settings
+            .calls
+            .as_ref()
+            .and_then(|calls| calls.tally?.interval)
+        {
+            sources.push(Box::new(Intervals::new(length)));
+        }
+        let mut engine = Self {
+            outbox,
+            waiting: Some((tracer, quarry)),
+            running: None,
+            quiet: None,
+        };
+        if is_command {
+            engine.attach()?;
+        }
+        Ok((engine, sources))
+    }
+
+    fn attach(&mut self) -> Result<()> {
+        let Some((mut tracer, quarry)) = self.waiting.take() else {
+            return Ok(());
+        };
+        let ((attached, answer), (reporting, reported)) = (mpsc::channel(), mpsc::channel());
+        let outbox = Arc::clone(&self.outbox);
+        let trace = move || {
+            let alarm = Alarm::for_this_thread()
+                .map(Arc::new)
+                .context("cannot make a timer");
+            let alarm = alarm.and_then(|alarm| quarry.attach(&mut tracer).map(|()| alarm));
+            let own = alarm.as_ref().ok().cloned();
+            _ = attached.send(alarm);
+            if let Some(alarm) = own {
+                let must_stay = matches!(
+                    quarry,
+                    Quarry::Command {
+                        is_filtered: true,
+                        ..
+                    }
+                );
+                run(&mut tracer, &alarm, &outbox, reporting, must_stay);
+            }
+        };
+        threads::named("ptrace")
+            .spawn(trace)
+            .context(threads::CANNOT_START)?;
+        self.running = Some((answer.recv().context(threads::PANICKED)??, reported));
+        Ok(())
+    }
+}
+
+/// Says why not, or what it will hide.
+fn can_filter(settings: &CaptureSettings, targets: &Targets) -> bool {
+    if !targets.is_command() || targets.follow != Follow::Children {
+        warn(
+            "--seccomp-bpf is not used: it needs a command that rtrace starts, with its children followed",
+        );
+        return false;
+    }
+    if settings.calls.as_ref().is_some_and(|calls| calls.has_all) {
+        return false;
+    }
+    if TaskStatus::of(Tid(std::process::id())).text("Seccomp") == "2" {
+        warn(
+            "with --seccomp-bpf, calls that this sandbox's own seccomp filter refuses are not shown",
+        );
+    }
+    true
+}
+
+impl Quarry {
+    fn attach(&self, tracer: &mut Tracer) -> Result<()> {
+        match *self {
+            Self::Command { pid, is_filtered } => {
+                let tid = Tid(pid.0);
+                ptrace::seize(tid, is_filtered, || ())
+                    .map_err(|error| explain_refusal(tid, true, &error))?;
+                tracer.take_in(pid, tid, Role::Launching, None);
+                Ok(())
+            }
+            Self::Running(ref ids, follow) => {
+                let mut seen = FxHashSet::default();
+                ids.iter()
+                    .try_for_each(|&id| attach_to_process(tracer, id, follow, &mut seen))
+            }
+        }
+    }
+}
+
+fn attach_to_process(
+    tracer: &mut Tracer,
+    id: Pid,
+    follow: Follow,
+    seen: &mut FxHashSet<Tid>,
+) -> Result<()> {
+    let pid = processes::process_of(id)?;
+    if pid.0 == std::process::id() {
+        bail!(Failure::usage(format!(
+            "cannot attach to {id}: that is rtrace itself"
+        )));
+    }
+    let (own, mut refusal, before) = (
+        rustix::thread::gettid().as_raw_pid() as u32,
+        None,
+        tracer.task_count(),
+    );
+    // A thread that is not yet attached may start others meanwhile.
+    loop {
+        let mut new = if follow == Follow::Nothing {
+            vec![Tid(id.0)]
+        } else {
+            processes::threads_of(pid)?
+        };
+        new.retain(|&tid| seen.insert(tid));
+        if new.is_empty() {
+            break;
+        }
+        for tid in new {
+            let Err(error) = ptrace::seize(tid, false, || sleeping_call(tid))
+                .map(|call| tracer.take_in(pid, tid, Role::Shown, call))
+            else {
+                continue;
+            };
+            let status = TaskStatus::of(tid);
+            let is_gone = status.has_ended() || !processes::has_thread(pid, tid);
+            // One that an attached thread has started is ours already.
+            if !is_gone && status.numbers("TracerPid").next() != Some(own) {
+                bail!(explain_refusal(tid, false, &error));
+            }
+            refusal.get_or_insert_with(|| explain_refusal(tid, false, &error));
+        }
+    }
+    refusal
+        .filter(|_| tracer.task_count() == before)
+        .map_or(Ok(()), |it| Err(it.into()))
+}
+
+/// With `must_stay`, the tasks cannot do without us even once the trace has ended.
+fn run(
+    tracer: &mut Tracer,
+    alarm: &Alarm,
+    outbox: &Outbox,
+    reporting: Sender<()>,
+    must_stay: bool,
+) {
+    let (mut reporting, mut stops) = (Some(reporting), Vec::new());
+    let (mut next_look, mut alarm_at) = (Nanos(0), Nanos(0));
+    loop {
+        let now = clock::now();
+        if now >= next_look {
+            tracer.look_around(now);
+            next_look = now + PERIOD;
+        }
+        let wake_at = tracer
+            .end_delays(now)
+            .map_or(next_look, |until| until.min(next_look));
+        if std::mem::replace(&mut alarm_at, wake_at) != wake_at {
+            alarm.set(wake_at - now);
+        }
+        if reporting.is_some() && outbox.is_ending.load(Ordering::Acquire) {
+            tracer.stop_showing(now);
+            reporting = None;
+            if !must_stay {
+                return;
+            }
+        }
+        // A wait always finds the same tasks first, so all that have stopped are served in a round.
+        while stops.len() < tracer.task_count().max(1) {
+            match ptrace::wait(stops.is_empty()) {
+                Waited::Task(tid, stop) => stops.push((tid, stop, clock::now())),
+                Waited::NoTasks if stops.is_empty() => {
+                    return outbox.is_deserted.store(true, Ordering::Release);
+                }
+                Waited::Nothing | Waited::NoTasks => break,
+            }
+        }
+        stops
+            .drain(..)
+            .for_each(|(tid, stop, seen)| tracer.heed(tid, stop, seen));
+    }
+}
+
+impl Engine for PtraceEngine {
+    fn begin(&mut self) -> Result<()> {
+        self.quiet = Some(QuietStops::begin());
+        self.attach()
+    }
+
+    fn has_targets(&mut self) -> Result<bool> {
+        Ok(!self.outbox.is_deserted.load(Ordering::Acquire))
+    }
+
+    fn end(&mut self, patience: Duration) -> Result<()> {
+        self.outbox.is_ending.store(true, Ordering::Release);
+        if let Some((alarm, reported)) = self.running.take() {
+            alarm.set(Nanos(0));
+            _ = reported.recv_timeout(patience);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for PtraceEngine {
+    fn drop(&mut self) {
+        _ = self.end(Duration::ZERO);
+    }
+}

@@ -1,0 +1,100 @@
+//! What the tracing thread is to do with each call.
+
+use libc::sock_filter;
+use rtrace_ebpf::plan::{CallPlan, NUMBERS, Plans, plan_flag};
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::{
+    capture::{
+        injection::Injections,
+        settings::{CaptureSettings, StackCapture},
+        targets::Follow,
+    },
+    kernel::ptrace::{CallEntry, filter_for},
+    model::Abi,
+    syscall,
+};
+
+pub struct Rules {
+    pub plans: Box<Plans>,
+    pub describes: bool,
+    pub sites: bool,
+    pub shows_blocked: bool,
+    /// From bit 0 for signal 1.
+    pub signals: u64,
+    pub stacks: bool,
+    pub follow: Follow,
+    pub injections: Injections,
+}
+
+impl Rules {
+    pub fn new(settings: &CaptureSettings, follow: Follow) -> Self {
+        let calls = settings.calls.as_ref();
+        let mut plans = Plans::new_box_zeroed().expect("there is memory for the plans");
+        if let Some(calls) = calls {
+            plans.as_mut_bytes().copy_from_slice(calls.plans.as_bytes());
+        }
+        Self {
+            plans,
+            describes: calls.is_some_and(|it| it.describes),
+            sites: calls.is_some_and(|it| it.sites),
+            shows_blocked: calls.is_some_and(|it| it.blocked),
+            signals: settings.signals,
+            stacks: settings.stacks == StackCapture::All,
+            follow,
+            injections: settings.injections.clone(),
+        }
+    }
+
+    pub fn plan(&self, entry: &CallEntry) -> CallPlan {
+        self.plans.calls[usize::from(entry.is_compat)][(entry.number as usize).min(NUMBERS)]
+    }
+
+    /// The seccomp filter that stops at no more calls than must be seen.
+    pub fn filter(&self) -> Vec<sock_filter> {
+        let [native, compat] = [false, true].map(|is_compat| {
+            let plans = self.plans.calls[usize::from(is_compat)].iter().zip(0..);
+            Vec::from_iter(plans.map(|(plan, number)| {
+                let name = name_of(is_compat, number);
+                plan.flags & plan_flag::WANTED != 0
+                    || is_exec(name)
+                    || matches!(name, "seccomp" | "prctl")
+                    || self.stacks && may_map_code(name, &[u64::MAX; 6])
+            }))
+        });
+        filter_for([&native, &compat])
+    }
+}
+
+pub fn abi_of(is_compat: bool) -> Option<Abi> {
+    if is_compat {
+        Abi::NATIVE.compat()
+    } else {
+        Some(Abi::NATIVE)
+    }
+}
+
+/// It is empty for a number that has no name.
+pub fn name_of(is_compat: bool, number: u32) -> &'static str {
+    abi_of(is_compat)
+        .and_then(|abi| syscall::lookup(abi, number))
+        .map_or("", |row| row.name)
+}
+
+pub fn is_exec(name: &str) -> bool {
+    matches!(name, "execve" | "execveat")
+}
+
+pub fn may_map_code(name: &str, args: &[u64; 6]) -> bool {
+    match name {
+        "mmap" | "mmap2" | "mprotect" | "pkey_mprotect" => args[2] & libc::PROT_EXEC as u64 != 0,
+        _ => matches!(name, "mremap" | "shmat"),
+    }
+}
+
+pub fn installs_filter(name: &str, args: &[u64; 6]) -> bool {
+    match name {
+        "seccomp" => args[0] as u32 == libc::SECCOMP_SET_MODE_FILTER,
+        _ => name == "prctl" && args[0] as i32 == libc::PR_SET_SECCOMP,
+    }
+}

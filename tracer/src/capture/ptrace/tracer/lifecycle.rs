@@ -1,0 +1,169 @@
+//! The stops at which tasks begin, exec and end.
+
+use std::{
+    ffi::OsStr,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::PathBuf,
+    sync::atomic::Ordering,
+};
+
+use rtrace_ebpf::record::{Exit, Fork, call_flag, exit_flag, kind};
+use rustix::process::{getgid, getuid};
+use zerocopy::IntoBytes;
+
+use super::{Role, TracedTask, Tracer};
+use crate::{
+    capture::{ptrace::rules::is_exec, targets::Follow},
+    failure::warn,
+    kernel::{
+        clock, processes,
+        ptrace::{StoppedTask, may_trace_others},
+        status::path_of,
+    },
+    model::{Nanos, Pid, Tid},
+};
+
+impl Tracer {
+    pub(super) fn spawn(&mut self, tid: Tid, now: Nanos) -> Option<()> {
+        let (child, parent) = (
+            Tid(StoppedTask(tid).event_message()?),
+            self.tasks.get_mut(&tid)?,
+        );
+        let is_thread = processes::has_thread(parent.identity.pid(), child);
+        let pid = if is_thread {
+            parent.identity.pid()
+        } else {
+            Pid(child.0)
+        };
+        if parent.role == Role::Shown {
+            let fork = Fork {
+                child_pid: pid.0,
+                child_tid: child.0,
+            };
+            self.outbox.send(
+                parent.identity.header(now, kind::FORK, 0, 0),
+                fork.as_bytes(),
+            );
+        }
+        let role = match self.rules.follow {
+            Follow::Children => parent.role,
+            Follow::Threads if is_thread => parent.role,
+            Follow::Threads | Follow::Nothing => Role::Unwanted,
+        };
+        self.claim(pid, child, role);
+        Some(())
+    }
+
+    pub(super) fn claim(&mut self, pid: Pid, tid: Tid, role: Role) {
+        if !self.tasks.contains_key(&tid) {
+            self.take_in(pid, tid, role, None);
+            if let Some((code, task)) = self.code.as_mut().zip(self.tasks.get_mut(&tid))
+                && pid.0 == tid.0
+                && role == Role::Shown
+            {
+                code.begin(task.identity.header(clock::now(), 0, 0, 0), &self.outbox);
+            }
+        }
+        if let Some((stop, _)) = self.unclaimed.remove(&tid) {
+            self.heed(tid, stop, clock::now());
+        }
+    }
+
+    pub(super) fn exec(&mut self, tid: Tid, former: Tid, now: Nanos) -> Option<()> {
+        let mut task = self.tasks.remove(&former)?;
+        if former != tid {
+            // No wait tells of the end of the leader that it replaces.
+            self.exit(tid, 0, now);
+        }
+        task.identity.become_leader();
+        if let Some(code) = &mut self.code {
+            code.begin(task.identity.header(now, 0, 0, 0), &self.outbox);
+        }
+        let program = task
+            .call
+            .as_mut()
+            .map(|call| std::mem::take(&mut call.program))
+            .unwrap_or_default();
+        if task.role == Role::Shown {
+            task.identity.send_place(now, &self.outbox);
+            self.outbox.send(
+                task.identity.header(now, kind::EXEC, 0, former.0),
+                &[&program[..], &[0]].concat(),
+            );
+        }
+        self.tasks.insert(tid, task);
+        self.warn_if_set_uid(tid, OsStr::from_bytes(&program).into())
+    }
+
+    fn warn_if_set_uid(&mut self, tid: Tid, program: PathBuf) -> Option<()> {
+        let file = path_of(tid, "exe")?
+            .metadata()
+            .or_else(|_| program.metadata())
+            .ok()?;
+        let is_set = file.mode() & libc::S_ISUID != 0 && file.uid() != getuid().as_raw()
+            || file.mode() & libc::S_ISGID != 0 && file.gid() != getgid().as_raw();
+        if is_set && !may_trace_others() && self.warned_of.insert(program.clone()) {
+            warn(format_args!(
+                "{} is set-uid or set-gid, and runs without that privilege under ptrace; try: sudo -E rtrace -u \"$USER\" -- CMD",
+                program.display()
+            ));
+        }
+        Some(())
+    }
+
+    pub(super) fn exit(&mut self, tid: Tid, status: u32, now: Nanos) -> Option<()> {
+        let task = self.tasks.get_mut(&tid)?;
+        let (role, call, pid) = (
+            std::mem::replace(&mut task.role, Role::Hidden),
+            task.call.take(),
+            task.identity.pid(),
+        );
+        matches!(role, Role::Shown | Role::Launching).then_some(())?;
+        if let Some(call) = &call {
+            call.send(
+                &mut task.identity,
+                (kind::CALL, call_flag::UNFINISHED),
+                0,
+                now,
+                &self.outbox,
+            );
+        }
+        let mut header = task.identity.header(now, kind::EXIT, 0, status);
+        let left = self.threads.get_mut(&pid)?;
+        *left -= 1;
+        if *left == 0 {
+            self.threads.remove(&pid);
+            self.code.iter_mut().for_each(|code| code.forget(pid));
+            header.flags = exit_flag::LAST;
+        }
+        // An exec ends the other threads with status 0, though they made no call to exit.
+        let is_replaced = pid.0 == tid.0
+            && status == 0
+            && header.flags == 0
+            && call.is_none_or(|call| !call.name.starts_with("exit"));
+        let is_execing = |task: &TracedTask| {
+            task.identity.pid() == pid && task.call.as_ref().is_some_and(|call| is_exec(call.name))
+        };
+        let successor = is_replaced
+            .then(|| self.tasks.iter().find(|(_, task)| is_execing(task)))
+            .flatten();
+        let exit = Exit {
+            successor: successor.map_or(0, |(tid, _)| tid.0),
+            reserved: 0,
+        };
+        self.outbox.send(header, exit.as_bytes());
+        Some(())
+    }
+
+    pub(super) fn end(&mut self, tid: Tid, status: i32, now: Nanos) {
+        // A task that is killed may not stop at its exit.
+        self.exit(tid, status as u32, now);
+        self.tasks.remove(&tid);
+        if self.task_count() == 0 {
+            self.outbox.is_deserted.store(true, Ordering::Release);
+        }
+        if let Some(command) = self.command.take_if(|it| it.pid.0 == tid.0) {
+            command.has_ended(status);
+        }
+    }
+}

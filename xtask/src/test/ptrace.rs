@@ -1,0 +1,62 @@
+//! The end-to-end tests that run a second time, under the ptrace engine.
+
+/// While it is set, the tests' harness adds `--engine ptrace`.
+pub const VARIABLE: &str = "RTRACE_TEST_PTRACE";
+
+const MODULES: &[&str] = &[
+    "attach",
+    "calls",
+    "destinations",
+    "detail",
+    "endings",
+    "filters",
+    "flight",
+    "hostile",
+    "identity",
+    "mishaps",
+    "real_programs",
+    "recording",
+    "stacks",
+    "summary",
+    "tasks",
+    "unattended",
+];
+
+/// Those among them that ask for what only eBPF can do: waits, faults, two tracers at once, or a
+/// target that runs on while rtrace is stopped.
+const NEED_EBPF: &[&str] = &[
+    "a_file_overwritten_before_it_could_be_read",
+    "a_process_that_has_exited_still_unwinds",
+    "a_wait_has_the_kernel_frames",
+    "after_the_timeout_each_launcher_waits",
+    "every_source_ends_at_one_instant",
+    "faults_have_stacks",
+    "no_output_has_a_character",
+    "one_recording_has_samples_calls_waits",
+    "sigkill_leaves_the_command_running",
+    "two_rtraces_see_the_same",
+    "without_k_there_are_no_stacks",
+];
+
+/// What a guest's kernel cannot give to ptrace or to the test: `unix_diag` is a module, and 5.10 has
+/// neither an eventfd's mode in `/proc` nor `MADV_POPULATE_READ`. Emulated, the last takes minutes.
+const NOT_IN_GUESTS: &[&str] = &[
+    "::host::",
+    "sockets_and_devices_are_described",
+    "pidfds_eventfds_signalfds",
+    "a_long_argument_in_cold_memory",
+    "while_other_tasks_die",
+];
+
+/// The arguments that pick them.
+pub fn filters(in_guest: bool) -> Vec<String> {
+    let skipped = NEED_EBPF
+        .iter()
+        .chain(NOT_IN_GUESTS.iter().filter(|_| in_guest));
+    let skips = skipped.flat_map(|name| ["--skip", name]).map(str::to_owned);
+    MODULES
+        .iter()
+        .map(|module| format!("{module}::"))
+        .chain(skips)
+        .collect()
+}
