@@ -30,6 +30,7 @@ mod harness;
 mod hostile;
 mod identity;
 mod injection;
+mod java;
 mod jit;
 mod keys;
 mod list;

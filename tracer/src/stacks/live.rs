@@ -1,5 +1,7 @@
 //! A thread of this machine, whose process may still be there to be read.
 
+use std::io;
+
 use crate::{
     kernel::memory,
     model::{Nanos, Pid, Tid},
@@ -16,11 +18,19 @@ pub struct LiveThread {
 impl LiveThread {
     /// As much as can be read of `len` bytes.
     pub fn read(&self, address: u64, len: usize) -> Option<Vec<u8>> {
+        self.try_read(address, len).ok()
+    }
+
+    pub fn try_read(&self, address: u64, len: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; len];
         // Either may have ended before the other.
-        let mut readers = [self.tid, Tid(self.pid.0)].into_iter();
-        let len = readers.find_map(|tid| memory::read(tid, address, &mut bytes).ok())?;
-        bytes.truncate(len);
-        Some(bytes)
+        let len = match memory::read(self.tid, address, &mut bytes) {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {
+                memory::read(Tid(self.pid.0), address, &mut bytes)
+            }
+            read => read,
+        };
+        bytes.truncate(len?);
+        Ok(bytes)
     }
 }

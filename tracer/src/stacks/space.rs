@@ -1,6 +1,11 @@
 //! One process's executable memory, and what lies at an address in it.
 
-use std::{cell::OnceCell, ops::Range, rc::Rc, time::SystemTime};
+use std::{
+    cell::{OnceCell, RefCell},
+    ops::Range,
+    rc::Rc,
+    time::SystemTime,
+};
 
 use super::{
     binaries::Binaries,
@@ -11,6 +16,7 @@ use super::{
     live::LiveThread,
     mapped_file::MappedFile,
     ranges::Ranges,
+    runtimes::hotspot::{self, HotSpot},
     signal_stack::InterruptedStack,
     site::Site,
 };
@@ -35,6 +41,7 @@ pub struct AddressSpace {
     /// Shared with the parent until either maps something.
     mappings: Rc<Ranges<Region>>,
     jit: Option<Box<JitCode>>,
+    java: Option<Rc<RefCell<HotSpot>>>,
     /// Whose stack is at hand, if the run is live.
     pub thread: Option<LiveThread>,
     pub interrupted: InterruptedStack,
@@ -78,6 +85,7 @@ impl AddressSpace {
             born: None,
             mappings,
             jit: None,
+            java: None,
             thread: None,
             interrupted: InterruptedStack::default(),
             stacks: 0,
@@ -88,6 +96,7 @@ impl AddressSpace {
         let mut space = Self {
             born,
             mappings: self.mappings.clone(),
+            java: self.java.clone(),
             ..Self::new(child)
         };
         space.family.extend(self.family.iter().take(ANCESTORS));
@@ -113,7 +122,13 @@ impl AddressSpace {
             let names: Vec<_> = files.map(|file| &*file.binary.module.name).collect();
             let (runtime, remedy) = advice::for_files(&names);
             let share = 100 * unnamed / self.stacks;
-            notes.tell_once(runtime, format_args!("{share}% of the stacks of process {pid} have {runtime} code with no name; try: {remedy}"));
+            let is_gone = self.java.is_some_and(|java| java.borrow().is_gone());
+            let why = if is_gone {
+                ", as it ended before they were read"
+            } else {
+                ""
+            };
+            notes.tell_once(runtime, format_args!("{share}% of the stacks of process {pid} have {runtime} code with no name{why}; try: {remedy}"));
         }
     }
 
@@ -146,7 +161,11 @@ impl AddressSpace {
         }
         let mappings = Rc::make_mut(&mut self.mappings);
         if let Some(binary) = binary {
-            return mappings.insert(range, Region::File(Rc::new(MappedFile { mapped, binary })));
+            let file = Rc::new(MappedFile { mapped, binary });
+            if file.binary.module.name == hotspot::LIBRARY {
+                self.java = Some(Rc::new(HotSpot::new(self.family[0], file.clone()).into()));
+            }
+            return mappings.insert(range, Region::File(file));
         }
         let before = mappings.within(range.clone());
         let replaced: Vec<_> = before
@@ -173,9 +192,30 @@ impl AddressSpace {
     }
 
     /// The process, then its nearest ancestors.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn family(&self) -> &[Pid] {
         &self.family
+    }
+
+    /// The virtual machine, if there is one and the code at `address` may be what it made.
+    pub fn java_at(&self, address: u64) -> Option<&RefCell<HotSpot>> {
+        self.java
+            .as_deref()
+            .filter(|_| self.file_at(address).is_none())
+    }
+
+    /// Tells why a runtime's frames are missing, if that has just come out.
+    pub fn explain(&self, notes: &mut ClosingNotes) {
+        if let Some(why) = self
+            .java
+            .as_ref()
+            .and_then(|java| java.borrow_mut().complaint.take())
+        {
+            let (pid, (runtime, remedy)) = (self.family[0], advice::for_files(&[hotspot::LIBRARY]));
+            notes.tell_once(
+                runtime,
+                format_args!("no Java frames for process {pid}: {why}; try: {remedy}"),
+            );
+        }
     }
 
     /// The binary whose code is at `address`.

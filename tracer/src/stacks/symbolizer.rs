@@ -130,6 +130,7 @@ impl Symbolizer {
             None => push_chain(thread.user_frames, false, space, binaries, frames)
                 .filter(|_| thread.user_frames.len() > 1),
         };
+        space.explain(&mut self.notes);
         self.binaries.tick();
         self.interner.finish(cut)
     }

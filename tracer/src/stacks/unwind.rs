@@ -1,6 +1,6 @@
 //! Walks a copy of a user stack from the innermost frame out, and knows whether it reached the end.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, rc::Rc};
 
 use framehop::FrameAddress;
 use rtrace_ebpf::stack::Registers;
@@ -11,7 +11,9 @@ use super::{
     chain::push_chain,
     intern::Interner,
     rule::{Base, ComputedRule, SavedRegister, UnwindRule},
+    runtimes::hotspot::{Caller, NativeView},
     signal_stack::CONTEXT_SIZE,
+    site::Site,
     space::{AddressOwner, AddressSpace},
 };
 use crate::model::{Frame, Truncation};
@@ -78,6 +80,16 @@ impl<'a> StackWalk<'a> {
         for _ in 0..DEPTH_LIMIT {
             let Registers { ip, sp, .. } = self.registers;
             let (mut interrupted, was_interrupted) = (false, !self.returns);
+            if let Some((site, caller)) = self.in_java(space) {
+                frames.push(ip, site);
+                match caller {
+                    Ok(caller) if was_interrupted || caller.sp > sp => self.registers = caller,
+                    Ok(_) => return Some(Truncation::NoUnwindInfo),
+                    Err(cut) => return Some(cut),
+                }
+                (self.returns, self.chained) = (true, false);
+                continue;
+            }
             let step = match space.place(ip, self.returns, binaries) {
                 AddressOwner::Read(binary, site, linked) => {
                     let rule = site.rule;
@@ -130,6 +142,21 @@ impl<'a> StackWalk<'a> {
             }
         }
         Some(Truncation::TooDeep)
+    }
+
+    fn in_java(&self, space: &AddressSpace) -> Option<(Rc<Site>, Caller)> {
+        let mut java = space.java_at(self.registers.ip)?.borrow_mut();
+        let native = NativeView {
+            read: &|address| self.read(address),
+            is_code: &|address| space.is_code(address),
+        };
+        java.step(
+            space.thread?,
+            space.family(),
+            native,
+            self.registers,
+            self.returns,
+        )
     }
 
     fn read(&self, address: u64) -> Result<u64, Truncation> {

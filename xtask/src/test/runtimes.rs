@@ -6,7 +6,11 @@ use anyhow::Result;
 use std::process::Command;
 
 /// The variable that tells the tests of its `bin` folder, and conda-forge's package.
-const RUNTIMES: &[(&str, &str)] = &[("RTRACE_TEST_GO", "go=1.26")];
+const RUNTIMES: &[(&str, &str)] = &[
+    ("RTRACE_TEST_GO", "go=1.26"),
+    ("RTRACE_TEST_JDK_21", "openjdk=21"),
+    ("RTRACE_TEST_JDK_25", "openjdk=25"),
+];
 
 /// Runs the tests in modules named `conda`.
 pub fn test(mut cargo: Command) -> Result<()> {

@@ -55,6 +55,7 @@ const TOOLS: &[Tool] = &[
     ),
     tool("linux-perf", "perf --version", Users::OnHost(&["perf"])),
     tool("nodejs", "command -v node", Users::OnHost(&["node"])),
+    tool("openjdk-17-jdk-headless", "test -d /usr/lib/jvm/java-17-openjdk-*/include", Users::OnHost(&["jstack"])),
     tool("python3", "test -x /usr/bin/python3", Users::OnHost(&["python3"])),
     tool("python3-jsonschema", "/usr/bin/python3 -c 'import jsonschema'", Users::OnHost(&["jsonschema"])),
     tool("redis-server", "command -v redis-server && command -v redis-benchmark", Users::OnHost(&["redis-server"])),

@@ -6,3 +6,4 @@
 //!   `Interner::steps`, in `Symbolizer::stack`.
 
 pub mod go;
+pub mod hotspot;
