@@ -108,6 +108,14 @@ mod host {
     }
 
     #[test]
+    fn a_call_passes_if_it_has_either_the_path_or_the_descriptor() {
+        assert_names(
+            "-P FOLDER/absent -e trace-fds=21 -e trace=openat,write,pread64",
+            &["write", "openat"],
+        );
+    }
+
+    #[test]
     fn a_folder_matches_what_is_in_it() {
         let trace = assorted("-P FOLDER -e trace=openat,write,mkdirat");
         assert_eq!(

@@ -40,6 +40,7 @@ mod mishaps;
 mod namespaces;
 mod old_kernel;
 mod profiles;
+mod rare_calls;
 mod readers;
 mod real_programs;
 mod recording;

@@ -72,7 +72,7 @@ pub mod option {
     pub const EVERYTHING: u32 = 1 << 2;
     pub const BY_CGROUP: u32 = 1 << 3;
     pub const BY_NAME: u32 = 1 << 4;
-    /// Plans may describe descriptors.
+    /// Plans may describe any descriptor, and not only netlink sockets.
     pub const DESCRIBE: u32 = 1 << 5;
     /// Calls carry a `Site`.
     pub const SITE: u32 = 1 << 6;

@@ -15,6 +15,12 @@ pub const STEP_BUDGET: u32 = 32_768;
 /// The most bytes that one plan may copy in one run.
 pub const BYTE_BUDGET: u32 = 2 << 20;
 
+/// The smallest page. Memory can only stop being readable at a multiple of this.
+pub const PAGE: u64 = 4096;
+
+/// In [`PlanRun::copied`]: the chunk is being tried again, as far as the end of its first page.
+const AGAIN: u32 = 1 << 31;
+
 layouts! {
     pub struct CallPlan {
         /// The first step to run at the entry, or 0 for none.
@@ -171,16 +177,23 @@ impl PlanRun {
     /// Copies the next chunk of `len` bytes, and says whether more are to come.
     #[inline(always)]
     fn copy_chunk(&mut self, tracee: &mut impl Tracee, address: u64, len: u64) -> bool {
-        let done = self.copied;
+        let (done, again) = (self.copied & !AGAIN, self.copied & AGAIN != 0);
+        let from = address.wrapping_add(done.into());
+        let in_page = PAGE - from % PAGE;
         let left = len.saturating_sub(done.into()).min(self.bytes_left.into());
+        let left = if again { left.min(in_page) } else { left };
         let chunk = left.min(CHUNK as u64) as u32;
         self.copied = 0;
         if address == 0 || chunk == 0 {
             return false;
         }
-        if !tracee.copy_bytes(address.wrapping_add(done.into()), chunk, done != 0) {
+        if !tracee.copy_bytes(from, chunk, done != 0) {
             self.cold = 1;
-            return false;
+            // A copy is all or nothing, and it may be only the second page that is not there.
+            if in_page < chunk.into() {
+                self.copied = done | AGAIN;
+            }
+            return self.copied != 0;
         }
         self.bytes_left -= chunk;
         if left > chunk.into() {

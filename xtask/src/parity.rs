@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-const TARGET: f64 = 99.0;
+const TARGET: f64 = 99.5;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -107,6 +107,15 @@ fn watch(folder: &Path, [rtrace, strace]: [&Path; 2], flags: &str, script: &str)
     command
         .arg(format!("HOME={}", work.display()))
         .arg(format!("SOURCES={}", shell::root().display()));
+    // strace can tell a netlink socket's protocol only in its own network namespace.
+    command.args([
+        "unshare",
+        "-n",
+        "sh",
+        "-ec",
+        "ip link set lo up; exec \"$@\"",
+        "sh",
+    ]);
     command.arg(rtrace).args([
         "--format",
         "strace",

@@ -72,12 +72,7 @@ pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> 
     let (file, path) = if fd == AT_FDCWD {
         (Address(0), task.0.follow(at!(task_fs)).plus(at!(fs_cwd)))
     } else {
-        let table = task.0.follow(at!(task_files)).follow(at!(files_table));
-        if fd as u32 >= table.read::<u32>(at!(table_len)) {
-            return 0;
-        }
-        let files = table.follow(at!(table_files));
-        let file = Address(files.0 + u64::from(fd as u32) * 8).follow(0);
+        let file = open_file(task, fd);
         if file.is_null() {
             return 0;
         }
@@ -90,6 +85,45 @@ pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> 
     handles::describe(&mut described.file, name, file);
     capture.keep(kind::FILE, i64::from(fd) as u64, len, false);
     len
+}
+
+/// Likewise, but only for a netlink socket, whose protocol says what its data means. The verifier
+/// has much less to do for this.
+#[inline(never)]
+pub fn describe_netlink(capture: &mut Capture, task: KernelTask, fd: i32) -> u32 {
+    let file = open_file(task, fd);
+    if file.is_null() {
+        return 0;
+    }
+    let dentry = file.plus(at!(file_path)).follow(at!(path_dentry));
+    let described: &mut DescribedSocket = slot(capture);
+    describe_inode(&mut described.file, dentry.follow(at!(dentry_inode)));
+    if described.file.magic != SOCKFS_MAGIC {
+        return 0;
+    }
+    let socket = file.follow(at!(file_private));
+    if socket
+        .follow(at!(socket_sock))
+        .read::<u16>(at!(sock_family))
+        != AF_NETLINK
+    {
+        return 0;
+    }
+    described.file.flags = file_flag::SOCKET;
+    let len = size_of::<File>() as u32 + describe_socket(described, socket);
+    capture.keep(kind::FILE, i64::from(fd) as u64, len, false);
+    len
+}
+
+/// Null if `fd` is not open.
+#[inline(always)]
+fn open_file(task: KernelTask, fd: i32) -> Address {
+    let table = task.0.follow(at!(task_files)).follow(at!(files_table));
+    if fd as u32 >= table.read::<u32>(at!(table_len)) {
+        return Address(0);
+    }
+    let files = table.follow(at!(table_files));
+    Address(files.0 + u64::from(fd as u32) * 8).follow(0)
 }
 
 /// Adds a piece for a mapped file.

@@ -97,10 +97,10 @@ impl<const OTHER: bool> Tracee for TaskReader<'_, OTHER> {
 
     #[inline(always)]
     fn describe(&mut self, fd: i32) -> u32 {
-        if !on(option::DESCRIBE) {
-            return 0;
-        }
         self.capture.make_room();
+        if !on(option::DESCRIBE) {
+            return files::describe_netlink(self.capture, self.task, fd);
+        }
         files::describe_descriptor(self.capture, self.task, fd)
     }
 }

@@ -76,6 +76,12 @@ pub enum Rest {
 }
 
 impl Flags {
+    /// Whether `value` has no bit outside the fields of several choices.
+    pub fn has_only_fields(&self, value: u64) -> bool {
+        let fields = self.constants.iter().filter(|it| it.mask != it.value);
+        value & !fields.fold(0, |all, field| all | field.mask) == 0
+    }
+
     /// Visits the name of each flag in `value`, and returns the bits that have none.
     #[inline]
     pub fn split(&self, value: u64, mut visit: impl FnMut(&'static str)) -> u64 {

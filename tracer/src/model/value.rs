@@ -205,6 +205,8 @@ pub enum Notation {
     Remarked(&'static Choices),
     /// Seconds since 1970, with the date as a remark in text.
     Seconds,
+    /// The same, where text has only the date.
+    Date,
     /// As C's `%#0*x` of this width.
     Mask(u8),
     /// The packed operation of `FUTEX_WAKE_OP`.
@@ -245,7 +247,7 @@ impl Notation {
         use Notation::*;
         match self {
             Signed | Unsigned | Offset | Special(_) | Wrapped(_) | Limit(_) | Ticks
-            | Remarked(_) | Seconds => Scalar::Integer,
+            | Remarked(_) | Seconds | Date => Scalar::Integer,
             Flags(_) | SignalSet => Scalar::Words,
             Hex | Address | Choice(_) | NetworkChoice(_) | Signal | Errno | Device | WaitStatus
             | Ioctl(_) | Mask(_) | WakeOperation | IoPriority | Packed(_) | Explained(_) => {

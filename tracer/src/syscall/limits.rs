@@ -3,6 +3,7 @@
 //! a whole besides, by `STEP_BUDGET` and `BYTE_BUDGET`.
 
 use rtrace_ebpf::piece::CHUNK;
+pub use rtrace_ebpf::plan::PAGE;
 
 /// The `-s` that holds unless another is given.
 pub const DEFAULT_STRING: usize = 32;
@@ -22,5 +23,3 @@ pub const VALUES: usize = 1 << 16;
 pub const TESTED_DESCRIPTORS: usize = 6;
 /// The bytes of a structure that grows with the kernel, which takes no more than a page.
 pub const GROWN: usize = CHUNK;
-/// The smallest page. Memory can only stop being readable at a multiple of this.
-pub const PAGE: u64 = 4096;

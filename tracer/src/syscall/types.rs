@@ -108,6 +108,8 @@ pub enum Pointee {
 pub enum Surplus {
     Bytes,
     Dots,
+    /// As dots. The kernel checks them all, so the structure is not shown unless they can be read.
+    Checked,
 }
 
 /// Where a length, a count or a selector comes from. Arguments count from 0.

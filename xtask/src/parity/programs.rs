@@ -1,5 +1,5 @@
 //! The programs that both tracers watch. Each is a shell script, run as root in an empty folder
-//! with the checkout in `$SOURCES`. Servers listen on loopback or on a socket in that folder.
+//! and a new network namespace, with the checkout in `$SOURCES`.
 
 pub const PACKAGES: &[&str] = &[
     "curl",
@@ -45,9 +45,10 @@ pub const ALL: &[(&str, &str)] = &[
     ("rsync", "rsync -a /usr/include/asm-generic/ copy"),
     ("openssl", "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout key -out cert; openssl x509 -in cert -text"),
     ("procps", "ps -o pid,stat,rss,cmd -p $$; free; uptime; vmstat"),
-    ("iproute2", "unshare -n sh -ec 'ip link set lo up; ip address; ip route; ss -tl'"),
+    ("iproute2", "ip address add 127.0.0.9/8 dev lo; ip route add 127.1.0.0/16 dev lo mtu 1280; ip address; ip -s link; ip route; ip rule; ss -tl"),
     ("util-linux", "mkdir m; unshare -m sh -ec 'mount -t tmpfs -o size=1m none m; findmnt m; umount m'; lscpu; flock l true;
         taskset -p $$; script -qc 'stty -a' /dev/null"),
     ("text", "seq 999 | gawk '{ print \"[\" $1 \"]\" }' | sed s/1/2/ | jq -c '.[0]' >a; diff a /etc/passwd || true"),
     ("unusual", "gcc -D_GNU_SOURCE \"$SOURCES/tests/programs/unusual.c\"; ./a.out"),
+    ("rare", "gcc -D_GNU_SOURCE \"$SOURCES/tests/programs/rare_calls.c\"; ./a.out"),
 ];

@@ -47,7 +47,7 @@ fn rarer_text(out: &mut Vec<u8>, value: u64, notation: Notation) {
             }
             if named {
                 remark(out, |out| text(out, value, meaning));
-            } else {
+            } else if !matches!(meaning, Notation::Packed(_)) {
                 out.truncate(start);
                 text(out, value, meaning);
             }
@@ -66,6 +66,11 @@ fn rarer_text(out: &mut Vec<u8>, value: u64, notation: Notation) {
         Notation::Seconds => {
             decimal(out, value as i64);
             date(out, value as i64, 0, 0);
+        }
+        Notation::Date => {
+            date(out, value as i64, 0, 0);
+            out.truncate(out.len().saturating_sub(" */".len()).max(start));
+            out.drain(start..out.len().min(start + " /* ".len()));
         }
         Notation::Mask(width) => {
             put(out, if value == 0 { "00" } else { "0x" });
@@ -153,6 +158,8 @@ fn flags_text(out: &mut Vec<u8>, value: u64, flags: &Flags) {
     };
     let named = flag_words(out, value, flags, ("|", prefix));
     match flags.rest {
+        // strace ends each of a terminal's fields with a bar, even if no flag follows.
+        Rest::Silent if named && flags.has_only_fields(value) => out.push(b'|'),
         Rest::Silent => {}
         _ if out.len() == start => out.push(b'0'),
         Rest::Family(prefix) | Rest::Positions(prefix) if !named => family(out, prefix),
@@ -309,6 +316,10 @@ fn wake_operation(out: &mut Vec<u8>, value: u64) {
             None => hex(out, code),
         }
         put(out, shift);
+        if !names.is_empty() && code as usize >= names.len() {
+            family(out, prefix);
+        }
+        out.push(b'|');
     };
     if value >> 31 != 0 {
         put(out, "FUTEX_OP_OPARG_SHIFT<<28|");
@@ -318,15 +329,15 @@ fn wake_operation(out: &mut Vec<u8>, value: u64) {
         "FUTEX_OP_",
         &["SET", "ADD", "OR", "ANDN", "XOR"],
         value >> 28 & 7,
-        "<<28|",
+        "<<28",
     );
-    part(out, "", &[], value >> 12 & 0xfff, "<<12|");
+    part(out, "", &[], value >> 12 & 0xfff, "<<12");
     part(
         out,
         "FUTEX_OP_CMP_",
         &["EQ", "NE", "LT", "LE", "GT", "GE"],
         value >> 24 & 15,
-        "<<24|",
+        "<<24",
     );
     hex(out, value & 0xfff);
 }

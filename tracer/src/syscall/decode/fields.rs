@@ -157,18 +157,14 @@ impl ArgumentReader<'_> {
                 );
             }
             Type::Chars(len, content) => {
-                let mut span = scope.span().take(len.into());
+                let (mut span, mut cut) = (scope.span().take(len.into()), false);
                 if matches!(content, Content::Path | Content::Label) {
                     span = self.up_to_nul(span);
+                    // The kernel puts a NUL in the last place.
+                    cut = span.len() == usize::from(len);
+                    span = span.take(usize::from(len).saturating_sub(1));
                 }
-                self.push(
-                    name,
-                    Value::Bytes {
-                        span,
-                        content,
-                        cut: false,
-                    },
-                );
+                self.push(name, Value::Bytes { span, content, cut });
             }
             Type::Inline(element, count) => {
                 self.elements(name, element, scope.span(), count.into())

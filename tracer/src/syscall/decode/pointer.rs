@@ -42,6 +42,15 @@ impl ArgumentReader<'_> {
             .filter(|span| count == 0 || span.len() >= size)
     }
 
+    /// Whether `span`, which is what was read at `address`, ran into a bad page short of `wanted` bytes.
+    #[inline]
+    pub fn is_torn(address: u64, span: Span, wanted: usize) -> bool {
+        span.len() < wanted
+            && address
+                .wrapping_add(span.len.into())
+                .is_multiple_of(limits::PAGE)
+    }
+
     /// Exactly `len` bytes at `address`.
     #[inline]
     pub fn whole(&self, address: u64, len: usize) -> Option<Span> {
@@ -171,16 +180,27 @@ impl ArgumentReader<'_> {
             ELEMENT.attached(".."),
             ELEMENT.attached(" */ "),
         ];
-        let span = self.some(address, len.min(limits::GROWN as u64) as usize)?;
+        let wanted = len.min(limits::GROWN as u64) as usize;
+        let span = self.some(address, wanted)?;
         let (Type::Struct(structure), known) = (ty.on(self.abi), ty.size(self.abi)) else {
             return None;
         };
+        let is_torn = Self::is_torn(address, span, wanted);
+        if is_torn && (span.len() < known || surplus == Surplus::Checked) {
+            return None;
+        }
         self.group(name, Group::Struct, |reader| {
             reader.members(structure.fields, span.take(known));
             let rest = span.skip(known);
-            if reader.bytes(rest).iter().all(|&byte| byte == 0) {
+            if is_torn && surplus == Surplus::Bytes {
+                return reader.push(&Name::NONE, Value::Word("???"));
+            } else if reader.bytes(rest).iter().all(|&byte| byte == 0) {
                 return;
-            } else if surplus == Surplus::Dots {
+            } else if surplus != Surplus::Bytes {
+                reader
+                    .buffers
+                    .nodes
+                    .pop_if(|last| matches!(last.value, Value::Abridged));
                 return reader.push(&Name::NONE, Value::Abridged);
             }
             for (bound, field) in [known, span.len() - 1].into_iter().zip(&RANGE) {
@@ -201,19 +221,19 @@ impl ArgumentReader<'_> {
     /// Adds to the list that was just pushed where it ran into a page that could not be read, if it
     /// did so before its first `wanted` elements of `size` bytes. `span` is what was read of it.
     pub fn note_fault(&mut self, address: u64, span: Span, size: usize, wanted: usize) {
-        static REMARK: [Field; 2] = [ELEMENT.attached(" /* "), ELEMENT.attached("")];
         let read = span.len() / size.max(1);
-        if read < wanted
-            && address
-                .wrapping_add(span.len.into())
-                .is_multiple_of(limits::PAGE)
-        {
-            let next = address.wrapping_add((read * size) as u64);
+        if read < wanted && Self::is_torn(address, span, usize::MAX) {
             self.buffers.nodes.pop();
-            self.push(&REMARK[0].name, Value::Number(next, Notation::Address));
-            self.push(&REMARK[1].name, Value::Word(" */"));
+            self.remark_address(address.wrapping_add((read * size) as u64));
             self.push(&Name::NONE, Value::Close);
         }
+    }
+
+    /// Says where the rest is that the last value stands for.
+    pub fn remark_address(&mut self, address: u64) {
+        static REMARK: [Field; 2] = [ELEMENT.attached(" /* "), ELEMENT.attached("")];
+        self.push(&REMARK[0].name, Value::Number(address, Notation::Address));
+        self.push(&REMARK[1].name, Value::Word(" */"));
     }
 
     /// Pushes what a pointer leads to. A lone number is boxed, to tell it from the pointer.
@@ -261,7 +281,11 @@ impl ArgumentReader<'_> {
         } else {
             self.detail.bytes()
         };
-        let span = self.some(address, len.min(limit as u64) as usize)?;
+        let wanted = len.min(limit as u64) as usize;
+        let span = self.some(address, wanted)?;
+        if span.len() < CHUNK && Self::is_torn(address, span, wanted) {
+            return None;
+        }
         let cut = (span.len() as u64) < len;
         let span = match (content, self.bytes(span)) {
             _ if whole => self.up_to_nul(span),

@@ -25,6 +25,8 @@ pub struct ArgumentReader<'a> {
     pub moment: Moment,
     /// Whether the call's data is to be dumped.
     pub dumping: bool,
+    /// Where in the captured bytes the netlink message that is being walked ran into a bad page.
+    pub torn_at: Option<u32>,
     pub buffers: &'a mut Buffers,
 }
 
@@ -46,6 +48,7 @@ impl<'a> ArgumentReader<'a> {
             memory,
             moment: Moment::Entry,
             dumping: false,
+            torn_at: None,
             buffers,
         }
     }

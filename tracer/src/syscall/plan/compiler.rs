@@ -8,7 +8,7 @@ use zerocopy::FromZeros;
 
 use crate::{
     model::Abi,
-    syscall::{Detail, decode::Moment, limits::PAGE},
+    syscall::{Detail, decode::Moment},
 };
 
 pub type Register = u8;
@@ -247,23 +247,8 @@ impl<'a> Compiler<'a> {
             compiler.apply(op::MIN, len, most as u64);
             compiler.apply(op::MULTIPLY, len, size as u64);
             compiler.copy(address, len, most * size);
-            compiler.copy_first_page(address, len);
-            compiler.walk(address, len, size, each);
-        });
-    }
 
-    /// A copy is all or nothing, so this copies by itself what an array has in its first page, if
-    /// it goes on into a second that may not be there.
-    fn copy_first_page(&mut self, address: Register, len: Register) {
-        self.scoped(|compiler| {
-            let end = compiler.duplicate(address);
-            compiler.apply(op::AND, end, PAGE - 1);
-            compiler.emit(op::ADD, end, len, 0);
-            compiler.unless(op::JUMP_IF_BELOW, end, PAGE + 1, |compiler| {
-                let first = compiler.sum(len, PAGE);
-                compiler.emit(op::SUBTRACT, first, end, 0);
-                compiler.copy(address, first, PAGE as usize);
-            });
+            compiler.walk(address, len, size, each);
         });
     }
 

@@ -266,10 +266,7 @@ impl Compiler<'_> {
                         compiler.copy_fixed(address, least.into())
                     });
                 }
-                self.copy(address, len, known);
-                self.unless(op::JUMP_IF_BELOW, len, known as u64 + 1, |compiler| {
-                    compiler.copy(address, len, limits::GROWN)
-                });
+                self.copy(address, len, limits::GROWN.max(known));
                 self.pointee(ty, address);
             }
             Pointee::Array(element, count) => {

@@ -29,6 +29,71 @@ pub const fn payload(decode: fn(&mut ArgumentReader, &'static Field, Scope)) -> 
 pub static RUN: Custom =
     payload(|reader, field, scope| push_run(reader, &field.ty, scope.span(), scope.span()));
 
+/// An array whose places have names, which count from `$first`.
+macro_rules! table {
+    ($width:ident, $names:ident, $first:literal) => {
+        Type::Shown(
+            &Type::Number($width, Notation::Choice(&$names)),
+            &const {
+                payload(|reader, _, scope| {
+                    push_table(reader, scope.span(), $width, &$names, $first)
+                })
+            },
+        )
+    };
+}
+
+pub(super) use table;
+
+/// As many as there is room for.
+pub const fn several(element: &'static Type) -> Type {
+    static ALL: Custom = payload(|reader, field, scope| {
+        let Type::Shown(element, _) = field.ty else {
+            return;
+        };
+        let (span, size) = (scope.span(), element.size(reader.abi));
+        if let count @ 1.. = span.len() / size {
+            reader.elements(
+                &Name::NONE,
+                element,
+                span.take(size * reader.detail.elements()),
+                count as u64,
+            );
+        }
+    });
+    Type::Shown(element, &ALL)
+}
+
+/// A structure that has grown, and had `LEAST` bytes at first.
+pub const fn grown<const LEAST: usize>(ty: &'static Type) -> Type {
+    Type::Shown(
+        ty,
+        &const {
+            payload(|reader, field, scope| {
+                let is_torn = reader.torn_at == scope.span().start.checked_add(scope.span().len);
+                if let Type::Shown(ty, _) = field.ty
+                    && scope.span().len() >= LEAST
+                    && !is_torn
+                {
+                    reader.value(field, ty, scope);
+                }
+            })
+        },
+    )
+}
+
+/// Hundredths of a second, in as many bytes as it has.
+pub const TICKS: Type = Type::Custom(&payload(|reader, _, scope| {
+    if let bytes @ ([_, ..], ..=8) = (reader.bytes(scope.span()), scope.span().len()) {
+        let value = bytes
+            .0
+            .iter()
+            .rev()
+            .fold(0, |value, &byte| value << 8 | u64::from(byte));
+        reader.push(&Name::NONE, Value::Number(value, Notation::Ticks));
+    }
+}));
+
 pub const U8_VALUE: Type = Type::Number(U8, Notation::Unsigned);
 pub const U16_VALUE: Type = Type::Number(U16, Notation::Unsigned);
 pub const INTERFACE: Type = interface("").ty;
@@ -121,12 +186,27 @@ pub fn push_table(
                 );
                 reader.value(
                     &PARTS[first],
-                    if width == I32 { &INT } else { &UINT64 },
+                    match width {
+                        I32 => &INT,
+                        U32 => &UINT,
+                        _ => &UINT64,
+                    },
                     Scope::memory(span.skip(index * size)),
                 );
             },
         );
     }
+}
+
+/// Whether the first record of `run` goes on into a bad page.
+fn is_torn(reader: &ArgumentReader, run: Span) -> bool {
+    reader.torn_at == run.start.checked_add(run.len) && reader.number_in(run, U16) > run.len.into()
+}
+
+/// Pushes the address of bytes that could not all be read.
+pub fn push_place(reader: &mut ArgumentReader, span: Span) {
+    let address = reader.memory.address_of(span).unwrap_or(0);
+    reader.push(&Name::NONE, Value::Unfilled(address));
 }
 
 /// Pushes the records in `run`: one by itself, or several as a list. Each begins with its length in
@@ -148,8 +228,11 @@ pub fn push_records(
         (run.take(len).skip(header), run.skip(next))
     };
     let push_one = |reader: &mut ArgumentReader, run: Span| match split(reader, run).0 {
+        _ if run.len() < header && reader.torn_at == run.start.checked_add(run.len) => {
+            push_place(reader, run)
+        }
         _ if run.len() < header => reader.shown_bytes(&Name::NONE, run, Content::Binary),
-        payload if payload.is_empty() => push_header(reader, run),
+        payload if payload.is_empty() && !is_torn(reader, run) => push_header(reader, run),
         payload => reader.group(&Name::NONE, Group::List, |reader| {
             push_header(reader, run);
             push_payload(reader, run, payload);
@@ -213,11 +296,15 @@ pub fn push_run(reader: &mut ArgumentReader, declared: &'static Type, run: Span,
         });
     };
     push_records(reader, run, 4, push_header, |reader, header, span| {
-        let start = reader.mark();
+        let (start, is_torn) = (reader.mark(), is_torn(reader, header));
         if let Some(Case {
             fields: [field], ..
         }) = payloads.case(kind(reader, header) & 0x3fff)
-            && (matches!(field.ty, Type::Shown(..)) || field.ty.size(reader.abi) <= span.len())
+            && match field.ty {
+                Type::Shown(..) => !span.is_empty(),
+                Type::Custom(_) => !is_torn,
+                ty => ty.size(reader.abi) <= span.len(),
+            }
         {
             reader.value(
                 field,
@@ -228,8 +315,10 @@ pub fn push_run(reader: &mut ArgumentReader, declared: &'static Type, run: Span,
                 },
             );
         }
-        if reader.mark() == start {
-            reader.shown_bytes(&Name::NONE, span, Content::Binary);
+        match reader.mark() == start {
+            true if is_torn && span.len() < reader.detail.bytes() => push_place(reader, span),
+            true => reader.shown_bytes(&Name::NONE, span, Content::Binary),
+            false => {}
         }
     });
 }

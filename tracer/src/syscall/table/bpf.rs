@@ -46,10 +46,10 @@ static ATTACH_TYPES: Choices = choices!("BPF_", general: BPF_CGROUP_INET_INGRESS
     BPF_CGROUP_UNIX_GETPEERNAME = 52, BPF_CGROUP_UNIX_GETSOCKNAME = 53, BPF_NETKIT_PRIMARY = 54, BPF_NETKIT_PEER = 55,
     BPF_TRACE_KPROBE_SESSION = 56, BPF_TRACE_UPROBE_SESSION = 57, BPF_TRACE_FSESSION = 58, BPF_TRACE_FENTRY_MULTI = 59,
     BPF_TRACE_FEXIT_MULTI = 60, BPF_TRACE_FSESSION_MULTI = 61);
-static MAP_FLAGS: Flags = flags!("BPF_F_", general: BPF_F_LINK = 0x2000, BPF_F_NO_PREALLOC = 1, BPF_F_NO_COMMON_LRU = 2,
+static MAP_FLAGS: Flags = flags!("BPF_F_", general: BPF_F_NO_PREALLOC = 1, BPF_F_NO_COMMON_LRU = 2,
     BPF_F_NUMA_NODE = 4, BPF_F_RDONLY = 8, BPF_F_WRONLY = 0x10, BPF_F_STACK_BUILD_ID = 0x20, BPF_F_ZERO_SEED = 0x40,
     BPF_F_RDONLY_PROG = 0x80, BPF_F_WRONLY_PROG = 0x100, BPF_F_CLONE = 0x200, BPF_F_MMAPABLE = 0x400, BPF_F_PRESERVE_ELEMS = 0x800,
-    BPF_F_INNER_MAP = 0x1000, BPF_F_PATH_FD = 0x4000, BPF_F_VTYPE_BTF_OBJ_FD = 0x8000, BPF_F_TOKEN_FD = 0x1_0000,
+    BPF_F_INNER_MAP = 0x1000, BPF_F_LINK = 0x2000, BPF_F_PATH_FD = 0x4000, BPF_F_VTYPE_BTF_OBJ_FD = 0x8000, BPF_F_TOKEN_FD = 0x1_0000,
     BPF_F_SEGV_ON_FAULT = 0x2_0000, BPF_F_NO_USER_CONV = 0x4_0000, BPF_F_RB_OVERWRITE = 0x8_0000);
 static PROGRAM_FLAGS: Flags = flags!("BPF_F_", general: BPF_F_STRICT_ALIGNMENT = 1, BPF_F_ANY_ALIGNMENT = 2, BPF_F_TEST_RND_HI32 = 4,
     BPF_F_TEST_STATE_FREQ = 8, BPF_F_SLEEPABLE = 0x10, BPF_F_XDP_HAS_FRAGS = 0x20, BPF_F_XDP_DEV_BOUND_ONLY = 0x40,
@@ -107,6 +107,12 @@ fn on_interface(reader: &ArgumentReader, attr: Scope) -> bool {
     })
 }
 
+fn on_cgroup(reader: &ArgumentReader, attr: Scope) -> bool {
+    ATTACH_TYPES
+        .name(reader.member(attr, "attach_type"))
+        .is_some_and(|name| name.contains("CGROUP"))
+}
+
 const fn target(offset: u16) -> [Field; 2] {
     [
         fd("target_fd")
@@ -118,8 +124,24 @@ const fn target(offset: u16) -> [Field; 2] {
     ]
 }
 
+/// The program that another goes before or after. `BPF_F_ID` says that it is named by its id; the
+/// flags that may have it are at offset 12 of the whole union.
+const fn relative(offset: u16) -> [Field; 2] {
+    fn by_id(reader: &ArgumentReader, _: Scope) -> bool {
+        reader
+            .some(reader.args[1], 16)
+            .is_some_and(|attr| reader.number_in(attr.skip(12), U32) & 0x20 != 0)
+    }
+    [
+        fd("relative_fd")
+            .at(offset, offset)
+            .when(|reader, attr| !by_id(reader, attr)),
+        uint("relative_id").at(offset, offset).when(by_id),
+    ]
+}
+
 static ATTACH: Type = structure!("": target(0)[0], target(0)[1], fd("attach_bpf_fd"), ATTACH_TYPE, flags("attach_flags", &ATTACH_FLAGS),
-    fd("replace_bpf_fd"), fd("relative_fd"), uint64("expected_revision"));
+    fd("replace_bpf_fd"), relative(20)[0], relative(20)[1], uint64("expected_revision"));
 
 /// Most commands have their members in a structure with a name.
 macro_rules! named {
@@ -159,7 +181,8 @@ const fn detail(key: &'static str, ty: Type) -> Field {
     field(key, ty).at(16, 16)
 }
 
-static POSITION: Type = structure!("": fd("relative_fd"), hex64("expected_revision").at(8, 8));
+static POSITION: Type =
+    structure!("": relative(0)[0], relative(0)[1], hex64("expected_revision").at(8, 8));
 static LINK: Type = named!("link_create": PROG_FD, target(4)[0], target(4)[1], ATTACH_TYPE, flags("flags", &ATTACH_FLAGS),
 switch!(in ATTACH_TYPES, Len::Member("attach_type"), u32::MAX;
     [BPF_TRACE_FENTRY, BPF_TRACE_FEXIT, BPF_MODIFY_RETURN, BPF_LSM_MAC, BPF_TRACE_FSESSION] =>
@@ -178,14 +201,15 @@ BPF_F_UPROBE_MULTI_PATH_FD = 2)), int("pid"), fd("path_fd")))],
         flags("flags", &flags!("BPF_F_NETFILTER_", general: BPF_F_NETFILTER_IP_DEFRAG = 1))))],
     [BPF_TCX_INGRESS, BPF_TCX_EGRESS] => [detail("tcx", POSITION)],
     [BPF_NETKIT_PRIMARY, BPF_NETKIT_PEER] => [detail("netkit", POSITION)],
-    _ => [uint("target_btf_id").at(16, 16).unless_zero()],
+    _ => [detail("cgroup", POSITION).when(on_cgroup),
+            uint("target_btf_id").at(16, 16).when(|reader, link| reader.number(link, U32) != 0 && !on_cgroup(reader, link))],
 ));
 static LINK_UPDATE: Type = named!("link_update": fd("link_fd"), fd("new_prog_fd"), flags("flags", &ATTACH_FLAGS),
     fd("old_prog_fd").when(|reader, link| reader.member(link, "flags") & 4 != 0));
 const OPEN_FLAGS: Field = flags("open_flags", &FILE_FLAGS).at(8, 8);
 
 const fn attributes(flow: Flow, ty: &'static Type) -> Field {
-    rare(flow, Pointee::Growing(ty, Len::Int(2), 1, Surplus::Dots))
+    rare(flow, Pointee::Growing(ty, Len::Int(2), 1, Surplus::Checked))
         .followed_if(|call, _| call.args[2] as u32 as usize <= limits::GROWN)
 }
 

@@ -116,25 +116,32 @@ pub fn push_control(
     len: u64,
 ) -> Option<()> {
     let word = reader.abi.word();
-    let mut rest = reader.some(address, len.min(limits::RECORDS as u64) as usize)?;
-    let cut = (rest.len() as u64) < len;
+    let (header, wanted) = (word + 8, len.min(limits::RECORDS as u64) as usize);
+    if wanted < header {
+        reader.push(name, Value::Unfilled(address));
+        return Some(());
+    }
+    let all = reader
+        .some(address, wanted)
+        .filter(|&all| !ArgumentReader::is_torn(address, all, wanted))?;
     reader.group(name, Group::List, |reader| {
-        let mut room = reader.detail.elements().max(1);
-        while rest.len() >= word + 8 && room > 0 && reader.mark() < limits::VALUES {
+        let (mut rest, mut room) = (all, reader.detail.elements().max(1));
+        let mut goes_on = true;
+        while goes_on && rest.len() >= header && room > 0 && reader.mark() < limits::VALUES {
             let len = reader.number_in(rest, ULong).min(rest.len() as u64) as usize;
             reader.group(&Name::NONE, Group::Struct, |reader| {
                 reader.members(&CONTROL_HEADER, rest);
-                push_data(reader, rest.skip(word), rest.take(len).skip(word + 8));
+                push_data(reader, rest.skip(word), rest.take(len).skip(header));
             });
-            rest = rest.skip(if len < word + 8 {
-                usize::MAX
-            } else {
-                len.next_multiple_of(word)
-            });
+            goes_on = len >= header;
+            rest = rest.skip(len.next_multiple_of(word).max(header));
             room -= 1;
         }
-        if cut || rest.len() >= word + 8 {
+        if !rest.is_empty() || (all.len() as u64) < len {
             reader.push(&Name::NONE, Value::Cut);
+        }
+        if !rest.is_empty() && (!goes_on || rest.len() < header) {
+            reader.remark_address(address.wrapping_add((all.len() - rest.len()) as u64));
         }
     });
     Some(())
@@ -166,10 +173,15 @@ fn push_data(reader: &mut ArgumentReader, kind: Span, data: Span) {
         .map(|typed| &typed.2)
         .filter(|field| least(field) <= data.len())
     {
-        _ if (level, kind) == (SOL_SOCKET, SCM_RIGHTS) => all(reader, &DESCRIPTORS, &FD),
+        _ if (level, kind) == (SOL_SOCKET, SCM_RIGHTS) && data.len() >= 4 => {
+            all(reader, &DESCRIPTORS, &FD)
+        }
         _ if data.is_empty() => {}
         Some(field) => match field.ty {
-            Type::Inline(element, 0) => all(reader, field, element),
+            Type::Inline(element, 0) if data.len() >= element.size(reader.abi) => {
+                all(reader, field, element)
+            }
+            Type::Inline(_, 0) => reader.shown_bytes(&field.name, data, Content::Binary),
             Type::Chars(_, content) => reader.shown_bytes(&field.name, data, content),
             _ => reader.value_in(field, data),
         },

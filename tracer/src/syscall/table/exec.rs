@@ -91,6 +91,13 @@ fn pointers(reader: &ArgumentReader, address: u64) -> Option<(Span, usize, bool)
         .bytes(span)
         .chunks_exact(word)
         .position(|pointer| pointer.iter().all(|&byte| byte == 0));
+    // If the list went on into a cold page, the kernel's copy has all of it.
+    if end.is_none()
+        && ArgumentReader::is_torn(address, span, usize::MAX)
+        && reader.memory.only(kind::EXEC_COUNTS).is_some()
+    {
+        return None;
+    }
     Some((span, end.unwrap_or(span.len() / word), end.is_some()))
 }
 
@@ -214,6 +221,9 @@ fn strings(reader: &mut ArgumentReader, field: &'static Field, scope: Scope, kin
             };
             reader.push(&Name::NONE, value);
         });
+        if let (Some((span, _, false)), true) = (given, shown == count) {
+            reader.note_fault(address, span, reader.abi.word(), count + 1);
+        }
         Some(())
     });
 }

@@ -41,6 +41,13 @@ static ZEROS: Type = structure!("uffdio_zeropage": field("range", RANGE), flags_
 static PROTECTION: Type = structure!("uffdio_writeprotect": field("range", RANGE), flags_in("mode", U64, &flags!("UFFDIO_WRITEPROTECT_MODE_",
     general: UFFDIO_WRITEPROTECT_MODE_WP = 1, UFFDIO_WRITEPROTECT_MODE_DONTWAKE = 2)));
 
+static RESUMPTION: Type = structure!("uffdio_continue": field("range", RANGE), flags_in("mode", U64, &flags!("UFFDIO_CONTINUE_MODE_",
+    general: UFFDIO_CONTINUE_MODE_DONTWAKE = 1, UFFDIO_CONTINUE_MODE_WP = 2)), filled(int64("mapped")));
+static POISON: Type = structure!("uffdio_poison": field("range", RANGE), flags_in("mode", U64, &flags!("UFFDIO_POISON_MODE_",
+    general: UFFDIO_POISON_MODE_DONTWAKE = 1)), filled(int64("updated")));
+static ALARM: Type =
+    structure!("rtc_wkalrm": uint8("enabled"), uint8("pending"), field("time", DATE));
+
 pub static HANDLE: Field = requests!(
     [NS_GET_USERNS, NS_GET_PARENT] => [] -> Returns::Descriptor,
     [NS_GET_NSTYPE] => [] -> Returns::Choice(&NAMESPACES),
@@ -51,7 +58,8 @@ pub static HANDLE: Field = requests!(
         PERF_EVENT_IOC_REFRESH, PERF_EVENT_IOC_PAUSE_OUTPUT] => (plain(INT)),
     [RNDADDTOENTCNT] => [number_in(&INT)],
     [RNDADDENTROPY] => [rare_in(&ENTROPY)],
-    [RNDZAPENTCNT, RNDCLEARPOOL, RNDRESEEDCRNG, RTC_AIE_ON, RTC_AIE_OFF, RTC_UIE_ON, RTC_UIE_OFF, RTC_PIE_ON, RTC_PIE_OFF] =>
+    [RNDZAPENTCNT, RNDCLEARPOOL, RNDRESEEDCRNG, RTC_AIE_ON, RTC_AIE_OFF, RTC_UIE_ON, RTC_UIE_OFF, RTC_PIE_ON, RTC_PIE_OFF, RTC_WIE_ON,
+        RTC_WIE_OFF, RTC_VL_CLR] =>
         [hex("argp", ULong).json_only()],
     [RTC_RD_TIME, RTC_ALM_READ] => [rare_out(&DATE)],
     [RTC_SET_TIME, RTC_ALM_SET] => [rare_in(&DATE)],
@@ -68,6 +76,12 @@ pub static HANDLE: Field = requests!(
     [UFFDIO_API] => [rare_latest(&HANDSHAKE)],
     [UFFDIO_REGISTER] => [rare_latest(&REGISTRATION)],
     [UFFDIO_UNREGISTER, UFFDIO_WAKE] => [rare_in(&RANGE)],
+    [RTC_WKALM_RD] => [rare_out(&ALARM)],
+    [RTC_WKALM_SET] => [rare_in(&ALARM)],
+    [RTC_IRQP_READ, RTC_EPOCH_READ] => [number_out(&ULONG)],
+    [RTC_IRQP_SET, RTC_EPOCH_SET] => (plain(ULONG)),
+    [UFFDIO_CONTINUE] => [rare_latest(&RESUMPTION)],
+    [UFFDIO_POISON] => [rare_latest(&POISON)],
     [UFFDIO_COPY] => [rare_latest(&COPY)],
     [UFFDIO_ZEROPAGE] => [rare_latest(&ZEROS)],
     [UFFDIO_WRITEPROTECT] => [rare_in(&PROTECTION)],

@@ -86,10 +86,9 @@ static LENGTH: Custom = Custom {
             ELEMENT.attached(""),
         ];
         let now = scope.span().take(4);
-        let before = reader
-            .memory
-            .earlier(now)
-            .filter(|&before| reader.bytes(before) != reader.bytes(now));
+        let before = reader.memory.earlier(now).filter(|&before| {
+            reader.bytes(before) != reader.bytes(now) && reader.member(scope, "ifc_buf") != 0
+        });
         for (span, name) in before
             .into_iter()
             .chain([now])
@@ -160,7 +159,8 @@ pub static SOCKET: Field = requests!(
     [SIOCSIFSLAVE, SIOCADDMULTI, SIOCDELMULTI, SIOCSIFHWBROADCAST, SIOCBRADDIF, SIOCBRDELIF] => [request(Flow::In, &IFREQ).or(&ARGP)],
     [SIOCGIFMAP] => [request(Flow::Latest, &MAP_REQUEST).or(&ARGP)],
     [SIOCSIFMAP] => [request(Flow::In, &MAP_REQUEST).or(&ARGP)],
-    [SIOCBRADDBR, SIOCBRDELBR] => [string("name").or(&ARGP)],
+    [SIOCBRADDBR, SIOCBRDELBR] => [label("name").or(&ARGP)],
     [SIOCGIFCONF] => [pointer("ifconf", Flow::Latest, Pointee::One(&IFCONF)).flattened()],
+    [SIOCADDRT, SIOCDELRT, SIOCRTMSG, SIOCSIFLINK] => [address("argp")],
     [SIOCGSKNS] => [hex("argp", ULong)] -> Returns::Descriptor,
 );

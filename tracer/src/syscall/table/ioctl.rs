@@ -1,8 +1,8 @@
 //! `ioctl`. The second byte of a request names its family, and each group of families has a file.
 
 use super::{
-    block::BLOCK, filesystem::FILESYSTEM, handles::HANDLE, interfaces::SOCKET, requests::REQUESTS,
-    terminal::TERMINAL, vocabulary::*,
+    block::BLOCK, console::CONSOLE, filesystem::FILESYSTEM, handles::HANDLE, interfaces::SOCKET,
+    requests::REQUESTS, terminal::TERMINAL, vocabulary::*,
 };
 
 const fn family(letter: u8) -> u32 {
@@ -13,6 +13,7 @@ const fn family(letter: u8) -> u32 {
 pub static CALLS: &[SyscallRow] = &[call("ioctl", DESC, &[fd("fd"), number("op", U32, Notation::Ioctl(&REQUESTS)), switch!(Len::Int(1), 0xff00;
     [family(b'T')] => [TERMINAL],
     [family(0x89)] => [SOCKET],
+    [family(b'K')] => [CONSOLE],
     [family(b'f'), family(b'X'), family(0x15), family(0x94)] => [FILESYSTEM],
     [family(0x12), family(b'L'), family(3)] => [BLOCK],
     [family(b'$'), family(b'!'), family(b'I'), family(b'R'), family(b'p'), family(0xaa), family(0xb7)] => [HANDLE],

@@ -2,7 +2,7 @@
 
 use super::{
     attributes::*,
-    sockaddr::{FAMILIES, HARDWARE},
+    sockaddr::{ETHERNET_TYPES, FAMILIES, HARDWARE},
     vocabulary::*,
 };
 
@@ -56,13 +56,63 @@ pub static LINK_ATTRIBUTES: Type = attributes!(NAMES:
     [IFLA_NEW_IFINDEX] => INTERFACE,
     [IFLA_EXT_MASK] => flags("", &FILTERS).ty,
     [IFLA_EVENT] => choice("", &EVENTS).ty,
-    [IFLA_STATS] => counters!("rtnl_link_stats", uint:),
-    [IFLA_STATS64] => counters!("rtnl_link_stats64", uint64: rx_otherhost_dropped),
-    [IFLA_MAP] => structure!("": hex64("mem_start"), hex64("mem_end"), hex64("base_addr"), uint16("irq"), uint8("dma"), uint8("port")),
+    [IFLA_STATS] => grown::<92>(&counters!("rtnl_link_stats", uint:)),
+    [IFLA_STATS64] => grown::<184>(&counters!("rtnl_link_stats64", uint64: rx_otherhost_dropped)),
+    [IFLA_MAP] => grown::<28>(&structure!("": hex64("mem_start"), hex64("mem_end"), hex64("base_addr"), uint16("irq"), uint8("dma"),
+        uint8("port"))),
     [IFLA_LINKINFO] => KIND_AND_DATA,
     [IFLA_AF_SPEC] => attributes!(FAMILIES: [AF_INET] => IPV4, [AF_INET6] => IPV6, [AF_MCTP] => attributes!(MCTP: [IFLA_MCTP_NET] => UINT)),
     [IFLA_XDP] => XDP,
+    [IFLA_PROTINFO] => Type::Shown(&PORT, &OF_BRIDGES),
+    [IFLA_VFINFO_LIST] => attributes!(FUNCTIONS: [IFLA_VF_INFO] => FUNCTION),
+    [IFLA_PROTO_DOWN_REASON] => attributes!(REASONS: [IFLA_PROTO_DOWN_REASON_MASK, IFLA_PROTO_DOWN_REASON_VALUE] => HEX32),
+    [IFLA_PORT_SELF] => VIRTUAL_PORT,
+    [IFLA_VF_PORTS] => attributes!(VIRTUAL_PORTS: [IFLA_VF_PORT] => VIRTUAL_PORT),
     [IFLA_PROP_LIST] => attributes!(NAMES: [IFLA_ALT_IFNAME] => TEXT),
+);
+
+static OF_BRIDGES: Custom = payload(|reader, _, scope| {
+    if reader.number_in(scope.parent, U8) == libc::AF_BRIDGE as u64 {
+        push_run(reader, &PORT, scope.span(), scope.span());
+    }
+});
+
+static REASONS: Choices = choices!("IFLA_PROTO_DOWN_REASON_", general: IFLA_PROTO_DOWN_REASON_UNSPEC = 0,
+    IFLA_PROTO_DOWN_REASON_MASK = 1, IFLA_PROTO_DOWN_REASON_VALUE = 2);
+static VIRTUAL_PORTS: Choices =
+    choices!("IFLA_VF_PORT_", general: IFLA_VF_PORT_UNSPEC = 0, IFLA_VF_PORT = 1);
+static VIRTUAL_PORT_NAMES: Choices = choices!("IFLA_PORT_", general: IFLA_PORT_UNSPEC = 0, IFLA_PORT_VF = 1, IFLA_PORT_PROFILE = 2,
+    IFLA_PORT_VSI_TYPE = 3, IFLA_PORT_INSTANCE_UUID = 4, IFLA_PORT_HOST_UUID = 5, IFLA_PORT_REQUEST = 6, IFLA_PORT_RESPONSE = 7);
+static VIRTUAL_PORT: Type = attributes!(VIRTUAL_PORT_NAMES: [IFLA_PORT_VF] => UINT, [IFLA_PORT_PROFILE] => TEXT, [IFLA_PORT_REQUEST] => U8_VALUE,
+    [IFLA_PORT_RESPONSE] => U16_VALUE);
+
+static FUNCTIONS: Choices =
+    choices!("IFLA_VF_INFO_", general: IFLA_VF_INFO_UNSPEC = 0, IFLA_VF_INFO = 1);
+static FUNCTION_NAMES: Choices = choices!("IFLA_VF_", general: IFLA_VF_UNSPEC = 0, IFLA_VF_MAC = 1, IFLA_VF_VLAN = 2,
+    IFLA_VF_TX_RATE = 3, IFLA_VF_SPOOFCHK = 4, IFLA_VF_LINK_STATE = 5, IFLA_VF_RATE = 6, IFLA_VF_RSS_QUERY_EN = 7, IFLA_VF_STATS = 8,
+    IFLA_VF_TRUST = 9, IFLA_VF_IB_NODE_GUID = 10, IFLA_VF_IB_PORT_GUID = 11, IFLA_VF_VLAN_LIST = 12, IFLA_VF_BROADCAST = 13);
+static FUNCTION_COUNTERS: Choices = choices!("IFLA_VF_STATS_", general: IFLA_VF_STATS_RX_PACKETS = 0, IFLA_VF_STATS_TX_PACKETS = 1,
+    IFLA_VF_STATS_RX_BYTES = 2, IFLA_VF_STATS_TX_BYTES = 3, IFLA_VF_STATS_BROADCAST = 4, IFLA_VF_STATS_MULTICAST = 5,
+    IFLA_VF_STATS_PAD = 6, IFLA_VF_STATS_RX_DROPPED = 7, IFLA_VF_STATS_TX_DROPPED = 8);
+static FUNCTION_VLANS: Choices =
+    choices!("IFLA_VF_VLAN_INFO_", general: IFLA_VF_VLAN_INFO_UNSPEC = 0, IFLA_VF_VLAN_INFO = 1);
+static FUNCTION_STATES: Choices = choices!("IFLA_VF_LINK_STATE_", general: IFLA_VF_LINK_STATE_AUTO = 0, IFLA_VF_LINK_STATE_ENABLE = 1,
+    IFLA_VF_LINK_STATE_DISABLE = 2);
+
+/// One virtual function of a card.
+static FUNCTION: Type = attributes!(FUNCTION_NAMES:
+    [IFLA_VF_MAC] => structure!("ifla_vf_mac": uint("vf"), field("mac", Type::Chars(32, Content::Hardware))),
+    [IFLA_VF_BROADCAST] => structure!("ifla_vf_broadcast": field("broadcast", Type::Chars(32, Content::Hardware))),
+    [IFLA_VF_VLAN] => uniform!("ifla_vf_vlan", uint: vf vlan qos),
+    [IFLA_VF_TX_RATE] => uniform!("ifla_vf_tx_rate", uint: vf rate),
+    [IFLA_VF_RATE] => uniform!("ifla_vf_rate", uint: vf min_tx_rate max_tx_rate),
+    [IFLA_VF_SPOOFCHK, IFLA_VF_RSS_QUERY_EN, IFLA_VF_TRUST] => uniform!("ifla_vf_trust", uint: vf setting),
+    [IFLA_VF_LINK_STATE] => structure!("ifla_vf_link_state": uint("vf"), choice("link_state", &FUNCTION_STATES)),
+    [IFLA_VF_IB_NODE_GUID, IFLA_VF_IB_PORT_GUID] => structure!("ifla_vf_guid": uint("vf"), hex64("guid")),
+    [IFLA_VF_STATS] => attributes!(FUNCTION_COUNTERS: [IFLA_VF_STATS_RX_PACKETS, IFLA_VF_STATS_TX_PACKETS, IFLA_VF_STATS_RX_BYTES,
+        IFLA_VF_STATS_TX_BYTES, IFLA_VF_STATS_BROADCAST, IFLA_VF_STATS_MULTICAST, IFLA_VF_STATS_RX_DROPPED, IFLA_VF_STATS_TX_DROPPED] => UINT64),
+    [IFLA_VF_VLAN_LIST] => attributes!(FUNCTION_VLANS: [IFLA_VF_VLAN_INFO] => structure!("ifla_vf_vlan_info": uint("vf"), uint("vlan"), uint("qos"),
+        number("vlan_proto", Big16, Notation::NetworkChoice(&ETHERNET_TYPES)))),
 );
 
 static MCTP: Choices = choices!("IFLA_MCTP_", general: IFLA_MCTP_UNSPEC = 0, IFLA_MCTP_NET = 1, IFLA_MCTP_PHYS_BINDING = 2);
@@ -91,17 +141,34 @@ static KIND_AND_DATA: Type = attributes!(INFO_NAMES:
 static DATA: Custom = payload(|reader, field, scope| {
     let before = scope
         .parent
-        .take(scope.span().start.saturating_sub(scope.parent.start + 4) as usize);
+        .take(scope.span().start.saturating_sub(scope.parent.start) as usize);
     let declared = match (reader.bytes(before), field.ty) {
-        ([.., b'b', b'r', b'i', b'd', b'g', b'e', 0, _], Type::Shown(declared, _)) => declared,
-        ([8, 0, 1, 0, b't', b'u', b'n', 0], _) => &TUNNEL,
+        (
+            [
+                ..,
+                kind,
+                0,
+                b'b',
+                b'r',
+                b'i',
+                b'd',
+                b'g',
+                b'e',
+                0,
+                _,
+                _,
+                _,
+                data,
+                _,
+            ],
+            Type::Shown(declared, _),
+        ) if data.wrapping_sub(1) == *kind => declared,
+        ([8, 0, 1, 0, b't', b'u', b'n', 0, _, _, 2, _], _) => &TUNNEL,
         _ => return,
     };
     push_run(reader, declared, scope.span(), scope.span());
 });
 
-const TICKS: Type = Type::Number(U32, Notation::Ticks);
-const LONG_TICKS: Type = Type::Number(U64, Notation::Ticks);
 const MASK: Type = Type::Number(U16, Notation::Hex);
 static BRIDGE_ID: Type = structure!("ifla_bridge_id": field("prio", Type::Inline(&U8_VALUE, 2)), field("addr", Type::Chars(6, Content::Hardware)));
 
@@ -122,7 +189,7 @@ static BRIDGE: Type = attributes!(BRIDGE_NAMES:
     [IFLA_BR_FORWARD_DELAY, IFLA_BR_HELLO_TIME, IFLA_BR_MAX_AGE, IFLA_BR_AGEING_TIME] => TICKS,
     [IFLA_BR_HELLO_TIMER, IFLA_BR_TCN_TIMER, IFLA_BR_TOPOLOGY_CHANGE_TIMER, IFLA_BR_GC_TIMER, IFLA_BR_MCAST_LAST_MEMBER_INTVL,
         IFLA_BR_MCAST_MEMBERSHIP_INTVL, IFLA_BR_MCAST_QUERIER_INTVL, IFLA_BR_MCAST_QUERY_INTVL, IFLA_BR_MCAST_QUERY_RESPONSE_INTVL,
-        IFLA_BR_MCAST_STARTUP_QUERY_INTVL] => LONG_TICKS,
+        IFLA_BR_MCAST_STARTUP_QUERY_INTVL] => TICKS,
     [IFLA_BR_STP_STATE, IFLA_BR_ROOT_PATH_COST, IFLA_BR_MCAST_HASH_ELASTICITY, IFLA_BR_MCAST_HASH_MAX, IFLA_BR_MCAST_LAST_MEMBER_CNT,
         IFLA_BR_MCAST_STARTUP_QUERY_CNT, IFLA_BR_FDB_N_LEARNED, IFLA_BR_FDB_MAX_LEARNED] => UINT,
     [IFLA_BR_PRIORITY, IFLA_BR_ROOT_PORT, IFLA_BR_VLAN_DEFAULT_PVID] => U16_VALUE,
@@ -130,7 +197,7 @@ static BRIDGE: Type = attributes!(BRIDGE_NAMES:
         IFLA_BR_MCAST_QUERY_USE_IFADDR, IFLA_BR_MCAST_QUERIER, IFLA_BR_NF_CALL_IPTABLES, IFLA_BR_NF_CALL_IP6TABLES,
         IFLA_BR_NF_CALL_ARPTABLES, IFLA_BR_VLAN_STATS_ENABLED, IFLA_BR_MCAST_STATS_ENABLED, IFLA_BR_MCAST_IGMP_VERSION,
         IFLA_BR_MCAST_MLD_VERSION, IFLA_BR_VLAN_STATS_PER_PORT] => U8_VALUE,
-    [IFLA_BR_VLAN_PROTOCOL] => Type::Number(Big16, Notation::NetworkChoice(&super::sockaddr::ETHERNET_TYPES)),
+    [IFLA_BR_VLAN_PROTOCOL] => Type::Number(Big16, Notation::NetworkChoice(&ETHERNET_TYPES)),
     [IFLA_BR_GROUP_FWD_MASK] => MASK,
     [IFLA_BR_ROOT_ID, IFLA_BR_BRIDGE_ID] => BRIDGE_ID,
     [IFLA_BR_GROUP_ADDR] => HARDWARE_ADDRESS,
@@ -162,7 +229,7 @@ static PORT: Type = attributes!(PORT_NAMES:
     [IFLA_BRPORT_COST, IFLA_BRPORT_MCAST_EHT_HOSTS_LIMIT, IFLA_BRPORT_MCAST_EHT_HOSTS_CNT, IFLA_BRPORT_MCAST_N_GROUPS,
         IFLA_BRPORT_MCAST_MAX_GROUPS, IFLA_BRPORT_BACKUP_NHID] => UINT,
     [IFLA_BRPORT_ROOT_ID, IFLA_BRPORT_BRIDGE_ID] => BRIDGE_ID,
-    [IFLA_BRPORT_MESSAGE_AGE_TIMER, IFLA_BRPORT_FORWARD_DELAY_TIMER, IFLA_BRPORT_HOLD_TIMER] => LONG_TICKS,
+    [IFLA_BRPORT_MESSAGE_AGE_TIMER, IFLA_BRPORT_FORWARD_DELAY_TIMER, IFLA_BRPORT_HOLD_TIMER] => TICKS,
     [IFLA_BRPORT_GROUP_FWD_MASK] => MASK,
     [IFLA_BRPORT_BACKUP_PORT] => INTERFACE,
 );
@@ -176,20 +243,6 @@ static TUNNEL: Type = attributes!(TUNNEL_NAMES:
     [IFLA_TUN_PI, IFLA_TUN_VNET_HDR, IFLA_TUN_PERSIST, IFLA_TUN_MULTI_QUEUE] => U8_VALUE,
     [IFLA_TUN_NUM_QUEUES, IFLA_TUN_NUM_DISABLED_QUEUES] => UINT,
 );
-
-/// An array whose places have names, which count from `$first`.
-macro_rules! table {
-    ($width:ident, $names:ident, $first:literal) => {
-        Type::Shown(
-            &Type::Number($width, Notation::Choice(&$names)),
-            &const {
-                payload(|reader, _, scope| {
-                    push_table(reader, scope.span(), $width, &$names, $first)
-                })
-            },
-        )
-    };
-}
 
 static IPV4_NAMES: Choices =
     choices!("IFLA_INET_", general: IFLA_INET_UNSPEC = 0, IFLA_INET_CONF = 1);

@@ -182,3 +182,18 @@ pub const fn changed(key: &'static str, ty: &'static Type) -> Field {
 pub const fn trailing(key: &'static str, target: Pointee) -> Field {
     pointer(key, Flow::Within, target)
 }
+
+/// The constants of two lists, which have `N` between them.
+pub const fn joined<const N: usize>(first: &[Constant], second: &[Constant]) -> [Constant; N] {
+    assert!(first.len() + second.len() == N);
+    let (mut all, mut index) = ([first[0]; N], 0);
+    while index < N {
+        all[index] = if index < first.len() {
+            first[index]
+        } else {
+            second[index - first.len()]
+        };
+        index += 1;
+    }
+    all
+}

@@ -236,7 +236,7 @@ fn push_entries(reader: &mut ArgumentReader, field: &'static Field, flow: Flow, 
     let [before, after] =
         [Moment::Entry, Moment::Exit].map(|moment| reader.at(moment, address, len));
     reader.follow(&field.name, flow, address, |reader| {
-        let entries = reader.some(address, len)?;
+        let entries = reader.array(address, len / (8 * word), 8 * word)?;
         reader.list(
             &field.name,
             count,
@@ -268,6 +268,7 @@ fn push_entries(reader: &mut ArgumentReader, field: &'static Field, flow: Flow, 
                 });
             },
         );
+        reader.note_fault(address, entries, 8 * word, len / (8 * word));
         Some(())
     });
 }

@@ -8,8 +8,10 @@ mod asynchronous;
 mod attributes;
 mod block;
 mod bpf;
+mod console;
 mod control;
 mod credentials;
+mod diagnostics;
 mod directory;
 mod exec;
 mod filesystem;
@@ -59,10 +61,10 @@ use std::{borrow::Cow, fmt, sync::LazyLock};
 use rustc_hash::FxHashMap;
 
 pub use self::numbers::numbers;
-#[cfg(test)]
-pub(super) use self::routing::BODIES;
 pub(super) use self::siginfo::{SIGINFO, SIGINFO_FIELD};
 use self::vocabulary::*;
+#[cfg(test)]
+pub(super) use self::{diagnostics::BODIES as SOCKET_BODIES, routing::BODIES};
 
 static FAMILIES: &[&[SyscallRow]] = &[
     credentials::ID_CALLS,

@@ -8,7 +8,8 @@ use linux_raw_sys::netlink::*;
 use rtrace_ebpf::{piece::kind, plan::op};
 
 use super::{
-    attributes::{TEXT, attributes, push_run},
+    attributes::{TEXT, attributes, push_place, push_run},
+    diagnostics,
     routing::{self, BODIES, family},
     vocabulary::*,
 };
@@ -24,6 +25,7 @@ macro_rules! types {
 }
 
 static ANY_TYPES: Choices = types!("NLMSG_",);
+static GENERIC_TYPES: Choices = types!("GENERIC_FAMILY_", nlctrl = 16);
 static DIAG_TYPES: Choices = types!(
     "SOCK_DIAG_",
     TCPDIAG_GETSOCK = 18,
@@ -136,7 +138,13 @@ pub fn data(
         return reader.buffer(&field.name, address, len, Content::Data);
     };
     let within_vector = usize::from(field.name.key != "buf");
-    reader.buffer(&AS_BYTES[within_vector].name, address, len, Content::Data)?;
+    let as_bytes = &AS_BYTES[within_vector].name;
+    if reader
+        .buffer(as_bytes, address, len, Content::Data)
+        .is_none()
+    {
+        reader.push(as_bytes, Value::Unreadable(address));
+    }
     let name = &AS_MESSAGES[within_vector].name;
     if first.len.next_multiple_of(4) as u64 >= len {
         first.push(reader, name, true);
@@ -157,7 +165,10 @@ pub fn data(
         |reader, each| {
             reader.group(&Name::NONE, Group::Struct, |reader| {
                 each.push_header(reader);
-                if each.protocol == NETLINK_ROUTE && each.len > HEADER_SIZE && each.is_whole() {
+                if matches!(each.protocol, NETLINK_ROUTE | NETLINK_SOCK_DIAG)
+                    && each.len > HEADER_SIZE
+                    && each.is_whole()
+                {
                     reader.group(&HEADER[5].name, Group::Bare, |reader| {
                         each.push_body(reader, true)
                     });
@@ -232,6 +243,18 @@ impl Message {
         reader.number_in(self.span.skip(4), U16) as u32
     }
 
+    fn flags(self, reader: &ArgumentReader) -> u32 {
+        reader.number_in(self.span.skip(6), U16) as u32
+    }
+
+    /// Whether it ran into a bad page, as against being more than was captured.
+    fn is_torn(self, reader: &ArgumentReader) -> bool {
+        let address = (!self.is_whole())
+            .then(|| reader.memory.address_of(self.span))
+            .flatten();
+        address.is_some_and(|address| ArgumentReader::is_torn(address, self.span, self.len))
+    }
+
     fn is_whole(self) -> bool {
         self.span.len() >= self.len
     }
@@ -245,6 +268,7 @@ impl Message {
                 [&NEW_FLAGS, &DELETE_FLAGS, &GET_FLAGS, &ANY_FLAGS][kind as usize % 4],
             ),
             (NETLINK_SOCK_DIAG, 16..) => (&DIAG_TYPES, &GET_FLAGS),
+            (NETLINK_GENERIC, 16..) => (&GENERIC_TYPES, &GET_FLAGS),
             _ => (&ANY_TYPES, &ANY_FLAGS),
         };
         reader.members(&HEADER[..1], self.span);
@@ -272,6 +296,9 @@ impl Message {
 
     fn push_body(self, reader: &mut ArgumentReader, outermost: bool) {
         let (kind, body) = (self.kind(reader), self.span.skip(HEADER_SIZE));
+        let listed = diagnostics::BODIES
+            .iter()
+            .find(|known| known.0 as u64 == reader.number_in(body, U8));
         match (self.protocol, kind) {
             (_, NLMSG_ERROR) if body.len() >= TYPED_SIZE && outermost => {
                 self.push_error(reader, body)
@@ -286,6 +313,13 @@ impl Message {
                     }),
                 }
             }
+            (NETLINK_SOCK_DIAG, 20 | 21) => match (listed, self.flags(reader) & NLM_F_REQUEST) {
+                (Some((_, [_, reply, attributes])), 0) => {
+                    self.push_known(reader, reply, &attributes.ty)
+                }
+                (Some((_, [request, ..])), _) => self.push_known(reader, request, &INT),
+                (None, _) => self.push_bytes(reader, &Name::NONE, 0),
+            },
             _ => self.push_bytes(reader, &Name::NONE, 0),
         }
     }
@@ -300,15 +334,38 @@ impl Message {
         if let (Type::Struct(structure), true) = (fixed.ty, body.len() < size) {
             return reader.group(&Name::NONE, Group::Struct, |reader| {
                 reader.members(structure.fields, body.take(1));
-                reader.push(&Name::NONE, Value::Abridged);
+                let torn = self.len >= HEADER_SIZE + size && self.is_torn(reader);
+                reader.push(
+                    &Name::NONE,
+                    if torn {
+                        Value::Word("???")
+                    } else {
+                        Value::Abridged
+                    },
+                );
             });
         }
         reader.value_in(fixed, body);
-        match body.skip(size.next_multiple_of(4)) {
-            _ if !self.is_whole() => self.push_bytes(reader, &Name::NONE, size),
-            run if run.is_empty() => {}
-            run => push_run(reader, attributes, run, body),
+        reader.torn_at = body
+            .start
+            .checked_add(body.len)
+            .filter(|_| self.is_torn(reader));
+        match (body.skip(size.next_multiple_of(4)), attributes) {
+            _ if !self.is_whole() && reader.torn_at.is_none() => {
+                self.push_bytes(reader, &Name::NONE, size)
+            }
+            (run, _) if run.is_empty() => {}
+            (run, Type::Shown(Type::Shown(..), custom)) => (custom.decode)(
+                reader,
+                &ELEMENT,
+                Scope {
+                    parent: body,
+                    ..Scope::memory(run)
+                },
+            ),
+            (run, _) => push_run(reader, attributes, run, body),
         }
+        reader.torn_at = None;
     }
 
     /// Pushes what the body has from `offset` on, if anything.
@@ -318,7 +375,9 @@ impl Message {
             .span
             .skip(HEADER_SIZE + offset)
             .take(reader.detail.bytes());
-        if left > 0 {
+        if span.len() < left.min(reader.detail.bytes()) && self.is_torn(reader) {
+            push_place(reader, span);
+        } else if left > 0 {
             reader.push(
                 name,
                 Value::Bytes {
@@ -331,7 +390,7 @@ impl Message {
     }
 
     fn push_error(self, reader: &mut ArgumentReader, body: Span) {
-        let is_capped = reader.number_in(self.span.skip(6), U16) as u32 & NLM_F_CAPPED != 0;
+        let is_capped = self.flags(reader) & NLM_F_CAPPED != 0;
         let room = if is_capped || !self.is_whole() {
             HEADER_SIZE
         } else {

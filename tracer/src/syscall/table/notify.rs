@@ -15,6 +15,8 @@ static MARKED: Flags = flags!("FAN_", libc: FAN_ACCESS, FAN_MODIFY, FAN_ATTRIB, 
     FAN_MOVED_TO, FAN_CREATE, FAN_DELETE, FAN_DELETE_SELF, FAN_MOVE_SELF, FAN_OPEN_EXEC, FAN_Q_OVERFLOW, FAN_FS_ERROR, FAN_OPEN_PERM,
     FAN_ACCESS_PERM, FAN_OPEN_EXEC_PERM, FAN_DIR_MODIFY = 0x8_0000, FAN_PRE_ACCESS = 0x10_0000, FAN_MNT_ATTACH = 0x100_0000, FAN_MNT_DETACH = 0x200_0000, FAN_EVENT_ON_CHILD, FAN_RENAME, FAN_ONDIR);
 
+static NO_DIRECTORY: Choices = choices!(Unknown::Decimal, libc: FAN_NOFD);
+
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
     call("inotify_init", DESC, &[]).opens(),
@@ -22,5 +24,6 @@ pub static CALLS: &[SyscallRow] = &[
     call("inotify_add_watch", FILE | DESC, &[fd("fd"), path("path"), flags("mask", &WATCHED)]),
     call("inotify_rm_watch", DESC, &[fd("fd"), int("wd")]),
     call("fanotify_init", DESC, &[flags("flags", &FANOTIFY), field("event_f_flags", OPEN)]).opens(),
-    call("fanotify_mark", FILE | DESC, &[fd("fd"), flags("flags", &MARK), flags_in("mask", U64, &MARKED), dirfd("dirfd"), path("path")]),
+    call("fanotify_mark", FILE | DESC, &[fd("fd"), flags("flags", &MARK), flags_in("mask", U64, &MARKED), dirfd("dirfd").when(|call, at| call.number(at, I32) != u64::MAX),
+        number("dirfd", I32, Notation::Special(&NO_DIRECTORY)).at(3, 4).when(|call, at| call.number(at, I32) == u64::MAX), path("path")]),
 ];

@@ -60,6 +60,8 @@ static SKIDS: Choices = Choices {
     unknown: Unknown::Decimal,
 };
 
+static SPARE_BITS: [BitField; 1] = [part("", u64::MAX, Notation::Hex, " /* Bits 63..38 */")];
+
 const UNIT: BitField = optional_part("", !0 << 32, Notation::Hex, "<<32|");
 static HARDWARE_EVENT: [BitField; 2] =
     [UNIT, part("", 0xffff_ffff, Notation::Choice(&HARDWARE), "")];
@@ -106,6 +108,7 @@ static EVENT: Type = structure!("": choice_in("type", U32, &TYPES), choice_in("s
     switch_bit("namespaces", 28), switch_bit("ksymbol", 29), switch_bit("bpf_event", 30), switch_bit("aux_output", 31),
     switch_bit("cgroup", 32), switch_bit("text_poke", 33), switch_bit("build_id", 34), switch_bit("inherit_thread", 35),
     switch_bit("remove_on_exec", 36), switch_bit("sigtrap", 37),
+    number("__reserved_1", Bits(6, 26), Notation::Packed(&SPARE_BITS)).at(44, 44).unless_zero(),
     uint("wakeup_events").at(48, 48).when(|reader, attr| reader.detail.verbose && !is_on(reader, attr, "watermark")),
     uint("wakeup_watermark").at(48, 48).when(|reader, attr| reader.detail.verbose && is_on(reader, attr, "watermark")),
     switch!(in TYPES, Len::Member("type"), u32::MAX;

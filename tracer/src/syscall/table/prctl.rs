@@ -68,6 +68,14 @@ static SPECULATION_SETTINGS: Choices = Choices {
     constants: SPECULATION_STATE.constants.split_at(2).1,
     unknown: Unknown::WideFamily("PR_SPEC_"),
 };
+static ASPECTS: Choices = choices!(Unknown::WideFamily("PR_PPC_DEXCR_"), general: PR_PPC_DEXCR_SBHE = 0, PR_PPC_DEXCR_IBRTPD = 1,
+    PR_PPC_DEXCR_SRAPD = 2, PR_PPC_DEXCR_NPHIE = 3);
+static ASPECT_CONTROL: Flags = flags!("PR_PPC_DEXCR_CTRL_", general: PR_PPC_DEXCR_CTRL_EDITABLE = 1, PR_PPC_DEXCR_CTRL_SET = 2,
+    PR_PPC_DEXCR_CTRL_CLEAR = 4, PR_PPC_DEXCR_CTRL_SET_ONEXEC = 8, PR_PPC_DEXCR_CTRL_CLEAR_ONEXEC = 0x10);
+static FENCES: Choices = choices!(Unknown::WideFamily("PR_RISCV_CTX_"), general: PR_RISCV_CTX_SW_FENCEI_ON = 0,
+    PR_RISCV_CTX_SW_FENCEI_OFF = 1);
+static FENCE_SCOPES: Choices = choices!(Unknown::WideFamily("PR_RISCV_SCOPE_"), general: PR_RISCV_SCOPE_PER_PROCESS = 0,
+    PR_RISCV_SCOPE_PER_THREAD = 1);
 static VMA: Choices = choices!(Unknown::WideFamily("PR_SET_VMA_"), prctl: PR_SET_VMA_ANON_NAME);
 
 const fn vector_length(flags: &'static Flags) -> [BitField; 2] {
@@ -130,7 +138,9 @@ static THREAD_NAME: Custom = Custom {
         reader.value(&WHOLE_NAME, &WHOLE_NAME.ty, scope);
         if let Some(mut value) = reader.buffers.nodes.last().map(|node| node.value) {
             if let Value::Bytes { span, cut, .. } = &mut value {
-                (*cut, *span) = (*cut || span.len() > 15, span.take(15));
+                // strace reads no further, so it cannot tell that a name of just that length has ended.
+                let may_go_on = span.len() + usize::from(reader.detail.strace_lines) > 15;
+                (*cut, *span) = (*cut || may_go_on, span.take(15));
             }
             reader.push(&field.name, value);
         }
@@ -204,9 +214,13 @@ pub static CALLS: &[SyscallRow] = &[call("prctl", CREDS, &[choice("op", &OPERATI
     [PR_SET_TAGGED_ADDR_CTRL] => [number("arg1", ULong, Notation::Packed(&TAGGING)), REST[1], REST[2], REST[3]],
     [PR_GET_TAGGED_ADDR_CTRL] => REST -> Returns::Also(Notation::Packed(&TAGGING)),
     [PR_SET_SYSCALL_USER_DISPATCH] => [subop(&DISPATCH), REST[1], REST[2], address("arg4")],
-    [PR_SCHED_CORE] => [subop(&CORE), int("pid"), number("arg3", U32, Notation::Explained(&Notation::Choice(&SCOPES))), switch!(Len::Int(1), u32::MAX;
+    [PR_SCHED_CORE] => [choice_in("subop", U32, &CORE), int("pid"), number("arg3", U32, Notation::Explained(&Notation::Choice(&SCOPES))), switch!(Len::Int(1), u32::MAX;
         [PR_SCHED_CORE_GET] => [output("arg4", &HEX64).or(&ARGP)],
-        _ => [address("arg4")],
+        _ => [REST[3]],
     )],
+    [OPERATIONS.value("PR_PPC_GET_DEXCR")] => [choice_in("arg1", ULong, &ASPECTS), REST[1], REST[2], REST[3]],
+    [OPERATIONS.value("PR_PPC_SET_DEXCR")] => [choice_in("arg1", ULong, &ASPECTS), flags_in("", ULong, &ASPECT_CONTROL),
+        REST[1].at(2, 2).json_only(), REST[2], REST[3]],
+    [OPERATIONS.value("PR_RISCV_SET_ICACHE_FLUSH_CTX")] => [choice_in("arg1", ULong, &FENCES), choice_in("arg2", ULong, &FENCE_SCOPES)],
     _ => REST,
 )])];

@@ -22,7 +22,7 @@ pub static TYPES: Choices = choices!("RTM_", netlink: NLMSG_NOOP, NLMSG_ERROR, N
     RTM_DELNEXTHOPBUCKET = 117, RTM_GETNEXTHOPBUCKET = 118, RTM_NEWTUNNEL = 120, RTM_DELTUNNEL = 121, RTM_GETTUNNEL = 122);
 
 /// The fixed part and the attributes of each kind of message, by the first of its four types.
-pub static BODIES: [(u32, Field, Field); 12] = [
+pub static BODIES: [(u32, Field, Field); 16] = [
     body("RTM_NEWLINK", LINK, LINK_ATTRIBUTES),
     body("RTM_NEWADDR", ADDRESS_HEADER, ADDRESS_ATTRIBUTES),
     body("RTM_NEWMULTICAST", ADDRESS_HEADER, ADDRESS_ATTRIBUTES),
@@ -33,6 +33,14 @@ pub static BODIES: [(u32, Field, Field); 12] = [
     body("RTM_NEWQDISC", QUEUE, QUEUE_ATTRIBUTES),
     body("RTM_NEWTCLASS", QUEUE, QUEUE_ATTRIBUTES),
     body("RTM_NEWTFILTER", QUEUE, QUEUE_ATTRIBUTES),
+    body("RTM_NEWCHAIN", QUEUE, QUEUE_ATTRIBUTES),
+    body("RTM_NEWNEXTHOP", NEXT_HOP, NEXT_HOP_ATTRIBUTES),
+    body("RTM_NEWADDRLABEL", LABEL, LABEL_ATTRIBUTES),
+    body(
+        "RTM_NEWCACHEREPORT",
+        structure!("rtgenmsg": choice_in("rtgen_family", U8, &REPORTERS)),
+        Type::Shown(&REPORTS[0], &REPORT),
+    ),
     body(
         "RTM_NEWNETCONF",
         structure!("netconfmsg": family("ncm_family")),
@@ -122,7 +130,7 @@ static ROUTE_ATTRIBUTES: Type = route_attributes!(
     [RTA_SPORT, RTA_DPORT] => U16_VALUE,
     [RTA_EXPIRES] => UINT64,
     [RTA_FLOWLABEL] => FLOW_LABEL,
-    [RTA_CACHEINFO] => structure!("rta_cacheinfo": uint("rta_clntref"), uint("rta_lastuse"), int("rta_expires"), uint("rta_error"),
+    [RTA_CACHEINFO] => structure!("rta_cacheinfo": uint("rta_clntref"), uint("rta_lastuse"), uint("rta_expires"), uint("rta_error"),
         uint("rta_used"), hex32("rta_id"), uint("rta_ts"), uint("rta_tsage")),
     [RTA_MFC_STATS] => uniform!("rta_mfc_stats", uint64: mfcs_packets mfcs_bytes mfcs_wrong_if),
     [RTA_METRICS] => attributes!(METRICS:
@@ -168,6 +176,10 @@ static NEIGHBOUR_FLAGS: Flags = flags!("NTF_", general: NTF_USE = 1, NTF_SELF = 
     NTF_EXT_LEARNED = 0x10, NTF_OFFLOADED = 0x20, NTF_STICKY = 0x40, NTF_ROUTER = 0x80);
 static NEIGHBOUR: Type = structure!("ndmsg": family("ndm_family"), interface("ndm_ifindex"), flags_in("ndm_state", U16, &STATES),
     flags_in("ndm_flags", U8, &NEIGHBOUR_FLAGS), choice_in("ndm_type", U8, &KINDS));
+static FORWARDING: Choices =
+    choices!("NFEA_", general: NFEA_UNSPEC = 0, NFEA_ACTIVITY_NOTIFY = 1, NFEA_DONT_REFRESH = 2);
+static NOTICES: Flags =
+    flags!("FDB_NOTIFY_", general: FDB_NOTIFY_BIT = 1, FDB_NOTIFY_INACTIVE_BIT = 2);
 static NEIGHBOUR_NAMES: Choices = choices!("NDA_", general: NDA_UNSPEC = 0, NDA_DST = 1, NDA_LLADDR = 2, NDA_CACHEINFO = 3,
     NDA_PROBES = 4, NDA_VLAN = 5, NDA_PORT = 6, NDA_VNI = 7, NDA_IFINDEX = 8, NDA_MASTER = 9, NDA_LINK_NETNSID = 10, NDA_SRC_VNI = 11,
     NDA_PROTOCOL = 12, NDA_NH_ID = 13, NDA_FDB_EXT_ATTRS = 14, NDA_FLAGS_EXT = 15, NDA_NDM_STATE_MASK = 16, NDA_NDM_FLAGS_MASK = 17);
@@ -180,6 +192,9 @@ static NEIGHBOUR_ATTRIBUTES: Type = attributes!(NEIGHBOUR_NAMES:
     [NDA_PORT] => Type::Number(Big16, Notation::Wrapped("htons")),
     [NDA_IFINDEX, NDA_MASTER] => INTERFACE,
     [NDA_PROTOCOL] => PROTOCOL,
+    [NDA_FLAGS_EXT] => Type::Number(U32, Notation::Flags(&flags!("NTF_EXT_", general: NTF_EXT_MANAGED = 1, NTF_EXT_LOCKED = 2,
+    NTF_EXT_EXT_VALIDATED = 4))),
+    [NDA_FDB_EXT_ATTRS] => attributes!(FORWARDING: [NFEA_ACTIVITY_NOTIFY] => Type::Number(U8, Notation::Flags(&NOTICES))),
     [NDA_NDM_STATE_MASK] => flags_in("", U16, &STATES).ty,
     [NDA_NDM_FLAGS_MASK] => flags_in("", U8, &NEIGHBOUR_FLAGS).ty,
 );
@@ -220,6 +235,8 @@ static QUEUE_NAMES: Choices = choices!("TCA_", general: TCA_UNSPEC = 0, TCA_KIND
     TCA_INGRESS_BLOCK = 13, TCA_EGRESS_BLOCK = 14, TCA_DUMP_FLAGS = 15, TCA_EXT_WARN_MSG = 16);
 static QUEUE_COUNTERS: Choices = choices!("TCA_STATS_", general: TCA_STATS_UNSPEC = 0, TCA_STATS_BASIC = 1, TCA_STATS_RATE_EST = 2,
     TCA_STATS_QUEUE = 3, TCA_STATS_APP = 4, TCA_STATS_RATE_EST64 = 5, TCA_STATS_PAD = 6, TCA_STATS_BASIC_HW = 7, TCA_STATS_PKT64 = 8);
+/// A number of 64 bits that is not aligned to them.
+static PACKED: Custom = payload(|reader, field, scope| reader.value(field, &UINT64, scope));
 static QUEUE_ATTRIBUTES: Type = attributes!(QUEUE_NAMES:
     [TCA_KIND, TCA_EXT_WARN_MSG] => TEXT,
     [TCA_HW_OFFLOAD] => U8_VALUE,
@@ -227,7 +244,9 @@ static QUEUE_ATTRIBUTES: Type = attributes!(QUEUE_NAMES:
     [TCA_STATS] => structure!("tc_stats": uint64("bytes"), uint("packets"), uint("drops"), uint("overlimits"), uint("bps"), uint("pps"),
         uint("qlen"), uint("backlog")),
     [TCA_STATS2] => attributes!(QUEUE_COUNTERS:
-        [TCA_STATS_BASIC, TCA_STATS_BASIC_HW] => structure!("gnet_stats_basic": uint64("bytes"), uint("packets")),
+        [TCA_STATS_BASIC, TCA_STATS_BASIC_HW] => structure!("": field("bytes", Type::Shown(&Type::Chars(8, Content::Binary), &PACKED)), uint("packets")),
+        [TCA_STATS_RATE_EST] => uniform!("gnet_stats_rate_est", uint: bps pps),
+        [TCA_STATS_RATE_EST64] => uniform!("gnet_stats_rate_est64", uint64: bps pps),
         [TCA_STATS_QUEUE] => uniform!("gnet_stats_queue", uint: qlen backlog drops requeues overlimits),
         [TCA_STATS_PKT64] => UINT64),
 );
@@ -244,3 +263,64 @@ static SETTINGS: Type = attributes!(SETTING_NAMES:
 static NAMESPACE_NAMES: Choices = choices!("NETNSA_", general: NETNSA_NONE = 0, NETNSA_NSID = 1, NETNSA_PID = 2, NETNSA_FD = 3,
     NETNSA_TARGET_NSID = 4, NETNSA_CURRENT_NSID = 5);
 static NAMESPACE: Type = attributes!(NAMESPACE_NAMES: [NETNSA_NSID, NETNSA_FD, NETNSA_TARGET_NSID, NETNSA_CURRENT_NSID] => INT, [NETNSA_PID] => UINT);
+
+static NEXT_HOP: Type = structure!("nhmsg": family("nh_family"), choice_in("nh_scope", U8, &SCOPES), choice_in("nh_protocol", U8, &ORIGINS),
+    hex("resvd", U8).unless_zero(), flags("nh_flags", &HOP_FLAGS));
+static NEXT_HOP_NAMES: Choices = choices!("NHA_", general: NHA_UNSPEC = 0, NHA_ID = 1, NHA_GROUP = 2, NHA_GROUP_TYPE = 3,
+    NHA_BLACKHOLE = 4, NHA_OIF = 5, NHA_GATEWAY = 6, NHA_ENCAP_TYPE = 7, NHA_ENCAP = 8, NHA_GROUPS = 9, NHA_MASTER = 10, NHA_FDB = 11,
+    NHA_RES_GROUP = 12, NHA_RES_BUCKET = 13, NHA_OP_FLAGS = 14, NHA_GROUP_STATS = 15, NHA_HW_STATS_ENABLE = 16, NHA_HW_STATS_USED = 17);
+static GROUP_NAMES: Choices = choices!("NHA_RES_GROUP_", general: NHA_RES_GROUP_PAD = 0, NHA_RES_GROUP_BUCKETS = 1,
+    NHA_RES_GROUP_IDLE_TIMER = 2, NHA_RES_GROUP_UNBALANCED_TIMER = 3, NHA_RES_GROUP_UNBALANCED_TIME = 4);
+static BUCKET_NAMES: Choices = choices!("NHA_RES_BUCKET_", general: NHA_RES_BUCKET_PAD = 0, NHA_RES_BUCKET_INDEX = 1,
+    NHA_RES_BUCKET_IDLE_TIME = 2, NHA_RES_BUCKET_NH_ID = 3);
+static GROUP_MEMBER: Type = structure!("nexthop_grp": uint("id"), uint8("weight"), uint8("weight_high"), hex("resvd2", U16).unless_zero());
+static NEXT_HOP_ATTRIBUTES: Type = attributes!(NEXT_HOP_NAMES:
+    [NHA_ID, NHA_BLACKHOLE, NHA_GROUPS, NHA_FDB] => UINT,
+    [NHA_OIF, NHA_MASTER] => INTERFACE,
+    [NHA_GATEWAY] => NETWORK_ADDRESS,
+    [NHA_GROUP] => several(&GROUP_MEMBER),
+    [NHA_GROUP_TYPE] => Type::Number(U16, Notation::Choice(&choices!("NEXTHOP_GRP_TYPE_", general: NEXTHOP_GRP_TYPE_MPATH = 0,
+    NEXTHOP_GRP_TYPE_RES = 1))),
+    [NHA_ENCAP_TYPE] => choice_in("", U16, &ENCAPSULATIONS).ty,
+    [NHA_RES_GROUP] => attributes!(GROUP_NAMES: [NHA_RES_GROUP_BUCKETS] => U16_VALUE,
+        [NHA_RES_GROUP_IDLE_TIMER, NHA_RES_GROUP_UNBALANCED_TIMER, NHA_RES_GROUP_UNBALANCED_TIME] => TICKS),
+    [NHA_RES_BUCKET] => attributes!(BUCKET_NAMES: [NHA_RES_BUCKET_INDEX] => U16_VALUE, [NHA_RES_BUCKET_IDLE_TIME] => TICKS,
+        [NHA_RES_BUCKET_NH_ID] => UINT),
+);
+
+static LABEL: Type = structure!("ifaddrlblmsg": family("ifal_family"), uint8("ifal_prefixlen").at(2, 2), uint8("ifal_flags"),
+    interface("ifal_index"), uint("ifal_seq"));
+static LABEL_NAMES: Choices = choices!("IFAL_", general: IFAL_ADDRESS = 1, IFAL_LABEL = 2);
+static LABEL_ATTRIBUTES: Type =
+    attributes!(LABEL_NAMES: [IFAL_ADDRESS] => NETWORK_ADDRESS, [IFAL_LABEL] => UINT);
+
+/// Multicast routing has a family of its own for each version of IP.
+static REPORTERS: Choices = Choices {
+    constants: &joined::<48>(
+        FAMILIES.constants,
+        constants!(general: RTNL_FAMILY_IPMR = 128, RTNL_FAMILY_IP6MR = 129),
+    ),
+    unknown: Unknown::Family("RTNL_FAMILY_"),
+};
+static REPORT_NAMES: Choices = choices!("IPMRA_CREPORT_", general: IPMRA_CREPORT_UNSPEC = 0, IPMRA_CREPORT_MSGTYPE = 1,
+    IPMRA_CREPORT_VIF_ID = 2, IPMRA_CREPORT_SRC_ADDR = 3, IPMRA_CREPORT_DST_ADDR = 4, IPMRA_CREPORT_PKT = 5, IPMRA_CREPORT_TABLE = 6);
+static REPORT6_NAMES: Choices = choices!("IP6MRA_CREPORT_", general: IP6MRA_CREPORT_UNSPEC = 0, IP6MRA_CREPORT_MSGTYPE = 1,
+    IP6MRA_CREPORT_MIF_ID = 2, IP6MRA_CREPORT_SRC_ADDR = 3, IP6MRA_CREPORT_DST_ADDR = 4, IP6MRA_CREPORT_PKT = 5);
+static REPORTS: [Type; 2] = [
+    attributes!(REPORT_NAMES:
+        [IPMRA_CREPORT_MSGTYPE] => Type::Number(U8, Notation::Choice(&choices!("IGMPMSG_", general: IGMPMSG_NOCACHE = 1,
+    IGMPMSG_WRONGVIF = 2, IGMPMSG_WHOLEPKT = 3, IGMPMSG_WRVIFWHOLE = 4))),
+        [IPMRA_CREPORT_VIF_ID, IPMRA_CREPORT_TABLE] => UINT,
+        [IPMRA_CREPORT_SRC_ADDR, IPMRA_CREPORT_DST_ADDR] => Type::Chars(4, Content::Ipv4)),
+    attributes!(REPORT6_NAMES:
+        [IP6MRA_CREPORT_MSGTYPE] => Type::Number(U8, Notation::Choice(&choices!("MRT6MSG_", general: MRT6MSG_NOCACHE = 1,
+    MRT6MSG_WRONGMIF = 2, MRT6MSG_WHOLEPKT = 3, MRT6MSG_WRMIFWHOLE = 4))),
+        [IP6MRA_CREPORT_MIF_ID] => UINT,
+        [IP6MRA_CREPORT_SRC_ADDR, IP6MRA_CREPORT_DST_ADDR] => Type::Chars(16, Content::Ipv6)),
+];
+static REPORT: Custom = payload(|reader, _, scope| {
+    match REPORTS.get((reader.number_in(scope.parent, U8) as usize).wrapping_sub(128)) {
+        Some(declared) => push_run(reader, declared, scope.span(), scope.parent),
+        None => reader.shown_bytes(&Name::NONE, scope.span(), Content::Binary),
+    }
+});

@@ -180,7 +180,7 @@ static ICMP: Field = custom("", &ICMP_SET).text_only();
 const TYPED_SIZE: usize = 20;
 
 /// The options of a socket itself that are no `int`, or not always one.
-const NO_INTEGERS: [u32; 29] = [
+const NO_INTEGERS: [u32; 30] = [
     0,
     SO_TYPE,
     SO_ERROR,
@@ -210,6 +210,7 @@ const NO_INTEGERS: [u32; 29] = [
     SO_RCVTIMEO_NEW,
     SO_SNDTIMEO_NEW,
     SO_NETNS_COOKIE,
+    SO_BUF_LOCK,
 ];
 
 const fn value<const OUT: bool>() -> Custom {
@@ -284,6 +285,7 @@ fn plan_large(compiler: &mut Compiler, len: Register) {
 fn push_value(reader: &mut ArgumentReader, out: bool, len: usize) -> Option<()> {
     let (level, option, address) = (reader.args[1] as u32, reader.args[2] as u32, reader.args[3]);
     let span = reader.some(address, len)?;
+    let is_torn = ArgumentReader::is_torn(address, span, len);
     let table: &[_] = if out { &TAKEN } else { &GIVEN };
     let typed = table
         .iter()
@@ -292,20 +294,24 @@ fn push_value(reader: &mut ArgumentReader, out: bool, len: usize) -> Option<()> 
     let is_integer = level == SOL_NETLINK
         || level == SOL_SOCKET && option <= SO_INQ && !NO_INTEGERS.contains(&option);
     let start = reader.mark();
+    let typed = typed.filter(|_| (level, option) != (SOL_IP, IP_LOCAL_PORT_RANGE) || len == 4);
     match typed.map(|field| (field, field.ty.size(reader.abi))) {
-        _ if out && len == 0 => reader.push(&IN_TEXT.name, Value::Unfilled(address)),
-        Some((field, size)) if size <= span.len() || out && len >= 4 && size > 4 => {
+        _ if out && len == 0 || len > i32::MAX as usize => {
+            reader.push(&IN_TEXT.name, Value::Unfilled(address))
+        }
+        Some((field, size)) if size <= span.len() || out && len >= 4 && size > 4 && !is_torn => {
             reader.pointee(field, &field.ty, span.take(size));
             if !matches!(field.name.key, "" | "attr") {
                 return Some(());
             }
         }
         // An older recording lacks the end of it.
-        Some((_, size)) if size <= len => {}
+        Some((_, size)) if size <= len && !is_torn => {}
         None if out && (level, option) == (SOL_NETLINK, NETLINK_LIST_MEMBERSHIPS) => {
             reader.elements(&IN_TEXT.name, &UINT, span, len as u64 / 4);
         }
         None if !is_integer => {}
+        None if len >= 4 && span.len() < 4 => return None,
         None if len >= 4 => reader.pointee(&IN_TEXT, &INT, span),
         _ if out => reader.shown_bytes(&IN_TEXT.name, span, Content::Binary),
         _ => reader.push(&IN_TEXT.name, Value::Unfilled(address)),
@@ -319,10 +325,13 @@ fn push_value(reader: &mut ArgumentReader, out: bool, len: usize) -> Option<()> 
         (level, option),
         (SOL_SOCKET, SO_BINDTODEVICE) | (SOL_TCP, TCP_CONGESTION | TCP_ULP)
     );
-    if len == 4 && !is_name {
+    if len == 4 && span.len() == 4 && !is_name {
         reader.pointee(integer, &INT, span);
-    } else {
-        reader.buffer(&bytes.name, address, len as u64, Content::Data)?;
+    } else if reader
+        .buffer(&bytes.name, address, len as u64, Content::Data)
+        .is_none()
+    {
+        reader.push(&bytes.name, Value::Unreadable(address));
     }
     if level == SOL_SOCKET
         && matches!(option, SO_RCVTIMEO_OLD | SO_SNDTIMEO_OLD)

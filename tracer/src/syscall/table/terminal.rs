@@ -7,12 +7,28 @@ static INPUT: Flags = flags!(Rest::Silent, general: IGNBRK, BRKINT, IGNPAR, PARM
 static OUTPUT: Flags = flags!(Rest::Silent, general: NL0 & NLDLY, NL1 & NLDLY, CR0 & CRDLY, CR1 & CRDLY, CR2 & CRDLY, CR3 & CRDLY,
     TAB0 & TABDLY, TAB1 & TABDLY, TAB2 & TABDLY, XTABS & TABDLY, BS0 & BSDLY, BS1 & BSDLY, VT0 & VTDLY, VT1 & VTDLY, FF0 & FFDLY,
     FF1 & FFDLY, OPOST, OLCUC, ONLCR, OCRNL, ONOCR, ONLRET, OFILL, OFDEL);
-static CONTROL: Flags = flags!(Rest::Silent, general: B0 & CBAUD, B50 & CBAUD, B75 & CBAUD, B110 & CBAUD, B134 & CBAUD, B150 & CBAUD,
-    B200 & CBAUD, B300 & CBAUD, B600 & CBAUD, B1200 & CBAUD, B1800 & CBAUD, B2400 & CBAUD, B4800 & CBAUD, B9600 & CBAUD,
-    B19200 & CBAUD, B38400 & CBAUD, BOTHER & CBAUD, B57600 & CBAUD, B115200 & CBAUD, B230400 & CBAUD, B460800 & CBAUD,
-    B500000 & CBAUD, B576000 & CBAUD, B921600 & CBAUD, B1000000 & CBAUD, B1152000 & CBAUD, B1500000 & CBAUD, B2000000 & CBAUD,
-    B2500000 & CBAUD, B3000000 & CBAUD, B3500000 & CBAUD, B4000000 & CBAUD, CS5 & CSIZE, CS6 & CSIZE, CS7 & CSIZE, CS8 & CSIZE,
-    CSTOPB, CREAD, PARENB, PARODD, HUPCL, CLOCAL, CMSPAR, CRTSCTS);
+
+/// The speed of output, and that of input if it is another.
+macro_rules! speeds {
+    ($($speed:ident)*) => {{
+        use linux_raw_sys::general::*;
+        &[
+            Constant { name: "B0", value: 0, mask: CBAUD as u64 },
+            $(Constant { name: stringify!($speed), value: $speed as u64, mask: CBAUD as u64 },)*
+            $(Constant { name: concat!(stringify!($speed), "<<IBSHIFT"), value: ($speed as u64) << IBSHIFT, mask: CIBAUD as u64 },)*
+        ]
+    }};
+}
+
+static CONTROL: Flags = Flags {
+    rest: Rest::Silent,
+    constants: &joined::<75>(
+        speeds!(B50 B75 B110 B134 B150 B200 B300 B600 B1200 B1800 B2400 B4800 B9600 B19200 B38400 BOTHER B57600
+        B115200 B230400 B460800 B500000 B576000 B921600 B1000000 B1152000 B1500000 B2000000 B2500000 B3000000 B3500000 B4000000),
+        constants!(general: CS5 & CSIZE, CS6 & CSIZE, CS7 & CSIZE, CS8 & CSIZE, CSTOPB, CREAD, PARENB, PARODD, HUPCL, CLOCAL, CMSPAR, CRTSCTS),
+    ),
+};
+
 static LOCAL: Flags = flags!(Rest::Silent, general: ISIG, ICANON, XCASE, ECHO, ECHOE, ECHOK, ECHONL, NOFLSH, IEXTEN, ECHOCTL, ECHOPRT,
     ECHOKE, FLUSHO, PENDIN, TOSTOP, EXTPROC);
 static DISCIPLINES: Choices = choices!("N_", general: N_TTY = 0, N_SLIP = 1, N_MOUSE = 2, N_PPP = 3, N_HDLC = 13, N_HCI = 15, N_NULL = 27);

@@ -184,7 +184,7 @@ const fn set_timer(timer: Field, set: &'static Flags, value: &'static Type) -> [
 
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
-    call("time", CLOCK, &[output("tloc", &SECONDS)]).returns(Returns::Number(Notation::Seconds)),
+    call("time", CLOCK, &[output("tloc", &SECONDS)]).returns(Returns::Also(Notation::Date)),
     call("stime", CLOCK, &[input("tloc", &SECONDS)]),
     call("gettimeofday", CLOCK, &[output("tp", &TIMEVAL), output("tz", &TIMEZONE).flattened()]),
     call("settimeofday", CLOCK, &[input("tp", &TIMEVAL), input("tz", &TIMEZONE).flattened()]),

@@ -4,7 +4,7 @@ use super::{
     schedule::CPUS_OF_WORKERS,
     signals::{SIGSET, SIGSETSIZE, sized_set},
     time::{CLOCKS, TIMESPEC64},
-    transfer::IOVEC,
+    transfer::RANGE,
     vocabulary::*,
 };
 
@@ -136,7 +136,7 @@ static WORKERS: Type = Type::Shown(
 static RING: Type = structure!("": integer("offset", Id), RESV, fd("data"), padding(4));
 static RING_SLOT: Type = structure!("": uint("offset"), RESV, hex64("data").unless_zero());
 static BUFFER_RING: Type = structure!("": address64("ring_addr"), uint("ring_entries"), uint16("bgid"),
-    flags_in("flags", U16, &flags!("IOU_PBUF_RING_", general: IOU_PBUF_RING_MMAP = 1, IOU_PBUF_RING_INC = 2)), uint("min_left"),
+    hex("flags", U16), uint("min_left"),
     reserved("resv", &Type::Inline(&HEX32, 5)));
 static CANCEL: Type = structure!("": address64("addr"), fd("fd"),
     flags("flags", &flags!("IORING_ASYNC_CANCEL_", general: IORING_ASYNC_CANCEL_ALL = 1, IORING_ASYNC_CANCEL_FD = 2,
@@ -185,15 +185,15 @@ pub static CALLS: &[SyscallRow] = &[
         _ => [sized_set::<5>("sigmask"), SIGSETSIZE],
     )]),
     call("io_uring_register", DESC | MEMORY, &[fd("fd"), number("op", U32, Notation::Packed(&REGISTER_OPERATION)), switch!(in REGISTER, Len::Int(1), 0x7fff_ffff;
-        [IORING_REGISTER_BUFFERS] => [many(&IOVEC)],
+        [IORING_REGISTER_BUFFERS] => [many(&RANGE)],
         [IORING_REGISTER_FILES, IORING_REGISTER_EVENTFD, IORING_REGISTER_EVENTFD_ASYNC] => [many(&FD)],
         [IORING_REGISTER_FILES_UPDATE] => [rare_in(&FILES_UPDATE)],
-        [IORING_REGISTER_PROBE] => [rare_latest(&PROBE)],
+        [IORING_REGISTER_PROBE] => [rare_latest(&PROBE).followed_if(|call, _| call.args[3] as u32 <= 256)],
         [IORING_REGISTER_RESTRICTIONS] => [many(&RESTRICTION)],
-        [IORING_REGISTER_FILES2] => [sized(&resources!(FILE))],
-        [IORING_REGISTER_BUFFERS2] => [sized(&resources!(IOVEC))],
+        [IORING_REGISTER_FILES2] => [sized(&resources!(FD))],
+        [IORING_REGISTER_BUFFERS2] => [sized(&resources!(RANGE))],
         [IORING_REGISTER_FILES_UPDATE2] => [sized(&update!(FILE))],
-        [IORING_REGISTER_BUFFERS_UPDATE] => [sized(&update!(IOVEC))],
+        [IORING_REGISTER_BUFFERS_UPDATE] => [sized(&update!(RANGE))],
         [IORING_REGISTER_IOWQ_AFF] => [custom("cpus", &CPUS_OF_WORKERS)],
         [IORING_REGISTER_IOWQ_MAX_WORKERS] => [rare_in(&WORKERS), answer(2, &WORKERS)],
         [IORING_REGISTER_RING_FDS] => [many(&RING)],
@@ -201,7 +201,7 @@ pub static CALLS: &[SyscallRow] = &[
         [IORING_REGISTER_PBUF_RING, IORING_UNREGISTER_PBUF_RING] => [single(Flow::In, &BUFFER_RING)],
         [IORING_REGISTER_SYNC_CANCEL] => [single(Flow::In, &CANCEL)],
         [IORING_REGISTER_FILE_ALLOC_RANGE] => [rare_in(&FILE_RANGE).followed_if(|call, _| call.args[3] as u32 <= 1)],
-        [IORING_REGISTER_PBUF_STATUS] => [single(Flow::Latest, &BUFFER_STATUS)],
+        [IORING_REGISTER_PBUF_STATUS] => [single(Flow::Out, &BUFFER_STATUS)],
         [IORING_REGISTER_NAPI] => [single(Flow::In, &POLLING), answer(2, &POLLING)],
         [IORING_UNREGISTER_NAPI] => [single(Flow::Out, &POLLING)],
         [IORING_REGISTER_CLOCK] => [rare_in(&CLOCK_CHOICE).followed_if(|call, _| call.args[3] as u32 == 0)],

@@ -9,7 +9,7 @@ use crate::{
     model::{Abi, Constant, Notation},
     syscall::{
         lookup, numbers,
-        table::BODIES,
+        table::{BODIES, SOCKET_BODIES},
         types::{Field, Pointee, Returns, Struct, Type},
     },
 };
@@ -28,7 +28,7 @@ const KERNEL_HEADERS: &str = "asm/stat.h asm/statfs.h asm/signal.h asm/siginfo.h
     linux/utsname.h linux/vm_sockets.h linux/wait.h linux/xattr.h linux/blkpg.h linux/blktrace_api.h
     linux/blkzoned.h linux/fib_rules.h linux/fscrypt.h linux/fsverity.h linux/gen_stats.h linux/if_addr.h linux/if_bridge.h linux/if_link.h
     linux/ip.h linux/kd.h linux/lwtunnel.h linux/neighbour.h linux/net_namespace.h linux/netconf.h linux/pkt_sched.h linux/rtc.h
-    linux/serial.h linux/snmp.h linux/vt.h";
+    linux/serial.h linux/snmp.h linux/vt.h linux/if_addrlabel.h linux/inet_diag.h linux/nexthop.h linux/unix_diag.h";
 
 /// All that the kernel's headers want from the C library's.
 const LIBC: &str = "#pragma once\n#include <linux/types.h>\ntypedef __SIZE_TYPE__ size_t;\ntypedef unsigned short sa_family_t;\n\
@@ -58,6 +58,9 @@ impl Facts {
         for (_, fixed, attributes) in &BODIES {
             facts.fields(&[*fixed, *attributes]);
         }
+        SOCKET_BODIES
+            .iter()
+            .for_each(|(_, fields)| facts.fields(fields));
 
         facts
     }

@@ -156,6 +156,23 @@ fn socketcall_and_ipc_show_as_the_calls_that_they_stand_for() {
 }
 
 #[test]
+fn what_runs_into_a_bad_page_shows_its_whole_elements_but_no_bytes() {
+    let end = BASE + limits::PAGE;
+    let memory = words(&[7; limits::PAGE as usize / 4]);
+    assert_eq!(
+        trace(Abi::X86_64, "setgroups", &memory, &[3, end - 10], -14),
+        format!(
+            "setgroups(3, [458752, 458752, ... /* {:#x} */]) = -1 EFAULT (Bad address)",
+            end - 2
+        )
+    );
+    assert_eq!(
+        trace(Abi::X86_64, "write", &memory, &[1, end - 4, 5], -14),
+        format!("write(1, {:#x}, 5) = -1 EFAULT (Bad address)", end - 4)
+    );
+}
+
+#[test]
 fn a_filter_sees_through_socketcall() {
     let plans = plans_for(Abi::X86_64, &Detail::default(), &|row| {
         row.is_some_and(|row| row.name == "listen")
