@@ -111,7 +111,7 @@ mod host {
     fn a_call_passes_if_it_has_either_the_path_or_the_descriptor() {
         assert_names(
             "-P FOLDER/absent -e trace-fds=21 -e trace=openat,write,pread64",
-            &["write", "openat"],
+            &["openat", "write"],
         );
     }
 

@@ -34,7 +34,7 @@ static void edges(void) {
     // A flag of other calls is none of these.
     expect(syscall(SYS_unshare, (long)CLONE_VFORK), "unshare(%#x /* CLONE_??? */)", CLONE_VFORK);
     expect(syscall(SYS_setns, -1, CLONE_NEWNET | CLONE_VM), "setns(-1, CLONE_NEWNET|%#x)", CLONE_VM);
-    expect(syscall(SYS_mount_setattr, -1, "", AT_REMOVEDIR, NULL, 0L), "mount_setattr(-1, \"\", %#x /* AT_??? */, NULL, 0)", AT_REMOVEDIR);
+    expect(syscall(SYS_mount_setattr, -1, edge_string(""), AT_REMOVEDIR, NULL, 0L), "mount_setattr(-1, \"\", %#x /* AT_??? */, NULL, 0)", AT_REMOVEDIR);
 }
 
 static void processes(void) {
@@ -106,7 +106,7 @@ static void files(void) {
            "open_by_handle_at(-1, {handle_bytes=4, handle_type=7, f_handle=\"\\x61\\x62\\x63\\x64\"}, O_RDONLY)");
 
     expect(syscall(SYS_fsconfig, -1, 1, edge_string("size"), edge_string("1m"), 0), "fsconfig(-1, FSCONFIG_SET_STRING, \"size\", \"1m\", 0)");
-    expect(syscall(SYS_mount_setattr, -1, "", 0, at_edge((long[]){1, 2, 1 << 18, 0, 0x41}, 40), 40L),
+    expect(syscall(SYS_mount_setattr, -1, edge_string(""), 0, at_edge((long[]){1, 2, 1 << 18, 0, 0x41}, 40), 40L),
            "mount_setattr(-1, \"\", 0, {attr_set=MOUNT_ATTR_RDONLY, attr_clr=MOUNT_ATTR_NOSUID, propagation=MS_PRIVATE, userns_fd=0, "
            "/* bytes 32..39 */ \"\\x41\\x00\\x00\\x00\\x00\\x00\\x00\\x00\"}, 40)");
 }

@@ -14,6 +14,7 @@ const MODULES: &[&str] = &[
     "hostile",
     "identity",
     "mishaps",
+    "rare_calls",
     "real_programs",
     "recording",
     "stacks",

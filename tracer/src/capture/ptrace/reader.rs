@@ -101,8 +101,7 @@ impl TaskMemory {
 
 struct PlanReader<'a> {
     memory: TaskMemory,
-    /// `None` unless descriptors are described.
-    process: Option<Pid>,
+    process: Pid,
     phase: u8,
     pieces: &'a mut Pieces,
 }
@@ -120,7 +119,7 @@ pub fn run_plan(
     }
     let mut reader = PlanReader {
         memory: TaskMemory::new(task),
-        process: rules.describes.then_some(pid),
+        process: pid,
         phase,
         pieces,
     };
@@ -163,9 +162,7 @@ impl Tracee for PlanReader<'_> {
     }
 
     fn describe(&mut self, fd: i32) -> u32 {
-        let described = self
-            .process
-            .and_then(|pid| descriptors::describe(pid, self.memory.task.0, fd));
+        let described = descriptors::describe(self.process, self.memory.task.0, fd);
         described.map_or(0, |bytes| {
             self.keep(kind::FILE, i64::from(fd) as u64, &bytes, false);
             bytes.len() as u32

@@ -17,7 +17,7 @@ use crate::{
 
 pub struct Rules {
     pub plans: Box<Plans>,
-    pub describes: bool,
+
     pub sites: bool,
     pub shows_blocked: bool,
     /// From bit 0 for signal 1.
@@ -36,7 +36,7 @@ impl Rules {
         }
         Self {
             plans,
-            describes: calls.is_some_and(|it| it.describes),
+
             sites: calls.is_some_and(|it| it.sites),
             shows_blocked: calls.is_some_and(|it| it.blocked),
             signals: settings.signals,

@@ -60,9 +60,10 @@ static RESIDENT: Custom = Custom {
 
 static NODE_WORD: Type = Type::Number(ULong, Notation::Mask(16));
 
-/// A mask of NUMA nodes, whose size in bits, plus one, is in the argument `bits`.
-const fn nodes(key: &'static str, flow: Flow, bits: u8) -> Field {
-    pointer(key, flow, Pointee::Array(&NODE_WORD, Len::Nodes(bits)))
+/// A mask of NUMA nodes, whose size in bits, plus one, is in the argument `BITS`.
+const fn nodes<const BITS: u8>(key: &'static str, flow: Flow) -> Field {
+    pointer(key, flow, Pointee::Array(&NODE_WORD, Len::Nodes(BITS)))
+        .followed_if(|call, _| call.args[usize::from(BITS)] != 1)
 }
 
 const ADDR: Field = address("addr");
@@ -99,10 +100,10 @@ pub static CALLS: &[SyscallRow] = &[
         [0, 0x200] => [] -> Returns::Members(&BARRIER_SET),
         _ => [int("cpu").when(|call, _| call.args[1] & 1 != 0)],
     )]),
-    call("mbind", MEMORY, &[ADDR, LENGTH, flags_in("mode", ULong, &POLICY), nodes("nodemask", Flow::In, 4), size("maxnode"), flags("flags", &MOVE)]),
-    call("set_mempolicy", MEMORY, &[flags("mode", &POLICY), nodes("nodemask", Flow::In, 2), size("maxnode")]),
-    call("get_mempolicy", MEMORY, &[output("mode", &Type::Number(U32, Notation::Flags(&POLICY))), nodes("nodemask", Flow::Out, 2), size("maxnode"), ADDR, flags_in("flags", ULong, &QUERY)]),
+    call("mbind", MEMORY, &[ADDR, LENGTH, flags_in("mode", ULong, &POLICY), nodes::<4>("nodemask", Flow::In), size("maxnode"), flags("flags", &MOVE)]),
+    call("set_mempolicy", MEMORY, &[flags("mode", &POLICY), nodes::<2>("nodemask", Flow::In), size("maxnode")]),
+    call("get_mempolicy", MEMORY, &[output("mode", &Type::Number(U32, Notation::Flags(&POLICY))), nodes::<2>("nodemask", Flow::Out), size("maxnode"), ADDR, flags_in("flags", ULong, &QUERY)]),
     call("set_mempolicy_home_node", MEMORY, &[ADDR, LENGTH, size("node"), flags_in("flags", ULong, &NO_FLAGS)]),
-    call("migrate_pages", MEMORY, &[int("pid"), size("maxnode"), nodes("old_nodes", Flow::In, 1), nodes("nodemask", Flow::In, 1)]),
+    call("migrate_pages", MEMORY, &[int("pid"), size("maxnode"), nodes::<1>("old_nodes", Flow::In), nodes::<1>("nodemask", Flow::In)]),
     call("move_pages", MEMORY, &[int("pid"), size("count"), array_in("pages", &ADDRESS, Len::Arg(1)), array_in("nodes", &INT, Len::Arg(1)), array_out("vec", &INT, Len::Arg(1)), flags("flags", &flags!("MPOL_MF_", mempolicy: MPOL_MF_MOVE, MPOL_MF_MOVE_ALL))]),
 ];

@@ -8,10 +8,7 @@ use super::{
 const POLICY: u32 = !linux_raw_sys::general::SCHED_RESET_ON_FORK;
 static POLICIES: Flags = flags!("SCHED_", general: SCHED_RESET_ON_FORK, SCHED_OTHER & POLICY = SCHED_NORMAL, SCHED_FIFO & POLICY,
     SCHED_RR & POLICY, SCHED_BATCH & POLICY, SCHED_IDLE & POLICY, SCHED_DEADLINE & POLICY, SCHED_EXT & POLICY);
-static POLICY_NAMES: Choices = Choices {
-    constants: POLICIES.constants,
-    unknown: Unknown::Decimal,
-};
+
 static ATTR_FLAGS: Flags = flags!("SCHED_FLAG_", general: SCHED_FLAG_RESET_ON_FORK, SCHED_FLAG_RECLAIM, SCHED_FLAG_DL_OVERRUN,
     SCHED_FLAG_KEEP_POLICY, SCHED_FLAG_KEEP_PARAMS, SCHED_FLAG_UTIL_CLAMP_MIN, SCHED_FLAG_UTIL_CLAMP_MAX);
 
@@ -103,7 +100,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("sched_setparam", 0, &[PID, priority(Flow::In, 1)[0], priority(Flow::In, 1)[1]]),
     call("sched_getparam", 0, &[PID, priority(Flow::Out, 1)[0], priority(Flow::Out, 1)[1]]),
     call("sched_setscheduler", 0, &[PID, flags("policy", &POLICIES), priority(Flow::In, 2)[0], priority(Flow::In, 2)[1]]),
-    call("sched_getscheduler", 0, &[PID]).returns(Returns::Choice(&POLICY_NAMES)),
+    call("sched_getscheduler", 0, &[PID]).returns(Returns::Members(&POLICIES)),
     call("sched_get_priority_max", 0, &[flags("policy", &POLICIES)]),
     call("sched_get_priority_min", 0, &[flags("policy", &POLICIES)]),
     call("sched_rr_get_interval", 0, &[PID, output("tp", &TIMESPEC)]),

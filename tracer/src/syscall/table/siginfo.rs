@@ -124,9 +124,34 @@ static TIMES: [Field; 2] = place([
 ]);
 static FAULT: Field = address("si_addr").at(16, 12);
 static POLL: [Field; 2] = place([long("si_band").at(16, 12), int("si_fd")]);
+/// The number of a call, which text names by the ABI in the member after it.
+static CALL: Custom = Custom {
+    width: None,
+    plan: no_plan,
+    decode: |reader, field, scope| {
+        static PARTS: [Field; 2] = [
+            int("").label("si_syscall=__NR_").text_only(),
+            int("si_syscall").json_only(),
+        ];
+        let abi = match AUDIT_ARCHES.name(reader.member(scope, "si_arch")) {
+            Some("AUDIT_ARCH_X86_64") => Some(Abi::X86_64),
+            Some("AUDIT_ARCH_I386") => Some(Abi::I386),
+            Some("AUDIT_ARCH_AARCH64") => Some(Abi::Aarch64),
+            _ => None,
+        };
+        match abi.and_then(|abi| super::lookup(abi, reader.number(scope, U32) as u32)) {
+            Some(row) => {
+                reader.push(&PARTS[0].name, Value::Word(row.name));
+                reader.value(&PARTS[1], &INT, scope);
+            }
+            None => reader.value(field, &INT, scope),
+        }
+    },
+    yields: &[],
+};
 static SYSTEM: [Field; 3] = place([
     address("si_call_addr").at(16, 12),
-    int("si_syscall"),
+    field("si_syscall", Type::Shown(&INT, &CALL)),
     choice_in("si_arch", U32, &AUDIT_ARCHES),
 ]);
 
