@@ -56,6 +56,11 @@ fn a_bad_pointer_is_null_and_named_unreadable() {
 }
 
 #[test]
+fn an_empty_path_is_not_taken_for_a_bad_pointer() {
+    assert_eq!(EDGES.call("unlinkat")["args"]["path"], "");
+}
+
+#[test]
 fn ints_keep_their_sign() {
     assert_eq!(EDGES.call("mkdirat")["args"]["dirfd"], libc::AT_FDCWD);
     assert_eq!(EDGES.call("wait4")["args"]["pid"], -1);

@@ -41,6 +41,7 @@ mod namespaces;
 mod old_kernel;
 mod profiles;
 mod rare_calls;
+mod python;
 mod readers;
 mod real_programs;
 mod recording;

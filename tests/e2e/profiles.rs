@@ -115,7 +115,7 @@ mod host {
         let (scratch, phases) = (Scratch::new(), program("phases"));
         // perf writes one CPU's records after another's, and the cut must leave the mappings.
         let ran = shell(&format!(
-            "cd {} && taskset 1 perf record -N {SAMPLED} -g {phases} 400 0 && \
+            "cd {} && taskset 1 perf record -N --no-bpf-event {SAMPLED} -g {phases} 400 0 && \
              truncate -s 10001 perf.data && $RTRACE report -i perf.data",
             scratch.folder()
         ));

@@ -176,6 +176,8 @@ mod guest {
     #[test]
     #[ignore = "changes a sysctl"]
     fn the_default_rate_gives_way_and_throttling_is_a_loss() {
+        // The limit cannot be set while the kernel may not lower it.
+        let _lowering = Setting::new("/proc/sys/kernel/perf_cpu_time_max_percent", "99");
         let _limit = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", "200");
         let scratch = Scratch::new();
         for way in WAYS {

@@ -17,6 +17,7 @@ int main(int argc, char **argv) {
     fact("pid", getpid());
     fact("cold_fd", syscall(SYS_openat, AT_FDCWD, cold(argv[1]), O_RDONLY | O_NOCTTY));
     must(syscall(SYS_openat, AT_FDCWD, 1L, O_RDONLY) == -1 && errno == EFAULT);
+    must(syscall(SYS_unlinkat, AT_FDCWD, "", 0L) == -1 && errno == ENOENT);
 
     // The upper halves of these registers are zero, as a compiler leaves them for an int.
     must(syscall(SYS_mkdirat, (unsigned long)(unsigned)AT_FDCWD, "/", 0700L) == -1);

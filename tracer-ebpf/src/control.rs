@@ -102,8 +102,10 @@ pub mod option {
 
 /// Functions that are called only if one of these options is on. Otherwise the loader leaves them
 /// out, so they must not be inlined.
-pub const OPTIONAL_FUNCTIONS: [(&str, u32); 5] = [
+pub const OPTIONAL_FUNCTIONS: [(&str, u32); 7] = [
     ("describe_descriptor", option::DESCRIBE),
+    ("python_frames", option::STACKS | option::SAMPLE_STACKS),
+    ("sleepers_frames", option::STACKS),
     ("of_current", option::STACKS | option::SAMPLE_STACKS),
     ("of_sleeper", option::STACKS),
     ("of_caller", option::STACKS),

@@ -28,6 +28,7 @@ pub mod control;
 pub mod offsets;
 pub mod piece;
 pub mod plan;
+pub mod python;
 pub mod record;
 
 /// The compiled programs, as `cargo xtask ebpf` left them. ELF is parsed in place, so it is aligned.

@@ -72,6 +72,10 @@ pub mod kind {
     /// One [`BLOCK`](super::BLOCK) of the thread's stack, which replaces any earlier one with the
     /// same `code`. That counts from 0 for the outermost.
     pub const STACK_BLOCK: u16 = 37;
+    /// A [`PythonFrame`](crate::python::PythonFrame).
+    pub const PYTHON_FRAME: u16 = 38;
+    /// A [`CodePart`](crate::python::CodePart).
+    pub const PYTHON_CODE: u16 = 39;
 }
 
 pub mod snapshot_flag {

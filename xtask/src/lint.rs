@@ -1,8 +1,9 @@
-//! Formatting and clippy, for every piece of Rust in the checkout.
+//! Formatting and clippy, for every piece of Rust in the checkout, and ruff for its Python.
 
 use crate::shell::{self, Run};
 use crate::{ebpf, install};
 use anyhow::Result;
+use std::process::Command;
 
 const DENY: [&str; 3] = ["--", "-D", "warnings"];
 
@@ -16,8 +17,27 @@ pub fn check_user_space() -> Result<()> {
     install::rust_component("rustfmt", "bin/rustfmt")?;
     install::rust_component("clippy", "bin/cargo-clippy")?;
     shell::cargo().args(["fmt", "--all", "--check"]).run()?;
+    check_python()?;
     shell::cargo()
         .args(["clippy", "--workspace", "--all-targets"])
         .args(DENY)
         .run()
+}
+
+/// The only Python is in programs that the tests trace, so there is no source for mypy.
+fn check_python() -> Result<()> {
+    if install::conda_client().is_none() {
+        eprintln!("xtask: ruff: skipped; install micromamba, mamba or conda");
+        return Ok(());
+    }
+    let ruff = install::conda_alone("ruff=0.16")?.join("ruff");
+    [&["check"][..], &["format", "--check"]]
+        .into_iter()
+        .try_for_each(|task| {
+            Command::new(&ruff)
+                .args(task)
+                .args(["--no-cache", "--quiet"])
+                .args(["tests", "docs"].map(|folder| shell::root().join(folder)))
+                .run()
+        })
 }

@@ -14,6 +14,7 @@ pub mod mappings;
 pub mod maps;
 pub mod memory;
 pub mod overflow;
+pub mod python;
 pub mod reader;
 pub mod rings;
 pub mod snapshot;

@@ -86,10 +86,11 @@ impl<const OTHER: bool> Tracee for TaskReader<'_, OTHER> {
         self.capture.make_room();
         let to = self.capture.slot().bytes.as_mut_ptr();
         let len = self.copy_with_nul(to, limit, address);
-        if len <= 0 {
+        if len < 0 {
             return None;
         }
-        let len = len as u32 - 1;
+        // Older kernels, 6.12 among them, leave the NUL out of the length of an empty string.
+        let len = (len as u32).saturating_sub(1);
         let kept = len + u32::from(continues && len < limit);
         self.capture.keep(kind::STRING, address, kept, continues);
         Some(len)

@@ -9,7 +9,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{
-    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
     helpers::generated as helpers,
     macros::map,
     maps::RingBuf,
@@ -81,6 +81,15 @@ impl OutputRing {
         // SAFETY: the handle is a ring's.
         let held = unsafe { helpers::bpf_ringbuf_query(self.0, BPF_RB_AVAIL_DATA.into()) };
         held >= setting!(watermark).into()
+    }
+
+    /// Whether there is room for so much of a stack. The last quarter is for the events themselves,
+    /// and for saying that their stacks are lost.
+    #[inline(always)]
+    pub fn has_spare(self, size: u64) -> bool {
+        // SAFETY: the handle is a ring's.
+        let query = |what: u32| unsafe { helpers::bpf_ringbuf_query(self.0, what.into()) };
+        query(BPF_RB_AVAIL_DATA) + size <= query(BPF_RB_RING_SIZE) / 4 * 3
     }
 
     /// Whether to wake the loader, for a sender who has sent `unchecked` bytes since it last looked.

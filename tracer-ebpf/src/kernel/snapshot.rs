@@ -4,10 +4,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{
-    bindings::{BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE},
-    helpers::generated as helpers,
-    macros::map,
-    maps::Array,
+    bindings::BPF_F_USER_STACK, helpers::generated as helpers, macros::map, maps::Array,
 };
 use rtrace_ebpf::{
     control::option,
@@ -17,6 +14,7 @@ use rtrace_ebpf::{
 
 use super::{
     memory::{GO_ON, at_most, opaque, repeat},
+    python,
     rings::{FixedRecord, OutputRing, wake_flag},
     settings::on,
     task::KernelTask,
@@ -52,8 +50,14 @@ static STACK_SCRATCH: Array<SnapshotScratch> = Array::with_max_entries(1, 0);
 
 /// Sends a snapshot of the current task for the event with this header. With a program's
 /// `context`, it has the kernel's frames too.
-#[inline(never)]
+#[inline(always)]
 pub fn of_current(ring: OutputRing, event: &Header, context: *mut c_void) {
+    python::python_frames(ring, event);
+    native_of_current(ring, event, context);
+}
+
+#[inline(never)]
+pub fn native_of_current(ring: OutputRing, event: &Header, context: *mut c_void) {
     let task = KernelTask::current();
     let len = extent(task);
     // A reservation's size must be a constant.
@@ -117,8 +121,14 @@ fn send_sized(
 }
 
 /// Likewise of a task that is asleep. Only a scan that may sleep can do this.
-#[inline(never)]
+#[inline(always)]
 pub fn of_sleeper(task: KernelTask, event: &Header) {
+    python::sleepers_frames(task, event);
+    native_of_sleeper(task, event);
+}
+
+#[inline(never)]
+fn native_of_sleeper(task: KernelTask, event: &Header) {
     let Some(scratch) = STACK_SCRATCH.get_ptr_mut(0) else {
         return;
     };
@@ -140,12 +150,10 @@ pub fn of_sleeper(task: KernelTask, event: &Header) {
     }
 }
 
-/// A ring's last quarter is for the events themselves, and for saying that their stacks are lost.
+/// If there is none, it says that the event's stack is lost.
 #[inline(always)]
 pub fn has_room(ring: OutputRing, event: &Header, size: u64) -> bool {
-    // SAFETY: the handle is a ring's.
-    let query = |what: u32| unsafe { helpers::bpf_ringbuf_query(ring.0, what.into()) };
-    let has_room = query(BPF_RB_AVAIL_DATA) + size <= query(BPF_RB_RING_SIZE) / 4 * 3;
+    let has_room = ring.has_spare(size);
     if !has_room {
         ring.offer(&header_for(event), size_of::<Header>() as u64, false);
     }

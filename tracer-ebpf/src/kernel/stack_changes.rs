@@ -18,6 +18,7 @@ use rtrace_ebpf::{
 
 use super::{
     memory::{Address, DONE, GO_ON, opaque, repeat},
+    python,
     rings::{FixedRecord, OutputRing},
     snapshot,
     task::KernelTask,
@@ -64,14 +65,20 @@ struct BlockWalk<'a> {
 }
 
 /// Sends a snapshot of the current task for the call with this header.
-#[inline(never)]
+#[inline(always)]
 pub fn of_caller(event: &Header) {
+    python::python_frames(OutputRing::local(), event);
+    native_of_caller(event);
+}
+
+#[inline(never)]
+fn native_of_caller(event: &Header) {
     let (task, ring) = (KernelTask::current(), OutputRing::local());
     let len = snapshot::extent(task);
     // SAFETY: it is all integers, and the map's values have its size.
     let sent = unsafe { SENT_STACKS.get::<SentStack>(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) };
     let Some(sent) = sent.filter(|_| len != 0) else {
-        return snapshot::of_current(ring, event, null_mut());
+        return snapshot::native_of_current(ring, event, null_mut());
     };
     if !snapshot::has_room(ring, event, len) {
         return;

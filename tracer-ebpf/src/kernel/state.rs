@@ -43,6 +43,8 @@ pub struct TrackedTask {
     /// The set of cgroups that the last `Place` told of.
     placed_in: Address,
     pub fault_began: u64,
+    /// Where its `PyThreadState` was last found.
+    pub python_thread: u64,
     pub last_fault: AnonymousMapping,
     pub spent: Spent,
     /// `left` is 0 while the task is on a CPU.

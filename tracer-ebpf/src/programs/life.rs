@@ -14,6 +14,7 @@ use crate::kernel::{
     capture::Capture,
     maps::{count, count_lost, count_without_state, plans},
     memory::{Address, DONE, GO_ON, at_most, now, repeat},
+    python,
     rings::{FixedRecord, OutputRing},
     settings::on,
     state::{self, TrackedTask, progress},
@@ -29,6 +30,9 @@ const SHORT_PATH: usize = 128;
 fn task_fork(context: BtfTracePointContext) -> i32 {
     let (parent, child) = (KernelTask::current(), task(&context, 0));
     let is_thread = context.arg::<u64>(1) & CLONE_THREAD != 0;
+    if on(option::STACKS | option::SAMPLE_STACKS) && !is_thread {
+        python::inherit(parent, child);
+    }
     let state = state::of(parent);
     let (role, by_cgroup) = match &state {
         Some(state) => (state.role, state.by_cgroup != 0),
@@ -197,6 +201,15 @@ extern "C" fn copy_chunk(index: u32, block: &mut StringBlock<'_>) -> u64 {
 #[btf_tracepoint(function = "sched_process_exit")]
 fn task_exit(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);
+    if on(option::STACKS | option::SAMPLE_STACKS)
+        && task
+            .0
+            .follow(at!(task_signal))
+            .read::<u32>(at!(signal_live))
+            == 0
+    {
+        python::forget(task);
+    }
     let Some(state) = state::of(task) else {
         if state::is_followed_anyway(task) {
             count_without_state(kind::EXIT);

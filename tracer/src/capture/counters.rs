@@ -118,7 +118,11 @@ impl Counters {
             .filter_map(|event| event.read().ok())
             .map(|it| it.enabled)
             .sum();
-        let slack = 20_000_000 + enabled / 4 + usage.minor_faults * 2_000;
+        // On a slow machine all of that takes longer, as rtrace's own start did.
+        let slack = 20_000_000
+            + crate::kernel::clock::own_cpu_time().0
+            + enabled / 4
+            + usage.minor_faults * 2_000;
         (usage.user + usage.system).0 > enabled + slack
     }
 

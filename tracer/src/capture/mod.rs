@@ -15,6 +15,6 @@ mod wall_clock;
 pub use injection::{CallPicker, Injection, Injections, Occasions};
 pub use losses::Losses;
 pub use settings::{CallCapture, CaptureSettings, EngineChoice, StackCapture, Tallying};
-pub use source::{DrainWaker, Engine, Source};
+pub use source::{DrainWaker, Engine, PythonTable, Source};
 pub use targets::{Follow, Targets};
 pub use wall_clock::ClockSource;

@@ -49,6 +49,8 @@ pub struct CaptureSettings {
     pub stacks: StackCapture,
     /// Debug files that this machine lacks are fetched.
     pub debuginfod: bool,
+    /// An interpreter's own frames are kept beside those of its language.
+    pub interpreter_frames: bool,
     /// Bytes for all rings together; by default, by the number of CPUs.
     pub buffer: Option<u64>,
     /// Bytes of disk for records that wait for a slow consumer.

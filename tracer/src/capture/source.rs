@@ -9,13 +9,17 @@ use std::{
 };
 
 use anyhow::Result;
+use rtrace_ebpf::python::PythonProcess;
 use rustix::{
     event::{Timespec, epoll},
     io::Errno,
 };
 
 use super::losses::Losses;
-use crate::model::Nanos;
+use crate::model::{Nanos, Pid};
+
+/// Tells an engine that a process runs Python, and how to walk its frames.
+pub type PythonTable = Box<dyn FnMut(Pid, PythonProcess) -> Result<()> + Send>;
 
 /// Something in the kernel that yields records. One thread, the drain, visits all sources in turn.
 pub trait Source: Send {
@@ -42,6 +46,11 @@ pub trait Source: Send {
 
 /// Switches a set of sources on and off. The session does so for all engines together.
 pub trait Engine: Send {
+    /// `None` if it takes no snapshots itself. It is asked once, before it begins.
+    fn python_table(&mut self) -> Option<PythonTable> {
+        None
+    }
+
     /// Starts to follow the targets that exist now.
     fn begin(&mut self) -> Result<()>;
 

@@ -34,6 +34,11 @@ pub fn now() -> Nanos {
     Nanos((read(ClockId::Monotonic) - *NAMESPACE_SHIFT) as u64)
 }
 
+/// The CPU time that rtrace has used.
+pub fn own_cpu_time() -> Nanos {
+    Nanos(read(ClockId::ProcessCPUTime) as u64)
+}
+
 /// What to add to [`now`] to get nanoseconds since 1970.
 pub fn to_wall() -> i64 {
     // Being preempted between the two clocks would look like a step, so the tightest try wins.

@@ -5,16 +5,23 @@ use std::{os::fd::BorrowedFd, time::Duration};
 use anyhow::Result;
 use tokio::time::sleep;
 
-use super::fallback::{check_ptrace, fall_back};
+use super::{
+    fallback::{check_ptrace, fall_back},
+    python,
+};
 use crate::{
     capture::{
-        CaptureSettings, ClockSource, Engine, EngineChoice, Follow, Source, StackCapture, Targets,
+        CaptureSettings, ClockSource, Engine, EngineChoice, Follow, PythonTable, Source,
+        StackCapture, Targets,
         ebpf::{EbpfEngine, LoadedEbpf},
         perf::{EventOutput, EventPlan, LiveConverter, PerfEngine, PerfTarget},
         ptrace::PtraceEngine,
     },
     kernel::{
-        ebpf::{Diagnostics, requirements},
+        ebpf::{
+            Diagnostics,
+            requirements::{self, Unavailable},
+        },
         launch::HeldCommand,
         mappings::Pins,
         processes,
@@ -29,6 +36,9 @@ pub struct Engines {
     ebpf: Option<EbpfEngine>,
     ptrace: Option<PtraceEngine>,
     perf: Option<PerfEngine>,
+    /// eBPF stands in for perf events, to take Python's frames. The run must look as it would with those.
+    pub only_samples: bool,
+    ends_with_command: bool,
 }
 
 pub struct OpenedEngines {
@@ -61,12 +71,32 @@ impl Engines {
         command: Option<&mut HeldCommand>,
         pins: Option<Pins>,
     ) -> Result<OpenedEngines> {
-        if settings.engine == EngineChoice::Ptrace
-            && !(settings.only_samples && is_within_perfs_reach(targets))
+        let perf_will_do = settings.only_samples && is_within_perfs_reach(targets);
+        if perf_will_do
+            && settings.stacks != StackCapture::None
+            && settings.engine != EngineChoice::Ptrace
+            && requirements::privilege().is_ok()
+            && (python::is_likely(targets)
+                || settings
+                    .samples
+                    .as_ref()
+                    .is_some_and(|it| it.event.is_tracepoint()))
         {
+            match Self::without_ptrace(settings, targets, command.as_deref(), pins.clone(), false) {
+                Err(error) if error.is::<Unavailable>() => {}
+                opened => return opened,
+            }
+        }
+        if settings.engine == EngineChoice::Ptrace && !perf_will_do {
             check_ptrace(settings, targets)?;
         } else {
-            match Self::without_ptrace(settings, targets, command.as_deref(), pins.clone()) {
+            match Self::without_ptrace(
+                settings,
+                targets,
+                command.as_deref(),
+                pins.clone(),
+                perf_will_do,
+            ) {
                 Ok(opened) => return Ok(opened),
                 Err(error) => fall_back(error, settings, targets)?,
             }
@@ -91,6 +121,8 @@ impl Engines {
             ebpf: None,
             ptrace: Some(ptrace),
             perf,
+            only_samples: false,
+            ends_with_command: false,
         };
         Ok(OpenedEngines {
             engines,
@@ -104,6 +136,7 @@ impl Engines {
         targets: &Targets,
         command: Option<&HeldCommand>,
         pins: Option<Pins>,
+        uses_perf: bool,
     ) -> Result<OpenedEngines> {
         let target = around(targets, command)?;
         let has_stacks = settings.stacks != StackCapture::None;
@@ -117,13 +150,10 @@ impl Engines {
             .as_ref()
             .is_some_and(|it| it.event.is_tracepoint());
         let is_inherited = matches!(target, PerfTarget::Command(_)) && !loses_events && !has_bursts;
-        let ebpf_is_better =
-            has_stacks && (loses_events || has_bursts) && requirements::privilege().is_ok();
+
         let mut sources: Vec<Box<dyn Source>> = vec![Box::new(ClockSource::new()?)];
         let (ebpf, plans, diagnostics) = match settings.samples.clone() {
-            Some(sampling)
-                if settings.only_samples && is_within_perfs_reach(targets) && !ebpf_is_better =>
-            {
+            Some(sampling) if uses_perf => {
                 let output = EventOutput::Samples {
                     sampling,
                     stacks: has_stacks,
@@ -153,10 +183,17 @@ impl Engines {
         };
         let (perf, source) = PerfEngine::open(plans, settings.buffer, pins)?.unzip();
         sources.extend(source);
+        let only_samples = ebpf.is_some()
+            && settings.only_samples
+            && is_within_perfs_reach(targets)
+            && !loses_events
+            && !has_bursts;
         let engines = Self {
             ebpf,
             ptrace: None,
             perf,
+            only_samples,
+            ends_with_command: only_samples && targets.is_command(),
         };
         Ok(OpenedEngines {
             engines,
@@ -175,8 +212,23 @@ impl Engines {
 
     /// That of the one that follows tasks, unless perf events are enough.
     pub fn name(&self) -> Option<EngineName> {
-        let ebpf = self.ebpf.as_ref().map(|_| EngineName::Ebpf);
+        let ebpf = self
+            .ebpf
+            .as_ref()
+            .filter(|_| !self.only_samples)
+            .map(|_| EngineName::Ebpf);
         ebpf.or(self.ptrace.as_ref().map(|_| EngineName::Ptrace))
+    }
+
+    pub fn python_table(&mut self) -> Option<PythonTable> {
+        self.all().find_map(Engine::python_table)
+    }
+
+    /// `None` if every event can have Python's frames.
+    pub fn why_no_python(&self, settings: &CaptureSettings) -> Option<&'static str> {
+        (self.ebpf.is_none() && settings.samples.is_some()).then_some(
+            "for samples they take eBPF; try: as root, on the command or on Python's own pid",
+        )
     }
 
     pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
@@ -193,7 +245,7 @@ impl Engines {
     }
 
     pub async fn targets_gone(&mut self) -> Result<()> {
-        while self.all().next().map_or(Ok(false), Engine::has_targets)? {
+        while !self.ends_with_command && self.all().next().map_or(Ok(false), Engine::has_targets)? {
             sleep(POLL).await;
         }
         Ok(())

@@ -3,6 +3,7 @@
 use std::{os::fd::BorrowedFd, thread, time::Duration};
 
 use anyhow::{Context, Result};
+use rtrace_ebpf::record::kind;
 use tokio::{
     select,
     sync::oneshot,
@@ -12,6 +13,7 @@ use tokio::{
 use super::{
     engines::{Engines, OpenedEngines},
     lifetime::Lifetime,
+    python,
     run::begin_run,
     supervisor::RunStatus,
 };
@@ -19,7 +21,7 @@ use crate::{
     capture::{CaptureSettings, Losses, StackCapture, Targets, perf::LiveConverter},
     kernel::{clock, launch::HeldCommand, mappings::Pins, threads},
     model::{Nanos, Pid, Record, RecordSink, Request, Run, Sources, StopTrace},
-    stacks::{Debuginfod, Unwinder},
+    stacks::{Debuginfod, PythonGap, PythonSplicer, Unwinder},
     transport::{self, Delivery, DrainControl},
 };
 
@@ -35,6 +37,7 @@ pub struct Pipeline {
     /// `None` if no event has a stack.
     pins: Option<Pins>,
     debuginfod: Option<Debuginfod>,
+    python: PythonSplicer,
     /// The command, if it is followed from before its exec.
     launching: Option<Pid>,
     spool: u64,
@@ -72,13 +75,22 @@ impl Pipeline {
             (settings.stacks != StackCapture::None || settings.only_samples).then(Pins::default);
         let debuginfod = Debuginfod::if_wanted(settings.debuginfod)?;
         let pid = command.as_deref().map(HeldCommand::pid);
-        let opened = Engines::open(settings, targets, command, pins.clone())?;
+        let mut opened = Engines::open(settings, targets, command, pins.clone())?;
+        let gap = PythonGap::default();
+        if let Some(why) = opened.engines.why_no_python(settings) {
+            _ = gap.set(why.into());
+        }
+        if let Some((table, pins)) = opened.engines.python_table().zip(pins.as_ref()) {
+            python::watch(table, targets, pins, gap.clone());
+        }
         let engine = opened.engines.name();
-        let is_followed = engine.is_some() && (targets.is_command() || targets.everything);
+        let is_followed = (engine.is_some() || opened.engines.only_samples)
+            && (targets.is_command() || targets.everything);
         Ok(Self {
             opened,
             pins,
             debuginfod,
+            python: PythonSplicer::new(settings.interpreter_frames, gap),
             launching: pid.filter(|_| is_followed),
             spool: settings.spool,
             sources: settings.sources(!targets.is_command(), engine),
@@ -116,6 +128,7 @@ impl Pipeline {
         let (feeding, fed) = oneshot::channel::<()>();
         let mut sink = LossCounter {
             losses: Losses::default(),
+            only_samples: engines.only_samples,
             next: sink,
         };
         let stopped = thread::scope(|scope| {
@@ -126,7 +139,13 @@ impl Pipeline {
                 Some(pins) => deliver(
                     delivery,
                     converter,
-                    &mut Unwinder::new(pins, self.debuginfod, self.launching, &mut sink),
+                    &mut Unwinder::new(
+                        pins,
+                        self.debuginfod,
+                        self.python,
+                        self.launching,
+                        &mut sink,
+                    ),
                     hurry,
                 ),
                 None => deliver(delivery, converter, &mut sink, hurry),
@@ -209,12 +228,17 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
 /// Sums the losses that the sink is told of.
 struct LossCounter<'a, S> {
     losses: Losses,
+    /// Forks, execs and exits have served to follow the targets, and go no further.
+    only_samples: bool,
     next: &'a mut S,
 }
 
 impl<S: RecordSink> RecordSink for LossCounter<'_, S> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        if self.only_samples && matches!(record.header.kind, kind::FORK | kind::EXEC | kind::EXIT) {
+            return Ok(());
+        }
         self.losses.add(record);
         self.next.record(record)
     }

@@ -127,6 +127,7 @@ impl Code {
             registers: None,
             bytes: &[],
             compat: false,
+            python: None,
         };
         Some(self.names.as_mut()?.stack(&thread))
     }

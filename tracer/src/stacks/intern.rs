@@ -15,6 +15,8 @@ pub struct Interner {
     /// The stack at hand, innermost first: each address, and its frames. Until it is finished, a
     /// runtime may put steps of its own among them.
     pub steps: Vec<(u64, Rc<Site>)>,
+    /// For the steps that were unwound: the index of each, and its stack pointer.
+    pub stack_pointers: Vec<(usize, u64)>,
     key: Vec<u64>,
     stacks: FxHashMap<Box<[u64]>, Stack>,
     frames: FxHashMap<(u64, u64), Box<[Arc<Frame>]>>,
@@ -24,6 +26,11 @@ pub struct Interner {
 }
 
 impl Interner {
+    /// It is that of the next step.
+    pub fn note_stack_pointer(&mut self, sp: u64) {
+        self.stack_pointers.push((self.steps.len(), sp));
+    }
+
     pub fn push(&mut self, address: u64, site: Rc<Site>) {
         self.steps.push((address, site));
     }
@@ -57,6 +64,7 @@ impl Interner {
             None => self.make(cut),
         };
         self.steps.clear();
+        self.stack_pointers.clear();
         stack
     }
 

@@ -38,5 +38,6 @@ mod unwinder;
 
 pub use code::{Code, InstructionSet, source_lines};
 pub use debuginfod::Debuginfod;
+pub use runtimes::python::{PythonFinder, PythonGap, PythonSplicer};
 pub use symbolizer::{Symbolizer, ThreadSnapshot};
 pub use unwinder::Unwinder;

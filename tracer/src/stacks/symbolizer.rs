@@ -6,8 +6,15 @@ use rtrace_ebpf::stack::Registers;
 use rustc_hash::FxHashMap;
 
 use super::{
-    binaries::Binaries, chain::push_chain, closing::ClosingNotes, debuginfod::Debuginfod,
-    intern::Interner, kernel::KernelSymbols, live::LiveThread, space::AddressSpace,
+    binaries::Binaries,
+    chain::push_chain,
+    closing::ClosingNotes,
+    debuginfod::Debuginfod,
+    intern::Interner,
+    kernel::KernelSymbols,
+    live::LiveThread,
+    runtimes::python::{PythonSplicer, PythonStack},
+    space::AddressSpace,
     unwind::StackWalk,
 };
 use crate::{
@@ -32,6 +39,7 @@ pub struct Symbolizer {
     kernel: Option<KernelSymbols>,
     interner: Interner,
     notes: ClosingNotes,
+    python: PythonSplicer,
 }
 
 /// A thread at one moment.
@@ -49,6 +57,7 @@ pub struct ThreadSnapshot<'a> {
     /// Its stack, from the stack pointer up.
     pub bytes: &'a [u8],
     pub compat: bool,
+    pub python: Option<&'a PythonStack>,
 }
 
 impl Symbolizer {
@@ -62,7 +71,12 @@ impl Symbolizer {
         self.binaries.server = server;
     }
 
+    pub fn use_python(&mut self, splicer: PythonSplicer) {
+        self.python = splicer;
+    }
+
     pub fn map(&mut self, pid: Pid, mapped: MappedCode) {
+        self.python.note_mapping(&mapped.path);
         self.spaces
             .entry(pid)
             .or_insert_with(|| AddressSpace::new(pid))
@@ -108,6 +122,7 @@ impl Symbolizer {
         for (_, space) in self.spaces.drain() {
             space.close(&mut self.notes);
         }
+        self.python.finish();
         std::mem::take(&mut self.notes.late)
     }
 
@@ -132,6 +147,7 @@ impl Symbolizer {
         };
         space.explain(&mut self.notes);
         self.binaries.tick();
+        let cut = self.python.add_to(&mut self.interner, thread.python, cut);
         self.interner.finish(cut)
     }
 

@@ -12,6 +12,7 @@ use zerocopy::FromBytes;
 use super::{
     blocks::StackCopies,
     live::LiveThread,
+    runtimes::python::{PythonFrames, PythonStack},
     symbolizer::{Symbolizer, ThreadSnapshot},
 };
 use crate::{
@@ -42,6 +43,7 @@ pub struct StackTracker {
     /// Processes of which no record tells the mappings: perf events do not follow a process through
     /// the exec of a set-user-ID program.
     unfollowed: FxHashSet<Pid>,
+    python: PythonFrames,
     copies: StackCopies,
     addresses: Vec<u64>,
     lost: Stack,
@@ -57,6 +59,7 @@ impl StackTracker {
             surveyed: FxHashMap::default(),
             unfollowed: FxHashSet::default(),
             copies: StackCopies::default(),
+            python: PythonFrames::default(),
             addresses: Vec::new(),
             lost: Stack::new([], Some(Truncation::Lost)),
         }
@@ -82,6 +85,8 @@ impl StackTracker {
                     .unwrap_or_else(|| self.lost.clone());
                 self.keep(header, stack);
             }
+            kind::PYTHON_FRAME => _ = self.python.add_frame(header, body),
+            kind::PYTHON_CODE => _ = self.python.add_part(header, body),
             kind::STACK_BLOCK => self.copies.patch(header, body),
             kind::SPACE_COPIED => {
                 self.symbolizer
@@ -176,13 +181,14 @@ impl StackTracker {
     }
 
     fn unwind(&mut self, header: &Header, body: &[u8]) -> Option<Stack> {
-        let stack = self.unwind_once(header, body)?;
+        let python = self.python.take(header);
+        let stack = self.unwind_once(header, body, python.as_ref())?;
         let ends_nowhere = stack
             .frames()
             .last()
             .is_some_and(|frame| frame.module.is_none());
         if ends_nowhere && self.pins.is_some() && self.survey(header) {
-            return self.unwind_once(header, body);
+            return self.unwind_once(header, body, python.as_ref());
         }
         Some(stack)
     }
@@ -216,7 +222,12 @@ impl StackTracker {
         true
     }
 
-    fn unwind_once(&mut self, header: &Header, body: &[u8]) -> Option<Stack> {
+    fn unwind_once(
+        &mut self,
+        header: &Header,
+        body: &[u8],
+        python: Option<&PythonStack>,
+    ) -> Option<Stack> {
         let (snapshot, mut rest) = Snapshot::read_from_prefix(body).ok()?;
         self.addresses.clear();
         let mut read = |count: u16| {
@@ -261,6 +272,7 @@ impl StackTracker {
                     .get(below as usize..snapshot.len as usize)
                     .unwrap_or_default(),
                 compat: is(snapshot_flag::COMPAT),
+                python,
             }),
         )
     }

@@ -79,6 +79,7 @@ impl<'a> StackWalk<'a> {
     ) -> Option<Truncation> {
         for _ in 0..DEPTH_LIMIT {
             let Registers { ip, sp, .. } = self.registers;
+            frames.note_stack_pointer(sp);
             let (mut interrupted, was_interrupted) = (false, !self.returns);
             if let Some((site, caller)) = self.in_java(space) {
                 frames.push(ip, site);

@@ -8,7 +8,7 @@ use rtrace_ebpf::{
 };
 use zerocopy::FromBytes;
 
-use super::{debuginfod::Debuginfod, tracker::StackTracker};
+use super::{debuginfod::Debuginfod, runtimes::python::PythonSplicer, tracker::StackTracker};
 use crate::{
     kernel::mappings::Pins,
     model::{LateNames, Nanos, Pid, Record, RecordSink, Stack, Truncation},
@@ -27,11 +27,13 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
     pub fn new(
         pins: Pins,
         server: Option<Debuginfod>,
+        python: PythonSplicer,
         launching: Option<Pid>,
         next: &'a mut C,
     ) -> Self {
         let mut stacks = StackTracker::new(Some(pins));
         stacks.symbolizer().use_debuginfod(server);
+        stacks.symbolizer().use_python(python);
         Self {
             stacks,
             launching,

@@ -17,6 +17,11 @@ pub fn test(mut cargo: Command) -> Result<()> {
     for (variable, package) in RUNTIMES {
         cargo.env(variable, install::conda_alone(package)?);
     }
+    let pythons = (9..=14).map(|minor| install::conda(&format!("python=3.{minor}")));
+    cargo.env(
+        "RTRACE_TEST_PYTHONS",
+        std::env::join_paths(pythons.collect::<Result<Vec<_>>>()?)?,
+    );
     cargo
         .args(["--test", "e2e", "--", "--ignored", "::conda::"])
         .run()

@@ -46,6 +46,7 @@ const TOOLS: &[Tool] = &[
     // Not gcc-multilib, which conflicts with cross compilers.
     tool("gcc-12-multilib", "test -f \"$(gcc -m32 -print-file-name=libc.a)\"", Users::Anywhere(&["compat", "stacked32"])),
     tool("golang-go", "command -v go", Users::OnHost(&["GOCACHE"])),
+    tool("gunicorn python3-redis", "command -v gunicorn && /usr/bin/python3 -c 'import redis'", Users::OnHost(&["gunicorn"])),
     tool("jq", "command -v jq", Users::OnHost(&["jq"])),
     tool("less", "command -v less", Users::OnHost(&["less"])),
     tool(

@@ -152,7 +152,12 @@ fn the_browser_shows_pythons_symbols_first_in_80_columns() {
     let scratch = Scratch::new();
     let script =
         "import json, hashlib, time\nwhile time.process_time() < 1: json.dumps([1.5] * 999)";
-    let (file, _) = record(&scratch, "data", "", &["/usr/bin/python3", "-c", script]);
+    let (file, _) = record(
+        &scratch,
+        "data",
+        "--interpreter-frames",
+        &["/usr/bin/python3", "-c", script],
+    );
     let terminal = Terminal::with_job(BASH, "JOB", &format!("report -i {file} --children"));
     let screen = terminal.wait_for("[.] _PyEval_EvalFrameDefault");
     let titles = Vec::from_iter(screen.lines().nth(1).unwrap().split_whitespace());

@@ -11,7 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rtrace_ebpf::control::{Config, option};
+use rtrace_ebpf::{
+    control::{Config, option},
+    python::{PythonProcess, SENT_CODE_SLOTS},
+};
 use zerocopy::FromZeros;
 
 use super::{
@@ -26,12 +29,12 @@ use crate::{
     capture::{
         perf::{EventOutput, EventPlan, PerfTarget},
         settings::{CaptureSettings, StackCapture},
-        source::{DrainWaker, Engine, Source},
+        source::{DrainWaker, Engine, PythonTable, Source},
         targets::Targets,
     },
     failure::Failure,
     kernel::{
-        ebpf::{Cell, Diagnostics, EbpfObject, EbpfRing, Hook},
+        ebpf::{Cell, Diagnostics, EbpfMap, EbpfObject, EbpfRing, Hook},
         perf::online_cpus,
         processes, threads,
     },
@@ -40,12 +43,14 @@ use crate::{
 
 /// The most that one pass of the drain takes from one ring.
 const SHARE: usize = 256 << 10;
+const PYTHON_PROCESSES: u32 = 1 << 14;
 const SCAN_FAILED: &str = "cannot look for calls in progress";
 
 /// Its programs are attached, but they follow no task until it begins.
 pub struct EbpfEngine {
     targets: Targets,
     chosen: TargetMaps,
+    pythons: Option<EbpfMap<u32, PythonProcess>>,
     probes: Arc<Probes>,
     /// Until it has begun, and moves to a thread.
     scanner: Option<Scanner>,
@@ -79,6 +84,11 @@ impl EbpfEngine {
         };
         rings.configure(&mut setup.config);
         setup.turn_on(option::STACKS, settings.stacks == StackCapture::All);
+        let has_stacks = settings.stacks != StackCapture::None;
+        if has_stacks {
+            setup.size("PYTHONS", PYTHON_PROCESSES);
+            setup.size("SENT_CODE", SENT_CODE_SLOTS);
+        }
         let collectors = collectors::wanted(settings, targets, sampled);
         collectors.iter().for_each(|it| it.configure(&mut setup));
 
@@ -132,6 +142,9 @@ impl EbpfEngine {
         let engine = Self {
             targets: targets.clone(),
             chosen: choice.tell(&mut object)?,
+            pythons: has_stacks
+                .then(|| EbpfMap::new(object.take_map("PYTHONS")?))
+                .transpose()?,
             scanner: Some(Scanner::new(
                 object,
                 Arc::clone(&probes),
@@ -167,6 +180,14 @@ fn hook(probe: &Probe) -> Hook<'static> {
 }
 
 impl Engine for EbpfEngine {
+    fn python_table(&mut self) -> Option<PythonTable> {
+        let mut map = self.pythons.take()?;
+        Some(Box::new(move |pid, process| {
+            map.insert(pid.0, process)
+                .context("there are too many Python processes")
+        }))
+    }
+
     fn begin(&mut self) -> Result<()> {
         let mut scanner = self.scanner.take().context("the trace has begun already")?;
         scanner.take_in()?;

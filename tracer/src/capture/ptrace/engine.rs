@@ -16,6 +16,7 @@ use rustc_hash::FxHashSet;
 use super::{
     calls::sleeping_call,
     outbox::Outbox,
+    python::PythonWalker,
     rules::Rules,
     snapshots::CodeMaps,
     tracer::{Role, Tracer},
@@ -23,8 +24,8 @@ use super::{
 use crate::{
     capture::{
         intervals::Intervals,
-        settings::CaptureSettings,
-        source::{Engine, Source},
+        settings::{CaptureSettings, StackCapture},
+        source::{Engine, PythonTable, Source},
         targets::{Follow, Targets},
     },
     failure::{Failure, warn},
@@ -50,6 +51,7 @@ pub struct PtraceEngine {
     /// The thread's alarm, and a channel that it closes once it has made its last report.
     running: Option<(Arc<Alarm>, Receiver<()>)>,
     quiet: Option<QuietStops>,
+    python: Option<PythonWalker>,
 }
 
 enum Quarry {
@@ -96,6 +98,7 @@ impl PtraceEngine {
         }
         let mut engine = Self {
             outbox,
+            python: (settings.stacks == StackCapture::All).then(|| tracer.python.clone()),
             waiting: Some((tracer, quarry)),
             running: None,
             quiet: None,
@@ -270,6 +273,14 @@ fn run(
 }
 
 impl Engine for PtraceEngine {
+    fn python_table(&mut self) -> Option<PythonTable> {
+        let python = self.python.take()?;
+        Some(Box::new(move |pid, process| {
+            python.add(pid, process);
+            Ok(())
+        }))
+    }
+
     fn begin(&mut self) -> Result<()> {
         self.quiet = Some(QuietStops::begin());
         self.attach()

@@ -5,6 +5,7 @@ mod calls;
 mod descriptors;
 mod engine;
 mod outbox;
+mod python;
 mod reader;
 mod restarts;
 mod rules;

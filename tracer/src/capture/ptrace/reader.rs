@@ -80,7 +80,7 @@ impl TaskMemory {
     }
 
     /// `len` bytes; or with `is_string`, those before a NUL if there is one.
-    fn read(&mut self, address: u64, len: usize, is_string: bool) -> Option<Vec<u8>> {
+    pub fn read(&mut self, address: u64, len: usize, is_string: bool) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
         while bytes.len() < len {
             let rest = self.rest_of_page(address.checked_add(bytes.len() as u64)?)?;

@@ -9,7 +9,7 @@ use rtrace_ebpf::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
 
-use super::outbox::Outbox;
+use super::{outbox::Outbox, python::PythonWalker};
 use crate::{
     kernel::{
         mappings::{Pins, mappings_of},
@@ -21,13 +21,16 @@ use crate::{
 pub struct TakenSnapshot {
     flags: u16,
     body: Vec<u8>,
+    python: PythonWalker,
+    thread_pointer: u64,
 }
 
 impl TakenSnapshot {
-    pub fn of(task: StoppedTask) -> Option<Self> {
+    pub fn of(task: StoppedTask, python: &PythonWalker) -> Option<Self> {
         let found = stack_registers(task)?;
         let from = found.registers.sp & !(BLOCK - 1);
-        let to_thread_data = found.thread_data.and_then(|data| data.checked_sub(from));
+        // The C libraries put a thread's own data just above its stack.
+        let to_thread_data = found.thread_pointer.checked_sub(from);
         let most = to_thread_data
             .map_or(u64::MAX, |len| len | (BLOCK - 1))
             .min(STACK_LIMIT.into());
@@ -42,20 +45,21 @@ impl TakenSnapshot {
         Some(Self {
             flags: snapshot_flag::ROUNDED | (u16::from(found.is_compat) * snapshot_flag::COMPAT),
             body: [snapshot.as_bytes(), &bytes[..len]].concat(),
+            python: python.clone(),
+            thread_pointer: found.thread_pointer,
         })
     }
 
     /// It is for the event with this header, which is to follow.
     pub fn send(&self, event: Header, outbox: &Outbox) {
-        outbox.send(
-            Header {
-                kind: kind::SNAPSHOT,
-                flags: self.flags,
-                code: event.kind.into(),
-                ..event
-            },
-            &self.body,
-        );
+        let header = Header {
+            kind: kind::SNAPSHOT,
+            flags: self.flags,
+            code: event.kind.into(),
+            ..event
+        };
+        self.python.walk(header, self.thread_pointer, outbox);
+        outbox.send(header, &self.body);
     }
 }
 

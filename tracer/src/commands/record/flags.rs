@@ -13,7 +13,7 @@ use crate::{
             engine::EngineFlags,
             input::{DEFAULT_FILE, InputFlags},
             qualifiers,
-            symbols::SymbolFlags,
+            symbols::LiveSymbolFlags,
             targets::TargetFlags,
             values,
             view::ViewFlags,
@@ -98,7 +98,7 @@ pub struct RecordedEvents {
     #[arg(long)]
     pub uring: bool,
     #[command(flatten)]
-    pub symbols: SymbolFlags,
+    pub symbols: LiveSymbolFlags,
 }
 
 #[derive(Args, Debug)]

@@ -134,7 +134,8 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
         } else {
             StackCapture::Samples
         },
-        debuginfod: what.symbols.debuginfod,
+        debuginfod: what.symbols.sources.debuginfod,
+        interpreter_frames: what.symbols.interpreter_frames,
         buffer: options.bounds.buffer,
         spool: DEFAULT_SPOOL,
         debug: false,

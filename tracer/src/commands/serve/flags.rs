@@ -5,7 +5,9 @@ use std::{
     path::PathBuf,
 };
 
-use crate::commands::flags::{command::CommandFlags, symbols::SymbolFlags, targets::TargetFlags};
+use crate::commands::flags::{
+    command::CommandFlags, symbols::LiveSymbolFlags, targets::TargetFlags,
+};
 
 const EXAMPLES: &str = "\
 Serves profiles of any process over HTTP, as Go's net/http/pprof does.
@@ -32,7 +34,7 @@ pub struct ServeFlags {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..))]
     pub freq: Option<u64>,
     #[command(flatten)]
-    pub symbols: SymbolFlags,
+    pub symbols: LiveSymbolFlags,
     #[command(flatten)]
     pub targets: TargetFlags,
     #[command(flatten)]

@@ -39,7 +39,7 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
     }
     let access = access(serve.listen, serve.token_file.as_deref())?;
     let sampling = Sampling::choose(None, serve.freq.map(Rate::Frequency), USUAL_FREQUENCY)?;
-    Debuginfod::if_wanted(serve.symbols.debuginfod)?;
+    Debuginfod::if_wanted(serve.symbols.sources.debuginfod)?;
     let host = HostingSession::open(&scope)?;
     let listener = host
         .block_on(TcpListener::bind(serve.listen))
@@ -50,7 +50,8 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
         title: scope.describe(),
         runs: host.runs(),
         sampling,
-        debuginfod: serve.symbols.debuginfod,
+        debuginfod: serve.symbols.sources.debuginfod,
+        interpreter_frames: serve.symbols.interpreter_frames,
     };
     let server = Server {
         access,
@@ -97,6 +98,7 @@ struct ProfileTaker {
     runs: HostedRuns,
     sampling: Sampling,
     debuginfod: bool,
+    interpreter_frames: bool,
 }
 
 impl ProfileTaker {
@@ -108,6 +110,7 @@ impl ProfileTaker {
             major_faults: request.subject == ProfileKind::Faults,
             stacks: StackCapture::All,
             debuginfod: self.debuginfod,
+            interpreter_frames: self.interpreter_frames,
             spool: SPOOL,
             ..CaptureSettings::default()
         };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::commands::flags::{
-    command::CommandFlags, symbols::SymbolFlags, targets::TargetFlags, values,
+    command::CommandFlags, symbols::LiveSymbolFlags, targets::TargetFlags, values,
 };
 
 const EXAMPLES: &str = "\
@@ -44,7 +44,7 @@ pub struct TopFlags {
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub rows: usize,
     #[command(flatten)]
-    pub symbols: SymbolFlags,
+    pub symbols: LiveSymbolFlags,
     #[command(flatten)]
     pub targets: TargetFlags,
     #[command(flatten)]

@@ -66,7 +66,8 @@ pub fn run(top: TopFlags) -> Result<u8> {
         } else {
             StackCapture::Samples
         },
-        debuginfod: top.symbols.debuginfod,
+        debuginfod: top.symbols.sources.debuginfod,
+        interpreter_frames: top.symbols.interpreter_frames,
         // A view that falls behind is no longer live: it is better to lose events, and say so.
         spool: 0,
         ..CaptureSettings::default()
@@ -80,6 +81,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
             let samples = CaptureSettings {
                 samples: settings.samples,
                 only_samples: true,
+                debuginfod: settings.debuginfod,
                 stacks: StackCapture::Samples,
                 ..CaptureSettings::default()
             };

@@ -9,7 +9,7 @@ use crate::{
     capture::{Follow, Targets, ebpf::SMALLEST_RING},
     commands::flags::{
         engine::EngineFlags,
-        symbols::SymbolFlags,
+        symbols::LiveSymbolFlags,
         targets::TargetFlags,
         values,
         view::{self, View, ViewFlags},
@@ -71,7 +71,7 @@ struct EventFlags {
     #[arg(short = 'k', long, aliases = ["stack-trace", "stack-traces"], overrides_with = "stacks")]
     stacks: bool,
     #[command(flatten)]
-    symbols: SymbolFlags,
+    symbols: LiveSymbolFlags,
     /// io_uring operations
     #[arg(long)]
     uring: bool,
@@ -112,6 +112,7 @@ pub struct TraceSettings {
     pub samples: Option<(Option<String>, Option<Rate>)>,
     pub stacks: bool,
     pub debuginfod: bool,
+    pub interpreter_frames: bool,
     pub view: View,
     pub timeout: Option<Duration>,
     pub buffer: Option<u64>,
@@ -196,7 +197,8 @@ impl TraceFlags {
             },
             samples: events.sample.map(|event| (event, rate)),
             stacks: events.stacks,
-            debuginfod: events.symbols.debuginfod,
+            debuginfod: events.symbols.sources.debuginfod,
+            interpreter_frames: events.symbols.interpreter_frames,
             view,
             timeout: bounds.timeout,
             buffer: bounds.buffer,

@@ -99,6 +99,7 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
             StackCapture::None
         },
         debuginfod: trace.debuginfod,
+        interpreter_frames: trace.interpreter_frames,
         buffer: trace.buffer,
         spool: trace.spool,
         debug: trace.debug,

@@ -33,7 +33,7 @@ use crate::{
     failure::{Failure, warn},
     kernel::perf::bindings as sys,
     model::{Abi, Nanos, Record, RecordSink, Run, Stack},
-    stacks::{Debuginfod, tracker::StackTracker},
+    stacks::{Debuginfod, PythonGap, PythonSplicer, tracker::StackTracker},
 };
 
 pub const SIGNATURE: &[u8; 8] = b"PERFILE2";
@@ -125,6 +125,10 @@ impl<R: Read + Seek> PerfData<R> {
         data.stacks.symbolizer().use_kallsyms(&[][..])?;
         let server = Debuginfod::if_wanted(options.debuginfod)?;
         data.stacks.symbolizer().use_debuginfod(server);
+        let gap = String::from("perf does not record them; try: rtrace record");
+        data.stacks
+            .symbolizer()
+            .use_python(PythonSplicer::new(false, PythonGap::new(gap.into())));
         while data.ready.is_empty() && data.advance()? {}
         let began = Nanos(data.ready.first().map_or(0, |(header, ..)| header.time));
         let wall = wall_clock(&data.reader.perf_file, began, written);

@@ -6,7 +6,7 @@
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use rustc_hash::FxHashMap;
@@ -16,11 +16,12 @@ use crate::model::Pid;
 
 const LIMIT: usize = 256;
 
+type Watcher = Box<dyn Fn(Pid, &MappedCode) + Send + Sync>;
 type PinTable = FxHashMap<(PathBuf, FileIdentity), Arc<File>>;
 
 /// The pins of one run. Clones share them.
 #[derive(Clone, Default)]
-pub struct Pins(Arc<Mutex<PinTable>>);
+pub struct Pins(Arc<Mutex<PinTable>>, Arc<OnceLock<Watcher>>);
 
 fn key(mapped: &MappedCode) -> (PathBuf, FileIdentity) {
     (mapped.path.clone(), mapped.identity.clone())
@@ -31,7 +32,15 @@ impl Pins {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// For what cannot wait for a mapping's turn: `watcher` is shown each as soon as it is drained.
+    pub fn watch(&self, watcher: Watcher) {
+        _ = self.1.set(watcher);
+    }
+
     pub fn pin(&self, pid: Pid, mapped: &MappedCode) {
+        if let Some(watcher) = self.1.get() {
+            watcher(pid, mapped);
+        }
         let key = key(mapped);
         let has_room = |table: &PinTable| table.len() < LIMIT && !table.contains_key(&key);
         if mapped.identity == FileIdentity::default() || !has_room(&self.table()) {

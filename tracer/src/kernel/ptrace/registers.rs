@@ -12,8 +12,7 @@ pub const RESTART_UNLESS_HANDLED: i64 = -514;
 
 pub struct StackRegisters {
     pub registers: Registers,
-    /// The C libraries put a thread's own data just above its stack.
-    pub thread_data: Option<u64>,
+    pub thread_pointer: u64,
     pub is_compat: bool,
 }
 
@@ -54,7 +53,7 @@ mod architecture {
                 fp: all.rbp,
                 extra: all.rbx,
             },
-            thread_data: Some(all.fs_base),
+            thread_pointer: all.fs_base,
             is_compat: all.cs == COMPAT_CODE,
         })
     }
@@ -81,6 +80,7 @@ mod architecture {
     use super::*;
 
     const GENERAL: usize = 1;
+    const THREAD_POINTER: usize = 0x401;
     const CALL_NUMBER: usize = 0x404;
 
     /// Gets or sets the start of a set of registers, and returns how many bytes that was.
@@ -112,9 +112,17 @@ mod architecture {
         let mut all = [0_u64; 33];
         let len = transfer(sys::PTRACE_GETREGSET, task, GENERAL, all.as_mut_bytes()).ok()?;
         let [.., fp, extra, sp, ip] = all;
+        let mut thread_pointer = 0_u64;
+        transfer(
+            sys::PTRACE_GETREGSET,
+            task,
+            THREAD_POINTER,
+            thread_pointer.as_mut_bytes(),
+        )
+        .ok()?;
         (len == size_of_val(&all)).then_some(StackRegisters {
             registers: Registers { ip, sp, fp, extra },
-            thread_data: None,
+            thread_pointer,
             is_compat: false,
         })
     }

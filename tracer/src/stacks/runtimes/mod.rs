@@ -7,3 +7,4 @@
 
 pub mod go;
 pub mod hotspot;
+pub mod python;

@@ -36,6 +36,7 @@ impl Tracer {
             Pid(child.0)
         };
         if parent.role == Role::Shown {
+            self.python.inherit(parent.identity.pid(), pid);
             let fork = Fork {
                 child_pid: pid.0,
                 child_tid: child.0,
@@ -133,6 +134,7 @@ impl Tracer {
         *left -= 1;
         if *left == 0 {
             self.threads.remove(&pid);
+            self.python.forget(pid);
             self.code.iter_mut().for_each(|code| code.forget(pid));
             header.flags = exit_flag::LAST;
         }

@@ -11,6 +11,7 @@ use zerocopy::IntoBytes;
 use super::{
     calls::{CallInProgress, resumed},
     outbox::Outbox,
+    python::PythonWalker,
     restarts,
     rules::{Rules, installs_filter, is_exec, may_map_code, name_of},
     snapshots::{CodeMaps, TakenSnapshot},
@@ -64,6 +65,7 @@ pub struct Tracer {
     /// The tasks that an injection holds, and until when.
     delayed: FxHashMap<Tid, (Nanos, Resumption)>,
     warned_of: FxHashSet<PathBuf>,
+    pub python: PythonWalker,
 }
 
 impl Tracer {
@@ -85,6 +87,7 @@ impl Tracer {
             unclaimed: FxHashMap::default(),
             delayed: FxHashMap::default(),
             warned_of: FxHashSet::default(),
+            python: PythonWalker::default(),
         }
     }
 
@@ -196,7 +199,7 @@ impl Tracer {
             self.code
                 .iter_mut()
                 .for_each(|code| code.bring_up_to_date(header, &self.outbox));
-            call.snapshot = TakenSnapshot::of(task.identity.stopped());
+            call.snapshot = TakenSnapshot::of(task.identity.stopped(), &self.python);
         }
         if let Some(injection) = call
             .choose_injection(&self.rules, &mut task.counts)
@@ -276,7 +279,7 @@ impl Tracer {
             | (u16::from(task.is_nested) * signal_flag::NESTED);
         let header = task.header(now, kind::SIGNAL, flags, number as u32);
         if self.rules.stacks
-            && let Some(snapshot) = TakenSnapshot::of(StoppedTask(tid))
+            && let Some(snapshot) = TakenSnapshot::of(StoppedTask(tid), &self.python)
         {
             self.code
                 .iter_mut()
