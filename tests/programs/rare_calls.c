@@ -29,7 +29,7 @@ static void edges(void) {
     expect(syscall(SYS_semop, -1, operation, 3L), "semop(-1, [{sem_num=1, sem_op=-2, sem_flg=SEM_UNDO}, ... /* %p */], 3)", operation + 1);
 
     expect(syscall(SYS_flock, dirty(-1), dirty(LOCK_EX)), "flock(-1, LOCK_EX)");
-    expect(syscall(SYS_alarm, dirty(0)), "alarm(0)");
+    expect(syscall(SYS_sched_get_priority_max, dirty(SCHED_FIFO)), "sched_get_priority_max(SCHED_FIFO)");
     expect(syscall(SYS_mprotect, 1L, 0L, 1L << 40 | PROT_READ), "mprotect(0x1, 0, PROT_READ|0x10000000000)");
     // A flag of other calls is none of these.
     expect(syscall(SYS_unshare, (long)CLONE_VFORK), "unshare(%#x /* CLONE_??? */)", CLONE_VFORK);

@@ -208,7 +208,9 @@ impl ArgumentReader<'_> {
                 }
                 Value::Number(number, Notation::Offset)
             }
-            Returns::Signal if number == 0 => Value::Number(0, Notation::Signed),
+            Returns::Signal | Returns::Also(Notation::Date) if number == 0 => {
+                Value::Number(0, Notation::Signed)
+            }
             Returns::Signal => self.also(number, Notation::Signal),
             Returns::Also(notation) => self.also(number, notation),
             Returns::ByAbi(each) => self.returned(each[self.abi as usize], result),

@@ -108,6 +108,15 @@ impl ArgumentReader<'_> {
         {
             return self.push(name, Value::Unfilled(address));
         }
+        // An array with no room is empty whether or not the call filled it in.
+        let flow = match target {
+            Pointee::Array(_, len @ (Len::Arg(_) | Len::Pages(_)))
+                if flow == Flow::Out && self.len(len, scope) == 0 =>
+            {
+                Flow::In
+            }
+            _ => flow,
+        };
         let start = self.mark();
         self.follow(name, flow, address, |reader| {
             match target {

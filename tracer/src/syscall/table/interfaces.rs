@@ -160,7 +160,7 @@ pub static SOCKET: Field = requests!(
     [SIOCGIFMAP] => [request(Flow::Latest, &MAP_REQUEST).or(&ARGP)],
     [SIOCSIFMAP] => [request(Flow::In, &MAP_REQUEST).or(&ARGP)],
     [SIOCBRADDBR, SIOCBRDELBR] => [label("name").or(&ARGP)],
-    [SIOCGIFCONF] => [pointer("ifconf", Flow::Latest, Pointee::One(&IFCONF)).flattened()],
+    [SIOCGIFCONF] => [pointer("ifconf", Flow::Latest, Pointee::One(&IFCONF)).flattened().or(&address("ifconf"))],
     [SIOCADDRT, SIOCDELRT, SIOCRTMSG, SIOCSIFLINK] => [address("argp")],
     [SIOCGSKNS] => [hex("argp", ULong)] -> Returns::Descriptor,
 );

@@ -42,6 +42,15 @@ macro_rules! counters {
     };
 }
 
+static COUNTERS: Type = grown::<184>(&counters!("rtnl_link_stats64", uint64: rx_otherhost_dropped));
+
+static STATISTIC_NAMES: Choices = choices!("IFLA_STATS_", general: IFLA_STATS_UNSPEC = 0, IFLA_STATS_LINK_64 = 1,
+    IFLA_STATS_LINK_XSTATS = 2, IFLA_STATS_LINK_XSTATS_SLAVE = 3, IFLA_STATS_LINK_OFFLOAD_XSTATS = 4, IFLA_STATS_AF_SPEC = 5);
+pub static STATISTICS: Type = structure!("if_stats_msg": choice_in("family", U8, &FAMILIES), hex("pad1", U8).unless_zero(),
+    hex("pad2", U16).unless_zero(), interface("ifindex"), hex32("filter_mask"));
+pub static STATISTIC_ATTRIBUTES: Type =
+    attributes!(STATISTIC_NAMES: [IFLA_STATS_LINK_64] => COUNTERS);
+
 pub static LINK_ATTRIBUTES: Type = attributes!(NAMES:
     [IFLA_ADDRESS, IFLA_BROADCAST, IFLA_PERM_ADDRESS] => HARDWARE_ADDRESS,
     [IFLA_IFNAME, IFLA_QDISC, IFLA_IFALIAS, IFLA_PHYS_PORT_NAME, IFLA_ALT_IFNAME, IFLA_PARENT_DEV_NAME, IFLA_PARENT_DEV_BUS_NAME] => TEXT,
@@ -57,13 +66,13 @@ pub static LINK_ATTRIBUTES: Type = attributes!(NAMES:
     [IFLA_EXT_MASK] => flags("", &FILTERS).ty,
     [IFLA_EVENT] => choice("", &EVENTS).ty,
     [IFLA_STATS] => grown::<92>(&counters!("rtnl_link_stats", uint:)),
-    [IFLA_STATS64] => grown::<184>(&counters!("rtnl_link_stats64", uint64: rx_otherhost_dropped)),
+    [IFLA_STATS64] => COUNTERS,
     [IFLA_MAP] => grown::<28>(&structure!("": hex64("mem_start"), hex64("mem_end"), hex64("base_addr"), uint16("irq"), uint8("dma"),
         uint8("port"))),
     [IFLA_LINKINFO] => KIND_AND_DATA,
-    [IFLA_AF_SPEC] => attributes!(FAMILIES: [AF_INET] => IPV4, [AF_INET6] => IPV6, [AF_MCTP] => attributes!(MCTP: [IFLA_MCTP_NET] => UINT)),
+    [IFLA_AF_SPEC] => Type::Shown(&BY_FAMILY, &FAMILY_DATA),
     [IFLA_XDP] => XDP,
-    [IFLA_PROTINFO] => Type::Shown(&PORT, &OF_BRIDGES),
+    [IFLA_PROTINFO] => Type::Shown(&PORT, &PROTOCOL_DATA),
     [IFLA_VFINFO_LIST] => attributes!(FUNCTIONS: [IFLA_VF_INFO] => FUNCTION),
     [IFLA_PROTO_DOWN_REASON] => attributes!(REASONS: [IFLA_PROTO_DOWN_REASON_MASK, IFLA_PROTO_DOWN_REASON_VALUE] => HEX32),
     [IFLA_PORT_SELF] => VIRTUAL_PORT,
@@ -71,11 +80,44 @@ pub static LINK_ATTRIBUTES: Type = attributes!(NAMES:
     [IFLA_PROP_LIST] => attributes!(NAMES: [IFLA_ALT_IFNAME] => TEXT),
 );
 
-static OF_BRIDGES: Custom = payload(|reader, _, scope| {
-    if reader.number_in(scope.parent, U8) == libc::AF_BRIDGE as u64 {
-        push_run(reader, &PORT, scope.span(), scope.span());
-    }
+static BY_FAMILY: Type = attributes!(FAMILIES: [AF_INET] => IPV4, [AF_INET6] => IPV6, [AF_MCTP] => attributes!(MCTP: [IFLA_MCTP_NET] => UINT));
+
+/// A message about a bridge has the bridge's own attributes in place of one for each family.
+static FAMILY_DATA: Custom = payload(|reader, _, scope| {
+    let is_bridge = reader.number_in(scope.parent, U8) == libc::AF_BRIDGE as u64;
+    push_run(
+        reader,
+        if is_bridge { &BRIDGING } else { &BY_FAMILY },
+        scope.span(),
+        scope.span(),
+    );
 });
+
+static PROTOCOL_DATA: Custom =
+    payload(
+        |reader, _, scope| match reader.number_in(scope.parent, U8) as i32 {
+            libc::AF_BRIDGE => push_run(reader, &PORT, scope.span(), scope.span()),
+            libc::AF_INET6 => push_run(reader, &IPV6, scope.span(), scope.span()),
+            _ => {}
+        },
+    );
+
+static BRIDGING_NAMES: Choices = choices!("IFLA_BRIDGE_", general: IFLA_BRIDGE_FLAGS = 0, IFLA_BRIDGE_MODE = 1,
+    IFLA_BRIDGE_VLAN_INFO = 2, IFLA_BRIDGE_VLAN_TUNNEL_INFO = 3, IFLA_BRIDGE_MRP = 4, IFLA_BRIDGE_CFM = 5, IFLA_BRIDGE_MST = 6);
+static VLAN_TUNNEL: Choices = choices!("IFLA_BRIDGE_VLAN_TUNNEL_", general: IFLA_BRIDGE_VLAN_TUNNEL_UNSPEC = 0,
+    IFLA_BRIDGE_VLAN_TUNNEL_ID = 1, IFLA_BRIDGE_VLAN_TUNNEL_VID = 2, IFLA_BRIDGE_VLAN_TUNNEL_FLAGS = 3);
+static VLAN_FLAGS: Flags = flags!("BRIDGE_VLAN_INFO_", general: BRIDGE_VLAN_INFO_MASTER = 1, BRIDGE_VLAN_INFO_PVID = 2,
+    BRIDGE_VLAN_INFO_UNTAGGED = 4, BRIDGE_VLAN_INFO_RANGE_BEGIN = 8, BRIDGE_VLAN_INFO_RANGE_END = 0x10, BRIDGE_VLAN_INFO_BRENTRY = 0x20,
+    BRIDGE_VLAN_INFO_ONLY_OPTS = 0x40);
+static BRIDGING: Type = attributes!(BRIDGING_NAMES:
+    [IFLA_BRIDGE_FLAGS] => Type::Number(U16, Notation::Flags(&flags!("BRIDGE_FLAGS_", general: BRIDGE_FLAGS_MASTER = 1,
+    BRIDGE_FLAGS_SELF = 2))),
+    [IFLA_BRIDGE_MODE] => Type::Number(U16, Notation::Choice(&choices!("BRIDGE_MODE_", general: BRIDGE_MODE_VEB = 0,
+    BRIDGE_MODE_VEPA = 1, BRIDGE_MODE_UNDEF = 0xffff))),
+    [IFLA_BRIDGE_VLAN_INFO] => structure!("bridge_vlan_info": flags_in("flags", U16, &VLAN_FLAGS), uint16("vid")),
+    [IFLA_BRIDGE_VLAN_TUNNEL_INFO] => attributes!(VLAN_TUNNEL: [IFLA_BRIDGE_VLAN_TUNNEL_ID] => UINT, [IFLA_BRIDGE_VLAN_TUNNEL_VID] => U16_VALUE,
+        [IFLA_BRIDGE_VLAN_TUNNEL_FLAGS] => flags_in("", U16, &VLAN_FLAGS).ty),
+);
 
 static REASONS: Choices = choices!("IFLA_PROTO_DOWN_REASON_", general: IFLA_PROTO_DOWN_REASON_UNSPEC = 0,
     IFLA_PROTO_DOWN_REASON_MASK = 1, IFLA_PROTO_DOWN_REASON_VALUE = 2);

@@ -78,7 +78,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("mmap2", DESC | MEMORY, &[ADDR, LENGTH, PROT, flags("flags", &MAPPING), fd("fd"), custom("offset", &PAGES)]).returns(MAPS),
     call("munmap", MEMORY, &[ADDR, LENGTH]),
     call("mprotect", MEMORY, &[ADDR, LENGTH, PROT]),
-    call("mremap", MEMORY, &[ADDR, size("old_size"), size("new_size"), flags_in("flags", ULong, &REMAP), address("new_address").when(|call, _| call.args[3] & 3 == 3)]).returns(MAPS),
+    call("mremap", MEMORY, &[ADDR, size("old_size"), size("new_size"), flags_in("flags", ULong, &REMAP), address("new_address").when(|call, _| call.args[3] & 1 != 0 && call.args[3] & 6 != 0)]).returns(MAPS),
     call("remap_file_pages", MEMORY, &[ADDR, size("size"), PROT, size("pgoff"), flags("flags", &MAPPING)]),
     call("msync", MEMORY, &[ADDR, LENGTH, flags("flags", &SYNC)]),
     call("mincore", MEMORY, &[ADDR, LENGTH, array_out("vec", &Type::Custom(&RESIDENT), Len::Pages(1))]),
@@ -97,7 +97,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("pkey_free", 0, &[int("pkey")]),
     call("userfaultfd", DESC, &[flags("flags", &flags!("UFFD_", general: UFFD_USER_MODE_ONLY, O_NONBLOCK, O_CLOEXEC))]).opens(),
     call("membarrier", 0, &[choice("cmd", &BARRIERS), flags("flags", &flags!("MEMBARRIER_CMD_FLAG_", general: MEMBARRIER_CMD_FLAG_CPU = 1)), switch!(Len::Int(0), u32::MAX;
-        [0, 0x200] => [] -> Returns::Members(&BARRIER_SET),
+        [0] => [] -> Returns::Members(&BARRIER_SET),
         _ => [int("cpu").when(|call, _| call.args[1] & 1 != 0)],
     )]),
     call("mbind", MEMORY, &[ADDR, LENGTH, flags_in("mode", ULong, &POLICY), nodes::<4>("nodemask", Flow::In), size("maxnode"), flags("flags", &MOVE)]),

@@ -8,7 +8,7 @@ use linux_raw_sys::netlink::*;
 use rtrace_ebpf::{piece::kind, plan::op};
 
 use super::{
-    attributes::{TEXT, attributes, push_place, push_run},
+    attributes::{TEXT, U8_VALUE, attributes, push_place, push_run, several},
     diagnostics,
     routing::{self, BODIES, family},
     vocabulary::*,
@@ -75,7 +75,23 @@ static ERROR: [Field; 3] = [
 ];
 static REASONS: Choices = choices!("NLMSGERR_ATTR_", general: NLMSGERR_ATTR_UNUSED = 0, NLMSGERR_ATTR_MSG = 1, NLMSGERR_ATTR_OFFS = 2,
     NLMSGERR_ATTR_COOKIE = 3, NLMSGERR_ATTR_POLICY = 4, NLMSGERR_ATTR_MISS_TYPE = 5, NLMSGERR_ATTR_MISS_NEST = 6);
-static EXPLANATION: Type = attributes!(REASONS: [NLMSGERR_ATTR_MSG] => TEXT, [NLMSGERR_ATTR_OFFS, NLMSGERR_ATTR_MISS_TYPE, NLMSGERR_ATTR_MISS_NEST] => UINT);
+static EXPLANATION: Type = attributes!(REASONS: [NLMSGERR_ATTR_MSG] => TEXT, [NLMSGERR_ATTR_COOKIE] => several(&U8_VALUE),
+    [NLMSGERR_ATTR_OFFS, NLMSGERR_ATTR_MISS_TYPE, NLMSGERR_ATTR_MISS_NEST] => UINT);
+
+static COMMANDS: Choices = choices!("CTRL_CMD_", general: CTRL_CMD_UNSPEC = 0, CTRL_CMD_NEWFAMILY = 1, CTRL_CMD_DELFAMILY = 2,
+    CTRL_CMD_GETFAMILY = 3, CTRL_CMD_NEWOPS = 4, CTRL_CMD_DELOPS = 5, CTRL_CMD_GETOPS = 6, CTRL_CMD_NEWMCAST_GRP = 7,
+    CTRL_CMD_DELMCAST_GRP = 8, CTRL_CMD_GETMCAST_GRP = 9, CTRL_CMD_GETPOLICY = 10);
+static FAMILY_NAMES: Choices = choices!("CTRL_ATTR_", general: CTRL_ATTR_UNSPEC = 0, CTRL_ATTR_FAMILY_ID = 1, CTRL_ATTR_FAMILY_NAME = 2,
+    CTRL_ATTR_VERSION = 3, CTRL_ATTR_HDRSIZE = 4, CTRL_ATTR_MAXATTR = 5, CTRL_ATTR_OPS = 6, CTRL_ATTR_MCAST_GROUPS = 7,
+    CTRL_ATTR_POLICY = 8, CTRL_ATTR_OP_POLICY = 9, CTRL_ATTR_OP = 10);
+/// What a program asks generic netlink's controller, to find the number of a family.
+static CONTROL: Field = field(
+    "",
+    structure!("genlmsghdr": choice_in("cmd", U8, &COMMANDS), uint8("version"), hex("reserved", U16).unless_zero()),
+);
+static FAMILY: Type = attributes!(FAMILY_NAMES: [CTRL_ATTR_FAMILY_ID] => Type::Number(U16, Notation::Hex), [CTRL_ATTR_FAMILY_NAME] => TEXT,
+    [CTRL_ATTR_VERSION, CTRL_ATTR_HDRSIZE, CTRL_ATTR_MAXATTR, CTRL_ATTR_OP] => UINT);
+
 static OTHER_BODY: [Field; 2] = [family("family"), int("data")];
 
 /// Captures data sent or received through the socket in the first argument.
@@ -313,6 +329,7 @@ impl Message {
                     }),
                 }
             }
+            (NETLINK_GENERIC, 16) if body.len() >= 4 => self.push_known(reader, &CONTROL, &FAMILY),
             (NETLINK_SOCK_DIAG, 20 | 21) => match (listed, self.flags(reader) & NLM_F_REQUEST) {
                 (Some((_, [_, reply, attributes])), 0) => {
                     self.push_known(reader, reply, &attributes.ty)
@@ -334,15 +351,11 @@ impl Message {
         if let (Type::Struct(structure), true) = (fixed.ty, body.len() < size) {
             return reader.group(&Name::NONE, Group::Struct, |reader| {
                 reader.members(structure.fields, body.take(1));
-                let torn = self.len >= HEADER_SIZE + size && self.is_torn(reader);
-                reader.push(
-                    &Name::NONE,
-                    if torn {
-                        Value::Word("???")
-                    } else {
-                        Value::Abridged
-                    },
-                );
+                if self.len >= HEADER_SIZE + size && self.is_torn(reader) {
+                    push_place(reader, body.skip(2));
+                } else {
+                    reader.push(&Name::NONE, Value::Abridged);
+                }
             });
         }
         reader.value_in(fixed, body);

@@ -152,6 +152,6 @@ pub static CALLS: &[SyscallRow] = &[
     call("flock", DESC, &[fd("fd"), flags("operation", &FLOCK)]),
     call("memfd_create", DESC, &[label("name"), flags("flags", &MEMFD)]).opens(),
     call("memfd_secret", DESC, &[flags("flags", &flags!(Rest::Hex, general: O_CLOEXEC))]).opens(),
-    call("name_to_handle_at", FILE | DESC, &[dirfd("dirfd"), path("path"), pointer("handle", Flow::Returned, Pointee::One(&NEW_HANDLE)).flattened().or(&ARGP), output("mount_id", &INT), flags("flags", &HANDLE)]),
+    call("name_to_handle_at", FILE | DESC, &[dirfd("dirfd"), path("path"), pointer("handle", Flow::Returned, Pointee::One(&NEW_HANDLE)).flattened().or(&address("handle")), output("mount_id", &INT), flags("flags", &HANDLE)]),
     call("open_by_handle_at", DESC, &[dirfd("dirfd"), input("handle", &FILE_HANDLE).flattened(), field("flags", OPEN)]).opens(),
 ];

@@ -55,6 +55,11 @@ static PARENT_TID: Custom = Custom {
     yields: &[&int("")],
 };
 
+/// The kernel takes an id for each of 32 nested namespaces at most.
+fn lists_ids(reader: &ArgumentReader, args: Scope) -> bool {
+    reader.number(args, U64) != 0 && (1..=32).contains(&reader.member(args, "set_tid_size"))
+}
+
 static CLONE_ARGS: Type = structure!("clone_args":
     flags_in("flags", U64, &CLONE3),
     number("pidfd", U64, Notation::Address).when(has::<CLONE_PIDFD>),
@@ -64,9 +69,11 @@ static CLONE_ARGS: Type = structure!("clone_args":
     number("stack", U64, Notation::Address),
     number("stack_size", U64, Notation::Offset),
     number("tls", U64, Notation::Address).when(has::<CLONE_SETTLS>),
-    number("set_tid", U64, Notation::Address).unless_zero(),
+    along("set_tid", Pointee::Array(&INT, Len::Member("set_tid_size"))).text_only().when(lists_ids).at(64, 64),
+    address64("set_tid").text_only().at(64, 64).when(|reader, args| reader.number(args, U64) != 0 && !lists_ids(reader, args)),
+    address64("set_tid").json_only().unless_zero().at(64, 64),
     uint64("set_tid_size").unless_zero(),
-    uint64("cgroup").when(|reader, args| reader.member(args, "flags") & CLONE_INTO_CGROUP != 0),
+    uint64("cgroup").when(|reader, args| reader.member(args, "flags") & CLONE_INTO_CGROUP != 0 || reader.number(args, U64) != 0),
 );
 
 /// What `clone3` writes through its arguments: the flag that asks for each, and its pointer's offset.
@@ -150,7 +157,8 @@ static RLIMIT: Type = Type::ByAbi(&[
     RLIMIT64,
 ]);
 
-static PERSONAS: Flags = flags!("PER_", general: PER_LINUX & 0xff = 0, PER_LINUX32 & 0xff = 8, UNAME26 = 0x2_0000,
+static PERSONAS: Flags = flags!("PER_", general: PER_LINUX & 0xff = 0, PER_BSD & 0xff = 6, PER_LINUX32 & 0xff = 8, PER_RISCOS & 0xff = 12,
+    PER_OSF4 & 0xff = 15, PER_HPUX & 0xff = 16, UNAME26 = 0x2_0000,
     ADDR_NO_RANDOMIZE = 0x4_0000, FDPIC_FUNCPTRS = 0x8_0000, MMAP_PAGE_ZERO = 0x10_0000, ADDR_COMPAT_LAYOUT = 0x20_0000,
     READ_IMPLIES_EXEC = 0x40_0000, ADDR_LIMIT_32BIT = 0x80_0000, SHORT_INODE = 0x100_0000, WHOLE_SECONDS = 0x200_0000,
     STICKY_TIMEOUTS = 0x400_0000, ADDR_LIMIT_3GB = 0x800_0000);

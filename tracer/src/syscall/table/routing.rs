@@ -2,7 +2,7 @@
 
 use super::{
     attributes::*,
-    links::{LINK, LINK_ATTRIBUTES},
+    links::{LINK, LINK_ATTRIBUTES, STATISTIC_ATTRIBUTES, STATISTICS},
     sockaddr::{FAMILIES, IP_PROTOCOLS},
     vocabulary::*,
 };
@@ -22,8 +22,9 @@ pub static TYPES: Choices = choices!("RTM_", netlink: NLMSG_NOOP, NLMSG_ERROR, N
     RTM_DELNEXTHOPBUCKET = 117, RTM_GETNEXTHOPBUCKET = 118, RTM_NEWTUNNEL = 120, RTM_DELTUNNEL = 121, RTM_GETTUNNEL = 122);
 
 /// The fixed part and the attributes of each kind of message, by the first of its four types.
-pub static BODIES: [(u32, Field, Field); 16] = [
+pub static BODIES: [(u32, Field, Field); 17] = [
     body("RTM_NEWLINK", LINK, LINK_ATTRIBUTES),
+    body("RTM_NEWSTATS", STATISTICS, STATISTIC_ATTRIBUTES),
     body("RTM_NEWADDR", ADDRESS_HEADER, ADDRESS_ATTRIBUTES),
     body("RTM_NEWMULTICAST", ADDRESS_HEADER, ADDRESS_ATTRIBUTES),
     body("RTM_NEWANYCAST", ADDRESS_HEADER, ADDRESS_ATTRIBUTES),

@@ -12,6 +12,7 @@ macro_rules! utsname {
 static SYSINFO: Type = structure!("": long("uptime"), field("loads", Type::Inline(&ULONG, 3)), size("totalram"), size("freeram"),
     size("sharedram"), size("bufferram"), size("totalswap"), size("freeswap"), integer("procs", U16), size("totalhigh"),
     size("freehigh"), uint("mem_unit"));
+static SYSCTL: Type = structure!("": address("name"), int("nlen"), address("oldval"), address("oldlenp"), address("newval"), size("newlen"));
 static RANDOM: Flags = flags!("GRND_", general: GRND_NONBLOCK, GRND_RANDOM, GRND_INSECURE);
 static LOG: Choices = choices!("SYSLOG_ACTION_", general: SYSLOG_ACTION_CLOSE = 0, SYSLOG_ACTION_OPEN = 1, SYSLOG_ACTION_READ = 2,
     SYSLOG_ACTION_READ_ALL = 3, SYSLOG_ACTION_READ_CLEAR = 4, SYSLOG_ACTION_CLEAR = 5, SYSLOG_ACTION_CONSOLE_OFF = 6,
@@ -63,7 +64,7 @@ pub static CALLS: &[SyscallRow] = &[
     call("uselib", FILE, &[path("path")]),
     call("lookup_dcookie", 0, &[uint64("id"), bytes_out("buf", Len::Result), size("size")]),
     call("sysfs", 0, &[number("arg", ULong, Notation::Offset), hex("arg1", ULong), hex("arg2", ULong)]),
-    call("_sysctl", 0, &[address("argp")]),
+    call("_sysctl", 0, &[rare_in(&SYSCTL)]),
     call("vm86old", 0, &[address("argp")]),
     call("vm86", 0, &[size("func"), address("argp")]),
     gone("afs_syscall", 5), gone("bdflush", 2), gone("break", 0), gone("create_module", 2), gone("epoll_ctl_old", 4),
