@@ -1,6 +1,6 @@
 //! The instructions of classic BPF and of eBPF.
 
-use super::{security::ACTIONS, vocabulary::*};
+use super::vocabulary::*;
 
 static LOADS: Flags = flags!(Rest::Hex, general: BPF_LD & 7 = 0, BPF_LDX & 7 = 1, BPF_ST & 7 = 2, BPF_STX & 7 = 3, BPF_W & 0x18 = 0,
     BPF_H & 0x18 = 8, BPF_B & 0x18 = 0x10, BPF_DW & 0x18 = 0x18, BPF_IMM & 0xe0 = 0, BPF_ABS & 0xe0 = 0x20, BPF_IND & 0xe0 = 0x40,
@@ -27,6 +27,8 @@ pub static INSTRUCTION: Type = structure!("": switch!(Len::Member("code"), 7;
     ), uint8("code").hidden(), choice_in("dst_reg", Bits(8, 4), &REGISTERS).at(0, 0), choice_in("src_reg", Bits(12, 4), &REGISTERS).at(0, 0),
     integer("off", I16).at(2, 2), hex32("imm"));
 
+pub static ACTIONS: Choices = choices!("SECCOMP_RET_", ptrace: SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_KILL_THREAD, SECCOMP_RET_TRAP,
+    SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, SECCOMP_RET_TRACE, SECCOMP_RET_LOG, SECCOMP_RET_ALLOW);
 static VERDICT: [BitField; 2] = [
     BitField {
         shift: 0,

@@ -1,12 +1,13 @@
 //! Sandboxes and security modules.
 
-use super::{instructions::SECCOMP_FILTER, vocabulary::*};
+use super::{
+    instructions::{ACTIONS, SECCOMP_FILTER},
+    vocabulary::*,
+};
 
 static SECCOMP: Choices = choices!("SECCOMP_", ptrace: SECCOMP_SET_MODE_STRICT, SECCOMP_SET_MODE_FILTER, SECCOMP_GET_ACTION_AVAIL, SECCOMP_GET_NOTIF_SIZES);
 static FILTER_FLAGS: Flags = flags!("SECCOMP_FILTER_FLAG_", ptrace: SECCOMP_FILTER_FLAG_TSYNC, SECCOMP_FILTER_FLAG_LOG,
     SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_TSYNC_ESRCH, SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
-pub static ACTIONS: Choices = choices!("SECCOMP_RET_", ptrace: SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_KILL_THREAD, SECCOMP_RET_TRAP,
-    SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, SECCOMP_RET_TRACE, SECCOMP_RET_LOG, SECCOMP_RET_ALLOW);
 static NOTIFICATION_SIZES: Type = structure!("seccomp_notif_sizes": integer("seccomp_notif", U16), integer("seccomp_notif_resp", U16), integer("seccomp_data", U16));
 
 static FILE_ACCESS: Flags = flags!("LANDLOCK_ACCESS_FS_", landlock: LANDLOCK_ACCESS_FS_EXECUTE, LANDLOCK_ACCESS_FS_WRITE_FILE,

@@ -5,7 +5,7 @@ use libc::{
     SIGTRAP,
 };
 
-use super::vocabulary::*;
+use super::{numbers::numbers, vocabulary::*};
 
 macro_rules! codes {
     ($($constants:tt)*) => {
@@ -139,9 +139,10 @@ static CALL: Custom = Custom {
             Some("AUDIT_ARCH_AARCH64") => Some(Abi::Aarch64),
             _ => None,
         };
-        match abi.and_then(|abi| super::lookup(abi, reader.number(scope, U32) as u32)) {
-            Some(row) => {
-                reader.push(&PARTS[0].name, Value::Word(row.name));
+        let number = reader.number(scope, U32) as u32;
+        match abi.and_then(|abi| numbers(abi).into_iter().find(|call| call.0 == number)) {
+            Some((_, name)) => {
+                reader.push(&PARTS[0].name, Value::Word(name));
                 reader.value(&PARTS[1], &INT, scope);
             }
             None => reader.value(field, &INT, scope),
