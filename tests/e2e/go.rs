@@ -1,16 +1,16 @@
 //! Stripped Go programs, whose names, lines and frame sizes are only in `.gopclntab`.
 
 mod host {
-    use crate::harness::{Scratch, shell, trace};
-    use crate::stacks::{assert_whole, frame, frames};
+    use crate::harness::{Scratch, run, shell, trace};
+    use crate::stacks::{assert_share, assert_whole, frame, frames, samples_in, symbols};
 
     /// Builds tests/programs/callers.go with the `go` in `bin`, and returns its path.
-    fn build(scratch: &Scratch, bin: &str, mode: &str) -> String {
+    fn build(scratch: &Scratch, bin: &str) -> String {
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/callers.go");
         let (cache, app) = (env!("CARGO_TARGET_TMPDIR"), scratch.path("app"));
         shell(&format!(
             "unset GOROOT; GOCACHE={cache}/go GO111MODULE=off CGO_ENABLED=0 \
-             {bin}go build -buildmode={mode} -ldflags='-s -w' -o {app} {source}"
+             {bin}go build -ldflags='-s -w' -o {app} {source}"
         ))
         .succeeded();
         app
@@ -38,22 +38,49 @@ mod host {
         );
     }
 
+    fn assert_system_stacks_lead_back(app: &str, caller: &str) {
+        let scratch = Scratch::new();
+        let file = scratch.path("data");
+        // Samples alone come from perf events, and beside anything else from eBPF.
+        for beside in ["", "--syscalls=getppid"] {
+            run(&format!("record {beside} -o {file}"), &[app, "churn"]).succeeded();
+            let mut samples = samples_in(&file);
+            samples.retain(|sample| symbols(sample).contains(" runtime.systemstack "));
+            assert_share(&samples, 95, |sample| sample["stack_cut"].is_null());
+            let marking = format!(" runtime.systemstack {caller} ");
+            assert!(
+                samples
+                    .iter()
+                    .any(|sample| symbols(sample).contains(&marking))
+            );
+        }
+    }
+
+    #[test]
+    fn samples_on_the_system_stack_lead_back_to_their_goroutine() {
+        // Before Go 1.21, `systemstack` makes no frame.
+        assert_system_stacks_lead_back(
+            &build(&Scratch::new(), ""),
+            "[unknown caller] runtime.goexit",
+        );
+    }
+
     #[test]
     fn a_call_has_the_functions_and_lines_that_go_itself_reports() {
-        assert_callers_are_gos_own(&build(&Scratch::new(), "", "exe"));
+        assert_callers_are_gos_own(&build(&Scratch::new(), ""));
     }
 
     #[test]
     fn a_table_of_an_unknown_version_gives_no_names_and_says_so() {
         let scratch = Scratch::new();
-        let app = build(&scratch, "", "exe");
+        let app = build(&scratch, "");
         shell(&format!(
             "at=$(objdump -h {app} | awk '$2 == \".gopclntab\" {{ print $6 }}')
              printf x | dd of={app} bs=1 seek=$((0x$at + 7)) conv=notrunc"
         ))
         .succeeded();
         // The runtime refuses such a table too, and says so in a write.
-        let ran = crate::harness::run("-k -e trace=write", &[&app]);
+        let ran = run("-k -e trace=write", &[&app]);
         assert_eq!(
             ran.stderr.matches("rtrace: no Go lines").count(),
             1,
@@ -67,41 +94,21 @@ mod host {
 
     mod conda {
         use super::*;
-        use crate::harness::run;
-        use crate::stacks::{assert_share, samples_in, symbols};
 
-        fn build(scratch: &Scratch, mode: &str) -> String {
-            super::build(
-                scratch,
-                &(std::env::var("RTRACE_TEST_GO").unwrap() + "/"),
-                mode,
-            )
+        fn build(scratch: &Scratch) -> String {
+            super::build(scratch, &(std::env::var("RTRACE_TEST_GO").unwrap() + "/"))
         }
 
         #[test]
         #[ignore = "needs a recent Go"]
         fn a_recent_go_has_its_functions_and_lines_too() {
-            assert_callers_are_gos_own(&build(&Scratch::new(), "exe"));
+            assert_callers_are_gos_own(&build(&Scratch::new()));
         }
 
         #[test]
         #[ignore = "needs a recent Go"]
-        fn samples_on_the_system_stack_lead_back_to_their_goroutine() {
-            let scratch = Scratch::new();
-            let (app, file) = (build(&scratch, "exe"), scratch.path("data"));
-            // Samples alone come from perf events, and beside anything else from eBPF.
-            for beside in ["", "--syscalls=getppid"] {
-                run(&format!("record {beside} -o {file}"), &[&app, "churn"]).succeeded();
-                let mut samples = samples_in(&file);
-                samples.retain(|sample| symbols(sample).contains(" runtime.systemstack "));
-                assert_share(&samples, 95, |sample| sample["stack_cut"].is_null());
-                let marking = " runtime.systemstack runtime.gcBgMarkWorker ";
-                assert!(
-                    samples
-                        .iter()
-                        .any(|sample| symbols(sample).contains(marking))
-                );
-            }
+        fn a_recent_go_has_the_caller_of_systemstack_too() {
+            assert_system_stacks_lead_back(&build(&Scratch::new()), "runtime.gcBgMarkWorker");
         }
     }
 }

@@ -101,9 +101,13 @@ impl Live {
     /// Waits for a line that `matches`.
     #[track_caller]
     pub fn wait_for(&mut self, what: &str, matches: impl Fn(&Value) -> bool) -> Value {
+        let mut seen = 0;
         self.rtrace.wait_for(what, |_| {
             let text = self.scratch.read("trace");
-            text.lines()
+            let whole = text.rfind('\n').map_or(0, |end| end + 1);
+            let new = text.get(seen..whole).unwrap_or_default();
+            seen = whole;
+            new.lines()
                 .filter_map(|line| serde_json::from_str(line).ok())
                 .find(&matches)
         })

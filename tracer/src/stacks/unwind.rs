@@ -98,9 +98,13 @@ impl<'a> StackWalk<'a> {
                     interrupted = rule == UnwindRule::Signal;
                     let step = self.by_rule(rule, &binary, linked, space);
                     if step.is_err()
-                        && rule == (UnwindRule::SwitchesStack { has_frame: true })
+                        && let UnwindRule::SwitchesStack { has_frame } = rule
+                        && (has_frame || self.returns)
                         && let Some(at) = self.chain.iter().position(|&address| address == ip)
                     {
+                        if !has_frame {
+                            frames.push_frame(0, skipped_caller(&binary));
+                        }
                         return push_chain(&self.chain[at + 1..], true, space, binaries, frames);
                     }
                     step
@@ -342,5 +346,13 @@ impl<'a> StackWalk<'a> {
         self.registers.sp = fp.wrapping_add(2 * self.word);
         self.chained = true;
         Ok(true)
+    }
+}
+
+/// Frame pointers lead past the caller of a function that made no frame.
+fn skipped_caller(binary: &Binary) -> Frame {
+    Frame {
+        symbol: Some("[unknown caller]".into()),
+        ..binary.bare_frame(0)
     }
 }
