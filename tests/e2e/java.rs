@@ -223,6 +223,20 @@ shell(&format!(
     }
 
     #[test]
+    fn samples_in_an_inlined_loop_are_its_methods() {
+        let scratch = build();
+        let line = shop(DEBIANS, &scratch, "spin");
+        let mut live = Live::start("-k --sample --freq 499 -P /no/more", &words(&line));
+        await_end(&mut live);
+        let mut samples = live.finish().lines;
+        samples.retain(|line| line["type"] == "sample" && symbols(line).contains(" Shop.spin "));
+        assert_share(&samples, 90, |sample| {
+            symbols(sample).contains(" Shop.weigh Shop.ship Shop.spin ")
+        });
+        assert_share(&samples, 30, |sample| is_inlined(sample, "Shop.weigh"));
+    }
+
+    #[test]
     fn samples_of_javac_are_whole() {
         assert_samples_of_javac_are_whole(DEBIANS);
     }

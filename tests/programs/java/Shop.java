@@ -9,6 +9,7 @@ import java.util.concurrent.locks.ReentrantLock;
 // away and compiled again; and prints the stack that Java itself sees there.
 // `unload`: once told to, loads and unloads classes that differ only in their names, and in the
 // file that each looks for.
+// `spin`: computes in a loop that is inlined into its caller.
 // `compile`: runs javac with the other arguments.
 // Each then waits for its input to end.
 public class Shop {
@@ -130,6 +131,22 @@ public class Shop {
         ready();
     }
 
+    static long weigh(long weight) {
+        for (long item = 0; item < 100_000; item++)
+            weight = weight * 31 + (weight >>> 7);
+        return weight;
+    }
+
+    static long ship(long weight) {
+        return weigh(weight) + 1;
+    }
+
+    static void spin() throws Exception {
+        for (int round = 0; round < 6000; round++)
+            sum += ship(sum);
+        ready();
+    }
+
     static void ready() throws Exception {
         System.out.println("pid=" + ProcessHandle.current().pid());
         new File("/no/more").exists();
@@ -143,6 +160,8 @@ public class Shop {
             recompile();
         else if (arguments[0].equals("unload"))
             unload();
+        else if (arguments[0].equals("spin"))
+            spin();
         else if (com.sun.tools.javac.Main.compile(Arrays.copyOfRange(arguments, 1, arguments.length)) == 0)
             ready();
     }

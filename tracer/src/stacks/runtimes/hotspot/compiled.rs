@@ -17,6 +17,8 @@ use crate::{
 };
 
 const PCS_LIMIT: u64 = 4 << 20;
+/// Code this few bytes before a safepoint most likely prepares for it.
+const NEAR: u64 = 32;
 const INLINING_LIMIT: usize = 128;
 
 pub struct CompiledMethod {
@@ -156,7 +158,15 @@ impl CompiledMethod {
         }
         let scope = described.filter(|_| shape == FrameShape::Whole && address >= self.body);
         let site = match scope.and_then(|pc| self.frames(vm, methods, pc.1)) {
-            Some(frames) => Site::new(frames, UnwindRule::Unknown),
+            Some(mut frames) => {
+                if !leads_to(vm, address, self.pcs[next].0) {
+                    let last = self.pcs[..next]
+                        .last()
+                        .and_then(|pc| self.frames(vm, methods, pc.1));
+                    keep_common(&mut frames, &last.unwrap_or_default());
+                }
+                Site::new(frames, UnwindRule::Unknown)
+            }
             None => self.method.site(None),
         };
         methods.weight += 160 + size_of_val(&*site.frames);
@@ -199,6 +209,21 @@ impl CompiledMethod {
         }
         None
     }
+}
+
+/// Whether the code at `address` can be taken for the same method's as the next that is described.
+/// That is mostly a safepoint, and code of other methods may lie between.
+fn leads_to(vm: Vm, address: u64, next: u64) -> bool {
+    next.wrapping_sub(address) <= NEAR || shape::is_poll(&vm.memory.up_to(next, shape::AFTER))
+}
+
+/// Drops the inlined methods that `other` is not in too. Both are innermost first.
+fn keep_common(frames: &mut Vec<Frame>, other: &[Frame]) {
+    let pairs = frames.iter().rev().zip(other.iter().rev());
+    let common = pairs
+        .take_while(|(one, other)| one.symbol == other.symbol)
+        .count();
+    frames.drain(..frames.len() - common.max(1));
 }
 
 fn described(vm: Vm, table: Range<u64>, code: u64) -> Option<Vec<(u64, u32)>> {

@@ -54,3 +54,11 @@ pub fn in_body(code: &[u8]) -> FrameShape {
 pub fn ends_in_call(before: &[u8]) -> bool {
     matches!(before, [.., 0xe8, _, _, _, _] | [.., 0xff, 0xd0..=0xd7])
 }
+
+/// Whether this code starts with the poll for a safepoint that ends a loop: `test eax, [register]`.
+pub fn is_poll(code: &[u8]) -> bool {
+    matches!(
+        code,
+        [0x85, 0..=7 | 0x45, ..] | [0x41, 0x85, 0..=7 | 0x45, ..]
+    )
+}

@@ -61,7 +61,13 @@ impl JavaWalk<'_> {
         Some(match &blob.kind {
             BlobKind::Compiled(method) => {
                 let (site, shape) = self.compiled_site(method, at, returns)?;
-                let usual = self.out_of_compiled(&blob, at, shape);
+                let mut usual = self.out_of_compiled(&blob, at, shape);
+                // Some intrinsics push a word. No other method's frame has that size: all are aligned.
+                if usual.is_ok_and(|caller| self.judge(caller, 0) == Verdict::Wrong) {
+                    usual = self
+                        .first_sound(&[self.by_size(at, blob.frame_size + 8, true)])
+                        .or(usual);
+                }
                 let fits = !usual.is_ok_and(|caller| self.judge(caller, 0) == Verdict::Wrong);
                 let caller = if fits {
                     usual
