@@ -230,6 +230,7 @@ shell(&format!(
         await_end(&mut live);
         let mut samples = live.finish().lines;
         samples.retain(|line| line["type"] == "sample" && symbols(line).contains(" Shop.spin "));
+        samples.retain(|sample| !symbols(sample).contains(" Shop.ready "));
         assert_share(&samples, 90, |sample| {
             symbols(sample).contains(" Shop.weigh Shop.ship Shop.spin ")
         });

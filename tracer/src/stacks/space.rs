@@ -210,10 +210,10 @@ impl AddressSpace {
             .as_ref()
             .and_then(|java| java.borrow_mut().complaint.take())
         {
-            let (pid, (runtime, remedy)) = (self.family[0], advice::for_files(&[hotspot::LIBRARY]));
+            let (pid, (runtime, _)) = (self.family[0], advice::for_files(&[hotspot::LIBRARY]));
             notes.tell_once(
                 runtime,
-                format_args!("no Java frames for process {pid}: {why}; try: {remedy}"),
+                format_args!("no Java frames for process {pid}: {why}"),
             );
         }
     }

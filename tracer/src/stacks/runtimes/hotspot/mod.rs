@@ -30,7 +30,7 @@ use self::{
 };
 use crate::{
     model::{Pid, Tid},
-    stacks::{live::LiveThread, mapped_file::MappedFile, site::Site},
+    stacks::{jit::advice, live::LiveThread, mapped_file::MappedFile, site::Site},
 };
 
 pub const LIBRARY: &str = "libjvm.so";
@@ -135,12 +135,17 @@ fn read_layout(
     library: &MappedFile,
     family: &[Pid],
 ) -> Result<Layout, String> {
+    let (_, flags) = advice::for_files(&[LIBRARY]);
     if !cfg!(target_arch = "x86_64") {
-        return Err("rtrace knows HotSpot's frames only on x86-64".into());
+        return Err(format!(
+            "rtrace knows HotSpot's frames only on x86-64; try: {flags}"
+        ));
     }
     let probe = memory.thread.try_read(library.mapped.range.start, 1);
     if probe.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
-        return Err("reading its memory takes CAP_SYS_PTRACE".into());
+        return Err(
+            "reading its memory takes CAP_SYS_PTRACE; try: as root, or as its own user".into(),
+        );
     }
     let structs = VmStructs::read(memory, |name| Some(library.symbol(name, family)?.start));
     let structs = structs.ok_or("its libjvm.so is not HotSpot's, or cannot be read")?;
@@ -150,9 +155,15 @@ fn read_layout(
     match version.and_then(|address| memory.fields(address, 4)?.int(0)) {
         Some(version) if VERSIONS.contains(&version) => Layout::of(&structs, version)
             .map_err(|name| format!("its HotSpot does not describe {name}")),
-        Some(version) => Err(format!(
-            "it is JDK {version}, and rtrace knows 17, 21 and 25"
-        )),
+        Some(version) => {
+            let why = format!("it is JDK {version}, and rtrace knows 17, 21 and 25");
+            // Older ones cannot write a perf map.
+            Err(if version < 16 {
+                why
+            } else {
+                format!("{why}; try: {flags}")
+            })
+        }
         None => Err("its JDK does not say which version it is".into()),
     }
 }
