@@ -81,6 +81,15 @@ mod host {
     }
 
     #[test]
+    fn the_recipe_for_fields_counts_them() {
+        let lines = recipe(
+            "Which signals were sent, from a tracepoint's fields",
+            "trap : USR1; kill -USR1 $$; kill -USR1 $$",
+        );
+        assert_eq!(lines, [format!("2 app {}", libc::SIGUSR1)]);
+    }
+
+    #[test]
     fn the_python_recipe_sums_what_was_written() {
         let app = "head -c 70000 /dev/zero >big; echo a >small; echo b >>small";
         let lines = recipe("How much was written to each file, with Python", app);

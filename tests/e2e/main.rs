@@ -62,6 +62,7 @@ mod targets;
 mod tasks;
 mod threads;
 mod top;
+mod tracepoints;
 mod unattended;
 mod unprivileged;
 mod uring;

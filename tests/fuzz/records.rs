@@ -49,6 +49,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let run = Run {
         sources: None,
+        tracepoints: Vec::new(),
         id: String::new(),
         host: String::new(),
         kernel: String::new(),

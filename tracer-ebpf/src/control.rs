@@ -45,6 +45,17 @@ layouts! {
         pub stage: u64,
     }
 
+    /// What the program on tracepoints is told of each, in the word that the kernel keeps with a link.
+    pub struct TracepointCookie {
+        pub number: u16,
+        /// Where its fixed fields end.
+        pub size: u16,
+        /// The offset of the field that locates its last dynamic one, or 0.
+        pub last_dynamic: u16,
+        /// What that location counts from.
+        pub origin: u16,
+    }
+
     pub struct Counters {
         /// By record kind.
         pub lost: [u64; kind::EVENTS],
@@ -94,6 +105,7 @@ pub mod option {
     /// `io_uring_complete` passes the completion entry, not its fields, as from Linux 6.13.
     pub const WHOLE_COMPLETION: u32 = 1 << 16;
     pub const URING: u32 = 1 << 17;
+    pub const TRACEPOINTS: u32 = 1 << 18;
     /// A look-up of a task's state may fail at any time, so such failures are counted as losses.
     pub const LOOKUPS_FAIL: u32 = 1 << 30;
     /// The programs write to the log that `--debug` shows.

@@ -133,6 +133,9 @@ pub mod kind {
     pub const URING: u16 = 9;
     /// Never sent: as a loss, it is a task that could not be followed.
     pub const TASK: u16 = 10;
+    /// A hit of a tracepoint. `code` names its `PROBE_FORMAT`, and `flags` is a [`waker`](super::waker)
+    /// that says what ran. The body is the kernel's own record, with the CPU for its first eight bytes.
+    pub const PROBE: u16 = 11;
     /// Kinds below this are events, and their losses are counted.
     pub const EVENTS: usize = 16;
     /// Laid out as a call, with pieces that had no room in the call's own record.
@@ -145,6 +148,8 @@ pub mod kind {
     pub const CLOCK: u16 = 20;
     /// No body. The tallies before it close a period of a summary.
     pub const INTERVAL: u16 = 21;
+    /// Describes the probe numbered `code`: its name, a NUL, and the text of its `format` in tracefs.
+    pub const PROBE_FORMAT: u16 = 22;
 }
 
 pub mod call_flag {

@@ -10,6 +10,7 @@ mod log;
 pub mod capture;
 pub mod files;
 pub mod handles;
+pub mod interrupts;
 pub mod mappings;
 pub mod maps;
 pub mod memory;

@@ -8,6 +8,7 @@ mod samples;
 mod scan;
 mod signals;
 mod tally;
+mod tracepoints;
 mod uring;
 mod waits;
 

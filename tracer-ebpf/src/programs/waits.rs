@@ -3,21 +3,19 @@
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
     control::{option, role},
-    offsets::ABSENT,
     record::{Identity, Wait, kind, wait_flag, waker},
 };
 
 use super::task;
 use crate::kernel::{
-    memory::{Address, now},
+    interrupts,
+    memory::now,
     rings::{FixedRecord, OutputRing},
     settings::on,
     snapshot,
     state::{self, TrackedTask},
     task::KernelTask,
 };
-
-const SERVING_SOFT_INTERRUPT: u32 = 0x100;
 
 #[btf_tracepoint(function = "sched_switch")]
 fn wait_switch(context: BtfTracePointContext) -> i32 {
@@ -101,7 +99,7 @@ fn wait_waking(context: BtfTracePointContext) -> i32 {
         return 0;
     };
     let current = KernelTask::current();
-    let kind = waker_kind(current);
+    let kind = interrupts::context_of(current);
     state.wait.woken = now();
     state.wait_flags = state.wait_flags & !wait_flag::WAKER | kind;
     if kind == waker::TASK {
@@ -118,34 +116,5 @@ fn identify(task: KernelTask, to: &mut Identity) {
             task.copy_comm(to);
         }
         None => task.identify(to),
-    }
-}
-
-/// In an interrupt the current task is not the waker. The preemption count tells: arm64 keeps it in
-/// the task, and x86-64 in a per-CPU variable, at a fixed distance from the CPU's run queue.
-#[inline(always)]
-fn waker_kind(current: KernelTask) -> u16 {
-    let count: u32 = if at!(task_preempt_count) != ABSENT {
-        current.0.read(at!(task_preempt_count))
-    } else if config!(queue_to_preempt_count) != 0 {
-        let queue = current.0.follow(at!(task_queue)).follow(at!(queue_cpu));
-        if queue.is_null() {
-            return waker::UNKNOWN;
-        }
-        Address(queue.0.wrapping_add_signed(config!(queue_to_preempt_count))).read(0)
-    } else {
-        return waker::UNKNOWN;
-    };
-    // Under PREEMPT_RT soft interrupts can be preempted, so each task counts its own.
-    let soft = match at!(task_soft_interrupts) {
-        ABSENT => count,
-        offset => current.0.read(offset),
-    };
-    if count & setting!(interrupt_mask) != 0 {
-        waker::INTERRUPT
-    } else if soft & SERVING_SOFT_INTERRUPT != 0 {
-        waker::SOFT_INTERRUPT
-    } else {
-        waker::TASK
     }
 }

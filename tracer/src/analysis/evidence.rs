@@ -13,6 +13,8 @@ pub enum Need {
     Waits,
     /// Minor and major.
     Faults,
+    /// Only its losses count. Which tracepoints a file has, its run says.
+    Probes,
 }
 
 /// What a file does not have of a [`Need`].
@@ -33,6 +35,7 @@ impl Need {
             Self::Exits => EventType::Exit,
             Self::Waits => EventType::Wait,
             Self::Faults => EventType::Fault,
+            Self::Probes => EventType::Probe,
         }
     }
 }
@@ -86,7 +89,7 @@ impl Evidence {
     /// Whether the rest of the file cannot change what [`Self::lack`] says of this.
     pub fn is_sure_of(&self, need: Need) -> bool {
         match need {
-            Need::Samples | Need::Calls | Need::Signals => true,
+            Need::Probes | Need::Samples | Need::Calls | Need::Signals => true,
             Need::Waits | Need::Faults => self.is_settled,
             Need::Exits => self.lack(need).is_none(),
         }
@@ -109,6 +112,7 @@ impl Evidence {
             Need::Faults if has_faults && !minor_faults => return Some(Lack::MinorFaults),
             Need::Faults if has_faults && !major_faults => return Some(Lack::MajorFaults),
             Need::Samples => samples,
+            Need::Probes => true,
             Need::Calls | Need::Signals => has_calls,
             // Every source but sampling follows tasks to their end.
             Need::Exits => self.has_exits || has_calls || waits || has_faults || uring,

@@ -1,13 +1,14 @@
 //! Which events are shown. The kernel applies the same tests where it can, to spare work; these are
 //! the ones that count, for a live trace and a replayed one alike.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::paths::PathFilter;
 use crate::{
+    kernel::perf::matches_glob,
     model::{
         CallOutcome, CallRenderer, Errno, Event, EventSink, EventType, Kind, Nanos, Operation,
         RenderedCall, Rendering, StopTrace, Syscall,
@@ -19,6 +20,8 @@ use crate::{
 pub struct Filter {
     /// `None` for all.
     pub calls: Option<CallSet>,
+    /// Globs. If `calls` is given, only tracepoints that match one are shown.
+    pub tracepoints: Vec<String>,
     /// From bit 0 for signal 1.
     pub signals: u64,
     pub outcomes: Vec<CallOutcome>,
@@ -50,6 +53,19 @@ impl Filter {
         self.calls
             .as_ref()
             .is_none_or(|calls| known_as.map_or(calls.unknown, |name| calls.names.contains(name)))
+    }
+
+    pub fn wants_tracepoint(&self, name: &str) -> bool {
+        self.calls.is_none() || self.tracepoints.iter().any(|glob| matches_glob(glob, name))
+    }
+
+    /// Whether `-e` has named tracepoints, and no syscall.
+    pub fn has_only_tracepoints(&self) -> bool {
+        !self.tracepoints.is_empty()
+            && self
+                .calls
+                .as_ref()
+                .is_some_and(|calls| calls.names.is_empty() && !calls.unknown)
     }
 
     /// Whether it lets every call, wait and fault through.
@@ -87,6 +103,7 @@ impl Default for Filter {
     fn default() -> Self {
         Self {
             calls: None,
+            tracepoints: Vec::new(),
             signals: u64::MAX,
             outcomes: Self::OUTCOMES.to_vec(),
             errors: Vec::new(),
@@ -102,6 +119,7 @@ pub struct Filtered<S> {
     filter: Filter,
     paths: Option<PathFilter>,
     shown: u64,
+    tracepoints: FxHashMap<Arc<str>, bool>,
     sink: S,
 }
 
@@ -111,6 +129,7 @@ impl<S> Filtered<S> {
             paths: (!filter.paths.is_empty()).then(|| PathFilter::new(&filter.paths)),
             filter,
             shown: 0,
+            tracepoints: FxHashMap::default(),
             sink,
         }
     }
@@ -158,6 +177,11 @@ impl<S: EventSink> EventSink for Filtered<S> {
             self.passes(syscall)
         } else if let Kind::Signal(signal) = kind {
             self.filter.signals >> (signal.number.wrapping_sub(1) % 64) & 1 != 0
+        } else if let Kind::Probe(probe) = kind {
+            *self
+                .tracepoints
+                .entry(probe.name.clone())
+                .or_insert_with(|| self.filter.wants_tracepoint(&probe.name))
         } else if let Some(event_type) = kind.event_type() {
             (!event_type.has_duration() || event.ended - event.began >= self.filter.shortest)
                 && kind.operation().is_none_or(|it| self.passes_operation(it))
@@ -196,6 +220,7 @@ impl<S: EventSink> EventSink for Filtered<S> {
             filter: self.filter.clone(),
             paths: self.paths.clone(),
             shown: 0,
+            tracepoints: FxHashMap::default(),
             sink: next,
         }))
     }

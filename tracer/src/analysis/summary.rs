@@ -1,6 +1,6 @@
 //! `-c` and `-C`: adds up the kernel's tallies, and the calls that it did not count itself.
 
-use std::{cmp::Reverse, collections::BTreeMap, mem, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use rtrace_ebpf::record::bucket;
@@ -59,6 +59,7 @@ struct SummaryTable {
     /// Its thread lives on under a name that later tallies may not have.
     is_renamed: bool,
     counts: FxHashMap<(Abi, RowKey), RowCounts>,
+    hits: BTreeMap<Arc<str>, u64>,
 }
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
@@ -91,6 +92,15 @@ impl<S: EventSink> Summariser<S> {
         }
     }
 
+    fn table(&mut self, task: Option<&Task>) -> &mut SummaryTable {
+        let task = task.filter(|_| self.settings.by_thread);
+        let table = self.tables.entry(task.map(|task| task.tid)).or_default();
+        if table.task.is_none() {
+            table.task = task.cloned();
+        }
+        table
+    }
+
     fn counts(
         &mut self,
         task: Option<&Task>,
@@ -98,17 +108,12 @@ impl<S: EventSink> Summariser<S> {
         known_as: Option<&'static str>,
         number: u32,
     ) -> &mut RowCounts {
-        let task = task.filter(|_| self.settings.by_thread);
-        let table = self.tables.entry(task.map(|task| task.tid)).or_default();
-        if table.task.is_none() {
-            table.task = task.cloned();
-        }
         let key = match known_as {
             Some(name) => RowKey::Name(name),
             None if self.unknown.admit(abi, number) => RowKey::Number(number),
             None => RowKey::Name(UnknownCalls::OTHERS),
         };
-        table.counts.entry((abi, key)).or_default()
+        self.table(task).counts.entry((abi, key)).or_default()
     }
 
     fn add_call(&mut self, task: Option<&Task>, syscall: &Syscall<'_>) {
@@ -167,7 +172,7 @@ impl<S: EventSink> Summariser<S> {
         for table in self
             .tables
             .values_mut()
-            .filter(|table| !table.counts.is_empty())
+            .filter(|table| !table.counts.is_empty() || !table.hits.is_empty())
         {
             let row = |((abi, key), counts): ((Abi, RowKey), RowCounts)| {
                 let name = match key {
@@ -179,7 +184,15 @@ impl<S: EventSink> Summariser<S> {
             let mut rows: Vec<SummaryRow> = table.counts.drain().map(row).collect();
             rows.sort_by(|one, other| (&one.name, one.abi).cmp(&(&other.name, other.abi)));
             rows.sort_by_key(|row| Reverse(self.settings.order.key(row)));
-            let summary = Summary { rows, period };
+            let mut hits = Vec::from_iter(mem::take(&mut table.hits));
+            hits.sort_by_key(|(_, hits)| {
+                Reverse(if self.settings.order == SummaryOrder::Name {
+                    0
+                } else {
+                    *hits
+                })
+            });
+            let summary = Summary { rows, hits, period };
             let mut event = Event::about_the_trace(now, wall, Kind::Summary(&summary));
             event.task = table.task.as_ref();
             if period.is_some() {
@@ -209,6 +222,12 @@ impl<S: EventSink> EventSink for Summariser<S> {
             return self.sink.event(event);
         } else if let Kind::Syscall(syscall) = event.kind {
             self.add_call(event.task, syscall);
+        } else if let Kind::Probe(probe) = event.kind {
+            *self
+                .table(event.task)
+                .hits
+                .entry(probe.name.clone())
+                .or_default() += 1;
         } else if let Kind::Exec { .. } | Kind::Exit(_) = event.kind {
             self.rename(event);
         }

@@ -6,7 +6,7 @@ use rtrace_ebpf::plan::Plans;
 
 use super::injection::Injections;
 use crate::{
-    kernel::perf::Sampling,
+    kernel::perf::{EventSpec, Sampling},
     model::{CallCoverage, EngineName, Nanos, Sources},
     syscall::{self, Descriptors, Detail},
 };
@@ -41,6 +41,8 @@ pub struct CaptureSettings {
     pub signals: u64,
     pub waits: bool,
     pub uring: bool,
+    /// Each with the text of its format.
+    pub tracepoints: Vec<(EventSpec, String)>,
     pub minor_faults: bool,
     pub major_faults: bool,
     pub samples: Option<Sampling>,

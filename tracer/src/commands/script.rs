@@ -10,8 +10,9 @@ use super::{
 };
 use crate::{
     analysis::{evidence::Need, flight::Trigger},
-    failure::warn,
+    failure::{Failure, warn},
     files::recording::CapturedDetail,
+    kernel::perf::matches_glob,
     model::{CallRenderer, Event, EventSink, Kind, Nanos, RenderedCall},
     syscall::Detail,
     writer::destination::OutputName,
@@ -37,13 +38,32 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
         limit(&mut view, captured);
     }
     let run = file.run().clone();
+    if let Some(glob) = view
+        .filter
+        .tracepoints
+        .iter()
+        .find(|glob| !run.tracepoints.iter().any(|name| matches_glob(glob, name)))
+    {
+        let failure = Failure::new(format!(
+            "{} was recorded with no tracepoint {glob}",
+            file.path().display()
+        ));
+        return Err(failure
+            .remedy(format!("record --tracepoints '{glob}'"))
+            .suggest(glob, &run.tracepoints)
+            .into());
+    }
     if options.stacks && run.sources.is_some_and(|it| !it.stacks) && file.captured().is_some() {
         warn(format_args!(
             "{} has no stacks for its calls; try: record -g",
             file.path().display()
         ));
     }
-    let mut inquiry = Inquiry::new(file, question(&view))?;
+    let has_calls = file.captured().is_some();
+    let mut inquiry = Inquiry::new(
+        file,
+        question(&view, !run.tracepoints.is_empty(), has_calls),
+    )?;
     inquiry.detail = view.detail.clone();
     inquiry.answer(SampleAndStackFilter {
         samples: !options.no_samples,
@@ -54,7 +74,7 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
 }
 
 /// An empty answer to a filter or a trigger must mean that no such thing happened.
-fn question(view: &View) -> Question {
+fn question(view: &View, has_tracepoints: bool, has_calls: bool) -> Question {
     if view.why {
         return Question {
             name: "--why",
@@ -69,11 +89,15 @@ fn question(view: &View) -> Question {
         Trigger::Signal(_) => Need::Signals,
         Trigger::Errno(_) | Trigger::Longer(_) => Need::Calls,
     });
-    let is_about_calls = view.summary.is_some() || view.filter.chooses_among_calls();
+    let is_about_calls = view.summary.is_some()
+        && !view.filter.has_only_tracepoints()
+        && (has_calls || !has_tracepoints)
+        || view.filter.chooses_among_calls();
     let is_about_signals = !matches!(view.filter.signals, 0 | u64::MAX);
     let for_filters = [
         is_about_calls.then_some(Need::Calls),
         is_about_signals.then_some(Need::Signals),
+        has_tracepoints.then_some(Need::Probes),
     ];
     let mut needs = Vec::new();
     for need in for_triggers.chain(for_filters.into_iter().flatten()) {

@@ -1,11 +1,11 @@
 //! Joined records that own their bytes, so that another thread can render their calls.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use anyhow::Result;
 use rtrace_ebpf::record::{Header, kind};
 
-use super::{events::RecordDecoder, join::JoinedRecord, wall::WallClock};
+use super::{events::RecordDecoder, join::JoinedRecord, probe::ProbeFormat, wall::WallClock};
 use crate::model::{CallRenderer, EventSink, Nanos, Record, RenderedCall, Rendering, Stack, Task};
 
 /// Small enough to stay in a core's cache with its text, and large enough that handing it over costs little.
@@ -30,6 +30,7 @@ struct BatchedRecord {
     pieces: Option<Range<usize>>,
     task: Option<usize>,
     stack: Option<Stack>,
+    format: Option<Arc<ProbeFormat>>,
 }
 
 impl RecordBatch {
@@ -80,6 +81,7 @@ impl RecordBatch {
             pieces,
             task,
             stack,
+            format: joined.format.cloned(),
         });
     }
 
@@ -94,6 +96,7 @@ impl RecordBatch {
             task: kept.task.map(|index| &self.tasks[index]),
             pieces: kept.pieces.clone().map(|range| &self.bytes[range]),
             clock: &self.clock,
+            format: kept.format.as_ref(),
         })
     }
 

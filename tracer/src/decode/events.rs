@@ -10,11 +10,11 @@ use rtrace_ebpf::record::{
 };
 use zerocopy::{FromBytes, transmute};
 
-use super::{calls, join::JoinedRecord};
+use super::{calls, join::JoinedRecord, probe};
 use crate::{
     model::{
         Errno, Event, EventType, Exit, Fault, Fd, Kind, LossCause, Lost, Mapping, Nanos, Pid,
-        Record, Run, Sample, Signal, Tallied, Task, TaskState, Tid, Uring, Wait, Waker,
+        Probe, Record, Run, Sample, Signal, Tallied, Task, TaskState, Tid, Uring, Wait, Waker,
     },
     syscall::{Decoder, Detail, pieces},
 };
@@ -27,6 +27,7 @@ pub struct RecordDecoder {
     run: Run,
     detail: Detail,
     arguments: Decoder,
+    probe: Probe,
 }
 
 impl RecordDecoder {
@@ -34,6 +35,7 @@ impl RecordDecoder {
         Self {
             run: run.clone(),
             arguments: Decoder::new(detail.clone()),
+            probe: Probe::default(),
             detail,
         }
     }
@@ -114,6 +116,14 @@ impl RecordDecoder {
             EventType::Uring => {
                 let (began, operation) = uring(record)?;
                 send(began, task, Kind::Uring(operation))
+            }
+            EventType::Probe => {
+                probe::decode(record, joined.format?, &mut self.probe)?;
+                send(
+                    0,
+                    task.filter(|_| self.probe.context.is_none()),
+                    Kind::Probe(&self.probe),
+                )
             }
             EventType::Task => None,
         }

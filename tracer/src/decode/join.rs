@@ -1,10 +1,12 @@
 //! Joins each record with what earlier ones said: the first parts of a long call, the container
 //! of its task, and the steps of the wall clock. Records must come here in order.
 
+use std::sync::Arc;
+
 use rtrace_ebpf::record::{Clock, Identity, Place, call_flag, kind};
 use rustc_hash::FxHashMap;
 
-use super::{calls, parts::CallParts, wall::WallClock};
+use super::{calls, parts::CallParts, probe::ProbeFormat, wall::WallClock};
 use crate::model::{Comm, EventType, Nanos, Pid, Record, Run, Task, Tid, container_id};
 
 /// All that is needed to decode one record.
@@ -14,11 +16,14 @@ pub struct JoinedRecord<'a> {
     /// All pieces of a call, if some came before its own record.
     pub pieces: Option<&'a [u8]>,
     pub clock: &'a WallClock,
+    /// That of a tracepoint.
+    pub format: Option<&'a Arc<ProbeFormat>>,
 }
 
 pub struct RecordJoiner {
     threads: KnownThreads,
     clock: WallClock,
+    formats: FxHashMap<u16, Arc<ProbeFormat>>,
 }
 
 impl RecordJoiner {
@@ -26,6 +31,7 @@ impl RecordJoiner {
         Self {
             threads: KnownThreads::default(),
             clock: WallClock::new(run),
+            formats: FxHashMap::default(),
         }
     }
 
@@ -51,8 +57,17 @@ impl RecordJoiner {
             self.clock.step(record.time(), to_wall);
             return None;
         }
+        if header.kind == kind::PROBE_FORMAT {
+            self.formats
+                .insert(header.code as u16, ProbeFormat::parse(record.body)?.into());
+            return None;
+        }
+        let format = (header.kind == kind::PROBE)
+            .then(|| self.formats.get(&(header.code as u16)))
+            .flatten();
         let bare = JoinedRecord {
             record,
+            format,
             task: None,
             pieces: None,
             clock: &self.clock,

@@ -9,6 +9,7 @@ mod events;
 mod join;
 mod parts;
 mod pool;
+mod probe;
 mod wall;
 
 use anyhow::Result;

@@ -64,6 +64,7 @@ pub fn lacks(lacks: &[Lack]) -> String {
         Lack::SomeCalls => "only some calls",
         Lack::MinorFaults => "no minor faults",
         Lack::MajorFaults => "no major faults",
+        Lack::Everything(Need::Probes) => "no tracepoints",
     });
     Vec::from_iter(words).join(" and ")
 }
@@ -77,6 +78,7 @@ pub fn how_to_record(needs: &[Need]) -> String {
             Need::Calls | Need::Signals | Need::Exits => "--syscalls",
             Need::Waits => "--sched",
             Need::Faults => "--faults",
+            Need::Probes => "--tracepoints SET",
         };
         if !words.contains(&flag) {
             words.push(flag);

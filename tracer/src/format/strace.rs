@@ -252,6 +252,7 @@ impl Format for StraceFormat {
             | Kind::Fault(_)
             | Kind::Sample(_)
             | Kind::Uring(_)
+            | Kind::Probe(_)
             | Kind::Present
             | Kind::Tallied(_)
             | Kind::Interval

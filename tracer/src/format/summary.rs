@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::units::{self, SECOND, duration};
 use crate::{
     analysis::call_totals::UnknownCalls,
+    failure::printable,
     model::{Abi, Nanos, Summary, SummaryRow, Task},
 };
 
@@ -56,9 +57,40 @@ fn heading(summary: &Summary, task: Option<&Task>) -> String {
     format!("\n{}:\n", parts.join(", "))
 }
 
-pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: Abi) {
-    let totals = SummaryFooter::of(summary);
+/// Appends the heading, the table that `calls` makes unless that is empty, and that of the tracepoints.
+fn tables(
+    out: &mut Vec<u8>,
+    summary: &Summary,
+    task: Option<&Task>,
+    calls: impl FnOnce() -> String,
+) {
     let mut text = heading(summary, task);
+    if !summary.rows.is_empty() {
+        text += &calls();
+    }
+    if !summary.hits.is_empty() {
+        text += if summary.rows.is_empty() { "" } else { "\n" };
+        text += "     hits  tracepoint\n";
+        summary
+            .hits
+            .iter()
+            .for_each(|(name, hits)| _ = writeln!(text, "{hits:9}  {}", printable(name)));
+    }
+    out.extend_from_slice(text.as_bytes());
+}
+
+pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: Abi) {
+    tables(out, summary, task, || calls(summary, native));
+}
+
+/// With strace's columns, and the wall time that its `-w` gives.
+pub fn strace_table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>) {
+    tables(out, summary, task, || calls_as_strace(summary));
+}
+
+fn calls(summary: &Summary, native: Abi) -> String {
+    let totals = SummaryFooter::of(summary);
+    let mut text = String::new();
     let mut line = |cells: [&str; 8]| {
         let [percent, wall, calls, failed, median, p99, longest, name] = cells;
         _ = writeln!(
@@ -116,11 +148,10 @@ pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: 
             "{others} is all numbers that have no name, after the first {most} of them"
         );
     }
-    out.extend_from_slice(text.as_bytes());
+    text
 }
 
-/// With strace's columns, and the wall time that its `-w` gives.
-pub fn strace_table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>) {
+fn calls_as_strace(summary: &Summary) -> String {
     const RULE: &str = "------ ----------- ----------- --------- --------- ----------------\n";
     let totals = SummaryFooter::of(summary);
     let line = |time: Nanos, calls: u64, failed: u64, name: &str| {
@@ -131,15 +162,13 @@ pub fn strace_table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>) {
             unless_zero(failed)
         )
     };
-    let mut text = heading(summary, task)
-        + "% time     seconds  usecs/call     calls    errors syscall\n"
-        + RULE;
+    let mut text =
+        String::new() + "% time     seconds  usecs/call     calls    errors syscall\n" + RULE;
     text.extend(
         summary
             .rows
             .iter()
             .map(|row| line(row.total, row.calls, row.failed(), &row.name)),
     );
-    text = text + RULE + &line(totals.time, totals.calls, totals.failed, "total");
-    out.extend_from_slice(text.as_bytes());
+    text + RULE + &line(totals.time, totals.calls, totals.failed, "total")
 }

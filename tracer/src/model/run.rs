@@ -17,6 +17,8 @@ pub struct Run {
     pub wall: Nanos,
     /// The event that is really sampled, if any is.
     pub sampled: Option<String>,
+    /// The names of those that are traced.
+    pub tracepoints: Vec<String>,
     /// `None` for a file that does not say.
     pub sources: Option<Sources>,
 }

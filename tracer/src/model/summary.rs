@@ -1,11 +1,15 @@
 //! The table of `-c`.
 
+use std::sync::Arc;
+
 use super::{Abi, Errno, Nanos};
 
 /// For the event's task, or else for all.
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub rows: Vec<SummaryRow>,
+    /// How often each tracepoint was hit, the most frequent first.
+    pub hits: Vec<(Arc<str>, u64)>,
     /// If there is one for each interval: when this one began, since 1970, and its length.
     pub period: Option<(Nanos, Nanos)>,
 }
@@ -27,6 +31,21 @@ pub struct SummaryRow {
 }
 
 impl SummaryRow {
+    pub fn untimed(name: &str, abi: Abi, calls: u64) -> Self {
+        let none = Nanos(0);
+        Self {
+            name: name.into(),
+            abi,
+            calls,
+            errors: Vec::new(),
+            total: none,
+            shortest: none,
+            median: none,
+            p99: none,
+            longest: none,
+        }
+    }
+
     pub fn failed(&self) -> u64 {
         self.errors
             .iter()

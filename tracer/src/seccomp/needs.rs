@@ -175,6 +175,7 @@ impl EventSink for &mut Needs<'_> {
             | Kind::Fault(_)
             | Kind::Sample(_)
             | Kind::Uring(_)
+            | Kind::Probe(_)
             | Kind::Present
             | Kind::Interval
             | Kind::Summary(_)

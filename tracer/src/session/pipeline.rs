@@ -43,6 +43,7 @@ pub struct Pipeline {
     spool: u64,
     sources: Sources,
     sampled: Option<String>,
+    tracepoints: Vec<String>,
 }
 
 /// How a pipeline's run is bounded.
@@ -93,13 +94,21 @@ impl Pipeline {
             python: PythonSplicer::new(settings.interpreter_frames, gap),
             launching: pid.filter(|_| is_followed),
             spool: settings.spool,
+            tracepoints: settings
+                .tracepoints
+                .iter()
+                .map(|(it, _)| it.name.clone())
+                .collect(),
             sources: settings.sources(!targets.is_command(), engine),
             sampled: settings.samples.as_ref().map(|it| it.event.name.clone()),
         })
     }
 
     pub fn begin_run(&self) -> Run {
-        begin_run(self.sources, self.sampled.clone())
+        Run {
+            tracepoints: self.tracepoints.clone(),
+            ..begin_run(self.sources, self.sampled.clone())
+        }
     }
 
     pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {

@@ -25,6 +25,7 @@ pub fn begin_run(sources: Sources, sampled: Option<String>) -> Run {
         began,
         wall,
         sampled,
+        tracepoints: Vec::new(),
         sources: Some(sources),
     }
 }

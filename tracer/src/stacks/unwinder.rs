@@ -113,6 +113,7 @@ fn stack_of(stacks: &mut StackTracker, record: &Record<'_>) -> Option<Stack> {
         }
         kind::WAIT => (record.split::<Wait>()?.0.left, false),
         kind::SIGNAL => (header.time, false),
+        kind::PROBE => (header.time, header.task.comm[0] != 0),
         kind::FAULT | kind::SAMPLE => (header.time, true),
         kind::URING => {
             let submitted = record.split::<Uring>()?.0.submitted;

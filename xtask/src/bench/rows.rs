@@ -218,6 +218,19 @@ pub fn all() -> Vec<Row> {
             waits_and_faults(),
         ),
         row(
+            "tracepoints",
+            "the ping-pong, with the scheduler's tracepoints decoded",
+            Work::Loop("pingpong", 200_000),
+            [
+                rtrace("rtrace", "-e sched:sched_switch,sched:sched_waking")
+                    .at_most(1.0 / 3.0, "perf trace"),
+                peer(
+                    "perf trace",
+                    "perf trace -o OUT -e sched:sched_switch,sched:sched_waking",
+                ),
+            ],
+        ),
+        row(
             "faults",
             "a page-touching loop",
             Work::Loop("touch_pages", 500_000),

@@ -56,6 +56,8 @@ pub enum ProbeSite {
     PerfEvent(Sampling, PerfTarget),
     /// Any tracepoint, with no access to its arguments.
     EveryHit(EventSpec),
+    /// Many such, each with its cookie.
+    Each(Vec<(EventSpec, u64)>),
 }
 
 /// What is lost when the kernel skips a program, as it does with one that is already running on

@@ -127,6 +127,9 @@ impl EbpfEngine {
                 ProbeSite::EveryHit(event) => {
                     attached.push((object.attach_to_hits(program, &event)?, if_skipped))
                 }
+                ProbeSite::Each(events) => {
+                    attached.push((object.attach_to_each(program, &events)?, if_skipped))
+                }
                 ProbeSite::PerfEvent(sampling, target) => {
                     let output = EventOutput::Program(sampling, object.for_perf_events(program)?);
                     events.push(EventPlan { target, output });
@@ -174,7 +177,7 @@ impl EbpfEngine {
 fn hook(probe: &Probe) -> Hook<'static> {
     match probe.site {
         ProbeSite::Tracepoint(name) => Hook::Tracepoint(name),
-        ProbeSite::EveryHit(_) => Hook::TracepointEvent,
+        ProbeSite::EveryHit(_) | ProbeSite::Each(_) => Hook::TracepointEvent,
         ProbeSite::PerfEvent(..) => Hook::PerfEvents,
     }
 }

@@ -33,6 +33,23 @@ fn sense<'a>(what: &str, list: &'a str) -> Result<(&'a str, bool), Failure> {
     }
 }
 
+/// Parts a list into its tracepoints, and the rest if there is any.
+pub fn tracepoints_among(list: &str) -> Result<(Vec<String>, Option<String>), Failure> {
+    let (own, rest): (Vec<_>, Vec<_>) =
+        items(list).partition(|item| item.contains(':') && !item.contains('/'));
+    if own.is_empty() {
+        return Ok((Vec::new(), Some(list.to_owned())));
+    }
+    if list.contains('!') {
+        return Err(Failure::usage("a list with tracepoints cannot have a !")
+            .remedy("one -e for the syscalls, and one for the tracepoints"));
+    }
+    Ok((
+        own.into_iter().map(str::to_owned).collect(),
+        (!rest.is_empty()).then(|| rest.join(",")),
+    ))
+}
+
 pub fn calls(list: &str) -> Result<CallSet, Failure> {
     let (list, inverted) = sense("syscalls", list)?;
     let mut set = CallSet::default();

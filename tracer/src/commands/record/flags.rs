@@ -97,6 +97,9 @@ pub struct RecordedEvents {
     /// io_uring operations
     #[arg(long)]
     pub uring: bool,
+    /// Each hit of these tracepoints, as in 'sched:*,block:block_rq_issue'
+    #[arg(long, value_name = "SET", value_delimiter = ',')]
+    pub tracepoints: Vec<String>,
     #[command(flatten)]
     pub symbols: LiveSymbolFlags,
 }
@@ -130,7 +133,11 @@ impl RecordedEvents {
 
     /// Whether there is more to record than samples.
     pub fn is_traced(&self) -> bool {
-        self.syscalls.is_some() || self.sched || self.faults.is_some() || self.uring
+        self.syscalls.is_some()
+            || self.sched
+            || self.faults.is_some()
+            || self.uring
+            || !self.tracepoints.is_empty()
     }
 }
 

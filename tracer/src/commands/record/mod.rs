@@ -79,7 +79,7 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
     } else if what.no_samples && !what.is_traced() {
         (
             "--no-samples leaves nothing to record",
-            "--syscalls, --sched, --faults or --uring",
+            "--syscalls, --sched, --faults, --uring or --tracepoints",
         )
     } else if what.event.len() > 1 {
         ("a recording samples one event", "one run for each")
@@ -123,6 +123,7 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
         calls,
         waits: what.sched,
         uring: what.uring,
+        tracepoints: super::flags::capture::tracepoints(&what.tracepoints)?,
         minor_faults: what.faults.is_some_and(Faults::has_minor),
         major_faults: what.faults.is_some_and(Faults::has_major),
         samples: samples.transpose()?,

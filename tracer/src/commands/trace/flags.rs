@@ -164,8 +164,9 @@ impl TraceFlags {
                 .remedy("rtrace -- CMD, rtrace -p PID or rtrace --help")
                 .into());
         }
+        let syscalls = !events.no_syscalls && !view.filter.has_only_tracepoints();
         if let Some(summary) = &mut view.summary {
-            summary.is_paced = !events.no_syscalls && view.filter.needs_no_decoding();
+            summary.is_paced = syscalls && view.filter.needs_no_decoding();
         }
         if is_alone && !view.always_show_ids {
             view.look.ids = Ids::Never;
@@ -187,7 +188,7 @@ impl TraceFlags {
         Ok(TraceSettings {
             launch: Some(launch).filter(|launch| !launch.argv.is_empty()),
             targets,
-            syscalls: !events.no_syscalls,
+            syscalls,
             waits: events.sched || view.why,
             uring: events.uring,
             faults: if view.why {

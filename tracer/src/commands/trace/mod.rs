@@ -7,7 +7,7 @@ use anyhow::Result;
 use self::flags::TraceSettings;
 use super::{
     flags::{
-        capture::Faults,
+        capture::{Faults, tracepoints},
         view::{FormatName, View},
     },
     view,
@@ -83,13 +83,14 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
             .injections(trace.syscalls.then_some(&view.filter), &view.detail)?,
         only_samples: false,
         calls: trace.syscalls.then(|| calls(view, shows_events)),
-        signals: if trace.syscalls && shows_events {
+        signals: if (trace.syscalls || view.filter.has_only_tracepoints()) && shows_events {
             view.filter.signals
         } else {
             0
         },
         waits: trace.waits,
         uring: trace.uring,
+        tracepoints: tracepoints(&view.filter.tracepoints)?,
         minor_faults: trace.faults.is_some_and(Faults::has_minor),
         major_faults: trace.faults.is_some_and(Faults::has_major),
         samples: trace.samples.as_ref().map(sampled).transpose()?,

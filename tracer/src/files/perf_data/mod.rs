@@ -97,6 +97,7 @@ impl<R: Read + Seek> PerfData<R> {
         let mut data = Self {
             run: Run {
                 sources: None,
+                tracepoints: Vec::new(),
                 id: String::new(),
                 host: text(facts.hostname()),
                 kernel: kernel.release.clone(),

@@ -34,6 +34,7 @@ pub fn write(run: &Run, captured: Option<CapturedDetail>) -> String {
         "began_ns": run.began.0,
         "wall_ns": run.wall.0,
         "sampled": run.sampled,
+        "tracepoints": run.tracepoints,
         "calls": calls,
         "sources": run.sources,
     });
@@ -54,6 +55,7 @@ pub fn read(bytes: &[u8]) -> Option<(Run, Option<CapturedDetail>)> {
         began: Nanos(facts["began_ns"].as_u64()?),
         wall: Nanos(facts["wall_ns"].as_u64()?),
         sampled: text("sampled"),
+        tracepoints: serde_json::from_value(facts["tracepoints"].clone()).unwrap_or_default(),
         sources: serde_json::from_value(facts["sources"].clone()).unwrap_or_default(),
     };
     let calls = &facts["calls"];

@@ -37,6 +37,7 @@ impl RecordSink for RecordList {
 fn run() -> Run {
     Run {
         sources: None,
+        tracepoints: Vec::new(),
         id: "1".into(),
         host: "host".into(),
         kernel: "6.1".into(),

@@ -4,6 +4,7 @@
 pub(super) mod contract;
 mod fault;
 mod lifecycle;
+mod probe;
 mod sample;
 mod signal;
 mod syscall;
@@ -44,6 +45,7 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
         Kind::Fault(fault) => Shown::Event(*fault),
         Kind::Sample(sample) => Shown::Event(sample),
         Kind::Uring(operation) => Shown::Event(operation),
+        Kind::Probe(probe) => Shown::Event(*probe),
         Kind::Lost(lost) => Shown::Lost(*lost),
         Kind::Summary(summary) => Shown::Summary(summary),
         Kind::Account(account) => Shown::Account(account),
@@ -66,6 +68,7 @@ pub(super) fn schema(event_type: EventType) -> Option<EventSchema> {
         EventType::Fault => fault::schema(),
         EventType::Sample => sample::schema(),
         EventType::Uring => uring::schema(),
+        EventType::Probe => probe::schema(),
         EventType::Task => return None,
     })
 }

@@ -71,7 +71,13 @@ impl JsonFormat {
         out.extend_from_slice(b"}\n");
     }
 
-    fn summary_row(&mut self, out: &mut Vec<u8>, event: &Event<'_>, row: &SummaryRow) {
+    fn summary_row(
+        &mut self,
+        out: &mut Vec<u8>,
+        event: &Event<'_>,
+        row: &SummaryRow,
+        kind: Option<EventType>,
+    ) {
         let errors = row.errors.iter().map(|(errno, count)| {
             let name = errno
                 .name()
@@ -88,6 +94,9 @@ impl JsonFormat {
             "max_ns": row.longest.0,
             "errnos": errors.collect::<Vec<_>>(),
         });
+        if let Some(kind) = kind {
+            members["kind"] = kind.name().into();
+        }
         if row.abi != self.context.abi {
             members["abi"] = row.abi.name().into();
         }
@@ -117,7 +126,11 @@ impl Format for JsonFormat {
             }
             Shown::Summary(summary) => {
                 for row in &summary.rows {
-                    self.summary_row(out, event, row);
+                    self.summary_row(out, event, row, None);
+                }
+                for (name, hits) in &summary.hits {
+                    let row = SummaryRow::untimed(name, self.context.abi, *hits);
+                    self.summary_row(out, event, &row, Some(EventType::Probe));
                 }
             }
             // Each thread's account has been written.

@@ -235,6 +235,30 @@ impl<'a> Btf<'a> {
         })
     }
 
+    /// Every constant of every enumeration.
+    pub fn enumerators(&self) -> impl Iterator<Item = (&'a [u8], i64)> {
+        let entries = self.of_kind(kind::ENUM).flat_map(|(_, found)| {
+            found
+                .rest
+                .as_chunks::<8>()
+                .0
+                .iter()
+                .map(move |entry| (entry, found.has_bitfields))
+        });
+        // In an enumeration, that flag says that it is signed.
+        entries.filter_map(|(entry, is_signed)| {
+            let value = word(entry, 1)?;
+            Some((
+                self.string(word(entry, 0)?),
+                if is_signed {
+                    value.cast_signed().into()
+                } else {
+                    value.into()
+                },
+            ))
+        })
+    }
+
     /// Where a variable lies in each CPU's own area.
     pub fn per_cpu(&self, name: &str) -> Option<u32> {
         let section = self.get(self.find(kind::SECTION, ".data..percpu")?)?;

@@ -61,7 +61,7 @@ pub fn complete(config: &mut Config, btf: &Btf<'_>) {
     {
         config.options |= option::WHOLE_COMPLETION;
     }
-    if config.options & option::WAITS != 0 {
+    if config.options & (option::WAITS | option::TRACEPOINTS) != 0 {
         config.queue_to_preempt_count = queue_to_preempt_count(btf).unwrap_or(0);
         // Kernels that count how often interrupts are disabled keep that in bits 16 to 23.
         config.interrupt_mask = match btf.per_cpu("local_interrupt_disable_state") {

@@ -2,6 +2,7 @@
 
 pub mod btf;
 mod diagnostics;
+mod enumerators;
 mod layout;
 mod loader;
 mod maps;
@@ -11,6 +12,7 @@ pub mod requirements;
 mod ring;
 
 pub use diagnostics::Diagnostics;
+pub use enumerators::resolve_enumerators;
 pub use maps::{Cell, EbpfMap};
 pub use object::{EbpfObject, Hook};
 pub use program::{Program, Scan};

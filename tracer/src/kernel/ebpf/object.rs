@@ -149,6 +149,22 @@ impl EbpfObject {
         Ok(program.held_by(event))
     }
 
+    /// Likewise for many tracepoints, each with the cookie by which the program knows it.
+    pub fn attach_to_each(
+        &mut self,
+        name: &str,
+        tracepoints: &[(EventSpec, u64)],
+    ) -> Result<Program> {
+        let mut program = self.loaded(name, Hook::TracepointEvent)?;
+        for (tracepoint, cookie) in tracepoints {
+            let event = OpenRequest::new(tracepoint).open()?;
+            program
+                .link_to(&event, *cookie)
+                .with_context(|| format!("cannot attach to {}", tracepoint.name))?;
+        }
+        Ok(program)
+    }
+
     /// Loads a program that visits every task.
     pub fn scan(&mut self, name: &str) -> Result<Scan> {
         let program = self.loaded(name, Hook::Tasks)?;

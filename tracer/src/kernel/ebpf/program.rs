@@ -16,6 +16,8 @@ pub struct Program {
     fd: OwnedFd,
     link: Option<FdLink>,
     event: Option<PerfEvent>,
+    /// Each holds the perf event that it is on.
+    event_links: Vec<OwnedFd>,
 }
 
 impl Program {
@@ -24,6 +26,7 @@ impl Program {
             fd,
             link: None,
             event: None,
+            event_links: Vec::new(),
         }
     }
 
@@ -37,8 +40,21 @@ impl Program {
         self
     }
 
+    /// Has it run at each hit of the event's tracepoint, and be given `cookie` there.
+    pub(super) fn link_to(&mut self, event: &PerfEvent, cookie: u64) -> io::Result<()> {
+        let link = open(bpf_cmd::BPF_LINK_CREATE, |attr| {
+            attr.link_create.__bindgen_anon_1.prog_fd = self.fd.as_raw_fd() as u32;
+            attr.link_create.__bindgen_anon_2.target_fd = event.as_fd().as_raw_fd() as u32;
+            attr.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+            attr.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+        })?;
+        self.event_links.push(link);
+        Ok(())
+    }
+
     pub fn detach(&mut self) {
         (self.link, self.event) = (None, None);
+        self.event_links.clear();
     }
 
     /// How often the kernel has skipped it, since it was already running on that CPU.

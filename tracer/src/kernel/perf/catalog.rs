@@ -1,6 +1,6 @@
 //! The events that a machine has names for.
 
-use std::{cell::OnceCell, path::Path};
+use std::{cell::OnceCell, collections::BTreeMap, path::Path};
 
 use super::{
     EventSpec, bindings as sys, generic,
@@ -76,11 +76,38 @@ impl Catalog {
         Ok(self.tracefs()?.names(|_| true))
     }
 
+    /// Those that any of these patterns match, each with the text of its `format`.
+    pub fn described_tracepoints(
+        &self,
+        patterns: &[String],
+    ) -> Result<Vec<(EventSpec, String)>, Failure> {
+        let mut found = BTreeMap::new();
+        for pattern in patterns {
+            // ftrace's own entries have numbers, but are no tracepoints.
+            let specs = self
+                .tracepoints(pattern)?
+                .into_iter()
+                .filter(|spec| !spec.name.starts_with("ftrace:"));
+            found.extend(specs.map(|spec| (spec.name.clone(), spec)));
+        }
+        let describe = |(name, spec): (String, EventSpec)| {
+            let format = self.tracefs()?.format(&name).ok_or_else(|| {
+                Failure::new(format!("cannot read the format of {name}")).remedy("sudo")
+            })?;
+            Ok((spec, format))
+        };
+        match found.is_empty() && !patterns.is_empty() {
+            true => Err(Failure::usage("ftrace's own entries are no tracepoints")
+                .remedy("rtrace list tracepoint")),
+            false => found.into_iter().map(describe).collect(),
+        }
+    }
+
     /// The tracepoints whose `system:name` matches a pattern with `*` and `?`.
     pub(super) fn tracepoints(&self, pattern: &str) -> Result<Vec<EventSpec>, Failure> {
         let tracefs = self.tracefs()?;
         let system = pattern.split(':').next().unwrap_or_default();
-        let names = tracefs.names(|name| matches(system, name));
+        let names = tracefs.names(|name| matches_glob(system, name));
         let spec = |name: &String| {
             Some(EventSpec::new(
                 name,
@@ -88,7 +115,7 @@ impl Catalog {
                 tracefs.id(name)?,
             ))
         };
-        let found = names.iter().filter(|name| matches(pattern, name));
+        let found = names.iter().filter(|name| matches_glob(pattern, name));
         let found: Vec<_> = found.filter_map(spec).collect();
         if found.is_empty() {
             return Err(Failure::usage(format!("unknown tracepoint '{pattern}'"))
@@ -155,7 +182,7 @@ impl Catalog {
     }
 }
 
-fn matches(pattern: &str, name: &str) -> bool {
+pub fn matches_glob(pattern: &str, name: &str) -> bool {
     // `reached[n]`: the pattern so far can cover exactly the first `n` bytes of the name.
     let mut reached = vec![false; name.len() + 1];
     reached[0] = true;

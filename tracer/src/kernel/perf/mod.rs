@@ -15,7 +15,7 @@ mod sampling;
 mod spec;
 mod tracefs;
 
-pub use catalog::{Catalog, EventFamily};
+pub use catalog::{Catalog, EventFamily, matches_glob};
 pub use cpus::{online_cpus, present_cpus};
 pub use open::{PerfEvent, Reading};
 pub use perf_event_open_sys::bindings;

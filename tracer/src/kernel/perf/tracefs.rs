@@ -1,4 +1,4 @@
-//! The numbers of tracepoints, which only tracefs knows.
+//! The numbers and formats of tracepoints, which only tracefs knows.
 
 use std::{
     fs,
@@ -50,6 +50,10 @@ impl Tracefs {
             names.extend(events.iter().map(|name| format!("{system}:{name}")));
         }
         names
+    }
+
+    pub fn format(&self, name: &str) -> Option<String> {
+        read(&self.events.join(name.replacen(':', "/", 1)).join("format"))
     }
 
     pub fn id(&self, name: &str) -> Option<u64> {

@@ -5,6 +5,7 @@
 mod exit;
 mod fault;
 mod owned;
+mod probe;
 mod sample;
 mod signal;
 mod syscall;
@@ -13,7 +14,9 @@ mod wait;
 
 use rtrace_ebpf::record::kind;
 
-pub use self::{exit::*, fault::*, owned::*, sample::*, signal::*, syscall::*, uring::*, wait::*};
+pub use self::{
+    exit::*, fault::*, owned::*, probe::*, sample::*, signal::*, syscall::*, uring::*, wait::*,
+};
 use super::{Errno, Fd, Nanos, Pid, Stack, Summary, Task, Tid, TimeAccount, Verdict};
 
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +51,7 @@ pub enum Kind<'a> {
     Fault(&'a Fault<'a>),
     Sample(Sample<'a>),
     Uring(Uring),
+    Probe(&'a Probe),
     Lost(Lost),
     /// The task exists, though it may do nothing that is traced. Only `--why` takes these.
     Present,
@@ -104,6 +108,7 @@ event_types! {
     Fault: "fault", FAULT;
     Sample: "sample", SAMPLE;
     Uring: "uring", URING;
+    Probe: "probe", PROBE;
     /// No event has this type. To lose one is to lose track of a whole task.
     Task: "task", TASK;
 }
@@ -113,9 +118,13 @@ impl EventType {
     pub fn has_duration(self) -> bool {
         match self {
             Self::Syscall | Self::Blocked | Self::Wait | Self::Fault | Self::Uring => true,
-            Self::Signal | Self::Fork | Self::Exec | Self::Exit | Self::Sample | Self::Task => {
-                false
-            }
+            Self::Signal
+            | Self::Fork
+            | Self::Exec
+            | Self::Exit
+            | Self::Sample
+            | Self::Probe
+            | Self::Task => false,
         }
     }
 }
@@ -189,6 +198,7 @@ impl Kind<'_> {
             Self::Fault(_) => EventType::Fault,
             Self::Sample(_) => EventType::Sample,
             Self::Uring(_) => EventType::Uring,
+            Self::Probe(_) => EventType::Probe,
             Self::Lost(_)
             | Self::Present
             | Self::Tallied(_)
@@ -219,6 +229,7 @@ impl Kind<'_> {
             | Self::Wait(_)
             | Self::Fault(_)
             | Self::Sample(_)
+            | Self::Probe(_)
             | Self::Lost(_)
             | Self::Present
             | Self::Tallied(_)

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use crate::model::{
-    Call, Dump, Event, EventSink, Fault, Kind, Mapping, Node, OpenFile, Sample, Signal, Stack,
-    Syscall, Task, Tid, Values, Wait,
+    Call, Dump, Event, EventSink, Fault, Kind, Mapping, Node, OpenFile, Probe, Sample, Signal,
+    Stack, Syscall, Task, Tid, Values, Wait,
 };
 
 /// It owns all that the event borrowed. Keeping another event in it reuses its buffers.
@@ -32,6 +32,7 @@ enum OwnedKind {
     Blocked(Syscall<'static>),
     Signal(Signal<'static>),
     Wait(Wait),
+    Probe(Probe),
     /// Whether `data` is a file, not a name.
     Fault(Fault<'static>, bool),
 }
@@ -67,6 +68,7 @@ impl OwnedEvent {
                 })
             }
             Kind::Wait(wait) => OwnedKind::Wait(wait.clone()),
+            Kind::Probe(probe) => OwnedKind::Probe(probe.clone()),
             Kind::Fault(fault) => self.keep_fault(fault),
             Kind::Exec { path, former } => {
                 path.clone_into(&mut self.data);
@@ -236,6 +238,7 @@ impl OwnedEvent {
                 ..*signal
             })),
             OwnedKind::Wait(wait) => send(Kind::Wait(wait)),
+            OwnedKind::Probe(probe) => send(Kind::Probe(probe)),
             OwnedKind::Fault(fault, is_file) => {
                 let file = OpenFile::parse(&self.data).filter(|_| *is_file);
                 let mapping = file.map_or(Mapping::Named(&self.data), Mapping::File);

@@ -6,6 +6,7 @@ mod life;
 mod samples;
 mod signals;
 mod tallies;
+mod tracepoints;
 mod uring;
 mod waits;
 
@@ -34,6 +35,11 @@ pub fn wanted<'a>(
     }
     if settings.waits {
         all.push(Box::new(waits::WaitCollector));
+    }
+    if !settings.tracepoints.is_empty() {
+        all.push(Box::new(tracepoints::TracepointCollector::new(
+            &settings.tracepoints,
+        )));
     }
     if settings.uring {
         all.push(Box::new(uring::UringCollector));

@@ -12,12 +12,14 @@ use crate::{
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Filter")]
 pub struct FilterFlags {
-    /// Syscalls, as in openat,read or %file or '!futex' or /^mmap; or signal=, status=, trace-fds=, read=, write=
+    /// Syscalls, as in openat,read or %file or '!futex' or /^mmap; tracepoints, as in 'sched:*'; or signal=, status=, trace-fds=, read=, write=
     #[arg(short = 'e', value_name = "EXPR")]
     pub expressions: Vec<String>,
     /// The same as -e trace=SET
     #[arg(long, value_name = "SET", hide_short_help = true)]
     pub trace: Option<String>,
+    #[arg(skip)]
+    tracepoints: Vec<String>,
     /// Only these signals
     #[arg(long, value_name = "SET", alias = "signals", hide_short_help = true)]
     pub signal: Option<String>,
@@ -48,10 +50,28 @@ pub struct FilterFlags {
 }
 
 impl FilterFlags {
+    /// Tracepoints add up, as in perf. Of the lists of syscalls the last one holds, as in strace.
+    pub fn add_traced(&mut self, list: &str) -> Result<(), Failure> {
+        let (tracepoints, calls) = qualifiers::tracepoints_among(list)?;
+        self.tracepoints.extend(tracepoints);
+        self.trace = calls.or(self.trace.take());
+        Ok(())
+    }
+
     /// The filter, and a notice if it looks like a mistake.
-    pub fn settle(self) -> Result<(Filter, Option<String>), Failure> {
+    pub fn settle(mut self) -> Result<(Filter, Option<String>), Failure> {
+        if let Some(list) = self.trace.take() {
+            self.add_traced(&list)?;
+        }
+        let has_only_tracepoints = self.trace.is_none() && !self.tracepoints.is_empty();
+        let calls = self
+            .trace
+            .as_deref()
+            .or(has_only_tracepoints.then_some("none"));
         let mut filter = Filter {
-            calls: self.trace.as_deref().map(qualifiers::calls).transpose()?,
+            calls: calls.map(qualifiers::calls).transpose()?,
+            tracepoints: self.tracepoints,
+            signals: if has_only_tracepoints { 0 } else { u64::MAX },
             descriptors: self
                 .trace_fds
                 .as_deref()

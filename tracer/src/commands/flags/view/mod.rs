@@ -113,7 +113,7 @@ impl ViewFlags {
         let (name, value) = qualified.unwrap_or(("trace", expression));
         let name = name.trim().to_ascii_lowercase();
         let setting = match (name.as_str(), value) {
-            ("trace" | "t", _) => &mut self.filter.trace,
+            ("trace" | "t", _) => return self.filter.add_traced(value),
             ("signal" | "signals" | "s", _) => &mut self.filter.signal,
             ("status", _) => &mut self.filter.status,
             ("trace-fds" | "trace-fd" | "fds" | "fd", _) => &mut self.filter.trace_fds,

@@ -105,7 +105,11 @@ fn line(name: &'static str, about: &'static str, members: Vec<Member>) -> LineSc
 /// A line about something that a thread did.
 fn event(event_type: &EventType) -> Option<LineSchema> {
     let (about, own) = event::schema(*event_type)?;
-    let members = [thread(), own, circumstances()].concat();
+    let mut thread = thread();
+    if *event_type == EventType::Probe {
+        thread = thread.into_iter().map(Member::optional).collect();
+    }
+    let members = [thread, own, circumstances()].concat();
     Some(line(event_type.name(), about, members))
 }
 
@@ -133,6 +137,7 @@ pub fn lines() -> Vec<LineSchema> {
             always("cause", Word, "full, rate_limit, interrupted, unfollowed; skipped, for which count is an upper bound; throttled, for which it is an estimate; or cut_off, for which it is not known, and 0"),
         ]),
         line("summary", "From -c and -C: one call's totals; with --per-thread, in one thread", [perhaps_thread, vec![
+            maybe("kind", Word, "probe, if it counts the hits of a tracepoint: those have no errors, and take no time"),
             always("name", Word, "The call; syscall_other for all numbers that have no name, after the first 4096"),
             maybe("abi", Word, "Its ABI, if that is not the machine's own"),
             always("calls", Integer, "How many returned"),

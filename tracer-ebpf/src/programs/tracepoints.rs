@@ -1,0 +1,95 @@
+//! Hits of any tracepoint, as the kernel has laid them out for perf.
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated::bpf_get_attach_cookie,
+    macros::{map, tracepoint},
+    maps::PerCpuArray,
+    programs::TracePointContext,
+};
+use rtrace_ebpf::{
+    control::{TracepointCookie, option, role},
+    record::{Header, Identity, kind, waker},
+};
+
+use crate::kernel::{
+    interrupts,
+    maps::count_lost,
+    memory::{Address, at_most, cpu, now},
+    rings::{FixedRecord, OutputRing},
+    settings::on,
+    snapshot, state,
+    task::KernelTask,
+};
+
+/// The kernel's `PERF_MAX_TRACE_SIZE`.
+const LARGEST: usize = 8192;
+
+/// The kernel runs one such program at a time on a CPU.
+#[map]
+static HIT_SCRATCH: PerCpuArray<FixedRecord<[u64; LARGEST / 8]>> =
+    PerCpuArray::with_max_entries(1, 0);
+
+/// It must return 1, or the hit is withheld from other people's events too.
+#[tracepoint]
+fn tracepoint_hit(context: TracePointContext) -> u32 {
+    send_hit(&context);
+    1
+}
+
+#[inline(always)]
+fn send_hit(context: &TracePointContext) -> Option<()> {
+    let task = KernelTask::current();
+    let is_traced = state::traced(task, kind::PROBE).is_some();
+    // The whole machine includes the kernel's threads and the idle task, which have no state.
+    let is_kernels = on(option::EVERYTHING) && task.is_kernel_thread();
+    let is_hidden =
+        on(option::EVERYTHING) && state::of(task).is_some_and(|state| state.role != role::TRACED);
+    (is_traced || is_kernels || is_hidden).then_some(())?;
+    let ran = interrupts::context_of(task);
+    let is_interrupt = ran == waker::INTERRUPT || ran == waker::SOFT_INTERRUPT;
+    (is_interrupt || !is_hidden).then_some(())?;
+
+    // SAFETY: the value is this CPU's; the verifier checks the context; and any word is a cookie.
+    let (record, cookie) = unsafe {
+        let cookie = bpf_get_attach_cookie(context.as_ptr());
+        (
+            &mut *HIT_SCRATCH.get_ptr_mut(0)?,
+            core::mem::transmute::<u64, TracepointCookie>(cookie),
+        )
+    };
+    record.header = Header {
+        time: now(),
+        task: Identity {
+            pid: 0,
+            tid: 0,
+            comm: [0; 16],
+        },
+        kind: kind::PROBE,
+        flags: ran,
+        code: cookie.number.into(),
+    };
+    let (fields, mut len) = (Address(context.as_ptr() as u64), u64::from(cookie.size));
+    if cookie.last_dynamic != 0 {
+        let [offset, size]: [u16; 2] = fields.read_whole(cookie.last_dynamic.into());
+        len = len.max(u64::from(cookie.origin) + u64::from(offset) + u64::from(size));
+    }
+    let len = at_most(len, LARGEST as u64);
+    fields.copy_to(record.body.as_mut_ptr().cast(), len as u32);
+    record.body[0] = cpu().into();
+    let ring = OutputRing::local();
+    if !is_interrupt {
+        task.identify(&mut record.header.task);
+        if on(option::STACKS) {
+            snapshot::of_current(ring, &record.header, context.as_ptr());
+        }
+    }
+    if !ring.offer(
+        &record.header,
+        size_of::<Header>() as u64 + len,
+        ring.is_filling(),
+    ) {
+        count_lost(kind::PROBE);
+    }
+    Some(())
+}

@@ -1,0 +1,26 @@
+//! The kernel leaves some constants in its tracepoints' formats as names. Its BTF has their values.
+
+use regex_lite::{Captures, Regex};
+use rustc_hash::FxHashMap;
+
+use super::{btf::Btf, requirements};
+
+/// Puts each value in its name's place, so that the formats mean the same on any machine.
+pub fn resolve_enumerators<'a>(formats: impl Iterator<Item = &'a mut String>) -> Option<()> {
+    let key = Regex::new(r"\{ ?([A-Za-z_]\w*),").ok()?;
+    let mut unresolved = formats.filter(|format| key.is_match(format)).peekable();
+    unresolved.peek()?;
+    let bytes = requirements::btf().ok()?;
+    let mut values = FxHashMap::default();
+    for (name, value) in Btf::parse(&bytes).ok()?.enumerators() {
+        // Two files of the kernel may each have their own constant of one name.
+        let known = values.entry(name).or_insert(Some(value));
+        *known = known.filter(|known| *known == value);
+    }
+    let resolved = |found: &Captures<'_>| match values.get(found[1].as_bytes()) {
+        Some(Some(value)) => format!("{{ {value},"),
+        _ => found[0].to_owned(),
+    };
+    unresolved.for_each(|format| *format = key.replace_all(format, resolved).into_owned());
+    Some(())
+}
