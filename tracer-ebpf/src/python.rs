@@ -19,7 +19,7 @@ pub const PART_LIMIT: u32 = 64 << 10;
 pub const UNANCHORED: u64 = u64::MAX;
 
 /// A frame's fields lie within so many words of its start, and a code object's of [`CODE_START`].
-pub const WINDOW: usize = 14;
+pub const WINDOW: usize = 16;
 pub const CODE_START: u16 = 32;
 
 /// In every object; in a string or bytes, where the hash follows; in a string; in bytes.
@@ -138,8 +138,8 @@ pub struct PythonWalk<'a, H> {
 
 #[inline(always)]
 fn field(window: &[u64; WINDOW], offset: u16) -> u64 {
-    let word = window.get(usize::from(offset / 8)).copied().unwrap_or(0);
-    word >> (offset % 8 * 8)
+    // The verifier of Linux 6.1 follows a mask, and not the comparison that the compiler would make.
+    window[usize::from(offset / 8) % WINDOW] >> (offset % 8 * 8)
 }
 
 impl<'a, H: PythonHost> PythonWalk<'a, H> {
