@@ -71,6 +71,23 @@ mod host {
     }
 
     #[test]
+    fn probed_calls_return_although_their_stack_moves() {
+        let scratch = Scratch::new();
+        let source = scratch.write("deep.go", "package main\n//go:noinline\nfunc deep(n int) int { var pad [200]int; pad[n%200] = 1; if n == 0 { return 0 }; return deep(n-1) + pad[n%200] }\nfunc main() { println(deep(2000)) }");
+        let (cache, app) = (env!("CARGO_TARGET_TMPDIR"), scratch.path("app"));
+        shell(&format!("unset GOROOT; GOCACHE={cache}/go GO111MODULE=off CGO_ENABLED=0 go build -o {app} {source}")).succeeded();
+        let trace = trace("--no-syscalls --func main.deep", &[&app]);
+        assert_eq!(trace.run.stderr.trim(), "2000");
+        assert!(
+            trace
+                .of("function")
+                .iter()
+                .map(|call| call["ret"].as_i64())
+                .eq((0..=2000).map(Some))
+        );
+    }
+
+    #[test]
     fn a_table_of_an_unknown_version_gives_no_names_and_says_so() {
         let scratch = Scratch::new();
         let app = build(&scratch, "");

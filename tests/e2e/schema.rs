@@ -230,6 +230,11 @@ for line in json.load(open(sys.argv[2])):
         ] {
             lines.extend(Live::start(options, &["sh", "-c", &script]).finish().lines);
         }
+        let probes = "--no-samples --func typed --func escape --usdt shop:sale";
+        let (file, _) = crate::recording::record(&scratch, "data", probes, &[&program("probed")]);
+        lines.extend(crate::recording::script(&format!("-C -i {file}")).lines);
+        let (file, _) = crate::recording::record(&scratch, "heap", "--heap", &["sh", "-c", ":"]);
+        lines.extend(crate::recording::script(&format!("-i {file}")).lines);
         let counted = run("stat --json -r 2", &["true"]).succeeded().stdout;
         lines.extend(counted.lines().map(|line| line.parse::<Value>().unwrap()));
         // The validator takes a hundredth of a second over each call.

@@ -149,7 +149,7 @@ mod host {
             ("profile?seconds=6", "Host: localhost", 400, "1 to 5"),
             ("profile?seconds=-1", "Host: localhost", 400, "1 to 5"),
             ("profile?format=png", "Host: localhost", 400, "flamegraph"),
-            ("heap", "Host: localhost", 404, "faults"),
+            ("mutex", "Host: localhost", 404, "faults"),
         ] {
             let (status, answer) = server.ask(path, headers);
             assert!(

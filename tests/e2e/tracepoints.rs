@@ -13,7 +13,7 @@ fn hits<'a>(trace: &'a Trace, name: &str) -> Vec<&'a Value> {
 }
 
 #[track_caller]
-fn field<'a>(hit: &'a Value, name: &str) -> &'a Value {
+pub fn field<'a>(hit: &'a Value, name: &str) -> &'a Value {
     let mut fields = hit["fields"].as_array().unwrap().iter();
     fields
         .find(|field| field["name"] == name)

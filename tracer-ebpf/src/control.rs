@@ -21,7 +21,9 @@ layouts! {
         /// A tracepoint is sampled once this many hits and nanoseconds have passed on its CPU.
         pub hits_per_sample: u64,
         pub nanos_per_sample: u64,
-        /// On x86-64: from a CPU's run queue to its preemption count. 0 if not known.
+        /// An allocation is sampled for every so many bytes.
+pub bytes_per_sample: u64,
+/// On x86-64: from a CPU's run queue to its preemption count. 0 if not known.
         pub queue_to_preempt_count: i64,
         /// The bits of the preemption count that mean a hard interrupt.
         pub interrupt_mask: u32,
@@ -106,6 +108,8 @@ pub mod option {
     pub const WHOLE_COMPLETION: u32 = 1 << 16;
     pub const URING: u32 = 1 << 17;
     pub const TRACEPOINTS: u32 = 1 << 18;
+    /// A function sends a record at its entry too.
+    pub const NESTING: u32 = 1 << 19;
     /// A look-up of a task's state may fail at any time, so such failures are counted as losses.
     pub const LOOKUPS_FAIL: u32 = 1 << 30;
     /// The programs write to the log that `--debug` shows.

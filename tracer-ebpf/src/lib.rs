@@ -30,6 +30,7 @@ pub mod piece;
 pub mod plan;
 pub mod python;
 pub mod record;
+pub mod uprobe;
 
 /// The compiled programs, as `cargo xtask ebpf` left them. ELF is parsed in place, so it is aligned.
 #[cfg(not(target_arch = "bpf"))]

@@ -136,6 +136,10 @@ pub mod kind {
     /// A hit of a tracepoint. `code` names its `PROBE_FORMAT`, and `flags` is a [`waker`](super::waker)
     /// that says what ran. The body is the kernel's own record, with the CPU for its first eight bytes.
     pub const PROBE: u16 = 11;
+    /// A [`FunctionCall`](crate::uprobe::FunctionCall) that is over.
+    pub const FUNCTION: u16 = 12;
+    /// A [`HeapChange`](crate::uprobe::HeapChange).
+    pub const HEAP: u16 = 13;
     /// Kinds below this are events, and their losses are counted.
     pub const EVENTS: usize = 16;
     /// Laid out as a call, with pieces that had no room in the call's own record.
@@ -150,6 +154,10 @@ pub mod kind {
     pub const INTERVAL: u16 = 21;
     /// Describes the probe numbered `code`: its name, a NUL, and the text of its `format` in tracefs.
     pub const PROBE_FORMAT: u16 = 22;
+    /// Describes the function or static probe numbered `code`, in JSON.
+    pub const FUNCTION_FORMAT: u16 = 23;
+    /// A [`FunctionCall`](crate::uprobe::FunctionCall) that has begun. It only serves to show nesting.
+    pub const FUNCTION_ENTRY: u16 = 24;
 }
 
 pub mod call_flag {

@@ -24,4 +24,5 @@ pub mod state;
 pub mod targets;
 pub mod task;
 pub mod task_storage;
+pub mod user_values;
 pub mod users;

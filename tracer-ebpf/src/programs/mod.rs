@@ -3,6 +3,8 @@
 mod calls;
 mod faults;
 mod floor;
+mod functions;
+mod heap;
 mod life;
 mod samples;
 mod scan;

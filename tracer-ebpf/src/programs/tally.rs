@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use rtrace_ebpf::{
     control::option,
     plan::{is_error, plan_flag},
-    record::{Call, Tally, TallyKey, bucket, call_flag},
+    record::{Call, Header, Tally, TallyKey, bucket, call_flag},
 };
 
 use crate::kernel::{
@@ -23,7 +23,18 @@ pub fn add(state: &mut TrackedTask) -> bool {
     if entered == 0 || state.plan.flags & plan_flag::MULTIPLEXES != 0 {
         return false;
     }
-    let took = header.time - entered;
+    let errno = if is_error(result) { -result as u16 } else { 0 };
+    count(
+        header,
+        header.time - entered,
+        errno,
+        header.flags & call_flag::COMPAT,
+    )
+}
+
+/// Counts one of whatever the header's `code` and these flags name.
+#[inline(always)]
+pub fn count(header: &Header, took: u64, errno: u16, flags: u16) -> bool {
     let key = TallyKey {
         owner: if on(option::TALLY_BY_THREAD) {
             header.task.tid
@@ -31,9 +42,9 @@ pub fn add(state: &mut TrackedTask) -> bool {
             cpu()
         },
         number: header.code,
-        errno: if is_error(result) { -result as u16 } else { 0 },
+        errno,
         bucket: bucket(took),
-        flags: (header.flags & call_flag::COMPAT).into(),
+        flags: flags.into(),
     };
     let Some(tally) = entry(&TALLIES, &key).or_else(|| {
         let empty = Tally {

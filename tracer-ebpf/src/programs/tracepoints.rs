@@ -1,10 +1,7 @@
 //! Hits of any tracepoint, as the kernel has laid them out for perf.
 
 use aya_ebpf::{
-    EbpfContext,
-    helpers::generated::bpf_get_attach_cookie,
-    macros::{map, tracepoint},
-    maps::PerCpuArray,
+    EbpfContext, helpers::generated::bpf_get_attach_cookie, macros::map, maps::PerCpuArray,
     programs::TracePointContext,
 };
 use rtrace_ebpf::{
@@ -31,9 +28,11 @@ static HIT_SCRATCH: PerCpuArray<FixedRecord<[u64; LARGEST / 8]>> =
     PerCpuArray::with_max_entries(1, 0);
 
 /// It must return 1, or the hit is withheld from other people's events too.
-#[tracepoint]
-fn tracepoint_hit(context: TracePointContext) -> u32 {
-    send_hit(&context);
+/// Not through aya's attribute, which always returns 0.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tracepoint")]
+extern "C" fn tracepoint_hit(context: *mut core::ffi::c_void) -> u32 {
+    send_hit(&TracePointContext::new(context));
     1
 }
 

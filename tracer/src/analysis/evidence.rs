@@ -15,6 +15,9 @@ pub enum Need {
     Faults,
     /// Only its losses count. Which tracepoints a file has, its run says.
     Probes,
+    /// Likewise.
+    Functions,
+    Heap,
 }
 
 /// What a file does not have of a [`Need`].
@@ -36,6 +39,8 @@ impl Need {
             Self::Waits => EventType::Wait,
             Self::Faults => EventType::Fault,
             Self::Probes => EventType::Probe,
+            Self::Functions => EventType::Function,
+            Self::Heap => EventType::Heap,
         }
     }
 }
@@ -89,7 +94,12 @@ impl Evidence {
     /// Whether the rest of the file cannot change what [`Self::lack`] says of this.
     pub fn is_sure_of(&self, need: Need) -> bool {
         match need {
-            Need::Probes | Need::Samples | Need::Calls | Need::Signals => true,
+            Need::Functions
+            | Need::Heap
+            | Need::Probes
+            | Need::Samples
+            | Need::Calls
+            | Need::Signals => true,
             Need::Waits | Need::Faults => self.is_settled,
             Need::Exits => self.lack(need).is_none(),
         }
@@ -112,7 +122,8 @@ impl Evidence {
             Need::Faults if has_faults && !minor_faults => return Some(Lack::MinorFaults),
             Need::Faults if has_faults && !major_faults => return Some(Lack::MajorFaults),
             Need::Samples => samples,
-            Need::Probes => true,
+            Need::Probes | Need::Functions => true,
+            Need::Heap => self.sources.heap,
             Need::Calls | Need::Signals => has_calls,
             // Every source but sampling follows tasks to their end.
             Need::Exits => self.has_exits || has_calls || waits || has_faults || uring,

@@ -177,7 +177,11 @@ impl<S: EventSink> EventSink for Filtered<S> {
             self.passes(syscall)
         } else if let Kind::Signal(signal) = kind {
             self.filter.signals >> (signal.number.wrapping_sub(1) % 64) & 1 != 0
-        } else if let Kind::Probe(probe) = kind {
+        } else if let Kind::Entered(_) = kind {
+            self.filter.shortest.0 == 0
+        } else if let Kind::Probe(probe) = kind
+            && !probe.is_in_user_code
+        {
             *self
                 .tracepoints
                 .entry(probe.name.clone())

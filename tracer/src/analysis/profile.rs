@@ -23,6 +23,10 @@ pub enum Measure {
     Calls,
     /// Nanoseconds inside syscalls.
     CallTime,
+    /// Bytes that were allocated in the run, and not freed by its end.
+    Held,
+    /// Bytes that were allocated.
+    Allocated,
 }
 
 impl Measure {
@@ -34,6 +38,8 @@ impl Measure {
             Self::Faults => "faults",
             Self::Calls => "syscalls",
             Self::CallTime => "syscall-time",
+            Self::Held => "heap",
+            Self::Allocated => "allocs",
         }
     }
 
@@ -44,6 +50,8 @@ impl Measure {
             Self::Blocked => "waits",
             Self::Faults => "faults",
             Self::Calls | Self::CallTime => "calls",
+            Self::Held => "blocks held",
+            Self::Allocated => "allocations",
         }
     }
 
@@ -51,14 +59,20 @@ impl Measure {
         match self {
             Self::Samples { is_clock, .. } => *is_clock,
             Self::Blocked | Self::CallTime => true,
-            Self::Faults | Self::Calls => false,
+            Self::Faults | Self::Calls | Self::Held | Self::Allocated => false,
         }
+    }
+
+    pub fn is_bytes(&self) -> bool {
+        matches!(self, Self::Held | Self::Allocated)
     }
 
     /// The unit of the value, as pprof spells it.
     pub fn unit(&self) -> &'static str {
         if self.is_time() {
             "nanoseconds"
+        } else if self.is_bytes() {
+            "bytes"
         } else {
             "count"
         }
@@ -129,6 +143,8 @@ pub struct Profile {
     pub unfollowed: u64,
     /// Its file is cut off or damaged.
     pub is_cut_off: bool,
+    /// For one of the two profiles of a heap, the other. pprof keeps both in one file.
+    pub companion: Option<Box<Profile>>,
     entries: Vec<ProfileEntry>,
     index: FxHashMap<Owner, FxHashMap<Stack, usize>>,
     total: Weight,
@@ -144,6 +160,7 @@ impl Profile {
             throttled: 0,
             unfollowed: 0,
             is_cut_off: false,
+            companion: None,
             entries: Vec::new(),
             index: FxHashMap::default(),
             total: Weight::default(),

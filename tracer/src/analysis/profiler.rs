@@ -8,10 +8,11 @@ use rustc_hash::FxHashMap;
 use super::{
     call_totals::UnknownCalls,
     evidence::{Need, affects},
+    heap::{self, HeapLedger},
     profile::{Measure, Owner, Profile, is_clock},
 };
 use crate::model::{
-    Comm, Event, EventSink, EventType, Frame, Kind, Module, Nanos, Pid, Run, Stack, StackId,
+    Comm, Event, EventSink, EventType, Frame, Kind, Module, Nanos, Pid, Run, Stack, StackId, Task,
     TaskState, Tid,
 };
 
@@ -32,6 +33,10 @@ pub enum ProfileKind {
     Syscalls,
     /// Syscalls, by the time in them
     SyscallTime,
+    /// Bytes that were allocated and not freed
+    Heap,
+    /// Bytes that were allocated
+    Allocs,
 }
 
 impl ProfileKind {
@@ -40,6 +45,7 @@ impl ProfileKind {
             Self::Cpu => EventType::Sample,
             Self::Blocked => EventType::Wait,
             Self::Faults => EventType::Fault,
+            Self::Heap | Self::Allocs => EventType::Heap,
             Self::Syscalls | Self::SyscallTime => EventType::Syscall,
         }
     }
@@ -49,6 +55,7 @@ impl ProfileKind {
             Self::Cpu => Need::Samples,
             Self::Blocked => Need::Waits,
             Self::Faults => Need::Faults,
+            Self::Heap | Self::Allocs => Need::Heap,
             Self::Syscalls | Self::SyscallTime => Need::Calls,
         }
     }
@@ -62,6 +69,8 @@ impl ProfileKind {
             },
             Self::Blocked => Measure::Blocked,
             Self::Faults => Measure::Faults,
+            Self::Heap => Measure::Held,
+            Self::Allocs => Measure::Allocated,
             Self::Syscalls => Measure::Calls,
             Self::SyscallTime => Measure::CallTime,
         }
@@ -78,6 +87,8 @@ pub struct Profiler {
     derived: FxHashMap<Option<StackId>, FxHashMap<Vec<u8>, Stack>>,
     leaf: Vec<u8>,
     unknown: UnknownCalls,
+    /// For a profile of the heap, until it is finished.
+    heap: Option<HeapLedger>,
 }
 
 impl Profiler {
@@ -94,6 +105,7 @@ impl Profiler {
             derived: FxHashMap::default(),
             leaf: Vec::new(),
             unknown: UnknownCalls::default(),
+            heap: (subject.need() == Need::Heap).then(HeapLedger::default),
         }
     }
 
@@ -117,6 +129,7 @@ impl Profiler {
                 };
                 Some(sample.period)
             }
+            ProfileKind::Heap | ProfileKind::Allocs => None,
             ProfileKind::Blocked => {
                 let Kind::Wait(wait) = event.kind else {
                     return None;
@@ -149,6 +162,24 @@ impl Profiler {
         }
     }
 
+    fn owner(&mut self, task: &Task) -> Owner {
+        let (pid, tid) = if self.by_thread {
+            (task.pid, task.tid)
+        } else {
+            Default::default()
+        };
+        let owner = self.owners.entry((task.comm, pid, tid)).or_insert_with(|| {
+            let comm = String::from_utf8_lossy(task.comm.bytes());
+            let comm = if comm.is_empty() {
+                "[unknown]".into()
+            } else {
+                comm.into()
+            };
+            Owner { comm, pid, tid }
+        });
+        owner.clone()
+    }
+
     fn derive(&mut self, stack: Option<&Stack>) -> Stack {
         let known = self.derived.entry(stack.map(Stack::id)).or_default();
         if let Some(known) = known.get(&self.leaf) {
@@ -168,7 +199,13 @@ impl Profiler {
                     .as_deref()
                     .is_some_and(|it| SCHEDULER.contains(&it))
         };
-        let frames = stack.map_or(&[][..], Stack::frames).iter();
+        let frames = stack.map_or(&[][..], Stack::frames);
+        let frames = if self.subject.need() == Need::Heap {
+            heap::callers(frames)
+        } else {
+            frames
+        }
+        .iter();
         let frames = frames.skip_while(is_scheduler).cloned();
         let frames = leaf.map(Arc::new).into_iter().chain(frames);
         let derived = Stack::new(frames, stack.and_then(Stack::cut));
@@ -184,6 +221,18 @@ impl EventSink for Profiler {
         {
             self.profile.add_loss(lost);
         }
+        if let Some((mut ledger, task)) =
+            event.task.and_then(|task| Some((self.heap.take()?, task)))
+        {
+            if let Kind::Heap(change) = event.kind {
+                ledger.add(task.pid, change, || {
+                    (self.owner(task), self.derive(event.stack))
+                });
+            } else if let Kind::Exec { .. } = event.kind {
+                ledger.clear(task.pid);
+            }
+            self.heap = Some(ledger);
+        }
         let (Some(task), Some(value)) = (event.task, self.weigh(event)) else {
             return Ok(());
         };
@@ -195,21 +244,8 @@ impl EventSink for Profiler {
                 &derived
             }
         };
-        let (pid, tid) = if self.by_thread {
-            (task.pid, task.tid)
-        } else {
-            Default::default()
-        };
-        let owner = self.owners.entry((task.comm, pid, tid)).or_insert_with(|| {
-            let comm = String::from_utf8_lossy(task.comm.bytes());
-            let comm = if comm.is_empty() {
-                "[unknown]".into()
-            } else {
-                comm.into()
-            };
-            Owner { comm, pid, tid }
-        });
-        self.profile.add(owner, stack, value);
+        let owner = self.owner(task);
+        self.profile.add(&owner, stack, value);
         Ok(())
     }
 
@@ -219,6 +255,9 @@ impl EventSink for Profiler {
     }
 
     fn finish(&mut self, now: Nanos, _wall: Nanos) -> Result<()> {
+        if let Some(ledger) = self.heap.take() {
+            ledger.close(&mut self.profile);
+        }
         self.pause(now)
     }
 }
@@ -229,6 +268,14 @@ pub struct FirstProfile(Vec<Profiler>);
 impl FirstProfile {
     /// There must be at least one subject.
     pub fn new(run: &Run, subjects: &[ProfileKind], by_thread: bool) -> Self {
+        // Who records the heap wants to see it, even if nothing is held.
+        let has_heap =
+            run.sources.is_some_and(|it| it.heap) && subjects.contains(&ProfileKind::Heap);
+        let subjects = if has_heap {
+            &[ProfileKind::Heap]
+        } else {
+            subjects
+        };
         let profiler = |&subject| Profiler::new(run, subject, by_thread);
         Self(subjects.iter().map(profiler).collect())
     }

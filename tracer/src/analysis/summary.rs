@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use super::call_totals::{CallTotals, UnknownCalls};
 use crate::{
     model::{
-        Abi, CallOutcome, Event, EventSink, Kind, Nanos, Run, Summary, SummaryRow, Syscall,
-        Tallied, Task, Tid,
+        Abi, CallOutcome, Event, EventSink, FunctionEnding, Kind, Nanos, Run, Summary, SummaryRow,
+        Syscall, Tallied, Tampering, Task, Tid,
     },
     syscall,
 };
@@ -49,6 +49,7 @@ pub struct Summariser<S> {
     began: (Nanos, Nanos),
     /// How long a period is, if it is ours to end.
     length: Option<Nanos>,
+    abi: Abi,
     unknown: UnknownCalls,
     sink: S,
 }
@@ -60,6 +61,7 @@ struct SummaryTable {
     is_renamed: bool,
     counts: FxHashMap<(Abi, RowKey), RowCounts>,
     hits: BTreeMap<Arc<str>, u64>,
+    functions: BTreeMap<Arc<str>, RowCounts>,
 }
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
@@ -72,6 +74,7 @@ enum RowKey {
 #[derive(Default)]
 struct RowCounts {
     totals: CallTotals,
+    injected: u64,
     /// A histogram of durations: the calls in each bucket, and their time.
     buckets: BTreeMap<u16, (u64, Nanos)>,
 }
@@ -87,6 +90,7 @@ impl<S: EventSink> Summariser<S> {
                 .interval
                 .filter(|_| !settings.is_paced)
                 .map(Nanos::from),
+            abi: run.abi,
             unknown: UnknownCalls::default(),
             sink,
         }
@@ -129,6 +133,7 @@ impl<S: EventSink> Summariser<S> {
         let call = &syscall.call;
         let counts = self.counts(task, call.abi, call.known_as, call.number);
         counts.totals.add(syscall);
+        counts.injected += u64::from(syscall.tampering != Tampering::default());
         if let Some(took) = syscall.took {
             counts.add_time(bucket(took.0), 1, took);
         }
@@ -141,6 +146,12 @@ impl<S: EventSink> Summariser<S> {
             syscall::lookup(tally.abi, tally.number).map(|row| row.name),
             tally.number,
         );
+        counts.totals.add_tally(tally);
+        counts.add_time(tally.bucket, tally.calls, tally.total);
+    }
+
+    fn add_function(&mut self, task: Option<&Task>, name: &Arc<str>, tally: &Tallied) {
+        let counts = self.table(task).functions.entry(name.clone()).or_default();
         counts.totals.add_tally(tally);
         counts.add_time(tally.bucket, tally.calls, tally.total);
     }
@@ -169,11 +180,9 @@ impl<S: EventSink> Summariser<S> {
     fn report(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         let (began, began_wall) = mem::replace(&mut self.began, (now, wall));
         let period = self.settings.interval.map(|_| (began_wall, now - began));
-        for table in self
-            .tables
-            .values_mut()
-            .filter(|table| !table.counts.is_empty() || !table.hits.is_empty())
-        {
+        for table in self.tables.values_mut().filter(|table| {
+            !table.counts.is_empty() || !table.hits.is_empty() || !table.functions.is_empty()
+        }) {
             let row = |((abi, key), counts): ((Abi, RowKey), RowCounts)| {
                 let name = match key {
                     RowKey::Name(name) => name.to_owned(),
@@ -192,7 +201,17 @@ impl<S: EventSink> Summariser<S> {
                     *hits
                 })
             });
-            let summary = Summary { rows, hits, period };
+            let functions = mem::take(&mut table.functions).into_iter();
+            let mut functions = Vec::from_iter(
+                functions.map(|(name, counts)| counts.into_row(name.to_string(), self.abi)),
+            );
+            functions.sort_by_key(|row| Reverse(self.settings.order.key(row)));
+            let summary = Summary {
+                rows,
+                functions,
+                hits,
+                period,
+            };
             let mut event = Event::about_the_trace(now, wall, Kind::Summary(&summary));
             event.task = table.task.as_ref();
             if period.is_some() {
@@ -216,6 +235,24 @@ impl<S: EventSink> EventSink for Summariser<S> {
         if let Kind::Tallied(tally) = event.kind {
             self.add_tally(event.task, &tally);
             return Ok(());
+        } else if let Kind::FunctionTally(name, tally) = event.kind {
+            self.add_function(event.task, name, &tally);
+            return Ok(());
+        } else if let Kind::Function(function) = event.kind
+            && !function.is_tallied
+            && function.ending != FunctionEnding::Never
+        {
+            let took = event.ended - event.began;
+            let once = Tallied {
+                abi: self.abi,
+                number: 0,
+                errno: None,
+                bucket: bucket(took.0),
+                calls: 1,
+                total: took,
+                longest: took,
+            };
+            self.add_function(event.task, &function.call.name, &once);
         } else if let Kind::Interval = event.kind {
             return self.report(event.ended, event.wall);
         } else if let Kind::Lost(_) = event.kind {
@@ -293,6 +330,7 @@ impl RowCounts {
             name,
             abi,
             calls: self.totals.calls,
+            injected: self.injected,
             errors: self.totals.errors_and_restarts(),
             total: self.totals.time,
             shortest: self.percentile(0),

@@ -14,7 +14,10 @@ mod wall_clock;
 
 pub use injection::{CallPicker, Injection, Injections, Occasions};
 pub use losses::Losses;
-pub use settings::{CallCapture, CaptureSettings, EngineChoice, StackCapture, Tallying};
+pub use settings::{
+    BYTES_PER_SAMPLE, CallCapture, CaptureSettings, EngineChoice, StackCapture, Tallying,
+    UserProbes,
+};
 pub use source::{DrainWaker, Engine, PythonTable, Source};
 pub use targets::{Follow, Targets};
 pub use wall_clock::ClockSource;

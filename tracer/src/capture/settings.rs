@@ -43,6 +43,7 @@ pub struct CaptureSettings {
     pub uring: bool,
     /// Each with the text of its format.
     pub tracepoints: Vec<(EventSpec, String)>,
+    pub user_probes: UserProbes,
     pub minor_faults: bool,
     pub major_faults: bool,
     pub samples: Option<Sampling>,
@@ -58,6 +59,39 @@ pub struct CaptureSettings {
     /// Bytes of disk for records that wait for a slow consumer.
     pub spool: u64,
     pub debug: bool,
+}
+
+/// So a leak of a megabyte is known to within about 3%.
+pub const BYTES_PER_SAMPLE: u64 = 1024;
+
+/// Probes in the targets' own code.
+#[derive(Clone, Debug, Default)]
+pub struct UserProbes {
+    /// `[MODULE:]NAME`, with globs.
+    pub functions: Vec<String>,
+    /// `PROVIDER:NAME`, likewise.
+    pub static_probes: Vec<String>,
+    /// An allocation is sampled for every so many bytes.
+    pub heap: Option<u64>,
+    pub string_limit: usize,
+    /// Entries are sent too, for a timeline to nest by.
+    pub nesting: bool,
+    pub shortest: Nanos,
+    pub tally: Option<Tallying>,
+}
+
+impl UserProbes {
+    /// One that asks for them, if any does.
+    pub fn flag(&self) -> Option<&'static str> {
+        let flags = [
+            (!self.functions.is_empty(), "--func"),
+            (!self.static_probes.is_empty(), "--usdt"),
+            (self.heap.is_some(), "--heap"),
+        ];
+        flags
+            .into_iter()
+            .find_map(|(is_given, flag)| is_given.then_some(flag))
+    }
 }
 
 /// Which events have stacks.
@@ -143,6 +177,9 @@ impl CaptureSettings {
             minor_faults: self.minor_faults,
             major_faults: self.major_faults,
             uring: self.uring,
+            functions: !(self.user_probes.functions.is_empty()
+                && self.user_probes.static_probes.is_empty()),
+            heap: self.user_probes.heap.is_some(),
             samples: self.samples.is_some(),
             stacks: self.stacks == StackCapture::All,
             attached,

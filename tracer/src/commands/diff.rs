@@ -71,7 +71,7 @@ pub struct DiffFlags {
 
 const ROWS: usize = 40;
 
-pub fn run(options: DiffFlags) -> Result<u8> {
+pub fn run(mut options: DiffFlags) -> Result<u8> {
     let grouping = grouping(&options.sort, options.inline);
     let open = |path: &Path| {
         for output in [&options.output, &options.flamegraph] {
@@ -93,6 +93,8 @@ pub fn run(options: DiffFlags) -> Result<u8> {
         .iter()
         .filter(|it| it.2 == [true; 2])
         .map(|it| it.0);
+    let has_heaps = sources.iter().all(|it| it.heap);
+    options.profile = options.profile.or(has_heaps.then_some(ProfileKind::Heap));
     let needs = options
         .profile
         .map_or_else(|| in_both.collect(), |it| vec![it.need()]);

@@ -13,7 +13,7 @@ use crate::{
     failure::{Failure, warn},
     files::recording::CapturedDetail,
     kernel::perf::matches_glob,
-    model::{CallRenderer, Event, EventSink, Kind, Nanos, RenderedCall},
+    model::{CallCoverage, CallRenderer, Event, EventSink, Kind, Nanos, RenderedCall, Run},
     syscall::Detail,
     writer::destination::OutputName,
 };
@@ -59,11 +59,8 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
             file.path().display()
         ));
     }
-    let has_calls = file.captured().is_some();
-    let mut inquiry = Inquiry::new(
-        file,
-        question(&view, !run.tracepoints.is_empty(), has_calls),
-    )?;
+
+    let mut inquiry = Inquiry::new(file, question(&view, &run))?;
     inquiry.detail = view.detail.clone();
     inquiry.answer(SampleAndStackFilter {
         samples: !options.no_samples,
@@ -74,7 +71,9 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
 }
 
 /// An empty answer to a filter or a trigger must mean that no such thing happened.
-fn question(view: &View, has_tracepoints: bool, has_calls: bool) -> Question {
+fn question(view: &View, run: &Run) -> Question {
+    let sources = run.sources.unwrap_or_default();
+    let has_probes = !run.tracepoints.is_empty() || sources.functions;
     if view.why {
         return Question {
             name: "--why",
@@ -91,13 +90,14 @@ fn question(view: &View, has_tracepoints: bool, has_calls: bool) -> Question {
     });
     let is_about_calls = view.summary.is_some()
         && !view.filter.has_only_tracepoints()
-        && (has_calls || !has_tracepoints)
+        && (sources.calls != CallCoverage::None || !has_probes)
         || view.filter.chooses_among_calls();
     let is_about_signals = !matches!(view.filter.signals, 0 | u64::MAX);
     let for_filters = [
         is_about_calls.then_some(Need::Calls),
         is_about_signals.then_some(Need::Signals),
-        has_tracepoints.then_some(Need::Probes),
+        has_probes.then_some(Need::Probes),
+        sources.functions.then_some(Need::Functions),
     ];
     let mut needs = Vec::new();
     for need in for_triggers.chain(for_filters.into_iter().flatten()) {

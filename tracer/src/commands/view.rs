@@ -10,8 +10,8 @@ use anyhow::Result;
 use super::flags::view::{Color, FormatName, View};
 use crate::{
     analysis::{
-        filter::Filtered, flight::FlightRecorder, rate_limit::RateLimited, summary::Summariser,
-        why::Why,
+        entries::MergedEntries, filter::Filtered, flight::FlightRecorder, rate_limit::RateLimited,
+        summary::Summariser, why::Why,
     },
     format::{Format, json::JsonFormat, strace::StraceFormat, timeline::TimelineFormat},
     model::{EventSink, Requests, Run},
@@ -69,6 +69,10 @@ fn summarised(
     let sink: Box<dyn EventSink> = match &view.rate_limit {
         Some(limit) => Box::new(RateLimited::new(limit.clone(), sink)),
         None => Box::new(sink),
+    };
+    let sink = match run.sources.is_some_and(|it| it.functions) {
+        true => Box::new(MergedEntries::new(sink)),
+        false => sink,
     };
     match (view.summary, &view.flight) {
         (Some(settings), _) => Box::new(Summariser::new(settings, run, sink)),

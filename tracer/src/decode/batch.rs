@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use anyhow::Result;
 use rtrace_ebpf::record::{Header, kind};
 
-use super::{events::RecordDecoder, join::JoinedRecord, probe::ProbeFormat, wall::WallClock};
+use super::{events::RecordDecoder, join::JoinedRecord, probe::Description, wall::WallClock};
 use crate::model::{CallRenderer, EventSink, Nanos, Record, RenderedCall, Rendering, Stack, Task};
 
 /// Small enough to stay in a core's cache with its text, and large enough that handing it over costs little.
@@ -30,7 +30,7 @@ struct BatchedRecord {
     pieces: Option<Range<usize>>,
     task: Option<usize>,
     stack: Option<Stack>,
-    format: Option<Arc<ProbeFormat>>,
+    format: Option<Arc<Description>>,
 }
 
 impl RecordBatch {

@@ -10,11 +10,16 @@ use rtrace_ebpf::record::{
 };
 use zerocopy::{FromBytes, transmute};
 
-use super::{calls, join::JoinedRecord, probe};
+use super::{
+    calls,
+    join::JoinedRecord,
+    probe::{self, Description, decode_function},
+};
 use crate::{
     model::{
-        Errno, Event, EventType, Exit, Fault, Fd, Kind, LossCause, Lost, Mapping, Nanos, Pid,
-        Probe, Record, Run, Sample, Signal, Tallied, Task, TaskState, Tid, Uring, Wait, Waker,
+        Errno, Event, EventType, Exit, Fault, Fd, Function, HeapChange, Kind, LossCause, Lost,
+        Mapping, Nanos, Pid, Probe, Record, Run, Sample, Signal, Tallied, Task, TaskState, Tid,
+        Uring, Wait, Waker,
     },
     syscall::{Decoder, Detail, pieces},
 };
@@ -28,6 +33,7 @@ pub struct RecordDecoder {
     detail: Detail,
     arguments: Decoder,
     probe: Probe,
+    function: Function,
 }
 
 impl RecordDecoder {
@@ -36,6 +42,7 @@ impl RecordDecoder {
             run: run.clone(),
             arguments: Decoder::new(detail.clone()),
             probe: Probe::default(),
+            function: Function::default(),
             detail,
         }
     }
@@ -67,6 +74,10 @@ impl RecordDecoder {
             }))
         };
         let task = joined.task;
+        let in_user_code = match joined.format.map(|it| &**it) {
+            Some(Description::Function(format)) => Some(format),
+            Some(Description::Tracepoint(_)) | None => None,
+        };
         let Some(event_type) = EventType::of_record(header.kind) else {
             return match header.kind {
                 kind::PLACE => send(0, task, Kind::Present),
@@ -74,7 +85,17 @@ impl RecordDecoder {
                 kind::INTERVAL => send(0, None, Kind::Interval),
                 kind::TALLY => {
                     let (task, tallied) = tallied(record, &self.run)?;
-                    send(0, Some(&task), Kind::Tallied(tallied))
+                    let of_function =
+                        in_user_code.map(|format| Kind::FunctionTally(&format.name, tallied));
+                    send(
+                        0,
+                        Some(&task),
+                        of_function.unwrap_or(Kind::Tallied(tallied)),
+                    )
+                }
+                kind::FUNCTION_ENTRY => {
+                    decode_function(record, in_user_code?, &mut self.function)?;
+                    send(0, task, Kind::Entered(&self.function))
                 }
                 _ => None,
             };
@@ -117,12 +138,40 @@ impl RecordDecoder {
                 let (began, operation) = uring(record)?;
                 send(began, task, Kind::Uring(operation))
             }
-            EventType::Probe => {
-                probe::decode(record, joined.format?, &mut self.probe)?;
+            EventType::Probe => match &**joined.format? {
+                Description::Tracepoint(format) => {
+                    probe::decode(record, format, &mut self.probe)?;
+                    send(
+                        0,
+                        task.filter(|_| self.probe.context.is_none()),
+                        Kind::Probe(&self.probe),
+                    )
+                }
+                Description::Function(format) => {
+                    decode_function(record, format, &mut self.function)?;
+                    send(0, task, Kind::Probe(&self.function.call))
+                }
+            },
+            EventType::Function => {
+                let entered = decode_function(record, in_user_code?, &mut self.function)?;
+                send(entered, task, Kind::Function(&self.function))
+            }
+            EventType::Heap => {
+                let (
+                    rtrace_ebpf::uprobe::HeapChange {
+                        address,
+                        size,
+                        weight,
+                    },
+                    _,
+                ) = record.split()?;
                 send(
                     0,
-                    task.filter(|_| self.probe.context.is_none()),
-                    Kind::Probe(&self.probe),
+                    task,
+                    Kind::Heap(HeapChange {
+                        address,
+                        allocated: (weight != 0).then_some((size, weight)),
+                    }),
                 )
             }
             EventType::Task => None,

@@ -6,7 +6,12 @@ use std::sync::Arc;
 use rtrace_ebpf::record::{Clock, Identity, Place, call_flag, kind};
 use rustc_hash::FxHashMap;
 
-use super::{calls, parts::CallParts, probe::ProbeFormat, wall::WallClock};
+use super::{
+    calls,
+    parts::CallParts,
+    probe::{Description, Descriptions},
+    wall::WallClock,
+};
 use crate::model::{Comm, EventType, Nanos, Pid, Record, Run, Task, Tid, container_id};
 
 /// All that is needed to decode one record.
@@ -16,14 +21,14 @@ pub struct JoinedRecord<'a> {
     /// All pieces of a call, if some came before its own record.
     pub pieces: Option<&'a [u8]>,
     pub clock: &'a WallClock,
-    /// That of a tracepoint.
-    pub format: Option<&'a Arc<ProbeFormat>>,
+    /// That of a tracepoint, a function or a static probe.
+    pub format: Option<&'a Arc<Description>>,
 }
 
 pub struct RecordJoiner {
     threads: KnownThreads,
     clock: WallClock,
-    formats: FxHashMap<u16, Arc<ProbeFormat>>,
+    formats: Descriptions,
 }
 
 impl RecordJoiner {
@@ -31,7 +36,7 @@ impl RecordJoiner {
         Self {
             threads: KnownThreads::default(),
             clock: WallClock::new(run),
-            formats: FxHashMap::default(),
+            formats: Descriptions::default(),
         }
     }
 
@@ -57,14 +62,11 @@ impl RecordJoiner {
             self.clock.step(record.time(), to_wall);
             return None;
         }
-        if header.kind == kind::PROBE_FORMAT {
-            self.formats
-                .insert(header.code as u16, ProbeFormat::parse(record.body)?.into());
+        if matches!(header.kind, kind::PROBE_FORMAT | kind::FUNCTION_FORMAT) {
+            self.formats.add(record);
             return None;
         }
-        let format = (header.kind == kind::PROBE)
-            .then(|| self.formats.get(&(header.code as u16)))
-            .flatten();
+        let format = self.formats.of(record);
         let bare = JoinedRecord {
             record,
             format,
@@ -73,7 +75,7 @@ impl RecordJoiner {
             clock: &self.clock,
         };
         let has_task = EventType::of_record(header.kind).is_some()
-            || matches!(header.kind, kind::PART | kind::PLACE);
+            || matches!(header.kind, kind::PART | kind::PLACE | kind::FUNCTION_ENTRY);
         if !has_task {
             return take(&bare);
         }

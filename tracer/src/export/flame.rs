@@ -140,6 +140,8 @@ fn value(measure: &Measure, weight: Weight) -> u64 {
 fn unit(measure: &Measure) -> String {
     if measure.is_time() {
         "µs".into()
+    } else if measure.is_bytes() {
+        "bytes".into()
     } else {
         // The SVG's script takes the last parenthesis for the start of the figures.
         text(measure.name()).replace('(', "[").replace(')', "]")

@@ -10,7 +10,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::profile::{Measure, Profile, ProfileEntry, function_name},
+    analysis::profile::{Measure, Profile, ProfileEntry, Weight, function_name},
     failure::printable,
     format::amount::headline,
     model::{Frame, Module},
@@ -30,13 +30,42 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
         _ => value_type(measure.name(), measure.unit()),
     };
     let count = value_type("samples", "count");
-    for entry in profile.entries() {
-        tables.sample(entry);
+    let mut sample_type = vec![count, value.clone()];
+    let mut default_sample_type = 0;
+    if let Some(other) = &profile.companion {
+        // As in Go's own profiles of the heap, so that pprof's flags find them.
+        let is_held = *measure == Measure::Held;
+        let kinds = [
+            ("alloc_objects", "count"),
+            ("alloc_space", "bytes"),
+            ("inuse_objects", "count"),
+            ("inuse_space", "bytes"),
+        ];
+        sample_type = kinds.map(|(kind, unit)| value_type(kind, unit)).into();
+        default_sample_type = sample_type[if is_held { 3 } else { 1 }].kind;
+        for (part, is_held) in [(profile, is_held), (other, !is_held)] {
+            for entry in part.entries() {
+                let Weight { count, value } = entry.weight;
+                tables.sample(
+                    entry,
+                    if is_held {
+                        vec![0, 0, count, value]
+                    } else {
+                        vec![count, value, 0, 0]
+                    },
+                );
+            }
+        }
+    } else {
+        for entry in profile.entries() {
+            tables.sample(entry, vec![entry.weight.count, entry.weight.value]);
+        }
     }
     let comment = tables.string(&headline(profile));
     let total = profile.total();
     let message = PprofProfile {
-        sample_type: vec![count, value.clone()],
+        sample_type,
+        default_sample_type,
         time_nanos: profile.began.0,
         duration_nanos: profile.duration.0,
         period_type: Some(value),
@@ -73,7 +102,7 @@ impl<'a> PprofTables<'a> {
         number
     }
 
-    fn sample(&mut self, entry: &'a ProfileEntry) {
+    fn sample(&mut self, entry: &'a ProfileEntry, value: Vec<u64>) {
         // A location is one address: the inlined frames there, and the one that holds them.
         let sites = entry.stack.frames().split_inclusive(|frame| !frame.inlined);
         let location_id = sites.map(|site| self.location(site)).collect();
@@ -91,7 +120,7 @@ impl<'a> PprofTables<'a> {
         }
         self.whole.sample.push(PprofSample {
             location_id,
-            value: vec![entry.weight.count, entry.weight.value],
+            value,
             label,
         });
     }
@@ -183,6 +212,8 @@ struct PprofProfile {
     period: u64,
     #[prost(uint64, repeated, tag = 13)]
     comment: Vec<u64>,
+    #[prost(uint64, tag = 14)]
+    default_sample_type: u64,
 }
 
 #[derive(Clone, Message)]

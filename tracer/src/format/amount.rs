@@ -12,9 +12,22 @@ pub fn time(nanos: u64) -> String {
     duration(Nanos(nanos))
 }
 
+fn bytes(count: u64) -> String {
+    match count.checked_ilog2().unwrap_or(0) / 10 {
+        0 => format!("{count} B"),
+        step => format!(
+            "{:.1} {}iB",
+            count as f64 / (1_u64 << (10 * step)) as f64,
+            char::from(b"KMGTPE"[step as usize - 1])
+        ),
+    }
+}
+
 pub fn amount(measure: &Measure, value: u64) -> String {
     if measure.is_time() {
         time(value)
+    } else if measure.is_bytes() {
+        bytes(value)
     } else {
         value.to_string()
     }
@@ -31,6 +44,7 @@ pub fn headline(profile: &Profile) -> String {
         Measure::Blocked => format!(", {value} blocked"),
         Measure::CallTime => format!(", {value} in them"),
         Measure::Faults | Measure::Calls => String::new(),
+        Measure::Held | Measure::Allocated => format!(", {value}, by an estimate"),
     };
     if profile.duration.0 > 0 {
         text += &format!(", over {}", time(profile.duration.0));

@@ -65,6 +65,8 @@ pub fn lacks(lacks: &[Lack]) -> String {
         Lack::MinorFaults => "no minor faults",
         Lack::MajorFaults => "no major faults",
         Lack::Everything(Need::Probes) => "no tracepoints",
+        Lack::Everything(Need::Functions) => "no functions",
+        Lack::Everything(Need::Heap) => "no allocations",
     });
     Vec::from_iter(words).join(" and ")
 }
@@ -79,6 +81,8 @@ pub fn how_to_record(needs: &[Need]) -> String {
             Need::Waits => "--sched",
             Need::Faults => "--faults",
             Need::Probes => "--tracepoints SET",
+            Need::Functions => "--func NAME",
+            Need::Heap => "--heap",
         };
         if !words.contains(&flag) {
             words.push(flag);

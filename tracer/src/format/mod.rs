@@ -13,6 +13,7 @@ pub mod json;
 mod lines;
 pub mod loss;
 pub mod mark;
+mod nesting;
 pub mod report;
 pub mod stack;
 pub mod strace;

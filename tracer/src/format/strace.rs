@@ -253,6 +253,10 @@ impl Format for StraceFormat {
             | Kind::Sample(_)
             | Kind::Uring(_)
             | Kind::Probe(_)
+            | Kind::Function(_)
+            | Kind::Heap(_)
+            | Kind::Entered(_)
+            | Kind::FunctionTally(..)
             | Kind::Present
             | Kind::Tallied(_)
             | Kind::Interval

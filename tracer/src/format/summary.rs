@@ -16,10 +16,8 @@ struct SummaryFooter {
 }
 
 impl SummaryFooter {
-    fn of(summary: &Summary) -> Self {
-        let sum = |part: fn(&SummaryRow) -> u64| {
-            summary.rows.iter().map(part).fold(0, u64::saturating_add)
-        };
+    fn of(rows: &[SummaryRow]) -> Self {
+        let sum = |part: fn(&SummaryRow) -> u64| rows.iter().map(part).fold(0, u64::saturating_add);
         Self {
             time: Nanos(sum(|row| row.total.0)),
             calls: sum(|row| row.calls),
@@ -57,39 +55,41 @@ fn heading(summary: &Summary, task: Option<&Task>) -> String {
     format!("\n{}:\n", parts.join(", "))
 }
 
-/// Appends the heading, the table that `calls` makes unless that is empty, and that of the tracepoints.
+/// Appends the heading, and each table that has rows. `table` makes those with times.
 fn tables(
     out: &mut Vec<u8>,
     summary: &Summary,
     task: Option<&Task>,
-    calls: impl FnOnce() -> String,
+    table: impl Fn(&[SummaryRow], &str) -> String,
 ) {
-    let mut text = heading(summary, task);
-    if !summary.rows.is_empty() {
-        text += &calls();
-    }
+    let timed = [(&summary.rows, "syscall"), (&summary.functions, "function")];
+    let mut tables = Vec::from_iter(
+        timed
+            .into_iter()
+            .filter(|(rows, _)| !rows.is_empty())
+            .map(|(rows, title)| table(rows, title)),
+    );
     if !summary.hits.is_empty() {
-        text += if summary.rows.is_empty() { "" } else { "\n" };
-        text += "     hits  tracepoint\n";
-        summary
+        let lines = summary
             .hits
             .iter()
-            .for_each(|(name, hits)| _ = writeln!(text, "{hits:9}  {}", printable(name)));
+            .map(|(name, hits)| format!("{hits:9}  {}\n", printable(name)));
+        tables.push(lines.fold("     hits  probe\n".to_owned(), |table, line| table + &line));
     }
-    out.extend_from_slice(text.as_bytes());
+    out.extend((heading(summary, task) + &tables.join("\n")).bytes());
 }
 
 pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: Abi) {
-    tables(out, summary, task, || calls(summary, native));
+    tables(out, summary, task, |rows, title| calls(rows, title, native));
 }
 
 /// With strace's columns, and the wall time that its `-w` gives.
 pub fn strace_table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>) {
-    tables(out, summary, task, || calls_as_strace(summary));
+    tables(out, summary, task, calls_as_strace);
 }
 
-fn calls(summary: &Summary, native: Abi) -> String {
-    let totals = SummaryFooter::of(summary);
+fn calls(rows: &[SummaryRow], title: &str, native: Abi) -> String {
+    let totals = SummaryFooter::of(rows);
     let mut text = String::new();
     let mut line = |cells: [&str; 8]| {
         let [percent, wall, calls, failed, median, p99, longest, name] = cells;
@@ -99,10 +99,10 @@ fn calls(summary: &Summary, native: Abi) -> String {
         );
     };
     line([
-        "% time", "seconds", "calls", "errors", "median", "p99", "max", "syscall",
+        "% time", "seconds", "calls", "errors", "median", "p99", "max", title,
     ]);
-    for row in &summary.rows {
-        let mut name = row.name.clone();
+    for row in rows {
+        let mut name = printable(&row.name);
         if row.abi != native {
             name = format!("{}:{name}", row.abi.name());
         }
@@ -115,6 +115,9 @@ fn calls(summary: &Summary, native: Abi) -> String {
                 " ({})",
                 row.errors.iter().map(error).collect::<Vec<_>>().join(", ")
             );
+        }
+        if row.injected != 0 {
+            name += &format!(" ({} INJECTED)", row.injected);
         }
         line([
             &format!("{:.2}", totals.percent(row.total)),
@@ -142,7 +145,7 @@ fn calls(summary: &Summary, native: Abi) -> String {
         "total",
     ]);
     let (others, most) = (UnknownCalls::OTHERS, UnknownCalls::MOST);
-    if summary.rows.iter().any(|row| row.name == others) {
+    if rows.iter().any(|row| row.name == others) {
         _ = writeln!(
             text,
             "{others} is all numbers that have no name, after the first {most} of them"
@@ -151,9 +154,9 @@ fn calls(summary: &Summary, native: Abi) -> String {
     text
 }
 
-fn calls_as_strace(summary: &Summary) -> String {
+fn calls_as_strace(rows: &[SummaryRow], title: &str) -> String {
     const RULE: &str = "------ ----------- ----------- --------- --------- ----------------\n";
-    let totals = SummaryFooter::of(summary);
+    let totals = SummaryFooter::of(rows);
     let line = |time: Nanos, calls: u64, failed: u64, name: &str| {
         let (percent, each) = (totals.percent(time), time.0 / calls.max(1) / 1000);
         format!(
@@ -162,13 +165,10 @@ fn calls_as_strace(summary: &Summary) -> String {
             unless_zero(failed)
         )
     };
-    let mut text =
-        String::new() + "% time     seconds  usecs/call     calls    errors syscall\n" + RULE;
+    let mut text = format!("% time     seconds  usecs/call     calls    errors {title}\n") + RULE;
     text.extend(
-        summary
-            .rows
-            .iter()
-            .map(|row| line(row.total, row.calls, row.failed(), &row.name)),
+        rows.iter()
+            .map(|row| line(row.total, row.calls, row.failed(), &printable(&row.name))),
     );
     text + RULE + &line(totals.time, totals.calls, totals.failed, "total")
 }

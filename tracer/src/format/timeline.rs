@@ -6,9 +6,11 @@ use super::{
     event::{
         Shown,
         contract::{ALERT, DIM, EventFormat, MICROSECONDS, PLAIN, TextContext},
-        with_shown,
+        function, with_shown,
     },
-    loss, stack, summary,
+    loss,
+    nesting::OpenCalls,
+    stack, summary,
     units::{self, write_task},
     value::{number::put, text},
     why,
@@ -31,6 +33,7 @@ pub struct TimelineFormat {
     label: Vec<u8>,
     task_width: usize,
     stacks: stack::StackTexts,
+    open: OpenCalls,
 }
 
 impl TimelineFormat {
@@ -47,6 +50,7 @@ impl TimelineFormat {
             label: vec![b' '; TASK_WIDTH + 1],
             task_width: TASK_WIDTH,
             stacks: stack::StackTexts::default(),
+            open: OpenCalls::default(),
         }
     }
 
@@ -62,6 +66,9 @@ impl TimelineFormat {
             self.relabel(event.task);
         }
         out.extend_from_slice(&self.label);
+        if let Some(task) = event.task {
+            self.open.indent(out, task.tid);
+        }
     }
 
     fn relabel(&mut self, task: Option<&Task>) {
@@ -106,10 +113,22 @@ impl TimelineFormat {
         if self.context.look.hide_exits && matches!(event.kind, Kind::Exit(_)) {
             return;
         }
+        let mut closed = None;
+        if let (Kind::Function(function), Some(task)) = (event.kind, event.task) {
+            closed = self
+                .open
+                .unwind_to(task.tid, function, event.began)
+                .then_some(function);
+        } else if let (Kind::Exit(_) | Kind::Exec { .. }, Some(task)) = (event.kind, event.task) {
+            self.open.forget(task.tid);
+        }
         self.prefix(out, event);
-        match kind.color() {
-            Some(color) => self.remark(out, color, |out, context| kind.text(out, event, context)),
-            None => kind.text(out, event, &mut self.context),
+        match (closed, kind.color()) {
+            (Some(function), _) => function::write_closing(out, function, event, &self.context),
+            (None, Some(color)) => {
+                self.remark(out, color, |out, context| kind.text(out, event, context))
+            }
+            (None, None) => kind.text(out, event, &mut self.context),
         }
         out.push(b'\n');
         if let Kind::Syscall(syscall) = event.kind {
@@ -130,6 +149,13 @@ impl TimelineFormat {
 impl Format for TimelineFormat {
     #[inline]
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
+        if let (Kind::Entered(function), Some(task)) = (event.kind, event.task) {
+            self.open.unwind_to(task.tid, function, event.began);
+            self.prefix(out, event);
+            function::write_opening(out, function);
+            out.push(b'\n');
+            return self.open.open(task.tid, function, event.began);
+        }
         with_shown(event, |shown| match shown {
             Shown::Event(kind) => self.line(out, event, kind),
             Shown::Lost(lost) => self.alert(out, event, &loss::describe(lost)),

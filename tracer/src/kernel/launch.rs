@@ -83,6 +83,7 @@ impl Launch {
             pid,
             gate,
             path,
+            environment,
             filter: Vec::new(),
         })
     }
@@ -117,7 +118,8 @@ pub struct HeldCommand {
     pid: Pid,
     /// The seccomp filter, which may be empty, opens it. The far end then closes on exec, or says which step failed.
     gate: UnixStream,
-    path: PathBuf,
+    pub path: PathBuf,
+    pub environment: Vec<OsString>,
     filter: Vec<libc::sock_filter>,
 }
 

@@ -36,6 +36,9 @@ pub struct Sources {
     pub minor_faults: bool,
     pub major_faults: bool,
     pub uring: bool,
+    /// Calls of functions, or static probes.
+    pub functions: bool,
+    pub heap: bool,
     pub samples: bool,
     /// Events other than samples have stacks.
     pub stacks: bool,

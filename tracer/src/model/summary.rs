@@ -8,6 +8,7 @@ use super::{Abi, Errno, Nanos};
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub rows: Vec<SummaryRow>,
+    pub functions: Vec<SummaryRow>,
     /// How often each tracepoint was hit, the most frequent first.
     pub hits: Vec<(Arc<str>, u64)>,
     /// If there is one for each interval: when this one began, since 1970, and its length.
@@ -19,6 +20,8 @@ pub struct SummaryRow {
     pub name: String,
     pub abi: Abi,
     pub calls: u64,
+    /// How many of them were tampered with.
+    pub injected: u64,
     /// The most frequent first.
     pub errors: Vec<(Errno, u64)>,
     /// Times leave out calls whose entry was not seen.
@@ -38,6 +41,7 @@ impl SummaryRow {
             abi,
             calls,
             errors: Vec::new(),
+            injected: 0,
             total: none,
             shortest: none,
             median: none,

@@ -176,6 +176,10 @@ impl EventSink for &mut Needs<'_> {
             | Kind::Sample(_)
             | Kind::Uring(_)
             | Kind::Probe(_)
+            | Kind::Function(_)
+            | Kind::Heap(_)
+            | Kind::Entered(_)
+            | Kind::FunctionTally(..)
             | Kind::Present
             | Kind::Interval
             | Kind::Summary(_)

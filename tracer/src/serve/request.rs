@@ -21,7 +21,7 @@ pub struct ProfileRequest {
     pub flame_graph: bool,
 }
 
-const SUBJECTS: [(&str, ProfileKind, &str); 3] = [
+const SUBJECTS: [(&str, ProfileKind, &str); 5] = [
     ("profile", ProfileKind::Cpu, "Where CPU time goes"),
     (
         "block",
@@ -33,13 +33,24 @@ const SUBJECTS: [(&str, ProfileKind, &str); 3] = [
         ProfileKind::Faults,
         "Page faults: where memory is first touched",
     ),
+    (
+        "heap",
+        ProfileKind::Heap,
+        "Memory that is allocated meanwhile, and not freed",
+    ),
+    (
+        "allocs",
+        ProfileKind::Allocs,
+        "All memory that is allocated meanwhile",
+    ),
 ];
 
 impl ProfileRequest {
     pub(super) fn parse(uri: &Uri, most_seconds: u64) -> Result<Self, HttpRefusal> {
         let name = uri.path().strip_prefix(INDEX);
         let Some(&(_, subject, _)) = SUBJECTS.iter().find(|subject| Some(subject.0) == name) else {
-            let why = format!("no such profile; {INDEX} has profile, block and faults");
+            let why =
+                format!("no such profile; {INDEX} has profile, block, faults, heap and allocs");
             return Err(HttpRefusal::new(StatusCode::NOT_FOUND, why));
         };
         let parameter = |name| {

@@ -13,7 +13,7 @@ use crate::{
     capture::{
         CaptureSettings, ClockSource, Engine, EngineChoice, Follow, PythonTable, Source,
         StackCapture, Targets,
-        ebpf::{EbpfEngine, LoadedEbpf},
+        ebpf::{EbpfEngine, LoadedEbpf, Uprobes},
         perf::{EventOutput, EventPlan, LiveConverter, PerfEngine, PerfTarget},
         ptrace::PtraceEngine,
     },
@@ -174,7 +174,10 @@ impl Engines {
                 } = EbpfEngine::load(settings, targets, command.map(HeldCommand::pid), sampled)?;
                 sources.extend(theirs);
                 // Mappings also show where inherited events were taken off.
-                if has_stacks || is_inherited && samples.is_some() {
+                if has_stacks
+                    || settings.user_probes.flag().is_some()
+                    || is_inherited && samples.is_some()
+                {
                     let output = EventOutput::Mappings;
                     events.push(EventPlan { target, output });
                 }
@@ -218,6 +221,10 @@ impl Engines {
             .filter(|_| !self.only_samples)
             .map(|_| EngineName::Ebpf);
         ebpf.or(self.ptrace.as_ref().map(|_| EngineName::Ptrace))
+    }
+
+    pub fn uprobes(&mut self) -> Option<Uprobes> {
+        self.ebpf.as_mut()?.uprobes.take()
     }
 
     pub fn python_table(&mut self) -> Option<PythonTable> {

@@ -32,6 +32,7 @@ fn beyond_ptrace(settings: &CaptureSettings, targets: &Targets) -> Option<&'stat
     needs
         .into_iter()
         .find_map(|(is_asked, flag)| is_asked.then_some(flag))
+        .or(settings.user_probes.flag())
 }
 
 /// For a run that has asked for ptrace.
@@ -76,7 +77,7 @@ pub fn fall_back(
     }
     if !is_quiet {
         warn(format_args!(
-            "using ptrace, which adds some 20 us to each call, since {}",
+            "using ptrace, which adds some 20 us to each call ({})",
             failure::cause(&error)
         ));
     }

@@ -8,6 +8,7 @@ mod hosting;
 mod jobs;
 mod lifetime;
 mod pipeline;
+mod prober;
 mod python;
 mod run;
 mod scope;

@@ -2,7 +2,7 @@
 
 use std::{os::fd::BorrowedFd, thread, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rtrace_ebpf::record::kind;
 use tokio::{
     select,
@@ -13,12 +13,14 @@ use tokio::{
 use super::{
     engines::{Engines, OpenedEngines},
     lifetime::Lifetime,
+    prober::Prober,
     python,
     run::begin_run,
     supervisor::RunStatus,
 };
 use crate::{
     capture::{CaptureSettings, Losses, StackCapture, Targets, perf::LiveConverter},
+    failure::Failure,
     kernel::{clock, launch::HeldCommand, mappings::Pins, threads},
     model::{Nanos, Pid, Record, RecordSink, Request, Run, Sources, StopTrace},
     stacks::{Debuginfod, PythonGap, PythonSplicer, Unwinder},
@@ -38,6 +40,7 @@ pub struct Pipeline {
     pins: Option<Pins>,
     debuginfod: Option<Debuginfod>,
     python: PythonSplicer,
+    prober: Option<Prober>,
     /// The command, if it is followed from before its exec.
     launching: Option<Pid>,
     spool: u64,
@@ -69,14 +72,43 @@ impl Pipeline {
     pub fn open(
         settings: &CaptureSettings,
         targets: &Targets,
-        command: Option<&mut HeldCommand>,
+        mut command: Option<&mut HeldCommand>,
     ) -> Result<Self> {
+        if let Some(flag) = settings
+            .user_probes
+            .flag()
+            .filter(|_| targets.is_system_wide())
+        {
+            bail!(
+                Failure::usage(format!(
+                    "{flag} changes the code of each process, so it needs a command or -p"
+                ))
+                .remedy("-p PID")
+            );
+        }
         // A sample from perf has a stack of one instruction at the least.
-        let pins =
-            (settings.stacks != StackCapture::None || settings.only_samples).then(Pins::default);
+        let pins = (settings.stacks != StackCapture::None
+            || settings.only_samples
+            || settings.user_probes.flag().is_some())
+        .then(Pins::default);
         let debuginfod = Debuginfod::if_wanted(settings.debuginfod)?;
         let pid = command.as_deref().map(HeldCommand::pid);
-        let mut opened = Engines::open(settings, targets, command, pins.clone())?;
+        let mut opened = Engines::open(settings, targets, command.as_deref_mut(), pins.clone())?;
+        let start = |(uprobes, pins)| {
+            Prober::start(
+                uprobes,
+                &settings.user_probes,
+                targets,
+                command.as_deref(),
+                pins,
+            )
+        };
+        let prober = opened
+            .engines
+            .uprobes()
+            .zip(pins.as_ref())
+            .map(start)
+            .transpose()?;
         let gap = PythonGap::default();
         if let Some(why) = opened.engines.why_no_python(settings) {
             _ = gap.set(why.into());
@@ -90,6 +122,7 @@ impl Pipeline {
         Ok(Self {
             opened,
             pins,
+            prober,
             debuginfod,
             python: PythonSplicer::new(settings.interpreter_frames, gap),
             launching: pid.filter(|_| is_followed),
@@ -166,6 +199,7 @@ impl Pipeline {
                 .context(threads::PANICKED)?
                 .map(|()| stopped)
         })?;
+        drop(self.prober);
         if let Some(relay) = relay {
             // Dropping it prints the last of the log.
             relay.abort();

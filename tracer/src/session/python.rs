@@ -1,11 +1,9 @@
 //! Joins the engine that walks Python's frames to the stage that finds interpreters.
 
-use std::sync::{Mutex, PoisonError};
-
 use crate::{
     capture::{PythonTable, Targets},
     kernel::{
-        mappings::{MappedCode, Pins, mappings_of},
+        mappings::{MappedCode, Pins, SpaceNews, mappings_of},
         processes,
     },
     model::Pid,
@@ -16,12 +14,10 @@ use crate::{
 pub fn watch(table: PythonTable, targets: &Targets, pins: &Pins, gap: PythonGap) {
     let mut finder = PythonFinder::new(table, gap);
     mapped_now(targets).for_each(|(pid, mapped)| _ = finder.consider(pid, &mapped));
-    let finder = Mutex::new(finder);
-    pins.watch(Box::new(move |pid, mapped| {
-        finder
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .consider(pid, mapped);
+    pins.watch(Box::new(move |news| {
+        if let SpaceNews::Mapped(pid, mapped) = news {
+            finder.consider(pid, mapped);
+        }
     }));
 }
 
@@ -33,7 +29,7 @@ pub fn is_likely(targets: &Targets) -> bool {
         || mapped_now(targets).any(|(_, mapped)| is_python(mapped))
 }
 
-fn mapped_now(targets: &Targets) -> impl Iterator<Item = (Pid, MappedCode)> {
+pub fn mapped_now(targets: &Targets) -> impl Iterator<Item = (Pid, MappedCode)> {
     let pids = match targets.is_system_wide() {
         true => Vec::from_iter(processes::all()),
         false => Vec::from_iter(

@@ -35,6 +35,7 @@ mod table;
 pub mod tracker;
 mod unwind;
 mod unwinder;
+pub mod uprobes;
 
 pub use code::{Code, InstructionSet, source_lines};
 pub use debuginfod::Debuginfod;

@@ -29,6 +29,8 @@ struct Symbol {
     name: u32,
     /// The table gave its size.
     is_sized: bool,
+    /// It is an IFUNC: its code only chooses the real function.
+    is_indirect: bool,
 }
 
 impl SymbolTable {
@@ -117,6 +119,7 @@ impl SymbolTable {
                 size: reach.flatten().unwrap_or(size).try_into().unwrap_or(0),
                 name: symbol.st_name(LE).saturating_add(base),
                 is_sized: size != 0,
+                is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
             });
         }
     }
@@ -128,6 +131,7 @@ impl SymbolTable {
             size,
             name: self.names.len() as u32,
             is_sized: true,
+            is_indirect: false,
         });
         self.names.extend(name.iter().chain(&[0]));
     }
@@ -166,6 +170,18 @@ impl SymbolTable {
             demangle(self.name(best)),
             start..start.saturating_add(best.size.into()),
         ))
+    }
+
+    /// Each name, as it is mangled, with its code and whether it is an IFUNC.
+    pub fn functions(&self) -> impl Iterator<Item = (&[u8], Range<u64>, bool)> {
+        let sized = self.symbols.iter().filter(|it| it.is_sized);
+        sized.map(|it| {
+            (
+                self.name(it),
+                it.start..it.start.saturating_add(it.size.into()),
+                it.is_indirect,
+            )
+        })
     }
 
     fn name(&self, symbol: &Symbol) -> &[u8] {

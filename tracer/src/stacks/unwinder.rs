@@ -5,6 +5,7 @@ use anyhow::Result;
 use rtrace_ebpf::{
     record::{Call, Uring, Wait, call_flag, kind},
     stack::{self, Snapshot},
+    uprobe::{HeapChange, ending},
 };
 use zerocopy::FromBytes;
 
@@ -113,6 +114,8 @@ fn stack_of(stacks: &mut StackTracker, record: &Record<'_>) -> Option<Stack> {
         }
         kind::WAIT => (record.split::<Wait>()?.0.left, false),
         kind::SIGNAL => (header.time, false),
+        kind::FUNCTION => (header.time, header.flags & ending::MASK != ending::NEVER),
+        kind::HEAP => (header.time, record.split::<HeapChange>()?.0.weight != 0),
         kind::PROBE => (header.time, header.task.comm[0] != 0),
         kind::FAULT | kind::SAMPLE => (header.time, true),
         kind::URING => {

@@ -4,7 +4,10 @@
 //! theirs. What some saw meanwhile and others did not would pass for a task that did nothing else.
 
 use anyhow::Result;
-use rtrace_ebpf::record::{Call, Uring, Wait, call_flag, kind, wait_flag};
+use rtrace_ebpf::{
+    record::{Call, Uring, Wait, call_flag, kind, wait_flag},
+    uprobe::FunctionCall,
+};
 use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes;
 
@@ -58,7 +61,11 @@ impl Cutoff {
                 Some((operation, _)) if operation.submitted <= ended.0 => sink.record(record),
                 _ => Ok(()),
             },
-            kind::INTERVAL => Ok(()),
+            kind::FUNCTION => match record.split::<FunctionCall>() {
+                Some((call, _)) if call.entered <= ended.0 => sink.record(record),
+                _ => Ok(()),
+            },
+            kind::INTERVAL | kind::FUNCTION_ENTRY => Ok(()),
             event if usize::from(event) < kind::EVENTS => Ok(()),
             // Losses, counts, stacks and parts may belong to what is passed on.
             _ => sink.record(&cut),

@@ -48,6 +48,7 @@ const TOOLS: &[Tool] = &[
     tool("golang-go", "command -v go", Users::OnHost(&["GOCACHE"])),
     tool("gunicorn python3-redis", "command -v gunicorn && /usr/bin/python3 -c 'import redis'", Users::OnHost(&["gunicorn"])),
     tool("jq", "command -v jq", Users::OnHost(&["jq"])),
+    tool("libjemalloc2 libtcmalloc-minimal4", "gcc -shared -o /dev/null -l:libjemalloc.so.2 -l:libtcmalloc_minimal.so.4", Users::OnHost(&["libjemalloc"])),
     tool("less", "command -v less", Users::OnHost(&["less"])),
     tool(
         "linux-libc-dev-amd64-cross linux-libc-dev-arm64-cross",

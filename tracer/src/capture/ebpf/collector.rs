@@ -58,6 +58,8 @@ pub enum ProbeSite {
     EveryHit(EventSpec),
     /// Many such, each with its cookie.
     Each(Vec<(EventSpec, u64)>),
+    /// Probes in the targets' own code, to which it is linked later.
+    Uprobes,
 }
 
 /// What is lost when the kernel skips a program, as it does with one that is already running on

@@ -24,6 +24,7 @@ use super::{
     rings::Rings,
     scanner::Scanner,
     target_maps::{TargetKeys, TargetMaps},
+    uprobes::Uprobes,
 };
 use crate::{
     capture::{
@@ -50,6 +51,8 @@ const SCAN_FAILED: &str = "cannot look for calls in progress";
 pub struct EbpfEngine {
     targets: Targets,
     chosen: TargetMaps,
+    /// Until the session takes it.
+    pub uprobes: Option<Uprobes>,
     pythons: Option<EbpfMap<u32, PythonProcess>>,
     probes: Arc<Probes>,
     /// Until it has begun, and moves to a thread.
@@ -113,7 +116,7 @@ impl EbpfEngine {
         programs.extend(Scanner::first_programs(settings, targets));
         object.verify(&programs)?;
 
-        let (mut attached, mut events) = (Vec::new(), Vec::new());
+        let (mut attached, mut events, mut uprobes) = (Vec::new(), Vec::new(), None);
         for Probe {
             program,
             site,
@@ -130,6 +133,11 @@ impl EbpfEngine {
                 ProbeSite::Each(events) => {
                     attached.push((object.attach_to_each(program, &events)?, if_skipped))
                 }
+                ProbeSite::Uprobes => {
+                    let (opened, source) = Uprobes::new(&mut object, program)?;
+                    uprobes = Some(opened);
+                    sources.push(source);
+                }
                 ProbeSite::PerfEvent(sampling, target) => {
                     let output = EventOutput::Program(sampling, object.for_perf_events(program)?);
                     events.push(EventPlan { target, output });
@@ -144,6 +152,7 @@ impl EbpfEngine {
         let diagnostics = object.diagnostics()?;
         let engine = Self {
             targets: targets.clone(),
+            uprobes,
             chosen: choice.tell(&mut object)?,
             pythons: has_stacks
                 .then(|| EbpfMap::new(object.take_map("PYTHONS")?))
@@ -179,6 +188,7 @@ fn hook(probe: &Probe) -> Hook<'static> {
         ProbeSite::Tracepoint(name) => Hook::Tracepoint(name),
         ProbeSite::EveryHit(_) | ProbeSite::Each(_) => Hook::TracepointEvent,
         ProbeSite::PerfEvent(..) => Hook::PerfEvents,
+        ProbeSite::Uprobes => Hook::Uprobes,
     }
 }
 

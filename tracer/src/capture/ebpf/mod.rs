@@ -7,6 +7,8 @@ mod probes;
 mod rings;
 mod scanner;
 mod target_maps;
+mod uprobes;
 
 pub use engine::{EbpfEngine, LoadedEbpf};
 pub use rings::SMALLEST_RING;
+pub use uprobes::{UprobePlan, UprobePoint, Uprobes};

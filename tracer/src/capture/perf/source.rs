@@ -23,8 +23,13 @@ use crate::{
         source::{DrainWaker, Engine, Source},
     },
     failure::warn,
-    kernel::{clock, mappings::Pins, perf::most_samples_a_second, pidfd::Pidfd},
-    model::Nanos,
+    kernel::{
+        clock,
+        mappings::{Pins, SpaceNews},
+        perf::most_samples_a_second,
+        pidfd::Pidfd,
+    },
+    model::{Nanos, Pid},
 };
 
 /// How often to look for CPUs that have come online.
@@ -185,10 +190,26 @@ impl RingReader {
                 if let Some((pins, (pid, mapped))) = self.pins.as_ref().zip(mapping_in(&parsed)) {
                     pins.pin(pid, &mapped);
                 }
+                self.pins
+                    .iter()
+                    .zip(news_of_processes(&parsed))
+                    .for_each(|(pins, news)| pins.tell(news));
                 live::push(frames, self.layout.time(record)?, bytes, &parsed);
             }
         }
         Some(())
+    }
+}
+
+fn news_of_processes(record: &EventRecord<'_>) -> Option<SpaceNews<'static>> {
+    let pid = |id: i32| Pid(id.cast_unsigned());
+    match record {
+        EventRecord::Fork(it) if it.pid != it.ppid => Some(SpaceNews::Forked {
+            parent: pid(it.ppid),
+            child: pid(it.pid),
+        }),
+        EventRecord::Exit(it) if it.pid == it.tid => Some(SpaceNews::Ended(pid(it.pid))),
+        _ => None,
     }
 }
 

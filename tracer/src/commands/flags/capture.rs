@@ -1,6 +1,7 @@
 //! What the flags of all commands that capture have in common.
 
 use crate::{
+    capture::UserProbes,
     failure::Failure,
     kernel::perf::{Catalog, EventSpec, Rate},
 };
@@ -34,5 +35,33 @@ pub fn tracepoints(globs: &[String]) -> Result<Vec<(EventSpec, String)>, Failure
     match globs {
         [] => Ok(Vec::new()),
         _ => Catalog::system().described_tracepoints(globs),
+    }
+}
+
+#[derive(clap::Args, Debug)]
+#[command(about = None, long_about = None)]
+pub struct ProbeFlags {
+    /// Calls of a function in the program or its libraries, as in libc:getaddrinfo or 'handle_*'
+    #[arg(long, value_name = "[MODULE:]NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    func: Vec<String>,
+    /// Hits of a static probe in the program
+    #[arg(long, value_name = "PROVIDER:NAME", value_parser = static_probe)]
+    usdt: Vec<String>,
+}
+
+fn static_probe(text: &str) -> Result<String, &'static str> {
+    text.contains(':')
+        .then(|| text.into())
+        .ok_or("it has no provider; try: rtrace list PROGRAM static")
+}
+
+impl ProbeFlags {
+    pub fn settle(&self, string_limit: usize) -> UserProbes {
+        UserProbes {
+            functions: self.func.clone(),
+            static_probes: self.usdt.clone(),
+            string_limit,
+            ..UserProbes::default()
+        }
     }
 }

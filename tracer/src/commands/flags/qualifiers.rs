@@ -7,6 +7,7 @@ use crate::{
     analysis::filter::{CallSet, Filter},
     failure::Failure,
     model::{CallOutcome, Errno, Fd},
+    stacks::uprobes::is_libc_call,
     syscall::{self, Classes, FdSet, signal_name, signal_number},
 };
 
@@ -109,10 +110,18 @@ fn unknown_call(item: &str) -> Failure {
         return Failure::usage(format!("no syscall matches {item}"))
             .remedy(format!("?{item}, if that is fine"));
     }
+    if is_libc_call(item) {
+        return Failure::usage(format!(
+            "{item} is no syscall, but a function of the C library"
+        ))
+        .remedy(format!("--func {item}"));
+    }
     let names = syscall::all().map(|row| row.name.to_owned());
     let known = names.chain(Classes::names().map(|class| format!("%{class}")));
     Failure::usage(format!("unknown syscall {item}"))
-        .remedy("rtrace list syscalls")
+        .remedy(format!(
+            "rtrace list syscalls, or --func {item} for a function"
+        ))
         .suggest(item, known)
 }
 

@@ -1,6 +1,7 @@
 //! `rtrace list`.
 
 pub mod flags;
+mod program;
 
 use anyhow::Result;
 
@@ -18,7 +19,16 @@ use crate::{
 /// A name, its kind, and what else there is to say.
 type ListedName = [String; 3];
 
+fn write(entries: Vec<ListedName>, last_title: &'static str) -> Result<()> {
+    let rows: Vec<_> = entries.into_iter().map(Vec::from).collect();
+    let layout = Layout::new(["NAME", "KIND", last_title].map(|title| (title, Align::Left)));
+    print(|out| layout.write(&rows, out))
+}
+
 pub fn run(list: &ListFlags) -> Result<u8> {
+    if let Some(entries) = program::entries(list)? {
+        return write(entries, "FILE").map(|()| 0);
+    }
     let word = list
         .word
         .as_deref()
@@ -56,9 +66,7 @@ pub fn run(list: &ListFlags) -> Result<u8> {
         return Err(failure.remedy("rtrace list").suggest(&word, names).into());
     }
     if !entries.is_empty() {
-        let rows: Vec<_> = entries.into_iter().map(Vec::from).collect();
-        let layout = Layout::new(["NAME", "KIND", "ALSO"].map(|title| (title, Align::Left)));
-        print(|out| layout.write(&rows, out))?;
+        write(entries, "ALSO")?;
     }
     missing
         .iter()

@@ -6,8 +6,9 @@ use clap::{Args, value_parser};
 
 use crate::{
     analysis::filter::CallSet,
+    capture::{BYTES_PER_SAMPLE, UserProbes},
     commands::{
-        flags::capture::{Faults, rate},
+        flags::capture::{Faults, ProbeFlags, rate},
         flags::{
             command::CommandFlags,
             engine::EngineFlags,
@@ -21,6 +22,7 @@ use crate::{
     },
     failure::Failure,
     kernel::perf::Rate,
+    syscall::Detail,
 };
 
 /// Not a round number, so that samples do not fall in step with a program's timers.
@@ -83,7 +85,7 @@ pub struct RecordedEvents {
     #[arg(long, value_name = "SET", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     syscalls: Option<String>,
     /// Bytes to keep of each call's buffers [default: 32]
-    #[arg(short, long, value_name = "N", requires = "syscalls")]
+    #[arg(short, long, value_name = "N")]
     pub string_limit: Option<usize>,
     /// Keep whole structures, arrays and environments
     #[arg(short, long = "no-abbrev", requires = "syscalls")]
@@ -100,6 +102,11 @@ pub struct RecordedEvents {
     /// Each hit of these tracepoints, as in 'sched:*,block:block_rq_issue'
     #[arg(long, value_name = "SET", value_delimiter = ',')]
     pub tracepoints: Vec<String>,
+    #[command(flatten)]
+    probes: ProbeFlags,
+    /// Allocations, with their stacks, in place of samples: one for every so many bytes [default: 1K]
+    #[arg(long, value_name = "SIZE", num_args = 0..=1, require_equals = true, conflicts_with = "no_stacks", value_parser = values::size)]
+    heap: Option<Option<u64>>,
     #[command(flatten)]
     pub symbols: LiveSymbolFlags,
 }
@@ -124,7 +131,24 @@ impl RecordedEvents {
     }
 
     pub fn stacks_for_all(&self) -> bool {
-        self.stacks || self.call_graph.is_some()
+        self.stacks || self.call_graph.is_some() || self.heap.is_some()
+    }
+
+    pub fn has_samples(&self) -> bool {
+        // Probes on an allocator take most of the time, so samples would only show those.
+        !self.no_samples && (self.heap.is_none() || !self.event.is_empty() || self.rate().is_some())
+    }
+
+    pub fn user_probes(&self) -> UserProbes {
+        UserProbes {
+            heap: self
+                .heap
+                .map(|bytes| bytes.unwrap_or(BYTES_PER_SAMPLE).clamp(1, u32::MAX.into())),
+            nesting: true,
+            ..self
+                .probes
+                .settle(self.string_limit.unwrap_or(Detail::default().string_limit))
+        }
     }
 
     pub fn calls(&self) -> Result<Option<CallSet>, Failure> {
@@ -138,6 +162,7 @@ impl RecordedEvents {
             || self.faults.is_some()
             || self.uring
             || !self.tracepoints.is_empty()
+            || self.user_probes().flag().is_some()
     }
 }
 

@@ -81,6 +81,11 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
             "--no-samples leaves nothing to record",
             "--syscalls, --sched, --faults, --uring or --tracepoints",
         )
+    } else if what.string_limit.is_some()
+        && what.calls()?.is_none()
+        && what.user_probes().flag().is_none()
+    {
+        ("-s goes only with calls", "--syscalls, --func or --usdt")
     } else if what.event.len() > 1 {
         ("a recording samples one event", "one run for each")
     } else if what.no_stacks
@@ -105,7 +110,9 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
 fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
     let what = &options.what;
     let event = what.event.first().map(String::as_str);
-    let samples = (!what.no_samples).then(|| Sampling::choose(event, what.rate(), USUAL_FREQUENCY));
+    let samples = what
+        .has_samples()
+        .then(|| Sampling::choose(event, what.rate(), USUAL_FREQUENCY));
     let filter = what.calls()?.map(|set| Filter {
         calls: Some(set),
         ..Filter::default()
@@ -123,6 +130,7 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
         calls,
         waits: what.sched,
         uring: what.uring,
+        user_probes: what.user_probes(),
         tracepoints: super::flags::capture::tracepoints(&what.tracepoints)?,
         minor_faults: what.faults.is_some_and(Faults::has_minor),
         major_faults: what.faults.is_some_and(Faults::has_major),

@@ -9,8 +9,11 @@ use tokio::{net::TcpListener, sync::oneshot::error::TryRecvError};
 
 use self::flags::ServeFlags;
 use crate::{
-    analysis::profiler::{ProfileKind, Profiler},
-    capture::{CaptureSettings, StackCapture},
+    analysis::{
+        evidence::Need,
+        profiler::{ProfileKind, Profiler},
+    },
+    capture::{BYTES_PER_SAMPLE, CaptureSettings, StackCapture, UserProbes},
     decode::EventDecoder,
     export::{flame, pprof},
     failure::{Failure, warn},
@@ -109,6 +112,10 @@ impl ProfileTaker {
             minor_faults: request.subject == ProfileKind::Faults,
             major_faults: request.subject == ProfileKind::Faults,
             stacks: StackCapture::All,
+            user_probes: UserProbes {
+                heap: (request.subject.need() == Need::Heap).then_some(BYTES_PER_SAMPLE),
+                ..UserProbes::default()
+            },
             debuginfod: self.debuginfod,
             interpreter_frames: self.interpreter_frames,
             spool: SPOOL,

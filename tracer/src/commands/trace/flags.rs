@@ -4,9 +4,9 @@ use std::{ffi::OsString, time::Duration};
 
 use anyhow::Result;
 
-use crate::commands::flags::capture::{DEFAULT_SPOOL, Faults, rate};
+use crate::commands::flags::capture::{DEFAULT_SPOOL, Faults, ProbeFlags, rate};
 use crate::{
-    capture::{Follow, Targets, ebpf::SMALLEST_RING},
+    capture::{Follow, Targets, UserProbes, ebpf::SMALLEST_RING},
     commands::flags::{
         engine::EngineFlags,
         symbols::LiveSymbolFlags,
@@ -75,6 +75,8 @@ struct EventFlags {
     /// io_uring operations
     #[arg(long)]
     uring: bool,
+    #[command(flatten)]
+    probes: ProbeFlags,
     /// No syscalls or signals
     #[arg(long, conflicts_with = "why")]
     no_syscalls: bool,
@@ -107,6 +109,7 @@ pub struct TraceSettings {
     pub syscalls: bool,
     pub waits: bool,
     pub uring: bool,
+    pub user_probes: UserProbes,
     pub faults: Option<Faults>,
     /// The event's name and the rate, if they were given.
     pub samples: Option<(Option<String>, Option<Rate>)>,
@@ -165,8 +168,17 @@ impl TraceFlags {
                 .into());
         }
         let syscalls = !events.no_syscalls && !view.filter.has_only_tracepoints();
+        let user_probes = events.probes.settle(view.detail.string_limit);
+        if let Some(flag) = user_probes.flag().filter(|_| view.why) {
+            return Err(Failure::usage(format!(
+                "--why cannot account for the time that {flag} adds"
+            ))
+            .remedy("one run for each")
+            .into());
+        }
         if let Some(summary) = &mut view.summary {
-            summary.is_paced = syscalls && view.filter.needs_no_decoding();
+            summary.is_paced =
+                (syscalls || user_probes.flag().is_some()) && view.filter.needs_no_decoding();
         }
         if is_alone && !view.always_show_ids {
             view.look.ids = Ids::Never;
@@ -191,6 +203,7 @@ impl TraceFlags {
             syscalls,
             waits: events.sched || view.why,
             uring: events.uring,
+            user_probes,
             faults: if view.why {
                 Some(Faults::All)
             } else {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     analysis::rate_limit::RateLimit,
-    capture::{CallCapture, CaptureSettings, StackCapture, Tallying},
+    capture::{CallCapture, CaptureSettings, StackCapture, Tallying, UserProbes},
     decode::EventDecoder,
     failure::{self, Failure, warn},
     kernel::{perf::Sampling, processes, terminal, threads::usable_cpus},
@@ -90,6 +90,15 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
         },
         waits: trace.waits,
         uring: trace.uring,
+        user_probes: UserProbes {
+            nesting: shows_events
+                && view.format != FormatName::Json
+                && view.filter.shortest.0 == 0
+                && view.flight.is_none(),
+            shortest: view.filter.shortest,
+            tally: tallying(view),
+            ..trace.user_probes.clone()
+        },
         tracepoints: tracepoints(&view.filter.tracepoints)?,
         minor_faults: trace.faults.is_some_and(Faults::has_minor),
         major_faults: trace.faults.is_some_and(Faults::has_major),
@@ -107,17 +116,19 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
     })
 }
 
+fn tallying(view: &View) -> Option<Tallying> {
+    let summary = view.summary.filter(|_| view.filter.needs_no_decoding())?;
+    Some(Tallying {
+        by_thread: summary.by_thread,
+        only: summary.only,
+        interval: summary.interval,
+    })
+}
+
 fn calls(view: &View, shows_events: bool) -> CallCapture {
     let filter = &view.filter;
     let mut detail: Detail = view.detail.clone();
-    let tally = view
-        .summary
-        .filter(|_| filter.needs_no_decoding())
-        .map(|summary| Tallying {
-            by_thread: summary.by_thread,
-            only: summary.only,
-            interval: summary.interval,
-        });
+
     if !shows_events {
         detail.string_limit = 0;
         detail.capture_nothing = !view.why && filter.needs_no_decoding();
@@ -130,7 +141,7 @@ fn calls(view: &View, shows_events: bool) -> CallCapture {
         hide_successful: hides(CallOutcome::Succeeded) || !filter.errors.is_empty(),
         errors: filter.errors.iter().map(|errno| errno.0).collect(),
         shortest: filter.shortest,
-        tally,
+        tally: tallying(view),
         ..CallCapture::new(&detail, &|name| filter.wants(name))
     }
 }

@@ -38,6 +38,7 @@ pub fn decode(record: &Record<'_>, format: &ProbeFormat, probe: &mut Probe) -> O
             name: field.name.clone(),
             value: start..probe.text.len(),
             is_string: field.notation == FieldNotation::Text,
+            is_cut: false,
             int,
         });
     }

@@ -3,6 +3,8 @@
 
 pub(super) mod contract;
 mod fault;
+pub(super) mod function;
+mod heap;
 mod lifecycle;
 mod probe;
 mod sample;
@@ -46,11 +48,17 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
         Kind::Sample(sample) => Shown::Event(sample),
         Kind::Uring(operation) => Shown::Event(operation),
         Kind::Probe(probe) => Shown::Event(*probe),
+        Kind::Function(function) => Shown::Event(*function),
+        Kind::Heap(change) => Shown::Event(change),
         Kind::Lost(lost) => Shown::Lost(*lost),
         Kind::Summary(summary) => Shown::Summary(summary),
         Kind::Account(account) => Shown::Account(account),
         Kind::Verdict(verdict) => Shown::Verdict(verdict),
-        Kind::Present | Kind::Tallied(_) | Kind::Interval => Shown::Nothing,
+        Kind::Present
+        | Kind::Tallied(_)
+        | Kind::Entered(_)
+        | Kind::FunctionTally(..)
+        | Kind::Interval => Shown::Nothing,
     };
     show(shown)
 }
@@ -69,6 +77,8 @@ pub(super) fn schema(event_type: EventType) -> Option<EventSchema> {
         EventType::Sample => sample::schema(),
         EventType::Uring => uring::schema(),
         EventType::Probe => probe::schema(),
+        EventType::Function => function::schema(),
+        EventType::Heap => heap::schema(),
         EventType::Task => return None,
     })
 }

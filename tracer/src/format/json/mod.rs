@@ -94,6 +94,9 @@ impl JsonFormat {
             "max_ns": row.longest.0,
             "errnos": errors.collect::<Vec<_>>(),
         });
+        if row.injected != 0 {
+            members["injected"] = true.into();
+        }
         if let Some(kind) = kind {
             members["kind"] = kind.name().into();
         }
@@ -127,6 +130,9 @@ impl Format for JsonFormat {
             Shown::Summary(summary) => {
                 for row in &summary.rows {
                     self.summary_row(out, event, row, None);
+                }
+                for row in &summary.functions {
+                    self.summary_row(out, event, row, Some(EventType::Function));
                 }
                 for (name, hits) in &summary.hits {
                     let row = SummaryRow::untimed(name, self.context.abi, *hits);

@@ -57,6 +57,7 @@ impl Report<'_> {
             Measure::Blocked | Measure::CallTime => "Time",
             Measure::Faults => "Faults",
             Measure::Calls => "Calls",
+            Measure::Held | Measure::Allocated => "Bytes",
         };
         let figures = ["Self", "Total", counted].map(|title| (title, Align::Right));
         let keys = self.graph.grouping.columns.iter().map(|&it| title(it));

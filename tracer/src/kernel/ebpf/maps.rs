@@ -48,6 +48,10 @@ impl<K: SharedMemory, V: SharedMemory> EbpfMap<K, V> {
         Ok(self.0.insert(Plain(key), Plain(value), 0)?)
     }
 
+    pub fn get(&self, key: K) -> Option<V> {
+        Some(self.0.get(&Plain(key), 0).ok()?.0)
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = Result<(K, V)>> {
         let plain = |(key, value): (Plain<K>, Plain<V>)| (key.0, value.0);
         self.0.iter().map(move |entry| Ok(plain(entry?)))

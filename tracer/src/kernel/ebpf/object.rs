@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf, Endianness, VerifierLogLevel,
     maps::Map,
-    programs::{self, BtfTracePoint, Iter, PerfEvent, ProgramError, TracePoint},
+    programs::{self, BtfTracePoint, Iter, PerfEvent, ProgramError, TracePoint, UProbe},
 };
 use rtrace_ebpf::control::{Config, option};
 use zerocopy::IntoBytes;
@@ -37,6 +37,8 @@ pub enum Hook<'a> {
     /// The perf event of a tracepoint.
     TracepointEvent,
     Tasks,
+    /// The perf events of probes in a program.
+    Uprobes,
 }
 
 pub struct EbpfObject {
@@ -141,6 +143,11 @@ impl EbpfObject {
         self.loaded(name, Hook::PerfEvents)
     }
 
+    /// Loads a program that is linked to probes later.
+    pub fn for_uprobes(&mut self, name: &str) -> Result<Program> {
+        self.loaded(name, Hook::Uprobes)
+    }
+
     /// Loads a program and has it run at every hit of a tracepoint, for as long as the result is kept.
     pub fn attach_to_hits(&mut self, name: &str, tracepoint: &EventSpec) -> Result<Program> {
         let program = self.loaded(name, Hook::TracepointEvent)?;
@@ -208,6 +215,7 @@ fn verify(
         }
         Hook::PerfEvents => <&mut PerfEvent>::try_from(&mut *program)?.load(),
         Hook::TracepointEvent => <&mut TracePoint>::try_from(&mut *program)?.load(),
+        Hook::Uprobes => <&mut UProbe>::try_from(&mut *program)?.load(),
         Hook::Tasks => <&mut Iter>::try_from(&mut *program)?.load("task", btf),
     };
     loaded.map_err(|error| match error {

@@ -40,15 +40,19 @@ impl Program {
         self
     }
 
-    /// Has it run at each hit of the event's tracepoint, and be given `cookie` there.
-    pub(super) fn link_to(&mut self, event: &PerfEvent, cookie: u64) -> io::Result<()> {
-        let link = open(bpf_cmd::BPF_LINK_CREATE, |attr| {
+    /// Has it run at each hit of the event, and be given `cookie` there, for as long as the result is kept.
+    pub fn link(&self, event: &PerfEvent, cookie: u64) -> io::Result<OwnedFd> {
+        open(bpf_cmd::BPF_LINK_CREATE, |attr| {
             attr.link_create.__bindgen_anon_1.prog_fd = self.fd.as_raw_fd() as u32;
             attr.link_create.__bindgen_anon_2.target_fd = event.as_fd().as_raw_fd() as u32;
             attr.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
             attr.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
-        })?;
-        self.event_links.push(link);
+        })
+    }
+
+    /// Likewise until it is detached.
+    pub(super) fn link_to(&mut self, event: &PerfEvent, cookie: u64) -> io::Result<()> {
+        self.event_links.push(self.link(event, cookie)?);
         Ok(())
     }
 

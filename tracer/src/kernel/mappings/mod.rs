@@ -5,5 +5,5 @@ mod pins;
 mod proc_maps;
 
 pub use mapped::{FileIdentity, MappedCode, nanos, open_place, under};
-pub use pins::Pins;
+pub use pins::{Pins, SpaceNews};
 pub use proc_maps::{mappings_of, without_deleted};

@@ -6,7 +6,7 @@
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use rustc_hash::FxHashMap;
@@ -16,12 +16,20 @@ use crate::model::Pid;
 
 const LIMIT: usize = 256;
 
-type Watcher = Box<dyn Fn(Pid, &MappedCode) + Send + Sync>;
+/// What a watcher is told as soon as it is drained.
+#[derive(Clone, Copy)]
+pub enum SpaceNews<'a> {
+    Mapped(Pid, &'a MappedCode),
+    Forked { parent: Pid, child: Pid },
+    Ended(Pid),
+}
+
+type Watcher = Box<dyn FnMut(SpaceNews<'_>) + Send>;
 type PinTable = FxHashMap<(PathBuf, FileIdentity), Arc<File>>;
 
 /// The pins of one run. Clones share them.
 #[derive(Clone, Default)]
-pub struct Pins(Arc<Mutex<PinTable>>, Arc<OnceLock<Watcher>>);
+pub struct Pins(Arc<Mutex<PinTable>>, Arc<Mutex<Vec<Watcher>>>);
 
 fn key(mapped: &MappedCode) -> (PathBuf, FileIdentity) {
     (mapped.path.clone(), mapped.identity.clone())
@@ -32,15 +40,21 @@ impl Pins {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// For what cannot wait for a mapping's turn: `watcher` is shown each as soon as it is drained.
+    fn watchers(&self) -> MutexGuard<'_, Vec<Watcher>> {
+        self.1.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For what cannot wait for a mapping's turn.
     pub fn watch(&self, watcher: Watcher) {
-        _ = self.1.set(watcher);
+        self.watchers().push(watcher);
+    }
+
+    pub fn tell(&self, news: SpaceNews<'_>) {
+        self.watchers().iter_mut().for_each(|watcher| watcher(news));
     }
 
     pub fn pin(&self, pid: Pid, mapped: &MappedCode) {
-        if let Some(watcher) = self.1.get() {
-            watcher(pid, mapped);
-        }
+        self.tell(SpaceNews::Mapped(pid, mapped));
         let key = key(mapped);
         let has_room = |table: &PinTable| table.len() < LIMIT && !table.contains_key(&key);
         if mapped.identity == FileIdentity::default() || !has_room(&self.table()) {

@@ -14,6 +14,7 @@ mod request;
 mod sampling;
 mod spec;
 mod tracefs;
+mod uprobe;
 
 pub use catalog::{Catalog, EventFamily, matches_glob};
 pub use cpus::{online_cpus, present_cpus};
@@ -23,3 +24,4 @@ pub use refusal::{Refusal, most_samples_a_second, paranoia};
 pub use request::{OpenRequest, Rate};
 pub use sampling::Sampling;
 pub use spec::{EventSpec, Modes};
+pub use uprobe::UprobePmu;

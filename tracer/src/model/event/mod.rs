@@ -4,6 +4,7 @@
 
 mod exit;
 mod fault;
+mod function;
 mod owned;
 mod probe;
 mod sample;
@@ -12,10 +13,13 @@ mod syscall;
 mod uring;
 mod wait;
 
+use std::sync::Arc;
+
 use rtrace_ebpf::record::kind;
 
 pub use self::{
-    exit::*, fault::*, owned::*, probe::*, sample::*, signal::*, syscall::*, uring::*, wait::*,
+    exit::*, fault::*, function::*, owned::*, probe::*, sample::*, signal::*, syscall::*, uring::*,
+    wait::*,
 };
 use super::{Errno, Fd, Nanos, Pid, Stack, Summary, Task, Tid, TimeAccount, Verdict};
 
@@ -52,6 +56,12 @@ pub enum Kind<'a> {
     Sample(Sample<'a>),
     Uring(Uring),
     Probe(&'a Probe),
+    Function(&'a Function),
+    Heap(HeapChange),
+    /// A function has been called. Its `Function` follows. Only the timeline takes these.
+    Entered(&'a Function),
+    /// Calls of the function with this name, which the kernel has counted.
+    FunctionTally(&'a Arc<str>, Tallied),
     Lost(Lost),
     /// The task exists, though it may do nothing that is traced. Only `--why` takes these.
     Present,
@@ -109,6 +119,8 @@ event_types! {
     Sample: "sample", SAMPLE;
     Uring: "uring", URING;
     Probe: "probe", PROBE;
+    Function: "function", FUNCTION;
+    Heap: "heap", HEAP;
     /// No event has this type. To lose one is to lose track of a whole task.
     Task: "task", TASK;
 }
@@ -117,13 +129,19 @@ impl EventType {
     /// Whether its events last, so that `--duration` applies to them.
     pub fn has_duration(self) -> bool {
         match self {
-            Self::Syscall | Self::Blocked | Self::Wait | Self::Fault | Self::Uring => true,
+            Self::Syscall
+            | Self::Blocked
+            | Self::Wait
+            | Self::Fault
+            | Self::Uring
+            | Self::Function => true,
             Self::Signal
             | Self::Fork
             | Self::Exec
             | Self::Exit
             | Self::Sample
             | Self::Probe
+            | Self::Heap
             | Self::Task => false,
         }
     }
@@ -199,9 +217,13 @@ impl Kind<'_> {
             Self::Sample(_) => EventType::Sample,
             Self::Uring(_) => EventType::Uring,
             Self::Probe(_) => EventType::Probe,
+            Self::Function(_) => EventType::Function,
+            Self::Heap(_) => EventType::Heap,
             Self::Lost(_)
             | Self::Present
             | Self::Tallied(_)
+            | Self::Entered(_)
+            | Self::FunctionTally(..)
             | Self::Interval
             | Self::Summary(_)
             | Self::Account(_)
@@ -230,9 +252,13 @@ impl Kind<'_> {
             | Self::Fault(_)
             | Self::Sample(_)
             | Self::Probe(_)
+            | Self::Function(_)
+            | Self::Heap(_)
             | Self::Lost(_)
             | Self::Present
             | Self::Tallied(_)
+            | Self::Entered(_)
+            | Self::FunctionTally(..)
             | Self::Interval
             | Self::Summary(_)
             | Self::Account(_)

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use crate::model::{
-    Call, Dump, Event, EventSink, Fault, Kind, Mapping, Node, OpenFile, Probe, Sample, Signal,
-    Stack, Syscall, Task, Tid, Values, Wait,
+    Call, Dump, Event, EventSink, Fault, Function, Kind, Mapping, Node, OpenFile, Probe, Sample,
+    Signal, Stack, Syscall, Task, Tid, Values, Wait,
 };
 
 /// It owns all that the event borrowed. Keeping another event in it reuses its buffers.
@@ -33,6 +33,7 @@ enum OwnedKind {
     Signal(Signal<'static>),
     Wait(Wait),
     Probe(Probe),
+    Function(Function),
     /// Whether `data` is a file, not a name.
     Fault(Fault<'static>, bool),
 }
@@ -69,6 +70,8 @@ impl OwnedEvent {
             }
             Kind::Wait(wait) => OwnedKind::Wait(wait.clone()),
             Kind::Probe(probe) => OwnedKind::Probe(probe.clone()),
+            Kind::Function(function) => OwnedKind::Function(function.clone()),
+            Kind::Heap(change) => plain(Kind::Heap(change)),
             Kind::Fault(fault) => self.keep_fault(fault),
             Kind::Exec { path, former } => {
                 path.clone_into(&mut self.data);
@@ -94,6 +97,8 @@ impl OwnedEvent {
             Kind::Lost(_)
             | Kind::Present
             | Kind::Tallied(_)
+            | Kind::Entered(_)
+            | Kind::FunctionTally(..)
             | Kind::Interval
             | Kind::Summary(_)
             | Kind::Account(_)
@@ -239,6 +244,7 @@ impl OwnedEvent {
             })),
             OwnedKind::Wait(wait) => send(Kind::Wait(wait)),
             OwnedKind::Probe(probe) => send(Kind::Probe(probe)),
+            OwnedKind::Function(function) => send(Kind::Function(function)),
             OwnedKind::Fault(fault, is_file) => {
                 let file = OpenFile::parse(&self.data).filter(|_| *is_file);
                 let mapping = file.map_or(Mapping::Named(&self.data), Mapping::File);

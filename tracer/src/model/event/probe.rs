@@ -1,4 +1,4 @@
-//! A hit of a tracepoint.
+//! A hit of a tracepoint or a static probe.
 
 use std::{ops::Range, sync::Arc};
 
@@ -7,6 +7,8 @@ pub struct Probe {
     /// `group:name`.
     pub name: Arc<str>,
     pub cpu: u32,
+    /// It is a static probe in a program.
+    pub is_in_user_code: bool,
     /// `interrupt` or `softirq`, if no task was running it. The event then has no task.
     pub context: Option<&'static str>,
     pub fields: Vec<ProbeField>,
@@ -20,6 +22,8 @@ pub struct ProbeField {
     /// Where its value lies in [`Probe::text`].
     pub value: Range<usize>,
     pub is_string: bool,
+    /// Only the start of the string is here.
+    pub is_cut: bool,
     /// For an integer, whatever names its value gives it.
     pub int: Option<i64>,
 }

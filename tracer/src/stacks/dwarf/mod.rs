@@ -1,6 +1,7 @@
 //! Source lines and inlined functions, through addr2line.
 
 mod sections;
+mod signature;
 mod split;
 
 use std::{path::Path, sync::Arc};
@@ -12,7 +13,7 @@ use self::{
     split::SplitUnits,
 };
 use super::{elf::Elf, table::demangle};
-use crate::model::{Frame, Pid};
+use crate::model::{Frame, Pid, ValueType};
 
 pub struct Dwarf {
     context: Context<Section>,
@@ -68,6 +69,11 @@ impl Dwarf {
     /// About how many bytes it holds. addr2line's own indexes come to half as much as the sections.
     pub fn weight(&self) -> usize {
         (self.size + self.split.size) as usize / 2 * 3
+    }
+
+    /// The parameters and the result of the function that starts at `address`.
+    pub fn signature(&self, address: u64) -> Option<(Vec<(Arc<str>, ValueType)>, ValueType)> {
+        signature::at(&self.context, address)
     }
 
     /// The functions at `address`, innermost first, with only their names and lines filled in.

@@ -144,6 +144,22 @@ impl GoTable {
         })
     }
 
+    /// Each name with its code.
+    pub fn functions(&self) -> impl Iterator<Item = (&[u8], Range<u64>)> {
+        let index = self.bytes[self.functions..]
+            .as_chunks::<8>()
+            .0
+            .iter()
+            .take(self.count);
+        index.filter_map(|entry| {
+            let function = self.function(self.text.checked_add(u32_at(entry, 0)?.into())?)?;
+            Some((
+                name_at(&self.bytes[self.names..], function.field(1)?),
+                function.code,
+            ))
+        })
+    }
+
     fn text_at(&self, part: usize, offset: u32) -> Option<Arc<str>> {
         let text = name_at(&self.bytes[part..], offset);
         (!text.is_empty()).then(|| String::from_utf8_lossy(text).into())

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rtrace_ebpf::{control::option, plan::Plans};
 
-use super::tallies::{TABLE_SIZE, Tallies};
+use super::tallies::Tallies;
 use crate::{
     capture::ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun},
     capture::{settings::CallCapture, source::Source},
@@ -33,12 +33,9 @@ impl Collector for CallCollector<'_> {
             let errno = if errno < 256 { errno } else { 0 };
             setup.config.errors[usize::from(errno / 64)] |= 1 << (errno % 64);
         }
-        if let Some(tally) = calls.tally {
-            setup.turn_on(option::TALLY, true);
-            setup.turn_on(option::TALLY_BY_THREAD, tally.by_thread);
-            setup.turn_on(option::TALLY_ONLY, tally.only);
-            setup.size("TALLIES", TABLE_SIZE);
-        }
+        calls
+            .tally
+            .inspect(|tally| Tallies::configure(setup, tally));
     }
 
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod faults;
+mod functions;
 mod life;
 mod samples;
 mod signals;
@@ -40,6 +41,12 @@ pub fn wanted<'a>(
         all.push(Box::new(tracepoints::TracepointCollector::new(
             &settings.tracepoints,
         )));
+    }
+    if settings.user_probes.flag().is_some() {
+        all.push(Box::new(functions::FunctionCollector {
+            wanted: &settings.user_probes,
+            has_calls: settings.calls.is_some(),
+        }));
     }
     if settings.uring {
         all.push(Box::new(uring::UringCollector));

@@ -3,18 +3,23 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rtrace_ebpf::record::{Tally, TallyKey, kind};
+use rtrace_ebpf::{
+    control::option,
+    record::{Tally, TallyKey, kind},
+};
 use rustc_hash::FxHashMap;
 use zerocopy::{IntoBytes, transmute};
 
 use crate::{
-    capture::{intervals::Intervals, source::Source},
+    capture::{
+        ebpf::collector::LoadSetup, intervals::Intervals, settings::Tallying, source::Source,
+    },
     kernel::ebpf::{EbpfMap, EbpfObject},
     model::{Nanos, Record, push_frame},
 };
 
 /// When the table is full, calls are sent one by one, and counted by the summary itself.
-pub const TABLE_SIZE: u32 = 1 << 16;
+const TABLE_SIZE: u32 = 1 << 16;
 
 pub struct Tallies {
     table: EbpfMap<TallyKey, Tally>,
@@ -41,6 +46,13 @@ impl Source for Tallies {
 }
 
 impl Tallies {
+    pub fn configure(setup: &mut LoadSetup, tally: &Tallying) {
+        setup.turn_on(option::TALLY, true);
+        setup.turn_on(option::TALLY_BY_THREAD, tally.by_thread);
+        setup.turn_on(option::TALLY_ONLY, tally.only);
+        setup.size("TALLIES", TABLE_SIZE);
+    }
+
     pub fn new(object: &mut EbpfObject, interval: Option<Duration>) -> Result<Self> {
         Ok(Self {
             table: EbpfMap::new(object.take_map("TALLIES")?)?,

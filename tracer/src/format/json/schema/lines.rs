@@ -137,7 +137,8 @@ pub fn lines() -> Vec<LineSchema> {
             always("cause", Word, "full, rate_limit, interrupted, unfollowed; skipped, for which count is an upper bound; throttled, for which it is an estimate; or cut_off, for which it is not known, and 0"),
         ]),
         line("summary", "From -c and -C: one call's totals; with --per-thread, in one thread", [perhaps_thread, vec![
-            maybe("kind", Word, "probe, if it counts the hits of a tracepoint: those have no errors, and take no time"),
+            maybe("kind", Word, "For what is no syscall: function, or probe. A probe's hits take no time"),
+            maybe("injected", Boolean, "Some of the calls were tampered with"),
             always("name", Word, "The call; syscall_other for all numbers that have no name, after the first 4096"),
             maybe("abi", Word, "Its ABI, if that is not the machine's own"),
             always("calls", Integer, "How many returned"),

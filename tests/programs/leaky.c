@@ -1,0 +1,48 @@
+/* Frees much and leaks a little, through the allocator and beside it. */
+#include "fact.h"
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define NAMED __attribute__((noipa))
+
+static void *volatile kept;
+static long churned, leaked, mapped, large;
+
+NAMED void churn(long size) {
+    kept = malloc(size);
+    kept = realloc(kept, 2 * size);
+    free(kept);
+    churned += 3 * size;
+}
+
+NAMED void leak(long size) {
+    kept = calloc(1, size);
+    leaked += size;
+}
+
+/* So large that the allocator maps it. */
+NAMED void hold_large(long size) {
+    void *block;
+    if (posix_memalign(&block, 64, size) == 0)
+        large += size;
+}
+
+NAMED void hold_mapped(long size) {
+    munmap(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size);
+    kept = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mapped += size;
+}
+
+int main(void) {
+    for (long round = 0; round < 8000; round++) {
+        churn(1000 + round % 500);
+        leak(200 + round % 300);
+    }
+    hold_large(1 << 20);
+    hold_mapped(1 << 19);
+    fact("churn", churned);
+    fact("leak", leaked);
+    fact("hold_large", large);
+    fact("hold_mapped", mapped);
+    return 0;
+}

@@ -1,0 +1,69 @@
+//! Reads arguments and results at a probe in a program's own code. Such a program may sleep, so it
+//! can bring in a page that the task has not touched yet.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated as helpers;
+use rtrace_ebpf::{
+    control::option,
+    uprobe::{ValueSource, source},
+};
+
+use super::{memory::at_most, settings::on, task::KernelTask};
+
+/// The offset of `ax` in the `pt_regs` of x86-64. On arm64 the result is in the first register.
+const X86_RESULT: u32 = 80;
+
+#[inline(always)]
+pub fn result(task: KernelTask) -> u64 {
+    task.registers()
+        .read(if on(option::ARM64) { 0 } else { X86_RESULT })
+}
+
+/// At a function's first instruction.
+#[inline(always)]
+pub fn return_address(task: KernelTask) -> u64 {
+    if on(option::ARM64) {
+        return task.registers().read(at!(regs_extra));
+    }
+    word_at(task.registers().read(at!(regs_sp)), 8).unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn word_at(address: u64, width: u8) -> Option<u64> {
+    let mut word = 0_u64;
+    let width = at_most(width.into(), 8) as u32;
+    // SAFETY: the verifier checks the destination, and the helper the source.
+    let error = unsafe {
+        helpers::bpf_copy_from_user((&raw mut word).cast(), width, address as *const c_void)
+    };
+    (error == 0).then_some(word)
+}
+
+#[inline(always)]
+pub fn value(task: KernelTask, from: &ValueSource) -> Option<u64> {
+    if from.source == source::CONSTANT {
+        return Some(from.displacement as u64);
+    }
+    let register: u64 = task.registers().read(from.register);
+    match from.source {
+        source::REGISTER => Some(register),
+        _ => word_at(register.wrapping_add_signed(from.displacement), from.width),
+    }
+}
+
+/// Copies up to `room` bytes, the last of them a NUL. Returns the length without that.
+#[inline(always)]
+pub fn string(address: u64, to: *mut u8, room: u32) -> Option<u32> {
+    word_at(address, 1)?;
+    // SAFETY: the verifier checks the destination, and the helper the source.
+    let copy =
+        || unsafe { helpers::bpf_probe_read_user_str(to.cast(), room, address as *const c_void) };
+    let mut len = copy();
+    if len < 0 {
+        // It goes on in the next page.
+        word_at(address.wrapping_add(room.into()) - 1, 1)?;
+        len = copy();
+    }
+    (len >= 0).then_some((len as u32).saturating_sub(1))
+}

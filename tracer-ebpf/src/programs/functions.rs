@@ -1,0 +1,210 @@
+//! The program on every probe in a target's own code: calls of functions, and static probes.
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE},
+    helpers::generated::bpf_get_attach_cookie,
+    macros::{btf_map, map, uprobe},
+    maps::HashMap,
+    programs::ProbeContext,
+};
+use rtrace_ebpf::{
+    control::option,
+    record::{Header, kind},
+    uprobe::{
+        ARGUMENTS, CallKey, FunctionCall, IN_USER_CODE, STRING_LIMIT, TEXT_LIMIT, UNREADABLE,
+        UprobeCookie, UprobeSpec, VALUES, ending, role, source,
+    },
+};
+
+use super::{heap, tally};
+use crate::kernel::{
+    maps::{count_lost, count_without_state, entry},
+    memory::{GO_ON, add_atomically, at_most, cpu, now, opaque, repeat},
+    rings::OutputRing,
+    settings::on,
+    stack_changes, state,
+    task::KernelTask,
+    task_storage::TaskStorageMap,
+    user_values,
+};
+
+/// One more byte than the limit shows that a string was cut, and a NUL follows.
+const STRING_ROOM: u32 = STRING_LIMIT + 2;
+const TEXT_ROOM: usize = (TEXT_LIMIT + STRING_ROOM).next_multiple_of(8) as usize;
+
+#[repr(C)]
+struct CallRecord {
+    header: Header,
+    call: FunctionCall,
+    text: [u8; TEXT_ROOM],
+}
+
+#[map]
+static UPROBE_SPECS: HashMap<u32, UprobeSpec> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+#[map]
+static OPEN_CALLS: HashMap<CallKey, CallRecord> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+/// A task's probes never interrupt one another.
+#[btf_map]
+static CALL_SCRATCH: TaskStorageMap<{ size_of::<CallRecord>() / 8 }> = TaskStorageMap::new();
+
+#[uprobe(sleepable)]
+fn uprobe_hit(context: ProbeContext) -> u32 {
+    // SAFETY: the verifier checks the context, and any word is a cookie.
+    hit(unsafe {
+        core::mem::transmute::<u64, UprobeCookie>(bpf_get_attach_cookie(context.as_ptr()))
+    });
+    0
+}
+
+#[inline(always)]
+fn hit(cookie: UprobeCookie) -> Option<()> {
+    let task = KernelTask::current();
+    let kind = match cookie.role {
+        ..role::STATIC => kind::FUNCTION,
+        role::STATIC => kind::PROBE,
+        _ => kind::HEAP,
+    };
+    let state = state::traced(task, kind).filter(|state| state.identity().pid == cookie.pid)?;
+    let spec = entry(&UPROBE_SPECS, &cookie.number.into())?;
+    add_atomically(&mut spec.hits, 1);
+    // SAFETY: it is all integers, and the map's values have its size.
+    let Some(record) =
+        (unsafe { CALL_SCRATCH.get::<CallRecord>(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) })
+    else {
+        count_without_state(kind);
+        return None;
+    };
+    record.header = state.header(task, now(), kind, 0, cookie.number.into());
+    if kind == kind::HEAP {
+        heap::hit(&mut record.header, spec, cookie.role);
+    } else if kind == kind::PROBE {
+        read_arguments(record, spec);
+        (record.header.flags, record.call.position) = (IN_USER_CODE, cpu().into());
+        send(record, true);
+    } else {
+        pair(record, spec, cookie.role);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn pair(record: &mut CallRecord, spec: &UprobeSpec, role: u16) -> Option<()> {
+    let (task, ids) = (KernelTask::current(), &record.header.task);
+    let mut key = CallKey {
+        pid: ids.pid,
+        number: record.header.code,
+        owner: ids.tid.into(),
+        position: task.registers().read(at!(regs_sp)),
+    };
+    let is_go = spec.goroutine.source != source::CONSTANT;
+    if is_go {
+        // A goroutine begins with the two ends of its stack.
+        key.owner = task.registers().read(spec.goroutine.register);
+        key.position = key
+            .position
+            .wrapping_sub(user_values::word_at(key.owner.wrapping_add(8), 8)?);
+    }
+    let open = entry(&OPEN_CALLS, &key);
+    if role != role::ENTRY {
+        finish(open?, &record.header, spec, role);
+        return OPEN_CALLS.remove(key).ok();
+    }
+    if let Some(left) = open {
+        (spec.loops == 0).then_some(())?;
+        (left.header.time, left.header.flags) = (record.header.time - 1, ending::NEVER);
+        send(left, false);
+    }
+    read_arguments(record, spec);
+    (record.call.entered, record.call.position) = (record.header.time, key.position);
+    record.call.returns_to = user_values::return_address(task);
+    if OPEN_CALLS.insert(key, &*record, 0).is_err() {
+        count_lost(kind::FUNCTION);
+    } else if on(option::NESTING) && !is_go {
+        record.header.kind = kind::FUNCTION_ENTRY;
+        offer(record);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn finish(record: &mut CallRecord, now: &Header, spec: &UprobeSpec, role: u16) {
+    record.header = *now;
+    let took = now.time - record.call.entered;
+    if role == role::TAIL_CALL {
+        record.header.flags = ending::TAIL_CALL;
+    }
+    if took < config!(shortest) {
+        return;
+    }
+    if on(option::TALLY) && role == role::RETURN && tally::count(now, took, 0, IN_USER_CODE) {
+        if on(option::TALLY_ONLY) {
+            return;
+        }
+        record.header.flags = ending::TALLIED;
+    }
+    read_value(record, spec, ARGUMENTS as u64);
+    send(record, true);
+}
+
+#[inline(always)]
+fn send(record: &CallRecord, has_stack: bool) {
+    if has_stack && on(option::STACKS) {
+        stack_changes::of_caller(&record.header);
+    }
+    if !offer(record) {
+        count_lost(record.header.kind);
+    }
+}
+
+#[inline(never)]
+fn offer(record: &CallRecord) -> bool {
+    let len = (size_of::<CallRecord>() - TEXT_ROOM) as u64
+        + at_most(record.call.text_len.into(), TEXT_ROOM as u64);
+    let ring = OutputRing::local();
+    ring.offer(&record.header, len, ring.is_filling())
+}
+
+#[inline(always)]
+fn read_arguments(record: &mut CallRecord, spec: &UprobeSpec) {
+    extern "C" fn read_one(index: u32, (record, spec): &mut (&mut CallRecord, &UprobeSpec)) -> u64 {
+        read_value(record, spec, index.into());
+        GO_ON
+    }
+    (record.call.unread, record.call.text_len) = (0, 0);
+    repeat(ARGUMENTS as u32, read_one, &mut (record, spec));
+}
+
+#[inline(never)]
+fn read_value(record: &mut CallRecord, spec: &UprobeSpec, index: u64) -> bool {
+    let index = at_most(opaque(index), VALUES as u64 - 1) as usize;
+    // SAFETY: the index has just been bounded.
+    let (from, value, string) = unsafe {
+        (
+            spec.values.get_unchecked(index),
+            record.call.values.get_unchecked_mut(index),
+            record.call.strings.get_unchecked_mut(index),
+        )
+    };
+    let start = record.call.text_len;
+    *string = [start, UNREADABLE];
+    let Some(word) = user_values::value(KernelTask::current(), from) else {
+        record.call.unread |= 1 << index;
+        return false;
+    };
+    *value = word;
+    if from.string_limit != 0 && word != 0 && u32::from(start) <= TEXT_LIMIT {
+        let to = record
+            .text
+            .as_mut_ptr()
+            .wrapping_add(at_most(start.into(), TEXT_LIMIT.into()) as usize);
+        let room = at_most(u64::from(from.string_limit) + 2, STRING_ROOM.into());
+        if let Some(len) = user_values::string(word, to, room as u32) {
+            string[1] = len as u16;
+            record.call.text_len = start.wrapping_add(len as u16);
+        }
+    }
+    true
+}

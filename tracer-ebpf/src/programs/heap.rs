@@ -1,0 +1,133 @@
+//! Allocations, sampled by their size, and the freeing of those that were sampled.
+
+use aya_ebpf::{
+    bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE},
+    helpers::generated::bpf_get_prandom_u32,
+    macros::{btf_map, map},
+    maps::HashMap,
+};
+use rtrace_ebpf::{
+    control::option,
+    record::{Header, kind},
+    uprobe::{HeapChange, UprobeSpec, heap, role},
+};
+
+use crate::kernel::{
+    maps::{count_lost, count_without_state},
+    memory::now,
+    rings::{FixedRecord, OutputRing},
+    settings::on,
+    stack_changes,
+    task::KernelTask,
+    task_storage::TaskStorageMap,
+    user_values,
+};
+
+const MAP_FIXED: u64 = 0x10;
+const MAP_ANONYMOUS: u64 = 0x20;
+
+/// The allocator's function that the thread is in. If one calls another, the inner takes its
+/// place, so nothing counts twice, and one that never returns hides nothing for long.
+#[repr(C)]
+struct Allocating {
+    /// 0 if there is none.
+    sp: u64,
+    size: u64,
+    stored_at: u64,
+}
+
+#[btf_map]
+static ALLOCATING: TaskStorageMap<{ size_of::<Allocating>() / 8 }> = TaskStorageMap::new();
+
+/// The process and the address of each sampled block that is not yet freed.
+#[map]
+static HELD_BLOCKS: HashMap<[u64; 2], u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+#[inline(always)]
+pub fn hit(header: &mut Header, spec: &UprobeSpec, role: u16) -> Option<()> {
+    let task = KernelTask::current();
+    // SAFETY: it is all integers, and the map's values have its size.
+    let Some(inside) =
+        (unsafe { ALLOCATING.get::<Allocating>(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) })
+    else {
+        count_without_state(kind::HEAP);
+        return None;
+    };
+    let sp: u64 = task.registers().read(at!(regs_sp));
+    let value = |index: usize| user_values::value(task, &spec.values[index]).unwrap_or(0);
+    if role >= role::ALLOCATED {
+        (sp == inside.sp).then_some(())?;
+        inside.sp = 0;
+        let result = match role {
+            // `memset` has the block and the byte where `calloc` had its two arguments.
+            role::ZEROING => (value(heap::SIZE) as u32 == 0).then(|| value(heap::COUNT))?,
+            _ => user_values::result(task),
+        };
+        return allocated(header, inside, result);
+    }
+    let (size, freed) = (
+        value(heap::SIZE).wrapping_mul(value(heap::COUNT)),
+        value(heap::FREED),
+    );
+    if role == role::MAP {
+        // Address space that is only reserved, or is mapped again, is no new memory.
+        let is_new = value(heap::MAP_FLAGS) & (MAP_ANONYMOUS | MAP_FIXED) == MAP_ANONYMOUS
+            && value(heap::PROTECTION) != 0;
+        (is_new && sp >= inside.sp).then_some(())?;
+    }
+    // Once it is free, another thread may get the same address before this one has returned.
+    let was_held = freed != 0 && HELD_BLOCKS.remove([header.task.pid.into(), freed]).is_ok();
+    if was_held {
+        send(header, freed, 0, 0);
+    }
+    if size != 0 {
+        *inside = Allocating {
+            sp,
+            size,
+            stored_at: value(heap::STORED_AT),
+        };
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn allocated(header: &mut Header, call: &Allocating, result: u64) -> Option<()> {
+    let address = match call.stored_at {
+        0 => result,
+        place => user_values::word_at(place, 8).filter(|_| result as u32 == 0)?,
+    };
+    // A block is sampled with a chance in proportion to its size, and then stands for a whole share.
+    let share = config!(bytes_per_sample);
+    // SAFETY: it takes no arguments.
+    let draw = (u64::from(unsafe { bpf_get_prandom_u32() }) * share) >> 32;
+    (address != 0 && address != u64::MAX && draw < call.size).then_some(())?;
+    if HELD_BLOCKS
+        .insert([header.task.pid.into(), address], 0, 0)
+        .is_err()
+    {
+        count_lost(kind::HEAP);
+        return None;
+    }
+    header.time = now();
+    if on(option::STACKS) {
+        stack_changes::of_caller(header);
+    }
+    send(header, address, call.size, call.size.max(share));
+    Some(())
+}
+
+#[inline(never)]
+fn send(header: &Header, address: u64, size: u64, weight: u64) {
+    let ring = OutputRing::local();
+    ring.send(
+        &FixedRecord {
+            header: *header,
+            body: HeapChange {
+                address,
+                size,
+                weight,
+            },
+        },
+        ring.is_filling(),
+    );
+}
