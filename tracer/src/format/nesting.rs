@@ -43,8 +43,11 @@ impl OpenCalls {
                 || it.position == function.position
                     && (it.name == function.call.name || it.returns_to != function.returns_to)
         };
-        std::iter::from_fn(|| open.pop_if(is_over))
-            .fold(false, |was_open, call| was_open || call.began == began)
+        let mut was_open = false;
+        while let Some(call) = open.pop_if(is_over) {
+            was_open |= call.began == began;
+        }
+        was_open
     }
 
     pub fn open(&mut self, tid: Tid, function: &Function, began: Nanos) {

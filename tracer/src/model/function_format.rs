@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use serde_derive::{Deserialize, Serialize};
 
+/// A function's named arguments, and its result.
+pub type Signature = (Vec<(Arc<str>, ValueType)>, ValueType);
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct FunctionFormat {
     pub name: Arc<str>,

@@ -31,7 +31,7 @@ pub use count::{Count, CountSet, CountUnit, Measured, Uncounted};
 pub use errno::Errno;
 pub use event::*;
 pub use file::OpenFile;
-pub use function_format::{FunctionFormat, ValueType};
+pub use function_format::{FunctionFormat, Signature, ValueType};
 pub use late_names::LateNames;
 pub use probe_format::{DeclaredField, FieldExtent, declared_fields};
 pub use record::{FRAME_HEADER, Frames, Record, RecordSink, push_frame};

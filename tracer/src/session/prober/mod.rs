@@ -52,11 +52,13 @@ pub struct Prober {
     thread: Option<JoinHandle<()>>,
 }
 
+/// A file of a process, with the links that hold its probes.
+type HeldFile = (Arc<PlannedFile>, Vec<OwnedFd>);
+
 struct PlacedProbes {
     uprobes: Uprobes,
     plans: ProbePlans,
-    /// Each process's files, with the links that hold their probes.
-    processes: FxHashMap<Pid, Vec<(Arc<PlannedFile>, Vec<OwnedFd>)>>,
+    processes: FxHashMap<Pid, Vec<HeldFile>>,
     follows_children: bool,
     /// By number, as they were a period ago. `None` once they have been warned of.
     hits: Option<FxHashMap<u16, u64>>,

@@ -13,7 +13,7 @@ use self::{
     split::SplitUnits,
 };
 use super::{elf::Elf, table::demangle};
-use crate::model::{Frame, Pid, ValueType};
+use crate::model::{Frame, Pid, Signature};
 
 pub struct Dwarf {
     context: Context<Section>,
@@ -72,7 +72,7 @@ impl Dwarf {
     }
 
     /// The parameters and the result of the function that starts at `address`.
-    pub fn signature(&self, address: u64) -> Option<(Vec<(Arc<str>, ValueType)>, ValueType)> {
+    pub fn signature(&self, address: u64) -> Option<Signature> {
         signature::at(&self.context, address)
     }
 

@@ -9,7 +9,7 @@ use gimli::{
 };
 
 use super::sections::Section;
-use crate::model::ValueType;
+use crate::model::{Signature, ValueType};
 
 /// No real type, and no real chain of declarations, has more links.
 const LINKS: usize = 32;
@@ -23,10 +23,7 @@ struct Entry<'a> {
 
 /// A structure that is passed by value takes an unknown number of registers, so the parameters end
 /// there. `None` if it returns one, since that may shift them all.
-pub fn at(
-    context: &Context<Section>,
-    address: u64,
-) -> Option<(Vec<(Arc<str>, ValueType)>, ValueType)> {
+pub fn at(context: &Context<Section>, address: u64) -> Option<Signature> {
     let mut frames = context.find_frames(address).skip_all_loads().ok()?;
     let outermost = std::iter::from_fn(|| frames.next().ok()?)
         .last()?

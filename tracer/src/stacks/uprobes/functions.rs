@@ -11,7 +11,7 @@ use super::{
 use crate::{
     capture::ebpf::UprobePlan,
     kernel::perf::matches_glob,
-    model::{FunctionFormat, ValueType},
+    model::{FunctionFormat, Signature, ValueType},
     stacks::table::demangle,
 };
 
@@ -187,7 +187,7 @@ impl ProbedFile {
         })
     }
 
-    fn signature(&self, function: &FoundFunction) -> (Vec<(Arc<str>, ValueType)>, ValueType) {
+    fn signature(&self, function: &FoundFunction) -> Signature {
         // Go passes its values in its own way, and a compiler's copy of a function may lack some.
         let is_as_declared = !self.is_go
             && ![".constprop", ".isra"]

@@ -1,8 +1,6 @@
 //! The types of the C library's calls that people most often ask about.
 
-use std::sync::Arc;
-
-use crate::model::ValueType;
+use crate::model::{Signature, ValueType};
 
 /// The names, the parameters and the result. A type is one letter: see [`value_type`].
 const CALLS: &[(&str, &str, char)] = &[
@@ -71,7 +69,7 @@ fn value_type(letter: char) -> ValueType {
     }
 }
 
-pub fn signature(name: &str) -> Option<(Vec<(Arc<str>, ValueType)>, ValueType)> {
+pub fn signature(name: &str) -> Option<Signature> {
     let (_, parameters, result) = CALLS
         .iter()
         .find(|(names, ..)| names.split(' ').any(|it| it == name))?;
