@@ -37,7 +37,8 @@ static SENT_CODE: Array<[u64; 2]> = Array::with_max_entries(1, 0);
 #[inline(always)]
 pub fn inherit(parent: KernelTask, child: KernelTask) {
     if let Some(process) = entry(&PYTHONS, &visible_id(parent.leader())) {
-        _ = PYTHONS.insert(visible_id(child.0), &*process, 0);
+        let process: &PythonProcess = process;
+        _ = PYTHONS.insert(visible_id(child.0), process, 0);
     }
 }
 

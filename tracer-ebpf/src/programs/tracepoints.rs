@@ -27,8 +27,8 @@ const LARGEST: usize = 8192;
 static HIT_SCRATCH: PerCpuArray<FixedRecord<[u64; LARGEST / 8]>> =
     PerCpuArray::with_max_entries(1, 0);
 
-/// It must return 1, or the hit is withheld from other people's events too.
-/// Not through aya's attribute, which always returns 0.
+/// It must return 1, or the kernel withholds the hit from other people's perf events. aya's
+/// attribute for tracepoints always returns 0, so it is not used.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "tracepoint")]
 extern "C" fn tracepoint_hit(context: *mut core::ffi::c_void) -> u32 {
