@@ -131,7 +131,8 @@ mod host {
             .replace(' ', ",");
         let service = setting("ExecStart")
             .replace("/var/log/rtrace", folder)
-            .replace(" -a ", " ");
+            // As with -a, ptrace must not stand in.
+            .replace(" -a ", " --engine ebpf ");
         let line = format!(
             "setpriv --reuid 65534 --regid 65534 --clear-groups --no-new-privs --inh-caps {held} \
              --ambient-caps {held} --bounding-set -all,{held} {folder}/{service} -- {folder}/assorted {folder}"

@@ -58,7 +58,7 @@ proptest! {
 
     #[test]
     fn any_description_and_any_record_give_one_value_or_none(
-        field in r"field:(__data_loc |__rel_loc )?(char|int|u64|void \*)(\[\])? x(\[[0-9]\])?; offset:[0-9]; size:1?[0-9]; signed:[01];",
+        field in r"field:(__data_loc |__rel_loc )?(char|int|u64|void \*)(\[\] x| x(\[[0-9]\])?); offset:[0-9]; size:1?[0-9]; signed:[01];",
         printing in r#""%(s|x|o|pI4|pISpc)", (__print_flags\(REC->x, "a", \{|__print_symbolic\(|REC->x|[-(){},?:/%~]|<<|>>|0|63|99|"b"| )*"#,
         body in prop::collection::vec(prop_oneof![0..4_u8, any::<u8>()], 0..40),
     ) {

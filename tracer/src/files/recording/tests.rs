@@ -291,8 +291,8 @@ fn the_sources_of_a_run_keep_their_names_and_may_be_added_to() {
     };
     assert_eq!(sources(&stored), None);
     stored["sources"] = serde_json::json!({
-        "calls": "some", "waits": true, "minor_faults": true, "major_faults": true, "uring": true,
-        "samples": true, "stacks": true, "attached": true,
+        "engine": "ptrace", "calls": "some", "waits": true, "minor_faults": true, "major_faults": true, "uring": true,
+        "functions": true, "heap": true, "samples": true, "stacks": true, "attached": true,
     });
     let written = Run {
         sources: sources(&stored),
