@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PACKAGES: &[&str] = &["bpftrace", "linux-perf", "make", "redis-tools"];
+const PACKAGES: &[&str] = &["bpftrace", "heaptrack", "linux-perf", "make", "redis-tools"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,7 +26,7 @@ pub struct Options {
     /// How many timed runs each figure is the median of
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
-    /// Leave out strace, perf and bpftrace
+    /// Leave out strace, perf, bpftrace, heaptrack and py-spy
     #[arg(long)]
     no_peers: bool,
     /// Measure this binary in place of a fresh release build
@@ -40,6 +40,7 @@ pub struct Options {
 pub struct Bench {
     rtrace: String,
     strace: String,
+    py_spy: String,
     programs: String,
     folder: tempfile::TempDir,
     scale: f64,
@@ -78,6 +79,7 @@ pub fn run(options: &Options) -> Result<()> {
     let bench = Bench {
         rtrace,
         strace: env::var("BENCH_STRACE")?,
+        py_spy: env::var("BENCH_PY_SPY")?,
         programs: env::var("BENCH_PROGRAMS")?,
         folder: tempfile::tempdir()?,
         scale: options.scale,
@@ -98,9 +100,9 @@ pub fn run(options: &Options) -> Result<()> {
 /// Builds and installs as the user, then measures as root, so that sudo is in no measurement.
 fn start_again_as_root(options: &Options) -> Result<()> {
     install::debian(PACKAGES)?;
-    let strace = match options.no_peers {
-        true => PathBuf::new(),
-        false => install::conda("strace=7.2")?.join("strace"),
+    let peer = |name, version| match options.no_peers {
+        true => anyhow::Ok(PathBuf::new()),
+        false => Ok(install::conda(&format!("{name}={version}"))?.join(name)),
     };
     let error = shell::as_root("unshare")
         .arg("--mount")
@@ -110,7 +112,8 @@ fn start_again_as_root(options: &Options) -> Result<()> {
             "BENCH_RTRACE",
             binaries::chosen_or_release(options.rtrace.as_deref())?,
         )
-        .env("BENCH_STRACE", strace)
+        .env("BENCH_STRACE", peer("strace", "7.2")?)
+        .env("BENCH_PY_SPY", peer("py-spy", "0.4")?)
         .env("BENCH_PROGRAMS", binaries::programs(Arch::HOST)?)
         .env_remove("LD_LIBRARY_PATH")
         .exec();

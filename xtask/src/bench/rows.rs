@@ -1,6 +1,8 @@
 //! The benchmarks: some work, the tracers that watch it, and what rtrace is held to.
 
-use super::tracer::{FLOOR, Tracer, UNTRACED, bpftrace, floor, peer, rtrace, tracer, untraced};
+use super::tracer::{
+    FLOOR, Tracer, UNTRACED, bpftrace, bpftrace_on_function, floor, peer, rtrace, tracer, untraced,
+};
 use super::work::Work;
 
 const SAMPLING: &str = "-e cpu-clock -F 999";
@@ -256,6 +258,41 @@ pub fn all() -> Vec<Row> {
                     "perf record",
                     &format!("perf record -N {SAMPLING} --call-graph dwarf -o OUT"),
                 ),
+            ],
+        ),
+        row(
+            "python",
+            "the same in Python",
+            Work::PythonLoop("compute.py", 2_000),
+            [
+                tracer(
+                    "rtrace record",
+                    &format!("RTRACE record {SAMPLING} -g -o OUT --"),
+                )
+                .at_most(1.03, UNTRACED),
+                peer("py-spy", "PY_SPY record -r 999 -f raw -o OUT --"),
+                peer(
+                    "py-spy --nonblocking",
+                    "PY_SPY record --nonblocking -r 999 -f raw -o OUT --",
+                ),
+            ],
+        ),
+        row(
+            "function",
+            "a function's calls, each with its argument, result and duration",
+            Work::Loop("allocate", 100_000),
+            [
+                rtrace("rtrace", "--no-syscalls --func borrow").at_most(1.0, "bpftrace"),
+                bpftrace_on_function(),
+            ],
+        ),
+        row(
+            "heap",
+            "a malloc and a free",
+            Work::Loop("allocate", 100_000),
+            [
+                tracer("rtrace record", "RTRACE record --heap -o OUT --"),
+                peer("heaptrack", "heaptrack -o OUT"),
             ],
         ),
         replay(

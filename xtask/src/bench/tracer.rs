@@ -10,10 +10,16 @@ pub const FLOOR: &str = "floor";
 const BPFTRACE_PROGRAM: &str = r#"tracepoint:raw_syscalls:sys_exit /pid == cpid/ {
     printf("%d call_%d( = %d\n", tid, args->id, args->ret); }"#;
 
+/// A line for each call of a function, with its argument, result and duration.
+const BPFTRACE_FUNCTION: &str = r#"uprobe:TRACED:borrow { @size[tid] = arg0; @since[tid] = nsecs; }
+    uretprobe:TRACED:borrow { printf("%d = %d <%d>\n", @size[tid], retval, nsecs - @since[tid]); }"#;
+
 pub struct Tracer {
     pub label: &'static str,
-    /// What goes before the command. `RTRACE`, `STRACE` and `OUT` stand for paths.
+    /// What goes before the command. `RTRACE`, `STRACE`, `PY_SPY` and `OUT` stand for paths.
     words: String,
+    /// For bpftrace. `TRACED` stands for the command's file.
+    program: Option<&'static str>,
     pub is_peer: bool,
     /// It is so slow that it gets only a share of a loop.
     pub is_spared: bool,
@@ -27,6 +33,7 @@ pub fn tracer(label: &'static str, words: &str) -> Tracer {
     Tracer {
         label,
         words: words.to_owned(),
+        program: None,
         is_peer: false,
         is_spared: false,
         shows_calls: true,
@@ -56,7 +63,17 @@ pub fn peer(label: &'static str, words: &str) -> Tracer {
 }
 
 pub fn bpftrace() -> Tracer {
-    peer("bpftrace", "bpftrace -o OUT")
+    Tracer {
+        program: Some(BPFTRACE_PROGRAM),
+        ..peer("bpftrace", "bpftrace -o OUT")
+    }
+}
+
+pub fn bpftrace_on_function() -> Tracer {
+    Tracer {
+        program: Some(BPFTRACE_FUNCTION),
+        ..bpftrace()
+    }
 }
 
 impl Tracer {
@@ -84,12 +101,14 @@ impl Tracer {
         let path = |word| match word {
             "RTRACE" => bench.rtrace.clone(),
             "STRACE" => bench.strace.clone(),
+            "PY_SPY" => bench.py_spy.clone(),
             "OUT" => bench.file("out"),
             word => word.to_owned(),
         };
         let mut words: Vec<_> = self.words.split_whitespace().map(path).collect();
-        if self.words.starts_with("bpftrace") {
-            words.extend(["-e", BPFTRACE_PROGRAM, "-c", &traced.join(" ")].map(str::to_owned));
+        if let Some(program) = self.program {
+            let program = program.replace("TRACED", &traced[0]);
+            words.extend(["-e", &program, "-c", &traced.join(" ")].map(str::to_owned));
         } else {
             words.extend_from_slice(traced);
         }

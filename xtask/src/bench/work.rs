@@ -20,6 +20,8 @@ pub enum Work {
     Calls { count: u64, threads: u64 },
     /// One of tests/programs takes so many steps, and times itself.
     Loop(&'static str, u64),
+    /// Likewise one that is written in Python.
+    PythonLoop(&'static str, u64),
     /// So many calls in a process that is not traced, while an idle one is.
     Bystander(u64),
     /// A command, timed from the tracer's start to its exit.
@@ -79,6 +81,16 @@ impl Work {
                     &start(&[program(name), count.to_string()])?.finish()?,
                     count,
                 )?
+            }
+            Self::PythonLoop(name, count) => {
+                let count = bench.scaled(count);
+                let script = shell::root().join("tests/programs").join(name);
+                let words = [
+                    "/usr/bin/python3".into(),
+                    script.display().to_string(),
+                    count.to_string(),
+                ];
+                per_step(&start(&words)?.finish()?, count)?
             }
             Self::Bystander(count) => {
                 let count = bench.scaled(count);
