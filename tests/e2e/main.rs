@@ -14,6 +14,7 @@ mod attach;
 mod bench;
 mod calls;
 mod containers;
+mod culprits;
 mod debug_files;
 mod debuginfod;
 mod destinations;

@@ -88,6 +88,7 @@ fn too_many_threads_for_one_cpu_wait_for_it() {
             .sum::<i64>()
     };
     assert!(total("runq_ns") > 2 * total("cpu_ns"));
+    assert!((1..total("runq_ns")).contains(&total("max_runq_ns")));
     assert!(number(&main_thread(&trace)["wall_ns"]) >= trace.fact("wall"));
 }
 

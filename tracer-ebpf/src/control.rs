@@ -104,6 +104,9 @@ pub mod option {
     /// Calls, signals, waits and faults come with a snapshot of the stack.
     pub const STACKS: u32 = 1 << 24;
     pub const SAMPLE_STACKS: u32 = 1 << 25;
+    /// A scan takes the stack of each call that it finds blocked.
+    pub const BLOCKED_STACKS: u32 = 1 << 26;
+    pub const ANY_STACKS: u32 = STACKS | SAMPLE_STACKS | BLOCKED_STACKS;
     /// `io_uring_complete` passes the completion entry, not its fields, as from Linux 6.13.
     pub const WHOLE_COMPLETION: u32 = 1 << 16;
     pub const URING: u32 = 1 << 17;
@@ -121,9 +124,9 @@ pub mod option {
 pub const OPTIONAL_FUNCTIONS: [(&str, u32); 7] = [
     ("describe_descriptor", option::DESCRIBE),
     ("python_frames", option::STACKS | option::SAMPLE_STACKS),
-    ("sleepers_frames", option::STACKS),
+    ("sleepers_frames", option::STACKS | option::BLOCKED_STACKS),
     ("of_current", option::STACKS | option::SAMPLE_STACKS),
-    ("of_sleeper", option::STACKS),
+    ("of_sleeper", option::STACKS | option::BLOCKED_STACKS),
     ("of_caller", option::STACKS),
     ("write_to_log", option::LOG),
 ];

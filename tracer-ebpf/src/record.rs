@@ -210,6 +210,8 @@ pub mod wait_flag {
     pub const BEGAN_EARLIER: u16 = 1 << 3;
     /// The trace ended during the interval.
     pub const UNFINISHED: u16 = 1 << 4;
+    /// If a soft interrupt woke it, `waker` is the task that this interrupted.
+    pub const HOSTED: u16 = 1 << 5;
 }
 
 pub mod fault_flag {

@@ -30,7 +30,7 @@ const SHORT_PATH: usize = 128;
 fn task_fork(context: BtfTracePointContext) -> i32 {
     let (parent, child) = (KernelTask::current(), task(&context, 0));
     let is_thread = context.arg::<u64>(1) & CLONE_THREAD != 0;
-    if on(option::STACKS | option::SAMPLE_STACKS) && !is_thread {
+    if on(option::ANY_STACKS) && !is_thread {
         python::inherit(parent, child);
     }
     let state = state::of(parent);
@@ -201,7 +201,7 @@ extern "C" fn copy_chunk(index: u32, block: &mut StringBlock<'_>) -> u64 {
 #[btf_tracepoint(function = "sched_process_exit")]
 fn task_exit(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);
-    if on(option::STACKS | option::SAMPLE_STACKS)
+    if on(option::ANY_STACKS)
         && task
             .0
             .follow(at!(task_signal))

@@ -146,7 +146,9 @@ fn report(task: KernelTask) -> Option<()> {
         capture.header.kind = kind::BLOCKED;
     }
     capture.header.time = now();
-    if on(option::STACKS) && capture.run.dropped == 0 {
+    let has_stack =
+        on(option::STACKS) || on(option::BLOCKED_STACKS) && capture.header.kind == kind::BLOCKED;
+    if has_stack && capture.run.dropped == 0 {
         snapshot::of_sleeper(task, &capture.header);
     }
     // If the call is still the same after this time was taken, its own record will come later.

@@ -35,7 +35,7 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
             context.arg::<u64>(3) as u32
         };
         // A waker on another CPU may have come already, so what it noted stays.
-        state.wait_flags &= wait_flag::WAKER;
+        state.wait_flags &= wait_flag::WAKER | wait_flag::HOSTED;
         state.wait.left = time;
         if on(option::STACKS) {
             let header = state.header(leaving, time, kind::WAIT, 0, 0);
@@ -102,7 +102,13 @@ fn wait_waking(context: BtfTracePointContext) -> i32 {
     let kind = interrupts::context_of(current);
     state.wait.woken = now();
     state.wait_flags = state.wait_flags & !wait_flag::WAKER | kind;
-    if kind == waker::TASK {
+    // What is sent over loopback arrives in a soft interrupt, on the sender's way out of its call.
+    let is_hosted = kind == waker::SOFT_INTERRUPT && !current.is_kernel_thread();
+    state.wait_flags &= !wait_flag::HOSTED;
+    if is_hosted {
+        state.wait_flags |= wait_flag::HOSTED;
+    }
+    if kind == waker::TASK || is_hosted {
         identify(current, &mut state.wait.waker);
     }
     0

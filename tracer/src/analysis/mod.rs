@@ -12,6 +12,7 @@ pub mod filter;
 pub mod flight;
 mod heap;
 pub mod paths;
+pub mod polls;
 pub mod profile;
 pub mod profiler;
 pub mod rate_limit;

@@ -15,8 +15,8 @@ mod wall_clock;
 pub use injection::{CallPicker, Injection, Injections, Occasions};
 pub use losses::Losses;
 pub use settings::{
-    BYTES_PER_SAMPLE, CallCapture, CaptureSettings, EngineChoice, StackCapture, Tallying,
-    UserProbes,
+    BLOCKED_AFTER, BYTES_PER_SAMPLE, CallCapture, CaptureSettings, EngineChoice, Inspection,
+    StackCapture, Tallying, UserProbes,
 };
 pub use source::{DrainWaker, Engine, PythonTable, Source};
 pub use targets::{Follow, Targets};

@@ -50,6 +50,7 @@ pub struct CaptureSettings {
     /// Not even forks, execs and exits are wanted, so perf events alone may do, without root.
     pub only_samples: bool,
     pub stacks: StackCapture,
+    pub inspection: Option<Inspection>,
     /// Debug files that this machine lacks are fetched.
     pub debuginfod: bool,
     /// An interpreter's own frames are kept beside those of its language.
@@ -100,7 +101,18 @@ pub enum StackCapture {
     #[default]
     None,
     Samples,
+    /// Calls that are in progress for long.
+    Blocked,
     All,
+}
+
+/// What is looked up in `/proc`.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Inspection {
+    /// The descriptors that epoll instances had before they were seen.
+    Polls,
+    /// Also whom waits are for.
+    Waits,
 }
 
 /// The filters here only spare work. Whoever shows the calls must still apply them.
@@ -116,6 +128,8 @@ pub struct CallCapture {
     pub sites: bool,
     /// Calls that are in progress for long are reported.
     pub blocked: bool,
+    /// For how long, under eBPF.
+    pub blocked_after: Nanos,
     pub hide_failed: bool,
     pub hide_successful: bool,
     /// If there are any, only calls that fail with one of them.
@@ -144,6 +158,7 @@ impl CallCapture {
             environment: detail.verbose,
             sites: false,
             blocked: false,
+            blocked_after: BLOCKED_AFTER,
             hide_failed: false,
             hide_successful: false,
             errors: Vec::new(),

@@ -17,9 +17,9 @@ use super::{
 };
 use crate::{
     model::{
-        Errno, Event, EventType, Exit, Fault, Fd, Function, HeapChange, Kind, LossCause, Lost,
-        Mapping, Nanos, Pid, Probe, Record, Run, Sample, Signal, Tallied, Task, TaskState, Tid,
-        Uring, Wait, Waker,
+        Errno, Event, EventType, Exit, Fault, Fd, Finding, Function, HeapChange, Kind, LossCause,
+        Lost, Mapping, Nanos, Pid, Probe, Record, Run, Sample, Signal, Tallied, Task, TaskState,
+        Tid, Uring, Wait, Waker,
     },
     syscall::{Decoder, Detail, pieces},
 };
@@ -81,6 +81,10 @@ impl RecordDecoder {
         let Some(event_type) = EventType::of_record(header.kind) else {
             return match header.kind {
                 kind::PLACE => send(0, task, Kind::Present),
+                Finding::KIND => {
+                    let finding = serde_json::from_slice(record.body).ok()?;
+                    send(0, Some(&Task::from(&header.task)), Kind::Found(&finding))
+                }
                 kind::LOST => send(0, None, Kind::Lost(lost(record)?)),
                 kind::INTERVAL => send(0, None, Kind::Interval),
                 kind::TALLY => {
@@ -229,6 +233,9 @@ fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
             waker::SOFT_INTERRUPT => Some(Waker::SoftInterrupt),
             _ => None,
         },
+        interrupted: (flags & (wait_flag::WAKER | wait_flag::HOSTED)
+            == waker::SOFT_INTERRUPT | wait_flag::HOSTED)
+            .then(|| Task::from(&body.waker)),
         is_cut: flags & (wait_flag::BEGAN_EARLIER | wait_flag::UNFINISHED) != 0,
         is_unfinished: flags & wait_flag::UNFINISHED != 0,
     };

@@ -1,11 +1,11 @@
 //! Stacks as text and as JSON.
 
-use std::os::unix::ffi::OsStrExt;
+use std::{os::unix::ffi::OsStrExt, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
 use super::value::{digits, escape};
-use crate::model::{Frame, Stack, StackId, Truncation};
+use crate::model::{CallSite, Frame, Stack, StackId, Truncation};
 
 /// In JSON a longer name is cut, so that one frame cannot take a whole line's room.
 const NAME_LIMIT: usize = 512;
@@ -40,30 +40,34 @@ impl StackTexts {
 
 fn timeline(out: &mut Vec<u8>, stack: &Stack) {
     for frame in stack.frames() {
-        out.extend_from_slice(b"      at ");
-        match (&frame.symbol, &frame.module) {
-            (Some(symbol), Some(module)) => {
-                escape::text(out, symbol.as_bytes());
-                out.extend_from_slice(b" (");
-                escape::text(
-                    out,
-                    if frame.inlined {
-                        b"inlined"
-                    } else {
-                        module.name.as_bytes()
-                    },
-                );
-                out.push(b')');
-            }
-            _ => escape::text(out, frame.label().to_string().as_bytes()),
-        }
-        if frame.file.is_some() {
-            out.push(b' ');
-            source(out, frame);
-        }
-        out.push(b'\n');
+        frame_line(out, frame);
     }
     explain(out, "      ", stack);
+}
+
+pub fn frame_line(out: &mut Vec<u8>, frame: &Frame) {
+    out.extend_from_slice(b"      at ");
+    match (&frame.symbol, &frame.module) {
+        (Some(symbol), Some(module)) => {
+            escape::text(out, symbol.as_bytes());
+            out.extend_from_slice(b" (");
+            escape::text(
+                out,
+                if frame.inlined {
+                    b"inlined"
+                } else {
+                    module.name.as_bytes()
+                },
+            );
+            out.push(b')');
+        }
+        _ => escape::text(out, frame.label().to_string().as_bytes()),
+    }
+    if frame.file.is_some() {
+        out.push(b' ');
+        source(out, frame);
+    }
+    out.push(b'\n');
 }
 
 fn source(out: &mut Vec<u8>, frame: &Frame) {
@@ -161,6 +165,35 @@ pub fn json(out: &mut Vec<u8>, stack: &Stack, line: usize, is_limited: bool) {
             }
             None => out.extend([TRUNCATED, b"\"stack\"]"].concat()),
         }
+    }
+}
+
+/// Sets `stack`, in about `room` bytes. If frames must go, the innermost do until the site's own is in.
+pub fn set_json(owner: &mut serde_json::Value, site: &CallSite, room: usize) {
+    let render = |frame: &Arc<Frame>| {
+        let mut text = Vec::new();
+        json_frame(&mut text, frame);
+        text
+    };
+    let all = Vec::from_iter(site.stack.frames().iter().map(render));
+    let size = |frames: &[Vec<u8>]| frames.iter().map(Vec::len).sum::<usize>();
+    let start = (0..site.index)
+        .find(|start| size(&all[*start..=site.index]) <= room)
+        .unwrap_or(site.index);
+    let end = (site.index + 1..all.len())
+        .find(|end| size(&all[start..=*end]) > room)
+        .unwrap_or(all.len());
+    owner["stack"] = all[start..end]
+        .iter()
+        .filter_map(|it| serde_json::from_slice::<serde_json::Value>(it).ok())
+        .collect();
+    if let Some(cut) = site
+        .stack
+        .cut()
+        .map(Truncation::name)
+        .or((end - start < all.len()).then_some("line_limit"))
+    {
+        owner["stack_cut"] = cut.into();
     }
 }
 

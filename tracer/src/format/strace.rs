@@ -258,6 +258,7 @@ impl Format for StraceFormat {
             | Kind::Entered(_)
             | Kind::FunctionTally(..)
             | Kind::Present
+            | Kind::Found(_)
             | Kind::Tallied(_)
             | Kind::Interval
             | Kind::Account(_)

@@ -85,7 +85,7 @@ fn sun_path(socket: &OwnedFd) -> Option<Vec<u8>> {
 }
 
 /// Asks sock_diag, which knows only the sockets of our own network namespace.
-fn peer_of(inode: u32) -> Option<u32> {
+pub fn peer_of(inode: u32) -> Option<u32> {
     const SOCK_DIAG_BY_FAMILY: u32 = 20;
     const UDIAG_SHOW_PEER: u32 = 4;
     /// The header of the attribute: its length, then `UNIX_DIAG_PEER`.

@@ -1,6 +1,8 @@
 //! Where a thread's time went: the answer of `--why`.
 
-use super::{Nanos, Task, Tid, Waker};
+use std::{net::SocketAddr, sync::Arc};
+
+use super::{CallSite, Nanos, Relation, Stack, Task, Tid, Waker};
 
 /// One thread's time, or the sum over several.
 #[derive(Clone, Debug, Default)]
@@ -11,6 +13,10 @@ pub struct TimeAccount {
     /// The largest first. They add up to `wall`.
     pub items: Vec<AccountedCause>,
     pub occupation: Occupation,
+    /// Its longest wait for a CPU.
+    pub longest_runnable: Nanos,
+    /// If it runs an event loop: the longest that it went without polling, and mostly in what.
+    pub stall: Option<(Nanos, Meanwhile)>,
 }
 
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
@@ -31,7 +37,54 @@ pub struct AccountedCause {
     pub count: u64,
     /// Who ended the waits, with the time that each accounts for; the largest first.
     pub wakers: Vec<(Waker, Nanos)>,
+    /// Likewise whom it waited for, whom that one waited for meanwhile, and so on.
+    pub chains: Vec<(Vec<ChainLink>, Nanos)>,
+    pub sites: Vec<(CallSite, Nanos)>,
+    /// In a sum over threads.
+    pub threads: Vec<(Task, Nanos)>,
+    /// The parts of `time`, by [`WaitPurpose`].
+    pub purposes: [Nanos; 4],
+    /// The variable that holds its futex.
+    pub symbol: Option<Arc<str>>,
 }
+
+/// What time was for, as far as can be told.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum WaitPurpose {
+    /// Work that the thread had in hand. All time on a CPU is.
+    InHand,
+    Unknown,
+    /// It has the pattern of a runtime's or a supervisor's housekeeping.
+    Background,
+    NewWork,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChainLink {
+    pub relation: Relation,
+    pub task: Task,
+    /// `None` if it was not seen.
+    pub meanwhile: Option<Meanwhile>,
+}
+
+/// What a thread did for most of some time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Meanwhile {
+    pub reason: Reason,
+    pub site: Option<CallSite>,
+}
+
+/// A thread in a wait that never ended.
+#[derive(Clone, Debug)]
+pub struct StuckThread {
+    pub task: Task,
+    pub reason: Reason,
+    pub symbol: Option<Arc<str>>,
+    pub stack: Option<Stack>,
+}
+
+/// Each waits for the next, which is this to it; and the last for the first.
+pub type Deadlock = Vec<(StuckThread, Relation)>;
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Reason {
@@ -64,6 +117,8 @@ pub enum WaitObject {
     Futex(u64),
     /// A child that was waited for, or a thread that was joined.
     Child(Option<Tid>),
+    /// Several connections to this address.
+    Service(SocketAddr),
     /// Too many to name, or each too small.
     Several,
 }
@@ -72,7 +127,8 @@ pub enum WaitObject {
 #[derive(Clone, Debug, Default)]
 pub struct Verdict {
     pub elapsed: Nanos,
-    /// The sum over the busy threads, without their waits for children.
+    pub deadlocks: Vec<Deadlock>,
+    /// The sum over the threads, without their waits for work or for children.
     pub busy: TimeAccount,
     pub busy_threads: usize,
     /// The busy threads that matter most.
@@ -82,6 +138,10 @@ pub struct Verdict {
     /// Some of the threads that may be idle or stuck; first those that never ended.
     pub waiting: Vec<(Task, Reason)>,
     pub waiting_threads: usize,
+    /// Some that never came out of a wait for a lock whose holder is not known.
+    pub stuck: Vec<StuckThread>,
+    pub longest_runnable: Option<(Task, Nanos)>,
+    pub longest_stall: Option<(Task, Nanos, Meanwhile)>,
     /// Events whose time is in the wrong place.
     pub lost: u64,
     /// Threads that have no account, or only a part of one.
@@ -101,6 +161,42 @@ impl TimeAccount {
             .iter()
             .filter(|item| item.reason.activity == activity);
         items.fold(Nanos(0), |sum, item| sum + item.time)
+    }
+}
+
+impl AccountedCause {
+    pub fn new(reason: Reason, time: Nanos, count: u64, purpose: WaitPurpose) -> Self {
+        let mut purposes = [Nanos(0); 4];
+        purposes[purpose as usize] = time;
+        Self {
+            reason,
+            time,
+            count,
+            wakers: Vec::new(),
+            chains: Vec::new(),
+            sites: Vec::new(),
+            threads: Vec::new(),
+            purposes,
+            symbol: None,
+        }
+    }
+
+    pub fn time_for(&self, purpose: WaitPurpose) -> Nanos {
+        self.purposes[purpose as usize]
+    }
+
+    /// The one that holds most of its time; or, if that ends at a process that was not seen, one that
+    /// goes further through the same process.
+    pub fn chain(&self) -> &[ChainLink] {
+        let mut chains = self.chains.iter().map(|(chain, _)| &chain[..]);
+        let largest = chains.clone().next().unwrap_or_default();
+        let is_fuller = |chain: &&[ChainLink]| match (chain.first(), largest.first()) {
+            (Some(link), Some(first)) => {
+                link.task.pid == first.task.pid && link.meanwhile.is_some()
+            }
+            _ => false,
+        };
+        chains.find(is_fuller).unwrap_or(largest)
     }
 }
 

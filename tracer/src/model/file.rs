@@ -1,5 +1,7 @@
 //! What a descriptor or a mapping is open on, as the kernel described it.
 
+use std::net::{IpAddr, SocketAddr};
+
 use linux_raw_sys::general::{ANON_INODE_FS_MAGIC, NSFS_MAGIC, PID_FS_MAGIC, PIPEFS_MAGIC};
 use rtrace_ebpf::piece::{File, Socket, file_flag};
 use zerocopy::{FromBytes, IntoBytes};
@@ -83,6 +85,24 @@ impl<'a> OpenFile<'a> {
     pub fn socket(&self) -> Option<(Socket, &'a [u8])> {
         self.has(file_flag::SOCKET)
             .then(|| Socket::read_from_prefix(self.rest).ok())?
+    }
+
+    /// The two ends of a TCP or UDP socket. A port is 0 until it is bound or connected.
+    pub fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        let (ends, _) = self.socket()?;
+        let ip = |bytes: [u8; 16]| match i32::from(ends.family) {
+            libc::AF_INET => Some(IpAddr::from(*bytes.first_chunk::<4>()?)),
+            libc::AF_INET6 => Some(IpAddr::from(bytes).to_canonical()),
+            _ => None,
+        };
+        Some((
+            (ip(ends.local)?, ends.local_port).into(),
+            (ip(ends.remote)?, ends.remote_port).into(),
+        ))
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        u32::from(self.stat.mode) & libc::S_IFMT == libc::S_IFIFO
     }
 
     /// The process that a pidfd stands for, until that is reaped.

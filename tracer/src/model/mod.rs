@@ -3,11 +3,13 @@
 mod abi;
 mod account;
 mod call;
+mod call_site;
 mod constants;
 mod count;
 mod errno;
 mod event;
 mod file;
+mod finding;
 mod function_format;
 mod late_names;
 mod probe_format;
@@ -23,14 +25,17 @@ mod value;
 
 pub use abi::Abi;
 pub use account::{
-    AccountedCause, Occupation, Reason, ThreadActivity, TimeAccount, Verdict, WaitObject,
+    AccountedCause, ChainLink, Deadlock, Meanwhile, Occupation, Reason, StuckThread,
+    ThreadActivity, TimeAccount, Verdict, WaitObject, WaitPurpose,
 };
 pub use call::{Call, Descriptor, Dump, NamedPath};
+pub use call_site::CallSite;
 pub use constants::{Choices, Constant, Flags, Rest, Unknown};
 pub use count::{Count, CountSet, CountUnit, Measured, Uncounted};
 pub use errno::Errno;
 pub use event::*;
 pub use file::OpenFile;
+pub use finding::{Finding, FoundThread, Relation};
 pub use function_format::{FunctionFormat, Signature, ValueType};
 pub use late_names::LateNames;
 pub use probe_format::{DeclaredField, FieldExtent, declared_fields};

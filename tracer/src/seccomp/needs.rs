@@ -181,6 +181,7 @@ impl EventSink for &mut Needs<'_> {
             | Kind::Entered(_)
             | Kind::FunctionTally(..)
             | Kind::Present
+            | Kind::Found(_)
             | Kind::Interval
             | Kind::Summary(_)
             | Kind::Account(_)

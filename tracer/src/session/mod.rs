@@ -5,6 +5,7 @@ mod counting;
 mod engines;
 mod fallback;
 mod hosting;
+mod inspector;
 mod jobs;
 mod lifetime;
 mod pipeline;

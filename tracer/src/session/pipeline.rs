@@ -12,6 +12,7 @@ use tokio::{
 
 use super::{
     engines::{Engines, OpenedEngines},
+    inspector::Inspector,
     lifetime::Lifetime,
     prober::Prober,
     python,
@@ -19,7 +20,7 @@ use super::{
     supervisor::RunStatus,
 };
 use crate::{
-    capture::{CaptureSettings, Losses, StackCapture, Targets, perf::LiveConverter},
+    capture::{CaptureSettings, Inspection, Losses, StackCapture, Targets, perf::LiveConverter},
     failure::Failure,
     kernel::{clock, launch::HeldCommand, mappings::Pins, threads},
     model::{Nanos, Pid, Record, RecordSink, Request, Run, Sources, StopTrace},
@@ -43,6 +44,7 @@ pub struct Pipeline {
     prober: Option<Prober>,
     /// The command, if it is followed from before its exec.
     launching: Option<Pid>,
+    inspection: Option<Inspection>,
     spool: u64,
     sources: Sources,
     sampled: Option<String>,
@@ -126,6 +128,7 @@ impl Pipeline {
             debuginfod,
             python: PythonSplicer::new(settings.interpreter_frames, gap),
             launching: pid.filter(|_| is_followed),
+            inspection: settings.inspection,
             spool: settings.spool,
             tracepoints: settings
                 .tracepoints
@@ -151,6 +154,18 @@ impl Pipeline {
     /// Begins every source, calls `begun`, and feeds `sink` to the end. The sink is finished in any
     /// case, unless the targets cannot be attached to.
     pub fn feed(
+        self,
+        sink: &mut impl RecordSink,
+        begun: impl FnOnce(),
+        control: RunControl<'_, impl AsyncFnOnce(&mut Engines) -> Result<()> + Send>,
+    ) -> Result<PipelineOutcome> {
+        match self.inspection {
+            Some(depth) => self.feed_all(&mut Inspector::start(depth, sink)?, begun, control),
+            None => self.feed_all(sink, begun, control),
+        }
+    }
+
+    fn feed_all(
         self,
         sink: &mut impl RecordSink,
         begun: impl FnOnce(),

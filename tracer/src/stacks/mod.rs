@@ -36,9 +36,11 @@ pub mod tracker;
 mod unwind;
 mod unwinder;
 pub mod uprobes;
+mod variable;
 
 pub use code::{Code, InstructionSet, source_lines};
 pub use debuginfod::Debuginfod;
 pub use runtimes::python::{PythonFinder, PythonGap, PythonSplicer};
 pub use symbolizer::{Symbolizer, ThreadSnapshot};
 pub use unwinder::Unwinder;
+pub use variable::variable_at;

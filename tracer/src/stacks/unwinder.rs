@@ -19,7 +19,9 @@ pub struct Unwinder<'a, C> {
     stacks: StackTracker,
     /// The command, while it is still a copy of rtrace, whose frames nobody wants.
     launching: Option<Pid>,
-    /// Other events than samples have been seen to have snapshots.
+    /// Calls that a scan found blocked have been seen to have snapshots.
+    has_blocked: bool,
+    /// So have other events than those and samples.
     has_others: bool,
     next: &'a mut C,
 }
@@ -38,6 +40,7 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
         Self {
             stacks,
             launching,
+            has_blocked: false,
             has_others: false,
             next,
         }
@@ -64,11 +67,20 @@ impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         self.observe(record);
         if stack::kind::ALL.contains(&record.header.kind) {
-            self.has_others |= record.header.kind == stack::kind::SNAPSHOT
-                && record.header.code != u32::from(kind::SAMPLE);
+            if record.header.kind == stack::kind::SNAPSHOT {
+                match record.header.code as u16 {
+                    kind::SAMPLE => {}
+                    kind::BLOCKED => self.has_blocked = true,
+                    _ => self.has_others = true,
+                }
+            }
             return Ok(());
         }
-        let is_wanted = self.has_others || record.header.kind == kind::SAMPLE;
+        let is_wanted = match record.header.kind {
+            kind::SAMPLE => true,
+            kind::BLOCKED => self.has_blocked || self.has_others,
+            _ => self.has_others,
+        };
         let stack = is_wanted
             .then(|| stack_of(&mut self.stacks, record))
             .flatten();

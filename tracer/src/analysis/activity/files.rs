@@ -59,11 +59,23 @@ impl FileActivity {
         }
     }
 
-    pub fn add(&mut self, syscall: &Syscall<'_>, task: &Task, stack: Option<&Stack>) {
+    /// `polled` is the descriptor that a poll is charged to.
+    pub fn add(
+        &mut self,
+        syscall: &Syscall<'_>,
+        polled: Option<OpenFile<'_>>,
+        task: &Task,
+        stack: Option<&Stack>,
+    ) {
         let call = &syscall.call;
         let bytes = call.result.unwrap_or(0).max(0).unsigned_abs();
-        for (descriptor, &used) in call.descriptors().zip(uses(call)) {
-            let Some(file) = descriptor.file.filter(|_| used != DescriptorUse::Base) else {
+        let used = call
+            .descriptors()
+            .map(|it| it.file)
+            .zip(uses(call).iter().copied());
+        let polled = polled.map(|file| (Some(file), DescriptorUse::Other));
+        for (file, used) in used.filter(|_| polled.is_none()).chain(polled) {
+            let Some(file) = file.filter(|_| used != DescriptorUse::Base) else {
                 continue;
             };
             self.name.clear();

@@ -19,6 +19,7 @@ pub use self::{
         ActivityColumn, ActivityMeasure, ActivityRemark, ActivityRow, ActivityTable, ActivityTables,
     },
 };
+use super::polls::{PollTarget, PollTargets};
 use crate::model::{Event, EventSink, Kind, Lost, Nanos};
 
 /// Who is shown the snapshots. Either method may end the trace with an error.
@@ -44,6 +45,7 @@ pub struct ActivityMonitor<W> {
     calls: CallActivity,
     files: FileActivity,
     threads: ThreadLoads,
+    polls: PollTargets,
 }
 
 impl<W: Watcher> ActivityMonitor<W> {
@@ -57,6 +59,7 @@ impl<W: Watcher> ActivityMonitor<W> {
             calls: CallActivity::default(),
             files: FileActivity::new(naming),
             threads: ThreadLoads::default(),
+            polls: PollTargets::default(),
         }
     }
 
@@ -87,6 +90,10 @@ pub fn blank() -> ActivityTables {
 impl<W: Watcher> EventSink for ActivityMonitor<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.began.get_or_insert(event.ended);
+        self.polls.observe(event);
+        if let Kind::Found(_) = event.kind {
+            return Ok(());
+        }
         self.threads.add(event);
         if let Kind::Lost(lost) = event.kind {
             match self
@@ -103,7 +110,11 @@ impl<W: Watcher> EventSink for ActivityMonitor<W> {
             && syscall.call.result.is_some()
         {
             self.calls.add(syscall, task, event.stack);
-            self.files.add(syscall, task, event.stack);
+            let polled = match self.polls.of(task.pid, &syscall.call) {
+                Some(PollTarget::File(file)) => Some(file),
+                Some(PollTarget::Several) | None => None,
+            };
+            self.files.add(syscall, polled, task, event.stack);
         }
         Ok(())
     }

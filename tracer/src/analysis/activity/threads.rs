@@ -175,6 +175,7 @@ mod tests {
             blocked: Nanos(40),
             runnable: Some(Nanos(10)),
             waker: None,
+            interrupted: None,
             is_cut: false,
             is_unfinished: false,
         };

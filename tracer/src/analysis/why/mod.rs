@@ -1,27 +1,33 @@
 //! `--why`: adds up calls, waits and faults into an account of each thread's time.
 
 mod causes;
+mod clients;
+mod deadlocks;
+mod explainer;
 mod objects;
 mod occupation;
+mod purpose;
+mod stalls;
 mod thread;
+mod timeline;
+mod verdict;
 
-use std::{cmp::Reverse, mem};
+use std::mem;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::{causes::TimeByCause, thread::ThreadHistory};
+use self::{
+    deadlocks::Deadlocks, explainer::Explainer, stalls::Stalls, thread::ThreadHistory,
+    verdict::VerdictDraft,
+};
 use crate::model::{
-    AccountedCause, Event, EventSink, EventType, Kind, LossCause, Lost, Nanos, Occupation, Pid,
-    Run, Tid, TimeAccount, Verdict, WaitObject,
+    Event, EventSink, EventType, Kind, LossCause, Lost, Nanos, Pid, Run, Task, Tid, WaitObject,
+    WaitPurpose,
 };
 
-/// How many threads the verdict shows one by one.
-const LEADERS: usize = 4;
-/// How many of the waiting threads it knows by name.
-const WAITING: usize = 4096;
-/// A thread that has just ended may still be the object of a join.
-const RECENT: usize = 256;
+/// How many stuck threads the verdict has.
+const STUCK: usize = 256;
 
 /// Passes on an account as each thread ends, and a verdict at the end. Memory goes by the number of
 /// threads alive at once.
@@ -29,11 +35,12 @@ pub struct Why<S> {
     began: Nanos,
     /// What to add to a time for the wall clock, as of the latest event.
     to_wall: u64,
-    threads: FxHashMap<Tid, ThreadHistory>,
-    recent: Vec<(Pid, Tid)>,
-    verdict: Verdict,
-    busy: TimeByCause,
-    idle: TimeByCause,
+    threads: FxHashMap<Tid, (ThreadHistory, Stalls)>,
+    /// The processes that have had more than one thread.
+    threaded: FxHashSet<Pid>,
+    explainer: Explainer,
+    deadlocks: Deadlocks,
+    draft: VerdictDraft,
     sink: S,
 }
 
@@ -43,64 +50,61 @@ impl<S: EventSink> Why<S> {
             began: run.began,
             to_wall: run.wall.0.wrapping_sub(run.began.0),
             threads: FxHashMap::default(),
-            recent: Vec::new(),
-            verdict: Verdict::default(),
-            busy: TimeByCause::default(),
-            idle: TimeByCause::default(),
+            threaded: FxHashSet::default(),
+            explainer: Explainer::default(),
+            deadlocks: Deadlocks::default(),
+            draft: VerdictDraft::default(),
             sink,
         }
     }
 
-    fn close(&mut self, thread: ThreadHistory, now: Nanos) -> Result<()> {
-        let began = thread.first();
-        let (task, account) = thread.close(now);
+    fn close(&mut self, tid: Tid, now: Nanos, has_ended: bool) -> Result<()> {
+        let Some((mut thread, stalls)) = self.threads.remove(&tid) else {
+            return Ok(());
+        };
+        let (began, stuck) = (thread.first(), thread.stuck.take());
+        let (task, mut account) = thread.close(now, &self.explainer);
+        account.stall = stalls.close((!has_ended).then_some(now), &task, &self.explainer);
+        let is_deadlocked = self.deadlocks.has(tid);
+        let stuck = stuck.filter(|(_, time, _)| is_deadlocked || time.0 >= account.wall.0 / 2);
         let wall = Nanos(began.0.wrapping_add(self.to_wall));
-        let event = Event::about_the_trace(now, wall, Kind::Account(&account));
         self.sink.event(&Event {
             began,
             task: Some(&task),
-            ..event
+            stack: stuck.as_ref().and_then(|(it, ..)| it.stack.as_ref()),
+            ..Event::about_the_trace(now, wall, Kind::Account(&account))
         })?;
-        if self.recent.len() == RECENT {
-            self.recent.remove(0);
+        if let Some((stuck, _, purpose @ (WaitPurpose::InHand | WaitPurpose::Unknown))) = stuck
+            && matches!(
+                stuck.reason.object,
+                WaitObject::Futex(_) | WaitObject::Lock(_)
+            )
+            && !is_deadlocked
+        {
+            let all = &mut self.draft.verdict.stuck;
+            all.insert(
+                if purpose == WaitPurpose::InHand {
+                    0
+                } else {
+                    all.len()
+                },
+                stuck,
+            );
+            all.truncate(STUCK);
         }
-        self.recent.push((task.pid, task.tid));
-        let verdict = &mut self.verdict;
-        if let Occupation::Waiting(reason) = account.occupation {
-            verdict.waiting_threads += 1;
-            if verdict.waiting.len() == WAITING {
-                verdict.waiting.drain(..WAITING / 2);
-            }
-            verdict.waiting.push((task, reason));
-        } else if account.occupation == Occupation::Idle {
-            verdict.idle_threads += 1;
-            account
-                .items
-                .iter()
-                .for_each(|item| self.idle.add_item(item));
-        } else {
-            verdict.busy_threads += 1;
-            own_items(&account).for_each(|item| self.busy.add_item(item));
-            verdict.leaders.push((task, account));
-            let own_time = |account: &TimeAccount| {
-                own_items(account).fold(Nanos(0), |sum, item| sum + item.time)
-            };
-            verdict
-                .leaders
-                .sort_by_cached_key(|(_, account)| Reverse(own_time(account)));
-            verdict.leaders.truncate(LEADERS);
-        }
+        let is_alone = !self.threaded.contains(&task.pid);
+        self.draft.add(task, account, is_alone);
         Ok(())
     }
 
     fn add_loss(&mut self, lost: Lost) {
         use EventType::{Exit, Fault, Syscall, Task, Wait};
-        self.verdict.is_cut_off |= lost == Lost::CUT_OFF;
+        self.draft.verdict.is_cut_off |= lost == Lost::CUT_OFF;
         // A task that has lost its perf events still has its calls and waits traced.
         let sum = if lost.kind == Task && lost.cause != LossCause::Unfollowed {
-            &mut self.verdict.unfollowed
+            &mut self.draft.verdict.unfollowed
         } else if [Syscall, Wait, Fault, Exit].contains(&lost.kind) {
-            &mut self.verdict.lost
+            &mut self.draft.verdict.lost
         } else {
             return;
         };
@@ -108,67 +112,32 @@ impl<S: EventSink> Why<S> {
     }
 
     fn conclude(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        let mut threads: Vec<(Tid, ThreadHistory)> = self.threads.drain().collect();
-        threads.sort_by_key(|(tid, _)| *tid);
-        let ended = mem::take(&mut self.verdict.waiting);
-        for (_, thread) in threads {
+        let mut ends = Vec::from_iter(
+            self.threads
+                .iter()
+                .map(|(tid, (thread, _))| (*tid, thread.known_until)),
+        );
+        ends.sort_unstable();
+        let ended = mem::take(&mut self.draft.verdict.waiting);
+        for (tid, known_until) in ends {
             // A call or a wait is recorded as it ends, so the one in progress at a cut is missing.
-            let end = if self.verdict.is_cut_off {
-                thread.known_until
+            let end = if self.draft.verdict.is_cut_off {
+                known_until
             } else {
                 now
             };
-            self.close(thread, end)?;
+            self.close(tid, end, false)?;
         }
-        self.verdict.waiting.extend(ended);
-        let sum = |causes: &mut TimeByCause| TimeAccount {
-            wall: causes.total(),
-            items: mem::take(causes).into_items(),
-            ..TimeAccount::default()
-        };
-        (self.verdict.busy, self.verdict.idle) = (sum(&mut self.busy), sum(&mut self.idle));
-        self.verdict.elapsed = now - self.began;
-        self.sink.event(&Event::about_the_trace(
-            now,
-            wall,
-            Kind::Verdict(&self.verdict),
-        ))
+        self.draft.verdict.waiting.extend(ended);
+        self.draft.verdict.deadlocks = mem::take(&mut self.deadlocks).close(&self.explainer);
+        let verdict = self.draft.close(now - self.began);
+        self.sink
+            .event(&Event::about_the_trace(now, wall, Kind::Verdict(verdict)))
     }
-}
 
-/// A wait for a child is explained by the child's own account.
-fn own_items(account: &TimeAccount) -> impl Iterator<Item = &AccountedCause> {
-    account
-        .items
-        .iter()
-        .filter(|item| !matches!(item.reason.object, WaitObject::Child(_)))
-}
-
-impl<S: EventSink> EventSink for Why<S> {
-    fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        if let Kind::Lost(lost) = event.kind {
-            self.add_loss(lost);
-            return self.sink.event(event);
-        }
-        let Some(task) = event.task else {
-            return Ok(());
-        };
-        self.to_wall = event.wall.0.wrapping_sub(event.began.0);
-        if let Kind::Exec {
-            former: Some(former),
-            ..
-        } = event.kind
-            && let Some(thread) = self.threads.remove(&former)
-        {
-            self.threads.insert(task.tid, thread);
-        }
-        // It is out of the table while the others are looked up.
-        let mut thread = match self.threads.remove(&task.tid) {
-            Some(thread) => thread,
-            // These can come after their thread's exit.
-            None if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_)) => return Ok(()),
-            None => ThreadHistory::new(task, event.began),
-        };
+    fn add(&mut self, event: &Event<'_>, task: &Task) {
+        let new = || (ThreadHistory::new(task, event.began), Stalls::default());
+        let (thread, stalls) = self.threads.entry(task.tid).or_insert_with(new);
         thread.see(task, event.began);
         if matches!(
             event.kind,
@@ -180,20 +149,49 @@ impl<S: EventSink> EventSink for Why<S> {
             thread.wait(event, wait);
         } else if let Kind::Fault(fault) = event.kind {
             thread.fault(event, fault);
+        } else if let Kind::Sample(sample) = &event.kind {
+            thread.sample(event, sample);
         } else if let Kind::Syscall(syscall) = event.kind {
-            let is_sibling = |tid| {
-                self.threads
-                    .get(&tid)
-                    .is_some_and(|other| other.task.pid == task.pid)
-                    || self.recent.contains(&(task.pid, tid))
-            };
-            thread.call(event, syscall, || {
-                objects::of_call(&syscall.call, task, is_sibling)
-            });
-        } else if let Kind::Exit(_) = event.kind {
-            return self.close(thread, event.ended);
+            stalls.call(event, task, syscall, &self.explainer);
+            thread.call(event, syscall, &mut self.explainer);
         }
-        self.threads.insert(task.tid, thread);
+        if task.pid.0 != task.tid.0 {
+            self.threaded.insert(task.pid);
+        }
+    }
+}
+
+impl<S: EventSink> EventSink for Why<S> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        // These can come after their thread's exit.
+        if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_)) {
+            return Ok(());
+        }
+        self.explainer.observe(event);
+        self.deadlocks.observe(event, &self.explainer);
+        if let Kind::Lost(lost) = event.kind {
+            self.add_loss(lost);
+            return self.sink.event(event);
+        }
+        let Some(task) = event.task.filter(|_| !matches!(event.kind, Kind::Found(_))) else {
+            return Ok(());
+        };
+        self.to_wall = event.wall.0.wrapping_sub(event.began.0);
+        if let Kind::Exec {
+            former: Some(former),
+            ..
+        } = event.kind
+            && let Some(thread) = self.threads.remove(&former)
+        {
+            self.threads.insert(task.tid, thread);
+        }
+        self.add(event, task);
+        if let Kind::Exit(exit) = event.kind {
+            self.close(task.tid, event.ended, true)?;
+            if exit.ends_process {
+                self.threaded.remove(&task.pid);
+            }
+        }
         Ok(())
     }
 

@@ -19,6 +19,9 @@ pub fn of_call(call: &Call<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -
         "futex" | "futex_time64" | "futex_wait" => match (number("uaddr"), number("val")) {
             // The priority-inheriting locks take no value.
             (Some(address), Some(CONTENDED) | None) => WaitObject::Lock(address),
+            (Some(address), Some(value)) if is_held_with_waiters(value as u32) => {
+                WaitObject::Lock(address)
+            }
             // To join a thread is to wait on a word that holds its id.
             (_, Some(tid)) if task.inner.is_none() && is_sibling(Tid(tid as u32)) => {
                 WaitObject::Child(Some(Tid(tid as u32)))
@@ -33,8 +36,7 @@ pub fn of_call(call: &Call<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -
             WaitObject::Child(child.map(|child| Tid(child as u32)))
         }
         "waitid" => WaitObject::Child(None),
-        "poll" | "ppoll" | "ppoll_time64" | "select" | "_newselect" | "pselect6"
-        | "pselect6_time64" => of_poll(call),
+
         _ => match call.paths().find(|path| !path.bytes.is_empty()) {
             Some(path) => WaitObject::Path(path.bytes.into()),
             None => of_first_descriptor(call),
@@ -42,29 +44,14 @@ pub fn of_call(call: &Call<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -
     }
 }
 
+/// As a robust mutex is, and one of musl: the top bit, and a thread's id.
+fn is_held_with_waiters(word: u32) -> bool {
+    word >> 22 == 1 << 9 && word << 1 != 0
+}
+
 fn of_first_descriptor(call: &Call<'_>) -> WaitObject {
     let file = call.descriptors().find_map(|descriptor| descriptor.file);
     file.map_or(WaitObject::None, |file| WaitObject::File(file.identity()))
-}
-
-/// The first descriptor that became ready, or else the only one that was watched.
-fn of_poll(call: &Call<'_>) -> WaitObject {
-    let watched = Call {
-        remarks: &[],
-        returned: None,
-        ..*call
-    };
-    let ready = call.descriptors().nth(watched.descriptors().count());
-    let file = ready.and_then(|ready| {
-        call.descriptors()
-            .filter(|each| each.fd == ready.fd)
-            .find_map(|each| each.file)
-    });
-    match file {
-        Some(file) => WaitObject::File(file.identity()),
-        None if watched.descriptors().nth(1).is_some() => WaitObject::Several,
-        None => of_first_descriptor(call),
-    }
 }
 
 pub fn of_mapping(mapping: Option<(Mapping<'_>, u64)>) -> WaitObject {

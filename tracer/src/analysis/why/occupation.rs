@@ -1,60 +1,35 @@
 //! Whether a thread was busy, idle, or waiting in a way that could be either idle or stuck.
-//!
-//! To the kernel, a worker that waits for a job looks like a thread in a deadlock: the locks of
-//! Python and Java are condition variables and semaphores, as their queues are. A timeout or an
-//! earlier wake-up proves nothing either, since contended locks have both. So no wait on a futex
-//! shows that a thread is idle. Nor does a sleep, which may be a retry, or a wait for one peer.
 
-use crate::model::{AccountedCause, Nanos, Occupation, Reason, Task, ThreadActivity, WaitObject};
+use crate::model::{
+    AccountedCause, Nanos, Occupation, Task, ThreadActivity, WaitObject, WaitPurpose,
+};
 
 /// A thread is busy if it does anything but wait for one part in this many of its life.
 const BUSY_SHARE: u64 = 100;
 
-#[derive(Clone, Copy, Eq, PartialEq)]
-enum WaitPurpose {
-    NewWork,
-    Unknown,
-}
-
 pub fn of(task: &Task, wall: Nanos, items: &[AccountedCause]) -> Occupation {
-    let waits = |wanted| {
-        items
-            .iter()
-            .filter(move |item| purpose(task, &item.reason) == Some(wanted))
+    let sum = |time: &dyn Fn(&AccountedCause) -> Nanos| {
+        items.iter().fold(Nanos(0), |sum, item| sum + time(item))
     };
-    let time = |wanted| waits(wanted).fold(Nanos(0), |sum, item| sum + item.time);
     let is_small = |time: Nanos| time.0 < wall.0 / BUSY_SHARE;
-    let not_idle = wall - time(WaitPurpose::NewWork);
+    let not_idle = wall - sum(&|item| item.time_for(WaitPurpose::NewWork));
     // If a process's first thread only waits, that is the answer.
-    if task.pid.0 == task.tid.0 || !is_small(not_idle - time(WaitPurpose::Unknown)) {
+    if task.pid.0 == task.tid.0 || !is_small(not_idle - sum(&unexplained)) {
         return Occupation::Busy;
     }
-    match waits(WaitPurpose::Unknown).next() {
+    match items.iter().rev().max_by_key(|item| unexplained(item)) {
         Some(longest) if !is_small(not_idle) => Occupation::Waiting(longest.reason.clone()),
         _ => Occupation::Idle,
     }
 }
 
-/// `None` for time that the thread's work is known to have taken.
-fn purpose(task: &Task, reason: &Reason) -> Option<WaitPurpose> {
-    let is_for_work_in_hand = matches!(reason.object, WaitObject::Lock(_) | WaitObject::Child(_));
-    if reason.activity != ThreadActivity::Blocked || is_for_work_in_hand {
-        return None;
+/// Time in which it waited for who knows what, even if it had work in hand.
+fn unexplained(item: &AccountedCause) -> Nanos {
+    let is_on_futex = item.reason.activity == ThreadActivity::Blocked
+        && matches!(item.reason.object, WaitObject::Futex(_));
+    let rest = item.time - item.time_for(WaitPurpose::NewWork);
+    match is_on_futex {
+        true => rest,
+        false => rest - item.time_for(WaitPurpose::InHand),
     }
-    let is_for_new_work = match reason.call {
-        Some(
-            "accept" | "accept4" | "epoll_wait" | "epoll_pwait" | "epoll_pwait2"
-            | "rt_sigtimedwait" | "pause",
-        ) => true,
-        Some("poll" | "ppoll" | "select" | "pselect6") => reason.object == WaitObject::Several,
-        Some("futex" | "futex_wait" | "futex_waitv" | "nanosleep" | "clock_nanosleep") => false,
-        // io_uring's workers wait outside any call.
-        None if reason.object == WaitObject::None => task.comm.bytes().starts_with(b"iou-"),
-        _ => return None,
-    };
-    Some(if is_for_new_work {
-        WaitPurpose::NewWork
-    } else {
-        WaitPurpose::Unknown
-    })
 }

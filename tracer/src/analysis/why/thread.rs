@@ -1,9 +1,13 @@
 //! One thread's account.
 
-use super::{causes::TimeByCause, objects, occupation};
+use super::{
+    causes::{TimeByCause, rank},
+    explainer::{BlockedTime, Explainer},
+    objects, occupation, purpose,
+};
 use crate::model::{
-    Event, Fault, Nanos, Reason, Syscall, Task, TaskState, ThreadActivity, TimeAccount, Wait,
-    WaitObject, Waker,
+    AccountedCause, CallOutcome, CallSite, Event, Fault, Nanos, Reason, Sample, Stack, StuckThread,
+    Syscall, Task, TaskState, ThreadActivity, TimeAccount, Wait, WaitObject, WaitPurpose, Waker,
 };
 
 /// With this many intervals unclaimed, the older half is merged by waker.
@@ -25,6 +29,24 @@ pub struct ThreadHistory {
     /// The CPU time of major faults since the last call, which its own CPU time includes.
     in_faults: Nanos,
     causes: TimeByCause,
+    longest_runnable: Nanos,
+    /// Where samples found it in user code, by their number.
+    sampled: Vec<(CallSite, Nanos)>,
+    samples: u64,
+    /// Its last wait, if that never ended and was not for work; with its length and purpose.
+    pub stuck: Option<(StuckThread, Nanos, WaitPurpose)>,
+}
+
+/// Time that was the work's own, at the place of the event's stack.
+fn spent(reason: Reason, time: Nanos, count: u64, stack: Option<&Stack>) -> AccountedCause {
+    let mut cause = AccountedCause::new(reason, time, count, WaitPurpose::InHand);
+    cause.sites.extend(
+        stack
+            .filter(|_| time.0 != 0)
+            .and_then(CallSite::of)
+            .map(|site| (site, time)),
+    );
+    cause
 }
 
 struct OffCpuInterval {
@@ -33,6 +55,35 @@ struct OffCpuInterval {
     runnable: Nanos,
     count: u64,
     waker: Option<Waker>,
+    interrupted: Option<Task>,
+}
+
+/// The time that they were blocked.
+fn blocked_in(
+    reason: Reason,
+    intervals: &[OffCpuInterval],
+    stack: Option<&Stack>,
+) -> AccountedCause {
+    let time = intervals.iter().fold(Nanos(0), |sum, it| sum + it.blocked);
+    let mut cause = spent(
+        reason,
+        time,
+        intervals.iter().map(|it| it.count).sum(),
+        stack,
+    );
+    rank(
+        &mut cause.wakers,
+        intervals
+            .iter()
+            .filter_map(|it| Some((it.waker.clone()?, it.blocked))),
+    );
+    cause
+}
+
+fn for_purpose(cause: AccountedCause, purpose: WaitPurpose) -> AccountedCause {
+    let mut purposes = [Nanos(0); 4];
+    purposes[purpose as usize] = cause.time;
+    AccountedCause { purposes, ..cause }
 }
 
 impl ThreadHistory {
@@ -47,6 +98,10 @@ impl ThreadHistory {
             intervals: Vec::new(),
             in_faults: Nanos(0),
             causes: TimeByCause::default(),
+            longest_runnable: Nanos(0),
+            sampled: Vec::new(),
+            samples: 0,
+            stuck: None,
         }
     }
 
@@ -62,17 +117,25 @@ impl ThreadHistory {
         self.last = wait.is_unfinished.then_some(event.ended);
         self.blocked += wait.blocked;
         self.runnable += runnable;
-        self.causes
-            .add(Reason::plain(ThreadActivity::Runnable), runnable, 1, &[]);
+        self.longest_runnable = self.longest_runnable.max(runnable);
+        self.causes.add(spent(
+            Reason::plain(ThreadActivity::Runnable),
+            runnable,
+            1,
+            event.stack,
+        ));
         let mut interval = OffCpuInterval {
             began: event.began,
             blocked: wait.blocked,
             runnable,
             count: 1,
             waker: wait.waker.clone(),
+            interrupted: wait.interrupted.clone(),
         };
         if wait.state == TaskState::Stopped {
-            self.charge(&Reason::plain(ThreadActivity::Stopped), &interval);
+            let stopped = Reason::plain(ThreadActivity::Stopped);
+            self.causes
+                .add(blocked_in(stopped, std::slice::from_ref(&interval), None));
             interval.blocked = Nanos(0);
         }
         self.intervals.push(interval);
@@ -108,17 +171,17 @@ impl ThreadHistory {
         self.intervals.extend(newer);
     }
 
-    fn charge(&mut self, reason: &Reason, interval: &OffCpuInterval) {
-        let waker = interval
-            .waker
-            .clone()
-            .map(|waker| (waker, interval.blocked));
-        self.causes.add(
-            reason.clone(),
-            interval.blocked,
-            interval.count,
-            waker.as_slice(),
-        );
+    pub fn sample(&mut self, event: &Event<'_>, sample: &Sample<'_>) {
+        if sample.ip >> 63 == 0 {
+            self.samples += 1;
+            rank(
+                &mut self.sampled,
+                event
+                    .stack
+                    .and_then(CallSite::of)
+                    .map(|site| (site, Nanos(1))),
+            );
+        }
     }
 
     pub fn first(&self) -> Nanos {
@@ -134,9 +197,21 @@ impl ThreadHistory {
     }
 
     fn charge_unclaimed(&mut self) {
-        for interval in std::mem::take(&mut self.intervals) {
-            self.charge(&Reason::plain(ThreadActivity::Blocked), &interval);
+        if self.intervals.is_empty() {
+            return;
         }
+        let cause = blocked_in(
+            Reason::plain(ThreadActivity::Blocked),
+            &self.intervals,
+            None,
+        );
+        self.intervals.clear();
+        // io_uring's workers wait outside any call.
+        self.causes
+            .add(match purpose::is_runtime_thread(&self.task) {
+                true => for_purpose(cause, WaitPurpose::NewWork),
+                false => cause,
+            });
     }
 
     pub fn fault(&mut self, event: &Event<'_>, fault: &Fault<'_>) {
@@ -159,27 +234,23 @@ impl ThreadHistory {
         } else {
             ThreadActivity::Blocked
         };
-        for interval in intervals {
-            let count = if fault.is_major { 0 } else { interval.count };
-            self.charge(&reason(activity), &OffCpuInterval { count, ..interval });
+        if !intervals.is_empty() {
+            let cause = blocked_in(reason(activity), &intervals, event.stack);
+            let count = if fault.is_major { 0 } else { cause.count };
+            self.causes.add(AccountedCause { count, ..cause });
         }
         let reason = if fault.is_major {
             reason(activity)
         } else {
             Reason::plain(ThreadActivity::Kernel)
         };
-        self.causes.add(reason, cpu, 1, &[]);
+        self.causes.add(spent(reason, cpu, 1, event.stack));
         if is_in_kernel {
             self.in_faults += cpu;
         }
     }
 
-    pub fn call(
-        &mut self,
-        event: &Event<'_>,
-        syscall: &Syscall<'_>,
-        object: impl FnOnce() -> WaitObject,
-    ) {
+    pub fn call(&mut self, event: &Event<'_>, syscall: &Syscall<'_>, explainer: &mut Explainer) {
         let call = Some(syscall.call.known_as.unwrap_or("an unknown call"));
         let in_faults = std::mem::take(&mut self.in_faults);
         if let Some([cpu, ..]) = syscall.account().filter(|_| syscall.call.result.is_some()) {
@@ -188,7 +259,8 @@ impl ThreadHistory {
                 call,
                 object: WaitObject::None,
             };
-            self.causes.add(reason, cpu - in_faults, 1, &[]);
+            self.causes
+                .add(spent(reason, cpu - in_faults, 1, event.stack));
         }
         // A call that began before the trace has all that came so far.
         let mut intervals = self.claim(if syscall.took.is_some() {
@@ -198,35 +270,74 @@ impl ThreadHistory {
         });
         self.charge_unclaimed();
         intervals.retain(|interval| interval.blocked.0 != 0);
-        if !intervals.is_empty() {
-            let reason = Reason {
-                activity: ThreadActivity::Blocked,
-                call,
-                object: object(),
+        let time = intervals
+            .iter()
+            .max_by_key(|it| it.blocked)
+            .map(|longest| BlockedTime {
+                from: intervals[0].began,
+                blocked: intervals.iter().fold(Nanos(0), |sum, it| sum + it.blocked),
+                waker: match &longest.waker {
+                    Some(Waker::Task(waker)) => Some((waker, false)),
+                    _ => longest.interrupted.as_ref().map(|task| (task, true)),
+                },
+            });
+        let Some(explanation) = explainer.explain(event, &self.task, syscall, time) else {
+            return;
+        };
+        let reason = Reason {
+            activity: ThreadActivity::Blocked,
+            call,
+            object: explanation.object,
+        };
+        let mut cause = for_purpose(
+            blocked_in(reason, &intervals, event.stack),
+            explanation.purpose,
+        );
+        let is_cut_short = syscall.outcome != CallOutcome::Succeeded
+            && syscall.call.errno().is_none_or(|it| it.restarts());
+        self.stuck = (is_cut_short && explanation.purpose != WaitPurpose::NewWork).then(|| {
+            let stuck = StuckThread {
+                task: self.task.clone(),
+                reason: cause.reason.clone(),
+                symbol: None,
+                stack: explanation.stack,
             };
-            intervals
-                .iter()
-                .for_each(|interval| self.charge(&reason, interval));
+            (stuck, cause.time, explanation.purpose)
+        });
+        if !explanation.chain.is_empty() {
+            cause.chains.push((explanation.chain, cause.time));
         }
+        self.causes.add(cause);
     }
 
-    pub fn close(mut self, last: Nanos) -> (Task, TimeAccount) {
+    pub fn close(mut self, last: Nanos, explainer: &Explainer) -> (Task, TimeAccount) {
         self.charge_unclaimed();
         let wall = (self.last.unwrap_or(last) - self.first).max(self.causes.total());
-        self.causes.add(
+        let mut user = spent(
             Reason::plain(ThreadActivity::User),
             wall - self.causes.total(),
             0,
-            &[],
+            None,
         );
-        let items = self.causes.into_items();
-        let occupation = occupation::of(&self.task, wall, &items);
+        let each = user.time.0 / self.samples.max(1);
+        user.sites.extend(
+            self.sampled
+                .into_iter()
+                .map(|(site, count)| (site, Nanos(count.0 * each))),
+        );
+        self.causes.add(user);
+        let mut items = self.causes.into_items();
+        for item in &mut items {
+            item.symbol = explainer.symbol(self.task.pid, &item.reason.object);
+        }
         let account = TimeAccount {
             wall,
             blocked: self.blocked,
             runnable: self.runnable,
+            occupation: occupation::of(&self.task, wall, &items),
             items,
-            occupation,
+            longest_runnable: self.longest_runnable,
+            stall: None,
         };
         (self.task, account)
     }

@@ -87,6 +87,10 @@ impl EbpfEngine {
         };
         rings.configure(&mut setup.config);
         setup.turn_on(option::STACKS, settings.stacks == StackCapture::All);
+        setup.turn_on(
+            option::BLOCKED_STACKS,
+            settings.stacks == StackCapture::Blocked,
+        );
         let has_stacks = settings.stacks != StackCapture::None;
         if has_stacks {
             setup.size("PYTHONS", PYTHON_PROCESSES);

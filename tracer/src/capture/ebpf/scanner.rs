@@ -44,6 +44,7 @@ pub struct Scanner {
     /// Loaded when it is first needed: a short command never needs it.
     calls: Option<Scan>,
     shows_blocked: bool,
+    blocked_after: Nanos,
     /// Whether there can be a call or a wait to report at the end.
     has_unfinished: bool,
     has_wait_stacks: bool,
@@ -76,6 +77,10 @@ impl Scanner {
             probes,
             calls: None,
             shows_blocked: settings.calls.as_ref().is_some_and(|calls| calls.blocked),
+            blocked_after: settings
+                .calls
+                .as_ref()
+                .map_or(BLOCKED_AFTER, |calls| calls.blocked_after),
             has_unfinished: settings.calls.is_some() || settings.waits,
             has_wait_stacks: settings.waits && settings.stacks == StackCapture::All,
             is_system_wide: targets.is_system_wide(),
@@ -115,15 +120,15 @@ impl Scanner {
     /// Scans until `stop` is dropped, and then reports what is unfinished. It returns earlier if it
     /// finds that all targets are gone.
     pub fn run(&mut self, stop: &Receiver<()>) -> Result<()> {
-        let mut since = clock::now() - BLOCKED_AFTER;
-        let started = since + BLOCKED_AFTER;
+        let mut since = clock::now() - self.blocked_after;
+        let started = since + self.blocked_after;
         if self.has_older_calls && (self.shows_blocked || self.has_wait_stacks) {
             self.calls()?.run()?;
         }
         self.set(stage::RUNNING, since, since)?;
         let (mut period, mut periods, mut empty_scans) = (PERIOD, 0, 0);
         while stop.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-            let until = clock::now() - BLOCKED_AFTER;
+            let until = clock::now() - self.blocked_after;
             let is_due = self.shows_blocked && until + PERIOD.into() > started;
             if is_due {
                 self.calls()?;

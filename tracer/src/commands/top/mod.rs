@@ -9,7 +9,7 @@ use anyhow::Result;
 use self::flags::TopFlags;
 use crate::{
     analysis::activity::ActivityMonitor,
-    capture::{CallCapture, CaptureSettings, StackCapture},
+    capture::{CallCapture, CaptureSettings, Inspection, StackCapture},
     decode::EventDecoder,
     failure::{describe, warn},
     kernel::{
@@ -57,6 +57,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
             blocked: true,
             ..CallCapture::new(&detail, &|_| true)
         }),
+        inspection: (!top.no_syscalls).then_some(Inspection::Polls),
         waits: true,
         minor_faults: true,
         major_faults: true,

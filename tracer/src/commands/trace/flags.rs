@@ -209,7 +209,11 @@ impl TraceFlags {
             } else {
                 events.faults
             },
-            samples: events.sample.map(|event| (event, rate)),
+            // Only samples can give a place to the time in user code.
+            samples: events
+                .sample
+                .or((view.why && events.stacks).then_some(None))
+                .map(|event| (event, rate)),
             stacks: events.stacks,
             debuginfod: events.symbols.sources.debuginfod,
             interpreter_frames: events.symbols.interpreter_frames,

@@ -14,17 +14,21 @@ use super::{
 };
 use crate::{
     analysis::rate_limit::RateLimit,
-    capture::{CallCapture, CaptureSettings, StackCapture, Tallying, UserProbes},
+    capture::{
+        BLOCKED_AFTER, CallCapture, CaptureSettings, Inspection, StackCapture, Tallying, UserProbes,
+    },
     decode::EventDecoder,
     failure::{self, Failure, warn},
     kernel::{perf::Sampling, processes, terminal, threads::usable_cpus},
-    model::{CallOutcome, EventSink, Pid, Sources, StopTrace},
+    model::{CallOutcome, EventSink, Nanos, Pid, Sources, StopTrace},
     session::{RunScope, Session, SessionOutcome, begin_run, tell_shortfalls},
     syscall::Detail,
     writer::destination::{OutputName, Stalled},
 };
 
 const USUAL_FREQUENCY: u64 = 99;
+/// `--why` finds the stack of a wait, and whom it is for, once it has lasted this long.
+const LOOKED_INTO_AFTER: Nanos = Nanos(50_000_000);
 
 pub fn run(trace: &TraceSettings) -> Result<u8> {
     let view = &trace.view;
@@ -103,11 +107,14 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
         minor_faults: trace.faults.is_some_and(Faults::has_minor),
         major_faults: trace.faults.is_some_and(Faults::has_major),
         samples: trace.samples.as_ref().map(sampled).transpose()?,
-        stacks: if trace.stacks && shows_events {
+        stacks: if trace.stacks && (shows_events || view.why) {
             StackCapture::All
+        } else if view.why && !trace.targets.is_system_wide() {
+            StackCapture::Blocked
         } else {
             StackCapture::None
         },
+        inspection: view.why.then_some(Inspection::Waits),
         debuginfod: trace.debuginfod,
         interpreter_frames: trace.interpreter_frames,
         buffer: trace.buffer,
@@ -136,7 +143,13 @@ fn calls(view: &View, shows_events: bool) -> CallCapture {
     let hides = |outcome| !filter.outcomes.contains(&outcome);
     CallCapture {
         sites: view.look.sites,
-        blocked: shows_events && !hides(CallOutcome::Unfinished) && filter.errors.is_empty(),
+        blocked: view.why
+            || shows_events && !hides(CallOutcome::Unfinished) && filter.errors.is_empty(),
+        blocked_after: if view.why {
+            LOOKED_INTO_AFTER
+        } else {
+            BLOCKED_AFTER
+        },
         hide_failed: hides(CallOutcome::Failed),
         hide_successful: hides(CallOutcome::Succeeded) || !filter.errors.is_empty(),
         errors: filter.errors.iter().map(|errno| errno.0).collect(),

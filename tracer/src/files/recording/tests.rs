@@ -264,7 +264,7 @@ fn the_numbers_of_version_1_do_not_change() {
         record::signal_flag { IGNORED = 1, NESTED = 2, NO_DETAILS = 4 }
         record::exit_flag { LAST = 1 }
         record::waker { NONE = 0, TASK = 1, INTERRUPT = 2, SOFT_INTERRUPT = 3, UNKNOWN = 4 }
-        record::wait_flag { WAKER = 7, BEGAN_EARLIER = 8, UNFINISHED = 16 }
+        record::wait_flag { WAKER = 7, HOSTED = 32, BEGAN_EARLIER = 8, UNFINISHED = 16 }
         record::fault_flag { MAJOR = 1, MAPPED = 2, HEAP = 4, STACK = 8, SPECIAL = 16 }
         record::cause { FULL = 0, SKIPPED = 1, INTERRUPTED = 2, THROTTLED = 3, UNFOLLOWED = 4 }
         record::uring_flag { FIXED_FILE = 1, MORE = 2, UNSEEN = 4 }

@@ -55,6 +55,7 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
         Kind::Account(account) => Shown::Account(account),
         Kind::Verdict(verdict) => Shown::Verdict(verdict),
         Kind::Present
+        | Kind::Found(_)
         | Kind::Tallied(_)
         | Kind::Entered(_)
         | Kind::FunctionTally(..)

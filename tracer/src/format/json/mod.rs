@@ -123,9 +123,14 @@ impl Format for JsonFormat {
             Shown::Event(kind) => self.line(out, event, kind),
             Shown::Lost(lost) => self.stream.lost(out, event.wall, lost),
             Shown::Account(account) => {
-                let members = why::members(account);
+                let start = out.len();
                 self.stream
-                    .line(out, event.wall, "why", event.task, &members);
+                    .line(out, event.wall, "why", event.task, &why::members(account));
+                if let Some(frames) = event.stack {
+                    out.truncate(out.len() - "}\n".len());
+                    stack::json(out, frames, start, true);
+                    out.extend_from_slice(b"}\n");
+                }
             }
             Shown::Summary(summary) => {
                 for row in &summary.rows {
@@ -140,7 +145,13 @@ impl Format for JsonFormat {
                 }
             }
             // Each thread's account has been written.
-            Shown::Verdict(_) | Shown::Nothing => {}
+            Shown::Verdict(verdict) => {
+                for cycle in &verdict.deadlocks {
+                    self.stream
+                        .line(out, event.wall, "deadlock", None, &why::deadlock(cycle));
+                }
+            }
+            Shown::Nothing => {}
         });
     }
 

@@ -21,7 +21,7 @@ pub use self::{
     exit::*, fault::*, function::*, owned::*, probe::*, sample::*, signal::*, syscall::*, uring::*,
     wait::*,
 };
-use super::{Errno, Fd, Nanos, Pid, Stack, Summary, Task, Tid, TimeAccount, Verdict};
+use super::{Errno, Fd, Finding, Nanos, Pid, Stack, Summary, Task, Tid, TimeAccount, Verdict};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
@@ -65,6 +65,8 @@ pub enum Kind<'a> {
     Lost(Lost),
     /// The task exists, though it may do nothing that is traced. Only `--why` takes these.
     Present,
+    /// From `/proc`. Its task need not be traced. Only accounts of time and `top` take these.
+    Found(&'a Finding),
     /// Calls that the kernel has counted. Only a summary takes these.
     Tallied(Tallied),
     /// The end of a period of a summary.
@@ -221,6 +223,7 @@ impl Kind<'_> {
             Self::Heap(_) => EventType::Heap,
             Self::Lost(_)
             | Self::Present
+            | Self::Found(_)
             | Self::Tallied(_)
             | Self::Entered(_)
             | Self::FunctionTally(..)
@@ -256,6 +259,7 @@ impl Kind<'_> {
             | Self::Heap(_)
             | Self::Lost(_)
             | Self::Present
+            | Self::Found(_)
             | Self::Tallied(_)
             | Self::Entered(_)
             | Self::FunctionTally(..)

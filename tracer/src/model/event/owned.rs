@@ -96,6 +96,7 @@ impl OwnedEvent {
             Kind::Uring(operation) => plain(Kind::Uring(operation)),
             Kind::Lost(_)
             | Kind::Present
+            | Kind::Found(_)
             | Kind::Tallied(_)
             | Kind::Entered(_)
             | Kind::FunctionTally(..)

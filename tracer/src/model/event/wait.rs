@@ -10,6 +10,8 @@ pub struct Wait {
     /// Unknown if the wake-up was not seen; `blocked` is then the whole interval.
     pub runnable: Option<Nanos>,
     pub waker: Option<Waker>,
+    /// The task that was running when a soft interrupt woke it.
+    pub interrupted: Option<Task>,
     /// It began before the trace, or ended after it.
     pub is_cut: bool,
     /// The trace ended during it.

@@ -40,9 +40,8 @@ fn thread() -> Vec<Member> {
     ]
 }
 
-/// What any event may have.
 #[rustfmt::skip]
-fn circumstances() -> Vec<Member> {
+fn stack() -> Vec<Member> {
     let frame = vec![
         always("addr", Address, "In the process, or the kernel"),
         always("symbol", Word, "The function").or_null(),
@@ -55,10 +54,28 @@ fn circumstances() -> Vec<Member> {
         maybe("language", Word, "python or java, if an interpreter or a virtual machine ran it"),
     ];
     vec![
-        maybe("truncated", list(Word), "The values that were cut"),
-        maybe("unreadable", list(Word), "The values that could not be read, and are null"),
         maybe("stack", objects(frame), "Frames, innermost first; never on a fork, exec or exit"),
         maybe("stack_cut", Word, "Why outer frames are missing"),
+    ]
+}
+
+/// What any event may have.
+#[rustfmt::skip]
+fn circumstances() -> Vec<Member> {
+    [vec![
+        maybe("truncated", list(Word), "The values that were cut"),
+        maybe("unreadable", list(Word), "The values that could not be read, and are null"),
+    ], stack()].concat()
+}
+
+/// What a thread mostly did for some time.
+#[rustfmt::skip]
+fn meanwhile() -> Vec<Member> {
+    vec![
+        maybe("kind", Word, "As in a cause; user stands for any running"),
+        maybe("call", Word, "The syscall"),
+        maybe("object", Word, "As in a cause"),
+        exact("object"),
     ]
 }
 
@@ -71,7 +88,14 @@ fn account() -> Vec<Member> {
         maybe("comm", Word, "Its name"),
         exact("comm"),
     ];
-    let cause = vec![
+    let link = vec![
+        always("relation", Word, "What it is to the one before: holder, owner, peer or child"),
+        always("pid", Integer, "The process"),
+        always("tid", Integer, "The thread").or_null(),
+        always("comm", Word, "Its name"),
+        exact("comm"),
+    ];
+    let cause = [vec![
         always("kind", Word, "user, kernel, runq, major_fault, blocked, stopped or other"),
         always("ns", Integer, "Its part of wall_ns"),
         maybe("count", Integer, "How many calls, faults or waits"),
@@ -79,7 +103,14 @@ fn account() -> Vec<Member> {
         maybe("object", Word, "The file, socket, lock or child"),
         exact("object"),
         maybe("wakers", objects(waker), "Who ended most of the waits"),
-    ];
+        maybe("symbol", Word, "The variable that holds the lock"),
+        maybe("holder_tid", Integer, "Who held the mutex, or the lock on the file"),
+        maybe("peer_pid", Integer, "The process at the other end, or the file lock's owner"),
+        maybe("peer_comm", Word, "Its name"),
+        exact("peer_comm"),
+        maybe("chain", objects([link, meanwhile()].concat()), "Whom it waited for, whom that one waited for meanwhile, and so on"),
+    ], stack()].concat();
+    let stall = [vec![always("ns", Integer, "Its length")], meanwhile()].concat();
     vec![
         always("wall_ns", Integer, "Its time in the trace: the sum of the next three"),
         always("cpu_ns", Integer, "On a CPU"),
@@ -88,6 +119,8 @@ fn account() -> Vec<Member> {
         always("user_ns", Integer, "Running its own code"),
         always("kernel_ns", Integer, "Running in syscalls and minor faults"),
         always("major_fault_ns", Integer, "In major faults, running or blocked"),
+        maybe("max_runq_ns", Integer, "Its longest wait for a CPU"),
+        maybe("stall", JsonType::Object(stall), "The longest that its event loop went without polling"),
         always("idle", Boolean, "It only waited, in calls that are there to wait for work"),
         maybe("waiting", Boolean, "It only waited, and may be stuck or idle"),
         always("causes", objects(cause), "The largest first; they add up to wall_ns"),
@@ -130,7 +163,11 @@ pub fn lines() -> Vec<LineSchema> {
     start.members.iter_mut().for_each(|member| member.is_required |= matches!(&*member.key, "run" | "host"));
     let events = EventType::ALL.iter().filter_map(event);
     let others = [
-        line("why", "From --why: where a thread's time went", [thread(), account()].concat()),
+        line("why", "From --why: where a thread's time went", [thread(), account(), circumstances()].concat()),
+        line("deadlock", "From --why: threads that wait for one another", vec![
+            always("tids", list(Integer), "Each waits for the next, and the last for the first; at most 1,500"),
+            always("threads", Integer, "How many there are"),
+        ]),
         line("lost", "Events that are missing from the stream", vec![
             always("kind", Word, "The type of line that was lost, or task for a task that could not be followed"),
             always("count", Integer, "How many"),

@@ -1,0 +1,98 @@
+//! The frame of a stack that the program's author would know.
+
+use super::{Frame, Language, Stack};
+
+const SYSTEM_MODULES: [&str; 8] = [
+    "libc.",
+    "libc-",
+    "libpthread",
+    "ld-",
+    "libstdc++",
+    "libgcc",
+    "libjvm",
+    "[vdso]",
+];
+/// The standard libraries of C, C++, Rust and Go, where they are linked into the program.
+const SYSTEM_SYMBOLS: [&str; 19] = [
+    "__",
+    "pthread_",
+    "std::",
+    "<std::",
+    "core::",
+    "<core::",
+    "alloc::",
+    "<alloc::",
+    "runtime.",
+    "runtime/",
+    "syscall.",
+    "internal/",
+    "os.",
+    "io.",
+    "bufio.",
+    "net.",
+    "net/",
+    "sync.",
+    "time.",
+];
+const SYSTEM_PACKAGES: [&str; 5] = ["java.", "javax.", "jdk.", "sun.", "com.sun."];
+const PYTHON_LIBRARIES: [&str; 4] = ["/lib/python", "/lib64/python", "-packages/", "<frozen "];
+
+/// Two are equal if they are at one line, whoever called it.
+#[derive(Clone, Debug)]
+pub struct CallSite {
+    pub stack: Stack,
+    /// Of its frame in the stack.
+    pub index: usize,
+}
+
+impl CallSite {
+    /// The innermost frame that is not a library's, in the highest language that the stack has.
+    pub fn of(stack: &Stack) -> Option<Self> {
+        let first =
+            |wanted: &dyn Fn(&Frame) -> bool| stack.frames().iter().position(|it| wanted(it));
+        let index = first(&|it| it.language.is_some() && is_own(it))
+            .or_else(|| first(&|it| it.language.is_some()))
+            .or_else(|| first(&is_own))
+            .or_else(|| first(&|it| !it.kernel))?;
+        Some(Self {
+            stack: stack.clone(),
+            index,
+        })
+    }
+
+    pub fn frame(&self) -> &Frame {
+        &self.stack.frames()[self.index]
+    }
+
+    /// Whether the program's own Python or Java made the call, with no library's function between.
+    pub fn is_direct(&self) -> bool {
+        let inner = &self.stack.frames()[..self.index];
+        self.frame().language.is_some()
+            && is_own(self.frame())
+            && inner.iter().all(|it| it.language.is_none())
+    }
+}
+
+impl PartialEq for CallSite {
+    fn eq(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.frame(), other.frame());
+        (ours.line, &ours.symbol, &ours.file) == (theirs.line, &theirs.symbol, &theirs.file)
+            && (ours.symbol.is_some() || ours.offset == theirs.offset)
+    }
+}
+
+fn is_own(frame: &Frame) -> bool {
+    let starts = |text: &str, starts: &[&str]| starts.iter().any(|it| text.starts_with(it));
+    let (symbol, file) = (
+        frame.symbol.as_deref().unwrap_or_default(),
+        frame.file.as_deref().unwrap_or_default(),
+    );
+    match frame.language {
+        Some(Language::Python) => !PYTHON_LIBRARIES.iter().any(|it| file.contains(it)),
+        Some(Language::Java) => !starts(symbol, &SYSTEM_PACKAGES),
+        None => {
+            let module = frame.module.as_ref().map_or("", |it| &it.name);
+            !frame.kernel && !starts(module, &SYSTEM_MODULES) && !starts(symbol, &SYSTEM_SYMBOLS)
+        }
+    }
+}
