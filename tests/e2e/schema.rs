@@ -225,6 +225,7 @@ for line in json.load(open(sys.argv[2])):
         for options in [
             "--sched --faults --sample --uring -k -yy -v -i -C --per-thread --tag a=b --identify",
             "--why",
+            "--tree",
             "-C -e sched:sched_switch,sched:sched_process_exec,timer:hrtimer_expire_entry",
             "--rate-limit 1 -C --interval 100ms",
         ] {

@@ -55,8 +55,10 @@ static void answer(const char *name, int fd, int next) {
     prctl(PR_SET_NAME, name);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     fact(name, getpid());
-    for (char byte; read(fd, &byte, 1) == 1; must(write(fd, &byte, 1) == 1))
+    for (char byte; read(fd, &byte, 1) == 1;) {
         next < 0 ? crunch() : ask(next);
+        must(write(fd, &byte, 1) == 1);
+    }
     _exit(0);
 }
 

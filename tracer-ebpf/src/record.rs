@@ -45,6 +45,20 @@ layouts! {
         pub reserved: u32,
     }
 
+    /// A process's command line, which follows: each word, and a NUL. `code` is its whole length,
+    /// of which [`COMMAND_LINE_ROOM`] at most is kept. `flags` has [`command_flag`].
+    pub struct CommandLine {
+        /// Only with `FOUND`; 0 if it is not known.
+        pub parent: u32,
+        pub reserved: u32,
+    }
+
+    /// `flags` is one of [`cpu_time`].
+    pub struct CpuTime {
+        /// All that the thread has had in its life.
+        pub nanos: u64,
+    }
+
     /// An off-CPU interval. `code` is the task's state, and `flags` has a [`waker`] and
     /// [`wait_flag`].
     pub struct Wait {
@@ -158,6 +172,26 @@ pub mod kind {
     pub const FUNCTION_FORMAT: u16 = 23;
     /// A [`FunctionCall`](crate::uprobe::FunctionCall) that has begun. It only serves to show nesting.
     pub const FUNCTION_ENTRY: u16 = 24;
+    /// It follows each `EXEC`, and the first `PLACE` of a process whose fork was not seen.
+    pub const COMMAND_LINE: u16 = 25;
+    pub const CPU_TIME: u16 = 26;
+}
+
+pub const COMMAND_LINE_ROOM: usize = 4096;
+
+pub mod command_flag {
+    /// The process was running before it was followed, and this comes from `/proc`.
+    pub const FOUND: u16 = 1;
+}
+
+/// When a thread's CPU time was read.
+pub mod cpu_time {
+    /// As it began to be followed, unless that was at its fork.
+    pub const FIRST: u16 = 0;
+    /// At its exit, or at the end of the run.
+    pub const LAST: u16 = 1;
+    /// After its exit, as it left the CPU for good.
+    pub const SETTLED: u16 = 2;
 }
 
 pub mod call_flag {

@@ -1,12 +1,18 @@
 //! Forks, execs and exits. Children are marked here, before they first run, so none is missed.
 
 use aya_ebpf::{
-    helpers::generated::bpf_probe_read_user, macros::btf_tracepoint, programs::BtfTracePointContext,
+    helpers::generated::bpf_probe_read_user,
+    macros::{btf_tracepoint, map},
+    maps::Array,
+    programs::BtfTracePointContext,
 };
 use rtrace_ebpf::{
     control::{option, role},
     piece::{self, CHUNK, INTERPRETED, phase},
-    record::{Exit, Fork, Header, call_flag, exit_flag, kind},
+    record::{
+        COMMAND_LINE_ROOM, CommandLine, CpuTime, Exit, Fork, Header, call_flag, cpu_time,
+        exit_flag, kind,
+    },
 };
 
 use super::{address, calls, task};
@@ -25,6 +31,13 @@ use crate::kernel::{
 const CLONE_THREAD: u64 = 0x1_0000;
 /// Nearly all paths fit in this, and the others take a record with room for any.
 const SHORT_PATH: usize = 128;
+/// Likewise for command lines.
+const SHORT_COMMAND_LINE: usize = 512;
+const TASK_DEAD: u32 = 0x80;
+
+/// Where a task keeps its CPU time.
+#[map]
+static RUNTIME_OFFSET: Array<u32> = Array::with_max_entries(1, 0);
 
 #[btf_tracepoint(function = "task_newtask")]
 fn task_fork(context: BtfTracePointContext) -> i32 {
@@ -254,4 +267,76 @@ fn send_exit(state: &TrackedTask, task: KernelTask, time: u64) {
         },
     };
     OutputRing::life().send(&record, OutputRing::life().is_filling());
+}
+
+/// It is attached after `task_exec`, which begins the trace of a launched command.
+#[btf_tracepoint(function = "sched_process_exec")]
+fn exec_command_line(context: BtfTracePointContext) -> i32 {
+    let task = task(&context, 0);
+    let Some(state) = state::of(task).filter(|state| state.role == role::TRACED) else {
+        return 0;
+    };
+    let mm = task.0.follow(at!(task_mm));
+    let start: u64 = mm.read(at!(mm_arg_start));
+    let len = mm.read::<u64>(at!(mm_arg_end)) - start;
+    let header = state.header(task, now(), kind::COMMAND_LINE, 0, len as u32);
+    if len <= SHORT_COMMAND_LINE as u64 {
+        send_command_line::<SHORT_COMMAND_LINE>(&header, start, len);
+    } else {
+        send_command_line::<COMMAND_LINE_ROOM>(&header, start, len);
+    }
+    0
+}
+
+#[repr(C)]
+struct CommandLineBody<const ROOM: usize> {
+    fixed: CommandLine,
+    words: [u8; ROOM],
+}
+
+/// No loss is counted: an exec that has no command line after it shows by itself.
+#[inline(always)]
+fn send_command_line<const ROOM: usize>(header: &Header, start: u64, len: u64) {
+    OutputRing::life().build(|record: &mut FixedRecord<CommandLineBody<ROOM>>| {
+        record.header = *header;
+        (record.body.fixed.parent, record.body.fixed.reserved) = (0, 0);
+        let (to, len) = (record.body.words.as_mut_ptr(), at_most(len, ROOM as u64));
+        // SAFETY: the verifier checks the destination, and the helper the source.
+        if unsafe { bpf_probe_read_user(to.cast(), len as u32, start as *const _) } != 0 {
+            record.header.code = 0;
+        }
+    });
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+fn exit_cpu_time(context: BtfTracePointContext) -> i32 {
+    send_cpu_time(task(&context, 0), cpu_time::LAST);
+    0
+}
+
+/// The kernel adds to a task's CPU time only at a tick or a switch, so at its exit a short process
+/// may still have none.
+#[btf_tracepoint(function = "sched_switch")]
+fn switch_cpu_time(context: BtfTracePointContext) -> i32 {
+    let leaving = task(&context, 1);
+    if leaving.sleep_state() == TASK_DEAD {
+        send_cpu_time(leaving, cpu_time::SETTLED);
+    }
+    0
+}
+
+#[inline(always)]
+fn send_cpu_time(task: KernelTask, when: u16) -> Option<()> {
+    // Only a task that has been followed has ids in its state.
+    let state = state::of(task).filter(|state| state.identity().pid != 0)?;
+    let record = FixedRecord {
+        header: state.header(task, now(), kind::CPU_TIME, when, 0),
+        body: CpuTime {
+            nanos: task.0.read(*RUNTIME_OFFSET.get(0)?),
+        },
+    };
+    let len = size_of_val(&record) as u64;
+    OutputRing::life()
+        .offer(&record.header, len, false)
+        .then_some(())
 }

@@ -18,6 +18,10 @@ pub enum Need {
     /// Likewise.
     Functions,
     Heap,
+    /// Forks, execs and exits.
+    Processes,
+    CommandLines,
+    CpuTimes,
 }
 
 /// What a file does not have of a [`Need`].
@@ -30,17 +34,19 @@ pub enum Lack {
 }
 
 impl Need {
-    fn event_type(self) -> EventType {
+    fn event_types(self) -> &'static [EventType] {
         match self {
-            Self::Samples => EventType::Sample,
-            Self::Calls => EventType::Syscall,
-            Self::Signals => EventType::Signal,
-            Self::Exits => EventType::Exit,
-            Self::Waits => EventType::Wait,
-            Self::Faults => EventType::Fault,
-            Self::Probes => EventType::Probe,
-            Self::Functions => EventType::Function,
-            Self::Heap => EventType::Heap,
+            Self::Samples => &[EventType::Sample],
+            Self::Calls => &[EventType::Syscall],
+            Self::Signals => &[EventType::Signal],
+            Self::Exits | Self::CpuTimes => &[EventType::Exit],
+            Self::Waits => &[EventType::Wait],
+            Self::Faults => &[EventType::Fault],
+            Self::Probes => &[EventType::Probe],
+            Self::Functions => &[EventType::Function],
+            Self::Heap => &[EventType::Heap],
+            Self::Processes => &[EventType::Fork, EventType::Exec, EventType::Exit],
+            Self::CommandLines => &[EventType::Exec],
         }
     }
 }
@@ -99,8 +105,11 @@ impl Evidence {
             | Need::Probes
             | Need::Samples
             | Need::Calls
+            | Need::CommandLines
+            | Need::CpuTimes
             | Need::Signals => true,
             Need::Waits | Need::Faults => self.is_settled,
+            Need::Processes => self.is_settled || self.lack(need).is_none(),
             Need::Exits => self.lack(need).is_none(),
         }
     }
@@ -117,6 +126,8 @@ impl Evidence {
             ..
         } = self.sources;
         let (has_calls, has_faults) = (calls != CallCoverage::None, minor_faults || major_faults);
+        // Every source but sampling follows tasks to their end.
+        let follows_tasks = has_calls || waits || has_faults || uring || self.sources.cpu_times;
         let has_it = match need {
             Need::Calls if calls == CallCoverage::Some => return Some(Lack::SomeCalls),
             Need::Faults if has_faults && !minor_faults => return Some(Lack::MinorFaults),
@@ -125,8 +136,10 @@ impl Evidence {
             Need::Probes | Need::Functions => true,
             Need::Heap => self.sources.heap,
             Need::Calls | Need::Signals => has_calls,
-            // Every source but sampling follows tasks to their end.
-            Need::Exits => self.has_exits || has_calls || waits || has_faults || uring,
+            Need::Exits => self.has_exits || follows_tasks,
+            Need::Processes => follows_tasks || self.sources.engine.is_some(),
+            Need::CommandLines => self.sources.command_lines,
+            Need::CpuTimes => self.sources.cpu_times,
             Need::Waits => waits,
             Need::Faults => has_faults,
         };
@@ -140,5 +153,8 @@ impl Evidence {
 
 /// Whether a loss takes from an answer that has these needs.
 pub fn affects(lost: &Lost, needs: &[Need]) -> bool {
-    lost.kind == EventType::Task || needs.iter().any(|need| need.event_type() == lost.kind)
+    lost.kind == EventType::Task
+        || needs
+            .iter()
+            .any(|need| need.event_types().contains(&lost.kind))
 }

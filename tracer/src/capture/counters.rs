@@ -10,6 +10,7 @@ use anyhow::Result;
 use crate::{
     failure::warn,
     kernel::{
+        family::ProcessSet,
         launch::Usage,
         perf::{EventSpec, OpenRequest, PerfEvent, Reading, Refusal, bindings as sys},
         processes,
@@ -60,10 +61,10 @@ impl Counters {
     ///
     /// A thread that starts meanwhile may or may not have inherited them, and adding it could count
     /// it twice. So the opening begins afresh until no new thread has appeared.
-    pub fn on_processes(groups: &[Vec<EventSpec>], pids: &[Pid]) -> Result<Self> {
+    pub fn on_processes(groups: &[Vec<EventSpec>], set: &ProcessSet) -> Result<Self> {
         const TRIES: usize = 5;
         let threads = || -> Result<BTreeSet<Tid>> {
-            let lists = pids.iter().map(|&pid| processes::threads_of(pid));
+            let lists = set.list().into_iter().map(processes::threads_of);
             Ok(lists
                 .collect::<Result<Vec<_>, _>>()?
                 .into_iter()

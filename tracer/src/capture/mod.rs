@@ -2,6 +2,7 @@
 
 pub mod counters;
 pub mod ebpf;
+mod found_command;
 mod injection;
 mod intervals;
 mod losses;
@@ -12,6 +13,7 @@ mod source;
 mod targets;
 mod wall_clock;
 
+pub use found_command::FoundCommand;
 pub use injection::{CallPicker, Injection, Injections, Occasions};
 pub use losses::Losses;
 pub use settings::{

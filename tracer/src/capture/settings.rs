@@ -49,6 +49,11 @@ pub struct CaptureSettings {
     pub samples: Option<Sampling>,
     /// Not even forks, execs and exits are wanted, so perf events alone may do, without root.
     pub only_samples: bool,
+    /// Nothing is wanted but when processes begin and end, not even the path of an exec.
+    pub only_processes: bool,
+    pub command_lines: bool,
+    /// Each thread's CPU time.
+    pub cpu_times: bool,
     pub stacks: StackCapture,
     pub inspection: Option<Inspection>,
     /// Debug files that this machine lacks are fetched.
@@ -196,6 +201,8 @@ impl CaptureSettings {
                 && self.user_probes.static_probes.is_empty()),
             heap: self.user_probes.heap.is_some(),
             samples: self.samples.is_some(),
+            command_lines: self.command_lines,
+            cpu_times: self.cpu_times,
             stacks: self.stacks == StackCapture::All,
             attached,
         }

@@ -2,12 +2,22 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use crate::{kernel::launch::Launch, model::Pid};
+use crate::{
+    failure::Failure,
+    kernel::{
+        family::{self, ProcessSet},
+        launch::Launch,
+        processes,
+    },
+    model::Pid,
+};
 
 /// With none of these, the command is the target.
 #[derive(Clone, Debug, Default)]
 pub struct Targets {
     pub pids: Vec<Pid>,
+    /// Also the processes that descend from `pids` when the run begins.
+    pub descendants: bool,
     pub everything: bool,
     pub names: Vec<OsString>,
     pub cgroups: Vec<PathBuf>,
@@ -29,6 +39,45 @@ impl Targets {
         self.pids.is_empty() && !self.is_system_wide()
     }
 
+    /// Those that `-p` stands for. It fails if one that was named does not exist.
+    pub fn processes(&self) -> Result<ProcessSet, Failure> {
+        let named = self.pids.iter().map(|&id| processes::process_of(id));
+        Ok(ProcessSet {
+            named: named.collect::<Result<_, _>>()?,
+            has_descendants: self.descendants,
+        })
+    }
+
+    /// The same, for a caller that can do without those that are gone.
+    pub fn running_processes(&self) -> Vec<Pid> {
+        let named = self
+            .pids
+            .iter()
+            .filter_map(|&id| processes::process_of(id).ok());
+        let set = ProcessSet {
+            named: named.collect(),
+            has_descendants: self.descendants,
+        };
+        set.list()
+    }
+
+    /// What to tell the user if `-p` names a process whose children will be missed.
+    pub fn children_left_out(&self) -> Option<String> {
+        if self.descendants || self.is_system_wide() || self.follow != Follow::Children {
+            return None;
+        }
+        let named = self.processes().ok()?.named;
+        let left_out = match family::count_working_descendants(&named) {
+            0 => return None,
+            1 => "1 process".to_owned(),
+            count => format!("{count} processes"),
+        };
+        let named = Vec::from_iter(named.iter().map(Pid::to_string)).join(", ");
+        Some(format!(
+            "-p leaves out {left_out} that {named} had started already; try: --descendants"
+        ))
+    }
+
     /// The targets in words, for a title. Not escaped.
     pub fn describe(&self, command: Option<&Launch>) -> String {
         if self.everything {
@@ -37,7 +86,12 @@ impl Targets {
         if let Some(command) = command.filter(|_| self.is_command()) {
             return command.argv.join(" ".as_ref()).display().to_string();
         }
-        let pids = self.pids.iter().map(|pid| format!("process {pid}"));
+        let others = if self.descendants {
+            " and its descendants"
+        } else {
+            ""
+        };
+        let pids = self.pids.iter().map(|pid| format!("process {pid}{others}"));
         let names = self.names.iter().map(|name| name.display().to_string());
         let cgroups = self
             .cgroups
@@ -57,6 +111,11 @@ impl Targets {
     /// Whether tasks can become targets that descend from none.
     pub fn is_system_wide(&self) -> bool {
         self.is_endless() || !self.containers.is_empty()
+    }
+
+    /// Whether they may cover whoever reads rtrace's output, though nobody has named that.
+    pub fn may_include_readers(&self) -> bool {
+        self.is_system_wide() || self.descendants
     }
 
     /// Whether more targets may come when all are gone.

@@ -34,7 +34,7 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
     )?;
     reading::check_apart(output, file.path())?;
     view.hint.iter().for_each(warn);
-    if let Some(captured) = file.captured() {
+    if let Some(captured) = file.captured().filter(|_| !view.tree) {
         limit(&mut view, captured);
     }
     let run = file.run().clone();
@@ -80,6 +80,13 @@ fn question(view: &View, run: &Run) -> Question {
             // Without faults, their time counts as user code, which it nearly is.
             essential: &[Need::Calls, Need::Waits],
             ..Question::about(vec![Need::Calls, Need::Waits, Need::Faults])
+        };
+    }
+    if view.tree {
+        return Question {
+            name: "--tree",
+            essential: &[Need::Processes],
+            ..Question::about(vec![Need::Processes, Need::CommandLines, Need::CpuTimes])
         };
     }
     let triggers = view.flight.iter().flat_map(|flight| &flight.triggers);

@@ -10,8 +10,13 @@ use anyhow::Result;
 use super::flags::view::{Color, FormatName, View};
 use crate::{
     analysis::{
-        entries::MergedEntries, filter::Filtered, flight::FlightRecorder, rate_limit::RateLimited,
-        summary::Summariser, why::Why,
+        entries::MergedEntries,
+        filter::Filtered,
+        flight::FlightRecorder,
+        rate_limit::RateLimited,
+        summary::Summariser,
+        tree::{TreeBuilder, TreeSettings},
+        why::Why,
     },
     format::{Format, json::JsonFormat, strace::StraceFormat, timeline::TimelineFormat},
     model::{EventSink, Requests, Run},
@@ -53,6 +58,13 @@ pub fn open(
             summarised(view, run, requests, Printer::new(format, destination))
         }
     };
+    if view.tree {
+        let settings = TreeSettings {
+            is_whole: view.detail.verbose,
+            hides_arguments: view.detail.string_limit == 0,
+        };
+        return Ok(Box::new(TreeBuilder::new(run, settings, sink)));
+    }
     Ok(match view.why {
         true => Box::new(Why::new(run, sink)),
         false => Box::new(Filtered::new(view.filter.clone(), sink)),

@@ -11,7 +11,7 @@ use rtrace_ebpf::record::{
 use zerocopy::{FromBytes, transmute};
 
 use super::{
-    calls,
+    calls, facts,
     join::JoinedRecord,
     probe::{self, Description, decode_function},
 };
@@ -86,6 +86,8 @@ impl RecordDecoder {
                     send(0, Some(&Task::from(&header.task)), Kind::Found(&finding))
                 }
                 kind::LOST => send(0, None, Kind::Lost(lost(record)?)),
+                kind::COMMAND_LINE => send(0, None, Kind::Fact(facts::command_line(record)?)),
+                kind::CPU_TIME => send(0, None, Kind::Fact(facts::cpu_time(record)?)),
                 kind::INTERVAL => send(0, None, Kind::Interval),
                 kind::TALLY => {
                     let (task, tallied) = tallied(record, &self.run)?;

@@ -6,6 +6,7 @@
 mod batch;
 mod calls;
 mod events;
+mod facts;
 mod join;
 mod parts;
 mod pool;

@@ -147,6 +147,9 @@ impl<W: Write> Firefox<W> {
 
 impl<W: Write> EventSink for Firefox<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        if let Kind::Fact(_) = event.kind {
+            return Ok(());
+        }
         let ours = Task {
             comm: Comm(*b"rtrace\0\0\0\0\0\0\0\0\0\0"),
             ..Task::default()

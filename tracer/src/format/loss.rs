@@ -67,6 +67,9 @@ pub fn lacks(lacks: &[Lack]) -> String {
         Lack::Everything(Need::Probes) => "no tracepoints",
         Lack::Everything(Need::Functions) => "no functions",
         Lack::Everything(Need::Heap) => "no allocations",
+        Lack::Everything(Need::Processes) => "no forks or exits",
+        Lack::Everything(Need::CommandLines) => "no command lines",
+        Lack::Everything(Need::CpuTimes) => "no CPU times",
     });
     Vec::from_iter(words).join(" and ")
 }
@@ -83,6 +86,7 @@ pub fn how_to_record(needs: &[Need]) -> String {
             Need::Probes => "--tracepoints SET",
             Need::Functions => "--func NAME",
             Need::Heap => "--heap",
+            Need::Processes | Need::CommandLines | Need::CpuTimes => "--tree",
         };
         if !words.contains(&flag) {
             words.push(flag);

@@ -262,7 +262,10 @@ impl Format for StraceFormat {
             | Kind::Tallied(_)
             | Kind::Interval
             | Kind::Account(_)
-            | Kind::Verdict(_) => {
+            | Kind::Verdict(_)
+            | Kind::Fact(_)
+            | Kind::Process(_)
+            | Kind::Tree(_) => {
                 self.close_line(out);
                 return self.others.event(out, event);
             }

@@ -10,7 +10,7 @@ use super::{
     },
     loss,
     nesting::OpenCalls,
-    stack, summary,
+    stack, summary, tree,
     units::{self, write_task},
     value::{number::put, text},
     why,
@@ -161,8 +161,9 @@ impl Format for TimelineFormat {
             Shown::Lost(lost) => self.alert(out, event, &loss::describe(lost)),
             Shown::Summary(table) => summary::table(out, table, event.task, self.context.abi),
             Shown::Verdict(verdict) => why::screen(out, verdict),
-            // The verdict has the accounts that matter.
-            Shown::Account(_) | Shown::Nothing => {}
+            Shown::Tree(processes) => tree::screen(out, processes, &self.context),
+            // The verdict and the tree have what matters of these.
+            Shown::Account(_) | Shown::Process(_) | Shown::Nothing => {}
         });
     }
 

@@ -4,6 +4,7 @@ pub mod cgroups;
 pub mod checkup;
 pub mod clock;
 pub mod ebpf;
+pub mod family;
 pub mod inspect;
 pub mod launch;
 pub mod loops;

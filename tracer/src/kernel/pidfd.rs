@@ -12,7 +12,7 @@ use rustix::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::processes;
+use super::{family::ProcessSet, processes};
 use crate::{failure::Failure, model::Pid};
 
 #[derive(Debug)]
@@ -38,6 +38,14 @@ impl Pidfd {
             Ok(process)
         };
         ids.iter().map(hold).collect()
+    }
+
+    /// The same for those that are named, and holds their descendants too if those are wanted.
+    pub fn of_set(set: &ProcessSet) -> anyhow::Result<Vec<Self>> {
+        let mut held = Self::of_running(&set.named)?;
+        let descendants = set.descendants(&[]).into_iter();
+        held.extend(descendants.filter_map(|pid| Self::open(pid).ok()));
+        Ok(held)
     }
 
     pub fn has_ended(&self) -> bool {

@@ -154,7 +154,7 @@ pub fn readers_of(output: BorrowedFd<'_>) -> OutputReaders {
     readers
 }
 
-fn parent_of(Pid(child): &Pid) -> Option<Pid> {
+pub fn parent_of(Pid(child): &Pid) -> Option<Pid> {
     let status = fs::read(format!("/proc/{child}/status")).ok()?;
     field(&String::from_utf8_lossy(&status), "PPid:")?
         .parse()

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, sync::LazyLock};
 
 use super::processes;
-use crate::model::Tid;
+use crate::model::{Nanos, Pid, Tid};
 
 /// `None` if `/proc` is missing, or is that of another pid namespace.
 pub fn path_of(tid: Tid, name: &str) -> Option<PathBuf> {
@@ -15,6 +15,25 @@ pub fn path_of(tid: Tid, name: &str) -> Option<PathBuf> {
 pub fn text_of(tid: Tid, name: &str) -> String {
     let bytes = path_of(tid, name).and_then(|path| fs::read(path).ok());
     String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+}
+
+/// All that a thread has had. If it is running, the time since the last tick is missing.
+pub fn cpu_time(pid: Pid, tid: Tid) -> Option<Nanos> {
+    let text = |name| text_of(Tid(pid.0), &format!("task/{tid}/{name}"));
+    let exact = text("schedstat");
+    if let Some(Ok(nanos)) = exact.split(' ').next().map(str::parse) {
+        return Some(Nanos(nanos));
+    }
+    // A kernel without CONFIG_SCHED_INFO has only ticks: the 14th and 15th fields.
+    let stat = text("stat");
+    let mut ticks = stat
+        .rsplit_once(") ")?
+        .1
+        .split(' ')
+        .skip(11)
+        .map(str::parse::<u64>);
+    let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+    Some(Nanos((ticks.next()?.ok()? + ticks.next()?.ok()?) * tick))
 }
 
 /// Lines of the form `key: value`.

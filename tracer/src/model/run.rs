@@ -40,6 +40,9 @@ pub struct Sources {
     pub functions: bool,
     pub heap: bool,
     pub samples: bool,
+    pub command_lines: bool,
+    /// Each thread's CPU time.
+    pub cpu_times: bool,
     /// Events other than samples have stacks.
     pub stacks: bool,
     /// Some processes were running before the run began.

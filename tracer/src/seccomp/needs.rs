@@ -185,7 +185,10 @@ impl EventSink for &mut Needs<'_> {
             | Kind::Interval
             | Kind::Summary(_)
             | Kind::Account(_)
-            | Kind::Verdict(_) => {}
+            | Kind::Verdict(_)
+            | Kind::Fact(_)
+            | Kind::Process(_)
+            | Kind::Tree(_) => {}
         }
         Ok(())
     }

@@ -20,7 +20,6 @@ use crate::{
         launch::{HeldCommand, Usage},
         perf::{EventSpec, online_cpus},
         pidfd::Pidfd,
-        processes,
     },
     model::{CountSet, Nanos, Requests, StopTrace, Uncounted},
 };
@@ -66,7 +65,7 @@ impl<'a> CountingSession<'a> {
         Ok(Self {
             scope,
             groups,
-            processes: Pidfd::of_running(&scope.targets.pids)?,
+            processes: Pidfd::of_set(&scope.targets.processes()?)?,
             requests: Requests::default(),
             round: CountingRound::prepare(scope, groups)?,
         })
@@ -169,10 +168,7 @@ impl CountingRound {
                 }
                 counters
             }
-            _ => {
-                let pids = targets.pids.iter().map(|&id| processes::process_of(id));
-                Counters::on_processes(groups, &pids.collect::<Result<Vec<_>, _>>()?)?
-            }
+            _ => Counters::on_processes(groups, &targets.processes()?)?,
         };
         // A command still has its times to show, and an event that the machine lacks is an answer.
         if let Some((event, why)) = counters.all_refused()

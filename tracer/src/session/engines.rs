@@ -24,7 +24,6 @@ use crate::{
         },
         launch::HeldCommand,
         mappings::Pins,
-        processes,
     },
     model::EngineName,
 };
@@ -57,10 +56,7 @@ fn around(targets: &Targets, command: Option<&HeldCommand>) -> Result<PerfTarget
     Ok(match command {
         _ if targets.is_system_wide() => PerfTarget::Machine,
         Some(command) if targets.is_command() => PerfTarget::Command(command.pid()),
-        _ => {
-            let pids = targets.pids.iter().map(|&id| processes::process_of(id));
-            PerfTarget::Processes(pids.collect::<Result<_, _>>()?)
-        }
+        _ => PerfTarget::Processes(targets.processes()?),
     })
 }
 
@@ -239,6 +235,9 @@ impl Engines {
     }
 
     pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
+        self.ptrace
+            .iter_mut()
+            .for_each(|ptrace| ptrace.hide_readers_of(output));
         self.ebpf
             .as_mut()
             .map_or(Ok(()), |ebpf| ebpf.hide_readers_of(output))

@@ -15,6 +15,7 @@ mod run;
 mod scope;
 mod signals;
 mod supervisor;
+mod survey;
 mod tracing;
 
 pub use counting::{CountSink, CountingSession};

@@ -18,6 +18,7 @@ use super::{
     python,
     run::begin_run,
     supervisor::RunStatus,
+    survey::{Survey, Surveyed},
 };
 use crate::{
     capture::{CaptureSettings, Inspection, Losses, StackCapture, Targets, perf::LiveConverter},
@@ -45,6 +46,7 @@ pub struct Pipeline {
     /// The command, if it is followed from before its exec.
     launching: Option<Pid>,
     inspection: Option<Inspection>,
+    targets: Targets,
     spool: u64,
     sources: Sources,
     sampled: Option<String>,
@@ -129,6 +131,7 @@ impl Pipeline {
             python: PythonSplicer::new(settings.interpreter_frames, gap),
             launching: pid.filter(|_| is_followed),
             inspection: settings.inspection,
+            targets: targets.clone(),
             spool: settings.spool,
             tracepoints: settings
                 .tracepoints
@@ -180,17 +183,20 @@ impl Pipeline {
         let relay = diagnostics.map(|mut it| runtime.spawn(async move { it.relay().await }));
         let (delivery, drain) = transport::start(sources, self.spool)?;
         let has_been_full = delivery.gauge();
+        let survey = Survey::take(self.sources, &self.targets, self.launching);
+        let survey = survey.as_ref();
         let converter = engines.begin()?;
+        survey.inspect(|it| it.mark_attached(clock::now()));
         begun();
         let (feeding, fed) = oneshot::channel::<()>();
         let mut sink = LossCounter {
             losses: Losses::default(),
             only_samples: engines.only_samples,
-            next: sink,
+            next: &mut Surveyed { survey, next: sink },
         };
         let stopped = thread::scope(|scope| {
             let ender = threads::named("end")
-                .spawn_scoped(scope, || control.end(&mut engines, drain, fed))
+                .spawn_scoped(scope, || control.end(&mut engines, drain, survey, fed))
                 .context(threads::CANNOT_START)?;
             let stopped = match self.pins {
                 Some(pins) => deliver(
@@ -246,6 +252,7 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
         self,
         engines: &mut Engines,
         drain: DrainControl,
+        survey: Option<&Survey>,
         mut fed: oneshot::Receiver<()>,
     ) -> Result<()> {
         let runtime = &self.lifetime.runtime;
@@ -258,6 +265,7 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
             }
         });
         drain.mark_end();
+        survey.inspect(|it| it.mark_end());
         let hurry_at = Instant::now() + PRINT_GRACE;
         let status = self.lifetime.status();
         let is_hurried = is_interrupted(&status) || status.is_insistent;

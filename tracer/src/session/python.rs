@@ -32,12 +32,7 @@ pub fn is_likely(targets: &Targets) -> bool {
 pub fn mapped_now(targets: &Targets) -> impl Iterator<Item = (Pid, MappedCode)> {
     let pids = match targets.is_system_wide() {
         true => Vec::from_iter(processes::all()),
-        false => Vec::from_iter(
-            targets
-                .pids
-                .iter()
-                .filter_map(|&id| processes::process_of(id).ok()),
-        ),
+        false => targets.running_processes(),
     };
     pids.into_iter().flat_map(|pid| {
         // The leader may have ended before the other threads.

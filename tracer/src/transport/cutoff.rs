@@ -65,7 +65,7 @@ impl Cutoff {
                 Some((call, _)) if call.entered <= ended.0 => sink.record(record),
                 _ => Ok(()),
             },
-            kind::INTERVAL | kind::FUNCTION_ENTRY => Ok(()),
+            kind::INTERVAL | kind::FUNCTION_ENTRY | kind::COMMAND_LINE => Ok(()),
             event if usize::from(event) < kind::EVENTS => Ok(()),
             // Losses, counts, stacks and parts may belong to what is passed on.
             _ => sink.record(&cut),

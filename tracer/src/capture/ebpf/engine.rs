@@ -36,6 +36,7 @@ use crate::{
     failure::Failure,
     kernel::{
         ebpf::{Cell, Diagnostics, EbpfMap, EbpfObject, EbpfRing, Hook},
+        family,
         perf::online_cpus,
         processes, threads,
     },
@@ -178,9 +179,9 @@ impl EbpfEngine {
         })
     }
 
-    /// Keeps a system-wide trace from feeding on whoever reads `output`.
+    /// Keeps a trace from feeding on whoever reads `output`.
     pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
-        if !self.targets.is_system_wide() {
+        if !self.targets.may_include_readers() {
             return Ok(());
         }
         self.chosen.hide(&processes::readers_of(output))
@@ -207,7 +208,14 @@ impl Engine for EbpfEngine {
 
     fn begin(&mut self) -> Result<()> {
         let mut scanner = self.scanner.take().context("the trace has begun already")?;
+        self.chosen.add_descendants()?;
         scanner.take_in()?;
+        for _ in 1..family::LISTINGS {
+            if !self.chosen.add_descendants()? {
+                break;
+            }
+            scanner.take_in()?;
+        }
         if let [pid, ..] = self.targets.pids[..]
             && !self.targets.is_system_wide()
             && self.probes.counters()?.followed == 0

@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rtrace_ebpf::control::{NAME_SEED, hash_name_byte, role};
 
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
     kernel::{
         cgroups,
         ebpf::{EbpfMap, EbpfObject},
+        family::ProcessSet,
         processes::{self, COMM_LEN, OutputReaders},
     },
     model::Pid,
@@ -18,11 +19,14 @@ use crate::{
 
 /// Room for those that read the output.
 const READERS: usize = 256;
+/// Room for descendants, beyond twice as many as there are when the programs load.
+const NEW_DESCENDANTS: usize = 4096;
 
 pub struct TargetKeys {
     roles: Vec<(Pid, u8)>,
     names: Vec<u64>,
     cgroups: Vec<u64>,
+    processes: ProcessSet,
 }
 
 /// The kernel's tables, once filled.
@@ -32,6 +36,8 @@ pub struct TargetMaps {
     _sets: [EbpfMap<u64, u8>; 2],
     /// The targets named by id. They are not hidden, even if they read the output.
     named: Vec<Pid>,
+    processes: ProcessSet,
+    hidden: Vec<Pid>,
 }
 
 impl TargetKeys {
@@ -81,6 +87,7 @@ impl TargetKeys {
         };
         Ok(Self {
             roles,
+            processes: targets.processes()?,
             names: targets.names.iter().map(hash).collect(),
             cgroups: named
                 .chain(containers)
@@ -90,8 +97,12 @@ impl TargetKeys {
     }
 
     pub fn sizes(&self) -> [(String, u32); 3] {
+        let descendants = match self.processes.has_descendants {
+            true => 2 * self.processes.list().len() + NEW_DESCENDANTS,
+            false => 0,
+        };
         [
-            ("CHOSEN", self.roles.len() + READERS),
+            ("CHOSEN", self.roles.len() + READERS + descendants),
             ("NAMES", self.names.len()),
             ("CGROUPS", self.cgroups.len()),
         ]
@@ -112,13 +123,26 @@ impl TargetKeys {
         Ok(TargetMaps {
             roles,
             _sets: sets,
+            processes: self.processes,
+            hidden: Vec::new(),
             named: self.roles.into_iter().map(|(pid, _)| pid).collect(),
         })
     }
 }
 
 impl TargetMaps {
+    /// Chooses the descendants that `--descendants` asks for, and says whether any is new.
+    pub fn add_descendants(&mut self) -> Result<bool> {
+        let mut new = self.processes.descendants(&self.hidden);
+        new.retain(|pid| self.roles.get(pid.0).is_none());
+        new.iter()
+            .try_for_each(|pid| self.roles.insert(pid.0, role::TRACED))
+            .context("cannot attach to so many new descendants")?;
+        Ok(!new.is_empty())
+    }
+
     pub fn hide(&mut self, readers: &OutputReaders) -> Result<()> {
+        self.hidden.extend(&readers.pipeline);
         let terminals = readers.terminals.iter().map(|pid| (pid, role::HIDDEN));
         let pipeline = readers
             .pipeline

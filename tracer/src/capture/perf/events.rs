@@ -90,10 +90,10 @@ impl PerfEvents {
                 .iter()
                 .try_for_each(|&cpu| self.open_one(plan, cpu, None)),
             PerfTarget::Command(pid) => self.follow(plan, Tid(pid.0)),
-            PerfTarget::Processes(pids) => {
+            PerfTarget::Processes(set) => {
                 let mut seen = FxHashSet::default();
                 for _ in 0..LISTINGS {
-                    let lists = pids.iter().map(|&pid| processes::threads_of(pid));
+                    let lists = set.list().into_iter().map(processes::threads_of);
                     let mut new = lists.collect::<Result<Vec<_>, _>>()?.concat();
                     new.retain(|&tid| seen.insert(tid));
                     if new.is_empty() {

@@ -74,7 +74,7 @@ impl LiveConverter {
         live.follow_wall_clock();
         match target {
             PerfTarget::Command(_) => {}
-            PerfTarget::Processes(pids) => pids.iter().for_each(|&pid| live.survey(pid)),
+            PerfTarget::Processes(set) => set.list().into_iter().for_each(|pid| live.survey(pid)),
             PerfTarget::Machine => processes::all().for_each(|pid| live.survey(pid)),
         }
         live

@@ -4,6 +4,7 @@ use super::parse::RecordLayout;
 use crate::{
     kernel::{
         ebpf::Program,
+        family::ProcessSet,
         perf::{EventSpec, OpenRequest, Rate, Sampling, bindings as sys},
     },
     model::{Pid, Tid},
@@ -13,7 +14,7 @@ use crate::{
 pub enum PerfTarget {
     /// A process that is held before its exec, from which on it and its children are watched.
     Command(Pid),
-    Processes(Vec<Pid>),
+    Processes(ProcessSet),
     Machine,
 }
 

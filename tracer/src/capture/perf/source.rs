@@ -70,7 +70,7 @@ impl PerfEngine {
             .iter()
             .any(|plan| matches!(plan.output, EventOutput::Samples { .. }));
         let processes = match &recorded {
-            Some((PerfTarget::Processes(pids), _)) if has_samples => Pidfd::of_running(pids)?,
+            Some((PerfTarget::Processes(set), _)) if has_samples => Pidfd::of_set(set)?,
             _ => Vec::new(),
         };
         let mut sampled = plans.iter().filter(|plan| plan.sampling().is_some());

@@ -2,6 +2,7 @@
 //! task go without interrupting it, as it does if rtrace is killed.
 
 use std::{
+    os::fd::BorrowedFd,
     sync::{
         Arc,
         atomic::Ordering,
@@ -28,12 +29,12 @@ use crate::{
         source::{Engine, PythonTable, Source},
         targets::{Follow, Targets},
     },
-    failure::{Failure, warn},
+    failure::{Failure, cause, warn},
     kernel::{
-        clock,
+        clock, family,
         launch::HeldCommand,
         mappings::Pins,
-        processes,
+        processes::{self, OutputReaders},
         ptrace::{self, Alarm, QuietStops, Waited, explain_refusal},
         status::TaskStatus,
         threads,
@@ -55,8 +56,15 @@ pub struct PtraceEngine {
 }
 
 enum Quarry {
-    Command { pid: Pid, is_filtered: bool },
-    Running(Vec<Pid>, Follow),
+    Command {
+        pid: Pid,
+        is_filtered: bool,
+    },
+    Running {
+        targets: Targets,
+        /// Descendants that read the output.
+        readers: OutputReaders,
+    },
 }
 
 impl PtraceEngine {
@@ -81,7 +89,10 @@ impl PtraceEngine {
                 pid: command.pid,
                 is_filtered,
             },
-            None => Quarry::Running(targets.pids.clone(), targets.follow),
+            None => Quarry::Running {
+                targets: targets.clone(),
+                readers: OutputReaders::default(),
+            },
         };
         let outbox = Arc::new(Outbox::default());
         let code = pins.filter(|_| rules.stacks).map(CodeMaps::new);
@@ -107,6 +118,15 @@ impl PtraceEngine {
             engine.attach()?;
         }
         Ok((engine, sources))
+    }
+
+    /// Keeps `--descendants` from feeding on whoever reads `output`.
+    pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) {
+        if let Some((_, Quarry::Running { targets, readers })) = &mut self.waiting
+            && targets.may_include_readers()
+        {
+            *readers = processes::readers_of(output);
+        }
     }
 
     fn attach(&mut self) -> Result<()> {
@@ -170,13 +190,53 @@ impl Quarry {
                 tracer.take_in(pid, tid, Role::Launching, None);
                 Ok(())
             }
-            Self::Running(ref ids, follow) => {
+            Self::Running {
+                ref targets,
+                ref readers,
+            } => {
                 let mut seen = FxHashSet::default();
-                ids.iter()
-                    .try_for_each(|&id| attach_to_process(tracer, id, follow, &mut seen))
+                for &id in &targets.pids {
+                    attach_to_process(tracer, id, targets.follow, &mut seen)?;
+                }
+                if targets.descendants {
+                    attach_to_descendants(tracer, targets, readers, &mut seen)?;
+                }
+                Ok(())
             }
         }
     }
+}
+
+/// One that cannot be traced is told of, and does not keep the others from being traced.
+fn attach_to_descendants(
+    tracer: &mut Tracer,
+    targets: &Targets,
+    readers: &OutputReaders,
+    seen: &mut FxHashSet<Tid>,
+) -> Result<()> {
+    let (family, own) = (targets.processes()?, own_thread());
+    for _ in 0..family::LISTINGS {
+        let mut new = family.descendants(&readers.pipeline);
+        new.retain(|pid| !seen.contains(&Tid(pid.0)) && !readers.terminals.contains(pid));
+        if new.is_empty() {
+            break;
+        }
+        for pid in new {
+            let Err(error) = attach_to_process(tracer, pid, targets.follow, seen) else {
+                continue;
+            };
+            let status = TaskStatus::of(Tid(pid.0));
+            let tracer = status.numbers("TracerPid").next();
+            if !status.has_ended() && tracer.is_some_and(|tracer| tracer != own) {
+                warn(format_args!("a descendant is left out: {}", cause(&error)));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn own_thread() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
 }
 
 fn attach_to_process(
@@ -191,11 +251,7 @@ fn attach_to_process(
             "cannot attach to {id}: that is rtrace itself"
         )));
     }
-    let (own, mut refusal, before) = (
-        rustix::thread::gettid().as_raw_pid() as u32,
-        None,
-        tracer.task_count(),
-    );
+    let (own, mut refusal, before) = (own_thread(), None, tracer.task_count());
     // A thread that is not yet attached may start others meanwhile.
     loop {
         let mut new = if follow == Follow::Nothing {

@@ -2,7 +2,11 @@
 //! then starts most calls again, but has a few fail with `EINTR`, which untraced they would not.
 //! Those that have no timeout are started again here. With one, that would lengthen the wait.
 
-use super::{calls::CallInProgress, rules::name_of, task::TaskIdentity};
+use super::{
+    calls::{CallInProgress, sleeping_call},
+    rules::name_of,
+    task::TaskIdentity,
+};
 use crate::kernel::ptrace::{
     CallEntry, RESTART_UNLESS_HANDLED, StoppedTask, restart_after_attach, set_result,
 };
@@ -35,5 +39,16 @@ pub fn mend_result(call: &CallInProgress, task: &TaskIdentity, result: i64) -> i
 pub fn mend_attach(task: StoppedTask, sleeping: &CallEntry) {
     if waits_without_end(sleeping) {
         _ = restart_after_attach(task, sleeping);
+    }
+}
+
+/// At the stop for a signal, in a task that does not stop at its calls.
+pub fn mend_signal(task: &TaskIdentity, signal: i32) {
+    if let Some(call) = sleeping_call(task.stopped().0)
+        && waits_without_end(&call)
+        && task.ignores(signal)
+        && task.ignores_all_pending()
+    {
+        _ = restart_after_attach(task.stopped(), &call);
     }
 }

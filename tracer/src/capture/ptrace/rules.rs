@@ -23,6 +23,10 @@ pub struct Rules {
     /// From bit 0 for signal 1.
     pub signals: u64,
     pub stacks: bool,
+    pub command_lines: bool,
+    pub cpu_times: bool,
+    /// No task need stop at its calls.
+    pub only_processes: bool,
     pub follow: Follow,
     pub injections: Injections,
 }
@@ -41,6 +45,9 @@ impl Rules {
             shows_blocked: calls.is_some_and(|it| it.blocked),
             signals: settings.signals,
             stacks: settings.stacks == StackCapture::All,
+            command_lines: settings.command_lines,
+            cpu_times: settings.cpu_times,
+            only_processes: settings.only_processes,
             follow,
             injections: settings.injections.clone(),
         }

@@ -11,6 +11,9 @@ pub struct TargetFlags {
     /// Running processes, with all their threads; a list, or repeated
     #[arg(short = 'p', long = "attach", value_name = "PID", value_parser = values::pids, alias = "pid")]
     pids: Vec<Pids>,
+    /// With -p: also the children that exist already, and theirs
+    #[arg(long, requires = "pids")]
+    descendants: bool,
     /// Every process but rtrace and what reads its output
     #[arg(short = 'a', long = "all")]
     everything: bool,
@@ -32,6 +35,7 @@ impl TargetFlags {
     pub fn settle(self) -> Targets {
         Targets {
             pids: self.pids.into_iter().flat_map(|pids| pids.0).collect(),
+            descendants: self.descendants,
             everything: self.everything,
             names: self.names,
             cgroups: self.cgroups,

@@ -96,6 +96,9 @@ pub struct RecordedEvents {
     /// Page faults
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     pub faults: Option<Faults>,
+    /// Processes, with their command lines and CPU times, for script --tree; --syscalls has them too
+    #[arg(long)]
+    tree: bool,
     /// io_uring operations
     #[arg(long)]
     pub uring: bool,
@@ -155,9 +158,13 @@ impl RecordedEvents {
         self.syscalls.as_deref().map(qualifiers::calls).transpose()
     }
 
+    pub fn has_processes(&self) -> bool {
+        self.tree || self.syscalls.is_some()
+    }
+
     /// Whether there is more to record than samples.
     pub fn is_traced(&self) -> bool {
-        self.syscalls.is_some()
+        self.has_processes()
             || self.sched
             || self.faults.is_some()
             || self.uring

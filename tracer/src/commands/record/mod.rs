@@ -56,12 +56,16 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
         attached: !scope.targets.is_command(),
     });
     let is_open_ended = scope.launch.is_none() && scope.timeout.is_none();
+    let left_out = (!options.quiet)
+        .then(|| scope.targets.children_left_out())
+        .flatten();
     let mut session = Session::open(scope, &settings)?;
     let run = session.begin_run();
     let mut sink = RecordingSink::new(&options, run, captured, |file| {
         session.hide_readers_of(file)
     })?;
     let outcome = session.feed(&mut sink, || {
+        left_out.iter().for_each(warn);
         if is_open_ended && !options.quiet {
             warn("recording; Ctrl-C ends it");
         }
@@ -79,10 +83,10 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
     } else if what.no_samples && !what.is_traced() {
         (
             "--no-samples leaves nothing to record",
-            "--syscalls, --sched, --faults, --uring or --tracepoints",
+            "--syscalls, --sched, --faults, --tree, --uring or --tracepoints",
         )
     } else if what.string_limit.is_some()
-        && what.calls()?.is_none()
+        && !what.has_processes()
         && what.user_probes().flag().is_none()
     {
         ("-s goes only with calls", "--syscalls, --func or --usdt")
@@ -137,6 +141,9 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
         major_faults: what.faults.is_some_and(Faults::has_major),
         samples: samples.transpose()?,
         only_samples: !what.is_traced(),
+        only_processes: false,
+        command_lines: what.has_processes() && what.string_limit != Some(0),
+        cpu_times: what.has_processes(),
         stacks: if what.stacks_for_all() {
             StackCapture::All
         } else if what.no_samples || what.no_stacks {

@@ -49,6 +49,7 @@ pub fn watch(
         spool: flags.spool.unwrap_or(DEFAULT_SPOOL),
         ..CaptureSettings::default()
     };
+    let left_out = targets.children_left_out();
     let scope = RunScope {
         targets,
         launch,
@@ -59,6 +60,7 @@ pub fn watch(
     let session = Session::open(scope, &settings)?;
     let mut decoder = EventDecoder::new(&session.begin_run(), detail, needs);
     let outcome = session.feed(&mut decoder, || {
+        left_out.iter().for_each(warn);
         if attaches {
             warn(format_args!("attached; {START_UNSEEN}"));
         }

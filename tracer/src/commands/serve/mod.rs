@@ -68,6 +68,7 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
         "serving profiles at http://{}{INDEX}",
         listener.local_addr()?
     ));
+    scope.targets.children_left_out().iter().for_each(warn);
     host.run(async |end| server.run(listener, end).await)
 }
 

@@ -65,6 +65,9 @@ pub struct StatFlags {
     /// Running processes, with all their threads; a list, or repeated
     #[arg(short = 'p', long = "pid", value_name = "PID", value_parser = values::pids, help_heading = "Whom")]
     pids: Vec<Pids>,
+    /// With -p: also the children that exist already, and theirs
+    #[arg(long, requires = "pids", conflicts_with = "all", help_heading = "Whom")]
+    descendants: bool,
     /// The whole machine
     #[arg(
         short = 'a',
@@ -105,6 +108,7 @@ impl StatFlags {
         };
         let targets = Targets {
             pids: self.pids.into_iter().flat_map(|pids| pids.0).collect(),
+            descendants: self.descendants,
             everything: self.all,
             ..Targets::default()
         };

@@ -7,6 +7,7 @@ use anyhow::Result;
 use self::flags::StatSettings;
 use crate::{
     analysis::counts::CountReport,
+    failure::warn,
     format::counts::CountPrinter,
     kernel::{clock, perf::Catalog},
     model::{CountSet, Nanos, Sources, StopTrace},
@@ -19,6 +20,7 @@ pub fn run(stat: &StatSettings) -> Result<u8> {
     let lists = stat.events.iter().map(|list| catalog.parse(list));
     let groups = lists.collect::<Result<Vec<_>, _>>()?.concat();
     let counting = CountingSession::open(&stat.scope, &groups)?;
+    stat.scope.targets.children_left_out().iter().for_each(warn);
     let run = begin_run(Sources::default(), None);
     let destination = Destination::open(&stat.place, &counting.requests)?;
     let mut printer = CountPrinter::new(stat.style.clone(), destination, &run);

@@ -73,6 +73,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
         spool: 0,
         ..CaptureSettings::default()
     };
+    let left_out = scope.targets.children_left_out();
     let (mut session, has_only_functions) = match Session::open(scope.clone(), &settings) {
         Err(error)
             if error.is::<Unavailable>()
@@ -93,6 +94,11 @@ pub fn run(top: TopFlags) -> Result<u8> {
         }
         session => (session?, false),
     };
+    if let Some(notice) = left_out {
+        warn(notice);
+        // The screen is about to hide the notice.
+        title += "; without existing children (--descendants)";
+    }
     let stdout = Destination::open(&OutputName::Stdout, &session.requests())?;
     session.hide_readers_of(stdout.as_fd())?;
     let mut display = TopDisplay::new(title, stdout, top.rows, top.iterations);

@@ -155,6 +155,7 @@ impl TraceFlags {
         }
         let is_alone = targets.follow == Follow::Nothing
             && targets.pids.len() <= 1
+            && !targets.descendants
             && !targets.is_system_wide();
         let mut view = self.view.settle(if is_strace {
             view::FormatName::Strace
@@ -167,7 +168,10 @@ impl TraceFlags {
                 .remedy("rtrace -- CMD, rtrace -p PID or rtrace --help")
                 .into());
         }
-        let syscalls = !events.no_syscalls && !view.filter.has_only_tracepoints();
+        if view.tree {
+            check_tree(&events, &targets, is_strace)?;
+        }
+        let syscalls = !events.no_syscalls && !view.tree && !view.filter.has_only_tracepoints();
         let user_probes = events.probes.settle(view.detail.string_limit);
         if let Some(flag) = user_probes.flag().filter(|_| view.why) {
             return Err(Failure::usage(format!(
@@ -226,5 +230,33 @@ impl TraceFlags {
             engine: self.engine,
             is_strace,
         })
+    }
+}
+
+fn check_tree(events: &EventFlags, targets: &Targets, is_strace: bool) -> Result<(), Failure> {
+    if targets.follow != Follow::Children {
+        let remedy = if is_strace {
+            "-f"
+        } else {
+            "without --no-follow"
+        };
+        return Err(Failure::usage("--tree needs child processes to be followed").remedy(remedy));
+    }
+    let others = [
+        (events.sched, "--sched"),
+        (events.faults.is_some(), "--faults"),
+        (events.sample.is_some(), "--sample"),
+        (events.stacks, "-k"),
+        (events.uring, "--uring"),
+    ];
+    let other = others
+        .into_iter()
+        .find_map(|(is_given, flag)| is_given.then_some(flag));
+    match other.or(events.probes.settle(0).flag()) {
+        Some(flag) => Err(Failure::usage(format!(
+            "--tree shows only processes, and nothing of {flag}"
+        ))
+        .remedy(format!("record --tree {flag}, and then script --tree"))),
+        None => Ok(()),
     }
 }

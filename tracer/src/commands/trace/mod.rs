@@ -51,7 +51,12 @@ pub fn run(trace: &TraceSettings) -> Result<u8> {
     // Asked now, since ptrace is about to stop them all.
     let mut stopped = trace.targets.pids.clone();
     stopped.retain(|pid| processes::is_stopped(*pid));
-    let outcome = session.feed(&mut decoder, || announce(trace, &stopped))?;
+    let is_told = !view.quiet && !trace.is_strace;
+    let left_out = is_told.then(|| trace.targets.children_left_out()).flatten();
+    let outcome = session.feed(&mut decoder, || {
+        announce(trace, &stopped);
+        left_out.iter().for_each(warn);
+    })?;
     let status = conclude(trace, &outcome)?;
     // As strace does, so that its caller sees what it would without a tracer.
     if let Some(signal) = outcome
@@ -78,7 +83,7 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
     let sampled = |(name, rate): &(Option<String>, _)| {
         Sampling::choose(name.as_deref(), *rate, USUAL_FREQUENCY)
     };
-    let shows_events = !view.why && view.summary.is_none_or(|summary| !summary.only);
+    let shows_events = !view.why && !view.tree && view.summary.is_none_or(|summary| !summary.only);
     Ok(CaptureSettings {
         engine: trace.engine.choice(trace.is_strace, view.quiet)?,
         seccomp_bpf: trace.engine.seccomp_bpf,
@@ -86,6 +91,9 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
             .engine
             .injections(trace.syscalls.then_some(&view.filter), &view.detail)?,
         only_samples: false,
+        only_processes: view.tree,
+        command_lines: view.why || view.tree && view.detail.string_limit != 0,
+        cpu_times: view.tree,
         calls: trace.syscalls.then(|| calls(view, shows_events)),
         signals: if (trace.syscalls || view.filter.has_only_tracepoints()) && shows_events {
             view.filter.signals

@@ -20,7 +20,9 @@ use self::{
 };
 pub(super) use self::{lifecycle::write_exit, signal::write_signal_name, syscall::write_tampering};
 use super::{loss, mark::Mark};
-use crate::model::{Event, EventType, Kind, Lost, Summary, TimeAccount, Verdict};
+use crate::model::{
+    Event, EventType, Kind, Lost, ProcessLife, ProcessTree, Summary, TimeAccount, Verdict,
+};
 
 /// What an output has to show.
 pub(super) enum Shown<'a> {
@@ -30,6 +32,8 @@ pub(super) enum Shown<'a> {
     Summary(&'a Summary),
     Account(&'a TimeAccount),
     Verdict(&'a Verdict),
+    Process(&'a ProcessLife),
+    Tree(&'a ProcessTree),
     /// It is only for an analysis.
     Nothing,
 }
@@ -54,8 +58,11 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
         Kind::Summary(summary) => Shown::Summary(summary),
         Kind::Account(account) => Shown::Account(account),
         Kind::Verdict(verdict) => Shown::Verdict(verdict),
+        Kind::Process(life) => Shown::Process(life),
+        Kind::Tree(tree) => Shown::Tree(tree),
         Kind::Present
         | Kind::Found(_)
+        | Kind::Fact(_)
         | Kind::Tallied(_)
         | Kind::Entered(_)
         | Kind::FunctionTally(..)
@@ -90,6 +97,11 @@ pub fn marks(event: &Event<'_>) -> Vec<Mark> {
         Shown::Event(kind) => kind.marks(event),
         Shown::Lost(lost) => vec![Mark::new(event, &loss::label(lost), b"")],
         // No export is made of an analysis.
-        Shown::Summary(_) | Shown::Account(_) | Shown::Verdict(_) | Shown::Nothing => Vec::new(),
+        Shown::Summary(_)
+        | Shown::Account(_)
+        | Shown::Verdict(_)
+        | Shown::Process(_)
+        | Shown::Tree(_)
+        | Shown::Nothing => Vec::new(),
     })
 }

@@ -18,7 +18,7 @@ use super::{
         contract::{EventFormat, JsonContext},
         with_shown,
     },
-    stack,
+    process, stack,
     value::json::JsonValues,
     why,
 };
@@ -151,7 +151,13 @@ impl Format for JsonFormat {
                         .line(out, event.wall, "deadlock", None, &why::deadlock(cycle));
                 }
             }
-            Shown::Nothing => {}
+            Shown::Process(life) => {
+                self.stream.open(out, event.wall, "process", event.task);
+                process::members(out, life);
+                out.extend_from_slice(b"}\n");
+            }
+            // Each process has been written.
+            Shown::Tree(_) | Shown::Nothing => {}
         });
     }
 

@@ -157,7 +157,7 @@ pub fn json(value: &serde_json::Value) -> String {
 }
 
 /// Appends `bytes` in Base64, as a JSON string.
-pub(super) fn json_base64(out: &mut Vec<u8>, bytes: &[u8]) {
+pub fn json_base64(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'"');
     let start = out.len();
     out.resize(start + bytes.len().div_ceil(3) * 4, 0);

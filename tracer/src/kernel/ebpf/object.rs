@@ -44,6 +44,8 @@ pub enum Hook<'a> {
 pub struct EbpfObject {
     ebpf: Ebpf,
     btf: aya::Btf,
+    /// Where a task keeps its CPU time.
+    pub runtime_offset: Option<u32>,
     debug: bool,
 }
 
@@ -69,6 +71,7 @@ impl EbpfObject {
             direct_reads: layout::direct_reads(&types),
         };
         let object = loader::fitted_object(&answers, config.options)?;
+        let runtime_offset = types.offset("task_struct.se.sum_exec_runtime");
         let hooks = types.hooks_only();
         drop(types);
         drop(bytes);
@@ -89,7 +92,12 @@ impl EbpfObject {
         let ebpf = loader
             .load(object.as_bytes())
             .map_err(|error| explain(error.into()))?;
-        Ok(Self { ebpf, btf, debug })
+        Ok(Self {
+            ebpf,
+            btf,
+            runtime_offset,
+            debug,
+        })
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {

@@ -21,7 +21,10 @@ pub use self::{
     exit::*, fault::*, function::*, owned::*, probe::*, sample::*, signal::*, syscall::*, uring::*,
     wait::*,
 };
-use super::{Errno, Fd, Finding, Nanos, Pid, Stack, Summary, Task, Tid, TimeAccount, Verdict};
+use super::{
+    Errno, Fd, Finding, Nanos, Pid, ProcessFact, ProcessLife, ProcessTree, Stack, Summary, Task, Tid,
+    TimeAccount, Verdict,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
@@ -75,6 +78,11 @@ pub enum Kind<'a> {
     /// From `--why`: one for each thread, and then the verdict.
     Account(&'a TimeAccount),
     Verdict(&'a Verdict),
+    /// A command line, or CPU time. Only analyses take these.
+    Fact(ProcessFact<'a>),
+    /// From `--tree`: one for each process, and then the tree.
+    Process(&'a ProcessLife),
+    Tree(&'a ProcessTree),
 }
 
 macro_rules! event_types {
@@ -230,7 +238,10 @@ impl Kind<'_> {
             | Self::Interval
             | Self::Summary(_)
             | Self::Account(_)
-            | Self::Verdict(_) => return None,
+            | Self::Verdict(_)
+            | Self::Fact(_)
+            | Self::Process(_)
+            | Self::Tree(_) => return None,
         })
     }
 
@@ -266,7 +277,10 @@ impl Kind<'_> {
             | Self::Interval
             | Self::Summary(_)
             | Self::Account(_)
-            | Self::Verdict(_) => None,
+            | Self::Verdict(_)
+            | Self::Fact(_)
+            | Self::Process(_)
+            | Self::Tree(_) => None,
         }
     }
 }

@@ -103,7 +103,10 @@ impl OwnedEvent {
             | Kind::Interval
             | Kind::Summary(_)
             | Kind::Account(_)
-            | Kind::Verdict(_) => {
+            | Kind::Verdict(_)
+            | Kind::Fact(_)
+            | Kind::Process(_)
+            | Kind::Tree(_) => {
                 self.fixed = None;
                 return;
             }

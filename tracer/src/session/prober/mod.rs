@@ -82,15 +82,11 @@ impl Prober {
                 .filter_map(|(pid, mapped)| Some((pid, ProbedFile::mapped_by(pid, &mapped)?)))
                 .unzip(),
         };
-        let known = targets
-            .pids
-            .iter()
-            .filter_map(|&id| processes::process_of(id).ok())
-            .chain(
-                command
-                    .filter(|_| targets.is_command())
-                    .map(HeldCommand::pid),
-            );
+        let known = targets.running_processes().into_iter().chain(
+            command
+                .filter(|_| targets.is_command())
+                .map(HeldCommand::pid),
+        );
         let mut placed = PlacedProbes {
             uprobes,
             plans: ProbePlans::new(wanted.clone()),

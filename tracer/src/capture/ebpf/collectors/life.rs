@@ -17,6 +17,7 @@ const ALL_TASKS: u32 = 16_384;
 pub struct LifeCollector<'a> {
     pub targets: &'a Targets,
     pub is_sampling: bool,
+    pub command_lines: bool,
 }
 
 impl Collector for LifeCollector<'_> {
@@ -44,6 +45,13 @@ impl Collector for LifeCollector<'_> {
             probe("task_fork", "task_newtask", kind::FORK),
             probe("task_exec", "sched_process_exec", kind::EXEC),
         ];
+        if self.command_lines {
+            probes.push(Probe::tracepoint(
+                "exec_command_line",
+                "sched_process_exec",
+                SkippedRun::Nothing,
+            ));
+        }
         if !self.targets.names.is_empty() {
             probes.push(Probe::tracepoint(
                 "task_rename",

@@ -1,6 +1,7 @@
 //! A file for each kind of event that eBPF captures.
 
 mod calls;
+mod cpu_times;
 mod faults;
 mod functions;
 mod life;
@@ -25,10 +26,15 @@ pub fn wanted<'a>(
     targets: &'a Targets,
     sampled: PerfTarget,
 ) -> Vec<Box<dyn Collector + 'a>> {
-    let mut all: Vec<Box<dyn Collector>> = vec![Box::new(life::LifeCollector {
+    let mut all: Vec<Box<dyn Collector>> = Vec::new();
+    if settings.cpu_times {
+        all.push(Box::new(cpu_times::CpuTimeCollector));
+    }
+    all.push(Box::new(life::LifeCollector {
         targets,
         is_sampling: settings.samples.is_some(),
-    })];
+        command_lines: settings.command_lines,
+    }));
     if settings.signals != 0 {
         all.push(Box::new(signals::SignalCollector {
             shown: settings.signals,

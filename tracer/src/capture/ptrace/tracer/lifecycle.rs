@@ -7,18 +7,18 @@ use std::{
     sync::atomic::Ordering,
 };
 
-use rtrace_ebpf::record::{Exit, Fork, call_flag, exit_flag, kind};
+use rtrace_ebpf::record::{CpuTime, Exit, Fork, call_flag, cpu_time, exit_flag, kind};
 use rustix::process::{getgid, getuid};
 use zerocopy::IntoBytes;
 
 use super::{Role, TracedTask, Tracer};
 use crate::{
-    capture::{ptrace::rules::is_exec, targets::Follow},
+    capture::{FoundCommand, ptrace::rules::is_exec, targets::Follow},
     failure::warn,
     kernel::{
         clock, processes,
         ptrace::{StoppedTask, may_trace_others},
-        status::path_of,
+        status::{self, path_of},
     },
     model::{Nanos, Pid, Tid},
 };
@@ -77,6 +77,10 @@ impl Tracer {
             self.exit(tid, 0, now);
         }
         task.identity.become_leader();
+        // Without stops at calls, this is the first that is seen of the command's exec.
+        if task.role == Role::Launching {
+            task.role = Role::Shown;
+        }
         if let Some(code) = &mut self.code {
             code.begin(task.identity.header(now, 0, 0, 0), &self.outbox);
         }
@@ -91,6 +95,11 @@ impl Tracer {
                 task.identity.header(now, kind::EXEC, 0, former.0),
                 &[&program[..], &[0]].concat(),
             );
+            if self.rules.command_lines {
+                let header = task.identity.header(now, 0, 0, 0);
+                let (header, body) = FoundCommand::of(Pid(tid.0)).after_exec(header);
+                self.outbox.send(header, &body);
+            }
         }
         self.tasks.insert(tid, task);
         self.warn_if_set_uid(tid, OsStr::from_bytes(&program).into())
@@ -109,6 +118,16 @@ impl Tracer {
                 program.display()
             ));
         }
+        Some(())
+    }
+
+    /// At the stop before its exit.
+    pub(super) fn send_cpu_time(&mut self, tid: Tid, now: Nanos) -> Option<()> {
+        self.rules.cpu_times.then_some(())?;
+        let identity = &mut self.shown(tid)?.identity;
+        let nanos = status::cpu_time(identity.pid(), tid)?.0;
+        let header = identity.header(now, kind::CPU_TIME, cpu_time::LAST, 0);
+        self.outbox.send(header, CpuTime { nanos }.as_bytes());
         Some(())
     }
 

@@ -150,11 +150,15 @@ impl Tracer {
                 Err(_) => {}
             },
             Stop::Signal(number) => {
+                if self.rules.only_processes {
+                    restarts::mend_signal(&task.identity, number);
+                }
                 self.signal(tid, number, now);
                 signal = number;
             }
             Stop::Spawned => _ = self.spawn(tid, now),
             Stop::Exiting => {
+                self.send_cpu_time(tid, now);
                 _ = stopped
                     .event_message()
                     .map(|status| self.exit(tid, status, now))
@@ -168,7 +172,7 @@ impl Tracer {
             Stop::Ended(status) => return self.end(tid, status, now),
         }
         let is_in_call = self.tasks.get(&tid).is_some_and(|task| task.call.is_some());
-        let how = if self.relies_on_filter && !is_in_call {
+        let how = if (self.relies_on_filter || self.rules.only_processes) && !is_in_call {
             Resumption::ToEvent(signal)
         } else {
             Resumption::ToCall(signal)

@@ -81,6 +81,7 @@ impl ViewFlags {
             rate_limit: None,
             color: Color::Auto,
             why: self.summary.why,
+            tree: self.summary.tree,
             summary: self.summary.settle()?,
             flight: self.flight.settle()?,
             quiet: false,
@@ -101,6 +102,12 @@ impl ViewFlags {
             }
             view.detail.string_limit = 0;
             view.detail.descriptors = Descriptors::Endpoints;
+        }
+        if view.tree && (!view.filter.passes_all() || view.filter.signals != u64::MAX || view.split)
+        {
+            let failure =
+                Failure::usage("--tree shows every process and nothing else, in one report");
+            return Err(failure.remedy("--tree without filters or -ff").into());
         }
         Ok(view)
     }

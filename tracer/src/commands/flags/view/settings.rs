@@ -27,6 +27,8 @@ pub struct View {
     pub summary: Option<SummarySettings>,
     /// Only the account of each thread's time.
     pub why: bool,
+    /// Only the tree of processes.
+    pub tree: bool,
     pub flight: Option<FlightSettings>,
     /// No notice of attaching.
     pub quiet: bool,

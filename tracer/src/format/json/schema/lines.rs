@@ -8,7 +8,7 @@ use super::member::{
     LineSchema, Member, always, exact, list, maybe, objects,
 };
 use crate::{
-    format::event,
+    format::{event, process},
     model::EventType,
     syscall::{self, shape},
 };
@@ -168,6 +168,7 @@ pub fn lines() -> Vec<LineSchema> {
             always("tids", list(Integer), "Each waits for the next, and the last for the first; at most 1,500"),
             always("threads", Integer, "How many there are"),
         ]),
+        line("process", "From --tree: a process, which began at ts", [thread(), process::schema()].concat()),
         line("lost", "Events that are missing from the stream", vec![
             always("kind", Word, "The type of line that was lost, or task for a task that could not be followed"),
             always("count", Integer, "How many"),

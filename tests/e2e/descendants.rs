@@ -1,0 +1,1 @@
+//! `-p` on a process that has children already.

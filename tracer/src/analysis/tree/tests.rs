@@ -1,0 +1,1 @@
+//! Trees that no real program makes on demand.
