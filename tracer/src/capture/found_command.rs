@@ -34,6 +34,14 @@ impl FoundCommand {
         Self { words }
     }
 
+    /// It stays as it is if the process has ended.
+    pub fn read_again(&mut self, pid: Pid) {
+        let again = Self::of(pid);
+        if !again.words.is_empty() {
+            *self = again;
+        }
+    }
+
     /// For a process that is held at its exec. `header` has the task and the time.
     pub fn after_exec(self, header: Header) -> (Header, Vec<u8>) {
         self.record(header, 0, None)

@@ -60,7 +60,16 @@ impl Survey {
     }
 
     pub fn mark_attached(&self, now: Nanos) {
-        self.known().attached = now;
+        let known = &mut *self.known();
+        known.attached = now;
+        // An exec between the survey and the attach has no record.
+        for (&pid, (command, _)) in known
+            .commands
+            .iter_mut()
+            .filter(|_| self.sources.command_lines)
+        {
+            command.read_again(pid);
+        }
     }
 
     /// The output may be far behind, so CPU times are read now.

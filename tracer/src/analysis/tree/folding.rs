@@ -77,9 +77,13 @@ impl Folding<'_> {
         let failed = failed.into_iter().take(SINGLE_FAILURES);
         for index in failed.chain(long.into_iter().take(SCREEN)) {
             let lineage = std::iter::successors(Some(index), |&it| self.forest.parents[it]);
-            let new = Vec::from_iter(lineage.take_while(|it| !self.singles.contains(it)));
+            let new = lineage.take_while(|it| !self.singles.contains(it));
+            let new = Vec::from_iter(new.take(self.deepest + 2));
+            if new.is_empty() || new.len() > self.deepest + 1 {
+                continue;
+            }
             self.singles.extend(&new);
-            if !new.is_empty() && !self.fits(SCREEN) {
+            if !self.fits(SCREEN) {
                 self.singles.retain(|it| !new.contains(it));
             }
         }

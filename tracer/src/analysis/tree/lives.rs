@@ -28,6 +28,8 @@ const OVERHEAD: usize = 300;
 const MOST_DYING: usize = 4096;
 /// How long that may take.
 const SETTLING: Nanos = Nanos(1_000_000_000);
+/// Only where exits are missing can there be more of these.
+const MOST_PROCESSES: usize = 1 << 19;
 const MOST_THREADS: usize = 1 << 17;
 
 /// Unlike a pid it is never used again. A child's is above its parent's, unless both were found.
@@ -63,6 +65,13 @@ pub struct Lives {
 impl TrackedProcess {
     fn size(&self) -> usize {
         OVERHEAD + self.life.command.as_ref().map_or(0, CommandLine::size)
+    }
+
+    /// Its exit will not be seen. Returns its size.
+    fn give_up(&mut self) -> usize {
+        (self.is_over, self.life.outcome) = (true, ProcessOutcome::Unknown);
+        self.cpu.give_up();
+        self.size()
     }
 }
 
@@ -112,9 +121,7 @@ impl Lives {
     fn begin(&mut self, task: Task, now: Nanos) -> &mut TrackedProcess {
         // The pid is used again, so the exit of its last holder was lost.
         if let Some((_, earlier)) = self.latest(task.pid).filter(|(_, it)| !it.is_over) {
-            (earlier.is_over, earlier.life.outcome) = (true, ProcessOutcome::Unknown);
-            earlier.cpu.give_up();
-            let size = earlier.size();
+            let size = earlier.give_up();
             self.used += size;
         }
         let serial = Serial(self.next);
@@ -241,6 +248,11 @@ impl Lives {
     /// If there is no more room, takes out half of the processes that have ended: those that
     /// succeeded before those that failed, and the shortest first.
     pub fn make_room(&mut self) -> Vec<ProcessLife> {
+        if self.all.len() > MOST_PROCESSES {
+            let unended = self.all.values_mut().filter(|it| !it.is_over);
+            let oldest = unended.take(MOST_PROCESSES / 2);
+            self.used += oldest.map(TrackedProcess::give_up).sum::<usize>();
+        }
         if self.used <= ROOM {
             return Vec::new();
         }

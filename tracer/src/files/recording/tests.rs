@@ -226,6 +226,8 @@ fn the_layouts_of_version_1_do_not_change() {
         record::Signal: 48 { info: 0 }
         record::Fork: 8 { child_pid: 0, child_tid: 4 }
         record::Exit: 8 { successor: 0 }
+        record::CommandLine: 8 { parent: 0 }
+        record::CpuTime: 8 { nanos: 0 }
         record::Wait: 40 { left: 0, woken: 8, waker: 16 }
         record::Fault: 32 { began: 0, address: 8, ip: 16, offset: 24 }
         record::Sample: 16 { ip: 0, period: 8 }
@@ -258,11 +260,14 @@ fn the_numbers_of_version_1_do_not_change() {
     numbers! {
         record::kind {
             CALL = 0, BLOCKED = 1, SIGNAL = 2, FORK = 3, EXEC = 4, EXIT = 5, WAIT = 6, FAULT = 7,
-            SAMPLE = 8, URING = 9, TASK = 10, PART = 16, PLACE = 17, LOST = 18, CLOCK = 20
+            SAMPLE = 8, URING = 9, TASK = 10, PART = 16, PLACE = 17, LOST = 18, CLOCK = 20,
+            COMMAND_LINE = 25, CPU_TIME = 26
         }
         record::call_flag { ARGS = 7, COMPAT = 8, UNFINISHED = 16, DETACHED = 32, TALLIED = 64 }
         record::signal_flag { IGNORED = 1, NESTED = 2, NO_DETAILS = 4 }
         record::exit_flag { LAST = 1 }
+        record::command_flag { FOUND = 1 }
+        record::cpu_time { FIRST = 0, LAST = 1, SETTLED = 2 }
         record::waker { NONE = 0, TASK = 1, INTERRUPT = 2, SOFT_INTERRUPT = 3, UNKNOWN = 4 }
         record::wait_flag { WAKER = 7, HOSTED = 32, BEGAN_EARLIER = 8, UNFINISHED = 16 }
         record::fault_flag { MAJOR = 1, MAPPED = 2, HEAP = 4, STACK = 8, SPECIAL = 16 }
