@@ -11,33 +11,48 @@ pub fn whole(command: &CommandLine) -> String {
     words.join(" ") + if command.is_cut { GAP } else { "" }
 }
 
-/// At most `width` characters of it. Operands say most, such as which file a compiler has, so first
-/// the program's folder goes, then options from the last one back, then the folders of operands.
+/// At most `width` characters of it. Files say most, such as which one a compiler has. So first the
+/// program's folder goes, then options from the last one back, then the folders of files.
 pub fn brief(command: &CommandLine, width: usize) -> String {
     let words = Vec::from_iter(command.words());
     let mut kept = Vec::from_iter(words.iter().map(|word| Some(shown(word))));
     kept[0] = Some(shown(file_name(words[0])));
     kept.extend(command.is_cut.then_some(None));
-    let is_option = |index: &usize| words[*index].starts_with(b"-");
-    let options = (1..words.len()).rev().filter(is_option);
-    let operands = (1..words.len()).rev().filter(|index| !is_option(index));
+    let is_option = |index: usize| words[index].starts_with(b"-");
+    // The value of the very first may say what is run, as in `python -m pip`.
+    let is_value = |index: usize| index > 2 && is_option(index - 1) && !says_much(words[index]);
+    let (options, operands): (Vec<_>, Vec<_>) = (1..words.len())
+        .rev()
+        .partition(|&it| is_option(it) || is_value(it));
     let shortened = |index: usize| {
         let name = file_name(words[index]);
-        let is_path = name.len() + 2 < words[index].len() && !words[index].contains(&b' ');
+        let is_path = name.len() + 2 < words[index].len();
         is_path.then(|| (index, Some(format!("{GAP}/{}", shown(name)))))
     };
-    let steps = options.map(|index| (index, None));
-    for (index, word) in steps.chain(operands.filter_map(shortened)) {
+    let steps = options.into_iter().map(|index| (index, None));
+    for (index, word) in steps.chain(operands.into_iter().filter_map(shortened)) {
         if length(&kept) <= width {
             break;
         }
         kept[index] = word;
     }
     let text = Vec::from_iter(with_gaps(&kept)).join(" ");
-    match text.chars().count() <= width {
-        true => text,
-        false => String::from_iter(text.chars().take(width.saturating_sub(1))) + GAP,
+    if text.chars().count() <= width {
+        return text;
     }
+    let start = String::from_iter(text.chars().take(width.saturating_sub(1)));
+    start.trim_end_matches(GAP).to_owned() + GAP
+}
+
+/// Whether it is a script, or looks like a file with an extension.
+fn says_much(word: &[u8]) -> bool {
+    let name = file_name(word);
+    let dot = name
+        .iter()
+        .rposition(|byte| *byte == b'.')
+        .filter(|dot| *dot > 0);
+    let extension = dot.and_then(|dot| name.get(dot + 1));
+    word.contains(&b' ') || extension.is_some_and(u8::is_ascii_alphabetic)
 }
 
 /// One gap stands for a run of words that are left out.
@@ -82,9 +97,12 @@ mod tests {
 
     #[test]
     fn options_go_before_the_file_does() {
-        let line = command("/usr/lib/cc1|-quiet|-DNDEBUG|-Wall|src/parser/lexer.c|-O2|-fPIC");
+        let line = command("/usr/lib/cc1|-quiet|-D|NDEBUG|-Wall|src/parser/lexer.c|-O2|-fPIC");
         let expected = [
-            (80, "cc1 -quiet -DNDEBUG -Wall src/parser/lexer.c -O2 -fPIC"),
+            (
+                80,
+                "cc1 -quiet -D NDEBUG -Wall src/parser/lexer.c -O2 -fPIC",
+            ),
             (34, "cc1 -quiet … src/parser/lexer.c …"),
             (20, "cc1 … …/lexer.c …"),
             (5, "cc1 …"),

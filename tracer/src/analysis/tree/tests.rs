@@ -216,7 +216,7 @@ fn a_chain_of_any_depth_fits_a_screen() {
     assert!(passed.rows.len() <= 40);
     assert_eq!(
         passed.rows.iter().map(|row| row.1).sum::<u64>(),
-        DEPTH.into()
+        u64::from(DEPTH)
     );
     assert!(passed.lives.iter().all(|it| it.is_critical == Some(true)));
 }
