@@ -137,7 +137,8 @@ mod host {
 
     #[test]
     fn a_terminal_that_hangs_up_still_ends_the_trace() {
-        const ON_A_TERMINAL: &str = "import os, pty, sys
+        const ON_A_TERMINAL: &str = "import os, pty, signal, sys
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 pid, terminal = pty.fork()
 if pid == 0: os.execv(sys.argv[1], sys.argv[1:])
 os.read(terminal, 1)

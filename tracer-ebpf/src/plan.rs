@@ -18,6 +18,9 @@ pub const BYTE_BUDGET: u32 = 2 << 20;
 /// The smallest page. Memory can only stop being readable at a multiple of this.
 pub const PAGE: u64 = 4096;
 
+/// In what [`Tracee::describe`] returns.
+pub const IS_SOCKET: u32 = 1 << 31;
+
 /// In [`PlanRun::copied`]: the chunk is being tried again, as far as the end of its first page.
 const AGAIN: u32 = 1 << 31;
 
@@ -111,7 +114,8 @@ pub mod op {
     pub const BYTES: u8 = 1;
     /// Copies the string at `X`: `value` bytes at most.
     pub const STRING: u8 = 2;
-    /// Says what the descriptor in the low 32 bits of `X` is open on.
+    /// Says what the descriptor in the low 32 bits of `X` is open on. If that is a socket, and
+    /// `value` is not 0, the register `y` is set to `value`.
     pub const DESCRIBE: u8 = 3;
     /// `X` = the unsigned number at the address `Y`, or 0 if it cannot be read.
     pub const LOAD: u8 = 4;
@@ -149,7 +153,7 @@ pub trait Tracee {
     /// `limit` is below [`CHUNK`]. Returns the length, without the NUL. If the piece `continues`
     /// another and the string ends short of `limit`, the piece keeps the NUL.
     fn copy_string(&mut self, address: u64, limit: u32, continues: bool) -> Option<u32>;
-    /// Returns the length copied.
+    /// Returns the length copied, with [`IS_SOCKET`].
     fn describe(&mut self, fd: i32) -> u32;
 }
 
@@ -248,7 +252,11 @@ pub fn step(steps: &[Step; STEPS], run: &mut PlanRun, tracee: &mut impl Tracee) 
             }
             op::DESCRIBE if run.bytes_left == 0 => {}
             op::DESCRIBE => {
-                run.bytes_left = run.bytes_left.saturating_sub(tracee.describe(left as i32));
+                let described = tracee.describe(left as i32);
+                run.bytes_left = run.bytes_left.saturating_sub(described & !IS_SOCKET);
+                if described & IS_SOCKET != 0 && step.value != 0 {
+                    run.registers[usize::from(step.y) % register::COUNT] = step.value;
+                }
             }
             op::LOAD => match tracee.load(right, step.target) {
                 Some(value) => run.registers[x] = value,

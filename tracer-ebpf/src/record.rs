@@ -175,6 +175,8 @@ pub mod kind {
     /// It follows each `EXEC`, and the first `PLACE` of a process whose fork was not seen.
     pub const COMMAND_LINE: u16 = 25;
     pub const CPU_TIME: u16 = 26;
+    /// No record has it: requests are made of calls.
+    pub const REQUEST: u16 = 27;
 }
 
 pub const COMMAND_LINE_ROOM: usize = 4096;

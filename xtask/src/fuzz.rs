@@ -8,7 +8,13 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-const TARGETS: [&str; 3] = ["btf", "records", "files"];
+const TARGETS: [&str; 4] = ["btf", "records", "files", "requests"];
+/// An exchange in each protocol, as tests/fuzz/requests.rs takes it.
+const EXCHANGES: [&[u8]; 3] = [
+    b"\0POST /a?b HTTP/1.1\r\nContent-Length: 1\r\n\r\nx\xff\x03HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
+    b"\0*2\r\n$3\r\nGET\r\n$1\r\nk\r\n\xff\x03*2\r\n$1\r\nv\r\n:1\r\n",
+    b"\0P\0\0\0\x12\0select 'a'\0\0\0E\0\0\0\x09\0\0\0\0\0S\0\0\0\x04\xff\x03C\0\0\0\x05\0Z\0\0\0\x05I",
+];
 const RECORDING: &str = "tests/recordings/version-1.data";
 
 #[derive(clap::Args)]
@@ -39,6 +45,10 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn sow(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder.join("requests"))?;
+    for (index, exchange) in EXCHANGES.iter().enumerate() {
+        fs::write(folder.join(format!("requests/seed{index}")), exchange)?;
+    }
     fs::create_dir_all(folder.join("btf"))?;
     Command::new(Path::new(install::LLVM).join("llvm-objcopy"))
         .arg(format!(

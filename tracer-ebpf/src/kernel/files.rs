@@ -5,6 +5,7 @@
 //! holds. A freed dentry's address is soon another's, with the same sequence count; and the kernel's
 //! count of all renames is a variable that many kernels give no way to find.
 
+use rtrace_ebpf::plan::IS_SOCKET;
 use rtrace_ebpf::{
     offsets::ABSENT,
     piece::{CHUNK, File, Socket, file_flag, kind},
@@ -83,8 +84,9 @@ pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> 
     // SAFETY: the names follow the `File`, so they are aligned to eight.
     let name = unsafe { described.names.as_ptr().cast::<u64>().read() };
     handles::describe(&mut described.file, name, file);
+    let is_socket = described.file.flags & file_flag::SOCKET != 0;
     capture.keep(kind::FILE, i64::from(fd) as u64, len, false);
-    len
+    len | (u32::from(is_socket) * IS_SOCKET)
 }
 
 /// Likewise, but only for a netlink socket, whose protocol says what its data means. The verifier

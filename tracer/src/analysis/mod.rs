@@ -17,6 +17,7 @@ pub mod polls;
 pub mod profile;
 pub mod profiler;
 pub mod rate_limit;
+pub mod requests;
 pub mod summary;
 pub mod tree;
 pub mod why;

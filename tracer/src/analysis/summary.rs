@@ -9,11 +9,15 @@ use rustc_hash::FxHashMap;
 use super::call_totals::{CallTotals, UnknownCalls};
 use crate::{
     model::{
-        Abi, CallOutcome, Event, EventSink, FunctionEnding, Kind, Nanos, Run, Summary, SummaryRow,
+        Abi, CallOutcome, Event, EventSink, FunctionEnding, Kind, Nanos, PairedRequest, Protocol, Role, Run, Summary, SummaryRow,
         Syscall, Tallied, Tampering, Task, Tid,
     },
     syscall,
 };
+
+/// Beyond this many rows, requests with new names share one.
+const MOST_REQUEST_ROWS: usize = 4096;
+const OTHER_NAMES: &str = "(other names)";
 
 #[derive(Clone, Copy, Debug)]
 pub struct SummarySettings {
@@ -51,6 +55,7 @@ pub struct Summariser<S> {
     length: Option<Nanos>,
     abi: Abi,
     unknown: UnknownCalls,
+    request_rows: usize,
     sink: S,
 }
 
@@ -62,6 +67,7 @@ struct SummaryTable {
     counts: FxHashMap<(Abi, RowKey), RowCounts>,
     hits: BTreeMap<Arc<str>, u64>,
     functions: BTreeMap<Arc<str>, RowCounts>,
+    requests: BTreeMap<(Role, Protocol), BTreeMap<String, RowCounts>>,
 }
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
@@ -75,6 +81,7 @@ enum RowKey {
 struct RowCounts {
     totals: CallTotals,
     injected: u64,
+    failures: u64,
     /// A histogram of durations: the calls in each bucket, and their time.
     buckets: BTreeMap<u16, (u64, Nanos)>,
 }
@@ -92,6 +99,7 @@ impl<S: EventSink> Summariser<S> {
                 .map(Nanos::from),
             abi: run.abi,
             unknown: UnknownCalls::default(),
+            request_rows: 0,
             sink,
         }
     }
@@ -156,6 +164,31 @@ impl<S: EventSink> Summariser<S> {
         counts.add_time(tally.bucket, tally.calls, tally.total);
     }
 
+    fn once(&self, event: &Event<'_>) -> Tallied {
+        let took = event.ended - event.began;
+        Tallied { abi: self.abi, number: 0, errno: None, bucket: bucket(took.0), calls: 1, total: took, longest: took }
+    }
+
+    fn add_request(&mut self, event: &Event<'_>, request: &PairedRequest) {
+        let (outcome, label) = (request.outcome(), &request.label);
+        if outcome == CallOutcome::Detached {
+            return;
+        }
+        let (once, has_room) = (self.once(event), self.request_rows < MOST_REQUEST_ROWS);
+        let text = label.name.as_ref().map(|name| String::from_utf8_lossy(&name.text));
+        let name = text.as_deref().unwrap_or(label.protocol.name());
+        let rows = self.table(event.task).requests.entry((request.role, label.protocol)).or_default();
+        let known = rows.len();
+        let counts = match rows.get_mut(name) {
+            Some(counts) => counts,
+            None => rows.entry(if has_room { name } else { OTHER_NAMES }.into()).or_default(),
+        };
+        counts.totals.add_tally(&once);
+        counts.add_time(once.bucket, 1, once.total);
+        counts.failures += u64::from(outcome == CallOutcome::Failed);
+        self.request_rows += rows.len() - known;
+    }
+
     /// A tally has the name that its thread had at first, which an exec makes stale.
     fn rename(&mut self, event: &Event<'_>) {
         if let Some(task) = event.task.filter(|_| self.settings.by_thread) {
@@ -181,7 +214,7 @@ impl<S: EventSink> Summariser<S> {
         let (began, began_wall) = mem::replace(&mut self.began, (now, wall));
         let period = self.settings.interval.map(|_| (began_wall, now - began));
         for table in self.tables.values_mut().filter(|table| {
-            !table.counts.is_empty() || !table.hits.is_empty() || !table.functions.is_empty()
+            !table.counts.is_empty() || !table.hits.is_empty() || !table.functions.is_empty() || !table.requests.is_empty()
         }) {
             let row = |((abi, key), counts): ((Abi, RowKey), RowCounts)| {
                 let name = match key {
@@ -206,7 +239,13 @@ impl<S: EventSink> Summariser<S> {
                 functions.map(|(name, counts)| counts.into_row(name.to_string(), self.abi)),
             );
             functions.sort_by_key(|row| Reverse(self.settings.order.key(row)));
+            let mut requests = Vec::new();
+            for (group, rows) in mem::take(&mut table.requests) {
+                requests.extend(rows.into_iter().map(|(name, counts)| (group, counts.into_row(name, self.abi))));
+            }
+            requests.sort_by_key(|(group, row)| (*group, Reverse(self.settings.order.key(row))));
             let summary = Summary {
+                requests,
                 rows,
                 functions,
                 hits,
@@ -219,7 +258,7 @@ impl<S: EventSink> Summariser<S> {
             }
             self.sink.event(&event)?;
         }
-        self.unknown = UnknownCalls::default();
+        (self.unknown, self.request_rows) = Default::default();
         self.tables.retain(|_, table| table.is_renamed);
         Ok(())
     }
@@ -242,17 +281,9 @@ impl<S: EventSink> EventSink for Summariser<S> {
             && !function.is_tallied
             && function.ending != FunctionEnding::Never
         {
-            let took = event.ended - event.began;
-            let once = Tallied {
-                abi: self.abi,
-                number: 0,
-                errno: None,
-                bucket: bucket(took.0),
-                calls: 1,
-                total: took,
-                longest: took,
-            };
-            self.add_function(event.task, &function.call.name, &once);
+            self.add_function(event.task, &function.call.name, &self.once(event));
+        } else if let Kind::Request(request) = event.kind {
+ self.add_request(event, request);
         } else if let Kind::Interval = event.kind {
             return self.report(event.ended, event.wall);
         } else if let Kind::Lost(_) = event.kind {
@@ -331,6 +362,7 @@ impl RowCounts {
             abi,
             calls: self.totals.calls,
             injected: self.injected,
+            failures: self.failures,
             errors: self.totals.errors_and_restarts(),
             total: self.totals.time,
             shortest: self.percentile(0),

@@ -12,9 +12,10 @@ use super::{
     reading::{self, Inquiry, Question},
 };
 use crate::{
-    analysis::{evidence::Need, profiler::ProfileKind},
+    analysis::{evidence::Need, profiler::ProfileKind, requests::{RequestFinder, RequestSettings}},
     export::{firefox::Firefox, flame, perf_script::PerfScript, perfetto::Perfetto, pprof},
     failure::Failure,
+    syscall::Detail,
 };
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
@@ -87,8 +88,13 @@ pub fn run(options: ExportFlags) -> Result<u8> {
             ExportFormat::PerfScript => Question::about(vec![Need::Samples]),
             _ => Question::about_all(),
         };
-        let inquiry = Inquiry::new(file, question)?;
+        let has_all_calls = file.captured().is_some_and(|it| it.has_all_calls);
+        let mut inquiry = Inquiry::new(file, question)?;
+        let requests = RequestSettings { has_accounts: true, has_names: true, ..RequestSettings::default() };
+        inquiry.detail.socket_limit = Detail::SOCKET_LIMIT;
         reading::write_to(output, |out| match format {
+            ExportFormat::Firefox if has_all_calls => inquiry.answer(RequestFinder::beside_all_events(requests, Firefox::new(&run, &title, out))).map(drop),
+            ExportFormat::Perfetto if has_all_calls => inquiry.answer(RequestFinder::beside_all_events(requests, Perfetto::new(out)?)).map(drop),
             ExportFormat::Firefox => inquiry.answer(Firefox::new(&run, &title, out)).map(drop),
             ExportFormat::Perfetto => inquiry.answer(Perfetto::new(out)?).map(drop),
             _ => inquiry.answer(PerfScript(out)).map(drop),

@@ -82,6 +82,10 @@ fn question(view: &View, run: &Run) -> Question {
             ..Question::about(vec![Need::Calls, Need::Waits, Need::Faults])
         };
     }
+    if view.requests {
+        let waits = view.has_accounts().then_some(Need::Waits);
+        return Question { name: "--requests", essential: &[Need::Calls], ..Question::about([Need::Calls].into_iter().chain(waits).collect()) };
+    }
     if view.tree {
         return Question {
             name: "--tree",
@@ -136,6 +140,7 @@ fn limit(view: &mut View, captured: CapturedDetail) {
         ));
     }
     detail.string_limit = detail.string_limit.min(kept);
+    detail.array_limit = detail.array_limit.min(kept);
     detail.verbose &= captured.verbose;
 }
 

@@ -14,6 +14,7 @@ use crate::{
         filter::Filtered,
         flight::FlightRecorder,
         rate_limit::RateLimited,
+        requests::{RequestFinder, RequestSettings},
         summary::Summariser,
         tree::{TreeBuilder, TreeSettings},
         why::Why,
@@ -61,12 +62,16 @@ pub fn open(
     if view.tree {
         let settings = TreeSettings {
             is_whole: view.detail.verbose,
-            hides_arguments: view.detail.string_limit == 0,
+            hides_arguments: view.hides_data,
         };
         return Ok(Box::new(TreeBuilder::new(run, settings, sink)));
     }
+    if view.requests {
+        let settings = RequestSettings { shortest: view.filter.shortest, has_accounts: view.has_accounts(), has_names: !view.hides_data };
+        return Ok(Box::new(RequestFinder::new(settings, Filtered::new(view.filter.clone(), sink))));
+    }
     Ok(match view.why {
-        true => Box::new(Why::new(run, sink)),
+        true => Box::new(Why::new(run, !view.hides_data, sink)),
         false => Box::new(Filtered::new(view.filter.clone(), sink)),
     })
 }

@@ -180,7 +180,7 @@ impl RecordDecoder {
                     }),
                 )
             }
-            EventType::Task => None,
+            EventType::Request | EventType::Task => None,
         }
     }
 }

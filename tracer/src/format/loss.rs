@@ -15,6 +15,7 @@ pub fn describe(Lost { kind, count, cause }: Lost) -> String {
         LossCause::Interrupted => ("", "the trace was ended before they were printed"),
         LossCause::RateLimit => ("", "they were over the rate limit"),
         LossCause::Throttled => ("about ", "the kernel throttled sampling"),
+        LossCause::Unpaired => ("", "their replies could not be told from others"),
         LossCause::CutOff => return format!("lost the rest: {CUT_OFF}"),
         LossCause::Unfollowed => {
             let cause = "the kernel ends sampling at a set-uid exec";
@@ -30,7 +31,7 @@ pub fn label(Lost { kind, count, cause }: Lost) -> String {
         LossCause::Throttled => format!("about {count} {} events lost to throttling", kind.name()),
         LossCause::Unfollowed => format!("{} not followed past a set-uid exec", tasks(count)),
         LossCause::CutOff => CUT_OFF.into(),
-        LossCause::Full | LossCause::Skipped | LossCause::Interrupted | LossCause::RateLimit => {
+        LossCause::Full | LossCause::Skipped | LossCause::Interrupted | LossCause::RateLimit | LossCause::Unpaired => {
             format!("{count} {} events lost", kind.name())
         }
     }
@@ -44,7 +45,7 @@ pub fn remedy(cause: LossCause) -> Option<&'static str> {
         LossCause::RateLimit => "a higher --rate-limit",
         LossCause::Throttled => "a lower -F, or a higher kernel.perf_event_max_sample_rate",
         LossCause::Unfollowed => "record as root, naming that program as the command, or with -a",
-        LossCause::Skipped | LossCause::CutOff => return None,
+        LossCause::Skipped | LossCause::Unpaired | LossCause::CutOff => return None,
     })
 }
 

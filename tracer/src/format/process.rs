@@ -17,13 +17,13 @@ use crate::model::{CommandLine, ProcessLife, ProcessOutcome};
 
 /// For `argv` and `argv_b64` together, so that a line stays under 16 KiB.
 const ROOM: usize = 12 << 10;
-/// So many bytes of a command line fit, however they are escaped and parted.
-const ALWAYS_FITS: usize = ROOM / 10;
+/// A byte takes no more room than this, however it is escaped and parted.
+const WORST_GROWTH: usize = 10;
 
 pub fn members(out: &mut Vec<u8>, life: &ProcessLife) {
     members::optional(out, "ppid", life.parent.map(|pid| pid.0));
     match &life.command {
-        Some(command) => argv(out, command),
+        Some(command) => argv(out, command, ROOM),
         None => members::raw(out, "argv", "null"),
     }
     members::number(out, "execs", life.execs);
@@ -52,13 +52,13 @@ pub fn members(out: &mut Vec<u8>, life: &ProcessLife) {
     members::raw(out, "critical", critical);
 }
 
-fn argv(out: &mut Vec<u8>, command: &CommandLine) {
+pub fn argv(out: &mut Vec<u8>, command: &CommandLine, room: usize) {
     let start = out.len();
     words(out, command, usize::MAX);
-    let is_too_long = out.len() - start > ROOM;
+    let is_too_long = out.len() - start > room;
     if is_too_long {
         out.truncate(start);
-        words(out, command, ALWAYS_FITS);
+        words(out, command, room / WORST_GROWTH);
     }
     if is_too_long || command.is_cut {
         members::raw(out, "truncated", r#"["argv"]"#);

@@ -255,6 +255,7 @@ impl Format for StraceFormat {
             | Kind::Probe(_)
             | Kind::Function(_)
             | Kind::Heap(_)
+            | Kind::Request(_)
             | Kind::Entered(_)
             | Kind::FunctionTally(..)
             | Kind::Present

@@ -69,6 +69,11 @@ fn tables(
             .filter(|(rows, _)| !rows.is_empty())
             .map(|(rows, title)| table(rows, title)),
     );
+    for group in summary.requests.chunk_by(|one, other| one.0 == other.0) {
+        let (role, protocol) = group[0].0;
+        let rows = Vec::from_iter(group.iter().map(|(_, row)| row.clone()));
+        tables.push(table(&rows, &format!("request, as {} {}", protocol.name(), role.name())));
+    }
     if !summary.hits.is_empty() {
         let lines = summary
             .hits

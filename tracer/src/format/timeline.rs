@@ -43,6 +43,7 @@ impl TimelineFormat {
                 look,
                 columns: Columns::new(look),
                 abi: run.abi,
+                last_request: None,
                 scratch: Vec::new(),
             },
             began: run.began,

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use super::{CallSite, Nanos, Relation, Stack, Task, Tid, Waker};
+use super::{CallSite, CommandLine, Nanos, Relation, Stack, Task, Tid, Waker};
 
 /// One thread's time, or the sum over several.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,8 @@ pub struct TimeAccount {
     pub longest_runnable: Nanos,
     /// If it runs an event loop: the longest that it went without polling, and mostly in what.
     pub stall: Option<(Nanos, Meanwhile)>,
+    /// What its process ran last.
+    pub command: Option<CommandLine>,
 }
 
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
@@ -63,6 +65,8 @@ pub enum WaitPurpose {
 pub struct ChainLink {
     pub relation: Relation,
     pub task: Task,
+    /// What it runs, if it is another process.
+    pub command: Option<CommandLine>,
     /// `None` if it was not seen.
     pub meanwhile: Option<Meanwhile>,
 }

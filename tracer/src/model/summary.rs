@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Abi, Errno, Nanos};
+use super::{Abi, Errno, Nanos, Protocol, Role};
 
 /// For the event's task, or else for all.
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub rows: Vec<SummaryRow>,
     pub functions: Vec<SummaryRow>,
+    pub requests: Vec<((Role, Protocol), SummaryRow)>,
     /// How often each tracepoint was hit, the most frequent first.
     pub hits: Vec<(Arc<str>, u64)>,
     /// If there is one for each interval: when this one began, since 1970, and its length.
@@ -24,6 +25,8 @@ pub struct SummaryRow {
     pub injected: u64,
     /// The most frequent first.
     pub errors: Vec<(Errno, u64)>,
+    /// Failures that have no error number.
+    pub failures: u64,
     /// Times leave out calls whose entry was not seen.
     pub total: Nanos,
     /// These three are within a sixteenth of the true value.
@@ -41,6 +44,7 @@ impl SummaryRow {
             abi,
             calls,
             errors: Vec::new(),
+            failures: 0,
             injected: 0,
             total: none,
             shortest: none,
@@ -53,7 +57,7 @@ impl SummaryRow {
     pub fn failed(&self) -> u64 {
         self.errors
             .iter()
-            .fold(0, |sum, (_, count)| sum.saturating_add(*count))
+            .fold(self.failures, |sum, (_, count)| sum.saturating_add(*count))
     }
 
     pub fn mean(&self) -> Nanos {

@@ -178,6 +178,7 @@ impl EventSink for &mut Needs<'_> {
             | Kind::Probe(_)
             | Kind::Function(_)
             | Kind::Heap(_)
+            | Kind::Request(_)
             | Kind::Entered(_)
             | Kind::FunctionTally(..)
             | Kind::Present

@@ -18,7 +18,7 @@ fn beyond_ptrace(settings: &CaptureSettings, targets: &Targets) -> Option<&'stat
         (!targets.containers.is_empty(), "--container"),
         (
             settings.waits && has_faults,
-            "--why (or --sched with --faults)",
+            "an account of time (--why, --requests, or --sched with --faults)",
         ),
         (settings.waits, "--sched"),
         (has_faults, "--faults"),

@@ -7,6 +7,11 @@ use crate::model::Fd;
 pub struct Detail {
     /// `-s`: the bytes of a buffer, and the elements of an array.
     pub string_limit: usize,
+    /// The elements of an array, if that is more.
+    pub array_limit: usize,
+    /// The bytes of a buffer that goes through a socket, if that is more. Unless it is 0, all data is
+    /// [dumped](crate::model::Call::dumps), as far as it was captured.
+    pub socket_limit: usize,
     /// `-v`: whole structures, arrays and environments.
     pub verbose: bool,
     pub descriptors: Descriptors,
@@ -65,6 +70,8 @@ impl Default for Detail {
     fn default() -> Self {
         Self {
             string_limit: limits::DEFAULT_STRING,
+            array_limit: 0,
+            socket_limit: 0,
             verbose: false,
             descriptors: Descriptors::Off,
             dump_reads: FdSet::default(),
@@ -78,6 +85,19 @@ impl Default for Detail {
 }
 
 impl Detail {
+    /// A write or a read of a deep pipeline fits, and a download is not copied whole.
+    pub const SOCKET_LIMIT: usize = 32 << 10;
+
+    /// Leaves out the program's data, and keeps what says on which descriptor a call waited.
+    pub fn for_waits(self) -> Self {
+        Self {
+            string_limit: 0,
+            array_limit: limits::DEFAULT_STRING,
+            descriptors: Descriptors::Endpoints,
+            ..self
+        }
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.string_limit.min(limits::BUFFER)
     }
@@ -86,7 +106,7 @@ impl Detail {
         if self.verbose {
             limits::ELEMENTS
         } else {
-            self.string_limit.min(limits::ELEMENTS)
+            self.string_limit.max(self.array_limit).min(limits::ELEMENTS)
         }
     }
 

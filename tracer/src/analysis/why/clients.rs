@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::model::{Event, Finding, Kind, OpenFile, Tid};
 
 /// Where Linux's ports for outgoing connections begin by default.
-const EPHEMERAL: u16 = 32768;
+pub const EPHEMERAL: u16 = 32768;
 
 #[derive(Default)]
 pub struct Clients {

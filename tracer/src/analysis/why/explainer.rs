@@ -11,7 +11,7 @@ use super::{
     timeline::{Spell, Timeline},
 };
 use crate::{
-    analysis::polls::{PollTarget, PollTargets},
+    analysis::{command_lines::CommandLines, polls::{PollTarget, PollTargets}},
     model::{
         CallOutcome, CallSite, ChainLink, Event, EventType, Finding, Kind, Meanwhile, Nanos,
         OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid, WaitObject,
@@ -30,6 +30,7 @@ const NOTABLE: Nanos = Nanos(100_000);
 #[derive(Default)]
 pub struct Explainer {
     pub polls: PollTargets,
+    pub commands: CommandLines,
     clients: Clients,
     threads: FxHashMap<Tid, KnownThread>,
     recent: VecDeque<Tid>,
@@ -65,6 +66,7 @@ impl Explainer {
     /// To be shown every event, before it is asked about.
     pub fn observe(&mut self, event: &Event<'_>) {
         self.polls.observe(event);
+        self.commands.observe(event);
         if matches!(event.kind, Kind::Lost(lost) if [EventType::Syscall, EventType::Wait].contains(&lost.kind))
         {
             // Waits that were lost would pass for running.
@@ -306,6 +308,7 @@ impl Explainer {
             }
             chain.push(ChainLink {
                 relation,
+                command: self.commands.of(other.pid).filter(|_| other.pid != task.pid).cloned(),
                 task: other,
                 meanwhile: spell
                     .filter(|it| it.purpose != WaitPurpose::Background)

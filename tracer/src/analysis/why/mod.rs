@@ -1,14 +1,14 @@
 //! `--why`: adds up calls, waits and faults into an account of each thread's time.
 
-mod causes;
-mod clients;
+pub(super) mod causes;
+pub(super) mod clients;
 mod deadlocks;
-mod explainer;
+pub(super) mod explainer;
 mod objects;
 mod occupation;
 mod purpose;
 mod stalls;
-mod thread;
+pub(super) mod thread;
 mod timeline;
 mod verdict;
 
@@ -33,6 +33,7 @@ const STUCK: usize = 256;
 /// threads alive at once.
 pub struct Why<S> {
     began: Nanos,
+    has_commands: bool,
     /// What to add to a time for the wall clock, as of the latest event.
     to_wall: u64,
     threads: FxHashMap<Tid, (ThreadHistory, Stalls)>,
@@ -45,9 +46,10 @@ pub struct Why<S> {
 }
 
 impl<S: EventSink> Why<S> {
-    pub fn new(run: &Run, sink: S) -> Self {
+    pub fn new(run: &Run, has_commands: bool, sink: S) -> Self {
         Self {
             began: run.began,
+            has_commands,
             to_wall: run.wall.0.wrapping_sub(run.began.0),
             threads: FxHashMap::default(),
             threaded: FxHashSet::default(),
@@ -163,8 +165,8 @@ impl<S: EventSink> Why<S> {
 
 impl<S: EventSink> EventSink for Why<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        // These can come after their thread's exit.
-        if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_)) {
+        // Signals and io_uring operations can come after their thread's exit.
+        if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_)) || !self.has_commands && matches!(event.kind, Kind::Fact(_)) {
             return Ok(());
         }
         self.explainer.observe(event);

@@ -1,7 +1,7 @@
 //! One thread's account.
 
 use super::{
-    causes::{TimeByCause, rank},
+    causes::{CauseSink, TimeByCause, rank},
     explainer::{BlockedTime, Explainer},
     objects, occupation, purpose,
 };
@@ -16,7 +16,7 @@ const MOST_INTERVALS: usize = 256;
 /// Events come as they end, so an interval off the CPU comes before the fault or the call that it lies
 /// in. It is held until one of those claims it by having begun earlier. Whatever no event accounts
 /// for was spent running the program's own code.
-pub struct ThreadHistory {
+pub struct ThreadHistory<C = TimeByCause> {
     pub task: Task,
     first: Nanos,
     /// When the trace ended, if it did so during an interval.
@@ -28,7 +28,7 @@ pub struct ThreadHistory {
     intervals: Vec<OffCpuInterval>,
     /// The CPU time of major faults since the last call, which its own CPU time includes.
     in_faults: Nanos,
-    causes: TimeByCause,
+    pub causes: C,
     longest_runnable: Nanos,
     /// Where samples found it in user code, by their number.
     sampled: Vec<(CallSite, Nanos)>,
@@ -86,7 +86,7 @@ fn for_purpose(cause: AccountedCause, purpose: WaitPurpose) -> AccountedCause {
     AccountedCause { purposes, ..cause }
 }
 
-impl ThreadHistory {
+impl<C: CauseSink + Default> ThreadHistory<C> {
     pub fn new(task: &Task, first: Nanos) -> Self {
         Self {
             task: task.clone(),
@@ -97,7 +97,7 @@ impl ThreadHistory {
             runnable: Nanos(0),
             intervals: Vec::new(),
             in_faults: Nanos(0),
-            causes: TimeByCause::default(),
+            causes: C::default(),
             longest_runnable: Nanos(0),
             sampled: Vec::new(),
             samples: 0,
@@ -208,7 +208,7 @@ impl ThreadHistory {
         self.intervals.clear();
         // io_uring's workers wait outside any call.
         self.causes
-            .add(match purpose::is_runtime_thread(&self.task) {
+            .add_earlier(match purpose::is_runtime_thread(&self.task) {
                 true => for_purpose(cause, WaitPurpose::NewWork),
                 false => cause,
             });
@@ -310,6 +310,9 @@ impl ThreadHistory {
         self.causes.add(cause);
     }
 
+}
+
+impl ThreadHistory {
     pub fn close(mut self, last: Nanos, explainer: &Explainer) -> (Task, TimeAccount) {
         self.charge_unclaimed();
         let wall = (self.last.unwrap_or(last) - self.first).max(self.causes.total());
@@ -338,6 +341,7 @@ impl ThreadHistory {
             items,
             longest_runnable: self.longest_runnable,
             stall: None,
+            command: explainer.commands.of(self.task.pid).cloned(),
         };
         (self.task, account)
     }

@@ -52,6 +52,11 @@ impl EngineFlags {
         !(self.inject.is_empty() && self.fault.is_empty())
     }
 
+    /// Whether it is sure to be ptrace.
+    pub fn is_ptrace(&self) -> bool {
+        self.injects() || self.engine == EngineWord::Ptrace
+    }
+
     pub fn choice(&self, may_attach: bool, is_quiet: bool) -> Result<EngineChoice, Failure> {
         match (self.engine, self.injects()) {
             (EngineWord::Ebpf, true) => Err(Failure::usage(

@@ -99,6 +99,9 @@ pub struct RecordedEvents {
     /// Processes, with their command lines and CPU times, for script --tree; --syscalls has them too
     #[arg(long)]
     tree: bool,
+    /// All that script --requests needs: calls, waits, and the data that goes through sockets
+    #[arg(long, conflicts_with = "syscalls")]
+    pub requests: bool,
     /// io_uring operations
     #[arg(long)]
     pub uring: bool,
@@ -155,11 +158,11 @@ impl RecordedEvents {
     }
 
     pub fn calls(&self) -> Result<Option<CallSet>, Failure> {
-        self.syscalls.as_deref().map(qualifiers::calls).transpose()
+        self.syscalls.as_deref().or(self.requests.then_some("all")).map(qualifiers::calls).transpose()
     }
 
     pub fn has_processes(&self) -> bool {
-        self.tree || self.syscalls.is_some()
+        self.tree || self.requests || self.syscalls.is_some()
     }
 
     /// Whether there is more to record than samples.

@@ -51,6 +51,7 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
     let (title, settings) = (scope.describe(), settings(&options)?);
     let captured = settings.calls.as_ref().map(|calls| CapturedDetail {
         string_limit: detail(&options.what).string_limit,
+        socket_limit: detail(&options.what).socket_limit,
         verbose: options.what.verbose,
         has_all_calls: calls.has_all,
         attached: !scope.targets.is_command(),
@@ -117,6 +118,7 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
     let samples = what
         .has_samples()
         .then(|| Sampling::choose(event, what.rate(), USUAL_FREQUENCY));
+    let waits = what.sched || what.requests && !options.engine.is_ptrace();
     let filter = what.calls()?.map(|set| Filter {
         calls: Some(set),
         ..Filter::default()
@@ -131,9 +133,9 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
         seccomp_bpf: options.engine.seccomp_bpf,
         injections: options.engine.injections(filter.as_ref(), &detail(what))?,
         signals: if calls.is_some() { u64::MAX } else { 0 },
-        inspection: (calls.is_some() && what.sched).then_some(Inspection::Waits),
+        inspection: (calls.is_some() && waits).then_some(Inspection::Waits),
         calls,
-        waits: what.sched,
+        waits,
         uring: what.uring,
         user_probes: what.user_probes(),
         tracepoints: super::flags::capture::tracepoints(&what.tracepoints)?,
@@ -163,6 +165,7 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
 fn detail(what: &RecordedEvents) -> Detail {
     Detail {
         string_limit: what.string_limit.unwrap_or(Detail::default().string_limit),
+        socket_limit: if what.requests && what.string_limit != Some(0) { Detail::SOCKET_LIMIT } else { 0 },
         verbose: what.verbose,
         descriptors: Descriptors::Endpoints,
         ..Detail::default()

@@ -18,7 +18,7 @@ use crate::{
         perf::{Rate, Sampling},
     },
     session::{RunScope, Session, is_within_perfs_reach},
-    syscall::{Descriptors, Detail},
+    syscall::Detail,
     tui::{
         screen::Screen,
         top::{self, TopDisplay},
@@ -47,11 +47,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
         USUAL_FREQUENCY,
     )?;
     let mut title = format!("{}, sampling {}", scope.describe(), sampling.event.name);
-    let detail = Detail {
-        string_limit: 0,
-        descriptors: Descriptors::Endpoints,
-        ..Detail::default()
-    };
+    let detail = Detail::default().for_waits();
     let settings = CaptureSettings {
         calls: (!top.no_syscalls).then(|| CallCapture {
             blocked: true,

@@ -78,7 +78,7 @@ struct EventFlags {
     #[command(flatten)]
     probes: ProbeFlags,
     /// No syscalls or signals
-    #[arg(long, conflicts_with = "why")]
+    #[arg(long, conflicts_with_all = ["why", "requests"])]
     no_syscalls: bool,
 }
 
@@ -180,7 +180,12 @@ impl TraceFlags {
             .remedy("one run for each")
             .into());
         }
-        if let Some(summary) = &mut view.summary {
+        if let Some(flag) = user_probes.flag().or(events.uring.then_some("--uring")).filter(|_| view.requests) {
+            return Err(Failure::usage(format!("--requests shows only requests, and nothing of {flag}")).remedy("one run for each").into());
+        }
+        // Under ptrace requests are still paired, with no account of their time.
+        let has_accounts = view.why || view.has_accounts() && !self.engine.is_ptrace();
+        if let Some(summary) = view.summary.as_mut().filter(|_| !view.requests) {
             summary.is_paced =
                 (syscalls || user_probes.flag().is_some()) && view.filter.needs_no_decoding();
         }
@@ -205,18 +210,18 @@ impl TraceFlags {
             launch: Some(launch).filter(|launch| !launch.argv.is_empty()),
             targets,
             syscalls,
-            waits: events.sched || view.why,
+            waits: events.sched || has_accounts,
             uring: events.uring,
             user_probes,
             faults: if view.why {
                 Some(Faults::All)
             } else {
-                events.faults
+                events.faults.or(has_accounts.then_some(Faults::Major))
             },
             // Only samples can give a place to the time in user code.
             samples: events
                 .sample
-                .or((view.why && events.stacks).then_some(None))
+                .or((has_accounts && events.stacks).then_some(None))
                 .map(|event| (event, rate)),
             stacks: events.stacks,
             debuginfod: events.symbols.sources.debuginfod,

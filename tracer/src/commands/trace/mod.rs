@@ -13,7 +13,7 @@ use super::{
     view,
 };
 use crate::{
-    analysis::rate_limit::RateLimit,
+    analysis::{rate_limit::RateLimit, requests},
     capture::{
         BLOCKED_AFTER, CallCapture, CaptureSettings, Inspection, StackCapture, Tallying, UserProbes,
     },
@@ -83,7 +83,8 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
     let sampled = |(name, rate): &(Option<String>, _)| {
         Sampling::choose(name.as_deref(), *rate, USUAL_FREQUENCY)
     };
-    let shows_events = !view.why && !view.tree && view.summary.is_none_or(|summary| !summary.only);
+    let has_accounts = view.has_accounts() && trace.waits;
+    let shows_events = !view.why && !view.tree && !view.requests && view.summary.is_none_or(|summary| !summary.only);
     Ok(CaptureSettings {
         engine: trace.engine.choice(trace.is_strace, view.quiet)?,
         seccomp_bpf: trace.engine.seccomp_bpf,
@@ -92,9 +93,12 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
             .injections(trace.syscalls.then_some(&view.filter), &view.detail)?,
         only_samples: false,
         only_processes: view.tree,
-        command_lines: view.why || view.tree && view.detail.string_limit != 0,
+        command_lines: (has_accounts || view.tree) && !view.hides_data,
         cpu_times: view.tree,
-        calls: trace.syscalls.then(|| calls(view, shows_events)),
+        calls: trace.syscalls.then(|| match view.requests {
+ true => calls_for_requests(view, has_accounts),
+ false => calls(view, shows_events),
+}),
         signals: if (trace.syscalls || view.filter.has_only_tracepoints()) && shows_events {
             view.filter.signals
         } else {
@@ -115,14 +119,14 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
         minor_faults: trace.faults.is_some_and(Faults::has_minor),
         major_faults: trace.faults.is_some_and(Faults::has_major),
         samples: trace.samples.as_ref().map(sampled).transpose()?,
-        stacks: if trace.stacks && (shows_events || view.why) {
+        stacks: if trace.stacks && (shows_events || view.has_accounts()) {
             StackCapture::All
         } else if view.why && !trace.targets.is_system_wide() {
             StackCapture::Blocked
         } else {
             StackCapture::None
         },
-        inspection: view.why.then_some(Inspection::Waits),
+        inspection: has_accounts.then_some(Inspection::Waits),
         debuginfod: trace.debuginfod,
         interpreter_frames: trace.interpreter_frames,
         buffer: trace.buffer,
@@ -138,6 +142,14 @@ fn tallying(view: &View) -> Option<Tallying> {
         only: summary.only,
         interval: summary.interval,
     })
+}
+
+fn calls_for_requests(view: &View, has_accounts: bool) -> CallCapture {
+    CallCapture {
+        blocked: has_accounts,
+        blocked_after: LOOKED_INTO_AFTER,
+        ..CallCapture::new(&view.detail, &|name| has_accounts || requests::needs_call(name))
+    }
 }
 
 fn calls(view: &View, shows_events: bool) -> CallCapture {

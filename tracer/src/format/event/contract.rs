@@ -42,6 +42,8 @@ pub struct TextContext {
     pub columns: Columns,
     /// The machine's own.
     pub abi: Abi,
+    /// The last request that was shown and has no parent.
+    pub last_request: Option<u64>,
     pub scratch: Vec<u8>,
 }
 

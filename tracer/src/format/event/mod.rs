@@ -7,6 +7,7 @@ pub(super) mod function;
 mod heap;
 mod lifecycle;
 mod probe;
+mod request;
 mod sample;
 mod signal;
 mod syscall;
@@ -54,6 +55,7 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
         Kind::Probe(probe) => Shown::Event(*probe),
         Kind::Function(function) => Shown::Event(*function),
         Kind::Heap(change) => Shown::Event(change),
+        Kind::Request(request) => Shown::Event(*request),
         Kind::Lost(lost) => Shown::Lost(*lost),
         Kind::Summary(summary) => Shown::Summary(summary),
         Kind::Account(account) => Shown::Account(account),
@@ -87,6 +89,7 @@ pub(super) fn schema(event_type: EventType) -> Option<EventSchema> {
         EventType::Probe => probe::schema(),
         EventType::Function => function::schema(),
         EventType::Heap => heap::schema(),
+        EventType::Request => request::schema(),
         EventType::Task => return None,
     })
 }

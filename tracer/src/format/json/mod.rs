@@ -24,10 +24,14 @@ use super::{
 };
 use crate::{
     model::{
-        CallRenderer, Event, EventType, Kind, Nanos, RenderedCall, Rendering, Run, SummaryRow,
+        CallRenderer, Event, EventType, Kind, Nanos, Protocol, RenderedCall, Rendering, Role, Run, SummaryRow,
     },
     syscall::{Descriptors, Detail},
 };
+
+/// So that a `why` line stays under 16 KiB, with some frames too.
+const ACCOUNT_ROOM: usize = 13 << 10;
+const ARGV_ROOM: usize = 4 << 10;
 
 pub struct JsonFormat {
     stream: JsonStream,
@@ -77,6 +81,7 @@ impl JsonFormat {
         event: &Event<'_>,
         row: &SummaryRow,
         kind: Option<EventType>,
+        group: Option<(Role, Protocol)>,
     ) {
         let errors = row.errors.iter().map(|(errno, count)| {
             let name = errno
@@ -99,6 +104,9 @@ impl JsonFormat {
         }
         if let Some(kind) = kind {
             members["kind"] = kind.name().into();
+        }
+        if let Some((role, protocol)) = group {
+            (members["role"], members["protocol"]) = (role.name().into(), protocol.name().into());
         }
         if row.abi != self.context.abi {
             members["abi"] = row.abi.name().into();
@@ -126,22 +134,29 @@ impl Format for JsonFormat {
                 let start = out.len();
                 self.stream
                     .line(out, event.wall, "why", event.task, &why::members(account));
-                if let Some(frames) = event.stack {
-                    out.truncate(out.len() - "}\n".len());
-                    stack::json(out, frames, start, true);
-                    out.extend_from_slice(b"}\n");
+                out.truncate(out.len() - "}\n".len());
+                if let Some(command) = &account.command {
+                    process::argv(out, command, ARGV_ROOM);
                 }
+                why::causes(out, account, ACCOUNT_ROOM.saturating_sub(out.len() - start));
+                if let Some(frames) = event.stack {
+                    stack::json(out, frames, start, true);
+                }
+                out.extend_from_slice(b"}\n");
             }
             Shown::Summary(summary) => {
                 for row in &summary.rows {
-                    self.summary_row(out, event, row, None);
+                    self.summary_row(out, event, row, None, None);
                 }
                 for row in &summary.functions {
-                    self.summary_row(out, event, row, Some(EventType::Function));
+                    self.summary_row(out, event, row, Some(EventType::Function), None);
+                }
+                for (group, row) in &summary.requests {
+                    self.summary_row(out, event, row, Some(EventType::Request), Some(*group));
                 }
                 for (name, hits) in &summary.hits {
                     let row = SummaryRow::untimed(name, self.context.abi, *hits);
-                    self.summary_row(out, event, &row, Some(EventType::Probe));
+                    self.summary_row(out, event, &row, Some(EventType::Probe), None);
                 }
             }
             // Each thread's account has been written.

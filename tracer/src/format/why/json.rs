@@ -4,17 +4,16 @@ use serde_json::{Value, json};
 
 use super::words::object;
 use crate::{
-    format::{stack, value::escape},
+    format::{json::members, stack, value::escape},
     model::{
         AccountedCause, ChainLink, Deadlock, Nanos, Occupation, Reason, Relation, ThreadActivity,
         TimeAccount, Waker,
     },
 };
 
-/// The most of the items, of their wakers and of a name that a JSON line has: it stays under 16 KiB.
+/// The most causes that a line has, and the most wakers of each.
 const JSON_ITEMS: usize = 12;
 const JSON_WAKERS: usize = 3;
-const JSON_ROOM: usize = 12 << 10;
 /// A cause's stack has its share of this by time, but not under the least.
 const STACKS_ROOM: f64 = 8192.0;
 const LEAST_STACK_ROOM: usize = 400;
@@ -90,19 +89,49 @@ fn cause(item: &AccountedCause, whole: Nanos) -> Value {
     cause
 }
 
-/// The members of a `why` line. The causes that do not fit are summed in one of kind `other`.
-pub fn members(account: &TimeAccount) -> Value {
-    let (mut causes, mut room, mut rest) = (Vec::new(), JSON_ROOM, account.wall);
+/// Appends the member `causes`. Those that do not fit in `room` are summed in one of kind `other`.
+pub fn causes(out: &mut Vec<u8>, account: &TimeAccount, room: usize) {
+    members::raw(out, "causes", "[");
+    let (first, mut rest) = (out.len(), account.wall);
     for item in account.items.iter().take(JSON_ITEMS) {
-        let cause = cause(item, account.wall);
-        if let Some(left) = room.checked_sub(escape::json(&cause).len()) {
-            (room, rest) = (left, rest - item.time);
-            causes.push(cause);
+        let start = out.len();
+        out.extend((start != first).then_some(b','));
+        write_cause(out, item, account.wall);
+        if out.len() - first > room {
+            out.truncate(start);
+        } else {
+            rest = rest - item.time;
         }
     }
     if rest.0 != 0 {
-        causes.push(json!({ "kind": "other", "ns": nanos(rest) }));
+        out.extend((out.len() != first).then_some(b','));
+        out.extend_from_slice(br#"{"kind":"other""#);
+        members::time(out, "ns", rest);
+        out.push(b'}');
     }
+    out.push(b']');
+}
+
+/// Most causes of a request are plain, and come by the million.
+fn write_cause(out: &mut Vec<u8>, item: &AccountedCause, whole: Nanos) {
+    let is_plain = item.wakers.is_empty() && item.chains.is_empty() && item.sites.is_empty() && item.symbol.is_none();
+    if !is_plain {
+        return out.extend_from_slice(escape::json(&cause(item, whole)).as_ref());
+    }
+    out.extend([br#"{"kind":""#, item.reason.activity.name().as_bytes(), b"\""].into_iter().flatten());
+    members::time(out, "ns", item.time);
+    members::time(out, "count", Nanos(item.count));
+    if let Some(call) = item.reason.call {
+        members::text(out, "call", call.as_bytes());
+    }
+    if let Some(name) = object(&item.reason.object) {
+        members::text(out, "object", &name);
+    }
+    out.push(b'}');
+}
+
+/// The members of a `why` line, other than `causes` and the command line.
+pub fn members(account: &TimeAccount) -> Value {
     let mut members = json!({
         "wall_ns": nanos(account.wall),
         "cpu_ns": nanos(account.cpu()),
@@ -113,7 +142,6 @@ pub fn members(account: &TimeAccount) -> Value {
         "major_fault_ns": nanos(account.time_of(ThreadActivity::MajorFault)),
         "idle": account.occupation == Occupation::Idle,
         "max_runq_ns": nanos(account.longest_runnable),
-        "causes": causes,
     });
     if let Some((gap, doing)) = &account.stall {
         members["stall"] = json!({ "ns": nanos(*gap), "kind": doing.reason.activity.name() });

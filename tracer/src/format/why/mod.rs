@@ -6,7 +6,7 @@ mod words;
 
 use std::fmt::Write;
 
-pub use self::json::{deadlock, members};
+pub use self::{json::{causes, deadlock, members}, words::brief_account};
 use self::words::{percent, plural, reason};
 use super::units::{self, duration};
 use crate::model::{AccountedCause, Nanos, Task, TimeAccount, Verdict};
@@ -49,7 +49,8 @@ pub fn screen(out: &mut Vec<u8>, verdict: &Verdict) {
     leaders.retain(|it| percent(it.1.wall, longest) >= LEAST);
     let each = (THREADS / leaders.len().max(1)).min(SUM);
     for (task, account) in &leaders {
-        _ = writeln!(text, "{}: {}", units::task(task), duration(account.wall));
+        let command = words::command(account.command.as_ref());
+        _ = writeln!(text, "{}: {}{command}", units::task(task), duration(account.wall));
         items(
             &mut text,
             account,
@@ -122,7 +123,8 @@ fn headline(text: &mut String, verdict: &Verdict) {
         *text += "no thread did much but wait\n";
         return;
     }
-    let mut who = units::task(task);
+    let leader = verdict.leaders.iter().find(|it| it.0.tid == task.tid);
+    let mut who = units::task(task) + &words::command(leader.and_then(|it| it.1.command.as_ref()).filter(|_| verdict.busy_threads > 1));
     if others
         .iter()
         .any(|(_, time)| percent(*time, item.time) >= 5.0)

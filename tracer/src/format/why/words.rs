@@ -4,14 +4,20 @@ use std::fmt::Write;
 
 use crate::{
     format::{
-        units,
+        command_line, units,
         value::{escape, file},
     },
     model::{
-        AccountedCause, CallSite, ChainLink, Meanwhile, Nanos, OpenFile, Reason, Relation, Task,
-        ThreadActivity, WaitObject, Waker,
+        AccountedCause, CallSite, ChainLink, CommandLine, Meanwhile, Nanos, OpenFile, Reason, Relation, Task,
+        ThreadActivity, TimeAccount, WaitObject, Waker,
     },
 };
+
+/// How much of a command line is shown.
+const COMMAND_WIDTH: usize = 48;
+/// A line of its own has so many causes at most, each with this percentage or more.
+const BRIEF_CAUSES: usize = 3;
+const BRIEF_LEAST: f64 = 10.0;
 
 pub fn percent(part: Nanos, whole: Nanos) -> f64 {
     part.0 as f64 * 100.0 / whole.0.max(1) as f64
@@ -54,10 +60,12 @@ pub fn reason(reason: &Reason) -> String {
     match (reason.activity, reason.call) {
         (ThreadActivity::User, _) => "running user code".to_owned(),
         (ThreadActivity::Kernel, Some(call)) => format!("running in the kernel, in {call}"),
+        (ThreadActivity::Kernel, None) if reason.object == WaitObject::Several => "running in the kernel".to_owned(),
         (ThreadActivity::Kernel, None) => "running in the kernel, in minor faults".to_owned(),
         (ThreadActivity::Runnable, _) => "waiting for a CPU".to_owned(),
         (ThreadActivity::MajorFault, _) => format!("major faults{on}{name}"),
         (ThreadActivity::Blocked, Some(call)) => format!("blocked in {call}{on}{name}"),
+        (ThreadActivity::Blocked, None) if reason.object == WaitObject::Several => "blocked in many short waits".to_owned(),
         (ThreadActivity::Blocked, None) if name.is_empty() => "blocked outside any call".to_owned(),
         (ThreadActivity::Blocked, None) => format!("blocked in minor faults on {name}"),
         (ThreadActivity::Stopped, _) => "stopped".to_owned(),
@@ -138,6 +146,9 @@ pub fn chain(links: &[ChainLink], name: &dyn Fn(&Task) -> String) -> String {
             if index == 0 { "" } else { ", which " },
             name(&link.task)
         );
+        if link.relation == Relation::Child {
+            text += &command(link.command.as_ref());
+        }
         match &link.meanwhile {
             Some(doing) if index + 1 == links.len() => {
                 _ = write!(text, ", which is {}", meanwhile(doing))
@@ -146,6 +157,35 @@ pub fn chain(links: &[ChainLink], name: &dyn Fn(&Task) -> String) -> String {
                 site: Some(place), ..
             }) => _ = write!(text, " {}", site(place)),
             Some(_) | None => {}
+        }
+    }
+    text
+}
+
+/// As ` (cc1 … lexer.c)`, if that says more than the program's name.
+pub fn command(line: Option<&CommandLine>) -> String {
+    let line = line.filter(|line| line.words().nth(1).is_some());
+    line.map(|line| format!(" ({})", command_line::brief(line, COMMAND_WIDTH))).unwrap_or_default()
+}
+
+/// Its largest causes, on one line.
+pub fn brief_account(account: &TimeAccount) -> String {
+    let mut text = String::new();
+    for (index, item) in account.items.iter().take(BRIEF_CAUSES).enumerate() {
+        let share = percent(item.time, account.wall);
+        if index != 0 && share < BRIEF_LEAST {
+            break;
+        }
+        let what = named_reason(&item.reason, item.symbol.as_deref());
+        _ = write!(text, "{}{}% {what}", if index == 0 { "" } else { "; " }, share.round() as u32);
+        if item.count > 1 && item.reason.activity == ThreadActivity::Blocked {
+            _ = write!(text, " ({}×)", item.count);
+        }
+        if let Some((place, _)) = item.sites.first() {
+            text.extend([" ", &site(place)]);
+        }
+        if !item.chain().is_empty() {
+            text.extend([": ", &chain(item.chain(), &units::task)]);
         }
     }
     text

@@ -7,6 +7,7 @@ mod fault;
 mod function;
 mod owned;
 mod probe;
+mod request;
 mod sample;
 mod signal;
 mod syscall;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use rtrace_ebpf::record::kind;
 
 pub use self::{
-    exit::*, fault::*, function::*, owned::*, probe::*, sample::*, signal::*, syscall::*, uring::*,
+    exit::*, fault::*, function::*, owned::*, probe::*, request::*, sample::*, signal::*, syscall::*, uring::*,
     wait::*,
 };
 use super::{
@@ -61,6 +62,7 @@ pub enum Kind<'a> {
     Probe(&'a Probe),
     Function(&'a Function),
     Heap(HeapChange),
+    Request(&'a PairedRequest),
     /// A function has been called. Its `Function` follows. Only the timeline takes these.
     Entered(&'a Function),
     /// Calls of the function with this name, which the kernel has counted.
@@ -131,6 +133,7 @@ event_types! {
     Probe: "probe", PROBE;
     Function: "function", FUNCTION;
     Heap: "heap", HEAP;
+    Request: "request", REQUEST;
     /// No event has this type. To lose one is to lose track of a whole task.
     Task: "task", TASK;
 }
@@ -144,6 +147,7 @@ impl EventType {
             | Self::Wait
             | Self::Fault
             | Self::Uring
+            | Self::Request
             | Self::Function => true,
             Self::Signal
             | Self::Fork
@@ -184,6 +188,8 @@ pub enum LossCause {
     Throttled,
     /// The kernel took its perf events off a task, as it does at a set-uid exec.
     Unfollowed,
+    /// Requests whose replies could not be told from others.
+    Unpaired,
     /// A file is cut off or damaged. Only [`Lost::CUT_OFF`] has this cause.
     CutOff,
 }
@@ -229,6 +235,7 @@ impl Kind<'_> {
             Self::Probe(_) => EventType::Probe,
             Self::Function(_) => EventType::Function,
             Self::Heap(_) => EventType::Heap,
+            Self::Request(_) => EventType::Request,
             Self::Lost(_)
             | Self::Present
             | Self::Found(_)
@@ -258,6 +265,7 @@ impl Kind<'_> {
                 errno: operation.errno(),
                 fd: operation.descriptor().filter(|_| !operation.is_fixed_file),
             }),
+            Self::Request(request) => Some(Operation { outcome: request.outcome(), errno: None, fd: None }),
             Self::Signal(_)
             | Self::Fork { .. }
             | Self::Exec { .. }
@@ -308,6 +316,7 @@ impl LossCause {
             Self::RateLimit => "rate_limit",
             Self::Throttled => "throttled",
             Self::Unfollowed => "unfollowed",
+            Self::Unpaired => "unpaired",
             Self::CutOff => "cut_off",
         }
     }

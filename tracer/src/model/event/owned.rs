@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::model::{
-    Call, Dump, Event, EventSink, Fault, Function, Kind, Mapping, Node, OpenFile, Probe, Sample,
+    Call, Dump, Event, EventSink, Fault, Function, Kind, Mapping, Node, OpenFile, PairedRequest, Probe, Sample,
     Signal, Stack, Syscall, Task, Tid, Values, Wait,
 };
 
@@ -34,6 +34,7 @@ enum OwnedKind {
     Wait(Wait),
     Probe(Probe),
     Function(Function),
+    Request(PairedRequest),
     /// Whether `data` is a file, not a name.
     Fault(Fault<'static>, bool),
 }
@@ -71,6 +72,7 @@ impl OwnedEvent {
             Kind::Wait(wait) => OwnedKind::Wait(wait.clone()),
             Kind::Probe(probe) => OwnedKind::Probe(probe.clone()),
             Kind::Function(function) => OwnedKind::Function(function.clone()),
+            Kind::Request(request) => OwnedKind::Request(request.clone()),
             Kind::Heap(change) => plain(Kind::Heap(change)),
             Kind::Fault(fault) => self.keep_fault(fault),
             Kind::Exec { path, former } => {
@@ -249,6 +251,7 @@ impl OwnedEvent {
             OwnedKind::Wait(wait) => send(Kind::Wait(wait)),
             OwnedKind::Probe(probe) => send(Kind::Probe(probe)),
             OwnedKind::Function(function) => send(Kind::Function(function)),
+            OwnedKind::Request(request) => send(Kind::Request(request)),
             OwnedKind::Fault(fault, is_file) => {
                 let file = OpenFile::parse(&self.data).filter(|_| *is_file);
                 let mapping = file.map_or(Mapping::Named(&self.data), Mapping::File);

@@ -24,6 +24,8 @@ pub struct Compiler<'a> {
     pub moment: Moment,
     /// Whether [`Self::DUMP_LIMIT`] bounds the call's data, in place of `-s`.
     pub(super) dumping: bool,
+    /// The next descriptor raises [`Self::DUMP_LIMIT`] to this, if it is a socket.
+    pub(super) socket_limit: usize,
     steps: Vec<Step>,
     /// The flags that each new step gets.
     flags: u8,
@@ -42,6 +44,7 @@ impl<'a> Compiler<'a> {
             detail,
             moment: Moment::Entry,
             dumping: false,
+            socket_limit: 0,
             steps: vec![Step::new_zeroed()],
             flags: 0,
             free: Self::ROOM + 1,
@@ -188,7 +191,8 @@ impl<'a> Compiler<'a> {
 
     pub fn describe(&mut self, fd: Register) {
         if self.detail.describes() {
-            self.emit(op::DESCRIBE, fd, 0, 0);
+            let limit = std::mem::take(&mut self.socket_limit);
+            self.emit(op::DESCRIBE, fd, Self::DUMP_LIMIT, limit as u64);
         }
     }
 

@@ -17,6 +17,7 @@ use self::{
 };
 use super::lacking;
 use crate::{
+    analysis::flight::Trigger,
     failure::Failure,
     format::{columns::LineOptions, json::Labels},
     syscall::{Descriptors, Detail},
@@ -82,6 +83,8 @@ impl ViewFlags {
             color: Color::Auto,
             why: self.summary.why,
             tree: self.summary.tree,
+            requests: self.summary.requests,
+            hides_data: false,
             summary: self.summary.settle()?,
             flight: self.flight.settle()?,
             quiet: false,
@@ -95,13 +98,16 @@ impl ViewFlags {
             view.detail.descriptors = view.detail.descriptors.max(Descriptors::Paths);
             view.detail.describe_cwd = true;
         }
+        view.hides_data = view.detail.string_limit == 0;
+        if view.requests {
+            settle_requests(&mut view)?;
+        }
         if view.why {
             if !view.filter.passes_all() || view.split {
                 let failure = Failure::usage("--why accounts for all of the time, in one report");
                 return Err(failure.remedy("--why without filters or -ff").into());
             }
-            view.detail.string_limit = 0;
-            view.detail.descriptors = Descriptors::Endpoints;
+            view.detail = view.detail.for_waits();
         }
         if view.tree && (!view.filter.passes_all() || view.filter.signals != u64::MAX || view.split)
         {
@@ -146,4 +152,24 @@ impl ViewFlags {
         *setting = Some(value.to_owned());
         Ok(())
     }
+}
+
+fn settle_requests(view: &mut View) -> Result<(), Failure> {
+    let (filter, detail) = (&view.filter, &view.detail);
+    let triggers = view.flight.iter().flat_map(|flight| &flight.triggers);
+    let refused = [
+        (filter.calls.is_some() || filter.signals != u64::MAX || filter.descriptors.is_some() || !detail.dump_reads.is_empty() || !detail.dump_writes.is_empty(), "-e"),
+        (!filter.paths.is_empty(), "-P"),
+        (!filter.errors.is_empty(), "--errno"),
+        (triggers.into_iter().any(|it| !matches!(it, Trigger::Longer(_))), "a --trigger other than duration"),
+    ];
+    if let Some((_, flag)) = refused.into_iter().find(|(is_given, _)| *is_given) {
+        let failure = Failure::usage(format!("--requests shows only requests, to which {flag} does not apply"));
+        return Err(failure.remedy("--duration MS for the slow ones, or -Z for those that fail"));
+    }
+    view.detail = Detail {
+        socket_limit: detail.string_limit.max(Detail::SOCKET_LIMIT),
+        ..detail.clone().for_waits()
+    };
+    Ok(())
 }

@@ -29,11 +29,22 @@ pub struct View {
     pub why: bool,
     /// Only the tree of processes.
     pub tree: bool,
+    /// Only requests.
+    pub requests: bool,
+    /// `-s 0`: an analysis shows no name or command line.
+    pub hides_data: bool,
     pub flight: Option<FlightSettings>,
     /// No notice of attaching.
     pub quiet: bool,
     /// What to tell the user before the trace.
     pub hint: Option<String>,
+}
+
+impl View {
+    /// Whether it shows where time went, for which waits must be traced.
+    pub fn has_accounts(&self) -> bool {
+        self.why || self.requests && self.summary.is_none_or(|summary| !summary.only)
+    }
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]

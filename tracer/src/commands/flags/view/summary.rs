@@ -23,6 +23,9 @@ pub struct SummaryFlags {
     /// Only the tree of processes, with their times and the critical path; -v folds nothing
     #[arg(long, conflicts_with_all = ["summary", "summary_only", "why", "last", "trigger", "rate_limit"])]
     pub tree: bool,
+    /// Only requests on sockets, one line each, with their latency and where that went
+    #[arg(long, conflicts_with_all = ["why", "tree"])]
+    pub requests: bool,
     /// Sort it by time, calls, errors, name, min, avg, median, p99 or max
     #[arg(short = 'S', long = "summary-sort-by", value_name = "KEY", value_parser = order)]
     order: Option<SummaryOrder>,

@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 
 use super::member::{
-    JsonType::{self, Address, Boolean, Integer, Real, Word},
+    JsonType::{self, Base64, Boolean, Integer, Real, Word},
     LineSchema, Member, always, exact, list, maybe, objects,
 };
+use super::shared::{causes, meanwhile, stack};
 use crate::{
     format::{event, process},
     model::EventType,
@@ -40,25 +41,6 @@ fn thread() -> Vec<Member> {
     ]
 }
 
-#[rustfmt::skip]
-fn stack() -> Vec<Member> {
-    let frame = vec![
-        always("addr", Address, "In the process, or the kernel"),
-        always("symbol", Word, "The function").or_null(),
-        always("module", Word, "The name of the mapped file").or_null(),
-        maybe("offset", Address, "In that file"),
-        maybe("file", Word, "The source file"),
-        maybe("line", Integer, "The line in it"),
-        maybe("inlined", Boolean, "It was inlined into the next frame"),
-        maybe("kernel", Boolean, "It is in the kernel"),
-        maybe("language", Word, "python or java, if an interpreter or a virtual machine ran it"),
-    ];
-    vec![
-        maybe("stack", objects(frame), "Frames, innermost first; never on a fork, exec or exit"),
-        maybe("stack_cut", Word, "Why outer frames are missing"),
-    ]
-}
-
 /// What any event may have.
 #[rustfmt::skip]
 fn circumstances() -> Vec<Member> {
@@ -68,48 +50,8 @@ fn circumstances() -> Vec<Member> {
     ], stack()].concat()
 }
 
-/// What a thread mostly did for some time.
-#[rustfmt::skip]
-fn meanwhile() -> Vec<Member> {
-    vec![
-        maybe("kind", Word, "As in a cause; user stands for any running"),
-        maybe("call", Word, "The syscall"),
-        maybe("object", Word, "As in a cause"),
-        exact("object"),
-    ]
-}
-
 #[rustfmt::skip]
 fn account() -> Vec<Member> {
-    let waker = vec![
-        always("kind", Word, "task, interrupt or softirq"),
-        always("ns", Integer, "The waits that it ended"),
-        maybe("tid", Integer, "The thread").or_null(),
-        maybe("comm", Word, "Its name"),
-        exact("comm"),
-    ];
-    let link = vec![
-        always("relation", Word, "What it is to the one before: holder, owner, peer or child"),
-        always("pid", Integer, "The process"),
-        always("tid", Integer, "The thread").or_null(),
-        always("comm", Word, "Its name"),
-        exact("comm"),
-    ];
-    let cause = [vec![
-        always("kind", Word, "user, kernel, runq, major_fault, blocked, stopped or other"),
-        always("ns", Integer, "Its part of wall_ns"),
-        maybe("count", Integer, "How many calls, faults or waits"),
-        maybe("call", Word, "The syscall"),
-        maybe("object", Word, "The file, socket, lock or child"),
-        exact("object"),
-        maybe("wakers", objects(waker), "Who ended most of the waits"),
-        maybe("symbol", Word, "The variable that holds the lock"),
-        maybe("holder_tid", Integer, "Who held the mutex, or the lock on the file"),
-        maybe("peer_pid", Integer, "The process at the other end, or the file lock's owner"),
-        maybe("peer_comm", Word, "Its name"),
-        exact("peer_comm"),
-        maybe("chain", objects([link, meanwhile()].concat()), "Whom it waited for, whom that one waited for meanwhile, and so on"),
-    ], stack()].concat();
     let stall = [vec![always("ns", Integer, "Its length")], meanwhile()].concat();
     vec![
         always("wall_ns", Integer, "Its time in the trace: the sum of the next three"),
@@ -121,9 +63,11 @@ fn account() -> Vec<Member> {
         always("major_fault_ns", Integer, "In major faults, running or blocked"),
         maybe("max_runq_ns", Integer, "Its longest wait for a CPU"),
         maybe("stall", JsonType::Object(stall), "The longest that its event loop went without polling"),
+        maybe("argv", list(Word), "Its process's last command line"),
+        maybe("argv_b64", list(Base64), ""),
         always("idle", Boolean, "It only waited, in calls that are there to wait for work"),
         maybe("waiting", Boolean, "It only waited, and may be stuck or idle"),
-        always("causes", objects(cause), "The largest first; they add up to wall_ns"),
+        always("causes", causes(), "The largest first; they add up to wall_ns"),
     ]
 }
 
@@ -172,10 +116,12 @@ pub fn lines() -> Vec<LineSchema> {
         line("lost", "Events that are missing from the stream", vec![
             always("kind", Word, "The type of line that was lost, or task for a task that could not be followed"),
             always("count", Integer, "How many"),
-            always("cause", Word, "full, rate_limit, interrupted, unfollowed; skipped, for which count is an upper bound; throttled, for which it is an estimate; or cut_off, for which it is not known, and 0"),
+            always("cause", Word, "full, rate_limit, interrupted, unfollowed, unpaired; skipped, for which count is an upper bound; throttled, for which it is an estimate; or cut_off, for which it is not known, and 0"),
         ]),
         line("summary", "From -c and -C: one call's totals; with --per-thread, in one thread", [perhaps_thread, vec![
-            maybe("kind", Word, "For what is no syscall: function, or probe. A probe's hits take no time"),
+            maybe("kind", Word, "For what is no syscall: function, request or probe. A probe's hits take no time"),
+            maybe("protocol", Word, "Of requests"),
+            maybe("role", Word, "Likewise"),
             maybe("injected", Boolean, "Some of the calls were tampered with"),
             always("name", Word, "The call; syscall_other for all numbers that have no name, after the first 4096"),
             maybe("abi", Word, "Its ABI, if that is not the machine's own"),

@@ -5,6 +5,7 @@ mod json_schema;
 mod lines;
 pub(in crate::format) mod member;
 mod opensearch;
+pub(in crate::format) mod shared;
 
 pub use self::{
     json_schema::json_schema,

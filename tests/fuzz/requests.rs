@@ -1,0 +1,40 @@
+//! Any bytes as the two directions of a connection, in any portions and with holes.
+
+#![no_main]
+
+use rtrace::{
+    analysis::requests::protocols::{Conversation, Input, Moment, Progress},
+    model::{Nanos, RequestEnding, RequestName, Tid},
+};
+
+/// It parts the calls. The byte after it says how the next one goes.
+const SEPARATOR: u8 = 0xff;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut talk = Conversation::default();
+    for (time, call) in (0..).zip(bytes.split(|byte| *byte == SEPARATOR)) {
+        let Some((&how, bytes)) = call.split_first() else {
+            talk.lose_track();
+            continue;
+        };
+        let at = Moment { began: Nanos(time << 28), ended: Nanos((time + 2) << 28), tid: Tid((how >> 2 & 1).into()), is_write: how & 2 != 0 };
+        let inputs = [Input { bytes, missing: u64::from(how >> 3).pow(3) }];
+        match how & 1 {
+            0 => talk.request(at, &inputs),
+            _ => talk.reply(at, &inputs),
+        }
+    }
+    talk.end(Moment::default(), RequestEnding::Unfinished);
+    let mut open = 0_u32;
+    for step in talk.progress() {
+        if let Progress::Ended(label, ..) = &step {
+            assert!(label.name.as_ref().is_none_or(|name| name.text.len() <= RequestName::LONGEST));
+        }
+        match step {
+            Progress::Began => open += 1,
+            Progress::Replied(_) => assert_ne!(open, 0),
+            Progress::Ended(..) | Progress::Unpaired | Progress::Withdrawn => open -= 1,
+        }
+    }
+    assert_eq!(open, 0);
+});
