@@ -122,7 +122,8 @@ mod host {
 
     #[test]
     fn a_mutex_has_its_name_its_holder_and_what_that_was_doing() {
-        let trace = launched("--why -k", "hold", "x");
+        let script = format!("sleep 4 | exec {} hold", program("culprit"));
+        let trace = crate::harness::trace("--why -k", &["sh", "-c", &script]);
         let wait = cause(&trace, trace.fact("pid"), "futex");
         assert_eq!(
             (&wait["symbol"], &wait["holder_tid"]),
@@ -217,31 +218,16 @@ mod host {
                 ["pid", "pipe", "feeder"].map(|it| from_start.fact(it)),
             ),
         ] {
-            let wait = cause(
-                trace,
-                pid,
-                if cfg!(target_arch = "x86_64") {
-                    "epoll_wait"
-                } else {
-                    "epoll_pwait"
-                },
-            );
-            assert_eq!(
-                (&wait["object"], &wait["peer_pid"]),
-                (&format!("pipe:[{pipe}]").into(), &feeder.into()),
-                "{wait}"
-            );
-            let account = trace
-                .of("why")
-                .into_iter()
-                .find(|it| it["tid"] == pid)
-                .unwrap();
+            let account = trace.of("why").into_iter().find(|it| it["tid"] == pid).unwrap();
+            let is_named = |it: &Value| it["object"] == format!("pipe:[{pipe}]") && it["peer_pid"] == feeder && it["call"].as_str().unwrap().starts_with("epoll");
+            assert!(account["causes"].as_array().unwrap().iter().any(is_named), "{account}");
             assert_eq!(account["stall"]["call"], "clock_nanosleep", "{account}");
             assert!(
                 account["stall"]["ns"].as_i64().unwrap() >= 200_000_000,
                 "{account}"
             );
         }
+        target.send("xxxxxxxxxxxxxxxxxxxxxxxx");
         let top = run(
             &format!("top --plain -d 1500ms -n 1 -p {}", target.pid()),
             &[],

@@ -76,6 +76,12 @@ mod host {
         }
     }
 
+    /// Unlike Ctrl-C, this waits for all that is on its way.
+    fn terminated(live: Live) -> Trace {
+        live.rtrace.signal(Signal::TERM);
+        live.finish()
+    }
+
     fn served<'a>(trace: &'a Trace, server: &str) -> Vec<&'a Value> {
         trace.of("request").into_iter().filter(|it| it["role"] == "server" && it["comm"] == server).collect()
     }
@@ -102,7 +108,7 @@ mod host {
         loads.into_iter().for_each(|load| _ = load.finish().succeeded());
         let processed = commands() - before;
         wait_until("the logs", || shop.logged() == [301, 301]);
-        let trace = live.interrupt();
+        let trace = terminated(live);
         assert!(trace.of("lost").is_empty(), "{:?}", trace.of("lost"));
         for server in ["nginx", "gunicorn"] {
             let requests = served(&trace, server);
@@ -129,7 +135,7 @@ mod host {
         for path in ["export", "report", "thumbnail", "quote"] {
             shop.get(path).finish().succeeded();
         }
-        rtrace.signal(Signal::INT);
+        rtrace.signal(Signal::TERM);
         rtrace.finish();
         let text = fs::read_to_string(out).unwrap();
         let lines = Vec::from_iter(text.lines().filter(|it| !it.trim_start().starts_with("at ")));
@@ -154,7 +160,7 @@ mod host {
         let _hanging = [shop.get("buy"), shop.get("refund")];
         shop.get("quote?[1-6]").finish().succeeded();
         live.wait_for("a quote", |line| line["name"] == "GET /quote");
-        let trace = live.interrupt();
+        let trace = terminated(live);
         let hanging = served(&trace, "gunicorn").into_iter().filter(|it| it["unanswered"] == "unfinished");
         assert_eq!(hanging.count(), 2);
         let (text, _) = text_trace(&format!("--why --timeout 2s {}", shop.targets()), &[]);

@@ -90,7 +90,7 @@ mod host {
         assert_eq!(exchanges(&replay, "server")[0], expected()[0]);
         assert!(replay.run.stderr.contains("record --requests"), "{:?}", replay.run);
         let (file, _) = record(&scratch, "samples", "", &["true"]);
-        run(&format!("script --requests -i {file}"), &[]).refused(1, &["--requests", "no calls"]);
+        run(&format!("script --requests -i {file}"), &[]).refused(125, &["--requests", "no calls"]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 // culprit WHAT: waits that are another thread's or process's doing.
 //   ring N   N threads each hold one lock and want the next; ends with its input
-//   hold     a thread sleeps with a lock that the first wants
+//   hold     a thread sleeps with a lock that the first wants; ends with its input
 //   relay    asks a middle process over TCP, which asks one that computes; again for each byte of input
 //   loop     an event loop with three pipes, whose handler sleeps; again for each byte of input
 //   unread   waits for a child that fills a pipe which nobody reads
@@ -134,6 +134,7 @@ int main(int argc, char **argv) {
         pthread_create(&thread, NULL, audit, NULL);
         pthread_barrier_wait(&seated);
         post();
+        await_test();
     } else if (!strcmp(argv[1], "relay")) {
         relay();
     } else if (!strcmp(argv[1], "loop")) {

@@ -39,6 +39,10 @@ pub fn own_cpu_time() -> Nanos {
     Nanos(read(ClockId::ProcessCPUTime) as u64)
 }
 
+pub fn thread_cpu_time() -> Nanos {
+    Nanos(read(ClockId::ThreadCPUTime) as u64)
+}
+
 /// What to add to [`now`] to get nanoseconds since 1970.
 pub fn to_wall() -> i64 {
     // Being preempted between the two clocks would look like a step, so the tightest try wins.

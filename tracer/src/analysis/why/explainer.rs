@@ -188,7 +188,7 @@ impl Explainer {
         let object = match self.polls.of(task.pid, call) {
             Some(PollTarget::File(file)) => WaitObject::File(file.identity()),
             Some(PollTarget::Several) => WaitObject::Several,
-            None => objects::of_call(call, task, |tid| {
+            None => objects::of_call(syscall, task, |tid| {
                 self.threads
                     .get(&tid)
                     .is_some_and(|it| it.task.pid == task.pid)

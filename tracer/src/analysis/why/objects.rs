@@ -1,12 +1,13 @@
 //! What a call was waiting on.
 
-use crate::model::{Call, Mapping, Task, Tid, Value, WaitObject};
+use crate::model::{Call, Mapping, Syscall, Task, Tid, Value, WaitObject};
 
 /// glibc, musl and Rust all mark a mutex that has waiters with this value.
 const CONTENDED: u64 = 2;
 
 /// `is_sibling` says whether an id is that of a thread of the same process.
-pub fn of_call(call: &Call<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -> WaitObject {
+pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -> WaitObject {
+    let call = &syscall.call;
     let number = |key| {
         let node = call.args.nodes.iter().find(|node| node.name.key == key)?;
         if let Value::Number(number, _) = node.value {
@@ -15,10 +16,17 @@ pub fn of_call(call: &Call<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -
             None
         }
     };
+    // The word of a condition variable can be 2 as well. glibc waits on those by a clock.
+    let is_like_condition = || {
+        let [_, operation, _, timeout, ..] = *syscall.registers;
+        let operation = operation as i32;
+        call.name != "futex_wait" && operation & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET && (timeout != 0 || operation & libc::FUTEX_CLOCK_REALTIME != 0)
+    };
     match call.name {
         "futex" | "futex_time64" | "futex_wait" => match (number("uaddr"), number("val")) {
             // The priority-inheriting locks take no value.
-            (Some(address), Some(CONTENDED) | None) => WaitObject::Lock(address),
+            (Some(address), None) => WaitObject::Lock(address),
+            (Some(address), Some(CONTENDED)) if !is_like_condition() => WaitObject::Lock(address),
             (Some(address), Some(value)) if is_held_with_waiters(value as u32) => {
                 WaitObject::Lock(address)
             }

@@ -126,6 +126,8 @@ pub fn of(blocked: &BlockedCall<'_>, clients: &Clients) -> WaitPurpose {
         {
             unless_serving(WaitPurpose::NewWork)
         }
+        // A server may keep a thread on its input only to learn when to end.
+        "read" if syscall.registers[0] as u32 == 0 => unless_serving(WaitPurpose::Unknown),
         _ => WaitPurpose::InHand,
     }
 }

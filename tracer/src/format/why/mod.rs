@@ -41,7 +41,8 @@ pub fn screen(out: &mut Vec<u8>, verdict: &Verdict) {
             "{threads} in {}: {own} in all, without waits for work or children",
             duration(verdict.elapsed)
         );
-        items(&mut text, &verdict.busy, SUM, true);
+        // A deadlock has been told with all its details.
+ items(&mut text, &verdict.busy, SUM, verdict.deadlocks.is_empty());
     }
     let mut leaders = Vec::from_iter(&verdict.leaders);
     // Threads that hardly lived leave their lines to the others.
@@ -55,7 +56,7 @@ pub fn screen(out: &mut Vec<u8>, verdict: &Verdict) {
             &mut text,
             account,
             if is_alone { ALONE } else { each },
-            is_alone,
+            is_alone && verdict.deadlocks.is_empty(),
         );
     }
     let unlisted = verdict.busy_threads - leaders.len();

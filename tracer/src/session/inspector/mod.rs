@@ -1,11 +1,13 @@
 //! The stage that asks a thread of its own to look into waits, and puts what that finds among the
-//! records. A look at a sick process may hang, so nothing waits for it.
+//! records. A look at a sick process may hang, so nothing waits for it but the end, briefly.
 
 mod rounds;
 
 use std::{
     collections::VecDeque,
     sync::mpsc::{self, Receiver, SyncSender},
+    thread::Thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -27,10 +29,14 @@ const QUEUE: usize = 1 << 15;
 const MOST_ASKED: usize = 256;
 /// Whoever ends a shorter wait is not looked at.
 const LONG_WAIT: u64 = 1_000_000;
+/// How long the end of a run waits for the last round.
+const LAST_ROUND: Duration = Duration::from_secs(1);
 
 pub struct Inspector<'a> {
     depth: Inspection,
-    questions: SyncSender<Question>,
+    /// `None` once the run has ended.
+    questions: Option<SyncSender<Question>>,
+    thread: Thread,
     findings: Receiver<DatedFinding>,
     /// Those that are later than the records so far.
     early: VecDeque<DatedFinding>,
@@ -45,12 +51,13 @@ impl<'a> Inspector<'a> {
     pub fn start(depth: Inspection, next: &'a mut dyn RecordSink) -> Result<Self> {
         let ((questions, asked), (found, findings)) =
             (mpsc::sync_channel(QUEUE), mpsc::sync_channel(QUEUE));
-        threads::named("inspect")
+        let thread = threads::named("inspect")
             .spawn(move || rounds::run(&asked, found))
             .context(threads::CANNOT_START)?;
         Ok(Self {
             depth,
-            questions,
+            questions: Some(questions),
+            thread: thread.thread().clone(),
             findings,
             early: VecDeque::new(),
             has_paused: false,
@@ -120,13 +127,28 @@ impl<'a> Inspector<'a> {
     fn collect(&mut self) {
         let room = QUEUE.saturating_sub(self.early.len());
         self.early.extend(self.findings.try_iter().take(room));
+        self.early.make_contiguous().sort_by_key(|it| it.0);
+    }
+
+    /// Has what is still asked answered, and passes all on.
+    fn conclude(&mut self, now: Nanos) -> Result<()> {
+        if self.questions.take().is_some() {
+            self.thread.unpark();
+            let deadline = Instant::now() + LAST_ROUND;
+            while let Some(left) = deadline.checked_duration_since(Instant::now())
+                && let Ok(finding) = self.findings.recv_timeout(left)
+            {
+                self.early.push_back(finding);
+            }
+        }
+        self.pass_on(Nanos(u64::MAX), now)
     }
 
     /// Passes on the findings that were made by `until`, as of `now`.
     fn pass_on(&mut self, until: Nanos, now: Nanos) -> Result<()> {
-        while let Some((time, thread, finding)) = self.early.pop_front_if(|it| it.0 <= until) {
+        while let Some((time, thread, finding)) = self.early.pop_front_if(|it| it.0 <= Some(until)) {
             let body = serde_json::to_vec(&finding)?;
-            let mut record = Record::about_the_trace(time.min(now), Finding::KIND, &body);
+            let mut record = Record::about_the_trace(time.unwrap_or(now).min(now), Finding::KIND, &body);
             record.header.task = Identity {
                 pid: thread.pid,
                 tid: thread.tid,
@@ -143,12 +165,16 @@ impl RecordSink for Inspector<'_> {
         if std::mem::take(&mut self.has_paused) {
             self.collect();
         }
+        // The calls that are in progress at the end come last, and need the findings first.
+        if record.header.kind == kind::CALL && record.header.flags & call_flag::DETACHED != 0 {
+            self.conclude(record.time())?;
+        }
         self.pass_on(record.time(), record.time())?;
         for question in [self.question(record), self.question_of_call(record)]
             .into_iter()
             .flatten()
         {
-            _ = self.questions.try_send(question);
+            _ = self.questions.as_ref().map(|it| it.try_send(question));
         }
         self.next.record(record)
     }
@@ -161,8 +187,7 @@ impl RecordSink for Inspector<'_> {
     }
 
     fn finish(&mut self, now: Nanos) -> Result<()> {
-        self.collect();
-        let passed = self.pass_on(Nanos(u64::MAX), now);
+        let passed = self.conclude(now);
         self.next.finish(now).and(passed)
     }
 }

@@ -1,6 +1,7 @@
 //! The inspector's thread. In each round it follows the waits that are due to their ends.
 
 use std::{
+    iter,
     sync::mpsc::{Receiver, SyncSender, TryRecvError},
     thread,
     time::{Duration, Instant},
@@ -20,6 +21,8 @@ use crate::{
 const PERIOD: Duration = Duration::from_millis(20);
 /// Rounds are spaced so that they take one part in this many of a CPU.
 const SPACING: u32 = 20;
+/// They may take this much more in a burst, as at the start.
+const BURST: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(5);
 /// A lock may change hands while a thread waits for it, so it is looked at again after this.
 const AGAIN: Duration = Duration::from_millis(500);
@@ -27,7 +30,7 @@ const AGAIN: Duration = Duration::from_millis(500);
 const MOST_OUTSIDERS: usize = 32;
 const INTEREST: Duration = Duration::from_secs(3);
 
-pub type DatedFinding = (Nanos, FoundThread, Finding);
+pub type DatedFinding = (Option<Nanos>, FoundThread, Finding);
 
 pub enum Question {
     Traced(Tid),
@@ -64,30 +67,37 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
         named: FxHashSet::default(),
         deadlocked: FxHashSet::default(),
     };
+    // Until when the work so far has used up its share.
+    let mut paid_until = Instant::now();
     loop {
         let is_idle = rounds.blocked.is_empty() && rounds.outsiders.is_empty();
         let first = is_idle.then(|| questions.recv().ok()).flatten();
-        let began = Instant::now();
-        first.into_iter().for_each(|question| rounds.take(question));
-        loop {
-            match questions.try_recv() {
+        let (before, mut is_last) = (clock::thread_cpu_time(), false);
+        for question in first.map(Ok).into_iter().chain(iter::repeat_with(|| questions.try_recv())) {
+            match question {
                 Ok(question) => rounds.take(question),
-                Err(TryRecvError::Empty) => break,
-                Err(TryRecvError::Disconnected) => return,
+                Err(error) => {
+                    is_last = error == TryRecvError::Disconnected;
+                    break;
+                }
             }
         }
         rounds.go_round();
-        thread::sleep(pause_after(began.elapsed()));
+        if is_last {
+            return;
+        }
+        let (now, work) = (Instant::now(), Duration::from_nanos((clock::thread_cpu_time() - before).0));
+        paid_until = paid_until.max(now) + work * SPACING;
+        let debt = (paid_until - now).saturating_sub(BURST * SPACING);
+        thread::park_timeout(debt.clamp(PERIOD, LONGEST_PERIOD));
     }
-}
-
-fn pause_after(work: Duration) -> Duration {
-    (work * SPACING).clamp(PERIOD, LONGEST_PERIOD)
 }
 
 impl Rounds {
     fn tell(&self, thread: FoundThread, finding: Finding) {
-        _ = self.findings.send((clock::now(), thread, finding));
+        // The records may lag, and what lasts serves the earlier ones too.
+        let is_lasting = matches!(finding, Finding::Watched { .. } | Finding::AllWatched { .. } | Finding::LockName { .. });
+        _ = self.findings.send(((!is_lasting).then(clock::now), thread, finding));
     }
 
     fn take(&mut self, question: Question) {
