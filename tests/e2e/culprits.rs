@@ -218,9 +218,20 @@ mod host {
                 ["pid", "pipe", "feeder"].map(|it| from_start.fact(it)),
             ),
         ] {
-            let account = trace.of("why").into_iter().find(|it| it["tid"] == pid).unwrap();
-            let is_named = |it: &Value| it["object"] == format!("pipe:[{pipe}]") && it["peer_pid"] == feeder && it["call"].as_str().unwrap().starts_with("epoll");
-            assert!(account["causes"].as_array().unwrap().iter().any(is_named), "{account}");
+            let account = trace
+                .of("why")
+                .into_iter()
+                .find(|it| it["tid"] == pid)
+                .unwrap();
+            let is_named = |it: &Value| {
+                it["object"] == format!("pipe:[{pipe}]")
+                    && it["peer_pid"] == feeder
+                    && it["call"].as_str().unwrap().starts_with("epoll")
+            };
+            assert!(
+                account["causes"].as_array().unwrap().iter().any(is_named),
+                "{account}"
+            );
             assert_eq!(account["stall"]["call"], "clock_nanosleep", "{account}");
             assert!(
                 account["stall"]["ns"].as_i64().unwrap() >= 200_000_000,

@@ -237,7 +237,11 @@ for line in json.load(open(sys.argv[2])):
         let (file, _) = crate::recording::record(&scratch, "heap", "--heap", &["sh", "-c", ":"]);
         lines.extend(crate::recording::script(&format!("-i {file}")).lines);
         lines.extend(crate::harness::trace("--requests -C -k", &[&program("answers")]).lines);
-        lines.extend(Live::start("--why --timeout 2s", &[&program("culprit"), "unread"]).finish().lines);
+        lines.extend(
+            Live::start("--why --timeout 2s", &[&program("culprit"), "unread"])
+                .finish()
+                .lines,
+        );
         let counted = run("stat --json -r 2", &["true"]).succeeded().stdout;
         lines.extend(counted.lines().map(|line| line.parse::<Value>().unwrap()));
         // The validator takes a hundredth of a second over each call.

@@ -56,7 +56,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         abi: [Abi::X86_64, Abi::Aarch64][usize::from(choices & 1)],
         began: Nanos(1),
         wall: Nanos(1),
-        sampled: Some("cycles".into()),
+        sampled: vec!["cycles".into()],
     };
     let detail = Detail {
         verbose: choices & 2 != 0,

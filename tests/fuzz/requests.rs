@@ -17,8 +17,16 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             talk.lose_track();
             continue;
         };
-        let at = Moment { began: Nanos(time << 28), ended: Nanos((time + 2) << 28), tid: Tid((how >> 2 & 1).into()), is_write: how & 2 != 0 };
-        let inputs = [Input { bytes, missing: u64::from(how >> 3).pow(3) }];
+        let at = Moment {
+            began: Nanos(time << 28),
+            ended: Nanos((time + 2) << 28),
+            tid: Tid((how >> 2 & 1).into()),
+            is_write: how & 2 != 0,
+        };
+        let inputs = [Input {
+            bytes,
+            missing: u64::from(how >> 3).pow(3),
+        }];
         match how & 1 {
             0 => talk.request(at, &inputs),
             _ => talk.reply(at, &inputs),
@@ -28,7 +36,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut open = 0_u32;
     for step in talk.progress() {
         if let Progress::Ended(label, ..) = &step {
-            assert!(label.name.as_ref().is_none_or(|name| name.text.len() <= RequestName::LONGEST));
+            assert!(
+                label
+                    .name
+                    .as_ref()
+                    .is_none_or(|name| name.text.len() <= RequestName::LONGEST)
+            );
         }
         match step {
             Progress::Began => open += 1,

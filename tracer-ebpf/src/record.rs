@@ -83,6 +83,13 @@ layouts! {
         pub period: u64,
     }
 
+    /// A virtual CPU has left its guest, and entered it again. `code` is its number, or `u32::MAX`.
+    /// The name of the reason follows.
+    pub struct VmExit {
+        /// 0 if no entry was seen, and then the record has the time of the exit.
+        pub left: u64,
+    }
+
     /// An io_uring operation. `code` is its opcode, and `flags` has [`uring_flag`].
     pub struct Uring {
         pub submitted: u64,
@@ -142,7 +149,7 @@ pub mod kind {
     pub const EXIT: u16 = 5;
     pub const WAIT: u16 = 6;
     pub const FAULT: u16 = 7;
-    /// `code` is the CPU.
+    /// `code` is the CPU, and `flags` has [`sample_flag`](super::sample_flag).
     pub const SAMPLE: u16 = 8;
     pub const URING: u16 = 9;
     /// Never sent: as a loss, it is a task that could not be followed.
@@ -154,6 +161,8 @@ pub mod kind {
     pub const FUNCTION: u16 = 12;
     /// A [`HeapChange`](crate::uprobe::HeapChange).
     pub const HEAP: u16 = 13;
+    /// A [`VmExit`](super::VmExit).
+    pub const VM_EXIT: u16 = 14;
     /// Kinds below this are events, and their losses are counted.
     pub const EVENTS: usize = 16;
     /// Laid out as a call, with pieces that had no room in the call's own record.
@@ -177,6 +186,17 @@ pub mod kind {
     pub const CPU_TIME: u16 = 26;
     /// No record has it: requests are made of calls.
     pub const REQUEST: u16 = 27;
+    /// In a recording, a `SAMPLE` of any event but the first: the first release would take it for one of that.
+    pub const FURTHER_SAMPLE: u16 = 28;
+}
+
+pub mod sample_flag {
+    /// The mask of its event's place among those of the run.
+    pub const EVENT: u16 = 0xfff;
+    /// A KVM guest was running. With one of the next two, `ip` is the guest's.
+    pub const GUEST: u16 = 1 << 12;
+    pub const GUEST_KERNEL: u16 = 1 << 13;
+    pub const GUEST_USER: u16 = 1 << 14;
 }
 
 pub const COMMAND_LINE_ROOM: usize = 4096;

@@ -5,6 +5,7 @@ use rtrace_ebpf::{offsets::ABSENT, record::Identity};
 
 use super::{maps::counters, memory::Address};
 
+const PF_VCPU: u32 = 0x1;
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
@@ -48,6 +49,12 @@ impl KernelTask {
     #[inline(always)]
     pub fn is_kernel_thread(self) -> bool {
         self.0.load::<u32>(at!(task_flags)) & PF_KTHREAD != 0
+    }
+
+    /// Whether its time counts as a guest's, as it does for the interrupt that ends the guest's turn.
+    #[inline(always)]
+    pub fn runs_guest(self) -> bool {
+        self.0.load::<u32>(at!(task_flags)) & PF_VCPU != 0
     }
 
     /// An io_uring worker has a copy of its creator's registers, but makes no calls.

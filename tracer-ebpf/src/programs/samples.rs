@@ -11,7 +11,7 @@ use aya_ebpf::{
 };
 use rtrace_ebpf::{
     control::{option, role},
-    record::{Header, Identity, Sample, kind},
+    record::{Header, Identity, Sample, kind, sample_flag},
 };
 
 use crate::kernel::{
@@ -36,7 +36,8 @@ static SINCE_SAMPLE: PerCpuArray<SinceLastSample> = PerCpuArray::with_max_entrie
 fn sample(context: PerfEventContext) -> u32 {
     if is_traced(KernelTask::current()) {
         let (ip, period) = (overflow::ip(&context), overflow::period(&context));
-        send(Sample { ip, period }, context.as_ptr());
+        let flags = u16::from(KernelTask::current().runs_guest()) * sample_flag::GUEST;
+        send(Sample { ip, period }, flags, context.as_ptr());
     }
     0
 }
@@ -63,7 +64,7 @@ fn sample_hit(context: TracePointContext) -> u32 {
             }
             let period = since.hits;
             *since = SinceLastSample { hits: 0, time };
-            send(Sample { ip, period }, context.as_ptr());
+            send(Sample { ip, period }, 0, context.as_ptr());
         }
     }
     1
@@ -78,7 +79,7 @@ fn is_traced(task: KernelTask) -> bool {
 }
 
 #[inline(always)]
-fn send(body: Sample, context: *mut c_void) {
+fn send(body: Sample, flags: u16, context: *mut c_void) {
     let mut record = FixedRecord {
         header: Header {
             time: now(),
@@ -88,14 +89,14 @@ fn send(body: Sample, context: *mut c_void) {
                 comm: [0; 16],
             },
             kind: kind::SAMPLE,
-            flags: 0,
+            flags,
             code: cpu(),
         },
         body,
     };
     KernelTask::current().identify(&mut record.header.task);
     let ring = OutputRing::samples();
-    if on(option::SAMPLE_STACKS) {
+    if on(option::SAMPLE_STACKS) && flags == 0 {
         snapshot::of_current(ring, &record.header, context);
     }
     ring.send(&record, ring.is_filling());

@@ -133,7 +133,9 @@ fn metric(count: &Count, rows: &[CountRow], elapsed: u64) -> Option<Metric> {
         (divisor > 0).then_some(Metric { value, unit })
     };
     let value_of = |wanted: &dyn Fn(&Count) -> bool| {
-        let row = rows.iter().find(|row| wanted(&row.count))?;
+        let row = rows
+            .iter()
+            .find(|row| row.count.thread == count.thread && wanted(&row.count))?;
         Some(row.count.outcome.as_ref().ok()?.value)
     };
     match count.unit {
@@ -171,6 +173,7 @@ mod tests {
     fn run(counts: &[(&str, u64)]) -> CountSet {
         let count = |&(event, value): &(&str, u64)| Count {
             event: event.into(),
+            thread: None,
             unit: if event == "task-clock" {
                 CountUnit::Nanoseconds
             } else {

@@ -22,6 +22,7 @@ pub enum Need {
     Processes,
     CommandLines,
     CpuTimes,
+    VmExits,
 }
 
 /// What a file does not have of a [`Need`].
@@ -44,6 +45,7 @@ impl Need {
             Self::Faults => &[EventType::Fault],
             Self::Probes => &[EventType::Probe],
             Self::Functions => &[EventType::Function],
+            Self::VmExits => &[EventType::VmExit],
             Self::Heap => &[EventType::Heap],
             Self::Processes => &[EventType::Fork, EventType::Exec, EventType::Exit],
             Self::CommandLines => &[EventType::Exec],
@@ -107,6 +109,7 @@ impl Evidence {
             | Need::Calls
             | Need::CommandLines
             | Need::CpuTimes
+            | Need::VmExits
             | Need::Signals => true,
             Need::Waits | Need::Faults => self.is_settled,
             Need::Processes => self.is_settled || self.lack(need).is_none(),
@@ -134,6 +137,7 @@ impl Evidence {
             Need::Faults if has_faults && !major_faults => return Some(Lack::MajorFaults),
             Need::Samples => samples,
             Need::Probes | Need::Functions => true,
+            Need::VmExits => self.sources.guests,
             Need::Heap => self.sources.heap,
             Need::Calls | Need::Signals => has_calls,
             Need::Exits => self.has_exits || follows_tasks,

@@ -60,8 +60,11 @@ impl ProfileKind {
         }
     }
 
-    fn measure(self, run: &Run) -> Measure {
-        let event = run.sampled.as_deref().unwrap_or("samples");
+    fn measure(self, run: &Run, source: u16) -> Measure {
+        let event = run
+            .sampled
+            .get(usize::from(source))
+            .map_or("samples", |name| name);
         match self {
             Self::Cpu => Measure::Samples {
                 event: event.into(),
@@ -78,7 +81,9 @@ impl ProfileKind {
 }
 
 pub struct Profiler {
-    subject: ProfileKind,
+    pub subject: ProfileKind,
+    /// Whose samples it takes.
+    source: u16,
     profile: Profile,
     began: Nanos,
     by_thread: bool,
@@ -94,10 +99,15 @@ pub struct Profiler {
 impl Profiler {
     /// Unless `by_thread`, threads are told apart by their names alone.
     pub fn new(run: &Run, subject: ProfileKind, by_thread: bool) -> Self {
-        let mut profile = Profile::new(subject.measure(run));
+        Self::of_source(run, subject, 0, by_thread)
+    }
+
+    pub(super) fn of_source(run: &Run, subject: ProfileKind, source: u16, by_thread: bool) -> Self {
+        let mut profile = Profile::new(subject.measure(run, source));
         profile.began = run.wall;
         Self {
             subject,
+            source,
             profile,
             began: run.began,
             by_thread,
@@ -127,7 +137,7 @@ impl Profiler {
                 let Kind::Sample(sample) = event.kind else {
                     return None;
                 };
-                Some(sample.period)
+                (sample.source == self.source).then_some(sample.period)
             }
             ProfileKind::Heap | ProfileKind::Allocs => None,
             ProfileKind::Blocked => {
@@ -259,51 +269,5 @@ impl EventSink for Profiler {
             ledger.close(&mut self.profile);
         }
         self.pause(now)
-    }
-}
-
-/// The profile of the first of several subjects to have any events.
-pub struct FirstProfile(Vec<Profiler>);
-
-impl FirstProfile {
-    /// There must be at least one subject.
-    pub fn new(run: &Run, subjects: &[ProfileKind], by_thread: bool) -> Self {
-        // Who records the heap wants to see it, even if nothing is held.
-        let has_heap =
-            run.sources.is_some_and(|it| it.heap) && subjects.contains(&ProfileKind::Heap);
-        let subjects = if has_heap {
-            &[ProfileKind::Heap]
-        } else {
-            subjects
-        };
-        let profiler = |&subject| Profiler::new(run, subject, by_thread);
-        Self(subjects.iter().map(profiler).collect())
-    }
-
-    fn leader(&self) -> Option<usize> {
-        self.0.iter().position(|it| it.profile.total().count > 0)
-    }
-
-    pub fn chosen(&self) -> ProfileKind {
-        self.0[self.leader().unwrap_or(0)].subject
-    }
-
-    pub fn into_profile(mut self) -> Profile {
-        let chosen = self.leader().unwrap_or(0);
-        self.0.swap_remove(chosen).profile
-    }
-}
-
-impl EventSink for FirstProfile {
-    fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        self.0.iter_mut().try_for_each(|it| it.event(event))?;
-        if let Some(leader) = self.leader() {
-            self.0.truncate(leader + 1);
-        }
-        Ok(())
-    }
-
-    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        self.0.iter_mut().try_for_each(|it| it.finish(now, wall))
     }
 }

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use super::call_totals::{CallTotals, UnknownCalls};
 use crate::{
     model::{
-        Abi, CallOutcome, Event, EventSink, FunctionEnding, Kind, Nanos, PairedRequest, Protocol, Role, Run, Summary, SummaryRow,
-        Syscall, Tallied, Tampering, Task, Tid,
+        Abi, CallOutcome, Event, EventSink, FunctionEnding, Kind, Nanos, PairedRequest, Protocol,
+        Role, Run, Summary, SummaryRow, Syscall, Tallied, Tampering, Task, Tid,
     },
     syscall,
 };
@@ -67,6 +67,7 @@ struct SummaryTable {
     counts: FxHashMap<(Abi, RowKey), RowCounts>,
     hits: BTreeMap<Arc<str>, u64>,
     functions: BTreeMap<Arc<str>, RowCounts>,
+    vm_exits: BTreeMap<String, RowCounts>,
     requests: BTreeMap<(Role, Protocol), BTreeMap<String, RowCounts>>,
 }
 
@@ -166,7 +167,15 @@ impl<S: EventSink> Summariser<S> {
 
     fn once(&self, event: &Event<'_>) -> Tallied {
         let took = event.ended - event.began;
-        Tallied { abi: self.abi, number: 0, errno: None, bucket: bucket(took.0), calls: 1, total: took, longest: took }
+        Tallied {
+            abi: self.abi,
+            number: 0,
+            errno: None,
+            bucket: bucket(took.0),
+            calls: 1,
+            total: took,
+            longest: took,
+        }
     }
 
     fn add_request(&mut self, event: &Event<'_>, request: &PairedRequest) {
@@ -175,13 +184,22 @@ impl<S: EventSink> Summariser<S> {
             return;
         }
         let (once, has_room) = (self.once(event), self.request_rows < MOST_REQUEST_ROWS);
-        let text = label.name.as_ref().map(|name| String::from_utf8_lossy(&name.text));
+        let text = label
+            .name
+            .as_ref()
+            .map(|name| String::from_utf8_lossy(&name.text));
         let name = text.as_deref().unwrap_or(label.protocol.name());
-        let rows = self.table(event.task).requests.entry((request.role, label.protocol)).or_default();
+        let rows = self
+            .table(event.task)
+            .requests
+            .entry((request.role, label.protocol))
+            .or_default();
         let known = rows.len();
         let counts = match rows.get_mut(name) {
             Some(counts) => counts,
-            None => rows.entry(if has_room { name } else { OTHER_NAMES }.into()).or_default(),
+            None => rows
+                .entry(if has_room { name } else { OTHER_NAMES }.into())
+                .or_default(),
         };
         counts.totals.add_tally(&once);
         counts.add_time(once.bucket, 1, once.total);
@@ -214,7 +232,11 @@ impl<S: EventSink> Summariser<S> {
         let (began, began_wall) = mem::replace(&mut self.began, (now, wall));
         let period = self.settings.interval.map(|_| (began_wall, now - began));
         for table in self.tables.values_mut().filter(|table| {
-            !table.counts.is_empty() || !table.hits.is_empty() || !table.functions.is_empty() || !table.requests.is_empty()
+            !table.counts.is_empty()
+                || !table.hits.is_empty()
+                || !table.functions.is_empty()
+                || !table.requests.is_empty()
+                || !table.vm_exits.is_empty()
         }) {
             let row = |((abi, key), counts): ((Abi, RowKey), RowCounts)| {
                 let name = match key {
@@ -241,10 +263,18 @@ impl<S: EventSink> Summariser<S> {
             functions.sort_by_key(|row| Reverse(self.settings.order.key(row)));
             let mut requests = Vec::new();
             for (group, rows) in mem::take(&mut table.requests) {
-                requests.extend(rows.into_iter().map(|(name, counts)| (group, counts.into_row(name, self.abi))));
+                requests.extend(
+                    rows.into_iter()
+                        .map(|(name, counts)| (group, counts.into_row(name, self.abi))),
+                );
             }
             requests.sort_by_key(|(group, row)| (*group, Reverse(self.settings.order.key(row))));
+            let vm_exits = mem::take(&mut table.vm_exits).into_iter();
+            let mut vm_exits =
+                Vec::from_iter(vm_exits.map(|(name, counts)| counts.into_row(name, self.abi)));
+            vm_exits.sort_by_key(|row| Reverse(self.settings.order.key(row)));
             let summary = Summary {
+                vm_exits,
                 requests,
                 rows,
                 functions,
@@ -282,8 +312,17 @@ impl<S: EventSink> EventSink for Summariser<S> {
             && function.ending != FunctionEnding::Never
         {
             self.add_function(event.task, &function.call.name, &self.once(event));
+        } else if let Kind::VmExit(exit) = event.kind {
+            let once = self.once(event);
+            let counts = self
+                .table(event.task)
+                .vm_exits
+                .entry(exit.reason.into())
+                .or_default();
+            counts.totals.add_tally(&once);
+            counts.add_time(once.bucket, exit.is_resumed.into(), once.total);
         } else if let Kind::Request(request) = event.kind {
- self.add_request(event, request);
+            self.add_request(event, request);
         } else if let Kind::Interval = event.kind {
             return self.report(event.ended, event.wall);
         } else if let Kind::Lost(_) = event.kind {

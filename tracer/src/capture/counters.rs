@@ -7,15 +7,16 @@ use std::{collections::BTreeSet, mem};
 
 use anyhow::Result;
 
+use super::{estimate::estimate, targets::Targets};
 use crate::{
     failure::warn,
     kernel::{
-        family::ProcessSet,
+        inspect::identify,
         launch::Usage,
-        perf::{EventSpec, OpenRequest, PerfEvent, Reading, Refusal, bindings as sys},
+        perf::{EventSpec, OpenRequest, PerfEvent, Reading, Refusal, RunTime, bindings as sys},
         processes,
     },
-    model::{Count, CountUnit, Measured, Nanos, Pid, Tid, Uncounted},
+    model::{Count, CountUnit, Measured, Nanos, Pid, Task, Tid, Uncounted},
 };
 
 /// Where an event is opened. Threads and commands take their future children with them.
@@ -24,10 +25,16 @@ pub enum CounterScope {
     /// A held command, counted from its exec.
     Command(Pid),
     Thread(Tid),
+    /// Only while it is on this CPU.
+    ThreadOn(Tid, u32),
     Cpu(u32),
 }
 
-pub struct Counters(Vec<Counter>);
+pub struct Counters {
+    all: Vec<Counter>,
+    /// If there are any, each is counted apart.
+    threads: Vec<Task>,
+}
 
 struct Counter {
     spec: EventSpec,
@@ -54,32 +61,46 @@ impl Counters {
                 counters.push(Counter::open(spec, places, leader.unwrap_or_default()));
             }
         }
-        Self(counters)
+        Self {
+            all: counters,
+            threads: Vec::new(),
+        }
     }
 
     /// Opens the events on all the threads of these processes.
     ///
     /// A thread that starts meanwhile may or may not have inherited them, and adding it could count
     /// it twice. So the opening begins afresh until no new thread has appeared.
-    pub fn on_processes(groups: &[Vec<EventSpec>], set: &ProcessSet) -> Result<Self> {
+    pub fn on_processes(
+        groups: &[Vec<EventSpec>],
+        targets: &Targets,
+        by_thread: bool,
+    ) -> Result<Self> {
         const TRIES: usize = 5;
+        let set = targets.processes()?;
         let threads = || -> Result<BTreeSet<Tid>> {
             let lists = set.list().into_iter().map(processes::threads_of);
             Ok(lists
                 .collect::<Result<Vec<_>, _>>()?
                 .into_iter()
                 .flatten()
+                .filter(|tid| targets.threads.is_empty() || targets.threads.contains(tid))
                 .collect())
         };
-        let open = |tids: &BTreeSet<Tid>| {
-            Self::open(
-                groups,
-                &tids
-                    .iter()
-                    .copied()
-                    .map(CounterScope::Thread)
-                    .collect::<Vec<_>>(),
-            )
+        let places = |tid: &Tid| match &targets.cpus[..] {
+            [] => vec![CounterScope::Thread(*tid)],
+            cpus => cpus
+                .iter()
+                .map(|cpu| CounterScope::ThreadOn(*tid, *cpu))
+                .collect(),
+        };
+        let open = |tids: &BTreeSet<Tid>| Self {
+            threads: tids
+                .iter()
+                .filter(|_| by_thread)
+                .filter_map(|tid| Some(Task::from(&identify(*tid)?)))
+                .collect(),
+            ..Self::open(groups, &Vec::from_iter(tids.iter().flat_map(places)))
         };
         for _ in 0..TRIES {
             let before = threads()?;
@@ -95,7 +116,7 @@ impl Counters {
     /// Starts the counters that do not start by themselves at an exec.
     pub fn start(&self) -> Result<()> {
         let slots = self
-            .0
+            .all
             .iter()
             .flat_map(|counter| counter.slots.iter().flatten());
         slots
@@ -108,7 +129,7 @@ impl Counters {
     /// neither before its exec nor late in its exit, which for each page that it faulted in takes a while.
     pub fn has_missed(&self, usage: &Usage) -> bool {
         let Some(slots) = self
-            .0
+            .all
             .iter()
             .find_map(|counter| counter.slots.as_ref().ok())
         else {
@@ -129,15 +150,18 @@ impl Counters {
 
     /// Gives up on every event.
     pub fn void(&mut self, why: &Uncounted) {
-        for counter in self.0.iter_mut().filter(|counter| counter.slots.is_ok()) {
+        for counter in self.all.iter_mut().filter(|counter| counter.slots.is_ok()) {
             counter.slots = Err(why.clone());
         }
     }
 
     /// The first event and its reason, if none at all is being counted.
     pub fn all_refused(&self) -> Option<(&str, &Uncounted)> {
-        let first = self.0.first()?;
-        let none_works = self.0.iter().all(|counter| counter.slots.is_err());
+        let first = self.all.first()?;
+        let none_works = self
+            .all
+            .iter()
+            .all(|counter| counter.slots.is_err() && counter.spec.run_time().is_none());
         Some((
             &first.spec.name,
             first.slots.as_ref().err().filter(|_| none_works)?,
@@ -146,11 +170,18 @@ impl Counters {
 
     /// What was counted since the last call. `usage`, which must cover the same time, stands in for
     /// counters that could not be had.
-    pub fn take(&mut self, usage: Option<&Usage>) -> Result<Vec<Count>> {
-        self.0
-            .iter_mut()
-            .map(|counter| counter.take(usage))
-            .collect()
+    pub fn take(&mut self, usage: Option<&Usage>, elapsed: Nanos) -> Result<Vec<Count>> {
+        let mut counts = Vec::new();
+        for counter in &mut self.all {
+            if self.threads.is_empty() || counter.spec.run_time().is_some() {
+                counts.push(counter.take(None, usage, elapsed)?);
+                continue;
+            }
+            for thread in &self.threads {
+                counts.push(counter.take(Some(thread), usage, elapsed)?);
+            }
+        }
+        Ok(counts)
     }
 }
 
@@ -167,6 +198,13 @@ pub fn try_out(spec: &EventSpec) -> Result<String, Uncounted> {
 impl Counter {
     fn open(spec: &EventSpec, places: &[CounterScope], leader: &[CounterSlot]) -> Self {
         let mut spec = spec.clone();
+        if spec.run_time().is_some() {
+            let slots = Err(Uncounted::new(
+                "it is known only once a command has ended",
+                "-e task-clock",
+            ));
+            return Self { spec, slots };
+        }
         let user_mode_only = spec.modes.is_some_and(|modes| !modes.kernel);
         if user_mode_only && spec.kind == sys::PERF_TYPE_SOFTWARE && spec.occurs_only_in_kernel() {
             let slots = Err(Uncounted::new(
@@ -203,12 +241,32 @@ impl Counter {
         Self { spec, slots }
     }
 
-    fn take(&mut self, usage: Option<&Usage>) -> Result<Count> {
+    fn take(
+        &mut self,
+        thread: Option<&Task>,
+        usage: Option<&Usage>,
+        elapsed: Nanos,
+    ) -> Result<Count> {
         let spec = &self.spec;
+        let is_its = |slot: &&mut CounterSlot| {
+            thread.is_none_or(|task| matches!(slot.place, CounterScope::Thread(tid) | CounterScope::ThreadOn(tid, _) if tid == task.tid))
+        };
+        let time = spec.run_time().and_then(|time| match time {
+            RunTime::Elapsed => Some(elapsed),
+            RunTime::User => Some(usage?.user),
+            RunTime::System => Some(usage?.system),
+        });
         let outcome = match &mut self.slots {
+            _ if time.is_some() => Ok(Measured {
+                value: time.unwrap_or_default().0,
+                enabled: elapsed,
+                running: elapsed,
+                from_usage: false,
+            }),
             Ok(slots) => estimate(
                 &slots
                     .iter_mut()
+                    .filter(is_its)
                     .map(CounterSlot::take)
                     .collect::<Result<Vec<_>>>()?,
             ),
@@ -226,6 +284,7 @@ impl Counter {
         };
         Ok(Count {
             event: spec.name.clone(),
+            thread: thread.cloned(),
             unit,
             outcome,
         })
@@ -240,12 +299,12 @@ fn open_slots(
     let mut slots = Vec::new();
     for &place in places {
         let kinds = match place {
-            CounterScope::Cpu(cpu)
+            CounterScope::Cpu(cpu) | CounterScope::ThreadOn(_, cpu)
                 if spec.cpus.as_ref().is_some_and(|cpus| !cpus.contains(&cpu)) =>
             {
                 continue;
             }
-            CounterScope::Cpu(_) => vec![spec.clone()],
+            CounterScope::Cpu(_) | CounterScope::ThreadOn(..) => vec![spec.clone()],
             _ => spec.on_each_kind_of_core(),
         };
         let leaders = leader.iter().find(|slot| slot.place == place);
@@ -256,6 +315,9 @@ fn open_slots(
                     .inherit()
                     .enable_on_exec(),
                 CounterScope::Thread(tid) => OpenRequest::new(spec).task(tid).inherit(),
+                CounterScope::ThreadOn(tid, cpu) => {
+                    OpenRequest::new(spec).task(tid).cpu(cpu).inherit()
+                }
                 CounterScope::Cpu(cpu) => OpenRequest::new(spec).cpu(cpu),
             };
             match leaders.filter(|slot| slot.events.len() == kinds.len()) {
@@ -286,6 +348,10 @@ impl CounterSlot {
             now.running += reading.running;
             now.enabled = now.enabled.max(reading.enabled);
         }
+        if let CounterScope::ThreadOn(..) = self.place {
+            // Its time on other CPUs would pass for time without a counter.
+            now.enabled = now.running;
+        }
         let before = mem::replace(&mut self.last, now);
         Ok(Reading {
             count: now.count.saturating_sub(before.count),
@@ -293,32 +359,6 @@ impl CounterSlot {
             running: now.running.saturating_sub(before.running),
         })
     }
-}
-
-/// With more events than counters the kernel lets them take turns, and each count is scaled up by
-/// the time that it missed. A thread that never ran has no enabled time, and its zero is true.
-fn estimate(readings: &[Reading]) -> Result<Measured, Uncounted> {
-    let scale = |count: u64, whole: u64, part: u64| {
-        let scaled = u128::from(count) * u128::from(whole.max(part)) / u128::from(part.max(1));
-        u64::try_from(scaled).unwrap_or(u64::MAX)
-    };
-    let counted = || readings.iter().filter(|reading| reading.running > 0);
-    let enabled = readings.iter().map(|reading| reading.enabled).sum();
-    let running = counted().map(|reading| reading.running).sum();
-    if running == 0 && enabled > 0 {
-        return Err(Uncounted::new(
-            "it never had its turn on a counter",
-            "fewer events, a smaller group or a longer run",
-        ));
-    }
-    let value = counted().map(|it| scale(it.count, it.enabled, it.running));
-    let covered = counted().map(|reading| reading.enabled).sum();
-    Ok(Measured {
-        value: scale(value.fold(0, u64::saturating_add), enabled, covered),
-        enabled: Nanos(enabled),
-        running: Nanos(running),
-        from_usage: false,
-    })
 }
 
 fn from_usage(spec: &EventSpec, usage: &Usage) -> Option<Measured> {
@@ -340,39 +380,4 @@ fn from_usage(spec: &EventSpec, usage: &Usage) -> Option<Measured> {
         running: cpu,
         from_usage: true,
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn estimate_of(readings: &[(u64, u64, u64)]) -> Result<Measured, Uncounted> {
-        let reading = |&(count, enabled, running): &_| Reading {
-            count,
-            enabled,
-            running,
-        };
-        estimate(&readings.iter().map(reading).collect::<Vec<_>>())
-    }
-
-    #[test]
-    fn each_place_is_scaled_by_its_own_share_of_the_time() {
-        let measured = estimate_of(&[(100, 40, 10), (7, 40, 40)]).unwrap();
-        assert_eq!(measured.value, 407);
-        assert_eq!(measured.percent_running(), 62.5);
-    }
-
-    #[test]
-    fn a_place_that_had_no_turn_is_estimated_from_the_others() {
-        assert_eq!(
-            estimate_of(&[(100, 40, 40), (0, 20, 0)]).unwrap().value,
-            150
-        );
-    }
-
-    #[test]
-    fn zero_is_given_only_if_the_thread_never_ran() {
-        assert_eq!(estimate_of(&[(0, 0, 0)]).unwrap().value, 0);
-        assert!(estimate_of(&[(0, 40, 0)]).is_err());
-    }
 }

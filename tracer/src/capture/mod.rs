@@ -2,6 +2,7 @@
 
 pub mod counters;
 pub mod ebpf;
+mod estimate;
 mod found_command;
 mod injection;
 mod intervals;

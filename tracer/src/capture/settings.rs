@@ -1,6 +1,6 @@
 //! What a live run is asked to capture.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use rtrace_ebpf::plan::Plans;
 
@@ -47,6 +47,14 @@ pub struct CaptureSettings {
     pub minor_faults: bool,
     pub major_faults: bool,
     pub samples: Option<Sampling>,
+    /// Further events to sample.
+    pub more_samples: Vec<Sampling>,
+    /// Exits of KVM guests, and samples with the guest's own address.
+    pub guests: bool,
+    /// The text of the guest's kallsyms.
+    pub guest_symbols: Option<Arc<[u8]>>,
+    /// Those among `tracepoints` that are there only for that.
+    pub hidden_tracepoints: Vec<String>,
     /// Not even forks, execs and exits are wanted, so perf events alone may do, without root.
     pub only_samples: bool,
     /// Nothing is wanted but when processes begin and end, not even the path of an exec.
@@ -186,6 +194,23 @@ impl CallCapture {
 }
 
 impl CaptureSettings {
+    /// The flag for which samples must go through perf's own rings, even beside eBPF: a program
+    /// learns neither which event it runs for, nor where a guest was.
+    pub fn needs_perfs_samples(&self) -> Option<&'static str> {
+        let several = (!self.more_samples.is_empty()).then_some("a second -e");
+        several.or((self.guests && self.samples.is_some()).then_some("--guest"))
+    }
+
+    pub fn samples_by_ebpf(&self) -> Option<&Sampling> {
+        self.samples
+            .as_ref()
+            .filter(|_| self.needs_perfs_samples().is_none())
+    }
+
+    pub fn all_samples(&self) -> impl Iterator<Item = &Sampling> {
+        self.samples.iter().chain(&self.more_samples)
+    }
+
     pub fn sources(&self, attached: bool, engine: Option<EngineName>) -> Sources {
         Sources {
             engine,
@@ -201,6 +226,8 @@ impl CaptureSettings {
                 && self.user_probes.static_probes.is_empty()),
             heap: self.user_probes.heap.is_some(),
             samples: self.samples.is_some(),
+            off_cpu: false,
+            guests: self.guests,
             command_lines: self.command_lines,
             cpu_times: self.cpu_times,
             stacks: self.stacks == StackCapture::All,

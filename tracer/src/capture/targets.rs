@@ -9,7 +9,7 @@ use crate::{
         launch::Launch,
         processes,
     },
-    model::Pid,
+    model::{Pid, Tid},
 };
 
 /// With none of these, the command is the target.
@@ -23,6 +23,10 @@ pub struct Targets {
     pub cgroups: Vec<PathBuf>,
     pub containers: Vec<String>,
     pub follow: Follow,
+    /// If there are any, only these threads of `pids` are wanted. Engines may still give others.
+    pub threads: Vec<Tid>,
+    /// Likewise only what runs on these.
+    pub cpus: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -63,7 +67,11 @@ impl Targets {
 
     /// What to tell the user if `-p` names a process whose children will be missed.
     pub fn children_left_out(&self) -> Option<String> {
-        if self.descendants || self.is_system_wide() || self.follow != Follow::Children {
+        if self.descendants
+            || !self.threads.is_empty()
+            || self.is_system_wide()
+            || self.follow != Follow::Children
+        {
             return None;
         }
         let named = self.processes().ok()?.named;
@@ -80,7 +88,24 @@ impl Targets {
 
     /// The targets in words, for a title. Not escaped.
     pub fn describe(&self, command: Option<&Launch>) -> String {
-        if self.everything {
+        let list = |numbers: Vec<String>| numbers.join(",");
+        if !self.cpus.is_empty() {
+            let rest = Self {
+                cpus: Vec::new(),
+                ..self.clone()
+            };
+            let cpus = list(self.cpus.iter().map(u32::to_string).collect());
+            return if self.everything {
+                format!("CPU {cpus}")
+            } else {
+                format!("{} on CPU {cpus}", rest.describe(command))
+            };
+        } else if !self.threads.is_empty() {
+            return format!(
+                "thread {}",
+                list(self.threads.iter().map(Tid::to_string).collect())
+            );
+        } else if self.everything {
             return "the whole machine".into();
         }
         if let Some(command) = command.filter(|_| self.is_command()) {

@@ -26,6 +26,9 @@ pub struct AnnotateFlags {
     /// Accepted, as perf has it
     #[arg(long, hide = true)]
     pub stdio: bool,
+    /// Accepted, as perf has it: any file that can be read is read
+    #[arg(short, long, hide = true)]
+    pub force: bool,
     /// One JSON document
     #[arg(long)]
     pub json: bool,
@@ -37,12 +40,17 @@ pub struct AnnotateFlags {
 }
 
 pub fn run(options: AnnotateFlags) -> Result<u8> {
-    let (file, output) = (
+    let ((file, selection), output) = (
         reading::open(&options.input, true)?,
         options.output.as_deref(),
     );
     reading::check_apart(output, file.path())?;
-    let profile = reading::profile(file, Some(ProfileKind::Cpu), false)?;
+    let profile = reading::first_of(reading::profiles(
+        file,
+        selection,
+        Some(ProfileKind::Cpu),
+        false,
+    )?);
     let mut found = functions(&profile, options.symbol.as_deref());
     match &options.symbol {
         None if found.is_empty() => bail!("there is nothing to annotate"),

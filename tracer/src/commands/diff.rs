@@ -59,6 +59,9 @@ pub struct DiffFlags {
     /// Also draw a differential flame graph
     #[arg(long, value_name = "SVG")]
     pub flamegraph: Option<PathBuf>,
+    /// Accepted, as perf has it: any file that can be read is read
+    #[arg(short, long, hide = true)]
+    pub force: bool,
     /// One JSON document
     #[arg(long)]
     pub json: bool,
@@ -77,7 +80,7 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
         for output in [&options.output, &options.flamegraph] {
             reading::check_apart(output.as_deref(), path)?;
         }
-        Replay::open(path, &options.perf.options(), true)
+        Replay::open(path, &options.perf.options()?, true)
     };
     let files = [open(&options.before)?, open(&options.after)?];
     let sources = files.each_ref().map(Replay::sources);
@@ -101,7 +104,15 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
     let read = |file: Replay| {
         let subject = options.profile.unwrap_or(ProfileKind::Cpu);
         let profiler = Profiler::new(file.run(), subject, reading::needs_threads(&grouping));
-        Inquiry::new(file, Question::about(needs.clone()))?.answer(ComparedRun::new(profiler))
+        if let ([first, second, ..], ProfileKind::Cpu) = (&file.run().sampled[..], subject) {
+            warn(format_args!(
+                "comparing only {first} of {}; try: --event {second}",
+                file.path().display()
+            ));
+        }
+        let selection = options.perf.selection.settle(&file)?;
+        Inquiry::new(file, selection, Question::about(needs.clone()))?
+            .answer(ComparedRun::new(profiler))
     };
     let [first, second] = files;
     let answers = [read(first)?, read(second)?];

@@ -12,9 +12,21 @@ use super::{
     reading::{self, Inquiry, Question},
 };
 use crate::{
-    analysis::{evidence::Need, profiler::ProfileKind, requests::{RequestFinder, RequestSettings}},
-    export::{firefox::Firefox, flame, perf_script::PerfScript, perfetto::Perfetto, pprof},
+    analysis::{
+        evidence::Need,
+        profiler::ProfileKind,
+        requests::{RequestFinder, RequestSettings},
+        selection::{Selected, Selection},
+    },
+    export::{
+        firefox::Firefox,
+        flame,
+        perf_script::{PerfScript, ScriptFields},
+        perfetto::Perfetto,
+        pprof,
+    },
     failure::Failure,
+    model::EventSink,
     syscall::Detail,
 };
 
@@ -65,7 +77,7 @@ pub fn run(options: ExportFlags) -> Result<u8> {
         let failure = Failure::usage("--profile does not apply to this format");
         bail!(failure.remedy("--format flamegraph, folded or pprof"));
     }
-    let file = reading::open(&options.input, is_profile || !on_terminal)?;
+    let (file, selection) = reading::open(&options.input, is_profile || !on_terminal)?;
     reading::check_apart(output, file.path())?;
     let name = || {
         file.path()
@@ -76,7 +88,8 @@ pub fn run(options: ExportFlags) -> Result<u8> {
     };
     let title = options.title.unwrap_or_else(name);
     if is_profile {
-        let profile = reading::profile(file, options.profile, false)?;
+        let profile =
+            reading::first_of(reading::profiles(file, selection, options.profile, false)?);
         reading::write_to(output, |out| match format {
             ExportFormat::Flamegraph => Ok(flame::write_svg(&profile, &title, out)?),
             ExportFormat::Folded => Ok(flame::write_folded(&profile, out)?),
@@ -89,15 +102,27 @@ pub fn run(options: ExportFlags) -> Result<u8> {
             _ => Question::about_all(),
         };
         let has_all_calls = file.captured().is_some_and(|it| it.has_all_calls);
-        let mut inquiry = Inquiry::new(file, question)?;
-        let requests = RequestSettings { has_accounts: true, has_names: true, ..RequestSettings::default() };
+        let mut inquiry = Inquiry::new(file, Selection::default(), question)?;
+        let requests = RequestSettings {
+            has_accounts: true,
+            has_names: true,
+            ..RequestSettings::default()
+        };
         inquiry.detail.socket_limit = Detail::SOCKET_LIMIT;
-        reading::write_to(output, |out| match format {
-            ExportFormat::Firefox if has_all_calls => inquiry.answer(RequestFinder::beside_all_events(requests, Firefox::new(&run, &title, out))).map(drop),
-            ExportFormat::Perfetto if has_all_calls => inquiry.answer(RequestFinder::beside_all_events(requests, Perfetto::new(out)?)).map(drop),
-            ExportFormat::Firefox => inquiry.answer(Firefox::new(&run, &title, out)).map(drop),
-            ExportFormat::Perfetto => inquiry.answer(Perfetto::new(out)?).map(drop),
-            _ => inquiry.answer(PerfScript(out)).map(drop),
+        reading::write_to(output, |out| {
+            let viewer: Box<dyn EventSink> = match format {
+                ExportFormat::Firefox => Box::new(Firefox::new(&run, &title, out)),
+                ExportFormat::Perfetto => Box::new(Perfetto::new(out)?),
+                _ => Box::new(PerfScript::new(ScriptFields::EXPORTED, true, out)),
+            };
+            // Requests are paired from all calls, whichever are shown.
+            let viewer = Selected::new(selection, viewer);
+            match has_all_calls && format != ExportFormat::PerfScript {
+                true => inquiry
+                    .answer(RequestFinder::beside_all_events(requests, viewer))
+                    .map(drop),
+                false => inquiry.answer(viewer).map(drop),
+            }
         })?;
     }
     Ok(0)

@@ -18,12 +18,13 @@ use crate::{
     failure::warn,
     format::{
         annotation::Annotation,
-        report::{Report, write_json, write_text},
+        report::{Report, TreeLook, TreeStyle, write_json, write_text},
     },
     tui::{browser::browse, screen::Screen},
 };
 
 #[derive(clap::Args, Debug)]
+#[command(mut_arg("comms", |flag| flag.short('c')), mut_arg("dsos", |flag| flag.short('d')))]
 pub struct ReportFlags {
     /// What to show [default: the first of these that the file has]
     #[arg(long, value_name = "WHAT")]
@@ -43,9 +44,24 @@ pub struct ReportFlags {
     /// Order the rows by self (the default)
     #[arg(long)]
     pub no_children: bool,
-    /// Show each row's callers
+    /// Show each row's callers; or as in perf, -g none or -g graph,0.5,caller
     #[arg(short = 'g', long)]
     pub callers: bool,
+    /// What may follow -g: graph, fractal, flat, folded or none; a least percentage; caller or callee
+    #[arg(long, value_name = "HOW", hide_short_help = true, num_args = 0..=1, default_missing_value = "graph", value_parser = tree_choice)]
+    pub call_graph: Option<TreeChoice>,
+    /// Accepted, as perf has it: the number of samples is always shown
+    #[arg(short = 'n', long, hide = true)]
+    pub show_nr_samples: bool,
+    /// First say where, when and how the file was made
+    #[arg(long, conflicts_with = "json")]
+    pub header: bool,
+    /// Only that
+    #[arg(long, conflicts_with = "json", hide_short_help = true)]
+    pub header_only: bool,
+    /// Accepted, as perf has it: any file that can be read is read
+    #[arg(short, long, hide = true)]
+    pub force: bool,
     /// Show each row's callees
     #[arg(long)]
     pub callees: bool,
@@ -74,21 +90,90 @@ pub struct ReportFlags {
     pub input: InputFlags,
 }
 
-pub fn run(options: ReportFlags) -> Result<u8> {
-    let (file, output) = (
+/// What perf's argument to `-g` asks for.
+#[derive(Clone, Debug, Default)]
+pub struct TreeChoice {
+    is_off: bool,
+    look: TreeLook,
+    /// perf's `caller`: its trees go from a function down.
+    is_from_callers: bool,
+}
+
+pub fn tree_choice(text: &str) -> Result<TreeChoice, String> {
+    let mut choice = TreeChoice::default();
+    for word in text.split(',') {
+        let look = &mut choice.look;
+        match (word, word.parse::<f64>()) {
+            ("none", _) => choice.is_off = true,
+            ("graph", _) => look.style = TreeStyle::Graph,
+            ("fractal", _) => look.style = TreeStyle::Fractal,
+            ("flat", _) => look.style = TreeStyle::Flat,
+            ("folded", _) => look.style = TreeStyle::Folded,
+            ("caller" | "callee", _) => choice.is_from_callers = word == "caller",
+            ("function" | "percent" | "", _) => {}
+            (_, Ok(number @ 0.0..=100.0)) if look.least.is_none() => look.least = Some(number),
+            (_, Ok(number @ 0.0..)) => look.most = Some(number as usize).filter(|it| *it != 0),
+            ("address" | "srcline" | "period" | "count" | "branch", _) => {
+                return Err(format!(
+                    "perf's {word} is not supported here; try: --sort symbol,line, or --json"
+                ));
+            }
+            _ => return Err(format!("it has no {word}; try: none, or graph,0.5,caller")),
+        }
+    }
+    Ok(choice)
+}
+
+pub fn run(mut options: ReportFlags) -> Result<u8> {
+    let choice = options
+        .call_graph
+        .take()
+        .map_or_else(TreeChoice::default, |choice| {
+            // As in perf. By self, the first rows would be those with nothing beneath them.
+            let goes_down = choice.is_from_callers && !options.no_children && !choice.is_off;
+            options.children |= goes_down;
+            options.callees |= goes_down;
+            options.callers = !choice.is_off && !goes_down;
+            choice
+        });
+    let ((file, selection), output) = (
         reading::open(&options.input, true)?,
         options.output.as_deref(),
     );
     reading::check_apart(output, file.path())?;
+    let header = (options.header || options.header_only).then(|| reading::header(&file));
+    if options.header_only {
+        reading::write_to(output, |out| {
+            Ok(out.write_all(header.unwrap_or_default().as_bytes())?)
+        })?;
+        return Ok(0);
+    }
     let grouping = grouping(&options.sort, options.inline);
-    let profile = reading::profile(file, options.profile, reading::needs_threads(&grouping))?;
-    let has_callers = profile.has_callers() || profile.total().count == 0;
-    if !has_callers && (options.callers || options.callees || options.children) {
-        let remedy = match profile.measure {
+    let mut profiles = reading::profiles(
+        file,
+        selection,
+        options.profile,
+        reading::needs_threads(&grouping),
+    )?;
+    let is_empty = profiles[0].total().count == 0;
+    let is_text = !options.json
+        && (options.stdio
+            || output.is_some()
+            || header.is_some()
+            || is_empty
+            || !Screen::is_available());
+    if !is_text {
+        profiles = vec![reading::first_of(profiles)];
+    }
+    if !is_empty
+        && !profiles.iter().any(Profile::has_callers)
+        && (options.callers || options.callees || options.children)
+    {
+        let remedy = match profiles[0].measure {
             Measure::Samples { .. } => "record without --no-stacks, or perf record -g",
             _ => "record -g",
         };
-        let counted = profile.measure.counted();
+        let counted = profiles[0].measure.counted();
         warn(format_args!(
             "the {counted} in this file have no stacks; try: {remedy}"
         ));
@@ -97,9 +182,14 @@ pub fn run(options: ReportFlags) -> Result<u8> {
         (options.callers, Direction::Callers),
         (options.callees, Direction::Callees),
     ];
-    let report = Report {
-        profile: &profile,
-        graph: &CallGraph::new(&profile, grouping),
+    let graphs = Vec::from_iter(
+        profiles
+            .iter()
+            .map(|profile| CallGraph::new(profile, grouping.clone())),
+    );
+    let mut reports = profiles.iter().zip(&graphs).map(|(profile, graph)| Report {
+        profile,
+        graph,
         order: if options.children {
             RowOrder::Total
         } else {
@@ -110,20 +200,26 @@ pub fn run(options: ReportFlags) -> Result<u8> {
             .filter(|tree| tree.0)
             .map(|tree| tree.1)
             .collect(),
+        look: choice.look,
         least: options.percent_limit,
-        search: options.search.unwrap_or_default(),
+        search: options.search.clone().unwrap_or_default(),
         most_rows: options.limit,
-    };
-    if options.json {
-        reading::write_to(output, |out| Ok(write_json(&report, out)?))?;
-    } else if options.stdio
-        || output.is_some()
-        || profile.total().count == 0
-        || !Screen::is_available()
-    {
-        reading::write_to(output, |out| Ok(write_text(&report, out)?))?;
+    });
+    if is_text {
+        reading::write_to(output, |out| {
+            out.write_all(header.unwrap_or_default().as_bytes())?;
+            for (index, report) in reports.enumerate() {
+                out.write_all(if index == 0 { b"" } else { b"\n" })?;
+                write_text(&report, &mut *out)?;
+            }
+            Ok(())
+        })?;
+    } else if options.json {
+        reading::write_to(output, |out| {
+            Ok(reports.try_for_each(|report| write_json(&report, &mut *out))?)
+        })?;
     } else {
-        browse(report, |key| annotation(&profile, key))?;
+        reports.try_for_each(|report| browse(report, |key| annotation(&profiles[0], key)))?;
     }
     Ok(0)
 }

@@ -15,6 +15,7 @@ use crate::{
         flight::FlightRecorder,
         rate_limit::RateLimited,
         requests::{RequestFinder, RequestSettings},
+        selection::{Selected, Selection},
         summary::Summariser,
         tree::{TreeBuilder, TreeSettings},
         why::Why,
@@ -33,6 +34,17 @@ pub fn open(
     view: &View,
     run: &Run,
     requests: &Requests,
+    opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
+) -> Result<Box<dyn EventSink>> {
+    open_part(view, run, requests, Selection::default(), opened)
+}
+
+/// Likewise, with only some of the paired requests.
+pub fn open_part(
+    view: &View,
+    run: &Run,
+    requests: &Requests,
+    selection: Selection,
     opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
 ) -> Result<Box<dyn EventSink>> {
     let sink = match &view.place {
@@ -67,8 +79,15 @@ pub fn open(
         return Ok(Box::new(TreeBuilder::new(run, settings, sink)));
     }
     if view.requests {
-        let settings = RequestSettings { shortest: view.filter.shortest, has_accounts: view.has_accounts(), has_names: !view.hides_data };
-        return Ok(Box::new(RequestFinder::new(settings, Filtered::new(view.filter.clone(), sink))));
+        let settings = RequestSettings {
+            shortest: view.filter.shortest,
+            has_accounts: view.has_accounts(),
+            has_names: !view.hides_data,
+        };
+        return Ok(Box::new(RequestFinder::new(
+            settings,
+            Selected::new(selection, Filtered::new(view.filter.clone(), sink)),
+        )));
     }
     Ok(match view.why {
         true => Box::new(Why::new(run, !view.hides_data, sink)),

@@ -5,8 +5,8 @@
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use rtrace_ebpf::record::{
-    self, Fork, Header, Tally, TallyKey, cause, exit_flag, fault_flag, kind, signal_flag,
-    uring_flag, wait_flag, waker,
+    self, Fork, Header, Tally, TallyKey, cause, exit_flag, fault_flag, kind, sample_flag,
+    signal_flag, uring_flag, wait_flag, waker,
 };
 use zerocopy::{FromBytes, transmute};
 
@@ -19,7 +19,7 @@ use crate::{
     model::{
         Errno, Event, EventType, Exit, Fault, Fd, Finding, Function, HeapChange, Kind, LossCause,
         Lost, Mapping, Nanos, Pid, Probe, Record, Run, Sample, Signal, Tallied, Task, TaskState,
-        Tid, Uring, Wait, Waker,
+        Tid, Uring, VmExit, Wait, Waker,
     },
     syscall::{Decoder, Detail, pieces},
 };
@@ -180,6 +180,15 @@ impl RecordDecoder {
                     }),
                 )
             }
+            EventType::VmExit => {
+                let (record::VmExit { left }, reason) = record.split()?;
+                let exit = VmExit {
+                    reason: str::from_utf8(reason).ok()?,
+                    vcpu: Some(header.code).filter(|it| *it != u32::MAX),
+                    is_resumed: left != 0,
+                };
+                send(left, task, Kind::VmExit(exit))
+            }
             EventType::Request | EventType::Task => None,
         }
     }
@@ -273,8 +282,11 @@ fn fault<'a>(record: &Record<'a>) -> Option<(u64, Fault<'a>)> {
 
 fn sample<'a>(record: &Record<'_>, run: &'a Run) -> Option<Sample<'a>> {
     let (record::Sample { ip, period }, _) = record.split()?;
+    let source = record.header.flags & sample_flag::EVENT;
     Some(Sample {
-        event: run.sampled.as_deref()?,
+        event: run.sampled.get(usize::from(source))?,
+        source,
+        is_in_guest: record.header.flags & sample_flag::GUEST != 0,
         ip,
         period,
         cpu: record.header.code,

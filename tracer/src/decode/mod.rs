@@ -20,6 +20,7 @@ use self::pool::{MOST_HELPERS, RenderPool};
 pub use self::{
     events::RecordDecoder,
     join::{JoinedRecord, RecordJoiner},
+    probe::{VM_TRACEPOINTS, VmExitPairer},
 };
 use crate::{
     model::{Event, EventSink, Kind, Lost, Nanos, Record, RecordSink, Run},

@@ -20,6 +20,10 @@ use crate::{
 pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     let mut tables = PprofTables::default();
     tables.string("");
+    // pprof takes the first mapping for the program.
+    main_binary(profile)
+        .into_iter()
+        .for_each(|module| _ = tables.mapping(module));
     let measure = &profile.measure;
     let mut value_type = |kind: &str, unit: &str| ValueType {
         kind: tables.string(kind),
@@ -79,6 +83,27 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
     gzip.write_all(&message.encode_to_vec())?;
     gzip.finish()?.flush()
+}
+
+/// Of the files that are no library, the one with the most beneath it.
+fn main_binary(profile: &Profile) -> Option<&Module> {
+    let mut weights = FxHashMap::<&Module, u64>::default();
+    for entry in profile.entries() {
+        let mut modules = entry
+            .stack
+            .frames()
+            .iter()
+            .filter_map(|frame| frame.module.as_deref());
+        if let Some(module) =
+            modules.rfind(|it| !it.name.starts_with('[') && !it.name.contains(".so"))
+        {
+            *weights.entry(module).or_default() += entry.weight.value;
+        }
+    }
+    weights
+        .into_iter()
+        .max_by_key(|(module, weight)| (*weight, &module.path))
+        .map(|(module, _)| module)
 }
 
 #[derive(Default)]
@@ -152,9 +177,12 @@ impl<'a> PprofTables<'a> {
         let filename = self.string(frame.file.as_deref().unwrap_or(""));
         *self.functions.entry((name, filename)).or_insert_with(|| {
             let id = self.whole.function.len() as u64 + 1;
-            self.whole
-                .function
-                .push(PprofFunction { id, name, filename });
+            self.whole.function.push(PprofFunction {
+                id,
+                name,
+                filename,
+                start_line: frame.first_line.unwrap_or(0).into(),
+            });
             id
         })
     }
@@ -292,6 +320,8 @@ struct PprofFunction {
     name: u64,
     #[prost(uint64, tag = 4)]
     filename: u64,
+    #[prost(uint64, tag = 5)]
+    start_line: u64,
 }
 
 #[cfg(test)]

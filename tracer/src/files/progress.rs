@@ -31,6 +31,10 @@ impl ProgressFile {
             is_shown: false,
         }
     }
+
+    pub fn into_file(self) -> io::Result<File> {
+        self.file.try_clone()
+    }
 }
 
 impl Read for ProgressFile {

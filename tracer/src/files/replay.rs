@@ -1,7 +1,7 @@
 //! A file to read records from: a recording or a `perf.data`, told apart by their first bytes.
 
 use std::{
-    fs::File,
+    fs::{File, Metadata},
     io::{self, BufReader, Cursor, Read, Seek},
     path::{Path, PathBuf},
     time::UNIX_EPOCH,
@@ -10,17 +10,32 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use super::{
-    perf_data::{self, PerfData},
+    chosen::{ChosenSamples, Unheeded, choose},
+    perf_data::{self, PerfData, PerfDataOptions, PerfFacts},
     progress::ProgressFile,
     recording::{self, CapturedDetail, Recording},
 };
 use crate::{
     failure::{Failure, warn},
     model::{CallCoverage, LateNames, Nanos, RecordSink, Run, Sources, StopTrace},
+    stacks::{GuestDetail, GuestFrames},
 };
+
+#[derive(Default)]
+pub struct ReplayOptions {
+    /// Whose samples to take, where the file has several events.
+    pub event: Option<String>,
+    pub guest: GuestDetail,
+    pub perf: PerfDataOptions,
+}
 
 pub struct Replay {
     path: PathBuf,
+    /// With only the chosen event, if one is.
+    run: Run,
+    /// That event's place in the file.
+    chosen: Option<u16>,
+    guest: GuestDetail,
     contents: ReplayInput,
 }
 
@@ -31,14 +46,51 @@ enum ReplayInput {
 
 impl Replay {
     /// `-` is the standard input. With `shows_progress`, long work says how far it is on a terminal.
-    pub fn open(
-        path: &Path,
-        options: &perf_data::PerfDataOptions,
-        shows_progress: bool,
-    ) -> Result<Self> {
-        let contents = open(path, options, shows_progress).with_context(|| cannot_read(path))?;
-        let path = path.into();
-        Ok(Self { path, contents })
+    pub fn open(path: &Path, options: &ReplayOptions, shows_progress: bool) -> Result<Self> {
+        let contents =
+            open(path, &options.perf, shows_progress).with_context(|| cannot_read(path))?;
+        let mut run = match &contents {
+            ReplayInput::Ours(recording) => recording.run.clone(),
+            ReplayInput::Perfs(data) => data.run.clone(),
+        };
+        let chosen = options
+            .event
+            .as_deref()
+            .map(|wanted| choose(&run.sampled, wanted));
+        let chosen = chosen.transpose().with_context(|| cannot_read(path))?;
+        if let Some(place) = chosen {
+            run.sampled = vec![run.sampled.swap_remove(place.into())];
+        }
+        let mut guest = options.guest.clone();
+        guest.is_apart |= run.sources.is_some_and(|it| it.guests);
+        Ok(Self {
+            path: path.into(),
+            run,
+            chosen,
+            guest,
+            contents,
+        })
+    }
+
+    /// When its last record was made, if that can be known before it is fed.
+    pub fn ended(&self) -> Result<Option<Nanos>> {
+        match &self.contents {
+            ReplayInput::Perfs(data) => Ok(data.ended),
+            ReplayInput::Ours(_) if !self.path.is_file() => Ok(None),
+            ReplayInput::Ours(_) => {
+                let mut again = Recording::open(BufReader::new(File::open(&self.path)?))?;
+                again.feed(&mut Unheeded)?;
+                Ok(Some(again.reached))
+            }
+        }
+    }
+
+    /// `None` for a recording.
+    pub fn perfs_facts(&self) -> Option<&PerfFacts> {
+        match &self.contents {
+            ReplayInput::Ours(_) => None,
+            ReplayInput::Perfs(data) => Some(&data.facts),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -46,10 +98,7 @@ impl Replay {
     }
 
     pub fn run(&self) -> &Run {
-        match &self.contents {
-            ReplayInput::Ours(recording) => &recording.run,
-            ReplayInput::Perfs(data) => &data.run,
-        }
+        &self.run
     }
 
     /// `None` if it holds no calls.
@@ -69,14 +118,14 @@ impl Replay {
                 Some(_) => CallCoverage::Some,
                 None => CallCoverage::None,
             },
-            samples: run.sampled.is_some(),
+            samples: !run.sampled.is_empty(),
             attached: captured.is_some_and(|captured| captured.attached),
             ..Sources::default()
         })
     }
 
     /// The first release's recordings do not say whether they have waits and faults. Of a
-    /// `perf.data` only samples are read.
+    /// `perf.data` only samples and tracepoints are read.
     pub fn lists_sources(&self) -> bool {
         self.run().sources.is_some() || matches!(self.contents, ReplayInput::Perfs(_))
     }
@@ -93,9 +142,13 @@ impl Replay {
         consumer: &mut C,
         damaged: impl FnOnce(&mut C, Nanos) -> Result<()>,
     ) -> Result<bool> {
+        let mut next = ChosenSamples {
+            chosen: self.chosen,
+            next: GuestFrames::new(&self.guest, consumer),
+        };
         let (fed, reached) = match self.contents {
-            ReplayInput::Ours(mut recording) => (recording.feed(consumer), recording.reached),
-            ReplayInput::Perfs(mut data) => (data.feed(consumer), data.reached),
+            ReplayInput::Ours(mut recording) => (recording.feed(&mut next), recording.reached),
+            ReplayInput::Perfs(mut data) => (data.feed(&mut next), data.reached),
         };
         let told = match fed {
             Ok(Some(_)) => damaged(consumer, reached),
@@ -117,11 +170,23 @@ fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-fn open(
-    path: &Path,
-    options: &perf_data::PerfDataOptions,
-    shows_progress: bool,
-) -> Result<ReplayInput> {
+fn open(path: &Path, options: &PerfDataOptions, shows_progress: bool) -> Result<ReplayInput> {
+    let perfs = |file: File, written| {
+        let file = ProgressFile::new(file.try_clone()?, file.metadata()?.len(), shows_progress);
+        let data = PerfData::open(BufReader::with_capacity(1 << 16, file), options, written)?;
+        Ok(ReplayInput::Perfs(Box::new(data)))
+    };
+    let age = |metadata: Metadata| {
+        anyhow::Ok(
+            metadata
+                .modified()?
+                .duration_since(UNIX_EPOCH)
+                .map_or(Nanos(0), Nanos::from),
+        )
+    };
+    if let Some(folder) = perf_data::folder_of(path) {
+        return perfs(perf_data::from_folder(folder)?, age(folder.metadata()?)?);
+    }
     let file = File::open(if path == Path::new("-") {
         "/dev/stdin".as_ref()
     } else {
@@ -144,27 +209,16 @@ fn open(
         let whole: Box<dyn Read> = Box::new(Cursor::new(start).chain(BufReader::new(file)));
         let mut recording = Recording::open(whole)?;
         recording.late = late;
-        if let Some(wanted) = &options.event
-            && !recording
-                .run
-                .sampled
-                .as_ref()
-                .is_some_and(|name| name.starts_with(wanted))
-        {
-            bail!(Failure::usage(format!("it has no event {wanted}")).remedy("no --event"));
-        }
+
         Ok(ReplayInput::Ours(Box::new(recording)))
     } else if start == perf_data::SIGNATURE {
-        file.rewind()
-            .map_err(|_: io::Error| Failure::new("a perf.data cannot be read from a pipe"))?;
-        let written = metadata
-            .modified()?
-            .duration_since(UNIX_EPOCH)
-            .map_or(Nanos(0), Nanos::from);
-        let file = BufReader::with_capacity(1 << 16, file);
-        Ok(ReplayInput::Perfs(Box::new(PerfData::open(
-            file, options, written,
-        )?)))
+        file.by_ref().take(8).read_to_end(&mut start)?;
+        let whole = match start.ends_with(&perf_data::PIPE_HEADER.to_le_bytes()) {
+            true => perf_data::from_pipe(BufReader::new(file))?,
+            false if metadata.is_file() => file.into_file()?,
+            false => perf_data::copied(Cursor::new(start).chain(file))?,
+        };
+        perfs(whole, age(metadata)?)
     } else if start.iter().eq(perf_data::SIGNATURE.iter().rev()) {
         bail!("it is a perf.data from a big-endian machine");
     } else {

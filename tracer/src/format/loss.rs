@@ -31,7 +31,11 @@ pub fn label(Lost { kind, count, cause }: Lost) -> String {
         LossCause::Throttled => format!("about {count} {} events lost to throttling", kind.name()),
         LossCause::Unfollowed => format!("{} not followed past a set-uid exec", tasks(count)),
         LossCause::CutOff => CUT_OFF.into(),
-        LossCause::Full | LossCause::Skipped | LossCause::Interrupted | LossCause::RateLimit | LossCause::Unpaired => {
+        LossCause::Full
+        | LossCause::Skipped
+        | LossCause::Interrupted
+        | LossCause::RateLimit
+        | LossCause::Unpaired => {
             format!("{count} {} events lost", kind.name())
         }
     }
@@ -67,6 +71,7 @@ pub fn lacks(lacks: &[Lack]) -> String {
         Lack::MajorFaults => "no major faults",
         Lack::Everything(Need::Probes) => "no tracepoints",
         Lack::Everything(Need::Functions) => "no functions",
+        Lack::Everything(Need::VmExits) => "no exits of guests",
         Lack::Everything(Need::Heap) => "no allocations",
         Lack::Everything(Need::Processes) => "no forks or exits",
         Lack::Everything(Need::CommandLines) => "no command lines",
@@ -86,6 +91,7 @@ pub fn how_to_record(needs: &[Need]) -> String {
             Need::Faults => "--faults",
             Need::Probes => "--tracepoints SET",
             Need::Functions => "--func NAME",
+            Need::VmExits => "--guest",
             Need::Heap => "--heap",
             Need::Processes | Need::CommandLines | Need::CpuTimes => "--tree",
         };

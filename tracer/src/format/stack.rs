@@ -237,6 +237,9 @@ fn json_frame(out: &mut Vec<u8>, frame: &Frame) -> bool {
     if frame.kernel {
         out.extend_from_slice(b",\"kernel\":true");
     }
+    if frame.guest {
+        out.extend_from_slice(b",\"guest\":true");
+    }
     if let Some(language) = frame.language {
         for part in [",\"language\":\"", language.name(), "\""] {
             out.extend_from_slice(part.as_bytes());

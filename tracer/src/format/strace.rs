@@ -256,6 +256,7 @@ impl Format for StraceFormat {
             | Kind::Function(_)
             | Kind::Heap(_)
             | Kind::Request(_)
+            | Kind::VmExit(_)
             | Kind::Entered(_)
             | Kind::FunctionTally(..)
             | Kind::Present

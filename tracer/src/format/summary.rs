@@ -62,7 +62,11 @@ fn tables(
     task: Option<&Task>,
     table: impl Fn(&[SummaryRow], &str) -> String,
 ) {
-    let timed = [(&summary.rows, "syscall"), (&summary.functions, "function")];
+    let timed = [
+        (&summary.rows, "syscall"),
+        (&summary.functions, "function"),
+        (&summary.vm_exits, "guest exit"),
+    ];
     let mut tables = Vec::from_iter(
         timed
             .into_iter()
@@ -72,7 +76,10 @@ fn tables(
     for group in summary.requests.chunk_by(|one, other| one.0 == other.0) {
         let (role, protocol) = group[0].0;
         let rows = Vec::from_iter(group.iter().map(|(_, row)| row.clone()));
-        tables.push(table(&rows, &format!("request, as {} {}", protocol.name(), role.name())));
+        tables.push(table(
+            &rows,
+            &format!("request, as {} {}", protocol.name(), role.name()),
+        ));
     }
     if !summary.hits.is_empty() {
         let lines = summary

@@ -1,27 +1,44 @@
-//! Loops that do nothing but one kind of kernel event, for `rtrace bench` to time.
+//! Loops that do nothing but one kind of work, for `rtrace bench` to time.
 
 use std::{
+    hint::black_box,
     io::{self, Read, Write},
-    ptr, thread,
+    mem::MaybeUninit,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    thread,
     time::{Duration, Instant},
 };
 
 use rustix::{
+    event::{EventfdFlags, epoll, eventfd},
     mm::{MapFlags, ProtFlags, mmap_anonymous, munmap},
-    thread::{CpuSet, sched_getcpu, sched_setaffinity},
+    thread::{CpuSet, futex, sched_getcpu, sched_setaffinity},
 };
 
 /// Steps between two looks at the clock. So many small pages are too few for a huge one.
 const BATCH: usize = 256;
+const COPIED: usize = 64 << 10;
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Loop {
     /// getppid, which does next to nothing
     Syscall,
     /// Two threads on one CPU that hand a byte to each other
+    #[value(alias = "sched")]
     Switch,
     /// The first write to a page
     Fault,
+    /// Two threads on one CPU that wake each other through a futex
+    Futex,
+    /// A write to an eventfd, and the epoll_wait that finds it
+    Epoll,
+    /// A copy of 64 KiB, which never enters the kernel
+    #[value(aliases = ["mem", "memory-copy"])]
+    Memcpy,
 }
 
 impl Loop {
@@ -34,6 +51,15 @@ impl Loop {
             }),
             Self::Switch => switches(length),
             Self::Fault => repeat(length, touch_pages),
+            Self::Futex => futex_turns(length),
+            Self::Epoll => polls(length),
+            Self::Memcpy => {
+                let (from, mut to) = (vec![1_u8; COPIED], vec![0; COPIED]);
+                repeat(length, || {
+                    (0..BATCH).for_each(|_| black_box(&mut to).copy_from_slice(black_box(&from)));
+                    Ok(())
+                })
+            }
         }
     }
 }
@@ -50,11 +76,52 @@ fn repeat(length: Duration, mut batch: impl FnMut() -> io::Result<()>) -> io::Re
     }
 }
 
-fn switches(length: Duration) -> io::Result<f64> {
-    // On two CPUs the time would be that of waking an idle one.
+/// On two CPUs the time would be that of waking an idle one.
+fn stay_on_this_cpu() -> io::Result<()> {
     let mut here = CpuSet::new();
     here.set(sched_getcpu());
-    sched_setaffinity(None, &here)?;
+    Ok(sched_setaffinity(None, &here)?)
+}
+
+fn futex_turns(length: Duration) -> io::Result<f64> {
+    stay_on_this_cpu()?;
+    let play = |turn: &AtomicU32, own: u32| {
+        while turn.load(Ordering::Acquire) != own {
+            _ = futex::wait(turn, futex::Flags::PRIVATE, 1 - own, None);
+        }
+        turn.store(1 - own, Ordering::Release);
+        futex::wake(turn, futex::Flags::PRIVATE, 1).map(drop)
+    };
+    let turn = Arc::new(AtomicU32::new(0));
+    let theirs = Arc::clone(&turn);
+    thread::Builder::new().spawn(move || while play(&theirs, 1).is_ok() {})?;
+    repeat(length, || {
+        Ok((0..BATCH / 2).try_for_each(|_| play(&turn, 0))?)
+    })
+}
+
+fn polls(length: Duration) -> io::Result<f64> {
+    let (poller, counter) = (
+        epoll::create(epoll::CreateFlags::CLOEXEC)?,
+        eventfd(0, EventfdFlags::CLOEXEC)?,
+    );
+    epoll::add(
+        &poller,
+        &counter,
+        epoll::EventData::new_u64(0),
+        epoll::EventFlags::IN | epoll::EventFlags::ET,
+    )?;
+    repeat(length, || {
+        (0..BATCH).try_for_each(|_| {
+            rustix::io::write(&counter, &1_u64.to_ne_bytes())?;
+            epoll::wait(&poller, &mut [MaybeUninit::<epoll::Event>::uninit()], None)?;
+            Ok(())
+        })
+    })
+}
+
+fn switches(length: Duration) -> io::Result<f64> {
+    stay_on_this_cpu()?;
     let ((mut asked, mut ask), (mut answered, mut answer)) = (io::pipe()?, io::pipe()?);
     thread::Builder::new().spawn(move || {
         while asked.read_exact(&mut [0]).is_ok() && answer.write_all(&[0]).is_ok() {}

@@ -2,12 +2,14 @@
 
 use std::fmt;
 
-use super::Nanos;
+use super::{Nanos, Task};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Count {
     /// The event that was really counted, such as `cycles:u` when the kernel could not be watched.
     pub event: String,
+    /// If each thread is counted apart.
+    pub thread: Option<Task>,
     pub unit: CountUnit,
     pub outcome: Result<Measured, Uncounted>,
 }

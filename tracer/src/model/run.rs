@@ -15,8 +15,8 @@ pub struct Run {
     pub began: Nanos,
     /// The same instant, since 1970.
     pub wall: Nanos,
-    /// The event that is really sampled, if any is.
-    pub sampled: Option<String>,
+    /// The events that are really sampled.
+    pub sampled: Vec<String>,
     /// The names of those that are traced.
     pub tracepoints: Vec<String>,
     /// `None` for a file that does not say.
@@ -40,6 +40,10 @@ pub struct Sources {
     pub functions: bool,
     pub heap: bool,
     pub samples: bool,
+    /// Its waits are for a profile of their own, beside that of its samples.
+    pub off_cpu: bool,
+    /// Exits of KVM guests; and their kernels' time is to be told from their programs'.
+    pub guests: bool,
     pub command_lines: bool,
     /// Each thread's CPU time.
     pub cpu_times: bool,

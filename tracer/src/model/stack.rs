@@ -122,9 +122,13 @@ pub struct Frame {
     pub symbol_range: Option<Range<u64>>,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
+    /// The line at which the function begins.
+    pub first_line: Option<u32>,
     /// The function was inlined into that of the next frame.
     pub inlined: bool,
     pub kernel: bool,
+    /// It is in a KVM guest.
+    pub guest: bool,
     /// Set if an interpreter or a virtual machine ran the function, and told of its name and line.
     pub language: Option<Language>,
 }

@@ -9,6 +9,7 @@ use super::{Abi, Errno, Nanos, Protocol, Role};
 pub struct Summary {
     pub rows: Vec<SummaryRow>,
     pub functions: Vec<SummaryRow>,
+    pub vm_exits: Vec<SummaryRow>,
     pub requests: Vec<((Role, Protocol), SummaryRow)>,
     /// How often each tracepoint was hit, the most frequent first.
     pub hits: Vec<(Arc<str>, u64)>,

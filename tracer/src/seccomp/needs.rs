@@ -179,6 +179,7 @@ impl EventSink for &mut Needs<'_> {
             | Kind::Function(_)
             | Kind::Heap(_)
             | Kind::Request(_)
+            | Kind::VmExit(_)
             | Kind::Entered(_)
             | Kind::FunctionTally(..)
             | Kind::Present

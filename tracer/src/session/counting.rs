@@ -35,6 +35,7 @@ pub trait CountSink {
 pub struct CountingSession<'a> {
     scope: &'a RunScope,
     groups: &'a [Vec<EventSpec>],
+    by_thread: bool,
     processes: Vec<Pidfd>,
     pub requests: Requests,
     round: CountingRound,
@@ -61,13 +62,18 @@ struct CountingRound {
 }
 
 impl<'a> CountingSession<'a> {
-    pub fn open(scope: &'a RunScope, groups: &'a [Vec<EventSpec>]) -> Result<Self> {
+    pub fn open(
+        scope: &'a RunScope,
+        groups: &'a [Vec<EventSpec>],
+        by_thread: bool,
+    ) -> Result<Self> {
         Ok(Self {
             scope,
             groups,
+            by_thread,
             processes: Pidfd::of_set(&scope.targets.processes()?)?,
             requests: Requests::default(),
-            round: CountingRound::prepare(scope, groups)?,
+            round: CountingRound::prepare(scope, groups, by_thread)?,
         })
     }
 
@@ -120,7 +126,7 @@ impl<'a> CountingSession<'a> {
             if is_interrupted || counted.rounds.len() == rounds as usize {
                 return Ok(counted);
             }
-            self.round = CountingRound::prepare(self.scope, self.groups)?;
+            self.round = CountingRound::prepare(self.scope, self.groups, self.by_thread)?;
         }
     }
 
@@ -153,13 +159,18 @@ impl<'a> CountingSession<'a> {
 }
 
 impl CountingRound {
-    fn prepare(scope: &RunScope, groups: &[Vec<EventSpec>]) -> Result<Self> {
+    fn prepare(scope: &RunScope, groups: &[Vec<EventSpec>], by_thread: bool) -> Result<Self> {
         let (targets, command) = (&scope.targets, scope.hold_command()?);
         let cpus = targets.everything.then(online_cpus).transpose()?;
         let counters = match (&command, &cpus) {
             (_, Some(cpus)) => Counters::open(
                 groups,
-                &Vec::from_iter(cpus.iter().copied().map(CounterScope::Cpu)),
+                &Vec::from_iter(
+                    cpus.iter()
+                        .copied()
+                        .filter(|cpu| targets.cpus.is_empty() || targets.cpus.contains(cpu))
+                        .map(CounterScope::Cpu),
+                ),
             ),
             (Some(held), _) if targets.is_command() => {
                 let mut counters = Counters::open(groups, &[CounterScope::Command(held.pid())]);
@@ -168,7 +179,7 @@ impl CountingRound {
                 }
                 counters
             }
-            _ => Counters::on_processes(groups, &targets.processes()?)?,
+            _ => Counters::on_processes(groups, targets, by_thread)?,
         };
         // A command still has its times to show, and an event that the machine lacks is an answer.
         if let Some((event, why)) = counters.all_refused()
@@ -199,8 +210,8 @@ impl CountingRound {
     }
 
     fn take(&mut self, usage: Option<Usage>) -> Result<CountSet> {
-        let counts = self.counters.take(usage.as_ref())?;
         let before = std::mem::replace(&mut self.taken, clock::now());
+        let counts = self.counters.take(usage.as_ref(), self.taken - before)?;
         if self
             .cpus
             .take_if(|cpus| online_cpus().is_ok_and(|now| now != *cpus))

@@ -2,7 +2,7 @@
 
 use std::{os::fd::BorrowedFd, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tokio::time::sleep;
 
 use super::{
@@ -17,6 +17,7 @@ use crate::{
         perf::{EventOutput, EventPlan, LiveConverter, PerfEngine, PerfTarget},
         ptrace::PtraceEngine,
     },
+    failure::Failure,
     kernel::{
         ebpf::{
             Diagnostics,
@@ -24,6 +25,7 @@ use crate::{
         },
         launch::HeldCommand,
         mappings::Pins,
+        perf::Sampling,
     },
     model::EngineName,
 };
@@ -60,6 +62,19 @@ fn around(targets: &Targets, command: Option<&HeldCommand>) -> Result<PerfTarget
     })
 }
 
+fn perfs_samples(settings: &CaptureSettings, target: &PerfTarget) -> Vec<EventPlan> {
+    let stacks = settings.stacks != StackCapture::None;
+    let plan = |(source, sampling): (u16, &Sampling)| EventPlan {
+        target: target.clone(),
+        output: EventOutput::Samples {
+            sampling: sampling.clone(),
+            source,
+            stacks,
+        },
+    };
+    (0..).zip(settings.all_samples()).map(plan).collect()
+}
+
 impl Engines {
     pub fn open(
         settings: &CaptureSettings,
@@ -68,7 +83,14 @@ impl Engines {
         pins: Option<Pins>,
     ) -> Result<OpenedEngines> {
         let perf_will_do = settings.only_samples && is_within_perfs_reach(targets);
+        if let Some(flag) = settings
+            .needs_perfs_samples()
+            .filter(|_| !is_within_perfs_reach(targets))
+        {
+            bail!(Failure::usage(format!("samples with {flag} can be taken only of a command, -p or -a, with their children")).remedy("-p PID"));
+        }
         if perf_will_do
+            && settings.needs_perfs_samples().is_none()
             && settings.stacks != StackCapture::None
             && settings.engine != EngineChoice::Ptrace
             && requirements::privilege().is_ok()
@@ -98,17 +120,10 @@ impl Engines {
             }
         }
         let target = around(targets, command.as_deref())?;
-        let samples = settings.samples.clone().map(|sampling| EventPlan {
-            target,
-            output: EventOutput::Samples {
-                sampling,
-                stacks: settings.stacks != StackCapture::None,
-            },
-        });
+        let samples = perfs_samples(settings, &target);
         // Perf's samples come with the mappings.
-        let own_pins = pins.clone().filter(|_| samples.is_none());
-        let (perf, source) =
-            PerfEngine::open(Vec::from_iter(samples), settings.buffer, pins)?.unzip();
+        let own_pins = pins.clone().filter(|_| samples.is_empty());
+        let (perf, source) = PerfEngine::open(samples, settings.buffer, pins)?.unzip();
         let command = command.filter(|_| targets.is_command());
         let (ptrace, mut sources) = PtraceEngine::open(settings, targets, command, own_pins)?;
         sources.insert(0, Box::new(ClockSource::new()?));
@@ -149,13 +164,7 @@ impl Engines {
 
         let mut sources: Vec<Box<dyn Source>> = vec![Box::new(ClockSource::new()?)];
         let (ebpf, plans, diagnostics) = match settings.samples.clone() {
-            Some(sampling) if uses_perf => {
-                let output = EventOutput::Samples {
-                    sampling,
-                    stacks: has_stacks,
-                };
-                (None, vec![EventPlan { target, output }], None)
-            }
+            Some(_) if uses_perf => (None, perfs_samples(settings, &target), None),
             samples => {
                 let sampled = if is_inherited {
                     target.clone()
@@ -170,7 +179,9 @@ impl Engines {
                 } = EbpfEngine::load(settings, targets, command.map(HeldCommand::pid), sampled)?;
                 sources.extend(theirs);
                 // Mappings also show where inherited events were taken off.
-                if has_stacks
+                if settings.needs_perfs_samples().is_some() {
+                    events.extend(perfs_samples(settings, &target));
+                } else if has_stacks
                     || settings.user_probes.flag().is_some()
                     || is_inherited && samples.is_some()
                 {
@@ -229,6 +240,9 @@ impl Engines {
 
     /// `None` if every event can have Python's frames.
     pub fn why_no_python(&self, settings: &CaptureSettings) -> Option<&'static str> {
+        if settings.needs_perfs_samples().is_some() {
+            return Some("samples have them only with one -e, and without --guest");
+        }
         (self.ebpf.is_none() && settings.samples.is_some()).then_some(
             "for samples they take eBPF; try: as root, on the command or on Python's own pid",
         )

@@ -23,6 +23,7 @@ fn beyond_ptrace(settings: &CaptureSettings, targets: &Targets) -> Option<&'stat
         (settings.waits, "--sched"),
         (has_faults, "--faults"),
         (settings.uring, "--uring"),
+        (settings.guests, "--guest"),
         (!settings.tracepoints.is_empty(), "a tracepoint"),
         (
             settings.samples.is_some() && targets.follow != Follow::Children,

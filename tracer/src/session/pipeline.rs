@@ -22,10 +22,11 @@ use super::{
 };
 use crate::{
     capture::{CaptureSettings, Inspection, Losses, StackCapture, Targets, perf::LiveConverter},
+    decode::VmExitPairer,
     failure::Failure,
     kernel::{clock, launch::HeldCommand, mappings::Pins, threads},
     model::{Nanos, Pid, Record, RecordSink, Request, Run, Sources, StopTrace},
-    stacks::{Debuginfod, PythonGap, PythonSplicer, Unwinder},
+    stacks::{Debuginfod, GuestDetail, GuestFrames, PythonGap, PythonSplicer, Unwinder},
     transport::{self, Delivery, DrainControl},
 };
 
@@ -47,9 +48,10 @@ pub struct Pipeline {
     launching: Option<Pid>,
     inspection: Option<Inspection>,
     targets: Targets,
+    guest: GuestDetail,
     spool: u64,
     sources: Sources,
-    sampled: Option<String>,
+    sampled: Vec<String>,
     tracepoints: Vec<String>,
 }
 
@@ -132,14 +134,22 @@ impl Pipeline {
             launching: pid.filter(|_| is_followed),
             inspection: settings.inspection,
             targets: targets.clone(),
+            guest: GuestDetail {
+                is_apart: settings.guests,
+                symbols: settings.guest_symbols.clone(),
+            },
             spool: settings.spool,
             tracepoints: settings
                 .tracepoints
                 .iter()
                 .map(|(it, _)| it.name.clone())
+                .filter(|name| !settings.hidden_tracepoints.contains(name))
                 .collect(),
             sources: settings.sources(!targets.is_command(), engine),
-            sampled: settings.samples.as_ref().map(|it| it.event.name.clone()),
+            sampled: settings
+                .all_samples()
+                .map(|it| it.event.name.clone())
+                .collect(),
         })
     }
 
@@ -157,6 +167,19 @@ impl Pipeline {
     /// Begins every source, calls `begun`, and feeds `sink` to the end. The sink is finished in any
     /// case, unless the targets cannot be attached to.
     pub fn feed(
+        self,
+        sink: &mut impl RecordSink,
+        begun: impl FnOnce(),
+        control: RunControl<'_, impl AsyncFnOnce(&mut Engines) -> Result<()> + Send>,
+    ) -> Result<PipelineOutcome> {
+        if self.sources.guests {
+            let shown = self.tracepoints.clone();
+            return self.feed_inspected(&mut VmExitPairer::new(shown, sink), begun, control);
+        }
+        self.feed_inspected(sink, begun, control)
+    }
+
+    fn feed_inspected(
         self,
         sink: &mut impl RecordSink,
         begun: impl FnOnce(),
@@ -207,7 +230,7 @@ impl Pipeline {
                         self.debuginfod,
                         self.python,
                         self.launching,
-                        &mut sink,
+                        &mut GuestFrames::new(&self.guest, &mut sink),
                     ),
                     hurry,
                 ),

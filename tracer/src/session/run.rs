@@ -10,8 +10,8 @@ use crate::{
     model::{Abi, Nanos, Run, Sources},
 };
 
-/// `sampled` is the name of the event.
-pub fn begin_run(sources: Sources, sampled: Option<String>) -> Run {
+/// `sampled` has the names of the events.
+pub fn begin_run(sources: Sources, sampled: Vec<String>) -> Run {
     let mut id = [0; 16];
     let began = clock::now();
     let wall = Nanos(began.0.saturating_add_signed(clock::to_wall()));

@@ -279,8 +279,13 @@ impl Binary {
         if let Some(go) = contents.go.as_ref().and_then(|go| go.function(address))
             && let Some((elf, _)) = &*self.file.borrow()
         {
+            let own = go.frames(address, |address, len| elf.read_loaded(address, len));
             if frames.is_empty() {
-                frames = go.frames(address, |address, len| elf.read_loaded(address, len));
+                frames = own;
+            } else if frames.len() == own.len() {
+                frames.iter_mut().zip(own).for_each(|(frame, own)| {
+                    frame.first_line = own.first_line.or(frame.first_line)
+                });
             }
             rule = go.rule(address, elf.machine).unwrap_or(rule);
             function = Some(go.code);

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, BufRead, BufReader},
+    ops::Range,
     rc::Rc,
     sync::Arc,
 };
@@ -96,6 +97,15 @@ impl KernelSymbols {
         }
         kernel.symbols = kernel.symbols.sorted();
         Ok(kernel)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.symbols.weight() == 0
+    }
+
+    /// For a module whose symbols may not be known.
+    pub fn add_module(&mut self, code: Range<u64>, name: &str) {
+        self.modules.insert(code, module(name));
     }
 
     pub fn site(&mut self, address: u64, returns: bool) -> Rc<Site> {

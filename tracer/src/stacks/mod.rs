@@ -17,6 +17,7 @@ mod debuginfod;
 mod dwarf;
 mod elf;
 mod find;
+mod guest;
 mod headerless;
 mod intern;
 mod jit;
@@ -40,6 +41,7 @@ mod variable;
 
 pub use code::{Code, InstructionSet, source_lines};
 pub use debuginfod::Debuginfod;
+pub use guest::{GuestDetail, GuestFrames};
 pub use runtimes::python::{PythonFinder, PythonGap, PythonSplicer};
 pub use symbolizer::{Symbolizer, ThreadSnapshot};
 pub use unwinder::Unwinder;

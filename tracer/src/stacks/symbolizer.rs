@@ -67,6 +67,13 @@ impl Symbolizer {
         Ok(())
     }
 
+    /// After [`Self::use_kallsyms`].
+    pub fn add_kernel_module(&mut self, code: std::ops::Range<u64>, name: &str) {
+        self.kernel
+            .iter_mut()
+            .for_each(|kernel| kernel.add_module(code.clone(), name));
+    }
+
     pub fn use_debuginfod(&mut self, server: Option<Debuginfod>) {
         self.binaries.server = server;
     }

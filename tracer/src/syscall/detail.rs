@@ -106,7 +106,9 @@ impl Detail {
         if self.verbose {
             limits::ELEMENTS
         } else {
-            self.string_limit.max(self.array_limit).min(limits::ELEMENTS)
+            self.string_limit
+                .max(self.array_limit)
+                .min(limits::ELEMENTS)
         }
     }
 

@@ -165,6 +165,8 @@ mod tests {
     fn an_interval_is_split_into_running_waiting_and_asleep() {
         let task = Task::default();
         let sample = Kind::Sample(Sample {
+            source: 0,
+            is_in_guest: false,
             event: "",
             ip: 0,
             period: 1,

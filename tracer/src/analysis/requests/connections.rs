@@ -66,7 +66,11 @@ pub struct Reply {
 impl Connection {
     pub fn new(role: Option<Role>, is_fresh: bool, now: Nanos) -> Self {
         Self {
-            talk: if is_fresh { Conversation::default() } else { Conversation::joined() },
+            talk: if is_fresh {
+                Conversation::default()
+            } else {
+                Conversation::joined()
+            },
             role,
             is_fresh,
             undecided: [false; 2],
@@ -86,7 +90,11 @@ impl Connection {
 
     /// Settles its role by some bytes that it has moved, if those can tell.
     pub fn decide(&mut self, is_write: bool, inputs: &[Input<'_>]) {
-        if self.is_fresh || inputs.first().is_some_and(|input| is_surely_request(input.bytes)) {
+        if self.is_fresh
+            || inputs
+                .first()
+                .is_some_and(|input| is_surely_request(input.bytes))
+        {
             self.role = Some(if is_write { Role::Client } else { Role::Server });
             self.undecided = [false; 2];
         } else {
@@ -97,7 +105,11 @@ impl Connection {
 
 impl Connections {
     pub fn note_listener(&mut self, file: &OpenFile<'_>) {
-        self.listening.extend(file.addresses().filter(|_| is_listener(file)).map(|(local, _)| local.port()));
+        self.listening.extend(
+            file.addresses()
+                .filter(|_| is_listener(file))
+                .map(|(local, _)| local.port()),
+        );
     }
 
     /// That of a connection whose opening was not seen, if its ends tell.
@@ -108,7 +120,12 @@ impl Connections {
             return (!path.is_empty()).then_some(Role::Server);
         }
         let listens = |port| self.listening.contains(&port);
-        match (listens(local), listens(remote), local < EPHEMERAL, remote < EPHEMERAL) {
+        match (
+            listens(local),
+            listens(remote),
+            local < EPHEMERAL,
+            remote < EPHEMERAL,
+        ) {
             (true, false, ..) | (false, false, true, false) => Some(Role::Server),
             (false, true, ..) | (false, false, false, true) => Some(Role::Client),
             _ => None,
@@ -116,26 +133,38 @@ impl Connections {
     }
 
     pub fn remove(&mut self, inode: u64) -> Option<Connection> {
-        self.all.remove(&inode).inspect(|connection| self.weight -= connection.weight)
+        self.all
+            .remove(&inode)
+            .inspect(|connection| self.weight -= connection.weight)
     }
 
     /// To be called after one has changed. Returns those that must now go: the least recently used.
     pub fn weigh(&mut self, inode: u64) -> Vec<u64> {
         if let Some(it) = self.all.get_mut(&inode) {
             // The table may be half empty.
-            let weight = 2 * size_of::<Connection>() + it.talk.weight() + it.open.capacity() * size_of::<OpenRequest>() + it.open.len() * REQUEST_WEIGHT;
+            let weight = 2 * size_of::<Connection>()
+                + it.talk.weight()
+                + it.open.capacity() * size_of::<OpenRequest>()
+                + it.open.len() * REQUEST_WEIGHT;
             self.weight = self.weight + weight - std::mem::replace(&mut it.weight, weight);
         }
         if self.weight <= MOST_WEIGHT {
             return Vec::new();
         }
-        let mut ages = Vec::from_iter(self.all.iter().map(|(inode, it)| (it.last_used, *inode, it.weight)));
+        let mut ages = Vec::from_iter(
+            self.all
+                .iter()
+                .map(|(inode, it)| (it.last_used, *inode, it.weight)),
+        );
         ages.sort_unstable();
         let mut freed = 0;
         let is_needed = |(_, _, weight): &(Nanos, u64, usize)| {
             freed += weight;
             freed - weight < MOST_WEIGHT / 4
         };
-        ages.into_iter().take_while(is_needed).map(|(_, inode, _)| inode).collect()
+        ages.into_iter()
+            .take_while(is_needed)
+            .map(|(_, inode, _)| inode)
+            .collect()
     }
 }

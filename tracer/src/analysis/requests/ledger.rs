@@ -7,7 +7,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::{
     analysis::why::causes::{CauseSink, TimeByCause, rank},
-    model::{AccountedCause, CallSite, Nanos, Reason, ThreadActivity, TimeAccount, WaitObject, WaitPurpose},
+    model::{
+        AccountedCause, CallSite, Nanos, Reason, ThreadActivity, TimeAccount, WaitObject,
+        WaitPurpose,
+    },
 };
 
 /// A call that is on the CPU for longer than this is named.
@@ -58,7 +61,9 @@ impl CauseSink for Ledger {
     }
 
     fn add_earlier(&mut self, cause: AccountedCause) {
-        let place = self.entries.partition_point(|(ended, _)| *ended <= self.span.0);
+        let place = self
+            .entries
+            .partition_point(|(ended, _)| *ended <= self.span.0);
         if cause.time.0 != 0 {
             self.entries.insert(place, (self.span.0, cause));
         }
@@ -94,9 +99,11 @@ impl Ledger {
             }
         }
         for (time, causes) in spans {
-            self.entries.extend(causes.into_causes().map(|cause| (time, cause)));
+            self.entries
+                .extend(causes.into_causes().map(|cause| (time, cause)));
         }
-        self.entries.sort_by_key(|(_, cause)| std::cmp::Reverse(cause.time));
+        self.entries
+            .sort_by_key(|(_, cause)| std::cmp::Reverse(cause.time));
         self.entries.truncate(MOST_ENTRIES / 2);
         self.entries.sort_by_key(|(time, _)| *time);
     }
@@ -104,10 +111,17 @@ impl Ledger {
     /// At the end of the call in hand; or, given how long it was blocked and runnable, at its start.
     pub fn bookmark(&mut self, off_cpu: Option<(Nanos, Nanos)>) -> Bookmark {
         let bookmark = match off_cpu {
-            None => Bookmark { time: self.span.1, totals: self.totals },
+            None => Bookmark {
+                time: self.span.1,
+                totals: self.totals,
+            },
             Some((blocked, runnable)) => Bookmark {
                 time: self.span.0,
-                totals: self.totals.less(Totals { blocked, runnable, in_short_calls: self.short_call }),
+                totals: self.totals.less(Totals {
+                    blocked,
+                    runnable,
+                    in_short_calls: self.short_call,
+                }),
             },
         };
         *self.bookmarks.entry(bookmark.time).or_default() += 1;
@@ -126,22 +140,41 @@ impl Ledger {
     /// All since the bookmark, which is `wall` ago.
     pub fn account(&self, bookmark: Bookmark, wall: Nanos) -> TimeAccount {
         let totals = self.totals.less(bookmark.totals);
-        let first = self.entries.partition_point(|(ended, _)| *ended <= bookmark.time);
+        let first = self
+            .entries
+            .partition_point(|(ended, _)| *ended <= bookmark.time);
         let mut items = Vec::new();
         if first < self.entries.len() {
             let mut causes = TimeByCause::default();
-            self.entries[first..].iter().for_each(|(_, cause)| causes.add(cause.clone()));
+            self.entries[first..]
+                .iter()
+                .for_each(|(_, cause)| causes.add(cause.clone()));
             items = causes.into_items();
         }
-        let waits = items.iter().filter(|it| it.reason.activity != ThreadActivity::Kernel);
+        let waits = items
+            .iter()
+            .filter(|it| it.reason.activity != ThreadActivity::Kernel);
         let unnamed = waits.fold(totals.blocked, |rest, item| rest - item.time);
         let sum = |activity, object, time| {
-            AccountedCause::new(Reason { activity, call: None, object }, time, 0, WaitPurpose::InHand)
+            AccountedCause::new(
+                Reason {
+                    activity,
+                    call: None,
+                    object,
+                },
+                time,
+                0,
+                WaitPurpose::InHand,
+            )
         };
         items.extend([
             sum(ThreadActivity::Blocked, WaitObject::Several, unnamed),
             sum(ThreadActivity::Runnable, WaitObject::None, totals.runnable),
-            sum(ThreadActivity::Kernel, WaitObject::Several, totals.in_short_calls),
+            sum(
+                ThreadActivity::Kernel,
+                WaitObject::Several,
+                totals.in_short_calls,
+            ),
             sum(ThreadActivity::User, WaitObject::None, wall),
         ]);
         // Each gets no more than is left, and so user code gets the rest.
@@ -156,13 +189,26 @@ impl Ledger {
         items.retain(|item| item.time.0 != 0);
         items.sort_by_key(|item| std::cmp::Reverse(item.time));
         let blocked = totals.blocked.min(wall);
-        TimeAccount { wall, blocked, runnable: totals.runnable.min(wall - blocked), items, ..TimeAccount::default() }
+        TimeAccount {
+            wall,
+            blocked,
+            runnable: totals.runnable.min(wall - blocked),
+            items,
+            ..TimeAccount::default()
+        }
     }
 
     fn place(&self, user: &mut AccountedCause, since: Nanos) {
-        let samples = self.samples.iter().rev().take_while(|(time, _)| *time > since);
+        let samples = self
+            .samples
+            .iter()
+            .rev()
+            .take_while(|(time, _)| *time > since);
         let each = Nanos(user.time.0 / samples.clone().count().max(1) as u64);
-        rank(&mut user.sites, samples.map(|(_, site)| (site.clone(), each)));
+        rank(
+            &mut user.sites,
+            samples.map(|(_, site)| (site.clone(), each)),
+        );
         user.sites.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
     }
 }

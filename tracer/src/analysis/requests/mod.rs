@@ -36,12 +36,20 @@ pub struct RequestFinder<S> {
 
 impl<S: EventSink> RequestFinder<S> {
     pub fn new(settings: RequestSettings, sink: S) -> Self {
-        Self { pairing: Pairing::new(settings), is_an_extra: false, to_wall: 0, sink }
+        Self {
+            pairing: Pairing::new(settings),
+            is_an_extra: false,
+            to_wall: 0,
+            sink,
+        }
     }
 
     /// For an output that shows every event.
     pub fn beside_all_events(settings: RequestSettings, sink: S) -> Self {
-        Self { is_an_extra: true, ..Self::new(settings, sink) }
+        Self {
+            is_an_extra: true,
+            ..Self::new(settings, sink)
+        }
     }
 
     fn pass_on(&mut self, now: Nanos) -> Result<()> {
@@ -59,8 +67,13 @@ impl<S: EventSink> RequestFinder<S> {
         match mem::take(&mut self.pairing.omissions.unpaired) {
             0 => Ok(()),
             count => {
-                let lost = Lost { kind: EventType::Request, count, cause: LossCause::Unpaired };
-                self.sink.event(&Event::about_the_trace(now, wall(now), Kind::Lost(lost)))
+                let lost = Lost {
+                    kind: EventType::Request,
+                    count,
+                    cause: LossCause::Unpaired,
+                };
+                self.sink
+                    .event(&Event::about_the_trace(now, wall(now), Kind::Lost(lost)))
             }
         }
     }
@@ -69,13 +82,22 @@ impl<S: EventSink> RequestFinder<S> {
 fn tell(omissions: &Omissions) {
     let connections = |count| format!("{count} connection{}", if count == 1 { "" } else { "s" });
     if omissions.unpairable != 0 {
-        warn(format_args!("no requests are shown for {} with HTTP/2, a WebSocket, a subscription or the like", connections(omissions.unpairable)));
+        warn(format_args!(
+            "no requests are shown for {} with HTTP/2, a WebSocket, a subscription or the like",
+            connections(omissions.unpairable)
+        ));
     }
     if omissions.undecided != 0 {
-        warn(format_args!("no requests are shown for {} open from before the trace: which end serves is not known", connections(omissions.undecided)));
+        warn(format_args!(
+            "no requests are shown for {} open from before the trace: which end serves is not known",
+            connections(omissions.undecided)
+        ));
     }
     if omissions.unseen != 0 {
-        warn(format_args!("{} times the end of a request was not captured, so any that was pipelined after it is missing; try: a larger -s, or record --requests", omissions.unseen));
+        warn(format_args!(
+            "{} times the end of a request was not captured, so any that was pipelined after it is missing; try: a larger -s, or record --requests",
+            omissions.unseen
+        ));
     }
     if omissions.has_uring {
         warn("the program uses io_uring, and requests that go through that are not shown");

@@ -49,13 +49,20 @@ impl Outbox {
     }
 
     pub fn connections_of_children(&mut self, parent: u64) -> Vec<u64> {
-        self.families.get_mut(&parent).map(|family| mem::take(&mut family.connections)).unwrap_or_default()
+        self.families
+            .get_mut(&parent)
+            .map(|family| mem::take(&mut family.connections))
+            .unwrap_or_default()
     }
 
     /// For every request as it ends, with nothing if it is not to be shown.
     pub fn close(&mut self, id: u64, finished: Option<FinishedRequest>) {
         if let Some(finished) = finished {
-            match finished.request.parent.and_then(|parent| self.families.get_mut(&parent)) {
+            match finished
+                .request
+                .parent
+                .and_then(|parent| self.families.get_mut(&parent))
+            {
                 Some(family) if family.finished.len() < MOST_CHILDREN && self.held < MOST_HELD => {
                     family.finished.push(finished);
                     self.held += 1;

@@ -50,7 +50,10 @@ pub struct Ticket {
 
 impl RequestThreads {
     pub fn new(has_accounts: bool) -> Self {
-        Self { explainer: has_accounts.then(Explainer::default), ..Self::default() }
+        Self {
+            explainer: has_accounts.then(Explainer::default),
+            ..Self::default()
+        }
     }
 
     fn thread(&mut self, task: &Task, now: Nanos) -> &mut RequestThread {
@@ -70,11 +73,16 @@ impl RequestThreads {
         if matches!(event.kind, Kind::Fork { pid, tid } if pid.0 == tid.0) {
             self.thread(task, event.ended).last_fork = event.ended;
         }
-        let is_time = matches!(event.kind, Kind::Wait(_) | Kind::Fault(_) | Kind::Syscall(_) | Kind::Sample(_));
+        let is_time = matches!(
+            event.kind,
+            Kind::Wait(_) | Kind::Fault(_) | Kind::Syscall(_) | Kind::Sample(_)
+        );
         let Some(explainer) = self.explainer.as_mut().filter(|_| is_time) else {
             return;
         };
-        let history = &mut RequestThread::among(&mut self.threads, &mut self.serial, task, event.began).history;
+        let history =
+            &mut RequestThread::among(&mut self.threads, &mut self.serial, task, event.began)
+                .history;
         history.see(task, event.began);
         history.causes.turn_to(event.began, event.ended);
         if let Kind::Syscall(syscall) = event.kind {
@@ -85,7 +93,10 @@ impl RequestThreads {
         } else if let Kind::Fault(fault) = event.kind {
             history.fault(event, fault);
         } else if let Kind::Sample(sample) = event.kind
-            && let Some(site) = event.stack.filter(|_| sample.ip >> 63 == 0).and_then(CallSite::of)
+            && let Some(site) = event
+                .stack
+                .filter(|_| sample.ip >> 63 == 0)
+                .and_then(CallSite::of)
         {
             history.causes.sample(site);
         }
@@ -97,7 +108,9 @@ impl RequestThreads {
 
     /// Whether it has made a process since then, which may have taken over its connections.
     pub fn has_forked(&self, tid: Tid, since: Nanos) -> bool {
-        self.threads.get(&tid).is_some_and(|thread| thread.last_fork >= since)
+        self.threads
+            .get(&tid)
+            .is_some_and(|thread| thread.last_fork >= since)
     }
 
     /// For a request that began in this call: at its end if it is served, and at its start if it is made.
@@ -106,7 +119,11 @@ impl RequestThreads {
         let thread = self.thread(task, Nanos(0));
         let serving = thread.in_hand[Role::Server as usize];
         let own = &mut thread.in_hand[role as usize];
-        *own = InHand { count: own.count + 1, ids: own.ids ^ id, taken: own.taken + 1 };
+        *own = InHand {
+            count: own.count + 1,
+            ids: own.ids ^ id,
+            taken: own.taken + 1,
+        };
         let is_client = role == Role::Client;
         Ticket {
             id,
@@ -114,7 +131,8 @@ impl RequestThreads {
             parent: (is_client && serving.count == 1).then_some(serving.ids),
             tid: task.tid,
             serial: thread.serial,
-            bookmark: off_cpu.map(|off_cpu| thread.history.causes.bookmark(is_client.then_some(off_cpu))),
+            bookmark: off_cpu
+                .map(|off_cpu| thread.history.causes.bookmark(is_client.then_some(off_cpu))),
             is_in_hand: true,
             was_crowded: own.count > 1 || serving.count > 1,
             taken: own.taken,
@@ -122,7 +140,9 @@ impl RequestThreads {
     }
 
     fn holder(&mut self, ticket: &Ticket) -> Option<&mut RequestThread> {
-        self.threads.get_mut(&ticket.tid).filter(|thread| thread.serial == ticket.serial)
+        self.threads
+            .get_mut(&ticket.tid)
+            .filter(|thread| thread.serial == ticket.serial)
     }
 
     /// It no longer counts as work in hand, though its account can still be drawn.
@@ -144,13 +164,19 @@ impl RequestThreads {
 
     /// So far.
     pub fn is_overlapped(&mut self, ticket: &Ticket) -> bool {
-        ticket.was_crowded || self.holder(ticket).is_some_and(|thread| thread.in_hand[ticket.role as usize].taken != ticket.taken)
+        ticket.was_crowded
+            || self
+                .holder(ticket)
+                .is_some_and(|thread| thread.in_hand[ticket.role as usize].taken != ticket.taken)
     }
 
     /// So far, which is for `wall`.
     pub fn account(&mut self, ticket: &Ticket, wall: Nanos) -> Option<TimeAccount> {
         let history = &self.holder(ticket)?.history;
-        let (pid, mut account) = (history.task.pid, history.causes.account(ticket.bookmark?, wall));
+        let (pid, mut account) = (
+            history.task.pid,
+            history.causes.account(ticket.bookmark?, wall),
+        );
         for item in &mut account.items {
             item.symbol = self.explainer.as_ref()?.symbol(pid, &item.reason.object);
         }
@@ -160,10 +186,20 @@ impl RequestThreads {
 
 impl RequestThread {
     #[inline]
-    fn among<'a>(all: &'a mut FxHashMap<Tid, Self>, serial: &mut u64, task: &Task, now: Nanos) -> &'a mut Self {
+    fn among<'a>(
+        all: &'a mut FxHashMap<Tid, Self>,
+        serial: &mut u64,
+        task: &Task,
+        now: Nanos,
+    ) -> &'a mut Self {
         all.entry(task.tid).or_insert_with(|| {
             *serial += 1;
-            Self { serial: *serial, history: ThreadHistory::new(task, now), in_hand: Default::default(), last_fork: Nanos(0) }
+            Self {
+                serial: *serial,
+                history: ThreadHistory::new(task, now),
+                in_hand: Default::default(),
+                last_fork: Nanos(0),
+            }
         })
     }
 }

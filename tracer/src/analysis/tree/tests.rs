@@ -55,7 +55,7 @@ impl Script {
             abi: Abi::NATIVE,
             began: Nanos(0),
             wall: Nanos(0),
-            sampled: None,
+            sampled: Vec::new(),
             tracepoints: Vec::new(),
             sources: None,
         };

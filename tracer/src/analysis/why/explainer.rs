@@ -11,7 +11,10 @@ use super::{
     timeline::{Spell, Timeline},
 };
 use crate::{
-    analysis::{command_lines::CommandLines, polls::{PollTarget, PollTargets}},
+    analysis::{
+        command_lines::CommandLines,
+        polls::{PollTarget, PollTargets},
+    },
     model::{
         CallOutcome, CallSite, ChainLink, Event, EventType, Finding, Kind, Meanwhile, Nanos,
         OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid, WaitObject,
@@ -308,7 +311,11 @@ impl Explainer {
             }
             chain.push(ChainLink {
                 relation,
-                command: self.commands.of(other.pid).filter(|_| other.pid != task.pid).cloned(),
+                command: self
+                    .commands
+                    .of(other.pid)
+                    .filter(|_| other.pid != task.pid)
+                    .cloned(),
                 task: other,
                 meanwhile: spell
                     .filter(|it| it.purpose != WaitPurpose::Background)

@@ -166,7 +166,9 @@ impl<S: EventSink> Why<S> {
 impl<S: EventSink> EventSink for Why<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         // Signals and io_uring operations can come after their thread's exit.
-        if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_)) || !self.has_commands && matches!(event.kind, Kind::Fact(_)) {
+        if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_))
+            || !self.has_commands && matches!(event.kind, Kind::Fact(_))
+        {
             return Ok(());
         }
         self.explainer.observe(event);

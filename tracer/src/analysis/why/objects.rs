@@ -20,7 +20,9 @@ pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> b
     let is_like_condition = || {
         let [_, operation, _, timeout, ..] = *syscall.registers;
         let operation = operation as i32;
-        call.name != "futex_wait" && operation & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET && (timeout != 0 || operation & libc::FUTEX_CLOCK_REALTIME != 0)
+        call.name != "futex_wait"
+            && operation & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET
+            && (timeout != 0 || operation & libc::FUTEX_CLOCK_REALTIME != 0)
     };
     match call.name {
         "futex" | "futex_time64" | "futex_wait" => match (number("uaddr"), number("val")) {

@@ -296,13 +296,29 @@ impl<C: CauseSink + Default> ThreadHistory<C> {
         let is_cut_short = syscall.outcome != CallOutcome::Succeeded
             && syscall.call.errno().is_none_or(|it| it.restarts());
         // A wait for a Java monitor is cut into timed ones.
-        let has_timed_out = syscall.call.errno().is_some_and(|it| i32::from(it.0) == libc::ETIMEDOUT);
-        self.stuck = match self.stuck.take().filter(|it| it.0.reason == cause.reason && it.0.stack.is_some()) {
+        let has_timed_out = syscall
+            .call
+            .errno()
+            .is_some_and(|it| i32::from(it.0) == libc::ETIMEDOUT);
+        self.stuck = match self
+            .stuck
+            .take()
+            .filter(|it| it.0.reason == cause.reason && it.0.stack.is_some())
+        {
             _ if !is_cut_short && !has_timed_out => None,
             Some((stuck, time, purpose)) => Some((stuck, time + cause.time, purpose)),
-            None if explanation.purpose == WaitPurpose::NewWork || has_timed_out && explanation.purpose != WaitPurpose::InHand => None,
+            None if explanation.purpose == WaitPurpose::NewWork
+                || has_timed_out && explanation.purpose != WaitPurpose::InHand =>
+            {
+                None
+            }
             None => {
-                let stuck = StuckThread { task: self.task.clone(), reason: cause.reason.clone(), symbol: None, stack: explanation.stack };
+                let stuck = StuckThread {
+                    task: self.task.clone(),
+                    reason: cause.reason.clone(),
+                    symbol: None,
+                    stack: explanation.stack,
+                };
                 Some((stuck, cause.time, explanation.purpose))
             }
         };
@@ -311,7 +327,6 @@ impl<C: CauseSink + Default> ThreadHistory<C> {
         }
         self.causes.add(cause);
     }
-
 }
 
 impl ThreadHistory {

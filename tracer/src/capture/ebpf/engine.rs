@@ -81,7 +81,7 @@ impl EbpfEngine {
         let choice = TargetKeys::new(targets, command)?;
         // The count only sizes the rings, so a machine without sysfs can do with a guess.
         let cpus = online_cpus().map_or(2, |cpus| cpus.len());
-        let rings = Rings::new(cpus, settings.buffer, settings.samples.is_some());
+        let rings = Rings::new(cpus, settings.buffer, settings.samples_by_ebpf().is_some());
         let mut setup = LoadSetup {
             config: Config::new_zeroed(),
             sizes: [&rings.sizes[..], &choice.sizes()].concat(),

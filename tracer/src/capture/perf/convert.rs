@@ -7,7 +7,7 @@ use std::{os::unix::ffi::OsStrExt, path::PathBuf};
 
 use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, SampleRecord};
 use rtrace_ebpf::{
-    record::{self, Header, Identity, Lost, cause, kind},
+    record::{self, Header, Identity, Lost, cause, kind, sample_flag},
     stack::{self, Snapshot, snapshot_flag},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -206,10 +206,17 @@ impl Converter {
         let [pid, tid] = [sample.pid, sample.tid].map(|id| id.unwrap_or(0).cast_unsigned());
         let mut header = self.header(pid, tid, stack::kind::SNAPSHOT, kind::SAMPLE.into());
         header.flags = if is_compat { snapshot_flag::COMPAT } else { 0 };
-        emit(&header, &self.body);
+        let flags = match sample.cpu_mode {
+            CpuMode::GuestKernel => sample_flag::GUEST | sample_flag::GUEST_KERNEL,
+            CpuMode::GuestUser => sample_flag::GUEST | sample_flag::GUEST_USER,
+            _ => 0,
+        };
+        if flags == 0 {
+            emit(&header, &self.body);
+        }
         let header = Header {
             kind: kind::SAMPLE,
-            flags: 0,
+            flags,
             code: sample.cpu.unwrap_or(0),
             ..header
         };

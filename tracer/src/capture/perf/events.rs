@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     plan::{EventOutput, EventPlan, PerfTarget},
@@ -28,6 +28,8 @@ pub struct PerfEvents {
     idle: EventSpec,
     rings: Option<RingMaker>,
     cpus: BTreeMap<u32, CpuEvents>,
+    /// By id: the place in the run of each event that is not the first.
+    sources: FxHashMap<u64, u16>,
     /// Records lost by events that have been closed.
     lost_earlier: u64,
 }
@@ -72,6 +74,7 @@ impl PerfEvents {
             idle,
             rings: maker,
             cpus,
+            sources: FxHashMap::default(),
             lost_earlier: 0,
         };
         for plan in 0..events.plans.len() {
@@ -137,6 +140,9 @@ impl PerfEvents {
         if let EventOutput::Program(_, program) = &plan.output {
             event.attach_program(program)?;
         }
+        if plan.source() != 0 {
+            self.sources.insert(event.id()?, plan.source());
+        }
         state.open.push((index, event));
         Ok(())
     }
@@ -163,11 +169,12 @@ impl PerfEvents {
         self.lost_earlier + writers.map(|(_, event)| event.lost()).sum::<u64>()
     }
 
-    /// Each with its CPU.
-    pub fn rings(&mut self) -> impl Iterator<Item = (u32, &mut PerfRing)> {
+    /// Each with its CPU, and what says whose a sample is.
+    pub fn rings(&mut self) -> impl Iterator<Item = (u32, &mut PerfRing, &FxHashMap<u64, u16>)> {
+        let sources = &self.sources;
         self.cpus
             .iter_mut()
-            .filter_map(|(cpu, state)| Some((*cpu, state.ring.as_mut()?)))
+            .filter_map(move |(cpu, state)| Some((*cpu, state.ring.as_mut()?, sources)))
     }
 
     /// Takes in the CPUs that have come online, and says what was missed on them.

@@ -24,7 +24,13 @@ const PERF_RECORD: u16 = u16::MAX;
 const FROM_PERF: u16 = 1 << 15;
 
 /// Adds one of perf's records, given with its header, to `frames`.
-pub(super) fn push(frames: &mut Vec<u8>, time: Nanos, bytes: &[u8], parsed: &EventRecord<'_>) {
+pub(super) fn push(
+    frames: &mut Vec<u8>,
+    time: Nanos,
+    source: u16,
+    bytes: &[u8],
+    parsed: &EventRecord<'_>,
+) {
     let EventRecord::Sample(sample) = parsed else {
         return push_frame(frames, &Record::about_the_trace(time, PERF_RECORD, bytes));
     };
@@ -40,18 +46,18 @@ pub(super) fn push(frames: &mut Vec<u8>, time: Nanos, bytes: &[u8], parsed: &Eve
     };
     let mut record =
         Record::about_the_trace(time, kind::SAMPLE, trimmed.as_deref().unwrap_or(bytes));
-    record.header.flags = FROM_PERF;
+    (record.header.flags, record.header.code) = (FROM_PERF, source.into());
     push_frame(frames, &record);
 }
 
 pub struct LiveConverter {
     converter: Converter,
-    layout: RecordLayout,
+    layouts: Vec<RecordLayout>,
     /// What `/proc` said at the start.
     first: Vec<(Header, Vec<u8>)>,
     /// A thread that starts while we attach can both inherit events and get its own. So for each
-    /// thread and CPU, only the first event that is heard from counts.
-    heard: Option<FxHashMap<i32, Vec<(u32, u64)>>>,
+    /// thread, CPU and kind, only the first event that is heard from counts.
+    heard: Option<FxHashMap<i32, Vec<((u32, u16), u64)>>>,
     samples_follow_tasks: bool,
     has_warned: bool,
 }
@@ -59,12 +65,12 @@ pub struct LiveConverter {
 impl LiveConverter {
     pub(super) fn new(
         target: &PerfTarget,
-        layout: RecordLayout,
+        layouts: Vec<RecordLayout>,
         samples_follow_tasks: bool,
     ) -> Self {
         let mut live = Self {
             converter: Converter::default(),
-            layout,
+            layouts,
             first: Vec::new(),
             heard: matches!(target, PerfTarget::Processes(_)).then(FxHashMap::default),
             samples_follow_tasks,
@@ -108,16 +114,17 @@ impl LiveConverter {
         Converting { live: self, next }
     }
 
-    fn is_repeated(&mut self, record: PerfRecord<'_>) -> Option<bool> {
+    fn is_repeated(&mut self, record: PerfRecord<'_>, source: u16) -> Option<bool> {
         let heard = self.heard.as_mut()?;
-        match self.layout.parse(record)? {
+        match self.layouts[usize::from(source)].parse(record)? {
             EventRecord::Exit(exit) => _ = heard.remove(&exit.tid),
             EventRecord::Comm(comm) => _ = heard.remove(&comm.tid),
             EventRecord::Sample(sample) => {
                 let events = heard.entry(sample.tid?).or_default();
-                match events.iter().find(|&&(cpu, _)| Some(cpu) == sample.cpu) {
+                let place = (sample.cpu?, source);
+                match events.iter().find(|it| it.0 == place) {
                     Some(&(_, first)) => return Some(first != sample.id?),
-                    None => events.push((sample.cpu?, sample.id?)),
+                    None => events.push((place, sample.id?)),
                 }
             }
             _ => {}
@@ -125,12 +132,19 @@ impl LiveConverter {
         Some(false)
     }
 
-    fn convert(&mut self, record: PerfRecord<'_>, next: &mut impl RecordSink) -> Result<()> {
+    fn convert(
+        &mut self,
+        record: PerfRecord<'_>,
+        source: u16,
+        next: &mut impl RecordSink,
+    ) -> Result<()> {
         let mut result = Ok(());
-        if self.is_repeated(record) == Some(true) {
+        if self.is_repeated(record, source) == Some(true) {
             return result;
         }
-        self.converter.convert(&self.layout, record, &mut |&header, body| {
+        self.converter.convert(&self.layouts[usize::from(source)], record, &mut |header, body| {
+            let flags = header.flags | if header.kind == kind::SAMPLE { source } else { 0 };
+            let header = Header { flags, ..*header };
             // The only loss that comes this far is that of a task.
             if header.kind == kind::LOST && !self.samples_follow_tasks {
                 if !std::mem::replace(&mut self.has_warned, true) {
@@ -158,7 +172,10 @@ impl<S: RecordSink> RecordSink for Converting<'_, S> {
         match (record.header.kind, record.header.flags) {
             (PERF_RECORD, _) | (kind::SAMPLE, FROM_PERF) => {
                 let perfs = PerfRecord::with_header(record.body);
-                return perfs.map_or(Ok(()), |perfs| self.live.convert(perfs, self.next));
+                return perfs.map_or(Ok(()), |perfs| {
+                    self.live
+                        .convert(perfs, record.header.code as u16, self.next)
+                });
             }
             (kind::CLOCK, _) => self.live.follow_wall_clock(),
             _ => {}

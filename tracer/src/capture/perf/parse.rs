@@ -112,6 +112,11 @@ impl RecordLayout {
         self.raw(record).timestamp().map(Nanos)
     }
 
+    /// That of the event that wrote it.
+    pub fn id(&self, record: PerfRecord<'_>) -> Option<u64> {
+        self.raw(record).id()
+    }
+
     /// A sample must have been through [`Self::without_counts`].
     pub fn parse<'a>(&self, record: PerfRecord<'a>) -> Option<EventRecord<'a>> {
         // The library panics on a longer one.
@@ -152,6 +157,44 @@ impl RecordLayout {
             + has(sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
         let each = 1 + has(sys::PERF_FORMAT_ID) + has(sys::PERF_FORMAT_LOST);
         Some((before, rest.get(8 * (shared + events * each)..)?))
+    }
+
+    /// A tracepoint's own record, from a sample of it.
+    pub fn raw_data(&self, record: PerfRecord<'_>) -> Option<Vec<u8>> {
+        let body = <[&[u8]; 2]>::from(self.without_counts(record)?).concat();
+        match self.parse(PerfRecord {
+            body: &body,
+            ..record
+        })? {
+            EventRecord::Sample(sample) => Some(sample.raw?.as_slice().into()),
+            _ => None,
+        }
+    }
+
+    /// The counters' values that ride on a sample, each with its event's id.
+    pub fn counts(&self, record: PerfRecord<'_>) -> Option<Vec<(u64, u64)>> {
+        let has = |bit: u32| usize::from(self.info.read_format.bits() & u64::from(bit) != 0);
+        let (before, after) = self
+            .without_counts(record)
+            .filter(|_| has(sys::PERF_FORMAT_ID) != 0)?;
+        let words = record.body[before.len()..record.body.len() - after.len()]
+            .as_chunks()
+            .0
+            .iter();
+        let mut words = Vec::from_iter(words.map(|word| u64::from_ne_bytes(*word)));
+        let (is_group, times) = (
+            has(sys::PERF_FORMAT_GROUP),
+            has(sys::PERF_FORMAT_TOTAL_TIME_ENABLED) + has(sys::PERF_FORMAT_TOTAL_TIME_RUNNING),
+        );
+        // The times follow the number of a group's events, or a single event's value.
+        words.get(..=times)?;
+        words.drain(1 - is_group..=times);
+        Some(
+            words
+                .chunks_exact(2 + has(sys::PERF_FORMAT_LOST))
+                .map(|it| (it[1], it[0]))
+                .collect(),
+        )
     }
 
     /// Whether a sample is of 32-bit code. The library reads the word that says so, and drops it: it

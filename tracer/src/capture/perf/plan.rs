@@ -28,8 +28,12 @@ pub enum EventOutput {
     /// Each sample runs an eBPF program, which sends its own record.
     Program(Sampling, Program),
     /// Samples go to the ring, along with changes to address spaces. Without `stacks`, a sample's
-    /// stack is its one instruction.
-    Samples { sampling: Sampling, stacks: bool },
+    /// stack is its one instruction. `source` is the event's place in the run, and only the first tells of changes.
+    Samples {
+        sampling: Sampling,
+        source: u16,
+        stacks: bool,
+    },
     /// Only changes to address spaces.
     Mappings,
 }
@@ -41,6 +45,13 @@ impl EventPlan {
                 Some(sampling)
             }
             EventOutput::Mappings => None,
+        }
+    }
+
+    pub fn source(&self) -> u16 {
+        match self.output {
+            EventOutput::Samples { source, .. } => source,
+            EventOutput::Program(..) | EventOutput::Mappings => 0,
         }
     }
 
@@ -60,7 +71,9 @@ impl EventPlan {
     pub fn layout(&self) -> Option<RecordLayout> {
         match &self.output {
             EventOutput::Program(..) => None,
-            EventOutput::Samples { sampling, stacks } => {
+            EventOutput::Samples {
+                sampling, stacks, ..
+            } => {
                 let period = match sampling.rate {
                     Rate::Period(period) => Some(period),
                     Rate::Frequency(_) => None,
@@ -80,11 +93,15 @@ impl EventPlan {
         stack_bytes: usize,
     ) -> Option<OpenRequest<'a>> {
         let mut request = match (
-            self.sampling().filter(|it| it.event.runs_on(cpu)),
+            self.sampling().filter(|it| {
+                it.event.runs_on(cpu)
+                    && task.is_none_or(|tid| it.threads.is_empty() || it.threads.contains(&tid))
+            }),
             &self.output,
         ) {
             (Some(sampling), _) => OpenRequest::new(&sampling.event).sample(sampling.rate),
             (None, EventOutput::Program(..)) => return None,
+            (None, _) if self.source() != 0 => return None,
             (None, _) => OpenRequest::new(idle),
         };
         request = request.cpu(cpu).on_our_clock();
@@ -97,6 +114,9 @@ impl EventPlan {
         let attr = &mut request.attr;
         if let Some(layout) = self.layout() {
             ask_for_records(attr, &layout, stack_bytes);
+            if self.source() == 0 {
+                ask_for_changes(attr);
+            }
         } else if let Some(Sampling { event, .. }) = self.sampling() {
             attr.set_exclude_idle(event.is_clock().into());
             // The kernel lets a program take a precise event's stack only from the sample itself.
@@ -108,8 +128,6 @@ impl EventPlan {
     }
 }
 
-/// Build ids are not asked for. Many kernels then mark other sessions' records of the same mapping as
-/// having one, and a `perf record` beside us would lose its symbols.
 fn ask_for_records(attr: &mut sys::perf_event_attr, layout: &RecordLayout, stack_bytes: usize) {
     attr.sample_type = layout.info.sample_format.bits();
     attr.sample_regs_user = layout.info.sample_regs_user;
@@ -118,6 +136,11 @@ fn ask_for_records(attr: &mut sys::perf_event_attr, layout: &RecordLayout, stack
     // Recent kernels refuse an ordinary user a call chain unless it leaves out theirs.
     attr.set_exclude_callchain_kernel(attr.exclude_kernel());
     attr.set_sample_id_all(1);
+}
+
+/// Build ids are not asked for. Many kernels then mark other sessions' records of the same mapping as
+/// having one, and a `perf record` beside us would lose its symbols.
+fn ask_for_changes(attr: &mut sys::perf_event_attr) {
     attr.set_mmap(1);
     attr.set_mmap2(1);
     attr.set_comm(1);

@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 use linux_perf_data::linux_perf_event_reader::EventRecord;
 use rtrace_ebpf::record::{cause, kind};
+use rustc_hash::FxHashMap;
 
 use super::{
     events::{PerfEvents, warn_of_mappings},
@@ -37,8 +38,8 @@ const CPU_PERIOD: Nanos = Nanos(100_000_000);
 
 pub struct PerfEngine {
     shared: Arc<Mutex<SwitchedEvents>>,
-    /// The target whose samples or mappings are written, and their layout.
-    recorded: Option<(PerfTarget, RecordLayout)>,
+    /// The target whose samples or mappings are written, and the layout for each event.
+    recorded: Option<(PerfTarget, Vec<RecordLayout>)>,
     /// The kernel can take the sampling event off a task.
     samples_follow_tasks: bool,
     processes: Vec<Pidfd>,
@@ -63,9 +64,11 @@ impl PerfEngine {
         if plans.is_empty() {
             return Ok(None);
         }
+        let layouts = Vec::from_iter(plans.iter().filter_map(EventPlan::layout));
         let recorded = plans
             .iter()
-            .find_map(|plan| Some((plan.target.clone(), plan.layout()?)));
+            .find(|plan| plan.layout().is_some())
+            .map(|plan| (plan.target.clone(), layouts));
         let has_samples = plans
             .iter()
             .any(|plan| matches!(plan.output, EventOutput::Samples { .. }));
@@ -78,13 +81,16 @@ impl PerfEngine {
             sampled.clone().next().is_some(),
             sampled.any(EventPlan::follows_tasks),
         );
-        let throttled = plans
+        let mut throttling = FxHashMap::default();
+        for (source, sampling) in plans
             .iter()
-            .filter_map(EventPlan::sampling)
-            .find(|it| it.can_be_throttled());
-        let throttling = throttled.map(|sampling| {
-            Throttling::new(sampling.rate, sampling.event.is_clock(), clock::tick())
-        });
+            .filter_map(|plan| Some((plan.source(), plan.sampling()?)))
+            .filter(|it| it.1.can_be_throttled())
+        {
+            throttling.entry(source).or_insert_with(|| {
+                Throttling::new(sampling.rate, sampling.event.is_clock(), clock::tick())
+            });
+        }
         let events = match PerfEvents::open(plans, buffer) {
             Err(error) if !is_needed => {
                 warn_of_mappings(&error);
@@ -101,9 +107,9 @@ impl PerfEngine {
             waker: None,
             cpus_listed: clock::now(),
             reader: RingReader {
-                layout: recorded
+                layouts: recorded
                     .as_ref()
-                    .map_or(RecordLayout::live(None, false), |it| it.1),
+                    .map_or(vec![RecordLayout::live(None, false)], |it| it.1.clone()),
                 pins,
                 throttling,
                 lost: 0,
@@ -125,10 +131,10 @@ impl PerfEngine {
     /// What its records must pass through. To be made once it has begun, since it asks `/proc` for
     /// all that came before.
     pub fn converter(&self) -> Option<LiveConverter> {
-        let (target, layout) = self.recorded.as_ref()?;
+        let (target, layouts) = self.recorded.as_ref()?;
         Some(LiveConverter::new(
             target,
-            *layout,
+            layouts.clone(),
             self.samples_follow_tasks,
         ))
     }
@@ -165,23 +171,34 @@ struct PerfSource {
 }
 
 struct RingReader {
-    layout: RecordLayout,
+    layouts: Vec<RecordLayout>,
     pins: Option<Pins>,
-    throttling: Option<Throttling>,
+    throttling: FxHashMap<u16, Throttling>,
     /// The sum of the losses that the rings have told of.
     lost: u64,
 }
 
 impl RingReader {
-    fn take(&mut self, cpu: u32, bytes: &[u8], frames: &mut Vec<u8>) -> Option<()> {
+    fn take(
+        &mut self,
+        cpu: u32,
+        bytes: &[u8],
+        sources: &FxHashMap<u64, u16>,
+        frames: &mut Vec<u8>,
+    ) -> Option<()> {
         let record = PerfRecord::with_header(bytes)?;
-        match self.layout.parse(record)? {
+        let source = self.layouts[0]
+            .id(record)
+            .and_then(|id| sources.get(&id).copied())
+            .unwrap_or(0);
+        let layout = self.layouts.get(usize::from(source))?;
+        match layout.parse(record)? {
             EventRecord::Lost(lost) => self.lost += lost.count,
             EventRecord::Throttle(at) => self
                 .throttling
-                .as_mut()?
+                .get_mut(&source)?
                 .stop(cpu.into(), Nanos(at.timestamp)),
-            EventRecord::Unthrottle(at) => self.throttling.as_mut()?.resume(
+            EventRecord::Unthrottle(at) => self.throttling.get_mut(&source)?.resume(
                 cpu.into(),
                 Nanos(at.timestamp),
                 most_samples_a_second,
@@ -194,7 +211,7 @@ impl RingReader {
                     .iter()
                     .zip(news_of_processes(&parsed))
                     .for_each(|(pins, news)| pins.tell(news));
-                live::push(frames, self.layout.time(record)?, bytes, &parsed);
+                live::push(frames, layout.time(record)?, source, bytes, &parsed);
             }
         }
         Some(())
@@ -219,7 +236,7 @@ impl Source for PerfSource {
         lock(&self.shared)
             .events
             .rings()
-            .try_for_each(|(_, ring)| waker.add(&*ring))
+            .try_for_each(|(_, ring, _)| waker.add(&*ring))
     }
 
     fn read(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
@@ -230,8 +247,8 @@ impl Source for PerfSource {
             self.cpus_listed = now;
             shared.events.follow_cpus(waker);
         }
-        for (cpu, ring) in shared.events.rings() {
-            ring.drain(|bytes| _ = self.reader.take(cpu, bytes, frames));
+        for (cpu, ring, sources) in shared.events.rings() {
+            ring.drain(|bytes| _ = self.reader.take(cpu, bytes, sources, frames));
         }
         Ok(true)
     }
@@ -253,8 +270,9 @@ impl Source for PerfSource {
         losses[cause::THROTTLED][sample] += self
             .reader
             .throttling
-            .as_ref()
-            .map_or(0, Throttling::withheld);
+            .values()
+            .map(Throttling::withheld)
+            .sum::<u64>();
         Ok(())
     }
 }

@@ -165,7 +165,8 @@ impl Tracee for PlanReader<'_> {
         let described = descriptors::describe(self.process, self.memory.task.0, fd);
         described.map_or(0, |bytes| {
             self.keep(kind::FILE, i64::from(fd) as u64, &bytes, false);
-            let is_socket = crate::model::OpenFile::parse(&bytes).is_some_and(|file| file.socket().is_some());
+            let is_socket =
+                crate::model::OpenFile::parse(&bytes).is_some_and(|file| file.socket().is_some());
             bytes.len() as u32 | (u32::from(is_socket) * rtrace_ebpf::plan::IS_SOCKET)
         })
     }

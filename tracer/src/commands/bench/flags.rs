@@ -15,7 +15,8 @@ pub struct BenchFlags {
     /// Only run CMD under empty programs on the syscall tracepoints: the least that a tracer can cost
     #[arg(long, requires = "command")]
     pub floor: bool,
-    #[arg(value_name = "CMD", trailing_var_arg = true, requires = "floor")]
+    /// The loops to measure, as for --only; or with --floor, the command
+    #[arg(value_name = "LOOP|CMD", trailing_var_arg = true)]
     pub command: Vec<OsString>,
     /// How the measured process is started: it runs one loop for --time, and prints a step's time.
     #[arg(long, hide = true)]

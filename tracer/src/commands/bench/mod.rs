@@ -17,6 +17,7 @@ use zerocopy::FromZeros;
 
 use super::bench::flags::BenchFlags;
 use crate::{
+    failure::Failure,
     format::costs::{self, Cost},
     kernel::{
         ebpf::{EbpfObject, requirements},
@@ -38,7 +39,7 @@ enum Watch {
     Traced(&'static str),
 }
 
-const CASES: [(Loop, Watch); 13] = [
+const CASES: [(Loop, Watch); 22] = [
     (Loop::Syscall, Watch::Nobody),
     (Loop::Syscall, Watch::Floor),
     (Loop::Syscall, Watch::Beside("")),
@@ -52,9 +53,18 @@ const CASES: [(Loop, Watch); 13] = [
     (Loop::Fault, Watch::Nobody),
     (Loop::Fault, Watch::Beside("--no-syscalls --faults")),
     (Loop::Fault, Watch::Traced("--no-syscalls --faults")),
+    (Loop::Futex, Watch::Nobody),
+    (Loop::Futex, Watch::Traced("")),
+    (Loop::Futex, Watch::Traced("--why")),
+    (Loop::Epoll, Watch::Nobody),
+    (Loop::Epoll, Watch::Traced("-c")),
+    (Loop::Epoll, Watch::Traced("")),
+    (Loop::Memcpy, Watch::Nobody),
+    (Loop::Memcpy, Watch::Traced("")),
+    (Loop::Memcpy, Watch::Traced("--sample --freq 999 -k")),
 ];
 
-pub fn run(bench: BenchFlags) -> Result<u8> {
+pub fn run(mut bench: BenchFlags) -> Result<u8> {
     if bench.floor {
         return under_floor(bench.command);
     } else if let Some(kind) = bench.step {
@@ -64,6 +74,20 @@ pub fn run(bench: BenchFlags) -> Result<u8> {
         print(|out| writeln!(out))?;
         io::copy(&mut io::stdin(), &mut io::sink())?;
     } else {
+        for word in &bench.command {
+            let (word, known) = (
+                word.to_string_lossy(),
+                Loop::value_variants().iter().copied().map(name),
+            );
+            let unknown = |_| {
+                Failure::usage(format!("there is no loop named {word}"))
+                    .remedy(Vec::from_iter(known.clone()).join(", "))
+                    .suggest(&word, known)
+            };
+            bench
+                .only
+                .push(Loop::from_str(&word, true).map_err(unknown)?);
+        }
         requirements::privilege()?;
         let costs = measure(&bench)?;
         print(|out| costs::write(&costs, out))?;

@@ -3,7 +3,7 @@
 use crate::{
     capture::UserProbes,
     failure::Failure,
-    kernel::perf::{Catalog, EventSpec, Rate},
+    kernel::perf::{Catalog, EventSpec, Rate, most_samples_a_second},
 };
 
 pub const DEFAULT_SPOOL: u64 = 1 << 30;
@@ -23,6 +23,18 @@ impl Faults {
     pub fn has_major(self) -> bool {
         self != Self::Minor
     }
+}
+
+/// Samples a second.
+pub fn frequency(text: &str) -> Result<u64, &'static str> {
+    let hertz = if text == "max" {
+        Some(most_samples_a_second())
+    } else {
+        text.parse().ok()
+    };
+    hertz
+        .filter(|hertz| *hertz != 0)
+        .ok_or("it is no frequency; try: 999, or max")
 }
 
 /// The rate of sampling, if the user chose one.

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::symbols::SymbolFlags;
+use super::{guest::GuestFlags, selection::SelectionFlags, symbols::SymbolFlags};
 use crate::{
     analysis::call_graph::{GroupKey, Grouping},
-    files::perf_data,
+    files::{perf_data::PerfDataOptions, replay::ReplayOptions},
 };
 
 pub const DEFAULT_FILE: &str = "rtrace.data";
@@ -15,7 +16,7 @@ pub const DEFAULT_FILE: &str = "rtrace.data";
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Input")]
 pub struct InputFlags {
-    /// A recording or a perf.data; - for a recording on stdin [default: rtrace.data]
+    /// A recording or a perf.data; - for stdin [default: rtrace.data]
     #[arg(short = 'i', long = "input", value_name = "FILE")]
     pub file: Option<PathBuf>,
     #[command(flatten)]
@@ -25,7 +26,7 @@ pub struct InputFlags {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Input")]
 pub struct PerfFiles {
-    /// The event to show, where a perf.data has several
+    /// The event to show, where a file has several
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
     /// The kernel's symbols, for a perf.data from another kernel
@@ -33,15 +34,22 @@ pub struct PerfFiles {
     kallsyms: Option<PathBuf>,
     #[command(flatten)]
     symbols: SymbolFlags,
+    #[command(flatten)]
+    pub guest: GuestFlags,
+    #[command(flatten)]
+    pub selection: SelectionFlags,
 }
 
 impl PerfFiles {
-    pub fn options(&self) -> perf_data::PerfDataOptions {
-        perf_data::PerfDataOptions {
+    pub fn options(&self) -> Result<ReplayOptions> {
+        Ok(ReplayOptions {
             event: self.event.clone(),
-            kallsyms: self.kallsyms.clone(),
-            debuginfod: self.symbols.debuginfod,
-        }
+            guest: self.guest.detail()?,
+            perf: PerfDataOptions {
+                kallsyms: self.kallsyms.clone(),
+                debuginfod: self.symbols.debuginfod,
+            },
+        })
     }
 }
 

@@ -3,7 +3,15 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use super::values::{self, Pids};
-use crate::capture::{Follow, Targets};
+use crate::{
+    capture::{Follow, Targets},
+    failure::Failure,
+    kernel::{
+        perf::{online_cpus, parse_ranges},
+        processes::process_of,
+    },
+    model::Tid,
+};
 
 #[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Whom", about = None, long_about = None)]
@@ -45,7 +53,56 @@ impl TargetFlags {
             } else {
                 Follow::Children
             },
+            ..Targets::default()
         }
+    }
+}
+
+/// Parts of the targets, as perf has them.
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Whom", about = None, long_about = None)]
+pub struct PartFlags {
+    /// Only these running threads; a list, or repeated
+    #[arg(short = 't', long = "tid", value_name = "TID", value_parser = values::pids)]
+    tids: Vec<Pids>,
+    /// Only these CPUs, as in 0-3,8. Without -p or -t it is all that runs on them
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS")]
+    cpus: Option<String>,
+}
+
+impl PartFlags {
+    pub fn narrow(self, targets: Targets) -> Result<Targets, Failure> {
+        let tids = Vec::from_iter(self.tids.into_iter().flat_map(|tids| tids.0));
+        if !tids.is_empty() && !targets.is_command() {
+            return Err(
+                Failure::usage("-t goes with no other target").remedy("-p for whole processes")
+            );
+        }
+        let online = online_cpus().unwrap_or_default();
+        let cpus = |list: String| {
+            let cpus = parse_ranges(&list)
+                .filter(|cpus| !cpus.is_empty() && cpus.iter().all(|cpu| online.contains(cpu)));
+            cpus.ok_or_else(|| {
+                Failure::usage(format!("-C {list} is no list of CPUs that are online"))
+                    .remedy(format!("-C 0-{}", online.last().unwrap_or(&0)))
+            })
+        };
+        let mut targets = Targets {
+            threads: tids.iter().map(|id| Tid(id.0)).collect(),
+            cpus: self.cpus.map(cpus).transpose()?.unwrap_or_default(),
+            ..targets
+        };
+        for tid in tids {
+            targets.pids.push(process_of(tid)?);
+        }
+        if !targets.threads.is_empty() {
+            targets.pids.sort_unstable();
+            targets.pids.dedup();
+        }
+        targets.cpus.sort_unstable();
+        targets.cpus.dedup();
+        targets.everything |= !targets.cpus.is_empty() && targets.is_command();
+        Ok(targets)
     }
 }
 

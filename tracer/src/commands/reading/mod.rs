@@ -17,15 +17,17 @@ use super::flags::input::{DEFAULT_FILE, InputFlags};
 use crate::{
     analysis::{
         call_graph::{GroupKey, Grouping},
-        profile::Profile,
-        profiler::{FirstProfile, ProfileKind},
+        first_profile::FirstProfile,
+        profile::{Measure, Profile},
+        profiler::ProfileKind,
+        selection::Selection,
     },
-    failure::{Failure, warn},
+    failure::{Failure, printable, warn},
     files::replay::Replay,
     kernel::private_file,
 };
 
-pub fn open(input: &InputFlags, shows_progress: bool) -> Result<Replay> {
+pub fn open(input: &InputFlags, shows_progress: bool) -> Result<(Replay, Selection)> {
     let path = input.file.as_deref().unwrap_or(DEFAULT_FILE.as_ref());
     if input.file.is_none() && !path.exists() {
         let remedy = match Path::new("perf.data").exists() {
@@ -34,7 +36,9 @@ pub fn open(input: &InputFlags, shows_progress: bool) -> Result<Replay> {
         };
         bail!(Failure::new(format!("there is no {DEFAULT_FILE} here")).remedy(remedy));
     }
-    Replay::open(path, &input.perf.options(), shows_progress)
+    let file = Replay::open(path, &input.perf.options()?, shows_progress)?;
+    let selection = input.perf.selection.settle(&file)?;
+    Ok((file, selection))
 }
 
 pub fn needs_threads(grouping: &Grouping) -> bool {
@@ -44,25 +48,88 @@ pub fn needs_threads(grouping: &Grouping) -> bool {
         .any(|it| matches!(it, GroupKey::Pid | GroupKey::Tid))
 }
 
-/// With no subject, the first that the file has.
-pub fn profile(file: Replay, subject: Option<ProfileKind>, by_thread: bool) -> Result<Profile> {
+/// For a reader that can show only one. It says what it leaves out.
+pub fn first_of(mut profiles: Vec<Profile>) -> Profile {
+    if let [first, second, ..] = &profiles[..] {
+        let names = Vec::from_iter(profiles.iter().map(|it| it.measure.name())).join(", ");
+        let flag = if second.measure == Measure::Blocked {
+            "--profile"
+        } else {
+            "--event"
+        };
+        warn(format_args!(
+            "showing only {}, of the events {names}; try: {flag} {}",
+            first.measure.name(),
+            second.measure.name()
+        ));
+    }
+    profiles.swap_remove(0)
+}
+
+/// With no subject, the first that the file has. There is one at least.
+pub fn profiles(
+    file: Replay,
+    selection: Selection,
+    subject: Option<ProfileKind>,
+    by_thread: bool,
+) -> Result<Vec<Profile>> {
     let subjects = subject
         .as_ref()
         .map_or(ProfileKind::value_variants(), std::slice::from_ref);
-    let path = file.path().to_owned();
+    let (path, began) = (file.path().to_owned(), file.run().began);
     let profilers = FirstProfile::new(file.run(), subjects, by_thread);
-    let inquiry = Inquiry::new(file, Question::default())?;
+    let inquiry = Inquiry::new(file, selection.clone(), Question::default())?;
     let answer = inquiry.answer_and_add(profilers, |it| Some(it.chosen().need()))?;
-    let (subject, profile) = (answer.sink.chosen(), answer.sink.into_profile());
+    let (subject, mut profiles) = (answer.sink.chosen(), answer.sink.into_profiles());
+    profiles
+        .iter_mut()
+        .for_each(|it| it.duration = selection.length(began, it.duration));
+    let profile = &profiles[0];
     if profile.total().count == 0 && !answer.has_gaps {
         let (path, counted) = (path.display(), profile.measure.counted());
+        let narrowed = selection.flag(true).map(|flag| format!("without {flag}"));
         let remedy = match subject {
+            _ if narrowed.is_some() => &narrowed.unwrap_or_default(),
             ProfileKind::Cpu => "a longer run, or a higher -F",
             _ => "a longer run",
         };
         warn(format_args!("{path} has no {counted}; try: {remedy}"));
     }
-    Ok(profile)
+    Ok(profiles)
+}
+
+/// Lines in the layout of `perf report --header`.
+pub fn header(file: &Replay) -> String {
+    let run = file.run();
+    let time = jiff::Timestamp::from_nanosecond(run.wall.0.into())
+        .unwrap_or_default()
+        .to_zoned(jiff::tz::TimeZone::system());
+    let mut lines = vec![
+        ("captured on", time.strftime("%a %b %e %T %Y").to_string()),
+        ("hostname", run.host.clone()),
+        ("os release", run.kernel.clone()),
+    ];
+    lines.extend(
+        file.perfs_facts()
+            .map_or(vec![("arch", run.abi.name().into())], |facts| {
+                facts.header.clone()
+            }),
+    );
+    lines.extend(
+        run.sampled
+            .iter()
+            .map(|name| ("event", format!("name = {name}"))),
+    );
+    lines.extend(
+        run.tracepoints
+            .iter()
+            .filter(|it| !run.sampled.contains(it))
+            .map(|name| ("tracepoint", name.clone())),
+    );
+    let lines = lines
+        .iter()
+        .map(|(key, value)| format!("# {key} : {}\n", printable(value)));
+    format!("# ========\n{}# ========\n#\n", String::from_iter(lines))
 }
 
 /// Refuses to write over a file that is being read.

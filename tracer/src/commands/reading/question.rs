@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::{
-    analysis::evidence::{Evidence, Need, affects},
+    analysis::{
+        evidence::{Evidence, Need, affects},
+        selection::{Selected, Selection},
+    },
     decode::EventDecoder,
     failure::{Failure, warn},
     files::replay::Replay,
@@ -88,6 +91,7 @@ pub struct Inquiry {
     file: Replay,
     evidence: Evidence,
     question: Question,
+    selection: Selection,
     /// At first, all that was recorded.
     pub detail: Detail,
 }
@@ -100,7 +104,7 @@ pub struct Answer<S> {
 
 impl Inquiry {
     /// It refuses here if the file's facts are enough for that, before any output is opened.
-    pub fn new(file: Replay, question: Question) -> Result<Self> {
+    pub fn new(file: Replay, selection: Selection, question: Question) -> Result<Self> {
         let evidence = Evidence::new(file.sources(), file.lists_sources());
         question.check(file.path(), &evidence, false)?;
         let captured = file.captured().unwrap_or_default();
@@ -114,6 +118,7 @@ impl Inquiry {
             file,
             evidence,
             question,
+            selection,
             detail,
         })
     }
@@ -133,7 +138,7 @@ impl Inquiry {
             question: self.question,
             evidence: self.evidence,
             has_stopped: false,
-            sink,
+            sink: Selected::new(self.selection, sink),
         };
         // What is being decoded when a pipe runs dry would wait there for more.
         let helpers = if self.file.path().is_file() {
@@ -146,13 +151,13 @@ impl Inquiry {
         self.file
             .feed_telling(&mut decoder, EventDecoder::cut_off)?;
         let mut checked = decoder.into_sink();
-        checked.question.needs.extend(chosen(&checked.sink));
+        checked.question.needs.extend(chosen(&checked.sink.sink));
         let has_gaps =
             checked
                 .question
                 .tell_gaps(&checked.path, &checked.evidence, !checked.has_stopped);
         Ok(Answer {
-            sink: checked.sink,
+            sink: checked.sink.sink,
             has_gaps,
         })
     }

@@ -1,4 +1,4 @@
-//! The options of `record` and `script`.
+//! The options of `record`.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -8,20 +8,20 @@ use crate::{
     analysis::filter::CallSet,
     capture::{BYTES_PER_SAMPLE, UserProbes},
     commands::{
-        flags::capture::{Faults, ProbeFlags, rate},
+        flags::capture::{Faults, ProbeFlags, frequency, rate},
         flags::{
             command::CommandFlags,
             engine::EngineFlags,
-            input::{DEFAULT_FILE, InputFlags},
+            guest::GuestFlags,
+            input::DEFAULT_FILE,
             qualifiers,
             symbols::LiveSymbolFlags,
-            targets::TargetFlags,
+            targets::{PartFlags, TargetFlags},
             values,
-            view::ViewFlags,
         },
     },
     failure::Failure,
-    kernel::perf::Rate,
+    kernel::perf::{Rate, online_cpus},
     syscall::Detail,
 };
 
@@ -34,6 +34,8 @@ pub struct RecordFlags {
     pub options: RecordOptions,
     #[command(flatten)]
     pub targets: TargetFlags,
+    #[command(flatten)]
+    pub parts: PartFlags,
     #[command(flatten)]
     pub command: CommandFlags,
 }
@@ -60,11 +62,11 @@ pub struct RecordOptions {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "What")]
 pub struct RecordedEvents {
-    /// The perf event to sample [default: cycles, or cpu-clock without a PMU]
+    /// The perf events to sample; a list, or repeated [default: cycles, or cpu-clock without a PMU]
     #[arg(short, long)]
     pub event: Vec<String>,
-    /// Samples a second [default: 999]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
+    /// Samples a second, or max [default: 999]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency)]
     freq: Option<u64>,
     /// One sample every N events
     #[arg(short = 'c', long, alias = "period", value_name = "N", conflicts_with = "freq", value_parser = value_parser!(u64).range(1..))]
@@ -93,6 +95,11 @@ pub struct RecordedEvents {
     /// Each off-CPU interval, and who ended it
     #[arg(long)]
     pub sched: bool,
+    /// A profile of time asleep, beside that of the samples: --sched with -g
+    #[arg(long, conflicts_with = "no_stacks")]
+    pub off_cpu: bool,
+    #[command(flatten)]
+    pub guest: GuestFlags,
     /// Page faults
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     pub faults: Option<Faults>,
@@ -125,10 +132,32 @@ pub struct RecordBounds {
     pub timeout: Option<Duration>,
     /// Memory for the kernel's rings, on all CPUs together
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
-    pub buffer: Option<u64>,
+    buffer: Option<u64>,
+    /// The same for each CPU: pages, or a size such as 8M
+    #[arg(short = 'm', long, value_name = "PAGES", conflicts_with = "buffer", value_parser = pages)]
+    mmap_pages: Option<u64>,
     /// Exit with 125 if any event was lost
     #[arg(long)]
     pub fail_on_loss: bool,
+}
+
+fn pages(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<u32>().map_or_else(
+        |_| values::size(text),
+        |pages| Ok(u64::from(pages) * rustix::param::page_size() as u64),
+    );
+    bytes
+        .ok()
+        .filter(|bytes| *bytes != 0)
+        .ok_or_else(|| "it is no size; try: 512 for pages, or 8M".into())
+}
+
+impl RecordBounds {
+    pub fn buffer(&self) -> Option<u64> {
+        let cpus = || online_cpus().map_or(1, |cpus| cpus.len() as u64);
+        self.buffer
+            .or(self.mmap_pages.map(|each| each.saturating_mul(cpus())))
+    }
 }
 
 impl RecordedEvents {
@@ -137,7 +166,7 @@ impl RecordedEvents {
     }
 
     pub fn stacks_for_all(&self) -> bool {
-        self.stacks || self.call_graph.is_some() || self.heap.is_some()
+        self.stacks || self.call_graph.is_some() || self.heap.is_some() || self.off_cpu
     }
 
     pub fn has_samples(&self) -> bool {
@@ -158,7 +187,11 @@ impl RecordedEvents {
     }
 
     pub fn calls(&self) -> Result<Option<CallSet>, Failure> {
-        self.syscalls.as_deref().or(self.requests.then_some("all")).map(qualifiers::calls).transpose()
+        self.syscalls
+            .as_deref()
+            .or(self.requests.then_some("all"))
+            .map(qualifiers::calls)
+            .transpose()
     }
 
     pub fn has_processes(&self) -> bool {
@@ -169,32 +202,11 @@ impl RecordedEvents {
     pub fn is_traced(&self) -> bool {
         self.has_processes()
             || self.sched
+            || self.off_cpu
+            || self.guest.is_given()
             || self.faults.is_some()
             || self.uring
             || !self.tracepoints.is_empty()
             || self.user_probes().flag().is_some()
     }
-}
-
-#[derive(Args, Debug)]
-#[command(
-    args_override_self = true,
-    mut_arg("instruction_pointer", |flag| flag.short(None)),
-    mut_arg("output", |flag| flag.help("A file, or '|CMD' [default: stdout]")),
-    mut_arg("json", |flag| flag.help("One JSON object a line")),
-)]
-pub struct ScriptFlags {
-    /// Leave out the samples
-    #[arg(long)]
-    pub no_samples: bool,
-    /// Leave out the stacks
-    #[arg(short = 'G', long)]
-    pub no_stacks: bool,
-    /// Stacks are shown where they were recorded
-    #[arg(short = 'k', hide = true)]
-    pub stacks: bool,
-    #[command(flatten)]
-    pub view: ViewFlags,
-    #[command(flatten)]
-    pub input: InputFlags,
 }

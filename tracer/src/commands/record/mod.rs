@@ -8,20 +8,21 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
+use rtrace_ebpf::record::{kind, sample_flag};
 
 use self::flags::{RecordFlags, RecordOptions, RecordedEvents, USUAL_FREQUENCY};
 use super::{
-    flags::capture::{DEFAULT_SPOOL, Faults},
+    flags::{
+        capture::{DEFAULT_SPOOL, Faults},
+        guest::capture_exits,
+    },
     reading,
 };
 use crate::{
-    analysis::{
-        filter::Filter,
-        profiler::{FirstProfile, ProfileKind},
-    },
-    capture::{CallCapture, CaptureSettings, Inspection, StackCapture},
+    analysis::{filter::Filter, first_profile::FirstProfile, profiler::ProfileKind},
+    capture::{CallCapture, CaptureSettings, Inspection, StackCapture, Targets},
     decode::EventDecoder,
     export::flame,
     failure::{self, Failure, warn},
@@ -30,7 +31,7 @@ use crate::{
         replay::Replay,
     },
     kernel::{launch::Launch, perf::Sampling, private_file},
-    model::{Nanos, Record, RecordSink, Run},
+    model::{Nanos, Record, RecordSink, Run, Tid},
     session::{RunScope, Session, SessionOutcome, is_within_perfs_reach, tell_shortfalls},
     syscall::{Descriptors, Detail},
 };
@@ -38,7 +39,7 @@ use crate::{
 pub fn run(flags: RecordFlags) -> Result<u8> {
     let options = flags.options;
     let scope = RunScope {
-        targets: flags.targets.settle(),
+        targets: flags.parts.narrow(flags.targets.settle())?,
         launch: flags.command.settle().map(|launch| Launch {
             stdout_to_stderr: options.output == Path::new("-"),
             ..launch
@@ -48,7 +49,7 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
         ..RunScope::default()
     };
     check(&options, &scope)?;
-    let (title, settings) = (scope.describe(), settings(&options)?);
+    let (title, settings) = (scope.describe(), settings(&options, &scope.targets)?);
     let captured = settings.calls.as_ref().map(|calls| CapturedDetail {
         string_limit: detail(&options.what).string_limit,
         socket_limit: detail(&options.what).socket_limit,
@@ -60,9 +61,13 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
     let left_out = (!options.quiet)
         .then(|| scope.targets.children_left_out())
         .flatten();
+    let targets = scope.targets.clone();
     let mut session = Session::open(scope, &settings)?;
-    let run = session.begin_run();
-    let mut sink = RecordingSink::new(&options, run, captured, |file| {
+    let mut run = session.begin_run();
+    run.sources
+        .iter_mut()
+        .for_each(|sources| sources.off_cpu = options.what.off_cpu);
+    let mut sink = RecordingSink::new(&options, run, captured, targets, |file| {
         session.hide_readers_of(file)
     })?;
     let outcome = session.feed(&mut sink, || {
@@ -91,8 +96,11 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
         && what.user_probes().flag().is_none()
     {
         ("-s goes only with calls", "--syscalls, --func or --usdt")
-    } else if what.event.len() > 1 {
-        ("a recording samples one event", "one run for each")
+    } else if !scope.targets.cpus.is_empty() && what.is_traced() {
+        (
+            "-C goes only with samples alone: other events have no CPU",
+            "-p or -a",
+        )
     } else if what.no_stacks
         && !what.no_samples
         && (what.is_traced() || !is_within_perfs_reach(&scope.targets))
@@ -112,13 +120,31 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
     bail!(Failure::usage(cause).remedy(remedy))
 }
 
-fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
+fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSettings> {
     let what = &options.what;
-    let event = what.event.first().map(String::as_str);
-    let samples = what
-        .has_samples()
-        .then(|| Sampling::choose(event, what.rate(), USUAL_FREQUENCY));
-    let waits = what.sched || what.requests && !options.engine.is_ptrace();
+    let mut samples = match what.has_samples() {
+        true => Sampling::choose_all(&what.event, what.rate(), USUAL_FREQUENCY)?,
+        false => Vec::new(),
+    };
+    ensure!(
+        samples.len() <= sample_flag::EVENT.into(),
+        Failure::usage(format!("{} events are too many to sample", samples.len()))
+    );
+    for sampling in &mut samples {
+        sampling.threads.clone_from(&targets.threads);
+        if !targets.cpus.is_empty() {
+            sampling.event.cpus = Some(
+                targets
+                    .cpus
+                    .iter()
+                    .copied()
+                    .filter(|cpu| sampling.event.runs_on(*cpu))
+                    .collect(),
+            );
+        }
+    }
+    let mut samples = samples.into_iter();
+    let waits = what.sched || what.off_cpu || what.requests && !options.engine.is_ptrace();
     let filter = what.calls()?.map(|set| Filter {
         calls: Some(set),
         ..Filter::default()
@@ -128,7 +154,7 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
         blocked: true,
         ..CallCapture::new(&detail(what), &|name| filter.wants(name))
     });
-    Ok(CaptureSettings {
+    let mut settings = CaptureSettings {
         engine: options.engine.choice(false, options.quiet)?,
         seccomp_bpf: options.engine.seccomp_bpf,
         injections: options.engine.injections(filter.as_ref(), &detail(what))?,
@@ -141,7 +167,8 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
         tracepoints: super::flags::capture::tracepoints(&what.tracepoints)?,
         minor_faults: what.faults.is_some_and(Faults::has_minor),
         major_faults: what.faults.is_some_and(Faults::has_major),
-        samples: samples.transpose()?,
+        samples: samples.next(),
+        more_samples: samples.collect(),
         only_samples: !what.is_traced(),
         only_processes: false,
         command_lines: what.has_processes() && what.string_limit != Some(0),
@@ -155,17 +182,26 @@ fn settings(options: &RecordOptions) -> Result<CaptureSettings> {
         },
         debuginfod: what.symbols.sources.debuginfod,
         interpreter_frames: what.symbols.interpreter_frames,
-        buffer: options.bounds.buffer,
+        buffer: options.bounds.buffer(),
         spool: DEFAULT_SPOOL,
-        debug: false,
-    })
+        guest_symbols: what.guest.detail()?.symbols,
+        ..CaptureSettings::default()
+    };
+    if what.guest.is_given() {
+        capture_exits(&mut settings)?;
+    }
+    Ok(settings)
 }
 
 /// Calls are captured with all that any later view may ask for, short of longer buffers.
 fn detail(what: &RecordedEvents) -> Detail {
     Detail {
         string_limit: what.string_limit.unwrap_or(Detail::default().string_limit),
-        socket_limit: if what.requests && what.string_limit != Some(0) { Detail::SOCKET_LIMIT } else { 0 },
+        socket_limit: if what.requests && what.string_limit != Some(0) {
+            Detail::SOCKET_LIMIT
+        } else {
+            0
+        },
         verbose: what.verbose,
         descriptors: Descriptors::Endpoints,
         ..Detail::default()
@@ -185,11 +221,9 @@ fn conclude(
             failure::describe(error)
         ));
     } else if !options.quiet {
-        let samples = sink
-            .run
-            .sampled
-            .as_ref()
-            .map(|event| format!("{} samples of {event}", recorder.samples));
+        let events = &sink.run.sampled;
+        let samples = (!events.is_empty())
+            .then(|| format!("{} samples of {}", recorder.samples, events.join(", ")));
         let others = recorder.events - recorder.samples;
         let others = (others > 0 || samples.is_none()).then(|| format!("{others} events"));
         let counts: Vec<_> = samples.into_iter().chain(others).collect();
@@ -205,7 +239,7 @@ fn conclude(
             decoder = profiler(&sink.run);
             Replay::open(&options.output, &Default::default(), false)?.feed(&mut decoder)?;
         }
-        let profile = decoder.into_sink().into_profile();
+        let profile = decoder.into_sink().into_profiles().swap_remove(0);
         reading::write_to(Some(svg), |out| Ok(flame::write_svg(&profile, title, out)?))?;
     }
     let shortfalls = outcome.shortfalls("a lower -F, or fewer kinds of event");
@@ -224,6 +258,7 @@ fn profiler(run: &Run) -> EventDecoder<FirstProfile> {
 /// Where the records go: to the file, and to a profile if there is to be a flame graph.
 struct RecordingSink {
     run: Run,
+    targets: Targets,
     recorder: Recorder<File>,
     profile: Option<EventDecoder<FirstProfile>>,
 }
@@ -234,6 +269,7 @@ impl RecordingSink {
         options: &RecordOptions,
         run: Run,
         captured: Option<CapturedDetail>,
+        targets: Targets,
         opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
     ) -> Result<Self> {
         if let Some(svg) = reading::named(options.flamegraph.as_deref()) {
@@ -248,6 +284,7 @@ impl RecordingSink {
         let profile = options.flamegraph.as_ref().map(|_| profiler(&run));
         Ok(Self {
             run,
+            targets,
             recorder,
             profile,
         })
@@ -256,6 +293,14 @@ impl RecordingSink {
 
 impl RecordSink for RecordingSink {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        let (header, Targets { threads, cpus, .. }) = (&record.header, &self.targets);
+        let is_of_task = usize::from(header.kind) < kind::EVENTS
+            || matches!(header.kind, kind::PART | kind::FUNCTION_ENTRY);
+        if !threads.is_empty() && is_of_task && !threads.contains(&Tid(header.task.tid))
+            || !cpus.is_empty() && header.kind == kind::SAMPLE && !cpus.contains(&header.code)
+        {
+            return Ok(());
+        }
         self.recorder.record(record)?;
         self.profile.as_mut().map_or(Ok(()), |it| it.record(record))
     }

@@ -6,6 +6,7 @@ use crate::{
     capture::Targets,
     commands::flags::{
         command::CommandFlags,
+        targets::PartFlags,
         values::{self, Pids},
     },
     failure::Failure,
@@ -78,6 +79,11 @@ pub struct StatFlags {
     )]
     all: bool,
     #[command(flatten)]
+    parts: PartFlags,
+    /// With -p or -t: each thread apart, with those that it starts
+    #[arg(long, conflicts_with = "repeat", help_heading = "Output")]
+    per_thread: bool,
+    #[command(flatten)]
     launch: CommandFlags,
 }
 
@@ -87,6 +93,7 @@ pub struct StatSettings {
     /// Its targets are processes or everything; otherwise the command.
     pub scope: RunScope,
     pub runs: u32,
+    pub by_thread: bool,
     pub interval: Option<Duration>,
 
     pub style: CountStyle,
@@ -95,12 +102,6 @@ pub struct StatSettings {
 
 impl StatFlags {
     pub fn settle(self) -> Result<StatSettings, Failure> {
-        let mut events = self.events;
-        if events.is_empty() {
-            let clock = if self.all { "cpu-clock" } else { "task-clock" };
-            events = vec![clock.into(), USUAL.into()];
-        }
-        events.extend((self.detailed > 0).then(|| DETAILED.into()));
         let place = match &self.output {
             Some(name) => OutputName::named(name, self.append),
             None if self.json => OutputName::Stdout,
@@ -112,6 +113,23 @@ impl StatFlags {
             everything: self.all,
             ..Targets::default()
         };
+        let targets = self.parts.narrow(targets)?;
+        if self.per_thread && targets.pids.is_empty() {
+            return Err(
+                Failure::usage("--per-thread needs threads that are running already")
+                    .remedy("-p PID or -t TID"),
+            );
+        }
+        let mut events = self.events;
+        if events.is_empty() {
+            let clock = if targets.everything {
+                "cpu-clock"
+            } else {
+                "task-clock"
+            };
+            events = vec![clock.into(), USUAL.into()];
+        }
+        events.extend((self.detailed > 0).then(|| DETAILED.into()));
         let launch = self.launch.settle().map(|launch| Launch {
             stdout_to_stderr: self.json && place == OutputName::Stdout,
             ..launch
@@ -130,6 +148,7 @@ impl StatFlags {
                 ..RunScope::default()
             },
             runs: self.repeat.unwrap_or(1),
+            by_thread: self.per_thread,
             interval: self.interval,
             style: match self.separator {
                 Some(separator) => CountStyle::Separated(separator.replace(r"\t", "\t")),

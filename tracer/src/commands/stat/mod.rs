@@ -19,9 +19,9 @@ pub fn run(stat: &StatSettings) -> Result<u8> {
     let catalog = Catalog::system();
     let lists = stat.events.iter().map(|list| catalog.parse(list));
     let groups = lists.collect::<Result<Vec<_>, _>>()?.concat();
-    let counting = CountingSession::open(&stat.scope, &groups)?;
+    let counting = CountingSession::open(&stat.scope, &groups, stat.by_thread)?;
     stat.scope.targets.children_left_out().iter().for_each(warn);
-    let run = begin_run(Sources::default(), None);
+    let run = begin_run(Sources::default(), Vec::new());
     let destination = Destination::open(&stat.place, &counting.requests)?;
     let mut printer = CountPrinter::new(stat.style.clone(), destination, &run);
     let counted = counting.count(stat.runs, stat.interval, &mut printer)?;

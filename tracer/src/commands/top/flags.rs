@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::commands::flags::{
-    command::CommandFlags, symbols::LiveSymbolFlags, targets::TargetFlags, values,
+    capture::frequency, command::CommandFlags, guest::GuestFlags, symbols::LiveSymbolFlags,
+    targets::TargetFlags, values,
 };
 
 const EXAMPLES: &str = "\
@@ -28,9 +29,17 @@ pub struct TopFlags {
     /// The event to sample [default: cycles, or cpu-clock without a PMU]
     #[arg(short = 'e', long)]
     pub event: Option<String>,
-    /// Samples a second [default: 199]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..))]
+    /// Samples a second, or max [default: 199]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency)]
     pub freq: Option<u64>,
+    /// Show callers in plain tables too, as Enter does on the screen
+    #[arg(short = 'g', long)]
+    pub callers: bool,
+    /// As -g. The way to unwind is chosen frame by frame
+    #[arg(long, value_name = "MODE", hide = true)]
+    pub call_graph: Option<String>,
+    #[command(flatten)]
+    pub guest: GuestFlags,
     /// Stacks for syscalls too, at a cost to each call
     #[arg(short = 'k', long = "stacks", conflicts_with = "no_syscalls")]
     pub call_stacks: bool,

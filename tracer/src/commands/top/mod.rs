@@ -47,6 +47,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
         USUAL_FREQUENCY,
     )?;
     let mut title = format!("{}, sampling {}", scope.describe(), sampling.event.name);
+    let guest = top.guest.detail()?;
     let detail = Detail::default().for_waits();
     let settings = CaptureSettings {
         calls: (!top.no_syscalls).then(|| CallCapture {
@@ -58,6 +59,8 @@ pub fn run(top: TopFlags) -> Result<u8> {
         minor_faults: true,
         major_faults: true,
         samples: Some(sampling),
+        guests: guest.is_apart,
+        guest_symbols: guest.symbols,
         stacks: if top.call_stacks {
             StackCapture::All
         } else {
@@ -74,6 +77,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
         Err(error)
             if error.is::<Unavailable>()
                 && !top.call_stacks
+                && !settings.guests
                 && is_within_perfs_reach(&scope.targets) =>
         {
             let samples = CaptureSettings {
@@ -99,6 +103,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
     session.hide_readers_of(stdout.as_fd())?;
     let mut display = TopDisplay::new(title, stdout, top.rows, top.iterations);
     display.has_only_functions = has_only_functions;
+    display.has_callers = top.callers || top.call_graph.is_some();
     if full_screen {
         display.take_screen()?;
     }

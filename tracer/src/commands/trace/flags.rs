@@ -9,6 +9,7 @@ use crate::{
     capture::{Follow, Targets, UserProbes, ebpf::SMALLEST_RING},
     commands::flags::{
         engine::EngineFlags,
+        guest::GuestFlags,
         symbols::LiveSymbolFlags,
         targets::TargetFlags,
         values,
@@ -17,6 +18,7 @@ use crate::{
     failure::Failure,
     format::columns::Ids,
     kernel::{launch::Launch, perf::Rate},
+    stacks::GuestDetail,
     writer::destination::OutputName,
 };
 
@@ -77,6 +79,8 @@ struct EventFlags {
     uring: bool,
     #[command(flatten)]
     probes: ProbeFlags,
+    #[command(flatten)]
+    guest: GuestFlags,
     /// No syscalls or signals
     #[arg(long, conflicts_with_all = ["why", "requests"])]
     no_syscalls: bool,
@@ -114,6 +118,7 @@ pub struct TraceSettings {
     /// The event's name and the rate, if they were given.
     pub samples: Option<(Option<String>, Option<Rate>)>,
     pub stacks: bool,
+    pub guest: GuestDetail,
     pub debuginfod: bool,
     pub interpreter_frames: bool,
     pub view: View,
@@ -180,8 +185,26 @@ impl TraceFlags {
             .remedy("one run for each")
             .into());
         }
-        if let Some(flag) = user_probes.flag().or(events.uring.then_some("--uring")).filter(|_| view.requests) {
-            return Err(Failure::usage(format!("--requests shows only requests, and nothing of {flag}")).remedy("one run for each").into());
+        if let Some(flag) = user_probes
+            .flag()
+            .or(events.uring.then_some("--uring"))
+            .filter(|_| view.requests)
+        {
+            return Err(Failure::usage(format!(
+                "--requests shows only requests, and nothing of {flag}"
+            ))
+            .remedy("one run for each")
+            .into());
+        }
+        if let Some(flag) = view
+            .why
+            .then_some("--why")
+            .or(view.requests.then_some("--requests"))
+            .filter(|_| events.guest.is_given())
+        {
+            return Err(Failure::usage(format!("{flag} shows nothing of --guest"))
+                .remedy("one run for each")
+                .into());
         }
         // Under ptrace requests are still paired, with no account of their time.
         let has_accounts = view.why || view.has_accounts() && !self.engine.is_ptrace();
@@ -224,6 +247,7 @@ impl TraceFlags {
                 .or((has_accounts && events.stacks).then_some(None))
                 .map(|event| (event, rate)),
             stacks: events.stacks,
+            guest: events.guest.detail()?,
             debuginfod: events.symbols.sources.debuginfod,
             interpreter_frames: events.symbols.interpreter_frames,
             view,
@@ -253,6 +277,7 @@ fn check_tree(events: &EventFlags, targets: &Targets, is_strace: bool) -> Result
         (events.sample.is_some(), "--sample"),
         (events.stacks, "-k"),
         (events.uring, "--uring"),
+        (events.guest.is_given(), "--guest"),
     ];
     let other = others
         .into_iter()

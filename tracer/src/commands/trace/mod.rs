@@ -8,6 +8,8 @@ use self::flags::TraceSettings;
 use super::{
     flags::{
         capture::{Faults, tracepoints},
+        guest::capture_exits,
+        perfs,
         view::{FormatName, View},
     },
     view,
@@ -40,7 +42,9 @@ pub fn run(trace: &TraceSettings) -> Result<u8> {
         ..RunScope::default()
     };
     let session = Session::open(scope, &settings(trace)?);
-    let mut session = session.inspect_err(|error| write_empty_trace(view, error))?;
+    let mut session = session
+        .inspect_err(|error| write_empty_trace(view, error))
+        .map_err(|error| perfs::explain_missing(trace.launch.as_ref(), error))?;
     let run = session.begin_run();
     let sink = view::open(view, &run, &session.requests(), |output| {
         session.hide_readers_of(output)
@@ -71,7 +75,7 @@ pub fn run(trace: &TraceSettings) -> Result<u8> {
 /// A command that cannot be run still gives a whole stream, to a reader that waits for its `end`.
 fn write_empty_trace(view: &View, error: &anyhow::Error) {
     if view.format == FormatName::Json && matches!(failure::status(error), 126 | 127) {
-        let run = begin_run(Sources::default(), None);
+        let run = begin_run(Sources::default(), Vec::new());
         // The command's failure is the one to report.
         _ = view::open(view, &run, &Default::default(), |_| Ok(()))
             .and_then(|mut sink| sink.finish(run.began, run.wall));
@@ -84,8 +88,11 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
         Sampling::choose(name.as_deref(), *rate, USUAL_FREQUENCY)
     };
     let has_accounts = view.has_accounts() && trace.waits;
-    let shows_events = !view.why && !view.tree && !view.requests && view.summary.is_none_or(|summary| !summary.only);
-    Ok(CaptureSettings {
+    let shows_events = !view.why
+        && !view.tree
+        && !view.requests
+        && view.summary.is_none_or(|summary| !summary.only);
+    let mut settings = CaptureSettings {
         engine: trace.engine.choice(trace.is_strace, view.quiet)?,
         seccomp_bpf: trace.engine.seccomp_bpf,
         injections: trace
@@ -96,9 +103,9 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
         command_lines: (has_accounts || view.tree) && !view.hides_data,
         cpu_times: view.tree,
         calls: trace.syscalls.then(|| match view.requests {
- true => calls_for_requests(view, has_accounts),
- false => calls(view, shows_events),
-}),
+            true => calls_for_requests(view, has_accounts),
+            false => calls(view, shows_events),
+        }),
         signals: if (trace.syscalls || view.filter.has_only_tracepoints()) && shows_events {
             view.filter.signals
         } else {
@@ -132,7 +139,13 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
         buffer: trace.buffer,
         spool: trace.spool,
         debug: trace.debug,
-    })
+        guest_symbols: trace.guest.symbols.clone(),
+        ..CaptureSettings::default()
+    };
+    if trace.guest.is_apart {
+        capture_exits(&mut settings)?;
+    }
+    Ok(settings)
 }
 
 fn tallying(view: &View) -> Option<Tallying> {
@@ -148,7 +161,9 @@ fn calls_for_requests(view: &View, has_accounts: bool) -> CallCapture {
     CallCapture {
         blocked: has_accounts,
         blocked_after: LOOKED_INTO_AFTER,
-        ..CallCapture::new(&view.detail, &|name| has_accounts || requests::needs_call(name))
+        ..CallCapture::new(&view.detail, &|name| {
+            has_accounts || requests::needs_call(name)
+        })
     }
 }
 

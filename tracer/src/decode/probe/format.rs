@@ -67,6 +67,15 @@ impl ProbeFormat {
     }
 }
 
+/// The arguments of a `print fmt` that it prints as strings, each as its tokens.
+pub fn printed_strings(text: &str) -> Vec<Vec<String>> {
+    let all = tokens(text.split_once("\nprint fmt:").map_or("", |(_, rest)| rest));
+    let strings = printed(&all).into_iter().filter(|it| it.conversion == "%s");
+    strings
+        .map(|it| it.argument.iter().map(|token| (*token).into()).collect())
+        .collect()
+}
+
 fn printed<'a>(all: &'a [&'a str]) -> Vec<Printed<'a>> {
     static CONVERSION: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"%[-+ #0-9.*]*[hlLzjt]*(p\w*|.)").expect("it is a valid pattern")

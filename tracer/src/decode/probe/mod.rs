@@ -6,6 +6,7 @@ mod function;
 #[cfg(test)]
 mod tests;
 mod values;
+mod vm_exits;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use rtrace_ebpf::{
 };
 use rustc_hash::FxHashMap;
 pub use values::decode;
+pub use vm_exits::{VM_TRACEPOINTS, VmExitPairer};
 
 use crate::model::{FunctionFormat, Record};
 

@@ -45,7 +45,7 @@ pub fn decode(record: &Record<'_>, format: &ProbeFormat, probe: &mut Probe) -> O
     Some(())
 }
 
-fn integer(bytes: &[u8], is_signed: bool) -> i64 {
+pub fn integer(bytes: &[u8], is_signed: bool) -> i64 {
     let is_negative = is_signed && bytes.last().is_some_and(|byte| byte.cast_signed() < 0);
     bytes.iter().rfold(-i64::from(is_negative), |value, &byte| {
         value << 8 | i64::from(byte)

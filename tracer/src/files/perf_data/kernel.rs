@@ -1,12 +1,14 @@
 //! The kernel's symbols for a `perf.data`, which holds none. The running kernel's are right only if
 //! it is the same build, and only once they are moved to where that boot had them.
 
-use std::{fmt::Write, fs, path::Path};
+use std::{fmt::Write, fs, ops::Range, path::Path};
 
 use anyhow::{Context, Result};
 use memchr::memmem;
+use rustc_hash::FxHashMap;
+use zerocopy::FromBytes;
 
-use crate::failure::warn;
+use crate::{failure::warn, kernel::perf::bindings as sys, stacks::Symbolizer};
 
 /// What the file says of its kernel.
 #[derive(Default)]
@@ -15,29 +17,60 @@ pub struct RecordedKernel {
     pub release: String,
     /// A symbol's name, and the address that it had.
     pub anchor: Option<(String, u64)>,
+    /// Each with its name in brackets.
+    modules: Vec<(Range<u64>, String)>,
 }
 
 impl RecordedKernel {
-    /// Notes the anchor, if this is the body of perf's `MMAP` or `MMAP2` record for the kernel.
-    pub fn observe(&mut self, body: &[u8]) -> Option<()> {
-        const NAME: &[u8] = b"[kernel.kallsyms]";
-        let address = u64::from_le_bytes(*body.get(24..)?.first_chunk()?);
-        let name = &body[memmem::find(body, NAME)? + NAME.len()..];
+    /// Takes the body of one of perf's `MMAP` or `MMAP2` records for the kernel or a module.
+    pub fn observe(&mut self, kind: u32, body: &[u8]) -> Option<()> {
+        let ([_, start, len, offset], _) = <[u64; 4]>::read_from_prefix(body).ok()?;
+        let name = body.get(
+            if kind == sys::PERF_RECORD_MMAP {
+                32
+            } else {
+                64
+            }..,
+        )?;
         let name = str::from_utf8(&name[..memchr::memchr(0, name)?]).ok()?;
-        self.anchor = Some((name.into(), address));
+        match name.strip_prefix("[kernel.kallsyms]") {
+            Some(anchor) => self.anchor = Some((anchor.into(), offset)),
+            None => {
+                let file = name
+                    .rsplit('/')
+                    .next()?
+                    .split_once(".ko")
+                    .map(|(stem, _)| format!("[{stem}]"));
+                let name = file.or_else(|| name.starts_with('[').then(|| name.into()))?;
+                self.modules
+                    .push((start..start.checked_add(len)?, name.replace('-', "_")));
+            }
+        }
         Some(())
     }
 
+    pub fn teach(&self, symbolizer: &mut Symbolizer, given: Option<&Path>) -> Result<()> {
+        symbolizer.use_kallsyms(self.symbols(given)?.as_bytes())?;
+        self.modules
+            .iter()
+            .for_each(|(code, name)| symbolizer.add_kernel_module(code.clone(), name));
+        Ok(())
+    }
+
     /// The text of `kallsyms` as it was; empty, with a warning, if that cannot be had.
-    pub fn symbols(&self, given: Option<&Path>) -> Result<String> {
-        let text = match given {
-            Some(path) => Some(
-                fs::read_to_string(path)
-                    .with_context(|| format!("cannot read {}", path.display()))?,
+    fn symbols(&self, given: Option<&Path>) -> Result<String> {
+        let (text, loaded) = match (given, given.is_none().then(|| self.running()).flatten()) {
+            (Some(path), _) => (
+                Some(
+                    fs::read_to_string(path)
+                        .with_context(|| format!("cannot read {}", path.display()))?,
+                ),
+                None,
             ),
-            None => self.running().or_else(|| self.cached()),
+            (None, Some(text)) => (Some(text), fs::read_to_string("/proc/modules").ok()),
+            (None, None) => (self.cached(), None),
         };
-        Ok(text.and_then(|text| self.relocate(text)).unwrap_or_else(|| {
+        Ok(text.and_then(|text| self.relocate(text, loaded.as_deref())).unwrap_or_else(|| {
             warn(
                 "kernel frames have no names: the file is of another kernel, or the addresses in \
                  /proc/kallsyms are hidden; try: --kallsyms FILE, with a copy that root made there",
@@ -63,7 +96,8 @@ impl RecordedKernel {
         fs::read_to_string(folder.join(id).join("kallsyms")).ok()
     }
 
-    fn relocate(&self, text: String) -> Option<String> {
+    /// `loaded` is `/proc/modules`, if the text is of the running kernel.
+    fn relocate(&self, text: String, loaded: Option<&str>) -> Option<String> {
         let Some((anchor, was)) = &self.anchor else {
             return Some(text);
         };
@@ -74,22 +108,39 @@ impl RecordedKernel {
         let mut symbols = text.lines().filter_map(parse);
         let (is, _) =
             symbols.find(|(address, rest)| *address != 0 && rest.get(2..) == Some(anchor))?;
-        if is == *was {
+        // How far each module has moved. It is known only of the running kernel's, or if nothing has.
+        let shift_of = |line: &str| {
+            let mut words = line.split(' ');
+            let (name, address) = (
+                format!("[{}]", words.next()?),
+                words.nth(4)?.strip_prefix("0x")?,
+            );
+            let (code, _) = self.modules.iter().find(|it| it.1 == name)?;
+            Some((
+                name,
+                code.start
+                    .wrapping_sub(u64::from_str_radix(address, 16).ok()?),
+            ))
+        };
+        let shifts: FxHashMap<_, _> = loaded
+            .into_iter()
+            .flat_map(str::lines)
+            .filter_map(shift_of)
+            .collect();
+        if is == *was && shifts.values().all(|shift| *shift == 0) {
             return Some(text);
         }
-        // Modules, whose lines name them after a tab, were each loaded somewhere else.
-        let core = text
-            .lines()
-            .filter(|line| !line.contains('\t'))
-            .filter_map(parse);
-        Some(core.fold(String::new(), |mut moved, (address, rest)| {
-            _ = writeln!(
-                moved,
-                "{:x} {rest}",
-                address.wrapping_sub(is).wrapping_add(*was)
-            );
-            moved
-        }))
+        let mut moved = String::new();
+        for (address, rest) in text.lines().filter_map(parse) {
+            let shift = match rest.split_once('\t') {
+                Some((_, module)) => shifts.get(module).copied(),
+                None => Some(was.wrapping_sub(is)),
+            };
+            if let Some(shift) = shift {
+                _ = writeln!(moved, "{:x} {rest}", address.wrapping_add(shift));
+            }
+        }
+        Some(moved)
     }
 }
 
@@ -98,16 +149,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn another_boots_symbols_are_moved_and_its_modules_dropped() {
+    fn another_boots_symbols_are_moved_each_with_its_module() {
         let recorded = RecordedKernel {
             anchor: Some(("_text".into(), 0x9000)),
+            modules: vec![(0x5000..0x6000, "[nf]".into())],
             ..RecordedKernel::default()
         };
         let now = "1000 T _text\n1040 T panic\n7000 t hook\t[nf]\n";
         assert_eq!(
-            recorded.relocate(now.into()).unwrap(),
+            recorded.relocate(now.into(), None).unwrap(),
             "9000 T _text\n9040 T panic\n"
         );
-        assert_eq!(recorded.relocate("0000 T _text\n".into()), None);
+        let loaded = Some("nf 4096 0 - Live 0x6f00\n");
+        assert!(
+            recorded
+                .relocate(now.into(), loaded)
+                .unwrap()
+                .ends_with("5100 t hook\t[nf]\n")
+        );
+        assert_eq!(recorded.relocate("0000 T _text\n".into(), None), None);
     }
 }

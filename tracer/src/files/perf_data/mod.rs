@@ -1,7 +1,9 @@
 //! perf's own `perf.data`. It holds addresses and not names, so its stacks are finished here, from
 //! the binaries on this machine that have the build ids in the file.
 
+mod events;
 mod kernel;
+mod rebuild;
 mod survey;
 mod throttled;
 
@@ -14,23 +16,20 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use linux_perf_data::{
-    AttributeDescription, DsoKey, PerfFile, PerfFileReader, PerfFileRecord,
-    linux_perf_event_reader::{
-        AttrFlags, Endianness, PerfEventType, RecordParseInfo, SampleFormat, SamplingPolicy,
-        SoftwareCounterType,
-    },
+    DsoKey, PerfFile, PerfFileReader, PerfFileRecord,
+    linux_perf_event_reader::{AttrFlags, SampleFormat},
 };
-use rtrace_ebpf::record::{Header, Lost, cause, kind};
-use zerocopy::IntoBytes;
+use rtrace_ebpf::record::{Header, Lost, Sample, cause, kind, waker};
+use zerocopy::{FromBytes, IntoBytes};
 
+pub use self::rebuild::{PIPE_HEADER, copied, folder_of, from_folder, from_pipe};
 use self::{
+    events::FileEvents,
     kernel::RecordedKernel,
     survey::{CheckedPerfFile, survey},
-    throttled::WithheldSamples,
 };
 use crate::{
-    capture::perf::{Converter, PerfRecord, RecordLayout},
-    failure::{Failure, warn},
+    capture::perf::{Converter, PerfRecord},
     kernel::perf::bindings as sys,
     model::{Abi, Nanos, Record, RecordSink, Run, Stack},
     stacks::{Debuginfod, PythonGap, PythonSplicer, tracker::StackTracker},
@@ -40,27 +39,36 @@ pub const SIGNATURE: &[u8; 8] = b"PERFILE2";
 
 #[derive(Clone, Debug, Default)]
 pub struct PerfDataOptions {
-    /// Whose samples to take, where the file has several events.
-    pub event: Option<String>,
     pub kallsyms: Option<PathBuf>,
     pub debuginfod: bool,
 }
 
+/// What it says of itself, beyond its run.
+pub struct PerfFacts {
+    pub has_stacks: bool,
+    pub has_cpus: bool,
+    /// Under the names that `perf report --header` gives them.
+    pub header: Vec<(&'static str, String)>,
+}
+
 pub struct PerfData<R: Read> {
     pub run: Run,
+    pub facts: PerfFacts,
+    /// The time of its last sample, if it says.
+    pub ended: Option<Nanos>,
     /// How far the records that were read go.
     pub reached: Nanos,
     reader: PerfFileReader<CheckedPerfFile<R>>,
-    formats: Vec<RecordLayout>,
-    chosen: usize,
+    events: FileEvents,
     converter: Converter,
     stacks: StackTracker,
     /// Until the first sample in the kernel: many files have none, and its symbols are slow to read.
     kernel: Option<RecordedKernel>,
     kallsyms: Option<PathBuf>,
-    /// Samples and losses that are yet to be passed on. Neither has a longer body.
-    ready: Vec<(Header, [u8; 16], Option<Stack>)>,
-    withheld: WithheldSamples,
+    /// Samples, hits of tracepoints and losses that are yet to be passed on.
+    ready: Vec<(Header, std::ops::Range<usize>, Option<Stack>)>,
+    /// Their bodies.
+    bodies: Vec<u8>,
     malformed: u64,
     flaw: Option<String>,
 }
@@ -76,13 +84,10 @@ impl<R: Read + Seek> PerfData<R> {
         let text =
             |found: Result<Option<&str>, _>| found.ok().flatten().unwrap_or_default().to_owned();
         let arch = text(facts.arch());
-        let is_native = arch.is_empty() || arch == Abi::NATIVE.name();
-        let events = facts.event_attributes();
-        let chosen = choose(events, options.event.as_deref())?;
+        let events = FileEvents::new(facts, arch.is_empty() || arch == Abi::NATIVE.name());
+        let attrs = || facts.event_attributes().iter().map(|event| event.attr);
         let (mut converter, mut kernel) = (Converter::default(), RecordedKernel::default());
-        converter.has_mappings = events
-            .iter()
-            .any(|event| event.attr.flags.contains(AttrFlags::MMAP));
+        converter.has_mappings = attrs().any(|attr| attr.flags.contains(AttrFlags::MMAP));
         kernel.release = text(facts.os_release());
         for (key, found) in facts.build_ids().unwrap_or_default() {
             match key {
@@ -94,31 +99,60 @@ impl<R: Read + Seek> PerfData<R> {
                 }
             }
         }
+        let header = [
+            ("perf version", text(facts.perf_version())),
+            ("arch", arch),
+            (
+                "nrcpus online",
+                facts
+                    .nr_cpus()
+                    .ok()
+                    .flatten()
+                    .map(|it| it.nr_cpus_online.to_string())
+                    .unwrap_or_default(),
+            ),
+            ("cpudesc", text(facts.cpu_desc())),
+            (
+                "cmdline",
+                facts.cmdline().ok().flatten().unwrap_or_default().join(" "),
+            ),
+        ];
         let mut data = Self {
             run: Run {
                 sources: None,
-                tracepoints: Vec::new(),
+                tracepoints: events.names(|it| it.format.is_some()),
                 id: String::new(),
                 host: text(facts.hostname()),
                 kernel: kernel.release.clone(),
                 abi: Abi::NATIVE,
                 began: Nanos(0),
                 wall: Nanos(0),
-                sampled: Some(name(&events[chosen])),
+                sampled: events.names(|it| it.source.is_some()),
             },
+            facts: PerfFacts {
+                has_stacks: attrs()
+                    .any(|attr| attr.sample_format.contains(SampleFormat::CALLCHAIN)),
+                has_cpus: attrs().any(|attr| attr.sample_format.contains(SampleFormat::CPU)),
+                header: header
+                    .into_iter()
+                    .filter(|(_, value)| !value.is_empty())
+                    .collect(),
+            },
+            ended: facts
+                .sample_time_range()
+                .ok()
+                .flatten()
+                .map(|range| Nanos(range.last_sample_time))
+                .filter(|time| time.0 != 0),
             reached: Nanos(0),
-            formats: events
-                .iter()
-                .map(|event| format(event, is_native))
-                .collect(),
-            withheld: WithheldSamples::new(&events[chosen].attr),
             reader,
-            chosen,
+            events,
             converter,
             stacks: StackTracker::new(None),
             kernel: Some(kernel),
             kallsyms: options.kallsyms.clone(),
             ready: Vec::new(),
+            bodies: Vec::new(),
             malformed: 0,
             flaw,
         };
@@ -141,22 +175,36 @@ impl<R: Read + Seek> PerfData<R> {
     /// Passes on every record, but does not finish the consumer. If the file is damaged, this
     /// returns what is wrong with it, as words to follow its name.
     pub fn feed(&mut self, consumer: &mut impl RecordSink) -> Result<Option<String>> {
+        for (number, event) in (0..).zip(&self.events.all) {
+            if let Some(format) = &event.format {
+                let body = format!("{}\0{format}", event.name);
+                let mut record =
+                    Record::about_the_trace(self.reached, kind::PROBE_FORMAT, body.as_bytes());
+                record.header.code = number;
+                consumer.record(&record)?;
+            }
+        }
         loop {
             for (header, body, stack) in self.ready.drain(..) {
                 self.reached = Nanos(header.time);
-                let (body, stack) = (&body[..], stack.as_ref());
                 consumer.record(&Record {
                     header,
-                    body,
-                    stack,
+                    body: &self.bodies[body],
+                    stack: stack.as_ref(),
                 })?;
             }
+            self.bodies.clear();
             if !self.advance()? {
                 break;
             }
         }
         self.stacks.symbolizer().finish();
-        if let Some(count) = self.withheld.estimate() {
+        let withheld = self
+            .events
+            .all
+            .iter_mut()
+            .filter_map(|event| event.withheld.estimate());
+        if let Some(count) = withheld.reduce(u64::saturating_add) {
             let lost = Lost { count };
             let mut record = Record::about_the_trace(self.reached, kind::LOST, lost.as_bytes());
             (record.header.flags, record.header.code) = (cause::THROTTLED, kind::SAMPLE.into());
@@ -178,120 +226,85 @@ impl<R: Read + Seek> PerfData<R> {
             Ok(other) => return Ok(other.is_some()),
             Err(error) => bail!("it is corrupt: {error}"),
         };
-        if event == self.chosen {
-            self.withheld.observe(&record);
-        }
+        self.events.all[event].withheld.observe(&record);
         let (kind, body) = (record.record_type.0, record.data.as_slice());
         let in_kernel = u32::from(record.misc) & sys::PERF_RECORD_MISC_CPUMODE_MASK
             == sys::PERF_RECORD_MISC_KERNEL;
         match kind {
-            sys::PERF_RECORD_SAMPLE | sys::PERF_RECORD_LOST_SAMPLES if event != self.chosen => {
-                return Ok(true);
-            }
             // perf ends a file with totals that repeat its `LOST` records, and gives them no time.
             sys::PERF_RECORD_LOST_SAMPLES if record.timestamp().is_none_or(|time| time == 0) => {
                 return Ok(true);
             }
             sys::PERF_RECORD_SAMPLE if in_kernel => {
                 if let Some(kernel) = self.kernel.take() {
-                    let symbols = kernel.symbols(self.kallsyms.as_deref())?;
-                    self.stacks.symbolizer().use_kallsyms(symbols.as_bytes())?;
+                    kernel.teach(self.stacks.symbolizer(), self.kallsyms.as_deref())?;
                 }
             }
             sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 if in_kernel => {
                 self.kernel
                     .as_mut()
-                    .and_then(|kernel| kernel.observe(&body));
+                    .and_then(|kernel| kernel.observe(kind, &body));
             }
             _ => {}
         }
-        let record = PerfRecord {
-            kind,
-            misc: record.misc,
-            body: &body,
-        };
+        let (record, layout) = (
+            PerfRecord {
+                kind,
+                misc: record.misc,
+                body: &body,
+            },
+            self.events.all[event].layout,
+        );
         let mut keep = |header: &Header, body: &[u8]| {
             self.stacks.observe(header, body);
-            let mut kept = [0; 16];
-            if let (kind::SAMPLE | kind::LOST, Some(room)) =
-                (header.kind, kept.get_mut(..body.len()))
+            let mut push = |header: Header, body: &[u8], stack: Option<&Stack>| {
+                self.ready.push((
+                    header,
+                    self.bodies.len()..self.bodies.len() + body.len(),
+                    stack.cloned(),
+                ));
+                self.bodies.extend_from_slice(body);
+            };
+            if header.kind == kind::LOST {
+                push(*header, body, None);
+            } else if let (kind::SAMPLE, Ok(Sample { ip, period })) =
+                (header.kind, Sample::read_from_bytes(body))
             {
-                room.copy_from_slice(body);
-                let stack =
-                    (header.kind == kind::SAMPLE).then(|| self.stacks.take(header, header.time));
-                self.ready.push((*header, kept, stack));
+                let stack = self.stacks.take(header, header.time);
+                if let Some(mut hit) = self.events.all[event]
+                    .format
+                    .as_ref()
+                    .and_then(|_| layout.raw_data(record))
+                    && let Some(common) = hit.first_chunk_mut()
+                {
+                    *common = u64::from(header.code).to_le_bytes();
+                    push(
+                        Header {
+                            kind: kind::PROBE,
+                            flags: waker::TASK,
+                            code: event as u32,
+                            ..*header
+                        },
+                        &hit,
+                        Some(&stack),
+                    );
+                }
+                for (source, period) in self.events.weights(event, record, header.task.tid, period)
+                {
+                    push(
+                        Header {
+                            flags: header.flags | source,
+                            ..*header
+                        },
+                        Sample { ip, period }.as_bytes(),
+                        Some(&stack),
+                    );
+                }
             }
         };
-        let converted = self
-            .converter
-            .convert(&self.formats[event], record, &mut keep);
+        let converted = self.converter.convert(&layout, record, &mut keep);
         self.malformed += u64::from(converted.is_none());
         Ok(true)
-    }
-}
-
-/// The event's place in the file's list.
-fn choose(events: &[AttributeDescription], wanted: Option<&str>) -> Result<usize> {
-    let is_dummy = |event: &AttributeDescription| {
-        matches!(
-            event.attr.type_,
-            PerfEventType::Software(SoftwareCounterType::Dummy)
-        )
-    };
-    let real = events
-        .iter()
-        .enumerate()
-        .filter(|(_, event)| !is_dummy(event));
-    let (places, names): (Vec<_>, Vec<_>) = real.map(|(place, event)| (place, name(event))).unzip();
-    let Some(wanted) = wanted else {
-        if let [first, second, ..] = &names[..] {
-            warn(format_args!(
-                "showing only {first}, of the events {}; try: --event {second}",
-                names.join(", ")
-            ));
-        }
-        return Ok(places.first().copied().unwrap_or(0));
-    };
-    // Without its modifiers, as in `cycles` for `cycles:P`.
-    let is_wanted = |name: &String| {
-        name.strip_prefix(wanted)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
-    };
-    let exact = names.iter().position(|name| name == wanted);
-    let found = exact
-        .or(names.iter().position(is_wanted))
-        .map(|index| places[index]);
-    found.ok_or_else(|| {
-        Failure::usage(format!("it has no event {wanted}"))
-            .remedy(names.join(" or "))
-            .into()
-    })
-}
-
-fn name(event: &AttributeDescription) -> String {
-    event
-        .name
-        .clone()
-        .unwrap_or_else(|| match event.attr.type_ {
-            PerfEventType::Software(SoftwareCounterType::CpuClock) => "cpu-clock".into(),
-            PerfEventType::Software(SoftwareCounterType::TaskClock) => "task-clock".into(),
-            _ => format!("event-{}", event.event_ids.first().unwrap_or(&0)),
-        })
-}
-
-fn format(event: &AttributeDescription, is_native: bool) -> RecordLayout {
-    let attr = &event.attr;
-    // Another architecture's registers mean nothing to the unwinder. They are the last fields read.
-    let mut info = RecordParseInfo::new(attr, Endianness::NATIVE);
-    if !is_native {
-        info.sample_format -= SampleFormat::REGS_USER | SampleFormat::STACK_USER;
-    }
-    RecordLayout {
-        info,
-        period: match attr.sampling_policy {
-            SamplingPolicy::Period(period) => period.get(),
-            _ => 1,
-        },
     }
 }
 

@@ -7,47 +7,45 @@ use anyhow::{Context, Result, bail, ensure};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
 
-use crate::failure::Failure;
-
 /// Records are sorted a round at a time, and two rounds are held at once.
 const LARGEST_ROUND: u64 = 256 << 20;
 /// What the sorter keeps beside each record.
 const RECORD_OVERHEAD: u64 = 96;
-const LARGEST_FEATURES: u64 = 64 << 20;
-const MOST_EVENTS: u64 = 4096;
+pub const LARGEST_FEATURES: u64 = 64 << 20;
+pub const MOST_EVENTS: u64 = 4096;
 const MOST_IDS: u64 = 1 << 20;
 
-const FINISHED_ROUND: u32 = 68;
+pub const FINISHED_ROUND: u32 = 68;
 const AUXTRACE: u32 = 71;
-const COMPRESSED: u32 = 81;
-const COMPRESSED2: u32 = 83;
+pub const COMPRESSED: u32 = 81;
+pub const COMPRESSED2: u32 = 83;
 const EVENT_DESC_FEATURE: u32 = 12;
 
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-struct FileSection {
-    offset: u64,
-    size: u64,
+pub struct FileSection {
+    pub offset: u64,
+    pub size: u64,
 }
 
 #[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-struct FileHeader {
-    magic: [u8; 8],
-    size: u64,
-    attr_size: u64,
-    attrs: FileSection,
-    data: FileSection,
-    event_types: FileSection,
-    features: [u64; 4],
+pub struct FileHeader {
+    pub magic: [u8; 8],
+    pub size: u64,
+    pub attr_size: u64,
+    pub attrs: FileSection,
+    pub data: FileSection,
+    pub event_types: FileSection,
+    pub features: [u64; 4],
 }
 
-#[derive(FromBytes, IntoBytes)]
+#[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-struct RecordHeader {
-    kind: u32,
-    _misc: u16,
-    size: u16,
+pub struct RecordHeader {
+    pub kind: u32,
+    pub misc: u16,
+    pub size: u16,
 }
 
 /// The file, with a header that covers only its sound part.
@@ -61,11 +59,7 @@ pub struct CheckedPerfFile<R> {
 
 pub fn survey<R: Read + Seek>(mut file: R) -> Result<CheckedPerfFile<R>> {
     let length = file.seek(SeekFrom::End(0))?;
-    let [_, size]: [u64; 2] = read_at(&mut file, 0)?;
-    if size == 16 {
-        let failure = Failure::new("it is in perf's pipe format");
-        bail!(failure.remedy("perf inject -i FILE -o perf.data"));
-    }
+
     let mut header: FileHeader = read_at(&mut file, 0)?;
     check_events(&mut file, &header, length)?;
     // Told of the events in this old way, the library reads their ids even without their names.
@@ -100,12 +94,12 @@ pub fn survey<R: Read + Seek>(mut file: R) -> Result<CheckedPerfFile<R>> {
     })
 }
 
-fn read<T: FromBytes + IntoBytes>(file: &mut impl Read) -> io::Result<T> {
+pub fn read<T: FromBytes + IntoBytes>(file: &mut impl Read) -> io::Result<T> {
     let mut value = T::new_zeroed();
     file.read_exact(value.as_mut_bytes()).map(|()| value)
 }
 
-fn read_at<T: FromBytes + IntoBytes>(file: &mut (impl Read + Seek), offset: u64) -> Result<T> {
+pub fn read_at<T: FromBytes + IntoBytes>(file: &mut (impl Read + Seek), offset: u64) -> Result<T> {
     file.seek(SeekFrom::Start(offset))?;
     read(file).ok().context("it is cut short")
 }
@@ -208,7 +202,7 @@ fn whole_records(mut data: impl Read) -> Result<u64> {
     Ok(whole)
 }
 
-fn packed(kind: u32, body: &[u8]) -> Option<&[u8]> {
+pub fn packed(kind: u32, body: &[u8]) -> Option<&[u8]> {
     if kind == COMPRESSED {
         return Some(body);
     }

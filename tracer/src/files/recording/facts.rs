@@ -36,7 +36,8 @@ pub fn write(run: &Run, captured: Option<CapturedDetail>) -> String {
         "abi": run.abi.name(),
         "began_ns": run.began.0,
         "wall_ns": run.wall.0,
-        "sampled": run.sampled,
+        "sampled": run.sampled.first(),
+        "also_sampled": run.sampled.get(1..).unwrap_or_default(),
         "tracepoints": run.tracepoints,
         "calls": calls,
         "sources": run.sources,
@@ -57,7 +58,12 @@ pub fn read(bytes: &[u8]) -> Option<(Run, Option<CapturedDetail>)> {
             .find(|abi| facts["abi"] == abi.name())?,
         began: Nanos(facts["began_ns"].as_u64()?),
         wall: Nanos(facts["wall_ns"].as_u64()?),
-        sampled: text("sampled"),
+        sampled: text("sampled")
+            .into_iter()
+            .chain(
+                serde_json::from_value::<Vec<_>>(facts["also_sampled"].clone()).unwrap_or_default(),
+            )
+            .collect(),
         tracepoints: serde_json::from_value(facts["tracepoints"].clone()).unwrap_or_default(),
         sources: serde_json::from_value(facts["sources"].clone()).unwrap_or_default(),
     };

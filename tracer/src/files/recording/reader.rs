@@ -3,7 +3,7 @@
 use std::io::{Read, Seek};
 
 use anyhow::{Context, Result, anyhow};
-use rtrace_ebpf::record::Header;
+use rtrace_ebpf::record::{Header, kind};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
@@ -144,6 +144,9 @@ fn record_head(body: &mut FieldReader<'_>, before: u64) -> Result<(Header, u64),
     let stack = body.number()?;
     let rest = &mut header.as_mut_bytes()[size_of::<u64>()..];
     rest.copy_from_slice(body.raw(rest.len())?);
+    if header.kind == kind::FURTHER_SAMPLE {
+        header.kind = kind::SAMPLE;
+    }
     Ok((header, stack))
 }
 

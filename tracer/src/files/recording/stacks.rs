@@ -32,6 +32,8 @@ const CUTS: [Truncation; 4] = [
 const INLINED: u64 = 1;
 const KERNEL: u64 = 2;
 const HAS_RANGE: u64 = 4;
+const GUEST: u64 = 32;
+const HAS_FIRST_LINE: u64 = 64;
 /// The first release ignores these flags, and shows such a frame with its name and line.
 const LANGUAGES: [(Language, u64); 2] = [(Language::Python, 8), (Language::Java, 16)];
 
@@ -76,6 +78,8 @@ impl StackWriter {
         let flags = language.map_or(0, |&(_, flag)| flag)
             + u64::from(frame.inlined) * INLINED
             + u64::from(frame.kernel) * KERNEL
+            + u64::from(frame.guest) * GUEST
+            + u64::from(frame.first_line.is_some()) * HAS_FIRST_LINE
             + u64::from(frame.symbol_range.is_some()) * HAS_RANGE;
         let line = frame.line.map_or(0, |line| u64::from(line) + 1);
         out.push(tag::FRAME, |body| {
@@ -87,6 +91,10 @@ impl StackWriter {
                 body.difference(range.start, frame.offset);
                 body.difference(range.end, range.start);
             }
+            frame
+                .first_line
+                .into_iter()
+                .for_each(|line| body.number(line.into()));
         });
         self.weight += ITEM;
         number(&mut self.frames, frame.clone())
@@ -192,6 +200,7 @@ impl StackReader {
             offset: body.number()?,
             inlined: flags & INLINED != 0,
             kernel: flags & KERNEL != 0,
+            guest: flags & GUEST != 0,
             language: LANGUAGES
                 .iter()
                 .find_map(|&(it, flag)| (flags & flag != 0).then_some(it)),
@@ -201,6 +210,9 @@ impl StackReader {
         if flags & HAS_RANGE != 0 {
             let start = body.difference(frame.offset)?;
             frame.symbol_range = Some(start..body.difference(start)?);
+        }
+        if flags & HAS_FIRST_LINE != 0 {
+            frame.first_line = Some(body.number()? as u32);
         }
         Ok(frame)
     }

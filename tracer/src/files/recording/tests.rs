@@ -44,7 +44,7 @@ fn run() -> Run {
         abi: Abi::Aarch64,
         began: Nanos(5),
         wall: Nanos(7),
-        sampled: None,
+        sampled: Vec::new(),
     }
 }
 
@@ -86,11 +86,11 @@ fn stack_of(symbol: String) -> Stack {
 
 fn any_stack() -> impl Strategy<Value = Stack> {
     let text = || prop::option::of("[ab<é]{0,2}");
-    let numbers = any::<(u64, u64, Option<(u64, u64)>, Option<u32>, bool, bool)>();
+    let numbers = any::<(u64, u64, Option<(u64, u64)>, [Option<u32>; 2], [bool; 3])>();
     let language = prop::option::of(prop::sample::select(&[Language::Python, Language::Java]));
     let parts = (text(), text(), text(), numbers, language);
     let frame = parts.prop_map(|(symbol, file, path, numbers, language)| {
-        let (addr, offset, range, line, inlined, kernel) = numbers;
+        let (addr, offset, range, [line, first_line], [inlined, kernel, guest]) = numbers;
         Arc::new(Frame {
             symbol: symbol.map(Into::into),
             file: file.map(Into::into),
@@ -99,6 +99,8 @@ fn any_stack() -> impl Strategy<Value = Stack> {
             addr,
             offset,
             line,
+            first_line,
+            guest,
             inlined,
             kernel,
             language,

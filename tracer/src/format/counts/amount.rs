@@ -7,6 +7,7 @@ pub fn amount(count: &Count) -> (String, &str) {
     let (scale, unit) = match &count.unit {
         CountUnit::Events => (None, ""),
         CountUnit::Nanoseconds => (Some(1e-6), "msec"),
+        CountUnit::Named { name, .. } if name == "ns" => (None, "ns"),
         CountUnit::Named { name, scale } => (Some(*scale), name.as_str()),
     };
     let value = match (&count.outcome, scale) {
@@ -16,4 +17,14 @@ pub fn amount(count: &Count) -> (String, &str) {
         (Err(_), _) => "<not counted>".into(),
     };
     (value, unit)
+}
+
+/// As perf names it: `comm-tid`.
+pub fn thread(count: &Count) -> Option<String> {
+    let task = count.thread.as_ref()?;
+    Some(crate::failure::printable(&format!(
+        "{}-{}",
+        String::from_utf8_lossy(task.comm.bytes()),
+        task.tid
+    )))
 }

@@ -4,27 +4,30 @@ use serde_json::{Value, json};
 
 use crate::{
     analysis::counts::{CountReport, CountRow},
-    model::CountUnit,
+    model::{CountUnit, Task},
 };
 
-pub fn counters(report: &CountReport) -> impl Iterator<Item = Value> {
-    report
-        .rows
-        .iter()
-        .map(|row| with_run(counter(row), report, row.spread))
+pub fn counters(report: &CountReport) -> impl Iterator<Item = (Option<&Task>, Value)> {
+    report.rows.iter().map(|row| {
+        (
+            row.count.thread.as_ref(),
+            with_run(counter(row), report, row.spread),
+        )
+    })
 }
 
 /// Elapsed, user and system time, under perf's names for them.
-pub fn times(report: &CountReport) -> impl Iterator<Item = Value> {
+pub fn times(report: &CountReport) -> impl Iterator<Item = (Option<&Task>, Value)> {
     let cpu = report
         .cpu
         .map(|(user, system)| [("user_time", user), ("system_time", system)]);
     let times = [("duration_time", report.elapsed)]
         .into_iter()
         .chain(cpu.into_iter().flatten());
+    let times = times.filter(|(event, _)| report.rows.iter().all(|row| row.count.event != *event));
     times.map(|(event, mean)| {
         let line = json!({ "event": event, "value": mean.value, "unit": "ns" });
-        with_run(line, report, mean.spread)
+        (None, with_run(line, report, mean.spread))
     })
 }
 

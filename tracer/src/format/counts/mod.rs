@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::{LineOutput, json::JsonStream};
 use crate::{
     analysis::counts::CountReport,
-    model::{Nanos, Run},
+    model::{Nanos, Run, Task},
 };
 
 #[derive(Clone)]
@@ -97,12 +97,12 @@ impl CountPrinter {
         self.destination.close()
     }
 
-    fn json(
+    fn json<'a>(
         &mut self,
         out: &mut Vec<u8>,
         wall: Nanos,
-        lines: impl Iterator<Item = serde_json::Value>,
+        lines: impl Iterator<Item = (Option<&'a Task>, serde_json::Value)>,
     ) {
-        lines.for_each(|members| self.stream.line(out, wall, "counter", None, &members));
+        lines.for_each(|(task, members)| self.stream.line(out, wall, "counter", task, &members));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::amount::amount;
+use super::amount::{amount, thread};
 use crate::{analysis::counts::CountReport, failure::printable, model::Nanos};
 
 /// `at` is the end of the interval, under `-I`.
@@ -16,6 +16,7 @@ pub fn write(
         let measured = row.count.outcome.clone().unwrap_or_default();
         let (value, unit) = amount(&row.count);
         let mut fields = Vec::from_iter(at.map(|at| format!("{:16.9}", at.0 as f64 / 1e9)));
+        fields.extend(thread(&row.count));
         fields.extend([value, printable(unit), printable(&row.count.event)]);
         if report.runs > 1 {
             fields.push(format!("{:.2}%", row.spread.unwrap_or(0.0)));

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::amount::amount;
+use super::amount::{amount, thread};
 use crate::{
     analysis::counts::{CountReport, CountRow, Mean, Metric, PER_SECOND},
     failure::printable,
@@ -42,8 +42,11 @@ fn write_rows(out: &mut impl Write, prefix: &str, report: &CountReport) -> io::R
             Err(_) => value,
         };
         let (event, unit) = (printable(&row.count.event), printable(unit));
+        let thread = thread(&row.count)
+            .map(|name| format!("{name:>24}"))
+            .unwrap_or_default();
         let line = format!(
-            "{prefix}{value:>18} {unit:<4} {event:<width$} {}",
+            "{prefix}{thread}{value:>18} {unit:<4} {event:<width$} {}",
             remarks(row)
         );
         writeln!(out, "{}", line.trim_end())?;
@@ -91,6 +94,7 @@ pub fn write_notes(out: &mut impl Write, report: &CountReport) -> io::Result<()>
         };
         let note = why.to_string();
         match notes.iter_mut().find(|(known, _)| *known == note) {
+            Some((_, events)) if events.contains(&&*row.count.event) => {}
             Some((_, events)) => events.push(&row.count.event),
             None => notes.push((note, vec![&row.count.event])),
         }

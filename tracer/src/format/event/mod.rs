@@ -12,6 +12,7 @@ mod sample;
 mod signal;
 mod syscall;
 mod uring;
+mod vm_exit;
 mod wait;
 
 use self::{
@@ -56,6 +57,7 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
         Kind::Function(function) => Shown::Event(*function),
         Kind::Heap(change) => Shown::Event(change),
         Kind::Request(request) => Shown::Event(*request),
+        Kind::VmExit(exit) => Shown::Event(exit),
         Kind::Lost(lost) => Shown::Lost(*lost),
         Kind::Summary(summary) => Shown::Summary(summary),
         Kind::Account(account) => Shown::Account(account),
@@ -90,6 +92,7 @@ pub(super) fn schema(event_type: EventType) -> Option<EventSchema> {
         EventType::Function => function::schema(),
         EventType::Heap => heap::schema(),
         EventType::Request => request::schema(),
+        EventType::VmExit => vm_exit::schema(),
         EventType::Task => return None,
     })
 }

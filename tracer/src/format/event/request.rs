@@ -5,7 +5,13 @@ use crate::{
     format::{
         json::{
             members,
-            schema::{member::{JsonType::{Boolean, Integer, Word}, always, exact, maybe}, shared},
+            schema::{
+                member::{
+                    JsonType::{Boolean, Integer, Word},
+                    always, exact, maybe,
+                },
+                shared,
+            },
         },
         mark::Mark,
         value::{digits, escape, file, number::put},
@@ -54,7 +60,9 @@ impl EventFormat for PairedRequest {
             members::text(out, "error_code", code.as_bytes());
         }
         context.scratch.clear();
-        if OpenFile::parse(&self.socket).is_some_and(|socket| file::endpoints(&mut context.scratch, &socket, escape::Hex::Never)) {
+        if OpenFile::parse(&self.socket).is_some_and(|socket| {
+            file::endpoints(&mut context.scratch, &socket, escape::Hex::Never)
+        }) {
             members::text(out, "socket", &context.scratch);
         }
         members::time(out, "dur_ns", event.ended - event.began);
@@ -62,7 +70,11 @@ impl EventFormat for PairedRequest {
             members::quoted(out, "unanswered", |out| put(out, self.ending.name()));
         }
         members::flag(out, "by_turns", label.is_by_turns);
-        members::raw(out, "overlapped", if self.is_overlapped { "true" } else { "false" });
+        members::raw(
+            out,
+            "overlapped",
+            if self.is_overlapped { "true" } else { "false" },
+        );
         if let Some(tid) = self.finished_by {
             members::number(out, "finished_by", tid.0);
         }
@@ -76,10 +88,18 @@ impl EventFormat for PairedRequest {
         let mut detail = Vec::new();
         write_exchange(&mut detail, self);
         write_account(&mut detail, self);
-        let name = self.label.name.as_ref().map(|name| String::from_utf8_lossy(&name.text));
+        let name = self
+            .label
+            .name
+            .as_ref()
+            .map(|name| String::from_utf8_lossy(&name.text));
         vec![Mark {
             is_asynchronous: true,
-            ..Mark::new(event, name.as_deref().unwrap_or(self.label.protocol.name()), &detail)
+            ..Mark::new(
+                event,
+                name.as_deref().unwrap_or(self.label.protocol.name()),
+                &detail,
+            )
         }]
     }
 }
@@ -93,7 +113,14 @@ fn write_exchange(out: &mut Vec<u8>, request: &PairedRequest) {
         escape::text(out, &name.text);
         put(out, if name.is_cut { "..." } else { "" });
     }
-    put(out, if request.role == Role::Server { " from " } else { " to " });
+    put(
+        out,
+        if request.role == Role::Server {
+            " from "
+        } else {
+            " to "
+        },
+    );
     match OpenFile::parse(&request.socket).and_then(|socket| socket.addresses()) {
         Some((_, remote)) => put(out, &remote.to_string()),
         None => put(out, "a local socket"),
@@ -105,11 +132,14 @@ fn write_exchange(out: &mut Vec<u8>, request: &PairedRequest) {
         put(out, " = ");
         escape::text(out, code.as_bytes());
     }
-    put(out, match request.ending {
-        RequestEnding::Answered => "",
-        RequestEnding::Closed => " (closed without a whole reply)",
-        RequestEnding::Unfinished => " (unfinished)",
-    });
+    put(
+        out,
+        match request.ending {
+            RequestEnding::Answered => "",
+            RequestEnding::Closed => " (closed without a whole reply)",
+            RequestEnding::Unfinished => " (unfinished)",
+        },
+    );
 }
 
 fn write_account(out: &mut Vec<u8>, request: &PairedRequest) {

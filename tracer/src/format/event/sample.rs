@@ -7,8 +7,8 @@ use crate::{
         json::{
             members,
             schema::member::{
-                JsonType::{Address, Integer, Word},
-                always,
+                JsonType::{Address, Boolean, Integer, Word},
+                always, maybe,
             },
         },
         mark::Mark,
@@ -22,6 +22,7 @@ impl EventFormat for Sample<'_> {
         escape::text(out, self.event.as_bytes());
         put(out, " sample ");
         digits::address(out, self.ip);
+        put(out, if self.is_in_guest { " in a guest" } else { "" });
     }
 
     fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut JsonContext) {
@@ -29,6 +30,7 @@ impl EventFormat for Sample<'_> {
         members::address(out, "addr", self.ip);
         members::number(out, "period", self.period.min(i64::MAX as u64));
         members::number(out, "cpu", self.cpu);
+        members::flag(out, "guest", self.is_in_guest);
     }
 
     fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
@@ -45,5 +47,6 @@ pub fn schema() -> EventSchema {
         always("addr", Address, "The instruction"),
         always("period", Integer, "How many events it stands for; nanoseconds for a clock"),
         always("cpu", Integer, "Where it ran"),
+        maybe("guest", Boolean, "A KVM guest was running"),
     ])
 }

@@ -24,7 +24,8 @@ use super::{
 };
 use crate::{
     model::{
-        CallRenderer, Event, EventType, Kind, Nanos, Protocol, RenderedCall, Rendering, Role, Run, SummaryRow,
+        CallRenderer, Event, EventType, Kind, Nanos, Protocol, RenderedCall, Rendering, Role, Run,
+        SummaryRow,
     },
     syscall::{Descriptors, Detail},
 };
@@ -150,6 +151,9 @@ impl Format for JsonFormat {
                 }
                 for row in &summary.functions {
                     self.summary_row(out, event, row, Some(EventType::Function), None);
+                }
+                for row in &summary.vm_exits {
+                    self.summary_row(out, event, row, Some(EventType::VmExit), None);
                 }
                 for (group, row) in &summary.requests {
                     self.summary_row(out, event, row, Some(EventType::Request), Some(*group));

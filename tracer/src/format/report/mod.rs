@@ -16,12 +16,34 @@ use crate::analysis::{
     profile::{Measure, Profile, Weight},
 };
 
+/// How trees are drawn as text.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TreeLook {
+    pub style: TreeStyle,
+    /// Branches below this percentage are left out.
+    pub least: Option<f64>,
+    /// So are those after so many at one fork.
+    pub most: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum TreeStyle {
+    #[default]
+    Graph,
+    /// Each percentage is of the step before.
+    Fractal,
+    /// Each chain by itself: a step a line, or on one line.
+    Flat,
+    Folded,
+}
+
 pub struct Report<'a> {
     pub profile: &'a Profile,
     pub graph: &'a CallGraph,
     pub order: RowOrder,
     /// The trees to show under each row.
     pub trees: Vec<Direction>,
+    pub look: TreeLook,
     /// Rows and branches below this percentage are left out.
     pub least: Option<f64>,
     /// Only the rows that have this text in a column.
@@ -139,6 +161,7 @@ impl<'a> Report<'a> {
             graph,
             order: RowOrder::Own,
             trees: Vec::new(),
+            look: TreeLook::default(),
             least: None,
             search: String::new(),
             most_rows: None,

@@ -2,8 +2,12 @@
 
 use std::io::{self, Write};
 
-use super::{Report, tree_name};
-use crate::{analysis::call_graph::Direction, failure::printable, format::amount::headline};
+use super::{Report, TreeStyle, tree_name};
+use crate::{
+    analysis::{call_graph::Direction, profile::Weight},
+    failure::printable,
+    format::amount::headline,
+};
 
 /// The smallest branch, in percent, unless the user says otherwise.
 const LEAST_BRANCH: f64 = 0.5;
@@ -19,7 +23,13 @@ pub fn write_text(report: &Report, mut out: impl Write) -> io::Result<()> {
         writeln!(out, "{}", layout.line(&report.cells(row)))?;
         for &direction in &report.trees {
             let mut tree = Vec::new();
-            write_tree(report, direction, &mut vec![row], "            ", &mut tree)?;
+            write_tree(
+                report,
+                direction,
+                (&mut vec![row], report.graph.rows[row].total),
+                "            ",
+                &mut tree,
+            )?;
             if !tree.is_empty() {
                 writeln!(out, "            {}:", tree_name(direction))?;
                 out.write_all(&tree)?;
@@ -33,12 +43,44 @@ pub fn write_text(report: &Report, mut out: impl Write) -> io::Result<()> {
 fn write_tree(
     report: &Report,
     direction: Direction,
-    chain: &mut Vec<usize>,
+    (chain, weight): (&mut Vec<usize>, Weight),
     indent: &str,
     out: &mut Vec<u8>,
 ) -> io::Result<()> {
     let mut branches = report.graph.branches(chain, direction);
-    branches.retain(|it| report.percent(it.weight) >= report.least.unwrap_or(LEAST_BRANCH));
+    branches.retain(|it| {
+        report.percent(it.weight) >= report.look.least.or(report.least).unwrap_or(LEAST_BRANCH)
+    });
+    branches.truncate(report.look.most.unwrap_or(usize::MAX));
+    let style = report.look.style;
+    if matches!(style, TreeStyle::Flat | TreeStyle::Folded) {
+        if chain.len() > 1 && (branches.is_empty() || chain.len() > DEEPEST) {
+            let name = |row: &usize| {
+                report.graph.rows[*row]
+                    .key
+                    .symbol
+                    .as_deref()
+                    .map_or_else(|| printable(&report.step(*row)), printable)
+            };
+            let between = if style == TreeStyle::Flat {
+                format!("\n{indent}        ")
+            } else {
+                ";".into()
+            };
+            return writeln!(
+                out,
+                "{indent}{:6.2}% {}",
+                report.percent(weight),
+                Vec::from_iter(chain.iter().map(name)).join(&between)
+            );
+        }
+        for branch in branches {
+            chain.push(branch.row);
+            write_tree(report, direction, (chain, branch.weight), indent, out)?;
+            chain.pop();
+        }
+        return Ok(());
+    }
     if chain.len() > DEEPEST && !branches.is_empty() {
         return writeln!(out, "{indent}…");
     }
@@ -48,10 +90,21 @@ fn write_tree(
             (_, false) => ("├─", "│ "),
             (_, true) => ("└─", "  "),
         };
-        let (percent, step) = (report.percent(branch.weight), report.step(branch.row));
+        let whole = if style == TreeStyle::Fractal {
+            weight
+        } else {
+            report.graph.total
+        };
+        let (percent, step) = (branch.weight.percent_of(whole), report.step(branch.row));
         writeln!(out, "{indent}{joint}{percent:6.2}% {}", printable(&step))?;
         chain.push(branch.row);
-        write_tree(report, direction, chain, &format!("{indent}{below}"), out)?;
+        write_tree(
+            report,
+            direction,
+            (chain, branch.weight),
+            &format!("{indent}{below}"),
+            out,
+        )?;
         chain.pop();
     }
     Ok(())

@@ -114,11 +114,22 @@ pub fn causes(out: &mut Vec<u8>, account: &TimeAccount, room: usize) {
 
 /// Most causes of a request are plain, and come by the million.
 fn write_cause(out: &mut Vec<u8>, item: &AccountedCause, whole: Nanos) {
-    let is_plain = item.wakers.is_empty() && item.chains.is_empty() && item.sites.is_empty() && item.symbol.is_none();
+    let is_plain = item.wakers.is_empty()
+        && item.chains.is_empty()
+        && item.sites.is_empty()
+        && item.symbol.is_none();
     if !is_plain {
         return out.extend_from_slice(escape::json(&cause(item, whole)).as_ref());
     }
-    out.extend([br#"{"kind":""#, item.reason.activity.name().as_bytes(), b"\""].into_iter().flatten());
+    out.extend(
+        [
+            br#"{"kind":""#,
+            item.reason.activity.name().as_bytes(),
+            b"\"",
+        ]
+        .into_iter()
+        .flatten(),
+    );
     members::time(out, "ns", item.time);
     members::time(out, "count", Nanos(item.count));
     if let Some(call) = item.reason.call {

@@ -6,8 +6,11 @@ mod words;
 
 use std::fmt::Write;
 
-pub use self::{json::{causes, deadlock, members}, words::brief_account};
 use self::words::{percent, plural, reason};
+pub use self::{
+    json::{causes, deadlock, members},
+    words::brief_account,
+};
 use super::units::{self, duration};
 use crate::model::{AccountedCause, Nanos, Task, TimeAccount, Verdict};
 
@@ -42,7 +45,7 @@ pub fn screen(out: &mut Vec<u8>, verdict: &Verdict) {
             duration(verdict.elapsed)
         );
         // A deadlock has been told with all its details.
- items(&mut text, &verdict.busy, SUM, verdict.deadlocks.is_empty());
+        items(&mut text, &verdict.busy, SUM, verdict.deadlocks.is_empty());
     }
     let mut leaders = Vec::from_iter(&verdict.leaders);
     // Threads that hardly lived leave their lines to the others.
@@ -51,7 +54,12 @@ pub fn screen(out: &mut Vec<u8>, verdict: &Verdict) {
     let each = (THREADS / leaders.len().max(1)).min(SUM);
     for (task, account) in &leaders {
         let command = words::command(account.command.as_ref());
-        _ = writeln!(text, "{}: {}{command}", units::task(task), duration(account.wall));
+        _ = writeln!(
+            text,
+            "{}: {}{command}",
+            units::task(task),
+            duration(account.wall)
+        );
         items(
             &mut text,
             account,
@@ -125,7 +133,12 @@ fn headline(text: &mut String, verdict: &Verdict) {
         return;
     }
     let leader = verdict.leaders.iter().find(|it| it.0.tid == task.tid);
-    let mut who = units::task(task) + &words::command(leader.and_then(|it| it.1.command.as_ref()).filter(|_| verdict.busy_threads > 1));
+    let mut who = units::task(task)
+        + &words::command(
+            leader
+                .and_then(|it| it.1.command.as_ref())
+                .filter(|_| verdict.busy_threads > 1),
+        );
     if others
         .iter()
         .any(|(_, time)| percent(*time, item.time) >= 5.0)

@@ -8,8 +8,8 @@ use crate::{
         value::{escape, file},
     },
     model::{
-        AccountedCause, CallSite, ChainLink, CommandLine, Meanwhile, Nanos, OpenFile, Reason, Relation, Task,
-        ThreadActivity, TimeAccount, WaitObject, Waker,
+        AccountedCause, CallSite, ChainLink, CommandLine, Meanwhile, Nanos, OpenFile, Reason,
+        Relation, Task, ThreadActivity, TimeAccount, WaitObject, Waker,
     },
 };
 
@@ -60,12 +60,16 @@ pub fn reason(reason: &Reason) -> String {
     match (reason.activity, reason.call) {
         (ThreadActivity::User, _) => "running user code".to_owned(),
         (ThreadActivity::Kernel, Some(call)) => format!("running in the kernel, in {call}"),
-        (ThreadActivity::Kernel, None) if reason.object == WaitObject::Several => "running in the kernel".to_owned(),
+        (ThreadActivity::Kernel, None) if reason.object == WaitObject::Several => {
+            "running in the kernel".to_owned()
+        }
         (ThreadActivity::Kernel, None) => "running in the kernel, in minor faults".to_owned(),
         (ThreadActivity::Runnable, _) => "waiting for a CPU".to_owned(),
         (ThreadActivity::MajorFault, _) => format!("major faults{on}{name}"),
         (ThreadActivity::Blocked, Some(call)) => format!("blocked in {call}{on}{name}"),
-        (ThreadActivity::Blocked, None) if reason.object == WaitObject::Several => "blocked in many short waits".to_owned(),
+        (ThreadActivity::Blocked, None) if reason.object == WaitObject::Several => {
+            "blocked in many short waits".to_owned()
+        }
         (ThreadActivity::Blocked, None) if name.is_empty() => "blocked outside any call".to_owned(),
         (ThreadActivity::Blocked, None) => format!("blocked in minor faults on {name}"),
         (ThreadActivity::Stopped, _) => "stopped".to_owned(),
@@ -165,7 +169,8 @@ pub fn chain(links: &[ChainLink], name: &dyn Fn(&Task) -> String) -> String {
 /// As ` (cc1 … lexer.c)`, if that says more than the program's name.
 pub fn command(line: Option<&CommandLine>) -> String {
     let line = line.filter(|line| line.words().nth(1).is_some());
-    line.map(|line| format!(" ({})", command_line::brief(line, COMMAND_WIDTH))).unwrap_or_default()
+    line.map(|line| format!(" ({})", command_line::brief(line, COMMAND_WIDTH)))
+        .unwrap_or_default()
 }
 
 /// Its largest causes, on one line.
@@ -177,7 +182,12 @@ pub fn brief_account(account: &TimeAccount) -> String {
             break;
         }
         let what = named_reason(&item.reason, item.symbol.as_deref());
-        _ = write!(text, "{}{}% {what}", if index == 0 { "" } else { "; " }, share.round() as u32);
+        _ = write!(
+            text,
+            "{}{}% {what}",
+            if index == 0 { "" } else { "; " },
+            share.round() as u32
+        );
         if item.count > 1 && item.reason.activity == ThreadActivity::Blocked {
             _ = write!(text, " ({}×)", item.count);
         }

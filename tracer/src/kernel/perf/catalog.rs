@@ -127,7 +127,7 @@ impl Catalog {
 
     /// A generic name, a raw code, or an alias of any PMU.
     pub(super) fn named(&self, name: &str) -> Option<Result<EventSpec, Failure>> {
-        if let Some(mut spec) = generic::find(name) {
+        if let Some(mut spec) = generic::find(name).or_else(|| EventSpec::of_run_time(name)) {
             let cores: Vec<_> = self.pmus.iter().filter_map(Pmu::core).collect();
             if spec.is_hardware() && cores.len() > 1 {
                 spec.cores = cores;

@@ -22,7 +22,7 @@ pub fn present_cpus() -> Option<Vec<u32>> {
 }
 
 /// The numbers in a list such as `0-3,8`, in the order given.
-pub(super) fn parse_ranges(list: &str) -> Option<Vec<u32>> {
+pub fn parse_ranges(list: &str) -> Option<Vec<u32>> {
     let mut numbers = Vec::new();
     for range in list.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

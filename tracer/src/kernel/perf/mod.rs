@@ -17,11 +17,11 @@ mod tracefs;
 mod uprobe;
 
 pub use catalog::{Catalog, EventFamily, matches_glob};
-pub use cpus::{online_cpus, present_cpus};
+pub use cpus::{online_cpus, parse_ranges, present_cpus};
 pub use open::{PerfEvent, Reading};
 pub use perf_event_open_sys::bindings;
 pub use refusal::{Refusal, most_samples_a_second, paranoia};
 pub use request::{OpenRequest, Rate};
 pub use sampling::Sampling;
-pub use spec::{EventSpec, Modes};
+pub use spec::{EventSpec, Modes, RunTime};
 pub use uprobe::UprobePmu;

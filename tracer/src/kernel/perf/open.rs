@@ -83,6 +83,15 @@ impl PerfEvent {
         Ok(())
     }
 
+    /// What its samples carry, and those of the events that are inherited from it.
+    pub fn id(&self) -> Result<u64> {
+        let mut id = 0;
+        // SAFETY: the descriptor is a perf event, and the kernel writes one word.
+        check(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) })
+            .context("cannot identify an event")?;
+        Ok(id)
+    }
+
     /// Runs a `perf_event` eBPF program on each sample.
     pub fn attach_program(&self, program: impl AsFd) -> Result<()> {
         let program = program.as_fd().as_raw_fd().cast_unsigned();

@@ -11,12 +11,17 @@ use super::{
     request::{OpenRequest, Rate},
     spec::EventSpec,
 };
-use crate::failure::{Failure, warn};
+use crate::{
+    failure::{Failure, warn},
+    model::Tid,
+};
 
 #[derive(Clone, Debug)]
 pub struct Sampling {
     pub event: EventSpec,
     pub rate: Rate,
+    /// If there are any, other threads of their processes need not be sampled.
+    pub threads: Vec<Tid>,
 }
 
 impl Sampling {
@@ -25,15 +30,27 @@ impl Sampling {
     ///
     /// With no `rate`, it is every hit of a tracepoint, or `usual_hertz` as far as the kernel allows.
     pub fn choose(wanted: Option<&str>, rate: Option<Rate>, usual_hertz: u64) -> Result<Self> {
+        let spec = Catalog::system().parse_one(wanted.unwrap_or("cpu-clock"))?;
+        Self::of(spec, wanted.is_none(), rate, usual_hertz)
+    }
+
+    fn of(
+        spec: EventSpec,
+        prefers_cycles: bool,
+        rate: Option<Rate>,
+        usual_hertz: u64,
+    ) -> Result<Self> {
         if matches!(rate, Some(Rate::Frequency(0) | Rate::Period(0))) {
             return Err(Failure::usage("a sampling frequency or period must be above 0").into());
+        } else if spec.run_time().is_some() {
+            return Err(Failure::usage(format!("{} cannot be sampled", spec.name))
+                .remedy("rtrace stat, or -e cpu-clock")
+                .into());
         }
-        let catalog = Catalog::system();
-        let spec = catalog.parse_one(wanted.unwrap_or("cpu-clock"))?;
         let is_usual = rate.is_none();
         let rate = rate.unwrap_or_else(|| usual_rate(&spec, usual_hertz));
-        let event = if wanted.is_none()
-    && let Ok((event, opened)) = try_on_this_thread(catalog.parse_one("cycles")?, rate)
+        let event = if prefers_cycles
+    && let Ok((event, opened)) = try_on_this_thread(Catalog::system().parse_one("cycles")?, rate)
     // This thread may be on another kind of core than the one that was opened.
     && (!event.cores.is_empty() || ticks(&opened))
         {
@@ -49,7 +66,25 @@ impl Sampling {
                 "sampling at {hertz} Hz, all that kernel.perf_event_max_sample_rate allows"
             ));
         }
-        Ok(Self { event, rate })
+        Ok(Self {
+            event,
+            rate,
+            threads: Vec::new(),
+        })
+    }
+
+    /// Likewise each event in these lists, or the usual one if there are none.
+    pub fn choose_all(lists: &[String], rate: Option<Rate>, usual_hertz: u64) -> Result<Vec<Self>> {
+        if lists.is_empty() {
+            return Ok(vec![Self::choose(None, rate, usual_hertz)?]);
+        }
+        let (catalog, mut all) = (Catalog::system(), Vec::new());
+        for list in lists {
+            for spec in catalog.parse(list)?.concat() {
+                all.push(Self::of(spec, false, rate, usual_hertz)?);
+            }
+        }
+        Ok(all)
     }
 
     /// The kernel never holds back an event that it raises itself and is to report every time.

@@ -25,6 +25,22 @@ pub struct EventSpec {
     pub(super) cores: Vec<Core>,
 }
 
+/// A time that perf offers as an event, and that the kernel does not count.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum RunTime {
+    Elapsed,
+    User,
+    System,
+}
+
+const RUN_TIMES: [(&str, RunTime); 3] = [
+    ("duration_time", RunTime::Elapsed),
+    ("user_time", RunTime::User),
+    ("system_time", RunTime::System),
+];
+/// No PMU has it.
+const RUN_TIME_KIND: u32 = u32::MAX;
+
 /// The privilege levels at which an event counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Modes {
@@ -61,6 +77,18 @@ impl EventSpec {
             cpus: None,
             cores: Vec::new(),
         }
+    }
+
+    pub(super) fn of_run_time(name: &str) -> Option<Self> {
+        let index = RUN_TIMES.iter().position(|it| it.0 == name)?;
+        Some(Self {
+            unit: Some("ns".into()),
+            ..Self::new(name, RUN_TIME_KIND, index as u64)
+        })
+    }
+
+    pub fn run_time(&self) -> Option<RunTime> {
+        (self.kind == RUN_TIME_KIND).then(|| Some(RUN_TIMES.get(self.config[0] as usize)?.1))?
     }
 
     /// An event that never fires, and that anyone may open.

@@ -12,6 +12,7 @@ mod sample;
 mod signal;
 mod syscall;
 mod uring;
+mod vm_exit;
 mod wait;
 
 use std::sync::Arc;
@@ -19,12 +20,12 @@ use std::sync::Arc;
 use rtrace_ebpf::record::kind;
 
 pub use self::{
-    exit::*, fault::*, function::*, owned::*, probe::*, request::*, sample::*, signal::*, syscall::*, uring::*,
-    wait::*,
+    exit::*, fault::*, function::*, owned::*, probe::*, request::*, sample::*, signal::*,
+    syscall::*, uring::*, vm_exit::*, wait::*,
 };
 use super::{
-    Errno, Fd, Finding, Nanos, Pid, ProcessFact, ProcessLife, ProcessTree, Stack, Summary, Task, Tid,
-    TimeAccount, Verdict,
+    Errno, Fd, Finding, Nanos, Pid, ProcessFact, ProcessLife, ProcessTree, Stack, Summary, Task,
+    Tid, TimeAccount, Verdict,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +64,7 @@ pub enum Kind<'a> {
     Function(&'a Function),
     Heap(HeapChange),
     Request(&'a PairedRequest),
+    VmExit(VmExit<'a>),
     /// A function has been called. Its `Function` follows. Only the timeline takes these.
     Entered(&'a Function),
     /// Calls of the function with this name, which the kernel has counted.
@@ -134,6 +136,7 @@ event_types! {
     Function: "function", FUNCTION;
     Heap: "heap", HEAP;
     Request: "request", REQUEST;
+    VmExit: "vm_exit", VM_EXIT;
     /// No event has this type. To lose one is to lose track of a whole task.
     Task: "task", TASK;
 }
@@ -148,6 +151,7 @@ impl EventType {
             | Self::Fault
             | Self::Uring
             | Self::Request
+            | Self::VmExit
             | Self::Function => true,
             Self::Signal
             | Self::Fork
@@ -236,6 +240,7 @@ impl Kind<'_> {
             Self::Function(_) => EventType::Function,
             Self::Heap(_) => EventType::Heap,
             Self::Request(_) => EventType::Request,
+            Self::VmExit(_) => EventType::VmExit,
             Self::Lost(_)
             | Self::Present
             | Self::Found(_)
@@ -265,7 +270,11 @@ impl Kind<'_> {
                 errno: operation.errno(),
                 fd: operation.descriptor().filter(|_| !operation.is_fixed_file),
             }),
-            Self::Request(request) => Some(Operation { outcome: request.outcome(), errno: None, fd: None }),
+            Self::Request(request) => Some(Operation {
+                outcome: request.outcome(),
+                errno: None,
+                fd: None,
+            }),
             Self::Signal(_)
             | Self::Fork { .. }
             | Self::Exec { .. }
@@ -276,6 +285,7 @@ impl Kind<'_> {
             | Self::Probe(_)
             | Self::Function(_)
             | Self::Heap(_)
+            | Self::VmExit(_)
             | Self::Lost(_)
             | Self::Present
             | Self::Found(_)

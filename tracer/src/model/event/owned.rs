@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use crate::model::{
-    Call, Dump, Event, EventSink, Fault, Function, Kind, Mapping, Node, OpenFile, PairedRequest, Probe, Sample,
-    Signal, Stack, Syscall, Task, Tid, Values, Wait,
+    Call, Dump, Event, EventSink, Fault, Function, Kind, Mapping, Node, OpenFile, PairedRequest,
+    Probe, Sample, Signal, Stack, Syscall, Task, Tid, Values, VmExit, Wait,
 };
 
 /// It owns all that the event borrowed. Keeping another event in it reuses its buffers.
@@ -28,6 +28,7 @@ enum OwnedKind {
     /// The thread's former id. The path is in `data`.
     Exec(Option<Tid>),
     Sample(Sample<'static>),
+    VmExit(VmExit<'static>),
     Syscall(Syscall<'static>),
     Blocked(Syscall<'static>),
     Signal(Signal<'static>),
@@ -79,18 +80,23 @@ impl OwnedEvent {
                 path.clone_into(&mut self.data);
                 OwnedKind::Exec(former)
             }
-            Kind::Sample(Sample {
-                event,
-                ip,
-                period,
-                cpu,
-            }) => {
-                event.clone_into(&mut self.name);
+            Kind::Sample(sample) => {
+                sample.event.clone_into(&mut self.name);
                 OwnedKind::Sample(Sample {
                     event: "",
-                    ip,
-                    period,
-                    cpu,
+                    source: sample.source,
+                    is_in_guest: sample.is_in_guest,
+                    ip: sample.ip,
+                    period: sample.period,
+                    cpu: sample.cpu,
+                })
+            }
+            Kind::VmExit(exit) => {
+                exit.reason.clone_into(&mut self.name);
+                OwnedKind::VmExit(VmExit {
+                    reason: "",
+                    vcpu: exit.vcpu,
+                    is_resumed: exit.is_resumed,
                 })
             }
             Kind::Fork { pid, tid } => plain(Kind::Fork { pid, tid }),
@@ -260,6 +266,10 @@ impl OwnedEvent {
                     ..*fault
                 }))
             }
+            OwnedKind::VmExit(exit) => send(Kind::VmExit(VmExit {
+                reason: &self.name,
+                ..*exit
+            })),
             OwnedKind::Exec(former) => send(Kind::Exec {
                 path: &self.data,
                 former: *former,

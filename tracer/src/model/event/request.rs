@@ -9,7 +9,7 @@ pub struct PairedRequest {
     pub id: u64,
     /// The one request that its thread was serving as it made this one.
     pub parent: Option<u64>,
-    
+
     pub role: Role,
     pub label: RequestLabel,
     pub ending: RequestEnding,
@@ -69,7 +69,8 @@ pub enum RequestEnding {
 
 impl PairedRequest {
     pub fn outcome(&self) -> CallOutcome {
-        let is_error = self.label.error.is_some() || self.label.status.is_some_and(|status| status >= 500);
+        let is_error =
+            self.label.error.is_some() || self.label.status.is_some_and(|status| status >= 500);
         match self.ending {
             RequestEnding::Unfinished => CallOutcome::Detached,
             RequestEnding::Answered if !is_error => CallOutcome::Succeeded,

@@ -3,6 +3,10 @@
 #[derive(Clone, Copy, Debug)]
 pub struct Sample<'a> {
     pub event: &'a str,
+    /// That event's place among those of the run.
+    pub source: u16,
+    /// A KVM guest was running.
+    pub is_in_guest: bool,
     pub ip: u64,
     pub period: u64,
     pub cpu: u32,

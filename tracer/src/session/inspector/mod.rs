@@ -146,9 +146,11 @@ impl<'a> Inspector<'a> {
 
     /// Passes on the findings that were made by `until`, as of `now`.
     fn pass_on(&mut self, until: Nanos, now: Nanos) -> Result<()> {
-        while let Some((time, thread, finding)) = self.early.pop_front_if(|it| it.0 <= Some(until)) {
+        while let Some((time, thread, finding)) = self.early.pop_front_if(|it| it.0 <= Some(until))
+        {
             let body = serde_json::to_vec(&finding)?;
-            let mut record = Record::about_the_trace(time.unwrap_or(now).min(now), Finding::KIND, &body);
+            let mut record =
+                Record::about_the_trace(time.unwrap_or(now).min(now), Finding::KIND, &body);
             record.header.task = Identity {
                 pid: thread.pid,
                 tid: thread.tid,

@@ -73,7 +73,11 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
         let is_idle = rounds.blocked.is_empty() && rounds.outsiders.is_empty();
         let first = is_idle.then(|| questions.recv().ok()).flatten();
         let (before, mut is_last) = (clock::thread_cpu_time(), false);
-        for question in first.map(Ok).into_iter().chain(iter::repeat_with(|| questions.try_recv())) {
+        for question in first
+            .map(Ok)
+            .into_iter()
+            .chain(iter::repeat_with(|| questions.try_recv()))
+        {
             match question {
                 Ok(question) => rounds.take(question),
                 Err(error) => {
@@ -86,7 +90,10 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
         if is_last {
             return;
         }
-        let (now, work) = (Instant::now(), Duration::from_nanos((clock::thread_cpu_time() - before).0));
+        let (now, work) = (
+            Instant::now(),
+            Duration::from_nanos((clock::thread_cpu_time() - before).0),
+        );
         paid_until = paid_until.max(now) + work * SPACING;
         let debt = (paid_until - now).saturating_sub(BURST * SPACING);
         thread::park_timeout(debt.clamp(PERIOD, LONGEST_PERIOD));
@@ -96,8 +103,13 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
 impl Rounds {
     fn tell(&self, thread: FoundThread, finding: Finding) {
         // The records may lag, and what lasts serves the earlier ones too.
-        let is_lasting = matches!(finding, Finding::Watched { .. } | Finding::AllWatched { .. } | Finding::LockName { .. });
-        _ = self.findings.send(((!is_lasting).then(clock::now), thread, finding));
+        let is_lasting = matches!(
+            finding,
+            Finding::Watched { .. } | Finding::AllWatched { .. } | Finding::LockName { .. }
+        );
+        _ = self
+            .findings
+            .send(((!is_lasting).then(clock::now), thread, finding));
     }
 
     fn take(&mut self, question: Question) {

@@ -7,6 +7,7 @@ mod split;
 use std::{path::Path, sync::Arc};
 
 use addr2line::{Context, LookupContinuation, LookupResult};
+use gimli::{AttributeValue, DebuggingInformationEntry, Unit, UnitOffset, constants as dw};
 
 use self::{
     sections::{Section, Sections, is_shallow},
@@ -88,6 +89,7 @@ impl Dwarf {
                 LookupResult::Output(Err(_)) => return Vec::new(),
             }
         };
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads();
         let mut frames = Vec::new();
         while let Ok(Some(frame)) = found.next() {
             let (name, place) = (frame.function.map(|it| it.name), frame.location.as_ref());
@@ -97,6 +99,9 @@ impl Dwarf {
                     .map(|name| demangle(&name)),
                 file: place.and_then(|place| place.file).map(Arc::from),
                 line: place.and_then(|place| place.line).filter(|&line| line != 0),
+                first_line: unit
+                    .zip(frame.dw_die_offset)
+                    .and_then(|(unit, entry)| first_line(unit.unit, entry)),
                 inlined: true,
                 ..Frame::default()
             });
@@ -106,4 +111,18 @@ impl Dwarf {
         }
         frames
     }
+}
+
+/// Declarations in other units are not followed, which would take reading those.
+fn first_line(unit: &Unit<Section>, function: UnitOffset) -> Option<u32> {
+    let origin = |entry: &DebuggingInformationEntry<Section>| match entry
+        .attr_value(dw::DW_AT_abstract_origin)
+        .or(entry.attr_value(dw::DW_AT_specification))?
+    {
+        AttributeValue::UnitRef(offset) => unit.entry(offset).ok(),
+        _ => None,
+    };
+    let mut entries = std::iter::successors(unit.entry(function).ok(), origin).take(4);
+    let line = entries.find_map(|entry| entry.attr_value(dw::DW_AT_decl_line)?.udata_value())?;
+    line.try_into().ok().filter(|line| *line != 0)
 }

@@ -222,12 +222,12 @@ impl GoFunction<'_> {
         self.value(self.fixed() + INLINE_INDEX, address)
     }
 
-    /// An inlined call's name, and an address that has the line of the call.
+    /// An inlined call's name, an address that has the line of the call, and the line where its function begins.
     fn inlined_call(
         &self,
         index: u32,
         read: &impl Fn(u64, u64) -> Option<Vec<u8>>,
-    ) -> Option<(u32, u64)> {
+    ) -> Option<(u32, u64, Option<u32>)> {
         let count = self.field(self.fixed() - 1)?.to_le_bytes()[3];
         let tree = self.field(self.fixed() + self.field(7)? as usize + INLINE_TREE);
         let tree = tree.filter(|&tree| usize::from(count) > INLINE_TREE && tree != u32::MAX)?;
@@ -246,7 +246,11 @@ impl GoFunction<'_> {
         // If a later Go moves the data, this finds the middle of a name or an address outside.
         let before = self.table.bytes[self.table.names..].get((name as usize).checked_sub(1)?);
         let caller = self.code.start.checked_add(caller.into())?;
-        (before == Some(&0) && self.code.contains(&caller)).then_some((name, caller))
+        (before == Some(&0) && self.code.contains(&caller)).then_some((
+            name,
+            caller,
+            u32_at(&call, 12).filter(|_| self.table.is_recent),
+        ))
     }
 
     /// Innermost first, with only names and lines. `read` gives bytes of the binary by address.
@@ -258,7 +262,8 @@ impl GoFunction<'_> {
         let (mut frames, own) = (Vec::new(), self.field(1).unwrap_or(u32::MAX));
         while let Some(index) = self.inlined_at(address) {
             let call = self.inlined_call(index, &read);
-            let Some((name, caller)) = call.filter(|_| frames.len() < INLINING_LIMIT) else {
+            let Some((name, caller, first_line)) = call.filter(|_| frames.len() < INLINING_LIMIT)
+            else {
                 // The line is that of a function whose name is not known.
                 return vec![Frame {
                     file: None,
@@ -268,11 +273,15 @@ impl GoFunction<'_> {
             };
             frames.push(Frame {
                 inlined: true,
+                first_line,
                 ..self.frame(name, address)
             });
             address = caller;
         }
-        frames.push(self.frame(own, address));
+        frames.push(Frame {
+            first_line: self.field(9).filter(|_| self.table.is_recent),
+            ..self.frame(own, address)
+        });
         frames
     }
 

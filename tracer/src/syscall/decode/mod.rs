@@ -68,9 +68,12 @@ impl Decoder {
         let row = lookup(raw.abi, raw.number);
         let real = row.and_then(|row| reader.real_call(row));
         let layout = real.unwrap_or(&table::UNKNOWN);
-        let dumped = |transfer| { self.detail.socket_limit != 0 || self.detail
-                .dumped(transfer)
-                .contains(Fd(reader.args[0] as i32))
+        let dumped = |transfer| {
+            self.detail.socket_limit != 0
+                || self
+                    .detail
+                    .dumped(transfer)
+                    .contains(Fd(reader.args[0] as i32))
         };
         reader.dumping = layout.transfer.is_some_and(dumped);
         let returns = reader.arguments(layout.args, 0).unwrap_or(layout.returns);

@@ -205,10 +205,16 @@ impl Compiler<'_> {
                 );
             });
         }
-        let has_payload = row.transfer.is_some() && dumped.is_none() && detail.socket_limit > detail.bytes();
+        let has_payload =
+            row.transfer.is_some() && dumped.is_none() && detail.socket_limit > detail.bytes();
         self.socket_limit = 0;
         if has_payload && self.moment == Moment::Entry {
-            self.emit(op::SET, Self::DUMP_LIMIT, register::ZERO, detail.bytes() as u64);
+            self.emit(
+                op::SET,
+                Self::DUMP_LIMIT,
+                register::ZERO,
+                detail.bytes() as u64,
+            );
             self.socket_limit = detail.socket_limit;
         }
         self.dumping = dumped.is_some() || has_payload;

@@ -30,6 +30,8 @@ pub struct TopDisplay {
     wanted: Option<u64>,
     /// The other tables are left out: empty, they would say that nothing happened.
     pub has_only_functions: bool,
+    /// In plain tables.
+    pub has_callers: bool,
     screen: Option<(Sender<ActivityTables>, JoinHandle<io::Result<()>>)>,
 }
 
@@ -43,6 +45,7 @@ impl TopDisplay {
             shown: 0,
             wanted,
             has_only_functions: false,
+            has_callers: false,
             screen: None,
         }
     }
@@ -80,7 +83,13 @@ impl TopDisplay {
 
     fn print(&mut self, snapshot: &ActivityTables) -> Result<()> {
         let mut lines = Vec::new();
-        plain::write(&mut lines, &self.title, snapshot, self.rows)?;
+        plain::write(
+            &mut lines,
+            &self.title,
+            snapshot,
+            self.rows,
+            self.has_callers,
+        )?;
         self.destination.write(&lines)
     }
 

@@ -10,9 +10,10 @@ pub fn write(
     title: &str,
     snapshot: &ActivityTables,
     rows: usize,
+    has_callers: bool,
 ) -> io::Result<()> {
     writeln!(out, "# {}", headline(title, snapshot))?;
-    for table in &snapshot.tables {
+    for (index, table) in snapshot.tables.iter().enumerate() {
         write!(out, "\n{}", table.title)?;
         if table.rows.len() > rows {
             write!(out, " ({rows} of {})", table.rows.len())?;
@@ -31,6 +32,19 @@ pub fn write(
                 write!(out, "{:>CELL$} ", cell(column.measure, value))?;
             }
             writeln!(out, " {}", printable(&row.label()))?;
+            // The first table is of functions.
+            for (caller, share) in (has_callers && index == 0)
+                .then(&row.parts)
+                .into_iter()
+                .flatten()
+            {
+                writeln!(
+                    out,
+                    "{share:>width$.1}%    {}",
+                    printable(&caller),
+                    width = (CELL + 1) * table.columns.len() - 2
+                )?;
+            }
         }
     }
     writeln!(out)?;

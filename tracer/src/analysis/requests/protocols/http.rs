@@ -142,9 +142,18 @@ fn body_of(headers: &[Header<'_>], otherwise: MessagePart) -> Result<MessagePart
     let last = |name: &str| {
         let mut headers = headers.iter();
         let header = headers.rfind(|header| header.name.eq_ignore_ascii_case(name))?;
-        Some(header.value.rsplit(|byte| *byte == b',').next()?.trim_ascii())
+        Some(
+            header
+                .value
+                .rsplit(|byte| *byte == b',')
+                .next()?
+                .trim_ascii(),
+        )
     };
-    match (last("transfer-encoding"), last("content-length").map(decimal)) {
+    match (
+        last("transfer-encoding"),
+        last("content-length").map(decimal),
+    ) {
         (Some(coding), _) if coding.eq_ignore_ascii_case(b"chunked") => Ok(MessagePart::ChunkSize),
         (Some(_), _) | (None, Some(None)) => Err(Unframed::Unseen),
         (None, Some(Some(0))) => Ok(MessagePart::Between),
@@ -187,14 +196,20 @@ fn describe(head: &[u8], queue: &mut Queue) -> Result<(), Unframed> {
 /// Without the user, password, host, parameters and query; and whether the rest is cut.
 fn path_of(target: &[u8], is_whole: bool) -> (Option<&[u8]>, bool) {
     let end = memchr::memchr3(b'?', b'#', b';', target);
-    let (path, is_cut) = (&target[..end.unwrap_or(target.len())], !is_whole && end.is_none());
+    let (path, is_cut) = (
+        &target[..end.unwrap_or(target.len())],
+        !is_whole && end.is_none(),
+    );
     // A proxy gets a whole URL as the target, and some servers take one within a path.
     let Some(slashes) = memchr::memmem::find(path, b"//") else {
         return (Some(path), is_cut);
     };
     let after = &path[slashes + 2..];
     let authority = &after[..memchr::memchr(b'/', after).unwrap_or(after.len())];
-    let host = authority.rsplit(|it| *it == b'@').next().unwrap_or_default();
+    let host = authority
+        .rsplit(|it| *it == b'@')
+        .next()
+        .unwrap_or_default();
     let port = host.rsplit(|it| *it == b']').next().unwrap_or_default();
     let port = port.splitn(2, |it| *it == b':').nth(1);
     let rest = &after[authority.len()..];

@@ -41,7 +41,9 @@ impl<'a> Input<'a> {
 
     /// Passes over as many of `left` bytes as there are, and says whether that was all.
     pub fn skip(&mut self, left: &mut u64) -> bool {
-        *left -= self.take(usize::try_from(*left).unwrap_or(usize::MAX)).len() as u64;
+        *left -= self
+            .take(usize::try_from(*left).unwrap_or(usize::MAX))
+            .len() as u64;
         let unseen = self.missing.min(*left);
         self.missing -= unseen;
         *left -= unseen;

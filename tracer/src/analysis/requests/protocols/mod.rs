@@ -276,7 +276,9 @@ impl Conversation {
             }
             match parsed {
                 Ok(()) => continue,
-                Err(Unframed::Malformed) if !self.queue.is_confirmed => return self.forget_protocol(),
+                Err(Unframed::Malformed) if !self.queue.is_confirmed => {
+                    return self.forget_protocol();
+                }
                 Err(Unframed::Malformed) => return self.lose_track(),
                 Err(Unframed::Unseen) => {}
             }
@@ -322,7 +324,9 @@ impl Conversation {
             match (self.queue.sequel.take(), parsed) {
                 (Some(sequel), _) => return self.switch(sequel, parsed.is_err()),
                 (None, Ok(())) => {}
-                (None, Err(Unframed::Malformed)) if !self.queue.is_confirmed => self.forget_protocol(),
+                (None, Err(Unframed::Malformed)) if !self.queue.is_confirmed => {
+                    self.forget_protocol()
+                }
                 (None, Err(Unframed::Unseen)) if self.queue.awaited.len() <= 1 => {
                     self.are_replies_unframed = true;
                 }

@@ -47,7 +47,10 @@ pub fn is_surely_request(bytes: &[u8]) -> bool {
     match recognise(bytes) {
         Opening::Request(Protocol::Http | Protocol::Postgres) => true,
         // A reply can be an array of strings too.
-        Opening::Request(Protocol::Redis) => bytes.split(|byte| *byte == b'\n').nth(2).is_some_and(|word| redis::is_common(word.trim_ascii_end())),
+        Opening::Request(Protocol::Redis) => bytes
+            .split(|byte| *byte == b'\n')
+            .nth(2)
+            .is_some_and(|word| redis::is_common(word.trim_ascii_end())),
         Opening::Request(Protocol::Unknown) | Opening::TooShort | Opening::Multiplexed => false,
     }
 }
@@ -70,7 +73,8 @@ fn is_http2_request(bytes: &[u8]) -> bool {
 /// disguises it as data, but of a length that gives it away.
 pub fn is_tls_alert(input: &Input<'_>) -> bool {
     let len = (input.bytes.len() as u64).saturating_add(input.missing);
-    matches!(input.bytes, [21, 3, 1..=3, 0, ..]) || len == 24 && input.bytes.starts_with(&[23, 3, 3, 0, 19])
+    matches!(input.bytes, [21, 3, 1..=3, 0, ..])
+        || len == 24 && input.bytes.starts_with(&[23, 3, 3, 0, 19])
 }
 
 impl Parser {

@@ -59,7 +59,14 @@ pub fn likeness(bytes: &[u8]) -> Likeness {
         }
         [0] | [0, 0, ..] if bytes.len() < 8 => Likeness::TooShort,
         [b'Q' | b'P' | b'B'] | [b'Q' | b'P' | b'B', 0, ..] if bytes.len() < 6 => Likeness::TooShort,
-        [kind @ (b'Q' | b'P' | b'B'), 0, high, middle, low, ref body @ ..] => {
+        [
+            kind @ (b'Q' | b'P' | b'B'),
+            0,
+            high,
+            middle,
+            low,
+            ref body @ ..,
+        ] => {
             let len = u32::from_be_bytes([0, high, middle, low]).saturating_sub(4) as usize;
             let is_text = |it: &u8| *it >= b' ' || it.is_ascii_whitespace();
             let text = body.iter().take_while(|it| is_text(it)).count();
@@ -69,7 +76,11 @@ pub fn likeness(bytes: &[u8]) -> Likeness {
                 (_, Some(0)) => text < len && body.get(len).is_none_or(|it| b"BDEHPS".contains(it)),
                 _ => false,
             };
-            if is_plausible { Likeness::Yes } else { Likeness::No }
+            if is_plausible {
+                Likeness::Yes
+            } else {
+                Likeness::No
+            }
         }
         _ => Likeness::No,
     }
@@ -117,7 +128,10 @@ fn string(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 fn statement(bytes: &[u8]) -> RequestName {
-    string(bytes).map_or_else(|| sql::name(bytes, true), |(text, _)| sql::name(text, false))
+    string(bytes).map_or_else(
+        || sql::name(bytes, true),
+        |(text, _)| sql::name(text, false),
+    )
 }
 
 fn prefixed(prefix: &str, text: &[u8], is_cut: bool) -> RequestName {
@@ -244,7 +258,10 @@ impl Postgres {
     fn flush(&mut self, is_sync: bool, queue: &mut Queue) {
         let last = self.unfinished.take().filter(|_| !queue.awaited.is_empty());
         if mem::take(&mut self.only_prepares)
-            && let Some(name) = queue.awaited.back_mut().and_then(|it| it.label.name.as_mut())
+            && let Some(name) = queue
+                .awaited
+                .back_mut()
+                .and_then(|it| it.label.name.as_mut())
         {
             *name = prefixed("PREPARE ", &name.text, name.is_cut);
         }
@@ -269,7 +286,10 @@ impl Postgres {
         } else if !b"123ACDEGHIKNRSTVWZcdnstv".contains(&kind) {
             return Err(Unframed::Malformed);
         }
-        if !self.replies.read(input, if kind == b'E' { 64 } else { 0 })? {
+        if !self
+            .replies
+            .read(input, if kind == b'E' { 64 } else { 0 })?
+        {
             return Ok(());
         }
         match (kind, queue.expected()) {

@@ -40,7 +40,9 @@ pub struct ReplyReader {
 }
 
 pub fn is_common(command: &[u8]) -> bool {
-    COMMON.split(' ').any(|name| name.as_bytes().eq_ignore_ascii_case(command))
+    COMMON
+        .split(' ')
+        .any(|name| name.as_bytes().eq_ignore_ascii_case(command))
 }
 
 pub fn likeness(bytes: &[u8]) -> Likeness {
@@ -51,7 +53,10 @@ pub fn likeness(bytes: &[u8]) -> Likeness {
             _ => Likeness::No,
         };
     }
-    let len = bytes.iter().take_while(|it| it.is_ascii_alphabetic()).count();
+    let len = bytes
+        .iter()
+        .take_while(|it| it.is_ascii_alphabetic())
+        .count();
     match bytes.get(len) {
         None if len <= 7 => Likeness::TooShort,
         Some(b' ' | b'\r' | b'\n') if is_common(&bytes[..len]) => Likeness::Yes,
@@ -160,7 +165,12 @@ impl ReplyReader {
         if self.values_left == 0 {
             (self.values_left, self.is_push) = (1, kind == b'>');
             if kind == b'-' || kind == b'!' {
-                queue.fail(rest.split(|it| *it == b' ').next().filter(|_| kind == b'-').unwrap_or_default());
+                queue.fail(
+                    rest.split(|it| *it == b' ')
+                        .next()
+                        .filter(|_| kind == b'-')
+                        .unwrap_or_default(),
+                );
             }
         }
         is_whole?;

@@ -27,9 +27,10 @@ pub fn name(text: &[u8], mut is_cut: bool) -> RequestName {
             }
             (b'$', [b'0'..=b'9', ..]) => (Some(run(u8::is_ascii_digit)), None),
             (b'$', _) => (dollar_quoted(rest), Some(b"?")),
-            (b'0'..=b'9', _) | (b'.', [b'0'..=b'9', ..]) => {
-                (Some(run(|it| is_of_word(it) && *it != b'$' || *it == b'.')), Some(b"?"))
-            }
+            (b'0'..=b'9', _) | (b'.', [b'0'..=b'9', ..]) => (
+                Some(run(|it| is_of_word(it) && *it != b'$' || *it == b'.')),
+                Some(b"?"),
+            ),
             _ if is_of_word(first) => (Some(run(is_of_word)), None),
             _ if first.is_ascii_whitespace() => (Some(1), Some(b" ")),
             _ => (Some(1), None),

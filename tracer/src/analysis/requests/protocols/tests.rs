@@ -21,30 +21,68 @@ fn exchange(protocol: usize, index: usize, size: usize) -> Exchange {
     let filler = |like: &str| like.repeat(size)[..size].to_owned();
     let (request, reply, name, outcome) = match protocol {
         0 => {
-            let (body, answer) = (filler("GET /decoy HTTP/1.1\r\n\r\n"), filler("HTTP/1.1 599 X\r\n\r\n"));
+            let (body, answer) = (
+                filler("GET /decoy HTTP/1.1\r\n\r\n"),
+                filler("HTTP/1.1 599 X\r\n\r\n"),
+            );
             let framed = match size % 2 {
                 0 => format!("Content-Length: {size}\r\n\r\n{answer}"),
                 _ => format!("transfer-encoding: chunked\r\n\r\n{size:x}\r\n{answer}\r\n0\r\n\r\n"),
             };
-            let request = format!("POST /{letter}?key=secret HTTP/1.1\r\nContent-Length: {size}\r\n\r\n{body}");
+            let request = format!(
+                "POST /{letter}?key=secret HTTP/1.1\r\nContent-Length: {size}\r\n\r\n{body}"
+            );
             let reply = format!("HTTP/1.1 {} OK\r\n{framed}", 400 + index);
-            (request.into(), reply.into(), format!("POST /{letter}"), (400 + index).to_string())
+            (
+                request.into(),
+                reply.into(),
+                format!("POST /{letter}"),
+                (400 + index).to_string(),
+            )
         }
         1 => {
-            let request = format!("*2\r\n$4\r\ncmd{letter}\r\n${size}\r\n{}\r\n", filler("*1\r\n$5\r\ndecoy\r\n"));
-            (request.into(), format!("-E{index} no\r\n").into(), format!("CMD{letter}"), format!("E{index}"))
+            let request = format!(
+                "*2\r\n$4\r\ncmd{letter}\r\n${size}\r\n{}\r\n",
+                filler("*1\r\n$5\r\ndecoy\r\n")
+            );
+            (
+                request.into(),
+                format!("-E{index} no\r\n").into(),
+                format!("CMD{letter}"),
+                format!("E{index}"),
+            )
         }
         _ => {
             let text = format!("select {letter} where x = '{}'\0", filler("secret"));
             let request = match size % 2 {
                 0 => message(b'Q', text.as_bytes()),
-                _ => [message(b'P', format!("\0{text}\0\0").as_bytes()), message(b'B', &[0; 8]), message(b'E', &[0; 5]), message(b'S', b"")].concat(),
+                _ => [
+                    message(b'P', format!("\0{text}\0\0").as_bytes()),
+                    message(b'B', &[0; 8]),
+                    message(b'E', &[0; 5]),
+                    message(b'S', b""),
+                ]
+                .concat(),
             };
-            let reply = [message(b'E', format!("SERROR\0C{index:05}\0\0").as_bytes()), message(b'Z', b"I")].concat();
-            (request, reply, format!("select {letter} where x = ?"), format!("{index:05}"))
+            let reply = [
+                message(b'E', format!("SERROR\0C{index:05}\0\0").as_bytes()),
+                message(b'Z', b"I"),
+            ]
+            .concat();
+            (
+                request,
+                reply,
+                format!("select {letter} where x = ?"),
+                format!("{index:05}"),
+            )
         }
     };
-    Exchange { request, reply, name, outcome }
+    Exchange {
+        request,
+        reply,
+        name,
+        outcome,
+    }
 }
 
 /// A server's view.
@@ -60,8 +98,16 @@ struct Session {
 impl Session {
     fn send(&mut self, is_request: bool, bytes: &[u8], kept: usize) {
         self.now += 1000;
-        let at = Moment { began: Nanos(self.now), ended: Nanos(self.now + 1), is_write: !is_request, ..Moment::default() };
-        let input = Input { bytes: &bytes[..kept.min(bytes.len())], missing: bytes.len().saturating_sub(kept) as u64 };
+        let at = Moment {
+            began: Nanos(self.now),
+            ended: Nanos(self.now + 1),
+            is_write: !is_request,
+            ..Moment::default()
+        };
+        let input = Input {
+            bytes: &bytes[..kept.min(bytes.len())],
+            missing: bytes.len().saturating_sub(kept) as u64,
+        };
         match is_request {
             true => self.talk.request(at, &[input]),
             false => self.talk.reply(at, &[input]),
@@ -81,8 +127,17 @@ impl Session {
         }
         assert_eq!(self.labels.len() + self.others, self.begun);
         let told = |label: &RequestLabel| {
-            let name = label.name.as_ref().map(|it| String::from_utf8_lossy(&it.text).into_owned());
-            (name.unwrap_or_default(), label.status.map(|it| it.to_string()).or(label.error.as_deref().map(Into::into)))
+            let name = label
+                .name
+                .as_ref()
+                .map(|it| String::from_utf8_lossy(&it.text).into_owned());
+            (
+                name.unwrap_or_default(),
+                label
+                    .status
+                    .map(|it| it.to_string())
+                    .or(label.error.as_deref().map(Into::into)),
+            )
         };
         self.labels.iter().map(told).collect()
     }
@@ -101,7 +156,13 @@ fn calls(exchanges: &[Exchange], depth: usize, piece: usize) -> Vec<(bool, Vec<u
 
 fn exchanges() -> impl Strategy<Value = Vec<Exchange>> {
     let all = (0..3_usize, prop::collection::vec(0..90_usize, 1..20));
-    all.prop_map(|(protocol, sizes)| sizes.iter().enumerate().map(|(index, size)| exchange(protocol, index, *size)).collect())
+    all.prop_map(|(protocol, sizes)| {
+        sizes
+            .iter()
+            .enumerate()
+            .map(|(index, size)| exchange(protocol, index, *size))
+            .collect()
+    })
 }
 
 impl std::fmt::Debug for Exchange {
@@ -157,12 +218,24 @@ fn names_have_no_passwords_or_query_strings() {
     let sql = |text: &str| message(b'Q', format!("{text}\0").as_bytes());
     for (request, name) in [
         (b"GET /a?token=secret HTTP/1.1\r\n\r\n".to_vec(), "GET /a"),
-        (b"GET http://ann:secret@host/a;id=secret HTTP/1.1\r\n\r\n".to_vec(), "GET /a"),
-        (b"CONNECT ann:secret@host:443 HTTP/1.1\r\n\r\n".to_vec(), "CONNECT host:443"),
+        (
+            b"GET http://ann:secret@host/a;id=secret HTTP/1.1\r\n\r\n".to_vec(),
+            "GET /a",
+        ),
+        (
+            b"CONNECT ann:secret@host:443 HTTP/1.1\r\n\r\n".to_vec(),
+            "CONNECT host:443",
+        ),
         (b"*2\r\n$4\r\nauth\r\n$6\r\nsecret\r\n".to_vec(), "AUTH"),
         (b"AUTH secret\r\n".to_vec(), "AUTH"),
-        (sql("alter role ann password 'it''s secret' -- secret"), "alter role ann password ?"),
-        (sql("select $x$secret$x$, E'\\'secret', 42 /* a /* b */ secret */;"), "select ?, E?, ?"),
+        (
+            sql("alter role ann password 'it''s secret' -- secret"),
+            "alter role ann password ?",
+        ),
+        (
+            sql("select $x$secret$x$, E'\\'secret', 42 /* a /* b */ secret */;"),
+            "select ?, E?, ?",
+        ),
     ] {
         let mut session = Session::default();
         session.send(true, &request, usize::MAX);
@@ -177,5 +250,8 @@ fn a_multiplexed_protocol_is_not_guessed_at() {
         session.send(true, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", usize::MAX);
         session.send(false, &[0, 0, 0, 4, 0, 0, 0, 0, 0], usize::MAX);
     }
-    assert_eq!((session.close(), session.talk.shortfalls.unpairable), (Vec::new(), 1));
+    assert_eq!(
+        (session.close(), session.talk.shortfalls.unpairable),
+        (Vec::new(), 1)
+    );
 }

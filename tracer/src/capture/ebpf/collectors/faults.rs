@@ -25,6 +25,7 @@ impl Collector for FaultCollector {
         let catalog = Catalog::system();
         let probe = |program, name| {
             let every = Sampling {
+                threads: Vec::new(),
                 event: catalog.parse_one(name)?,
                 rate: Rate::Period(1),
             };

@@ -32,7 +32,7 @@ pub fn wanted<'a>(
     }
     all.push(Box::new(life::LifeCollector {
         targets,
-        is_sampling: settings.samples.is_some(),
+        is_sampling: settings.samples_by_ebpf().is_some(),
         command_lines: settings.command_lines,
     }));
     if settings.signals != 0 {
@@ -63,7 +63,7 @@ pub fn wanted<'a>(
             major: settings.major_faults,
         }));
     }
-    if let Some(sampling) = &settings.samples {
+    if let Some(sampling) = settings.samples_by_ebpf() {
         all.push(Box::new(samples::SampleCollector {
             sampling,
             target: sampled,

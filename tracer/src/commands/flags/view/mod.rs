@@ -158,13 +158,27 @@ fn settle_requests(view: &mut View) -> Result<(), Failure> {
     let (filter, detail) = (&view.filter, &view.detail);
     let triggers = view.flight.iter().flat_map(|flight| &flight.triggers);
     let refused = [
-        (filter.calls.is_some() || filter.signals != u64::MAX || filter.descriptors.is_some() || !detail.dump_reads.is_empty() || !detail.dump_writes.is_empty(), "-e"),
+        (
+            filter.calls.is_some()
+                || filter.signals != u64::MAX
+                || filter.descriptors.is_some()
+                || !detail.dump_reads.is_empty()
+                || !detail.dump_writes.is_empty(),
+            "-e",
+        ),
         (!filter.paths.is_empty(), "-P"),
         (!filter.errors.is_empty(), "--errno"),
-        (triggers.into_iter().any(|it| !matches!(it, Trigger::Longer(_))), "a --trigger other than duration"),
+        (
+            triggers
+                .into_iter()
+                .any(|it| !matches!(it, Trigger::Longer(_))),
+            "a --trigger other than duration",
+        ),
     ];
     if let Some((_, flag)) = refused.into_iter().find(|(is_given, _)| *is_given) {
-        let failure = Failure::usage(format!("--requests shows only requests, to which {flag} does not apply"));
+        let failure = Failure::usage(format!(
+            "--requests shows only requests, to which {flag} does not apply"
+        ));
         return Err(failure.remedy("--duration MS for the slow ones, or -Z for those that fail"));
     }
     view.detail = Detail {

@@ -98,7 +98,7 @@ pub fn calls() -> BTreeMap<&'static str, JsonType> {
 
 #[rustfmt::skip]
 pub fn lines() -> Vec<LineSchema> {
-    let perhaps_thread = thread().into_iter().map(Member::optional).collect();
+    let perhaps_thread = || thread().into_iter().map(Member::optional).collect();
     let mut start = line("start", "The first line of the stream, and of each file", vec![
         always("schema", Integer, "1"),
         always("kernel", Word, "Its release, as uname -r gives it"),
@@ -118,8 +118,8 @@ pub fn lines() -> Vec<LineSchema> {
             always("count", Integer, "How many"),
             always("cause", Word, "full, rate_limit, interrupted, unfollowed, unpaired; skipped, for which count is an upper bound; throttled, for which it is an estimate; or cut_off, for which it is not known, and 0"),
         ]),
-        line("summary", "From -c and -C: one call's totals; with --per-thread, in one thread", [perhaps_thread, vec![
-            maybe("kind", Word, "For what is no syscall: function, request or probe. A probe's hits take no time"),
+        line("summary", "From -c and -C: one call's totals; with --per-thread, in one thread", [perhaps_thread(), vec![
+            maybe("kind", Word, "For what is no syscall: function, request, vm_exit or probe. A probe's hits take no time"),
             maybe("protocol", Word, "Of requests"),
             maybe("role", Word, "Likewise"),
             maybe("injected", Boolean, "Some of the calls were tampered with"),
@@ -137,7 +137,7 @@ pub fn lines() -> Vec<LineSchema> {
             always("max_ns", Integer, "The longest call"),
             maybe("interval_ns", Integer, "With --interval: the length of the period, which began at ts"),
         ]].concat()),
-        line("counter", "From rtrace stat", vec![
+        line("counter", "From rtrace stat; with --per-thread, for one thread", [perhaps_thread(), vec![
             always("event", Word, "The perf event"),
             always("value", Integer, "The count; nanoseconds for clocks; null if it was not counted").or_null(),
             maybe("reason", Word, "Why it is null"),
@@ -153,7 +153,7 @@ pub fn lines() -> Vec<LineSchema> {
             maybe("metric_unit", Word, "What that is"),
             maybe("runs", Integer, "With -r: of how many runs value is the mean"),
             maybe("spread_percent", Real, "With -r: the standard error of that mean").or_null(),
-        ]),
+        ]].concat()),
         line("end", "The last line", vec![
             always("events", Integer, "How many lines there were in all files, other than start, lost and end"),
             always("lost", Integer, "The sum of the lost lines' counts"),

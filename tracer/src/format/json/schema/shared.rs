@@ -1,7 +1,7 @@
 //! The members that several types of line have.
 
 use super::member::{
-    JsonType::{Address, Boolean, Integer, Word, self},
+    JsonType::{self, Address, Boolean, Integer, Word},
     Member, always, exact, maybe, objects,
 };
 
@@ -16,6 +16,7 @@ pub fn stack() -> Vec<Member> {
         maybe("line", Integer, "The line in it"),
         maybe("inlined", Boolean, "It was inlined into the next frame"),
         maybe("kernel", Boolean, "It is in the kernel"),
+        maybe("guest", Boolean, "It is in a KVM guest"),
         maybe("language", Word, "python or java, if an interpreter or a virtual machine ran it"),
     ];
     vec![

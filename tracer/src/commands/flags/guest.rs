@@ -1,0 +1,52 @@
+//! The flags about KVM guests.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::capture::tracepoints;
+use crate::{
+    capture::CaptureSettings, decode::VM_TRACEPOINTS, failure::Failure, stacks::GuestDetail,
+};
+
+#[derive(clap::Args, Debug, Default)]
+#[command(about = None, long_about = None)]
+pub struct GuestFlags {
+    /// Of a KVM guest: its exits, and in samples its kernel apart from its programs
+    #[arg(long)]
+    guest: bool,
+    /// As --guest, and name the guest's kernel functions from a copy of its /proc/kallsyms
+    #[arg(
+        long,
+        value_name = "FILE",
+        alias = "guestkallsyms",
+        hide_short_help = true
+    )]
+    guest_kallsyms: Option<PathBuf>,
+}
+
+impl GuestFlags {
+    pub fn is_given(&self) -> bool {
+        self.guest || self.guest_kallsyms.is_some()
+    }
+
+    pub fn detail(&self) -> Result<GuestDetail> {
+        GuestDetail::new(self.guest, self.guest_kallsyms.as_deref())
+    }
+}
+
+/// Adds the tracepoints from which a guest's exits are made.
+pub fn capture_exits(settings: &mut CaptureSettings) -> Result<(), Failure> {
+    let found = tracepoints(&VM_TRACEPOINTS.map(String::from)).map_err(|error| {
+        Failure::new(format!("--guest needs KVM's tracepoints: {error}"))
+            .remedy("as root, on the host of a running guest")
+    })?;
+    for (spec, format) in found {
+        if settings.tracepoints.iter().all(|it| it.0.name != spec.name) {
+            settings.hidden_tracepoints.push(spec.name.clone());
+            settings.tracepoints.push((spec, format));
+        }
+    }
+    settings.guests = true;
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! The events of a `perf.data`: which of them each sample counts for, and with what weight.
+
+use linux_perf_data::{
+    AttributeDescription, Feature, PerfFile,
+    linux_perf_event_reader::{
+        AttrFlags, Endianness, PerfEventType, RecordParseInfo, SampleFormat, SamplingPolicy,
+        SoftwareCounterType,
+    },
+};
+use memchr::memmem;
+use rtrace_ebpf::record::sample_flag;
+use rustc_hash::FxHashMap;
+
+use super::throttled::WithheldSamples;
+use crate::capture::perf::{PerfRecord, RecordLayout};
+
+pub struct FileEvent {
+    pub name: String,
+    pub layout: RecordLayout,
+    /// Its place among the run's sampled events. One that only carries mappings has none.
+    pub source: Option<u16>,
+    /// The text of its format, if it is a tracepoint whose fields are in the file.
+    pub format: Option<String>,
+    pub withheld: WithheldSamples,
+    /// Each thread has a counter of its own under one id.
+    is_inherited: bool,
+}
+
+pub struct FileEvents {
+    pub all: Vec<FileEvent>,
+    by_id: FxHashMap<u64, usize>,
+    /// By id and thread.
+    last_counts: FxHashMap<(u64, u32), u64>,
+}
+
+impl FileEvents {
+    pub fn new(facts: &PerfFile, is_native: bool) -> Self {
+        let (mut all, mut by_id, mut sources) =
+            (Vec::new(), FxHashMap::default(), 0..=sample_flag::EVENT);
+        let formats = facts
+            .feature_section_data(Feature::TRACING_DATA)
+            .unwrap_or_default();
+        for event in facts.event_attributes() {
+            let attr = &event.attr;
+            by_id.extend(event.event_ids.iter().map(|id| (*id, all.len())));
+            let is_dummy = matches!(
+                attr.type_,
+                PerfEventType::Software(SoftwareCounterType::Dummy)
+            );
+            all.push(FileEvent {
+                name: name(event),
+                layout: layout(event, is_native),
+                source: (!is_dummy).then(|| sources.next()).flatten(),
+                format: match attr.type_ {
+                    PerfEventType::Tracepoint(id)
+                        if attr.sample_format.contains(SampleFormat::RAW) =>
+                    {
+                        format_of(formats, id)
+                    }
+                    _ => None,
+                },
+                withheld: WithheldSamples::new(attr),
+                is_inherited: attr.flags.contains(AttrFlags::INHERIT),
+            });
+        }
+        Self {
+            all,
+            by_id,
+            last_counts: FxHashMap::default(),
+        }
+    }
+
+    pub fn names(&self, is_wanted: impl Fn(&FileEvent) -> bool) -> Vec<String> {
+        self.all
+            .iter()
+            .filter(|it| is_wanted(it))
+            .map(|it| it.name.clone())
+            .collect()
+    }
+
+    /// The sources that a sample counts for, each with its period. Where counters ride on it, as after
+    /// `-e '{a,b}:S'`, each of those counts for what it has gained.
+    pub fn weights(
+        &mut self,
+        event: usize,
+        record: PerfRecord<'_>,
+        tid: u32,
+        period: u64,
+    ) -> Vec<(u16, u64)> {
+        let leader = &self.all[event];
+        let Some(counts) = leader
+            .layout
+            .counts(record)
+            .filter(|counts| !counts.is_empty())
+        else {
+            return Vec::from_iter(leader.source.map(|source| (source, period)));
+        };
+        let tid = if leader.is_inherited { tid } else { 0 };
+        let gain = |(id, count): (u64, u64)| {
+            let source = self.all[*self.by_id.get(&id)?].source?;
+            let last = self.last_counts.insert((id, tid), count).unwrap_or(0);
+            Some((source, count.checked_sub(last).unwrap_or(count))).filter(|it| it.1 != 0)
+        };
+        counts.into_iter().filter_map(gain).collect()
+    }
+}
+
+/// The section holds each tracepoint's `format` file after its length.
+fn format_of(section: &[u8], id: u64) -> Option<String> {
+    let within = memmem::find(section, format!("\nID: {id}\nformat:").as_bytes())?;
+    let (before, text) = section.split_at(memmem::rfind(&section[..within], b"name: ")?);
+    let len = u64::from_le_bytes(*before.last_chunk()?);
+    Some(String::from_utf8_lossy(text.get(..len.try_into().ok()?)?).into())
+}
+
+fn name(event: &AttributeDescription) -> String {
+    event
+        .name
+        .clone()
+        .unwrap_or_else(|| match event.attr.type_ {
+            PerfEventType::Software(SoftwareCounterType::CpuClock) => "cpu-clock".into(),
+            PerfEventType::Software(SoftwareCounterType::TaskClock) => "task-clock".into(),
+            _ => format!("event-{}", event.event_ids.first().unwrap_or(&0)),
+        })
+}
+
+fn layout(event: &AttributeDescription, is_native: bool) -> RecordLayout {
+    let attr = &event.attr;
+    // Another architecture's registers mean nothing to the unwinder. They are the last fields read.
+    let mut info = RecordParseInfo::new(attr, Endianness::NATIVE);
+    if !is_native {
+        info.sample_format -= SampleFormat::REGS_USER | SampleFormat::STACK_USER;
+    }
+    RecordLayout {
+        info,
+        period: match attr.sampling_policy {
+            SamplingPolicy::Period(period) => period.get(),
+            _ => 1,
+        },
+    }
+}
