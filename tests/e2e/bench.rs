@@ -8,7 +8,7 @@ mod guest {
     #[ignore = "needs a guest"]
     fn each_loop_is_timed_alone_as_a_bystander_and_traced() {
         require_guest();
-        let table = run("bench --time 1s --only switch,fault", &[])
+        let table = run("bench --time 1s switch fault futex epoll memcpy", &[])
             .succeeded()
             .stdout;
         let rows: Vec<Vec<_>> = table
@@ -17,7 +17,7 @@ mod guest {
             .map(|line| line.split_whitespace().collect())
             .collect();
         let kinds: Vec<_> = rows.iter().map(|row| (row[0], row[1])).collect();
-        let expected = ["switch", "fault"]
+        let expected = ["switch", "fault", "futex", "epoll", "memcpy"]
             .map(|event| ["untraced", "bystander", "rtrace"].map(|under| (event, under)));
         assert_eq!(kinds, expected.concat(), "{table}");
         for row in rows {
@@ -33,6 +33,11 @@ mod host {
     #[test]
     fn the_floor_runs_its_command_and_gives_its_status() {
         assert_eq!(run("bench --floor", &["sh", "-c", "exit 7"]).status, 7);
+    }
+
+    #[test]
+    fn a_loop_that_does_not_exist_is_refused_with_those_that_do() {
+        run("bench hash", &[]).refused(2, &["hash", "futex", "epoll", "memcpy"]);
     }
 
     #[test]

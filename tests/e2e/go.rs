@@ -124,6 +124,39 @@ mod host {
 
         #[test]
         #[ignore = "needs a recent Go"]
+        fn the_compiler_optimises_by_our_profile() {
+            let scratch = Scratch::new();
+            scratch.write("hot.go", "package main\nvar sink int\nfunc hot(n int) { for i := 0; i < n; i++ { sink += i * i } }\n\
+                //go:noinline\nfunc caller() {\n hot(99)\n}\nfunc main() { for i := 0; i < 2000000; i++ { caller() } }\n");
+            let (go, cache) = (
+                std::env::var("RTRACE_TEST_GO").unwrap(),
+                env!("CARGO_TARGET_TMPDIR"),
+            );
+            // A profile for the whole build would have all of the runtime compiled again.
+            let ran = shell(&format!(
+                "set -e; cd {}; unset GOROOT; export GOCACHE={cache}/go GO111MODULE=off CGO_ENABLED=0
+                 {go}/go build -o app hot.go
+                 $RTRACE record -q -- ./app
+                 $RTRACE export --format pprof -o cpu.pprof
+                 {go}/go tool preprofile -i cpu.pprof
+                 {go}/go build -gcflags='-pgoprofile=cpu.pprof -d=pgodebug=3' -o app hot.go 2>&1",
+                scratch.folder()
+            ))
+            .succeeded();
+            assert!(
+                ran.stdout.contains("main.caller\nmain.hot\n1 "),
+                "{}",
+                ran.stdout
+            );
+            assert!(
+                ran.stdout.contains("hot-node enabled increased budget"),
+                "{}",
+                ran.stdout
+            );
+        }
+
+        #[test]
+        #[ignore = "needs a recent Go"]
         fn a_recent_go_has_the_caller_of_systemstack_too() {
             assert_system_stacks_lead_back(&build(&Scratch::new()), "runtime.gcBgMarkWorker");
         }

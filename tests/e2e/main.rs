@@ -8,6 +8,7 @@
 //! - `guest`: it watches or changes the whole machine. It is `#[ignore]`d, and begins with
 //!   [`harness::require_guest`].
 //! - `pmu`: as `guest`, but only in the arm64 one, which has a PMU.
+//! - `nested`: as `guest`, but only in the one whose kernel has KVM.
 //! - `icount`: as `pmu`, but in a boot of its own where instructions are counted exactly.
 
 mod attach;
@@ -29,6 +30,7 @@ mod filters;
 mod flight;
 mod functions;
 mod go;
+mod habits;
 mod harness;
 mod heap;
 mod hostile;
@@ -38,12 +40,14 @@ mod injection;
 mod java;
 mod jit;
 mod keys;
+mod kvm;
 mod list;
 mod loss;
 mod manual;
 mod mishaps;
 mod namespaces;
 mod old_kernel;
+mod perf_files;
 mod profiles;
 mod python;
 mod rare_calls;

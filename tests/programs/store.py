@@ -17,7 +17,9 @@ def home():
 
 
 def report():
-    with psycopg2.connect(host=os.getcwd() + "/db", user="shop", dbname="postgres") as db:
+    with psycopg2.connect(
+        host=os.getcwd() + "/db", user="shop", dbname="postgres"
+    ) as db:
         db.cursor().execute("select count(*) from generate_series(1, %s)", [2_000_000])
     db.close()
 

@@ -16,7 +16,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PACKAGES: &[&str] = &["bpftrace", "heaptrack", "linux-perf", "make", "redis-tools"];
+const PACKAGES: &[&str] = &[
+    "bpftrace",
+    "heaptrack",
+    "linux-perf",
+    "make",
+    "nginx-light",
+    "redis-tools",
+    "wrk",
+];
 
 #[derive(clap::Args)]
 pub struct Options {

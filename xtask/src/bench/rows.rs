@@ -203,6 +203,19 @@ pub fn all() -> Vec<Row> {
                 strace(),
             ],
         ),
+        // 80% of the throughput.
+        row(
+            "requests",
+            "nginx under wrk",
+            Work::Nginx,
+            [
+                floor(),
+                rtrace("rtrace --requests", "--requests").at_most(1.0 / 0.8, UNTRACED),
+                rtrace("with --duration 100", "--requests --duration 100")
+                    .at_most(1.0 / 0.8, UNTRACED),
+                rtrace("with -c", "--requests -c").at_most(1.0 / 0.8, UNTRACED),
+            ],
+        ),
         row(
             "start",
             "start to exit on `true`",

@@ -32,6 +32,8 @@ pub enum Work {
     Build,
     /// So many requests of each of two kinds, to a traced server.
     Redis(u64),
+    /// wrk asks a traced nginx for a small file for two seconds. A step is one request.
+    Nginx,
     /// The tracer reads the file that `recorder` made of some work. A step is one event.
     Reading {
         recorder: Tracer,
@@ -111,6 +113,7 @@ impl Work {
                 whole_run("make --silent --always-make -j2", start)?
             }
             Self::Redis(requests) => redis(bench, steps(requests), start)?,
+            Self::Nginx => nginx(bench, start)?,
             Self::Reading { ref recorder, work } => reading(bench, recorder, work, start)?,
         };
         Ok(Timing { nanos, calls })
@@ -173,7 +176,7 @@ fn plan_build(bench: &Bench) -> Result<()> {
     // These need flags of their own.
     let rules = format!(
         "VPATH = {}\nCFLAGS = -w -O1 -D_GNU_SOURCE\n\
-SOURCES = $(filter-out compat.c int80.c stacked32.c,$(notdir $(wildcard $(VPATH)/*.c)))\n\
+SOURCES = $(filter-out compat.c int80.c machine.c stacked32.c,$(notdir $(wildcard $(VPATH)/*.c)))\n\
 all: $(SOURCES:.c=.o)\n",
         sources.display()
     );
@@ -204,4 +207,45 @@ fn redis(bench: &Bench, requests: u64, start: Start<'_>) -> Result<f64> {
     client("redis-cli", "shutdown nosave")?;
     server.finish()?;
     outcome.map(|()| nanos / (2 * requests) as f64)
+}
+
+fn nginx(bench: &Bench, start: Start<'_>) -> Result<f64> {
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    let settings = format!(
+        "daemon off; master_process off; pid nginx.pid; events {{}}\n\
+         http {{ access_log nginx.log; server {{ listen {address}; root .; }} }}"
+    );
+    fs::write(bench.file("nginx.conf"), settings)?;
+    fs::write(bench.file("index.html"), "<p>Hello</p>".repeat(50))?;
+    let words = [
+        "/usr/sbin/nginx",
+        "-p",
+        &bench.file(""),
+        "-c",
+        "nginx.conf",
+        "-e",
+        "stderr",
+    ]
+    .map(str::to_owned);
+    let mut server = start(&words)?;
+    server.wait_until(|_| TcpStream::connect(address).is_ok())?;
+    let report = Command::new("wrk")
+        .args([
+            "-t1",
+            "-c16",
+            "-d2s",
+            &format!("http://{address}/index.html"),
+        ])
+        .read();
+    Command::new(&words[0])
+        .args(&words[1..])
+        .args(["-s", "stop"])
+        .run()?;
+    server.finish()?;
+    fs::remove_file(bench.file("nginx.log"))?;
+    let report = report?;
+    let rate = report
+        .lines()
+        .find_map(|line| line.strip_prefix("Requests/sec:"));
+    Ok(1e9 / rate.context("wrk gave no rate")?.trim().parse::<f64>()?)
 }

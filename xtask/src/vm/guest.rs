@@ -31,6 +31,11 @@ impl Guest {
         copy_tree(&suite.programs, &root.join("programs"))?;
         fs::copy(&suite.rtrace, root.join("usr/local/bin/rtrace"))?;
         fs::copy(&suite.tests, root.join("usr/local/bin/e2e"))?;
+        for file in crate::shell::entries(&packages::kernel(kernel)?)? {
+            if file.extension().is_some_and(|extension| extension == "ko") {
+                guest.add(&file)?;
+            }
+        }
         Ok(guest)
     }
 
@@ -139,7 +144,7 @@ impl Guest {
                 "stdio",
             ])
             .arg("-kernel")
-            .arg(packages::kernel(self.kernel)?)
+            .arg(packages::kernel(self.kernel)?.join("image"))
             .arg("-initrd")
             .arg(self.folder.path().join("initramfs"))
             .arg("-append")

@@ -13,6 +13,9 @@ mkdir /dev/pts
 mount -t devpts devpts /dev/pts
 mount -t tmpfs -o mode=1777 tmpfs /tmp
 ip link set lo up
+for module in /usr/local/bin/*.ko; do
+    [ ! -e "$module" ] || insmod "$module"
+done
 # Emulated interrupts are slow, for which the kernel would keep lowering the rate of sampling.
 echo 100 2>/dev/null >/proc/sys/kernel/perf_cpu_time_max_percent
 printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >/etc/passwd

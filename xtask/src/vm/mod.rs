@@ -84,6 +84,10 @@ impl Kernel {
         }
     }
 
+    fn has_kvm(self) -> bool {
+        matches!(self, Self::Oldest)
+    }
+
     fn label(self) -> String {
         let (version, flavour) = (self.version(), self.flavour());
         format!("{version}-{flavour}-{}", self.arch().name())
@@ -152,6 +156,9 @@ fn tests(kernel: Kernel, filters: &[String]) -> String {
         String::from("e2e --skip ::host:: --skip ::icount:: --skip stress:: --skip old_kernel::");
     if kernel.arch() != Arch::Arm64 {
         e2e += " --skip ::pmu::";
+    }
+    if !kernel.has_kvm() {
+        e2e += " --skip ::nested::";
     }
     for filter in filters {
         e2e += &format!(" '{}'", filter.replace('\'', r"'\''"));

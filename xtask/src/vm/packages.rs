@@ -19,9 +19,16 @@ pub const FOR_TESTS: &[&str] = &[
     "runc",
 ];
 
-/// The kernel's image.
+/// The modules of KVM on QEMU's CPU, in the order in which they load.
+const KVM_MODULES: [&str; 3] = [
+    "virt/lib/irqbypass.ko",
+    "arch/x86/kvm/kvm.ko",
+    "arch/x86/kvm/kvm-amd.ko",
+];
+
+/// A folder with the kernel's `image`, and its [`KVM_MODULES`] if it is the one to run them.
 pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
-    shell::cached(&format!("linux-{}", kernel.label()), |image| {
+    shell::cached(&format!("kernel-{}", kernel.label()), |folder| {
         let mut apt = Apt::new(kernel.arch())?;
         if let Kernel::WithoutEbpf = kernel {
             apt.use_only_suite("bullseye")?;
@@ -32,7 +39,23 @@ pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
         let found = files
             .iter()
             .find(|file| file.to_string_lossy().contains("/vmlinuz-"));
-        fs::copy(found.context("the kernel's package has no vmlinuz")?, image)?;
+        fs::create_dir_all(folder)?;
+        fs::copy(
+            found.context("the kernel's package has no vmlinuz")?,
+            folder.join("image"),
+        )?;
+        if kernel.has_kvm() {
+            let versions = shell::entries(&unpacked.join("lib/modules"))?;
+            let modules = versions
+                .first()
+                .context("the kernel's package has no modules")?;
+            for (index, module) in KVM_MODULES.iter().enumerate() {
+                fs::copy(
+                    modules.join("kernel").join(module),
+                    folder.join(format!("{index}.ko")),
+                )?;
+            }
+        }
         Ok(())
     })
 }
