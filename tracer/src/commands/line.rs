@@ -68,7 +68,7 @@ const EVERYDAY: [(&str, &str); 19] = [
 
 pub enum Invocation {
     Trace(Box<trace::flags::TraceSettings>),
-    Subcommand(Subcommand),
+    Subcommand(Box<Subcommand>),
     /// Help or the version has been printed.
     Answered,
 }
@@ -222,7 +222,7 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
     if matches.subcommand().is_some() {
         let subcommand =
             Subcommand::from_arg_matches(&matches).map_err(|error| one_line(first, &error))?;
-        return Ok(Invocation::Subcommand(subcommand));
+        return Ok(Invocation::Subcommand(Box::new(subcommand)));
     }
     let flags = trace::flags::TraceFlags::from_arg_matches(&matches)
         .map_err(|error| one_line(first, &error))?;

@@ -30,7 +30,7 @@ pub use self::line::{command, parse};
 pub fn run(invocation: Invocation) -> Result<u8> {
     let subcommand = match invocation {
         Invocation::Trace(trace) => return trace::run(&trace),
-        Invocation::Subcommand(subcommand) => subcommand,
+        Invocation::Subcommand(subcommand) => *subcommand,
         Invocation::Answered => return Ok(0),
     };
     match subcommand {

@@ -50,6 +50,8 @@ pub(super) fn push(
     push_frame(frames, &record);
 }
 
+type CpuAndKind = (u32, u16);
+
 pub struct LiveConverter {
     converter: Converter,
     layouts: Vec<RecordLayout>,
@@ -57,7 +59,7 @@ pub struct LiveConverter {
     first: Vec<(Header, Vec<u8>)>,
     /// A thread that starts while we attach can both inherit events and get its own. So for each
     /// thread, CPU and kind, only the first event that is heard from counts.
-    heard: Option<FxHashMap<i32, Vec<((u32, u16), u64)>>>,
+    heard: Option<FxHashMap<i32, Vec<(CpuAndKind, u64)>>>,
     samples_follow_tasks: bool,
     has_warned: bool,
 }

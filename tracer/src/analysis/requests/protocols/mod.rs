@@ -193,9 +193,11 @@ impl Conversation {
         if self.are_requests_unframed || self.are_replies_unframed {
             let is_request = recognise(input.bytes) == Opening::Request(parser.protocol())
                 || begins_turn && !self.are_requests_unframed && self.queue.awaited.is_empty();
-            if is_request && !self.resume(begins_turn) {
-                return;
-            } else if !is_request && self.are_requests_unframed {
+            let is_readable = match is_request {
+                true => self.resume(begins_turn),
+                false => !self.are_requests_unframed,
+            };
+            if !is_readable {
                 return;
             }
         }
