@@ -246,7 +246,7 @@ mod host {
         .succeeded()
         .stdout;
         assert!(
-            line_with(&top, &format!("pipe:[{pipe}]")).contains(" ms"),
+            line_with(&top, &format!("pipe:[{pipe}]")).contains("ms "),
             "{top}"
         );
     }

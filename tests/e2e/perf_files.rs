@@ -59,7 +59,7 @@ mod host {
             let typed = options.replace("WORK", &work);
             let theirs = within(
                 &scratch,
-                &format!("perf record -N -q {typed}\nperf script -i data -F period,event"),
+                &format!("perf record -N -q {typed}\nperf script -i data -G -F period,event"),
             );
             let mut totals = [BTreeMap::new(), BTreeMap::new()];
             for line in theirs.lines() {

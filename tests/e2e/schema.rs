@@ -234,8 +234,11 @@ for line in json.load(open(sys.argv[2])):
         let probes = "--no-samples --func typed --func escape --usdt shop:sale";
         let (file, _) = crate::recording::record(&scratch, "data", probes, &[&program("probed")]);
         lines.extend(crate::recording::script(&format!("-C -i {file}")).lines);
-        let (file, _) = crate::recording::record(&scratch, "heap", "--heap", &["sh", "-c", ":"]);
+        let allocates = ["/usr/bin/python3", "-c", "bytearray(1 << 24)"];
+        let (file, _) = crate::recording::record(&scratch, "heap", "--heap", &allocates);
         lines.extend(crate::recording::script(&format!("-i {file}")).lines);
+        let guest = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/recordings/kvm.data");
+        lines.extend(crate::recording::script(&format!("--guest -i {guest}")).lines);
         lines.extend(crate::harness::trace("--requests -C -k", &[&program("answers")]).lines);
         lines.extend(
             Live::start("--why --timeout 2s", &[&program("culprit"), "unread"])

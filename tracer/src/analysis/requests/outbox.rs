@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::model::{Nanos, PairedRequest, Stack, Task};
 
 /// Twice as long as the drain goes without counting losses.
-const DOUBT: Nanos = Nanos(100_000_000);
+pub const DOUBT: Nanos = Nanos(100_000_000);
 const MOST_CHILDREN: usize = 64;
 const MOST_HELD: usize = 1 << 14;
 

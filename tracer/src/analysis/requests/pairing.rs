@@ -4,7 +4,7 @@ use std::mem;
 
 use super::{
     connections::{Connection, Connections, OpenRequest, Reply},
-    outbox::{FinishedRequest, Outbox},
+    outbox::{self, FinishedRequest, Outbox},
     protocols::{Moment, Progress},
     threads::RequestThreads,
     transfers::{self, SocketAction, SocketUse},
@@ -91,6 +91,9 @@ impl Pairing {
         } else if matches!(event.kind, Kind::Lost(lost) if lost.kind == EventType::Syscall && lost.count != 0)
         {
             self.omissions.unpaired += self.outbox.discard_recent();
+            for connection in self.connections.all.values_mut() {
+                connection.talk.doubt(event.ended - outbox::DOUBT);
+            }
             self.inodes(|_| true)
                 .into_iter()
                 .for_each(|inode| self.lose_track(inode));

@@ -3,10 +3,10 @@
 //! ```text
 //! list  = item ("," item)*
 //! item  = event | "{" event ("," event)* "}" [":" modifiers]
-//! event = name [":" modifiers] | system ":" tracepoint [":" modifiers] | pmu "/" terms "/" [modifiers]
+//! event = name [":" modifiers] | system ":" tracepoint [":" modifiers] | (pmu | name) "/" terms "/" [modifiers]
 //! ```
 
-use super::{Catalog, EventSpec, Modes};
+use super::{Catalog, EventSpec, Modes, pmu};
 use crate::failure::Failure;
 
 impl Catalog {
@@ -47,10 +47,16 @@ impl Catalog {
 
     /// One event, or all the tracepoints that a pattern matches.
     fn event(&self, text: &str) -> Result<Vec<EventSpec>, Failure> {
-        if let [pmu, terms, modifiers] = text.split('/').collect::<Vec<_>>()[..] {
-            let mut spec = self.pmu(pmu)?.event(text, terms)?;
-            modify(&mut spec, modifiers.strip_prefix(':').unwrap_or(modifiers))?;
-            return Ok(vec![spec]);
+        if let [head, terms, modifiers] = text.split('/').collect::<Vec<_>>()[..] {
+            let modifiers = modifiers.strip_prefix(':').unwrap_or(modifiers);
+            let mut specs = match self.pmu(head) {
+                Ok(pmu) => vec![pmu.event(text, terms)?],
+                Err(no_pmu) => with_terms(self.event(head).or(Err(no_pmu))?, terms, modifiers)?,
+            };
+            for spec in &mut specs {
+                modify(spec, modifiers)?;
+            }
+            return Ok(specs);
         }
         let (name, rest) = text.split_once(':').unwrap_or((text, ""));
         if let Some(spec) = self.named(name) {
@@ -70,6 +76,25 @@ impl Catalog {
         }
         Ok(specs)
     }
+}
+
+fn with_terms(
+    mut specs: Vec<EventSpec>,
+    terms: &str,
+    modifiers: &str,
+) -> Result<Vec<EventSpec>, Failure> {
+    for spec in &mut specs {
+        if !modifiers.is_empty() {
+            spec.name += &format!(":{modifiers}");
+        }
+        for term in terms.split(',').filter(|term| !term.is_empty()) {
+            if !pmu::apply_common(spec, term.trim())? {
+                let message = format!("unknown term '{term}' on the event '{}'", spec.name);
+                return Err(Failure::usage(message).remedy("period=, freq= or name="));
+            }
+        }
+    }
+    Ok(specs)
 }
 
 /// Splits at the commas that are outside braces and outside a PMU's slashes.

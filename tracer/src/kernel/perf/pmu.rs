@@ -6,7 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{EventSpec, cpus::parse_ranges, spec::Core};
+use super::{
+    EventSpec,
+    cpus::parse_ranges,
+    spec::{Core, Rate},
+};
 use crate::failure::Failure;
 
 const CONFIG_WORDS: [&str; 4] = ["config", "config1", "config2", "config3"];
@@ -89,17 +93,15 @@ impl Pmu {
     }
 
     fn apply(&self, spec: &mut EventSpec, term: &str) -> Result<(), Failure> {
-        let (key, value) = term.split_once('=').unwrap_or((term, "1"));
-        if key == "name" {
-            spec.name = value.trim_matches('\'').into();
+        if apply_common(spec, term)? {
             return Ok(());
         }
+        let (key, value) = term.split_once('=').unwrap_or((term, "1"));
         let Some((word, bits)) = self.format(key) else {
             spec.config[0] = raw_code(term).ok_or_else(|| self.unknown_term(key))?;
             return Ok(());
         };
-        let value = number(value)
-            .ok_or_else(|| Failure::usage(format!("the value in '{term}' is not a number")))?;
+        let value = number_in(term, value)?;
         let width = bits.len() as u32;
         if value.checked_shr(width).is_some_and(|excess| excess != 0) {
             let message = format!("the value in '{term}' does not fit its {width} bits");
@@ -140,6 +142,21 @@ impl Pmu {
 pub fn raw_code(text: &str) -> Option<u64> {
     let digits = text.strip_prefix('r')?;
     u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()
+}
+
+fn number_in(term: &str, value: &str) -> Result<u64, Failure> {
+    number(value).ok_or_else(|| Failure::usage(format!("the value in '{term}' is not a number")))
+}
+
+/// Applies a term that any event takes. Returns false for another.
+pub fn apply_common(spec: &mut EventSpec, term: &str) -> Result<bool, Failure> {
+    match term.split_once('=') {
+        Some(("name", name)) => spec.name = name.trim_matches('\'').into(),
+        Some(("period", count)) => spec.rate = Some(Rate::Period(number_in(term, count)?)),
+        Some(("freq", hertz)) => spec.rate = Some(Rate::Frequency(number_in(term, hertz)?)),
+        _ => return Ok(false),
+    }
+    Ok(true)
 }
 
 fn number(text: &str) -> Option<u64> {

@@ -8,12 +8,7 @@ use rustix::{
     thread::{CapabilitySet, capabilities},
 };
 
-use super::{
-    bindings as sys,
-    catalog::Catalog,
-    pmu::read,
-    request::{OpenRequest, Rate},
-};
+use super::{bindings as sys, catalog::Catalog, pmu::read, request::OpenRequest, spec::Rate};
 use crate::failure::{self, Failure};
 
 /// `?` turns it into a [`Failure`] that names the event.

@@ -2,17 +2,11 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use super::{bindings as sys, spec::EventSpec};
+use super::{
+    bindings as sys,
+    spec::{EventSpec, Rate},
+};
 use crate::model::Tid;
-
-/// How often to sample.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Rate {
-    /// So many times a second.
-    Frequency(u64),
-    /// Once in so many events.
-    Period(u64),
-}
 
 /// How to open an event. Unless told otherwise it counts the calling thread on any CPU, and starts
 /// disabled.

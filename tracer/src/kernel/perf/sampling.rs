@@ -8,8 +8,9 @@ use super::{
     catalog::Catalog,
     open::PerfEvent,
     refusal::{Refusal, most_samples_a_second},
-    request::{OpenRequest, Rate},
+    request::OpenRequest,
     spec::EventSpec,
+    spec::Rate,
 };
 use crate::{
     failure::{Failure, warn},
@@ -40,6 +41,7 @@ impl Sampling {
         rate: Option<Rate>,
         usual_hertz: u64,
     ) -> Result<Self> {
+        let rate = spec.rate.or(rate);
         if matches!(rate, Some(Rate::Frequency(0) | Rate::Period(0))) {
             return Err(Failure::usage("a sampling frequency or period must be above 0").into());
         } else if spec.run_time().is_some() {

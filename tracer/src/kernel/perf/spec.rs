@@ -16,6 +16,8 @@ pub struct EventSpec {
     pub precision: u8,
     /// `:P`: less precision will do, if the PMU lacks that much.
     pub is_most_precise: bool,
+    /// From its `period=` or `freq=` term, which comes before `-c` and `-F`.
+    pub rate: Option<Rate>,
     /// A count times `scale` is in `unit`, as with the joules of an energy counter.
     pub scale: f64,
     pub unit: Option<String>,
@@ -23,6 +25,15 @@ pub struct EventSpec {
     pub cpus: Option<Vec<u32>>,
     /// For a generic hardware event on a machine with several kinds of core, those kinds.
     pub(super) cores: Vec<Core>,
+}
+
+/// How often to sample.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Rate {
+    /// So many times a second.
+    Frequency(u64),
+    /// Once in so many events.
+    Period(u64),
 }
 
 /// A time that perf offers as an event, and that the kernel does not count.
@@ -72,6 +83,7 @@ impl EventSpec {
             modes: None,
             precision: 0,
             is_most_precise: false,
+            rate: None,
             scale: 1.0,
             unit: None,
             cpus: None,

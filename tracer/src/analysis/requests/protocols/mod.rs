@@ -47,7 +47,8 @@ pub struct Conversation {
     /// This turn of the client's began unseen, or is otherwise not to be paired.
     is_turn_spoilt: bool,
     is_unpairable: bool,
-    pipelines: bool,
+    /// When the client was first seen to send a request before it had its last reply.
+    pipelines_since: Option<Nanos>,
     last_request: Moment,
     last_reply: Option<Moment>,
     is_servers_turn: bool,
@@ -143,6 +144,11 @@ impl Conversation {
         (self.is_turn_spoilt, self.is_servers_turn) = (true, false);
     }
 
+    /// Calls were lost at some time after `since`. Two requests in a row then prove no pipelining.
+    pub fn doubt(&mut self, since: Nanos) {
+        self.pipelines_since.take_if(|seen| *seen > since);
+    }
+
     fn release_early(&mut self, is_due: impl Fn(&Moment) -> bool) {
         let due = self.early.iter().take_while(|it| is_due(&it.0)).count();
         if due == 0 {
@@ -208,9 +214,11 @@ impl Conversation {
     fn resume(&mut self, begins_turn: bool) -> bool {
         self.end_turn();
         let silence = self.queue.now.ended - self.last_reply.unwrap_or_default().ended;
-        self.pipelines |= self.queue.has_surplus && !self.is_turn_spoilt;
-        if !self.queue.awaited.is_empty() || self.pipelines && !(begins_turn && silence >= QUIET) {
-            self.pipelines = true;
+        if !self.queue.awaited.is_empty() || self.queue.has_surplus && !self.is_turn_spoilt {
+            self.pipelines_since.get_or_insert(self.queue.now.ended);
+        }
+        let is_quiet = self.queue.awaited.is_empty() && begins_turn && silence >= QUIET;
+        if self.pipelines_since.is_some() && !is_quiet {
             self.are_requests_unframed = true;
             self.shortfalls.unseen += 1;
             return false;
@@ -268,9 +276,15 @@ impl Conversation {
     }
 
     fn parse_requests(&mut self, mut input: Input<'_>) {
+        let before = self.queue.awaited.len();
         while let Some(parser) = self.parser.as_mut().filter(|_| !input.is_empty()) {
             let parsed = parser.request(&mut input, &mut self.queue);
-            self.pipelines |= self.queue.awaited.len() > 1;
+            if self.queue.awaited.len() > before + 1 {
+                // No loss can make it seem that one call held two requests.
+                self.pipelines_since = Some(Nanos(0));
+            } else if self.queue.awaited.len() > 1 {
+                self.pipelines_since.get_or_insert(self.queue.now.ended);
+            }
             if self.queue.sequel.take().is_some() {
                 return self.give_up(&Progress::Unpaired);
             } else if self.queue.awaited.len() > MOST_AWAITED {
@@ -295,7 +309,7 @@ impl Conversation {
     /// It only looked like that protocol, and so this is one turn of an unknown one.
     fn forget_protocol(&mut self) {
         self.parser = None;
-        self.pipelines = false;
+        self.pipelines_since = None;
         if let (1, Some(only)) = (self.queue.awaited.len(), self.queue.awaited.front_mut()) {
             only.label = RequestLabel::default();
         } else {
