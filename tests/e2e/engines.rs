@@ -164,7 +164,6 @@ mod with_ebpf {
             assert_same_lines(view, &[&program("assorted"), "."]);
             assert_same_lines(view, &[&program("odd_bytes")]);
         }
-        assert_same_lines("-yy", &[&program("handles")]);
         if cfg!(target_arch = "x86_64") {
             assert_same_lines("-y", &[&program("compat"), "."]);
         }
@@ -184,6 +183,8 @@ mod host {
     #[test]
     fn the_engines_give_the_same_lines_for_real_programs() {
         assert_same_lines("-yy -v", &[&program("unusual")]);
+        // Not in a guest: before Linux 6.5, `/proc` does not tell an eventfd's mode.
+        assert_same_lines("-yy", &[&program("handles")]);
         assert_same_lines(
             "-y",
             &["tar", "-cf", "archive", "-C", "/etc", "passwd", "group"],

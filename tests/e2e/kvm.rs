@@ -42,7 +42,8 @@ mod nested {
         assert!(traced.of("summary").iter().any(|it| it["name"] == "io"));
         let (table, _) = text_trace("--guest -c", &[&machine, "123", "0", "0"]);
         assert!(
-            line_with(&table, " io").contains(" 123 ") && table.contains("ioctl"),
+            line_with(&table.replace("ioctl", ""), " io").contains(" 123 ")
+                && table.contains("ioctl"),
             "{table}"
         );
     }

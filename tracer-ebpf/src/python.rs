@@ -94,6 +94,20 @@ layouts! {
         /// The bytes in a character.
         pub width: u32,
     }
+
+    /// All that a walk changes. It is not on an eBPF program's stack, as Linux 6.1 allows 512 bytes
+    /// for a whole chain of calls, and rounds each frame up to 32.
+    pub struct WalkState {
+        pub thread_pointer: u64,
+        /// The next one to look through.
+        pub interpreter: u64,
+        pub thread: u64,
+        pub frame: u64,
+        pub c_frame: u64,
+        pub found: PythonFrame,
+        pub part: CodePart,
+        pub window: [u64; WINDOW],
+    }
 }
 
 pub mod part {
@@ -110,12 +124,7 @@ pub trait PythonHost {
     fn note_sent(&self, code: u64);
     /// Sends it with the bytes at `address`, and says whether that was done.
     fn send_part(&self, part: &CodePart, address: u64) -> bool;
-    fn send_frame(&self, minor: u16, frame: PythonFrame) -> bool;
-
-    /// The verifier must not know it, or it may take a loop's first round for all of them.
-    fn zero(&self) -> u64 {
-        0
-    }
+    fn send_frame(&self, minor: u16, frame: &PythonFrame) -> bool;
 
     #[inline(always)]
     fn word(&self, address: u64, offset: impl Into<u64>) -> u64 {
@@ -128,12 +137,7 @@ pub trait PythonHost {
 pub struct PythonWalk<'a, H> {
     pub host: H,
     process: &'a PythonProcess,
-    thread_pointer: u64,
-    /// The next one to look through.
-    interpreter: u64,
-    pub thread: u64,
-    frame: u64,
-    c_frame: u64,
+    pub at: &'a mut WalkState,
 }
 
 #[inline(always)]
@@ -143,51 +147,43 @@ fn field(window: &[u64; WINDOW], offset: u16) -> u64 {
 }
 
 impl<'a, H: PythonHost> PythonWalk<'a, H> {
-    /// `guess` is the thread's state as it was last found. Call [`Self::search`] next.
+    /// `at` has the thread pointer, and as `thread` the state that was last found. Call [`Self::search`] next.
     #[inline(always)]
-    pub fn new(host: H, process: &'a PythonProcess, thread_pointer: u64, guess: u64) -> Self {
-        let interpreter = host.word(process.interpreters, 0_u16);
-        let none = host.zero();
-        Self {
-            host,
-            process,
-            thread_pointer,
-            interpreter,
-            thread: guess,
-            frame: none,
-            c_frame: none,
-        }
+    pub fn new(host: H, process: &'a PythonProcess, at: &'a mut WalkState) -> Self {
+        at.interpreter = host.word(process.interpreters, 0_u16);
+        (at.frame, at.c_frame) = (0, 0);
+        Self { host, process, at }
     }
 
     /// Looks at one thread, and says whether to go on. At the end `thread` is ours, or 0.
     #[inline(always)]
     pub fn search(&mut self, is_guess: bool) -> bool {
         let (host, layout) = (&self.host, &self.process.layout);
-        if self.thread == 0 {
-            if self.interpreter == 0 {
+        if self.at.thread == 0 {
+            if self.at.interpreter == 0 {
                 return false;
             }
-            self.thread = host.word(self.interpreter, layout.interpreter_threads);
-            self.interpreter = host.word(self.interpreter, layout.interpreter_next);
+            self.at.thread = host.word(self.at.interpreter, layout.interpreter_threads);
+            self.at.interpreter = host.word(self.at.interpreter, layout.interpreter_next);
             return true;
         }
-        let id = host.word(self.thread, layout.thread_id);
-        if id != 0 && self.thread_pointer.wrapping_sub(id) < THREAD_DATA {
+        let id = host.word(self.at.thread, layout.thread_id);
+        if id != 0 && self.at.thread_pointer.wrapping_sub(id) < THREAD_DATA {
             if layout.thread_c_frame != 0 {
-                self.c_frame = host.word(self.thread, layout.thread_c_frame);
+                self.at.c_frame = host.word(self.at.thread, layout.thread_c_frame);
             }
-            self.frame = match layout.thread_frame {
-                0 => host.word(self.c_frame, layout.c_frame_current),
-                offset => host.word(self.thread, offset),
+            self.at.frame = match layout.thread_frame {
+                0 => host.word(self.at.c_frame, layout.c_frame_current),
+                offset => host.word(self.at.thread, offset),
             };
-            if self.frame != 0 {
+            if self.at.frame != 0 {
                 return false;
             }
         }
-        self.thread = if is_guess {
-            host.zero()
+        self.at.thread = if is_guess {
+            0
         } else {
-            host.word(self.thread, layout.thread_next)
+            host.word(self.at.thread, layout.thread_next)
         };
         true
     }
@@ -195,48 +191,51 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
     /// Sends one frame, and says whether to go on.
     #[inline(always)]
     pub fn step(&mut self, index: u32) -> bool {
-        let (layout, here) = (&self.process.layout, self.frame);
-        let mut window = [0; WINDOW];
+        let (layout, here) = (&self.process.layout, self.at.frame);
         let len = layout.frame_instruction.max(layout.frame_mark) | 7;
-        if here == 0 || !self.host.read(here, &mut window, len.saturating_add(1)) {
+        if here == 0
+            || !self
+                .host
+                .read(here, &mut self.at.window, len.saturating_add(1))
+        {
             return false;
         }
-        self.frame = field(&window, layout.frame_back);
+        self.at.frame = field(&self.at.window, layout.frame_back);
         // From 3.14 the low bits are tags.
-        let code = field(&window, layout.frame_code) & !7;
-        let mark = field(&window, layout.frame_mark) as u8;
-        let mut frame = PythonFrame {
+        let code = field(&self.at.window, layout.frame_code) & !7;
+        let mark = field(&self.at.window, layout.frame_mark) as u8;
+        self.at.found = PythonFrame {
             code: 0,
             anchor: 0,
-            instruction: field(&window, layout.frame_instruction) as i32,
+            instruction: field(&self.at.window, layout.frame_instruction) as i32,
             index: index as u16,
-            is_last: (self.frame == 0).into(),
+            is_last: (self.at.frame == 0).into(),
         };
         if layout.code_bytecode != 0 {
             let bytecode = code.wrapping_add(layout.code_bytecode.into());
-            frame.instruction = frame.instruction.wrapping_sub(bytecode as i32);
+            self.at.found.instruction = self.at.found.instruction.wrapping_sub(bytecode as i32);
         }
         if layout.minor >= 12 && mark >= OWNED_BY_C {
-            frame.anchor = here;
+            self.at.found.anchor = here;
         } else {
-            frame.code = self.identify(code, &mut window);
-            if frame.code == 0 {
+            self.at.found.code = self.identify(code);
+            if self.at.found.code == 0 {
                 return false;
             }
             if layout.minor == 9 {
-                frame.anchor = UNANCHORED;
+                self.at.found.anchor = UNANCHORED;
             } else if layout.minor == 10 || layout.minor == 11 && mark != 0 {
-                frame.anchor = self.c_frame;
-                self.c_frame = self.host.word(self.c_frame, layout.c_frame_previous);
+                self.at.found.anchor = self.at.c_frame;
+                self.at.c_frame = self.host.word(self.at.c_frame, layout.c_frame_previous);
             }
         }
-        self.host.send_frame(layout.minor, frame) && self.frame != 0
+        self.host.send_frame(layout.minor, &self.at.found) && self.at.frame != 0
     }
 
     /// Returns the fingerprint of a code object, having sent it if need be; or 0 if it is none.
     #[inline(always)]
-    fn identify(&self, code: u64, window: &mut [u64; WINDOW]) -> u64 {
-        let (host, layout) = (&self.host, &self.process.layout);
+    fn identify(&mut self, code: u64) -> u64 {
+        let (host, layout, window) = (&self.host, &self.process.layout, &mut self.at.window);
         let len = layout.code_lines.wrapping_add(8).wrapping_sub(CODE_START);
         if !host.read(code.wrapping_add(CODE_START.into()), window, len) {
             return 0;
@@ -248,6 +247,7 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
             of_code(layout.code_lines),
         );
         let first_line = of_code(layout.code_first_line) as i32;
+        self.at.part.first_line = first_line;
 
         // Addresses alone would not do: the allocator gives a new function the very places of one
         // that it has just freed. So lengths, hashes and a little of the contents count too.
@@ -259,41 +259,31 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
         let mut hash = mix(mix(mix(mix(code, name), file), lines), first_line as u64);
         host.read(lines.wrapping_add(LENGTH), window, 24);
         hash = mix(mix(mix(hash, window[0]), window[1]), window[2]);
-        hash = self.with_string(hash, name, window, mix);
-        hash = self.with_string(hash, file, window, mix) | 1;
+        hash = self.with_string(hash, name, mix);
+        hash = self.with_string(hash, file, mix) | 1;
 
+        let host = &self.host;
         if host.was_sent(hash) {
             return hash;
         }
         if host.word(code, TYPE) != self.process.code_type {
             return 0;
         }
-        let mut part = CodePart {
-            code: hash,
-            first_line,
-            len: host.word(lines, LENGTH).min(PART_LIMIT.into()) as u32,
-            part: part::LINES,
-            width: 1,
-        };
-        let has_lines = host.send_part(&part, lines.wrapping_add(BYTES_DATA));
-        part.part = part::FILE;
-        let has_file = self.send_string(&mut part, file);
-        part.part = part::NAME;
-        if self.send_string(&mut part, name) && has_file && has_lines {
-            host.note_sent(hash);
+        let part = &mut self.at.part;
+        (part.code, part.part, part.width) = (hash, part::LINES, 1);
+        part.len = host.word(lines, LENGTH).min(PART_LIMIT.into()) as u32;
+        let has_lines = host.send_part(&self.at.part, lines.wrapping_add(BYTES_DATA));
+        let has_file = self.send_string(part::FILE, file);
+        if self.send_string(part::NAME, name) && has_file && has_lines {
+            self.host.note_sent(self.at.part.code);
         }
-        hash
+        self.at.part.code
     }
 
     /// A string that has not been hashed is told by its end, where made-up names differ.
     #[inline(always)]
-    fn with_string(
-        &self,
-        hash: u64,
-        string: u64,
-        window: &mut [u64; WINDOW],
-        mix: impl Fn(u64, u64) -> u64,
-    ) -> u64 {
+    fn with_string(&mut self, hash: u64, string: u64, mix: impl Fn(u64, u64) -> u64) -> u64 {
+        let window = &mut self.at.window;
         self.host.read(string.wrapping_add(LENGTH), window, 16);
         let end = string.wrapping_add(window[0]).wrapping_sub(8);
         let contents = match window[1] {
@@ -304,10 +294,12 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
     }
 
     #[inline(always)]
-    fn send_string(&self, part: &mut CodePart, string: u64) -> bool {
+    fn send_string(&mut self, which: u32, string: u64) -> bool {
         const COMPACT: u64 = 1 << 5;
         const ASCII: u64 = 1 << 6;
         let (state, layout) = (self.host.word(string, STATE), &self.process.layout);
+        let part = &mut self.at.part;
+        part.part = which;
         part.width = (state >> 2 & 7) as u32;
         let characters = self.host.word(string, LENGTH).min(1024) as u32;
         part.len = if state & COMPACT == 0 {
@@ -326,7 +318,9 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
 
 #[cfg(not(target_arch = "bpf"))]
 pub fn walk(host: impl PythonHost, process: &PythonProcess, thread_pointer: u64) {
-    let mut walk = PythonWalk::new(host, process, thread_pointer, 0);
+    let mut at: WalkState = zerocopy::FromZeros::new_zeroed();
+    at.thread_pointer = thread_pointer;
+    let mut walk = PythonWalk::new(host, process, &mut at);
     if !(0..SEARCH_LIMIT).all(|_| walk.search(false)) {
         (0..FRAME_LIMIT).all(|index| walk.step(index));
     }

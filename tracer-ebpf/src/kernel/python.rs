@@ -11,7 +11,7 @@ use aya_ebpf::{
 use rtrace_ebpf::{
     python::{
         CODE_KEPT_FOR, CodePart, FRAME_LIMIT, PART_LIMIT, PythonFrame, PythonHost, PythonProcess,
-        PythonWalk, SEARCH_LIMIT, SENT_CODE_SLOTS,
+        PythonWalk, SEARCH_LIMIT, SENT_CODE_SLOTS, WalkState,
     },
     record::Header,
     stack::kind,
@@ -19,7 +19,7 @@ use rtrace_ebpf::{
 
 use super::{
     maps::entry,
-    memory::{DONE, GO_ON, at_most, opaque, repeat},
+    memory::{DONE, GO_ON, at_most, repeat},
     rings::{FixedRecord, OutputRing, wake_flag},
     state,
     task::{KernelTask, visible_id},
@@ -71,17 +71,16 @@ pub fn sleepers_frames(task: KernelTask, event: &Header) {
 fn walk<const OTHER: bool>(host: TaskHost<'_, OTHER>) -> Option<()> {
     let (process, task) = (entry(&PYTHONS, &host.event.task.pid)?, host.task);
     let state = state::of(task)?;
-    let mut walk = PythonWalk::new(
-        host,
-        process,
-        task.0.read(at!(task_thread_pointer)),
-        state.python_thread,
-    );
-    if walk.search(true) {
-        repeat(SEARCH_LIMIT, search::<OTHER>, &mut walk);
-        state.python_thread = walk.thread;
-    }
-    repeat(FRAME_LIMIT, step::<OTHER>, &mut walk);
+    host.ring.lend(|at: &mut WalkState| {
+        at.thread_pointer = task.0.read(at!(task_thread_pointer));
+        at.thread = state.python_thread;
+        let mut walk = PythonWalk::new(host, process, at);
+        if walk.search(true) {
+            repeat(SEARCH_LIMIT, search::<OTHER>, &mut walk);
+            state.python_thread = walk.at.thread;
+        }
+        repeat(FRAME_LIMIT, step::<OTHER>, &mut walk);
+    });
     Some(())
 }
 
@@ -171,11 +170,6 @@ impl<const OTHER: bool> PythonHost for TaskHost<'_, OTHER> {
         )
     }
 
-    #[inline(always)]
-    fn zero(&self) -> u64 {
-        opaque(self.event.time) ^ opaque(self.event.time)
-    }
-
     /// One that was sent for a later event would reach the loader too late.
     #[inline(always)]
     fn was_sent(&self, code: u64) -> bool {
@@ -206,11 +200,11 @@ impl<const OTHER: bool> PythonHost for TaskHost<'_, OTHER> {
     }
 
     #[inline(always)]
-    fn send_frame(&self, minor: u16, frame: PythonFrame) -> bool {
+    fn send_frame(&self, minor: u16, frame: &PythonFrame) -> bool {
         (!frame.index.is_multiple_of(16) || self.ring.has_spare(0))
             && self.ring.build(|record: &mut FixedRecord<PythonFrame>| {
                 self.begin(&mut record.header, kind::PYTHON_FRAME, minor);
-                record.body = frame;
+                record.body = *frame;
             })
     }
 }

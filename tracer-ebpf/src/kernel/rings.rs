@@ -133,6 +133,20 @@ impl OutputRing {
         }
         true
     }
+
+    /// Lends room in the ring, if it has any. Unlike a CPU's own memory, that is safe from a program
+    /// which interrupts this one. `T` is plain integers, and has whatever was there before.
+    #[inline(always)]
+    pub fn lend<T>(self, work: impl FnOnce(&mut T)) {
+        // SAFETY: the room is ours, and aligned, until it is discarded.
+        unsafe {
+            let room = helpers::bpf_ringbuf_reserve(self.0, size_of::<T>() as u64, 0);
+            if !room.is_null() {
+                work(&mut *room.cast());
+                helpers::bpf_ringbuf_discard(room, wake_flag(false));
+            }
+        }
+    }
 }
 
 #[inline(always)]

@@ -120,7 +120,7 @@ impl PythonHost for TracedHost<'_> {
             .is_some()
     }
 
-    fn send_frame(&self, minor: u16, frame: PythonFrame) -> bool {
+    fn send_frame(&self, minor: u16, frame: &PythonFrame) -> bool {
         let header = Header {
             kind: kind::PYTHON_FRAME,
             flags: minor,

@@ -63,7 +63,7 @@ impl PythonHost for Maze<'_> {
         true
     }
 
-    fn send_frame(&self, minor: u16, frame: PythonFrame) -> bool {
+    fn send_frame(&self, minor: u16, frame: &PythonFrame) -> bool {
         let header = Header {
             flags: minor,
             ..Header::new_zeroed()
