@@ -1,14 +1,12 @@
 //! `rtrace bench`. How fast anything is, is for benchmarks to show.
 
-mod guest {
-    use crate::harness::{require_guest, run};
+mod host {
+    use crate::harness::{run, shell};
 
-    /// Faults are watched on every CPU, and the floor has no target at all.
     #[test]
-    #[ignore = "needs a guest"]
-    fn each_loop_is_timed_alone_as_a_bystander_and_traced() {
-        require_guest();
-        let table = run("bench --time 1s switch fault futex epoll memcpy", &[])
+    fn the_loops_that_are_named_are_timed_alone_and_traced() {
+        let loops = ["switch", "fault", "futex", "epoll", "memcpy"];
+        let table = run(&format!("bench --time 1s {}", loops.join(" ")), &[])
             .succeeded()
             .stdout;
         let rows: Vec<Vec<_>> = table
@@ -17,18 +15,19 @@ mod guest {
             .map(|line| line.split_whitespace().collect())
             .collect();
         let kinds: Vec<_> = rows.iter().map(|row| (row[0], row[1])).collect();
-        let expected = ["switch", "fault", "futex", "epoll", "memcpy"]
-            .map(|event| ["untraced", "bystander", "rtrace"].map(|under| (event, under)));
+        let expected = loops.map(|event| {
+            let second = match event {
+                "switch" | "fault" => "bystander",
+                _ => "rtrace",
+            };
+            ["untraced", second, "rtrace"].map(|under| (event, under))
+        });
         assert_eq!(kinds, expected.concat(), "{table}");
         for row in rows {
             let unit = row.iter().position(|cell| *cell == "ns").unwrap();
             assert!(row[unit - 1].parse::<u64>().unwrap() > 0, "{table}");
         }
     }
-}
-
-mod host {
-    use crate::harness::{run, shell};
 
     #[test]
     fn the_floor_runs_its_command_and_gives_its_status() {

@@ -53,24 +53,27 @@ mod nested {
     fn the_guests_time_is_told_from_the_hosts() {
         require_guest();
         let (scratch, machine) = (Scratch::new(), program("machine"));
-        let command = [&machine, "10", "1000", "500"];
+        let command = [&machine, "10", "2000", "1000"];
         let share = |options: &str, name| {
             let report = json(&format!("report --json --sort symbol {options}"));
             row(&report, name)["self_percent"].as_f64().unwrap()
         };
         let (file, ran) = record(&scratch, "plain", SAMPLED, &command);
-        assert!(share(&format!("-i {file}"), "[guest]") > 50.0);
+        // The rest is the monitor's own time, which emulation makes long.
+        let guest = share(&format!("-i {file}"), "[guest]");
+        assert!(guest > 30.0, "{guest}");
         let at = ran.fact("kernel_at");
         let symbols = scratch.write(
             "kallsyms",
             format!("{at:016x} T spin\n{:016x} T _etext\n", at + 99),
         );
-        assert!(share(&format!("--guest-kallsyms {symbols} -i {file}"), "spin") > 30.0);
+        let spin = share(&format!("--guest-kallsyms {symbols} -i {file}"), "spin");
+        assert!((0.45..0.85).contains(&(spin / guest)), "{spin} of {guest}");
 
         let (file, ran) = record(&scratch, "apart", &format!("{SAMPLED} --guest"), &command);
         let [kernel, user] =
             ["[guest.kernel]", "[guest.user]"].map(|it| share(&format!("-i {file}"), it));
-        assert!(kernel > user && user > 10.0, "{kernel} {user}");
+        assert!(kernel > user && user > kernel / 6.0, "{kernel} {user}");
         let again = script(&format!("-i {file}"));
         let exits = again
             .of("vm_exit")

@@ -9,7 +9,7 @@ use crate::test::tools;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
 /// The profile that tests are built in, for the host and the guests alike.
@@ -76,12 +76,54 @@ pub struct Suite {
     pub programs: PathBuf,
 }
 
-pub fn suite(arch: Arch) -> Result<Suite> {
+fn suite_build(arch: Arch) -> Result<Command> {
     let mut cargo = shell::cargo();
     cargo.args(["test", "--no-run", "--test", "e2e", "--profile", PROFILE]);
     if arch != Arch::HOST {
         for_target(&mut cargo, arch, "std")?;
+        // cargo locks its folder, and this build goes on beside others.
+        cargo.env("CARGO_TARGET_DIR", shell::target().join("cross"));
     }
+    Ok(cargo)
+}
+
+/// A build that takes only the CPU time that nothing else wants. It is ended when this is dropped.
+pub struct IdleBuild(Child);
+
+impl IdleBuild {
+    /// Gives [`suite`] a head start, and leaves any errors for that to find again.
+    pub fn of_suite(arch: Arch) -> Result<Self> {
+        let cargo = suite_build(arch)?;
+        let mut idle = Command::new("chrt");
+        idle.args(["--idle", "0"])
+            .arg(cargo.get_program())
+            .args(cargo.get_args())
+            .current_dir(shell::root())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        for (name, value) in cargo.get_envs() {
+            match value {
+                Some(value) => idle.env(name, value),
+                None => idle.env_remove(name),
+            };
+        }
+        Ok(Self(idle.spawn().context("cannot run chrt")?))
+    }
+
+    pub fn wait(mut self) -> Result<()> {
+        Ok(self.0.wait().map(drop)?)
+    }
+}
+
+impl Drop for IdleBuild {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+pub fn suite(arch: Arch) -> Result<Suite> {
+    let mut cargo = suite_build(arch)?;
     let messages = cargo
         .arg("--message-format=json-render-diagnostics")
         .read()?;

@@ -75,6 +75,10 @@ pub fn ebpf_toolchain() -> Result<()> {
     debian(&["g++", "llvm-22-dev", "libpolly-22-dev", "libzstd-dev"])?;
     shell::cargo()
         .env("PATH", format!("{LLVM}:{}", env::var("PATH")?))
+        // LLVM does all its work, so there is nothing to gain from optimising it.
+        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+        .env("CARGO_PROFILE_RELEASE_DEBUG", "false")
+        .env("CARGO_PROFILE_RELEASE_LTO", "off")
         .args(["install", "bpf-linker", "--locked", "--version", BPF_LINKER])
         .args(["--no-default-features", "--features", "llvm-22"])
         .run()

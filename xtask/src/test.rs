@@ -4,7 +4,7 @@ pub mod ptrace;
 mod runtimes;
 pub mod tools;
 
-use crate::binaries::{self, Arch};
+use crate::binaries::{self, Arch, IdleBuild};
 use crate::shell::{self, Run};
 use crate::{ebpf, install, lint, vm};
 use anyhow::Result;
@@ -48,6 +48,9 @@ pub fn run(options: &Options) -> Result<()> {
             &install::ebpf_toolchain_advice(),
         );
     }
+    let has_guests = is_debian && !options.no_guests;
+    let head_start = has_guests.then(|| IdleBuild::of_suite(Arch::Arm64));
+    let head_start = head_start.transpose()?;
     steps.run("lint", || match builds_ebpf {
         true => lint::check(),
         false => lint::check_user_space(),
@@ -68,7 +71,10 @@ pub fn run(options: &Options) -> Result<()> {
     }
     match (options.no_guests, is_debian) {
         (true, _) => {}
-        (false, true) => steps.run("tests in guests", || vm::run(&vm::Options::default()))?,
+        (false, true) => steps.run("tests in guests", || {
+            head_start.map(IdleBuild::wait).transpose()?;
+            vm::run(&vm::Options::brief())
+        })?,
         (false, false) => steps.skip("tests in guests", "they are made with Debian 12's apt"),
     }
     if !steps.skipped.is_empty() {

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 /// What init.sh prints last.
 const VERDICT: &str = "guest's exit status: ";
 /// A guest that runs for longer has hung.
-const PATIENCE: &str = "45m";
+const PATIENCE: &str = "40m";
 
 pub struct Guest {
     kernel: Kernel,

@@ -20,6 +20,14 @@ fn path_of(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
 
+/// Where a loader looks last. Many container images have no cache, and musl keeps none.
+fn system_folders() -> impl Iterator<Item = PathBuf> {
+    let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+    [multiarch, "lib64".into(), "lib".into()]
+        .into_iter()
+        .flat_map(|folder| ["/", "/usr"].map(|prefix| Path::new(prefix).join(&folder)))
+}
+
 /// The program, or a script's interpreter, and then its libraries.
 pub fn files_of_program(path: &Path, environment: &[OsString]) -> Vec<ProbedFile> {
     let list = |name: &[u8]| {
@@ -77,7 +85,8 @@ pub fn files_of_program(path: &Path, environment: &[OsString]) -> Vec<ProbedFile
             let mut places = named
                 .into_iter()
                 .chain(folders.iter().map(|folder| folder.join(&name)))
-                .chain(cached.iter().filter(|path| path.ends_with(&name)).cloned());
+                .chain(cached.iter().filter(|path| path.ends_with(&name)).cloned())
+                .chain(system_folders().map(|folder| folder.join(&name)));
             let found =
                 places.find_map(|place| ProbedFile::at(&place).filter(ProbedFile::is_native));
             files.extend(

@@ -1,0 +1,71 @@
+//! The script that runs the tests in a guest. tests/e2e/main.rs says what the modules' names mean.
+
+use super::Kernel;
+use crate::binaries::Arch;
+use crate::test::ptrace;
+
+/// Between them, these load every eBPF program in its largest form.
+const EVERY_PROGRAM: &str = "functions:: heap:: recording::one_recording_has_samples \
+    stacks::a_process_that_was_already_asleep tracepoints::they_mix uring::operations_have";
+/// What differs between kernels' structures and between architectures.
+const BASICS: &str = "calls::a_ detail::descriptors_keep detail::sockets_and_devices \
+    faults::each_fault sched:: stacks::a_call_has_its_callers tasks::";
+const UNDER_PTRACE: &str = "calls::a_ stacks::a_call_has_its_callers tasks::";
+
+/// All tests take a quarter of an hour in each guest, so CI shares them out. Each that can run only
+/// in a guest is in some share.
+fn share(kernel: Kernel) -> String {
+    match kernel {
+        Kernel::Oldest => format!("{EVERY_PROGRAM} {BASICS} ::nested:: hostile::every_syscall"),
+        Kernel::Arm64 => {
+            format!("{EVERY_PROGRAM} {BASICS} ::pmu:: profiles:: stacks::samples_unwind")
+        }
+        _ => "::guest::".into(),
+    }
+}
+
+pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
+    if let Kernel::Icount = kernel {
+        return "e2e --ignored ::icount::".into();
+    }
+    let under_ptrace = |filters: &str| format!("{}=1 e2e {filters}", ptrace::VARIABLE);
+    let all_under_ptrace = under_ptrace(&ptrace::filters(true).join(" "));
+    if let Kernel::WithoutEbpf = kernel {
+        let own = "e2e --include-ignored --test-threads=1 old_kernel:: engines:: injection::";
+        return format!(
+            "uname -rm\n{all_under_ptrace}; first=$?\n{own} --skip ::host:: --skip ::with_ebpf:: && exit $first"
+        );
+    }
+    let mut e2e =
+        String::from("e2e --skip ::host:: --skip ::icount:: --skip stress:: --skip old_kernel::");
+    if kernel.arch() != Arch::Arm64 {
+        e2e += " --skip ::pmu::";
+    }
+    if !kernel.has_kvm() {
+        e2e += " --skip ::nested::";
+    }
+    let mut before = String::new();
+    if is_brief {
+        let share = share(kernel);
+        e2e += &format!(" {share}");
+        // The harness passes a filter that matches no test.
+        before = format!(
+            "e2e --list >list\nfor name in {share}; do grep -q $name list || {{ echo no test is $name; exit 1; }}; done"
+        );
+    } else if filters.is_empty() {
+        before += "rtrace --debug --sched --faults --sample --uring -k -o /dev/null true 2>&1 | grep verified";
+    }
+    for filter in filters {
+        e2e += &format!(" '{}'", filter.replace('\'', r"'\''"));
+    }
+    // Only registers differ between architectures, and 5.10 has tried those of x86-64.
+    let second_engine = match (kernel, filters, is_brief) {
+        (Kernel::Arm64, [], false) => all_under_ptrace,
+        (Kernel::Arm64, [], true) => under_ptrace(&format!("--skip ::host:: {UNDER_PTRACE}")),
+        _ => "true".into(),
+    };
+    // The ignored tests watch or change the whole machine, so each has it to itself.
+    format!(
+        "uname -rm\n{before}\n{e2e}; first=$?\n{second_engine} || first=1\n{e2e} --ignored --test-threads=1 && exit $first"
+    )
+}
