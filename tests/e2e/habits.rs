@@ -280,7 +280,8 @@ mod host {
             ("lock contention", "--why"),
             ("kvm stat", "--guest"),
         ] {
-            run(typed, &[]).refused(127, &[advice]);
+            // Some machines have programs of these names: QEMU brings a `kvm`.
+            shell(&format!("PATH=/absent $RTRACE {typed}")).refused(127, &[advice]);
         }
     }
 

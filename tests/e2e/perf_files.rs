@@ -47,6 +47,10 @@ mod host {
                 "$RTRACE script --json -i data",
             ),
             (
+                "-e '{cpu-clock,page-faults}:S' -g -o - sh -c 'exec WORK' >data",
+                "$RTRACE script --json -i data",
+            ),
+            (
                 "-e major-faults,cpu-clock,alignment-faults,cs -o data WORK",
                 "$RTRACE script --json -i data",
             ),

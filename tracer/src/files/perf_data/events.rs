@@ -1,10 +1,12 @@
 //! The events of a `perf.data`: which of them each sample counts for, and with what weight.
 
+use std::mem::offset_of;
+
 use linux_perf_data::{
     AttributeDescription, Feature, PerfFile,
     linux_perf_event_reader::{
-        AttrFlags, Endianness, PerfEventType, RecordParseInfo, SampleFormat, SamplingPolicy,
-        SoftwareCounterType,
+        AttrFlags, Endianness, PerfEventType, ReadFormat, RecordParseInfo, SampleFormat,
+        SamplingPolicy, SoftwareCounterType,
     },
 };
 use memchr::memmem;
@@ -12,7 +14,10 @@ use rtrace_ebpf::record::sample_flag;
 use rustc_hash::FxHashMap;
 
 use super::throttled::WithheldSamples;
-use crate::capture::perf::{PerfRecord, RecordLayout};
+use crate::{
+    capture::perf::{PerfRecord, RecordLayout},
+    kernel::perf::bindings as sys,
+};
 
 pub struct FileEvent {
     pub name: String,
@@ -40,6 +45,7 @@ impl FileEvents {
         let formats = facts
             .feature_section_data(Feature::TRACING_DATA)
             .unwrap_or_default();
+        let counts_lost = counts_lost(facts).unwrap_or(ReadFormat::empty());
         for event in facts.event_attributes() {
             let attr = &event.attr;
             by_id.extend(event.event_ids.iter().map(|id| (*id, all.len())));
@@ -49,7 +55,7 @@ impl FileEvents {
             );
             all.push(FileEvent {
                 name: name(event),
-                layout: layout(event, is_native),
+                layout: layout(event, is_native, counts_lost),
                 source: (!is_dummy).then(|| sources.next()).flatten(),
                 format: match attr.type_ {
                     PerfEventType::Tracepoint(id)
@@ -113,6 +119,17 @@ fn format_of(section: &[u8], id: u64) -> Option<String> {
     Some(String::from_utf8_lossy(text.get(..len.try_into().ok()?)?).into())
 }
 
+/// The library drops `PERF_FORMAT_LOST`, which adds a word to each count in a sample. perf sets it on
+/// all events or none, so the first attributes tell: they follow two 32-bit numbers.
+fn counts_lost(facts: &PerfFile) -> Option<ReadFormat> {
+    let at = 8 + offset_of!(sys::perf_event_attr, read_format);
+    let section = facts.feature_section_data(Feature::EVENT_DESC)?;
+    let format = u64::from_ne_bytes(*section.get(at..)?.first_chunk()?);
+    Some(ReadFormat::from_bits_retain(
+        format & u64::from(sys::PERF_FORMAT_LOST),
+    ))
+}
+
 fn name(event: &AttributeDescription) -> String {
     event
         .name
@@ -124,10 +141,11 @@ fn name(event: &AttributeDescription) -> String {
         })
 }
 
-fn layout(event: &AttributeDescription, is_native: bool) -> RecordLayout {
+fn layout(event: &AttributeDescription, is_native: bool, counts_lost: ReadFormat) -> RecordLayout {
     let attr = &event.attr;
-    // Another architecture's registers mean nothing to the unwinder. They are the last fields read.
     let mut info = RecordParseInfo::new(attr, Endianness::NATIVE);
+    info.read_format |= counts_lost;
+    // Another architecture's registers mean nothing to the unwinder. They are the last fields read.
     if !is_native {
         info.sample_format -= SampleFormat::REGS_USER | SampleFormat::STACK_USER;
     }
