@@ -225,10 +225,17 @@ mod host {
             let text = shell(&format!("{tool} script -i {file} {options}"))
                 .succeeded()
                 .stdout;
-            Vec::from_iter(
+            let mut lines = Vec::from_iter(
                 text.lines()
-                    .map(|line| Vec::from_iter(line.split_whitespace()).join(" ")),
-            )
+                    .map(|line| Vec::from_iter(line.split_whitespace())),
+            );
+            // perf stretches `_init` over the stubs of the PLT, which have no symbols.
+            lines.retain(|words| {
+                let symbol = words.iter().rev().nth(1).unwrap_or(&"");
+                !options.contains("--dsos")
+                    || ["left", "right"].iter().any(|it| symbol.starts_with(it))
+            });
+            Vec::from_iter(lines.iter().map(|words| words.join(" ")))
         };
         let times = lines("perf", "-F time");
         let [from, to] = [20, 90].map(|index| times[index].trim_end_matches(':'));
