@@ -49,7 +49,12 @@ mod guest {
         let trace = script(&format!("-i {file}"));
         let samples = trace.of("sample");
         assert!(samples.iter().all(|it| it["cpu"] == 1));
-        assert!((3000..4000).contains(&samples.len()), "{}", samples.len());
+        // All that runs on that CPU is sampled, rtrace too.
+        let touched = samples
+            .iter()
+            .filter(|it| it["comm"] == "touch_pages")
+            .count();
+        assert!((3000..4000).contains(&touched), "{touched}");
         let counted = run("stat --json -C 0 -e page-faults", &["sh", "-c", &work]).succeeded();
         let faults = counters(&counted.stdout)[0]["value"].as_i64().unwrap();
         assert!((1000..3000).contains(&faults), "{faults}");

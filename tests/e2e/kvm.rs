@@ -67,13 +67,15 @@ mod nested {
             "kallsyms",
             format!("{at:016x} T spin\n{:016x} T _etext\n", at + 99),
         );
-        let spin = share(&format!("--guest-kallsyms {symbols} -i {file}"), "spin");
-        assert!((0.45..0.85).contains(&(spin / guest)), "{spin} of {guest}");
+        let asked = run(&format!("report --guest -i {file}"), &[]).succeeded();
+        assert!(asked.stderr.contains("record --guest"), "{asked:?}");
 
         let (file, ran) = record(&scratch, "apart", &format!("{SAMPLED} --guest"), &command);
         let [kernel, user] =
             ["[guest.kernel]", "[guest.user]"].map(|it| share(&format!("-i {file}"), it));
         assert!(kernel > user && user > kernel / 6.0, "{kernel} {user}");
+        let spin = share(&format!("--guest-kallsyms {symbols} -i {file}"), "spin");
+        assert!(spin > kernel / 2.0, "{spin} of {kernel}");
         let again = script(&format!("-i {file}"));
         let exits = again
             .of("vm_exit")

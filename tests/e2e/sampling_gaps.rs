@@ -200,11 +200,11 @@ mod guest {
                 &[&program("burn")],
             );
             let trace = replay(&file);
-            // Half a second of CPU time at 2,000 a second, of which an emulator's late timers give a
-            // third or more even when nothing is throttled.
+            // Over half a second of CPU time at 2,000 a second. The limit is kept by the tick, and
+            // an emulator's ticks come late, so it lets through several times its 200.
             let (taken, withheld) = (trace.of("sample").len() as i64, lost(&trace, "throttled"));
             assert!(
-                withheld > 10 && taken < 400 && taken + withheld < 2500,
+                withheld > 10 && taken < 800 && taken + withheld < 2500,
                 "{taken} and {withheld}"
             );
             assert!(recorded.stderr.contains("throttled"), "{recorded:?}");

@@ -1,12 +1,15 @@
 //! Samples that fall in a KVM guest. Its stack is out of reach, so each has one frame.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{fs, mem, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use rtrace_ebpf::record::{Sample, kind, sample_flag};
 
 use super::kernel::KernelSymbols;
-use crate::model::{Frame, Module, Nanos, Record, RecordSink, Stack};
+use crate::{
+    failure::warn,
+    model::{Frame, Module, Nanos, Record, RecordSink, Stack},
+};
 
 const KERNEL: &str = "[guest.kernel]";
 const USER: &str = "[guest.user]";
@@ -43,6 +46,7 @@ impl GuestDetail {
 pub struct GuestFrames<'a, S> {
     is_apart: bool,
     symbols: Option<KernelSymbols>,
+    has_warned: bool,
     next: &'a mut S,
 }
 
@@ -55,6 +59,7 @@ impl<'a, S> GuestFrames<'a, S> {
         Self {
             is_apart: detail.is_apart,
             symbols,
+            has_warned: false,
             next,
         }
     }
@@ -68,6 +73,11 @@ impl<'a, S> GuestFrames<'a, S> {
         } else if user {
             USER
         } else {
+            if self.is_apart && !mem::replace(&mut self.has_warned, true) {
+                warn(
+                    "these samples do not tell a guest's kernel from its programs; try: rtrace record --guest",
+                );
+            }
             EITHER
         };
         let named = match (&mut self.symbols, record.stack) {
