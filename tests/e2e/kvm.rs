@@ -4,7 +4,7 @@
 #[cfg(target_arch = "x86_64")]
 mod nested {
     use crate::harness::{
-        Scratch, line_with, program, require_guest, run, shell, text_trace, trace,
+        Process, Scratch, line_with, program, require_guest, run, shell, text_trace, trace,
     };
     use crate::recording::{json, record, row, script};
 
@@ -53,7 +53,11 @@ mod nested {
     fn the_guests_time_is_told_from_the_hosts() {
         require_guest();
         let (scratch, machine) = (Scratch::new(), program("machine"));
-        let command = [&machine, "10", "2000", "1000"];
+        // Linux 6.1 notes this guest's mode only when it is preempted.
+        let mut rival =
+            crate::harness::command(&["taskset", "1", "sh", "-c", "while :; do :; done"]);
+        let _rival = Process::start(&mut rival);
+        let command = ["taskset", "1", &machine, "10", "1000", "500"];
         let share = |options: &str, name| {
             let report = json(&format!("report --json --sort symbol {options}"));
             row(&report, name)["self_percent"].as_f64().unwrap()

@@ -42,6 +42,12 @@ impl GuestDetail {
     }
 }
 
+/// Older x86 hosts give the mode that a guest had when it was last preempted. A 64-bit guest's kernel
+/// is in the upper half of its addresses, which tells better. Below 4 GiB the guest may be of any kind.
+fn is_in_upper_half(ip: u64) -> Option<bool> {
+    (ip >> 32 != 0).then_some(ip >> 63 == 1)
+}
+
 /// The stage that gives those samples their stacks.
 pub struct GuestFrames<'a, S> {
     is_apart: bool,
@@ -67,7 +73,10 @@ impl<'a, S> GuestFrames<'a, S> {
     fn frame(&mut self, record: &Record<'_>) -> Option<Frame> {
         let (Sample { ip, .. }, _) = record.split()?;
         let has = |flag| self.is_apart && record.header.flags & flag != 0;
-        let (kernel, user) = (has(sample_flag::GUEST_KERNEL), has(sample_flag::GUEST_USER));
+        let (said_kernel, said_user) =
+            (has(sample_flag::GUEST_KERNEL), has(sample_flag::GUEST_USER));
+        let kernel = (said_kernel || said_user) && is_in_upper_half(ip).unwrap_or(said_kernel);
+        let user = (said_kernel || said_user) && !kernel;
         let place = if kernel {
             KERNEL
         } else if user {
@@ -123,5 +132,19 @@ impl<S: RecordSink> RecordSink for GuestFrames<'_, S> {
 
     fn finish(&mut self, now: Nanos) -> Result<()> {
         self.next.finish(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_64_bit_address_tells_the_mode() {
+        let addresses = [0xffff_ffff_8100_0000, 0x7f12_3456_7000, 0xc100_0000];
+        assert_eq!(
+            addresses.map(is_in_upper_half),
+            [Some(true), Some(false), None]
+        );
     }
 }
