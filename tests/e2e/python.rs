@@ -49,7 +49,8 @@ mod host {
     fn check_calls(options: &str, python: &[&str]) {
         let trace = trace(
             &format!("-k -e access,faccessat,faccessat2 {options}"),
-            &[python, &[SHOP, "calls"]].concat(),
+            // From 3.12 it warns of a fork if the thread that it has joined is still in the kernel.
+            &[python, &["-Wignore::DeprecationWarning", SHOP, "calls"]].concat(),
         );
         let marks = printed(&trace.run.stdout);
         assert!(
