@@ -78,7 +78,7 @@ pub fn fall_back(
     }
     if !is_quiet {
         warn(format_args!(
-            "using ptrace, which adds some 20 us to each call ({})",
+            "using ptrace, which adds 20 us or more to each call ({})",
             failure::cause(&error)
         ));
     }
