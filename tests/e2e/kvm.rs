@@ -63,9 +63,8 @@ mod nested {
             row(&report, name)["self_percent"].as_f64().unwrap()
         };
         let (file, ran) = record(&scratch, "plain", SAMPLED, &command);
-        // The rest is the monitor's own time, which emulation makes long.
         let guest = share(&format!("-i {file}"), "[guest]");
-        assert!(guest > 30.0, "{guest}");
+        assert!(guest > 50.0, "{guest}");
         let at = ran.fact("kernel_at");
         let symbols = scratch.write(
             "kallsyms",
@@ -77,7 +76,7 @@ mod nested {
         let (file, ran) = record(&scratch, "apart", &format!("{SAMPLED} --guest"), &command);
         let [kernel, user] =
             ["[guest.kernel]", "[guest.user]"].map(|it| share(&format!("-i {file}"), it));
-        assert!(kernel > user && user > kernel / 6.0, "{kernel} {user}");
+        assert!(kernel > user && user > 10.0, "{kernel} {user}");
         let spin = share(&format!("--guest-kallsyms {symbols} -i {file}"), "spin");
         assert!(spin > kernel / 2.0, "{spin} of {kernel}");
         let again = script(&format!("-i {file}"));

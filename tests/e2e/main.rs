@@ -1,7 +1,7 @@
 //! End-to-end tests: the real rtrace on the real kernel, as root. Expected values come from the
 //! traced programs in tests/programs, which print what they did.
 //!
-//! A test runs on the host and in every guest, unless it is in a submodule with one of these names:
+//! A test can run on the host and in every guest, unless it is in a submodule with one of these names:
 //!
 //! - `host`: it needs tools that guests lack, or the kernel makes no difference to it.
 //! - `conda`, within `host`: it needs a runtime from conda-forge, which `cargo xtask test` provides.

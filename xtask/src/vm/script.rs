@@ -13,7 +13,7 @@ const BASICS: &str = "calls::a_ detail::descriptors_keep detail::sockets_and_dev
 const UNDER_PTRACE: &str = "calls::a_ stacks::a_call_has_its_callers tasks::";
 
 /// All tests take a quarter of an hour in each guest, so CI shares them out. Each that can run only
-/// in a guest is in some share.
+/// in a guest is in some share, but for those of `cargo xtask stress`.
 fn share(kernel: Kernel) -> String {
     match kernel {
         Kernel::Oldest => format!("{EVERY_PROGRAM} {BASICS} ::nested:: hostile::every_syscall"),
