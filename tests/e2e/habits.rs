@@ -70,9 +70,10 @@ mod host {
     #[test]
     fn several_events_are_recorded_and_each_has_its_table() {
         let (scratch, phases) = (Scratch::new(), program("phases"));
+        // With their stacks, the faults come in a burst that can fill a ring of the usual size.
         for events in [
-            "-e cpu-clock -e page-faults/period=1/",
-            "-e cpu-clock,page-faults/period=1/ --syscalls -m 512",
+            "-e cpu-clock -e page-faults/period=1/ --no-stacks -m 512",
+            "-e cpu-clock,page-faults/period=1/ --syscalls --buffer 64M",
         ] {
             let (file, ran) = record(&scratch, "r", events, &[&phases, "200", "0"]);
             let of = |event| json(&format!("report --json --event {event} -i {file}"));
