@@ -60,6 +60,7 @@ mod host {
     use std::{io::Write, net::TcpListener, thread, time::Duration};
 
     use super::*;
+    use crate::go::GO_ENVIRONMENT;
     use crate::harness::{Scratch, line_with, run, shell, text_trace};
 
     const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs");
@@ -291,9 +292,12 @@ mod host {
 
     #[test]
     fn a_go_servers_first_line_is_its_slow_upstream() {
-        let (scratch, cache) = (Scratch::new(), env!("CARGO_TARGET_TMPDIR"));
+        let scratch = Scratch::new();
         let app = scratch.path("proxy");
-        shell(&format!("unset GOROOT; GOCACHE={cache}/go GO111MODULE=off CGO_ENABLED=0 go build -o {app} {PROGRAMS}/proxy.go")).succeeded();
+        shell(&format!(
+            "{GO_ENVIRONMENT}; go build -o {app} {PROGRAMS}/proxy.go"
+        ))
+        .succeeded();
         let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = upstream.local_addr().unwrap();
         thread::spawn(move || {

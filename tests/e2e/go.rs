@@ -1,16 +1,23 @@
 //! Stripped Go programs, whose names, lines and frame sizes are only in `.gopclntab`.
 
+/// Begins a script that runs `go`: with a cache that lasts, and whichever Go the machine prefers left out.
+pub const GO_ENVIRONMENT: &str = concat!(
+    "unset GOROOT; export GO111MODULE=off CGO_ENABLED=0 GOCACHE=",
+    env!("CARGO_TARGET_TMPDIR"),
+    "/go"
+);
+
 mod host {
+    use super::GO_ENVIRONMENT;
     use crate::harness::{Scratch, run, shell, trace};
     use crate::stacks::{assert_share, assert_whole, frame, frames, samples_in, symbols};
 
     /// Builds tests/programs/callers.go with the `go` in `bin`, and returns its path.
     fn build(scratch: &Scratch, bin: &str) -> String {
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/callers.go");
-        let (cache, app) = (env!("CARGO_TARGET_TMPDIR"), scratch.path("app"));
+        let app = scratch.path("app");
         shell(&format!(
-            "unset GOROOT; GOCACHE={cache}/go GO111MODULE=off CGO_ENABLED=0 \
-             {bin}go build -ldflags='-s -w' -o {app} {source}"
+            "{GO_ENVIRONMENT}; {bin}go build -ldflags='-s -w' -o {app} {source}"
         ))
         .succeeded();
         app
@@ -74,8 +81,8 @@ mod host {
     fn probed_calls_return_although_their_stack_moves() {
         let scratch = Scratch::new();
         let source = scratch.write("deep.go", "package main\n//go:noinline\nfunc deep(n int) int { var pad [200]int; pad[n%200] = 1; if n == 0 { return 0 }; return deep(n-1) + pad[n%200] }\nfunc main() { println(deep(2000)) }");
-        let (cache, app) = (env!("CARGO_TARGET_TMPDIR"), scratch.path("app"));
-        shell(&format!("unset GOROOT; GOCACHE={cache}/go GO111MODULE=off CGO_ENABLED=0 go build -o {app} {source}")).succeeded();
+        let app = scratch.path("app");
+        shell(&format!("{GO_ENVIRONMENT}; go build -o {app} {source}")).succeeded();
         let trace = trace("--no-syscalls --func main.deep", &[&app]);
         assert_eq!(trace.run.stderr.trim(), "2000");
         assert!(
@@ -128,13 +135,10 @@ mod host {
             let scratch = Scratch::new();
             scratch.write("hot.go", "package main\nvar sink int\nfunc hot(n int) { for i := 0; i < n; i++ { sink += i * i } }\n\
                 //go:noinline\nfunc caller() {\n hot(99)\n}\nfunc main() { for i := 0; i < 2000000; i++ { caller() } }\n");
-            let (go, cache) = (
-                std::env::var("RTRACE_TEST_GO").unwrap(),
-                env!("CARGO_TARGET_TMPDIR"),
-            );
+            let go = std::env::var("RTRACE_TEST_GO").unwrap();
             // A profile for the whole build would have all of the runtime compiled again.
             let ran = shell(&format!(
-                "set -e; cd {}; unset GOROOT; export GOCACHE={cache}/go GO111MODULE=off CGO_ENABLED=0
+                "set -e; cd {}; {GO_ENVIRONMENT}
                  {go}/go build -o app hot.go
                  $RTRACE record -q -- ./app
                  $RTRACE export --format pprof -o cpu.pprof
