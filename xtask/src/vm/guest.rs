@@ -14,13 +14,13 @@ use tempfile::TempDir;
 
 /// What init.sh prints last.
 const VERDICT: &str = "guest's exit status: ";
-/// A guest that runs for longer has hung.
-const PATIENCE: &str = "40m";
 
 pub struct Guest {
     kernel: Kernel,
     folder: TempDir,
     pub cpus: u8,
+    /// If it runs for longer, it has hung.
+    pub minutes: u8,
 }
 
 impl Guest {
@@ -53,6 +53,7 @@ impl Guest {
         let guest = Self {
             kernel,
             cpus: 2,
+            minutes: 40,
             folder: TempDir::new()?,
         };
         let root = guest.root();
@@ -106,7 +107,10 @@ impl Guest {
         match verdict.as_deref() {
             Some("0") => Ok(()),
             Some(status) => bail!("{VERDICT}{status}"),
-            None => bail!("the guest crashed, or hung for {PATIENCE} ({ending})"),
+            None => bail!(
+                "the guest crashed, or hung for {} minutes ({ending})",
+                self.minutes
+            ),
         }
     }
 
@@ -129,7 +133,7 @@ impl Guest {
             _ => ["-accel", "tcg,thread=single", "-smp", &count],
         };
         let mut qemu = Command::new("timeout");
-        qemu.args(["--foreground", PATIENCE])
+        qemu.args(["--foreground", &format!("{}m", self.minutes)])
             .arg(format!("qemu-system-{}", self.kernel.arch().name()))
             .args(machine)
             .args(cpus)

@@ -53,6 +53,9 @@ pub fn run(options: &Options) -> Result<()> {
     for &kernel in kernels {
         let mut guest = Guest::new(kernel, &binaries::suite(kernel.arch())?)?;
         guest.cpus = options.cpus.unwrap_or(guest.cpus);
+        if options.brief {
+            guest.minutes = 12;
+        }
         for file in &options.copy {
             guest.add(file)?;
         }
