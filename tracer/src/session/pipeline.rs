@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     engines::{Engines, OpenedEngines},
-    inspector::Inspector,
+    inspector::{Inspector, InspectorThread},
     lifetime::Lifetime,
     prober::Prober,
     python,
@@ -174,21 +174,9 @@ impl Pipeline {
     ) -> Result<PipelineOutcome> {
         if self.sources.guests {
             let shown = self.tracepoints.clone();
-            return self.feed_inspected(&mut VmExitPairer::new(shown, sink), begun, control);
+            return self.feed_all(&mut VmExitPairer::new(shown, sink), begun, control);
         }
-        self.feed_inspected(sink, begun, control)
-    }
-
-    fn feed_inspected(
-        self,
-        sink: &mut impl RecordSink,
-        begun: impl FnOnce(),
-        control: RunControl<'_, impl AsyncFnOnce(&mut Engines) -> Result<()> + Send>,
-    ) -> Result<PipelineOutcome> {
-        match self.inspection {
-            Some(depth) => self.feed_all(&mut Inspector::start(depth, sink)?, begun, control),
-            None => self.feed_all(sink, begun, control),
-        }
+        self.feed_all(sink, begun, control)
     }
 
     fn feed_all(
@@ -202,6 +190,7 @@ impl Pipeline {
             sources,
             diagnostics,
         } = self.opened;
+        let inspector = self.inspection.map(InspectorThread::start).transpose()?;
         let (runtime, hurry) = (&control.lifetime.runtime, control.hurry);
         let relay = diagnostics.map(|mut it| runtime.spawn(async move { it.relay().await }));
         let (delivery, drain) = transport::start(sources, self.spool)?;
@@ -225,6 +214,7 @@ impl Pipeline {
                 Some(pins) => deliver(
                     delivery,
                     converter,
+                    inspector,
                     &mut Unwinder::new(
                         pins,
                         self.debuginfod,
@@ -234,7 +224,7 @@ impl Pipeline {
                     ),
                     hurry,
                 ),
-                None => deliver(delivery, converter, &mut sink, hurry),
+                None => deliver(delivery, converter, inspector, &mut sink, hurry),
             };
             drop(feeding);
             ender
@@ -258,6 +248,24 @@ impl Pipeline {
 }
 
 fn deliver(
+    delivery: Delivery,
+    converter: Option<LiveConverter>,
+    inspector: Option<InspectorThread>,
+    sink: &mut impl RecordSink,
+    hurry: &Request,
+) -> Result<Option<StopTrace>> {
+    match inspector {
+        Some(thread) => convert(
+            delivery,
+            converter,
+            &mut Inspector::new(thread, sink),
+            hurry,
+        ),
+        None => convert(delivery, converter, sink, hurry),
+    }
+}
+
+fn convert(
     delivery: Delivery,
     converter: Option<LiveConverter>,
     sink: &mut impl RecordSink,

@@ -2,7 +2,7 @@
 
 use std::{
     iter,
-    sync::mpsc::{Receiver, SyncSender, TryRecvError},
+    sync::mpsc::{Receiver, Sender, SyncSender, TryRecvError},
     thread,
     time::{Duration, Instant},
 };
@@ -41,7 +41,8 @@ pub enum Question {
     /// It ended a traced thread's wait.
     Waker(Tid),
     Lock(Pid, u64),
-    Epoll(Tid, i32),
+    /// The sender is dropped once it has been answered.
+    Epoll(Tid, i32, Sender<()>),
 }
 
 struct Rounds {
@@ -69,6 +70,8 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
     };
     // Until when the work so far has used up its share.
     let mut paid_until = Instant::now();
+    // A question that cannot wait wakes the thread, but brings no round forward.
+    let mut next_round = paid_until;
     loop {
         let is_idle = rounds.blocked.is_empty() && rounds.outsiders.is_empty();
         let first = is_idle.then(|| questions.recv().ok()).flatten();
@@ -86,7 +89,10 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
                 }
             }
         }
-        rounds.go_round();
+        let is_due = is_last || Instant::now() >= next_round;
+        if is_due {
+            rounds.go_round();
+        }
         if is_last {
             return;
         }
@@ -95,8 +101,11 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
             Duration::from_nanos((clock::thread_cpu_time() - before).0),
         );
         paid_until = paid_until.max(now) + work * SPACING;
-        let debt = (paid_until - now).saturating_sub(BURST * SPACING);
-        thread::park_timeout(debt.clamp(PERIOD, LONGEST_PERIOD));
+        if is_due {
+            let debt = (paid_until - now).saturating_sub(BURST * SPACING);
+            next_round = now + debt.clamp(PERIOD, LONGEST_PERIOD);
+        }
+        thread::park_timeout(next_round.saturating_duration_since(now));
     }
 }
 
@@ -130,7 +139,7 @@ impl Rounds {
             }
             Question::Waker(tid) => self.watch(tid),
             Question::Lock(pid, address) => self.name_lock(pid, address),
-            Question::Epoll(tid, epoll) => {
+            Question::Epoll(tid, epoll, _pending) => {
                 if let Some((thread, findings)) = identify(tid).zip(watched_by(tid, epoll)) {
                     findings.into_iter().for_each(|it| self.tell(thread, it));
                 }
