@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Live, Process, Trace, command, program};
+use crate::harness::{Live, Process, Trace, command, program, wait_until};
 
 fn start(words: &[&str]) -> Process {
     Process::start(command(&[&program("culprit")]).args(words))
@@ -35,6 +35,18 @@ fn ring(diners: usize) -> (Process, Vec<i64>) {
         .map(|seat| target.fact(&format!("diner{seat}")))
         .collect();
     (target, tids)
+}
+
+/// A parent that waits for its child, which waits for it. It outlives the trace: a command that is
+/// ended by a timeout may be gone before a slow rtrace has looked at it.
+pub fn unread_child() -> (Process, i64) {
+    let mut parent = start(&["unread"]);
+    let child = parent.fact("child");
+    wait_until("the child to sleep", || {
+        std::fs::read_to_string(format!("/proc/{child}/stat")).is_ok_and(|it| it.contains(") S "))
+    });
+    parent.wait_until_asleep();
+    (parent, child)
 }
 
 #[test]
@@ -101,22 +113,19 @@ mod host {
     fn a_recording_keeps_a_deadlock_between_a_parent_and_its_child() {
         let scratch = Scratch::new();
         let file = scratch.path("data");
-        let options =
-            format!("record --syscalls --sched --faults --no-samples --timeout 2s -o {file}");
-        let recorded = run(&options, &[&program("culprit"), "unread"]);
+        let (parent, child) = unread_child();
+        let options = "record --syscalls --sched --faults --no-samples --timeout 1s --descendants";
+        run(&format!("{options} -o {file} -p {}", parent.pid()), &[]).succeeded();
         let text = run(&format!("script --why -i {file}"), &[])
             .succeeded()
             .stdout;
         assert!(text.starts_with("deadlock of 2 threads"), "{text}");
         let line = line_with(
             &text,
-            &format!(
-                "culprit/{} is blocked in write on pipe",
-                recorded.fact("child")
-            ),
+            &format!("culprit/{child} is blocked in write on pipe"),
         );
         assert!(
-            line.ends_with(&format!("for culprit/{}", recorded.fact("pid"))),
+            line.ends_with(&format!("for culprit/{}", parent.pid())),
             "{text}"
         );
     }

@@ -240,11 +240,9 @@ for line in json.load(open(sys.argv[2])):
         let guest = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/recordings/kvm.data");
         lines.extend(crate::recording::script(&format!("--guest -i {guest}")).lines);
         lines.extend(crate::harness::trace("--requests -C -k", &[&program("answers")]).lines);
-        lines.extend(
-            Live::start("--why --timeout 2s", &[&program("culprit"), "unread"])
-                .finish()
-                .lines,
-        );
+        let (parent, _) = crate::culprits::unread_child();
+        let options = format!("--why --timeout 1s --descendants -p {}", parent.pid());
+        lines.extend(Live::attach(&options).finish().lines);
         let counted = run("stat --json -r 2", &["true"]).succeeded().stdout;
         lines.extend(counted.lines().map(|line| line.parse::<Value>().unwrap()));
         // The validator takes a hundredth of a second over each call.
