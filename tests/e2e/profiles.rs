@@ -113,10 +113,11 @@ mod host {
     #[test]
     fn a_cut_perf_data_opens_with_a_warning() {
         let (scratch, phases) = (Scratch::new(), program("phases"));
-        // perf writes one CPU's records after another's, and the cut must leave the mappings.
+        // perf writes one CPU's records after another's, and the cut must leave the mappings. What
+        // comes before them grows with the eBPF programs that others have loaded.
         let ran = shell(&format!(
             "cd {} && taskset 1 perf record -N --no-bpf-event {SAMPLED} -g {phases} 400 0 && \
-             truncate -s 10001 perf.data && $RTRACE report -i perf.data",
+             truncate -s $(($(od -An -j40 -N16 -tu8 perf.data | awk '{{print $1 + $2 - 4001}}'))) perf.data && $RTRACE report -i perf.data",
             scratch.folder()
         ));
         assert!(
