@@ -115,7 +115,7 @@ mod host {
         let folded = prepare(
             &scratch,
             "export HOME=$PWD; build app
-             perf record -q -e cpu-clock:u -F 199 --call-graph dwarf -o perf.data ./app spin > /dev/null
+             perf record -q --buildid-all -e cpu-clock:u -F 199 --call-graph dwarf -o perf.data ./app spin > /dev/null
              rm app; $RTRACE export -i perf.data --format folded",
         );
         assert!(folded.contains(";main;outer;middle;leaf"), "{folded}");

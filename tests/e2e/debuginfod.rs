@@ -69,7 +69,7 @@ mod host {
 
     #[test]
     fn a_perf_data_whose_program_is_gone_is_unwound_from_the_server() {
-        let script = "perf record -qN -e cpu-clock:u -F 199 --call-graph dwarf -o perf.data ./app spin > /dev/null
+        let script = "perf record -qN --buildid-all -e cpu-clock:u -F 199 --call-graph dwarf -o perf.data ./app spin > /dev/null
              rm app; $RTRACE export --debuginfod -i perf.data --format folded";
         let folded = with_server(&stripped(), script).stdout;
         assert!(folded.contains(";main;outer;middle;leaf"), "{folded}");
