@@ -39,6 +39,7 @@ mod incidents;
 mod injection;
 mod java;
 mod jit;
+mod kernel_bugs;
 mod keys;
 mod kvm;
 mod list;

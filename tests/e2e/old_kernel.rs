@@ -9,11 +9,10 @@ use crate::{
 #[ignore = "needs the guest with Linux 5.10"]
 fn the_missing_feature_is_named_and_ptrace_takes_over() {
     let trace = trace("--engine auto", &[&program("puppet")]);
-    trace
-        .run
-        .refused(0, &["using ptrace", "bpf_task_storage_get"]);
+    trace.run.refused(0, &["using ptrace", "bpf_task_pt_regs"]);
     assert_eq!(trace.of("exit")[0]["pid"], trace.fact("pid"));
-    run("--engine auto --sched", &["true"]).refused(125, &["--sched needs eBPF", "task storage"]);
+    run("--engine auto --sched", &["true"])
+        .refused(125, &["--sched needs eBPF", "tasks' registers"]);
 }
 
 #[test]

@@ -6,6 +6,8 @@ use crate::record::kind;
 pub const RINGS: u32 = 8;
 /// Samples arrive in NMI, where a ring's lock cannot be waited for, so they have rings of their own.
 pub const SAMPLE_RINGS: u32 = 4;
+/// In the `number` of a [`TracepointCookie`]: the tracepoint is one of `syscalls:*`.
+pub const SYSCALL_TRACEPOINT: u16 = 1 << 15;
 
 layouts! {
     /// Fixed before the programs load, so that the verifier removes the code that is not wanted.
@@ -92,7 +94,9 @@ pub mod option {
     /// An exec's environment is shown, not only counted.
     pub const ENVIRONMENT: u32 = 1 << 7;
     pub const WAITS: u32 = 1 << 8;
-    pub const SAMPLES: u32 = 1 << 9;
+    /// Hits of tracepoints go to the rings of samples. A `lock:*` tracepoint can fire while another
+    /// program holds its ring's lock, and before Linux 6.15 the CPU would then wait for itself.
+    pub const LOCK_TRACEPOINTS: u32 = 1 << 9;
     pub const TALLY: u32 = 1 << 10;
     pub const TALLY_BY_THREAD: u32 = 1 << 11;
     /// A call that was tallied is not sent as well.
@@ -113,8 +117,8 @@ pub mod option {
     pub const TRACEPOINTS: u32 = 1 << 18;
     /// A function sends a record at its entry too.
     pub const NESTING: u32 = 1 << 19;
-    /// A look-up of a task's state may fail at any time, so such failures are counted as losses.
-    pub const LOOKUPS_FAIL: u32 = 1 << 30;
+    /// A read of user memory takes a lock of the kernel's, so none is made with interrupts off.
+    pub const READS_LOCK: u32 = 1 << 30;
     /// The programs write to the log that `--debug` shows.
     pub const LOG: u32 = 1 << 29;
 }

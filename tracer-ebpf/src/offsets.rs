@@ -46,6 +46,8 @@ offsets! {
     task_state = "task_struct.__state",
     task_on_cpu = "task_struct.on_cpu|?",
     task_flags = "task_struct.flags",
+    task_start_time = "task_struct.start_time",
+    task_probes = "task_struct.utask|?",
     task_comm = "task_struct.comm",
     task_exit_code = "task_struct.exit_code",
     task_leader = "task_struct.group_leader",

@@ -18,7 +18,6 @@ const START_LIMIT: usize = 2048;
 pub const NAME_MAX: usize = 256;
 /// The room behind a piece's start: a chunk; or a file, whose last name may overhang.
 const PIECE_ROOM: usize = size_of::<File>() + CHUNK + NAME_MAX;
-/// All told a task's state must stay under about 7,900 bytes, or the kernel cannot allocate it.
 const DATA: usize = START_LIMIT + size_of::<Piece>() + PIECE_ROOM;
 
 #[repr(C)]
@@ -55,6 +54,25 @@ impl Capture {
         const { assert!(size_of::<T>() <= START_LIMIT) };
         // SAFETY: the data is large enough and aligned, and bodies are plain integers.
         unsafe { &mut *self.data.as_mut_ptr().cast() }
+    }
+
+    /// Lends the last bytes to a probe in the task's own code. The task is then in no call, or in the
+    /// one by which newer kernels enter a probe, which has no pieces.
+    ///
+    /// # Safety
+    ///
+    /// `T` must be plain integers, and only one may be in use.
+    #[inline(always)]
+    pub unsafe fn lend_end<T>(&mut self) -> &'static mut T {
+        const { assert!(size_of::<T>().is_multiple_of(8) && size_of::<T>() <= DATA - START_LIMIT) };
+        // SAFETY: it lies within the data and is aligned, and the map outlives the program.
+        unsafe {
+            &mut *self
+                .data
+                .as_mut_ptr()
+                .byte_add(size_of_val(&self.data) - size_of::<T>())
+                .cast()
+        }
     }
 
     /// Drops all pieces, and keeps a body of `len` bytes.

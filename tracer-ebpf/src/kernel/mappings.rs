@@ -1,8 +1,8 @@
 //! Finds the mapping that holds an address.
 //!
-//! The kernel's helper for this takes the address space's lock. It fails while another thread holds
-//! that, and always under PREEMPT_RT, where it may not release the lock with interrupts off. So the
-//! kernel's tree of mappings, a maple tree, is searched without the lock, and the find is checked.
+//! The kernel's tree of mappings, a maple tree, is searched without a lock, and the find is checked.
+//! The kernel's helper for this serves only where there is no such tree. It takes the address space's
+//! lock, so it fails while another thread holds that, and some kernels can fail to release it.
 
 use core::{ffi::c_void, ptr::from_ref};
 
@@ -16,6 +16,8 @@ use super::{
 
 /// A tree this high would hold far more mappings than a process may have.
 const HEIGHT: u32 = 16;
+/// A search fails if another thread replaces a node as it is read.
+const TRIES: u32 = 3;
 /// The most pivots of a node. Each is the last address that its slot covers.
 const PIVOTS: usize = 15;
 /// The low byte of a pointer to a node has the node's type, from bit 3 up.
@@ -40,21 +42,27 @@ pub fn find(task: KernelTask, address: u64) -> Address {
         entry: Address(0),
     };
     if at!(mm_tree) | at!(tree_pivots) | at!(tree_slots) | at!(tree_branch_slots) != ABSENT {
-        let mm = task.0.follow(at!(task_mm));
-        descent.entry = mm.follow(at!(mm_tree));
-        repeat(HEIGHT, descend, &mut descent);
-        let found = descent.entry;
-        let range = found.read::<u64>(at!(vma_start))..found.read(at!(vma_end));
-        if found.follow(at!(vma_mm)) == mm && range.contains(&address) {
-            return found;
-        }
+        repeat(TRIES, search, &mut descent);
+        return descent.entry;
     }
-    descent.entry = Address(0);
     let (callback, argument) = (keep as *mut c_void, (&raw mut descent).cast());
     // SAFETY: the callback has the signature that the helper calls, and its context is on the stack.
     unsafe { bpf_find_vma(task.0.0 as *mut _, address, callback, argument, 0) };
     // Read through a helper, it is a plain number to the verifier, as the tree's entries are.
     Address(from_ref(&descent.entry) as u64).follow(0)
+}
+
+extern "C" fn search(_: u32, descent: &mut Descent) -> u64 {
+    let mm = KernelTask::current().0.follow(at!(task_mm));
+    descent.entry = mm.follow(at!(mm_tree));
+    repeat(HEIGHT, descend, descent);
+    let found = descent.entry;
+    let range = found.read::<u64>(at!(vma_start))..found.read(at!(vma_end));
+    if found.follow(at!(vma_mm)) == mm && range.contains(&descent.address) {
+        return DONE;
+    }
+    descent.entry = Address(0);
+    GO_ON
 }
 
 extern "C" fn descend(_: u32, descent: &mut Descent) -> u64 {

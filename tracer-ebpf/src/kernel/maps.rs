@@ -31,9 +31,6 @@ pub static CHOSEN: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 pub static NAMES: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static CGROUPS: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
-/// By address, followed tasks whose state cannot be counted on: see `state`.
-#[map]
-pub static FALLBACK: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static TALLIES: HashMap<TallyKey, Tally> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 

@@ -8,8 +8,12 @@ use aya_ebpf::{
 };
 use rtrace_ebpf::{
     control::option,
-    record::Header,
+    record::{
+        Header,
+        kind::{PROBE, SAMPLE, SIGNAL, WAIT},
+    },
     stack::{BLOCK, KERNEL_FRAMES, Registers, STACK_LIMIT, Snapshot, kind, snapshot_flag},
+    uprobe::IN_USER_CODE,
 };
 
 use super::{
@@ -28,12 +32,13 @@ const FRAMES_SIZE: u32 = KERNEL_FRAMES as u32 * 8;
 const X86_COMPAT_CODE: u16 = 0x23;
 const ARM64_COMPAT_MODE: u16 = 0x10;
 
-/// The bytes follow.
+/// The bytes follow. Some kernels write more frames than there is room for if they are interrupted,
+/// and those then land in the bytes.
 #[repr(C)]
 struct SnapshotBody {
     snapshot: Snapshot,
     kernel_frames: [u64; KERNEL_FRAMES],
-    /// Only a sample has any.
+    /// Only a sample has any, and an event at which memory may not be read.
     user_frames: [u64; KERNEL_FRAMES],
 }
 
@@ -52,8 +57,18 @@ static STACK_SCRATCH: Array<SnapshotScratch> = Array::with_max_entries(1, 0);
 /// `context`, it has the kernel's frames too.
 #[inline(always)]
 pub fn of_current(ring: OutputRing, event: &Header, context: *mut c_void) {
-    python::python_frames(ring, event);
+    if may_read_memory(event) {
+        python::python_frames(ring, event);
+    }
     native_of_current(ring, event, context);
+}
+
+/// Whether the task's memory may be read at this event. Those that are named can come with interrupts off.
+#[inline(always)]
+fn may_read_memory(event: &Header) -> bool {
+    let is_static_probe = event.flags & IN_USER_CODE != 0;
+    !on(option::READS_LOCK)
+        || !matches!(event.kind, SAMPLE | WAIT | SIGNAL) && (event.kind != PROBE || is_static_probe)
 }
 
 #[inline(never)]
@@ -110,12 +125,18 @@ fn send_sized(
                 FRAMES_SIZE,
                 0,
             );
-            if event.kind == rtrace_ebpf::record::kind::SAMPLE {
+            // For a task that has hit a probe, some kernels look at memory that its exit frees.
+            if (event.kind == SAMPLE || !may_read_memory(event))
+                && len != 0
+                && !task.has_hit_probes()
+            {
                 let frames = record.body.user_frames.as_mut_ptr().cast();
                 helpers::bpf_get_stack(context, frames, FRAMES_SIZE, BPF_F_USER_STACK.into());
             }
         }
-        copy_stack::<false>(record, task, len, size);
+        if len == 0 || may_read_memory(event) {
+            copy_stack::<false>(record, task, len, size);
+        }
         helpers::bpf_ringbuf_submit(room, wake_flag(ring.is_filling()));
     }
 }
@@ -243,7 +264,7 @@ pub fn describe(header: &mut Header, snapshot: &mut Snapshot, task: KernelTask, 
 #[inline(always)]
 pub fn header_for(event: &Header) -> Header {
     // A perf event's frames start where it fired; a tracepoint's start in the program.
-    let in_program = u16::from(event.kind == rtrace_ebpf::record::kind::WAIT);
+    let in_program = u16::from(event.kind == WAIT);
     Header {
         // It may travel by another ring than its event, and must come first.
         time: event.time - 1,

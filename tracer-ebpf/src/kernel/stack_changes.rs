@@ -7,10 +7,7 @@
 
 use core::{ffi::c_void, ptr::null_mut};
 
-use aya_ebpf::{
-    bindings::BPF_LOCAL_STORAGE_GET_F_CREATE, helpers::generated::bpf_probe_read_user,
-    macros::btf_map,
-};
+use aya_ebpf::{helpers::generated::bpf_probe_read_user, macros::map};
 use rtrace_ebpf::{
     record::Header,
     stack::{BLOCK, BLOCKS, KEPT_FOR, Snapshot, kind, snapshot_flag},
@@ -22,7 +19,7 @@ use super::{
     rings::{FixedRecord, OutputRing},
     snapshot,
     task::KernelTask,
-    task_storage::TaskStorageMap,
+    task_table::TaskTable,
 };
 
 /// What is readable or not as a whole, whatever the size of a page.
@@ -47,8 +44,9 @@ struct SentStack {
     page: [[u64; WORDS]; (PAGE / BLOCK) as usize],
 }
 
-#[btf_map]
-static SENT_STACKS: TaskStorageMap<{ size_of::<SentStack>() / 8 }> = TaskStorageMap::new();
+#[map]
+// SAFETY: it is all integers.
+static SENT_STACKS: TaskTable<SentStack> = unsafe { TaskTable::new() };
 
 #[repr(C)]
 struct SnapshotOfBlocks {
@@ -71,13 +69,17 @@ pub fn of_caller(event: &Header) {
     native_of_caller(event);
 }
 
+/// For a task that the kernel is freeing.
+#[inline(always)]
+pub fn forget(task: KernelTask) {
+    SENT_STACKS.remove(task);
+}
+
 #[inline(never)]
 fn native_of_caller(event: &Header) {
     let (task, ring) = (KernelTask::current(), OutputRing::local());
     let len = snapshot::extent(task);
-    // SAFETY: it is all integers, and the map's values have its size.
-    let sent = unsafe { SENT_STACKS.get::<SentStack>(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) };
-    let Some(sent) = sent.filter(|_| len != 0) else {
+    let Some(sent) = SENT_STACKS.get_or_add(task).filter(|_| len != 0) else {
         return snapshot::native_of_current(ring, event, null_mut());
     };
     if !snapshot::has_room(ring, event, len) {

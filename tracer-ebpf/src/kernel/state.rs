@@ -1,13 +1,10 @@
-//! What is kept for each followed task. It is task-local storage, so it survives pid reuse and an
-//! exec by a second thread, and goes when the task does.
+//! What is kept for each followed task. It is found by the task's address, so it survives pid reuse
+//! and an exec by a second thread, and it is removed as the kernel frees the task.
 //!
-//! A plain hash map, `FALLBACK`, backs it up in two cases. The kernel may have no memory for a state:
-//! the task is then stateless, and its events are counted as lost until it gets one. And on Linux 6.1
-//! a look-up fails while the same CPU is in another use of task storage. That happens to a sample,
-//! which interrupts; and to any event where the kernel can be preempted, as it may be while it frees
-//! a dead task's storage. In those cases every traced task is in the map.
+//! The kernel may have no memory for a state. The task is then stateless, and its events are counted
+//! as lost until it gets one.
 
-use aya_ebpf::{bindings::BPF_LOCAL_STORAGE_GET_F_CREATE, macros::btf_map};
+use aya_ebpf::{macros::map, maps::HashMap};
 use rtrace_ebpf::{
     control::{option, role},
     offsets::ABSENT,
@@ -18,12 +15,12 @@ use rtrace_ebpf::{
 
 use super::{
     capture::Capture,
-    maps::{FALLBACK, count, count_lost, count_without_state, counters, entry},
+    maps::{count, count_lost, count_without_state, counters, entry},
     memory::{Address, add_atomically, now},
     rings::{FixedRecord, OutputRing},
     settings::on,
     task::{KernelTask, inner_id},
-    task_storage::TaskStorageMap,
+    task_table::TaskTable,
 };
 
 #[repr(C)]
@@ -38,6 +35,8 @@ pub struct TrackedTask {
     pub has_called: u8,
     pub wait_flags: u16,
     pub wait_state: u32,
+    /// One more than the task's start time, or 0 until that is noted. See [`of`].
+    started_before: u64,
     /// That of the call in progress.
     pub plan: CallPlan,
     /// The set of cgroups that the last `Place` told of.
@@ -46,6 +45,7 @@ pub struct TrackedTask {
     /// Where its `PyThreadState` was last found.
     pub python_thread: u64,
     pub last_fault: AnonymousMapping,
+    pub allocating: Allocating,
     pub spent: Spent,
     /// `left` is 0 while the task is on a CPU.
     pub wait: Wait,
@@ -63,6 +63,16 @@ pub struct AnonymousMapping {
     pub flags: u16,
 }
 
+/// The allocator's function that the thread is in. If one calls another, the inner takes its
+/// place, so nothing counts twice, and one that never returns hides nothing for long.
+#[repr(C)]
+pub struct Allocating {
+    /// 0 if there is none.
+    pub sp: u64,
+    pub size: u64,
+    pub stored_at: u64,
+}
+
 pub mod progress {
     pub const BETWEEN_CALLS: u8 = 0;
     pub const IN_CALL: u8 = 1;
@@ -70,82 +80,55 @@ pub mod progress {
     pub const IN_DROPPED_CALL: u8 = 2;
 }
 
-#[btf_map]
-static STATES: TaskStorageMap<{ size_of::<TrackedTask>() / 8 }> = TaskStorageMap::new();
+#[map]
+// SAFETY: a state is plain integers.
+static STATES: TaskTable<TrackedTask> = unsafe { TaskTable::new() };
 
-const STATELESS: u8 = 0;
-const TRACED: u8 = 1;
-/// Traced, and in a call whose entry could not get at the state.
-const IN_MISSED_CALL: u8 = 2;
+/// The addresses of followed tasks that have no state. Its memory is set aside at the start.
+#[map]
+static STATELESS: HashMap<u64, u8> = HashMap::with_max_entries(2048, 0);
 
-#[inline(always)]
-fn storage(task: KernelTask, flags: u64) -> Option<&'static mut TrackedTask> {
-    // SAFETY: it is all integers, and the map's values have its size.
-    unsafe { STATES.get(task, flags) }
-}
-
+/// If the kernel skipped the program that removes a state, a later task at that address finds it.
+/// Such a task has a later start time, whereas an exec can only move a task's start time back.
 #[inline(always)]
 pub fn of(task: KernelTask) -> Option<&'static mut TrackedTask> {
-    storage(task, 0)
+    let is_its_own =
+        |state: &&mut TrackedTask| task.start_time() <= state.started_before.wrapping_sub(1);
+    STATES.get(task).filter(is_its_own)
 }
 
-/// The state of a traced task. If it cannot be had, an event of this kind is counted as lost.
+/// The state of a traced task. If it has none, an event of this kind is counted as lost.
 #[inline(always)]
 pub fn traced(task: KernelTask, kind: u16) -> Option<&'static mut TrackedTask> {
     let state = of(task);
-    if state.is_none() && is_followed_anyway(task) {
+    if state.is_none() && is_stateless(task) {
         count_without_state(kind);
     }
     state.filter(|state| state.role == role::TRACED)
 }
 
-/// Whether a task whose state was not found is followed all the same.
-#[inline(always)]
-pub fn is_followed_anyway(task: KernelTask) -> bool {
-    if on(option::LOOKUPS_FAIL) {
-        is_in_fallback(task)
-    } else {
-        is_stateless(task)
-    }
-}
-
-/// For an entry that did not find the state: says whether the task has one, and if so notes that
-/// its exit is to be passed over.
-#[inline(always)]
-pub fn miss_call(task: KernelTask) -> bool {
-    let mark = entry(&FALLBACK, &task.0.0).filter(|mark| **mark != STATELESS);
-    mark.map(|mark| *mark = IN_MISSED_CALL).is_some()
-}
-
-/// Says whether the call that returns was missed, and forgets it.
-#[inline(always)]
-pub fn take_missed_call(task: KernelTask) -> bool {
-    let mark = entry(&FALLBACK, &task.0.0).filter(|mark| **mark == IN_MISSED_CALL);
-    mark.map(|mark| *mark = TRACED).is_some()
-}
-
 #[inline(always)]
 pub fn is_stateless(task: KernelTask) -> bool {
     counters().is_some_and(|counters| counters.stateless != 0)
-        && entry(&FALLBACK, &task.0.0).is_some_and(|mark| *mark == STATELESS)
+        && entry(&STATELESS, &task.0.0).is_some()
 }
 
+/// For a stateless task that has got a state, or has ended.
 #[inline(always)]
-pub fn is_in_fallback(task: KernelTask) -> bool {
-    entry(&FALLBACK, &task.0.0).is_some()
+pub fn unmark_stateless(task: KernelTask) {
+    if STATELESS.remove(task.0.0).is_ok()
+        && let Some(counters) = counters()
+    {
+        add_atomically(&mut counters.stateless, u64::MAX);
+    }
 }
 
-/// Takes a task out of the fallback map.
+/// For a task that the kernel is freeing.
 #[inline(always)]
-pub fn remove_from_fallback(task: KernelTask) {
+pub fn forget(task: KernelTask) {
+    STATES.remove(task);
     if is_stateless(task) {
-        if FALLBACK.remove(task.0.0).is_ok()
-            && let Some(counters) = counters()
-        {
-            add_atomically(&mut counters.stateless, u64::MAX);
-        }
-    } else if on(option::SAMPLES | option::LOOKUPS_FAIL) {
-        _ = FALLBACK.remove(task.0.0);
+        unmark_stateless(task);
     }
 }
 
@@ -158,8 +141,11 @@ pub fn is_followed(role: u8) -> bool {
 #[inline(never)]
 pub fn assign(task: KernelTask, role: u8, by_cgroup: bool) {
     let was_stateless = is_stateless(task);
-    let Some(state) = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) else {
-        if is_followed(role) && !is_followed_anyway(task) {
+    if STATES.get(task).is_some() && of(task).is_none() {
+        STATES.remove(task);
+    }
+    let Some(state) = STATES.get_or_add(task) else {
+        if is_followed(role) && !was_stateless {
             mark_stateless(task);
         }
         return;
@@ -167,10 +153,11 @@ pub fn assign(task: KernelTask, role: u8, by_cgroup: bool) {
     if state.role != role::NONE {
         return;
     }
+    state.started_before = task.start_time() + 1;
     state.by_cgroup = by_cgroup.into();
     if is_followed(role) {
         if was_stateless {
-            remove_from_fallback(task);
+            unmark_stateless(task);
         } else {
             count(|counters| &mut counters.followed);
         }
@@ -179,22 +166,11 @@ pub fn assign(task: KernelTask, role: u8, by_cgroup: bool) {
     // Other CPUs may use the state from here on.
     core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
     state.role = role;
-    if role == role::TRACED {
-        add_to_fallback(task);
-    }
-}
-
-#[inline(always)]
-fn add_to_fallback(task: KernelTask) {
-    if on(option::SAMPLES | option::LOOKUPS_FAIL) {
-        // If the map is full, only an event whose look-up of the state fails is missed.
-        _ = FALLBACK.insert(task.0.0, TRACED, 0);
-    }
 }
 
 #[inline(always)]
 fn mark_stateless(task: KernelTask) {
-    if FALLBACK.insert(task.0.0, STATELESS, 0).is_ok() {
+    if STATELESS.insert(task.0.0, 0, 0).is_ok() {
         count(|counters| &mut counters.stateless);
         count(|counters| &mut counters.followed);
     } else {
@@ -219,13 +195,6 @@ impl TrackedTask {
             self.wait_state = task.sleep_state();
             self.wait_flags = wait_flag::BEGAN_EARLIER;
         }
-    }
-
-    /// Starts to trace the launched command.
-    #[inline(always)]
-    pub fn launch(&mut self, task: KernelTask) {
-        self.role = role::TRACED;
-        add_to_fallback(task);
     }
 
     #[inline(always)]

@@ -76,6 +76,17 @@ impl KernelTask {
     }
 
     #[inline(always)]
+    pub fn start_time(self) -> u64 {
+        self.0.load(at!(task_start_time))
+    }
+
+    /// Whether it has ever hit a probe in its own code, rtrace's or anyone's.
+    #[inline(always)]
+    pub fn has_hit_probes(self) -> bool {
+        at!(task_probes) != ABSENT && !self.0.follow(at!(task_probes)).is_null()
+    }
+
+    #[inline(always)]
     pub fn is_on_cpu(self) -> bool {
         at!(task_on_cpu) != ABSENT && self.0.read::<u8>(at!(task_on_cpu)) != 0
     }

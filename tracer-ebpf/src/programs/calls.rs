@@ -11,7 +11,7 @@ use rtrace_ebpf::{
 use super::{address, tally};
 use crate::kernel::{
     capture::{CallBody, Capture},
-    maps::{control, count, count_lost, count_without_state, plans},
+    maps::{control, count, count_lost, plans},
     memory::{Address, at_most, now},
     reader::TaskReader,
     settings::{fresh, on},
@@ -115,16 +115,10 @@ fn admit(
 ) -> Option<&'static mut TrackedTask> {
     match state {
         Some(state) if state.role == role::LAUNCHED && plan.flags & plan_flag::EXECS != 0 => {
-            state.launch(task);
+            state.role = role::TRACED;
             return Some(state);
         }
         Some(state) if state.role != role::NONE => return None,
-        None if on(option::LOOKUPS_FAIL) && state::miss_call(task) => {
-            if plan.flags & plan_flag::WANTED != 0 {
-                count_without_state(kind::CALL);
-            }
-            return None;
-        }
         None if state::is_stateless(task) => state::assign(task, role::TRACED, false),
         _ if on(option::EVERYTHING | option::BY_CGROUP) => targets::consider(task),
         _ => return None,
@@ -141,7 +135,6 @@ fn has_left(task: KernelTask, state: &mut TrackedTask) -> bool {
     let left = state.by_cgroup != 0 && state.has_moved(task) && !targets::is_in_cgroup(task);
     if left {
         state.role = role::NONE;
-        state::remove_from_fallback(task);
         count(|counters| &mut counters.ended);
     }
     left
@@ -204,9 +197,6 @@ fn exit(registers: Address, result: i64) -> Option<()> {
     let plan = plan_of(plans, task.is_compat(), number);
     // sigreturn and exec rewrite the number, so it can rule a call out, but not identify it.
     if plan.flags & (plan_flag::WANTED | plan_flag::EXECS) == 0 && number != NO_CALL {
-        return None;
-    }
-    if on(option::LOOKUPS_FAIL) && state::take_missed_call(task) {
         return None;
     }
     let state = state::of(task).filter(|state| state.role == role::TRACED)?;

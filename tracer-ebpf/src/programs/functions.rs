@@ -2,9 +2,9 @@
 
 use aya_ebpf::{
     EbpfContext,
-    bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE},
+    bindings::BPF_F_NO_PREALLOC,
     helpers::generated::bpf_get_attach_cookie,
-    macros::{btf_map, map, uprobe},
+    macros::{map, uprobe},
     maps::HashMap,
     programs::ProbeContext,
 };
@@ -19,13 +19,13 @@ use rtrace_ebpf::{
 
 use super::{heap, tally};
 use crate::kernel::{
-    maps::{count_lost, count_without_state, entry},
+    maps::{count_lost, entry},
     memory::{GO_ON, add_atomically, at_most, cpu, now, opaque, repeat},
+    own_stack::keep_to_the_tasks_stack,
     rings::OutputRing,
     settings::on,
     stack_changes, state,
     task::KernelTask,
-    task_storage::TaskStorageMap,
     user_values,
 };
 
@@ -46,12 +46,11 @@ static UPROBE_SPECS: HashMap<u32, UprobeSpec> = HashMap::with_max_entries(1, BPF
 #[map]
 static OPEN_CALLS: HashMap<CallKey, CallRecord> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
-/// A task's probes never interrupt one another.
-#[btf_map]
-static CALL_SCRATCH: TaskStorageMap<{ size_of::<CallRecord>() / 8 }> = TaskStorageMap::new();
-
+/// It is sleepable so that it can bring in a page. That also keeps it from being freed while it runs,
+/// which before Linux 6.13 could happen to any other program on a probe.
 #[uprobe(sleepable)]
 fn uprobe_hit(context: ProbeContext) -> u32 {
+    keep_to_the_tasks_stack();
     // SAFETY: the verifier checks the context, and any word is a cookie.
     hit(unsafe {
         core::mem::transmute::<u64, UprobeCookie>(bpf_get_attach_cookie(context.as_ptr()))
@@ -70,16 +69,11 @@ fn hit(cookie: UprobeCookie) -> Option<()> {
     let state = state::traced(task, kind).filter(|state| state.identity().pid == cookie.pid)?;
     let spec = entry(&UPROBE_SPECS, &cookie.number.into())?;
     add_atomically(&mut spec.hits, 1);
-    // SAFETY: it is all integers, and the map's values have its size.
-    let Some(record) =
-        (unsafe { CALL_SCRATCH.get::<CallRecord>(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) })
-    else {
-        count_without_state(kind);
-        return None;
-    };
+    // SAFETY: it is all integers, and a task's probes never interrupt one another.
+    let record: &mut CallRecord = unsafe { state.capture.lend_end() };
     record.header = state.header(task, now(), kind, 0, cookie.number.into());
     if kind == kind::HEAP {
-        heap::hit(&mut record.header, spec, cookie.role);
+        heap::hit(&mut record.header, &mut state.allocating, spec, cookie.role);
     } else if kind == kind::PROBE {
         read_arguments(record, spec);
         (record.header.flags, record.call.position) = (IN_USER_CODE, cpu().into());

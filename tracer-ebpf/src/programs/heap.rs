@@ -1,9 +1,7 @@
 //! Allocations, sampled by their size, and the freeing of those that were sampled.
 
 use aya_ebpf::{
-    bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE},
-    helpers::generated::bpf_get_prandom_u32,
-    macros::{btf_map, map},
+    bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_get_prandom_u32, macros::map,
     maps::HashMap,
 };
 use rtrace_ebpf::{
@@ -13,46 +11,31 @@ use rtrace_ebpf::{
 };
 
 use crate::kernel::{
-    maps::{count_lost, count_without_state},
+    maps::count_lost,
     memory::now,
     rings::{FixedRecord, OutputRing},
     settings::on,
     stack_changes,
+    state::Allocating,
     task::KernelTask,
-    task_storage::TaskStorageMap,
     user_values,
 };
 
 const MAP_FIXED: u64 = 0x10;
 const MAP_ANONYMOUS: u64 = 0x20;
 
-/// The allocator's function that the thread is in. If one calls another, the inner takes its
-/// place, so nothing counts twice, and one that never returns hides nothing for long.
-#[repr(C)]
-struct Allocating {
-    /// 0 if there is none.
-    sp: u64,
-    size: u64,
-    stored_at: u64,
-}
-
-#[btf_map]
-static ALLOCATING: TaskStorageMap<{ size_of::<Allocating>() / 8 }> = TaskStorageMap::new();
-
 /// The process and the address of each sampled block that is not yet freed.
 #[map]
 static HELD_BLOCKS: HashMap<[u64; 2], u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 #[inline(always)]
-pub fn hit(header: &mut Header, spec: &UprobeSpec, role: u16) -> Option<()> {
+pub fn hit(
+    header: &mut Header,
+    inside: &mut Allocating,
+    spec: &UprobeSpec,
+    role: u16,
+) -> Option<()> {
     let task = KernelTask::current();
-    // SAFETY: it is all integers, and the map's values have its size.
-    let Some(inside) =
-        (unsafe { ALLOCATING.get::<Allocating>(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()) })
-    else {
-        count_without_state(kind::HEAP);
-        return None;
-    };
     let sp: u64 = task.registers().read(at!(regs_sp));
     let value = |index: usize| user_values::value(task, &spec.values[index]).unwrap_or(0);
     if role >= role::ALLOCATED {

@@ -23,6 +23,7 @@ use crate::kernel::{
     python,
     rings::{FixedRecord, OutputRing},
     settings::on,
+    stack_changes,
     state::{self, TrackedTask, progress},
     targets,
     task::{KernelTask, visible_id},
@@ -49,7 +50,7 @@ fn task_fork(context: BtfTracePointContext) -> i32 {
     let state = state::of(parent);
     let (role, by_cgroup) = match &state {
         Some(state) => (state.role, state.by_cgroup != 0),
-        None if state::is_followed_anyway(parent) => (role::TRACED, false),
+        None if state::is_stateless(parent) => (role::TRACED, false),
         None => (role::NONE, false),
     };
     let inherits = match role {
@@ -101,7 +102,7 @@ fn task_exec(context: BtfTracePointContext) -> i32 {
     }
     // With no syscalls traced, a launched command's trace starts here.
     if let Some(state) = state::of(task).filter(|state| state.role == role::LAUNCHED) {
-        state.launch(task);
+        state.role = role::TRACED;
     }
     let Some(state) = state::traced(task, kind::EXEC) else {
         return 0;
@@ -224,10 +225,10 @@ fn task_exit(context: BtfTracePointContext) -> i32 {
         python::forget(task);
     }
     let Some(state) = state::of(task) else {
-        if state::is_followed_anyway(task) {
+        if state::is_stateless(task) {
             count_without_state(kind::EXIT);
             count(|counters| &mut counters.ended);
-            state::remove_from_fallback(task);
+            state::unmark_stateless(task);
         }
         return 0;
     };
@@ -235,7 +236,6 @@ fn task_exit(context: BtfTracePointContext) -> i32 {
     if !state::is_followed(role) {
         return 0;
     }
-    state::remove_from_fallback(task);
     let time = now();
     if state.progress == progress::IN_CALL {
         state.progress = progress::BETWEEN_CALLS;
@@ -267,6 +267,17 @@ fn send_exit(state: &TrackedTask, task: KernelTask, time: u64) {
         },
     };
     OutputRing::life().send(&record, OutputRing::life().is_filling());
+}
+
+/// The task has left its CPU for good, and every program that found its state has ended.
+#[btf_tracepoint(function = "sched_process_free")]
+fn task_free(context: BtfTracePointContext) -> i32 {
+    let task = task(&context, 0);
+    state::forget(task);
+    if on(option::STACKS) {
+        stack_changes::forget(task);
+    }
+    0
 }
 
 /// It is attached after `task_exec`, which begins the trace of a launched command.

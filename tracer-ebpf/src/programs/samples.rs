@@ -27,6 +27,8 @@ use crate::kernel::{
 struct SinceLastSample {
     hits: u64,
     time: u64,
+    /// Only the first is asked for. Some kernels write a whole chain if they are interrupted.
+    frames: [u64; 256],
 }
 
 #[map]
@@ -55,15 +57,17 @@ fn sample_hit(context: TracePointContext) -> u32 {
         since.hits += 1;
         if since.hits >= config!(hits_per_sample) && time - since.time >= config!(nanos_per_sample)
         {
-            let mut ip = 0_u64;
             // SAFETY: the verifier checks the context and the room.
-            unsafe { helpers::bpf_get_stack(context.as_ptr(), (&raw mut ip).cast(), 8, 0) };
+            unsafe {
+                helpers::bpf_get_stack(context.as_ptr(), since.frames.as_mut_ptr().cast(), 8, 0)
+            };
+            let mut ip = since.frames[0];
             // A syscall's tracepoints have no kernel frames.
             if ip == 0 {
                 ip = task.registers().read(at!(regs_ip));
             }
             let period = since.hits;
-            *since = SinceLastSample { hits: 0, time };
+            (since.hits, since.time) = (0, time);
             send(Sample { ip, period }, 0, context.as_ptr());
         }
     }
@@ -73,7 +77,7 @@ fn sample_hit(context: TracePointContext) -> u32 {
 #[inline(always)]
 fn is_traced(task: KernelTask) -> bool {
     state::of(task).map_or_else(
-        || state::is_in_fallback(task),
+        || state::is_stateless(task),
         |state| state.role == role::TRACED,
     )
 }

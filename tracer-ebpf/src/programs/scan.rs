@@ -63,8 +63,11 @@ fn adopt_if_target(task: KernelTask) -> Option<()> {
         counters.namespace = namespace(loader).0;
         log!("the loader is {} pid namespaces deep", counters.namespace_level => u64);
     }
+    if state::is_stateless(task) && !task.is_exiting() {
+        state::assign(task, role::TRACED, false);
+    }
     let role = state::of(task).map_or(role::NONE, |state| state.role);
-    if state::is_followed(role) || state::is_followed_anyway(task) {
+    if state::is_followed(role) || state::is_stateless(task) {
         if !task.is_exiting() {
             count(|counters| &mut counters.scanned);
         }

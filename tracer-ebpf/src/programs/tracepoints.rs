@@ -5,7 +5,7 @@ use aya_ebpf::{
     programs::TracePointContext,
 };
 use rtrace_ebpf::{
-    control::{TracepointCookie, option, role},
+    control::{SYSCALL_TRACEPOINT, TracepointCookie, option, role},
     record::{Header, Identity, kind, waker},
 };
 
@@ -13,6 +13,7 @@ use crate::kernel::{
     interrupts,
     maps::count_lost,
     memory::{Address, at_most, cpu, now},
+    own_stack::keep_to_the_tasks_stack,
     rings::{FixedRecord, OutputRing},
     settings::on,
     snapshot, state,
@@ -22,16 +23,18 @@ use crate::kernel::{
 /// The kernel's `PERF_MAX_TRACE_SIZE`.
 const LARGEST: usize = 8192;
 
-/// The kernel runs one such program at a time on a CPU.
+/// On one CPU the program is running at most twice: from Linux 7.2, a hit of any other tracepoint can
+/// interrupt that of a syscall's.
 #[map]
 static HIT_SCRATCH: PerCpuArray<FixedRecord<[u64; LARGEST / 8]>> =
-    PerCpuArray::with_max_entries(1, 0);
+    PerCpuArray::with_max_entries(2, 0);
 
 /// It must return 1, or the kernel withholds the hit from other people's perf events. aya's
 /// attribute for tracepoints always returns 0, so it is not used.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "tracepoint")]
 extern "C" fn tracepoint_hit(context: *mut core::ffi::c_void) -> u32 {
+    keep_to_the_tasks_stack();
     send_hit(&TracePointContext::new(context));
     1
 }
@@ -49,14 +52,13 @@ fn send_hit(context: &TracePointContext) -> Option<()> {
     let is_interrupt = ran == waker::INTERRUPT || ran == waker::SOFT_INTERRUPT;
     (is_interrupt || !is_hidden).then_some(())?;
 
-    // SAFETY: the value is this CPU's; the verifier checks the context; and any word is a cookie.
-    let (record, cookie) = unsafe {
-        let cookie = bpf_get_attach_cookie(context.as_ptr());
-        (
-            &mut *HIT_SCRATCH.get_ptr_mut(0)?,
-            core::mem::transmute::<u64, TracepointCookie>(cookie),
-        )
+    // SAFETY: the verifier checks the context, and any word is a cookie.
+    let cookie = unsafe {
+        core::mem::transmute::<u64, TracepointCookie>(bpf_get_attach_cookie(context.as_ptr()))
     };
+    let is_syscalls = cookie.number & SYSCALL_TRACEPOINT != 0;
+    // SAFETY: the value is this CPU's, and no other run of this sort is in progress there.
+    let record = unsafe { &mut *HIT_SCRATCH.get_ptr_mut(is_syscalls.into())? };
     record.header = Header {
         time: now(),
         task: Identity {
@@ -66,7 +68,7 @@ fn send_hit(context: &TracePointContext) -> Option<()> {
         },
         kind: kind::PROBE,
         flags: ran,
-        code: cookie.number.into(),
+        code: (cookie.number & !SYSCALL_TRACEPOINT).into(),
     };
     let (fields, mut len) = (Address(context.as_ptr() as u64), u64::from(cookie.size));
     if cookie.last_dynamic != 0 {
@@ -76,7 +78,11 @@ fn send_hit(context: &TracePointContext) -> Option<()> {
     let len = at_most(len, LARGEST as u64);
     fields.copy_to(record.body.as_mut_ptr().cast(), len as u32);
     record.body[0] = cpu().into();
-    let ring = OutputRing::local();
+    let ring = if on(option::LOCK_TRACEPOINTS) {
+        OutputRing::samples()
+    } else {
+        OutputRing::local()
+    };
     if !is_interrupt {
         task.identify(&mut record.header.task);
         if on(option::STACKS) {

@@ -207,6 +207,13 @@ impl CaptureSettings {
             .filter(|_| self.needs_perfs_samples().is_none())
     }
 
+    /// Whether the eBPF programs take any stack in an interrupt, or under a lock that keeps those off.
+    pub fn takes_stacks_with_interrupts_off(&self) -> bool {
+        let has_others = self.waits || self.signals != 0 || !self.tracepoints.is_empty();
+        self.stacks != StackCapture::None && self.samples_by_ebpf().is_some()
+            || self.stacks == StackCapture::All && has_others
+    }
+
     pub fn all_samples(&self) -> impl Iterator<Item = &Sampling> {
         self.samples.iter().chain(&self.more_samples)
     }

@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
+    bugs,
     ebpf::requirements,
     perf::{Catalog, OpenRequest, paranoia},
 };
@@ -41,6 +42,12 @@ pub fn for_tracing() -> Vec<Finding> {
 
 pub fn for_profiling(sampling: Result<String>) -> Vec<Finding> {
     vec![
+        (
+            "kernel fixes",
+            bugs::check()
+                .map(|()| "all that rtrace needs".into())
+                .map_err(Into::into),
+        ),
         ("perf_event_paranoid", paranoia_level()),
         ("PMU", pmu()),
         ("sampling", sampling),

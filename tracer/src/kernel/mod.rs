@@ -1,5 +1,6 @@
 //! The boundary with the kernel, and the only part of this crate with `unsafe`.
 
+pub mod bugs;
 pub mod cgroups;
 pub mod checkup;
 pub mod clock;
@@ -21,3 +22,4 @@ pub mod sockets;
 pub mod status;
 pub mod terminal;
 pub mod threads;
+mod version;

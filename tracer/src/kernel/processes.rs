@@ -10,6 +10,7 @@ use std::{
     path::Path,
 };
 
+use procfs::Current;
 use rustix::fs::{FileType, Stat, fstat, major, minor};
 
 use crate::{
@@ -31,6 +32,11 @@ pub fn all() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").ok().filter(|_| is_ours());
     let entries = entries.into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid))
+}
+
+/// How many threads the whole machine has, or 0 if that is not known.
+pub fn task_count() -> u32 {
+    procfs::LoadAverage::current().map_or(0, |load| load.max)
 }
 
 fn field(text: &str, name: &str) -> Option<String> {

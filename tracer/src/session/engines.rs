@@ -19,6 +19,7 @@ use crate::{
     },
     failure::Failure,
     kernel::{
+        bugs::READS_TAKE_A_LOCK,
         ebpf::{
             Diagnostics,
             requirements::{self, Unavailable},
@@ -94,6 +95,7 @@ impl Engines {
             && settings.stacks != StackCapture::None
             && settings.engine != EngineChoice::Ptrace
             && requirements::privilege().is_ok()
+            && !READS_TAKE_A_LOCK.is_here()
             && (python::is_likely(targets)
                 || settings
                     .samples
@@ -242,6 +244,9 @@ impl Engines {
     pub fn why_no_python(&self, settings: &CaptureSettings) -> Option<&'static str> {
         if settings.needs_perfs_samples().is_some() {
             return Some("samples have them only with one -e, and without --guest");
+        }
+        if settings.samples.is_some() && READS_TAKE_A_LOCK.is_here() {
+            return Some("this kernel cannot take them safely for samples; try: rtrace doctor");
         }
         (self.ebpf.is_none() && settings.samples.is_some()).then_some(
             "for samples they take eBPF; try: as root, on the command or on Python's own pid",

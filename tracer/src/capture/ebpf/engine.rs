@@ -33,8 +33,9 @@ use crate::{
         source::{DrainWaker, Engine, PythonTable, Source},
         targets::Targets,
     },
-    failure::Failure,
+    failure::{Failure, describe, warn},
     kernel::{
+        bugs::READS_TAKE_A_LOCK,
         ebpf::{Cell, Diagnostics, EbpfMap, EbpfObject, EbpfRing, Hook},
         family,
         perf::online_cpus,
@@ -46,6 +47,8 @@ use crate::{
 /// The most that one pass of the drain takes from one ring.
 const SHARE: usize = 256 << 10;
 const PYTHON_PROCESSES: u32 = 1 << 14;
+/// Further threads send their whole stack at each call.
+const REMEMBERED_STACKS: u32 = 1 << 14;
 const SCAN_FAILED: &str = "cannot look for calls in progress";
 
 /// Its programs are attached, but they follow no task until it begins.
@@ -81,12 +84,16 @@ impl EbpfEngine {
         let choice = TargetKeys::new(targets, command)?;
         // The count only sizes the rings, so a machine without sysfs can do with a guess.
         let cpus = online_cpus().map_or(2, |cpus| cpus.len());
-        let rings = Rings::new(cpus, settings.buffer, settings.samples_by_ebpf().is_some());
+        let has_samples = settings.samples_by_ebpf().is_some();
+        let mut tracepoints = settings.tracepoints.iter();
+        let has_locks = tracepoints.any(|(spec, _)| spec.name.starts_with("lock:"));
+        let rings = Rings::new(cpus, settings.buffer, has_samples || has_locks);
         let mut setup = LoadSetup {
             config: Config::new_zeroed(),
             sizes: [&rings.sizes[..], &choice.sizes()].concat(),
         };
         rings.configure(&mut setup.config);
+        setup.turn_on(option::LOCK_TRACEPOINTS, has_locks);
         setup.turn_on(option::STACKS, settings.stacks == StackCapture::All);
         setup.turn_on(
             option::BLOCKED_STACKS,
@@ -97,10 +104,18 @@ impl EbpfEngine {
             setup.size("PYTHONS", PYTHON_PROCESSES);
             setup.size("SENT_CODE", SENT_CODE_SLOTS);
         }
+        if settings.stacks == StackCapture::All {
+            setup.size("SENT_STACKS", REMEMBERED_STACKS);
+        }
         let collectors = collectors::wanted(settings, targets, sampled);
         collectors.iter().for_each(|it| it.configure(&mut setup));
 
         let mut object = EbpfObject::load(setup.config, &setup.sizes, settings.debug)?;
+        if settings.takes_stacks_with_interrupts_off()
+            && let Some(bug) = READS_TAKE_A_LOCK.explain()
+        {
+            warn(describe(&bug.into()));
+        }
         let (mut sources, mut wanted) = (Vec::<Box<dyn Source>>::new(), Vec::new());
         for (name, size) in &rings.sizes {
             sources.push(Box::new(EbpfRing::new(

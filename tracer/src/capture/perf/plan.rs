@@ -3,6 +3,7 @@
 use super::parse::RecordLayout;
 use crate::{
     kernel::{
+        bugs::EXIT_FREES_PROBE_STATE,
         ebpf::Program,
         family::ProcessSet,
         perf::{EventSpec, OpenRequest, Rate, Sampling, bindings as sys},
@@ -112,6 +113,7 @@ impl EventPlan {
             request = request.enable_on_exec();
         }
         let attr = &mut request.attr;
+        attr.set_exclude_callchain_user(EXIT_FREES_PROBE_STATE.is_here().into());
         if let Some(layout) = self.layout() {
             ask_for_records(attr, &layout, stack_bytes);
             if self.source() == 0 {

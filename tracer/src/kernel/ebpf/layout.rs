@@ -7,7 +7,7 @@ use rtrace_ebpf::{
 };
 
 use super::{btf::Btf, loader::blanks::DirectReads};
-use crate::failure::Failure;
+use crate::{failure::Failure, kernel::bugs::READS_TAKE_A_LOCK};
 
 const X86_64_TS_COMPAT: u32 = 0x2;
 const ARM64_TIF_32BIT: u32 = 1 << 22;
@@ -29,10 +29,21 @@ pub fn offsets(btf: &Btf<'_>) -> Result<Vec<u32>> {
     SOURCES.iter().map(find).collect()
 }
 
+/// Under PREEMPT_RT an ordinary spinlock is a mutex, and no program on a tracepoint may wait for one.
+pub fn check_ring_lock(btf: &Btf<'_>) -> Result<(), Failure> {
+    match btf.offset("bpf_ringbuf.spinlock.lock.wait_lock") {
+        Some(_) => Err(Failure::new(
+            "this PREEMPT_RT kernel can crash, as its eBPF ring buffers have a lock that sleeps",
+        )
+        .remedy("Linux 6.1.115, 6.12 or later")),
+        None => Ok(()),
+    }
+}
+
 /// Linux has the cast from 6.2. On x86-64 a load from a null pointer is caught by a comparison. On
 /// arm64 it takes a fault, and the programs follow null pointers freely.
 pub fn direct_reads(btf: &Btf<'_>) -> Option<DirectReads> {
-    if !cfg!(target_arch = "x86_64") {
+    if !cfg!(target_arch = "x86_64") || READS_TAKE_A_LOCK.is_here() {
         return None;
     }
     Some(DirectReads {
@@ -49,12 +60,8 @@ pub fn complete(config: &mut Config, btf: &Btf<'_>) {
     } else {
         config.compat_mask = X86_64_TS_COMPAT;
     }
-    // Only a kernel that can be preempted has this field. From Linux 6.2, which added this
-    // function, a look-up succeeds even while the CPU's task storage is busy.
-    if btf.offset("task_struct.rcu_read_lock_nesting").is_some()
-        && !btf.has_function("bpf_task_storage_get_recur")
-    {
-        config.options |= option::LOOKUPS_FAIL;
+    if READS_TAKE_A_LOCK.is_here() {
+        config.options |= option::READS_LOCK;
     }
     if config.options & option::URING != 0
         && btf.tracepoint_arguments("io_uring_complete") == Some(3)

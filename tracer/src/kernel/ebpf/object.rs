@@ -26,8 +26,6 @@ use crate::{
 
 /// How much of the end of the verifier's log `--debug` shows.
 const LOG_LINES: usize = 60;
-/// Where a look-up of a task's state can fail, `FALLBACK` holds every traced task.
-const TASKS_IF_LOOKUPS_FAIL: u32 = 16_384;
 
 /// What runs a program.
 #[derive(Clone, Copy)]
@@ -60,6 +58,7 @@ impl EbpfObject {
         let bytes = requirements::btf()?;
         let unreadable = || format!("cannot read the kernel's BTF at {}", requirements::BTF_PATH);
         let types = Btf::parse(&bytes).with_context(unreadable)?;
+        layout::check_ring_lock(&types)?;
         let offsets = layout::offsets(&types)?;
         layout::complete(&mut config, &types);
         if debug {
@@ -79,15 +78,11 @@ impl EbpfObject {
         let level = diagnostics::level(debug);
         let mut loader = loader::without_btf();
         loader
-            .allow_unsupported_maps()
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("CONFIG", config.as_bytes(), true)
             .override_global(aya_log::LEVEL, &level, true);
         for (name, size) in sizes {
             loader.map_max_entries(name, *size);
-        }
-        if config.options & option::LOOKUPS_FAIL != 0 {
-            loader.map_max_entries("FALLBACK", TASKS_IF_LOOKUPS_FAIL);
         }
         let ebpf = loader
             .load(object.as_bytes())

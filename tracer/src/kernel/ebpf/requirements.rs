@@ -10,9 +10,8 @@ use crate::failure::Failure;
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 pub const SUDO_LINE: &str = "sudo rtrace -p PID, or sudo -E rtrace -u \"$USER\" -- CMD";
 /// The newest helpers that the programs call, oldest first, each with what it is to us.
-const HELPERS: [(&str, &str); 6] = [
+const HELPERS: [(&str, &str); 5] = [
     ("ringbuf_output", "ring buffers"),
-    ("task_storage_get", "task storage"),
     ("task_pt_regs", "tasks' registers"),
     ("find_vma", "mappings"),
     ("loop", "loops"),

@@ -6,17 +6,14 @@ use crate::{
     capture::ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun},
     capture::targets::{Follow, Targets},
     failure::Failure,
-    kernel::ebpf::EbpfObject,
+    kernel::{ebpf::EbpfObject, processes},
 };
 
-/// Room in the fallback map: for stateless tasks alone, and for all tasks where a look-up of a
-/// task's state can fail.
-const STATELESS_TASKS: u32 = 2048;
-const ALL_TASKS: u32 = 16_384;
+/// Room for the states of tasks, at the least. A task beyond the room is counted as lost.
+const TASKS: u32 = 1 << 16;
 
 pub struct LifeCollector<'a> {
     pub targets: &'a Targets,
-    pub is_sampling: bool,
     pub command_lines: bool,
 }
 
@@ -29,18 +26,17 @@ impl Collector for LifeCollector<'_> {
         setup.turn_on(option::BY_NAME, !targets.names.is_empty());
         let by_cgroup = !targets.cgroups.is_empty() || !targets.containers.is_empty();
         setup.turn_on(option::BY_CGROUP, by_cgroup);
-        let room = if self.is_sampling {
-            ALL_TASKS
-        } else {
-            STATELESS_TASKS
-        };
-        setup.size("FALLBACK", room);
+        setup.size(
+            "STATES",
+            TASKS.max(processes::task_count().saturating_mul(2)),
+        );
     }
 
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
         let probe =
             |program, name, kind| Probe::tracepoint(program, name, SkippedRun::Record(kind));
         let mut probes = vec![
+            Probe::tracepoint("task_free", "sched_process_free", SkippedRun::Nothing),
             probe("task_exit", "sched_process_exit", kind::EXIT),
             probe("task_fork", "task_newtask", kind::FORK),
             probe("task_exec", "sched_process_exec", kind::EXEC),

@@ -32,7 +32,6 @@ pub fn wanted<'a>(
     }
     all.push(Box::new(life::LifeCollector {
         targets,
-        is_sampling: settings.samples_by_ebpf().is_some(),
         command_lines: settings.command_lines,
     }));
     if settings.signals != 0 {

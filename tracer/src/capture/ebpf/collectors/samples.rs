@@ -18,7 +18,6 @@ pub struct SampleCollector<'a> {
 
 impl Collector for SampleCollector<'_> {
     fn configure(&self, setup: &mut LoadSetup) {
-        setup.turn_on(option::SAMPLES, true);
         setup.turn_on(option::SAMPLE_STACKS, self.has_stacks);
         match self.sampling.rate {
             Rate::Period(hits) => setup.config.hits_per_sample = hits,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rtrace_ebpf::{
-    control::{TracepointCookie, option},
+    control::{SYSCALL_TRACEPOINT, TracepointCookie, option},
     record::kind,
 };
 use zerocopy::transmute;
@@ -28,10 +28,7 @@ impl TracepointCollector {
     pub fn new(tracepoints: &[(EventSpec, String)]) -> Self {
         let mut all = tracepoints.to_vec();
         // The kernel gives a program only a syscall's registers, and not the strings that it adds for others.
-        for (_, format) in all
-            .iter_mut()
-            .filter(|(spec, _)| spec.name.starts_with("syscalls:"))
-        {
+        for (_, format) in all.iter_mut().filter(|(spec, _)| is_syscalls(spec)) {
             *format = format
                 .split_inclusive('\n')
                 .filter(|line| !line.contains("field:__data_loc"))
@@ -42,9 +39,13 @@ impl TracepointCollector {
     }
 }
 
-fn cookie(number: u16, format: &str) -> u64 {
+fn is_syscalls(tracepoint: &EventSpec) -> bool {
+    tracepoint.name.starts_with("syscalls:")
+}
+
+fn cookie(number: u16, tracepoint: &EventSpec, format: &str) -> u64 {
     let mut cookie = TracepointCookie {
-        number,
+        number: number | (u16::from(is_syscalls(tracepoint)) * SYSCALL_TRACEPOINT),
         size: 8,
         last_dynamic: 0,
         origin: 0,
@@ -66,7 +67,7 @@ impl Collector for TracepointCollector {
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
         let events = (0..)
             .zip(&self.0)
-            .map(|(number, (spec, format))| (spec.clone(), cookie(number, format)));
+            .map(|(number, (spec, format))| (spec.clone(), cookie(number, spec, format)));
         Ok(vec![Probe {
             program: "tracepoint_hit",
             site: ProbeSite::Each(events.collect()),

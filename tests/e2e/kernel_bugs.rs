@@ -1,0 +1,145 @@
+//! What crashes or hangs some kernel unless rtrace avoids it, as docs/kernels.md tells. A guest
+//! fails on any trouble in its kernel's log, so these need only check the trace.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use crate::harness::*;
+use crate::recording::{json, record, row};
+
+/// The thread and the turn that tests/programs/churn.c passes to a function or a static probe.
+fn thread_and_turn(line: &Value) -> (i64, i64) {
+    let number = |index: usize| line["fields"][index]["int"].as_i64();
+    number(0).zip(number(1)).unwrap_or_else(|| panic!("{line}"))
+}
+
+/// How many calls of `work` and hits of `churn:turn` a trace has. Each must be right, and there once.
+#[track_caller]
+pub fn checked_turns(trace: &Trace) -> (i64, i64) {
+    let count = |kind, name| {
+        let (mut seen, mut lines) = (HashSet::new(), trace.of(kind));
+        lines.retain(|line| line["name"] == name);
+        for line in lines {
+            let (thread, turn) = thread_and_turn(line);
+            assert!(
+                (0..8).contains(&thread) && seen.insert((thread, turn)),
+                "{line}"
+            );
+            let has_returned = line["dur_ns"].is_i64();
+            assert!(
+                !has_returned || line["ret"] == thread * 1_000_000 + turn,
+                "{line}"
+            );
+        }
+        seen.len() as i64
+    };
+    (count("function", "work"), count("probe", "churn:turn"))
+}
+
+/// Runs churn with these arguments under `--func` and `--usdt`.
+pub fn assert_probes_are_exact(options: &str, churn: &[&str]) {
+    let options = format!("--no-syscalls --func work --usdt churn:turn {options}");
+    let trace = Live::start(&options, churn).finish();
+    assert_eq!(trace.run.status, 0, "{:?}", trace.run);
+    let turns = trace.fact("turns");
+    assert_eq!(
+        checked_turns(&trace),
+        (turns, turns),
+        "{:?}",
+        trace.of("lost")
+    );
+    assert_eq!(trace.lost("function") + trace.lost("probe"), 0);
+    assert!(
+        trace
+            .of("function")
+            .iter()
+            .all(|line| line["dur_ns"].is_i64())
+    );
+}
+
+/// Likewise under `record --heap`, which picks every block.
+pub fn assert_the_heap_is_exact(churn: &[&str]) {
+    let scratch = Scratch::new();
+    let (file, ran) = record(&scratch, "data", "--heap=1 --buffer 64M", churn);
+    let allocated = json(&format!("report --json --profile allocs -i {file}"));
+    let charged = &row(&allocated, "allocate")["total"];
+    assert_eq!(*charged, ran.fact("allocated"), "{allocated}");
+}
+
+mod guest {
+    use super::*;
+
+    /// From Linux 6.13, two threads that are preempted in the program on probes would share its stack.
+    #[test]
+    #[ignore = "needs a guest"]
+    fn probes_are_exact_in_eight_threads() {
+        require_guest();
+        assert_probes_are_exact("", &[&program("churn"), "1000"]);
+        assert_probes_are_exact("-k", &[&program("churn"), "200"]);
+        assert_the_heap_is_exact(&[&program("churn"), "300"]);
+    }
+
+    /// Until 2026 such a fork freed the parent's task storage. Linux 7.0 then hung, and others lost the task.
+    #[test]
+    #[ignore = "needs a guest"]
+    fn a_task_is_still_traced_after_its_fork_is_refused() {
+        require_guest();
+        let trace = trace("-k -e getppid", &[&program("churn"), "refused"]);
+        assert_eq!(trace.calls("getppid").len() as i64, trace.fact("refusals"));
+        assert_eq!(trace.of("exit").len(), 1);
+    }
+
+    /// From Linux 7.2 the one program runs for a syscall's tracepoint and, within that, for a timer's.
+    #[test]
+    #[ignore = "needs a guest"]
+    fn a_hit_that_interrupts_a_syscalls_tracepoint_changes_neither() {
+        require_guest();
+        let options = "--no-syscalls -e syscalls:sys_enter_lseek,timer:hrtimer_expire_entry,lock:* --sample --freq 2000 --buffer 64M";
+        let trace = Live::start(options, &[&program("load"), "threads", "8"]).finish();
+        let mut hits = trace.of("probe");
+        hits.retain(|hit| hit["name"] == "syscalls:sys_enter_lseek");
+        let offset = |hit: &Value| (hit["tid"].as_i64(), hit["fields"].to_string());
+        let distinct = HashSet::<_>::from_iter(hits.iter().map(|hit| offset(hit)));
+        assert_eq!(distinct.len(), hits.len());
+        let missing = trace.fact("calls") - hits.len() as i64;
+        assert!(
+            (0..=trace.lost("probe")).contains(&missing),
+            "{missing} are missing"
+        );
+    }
+}
+
+/// Runs rtrace where `/proc/version` is that of Debian 12's first kernel.
+fn on_early_kernel(scratch: &Scratch, arguments: &str) -> Finished {
+    let banner = "Linux version 6.1.0-9-amd64 (a@b) (gcc) #1 SMP Debian 6.1.27-1 (2023-05-08)\n";
+    let banner = scratch.write("version", banner);
+    let script = format!("mount --bind {banner} /proc/version && exec $RTRACE {arguments}");
+    shell(&format!("unshare -m sh -c '{script}'"))
+}
+
+#[test]
+fn an_early_kernel_gets_the_safe_path_and_is_told_why() {
+    let scratch = Scratch::new();
+    let doctor = on_early_kernel(&scratch, "doctor").succeeded().stdout;
+    let line = line_with(&doctor, "NO  kernel fixes");
+    assert!(
+        line.contains("6.1.27 can deadlock") && doctor.contains("try: Linux 6.1.36"),
+        "{doctor}"
+    );
+
+    let (file, napper) = (scratch.path("trace"), program("probed"));
+    let arguments = format!("--json -o {file} --sched -k --duration 100 -- {napper}");
+    let run = on_early_kernel(&scratch, &arguments).succeeded();
+    assert!(run.stderr.contains("only frame pointers"), "{run:?}");
+    // The program has no frame pointers. A call's stack is read with interrupts on, and a wait's is not read.
+    let trace = Trace::parse(&scratch.read("trace"), run);
+    let reaches_nap = |line: &Value| line["stack"].to_string().contains(r#""nap""#);
+    trace.call_where("clock_nanosleep", reaches_nap);
+    let mut waits = trace.of("sched");
+    waits.retain(|wait| wait["stack"].to_string().contains("clock_nanosleep"));
+    assert!(!waits.is_empty(), "{:?}", trace.of("sched"));
+    for wait in waits {
+        assert!(!reaches_nap(wait) && !wait["stack_cut"].is_null(), "{wait}");
+    }
+}
