@@ -65,6 +65,7 @@ mod schema;
 mod seccomp;
 mod security;
 mod serve;
+mod soak;
 mod stacks;
 mod stat;
 mod stress;

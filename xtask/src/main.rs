@@ -10,6 +10,7 @@ mod lint;
 mod parity;
 mod pipeline;
 mod shell;
+mod soak;
 mod stress;
 mod test;
 mod unwind;
@@ -45,6 +46,8 @@ enum Task {
     Pipeline(pipeline::Options),
     /// Check that nothing goes missing under heavy loads
     Stress(stress::Options),
+    /// Run every source of events at once for minutes, in each guest, and watch the kernel
+    Soak(soak::Options),
     /// Fuzz the readers of records, BTF and files
     Fuzz(fuzz::Options),
     /// Make the static binaries, their tarballs and their Debian packages
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Task::Parity(options) => parity::run(&options),
         Task::Pipeline(options) => pipeline::run(&options),
         Task::Stress(options) => stress::run(&options),
+        Task::Soak(options) => soak::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Dist(options) => dist::run(&options),
         Task::Ebpf => ebpf::build(),

@@ -6,7 +6,7 @@ pub mod tools;
 
 use crate::binaries::{self, Arch, IdleBuild};
 use crate::shell::{self, Run};
-use crate::{ebpf, install, lint, vm};
+use crate::{ebpf, install, lint, soak, vm};
 use anyhow::Result;
 use std::process::Command;
 use std::time::Instant;
@@ -71,9 +71,11 @@ pub fn run(options: &Options) -> Result<()> {
     }
     match (options.no_guests, is_debian) {
         (true, _) => {}
-        (false, true) => steps.run("tests in guests", || {
+        (false, true) => steps.run("tests and a short soak in guests", || {
             head_start.map(IdleBuild::wait).transpose()?;
-            vm::run(&vm::Options::brief())
+            let mut guests = vm::guests(&vm::Options::brief())?;
+            guests.extend(soak::guests(&soak::Options::brief())?);
+            vm::run_all(guests, None)
         })?,
         (false, false) => steps.skip("tests in guests", "they are made with Debian 12's apt"),
     }

@@ -22,6 +22,8 @@ use std::{env, fs, thread};
 
 /// Long enough for an emulated guest on a busy host. Only a failing test waits for this long.
 const PATIENCE: Duration = Duration::from_secs(180);
+/// In a soak, several rtraces share the guest.
+const PATIENCE_IN_A_SOAK: Duration = Duration::from_secs(600);
 
 /// The path of the rtrace under test.
 pub fn binary() -> String {
@@ -102,11 +104,12 @@ pub fn require_guest() {
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
+    let patience = env::var_os("RTRACE_SOAK_SECONDS").map_or(PATIENCE, |_| PATIENCE_IN_A_SOAK);
     loop {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < patience, "gave up waiting for {what}");
         thread::sleep(
             (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)),
         );

@@ -15,12 +15,19 @@ use tempfile::TempDir;
 /// What init.sh prints last.
 const VERDICT: &str = "guest's exit status: ";
 
+/// An oops, a warning or a stall ends the guest at once, with the kernel's report on the console.
+/// init.sh looks in the log for those that do not.
+const PANICS: &str = "panic=-1 oops=panic panic_on_warn=1 softlockup_panic=1 hung_task_panic=1 \
+    sysctl.kernel.panic_on_rcu_stall=1";
+
 pub struct Guest {
-    kernel: Kernel,
+    pub kernel: Kernel,
     folder: TempDir,
     pub cpus: u8,
     /// If it runs for longer, it has hung.
-    pub minutes: u8,
+    pub minutes: u32,
+    /// More for the kernel's command line.
+    pub boot_options: &'static str,
 }
 
 impl Guest {
@@ -54,6 +61,7 @@ impl Guest {
             kernel,
             cpus: 2,
             minutes: 40,
+            boot_options: "",
             folder: TempDir::new()?,
         };
         let root = guest.root();
@@ -108,7 +116,7 @@ impl Guest {
             Some("0") => Ok(()),
             Some(status) => bail!("{VERDICT}{status}"),
             None => bail!(
-                "the guest crashed, or hung for {} minutes ({ending})",
+                "the guest's kernel panicked, or it hung for {} minutes ({ending})",
                 self.minutes
             ),
         }
@@ -153,7 +161,8 @@ impl Guest {
             .arg(self.folder.path().join("initramfs"))
             .arg("-append")
             .arg(format!(
-                "{console} loglevel=3 panic=-1 preempt=full mitigations=off cryptomgr.notests"
+                "{console} loglevel=3 {PANICS} preempt=full mitigations=off cryptomgr.notests {}",
+                self.boot_options
             ))
             .stdin(Stdio::null())
             .stdout(Stdio::piped());

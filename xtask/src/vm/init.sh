@@ -20,6 +20,9 @@ done
 echo 100 2>/dev/null >/proc/sys/kernel/perf_cpu_time_max_percent
 printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >/etc/passwd
 printf 'root:x:0:\nnogroup:x:65534:\n' >/etc/group
+# From here on the console shows the kernel's warnings, and the log holds only what the script causes.
+dmesg -n 5
+dmesg -c >/dev/null
 
 # Through a pipe, so that nothing takes the console for a terminal.
 cd /tmp || exit
@@ -32,11 +35,14 @@ for process in /proc/[0-9]*; do
     case ${process#/proc/} in 1 | "$!") ;; *) kill -KILL "${process#/proc/}" 2>/dev/null ;; esac
 done
 wait
+# The kernel frees the last rtrace's maps in the background.
+sleep 1
 
-# These bits say that the kernel had an oops or gave a warning.
-if [ $(($(cat /proc/sys/kernel/tainted) & 640)) != 0 ]; then
-    dmesg | tail -n 80
-    status=tainted
+# These bits say that the kernel had an oops, gave a warning or found a CPU stuck.
+trouble='BUG[: ]|WARNING:|Oops|Call [Tt]race|detected stall|blocked for more than|soft lockup|hard LOCKUP|DEADLOCK'
+if [ $(($(cat /proc/sys/kernel/tainted) & 17024)) != 0 ] || dmesg | grep -qE "$trouble"; then
+    dmesg | grep -E -B2 -A40 "$trouble" | head -n 200
+    status="trouble in the kernel's log"
 fi
 echo "guest's exit status: $status"
 # Setting the terminal waits for its output to drain.

@@ -2,6 +2,7 @@
 
 use crate::binaries::Arch;
 use clap::ValueEnum;
+use std::time::UNIX_EPOCH;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Kernel {
@@ -14,6 +15,14 @@ pub enum Kernel {
     /// Linux 6.12 on x86-64
     #[value(name = "6.12")]
     Newer,
+    /// Linux 6.18 on x86-64, which gives eBPF programs a stack for each CPU
+    #[value(name = "6.18")]
+    PrivateStacks,
+    /// Linux 7.0 on x86-64, where programs on tracepoints can be preempted
+    #[value(name = "7.0")]
+    PreemptibleTracepoints,
+    /// The newest in Debian 13's backports, on x86-64
+    Newest,
     /// Linux 6.12 on arm64, with a PMU
     Arm64,
     /// The same on one CPU, where QEMU counts instructions exactly. It is slow, so it runs few tests
@@ -29,30 +38,48 @@ impl Kernel {
         Self::Arm64,
         Self::Oldest,
         Self::Newer,
+        Self::PreemptibleTracepoints,
+        Self::PrivateStacks,
+        Self::Newest,
         Self::WithoutEbpf,
         Self::Icount,
     ];
 
     pub fn arch(self) -> Arch {
         match self {
-            Self::WithoutEbpf | Self::Oldest | Self::Newer | Self::RealTime => Arch::X86_64,
             Self::Arm64 | Self::Icount => Arch::Arm64,
+            _ => Arch::X86_64,
         }
     }
 
-    pub fn version(self) -> &'static str {
+    /// `None` for whichever is newest.
+    pub fn version(self) -> Option<&'static str> {
         match self {
-            Self::WithoutEbpf => "5.10",
-            Self::Oldest | Self::RealTime => "6.1",
-            Self::Newer | Self::Arm64 | Self::Icount => "6.12",
+            Self::WithoutEbpf => Some("5.10"),
+            Self::Oldest | Self::RealTime => Some("6.1"),
+            Self::Newer | Self::Arm64 | Self::Icount => Some("6.12"),
+            Self::PrivateStacks => Some("6.18"),
+            Self::PreemptibleTracepoints => Some("7.0"),
+            Self::Newest => None,
+        }
+    }
+
+    /// The release of Debian that has it, unless the machine's own sources do.
+    pub fn suite(self) -> Option<&'static str> {
+        match self {
+            Self::WithoutEbpf => Some("bullseye"),
+            Self::PrivateStacks | Self::PreemptibleTracepoints | Self::Newest => {
+                Some("trixie-backports")
+            }
+            _ => None,
         }
     }
 
     /// Debian's name for its configuration.
     pub fn flavour(self) -> &'static str {
         match self {
-            Self::WithoutEbpf | Self::Oldest | Self::Newer | Self::Arm64 | Self::Icount => "cloud",
             Self::RealTime => "rt",
+            _ => "cloud",
         }
     }
 
@@ -60,9 +87,13 @@ impl Kernel {
         matches!(self, Self::Oldest)
     }
 
-    pub fn label(self) -> String {
-        let (version, flavour) = (self.version(), self.flavour());
-        format!("{version}-{flavour}-{}", self.arch().name())
+    /// Its name in the cache. That of the newest changes every 30 days, so that it is fetched again.
+    pub fn cache_name(self) -> String {
+        let month = || UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / (30 * 86_400);
+        let version = self
+            .version()
+            .map_or_else(|| format!("newest{}", month()), str::to_owned);
+        format!("kernel-{version}-{}-{}", self.flavour(), self.arch().name())
     }
 
     pub fn name(self) -> String {

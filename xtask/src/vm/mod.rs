@@ -10,6 +10,7 @@ pub use kernel::Kernel;
 
 use crate::binaries;
 use anyhow::{Result, ensure};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
@@ -45,6 +46,11 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    run_all(guests(options)?, None)
+}
+
+/// Each with its script.
+pub fn guests(options: &Options) -> Result<Vec<(Guest, String)>> {
     let kernels = match options.kernel.as_slice() {
         [] => Kernel::DEFAULT,
         chosen => chosen,
@@ -59,16 +65,25 @@ pub fn run(options: &Options) -> Result<()> {
         for file in &options.copy {
             guest.add(file)?;
         }
-        guests.push((kernel, guest));
+        let script = options.run.clone();
+        let script =
+            script.unwrap_or_else(|| script::tests(kernel, &options.filters, options.brief));
+        guests.push((guest, script));
     }
-    // A guest takes one of our CPUs.
+    Ok(guests)
+}
+
+/// Runs each guest's script, with so many guests at a time, or else one for each of our CPUs. One that
+/// fails does not stop the others.
+pub fn run_all(guests: Vec<(Guest, String)>, at_once: Option<NonZeroUsize>) -> Result<()> {
+    let at_once = at_once
+        .map_or_else(thread::available_parallelism, Ok)?
+        .get();
     let (waiting, failed) = (Mutex::new(guests.into_iter()), Mutex::new(Vec::new()));
     let next = || waiting.lock().ok()?.next();
     let run_some = || {
-        while let Some((kernel, guest)) = next() {
-            let script = options.run.clone();
-            let script =
-                script.unwrap_or_else(|| script::tests(kernel, &options.filters, options.brief));
+        while let Some((guest, script)) = next() {
+            let kernel = guest.kernel;
             if let Err(error) = guest.run(&script) {
                 eprintln!("xtask: {}: {error:#}", kernel.name());
                 failed
@@ -78,8 +93,7 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
     };
-    let cpus = thread::available_parallelism()?.get();
-    thread::scope(|scope| (0..cpus).for_each(|_| _ = scope.spawn(run_some)));
+    thread::scope(|scope| (0..at_once).for_each(|_| _ = scope.spawn(run_some)));
     let failed = failed.into_inner()?;
     ensure!(failed.is_empty(), "failed on {}", failed.join(", "));
     Ok(())

@@ -16,6 +16,7 @@ pub const FOR_TESTS: &[&str] = &[
     "libc6",
     "libgcc-s1",
     "libseccomp2",
+    "libssl3",
     "runc",
 ];
 
@@ -28,17 +29,19 @@ const KVM_MODULES: [&str; 3] = [
 
 /// A folder with the kernel's `image`, and its [`KVM_MODULES`] if it is the one to run them.
 pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
-    shell::cached(&format!("kernel-{}", kernel.label()), |folder| {
+    shell::cached(&kernel.cache_name(), |folder| {
         let mut apt = Apt::new(kernel.arch())?;
-        if let Kernel::WithoutEbpf = kernel {
-            apt.use_only_suite("bullseye")?;
+        if let Some(suite) = kernel.suite() {
+            apt.use_only_suite(suite)?;
         }
         let unpacked = apt.folder.path().join("unpacked");
         apt.unpack(&[&apt.newest_kernel(kernel)?], &unpacked)?;
-        let files = shell::entries(&unpacked.join("boot"))?;
-        let found = files
-            .iter()
-            .find(|file| file.to_string_lossy().contains("/vmlinuz-"));
+        // It is in /boot, or from Linux 7.3 beside the modules.
+        let images = Command::new("find")
+            .arg(&unpacked)
+            .args(["-type", "f", "-name", "vmlinuz*"])
+            .read()?;
+        let found = images.lines().next();
         fs::create_dir_all(folder)?;
         fs::copy(
             found.context("the kernel's package has no vmlinuz")?,
@@ -150,9 +153,12 @@ impl Apt {
 
     /// Kernel packages are renamed with each update.
     fn newest_kernel(&self, kernel: Kernel) -> Result<String> {
-        let version = kernel.version().replace('.', r"\.");
+        let version = kernel
+            .version()
+            .map_or("[0-9]+".into(), |it| it.replace('.', r"\."));
         let (flavour, arch) = (kernel.flavour(), self.arch);
-        let pattern = format!(r"^linux-image-{version}\..*-{flavour}-{arch}-unsigned$");
+        let pattern =
+            format!(r"^linux-(image|binary)-{version}\.[0-9].*-{flavour}-{arch}(-unsigned)?$");
         let found = self
             .command("apt-cache")
             .args(["search", "--names-only", &pattern])
@@ -165,7 +171,14 @@ impl Apt {
         let newest = found
             .lines()
             .filter_map(|line| line.split(' ').next())
-            .max_by_key(numbers);
+            // From Linux 6.19 the kernel itself is in linux-binary, and linux-image is empty.
+            .max_by_key(|name| {
+                (
+                    numbers(name),
+                    name.contains("binary"),
+                    name.ends_with("unsigned"),
+                )
+            });
         newest.map(str::to_owned).with_context(|| {
             format!("no package matches {pattern}: apt needs Debian 12's main and security sources")
         })

@@ -20,6 +20,9 @@ fn share(kernel: Kernel) -> String {
         Kernel::Arm64 => {
             format!("{EVERY_PROGRAM} {BASICS} ::pmu:: profiles:: stacks::samples_unwind")
         }
+        Kernel::PrivateStacks | Kernel::PreemptibleTracepoints | Kernel::Newest => {
+            "kernel_bugs::guest:: calls::a_".into()
+        }
         _ => "::guest::".into(),
     }
 }
@@ -36,8 +39,9 @@ pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
             "uname -rm\n{all_under_ptrace}; first=$?\n{own} --skip ::host:: --skip ::with_ebpf:: && exit $first"
         );
     }
-    let mut e2e =
-        String::from("e2e --skip ::host:: --skip ::icount:: --skip stress:: --skip old_kernel::");
+    let mut e2e = String::from(
+        "e2e --skip ::host:: --skip ::icount:: --skip stress:: --skip soak:: --skip old_kernel::",
+    );
     if kernel.arch() != Arch::Arm64 {
         e2e += " --skip ::pmu::";
     }
