@@ -18,8 +18,9 @@ pub const BYTE_BUDGET: u32 = 2 << 20;
 /// The smallest page. Memory can only stop being readable at a multiple of this.
 pub const PAGE: u64 = 4096;
 
-/// In what [`Tracee::describe`] returns.
+/// In what [`Tracee::describe`] returns: the descriptor is a socket, or a netlink socket.
 pub const IS_SOCKET: u32 = 1 << 31;
+pub const IS_NETLINK: u32 = 1 << 30;
 
 /// In [`PlanRun::copied`]: the chunk is being tried again, as far as the end of its first page.
 const AGAIN: u32 = 1 << 31;
@@ -44,7 +45,8 @@ layouts! {
         pub flags: u8,
         pub x: u8,
         pub y: u8,
-        /// Where a jump goes; for [`op::LOAD`], how many bytes to read (1, 2, 4 or 8).
+        /// Where a jump goes; for [`op::LOAD`], how many bytes to read (1, 2, 4 or 8); for
+        /// [`op::DESCRIBE`], [`IS_SOCKET`], [`IS_NETLINK`] or 0.
         pub target: u32,
         pub value: u64,
     }
@@ -114,8 +116,8 @@ pub mod op {
     pub const BYTES: u8 = 1;
     /// Copies the string at `X`: `value` bytes at most.
     pub const STRING: u8 = 2;
-    /// Says what the descriptor in the low 32 bits of `X` is open on. If that is a socket, and
-    /// `value` is not 0, the register `y` is set to `value`.
+    /// Says what the descriptor in the low 32 bits of `X` is open on. If that is the kind of
+    /// socket that `target` names, the register `y` is set to `value`.
     pub const DESCRIBE: u8 = 3;
     /// `X` = the unsigned number at the address `Y`, or 0 if it cannot be read.
     pub const LOAD: u8 = 4;
@@ -153,7 +155,7 @@ pub trait Tracee {
     /// `limit` is below [`CHUNK`]. Returns the length, without the NUL. If the piece `continues`
     /// another and the string ends short of `limit`, the piece keeps the NUL.
     fn copy_string(&mut self, address: u64, limit: u32, continues: bool) -> Option<u32>;
-    /// Returns the length copied, with [`IS_SOCKET`].
+    /// Returns the length copied, with [`IS_SOCKET`] and [`IS_NETLINK`].
     fn describe(&mut self, fd: i32) -> u32;
 }
 
@@ -253,8 +255,10 @@ pub fn step(steps: &[Step; STEPS], run: &mut PlanRun, tracee: &mut impl Tracee) 
             op::DESCRIBE if run.bytes_left == 0 => {}
             op::DESCRIBE => {
                 let described = tracee.describe(left as i32);
-                run.bytes_left = run.bytes_left.saturating_sub(described & !IS_SOCKET);
-                if described & IS_SOCKET != 0 && step.value != 0 {
+                run.bytes_left = run
+                    .bytes_left
+                    .saturating_sub(described & !(IS_SOCKET | IS_NETLINK));
+                if described & step.target != 0 {
                     run.registers[usize::from(step.y) % register::COUNT] = step.value;
                 }
             }

@@ -5,7 +5,7 @@
 //! holds. A freed dentry's address is soon another's, with the same sequence count; and the kernel's
 //! count of all renames is a variable that many kernels give no way to find.
 
-use rtrace_ebpf::plan::IS_SOCKET;
+use rtrace_ebpf::plan::{IS_NETLINK, IS_SOCKET};
 use rtrace_ebpf::{
     offsets::ABSENT,
     piece::{CHUNK, File, Socket, file_flag, kind},
@@ -67,7 +67,7 @@ fn slot<T>(capture: &mut Capture) -> &'static mut T {
     unsafe { &mut *capture.slot().bytes.as_mut_ptr().cast() }
 }
 
-/// Adds a piece for `fd` if it is open, and returns its length.
+/// Adds a piece for `fd` if it is open, and returns its length, with [`IS_SOCKET`] and [`IS_NETLINK`].
 #[inline(never)]
 pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> u32 {
     let (file, path) = if fd == AT_FDCWD {
@@ -85,8 +85,13 @@ pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> 
     let name = unsafe { described.names.as_ptr().cast::<u64>().read() };
     handles::describe(&mut described.file, name, file);
     let is_socket = described.file.flags & file_flag::SOCKET != 0;
+    let socket_kind = match (is_socket, slot::<DescribedSocket>(capture).socket.family) {
+        (false, _) => 0,
+        (true, AF_NETLINK) => IS_SOCKET | IS_NETLINK,
+        (true, _) => IS_SOCKET,
+    };
     capture.keep(kind::FILE, i64::from(fd) as u64, len, false);
-    len | (u32::from(is_socket) * IS_SOCKET)
+    len | socket_kind
 }
 
 /// Likewise, but only for a netlink socket, whose protocol says what its data means. The verifier
@@ -114,7 +119,7 @@ pub fn describe_netlink(capture: &mut Capture, task: KernelTask, fd: i32) -> u32
     described.file.flags = file_flag::SOCKET;
     let len = size_of::<File>() as u32 + describe_socket(described, socket);
     capture.keep(kind::FILE, i64::from(fd) as u64, len, false);
-    len
+    len | IS_SOCKET | IS_NETLINK
 }
 
 /// Null if `fd` is not open.

@@ -7,7 +7,10 @@ use rtrace_ebpf::{
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{descriptors, rules::Rules};
-use crate::{kernel::ptrace::StoppedTask, model::Pid};
+use crate::{
+    kernel::ptrace::StoppedTask,
+    model::{OpenFile, Pid},
+};
 
 /// What is readable or not as a whole, whatever the size of a page.
 const PAGE: usize = 4096;
@@ -165,9 +168,13 @@ impl Tracee for PlanReader<'_> {
         let described = descriptors::describe(self.process, self.memory.task.0, fd);
         described.map_or(0, |bytes| {
             self.keep(kind::FILE, i64::from(fd) as u64, &bytes, false);
-            let is_socket =
-                crate::model::OpenFile::parse(&bytes).is_some_and(|file| file.socket().is_some());
-            bytes.len() as u32 | (u32::from(is_socket) * rtrace_ebpf::plan::IS_SOCKET)
+            let family = OpenFile::parse(&bytes).and_then(|file| Some(file.socket()?.0.family));
+            let socket_kind = match family.map(i32::from) {
+                None => 0,
+                Some(libc::AF_NETLINK) => plan::IS_SOCKET | plan::IS_NETLINK,
+                Some(_) => plan::IS_SOCKET,
+            };
+            bytes.len() as u32 | socket_kind
         })
     }
 }

@@ -3,7 +3,7 @@
 //! Each construct takes itself back if its body turns out empty, so a plan has no step that leads
 //! to no copy.
 
-use rtrace_ebpf::plan::{Step, op, register, step_flag};
+use rtrace_ebpf::plan::{IS_SOCKET, Step, op, register, step_flag};
 use zerocopy::FromZeros;
 
 use crate::{
@@ -192,8 +192,22 @@ impl<'a> Compiler<'a> {
     pub fn describe(&mut self, fd: Register) {
         if self.detail.describes() {
             let limit = std::mem::take(&mut self.socket_limit);
-            self.emit(op::DESCRIBE, fd, Self::DUMP_LIMIT, limit as u64);
+            let socket_kind = if limit == 0 { 0 } else { IS_SOCKET };
+            self.describe_and_set(fd, socket_kind, Self::DUMP_LIMIT, limit as u64);
         }
+    }
+
+    /// Describes `fd`, and sets the register `y` to `value` if it is a socket of this kind:
+    /// `IS_SOCKET` or `IS_NETLINK`.
+    pub fn describe_and_set(&mut self, fd: Register, socket_kind: u32, y: Register, value: u64) {
+        self.steps.push(Step {
+            op: op::DESCRIBE,
+            flags: self.flags,
+            x: fd,
+            y,
+            target: socket_kind,
+            value,
+        });
     }
 
     pub(super) fn drop_call(&mut self) {

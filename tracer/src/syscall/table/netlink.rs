@@ -5,7 +5,10 @@
 //! `-s` shows just when it begins as route netlink's does.
 
 use linux_raw_sys::netlink::*;
-use rtrace_ebpf::{piece::kind, plan::op};
+use rtrace_ebpf::{
+    piece::kind,
+    plan::{IS_NETLINK, op},
+};
 
 use super::{
     attributes::{TEXT, U8_VALUE, attributes, push_place, push_run, several},
@@ -100,6 +103,23 @@ pub fn plan_data(compiler: &mut Compiler, address: Register, len: Register) {
     if compiler.detail.bytes() == 0 {
         return;
     }
+    compiler.scoped(|compiler| {
+        // Most data does not begin with its length, and so costs no look at the descriptor.
+        let least = HEADER_SIZE as u64;
+        let mut exits = vec![compiler.jump_if(op::JUMP_IF_BELOW, len, least)];
+        let scratch = compiler.load(address, 0, 4);
+        exits.push(compiler.jump_on(op::JUMP_IF_BELOW, len, scratch, 0));
+        exits.push(compiler.jump_if(op::JUMP_IF_BELOW, scratch, least));
+        // Any program's data can look like a message, and must not be copied beyond `-s` for that.
+        compiler.describe_and_set(0, IS_NETLINK, scratch, 0);
+        exits.push(compiler.jump_if(op::JUMP_UNLESS_EQUAL, scratch, 0));
+        plan_messages(compiler, address, len);
+        exits.into_iter().for_each(|exit| compiler.land(exit));
+    });
+}
+
+/// Captures the start of each message, or all of them if the first is of a type that may be decoded.
+fn plan_messages(compiler: &mut Compiler, address: Register, len: Register) {
     let most = compiler.detail.elements();
     compiler.records(
         address,
@@ -113,7 +133,6 @@ pub fn plan_data(compiler: &mut Compiler, address: Register, len: Register) {
                 HEADER_SIZE + TYPED_SIZE + compiler.detail.bytes(),
             );
             let mut done = vec![compiler.jump_on(op::JUMP_UNLESS_EQUAL, message, address, 0)];
-            compiler.emit(op::DESCRIBE, 0, 0, 0);
             // The type is below 128, and no flag that lacks a meaning is set.
             let kind = compiler.load(message, 4, 4);
             compiler.apply(op::AND, kind, 0xf0c0_ff80);
@@ -146,7 +165,7 @@ pub fn data(
 ) -> Option<()> {
     static AS_BYTES: [Field; 2] = [int("buf").json_only(), int("iov_base").json_only()];
     static AS_MESSAGES: [Field; 2] = [int("").text_only(), int("iov_base").text_only()];
-    let protocol = (len >= HEADER_SIZE as u64)
+    let protocol = (len >= HEADER_SIZE as u64 && reader.detail.bytes() != 0)
         .then(|| protocol(reader))
         .flatten();
     let first = protocol.and_then(|protocol| Message::at(reader, protocol, (address, len), 0));

@@ -138,6 +138,33 @@ fn a_string_limit_of_zero_copies_no_data() {
 }
 
 #[test]
+fn only_a_netlink_socket_has_its_messages_copied_beyond_the_string_limit() {
+    const NETLINK: u64 = 0;
+    let (plans, message) = (x86(&Detail::default()), BASE + 256);
+    // An iovec, a msghdr, and two messages of the type RTM_NEWLINK, each with a mark at its end.
+    let mut memory = [message, 400, 0, 0, BASE, 1].map(u64::to_le_bytes).concat();
+    memory.resize(256, 0);
+    for _ in 0..2 {
+        memory.extend(words(&[200, 16, 0, 0]));
+        memory.extend([b'.'; 16].into_iter().chain([b'!'; 168]));
+    }
+    let mut task = FakeTracee::new(memory);
+    for (name, pointer) in [
+        ("sendto", message),
+        ("recvfrom", message),
+        ("sendmsg", BASE + 16),
+        ("recvmsg", BASE + 16),
+    ] {
+        for fd in [NETLINK, 3] {
+            let number = number(Abi::X86_64, name);
+            task.call(&plans, Abi::X86_64, number, args(&[fd, pointer, 400]), 400);
+            assert!(task.pieces.contains(&b'.'), "{name}");
+            assert_eq!(task.pieces.contains(&b'!'), fd == NETLINK, "{name}");
+        }
+    }
+}
+
+#[test]
 fn socketcall_and_ipc_show_as_the_calls_that_they_stand_for() {
     let memory = [
         words(&[5, BASE as u32 + 12, 16]),

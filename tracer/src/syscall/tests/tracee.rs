@@ -155,5 +155,10 @@ impl Tracee for FakeTracee {
         .concat();
         self.send(kind::FILE, fd as u64, &bytes);
         bytes.len() as u32
+            | if fd == 0 {
+                plan::IS_SOCKET | plan::IS_NETLINK
+            } else {
+                0
+            }
     }
 }
