@@ -56,7 +56,9 @@ pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Pla
     );
     plans.steps[..steps.len()].copy_from_slice(&steps);
     let shown = detail.exec_strings() * (detail.bytes() + 1);
-    plans.exec_chunks = shown.clamp(1, BYTE_BUDGET as usize).div_ceil(CHUNK) as u64;
+    if detail.bytes() != 0 {
+        plans.exec_chunks = shown.min(BYTE_BUDGET as usize).div_ceil(CHUNK) as u64;
+    }
     plans
 }
 
