@@ -62,6 +62,33 @@ mod host {
         assert!(text.contains("lost"));
     }
 
+    /// An output that is held up for longer than Ctrl-C allows stands in for a slow machine.
+    #[test]
+    fn ctrl_c_prints_a_short_backlog_however_late() {
+        let flood = program("flood");
+        let script =
+            format!("read go; {flood} 600; read go; {flood} 3; echo done=1; read stop; true");
+        let mut target = Process::start(&mut command(&["sh", "-c", &script]));
+        target.wait_until_asleep();
+        let options = format!("--json -e trace=getppid -p {}", target.pid());
+        let (rtrace, output) = Process::piped(&mut rtrace(&options, &[]));
+        let (mut output, mut text) = (BufReader::new(output), String::new());
+        output.read_line(&mut text).unwrap();
+        rustix::pipe::fcntl_setpipe_size(output.get_ref(), 4096).unwrap();
+        target.send("go\n");
+        wait_until("its one page to be taken", || {
+            rustix::io::ioctl_fionread(output.get_ref()).unwrap() != 0
+        });
+        target.send("go\n");
+        target.fact("done");
+        rtrace.signal(Signal::INT);
+        let run = rtrace.finish().succeeded();
+        text += &read_to_string(output).unwrap();
+        let trace = Trace::parse(&text, run).complete();
+        assert_eq!(trace.calls("getppid").len(), 603);
+        target.finish().succeeded();
+    }
+
     #[test]
     fn ctrl_c_in_a_flood_ends_on_a_whole_line_and_counts_the_rest() {
         let script = format!("read go; {} 300000; read stop; true", program("flood"));

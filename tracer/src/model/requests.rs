@@ -10,7 +10,7 @@ use super::Nanos;
 /// The session makes the requests, and hands a clone to each stage that heeds one.
 #[derive(Clone, Debug, Default)]
 pub struct Requests {
-    /// The user will not wait: count what is left, and do not print it.
+    /// The user will not wait: if much is left, count it and do not print it.
     pub hurry: Request,
     /// SIGHUP: open the output file again.
     pub reopen: Request,
@@ -29,6 +29,11 @@ impl Request {
 
     pub fn is_made(&self) -> bool {
         self.0.load(Ordering::Relaxed) != 0
+    }
+
+    /// When it was last made, or 0.
+    pub fn made_at(&self) -> Nanos {
+        Nanos(self.0.load(Ordering::Relaxed))
     }
 
     /// Whether it was made since this was last asked.

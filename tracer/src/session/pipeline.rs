@@ -30,12 +30,13 @@ use crate::{
     transport::{self, Delivery, DrainControl},
 };
 
-/// After Ctrl-C: how long the last scan may take, and how long the backlog is still printed. They
-/// leave time to end within a second.
-const SCAN_GRACE: Duration = Duration::from_millis(200);
+/// How long a long backlog is still printed after Ctrl-C. A short one is always printed.
 const PRINT_GRACE: Duration = Duration::from_millis(400);
-/// The last scan's, when nobody is in a hurry.
-const LONG_SCAN_GRACE: Duration = Duration::from_secs(2);
+/// How long the last scan for unfinished calls may take. It needs milliseconds, unless the machine
+/// is very busy or a target's memory is locked.
+const SCAN_GRACE: Duration = Duration::from_secs(2);
+/// The same after a second signal, which must end rtrace within 1.5 s.
+const SHORT_SCAN_GRACE: Duration = Duration::from_millis(200);
 
 pub struct Pipeline {
     opened: OpenedEngines,
@@ -298,12 +299,9 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
         drain.mark_end();
         survey.inspect(|it| it.mark_end());
         let hurry_at = Instant::now() + PRINT_GRACE;
-        let status = self.lifetime.status();
-        let is_hurried = is_interrupted(&status) || status.is_insistent;
-        let ended = engines.end(if is_hurried {
-            SCAN_GRACE
-        } else {
-            LONG_SCAN_GRACE
+        let ended = engines.end(match self.lifetime.status().is_insistent {
+            true => SHORT_SCAN_GRACE,
+            false => SCAN_GRACE,
         });
         drop(drain);
         if self.is_hasty && !fed.is_terminated() {

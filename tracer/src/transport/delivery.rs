@@ -14,7 +14,7 @@ use super::{
 use crate::{
     capture::Source,
     kernel::{clock, threads},
-    model::{Frames, Nanos, RecordSink, Request, StopTrace},
+    model::{Frames, Nanos, Record, RecordSink, Request, StopTrace, push_frame},
 };
 
 pub struct Delivery {
@@ -50,7 +50,8 @@ impl Delivery {
     }
 
     /// Feeds `sink` until the drain has ended, and finishes it in any case. Returns what the sink
-    /// ended the run for, if it did. Once `hurry` is made, what is left is only counted, as lost.
+    /// ended the run for, if it did. Once `hurry` is made, what is left is only counted, as lost,
+    /// unless it is short. If `hurry` is made again, a short rest is dropped too.
     pub fn feed(self, sink: &mut impl RecordSink, hurry: &Request) -> Result<Option<StopTrace>> {
         let mut ledger = Ledger::default();
         let passed = self.pass_on(sink, &mut ledger, hurry);
@@ -72,30 +73,148 @@ impl Delivery {
         Ok(stop_of(fed)?.or(stop_of(finished)?))
     }
 
-    fn pass_on(
+    fn pass_on<S: RecordSink>(
         &self,
-        sink: &mut impl RecordSink,
+        sink: &mut S,
         ledger: &mut Ledger,
         hurry: &Request,
     ) -> Result<()> {
         let (mut sorter, mut cutoff) = (RecordSorter::default(), Cutoff::default());
-        while !hurry.is_made()
+        let mut pass = |record: &Record<'_>, ended, sink: &mut S| {
+            ledger.enter(record);
+            match record.time() > ended {
+                true => cutoff.pass(record, ended, sink),
+                false => sink.record(record),
+            }
+        };
+        let end = || self.end.instant().unwrap_or(Nanos(u64::MAX));
+        let mut rest = ShortRest::default();
+        while !rest.is_too_long()
             && let Some(batch) = self.backlog.pop()?
         {
-            let ended = self.end.instant().unwrap_or(Nanos(u64::MAX));
+            let ended = end();
             sorter.add(batch.frames);
             sorter.release(batch.horizon, |record| {
                 if hurry.is_made() {
+                    rest.hold(record);
                     return Ok(());
                 }
-                ledger.enter(record);
-                if record.time() > ended {
-                    return cutoff.pass(record, ended, sink);
-                }
-                sink.record(record)
+                pass(record, ended, sink)
             })?;
-            sink.pause(batch.horizon.min(ended).min(clock::now()))?;
+            if !hurry.is_made() {
+                sink.pause(batch.horizon.min(ended).min(clock::now()))?;
+            }
         }
-        Ok(())
+        let first_asked = hurry.made_at();
+        rest.records()
+            .take_while(|_| hurry.made_at() == first_asked)
+            .try_for_each(|record| pass(&record, end(), sink))
+    }
+}
+
+/// The records that are left when the user will wait no longer, as long as they are few.
+///
+/// Time alone cannot tell a flood from a slow machine, where stopping the sources can use up all the
+/// time allowed before the last scan's records have even reached the backlog.
+#[derive(Default)]
+struct ShortRest {
+    frames: Vec<u8>,
+    count: usize,
+}
+
+impl ShortRest {
+    /// So many take milliseconds to print, and their lines fit in a pipe that nobody reads.
+    const MOST_RECORDS: usize = 2048;
+    const MOST_BYTES: usize = 1 << 20;
+
+    fn is_too_long(&self) -> bool {
+        self.count > Self::MOST_RECORDS || self.frames.len() > Self::MOST_BYTES
+    }
+
+    fn hold(&mut self, record: &Record<'_>) {
+        if !self.is_too_long() {
+            self.count += 1;
+            push_frame(&mut self.frames, record);
+        }
+    }
+
+    /// All of them, or none if there were too many.
+    fn records(&self) -> Frames<'_> {
+        let rest = if self.is_too_long() {
+            &[][..]
+        } else {
+            &self.frames
+        };
+        Frames { rest }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rtrace_ebpf::record::{Lost, kind};
+
+    use super::*;
+    use crate::capture::DrainWaker;
+
+    /// Gives so many signals at its first read.
+    struct Signals(u64);
+
+    impl Source for Signals {
+        fn watch(&mut self, _: &DrainWaker) -> std::io::Result<()> {
+            Ok(())
+        }
+
+        fn read(&mut self, _: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
+            for time in 0..std::mem::take(&mut self.0) {
+                push_frame(
+                    frames,
+                    &Record::about_the_trace(Nanos(time), kind::SIGNAL, &[]),
+                );
+            }
+            Ok(true)
+        }
+    }
+
+    #[derive(Default)]
+    struct Counts {
+        shown: u64,
+        lost: u64,
+        /// This request is made again at the first record.
+        insists_on: Option<Request>,
+    }
+
+    impl RecordSink for Counts {
+        fn record(&mut self, record: &Record<'_>) -> Result<()> {
+            match record.header.kind {
+                kind::LOST => self.lost += record.split::<Lost>().unwrap().0.count,
+                _ => self.shown += 1,
+            }
+            self.insists_on.take().inspect(|it| it.make(Nanos(2)));
+            Ok(())
+        }
+
+        fn pause(&mut self, _: Nanos) -> Result<()> {
+            Ok(())
+        }
+
+        fn finish(&mut self, _: Nanos) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_hurried_end_shows_a_short_backlog_and_counts_a_long_one() {
+        for (sent, insists, shown) in [(3, false, 3), (3, true, 1), (50_000, false, 0)] {
+            let hurry = Request::default();
+            hurry.make(Nanos(1));
+            let mut counts = Counts {
+                insists_on: insists.then(|| hurry.clone()),
+                ..Counts::default()
+            };
+            let (delivery, drain) = start(vec![Box::new(Signals(sent))], 0).unwrap();
+            drop(drain);
+            delivery.feed(&mut counts, &hurry).unwrap();
+            assert_eq!((counts.shown, counts.lost), (shown, sent - shown));
+        }
     }
 }
