@@ -1,5 +1,7 @@
 //! `--requests`, on a program whose requests are known. incidents.rs has real servers.
 
+mod secrets;
+
 use serde_json::{Value, json};
 
 use crate::harness::{Trace, is_under_ptrace, program, trace};
@@ -101,7 +103,7 @@ mod host {
         let line = line_with(&text, "http GET /slow from a local socket = 200 <");
         assert!(line.contains("% blocked in clock_nanosleep"), "{text}");
         assert!(
-            text.contains("at main ") && !text.contains("/first") && !text.contains("secret"),
+            text.contains("at main ") && !text.contains("/first") && !text.contains("=secret"),
             "{text}"
         );
     }
@@ -210,7 +212,7 @@ mod host {
     fn one_thread_that_serves_several_at_once_says_that_they_overlap() {
         let mut target = Process::start(&mut command(&["/usr/bin/python3", EXCHANGES, "loop"]));
         let clients = target.fact("connected");
-        let live = Live::attach(&format!("--requests -p {}", target.pid()));
+        let live = Live::attach(&format!("--requests -v -p {}", target.pid()));
         target.send("\n");
         let trace = live.finish().complete();
         let served = Vec::from_iter(
@@ -237,7 +239,7 @@ mod host {
     fn after_a_loss_no_request_has_anothers_reply() {
         let mut target = Process::start(&mut command(&["/usr/bin/python3", EXCHANGES, "flood"]));
         target.fact("connected");
-        let mut live = Live::attach(&format!("--requests --buffer 256K -p {}", target.pid()));
+        let mut live = Live::attach(&format!("--requests -v --buffer 256K -p {}", target.pid()));
         target.send("\n");
         live.wait_for("a request", |line| line["type"] == "request");
         live.rtrace.signal(rustix::process::Signal::STOP);

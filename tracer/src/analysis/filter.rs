@@ -190,7 +190,10 @@ impl<S: EventSink> EventSink for Filtered<S> {
             (!event_type.has_duration() || event.ended - event.began >= self.filter.shortest)
                 && kind.operation().is_none_or(|it| self.passes_operation(it))
         } else {
-            !matches!(kind, Kind::Found(_) | Kind::Present | Kind::Fact(_))
+            !matches!(
+                kind,
+                Kind::Found(_) | Kind::Present | Kind::Fact(_) | Kind::RequestSteps(_)
+            )
         };
         if !passes {
             return Ok(());

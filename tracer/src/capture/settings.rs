@@ -234,6 +234,7 @@ impl CaptureSettings {
             heap: self.user_probes.heap.is_some(),
             samples: self.samples.is_some(),
             off_cpu: false,
+            request_steps: false,
             guests: self.guests,
             command_lines: self.command_lines,
             cpu_times: self.cpu_times,

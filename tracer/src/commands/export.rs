@@ -119,7 +119,7 @@ pub fn run(options: ExportFlags) -> Result<u8> {
             let viewer = Selected::new(selection, viewer);
             match has_all_calls && format != ExportFormat::PerfScript {
                 true => inquiry
-                    .answer(RequestFinder::beside_all_events(requests, viewer))
+                    .answer(RequestFinder::beside_all_events(&run, requests, viewer))
                     .map(drop),
                 false => inquiry.answer(viewer).map(drop),
             }

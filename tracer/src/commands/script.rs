@@ -105,6 +105,13 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
         limit(&mut view, captured);
     }
     let run = file.run().clone();
+    let has_only_routes =
+        file.sources().request_steps && file.captured().is_some_and(|it| !it.verbose);
+    if view.shows_real_paths && has_only_routes {
+        warn(
+            "only the routes of requests were recorded, not their paths; try: record -v --requests",
+        );
+    }
     if let Some(glob) = view
         .filter
         .tracepoints
@@ -274,8 +281,9 @@ fn limit(view: &mut View, captured: CapturedDetail) {
             "dumps stop at the {kept} bytes of each buffer that were recorded"
         ));
     }
+    let elements = detail.array_limit.max(detail.string_limit);
+    detail.array_limit = elements.min(kept.max(captured.array_limit));
     detail.string_limit = detail.string_limit.min(kept);
-    detail.array_limit = detail.array_limit.min(kept);
     detail.verbose &= captured.verbose;
 }
 

@@ -83,8 +83,10 @@ pub fn open_part(
             shortest: view.filter.shortest,
             has_accounts: view.has_accounts(),
             has_names: !view.hides_data,
+            has_paths: view.shows_real_paths,
         };
         return Ok(Box::new(RequestFinder::new(
+            run,
             settings,
             Selected::new(selection, Filtered::new(view.filter.clone(), sink)),
         )));

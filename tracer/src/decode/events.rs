@@ -18,8 +18,8 @@ use super::{
 use crate::{
     model::{
         Errno, Event, EventType, Exit, Fault, Fd, Finding, Function, HeapChange, Kind, LossCause,
-        Lost, Mapping, Nanos, Pid, Probe, Record, Run, Sample, Signal, Tallied, Task, TaskState,
-        Tid, Uring, VmExit, Wait, Waker,
+        Lost, Mapping, Nanos, Pid, Probe, Record, Run, STEPS_KIND, Sample, Signal, Tallied, Task,
+        TaskState, Tid, Uring, VmExit, Wait, Waker,
     },
     syscall::{Decoder, Detail, pieces},
 };
@@ -50,6 +50,18 @@ impl RecordDecoder {
     /// One with the same settings, for another thread.
     pub fn another(&self) -> Self {
         Self::new(&self.run, self.detail.clone())
+    }
+
+    /// For a call: its record's body up to the pieces; all its pieces; and where those begin among
+    /// them that decoding reads, in order.
+    pub fn pieces_read<'a>(
+        &mut self,
+        joined: &JoinedRecord<'a>,
+    ) -> Option<(&'a [u8], &'a [u8], Vec<u32>)> {
+        let (body, (.., own)) = (joined.record.body, calls::split(joined.record)?);
+        let (_, raw) = calls::raw(joined.record, joined.pieces, &self.run)?;
+        let read = self.arguments.pieces_read(&raw);
+        Some((&body[..body.len() - own.len()], raw.pieces, read))
     }
 
     /// Shows the event to `take`, unless the record is damaged or of a kind that is not known.
@@ -88,6 +100,7 @@ impl RecordDecoder {
                 kind::LOST => send(0, None, Kind::Lost(lost(record)?)),
                 kind::COMMAND_LINE => send(0, None, Kind::Fact(facts::command_line(record)?)),
                 kind::CPU_TIME => send(0, None, Kind::Fact(facts::cpu_time(record)?)),
+                STEPS_KIND => send(0, None, Kind::RequestSteps(record.body)),
                 kind::INTERVAL => send(0, None, Kind::Interval),
                 kind::TALLY => {
                     let (task, tallied) = tallied(record, &self.run)?;

@@ -147,7 +147,7 @@ impl<W: Write> Firefox<W> {
 
 impl<W: Write> EventSink for Firefox<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        if let Kind::Fact(_) = event.kind {
+        if let Kind::Fact(_) | Kind::RequestSteps(_) = event.kind {
             return Ok(());
         }
         let ours = Task {

@@ -266,6 +266,7 @@ impl Format for StraceFormat {
             | Kind::Account(_)
             | Kind::Verdict(_)
             | Kind::Fact(_)
+            | Kind::RequestSteps(_)
             | Kind::Process(_)
             | Kind::Tree(_) => {
                 self.close_line(out);

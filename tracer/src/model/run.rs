@@ -45,6 +45,8 @@ pub struct Sources {
     /// Exits of KVM guests; and their kernels' time is to be told from their programs'.
     pub guests: bool,
     pub command_lines: bool,
+    /// Requests were paired as it was recorded, and the data on sockets was not stored.
+    pub request_steps: bool,
     /// Each thread's CPU time.
     pub cpu_times: bool,
     /// Events other than samples have stacks.

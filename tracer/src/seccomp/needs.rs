@@ -189,6 +189,7 @@ impl EventSink for &mut Needs<'_> {
             | Kind::Account(_)
             | Kind::Verdict(_)
             | Kind::Fact(_)
+            | Kind::RequestSteps(_)
             | Kind::Process(_)
             | Kind::Tree(_) => {}
         }

@@ -1,7 +1,7 @@
 //! Walks the pieces of a record.
 
 use rtrace_ebpf::piece::{Piece, kind};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::model::{OpenFile, Span};
 
@@ -20,6 +20,21 @@ impl<'a> CapturedPiece<'a> {
     /// The file that it describes, if it is a `FILE` piece.
     pub fn file(&self) -> Option<OpenFile<'a>> {
         (self.kind == kind::FILE).then(|| OpenFile::parse(self.bytes))?
+    }
+
+    /// Adds it to a record's body, whose length is a multiple of eight.
+    pub fn write_to(&self, body: &mut Vec<u8>) {
+        let header = Piece {
+            key: self.key,
+            len: self.span.len,
+            kind: self.kind,
+            phase: self.phase,
+            continues: 0,
+            reserved: 0,
+        };
+        body.extend_from_slice(header.as_bytes());
+        body.extend_from_slice(self.bytes);
+        body.resize(body.len().next_multiple_of(8), 0);
     }
 }
 

@@ -1,22 +1,19 @@
 //! The connections that are followed, by the inode of their socket: descriptors are copied and passed on.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{
-    protocols::{Conversation, Input, is_surely_request},
-    threads::Ticket,
-};
+use super::protocols::{Conversation, Input, is_surely_request};
 use crate::{
     analysis::why::clients::{EPHEMERAL, is_listener},
-    model::{Fd, Nanos, OpenFile, Pid, Role, Stack, Task, Tid, TimeAccount},
+    model::{Fd, Nanos, OpenFile, Pid, Role},
 };
 
 /// About how many bytes all of them may hold.
 const MOST_WEIGHT: usize = 64 << 20;
 /// That of a request, with an account.
-const REQUEST_WEIGHT: usize = 1 << 10;
+const REQUEST_WEIGHT: usize = 1280;
 /// With more calls than this and no reply, a stream in an unknown protocol is taken to go one way.
 const ONE_WAY_CALLS: u32 = 2;
 
@@ -42,25 +39,7 @@ pub struct Connection {
     pub user: Option<(Pid, Fd)>,
     pub last_used: Nanos,
     pub request_calls: u32,
-    /// The oldest first.
-    pub open: VecDeque<OpenRequest>,
     weight: usize,
-}
-
-pub struct OpenRequest {
-    pub ticket: Ticket,
-    pub task: Task,
-    pub began: Nanos,
-    pub stack: Option<Stack>,
-    /// As of the latest part of a reply whose end is not marked.
-    pub reply: Option<Box<Reply>>,
-}
-
-pub struct Reply {
-    pub ended: Nanos,
-    pub tid: Tid,
-    pub account: Option<TimeAccount>,
-    pub is_overlapped: bool,
 }
 
 impl Connection {
@@ -78,7 +57,6 @@ impl Connection {
             user: None,
             last_used: now,
             request_calls: 0,
-            open: VecDeque::new(),
             weight: 0,
         }
     }
@@ -139,13 +117,11 @@ impl Connections {
     }
 
     /// To be called after one has changed. Returns those that must now go: the least recently used.
-    pub fn weigh(&mut self, inode: u64) -> Vec<u64> {
+    pub fn weigh(&mut self, inode: u64, open_requests: usize) -> Vec<u64> {
         if let Some(it) = self.all.get_mut(&inode) {
             // The table may be half empty.
-            let weight = 2 * size_of::<Connection>()
-                + it.talk.weight()
-                + it.open.capacity() * size_of::<OpenRequest>()
-                + it.open.len() * REQUEST_WEIGHT;
+            let weight =
+                2 * size_of::<Connection>() + it.talk.weight() + open_requests * REQUEST_WEIGHT;
             self.weight = self.weight + weight - std::mem::replace(&mut it.weight, weight);
         }
         if self.weight <= MOST_WEIGHT {

@@ -1,70 +1,32 @@
-//! Follows each connection through the calls on it, and finishes its requests.
+//! Follows each connection through the calls on it, and says where its requests begin and end.
 
 use std::mem;
 
 use super::{
-    connections::{Connection, Connections, OpenRequest, Reply},
-    outbox::{self, FinishedRequest, Outbox},
+    connections::{Connection, Connections},
+    open::{OpenRequests, PassedOver, Step, is_loss_of_calls},
+    outbox,
     protocols::{Moment, Progress},
-    threads::RequestThreads,
+    stored::StepWriter,
     transfers::{self, SocketAction, SocketUse},
 };
-use crate::model::{
-    Event, EventType, Finding, Kind, Nanos, OpenFile, PairedRequest, RequestEnding, RequestLabel,
-    Role, Syscall, Task,
-};
+use crate::model::{Event, Finding, Kind, Nanos, OpenFile, RequestEnding, Role, Syscall, Task};
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RequestSettings {
-    /// A shorter request is left out, and so spared its account.
-    pub shortest: Nanos,
-    pub has_accounts: bool,
-    pub has_names: bool,
-}
-
-/// What was passed over.
 #[derive(Default)]
-pub struct Omissions {
-    /// Requests that were seen, since this was last told.
-    pub unpaired: u64,
-    /// Connections that are multiplexed, or on which the server sends unasked.
-    pub unpairable: u64,
-    /// Connections that were open already, and whose server could not be told from their client.
-    pub undecided: u64,
-    /// Times that the end of a request was not captured.
-    pub unseen: u64,
-    pub has_uring: bool,
-}
-
 pub struct Pairing {
-    settings: RequestSettings,
     connections: Connections,
-    threads: RequestThreads,
-    last_id: u64,
     progress: Vec<Progress>,
-    pub outbox: Outbox,
-    pub omissions: Omissions,
+    /// While a recording is made, it gets a copy of each step.
+    pub writer: Option<StepWriter>,
 }
 
 /// The call that has moved a connection on.
 type CallInHand<'a> = (&'a Event<'a>, &'a Task, &'a Syscall<'a>);
 
 impl Pairing {
-    pub fn new(settings: RequestSettings) -> Self {
-        Self {
-            settings,
-            connections: Connections::default(),
-            threads: RequestThreads::new(settings.has_accounts),
-            last_id: 0,
-            progress: Vec::new(),
-            outbox: Outbox::default(),
-            omissions: Omissions::default(),
-        }
-    }
-
+    /// Applies to `open` the steps that the event causes.
     #[inline]
-    pub fn observe(&mut self, event: &Event<'_>) {
-        self.threads.observe(event);
+    pub fn follow(&mut self, event: &Event<'_>, open: &mut OpenRequests) {
         if let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task) {
             if matches!(syscall.call.name, "listen" | "accept" | "accept4") {
                 let listener = syscall.call.descriptors().next().and_then(|it| it.file);
@@ -72,9 +34,8 @@ impl Pairing {
                     .iter()
                     .for_each(|file| self.connections.note_listener(file));
             }
-            self.omissions.has_uring |= syscall.call.name == "io_uring_enter";
             for used in transfers::of(&syscall.call).into_iter().flatten() {
-                self.use_socket(&used, (event, task, syscall));
+                self.use_socket(&used, (event, task, syscall), open);
             }
         } else if let Kind::Found(Finding::Watched { file, .. }) = event.kind {
             OpenFile::parse(file)
@@ -83,28 +44,24 @@ impl Pairing {
         } else if let (Kind::Exit(exit), Some(task)) = (event.kind, event.task) {
             if exit.ends_process && self.connections.users.remove(&task.pid) {
                 let is_its = |it: &Connection| it.user.is_some_and(|(pid, _)| pid == task.pid);
-                self.inodes(is_its)
-                    .into_iter()
-                    .for_each(|inode| self.end(inode, event.ended, RequestEnding::Closed));
+                for inode in self.inodes(is_its) {
+                    self.end(inode, event.ended, RequestEnding::Closed, open);
+                }
             }
-            self.threads.forget(task.tid);
-        } else if matches!(event.kind, Kind::Lost(lost) if lost.kind == EventType::Syscall && lost.count != 0)
-        {
-            self.omissions.unpaired += self.outbox.discard_recent();
+        } else if is_loss_of_calls(event) {
             for connection in self.connections.all.values_mut() {
                 connection.talk.doubt(event.ended - outbox::DOUBT);
             }
-            self.inodes(|_| true)
-                .into_iter()
-                .for_each(|inode| self.lose_track(inode));
-            self.omissions.unpaired += self.outbox.discard_recent();
+            for inode in self.inodes(|_| true) {
+                self.lose_track(inode, open);
+            }
         }
     }
 
-    pub fn finish(&mut self, now: Nanos) {
-        self.inodes(|_| true)
-            .into_iter()
-            .for_each(|inode| self.end(inode, now, RequestEnding::Unfinished));
+    pub fn finish(&mut self, now: Nanos, open: &mut OpenRequests) {
+        for inode in self.inodes(|_| true) {
+            self.end(inode, now, RequestEnding::Unfinished, open);
+        }
     }
 
     /// Clients come first, so that their requests are there to go beneath those that they were made for.
@@ -117,20 +74,25 @@ impl Pairing {
         order.into_iter().map(|(.., inode)| inode).collect()
     }
 
-    fn use_socket(&mut self, used: &SocketUse<'_>, in_hand: CallInHand<'_>) {
+    fn use_socket(
+        &mut self,
+        used: &SocketUse<'_>,
+        in_hand: CallInHand<'_>,
+        open: &mut OpenRequests,
+    ) {
         let ((event, task, _), inode) = (in_hand, used.file.stat.inode);
         let known = self.connections.all.get(&inode);
         let role = known.and_then(|it| it.role);
         let ends = match used.action {
             SocketAction::Opened(role) => {
-                self.end(inode, event.began, RequestEnding::Closed);
+                self.end(inode, event.began, RequestEnding::Closed, open);
                 self.connections
                     .all
                     .insert(inode, Connection::new(role, true, event.ended));
                 false
             }
             SocketAction::Moved { is_write, len } => {
-                self.transfer(used, is_write, len, in_hand);
+                self.transfer(used, (is_write, len), in_hand, open);
                 false
             }
             // A client may shut its side, and still get its reply.
@@ -140,32 +102,32 @@ impl Pairing {
             SocketAction::Closed => known.is_some_and(|it| {
                 let is_handed_on = || {
                     role == Some(Role::Server)
-                        && self.threads.has_forked(task.tid, it.last_used)
-                        && it.open.front().is_some_and(|it| it.reply.is_none())
+                        && open.threads.has_forked(task.tid, it.last_used)
+                        && open.oldest(inode).is_some_and(|it| !it.has_reply())
                 };
                 it.user == Some((task.pid, used.fd)) && !is_handed_on()
             }),
         };
         if ends {
-            return self.end(inode, event.ended, RequestEnding::Closed);
+            return self.end(inode, event.ended, RequestEnding::Closed, open);
         }
-        for evicted in self.connections.weigh(inode) {
+        for evicted in self.connections.weigh(inode, open.count_on(inode)) {
             if let Some(connection) = self.connections.all.get_mut(&evicted) {
                 connection.talk.end_turn();
             }
-            self.lose_track(evicted);
-            self.remove(evicted);
+            self.lose_track(evicted, open);
+            self.remove(evicted, open);
         }
     }
 
     fn transfer(
         &mut self,
         used: &SocketUse<'_>,
-        is_write: bool,
-        len: u64,
-        in_hand: CallInHand<'_>,
+        (is_write, len): (bool, u64),
+        (event, task, syscall): CallInHand<'_>,
+        open: &mut OpenRequests,
     ) {
-        let ((event, task, syscall), inode) = (in_hand, used.file.stat.inode);
+        let inode = used.file.stat.inode;
         if !self.connections.all.contains_key(&inode) {
             let role = self.connections.role_of(&used.file);
             self.connections
@@ -201,18 +163,15 @@ impl Pairing {
             connection.request_calls = connection.request_calls.saturating_add(1);
             connection.talk.request(at, &inputs);
             if connection.is_one_way() {
-                connection
-                    .open
-                    .iter_mut()
-                    .for_each(|open| self.threads.release(&mut open.ticket));
+                self.take_step(inode, Step::OneWay, None, open);
             }
         } else {
             connection.talk.reply(at, &inputs);
         }
-        self.advance(inode, Some(in_hand));
+        self.advance(inode, Some(event), open);
     }
 
-    fn end(&mut self, inode: u64, now: Nanos, ending: RequestEnding) {
+    fn end(&mut self, inode: u64, now: Nanos, ending: RequestEnding, open: &mut OpenRequests) {
         let Some(connection) = self.connections.all.get_mut(&inode) else {
             return;
         };
@@ -229,159 +188,88 @@ impl Pairing {
             },
             ending,
         );
-        self.advance(inode, None);
-        self.remove(inode);
+        self.advance(inode, None, open);
+        self.remove(inode, open);
     }
 
-    fn lose_track(&mut self, inode: u64) {
+    fn lose_track(&mut self, inode: u64, open: &mut OpenRequests) {
         if let Some(connection) = self.connections.all.get_mut(&inode) {
             connection.talk.lose_track();
             connection.is_fresh = false;
         }
-        self.advance(inode, None);
+        self.advance(inode, None, open);
     }
 
-    fn remove(&mut self, inode: u64) {
-        if let Some(connection) = self.connections.remove(inode) {
-            self.omissions.unpairable += connection.talk.shortfalls.unpairable;
-            self.omissions.unseen += connection.talk.shortfalls.unseen;
-            self.omissions.undecided += u64::from(connection.undecided == [true; 2]);
+    fn remove(&mut self, inode: u64, open: &mut OpenRequests) {
+        let Some(connection) = self.connections.remove(inode) else {
+            return;
+        };
+        let passed_over = PassedOver {
+            unpairable: connection.talk.shortfalls.unpairable,
+            undecided: u64::from(connection.undecided == [true; 2]),
+            unseen: connection.talk.shortfalls.unseen,
+        };
+        if passed_over != PassedOver::default() {
+            self.take_step(inode, Step::PassedOver(passed_over), None, open);
         }
     }
 
     /// Acts on all that has happened to a connection's requests.
-    fn advance(&mut self, inode: u64, in_hand: Option<CallInHand<'_>>) {
-        let mut steps = mem::take(&mut self.progress);
-        steps.extend(
-            self.connections
-                .all
-                .get_mut(&inode)
-                .into_iter()
-                .flat_map(|it| it.talk.progress()),
-        );
-        for step in steps.drain(..) {
-            self.step(inode, step, in_hand);
-        }
-        self.progress = steps;
-    }
-
-    fn step(&mut self, inode: u64, step: Progress, in_hand: Option<CallInHand<'_>>) -> Option<()> {
-        let connection = self.connections.all.get_mut(&inode)?;
-        let (label, ending, at) = match step {
-            Progress::Began => {
-                let ((event, task, syscall), role) = (in_hand?, connection.role?);
-                self.last_id += 1;
-                let ticket = self.threads.take_up(self.last_id, role, task, syscall);
-                ticket
-                    .parent
-                    .into_iter()
-                    .for_each(|parent| self.outbox.expect_child(parent, inode));
-                let began = if role == Role::Server {
-                    event.ended
-                } else {
-                    event.began
-                };
-                connection.open.push_back(OpenRequest {
-                    ticket,
-                    task: task.clone(),
-                    began,
-                    stack: event.stack.cloned(),
-                    reply: None,
-                });
-                return Some(());
-            }
-            Progress::Replied(at) => {
-                let open = connection.open.front_mut()?;
-                open.reply = Some(Box::new(reply(&mut self.threads, self.settings, open, at)));
-                self.threads.put_down(&mut open.ticket);
-                return Some(());
-            }
-            Progress::Ended(label, ending, at) => (label, ending, at),
-            Progress::Unpaired | Progress::Withdrawn => {
-                let mut open = connection.open.pop_front()?;
-                self.omissions.unpaired += u64::from(step == Progress::Unpaired);
-                self.threads.release(&mut open.ticket);
-                self.outbox.close(open.ticket.id, None);
-                return Some(());
-            }
+    fn advance(&mut self, inode: u64, call: Option<&Event<'_>>, open: &mut OpenRequests) {
+        let Some(connection) = self.connections.all.get_mut(&inode) else {
+            return;
         };
-        let (mut open, socket) = (
-            connection.open.pop_front()?,
-            connection.socket.clone().unwrap_or_default(),
-        );
-        let reply = match at {
-            Some(at) => Some(reply(&mut self.threads, self.settings, &open, at)),
-            None => open.reply.take().map(|reply| *reply),
-        };
-        self.threads.release(&mut open.ticket);
-        let id = open.ticket.id;
-        self.settle_children(id);
-        let finished = reply
-            .filter(|reply| reply.ended - open.began >= self.settings.shortest)
-            .map(|reply| {
-                let largest = reply
-                    .account
-                    .as_ref()
-                    .and_then(|it| it.items.first()?.sites.first());
-                FinishedRequest {
-                    stack: largest.map(|(site, _)| site.stack.clone()).or(open.stack),
-                    request: PairedRequest {
-                        id,
-                        parent: open.ticket.parent,
-                        role: open.ticket.role,
-                        label: RequestLabel {
-                            name: label.name.filter(|_| self.settings.has_names),
-                            ..label
-                        },
-                        ending,
-                        socket,
-                        account: reply.account,
-                        is_overlapped: reply.is_overlapped,
-                        finished_by: (reply.tid != open.task.tid).then_some(reply.tid),
-                    },
-                    task: open.task,
-                    began: open.began,
-                    ended: reply.ended.max(open.began),
+        let mut progress = mem::take(&mut self.progress);
+        progress.extend(connection.talk.progress());
+        for next in progress.drain(..) {
+            let step = match next {
+                Progress::Began => {
+                    let connection = self.connections.all.get(&inode);
+                    match connection.and_then(|it| it.role.zip(it.socket.clone())) {
+                        Some((role, socket)) => Step::Began(role, socket),
+                        None => continue,
+                    }
                 }
-            });
-        self.outbox.close(id, finished);
-        Some(())
+                Progress::Replied(at) => Step::Replied(at),
+                Progress::Ended(label, ending, at) => {
+                    self.settle_children(inode, open);
+                    Step::Ended(label, ending, at)
+                }
+                Progress::Unpaired => Step::Unpaired,
+                Progress::Withdrawn => Step::Withdrawn,
+            };
+            self.take_step(inode, step, call, open);
+        }
+        self.progress = progress;
     }
 
-    /// A request that has been answered has had all that it wanted of the replies to its own.
-    fn settle_children(&mut self, parent: u64) {
-        for inode in self.outbox.connections_of_children(parent) {
-            if let Some(connection) = self.connections.all.get_mut(&inode)
-                && connection
-                    .open
-                    .front()
-                    .is_some_and(|it| it.ticket.parent == Some(parent))
+    fn take_step(
+        &mut self,
+        inode: u64,
+        step: Step,
+        call: Option<&Event<'_>>,
+        open: &mut OpenRequests,
+    ) {
+        if let Some(writer) = &mut self.writer {
+            writer.write(inode, &step);
+        }
+        open.apply(inode, step, call);
+    }
+
+    /// The oldest request on `inode` is about to end, so it has had all that it wanted of the
+    /// replies to the requests that were made for it.
+    fn settle_children(&mut self, inode: u64, open: &mut OpenRequests) {
+        let Some(parent) = open.oldest(inode).map(|it| it.ticket.id) else {
+            return;
+        };
+        for inode in open.outbox.connections_of_children(parent) {
+            let child = open.oldest(inode);
+            if child.is_some_and(|it| it.ticket.parent == Some(parent))
+                && let Some(connection) = self.connections.all.get_mut(&inode)
             {
                 connection.talk.end_turn();
-                self.advance(inode, None);
+                self.advance(inode, None, open);
             }
         }
-    }
-}
-
-/// A moment that no thread had, such as the end of the trace, counts as the request's own thread's.
-fn reply(
-    threads: &mut RequestThreads,
-    settings: RequestSettings,
-    open: &OpenRequest,
-    at: Moment,
-) -> Reply {
-    let (tid, wall) = (
-        if at.tid.0 == 0 { open.task.tid } else { at.tid },
-        at.ended - open.began,
-    );
-    let has_account = tid == open.task.tid && wall >= settings.shortest;
-    Reply {
-        ended: at.ended,
-        tid,
-        account: has_account
-            .then(|| threads.account(&open.ticket, wall))
-            .flatten(),
-        is_overlapped: threads.is_overlapped(&open.ticket),
     }
 }

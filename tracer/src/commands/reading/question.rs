@@ -110,6 +110,7 @@ impl Inquiry {
         let captured = file.captured().unwrap_or_default();
         let detail = Detail {
             string_limit: captured.string_limit,
+            array_limit: captured.array_limit,
             verbose: captured.verbose,
             descriptors: Descriptors::Endpoints,
             ..Detail::default()

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{Args, value_parser};
+use clap::{ArgGroup, Args, value_parser};
 
 use crate::{
     analysis::filter::CallSet,
@@ -60,7 +60,7 @@ pub struct RecordOptions {
 }
 
 #[derive(Args, Debug)]
-#[command(next_help_heading = "What")]
+#[command(next_help_heading = "What", group = ArgGroup::new("calls").args(["syscalls", "requests"]).multiple(true))]
 pub struct RecordedEvents {
     /// The perf events to sample; a list, or repeated [default: cycles, or cpu-clock without a PMU]
     #[arg(short, long)]
@@ -85,12 +85,12 @@ pub struct RecordedEvents {
     pub no_samples: bool,
     /// Syscalls and signals: all, or a set such as %file,read
     #[arg(long, value_name = "SET", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
-    syscalls: Option<String>,
-    /// Bytes to keep of each call's buffers [default: 32]
+    pub syscalls: Option<String>,
+    /// Bytes to keep of each call's buffers [default: 32, or none with --requests]
     #[arg(short, long, value_name = "N")]
     pub string_limit: Option<usize>,
-    /// Keep whole structures, arrays and environments
-    #[arg(short, long = "no-abbrev", requires = "syscalls")]
+    /// Keep whole structures, arrays and environments; with --requests, real paths in place of routes
+    #[arg(short, long = "no-abbrev", requires = "calls")]
     pub verbose: bool,
     /// Each off-CPU interval, and who ended it
     #[arg(long)]
@@ -105,9 +105,9 @@ pub struct RecordedEvents {
     pub faults: Option<Faults>,
     /// Processes, with their command lines and CPU times, for script --tree; --syscalls has them too
     #[arg(long)]
-    tree: bool,
-    /// All that script --requests needs: calls, waits, and the data that goes through sockets
-    #[arg(long, conflicts_with = "syscalls")]
+    pub tree: bool,
+    /// All that script --requests needs: calls, waits, and each request's name and status; data only with -s
+    #[arg(long)]
     pub requests: bool,
     /// io_uring operations
     #[arg(long)]
@@ -180,9 +180,20 @@ impl RecordedEvents {
                 .heap
                 .map(|bytes| bytes.unwrap_or(BYTES_PER_SAMPLE).clamp(1, u32::MAX.into())),
             nesting: true,
-            ..self
-                .probes
-                .settle(self.string_limit.unwrap_or(Detail::default().string_limit))
+            ..self.probes.settle(self.kept_bytes())
+        }
+    }
+
+    /// Whether requests are recorded without the program's data.
+    pub fn is_redacted(&self) -> bool {
+        self.requests && self.string_limit.is_none()
+    }
+
+    /// How much of a buffer or a string is stored.
+    pub fn kept_bytes(&self) -> usize {
+        match self.is_redacted() {
+            true => 0,
+            false => self.string_limit.unwrap_or(Detail::default().string_limit),
         }
     }
 

@@ -21,7 +21,12 @@ use super::{
     reading,
 };
 use crate::{
-    analysis::{filter::Filter, first_profile::FirstProfile, profiler::ProfileKind},
+    analysis::{
+        filter::Filter,
+        first_profile::FirstProfile,
+        profiler::ProfileKind,
+        requests::{Redactor, Unredacted},
+    },
     capture::{CallCapture, CaptureSettings, Inspection, StackCapture, Targets},
     decode::EventDecoder,
     export::flame,
@@ -50,9 +55,11 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
     };
     check(&options, &scope)?;
     let (title, settings) = (scope.describe(), settings(&options, &scope.targets)?);
+    let (detail, is_redacted) = (detail(&options.what), options.what.is_redacted());
     let captured = settings.calls.as_ref().map(|calls| CapturedDetail {
-        string_limit: detail(&options.what).string_limit,
-        socket_limit: detail(&options.what).socket_limit,
+        string_limit: detail.string_limit,
+        array_limit: detail.array_limit,
+        socket_limit: if is_redacted { 0 } else { detail.socket_limit },
         verbose: options.what.verbose,
         has_all_calls: calls.has_all,
         attached: !scope.targets.is_command(),
@@ -64,9 +71,9 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
     let targets = scope.targets.clone();
     let mut session = Session::open(scope, &settings)?;
     let mut run = session.begin_run();
-    run.sources
-        .iter_mut()
-        .for_each(|sources| sources.off_cpu = options.what.off_cpu);
+    if let Some(sources) = &mut run.sources {
+        (sources.off_cpu, sources.request_steps) = (options.what.off_cpu, is_redacted);
+    }
     let mut sink = RecordingSink::new(&options, run, captured, targets, |file| {
         session.hide_readers_of(file)
     })?;
@@ -90,6 +97,11 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
         (
             "--no-samples leaves nothing to record",
             "--syscalls, --sched, --faults, --tree, --uring or --tracepoints",
+        )
+    } else if what.requests && what.syscalls.is_some() {
+        (
+            "--requests records all calls already, so it does not go with --syscalls",
+            "--requests alone, or with -s 32 to store the calls' data too, secrets included",
         )
     } else if what.string_limit.is_some()
         && !what.has_processes()
@@ -195,8 +207,8 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
 
 /// Calls are captured with all that any later view may ask for, short of longer buffers.
 fn detail(what: &RecordedEvents) -> Detail {
-    Detail {
-        string_limit: what.string_limit.unwrap_or(Detail::default().string_limit),
+    let detail = Detail {
+        string_limit: what.kept_bytes(),
         socket_limit: if what.requests && what.string_limit != Some(0) {
             Detail::SOCKET_LIMIT
         } else {
@@ -205,6 +217,10 @@ fn detail(what: &RecordedEvents) -> Detail {
         verbose: what.verbose,
         descriptors: Descriptors::Endpoints,
         ..Detail::default()
+    };
+    match what.is_redacted() {
+        true => detail.for_waits(),
+        false => detail,
     }
 }
 
@@ -259,6 +275,7 @@ fn profiler(run: &Run) -> EventDecoder<FirstProfile> {
 struct RecordingSink {
     run: Run,
     targets: Targets,
+    redactor: Option<Redactor>,
     recorder: Recorder<File>,
     profile: Option<EventDecoder<FirstProfile>>,
 }
@@ -282,9 +299,18 @@ impl RecordingSink {
             error.context(format!("cannot write to {}", options.output.display()))
         })?;
         let profile = options.flamegraph.as_ref().map(|_| profiler(&run));
+        let what = &options.what;
+        let unredacted = Unredacted {
+            paths: what.verbose,
+            arguments: what.tree,
+        };
+        let redactor = what
+            .is_redacted()
+            .then(|| Redactor::new(&run, &detail(what), unredacted));
         Ok(Self {
             run,
             targets,
+            redactor,
             recorder,
             profile,
         })
@@ -301,7 +327,10 @@ impl RecordSink for RecordingSink {
         {
             return Ok(());
         }
-        self.recorder.record(record)?;
+        match &mut self.redactor {
+            Some(redactor) => redactor.pass(record, &mut self.recorder)?,
+            None => self.recorder.record(record)?,
+        }
         self.profile.as_mut().map_or(Ok(()), |it| it.record(record))
     }
 
@@ -311,6 +340,9 @@ impl RecordSink for RecordingSink {
 
     fn finish(&mut self, now: Nanos) -> Result<()> {
         self.profile.as_mut().map_or(Ok(()), |it| it.finish(now))?;
+        if let Some(redactor) = &mut self.redactor {
+            redactor.finish(now, &mut self.recorder)?;
+        }
         self.recorder.finish(now)
     }
 }

@@ -9,6 +9,8 @@ use crate::model::{Abi, Nanos, Run};
 pub struct CapturedDetail {
     /// `-s`
     pub string_limit: usize,
+    /// The elements of an array, if that is more.
+    pub array_limit: usize,
     /// The bytes of a buffer that went through a socket, if that is more.
     pub socket_limit: usize,
     /// `-v`
@@ -23,6 +25,7 @@ pub fn write(run: &Run, captured: Option<CapturedDetail>) -> String {
     let calls = captured.map(|it| {
         json!({
             "string_limit": it.string_limit,
+            "array_limit": it.array_limit,
             "socket_limit": it.socket_limit,
             "verbose": it.verbose,
             "all": it.has_all_calls,
@@ -70,6 +73,7 @@ pub fn read(bytes: &[u8]) -> Option<(Run, Option<CapturedDetail>)> {
     let calls = &facts["calls"];
     let captured = calls["string_limit"].as_u64().map(|limit| CapturedDetail {
         string_limit: limit as usize,
+        array_limit: calls["array_limit"].as_u64().unwrap_or(0) as usize,
         socket_limit: calls["socket_limit"].as_u64().unwrap_or(0) as usize,
         verbose: calls["verbose"] == true,
         has_all_calls: calls["all"] == true,

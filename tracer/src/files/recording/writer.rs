@@ -105,7 +105,7 @@ impl<W: Write> RecordSink for Recorder<W> {
         });
         self.time = record.header.time;
         // Late names all go in the last chunk, where a reader looks for them first.
-        if self.entries.bytes.len() >= FULL && record.header.kind != LateNames::KIND {
+        if self.entries.bytes.len() >= FULL && !self.has_late_names {
             self.flush()?;
         }
         Ok(())

@@ -67,6 +67,7 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
         Kind::Present
         | Kind::Found(_)
         | Kind::Fact(_)
+        | Kind::RequestSteps(_)
         | Kind::Tallied(_)
         | Kind::Entered(_)
         | Kind::FunctionTally(..)

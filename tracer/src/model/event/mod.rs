@@ -84,6 +84,8 @@ pub enum Kind<'a> {
     Verdict(&'a Verdict),
     /// A command line, or CPU time. Only analyses take these.
     Fact(ProcessFact<'a>),
+    /// From a recording: how the next event moved requests on. Only `--requests` takes these.
+    RequestSteps(&'a [u8]),
     /// From `--tree`: one for each process, and then the tree.
     Process(&'a ProcessLife),
     Tree(&'a ProcessTree),
@@ -252,6 +254,7 @@ impl Kind<'_> {
             | Self::Account(_)
             | Self::Verdict(_)
             | Self::Fact(_)
+            | Self::RequestSteps(_)
             | Self::Process(_)
             | Self::Tree(_) => return None,
         })
@@ -297,6 +300,7 @@ impl Kind<'_> {
             | Self::Account(_)
             | Self::Verdict(_)
             | Self::Fact(_)
+            | Self::RequestSteps(_)
             | Self::Process(_)
             | Self::Tree(_) => None,
         }

@@ -113,6 +113,7 @@ impl OwnedEvent {
             | Kind::Account(_)
             | Kind::Verdict(_)
             | Kind::Fact(_)
+            | Kind::RequestSteps(_)
             | Kind::Process(_)
             | Kind::Tree(_) => {
                 self.fixed = None;

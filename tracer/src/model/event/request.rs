@@ -3,6 +3,9 @@
 use super::syscall::CallOutcome;
 use crate::model::{Tid, TimeAccount};
 
+/// The kind of the records that say where requests begin and end. No program sends it.
+pub const STEPS_KIND: u16 = 258;
+
 #[derive(Clone, Debug)]
 pub struct PairedRequest {
     /// Unique within the run.
@@ -29,6 +32,9 @@ pub struct RequestLabel {
     pub protocol: Protocol,
     /// From the traced program, less whatever may be secret.
     pub name: Option<RequestName>,
+    /// The name with HTTP's real path, if that differs from its route. By the time that a request is
+    /// an event, this is dropped, or under `-v` has become its `name`.
+    pub real_path: Option<RequestName>,
     /// HTTP's.
     pub status: Option<u16>,
     /// The first word of a Redis error, or an SQLSTATE. Only letters and digits.

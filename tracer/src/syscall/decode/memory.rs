@@ -1,5 +1,7 @@
 //! Finds what was captured, by address and by when.
 
+use std::cell::RefCell;
+
 use rtrace_ebpf::piece::{kind, phase};
 
 use crate::{model::Span, syscall::pieces};
@@ -25,11 +27,17 @@ const FEW: usize = 16;
 pub struct Memory<'a> {
     pub data: &'a [u8],
     index: &'a [MemoryPiece],
+    /// If it is wanted: where each piece begins that has been found.
+    found: Option<&'a RefCell<Vec<u32>>>,
 }
 
 impl<'a> Memory<'a> {
     #[inline]
-    pub fn new(data: &'a [u8], index: &'a mut Vec<MemoryPiece>) -> Self {
+    pub fn new(
+        data: &'a [u8],
+        index: &'a mut Vec<MemoryPiece>,
+        found: Option<&'a RefCell<Vec<u32>>>,
+    ) -> Self {
         index.clear();
         index.extend(pieces(data).map(|piece| MemoryPiece {
             key: piece.key,
@@ -40,12 +48,16 @@ impl<'a> Memory<'a> {
         if index.len() > FEW {
             index.sort_unstable_by_key(|entry| (entry.key, entry.span.start));
         }
-        Self { data, index }
+        Self { data, index, found }
     }
 
     /// Bytes that are not pieces.
     pub fn bare(data: &'a [u8]) -> Self {
-        Self { data, index: &[] }
+        Self {
+            data,
+            index: &[],
+            found: None,
+        }
     }
 
     /// The first piece at `key` that has `wanted` bytes, or else the longest.
@@ -62,12 +74,16 @@ impl<'a> Memory<'a> {
             let timely = (entry.phase == phase::EXIT) == (moment == Moment::Exit);
             if entry.key == key && entry.kind == kind && timely {
                 if entry.span.len() >= wanted {
-                    return Some(entry.span);
+                    longest = Some(entry.span);
+                    break;
                 }
                 longest = longest
                     .filter(|span| span.len >= entry.span.len)
                     .or(Some(entry.span));
             }
+        }
+        if let (Some(found), Some(span)) = (self.found, longest) {
+            found.borrow_mut().push(span.start);
         }
         longest
     }

@@ -7,7 +7,7 @@ mod memory;
 mod pointer;
 mod reader;
 
-use std::fmt::Write;
+use std::{cell::RefCell, fmt::Write};
 
 use rtrace_ebpf::{piece::kind, plan::is_error};
 
@@ -61,7 +61,21 @@ impl Decoder {
     }
 
     pub fn call<'a>(&'a mut self, raw: &RawCall<'a>) -> Call<'a> {
-        let memory = Memory::new(raw.pieces, &mut self.index);
+        self.decode(raw, None)
+    }
+
+    /// Where the pieces begin that decoding the call reads, in order. Without the others, it is
+    /// decoded the same.
+    pub fn pieces_read(&mut self, raw: &RawCall<'_>) -> Vec<u32> {
+        let read = RefCell::default();
+        self.decode(raw, Some(&read));
+        let mut read: Vec<u32> = read.into_inner();
+        read.sort_unstable();
+        read
+    }
+
+    fn decode<'a>(&'a mut self, raw: &RawCall<'a>, read: Option<&RefCell<Vec<u32>>>) -> Call<'a> {
+        let memory = Memory::new(raw.pieces, &mut self.index, read);
         let mut reader = ArgumentReader::new(raw.abi, &self.detail, memory, &mut self.buffers);
         reader.args = raw.args.map(|arg| Width::ULong.extend(arg, raw.abi));
         reader.result = raw.result;

@@ -7,6 +7,7 @@ use httparse::{Header, ParserConfig, Status};
 use super::{
     input::{Input, Likeness, Unframed, decimal},
     queue::{Expectation, Queue, Sequel},
+    route,
 };
 use crate::model::{Protocol, RequestName};
 
@@ -183,8 +184,13 @@ fn describe(head: &[u8], queue: &mut Queue) -> Result<(), Unframed> {
         b"CONNECT" => (None, true),
         _ => path_of(target, is_whole),
     };
-    let text = [method, b" ", shown.unwrap_or_default()].concat();
-    queue.name_newest(Some(RequestName::new(text, is_cut)));
+    let shown = shown.unwrap_or_default();
+    let name = |path: &[u8]| RequestName::new([method, b" ", path].concat(), is_cut);
+    let route = shown.starts_with(b"/").then(|| route::of(shown)).flatten();
+    if let Some(newest) = queue.awaited.back_mut() {
+        newest.label.name = Some(name(route.as_deref().unwrap_or(shown)));
+        newest.label.real_path = route.map(|_| name(shown));
+    }
     queue.expect(match method {
         b"HEAD" => Expectation::NoBody,
         b"CONNECT" => Expectation::Tunnel,

@@ -10,7 +10,10 @@ mod parser;
 mod postgres;
 mod queue;
 mod redis;
+mod redis_commands;
+pub mod route;
 mod sql;
+mod sql_tokens;
 #[cfg(test)]
 mod tests;
 

@@ -21,6 +21,8 @@ const LONGEST_MESSAGE: u32 = 1 << 30;
 const VERSION_3: [u8; 2] = [0, 3];
 const SPECIAL: [u8; 2] = [0x04, 0xd2];
 const CANCEL: u8 = 0x2e;
+/// The SQLSTATEs of a syntax error and of an unknown column or table.
+const REJECTED: [&[u8]; 3] = [b"42601", b"42703", b"42P01"];
 
 const READY: Expectation = Expectation::Message(b"Z");
 /// CommandComplete, EmptyQueryResponse or PortalSuspended.
@@ -312,6 +314,14 @@ impl Postgres {
                 let mut fields = self.replies.body.split(|byte| *byte == 0);
                 let code = fields.find_map(|field| field.strip_prefix(b"C"));
                 queue.fail(code.filter(|code| code.len() == 5).unwrap_or_default());
+                if code.is_some_and(|code| REJECTED.contains(&code))
+                    && let Some(name) = queue
+                        .awaited
+                        .front_mut()
+                        .and_then(|it| it.label.name.as_mut())
+                {
+                    *name = sql::name_of_rejected(name);
+                }
                 if expected != READY {
                     self.is_skipping = true;
                     queue.answer();

@@ -57,6 +57,8 @@ pub struct Awaited {
     /// It has a reply, but nobody would call it a request.
     is_hidden: bool,
     pub has_reply: bool,
+    /// Its name is dropped unless the server answers it without an error.
+    is_name_in_doubt: bool,
 }
 
 #[derive(Default)]
@@ -101,6 +103,13 @@ impl Queue {
         }
     }
 
+    /// For a name that is the program's data unless the server knows it as a command.
+    pub fn name_newest_if_it_succeeds(&mut self, name: RequestName) {
+        if let Some(newest) = self.awaited.back_mut() {
+            (newest.label.name, newest.is_name_in_doubt) = (Some(name), true);
+        }
+    }
+
     pub fn expect(&mut self, expects: Expectation) {
         if let Some(newest) = self.awaited.back_mut() {
             newest.expects = expects;
@@ -133,6 +142,9 @@ impl Queue {
     pub fn answer(&mut self) {
         self.is_confirmed = true;
         self.has_surplus |= self.awaited.is_empty();
+        if let Some(oldest) = self.awaited.front_mut() {
+            oldest.is_name_in_doubt &= oldest.label.error.is_some();
+        }
         let now = self.now;
         self.remove(|label| Progress::Ended(label, RequestEnding::Answered, Some(now)));
     }
@@ -140,7 +152,8 @@ impl Queue {
     /// Takes out the oldest.
     pub fn remove(&mut self, fate: impl FnOnce(RequestLabel) -> Progress) {
         self.is_provisional = false;
-        if let Some(oldest) = self.awaited.pop_front().filter(|it| !it.is_hidden) {
+        if let Some(mut oldest) = self.awaited.pop_front().filter(|it| !it.is_hidden) {
+            oldest.label.name.take_if(|_| oldest.is_name_in_doubt);
             self.progress.push(fate(oldest.label));
         }
     }

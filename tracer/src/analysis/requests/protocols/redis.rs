@@ -1,8 +1,10 @@
-//! Redis: RESP2, RESP3 and inline commands. Of a command only the first word is ever a name.
+//! Redis: RESP2, RESP3 and inline commands. Of a command only the first word is ever a name,
+//! and only if it is known to be a command or the server carries it out.
 
 use super::{
     input::{Input, Likeness, Unframed, decimal},
     queue::{Expectation, Queue, Sequel},
+    redis_commands, route,
 };
 use crate::model::{Protocol, RequestName};
 
@@ -140,8 +142,14 @@ impl CommandReader {
             queue.sequel = Some(Sequel::Unpairable);
         }
         let is_of_name = |byte: &u8| byte.is_ascii_uppercase() || b"._-".contains(byte);
-        if (1..=LONGEST_WORD).contains(&command.len()) && command.iter().all(is_of_name) {
+        if !(1..=LONGEST_WORD).contains(&command.len()) || !command.iter().all(is_of_name) {
+            return;
+        }
+        let is_inline = self.words_left == 0;
+        if redis_commands::is_known(&command) {
             queue.name_newest(Some(RequestName::new(command, false)));
+        } else if !is_inline && !route::is_id(word) {
+            queue.name_newest_if_it_succeeds(RequestName::new(command, false));
         }
     }
 }
@@ -165,12 +173,11 @@ impl ReplyReader {
         if self.values_left == 0 {
             (self.values_left, self.is_push) = (1, kind == b'>');
             if kind == b'-' || kind == b'!' {
-                queue.fail(
-                    rest.split(|it| *it == b' ')
-                        .next()
-                        .filter(|_| kind == b'-')
-                        .unwrap_or_default(),
-                );
+                // A script can begin its error with anything, such as one of its arguments.
+                let is_code =
+                    |word: &&[u8]| kind == b'-' && word.iter().all(u8::is_ascii_uppercase);
+                let first = rest.split(|it| *it == b' ').next();
+                queue.fail(first.filter(is_code).unwrap_or_default());
             }
         }
         is_whole?;

@@ -42,14 +42,14 @@ fn exchange(protocol: usize, index: usize, size: usize) -> Exchange {
         }
         1 => {
             let request = format!(
-                "*2\r\n$4\r\ncmd{letter}\r\n${size}\r\n{}\r\n",
+                "*2\r\n$4\r\nft.{letter}\r\n${size}\r\n{}\r\n",
                 filler("*1\r\n$5\r\ndecoy\r\n")
             );
             (
                 request.into(),
-                format!("-E{index} no\r\n").into(),
-                format!("CMD{letter}"),
-                format!("E{index}"),
+                format!("-E{letter} no\r\n").into(),
+                format!("FT.{letter}"),
+                format!("E{letter}"),
             )
         }
         _ => {
@@ -226,6 +226,15 @@ fn names_have_no_passwords_or_query_strings() {
             b"CONNECT ann:secret@host:443 HTTP/1.1\r\n\r\n".to_vec(),
             "CONNECT host:443",
         ),
+        (
+            [
+                b"GET /a/",
+                &[b'7'; 900][..],
+                b"/b;jsessionid=secret HTTP/1.1\r\n\r\n",
+            ]
+            .concat(),
+            "GET /a/{id}/b",
+        ),
         (b"*2\r\n$4\r\nauth\r\n$6\r\nsecret\r\n".to_vec(), "AUTH"),
         (b"AUTH secret\r\n".to_vec(), "AUTH"),
         (
@@ -241,6 +250,50 @@ fn names_have_no_passwords_or_query_strings() {
         session.send(true, &request, usize::MAX);
         assert_eq!(session.close(), [(name.to_owned(), None)]);
     }
+}
+
+#[test]
+fn a_word_that_redis_does_not_know_as_a_command_is_no_name() {
+    let mut session = Session::default();
+    let mut expected = Vec::new();
+    for (request, reply, name, error) in [
+        ("PING\r\n", "+PONG\r\n", "PING", None),
+        ("secret\r\n", "+OK\r\n", "", None),
+        (
+            "*1\r\n$6\r\nsecret\r\n",
+            "-ERR unknown command 'secret'\r\n",
+            "",
+            Some("ERR"),
+        ),
+        ("*1\r\n$6\r\nmy.own\r\n", "+OK\r\n", "MY.OWN", None),
+        ("*1\r\n$4\r\neval\r\n", "-SECRET42\r\n", "EVAL", Some("ERR")),
+        (
+            "llen a\r\n",
+            "-WRONGTYPE no list\r\n",
+            "LLEN",
+            Some("WRONGTYPE"),
+        ),
+        ("*1\r\n$6\r\nsecret\r\n", "", "", None),
+    ] {
+        session.send(true, request.as_bytes(), usize::MAX);
+        session.send(false, reply.as_bytes(), usize::MAX);
+        expected.push((name.to_owned(), error.map(String::from)));
+    }
+    assert_eq!(session.close(), expected);
+}
+
+#[test]
+fn a_value_without_quotes_is_left_out_once_postgres_has_rejected_it() {
+    let mut session = Session::default();
+    session.send(
+        true,
+        &message(b'Q', b"select a from t where b = secret\0"),
+        usize::MAX,
+    );
+    let reply = [message(b'E', b"SERROR\0C42703\0\0"), message(b'Z', b"I")];
+    session.send(false, &reply.concat(), usize::MAX);
+    let name = "select a from t where b = ?".to_owned();
+    assert_eq!(session.close(), [(name, Some("42703".to_owned()))]);
 }
 
 #[test]

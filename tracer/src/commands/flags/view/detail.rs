@@ -27,7 +27,7 @@ pub struct DetailFlags {
     /// Bytes to show of each buffer; 0 copies none. Paths are always whole [default: 32]
     #[arg(short = 's', long, value_name = "N", value_parser = string_limit, num_args = 0..=1, default_missing_value = "")]
     string_limit: Option<usize>,
-    /// Whole structures, arrays and environments
+    /// Whole structures, arrays and environments; with --requests, real paths in place of routes
     #[arg(short = 'v', long = "no-abbrev")]
     pub verbose: bool,
     /// What each descriptor is open on; -yy adds the ends of sockets

@@ -84,6 +84,7 @@ impl ViewFlags {
             why: self.summary.why,
             tree: self.summary.tree,
             requests: self.summary.requests,
+            shows_real_paths: false,
             hides_data: false,
             summary: self.summary.settle()?,
             flight: self.flight.settle()?,
@@ -181,7 +182,9 @@ fn settle_requests(view: &mut View) -> Result<(), Failure> {
         ));
         return Err(failure.remedy("--duration MS for the slow ones, or -Z for those that fail"));
     }
+    view.shows_real_paths = detail.verbose;
     view.detail = Detail {
+        verbose: false,
         socket_limit: detail.string_limit.max(Detail::SOCKET_LIMIT),
         ..detail.clone().for_waits()
     };

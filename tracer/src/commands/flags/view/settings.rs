@@ -31,6 +31,8 @@ pub struct View {
     pub tree: bool,
     /// Only requests.
     pub requests: bool,
+    /// `-v` with `--requests`: HTTP's real paths, in place of routes.
+    pub shows_real_paths: bool,
     /// `-s 0`: an analysis shows no name or command line.
     pub hides_data: bool,
     pub flight: Option<FlightSettings>,

@@ -1,0 +1,130 @@
+//! Splits PostgreSQL's SQL into tokens. The text may be cut anywhere, and need not be valid.
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum TokenKind {
+    Word,
+    /// In double quotes, which make a name, or in MySQL's backticks.
+    Quoted,
+    /// A string or a number.
+    Literal,
+    /// As `$1`.
+    Parameter,
+    /// Any other single byte.
+    Symbol,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Token<'a> {
+    pub kind: TokenKind,
+    pub text: &'a [u8],
+    /// White space or a comment comes before it.
+    pub follows_space: bool,
+    /// Its end is not there or not certain, so it is all the rest of the text.
+    pub is_cut: bool,
+}
+
+impl Token<'_> {
+    /// Whether it is one of `words`, which are parted by spaces, in either case.
+    pub fn is(&self, words: &str) -> bool {
+        let mut words = words.as_bytes().split(|byte| *byte == b' ');
+        words.any(|word| word.eq_ignore_ascii_case(self.text))
+    }
+}
+
+fn is_of_word(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | 0x80..)
+}
+
+pub fn tokens(mut rest: &[u8]) -> impl Iterator<Item = Token<'_>> {
+    let mut follows_e = false;
+    std::iter::from_fn(move || {
+        let mut follows_space = false;
+        loop {
+            let (kind, len) = measure(rest, follows_e && !follows_space)?;
+            let text = rest.split_off(..len.unwrap_or(rest.len()))?;
+            if let Some(kind) = kind {
+                follows_e = text.eq_ignore_ascii_case(b"e");
+                return Some(Token {
+                    kind,
+                    text,
+                    follows_space,
+                    is_cut: len.is_none(),
+                });
+            }
+            follows_space = true;
+        }
+    })
+}
+
+/// The kind of token that `text` begins with, if it is not space; and its length, if that is known.
+fn measure(text: &[u8], has_escapes: bool) -> Option<(Option<TokenKind>, Option<usize>)> {
+    use TokenKind::{Literal, Parameter, Quoted, Symbol, Word};
+    let (first, after) = text.split_first()?;
+    let run = |test: fn(&u8) -> bool| Some(1 + after.iter().take_while(|it| test(it)).count());
+    Some(match (first, after) {
+        (b'-', [b'-', ..]) => (None, run(|it| !b"\r\n".contains(it))),
+        (b'/', [b'*', ..]) => (None, comment(text)),
+        (b'\'', _) => (Some(Literal), string(text, has_escapes)),
+        (b'"' | b'`', _) => match quoted(text) {
+            None => (Some(Literal), None),
+            len => (Some(Quoted), len),
+        },
+        (b'$', [b'0'..=b'9', ..]) => (Some(Parameter), run(u8::is_ascii_digit)),
+        (b'$', _) => (Some(Literal), dollar_quoted(text)),
+        (b'0'..=b'9', _) | (b'.', [b'0'..=b'9', ..]) => {
+            (Some(Literal), run(|it| is_of_word(it) || *it == b'.'))
+        }
+        _ if is_of_word(first) => {
+            // A name may hold dollars, but two of them are more likely to open a string.
+            let len = run(|it| is_of_word(it) || *it == b'$')?;
+            let mut dollars = memchr::memchr_iter(b'$', &text[..len]);
+            let opening = dollars.next().filter(|_| dollars.next().is_some());
+            (Some(Word), opening.or(Some(len)))
+        }
+        _ if first.is_ascii_whitespace() => (None, Some(1)),
+        _ => (Some(Symbol), Some(1)),
+    })
+}
+
+/// The length of the name that `text` begins with. A quote within it is doubled.
+fn quoted(text: &[u8]) -> Option<usize> {
+    let mut len = 0;
+    while text.get(len) == text.first() {
+        len += memchr::memchr(text[0], &text[len + 1..])? + 2;
+    }
+    Some(len)
+}
+
+/// The length of the string that `text` begins with, if that is certain.
+fn string(text: &[u8], has_escapes: bool) -> Option<usize> {
+    let mut at = 1;
+    loop {
+        at += match text.get(at..)? {
+            [] => return None,
+            [b'\\', _, ..] if has_escapes => 2,
+            [b'\\', b'\\', ..] | [b'\'', b'\'', ..] => 2,
+            // Whether this ends it depends on a setting of the session.
+            [b'\\', b'\'', ..] => return None,
+            [b'\'', ..] => return Some(at + 1),
+            _ => 1,
+        };
+    }
+}
+
+fn dollar_quoted(text: &[u8]) -> Option<usize> {
+    let tag = &text[..memchr::memchr(b'$', &text[1..])? + 2];
+    Some(memchr::memmem::find(&text[tag.len()..], tag)? + 2 * tag.len())
+}
+
+/// Comments nest.
+fn comment(text: &[u8]) -> Option<usize> {
+    let (mut at, mut depth) = (2, 1_usize);
+    while depth != 0 {
+        (at, depth) = match text.get(at..at + 2)? {
+            b"/*" => (at + 2, depth + 1),
+            b"*/" => (at + 2, depth - 1),
+            _ => (at + 1, depth),
+        };
+    }
+    Some(at)
+}
