@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     decode::{RecordDecoder, RecordJoiner},
-    model::{Kind, Nanos, Record, RecordSink, Run, STEPS_KIND},
+    model::{Call, Kind, Nanos, Record, RecordSink, Run, STEPS_KIND},
     syscall::{CapturedPiece, Detail, pieces},
 };
 
@@ -80,10 +80,7 @@ impl Redactor {
                 self.open
                     .observe(event, |open| self.pairing.follow(event, open));
                 if let (Kind::Syscall(syscall), false) = (event.kind, self.unredacted.paths) {
-                    let call = &syscall.call;
-                    call.dumps
-                        .iter()
-                        .for_each(|it| self.ids.note(it.span.of(call.args.data)));
+                    note_ids(&syscall.call, &mut self.ids);
                 }
             })?;
             let (fixed, all, read) = is_call.then(|| self.without_data.pieces_read(joined))??;
@@ -129,6 +126,16 @@ impl Redactor {
         let passed = next.record(&Record::about_the_trace(time, STEPS_KIND, &writer.body));
         writer.body.clear();
         passed
+    }
+}
+
+fn note_ids(call: &Call<'_>, ids: &mut SeenIds) {
+    for dump in call.dumps.iter().filter(|dump| !dump.span.is_empty()) {
+        let socket = call.descriptors().next().and_then(|it| it.file);
+        ids.note(
+            socket.map_or(0, |it| it.stat.inode),
+            dump.span.of(call.args.data),
+        );
     }
 }
 

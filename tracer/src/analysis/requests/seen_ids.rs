@@ -3,24 +3,30 @@
 //! A server names files after them: nginx looks for `/reset/TOKEN` beneath its root, and a session is
 //! kept in `sess_COOKIE`. A recording that leaves a token out of a request must not hold such a path.
 
-use std::{hash::BuildHasher, mem};
+use std::{borrow::Cow, hash::BuildHasher, mem};
 
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::protocols::route::{is_id, percent_decoded};
+use super::protocols::{
+    may_begin_http,
+    route::{is_id, percent_decoded},
+};
 
-/// How much of a buffer is looked at: the line and the headers of a request come first.
+/// How much of a buffer is searched for ids outside paths: the line and the headers of a request come first.
 const SCANNED: usize = 4 << 10;
 /// A shorter id is too likely to be in an unrelated path, as a pid is in `/proc/PID`.
 const SHORTEST: usize = 6;
 /// Up to twice as many are known.
 const GENERATION: usize = 1 << 16;
+const MOST_LINES: usize = 1024;
 
-/// Only their hashes are kept.
+/// The ids are kept as hashes.
 #[derive(Default)]
 pub struct SeenIds {
     newer: FxHashSet<u64>,
     older: FxHashSet<u64>,
+    /// By socket: the start of a request's line, whose rest will come in another call.
+    unfinished_lines: FxHashMap<u64, Vec<u8>>,
 }
 
 fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -28,21 +34,36 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl SeenIds {
-    /// Takes the bytes that a call moved through a socket.
-    pub fn note(&mut self, bytes: &[u8]) {
-        let text = percent_decoded(&bytes[..bytes.len().min(SCANNED)]);
-        let first_line = &text[..memchr::memchr(b'\n', &text).unwrap_or(text.len())];
-        // An e-mail address is an id, though none of its words is.
-        let target = first_line
-            .split(|byte| *byte == b' ')
-            .nth(1)
-            .unwrap_or_default();
-        let segments = target.split(|byte| b"/?;&=".contains(byte));
-        for id in words(&text)
-            .chain(segments)
-            .filter(|it| it.len() >= SHORTEST && is_id(it))
-        {
-            self.add(FxBuildHasher.hash_one(id));
+    /// Takes the bytes that a call moved through the socket with this inode.
+    pub fn note(&mut self, inode: u64, bytes: &[u8]) {
+        let text = match self.unfinished_lines.remove(&inode) {
+            Some(start) => Cow::Owned([&start, bytes].concat()),
+            None => Cow::Borrowed(bytes),
+        };
+        for word in words(&percent_decoded(&text[..text.len().min(SCANNED)])) {
+            self.add_if_id(word);
+        }
+        // A segment of a path can be an id though none of its words is, as an e-mail address is.
+        let mut rest = &text[..];
+        while let Some(start) = memchr::memmem::find(rest, b" /") {
+            rest = &rest[start + 1..];
+            let path = rest.split(|byte| b" ?\r\n".contains(byte)).next();
+            for segment in path.unwrap_or_default().split(|byte| *byte == b'/') {
+                self.add_if_id(&percent_decoded(segment));
+            }
+        }
+        let line = &text[memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1)..];
+        if (1..SCANNED).contains(&line.len()) && may_begin_http(line) {
+            if self.unfinished_lines.len() == MOST_LINES {
+                self.unfinished_lines.clear();
+            }
+            self.unfinished_lines.insert(inode, line.to_vec());
+        }
+    }
+
+    fn add_if_id(&mut self, text: &[u8]) {
+        if text.len() >= SHORTEST && is_id(text) {
+            self.add(FxBuildHasher.hash_one(text));
         }
     }
 
@@ -56,6 +77,9 @@ impl SeenIds {
 
     /// Whether a path holds one. Its names are parted by slashes or by NULs.
     pub fn is_in(&mut self, path: &[u8]) -> bool {
+        if self.newer.is_empty() {
+            return false;
+        }
         let text = percent_decoded(path);
         let names = text.split(|byte| matches!(byte, b'/' | 0));
         // With and without each extension that the server may have added.
@@ -81,11 +105,20 @@ mod tests {
     #[test]
     fn a_path_is_known_by_an_id_from_a_request_and_by_nothing_else() {
         let mut ids = SeenIds::default();
-        ids.note(b"GET /reset/7c1d9e04b2/ann%40example.org/42 HTTP/1.1\r\nCookie: s=q8Zk2LmX0pRt\r\n\r\n");
+        ids.note(1, b"GET /reset/7c1d");
+        ids.note(
+            2,
+            b"GET /a HTTP/1.1\r\n\r\nGET /b;key=word HTTP/1.1\r\n\r\n",
+        );
+        ids.note(
+            1,
+            b"9e04b2/ann%40example.org/42 HTTP/1.1\r\nCookie: s=q8Zk2LmX0pRt\r\n\r\n",
+        );
         for (path, is_known) in [
             ("/srv/reset/7c1d9e04b2", true),
             ("7c1d9e04b2.html\0reset\0srv\0", true),
             ("/srv/ann@example.org.json", true),
+            ("/srv/b;key=word", true),
             ("/var/sessions/sess_q8Zk2LmX0pRt", true),
             ("/srv/example/reset/index.html", false),
             ("/proc/42/stat", false),
@@ -98,9 +131,9 @@ mod tests {
     #[test]
     fn an_id_is_forgotten_unless_its_file_stays_in_use() {
         let mut ids = SeenIds::default();
-        ids.note(b"7c1d9e04b2 0b5e77a1c3");
+        ids.note(1, b"7c1d9e04b2 0b5e77a1c3");
         for number in 0..2 * GENERATION {
-            ids.note(format!("{number:08}").as_bytes());
+            ids.note(1, format!("{number:08}").as_bytes());
             assert!(number % 1000 != 0 || ids.is_in(b"7c1d9e04b2"));
         }
         assert!(!ids.is_in(b"0b5e77a1c3"));

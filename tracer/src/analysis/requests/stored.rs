@@ -240,6 +240,85 @@ impl StepReader {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{
+        analysis::requests::RequestSettings,
+        model::{Abi, CallOutcome, Syscall, Task},
+        syscall::{Decoder, Detail, RawCall},
+    };
+
+    /// Replays calls that end at 10, 20 and so on, each with these steps. Gives the start and the end
+    /// of each request, and how many were lost.
+    fn replay(calls: &[&[Step]]) -> (Vec<(u64, u64)>, u64) {
+        let mut decoder = Decoder::new(Detail::default());
+        let raw = RawCall {
+            abi: Abi::X86_64,
+            number: 0,
+            args: [0; 6],
+            result: Some(1),
+            pieces: &[],
+        };
+        let syscall = Syscall {
+            call: decoder.call(&raw),
+            registers: &raw.args,
+            took: None,
+            outcome: CallOutcome::Succeeded,
+            ip: None,
+            spent: Default::default(),
+            is_tallied: false,
+            tampering: Default::default(),
+        };
+        let (mut reader, task) = (StepReader::default(), Task::default());
+        let mut open = OpenRequests::new(RequestSettings::default());
+        for (steps, time) in calls.iter().zip((10..).step_by(10).map(Nanos)) {
+            let mut writer = StepWriter {
+                keeps_paths: false,
+                body: Vec::new(),
+            };
+            steps.iter().for_each(|step| writer.write(7, step));
+            let stored = Event::about_the_trace(time, time, Kind::RequestSteps(&writer.body));
+            let call = Event {
+                kind: Kind::Syscall(&syscall),
+                task: Some(&task),
+                ..stored
+            };
+            for event in [stored, call] {
+                open.observe(&event, |open| reader.follow(&event, open));
+            }
+        }
+        reader.finish(&mut open);
+        open.outbox.turn(Nanos(0));
+        let times = open
+            .outbox
+            .turn(Nanos(0))
+            .map(|it| (it.began.0, it.ended.0));
+        (times.collect(), open.omissions.unpaired)
+    }
+
+    #[test]
+    fn steps_apply_to_the_call_after_them_and_a_damaged_list_makes_up_no_request() {
+        let began = || Step::Began(Role::Server, Default::default());
+        let ended = |time| {
+            let at = Moment {
+                ended: Nanos(time),
+                ..Moment::default()
+            };
+            Step::Ended(RequestLabel::default(), RequestEnding::Answered, Some(at))
+        };
+        assert_eq!(
+            replay(&[&[], &[began(), began()], &[ended(30)], &[ended(40)]]),
+            (vec![(20, 30), (20, 40)], 0)
+        );
+        assert_eq!(
+            replay(&[&[ended(10), Step::OneWay], &[began()]]),
+            (vec![], 1)
+        );
+        assert_eq!(replay(&[&[began()], &[ended(1)]]), (vec![(10, 10)], 0));
+        let endless = vec![began(); MOST_OPEN + 1];
+        assert_eq!(
+            replay(&[&endless, &[ended(20)]]),
+            (vec![], MOST_OPEN as u64 + 1)
+        );
+    }
 
     /// Released recordings hold these bytes, so they must keep their meaning.
     #[test]

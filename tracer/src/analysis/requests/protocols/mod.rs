@@ -21,7 +21,7 @@ use std::mem;
 
 pub use self::{
     input::Input,
-    parser::is_surely_request,
+    parser::{is_surely_request, may_begin_http},
     queue::{Moment, Progress},
 };
 use self::{

@@ -55,6 +55,10 @@ pub fn is_surely_request(bytes: &[u8]) -> bool {
     }
 }
 
+pub fn may_begin_http(bytes: &[u8]) -> bool {
+    http::likeness(bytes) != Likeness::No
+}
+
 /// A whole HEADERS frame on a client's stream, for a connection whose preface was not seen.
 fn is_http2_request(bytes: &[u8]) -> bool {
     const END_HEADERS: u8 = 4;

@@ -21,8 +21,9 @@ const LONGEST_MESSAGE: u32 = 1 << 30;
 const VERSION_3: [u8; 2] = [0, 3];
 const SPECIAL: [u8; 2] = [0x04, 0xd2];
 const CANCEL: u8 = 0x2e;
-/// The SQLSTATEs of a syntax error and of an unknown column or table.
-const REJECTED: [&[u8]; 3] = [b"42601", b"42703", b"42P01"];
+/// The SQLSTATEs of a syntax error, of an unknown column or table, and of a statement that was not
+/// looked at because its transaction had failed.
+const REJECTED: [&[u8]; 4] = [b"42601", b"42703", b"42P01", b"25P02"];
 
 const READY: Expectation = Expectation::Message(b"Z");
 /// CommandComplete, EmptyQueryResponse or PortalSuspended.

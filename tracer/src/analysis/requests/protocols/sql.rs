@@ -21,6 +21,8 @@ const KEYWORDS: &str = "all and any array as at between case cast current_date c
     union values when where";
 /// Words that a value follows.
 const BEFORE_VALUES: &str = "like ilike between default is then else";
+/// What a table's name follows, or a part of a qualified name.
+const BEFORE_TABLES: &str = "from into update join table .";
 /// Words whose brackets hold values.
 const BEFORE_LISTS: &str = "values in array any set_config crypt md5 pg_notify";
 /// What `SET` can set with neither `=` nor `TO`.
@@ -105,7 +107,13 @@ impl<'a> Statement<'a> {
             || match token.kind {
                 TokenKind::Literal => true,
                 TokenKind::Word => is_token(token.text),
-                TokenKind::Quoted => is_token(token.text) || self.expects_value(token, next),
+                TokenKind::Quoted => {
+                    let names_a_table =
+                        self.follows(BEFORE_TABLES) || next.is_some_and(|it| it.is("."));
+                    is_token(token.text)
+                        || self.expects_value(token, next)
+                        || is_rejected && !names_a_table
+                }
                 TokenKind::Parameter | TokenKind::Symbol => false,
             }
             || self.is_option_value(token);
@@ -340,6 +348,10 @@ mod tests {
             (
                 "insert into t values (1, null, hush hush)",
                 "insert into t values (?, null, ?",
+            ),
+            (
+                r#"select f("hush"), "t"."a" from "t""#,
+                r#"select f(?), "t"."a" from "t""#,
             ),
             (
                 "select nothing from t where t.a = u.b and c > now()",
