@@ -5,7 +5,7 @@ use rtrace_ebpf::plan::{op, register, step_flag};
 
 use super::{
     control::{CONTROL, push_control},
-    netlink,
+    netlink, netlink_plan,
     sockaddr::SOCKADDR,
     transfer::{IOV_BASE, plan_vector, vector},
     vocabulary::*,
@@ -53,7 +53,7 @@ fn plan_contents(compiler: &mut Compiler, header: Register, filled: Register) {
             compiler.load(header, 2 * word, word),
             compiler.load(header, 3 * word, word),
         );
-        plan_vector(compiler, (vector, count), filled, netlink::plan_data);
+        plan_vector(compiler, (vector, count), filled, netlink_plan::plan_data);
     });
     let len = compiler.load(header, 5 * word, word);
     compiler.unless(op::JUMP_IF_EQUAL, len, 0, |compiler| {

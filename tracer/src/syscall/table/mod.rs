@@ -28,6 +28,7 @@ mod message;
 mod mount;
 mod names;
 mod netlink;
+mod netlink_plan;
 mod notify;
 mod numbers;
 mod open;

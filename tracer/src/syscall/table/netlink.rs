@@ -2,13 +2,10 @@
 //!
 //! Only the socket says whether data is netlink's, and describing it on every send would be dear.
 //! So the plan describes it just when the data begins with a length that fits, and copies more than
-//! `-s` shows just when it begins as route netlink's does.
+//! `-s` shows just when it is a netlink socket and the data begins as route netlink's does.
 
 use linux_raw_sys::netlink::*;
-use rtrace_ebpf::{
-    piece::kind,
-    plan::{IS_NETLINK, op},
-};
+use rtrace_ebpf::piece::kind;
 
 use super::{
     attributes::{TEXT, U8_VALUE, attributes, push_place, push_run, several},
@@ -49,10 +46,10 @@ static NEW_FLAGS: Field = header_flags!(NLM_F_REPLACE, NLM_F_EXCL, NLM_F_CREATE,
 static ACK_FLAGS: Field = header_flags!(NLM_F_CAPPED, NLM_F_ACK_TLVS);
 static DELETE_FLAGS: Field = header_flags!(NLM_F_NONREC, NLM_F_BULK);
 
-const HEADER_SIZE: usize = 16;
+pub const HEADER_SIZE: usize = 16;
 
 /// What is captured of any message's body beyond `-s`: an error's number and the header that it answers.
-const TYPED_SIZE: usize = 20;
+pub const TYPED_SIZE: usize = 20;
 
 static HEADER: [Field; 6] = place([
     uint("nlmsg_len"),
@@ -97,56 +94,6 @@ static FAMILY: Type = attributes!(FAMILY_NAMES: [CTRL_ATTR_FAMILY_ID] => Type::N
 
 static OTHER_BODY: [Field; 2] = [family("family"), int("data")];
 
-/// Captures data sent or received through the socket in the first argument.
-pub fn plan_data(compiler: &mut Compiler, address: Register, len: Register) {
-    compiler.scoped(|compiler| compiler.copy_data(address, len));
-    if compiler.detail.bytes() == 0 {
-        return;
-    }
-    compiler.scoped(|compiler| {
-        // Most data does not begin with its length, and so costs no look at the descriptor.
-        let least = HEADER_SIZE as u64;
-        let mut exits = vec![compiler.jump_if(op::JUMP_IF_BELOW, len, least)];
-        let scratch = compiler.load(address, 0, 4);
-        exits.push(compiler.jump_on(op::JUMP_IF_BELOW, len, scratch, 0));
-        exits.push(compiler.jump_if(op::JUMP_IF_BELOW, scratch, least));
-        // Any program's data can look like a message, and must not be copied beyond `-s` for that.
-        compiler.describe_and_set(0, IS_NETLINK, scratch, 0);
-        exits.push(compiler.jump_if(op::JUMP_UNLESS_EQUAL, scratch, 0));
-        plan_messages(compiler, address, len);
-        exits.into_iter().for_each(|exit| compiler.land(exit));
-    });
-}
-
-/// Captures the start of each message, or all of them if the first is of a type that may be decoded.
-fn plan_messages(compiler: &mut Compiler, address: Register, len: Register) {
-    let most = compiler.detail.elements();
-    compiler.records(
-        address,
-        len,
-        (4, HEADER_SIZE),
-        most,
-        |compiler, message, size| {
-            compiler.copy(
-                message,
-                size,
-                HEADER_SIZE + TYPED_SIZE + compiler.detail.bytes(),
-            );
-            let mut done = vec![compiler.jump_on(op::JUMP_UNLESS_EQUAL, message, address, 0)];
-            // The type is below 128, and no flag that lacks a meaning is set.
-            let kind = compiler.load(message, 4, 4);
-            compiler.apply(op::AND, kind, 0xf0c0_ff80);
-            done.push(compiler.jump_if(op::JUMP_UNLESS_EQUAL, kind, 0));
-            compiler.load_into(kind, message, 4, 2);
-            let error = compiler.jump_if(op::JUMP_IF_EQUAL, kind, NLMSG_ERROR.into());
-            done.push(compiler.jump_if(op::JUMP_IF_BELOW, kind, NLMSG_MIN_TYPE.into()));
-            compiler.land(error);
-            compiler.copy(address, len, limits::RECORDS);
-            done.into_iter().for_each(|jump| compiler.land(jump));
-        },
-    );
-}
-
 #[derive(Clone, Copy)]
 struct Message {
     protocol: u32,
@@ -156,7 +103,7 @@ struct Message {
     len: usize,
 }
 
-/// Pushes what [`plan_data`] captured.
+/// Pushes what [`plan_data`](super::netlink_plan::plan_data) captured.
 pub fn data(
     reader: &mut ArgumentReader,
     field: &'static Field,

@@ -5,6 +5,7 @@ use linux_raw_sys::net::{AF_BLUETOOTH, AF_CAN, AF_INET, AF_INET6, AF_NETLINK, AF
 use super::{
     message::{MESSAGE_FLAGS, MESSAGE_IN, MESSAGE_OUT, MESSAGES_IN, MESSAGES_OUT},
     netlink::{self, PROTOCOLS as NETLINK_PROTOCOLS},
+    netlink_plan,
     open::PAIR,
     sockaddr::{ETHERNET_TYPES, FAMILIES, IP_PROTOCOLS, SOCKADDR},
     time::{TIMESPEC, TIMESPEC64},
@@ -42,7 +43,7 @@ const fn payload<const OUT: bool>() -> Custom {
         plan: |compiler, frame| {
             compiler.during(source(OUT).0, |compiler| {
                 let len = compiler.len(source(OUT).1, frame);
-                netlink::plan_data(compiler, 1, len);
+                netlink_plan::plan_data(compiler, 1, len);
             });
         },
         decode: |reader, field, scope| {
