@@ -116,13 +116,12 @@ impl OpenRequests {
     pub fn observe(&mut self, event: &Event<'_>, take_steps: impl FnOnce(&mut Self)) {
         self.threads.observe(event);
         take_steps(self);
-        match (event.kind, event.task) {
-            (Kind::Syscall(syscall), _) => {
-                self.omissions.has_uring |= syscall.call.name == "io_uring_enter";
-            }
-            (Kind::Exit(_), Some(task)) => self.threads.forget(task.tid),
-            _ if is_loss_of_calls(event) => self.omissions.unpaired += self.outbox.discard_recent(),
-            _ => {}
+        if let Kind::Syscall(syscall) = event.kind {
+            self.omissions.has_uring |= syscall.call.name == "io_uring_enter";
+        } else if let (Kind::Exit(_), Some(task)) = (event.kind, event.task) {
+            self.threads.forget(task.tid);
+        } else if is_loss_of_calls(event) {
+            self.omissions.unpaired += self.outbox.discard_recent();
         }
     }
 
