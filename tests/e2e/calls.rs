@@ -86,7 +86,7 @@ fn the_newest_calls_have_names_and_arguments() {
     assert_eq!(Vec::from_iter(ids.map(address)), trace.run.facts("id"));
 }
 
-/// Where it can be preempted, Linux 6.1 hides all tasks' states while it frees that of a dead one.
+/// The callers preempt the kernel as it frees dead tasks, and their states with them.
 #[test]
 fn calls_are_shown_or_counted_as_lost_while_other_tasks_die() {
     let run = Live::start("-e getppid", &[&program("among_deaths")]).finish();
