@@ -9,7 +9,7 @@ use aya_ebpf::{
     programs::ProbeContext,
 };
 use rtrace_ebpf::{
-    control::option,
+    control::{self, option, stage},
     record::{Header, kind},
     uprobe::{
         ARGUMENTS, CallKey, FunctionCall, IN_USER_CODE, STRING_LIMIT, TEXT_LIMIT, UNREADABLE,
@@ -19,13 +19,13 @@ use rtrace_ebpf::{
 
 use super::{heap, tally};
 use crate::kernel::{
-    maps::{count_lost, entry},
+    maps::{control, count_lost, entry},
     memory::{GO_ON, add_atomically, at_most, cpu, now, opaque, repeat},
     own_stack::keep_to_the_tasks_stack,
     rings::OutputRing,
     settings::on,
     stack_changes, state,
-    task::KernelTask,
+    task::{KernelTask, visible_id},
     user_values,
 };
 
@@ -66,6 +66,9 @@ fn hit(cookie: UprobeCookie) -> Option<()> {
         role::STATIC => kind::PROBE,
         _ => kind::HEAP,
     };
+    if state::of(task).is_none() {
+        adopt(task, cookie.pid);
+    }
     let state = state::traced(task, kind).filter(|state| state.identity().pid == cookie.pid)?;
     let spec = entry(&UPROBE_SPECS, &cookie.number.into())?;
     add_atomically(&mut spec.hits, 1);
@@ -82,6 +85,16 @@ fn hit(cookie: UprobeCookie) -> Option<()> {
         pair(record, spec, cookie.role);
     }
     Some(())
+}
+
+/// Starts to trace a thread of the probed process that has no state: the kernel had no memory for
+/// one, or skipped the program on forks because another task was preempted in it.
+#[inline(always)]
+fn adopt(task: KernelTask, probed_pid: u32) {
+    let is_running = control().is_some_and(|control| control.stage == stage::RUNNING);
+    if is_running && on(option::THREADS) && visible_id(task.leader()) == probed_pid {
+        state::assign(task, control::role::TRACED, false);
+    }
 }
 
 #[inline(always)]
