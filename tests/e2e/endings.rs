@@ -1,5 +1,7 @@
 //! How a run ends: its command is waited for, and a second signal ends rtrace whatever it waits for.
 
+mod group_signals;
+
 use rustix::process::Signal;
 
 use crate::harness::*;

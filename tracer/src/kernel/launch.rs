@@ -8,6 +8,7 @@ mod forked;
 mod inherited;
 mod program;
 mod user;
+mod witness;
 
 use std::{
     env,
@@ -27,7 +28,10 @@ use rustix::{
     stdio::{stderr, stdin, stdout},
 };
 
-pub use self::child::{Child, Ending, TracedCommand, Usage};
+pub use self::{
+    child::{Child, Ending, TracedCommand, Usage},
+    witness::sender_of,
+};
 use self::{
     forked::{ExecPlan, LaunchStep},
     user::User,
@@ -142,6 +146,12 @@ impl HeldCommand {
     pub fn hand_to_tracer(&mut self, filter: Vec<libc::sock_filter>) -> Option<TracedCommand> {
         self.filter = filter;
         self.child.as_mut().map(Child::hand_to_tracer)
+    }
+
+    /// Prepares for [`Child::has_had`]. It forks, which is cheap only while rtrace is still small.
+    pub fn watch_group(mut self) -> Self {
+        self.child.iter_mut().for_each(Child::watch_group);
+        self
     }
 
     /// Lets the child exec, and returns once it has. After an error the child is gone.

@@ -58,6 +58,9 @@ impl JobControl {
 /// Gives the command a signal that rtrace got, unless it has had it too: to many programs a second
 /// SIGINT means "give up cleaning up".
 pub fn pass_on(signal: CaughtSignal, command: &Child) {
+    if signal.is_shared {
+        return;
+    }
     if !signal.from_terminal {
         command.signal(signal.number);
     } else if let Some((group, signal)) = command

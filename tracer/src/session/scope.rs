@@ -35,6 +35,7 @@ impl RunScope {
         } else {
             Launch::hold
         };
-        self.launch.as_ref().map(hold).transpose()
+        let held = self.launch.as_ref().map(hold).transpose()?;
+        Ok(held.map(HeldCommand::watch_group))
     }
 }

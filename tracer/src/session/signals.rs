@@ -5,11 +5,16 @@ use std::{collections::VecDeque, io, os::unix};
 use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::WithRawSiginfo};
 use tokio::net::UnixStream;
 
+use crate::kernel::launch::sender_of;
+
 #[derive(Clone, Copy)]
 pub struct CaughtSignal {
     pub number: i32,
     /// Then the whole foreground process group has had it.
     pub from_terminal: bool,
+    pub sender: i32,
+    /// It is known to have reached the command too, by way of the process group.
+    pub is_shared: bool,
 }
 
 /// tokio's own signals do not say where they came from.
@@ -44,6 +49,8 @@ impl Signals {
                 .extend(self.delivery.pending().map(|info| CaughtSignal {
                     number: info.si_signo,
                     from_terminal: info.si_code == libc::SI_KERNEL,
+                    sender: sender_of(&info),
+                    is_shared: false,
                 }));
         }
     }

@@ -2,7 +2,8 @@
 //! it can always end rtrace.
 //!
 //! - While the command runs, the terminal's keys are the command's.
-//! - The first signal meant for rtrace is passed on, and the command is waited for.
+//! - The first signal meant for rtrace is passed on, unless the command has had it too, and the
+//!   command is waited for.
 //! - The second leaves the command and whatever is not yet written.
 
 use std::{future, io::stderr, process, time::Duration};
@@ -89,6 +90,9 @@ pub struct Supervisor {
     had_terminal: bool,
     last_key: Option<(i32, Instant)>,
     last_request: Option<Instant>,
+    /// The signal that the command is to get at `forward_at`. Until then its echo may reach the group.
+    unforwarded: Option<CaughtSignal>,
+    forward_at: Option<Instant>,
     timeout_at: Option<Instant>,
     explain_at: Option<Instant>,
     hurry_at: Option<Instant>,
@@ -130,6 +134,8 @@ impl Supervisor {
             had_terminal,
             last_key: None,
             last_request: None,
+            unforwarded: None,
+            forward_at: None,
             timeout_at: None,
             explain_at: None,
             hurry_at: None,
@@ -145,6 +151,7 @@ impl Supervisor {
                 Some(order) = orders.recv() => self.obey(order),
                 signal = self.signals.next() => self.heed(signal),
                 ending = ended(&mut self.command) => self.note(ending),
+                () = due(&mut self.forward_at) => self.forward(),
                 () = due(&mut self.timeout_at) => {
                     self.status.send_modify(|status| status.is_timed_out = true);
                     self.obey(SupervisorOrder::EndCommand);
@@ -195,7 +202,24 @@ impl Supervisor {
         });
     }
 
-    fn heed(&mut self, signal: CaughtSignal) {
+    fn forward(&mut self) {
+        if let Some((signal, command)) = self.unforwarded.take().zip(self.command.as_mut())
+            && !command.has_had(signal.number, signal.sender)
+        {
+            command.signal(signal.number);
+        }
+    }
+
+    fn heed(&mut self, mut signal: CaughtSignal) {
+        if let Some(command) = self
+            .command
+            .as_mut()
+            .filter(|_| signal.number != libc::SIGCHLD)
+        {
+            signal.is_shared = command.has_had(signal.number, signal.sender);
+        }
+        self.unforwarded
+            .take_if(|earlier| signal.is_shared && earlier.number == signal.number);
         match (signal.number, &self.command) {
             (libc::SIGXFSZ, _) => {}
             (libc::SIGUSR2, _) => self.requests.dump.make(clock::now()),
@@ -212,29 +236,30 @@ impl Supervisor {
                 jobs::pass_on(signal, command);
                 self.last_key = Some((signal.number, Instant::now()));
             }
-            (number, _) => self.ask_for_the_end(number),
+            _ => self.ask_for_the_end(signal),
         }
     }
 
-    fn ask_for_the_end(&mut self, number: i32) {
-        let now = Instant::now();
+    fn ask_for_the_end(&mut self, signal: CaughtSignal) {
+        let (number, now) = (signal.number, Instant::now());
         let mut left = None;
         match self.last_request {
             Some(earlier) if now - earlier < ECHO => return,
             // A terminal that closes sends one through the shell, and another as the shell exits.
             Some(_) if number == libc::SIGHUP => return,
             Some(_) => {
-                left = self
-                    .command
-                    .take()
-                    .inspect(|command| command.signal(number));
+                self.forward();
+                left = self.command.take();
+                if let Some(command) = left.as_ref().filter(|_| !signal.is_shared) {
+                    command.signal(number);
+                }
                 self.hurry_at.get_or_insert(now + LAST_PRINTING);
                 self.exit_at.get_or_insert(now + LAST_CHANCE);
             }
             None => {
-                self.command
-                    .iter()
-                    .for_each(|command| command.signal(number));
+                self.unforwarded =
+                    Some(signal).filter(|it| self.command.is_some() && !it.is_shared);
+                self.forward_at = Some(now + ECHO);
                 self.explain_at = Some(now + SILENT_WAIT);
             }
         }

@@ -16,6 +16,7 @@ use rustix::process::{
 };
 use tokio::sync::oneshot;
 
+use super::witness::GroupWitness;
 use crate::{
     kernel::pidfd::Pidfd,
     model::{Nanos, Pid},
@@ -29,6 +30,7 @@ pub struct Child {
     ending: Option<Ending>,
     /// While ptrace is attached, all news of the command goes to the tracer, who passes it on.
     news: Option<TracerNews>,
+    witness: Option<GroupWitness>,
 }
 
 #[derive(Debug)]
@@ -85,6 +87,7 @@ impl Child {
             pidfd: Pidfd::open(pid)?,
             ending: None,
             news: None,
+            witness: None,
         })
     }
 
@@ -110,6 +113,26 @@ impl Child {
         if self.ending.is_none() && !self.pidfd.has_ended() {
             // SAFETY: no memory is passed. The pid is still our child's, as it is not reaped.
             unsafe { libc::kill(self.pid.0.cast_signed(), signal) };
+        }
+    }
+
+    pub(super) fn watch_group(&mut self) {
+        self.witness = GroupWitness::start().ok();
+    }
+
+    /// Whether a signal that rtrace got from `sender` has reached the command too, by way of their
+    /// process group. Ask once for each signal. Without a witness the answer is no.
+    pub fn has_had(&mut self, signal: i32, sender: i32) -> bool {
+        match self
+            .witness
+            .as_mut()
+            .map(|witness| witness.sender_of(signal))
+        {
+            Some(Ok(seen)) => seen == Some(sender) && self.own_group().is_none(),
+            Some(Err(_)) | None => {
+                self.witness = None;
+                false
+            }
         }
     }
 

@@ -1,0 +1,87 @@
+//! A signal reaches the command once, whether it is sent to rtrace or to the whole process group.
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::harness::*;
+
+fn signals_counted(launcher: &str, signal: Signal, place: &[&str], send: impl Fn(&Process)) -> i64 {
+    let (scratch, path, number) = (
+        Scratch::new(),
+        program("signal_count"),
+        signal.as_raw().to_string(),
+    );
+    let options = format!("{launcher} -o {}", scratch.path("out"));
+    let mut running = Process::start(&mut rtrace(&options, &[&[&*path, &number], place].concat()));
+    running.fact("ready");
+    send(&running);
+    running.finish().fact("signals")
+}
+
+fn signal_group(running: &Process, signal: Signal) {
+    kill_process_group(Pid::from_raw(running.pid() as i32).unwrap(), signal).unwrap();
+}
+
+#[test]
+fn a_signal_for_the_group_arrives_once() {
+    let count = signals_counted("", Signal::TERM, &[], |it| signal_group(it, Signal::TERM));
+    assert_eq!(count, 1);
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    fn each_launcher_passes_on_only_what_the_command_has_not_had() {
+        for (launcher, signal) in [
+            ("", Signal::INT),
+            ("record", Signal::QUIT),
+            ("stat", Signal::TERM),
+            ("seccomp", Signal::TERM),
+        ] {
+            assert_eq!(
+                signals_counted(launcher, signal, &[], |it| signal_group(it, signal)),
+                1,
+                "{launcher}"
+            );
+            assert_eq!(
+                signals_counted(launcher, signal, &[], |it| it.signal(signal)),
+                1,
+                "{launcher}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_command_that_has_left_the_group_still_gets_the_signal() {
+        let count = signals_counted("", Signal::TERM, &["apart"], |it| {
+            signal_group(it, Signal::TERM)
+        });
+        assert_eq!(count, 1);
+    }
+
+    /// As `timeout` does.
+    #[test]
+    fn a_signal_for_rtrace_and_then_for_the_group_arrives_once() {
+        let send = |running: &Process| {
+            running.signal(Signal::TERM);
+            signal_group(running, Signal::TERM);
+        };
+        assert_eq!(signals_counted("", Signal::TERM, &[], send), 1);
+    }
+
+    /// It goes to rtrace, and to each child of rtrace that `pkill` or `pidof` would take for rtrace.
+    #[test]
+    fn a_signal_for_every_process_named_rtrace_is_passed_on() {
+        let send = |running: &Process| {
+            let script = format!(
+                r#"for p in $(grep -lsx "PPid:.{0}" /proc/[0-9]*/status | cut -d/ -f3) {0}; do
+                    if grep -q rtrace /proc/$p/comm || grep -qF "$RTRACE" /proc/$p/cmdline || [ /proc/$p/exe -ef "$RTRACE" ]
+                    then kill $p; fi
+                done"#,
+                running.pid()
+            );
+            shell(&script).succeeded();
+        };
+        assert_eq!(signals_counted("", Signal::TERM, &[], send), 1);
+    }
+}

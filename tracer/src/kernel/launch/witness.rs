@@ -1,0 +1,113 @@
+//! Tells a signal that was sent to rtrace's whole process group from one sent to rtrace alone.
+//!
+//! Nothing in a signal says which it was. So a second process waits in the group with all signals
+//! blocked: if it has the signal too, then so has the command. The kernel signals a group's newest
+//! members first, so the witness has a signal before rtrace does.
+
+use std::{
+    ffi::c_void,
+    io::{self, Read, Write},
+    mem,
+    os::{fd::AsRawFd, unix::net::UnixStream},
+    ptr,
+    time::Duration,
+};
+
+use rustix::process::{Pid, Resource, Signal, WaitOptions, getrlimit, kill_process, waitpid};
+
+/// The answer if the witness has not had the signal. Otherwise it is the sender's pid.
+const NOT_SEEN: i32 = -1;
+/// A witness that is silent for this long has been stopped, and is not asked again.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub struct GroupWitness {
+    pid: Pid,
+    /// The witness ends when this is closed, so also if rtrace is killed.
+    line: UnixStream,
+}
+
+impl GroupWitness {
+    pub fn start() -> io::Result<Self> {
+        let (line, far_end) = UnixStream::pair()?;
+        line.set_read_timeout(Some(PATIENCE))?;
+        // SAFETY: the signal sets are live locals, and the child runs only `run`, which never returns.
+        let pid = unsafe {
+            let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            let pid = libc::fork();
+            if pid == 0 {
+                run(far_end.as_raw_fd());
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+            pid
+        };
+        let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
+        Ok(Self { pid, line })
+    }
+
+    /// Who has sent it this signal since it was last asked, if anyone has.
+    pub fn sender_of(&mut self, signal: i32) -> io::Result<Option<i32>> {
+        let mut answer = [0; 4];
+        self.line.write_all(&[signal as u8])?;
+        self.line.read_exact(&mut answer)?;
+        Ok(Some(i32::from_ne_bytes(answer)).filter(|sender| *sender != NOT_SEEN))
+    }
+}
+
+impl Drop for GroupWitness {
+    fn drop(&mut self) {
+        _ = kill_process(self.pid, Signal::KILL);
+        _ = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
+    }
+}
+
+/// `pkill rtrace` and `kill $(pidof rtrace)` must not reach the witness, or their signal would pass
+/// for the group's. So it takes another name, and its first thread ends: `/proc` then shows no
+/// command line and no program for it.
+///
+/// # Safety
+///
+/// Only for a freshly forked child, since it closes descriptors that others own.
+unsafe fn run(line: i32) -> ! {
+    // SAFETY: the pointers are to locals and a literal. glibc and musl both leave their own locks
+    // usable after a fork, and the new thread takes none of Rust's.
+    unsafe {
+        libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
+        libc::dup2(line, 0);
+        if libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0) != 0 {
+            let limit = getrlimit(Resource::Nofile)
+                .current
+                .unwrap_or(0)
+                .min(1 << 16);
+            (1..limit as i32).for_each(|fd| _ = libc::close(fd));
+        }
+        let mut thread = mem::zeroed();
+        if libc::pthread_create(&mut thread, ptr::null(), answer, ptr::null_mut()) == 0 {
+            libc::syscall(libc::SYS_exit, 0);
+        }
+        libc::_exit(0)
+    }
+}
+
+extern "C" fn answer(_: *mut c_void) -> *mut c_void {
+    // SAFETY: the structures are valid when zeroed, and each pointer is to a local of the size given.
+    unsafe {
+        let mut signal = 0_u8;
+        while libc::read(0, (&raw mut signal).cast(), 1) == 1 {
+            let (mut set, mut info, at_once) = (mem::zeroed(), mem::zeroed(), mem::zeroed());
+            libc::sigaddset(&mut set, signal.into());
+            let has_had = libc::sigtimedwait(&set, &mut info, &at_once) > 0;
+            let sender = if has_had { info.si_pid() } else { NOT_SEEN };
+            libc::write(0, (&raw const sender).cast(), size_of_val(&sender));
+        }
+        libc::_exit(0)
+    }
+}
+
+/// The process that has sent a signal, or 0 for the kernel or one outside our pid namespace.
+pub fn sender_of(info: &libc::siginfo_t) -> i32 {
+    // SAFETY: every view of the union is plain integers.
+    unsafe { info.si_pid() }
+}
