@@ -1,6 +1,9 @@
 //! The ptrace engine: that it agrees with eBPF, and what it must not do to its targets. The other
 //! tests of tracing run under it too: see [`is_under_ptrace`].
 
+mod resumed_calls;
+mod task_creation;
+
 use std::fs;
 
 use rustix::process::Signal;

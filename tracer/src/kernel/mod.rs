@@ -11,6 +11,7 @@ pub mod launch;
 pub mod loops;
 pub mod mappings;
 pub mod memory;
+pub mod open_file;
 pub mod perf;
 pub mod perf_ring;
 pub mod pidfd;

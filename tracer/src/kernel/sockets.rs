@@ -6,29 +6,19 @@ use std::{
 };
 
 use rtrace_ebpf::piece::Socket;
-use rustix::{
-    fs::fstat,
-    net::{
-        self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags,
-        SocketType, netlink, sockopt,
-    },
-    process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags,
+    SocketType, netlink, sockopt,
 };
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::open_file;
 use crate::model::Pid;
 
 /// Its ends, and a Unix socket's `sun_path`. It borrows the descriptor for a moment, which needs
 /// Linux 5.6, and which some containers forbid.
 pub fn ends_of(pid: Pid, fd: i32, inode: u64) -> Option<(Socket, Vec<u8>)> {
-    let process = pidfd_open(
-        rustix::process::Pid::from_raw(pid.0.cast_signed())?,
-        PidfdFlags::empty(),
-    )
-    .ok()?;
-    let socket = pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).ok()?;
-    // The thread may have a table of descriptors other than its leader's.
-    fstat(&socket).ok().filter(|stat| stat.st_ino == inode)?;
+    let socket = open_file::borrow(pid, fd, inode)?;
     let family = sockopt::socket_domain(&socket).ok()?;
     let protocol = sockopt::socket_protocol(&socket).ok()?;
     let mut ends = Socket {

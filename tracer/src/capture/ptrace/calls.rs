@@ -169,11 +169,7 @@ impl CallInProgress {
             .result
             .filter(|&forced| set_result(task.stopped(), forced).is_ok())
             .unwrap_or(result);
-        let result = if self.entry.is_compat {
-            (result as i32).into()
-        } else {
-            result
-        };
+        let result = self.entry.result_of(result);
         if self.is_shown {
             self.run.registers[usize::from(register::RESULT)] = result as u64;
             self.capture(rules, task, self.plan.exit, phase::EXIT);

@@ -1,5 +1,5 @@
-//! The thread that attaches and waits. To detach, it only has to end: the kernel then lets every
-//! task go without interrupting it, as it does if rtrace is killed.
+//! The thread that attaches and waits. To detach, it ends: the kernel then lets every task go
+//! without waking those that sleep, as it does if rtrace is killed.
 
 use std::{
     os::fd::BorrowedFd,
@@ -15,7 +15,6 @@ use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashSet;
 
 use super::{
-    calls::sleeping_call,
     outbox::Outbox,
     python::PythonWalker,
     rules::Rules,
@@ -35,7 +34,7 @@ use crate::{
         launch::HeldCommand,
         mappings::Pins,
         processes::{self, OutputReaders},
-        ptrace::{self, Alarm, QuietStops, Waited, explain_refusal},
+        ptrace::{self, Alarm, QuietStops, explain_refusal},
         status::TaskStatus,
         threads,
     },
@@ -141,6 +140,9 @@ impl PtraceEngine {
                 .context("cannot make a timer");
             let alarm = alarm.and_then(|alarm| quarry.attach(&mut tracer).map(|()| alarm));
             let own = alarm.as_ref().ok().cloned();
+            if own.is_some() {
+                tracer.stop_all();
+            }
             _ = attached.send(alarm);
             if let Some(alarm) = own {
                 let must_stay = matches!(
@@ -185,9 +187,9 @@ impl Quarry {
         match *self {
             Self::Command { pid, is_filtered } => {
                 let tid = Tid(pid.0);
-                ptrace::seize(tid, is_filtered, || ())
+                ptrace::seize(tid, is_filtered)
                     .map_err(|error| explain_refusal(tid, true, &error))?;
-                tracer.take_in(pid, tid, Role::Launching, None);
+                tracer.take_in(pid, tid, Role::Launching);
                 Ok(())
             }
             Self::Running {
@@ -195,7 +197,10 @@ impl Quarry {
                 ref readers,
             } => {
                 let mut seen = FxHashSet::default();
-                for &id in &targets.pids {
+                // With `--no-follow`, a thread that is named must not first be taken for a bystander.
+                let mut ids = targets.pids.clone();
+                ids.sort_by_key(|&id| processes::process_of(id).is_ok_and(|pid| pid == id));
+                for id in ids {
                     attach_to_process(tracer, id, targets.follow, &mut seen)?;
                 }
                 if targets.descendants {
@@ -254,7 +259,7 @@ fn attach_to_process(
     let (own, mut refusal, before) = (own_thread(), None, tracer.task_count());
     // A thread that is not yet attached may start others meanwhile.
     loop {
-        let mut new = if follow == Follow::Nothing {
+        let mut new = if follow == Follow::Nothing && id != pid {
             vec![Tid(id.0)]
         } else {
             processes::threads_of(pid)?
@@ -263,10 +268,17 @@ fn attach_to_process(
         if new.is_empty() {
             break;
         }
+        // The leader is last: once it is traced, its process's ignored signals can wake any thread.
+        new.sort_by_key(|tid| tid.0 == pid.0);
         for tid in new {
-            let Err(error) = ptrace::seize(tid, false, || sleeping_call(tid))
-                .map(|call| tracer.take_in(pid, tid, Role::Shown, call))
-            else {
+            let is_wanted = follow != Follow::Nothing || tid.0 == id.0;
+            let role = if is_wanted {
+                Role::Shown
+            } else {
+                Role::Bystander
+            };
+            let seized = ptrace::seize(tid, false).map(|()| tracer.take_in(pid, tid, role));
+            let Some(error) = seized.err().filter(|_| is_wanted) else {
                 continue;
             };
             let status = TaskStatus::of(tid);
@@ -291,7 +303,7 @@ fn run(
     reporting: Sender<()>,
     must_stay: bool,
 ) {
-    let (mut reporting, mut stops) = (Some(reporting), Vec::new());
+    let mut reporting = Some(reporting);
     let (mut next_look, mut alarm_at) = (Nanos(0), Nanos(0));
     loop {
         let now = clock::now();
@@ -300,31 +312,21 @@ fn run(
             next_look = now + PERIOD;
         }
         let wake_at = tracer
-            .end_delays(now)
+            .keep_time(now)
             .map_or(next_look, |until| until.min(next_look));
         if std::mem::replace(&mut alarm_at, wake_at) != wake_at {
             alarm.set(wake_at - now);
         }
         if reporting.is_some() && outbox.is_ending.load(Ordering::Acquire) {
             tracer.stop_showing(now);
-            reporting = None;
             if !must_stay {
-                return;
+                return tracer.prepare_to_leave();
             }
+            reporting = None;
         }
-        // A wait always finds the same tasks first, so all that have stopped are served in a round.
-        while stops.len() < tracer.task_count().max(1) {
-            match ptrace::wait(stops.is_empty()) {
-                Waited::Task(tid, stop) => stops.push((tid, stop, clock::now())),
-                Waited::NoTasks if stops.is_empty() => {
-                    return outbox.is_deserted.store(true, Ordering::Release);
-                }
-                Waited::Nothing | Waited::NoTasks => break,
-            }
+        if !tracer.serve_round(true) {
+            return outbox.is_deserted.store(true, Ordering::Release);
         }
-        stops
-            .drain(..)
-            .for_each(|(tid, stop, seen)| tracer.heed(tid, stop, seen));
     }
 }
 

@@ -2,12 +2,13 @@
 //! same plans as the eBPF programs, and sends the same records.
 
 mod calls;
+mod clones;
 mod descriptors;
 mod engine;
 mod outbox;
 mod python;
 mod reader;
-mod restarts;
+mod resume;
 mod rules;
 mod snapshots;
 mod task;

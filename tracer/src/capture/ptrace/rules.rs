@@ -10,7 +10,7 @@ use crate::{
         settings::{CaptureSettings, StackCapture},
         targets::Follow,
     },
-    kernel::ptrace::{CallEntry, filter_for},
+    kernel::ptrace::{CallEntry, REGISTERS_KEEP_CALL, filter_for},
     model::Abi,
     syscall,
 };
@@ -47,7 +47,8 @@ impl Rules {
             stacks: settings.stacks == StackCapture::All,
             command_lines: settings.command_lines,
             cpu_times: settings.cpu_times,
-            only_processes: settings.only_processes,
+            // A call can be resumed only if its arguments are known.
+            only_processes: settings.only_processes && REGISTERS_KEEP_CALL,
             follow,
             injections: settings.injections.clone(),
         }
@@ -65,7 +66,9 @@ impl Rules {
                 let name = name_of(is_compat, number);
                 plan.flags & plan_flag::WANTED != 0
                     || is_exec(name)
+                    || is_clone(name)
                     || matches!(name, "seccomp" | "prctl")
+                    || !REGISTERS_KEEP_CALL && can_be_disturbed(name)
                     || self.stacks && may_map_code(name, &[u64::MAX; 6])
             }))
         });
@@ -104,4 +107,66 @@ pub fn installs_filter(name: &str, args: &[u64; 6]) -> bool {
         "seccomp" => args[0] as u32 == libc::SECCOMP_SET_MODE_FILTER,
         _ => name == "prctl" && args[0] as i32 == libc::PR_SET_SECCOMP,
     }
+}
+
+fn is_clone(name: &str) -> bool {
+    matches!(name, "clone" | "clone3")
+}
+
+pub fn reads(name: &str) -> bool {
+    matches!(
+        name,
+        "read"
+            | "readv"
+            | "pread64"
+            | "preadv"
+            | "preadv2"
+            | "recvfrom"
+            | "recvmsg"
+            | "recvmmsg"
+            | "recvmmsg_time64"
+    )
+}
+
+pub fn writes(name: &str) -> bool {
+    matches!(
+        name,
+        "write"
+            | "writev"
+            | "pwrite64"
+            | "pwritev"
+            | "pwritev2"
+            | "sendto"
+            | "sendmsg"
+            | "sendmmsg"
+            | "sendfile"
+    )
+}
+
+/// Whether a needless wake-up can change the result or the timeout of the call with this name.
+pub fn can_be_disturbed(name: &str) -> bool {
+    let name = name.strip_suffix("_time64").unwrap_or(name);
+    reads(name)
+        || writes(name)
+        || matches!(
+            name,
+            "accept"
+                | "accept4"
+                | "connect"
+                | "copy_file_range"
+                | "epoll_pwait"
+                | "epoll_pwait2"
+                | "epoll_wait"
+                | "getrandom"
+                | "io_getevents"
+                | "io_pgetevents"
+                | "io_uring_enter"
+                | "ipc"
+                | "rt_sigtimedwait"
+                | "semop"
+                | "semtimedop"
+                | "sendfile64"
+                | "socketcall"
+                | "splice"
+        )
 }

@@ -99,10 +99,36 @@ impl TaskIdentity {
         ignored(&TaskStatus::of(self.stopped().0)) >> (signal - 1) & 1 != 0
     }
 
-    pub fn ignores_all_pending(&self) -> bool {
+    /// Whether this signal would not even wake the task, were it not traced.
+    pub fn sleeps_through(&self, signal: i32) -> bool {
+        unheeded(&TaskStatus::of(self.stopped().0)) >> (signal - 1) & 1 != 0
+    }
+
+    pub fn pending_signals(&self) -> PendingSignals {
         let status = TaskStatus::of(self.stopped().0);
         let set = |key| status.hex(key).unwrap_or(0);
-        (set("SigPnd") | set("ShdPnd")) & !set("SigBlk") & !ignored(&status) == 0
+        let any = (set("SigPnd") | set("ShdPnd")) & !set("SigBlk");
+        PendingSignals {
+            any,
+            heeded: any & !unheeded(&status),
+        }
+    }
+}
+
+/// Signals that wait for a task and that it does not block, from bit 0 for signal 1.
+pub struct PendingSignals {
+    pub any: u64,
+    /// Those that would wake it untraced too.
+    pub heeded: u64,
+}
+
+/// The signals that a task ignores; and for the first process of a pid namespace, all that it has
+/// no handler for, but SIGKILL and SIGSTOP.
+fn unheeded(status: &TaskStatus) -> u64 {
+    let forced = 1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1);
+    match status.numbers("NStgid").last() {
+        Some(1) => !status.hex("SigCgt").unwrap_or(u64::MAX) & !forced,
+        _ => ignored(status),
     }
 }
 

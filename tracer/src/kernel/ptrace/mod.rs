@@ -1,17 +1,22 @@
 //! ptrace, and what goes with it. Each request must come from the thread that attached.
 
 mod alarm;
+mod detour;
 mod filter;
+mod machine_code;
+mod padding;
 mod refusal;
 mod registers;
 mod requests;
 mod stops;
 
 pub use alarm::{Alarm, QuietStops};
+pub use detour::Detour;
 pub use filter::{FILTER_MARK, filter_for};
 pub use refusal::{explain_refusal, may_trace_others};
 pub use registers::{
-    RESTART_UNLESS_HANDLED, replace_call, restart_after_attach, set_result, stack_registers,
+    REGISTERS_KEEP_CALL, end_call, replace_call, returning_call, set_first_argument, set_result,
+    stack_registers, start_call,
 };
-pub use requests::{CallEntry, CallStop, Resumption, StoppedTask, seize};
+pub use requests::{CallEntry, CallStop, Patch, Resumption, StoppedTask, interrupt, seize};
 pub use stops::{Stop, Waited, wait};

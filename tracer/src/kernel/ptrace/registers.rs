@@ -7,9 +7,6 @@ use rtrace_ebpf::stack::Registers;
 
 use super::requests::{CallEntry, StoppedTask, request};
 
-/// `-ERESTARTNOHAND`: the call is started again, or fails with `EINTR` if a handler runs.
-pub const RESTART_UNLESS_HANDLED: i64 = -514;
-
 pub struct StackRegisters {
     pub registers: Registers,
     pub thread_pointer: u64,
@@ -24,7 +21,14 @@ mod architecture {
 
     use super::*;
 
+    /// Whether the registers still say what a call was once it has returned.
+    pub const REGISTERS_KEEP_CALL: bool = true;
+    /// The size of the instruction that makes a call.
+    pub const CALL_SIZE: u64 = 2;
+
     const COMPAT_CODE: u64 = 0x23;
+    const SYSCALL: [u8; 2] = [0x0f, 0x05];
+    const INT_80: [u8; 2] = [0xcd, 0x80];
 
     fn all_of(task: StoppedTask) -> io::Result<user_regs_struct> {
         // SAFETY: the structure is plain integers, and is what the request writes for a 32-bit task too.
@@ -34,14 +38,89 @@ mod architecture {
         }
     }
 
-    /// Starts the call again, if it has just failed with `EINTR`.
-    pub fn restart_after_attach(task: StoppedTask, call: &CallEntry) -> io::Result<()> {
-        let all = all_of(task)?;
-        match (all.rip, all.orig_rax, all.rax as i32) == (call.ip, call.number.into(), -libc::EINTR)
-        {
-            true => set_result(task, RESTART_UNLESS_HANDLED),
-            false => Ok(()),
+    fn set_all(task: StoppedTask, all: &user_regs_struct) -> io::Result<()> {
+        // SAFETY: the kernel reads one such structure.
+        unsafe { request(sys::PTRACE_SETREGS, task.0, 0, &raw const *all as usize) }
+    }
+
+    fn arguments(all: &mut user_regs_struct, is_compat: bool) -> [&mut u64; 6] {
+        let user_regs_struct {
+            rbx,
+            rcx,
+            rdx,
+            rsi,
+            rdi,
+            rbp,
+            r8,
+            r9,
+            r10,
+            ..
+        } = all;
+        match is_compat {
+            true => [rbx, rcx, rdx, rsi, rdi, rbp],
+            false => [rdi, rsi, rdx, r10, r8, r9],
         }
+    }
+
+    /// At a stop for a signal or an interrupt: the call that the task is returning from, and its result.
+    pub fn returning_call(task: StoppedTask, _: Option<&CallEntry>) -> Option<(CallEntry, i64)> {
+        let mut all = all_of(task).ok()?;
+        let number = u32::try_from(all.orig_rax as i32).ok()?;
+        let instruction = task.bytes(all.rip.checked_sub(CALL_SIZE)?, SYSCALL.len())?;
+        let is_compat = instruction == INT_80;
+        (is_compat || instruction == SYSCALL).then_some(())?;
+        let width = if is_compat { u32::MAX.into() } else { u64::MAX };
+        let call = CallEntry {
+            number,
+            args: arguments(&mut all, is_compat).map(|arg| *arg & width),
+            is_compat,
+            ip: all.rip,
+            sp: all.rsp,
+        };
+        Some((call, call.result_of(all.rax as i64)))
+    }
+
+    /// The task's registers, with the place and the arguments of `call`.
+    fn with_call(task: StoppedTask, call: &CallEntry) -> io::Result<user_regs_struct> {
+        let mut all = all_of(task)?;
+        // A 64-bit program that makes a 32-bit call keeps the upper halves.
+        let kept = if call.is_compat { u64::MAX << 32 } else { 0 };
+        for (register, arg) in arguments(&mut all, call.is_compat)
+            .into_iter()
+            .zip(call.args)
+        {
+            *register = *register & kept | arg;
+        }
+        if !call.is_compat {
+            all.rcx = call.ip;
+        }
+        (all.rip, all.rsp) = (call.ip, call.sp);
+        Ok(all)
+    }
+
+    /// After a call: has the task make `call` next.
+    pub fn start_call(task: StoppedTask, call: &CallEntry) -> io::Result<()> {
+        let mut all = with_call(task, call)?;
+        (all.rip, all.rax) = (call.ip.wrapping_sub(CALL_SIZE), call.number.into());
+        set_all(task, &all)
+    }
+
+    /// After a call: leaves the task as if `call` had just returned `result`.
+    pub fn end_call(task: StoppedTask, call: &CallEntry, result: i64) -> io::Result<()> {
+        let mut all = with_call(task, call)?;
+        all.rax = result as u64;
+        set_all(task, &all)
+    }
+
+    /// At a call's entry, or before the task runs on after it.
+    pub fn set_first_argument(task: StoppedTask, is_compat: bool, value: u64) -> io::Result<()> {
+        let mut all = all_of(task)?;
+        *arguments(&mut all, is_compat)[0] = value;
+        set_all(task, &all)
+    }
+
+    pub fn runs_32_bit_code(task: StoppedTask) -> bool {
+        all_of(task).is_ok_and(|all| all.cs == COMPAT_CODE)
     }
 
     pub fn stack_registers(task: StoppedTask) -> Option<StackRegisters> {
@@ -79,6 +158,17 @@ mod architecture {
 
     use super::*;
 
+    /// Whether the registers still say what a call was once it has returned. The result takes the
+    /// place of the first argument, and the kernel's own copy of that cannot be read.
+    pub const REGISTERS_KEEP_CALL: bool = false;
+    /// The size of the instruction that makes a call.
+    pub const CALL_SIZE: u64 = 4;
+
+    /// Places in the general set.
+    const NUMBER: usize = 8;
+    const SP: usize = 31;
+    const IP: usize = 32;
+
     const GENERAL: usize = 1;
     const THREAD_POINTER: usize = 0x401;
     const CALL_NUMBER: usize = 0x404;
@@ -94,17 +184,52 @@ mod architecture {
         Ok(vector.iov_len)
     }
 
-    /// Starts the call again, if it has just failed with `EINTR`. By this stop the kernel has
-    /// decided against that, so the task is stepped back by hand.
-    pub fn restart_after_attach(task: StoppedTask, call: &CallEntry) -> io::Result<()> {
+    /// It fails for a 32-bit task, whose set is shorter.
+    fn all_of(task: StoppedTask) -> io::Result<[u64; 33]> {
         let mut all = [0_u64; 33];
-        transfer(sys::PTRACE_GETREGSET, task, GENERAL, all.as_mut_bytes())?;
-        let [result, .., ip] = &mut all;
-        if (*ip, *result as i64) != (call.ip, (-libc::EINTR).into()) {
-            return Ok(());
+        let len = transfer(sys::PTRACE_GETREGSET, task, GENERAL, all.as_mut_bytes())?;
+        match len == size_of_val(&all) {
+            true => Ok(all),
+            false => Err(io::ErrorKind::Unsupported.into()),
         }
-        (*result, *ip) = (call.args[0], call.ip - 4);
+    }
+
+    /// At a stop for a signal or an interrupt: the call that the task is returning from, and its
+    /// result. Only `latest`, the last call that the task was seen to make, can be recognised.
+    pub fn returning_call(
+        task: StoppedTask,
+        latest: Option<&CallEntry>,
+    ) -> Option<(CallEntry, i64)> {
+        let (call, all) = (*latest?, all_of(task).ok()?);
+        let is_same = (all[IP], all[SP], all[NUMBER] as u32) == (call.ip, call.sp, call.number)
+            && all[1..6] == call.args[1..];
+        is_same.then_some((call, all[0] as i64))
+    }
+
+    fn set_call(task: StoppedTask, call: &CallEntry, first: u64, ip: u64) -> io::Result<()> {
+        let mut all = all_of(task)?;
+        all[..6].copy_from_slice(&call.args);
+        (all[0], all[SP], all[IP]) = (first, call.sp, ip);
         transfer(sys::PTRACE_SETREGSET, task, GENERAL, all.as_mut_bytes()).map(drop)
+    }
+
+    /// After a call: has the task make `call` next, which must have the same number.
+    pub fn start_call(task: StoppedTask, call: &CallEntry) -> io::Result<()> {
+        set_call(task, call, call.args[0], call.ip.wrapping_sub(CALL_SIZE))
+    }
+
+    /// After a call: leaves the task as if `call` had just returned `result`.
+    pub fn end_call(task: StoppedTask, call: &CallEntry, result: i64) -> io::Result<()> {
+        set_call(task, call, result as u64, call.ip)
+    }
+
+    /// At a call's entry.
+    pub fn set_first_argument(task: StoppedTask, _: bool, mut value: u64) -> io::Result<()> {
+        transfer(sys::PTRACE_SETREGSET, task, GENERAL, value.as_mut_bytes()).map(drop)
+    }
+
+    pub fn runs_32_bit_code(task: StoppedTask) -> bool {
+        all_of(task).is_err()
     }
 
     /// `None` for a 32-bit task, whose set is shorter.
@@ -143,4 +268,8 @@ mod architecture {
     }
 }
 
-pub use architecture::{replace_call, restart_after_attach, set_result, stack_registers};
+pub(super) use architecture::{CALL_SIZE, runs_32_bit_code};
+pub use architecture::{
+    REGISTERS_KEEP_CALL, end_call, replace_call, returning_call, set_first_argument, set_result,
+    stack_registers, start_call,
+};

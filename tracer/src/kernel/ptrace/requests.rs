@@ -5,6 +5,7 @@ use std::{io, mem};
 use linux_raw_sys::ptrace::{
     self as sys, PTRACE_SYSCALL_INFO_ENTRY, PTRACE_SYSCALL_INFO_EXIT, PTRACE_SYSCALL_INFO_SECCOMP,
 };
+use zerocopy::FromBytes;
 
 use crate::{kernel::memory, model::Tid};
 
@@ -26,10 +27,10 @@ pub(super) unsafe fn request(
     }
 }
 
-/// Attaches to a task and to all that it starts. Once `before_stop` has run, the task is asked to stop.
+/// Attaches to a task and to all that it starts. The task runs on until it is [interrupted](interrupt).
 ///
 /// A task under our seccomp filter cannot do without its tracer, so with `is_filtered` it dies with us.
-pub fn seize<T>(tid: Tid, is_filtered: bool, before_stop: impl FnOnce() -> T) -> io::Result<T> {
+pub fn seize(tid: Tid, is_filtered: bool) -> io::Result<()> {
     let mut options = sys::PTRACE_O_TRACESYSGOOD
         | sys::PTRACE_O_TRACEFORK
         | sys::PTRACE_O_TRACEVFORK
@@ -40,11 +41,14 @@ pub fn seize<T>(tid: Tid, is_filtered: bool, before_stop: impl FnOnce() -> T) ->
         options |= sys::PTRACE_O_TRACESECCOMP | sys::PTRACE_O_EXITKILL;
     }
     // SAFETY: no memory is passed.
-    unsafe { request(sys::PTRACE_SEIZE, tid, 0, options as usize) }?;
-    let found = before_stop();
-    // SAFETY: likewise. It fails only if the task has died, which a wait will tell.
+    unsafe { request(sys::PTRACE_SEIZE, tid, 0, options as usize) }
+}
+
+/// Asks a task to stop, which wakes it from a call as a signal would. Its next stop of any kind
+/// answers the request.
+pub fn interrupt(tid: Tid) {
+    // SAFETY: no memory is passed. It fails only if the task has died, which a wait will tell.
     _ = unsafe { request(sys::PTRACE_INTERRUPT, tid, 0, 0) };
-    Ok(found)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +58,45 @@ pub struct CallEntry {
     pub is_compat: bool,
     pub ip: u64,
     pub sp: u64,
+}
+
+impl CallEntry {
+    /// The result that the program sees when the result's register holds `raw`.
+    pub fn result_of(&self, raw: i64) -> i64 {
+        if self.is_compat {
+            (raw as i32).into()
+        } else {
+            raw
+        }
+    }
+}
+
+/// Words of a task's memory that rtrace has overwritten, and what they held.
+#[derive(Clone)]
+pub struct Patch {
+    address: u64,
+    former: Vec<u8>,
+}
+
+impl Patch {
+    /// Writes `bytes`, and zeros up to a whole word. Read-only code can be written too.
+    pub fn apply(task: StoppedTask, address: u64, bytes: &[u8]) -> Option<Self> {
+        let mut words = bytes.to_vec();
+        words.resize(bytes.len().next_multiple_of(WORD), 0);
+        let patch = Self {
+            address,
+            former: task.bytes(address, words.len())?,
+        };
+        if task.poke(address, &words).is_err() {
+            patch.undo(task);
+            return None;
+        }
+        Some(patch)
+    }
+
+    pub fn undo(&self, task: StoppedTask) {
+        _ = task.poke(self.address, &self.former);
+    }
 }
 
 pub enum CallStop {
@@ -148,6 +191,65 @@ impl StoppedTask {
         // SAFETY: that is the size of the structure.
         unsafe { request(sys::PTRACE_GETSIGINFO, self.0, 0, &raw mut info as usize) }.ok()?;
         Some(info)
+    }
+
+    /// Whether a signal waits for this thread alone; or with `is_shared`, for any thread of its process.
+    pub fn has_queued_signal(self, is_shared: bool) -> bool {
+        let (mut info, first) = (
+            [0_u8; 128],
+            sys::ptrace_peeksiginfo_args {
+                off: 0,
+                flags: if is_shared {
+                    sys::PTRACE_PEEKSIGINFO_SHARED
+                } else {
+                    0
+                },
+                nr: 1,
+            },
+        );
+        // SAFETY: the kernel writes at most one `siginfo_t`, which has that size.
+        let count = unsafe {
+            libc::syscall(
+                libc::SYS_ptrace,
+                sys::PTRACE_PEEKSIGINFO,
+                self.0.0,
+                &raw const first,
+                &raw mut info,
+            )
+        };
+        count > 0
+    }
+
+    /// At a stop for a new task: its id. `None` if SIGKILL has meanwhile moved this task on to the
+    /// stop before its exit, whose message is a status.
+    pub fn spawned(self) -> Option<Tid> {
+        let child = self.event_message()?;
+        let [_, _, code]: [i32; 3] = FromBytes::read_from_prefix(&self.signal_info()?).ok()?.0;
+        (code >> 8 != libc::PTRACE_EVENT_EXIT).then_some(Tid(child))
+    }
+
+    /// `len` bytes at any address, if all of them can be read.
+    pub fn bytes(self, address: u64, len: usize) -> Option<Vec<u8>> {
+        let skipped = address as usize % WORD;
+        let mut words = vec![0; (skipped + len).next_multiple_of(WORD)];
+        (self.read(address - skipped as u64, &mut words) == words.len())
+            .then(|| words[skipped..][..len].to_vec())
+    }
+
+    fn poke(self, address: u64, words: &[u8]) -> io::Result<()> {
+        for (index, word) in words.as_chunks::<WORD>().0.iter().enumerate() {
+            let to = (address as usize).wrapping_add(index * WORD);
+            // SAFETY: the word is passed by value, and the address is in the other process.
+            unsafe {
+                request(
+                    sys::PTRACE_POKEDATA,
+                    self.0,
+                    to,
+                    usize::from_ne_bytes(*word),
+                )
+            }?;
+        }
+        Ok(())
     }
 
     /// Fills as much of `to` as can be read from `address` on, and returns how much that was.

@@ -13,7 +13,11 @@ use zerocopy::IntoBytes;
 
 use super::{Role, TracedTask, Tracer};
 use crate::{
-    capture::{FoundCommand, ptrace::rules::is_exec, targets::Follow},
+    capture::{
+        FoundCommand,
+        ptrace::{clones::ClearedFlag, rules::is_exec},
+        targets::Follow,
+    },
     failure::warn,
     kernel::{
         clock, processes,
@@ -25,10 +29,11 @@ use crate::{
 
 impl Tracer {
     pub(super) fn spawn(&mut self, tid: Tid, now: Nanos) -> Option<()> {
-        let (child, parent) = (
-            Tid(StoppedTask(tid).event_message()?),
-            self.tasks.get_mut(&tid)?,
-        );
+        let (child, parent) = (StoppedTask(tid).spawned()?, self.tasks.get_mut(&tid)?);
+        let cleared_flag = parent
+            .cleared_flag
+            .as_ref()
+            .and_then(ClearedFlag::for_child);
         let is_thread = processes::has_thread(parent.identity.pid(), child);
         let pid = if is_thread {
             parent.identity.pid()
@@ -49,15 +54,32 @@ impl Tracer {
         let role = match self.rules.follow {
             Follow::Children => parent.role,
             Follow::Threads if is_thread => parent.role,
+            Follow::Nothing if is_thread => Role::Bystander,
             Follow::Threads | Follow::Nothing => Role::Unwanted,
         };
-        self.claim(pid, child, role);
+        self.put_back_flag(tid);
+        // A child that was taken for an orphan may have ended or been let go since.
+        if !self.adopted.remove(&child)
+            || self.unclaimed.contains_key(&child)
+            || processes::has_thread(pid, child) && role != Role::Unwanted
+        {
+            self.claim(pid, child, role, cleared_flag);
+        }
         Some(())
     }
 
-    pub(super) fn claim(&mut self, pid: Pid, tid: Tid, role: Role) {
+    pub(super) fn claim(
+        &mut self,
+        pid: Pid,
+        tid: Tid,
+        role: Role,
+        cleared_flag: Option<ClearedFlag>,
+    ) {
         if !self.tasks.contains_key(&tid) {
-            self.take_in(pid, tid, role, None);
+            self.take_in(pid, tid, role);
+            self.tasks
+                .entry(tid)
+                .and_modify(|task| task.cleared_flag = cleared_flag);
             if let Some((code, task)) = self.code.as_mut().zip(self.tasks.get_mut(&tid))
                 && pid.0 == tid.0
                 && role == Role::Shown
@@ -102,6 +124,8 @@ impl Tracer {
             }
         }
         self.tasks.insert(tid, task);
+        self.deadlines.remove(&tid);
+        self.adopt_children_of(Pid(tid.0));
         self.warn_if_set_uid(tid, OsStr::from_bytes(&program).into())
     }
 
@@ -133,6 +157,7 @@ impl Tracer {
 
     pub(super) fn exit(&mut self, tid: Tid, status: u32, now: Nanos) -> Option<()> {
         let task = self.tasks.get_mut(&tid)?;
+        task.resumed = None;
         let (role, call, pid) = (
             std::mem::replace(&mut task.role, Role::Hidden),
             task.call.take(),
@@ -180,7 +205,10 @@ impl Tracer {
         // A task that is killed may not stop at its exit.
         self.exit(tid, status as u32, now);
         self.tasks.remove(&tid);
-        if self.task_count() == 0 {
+        self.deadlines.remove(&tid);
+        self.signalled.remove(&Pid(tid.0));
+        let is_bystander = |task: &TracedTask| task.role == Role::Bystander;
+        if self.unclaimed.is_empty() && self.tasks.values().all(is_bystander) {
             self.outbox.is_deserted.store(true, Ordering::Release);
         }
         if let Some(command) = self.command.take_if(|it| it.pid.0 == tid.0) {

@@ -1,6 +1,12 @@
 //! What the tracing thread does at each stop of a task.
 
+mod call_stops;
+mod leaving;
 mod lifecycle;
+mod orphans;
+mod stops;
+mod traced;
+mod wakeups;
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -8,46 +14,29 @@ use rtrace_ebpf::record::{Signal, call_flag, kind, signal_flag};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
 
+pub use self::traced::Role;
+use self::{
+    stops::StopQueue,
+    traced::{Tasks, TracedTask},
+};
 use super::{
-    calls::{CallInProgress, resumed},
+    calls::sleeping_call,
     outbox::Outbox,
     python::PythonWalker,
-    restarts,
-    rules::{Rules, installs_filter, is_exec, may_map_code, name_of},
+    rules::Rules,
     snapshots::{CodeMaps, TakenSnapshot},
     task::{OPEN_NAMES, TaskIdentity},
 };
 use crate::{
-    capture::{injection::Injection, settings::BLOCKED_AFTER, targets::Follow},
+    capture::settings::BLOCKED_AFTER,
     kernel::{
         clock,
         launch::TracedCommand,
-        processes,
-        ptrace::{CallEntry, CallStop, FILTER_MARK, Resumption, Stop, StoppedTask},
+        ptrace::{CallStop, REGISTERS_KEEP_CALL, Resumption, Stop, StoppedTask, interrupt},
+        status::TaskStatus,
     },
     model::{Nanos, Pid, Tid},
 };
-
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub enum Role {
-    /// The command, which is shown from its exec.
-    Launching,
-    Shown,
-    /// It has made its exit, or the trace has ended and it cannot be let go.
-    Hidden,
-    /// It is not to be followed, and is let go at its first stop.
-    Unwanted,
-}
-
-struct TracedTask {
-    identity: TaskIdentity,
-    role: Role,
-    call: Option<CallInProgress>,
-    /// The call that it slept in when we attached.
-    sleeping: Option<CallEntry>,
-    /// How often it has made each call that has an injection.
-    counts: FxHashMap<&'static str, u64>,
-}
 
 pub struct Tracer {
     rules: Rules,
@@ -57,13 +46,26 @@ pub struct Tracer {
     command: Option<TracedCommand>,
     /// Our seccomp filter reports the entries, so tasks need not stop at the other calls.
     relies_on_filter: bool,
-    tasks: FxHashMap<Tid, TracedTask>,
+    /// The tasks have our seccomp filter, and cannot do without a tracer.
+    is_filtered: bool,
+    is_showing: bool,
+    tasks: Tasks,
+    stops: StopQueue,
     /// By process: how many of its threads are shown.
     threads: FxHashMap<Pid, u32>,
     /// The first stops of tasks whose parents have not yet told of them, and when those came.
     unclaimed: FxHashMap<Tid, (Stop, Nanos)>,
     /// The tasks that an injection holds, and until when.
     delayed: FxHashMap<Tid, (Nanos, Resumption)>,
+    /// The tasks that were taken in though no parent had told of them. One may still do so.
+    adopted: FxHashSet<Tid>,
+    next_adoption: Nanos,
+    /// By process: when a thread last stopped for a signal.
+    signalled: FxHashMap<Pid, Nanos>,
+    /// The tasks that are in a resumed call with a timeout, and when that is over.
+    deadlines: FxHashMap<Tid, Nanos>,
+    /// Once we are leaving: the tasks that wait in a stop to be let go.
+    held: Option<FxHashSet<Tid>>,
     warned_of: FxHashSet<PathBuf>,
     pub python: PythonWalker,
 }
@@ -74,14 +76,22 @@ impl Tracer {
         outbox: Arc<Outbox>,
         code: Option<CodeMaps>,
         command: Option<TracedCommand>,
-        relies_on_filter: bool,
+        is_filtered: bool,
     ) -> Self {
         Self {
             rules,
             outbox,
             code,
             command,
-            relies_on_filter,
+            relies_on_filter: is_filtered,
+            is_filtered,
+            is_showing: true,
+            stops: StopQueue::default(),
+            adopted: FxHashSet::default(),
+            next_adoption: Nanos(0),
+            signalled: FxHashMap::default(),
+            deadlines: FxHashMap::default(),
+            held: None,
             tasks: FxHashMap::default(),
             threads: FxHashMap::default(),
             unclaimed: FxHashMap::default(),
@@ -95,7 +105,7 @@ impl Tracer {
         self.tasks.len() + self.unclaimed.len()
     }
 
-    pub fn take_in(&mut self, pid: Pid, tid: Tid, role: Role, sleeping: Option<CallEntry>) {
+    pub fn take_in(&mut self, pid: Pid, tid: Tid, role: Role) {
         let mut identity = TaskIdentity::new(pid, tid, self.tasks.len() < OPEN_NAMES);
         if matches!(role, Role::Shown | Role::Launching) {
             *self.threads.entry(pid).or_default() += 1;
@@ -103,26 +113,50 @@ impl Tracer {
         if role == Role::Shown {
             identity.send_place(clock::now(), &self.outbox);
         }
-        self.tasks.insert(
-            tid,
-            TracedTask {
-                identity,
-                role,
-                call: None,
-                sleeping,
-                counts: FxHashMap::default(),
-            },
-        );
+        self.tasks.insert(tid, TracedTask::new(identity, role));
+    }
+
+    /// Asks each task that has been attached to for its first stop. An ignored signal for a task
+    /// that is stopped goes to another thread, so all threads must be attached to before this.
+    pub fn stop_all(&mut self) {
+        for (&tid, task) in &mut self.tasks {
+            task.sleeping = sleeping_call(tid).filter(|_| task.role != Role::Launching);
+            interrupt(tid);
+        }
+    }
+
+    /// Whether tasks run past the calls that nobody has asked to see.
+    fn skips_calls(&self) -> bool {
+        self.relies_on_filter || self.rules.only_processes
+    }
+
+    /// Serves each task that has stopped, and returns whether any task is left. With `blocks`, it
+    /// waits for a stop or the alarm.
+    pub fn serve_round(&mut self, blocks: bool) -> bool {
+        // A wait always finds the same tasks first, so all that have stopped are served in a round.
+        let has_tasks = self.stops.fill(self.task_count().max(1), blocks);
+        for _ in 0..self.stops.0.len() {
+            if let Some((tid, stop, seen)) = self.stops.0.pop_front() {
+                self.heed(tid, stop, seen);
+            }
+        }
+        has_tasks
     }
 
     /// `now` is when the stop was seen.
-    pub fn heed(&mut self, tid: Tid, stop: Stop, now: Nanos) {
+    fn heed(&mut self, tid: Tid, stop: Stop, now: Nanos) {
         let stopped = StoppedTask(tid);
         if let Stop::Execed = stop {
             self.exec(tid, stopped.event_message().map_or(tid, Tid), now);
         }
         let Some(task) = self.tasks.get(&tid) else {
             self.unclaimed.insert(tid, (stop, now));
+            // Its process cannot end, or finish an exec, until this thread has.
+            if matches!(stop, Stop::Exiting)
+                && TaskStatus::of(tid).numbers("Tgid").next() != Some(tid.0)
+            {
+                self.adopt(tid);
+            }
             return;
         };
         if task.role == Role::Unwanted && !matches!(stop, Stop::Ended(_) | Stop::Signal(_)) {
@@ -146,12 +180,27 @@ impl Tracer {
                 Ok(CallStop::Filtered(entry, mark)) => {
                     delay = self.enter_by_filter(tid, entry, mark)
                 }
-                Ok(CallStop::Exit(result)) => delay = self.exit_call(tid, result, now),
+                Ok(CallStop::Exit(result)) => {
+                    self.put_back_flag(tid);
+                    delay = self
+                        .resume_at_exit(tid, result, now)
+                        .and_then(|result| self.finish_call(tid, result, now))
+                }
                 Err(_) => {}
             },
+            Stop::Signal(libc::SIGPIPE) if task.has_false_sigpipe => {
+                self.tasks
+                    .entry(tid)
+                    .and_modify(|task| task.has_false_sigpipe = false);
+            }
             Stop::Signal(number) => {
-                if self.rules.only_processes {
-                    restarts::mend_signal(&task.identity, number);
+                self.put_back_flag(tid);
+                let identity = &self.tasks[&tid].identity;
+                self.signalled.insert(identity.pid(), now);
+                if identity.sleeps_through(number) {
+                    self.resume_on_return(tid, now);
+                } else {
+                    delay = self.let_call_end(tid);
                 }
                 self.signal(tid, number, now);
                 signal = number;
@@ -163,108 +212,44 @@ impl Tracer {
                     .event_message()
                     .map(|status| self.exit(tid, status, now))
             }
-            Stop::Interrupted => self.tasks[&tid]
-                .sleeping
-                .iter()
-                .for_each(|call| restarts::mend_attach(stopped, call)),
+            Stop::Interrupted => {
+                self.put_back_flag(tid);
+                self.tasks
+                    .entry(tid)
+                    .and_modify(|task| task.is_interrupted = false);
+                self.resume_on_return(tid, now);
+            }
             Stop::Execed => {}
-            Stop::Group(_) => return stopped.resume(Resumption::StayStopped),
+            Stop::Group(_) => {
+                self.put_back_flag(tid);
+                self.let_call_end(tid);
+                return self.release(tid, stop, Resumption::StayStopped);
+            }
             Stop::Ended(status) => return self.end(tid, status, now),
         }
-        let is_in_call = self.tasks.get(&tid).is_some_and(|task| task.call.is_some());
-        let how = if (self.relies_on_filter || self.rules.only_processes) && !is_in_call {
+        let skips_calls = |task: &TracedTask| {
+            (self.skips_calls() || task.role == Role::Bystander && REGISTERS_KEEP_CALL)
+                && !task.needs_call_stop()
+        };
+        let how = if self.tasks.get(&tid).is_none_or(skips_calls) {
             Resumption::ToEvent(signal)
         } else {
             Resumption::ToCall(signal)
         };
-        match delay {
+        match delay.filter(|_| self.is_showing) {
             Some(delay) => _ = self.delayed.insert(tid, (clock::now() + delay, how)),
-            None => stopped.resume(how),
+            None => self.release(tid, stop, how),
         }
     }
 
-    /// Returns the signal to give the task, or 0, and how long to hold it.
-    fn enter(&mut self, tid: Tid, entry: CallEntry) -> Option<(i32, Option<Nanos>)> {
-        let task = self.tasks.get_mut(&tid)?;
-        let earlier = task
-            .sleeping
-            .take()
-            .and_then(|sleeping| resumed(sleeping, &entry));
-        let entry = earlier.unwrap_or(entry);
-        if task.role == Role::Launching && is_exec(name_of(entry.is_compat, entry.number)) {
-            task.role = Role::Shown;
-        }
-        let mut call =
-            CallInProgress::begin(&self.rules, &task.identity, entry, task.role == Role::Shown);
-        // A call that another filter refuses never gets to ours.
-        self.relies_on_filter &= !installs_filter(call.name, &entry.args);
-        if call.is_shown && self.rules.stacks {
-            let header = task.identity.header(clock::now(), kind::CALL, 0, 0);
-            self.code
-                .iter_mut()
-                .for_each(|code| code.bring_up_to_date(header, &self.outbox));
-            call.snapshot = TakenSnapshot::of(task.identity.stopped(), &self.python);
-        }
-        if let Some(injection) = call
-            .choose_injection(&self.rules, &mut task.counts)
-            .filter(|_| earlier.is_none())
-        {
-            call.inject(task.identity.stopped(), injection);
-        }
-        let now = clock::now();
-        call.entered = if earlier.is_some() { Nanos(0) } else { now };
-        // An exec's stack must be unwound while its program is still mapped.
-        if let Some(snapshot) = call.snapshot.take_if(|_| is_exec(call.name)) {
-            snapshot.send(task.identity.header(now, kind::CALL, 0, 0), &self.outbox);
-        }
-        if earlier.is_some() && self.rules.shows_blocked {
-            call.is_overdue = true;
-            call.send(&mut task.identity, (kind::BLOCKED, 0), 0, now, &self.outbox);
-        }
-        let Injection {
-            signal,
-            delay_enter,
-            ..
-        } = task.call.insert(call).injected;
-        Some((signal.unwrap_or(0), delay_enter))
-    }
-
-    fn enter_by_filter(&mut self, tid: Tid, entry: CallEntry, mark: u32) -> Option<Nanos> {
-        let is_seen = self.tasks.get(&tid)?.call.is_some();
-        let (signal, delay) = if is_seen {
-            (0, None)
-        } else {
-            self.enter(tid, entry)?
-        };
-        if signal != 0 {
-            // From this kind of stop, a task cannot be resumed with one.
-            StoppedTask(tid).send_signal(signal);
-        }
-        if mark != FILTER_MARK {
-            // The program's own filter asks for a tracer. It must fail as it would with none.
-            self.tasks
-                .get_mut(&tid)?
-                .call
-                .as_mut()?
-                .refuse(StoppedTask(tid));
-        }
-        delay
-    }
-
-    /// Returns how long to hold the task.
-    fn exit_call(&mut self, tid: Tid, result: i64, now: Nanos) -> Option<Nanos> {
-        let task = self.tasks.get_mut(&tid)?;
-        let mut call = task.call.take()?;
-        let result = restarts::mend_result(&call, &task.identity, result);
-        call.finish(&self.rules, &mut task.identity, result, now, &self.outbox);
-        if let Some(code) = self
-            .code
-            .as_mut()
-            .filter(|_| may_map_code(call.name, &call.entry.args))
-        {
-            code.may_have_changed(task.identity.pid());
-        }
-        call.injected.delay_exit
+    fn put_back_flag(&mut self, tid: Tid) -> Option<()> {
+        self.is_filtered.then_some(())?;
+        self.tasks
+            .get_mut(&tid)?
+            .cleared_flag
+            .take()?
+            .put_back(StoppedTask(tid));
+        Some(())
     }
 
     fn shown(&mut self, tid: Tid) -> Option<&mut TracedTask> {
@@ -294,16 +279,25 @@ impl Tracer {
         Some(())
     }
 
+    /// Does what is due by now, and returns when the next thing is.
+    pub fn keep_time(&mut self, now: Nanos) -> Option<Nanos> {
+        let next = [
+            self.adopt_orphans(now),
+            self.end_delays(now),
+            self.end_timeouts(now),
+        ];
+        next.into_iter().flatten().min()
+    }
+
     /// Lets go the tasks whose delay is over, and returns when the next is.
-    pub fn end_delays(&mut self, now: Nanos) -> Option<Nanos> {
+    fn end_delays(&mut self, now: Nanos) -> Option<Nanos> {
         for (tid, (_, how)) in self.delayed.extract_if(|_, (until, _)| *until <= now) {
             StoppedTask(tid).resume(how);
         }
         self.delayed.values().map(|(until, _)| *until).min()
     }
 
-    /// Reports the calls that have been in progress for long, and takes in the tasks whose parent
-    /// was killed before it could tell of them.
+    /// Reports the calls that have been in progress for long.
     pub fn look_around(&mut self, now: Nanos) {
         for task in self.tasks.values_mut().filter(|_| self.rules.shows_blocked) {
             if let Some(call) = task
@@ -315,26 +309,11 @@ impl Tracer {
                 call.send(&mut task.identity, (kind::BLOCKED, 0), 0, now, &self.outbox);
             }
         }
-        let orphans = self
-            .unclaimed
-            .iter()
-            .filter(|(_, (_, since))| now - *since >= BLOCKED_AFTER);
-        for tid in Vec::from_iter(orphans.map(|(tid, _)| *tid)) {
-            let role = if self.rules.follow == Follow::Children {
-                Role::Shown
-            } else {
-                Role::Unwanted
-            };
-            self.claim(
-                processes::process_of(Pid(tid.0)).unwrap_or(Pid(tid.0)),
-                tid,
-                role,
-            );
-        }
     }
 
     /// Reports the calls in progress. From here on nothing is shown, and no new call is touched.
     pub fn stop_showing(&mut self, now: Nanos) {
+        self.is_showing = false;
         for task in self.tasks.values_mut() {
             if let Some(call) = &mut task.call {
                 call.send(

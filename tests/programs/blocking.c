@@ -1,0 +1,2 @@
+// Threads that sleep in calls of every kind: see blocking.h.
+#include "blocking.h"
