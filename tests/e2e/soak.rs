@@ -130,14 +130,13 @@ fn perf_events(_: i64, _: usize) {
 
 /// Runs one job after another, until `is_over` says so after one of them.
 fn go_through(jobs: &[Job], pid: i64, is_over: impl Fn() -> bool) {
-    let (began, mut runs) = (Instant::now(), 0);
+    let mut runs = 0;
     while runs == 0 || !is_over() {
-        jobs[runs % jobs.len()].1(pid, runs / jobs.len());
+        let ((name, job), began) = (jobs[runs % jobs.len()], Instant::now());
+        job(pid, runs / jobs.len());
+        println!("{name}: passed in {} s", began.elapsed().as_secs());
         runs += 1;
     }
-    let names = Vec::from_iter(jobs.iter().take(runs).map(|job| job.0));
-    let seconds = began.elapsed().as_secs();
-    println!("{runs} runs in {seconds} s: {}", names.join(", "));
 }
 
 #[test]

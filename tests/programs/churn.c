@@ -65,7 +65,7 @@ static void do_other_things(long turn) {
     if (turn % 128 == 0)
         use_ring();
     // An endless run leaves the machine time for its tracers.
-    usleep(turns ? 1000 : 200000);
+    usleep(turns ? 1000 : 1000000);
 }
 
 static void *take_turns(void *thread) {
@@ -101,7 +101,7 @@ static void *allocate_once(void *unused) {
 }
 
 static void *breed(void *unused) {
-    for (long round = 0; round < 3 || !is_ending; round++, usleep(50000)) {
+    for (long round = 0; round < 3 || !is_ending; round++, usleep(turns ? 100000 : 500000)) {
         pthread_t thread;
         must(!pthread_create(&thread, NULL, allocate_once, NULL) && !pthread_join(thread, NULL));
         int status, child = fork();
