@@ -16,6 +16,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::plans::{PlannedFile, ProbePlans};
 use super::python::mapped_now;
@@ -73,6 +74,10 @@ impl Prober {
         command: Option<&HeldCommand>,
         pins: &Pins,
     ) -> Result<Self> {
+        // Each breakpoint holds a descriptor, and a wide glob needs more than the usual 1,024.
+        let mut open_files = getrlimit(Resource::Nofile);
+        open_files.current = open_files.maximum;
+        _ = setrlimit(Resource::Nofile, open_files);
         let (pids, files): (Vec<_>, Vec<_>) = match command.filter(|_| targets.is_command()) {
             Some(command) => files_of_program(&command.path, &command.environment)
                 .into_iter()
@@ -110,6 +115,7 @@ impl Prober {
             .into_iter()
             .map(|file| placed.plans.of(file, &mut placed.uprobes))
             .collect::<Result<_>>()?;
+        placed.plans.check_any_is_left()?;
         for (pid, index) in owners {
             planned[index]
                 .iter()
@@ -193,6 +199,7 @@ impl PlacedProbes {
         let planned = file
             .map(|file| self.plans.of(file, &mut self.uprobes))
             .transpose()?;
+        self.plans.tell_of_refused();
         planned
             .flatten()
             .map_or(Ok(false), |file| self.place(pid, &file))

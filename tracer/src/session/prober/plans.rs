@@ -1,6 +1,11 @@
 //! What the flags ask for in each file.
 
-use std::{cmp::Reverse, fs::File, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    sync::Arc,
+};
 
 use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,9 +15,9 @@ use crate::{
         UserProbes,
         ebpf::{UprobePoint, Uprobes},
     },
-    failure::{Failure, warn},
+    failure::{Failure, printable, warn},
     kernel::{mappings::FileIdentity, perf::matches_glob},
-    stacks::uprobes::{FunctionPattern, ProbedFile},
+    stacks::uprobes::{FunctionPattern, ProbedFile, RefusedProbe},
 };
 
 /// Each takes the kernel some hundredths of a second to take out again.
@@ -31,6 +36,8 @@ pub struct ProbePlans {
     /// The patterns that something has matched.
     matched: FxHashSet<String>,
     has_allocator: bool,
+    /// Those that the user has not been told of yet.
+    refused: Vec<RefusedProbe>,
     told: FxHashSet<String>,
 }
 
@@ -41,6 +48,7 @@ impl ProbePlans {
             files: FxHashMap::default(),
             matched: FxHashSet::default(),
             has_allocator: false,
+            refused: Vec::new(),
             told: FxHashSet::default(),
         }
     }
@@ -91,7 +99,7 @@ impl ProbePlans {
 
     pub fn of(
         &mut self,
-        mut file: ProbedFile,
+        file: ProbedFile,
         uprobes: &mut Uprobes,
     ) -> Result<Option<Arc<PlannedFile>>> {
         if let Some(known) = self.files.get(&file.identity) {
@@ -108,14 +116,11 @@ impl ProbePlans {
             check_count(text, found.len())?;
             self.matched
                 .extend((!found.is_empty()).then(|| text.clone()));
-            let of_text = Vec::from_iter(
+            plans.extend(
                 found
                     .iter()
                     .map(|function| file.plan_function(function, limit)),
             );
-            // A glob takes what it can.
-            let has_any = of_text.iter().any(Result::is_ok) && text.contains(['*', '?']);
-            plans.extend(of_text.into_iter().filter(|plan| plan.is_ok() || !has_any));
         }
         for probe in self
             .wanted
@@ -141,7 +146,7 @@ impl ProbePlans {
         if self.wanted.heap.is_some() {
             let allocator = file.plan_allocator();
             self.has_allocator |= !allocator.is_empty();
-            plans.extend(allocator.into_iter().map(Ok));
+            plans.extend(allocator);
             if let Some(runtime) = file.own_heap() {
                 self.tell_once(format!("{runtime} has a heap of its own, so its objects are not seen: only what it takes from the C library"));
             }
@@ -155,7 +160,7 @@ impl ProbePlans {
                 // Two patterns may name one function.
                 Ok(plan) if !entries.insert(plan.points.last().map(|it| (it.offset, it.role))) => {}
                 Ok(plan) => probes.push((uprobes.register(&plan)?, plan.format.name, plan.points)),
-                Err(why) => self.tell_once(format!("not probed: {why}")),
+                Err(refused) => self.refused.push(refused),
             }
         }
         let planned = (!probes.is_empty()).then(|| {
@@ -166,6 +171,53 @@ impl ProbePlans {
         });
         self.files.insert(file.identity, planned.clone());
         Ok(planned)
+    }
+
+    /// Fails if all that was asked for has been found, and all of it was refused.
+    pub fn check_any_is_left(&mut self) -> Result<(), Failure> {
+        let mut wanted = self
+            .wanted
+            .functions
+            .iter()
+            .chain(&self.wanted.static_probes);
+        let is_all_found = wanted.all(|text| self.matched.contains(text))
+            && self.has_allocator == self.wanted.heap.is_some();
+        let is_any_left = !is_all_found || self.all().next().is_some();
+        let mut refusals = self.take_refusals();
+        let last = refusals.pop_if(|_| !is_any_left);
+        refusals.iter().for_each(|it| self.tell_of(it));
+        last.map_or(Ok(()), |(text, remedy)| {
+            let failure = Failure::usage(format!("cannot probe {text}"));
+            Err(remedy.into_iter().fold(failure, Failure::remedy))
+        })
+    }
+
+    pub fn tell_of_refused(&mut self) {
+        self.take_refusals().iter().for_each(|it| self.tell_of(it));
+    }
+
+    fn tell_of(&mut self, (text, remedy): &(String, Option<String>)) {
+        let remedy = remedy.as_ref().map(|it| format!("; try: {it}"));
+        self.tell_once(format!("not probed: {text}{}", remedy.unwrap_or_default()));
+    }
+
+    /// For each cause: the names with the cause, and the remedy for the first of them.
+    fn take_refusals(&mut self) -> Vec<(String, Option<String>)> {
+        let mut by_cause = BTreeMap::new();
+        for refused in self.refused.drain(..) {
+            let (names, _) = by_cause
+                .entry(refused.cause)
+                .or_insert_with(|| (BTreeSet::new(), refused.remedy().map(|it| printable(&it))));
+            names.insert(printable(&refused.name));
+        }
+        let texts = by_cause.into_iter().map(|(cause, (names, remedy))| {
+            let each = if names.len() > 1 { "for each, " } else { "" };
+            (
+                format!("{}: {each}{cause}", Vec::from_iter(names).join(", ")),
+                remedy,
+            )
+        });
+        texts.collect()
     }
 
     /// An empty trace must not pass for a function that was never called.

@@ -1,5 +1,7 @@
 //! The functions of an allocator, and which of their arguments mean what.
 
+use std::sync::Arc;
+
 use rtrace_ebpf::uprobe::{
     UprobeSpec,
     heap::{COUNT, FREED, MAP_FLAGS, PROTECTION, SIZE, STORED_AT},
@@ -9,7 +11,9 @@ use rustc_hash::FxHashSet;
 
 use super::{
     file::ProbedFile,
-    registers::{argument, constant},
+    refusal::RefusedProbe,
+    registers::{argument, constant, first_arguments},
+    sites::Needs,
 };
 use crate::{
     capture::ebpf::UprobePlan,
@@ -40,8 +44,9 @@ const MAPPER: &[(&str, &[usize])] = &[
 ];
 
 impl ProbedFile {
-    /// None unless it defines `malloc`.
-    pub fn plan_allocator(&mut self) -> Vec<UprobePlan> {
+    /// Empty unless it defines `malloc`. If a function that frees is refused, only the refusals are
+    /// returned, since its blocks would pass for leaks.
+    pub fn plan_allocator(&self) -> Vec<Result<UprobePlan, RefusedProbe>> {
         // The dynamic linker has a small one of its own, for its first moments.
         if self.name.starts_with("ld-linux") || look_up(&self.elf, "malloc").is_none() {
             return Vec::new();
@@ -68,7 +73,7 @@ impl ProbedFile {
             if let Some((meanings, role)) = kind.filter(|_| !is_indirect && seen.insert(code.start))
             {
                 found.push((
-                    String::from_utf8_lossy(name).into_owned(),
+                    Arc::from(String::from_utf8_lossy(name)),
                     code,
                     meanings,
                     role,
@@ -77,8 +82,16 @@ impl ProbedFile {
         }
         // Any `ret` ends whichever call is in progress, so each needs only one probe.
         let mut returns = FxHashSet::default();
-        let plan = |(name, code, meanings, role): (String, _, &[usize], u16)| {
-            let exits = self.exits(code)?;
+        let mut misses_frees = false;
+        let plan = |(name, code, meanings, role): (Arc<str>, _, &[usize], u16)| {
+            let needs = Needs {
+                registers: first_arguments(meanings.len(), false),
+                exits: meanings.contains(&SIZE),
+            };
+            let sites = self.code().function_sites(code, needs).map_err(|hazard| {
+                misses_frees |= meanings.contains(&FREED);
+                RefusedProbe::new(&name, hazard)
+            })?;
             let mut spec = UprobeSpec::default();
             spec.values[COUNT] = constant(1);
             spec.values[MAP_FLAGS] = constant(libc::MAP_ANONYMOUS.into());
@@ -90,20 +103,20 @@ impl ProbedFile {
             {
                 spec.values[*meaning] = argument(index, false);
             }
-            let ends = exits
-                .points
+            let ends = sites
+                .exits
                 .into_iter()
                 .filter_map(|(address, role)| match role {
-                    role::RETURN if meanings.contains(&SIZE) => Some((address, role::ALLOCATED)),
+                    role::RETURN => Some((address, role::ALLOCATED)),
                     role::TAIL_CALL if meanings.contains(&COUNT) => Some((address, role::ZEROING)),
                     _ => None,
                 });
             let points = ends
                 .filter(|end| returns.insert(end.0))
-                .chain([(exits.entry, role)]);
-            Some(UprobePlan {
+                .chain([(sites.entry, role)]);
+            Ok(UprobePlan {
                 format: FunctionFormat {
-                    name: name.into(),
+                    name,
                     module: self.name.clone(),
                     arguments: Vec::new(),
                     result: ValueType::Void,
@@ -116,7 +129,9 @@ impl ProbedFile {
                     .collect(),
             })
         };
-        found.into_iter().filter_map(plan).collect()
+        let mut plans = Vec::from_iter(found.into_iter().map(plan));
+        plans.retain(|plan| plan.is_err() || !misses_frees);
+        plans
     }
 
     /// The name of its runtime, if that has a heap of its own.

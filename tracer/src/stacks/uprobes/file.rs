@@ -3,7 +3,6 @@
 use std::{
     cell::OnceCell,
     fs::File,
-    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -11,14 +10,17 @@ use std::{
 use object::elf::{EM_AARCH64, EM_X86_64};
 use rtrace_ebpf::uprobe::STRING_LIMIT;
 
-use super::registers::ARM;
+use super::{
+    registers::ARM,
+    sites::{Code, CodeFacts},
+};
 use crate::{
     capture::ebpf::UprobePoint,
     kernel::mappings::{FileIdentity, MappedCode},
     model::Pid,
     stacks::{
-        debug_file, dwarf::Dwarf, elf::Elf, find::open_regular, rule::UnwindTables,
-        runtimes::go::GoTable, table::SymbolTable,
+        debug_file, dwarf::Dwarf, elf::Elf, find::open_regular, runtimes::go::GoTable,
+        table::SymbolTable,
     },
 };
 
@@ -35,7 +37,7 @@ pub struct ProbedFile {
     /// Each of these is read when it is first needed.
     debug: OnceCell<Option<Elf>>,
     symbols: OnceCell<SymbolTable>,
-    tables: Option<UnwindTables>,
+    code_facts: OnceCell<CodeFacts>,
     dwarf: OnceCell<Option<Dwarf>>,
 }
 
@@ -66,7 +68,7 @@ impl ProbedFile {
             elf,
             debug: OnceCell::new(),
             symbols: OnceCell::new(),
-            tables: None,
+            code_facts: OnceCell::new(),
             dwarf: OnceCell::new(),
         })
     }
@@ -126,19 +128,13 @@ impl ProbedFile {
         self.dwarf.get_or_init(load).as_ref()
     }
 
-    /// By its symbol, or in a stripped file by its unwind tables.
-    pub(super) fn function_around(&mut self, address: u64) -> Option<Range<u64>> {
-        let named = self
-            .symbols()
-            .find(address, None)
-            .map(|(_, code)| code)
-            .filter(|code| !code.is_empty());
-        named.or_else(|| {
-            self.tables
-                .get_or_insert_with(|| UnwindTables::of(&self.elf, None))
-                .rule(address)
-                .1
-        })
+    pub(super) fn code(&self) -> Code<'_> {
+        Code {
+            file: &self.elf,
+            symbols: self.symbols(),
+            facts: self.code_facts.get_or_init(|| CodeFacts::of(&self.elf)),
+            is_go: self.is_go,
+        }
     }
 
     pub(super) fn point(&self, address: u64, role: u16) -> Option<UprobePoint> {

@@ -6,7 +6,10 @@ use rtrace_ebpf::uprobe::{ARGUMENTS, UprobeSpec, ValueSource, role};
 
 use super::{
     file::{ProbedFile, string_limit},
-    libc_calls, registers,
+    libc_calls,
+    refusal::{RefusalCause, RefusedProbe},
+    registers,
+    sites::Needs,
 };
 use crate::{
     capture::ebpf::UprobePlan,
@@ -124,24 +127,33 @@ impl ProbedFile {
         found.into_values().collect()
     }
 
-    /// The error says why it cannot be probed.
     pub fn plan_function(
-        &mut self,
+        &self,
         function: &FoundFunction,
         most_bytes: usize,
-    ) -> Result<UprobePlan, String> {
+    ) -> Result<UprobePlan, RefusedProbe> {
         let name = &function.name;
         if function.is_indirect {
-            return Err(format!(
-                "{name} only chooses among variants for this CPU; try: --func '__{name}_*', with the debug symbols of {}",
-                self.name
-            ));
+            return Err(RefusedProbe::new(name, RefusalCause::Ifunc));
         }
-        let exits = self
-            .exits(function.code.clone())
-            .ok_or_else(|| format!("the code of {name} is not understood"))?;
         let (mut arguments, result) = self.signature(function);
         arguments.truncate(ARGUMENTS);
+        let shown = arguments
+            .iter()
+            .filter(|(_, kind)| *kind != ValueType::Hidden);
+        let needs = Needs {
+            registers: registers::first_arguments(shown.count(), self.is_go),
+            exits: true,
+        };
+        let sites = self
+            .code()
+            .function_sites(function.code.clone(), needs)
+            .map_err(|hazard| RefusedProbe::new(name, hazard))?;
+        for (_, kind) in &mut arguments {
+            if sites.is_after_store && *kind == ValueType::String {
+                *kind = ValueType::Pointer;
+            }
+        }
         let limit = string_limit(most_bytes);
         let typed = |source: ValueSource, kind| ValueSource {
             string_limit: if matches!(kind, ValueType::String | ValueType::PerhapsString) {
@@ -152,7 +164,7 @@ impl ProbedFile {
             ..source
         };
         let mut spec = UprobeSpec {
-            loops: exits.loops.into(),
+            loops: sites.loops.into(),
             ..UprobeSpec::default()
         };
         let in_registers = spec
@@ -170,7 +182,7 @@ impl ProbedFile {
         spec.goroutine = registers::named(registers::GOROUTINE)
             .filter(|_| self.is_go && name.contains('.'))
             .unwrap_or_default();
-        let points = exits.points.into_iter().chain([(exits.entry, role::ENTRY)]);
+        let points = sites.exits.into_iter().chain([(sites.entry, role::ENTRY)]);
         Ok(UprobePlan {
             format: FunctionFormat {
                 name: name.clone(),
@@ -180,7 +192,7 @@ impl ProbedFile {
                 string_limit: limit,
             },
             spec,
-            parts: exits.parts,
+            parts: sites.parts,
             points: points
                 .filter_map(|(address, role)| self.point(address, role))
                 .collect(),

@@ -25,6 +25,12 @@ pub fn arguments(is_go: bool) -> &'static [&'static str] {
     }
 }
 
+/// The registers of the first `count` integer arguments.
+pub fn first_arguments(count: usize, is_go: bool) -> &'static [&'static str] {
+    let all = arguments(is_go);
+    &all[..count.min(all.len())]
+}
+
 /// By the name of the whole register, or of its low part.
 pub fn named(name: &str) -> Option<ValueSource> {
     let index = match (ARM, name) {

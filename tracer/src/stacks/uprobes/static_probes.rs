@@ -7,7 +7,9 @@ use rtrace_ebpf::uprobe::{ARGUMENTS, UprobeSpec, ValueSource, role, source};
 
 use super::{
     file::{ProbedFile, string_limit},
+    refusal::{RefusalCause, RefusedProbe},
     registers,
+    sites::Hazard,
 };
 use crate::{
     capture::ebpf::UprobePlan,
@@ -58,18 +60,23 @@ impl ProbedFile {
         &self,
         probe: &StaticProbe,
         most_bytes: usize,
-    ) -> Result<UprobePlan, String> {
-        let misplaced = || format!("{} lies outside the file", probe.name);
-        let mut point = self
-            .point(probe.address, role::STATIC)
-            .ok_or_else(misplaced)?;
+    ) -> Result<UprobePlan, RefusedProbe> {
+        let code = self.code();
+        let mut point = code
+            .check_static_probe(probe.address)
+            .and_then(|()| {
+                self.point(probe.address, role::STATIC)
+                    .ok_or(Hazard::NotCode)
+            })
+            .map_err(|hazard| RefusedProbe::new(&probe.name, hazard))?;
         if probe.semaphore != 0 {
             point.semaphore = self
                 .elf
                 .segments
                 .offset(probe.semaphore)
+                .filter(|offset| offset.is_multiple_of(2) && code.is_writable(probe.semaphore))
                 .and_then(|it| it.try_into().ok())
-                .ok_or_else(misplaced)?;
+                .ok_or_else(|| RefusedProbe::new(&probe.name, RefusalCause::Semaphore))?;
         }
         let (mut spec, mut arguments, limit) =
             (UprobeSpec::default(), Vec::new(), string_limit(most_bytes));

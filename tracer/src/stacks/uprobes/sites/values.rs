@@ -1,0 +1,237 @@
+//! What is known of the registers on one path through a function: enough to tell how deep the
+//! stack is, which addresses are read, and which table a jump goes through.
+
+use super::instruction::{Instruction, MemoryOperand, Operation, RegisterNumber};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Value {
+    /// The stack pointer of the function's entry, plus so many bytes.
+    Stack(i64),
+    Address(u64),
+    /// That address plus an unknown amount, or one of two addresses.
+    Near(u64),
+    AtMost(u16),
+    Entry(TableEntry),
+    /// An element of an array on the stack.
+    LocalElement,
+    /// The return address of a call that this function made, and not its own.
+    InnerLink,
+}
+
+/// `base + (element << shift)`, for some element of a table.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TableEntry {
+    pub table: u64,
+    pub base: u64,
+    pub last_index: Option<u16>,
+    pub width: u8,
+    pub shift: u8,
+    pub is_signed: bool,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Values {
+    /// Sorted. A register that is not here may hold anything.
+    known: Vec<(RegisterNumber, Value)>,
+    /// The flags come from comparing this register with this number.
+    compared: Option<(RegisterNumber, u16)>,
+}
+
+impl Values {
+    pub fn get(&self, register: RegisterNumber) -> Option<Value> {
+        Some(self.known.iter().find(|it| it.0 == register)?.1)
+    }
+
+    /// The addresses that registers hold.
+    pub fn addresses(&self) -> impl Iterator<Item = u64> {
+        self.known.iter().filter_map(|it| match it.1 {
+            Value::Address(address) | Value::Near(address) => Some(address),
+            _ => None,
+        })
+    }
+
+    pub fn count(&self) -> usize {
+        self.known.len()
+    }
+
+    pub fn set(&mut self, register: RegisterNumber, value: Value) {
+        match self.known.binary_search_by_key(&register, |it| it.0) {
+            Ok(at) => self.known[at].1 = value,
+            Err(at) => self.known.insert(at, (register, value)),
+        }
+    }
+
+    /// Forgets the registers whose bits are set.
+    pub fn forget(&mut self, mask: u32) {
+        self.known.retain(|it| mask >> it.0 & 1 == 0);
+        self.compared.take_if(|it| mask >> it.0 & 1 != 0);
+    }
+
+    /// Takes it that the last comparison found its register not to be above the number.
+    pub fn assume_not_above(&mut self) {
+        if let Some((register, most)) = self.compared.take().filter(|it| {
+            self.get(it.0)
+                .is_none_or(|it| matches!(it, Value::AtMost(_) | Value::Entry(_)))
+        }) {
+            self.set(register, Value::AtMost(most));
+        }
+    }
+
+    /// Keeps what also holds for `other`, and returns whether anything changed.
+    pub fn merge(&mut self, other: &Self) -> bool {
+        let before = self.clone();
+        self.known
+            .retain_mut(|(register, value)| match (value, other.get(*register)) {
+                (Value::AtMost(most), Some(Value::AtMost(other))) => {
+                    *most = other.max(*most);
+                    true
+                }
+                (value, other) => Some(*value) == other,
+            });
+        self.compared.take_if(|it| Some(*it) != other.compared);
+        *self != before
+    }
+
+    /// Where in the file an operand points, and whether an unknown amount is added to that.
+    /// `is_address` says whether a plain number can be an address.
+    pub fn locate(
+        &self,
+        memory: &MemoryOperand,
+        is_address: impl Fn(u64) -> bool,
+    ) -> Option<(u64, bool)> {
+        let plus = |address: u64| address.wrapping_add_signed(memory.displacement);
+        let is_indexed = memory.index.is_some();
+        match [memory.base, memory.index].map(|it| self.get(it?)) {
+            [Some(Value::Address(address)), _] => Some((plus(address), is_indexed)),
+            [Some(Value::Near(address)), _] | [_, Some(Value::Address(address))] => {
+                Some((plus(address), true))
+            }
+            _ => (memory.is_pc_relative || is_address(plus(0)))
+                .then_some((plus(0), is_indexed || memory.base.is_some())),
+        }
+    }
+
+    pub fn loaded(
+        &self,
+        memory: &MemoryOperand,
+        is_signed: bool,
+        is_address: impl Fn(u64) -> bool,
+    ) -> Option<Value> {
+        let [base, index] = [memory.base, memory.index].map(|it| self.get(it?));
+        if matches!(base, Some(Value::Stack(_))) {
+            return memory.index.map(|_| Value::LocalElement);
+        }
+        let (table, _) = self
+            .locate(memory, is_address)
+            .filter(|(_, is_indexed)| *is_indexed)?;
+        Some(Value::Entry(TableEntry {
+            table,
+            base: 0,
+            last_index: match index {
+                Some(Value::AtMost(most)) => Some(most),
+                _ => None,
+            },
+            width: memory.size,
+            shift: 0,
+            is_signed,
+        }))
+    }
+
+    /// Applies an instruction, and returns the address that it has computed, if any.
+    pub fn run(&mut self, it: &Instruction, is_address: impl Fn(u64) -> bool) -> Option<u64> {
+        let result = self.result(it, is_address);
+        self.forget(it.writes);
+        if let Operation::Compare { register, with } = it.operation {
+            self.compared = with.try_into().ok().map(|most| (register, most));
+        } else if it.sets_flags {
+            self.compared = None;
+        }
+        let (to, value) = result?;
+        self.set(to, value);
+        match value {
+            Value::Address(address) => Some(address),
+            _ => None,
+        }
+    }
+
+    fn result(
+        &self,
+        it: &Instruction,
+        is_address: impl Fn(u64) -> bool,
+    ) -> Option<(RegisterNumber, Value)> {
+        Some(match it.operation {
+            Operation::Other | Operation::StoreConstant(_) | Operation::Compare { .. } => {
+                return None;
+            }
+            Operation::Address { to, address } => (to, Value::Address(address)),
+            Operation::Constant { to, value } => {
+                (to, is_address(value).then_some(Value::Address(value))?)
+            }
+            Operation::Load { to, is_signed } => {
+                (to, self.loaded(&it.memory?, is_signed, is_address)?)
+            }
+            Operation::Offset { to, from, by } => match self.get(from)? {
+                value if by == 0 => (to, value),
+                Value::Stack(depth) => (to, Value::Stack(depth.wrapping_add(by))),
+                Value::Address(address) => (to, Value::Address(address.wrapping_add_signed(by))),
+                Value::Near(address) => (to, Value::Near(address.wrapping_add_signed(by))),
+                Value::Entry(entry) if entry.base == 0 && is_address(by.cast_unsigned()) => (
+                    to,
+                    Value::Entry(TableEntry {
+                        base: by.cast_unsigned(),
+                        ..entry
+                    }),
+                ),
+                _ => return None,
+            },
+            Operation::Extend {
+                to,
+                from,
+                is_signed,
+            } => match self.get(from)? {
+                Value::Entry(entry) => (
+                    to,
+                    Value::Entry(TableEntry {
+                        is_signed: is_signed || entry.is_signed,
+                        ..entry
+                    }),
+                ),
+                value @ Value::AtMost(_) => (to, value),
+                _ => return None,
+            },
+            Operation::Add {
+                to,
+                left,
+                right,
+                shift,
+                is_signed,
+            } => match (self.get(left), self.get(right)) {
+                (Some(Value::Address(base)), Some(Value::Entry(entry)))
+                | (Some(Value::Entry(entry)), Some(Value::Address(base)))
+                    if entry.base == 0 =>
+                {
+                    (
+                        to,
+                        Value::Entry(TableEntry {
+                            base,
+                            shift,
+                            is_signed: is_signed || entry.is_signed,
+                            ..entry
+                        }),
+                    )
+                }
+                (Some(Value::Address(address) | Value::Near(address)), _)
+                | (_, Some(Value::Address(address))) => (to, Value::Near(address)),
+                _ => return None,
+            },
+            Operation::Select { to, from } => {
+                from.into_iter().find_map(|it| match self.get(it)? {
+                    Value::Address(address) | Value::Near(address) => {
+                        Some((to, Value::Near(address)))
+                    }
+                    _ => None,
+                })?
+            }
+        })
+    }
+}
