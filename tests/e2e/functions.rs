@@ -1,5 +1,8 @@
 //! `--func` and `--usdt`.
 
+mod libraries;
+mod sites;
+
 use rustix::process::Signal;
 use serde_json::Value;
 

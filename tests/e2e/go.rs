@@ -95,6 +95,26 @@ mod host {
     }
 
     #[test]
+    fn a_probed_call_returns_from_a_switch_and_after_a_recover() {
+        let scratch = Scratch::new();
+        let cases: String = (0..9)
+            .map(|n| format!("case {n}: return n*n + {}\n", 7 * n))
+            .collect();
+        let source = scratch.write("app.go", format!("package main\n//go:noinline\nfunc pick(n int) (r int) {{ defer func() {{ if recover() != nil {{ r = 99 }} }}()\nswitch n {{ {cases} }}\npanic(n) }}\nfunc main() {{ for n := 0; n < 10; n++ {{ println(pick(n)) }} }}"));
+        let app = scratch.path("app");
+        shell(&format!("{GO_ENVIRONMENT}; go build -o {app} {source}")).succeeded();
+        let trace = trace("--no-syscalls --func main.pick", &[&app]);
+        let results = trace
+            .of("function")
+            .into_iter()
+            .map(|call| call["ret"].to_string());
+        assert_eq!(
+            Vec::from_iter(results),
+            Vec::from_iter(trace.run.stderr.lines())
+        );
+    }
+
+    #[test]
     fn a_table_of_an_unknown_version_gives_no_names_and_says_so() {
         let scratch = Scratch::new();
         let app = build(&scratch, "");

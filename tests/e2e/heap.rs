@@ -49,6 +49,28 @@ mod host {
     }
 
     #[test]
+    fn an_allocator_whose_frees_cannot_be_seen_is_refused() {
+        let scratch = Scratch::new();
+        let source = scratch.write(
+            "app.c",
+            "char pool[64], seen;
+            void *malloc(unsigned long size) { return pool; }
+            void free(void *block) { seen = *(volatile char *)free; }
+            void _start(void) { free(malloc(1)); __builtin_trap(); }",
+        );
+        let app = scratch.path("app");
+        shell(&format!(
+            "gcc -O1 -fno-builtin -static -nostdlib {source} -o {app}"
+        ))
+        .succeeded();
+        run(
+            &format!("record --heap -o {}", scratch.path("data")),
+            &[&app],
+        )
+        .refused(2, &["cannot probe free"]);
+    }
+
+    #[test]
     fn pythons_function_holds_the_memory_in_each_output() {
         let scratch = Scratch::new();
         let code = "import os\ndef hoard(): return [bytearray(1 << 20) for _ in range(20)]\nkept = hoard()\nos._exit(0)";
