@@ -1,7 +1,7 @@
 //! The ptrace engine: that it agrees with eBPF, and what it must not do to its targets. The other
 //! tests of tracing run under it too: see [`is_under_ptrace`].
 
-mod resumed_calls;
+mod resumption;
 mod task_creation;
 
 use std::fs;

@@ -9,6 +9,7 @@
 //!   [`harness::require_guest`].
 //! - `pmu`: as `guest`, but only in the arm64 one, which has a PMU.
 //! - `nested`: as `guest`, but only in the one whose kernel has KVM.
+//! - `sweep`: it takes many minutes, so it is `#[ignore]`d, and a guest runs it only when it is named.
 //! - `icount`: as `pmu`, but in a boot of its own where instructions are counted exactly.
 
 mod attach;

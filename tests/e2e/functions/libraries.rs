@@ -48,9 +48,7 @@ impl Workload {
         let name = |row: &serde_json::Value| {
             let name = row["name"].as_str().unwrap();
             if COUNTED.contains(&name) {
-                // Linux 6.1 can lose the hits of threads that preempt one another, and rtrace says so.
-                let missing = self.alone.fact(name) - row["calls"].as_i64().unwrap();
-                assert!((0..=trace.lost("function")).contains(&missing), "{row}");
+                assert_eq!(row["calls"], self.alone.fact(name), "{row}");
             }
             name.to_owned()
         };

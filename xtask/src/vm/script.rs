@@ -18,7 +18,9 @@ fn share(kernel: Kernel) -> String {
     match kernel {
         Kernel::Oldest => format!("{EVERY_PROGRAM} {BASICS} ::nested:: hostile::every_syscall"),
         Kernel::Arm64 => {
-            format!("{EVERY_PROGRAM} {BASICS} ::pmu:: profiles:: stacks::samples_unwind")
+            format!(
+                "{EVERY_PROGRAM} {BASICS} ::pmu:: profiles:: stacks::samples_unwind engines::resumption::"
+            )
         }
         Kernel::PrivateStacks | Kernel::PreemptibleTracepoints | Kernel::Newest => {
             "kernel_bugs::guest:: calls::a_".into()
@@ -44,6 +46,9 @@ pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
     );
     if kernel.arch() != Arch::Arm64 {
         e2e += " --skip ::pmu::";
+    }
+    if !filters.iter().any(|filter| filter.contains("sweep")) {
+        e2e += " --skip ::sweep::";
     }
     if !kernel.has_kvm() {
         e2e += " --skip ::nested::";
