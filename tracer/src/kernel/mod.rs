@@ -6,6 +6,7 @@ pub mod checkup;
 pub mod clock;
 pub mod ebpf;
 pub mod family;
+pub mod file_limit;
 pub mod inspect;
 pub mod launch;
 pub mod loops;

@@ -4,7 +4,6 @@ use std::{collections::hash_map::Entry, path::PathBuf};
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::{
     destination::{Destination, OutputName},
@@ -12,7 +11,7 @@ use super::{
 };
 use crate::{
     format::Format,
-    kernel::private_file,
+    kernel::{file_limit, private_file},
     model::{Event, EventSink, Exit, Kind, Nanos, Requests, Tid},
 };
 
@@ -40,10 +39,8 @@ impl FilePerThread {
         trial.push(format!(".{}.new", std::process::id()));
         private_file::create(trial.as_ref(), false)?;
         std::fs::remove_file(trial)?;
-        let mut files = getrlimit(Resource::Nofile);
-        files.current = files.maximum;
         // If the limit stays low, the error comes with the file that is one too many.
-        _ = setrlimit(Resource::Nofile, files);
+        file_limit::raise();
         Ok(Self {
             prefix,
             append,

@@ -37,7 +37,7 @@ use crate::{
     kernel::{
         bugs::READS_TAKE_A_LOCK,
         ebpf::{Cell, Diagnostics, EbpfMap, EbpfObject, EbpfRing, Hook},
-        family,
+        family, file_limit,
         perf::online_cpus,
         processes, threads,
     },
@@ -81,6 +81,8 @@ impl EbpfEngine {
         command: Option<Pid>,
         sampled: PerfTarget,
     ) -> Result<LoadedEbpf> {
+        // Each map, program and breakpoint holds a descriptor, and a wide glob has thousands of breakpoints.
+        file_limit::raise();
         let choice = TargetKeys::new(targets, command)?;
         // The count only sizes the rings, so a machine without sysfs can do with a guess.
         let cpus = online_cpus().map_or(2, |cpus| cpus.len());

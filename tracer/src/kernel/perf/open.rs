@@ -7,14 +7,14 @@ use std::{
 
 use anyhow::{Context, Result};
 use perf_event_open_sys::{ioctls, perf_event_open};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::{bindings as sys, refusal::Refusal, request::OpenRequest};
+use crate::kernel::file_limit;
 
 impl OpenRequest<'_> {
     pub fn open(&self) -> Result<PerfEvent, Refusal> {
         let opened = self.try_open().or_else(|error| {
-            if error.raw_os_error() == Some(libc::EMFILE) && raise_file_limit() {
+            if error.raw_os_error() == Some(libc::EMFILE) && file_limit::raise() {
                 self.try_open()
             } else {
                 Err(error)
@@ -41,14 +41,6 @@ impl OpenRequest<'_> {
         // SAFETY: the descriptor is new, and nothing else owns it.
         Ok(PerfEvent(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
-}
-
-/// Events times threads or CPUs soon pass the usual soft limit of 1,024.
-fn raise_file_limit() -> bool {
-    let mut limit = getrlimit(Resource::Nofile);
-    let was_lower = limit.current != limit.maximum;
-    limit.current = limit.maximum;
-    was_lower && setrlimit(Resource::Nofile, limit).is_ok()
 }
 
 fn check(result: i32) -> io::Result<i32> {

@@ -16,7 +16,6 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::plans::{PlannedFile, ProbePlans};
 use super::python::mapped_now;
@@ -74,10 +73,6 @@ impl Prober {
         command: Option<&HeldCommand>,
         pins: &Pins,
     ) -> Result<Self> {
-        // Each breakpoint holds a descriptor, and a wide glob needs more than the usual 1,024.
-        let mut open_files = getrlimit(Resource::Nofile);
-        open_files.current = open_files.maximum;
-        _ = setrlimit(Resource::Nofile, open_files);
         let (pids, files): (Vec<_>, Vec<_>) = match command.filter(|_| targets.is_command()) {
             Some(command) => files_of_program(&command.path, &command.environment)
                 .into_iter()
