@@ -23,7 +23,7 @@ FRAME static void leaf(void) {
         *(volatile char *)page = 1;
         fact("page", (long)page);
     } else if (is("spin")) {
-        while (nanos(CLOCK_THREAD_CPUTIME_ID) < 400000000)
+        for (long long end = nanos(CLOCK_THREAD_CPUTIME_ID) + 400000000; nanos(CLOCK_THREAD_CPUTIME_ID) < end;)
             for (int round = 0; round < 20000; round++)
                 sink += nanos(CLOCK_MONOTONIC);
     } else if (is("crash")) {
