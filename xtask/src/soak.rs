@@ -11,7 +11,7 @@ pub struct Options {
     /// The guests to boot [default: all but icount]
     #[arg(long, value_delimiter = ',')]
     kernel: Vec<Kernel>,
-    /// How long each guest goes on starting rtraces. With 0 it takes a minute or two
+    /// How long each guest goes on starting rtraces
     #[arg(long, default_value_t = 600)]
     seconds: u32,
     /// How many guests run at a time [default: one for each CPU]
@@ -23,11 +23,11 @@ pub struct Options {
 }
 
 impl Options {
-    /// What `cargo xtask test` runs: it lasts as long as one rtrace with every source.
+    /// What `cargo xtask test` runs.
     pub fn brief() -> Self {
         Self {
             kernel: vec![Kernel::PreemptibleTracepoints],
-            seconds: 0,
+            seconds: 30,
             jobs: None,
             rtrace: None,
         }
