@@ -28,7 +28,9 @@ def sleep():
 def leak():
     with open(FOLDER + b"/" + TOKEN + b".html", "wb", buffering=0) as page:
         page.write(b"hush")
-    subprocess.run(["true", "hush"], check=True, env={"KEY": "hush", "PATH": os.defpath})
+    subprocess.run(
+        ["true", "hush"], check=True, env={"KEY": "hush", "PATH": os.defpath}
+    )
 
 
 def pause():
@@ -48,23 +50,57 @@ UPLOAD = b"hush" * 500_000
 # For each connection, its turns: the client's writes, what the server does, and the server's writes.
 CONNECTIONS = [
     [
-        ([b"GET /reset/%s?key=hush HTTP/1.1\r\nCookie: hush\r\n\r\n" % TOKEN], leak, [OK]),
-        ([b"POST /item/1 HTTP/1.1\r\nAuthorization: hu", b"shhush\r\nContent-Length: 4\r\n\r\n", b"hush"], sleep, [OK]),
         (
-            [b"POST /item/2 HTTP/1.1\r\nX: %s\r\n\r\nGET /last;s=hush HTTP/1.1\r\n\r\n" % (b"hush" * 3000)],
+            [b"GET /reset/%s?key=hush HTTP/1.1\r\nCookie: hush\r\n\r\n" % TOKEN],
+            leak,
+            [OK],
+        ),
+        (
+            [
+                b"POST /item/1 HTTP/1.1\r\nAuthorization: hu",
+                b"shhush\r\nContent-Length: 4\r\n\r\n",
+                b"hush",
+            ],
+            sleep,
+            [OK],
+        ),
+        (
+            [
+                b"POST /item/2 HTTP/1.1\r\nX: %s\r\n\r\nGET /last;s=hush HTTP/1.1\r\n\r\n"
+                % (b"hush" * 3000)
+            ],
             nothing,
             [OK, CHUNKED[:55], CHUNKED[55:]],
         ),
-        ([b"PUT /big HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(UPLOAD), UPLOAD)], pause, [OK]),
+        (
+            [
+                b"PUT /big HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s"
+                % (len(UPLOAD), UPLOAD)
+            ],
+            pause,
+            [OK],
+        ),
     ],
     [
-        ([b"*2\r\n$4\r\nAUTH\r\n$4\r\nhush\r\nGET hush\r\n"], nothing, [b"+OK\r\n$4\r\nhush\r\n"]),
+        (
+            [b"*2\r\n$4\r\nAUTH\r\n$4\r\nhush\r\nGET hush\r\n"],
+            nothing,
+            [b"+OK\r\n$4\r\nhush\r\n"],
+        ),
         ([b"hush\r\n"], nothing, [b"-ERR unknown command 'hush'\r\n"]),
     ],
     [
-        ([message(b"", b"\0\3\0\0user\0hush\0\0")], nothing, [message(b"R", b"\0\0\0\3")]),
+        (
+            [message(b"", b"\0\3\0\0user\0hush\0\0")],
+            nothing,
+            [message(b"R", b"\0\0\0\3")],
+        ),
         ([message(b"p", b"hush\0")], nothing, [message(b"R", b"\0\0\0\0") + READY]),
-        ([message(b"Q", b"set my.token = hush\0")], nothing, [message(b"C", b"SET\0") + READY]),
+        (
+            [message(b"Q", b"set my.token = hush\0")],
+            nothing,
+            [message(b"C", b"SET\0") + READY],
+        ),
         (
             [
                 message(b"P", b"\0select $1, 'hush'\0\0\0")
@@ -73,7 +109,11 @@ CONNECTIONS = [
                 + message(b"S", b"")
             ],
             nothing,
-            [message(b"D", b"\0\1\0\0\0\4hush") + message(b"E", b"C22012\0Mhush\0\0") + READY],
+            [
+                message(b"D", b"\0\1\0\0\0\4hush")
+                + message(b"E", b"C22012\0Mhush\0\0")
+                + READY
+            ],
         ),
     ],
     [([b"\7hush"], nothing, [b"\7hush"])],
