@@ -20,8 +20,10 @@ done
 echo 100 2>/dev/null >/proc/sys/kernel/perf_cpu_time_max_percent
 printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >/etc/passwd
 printf 'root:x:0:\nnogroup:x:65534:\n' >/etc/group
-# From here on the console shows the kernel's warnings, and the log holds only what the script causes.
-dmesg -n 5
+# At its usual nice 19, a busy emulated CPU can keep it waiting inside an RCU section until that is a stall.
+pidof khugepaged | xargs -r renice 0 -p
+# From here on the console shows the kernel's reports, and the log holds only what the script causes.
+dmesg -n 7
 dmesg -c >/dev/null
 
 # Through a pipe, so that nothing takes the console for a terminal.
