@@ -30,6 +30,12 @@ mod guest {
         assert_eq!(readers.len(), 2);
         let trace = Trace::parse(&run.stdout.clone(), run).complete();
         trace.call_where("write", |call| call["args"]["buf"] == "covered\n");
+        assert!(
+            trace
+                .lines
+                .iter()
+                .all(|line| line["comm"] != "signal-witness")
+        );
         for call in trace.calls("write") {
             assert!(!readers.contains(&call["pid"].as_i64().unwrap()), "{call}");
         }

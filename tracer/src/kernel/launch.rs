@@ -154,6 +154,11 @@ impl HeldCommand {
         self
     }
 
+    /// The process that [`Self::watch_group`] has started, which is a part of rtrace.
+    pub fn witness_pid(&self) -> Option<Pid> {
+        self.child.as_ref()?.witness_pid()
+    }
+
     /// Lets the child exec, and returns once it has. After an error the child is gone.
     pub fn release(self) -> Result<Child> {
         self.release_after(|child| child)

@@ -178,7 +178,7 @@ impl Engines {
                     sources: theirs,
                     mut events,
                     diagnostics,
-                } = EbpfEngine::load(settings, targets, command.map(HeldCommand::pid), sampled)?;
+                } = EbpfEngine::load(settings, targets, command, sampled)?;
                 sources.extend(theirs);
                 // Mappings also show where inherited events were taken off.
                 if settings.needs_perfs_samples().is_some() {

@@ -38,10 +38,11 @@ use crate::{
         bugs::READS_TAKE_A_LOCK,
         ebpf::{Cell, Diagnostics, EbpfMap, EbpfObject, EbpfRing, Hook},
         family, file_limit,
+        launch::HeldCommand,
         perf::online_cpus,
         processes, threads,
     },
-    model::{Nanos, Pid},
+    model::Nanos,
 };
 
 /// The most that one pass of the drain takes from one ring.
@@ -78,7 +79,7 @@ impl EbpfEngine {
     pub fn load(
         settings: &CaptureSettings,
         targets: &Targets,
-        command: Option<Pid>,
+        command: Option<&HeldCommand>,
         sampled: PerfTarget,
     ) -> Result<LoadedEbpf> {
         // Each map, program and breakpoint holds a descriptor, and a wide glob has thousands of breakpoints.

@@ -12,6 +12,7 @@ use crate::{
         cgroups,
         ebpf::{EbpfMap, EbpfObject},
         family::ProcessSet,
+        launch::HeldCommand,
         processes::{self, COMM_LEN, OutputReaders},
     },
     model::Pid,
@@ -41,7 +42,7 @@ pub struct TargetMaps {
 }
 
 impl TargetKeys {
-    pub fn new(targets: &Targets, command: Option<Pid>) -> Result<Self> {
+    pub fn new(targets: &Targets, command: Option<&HeldCommand>) -> Result<Self> {
         let own = Pid(std::process::id());
         let mut roles = Vec::new();
         for &id in &targets.pids {
@@ -69,10 +70,16 @@ impl TargetKeys {
             );
         }
         if targets.is_command() || targets.everything {
-            roles.extend(command.map(|pid| (pid, role::LAUNCHED)));
+            roles.extend(command.map(|it| (it.pid(), role::LAUNCHED)));
         }
         if targets.is_system_wide() {
-            roles.push((own, role::HIDDEN));
+            let witness = command.and_then(HeldCommand::witness_pid);
+            roles.extend(
+                [own]
+                    .into_iter()
+                    .chain(witness)
+                    .map(|pid| (pid, role::HIDDEN)),
+            );
         }
         let named = targets.cgroups.iter().map(|name| cgroups::find(name));
         let containers = targets

@@ -120,6 +120,10 @@ impl Child {
         self.witness = GroupWitness::start().ok();
     }
 
+    pub(super) fn witness_pid(&self) -> Option<Pid> {
+        Some(Pid(self.witness.as_ref()?.pid()))
+    }
+
     /// Whether a signal that rtrace got from `sender` has reached the command too, by way of their
     /// process group. Ask once for each signal. Without a witness the answer is no.
     pub fn has_had(&mut self, signal: i32, sender: i32) -> bool {

@@ -47,6 +47,10 @@ impl GroupWitness {
         Ok(Self { pid, line })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_pid().cast_unsigned()
+    }
+
     /// Who has sent it this signal since it was last asked, if anyone has.
     pub fn sender_of(&mut self, signal: i32) -> io::Result<Option<i32>> {
         let mut answer = [0; 4];
