@@ -105,6 +105,32 @@ fn the_target_goes_on_when_rtrace_detaches_or_is_killed() {
     }
 }
 
+/// A thread that is stopped for a signal loses it if its tracer has taken that stop, and then dies.
+#[test]
+fn no_signal_is_lost_when_rtrace_detaches_or_is_killed() {
+    let mut target = Process::start(&mut command(&[&program("raising")]));
+    let options = format!("--engine ptrace -e getppid -p {}", target.fact("pid"));
+    for signal in [Signal::KILL, Signal::KILL, Signal::INT].repeat(6) {
+        let mut live = Live::attach(&options);
+        live.wait_for("a signal", |line| line["type"] == "signal");
+        live.rtrace.signal(signal);
+        live.rtrace.finish();
+    }
+    target.finish().succeeded();
+}
+
+#[test]
+fn a_storm_of_signals_starves_no_other_thread() {
+    let mut rtrace = Process::start(&mut rtrace(
+        "--engine ptrace --seccomp-bpf -e read,write -o /dev/null",
+        &[&program("raising")],
+    ));
+    rtrace.fact("pid");
+    rtrace.send(&"?".repeat(100));
+    let stdout = rtrace.finish().succeeded().stdout;
+    assert_eq!(stdout.matches("answer=1").count(), 100);
+}
+
 /// Under strace, each of the two makes the wait fail with `EINTR`.
 #[test]
 fn neither_attaching_nor_an_ignored_signal_ends_an_endless_wait() {

@@ -1,4 +1,4 @@
-//! The signals around a tracing thread. It sleeps in `waitpid`, which has no timeout and watches no
+//! The signals around a tracing thread. It sleeps in `waitid`, which has no timeout and watches no
 //! descriptor, so only a signal can wake it.
 
 use std::{io, mem, ptr};

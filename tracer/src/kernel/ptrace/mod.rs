@@ -19,4 +19,4 @@ pub use registers::{
     stack_registers, start_call,
 };
 pub use requests::{CallEntry, CallStop, Patch, Resumption, StoppedTask, interrupt, seize};
-pub use stops::{Stop, Waited, wait};
+pub use stops::{Stop, Waited, poll, take, wait};

@@ -1,6 +1,6 @@
 //! Waiting for the tasks that this thread traces.
 
-use std::io;
+use std::{io, mem};
 
 use crate::model::Tid;
 
@@ -29,17 +29,49 @@ pub enum Waited {
     NoTasks,
 }
 
+/// The children of rtrace's other threads are theirs to wait for.
+const OURS: i32 = libc::__WALL | libc::__WNOTHREAD;
+
 /// Waits until a task stops or a signal comes; without `blocks`, only looks.
+///
+/// A stop for a signal is left standing, so every wait finds it again until its task is resumed. To
+/// take it would clear the signal, which would then be lost if rtrace were killed.
 pub fn wait(blocks: bool) -> Waited {
-    // The children of rtrace's other threads are theirs to wait for.
-    let options = libc::__WALL | libc::__WNOTHREAD | if blocks { 0 } else { libc::WNOHANG };
+    look(libc::P_ALL, 0, if blocks { 0 } else { libc::WNOHANG })
+}
+
+/// Looks at one task, as [`wait`] does at all.
+pub fn poll(tid: Tid) -> Waited {
+    look(libc::P_PID, tid.0, libc::WNOHANG)
+}
+
+fn look(kind: libc::idtype_t, id: u32, options: i32) -> Waited {
+    let options = options | OURS | libc::WEXITED | libc::WNOWAIT;
+    // SAFETY: the structure is plain integers, and the pointer is to a live local.
+    let (result, tid, cause, status) = unsafe {
+        let mut info: libc::siginfo_t = mem::zeroed();
+        let result = libc::waitid(kind, id, &mut info, options);
+        (result, info.si_pid() as u32, info.si_code, info.si_status())
+    };
+    if result < 0 && io::Error::last_os_error().raw_os_error() == Some(libc::ECHILD) {
+        return Waited::NoTasks;
+    }
+    if tid == 0 {
+        return Waited::Nothing;
+    }
+    let stop = match (cause, stop_of(libc::W_STOPCODE(status))) {
+        (libc::CLD_TRAPPED, stop @ Stop::Signal(_)) => Some(stop),
+        _ => take(Tid(tid)),
+    };
+    stop.map_or(Waited::Nothing, |stop| Waited::Task(Tid(tid), stop))
+}
+
+/// Takes the task's stop or end, of any kind, so that no wait finds it again.
+pub fn take(tid: Tid) -> Option<Stop> {
     let mut status = 0;
     // SAFETY: the pointer is to a live local.
-    match unsafe { libc::waitpid(-1, &mut status, options) } {
-        tid @ 1.. => Waited::Task(Tid(tid as u32), stop_of(status)),
-        -1 if io::Error::last_os_error().raw_os_error() == Some(libc::ECHILD) => Waited::NoTasks,
-        _ => Waited::Nothing,
-    }
+    let found = unsafe { libc::waitpid(tid.0.cast_signed(), &mut status, OURS | libc::WNOHANG) };
+    (found > 0).then(|| stop_of(status))
 }
 
 fn stop_of(status: i32) -> Stop {

@@ -49,7 +49,10 @@ impl Tracer {
             });
             let restless = Vec::from_iter(restless.copied());
             // A child that has just ended must be waited for: that sends its parent SIGCHLD.
-            if restless.is_empty() && self.stops.fill(1, false) && self.stops.0.is_empty() {
+            if restless.is_empty()
+                && self.stops.fill(&self.tasks, 1, false)
+                && self.stops.0.is_empty()
+            {
                 break;
             }
             restless.into_iter().for_each(|tid| self.interrupt(tid));

@@ -134,10 +134,16 @@ impl Tracer {
     /// waits for a stop or the alarm.
     pub fn serve_round(&mut self, blocks: bool) -> bool {
         // A wait always finds the same tasks first, so all that have stopped are served in a round.
-        let has_tasks = self.stops.fill(self.task_count().max(1), blocks);
+        let most = self.task_count().max(1);
+        let has_tasks = self.stops.fill(&self.tasks, most, blocks);
         for _ in 0..self.stops.0.len() {
             if let Some((tid, stop, seen)) = self.stops.0.pop_front() {
                 self.heed(tid, stop, seen);
+                if matches!(stop, Stop::Signal(_))
+                    && (self.delayed.contains_key(&tid) || self.unclaimed.contains_key(&tid))
+                {
+                    self.stops.dismiss(tid);
+                }
             }
         }
         has_tasks

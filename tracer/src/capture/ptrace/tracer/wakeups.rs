@@ -44,7 +44,7 @@ fn was_signalled(tid: Tid, tasks: &Tasks, stops: &mut StopQueue, signalled: Opti
         return true;
     }
     // A thread that has taken a signal from the queue is in its stop by now.
-    stops.fill(tasks.len() + stops.0.len(), false);
+    stops.fill(tasks, tasks.len() + stops.0.len(), false);
     stops.0.iter().any(|(other, stop, _)| {
         matches!(stop, Stop::Signal(_))
             && tasks
