@@ -50,7 +50,7 @@ static void use_libc(unsigned seed) {
     mix_real(strtod(rest, NULL));
     int number;
     must(sscanf(text, "%*d %i", &number) == 1);
-    mix_number(ldiv(number * 1001L, 13).rem + rand_r(&seed));
+    mix_number(lldiv(number * 1001L, 13).rem + rand_r(&seed));
     regex_t pattern;
     regmatch_t match;
     must(!regcomp(&pattern, "p[a-e]+r", REG_EXTENDED) && !regexec(&pattern, text, 1, &match, 0));
@@ -185,7 +185,7 @@ int main(int argc, char **argv) {
         for (size_t use = 0; use < use_count; use++)
             fact("digest", digests[thread][use]);
     }
-    print_path("libc", "ldiv");
+    print_path("libc", "lldiv");
     print_path("libm", "cbrt");
     print_path("libcrypto", "EVP_EncodeBlock");
     return 0;

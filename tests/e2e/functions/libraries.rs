@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::harness::*;
 
-/// tests/programs/digests.c prints how often it called each of these.
-const COUNTED: [&str; 3] = ["ldiv", "cbrt", "EVP_EncodeBlock"];
+/// tests/programs/digests.c prints how often it called each of these. A function with several names
+/// is shown under one, so none of these has a name that sorts before it.
+const COUNTED: [&str; 3] = ["lldiv", "cbrt", "EVP_EncodeBlock"];
 
 struct Workload {
     command: Vec<String>,
@@ -60,7 +61,7 @@ impl Workload {
 /// of IFUNCs, which only debug symbols name.
 #[test]
 fn results_are_the_same_under_probes_in_each_library() {
-    let patterns = "libc:ldiv libc:realloc libc:qsort libc:snprintf libc:_setjmp libc:regexec libc:__memset_avx2_unaligned_erms \
+    let patterns = "libc:lldiv libc:realloc libc:qsort libc:snprintf libc:_setjmp libc:regexec libc:__memset_avx2_unaligned_erms \
         libm:cbrt libm:asinl libm:pow libm:erff libm:lround libm:__exp*_fma libm:__floor_* \
         libcrypto:EVP_EncodeBlock libcrypto:SHA256_Final libcrypto:AES_cbc_encrypt libcrypto:AES_set_encrypt_key libcrypto:BN_mod_exp";
     let seen = Workload::new(&[]).assert_unchanged(patterns.split(' ').map(Into::into));
