@@ -68,7 +68,26 @@ pub fn assert_the_heap_is_exact(churn: &[&str]) {
 }
 
 mod guest {
+    use std::{fs, iter::zip, os::unix::fs::FileExt};
+
+    use rustix::process::Signal;
+
     use super::*;
+
+    /// The code of the process's C library, as it is in memory, by the word.
+    fn code_of(pid: i64) -> Vec<[u8; 8]> {
+        let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        let is_code = |line: &&str| line.contains("r-xp") && line.contains("libc.so");
+        let mut words = maps.lines().find(is_code).unwrap().split(['-', ' ']);
+        let mut address = || u64::from_str_radix(words.next().unwrap(), 16).unwrap();
+        let (start, end) = (address(), address());
+        let mut code = vec![[0; 8]; (end - start) as usize / 8];
+        let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
+        memory
+            .read_exact_at(code.as_flattened_mut(), start)
+            .unwrap();
+        code
+    }
 
     /// From Linux 6.13, two threads that are preempted in the program on probes would share its stack.
     #[test]
@@ -78,6 +97,29 @@ mod guest {
         assert_probes_are_exact("", &[&program("churn"), "1000"]);
         assert_probes_are_exact("-k", &[&program("churn"), "200"]);
         assert_the_heap_is_exact(&[&program("churn"), "300"]);
+    }
+
+    /// The kernel gives up taking a probe out if the thread that does so is killed.
+    #[test]
+    #[ignore = "needs a guest"]
+    fn no_breakpoint_stays_if_rtrace_is_killed_while_it_takes_probes_out() {
+        require_guest();
+        let puppet = Puppet::start();
+        let pid = puppet.pid();
+        let untraced = code_of(pid);
+        let live = Live::attach(&format!("--no-syscalls --func libc:*printf -p {pid}"));
+        let changed = || {
+            zip(code_of(pid), &untraced)
+                .filter(|(a, b)| a != *b)
+                .count()
+        };
+        let probed = changed();
+        assert!(probed > 32, "{probed}");
+        live.rtrace.signal(Signal::INT);
+        wait_until("the first probe to go", || changed() < probed);
+        live.rtrace.signal(Signal::KILL);
+        assert_eq!(live.rtrace.finish().status, -Signal::KILL.as_raw());
+        wait_until("the last probe to go", || changed() == 0);
     }
 
     /// Until 2026 such a fork freed the parent's task storage. Linux 7.0 then hung, and others lost the task.

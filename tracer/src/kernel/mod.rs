@@ -8,6 +8,7 @@ pub mod ebpf;
 pub mod family;
 pub mod file_limit;
 pub mod inspect;
+pub mod last_close;
 pub mod launch;
 pub mod loops;
 pub mod mappings;

@@ -23,6 +23,7 @@ use crate::{
     capture::{Follow, Targets, UserProbes, ebpf::Uprobes},
     failure::describe,
     kernel::{
+        last_close::close_in_dying_child,
         launch::HeldCommand,
         mappings::{MappedCode, Pins, SpaceNews},
         processes,
@@ -150,7 +151,8 @@ impl PlacedProbes {
         thread::scope(|scope| {
             for _ in 0..CLOSERS {
                 _ = threads::named("unprobe").spawn_scoped(scope, || {
-                    std::iter::from_fn(|| closed.lock().ok()?.recv().ok()).for_each(drop)
+                    std::iter::from_fn(|| closed.lock().ok()?.recv().ok())
+                        .for_each(close_in_dying_child)
                 });
             }
             let close = move |files: Vec<(_, Vec<OwnedFd>)>| {
