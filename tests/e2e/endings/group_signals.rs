@@ -59,6 +59,33 @@ mod host {
         assert_eq!(count, 1);
     }
 
+    /// A container has such a group, and to `kill` its number means every process.
+    #[test]
+    fn a_command_in_group_1_gets_no_other_process_signalled() {
+        let init = r#"
+import os, signal, subprocess, sys
+os.setsid()
+os.open(os.ttyname(os.openpty()[1]), os.O_RDWR)
+def suspend(job):
+    job.send_signal(signal.SIGTSTP)
+    os.waitpid(job.pid, os.WUNTRACED)
+bystander = subprocess.Popen(["sleep", "1000"], process_group=0)
+suspend(bystander)
+code = "import os, sys; os.setpgid(0, 1); print(flush=True); sys.stdin.read()"
+words = [sys.argv[1], "-o", "/dev/null", "--", sys.executable, "-c", code]
+job = subprocess.Popen(words, process_group=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+job.stdout.readline()
+suspend(job)
+job.send_signal(signal.SIGCONT)
+job.communicate()
+print(f"status={job.returncode}")
+print(f"woken={os.waitpid(bystander.pid, os.WCONTINUED | os.WNOHANG)[0]}")"#;
+        let mut words = command(&["unshare", "-pf", "--mount-proc", "--kill-child"]);
+        words.args(["/usr/bin/python3", "-c", init, &binary()]);
+        let run = Process::start(&mut words).finish().succeeded();
+        assert_eq!((run.fact("status"), run.fact("woken")), (0, 0));
+    }
+
     /// As `timeout` does.
     #[test]
     fn a_signal_for_rtrace_and_then_for_the_group_arrives_once() {

@@ -1,7 +1,7 @@
 //! Job control. The shell waits for rtrace and not for the command, so rtrace stops when the command
 //! has, and not before: an editor must first put the terminal back, and some programs never stop.
 
-use rustix::process::{Signal, getpgrp, getpid, kill_process_group};
+use rustix::process::{Signal, getpgrp, getpid};
 
 use super::signals::CaughtSignal;
 use crate::kernel::{launch::Child, terminal};
@@ -47,7 +47,7 @@ impl JobControl {
                 if holds_terminal && terminal::foreground() == Some(getpgrp()) {
                     terminal::hand_to(group);
                 }
-                _ = kill_process_group(group, Signal::CONT);
+                command.signal_group(group, Signal::CONT);
             }
             None if command.stopped_by().is_some() => command.signal(libc::SIGCONT),
             None => {}
@@ -68,6 +68,6 @@ pub fn pass_on(signal: CaughtSignal, command: &Child) {
         .zip(Signal::from_named_raw(signal.number))
     {
         // Alone, it would lead the job's group, and so be in it still.
-        _ = kill_process_group(group, signal);
+        command.signal_group(group, signal);
     }
 }

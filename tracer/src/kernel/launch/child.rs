@@ -12,7 +12,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::process::{
-    Signal, WaitId, WaitIdOptions, getpgid, getpgrp, getpid, kill_process, waitid,
+    Signal, WaitId, WaitIdOptions, getpgid, getpgrp, getpid, kill_process, kill_process_group,
+    waitid,
 };
 use tokio::sync::oneshot;
 
@@ -137,6 +138,16 @@ impl Child {
                 self.witness = None;
                 false
             }
+        }
+    }
+
+    /// Sends a signal to its [`Self::own_group`]. To the kernel group 1 would mean every process, so
+    /// there the command alone gets it.
+    pub fn signal_group(&self, group: rustix::process::Pid, signal: Signal) {
+        if group.is_init() {
+            self.signal(signal.as_raw());
+        } else {
+            _ = kill_process_group(group, signal);
         }
     }
 
