@@ -132,6 +132,28 @@ mod guest {
         assert_eq!(trace.of("exit").len(), 1);
     }
 
+    /// From Linux 7.2, a thread that is preempted on a syscall's tracepoint would hide the others' calls.
+    #[test]
+    #[ignore = "needs a guest"]
+    fn no_call_is_lost_in_threads_that_preempt_each_other() {
+        require_guest();
+        let trace = trace("-e lseek", &[&program("load"), "rivals", "5000"]);
+        assert_eq!(trace.calls("lseek").len() as i64, trace.fact("calls"));
+    }
+
+    /// From Linux 7.0 the same goes for forks, and a child whose fork is missed is never traced.
+    #[test]
+    #[ignore = "needs a guest"]
+    fn no_child_is_lost_among_parents_that_preempt_each_other() {
+        require_guest();
+        let trace = Live::start("-e lseek", &[&program("load"), "processes", "600"]).finish();
+        assert_eq!(trace.of("fork").len() as i64, trace.fact("tasks"));
+        assert_eq!(trace.calls("lseek").len() as i64, trace.fact("calls"));
+        assert_eq!(trace.of("exec").len(), 1);
+        let missing = trace.fact("tasks") + 1 - trace.of("exit").len() as i64;
+        assert!((0..=trace.lost("exit")).contains(&missing), "{missing}");
+    }
+
     /// From Linux 7.2 the one program runs for a syscall's tracepoint and, within that, for a timer's.
     #[test]
     #[ignore = "needs a guest"]

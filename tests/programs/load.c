@@ -48,6 +48,20 @@ static void threads(long n) {
         pthread_join(thread[i], NULL);
 }
 
+static void *rival(void *times) {
+    call((long)times);
+    return NULL;
+}
+
+// Eight threads of N calls each, which is long enough for them to preempt each other.
+static void rivals(long n) {
+    pthread_t thread[8];
+    for (int i = 0; i < 8; i++, count(tasks))
+        must(pthread_create(&thread[i], NULL, rival, (void *)n) == 0);
+    for (int i = 0; i < 8; i++)
+        pthread_join(thread[i], NULL);
+}
+
 // N short processes, from four parents.
 static void processes(long n) {
     for (int parents = 0; parents < 4; parents++) {
@@ -122,6 +136,8 @@ int main(int argc, char **argv) {
     long n = atol(argv[2]);
     if (!strcmp(argv[1], "threads"))
         threads(n);
+    else if (!strcmp(argv[1], "rivals"))
+        rivals(n);
     else if (!strcmp(argv[1], "processes"))
         processes(n);
     else if (!strcmp(argv[1], "chain"))

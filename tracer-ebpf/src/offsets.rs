@@ -47,6 +47,7 @@ offsets! {
     task_on_cpu = "task_struct.on_cpu|?",
     task_flags = "task_struct.flags",
     task_start_time = "task_struct.start_time",
+    task_execs = "task_struct.self_exec_id",
     task_probes = "task_struct.utask|?",
     task_comm = "task_struct.comm",
     task_exit_code = "task_struct.exit_code",

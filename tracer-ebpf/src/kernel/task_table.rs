@@ -1,7 +1,7 @@
 //! A hash map with a value for each of some tasks, by the task's address.
 //!
-//! The kernel's own task storage would be a little faster, but it is not safe to give to a stranger's
-//! task: docs/kernels.md lists its bugs. A hash map puts nothing into the task.
+//! The kernel's own task storage is not safe to give to a stranger's task: docs/kernels.md lists its
+//! bugs. A hash map puts nothing into the task.
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},

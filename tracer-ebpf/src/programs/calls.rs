@@ -25,6 +25,9 @@ use crate::kernel::{
 pub const NO_CALL: u32 = u32::MAX;
 /// Calls after which the stack that they were made on is gone.
 const LEAVES_STACK: u8 = plan_flag::EXECS | plan_flag::LEAVES;
+/// Offsets in the perf events of `raw_syscalls`.
+const NUMBER_FIELD: u32 = 8;
+const RESULT_FIELD: u32 = 16;
 
 #[btf_tracepoint(function = "sys_enter")]
 fn call_enter(context: BtfTracePointContext) -> i32 {
@@ -36,6 +39,23 @@ fn call_enter(context: BtfTracePointContext) -> i32 {
 fn call_exit(context: BtfTracePointContext) -> i32 {
     exit(address(&context, 0), context.arg(1));
     0
+}
+
+/// Like `call_enter`, for the tracepoint's perf event, where no program is preempted. It must return 1,
+/// or the kernel withholds the hit from other people's events.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tracepoint")]
+extern "C" fn call_enter_event(fields: Address) -> u32 {
+    let number = fields.load::<u64>(NUMBER_FIELD) as u32;
+    enter(KernelTask::current().registers(), number);
+    1
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tracepoint")]
+extern "C" fn call_exit_event(fields: Address) -> u32 {
+    exit(KernelTask::current().registers(), fields.load(RESULT_FIELD));
+    1
 }
 
 #[inline(always)]

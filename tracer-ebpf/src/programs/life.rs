@@ -29,7 +29,6 @@ use crate::kernel::{
     task::{KernelTask, visible_id},
 };
 
-const CLONE_THREAD: u64 = 0x1_0000;
 /// Nearly all paths fit in this, and the others take a record with room for any.
 const SHORT_PATH: usize = 128;
 /// Likewise for command lines.
@@ -40,10 +39,11 @@ const TASK_DEAD: u32 = 0x80;
 #[map]
 static RUNTIME_OFFSET: Array<u32> = Array::with_max_entries(1, 0);
 
+/// It also serves `sched_wakeup_new`.
 #[btf_tracepoint(function = "task_newtask")]
 fn task_fork(context: BtfTracePointContext) -> i32 {
     let (parent, child) = (KernelTask::current(), task(&context, 0));
-    let is_thread = context.arg::<u64>(1) & CLONE_THREAD != 0;
+    let is_thread = child.leader() == parent.leader();
     if on(option::ANY_STACKS) && !is_thread {
         python::inherit(parent, child);
     }
@@ -90,6 +90,7 @@ fn task_rename(context: BtfTracePointContext) -> i32 {
     0
 }
 
+/// A second run for the same exec does nothing.
 #[btf_tracepoint(function = "sched_process_exec")]
 fn task_exec(context: BtfTracePointContext) -> i32 {
     let (task, image) = (task(&context, 0), address(&context, 2));
@@ -107,6 +108,10 @@ fn task_exec(context: BtfTracePointContext) -> i32 {
     let Some(state) = state::traced(task, kind::EXEC) else {
         return 0;
     };
+    let execs = task.0.read(at!(task_execs));
+    if core::mem::replace(&mut state.execs, execs) == execs {
+        return 0;
+    }
     let time = now();
     let former = state.identity().tid;
     state.capture.header.task.tid = state.identity().pid;
@@ -212,6 +217,7 @@ extern "C" fn copy_chunk(index: u32, block: &mut StringBlock<'_>) -> u64 {
     }
 }
 
+/// A second run for the same exit does nothing.
 #[btf_tracepoint(function = "sched_process_exit")]
 fn task_exit(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);

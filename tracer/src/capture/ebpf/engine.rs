@@ -150,6 +150,9 @@ impl EbpfEngine {
                 ProbeSite::Tracepoint(name) => {
                     attached.push((object.attach(program, name)?, if_skipped))
                 }
+                ProbeSite::TracepointTwice(name) => {
+                    attached.push((object.attach_twice(program, name)?, if_skipped))
+                }
                 ProbeSite::EveryHit(event) => {
                     attached.push((object.attach_to_hits(program, &event)?, if_skipped))
                 }
@@ -208,7 +211,7 @@ impl EbpfEngine {
 
 fn hook(probe: &Probe) -> Hook<'static> {
     match probe.site {
-        ProbeSite::Tracepoint(name) => Hook::Tracepoint(name),
+        ProbeSite::Tracepoint(name) | ProbeSite::TracepointTwice(name) => Hook::Tracepoint(name),
         ProbeSite::EveryHit(_) | ProbeSite::Each(_) => Hook::TracepointEvent,
         ProbeSite::PerfEvent(..) => Hook::PerfEvents,
         ProbeSite::Uprobes => Hook::Uprobes,

@@ -141,6 +141,13 @@ impl EbpfObject {
         Ok(program.linked(link.into()))
     }
 
+    /// Likewise with two copies of it, which the kernel skips independently.
+    pub fn attach_twice(&mut self, name: &str, tracepoint: &str) -> Result<Program> {
+        let first = self.attach(name, tracepoint)?;
+        <&mut BtfTracePoint>::try_from(self.program(name)?)?.unload()?;
+        Ok(first.backed_by(self.attach(name, tracepoint)?))
+    }
+
     /// Loads a program that perf events can run.
     pub fn for_perf_events(&mut self, name: &str) -> Result<Program> {
         self.loaded(name, Hook::PerfEvents)

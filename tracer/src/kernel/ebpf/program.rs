@@ -18,6 +18,8 @@ pub struct Program {
     event: Option<PerfEvent>,
     /// Each holds the perf event that it is on.
     event_links: Vec<OwnedFd>,
+    /// A copy that does its work when it is skipped.
+    stand_in: Option<Box<Program>>,
 }
 
 impl Program {
@@ -27,6 +29,7 @@ impl Program {
             link: None,
             event: None,
             event_links: Vec::new(),
+            stand_in: None,
         }
     }
 
@@ -37,6 +40,11 @@ impl Program {
 
     pub(super) fn held_by(mut self, event: PerfEvent) -> Self {
         self.event = Some(event);
+        self
+    }
+
+    pub(super) fn backed_by(mut self, stand_in: Self) -> Self {
+        self.stand_in = Some(Box::new(stand_in));
         self
     }
 
@@ -59,9 +67,10 @@ impl Program {
     pub fn detach(&mut self) {
         (self.link, self.event) = (None, None);
         self.event_links.clear();
+        self.stand_in.iter_mut().for_each(|it| it.detach());
     }
 
-    /// How often the kernel has skipped it, since it was already running on that CPU.
+    /// How often at most the kernel has skipped it and its stand-in, as they were already running on that CPU.
     pub fn misses(&self) -> u64 {
         // SAFETY: the structure is plain integers.
         let mut info: bpf_prog_info = unsafe { mem::zeroed() };
@@ -70,7 +79,10 @@ impl Program {
             attr.info.info_len = size_of::<bpf_prog_info>() as u32;
             attr.info.info = &raw mut info as u64;
         });
-        asked.map_or(0, |_| info.recursion_misses)
+        let own = asked.map_or(0, |_| info.recursion_misses);
+        self.stand_in
+            .as_ref()
+            .map_or(own, |it| own.min(it.misses()))
     }
 }
 

@@ -1,18 +1,13 @@
 //! The numbers and formats of tracepoints, which only tracefs knows.
 
-use std::{
-    fs,
-    os::fd::{AsRawFd, OwnedFd},
-    path::PathBuf,
-};
-
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+use std::{fs, path::PathBuf};
 
 use super::pmu::{file_names, read};
+use crate::kernel::pseudo_fs::PseudoFs;
 
 pub struct Tracefs {
     events: PathBuf,
-    _private_mount: Option<OwnedFd>,
+    _private_mount: Option<PseudoFs>,
 }
 
 impl Tracefs {
@@ -28,15 +23,10 @@ impl Tracefs {
         Self::at("/sys/kernel/tracing").or_else(Self::mount_privately)
     }
 
-    /// Containers and small systems often have no tracefs. A mount that is attached nowhere serves
-    /// as well, is seen by nobody else, and goes away with its descriptor.
     fn mount_privately() -> Option<Self> {
-        let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).ok()?;
-        fsconfig_create(&context).ok()?;
-        let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
-        let mount = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, read_only).ok()?;
+        let mount = PseudoFs::mount("tracefs")?;
         Some(Self {
-            events: Self::at(format!("/proc/self/fd/{}", mount.as_raw_fd()))?.events,
+            events: Self::at(mount.root())?.events,
             _private_mount: Some(mount),
         })
     }

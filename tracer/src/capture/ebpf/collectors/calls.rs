@@ -5,11 +5,14 @@ use rtrace_ebpf::{control::option, plan::Plans};
 
 use super::tallies::Tallies;
 use crate::{
-    capture::ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun},
+    capture::ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
     capture::{settings::CallCapture, source::Source},
     failure::Failure,
-    kernel::ebpf::Cell,
-    kernel::ebpf::EbpfObject,
+    kernel::{
+        ebpf::{Cell, EbpfObject},
+        perf::Catalog,
+        preemption,
+    },
 };
 
 pub struct CallCollector<'a>(pub &'a CallCapture);
@@ -40,10 +43,13 @@ impl Collector for CallCollector<'_> {
 
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
         // The exit comes first, so that no call is begun whose end could be missed.
-        Ok(vec![
-            Probe::tracepoint("call_exit", "sys_exit", SkippedRun::CallExit),
-            Probe::tracepoint("call_enter", "sys_enter", SkippedRun::CallEntry),
-        ])
+        let unpreempted = preemption::reaches_syscall_tracepoints().then(on_perf_events);
+        Ok(unpreempted.flatten().unwrap_or_else(|| {
+            vec![
+                Probe::tracepoint("call_exit", "sys_exit", SkippedRun::CallExit),
+                Probe::tracepoint("call_enter", "sys_enter", SkippedRun::CallEntry),
+            ]
+        }))
     }
 
     fn set_up(&self, object: &mut EbpfObject) -> Result<Vec<Box<dyn Source>>> {
@@ -55,4 +61,29 @@ impl Collector for CallCollector<'_> {
         }
         Ok(sources)
     }
+}
+
+/// The programs for the tracepoints' perf events, which cost more but are never preempted. `None`
+/// without tracefs, which alone knows the events' numbers.
+fn on_perf_events() -> Option<Vec<Probe>> {
+    let catalog = Catalog::system();
+    let probe = |program, name, if_skipped| {
+        Some(Probe {
+            program,
+            site: ProbeSite::EveryHit(catalog.parse_one(name).ok()?),
+            if_skipped,
+        })
+    };
+    Some(vec![
+        probe(
+            "call_exit_event",
+            "raw_syscalls:sys_exit",
+            SkippedRun::CallExit,
+        )?,
+        probe(
+            "call_enter_event",
+            "raw_syscalls:sys_enter",
+            SkippedRun::CallEntry,
+        )?,
+    ])
 }

@@ -3,10 +3,10 @@
 use rtrace_ebpf::{control::option, record::kind};
 
 use crate::{
-    capture::ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun},
+    capture::ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
     capture::targets::{Follow, Targets},
     failure::Failure,
-    kernel::{ebpf::EbpfObject, processes},
+    kernel::{ebpf::EbpfObject, preemption, processes},
 };
 
 /// Room for the states of tasks, at the least. A task beyond the room is counted as lost.
@@ -33,12 +33,21 @@ impl Collector for LifeCollector<'_> {
     }
 
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
-        let probe =
-            |program, name, kind| Probe::tracepoint(program, name, SkippedRun::Record(kind));
+        // A skipped fork would hide the child for life. A new task's first waking cannot be preempted, but
+        // holds the scheduler's lock, under which older kernels may not be able to allocate a state.
+        let (birth, site): (_, fn(_) -> _) = match preemption::reaches_tracepoints() {
+            true => ("sched_wakeup_new", ProbeSite::TracepointTwice),
+            false => ("task_newtask", ProbeSite::Tracepoint),
+        };
+        let probe = |program, name, kind| Probe {
+            program,
+            site: site(name),
+            if_skipped: SkippedRun::Record(kind),
+        };
         let mut probes = vec![
             Probe::tracepoint("task_free", "sched_process_free", SkippedRun::Nothing),
             probe("task_exit", "sched_process_exit", kind::EXIT),
-            probe("task_fork", "task_newtask", kind::FORK),
+            Probe::tracepoint("task_fork", birth, SkippedRun::Record(kind::FORK)),
             probe("task_exec", "sched_process_exec", kind::EXEC),
         ];
         if self.command_lines {
