@@ -83,7 +83,8 @@ fn the_newest_calls_have_names_and_arguments() {
     let listns = &trace.call("listns")["args"];
     assert!(listns["req"].as_str().unwrap().contains("ns_type=NET_NS"));
     let ids = listns["ids"].as_array().into_iter().flatten();
-    assert_eq!(Vec::from_iter(ids.map(address)), trace.run.facts("id"));
+    let ids = ids.map(|id| id.as_i64().unwrap());
+    assert_eq!(Vec::from_iter(ids), trace.run.facts("id"));
 }
 
 /// The callers preempt the kernel as it frees dead tasks, and their states with them.
