@@ -5,7 +5,7 @@
 use core::ptr::from_ref;
 
 use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC,
+    bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC},
     macros::map,
     maps::{Array, HashMap},
 };
@@ -20,9 +20,9 @@ use super::memory::add_atomically;
 #[map]
 static PLANS: Array<Plans> = Array::with_max_entries(1, 0);
 #[map]
-static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
+static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
-static COUNTERS: Array<Counters> = Array::with_max_entries(1, 0);
+static COUNTERS: Array<Counters> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// A role for each process that the loader names.
 #[map]

@@ -53,6 +53,10 @@ pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
     if !kernel.has_kvm() {
         e2e += " --skip ::nested::";
     }
+    if let Kernel::Newest = kernel {
+        // There the kernel may skip any task's calls while another test's rtrace fills its maps.
+        e2e.insert_str(0, "RUST_TEST_THREADS=1 ");
+    }
     let mut before = String::new();
     if is_brief {
         let share = share(kernel);

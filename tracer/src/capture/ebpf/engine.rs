@@ -36,7 +36,7 @@ use crate::{
     failure::{Failure, describe, warn},
     kernel::{
         bugs::READS_TAKE_A_LOCK,
-        ebpf::{Cell, Diagnostics, EbpfMap, EbpfObject, EbpfRing, Hook},
+        ebpf::{Diagnostics, EbpfMap, EbpfObject, EbpfRing, Hook, MappedCell},
         family, file_limit,
         launch::HeldCommand,
         perf::online_cpus,
@@ -171,7 +171,7 @@ impl EbpfEngine {
             }
         }
         let probes = Arc::new(Probes::new(
-            Cell::new(object.take_map("COUNTERS")?)?,
+            MappedCell::new(object.take_map("COUNTERS")?)?,
             attached,
         ));
         sources.push(Box::new(Arc::clone(&probes)));
@@ -239,7 +239,7 @@ impl Engine for EbpfEngine {
         }
         if let [pid, ..] = self.targets.pids[..]
             && !self.targets.is_system_wide()
-            && self.probes.counters()?.followed == 0
+            && self.probes.counters().followed == 0
         {
             let cause = format!("cannot attach to {pid}: it has ended, or is a kernel thread");
             return Err(Failure::new(cause)
@@ -258,7 +258,7 @@ impl Engine for EbpfEngine {
         // The scanner ends by itself only if it has failed, or found no task left.
         match self.scanning.as_ref().map(|(_, result)| result.try_recv()) {
             Some(Err(TryRecvError::Empty)) => {
-                Ok(self.targets.is_endless() || self.probes.alive()? != 0)
+                Ok(self.targets.is_endless() || self.probes.alive() != 0)
             }
             Some(Ok(scanned)) => scanned.map(|()| false).context(SCAN_FAILED),
             Some(Err(TryRecvError::Disconnected)) | None => Ok(false),

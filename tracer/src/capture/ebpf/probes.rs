@@ -11,16 +11,16 @@ use rtrace_ebpf::{
 use super::collector::SkippedRun;
 use crate::{
     capture::{losses::Losses, source::Source},
-    kernel::ebpf::{Cell, Program},
+    kernel::ebpf::{MappedCell, Program},
 };
 
 pub struct Probes {
-    counters: Cell<Counters>,
+    counters: MappedCell<Counters>,
     attached: Mutex<Vec<(Program, SkippedRun)>>,
 }
 
 impl Probes {
-    pub fn new(counters: Cell<Counters>, attached: Vec<(Program, SkippedRun)>) -> Self {
+    pub fn new(counters: MappedCell<Counters>, attached: Vec<(Program, SkippedRun)>) -> Self {
         Self {
             counters,
             attached: Mutex::new(attached),
@@ -31,15 +31,15 @@ impl Probes {
         self.attached.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn counters(&self) -> Result<Counters> {
+    pub fn counters(&self) -> Counters {
         self.counters.get()
     }
 
     /// How many followed tasks have not ended.
-    pub fn alive(&self) -> Result<u64> {
+    pub fn alive(&self) -> u64 {
         // The two counts are not read at one instant. In this order a fork cannot hide behind an exit.
-        let ended = self.counters()?.ended;
-        Ok(self.counters()?.followed.saturating_sub(ended))
+        let ended = self.counters().ended;
+        self.counters().followed.saturating_sub(ended)
     }
 
     pub fn detach(&self) {
@@ -51,7 +51,7 @@ impl Probes {
 
 impl Source for Arc<Probes> {
     fn count_losses(&mut self, losses: &mut Losses) -> Result<()> {
-        let counters = self.counters()?;
+        let counters = self.counters();
         for (cause, counts) in [
             (cause::FULL, counters.lost),
             (cause::SKIPPED, counters.without_state),

@@ -20,7 +20,7 @@ use crate::{
     },
     kernel::{
         clock,
-        ebpf::{Cell, EbpfObject, Hook, Scan},
+        ebpf::{EbpfObject, Hook, MappedCell, Scan},
     },
     model::Nanos,
 };
@@ -38,7 +38,7 @@ const EMPTY_SCANS: u32 = 3;
 
 pub struct Scanner {
     object: EbpfObject,
-    control: Cell<Control>,
+    control: MappedCell<Control>,
     probes: Arc<Probes>,
     targets: Scan,
     /// Loaded when it is first needed: a short command never needs it.
@@ -71,7 +71,7 @@ impl Scanner {
     ) -> Result<Self> {
         let is_command = targets.is_command();
         Ok(Self {
-            control: Cell::new(object.take_map("CONTROL")?)?,
+            control: MappedCell::new(object.take_map("CONTROL")?)?,
             targets: object.scan("scan_targets")?,
             object,
             probes,
@@ -96,21 +96,21 @@ impl Scanner {
         Ok(self.calls.insert(scan))
     }
 
-    fn set(&mut self, stage: u64, since: Nanos, until: Nanos) -> Result<()> {
+    fn set(&mut self, stage: u64, since: Nanos, until: Nanos) {
         let (since, until) = (since.0, until.0);
         self.control.set(&Control {
             since,
             until,
             stage,
-        })
+        });
     }
 
     /// Starts to follow the targets that exist now.
     pub fn take_in(&mut self) -> Result<()> {
         for _ in 0..ATTACH_PASSES {
-            let before = self.probes.counters()?.followed;
+            let before = self.probes.counters().followed;
             self.targets.run().context("cannot look for the targets")?;
-            if !self.has_older_calls || self.probes.counters()?.followed == before {
+            if !self.has_older_calls || self.probes.counters().followed == before {
                 break;
             }
         }
@@ -125,7 +125,7 @@ impl Scanner {
         if self.has_older_calls && (self.shows_blocked || self.has_wait_stacks) {
             self.calls()?.run()?;
         }
-        self.set(stage::RUNNING, since, since)?;
+        self.set(stage::RUNNING, since, since);
         let (mut period, mut periods, mut empty_scans) = (PERIOD, 0, 0);
         while stop.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
             let until = clock::now() - self.blocked_after;
@@ -135,7 +135,7 @@ impl Scanner {
             }
             let began = Instant::now();
             if is_due {
-                self.set(stage::RUNNING, since, until)?;
+                self.set(stage::RUNNING, since, until);
                 self.calls()?.run()?;
                 since = until;
             }
@@ -154,16 +154,16 @@ impl Scanner {
             }
             period = (began.elapsed() * SPACING).clamp(PERIOD, LONGEST_PERIOD);
         }
-        self.set(stage::ENDING, Nanos(0), Nanos(u64::MAX))?;
-        if self.has_unfinished && self.probes.alive()? != 0 {
+        self.set(stage::ENDING, Nanos(0), Nanos(u64::MAX));
+        if self.has_unfinished && self.probes.alive() != 0 {
             self.calls()?.run()?;
         }
         Ok(())
     }
 
     fn census(&self) -> Result<u64> {
-        let before = self.probes.counters()?.scanned;
+        let before = self.probes.counters().scanned;
         self.targets.run()?;
-        Ok(self.probes.counters()?.scanned - before)
+        Ok(self.probes.counters().scanned - before)
     }
 }

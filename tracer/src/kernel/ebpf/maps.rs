@@ -1,11 +1,16 @@
 //! aya's maps, for the structures that both sides share.
 
-use anyhow::Result;
+use std::{marker::PhantomData, sync::atomic::Ordering};
+
+use anyhow::{Result, bail};
 use aya::{
     Pod,
     maps::{Array, HashMap, Map, MapData},
 };
-use zerocopy::{FromBytes, IntoBytes};
+use rustix::mm::ProtFlags;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::memory::MapMemory;
 
 pub trait SharedMemory: Copy + FromBytes + IntoBytes + 'static {}
 
@@ -26,14 +31,57 @@ impl<T: SharedMemory> Cell<T> {
         Ok(Self(map.try_into()?))
     }
 
-    pub fn get(&self) -> Result<T> {
-        Ok(self.0.get(&0, 0)?.0)
-    }
-
     pub fn set(&mut self, value: &T) -> Result<()> {
         // SAFETY: the wrapper is transparent.
         let value = unsafe { &*std::ptr::from_ref(value).cast::<Plain<T>>() };
         Ok(self.0.set(0, value, 0)?)
+    }
+}
+
+/// An array of one value of words, which is reached with no `bpf` call. While a thread is preempted in such
+/// a call, the kernel skips every program of a perf event on its CPU: ours, and other people's.
+pub struct MappedCell<T> {
+    memory: MapMemory,
+    _map: MapData,
+    _value: PhantomData<T>,
+}
+
+impl<T: SharedMemory + Immutable> MappedCell<T> {
+    pub fn new(map: Map) -> Result<Self> {
+        let Map::Array(map) = map else {
+            bail!("a map that should be an array is not one");
+        };
+        Ok(Self {
+            memory: MapMemory::new(&map, 0, size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE)?,
+            _map: map,
+            _value: PhantomData,
+        })
+    }
+
+    pub fn get(&self) -> T {
+        let mut value = T::new_zeroed();
+        for (index, word) in value
+            .as_mut_bytes()
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .enumerate()
+        {
+            *word = self
+                .memory
+                .word(index)
+                .load(Ordering::Acquire)
+                .to_ne_bytes();
+        }
+        value
+    }
+
+    pub fn set(&self, value: &T) {
+        for (index, word) in value.as_bytes().as_chunks().0.iter().enumerate() {
+            self.memory
+                .word(index)
+                .store(u64::from_ne_bytes(*word), Ordering::SeqCst);
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod enumerators;
 mod layout;
 mod loader;
 mod maps;
+mod memory;
 mod object;
 mod program;
 pub mod requirements;
@@ -13,7 +14,7 @@ mod ring;
 
 pub use diagnostics::Diagnostics;
 pub use enumerators::resolve_enumerators;
-pub use maps::{Cell, EbpfMap};
+pub use maps::{Cell, EbpfMap, MappedCell};
 pub use object::{EbpfObject, Hook};
 pub use program::{Program, Scan};
 pub use ring::EbpfRing;
