@@ -6,12 +6,18 @@ use std::{
     path::PathBuf,
 };
 
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+use rustix::{
+    mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen},
+    thread::{CapabilitySet, capabilities},
+};
 
 pub struct PseudoFs(OwnedFd);
 
 impl PseudoFs {
     pub fn mount(kind: &str) -> Option<Self> {
+        // It would fail, and a service's seccomp filter may kill for the attempt.
+        let held = capabilities(None).ok()?.effective;
+        held.contains(CapabilitySet::SYS_ADMIN).then_some(())?;
         let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC).ok()?;
         fsconfig_create(&context).ok()?;
         let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
