@@ -13,7 +13,9 @@ while (process.cpuUsage().user < 600000) price(1e5);
 ";
 
     fn record_node(scratch: &Scratch, flags: &str) -> Finished {
-        scratch.write("shop.js", SCRIPT);
+        // Without this, Node 20 can put freed memory in its jitdump in place of the script's path.
+        let name = format!("//# sourceURL={}\n", scratch.path("shop.js"));
+        scratch.write("shop.js", format!("{SCRIPT}{name}"));
         let folder = scratch.folder();
         let ran = shell(&format!(
             "cd {folder}; $RTRACE record -q -o data -- node {flags} shop.js"
