@@ -138,6 +138,11 @@ mod host {
     }
 
     #[test]
+    fn a_burst_of_children_that_end_fails_no_wait() {
+        assert_same_as_alone(&MODES, &[&program("crowd")]);
+    }
+
+    #[test]
     fn attaching_and_detaching_fail_no_wait_while_children_exit() {
         let mut target = Process::start(&mut command(&[&program("bystanders")]));
         target.fact("ready");

@@ -36,16 +36,23 @@ const OURS: i32 = libc::__WALL | libc::__WNOTHREAD;
 ///
 /// A stop for a signal is left standing, so every wait finds it again until its task is resumed. To
 /// take it would clear the signal, which would then be lost if rtrace were killed.
-pub fn wait(blocks: bool) -> Waited {
-    look(libc::P_ALL, 0, if blocks { 0 } else { libc::WNOHANG })
+///
+/// `before_end` is called before a task's end is taken, which is when its parent gets SIGCHLD.
+pub fn wait(blocks: bool, before_end: impl FnOnce(Tid)) -> Waited {
+    look(
+        libc::P_ALL,
+        0,
+        if blocks { 0 } else { libc::WNOHANG },
+        before_end,
+    )
 }
 
 /// Looks at one task, as [`wait`] does at all.
-pub fn poll(tid: Tid) -> Waited {
-    look(libc::P_PID, tid.0, libc::WNOHANG)
+pub fn poll(tid: Tid, before_end: impl FnOnce(Tid)) -> Waited {
+    look(libc::P_PID, tid.0, libc::WNOHANG, before_end)
 }
 
-fn look(kind: libc::idtype_t, id: u32, options: i32) -> Waited {
+fn look(kind: libc::idtype_t, id: u32, options: i32, before_end: impl FnOnce(Tid)) -> Waited {
     let options = options | OURS | libc::WEXITED | libc::WNOWAIT;
     // SAFETY: the structure is plain integers, and the pointer is to a live local.
     let (result, tid, cause, status) = unsafe {
@@ -61,7 +68,11 @@ fn look(kind: libc::idtype_t, id: u32, options: i32) -> Waited {
     }
     let stop = match (cause, stop_of(libc::W_STOPCODE(status))) {
         (libc::CLD_TRAPPED, stop @ Stop::Signal(_)) => Some(stop),
-        _ => take(Tid(tid)),
+        (libc::CLD_TRAPPED, _) => take(Tid(tid)),
+        _ => {
+            before_end(Tid(tid));
+            take(Tid(tid))
+        }
     };
     stop.map_or(Waited::Nothing, |stop| Waited::Task(Tid(tid), stop))
 }

@@ -51,7 +51,7 @@ impl Tracer {
             // A child that has just ended must be waited for: that sends its parent SIGCHLD.
             if restless.is_empty()
                 && self.stops.fill(&self.tasks, 1, false)
-                && self.stops.0.is_empty()
+                && self.stops.seen.is_empty()
             {
                 break;
             }

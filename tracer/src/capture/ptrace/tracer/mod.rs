@@ -79,6 +79,7 @@ impl Tracer {
         is_filtered: bool,
     ) -> Self {
         Self {
+            stops: StopQueue::new(is_filtered || rules.only_processes),
             rules,
             outbox,
             code,
@@ -86,7 +87,6 @@ impl Tracer {
             relies_on_filter: is_filtered,
             is_filtered,
             is_showing: true,
-            stops: StopQueue::default(),
             adopted: FxHashSet::default(),
             next_adoption: Nanos(0),
             signalled: FxHashMap::default(),
@@ -136,8 +136,8 @@ impl Tracer {
         // A wait always finds the same tasks first, so all that have stopped are served in a round.
         let most = self.task_count().max(1);
         let has_tasks = self.stops.fill(&self.tasks, most, blocks);
-        for _ in 0..self.stops.0.len() {
-            if let Some((tid, stop, seen)) = self.stops.0.pop_front() {
+        for _ in 0..self.stops.seen.len() {
+            if let Some((tid, stop, seen)) = self.stops.seen.pop_front() {
                 self.heed(tid, stop, seen);
                 if matches!(stop, Stop::Signal(_))
                     && (self.delayed.contains_key(&tid) || self.unclaimed.contains_key(&tid))
@@ -222,7 +222,7 @@ impl Tracer {
                 self.put_back_flag(tid);
                 self.tasks
                     .entry(tid)
-                    .and_modify(|task| task.is_interrupted = false);
+                    .and_modify(|task| task.is_interrupted.set(false));
                 self.resume_on_return(tid, now);
             }
             Stop::Execed => {}

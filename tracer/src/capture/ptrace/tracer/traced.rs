@@ -1,5 +1,7 @@
 //! What the tracing thread knows of each task.
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -9,8 +11,11 @@ use crate::{
         resume::{OwedError, ResumedCall},
         task::TaskIdentity,
     },
-    kernel::ptrace::CallEntry,
-    model::{Nanos, Tid},
+    kernel::{
+        ptrace::{CallEntry, interrupt},
+        status::TaskStatus,
+    },
+    model::{Nanos, Pid, Tid},
 };
 
 pub type Tasks = FxHashMap<Tid, TracedTask>;
@@ -49,7 +54,7 @@ pub struct TracedTask {
     /// The SIGPIPE that it is about to get comes of a write that has been given an owed error.
     pub has_false_sigpipe: bool,
     /// We have asked it to stop.
-    pub is_interrupted: bool,
+    pub is_interrupted: Cell<bool>,
     /// What to put back before it runs on from a `clone`.
     pub cleared_flag: Option<ClearedFlag>,
     /// How often it has made each call that has an injection.
@@ -70,10 +75,15 @@ impl TracedTask {
             has_unexplained_failure: false,
             owed: None,
             has_false_sigpipe: false,
-            is_interrupted: false,
+            is_interrupted: Cell::new(false),
             cleared_flag: None,
             counts: FxHashMap::default(),
         }
+    }
+
+    pub fn interrupt(&self) {
+        self.is_interrupted.set(true);
+        interrupt(self.identity.stopped().0);
     }
 
     /// Whether it has entered a call whose exit is still to be seen.
@@ -86,5 +96,17 @@ impl TracedTask {
     /// Whether it must stop at the next entry or exit, even where tasks do not stop at every call.
     pub fn needs_call_stop(&self) -> bool {
         self.call.is_some() || self.resumed.is_some() || self.keeps_result || self.owed.is_some()
+    }
+}
+
+/// Asks for a stop from each thread of the process that runs, unless its call's exit will bring one.
+pub fn interrupt_awake_threads(tasks: &Tasks, pid: Pid) {
+    for (&tid, task) in tasks {
+        if task.identity.pid() == pid
+            && !task.is_in_kernel()
+            && TaskStatus::of(tid).text("State").starts_with('R')
+        {
+            task.interrupt();
+        }
     }
 }

@@ -1,6 +1,10 @@
 //! Finds the calls that ptrace has woken for nothing, and has them [resumed](crate::capture::ptrace::resume).
 
-use super::{Tracer, stops::StopQueue, traced::Tasks};
+use super::{
+    Tracer,
+    stops::StopQueue,
+    traced::{Tasks, interrupt_awake_threads},
+};
 use crate::{
     capture::ptrace::{
         resume::{
@@ -9,10 +13,7 @@ use crate::{
         rules::{can_be_disturbed, name_of},
     },
     capture::targets::Follow,
-    kernel::{
-        ptrace::{CallEntry, Stop, StoppedTask, interrupt, returning_call},
-        status::TaskStatus,
-    },
+    kernel::ptrace::{CallEntry, Stop, StoppedTask, returning_call},
     model::{Nanos, Pid, Tid},
 };
 
@@ -44,8 +45,8 @@ fn was_signalled(tid: Tid, tasks: &Tasks, stops: &mut StopQueue, signalled: Opti
         return true;
     }
     // A thread that has taken a signal from the queue is in its stop by now.
-    stops.fill(tasks, tasks.len() + stops.0.len(), false);
-    stops.0.iter().any(|(other, stop, _)| {
+    stops.fill(tasks, tasks.len() + stops.seen.len(), false);
+    stops.seen.iter().any(|(other, stop, _)| {
         matches!(stop, Stop::Signal(_))
             && tasks
                 .get(other)
@@ -60,10 +61,9 @@ impl Tracer {
             .is_some_and(|&time| now - time < LATELY)
     }
 
-    pub(super) fn interrupt(&mut self, tid: Tid) {
-        if let Some(task) = self.tasks.get_mut(&tid) {
-            task.is_interrupted = true;
-            interrupt(tid);
+    pub(super) fn interrupt(&self, tid: Tid) {
+        if let Some(task) = self.tasks.get(&tid) {
+            task.interrupt();
         }
     }
 
@@ -73,7 +73,7 @@ impl Tracer {
         let call = task.call.as_ref()?;
         let (entry, pid, entered) = (call.entry, task.identity.pid(), task.entered);
         let result = entry.result_of(result);
-        let is_interrupted = std::mem::take(&mut task.is_interrupted);
+        let is_interrupted = task.is_interrupted.take();
         let resumed = task.resumed.take();
         if resumed.as_deref().is_some_and(ResumedCall::has_remainder) {
             task.owed = OwedError::of(&task.identity, &entry, result);
@@ -107,17 +107,13 @@ impl Tracer {
         }
         // Some causes show only later: SIGCONT wakes all threads, and then stops each. But a seccomp
         // filter can give `EINTR` at every try, so the call is tried once more and no further.
-        let task = self.tasks.get_mut(&tid)?;
-        let may_retry =
-            result == INTERRUPTED && !std::mem::replace(&mut task.has_unexplained_failure, true);
+        let may_retry = result == INTERRUPTED && !self.tasks.get(&tid)?.has_unexplained_failure;
         self.deadlines.remove(&tid);
         let (tasks, signalled) = (&self.tasks, self.signalled.get(&pid).copied());
         let mut is_explained = true;
         let mut was_woken = || {
-            is_explained = is_interrupted
-                || may_retry
-                || was_signalled(tid, tasks, &mut self.stops, signalled);
-            is_explained
+            is_explained = is_interrupted || was_signalled(tid, tasks, &mut self.stops, signalled);
+            is_explained || may_retry
         };
         let identity = &tasks[&tid].identity;
         let outcome = match resumed {
@@ -128,9 +124,10 @@ impl Tracer {
             None => return Some(result),
         };
         let task = self.tasks.get_mut(&tid)?;
+        task.has_unexplained_failure = result == INTERRUPTED && !is_explained;
         match outcome {
             Outcome::Returns(result) => {
-                task.keeps_result = is_explained
+                task.keeps_result = (is_explained || may_retry)
                     && suspicion(name_of(entry.is_compat, entry.number), &entry, result)
                         != Shortness::Whole;
                 Some(result)
@@ -175,22 +172,13 @@ impl Tracer {
     /// Before a task leaves a stop, where tasks do not stop at every call. A signal for its process
     /// may have woken another thread meanwhile. If this task took that signal, the other thread would
     /// return from its call with no stop at all, so it is asked for one.
-    pub(super) fn catch_woken_threads(&mut self, tid: Tid) -> Option<()> {
+    pub(super) fn catch_woken_threads(&self, tid: Tid) -> Option<()> {
         let identity = &self.tasks.get(&tid)?.identity;
         let pid = identity.pid();
         let has_such_threads = self.rules.follow == Follow::Nothing
             || self.skips_calls() && *self.threads.get(&pid)? > 1;
         (has_such_threads && StoppedTask(tid).has_queued_signal(true)).then_some(())?;
-        (identity.pending_signals().any != 0).then_some(())?;
-        let others = self.tasks.iter().filter(|(other, task)| {
-            task.identity.pid() == pid
-                && !task.is_in_kernel()
-                && TaskStatus::of(**other).text("State").starts_with('R')
-        });
-        for other in Vec::from_iter(others.map(|(other, _)| *other)) {
-            self.interrupt(other);
-        }
-        Some(())
+        (identity.pending_signals().any != 0).then(|| interrupt_awake_threads(&self.tasks, pid))
     }
 
     /// Interrupts the resumed calls whose timeout is over, and returns when the next one's is.
