@@ -29,36 +29,22 @@ static void reap(void) {
         must(status == 0);
 }
 
-static void *one_of_many(void *unused) {
+static void *one_of_many(void *times) {
     pthread_barrier_wait(&everyone);
-    call(200);
-    return unused;
+    call((long)times);
+    return NULL;
 }
 
-// N threads, all alive at once.
-static void threads(long n) {
+// N threads, all alive at once, each of which makes so many calls.
+static void threads(long n, long times) {
     pthread_t thread[n];
     pthread_attr_t small;
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, 1 << 18);
     pthread_barrier_init(&everyone, NULL, n);
     for (long i = 0; i < n; i++, count(tasks))
-        must(pthread_create(&thread[i], &small, one_of_many, NULL) == 0);
+        must(pthread_create(&thread[i], &small, one_of_many, (void *)times) == 0);
     for (long i = 0; i < n; i++)
-        pthread_join(thread[i], NULL);
-}
-
-static void *rival(void *times) {
-    call((long)times);
-    return NULL;
-}
-
-// Eight threads of N calls each, which is long enough for them to preempt each other.
-static void rivals(long n) {
-    pthread_t thread[8];
-    for (int i = 0; i < 8; i++, count(tasks))
-        must(pthread_create(&thread[i], NULL, rival, (void *)n) == 0);
-    for (int i = 0; i < 8; i++)
         pthread_join(thread[i], NULL);
 }
 
@@ -135,9 +121,9 @@ int main(int argc, char **argv) {
     await_test();
     long n = atol(argv[2]);
     if (!strcmp(argv[1], "threads"))
-        threads(n);
+        threads(n, 200);
     else if (!strcmp(argv[1], "rivals"))
-        rivals(n);
+        threads(8, n);
     else if (!strcmp(argv[1], "processes"))
         processes(n);
     else if (!strcmp(argv[1], "chain"))
