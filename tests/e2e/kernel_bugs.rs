@@ -141,7 +141,7 @@ mod guest {
         assert_eq!(trace.calls("lseek").len() as i64, trace.fact("calls"));
     }
 
-    /// From Linux 7.0 the same goes for forks, and a child whose fork is missed is never traced.
+    /// From Linux 7.0, a parent that is preempted on a fork's tracepoint would leave others' children untraced.
     #[test]
     #[ignore = "needs a guest"]
     fn no_child_is_lost_among_parents_that_preempt_each_other() {

@@ -59,7 +59,7 @@ mod host {
         assert_eq!(count, 1);
     }
 
-    /// A container has such a group, and to `kill` its number means every process.
+    /// A container has a process group 1, and `kill(-1)` reaches every process.
     #[test]
     fn a_command_in_group_1_gets_no_other_process_signalled() {
         let init = r#"

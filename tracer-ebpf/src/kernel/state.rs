@@ -35,7 +35,7 @@ pub struct TrackedTask {
     pub has_called: u8,
     pub wait_flags: u16,
     pub wait_state: u32,
-    /// The kernel's count of its execs, at the last that was told of.
+    /// The kernel's count of the task's execs, as of the last exec that was reported.
     pub execs: u32,
     /// One more than the task's start time, or 0 until that is noted. See [`of`].
     started_before: u64,

@@ -39,7 +39,7 @@ const TASK_DEAD: u32 = 0x80;
 #[map]
 static RUNTIME_OFFSET: Array<u32> = Array::with_max_entries(1, 0);
 
-/// It also serves `sched_wakeup_new`.
+/// Runs on `task_newtask` or on `sched_wakeup_new`. The first argument of both is the child.
 #[btf_tracepoint(function = "task_newtask")]
 fn task_fork(context: BtfTracePointContext) -> i32 {
     let (parent, child) = (KernelTask::current(), task(&context, 0));

@@ -5,7 +5,7 @@ use std::{fs, sync::LazyLock};
 
 use super::{pseudo_fs::PseudoFs, version::LinuxVersion as Linux};
 
-/// On tracepoints that fire under no lock, other than the syscalls'.
+/// Whether programs are preempted on the tracepoints that fire under no lock, the syscalls' aside.
 pub fn reaches_tracepoints() -> bool {
     is_on_from(Linux(7, 0, 0))
 }
@@ -25,6 +25,7 @@ fn is_on_from(first: Linux) -> bool {
     Linux::running().is_some_and(|running| running >= first) && *IS_ON
 }
 
+/// Whether debugfs's list of modes, or the kernel's command line, picks a mode that does not preempt.
 fn says_off(text: &str) -> bool {
     let mut modes = text.split_whitespace().filter_map(|word| {
         let in_use = word.strip_prefix('(').and_then(|it| it.strip_suffix(')'));

@@ -15,7 +15,7 @@ pub struct PseudoFs(OwnedFd);
 
 impl PseudoFs {
     pub fn mount(kind: &str) -> Option<Self> {
-        // It would fail, and a service's seccomp filter may kill for the attempt.
+        // Without `CAP_SYS_ADMIN` a mount fails, and a service's seccomp filter may kill rtrace for trying.
         let held = capabilities(None).ok()?.effective;
         held.contains(CapabilitySet::SYS_ADMIN).then_some(())?;
         let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC).ok()?;

@@ -54,7 +54,7 @@ pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
         e2e += " --skip ::nested::";
     }
     if let Kernel::Newest = kernel {
-        // There the kernel may skip any task's calls while another test's rtrace fills its maps.
+        // The newest kernel may skip any task's calls while another test's rtrace fills its maps.
         e2e.insert_str(0, "RUST_TEST_THREADS=1 ");
     }
     let mut before = String::new();

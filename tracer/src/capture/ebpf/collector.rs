@@ -53,7 +53,7 @@ pub struct Probe {
 
 pub enum ProbeSite {
     Tracepoint(&'static str),
-    /// A second copy of the program runs there too, to stand in when the kernel skips the first.
+    /// A tracepoint with two copies of the program. The second stands in when the kernel skips the first.
     TracepointTwice(&'static str),
     PerfEvent(Sampling, PerfTarget),
     /// Any tracepoint, with no access to its arguments.

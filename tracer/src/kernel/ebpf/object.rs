@@ -141,7 +141,7 @@ impl EbpfObject {
         Ok(program.linked(link.into()))
     }
 
-    /// Likewise with two copies of it, which the kernel skips independently.
+    /// Attaches two copies of a program to a tracepoint, which the kernel skips independently.
     pub fn attach_twice(&mut self, name: &str, tracepoint: &str) -> Result<Program> {
         let first = self.attach(name, tracepoint)?;
         <&mut BtfTracePoint>::try_from(self.program(name)?)?.unload()?;

@@ -18,7 +18,7 @@ pub struct Program {
     event: Option<PerfEvent>,
     /// Each holds the perf event that it is on.
     event_links: Vec<OwnedFd>,
-    /// A copy that does its work when it is skipped.
+    /// A second copy of the program, which does the work when the kernel skips this one.
     stand_in: Option<Box<Program>>,
 }
 

@@ -141,8 +141,8 @@ impl Child {
         }
     }
 
-    /// Sends a signal to its [`Self::own_group`]. To the kernel group 1 would mean every process, so
-    /// there the command alone gets it.
+    /// Sends a signal to the command's [own group](Self::own_group). If that is group 1, the command
+    /// alone gets it, since `kill(-1)` would reach every process.
     pub fn signal_group(&self, group: rustix::process::Pid, signal: Signal) {
         if group.is_init() {
             self.signal(signal.as_raw());

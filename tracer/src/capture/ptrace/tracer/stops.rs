@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub struct StopQueue {
-    /// Each with the time at which it was seen.
+    /// The stops, each with the time at which it was seen.
     pub seen: VecDeque<(Tid, Stop, Nanos)>,
     /// A task can return from a call without a stop.
     has_unseen_calls: bool,
@@ -62,9 +62,9 @@ impl StopQueue {
         }
     }
 
-    /// Before `child`'s end sends SIGCHLD. That can wake one thread and be taken by another that is
-    /// on its way out of a stop, and the first would then return from its call unseen. So those that
-    /// are awake are made to stop before they can take it.
+    /// Asks the running threads of `child`'s parent to stop, before `child`'s end sends it SIGCHLD.
+    /// Otherwise the signal could wake one thread and be taken by another that is leaving a stop, and
+    /// the first would return from its call unseen.
     fn prepare_parent(&self, child: Tid, tasks: &Tasks) -> Option<()> {
         (self.has_unseen_calls && tasks.get(&child)?.identity.pid().0 == child.0).then_some(())?;
         let parent = TaskStatus::of(child).numbers("PPid").next()?;

@@ -99,7 +99,7 @@ impl TracedTask {
     }
 }
 
-/// Asks for a stop from each thread of the process that runs, unless its call's exit will bring one.
+/// Asks for a stop from each running thread of `pid`, unless it will stop at its call's exit anyway.
 pub fn interrupt_awake_threads(tasks: &Tasks, pid: Pid) {
     for (&tid, task) in tasks {
         if task.identity.pid() == pid
