@@ -4,14 +4,14 @@ mod host {
     use std::fs;
 
     use anyhow::Result;
-    use rtrace::{
-        files::recording::{Recorder, Recording},
-        model::{Nanos, Record, RecordSink},
-    };
     use rtrace_ebpf::record::{cause, kind};
+    use rtrace_files::recording::{Recorder, Recording};
+    use rtrace_model::{Nanos, Record, RecordSink};
 
-    use crate::harness::{Finished, Scratch, program, run, shell};
-    use crate::recording::{json, record, script};
+    use crate::{
+        harness::{Finished, Scratch, program, run, shell},
+        recording::{json, record, script},
+    };
 
     /// Each reader, and the flags of `record` that its answer depends on. Samples need no flag, so
     /// `--no-samples` stands for them: that is the one to name.

@@ -2,10 +2,13 @@
 
 mod host {
     use crate::harness::{Live, Process, Scratch, command, program, run};
-    use rtrace::format::json::schema::{self, JsonType};
+    use rtrace_format::json::{schema, schema::JsonType};
     use serde_json::{Value, json};
-    use std::collections::{BTreeMap, BTreeSet};
-    use std::{env, fs, path::Path};
+    use std::{
+        collections::{BTreeMap, BTreeSet},
+        env, fs,
+        path::Path,
+    };
     use syn::{Pat, visit::Visit};
 
     /// Such as `string`, or `object[]`.

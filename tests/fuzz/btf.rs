@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use rtrace::kernel::ebpf::btf::Btf;
+use rtrace_kernel::ebpf::btf::Btf;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(btf) = Btf::parse(bytes) else { return };

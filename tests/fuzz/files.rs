@@ -7,10 +7,8 @@
 
 use std::io::Write;
 
-use rtrace::{
-    commands,
-    files::{perf_data, recording},
-};
+use rtrace::commands;
+use rtrace_files::{perf_data, recording};
 
 const READERS: [&str; 10] = [
     "script -yy",

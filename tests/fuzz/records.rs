@@ -3,12 +3,9 @@
 #![no_main]
 
 use anyhow::Result;
-use rtrace::{
-    decode::EventDecoder,
-    format::{self, Format, columns::LineOptions, json::JsonFormat, strace::StraceFormat},
-    model::{Abi, Event, EventSink, Frames, Nanos, RecordSink, Run},
-    syscall::{Descriptors, Detail},
-};
+use rtrace_decode::EventDecoder;
+use rtrace_format::{Format, columns::LineOptions, json::JsonFormat, strace::StraceFormat};
+use rtrace_model::{Abi, Descriptors, Detail, Event, EventSink, Frames, Nanos, RecordSink, Run};
 
 struct Checked {
     texts: [Box<dyn Format>; 2],
@@ -67,7 +64,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     look.style.descriptors = detail.descriptors;
     let sink = Checked {
         texts: [
-            Box::new(format::timeline::TimelineFormat::new(&run, look)),
+            Box::new(rtrace_format::timeline::TimelineFormat::new(&run, look)),
             Box::new(StraceFormat::new(&run, look)),
         ],
         json: JsonFormat::new(&run, &detail, detail.descriptors),

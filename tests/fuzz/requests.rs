@@ -2,10 +2,8 @@
 
 #![no_main]
 
-use rtrace::{
-    analysis::requests::protocols::{Conversation, Input, Moment, Progress},
-    model::{Nanos, RequestEnding, RequestName, Tid},
-};
+use rtrace_analysis::requests::protocols::{Conversation, Input, Moment, Progress};
+use rtrace_model::{Nanos, RequestEnding, RequestName, Tid};
 
 /// It parts the calls. The byte after it says how the next one goes.
 const SEPARATOR: u8 = 0xff;

@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
-use rtrace::{commands, failure};
+use rtrace::commands;
+use rtrace_model::failure;
 
 fn main() -> ExitCode {
     match commands::parse(std::env::args_os().collect()).and_then(commands::run) {

@@ -3,10 +3,8 @@
 use std::{env, fs, path::Path};
 
 use anyhow::{Context, Result};
-use rtrace::{
-    files::recording::Recording,
-    model::{Nanos, Record, RecordSink, push_frame},
-};
+use rtrace_files::recording::Recording;
+use rtrace_model::{Nanos, Record, RecordSink, push_frame};
 
 /// Of a recording, as much as holds its definitions and first records.
 const MOST: usize = 12 << 10;

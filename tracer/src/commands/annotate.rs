@@ -6,15 +6,13 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::{flags::input::InputFlags, reading};
-use crate::{
-    analysis::{annotate::functions, profiler::ProfileKind},
-    failure::{Failure, printable},
-    format::{
-        amount::{add_gaps, gaps, headline},
-        annotation::Annotation,
-        value::escape,
-    },
+use rtrace_analysis::{annotate::functions, profiler::ProfileKind};
+use rtrace_format::{
+    amount::{add_gaps, gaps, headline},
+    annotation::Annotation,
+    value::escape,
 };
+use rtrace_model::failure::{Failure, printable};
 
 #[derive(clap::Args, Debug)]
 pub struct AnnotateFlags {

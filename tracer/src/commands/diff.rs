@@ -8,19 +8,19 @@ use super::{
     flags::input::{DEFAULT_FILE, PerfFiles, SortKey, grouping},
     reading::{self, Inquiry, Question},
 };
-use crate::{
-    analysis::{
-        call_graph::CallGraph,
-        diff::{ComparedRun, Divergences, call_changes, changes},
-        evidence::Need,
-        profile::Measure,
-        profiler::{ProfileKind, Profiler},
-    },
-    export::flame,
+use rtrace_analysis::{
+    call_graph::CallGraph,
+    diff::{ComparedRun, Divergences, call_changes, changes},
+    evidence::Need,
+    profile::Measure,
+    profiler::{ProfileKind, Profiler},
+};
+use rtrace_export::flame;
+use rtrace_files::replay::Replay;
+use rtrace_format::diff::{CallDiff, Diff, ProfileDiff};
+use rtrace_model::{
+    CallCoverage,
     failure::{Failure, warn},
-    files::replay::Replay,
-    format::diff::{CallDiff, Diff, ProfileDiff},
-    model::CallCoverage,
 };
 
 #[derive(clap::Args, Debug)]

@@ -4,14 +4,14 @@ use std::{env, io::Write};
 
 use anyhow::Result;
 
-use crate::{
-    capture::{CallCapture, CaptureSettings, EngineChoice, StackCapture},
+use rtrace_capture::{CallCapture, CaptureSettings, EngineChoice, StackCapture};
+use rtrace_kernel::{checkup, launch::Launch, perf::Sampling};
+use rtrace_model::{
+    Detail,
     failure::{describe, printable},
-    kernel::{checkup, launch::Launch, perf::Sampling},
-    session::{RunScope, Session},
-    syscall::Detail,
-    writer::destination::print,
 };
+use rtrace_session::{RunScope, Session};
+use rtrace_writer::destination::print;
 
 /// Exits with 0 if tracing with eBPF works, and 1 if it does not.
 pub fn run() -> Result<u8> {

@@ -11,24 +11,20 @@ use super::{
     flags::input::InputFlags,
     reading::{self, Inquiry, Question},
 };
-use crate::{
-    analysis::{
-        evidence::Need,
-        profiler::ProfileKind,
-        requests::{RequestFinder, RequestSettings},
-        selection::{Selected, Selection},
-    },
-    export::{
-        firefox::Firefox,
-        flame,
-        perf_script::{PerfScript, ScriptFields},
-        perfetto::Perfetto,
-        pprof,
-    },
-    failure::Failure,
-    model::EventSink,
-    syscall::Detail,
+use rtrace_analysis::{
+    evidence::Need,
+    profiler::ProfileKind,
+    requests::{RequestFinder, RequestSettings},
+    selection::{Selected, Selection},
 };
+use rtrace_export::{
+    firefox::Firefox,
+    flame,
+    perf_script::{PerfScript, ScriptFields},
+    perfetto::Perfetto,
+    pprof,
+};
+use rtrace_model::{Detail, EventSink, failure::Failure};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
 pub enum ExportFormat {

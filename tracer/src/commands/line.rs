@@ -16,7 +16,7 @@ use super::{
     flags::{lacking, perfs},
     list, record, report, schema, script, seccomp, serve, stat, top, trace,
 };
-use crate::failure::Failure;
+use rtrace_model::failure::Failure;
 
 const ABOUT: &str = "\
 Traces syscalls, signals, waits and page faults, at a fraction of strace's cost.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap_complete::Shell;
 
 use super::line as cli;
-use crate::writer::destination::print;
+use rtrace_writer::destination::print;
 
 pub fn completions(shell: Shell) -> Result<u8> {
     print(|out| {

@@ -8,20 +8,18 @@ use super::{
     flags::input::{InputFlags, SortKey, grouping},
     reading,
 };
-use crate::{
-    analysis::{
-        annotate::functions,
-        call_graph::{CallGraph, Direction, Key, RowOrder},
-        profile::{Measure, Profile},
-        profiler::ProfileKind,
-    },
-    failure::warn,
-    format::{
-        annotation::Annotation,
-        report::{Report, TreeLook, TreeStyle, write_json, write_text},
-    },
-    tui::{browser::browse, screen::Screen},
+use rtrace_analysis::{
+    annotate::functions,
+    call_graph::{CallGraph, Direction, Key, RowOrder},
+    profile::{Measure, Profile},
+    profiler::ProfileKind,
 };
+use rtrace_format::{
+    annotation::Annotation,
+    report::{Report, TreeLook, TreeStyle, write_json, write_text},
+};
+use rtrace_model::failure::warn;
+use rtrace_tui::{browser::browse, screen::Screen};
 
 #[derive(clap::Args, Debug)]
 #[command(mut_arg("comms", |flag| flag.short('c')), mut_arg("dsos", |flag| flag.short('d')))]

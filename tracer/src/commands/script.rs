@@ -12,16 +12,15 @@ use super::{
     reading::{self, Inquiry, Question},
     view,
 };
-use crate::{
-    analysis::{evidence::Need, flight::Trigger, selection::Selection},
-    export::perf_script::{PerfScript, ScriptFields},
+use rtrace_analysis::{evidence::Need, flight::Trigger, selection::Selection};
+use rtrace_export::perf_script::{PerfScript, ScriptFields};
+use rtrace_files::{recording::CapturedDetail, replay::Replay};
+use rtrace_kernel::perf::matches_glob;
+use rtrace_model::{
+    CallCoverage, CallRenderer, Detail, Event, EventSink, Kind, Nanos, RenderedCall, Run,
     failure::{Failure, warn},
-    files::{recording::CapturedDetail, replay::Replay},
-    kernel::perf::matches_glob,
-    model::{CallCoverage, CallRenderer, Event, EventSink, Kind, Nanos, RenderedCall, Run},
-    syscall::Detail,
-    writer::destination::OutputName,
 };
+use rtrace_writer::destination::OutputName;
 
 #[derive(clap::Args, Debug)]
 #[command(

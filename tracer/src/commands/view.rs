@@ -8,25 +8,23 @@ use std::{
 use anyhow::Result;
 
 use super::flags::view::{Color, FormatName, View};
-use crate::{
-    analysis::{
-        entries::MergedEntries,
-        filter::Filtered,
-        flight::FlightRecorder,
-        rate_limit::RateLimited,
-        requests::{RequestFinder, RequestSettings},
-        selection::{Selected, Selection},
-        summary::Summariser,
-        tree::{TreeBuilder, TreeSettings},
-        why::Why,
-    },
-    format::{Format, json::JsonFormat, strace::StraceFormat, timeline::TimelineFormat},
-    model::{EventSink, Requests, Run},
-    writer::{
-        destination::{Destination, OutputName},
-        printer::Printer,
-        split::FilePerThread,
-    },
+use rtrace_analysis::{
+    entries::MergedEntries,
+    filter::Filtered,
+    flight::FlightRecorder,
+    rate_limit::RateLimited,
+    requests::{RequestFinder, RequestSettings},
+    selection::{Selected, Selection},
+    summary::Summariser,
+    tree::{TreeBuilder, TreeSettings},
+    why::Why,
+};
+use rtrace_format::{Format, json::JsonFormat, strace::StraceFormat, timeline::TimelineFormat};
+use rtrace_model::{EventSink, Requests, Run};
+use rtrace_writer::{
+    destination::{Destination, OutputName},
+    printer::Printer,
+    split::FilePerThread,
 };
 
 /// Opens the output, shows it to `opened`, and returns the first sink.

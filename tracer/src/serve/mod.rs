@@ -28,7 +28,7 @@ use self::{
     connections::{ConnectionStage, Connections, SharedStage},
     response::{HttpRefusal, Response, respond, with_header},
 };
-use crate::failure;
+use rtrace_model::failure;
 
 /// How long a client may take over its request, or over reading the answer.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hyper::{StatusCode, Uri};
 
 use super::response::HttpRefusal;
-use crate::analysis::profiler::ProfileKind;
+use rtrace_analysis::profiler::ProfileKind;
 
 pub const INDEX: &str = "/debug/pprof/";
 /// As in Go's net/http/pprof.

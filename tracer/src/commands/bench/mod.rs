@@ -16,16 +16,14 @@ use rtrace_ebpf::control::Config;
 use zerocopy::FromZeros;
 
 use super::bench::flags::BenchFlags;
-use crate::{
-    failure::Failure,
-    format::costs::{self, Cost},
-    kernel::{
-        ebpf::{EbpfObject, requirements},
-        launch::Launch,
-        loops::Loop,
-    },
-    writer::destination::print,
+use rtrace_format::{costs, costs::Cost};
+use rtrace_kernel::{
+    ebpf::{EbpfObject, requirements},
+    launch::Launch,
+    loops::Loop,
 };
+use rtrace_model::failure::Failure;
+use rtrace_writer::destination::print;
 
 /// Each figure is the median of this many runs, taken in turn with the other figures' runs.
 const ROUNDS: u32 = 3;

@@ -1,10 +1,8 @@
 //! What the flags of all commands that capture have in common.
 
-use crate::{
-    capture::UserProbes,
-    failure::Failure,
-    kernel::perf::{Catalog, EventSpec, Rate, most_samples_a_second},
-};
+use rtrace_capture::UserProbes;
+use rtrace_kernel::perf::{Catalog, EventSpec, Rate, most_samples_a_second};
+use rtrace_model::failure::Failure;
 
 pub const DEFAULT_SPOOL: u64 = 1 << 30;
 

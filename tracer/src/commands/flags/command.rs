@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use crate::kernel::launch::Launch;
+use rtrace_kernel::launch::Launch;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Whom", about = None, long_about = None)]

@@ -3,12 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use super::injection;
-use crate::{
-    analysis::{filter::Filter, paths::PathFilter},
-    capture::{CallPicker, EngineChoice, Injections},
-    failure::Failure,
-    syscall::{Decoder, Detail, RawCall},
-};
+use rtrace_analysis::{filter::Filter, paths::PathFilter};
+use rtrace_capture::{CallPicker, EngineChoice, Injections};
+use rtrace_model::{Detail, failure::Failure};
+use rtrace_syscall::{Decoder, RawCall};
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Engine", about = None, long_about = None)]

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::capture::tracepoints;
-use crate::{
-    capture::CaptureSettings, decode::VM_TRACEPOINTS, failure::Failure, stacks::GuestDetail,
-};
+use rtrace_capture::CaptureSettings;
+use rtrace_decode::VM_TRACEPOINTS;
+use rtrace_model::failure::Failure;
+use rtrace_stacks::GuestDetail;
 
 #[derive(clap::Args, Debug, Default)]
 #[command(about = None, long_about = None)]

@@ -6,12 +6,8 @@ use rtrace_ebpf::plan::is_error;
 use rustc_hash::FxHashSet;
 
 use super::{qualifiers, values};
-use crate::{
-    capture::{Injection, Occasions},
-    failure::Failure,
-    model::Nanos,
-    syscall,
-};
+use rtrace_capture::{Injection, Occasions};
+use rtrace_model::{Nanos, failure::Failure};
 
 const FOR_INJECT: [&str; 7] = [
     "error",
@@ -69,7 +65,8 @@ pub fn parse(text: &str, is_fault: bool) -> Result<(FxHashSet<&'static str>, Inj
                     .ok_or_else(|| wrong("when=FIRST[..LAST][+[STEP]], counting from 1"))?
             }
             _ => {
-                let row = syscall::by_name(value).filter(|row| STAND_INS.contains(&row.name));
+                let row =
+                    rtrace_syscall::by_name(value).filter(|row| STAND_INS.contains(&row.name));
                 injection.stand_in = Some(
                     row.ok_or_else(|| wrong("syscall=getpid, or another that changes nothing"))?
                         .name,

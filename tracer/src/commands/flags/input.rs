@@ -6,10 +6,8 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::{guest::GuestFlags, selection::SelectionFlags, symbols::SymbolFlags};
-use crate::{
-    analysis::call_graph::{GroupKey, Grouping},
-    files::{perf_data::PerfDataOptions, replay::ReplayOptions},
-};
+use rtrace_analysis::call_graph::{GroupKey, Grouping};
+use rtrace_files::{perf_data::PerfDataOptions, replay::ReplayOptions};
 
 pub const DEFAULT_FILE: &str = "rtrace.data";
 

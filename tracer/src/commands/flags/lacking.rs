@@ -1,6 +1,6 @@
 //! strace's flags that rtrace lacks. They are refused by name: to ignore one would mislead.
 
-use crate::failure::Failure;
+use rtrace_model::failure::Failure;
 
 const NAMES_ONLY: &str = "--json, which has names and numbers";
 

@@ -1,9 +1,7 @@
 //! What perf has and rtrace lacks. Its flags are refused by name, as strace's are.
 
-use crate::{
-    failure::{self, Failure},
-    kernel::launch::Launch,
-};
+use rtrace_kernel::launch::Launch;
+use rtrace_model::{failure, failure::Failure};
 
 /// The subcommands, the spellings, what they do, and what to try instead.
 #[rustfmt::skip]

@@ -3,13 +3,10 @@
 use regex_lite::RegexBuilder;
 
 use super::values::items;
-use crate::{
-    analysis::filter::{CallSet, Filter},
-    failure::Failure,
-    model::{CallOutcome, Errno, Fd},
-    stacks::uprobes::is_libc_call,
-    syscall::{self, Classes, FdSet, signal_name, signal_number},
-};
+use rtrace_analysis::filter::{CallSet, Filter};
+use rtrace_model::{CallOutcome, Errno, Fd, FdSet, failure::Failure};
+use rtrace_syscall::{Classes, signal_name, signal_number};
+use rtrace_uprobes::is_libc_call;
 
 /// Calls that the C library has long stopped making, and what it makes instead.
 const SUCCESSORS: [(&str, &str); 5] = [
@@ -63,7 +60,7 @@ pub fn calls(list: &str) -> Result<CallSet, Failure> {
         set.names.extend(names);
     }
     if inverted {
-        let others = syscall::all()
+        let others = rtrace_syscall::all()
             .map(|row| row.name)
             .filter(|name| !set.names.contains(name));
         set = CallSet {
@@ -76,8 +73,8 @@ pub fn calls(list: &str) -> Result<CallSet, Failure> {
 
 /// A name comes before a class without its `%`, since `stat` and `signal` are both.
 fn calls_named(item: &str) -> Result<Vec<&'static str>, Failure> {
-    let matching = |test: &dyn Fn(&syscall::SyscallRow) -> bool| {
-        Ok(syscall::all()
+    let matching = |test: &dyn Fn(&rtrace_syscall::SyscallRow) -> bool| {
+        Ok(rtrace_syscall::all()
             .filter(|row| test(row))
             .map(|row| row.name)
             .collect())
@@ -92,9 +89,9 @@ fn calls_named(item: &str) -> Result<Vec<&'static str>, Failure> {
     let numbered = item
         .parse()
         .ok()
-        .and_then(|number| syscall::lookup(crate::model::Abi::NATIVE, number));
+        .and_then(|number| rtrace_syscall::lookup(rtrace_model::Abi::NATIVE, number));
     // i386 has an `ipc` and a `signal`, but in strace those words have always been the classes.
-    let named = syscall::by_name(&item).filter(|row| !matches!(row.name, "ipc" | "signal"));
+    let named = rtrace_syscall::by_name(&item).filter(|row| !matches!(row.name, "ipc" | "signal"));
     match (
         named.or(numbered),
         Classes::named(item.strip_prefix('%').unwrap_or(&item)),
@@ -116,7 +113,7 @@ fn unknown_call(item: &str) -> Failure {
         ))
         .remedy(format!("--func {item}"));
     }
-    let names = syscall::all().map(|row| row.name.to_owned());
+    let names = rtrace_syscall::all().map(|row| row.name.to_owned());
     let known = names.chain(Classes::names().map(|class| format!("%{class}")));
     Failure::usage(format!("unknown syscall {item}"))
         .remedy(format!(

@@ -5,12 +5,9 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::values::{self, Pids};
-use crate::{
-    analysis::selection::Selection,
-    failure::Failure,
-    files::replay::Replay,
-    model::{Nanos, Tid},
-};
+use rtrace_analysis::selection::Selection;
+use rtrace_files::replay::Replay;
+use rtrace_model::{Nanos, Tid, failure::Failure};
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Input", about = None, long_about = None)]

@@ -3,15 +3,12 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use super::values::{self, Pids};
-use crate::{
-    capture::{Follow, Targets},
-    failure::Failure,
-    kernel::{
-        perf::{online_cpus, parse_ranges},
-        processes::process_of,
-    },
-    model::Tid,
+use rtrace_capture::{Follow, Targets};
+use rtrace_kernel::{
+    perf::{online_cpus, parse_ranges},
+    processes::process_of,
 };
+use rtrace_model::{Tid, failure::Failure};
 
 #[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Whom", about = None, long_about = None)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use crate::model::Pid;
+use rtrace_model::Pid;
 
 /// The items of a list, parted by commas or white space.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {

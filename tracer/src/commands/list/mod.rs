@@ -6,15 +6,15 @@ mod program;
 use anyhow::Result;
 
 use super::list::flags::ListFlags;
-use crate::{
-    capture::counters,
+use rtrace_capture::counters;
+use rtrace_format::table::{Align, Layout};
+use rtrace_kernel::perf::{Catalog, EventFamily};
+use rtrace_model::{
+    Abi,
     failure::{Failure, warn},
-    format::table::{Align, Layout},
-    kernel::perf::{Catalog, EventFamily},
-    model::Abi,
-    syscall::{self, Classes},
-    writer::destination::print,
 };
+use rtrace_syscall::Classes;
+use rtrace_writer::destination::print;
 
 /// A name, its kind, and what else there is to say.
 type ListedName = [String; 3];
@@ -111,13 +111,13 @@ fn events(catalog: &Catalog, has_word: impl Fn(&str) -> bool) -> (Vec<ListedName
 fn syscalls() -> impl Iterator<Item = ListedName> {
     let classes =
         Classes::names().map(|name| [format!("%{name}"), "syscall class".into(), String::new()]);
-    let mut names: Vec<_> = syscall::numbers(Abi::NATIVE)
+    let mut names: Vec<_> = rtrace_syscall::numbers(Abi::NATIVE)
         .into_iter()
         .map(|(_, name)| name)
         .collect();
     names.sort_unstable();
     classes.chain(names.into_iter().map(|name| {
-        let of_call = syscall::by_name(name)
+        let of_call = rtrace_syscall::by_name(name)
             .map(|row| row.classes)
             .unwrap_or_default();
         let is_in =

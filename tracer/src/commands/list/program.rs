@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::flags::ListFlags;
-use crate::{
+use rtrace_kernel::{mappings::mappings_of, processes};
+use rtrace_model::{
+    Pid, Tid,
     failure::{Failure, printable},
-    kernel::{mappings::mappings_of, processes},
-    model::{Pid, Tid},
-    stacks::uprobes::ProbedFile,
 };
+use rtrace_uprobes::ProbedFile;
 
 /// Each name with its kind and its file. `None` if no program is asked about.
 pub fn entries(list: &ListFlags) -> Result<Option<Vec<[String; 3]>>> {

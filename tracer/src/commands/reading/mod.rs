@@ -14,18 +14,16 @@ use clap::ValueEnum;
 
 pub use self::question::{Inquiry, Question};
 use super::flags::input::{DEFAULT_FILE, InputFlags};
-use crate::{
-    analysis::{
-        call_graph::{GroupKey, Grouping},
-        first_profile::FirstProfile,
-        profile::{Measure, Profile},
-        profiler::ProfileKind,
-        selection::Selection,
-    },
-    failure::{Failure, printable, warn},
-    files::replay::Replay,
-    kernel::private_file,
+use rtrace_analysis::{
+    call_graph::{GroupKey, Grouping},
+    first_profile::FirstProfile,
+    profile::{Measure, Profile},
+    profiler::ProfileKind,
+    selection::Selection,
 };
+use rtrace_files::replay::Replay;
+use rtrace_kernel::private_file;
+use rtrace_model::failure::{Failure, printable, warn};
 
 pub fn open(input: &InputFlags, shows_progress: bool) -> Result<(Replay, Selection)> {
     let path = input.file.as_deref().unwrap_or(DEFAULT_FILE.as_ref());

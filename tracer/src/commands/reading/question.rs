@@ -5,18 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::{
-    analysis::{
-        evidence::{Evidence, Need, affects},
-        selection::{Selected, Selection},
-    },
-    decode::EventDecoder,
+use rtrace_analysis::{
+    evidence::{Evidence, Need, affects},
+    selection::{Selected, Selection},
+};
+use rtrace_decode::EventDecoder;
+use rtrace_files::replay::Replay;
+use rtrace_format::loss;
+use rtrace_kernel::threads::usable_cpus;
+use rtrace_model::{
+    CallRenderer, Descriptors, Detail, Event, EventSink, Lost, Nanos, RenderedCall,
     failure::{Failure, warn},
-    files::replay::Replay,
-    format::loss,
-    kernel::threads::usable_cpus,
-    model::{CallRenderer, Event, EventSink, Lost, Nanos, RenderedCall},
-    syscall::{Descriptors, Detail},
 };
 
 #[derive(Default)]

@@ -4,26 +4,21 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, value_parser};
 
-use crate::{
-    analysis::filter::CallSet,
-    capture::{BYTES_PER_SAMPLE, UserProbes},
-    commands::{
-        flags::capture::{Faults, ProbeFlags, frequency, rate},
-        flags::{
-            command::CommandFlags,
-            engine::EngineFlags,
-            guest::GuestFlags,
-            input::DEFAULT_FILE,
-            qualifiers,
-            symbols::LiveSymbolFlags,
-            targets::{PartFlags, TargetFlags},
-            values,
-        },
-    },
-    failure::Failure,
-    kernel::perf::{Rate, online_cpus},
-    syscall::Detail,
+use crate::commands::flags::{
+    capture::{Faults, ProbeFlags, frequency, rate},
+    command::CommandFlags,
+    engine::EngineFlags,
+    guest::GuestFlags,
+    input::DEFAULT_FILE,
+    qualifiers,
+    symbols::LiveSymbolFlags,
+    targets::{PartFlags, TargetFlags},
+    values,
 };
+use rtrace_analysis::filter::CallSet;
+use rtrace_capture::{BYTES_PER_SAMPLE, UserProbes};
+use rtrace_kernel::perf::{Rate, online_cpus};
+use rtrace_model::{Detail, failure::Failure};
 
 /// Not a round number, so that samples do not fall in step with a program's timers.
 pub const USUAL_FREQUENCY: u64 = 999;

@@ -20,26 +20,26 @@ use super::{
     },
     reading,
 };
-use crate::{
-    analysis::{
-        filter::Filter,
-        first_profile::FirstProfile,
-        profiler::ProfileKind,
-        requests::{Redactor, Unredacted},
-    },
-    capture::{CallCapture, CaptureSettings, Inspection, StackCapture, Targets},
-    decode::EventDecoder,
-    export::flame,
-    failure::{self, Failure, warn},
-    files::{
-        recording::{self, CapturedDetail, Recorder},
-        replay::Replay,
-    },
-    kernel::{launch::Launch, perf::Sampling, private_file},
-    model::{Nanos, Record, RecordSink, Run, Tid},
-    session::{RunScope, Session, SessionOutcome, is_within_perfs_reach, tell_shortfalls},
-    syscall::{Descriptors, Detail},
+use rtrace_analysis::{
+    filter::Filter,
+    first_profile::FirstProfile,
+    profiler::ProfileKind,
+    requests::{Redactor, Unredacted},
 };
+use rtrace_capture::{CallCapture, CaptureSettings, Inspection, StackCapture, Targets};
+use rtrace_decode::EventDecoder;
+use rtrace_export::flame;
+use rtrace_files::{
+    recording,
+    recording::{CapturedDetail, Recorder},
+    replay::Replay,
+};
+use rtrace_kernel::{launch::Launch, perf::Sampling, private_file};
+use rtrace_model::{
+    Descriptors, Detail, Nanos, Record, RecordSink, Run, Tid, failure,
+    failure::{Failure, warn},
+};
+use rtrace_session::{RunScope, Session, SessionOutcome, is_within_perfs_reach, tell_shortfalls};
 
 pub fn run(flags: RecordFlags) -> Result<u8> {
     let options = flags.options;

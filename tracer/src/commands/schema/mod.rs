@@ -7,7 +7,8 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::schema::flags::{SchemaFlags, SchemaFormat};
-use crate::{format::json::schema, writer::destination::print};
+use rtrace_format::json::schema;
+use rtrace_writer::destination::print;
 
 pub fn run(settings: &SchemaFlags) -> Result<u8> {
     let document = match settings.format {

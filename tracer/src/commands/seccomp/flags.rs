@@ -2,10 +2,10 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crate::{
-    commands::flags::{command::CommandFlags, engine::EngineWord, targets::TargetFlags, values},
-    seccomp::RuntimeCalls,
+use crate::commands::flags::{
+    command::CommandFlags, engine::EngineWord, targets::TargetFlags, values,
 };
+use rtrace_seccomp::RuntimeCalls;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "\

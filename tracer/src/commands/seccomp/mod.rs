@@ -18,14 +18,12 @@ use self::{
     watch::{START_UNSEEN, watch, without_buffers},
 };
 use super::reading;
-use crate::{
-    decode::EventDecoder,
-    failure::{Failure, warn},
-    files::replay::Replay,
-    kernel::private_file,
-    seccomp::{self, AllowList, Needs, RuntimeCalls, SeccompProfile},
-    writer::destination::print,
-};
+use rtrace_decode::EventDecoder;
+use rtrace_files::replay::Replay;
+use rtrace_kernel::private_file;
+use rtrace_model::failure::{Failure, warn};
+use rtrace_seccomp::{AllowList, Needs, RuntimeCalls, SeccompProfile};
+use rtrace_writer::destination::print;
 
 const WOULD_REFUSE: u8 = 1;
 
@@ -86,8 +84,8 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
     });
     let changes = list.complete(&needs, runtime);
     let text = match flags.format {
-        SeccompFormat::Oci => seccomp::to_oci(&list),
-        SeccompFormat::Systemd => seccomp::to_systemd(&list),
+        SeccompFormat::Oci => rtrace_seccomp::to_oci(&list),
+        SeccompFormat::Systemd => rtrace_seccomp::to_systemd(&list),
     };
     write(flags.output.as_deref(), &text)?;
     wording::changes(&changes).into_iter().for_each(warn);

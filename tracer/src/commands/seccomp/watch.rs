@@ -3,16 +3,13 @@
 use anyhow::Result;
 
 use super::flags::Seccomp;
-use crate::{
-    capture::{CallCapture, CaptureSettings, Tallying, Targets},
-    commands::flags::capture::DEFAULT_SPOOL,
-    decode::EventDecoder,
-    failure::warn,
-    kernel::launch::Launch,
-    seccomp::Needs,
-    session::{RunScope, Session},
-    syscall::Detail,
-};
+use crate::commands::flags::capture::DEFAULT_SPOOL;
+use rtrace_capture::{CallCapture, CaptureSettings, Tallying, Targets};
+use rtrace_decode::EventDecoder;
+use rtrace_kernel::launch::Launch;
+use rtrace_model::{Detail, failure::warn};
+use rtrace_seccomp::Needs;
+use rtrace_session::{RunScope, Session};
 
 pub const START_UNSEEN: &str = "what a running program called as it started is not seen";
 

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
-    failure::printable,
-    format::value::escape,
-    model::Abi,
-    seccomp::{MergeChanges, RefusedCall},
-};
+use rtrace_format::value::escape;
+use rtrace_model::{Abi, failure::printable};
+use rtrace_seccomp::{MergeChanges, RefusedCall};
 
 /// One line of `--check`.
 pub fn refusal(call: RefusedCall<'_>) -> String {

@@ -8,22 +8,21 @@ use anyhow::{Context, Result};
 use tokio::{net::TcpListener, sync::oneshot::error::TryRecvError};
 
 use self::flags::ServeFlags;
-use crate::{
-    analysis::{
-        evidence::Need,
-        profiler::{ProfileKind, Profiler},
-    },
-    capture::{BYTES_PER_SAMPLE, CaptureSettings, StackCapture, UserProbes},
-    decode::EventDecoder,
-    export::{flame, pprof},
-    failure::{Failure, warn},
-    kernel::perf::{Rate, Sampling},
-    model::{Event, EventSink, Nanos, StopTrace},
-    serve::{Abandoned, Access, INDEX, ProfileRequest, Server},
-    session::{HostedRuns, HostingSession, RunScope},
-    stacks::Debuginfod,
-    syscall::Detail,
+use crate::serve::{Abandoned, Access, INDEX, ProfileRequest, Server};
+use rtrace_analysis::{
+    evidence::Need,
+    profiler::{ProfileKind, Profiler},
 };
+use rtrace_capture::{BYTES_PER_SAMPLE, CaptureSettings, StackCapture, UserProbes};
+use rtrace_decode::EventDecoder;
+use rtrace_export::{flame, pprof};
+use rtrace_kernel::perf::{Rate, Sampling};
+use rtrace_model::{
+    Detail, Event, EventSink, Nanos, StopTrace,
+    failure::{Failure, warn},
+};
+use rtrace_session::{HostedRuns, HostingSession, RunScope};
+use rtrace_stacks::Debuginfod;
 
 const SHORTEST_TOKEN: usize = 16;
 const USUAL_FREQUENCY: u64 = 99;

@@ -2,19 +2,13 @@
 
 use std::{ffi::OsString, time::Duration};
 
-use crate::{
-    capture::Targets,
-    commands::flags::{
-        command::CommandFlags,
-        targets::PartFlags,
-        values::{self, Pids},
-    },
-    failure::Failure,
-    format::counts::CountStyle,
-    kernel::launch::Launch,
-    session::RunScope,
-    writer::destination::OutputName,
-};
+use crate::commands::flags::{command::CommandFlags, targets::PartFlags, values, values::Pids};
+use rtrace_capture::Targets;
+use rtrace_format::counts::CountStyle;
+use rtrace_kernel::launch::Launch;
+use rtrace_model::failure::Failure;
+use rtrace_session::RunScope;
+use rtrace_writer::destination::OutputName;
 
 const USUAL: &str =
     "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";

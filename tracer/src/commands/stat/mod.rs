@@ -5,15 +5,12 @@ pub mod flags;
 use anyhow::Result;
 
 use self::flags::StatSettings;
-use crate::{
-    analysis::counts::CountReport,
-    failure::warn,
-    format::counts::CountPrinter,
-    kernel::{clock, perf::Catalog},
-    model::{CountSet, Nanos, Sources, StopTrace},
-    session::{CountSink, CountingSession, begin_run},
-    writer::destination::Destination,
-};
+use rtrace_analysis::counts::CountReport;
+use rtrace_format::counts::CountPrinter;
+use rtrace_kernel::{clock, perf::Catalog};
+use rtrace_model::{CountSet, Nanos, Sources, StopTrace, failure::warn};
+use rtrace_session::{CountSink, CountingSession, begin_run};
+use rtrace_writer::destination::Destination;
 
 pub fn run(stat: &StatSettings) -> Result<u8> {
     let catalog = Catalog::system();
@@ -24,7 +21,7 @@ pub fn run(stat: &StatSettings) -> Result<u8> {
     let run = begin_run(Sources::default(), Vec::new());
     let destination = Destination::open(&stat.place, &counting.requests)?;
     let mut printer = CountPrinter::new(stat.style.clone(), destination, &run);
-    let counted = counting.count(stat.runs, stat.interval, &mut printer)?;
+    let counted = counting.count(stat.runs, stat.interval, &mut IntervalPrinter(&mut printer))?;
     let report = CountReport::of(&counted.rounds);
     let printed = match stat.interval {
         Some(_) => printer.interval(counted.elapsed, &report),
@@ -34,13 +31,16 @@ pub fn run(stat: &StatSettings) -> Result<u8> {
     Ok(counted.status)
 }
 
-impl CountSink for CountPrinter {
+/// Prints each interval's counts as the session delivers them.
+struct IntervalPrinter<'a>(&'a mut CountPrinter);
+
+impl CountSink for IntervalPrinter<'_> {
     fn begun(&mut self) -> Result<()> {
-        unless_reader_gone(self.start())
+        unless_reader_gone(self.0.start())
     }
 
     fn interval(&mut self, since_start: Nanos, counts: CountSet) -> Result<()> {
-        self.interval(since_start, &CountReport::of(&[counts]))
+        self.0.interval(since_start, &CountReport::of(&[counts]))
     }
 }
 

@@ -7,24 +7,21 @@ use std::os::fd::AsFd;
 use anyhow::Result;
 
 use self::flags::TopFlags;
-use crate::{
-    analysis::activity::ActivityMonitor,
-    capture::{CallCapture, CaptureSettings, Inspection, StackCapture},
-    decode::EventDecoder,
-    failure::{describe, warn},
-    kernel::{
-        ebpf::requirements::Unavailable,
-        launch::Launch,
-        perf::{Rate, Sampling},
-    },
-    session::{RunScope, Session, is_within_perfs_reach},
-    syscall::Detail,
-    tui::{
-        screen::Screen,
-        top::{self, TopDisplay},
-    },
-    writer::destination::{Destination, OutputName},
+use rtrace_analysis::activity::ActivityMonitor;
+use rtrace_capture::{CallCapture, CaptureSettings, Inspection, StackCapture};
+use rtrace_decode::EventDecoder;
+use rtrace_kernel::{
+    ebpf::requirements::Unavailable,
+    launch::Launch,
+    perf::{Rate, Sampling},
 };
+use rtrace_model::{
+    Detail,
+    failure::{describe, warn},
+};
+use rtrace_session::{RunScope, Session, is_within_perfs_reach};
+use rtrace_tui::{screen::Screen, top, top::TopDisplay};
+use rtrace_writer::destination::{Destination, OutputName};
 
 const USUAL_FREQUENCY: u64 = 199;
 

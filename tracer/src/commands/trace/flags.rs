@@ -4,23 +4,21 @@ use std::{ffi::OsString, time::Duration};
 
 use anyhow::Result;
 
-use crate::commands::flags::capture::{DEFAULT_SPOOL, Faults, ProbeFlags, rate};
-use crate::{
-    capture::{Follow, Targets, UserProbes, ebpf::SMALLEST_RING},
-    commands::flags::{
-        engine::EngineFlags,
-        guest::GuestFlags,
-        symbols::LiveSymbolFlags,
-        targets::TargetFlags,
-        values,
-        view::{self, View, ViewFlags},
-    },
-    failure::Failure,
-    format::columns::Ids,
-    kernel::{launch::Launch, perf::Rate},
-    stacks::GuestDetail,
-    writer::destination::OutputName,
+use crate::commands::flags::{
+    capture::{DEFAULT_SPOOL, Faults, ProbeFlags, rate},
+    engine::EngineFlags,
+    guest::GuestFlags,
+    symbols::LiveSymbolFlags,
+    targets::TargetFlags,
+    values, view,
+    view::{View, ViewFlags},
 };
+use rtrace_capture::{Follow, Targets, UserProbes, ebpf::SMALLEST_RING};
+use rtrace_format::columns::Ids;
+use rtrace_kernel::{launch::Launch, perf::Rate};
+use rtrace_model::failure::Failure;
+use rtrace_stacks::GuestDetail;
+use rtrace_writer::destination::OutputName;
 
 #[derive(clap::Args, Debug)]
 pub struct TraceFlags {

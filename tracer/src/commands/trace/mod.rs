@@ -14,19 +14,18 @@ use super::{
     },
     view,
 };
-use crate::{
-    analysis::{rate_limit::RateLimit, requests},
-    capture::{
-        BLOCKED_AFTER, CallCapture, CaptureSettings, Inspection, StackCapture, Tallying, UserProbes,
-    },
-    decode::EventDecoder,
-    failure::{self, Failure, warn},
-    kernel::{perf::Sampling, processes, terminal, threads::usable_cpus},
-    model::{CallOutcome, EventSink, Nanos, Pid, Sources, StopTrace},
-    session::{RunScope, Session, SessionOutcome, begin_run, tell_shortfalls},
-    syscall::Detail,
-    writer::destination::{OutputName, Stalled},
+use rtrace_analysis::{rate_limit::RateLimit, requests};
+use rtrace_capture::{
+    BLOCKED_AFTER, CallCapture, CaptureSettings, Inspection, StackCapture, Tallying, UserProbes,
 };
+use rtrace_decode::EventDecoder;
+use rtrace_kernel::{perf::Sampling, processes, terminal, threads::usable_cpus};
+use rtrace_model::{
+    CallOutcome, Detail, EventSink, Nanos, Pid, Sources, StopTrace, failure,
+    failure::{Failure, warn},
+};
+use rtrace_session::{RunScope, Session, SessionOutcome, begin_run, tell_shortfalls};
+use rtrace_writer::destination::{OutputName, Stalled};
 
 const USUAL_FREQUENCY: u64 = 99;
 /// `--why` finds the stack of a wait, and whom it is for, once it has lasted this long.

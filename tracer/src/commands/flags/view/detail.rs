@@ -3,12 +3,9 @@
 use clap::ArgAction::Count;
 
 use super::View;
-use crate::{
-    commands::flags::{qualifiers, values},
-    failure::Failure,
-    format::{columns::Clock, value::escape::Hex},
-    syscall::Descriptors,
-};
+use crate::commands::flags::{qualifiers, values};
+use rtrace_format::{columns::Clock, value::escape::Hex};
+use rtrace_model::{Descriptors, failure::Failure};
 
 const MICROSECONDS: u8 = 6;
 const NOTICES: [&str; 6] = [

@@ -2,12 +2,9 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crate::{
-    analysis::filter::Filter,
-    commands::flags::{qualifiers, values},
-    failure::Failure,
-    model::CallOutcome,
-};
+use crate::commands::flags::{qualifiers, values};
+use rtrace_analysis::filter::Filter;
+use rtrace_model::{CallOutcome, failure::Failure};
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Filter")]

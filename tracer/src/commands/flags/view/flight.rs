@@ -1,10 +1,8 @@
 //! The flags of the flight recorder.
 
-use crate::{
-    analysis::flight::{FlightSettings, Trigger},
-    commands::flags::{qualifiers, values},
-    failure::Failure,
-};
+use crate::commands::flags::{qualifiers, values};
+use rtrace_analysis::flight::{FlightSettings, Trigger};
+use rtrace_model::failure::Failure;
 
 const DEFAULT_LAST: u32 = 100;
 

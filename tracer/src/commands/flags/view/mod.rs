@@ -16,13 +16,10 @@ use self::{
     summary::SummaryFlags, unattended::UnattendedFlags,
 };
 use super::lacking;
-use crate::{
-    analysis::flight::Trigger,
-    failure::Failure,
-    format::{columns::LineOptions, json::Labels},
-    syscall::{Descriptors, Detail},
-    writer::destination::OutputName,
-};
+use rtrace_analysis::flight::Trigger;
+use rtrace_format::{columns::LineOptions, json::Labels};
+use rtrace_model::{Descriptors, Detail, failure::Failure};
+use rtrace_writer::destination::OutputName;
 
 #[derive(clap::Args, Debug)]
 pub struct ViewFlags {

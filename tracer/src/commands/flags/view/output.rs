@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 
 use super::{Color, FormatName, View};
-use crate::{failure::Failure, format::columns::Ids, writer::destination::OutputName};
+use rtrace_format::columns::Ids;
+use rtrace_model::failure::Failure;
+use rtrace_writer::destination::OutputName;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Output")]

@@ -1,13 +1,11 @@
 //! What the flags come to.
 
-use crate::{
-    analysis::{
-        filter::Filter, flight::FlightSettings, rate_limit::RateLimit, summary::SummarySettings,
-    },
-    format::{columns::LineOptions, json::Labels},
-    syscall::Detail,
-    writer::{destination::OutputName, rotation::Rotation},
+use rtrace_analysis::{
+    filter::Filter, flight::FlightSettings, rate_limit::RateLimit, summary::SummarySettings,
 };
+use rtrace_format::{columns::LineOptions, json::Labels};
+use rtrace_model::Detail;
+use rtrace_writer::{destination::OutputName, rotation::Rotation};
 
 #[derive(Debug)]
 pub struct View {

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{
-    analysis::summary::{SummaryOrder, SummarySettings},
-    commands::flags::values,
-    failure::Failure,
-};
+use crate::commands::flags::values;
+use rtrace_analysis::summary::{SummaryOrder, SummarySettings};
+use rtrace_model::failure::Failure;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Summaries")]

@@ -1,0 +1,36 @@
+//! Who made some calls: which threads and, if stacks are traced, from where.
+
+use rustc_hash::FxHashMap;
+
+use super::snapshot::shares;
+use crate::profile::function_name;
+use rtrace_model::{Comm, Stack, Task, Tid};
+
+/// Enough to get out of the C library and into the program.
+const FRAMES: usize = 6;
+
+#[derive(Default)]
+pub struct Callers(FxHashMap<(Comm, Tid, Option<Stack>), u64>);
+
+impl Callers {
+    pub fn add(&mut self, task: &Task, stack: Option<&Stack>) {
+        *self
+            .0
+            .entry((task.comm, task.tid, stack.cloned()))
+            .or_default() += 1;
+    }
+
+    pub fn shares(&self) -> Vec<(String, f64)> {
+        shares(self.0.iter().map(|((comm, tid, stack), &calls)| {
+            let frames = stack.iter().flat_map(Stack::frames);
+            let frames = frames.filter(|frame| !frame.kernel).take(FRAMES);
+            let chain: Vec<_> = frames.map(|frame| function_name(frame)).collect();
+            let caller = format!("{}  {}", thread_name(comm, *tid), chain.join(" < "));
+            (caller.trim_end().into(), calls)
+        }))
+    }
+}
+
+pub fn thread_name(comm: &Comm, tid: Tid) -> String {
+    format!("{}/{tid}", String::from_utf8_lossy(comm.bytes()))
+}

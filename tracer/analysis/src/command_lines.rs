@@ -1,0 +1,89 @@
+//! What each process runs.
+
+use rustc_hash::FxHashMap;
+
+use rtrace_model::{CommandLine, Event, EventType, Kind, Pid, ProcessFact};
+
+/// So many processes that have ended are still known.
+const RECENT: usize = 1024;
+/// Without their exits, processes would stay for ever. Beyond this many, all are forgotten.
+const MOST: usize = 1 << 16;
+
+/// Keeps each process's command line: that of its last exec, or its parent's, or what `/proc` had
+/// when it was attached to. It needs a run with `command_lines`, and knows none otherwise.
+#[derive(Default)]
+pub struct CommandLines {
+    known: FxHashMap<Pid, KnownCommand>,
+    /// Counts the exits.
+    exits: usize,
+}
+
+struct KnownCommand {
+    line: CommandLine,
+    is_inherited: bool,
+    /// Its place among the exits.
+    exit: Option<usize>,
+}
+
+impl CommandLines {
+    /// It must see every event, those with no task too.
+    #[inline]
+    pub fn observe(&mut self, event: &Event<'_>) {
+        let process = event.task.map(|task| task.pid);
+        if let Kind::Fact(
+            ProcessFact::Runs { pid, words } | ProcessFact::Found { pid, words, .. },
+        ) = event.kind
+        {
+            self.set(pid, CommandLine::new(words), false);
+        } else if let (Kind::Fork { pid, tid }, Some(parent)) = (event.kind, process) {
+            if pid.0 == tid.0 {
+                self.set(pid, self.of(parent).cloned(), true);
+            }
+        } else if let (Kind::Exec { .. }, Some(pid)) = (event.kind, process) {
+            self.set(pid, None, false);
+        } else if let (Kind::Exit(exit), Some(pid)) = (event.kind, process) {
+            if exit.ends_process {
+                self.end(pid);
+            }
+        } else if let Kind::Lost(lost) = event.kind
+            && lost.kind == EventType::Exec
+        {
+            // Most children exec at once, and any of these may have.
+            self.known.retain(|_, known| !known.is_inherited);
+        }
+    }
+
+    /// It is still known for a while after the process has ended.
+    pub fn of(&self, pid: Pid) -> Option<&CommandLine> {
+        self.known.get(&pid).map(|known| &known.line)
+    }
+
+    fn set(&mut self, pid: Pid, line: Option<CommandLine>, is_inherited: bool) {
+        let Some(line) = line else {
+            self.known.remove(&pid);
+            return;
+        };
+        if self.known.len() >= MOST {
+            self.known.clear();
+        }
+        let known = KnownCommand {
+            line,
+            is_inherited,
+            exit: None,
+        };
+        self.known.insert(pid, known);
+    }
+
+    fn end(&mut self, pid: Pid) {
+        let Some(known) = self.known.get_mut(&pid) else {
+            return;
+        };
+        self.exits += 1;
+        known.exit = Some(self.exits);
+        if self.exits.is_multiple_of(RECENT) {
+            let oldest = self.exits - RECENT;
+            self.known
+                .retain(|_, known| known.exit.is_none_or(|exit| exit > oldest));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What differs between two runs: by function, and by call, path and error.
+
+mod paths;
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+pub use self::paths::{Divergence, Divergences, Outcomes, PathOutcomes};
+use super::{
+    call_graph::{CallGraph, Key},
+    call_totals::{CallTotals, UnknownCalls},
+    profiler::Profiler,
+};
+use rtrace_model::{Event, EventSink, Kind, Nanos, Syscall, Task};
+
+/// Each pair has the first run's figure, and then the second's.
+#[derive(Debug)]
+pub struct RowChange {
+    pub key: Key,
+    pub own: [u64; 2],
+    pub total: [u64; 2],
+}
+
+/// The rows of either graph, greatest change first. The first one's are multiplied by `scale`.
+pub fn changes(graphs: [&CallGraph; 2], scale: f64) -> Vec<RowChange> {
+    let mut found = BTreeMap::<&Key, ([u64; 2], [u64; 2])>::new();
+    for (side, graph) in graphs.into_iter().enumerate() {
+        let scaled = |value: u64| match side {
+            0 if scale != 1.0 => (value as f64 * scale).round() as u64,
+            _ => value,
+        };
+        for row in &graph.rows {
+            let (own, total) = found.entry(&row.key).or_default();
+            (own[side], total[side]) = (scaled(row.own.value), scaled(row.total.value));
+        }
+    }
+    let change = |(key, (own, total)): (&Key, _)| RowChange {
+        key: key.clone(),
+        own,
+        total,
+    };
+    let mut changes: Vec<_> = found.into_iter().map(change).collect();
+    changes.sort_by_key(|it| Reverse((gap(it.own), gap(it.total))));
+    changes
+}
+
+fn gap([before, after]: [u64; 2]) -> u64 {
+    before.abs_diff(after)
+}
+
+/// All that is compared of one run.
+pub struct ComparedRun {
+    pub profiler: Profiler,
+    pub calls: FxHashMap<String, CallTotals>,
+    pub paths: PathOutcomes,
+    unknown: UnknownCalls,
+}
+
+impl ComparedRun {
+    pub fn new(profiler: Profiler) -> Self {
+        Self {
+            profiler,
+            calls: FxHashMap::default(),
+            paths: PathOutcomes::default(),
+            unknown: UnknownCalls::default(),
+        }
+    }
+
+    fn add_call(&mut self, syscall: &Syscall<'_>, task: &Task) {
+        let (call, name) = (&syscall.call, self.unknown.name(&syscall.call));
+        let totals = match self.calls.get_mut(name) {
+            Some(totals) => totals,
+            None => self.calls.entry(name.into()).or_default(),
+        };
+        totals.add(syscall);
+        let (pid, tid) = task.inner.unwrap_or((task.pid, task.tid));
+        let errno = call.errno().filter(|errno| !errno.restarts());
+        let paths = call.paths().map(|path| path.bytes);
+        let mut paths = paths.filter(|path| !path.is_empty()).peekable();
+        let pathless = paths.peek().is_none().then_some(&[][..]);
+        for path in paths.chain(pathless) {
+            self.paths.add(name, path, errno, [pid.0, tid.0]);
+        }
+    }
+}
+
+impl EventSink for ComparedRun {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        if let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task) {
+            self.add_call(syscall, task);
+        }
+        self.profiler.event(event)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        self.paths.sort();
+        self.profiler.finish(now, wall)
+    }
+}
+
+/// One call in both runs. Each pair has the first run's figure, and then the second's.
+#[derive(Default)]
+pub struct CallChange<'a> {
+    pub name: &'a str,
+    pub calls: [u64; 2],
+    /// Without restarts.
+    pub errors: [u64; 2],
+    pub nanos: [u64; 2],
+}
+
+/// The calls that either run made, by the change in their errors, then in their number.
+pub fn call_changes(runs: &[ComparedRun; 2]) -> Vec<CallChange<'_>> {
+    let mut found = BTreeMap::<&str, CallChange>::new();
+    for (side, run) in runs.iter().enumerate() {
+        for (name, totals) in &run.calls {
+            let change = found.entry(name).or_default();
+            change.name = name;
+            change.calls[side] = totals.calls;
+            change.errors[side] = totals.error_count();
+            change.nanos[side] = totals.time.0.min(i64::MAX as u64);
+        }
+    }
+    let mut changes: Vec<_> = found.into_values().collect();
+    changes.sort_by_key(|it| Reverse([it.errors, it.calls, it.nanos].map(gap)));
+    changes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{call_graph::Grouping, sketch::profile};
+
+    #[test]
+    fn the_greatest_change_comes_first_whichever_way_it_went() {
+        let graph = |stacks| CallGraph::new(&profile(stacks), Grouping::default());
+        let (before, after) = (&[("gone", 9), ("same", 50)], &[("same", 50), ("new", 4)]);
+        let changes = changes([&graph(before), &graph(after)], 1.0);
+        let found: Vec<_> = changes
+            .iter()
+            .map(|it| (it.key.symbol.as_deref().unwrap(), it.own))
+            .collect();
+        assert_eq!(
+            found,
+            [("gone", [9, 0]), ("new", [0, 4]), ("same", [50, 50])]
+        );
+    }
+}

@@ -1,0 +1,57 @@
+//! Drops the entry of a call that returns before anything else happens, so that it takes one line.
+
+use anyhow::Result;
+
+use rtrace_model::{Event, EventSink, Function, Kind, Nanos, Task};
+
+pub struct MergedEntries<S> {
+    /// With its time, and the wall clock's.
+    held: Option<(Function, Option<Task>, Nanos, Nanos)>,
+    sink: S,
+}
+
+impl<S: EventSink> MergedEntries<S> {
+    pub fn new(sink: S) -> Self {
+        Self { held: None, sink }
+    }
+
+    fn release(&mut self) -> Result<()> {
+        let Some((function, task, time, wall)) = self.held.take() else {
+            return Ok(());
+        };
+        self.sink.event(&Event {
+            task: task.as_ref(),
+            ..Event::about_the_trace(time, wall, Kind::Entered(&function))
+        })
+    }
+}
+
+impl<S: EventSink> EventSink for MergedEntries<S> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.held.take_if(|(_, task, time, _)| {
+            matches!(event.kind, Kind::Function(_))
+                && (task.as_ref(), *time) == (event.task, event.began)
+        });
+        self.release()?;
+        let Kind::Entered(function) = event.kind else {
+            return self.sink.event(event);
+        };
+        self.held = Some((
+            function.clone(),
+            event.task.cloned(),
+            event.began,
+            event.wall,
+        ));
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.release()?;
+        self.sink.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let released = self.release();
+        released.and(self.sink.finish(now, wall))
+    }
+}

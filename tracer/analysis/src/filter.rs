@@ -1,0 +1,255 @@
+//! Which events are shown. The kernel applies the same tests where it can, to spare work; these are
+//! the ones that count, for a live trace and a replayed one alike.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::paths::PathFilter;
+use rtrace_kernel::perf::matches_glob;
+use rtrace_model::{
+    CallOutcome, CallRenderer, Errno, Event, EventSink, EventType, FdSet, Kind, Nanos, Operation,
+    RenderedCall, Rendering, StopTrace, Syscall,
+};
+
+#[derive(Clone, Debug)]
+pub struct Filter {
+    /// `None` for all.
+    pub calls: Option<CallSet>,
+    /// Globs. If `calls` is given, only tracepoints that match one are shown.
+    pub tracepoints: Vec<String>,
+    /// From bit 0 for signal 1.
+    pub signals: u64,
+    pub outcomes: Vec<CallOutcome>,
+    /// If there are any, only calls that fail with one of them.
+    pub errors: Vec<Errno>,
+    /// For calls, waits and faults.
+    pub shortest: Nanos,
+    pub descriptors: Option<FdSet>,
+    pub paths: Vec<PathBuf>,
+    pub max_events: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CallSet {
+    pub names: FxHashSet<&'static str>,
+    /// The numbers that have no name.
+    pub unknown: bool,
+}
+
+impl Filter {
+    pub const OUTCOMES: [CallOutcome; 4] = [
+        CallOutcome::Succeeded,
+        CallOutcome::Failed,
+        CallOutcome::Unfinished,
+        CallOutcome::Detached,
+    ];
+
+    pub fn wants(&self, known_as: Option<&str>) -> bool {
+        self.calls
+            .as_ref()
+            .is_none_or(|calls| known_as.map_or(calls.unknown, |name| calls.names.contains(name)))
+    }
+
+    pub fn wants_tracepoint(&self, name: &str) -> bool {
+        self.calls.is_none() || self.tracepoints.iter().any(|glob| matches_glob(glob, name))
+    }
+
+    /// Whether `-e` has named tracepoints, and no syscall.
+    pub fn has_only_tracepoints(&self) -> bool {
+        !self.tracepoints.is_empty()
+            && self
+                .calls
+                .as_ref()
+                .is_some_and(|calls| calls.names.is_empty() && !calls.unknown)
+    }
+
+    /// Whether it lets every call, wait and fault through.
+    pub fn passes_all(&self) -> bool {
+        self.calls.is_none()
+            && self.outcomes == Self::OUTCOMES
+            && self.errors.is_empty()
+            && self.shortest.0 == 0
+            && self.needs_no_decoding()
+    }
+
+    /// Whether it picks some calls out, and neither shows all of them nor none.
+    pub fn chooses_among_calls(&self) -> bool {
+        let wants_none = self
+            .calls
+            .as_ref()
+            .is_some_and(|calls| calls.names.is_empty() && !calls.unknown);
+        let without_limit = Self {
+            max_events: None,
+            ..self.clone()
+        };
+        !wants_none && !without_limit.passes_all()
+    }
+
+    /// Whether the kernel can tell all by itself which calls pass.
+    pub fn needs_no_decoding(&self) -> bool {
+        self.paths.is_empty()
+            && self.descriptors.is_none()
+            && self.max_events.is_none()
+            && self.errors.iter().all(|errno| errno.0 < 256)
+    }
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self {
+            calls: None,
+            tracepoints: Vec::new(),
+            signals: u64::MAX,
+            outcomes: Self::OUTCOMES.to_vec(),
+            errors: Vec::new(),
+            shortest: Nanos(0),
+            descriptors: None,
+            paths: Vec::new(),
+            max_events: None,
+        }
+    }
+}
+
+pub struct Filtered<S> {
+    filter: Filter,
+    paths: Option<PathFilter>,
+    shown: u64,
+    tracepoints: FxHashMap<Arc<str>, bool>,
+    sink: S,
+}
+
+impl<S> Filtered<S> {
+    pub fn new(filter: Filter, sink: S) -> Self {
+        Self {
+            paths: (!filter.paths.is_empty()).then(|| PathFilter::new(&filter.paths)),
+            filter,
+            shown: 0,
+            tracepoints: FxHashMap::default(),
+            sink,
+        }
+    }
+
+    /// For what is no syscall.
+    fn passes_operation(&self, Operation { outcome, errno, fd }: Operation) -> bool {
+        let filter = &self.filter;
+        filter.outcomes.contains(&outcome)
+            && (filter.errors.is_empty()
+                || errno.is_some_and(|errno| filter.errors.contains(&errno)))
+            && filter
+                .descriptors
+                .as_ref()
+                .is_none_or(|set| fd.is_some_and(|fd| set.contains(fd)))
+    }
+
+    #[inline]
+    fn passes(&mut self, syscall: &Syscall<'_>) -> bool {
+        let (filter, call) = (&self.filter, &syscall.call);
+        let has_descriptor = |set: &FdSet| {
+            call.descriptors()
+                .any(|used| used.fd.0 >= 0 && set.contains(used.fd))
+        };
+        filter.outcomes.contains(&syscall.outcome)
+            && filter.wants(call.known_as)
+            // A call whose start was not seen may have been long.
+            && syscall.took.is_none_or(|took| took >= filter.shortest)
+            && (filter.errors.is_empty() || call.errno().is_some_and(|errno| filter.errors.contains(&errno)))
+            // As in strace, descriptors and paths are one list, of which a call must touch any.
+            && match (&filter.descriptors, &mut self.paths) {
+                (None, None) => true,
+                (descriptors, paths) => {
+                    descriptors.as_ref().is_some_and(has_descriptor)
+                        || paths.as_mut().is_some_and(|paths| paths.are_touched_by(call))
+                }
+            }
+    }
+}
+
+impl<S: EventSink> EventSink for Filtered<S> {
+    #[inline]
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        let kind = &event.kind;
+        let passes = if let Kind::Syscall(syscall) | Kind::Blocked(syscall) = kind {
+            self.passes(syscall)
+        } else if let Kind::Signal(signal) = kind {
+            self.filter.signals >> (signal.number.wrapping_sub(1) % 64) & 1 != 0
+        } else if let Kind::Entered(_) = kind {
+            self.filter.shortest.0 == 0
+        } else if let Kind::Probe(probe) = kind
+            && !probe.is_in_user_code
+        {
+            *self
+                .tracepoints
+                .entry(probe.name.clone())
+                .or_insert_with(|| self.filter.wants_tracepoint(&probe.name))
+        } else if let Some(event_type) = kind.event_type() {
+            (!event_type.has_duration() || event.ended - event.began >= self.filter.shortest)
+                && kind.operation().is_none_or(|it| self.passes_operation(it))
+        } else {
+            !matches!(
+                kind,
+                Kind::Found(_) | Kind::Present | Kind::Fact(_) | Kind::RequestSteps(_)
+            )
+        };
+        if !passes {
+            return Ok(());
+        }
+        self.sink.event(event)?;
+        if let Some(most) = self.filter.max_events
+            && is_counted(event)
+        {
+            self.shown += 1;
+            if self.shown >= most {
+                return Err(StopTrace::Events.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.sink.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        self.sink.finish(now, wall)
+    }
+
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        let next = self
+            .sink
+            .call_renderer()
+            .filter(|_| self.filter.max_events.is_none())?;
+        Some(Box::new(Filtered {
+            filter: self.filter.clone(),
+            paths: self.paths.clone(),
+            shown: 0,
+            tracepoints: FxHashMap::default(),
+            sink: next,
+        }))
+    }
+
+    #[inline]
+    fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
+        self.sink.rendered_call(call)
+    }
+}
+
+impl CallRenderer for Filtered<Box<dyn CallRenderer>> {
+    fn render(&mut self, out: &mut Vec<u8>, event: &Event<'_>) -> Rendering {
+        if let Kind::Syscall(syscall) = event.kind
+            && !self.passes(syscall)
+        {
+            return Rendering::FilteredOut;
+        }
+        self.sink.render(out, event)
+    }
+}
+
+/// Forks, execs and exits, which no filter removes, do not use up `--max-events`. A call in
+/// progress does so when it ends.
+fn is_counted(event: &Event<'_>) -> bool {
+    use EventType::{Blocked, Exec, Exit, Fork};
+    let event_type = event.kind.event_type();
+    event_type.is_some_and(|it| ![Blocked, Fork, Exec, Exit].contains(&it))
+}

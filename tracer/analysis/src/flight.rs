@@ -1,0 +1,194 @@
+//! The flight recorder: it is silent until a condition is met, then passes on the events that led up
+//! to it, and waits for the next.
+
+use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
+
+use anyhow::Result;
+
+use rtrace_model::{
+    CallOutcome, Errno, Event, EventSink, EventType, Kind, LossSums, Nanos, OwnedEvent, Pid,
+    Request, Tid,
+};
+
+/// Signals by which a process is asked to end. Death by any other is a crash.
+const ORDERLY: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM];
+/// Signals that a thread brings on itself.
+const FAULTS: [i32; 7] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGABRT,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
+/// How many processes may be crashing at once.
+const CRASHES: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct FlightSettings {
+    /// How many events to keep, the trigger among them.
+    pub last: usize,
+    pub triggers: Vec<Trigger>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Trigger {
+    Crash,
+    Signal(u32),
+    Errno(Errno),
+    /// A call, fault or io_uring operation that takes longer than this.
+    Longer(Nanos),
+}
+
+pub struct FlightRecorder<S> {
+    settings: FlightSettings,
+    dump: Request,
+    events: VecDeque<OwnedEvent>,
+    /// Sums since the last report. A loss may have hidden a trigger, so none is forgotten.
+    losses: LossSums,
+    crashes: VecDeque<Crash>,
+    to_wall: u64,
+    sink: S,
+}
+
+/// The thread that a process may be about to die of.
+struct Crash {
+    pid: Pid,
+    tid: Tid,
+    is_reported: bool,
+}
+
+impl<S: EventSink> FlightRecorder<S> {
+    pub fn new(settings: FlightSettings, dump: Request, sink: S) -> Self {
+        Self {
+            settings,
+            dump,
+            events: VecDeque::new(),
+            losses: LossSums::default(),
+            crashes: VecDeque::new(),
+            to_wall: 0,
+            sink,
+        }
+    }
+
+    fn note_crash(&mut self, pid: Pid, tid: Tid, is_reported: bool) {
+        self.crashes.retain(|crash| crash.pid != pid);
+        self.crashes.truncate(CRASHES);
+        self.crashes.push_front(Crash {
+            pid,
+            tid,
+            is_reported,
+        });
+    }
+
+    /// When one thread crashes, hundreds may die with it, and would push out what led up to it.
+    fn is_aftermath(&mut self, event: &Event<'_>) -> bool {
+        let Some(task) = event.task else { return false };
+        let crash = self.crashes.iter().find(|crash| crash.pid == task.pid);
+        let is_bystander = crash.is_some_and(|crash| crash.tid != task.tid || crash.is_reported);
+        if let Kind::Signal(signal) = event.kind
+            && FAULTS.contains(&(signal.number as i32))
+        {
+            self.note_crash(task.pid, task.tid, false);
+        } else if let Kind::Fork { pid, tid } = event.kind
+            && pid.0 == tid.0
+        {
+            self.crashes.retain(|crash| crash.pid != pid);
+        } else if let Kind::Syscall(syscall) = event.kind {
+            if syscall.call.name.ends_with("sigreturn") && !is_bystander {
+                self.crashes.retain(|crash| crash.pid != task.pid);
+            }
+            return is_bystander && syscall.outcome == CallOutcome::Unfinished;
+        } else if let Kind::Exit(exit) = event.kind
+            && exit.status.signal().is_some()
+        {
+            // The last thread's exit stands in, if the one that we expected never came.
+            if is_bystander && (!exit.ends_process || crash.is_some_and(|crash| crash.is_reported))
+            {
+                return true;
+            }
+            self.note_crash(task.pid, task.tid, true);
+        }
+        false
+    }
+
+    fn report_losses(&mut self, time: Nanos) -> Result<()> {
+        let wall = Nanos(time.0.wrapping_add(self.to_wall));
+        let mut losses = self.losses.0.drain(..);
+        losses.try_for_each(|lost| {
+            self.sink
+                .event(&Event::about_the_trace(time, wall, Kind::Lost(lost)))
+        })
+    }
+
+    fn report(&mut self, now: Nanos) -> Result<()> {
+        self.events
+            .drain(..)
+            .try_for_each(|kept| kept.send(&mut self.sink))?;
+        self.report_losses(now)
+    }
+}
+
+impl Trigger {
+    fn is_met_by(self, event: &Event<'_>) -> bool {
+        let kind = event.kind;
+        match self {
+            Self::Crash => {
+                matches!(kind, Kind::Exit(exit) if exit.status.signal().is_some_and(|it| !ORDERLY.contains(&it)))
+            }
+            Self::Signal(number) => matches!(kind, Kind::Signal(signal) if signal.number == number),
+            Self::Errno(errno) => kind.operation().is_some_and(|it| it.errno == Some(errno)),
+            Self::Longer(limit) => {
+                // A long wait is in a call or a fault, whose own event follows.
+                let counts = |it: EventType| it.has_duration() && it != EventType::Wait;
+                event.ended - event.began > limit
+                    && kind.event_type().is_some_and(counts)
+                    && !matches!(kind, Kind::Syscall(syscall) if syscall.outcome == CallOutcome::Detached)
+            }
+        }
+    }
+}
+
+impl<S: EventSink> EventSink for FlightRecorder<S> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.to_wall = event.wall.0.wrapping_sub(event.began.0);
+        if let Kind::Lost(lost) = event.kind {
+            self.losses.add(lost);
+            return Ok(());
+        }
+        if self.is_aftermath(event) {
+            return Ok(());
+        }
+        let is_full = self.events.len() >= self.settings.last;
+        let mut kept = self.events.pop_front_if(|_| is_full).unwrap_or_default();
+        kept.keep(event);
+        self.events.push_back(kept);
+        if self
+            .settings
+            .triggers
+            .iter()
+            .any(|trigger| trigger.is_met_by(event))
+        {
+            self.report(event.ended)?;
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        // Events lag the signal, and those up to it are the ones that were asked for.
+        if self.dump.take_if_made_by(now) {
+            self.report(now)?;
+        }
+        self.sink.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let reported = if self.dump.take() {
+            self.report(now)
+        } else {
+            self.report_losses(now)
+        };
+        reported.and(self.sink.finish(now, wall))
+    }
+}

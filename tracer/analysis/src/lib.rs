@@ -1,0 +1,28 @@
+//! What chooses among events, or adds them up. Nothing here formats.
+
+#![forbid(unsafe_code)]
+
+pub mod activity;
+pub mod annotate;
+pub mod call_graph;
+pub mod call_totals;
+pub mod command_lines;
+pub mod counts;
+pub mod diff;
+pub mod entries;
+pub mod evidence;
+pub mod filter;
+pub mod first_profile;
+pub mod flight;
+mod heap;
+pub mod paths;
+pub mod polls;
+pub mod profile;
+pub mod profiler;
+pub mod rate_limit;
+pub mod requests;
+pub mod selection;
+pub mod sketch;
+pub mod summary;
+pub mod tree;
+pub mod why;

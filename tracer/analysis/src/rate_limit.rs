@@ -1,0 +1,108 @@
+//! `--rate-limit`: passes so many events in each second, and reports the rest as lost.
+//!
+//! Seconds are measured by the events' own times, so a slow output or a replay drops the same ones.
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use anyhow::Result;
+
+use rtrace_model::{Event, EventSink, Kind, LossCause, Lost, Nanos};
+
+const SECOND: Nanos = Nanos(1_000_000_000);
+
+/// Clones share their count, so the command can read it once the sinks are done.
+#[derive(Clone, Debug)]
+pub struct RateLimit {
+    per_second: u64,
+    dropped: Arc<AtomicU64>,
+}
+
+impl RateLimit {
+    pub fn new(per_second: u64) -> Self {
+        Self {
+            per_second,
+            dropped: Arc::default(),
+        }
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.dropped.load(Ordering::Relaxed)
+    }
+}
+
+pub struct RateLimited<S> {
+    limit: RateLimit,
+    /// When this second is over, and what the wall clock will read. Its first event began it.
+    ends: (Nanos, Nanos),
+    passed: u64,
+    /// In this second, by the name of their type, which is the order of the lines.
+    dropped: BTreeMap<&'static str, Lost>,
+    sink: S,
+}
+
+impl<S: EventSink> RateLimited<S> {
+    pub fn new(limit: RateLimit, sink: S) -> Self {
+        Self {
+            limit,
+            ends: Default::default(),
+            passed: 0,
+            dropped: BTreeMap::new(),
+            sink,
+        }
+    }
+
+    fn report(&mut self, (now, wall): (Nanos, Nanos)) -> Result<()> {
+        for lost in mem::take(&mut self.dropped).into_values() {
+            self.limit.dropped.fetch_add(lost.count, Ordering::Relaxed);
+            self.sink
+                .event(&Event::about_the_trace(now, wall, Kind::Lost(lost)))?;
+        }
+        Ok(())
+    }
+}
+
+impl<S: EventSink> EventSink for RateLimited<S> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        let is_over = event.ended >= self.ends.0;
+        if is_over {
+            self.report(self.ends)?;
+        }
+        let Some(kind) = event.kind.event_type() else {
+            return self.sink.event(event);
+        };
+        if is_over {
+            let ends = event.ended + SECOND;
+            (self.ends, self.passed) = ((ends, event.wall + (ends - event.began)), 0);
+        }
+        if self.passed < self.limit.per_second {
+            self.passed += 1;
+            return self.sink.event(event);
+        }
+        let none = Lost {
+            kind,
+            count: 0,
+            cause: LossCause::RateLimit,
+        };
+        self.dropped.entry(kind.name()).or_insert(none).count += 1;
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        if now >= self.ends.0 {
+            self.report(self.ends)?;
+        }
+        self.sink.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let reported = self.report(self.ends.min((now, wall)));
+        reported.and(self.sink.finish(now, wall))
+    }
+}

@@ -1,0 +1,221 @@
+//! One thread's recent time, from which the account of any request in hand can be drawn.
+//!
+//! What comes with every call is kept as running totals, so a request costs the same however many
+//! others its thread serves meanwhile. Only waits and long calls are kept one by one.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::why::causes::{CauseSink, TimeByCause, rank};
+use rtrace_model::{
+    AccountedCause, CallSite, Nanos, Reason, ThreadActivity, TimeAccount, WaitObject, WaitPurpose,
+};
+
+/// A call that is on the CPU for longer than this is named.
+const LONG_CALL: Nanos = Nanos(100_000);
+const MOST_ENTRIES: usize = 256;
+const MOST_SAMPLES: usize = 256;
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub blocked: Nanos,
+    runnable: Nanos,
+    in_short_calls: Nanos,
+}
+
+/// Where a request began.
+#[derive(Clone, Copy)]
+pub struct Bookmark {
+    time: Nanos,
+    totals: Totals,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub totals: Totals,
+    /// When the event in hand began and ended.
+    span: (Nanos, Nanos),
+    /// What it has added to `in_short_calls`.
+    short_call: Nanos,
+    /// Each with its end, in that order.
+    entries: Vec<(Nanos, AccountedCause)>,
+    samples: VecDeque<(Nanos, CallSite)>,
+    /// How many there are at each time.
+    bookmarks: BTreeMap<Nanos, u32>,
+}
+
+impl CauseSink for Ledger {
+    #[inline]
+    fn add(&mut self, cause: AccountedCause) {
+        match cause.reason.activity {
+            ThreadActivity::Runnable => self.totals.runnable += cause.time,
+            ThreadActivity::Kernel if cause.time < LONG_CALL => {
+                self.short_call = cause.time;
+                self.totals.in_short_calls += cause.time;
+            }
+            _ if cause.time.0 == 0 => {}
+            _ => self.entries.push((self.span.1, cause)),
+        }
+    }
+
+    fn add_earlier(&mut self, cause: AccountedCause) {
+        let place = self
+            .entries
+            .partition_point(|(ended, _)| *ended <= self.span.0);
+        if cause.time.0 != 0 {
+            self.entries.insert(place, (self.span.0, cause));
+        }
+    }
+}
+
+impl Ledger {
+    /// To be called before each event of the thread is accounted for.
+    #[inline]
+    pub fn turn_to(&mut self, began: Nanos, ended: Nanos) {
+        (self.span, self.short_call) = ((began, ended), Nanos(0));
+        if self.bookmarks.is_empty() {
+            self.entries.clear();
+            self.samples.clear();
+        } else if self.entries.len() >= MOST_ENTRIES {
+            self.condense();
+        }
+    }
+
+    pub fn sample(&mut self, site: CallSite) {
+        if self.samples.len() == MOST_SAMPLES {
+            self.samples.pop_front();
+        }
+        self.samples.push_back((self.span.1, site));
+    }
+
+    /// Merges what no bookmark parts. If that is not enough, the smallest are left to the totals.
+    fn condense(&mut self) {
+        let mut spans = BTreeMap::<Nanos, TimeByCause>::new();
+        for (ended, cause) in self.entries.drain(..) {
+            if let Some((bookmark, _)) = self.bookmarks.range(..ended).next_back() {
+                spans.entry(*bookmark + Nanos(1)).or_default().add(cause);
+            }
+        }
+        for (time, causes) in spans {
+            self.entries
+                .extend(causes.into_causes().map(|cause| (time, cause)));
+        }
+        self.entries
+            .sort_by_key(|(_, cause)| std::cmp::Reverse(cause.time));
+        self.entries.truncate(MOST_ENTRIES / 2);
+        self.entries.sort_by_key(|(time, _)| *time);
+    }
+
+    /// At the end of the call in hand; or, given how long it was blocked and runnable, at its start.
+    pub fn bookmark(&mut self, off_cpu: Option<(Nanos, Nanos)>) -> Bookmark {
+        let bookmark = match off_cpu {
+            None => Bookmark {
+                time: self.span.1,
+                totals: self.totals,
+            },
+            Some((blocked, runnable)) => Bookmark {
+                time: self.span.0,
+                totals: self.totals.less(Totals {
+                    blocked,
+                    runnable,
+                    in_short_calls: self.short_call,
+                }),
+            },
+        };
+        *self.bookmarks.entry(bookmark.time).or_default() += 1;
+        bookmark
+    }
+
+    pub fn release(&mut self, bookmark: Bookmark) {
+        if let Some(count) = self.bookmarks.get_mut(&bookmark.time) {
+            *count -= 1;
+            if *count == 0 {
+                self.bookmarks.remove(&bookmark.time);
+            }
+        }
+    }
+
+    /// All since the bookmark, which is `wall` ago.
+    pub fn account(&self, bookmark: Bookmark, wall: Nanos) -> TimeAccount {
+        let totals = self.totals.less(bookmark.totals);
+        let first = self
+            .entries
+            .partition_point(|(ended, _)| *ended <= bookmark.time);
+        let mut items = Vec::new();
+        if first < self.entries.len() {
+            let mut causes = TimeByCause::default();
+            self.entries[first..]
+                .iter()
+                .for_each(|(_, cause)| causes.add(cause.clone()));
+            items = causes.into_items();
+        }
+        let waits = items
+            .iter()
+            .filter(|it| it.reason.activity != ThreadActivity::Kernel);
+        let unnamed = waits.fold(totals.blocked, |rest, item| rest - item.time);
+        let sum = |activity, object, time| {
+            AccountedCause::new(
+                Reason {
+                    activity,
+                    call: None,
+                    object,
+                },
+                time,
+                0,
+                WaitPurpose::InHand,
+            )
+        };
+        items.extend([
+            sum(ThreadActivity::Blocked, WaitObject::Several, unnamed),
+            sum(ThreadActivity::Runnable, WaitObject::None, totals.runnable),
+            sum(
+                ThreadActivity::Kernel,
+                WaitObject::Several,
+                totals.in_short_calls,
+            ),
+            sum(ThreadActivity::User, WaitObject::None, wall),
+        ]);
+        // Each gets no more than is left, and so user code gets the rest.
+        let mut left = wall;
+        for item in &mut items {
+            item.time = item.time.min(left);
+            left = left - item.time;
+        }
+        if let Some(user) = items.last_mut() {
+            self.place(user, bookmark.time);
+        }
+        items.retain(|item| item.time.0 != 0);
+        items.sort_by_key(|item| std::cmp::Reverse(item.time));
+        let blocked = totals.blocked.min(wall);
+        TimeAccount {
+            wall,
+            blocked,
+            runnable: totals.runnable.min(wall - blocked),
+            items,
+            ..TimeAccount::default()
+        }
+    }
+
+    fn place(&self, user: &mut AccountedCause, since: Nanos) {
+        let samples = self
+            .samples
+            .iter()
+            .rev()
+            .take_while(|(time, _)| *time > since);
+        let each = Nanos(user.time.0 / samples.clone().count().max(1) as u64);
+        rank(
+            &mut user.sites,
+            samples.map(|(_, site)| (site.clone(), each)),
+        );
+        user.sites.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
+    }
+}
+
+impl Totals {
+    fn less(self, other: Self) -> Self {
+        Self {
+            blocked: self.blocked - other.blocked,
+            runnable: self.runnable - other.runnable,
+            in_short_calls: self.in_short_calls - other.in_short_calls,
+        }
+    }
+}

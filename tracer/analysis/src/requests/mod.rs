@@ -1,0 +1,171 @@
+//! `--requests`: pairs the requests on sockets with their replies, and accounts for the time between.
+
+mod connections;
+mod ledger;
+mod open;
+mod outbox;
+mod pairing;
+pub mod protocols;
+mod redaction;
+mod seen_ids;
+mod stored;
+mod threads;
+mod transfers;
+
+use std::mem;
+
+use anyhow::Result;
+
+pub use self::{
+    open::RequestSettings,
+    redaction::{Redactor, Unredacted},
+};
+use self::{
+    open::{Omissions, OpenRequests},
+    pairing::Pairing,
+    stored::StepReader,
+};
+use rtrace_model::{Event, EventSink, EventType, Kind, LossCause, Lost, Nanos, Run, failure::warn};
+
+/// Whether it takes this call to pair requests.
+pub fn needs_call(name: Option<&str>) -> bool {
+    transfers::CALLS.split(' ').any(|it| Some(it) == name)
+}
+
+/// Passes on requests and losses. Its calls must have their descriptors described, and their data
+/// dumped unless the run has steps in its place.
+pub struct RequestFinder<S> {
+    source: StepSource,
+    open: OpenRequests,
+    /// All other events are passed on too, and nothing is said of what may be missing.
+    is_an_extra: bool,
+    /// What to add to a time for the wall clock, as of the latest event.
+    to_wall: u64,
+    sink: S,
+}
+
+/// What says where requests begin and end.
+enum StepSource {
+    Bytes(Pairing),
+    Recording(StepReader),
+}
+
+impl<S: EventSink> RequestFinder<S> {
+    pub fn new(run: &Run, settings: RequestSettings, sink: S) -> Self {
+        Self {
+            source: match run.sources.is_some_and(|it| it.request_steps) {
+                true => StepSource::Recording(StepReader::default()),
+                false => StepSource::Bytes(Pairing::default()),
+            },
+            open: OpenRequests::new(settings),
+            is_an_extra: false,
+            to_wall: 0,
+            sink,
+        }
+    }
+
+    /// For an output that shows every event.
+    pub fn beside_all_events(run: &Run, settings: RequestSettings, sink: S) -> Self {
+        Self {
+            is_an_extra: true,
+            ..Self::new(run, settings, sink)
+        }
+    }
+
+    fn pass_on(&mut self, now: Nanos) -> Result<()> {
+        let wall = |time: Nanos| Nanos(time.0.wrapping_add(self.to_wall));
+        for finished in self.open.outbox.turn(now) {
+            self.sink.event(&Event {
+                began: finished.began,
+                ended: finished.ended,
+                wall: wall(finished.began),
+                task: Some(&finished.task),
+                kind: Kind::Request(&finished.request),
+                stack: finished.stack.as_ref(),
+            })?;
+        }
+        match mem::take(&mut self.open.omissions.unpaired) {
+            0 => Ok(()),
+            count => {
+                let lost = Lost {
+                    kind: EventType::Request,
+                    count,
+                    cause: LossCause::Unpaired,
+                };
+                self.sink
+                    .event(&Event::about_the_trace(now, wall(now), Kind::Lost(lost)))
+            }
+        }
+    }
+}
+
+fn tell(omissions: &Omissions) {
+    let connections = |count| format!("{count} connection{}", if count == 1 { "" } else { "s" });
+    if omissions.passed_over.unpairable != 0 {
+        warn(format_args!(
+            "no requests are shown for {} with HTTP/2, a WebSocket, a subscription or the like",
+            connections(omissions.passed_over.unpairable)
+        ));
+    }
+    if omissions.passed_over.undecided != 0 {
+        warn(format_args!(
+            "no requests are shown for {} open from before the trace: which end serves is not known",
+            connections(omissions.passed_over.undecided)
+        ));
+    }
+    if omissions.passed_over.unseen != 0 {
+        warn(format_args!(
+            "{} times the end of a request was not captured, so any that was pipelined after it is missing; try: a larger -s, or record --requests",
+            omissions.passed_over.unseen
+        ));
+    }
+    if omissions.has_uring {
+        warn("the program uses io_uring, and requests that go through that are not shown");
+    }
+}
+
+impl<S: EventSink> EventSink for RequestFinder<S> {
+    #[inline]
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        if event.task.is_some() {
+            self.to_wall = event.wall.0.wrapping_sub(event.began.0);
+        }
+        self.open.observe(event, |open| match &mut self.source {
+            StepSource::Bytes(pairing) => pairing.follow(event, open),
+            StepSource::Recording(reader) => reader.follow(event, open),
+        });
+        if let Kind::RequestSteps(_) = event.kind {
+            return Ok(());
+        }
+        if self.is_an_extra || matches!(event.kind, Kind::Lost(_)) {
+            self.sink.event(event)?;
+        }
+        match self.open.outbox.is_due(event.ended) {
+            true => self.pass_on(event.ended),
+            false => Ok(()),
+        }
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        if self.open.outbox.is_due(now) {
+            self.pass_on(now)?;
+        }
+        self.sink.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        match &mut self.source {
+            StepSource::Bytes(pairing) => pairing.finish(now, &mut self.open),
+            StepSource::Recording(reader) => reader.finish(&mut self.open),
+        }
+        let passed = self.pass_on(now).and_then(|()| self.pass_on(now));
+        let finished = self.sink.finish(now, wall);
+        if !self.is_an_extra {
+            tell(&self.open.omissions);
+        }
+        match passed {
+            Err(error) if !error.is::<rtrace_model::StopTrace>() => Err(error),
+            _ => finished,
+        }
+    }
+}

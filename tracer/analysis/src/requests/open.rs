@@ -1,0 +1,296 @@
+//! The requests that have begun and not ended, and what their threads do meanwhile.
+//!
+//! This half of the analysis never sees a connection's bytes, only the [`Step`]s that were made of
+//! them. So a recording can hold the steps in place of the bytes.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    outbox::{FinishedRequest, Outbox},
+    protocols::Moment,
+    threads::{RequestThreads, Ticket},
+};
+use rtrace_model::{
+    Event, EventType, Kind, Nanos, PairedRequest, RequestEnding, RequestLabel, Role, Stack, Task,
+    Tid, TimeAccount,
+};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RequestSettings {
+    /// A shorter request is left out, and so spared its account.
+    pub shortest: Nanos,
+    pub has_accounts: bool,
+    pub has_names: bool,
+    /// `-v`: an HTTP request is named by its real path, not by its route.
+    pub has_paths: bool,
+}
+
+/// What has happened on one connection. Its requests end in the order in which they began.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Step {
+    /// A request began in the call in hand, on the socket that these bytes of an `OpenFile` describe.
+    Began(Role, Arc<[u8]>),
+    /// The reply to the oldest request got this far, which may prove to be its end.
+    Replied(Moment),
+    /// The oldest request is over. With no moment, it ended at its last `Replied`.
+    Ended(RequestLabel, RequestEnding, Option<Moment>),
+    /// The reply to the oldest request cannot be told from others.
+    Unpaired,
+    /// The oldest was no request after all.
+    Withdrawn,
+    /// The connection seems to be a log or the like, so its requests are not work in hand.
+    OneWay,
+    /// The connection has ended, and some of it could not be followed.
+    PassedOver(PassedOver),
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct PassedOver {
+    /// Connections that are multiplexed, or on which the server sends unasked.
+    pub unpairable: u64,
+    /// Connections that were open already, and whose server could not be told from their client.
+    pub undecided: u64,
+    /// Times that the end of a request was not captured.
+    pub unseen: u64,
+}
+
+/// What the user is to be told is missing.
+#[derive(Default)]
+pub struct Omissions {
+    /// Requests that were seen and are not shown, since this was last told.
+    pub unpaired: u64,
+    pub passed_over: PassedOver,
+    pub has_uring: bool,
+}
+
+pub struct OpenRequests {
+    settings: RequestSettings,
+    /// By the inode of the socket, the oldest first. No queue is empty.
+    queues: FxHashMap<u64, VecDeque<OpenRequest>>,
+    count: usize,
+    last_id: u64,
+    pub threads: RequestThreads,
+    pub outbox: Outbox,
+    pub omissions: Omissions,
+}
+
+pub struct OpenRequest {
+    pub ticket: Ticket,
+    task: Task,
+    socket: Arc<[u8]>,
+    began: Nanos,
+    stack: Option<Stack>,
+    /// As of the latest part of a reply whose end is not marked.
+    reply: Option<Box<Reply>>,
+}
+
+struct Reply {
+    ended: Nanos,
+    tid: Tid,
+    account: Option<TimeAccount>,
+    is_overlapped: bool,
+}
+
+/// Whether it tells of lost calls, after which no connection is known to be in step.
+pub fn is_loss_of_calls(event: &Event<'_>) -> bool {
+    matches!(event.kind, Kind::Lost(lost) if lost.kind == EventType::Syscall && lost.count != 0)
+}
+
+impl OpenRequests {
+    pub fn new(settings: RequestSettings) -> Self {
+        Self {
+            settings,
+            queues: FxHashMap::default(),
+            count: 0,
+            last_id: 0,
+            threads: RequestThreads::new(settings.has_accounts),
+            outbox: Outbox::default(),
+            omissions: Omissions::default(),
+        }
+    }
+
+    /// Accounts for an event. `take_steps` applies the steps that the event caused.
+    #[inline]
+    pub fn observe(&mut self, event: &Event<'_>, take_steps: impl FnOnce(&mut Self)) {
+        self.threads.observe(event);
+        take_steps(self);
+        if let Kind::Syscall(syscall) = event.kind {
+            self.omissions.has_uring |= syscall.call.name == "io_uring_enter";
+        } else if let (Kind::Exit(_), Some(task)) = (event.kind, event.task) {
+            self.threads.forget(task.tid);
+        } else if is_loss_of_calls(event) {
+            self.omissions.unpaired += self.outbox.discard_recent();
+        }
+    }
+
+    /// How many there are on all connections.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn count_on(&self, inode: u64) -> usize {
+        self.queues.get(&inode).map_or(0, VecDeque::len)
+    }
+
+    pub fn oldest(&self, inode: u64) -> Option<&OpenRequest> {
+        self.queues.get(&inode)?.front()
+    }
+
+    /// Counts all of them as unpaired.
+    pub fn abandon_all(&mut self) {
+        let mut inodes = Vec::from_iter(self.queues.keys().copied());
+        inodes.sort_unstable();
+        for inode in inodes {
+            while self.apply(inode, Step::Unpaired, None).is_some() {}
+        }
+    }
+
+    /// `cause` is the event that led to the step. Gives `None` if the step does not apply.
+    pub fn apply(&mut self, inode: u64, step: Step, cause: Option<&Event<'_>>) -> Option<()> {
+        match step {
+            Step::Began(role, socket) => self.begin(inode, role, socket, cause?)?,
+            Step::Replied(at) => {
+                let open = self.queues.get_mut(&inode)?.front_mut()?;
+                open.reply = Some(Box::new(open.reply_at(
+                    at,
+                    &mut self.threads,
+                    self.settings,
+                )));
+                self.threads.put_down(&mut open.ticket);
+            }
+            Step::Ended(label, ending, at) => {
+                let open = self.take_oldest(inode)?;
+                self.finish(open, label, ending, at);
+            }
+            Step::Unpaired | Step::Withdrawn => {
+                let mut open = self.take_oldest(inode)?;
+                self.omissions.unpaired += u64::from(step == Step::Unpaired);
+                self.threads.release(&mut open.ticket);
+                self.outbox.close(open.ticket.id, None);
+            }
+            Step::OneWay => {
+                for open in self.queues.get_mut(&inode)? {
+                    self.threads.release(&mut open.ticket);
+                }
+            }
+            Step::PassedOver(more) => {
+                let sum = &mut self.omissions.passed_over;
+                sum.unpairable = sum.unpairable.saturating_add(more.unpairable);
+                sum.undecided = sum.undecided.saturating_add(more.undecided);
+                sum.unseen = sum.unseen.saturating_add(more.unseen);
+            }
+        }
+        Some(())
+    }
+
+    fn begin(&mut self, inode: u64, role: Role, socket: Arc<[u8]>, call: &Event<'_>) -> Option<()> {
+        let (Kind::Syscall(syscall), Some(task)) = (call.kind, call.task) else {
+            return None;
+        };
+        self.last_id += 1;
+        let ticket = self.threads.take_up(self.last_id, role, task, syscall);
+        if let Some(parent) = ticket.parent {
+            self.outbox.expect_child(parent, inode);
+        }
+        self.count += 1;
+        let queue = self.queues.entry(inode);
+        // Most connections have one request at a time.
+        let queue = queue.or_insert_with(|| VecDeque::with_capacity(1));
+        queue.push_back(OpenRequest {
+            ticket,
+            task: task.clone(),
+            socket,
+            began: match role {
+                Role::Server => call.ended,
+                Role::Client => call.began,
+            },
+            stack: call.stack.cloned(),
+            reply: None,
+        });
+        Some(())
+    }
+
+    fn take_oldest(&mut self, inode: u64) -> Option<OpenRequest> {
+        let queue = self.queues.get_mut(&inode)?;
+        let oldest = queue.pop_front()?;
+        if queue.is_empty() {
+            self.queues.remove(&inode);
+        } else if queue.len() < queue.capacity() / 4 {
+            queue.shrink_to(2 * queue.len());
+        }
+        self.count -= 1;
+        Some(oldest)
+    }
+
+    fn finish(
+        &mut self,
+        mut open: OpenRequest,
+        mut label: RequestLabel,
+        ending: RequestEnding,
+        at: Option<Moment>,
+    ) {
+        let settings = self.settings;
+        let reply = match at {
+            Some(at) => Some(open.reply_at(at, &mut self.threads, settings)),
+            None => open.reply.take().map(|reply| *reply),
+        };
+        self.threads.release(&mut open.ticket);
+        let path = label.real_path.take().filter(|_| settings.has_paths);
+        label.name = path.or(label.name).filter(|_| settings.has_names);
+        let id = open.ticket.id;
+        let finished = reply
+            .filter(|reply| reply.ended - open.began >= settings.shortest)
+            .map(|reply| {
+                let largest = reply
+                    .account
+                    .as_ref()
+                    .and_then(|it| it.items.first()?.sites.first());
+                FinishedRequest {
+                    stack: largest.map(|(site, _)| site.stack.clone()).or(open.stack),
+                    request: PairedRequest {
+                        id,
+                        parent: open.ticket.parent,
+                        role: open.ticket.role,
+                        label,
+                        ending,
+                        socket: open.socket,
+                        account: reply.account,
+                        is_overlapped: reply.is_overlapped,
+                        finished_by: (reply.tid != open.task.tid).then_some(reply.tid),
+                    },
+                    task: open.task,
+                    began: open.began,
+                    ended: reply.ended.max(open.began),
+                }
+            });
+        self.outbox.close(id, finished);
+    }
+}
+
+impl OpenRequest {
+    pub fn has_reply(&self) -> bool {
+        self.reply.is_some()
+    }
+
+    /// A moment that no thread had, such as the end of the trace, counts as the request's own thread's.
+    fn reply_at(
+        &self,
+        at: Moment,
+        threads: &mut RequestThreads,
+        settings: RequestSettings,
+    ) -> Reply {
+        let tid = if at.tid.0 == 0 { self.task.tid } else { at.tid };
+        let wall = at.ended - self.began;
+        let has_account = tid == self.task.tid && wall >= settings.shortest;
+        Reply {
+            ended: at.ended,
+            tid,
+            account: has_account
+                .then(|| threads.account(&self.ticket, wall))
+                .flatten(),
+            is_overlapped: threads.is_overlapped(&self.ticket),
+        }
+    }
+}

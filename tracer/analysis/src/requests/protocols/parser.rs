@@ -1,0 +1,145 @@
+//! Which protocol some bytes are in, and the parser for it.
+
+use super::{
+    http::{self, Http},
+    input::{Input, Likeness, Unframed},
+    postgres::{self, Postgres},
+    queue::Queue,
+    redis::{self, Redis},
+};
+use rtrace_model::Protocol;
+
+pub enum Parser {
+    Http(Http),
+    Redis(Redis),
+    Postgres(Box<Postgres>),
+}
+
+/// What the first bytes of a turn are.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Opening {
+    Request(Protocol),
+    TooShort,
+    Multiplexed,
+}
+
+pub fn recognise(bytes: &[u8]) -> Opening {
+    match Likeness::of_prefix(bytes, b"PRI * HTTP/2") {
+        Likeness::Yes => return Opening::Multiplexed,
+        Likeness::TooShort => return Opening::TooShort,
+        Likeness::No if is_http2_request(bytes) => return Opening::Multiplexed,
+        Likeness::No => {}
+    }
+    let likenesses = [
+        (http::likeness(bytes), Protocol::Http),
+        (redis::likeness(bytes), Protocol::Redis),
+        (postgres::likeness(bytes), Protocol::Postgres),
+    ];
+    match likenesses.into_iter().find(|it| it.0 != Likeness::No) {
+        Some((Likeness::Yes, protocol)) => Opening::Request(protocol),
+        Some(_) => Opening::TooShort,
+        None => Opening::Request(Protocol::Unknown),
+    }
+}
+
+/// For a connection of which it is not known which end is the server.
+pub fn is_surely_request(bytes: &[u8]) -> bool {
+    match recognise(bytes) {
+        Opening::Request(Protocol::Http | Protocol::Postgres) => true,
+        // A reply can be an array of strings too.
+        Opening::Request(Protocol::Redis) => bytes
+            .split(|byte| *byte == b'\n')
+            .nth(2)
+            .is_some_and(|word| redis::is_common(word.trim_ascii_end())),
+        Opening::Request(Protocol::Unknown) | Opening::TooShort | Opening::Multiplexed => false,
+    }
+}
+
+pub fn may_begin_http(bytes: &[u8]) -> bool {
+    http::likeness(bytes) != Likeness::No
+}
+
+/// A whole HEADERS frame on a client's stream, for a connection whose preface was not seen.
+fn is_http2_request(bytes: &[u8]) -> bool {
+    const END_HEADERS: u8 = 4;
+    const KNOWN_FLAGS: u8 = 0x2d;
+    let [0, high, low, 1, flags, 0..0x80, _, _, stream, ref rest @ ..] = *bytes else {
+        return false;
+    };
+    let len = usize::from(u16::from_be_bytes([high, low]));
+    flags & (END_HEADERS | !KNOWN_FLAGS) == END_HEADERS
+        && stream % 2 == 1
+        && len != 0
+        && matches!(rest.get(len..), Some([] | [0, _, _, 0..=9, ..]))
+}
+
+/// A TLS alert says that the connection is closing, perhaps minutes after the last reply. TLS 1.3
+/// disguises it as data, but of a length that gives it away.
+pub fn is_tls_alert(input: &Input<'_>) -> bool {
+    let len = (input.bytes.len() as u64).saturating_add(input.missing);
+    matches!(input.bytes, [21, 3, 1..=3, 0, ..])
+        || len == 24 && input.bytes.starts_with(&[23, 3, 3, 0, 19])
+}
+
+impl Parser {
+    pub fn new(protocol: Protocol) -> Option<Self> {
+        match protocol {
+            Protocol::Http => Some(Self::Http(Http::default())),
+            Protocol::Redis => Some(Self::Redis(Redis::default())),
+            Protocol::Postgres => Some(Self::Postgres(Box::default())),
+            Protocol::Unknown => None,
+        }
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        match self {
+            Self::Http(_) => Protocol::Http,
+            Self::Redis(_) => Protocol::Redis,
+            Self::Postgres(_) => Protocol::Postgres,
+        }
+    }
+
+    /// Takes some of `input`, which is not empty.
+    pub fn request(&mut self, input: &mut Input<'_>, queue: &mut Queue) -> Result<(), Unframed> {
+        match self {
+            Self::Http(http) => http.request(input, queue),
+            Self::Redis(redis) => redis.requests.read(input, queue),
+            Self::Postgres(postgres) => postgres.request(input, queue),
+        }
+    }
+
+    /// Likewise.
+    pub fn reply(&mut self, input: &mut Input<'_>, queue: &mut Queue) -> Result<(), Unframed> {
+        match self {
+            Self::Http(http) => http.reply(input, queue),
+            Self::Redis(redis) => redis.replies.read(input, queue),
+            Self::Postgres(postgres) => postgres.reply(input, queue),
+        }
+    }
+
+    /// The next bytes that it gets will begin a request.
+    pub fn restart_requests(&mut self, queue: &mut Queue) {
+        match self {
+            Self::Http(http) => http.requests = Default::default(),
+            Self::Redis(redis) => redis.requests = Default::default(),
+            Self::Postgres(postgres) => postgres.lose_requests(queue),
+        }
+    }
+
+    pub fn restart_replies(&mut self) {
+        match self {
+            Self::Http(http) => http.replies = Default::default(),
+            Self::Redis(redis) => redis.replies = Default::default(),
+            Self::Postgres(postgres) => postgres.replies = Default::default(),
+        }
+    }
+
+    /// About how many bytes it holds.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Http(http) => http.requests.buffer.capacity() + http.replies.buffer.capacity(),
+            Self::Redis(_) => 0,
+            Self::Postgres(postgres) => postgres.weight(),
+        }
+    }
+}

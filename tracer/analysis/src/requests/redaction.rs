@@ -1,0 +1,157 @@
+//! Takes the program's data out of the records that `record --requests` stores.
+//!
+//! Requests are paired as the records come, and the [steps](super::stored) of that are stored in
+//! place of the bytes. Nothing is masked or rewritten: what is stored is true, and the rest is absent.
+
+use anyhow::Result;
+use rtrace_ebpf::{
+    piece,
+    record::{CommandLine, kind},
+};
+
+use super::{
+    open::{OpenRequests, RequestSettings},
+    pairing::Pairing,
+    seen_ids::SeenIds,
+    stored::StepWriter,
+};
+use rtrace_decode::{RecordDecoder, RecordJoiner};
+use rtrace_model::{Call, Detail, Kind, Nanos, Record, RecordSink, Run, STEPS_KIND};
+use rtrace_syscall::{CapturedPiece, pieces};
+
+/// What the user has asked to have stored all the same.
+#[derive(Clone, Copy, Debug)]
+pub struct Unredacted {
+    /// `-v`: the real paths of HTTP requests, and of the files that are named after them.
+    pub paths: bool,
+    /// `--tree`: the arguments in command lines.
+    pub arguments: bool,
+}
+
+pub struct Redactor {
+    unredacted: Unredacted,
+    joiner: RecordJoiner,
+    decoder: RecordDecoder,
+    /// It reads of a call only what `-s 0` shows.
+    without_data: RecordDecoder,
+    pairing: Pairing,
+    open: OpenRequests,
+    ids: SeenIds,
+    body: Vec<u8>,
+}
+
+impl Redactor {
+    /// `detail` is what calls are captured with: no data but that on sockets.
+    pub fn new(run: &Run, detail: &Detail, unredacted: Unredacted) -> Self {
+        let mut pairing = Pairing::default();
+        pairing.writer = Some(StepWriter {
+            keeps_paths: unredacted.paths,
+            body: Vec::new(),
+        });
+        let without_data = Detail {
+            string_limit: 0,
+            socket_limit: 0,
+            ..detail.clone()
+        };
+        Self {
+            unredacted,
+            joiner: RecordJoiner::new(run),
+            decoder: RecordDecoder::new(run, detail.clone()),
+            without_data: RecordDecoder::new(run, without_data),
+            pairing,
+            // No request is long enough to be kept for an output.
+            open: OpenRequests::new(RequestSettings {
+                shortest: Nanos(u64::MAX),
+                ..RequestSettings::default()
+            }),
+            ids: SeenIds::default(),
+            body: Vec::new(),
+        }
+    }
+
+    /// Gives `next` what is to be stored of the record. The parts of a long call go with the call.
+    pub fn pass(&mut self, record: &Record<'_>, next: &mut impl RecordSink) -> Result<()> {
+        let is_call = matches!(record.header.kind, kind::CALL | kind::BLOCKED | kind::PART);
+        self.body.clear();
+        self.joiner.join(record, |joined| {
+            self.decoder.decode(joined, |event| {
+                self.open
+                    .observe(event, |open| self.pairing.follow(event, open));
+                if let (Kind::Syscall(syscall), false) = (event.kind, self.unredacted.paths) {
+                    note_ids(&syscall.call, &mut self.ids);
+                }
+            })?;
+            let (fixed, all, read) = is_call.then(|| self.without_data.pieces_read(joined))??;
+            self.body.extend_from_slice(fixed);
+            let is_read = |it: &CapturedPiece<'_>| {
+                it.kind != piece::kind::BYTES || read.binary_search(&it.span.start).is_ok()
+            };
+            // If only one of a call's files were left out, its time would be charged to another.
+            let names_an_id = pieces(all)
+                .any(|it| is_read(&it) && may_name_a_file(&it) && self.ids.is_in(it.bytes));
+            for kept in
+                pieces(all).filter(|it| is_read(it) && !(names_an_id && may_name_a_file(it)))
+            {
+                kept.write_to(&mut self.body);
+            }
+            Some(())
+        });
+        self.pass_steps(record.time(), next)?;
+        let body = match record.header.kind {
+            _ if is_call && self.body.is_empty() => return Ok(()),
+            _ if is_call => &self.body,
+            kind::COMMAND_LINE if !self.unredacted.arguments => only_the_program(record.body),
+            _ => record.body,
+        };
+        next.record(&Record { body, ..*record })
+    }
+
+    /// Gives `next` the ends of the requests that are still open.
+    pub fn finish(&mut self, now: Nanos, next: &mut impl RecordSink) -> Result<()> {
+        self.pairing.finish(now, &mut self.open);
+        self.pass_steps(now, next)
+    }
+
+    fn pass_steps(&mut self, time: Nanos, next: &mut impl RecordSink) -> Result<()> {
+        let Some(writer) = self
+            .pairing
+            .writer
+            .as_mut()
+            .filter(|it| !it.body.is_empty())
+        else {
+            return Ok(());
+        };
+        let passed = next.record(&Record::about_the_trace(time, STEPS_KIND, &writer.body));
+        writer.body.clear();
+        passed
+    }
+}
+
+fn note_ids(call: &Call<'_>, ids: &mut SeenIds) {
+    for dump in call.dumps.iter().filter(|dump| !dump.span.is_empty()) {
+        let socket = call.descriptors().next().and_then(|it| it.file);
+        ids.note(
+            socket.map_or(0, |it| it.stat.inode),
+            dump.span.of(call.args.data),
+        );
+    }
+}
+
+fn may_name_a_file(piece: &CapturedPiece<'_>) -> bool {
+    match piece.kind {
+        piece::kind::FILE => piece.file().is_none_or(|file| file.socket().is_none()),
+        // The target of a link, and the working directory, are bytes.
+        piece::kind::BYTES | piece::kind::STRING | piece::kind::EXEC_PATH => true,
+        _ => false,
+    }
+}
+
+/// The start of a command line's record, which readers then show as cut. A server that gives itself
+/// a title has spaces where others have NULs.
+fn only_the_program(body: &[u8]) -> &[u8] {
+    let words = body.get(size_of::<CommandLine>()..).unwrap_or_default();
+    match memchr::memchr2(0, b' ', words) {
+        Some(end) => &body[..size_of::<CommandLine>() + end + usize::from(words[end] == 0)],
+        None => body,
+    }
+}

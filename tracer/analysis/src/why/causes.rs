@@ -1,0 +1,147 @@
+//! Time by reason, in bounded memory.
+
+use std::{cmp::Reverse, net::SocketAddr};
+
+use rustc_hash::FxHashMap;
+
+use rtrace_model::{AccountedCause, Nanos, OpenFile, Reason, WaitObject, WaitPurpose};
+
+/// With this many reasons, the small ones lose their object.
+const MOST_REASONS: usize = 512;
+const MOST_RANKED: usize = 16;
+/// An object is worth naming beside others of its call if it has one part in this many of all time.
+const NOTABLE: u64 = 50;
+
+/// Takes a thread's time as it is accounted for.
+pub trait CauseSink {
+    fn add(&mut self, cause: AccountedCause);
+
+    /// Time from before the call or the fault in hand.
+    fn add_earlier(&mut self, cause: AccountedCause) {
+        self.add(cause);
+    }
+}
+
+#[derive(Default)]
+pub struct TimeByCause(FxHashMap<Reason, AccountedCause>);
+
+/// Adds to a list of which only the largest are kept.
+pub fn rank<T: PartialEq>(list: &mut Vec<(T, Nanos)>, more: impl IntoIterator<Item = (T, Nanos)>) {
+    for (key, time) in more {
+        match list.iter().position(|(known, _)| *known == key) {
+            Some(index) => list[index].1 += time,
+            None => list.push((key, time)),
+        }
+        if list.len() > MOST_RANKED {
+            sort(list);
+            list.truncate(MOST_RANKED / 2);
+        }
+    }
+}
+
+fn sort<T>(list: &mut [(T, Nanos)]) {
+    list.sort_by_key(|(_, time)| Reverse(*time));
+}
+
+impl CauseSink for TimeByCause {
+    fn add(&mut self, cause: AccountedCause) {
+        Self::add(self, cause);
+    }
+}
+
+impl TimeByCause {
+    pub fn add(&mut self, cause: AccountedCause) {
+        if cause.time.0 == 0 {
+            return;
+        }
+        self.merge(cause);
+        if self.0.len() > 2 * MOST_REASONS {
+            self.merge_below(Nanos(self.total().0 / MOST_REASONS as u64));
+        }
+    }
+
+    fn merge(&mut self, cause: AccountedCause) {
+        let Some(sum) = self.0.get_mut(&cause.reason) else {
+            self.0.insert(cause.reason.clone(), cause);
+            return;
+        };
+        sum.time += cause.time;
+        sum.count = sum.count.saturating_add(cause.count);
+        sum.purposes
+            .iter_mut()
+            .zip(cause.purposes)
+            .for_each(|(sum, time)| *sum += time);
+        rank(&mut sum.wakers, cause.wakers);
+        rank(&mut sum.chains, cause.chains);
+        rank(&mut sum.sites, cause.sites);
+        rank(&mut sum.threads, cause.threads);
+    }
+
+    pub fn total(&self) -> Nanos {
+        self.0
+            .values()
+            .fold(Nanos(0), |sum, entry| sum + entry.time)
+    }
+
+    /// Gives causes the object that `wider` names, where two or more would then share it.
+    fn widen(&mut self, wider: impl Fn(&AccountedCause) -> Option<WaitObject>) {
+        let mut groups: FxHashMap<Reason, Vec<AccountedCause>> = FxHashMap::default();
+        for (reason, cause) in self.0.extract_if(|_, cause| wider(cause).is_some()) {
+            let object = wider(&cause).unwrap_or(reason.object);
+            groups
+                .entry(Reason { object, ..reason })
+                .or_default()
+                .push(cause);
+        }
+        for (merged, members) in groups {
+            let is_alone = members.len() == 1 && !self.0.contains_key(&merged);
+            for mut cause in members {
+                if !is_alone {
+                    (cause.reason, cause.symbol) = (merged.clone(), None);
+                }
+                self.merge(cause);
+            }
+        }
+    }
+
+    /// Many small waits on different objects may together be the answer.
+    fn merge_below(&mut self, least: Nanos) {
+        self.widen(|cause| service(cause).map(WaitObject::Service));
+        self.widen(|cause| match cause.reason.object {
+            _ if cause.time >= least => None,
+            WaitObject::None => None,
+            WaitObject::Child(_) => Some(WaitObject::Child(None)),
+            _ => Some(WaitObject::Several),
+        });
+    }
+
+    /// In no order, and with none merged.
+    pub fn into_causes(self) -> impl Iterator<Item = AccountedCause> {
+        self.0.into_values()
+    }
+
+    /// The largest first.
+    pub fn into_items(mut self) -> Vec<AccountedCause> {
+        self.merge_below(Nanos(self.total().0 / NOTABLE));
+        let mut items: Vec<AccountedCause> = self.0.into_values().collect();
+        for item in &mut items {
+            sort(&mut item.wakers);
+            sort(&mut item.chains);
+            sort(&mut item.sites);
+            sort(&mut item.threads);
+        }
+        items.sort_by_key(|item| (Reverse(item.time), item.reason.activity, item.reason.call));
+        items
+    }
+}
+
+/// Where it was connected to, if it waited there for an answer.
+fn service(cause: &AccountedCause) -> Option<SocketAddr> {
+    let WaitObject::File(bytes) = &cause.reason.object else {
+        return None;
+    };
+    let file = OpenFile::parse(bytes)?;
+    let is_tcp = i32::from(file.socket()?.0.protocol) == libc::IPPROTO_TCP;
+    let (_, remote) = file.addresses()?;
+    (is_tcp && remote.port() != 0 && cause.time_for(WaitPurpose::NewWork).0 == 0).then_some(remote)
+}

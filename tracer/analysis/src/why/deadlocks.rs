@@ -1,0 +1,66 @@
+//! The cycles that were found, with what the trace knows of their threads.
+
+use super::explainer::Explainer;
+use rtrace_model::{
+    Deadlock, Event, Finding, Kind, Reason, StuckThread, Task, ThreadActivity, Tid,
+};
+
+const MOST: usize = 64;
+
+#[derive(Default)]
+pub struct Deadlocks(Vec<Deadlock>);
+
+impl Deadlocks {
+    /// After the explainer has seen the event.
+    pub fn observe(&mut self, event: &Event<'_>, explainer: &Explainer) {
+        if let Kind::Found(Finding::Deadlock(cycle)) = event.kind {
+            let member = |(relation, thread): &(_, _)| {
+                let mut stuck = StuckThread {
+                    task: Task::from(thread),
+                    reason: Reason::plain(ThreadActivity::Blocked),
+                    symbol: None,
+                    stack: None,
+                };
+                describe(&mut stuck, explainer);
+                (stuck, *relation)
+            };
+            if self.0.len() < MOST
+                && !cycle.is_empty()
+                && !cycle.iter().all(|(_, it)| self.has(Tid(it.tid)))
+            {
+                self.0.push(cycle.iter().map(member).collect());
+            }
+        } else if let (Kind::Blocked(_), Some(task)) = (event.kind, event.task) {
+            let members = self.0.iter_mut().flatten().map(|(stuck, _)| stuck);
+            members
+                .filter(|it| it.task.tid == task.tid && it.reason.call.is_none())
+                .for_each(|it| describe(it, explainer));
+        } else if let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task)
+            && syscall
+                .call
+                .errno()
+                .is_some_and(|it| [libc::ETIMEDOUT, libc::EAGAIN].contains(&it.0.into()))
+        {
+            // One gave up, so it was not for ever.
+            self.0
+                .retain(|cycle| cycle.iter().all(|(it, _)| it.task.tid != task.tid));
+        }
+    }
+
+    pub fn has(&self, tid: Tid) -> bool {
+        self.0.iter().flatten().any(|(it, _)| it.task.tid == tid)
+    }
+
+    pub fn close(mut self, explainer: &Explainer) -> Vec<Deadlock> {
+        for (stuck, _) in self.0.iter_mut().flatten() {
+            stuck.symbol = explainer.symbol(stuck.task.pid, &stuck.reason.object);
+        }
+        self.0
+    }
+}
+
+fn describe(stuck: &mut StuckThread, explainer: &Explainer) {
+    if let Some((spell, stack)) = explainer.current(stuck.task.tid) {
+        (stuck.reason, stuck.stack) = (spell.doing.reason.clone(), stack.cloned());
+    }
+}

@@ -1,0 +1,73 @@
+//! What a call was waiting on.
+
+use rtrace_model::{Call, Mapping, Syscall, Task, Tid, Value, WaitObject};
+
+/// glibc, musl and Rust all mark a mutex that has waiters with this value.
+const CONTENDED: u64 = 2;
+
+/// `is_sibling` says whether an id is that of a thread of the same process.
+pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -> WaitObject {
+    let call = &syscall.call;
+    let number = |key| {
+        let node = call.args.nodes.iter().find(|node| node.name.key == key)?;
+        if let Value::Number(number, _) = node.value {
+            Some(number)
+        } else {
+            None
+        }
+    };
+    // The word of a condition variable can be 2 as well. glibc waits on those by a clock.
+    let is_like_condition = || {
+        let [_, operation, _, timeout, ..] = *syscall.registers;
+        let operation = operation as i32;
+        call.name != "futex_wait"
+            && operation & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET
+            && (timeout != 0 || operation & libc::FUTEX_CLOCK_REALTIME != 0)
+    };
+    match call.name {
+        "futex" | "futex_time64" | "futex_wait" => match (number("uaddr"), number("val")) {
+            // The priority-inheriting locks take no value.
+            (Some(address), None) => WaitObject::Lock(address),
+            (Some(address), Some(CONTENDED)) if !is_like_condition() => WaitObject::Lock(address),
+            (Some(address), Some(value)) if is_held_with_waiters(value as u32) => {
+                WaitObject::Lock(address)
+            }
+            // To join a thread is to wait on a word that holds its id.
+            (_, Some(tid)) if task.inner.is_none() && is_sibling(Tid(tid as u32)) => {
+                WaitObject::Child(Some(Tid(tid as u32)))
+            }
+            (address, _) => address.map_or(WaitObject::None, WaitObject::Futex),
+        },
+        "wait4" | "waitpid" | "vfork" | "clone" | "clone3" => {
+            // The result is an id in the task's own namespace.
+            let child = call
+                .result
+                .filter(|child| *child > 0 && task.inner.is_none());
+            WaitObject::Child(child.map(|child| Tid(child as u32)))
+        }
+        "waitid" => WaitObject::Child(None),
+
+        _ => match call.paths().find(|path| !path.bytes.is_empty()) {
+            Some(path) => WaitObject::Path(path.bytes.into()),
+            None => of_first_descriptor(call),
+        },
+    }
+}
+
+/// As a robust mutex is, and one of musl: the top bit, and a thread's id.
+fn is_held_with_waiters(word: u32) -> bool {
+    word >> 22 == 1 << 9 && word << 1 != 0
+}
+
+fn of_first_descriptor(call: &Call<'_>) -> WaitObject {
+    let file = call.descriptors().find_map(|descriptor| descriptor.file);
+    file.map_or(WaitObject::None, |file| WaitObject::File(file.identity()))
+}
+
+pub fn of_mapping(mapping: Option<(Mapping<'_>, u64)>) -> WaitObject {
+    match mapping {
+        Some((Mapping::File(file), _)) => WaitObject::File(file.identity()),
+        Some((Mapping::Named(name), _)) => WaitObject::Path(name.into()),
+        None => WaitObject::None,
+    }
+}

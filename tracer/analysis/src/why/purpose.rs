@@ -1,0 +1,173 @@
+//! What a wait was for.
+//!
+//! To the kernel, a worker that waits for a job looks like a thread in a deadlock: the locks of
+//! Python and Java are condition variables and semaphores, as their queues are. A timeout or an
+//! earlier wake-up proves nothing either, since contended locks have both. So a wait on a futex, or
+//! a sleep, is for work only if its stack or its thread's name says so.
+
+use super::clients::Clients;
+use crate::polls::{is_epoll, is_poll};
+use rtrace_model::{CallSite, OpenFile, Stack, Syscall, Task, WaitObject, WaitPurpose};
+
+/// The starts of the names that HotSpot and io_uring give their own threads.
+const RUNTIME_THREADS: [&str; 18] = [
+    "iou-",
+    "VM Thread",
+    "VM Periodic Tas",
+    "GC Thread#",
+    "G1 ",
+    "C1 CompilerThre",
+    "C2 CompilerThre",
+    "Sweeper thread",
+    "Reference Handl",
+    "Signal Dispatch",
+    "Service Thread",
+    "Monitor Deflati",
+    "Notification Th",
+    "Attach Listener",
+    "ZDirector",
+    "ZDriver",
+    "ZWorker",
+    "Shenandoah",
+];
+
+/// By the end of a function's name. The innermost that a stack has decides.
+const FUNCTIONS: [(&str, WaitPurpose); 23] = {
+    use WaitPurpose::{InHand, NewWork};
+    [
+        ("ThreadPoolExecutor.getTask", NewWork),
+        ("ForkJoinPool.awaitWork", NewWork),
+        ("ReferenceQueue.remove", NewWork),
+        ("TimerThread.mainLoop", NewWork),
+        ("Threads::destroy_vm", NewWork),
+        ("runtime.stopm", NewWork),
+        ("runtime.stoplockedm", NewWork),
+        ("runtime.sysmon", NewWork),
+        ("runtime.templateThread", NewWork),
+        ("runtime.notetsleepg", NewWork),
+        ("TaskQueue<v8::Task>::BlockingPop", NewWork),
+        ("worker::Context::park", NewWork),
+        ("rayon_core::sleep::Sleep::sleep", NewWork),
+        ("bioProcessBackgroundJobs", NewWork),
+        ("ObjectMonitor::enter", InHand),
+        ("ObjectMonitor::EnterI", InHand),
+        ("ReentrantLock.lock", InHand),
+        ("ReadLock.lock", InHand),
+        ("WriteLock.lock", InHand),
+        ("FutureTask.run", InHand),
+        ("ThreadPoolExecutor.runWorker", InHand),
+        ("_WorkItem.run", InHand),
+        ("ThreadingMixIn.process_request_thread", InHand),
+    ]
+};
+
+pub struct BlockedCall<'a> {
+    pub task: &'a Task,
+    pub syscall: &'a Syscall<'a>,
+    pub object: &'a WaitObject,
+    pub stack: Option<&'a Stack>,
+    /// A process is known to be at the other end.
+    pub has_peer: bool,
+}
+
+pub fn is_runtime_thread(task: &Task) -> bool {
+    RUNTIME_THREADS
+        .iter()
+        .any(|name| task.comm.bytes().starts_with(name.as_bytes()))
+}
+
+pub fn of(blocked: &BlockedCall<'_>, clients: &Clients) -> WaitPurpose {
+    let BlockedCall {
+        task,
+        syscall,
+        object,
+        ..
+    } = *blocked;
+    let call = &syscall.call;
+    let unless_serving = |purpose| match clients.is_serving(task.tid) {
+        true => WaitPurpose::InHand,
+        false => purpose,
+    };
+    let file = match object {
+        WaitObject::File(bytes) => OpenFile::parse(bytes),
+        WaitObject::Lock(_) | WaitObject::Child(_) => return WaitPurpose::InHand,
+        _ => None,
+    };
+    match call.known_as.unwrap_or_default() {
+        "accept" | "accept4" | "rt_sigtimedwait" | "rt_sigsuspend" | "pause" => {
+            WaitPurpose::NewWork
+        }
+        "futex"
+        | "futex_time64"
+        | "futex_wait"
+        | "futex_waitv"
+        | "nanosleep"
+        | "clock_nanosleep"
+        | "clock_nanosleep_time64" => {
+            of_parking(blocked).unwrap_or_else(|| unless_serving(WaitPurpose::Unknown))
+        }
+        _ if is_poll(call) => match file {
+            Some(file) if file.socket().is_some() && clients.is_served(&file) => {
+                WaitPurpose::NewWork
+            }
+            // Its own socket pair is how a loop is woken.
+            Some(file) if blocked.has_peer || file.addresses().is_some() => WaitPurpose::InHand,
+            _ if is_epoll(call) || *object == WaitObject::Several => {
+                unless_serving(WaitPurpose::NewWork)
+            }
+            Some(file) if file.is_pipe() => unless_serving(WaitPurpose::Background),
+            _ => unless_serving(WaitPurpose::Unknown),
+        },
+        // It may be the rest of a request that is slow to come.
+        "read" | "readv" | "recvfrom" | "recvmsg"
+            if file.is_some_and(|it| clients.is_served(&it)) =>
+        {
+            unless_serving(WaitPurpose::NewWork)
+        }
+        // A server may keep a thread on its input only to learn when to end.
+        "read" if syscall.registers[0] as u32 == 0 => unless_serving(WaitPurpose::Unknown),
+        _ => WaitPurpose::InHand,
+    }
+}
+
+fn of_parking(blocked: &BlockedCall<'_>) -> Option<WaitPurpose> {
+    if is_runtime_thread(blocked.task) {
+        return Some(WaitPurpose::NewWork);
+    }
+    let is_futex = matches!(blocked.object, WaitObject::Futex(_));
+    if let Some(purpose) = blocked.stack.and_then(|stack| of_stack(stack, is_futex)) {
+        return Some(purpose);
+    }
+    // Go parks its threads so, and its monitor sleeps so. The C libraries' locks and sleeps do neither.
+    let [_, operation, value, ..] = *blocked.syscall.registers;
+    let is_like_go = match blocked.syscall.call.name {
+        "futex" => {
+            (operation as i32, value as u32) == (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, 0)
+        }
+        name => name == "nanosleep" && blocked.task.pid.0 != blocked.task.tid.0,
+    };
+    is_like_go.then_some(WaitPurpose::Background)
+}
+
+fn of_stack(stack: &Stack, is_futex: bool) -> Option<WaitPurpose> {
+    let known = stack.frames().iter().find_map(|frame| {
+        let symbol = frame.symbol.as_deref()?;
+        let file = frame.file.as_deref().unwrap_or_default();
+        // Python's pool has this frame in a job too, but the job's own comes first.
+        if symbol == "_worker" && file.ends_with("futures/thread.py")
+            || symbol == "Queue.get" && file.ends_with("/queue.py")
+        {
+            return Some(WaitPurpose::NewWork);
+        }
+        if symbol == "run" && file.ends_with("futures/thread.py") {
+            return Some(WaitPurpose::InHand);
+        }
+        FUNCTIONS
+            .iter()
+            .find(|(name, _)| symbol.ends_with(name))
+            .map(|(_, purpose)| *purpose)
+    });
+    // `with lock:` and `synchronized` go straight from the program's own code to the runtime.
+    let is_lock = || is_futex && CallSite::of(stack).is_some_and(|site| site.is_direct());
+    known.or_else(|| is_lock().then_some(WaitPurpose::InHand))
+}

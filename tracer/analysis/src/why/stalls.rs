@@ -1,0 +1,76 @@
+//! How long a thread's event loop went without polling.
+
+use super::{clients::is_listener, explainer::Explainer};
+use crate::polls::{is_epoll, is_poll};
+use rtrace_model::{Event, Fd, Meanwhile, Nanos, Syscall, Task, WaitPurpose};
+
+/// A shorter gap is no stall.
+const LONG: Nanos = Nanos(50_000_000);
+
+#[derive(Default)]
+pub struct Stalls {
+    /// When its last poll returned.
+    polled: Option<Nanos>,
+    epoll: Option<Fd>,
+    /// A program that polls once, to wait for one thing, has no loop.
+    is_loop: bool,
+    longest: Option<(Nanos, Meanwhile)>,
+}
+
+impl Stalls {
+    pub fn call(
+        &mut self,
+        event: &Event<'_>,
+        task: &Task,
+        syscall: &Syscall<'_>,
+        explainer: &Explainer,
+    ) {
+        let call = &syscall.call;
+        if is_epoll(call) {
+            self.epoll = call.descriptors().next().map(|it| it.fd);
+        } else if !is_poll(call)
+            || !call
+                .descriptors()
+                .filter_map(|it| it.file)
+                .any(|it| is_listener(&it))
+        {
+            return;
+        }
+        self.is_loop |= self.polled.is_some() || syscall.took.is_none();
+        self.gap_until(event.began, task, explainer);
+        self.polled = Some(event.ended);
+        if self
+            .epoll
+            .is_some_and(|epoll| explainer.polls.is_shared(task.pid, epoll))
+        {
+            self.longest = None;
+        }
+    }
+
+    fn gap_until(&mut self, end: Nanos, task: &Task, explainer: &Explainer) -> Option<()> {
+        let start = self.polled?;
+        if end - start < self.longest.as_ref().map_or(LONG, |(longest, _)| *longest) {
+            return None;
+        }
+        let spell = explainer.mostly(task.tid, start, end)?;
+        if matches!(spell.purpose, WaitPurpose::InHand | WaitPurpose::Unknown) {
+            self.longest = Some((end - start, spell.doing));
+        }
+        Some(())
+    }
+
+    /// `end` is that of the trace, if the thread outlives it. Where threads take turns at polling,
+    /// one thread's gap is no stall.
+    pub fn close(
+        mut self,
+        end: Option<Nanos>,
+        task: &Task,
+        explainer: &Explainer,
+    ) -> Option<(Nanos, Meanwhile)> {
+        end.and_then(|end| self.gap_until(end, task, explainer));
+        let is_shared = self
+            .epoll
+            .is_some_and(|epoll| explainer.polls.is_shared(task.pid, epoll));
+        self.longest.filter(|_| self.is_loop && !is_shared)
+    }
+}

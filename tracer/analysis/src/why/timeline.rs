@@ -1,0 +1,168 @@
+//! What one thread has done lately, to answer what it did while another waited for it.
+
+use std::collections::VecDeque;
+
+use super::causes::rank;
+use rtrace_model::{
+    CallSite, Meanwhile, Nanos, Reason, Relation, Task, ThreadActivity, WaitPurpose,
+};
+
+const MOST_SPELLS: usize = 24;
+const MOST_SAMPLES: usize = 64;
+
+/// A time in which it was mostly off the CPU; or an instant at which it was seen.
+#[derive(Clone)]
+pub struct Spell {
+    pub from: Nanos,
+    pub to: Nanos,
+    pub off_cpu: Nanos,
+    pub doing: Meanwhile,
+    pub purpose: WaitPurpose,
+    pub other: Option<(Relation, Task)>,
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    /// From when it was traced. `None` if it is only looked at now and then.
+    pub since: Option<Nanos>,
+    spells: VecDeque<Spell>,
+    samples: VecDeque<(Nanos, CallSite)>,
+    /// A call that has not returned. Its `to` means nothing.
+    pub current: Option<Spell>,
+}
+
+impl Spell {
+    pub fn plain(activity: ThreadActivity, from: Nanos, to: Nanos) -> Self {
+        Self {
+            from,
+            to,
+            off_cpu: to - from,
+            doing: Meanwhile {
+                reason: Reason::plain(activity),
+                site: None,
+            },
+            purpose: WaitPurpose::InHand,
+            other: None,
+        }
+    }
+
+    /// How much of its time off the CPU lies in the span, if that was spread evenly.
+    fn within(&self, from: Nanos, to: Nanos) -> Nanos {
+        let overlap = self.to.min(to) - self.from.max(from);
+        let share = overlap.0 as f64 / (self.to - self.from).0.max(1) as f64;
+        Nanos((self.off_cpu.0 as f64 * share) as u64)
+    }
+}
+
+impl Timeline {
+    pub fn push(&mut self, spell: Spell) {
+        let now = spell.to;
+        self.spells.push_back(spell);
+        if self.spells.len() <= MOST_SPELLS {
+            return;
+        }
+        if self.since.is_none() {
+            self.spells.pop_front();
+            return;
+        }
+        // The past gets coarser with its age.
+        let blur = |index: &usize| {
+            let (first, second) = (&self.spells[*index], &self.spells[index + 1]);
+            ((second.to - first.from).0 as f64 / (now - second.to).0.max(1) as f64).to_bits()
+        };
+        let index = (0..MOST_SPELLS).min_by_key(blur).unwrap_or(0);
+        let Some(mut removed) = self.spells.remove(index) else {
+            return;
+        };
+        let kept = &mut self.spells[index];
+        let whole = (
+            removed.from.min(kept.from),
+            kept.to,
+            removed.off_cpu + kept.off_cpu,
+        );
+        if removed.off_cpu > kept.off_cpu {
+            std::mem::swap(kept, &mut removed);
+        }
+        (kept.from, kept.to, kept.off_cpu) = whole;
+    }
+
+    pub fn sample(&mut self, time: Nanos, site: CallSite) {
+        if self.samples.len() == MOST_SAMPLES {
+            self.samples.pop_front();
+        }
+        self.samples.push_back((time, site));
+    }
+
+    /// What it did for most of the span, narrowed to the longest stretch of that.
+    pub fn mostly(&self, from: Nanos, to: Nanos) -> Option<Spell> {
+        let current = self.current.clone().map(|it| Spell {
+            to,
+            off_cpu: to - it.from,
+            ..it
+        });
+        let weight = |spell: &Spell| match self.since {
+            Some(_) => spell.within(from, to),
+            None => Nanos((from..=to).contains(&spell.to).into()),
+        };
+        let spells = Vec::from_iter(
+            self.spells
+                .iter()
+                .chain(&current)
+                .map(|it| (it, weight(it)))
+                .filter(|it| it.1.0 != 0),
+        );
+        let key = |spell: &Spell| {
+            (
+                spell.doing.reason.activity,
+                spell.doing.reason.call,
+                spell.purpose,
+            )
+        };
+        let mut kinds = Vec::new();
+        rank(
+            &mut kinds,
+            spells.iter().map(|(spell, time)| (key(spell), *time)),
+        );
+        let largest = kinds.into_iter().max_by_key(|(_, time)| *time);
+        if let Some(since) = self.since {
+            let running = spells
+                .iter()
+                .fold(to - from.max(since), |rest, (_, time)| rest - *time);
+            if running > largest.map_or(Nanos(0), |(_, time)| time) {
+                let mut spell = Spell::plain(ThreadActivity::User, from, to);
+                spell.doing.site = self.hottest(from, to);
+                return Some(spell);
+            }
+        }
+        let (kind, _) = largest?;
+        let (longest, _) = spells
+            .into_iter()
+            .filter(|(it, _)| key(it) == kind)
+            .max_by_key(|(_, time)| *time)?;
+        Some(match self.since {
+            Some(_) => Spell {
+                from: longest.from.max(from),
+                to: longest.to.min(to),
+                ..longest.clone()
+            },
+            None => Spell {
+                from,
+                to,
+                ..longest.clone()
+            },
+        })
+    }
+
+    fn hottest(&self, from: Nanos, to: Nanos) -> Option<CallSite> {
+        let mut sites = Vec::new();
+        let samples = self
+            .samples
+            .iter()
+            .filter(|(time, _)| (from..=to).contains(time));
+        rank(&mut sites, samples.map(|(_, site)| (site, Nanos(1))));
+        sites
+            .into_iter()
+            .max_by_key(|(_, count)| *count)
+            .map(|(site, _)| site.clone())
+    }
+}

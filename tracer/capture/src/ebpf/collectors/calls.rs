@@ -1,0 +1,90 @@
+//! Syscalls.
+
+use anyhow::Result;
+use rtrace_ebpf::{control::option, plan::Plans};
+
+use super::tallies::Tallies;
+use crate::{
+    ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
+    settings::CallCapture,
+    source::Source,
+};
+use rtrace_kernel::{
+    ebpf::{Cell, EbpfObject},
+    perf::Catalog,
+    preemption,
+};
+use rtrace_model::failure::Failure;
+
+pub struct CallCollector<'a>(pub &'a CallCapture);
+
+/// It yields nothing, but a scan that is loaded later names the map, so that must stay open.
+struct PlanMap(Cell<Plans>);
+
+impl Source for PlanMap {}
+
+impl Collector for CallCollector<'_> {
+    fn configure(&self, setup: &mut LoadSetup) {
+        let calls = self.0;
+        setup.turn_on(option::DESCRIBE, calls.describes);
+        setup.turn_on(option::ENVIRONMENT, calls.environment);
+        setup.turn_on(option::SITE, calls.sites);
+        setup.turn_on(option::HIDE_FAILED, calls.hide_failed);
+        setup.turn_on(option::HIDE_SUCCESSFUL, calls.hide_successful);
+        setup.config.shortest = calls.shortest.0;
+        for &errno in &calls.errors {
+            // The kernel lets larger numbers through. No error is 0, so that bit only turns it on.
+            let errno = if errno < 256 { errno } else { 0 };
+            setup.config.errors[usize::from(errno / 64)] |= 1 << (errno % 64);
+        }
+        calls
+            .tally
+            .inspect(|tally| Tallies::configure(setup, tally));
+    }
+
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+        // The exit comes first, so that no call is begun whose end could be missed.
+        let unpreempted = preemption::reaches_syscall_tracepoints().then(on_perf_events);
+        Ok(unpreempted.flatten().unwrap_or_else(|| {
+            vec![
+                Probe::tracepoint("call_exit", "sys_exit", SkippedRun::CallExit),
+                Probe::tracepoint("call_enter", "sys_enter", SkippedRun::CallEntry),
+            ]
+        }))
+    }
+
+    fn set_up(&self, object: &mut EbpfObject) -> Result<Vec<Box<dyn Source>>> {
+        let mut plans = PlanMap(Cell::new(object.take_map("PLANS")?)?);
+        plans.0.set(&*self.0.plans)?;
+        let mut sources: Vec<Box<dyn Source>> = vec![Box::new(plans)];
+        if let Some(tally) = self.0.tally {
+            sources.push(Box::new(Tallies::new(object, tally.interval)?));
+        }
+        Ok(sources)
+    }
+}
+
+/// The programs for the tracepoints' perf events, which cost more but are never preempted. `None`
+/// without tracefs, which alone knows the events' numbers.
+fn on_perf_events() -> Option<Vec<Probe>> {
+    let catalog = Catalog::system();
+    let probe = |program, name, if_skipped| {
+        Some(Probe {
+            program,
+            site: ProbeSite::EveryHit(catalog.parse_one(name).ok()?),
+            if_skipped,
+        })
+    };
+    Some(vec![
+        probe(
+            "call_exit_event",
+            "raw_syscalls:sys_exit",
+            SkippedRun::CallExit,
+        )?,
+        probe(
+            "call_enter_event",
+            "raw_syscalls:sys_enter",
+            SkippedRun::CallEntry,
+        )?,
+    ])
+}

@@ -1,0 +1,37 @@
+//! Each thread's CPU time, as it ends.
+
+use anyhow::{Context, Result};
+
+use crate::{
+    ebpf::collector::{Collector, Probe, SkippedRun},
+    source::Source,
+};
+use rtrace_kernel::ebpf::{Cell, EbpfObject};
+use rtrace_model::failure::Failure;
+
+/// It comes before the collector of exits, so that a thread's last reading comes before its exit.
+pub struct CpuTimeCollector;
+
+impl Collector for CpuTimeCollector {
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+        Ok(vec![
+            Probe::tracepoint("exit_cpu_time", "sched_process_exit", SkippedRun::Nothing),
+            Probe::tracepoint("switch_cpu_time", "sched_switch", SkippedRun::Nothing),
+        ])
+    }
+
+    fn set_up(&self, object: &mut EbpfObject) -> Result<Vec<Box<dyn Source>>> {
+        let offset = object.runtime_offset;
+        let offset = offset.context("this kernel's BTF has no field for a task's CPU time")?;
+        let mut map = Cell::new(object.take_map("RUNTIME_OFFSET")?)?;
+        map.set(&offset)?;
+        Ok(vec![Box::new(OpenMap { _map: map })])
+    }
+}
+
+/// It yields nothing, but the map must stay open until the programs that name it are loaded.
+struct OpenMap {
+    _map: Cell<u32>,
+}
+
+impl Source for OpenMap {}

@@ -1,0 +1,105 @@
+//! Calls of functions, static probes and allocations. The probes themselves come and go with the
+//! targets' processes and libraries: see [`Uprobes`](crate::ebpf::Uprobes).
+
+use anyhow::Result;
+use rtrace_ebpf::{
+    control::option,
+    record::Header,
+    uprobe::{CallKey, FunctionCall, STRING_LIMIT, TEXT_LIMIT, ending},
+};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::tallies::Tallies;
+use crate::{
+    ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
+    settings::UserProbes,
+    source::Source,
+};
+use rtrace_kernel::ebpf::{EbpfMap, EbpfObject};
+use rtrace_model::{Nanos, Record, failure::Failure, push_frame};
+
+/// A call or a block beyond these is counted as lost.
+const OPEN_CALLS: u32 = 1 << 18;
+const HELD_BLOCKS: u32 = 1 << 21;
+
+pub struct FunctionCollector<'a> {
+    pub wanted: &'a UserProbes,
+    /// The collector of syscalls has the tallies then.
+    pub has_calls: bool,
+}
+
+impl Collector for FunctionCollector<'_> {
+    fn configure(&self, setup: &mut LoadSetup) {
+        let wanted = self.wanted;
+        setup.size("UPROBE_SPECS", 1 << u16::BITS);
+        if !wanted.functions.is_empty() {
+            setup.turn_on(option::NESTING, wanted.nesting);
+            setup.config.shortest = wanted.shortest.0;
+            setup.size("OPEN_CALLS", OPEN_CALLS);
+        }
+        wanted
+            .tally
+            .inspect(|tally| Tallies::configure(setup, tally));
+        if let Some(bytes) = wanted.heap {
+            setup.config.bytes_per_sample = bytes;
+            setup.size("HELD_BLOCKS", HELD_BLOCKS);
+        }
+    }
+
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+        Ok(vec![Probe {
+            program: "uprobe_hit",
+            site: ProbeSite::Uprobes,
+            if_skipped: SkippedRun::Nothing,
+        }])
+    }
+
+    fn set_up(&self, object: &mut EbpfObject) -> Result<Vec<Box<dyn Source>>> {
+        let mut sources: Vec<Box<dyn Source>> = vec![Box::new(OpenCalls(EbpfMap::new(
+            object.take_map("OPEN_CALLS")?,
+        )?))];
+        if let Some(tally) = self.wanted.tally.filter(|_| !self.has_calls) {
+            sources.push(Box::new(Tallies::new(object, tally.interval)?));
+        }
+        Ok(sources)
+    }
+}
+
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct OpenCall {
+    header: Header,
+    call: FunctionCall,
+    text: [u8; (TEXT_LIMIT + STRING_LIMIT + 2).next_multiple_of(8) as usize],
+}
+
+/// The calls that have not returned, which are reported when the run ends.
+struct OpenCalls(EbpfMap<CallKey, OpenCall>);
+
+impl Source for OpenCalls {
+    fn close(&mut self, ended: Nanos, frames: &mut Vec<u8>) -> Result<()> {
+        let mut left: Vec<(CallKey, OpenCall)> = self.0.entries().collect::<Result<_>>()?;
+        left.sort_by_key(|(_, it)| std::cmp::Reverse(it.call.entered));
+        for (_, OpenCall { header, call, text }) in
+            left.iter().filter(|(_, it)| it.call.entered <= ended.0)
+        {
+            let body = [
+                call.as_bytes(),
+                text.get(..call.text_len.into()).unwrap_or_default(),
+            ]
+            .concat();
+            push_frame(
+                frames,
+                &Record::new(
+                    Header {
+                        time: ended.0,
+                        flags: ending::NEVER,
+                        ..*header
+                    },
+                    &body,
+                ),
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! Forks, execs and exits, by which every run follows its targets.
+
+use rtrace_ebpf::{control::option, record::kind};
+
+use crate::{
+    ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
+    targets::{Follow, Targets},
+};
+use rtrace_kernel::{ebpf::EbpfObject, preemption, processes};
+use rtrace_model::failure::Failure;
+
+/// Room for the states of tasks, at the least. A task beyond the room is counted as lost.
+const TASKS: u32 = 1 << 16;
+
+pub struct LifeCollector<'a> {
+    pub targets: &'a Targets,
+    pub command_lines: bool,
+}
+
+impl Collector for LifeCollector<'_> {
+    fn configure(&self, setup: &mut LoadSetup) {
+        let targets = self.targets;
+        setup.turn_on(option::FOLLOW, targets.follow == Follow::Children);
+        setup.turn_on(option::THREADS, targets.follow != Follow::Nothing);
+        setup.turn_on(option::EVERYTHING, targets.everything);
+        setup.turn_on(option::BY_NAME, !targets.names.is_empty());
+        let by_cgroup = !targets.cgroups.is_empty() || !targets.containers.is_empty();
+        setup.turn_on(option::BY_CGROUP, by_cgroup);
+        setup.size(
+            "STATES",
+            TASKS.max(processes::task_count().saturating_mul(2)),
+        );
+    }
+
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+        // A skipped fork would hide the child for life. A new task's first waking cannot be preempted, but
+        // holds the scheduler's lock, under which older kernels may not be able to allocate a state.
+        let (birth, site): (_, fn(_) -> _) = match preemption::reaches_tracepoints() {
+            true => ("sched_wakeup_new", ProbeSite::TracepointTwice),
+            false => ("task_newtask", ProbeSite::Tracepoint),
+        };
+        let probe = |program, name, kind| Probe {
+            program,
+            site: site(name),
+            if_skipped: SkippedRun::Record(kind),
+        };
+        let mut probes = vec![
+            Probe::tracepoint("task_free", "sched_process_free", SkippedRun::Nothing),
+            probe("task_exit", "sched_process_exit", kind::EXIT),
+            Probe::tracepoint("task_fork", birth, SkippedRun::Record(kind::FORK)),
+            probe("task_exec", "sched_process_exec", kind::EXEC),
+        ];
+        if self.command_lines {
+            probes.push(Probe::tracepoint(
+                "exec_command_line",
+                "sched_process_exec",
+                SkippedRun::Nothing,
+            ));
+        }
+        if !self.targets.names.is_empty() {
+            probes.push(Probe::tracepoint(
+                "task_rename",
+                "task_rename",
+                SkippedRun::Nothing,
+            ));
+        }
+        Ok(probes)
+    }
+}

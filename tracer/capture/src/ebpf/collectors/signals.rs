@@ -1,0 +1,23 @@
+//! Signals, as they are delivered or discarded.
+
+use rtrace_ebpf::record::kind;
+
+use crate::ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun};
+use rtrace_kernel::ebpf::EbpfObject;
+use rtrace_model::failure::Failure;
+
+pub struct SignalCollector {
+    /// From bit 0 for signal 1.
+    pub shown: u64,
+}
+
+impl Collector for SignalCollector {
+    fn configure(&self, setup: &mut LoadSetup) {
+        setup.config.hidden_signals = !self.shown;
+    }
+
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+        let probe = |name| Probe::tracepoint(name, name, SkippedRun::Record(kind::SIGNAL));
+        Ok(vec![probe("signal_deliver"), probe("signal_generate")])
+    }
+}

@@ -1,0 +1,66 @@
+//! Counts of lost events.
+
+use std::ops::{Index, IndexMut};
+
+use rtrace_ebpf::record::{Lost, cause, kind};
+use zerocopy::IntoBytes;
+
+use rtrace_model::{Nanos, Record, push_frame};
+
+const CAUSES: [u16; 5] = [
+    cause::FULL,
+    cause::SKIPPED,
+    cause::INTERRUPTED,
+    cause::THROTTLED,
+    cause::UNFOLLOWED,
+];
+
+/// By cause, then by kind of record.
+#[derive(Clone, Default)]
+pub struct Losses([[u64; kind::EVENTS]; CAUSES.len()]);
+
+impl Index<u16> for Losses {
+    type Output = [u64; kind::EVENTS];
+
+    fn index(&self, cause: u16) -> &Self::Output {
+        &self.0[usize::from(cause)]
+    }
+}
+
+impl IndexMut<u16> for Losses {
+    fn index_mut(&mut self, cause: u16) -> &mut Self::Output {
+        &mut self.0[usize::from(cause)]
+    }
+}
+
+impl Losses {
+    pub fn total(&self, cause: u16) -> u64 {
+        self[cause].iter().sum()
+    }
+
+    /// Adds the loss that a record tells of, if it tells of one.
+    #[inline]
+    pub fn add(&mut self, record: &Record<'_>) {
+        if record.header.kind == kind::LOST
+            && let Some((Lost { count }, _)) = record.split()
+        {
+            self[record.header.flags][record.header.code as usize] += count;
+        }
+    }
+
+    /// Adds a record to `frames` for each count that is above the one in `told`.
+    pub fn report(&self, told: &Self, time: Nanos, frames: &mut Vec<u8>) {
+        for cause in CAUSES {
+            for (kind, (count, told)) in (0..).zip(self[cause].iter().zip(told[cause])) {
+                if *count > told {
+                    let lost = Lost {
+                        count: count - told,
+                    };
+                    let mut record = Record::about_the_trace(time, kind::LOST, lost.as_bytes());
+                    (record.header.flags, record.header.code) = (cause, kind);
+                    push_frame(frames, &record);
+                }
+            }
+        }
+    }
+}

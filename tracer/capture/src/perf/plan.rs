@@ -1,0 +1,149 @@
+//! Which perf events a run wants, and how each is asked of the kernel.
+
+use super::parse::RecordLayout;
+use rtrace_kernel::{
+    bugs::EXIT_FREES_PROBE_STATE,
+    ebpf::Program,
+    family::ProcessSet,
+    perf::{EventSpec, OpenRequest, Rate, Sampling, bindings as sys},
+};
+use rtrace_model::{Pid, Tid};
+
+#[derive(Clone, Debug)]
+pub enum PerfTarget {
+    /// A process that is held before its exec, from which on it and its children are watched.
+    Command(Pid),
+    Processes(ProcessSet),
+    Machine,
+}
+
+/// One event, to be opened on each CPU.
+pub struct EventPlan {
+    pub target: PerfTarget,
+    pub output: EventOutput,
+}
+
+pub enum EventOutput {
+    /// Each sample runs an eBPF program, which sends its own record.
+    Program(Sampling, Program),
+    /// Samples go to the ring, along with changes to address spaces. Without `stacks`, a sample's
+    /// stack is its one instruction. `source` is the event's place in the run, and only the first tells of changes.
+    Samples {
+        sampling: Sampling,
+        source: u16,
+        stacks: bool,
+    },
+    /// Only changes to address spaces.
+    Mappings,
+}
+
+impl EventPlan {
+    pub fn sampling(&self) -> Option<&Sampling> {
+        match &self.output {
+            EventOutput::Program(sampling, _) | EventOutput::Samples { sampling, .. } => {
+                Some(sampling)
+            }
+            EventOutput::Mappings => None,
+        }
+    }
+
+    pub fn source(&self) -> u16 {
+        match self.output {
+            EventOutput::Samples { source, .. } => source,
+            EventOutput::Program(..) | EventOutput::Mappings => 0,
+        }
+    }
+
+    pub fn follows_tasks(&self) -> bool {
+        !matches!(self.target, PerfTarget::Machine)
+    }
+
+    /// Whether it writes records. One that runs a program still tells when it is throttled.
+    pub fn needs_ring(&self) -> bool {
+        match &self.output {
+            EventOutput::Program(sampling, _) => sampling.can_be_throttled(),
+            EventOutput::Samples { .. } | EventOutput::Mappings => true,
+        }
+    }
+
+    /// The layout of its samples and mappings, if it has any.
+    pub fn layout(&self) -> Option<RecordLayout> {
+        match &self.output {
+            EventOutput::Program(..) => None,
+            EventOutput::Samples {
+                sampling, stacks, ..
+            } => {
+                let period = match sampling.rate {
+                    Rate::Period(period) => Some(period),
+                    Rate::Frequency(_) => None,
+                };
+                Some(RecordLayout::live(period, *stacks))
+            }
+            EventOutput::Mappings => Some(RecordLayout::live(None, false)),
+        }
+    }
+
+    /// `None` if there is nothing to open on this CPU. `idle` is an event that never fires.
+    pub fn request<'a>(
+        &'a self,
+        idle: &'a EventSpec,
+        cpu: u32,
+        task: Option<Tid>,
+        stack_bytes: usize,
+    ) -> Option<OpenRequest<'a>> {
+        let mut request = match (
+            self.sampling().filter(|it| {
+                it.event.runs_on(cpu)
+                    && task.is_none_or(|tid| it.threads.is_empty() || it.threads.contains(&tid))
+            }),
+            &self.output,
+        ) {
+            (Some(sampling), _) => OpenRequest::new(&sampling.event).sample(sampling.rate),
+            (None, EventOutput::Program(..)) => return None,
+            (None, _) if self.source() != 0 => return None,
+            (None, _) => OpenRequest::new(idle),
+        };
+        request = request.cpu(cpu).on_our_clock();
+        if let Some(tid) = task {
+            request = request.task(tid).inherit();
+        }
+        if matches!(self.target, PerfTarget::Command(_)) {
+            request = request.enable_on_exec();
+        }
+        let attr = &mut request.attr;
+        attr.set_exclude_callchain_user(EXIT_FREES_PROBE_STATE.is_here().into());
+        if let Some(layout) = self.layout() {
+            ask_for_records(attr, &layout, stack_bytes);
+            if self.source() == 0 {
+                ask_for_changes(attr);
+            }
+        } else if let Some(Sampling { event, .. }) = self.sampling() {
+            attr.set_exclude_idle(event.is_clock().into());
+            // The kernel lets a program take a precise event's stack only from the sample itself.
+            if event.precision > 0 {
+                attr.sample_type = sys::PERF_SAMPLE_CALLCHAIN.into();
+            }
+        }
+        Some(request)
+    }
+}
+
+fn ask_for_records(attr: &mut sys::perf_event_attr, layout: &RecordLayout, stack_bytes: usize) {
+    attr.sample_type = layout.info.sample_format.bits();
+    attr.sample_regs_user = layout.info.sample_regs_user;
+    attr.sample_stack_user = stack_bytes as u32;
+    attr.read_format = sys::PERF_FORMAT_LOST.into();
+    // Recent kernels refuse an ordinary user a call chain unless it leaves out theirs.
+    attr.set_exclude_callchain_kernel(attr.exclude_kernel());
+    attr.set_sample_id_all(1);
+}
+
+/// Build ids are not asked for. Many kernels then mark other sessions' records of the same mapping as
+/// having one, and a `perf record` beside us would lose its symbols.
+fn ask_for_changes(attr: &mut sys::perf_event_attr) {
+    attr.set_mmap(1);
+    attr.set_mmap2(1);
+    attr.set_comm(1);
+    attr.set_comm_exec(1);
+    attr.set_task(1);
+}

@@ -1,0 +1,275 @@
+//! A run's perf events as an engine, and their rings as a source.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Result;
+use linux_perf_data::linux_perf_event_reader::EventRecord;
+use rtrace_ebpf::record::{cause, kind};
+use rustc_hash::FxHashMap;
+
+use super::{
+    events::{PerfEvents, warn_of_mappings},
+    live::{self, LiveConverter},
+    parse::{PerfRecord, RecordLayout, mapping_in},
+    plan::{EventOutput, EventPlan, PerfTarget},
+    throttle::Throttling,
+};
+use crate::{
+    losses::Losses,
+    source::{DrainWaker, Engine, Source},
+};
+use rtrace_kernel::{
+    clock,
+    mappings::{Pins, SpaceNews},
+    perf::most_samples_a_second,
+    pidfd::Pidfd,
+};
+use rtrace_model::{Nanos, Pid, failure::warn};
+
+/// How often to look for CPUs that have come online.
+const CPU_PERIOD: Nanos = Nanos(100_000_000);
+
+pub struct PerfEngine {
+    shared: Arc<Mutex<SwitchedEvents>>,
+    /// The target whose samples or mappings are written, and the layout for each event.
+    recorded: Option<(PerfTarget, Vec<RecordLayout>)>,
+    /// The kernel can take the sampling event off a task.
+    samples_follow_tasks: bool,
+    processes: Vec<Pidfd>,
+}
+
+struct SwitchedEvents {
+    events: PerfEvents,
+    is_on: bool,
+}
+
+fn lock(shared: &Mutex<SwitchedEvents>) -> MutexGuard<'_, SwitchedEvents> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl PerfEngine {
+    /// `None` if there is nothing to open, or only mappings that cannot be had.
+    pub fn open(
+        plans: Vec<EventPlan>,
+        buffer: Option<u64>,
+        pins: Option<Pins>,
+    ) -> Result<Option<(Self, Box<dyn Source>)>> {
+        if plans.is_empty() {
+            return Ok(None);
+        }
+        let layouts = Vec::from_iter(plans.iter().filter_map(EventPlan::layout));
+        let recorded = plans
+            .iter()
+            .find(|plan| plan.layout().is_some())
+            .map(|plan| (plan.target.clone(), layouts));
+        let has_samples = plans
+            .iter()
+            .any(|plan| matches!(plan.output, EventOutput::Samples { .. }));
+        let processes = match &recorded {
+            Some((PerfTarget::Processes(set), _)) if has_samples => Pidfd::of_set(set)?,
+            _ => Vec::new(),
+        };
+        let mut sampled = plans.iter().filter(|plan| plan.sampling().is_some());
+        let (is_needed, samples_follow_tasks) = (
+            sampled.clone().next().is_some(),
+            sampled.any(EventPlan::follows_tasks),
+        );
+        let mut throttling = FxHashMap::default();
+        for (source, sampling) in plans
+            .iter()
+            .filter_map(|plan| Some((plan.source(), plan.sampling()?)))
+            .filter(|it| it.1.can_be_throttled())
+        {
+            throttling.entry(source).or_insert_with(|| {
+                Throttling::new(sampling.rate, sampling.event.is_clock(), clock::tick())
+            });
+        }
+        let events = match PerfEvents::open(plans, buffer) {
+            Err(error) if !is_needed => {
+                warn_of_mappings(&error);
+                return Ok(None);
+            }
+            events => events?,
+        };
+        let shared = Arc::new(Mutex::new(SwitchedEvents {
+            events,
+            is_on: false,
+        }));
+        let source = PerfSource {
+            shared: Arc::clone(&shared),
+            waker: None,
+            cpus_listed: clock::now(),
+            reader: RingReader {
+                layouts: recorded
+                    .as_ref()
+                    .map_or(vec![RecordLayout::live(None, false)], |it| it.1.clone()),
+                pins,
+                throttling,
+                lost: 0,
+            },
+            has_samples,
+            has_warned: false,
+        };
+        Ok(Some((
+            Self {
+                shared,
+                recorded,
+                samples_follow_tasks,
+                processes,
+            },
+            Box::new(source),
+        )))
+    }
+
+    /// What its records must pass through. To be made once it has begun, since it asks `/proc` for
+    /// all that came before.
+    pub fn converter(&self) -> Option<LiveConverter> {
+        let (target, layouts) = self.recorded.as_ref()?;
+        Some(LiveConverter::new(
+            target,
+            layouts.clone(),
+            self.samples_follow_tasks,
+        ))
+    }
+}
+
+impl Engine for PerfEngine {
+    fn begin(&mut self) -> Result<()> {
+        let mut shared = lock(&self.shared);
+        shared.is_on = true;
+        shared.events.enable()
+    }
+
+    /// It cannot tell what a command has left behind.
+    fn has_targets(&mut self) -> Result<bool> {
+        let is_endless = matches!(self.recorded, Some((PerfTarget::Machine, _)));
+        Ok(is_endless || self.processes.iter().any(|process| !process.has_ended()))
+    }
+
+    fn end(&mut self, _: Duration) -> Result<()> {
+        let mut shared = lock(&self.shared);
+        shared.is_on = false;
+        shared.events.disable()
+    }
+}
+
+struct PerfSource {
+    shared: Arc<Mutex<SwitchedEvents>>,
+    waker: Option<DrainWaker>,
+    cpus_listed: Nanos,
+    reader: RingReader,
+    /// Otherwise the rings hold only mappings, and a loss costs only names.
+    has_samples: bool,
+    has_warned: bool,
+}
+
+struct RingReader {
+    layouts: Vec<RecordLayout>,
+    pins: Option<Pins>,
+    throttling: FxHashMap<u16, Throttling>,
+    /// The sum of the losses that the rings have told of.
+    lost: u64,
+}
+
+impl RingReader {
+    fn take(
+        &mut self,
+        cpu: u32,
+        bytes: &[u8],
+        sources: &FxHashMap<u64, u16>,
+        frames: &mut Vec<u8>,
+    ) -> Option<()> {
+        let record = PerfRecord::with_header(bytes)?;
+        let source = self.layouts[0]
+            .id(record)
+            .and_then(|id| sources.get(&id).copied())
+            .unwrap_or(0);
+        let layout = self.layouts.get(usize::from(source))?;
+        match layout.parse(record)? {
+            EventRecord::Lost(lost) => self.lost += lost.count,
+            EventRecord::Throttle(at) => self
+                .throttling
+                .get_mut(&source)?
+                .stop(cpu.into(), Nanos(at.timestamp)),
+            EventRecord::Unthrottle(at) => self.throttling.get_mut(&source)?.resume(
+                cpu.into(),
+                Nanos(at.timestamp),
+                most_samples_a_second,
+            ),
+            parsed => {
+                if let Some((pins, (pid, mapped))) = self.pins.as_ref().zip(mapping_in(&parsed)) {
+                    pins.pin(pid, &mapped);
+                }
+                self.pins
+                    .iter()
+                    .zip(news_of_processes(&parsed))
+                    .for_each(|(pins, news)| pins.tell(news));
+                live::push(frames, layout.time(record)?, source, bytes, &parsed);
+            }
+        }
+        Some(())
+    }
+}
+
+fn news_of_processes(record: &EventRecord<'_>) -> Option<SpaceNews<'static>> {
+    let pid = |id: i32| Pid(id.cast_unsigned());
+    match record {
+        EventRecord::Fork(it) if it.pid != it.ppid => Some(SpaceNews::Forked {
+            parent: pid(it.ppid),
+            child: pid(it.pid),
+        }),
+        EventRecord::Exit(it) if it.pid == it.tid => Some(SpaceNews::Ended(pid(it.pid))),
+        _ => None,
+    }
+}
+
+impl Source for PerfSource {
+    fn watch(&mut self, waker: &DrainWaker) -> io::Result<()> {
+        self.waker = Some(waker.clone());
+        lock(&self.shared)
+            .events
+            .rings()
+            .try_for_each(|(_, ring, _)| waker.add(&*ring))
+    }
+
+    fn read(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
+        let mut shared = lock(&self.shared);
+        if let Some(waker) = self.waker.as_ref().filter(|_| shared.is_on)
+            && now - self.cpus_listed >= CPU_PERIOD
+        {
+            self.cpus_listed = now;
+            shared.events.follow_cpus(waker);
+        }
+        for (cpu, ring, sources) in shared.events.rings() {
+            ring.drain(|bytes| _ = self.reader.take(cpu, bytes, sources, frames));
+        }
+        Ok(true)
+    }
+
+    fn count_losses(&mut self, losses: &mut Losses) -> Result<()> {
+        let shared = lock(&self.shared);
+        // A ring tells of a loss only with the next record that fits, so at the end the events are asked.
+        let untold = if shared.is_on {
+            0
+        } else {
+            shared.events.lost()
+        };
+        let (lost, sample) = (self.reader.lost.max(untold), usize::from(kind::SAMPLE));
+        if self.has_samples {
+            losses[cause::FULL][sample] += lost;
+        } else if lost != 0 && !std::mem::replace(&mut self.has_warned, true) {
+            warn("code was mapped faster than could be followed, so some frames may lack names");
+        }
+        losses[cause::THROTTLED][sample] += self
+            .reader
+            .throttling
+            .values()
+            .map(Throttling::withheld)
+            .sum::<u64>();
+        Ok(())
+    }
+}

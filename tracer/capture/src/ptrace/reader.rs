@@ -1,0 +1,178 @@
+//! Runs capture plans against a stopped task.
+
+use rtrace_ebpf::{
+    piece::{CHUNK, Piece, kind},
+    plan::{self, PlanRun, STEP_BUDGET, Tracee},
+};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::{descriptors, rules::Rules};
+use rtrace_kernel::ptrace::StoppedTask;
+use rtrace_model::{OpenFile, Pid};
+
+/// What is readable or not as a whole, whatever the size of a page.
+const PAGE: usize = 4096;
+/// A list of pointers and the strings that they lead to are read in turns.
+const KEPT_PAGES: usize = 4;
+
+/// A call's pieces. Those that continue one another are joined, as no ring limits a record here.
+#[derive(Default)]
+pub struct Pieces {
+    pub bytes: Vec<u8>,
+    /// Where the last one starts.
+    last: usize,
+}
+
+impl Pieces {
+    pub fn push(&mut self, kind: u8, phase: u8, key: u64, bytes: &[u8]) {
+        self.last = self.bytes.len();
+        let piece = Piece {
+            key,
+            len: 0,
+            kind,
+            phase,
+            continues: 0,
+            reserved: 0,
+        };
+        self.bytes.extend_from_slice(piece.as_bytes());
+        self.extend_last(bytes);
+    }
+
+    fn extend_last(&mut self, bytes: &[u8]) {
+        let Ok((mut piece, _)) = Piece::read_from_prefix(&self.bytes[self.last..]) else {
+            return;
+        };
+        self.bytes
+            .truncate(self.last + size_of::<Piece>() + piece.len as usize);
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.resize(self.bytes.len().next_multiple_of(8), 0);
+        piece.len += bytes.len() as u32;
+        self.bytes[self.last..][..size_of::<Piece>()].copy_from_slice(piece.as_bytes());
+    }
+}
+
+/// A task's memory during one stop. Each read is a syscall, so whole pages are read and kept.
+pub struct TaskMemory {
+    task: StoppedTask,
+    pages: Vec<(u64, [u8; PAGE])>,
+}
+
+impl TaskMemory {
+    pub fn new(task: StoppedTask) -> Self {
+        Self {
+            task,
+            pages: Vec::new(),
+        }
+    }
+
+    /// From `address` to the end of its page.
+    fn rest_of_page(&mut self, address: u64) -> Option<&[u8]> {
+        let start = address & !(PAGE as u64 - 1);
+        if !self.pages.iter().any(|page| page.0 == start) {
+            let mut page = [0; PAGE];
+            (self.task.read(start, &mut page) == PAGE).then_some(())?;
+            if self.pages.len() == KEPT_PAGES {
+                self.pages.remove(0);
+            }
+            self.pages.push((start, page));
+        }
+        let (_, page) = self.pages.iter().find(|page| page.0 == start)?;
+        Some(&page[(address - start) as usize..])
+    }
+
+    /// `len` bytes; or with `is_string`, those before a NUL if there is one.
+    pub fn read(&mut self, address: u64, len: usize, is_string: bool) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while bytes.len() < len {
+            let rest = self.rest_of_page(address.checked_add(bytes.len() as u64)?)?;
+            let rest = &rest[..rest.len().min(len - bytes.len())];
+            let end = is_string.then(|| memchr::memchr(0, rest)).flatten();
+            bytes.extend_from_slice(&rest[..end.unwrap_or(rest.len())]);
+            if end.is_some() {
+                break;
+            }
+        }
+        Some(bytes)
+    }
+
+    pub fn path(&mut self, address: u64) -> Option<Vec<u8>> {
+        self.read(address, CHUNK - 1, true)
+    }
+}
+
+struct PlanReader<'a> {
+    memory: TaskMemory,
+    process: Pid,
+    phase: u8,
+    pieces: &'a mut Pieces,
+}
+
+/// Runs the plan that starts at the step `first`, if there is one.
+pub fn run_plan(
+    rules: &Rules,
+    (pid, task): (Pid, StoppedTask),
+    (first, phase): (u16, u8),
+    run: &mut PlanRun,
+    pieces: &mut Pieces,
+) {
+    if first == 0 {
+        return;
+    }
+    let mut reader = PlanReader {
+        memory: TaskMemory::new(task),
+        process: pid,
+        phase,
+        pieces,
+    };
+    run.start(first, phase);
+    (0..STEP_BUDGET).all(|_| plan::step(&rules.plans.steps, run, &mut reader));
+}
+
+impl PlanReader<'_> {
+    fn keep(&mut self, kind: u8, key: u64, bytes: &[u8], continues: bool) {
+        match continues {
+            true => self.pieces.extend_last(bytes),
+            false => self.pieces.push(kind, self.phase, key, bytes),
+        }
+    }
+}
+
+impl Tracee for PlanReader<'_> {
+    fn load(&mut self, address: u64, width: u32) -> Option<u64> {
+        let bytes = self.memory.read(address, width as usize, false)?;
+        Some(
+            bytes
+                .iter()
+                .rfold(0, |value, &byte| value << 8 | u64::from(byte)),
+        )
+    }
+
+    fn copy_bytes(&mut self, address: u64, len: u32, continues: bool) -> bool {
+        let bytes = self.memory.read(address, len as usize, false);
+        bytes
+            .map(|bytes| self.keep(kind::BYTES, address, &bytes, continues))
+            .is_some()
+    }
+
+    fn copy_string(&mut self, address: u64, limit: u32, continues: bool) -> Option<u32> {
+        let mut bytes = self.memory.read(address, limit as usize, true)?;
+        let len = bytes.len() as u32;
+        bytes.extend((continues && len < limit).then_some(0));
+        self.keep(kind::STRING, address, &bytes, continues);
+        Some(len)
+    }
+
+    fn describe(&mut self, fd: i32) -> u32 {
+        let described = descriptors::describe(self.process, self.memory.task.0, fd);
+        described.map_or(0, |bytes| {
+            self.keep(kind::FILE, i64::from(fd) as u64, &bytes, false);
+            let family = OpenFile::parse(&bytes).and_then(|file| Some(file.socket()?.0.family));
+            let socket_kind = match family.map(i32::from) {
+                None => 0,
+                Some(libc::AF_NETLINK) => plan::IS_SOCKET | plan::IS_NETLINK,
+                Some(_) => plan::IS_SOCKET,
+            };
+            bytes.len() as u32 | socket_kind
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! A connection's error that the remainder of a call has taken from its socket.
+//!
+//! A call that has moved some bytes returns their count, and leaves an error such as `ECONNRESET`
+//! for the next call. A remainder that has moved none returns the error itself, and the kernel then
+//! forgets it: the next read would find a clean end, and the next write would raise SIGPIPE.
+
+use libc::{ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH, EPIPE, ETIMEDOUT};
+
+use super::operation::Operation;
+use crate::ptrace::{
+    rules::{reads, writes},
+    task::TaskIdentity,
+};
+use rtrace_kernel::{
+    open_file::FileKind,
+    ptrace::{CallEntry, end_call},
+};
+
+/// For how many calls the thread is watched. It has to stop at each of them.
+const WATCHED_CALLS: u32 = 64;
+
+pub struct OwedError {
+    fd: i32,
+    inode: u64,
+    result: i64,
+    calls_left: u32,
+}
+
+impl OwedError {
+    /// For a call whose remainder has returned `result`.
+    pub fn of(task: &TaskIdentity, entry: &CallEntry, result: i64) -> Option<Self> {
+        let errors = [
+            ECONNABORTED,
+            ECONNREFUSED,
+            ECONNRESET,
+            EHOSTUNREACH,
+            ENETUNREACH,
+            ETIMEDOUT,
+        ];
+        errors.iter().find(|&&errno| result == i64::from(-errno))?;
+        let call = Operation::of(task, entry);
+        // A Unix socket forgets the error in either case.
+        let socket = call
+            .file(0)
+            .filter(|it| it.kind == FileKind::Socket && !it.is_unix_socket())?;
+        Some(Self {
+            fd: call.args[0] as i32,
+            inode: socket.inode,
+            result,
+            calls_left: WATCHED_CALLS,
+        })
+    }
+
+    /// At the exit of a later call. Gives the call the error, and returns that, if it would have had it.
+    pub fn pay(
+        owed: &mut Option<Self>,
+        task: &TaskIdentity,
+        entry: &CallEntry,
+        result: i64,
+    ) -> Option<i64> {
+        let mut error = owed.take()?;
+        let call = Operation::of(task, entry);
+        let has_missed_it =
+            reads(call.name) && result == 0 || writes(call.name) && result == i64::from(-EPIPE);
+        if has_missed_it && call.args[0] as i32 == error.fd && call.file(0)?.inode == error.inode {
+            return end_call(call.task, entry, error.result)
+                .ok()
+                .map(|()| error.result);
+        }
+        error.calls_left = error.calls_left.checked_sub(1)?;
+        *owed = Some(error);
+        None
+    }
+}

@@ -1,0 +1,138 @@
+//! Copies of a stopped task's stack, and the mappings that are needed to unwind them.
+
+use std::os::unix::ffi::OsStrExt;
+
+use rtrace_ebpf::{
+    record::Header,
+    stack::{BLOCK, STACK_LIMIT, Snapshot, kind, snapshot_flag},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+use zerocopy::IntoBytes;
+
+use super::{outbox::Outbox, python::PythonWalker};
+use rtrace_kernel::{
+    mappings::{Pins, mappings_of},
+    ptrace::{StoppedTask, stack_registers},
+};
+use rtrace_model::{Pid, Tid};
+
+pub struct TakenSnapshot {
+    flags: u16,
+    body: Vec<u8>,
+    python: PythonWalker,
+    thread_pointer: u64,
+}
+
+impl TakenSnapshot {
+    pub fn of(task: StoppedTask, python: &PythonWalker) -> Option<Self> {
+        let found = stack_registers(task)?;
+        let from = found.registers.sp & !(BLOCK - 1);
+        // The C libraries put a thread's own data just above its stack.
+        let to_thread_data = found.thread_pointer.checked_sub(from);
+        let most = to_thread_data
+            .map_or(u64::MAX, |len| len | (BLOCK - 1))
+            .min(STACK_LIMIT.into());
+        let mut bytes = vec![0; most as usize];
+        let len = task.read(from, &mut bytes);
+        let snapshot = Snapshot {
+            registers: found.registers,
+            kernel_frames: 0,
+            user_frames: 0,
+            len: len as u32,
+        };
+        Some(Self {
+            flags: snapshot_flag::ROUNDED | (u16::from(found.is_compat) * snapshot_flag::COMPAT),
+            body: [snapshot.as_bytes(), &bytes[..len]].concat(),
+            python: python.clone(),
+            thread_pointer: found.thread_pointer,
+        })
+    }
+
+    /// It is for the event with this header, which is to follow.
+    pub fn send(&self, event: Header, outbox: &Outbox) {
+        let header = Header {
+            kind: kind::SNAPSHOT,
+            flags: self.flags,
+            code: event.kind.into(),
+            ..event
+        };
+        self.python.walk(header, self.thread_pointer, outbox);
+        outbox.send(header, &self.body);
+    }
+}
+
+/// Tells of a process's code from `/proc`, when a snapshot is taken after that may have changed.
+pub struct CodeMaps {
+    pins: Pins,
+    processes: FxHashMap<Pid, ToldCode>,
+}
+
+#[derive(Default)]
+struct ToldCode {
+    is_current: bool,
+    /// Each mapping's start, end, offset and inode.
+    told: FxHashSet<[u64; 4]>,
+}
+
+impl CodeMaps {
+    pub fn new(pins: Pins) -> Self {
+        Self {
+            pins,
+            processes: FxHashMap::default(),
+        }
+    }
+
+    pub fn may_have_changed(&mut self, pid: Pid) {
+        self.processes
+            .entry(pid)
+            .and_modify(|code| code.is_current = false);
+    }
+
+    /// At its fork or exec. That time tells its perf map from one that another left under its id.
+    pub fn begin(&mut self, event: Header, outbox: &Outbox) {
+        self.forget(Pid(event.task.pid));
+        outbox.send(
+            Header {
+                kind: kind::SPACE_CLEARED,
+                ..event
+            },
+            &[],
+        );
+    }
+
+    pub fn forget(&mut self, pid: Pid) {
+        self.processes.remove(&pid);
+    }
+
+    /// `event` is a header of the task that is stopped.
+    pub fn bring_up_to_date(&mut self, event: Header, outbox: &Outbox) {
+        let (pid, tid) = (Pid(event.task.pid), Tid(event.task.tid));
+        let code = self.processes.entry(pid).or_default();
+        if code.is_current {
+            return;
+        }
+        let earlier = std::mem::take(&mut code.told);
+        for mapped in mappings_of(pid, tid) {
+            let key = [
+                mapped.range.start,
+                mapped.range.end,
+                mapped.offset,
+                mapped.identity.inode,
+            ];
+            if code.told.insert(key) && !earlier.contains(&key) {
+                self.pins.pin(pid, &mapped);
+                let path = mapped.path.as_os_str().as_bytes();
+                outbox.send(
+                    Header {
+                        kind: kind::MAPPING,
+                        flags: 0,
+                        code: 0,
+                        ..event
+                    },
+                    &[mapped.layout().as_bytes(), path, &[0]].concat(),
+                );
+            }
+        }
+        code.is_current = true;
+    }
+}

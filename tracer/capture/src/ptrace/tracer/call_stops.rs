@@ -1,0 +1,144 @@
+//! The stops at the entry and the exit of a call.
+
+use rtrace_ebpf::record::kind;
+
+use super::{Role, Tracer};
+use crate::{
+    injection::Injection,
+    ptrace::{
+        calls::{CallInProgress, resumed},
+        clones::ClearedFlag,
+        rules::{installs_filter, is_exec, may_map_code, name_of},
+        snapshots::TakenSnapshot,
+    },
+};
+use rtrace_kernel::{
+    clock,
+    ptrace::{CallEntry, FILTER_MARK, StoppedTask},
+};
+use rtrace_model::{Nanos, Tid};
+
+impl Tracer {
+    /// Returns the signal to give the task, or 0, and how long to hold it.
+    pub(super) fn enter(&mut self, tid: Tid, entry: CallEntry) -> Option<(i32, Option<Nanos>)> {
+        let task = self.tasks.get_mut(&tid)?;
+        if self.is_filtered {
+            task.cleared_flag = ClearedFlag::of(StoppedTask(tid), &entry);
+        }
+        (task.keeps_result, task.has_false_sigpipe) = (false, false);
+        let sleeping = task.sleeping.take();
+        match &mut task.resumed {
+            None => self.begin_call(tid, entry, sleeping.and_then(|it| resumed(it, &entry))),
+            Some(call) if call.is_continued_by(&entry) => {
+                (call.is_in_progress, task.entered) = (true, clock::now());
+                self.deadlines
+                    .extend(call.deadline.map(|deadline| (tid, deadline)));
+                let original = call.entry;
+                task.call.is_none().then_some(())?;
+                self.begin_call(tid, original, Some(original))
+            }
+            Some(call) => {
+                let (result, returned) = (call.result, call.returned);
+                task.resumed = None;
+                self.finish_call(tid, result, returned);
+                self.begin_call(tid, entry, None)
+            }
+        }
+    }
+
+    /// `earlier` is the call as the program made it, if its start was not seen.
+    fn begin_call(
+        &mut self,
+        tid: Tid,
+        entry: CallEntry,
+        earlier: Option<CallEntry>,
+    ) -> Option<(i32, Option<Nanos>)> {
+        let task = self.tasks.get_mut(&tid)?;
+        let entry = earlier.unwrap_or(entry);
+        // Only attaching hides the start of a call that is wanted. Any other has had its line.
+        let is_new = task.latest.replace(entry).is_none() || earlier.is_none();
+        if task.role == Role::Launching && is_exec(name_of(entry.is_compat, entry.number)) {
+            task.role = Role::Shown;
+        }
+        let mut call = CallInProgress::begin(
+            &self.rules,
+            &task.identity,
+            entry,
+            task.role == Role::Shown && is_new,
+        );
+        // A call that another filter refuses never gets to ours.
+        self.relies_on_filter &= !installs_filter(call.name, &entry.args);
+        if call.is_shown && self.rules.stacks {
+            let header = task.identity.header(clock::now(), kind::CALL, 0, 0);
+            self.code
+                .iter_mut()
+                .for_each(|code| code.bring_up_to_date(header, &self.outbox));
+            call.snapshot = TakenSnapshot::of(task.identity.stopped(), &self.python);
+        }
+        if let Some(injection) = call
+            .choose_injection(&self.rules, &mut task.counts)
+            .filter(|_| earlier.is_none())
+        {
+            call.inject(task.identity.stopped(), injection);
+        }
+        let now = clock::now();
+        call.entered = if earlier.is_some() { Nanos(0) } else { now };
+        // An exec's stack must be unwound while its program is still mapped.
+        if let Some(snapshot) = call.snapshot.take_if(|_| is_exec(call.name)) {
+            snapshot.send(task.identity.header(now, kind::CALL, 0, 0), &self.outbox);
+        }
+        if earlier.is_some() && self.rules.shows_blocked {
+            call.is_overdue = true;
+            call.send(&mut task.identity, (kind::BLOCKED, 0), 0, now, &self.outbox);
+        }
+        let Injection {
+            signal,
+            delay_enter,
+            ..
+        } = task.call.insert(call).injected;
+        task.entered = now + delay_enter.unwrap_or_default();
+        Some((signal.unwrap_or(0), delay_enter))
+    }
+
+    pub(super) fn enter_by_filter(
+        &mut self,
+        tid: Tid,
+        entry: CallEntry,
+        mark: u32,
+    ) -> Option<Nanos> {
+        let is_seen = self.tasks.get(&tid)?.call.is_some();
+        let (signal, delay) = if is_seen {
+            (0, None)
+        } else {
+            self.enter(tid, entry)?
+        };
+        if signal != 0 {
+            // From this kind of stop, a task cannot be resumed with one.
+            StoppedTask(tid).send_signal(signal);
+        }
+        if mark != FILTER_MARK {
+            // The program's own filter asks for a tracer. It must fail as it would with none.
+            self.tasks
+                .get_mut(&tid)?
+                .call
+                .as_mut()?
+                .refuse(StoppedTask(tid));
+        }
+        delay
+    }
+
+    /// Returns how long to hold the task.
+    pub(super) fn finish_call(&mut self, tid: Tid, result: i64, now: Nanos) -> Option<Nanos> {
+        let task = self.tasks.get_mut(&tid)?;
+        let mut call = task.call.take()?;
+        call.finish(&self.rules, &mut task.identity, result, now, &self.outbox);
+        if let Some(code) = self
+            .code
+            .as_mut()
+            .filter(|_| may_map_code(call.name, &call.entry.args))
+        {
+            code.may_have_changed(task.identity.pid());
+        }
+        call.injected.delay_exit
+    }
+}

@@ -1,0 +1,336 @@
+//! What the tracing thread does at each stop of a task.
+
+mod call_stops;
+mod leaving;
+mod lifecycle;
+mod orphans;
+mod stops;
+mod traced;
+mod wakeups;
+
+use std::{path::PathBuf, sync::Arc};
+
+use rtrace_ebpf::record::{Signal, call_flag, kind, signal_flag};
+use rustc_hash::{FxHashMap, FxHashSet};
+use zerocopy::IntoBytes;
+
+pub use self::traced::Role;
+use self::{
+    stops::StopQueue,
+    traced::{Tasks, TracedTask},
+};
+use super::{
+    calls::sleeping_call,
+    outbox::Outbox,
+    python::PythonWalker,
+    rules::Rules,
+    snapshots::{CodeMaps, TakenSnapshot},
+    task::{OPEN_NAMES, TaskIdentity},
+};
+use crate::settings::BLOCKED_AFTER;
+use rtrace_kernel::{
+    clock,
+    launch::TracedCommand,
+    ptrace::{CallStop, REGISTERS_KEEP_CALL, Resumption, Stop, StoppedTask, interrupt},
+    status::TaskStatus,
+};
+use rtrace_model::{Nanos, Pid, Tid};
+
+pub struct Tracer {
+    rules: Rules,
+    outbox: Arc<Outbox>,
+    /// `None` if no snapshots are taken, or if perf events tell of the mappings.
+    code: Option<CodeMaps>,
+    command: Option<TracedCommand>,
+    /// Our seccomp filter reports the entries, so tasks need not stop at the other calls.
+    relies_on_filter: bool,
+    /// The tasks have our seccomp filter, and cannot do without a tracer.
+    is_filtered: bool,
+    is_showing: bool,
+    tasks: Tasks,
+    stops: StopQueue,
+    /// By process: how many of its threads are shown.
+    threads: FxHashMap<Pid, u32>,
+    /// The first stops of tasks whose parents have not yet told of them, and when those came.
+    unclaimed: FxHashMap<Tid, (Stop, Nanos)>,
+    /// The tasks that an injection holds, and until when.
+    delayed: FxHashMap<Tid, (Nanos, Resumption)>,
+    /// The tasks that were taken in though no parent had told of them. One may still do so.
+    adopted: FxHashSet<Tid>,
+    next_adoption: Nanos,
+    /// By process: when a thread last stopped for a signal.
+    signalled: FxHashMap<Pid, Nanos>,
+    /// The tasks that are in a resumed call with a timeout, and when that is over.
+    deadlines: FxHashMap<Tid, Nanos>,
+    /// Once we are leaving: the tasks that wait in a stop to be let go.
+    held: Option<FxHashSet<Tid>>,
+    warned_of: FxHashSet<PathBuf>,
+    pub python: PythonWalker,
+}
+
+impl Tracer {
+    pub fn new(
+        rules: Rules,
+        outbox: Arc<Outbox>,
+        code: Option<CodeMaps>,
+        command: Option<TracedCommand>,
+        is_filtered: bool,
+    ) -> Self {
+        Self {
+            stops: StopQueue::new(is_filtered || rules.only_processes),
+            rules,
+            outbox,
+            code,
+            command,
+            relies_on_filter: is_filtered,
+            is_filtered,
+            is_showing: true,
+            adopted: FxHashSet::default(),
+            next_adoption: Nanos(0),
+            signalled: FxHashMap::default(),
+            deadlines: FxHashMap::default(),
+            held: None,
+            tasks: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            unclaimed: FxHashMap::default(),
+            delayed: FxHashMap::default(),
+            warned_of: FxHashSet::default(),
+            python: PythonWalker::default(),
+        }
+    }
+
+    pub fn task_count(&self) -> usize {
+        self.tasks.len() + self.unclaimed.len()
+    }
+
+    pub fn take_in(&mut self, pid: Pid, tid: Tid, role: Role) {
+        let mut identity = TaskIdentity::new(pid, tid, self.tasks.len() < OPEN_NAMES);
+        if matches!(role, Role::Shown | Role::Launching) {
+            *self.threads.entry(pid).or_default() += 1;
+        }
+        if role == Role::Shown {
+            identity.send_place(clock::now(), &self.outbox);
+        }
+        self.tasks.insert(tid, TracedTask::new(identity, role));
+    }
+
+    /// Asks each task that has been attached to for its first stop. An ignored signal for a task
+    /// that is stopped goes to another thread, so all threads must be attached to before this.
+    pub fn stop_all(&mut self) {
+        for (&tid, task) in &mut self.tasks {
+            task.sleeping = sleeping_call(tid).filter(|_| task.role != Role::Launching);
+            interrupt(tid);
+        }
+    }
+
+    /// Whether tasks run past the calls that nobody has asked to see.
+    fn skips_calls(&self) -> bool {
+        self.relies_on_filter || self.rules.only_processes
+    }
+
+    /// Serves each task that has stopped, and returns whether any task is left. With `blocks`, it
+    /// waits for a stop or the alarm.
+    pub fn serve_round(&mut self, blocks: bool) -> bool {
+        // A wait always finds the same tasks first, so all that have stopped are served in a round.
+        let most = self.task_count().max(1);
+        let has_tasks = self.stops.fill(&self.tasks, most, blocks);
+        for _ in 0..self.stops.seen.len() {
+            if let Some((tid, stop, seen)) = self.stops.seen.pop_front() {
+                self.heed(tid, stop, seen);
+                if matches!(stop, Stop::Signal(_))
+                    && (self.delayed.contains_key(&tid) || self.unclaimed.contains_key(&tid))
+                {
+                    self.stops.dismiss(tid);
+                }
+            }
+        }
+        has_tasks
+    }
+
+    /// `now` is when the stop was seen.
+    fn heed(&mut self, tid: Tid, stop: Stop, now: Nanos) {
+        let stopped = StoppedTask(tid);
+        if let Stop::Execed = stop {
+            self.exec(tid, stopped.event_message().map_or(tid, Tid), now);
+        }
+        let Some(task) = self.tasks.get(&tid) else {
+            self.unclaimed.insert(tid, (stop, now));
+            // Its process cannot end, or finish an exec, until this thread has.
+            if matches!(stop, Stop::Exiting)
+                && TaskStatus::of(tid).numbers("Tgid").next() != Some(tid.0)
+            {
+                self.adopt(tid);
+            }
+            return;
+        };
+        if task.role == Role::Unwanted && !matches!(stop, Stop::Ended(_) | Stop::Signal(_)) {
+            self.tasks.remove(&tid);
+            return stopped.resume(Resumption::Detach);
+        }
+        if let Some(command) = self.command.as_ref().filter(|it| it.pid.0 == tid.0) {
+            command.is_stopped_by(if let Stop::Group(signal) = stop {
+                signal
+            } else {
+                0
+            });
+        }
+        self.delayed.remove(&tid);
+        let (mut signal, mut delay) = (0, None);
+        match stop {
+            Stop::Call => match stopped.call() {
+                Ok(CallStop::Entry(entry)) => {
+                    (signal, delay) = self.enter(tid, entry).unwrap_or_default()
+                }
+                Ok(CallStop::Filtered(entry, mark)) => {
+                    delay = self.enter_by_filter(tid, entry, mark)
+                }
+                Ok(CallStop::Exit(result)) => {
+                    self.put_back_flag(tid);
+                    delay = self
+                        .resume_at_exit(tid, result, now)
+                        .and_then(|result| self.finish_call(tid, result, now))
+                }
+                Err(_) => {}
+            },
+            Stop::Signal(libc::SIGPIPE) if task.has_false_sigpipe => {
+                self.tasks
+                    .entry(tid)
+                    .and_modify(|task| task.has_false_sigpipe = false);
+            }
+            Stop::Signal(number) => {
+                self.put_back_flag(tid);
+                let identity = &self.tasks[&tid].identity;
+                self.signalled.insert(identity.pid(), now);
+                if identity.sleeps_through(number) {
+                    self.resume_on_return(tid, now);
+                } else {
+                    delay = self.let_call_end(tid);
+                }
+                self.signal(tid, number, now);
+                signal = number;
+            }
+            Stop::Spawned => _ = self.spawn(tid, now),
+            Stop::Exiting => {
+                self.send_cpu_time(tid, now);
+                _ = stopped
+                    .event_message()
+                    .map(|status| self.exit(tid, status, now))
+            }
+            Stop::Interrupted => {
+                self.put_back_flag(tid);
+                self.tasks
+                    .entry(tid)
+                    .and_modify(|task| task.is_interrupted.set(false));
+                self.resume_on_return(tid, now);
+            }
+            Stop::Execed => {}
+            Stop::Group(_) => {
+                self.put_back_flag(tid);
+                self.let_call_end(tid);
+                return self.release(tid, stop, Resumption::StayStopped);
+            }
+            Stop::Ended(status) => return self.end(tid, status, now),
+        }
+        let skips_calls = |task: &TracedTask| {
+            (self.skips_calls() || task.role == Role::Bystander && REGISTERS_KEEP_CALL)
+                && !task.needs_call_stop()
+        };
+        let how = if self.tasks.get(&tid).is_none_or(skips_calls) {
+            Resumption::ToEvent(signal)
+        } else {
+            Resumption::ToCall(signal)
+        };
+        match delay.filter(|_| self.is_showing) {
+            Some(delay) => _ = self.delayed.insert(tid, (clock::now() + delay, how)),
+            None => self.release(tid, stop, how),
+        }
+    }
+
+    fn put_back_flag(&mut self, tid: Tid) -> Option<()> {
+        self.is_filtered.then_some(())?;
+        self.tasks
+            .get_mut(&tid)?
+            .cleared_flag
+            .take()?
+            .put_back(StoppedTask(tid));
+        Some(())
+    }
+
+    fn shown(&mut self, tid: Tid) -> Option<&mut TracedTask> {
+        self.tasks
+            .get_mut(&tid)
+            .filter(|task| task.role == Role::Shown)
+    }
+
+    fn signal(&mut self, tid: Tid, number: i32, now: Nanos) -> Option<()> {
+        (self.rules.signals >> (number - 1) & 1 != 0).then_some(())?;
+        let task = &mut self.shown(tid)?.identity;
+        let signal = Signal {
+            info: *task.stopped().signal_info()?.first_chunk()?,
+        };
+        let flags = (u16::from(task.ignores(number)) * signal_flag::IGNORED)
+            | (u16::from(task.is_nested) * signal_flag::NESTED);
+        let header = task.header(now, kind::SIGNAL, flags, number as u32);
+        if self.rules.stacks
+            && let Some(snapshot) = TakenSnapshot::of(StoppedTask(tid), &self.python)
+        {
+            self.code
+                .iter_mut()
+                .for_each(|code| code.bring_up_to_date(header, &self.outbox));
+            snapshot.send(header, &self.outbox);
+        }
+        self.outbox.send(header, signal.as_bytes());
+        Some(())
+    }
+
+    /// Does what is due by now, and returns when the next thing is.
+    pub fn keep_time(&mut self, now: Nanos) -> Option<Nanos> {
+        let next = [
+            self.adopt_orphans(now),
+            self.end_delays(now),
+            self.end_timeouts(now),
+        ];
+        next.into_iter().flatten().min()
+    }
+
+    /// Lets go the tasks whose delay is over, and returns when the next is.
+    fn end_delays(&mut self, now: Nanos) -> Option<Nanos> {
+        for (tid, (_, how)) in self.delayed.extract_if(|_, (until, _)| *until <= now) {
+            StoppedTask(tid).resume(how);
+        }
+        self.delayed.values().map(|(until, _)| *until).min()
+    }
+
+    /// Reports the calls that have been in progress for long.
+    pub fn look_around(&mut self, now: Nanos) {
+        for task in self.tasks.values_mut().filter(|_| self.rules.shows_blocked) {
+            if let Some(call) = task
+                .call
+                .as_mut()
+                .filter(|call| !call.is_overdue && now - call.entered >= BLOCKED_AFTER)
+            {
+                call.is_overdue = true;
+                call.send(&mut task.identity, (kind::BLOCKED, 0), 0, now, &self.outbox);
+            }
+        }
+    }
+
+    /// Reports the calls in progress. From here on nothing is shown, and no new call is touched.
+    pub fn stop_showing(&mut self, now: Nanos) {
+        self.is_showing = false;
+        for task in self.tasks.values_mut() {
+            if let Some(call) = &mut task.call {
+                call.send(
+                    &mut task.identity,
+                    (kind::CALL, call_flag::DETACHED),
+                    0,
+                    now,
+                    &self.outbox,
+                );
+                call.is_shown = false;
+            }
+            task.role = Role::Hidden;
+        }
+        self.end_delays(Nanos(u64::MAX));
+    }
+}

@@ -1,0 +1,73 @@
+//! New tasks that no parent will tell of, because it was killed in the call that made them.
+
+use super::{Role, Tracer};
+use crate::{settings::BLOCKED_AFTER, targets::Follow};
+use rtrace_kernel::{processes, ptrace::Stop, status::TaskStatus};
+use rtrace_model::{Nanos, Pid, Tid};
+
+/// How often to ask whether a new task's parent can still tell of it.
+const PERIOD: Nanos = Nanos(2_000_000);
+
+impl Tracer {
+    /// Takes in those that have waited in vain, and returns when to look again.
+    pub(super) fn adopt_orphans(&mut self, now: Nanos) -> Option<Nanos> {
+        if self.unclaimed.is_empty() {
+            return None;
+        }
+        if now >= self.next_adoption {
+            self.next_adoption = now + PERIOD;
+            let orphans = self.unclaimed.iter().filter(|&(&tid, &(_, since))| {
+                now - since >= BLOCKED_AFTER || now - since >= PERIOD && !self.may_be_claimed(tid)
+            });
+            Vec::from_iter(orphans.map(|(tid, _)| *tid))
+                .into_iter()
+                .for_each(|tid| self.adopt(tid));
+        }
+        Some(self.next_adoption)
+    }
+
+    /// An exec has killed the other threads of `pid`, so none will tell of its new children.
+    pub(super) fn adopt_children_of(&mut self, pid: Pid) {
+        let children = self
+            .unclaimed
+            .keys()
+            .filter(|tid| processes::parent_of(&Pid(tid.0)) == Some(pid));
+        Vec::from_iter(children.copied())
+            .into_iter()
+            .for_each(|tid| self.adopt(tid));
+    }
+
+    /// Between making a task and telling of it, a thread does not sleep.
+    fn may_be_claimed(&self, tid: Tid) -> bool {
+        let status = TaskStatus::of(tid);
+        let [Some(pid), Some(parent)] = ["Tgid", "PPid"].map(|key| status.numbers(key).next())
+        else {
+            return true;
+        };
+        let maker = Pid(if pid == tid.0 { parent } else { pid });
+        self.tasks.iter().any(|(&other, task)| {
+            task.identity.pid() == maker
+                && TaskStatus::of(other)
+                    .text("State")
+                    .starts_with(['R', 'D', 't'])
+        })
+    }
+
+    pub(super) fn adopt(&mut self, tid: Tid) {
+        let pid = processes::process_of(Pid(tid.0)).unwrap_or(Pid(tid.0));
+        let is_dying = matches!(
+            self.unclaimed.get(&tid),
+            Some((Stop::Exiting | Stop::Ended(_), _))
+        );
+        let role = match self.rules.follow {
+            // A thread that is killed with its process, before its first instruction.
+            _ if is_dying && pid.0 != tid.0 || !self.is_showing => Role::Hidden,
+            Follow::Children => Role::Shown,
+            Follow::Threads if pid.0 != tid.0 => Role::Shown,
+            Follow::Nothing if pid.0 != tid.0 => Role::Bystander,
+            Follow::Threads | Follow::Nothing => Role::Unwanted,
+        };
+        self.adopted.insert(tid);
+        self.claim(pid, tid, role, None);
+    }
+}

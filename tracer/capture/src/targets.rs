@@ -1,0 +1,143 @@
+//! Whom a run watches.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use rtrace_kernel::{family, family::ProcessSet, launch::Launch, processes};
+use rtrace_model::{Pid, Tid, failure::Failure};
+
+/// With none of these, the command is the target.
+#[derive(Clone, Debug, Default)]
+pub struct Targets {
+    pub pids: Vec<Pid>,
+    /// Also the processes that descend from `pids` when the run begins.
+    pub descendants: bool,
+    pub everything: bool,
+    pub names: Vec<OsString>,
+    pub cgroups: Vec<PathBuf>,
+    pub containers: Vec<String>,
+    pub follow: Follow,
+    /// If there are any, only these threads of `pids` are wanted. Engines may still give others.
+    pub threads: Vec<Tid>,
+    /// Likewise only what runs on these.
+    pub cpus: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Follow {
+    #[default]
+    Children,
+    Threads,
+    /// As strace does without `-f`.
+    Nothing,
+}
+
+impl Targets {
+    pub fn is_command(&self) -> bool {
+        self.pids.is_empty() && !self.is_system_wide()
+    }
+
+    /// Those that `-p` stands for. It fails if one that was named does not exist.
+    pub fn processes(&self) -> Result<ProcessSet, Failure> {
+        let named = self.pids.iter().map(|&id| processes::process_of(id));
+        Ok(ProcessSet {
+            named: named.collect::<Result<_, _>>()?,
+            has_descendants: self.descendants,
+        })
+    }
+
+    /// The same, for a caller that can do without those that are gone.
+    pub fn running_processes(&self) -> Vec<Pid> {
+        let named = self
+            .pids
+            .iter()
+            .filter_map(|&id| processes::process_of(id).ok());
+        let set = ProcessSet {
+            named: named.collect(),
+            has_descendants: self.descendants,
+        };
+        set.list()
+    }
+
+    /// What to tell the user if `-p` names a process whose children will be missed.
+    pub fn children_left_out(&self) -> Option<String> {
+        if self.descendants
+            || !self.threads.is_empty()
+            || self.is_system_wide()
+            || self.follow != Follow::Children
+        {
+            return None;
+        }
+        let named = self.processes().ok()?.named;
+        let left_out = match family::count_working_descendants(&named) {
+            0 => return None,
+            1 => "1 process".to_owned(),
+            count => format!("{count} processes"),
+        };
+        let named = Vec::from_iter(named.iter().map(Pid::to_string)).join(", ");
+        Some(format!(
+            "-p leaves out {left_out} that {named} had started already; try: --descendants"
+        ))
+    }
+
+    /// The targets in words, for a title. Not escaped.
+    pub fn describe(&self, command: Option<&Launch>) -> String {
+        let list = |numbers: Vec<String>| numbers.join(",");
+        if !self.cpus.is_empty() {
+            let rest = Self {
+                cpus: Vec::new(),
+                ..self.clone()
+            };
+            let cpus = list(self.cpus.iter().map(u32::to_string).collect());
+            return if self.everything {
+                format!("CPU {cpus}")
+            } else {
+                format!("{} on CPU {cpus}", rest.describe(command))
+            };
+        } else if !self.threads.is_empty() {
+            return format!(
+                "thread {}",
+                list(self.threads.iter().map(Tid::to_string).collect())
+            );
+        } else if self.everything {
+            return "the whole machine".into();
+        }
+        if let Some(command) = command.filter(|_| self.is_command()) {
+            return command.argv.join(" ".as_ref()).display().to_string();
+        }
+        let others = if self.descendants {
+            " and its descendants"
+        } else {
+            ""
+        };
+        let pids = self.pids.iter().map(|pid| format!("process {pid}{others}"));
+        let names = self.names.iter().map(|name| name.display().to_string());
+        let cgroups = self
+            .cgroups
+            .iter()
+            .map(|path| format!("cgroup {}", path.display()));
+        let containers = self
+            .containers
+            .iter()
+            .map(|id| format!("container {id:.12}"));
+        pids.chain(names)
+            .chain(cgroups)
+            .chain(containers)
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    /// Whether tasks can become targets that descend from none.
+    pub fn is_system_wide(&self) -> bool {
+        self.is_endless() || !self.containers.is_empty()
+    }
+
+    /// Whether they may cover whoever reads rtrace's output, though nobody has named that.
+    pub fn may_include_readers(&self) -> bool {
+        self.is_system_wide() || self.descendants
+    }
+
+    /// Whether more targets may come when all are gone.
+    pub fn is_endless(&self) -> bool {
+        self.everything || !self.names.is_empty() || !self.cgroups.is_empty()
+    }
+}

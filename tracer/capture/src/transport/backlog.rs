@@ -1,0 +1,212 @@
+//! Records that have left the rings and wait for a slower output: a few in memory, then more in the
+//! spool. When both are full the drain waits, the rings fill, and the kernel drops records and
+//! counts them. So there is one place of loss, and the traced program never waits.
+
+use std::{
+    collections::VecDeque,
+    sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError},
+};
+
+use anyhow::{Context, Result};
+use zerocopy::IntoBytes;
+
+use super::spool::Spool;
+use rtrace_model::{Nanos, failure::warn};
+
+const MEMORY: usize = 4 << 20;
+/// In the spool, a batch comes after its horizon and its length.
+type SpoolHeader = [u64; 2];
+
+pub struct Batch {
+    pub frames: Vec<u8>,
+    /// No later batch has a record from before this.
+    pub horizon: Nanos,
+}
+
+/// For one thread that pushes and one that pops.
+pub struct Backlog {
+    queue: Mutex<BacklogState>,
+    changed: Condvar,
+    spool_size: u64,
+    /// Made when it is first needed; `None` if that failed.
+    spool: OnceLock<Option<Spool>>,
+}
+
+#[derive(Default)]
+struct BacklogState {
+    /// All of these are older than what is in the spool.
+    batches: VecDeque<Batch>,
+    bytes: usize,
+    /// Positions in the spool.
+    read: u64,
+    written: u64,
+    spool_failed: bool,
+    closed: bool,
+    /// The drain has had to wait for room.
+    has_been_full: bool,
+}
+
+impl Backlog {
+    pub fn new(spool_size: u64) -> Self {
+        Self {
+            queue: Mutex::default(),
+            changed: Condvar::new(),
+            spool_size,
+            spool: OnceLock::new(),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BacklogState> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wait<'a>(&self, queue: MutexGuard<'a, BacklogState>) -> MutexGuard<'a, BacklogState> {
+        let woken = self.changed.wait(queue);
+        woken.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn spool(&self) -> Option<&Spool> {
+        let create = || {
+            Spool::create(self.spool_size)
+                .inspect_err(warn_of_spool)
+                .ok()
+        };
+        let spool = self
+            .spool
+            .get_or_init(|| (self.spool_size != 0).then(create)?);
+        spool.as_ref()
+    }
+
+    /// Waits for room. Once the backlog is closed, it drops the batch.
+    pub fn push(&self, batch: Batch) {
+        let mut queue = self.lock();
+        let len = (size_of::<SpoolHeader>() + batch.frames.len()) as u64;
+        while !queue.closed {
+            let spooled = queue.written - queue.read;
+            // An empty batch only tells an idle reader the time, but the last releases what it holds.
+            let is_idle = batch.frames.is_empty() && batch.horizon != Nanos(u64::MAX);
+            if is_idle && (spooled != 0 || !queue.batches.is_empty()) {
+                return;
+            }
+            if spooled == 0 && queue.bytes < MEMORY {
+                queue.bytes += batch.frames.capacity();
+                queue.batches.push_back(batch);
+                break;
+            }
+            let fits = |spool: &&Spool| !queue.spool_failed && spooled + len <= spool.capacity();
+            let Some(spool) = self.spool().filter(fits) else {
+                queue.has_been_full = true;
+                queue = self.wait(queue);
+                continue;
+            };
+            if spooled == 0 {
+                // Starting over keeps the file as small as the longest backlog.
+                (queue.read, queue.written) = (0, 0);
+            }
+            let position = queue.written;
+            drop(queue);
+            let label: SpoolHeader = [batch.horizon.0, batch.frames.len() as u64];
+            let written = spool
+                .write(position, label.as_bytes())
+                .and_then(|()| {
+                    spool.write(position + size_of::<SpoolHeader>() as u64, &batch.frames)
+                })
+                .inspect_err(warn_of_spool);
+            queue = self.lock();
+            if written.is_ok() {
+                queue.written += len;
+                break;
+            }
+            queue.spool_failed = true;
+        }
+        self.changed.notify_all();
+    }
+
+    /// Waits for the oldest batch. `None` once the backlog is closed and empty.
+    pub fn pop(&self) -> Result<Option<Batch>> {
+        let mut queue = self.lock();
+        loop {
+            if let Some(batch) = queue.batches.pop_front() {
+                queue.bytes -= batch.frames.capacity();
+                self.changed.notify_all();
+                return Ok(Some(batch));
+            }
+            if queue.read != queue.written
+                && let Some(spool) = self.spool()
+            {
+                let position = queue.read;
+                drop(queue);
+                let batch = read(spool, position).context("cannot read the spool file")?;
+                self.lock().read += (size_of::<SpoolHeader>() + batch.frames.len()) as u64;
+                self.changed.notify_all();
+                return Ok(Some(batch));
+            }
+            if queue.closed {
+                return Ok(None);
+            }
+            queue = self.wait(queue);
+        }
+    }
+
+    pub fn has_been_full(&self) -> bool {
+        self.lock().has_been_full
+    }
+
+    /// Either side may say that it is done.
+    pub fn close(&self) {
+        self.lock().closed = true;
+        self.changed.notify_all();
+    }
+}
+
+fn read(spool: &Spool, position: u64) -> std::io::Result<Batch> {
+    let mut label = SpoolHeader::default();
+    spool.read(position, label.as_mut_bytes())?;
+    let [horizon, len] = label;
+    let mut frames = vec![0; len as usize];
+    spool.read(position + size_of::<SpoolHeader>() as u64, &mut frames)?;
+    let horizon = Nanos(horizon);
+    Ok(Batch { frames, horizon })
+}
+
+fn warn_of_spool(error: &std::io::Error) {
+    warn(format_args!(
+        "cannot spool records for the slow output, so some may be lost: {}; try: another TMPDIR",
+        error.kind()
+    ));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    fn batch(number: u64) -> Batch {
+        let frames = vec![number as u8; 100_000 + number as usize * 997];
+        let horizon = Nanos(number);
+        Batch { frames, horizon }
+    }
+
+    #[test]
+    fn batches_keep_their_order_through_a_spool_that_wraps() {
+        for spool_size in [0, 1_000_000] {
+            let backlog = Backlog::new(spool_size);
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    (0..200).for_each(|number| backlog.push(batch(number)));
+                    backlog.close();
+                });
+                while spool_size != 0 && backlog.lock().written == 0 {
+                    thread::yield_now();
+                }
+                for number in 0..200 {
+                    let got = backlog.pop().unwrap().unwrap();
+                    assert_eq!(got.horizon, Nanos(number));
+                    assert!(got.frames == batch(number).frames);
+                }
+                assert!(backlog.pop().unwrap().is_none());
+            });
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Makes one instant the end of every source.
+//!
+//! Sources stop one after another, and detaching a program can take half a second while others load
+//! theirs. What some saw meanwhile and others did not would pass for a task that did nothing else.
+
+use anyhow::Result;
+use rtrace_ebpf::{
+    record::{Call, Uring, Wait, call_flag, kind, wait_flag},
+    uprobe::FunctionCall,
+};
+use rustc_hash::FxHashSet;
+use zerocopy::IntoBytes;
+
+use rtrace_model::{Nanos, Record, RecordSink};
+
+#[derive(Default)]
+pub struct Cutoff {
+    /// By thread and kind of record: the one that was in progress at the end has been passed on.
+    told: FxHashSet<(u32, u16)>,
+}
+
+impl Cutoff {
+    /// For a record from after the end: passes on only what was in progress at that instant.
+    #[cold]
+    pub fn pass(
+        &mut self,
+        record: &Record<'_>,
+        ended: Nanos,
+        sink: &mut impl RecordSink,
+    ) -> Result<()> {
+        let mut cut = *record;
+        cut.header.time = ended.0;
+        let mut is_first = || {
+            self.told
+                .insert((record.header.task.tid, record.header.kind))
+        };
+        match record.header.kind {
+            kind::CALL => match record.split::<Call>() {
+                Some((call, _)) if call.entered <= ended.0 && is_first() => {
+                    // One that returned before the last scan came keeps its result and true length.
+                    let is_detached = record.header.flags & call_flag::DETACHED != 0;
+                    sink.record(if is_detached { &cut } else { record })
+                }
+                _ => Ok(()),
+            },
+            kind::WAIT => match record.split::<Wait>() {
+                Some((mut wait, _)) if wait.left <= ended.0 && is_first() => {
+                    cut.header.flags |= wait_flag::UNFINISHED;
+                    if wait.woken > ended.0 {
+                        wait.woken = 0;
+                        cut.header.flags &= !wait_flag::WAKER;
+                    }
+                    sink.record(&Record {
+                        body: wait.as_bytes(),
+                        ..cut
+                    })
+                }
+                _ => Ok(()),
+            },
+            kind::URING => match record.split::<Uring>() {
+                Some((operation, _)) if operation.submitted <= ended.0 => sink.record(record),
+                _ => Ok(()),
+            },
+            kind::FUNCTION => match record.split::<FunctionCall>() {
+                Some((call, _)) if call.entered <= ended.0 => sink.record(record),
+                _ => Ok(()),
+            },
+            kind::INTERVAL | kind::FUNCTION_ENTRY | kind::COMMAND_LINE => Ok(()),
+            event if usize::from(event) < kind::EVENTS => Ok(()),
+            // Losses, counts, stacks and parts may belong to what is passed on.
+            _ => sink.record(&cut),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    const END: Nanos = Nanos(100);
+
+    /// Each record's time, kind and flags.
+    #[derive(Default)]
+    struct Passed(Vec<(u64, u16, u16)>);
+
+    impl RecordSink for Passed {
+        fn record(&mut self, Record { header, .. }: &Record<'_>) -> Result<()> {
+            self.0.push((header.time, header.kind, header.flags));
+            Ok(())
+        }
+
+        fn pause(&mut self, _: Nanos) -> Result<()> {
+            Ok(())
+        }
+
+        fn finish(&mut self, _: Nanos) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn only_what_was_in_progress_at_the_end_is_passed_on() {
+        let (mut cutoff, mut passed) = (Cutoff::default(), Passed::default());
+        let mut pass = |tid, time, kind, flags, body: &[u8]| {
+            let mut record = Record::about_the_trace(Nanos(time), kind, body);
+            (record.header.task.tid, record.header.flags) = (tid, flags);
+            cutoff.pass(&record, END, &mut passed).unwrap();
+        };
+        let call = |entered| Call { entered, result: 0 };
+        let wait = |left| Wait {
+            left,
+            ..Wait::new_zeroed()
+        };
+        // The last scan finds the first thread asleep. It then wakes, and goes round again.
+        pass(
+            1,
+            110,
+            kind::WAIT,
+            wait_flag::UNFINISHED,
+            wait(91).as_bytes(),
+        );
+        pass(1, 111, kind::CALL, call_flag::DETACHED, call(90).as_bytes());
+        pass(1, 120, kind::WAIT, 0, wait(91).as_bytes());
+        pass(1, 121, kind::CALL, 0, call(90).as_bytes());
+        pass(1, 500, kind::WAIT, 0, wait(130).as_bytes());
+        pass(1, 501, kind::SAMPLE, 0, &[0; 16]);
+        // The second returned before the scan came.
+        pass(2, 105, kind::CALL, 0, call(95).as_bytes());
+        pass(2, 107, kind::CALL, 0, call(106).as_bytes());
+        pass(0, 600, kind::LOST, 0, &[1; 8]);
+        let expected = [
+            (100, kind::WAIT, wait_flag::UNFINISHED),
+            (100, kind::CALL, call_flag::DETACHED),
+            (105, kind::CALL, 0),
+            (100, kind::LOST, 0),
+        ];
+        assert_eq!(passed.0, expected);
+    }
+}

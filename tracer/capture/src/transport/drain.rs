@@ -1,0 +1,212 @@
+//! The thread that empties the sources. It only copies, so that it keeps up when the output cannot.
+
+use std::{
+    os::fd::OwnedFd,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use rustix::event::{EventfdFlags, eventfd};
+use zerocopy::IntoBytes;
+
+use super::{
+    backlog::{Backlog, Batch},
+    ledger::Ledger,
+};
+use crate::{DrainWaker, Losses, Source};
+use rtrace_kernel::{clock, priority::BoundedPriority};
+use rtrace_model::{Frames, Nanos};
+
+const BUSY_PERIOD: Duration = Duration::from_millis(5);
+const IDLE_PERIOD: Duration = Duration::from_millis(50);
+/// A record gets its time before it reaches its ring. One that takes longer than this to get there
+/// comes out of order among other threads' records, though never among its own thread's.
+const IN_FLIGHT: Nanos = Nanos(15_000_000);
+
+pub struct Drain {
+    sources: Vec<DrainedSource>,
+    waker: DrainWaker,
+    end: Arc<RunEnd>,
+    /// All that went to the backlog.
+    ledger: Ledger,
+    horizon: Nanos,
+    losses_read: Nanos,
+}
+
+struct DrainedSource {
+    source: Box<dyn Source>,
+    /// If the last pass left records in it, the time that it got to.
+    behind_at: Option<Nanos>,
+    last_time: Nanos,
+}
+
+/// The end of a run, as its threads tell each other of it.
+pub struct RunEnd {
+    instant: OnceLock<Nanos>,
+    sources_are_off: AtomicBool,
+    wakeup: OwnedFd,
+}
+
+impl RunEnd {
+    #[inline]
+    pub fn instant(&self) -> Option<Nanos> {
+        self.instant.get().copied()
+    }
+
+    /// Makes this the instant, unless there is one.
+    pub fn mark(&self) -> Nanos {
+        *self.instant.get_or_init(clock::now)
+    }
+}
+
+/// Dropping it tells the drain to empty the sources once more, and end.
+pub struct DrainControl(pub(super) Arc<RunEnd>);
+
+impl DrainControl {
+    /// Makes this instant the end of every source, however long each then takes to stop.
+    pub fn mark_end(&self) {
+        self.0.mark();
+    }
+}
+
+impl Drop for DrainControl {
+    fn drop(&mut self) {
+        self.0.sources_are_off.store(true, Ordering::Release);
+        // An eventfd refuses only a count that would overflow.
+        _ = rustix::io::write(&self.0.wakeup, 1_u64.as_bytes());
+    }
+}
+
+/// What the drain knows at its end.
+pub struct DrainRemainder {
+    pub ledger: Ledger,
+    /// What was left in the kernel's tables. It bypasses the backlog, as even a hurried end shows it.
+    pub closing: Vec<u8>,
+}
+
+impl Drain {
+    pub fn new(mut sources: Vec<Box<dyn Source>>) -> Result<(Self, DrainControl)> {
+        let end = Arc::new(RunEnd {
+            instant: OnceLock::new(),
+            sources_are_off: AtomicBool::new(false),
+            wakeup: eventfd(0, EventfdFlags::CLOEXEC)?,
+        });
+        let waker = DrainWaker::new()?;
+        waker.add(&end.wakeup)?;
+        sources
+            .iter_mut()
+            .try_for_each(|source| source.watch(&waker))?;
+        let drained = |source| DrainedSource {
+            source,
+            behind_at: None,
+            last_time: Nanos(0),
+        };
+        let drain = Self {
+            sources: sources.into_iter().map(drained).collect(),
+            waker,
+            end: Arc::clone(&end),
+            ledger: Ledger::default(),
+            horizon: Nanos(0),
+            losses_read: Nanos(0),
+        };
+        Ok((drain, DrainControl(end)))
+    }
+
+    pub fn run(mut self, backlog: &Backlog) -> Result<DrainRemainder> {
+        let drained = self.drain(backlog).context("cannot read the rings");
+        backlog.close();
+        drained?;
+        let mut closing = Vec::new();
+        for DrainedSource { source, .. } in &mut self.sources {
+            source.close(self.end.mark(), &mut closing)?;
+        }
+        Ok(DrainRemainder {
+            ledger: self.ledger,
+            closing,
+        })
+    }
+
+    fn drain(&mut self, backlog: &Backlog) -> Result<()> {
+        // On a machine whose CPUs are all busy, waiting for one would cost records.
+        let mut priority = BoundedPriority::raise();
+        loop {
+            priority.keep_within_bounds(clock::now());
+            let stopping = self.end.sources_are_off.load(Ordering::Acquire);
+            let mut batch = self.pass(stopping)?;
+            let is_behind = self.sources.iter().any(|source| source.behind_at.is_some());
+            if stopping && !is_behind {
+                batch.horizon = Nanos(u64::MAX);
+                backlog.push(batch);
+                return Ok(());
+            }
+            let period = match batch.frames.len() {
+                0 if is_behind => Duration::from_millis(1),
+                _ if is_behind => Duration::ZERO,
+                0 => IDLE_PERIOD,
+                _ => BUSY_PERIOD,
+            };
+            backlog.push(batch);
+            self.waker.sleep(period)?;
+        }
+    }
+
+    fn pass(&mut self, stopping: bool) -> Result<Batch> {
+        let now = clock::now();
+        let mut frames = Vec::new();
+        let slowest = self
+            .sources
+            .iter()
+            .filter_map(|source| source.behind_at)
+            .min();
+        let mut horizon = now - IN_FLIGHT;
+        for source in &mut self.sources {
+            // Of the sources that are behind, only the slowest can move the horizon. Reading far
+            // ahead in another would only fill memory.
+            if source
+                .behind_at
+                .zip(slowest)
+                .is_none_or(|(at, slowest)| at <= slowest)
+            {
+                source.read(now, &mut frames, &mut self.ledger)?;
+            }
+            horizon = horizon.min(source.behind_at.map_or(horizon, |at| at - IN_FLIGHT));
+        }
+        if stopping || now - self.losses_read >= IDLE_PERIOD.into() {
+            self.losses_read = now;
+            self.tell_losses(&mut frames)?;
+        }
+        self.horizon = self.horizon.max(horizon);
+        let horizon = self.horizon;
+        Ok(Batch { frames, horizon })
+    }
+
+    fn tell_losses(&mut self, frames: &mut Vec<u8>) -> Result<()> {
+        let mut losses = Losses::default();
+        for DrainedSource { source, .. } in &mut self.sources {
+            source.count_losses(&mut losses)?;
+        }
+        let start = frames.len();
+        losses.report(&self.ledger.0, clock::now(), frames);
+        let rest = &frames[start..];
+        Frames { rest }.for_each(|record| self.ledger.enter(&record));
+        Ok(())
+    }
+}
+
+impl DrainedSource {
+    fn read(&mut self, now: Nanos, frames: &mut Vec<u8>, ledger: &mut Ledger) -> Result<()> {
+        let start = frames.len();
+        let is_empty = self.source.read(now, frames)?;
+        let rest = &frames[start..];
+        for record in (Frames { rest }) {
+            ledger.enter(&record);
+            self.last_time = record.time();
+        }
+        self.behind_at = (!is_empty).then_some(self.last_time);
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The records of tracepoints, functions and static probes, each decoded by its own description.
+
+mod expression;
+mod format;
+mod function;
+#[cfg(test)]
+mod tests;
+mod values;
+mod vm_exits;
+
+use std::sync::Arc;
+
+pub use format::ProbeFormat;
+pub use function::decode_function;
+use rtrace_ebpf::{
+    record::{TallyKey, kind},
+    uprobe::IN_USER_CODE,
+};
+use rustc_hash::FxHashMap;
+pub use values::decode;
+pub use vm_exits::{VM_TRACEPOINTS, VmExitPairer};
+
+use rtrace_model::{FunctionFormat, Record};
+
+const LONGEST_FUNCTION_FORMAT: usize = 64 << 10;
+
+pub enum Description {
+    Tracepoint(ProbeFormat),
+    Function(FunctionFormat),
+}
+
+/// By whether it is in user code, and by number.
+#[derive(Default)]
+pub struct Descriptions(FxHashMap<(bool, u16), Arc<Description>>);
+
+impl Descriptions {
+    /// Takes a `PROBE_FORMAT` or a `FUNCTION_FORMAT`.
+    pub fn add(&mut self, record: &Record<'_>) -> Option<()> {
+        let is_in_user_code = record.header.kind == kind::FUNCTION_FORMAT;
+        let description = match is_in_user_code {
+            true => Description::Function(
+                serde_json::from_slice(record.body)
+                    .ok()
+                    .filter(|_| record.body.len() < LONGEST_FUNCTION_FORMAT)?,
+            ),
+            false => Description::Tracepoint(ProbeFormat::parse(record.body)?),
+        };
+        self.0.insert(
+            (is_in_user_code, record.header.code as u16),
+            description.into(),
+        );
+        Some(())
+    }
+
+    #[inline]
+    pub fn of(&self, record: &Record<'_>) -> Option<&Arc<Description>> {
+        let header = &record.header;
+        let (is_in_user_code, number) = match header.kind {
+            kind::PROBE => (header.flags & IN_USER_CODE != 0, header.code),
+            kind::FUNCTION | kind::FUNCTION_ENTRY => (true, header.code),
+            kind::TALLY => (
+                true,
+                record
+                    .split::<TallyKey>()
+                    .filter(|(key, _)| key.flags == u32::from(IN_USER_CODE))?
+                    .0
+                    .number,
+            ),
+            _ => return None,
+        };
+        self.0.get(&(is_in_user_code, number as u16))
+    }
+}

@@ -1,0 +1,182 @@
+//! Makes one record of each exit from a KVM guest and the entry after it, from hits of their tracepoints.
+
+use std::{ops::Range, rc::Rc};
+
+use anyhow::Result;
+use rtrace_ebpf::record::{Header, VmExit, kind};
+use rustc_hash::FxHashMap;
+use zerocopy::IntoBytes;
+
+use super::{expression::Expression, format::printed_strings, values::integer};
+use rtrace_model::{Nanos, Record, RecordSink, declared_fields};
+
+pub const VM_TRACEPOINTS: [&str; 2] = ["kvm:kvm_exit", "kvm:kvm_entry"];
+
+pub struct VmExitPairer<'a> {
+    /// The tracepoints that were asked for in their own right.
+    shown: Vec<String>,
+    /// The numbers of the two, and whether their hits are passed on as well.
+    hooks: [Option<(u32, bool)>; 2],
+    reasons: ExitReasons,
+    /// By thread.
+    open: FxHashMap<u32, (Header, Rc<str>)>,
+    next: &'a mut dyn RecordSink,
+}
+
+/// Reasons are named as the tracepoint would print them. On x86 that depends on two fields.
+#[derive(Default)]
+struct ExitReasons {
+    parts: Vec<Vec<String>>,
+    /// Those that the parts depend on.
+    fields: Vec<(String, Range<usize>)>,
+    vcpu: Option<Range<usize>>,
+    known: FxHashMap<Vec<i64>, Rc<str>>,
+}
+
+impl ExitReasons {
+    fn new(format: &str) -> Self {
+        let parts = printed_strings(format);
+        let is_used = |name: &str| parts.iter().flatten().any(|token| token == name);
+        let fields = declared_fields(format).filter(|field| is_used(field.name));
+        Self {
+            fields: fields
+                .map(|field| (field.name.into(), field.place))
+                .collect(),
+            vcpu: declared_fields(format)
+                .find(|field| field.name == "vcpu_id")
+                .map(|field| field.place),
+            parts,
+            known: FxHashMap::default(),
+        }
+    }
+
+    fn name(&mut self, hit: &[u8]) -> Rc<str> {
+        let value = |(_, place): &(_, Range<usize>)| {
+            integer(hit.get(place.clone()).unwrap_or_default(), false)
+        };
+        let values = Vec::from_iter(self.fields.iter().map(value));
+        let name = self.known.entry(values).or_insert_with_key(|values| {
+            let numbers = Vec::from_iter(values.iter().map(|value| format!("{value:#x}")));
+            let mut text = Vec::new();
+            for part in &self.parts {
+                let mut tokens = Vec::new();
+                for token in part {
+                    match self
+                        .fields
+                        .iter()
+                        .position(|(name, _)| name == token)
+                        .filter(|_| tokens.ends_with(&["REC", "->"]))
+                    {
+                        Some(field) => {
+                            _ = tokens.splice(tokens.len() - 2.., [numbers[field].as_str()])
+                        }
+                        None => tokens.push(token.as_str()),
+                    }
+                }
+                if Expression::parse(&tokens)
+                    .and_then(|it| it.write(&mut text, 0))
+                    .is_none()
+                {
+                    text.extend(numbers.first().into_iter().flat_map(|it| it.bytes()));
+                }
+                text.push(b' ');
+            }
+            Vec::from_iter(String::from_utf8_lossy(&text).split_whitespace())
+                .join(" ")
+                .into()
+        });
+        name.clone()
+    }
+}
+
+impl<'a> VmExitPairer<'a> {
+    pub fn new(shown: Vec<String>, next: &'a mut dyn RecordSink) -> Self {
+        Self {
+            shown,
+            hooks: [None; 2],
+            reasons: ExitReasons::default(),
+            open: FxHashMap::default(),
+            next,
+        }
+    }
+
+    fn describe(&mut self, record: &Record<'_>) -> Option<()> {
+        let (name, format) = str::from_utf8(record.body).ok()?.split_once('\0')?;
+        let index = VM_TRACEPOINTS.iter().position(|it| *it == name)?;
+        self.hooks[index] = Some((record.header.code, self.shown.iter().any(|it| it == name)));
+        (index == 0).then(|| self.reasons = ExitReasons::new(format))
+    }
+
+    fn close(&mut self, tid: u32, entered: Option<Nanos>) -> Result<()> {
+        let Some((mut header, reason)) = self.open.remove(&tid) else {
+            return Ok(());
+        };
+        let left = entered.map_or(0, |time| std::mem::replace(&mut header.time, time.0));
+        let body = [VmExit { left }.as_bytes(), reason.as_bytes()].concat();
+        self.next.record(&Record::new(header, &body))
+    }
+
+    fn close_all(&mut self) -> Result<()> {
+        let mut tids = Vec::from_iter(self.open.keys().copied());
+        tids.sort_unstable();
+        tids.into_iter().try_for_each(|tid| self.close(tid, None))
+    }
+}
+
+impl RecordSink for VmExitPairer<'_> {
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        let (header, tid) = (record.header, record.header.task.tid);
+        let hook = self.hooks.iter().enumerate().find_map(|(index, hook)| {
+            let (number, is_shown) = (*hook)?;
+            ((header.kind, header.code) == (kind::PROBE, number)
+                && header.flags & rtrace_ebpf::uprobe::IN_USER_CODE == 0)
+                .then_some((index == 0, is_shown))
+        });
+        if let Some((is_exit, is_shown)) = hook {
+            self.close(tid, (!is_exit).then(|| record.time()))?;
+            if is_exit {
+                let vcpu = self
+                    .reasons
+                    .vcpu
+                    .clone()
+                    .and_then(|place| record.body.get(place));
+                let code = vcpu.map_or(u32::MAX, |bytes| integer(bytes, false) as u32);
+                let header = Header {
+                    kind: kind::VM_EXIT,
+                    flags: 0,
+                    code,
+                    ..header
+                };
+                self.open
+                    .insert(tid, (header, self.reasons.name(record.body)));
+            }
+            if !is_shown {
+                return Ok(());
+            }
+        } else if header.kind == kind::PROBE_FORMAT {
+            self.describe(record);
+        } else if header.kind == kind::EXIT {
+            self.close(tid, None)?;
+        } else if (header.kind, header.code) == (kind::LOST, kind::PROBE.into()) {
+            // Which tracepoint lost them is not known. An exit has two hits.
+            self.open.clear();
+            let header = Header {
+                code: kind::VM_EXIT.into(),
+                ..header
+            };
+            self.next.record(&Record { header, ..*record })?;
+            if self.shown.is_empty() {
+                return Ok(());
+            }
+        }
+        self.next.record(record)
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.next.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos) -> Result<()> {
+        self.close_all().and(self.next.finish(now))
+    }
+}

@@ -1,0 +1,273 @@
+//! Folded stacks, and the flame graphs that inferno draws from them.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    rc::Rc,
+};
+
+use inferno::flamegraph::{self, Options, TextTruncateDirection, color::BackgroundColor};
+use rustc_hash::FxHashMap;
+
+use super::palette::FlamePalette;
+use rtrace_analysis::profile::{Measure, Profile, Weight, function_name};
+use rtrace_format::amount::{gaps, headline};
+use rtrace_model::{Frame, failure::printable};
+
+/// The root of a stack whose outer frames are missing.
+const CUT: &str = "[truncated]";
+
+/// Ordered by frame and not as text, so that `a;b` stays next to `a` when there is an `a.1`.
+type Folded = BTreeMap<Vec<Rc<str>>, Weight>;
+
+struct FlameStyle<'a> {
+    /// The thread's name is the root.
+    comm: bool,
+    palette: Option<&'a mut FlamePalette>,
+}
+
+/// One line a stack: the thread's name, the frames from the outermost in, and the weight.
+pub fn write_folded(profile: &Profile, mut out: impl Write) -> io::Result<()> {
+    let style = FlameStyle {
+        comm: true,
+        palette: None,
+    };
+    for (names, weight) in fold(profile, style) {
+        let width = width(&profile.measure, weight);
+        writeln!(out, "{} {width}", names.join(";"))?;
+    }
+    Ok(())
+}
+
+/// An SVG that can be searched and zoomed.
+pub fn write_svg(profile: &Profile, title: &str, mut out: impl Write) -> io::Result<()> {
+    let mut palette = FlamePalette::default();
+    let style = FlameStyle {
+        comm: true,
+        palette: Some(&mut palette),
+    };
+    let line = |(names, weight): (Vec<Rc<str>>, _)| {
+        format!("{} {}", names.join(";"), width(&profile.measure, weight))
+    };
+    let mut options = options(title, &headline(profile));
+    options.count_name = match &profile.measure {
+        Measure::Samples { is_clock: true, .. } => "samples".into(),
+        measure => unit(measure),
+    };
+    let lines = fold(profile, style).into_iter().map(line).collect();
+    // The root of all has no name.
+    palette.leave_neutral("");
+    let (legend, mut svg) = (palette.legend(), Vec::new());
+    options.palette_map = Some(&mut palette.colors);
+    draw(options, lines, &mut svg)?;
+    let end = memchr::memmem::rfind(&svg, b"</svg>").unwrap_or(svg.len());
+    svg.splice(end..end, legend.bytes());
+    out.write_all(&svg)
+}
+
+/// The shape of `after`, red where a function's own weight grew and blue where it shrank. The
+/// weights of `before` are multiplied by `scale`.
+pub fn write_differential_svg(
+    [before, after]: [&Profile; 2],
+    scale: f64,
+    title: &str,
+    out: impl Write,
+) -> io::Result<()> {
+    // Two builds of a program often differ in name.
+    let style = || FlameStyle {
+        comm: false,
+        palette: None,
+    };
+    let mut pairs = BTreeMap::<_, [u64; 2]>::new();
+    for (side, profile) in [before, after].into_iter().enumerate() {
+        for (names, weight) in fold(profile, style()) {
+            pairs.entry(names).or_default()[side] = value(&profile.measure, weight);
+        }
+    }
+    let line = |(names, [old, new]): (Vec<Rc<str>>, [u64; 2])| {
+        format!("{} {} {new}", names.join(";"), (old as f64 * scale).round())
+    };
+    let legend = "widths are the second run's; red grew, blue shrank";
+    let mut subtitle = format!("{}: {legend}", after.measure.name());
+    for (run, profile) in [("first", before), ("second", after)] {
+        subtitle.extend(gaps(profile).map(|gap| format!("; in the {run}, {gap}")));
+    }
+    let mut options = options(title, &subtitle);
+    options.count_name = unit(&after.measure);
+    draw(options, pairs.into_iter().map(line).collect(), out)
+}
+
+fn options<'a>(title: &str, subtitle: &str) -> Options<'a> {
+    let mut options = Options::default();
+    options.title = text(title);
+    options.subtitle = Some(text(subtitle));
+    options.bgcolors = Some(BackgroundColor::Grey);
+    options.deterministic = true;
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    // This is how to make inferno keep our order, which it then reverses.
+    options.flame_chart = true;
+    options
+}
+
+fn draw(mut options: Options, mut lines: Vec<String>, out: impl Write) -> io::Result<()> {
+    if lines.iter().all(|line| line.ends_with(" 0")) {
+        // inferno would fail, and a picture that says so is more use to a browser.
+        lines = vec!["[nothing was recorded] 1".into()];
+        options.count_name = "placeholder".into();
+    }
+    flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), out)
+}
+
+/// A clock's samples are all worth the same, and people think of them as samples.
+fn width(measure: &Measure, weight: Weight) -> u64 {
+    match measure {
+        Measure::Samples { is_clock: true, .. } => weight.count,
+        _ => value(measure, weight),
+    }
+}
+
+fn value(measure: &Measure, weight: Weight) -> u64 {
+    if measure.is_time() {
+        (weight.value + 500) / 1000
+    } else {
+        weight.value
+    }
+}
+
+fn unit(measure: &Measure) -> String {
+    if measure.is_time() {
+        "µs".into()
+    } else if measure.is_bytes() {
+        "bytes".into()
+    } else {
+        // The SVG's script takes the last parenthesis for the start of the figures.
+        text(measure.name()).replace('(', "[").replace(')', "]")
+    }
+}
+
+fn fold(profile: &Profile, mut style: FlameStyle) -> Folded {
+    let mut known = FxHashMap::<*const Frame, Rc<str>>::default();
+    let mut folded = Folded::new();
+    for entry in profile.entries() {
+        let mut names: Vec<Rc<str>> = Vec::new();
+        names.extend(style.comm.then(|| field(&entry.owner.comm).into()));
+        names.extend(entry.stack.cut().map(|_| CUT.into()));
+        if let Some(palette) = &mut style.palette {
+            names.iter().for_each(|name| palette.leave_neutral(name));
+        }
+        for frame in entry.stack.frames().iter().rev() {
+            let name = known.entry(&**frame).or_insert_with(|| {
+                let name = field(&function_name(frame));
+                match &mut style.palette {
+                    Some(palette) => palette.paint(name, frame).into(),
+                    None => name.into(),
+                }
+            });
+            names.push(name.clone());
+        }
+        if entry.stack.frames().is_empty() {
+            names.push("[unknown]".into());
+        }
+        *folded.entry(names).or_default() += entry.weight;
+    }
+    folded
+}
+
+/// inferno escapes markup, but not the characters that XML forbids outright.
+fn text(raw: &str) -> String {
+    printable(raw).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
+
+/// The folded format has no escapes, so a name must not hold its separator, start like a comment
+/// or end like a weight.
+fn field(raw: &str) -> String {
+    let mut name = text(raw.trim_matches(' ')).replace(';', ":");
+    name = name.trim().into();
+    if let Some((head, tail)) = name.rsplit_once(' ')
+        && tail.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.'))
+    {
+        name = format!("{head}_{tail}");
+    }
+    if name.is_empty() || name == "#" || name.starts_with("# ") {
+        name.insert(0, '_');
+    }
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rtrace_analysis::{
+        profile::Owner,
+        sketch::{profile, stack},
+    };
+
+    fn written(write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> String {
+        let mut bytes = Vec::new();
+        write(&mut bytes).unwrap();
+        String::from_utf8(bytes).unwrap()
+    }
+
+    fn svg(profile: &Profile) -> String {
+        written(|out| write_svg(profile, "<b>title</b>\x1b", out))
+    }
+
+    #[test]
+    fn folded_lines_go_from_the_thread_to_the_leaf() {
+        let profile = profile(&[("main;b", 1), ("main;a;k:sys", 2)]);
+        let folded = written(|out| write_folded(&profile, out));
+        assert_eq!(folded, "app;main;a;sys 2\napp;main;b 1\n");
+    }
+
+    #[test]
+    fn markup_in_names_stays_text() {
+        let name = "</title><script>alert(1)</script>]]>&\x01\u{ffff}\n";
+        let svg = svg(&profile(&[(name, 1)]));
+        assert!(svg.contains("&lt;script&gt;alert(1)"));
+        assert!(svg.contains("&lt;b&gt;title"));
+        assert!(!svg.contains("<script>alert") && !svg.contains(['\x01', '\x1b', '\u{ffff}']));
+    }
+
+    #[test]
+    fn no_name_is_taken_for_a_weight_a_comment_or_two_frames() {
+        let mut profile = Profile::new(Measure::Faults);
+        for comm in ["# x", "", " ", "#"] {
+            profile.add(
+                &Owner::named(comm),
+                &stack(["[u8; 4]", "w 12"].into_iter()),
+                5,
+            );
+        }
+        let svg = svg(&profile);
+        assert!(svg.contains("all (20 faults, 100%)"), "{svg}");
+        assert!(svg.contains("[u8: 4] (5 faults") && svg.contains("w_12 (5 faults"));
+    }
+
+    #[test]
+    fn a_function_is_one_box_even_beside_a_longer_name() {
+        let svg = svg(&profile(&[("a", 1), ("a.cold", 1), ("a;b", 2)]));
+        assert!(svg.contains("<title>a (3 faults"), "{svg}");
+    }
+
+    #[test]
+    fn the_legend_names_the_kinds_of_code_that_are_drawn() {
+        let svg = svg(&profile(&[("main;k:sys", 1)]));
+        let legend = svg.split_once("<g id=\"legend\">").unwrap().1;
+        assert!(legend.contains(">Native<") && legend.contains(">Kernel<"));
+        assert!(!legend.contains(">Java<") && legend.trim_end().ends_with("</g></svg>"));
+    }
+
+    #[test]
+    fn an_empty_profile_is_still_a_picture() {
+        assert!(svg(&profile(&[])).contains("nothing was recorded"));
+    }
+
+    #[test]
+    fn a_differential_graph_gives_each_change() {
+        let before = profile(&[("main;a", 50), ("main;b", 50)]);
+        let after = profile(&[("main;a", 75), ("main;b", 25)]);
+        let svg = written(|out| write_differential_svg([&before, &after], 1.0, "", out));
+        assert!(svg.contains("a (75 faults, 75.00%; +25.00%)"), "{svg}");
+        assert!(svg.contains("b (25 faults, 25.00%; -25.00%)"));
+    }
+}

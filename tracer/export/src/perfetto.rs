@@ -1,0 +1,354 @@
+//! A Perfetto trace: a track for each thread, with arrows from wakers to those they woke.
+
+use std::{collections::BTreeSet, io::Write};
+
+use anyhow::Result;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use rtrace_format::{event::marks, mark::Mark};
+use rtrace_model::{Comm, Event, EventSink, Kind, Nanos, Stack, StackId, Task, failure::printable};
+
+const BEGIN: u32 = 1;
+const END: u32 = 2;
+const INSTANT: u32 = 3;
+/// Flags of a packet: it starts the interned strings afresh, or it refers to them.
+const STATE_CLEARED: u32 = 1;
+const NEEDS_STATE: u32 = 2;
+/// The track of what is about no thread. Those of processes and threads have the next two bits, and
+/// asynchronous ones count up from here.
+const OWN_TRACK: u64 = 1;
+const PROCESS: u64 = 1 << 62;
+const THREAD: u64 = 1 << 63;
+
+/// Packets are written as events come. Viewers sort them by time.
+pub struct Perfetto<W> {
+    out: W,
+    tracks: FxHashMap<u64, Track>,
+    stacks: FxHashMap<StackId, u64>,
+    /// By thread and category: the tracks of asynchronous marks, each with the end of its last.
+    lanes: FxHashMap<(u64, &'static str), BTreeSet<(Nanos, u64)>>,
+    last_lane: u64,
+    flows: u64,
+    buffer: Vec<u8>,
+}
+
+struct Track {
+    comm: Comm,
+    last_call_ended: Nanos,
+}
+
+impl<W: Write> Perfetto<W> {
+    pub fn new(out: W) -> Result<Self> {
+        let mut trace = Self {
+            out,
+            tracks: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            lanes: FxHashMap::default(),
+            last_lane: OWN_TRACK,
+            flows: 0,
+            buffer: Vec::new(),
+        };
+        trace.write(Packet {
+            flags: STATE_CLEARED,
+            track: Some(TrackDescriptor {
+                uuid: OWN_TRACK,
+                name: "rtrace".into(),
+                ..TrackDescriptor::default()
+            }),
+            ..Packet::default()
+        })?;
+        Ok(trace)
+    }
+
+    /// A trace is a repeated field 1 and nothing else, so it can be written a packet at a time.
+    fn write(&mut self, mut packet: Packet) -> Result<()> {
+        packet.sequence = 1;
+        self.buffer.clear();
+        prost::encoding::message::encode(1, &packet, &mut self.buffer);
+        Ok(self.out.write_all(&self.buffer)?)
+    }
+
+    fn describe(&mut self, track: TrackDescriptor) -> Result<()> {
+        self.write(Packet {
+            track: Some(track),
+            ..Packet::default()
+        })
+    }
+
+    /// The task's track, which is described again whenever its name changes.
+    fn track(&mut self, task: &Task) -> Result<u64> {
+        let (pid, tid, comm) = (task.pid.0, task.tid.0, task.comm);
+        let uuid = THREAD | u64::from(pid) << 32 | u64::from(tid);
+        match self.tracks.get_mut(&uuid) {
+            Some(track) if track.comm == comm => return Ok(uuid),
+            Some(track) => track.comm = comm,
+            None => {
+                let last_call_ended = Nanos(0);
+                self.tracks.insert(
+                    uuid,
+                    Track {
+                        comm,
+                        last_call_ended,
+                    },
+                );
+            }
+        }
+        let name = printable(&String::from_utf8_lossy(comm.bytes()));
+        if pid == tid {
+            let name = name.clone();
+            self.describe(TrackDescriptor {
+                uuid: PROCESS | u64::from(pid),
+                process: Some(ProcessDescriptor {
+                    pid: Some(pid),
+                    name,
+                }),
+                ..TrackDescriptor::default()
+            })?;
+        }
+        self.describe(TrackDescriptor {
+            uuid,
+            thread: Some(ThreadDescriptor {
+                pid: Some(pid),
+                tid: Some(tid),
+                name,
+            }),
+            ..TrackDescriptor::default()
+        })?;
+        Ok(uuid)
+    }
+
+    /// Slices on one track must nest, so an asynchronous mark gets a track below its thread's that
+    /// is free for all of its time. Viewers show the tracks of one name as rows of one.
+    fn lane(&mut self, thread: u64, mark: &Mark) -> Result<u64> {
+        let lanes = self.lanes.entry((thread, mark.category)).or_default();
+        let free = lanes.range(..(mark.began, 0)).next_back().copied();
+        if let Some(free) = free {
+            lanes.remove(&free);
+            lanes.insert((mark.ended, free.1));
+            return Ok(free.1);
+        }
+        self.last_lane += 1;
+        lanes.insert((mark.ended, self.last_lane));
+        self.describe(TrackDescriptor {
+            uuid: self.last_lane,
+            parent: Some(thread),
+            name: mark.category.into(),
+            ..TrackDescriptor::default()
+        })?;
+        Ok(self.last_lane)
+    }
+
+    /// The number of the stack's text.
+    fn intern(&mut self, stack: &Stack) -> Result<u64> {
+        if let Some(&known) = self.stacks.get(&stack.id()) {
+            return Ok(known);
+        }
+        let number = self.stacks.len() as u64 + 1;
+        self.stacks.insert(stack.id(), number);
+        let lines = stack
+            .frames()
+            .iter()
+            .map(|it| match (it.language, &it.file, it.line) {
+                (Some(_), Some(file), Some(line)) => {
+                    printable(&format!("{} {file}:{line}", it.label()))
+                }
+                _ => printable(&it.label().to_string()),
+            });
+        let lines = lines.chain(stack.cut().map(|_| "[truncated]".into()));
+        let text = lines.collect::<Vec<_>>().join("\n");
+        self.write(Packet {
+            flags: NEEDS_STATE,
+            interned: Some(Interned {
+                strings: vec![InternedString { number, text }],
+            }),
+            ..Packet::default()
+        })?;
+        Ok(number)
+    }
+
+    fn at(&mut self, time: Nanos, event: TrackEvent) -> Result<()> {
+        self.write(Packet {
+            timestamp: Some(time.0),
+            flags: NEEDS_STATE,
+            event: Some(event),
+            ..Packet::default()
+        })
+    }
+
+    fn slice(
+        &mut self,
+        track: u64,
+        mark: Mark,
+        stack: Option<u64>,
+        flow: Option<u64>,
+    ) -> Result<()> {
+        let note = |name: &str, text, number| DebugAnnotation {
+            name: name.into(),
+            text,
+            number,
+        };
+        let detail = Some(mark.detail).filter(|text| !text.is_empty());
+        let detail = detail.map(|text| note("detail", Some(text), None));
+        let stack = stack.map(|number| note("stack", None, Some(number)));
+        let is_instant = mark.began >= mark.ended;
+        let first = TrackEvent {
+            kind: if is_instant { INSTANT } else { BEGIN },
+            track,
+            categories: vec![mark.category.into()],
+            name: mark.name,
+            annotations: detail.into_iter().chain(stack).collect(),
+            ending_flows: flow.into_iter().collect(),
+            ..TrackEvent::default()
+        };
+        self.at(mark.began, first)?;
+        if !is_instant {
+            self.at(
+                mark.ended,
+                TrackEvent {
+                    kind: END,
+                    track,
+                    ..TrackEvent::default()
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Starts an arrow on the waker's track.
+    fn wake(&mut self, waker: &Task, time: Nanos) -> Result<u64> {
+        self.flows += 1;
+        let event = TrackEvent {
+            kind: INSTANT,
+            track: self.track(waker)?,
+            categories: vec!["sched".into()],
+            name: "wake".into(),
+            flows: vec![self.flows],
+            ..TrackEvent::default()
+        };
+        self.at(time, event)?;
+        Ok(self.flows)
+    }
+}
+
+impl<W: Write> EventSink for Perfetto<W> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        for mut mark in marks(event) {
+            let mut track = event.task.map_or(Ok(OWN_TRACK), |task| self.track(task))?;
+            // Slices must nest, but an exec by a second thread ends on a track where it did not begin.
+            if let (Kind::Syscall(_), Some(track)) = (event.kind, self.tracks.get_mut(&track)) {
+                mark.began = mark.began.max(track.last_call_ended).min(mark.ended);
+                track.last_call_ended = mark.ended;
+            }
+            if mark.is_asynchronous {
+                track = self.lane(track, &mark)?;
+            }
+            let waker = mark.caused_by.as_ref();
+            let flow = waker
+                .map(|waker| self.wake(waker, mark.began))
+                .transpose()?;
+            let stack = event.stack.map(|stack| self.intern(stack)).transpose()?;
+            self.slice(track, mark, stack, flow)?;
+            if let Kind::Exit(_) = event.kind {
+                self.tracks.remove(&track);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _now: Nanos, _wall: Nanos) -> Result<()> {
+        Ok(self.out.flush()?)
+    }
+}
+
+// The fields of `perfetto.protos` that we write.
+
+#[derive(Message)]
+struct Packet {
+    #[prost(uint64, optional, tag = 8)]
+    timestamp: Option<u64>,
+    #[prost(uint32, tag = 10)]
+    sequence: u32,
+    #[prost(message, optional, tag = 11)]
+    event: Option<TrackEvent>,
+    #[prost(message, optional, tag = 12)]
+    interned: Option<Interned>,
+    #[prost(uint32, tag = 13)]
+    flags: u32,
+    #[prost(message, optional, tag = 60)]
+    track: Option<TrackDescriptor>,
+}
+
+#[derive(Message)]
+struct TrackEvent {
+    #[prost(message, repeated, tag = 4)]
+    annotations: Vec<DebugAnnotation>,
+    #[prost(uint32, tag = 9)]
+    kind: u32,
+    #[prost(uint64, tag = 11)]
+    track: u64,
+    #[prost(string, repeated, tag = 22)]
+    categories: Vec<String>,
+    #[prost(string, tag = 23)]
+    name: String,
+    #[prost(fixed64, repeated, packed = false, tag = 47)]
+    flows: Vec<u64>,
+    #[prost(fixed64, repeated, packed = false, tag = 48)]
+    ending_flows: Vec<u64>,
+}
+
+#[derive(Message)]
+struct DebugAnnotation {
+    #[prost(string, optional, tag = 6)]
+    text: Option<String>,
+    #[prost(string, tag = 10)]
+    name: String,
+    #[prost(uint64, optional, tag = 17)]
+    number: Option<u64>,
+}
+
+#[derive(Message)]
+struct Interned {
+    #[prost(message, repeated, tag = 29)]
+    strings: Vec<InternedString>,
+}
+
+#[derive(Message)]
+struct InternedString {
+    #[prost(uint64, tag = 1)]
+    number: u64,
+    #[prost(string, tag = 2)]
+    text: String,
+}
+
+#[derive(Message)]
+struct TrackDescriptor {
+    #[prost(uint64, tag = 1)]
+    uuid: u64,
+    #[prost(string, tag = 2)]
+    name: String,
+    #[prost(message, optional, tag = 3)]
+    process: Option<ProcessDescriptor>,
+    #[prost(message, optional, tag = 4)]
+    thread: Option<ThreadDescriptor>,
+    #[prost(uint64, optional, tag = 5)]
+    parent: Option<u64>,
+}
+
+#[derive(Message)]
+struct ProcessDescriptor {
+    #[prost(uint32, optional, tag = 1)]
+    pid: Option<u32>,
+    #[prost(string, tag = 6)]
+    name: String,
+}
+
+#[derive(Message)]
+struct ThreadDescriptor {
+    #[prost(uint32, optional, tag = 1)]
+    pid: Option<u32>,
+    #[prost(uint32, optional, tag = 2)]
+    tid: Option<u32>,
+    #[prost(string, tag = 5)]
+    name: String,
+}

@@ -1,0 +1,42 @@
+//! The file that a new recording goes to.
+
+use std::{
+    fs::{self, File},
+    io::{self, IsTerminal},
+    os::fd::AsFd,
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail};
+
+use rtrace_kernel::private_file;
+use rtrace_model::failure::Failure;
+
+/// `-` is the standard output. A file that was there is kept, with `.old` after its name.
+pub fn create(path: &Path) -> Result<File> {
+    // Opening it to append changes nothing, and shows that nobody planted it.
+    let file = match path == Path::new("-") {
+        true => return not_a_terminal(io::stdout().as_fd().try_clone_to_owned()?.into()),
+        false => private_file::create(path, true)?,
+    };
+    let found = file.metadata()?;
+    if !found.is_file() || found.len() == 0 {
+        return not_a_terminal(file);
+    }
+    let real = fs::canonicalize(path)?;
+    let old = real.with_added_extension("old");
+    let failure = Failure::new(format!(
+        "cannot keep the earlier {} as {}",
+        path.display(),
+        old.display()
+    ));
+    fs::rename(&real, &old).context(failure.remedy("another path for -o"))?;
+    private_file::create(&real, false)
+}
+
+fn not_a_terminal(file: File) -> Result<File> {
+    if file.is_terminal() {
+        bail!(Failure::usage("a recording is not for a terminal").remedy("-o FILE"));
+    }
+    Ok(file)
+}

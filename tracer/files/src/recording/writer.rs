@@ -1,0 +1,126 @@
+//! Writes a recording as its records come.
+
+use std::io::Write;
+
+use anyhow::Result;
+use rtrace_ebpf::record::{Lost, kind};
+use zerocopy::IntoBytes;
+
+use super::{
+    chunk::ChunkWriter,
+    entry::{Entries, tag},
+    facts::{self, CapturedDetail},
+    stacks::StackWriter,
+};
+use rtrace_model::{EventType, LateNames, Nanos, Record, RecordSink, Run};
+
+/// A chunk is closed at this size, or at this age, which is then the most that a kill can lose.
+const FULL: usize = 1 << 20;
+const OLD: Nanos = Nanos(500_000_000);
+
+pub struct Recorder<W> {
+    chunks: ChunkWriter<W>,
+    entries: Entries,
+    stacks: StackWriter,
+    /// The time of the last record, and of the last chunk.
+    time: u64,
+    flushed: Nanos,
+    /// A write failed, and whatever followed it could not be read.
+    is_broken: bool,
+    pub samples: u64,
+    /// Events of all kinds, samples among them.
+    pub events: u64,
+    pub lost: u64,
+    /// Stacks that were written got names afterwards.
+    pub has_late_names: bool,
+}
+
+impl<W: Write> Recorder<W> {
+    /// `captured` is `None` if no calls are recorded.
+    pub fn new(out: W, run: &Run, captured: Option<CapturedDetail>) -> Result<Self> {
+        let mut recorder = Self {
+            chunks: ChunkWriter::new(out)?,
+            entries: Entries::default(),
+            stacks: StackWriter::default(),
+            time: run.began.0,
+            flushed: run.began,
+            is_broken: false,
+            samples: 0,
+            events: 0,
+            lost: 0,
+            has_late_names: false,
+        };
+        let facts = facts::write(run, captured);
+        recorder
+            .entries
+            .push(tag::RUN, |body| body.raw(facts.as_bytes()));
+        recorder.flush()?;
+        Ok(recorder)
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.chunks.written
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if !self.entries.bytes.is_empty() && !self.is_broken {
+            self.chunks
+                .write(&self.entries.bytes)
+                .inspect_err(|_| self.is_broken = true)?;
+        }
+        self.entries.bytes.clear();
+        Ok(())
+    }
+
+    fn count(&mut self, record: &Record<'_>) {
+        let kind = record.header.kind;
+        self.has_late_names |= kind == LateNames::KIND;
+        self.samples += u64::from(kind == kind::SAMPLE);
+        self.events += u64::from(EventType::of_record(kind).is_some());
+        if kind == kind::LOST
+            && let Some((Lost { count }, _)) = record.split()
+        {
+            self.lost = self.lost.saturating_add(count);
+        }
+    }
+}
+
+impl<W: Write> RecordSink for Recorder<W> {
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.count(record);
+        let stack = record
+            .stack
+            .map_or(0, |stack| self.stacks.stack(stack, &mut self.entries));
+        let mut header = record.header;
+        if header.kind == kind::SAMPLE
+            && header.flags & rtrace_ebpf::record::sample_flag::EVENT != 0
+        {
+            header.kind = kind::FURTHER_SAMPLE;
+        }
+        self.entries.push(tag::RECORD, |body| {
+            body.difference(record.header.time, self.time);
+            body.number(stack);
+            body.raw(&header.as_bytes()[size_of::<u64>()..]);
+            body.raw(record.body);
+        });
+        self.time = record.header.time;
+        // Late names all go in the last chunk, where a reader looks for them first.
+        if self.entries.bytes.len() >= FULL && !self.has_late_names {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        if now - self.flushed >= OLD {
+            self.flushed = now;
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, now: Nanos) -> Result<()> {
+        self.entries.push(tag::END, |body| body.number(now.0));
+        self.flush()
+    }
+}

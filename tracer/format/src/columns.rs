@@ -1,0 +1,140 @@
+//! What the text formats put around an event, as strace's flags ask: times, the number, the site.
+
+use jiff::{Timestamp, tz::TimeZone};
+
+use super::{
+    units::{self, SECOND},
+    value::{digits, text::TextStyle},
+};
+use rtrace_model::{Event, Nanos, Syscall};
+
+/// A precision is a number of decimals.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LineOptions {
+    pub style: TextStyle,
+    /// `-t`, `-tt`, `-ttt`
+    pub clock: Option<(Clock, u8)>,
+    /// `-r`
+    pub relative: Option<u8>,
+    /// `-T`
+    pub durations: Option<u8>,
+    /// `-n`
+    pub numbers: bool,
+    /// `-i`
+    pub sites: bool,
+    /// `-qq`
+    pub hide_exits: bool,
+    /// `-a` of strace: the column of the result.
+    pub result_column: Option<usize>,
+    pub ids: Ids,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Clock {
+    TimeOfDay,
+    Unix,
+}
+
+/// How strace's lines name their thread.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Ids {
+    #[default]
+    Never,
+    /// `[pid N]`, while there are several.
+    WhenSeveral,
+    /// `[pid N]`
+    Bracketed,
+    /// `N`
+    Bare,
+}
+
+#[derive(Clone)]
+pub struct Columns {
+    look: LineOptions,
+    previous: Option<Nanos>,
+    /// The last second that was shown as a time of day, and its text.
+    second: Option<(u64, String)>,
+}
+
+impl Columns {
+    pub fn new(look: LineOptions) -> Self {
+        Self {
+            look,
+            previous: None,
+            second: None,
+        }
+    }
+
+    /// Appends the times that were asked for and a space, and says whether any were.
+    #[inline]
+    pub fn times(&mut self, out: &mut Vec<u8>, event: &Event<'_>) -> bool {
+        if let Some((clock, decimals)) = self.look.clock {
+            match clock {
+                Clock::Unix => digits::decimal(out, event.wall.0 / SECOND),
+                Clock::TimeOfDay => out.extend_from_slice(self.time_of_day(event.wall).as_bytes()),
+            }
+            units::fraction(out, event.wall.0, decimals);
+            out.push(b' ');
+        }
+        if let Some(decimals) = self.look.relative {
+            self.since_previous(out, event.began, decimals);
+        }
+        self.look.clock.is_some() || self.look.relative.is_some()
+    }
+
+    fn time_of_day(&mut self, wall: Nanos) -> &str {
+        let second = wall.0 / SECOND;
+        self.second.take_if(|(shown, _)| *shown != second);
+        let text = || {
+            let time = Timestamp::from_second(second as i64).unwrap_or_default();
+            (
+                second,
+                time.to_zoned(TimeZone::system())
+                    .strftime("%H:%M:%S")
+                    .to_string(),
+            )
+        };
+        &self.second.get_or_insert_with(text).1
+    }
+
+    /// Lines come as events end, so one may have begun before the line above. It shows 0.
+    fn since_previous(&mut self, out: &mut Vec<u8>, began: Nanos, decimals: u8) {
+        let previous = self.previous.unwrap_or(began);
+        self.previous = Some(previous.max(began));
+        let (open, close) = if self.look.clock.is_some() {
+            ("(+", ") ")
+        } else {
+            ("", " ")
+        };
+        out.extend_from_slice(open.as_bytes());
+        units::seconds(out, began - previous, 6, decimals);
+        out.extend_from_slice(close.as_bytes());
+    }
+
+    /// Appends the call's number and site, if they were asked for.
+    #[inline]
+    pub fn number_and_site(&self, out: &mut Vec<u8>, syscall: &Syscall<'_>) {
+        if self.look.numbers {
+            out.push(b'[');
+            digits::right_aligned(out, (syscall.call.number as i32).into(), 4);
+            out.extend_from_slice(b"] ");
+        }
+        if self.look.sites {
+            let width = syscall.call.abi.word() * 2;
+            out.push(b'[');
+            match syscall.ip {
+                Some(ip) => digits::bare_hex(out, ip, width as u32),
+                None => out.resize(out.len() + width, b'?'),
+            }
+            out.extend_from_slice(b"] ");
+        }
+    }
+}
+
+/// Appends ` <seconds>`.
+#[inline]
+pub fn took(out: &mut Vec<u8>, took: Nanos, decimals: u8) {
+    out.extend_from_slice(b" <");
+    units::seconds(out, took, 0, decimals);
+    out.push(b'>');
+}

@@ -1,0 +1,93 @@
+//! Page faults.
+
+use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
+use crate::{
+    json::{
+        members,
+        schema::member::{
+            JsonType::{Address, Boolean, Integer, Word},
+            always, exact, maybe,
+        },
+    },
+    mark::Mark,
+    value::{digits, escape, number::put},
+};
+use rtrace_model::{Event, Fault};
+
+impl EventFormat for Fault<'_> {
+    fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut TextContext) {
+        put(
+            out,
+            if self.is_major {
+                "major fault "
+            } else {
+                "minor fault "
+            },
+        );
+        digits::address(out, self.address);
+        if let Some((mapping, offset)) = self.mapping {
+            context.scratch.clear();
+            mapping.write(&mut context.scratch);
+            out.push(b' ');
+            escape::text(
+                out,
+                context
+                    .scratch
+                    .rsplit(|byte| *byte == b'/')
+                    .next()
+                    .unwrap_or_default(),
+            );
+            out.push(b'+');
+            digits::address(out, offset);
+        } else {
+            put(out, " (mapping unreadable)");
+        }
+        if let Some(took) = self.took {
+            context.took(out, took);
+        }
+    }
+
+    fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut JsonContext) {
+        members::address(out, "addr", self.address);
+        members::raw(out, "major", if self.is_major { "true" } else { "false" });
+        members::time(out, "dur_ns", self.took);
+        members::address(out, "ip", self.ip);
+        if let Some((mapping, offset)) = self.mapping {
+            context.scratch.clear();
+            mapping.write(&mut context.scratch);
+            members::number(out, "offset", offset.min(i64::MAX as u64));
+            members::path(out, "mapping", &context.scratch);
+        } else {
+            members::raw(out, "mapping", "null");
+            members::raw(out, "unreadable", r#"["mapping"]"#);
+        }
+    }
+
+    fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
+        let mut detail = format!("{:#x}", self.address).into_bytes();
+        if let Some((mapping, offset)) = self.mapping {
+            detail.push(b' ');
+            mapping.write(&mut detail);
+            detail.extend(format!("+{offset:#x}").bytes());
+        }
+        let name = if self.is_major {
+            "major fault"
+        } else {
+            "minor fault"
+        };
+        vec![Mark::new(event, name, &detail)]
+    }
+}
+
+#[rustfmt::skip]
+pub fn schema() -> EventSchema {
+    ("From --faults: a page fault", vec![
+        always("addr", Address, "What was touched"),
+        always("major", Boolean, "It waited for a disk"),
+        always("dur_ns", Integer, "Wall time; null if the start was not seen").or_null(),
+        always("ip", Address, "The instruction"),
+        always("mapping", Word, "The mapped file, or a name such as [heap]").or_null(),
+        exact("mapping"),
+        maybe("offset", Integer, "How far into that"),
+    ])
+}

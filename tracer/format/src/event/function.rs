@@ -1,0 +1,111 @@
+//! Calls of functions.
+
+use super::{
+    contract::{EventFormat, EventSchema, JsonContext, TextContext},
+    probe::{fields_member, write_call, write_json_fields, write_value},
+};
+use crate::{
+    json::{
+        members,
+        schema::member::{
+            JsonType::{Boolean, Integer, Word},
+            always, exact, maybe,
+        },
+    },
+    mark::Mark,
+    value::{escape, number::put},
+};
+use rtrace_model::{Event, Function, FunctionEnding};
+
+impl EventFormat for Function {
+    fn color(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn text(&self, out: &mut Vec<u8>, event: &Event<'_>, context: &mut TextContext) {
+        write_call(out, &self.call);
+        write_ending(out, self, event, context);
+    }
+
+    fn json(&self, out: &mut Vec<u8>, event: &Event<'_>, _: &mut JsonContext) {
+        members::text(out, "name", self.call.name.as_bytes());
+        members::text(out, "module", self.module.as_bytes());
+        write_json_fields(
+            out,
+            &self.call,
+            self.result.as_ref().is_some_and(|it| it.is_cut),
+        );
+        members::optional(out, "ret", self.result.as_ref().and_then(|it| it.int));
+        if let Some(result) = &self.result {
+            members::text(out, "result", &self.call.text[result.value.clone()]);
+        }
+        members::time(
+            out,
+            "dur_ns",
+            (self.ending == FunctionEnding::Returned).then(|| event.ended - event.began),
+        );
+        members::flag(out, "tail_call", self.ending == FunctionEnding::TailCall);
+    }
+
+    fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
+        let mut detail = Vec::new();
+        write_call(&mut detail, &self.call);
+        write_result(&mut detail, self);
+        // One that never returned overlaps whatever its thread went on to.
+        vec![Mark {
+            is_asynchronous: self.ending == FunctionEnding::Never,
+            ..Mark::new(event, &self.call.name, &detail)
+        }]
+    }
+}
+
+/// The line before those that come within a call.
+pub fn write_opening(out: &mut Vec<u8>, function: &Function) {
+    write_call(out, &function.call);
+    put(out, " {");
+}
+
+/// The line after them.
+pub fn write_closing(
+    out: &mut Vec<u8>,
+    function: &Function,
+    event: &Event<'_>,
+    context: &TextContext,
+) {
+    put(out, "} ");
+    escape::text(out, function.call.name.as_bytes());
+    write_ending(out, function, event, context);
+}
+
+fn write_ending(out: &mut Vec<u8>, function: &Function, event: &Event<'_>, context: &TextContext) {
+    write_result(out, function);
+    if function.ending == FunctionEnding::Returned {
+        context.took(out, event.ended - event.began);
+    }
+}
+
+fn write_result(out: &mut Vec<u8>, function: &Function) {
+    match (function.ending, &function.result) {
+        (FunctionEnding::Never, _) => put(out, " = ? (never returned)"),
+        (FunctionEnding::TailCall, _) => put(out, " = ? (tail call)"),
+        (FunctionEnding::Returned, Some(result)) => {
+            put(out, " = ");
+            write_value(out, &function.call, result);
+        }
+        (FunctionEnding::Returned, None) => {}
+    }
+}
+
+#[rustfmt::skip]
+pub fn schema() -> EventSchema {
+    ("From --func: a call of a function", vec![
+        always("name", Word, "Demangled, without its parameters"),
+        always("module", Word, "The name of its file"),
+        fields_member(),
+        always("ret", Integer, "Its result; null if it has none that can be read, or never returned").or_null(),
+        maybe("result", Word, "The same as text"),
+        exact("result"),
+        always("dur_ns", Integer, "Wall time; null if no return was seen").or_null(),
+        maybe("tail_call", Boolean, "It left by a jump to another library"),
+    ])
+}

@@ -1,0 +1,159 @@
+//! Forks, execs and exits.
+
+use std::os::unix::process::ExitStatusExt;
+
+use super::{
+    contract::{EventFormat, EventSchema, JsonContext, NOTICE, TextContext},
+    signal::{signal_text, write_signal_name},
+};
+use crate::{
+    json::{
+        members,
+        schema::member::{
+            JsonType::{Boolean, Integer, Word},
+            always, exact, maybe,
+        },
+    },
+    mark::Mark,
+    value::{digits, escape, number::put},
+};
+use rtrace_model::{Event, Exit, Pid, Tid};
+
+pub struct Fork {
+    pub pid: Pid,
+    pub tid: Tid,
+}
+
+pub struct Exec<'a> {
+    pub path: &'a [u8],
+    pub former: Option<Tid>,
+}
+
+impl EventFormat for Fork {
+    fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut TextContext) {
+        let is_process = self.pid.0 == self.tid.0;
+        put(
+            out,
+            if is_process {
+                "started process "
+            } else {
+                "started thread "
+            },
+        );
+        digits::decimal(out, self.tid.0);
+    }
+
+    fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut JsonContext) {
+        members::number(out, "child_pid", self.pid.0);
+        members::number(out, "child_tid", self.tid.0);
+    }
+
+    fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
+        vec![Mark::new(
+            event,
+            "fork",
+            format!("child {}", self.tid).as_bytes(),
+        )]
+    }
+}
+
+#[rustfmt::skip]
+pub fn fork_schema() -> EventSchema {
+    ("The thread made a process or a thread", vec![
+        always("child_pid", Integer, "The new thread's process"),
+        always("child_tid", Integer, "The new thread"),
+    ])
+}
+
+impl EventFormat for Exec<'_> {
+    fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut TextContext) {
+        put(out, "now runs ");
+        escape::quoted(out, self.path, context.look.style.hex);
+        if let Some(former) = self.former {
+            put(out, ", and was thread ");
+            digits::decimal(out, former.0);
+        }
+    }
+
+    fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut JsonContext) {
+        members::path(out, "path", self.path);
+        if let Some(former) = self.former {
+            members::number(out, "former_tid", former.0);
+        }
+    }
+
+    fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
+        vec![Mark::new(event, "exec", self.path)]
+    }
+}
+
+#[rustfmt::skip]
+pub fn exec_schema() -> EventSchema {
+    ("The process runs another program", vec![
+        always("path", Word, "The program, as it was named"),
+        exact("path"),
+        maybe("former_tid", Integer, "The thread's id before it took over its leader's"),
+    ])
+}
+
+impl EventFormat for Exit {
+    fn color(&self) -> Option<&'static str> {
+        Some(NOTICE)
+    }
+
+    fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut TextContext) {
+        write_exit(out, *self);
+    }
+
+    fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut JsonContext) {
+        match self.status.signal() {
+            Some(signal) => {
+                members::quoted(out, "signal", |out| write_signal_name(out, signal as u32))
+            }
+            None => members::optional(out, "status", self.status.code()),
+        }
+        members::flag(out, "core_dumped", self.status.core_dumped());
+        if let Some(successor) = self.successor {
+            members::number(out, "superseded_by", successor.0);
+        }
+    }
+
+    fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
+        let how = match self.status.signal() {
+            Some(signal) => format!("killed by {}", signal_text(signal as u32)),
+            None => format!("status {}", self.status.code().unwrap_or_default()),
+        };
+        vec![Mark::new(event, "exit", how.as_bytes())]
+    }
+}
+
+pub fn write_exit(out: &mut Vec<u8>, exit: Exit) {
+    if let Some(successor) = exit.successor {
+        put(out, "superseded by execve in pid ");
+        digits::decimal(out, successor.0);
+    } else if let Some(signal) = exit.status.signal() {
+        put(out, "killed by ");
+        write_signal_name(out, signal as u32);
+        put(
+            out,
+            if exit.status.core_dumped() {
+                " (core dumped)"
+            } else {
+                ""
+            },
+        );
+    } else {
+        put(out, "exited with ");
+        digits::decimal(out, exit.status.code().unwrap_or(0));
+    }
+}
+
+#[rustfmt::skip]
+pub fn exit_schema() -> EventSchema {
+    ("The thread has ended", vec![
+        maybe("status", Integer, "Its exit status").or_null(),
+        maybe("signal", Word, "Or the signal that killed it"),
+        maybe("core_dumped", Boolean, "It dumped core"),
+        maybe("superseded_by", Integer, "The thread whose exec takes over its id"),
+    ])
+}

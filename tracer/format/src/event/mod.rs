@@ -1,0 +1,114 @@
+//! Each kind of event in every form: its line of text, its JSON members and their schema, and its
+//! marks for viewers. Outputs get them from here, so none can leave a kind out.
+
+pub(super) mod contract;
+mod fault;
+pub(super) mod function;
+mod heap;
+mod lifecycle;
+mod probe;
+mod request;
+mod sample;
+mod signal;
+mod syscall;
+mod uring;
+mod vm_exit;
+mod wait;
+
+use self::{
+    contract::{EventFormat, EventSchema},
+    lifecycle::{Exec, Fork},
+    syscall::BlockedCall,
+};
+pub(super) use self::{lifecycle::write_exit, signal::write_signal_name, syscall::write_tampering};
+use super::{loss, mark::Mark};
+use rtrace_model::{
+    Event, EventType, Kind, Lost, ProcessLife, ProcessTree, Summary, TimeAccount, Verdict,
+};
+
+/// What an output has to show.
+pub(super) enum Shown<'a> {
+    /// Something that a task did.
+    Event(&'a dyn EventFormat),
+    Lost(Lost),
+    Summary(&'a Summary),
+    Account(&'a TimeAccount),
+    Verdict(&'a Verdict),
+    Process(&'a ProcessLife),
+    Tree(&'a ProcessTree),
+    /// It is only for an analysis.
+    Nothing,
+}
+
+#[inline]
+pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T) -> T {
+    let shown = match &event.kind {
+        Kind::Syscall(syscall) => Shown::Event(*syscall),
+        Kind::Blocked(syscall) => Shown::Event(&BlockedCall(syscall)),
+        Kind::Signal(signal) => Shown::Event(*signal),
+        &Kind::Fork { pid, tid } => Shown::Event(&Fork { pid, tid }),
+        &Kind::Exec { path, former } => Shown::Event(&Exec { path, former }),
+        Kind::Exit(exit) => Shown::Event(exit),
+        Kind::Wait(wait) => Shown::Event(*wait),
+        Kind::Fault(fault) => Shown::Event(*fault),
+        Kind::Sample(sample) => Shown::Event(sample),
+        Kind::Uring(operation) => Shown::Event(operation),
+        Kind::Probe(probe) => Shown::Event(*probe),
+        Kind::Function(function) => Shown::Event(*function),
+        Kind::Heap(change) => Shown::Event(change),
+        Kind::Request(request) => Shown::Event(*request),
+        Kind::VmExit(exit) => Shown::Event(exit),
+        Kind::Lost(lost) => Shown::Lost(*lost),
+        Kind::Summary(summary) => Shown::Summary(summary),
+        Kind::Account(account) => Shown::Account(account),
+        Kind::Verdict(verdict) => Shown::Verdict(verdict),
+        Kind::Process(life) => Shown::Process(life),
+        Kind::Tree(tree) => Shown::Tree(tree),
+        Kind::Present
+        | Kind::Found(_)
+        | Kind::Fact(_)
+        | Kind::RequestSteps(_)
+        | Kind::Tallied(_)
+        | Kind::Entered(_)
+        | Kind::FunctionTally(..)
+        | Kind::Interval => Shown::Nothing,
+    };
+    show(shown)
+}
+
+/// `None` for a type that has no lines.
+pub(super) fn schema(event_type: EventType) -> Option<EventSchema> {
+    Some(match event_type {
+        EventType::Syscall => syscall::schema(),
+        EventType::Blocked => syscall::blocked_schema(),
+        EventType::Signal => signal::schema(),
+        EventType::Fork => lifecycle::fork_schema(),
+        EventType::Exec => lifecycle::exec_schema(),
+        EventType::Exit => lifecycle::exit_schema(),
+        EventType::Wait => wait::schema(),
+        EventType::Fault => fault::schema(),
+        EventType::Sample => sample::schema(),
+        EventType::Uring => uring::schema(),
+        EventType::Probe => probe::schema(),
+        EventType::Function => function::schema(),
+        EventType::Heap => heap::schema(),
+        EventType::Request => request::schema(),
+        EventType::VmExit => vm_exit::schema(),
+        EventType::Task => return None,
+    })
+}
+
+/// What a viewer's timeline shows for an event.
+pub fn marks(event: &Event<'_>) -> Vec<Mark> {
+    with_shown(event, |shown| match shown {
+        Shown::Event(kind) => kind.marks(event),
+        Shown::Lost(lost) => vec![Mark::new(event, &loss::label(lost), b"")],
+        // No export is made of an analysis.
+        Shown::Summary(_)
+        | Shown::Account(_)
+        | Shown::Verdict(_)
+        | Shown::Process(_)
+        | Shown::Tree(_)
+        | Shown::Nothing => Vec::new(),
+    })
+}

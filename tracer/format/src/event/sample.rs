@@ -1,0 +1,50 @@
+//! Samples.
+
+use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
+use crate::{
+    json::{
+        members,
+        schema::member::{
+            JsonType::{Address, Boolean, Integer, Word},
+            always, maybe,
+        },
+    },
+    mark::Mark,
+    value::{digits, escape, number::put},
+};
+use rtrace_analysis::profile::function_name;
+use rtrace_model::{Event, Sample};
+
+impl EventFormat for Sample<'_> {
+    fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut TextContext) {
+        escape::text(out, self.event.as_bytes());
+        put(out, " sample ");
+        digits::address(out, self.ip);
+        put(out, if self.is_in_guest { " in a guest" } else { "" });
+    }
+
+    fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut JsonContext) {
+        members::text(out, "event", self.event.as_bytes());
+        members::address(out, "addr", self.ip);
+        members::number(out, "period", self.period.min(i64::MAX as u64));
+        members::number(out, "cpu", self.cpu);
+        members::flag(out, "guest", self.is_in_guest);
+    }
+
+    fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
+        let leaf = event.stack.and_then(|stack| stack.frames().first());
+        let name = leaf.map_or("[unknown]".into(), |frame| function_name(frame));
+        vec![Mark::new(event, &name, self.event.as_bytes())]
+    }
+}
+
+#[rustfmt::skip]
+pub fn schema() -> EventSchema {
+    ("From --sample", vec![
+        always("event", Word, "The perf event that was really used"),
+        always("addr", Address, "The instruction"),
+        always("period", Integer, "How many events it stands for; nanoseconds for a clock"),
+        always("cpu", Integer, "Where it ran"),
+        maybe("guest", Boolean, "A KVM guest was running"),
+    ])
+}

@@ -1,0 +1,72 @@
+//! Signals.
+
+use super::contract::{EventFormat, EventSchema, JsonContext, NOTICE, TextContext};
+use crate::{
+    json::{
+        members,
+        schema::member::{
+            JsonType,
+            JsonType::{Boolean, Integer, Word},
+            always, maybe,
+        },
+    },
+    mark::Mark,
+    value::{digits, number::put, text},
+};
+use rtrace_model::{Event, Signal};
+use rtrace_syscall::{shape, signal_name};
+
+impl EventFormat for Signal<'_> {
+    fn color(&self) -> Option<&'static str> {
+        Some(NOTICE)
+    }
+
+    fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut TextContext) {
+        write_signal_name(out, self.number);
+        if let Some(info) = self.info {
+            out.push(b' ');
+            text::values(out, info, context.plain_style());
+        }
+        put(out, if self.is_ignored { " ignored" } else { "" });
+    }
+
+    fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut JsonContext) {
+        members::quoted(out, "signal", |out| write_signal_name(out, self.number));
+        if let Some(sender) = self.sender {
+            members::optional(out, "sender_pid", sender.map(|pid| pid.0));
+        }
+        members::flag(out, "ignored", self.is_ignored);
+        if let Some(info) = self.info {
+            members::key(out, "info");
+            context.values.value(out, info);
+        }
+        if self.sender == Some(None) {
+            members::raw(out, "unreadable", r#"["sender_pid"]"#);
+        }
+    }
+
+    fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
+        vec![Mark::new(event, &signal_text(self.number), b"")]
+    }
+}
+
+pub fn write_signal_name(out: &mut Vec<u8>, number: u32) {
+    match signal_name(number) {
+        Some(name) => put(out, name),
+        None => digits::decimal(out, number),
+    }
+}
+
+pub fn signal_text(number: u32) -> String {
+    signal_name(number).map_or_else(|| format!("signal {number}"), |name| name.to_string())
+}
+
+#[rustfmt::skip]
+pub fn schema() -> EventSchema {
+    ("A signal for the thread", vec![
+        always("signal", Word, "Its name, such as SIGCHLD"),
+        maybe("sender_pid", Integer, "Who sent it").or_null(),
+        maybe("ignored", Boolean, "The kernel discarded it"),
+        maybe("info", JsonType::decoded("", &shape::of_signal()), "Its siginfo_t"),
+    ])
+}

@@ -1,0 +1,57 @@
+//! Exits of a KVM guest.
+
+use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
+use crate::{
+    json::{
+        members,
+        schema::member::{
+            JsonType::{Integer, Word},
+            always,
+        },
+    },
+    mark::Mark,
+    value::{digits, escape, number::put},
+};
+use rtrace_model::{Event, VmExit};
+
+impl EventFormat for VmExit<'_> {
+    fn text(&self, out: &mut Vec<u8>, event: &Event<'_>, context: &mut TextContext) {
+        put(out, "guest exit ");
+        escape::text(out, self.reason.as_bytes());
+        if let Some(vcpu) = self.vcpu {
+            put(out, " on vcpu ");
+            digits::decimal(out, vcpu);
+        }
+        match self.is_resumed {
+            true => context.took(out, event.ended - event.began),
+            false => put(out, " (not resumed)"),
+        }
+    }
+
+    fn json(&self, out: &mut Vec<u8>, event: &Event<'_>, _: &mut JsonContext) {
+        members::text(out, "name", self.reason.as_bytes());
+        members::optional(out, "vcpu", self.vcpu);
+        members::time(
+            out,
+            "dur_ns",
+            self.is_resumed.then(|| event.ended - event.began),
+        );
+    }
+
+    fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
+        // One that user space handles begins in one ioctl and ends in the next.
+        vec![Mark {
+            is_asynchronous: true,
+            ..Mark::new(event, &format!("guest exit {}", self.reason), b"")
+        }]
+    }
+}
+
+#[rustfmt::skip]
+pub fn schema() -> EventSchema {
+    ("From --guest: a virtual CPU left its guest", vec![
+        always("name", Word, "The reason, as the kernel spells it"),
+        always("vcpu", Integer, "Its number; null where the kernel does not say").or_null(),
+        always("dur_ns", Integer, "Until the guest ran again; null if it never did").or_null(),
+    ])
+}

@@ -1,0 +1,15 @@
+//! `rtrace schema`: what JSON lines can hold. The members of each type of line are listed in
+//! [`lines`], and those of `args` come from the syscall table.
+
+mod json_schema;
+mod lines;
+pub(crate) mod member;
+mod opensearch;
+pub(crate) mod shared;
+
+pub use self::{
+    json_schema::json_schema,
+    lines::{calls, lines},
+    member::{JsonType, LineSchema, Member},
+    opensearch::index_template,
+};

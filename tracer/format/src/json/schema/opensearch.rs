@@ -1,0 +1,61 @@
+//! An index template for OpenSearch and Elasticsearch, in which all types of line share an index.
+
+use serde_json::{Value, json};
+
+use super::{JsonType, Member, lines};
+use crate::json::stream::SCHEMA;
+
+/// Lucene refuses a term of over 32,766 bytes, and with it the whole document. This counts
+/// characters; a longer string is stored but not indexed.
+const LONGEST_TERM: u32 = 8191;
+/// The default of 1,000 is enough for our own fields. The rest is for tags, and the shipper's.
+const FIELDS: u32 = 2000;
+
+pub fn index_template() -> Value {
+    let mut mappings = json!({
+        // A member that a later rtrace adds is stored, and searchable once the template is renewed.
+        "dynamic": false,
+        "date_detection": false,
+        "dynamic_templates": [{ "tags": { "path_match": "tags.*", "mapping": keyword() } }],
+    });
+    for line in lines() {
+        add_members(&mut mappings, &line.members);
+    }
+    json!({
+        "index_patterns": ["rtrace", "rtrace-*"],
+        "version": SCHEMA,
+        "template": {
+            "settings": { "index.codec": "best_compression", "index.mapping.total_fields.limit": FIELDS },
+            "mappings": mappings,
+        },
+    })
+}
+
+fn keyword() -> Value {
+    json!({ "type": "keyword", "ignore_above": LONGEST_TERM })
+}
+
+fn add_members(mapping: &mut Value, members: &[Member]) {
+    for member in members {
+        add(&mut mapping["properties"][&member.key], &member.ty);
+    }
+}
+
+fn add(mapping: &mut Value, ty: &JsonType) {
+    *mapping = match ty {
+        // Any field may hold several values.
+        JsonType::Array(element) => return add(mapping, element),
+        JsonType::Object(members) => {
+            mapping["type"] = "object".into();
+            return add_members(mapping, members);
+        }
+        JsonType::Integer => json!({ "type": "long" }),
+        JsonType::Real => json!({ "type": "double" }),
+        JsonType::Boolean => json!({ "type": "boolean" }),
+        JsonType::Word | JsonType::Address => keyword(),
+        JsonType::Time => json!({ "type": "date_nanos" }),
+        JsonType::Base64 => json!({ "type": "binary" }),
+        JsonType::Tags => json!({ "type": "object", "dynamic": true }),
+        JsonType::Conflict => json!({ "type": "object", "enabled": false }),
+    };
+}

@@ -1,0 +1,38 @@
+//! Where formats meet the writer.
+
+use anyhow::Result;
+
+use rtrace_model::{CallRenderer, Event, Nanos, RenderedCall};
+
+/// A way to write events. Each method appends whole lines, or nothing.
+pub trait Format {
+    fn start(&mut self, _out: &mut Vec<u8>) {}
+
+    fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
+
+    fn end(&mut self, _out: &mut Vec<u8>, _wall: Nanos) {}
+
+    /// `None` if a call's lines depend on the events before it.
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        None
+    }
+
+    /// Appends a call's lines, of which its renderer has written the most.
+    fn rendered_call(&mut self, _out: &mut Vec<u8>, _call: &RenderedCall<'_>) {}
+
+    /// Begins another file.
+    fn start_again(&mut self, _out: &mut Vec<u8>, _wall: Nanos) {}
+
+    /// The lines of the last `event` or `end` did not fit in their file. A format whose lines depend
+    /// on their place forgets that it wrote them, and returns true to be asked for them again.
+    fn take_back(&mut self) -> bool {
+        false
+    }
+}
+
+/// A place for whole lines.
+pub trait LineOutput {
+    fn write(&mut self, lines: &[u8]) -> Result<()>;
+
+    fn close(self: Box<Self>) -> Result<()>;
+}

@@ -1,0 +1,200 @@
+//! Causes and chains of waits, in words.
+
+use std::fmt::Write;
+
+use crate::{
+    command_line, units,
+    value::{escape, file},
+};
+use rtrace_model::{
+    AccountedCause, CallSite, ChainLink, CommandLine, Meanwhile, Nanos, OpenFile, Reason, Relation,
+    Task, ThreadActivity, TimeAccount, WaitObject, Waker,
+};
+
+/// How much of a command line is shown.
+const COMMAND_WIDTH: usize = 48;
+/// A line of its own has so many causes at most, each with this percentage or more.
+const BRIEF_CAUSES: usize = 3;
+const BRIEF_LEAST: f64 = 10.0;
+
+pub fn percent(part: Nanos, whole: Nanos) -> f64 {
+    part.0 as f64 * 100.0 / whole.0.max(1) as f64
+}
+
+pub fn plural(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn cause(item: &AccountedCause) -> String {
+    let mut words = named_reason(&item.reason, item.symbol.as_deref());
+    if item.count > 1 {
+        _ = write!(words, " ({}×)", item.count);
+    }
+    if let Some((first, time)) = item
+        .wakers
+        .first()
+        .filter(|(waker, _)| matches!(waker, Waker::Task(_)) || item.chains.is_empty())
+    {
+        let name = match first {
+            Waker::Task(task) => units::task(task),
+            Waker::Interrupt => "an interrupt".to_owned(),
+            Waker::SoftInterrupt => "a soft interrupt".to_owned(),
+        };
+        let others = if item.wakers.len() > 1 && percent(*time, item.time) < 90.0 {
+            " and others"
+        } else {
+            ""
+        };
+        _ = write!(words, ", woken by {name}{others}");
+    }
+    words
+}
+
+pub fn reason(reason: &Reason) -> String {
+    let mut name = Vec::new();
+    escape::text(&mut name, &object(&reason.object).unwrap_or_default());
+    let name = String::from_utf8_lossy(&name);
+    let on = if name.is_empty() { "" } else { " on " };
+    match (reason.activity, reason.call) {
+        (ThreadActivity::User, _) => "running user code".to_owned(),
+        (ThreadActivity::Kernel, Some(call)) => format!("running in the kernel, in {call}"),
+        (ThreadActivity::Kernel, None) if reason.object == WaitObject::Several => {
+            "running in the kernel".to_owned()
+        }
+        (ThreadActivity::Kernel, None) => "running in the kernel, in minor faults".to_owned(),
+        (ThreadActivity::Runnable, _) => "waiting for a CPU".to_owned(),
+        (ThreadActivity::MajorFault, _) => format!("major faults{on}{name}"),
+        (ThreadActivity::Blocked, Some(call)) => format!("blocked in {call}{on}{name}"),
+        (ThreadActivity::Blocked, None) if reason.object == WaitObject::Several => {
+            "blocked in many short waits".to_owned()
+        }
+        (ThreadActivity::Blocked, None) if name.is_empty() => "blocked outside any call".to_owned(),
+        (ThreadActivity::Blocked, None) => format!("blocked in minor faults on {name}"),
+        (ThreadActivity::Stopped, _) => "stopped".to_owned(),
+    }
+}
+
+/// Unescaped.
+pub fn object(object: &WaitObject) -> Option<Vec<u8>> {
+    Some(match object {
+        WaitObject::None => return None,
+        WaitObject::File(bytes) => {
+            let (open, mut name) = (OpenFile::parse(bytes)?, Vec::new());
+            if !file::endpoints(&mut name, &open, escape::Hex::Never) {
+                open.write_path(&mut name);
+            }
+            name
+        }
+        WaitObject::Path(path) => path.to_vec(),
+        WaitObject::Lock(address) => format!("lock {address:#x}").into(),
+        WaitObject::Futex(address) => format!("{address:#x}").into(),
+        WaitObject::Child(Some(tid)) => format!("child {tid}").into(),
+        WaitObject::Child(None) => b"children".to_vec(),
+        WaitObject::Service(address) => format!("TCP:[*->{address}]").into(),
+        WaitObject::Several => b"several".to_vec(),
+    })
+}
+
+fn escaped(text: &str) -> String {
+    let mut out = Vec::new();
+    escape::text(&mut out, text.as_bytes());
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+pub fn named_reason(cause: &Reason, symbol: Option<&str>) -> String {
+    reason(cause)
+        + &symbol
+            .map(|name| format!(" ({})", escaped(name)))
+            .unwrap_or_default()
+}
+
+/// As `at Basket.price (shop.py:13)`.
+pub fn site(site: &CallSite) -> String {
+    let frame = site.frame();
+    let file = frame
+        .file
+        .as_deref()
+        .and_then(|path| path.rsplit('/').next());
+    escaped(&match (file, frame.line) {
+        (Some(file), Some(line)) => format!("at {} ({file}:{line})", frame.label()),
+        _ => format!("at {}", frame.label()),
+    })
+}
+
+pub fn meanwhile(doing: &Meanwhile) -> String {
+    let what = match doing.reason.activity {
+        ThreadActivity::User => "running".to_owned(),
+        _ => reason(&doing.reason),
+    };
+    what + &doing
+        .site
+        .as_ref()
+        .map(|it| format!(" {}", site(it)))
+        .unwrap_or_default()
+}
+
+/// As `waits for gunicorn/7, which waits for redis/5, which is running`.
+pub fn chain(links: &[ChainLink], name: &dyn Fn(&Task) -> String) -> String {
+    let mut text = String::new();
+    for (index, link) in links.iter().enumerate() {
+        let role = match link.relation {
+            Relation::Holder => "the holder ",
+            Relation::Owner => "the owner ",
+            Relation::Peer | Relation::Child => "",
+        };
+        _ = write!(
+            text,
+            "{}waits for {role}{}",
+            if index == 0 { "" } else { ", which " },
+            name(&link.task)
+        );
+        if link.relation == Relation::Child {
+            text += &command(link.command.as_ref());
+        }
+        match &link.meanwhile {
+            Some(doing) if index + 1 == links.len() => {
+                _ = write!(text, ", which is {}", meanwhile(doing))
+            }
+            Some(Meanwhile {
+                site: Some(place), ..
+            }) => _ = write!(text, " {}", site(place)),
+            Some(_) | None => {}
+        }
+    }
+    text
+}
+
+/// As ` (cc1 … lexer.c)`, if that says more than the program's name.
+pub fn command(line: Option<&CommandLine>) -> String {
+    let line = line.filter(|line| line.words().nth(1).is_some());
+    line.map(|line| format!(" ({})", command_line::brief(line, COMMAND_WIDTH)))
+        .unwrap_or_default()
+}
+
+/// Its largest causes, on one line.
+pub fn brief_account(account: &TimeAccount) -> String {
+    let mut text = String::new();
+    for (index, item) in account.items.iter().take(BRIEF_CAUSES).enumerate() {
+        let share = percent(item.time, account.wall);
+        if index != 0 && share < BRIEF_LEAST {
+            break;
+        }
+        let what = named_reason(&item.reason, item.symbol.as_deref());
+        _ = write!(
+            text,
+            "{}{}% {what}",
+            if index == 0 { "" } else { "; " },
+            share.round() as u32
+        );
+        if item.count > 1 && item.reason.activity == ThreadActivity::Blocked {
+            _ = write!(text, " ({}×)", item.count);
+        }
+        if let Some((place, _)) = item.sites.first() {
+            text.extend([" ", &site(place)]);
+        }
+        if !item.chain().is_empty() {
+            text.extend([": ", &chain(item.chain(), &units::task)]);
+        }
+    }
+    text
+}

@@ -1,0 +1,89 @@
+//! Bugs of the kernel that rtrace can avoid only by doing less, and the releases that have them.
+//! docs/kernels.md also lists those that it avoids on every kernel.
+
+use std::ops::Range;
+
+use super::version::LinuxVersion as Linux;
+use rtrace_model::failure::Failure;
+
+pub struct KernelBug {
+    /// Each range ends with a release that has the fix.
+    releases: &'static [Range<Linux>],
+    harm: &'static str,
+    safe_path: &'static str,
+}
+
+/// With `HARDENED_USERCOPY`, a read of user memory takes `vmap_area_lock`, which the CPU may hold already.
+/// The same releases can crash on a plain load from a bad address in a program that has functions.
+pub const READS_TAKE_A_LOCK: KernelBug = KernelBug {
+    releases: &[
+        Linux(5, 19, 0)..Linux(6, 1, 36),
+        Linux(6, 2, 0)..Linux(6, 3, 10),
+    ],
+    harm: "can deadlock if eBPF reads a program's memory with interrupts off",
+    safe_path: "stacks that eBPF takes of samples, waits, signals and tracepoints follow only frame pointers, and lack Python's frames",
+};
+
+/// On x86-64, the walk of a user's frames looks at the task's probe state, which its exit frees.
+pub const EXIT_FREES_PROBE_STATE: KernelBug = KernelBug {
+    releases: if cfg!(target_arch = "x86_64") {
+        &[
+            Linux(6, 1, 113)..Linux(6, 1, 131),
+            Linux(6, 6, 55)..Linux(6, 6, 83),
+            Linux(6, 10, 14)..Linux(6, 12, 19),
+            Linux(6, 13, 0)..Linux(6, 13, 7),
+        ]
+    } else {
+        &[]
+    },
+    harm: "can crash if it follows the frame pointers of a probed thread that is exiting",
+    safe_path: "perf events' samples are unwound only as far as their stack is copied",
+};
+
+impl KernelBug {
+    /// A kernel whose version cannot be read is taken for a recent one.
+    pub fn is_here(&self) -> bool {
+        Linux::running().is_some_and(|running| self.fix_for(running).is_some())
+    }
+
+    /// What is done about it and why, if the running kernel has it.
+    pub fn explain(&self) -> Option<Failure> {
+        let running = Linux::running()?;
+        let (
+            fix,
+            Self {
+                harm, safe_path, ..
+            },
+        ) = (self.fix_for(running)?, self);
+        let failure = Failure::new(format!("Linux {running} {harm}, so {safe_path}"));
+        Some(failure.remedy(format!("Linux {fix} or later")))
+    }
+
+    fn fix_for(&self, version: Linux) -> Option<Linux> {
+        Some(self.releases.iter().find(|it| it.contains(&version))?.end)
+    }
+}
+
+/// No release has more than one of them.
+pub fn check() -> Result<(), Failure> {
+    let mut found = [READS_TAKE_A_LOCK, EXIT_FREES_PROBE_STATE].into_iter();
+    found.find_map(|bug| bug.explain()).map_or(Ok(()), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fix_in_one_series_does_not_cover_the_next() {
+        for (version, fix) in [
+            (Linux(5, 14, 0), None),
+            (Linux(6, 1, 35), Some(Linux(6, 1, 36))),
+            (Linux(6, 1, 36), None),
+            (Linux(6, 2, 16), Some(Linux(6, 3, 10))),
+            (Linux(6, 4, 0), None),
+        ] {
+            assert_eq!(READS_TAKE_A_LOCK.fix_for(version), fix, "{version}");
+        }
+    }
+}

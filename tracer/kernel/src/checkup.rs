@@ -1,0 +1,140 @@
+//! What this machine allows, found by trying. Nothing is changed.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader},
+};
+
+use anyhow::{Context, Result};
+
+use super::{
+    bugs,
+    ebpf::requirements,
+    perf::{Catalog, OpenRequest, paranoia},
+};
+use rtrace_model::failure::Failure;
+
+/// What was checked, and what was found or what is wrong.
+pub type Finding = (&'static str, Result<String>);
+
+pub fn for_tracing() -> Vec<Finding> {
+    let release = requirements::release();
+    let finding = |name, found: Result<String, Failure>| (name, found.map_err(Into::into));
+    vec![
+        finding(
+            "kernel",
+            requirements::features().map(|()| format!("Linux {release}")),
+        ),
+        finding(
+            "BTF",
+            requirements::btf().map(|_| requirements::BTF_PATH.into()),
+        ),
+        finding(
+            "privilege",
+            requirements::privilege().map(|()| "CAP_BPF and CAP_PERFMON".into()),
+        ),
+        finding(
+            "lockdown",
+            lockdown(fs::read_to_string("/sys/kernel/security/lockdown").ok()),
+        ),
+    ]
+}
+
+pub fn for_profiling(sampling: Result<String>) -> Vec<Finding> {
+    vec![
+        (
+            "kernel fixes",
+            bugs::check()
+                .map(|()| "all that rtrace needs".into())
+                .map_err(Into::into),
+        ),
+        ("perf_event_paranoid", paranoia_level()),
+        ("PMU", pmu()),
+        ("sampling", sampling),
+        ("tracepoints", tracepoints()),
+        ("kernel symbols", kernel_symbols()),
+    ]
+}
+
+/// `modes` is a list with the one in force in brackets.
+fn lockdown(modes: Option<String>) -> Result<String, Failure> {
+    match modes
+        .as_deref()
+        .and_then(|modes| modes.split(['[', ']']).nth(1))
+    {
+        None => Ok("not shown in /sys/kernel/security".into()),
+        Some("confidentiality") => Err(Failure::new(
+            "confidentiality, which forbids reading the kernel's memory",
+        )
+        .remedy("booting with lockdown=integrity")),
+        Some(mode) => Ok(mode.into()),
+    }
+}
+
+fn paranoia_level() -> Result<String> {
+    let level = paranoia().context("this kernel has no perf events, or /proc is missing")?;
+    let clock = Catalog::system().parse_one("cpu-clock")?;
+    let whole_cpu = OpenRequest::new(&clock).cpu(rustix::thread::sched_getcpu() as u32);
+    match whole_cpu.open() {
+        Ok(_) => Ok(format!("{level}, which does not limit you")),
+        Err(refusal) if refusal.is_forbidden() && level > 0 => {
+            let allowed = match level {
+                1 => "only your own processes",
+                2 => "only your own processes, in user mode",
+                _ => "at most your own processes, in user mode",
+            };
+            let failure = Failure::new(format!("{level}: you may watch {allowed}"));
+            Err(failure
+                .remedy(refusal.remedy.unwrap_or_else(|| "sudo".into()))
+                .into())
+        }
+        Err(refusal) => Err(refusal.into()),
+    }
+}
+
+fn pmu() -> Result<String> {
+    let name = Catalog::system().core_pmu().map(str::to_owned);
+    Ok(name.ok_or_else(|| {
+        Failure::new("none, so cycles, instructions and cache misses cannot be counted")
+            .remedy("in a virtual machine, turning on its virtual PMU")
+    })?)
+}
+
+fn tracepoints() -> Result<String> {
+    Ok(format!(
+        "{} can be named",
+        Catalog::system().tracepoint_names()?.len()
+    ))
+}
+
+fn kernel_symbols() -> Result<String> {
+    let symbols =
+        BufReader::new(File::open("/proc/kallsyms").context("cannot read /proc/kallsyms")?);
+    // Hidden addresses read as 0. So may the per-CPU variables that come first.
+    let mut functions = symbols
+        .lines()
+        .map_while(Result::ok)
+        .filter(|line| line.contains(" T "));
+    match functions.next() {
+        Some(line) if !line.trim_start_matches('0').starts_with(' ') => Ok("/proc/kallsyms".into()),
+        _ => Err(
+            Failure::new("their addresses are hidden, so kernel frames have no names")
+                .remedy("sudo, with sysctl kernel.kptr_restrict=1 or 0")
+                .into(),
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::lockdown;
+
+    #[test]
+    fn only_confidentiality_stops_tracing() {
+        assert_eq!(
+            lockdown(Some("none [integrity] confidentiality\n".into())).unwrap(),
+            "integrity"
+        );
+        assert!(lockdown(Some("none integrity [confidentiality]\n".into())).is_err());
+    }
+}

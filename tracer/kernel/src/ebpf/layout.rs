@@ -1,0 +1,88 @@
+//! What the programs need to know of this kernel and architecture.
+
+use anyhow::Result;
+use rtrace_ebpf::{
+    control::{Config, option},
+    offsets::{ABSENT, SOURCES},
+};
+
+use super::{btf::Btf, loader::blanks::DirectReads};
+use crate::bugs::READS_TAKE_A_LOCK;
+use rtrace_model::failure::Failure;
+
+const X86_64_TS_COMPAT: u32 = 0x2;
+const ARM64_TIF_32BIT: u32 = 1 << 22;
+
+/// The fields of `Offsets`, in order.
+pub fn offsets(btf: &Btf<'_>) -> Result<Vec<u32>> {
+    let resolve = |choice: &str| match choice.split_once('+') {
+        Some((path, bytes)) => btf.offset(path)?.checked_add(bytes.parse().ok()?),
+        None if choice == "?" => Some(ABSENT),
+        None => btf.offset(choice),
+    };
+    let find = |source: &&str| {
+        source.split('|').find_map(resolve).ok_or_else(|| {
+            Failure::new(format!("this kernel's BTF has no field {source}"))
+                .remedy("a newer rtrace")
+                .into()
+        })
+    };
+    SOURCES.iter().map(find).collect()
+}
+
+/// Under PREEMPT_RT an ordinary spinlock is a mutex, and no program on a tracepoint may wait for one.
+pub fn check_ring_lock(btf: &Btf<'_>) -> Result<(), Failure> {
+    match btf.offset("bpf_ringbuf.spinlock.lock.wait_lock") {
+        Some(_) => Err(Failure::new(
+            "this PREEMPT_RT kernel can crash, as its eBPF ring buffers have a lock that sleeps",
+        )
+        .remedy("Linux 6.1.115, 6.12 or later")),
+        None => Ok(()),
+    }
+}
+
+/// Linux has the cast from 6.2. On x86-64 a load from a null pointer is caught by a comparison. On
+/// arm64 it takes a fault, and the programs follow null pointers freely.
+pub fn direct_reads(btf: &Btf<'_>) -> Option<DirectReads> {
+    if !cfg!(target_arch = "x86_64") || READS_TAKE_A_LOCK.is_here() {
+        return None;
+    }
+    Some(DirectReads {
+        cast: btf.function("bpf_rdonly_cast")?,
+        structure: btf.structure("__kernel_timespec")?,
+    })
+}
+
+pub fn complete(config: &mut Config, btf: &Btf<'_>) {
+    config.page_shift = rustix::param::page_size().ilog2();
+    if cfg!(target_arch = "aarch64") {
+        config.options |= option::ARM64;
+        config.compat_mask = ARM64_TIF_32BIT;
+    } else {
+        config.compat_mask = X86_64_TS_COMPAT;
+    }
+    if READS_TAKE_A_LOCK.is_here() {
+        config.options |= option::READS_LOCK;
+    }
+    if config.options & option::URING != 0
+        && btf.tracepoint_arguments("io_uring_complete") == Some(3)
+    {
+        config.options |= option::WHOLE_COMPLETION;
+    }
+    if config.options & (option::WAITS | option::TRACEPOINTS) != 0 {
+        config.queue_to_preempt_count = queue_to_preempt_count(btf).unwrap_or(0);
+        // Kernels that count how often interrupts are disabled keep that in bits 16 to 23.
+        config.interrupt_mask = match btf.per_cpu("local_interrupt_disable_state") {
+            Some(_) => 0x7f00_0000,
+            None => 0x00ff_0000,
+        };
+    }
+}
+
+fn queue_to_preempt_count(btf: &Btf<'_>) -> Option<i64> {
+    // From Linux 6.2 to 6.14 the count was a member of `pcpu_hot`.
+    let count = btf
+        .per_cpu("__preempt_count")
+        .or_else(|| Some(btf.per_cpu("pcpu_hot")? + btf.offset("pcpu_hot.preempt_count")?))?;
+    Some(i64::from(count) - i64::from(btf.per_cpu("runqueues")?))
+}

@@ -1,0 +1,272 @@
+//! The eBPF object in the kernel. Nothing is pinned, so all of it goes when rtrace does.
+
+use std::{collections::HashMap, io, iter, os::fd::AsFd, sync::Mutex, thread};
+
+use anyhow::{Context, Result, anyhow};
+use aya::{
+    Ebpf, Endianness, VerifierLogLevel,
+    maps::Map,
+    programs::{self, BtfTracePoint, Iter, PerfEvent, ProgramError, TracePoint, UProbe},
+};
+use rtrace_ebpf::control::{Config, option};
+use zerocopy::IntoBytes;
+
+use super::{
+    Diagnostics, Program, Scan,
+    btf::Btf,
+    diagnostics::{self, note},
+    layout,
+    loader::{self, blanks::Answers},
+    requirements,
+};
+use crate::perf::{EventSpec, OpenRequest};
+use rtrace_model::failure::Failure;
+
+/// How much of the end of the verifier's log `--debug` shows.
+const LOG_LINES: usize = 60;
+
+/// What runs a program.
+#[derive(Clone, Copy)]
+pub enum Hook<'a> {
+    Tracepoint(&'a str),
+    PerfEvents,
+    /// The perf event of a tracepoint.
+    TracepointEvent,
+    Tasks,
+    /// The perf events of probes in a program.
+    Uprobes,
+}
+
+pub struct EbpfObject {
+    ebpf: Ebpf,
+    btf: aya::Btf,
+    /// Where a task keeps its CPU time.
+    pub runtime_offset: Option<u32>,
+    debug: bool,
+}
+
+impl EbpfObject {
+    /// Makes the maps, with `sizes` by name. No program is loaded until it is asked for.
+    pub fn load(config: Config, sizes: &[(String, u32)], debug: bool) -> Result<Self> {
+        Self::try_load(config, sizes, debug).map_err(requirements::unavailable)
+    }
+
+    fn try_load(mut config: Config, sizes: &[(String, u32)], debug: bool) -> Result<Self> {
+        requirements::privilege()?;
+        let bytes = requirements::btf()?;
+        let unreadable = || format!("cannot read the kernel's BTF at {}", requirements::BTF_PATH);
+        let types = Btf::parse(&bytes).with_context(unreadable)?;
+        layout::check_ring_lock(&types)?;
+        let offsets = layout::offsets(&types)?;
+        layout::complete(&mut config, &types);
+        if debug {
+            config.options |= option::LOG;
+        }
+        let answers = Answers {
+            offsets: offsets.as_bytes(),
+            config: config.as_bytes(),
+            direct_reads: layout::direct_reads(&types),
+        };
+        let object = loader::fitted_object(&answers, config.options)?;
+        let runtime_offset = types.offset("task_struct.se.sum_exec_runtime");
+        let hooks = types.hooks_only();
+        drop(types);
+        drop(bytes);
+        let btf = aya::Btf::parse(&hooks, Endianness::default()).with_context(unreadable)?;
+        let level = diagnostics::level(debug);
+        let mut loader = loader::without_btf();
+        loader
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .override_global("CONFIG", config.as_bytes(), true)
+            .override_global(aya_log::LEVEL, &level, true);
+        for (name, size) in sizes {
+            loader.map_max_entries(name, *size);
+        }
+        let ebpf = loader
+            .load(object.as_bytes())
+            .map_err(|error| explain(error.into()))?;
+        Ok(Self {
+            ebpf,
+            btf,
+            runtime_offset,
+            debug,
+        })
+    }
+
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        let typedef = format!("btf_trace_{name}");
+        self.btf
+            .id_by_type_name_kind(&typedef, aya_obj::btf::BtfKind::Typedef)
+            .is_ok()
+    }
+
+    /// Has the kernel verify those of these programs that it has not seen, on several CPUs. It is
+    /// quickest if the largest come first.
+    pub fn verify(&mut self, wanted: &[(&str, Hook<'_>)]) -> Result<()> {
+        let (btf, debug) = (&self.btf, self.debug);
+        let unseen = self.ebpf.programs_mut().filter(|it| it.1.fd().is_err());
+        let mut unseen: HashMap<_, _> = unseen.collect();
+        let with_program = |&(name, hook)| Some((name, unseen.remove(name)?, hook));
+        let jobs: Vec<_> = wanted.iter().filter_map(with_program).collect();
+        let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count());
+        let threads = jobs.len().min(cpus as usize);
+        let jobs = Mutex::new(jobs.into_iter());
+        let work = || {
+            iter::from_fn(|| jobs.lock().ok()?.next())
+                .try_for_each(|(name, program, hook)| verify(name, program, hook, btf, debug))
+                .map_err(requirements::unavailable)
+        };
+        thread::scope(|scope| {
+            let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+            let others: Vec<_> = (1..threads).filter_map(start).collect();
+            work()?;
+            others
+                .into_iter()
+                .try_for_each(|other| other.join().map_err(|_| anyhow!("a thread has panicked"))?)
+        })
+    }
+
+    /// Loads a program and attaches it to a tracepoint, for as long as the result is kept.
+    pub fn attach(&mut self, name: &str, tracepoint: &str) -> Result<Program> {
+        let program = self.loaded(name, Hook::Tracepoint(tracepoint))?;
+        let loaded = self.program(name)?;
+        let loaded = <&mut BtfTracePoint>::try_from(loaded)?;
+        let link = loaded
+            .attach()
+            .and_then(|link| loaded.take_link(link))
+            .with_context(|| format!("cannot attach to the tracepoint {tracepoint}"))
+            .map_err(requirements::unavailable)?;
+        Ok(program.linked(link.into()))
+    }
+
+    /// Attaches two copies of a program to a tracepoint, which the kernel skips independently.
+    pub fn attach_twice(&mut self, name: &str, tracepoint: &str) -> Result<Program> {
+        let first = self.attach(name, tracepoint)?;
+        <&mut BtfTracePoint>::try_from(self.program(name)?)?.unload()?;
+        Ok(first.backed_by(self.attach(name, tracepoint)?))
+    }
+
+    /// Loads a program that perf events can run.
+    pub fn for_perf_events(&mut self, name: &str) -> Result<Program> {
+        self.loaded(name, Hook::PerfEvents)
+    }
+
+    /// Loads a program that is linked to probes later.
+    pub fn for_uprobes(&mut self, name: &str) -> Result<Program> {
+        self.loaded(name, Hook::Uprobes)
+    }
+
+    /// Loads a program and has it run at every hit of a tracepoint, for as long as the result is kept.
+    pub fn attach_to_hits(&mut self, name: &str, tracepoint: &EventSpec) -> Result<Program> {
+        let program = self.loaded(name, Hook::TracepointEvent)?;
+        let event = OpenRequest::new(tracepoint).open()?;
+        event.attach_program(&program)?;
+        Ok(program.held_by(event))
+    }
+
+    /// Likewise for many tracepoints, each with the cookie by which the program knows it.
+    pub fn attach_to_each(
+        &mut self,
+        name: &str,
+        tracepoints: &[(EventSpec, u64)],
+    ) -> Result<Program> {
+        let mut program = self.loaded(name, Hook::TracepointEvent)?;
+        for (tracepoint, cookie) in tracepoints {
+            let event = OpenRequest::new(tracepoint).open()?;
+            program
+                .link_to(&event, *cookie)
+                .with_context(|| format!("cannot attach to {}", tracepoint.name))?;
+        }
+        Ok(program)
+    }
+
+    /// Loads a program that visits every task.
+    pub fn scan(&mut self, name: &str) -> Result<Scan> {
+        let program = self.loaded(name, Hook::Tasks)?;
+        Scan::new(&program).with_context(|| format!("cannot set up {name}"))
+    }
+
+    /// Takes a map for good. Programs loaded later name it by descriptor, so it must be kept.
+    pub fn take_map(&mut self, name: &str) -> Result<Map> {
+        let map = self.ebpf.take_map(name);
+        map.with_context(|| format!("the eBPF object has no map {name}"))
+    }
+
+    /// The programs' own log, under `--debug`.
+    pub fn diagnostics(&mut self) -> Result<Option<Diagnostics>> {
+        let wanted = self.debug.then(|| Diagnostics::new(&mut self.ebpf));
+        wanted.transpose()
+    }
+
+    fn program(&mut self, name: &str) -> Result<&mut programs::Program> {
+        let program = self.ebpf.program_mut(name);
+        program.with_context(|| format!("the eBPF object has no program {name}"))
+    }
+
+    fn loaded(&mut self, name: &str, hook: Hook<'_>) -> Result<Program> {
+        self.verify(&[(name, hook)])?;
+        let fd = self.program(name)?.fd()?.as_fd();
+        Ok(Program::new(fd.try_clone_to_owned()?))
+    }
+}
+
+fn verify(
+    name: &str,
+    program: &mut programs::Program,
+    hook: Hook<'_>,
+    btf: &aya::Btf,
+    debug: bool,
+) -> Result<()> {
+    let loaded = match hook {
+        Hook::Tracepoint(tracepoint) => {
+            <&mut BtfTracePoint>::try_from(&mut *program)?.load(tracepoint, btf)
+        }
+        Hook::PerfEvents => <&mut PerfEvent>::try_from(&mut *program)?.load(),
+        Hook::TracepointEvent => <&mut TracePoint>::try_from(&mut *program)?.load(),
+        Hook::Uprobes => <&mut UProbe>::try_from(&mut *program)?.load(),
+        Hook::Tasks => <&mut Iter>::try_from(&mut *program)?.load("task", btf),
+    };
+    loaded.map_err(|error| match error {
+        ProgramError::LoadError {
+            io_error,
+            verifier_log,
+        } => rejected(name, io_error, &verifier_log.to_string(), debug),
+        error => anyhow!(error).context(format!("cannot load {name}")),
+    })?;
+    if debug {
+        let count = program.info()?.verified_instruction_count().unwrap_or(0);
+        note(format_args!(
+            "program {name}: {count} verified instructions"
+        ));
+    }
+    Ok(())
+}
+
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    let cause = error
+        .chain()
+        .find_map(|cause| cause.downcast_ref::<io::Error>());
+    let failure = match cause.map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied) => requirements::refused(),
+        Some(io::ErrorKind::OutOfMemory) => {
+            Failure::new("no memory for the eBPF maps").remedy("a smaller --buffer")
+        }
+        _ => Failure::new("cannot make the eBPF maps"),
+    };
+    error.context(failure)
+}
+
+fn rejected(name: &str, error: io::Error, log: &str, debug: bool) -> anyhow::Error {
+    let lines: Vec<&str> = log.lines().collect();
+    let Some(reason) = lines.iter().rfind(|line| !line.starts_with("processed ")) else {
+        return explain(anyhow!(error).context(format!("cannot load {name}")));
+    };
+    if debug {
+        lines[lines.len().saturating_sub(LOG_LINES)..]
+            .iter()
+            .for_each(note);
+    }
+    Failure::new(format!("the kernel's verifier rejects {name}: {reason}"))
+        .remedy("--debug for its log, and report this as a bug")
+        .into()
+}

@@ -1,0 +1,142 @@
+//! Loaded programs, and the few `bpf` commands for them that aya does not offer.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    mem,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+};
+
+use aya::programs::links::FdLink;
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_info};
+
+use crate::perf::PerfEvent;
+
+pub struct Program {
+    fd: OwnedFd,
+    link: Option<FdLink>,
+    event: Option<PerfEvent>,
+    /// Each holds the perf event that it is on.
+    event_links: Vec<OwnedFd>,
+    /// A second copy of the program, which does the work when the kernel skips this one.
+    stand_in: Option<Box<Program>>,
+}
+
+impl Program {
+    pub(super) fn new(fd: OwnedFd) -> Self {
+        Self {
+            fd,
+            link: None,
+            event: None,
+            event_links: Vec::new(),
+            stand_in: None,
+        }
+    }
+
+    pub(super) fn linked(mut self, link: FdLink) -> Self {
+        self.link = Some(link);
+        self
+    }
+
+    pub(super) fn held_by(mut self, event: PerfEvent) -> Self {
+        self.event = Some(event);
+        self
+    }
+
+    pub(super) fn backed_by(mut self, stand_in: Self) -> Self {
+        self.stand_in = Some(Box::new(stand_in));
+        self
+    }
+
+    /// Has it run at each hit of the event, and be given `cookie` there, for as long as the result is kept.
+    pub fn link(&self, event: &PerfEvent, cookie: u64) -> io::Result<OwnedFd> {
+        open(bpf_cmd::BPF_LINK_CREATE, |attr| {
+            attr.link_create.__bindgen_anon_1.prog_fd = self.fd.as_raw_fd() as u32;
+            attr.link_create.__bindgen_anon_2.target_fd = event.as_fd().as_raw_fd() as u32;
+            attr.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+            attr.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+        })
+    }
+
+    /// Likewise until it is detached.
+    pub(super) fn link_to(&mut self, event: &PerfEvent, cookie: u64) -> io::Result<()> {
+        self.event_links.push(self.link(event, cookie)?);
+        Ok(())
+    }
+
+    pub fn detach(&mut self) {
+        (self.link, self.event) = (None, None);
+        self.event_links.clear();
+        self.stand_in.iter_mut().for_each(|it| it.detach());
+    }
+
+    /// How often at most the kernel has skipped it and its stand-in, as they were already running on that CPU.
+    pub fn misses(&self) -> u64 {
+        // SAFETY: the structure is plain integers.
+        let mut info: bpf_prog_info = unsafe { mem::zeroed() };
+        let asked = bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attr| {
+            attr.info.bpf_fd = self.fd.as_raw_fd() as u32;
+            attr.info.info_len = size_of::<bpf_prog_info>() as u32;
+            attr.info.info = &raw mut info as u64;
+        });
+        let own = asked.map_or(0, |_| info.recursion_misses);
+        self.stand_in
+            .as_ref()
+            .map_or(own, |it| own.min(it.misses()))
+    }
+}
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// A program that visits every task in our pid namespace, each time that it is run.
+pub struct Scan {
+    link: OwnedFd,
+}
+
+impl Scan {
+    pub(super) fn new(program: &Program) -> io::Result<Self> {
+        let link = open(bpf_cmd::BPF_LINK_CREATE, |attr| {
+            attr.link_create.__bindgen_anon_1.prog_fd = program.fd.as_raw_fd() as u32;
+            attr.link_create.attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
+        })?;
+        Ok(Self { link })
+    }
+
+    pub fn run(&self) -> io::Result<()> {
+        let mut pass = File::from(open(bpf_cmd::BPF_ITER_CREATE, |attr| {
+            attr.iter_create.link_fd = self.link.as_raw_fd() as u32;
+        })?);
+        // The programs write nothing here; reading only drives them.
+        loop {
+            match pass.read(&mut [0; 8]) {
+                Ok(0) => return Ok(()),
+                Err(error) if !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
+    // SAFETY: the union is plain integers, and the kernel wants the unused ones to be zero.
+    let mut attr: bpf_attr = unsafe { mem::zeroed() };
+    fill(&mut attr);
+    // SAFETY: the attributes, and what the callers point to from them, outlive the call.
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attr, size_of::<bpf_attr>()) };
+    match result {
+        -1 => Err(io::Error::last_os_error()),
+        result => Ok(result as i32),
+    }
+}
+
+fn open(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+    // SAFETY: these commands return a new descriptor.
+    bpf(command, fill).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}

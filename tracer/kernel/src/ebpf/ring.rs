@@ -1,0 +1,81 @@
+//! Reads a ring map in bulk. aya's reader publishes its position after every record, and each time
+//! that costs the producer a cache miss.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    slice,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use anyhow::{Result, bail};
+use aya::maps::{Map, MapData};
+use rustix::mm::ProtFlags;
+
+use super::memory::MapMemory;
+use rtrace_model::FRAME_HEADER;
+
+const BUSY: u32 = 1 << 31;
+const DISCARDED: u32 = 1 << 30;
+
+/// Either side's position is the first word of its page.
+pub struct EbpfRing {
+    map: MapData,
+    consumer: MapMemory,
+    /// The producer's page, then the data twice over, so that no record wraps.
+    producer: MapMemory,
+    size: usize,
+}
+
+impl EbpfRing {
+    pub fn new(map: Map, size: usize) -> Result<Self> {
+        let Map::RingBuf(map) = map else {
+            bail!("a map that should be a ring is not one");
+        };
+        let page = rustix::param::page_size();
+        Ok(Self {
+            consumer: MapMemory::new(&map, 0, page, ProtFlags::READ | ProtFlags::WRITE)?,
+            producer: MapMemory::new(&map, page, page + 2 * size, ProtFlags::READ)?,
+            map,
+            size,
+        })
+    }
+
+    /// Moves finished frames to `out` until it has grown by `most` bytes, and says whether that was
+    /// all that the ring held.
+    pub fn drain(&mut self, out: &mut Vec<u8>, most: usize) -> bool {
+        let from = self.consumer.word(0).load(Ordering::Relaxed);
+        let held = (self.producer.word(0).load(Ordering::Acquire) - from) as usize;
+        let data = self.producer.len - 2 * self.size + (from as usize & (self.size - 1));
+        let data = self.producer.start.cast::<u8>().wrapping_add(data);
+        let mut copy = |start: usize, end: usize| {
+            // SAFETY: these frames are finished, and the kernel leaves them alone until we move on.
+            out.extend_from_slice(unsafe { slice::from_raw_parts(data.add(start), end - start) });
+        };
+        let (mut start, mut end) = (0, 0);
+        while end < held.min(most) {
+            // SAFETY: a frame starts here, aligned, and the kernel sets its length atomically.
+            let len = unsafe { AtomicU32::from_ptr(data.add(end).cast()) }.load(Ordering::Acquire);
+            if len & BUSY != 0 {
+                break;
+            }
+            let next = end + FRAME_HEADER + ((len & !DISCARDED) as usize).next_multiple_of(8);
+            if len & DISCARDED != 0 {
+                copy(start, end);
+                start = next;
+            }
+            end = next;
+        }
+        if end != 0 {
+            copy(start, end);
+            let position = self.consumer.word(0);
+            position.store(from + end as u64, Ordering::Release);
+        }
+        end == held
+    }
+}
+
+impl AsFd for EbpfRing {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.map.fd().as_fd()
+    }
+}

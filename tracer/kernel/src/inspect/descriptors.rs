@@ -1,0 +1,133 @@
+//! What another process's epoll instances and sockets are. Unlike `kernel::sockets`, this borrows no
+//! descriptor, which would move its socket to our network class.
+
+use std::{net::IpAddr, os::unix::ffi::OsStrExt};
+
+use linux_raw_sys::general::{ANON_INODE_FS_MAGIC, PIPEFS_MAGIC, SOCKFS_MAGIC};
+use procfs::{
+    net::TcpNetEntry,
+    process::{FDTarget, Process},
+};
+use rtrace_ebpf::piece::{File, Socket, file_flag};
+use rustc_hash::FxHashMap;
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::identity::open;
+use crate::{sockets, status::text_of};
+use rtrace_model::{Finding, Tid};
+
+/// No more of one instance's descriptors are described.
+const MOST_WATCHED: usize = 20_000;
+
+/// The TCP sockets of a process's network namespace.
+pub fn connections(process: &Process) -> impl Iterator<Item = TcpNetEntry> + use<> {
+    [process.tcp(), process.tcp6()]
+        .into_iter()
+        .flatten()
+        .flatten()
+}
+
+/// Each descriptor of an epoll instance, with the word that is given back when it is ready.
+pub fn registrations(tid: Tid, epoll: i32) -> Vec<(i32, u64)> {
+    let registration = |line: &str| {
+        let mut words = line.strip_prefix("tfd:")?.split_whitespace();
+        let fd = words.next()?.parse().ok()?;
+        let data = words.skip_while(|it| *it != "data:").nth(1)?;
+        Some((fd, u64::from_str_radix(data, 16).ok()?))
+    };
+    text_of(tid, &format!("fdinfo/{epoll}"))
+        .lines()
+        .filter_map(registration)
+        .collect()
+}
+
+pub fn watched_by(tid: Tid, epoll: i32) -> Option<Vec<Finding>> {
+    let process = open(tid)?;
+    let registered = registrations(tid, epoll);
+    let tcp: FxHashMap<_, _> = connections(&process).map(|it| (it.inode, it)).collect();
+    let unix: FxHashMap<_, _> = process
+        .unix()
+        .into_iter()
+        .flatten()
+        .map(|it| (it.inode, it))
+        .collect();
+    let describe = |fd| {
+        let mut file = File::new_zeroed();
+        let rest = match process.fd_from_fd(fd).ok()?.target {
+            FDTarget::Socket(inode) => {
+                (file.inode, file.magic, file.flags) = (inode, SOCKFS_MAGIC, file_flag::SOCKET);
+                match (tcp.get(&inode), unix.get(&inode)) {
+                    (Some(entry), _) => tcp_ends(entry).as_bytes().to_vec(),
+                    (_, Some(entry)) => {
+                        let ends = Socket {
+                            family: libc::AF_UNIX as u16,
+                            kind: entry.socket_type,
+                            peer_inode: sockets::peer_of(inode as u32).unwrap_or(0).into(),
+                            ..Socket::new_zeroed()
+                        };
+                        let path = entry.path.clone().unwrap_or_default();
+                        [ends.as_bytes(), path.as_os_str().as_bytes()].concat()
+                    }
+                    _ => Socket::new_zeroed().as_bytes().to_vec(),
+                }
+            }
+            FDTarget::Pipe(inode) => {
+                (file.inode, file.magic, file.flags) = (inode, PIPEFS_MAGIC, file_flag::PSEUDO);
+                file.mode = libc::S_IFIFO as u16;
+                vec![0]
+            }
+            FDTarget::AnonInode(name) => {
+                (file.magic, file.flags) = (ANON_INODE_FS_MAGIC, file_flag::PSEUDO);
+                name.into_bytes()
+            }
+            FDTarget::Path(path) => {
+                let names = path
+                    .iter()
+                    .skip(1)
+                    .map(|name| [name.as_bytes(), &[0]].concat());
+                Vec::from_iter(names).into_iter().rev().flatten().collect()
+            }
+            _ => return None,
+        };
+        Some([file.as_bytes(), &rest].concat())
+    };
+    let finding = |&(fd, data): &(i32, u64)| {
+        Some(Finding::Watched {
+            epoll,
+            fd,
+            data,
+            file: describe(fd)?,
+        })
+    };
+    let mut findings: Vec<_> = registered
+        .iter()
+        .take(MOST_WATCHED)
+        .filter_map(finding)
+        .collect();
+    if !registered.is_empty() && findings.len() == registered.len() {
+        findings.push(Finding::AllWatched { epoll });
+    }
+    Some(findings)
+}
+
+fn tcp_ends(entry: &TcpNetEntry) -> Socket {
+    let bytes = |ip| match ip {
+        IpAddr::V4(ip) => (u128::from(ip.to_bits()) << 96).to_be_bytes(),
+        IpAddr::V6(ip) => ip.octets(),
+    };
+    let (local, remote) = (entry.local_address, entry.remote_address);
+    Socket {
+        family: if local.is_ipv4() {
+            libc::AF_INET
+        } else {
+            libc::AF_INET6
+        } as u16,
+        kind: libc::SOCK_STREAM as u16,
+        protocol: libc::IPPROTO_TCP as u16,
+        local: bytes(local.ip()),
+        local_port: local.port(),
+        remote: bytes(remote.ip()),
+        remote_port: remote.port(),
+        ..Socket::new_zeroed()
+    }
+}

@@ -1,0 +1,59 @@
+//! Whom a wait on a futex is for, where the lock says so.
+
+use zerocopy::IntoBytes;
+
+use super::identity::{identify, sibling};
+use crate::{memory, status::TaskStatus};
+use rtrace_model::{FoundThread, Pid, Relation, Tid};
+
+const CONTENDED: u32 = 2;
+/// In a robust or a priority-inheriting lock, the rest of the word is the holder's id.
+const WAITERS: u32 = 1 << 31;
+const HOLDER: u32 = (1 << 30) - 1;
+/// What a plain mutex of musl has in the place of an id.
+const NOBODY: u32 = libc::EBUSY.cast_unsigned();
+/// The bits that the `__kind` of a plain glibc mutex may have: its type, shared, and elision.
+const KINDS: u32 = 0x3 | 0x80 | 0x300;
+
+pub fn other(
+    waiter: &FoundThread,
+    [address, operation, value, ..]: [u64; 6],
+) -> Option<(Relation, FoundThread)> {
+    let mut words = [0_u32; 5];
+    memory::read(Tid(waiter.tid), address, words.as_mut_bytes()).ok()?;
+    let (operation, value) = (operation as i32, value as u32);
+    let (relation, inner) = match (operation & libc::FUTEX_CMD_MASK, words) {
+        (libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2, [word, ..]) => {
+            (Relation::Holder, word & HOLDER)
+        }
+        (libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET, _) if value == CONTENDED => match words {
+            // glibc's `__lock`, `__count`, `__owner`, `__nusers` and `__kind`.
+            [1..=2, _, owner, 1..=u32::MAX, kind] if kind & !KINDS == 0 => {
+                (Relation::Holder, owner)
+            }
+            _ => return None,
+        },
+        (libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET, [word, ..])
+            if value & WAITERS != 0 && word & HOLDER != NOBODY =>
+        {
+            (Relation::Holder, word & HOLDER)
+        }
+        // The kernel wakes a joiner as it would a waiter in another process.
+        (libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET, _)
+            if operation & libc::FUTEX_PRIVATE_FLAG == 0 =>
+        {
+            let joined = sibling(Pid(waiter.pid), value).filter(|it| it.tid != waiter.tid)?;
+            return Some((Relation::Child, joined));
+        }
+        _ => return None,
+    };
+    let in_another_process = || {
+        let is_shared = operation & libc::FUTEX_PRIVATE_FLAG == 0;
+        let has_our_ids = TaskStatus::of(Tid(waiter.tid)).numbers("NSpid").count() == 1;
+        identify(Tid(inner)).filter(|_| is_shared && has_our_ids)
+    };
+    Some((
+        relation,
+        sibling(Pid(waiter.pid), inner).or_else(in_another_process)?,
+    ))
+}

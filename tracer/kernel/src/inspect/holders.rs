@@ -1,0 +1,176 @@
+//! Who has the other end of a pipe or a socket, or a lock on a file.
+
+use std::{
+    hash::BuildHasher,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use procfs::{
+    net::{TcpNetEntry, TcpState},
+    process::{FDInfo, FDPermissions, FDTarget},
+};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
+
+use super::{descriptors::connections, identity::open};
+use crate::{
+    processes, sockets,
+    status::{path_of, text_of},
+};
+use rtrace_model::{Pid, Tid};
+
+/// For how long one pass over all processes serves.
+const FRESH: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Holders {
+    /// By a digest of what is open.
+    open: FxHashMap<u64, Vec<OpenDescriptor>>,
+    /// By the process in whose network namespace they are.
+    connections: FxHashMap<Pid, Vec<TcpNetEntry>>,
+    read_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy)]
+struct OpenDescriptor {
+    pid: Pid,
+    fd: i32,
+    mode: FDPermissions,
+}
+
+fn digest(target: &FDTarget) -> Option<u64> {
+    match target {
+        // The two share one series of numbers.
+        FDTarget::Socket(inode) | FDTarget::Pipe(inode) => Some(*inode),
+        FDTarget::Path(path) => Some(FxBuildHasher.hash_one(path)),
+        _ => None,
+    }
+}
+
+impl Holders {
+    /// To be called before each round of questions.
+    pub fn expire(&mut self) {
+        if self.read_at.is_none_or(|it| it.elapsed() > FRESH) {
+            *self = Self::default();
+        }
+    }
+
+    fn of(&mut self, digest: u64) -> &[OpenDescriptor] {
+        if self.read_at.is_none() {
+            for pid in processes::all().filter(|pid| pid.0 != std::process::id()) {
+                let descriptors = open(Tid(pid.0)).and_then(|it| it.fd().ok());
+                for info in descriptors.into_iter().flatten().flatten() {
+                    if let Some(digest) = self::digest(&info.target) {
+                        let (fd, mode) = (info.fd, info.mode());
+                        self.open
+                            .entry(digest)
+                            .or_default()
+                            .push(OpenDescriptor { pid, fd, mode });
+                    }
+                }
+            }
+            self.read_at = Some(Instant::now());
+        }
+        self.open.get(&digest).map_or(&[], |it| it)
+    }
+
+    /// The processes that have the other end, `pid` itself perhaps among them.
+    pub fn peers(&mut self, pid: Pid, own: &FDInfo) -> Option<Vec<Pid>> {
+        let (digest, wanted) = match own.target {
+            FDTarget::Socket(inode) => {
+                let unix = sockets::peer_of(inode as u32).map(u64::from);
+                (
+                    unix.or_else(|| self.tcp_peer(pid, inode))?,
+                    FDPermissions::empty(),
+                )
+            }
+            FDTarget::Path(_) if !is_fifo(pid, own.fd) => return None,
+            _ if own.mode().contains(FDPermissions::READ) => {
+                (digest(&own.target)?, FDPermissions::WRITE)
+            }
+            _ => (digest(&own.target)?, FDPermissions::READ),
+        };
+        let ends = self.of(digest).iter().filter(|it| it.mode.contains(wanted));
+        Some(pids(ends))
+    }
+
+    /// Its inode; or the listener's, until the connection is accepted.
+    fn tcp_peer(&mut self, pid: Pid, inode: u64) -> Option<u64> {
+        let read = || open(Tid(pid.0)).iter().flat_map(connections).collect();
+        let all = self.connections.entry(pid).or_insert_with(read);
+        let ends = |it: &TcpNetEntry| {
+            [it.local_address, it.remote_address]
+                .map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()))
+        };
+        let [local, remote] = ends(all.iter().find(|it| it.inode == inode)?);
+        let is_listener = |it: &&TcpNetEntry| {
+            let [own, _] = ends(it);
+            it.state == TcpState::Listen
+                && own.port() == remote.port()
+                && (own.ip().is_unspecified() || own == remote)
+        };
+        match all.iter().find(|it| ends(it) == [remote, local])? {
+            peer if peer.inode != 0 => Some(peer.inode),
+            peer if peer.state == TcpState::Established => {
+                Some(all.iter().find(is_listener)?.inode)
+            }
+            _ => None,
+        }
+    }
+
+    /// Those with a lock on the file. `/proc/locks` would not do: it names who took a `flock`, who
+    /// may be gone, and nobody for a lock of an open file.
+    pub fn lockers(
+        &mut self,
+        pid: Pid,
+        own: &FDInfo,
+        is_in_the_way: impl Fn(&HeldLock<'_>) -> bool,
+    ) -> Option<Vec<Pid>> {
+        let holds = |it: &&OpenDescriptor| {
+            let details = text_of(Tid(it.pid.0), &format!("fdinfo/{}", it.fd));
+            (it.pid, it.fd) != (pid, own.fd)
+                && details
+                    .lines()
+                    .filter_map(HeldLock::parse)
+                    .any(|it| is_in_the_way(&it))
+        };
+        Some(pids(self.of(digest(&own.target)?).iter().filter(holds)))
+    }
+}
+
+pub struct HeldLock<'a> {
+    /// `FLOCK`, `POSIX` or `OFDLCK`.
+    pub kind: &'a str,
+    pub is_exclusive: bool,
+    pub first: u64,
+    pub last: u64,
+}
+
+impl<'a> HeldLock<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let words = Vec::from_iter(line.strip_prefix("lock:")?.split_whitespace());
+        let [_, kind, _, access, _, _, first, last] = words[..] else {
+            return None;
+        };
+        Some(Self {
+            kind,
+            is_exclusive: access == "WRITE",
+            first: first.parse().ok()?,
+            last: last.parse().unwrap_or(u64::MAX),
+        })
+    }
+}
+
+fn pids<'a>(descriptors: impl Iterator<Item = &'a OpenDescriptor>) -> Vec<Pid> {
+    let mut pids = Vec::from_iter(descriptors.map(|it| it.pid));
+    pids.dedup();
+    pids
+}
+
+/// Its file system is not asked, since that may be what hangs.
+fn is_fifo(pid: Pid, fd: i32) -> bool {
+    let link = path_of(Tid(pid.0), &format!("fd/{fd}")).unwrap_or_default();
+    let stat = statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE);
+    stat.is_ok_and(|it| FileType::from_raw_mode(it.stx_mode.into()) == FileType::Fifo)
+}

@@ -1,0 +1,71 @@
+//! Threads by their ids.
+
+use std::fs;
+
+use procfs::process::Process;
+
+use crate::{
+    processes::threads_of,
+    status::{TaskStatus, path_of},
+};
+use rtrace_model::{FoundThread, Pid, Tid};
+
+/// A process with more threads is not searched for one that runs.
+const SEARCHED: usize = 64;
+
+pub fn open(tid: Tid) -> Option<Process> {
+    Process::new_with_root(path_of(tid, "")?).ok()
+}
+
+/// `None` for a thread that is gone, or is the kernel's.
+pub fn identify(tid: Tid) -> Option<FoundThread> {
+    let status = TaskStatus::of(tid);
+    status.numbers("VmPTE").next()?;
+    let name = fs::read(path_of(tid, "comm")?).ok()?;
+    let mut comm = [0; 16];
+    comm.iter_mut()
+        .zip(name.strip_suffix(b"\n")?)
+        .for_each(|(to, from)| *to = *from);
+    Some(FoundThread {
+        pid: status.numbers("Tgid").next()?,
+        tid: tid.0,
+        comm,
+    })
+}
+
+/// The thread of `pid` that its own pid namespace knows as `inner`.
+pub fn sibling(pid: Pid, inner: u32) -> Option<FoundThread> {
+    let is_it = |tid: &Tid| {
+        let status = TaskStatus::of(*tid);
+        status.numbers("NSpid").last() == Some(inner)
+            && status.numbers("Tgid").next() == Some(pid.0)
+    };
+    if TaskStatus::of(Tid(pid.0)).numbers("NSpid").count() == 1 {
+        return identify(Some(Tid(inner)).filter(is_it)?);
+    }
+    identify(threads_of(pid).ok()?.into_iter().find(is_it)?)
+}
+
+/// The thread that stands for a process, and whether it is the only one. Of several it is one that
+/// runs, or else none.
+pub fn representative(pid: Pid) -> Option<(FoundThread, bool)> {
+    let threads = threads_of(pid).ok()?;
+    if let [only] = threads[..] {
+        return Some((identify(only)?, true));
+    }
+    let is_running = |tid: &Tid| TaskStatus::of(*tid).text("State").starts_with('R');
+    let found = match threads.into_iter().take(SEARCHED).find(is_running) {
+        Some(tid) => identify(tid)?,
+        None => FoundThread {
+            tid: 0,
+            ..identify(Tid(pid.0))?
+        },
+    };
+    Some((found, false))
+}
+
+/// How often it has left a CPU. While this stays the same, a sleeping thread has not stirred.
+pub fn switches(tid: Tid) -> [String; 2] {
+    let status = TaskStatus::of(tid);
+    ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"].map(|key| status.text(key).to_owned())
+}

@@ -1,0 +1,196 @@
+//! What one thread is doing at this moment, and for whom it waits.
+
+use procfs::process::{Process, Syscall};
+use zerocopy::IntoBytes;
+
+use super::{
+    descriptors::registrations,
+    futex,
+    holders::{HeldLock, Holders},
+    identity::{identify, open, representative},
+};
+use crate::{
+    memory,
+    status::{TaskStatus, text_of},
+};
+use rtrace_model::{Finding, FoundThread, Pid, Relation, Tid};
+
+pub struct ThreadSight {
+    pub thread: FoundThread,
+    pub finding: Finding,
+    /// Nothing but the thread that it waits for can end its wait, a signal apart.
+    pub is_certain: bool,
+    pub futex: Option<u64>,
+}
+
+/// Whom it waits for, and whether that is certain.
+type Awaited = (Relation, FoundThread, bool);
+
+pub fn look_at(tid: Tid, holders: &mut Holders) -> Option<ThreadSight> {
+    let (thread, process) = (identify(tid)?, open(tid)?);
+    let mut sight = ThreadSight {
+        thread,
+        finding: Finding::Running,
+        is_certain: false,
+        futex: None,
+    };
+    match TaskStatus::of(tid).text("State").bytes().next()? {
+        b'R' => {}
+        b'T' | b't' => sight.finding = Finding::Stopped,
+        _ => {
+            let (call, arguments) = match process.syscall() {
+                Ok(Syscall::Running) => return Some(sight),
+                _ => call_of(&process).unzip(),
+            };
+            let awaited = call.zip(arguments).and_then(|(call, arguments)| {
+                sight.futex = (call == "futex").then_some(arguments[0]);
+                awaited(&thread, &process, call, arguments, holders)
+            });
+            sight.is_certain = awaited.is_some_and(|(.., is_certain)| is_certain);
+            sight.finding = Finding::Blocked {
+                call: call.map(str::to_owned),
+                on: awaited.map(|(relation, other, _)| (relation, other)),
+            };
+        }
+    }
+    Some(sight)
+}
+
+fn call_of(process: &Process) -> Option<(&'static str, [u64; 6])> {
+    match process.syscall().ok()? {
+        // A 32-bit program numbers its calls otherwise.
+        Syscall::Blocked {
+            syscall_number,
+            argument_registers,
+            stack_pointer,
+            program_counter,
+        } if stack_pointer.max(program_counter) > u32::MAX.into() => {
+            let call = syscalls::Sysno::new(syscall_number.try_into().ok()?)?;
+            Some((call.name(), argument_registers))
+        }
+        _ => None,
+    }
+}
+
+fn awaited(
+    thread: &FoundThread,
+    process: &Process,
+    call: &str,
+    arguments: [u64; 6],
+    holders: &mut Holders,
+) -> Option<Awaited> {
+    let (pid, tid) = (Pid(thread.pid), Tid(thread.tid));
+    let [first, second, third, ..] = arguments;
+    let descriptor = |fd: u64| process.fd_from_fd(fd as i32).ok();
+    let mut peer = |fd, has_no_timeout| {
+        choose(
+            pid,
+            Relation::Peer,
+            holders.peers(pid, &descriptor(fd)?)?,
+            has_no_timeout,
+        )
+    };
+    match call {
+        "futex" => futex::other(thread, arguments).map(|(relation, other)| (relation, other, true)),
+        "read" | "readv" | "write" | "writev" | "recvfrom" | "recvmsg" | "sendto" | "sendmsg" => {
+            peer(first, true)
+        }
+        "poll" | "ppoll" if second == 1 => {
+            peer(read::<1>(tid, first)?[0] & u64::from(u32::MAX), false)
+        }
+        "select" | "pselect6" if (1..=64).contains(&first) => {
+            let set = |address| read::<1>(tid, address).map_or(0, |[bits]| bits);
+            let bits = (set(second) | set(third)) & u64::MAX >> (64 - first);
+            peer(
+                bits.is_power_of_two()
+                    .then(|| bits.trailing_zeros())?
+                    .into(),
+                false,
+            )
+        }
+        "epoll_wait" | "epoll_pwait" | "epoll_pwait2" => match registrations(tid, first as i32)[..]
+        {
+            [(fd, _)] => peer(fd as u64, false),
+            _ => None,
+        },
+        "flock" => {
+            let is_exclusive = second as i32 & libc::LOCK_EX != 0;
+            let is_in_the_way =
+                |held: &HeldLock<'_>| held.kind == "FLOCK" && (is_exclusive || held.is_exclusive);
+            choose(
+                pid,
+                Relation::Owner,
+                holders.lockers(pid, &descriptor(first)?, is_in_the_way)?,
+                true,
+            )
+        }
+        "fcntl" if matches!(second as i32, libc::F_SETLKW | libc::F_OFD_SETLKW) => {
+            let [kind_and_whence, start, length] = read(tid, third)?;
+            let is_exclusive = kind_and_whence as u16 == libc::F_WRLCK as u16;
+            let is_plain = (kind_and_whence >> 16) as u16 == libc::SEEK_SET as u16
+                && length.cast_signed() >= 0;
+            let last = length
+                .checked_sub(1)
+                .map_or(u64::MAX, |it| start.saturating_add(it));
+            let is_in_the_way = |held: &HeldLock<'_>| {
+                let overlaps = !is_plain || held.first <= last && start <= held.last;
+                held.kind != "FLOCK" && overlaps && (is_exclusive || held.is_exclusive)
+            };
+            choose(
+                pid,
+                Relation::Owner,
+                holders.lockers(pid, &descriptor(first)?, is_in_the_way)?,
+                is_plain,
+            )
+        }
+        "wait4" | "waitid" => {
+            let children = text_of(tid, &format!("task/{tid}/children"));
+            let mut children = Vec::from_iter(
+                children
+                    .split_whitespace()
+                    .filter_map(|it| it.parse().ok().map(Pid)),
+            );
+            if call == "wait4" && first as i32 > 0 {
+                children.retain(|child| {
+                    TaskStatus::of(Tid(child.0))
+                        .numbers("NSpid")
+                        .any(|id| id == first as u32)
+                });
+            }
+            choose(
+                pid,
+                Relation::Child,
+                Some(children).filter(|it| it.len() == 1)?,
+                true,
+            )
+        }
+        _ => None,
+    }
+}
+
+fn read<const WORDS: usize>(tid: Tid, address: u64) -> Option<[u64; WORDS]> {
+    let mut words = [0; WORDS];
+    (memory::read(tid, address, words.as_mut_bytes()).ok()? == 8 * WORDS).then_some(words)
+}
+
+/// Children inherit descriptors, so several may have one. The newest that does not merely wait for
+/// its own children is taken to be the one that uses it.
+fn choose(
+    waiter: Pid,
+    relation: Relation,
+    candidates: Vec<Pid>,
+    is_certain: bool,
+) -> Option<Awaited> {
+    let waits_for_child = |pid: &Pid| {
+        let call = open(Tid(pid.0)).and_then(|it| call_of(&it));
+        call.is_some_and(|(name, _)| matches!(name, "wait4" | "waitid" | "rt_sigsuspend"))
+    };
+    let others = candidates.iter().copied().filter(|pid| *pid != waiter);
+    let (thread, is_alone) =
+        representative(others.max_by_key(|pid| (!waits_for_child(pid), *pid))?)?;
+    Some((
+        relation,
+        thread,
+        is_certain && is_alone && candidates.len() == 1,
+    ))
+}

@@ -1,0 +1,226 @@
+//! A running command, and how it ended.
+
+use std::{
+    io, mem,
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
+    sync::{
+        Arc,
+        atomic::{AtomicI32, Ordering},
+    },
+};
+
+use anyhow::{Context, Result};
+use rustix::process::{
+    Signal, WaitId, WaitIdOptions, getpgid, getpgrp, getpid, kill_process, kill_process_group,
+    waitid,
+};
+use tokio::sync::oneshot;
+
+use super::witness::GroupWitness;
+use crate::pidfd::Pidfd;
+use rtrace_model::{Nanos, Pid};
+
+/// The command's first process. Dropping it leaves the command running.
+#[derive(Debug)]
+pub struct Child {
+    pid: Pid,
+    pidfd: Pidfd,
+    ending: Option<Ending>,
+    /// While ptrace is attached, all news of the command goes to the tracer, who passes it on.
+    news: Option<TracerNews>,
+    witness: Option<GroupWitness>,
+}
+
+#[derive(Debug)]
+struct TracerNews {
+    ending: oneshot::Receiver<Ending>,
+    stopped_by: Arc<AtomicI32>,
+}
+
+/// The tracer's end. Dropping it leaves the waiting to the [`Child`] again.
+pub struct TracedCommand {
+    pub pid: Pid,
+    ending: oneshot::Sender<Ending>,
+    stopped_by: Arc<AtomicI32>,
+}
+
+impl TracedCommand {
+    /// 0 once it runs again.
+    pub fn is_stopped_by(&self, signal: i32) {
+        if self.stopped_by.swap(signal, Ordering::Relaxed) != signal {
+            // As the kernel would tell job control.
+            _ = kill_process(getpid(), Signal::CHILD);
+        }
+    }
+
+    pub fn has_ended(self, status: i32) {
+        // Only `stat` wants the usage, which would cost something at every stop.
+        _ = self.ending.send(Ending {
+            status: ExitStatus::from_raw(status),
+            usage: Usage::default(),
+        });
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub status: ExitStatus,
+    pub usage: Usage,
+}
+
+/// What a process used, together with the children that it waited for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub user: Nanos,
+    pub system: Nanos,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub context_switches: u64,
+}
+
+impl Child {
+    pub(super) fn adopt(pid: Pid) -> io::Result<Self> {
+        Ok(Self {
+            pid,
+            pidfd: Pidfd::open(pid)?,
+            ending: None,
+            news: None,
+            witness: None,
+        })
+    }
+
+    pub(super) fn hand_to_tracer(&mut self) -> TracedCommand {
+        let ((ending, received), stopped_by) = (oneshot::channel(), Arc::default());
+        self.news = Some(TracerNews {
+            ending: received,
+            stopped_by: Arc::clone(&stopped_by),
+        });
+        TracedCommand {
+            pid: self.pid,
+            ending,
+            stopped_by,
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Sends a signal, unless the command has been waited for.
+    pub fn signal(&self, signal: i32) {
+        if self.ending.is_none() && !self.pidfd.has_ended() {
+            // SAFETY: no memory is passed. The pid is still our child's, as it is not reaped.
+            unsafe { libc::kill(self.pid.0.cast_signed(), signal) };
+        }
+    }
+
+    pub(super) fn watch_group(&mut self) {
+        self.witness = GroupWitness::start().ok();
+    }
+
+    pub(super) fn witness_pid(&self) -> Option<Pid> {
+        Some(Pid(self.witness.as_ref()?.pid()))
+    }
+
+    /// Whether a signal that rtrace got from `sender` has reached the command too, by way of their
+    /// process group. Ask once for each signal. Without a witness the answer is no.
+    pub fn has_had(&mut self, signal: i32, sender: i32) -> bool {
+        match self
+            .witness
+            .as_mut()
+            .map(|witness| witness.sender_of(signal))
+        {
+            Some(Ok(seen)) => seen == Some(sender) && self.own_group().is_none(),
+            Some(Err(_)) | None => {
+                self.witness = None;
+                false
+            }
+        }
+    }
+
+    /// Sends a signal to the command's [own group](Self::own_group). If that is group 1, the command
+    /// alone gets it, since `kill(-1)` would reach every process.
+    pub fn signal_group(&self, group: rustix::process::Pid, signal: Signal) {
+        if group.is_init() {
+            self.signal(signal.as_raw());
+        } else {
+            _ = kill_process_group(group, signal);
+        }
+    }
+
+    /// Its process group, if it has left ours.
+    pub fn own_group(&self) -> Option<rustix::process::Pid> {
+        let group = getpgid(rustix::process::Pid::from_raw(self.pid.0.cast_signed())).ok()?;
+        (self.ending.is_none() && group != getpgrp()).then_some(group)
+    }
+
+    /// The signal that holds it stopped, if one does.
+    pub fn stopped_by(&self) -> Option<i32> {
+        if let Some(news) = &self.news {
+            return Some(news.stopped_by.load(Ordering::Relaxed)).filter(|signal| *signal != 0);
+        }
+        let process = rustix::process::Pid::from_raw(self.pid.0.cast_signed())?;
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(process), options)
+            .ok()??
+            .stopping_signal()
+    }
+
+    /// Blocks until the command ends. Later calls give the same answer.
+    pub fn wait(&mut self) -> Result<Ending> {
+        if let Some(news) = self.news.take() {
+            self.ending = news.ending.blocking_recv().ok();
+        }
+        if let Some(ending) = self.ending {
+            return Ok(ending);
+        }
+        let mut status = 0;
+        // SAFETY: `rusage` is plain integers.
+        let mut usage: libc::rusage = unsafe { mem::zeroed() };
+        // SAFETY: both pointers are to live locals.
+        while unsafe { libc::wait4(self.pid.0.cast_signed(), &mut status, 0, &mut usage) } < 0 {
+            let error = io::Error::last_os_error();
+            if error.kind() != io::ErrorKind::Interrupted {
+                return Err(error).context("cannot wait for the command");
+            }
+        }
+        Ok(*self.ending.insert(Ending {
+            status: ExitStatus::from_raw(status),
+            usage: Usage::from(&usage),
+        }))
+    }
+
+    /// [`Self::wait`] for tokio. It may be cancelled and called again.
+    pub async fn ended(&mut self) -> Result<Ending> {
+        if let Some(news) = &mut self.news {
+            self.ending = (&mut news.ending).await.ok();
+            self.news = None;
+        }
+        self.pidfd.ended().await?;
+        self.wait()
+    }
+}
+
+impl Ending {
+    /// The status as a shell reports it: 128+N if signal N killed the command.
+    pub fn code(&self) -> u8 {
+        let killed = self.status.signal().map(|signal| 128 + signal);
+        killed.or(self.status.code()).unwrap_or(0) as u8
+    }
+}
+
+impl From<&libc::rusage> for Usage {
+    fn from(usage: &libc::rusage) -> Self {
+        let nanos = |time: libc::timeval| {
+            Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1_000)
+        };
+        Self {
+            user: nanos(usage.ru_utime),
+            system: nanos(usage.ru_stime),
+            minor_faults: usage.ru_minflt as u64,
+            major_faults: usage.ru_majflt as u64,
+            context_switches: (usage.ru_nvcsw + usage.ru_nivcsw) as u64,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Holds a mapped file from the moment that its record is drained until the record's turn comes.
+//!
+//! The pipeline may run seconds behind, and by then a test program has been deleted or a container
+//! is gone. Whoever takes a pin still verifies the file.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use rustc_hash::FxHashMap;
+
+use super::mapped::{FileIdentity, MappedCode, open_place, under};
+use rtrace_model::Pid;
+
+const LIMIT: usize = 256;
+
+/// What a watcher is told as soon as it is drained.
+#[derive(Clone, Copy)]
+pub enum SpaceNews<'a> {
+    Mapped(Pid, &'a MappedCode),
+    Forked { parent: Pid, child: Pid },
+    Ended(Pid),
+}
+
+type Watcher = Box<dyn FnMut(SpaceNews<'_>) + Send>;
+type PinTable = FxHashMap<(PathBuf, FileIdentity), Arc<File>>;
+
+/// The pins of one run. Clones share them.
+#[derive(Clone, Default)]
+pub struct Pins(Arc<Mutex<PinTable>>, Arc<Mutex<Vec<Watcher>>>);
+
+fn key(mapped: &MappedCode) -> (PathBuf, FileIdentity) {
+    (mapped.path.clone(), mapped.identity.clone())
+}
+
+impl Pins {
+    fn table(&self) -> MutexGuard<'_, PinTable> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn watchers(&self) -> MutexGuard<'_, Vec<Watcher>> {
+        self.1.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For what cannot wait for a mapping's turn.
+    pub fn watch(&self, watcher: Watcher) {
+        self.watchers().push(watcher);
+    }
+
+    pub fn tell(&self, news: SpaceNews<'_>) {
+        self.watchers().iter_mut().for_each(|watcher| watcher(news));
+    }
+
+    pub fn pin(&self, pid: Pid, mapped: &MappedCode) {
+        self.tell(SpaceNews::Mapped(pid, mapped));
+        let key = key(mapped);
+        let has_room = |table: &PinTable| table.len() < LIMIT && !table.contains_key(&key);
+        if mapped.identity == FileIdentity::default() || !has_room(&self.table()) {
+            return;
+        }
+        let (start, end) = (mapped.range.start, mapped.range.end);
+        let places = [
+            format!("/proc/{pid}/map_files/{start:x}-{end:x}").into(),
+            under(Path::new(&format!("/proc/{pid}/root")), &mapped.path),
+            mapped.path.clone(),
+        ];
+        if let Some(file) = places.iter().find_map(|place| open_place(place)) {
+            self.table().insert(key, Arc::new(file));
+        }
+    }
+
+    pub fn take(&self, mapped: &MappedCode) -> Option<Arc<File>> {
+        self.table().remove(&key(mapped))
+    }
+}

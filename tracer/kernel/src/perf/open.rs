@@ -1,0 +1,124 @@
+//! Opens an event, and controls it once open.
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+};
+
+use anyhow::{Context, Result};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+use super::{bindings as sys, refusal::Refusal, request::OpenRequest};
+use crate::file_limit;
+
+impl OpenRequest<'_> {
+    pub fn open(&self) -> Result<PerfEvent, Refusal> {
+        let opened = self.try_open().or_else(|error| {
+            if error.raw_os_error() == Some(libc::EMFILE) && file_limit::raise() {
+                self.try_open()
+            } else {
+                Err(error)
+            }
+        });
+        opened.or_else(|error| match (error.raw_os_error(), self.fallback()) {
+            (Some(libc::ENOENT | libc::EINVAL | libc::EOPNOTSUPP), Some(next)) => next.open(),
+            _ => Err(Refusal::explain(self, &error)),
+        })
+    }
+
+    fn try_open(&self) -> io::Result<PerfEvent> {
+        let pid = match (self.task, self.cpu) {
+            (Some(tid), _) => tid.0.cast_signed(),
+            (None, Some(_)) => -1,
+            (None, None) => 0,
+        };
+        let cpu = self.cpu.map_or(-1, u32::cast_signed);
+        let leader = self.leader.map_or(-1, |fd| fd.as_raw_fd());
+        let mut attr = self.attr;
+        let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: `attr` is a live local that states its own size.
+        let fd = check(unsafe { perf_event_open(&mut attr, pid, cpu, leader, flags) })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(PerfEvent(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+}
+
+fn check(result: i32) -> io::Result<i32> {
+    if result < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(result)
+}
+
+/// An open event. Dropping it stops the counting and detaches any program.
+#[derive(Debug)]
+pub struct PerfEvent(OwnedFd);
+
+/// A count, with the nanoseconds for which it was wanted and for which it had a counter.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Reading {
+    pub count: u64,
+    pub enabled: u64,
+    pub running: u64,
+}
+
+impl PerfEvent {
+    pub fn enable(&self) -> Result<()> {
+        // SAFETY: the descriptor is a perf event's, and no memory is passed.
+        check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).context("cannot start an event")?;
+        Ok(())
+    }
+
+    pub fn disable(&self) -> Result<()> {
+        // SAFETY: as in `enable`.
+        check(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).context("cannot stop an event")?;
+        Ok(())
+    }
+
+    /// What its samples carry, and those of the events that are inherited from it.
+    pub fn id(&self) -> Result<u64> {
+        let mut id = 0;
+        // SAFETY: the descriptor is a perf event, and the kernel writes one word.
+        check(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) })
+            .context("cannot identify an event")?;
+        Ok(id)
+    }
+
+    /// Runs a `perf_event` eBPF program on each sample.
+    pub fn attach_program(&self, program: impl AsFd) -> Result<()> {
+        let program = program.as_fd().as_raw_fd().cast_unsigned();
+        // SAFETY: as in `enable`.
+        check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program) })
+            .context("cannot attach an eBPF program to the event")?;
+        Ok(())
+    }
+
+    /// How many records found their ring full. It needs `PERF_FORMAT_LOST` alone as its `read_format`.
+    pub fn lost(&self) -> u64 {
+        let mut count_and_lost = [0_u64; 2];
+        _ = rustix::io::read(
+            &self.0,
+            zerocopy::IntoBytes::as_mut_bytes(&mut count_and_lost),
+        );
+        count_and_lost[1]
+    }
+
+    /// The total so far. It needs the `read_format` that [`OpenRequest::new`] sets.
+    pub fn read(&self) -> Result<Reading> {
+        let mut words = [0u64; 3];
+        rustix::io::read(&self.0, zerocopy::IntoBytes::as_mut_bytes(&mut words))
+            .context("cannot read a counter")?;
+        let [count, enabled, running] = words;
+        Ok(Reading {
+            count,
+            enabled,
+            running,
+        })
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,130 @@
+//! Opens the files that rtrace writes. Traces hold secrets and rtrace runs as root, so a new file is
+//! its owner's alone, and nothing that another user has planted is written through.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use rustix::{
+    fs::{CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, Stat, fstat, fstatfs, openat, readlinkat},
+    io::Errno,
+};
+
+use rtrace_model::failure::Failure;
+
+/// As many as the kernel would follow.
+const MAX_LINKS: usize = 40;
+const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const WRITE: OFlags = OFlags::WRONLY.union(OFlags::CLOEXEC).union(OFlags::NOCTTY);
+const OTHERS_WRITE: u32 = 0o022;
+
+/// Opens `path` for writing, empty unless `append`.
+pub fn create(path: &Path, append: bool) -> Result<File> {
+    let opened = open(path, append).and_then(|file| {
+        if !append && file.metadata()?.is_file() {
+            file.set_len(0)?;
+        }
+        Ok(file)
+    });
+    let message = format!("cannot write to {}", path.display());
+    match opened {
+        Err(error) if error.is::<Failure>() => Err(error.context(message)),
+        opened => opened.context(Failure::new(message).remedy("another path for -o")),
+    }
+}
+
+/// Root, ourselves, and whoever started us through sudo.
+fn is_trusted(owner: u32) -> bool {
+    let through_sudo = std::env::var("SUDO_UID").is_ok_and(|uid| uid == owner.to_string());
+    owner == 0 || owner == rustix::process::geteuid().as_raw() || through_sudo
+}
+
+fn planted(name: &OsStr, what: &str) -> anyhow::Error {
+    let failure = Failure::new(format!("{} is {what}", name.display()));
+    failure
+        .remedy("remove it, or write to a folder of your own")
+        .into()
+}
+
+/// Puts the names of `path` on a stack, the first on top.
+fn push_names(names: &mut Vec<OsString>, path: &Path) {
+    names.extend(
+        path.components()
+            .rev()
+            .map(|name| name.as_os_str().to_owned()),
+    );
+}
+
+/// Walks the path name by name, so that no link is followed before its owner is known.
+fn open(path: &Path, append: bool) -> Result<File> {
+    let flags = WRITE
+        | if append {
+            OFlags::APPEND
+        } else {
+            OFlags::empty()
+        };
+    if path.as_os_str().as_bytes().ends_with(b"/") {
+        return Err(Errno::ISDIR.into());
+    }
+    let mut folder = openat(CWD, ".", LOOK, Mode::empty())?;
+    let (mut names, mut links) = (Vec::new(), 0);
+    push_names(&mut names, path);
+    while let Some(name) = names.pop() {
+        let entry = match openat(&folder, &name, LOOK | OFlags::NOFOLLOW, Mode::empty()) {
+            Err(Errno::NOENT) if names.is_empty() => {
+                let flags = flags | OFlags::CREATE | OFlags::EXCL;
+                return Ok(openat(&folder, &name, flags, Mode::RUSR | Mode::WUSR)?.into());
+            }
+            entry => entry?,
+        };
+        let stat = fstat(&entry)?;
+        if FileType::from_raw_mode(stat.st_mode) != FileType::Symlink {
+            if names.is_empty() {
+                return open_existing(&folder, &name, &stat, flags);
+            }
+            folder = entry;
+        } else if fstatfs(&folder)?.f_type == PROC_SUPER_MAGIC {
+            // Only the kernel can follow a link such as `/proc/self/fd/1`, and nobody can plant one.
+            if names.is_empty() {
+                return Ok(openat(&folder, &name, flags, Mode::empty())?.into());
+            }
+            folder = openat(&folder, &name, LOOK, Mode::empty())?;
+        } else if !is_trusted(stat.st_uid) {
+            return Err(planted(&name, "a link that another user made"));
+        } else if links == MAX_LINKS {
+            return Err(Errno::LOOP.into());
+        } else {
+            links += 1;
+            let target = readlinkat(&entry, "", Vec::new())?;
+            push_names(&mut names, OsStr::from_bytes(target.as_bytes()).as_ref());
+        }
+    }
+    Err(Errno::NOENT.into())
+}
+
+fn open_existing(folder: &OwnedFd, name: &OsStr, seen: &Stat, flags: OFlags) -> Result<File> {
+    let place = fstat(folder)?;
+    let kind = FileType::from_raw_mode(seen.st_mode);
+    if place.st_mode & OTHERS_WRITE != 0 || !is_trusted(place.st_uid) {
+        if kind == FileType::RegularFile && seen.st_nlink > 1 {
+            return Err(planted(
+                name,
+                "a hard link, in a folder that other users can write to",
+            ));
+        }
+        // Its owner could read the trace, unless the folder is theirs anyway.
+        if kind != FileType::Directory && !is_trusted(seen.st_uid) && seen.st_uid != place.st_uid {
+            return Err(planted(name, "another user's file"));
+        }
+    }
+    let file = openat(folder, name, flags | OFlags::NOFOLLOW, Mode::empty())?;
+    let opened = fstat(&file)?;
+    if (opened.st_dev, opened.st_ino) != (seen.st_dev, seen.st_ino) {
+        return Err(planted(name, "being replaced"));
+    }
+    Ok(file.into())
+}

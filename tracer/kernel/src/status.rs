@@ -1,0 +1,73 @@
+//! What `/proc` says of one task.
+
+use std::{fs, path::PathBuf, sync::LazyLock};
+
+use super::processes;
+use rtrace_model::{Nanos, Pid, Tid};
+
+/// `None` if `/proc` is missing, or is that of another pid namespace.
+pub fn path_of(tid: Tid, name: &str) -> Option<PathBuf> {
+    static IS_OURS: LazyLock<bool> = LazyLock::new(processes::is_ours);
+    IS_OURS.then(|| format!("/proc/{tid}/{name}").into())
+}
+
+/// One of a task's files. It is empty if it cannot be read.
+pub fn text_of(tid: Tid, name: &str) -> String {
+    let bytes = path_of(tid, name).and_then(|path| fs::read(path).ok());
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+}
+
+/// All that a thread has had. If it is running, the time since the last tick is missing.
+pub fn cpu_time(pid: Pid, tid: Tid) -> Option<Nanos> {
+    let text = |name| text_of(Tid(pid.0), &format!("task/{tid}/{name}"));
+    let exact = text("schedstat");
+    if let Some(Ok(nanos)) = exact.split(' ').next().map(str::parse) {
+        return Some(Nanos(nanos));
+    }
+    // A kernel without CONFIG_SCHED_INFO has only ticks: the 14th and 15th fields.
+    let stat = text("stat");
+    let mut ticks = stat
+        .rsplit_once(") ")?
+        .1
+        .split(' ')
+        .skip(11)
+        .map(str::parse::<u64>);
+    let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+    Some(Nanos((ticks.next()?.ok()? + ticks.next()?.ok()?) * tick))
+}
+
+/// Lines of the form `key: value`.
+pub struct TaskStatus(String);
+
+impl TaskStatus {
+    pub fn of(tid: Tid) -> Self {
+        Self(text_of(tid, "status"))
+    }
+
+    pub fn of_descriptor(tid: Tid, fd: i32) -> Self {
+        Self(text_of(tid, &format!("fdinfo/{fd}")))
+    }
+
+    /// It is empty if there is no such line.
+    pub fn text(&self, key: &str) -> &str {
+        let value = self
+            .0
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
+        value.unwrap_or_default().trim()
+    }
+
+    pub fn numbers(&self, key: &str) -> impl Iterator<Item = u32> {
+        self.text(key)
+            .split_whitespace()
+            .map_while(|word| word.parse().ok())
+    }
+
+    pub fn hex(&self, key: &str) -> Option<u64> {
+        u64::from_str_radix(self.text(key), 16).ok()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.text("State").starts_with(['Z', 'X'])
+    }
+}

@@ -1,0 +1,284 @@
+//! An event that outlives its record.
+
+use anyhow::Result;
+
+use crate::{
+    Call, Dump, Event, EventSink, Fault, Function, Kind, Mapping, Node, OpenFile, PairedRequest,
+    Probe, Sample, Signal, Stack, Syscall, Task, Tid, Values, VmExit, Wait,
+};
+
+/// It owns all that the event borrowed. Keeping another event in it reuses its buffers.
+#[derive(Default)]
+pub struct OwnedEvent {
+    /// The event with every borrowed part left empty.
+    fixed: Option<(Event<'static>, OwnedKind)>,
+    task: Option<Task>,
+    stack: Option<Stack>,
+    name: String,
+    registers: [u64; 6],
+    data: Vec<u8>,
+    nodes: Vec<Node>,
+    remarks: Vec<Node>,
+    dumps: Vec<Dump>,
+}
+
+enum OwnedKind {
+    /// The event's own kind borrows nothing.
+    Plain,
+    /// The thread's former id. The path is in `data`.
+    Exec(Option<Tid>),
+    Sample(Sample<'static>),
+    VmExit(VmExit<'static>),
+    Syscall(Syscall<'static>),
+    Blocked(Syscall<'static>),
+    Signal(Signal<'static>),
+    Wait(Wait),
+    Probe(Probe),
+    Function(Function),
+    Request(PairedRequest),
+    /// Whether `data` is a file, not a name.
+    Fault(Fault<'static>, bool),
+}
+
+const NO_VALUES: Values<'static> = Values {
+    nodes: &[],
+    data: &[],
+};
+
+impl OwnedEvent {
+    /// Keeps only what a task did: nothing of a loss, or of an event that sums up others.
+    pub fn keep(&mut self, event: &Event<'_>) {
+        let mut kind = Kind::Interval;
+        let mut plain = |own| {
+            kind = own;
+            OwnedKind::Plain
+        };
+        let owned = match event.kind {
+            Kind::Syscall(syscall) => OwnedKind::Syscall(self.keep_call(syscall)),
+            Kind::Blocked(syscall) => OwnedKind::Blocked(self.keep_call(syscall)),
+            Kind::Signal(&Signal {
+                number,
+                info,
+                sender,
+                is_ignored,
+            }) => {
+                let info = info.map(|values| self.keep_values(values));
+                OwnedKind::Signal(Signal {
+                    number,
+                    info,
+                    sender,
+                    is_ignored,
+                })
+            }
+            Kind::Wait(wait) => OwnedKind::Wait(wait.clone()),
+            Kind::Probe(probe) => OwnedKind::Probe(probe.clone()),
+            Kind::Function(function) => OwnedKind::Function(function.clone()),
+            Kind::Request(request) => OwnedKind::Request(request.clone()),
+            Kind::Heap(change) => plain(Kind::Heap(change)),
+            Kind::Fault(fault) => self.keep_fault(fault),
+            Kind::Exec { path, former } => {
+                path.clone_into(&mut self.data);
+                OwnedKind::Exec(former)
+            }
+            Kind::Sample(sample) => {
+                sample.event.clone_into(&mut self.name);
+                OwnedKind::Sample(Sample {
+                    event: "",
+                    source: sample.source,
+                    is_in_guest: sample.is_in_guest,
+                    ip: sample.ip,
+                    period: sample.period,
+                    cpu: sample.cpu,
+                })
+            }
+            Kind::VmExit(exit) => {
+                exit.reason.clone_into(&mut self.name);
+                OwnedKind::VmExit(VmExit {
+                    reason: "",
+                    vcpu: exit.vcpu,
+                    is_resumed: exit.is_resumed,
+                })
+            }
+            Kind::Fork { pid, tid } => plain(Kind::Fork { pid, tid }),
+            Kind::Exit(exit) => plain(Kind::Exit(exit)),
+            Kind::Uring(operation) => plain(Kind::Uring(operation)),
+            Kind::Lost(_)
+            | Kind::Present
+            | Kind::Found(_)
+            | Kind::Tallied(_)
+            | Kind::Entered(_)
+            | Kind::FunctionTally(..)
+            | Kind::Interval
+            | Kind::Summary(_)
+            | Kind::Account(_)
+            | Kind::Verdict(_)
+            | Kind::Fact(_)
+            | Kind::RequestSteps(_)
+            | Kind::Process(_)
+            | Kind::Tree(_) => {
+                self.fixed = None;
+                return;
+            }
+        };
+        let bare = Event {
+            began: event.began,
+            ..Event::about_the_trace(event.ended, event.wall, kind)
+        };
+        self.fixed = Some((bare, owned));
+        self.task = event.task.cloned();
+        self.stack = event.stack.cloned();
+    }
+
+    fn keep_values(&mut self, values: Values<'_>) -> Values<'static> {
+        values.nodes.clone_into(&mut self.nodes);
+        values.data.clone_into(&mut self.data);
+        // One long call must not leave its memory in every slot in turn.
+        self.data.shrink_to(2 * values.data.len() + 256);
+        self.nodes.shrink_to(2 * values.nodes.len() + 16);
+        NO_VALUES
+    }
+
+    fn keep_call(&mut self, syscall: &Syscall<'_>) -> Syscall<'static> {
+        let Syscall {
+            call,
+            registers,
+            took,
+            outcome,
+            ip,
+            spent,
+            is_tallied,
+            tampering,
+        } = *syscall;
+        let Call {
+            name,
+            known_as,
+            abi,
+            number,
+            args,
+            result,
+            returned,
+            remarks,
+            dumps,
+            cwd,
+        } = call;
+        self.registers = *registers;
+        name.clone_into(&mut self.name);
+        remarks.clone_into(&mut self.remarks);
+        dumps.clone_into(&mut self.dumps);
+        let args = self.keep_values(args);
+        let call = Call {
+            name: "",
+            known_as,
+            abi,
+            number,
+            args,
+            result,
+            returned,
+            remarks: &[],
+            dumps: &[],
+            cwd,
+        };
+        Syscall {
+            call,
+            registers: &[0; 6],
+            took,
+            outcome,
+            ip,
+            spent,
+            is_tallied,
+            tampering,
+        }
+    }
+
+    fn keep_fault(&mut self, fault: &Fault<'_>) -> OwnedKind {
+        let Fault {
+            address,
+            ip,
+            is_major,
+            took,
+            mapping,
+        } = *fault;
+        match mapping {
+            Some((Mapping::File(file), _)) => self.data = file.identity().into(),
+            Some((Mapping::Named(name), _)) => name.clone_into(&mut self.data),
+            None => {}
+        }
+        let is_file = matches!(mapping, Some((Mapping::File(_), _)));
+        let mapping = mapping.map(|(_, offset)| (Mapping::Named(&[]), offset));
+        OwnedKind::Fault(
+            Fault {
+                address,
+                ip,
+                is_major,
+                took,
+                mapping,
+            },
+            is_file,
+        )
+    }
+
+    pub fn send(&self, sink: &mut impl EventSink) -> Result<()> {
+        let Some((bare, owned)) = &self.fixed else {
+            return Ok(());
+        };
+        let mut send = |kind: Kind<'_>| {
+            sink.event(&Event {
+                task: self.task.as_ref(),
+                stack: self.stack.as_ref(),
+                kind,
+                ..*bare
+            })
+        };
+        let args = Values {
+            nodes: &self.nodes,
+            data: &self.data,
+        };
+        let whole = |syscall: &Syscall<'static>| {
+            let call = Call {
+                name: &self.name,
+                args,
+                remarks: &self.remarks,
+                dumps: &self.dumps,
+                ..syscall.call
+            };
+            Syscall {
+                call,
+                registers: &self.registers,
+                ..*syscall
+            }
+        };
+        match owned {
+            OwnedKind::Plain => send(bare.kind),
+            OwnedKind::Syscall(syscall) => send(Kind::Syscall(&whole(syscall))),
+            OwnedKind::Blocked(syscall) => send(Kind::Blocked(&whole(syscall))),
+            OwnedKind::Signal(signal) => send(Kind::Signal(&Signal {
+                info: signal.info.map(|_| args),
+                ..*signal
+            })),
+            OwnedKind::Wait(wait) => send(Kind::Wait(wait)),
+            OwnedKind::Probe(probe) => send(Kind::Probe(probe)),
+            OwnedKind::Function(function) => send(Kind::Function(function)),
+            OwnedKind::Request(request) => send(Kind::Request(request)),
+            OwnedKind::Fault(fault, is_file) => {
+                let file = OpenFile::parse(&self.data).filter(|_| *is_file);
+                let mapping = file.map_or(Mapping::Named(&self.data), Mapping::File);
+                send(Kind::Fault(&Fault {
+                    mapping: fault.mapping.map(|(_, offset)| (mapping, offset)),
+                    ..*fault
+                }))
+            }
+            OwnedKind::VmExit(exit) => send(Kind::VmExit(VmExit {
+                reason: &self.name,
+                ..*exit
+            })),
+            OwnedKind::Exec(former) => send(Kind::Exec {
+                path: &self.data,
+                former: *former,
+            }),
+            OwnedKind::Sample(sample) => send(Kind::Sample(Sample {
+                event: &self.name,
+                ..*sample
+            })),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Events and values: all that analysis and output see of a trace.
+
+#![forbid(unsafe_code)]
+
+mod abi;
+mod account;
+mod call;
+mod call_site;
+mod constants;
+mod count;
+mod detail;
+mod errno;
+mod event;
+pub mod failure;
+mod file;
+mod finding;
+mod function_format;
+mod late_names;
+pub mod limits;
+mod probe_format;
+mod process;
+mod record;
+mod requests;
+mod run;
+mod sink;
+mod stack;
+mod summary;
+mod task;
+mod units;
+mod value;
+
+pub use abi::Abi;
+pub use account::{
+    AccountedCause, ChainLink, Deadlock, Meanwhile, Occupation, Reason, StuckThread,
+    ThreadActivity, TimeAccount, Verdict, WaitObject, WaitPurpose,
+};
+pub use call::{Call, Descriptor, Dump, NamedPath};
+pub use call_site::CallSite;
+pub use constants::{Choices, Constant, Flags, Rest, Unknown};
+pub use count::{Count, CountSet, CountUnit, Measured, Uncounted};
+pub use detail::{Descriptors, Detail, FdSet, Transfer};
+pub use errno::Errno;
+pub use event::*;
+pub use file::OpenFile;
+pub use finding::{Finding, FoundThread, Relation};
+pub use function_format::{FunctionFormat, Signature, ValueType};
+pub use late_names::LateNames;
+pub use probe_format::{DeclaredField, FieldExtent, declared_fields};
+pub use process::*;
+pub use record::{FRAME_HEADER, Frames, Record, RecordSink, push_frame};
+pub use requests::{Request, Requests};
+pub use run::{CallCoverage, EngineName, Run, Sources};
+pub use sink::{CallRenderer, EventSink, RenderedCall, Rendering, StopTrace};
+pub use stack::{CodeKind, Frame, Language, Module, Stack, StackId, Truncation};
+pub use summary::{Summary, SummaryRow};
+pub use task::{Comm, Task, container_id};
+pub use units::{Fd, Nanos, Pid, Tid};
+pub use value::{
+    Audience, BitField, Content, Group, Name, Node, Notation, Scalar, Span, Value, Values,
+    split_first_value,
+};

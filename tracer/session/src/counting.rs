@@ -1,0 +1,235 @@
+//! A session that counts perf events: for `stat`.
+
+use std::{pin::pin, time::Duration};
+
+use anyhow::Result;
+use tokio::{
+    select,
+    time::{Instant, MissedTickBehavior, interval_at},
+};
+
+use super::{
+    lifetime::{Lifetime, all_ended},
+    scope::RunScope,
+};
+use rtrace_capture::counters::{CounterScope, Counters};
+use rtrace_kernel::{
+    clock,
+    launch::{HeldCommand, Usage},
+    perf::{EventSpec, online_cpus},
+    pidfd::Pidfd,
+};
+use rtrace_model::{
+    CountSet, Nanos, Requests, StopTrace, Uncounted,
+    failure::{Failure, warn},
+};
+
+pub trait CountSink {
+    /// The first round is under way.
+    fn begun(&mut self) -> Result<()>;
+    /// What was counted in the interval that ended this long after the start.
+    fn interval(&mut self, since_start: Nanos, counts: CountSet) -> Result<()>;
+}
+
+/// Its counters are open and its command is held.
+pub struct CountingSession<'a> {
+    scope: &'a RunScope,
+    groups: &'a [Vec<EventSpec>],
+    by_thread: bool,
+    processes: Vec<Pidfd>,
+    pub requests: Requests,
+    round: CountingRound,
+}
+
+pub struct CountResults {
+    /// One for each round. With intervals, only what came after the last.
+    pub rounds: Vec<CountSet>,
+    /// How long the last round took.
+    pub elapsed: Nanos,
+    /// The first that was not 0.
+    pub status: u8,
+}
+
+/// One run of the command, or the one period of watching.
+struct CountingRound {
+    counters: Counters,
+    command: Option<HeldCommand>,
+    began: Nanos,
+    /// When the counters were last read.
+    taken: Nanos,
+    /// Those that are counted on, if they are the target.
+    cpus: Option<Vec<u32>>,
+}
+
+impl<'a> CountingSession<'a> {
+    pub fn open(
+        scope: &'a RunScope,
+        groups: &'a [Vec<EventSpec>],
+        by_thread: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            scope,
+            groups,
+            by_thread,
+            processes: Pidfd::of_set(&scope.targets.processes()?)?,
+            requests: Requests::default(),
+            round: CountingRound::prepare(scope, groups, by_thread)?,
+        })
+    }
+
+    pub fn count(
+        mut self,
+        rounds: u32,
+        interval: Option<Duration>,
+        sink: &mut impl CountSink,
+    ) -> Result<CountResults> {
+        let lifetime = Lifetime::new(self.scope, self.requests.clone())?;
+        let mut counted = CountResults {
+            rounds: Vec::new(),
+            elapsed: Nanos(0),
+            status: 0,
+        };
+        loop {
+            self.round.began = clock::now();
+            self.round.taken = self.round.began;
+            self.round.counters.start()?;
+            lifetime.start(self.round.command.take())?;
+            let begun = if counted.rounds.is_empty() {
+                sink.begun()
+            } else {
+                Ok(())
+            };
+            let watched = begun.and_then(|()| {
+                lifetime
+                    .runtime
+                    .block_on(self.watch(&lifetime, interval, sink))
+            });
+            let of_others = (!self.scope.targets.is_command()).then(|| self.round.take(None));
+            // Whatever has failed, the command has done nothing to deserve an early end.
+            let (status, ending) = lifetime.wait_for_command();
+            watched?;
+            let usage = ending.map(|ending| ending.usage);
+            if let Some(usage) = usage.filter(|_| of_others.is_none()) {
+                self.round.check_against(&usage, interval.is_some());
+            }
+            let counts = of_others
+                .unwrap_or_else(|| self.round.take(usage.filter(|_| interval.is_none())))?;
+            counted.elapsed = self.round.taken - self.round.began;
+            if counted.status == 0 {
+                counted.status = status;
+            }
+            let is_interrupted = lifetime.status().signal.is_some();
+            // A round that was cut short would spoil the mean of the whole ones.
+            if !is_interrupted || counted.rounds.is_empty() {
+                counted.rounds.push(counts);
+            }
+            if is_interrupted || counted.rounds.len() == rounds as usize {
+                return Ok(counted);
+            }
+            self.round = CountingRound::prepare(self.scope, self.groups, self.by_thread)?;
+        }
+    }
+
+    /// Passes on intervals until the end.
+    async fn watch(
+        &mut self,
+        lifetime: &Lifetime,
+        interval: Option<Duration>,
+        sink: &mut impl CountSink,
+    ) -> Result<()> {
+        let mut end = pin!(lifetime.end(all_ended(&self.processes, self.scope.targets.everything)));
+        let Some(interval) = interval else {
+            return end.await;
+        };
+        let mut ticks = interval_at(Instant::now() + interval, interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            select! {
+                ended = &mut end => return ended,
+                _ = ticks.tick() => {}
+            }
+            let counts = self.round.take(None)?;
+            match sink.interval(self.round.taken - self.round.began, counts) {
+                // Nothing is wrong if `| head` has seen enough.
+                Err(error) if error.is::<StopTrace>() => return Ok(()),
+                passed => passed?,
+            }
+        }
+    }
+}
+
+impl CountingRound {
+    fn prepare(scope: &RunScope, groups: &[Vec<EventSpec>], by_thread: bool) -> Result<Self> {
+        let (targets, command) = (&scope.targets, scope.hold_command()?);
+        let cpus = targets.everything.then(online_cpus).transpose()?;
+        let counters = match (&command, &cpus) {
+            (_, Some(cpus)) => Counters::open(
+                groups,
+                &Vec::from_iter(
+                    cpus.iter()
+                        .copied()
+                        .filter(|cpu| targets.cpus.is_empty() || targets.cpus.contains(cpu))
+                        .map(CounterScope::Cpu),
+                ),
+            ),
+            (Some(held), _) if targets.is_command() => {
+                let mut counters = Counters::open(groups, &[CounterScope::Command(held.pid())]);
+                if held.gains_privilege() {
+                    counters.void(&taken_off());
+                }
+                counters
+            }
+            _ => Counters::on_processes(groups, targets, by_thread)?,
+        };
+        // A command still has its times to show, and an event that the machine lacks is an answer.
+        if let Some((event, why)) = counters.all_refused()
+            && !targets.is_command()
+            && !why.unsupported
+        {
+            return Err(Failure::new(format!("cannot count {event}: {why}")).into());
+        }
+        Ok(Self {
+            counters,
+            command,
+            began: Nanos(0),
+            taken: Nanos(0),
+            cpus,
+        })
+    }
+
+    /// Notices a set-uid program among the command's processes: it used CPU time for which no counter
+    /// was on. To hear of each exec instead would slow every fork, and so falsify the counts.
+    fn check_against(&mut self, usage: &Usage, has_printed: bool) {
+        if self.counters.has_missed(usage) {
+            if has_printed {
+                warn(format_args!("the counts are too low: {}", taken_off()));
+            } else {
+                self.counters.void(&taken_off());
+            }
+        }
+    }
+
+    fn take(&mut self, usage: Option<Usage>) -> Result<CountSet> {
+        let before = std::mem::replace(&mut self.taken, clock::now());
+        let counts = self.counters.take(usage.as_ref(), self.taken - before)?;
+        if self
+            .cpus
+            .take_if(|cpus| online_cpus().is_ok_and(|now| now != *cpus))
+            .is_some()
+        {
+            warn("a CPU has come online or gone offline, and is not counted from then on");
+        }
+        Ok(CountSet {
+            counts,
+            elapsed: self.taken - before,
+            cpu: usage.map(|usage| (usage.user, usage.system)),
+        })
+    }
+}
+
+fn taken_off() -> Uncounted {
+    Uncounted::new(
+        "the kernel takes counters off a set-uid or set-gid program",
+        "running it as its owner, or -a",
+    )
+}

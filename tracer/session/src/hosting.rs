@@ -1,0 +1,126 @@
+//! A session that captures only while it is asked to: for `serve`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::{select, time::sleep};
+
+use super::{
+    engines::Engines,
+    lifetime::{Lifetime, all_ended},
+    pipeline::{Pipeline, RunControl},
+    scope::RunScope,
+    supervisor::{CommandStatus, RunStatus},
+};
+use rtrace_capture::{CaptureSettings, Follow, Targets};
+use rtrace_kernel::{launch::HeldCommand, pidfd::Pidfd, processes};
+use rtrace_model::{Pid, RecordSink, Requests, Run};
+
+pub struct HostingSession {
+    runs: HostedRuns,
+    command: Option<HeldCommand>,
+    processes: Vec<Pidfd>,
+}
+
+/// Makes runs on the host's targets. Each has a pipeline of its own, and any number may overlap.
+#[derive(Clone)]
+pub struct HostedRuns {
+    lifetime: Lifetime,
+    requests: Requests,
+    targets: Targets,
+    /// The command, if it is the target.
+    command: Option<Pid>,
+}
+
+impl HostingSession {
+    pub fn open(scope: &RunScope) -> Result<Self> {
+        let processes = Pidfd::of_running(&scope.targets.pids)?;
+        let (command, requests) = (scope.hold_command()?, Requests::default());
+        let runs = HostedRuns {
+            lifetime: Lifetime::new(scope, requests.clone())?,
+            requests,
+            targets: scope.targets.clone(),
+            command: command
+                .as_ref()
+                .map(HeldCommand::pid)
+                .filter(|_| scope.targets.is_command()),
+        };
+        // What would fail every run should fail now.
+        Pipeline::open(&CaptureSettings::default(), &runs.targets(), None)?;
+        Ok(Self {
+            runs,
+            command,
+            processes,
+        })
+    }
+
+    pub fn runs(&self) -> HostedRuns {
+        self.runs.clone()
+    }
+
+    pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runs.lifetime.runtime.block_on(work)
+    }
+
+    /// Starts the command, and then `serve`, which is given the end of the session to wait for.
+    /// Returns the status to exit with.
+    pub fn run(self, serve: impl AsyncFnOnce(SessionEnd<'_>) -> Result<()>) -> Result<u8> {
+        let lifetime = &self.runs.lifetime;
+        lifetime.start(self.command)?;
+        let end = lifetime.end(all_ended(
+            &self.processes,
+            self.runs.targets.is_system_wide(),
+        ));
+        let served = lifetime.runtime.block_on(serve(Box::pin(end)));
+        let status = lifetime.wait_for_command().0;
+        served.map(|()| status)
+    }
+}
+
+pub type SessionEnd<'a> = std::pin::Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
+
+impl HostedRuns {
+    /// Nothing has followed the command's children between runs, so they are looked up afresh.
+    fn targets(&self) -> Targets {
+        let mut targets = self.targets.clone();
+        let exists = |pid: &Pid| processes::process_of(*pid).is_ok();
+        match self.command {
+            Some(pid) if targets.follow == Follow::Children => {
+                targets.pids = processes::family_of(pid)
+            }
+            Some(pid) => targets.pids = vec![pid],
+            // One of several may have ended since the session began.
+            None if targets.pids.iter().any(exists) => targets.pids.retain(exists),
+            None => {}
+        }
+        targets
+    }
+
+    /// Feeds a sink for `duration`, or until the targets or the session end, and returns it.
+    pub fn capture<S: RecordSink>(
+        &self,
+        settings: &CaptureSettings,
+        duration: Duration,
+        sink: impl FnOnce(&Run) -> S,
+    ) -> Result<S> {
+        let pipeline = Pipeline::open(settings, &self.targets(), None)?;
+        let mut sink = sink(&pipeline.begin_run());
+        let is_over = |status: &RunStatus| {
+            status.signal.is_some() || matches!(status.command, CommandStatus::Ended(_))
+        };
+        let control = RunControl {
+            lifetime: &self.lifetime,
+            hurry: &self.requests.hurry,
+            is_hasty: true,
+            until: async |engines: &mut Engines| {
+                select! {
+                    () = self.lifetime.until(is_over) => Ok(()),
+                    gone = engines.targets_gone() => gone,
+                    () = sleep(duration) => Ok(()),
+                }
+            },
+        };
+        pipeline.feed(&mut sink, || {}, control)?.stopped?;
+        Ok(sink)
+    }
+}

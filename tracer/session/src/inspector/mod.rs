@@ -1,0 +1,233 @@
+//! The stage that asks a thread of its own to look into waits, and puts what that finds among the
+//! records. It comes before the unwinder, whose first stack can take seconds on a crowded machine.
+//! A look at a sick process may hang, so nothing waits for one for long.
+
+mod rounds;
+
+use std::{
+    collections::VecDeque,
+    sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
+    thread::Thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use rtrace_ebpf::record::{Call, Identity, Wait, call_flag, exit_flag, kind, wait_flag, waker};
+use rustc_hash::{FxHashMap, FxHashSet};
+use syscalls::Sysno;
+use zerocopy::FromBytes;
+
+use self::rounds::{DatedFinding, Question};
+use rtrace_capture::Inspection;
+use rtrace_kernel::threads;
+use rtrace_model::{Finding, Nanos, Pid, Record, RecordSink, Tid};
+
+/// The most questions or findings on their way.
+const QUEUE: usize = 1 << 15;
+/// The most futexes and epoll instances of one process that are asked about.
+const MOST_ASKED: usize = 256;
+/// Whoever ends a shorter wait is not looked at.
+const LONG_WAIT: u64 = 1_000_000;
+/// How long the end of a run waits for the last round.
+const LAST_ROUND: Duration = Duration::from_secs(1);
+/// How long a poll waits for the list of what it watches.
+const POLL_PATIENCE: Duration = Duration::from_millis(250);
+
+pub struct InspectorThread {
+    depth: Inspection,
+    /// `None` once the run has ended.
+    questions: Option<SyncSender<Question>>,
+    handle: Thread,
+    findings: Receiver<DatedFinding>,
+}
+
+impl InspectorThread {
+    pub fn start(depth: Inspection) -> Result<Self> {
+        let ((questions, asked), (found, findings)) =
+            (mpsc::sync_channel(QUEUE), mpsc::sync_channel(QUEUE));
+        let thread = threads::named("inspect")
+            .spawn(move || rounds::run(&asked, found))
+            .context(threads::CANNOT_START)?;
+        Ok(Self {
+            depth,
+            questions: Some(questions),
+            handle: thread.thread().clone(),
+            findings,
+        })
+    }
+
+    fn ask(&self, question: Question) {
+        _ = self.questions.as_ref().map(|it| it.try_send(question));
+    }
+}
+
+pub struct Inspector<'a> {
+    thread: InspectorThread,
+    /// Those that are later than the records so far.
+    early: VecDeque<DatedFinding>,
+    /// Whether time may have passed since the last record.
+    has_paused: bool,
+    /// Until it has once been too slow, a poll waits for its answer.
+    is_prompt: bool,
+    blocked: FxHashSet<u32>,
+    /// Descriptors and addresses, by process.
+    asked: FxHashMap<u32, FxHashSet<u64>>,
+    next: &'a mut dyn RecordSink,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(thread: InspectorThread, next: &'a mut dyn RecordSink) -> Self {
+        Self {
+            thread,
+            early: VecDeque::new(),
+            has_paused: false,
+            is_prompt: true,
+            blocked: FxHashSet::default(),
+            asked: FxHashMap::default(),
+            next,
+        }
+    }
+
+    fn question(&mut self, record: &Record<'_>) -> Option<Question> {
+        let header = &record.header;
+        let (pid, tid) = (header.task.pid, Tid(header.task.tid));
+        match header.kind {
+            kind::PLACE => Some(Question::Traced(tid)),
+            kind::EXEC => self.asked.remove(&pid).and(None),
+            kind::EXIT => {
+                if header.flags & exit_flag::LAST != 0 {
+                    self.asked.remove(&pid);
+                }
+                self.blocked.remove(&tid.0);
+                Some(Question::Gone(tid))
+            }
+            _ if self.thread.depth == Inspection::Polls => None,
+            kind::BLOCKED => self.blocked.insert(tid.0).then_some(Question::Blocked(tid)),
+            kind::CALL => self
+                .blocked
+                .remove(&tid.0)
+                .then_some(Question::Returned(tid)),
+            kind::WAIT => {
+                let (wait, _) = record.split::<Wait>()?;
+                let is_named = header.flags & wait_flag::WAKER == waker::TASK
+                    || header.flags & wait_flag::HOSTED != 0;
+                (is_named && wait.woken.saturating_sub(wait.left) >= LONG_WAIT)
+                    .then_some(Question::Waker(Tid(wait.waker.tid)))
+            }
+            _ => None,
+        }
+    }
+
+    /// Asks about a futex or an epoll instance that has not been met before.
+    fn ask_of_call(&mut self, record: &Record<'_>) -> Option<()> {
+        let header = &record.header;
+        if !matches!(header.kind, kind::CALL | kind::BLOCKED)
+            || header.flags & call_flag::COMPAT != 0
+        {
+            return None;
+        }
+        let ([first, operation, value], _) =
+            <[u64; 3]>::read_from_prefix(record.split::<Call>()?.1).ok()?;
+        let (pid, tid) = (Pid(header.task.pid), Tid(header.task.tid));
+        let is_poll = match Sysno::new(header.code as usize)?.name() {
+            "epoll_wait" | "epoll_pwait" | "epoll_pwait2" => true,
+            "futex" if self.thread.depth == Inspection::Waits => {
+                match (operation as i32 & libc::FUTEX_CMD_MASK, value as u32) {
+                    (libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET, 2) | (libc::FUTEX_LOCK_PI, _) => {
+                        false
+                    }
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        let asked = self.asked.entry(pid.0).or_default();
+        let is_new = asked.len() < MOST_ASKED && asked.insert(first);
+        is_new.then(|| match is_poll {
+            true => self.ask_of_poll(tid, first as i32),
+            false => self.thread.ask(Question::Lock(pid, first)),
+        })
+    }
+
+    /// A backlog could otherwise pass whole before the answer, and none of its polls would be named.
+    fn ask_of_poll(&mut self, tid: Tid, epoll: i32) {
+        let (pending, answered) = mpsc::channel();
+        self.thread.ask(Question::Epoll(tid, epoll, pending));
+        if self.is_prompt {
+            self.thread.handle.unpark();
+            self.is_prompt = answered.recv_timeout(POLL_PATIENCE) != Err(RecvTimeoutError::Timeout);
+            self.has_paused = true;
+        }
+    }
+
+    fn collect(&mut self) {
+        let room = QUEUE.saturating_sub(self.early.len());
+        self.early
+            .extend(self.thread.findings.try_iter().take(room));
+        self.early.make_contiguous().sort_by_key(|it| it.0);
+    }
+
+    /// Has what is still asked answered, and passes all on.
+    fn conclude(&mut self, now: Nanos) -> Result<()> {
+        if self.thread.questions.take().is_some() {
+            self.thread.handle.unpark();
+            let deadline = Instant::now() + LAST_ROUND;
+            while let Some(left) = deadline.checked_duration_since(Instant::now())
+                && let Ok(finding) = self.thread.findings.recv_timeout(left)
+            {
+                self.early.push_back(finding);
+            }
+        }
+        self.pass_on(Nanos(u64::MAX), now)
+    }
+
+    /// Passes on the findings that were made by `until`, as of `now`.
+    fn pass_on(&mut self, until: Nanos, now: Nanos) -> Result<()> {
+        while let Some((time, thread, finding)) = self.early.pop_front_if(|it| it.0 <= Some(until))
+        {
+            let body = serde_json::to_vec(&finding)?;
+            let mut record =
+                Record::about_the_trace(time.unwrap_or(now).min(now), Finding::KIND, &body);
+            record.header.task = Identity {
+                pid: thread.pid,
+                tid: thread.tid,
+                comm: thread.comm,
+            };
+            self.next.record(&record)?;
+        }
+        Ok(())
+    }
+}
+
+impl RecordSink for Inspector<'_> {
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        if let Some(question) = self.question(record) {
+            self.thread.ask(question);
+        }
+        self.ask_of_call(record);
+        if std::mem::take(&mut self.has_paused) {
+            self.collect();
+        }
+
+        // The calls that are in progress at the end come last, and need the findings first.
+        if record.header.kind == kind::CALL && record.header.flags & call_flag::DETACHED != 0 {
+            self.conclude(record.time())?;
+        }
+        self.pass_on(record.time(), record.time())?;
+        // Its stack may be the first.
+        self.has_paused = record.header.kind == kind::BLOCKED;
+        self.next.record(record)
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.has_paused = true;
+        self.collect();
+        self.pass_on(now, now)?;
+        self.next.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos) -> Result<()> {
+        let passed = self.conclude(now);
+        self.next.finish(now).and(passed)
+    }
+}

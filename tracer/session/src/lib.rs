@@ -1,0 +1,28 @@
+//! One run of rtrace on live targets. A command says whom to watch and what to capture; the session
+//! builds the pipeline, and owns the command, the signals, and the beginning and the end.
+
+#![forbid(unsafe_code)]
+
+mod counting;
+mod engines;
+mod fallback;
+mod hosting;
+mod inspector;
+mod jobs;
+mod lifetime;
+mod pipeline;
+mod prober;
+mod python;
+mod run;
+mod scope;
+mod signals;
+mod supervisor;
+mod survey;
+mod tracing;
+
+pub use counting::{CountSink, CountingSession};
+pub use engines::is_within_perfs_reach;
+pub use hosting::{HostedRuns, HostingSession};
+pub use run::begin_run;
+pub use scope::RunScope;
+pub use tracing::{Session, SessionOutcome, tell_shortfalls};

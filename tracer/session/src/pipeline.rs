@@ -1,0 +1,351 @@
+//! Joins the stages from the engines to a sink of records, and runs them.
+
+use std::{os::fd::BorrowedFd, thread, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use rtrace_ebpf::record::kind;
+use tokio::{
+    select,
+    sync::oneshot,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    engines::{Engines, OpenedEngines},
+    inspector::{Inspector, InspectorThread},
+    lifetime::Lifetime,
+    prober::Prober,
+    python,
+    run::begin_run,
+    supervisor::RunStatus,
+    survey::{Survey, Surveyed},
+};
+use rtrace_capture::{
+    CaptureSettings, Inspection, Losses, StackCapture, Targets,
+    perf::LiveConverter,
+    transport,
+    transport::{Delivery, DrainControl},
+};
+use rtrace_decode::VmExitPairer;
+use rtrace_kernel::{clock, launch::HeldCommand, mappings::Pins, threads};
+use rtrace_model::{
+    Nanos, Pid, Record, RecordSink, Request, Run, Sources, StopTrace, failure::Failure,
+};
+use rtrace_stacks::{Debuginfod, GuestDetail, GuestFrames, PythonGap, PythonSplicer, Unwinder};
+
+/// How long a long backlog is still printed after Ctrl-C. A short one is always printed.
+const PRINT_GRACE: Duration = Duration::from_millis(400);
+/// How long the last scan for unfinished calls may take. It needs milliseconds, unless the machine
+/// is very busy or a target's memory is locked.
+const SCAN_GRACE: Duration = Duration::from_secs(2);
+/// The same after a second signal, which must end rtrace within 1.5 s.
+const SHORT_SCAN_GRACE: Duration = Duration::from_millis(200);
+
+pub struct Pipeline {
+    opened: OpenedEngines,
+    /// `None` if no event has a stack.
+    pins: Option<Pins>,
+    debuginfod: Option<Debuginfod>,
+    python: PythonSplicer,
+    prober: Option<Prober>,
+    /// The command, if it is followed from before its exec.
+    launching: Option<Pid>,
+    inspection: Option<Inspection>,
+    targets: Targets,
+    guest: GuestDetail,
+    spool: u64,
+    sources: Sources,
+    sampled: Vec<String>,
+    tracepoints: Vec<String>,
+}
+
+/// How a pipeline's run is bounded.
+pub struct RunControl<'a, F> {
+    pub lifetime: &'a Lifetime,
+    pub hurry: &'a Request,
+    /// Ctrl-C makes `hurry` after a moment.
+    pub is_hasty: bool,
+    /// Waits for the end of the run.
+    pub until: F,
+}
+
+pub struct PipelineOutcome {
+    /// What the sink ended the run for, if it did.
+    pub stopped: Result<Option<StopTrace>>,
+    pub losses: Losses,
+    /// The backlog filled up, so larger rings would only have put the loss off.
+    pub sink_was_slow: bool,
+}
+
+impl Pipeline {
+    /// Nothing is followed until it is fed.
+    pub fn open(
+        settings: &CaptureSettings,
+        targets: &Targets,
+        mut command: Option<&mut HeldCommand>,
+    ) -> Result<Self> {
+        if let Some(flag) = settings
+            .user_probes
+            .flag()
+            .filter(|_| targets.is_system_wide())
+        {
+            bail!(
+                Failure::usage(format!(
+                    "{flag} changes the code of each process, so it needs a command or -p"
+                ))
+                .remedy("-p PID")
+            );
+        }
+        // A sample from perf has a stack of one instruction at the least.
+        let pins = (settings.stacks != StackCapture::None
+            || settings.only_samples
+            || settings.user_probes.flag().is_some())
+        .then(Pins::default);
+        let debuginfod = Debuginfod::if_wanted(settings.debuginfod)?;
+        let pid = command.as_deref().map(HeldCommand::pid);
+        let mut opened = Engines::open(settings, targets, command.as_deref_mut(), pins.clone())?;
+        let start = |(uprobes, pins)| {
+            Prober::start(
+                uprobes,
+                &settings.user_probes,
+                targets,
+                command.as_deref(),
+                pins,
+            )
+        };
+        let prober = opened
+            .engines
+            .uprobes()
+            .zip(pins.as_ref())
+            .map(start)
+            .transpose()?;
+        let gap = PythonGap::default();
+        if let Some(why) = opened.engines.why_no_python(settings) {
+            _ = gap.set(why.into());
+        }
+        if let Some((table, pins)) = opened.engines.python_table().zip(pins.as_ref()) {
+            python::watch(table, targets, pins, gap.clone());
+        }
+        let engine = opened.engines.name();
+        let is_followed = (engine.is_some() || opened.engines.only_samples)
+            && (targets.is_command() || targets.everything);
+        Ok(Self {
+            opened,
+            pins,
+            prober,
+            debuginfod,
+            python: PythonSplicer::new(settings.interpreter_frames, gap),
+            launching: pid.filter(|_| is_followed),
+            inspection: settings.inspection,
+            targets: targets.clone(),
+            guest: GuestDetail {
+                is_apart: settings.guests,
+                symbols: settings.guest_symbols.clone(),
+            },
+            spool: settings.spool,
+            tracepoints: settings
+                .tracepoints
+                .iter()
+                .map(|(it, _)| it.name.clone())
+                .filter(|name| !settings.hidden_tracepoints.contains(name))
+                .collect(),
+            sources: settings.sources(!targets.is_command(), engine),
+            sampled: settings
+                .all_samples()
+                .map(|it| it.event.name.clone())
+                .collect(),
+        })
+    }
+
+    pub fn begin_run(&self) -> Run {
+        Run {
+            tracepoints: self.tracepoints.clone(),
+            ..begin_run(self.sources, self.sampled.clone())
+        }
+    }
+
+    pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
+        self.opened.engines.hide_readers_of(output)
+    }
+
+    /// Begins every source, calls `begun`, and feeds `sink` to the end. The sink is finished in any
+    /// case, unless the targets cannot be attached to.
+    pub fn feed(
+        self,
+        sink: &mut impl RecordSink,
+        begun: impl FnOnce(),
+        control: RunControl<'_, impl AsyncFnOnce(&mut Engines) -> Result<()> + Send>,
+    ) -> Result<PipelineOutcome> {
+        if self.sources.guests {
+            let shown = self.tracepoints.clone();
+            return self.feed_all(&mut VmExitPairer::new(shown, sink), begun, control);
+        }
+        self.feed_all(sink, begun, control)
+    }
+
+    fn feed_all(
+        self,
+        sink: &mut impl RecordSink,
+        begun: impl FnOnce(),
+        control: RunControl<'_, impl AsyncFnOnce(&mut Engines) -> Result<()> + Send>,
+    ) -> Result<PipelineOutcome> {
+        let OpenedEngines {
+            mut engines,
+            sources,
+            diagnostics,
+        } = self.opened;
+        let inspector = self.inspection.map(InspectorThread::start).transpose()?;
+        let (runtime, hurry) = (&control.lifetime.runtime, control.hurry);
+        let relay = diagnostics.map(|mut it| runtime.spawn(async move { it.relay().await }));
+        let (delivery, drain) = transport::start(sources, self.spool)?;
+        let has_been_full = delivery.gauge();
+        let survey = Survey::take(self.sources, &self.targets, self.launching);
+        let survey = survey.as_ref();
+        let converter = engines.begin()?;
+        survey.inspect(|it| it.mark_attached(clock::now()));
+        begun();
+        let (feeding, fed) = oneshot::channel::<()>();
+        let mut sink = LossCounter {
+            losses: Losses::default(),
+            only_samples: engines.only_samples,
+            next: &mut Surveyed { survey, next: sink },
+        };
+        let stopped = thread::scope(|scope| {
+            let ender = threads::named("end")
+                .spawn_scoped(scope, || control.end(&mut engines, drain, survey, fed))
+                .context(threads::CANNOT_START)?;
+            let stopped = match self.pins {
+                Some(pins) => deliver(
+                    delivery,
+                    converter,
+                    inspector,
+                    &mut Unwinder::new(
+                        pins,
+                        self.debuginfod,
+                        self.python,
+                        self.launching,
+                        &mut GuestFrames::new(&self.guest, &mut sink),
+                    ),
+                    hurry,
+                ),
+                None => deliver(delivery, converter, inspector, &mut sink, hurry),
+            };
+            drop(feeding);
+            ender
+                .join()
+                .ok()
+                .context(threads::PANICKED)?
+                .map(|()| stopped)
+        })?;
+        drop(self.prober);
+        if let Some(relay) = relay {
+            // Dropping it prints the last of the log.
+            relay.abort();
+            _ = runtime.block_on(relay);
+        }
+        Ok(PipelineOutcome {
+            stopped,
+            losses: sink.losses,
+            sink_was_slow: has_been_full(),
+        })
+    }
+}
+
+fn deliver(
+    delivery: Delivery,
+    converter: Option<LiveConverter>,
+    inspector: Option<InspectorThread>,
+    sink: &mut impl RecordSink,
+    hurry: &Request,
+) -> Result<Option<StopTrace>> {
+    match inspector {
+        Some(thread) => convert(
+            delivery,
+            converter,
+            &mut Inspector::new(thread, sink),
+            hurry,
+        ),
+        None => convert(delivery, converter, sink, hurry),
+    }
+}
+
+fn convert(
+    delivery: Delivery,
+    converter: Option<LiveConverter>,
+    sink: &mut impl RecordSink,
+    hurry: &Request,
+) -> Result<Option<StopTrace>> {
+    match converter {
+        Some(converter) => delivery.feed(&mut converter.before(sink), hurry),
+        None => delivery.feed(sink, hurry),
+    }
+}
+
+impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
+    /// Ends every source at one instant, and returns once the sink has had all.
+    fn end(
+        self,
+        engines: &mut Engines,
+        drain: DrainControl,
+        survey: Option<&Survey>,
+        mut fed: oneshot::Receiver<()>,
+    ) -> Result<()> {
+        let runtime = &self.lifetime.runtime;
+        let is_interrupted =
+            |status: &RunStatus| matches!(status.signal, Some(libc::SIGINT | libc::SIGQUIT));
+        let watched = runtime.block_on(async {
+            select! {
+                watched = (self.until)(engines) => watched,
+                _ = &mut fed => Ok(()),
+            }
+        });
+        drain.mark_end();
+        survey.inspect(|it| it.mark_end());
+        let hurry_at = Instant::now() + PRINT_GRACE;
+        let ended = engines.end(match self.lifetime.status().is_insistent {
+            true => SHORT_SCAN_GRACE,
+            false => SCAN_GRACE,
+        });
+        drop(drain);
+        if self.is_hasty && !fed.is_terminated() {
+            let interrupted = async {
+                self.lifetime.until(is_interrupted).await;
+                sleep_until(hurry_at).await;
+            };
+            runtime.block_on(async {
+                select! {
+                    () = interrupted => self.hurry.make(clock::now()),
+                    _ = fed => {}
+                }
+            });
+        }
+        watched.and(ended)
+    }
+}
+
+/// Sums the losses that the sink is told of.
+struct LossCounter<'a, S> {
+    losses: Losses,
+    /// Forks, execs and exits have served to follow the targets, and go no further.
+    only_samples: bool,
+    next: &'a mut S,
+}
+
+impl<S: RecordSink> RecordSink for LossCounter<'_, S> {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        if self.only_samples && matches!(record.header.kind, kind::FORK | kind::EXEC | kind::EXIT) {
+            return Ok(());
+        }
+        self.losses.add(record);
+        self.next.record(record)
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.next.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos) -> Result<()> {
+        self.next.finish(now)
+    }
+}

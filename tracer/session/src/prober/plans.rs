@@ -1,0 +1,268 @@
+//! What the flags ask for in each file.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    sync::Arc,
+};
+
+use anyhow::{Result, bail};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use rtrace_capture::{
+    UserProbes,
+    ebpf::{UprobePoint, Uprobes},
+};
+use rtrace_kernel::{mappings::FileIdentity, perf::matches_glob};
+use rtrace_model::failure::{Failure, printable, warn};
+use rtrace_uprobes::{FunctionPattern, ProbedFile, RefusedProbe};
+
+/// Each takes the kernel some hundredths of a second to take out again.
+const MOST_FUNCTIONS: usize = 500;
+
+pub struct PlannedFile {
+    pub handle: Arc<File>,
+    /// Each function or static probe: its number, its name and its points.
+    pub probes: Vec<(u16, Arc<str>, Vec<UprobePoint>)>,
+}
+
+pub struct ProbePlans {
+    wanted: UserProbes,
+    /// `None` for one that has nothing of what is wanted.
+    files: FxHashMap<FileIdentity, Option<Arc<PlannedFile>>>,
+    /// The patterns that something has matched.
+    matched: FxHashSet<String>,
+    has_allocator: bool,
+    /// Those that the user has not been told of yet.
+    refused: Vec<RefusedProbe>,
+    told: FxHashSet<String>,
+}
+
+impl ProbePlans {
+    pub fn new(wanted: UserProbes) -> Self {
+        Self {
+            wanted,
+            files: FxHashMap::default(),
+            matched: FxHashSet::default(),
+            has_allocator: false,
+            refused: Vec::new(),
+            told: FxHashSet::default(),
+        }
+    }
+
+    pub fn tell_once(&mut self, text: String) {
+        if self.told.insert(text.clone()) {
+            warn(text);
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &PlannedFile> {
+        self.files.values().flatten().map(|file| &**file)
+    }
+
+    /// Refuses what these files show to be a mistake: a glob that is too wide, or a slip of the pen.
+    pub fn check(&self, files: &[ProbedFile]) -> Result<()> {
+        if let Some(first) = files.first().filter(|it| !it.is_native()) {
+            bail!(Failure::usage(format!(
+                "{} is no 64-bit program of this machine, so it cannot be probed",
+                first.name
+            )));
+        }
+        for text in &self.wanted.functions {
+            let pattern = FunctionPattern::parse(text);
+            let covered = || files.iter().filter(|file| pattern.covers(&file.name));
+            match covered().map(|file| file.matching(pattern).len()).sum() {
+                0 => refuse_if_mistyped(
+                    "function",
+                    pattern.name,
+                    covered().flat_map(ProbedFile::function_names),
+                )?,
+                count => check_count(text, count)?,
+            }
+        }
+        for text in &self.wanted.static_probes {
+            let names = Vec::from_iter(
+                files
+                    .iter()
+                    .flat_map(ProbedFile::static_probes)
+                    .map(|probe| probe.name),
+            );
+            if !names.iter().any(|name| matches_probe(text, name)) {
+                refuse_if_mistyped("static probe", text, names)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn of(
+        &mut self,
+        file: ProbedFile,
+        uprobes: &mut Uprobes,
+    ) -> Result<Option<Arc<PlannedFile>>> {
+        if let Some(known) = self.files.get(&file.identity) {
+            return Ok(known.clone());
+        }
+        self.files.insert(file.identity.clone(), None);
+        if !file.is_native() {
+            return Ok(None);
+        }
+        let (limit, mut plans, mut entries) =
+            (self.wanted.string_limit, Vec::new(), FxHashSet::default());
+        for text in &self.wanted.functions {
+            let found = file.matching(FunctionPattern::parse(text));
+            check_count(text, found.len())?;
+            self.matched
+                .extend((!found.is_empty()).then(|| text.clone()));
+            plans.extend(
+                found
+                    .iter()
+                    .map(|function| file.plan_function(function, limit)),
+            );
+        }
+        for probe in self
+            .wanted
+            .static_probes
+            .first()
+            .map(|_| file.static_probes())
+            .unwrap_or_default()
+        {
+            let matching = Vec::from_iter(
+                self.wanted
+                    .static_probes
+                    .iter()
+                    .filter(|text| matches_probe(text, &probe.name))
+                    .cloned(),
+            );
+            plans.extend(
+                matching
+                    .first()
+                    .map(|_| file.plan_static_probe(&probe, limit)),
+            );
+            self.matched.extend(matching);
+        }
+        if self.wanted.heap.is_some() {
+            let allocator = file.plan_allocator();
+            self.has_allocator |= !allocator.is_empty();
+            plans.extend(allocator);
+            if let Some(runtime) = file.own_heap() {
+                self.tell_once(format!("{runtime} has a heap of its own, so its objects are not seen: only what it takes from the C library"));
+            }
+        }
+        // The kernel runs the newest probe on an instruction first, and a function that another has
+        // jumped to must end before that one.
+        plans.sort_by_key(|plan| Reverse(plan.as_ref().map_or(0, |plan| plan.parts)));
+        let mut probes = Vec::new();
+        for plan in plans {
+            match plan {
+                // Two patterns may name one function.
+                Ok(plan) if !entries.insert(plan.points.last().map(|it| (it.offset, it.role))) => {}
+                Ok(plan) => probes.push((uprobes.register(&plan)?, plan.format.name, plan.points)),
+                Err(refused) => self.refused.push(refused),
+            }
+        }
+        let planned = (!probes.is_empty()).then(|| {
+            Arc::new(PlannedFile {
+                handle: file.handle(),
+                probes,
+            })
+        });
+        self.files.insert(file.identity, planned.clone());
+        Ok(planned)
+    }
+
+    /// Fails if all that was asked for has been found, and all of it was refused.
+    pub fn check_any_is_left(&mut self) -> Result<(), Failure> {
+        let mut wanted = self
+            .wanted
+            .functions
+            .iter()
+            .chain(&self.wanted.static_probes);
+        let is_all_found = wanted.all(|text| self.matched.contains(text))
+            && self.has_allocator == self.wanted.heap.is_some();
+        let is_any_left = !is_all_found || self.all().next().is_some();
+        let mut refusals = self.take_refusals();
+        let last = refusals.pop_if(|_| !is_any_left);
+        refusals.iter().for_each(|it| self.tell_of(it));
+        last.map_or(Ok(()), |(text, remedy)| {
+            let failure = Failure::usage(format!("cannot probe {text}"));
+            Err(remedy.into_iter().fold(failure, Failure::remedy))
+        })
+    }
+
+    pub fn tell_of_refused(&mut self) {
+        self.take_refusals().iter().for_each(|it| self.tell_of(it));
+    }
+
+    fn tell_of(&mut self, (text, remedy): &(String, Option<String>)) {
+        let remedy = remedy.as_ref().map(|it| format!("; try: {it}"));
+        self.tell_once(format!("not probed: {text}{}", remedy.unwrap_or_default()));
+    }
+
+    /// For each cause: the names with the cause, and the remedy for the first of them.
+    fn take_refusals(&mut self) -> Vec<(String, Option<String>)> {
+        let mut by_cause = BTreeMap::new();
+        for refused in self.refused.drain(..) {
+            let (names, _) = by_cause
+                .entry(refused.cause)
+                .or_insert_with(|| (BTreeSet::new(), refused.remedy().map(|it| printable(&it))));
+            names.insert(printable(&refused.name));
+        }
+        let texts = by_cause.into_iter().map(|(cause, (names, remedy))| {
+            let each = if names.len() > 1 { "for each, " } else { "" };
+            (
+                format!("{}: {each}{cause}", Vec::from_iter(names).join(", ")),
+                remedy,
+            )
+        });
+        texts.collect()
+    }
+
+    /// An empty trace must not pass for a function that was never called.
+    pub fn tell_of_unmatched(&self) {
+        let wanted = self
+            .wanted
+            .functions
+            .iter()
+            .chain(&self.wanted.static_probes);
+        for text in wanted.filter(|text| !self.matched.contains(*text)) {
+            warn(format_args!(
+                "nothing that was loaded has {text}; try: rtrace list PROGRAM, or its debug symbols"
+            ));
+        }
+        if self.wanted.heap.is_some() && !self.has_allocator {
+            warn("nothing that was loaded has a symbol for malloc, so no allocation was seen");
+        }
+    }
+}
+
+/// DTrace and SystemTap write `-` for the `__` in a name.
+fn matches_probe(pattern: &str, name: &str) -> bool {
+    matches_glob(pattern, name) || matches_glob(pattern, &name.replace("__", "-"))
+}
+
+fn check_count(text: &str, count: usize) -> Result<(), Failure> {
+    match count {
+        ..=MOST_FUNCTIONS => Ok(()),
+        _ => Err(Failure::usage(format!("{text} matches {count} functions, and probes are too dear for more than {MOST_FUNCTIONS}")).remedy("a narrower glob, or MODULE:NAME")),
+    }
+}
+
+/// A name that is like no other may still be in a library that is loaded later.
+fn refuse_if_mistyped(
+    what: &str,
+    typed: &str,
+    known: impl IntoIterator<Item = Arc<str>>,
+) -> Result<()> {
+    let alike = known
+        .into_iter()
+        .filter(|name| name.len().abs_diff(typed.len()) <= 3);
+    let error = anyhow::Error::from(
+        Failure::usage(format!("there is no {what} {typed}")).suggest(typed, alike),
+    );
+    if rtrace_model::failure::remedy(&error).is_some() {
+        Err(error)
+    } else {
+        Ok(())
+    }
+}

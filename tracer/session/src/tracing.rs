@@ -1,0 +1,166 @@
+//! A session that captures events: for `trace`, `record`, `top` and `seccomp`.
+
+use std::os::{fd::BorrowedFd, unix::process::ExitStatusExt};
+
+use anyhow::Result;
+use rtrace_ebpf::record::cause;
+
+use super::{
+    engines::Engines,
+    lifetime::Lifetime,
+    pipeline::{Pipeline, PipelineOutcome, RunControl},
+    scope::RunScope,
+};
+use rtrace_capture::{CaptureSettings, Losses};
+use rtrace_kernel::launch::HeldCommand;
+use rtrace_model::{
+    RecordSink, Requests, Run, StopTrace,
+    failure::{Failure, describe, warn},
+};
+
+/// Its sources are open and its command is held, but nothing is followed until it is fed.
+pub struct Session {
+    scope: RunScope,
+    command: Option<HeldCommand>,
+    requests: Requests,
+    pipeline: Pipeline,
+}
+
+/// How a session's capture ended. Its command may be running still.
+pub struct SessionOutcome {
+    /// What the sink ended it for, if it did.
+    pub stopped: Result<Option<StopTrace>>,
+    losses: Losses,
+    sink_was_slow: bool,
+    lifetime: Lifetime,
+}
+
+impl Session {
+    pub fn open(scope: RunScope, settings: &CaptureSettings) -> Result<Self> {
+        let mut command = scope.hold_command()?;
+        let pipeline = Pipeline::open(settings, &scope.targets, command.as_mut())?;
+        Ok(Self {
+            scope,
+            command,
+            requests: Requests::default(),
+            pipeline,
+        })
+    }
+
+    pub fn begin_run(&self) -> Run {
+        self.pipeline.begin_run()
+    }
+
+    /// What signals will ask of the output.
+    pub fn requests(&self) -> Requests {
+        self.requests.clone()
+    }
+
+    /// Keeps a system-wide trace from feeding on whoever reads `output`.
+    pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
+        self.pipeline.hide_readers_of(output)
+    }
+
+    /// Takes in the targets, calls `attached`, starts the command, and feeds `sink` until the run
+    /// ends. The sink is finished in any case, unless attaching fails.
+    pub fn feed(
+        self,
+        sink: &mut impl RecordSink,
+        attached: impl FnOnce(),
+    ) -> Result<SessionOutcome> {
+        let lifetime = Lifetime::new(&self.scope, self.requests.clone())?;
+        // A failed exec shows in the trace, which then ends by itself.
+        let mut started = Ok(());
+        let begun = || {
+            attached();
+            started = lifetime.start(self.command);
+        };
+        let control = RunControl {
+            lifetime: &lifetime,
+            hurry: &self.requests.hurry,
+            is_hasty: !self.scope.is_patient,
+            until: async |engines: &mut Engines| lifetime.end(engines.targets_gone()).await,
+        };
+        let fed = self.pipeline.feed(sink, begun, control);
+        let PipelineOutcome {
+            stopped,
+            losses,
+            sink_was_slow,
+        } = fed
+            .and_then(|fed| started.map(|()| fed))
+            .inspect_err(|_| _ = lifetime.wait_for_command())?;
+        Ok(SessionOutcome {
+            stopped,
+            losses,
+            sink_was_slow,
+            lifetime,
+        })
+    }
+}
+
+impl SessionOutcome {
+    pub fn has_running_command(&self) -> bool {
+        self.lifetime.status().has_running_command()
+    }
+
+    /// Sends the command SIGTERM, if it runs on.
+    pub fn end_command(&self) {
+        self.lifetime.end_command();
+    }
+
+    /// Waits for the command, and returns its status as a shell gives it; 0 if there is none.
+    pub fn wait_for_command(&self) -> u8 {
+        self.lifetime.wait_for_command().0
+    }
+
+    /// The signal that killed the command, if one did.
+    pub fn fatal_signal(&self) -> Option<i32> {
+        self.lifetime.wait_for_command().1?.status.signal()
+    }
+
+    /// What the run missed, each with a remedy for its own cause. `to_ask_less` says how this command
+    /// can be made to capture fewer events.
+    pub fn shortfalls(&self, to_ask_less: &str) -> Vec<Failure> {
+        let total = |cause| self.losses.total(cause);
+        let mut missed = Vec::new();
+        let (full, interrupted) = (total(cause::FULL), total(cause::INTERRUPTED));
+        if let lost @ 1.. = full + interrupted + total(cause::SKIPPED) {
+            let failure = |why| Failure::new(format!("{lost} events were lost{why}"));
+            missed.push(match (full, interrupted) {
+                (1.., _) if self.sink_was_slow => {
+                    failure(": they came faster than they could be written")
+                        .remedy(format!("a faster output, {to_ask_less}"))
+                }
+                (1.., _) => failure(": a ring filled before it could be read")
+                    .remedy(format!("a larger --buffer, {to_ask_less}")),
+                (0, 1..) => failure(": the run was told not to wait for them")
+                    .remedy("ending it with one SIGTERM"),
+                (0, 0) => failure("  at most: the kernel kept our programs from them"),
+            });
+        }
+        if let withheld @ 1.. = total(cause::THROTTLED) {
+            let failure = Failure::new(format!(
+                "the kernel throttled sampling, and about {withheld} samples were lost"
+            ));
+            missed.push(
+                failure.remedy("a lower rate, or a higher kernel.perf_event_max_sample_rate"),
+            );
+        }
+        if let programs @ 1.. = total(cause::UNFOLLOWED) {
+            let failure = Failure::new(format!(
+                "the kernel takes events off set-uid and set-gid programs, so {programs} went unsampled"
+            ));
+            missed.push(failure.remedy("as root, naming that program as the command, or -a"));
+        }
+        missed
+    }
+}
+
+/// Warns of each. With `is_fatal`, the last is the error instead.
+pub fn tell_shortfalls(mut shortfalls: Vec<Failure>, is_fatal: bool) -> Result<()> {
+    let fatal = shortfalls.pop_if(|_| is_fatal);
+    shortfalls
+        .into_iter()
+        .for_each(|it| warn(describe(&it.into())));
+    fatal.map_or(Ok(()), |it| Err(it.into()))
+}

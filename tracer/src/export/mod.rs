@@ -1,8 +1,0 @@
-//! The formats of other tools and viewers.
-
-pub mod firefox;
-pub mod flame;
-mod palette;
-pub mod perf_script;
-pub mod perfetto;
-pub mod pprof;

@@ -1,8 +1,0 @@
-//! Recordings and `perf.data`. They yield the same records as a live run, so both share all later
-//! stages.
-
-mod chosen;
-pub mod perf_data;
-mod progress;
-pub mod recording;
-pub mod replay;

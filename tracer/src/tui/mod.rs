@@ -1,5 +1,0 @@
-//! The full-screen views.
-
-pub mod browser;
-pub mod screen;
-pub mod top;

@@ -1,0 +1,172 @@
+//! A function's machine code and source lines, from the binary that a recording names.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader, Read},
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
+
+use super::{
+    Symbolizer, ThreadSnapshot,
+    elf::Elf,
+    find::{VDSO, open_regular},
+};
+use rtrace_kernel::mappings::{FileIdentity, MappedCode};
+use rtrace_model::{Module, Pid, Stack};
+
+/// No real function is longer.
+const LONGEST: u64 = 4 << 20;
+const LARGEST_SOURCE: u64 = 32 << 20;
+/// No process has this id, so no file is looked for under another root.
+const NOBODY: Pid = Pid(0);
+/// Where the file is taken to be mapped.
+const BASE: u64 = 1 << 40;
+
+#[derive(Clone, Copy, Debug)]
+pub enum InstructionSet {
+    X86_64,
+    X86,
+    Arm64,
+}
+
+pub struct Code {
+    pub machine: InstructionSet,
+    pub bytes: Vec<u8>,
+    /// The address that the first byte was linked at.
+    pub address: u64,
+    /// Nothing shows that the file is the one that was recorded.
+    pub unverified: bool,
+    /// Where the first byte lies in its file.
+    offset: u64,
+    names: Option<Symbolizer>,
+}
+
+impl Code {
+    /// `range` counts from the start of the file, which is at `path` now.
+    pub fn of_file(module: &Module, path: &Path, range: &Range<u64>) -> Result<Self> {
+        let mut mapped = MappedCode {
+            range: BASE..2 * BASE,
+            offset: 0,
+            path: path.into(),
+            identity: FileIdentity::default(),
+            existed: 0,
+            pinned: None,
+        };
+        let elf = if path == Path::new(VDSO) {
+            mapped.identity.build_id.clone_from(&module.build_id);
+            crate::find::open_elf(&mapped, &[]).context("this kernel has another vDSO")?
+        } else {
+            mapped.path = fs::canonicalize(path).with_context(|| format!("{}", path.display()))?;
+            let file =
+                open_regular(path).with_context(|| format!("cannot read {}", path.display()))?;
+            mapped.identity = FileIdentity::of(&file.metadata()?);
+            Elf::parse(Arc::new(file)).with_context(|| format!("{} is not ELF", path.display()))?
+        };
+        ensure!(
+            module.build_id.is_empty() || module.build_id == elf.build_id,
+            "{} is another build than the one that was recorded",
+            path.display()
+        );
+        let mut names = Symbolizer::default();
+        names.map(NOBODY, mapped);
+        let address = elf.segments.address(range.start);
+        Ok(Self {
+            machine: machine(&elf)?,
+            bytes: read(&elf.file, range.start, range)?,
+            address: address.context("the function lies outside the file's code")?,
+            unverified: module.build_id.is_empty(),
+            offset: range.start,
+            names: Some(names),
+        })
+    }
+
+    /// From the running kernel, if it has `name` at this very address: each boot moves it.
+    pub fn of_kernel(name: &str, range: &Range<u64>) -> Result<Self> {
+        let start = format!("{:016x} ", range.start);
+        let lines = BufReader::new(File::open("/proc/kallsyms")?).lines();
+        let mut here = lines
+            .map_while(Result::ok)
+            .filter(|line| line.starts_with(&start));
+        ensure!(
+            here.any(|line| line.split_ascii_whitespace().nth(2) == Some(name)),
+            "the kernel's code can be read only by root, in the boot that was recorded"
+        );
+        let core = File::open("/proc/kcore").context("cannot read /proc/kcore")?;
+        let elf = Elf::parse(Arc::new(core)).context("/proc/kcore is not ELF")?;
+        let offset = elf
+            .segments
+            .offset(range.start)
+            .context("/proc/kcore lacks that address")?;
+        Ok(Self {
+            machine: machine(&elf)?,
+            bytes: read(&elf.file, offset, range)?,
+            address: range.start,
+            unverified: false,
+            offset,
+            names: None,
+        })
+    }
+
+    /// The function at an address, after any that are inlined there.
+    pub fn frames_at(&mut self, address: u64) -> Option<Stack> {
+        let offset = self.offset.wrapping_add(address.wrapping_sub(self.address));
+        let thread = ThreadSnapshot {
+            pid: NOBODY,
+            live: None,
+            kernel_frames: &[],
+            from_program: false,
+            user_frames: &[BASE.wrapping_add(offset)],
+            registers: None,
+            bytes: &[],
+            compat: false,
+            python: None,
+        };
+        Some(self.names.as_mut()?.stack(&thread))
+    }
+}
+
+/// A source file's lines; none if it is not here.
+pub fn source_lines(path: &str) -> Vec<String> {
+    let mut bytes = Vec::new();
+    // Files in /proc claim to be empty, and reading some of them blocks or takes their contents.
+    if let Some(file) = open_regular(path.as_ref())
+        && let Ok(size) = file.metadata().map(|metadata| metadata.len())
+        && file
+            .take(size.min(LARGEST_SOURCE))
+            .read_to_end(&mut bytes)
+            .is_ok()
+    {
+        return String::from_utf8_lossy(&bytes)
+            .lines()
+            .map(str::to_owned)
+            .collect();
+    }
+    Vec::new()
+}
+
+fn machine(elf: &Elf) -> Result<InstructionSet> {
+    Ok(match elf.machine {
+        EM_X86_64 => InstructionSet::X86_64,
+        EM_386 => InstructionSet::X86,
+        EM_AARCH64 => InstructionSet::Arm64,
+        other => bail!("rtrace cannot disassemble ELF machine {other}"),
+    })
+}
+
+fn read(file: &File, offset: u64, range: &Range<u64>) -> Result<Vec<u8>> {
+    let length = range.end.saturating_sub(range.start);
+    ensure!(
+        (1..=LONGEST).contains(&length),
+        "the function's length is not known"
+    );
+    let mut bytes = vec![0; length as usize];
+    file.read_exact_at(&mut bytes, offset)
+        .context("cannot read the function's code")?;
+    Ok(bytes)
+}

@@ -1,0 +1,225 @@
+//! The code cache, where HotSpot keeps all code that it makes, in pieces that it calls blobs.
+//!
+//! It frees code and puts other code in its place. So a blob counts for a stack only if its header
+//! was seen unchanged after that stack was copied, which takes one read for a whole batch of stacks.
+
+use std::{cell::Cell, ops::Range, rc::Rc};
+
+use super::{
+    compiled::CompiledMethod,
+    layout::{BlobParts, Vm},
+    memory::Fields,
+    method::Methods,
+    unloading::Unloading,
+};
+use crate::{ranges::Ranges, rule::UnwindRule, site::Site};
+use rtrace_kernel::clock;
+use rtrace_model::{Frame, Module, Nanos};
+
+const HEAPS_LIMIT: i64 = 8;
+const FREE_SEGMENT: u8 = 0xff;
+/// How much of the map of segments is read at once, and how often at most for one address.
+const MAP_WINDOW: u64 = 1024;
+const MAP_READS_LIMIT: usize = 128;
+const LARGEST_FRAME: i64 = 1 << 20;
+/// About the most bytes that are kept for one virtual machine. Past it all is read afresh.
+const WEIGHT_LIMIT: usize = 32 << 20;
+
+pub struct CodeCache {
+    heaps: Vec<CodeHeap>,
+    blobs: Ranges<Rc<Blob>>,
+    /// Its weight counts the blobs too.
+    pub methods: Methods,
+    /// Stands in for code that may have come after the stack was copied.
+    pub unknown: Rc<Site>,
+}
+
+struct CodeHeap {
+    memory: Range<u64>,
+    /// A byte for each segment: how many to go back towards the first of its block.
+    segment_map: u64,
+    segment_shift: u32,
+}
+
+pub struct Blob {
+    start: u64,
+    /// In bytes, with the return address. 0 if it has none of a fixed size.
+    pub frame_size: u64,
+    pub kind: BlobKind,
+    identity: BlobIdentity,
+    /// When it was first seen, and last.
+    pub found: Nanos,
+    seen: Cell<Nanos>,
+}
+
+pub enum BlobKind {
+    Compiled(Box<CompiledMethod>),
+    /// The site stands in for a method that is not known.
+    Interpreter(Rc<Site>),
+    Stub(Rc<Site>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct BlobIdentity {
+    name: u64,
+    length: i64,
+    /// Only a compiled method has one, and no other has the same.
+    compile_id: Option<i64>,
+}
+
+impl CodeCache {
+    /// `None` until the virtual machine has made its heaps, which it does once.
+    pub fn read(vm: Vm) -> Option<Self> {
+        let (memory, at) = (vm.memory, &vm.layout.heap);
+        let array = memory.word(at.heaps, 0)?;
+        let count = memory.fields(array, at.array_len + 4)?.int(at.array_len)?;
+        let pointers = memory.word(array, at.array_data)?;
+        let heap = |index| {
+            let heap = memory.fields(memory.word(pointers, 8 * index)?, at.size)?;
+            Some(CodeHeap {
+                memory: heap.word(at.low)?..heap.word(at.high)?,
+                segment_map: heap.word(at.segment_map)?,
+                segment_shift: heap
+                    .int(at.segment_shift)
+                    .filter(|it| (0..32).contains(it))? as u32,
+            })
+        };
+        let count = Some(count).filter(|it| (1..=HEAPS_LIMIT).contains(it))? as usize;
+        Some(Self {
+            heaps: (0..count).map(heap).collect::<Option<_>>()?,
+            blobs: Ranges::default(),
+            methods: Methods::new(Unloading::find(vm)),
+            unknown: stub_site("Unknown code"),
+        })
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.heaps.iter().any(|heap| heap.memory.contains(&address))
+    }
+
+    /// The blob whose code is at `address`.
+    pub fn blob(&mut self, vm: Vm, address: u64) -> Option<Rc<Blob>> {
+        if self.methods.weight > WEIGHT_LIMIT {
+            (self.blobs, self.methods) = (Ranges::default(), Methods::new(self.methods.unloading));
+        }
+        if let Some(known) = self.blobs.get(address).filter(|blob| blob.is_there(vm)) {
+            return Some(known.clone());
+        }
+        let heap = self
+            .heaps
+            .iter()
+            .find(|heap| heap.memory.contains(&address))?;
+        let start = heap
+            .block_of(vm, address)?
+            .checked_add(vm.layout.heap.block_size as u64)?;
+        let (code, blob) = Blob::read(vm, &mut self.methods, start)?;
+        let blob = code.contains(&address).then(|| Rc::new(blob))?;
+        self.methods.weight += 512;
+        self.blobs.insert(code, blob.clone());
+        Some(blob)
+    }
+}
+
+impl CodeHeap {
+    fn block_of(&self, vm: Vm, address: u64) -> Option<u64> {
+        let mut segment = (address - self.memory.start) >> self.segment_shift;
+        for _ in 0..MAP_READS_LIMIT {
+            let first = segment.saturating_sub(MAP_WINDOW);
+            let window = self.segment_map.checked_add(first)?;
+            let map = vm.memory.fields(window, (segment - first + 1) as usize)?.0;
+            while segment >= first {
+                match map[(segment - first) as usize] {
+                    0 => return Some(self.memory.start + (segment << self.segment_shift)),
+                    FREE_SEGMENT => return None,
+                    back => segment = segment.checked_sub(back.into())?,
+                }
+            }
+        }
+        None
+    }
+}
+
+/// The header of the blob at `start`, unless its block is free. A small blob's runs into its code.
+fn header(vm: Vm, start: u64) -> Option<Fields> {
+    let block = &vm.layout.heap;
+    let len = block.block_size + vm.layout.blob.size;
+    let bytes = vm
+        .memory
+        .up_to(start.checked_sub(block.block_size as u64)?, len);
+    let header = bytes.get(block.block_size..)?;
+    (*bytes.get(block.block_used)? != 0).then(|| Fields(header.into()))
+}
+
+impl BlobIdentity {
+    fn of(vm: Vm, header: &Fields, is_method: bool) -> Option<Self> {
+        let at = &vm.layout.blob;
+        Some(Self {
+            name: header.word(at.name)?,
+            length: header.int(at.length)?,
+            compile_id: header.int(at.compile_id).filter(|_| is_method),
+        })
+    }
+}
+
+impl Blob {
+    /// With the addresses of its code.
+    fn read(vm: Vm, methods: &mut Methods, start: u64) -> Option<(Range<u64>, Self)> {
+        let (at, seen) = (&vm.layout.blob, clock::now());
+        let header = header(vm, start)?;
+        let [from, to] = match at.parts {
+            BlobParts::Inside { code, .. } => code.map(|field| header.word(field)),
+            BlobParts::Apart { code, .. } => {
+                code.map(|field| start.checked_add_signed(header.int(field)?))
+            }
+        };
+        let end = start.checked_add_signed(header.int(at.length)?)?;
+        let code = Some(from?..to?).filter(|code| start < code.start && code.end <= end)?;
+        let frame_size = (8 * header.int(at.frame_size)?).clamp(0, LARGEST_FRAME) as u64;
+        let name = vm.memory.c_string(header.word(at.name)?)?;
+        let is_method = matches!(&*name, "nmethod" | "native nmethod");
+        let kind = if is_method {
+            let method =
+                CompiledMethod::read(vm, methods, (start, &header), code.clone(), frame_size)?;
+            BlobKind::Compiled(Box::new(method))
+        } else if name == "Interpreter" {
+            BlobKind::Interpreter(stub_site(&name))
+        } else {
+            BlobKind::Stub(stub_site(&name))
+        };
+        let identity = BlobIdentity::of(vm, &header, is_method)?;
+        Some((
+            code,
+            Self {
+                start,
+                frame_size,
+                kind,
+                identity,
+                found: seen,
+                seen: seen.into(),
+            },
+        ))
+    }
+
+    /// Whether it was still there when the stack at hand was copied.
+    fn is_there(&self, vm: Vm) -> bool {
+        if vm.then <= self.seen.get() || vm.memory.is_gone() {
+            return true;
+        }
+        let (now, is_method) = (clock::now(), self.identity.compile_id.is_some());
+        let found = header(vm, self.start).and_then(|it| BlobIdentity::of(vm, &it, is_method));
+        let is_there = found == Some(self.identity) || vm.memory.is_gone();
+        if is_there {
+            self.seen.set(now);
+        }
+        is_there
+    }
+}
+
+fn stub_site(name: &str) -> Rc<Site> {
+    let frame = Frame {
+        symbol: Some(name.into()),
+        module: Some(Module::fileless(Module::JIT)),
+        ..Frame::default()
+    };
+    Site::new(vec![frame], UnwindRule::Unknown)
+}

@@ -1,0 +1,226 @@
+//! Where one build of HotSpot keeps what a stack needs. It states the offsets itself; what they mean
+//! changes between versions, and is known here for those that are tested.
+
+use super::{memory::Memory, structs::VmStructs};
+use rtrace_model::Nanos;
+
+pub const VERSIONS: [i64; 3] = [17, 21, 25];
+
+/// All that reading one stack's frames takes.
+#[derive(Clone, Copy)]
+pub struct Vm<'a> {
+    pub memory: &'a dyn Memory,
+    pub layout: &'a Layout,
+    /// When the stack was copied.
+    pub then: Nanos,
+}
+
+pub struct Layout {
+    /// From JDK 20, compressed numbers have no zero byte.
+    pub excludes_zero: bool,
+    /// The address of the variable that has the address in `call_stub` to which Java returns.
+    pub call_stub_return: u64,
+    pub heap: HeapLayout,
+    pub blob: BlobLayout,
+    pub method: MethodLayout,
+    pub counters: CounterLayout,
+}
+
+pub struct HeapLayout {
+    /// The address of the pointer to the array of heaps.
+    pub heaps: u64,
+    pub array_len: usize,
+    pub array_data: usize,
+    pub size: usize,
+    pub low: usize,
+    pub high: usize,
+    pub segment_map: usize,
+    pub segment_shift: usize,
+    pub block_size: usize,
+    pub block_used: usize,
+}
+
+pub struct BlobLayout {
+    /// That of an `nmethod`, the largest kind that is read.
+    pub size: usize,
+    pub name: usize,
+    pub length: usize,
+    pub frame_size: usize,
+    pub frame_complete: usize,
+    pub method: usize,
+    pub compile_id: usize,
+    pub original_pc: usize,
+    pub pcs: usize,
+    pub pc_size: usize,
+    pub pc_offset: usize,
+    pub pc_scope: usize,
+    pub parts: BlobParts,
+}
+
+/// How a blob tells where its parts are.
+pub enum BlobParts {
+    /// Up to JDK 21 they are all inside it, and some are known by pointers.
+    Inside {
+        code: [usize; 2],
+        deopt_handlers: [usize; 2],
+        metadata: usize,
+        scopes: usize,
+        pcs_end: usize,
+    },
+    /// Later only the code is, and all are known by offsets.
+    Apart {
+        code: [usize; 2],
+        deopt_handlers: [usize; 2],
+        mutable: usize,
+        mutable_size: usize,
+        metadata: usize,
+        immutable: usize,
+        immutable_size: usize,
+        scopes: usize,
+    },
+}
+
+pub struct MethodLayout {
+    pub const_method: usize,
+    /// Of the `ConstMethod`, which its bytecodes follow.
+    pub size: usize,
+    pub words: usize,
+    pub flags: usize,
+    pub code_size: usize,
+    pub name_index: usize,
+    pub pool: usize,
+    pub pool_size: usize,
+    pub pool_holder: usize,
+    pub source_index: usize,
+    pub class_name: usize,
+    pub symbol_length: usize,
+    pub symbol_body: usize,
+}
+
+pub struct CounterLayout {
+    /// The address of the pointer to what comes before the entries.
+    pub prologue: u64,
+    pub prologue_size: usize,
+    pub first: usize,
+    pub count: usize,
+    pub entry_size: usize,
+    pub next: usize,
+    pub name: usize,
+    pub value: usize,
+}
+
+impl Layout {
+    /// The error is the name of what is missing.
+    pub fn of(structs: &VmStructs, version: i64) -> Result<Self, &'static str> {
+        Ok(Self {
+            excludes_zero: version >= 20,
+            call_stub_return: structs.address("StubRoutines::_call_stub_return_address")?,
+            heap: HeapLayout::of(structs)?,
+            blob: BlobLayout::of(structs, version)?,
+            method: MethodLayout::of(structs)?,
+            counters: CounterLayout::of(structs)?,
+        })
+    }
+}
+
+impl HeapLayout {
+    fn of(structs: &VmStructs) -> Result<Self, &'static str> {
+        let at = |name| structs.place(name);
+        let low = at("VirtualSpace::_low_boundary")?;
+        Ok(Self {
+            heaps: structs.address("CodeCache::_heaps")?,
+            array_len: at("GrowableArrayBase::_len")?,
+            array_data: at("GrowableArray<int>::_data")?,
+            size: at("CodeHeap")?,
+            low: at("CodeHeap::_memory")? + low,
+            high: at("CodeHeap::_memory")? + at("VirtualSpace::_high_boundary")?,
+            segment_map: at("CodeHeap::_segmap")? + low,
+            segment_shift: at("CodeHeap::_log2_segment_size")?,
+            block_size: at("HeapBlock")?,
+            block_used: at("HeapBlock::_header")? + at("HeapBlock::Header::_used")?,
+        })
+    }
+}
+
+impl BlobLayout {
+    fn of(structs: &VmStructs, version: i64) -> Result<Self, &'static str> {
+        let at = |name| structs.place(name);
+        let parts = match version {
+            ..=21 => BlobParts::Inside {
+                code: [at("CodeBlob::_code_begin")?, at("CodeBlob::_code_end")?],
+                deopt_handlers: [
+                    at("CompiledMethod::_deopt_handler_begin")?,
+                    at("CompiledMethod::_deopt_mh_handler_begin")?,
+                ],
+                metadata: at("nmethod::_metadata_offset")?,
+                scopes: at("CompiledMethod::_scopes_data_begin")?,
+                pcs_end: at("nmethod::_dependencies_offset")?,
+            },
+            _ => BlobParts::Apart {
+                code: [at("CodeBlob::_code_offset")?, at("CodeBlob::_data_offset")?],
+                deopt_handlers: [
+                    at("nmethod::_deopt_handler_offset")?,
+                    at("nmethod::_deopt_mh_handler_offset")?,
+                ],
+                mutable: at("CodeBlob::_mutable_data")?,
+                mutable_size: at("CodeBlob::_mutable_data_size")?,
+                metadata: at("CodeBlob::_relocation_size")?,
+                immutable: at("nmethod::_immutable_data")?,
+                immutable_size: at("nmethod::_immutable_data_size")?,
+                scopes: at("nmethod::_scopes_data_offset")?,
+            },
+        };
+        Ok(Self {
+            size: at("nmethod")?,
+            name: at("CodeBlob::_name")?,
+            length: at("CodeBlob::_size")?,
+            frame_size: at("CodeBlob::_frame_size")?,
+            frame_complete: at("CodeBlob::_frame_complete_offset")?,
+            method: at("CompiledMethod::_method").or(at("nmethod::_method"))?,
+            compile_id: at("nmethod::_compile_id")?,
+            original_pc: at("nmethod::_orig_pc_offset")?,
+            pcs: at("nmethod::_scopes_pcs_offset")?,
+            pc_size: at("PcDesc")?,
+            pc_offset: at("PcDesc::_pc_offset")?,
+            pc_scope: at("PcDesc::_scope_decode_offset")?,
+            parts,
+        })
+    }
+}
+
+impl MethodLayout {
+    fn of(structs: &VmStructs) -> Result<Self, &'static str> {
+        let at = |name| structs.place(name);
+        Ok(Self {
+            const_method: at("Method::_constMethod")?,
+            size: at("ConstMethod")?,
+            words: at("ConstMethod::_constMethod_size")?,
+            flags: at("ConstMethod::_flags").or(at("ConstMethod::_flags._flags"))?,
+            code_size: at("ConstMethod::_code_size")?,
+            name_index: at("ConstMethod::_name_index")?,
+            pool: at("ConstMethod::_constants")?,
+            pool_size: at("ConstantPool")?,
+            pool_holder: at("ConstantPool::_pool_holder")?,
+            source_index: at("ConstantPool::_source_file_name_index")?,
+            class_name: at("Klass::_name")?,
+            symbol_length: at("Symbol::_length")?,
+            symbol_body: at("Symbol::_body")?,
+        })
+    }
+}
+
+impl CounterLayout {
+    fn of(structs: &VmStructs) -> Result<Self, &'static str> {
+        let at = |name| structs.place(name);
+        Ok(Self {
+            prologue: structs.address("PerfMemory::_prologue")?,
+            prologue_size: at("PerfDataPrologue")?,
+            first: at("PerfDataPrologue::entry_offset")?,
+            count: at("PerfDataPrologue::num_entries")?,
+            entry_size: at("PerfDataEntry")?,
+            next: at("PerfDataEntry::entry_length")?,
+            name: at("PerfDataEntry::name_offset")?,
+            value: at("PerfDataEntry::data_offset")?,
+        })
+    }
+}

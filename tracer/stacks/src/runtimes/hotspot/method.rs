@@ -1,0 +1,188 @@
+//! Java methods: their names, and the lines of their bytecodes.
+
+use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::{layout::Vm, stream::CompressedStream, unloading::Unloading};
+use crate::{elf::NAME_LIMIT, rule::UnwindRule, site::Site};
+use rtrace_kernel::clock;
+use rtrace_model::{Frame, Language, Nanos};
+
+const HAS_LINES: u16 = 1;
+const LINE_TABLE_LIMIT: u64 = 256 << 10;
+
+#[derive(PartialEq)]
+struct MethodFacts {
+    /// As a stack trace has it: `java.util.HashMap.get`.
+    name: Arc<str>,
+    file: Option<Arc<str>>,
+    /// The addresses of its bytecodes. A native method has none.
+    code: Range<u64>,
+    /// The first bytecode of each line, in no order.
+    lines: Vec<(u32, u32)>,
+}
+
+pub struct Method {
+    facts: MethodFacts,
+    /// It is known to have been at its address from this time on.
+    pub since: Nanos,
+    /// By line.
+    sites: RefCell<FxHashMap<Option<u32>, Rc<Site>>>,
+}
+
+pub struct Methods {
+    /// By address, with the era and the time at which each was last read.
+    known: FxHashMap<u64, (Rc<Method>, u64, Nanos)>,
+    pub unloading: Unloading,
+    pub weight: usize,
+}
+
+impl Methods {
+    pub fn new(unloading: Unloading) -> Self {
+        Self {
+            known: FxHashMap::default(),
+            unloading,
+            weight: 0,
+        }
+    }
+
+    /// The method that was at `address` when the stack was copied, or else the one there now.
+    pub fn get(&mut self, vm: Vm, address: u64) -> Option<Rc<Method>> {
+        self.unloading.catch_up(vm);
+        match self.known.get(&address) {
+            Some((method, _, read)) if (method.since..=*read).contains(&vm.then) => {
+                Some(method.clone())
+            }
+            _ => self.current(vm, address),
+        }
+    }
+
+    /// The method that is at `address` now.
+    pub fn current(&mut self, vm: Vm, address: u64) -> Option<Rc<Method>> {
+        let (now, era, known) = (clock::now(), self.unloading.era, self.known.get(&address));
+        if let Some((method, ..)) = known.filter(|known| known.1 == era) {
+            return Some(method.clone());
+        }
+        let (facts, known) = (
+            MethodFacts::read(vm, address)?,
+            known.map(|known| known.0.clone()),
+        );
+        self.unloading.look(vm);
+        let method = known
+            .filter(|known| known.facts == facts)
+            .unwrap_or_else(|| {
+                // Each line may get a site.
+                self.weight += 512 + facts.name.len() + 64 * facts.lines.len();
+                Rc::new(Method {
+                    facts,
+                    since: self.unloading.since,
+                    sites: RefCell::default(),
+                })
+            });
+        self.known.insert(address, (method.clone(), era, now));
+        Some(method)
+    }
+}
+
+impl Method {
+    /// The index of the bytecode at this address, if that is one of the method's.
+    pub fn index_of(&self, address: u64) -> Option<u32> {
+        let code = &self.facts.code;
+        let is_native = code.is_empty() && (address == 0 || address == code.start);
+        (is_native || code.contains(&address)).then(|| address.saturating_sub(code.start) as u32)
+    }
+
+    fn line(&self, bytecode: Option<u32>) -> Option<u32> {
+        let (lines, bytecode) = (&self.facts.lines, bytecode?);
+        let before = lines.iter().filter(|line| line.0 <= bytecode);
+        let exact = before.clone().find(|line| line.0 == bytecode);
+        Some(exact.or(before.max_by_key(|line| line.0))?.1)
+    }
+
+    pub fn frame(&self, bytecode: Option<u32>) -> Frame {
+        let MethodFacts { name, file, .. } = &self.facts;
+        Frame::of_language(
+            Language::Java,
+            name.clone(),
+            file.clone(),
+            self.line(bytecode),
+        )
+    }
+
+    /// For a frame with nothing inlined.
+    pub fn site(&self, bytecode: Option<u32>) -> Rc<Site> {
+        let new = || Site::new(vec![self.frame(bytecode)], UnwindRule::Unknown);
+        self.sites
+            .borrow_mut()
+            .entry(self.line(bytecode))
+            .or_insert_with(new)
+            .clone()
+    }
+}
+
+impl MethodFacts {
+    fn read(vm: Vm, address: u64) -> Option<Self> {
+        let (memory, at) = (vm.memory, &vm.layout.method);
+        let start = memory.word(address, at.const_method)?;
+        let method = memory.fields(start, at.size)?;
+        let pool_address = method.word(at.pool)?;
+        let pool = memory.fields(pool_address, at.pool_size)?;
+        let constant = |index: u16| {
+            symbol(
+                vm,
+                memory.word(pool_address, at.pool_size + 8 * usize::from(index))?,
+            )
+        };
+        let class = symbol(vm, memory.word(pool.word(at.pool_holder)?, at.class_name)?)?;
+        // A hidden class, such as a lambda's, has its address in its name.
+        let class = class.replace('/', ".").replace("+0x", "/0x");
+        let name = format!("{class}.{}", constant(method.short(at.name_index)?)?);
+        let file = pool.short(at.source_index).filter(|&index| index != 0);
+
+        let code = start.checked_add(at.size as u64)?;
+        let code = code..code.checked_add(method.short(at.code_size)?.into())?;
+        let mut lines = Vec::new();
+        if method.short(at.flags)? & HAS_LINES != 0 {
+            let end = start.checked_add_signed(8 * method.int(at.words)?)?;
+            let len = end.checked_sub(code.end)?.min(LINE_TABLE_LIMIT);
+            lines = line_table(vm, &memory.up_to(code.end, len as usize))?;
+        }
+        Some(Self {
+            name: name.into(),
+            file: file.and_then(constant).map(Arc::from),
+            code,
+            lines,
+        })
+    }
+}
+
+fn symbol(vm: Vm, address: u64) -> Option<String> {
+    let at = &vm.layout.method;
+    let len = vm
+        .memory
+        .fields(address, at.symbol_body)?
+        .short(at.symbol_length)?;
+    let body = address.checked_add(at.symbol_body as u64)?;
+    let text = vm.memory.fields(body, NAME_LIMIT.min(len.into()))?.0;
+    // Java's own form of UTF-8 has no zero byte, so this is freed memory or no symbol at all.
+    (len > 0 && !text.contains(&0)).then(|| String::from_utf8_lossy(&text).into())
+}
+
+/// Each entry adds to the bytecode's index and to the line: in one byte if both steps are small.
+fn line_table(vm: Vm, bytes: &[u8]) -> Option<Vec<(u32, u32)>> {
+    let mut stream = CompressedStream {
+        bytes,
+        excludes_zero: vm.layout.excludes_zero,
+    };
+    let (mut lines, mut last) = (Vec::new(), (0_u32, 0_u32));
+    loop {
+        let step = match stream.byte()? {
+            0 => return Some(lines),
+            0xff => (stream.difference()?, stream.difference()?),
+            both => (u32::from(both >> 3), u32::from(both & 7)),
+        };
+        last = (last.0.wrapping_add(step.0), last.1.wrapping_add(step.1));
+        lines.push(last);
+    }
+}

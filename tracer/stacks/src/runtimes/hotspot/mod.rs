@@ -1,0 +1,167 @@
+//! Java's frames in HotSpot, with no flag on the virtual machine and no signal to it.
+//!
+//! They lie on the thread's own stack, so the snapshot has them as they were. What they point to,
+//! methods and compiled code, is read from the process afterwards: that outlives a frame by far.
+
+mod code_cache;
+mod compiled;
+mod layout;
+mod memory;
+mod method;
+mod shape;
+mod stream;
+mod structs;
+#[cfg(test)]
+mod tests;
+mod unloading;
+mod walk;
+
+use std::{cell::Cell, io, rc::Rc};
+
+use rtrace_ebpf::stack::Registers;
+
+pub use self::walk::{Caller, NativeView};
+use self::{
+    code_cache::CodeCache,
+    layout::{Layout, VERSIONS, Vm},
+    memory::Memory,
+    structs::VmStructs,
+    walk::JavaWalk,
+};
+use crate::{jit::advice, live::LiveThread, mapped_file::MappedFile, site::Site};
+use rtrace_model::{Pid, Tid};
+
+pub const LIBRARY: &str = "libjvm.so";
+
+/// One virtual machine. A child that it forks shares it until its exec.
+pub struct HotSpot {
+    pid: Pid,
+    library: Rc<MappedFile>,
+    /// Read when a stack first has code that is in no file.
+    layout: Option<Option<Box<Layout>>>,
+    code: Option<CodeCache>,
+    call_stub_return: u64,
+    is_gone: Cell<bool>,
+    /// Why it is not understood, until that has been told.
+    pub complaint: Option<String>,
+}
+
+struct ProcessMemory<'a> {
+    thread: LiveThread,
+    is_gone: &'a Cell<bool>,
+}
+
+impl Memory for ProcessMemory<'_> {
+    fn up_to(&self, address: u64, len: usize) -> Vec<u8> {
+        if self.is_gone() {
+            return Vec::new();
+        }
+        let read = self.thread.try_read(address, len);
+        self.is_gone.set(
+            read.as_ref()
+                .is_err_and(|it| it.raw_os_error() == Some(libc::ESRCH)),
+        );
+        read.unwrap_or_default()
+    }
+
+    fn is_gone(&self) -> bool {
+        self.is_gone.get()
+    }
+}
+
+impl HotSpot {
+    pub fn new(pid: Pid, library: Rc<MappedFile>) -> Self {
+        Self {
+            pid,
+            library,
+            layout: None,
+            code: None,
+            call_stub_return: 0,
+            is_gone: false.into(),
+            complaint: None,
+        }
+    }
+
+    /// Whether some stack came too late to be read.
+    pub fn is_gone(&self) -> bool {
+        self.is_gone.get()
+    }
+
+    /// The frames at `at`, which is in no file, and their caller; unless the code is not known.
+    pub fn step(
+        &mut self,
+        mut thread: LiveThread,
+        family: &[Pid],
+        native: NativeView,
+        at: Registers,
+        returns: bool,
+    ) -> Option<(Rc<Site>, Caller)> {
+        if thread.pid != self.pid {
+            (thread.pid, thread.tid) = (self.pid, Tid(self.pid.0));
+        }
+        let memory = ProcessMemory {
+            thread,
+            is_gone: &self.is_gone,
+        };
+        let layout = self.layout.get_or_insert_with(|| {
+            let layout = read_layout(&memory, &self.library, family);
+            self.complaint = layout.as_ref().err().filter(|_| !memory.is_gone()).cloned();
+            layout.ok().map(Box::new)
+        });
+        let vm = Vm {
+            memory: &memory,
+            layout: layout.as_ref()?,
+            then: thread.time,
+        };
+        // Both are set early in its start, but after the first code that it makes has run.
+        if self.call_stub_return == 0 {
+            self.call_stub_return = memory.word(vm.layout.call_stub_return, 0).unwrap_or(0);
+            self.code = CodeCache::read(vm);
+        }
+        JavaWalk {
+            vm,
+            code: self.code.as_mut()?,
+            native,
+            call_stub_return: self.call_stub_return,
+        }
+        .step(at, returns)
+    }
+}
+
+fn read_layout(
+    memory: &ProcessMemory,
+    library: &MappedFile,
+    family: &[Pid],
+) -> Result<Layout, String> {
+    let (_, flags) = advice::for_files(&[LIBRARY]);
+    if !cfg!(target_arch = "x86_64") {
+        return Err(format!(
+            "rtrace knows HotSpot's frames only on x86-64; try: {flags}"
+        ));
+    }
+    let probe = memory.thread.try_read(library.mapped.range.start, 1);
+    if probe.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+        return Err(
+            "reading its memory takes CAP_SYS_PTRACE; try: as root, or as its own user".into(),
+        );
+    }
+    let structs = VmStructs::read(memory, |name| Some(library.symbol(name, family)?.start));
+    let structs = structs.ok_or("its libjvm.so is not HotSpot's, or cannot be read")?;
+    let version = structs
+        .address("Abstract_VM_Version::_vm_major_version")
+        .ok();
+    match version.and_then(|address| memory.fields(address, 4)?.int(0)) {
+        Some(version) if VERSIONS.contains(&version) => Layout::of(&structs, version)
+            .map_err(|name| format!("its HotSpot does not describe {name}")),
+        Some(version) => {
+            let why = format!("it is JDK {version}, and rtrace knows 17, 21 and 25");
+            // Older ones cannot write a perf map.
+            Err(if version < 16 {
+                why
+            } else {
+                format!("{why}; try: {flags}")
+            })
+        }
+        None => Err("its JDK does not say which version it is".into()),
+    }
+}

@@ -1,0 +1,74 @@
+//! Gives a run's stacks their Python frames, and says why if it has none to give.
+
+use std::path::Path;
+
+use super::{
+    finder::PythonGap,
+    frames::PythonStack,
+    splice::{is_evaluating, splice},
+};
+use crate::intern::Interner;
+use rtrace_model::{Truncation, failure::warn};
+
+#[derive(Default)]
+pub struct PythonSplicer {
+    /// The interpreter's own frames are kept.
+    shows_all: bool,
+    gap: PythonGap,
+    /// Some process has mapped an interpreter.
+    is_watching: bool,
+    has_warned: bool,
+    /// How many stacks got frames, and how many ran Python and got none.
+    spliced: u64,
+    bare: u64,
+}
+
+impl PythonSplicer {
+    pub fn new(shows_all: bool, gap: PythonGap) -> Self {
+        Self {
+            shows_all,
+            gap,
+            ..Self::default()
+        }
+    }
+
+    pub fn note_mapping(&mut self, path: &Path) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        self.is_watching |= name.contains("python");
+    }
+
+    /// `cut` is that of the native stack. Returns that of the whole.
+    pub fn add_to(
+        &mut self,
+        native: &mut Interner,
+        python: Option<&PythonStack>,
+        cut: Option<Truncation>,
+    ) -> Option<Truncation> {
+        if let Some(python) = python {
+            self.spliced += 1;
+            return splice(native, python, cut, self.shows_all);
+        }
+        if self.is_watching
+            && !self.has_warned
+            && native.steps.len() > 1
+            && native.steps.iter().any(|(_, site)| is_evaluating(site))
+        {
+            self.bare += 1;
+            if let Some(why) = self.gap.get() {
+                warn(format_args!("some stacks have no Python frames: {why}"));
+                self.has_warned = true;
+            }
+        }
+        cut
+    }
+
+    /// A few stacks have none in any run: those from the edges of the interpreter's calls.
+    pub fn finish(&self) {
+        if !self.has_warned && self.bare > self.spliced / 10 {
+            warn(format_args!(
+                "{} stacks have no Python frames: the interpreter's threads could not be read",
+                self.bare
+            ));
+        }
+    }
+}

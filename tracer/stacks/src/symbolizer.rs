@@ -1,0 +1,175 @@
+//! Follows the address spaces of processes, and makes stacks in them.
+
+use std::{io::BufRead, time::SystemTime};
+
+use rtrace_ebpf::stack::Registers;
+use rustc_hash::FxHashMap;
+
+use super::{
+    binaries::Binaries,
+    chain::push_chain,
+    closing::ClosingNotes,
+    debuginfod::Debuginfod,
+    intern::Interner,
+    kernel::KernelSymbols,
+    live::LiveThread,
+    runtimes::python::{PythonSplicer, PythonStack},
+    space::AddressSpace,
+    unwind::StackWalk,
+};
+use rtrace_kernel::mappings::MappedCode;
+use rtrace_model::{Frame, Pid, Stack};
+
+/// The kernel's functions between a tracepoint and the program on it.
+const TRACING: [&str; 5] = [
+    "bpf_prog_",
+    "bpf_get_",
+    "bpf_trace_run",
+    "__bpf_",
+    "__traceiter_",
+];
+
+/// Nothing is opened or read until it is told of a mapping or asked for a stack.
+#[derive(Default)]
+pub struct Symbolizer {
+    spaces: FxHashMap<Pid, AddressSpace>,
+    binaries: Binaries,
+    kernel: Option<KernelSymbols>,
+    interner: Interner,
+    notes: ClosingNotes,
+    python: PythonSplicer,
+}
+
+/// A thread at one moment.
+pub struct ThreadSnapshot<'a> {
+    pub pid: Pid,
+    /// `None` if it is from a file, so that its ids mean nothing now.
+    pub live: Option<LiveThread>,
+    /// Addresses, innermost first.
+    pub kernel_frames: &'a [u64],
+    /// The kernel's frames start inside an eBPF program.
+    pub from_program: bool,
+    /// Where frame pointers lead. It is the whole stack if there are no registers.
+    pub user_frames: &'a [u64],
+    pub registers: Option<Registers>,
+    /// Its stack, from the stack pointer up.
+    pub bytes: &'a [u8],
+    pub compat: bool,
+    pub python: Option<&'a PythonStack>,
+}
+
+impl Symbolizer {
+    /// Names kernel frames from this text and not from the running kernel, for another boot's data.
+    pub fn use_kallsyms(&mut self, kallsyms: impl BufRead) -> std::io::Result<()> {
+        self.kernel = Some(KernelSymbols::parse(kallsyms)?);
+        Ok(())
+    }
+
+    /// After [`Self::use_kallsyms`].
+    pub fn add_kernel_module(&mut self, code: std::ops::Range<u64>, name: &str) {
+        self.kernel
+            .iter_mut()
+            .for_each(|kernel| kernel.add_module(code.clone(), name));
+    }
+
+    pub fn use_debuginfod(&mut self, server: Option<Debuginfod>) {
+        self.binaries.server = server;
+    }
+
+    pub fn use_python(&mut self, splicer: PythonSplicer) {
+        self.python = splicer;
+    }
+
+    pub fn map(&mut self, pid: Pid, mapped: MappedCode) {
+        self.python.note_mapping(&mapped.path);
+        self.spaces
+            .entry(pid)
+            .or_insert_with(|| AddressSpace::new(pid))
+            .map(mapped, &mut self.binaries);
+    }
+
+    pub fn knows(&self, pid: Pid) -> bool {
+        self.spaces.contains_key(&pid)
+    }
+
+    pub fn is_mapped(&self, pid: Pid, address: u64) -> bool {
+        self.spaces
+            .get(&pid)
+            .is_some_and(|space| space.is_code(address))
+    }
+
+    /// `when` is the time of day, if that is known.
+    pub fn fork(&mut self, parent: Pid, child: Pid, when: Option<SystemTime>) {
+        let space = self
+            .spaces
+            .entry(parent)
+            .or_insert_with(|| AddressSpace::new(parent))
+            .fork(child, when);
+        self.spaces.insert(child, space);
+    }
+
+    pub fn exec(&mut self, pid: Pid, when: Option<SystemTime>) {
+        self.spaces
+            .entry(pid)
+            .or_insert_with(|| AddressSpace::new(pid))
+            .exec(when, &mut self.notes);
+    }
+
+    pub fn exit(&mut self, pid: Pid) {
+        if let Some(space) = self.spaces.remove(&pid) {
+            space.close(&mut self.notes);
+        }
+        self.binaries.close_unmapped();
+    }
+
+    /// No more stacks will come. Returns the frames that were named after their stacks were made.
+    pub fn finish(&mut self) -> Vec<(Pid, Frame)> {
+        for (_, space) in self.spaces.drain() {
+            space.close(&mut self.notes);
+        }
+        self.python.finish();
+        std::mem::take(&mut self.notes.late)
+    }
+
+    pub fn stack(&mut self, thread: &ThreadSnapshot) -> Stack {
+        self.push_kernel(thread);
+        let mut unknown = None;
+        let space = match self.spaces.get_mut(&thread.pid) {
+            Some(space) => space,
+            None => unknown.insert(AddressSpace::new(thread.pid)),
+        };
+        space.begin(thread.live);
+        let (binaries, frames) = (&mut self.binaries, &mut self.interner);
+        let in_kernel = !thread.kernel_frames.is_empty();
+        let cut = match thread.registers {
+            // In the middle of an exec, the registers are still those of the program that is gone.
+            Some(at) if in_kernel && thread.bytes.is_empty() && !space.is_code(at.ip) => None,
+            Some(at) => StackWalk::new(at, thread.bytes, thread.user_frames, thread.compat)
+                .run(space, binaries, frames),
+            // One address alone was not meant as a stack.
+            None => push_chain(thread.user_frames, false, space, binaries, frames)
+                .filter(|_| thread.user_frames.len() > 1),
+        };
+        space.explain(&mut self.notes);
+        self.binaries.tick();
+        let cut = self.python.add_to(&mut self.interner, thread.python, cut);
+        self.interner.finish(cut)
+    }
+
+    fn push_kernel(&mut self, thread: &ThreadSnapshot) {
+        let mut in_tracer = thread.from_program;
+        for (index, &address) in thread.kernel_frames.iter().enumerate() {
+            let kernel = self.kernel.get_or_insert_with(KernelSymbols::running);
+            let site = kernel.site(address, index > 0 || thread.from_program);
+            let frame = &site.frames[0];
+            in_tracer &= match &frame.symbol {
+                Some(name) => TRACING.iter().any(|prefix| name.starts_with(prefix)),
+                // A program has no name unless `bpf_jit_kallsyms` is on.
+                None => index < 2,
+            };
+            if !in_tracer {
+                self.interner.push(address, site);
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The stage that turns snapshots and mappings into a finished stack on each event's record. It is
+//! the only one that reads binaries: a recording is made after it.
+
+use anyhow::Result;
+use rtrace_ebpf::{
+    record::{Call, Uring, Wait, call_flag, kind},
+    stack::{self, Snapshot},
+    uprobe::{HeapChange, ending},
+};
+use zerocopy::FromBytes;
+
+use super::{debuginfod::Debuginfod, runtimes::python::PythonSplicer, tracker::StackTracker};
+use rtrace_kernel::mappings::Pins;
+use rtrace_model::{LateNames, Nanos, Pid, Record, RecordSink, Stack, Truncation};
+
+pub struct Unwinder<'a, C> {
+    stacks: StackTracker,
+    /// The command, while it is still a copy of rtrace, whose frames nobody wants.
+    launching: Option<Pid>,
+    /// Calls that a scan found blocked have been seen to have snapshots.
+    has_blocked: bool,
+    /// So have other events than those and samples.
+    has_others: bool,
+    next: &'a mut C,
+}
+
+impl<'a, C: RecordSink> Unwinder<'a, C> {
+    pub fn new(
+        pins: Pins,
+        server: Option<Debuginfod>,
+        python: PythonSplicer,
+        launching: Option<Pid>,
+        next: &'a mut C,
+    ) -> Self {
+        let mut stacks = StackTracker::new(Some(pins));
+        stacks.symbolizer().use_debuginfod(server);
+        stacks.symbolizer().use_python(python);
+        Self {
+            stacks,
+            launching,
+            has_blocked: false,
+            has_others: false,
+            next,
+        }
+    }
+
+    fn observe(&mut self, record: &Record<'_>) {
+        let is_launching = self.launching == Some(Pid(record.header.task.pid));
+        if is_launching && record.header.kind == stack::kind::SNAPSHOT {
+            let mut body = record.body.to_vec();
+            if let Ok((snapshot, _)) = Snapshot::mut_from_prefix(&mut body) {
+                (snapshot.registers.sp, snapshot.user_frames) = (0, 0);
+            }
+            return self.stacks.observe(&record.header, &body);
+        }
+        if is_launching && record.header.kind == kind::EXEC {
+            self.launching = None;
+        }
+        self.stacks.observe(&record.header, record.body);
+    }
+}
+
+impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.observe(record);
+        if stack::kind::ALL.contains(&record.header.kind) {
+            if record.header.kind == stack::kind::SNAPSHOT {
+                match record.header.code as u16 {
+                    kind::SAMPLE => {}
+                    kind::BLOCKED => self.has_blocked = true,
+                    _ => self.has_others = true,
+                }
+            }
+            return Ok(());
+        }
+        let is_wanted = match record.header.kind {
+            kind::SAMPLE => true,
+            kind::BLOCKED => self.has_blocked || self.has_others,
+            _ => self.has_others,
+        };
+        let stack = is_wanted
+            .then(|| stack_of(&mut self.stacks, record))
+            .flatten();
+        self.next.record(&Record {
+            stack: stack.as_ref(),
+            ..*record
+        })
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.next.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos) -> Result<()> {
+        let told = self
+            .stacks
+            .symbolizer()
+            .finish()
+            .iter()
+            .try_for_each(|(pid, frame)| {
+                let body = LateNames::body(frame);
+                let mut record = Record::about_the_trace(now, LateNames::KIND, &body);
+                record.header.task.pid = pid.0;
+                self.next.record(&record)
+            });
+        self.next.finish(now).and(told)
+    }
+}
+
+fn stack_of(stacks: &mut StackTracker, record: &Record<'_>) -> Option<Stack> {
+    let header = &record.header;
+    // When the event began, and whether it must have had a snapshot.
+    let (began, is_due) = match header.kind {
+        // A scan takes its snapshot a moment before it dates its record.
+        kind::CALL | kind::BLOCKED => {
+            let began = record.split::<Call>()?.0.entered;
+            let is_instant =
+                began == 0 && header.kind == kind::CALL && header.flags & call_flag::DETACHED == 0;
+            (
+                if is_instant { header.time } else { began },
+                header.flags & call_flag::UNFINISHED == 0,
+            )
+        }
+        kind::WAIT => (record.split::<Wait>()?.0.left, false),
+        kind::SIGNAL => (header.time, false),
+        kind::FUNCTION => (header.time, header.flags & ending::MASK != ending::NEVER),
+        kind::HEAP => (header.time, record.split::<HeapChange>()?.0.weight != 0),
+        kind::PROBE => (header.time, header.task.comm[0] != 0),
+        kind::FAULT | kind::SAMPLE => (header.time, true),
+        kind::URING => {
+            let submitted = record.split::<Uring>()?.0.submitted;
+            return Some(stacks.take_submitter(header, submitted));
+        }
+        _ => return None,
+    };
+    stacks
+        .take_if_any(header, began)
+        .or_else(|| is_due.then(|| Stack::new([], Some(Truncation::Lost))))
+}

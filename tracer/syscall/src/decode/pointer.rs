@@ -1,0 +1,353 @@
+//! Follows pointers into captured memory. What is missing there is unreadable, and what is shorter
+//! than its true length is cut.
+
+use rtrace_ebpf::piece::{CHUNK, kind};
+
+use super::{ArgumentReader, Moment};
+use crate::{
+    field::{ELEMENT, INT, field},
+    types::{Field, Flow, Len, Pointee, Scope, Show, Surplus, Type},
+    width::Width,
+};
+use rtrace_model::{Content, Dump, Group, Name, Notation, Span, Value, limits};
+
+static BEFORE: Field = field("", INT).text_only();
+static AFTER: Field = field("", INT).outcome();
+
+impl ArgumentReader<'_> {
+    /// Up to `len` bytes at `address`.
+    #[inline]
+    pub fn some(&self, address: u64, len: usize) -> Option<Span> {
+        self.at(self.moment, address, len)
+    }
+
+    /// The same, as they were at `moment`.
+    #[inline]
+    pub fn at(&self, moment: Moment, address: u64, len: usize) -> Option<Span> {
+        if len == 0 {
+            return Some(Span::default());
+        }
+        self.memory
+            .find(kind::BYTES, address, moment, len)
+            .map(|span| span.take(len))
+    }
+
+    /// Up to `count` elements of `size` bytes at `address`, and one at least if any is wanted.
+    #[inline]
+    pub fn array(&self, address: u64, count: usize, size: usize) -> Option<Span> {
+        self.some(address, count * size)
+            .filter(|span| count == 0 || span.len() >= size)
+    }
+
+    /// Whether `span`, which is what was read at `address`, ran into a bad page short of `wanted` bytes.
+    #[inline]
+    pub fn is_torn(address: u64, span: Span, wanted: usize) -> bool {
+        span.len() < wanted
+            && address
+                .wrapping_add(span.len.into())
+                .is_multiple_of(limits::PAGE)
+    }
+
+    /// Exactly `len` bytes at `address`.
+    #[inline]
+    pub fn whole(&self, address: u64, len: usize) -> Option<Span> {
+        self.some(address, len).filter(|span| span.len() == len)
+    }
+
+    /// Runs `read` at the moment that `flow` gives, unless the pointer is null or there is nothing
+    /// to read yet. It says whether it could read. Otherwise what is known is pushed.
+    #[inline]
+    pub fn follow(
+        &mut self,
+        name: &'static Name,
+        flow: Flow,
+        address: u64,
+        read: impl FnOnce(&mut Self) -> Option<()>,
+    ) {
+        let filled = match (flow, self.result) {
+            _ if address == 0 => return self.push(name, Value::Null),
+            (
+                Flow::In | Flow::InOut | Flow::Along | Flow::Latest | Flow::Returned | Flow::Within,
+                _,
+            ) => true,
+            (_, None) => return self.push(name, Value::Pending),
+            (Flow::Out, _) => self.success().is_some(),
+            (Flow::OutIfAny, _) => self.success().is_some_and(|result| result > 0),
+            (Flow::OutIfInterrupted, Some(result)) => {
+                result == -i64::from(libc::EINTR) || result == -516 || result == -514
+            }
+        };
+        if !filled {
+            return self.push(name, Value::Unfilled(address));
+        }
+        let outer = self.moment;
+        self.moment = match flow {
+            Flow::Along | Flow::Within => outer,
+            Flow::Returned if self.at(Moment::Exit, address, 1).is_none() => Moment::Entry,
+            Flow::In | Flow::InOut => Moment::Entry,
+            Flow::Latest if self.success().is_none() => Moment::Entry,
+            _ => Moment::Exit,
+        };
+        if read(self).is_none() {
+            self.push(name, Value::Unreadable(address));
+        }
+        self.moment = outer;
+    }
+
+    pub fn pointer(&mut self, field: &'static Field, flow: Flow, target: Pointee, scope: Scope) {
+        let name = &field.name;
+        let address = match flow {
+            Flow::Within => self.memory.address_of(scope.span()).unwrap_or(0),
+            _ => self.number(scope, Width::ULong),
+        };
+        if let (Show::FollowedIf(test), 1..) = (field.show, address)
+            && !test(self, scope)
+        {
+            return self.push(name, Value::Unfilled(address));
+        }
+        // An array with no room is empty whether or not the call filled it in.
+        let flow = match target {
+            Pointee::Array(_, len @ (Len::Arg(_) | Len::Pages(_)))
+                if flow == Flow::Out && self.len(len, scope) == 0 =>
+            {
+                Flow::In
+            }
+            _ => flow,
+        };
+        let start = self.mark();
+        self.follow(name, flow, address, |reader| {
+            match target {
+                Pointee::Growing(ty, len, least, surplus) => {
+                    let given = match (len, reader.len(len, scope)) {
+                        (Len::Own(_), 0) => least.into(),
+                        (_, given) => given,
+                    };
+                    match len {
+                        _ if given >= least.into() => {
+                            reader.growing(name, ty, (address, given), surplus)?
+                        }
+                        Len::Own(0) => reader.pointee(field, ty, reader.whole(address, 4)?),
+                        _ => reader.push(name, Value::Unfilled(address)),
+                    }
+                }
+                Pointee::One(ty) if flow == Flow::InOut => reader.changed(field, ty, address)?,
+                Pointee::One(ty) => {
+                    reader.pointee(field, ty, reader.whole(address, ty.size(reader.abi))?)
+                }
+                Pointee::Sized(ty, len) => {
+                    let size = ty.size(reader.abi);
+                    let len = reader.len(len, scope).min(size as u64) as usize;
+                    let least = if matches!(ty.on(reader.abi), Type::Struct(_)) {
+                        2
+                    } else {
+                        size
+                    };
+                    match len < least {
+                        true => reader.push(name, Value::Unfilled(address)),
+                        false => reader.pointee(field, ty, reader.whole(address, len)?),
+                    }
+                }
+                Pointee::Array(element, len) => {
+                    let total = reader.len(len, scope);
+                    let shown = total.min(reader.detail.elements() as u64) as usize;
+                    let span = reader.array(address, shown, element.size(reader.abi))?;
+                    reader.elements(name, element, span, total);
+                    reader.note_fault(address, span, element.size(reader.abi), shown);
+                }
+                Pointee::Bytes(len, content) => {
+                    let len = reader.len(len, scope);
+                    reader.buffer(name, address, len, content)?;
+                    reader.dump(address, len, None);
+                }
+                Pointee::String(content) => reader.string(name, address, content)?,
+            }
+            Some(())
+        });
+        if (field.instead.is_some() || flow == Flow::Within)
+            && let Some([only]) = self.buffers.nodes.get(start..)
+            && matches!(only.value, Value::Unreadable(_) | Value::Unfilled(_))
+        {
+            self.buffers.nodes.pop();
+            if let Some(instead) = field.instead {
+                self.value(instead, &instead.ty, scope);
+            }
+        }
+    }
+
+    fn growing(
+        &mut self,
+        name: &'static Name,
+        ty: &'static Type,
+        (address, len): (u64, u64),
+        surplus: Surplus,
+    ) -> Option<()> {
+        static RANGE: [Field; 3] = [
+            ELEMENT.label("/* bytes ").text_only(),
+            ELEMENT.attached(".."),
+            ELEMENT.attached(" */ "),
+        ];
+        let wanted = len.min(limits::GROWN as u64) as usize;
+        let span = self.some(address, wanted)?;
+        let (Type::Struct(structure), known) = (ty.on(self.abi), ty.size(self.abi)) else {
+            return None;
+        };
+        let is_torn = Self::is_torn(address, span, wanted);
+        if is_torn && (span.len() < known || surplus == Surplus::Checked) {
+            return None;
+        }
+        self.group(name, Group::Struct, |reader| {
+            reader.members(structure.fields, span.take(known));
+            let rest = span.skip(known);
+            if is_torn && surplus == Surplus::Bytes {
+                return reader.push(&Name::NONE, Value::Word("???"));
+            } else if reader.bytes(rest).iter().all(|&byte| byte == 0) {
+                return;
+            } else if surplus != Surplus::Bytes {
+                reader
+                    .buffers
+                    .nodes
+                    .pop_if(|last| matches!(last.value, Value::Abridged));
+                return reader.push(&Name::NONE, Value::Abridged);
+            }
+            for (bound, field) in [known, span.len() - 1].into_iter().zip(&RANGE) {
+                reader.push(&field.name, Value::Number(bound as u64, Notation::Unsigned));
+            }
+            reader.shown_bytes(&RANGE[2].name, rest, Content::Binary);
+        });
+        Some(())
+    }
+
+    /// Pushes as much of `all` as `-s` shows.
+    pub fn shown_bytes(&mut self, name: &'static Name, all: Span, content: Content) {
+        let span = all.take(self.detail.bytes());
+        let cut = span != all;
+        self.push(name, Value::Bytes { span, content, cut });
+    }
+
+    /// Adds to the list that was just pushed where it ran into a page that could not be read, if it
+    /// did so before its first `wanted` elements of `size` bytes. `span` is what was read of it.
+    pub fn note_fault(&mut self, address: u64, span: Span, size: usize, wanted: usize) {
+        let read = span.len() / size.max(1);
+        if read < wanted && Self::is_torn(address, span, usize::MAX) {
+            self.buffers.nodes.pop();
+            self.remark_address(address.wrapping_add((read * size) as u64));
+            self.push(&Name::NONE, Value::Close);
+        }
+    }
+
+    /// Says where the rest is that the last value stands for.
+    pub fn remark_address(&mut self, address: u64) {
+        static REMARK: [Field; 2] = [ELEMENT.attached(" /* "), ELEMENT.attached("")];
+        self.push(&REMARK[0].name, Value::Number(address, Notation::Address));
+        self.push(&REMARK[1].name, Value::Word(" */"));
+    }
+
+    /// Pushes what a pointer leads to. A lone number is boxed, to tell it from the pointer.
+    pub fn pointee(&mut self, field: &'static Field, ty: &'static Type, span: Span) {
+        match ty.on(self.abi) {
+            Type::Number(_, Notation::SignalSet) => self.value(field, ty, Scope::memory(span)),
+            Type::Number(..) | Type::Descriptor { .. } => {
+                self.group(&field.name, Group::Boxed, |reader| {
+                    reader.value(&ELEMENT, ty, Scope::memory(span))
+                });
+            }
+            _ => self.value(field, ty, Scope::memory(span)),
+        }
+    }
+
+    /// Pushes a number that the call may have changed, as it was and as it is.
+    fn changed(&mut self, field: &'static Field, ty: &'static Type, address: u64) -> Option<()> {
+        let size = ty.size(self.abi);
+        let before = self.whole(address, size);
+        self.moment = Moment::Exit;
+        match (before, self.whole(address, size)) {
+            (Some(before), Some(after)) if self.bytes(before) != self.bytes(after) => {
+                self.group(&field.name, Group::Boxed, |reader| {
+                    reader.value(&BEFORE, ty, Scope::memory(before));
+                    reader.value(&AFTER, ty, Scope::memory(after));
+                });
+            }
+            (before, after) => self.pointee(field, ty, before.or(after)?),
+        }
+        Some(())
+    }
+
+    /// Pushes a buffer of `len` bytes, as far as it is to be shown.
+    #[inline]
+    pub fn buffer(
+        &mut self,
+        name: &'static Name,
+        address: u64,
+        len: u64,
+        content: Content,
+    ) -> Option<()> {
+        let whole = matches!(content, Content::Path | Content::Label);
+        let limit = if whole {
+            limits::PATH + 1
+        } else {
+            self.detail.bytes()
+        };
+        let wanted = len.min(limit as u64) as usize;
+        let span = self.some(address, wanted)?;
+        if span.len() < CHUNK && Self::is_torn(address, span, wanted) {
+            return None;
+        }
+        let cut = (span.len() as u64) < len;
+        let span = match (content, self.bytes(span)) {
+            _ if whole => self.up_to_nul(span),
+            (Content::Terminated, [kept @ .., 0]) if !cut => span.take(kept.len()),
+            _ => span,
+        };
+        self.push(name, Value::Bytes { span, content, cut });
+        Some(())
+    }
+
+    /// Notes a buffer for `-e read=` or `-e write=`, if they apply to this call.
+    #[inline]
+    pub fn dump(&mut self, address: u64, len: u64, index: Option<u32>) {
+        if self.dumping && len > 0 {
+            let span = self
+                .some(address, len.min(limits::BUFFER as u64) as usize)
+                .unwrap_or_default();
+            self.buffers.dumps.push(Dump { span, len, index });
+        }
+    }
+
+    /// As much of a string as `-s` shows, and whether it is cut.
+    #[inline]
+    pub fn shown_string(&self, address: u64) -> Option<(Span, bool)> {
+        let limit = self.detail.bytes();
+        if limit == 0 {
+            return Some((Span::default(), true));
+        }
+        let span = self
+            .memory
+            .find(kind::STRING, address, self.moment, limit + 1)?;
+        let (len, cut) = match self.bytes(span) {
+            [whole @ .., 0] => (whole.len(), false),
+            // A long string with no end. Its last byte only tells that there is more.
+            start if start.len() >= CHUNK - 1 => (start.len() - 1, true),
+            whole => (whole.len(), false),
+        };
+        Some((span.take(len.min(limit)), cut || len > limit))
+    }
+
+    #[inline]
+    pub fn string(&mut self, name: &'static Name, address: u64, content: Content) -> Option<()> {
+        let value = if content == Content::Data {
+            let (span, cut) = self.shown_string(address)?;
+            Value::Bytes { span, content, cut }
+        } else {
+            let span = self
+                .memory
+                .find(kind::STRING, address, self.moment, limits::PATH)?;
+            // The longest path fills the piece too: only the kernel's verdict tells the two apart.
+            let refused = |result| result == -i64::from(libc::ENAMETOOLONG);
+            let cut = span.len() >= limits::PATH
+                && (content != Content::Path || self.result.is_none_or(refused));
+            Value::Bytes { span, content, cut }
+        };
+        self.push(name, value);
+        Some(())
+    }
+}

@@ -1,0 +1,268 @@
+//! Compiles rows into the capture plans that the kernel side runs.
+
+mod compiler;
+mod fields;
+
+use rtrace_ebpf::{
+    piece::CHUNK,
+    plan::{BYTE_BUDGET, CallPlan, NUMBERS, Plans, STEPS, op, plan_flag, register},
+};
+use zerocopy::FromZeros;
+
+pub use self::compiler::{Compiler, Register};
+use super::{
+    Classes, SyscallRow, by_name,
+    class::FILE,
+    decode::Moment,
+    indirect,
+    indirect::{Indirect, IndirectSource, Moved},
+    lookup,
+    row::with_registers,
+    types::{Pointee, Type},
+};
+use rtrace_model::{Abi, Detail, FdSet, limits};
+
+type Wanted<'a> = &'a dyn Fn(Option<&SyscallRow>) -> bool;
+
+/// The plans for this machine. `wanted` is asked about `None` for the numbers that have no row.
+pub fn plans(detail: &Detail, wanted: Wanted) -> Box<Plans> {
+    plans_for(Abi::NATIVE, detail, wanted)
+}
+
+pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Plans> {
+    let mut plans = Plans::new_box_zeroed().expect("there is memory for the plans");
+    let mut compiler = Compiler::new(detail);
+    let flags = if wanted(None) { plan_flag::WANTED } else { 0 };
+    for (calls, abi) in plans.calls.iter_mut().zip([Some(native), native.compat()]) {
+        calls.fill(CallPlan {
+            entry: 0,
+            exit: 0,
+            args: 6,
+            flags,
+            reserved: 0,
+        });
+        let Some(abi) = abi else { continue };
+        compiler.abi = abi;
+        for (number, plan) in calls.iter_mut().enumerate().take(NUMBERS) {
+            if let Some(row) = lookup(abi, number as u32) {
+                *plan = compiler.plan(row, wanted);
+            }
+        }
+    }
+    let steps = compiler.finish();
+    assert!(
+        steps.len() <= STEPS,
+        "the table needs {} steps, whatever the input",
+        steps.len()
+    );
+    plans.steps[..steps.len()].copy_from_slice(&steps);
+    let shown = detail.exec_strings() * (detail.bytes() + 1);
+    if detail.bytes() != 0 {
+        plans.exec_chunks = shown.min(BYTE_BUDGET as usize).div_ceil(CHUNK) as u64;
+    }
+    plans
+}
+
+impl Compiler<'_> {
+    fn plan(&mut self, row: &'static SyscallRow, wanted: Wanted) -> CallPlan {
+        let args = row.registers(self.abi) as u8;
+        let mut plan = CallPlan {
+            entry: 0,
+            exit: 0,
+            args,
+            flags: row.plan_flags,
+            reserved: 0,
+        };
+        let mut any = wanted(Some(row));
+        if let Some(Indirect::Multiplexed(_, calls)) = row.indirect(self.abi) {
+            plan.flags |= plan_flag::MULTIPLEXES;
+            any |= calls
+                .iter()
+                .filter_map(|call| by_name(call.0))
+                .any(|real| wanted(Some(real)));
+        }
+        if any {
+            plan.flags |= plan_flag::WANTED;
+            plan.entry = self.program(Moment::Entry, |compiler| compiler.any_call(row, wanted));
+            plan.exit = self.program(Moment::Exit, |compiler| compiler.any_call(row, wanted));
+        }
+        plan
+    }
+
+    fn any_call(&mut self, row: &'static SyscallRow, wanted: Wanted) {
+        let (mask, calls) = match row.indirect(self.abi) {
+            None => return self.call(row),
+            Some(Indirect::Block) => {
+                self.unpack(row, IndirectSource::Block, 0);
+                return self.call(row);
+            }
+            Some(Indirect::Multiplexed(mask, calls)) => (mask, calls),
+        };
+        // The real call's arguments replace the selector, which the exit needs too.
+        if self.moment == Moment::Entry {
+            self.emit(op::SET, Self::SELECTOR, 0, 0);
+            self.emit(op::AND, Self::SELECTOR, register::ZERO, mask.into());
+        }
+        let mut ends = Vec::new();
+        for (&(name, source), selector) in calls.iter().zip(1..) {
+            if let Some(real) = by_name(name).filter(|real| wanted(Some(real))) {
+                self.unless(
+                    op::JUMP_UNLESS_EQUAL,
+                    Self::SELECTOR,
+                    selector,
+                    |compiler| {
+                        let start = compiler.here();
+                        compiler.unpack(real, source, 1);
+                        compiler.call(real);
+                        if compiler.here() > start || compiler.moment == Moment::Entry {
+                            ends.push(compiler.jump());
+                        }
+                    },
+                );
+            } else if by_name(name).is_some() && wanted(Some(row)) && self.moment == Moment::Entry {
+                self.unless(
+                    op::JUMP_UNLESS_EQUAL,
+                    Self::SELECTOR,
+                    selector,
+                    Self::drop_call,
+                );
+            }
+        }
+        if !wanted(Some(row)) && self.moment == Moment::Entry {
+            self.drop_call();
+        }
+        ends.into_iter().for_each(|end| self.land(end));
+    }
+
+    /// Puts the arguments of `row` in their registers.
+    fn unpack(&mut self, row: &SyscallRow, source: IndirectSource, block: Register) {
+        if self.moment == Moment::Exit
+            || self.detail.capture_nothing && self.detail.only_descriptors.is_none()
+        {
+            return;
+        }
+        self.scoped(|compiler| match source {
+            IndirectSource::Block => {
+                let (count, words) = (row.registers(compiler.abi), compiler.duplicate(block));
+                compiler.copy_fixed(words, 4 * count);
+                (0..count).for_each(|arg| compiler.load_into(arg as Register, words, 4 * arg, 4));
+            }
+            IndirectSource::Moved(moves) => {
+                compiler.copy_fixed(indirect::WORDS, indirect::words_len(moves));
+                let fetch = |&moved: &Moved| match moved {
+                    Moved::Register(register) => compiler.duplicate(register),
+                    Moved::Word(word) => compiler.load(indirect::WORDS, 4 * usize::from(word), 4),
+                };
+                let values: Vec<_> = moves.iter().map(fetch).collect();
+                values
+                    .into_iter()
+                    .zip(0..)
+                    .for_each(|(value, arg)| compiler.emit(op::SET, arg, value, 0));
+            }
+        });
+    }
+
+    fn call(&mut self, row: &'static SyscallRow) {
+        let detail = self.detail;
+        // `-P` describes the working directory, and lets through calls on other descriptors too.
+        if let (Some(set), Moment::Entry, false) =
+            (&detail.only_descriptors, self.moment, detail.describe_cwd)
+        {
+            self.drop_unless_in(row, set);
+        }
+        if detail.capture_nothing {
+            return;
+        }
+        let has_base = row
+            .args
+            .iter()
+            .any(|arg| matches!(arg.ty, Type::Descriptor { base: true }));
+        if detail.describe_cwd
+            && self.moment == Moment::Entry
+            && row.classes.intersects(Classes(FILE))
+            && !has_base
+        {
+            self.scoped(|compiler| {
+                let cwd = compiler.constant(libc::AT_FDCWD as u64);
+                compiler.emit(op::DESCRIBE, cwd, 0, 0);
+            });
+        }
+        let dumped = row
+            .transfer
+            .map(|transfer| detail.dumped(transfer))
+            .filter(|set| !set.is_empty());
+        let start = self.here();
+        if let Some(set) = dumped {
+            self.emit(
+                op::SET,
+                Self::DUMP_LIMIT,
+                register::ZERO,
+                limits::BUFFER as u64,
+            );
+            self.unless_in(0, set, |compiler| {
+                compiler.emit(
+                    op::SET,
+                    Self::DUMP_LIMIT,
+                    register::ZERO,
+                    detail.bytes() as u64,
+                );
+            });
+        }
+        let has_payload =
+            row.transfer.is_some() && dumped.is_none() && detail.socket_limit > detail.bytes();
+        self.socket_limit = 0;
+        if has_payload && self.moment == Moment::Entry {
+            self.emit(
+                op::SET,
+                Self::DUMP_LIMIT,
+                register::ZERO,
+                detail.bytes() as u64,
+            );
+            self.socket_limit = detail.socket_limit;
+        }
+        self.dumping = dumped.is_some() || has_payload;
+        let body = self.here();
+        self.arguments(row.args, 0);
+        self.returned(row.returns);
+        if self.here() == body {
+            self.rewind(start);
+        }
+    }
+
+    /// Drops a call whose one descriptor is a plain argument, unless it is in `set`.
+    fn drop_unless_in(&mut self, row: &'static SyscallRow, set: &FdSet) {
+        let is_plain = |ty: &Type| match ty {
+            Type::Pointer(_, target) => matches!(target, Pointee::Bytes(..) | Pointee::String(_)),
+            _ => matches!(ty, Type::Number(..)),
+        };
+        let mut others =
+            with_registers(row.args, 0, self.abi).filter(|(arg, _)| !is_plain(&arg.ty));
+        let opens = matches!(row.returns, super::types::Returns::Descriptor);
+        if let (Some((arg, register)), None, false) = (others.next(), others.next(), opens)
+            && matches!(arg.ty, Type::Descriptor { base: false })
+        {
+            self.unless_in(register as Register, set, Self::drop_call);
+        }
+    }
+
+    /// Runs `body` if the descriptor in `fd` is surely not in `set`.
+    fn unless_in(&mut self, fd: Register, set: &FdSet, body: impl FnOnce(&mut Self)) {
+        if set.listed.len() > limits::TESTED_DESCRIPTORS {
+            return;
+        }
+        self.scoped(|compiler| {
+            let fd = compiler.low_half(fd);
+            let test = |listed: &rtrace_model::Fd| {
+                compiler.jump_if(op::JUMP_IF_EQUAL, fd, (listed.0 as u32).into())
+            };
+            let mut skips: Vec<_> = set.listed.iter().map(test).collect();
+            if set.inverted {
+                let unlisted = compiler.jump();
+                skips.drain(..).for_each(|listed| compiler.land(listed));
+                skips.push(unlisted);
+            }
+            body(compiler);
+            skips.into_iter().for_each(|skip| compiler.land(skip));
+        });
+    }
+}

@@ -1,0 +1,162 @@
+//! The table: one row for each call, in a file for each family, beside the constants and the
+//! structures that the family needs. docs/adding-a-syscall.md is the guide to it.
+
+#[macro_use]
+mod vocabulary;
+
+mod asynchronous;
+mod attributes;
+mod block;
+mod bpf;
+mod console;
+mod control;
+mod credentials;
+mod diagnostics;
+mod directory;
+mod exec;
+mod filesystem;
+mod handles;
+mod instructions;
+mod interfaces;
+mod ioctl;
+mod ipc;
+mod keys;
+mod links;
+mod members;
+mod memory;
+mod message;
+mod mount;
+mod names;
+mod netlink;
+mod netlink_plan;
+mod notify;
+mod numbers;
+mod open;
+mod option_names;
+mod perf_event;
+mod poll;
+mod prctl;
+mod process;
+mod ptrace;
+mod quota;
+mod requests;
+mod routing;
+mod schedule;
+mod security;
+mod siginfo;
+mod signals;
+mod sockaddr;
+mod socket;
+mod sockopt;
+mod status;
+mod system;
+mod terminal;
+mod thread;
+mod time;
+
+mod transfer;
+mod uring;
+
+use std::{borrow::Cow, fmt, sync::LazyLock};
+
+use rustc_hash::FxHashMap;
+
+pub use self::numbers::numbers;
+pub(super) use self::siginfo::{SIGINFO, SIGINFO_FIELD};
+use self::vocabulary::*;
+#[cfg(test)]
+pub(super) use self::{diagnostics::BODIES as SOCKET_BODIES, routing::BODIES};
+
+static FAMILIES: &[&[SyscallRow]] = &[
+    credentials::ID_CALLS,
+    credentials::ID32_CALLS,
+    credentials::CALLS,
+    directory::CALLS,
+    exec::CALLS,
+    memory::CALLS,
+    names::CALLS,
+    open::CALLS,
+    poll::CALLS,
+    process::CALLS,
+    schedule::CALLS,
+    signals::CALLS,
+    status::CALLS,
+    thread::CALLS,
+    time::CALLS,
+    asynchronous::CALLS,
+    ioctl::CALLS,
+    ipc::CALLS,
+    mount::CALLS,
+    notify::CALLS,
+    prctl::CALLS,
+    security::CALLS,
+    socket::CALLS,
+    sockopt::CALLS,
+    system::CALLS,
+    bpf::CALLS,
+    keys::CALLS,
+    perf_event::CALLS,
+    ptrace::CALLS,
+    quota::CALLS,
+    uring::CALLS,
+    transfer::CALLS,
+];
+
+/// How a call is shown if it has no row, or if the kernel never implemented it.
+pub(super) static UNKNOWN: SyscallRow = call("", 0, RAW);
+
+static BY_NAME: LazyLock<FxHashMap<&str, &SyscallRow>> = LazyLock::new(|| {
+    let mut rows = FxHashMap::with_capacity_and_hasher(512, Default::default());
+    rows.extend(all().map(|row| (row.name, row)));
+    rows
+});
+
+static BY_NUMBER: LazyLock<[Vec<Option<&SyscallRow>>; 3]> = LazyLock::new(|| {
+    Abi::ALL.map(|abi| {
+        let calls = numbers(abi);
+        let mut rows = vec![
+            None;
+            calls
+                .iter()
+                .map(|call| call.0 as usize + 1)
+                .max()
+                .unwrap_or(0)
+        ];
+        calls
+            .into_iter()
+            .for_each(|(number, name)| rows[number as usize] = by_name(name));
+        rows
+    })
+});
+
+/// Every row, of any ABI.
+pub fn all() -> impl Iterator<Item = &'static SyscallRow> + Clone {
+    FAMILIES.iter().copied().flatten()
+}
+
+pub fn by_name(name: &str) -> Option<&'static SyscallRow> {
+    BY_NAME.get(name).copied()
+}
+
+#[inline]
+pub fn lookup(abi: Abi, number: u32) -> Option<&'static SyscallRow> {
+    *BY_NUMBER[abi as usize].get(number as usize)?
+}
+
+/// The name of a netlink protocol, such as `NETLINK_ROUTE`.
+pub fn netlink_protocol(number: u16) -> Option<&'static str> {
+    netlink::PROTOCOLS.name(number.into())
+}
+
+/// The name of a call, as [`Call::name`](rtrace_model::Call::name) has it.
+pub fn name_of(abi: Abi, number: u32) -> Cow<'static, str> {
+    lookup(abi, number).map_or_else(
+        || unknown_name(abi, number).to_string().into(),
+        |row| row.name.into(),
+    )
+}
+
+pub(super) fn unknown_name(abi: Abi, number: u32) -> impl fmt::Display {
+    let number = ULong.extend(number as i32 as u64, abi);
+    fmt::from_fn(move |formatter| write!(formatter, "syscall_{number:#x}"))
+}

@@ -1,0 +1,308 @@
+//! The words that rows are written in. Each family imports them all.
+
+pub use crate::{
+    class::*,
+    decode::{ArgumentReader, Moment},
+    field::{ELEMENT, INT, field},
+    indirect::Indirect,
+    layout::{place, reorder},
+    plan::{Compiler, Register},
+    row::{SyscallRow, call},
+    types::{
+        Case, Custom, Field, Flow, Len, PlanPosition, Pointee, Returns, Scope, Struct, Surplus,
+        Switch, Type,
+    },
+    width::{Width, Width::*},
+};
+pub use rtrace_model::{
+    Abi, BitField, Choices, Constant, Content, Flags, Group, Name, Notation, Rest, Span, Unknown,
+    Value, limits,
+};
+
+pub use super::members::*;
+
+/// Lists constants of a module of `linux_raw_sys`, or of `libc`, by name.
+/// `NAME = 1` gives the value of one that
+/// the module lacks, and `NAME & MASK` makes it one choice of a field of several bits.
+macro_rules! constants {
+    (libc: $($constants:tt)*) => { constants!([libc] $($constants)*) };
+    ($module:ident $(:: $enum:ident)?: $($constants:tt)*) => { constants!([linux_raw_sys::$module $(::$enum)?] $($constants)*) };
+    ([$($module:tt)*] $($name:ident $(& $mask:tt)? $(= $value:expr)?),* $(,)?) => {{
+        #[allow(unused_imports)]
+        use $($module)*::*;
+        &[$(Constant {
+            name: stringify!($name),
+            value: constants!(@first $($value,)? $name) as u64,
+            mask: constants!(@first $($mask,)? $($value,)? $name) as u64,
+        }),*]
+    }};
+    (@first $first:expr $(, $others:expr)*) => { $first };
+}
+
+/// Declares a set of flags. The prefix names the family of those that it lacks.
+macro_rules! flags {
+    ($prefix:literal, $($constants:tt)*) => { flags!(Rest::Family($prefix), $($constants)*) };
+    ($rest:expr, $($constants:tt)*) => { Flags { constants: constants!($($constants)*), rest: $rest } };
+}
+
+/// Declares a set of choices, in the same way.
+macro_rules! choices {
+    ($prefix:literal, $($constants:tt)*) => { choices!(Unknown::Family($prefix), $($constants)*) };
+    ($unknown:expr, $($constants:tt)*) => {
+        Choices { constants: constants!($($constants)*), unknown: $unknown }
+    };
+}
+
+/// Declares a structure: its tag in C, its members as they lie in memory, and then, if they are not
+/// shown in that order, the keys of those that come first.
+macro_rules! structure {
+    ($tag:literal: $($field:expr),* $(,)? $(; $order:expr)?) => {{
+        static STRUCT: Struct = Struct::new($tag, &reorder(place([$($field),*]), constants!(@first $($order,)? &[])));
+        Type::Struct(&STRUCT)
+    }};
+}
+
+/// Declares the fields that follow from a selector: `[values] => [fields]`, then `_ => [fields]`.
+/// With `in SET` the values are the names of choices of that set.
+macro_rules! switch {
+    (in $set:ident, $on:expr, $mask:expr; $([$($name:ident),* $(,)?] => $fields:tt $(-> $returns:expr)?,)* _ => $otherwise:tt $(,)?) => {
+        switch!($on, $mask; $([$($set.value(stringify!($name))),*] => $fields $(-> $returns)?,)* _ => $otherwise)
+    };
+    ($on:expr, $mask:expr; $([$($value:expr),* $(,)?] => $fields:tt $(-> $returns:expr)?,)* _ => $otherwise:tt $(,)?) => {{
+        static SWITCH: Switch = Switch {
+            on: $on,
+            mask: $mask,
+            cases: &[$(Case {
+                values: &[$($value as u32),*],
+                fields: &$fields,
+                returns: constants!(@first $(Some($returns),)? None),
+            }),*],
+            otherwise: &$otherwise,
+        };
+        field("", Type::Switch(&SWITCH))
+    }};
+}
+
+/// Declares a structure whose members are all alike: `uint: major minor`.
+macro_rules! uniform {
+    ($tag:literal, $kind:path: $($key:ident)*) => { structure!($tag: $($kind(stringify!($key))),*) };
+}
+
+/// Declares a pointer to an array that only `-v` shows, and whose count is the member `$count`.
+macro_rules! verbose_array {
+    ($element:ident, $count:literal) => {
+        Custom {
+            width: Some(ULong),
+            plan: |compiler, frame| {
+                if compiler.detail.verbose {
+                    compiler.pointer(
+                        Flow::Along,
+                        Pointee::Array(&$element, Len::Member($count)),
+                        frame,
+                    );
+                }
+            },
+            decode: |reader, field, scope| match reader.detail.verbose {
+                true => reader.pointer(
+                    field,
+                    Flow::Along,
+                    Pointee::Array(&$element, Len::Member($count)),
+                    scope,
+                ),
+                false => reader.value(field, &ADDRESS, scope),
+            },
+            yields: &[],
+        }
+    };
+}
+
+pub const UINT: Type = Type::Number(U32, Notation::Unsigned);
+pub const LONG: Type = Type::Number(Long, Notation::Signed);
+pub const ULONG: Type = Type::Number(ULong, Notation::Unsigned);
+pub const INT64: Type = Type::Number(I64, Notation::Signed);
+pub const UINT64: Type = Type::Number(U64, Notation::Unsigned);
+pub const ADDRESS: Type = Type::Number(ULong, Notation::Address);
+pub const FD: Type = Type::Descriptor { base: false };
+
+/// The six registers, for a call whose arguments are not known.
+pub static RAW: &[Field] = &[
+    hex("arg0", ULong),
+    hex("arg1", ULong),
+    hex("arg2", ULong),
+    hex("arg3", ULong),
+    hex("arg4", ULong),
+    hex("arg5", ULong),
+];
+
+pub const fn number(key: &'static str, width: Width, notation: Notation) -> Field {
+    field(key, Type::Number(width, notation))
+}
+
+/// An integer, in decimal.
+pub const fn integer(key: &'static str, width: Width) -> Field {
+    let signed = matches!(width, I16 | I32 | I64 | Long | Id | OldId);
+    number(
+        key,
+        width,
+        if signed {
+            Notation::Signed
+        } else {
+            Notation::Unsigned
+        },
+    )
+}
+
+pub const fn int(key: &'static str) -> Field {
+    field(key, INT)
+}
+
+pub const fn uint(key: &'static str) -> Field {
+    field(key, UINT)
+}
+
+pub const fn long(key: &'static str) -> Field {
+    field(key, LONG)
+}
+
+/// An `unsigned long` or a `size_t`.
+pub const fn size(key: &'static str) -> Field {
+    field(key, ULONG)
+}
+
+pub const fn int64(key: &'static str) -> Field {
+    field(key, INT64)
+}
+
+pub const fn uint64(key: &'static str) -> Field {
+    field(key, UINT64)
+}
+
+pub const fn hex(key: &'static str, width: Width) -> Field {
+    number(key, width, Notation::Hex)
+}
+
+/// A pointer that is not followed.
+pub const fn address(key: &'static str) -> Field {
+    field(key, ADDRESS)
+}
+
+pub const fn fd(key: &'static str) -> Field {
+    field(key, FD)
+}
+
+/// The directory that a path starts from.
+pub const fn dirfd(key: &'static str) -> Field {
+    field(key, Type::Descriptor { base: true })
+}
+
+pub const fn signal(key: &'static str) -> Field {
+    number(key, I32, Notation::Signal)
+}
+
+pub const fn flags(key: &'static str, set: &'static Flags) -> Field {
+    flags_in(key, U32, set)
+}
+
+pub const fn flags_in(key: &'static str, width: Width, set: &'static Flags) -> Field {
+    number(key, width, Notation::Flags(set))
+}
+
+/// Flags of which none has a name yet.
+pub const fn no_flags(key: &'static str) -> Field {
+    flags(key, &NO_FLAGS)
+}
+
+pub static NO_FLAGS: Flags = Flags {
+    constants: &[],
+    rest: Rest::Hex,
+};
+
+pub const fn choice(key: &'static str, set: &'static Choices) -> Field {
+    choice_in(key, I32, set)
+}
+
+pub const fn choice_in(key: &'static str, width: Width, set: &'static Choices) -> Field {
+    number(key, width, Notation::Choice(set))
+}
+
+pub static PERMISSIONS: Flags = Flags {
+    constants: &[],
+    rest: Rest::Octal,
+};
+
+/// Permissions, in octal.
+pub const fn mode(key: &'static str) -> Field {
+    flags_in(key, U16, &PERMISSIONS)
+}
+
+pub const fn pointer(key: &'static str, flow: Flow, target: Pointee) -> Field {
+    field(key, Type::Pointer(flow, target))
+}
+
+pub const fn path(key: &'static str) -> Field {
+    pointer(key, Flow::In, Pointee::String(Content::Path))
+}
+
+/// A string that `-s` applies to.
+pub const fn string(key: &'static str) -> Field {
+    pointer(key, Flow::In, Pointee::String(Content::Data))
+}
+
+/// A string that is shown whole, but names no file that the call touches.
+pub const fn label(key: &'static str) -> Field {
+    pointer(key, Flow::In, Pointee::String(Content::Label))
+}
+
+pub const fn bytes_in(key: &'static str, len: Len) -> Field {
+    pointer(key, Flow::In, Pointee::Bytes(len, Content::Data))
+}
+
+pub const fn bytes_out(key: &'static str, len: Len) -> Field {
+    pointer(key, Flow::Out, Pointee::Bytes(len, Content::Data))
+}
+
+pub const fn input(key: &'static str, ty: &'static Type) -> Field {
+    pointer(key, Flow::In, Pointee::One(ty))
+}
+
+pub const fn output(key: &'static str, ty: &'static Type) -> Field {
+    pointer(key, Flow::Out, Pointee::One(ty))
+}
+
+/// A structure of which the program gives the size.
+pub const fn sized_in(key: &'static str, ty: &'static Type, len: Len) -> Field {
+    pointer(key, Flow::In, Pointee::Sized(ty, len))
+}
+
+pub const fn sized_out(key: &'static str, ty: &'static Type, len: Len) -> Field {
+    pointer(key, Flow::Out, Pointee::Sized(ty, len))
+}
+
+/// A number that the call reads and may change.
+pub const fn updated(key: &'static str, ty: &'static Type) -> Field {
+    pointer(key, Flow::InOut, Pointee::One(ty))
+}
+
+pub const fn array_in(key: &'static str, element: &'static Type, count: Len) -> Field {
+    pointer(key, Flow::In, Pointee::Array(element, count))
+}
+
+pub const fn array_out(key: &'static str, element: &'static Type, count: Len) -> Field {
+    pointer(key, Flow::Out, Pointee::Array(element, count))
+}
+
+/// A string within a structure.
+pub const fn chars(key: &'static str, len: u16) -> Field {
+    field(key, Type::Chars(len, Content::Label))
+}
+
+pub const fn padding(len: u16) -> Field {
+    field("", Type::Chars(len, Content::Binary)).hidden()
+}
+
+pub const fn custom(key: &'static str, custom: &'static Custom) -> Field {
+    field(key, Type::Custom(custom))
+}
+
+/// The plan of a custom type that follows no pointer.
+pub fn no_plan(_: &mut Compiler, _: PlanPosition) {}

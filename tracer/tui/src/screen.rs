@@ -1,0 +1,208 @@
+//! The whole terminal, for a ratatui view. It is given back on a drop, a panic, a signal or Ctrl-Z,
+//! and taken again when the job is next in the foreground.
+
+use std::{
+    io::{self, IsTerminal, Stdout},
+    sync::{
+        Arc, Once,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use ratatui::{
+    Frame, Terminal,
+    backend::CrosstermBackend,
+    crossterm::{
+        cursor::Show,
+        event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
+        execute,
+        terminal::{self, EnterAlternateScreen, LeaveAlternateScreen},
+    },
+};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use signal_hook::{
+    SigId,
+    consts::{SIGCONT, SIGINT, SIGQUIT, SIGTERM, SIGTSTP},
+};
+
+use rtrace_kernel::terminal::{is_in_background, stop_by, stop_the_rest_of_the_job};
+
+/// How long a signal that went to another thread may go unnoticed.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+static TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub enum ScreenInput {
+    Key(KeyEvent),
+    /// The time is up, or the screen must be drawn again.
+    Redraw,
+    /// Ctrl-C, a signal, or the terminal is gone.
+    Quit,
+}
+
+pub struct Screen {
+    terminal: Terminal<CrosstermBackend<Stdout>>,
+    must_quit: Arc<AtomicBool>,
+    must_stop: Arc<AtomicBool>,
+    was_continued: Arc<AtomicBool>,
+    handlers: Vec<SigId>,
+}
+
+impl Screen {
+    /// Whether there is somebody to show a view to.
+    pub fn is_available() -> bool {
+        io::stdin().is_terminal()
+            && io::stdout().is_terminal()
+            && std::env::var_os("TERM").is_some_and(|name| name != "dumb")
+    }
+
+    pub fn take() -> io::Result<Self> {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| {
+            let earlier = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                leave();
+                earlier(panic);
+            }));
+        });
+        let mut screen = Self {
+            terminal: Terminal::new(CrosstermBackend::new(io::stdout()))?,
+            must_quit: Arc::default(),
+            must_stop: Arc::default(),
+            was_continued: Arc::default(),
+            handlers: Vec::new(),
+        };
+        for (signal, flag) in [
+            (SIGINT, &screen.must_quit),
+            (SIGQUIT, &screen.must_quit),
+            (SIGTERM, &screen.must_quit),
+            (SIGTSTP, &screen.must_stop),
+            (SIGCONT, &screen.was_continued),
+        ] {
+            let handler = signal_hook::flag::register(signal, flag.clone())?;
+            screen.handlers.push(handler);
+        }
+        enter()?;
+        Ok(screen)
+    }
+
+    /// Text from a traced program must be escaped before it is drawn.
+    pub fn draw(&mut self, view: impl FnOnce(&mut Frame)) -> io::Result<()> {
+        if self.follow_job()? {
+            self.terminal.draw(view)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the user, for `patience` at most.
+    pub fn input(&mut self, patience: Duration) -> io::Result<ScreenInput> {
+        let start = Instant::now();
+        let mut pause = Duration::ZERO;
+        loop {
+            let was_shown = TAKEN.load(Relaxed);
+            if !was_shown {
+                // What is typed meanwhile is the shell's, and must not end the wait.
+                thread::sleep(std::mem::take(&mut pause));
+            }
+            // crossterm spins for ever on a terminal that has hung up, so the waiting is done here.
+            if hangs_up_within(pause) || self.must_quit.load(Relaxed) {
+                return Ok(ScreenInput::Quit);
+            }
+            let is_stale = self.must_stop.load(Relaxed) || self.was_continued.load(Relaxed);
+            if is_stale || was_shown == is_in_background() {
+                self.follow_job()?;
+                return Ok(ScreenInput::Redraw);
+            }
+            if was_shown && event::poll(Duration::ZERO)? {
+                return match event::read()? {
+                    Event::Key(key) => self.key(key),
+                    _ => Ok(ScreenInput::Redraw),
+                };
+            }
+            pause = patience.saturating_sub(start.elapsed()).min(POLL_INTERVAL);
+            if pause.is_zero() {
+                return Ok(ScreenInput::Redraw);
+            }
+        }
+    }
+
+    fn key(&mut self, key: KeyEvent) -> io::Result<ScreenInput> {
+        match (key.modifiers, key.code) {
+            (KeyModifiers::CONTROL, KeyCode::Char('c')) => return Ok(ScreenInput::Quit),
+            (KeyModifiers::CONTROL, KeyCode::Char('l')) => self.clear()?,
+            (KeyModifiers::CONTROL, KeyCode::Char('z')) => {
+                leave();
+                stop_the_rest_of_the_job();
+                stop_by(libc::SIGTSTP);
+            }
+            _ => return Ok(ScreenInput::Key(key)),
+        }
+        Ok(ScreenInput::Redraw)
+    }
+
+    /// Stops if a signal asked for that, and has the terminal just while the job is in the
+    /// foreground. Returns whether it has.
+    fn follow_job(&mut self) -> io::Result<bool> {
+        if self.must_stop.swap(false, Relaxed) {
+            leave();
+            stop_by(libc::SIGTSTP);
+        }
+        // SIGSTOP gives no warning, and the shell may since have drawn and changed the modes.
+        let is_stale = self.was_continued.swap(false, Relaxed);
+        if is_in_background() {
+            leave();
+            return Ok(false);
+        }
+        if is_stale || !TAKEN.load(Relaxed) {
+            enter()?;
+            self.clear()?;
+        }
+        Ok(true)
+    }
+
+    /// `Terminal::clear` would ask where the cursor is, and wait for the answer.
+    fn clear(&mut self) -> io::Result<()> {
+        let size = self.terminal.size()?;
+        self.terminal.resize(size.into())
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        leave();
+        for handler in self.handlers.drain(..) {
+            signal_hook::low_level::unregister(handler);
+        }
+        // signal-hook's handler stays, and would swallow Ctrl-Z while a command shuts down.
+        _ = signal_hook::flag::register_conditional_default(SIGTSTP, Arc::new(true.into()));
+    }
+}
+
+/// Returns early if there is input.
+fn hangs_up_within(pause: Duration) -> bool {
+    let stdin = io::stdin();
+    let mut fds = [PollFd::new(&stdin, PollFlags::IN)];
+    let gone = PollFlags::HUP | PollFlags::ERR | PollFlags::NVAL;
+    poll(&mut fds, Timespec::try_from(pause).ok().as_ref()).is_ok()
+        && fds[0].revents().intersects(gone)
+}
+
+fn enter() -> io::Result<()> {
+    TAKEN.store(true, Relaxed);
+    // crossterm does nothing if it believes that raw mode is still on.
+    terminal::disable_raw_mode()?;
+    terminal::enable_raw_mode()?;
+    execute!(io::stdout(), EnterAlternateScreen)
+}
+
+fn leave() {
+    if TAKEN.swap(false, Relaxed) {
+        // These fail only if the terminal is gone.
+        let _ = execute!(io::stdout(), LeaveAlternateScreen, Show);
+        if !is_in_background() {
+            let _ = terminal::disable_raw_mode();
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The functions of an allocator, and which of their arguments mean what.
+
+use std::sync::Arc;
+
+use rtrace_ebpf::uprobe::{
+    UprobeSpec,
+    heap::{COUNT, FREED, MAP_FLAGS, PROTECTION, SIZE, STORED_AT},
+    role,
+};
+use rustc_hash::FxHashSet;
+
+use super::{
+    file::ProbedFile,
+    refusal::RefusedProbe,
+    registers::{argument, constant, first_arguments},
+    sites::Needs,
+};
+use rtrace_capture::ebpf::UprobePlan;
+use rtrace_model::{FunctionFormat, ValueType};
+use rtrace_stacks::table::look_up;
+
+const UNUSED: usize = usize::MAX;
+
+/// Names, and the meaning of each argument. A `*` stands for the rest of a mangled name.
+///
+/// The C++ library's own `new` calls `malloc`, so only an allocator's needs a probe.
+const ALLOCATOR: &[(&str, &[usize])] = &[
+    ("malloc valloc pvalloc mallocx _Znwm* _Znam*", &[SIZE]),
+    ("calloc", &[COUNT, SIZE]),
+    ("realloc rallocx", &[FREED, SIZE]),
+    ("memalign aligned_alloc", &[UNUSED, SIZE]),
+    ("posix_memalign", &[STORED_AT, UNUSED, SIZE]),
+    (
+        "free free_sized free_aligned_sized dallocx sdallocx _ZdlPv* _ZdaPv*",
+        &[FREED],
+    ),
+];
+const MAPPER: &[(&str, &[usize])] = &[
+    ("mmap mmap64", &[UNUSED, SIZE, PROTECTION, MAP_FLAGS]),
+    ("munmap", &[FREED]),
+    ("mremap", &[FREED, UNUSED, SIZE]),
+];
+
+impl ProbedFile {
+    /// Empty unless it defines `malloc`. If a function that frees is refused, only the refusals are
+    /// returned, since its blocks would pass for leaks.
+    pub fn plan_allocator(&self) -> Vec<Result<UprobePlan, RefusedProbe>> {
+        // The dynamic linker has a small one of its own, for its first moments.
+        if self.name.starts_with("ld-linux") || look_up(&self.elf, "malloc").is_none() {
+            return Vec::new();
+        }
+        let is_named = |names: &str, name: &[u8]| {
+            names.split(' ').any(|it| {
+                it.strip_suffix('*').map_or(it.as_bytes() == name, |start| {
+                    name.starts_with(start.as_bytes())
+                        && !name.contains(&b'.')
+                        && !name.ends_with(b"Pv")
+                        || name == start.as_bytes()
+                })
+            })
+        };
+        let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
+        for (name, code, is_indirect) in self.symbols().functions() {
+            let mut tables = [(ALLOCATOR, role::ALLOCATE), (MAPPER, role::MAP)].into_iter();
+            let kind = tables.find_map(|(table, role)| {
+                Some((
+                    table.iter().find(|(names, _)| is_named(names, name))?.1,
+                    role,
+                ))
+            });
+            if let Some((meanings, role)) = kind.filter(|_| !is_indirect && seen.insert(code.start))
+            {
+                found.push((
+                    Arc::from(String::from_utf8_lossy(name)),
+                    code,
+                    meanings,
+                    role,
+                ));
+            }
+        }
+        // Any `ret` ends whichever call is in progress, so each needs only one probe.
+        let mut returns = FxHashSet::default();
+        let mut misses_frees = false;
+        let plan = |(name, code, meanings, role): (Arc<str>, _, &[usize], u16)| {
+            let needs = Needs {
+                registers: first_arguments(meanings.len(), false),
+                exits: meanings.contains(&SIZE),
+            };
+            let sites = self.code().function_sites(code, needs).map_err(|hazard| {
+                misses_frees |= meanings.contains(&FREED);
+                RefusedProbe::new(&name, hazard)
+            })?;
+            let mut spec = UprobeSpec::default();
+            spec.values[COUNT] = constant(1);
+            spec.values[MAP_FLAGS] = constant(libc::MAP_ANONYMOUS.into());
+            spec.values[PROTECTION] = constant(libc::PROT_READ.into());
+            for (index, meaning) in meanings
+                .iter()
+                .enumerate()
+                .filter(|(_, meaning)| **meaning != UNUSED)
+            {
+                spec.values[*meaning] = argument(index, false);
+            }
+            let ends = sites
+                .exits
+                .into_iter()
+                .filter_map(|(address, role)| match role {
+                    role::RETURN => Some((address, role::ALLOCATED)),
+                    role::TAIL_CALL if meanings.contains(&COUNT) => Some((address, role::ZEROING)),
+                    _ => None,
+                });
+            let points = ends
+                .filter(|end| returns.insert(end.0))
+                .chain([(sites.entry, role)]);
+            Ok(UprobePlan {
+                format: FunctionFormat {
+                    name,
+                    module: self.name.clone(),
+                    arguments: Vec::new(),
+                    result: ValueType::Void,
+                    string_limit: 0,
+                },
+                spec,
+                parts: 1,
+                points: points
+                    .filter_map(|(address, role)| self.point(address, role))
+                    .collect(),
+            })
+        };
+        let mut plans = Vec::from_iter(found.into_iter().map(plan));
+        plans.retain(|plan| plan.is_err() || !misses_frees);
+        plans
+    }
+
+    /// The name of its runtime, if that has a heap of its own.
+    pub fn own_heap(&self) -> Option<&'static str> {
+        match &*self.name {
+            _ if self.is_go => Some("Go"),
+            "libjvm.so" => Some("Java"),
+            name if name == "node" || name.starts_with("libnode") => Some("JavaScript"),
+            _ => None,
+        }
+    }
+}

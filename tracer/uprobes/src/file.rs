@@ -1,0 +1,159 @@
+//! A program or a library that probes may go into.
+
+use std::{
+    cell::OnceCell,
+    fs::File,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use object::elf::{EM_AARCH64, EM_X86_64};
+use rtrace_ebpf::uprobe::STRING_LIMIT;
+
+use super::{
+    registers::ARM,
+    sites::{Code, CodeFacts},
+};
+use rtrace_capture::ebpf::UprobePoint;
+use rtrace_kernel::mappings::{FileIdentity, MappedCode};
+use rtrace_model::Pid;
+use rtrace_stacks::{
+    debug_file, dwarf::Dwarf, elf::Elf, find::open_regular, runtimes::go::GoTable,
+    table::SymbolTable,
+};
+
+const LARGEST_DWARF: u64 = 512 << 20;
+
+pub struct ProbedFile {
+    pub(super) elf: Elf,
+    path: PathBuf,
+    /// The process whose root its debug file may be under.
+    family: Vec<Pid>,
+    pub name: Arc<str>,
+    pub identity: FileIdentity,
+    pub is_go: bool,
+    /// Each of these is read when it is first needed.
+    debug: OnceCell<Option<Elf>>,
+    symbols: OnceCell<SymbolTable>,
+    code_facts: OnceCell<CodeFacts>,
+    dwarf: OnceCell<Option<Dwarf>>,
+}
+
+impl ProbedFile {
+    pub fn mapped_by(pid: Pid, mapped: &MappedCode) -> Option<Self> {
+        (mapped.identity.inode != 0).then_some(())?;
+        Self::new(
+            rtrace_stacks::find::open_elf(mapped, &[pid])?,
+            &mapped.path,
+            vec![pid],
+        )
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        let path = path.canonicalize().ok()?;
+        Self::new(
+            Elf::parse(Arc::new(open_regular(&path)?))?,
+            &path,
+            Vec::new(),
+        )
+    }
+
+    fn new(elf: Elf, path: &Path, family: Vec<Pid>) -> Option<Self> {
+        Some(Self {
+            path: path.into(),
+            family,
+            name: path.file_name()?.to_string_lossy().into(),
+            identity: FileIdentity::of(&elf.file.metadata().ok()?),
+            is_go: [".gopclntab", ".go.buildinfo"]
+                .iter()
+                .any(|name| elf.section(name).is_some()),
+            elf,
+            debug: OnceCell::new(),
+            symbols: OnceCell::new(),
+            code_facts: OnceCell::new(),
+            dwarf: OnceCell::new(),
+        })
+    }
+
+    /// Only those can be probed.
+    pub fn is_native(&self) -> bool {
+        self.elf.wide && self.elf.machine == if ARM { EM_AARCH64 } else { EM_X86_64 }
+    }
+
+    pub fn handle(&self) -> Arc<File> {
+        self.elf.file.clone()
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn debug(&self) -> Option<&Elf> {
+        let find = || debug_file::find(&self.elf, &self.path, &self.family);
+        self.debug
+            .get_or_init(|| {
+                self.elf
+                    .section(".debug_info")
+                    .is_none()
+                    .then(find)
+                    .flatten()
+            })
+            .as_ref()
+    }
+
+    pub(super) fn symbols(&self) -> &SymbolTable {
+        self.symbols.get_or_init(|| {
+            let mut table = SymbolTable::of(&self.elf, self.debug());
+            if let (None, Ok(Some(go))) = (self.elf.section(".symtab"), GoTable::of(&self.elf)) {
+                go.functions()
+                    .for_each(|(name, code)| table.add(code, name));
+            }
+            table.sorted()
+        })
+    }
+
+    pub(super) fn dwarf(&self) -> Option<&Dwarf> {
+        let load = || {
+            let debug = Some(self.debug().unwrap_or(&self.elf))
+                .filter(|it| it.section(".debug_info").is_some())?;
+            let supplement = debug_file::supplement_link(debug).and_then(|(path, id)| {
+                debug_file::find_supplement(debug, &path, &id, &self.family)
+            });
+            Dwarf::load(
+                debug,
+                supplement.as_ref(),
+                &self.path,
+                &self.family,
+                LARGEST_DWARF,
+            )
+        };
+        self.dwarf.get_or_init(load).as_ref()
+    }
+
+    pub(super) fn code(&self) -> Code<'_> {
+        Code {
+            file: &self.elf,
+            symbols: self.symbols(),
+            facts: self.code_facts.get_or_init(|| CodeFacts::of(&self.elf)),
+            is_go: self.is_go,
+        }
+    }
+
+    pub(super) fn point(&self, address: u64, role: u16) -> Option<UprobePoint> {
+        let offset = self
+            .elf
+            .segments
+            .offset(address)
+            .filter(|_| self.elf.segments.is_code(address))?;
+        Some(UprobePoint {
+            offset,
+            role,
+            semaphore: 0,
+        })
+    }
+}
+
+/// What `-s` allows of a string here.
+pub fn string_limit(asked: usize) -> u16 {
+    asked.min(STRING_LIMIT as usize) as u16
+}

@@ -1,0 +1,226 @@
+//! The functions that `--func` names.
+
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
+
+use rtrace_ebpf::uprobe::{ARGUMENTS, UprobeSpec, ValueSource, role};
+
+use super::{
+    file::{ProbedFile, string_limit},
+    libc_calls,
+    refusal::{RefusalCause, RefusedProbe},
+    registers,
+    sites::Needs,
+};
+use rtrace_capture::ebpf::UprobePlan;
+use rtrace_kernel::perf::matches_glob;
+use rtrace_model::{FunctionFormat, Signature, ValueType};
+use rtrace_stacks::table::demangle;
+
+/// `[MODULE:]NAME`
+#[derive(Clone, Copy)]
+pub struct FunctionPattern<'a> {
+    pub module: Option<&'a str>,
+    pub name: &'a str,
+}
+
+pub struct FoundFunction {
+    pub name: Arc<str>,
+    code: Range<u64>,
+    is_indirect: bool,
+}
+
+impl<'a> FunctionPattern<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let (module, name) = match text.split_once(':') {
+            Some((module, name)) if !name.starts_with(':') => (Some(module), name),
+            _ => (None, text),
+        };
+        // Parameters are no part of a name here. Go has parentheses before a dot.
+        let bare = name
+            .strip_suffix(')')
+            .and_then(|it| it.rsplit_once('('))
+            .map(|(bare, _)| bare);
+        Self {
+            module,
+            name: bare.filter(|it| !it.ends_with("operator")).unwrap_or(name),
+        }
+    }
+
+    /// `libc`, `libc.so.6` and a path to that all name one file.
+    pub fn covers(&self, file: &str) -> bool {
+        self.module
+            .and_then(|module| module.rsplit('/').next())
+            .is_none_or(|module| {
+                ["", ".so*", ".*.so*", "-?.*"]
+                    .iter()
+                    .any(|rest| matches_glob(&format!("{module}{rest}"), file))
+            })
+    }
+
+    /// A name with `::` in it may leave out the outer namespaces.
+    fn matches(&self, name: &str) -> bool {
+        matches_glob(self.name, name)
+            || self.name.contains("::")
+                && name
+                    .match_indices("::")
+                    .any(|(at, _)| matches_glob(self.name, &name[at + 2..]))
+    }
+}
+
+/// Stubs and the parts that a compiler splits off are no functions to call.
+fn is_whole_function(name: &[u8]) -> bool {
+    !name.is_empty()
+        && [&b"@plt"[..], b".cold", b".part."]
+            .iter()
+            .all(|mark| memchr::memmem::find(name, mark).is_none())
+}
+
+impl ProbedFile {
+    pub fn function_names(&self) -> impl Iterator<Item = Arc<str>> {
+        self.symbols()
+            .functions()
+            .filter(|(name, ..)| is_whole_function(name))
+            .map(|(name, ..)| demangle(name))
+    }
+
+    /// Each address once, under the plainest name that matches.
+    pub fn matching(&self, pattern: FunctionPattern<'_>) -> Vec<FoundFunction> {
+        if !pattern.covers(&self.name) {
+            return Vec::new();
+        }
+        // To demangle every name takes long, and this much of the pattern is in the mangled one too.
+        let words = pattern
+            .name
+            .split(|it: char| !it.is_alphanumeric() && it != '_');
+        let word = words
+            .filter(|_| !pattern.name.contains("operator") && !pattern.name.contains('<'))
+            .rfind(|word| !word.is_empty())
+            .unwrap_or_default();
+        let mut found = BTreeMap::<u64, FoundFunction>::new();
+        for (mangled, code, is_indirect) in self.symbols().functions() {
+            if memchr::memmem::find(mangled, word.as_bytes()).is_none()
+                || !is_whole_function(mangled)
+            {
+                continue;
+            }
+            let name = demangle(mangled);
+            let is_plainer = |known: &FoundFunction| name.len() < known.name.len();
+            // A compiler's copy of a function has a suffix.
+            let copied = [".constprop", ".isra", ".lto_priv", ".llvm.", " [clone"]
+                .iter()
+                .find_map(|mark| Some(name.split_once(mark)?.0));
+            if (pattern.matches(copied.unwrap_or(&name)) || mangled == pattern.name.as_bytes())
+                && found.get(&code.start).is_none_or(is_plainer)
+            {
+                found.insert(
+                    code.start,
+                    FoundFunction {
+                        name,
+                        code,
+                        is_indirect,
+                    },
+                );
+            }
+        }
+        found.into_values().collect()
+    }
+
+    pub fn plan_function(
+        &self,
+        function: &FoundFunction,
+        most_bytes: usize,
+    ) -> Result<UprobePlan, RefusedProbe> {
+        let name = &function.name;
+        if function.is_indirect {
+            return Err(RefusedProbe::new(name, RefusalCause::Ifunc));
+        }
+        let (mut arguments, result) = self.signature(function);
+        arguments.truncate(ARGUMENTS);
+        let shown = arguments
+            .iter()
+            .filter(|(_, kind)| *kind != ValueType::Hidden);
+        let needs = Needs {
+            registers: registers::first_arguments(shown.count(), self.is_go),
+            exits: true,
+        };
+        let sites = self
+            .code()
+            .function_sites(function.code.clone(), needs)
+            .map_err(|hazard| RefusedProbe::new(name, hazard))?;
+        for (_, kind) in &mut arguments {
+            if sites.is_after_store && *kind == ValueType::String {
+                *kind = ValueType::Pointer;
+            }
+        }
+        let limit = string_limit(most_bytes);
+        let typed = |source: ValueSource, kind| ValueSource {
+            string_limit: if matches!(kind, ValueType::String | ValueType::PerhapsString) {
+                limit
+            } else {
+                0
+            },
+            ..source
+        };
+        let mut spec = UprobeSpec {
+            loops: sites.loops.into(),
+            ..UprobeSpec::default()
+        };
+        let in_registers = spec
+            .values
+            .iter_mut()
+            .zip(&arguments)
+            .filter(|(_, (_, kind))| *kind != ValueType::Hidden);
+        for (index, (source, (_, kind))) in in_registers.enumerate() {
+            *source = typed(registers::argument(index, self.is_go), *kind);
+        }
+        spec.values[ARGUMENTS] = typed(
+            registers::named(registers::RESULT).unwrap_or_default(),
+            result,
+        );
+        spec.goroutine = registers::named(registers::GOROUTINE)
+            .filter(|_| self.is_go && name.contains('.'))
+            .unwrap_or_default();
+        let points = sites.exits.into_iter().chain([(sites.entry, role::ENTRY)]);
+        Ok(UprobePlan {
+            format: FunctionFormat {
+                name: name.clone(),
+                module: self.name.clone(),
+                arguments,
+                result,
+                string_limit: limit,
+            },
+            spec,
+            parts: sites.parts,
+            points: points
+                .filter_map(|(address, role)| self.point(address, role))
+                .collect(),
+        })
+    }
+
+    fn signature(&self, function: &FoundFunction) -> Signature {
+        // Go passes its values in its own way, and a compiler's copy of a function may lack some.
+        let is_as_declared = !self.is_go
+            && ![".constprop", ".isra"]
+                .iter()
+                .any(|mark| function.name.contains(mark));
+        let is_libc = ["libc.so", "libc-", "ld-musl"]
+            .iter()
+            .any(|start| self.name.starts_with(start));
+        let from_table = || libc_calls::signature(&function.name);
+        let from_dwarf = || self.dwarf()?.signature(function.code.start);
+        let declared = is_as_declared.then(|| {
+            if is_libc {
+                from_table().or_else(from_dwarf)
+            } else {
+                from_dwarf().or_else(from_table)
+            }
+        });
+        declared.flatten().unwrap_or_else(|| {
+            let names = registers::arguments(self.is_go).iter().take(6);
+            (
+                names.map(|name| ((*name).into(), ValueType::Raw)).collect(),
+                ValueType::Raw,
+            )
+        })
+    }
+}

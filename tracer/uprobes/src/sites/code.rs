@@ -1,0 +1,205 @@
+//! A file's code, with what its symbols and tables say of it.
+
+use std::{
+    cell::{Cell, OnceCell, RefCell},
+    collections::BTreeSet,
+    ops::Range,
+    rc::Rc,
+    sync::Arc,
+};
+
+use object::elf::EM_AARCH64;
+use rustc_hash::FxHashMap;
+
+use super::{
+    exceptions::{UnwindEntry, unwind_entries},
+    instruction::{Flow, Instruction},
+    layout::Layout,
+    machine::Machine,
+    references::{ReferenceKind, References},
+};
+use rtrace_stacks::{elf::Elf, table::SymbolTable};
+
+const LONGEST_FUNCTION: u64 = 1 << 20;
+
+/// What is worked out once for a file.
+pub struct CodeFacts {
+    layout: Layout,
+    unwind_entries: Vec<UnwindEntry>,
+    /// By [`ReferenceKind`].
+    references: [OnceCell<References>; 2],
+    /// Whether a call to an address can return.
+    pub(super) returns: RefCell<FxHashMap<u64, bool>>,
+    /// By the start of a function.
+    pub(super) uses: RefCell<FxHashMap<u64, Rc<CodeUses>>>,
+    /// The work done so far for functions that get probes, and for those that are only looked into
+    /// for another's sake.
+    pub(super) steps: Cell<u64>,
+    pub(super) side_steps: Cell<u64>,
+}
+
+/// The addresses in the file's code that a function uses other than by running them.
+#[derive(Default)]
+pub struct CodeUses {
+    /// Each address that it reads or writes, with the size. Of a table, only the first element.
+    pub accessed: BTreeSet<(u64, u8)>,
+    /// Each address that it has in a register.
+    pub taken: BTreeSet<u64>,
+}
+
+impl CodeFacts {
+    pub fn of(file: &Elf) -> Self {
+        Self {
+            layout: Layout::of(file).unwrap_or_default(),
+            unwind_entries: unwind_entries(file),
+            references: Default::default(),
+            returns: RefCell::default(),
+            uses: RefCell::default(),
+            steps: Cell::new(0),
+            side_steps: Cell::new(0),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub file: &'a Elf,
+    pub symbols: &'a SymbolTable,
+    pub facts: &'a CodeFacts,
+    pub is_go: bool,
+}
+
+/// The bytes of one function, or of a piece that the compiler split off.
+pub struct Body {
+    pub range: Range<u64>,
+    machine: Machine,
+    bytes: Vec<u8>,
+    boundaries: OnceCell<Vec<u64>>,
+}
+
+impl<'a> Code<'a> {
+    pub(super) fn machine(self) -> Machine {
+        match self.file.machine {
+            EM_AARCH64 => Machine::Arm64,
+            _ => Machine::X86,
+        }
+    }
+
+    pub(super) fn layout(self) -> &'a Layout {
+        &self.facts.layout
+    }
+
+    pub(super) fn is_code(self, address: u64) -> bool {
+        self.layout().is_code(address) && self.file.segments.is_code(address)
+    }
+
+    pub fn is_writable(self, address: u64) -> bool {
+        self.layout()
+            .writable
+            .iter()
+            .any(|it| it.contains(&address))
+    }
+
+    /// Whether a constant in an instruction can be an address. Go never uses one as such.
+    pub(super) fn is_address(self, number: u64) -> bool {
+        self.layout().is_fixed && !self.is_go && self.file.segments.offset(number).is_some()
+    }
+
+    pub(super) fn body(self, range: Range<u64>) -> Option<Body> {
+        let len = range.end.checked_sub(range.start)?;
+        ((1..=LONGEST_FUNCTION).contains(&len) && self.is_code(range.start)).then_some(())?;
+        Some(Body {
+            bytes: self.file.read_loaded(range.start, len)?,
+            range,
+            machine: self.machine(),
+            boundaries: OnceCell::new(),
+        })
+    }
+
+    pub(super) fn instruction_at(self, address: u64) -> Option<Instruction> {
+        self.is_code(address).then_some(())?;
+        self.machine()
+            .decode(&self.file.read_loaded(address, 15)?, address)
+    }
+
+    pub(super) fn sweep(self, from: u64) -> impl Iterator<Item = Instruction> {
+        std::iter::successors(self.instruction_at(from), move |it| {
+            self.instruction_at(it.end())
+        })
+    }
+
+    /// Compilers write one for each function. Code that has none may be anything.
+    pub(super) fn unwind_entry(self, address: u64) -> Option<&'a UnwindEntry> {
+        let entries = &self.facts.unwind_entries;
+        let before = &entries[..entries.partition_point(|it| it.code.start <= address)];
+        before.last().filter(|it| it.code.contains(&address))
+    }
+
+    /// By its symbol, or in a stripped file by its unwind tables.
+    pub(super) fn function_around(self, address: u64) -> Option<Range<u64>> {
+        let named = self.symbols.find(address, None).map(|(_, code)| code);
+        named
+            .filter(|code| !code.is_empty())
+            .or_else(|| Some(self.unwind_entry(address)?.code.clone()))
+    }
+
+    /// The straight code from `start` to a jump or a return. Linkers add such pieces, with no
+    /// symbol, to reach a far target or to avoid an erratum of the CPU.
+    pub(super) fn nameless_piece(self, start: u64) -> Option<Range<u64>> {
+        let is_last = |it: &Instruction| {
+            matches!(
+                it.flow,
+                Flow::Jump(_) | Flow::IndirectJump(_) | Flow::Return(_) | Flow::Trap
+            )
+        };
+        Some(start..self.sweep(start).take(64).find(is_last)?.end())
+    }
+
+    /// The name of the function or the stub that starts at `address`.
+    pub(super) fn name_at(self, address: u64) -> Option<Arc<str>> {
+        let (name, code) = self.symbols.find(address, None)?;
+        (code.start == address).then_some(name)
+    }
+
+    pub(super) fn is_stub(self, address: u64) -> bool {
+        let mut tables = [".plt", ".plt.sec", ".plt.got", ".iplt"]
+            .into_iter()
+            .filter_map(|name| self.file.section(name));
+        tables.any(|table| address.wrapping_sub(table.address) < table.size)
+    }
+
+    /// A library calls even its own public functions through stubs.
+    pub(super) fn own_function_behind(self, stub: u64) -> Option<u64> {
+        let functions = || self.symbols.functions();
+        let name = functions()
+            .find(|(_, code, _)| code.start == stub)?
+            .0
+            .strip_suffix(b"@plt")?;
+        Some(functions().find(|it| it.0 == name && !it.2)?.1.start)
+    }
+
+    pub(super) fn references(self, kind: ReferenceKind) -> &'a References {
+        self.facts.references[kind as usize]
+            .get_or_init(|| References::find(self.file, self.layout(), self.machine(), kind))
+    }
+}
+
+impl Body {
+    pub fn decode(&self, address: u64) -> Option<Instruction> {
+        let offset = usize::try_from(address.checked_sub(self.range.start)?).ok()?;
+        self.machine.decode(self.bytes.get(offset..)?, address)
+    }
+
+    /// Decodes one instruction after another, whether or not they can run, up to an invalid one.
+    pub fn sweep(&self, from: u64) -> impl Iterator<Item = Instruction> {
+        std::iter::successors(self.decode(from), |it| self.decode(it.end()))
+    }
+
+    /// Whether a [sweep](Self::sweep) from its start finds an instruction at `address`.
+    pub fn is_boundary(&self, address: u64) -> bool {
+        let all = self
+            .boundaries
+            .get_or_init(|| self.sweep(self.range.start).map(|it| it.address).collect());
+        all.binary_search(&address).is_ok()
+    }
+}

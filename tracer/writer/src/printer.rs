@@ -1,0 +1,158 @@
+//! The last sink: it has a format write each event, and sends the lines to a destination.
+
+use anyhow::Result;
+
+use super::destination::Destination;
+use rtrace_format::{Format, LineOutput};
+use rtrace_model::{CallRenderer, Event, EventSink, Nanos, RenderedCall, failure};
+
+/// Lines are written when this many bytes have gathered, or at the next pause.
+const BATCH: usize = 64 << 10;
+
+pub struct Printer {
+    format: Box<dyn Format>,
+    lines: Vec<u8>,
+    /// How many bytes may gather: a batch, or less when the file is nearly full.
+    limit: usize,
+    /// `None` once it has failed or is closed.
+    destination: Option<Destination>,
+}
+
+impl Printer {
+    pub fn new(mut format: Box<dyn Format>, destination: Destination) -> Self {
+        let mut lines = Vec::new();
+        format.start(&mut lines);
+        Self {
+            format,
+            lines,
+            limit: BATCH.min(destination.room()),
+            destination: Some(destination),
+        }
+    }
+
+    fn room(&self) -> usize {
+        self.destination
+            .as_ref()
+            .map_or(usize::MAX, Destination::room)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let written = match &mut self.destination {
+            Some(destination) if self.lines.is_empty() => destination.check(),
+            Some(destination) => destination.write(&self.lines),
+            None => Ok(()),
+        };
+        self.lines.clear();
+        if written.is_err() {
+            self.destination = None;
+        }
+        self.limit = BATCH.min(self.room());
+        written
+    }
+
+    /// Writes all lines. Those from `latest` on go to a new file if they do not fit in this one,
+    /// where `again` may be asked to write them anew.
+    #[cold]
+    fn flush_or_rotate(
+        &mut self,
+        latest: usize,
+        wall: Nanos,
+        again: impl FnOnce(&mut dyn Format, &mut Vec<u8>),
+    ) -> Result<()> {
+        if self.lines.len() <= self.room() || latest == self.lines.len() {
+            return self.flush();
+        }
+        let carried = self.lines.split_off(latest);
+        self.flush()?;
+        let rotated = self
+            .destination
+            .as_mut()
+            .map_or(Ok(()), Destination::rotate);
+        match rotated {
+            Ok(()) => {
+                let is_taken_back = self.format.take_back();
+                self.format.start_again(&mut self.lines, wall);
+                match is_taken_back {
+                    true => again(&mut *self.format, &mut self.lines),
+                    false => self.lines.extend(carried),
+                }
+            }
+            // The old file is still open, and takes the end of the trace.
+            Err(_) => self.lines.extend(carried),
+        }
+        rotated.and(self.flush())
+    }
+
+    fn reopen(&mut self) -> Result<()> {
+        match self.destination.as_mut().map(Destination::reopen) {
+            Some(Ok(true)) => {
+                let wall = Nanos(jiff::Timestamp::now().as_nanosecond() as u64);
+                self.format.start_again(&mut self.lines, wall);
+            }
+            Some(Err(error)) => failure::warn(failure::describe(
+                &error.context("the trace goes on in the old file"),
+            )),
+            Some(Ok(false)) | None => {}
+        }
+        self.flush()
+    }
+}
+
+impl EventSink for Printer {
+    #[inline]
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        let latest = self.lines.len();
+        self.format.event(&mut self.lines, event);
+        if self.lines.len() > self.limit {
+            self.flush_or_rotate(latest, event.wall, |format, out| format.event(out, event))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// At a rotation, a line may have to be written anew.
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        self.format
+            .call_renderer()
+            .filter(|_| self.room() == usize::MAX)
+    }
+
+    #[inline]
+    fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
+        self.format.rendered_call(&mut self.lines, call);
+        if self.lines.len() > self.limit {
+            self.flush()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn pause(&mut self, _: Nanos) -> Result<()> {
+        self.flush()?;
+        if self
+            .destination
+            .as_ref()
+            .is_some_and(Destination::takes_reopen_request)
+        {
+            self.reopen()?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _: Nanos, wall: Nanos) -> Result<()> {
+        let latest = self.lines.len();
+        self.format.end(&mut self.lines, wall);
+        self.flush_or_rotate(latest, wall, |format, out| format.end(out, wall))?;
+        self.destination.take().map_or(Ok(()), Destination::close)
+    }
+}
+
+impl LineOutput for Destination {
+    fn write(&mut self, lines: &[u8]) -> Result<()> {
+        Destination::write(self, lines)
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        Destination::close(*self)
+    }
+}

@@ -1,0 +1,120 @@
+//! `-ff`: a file for each thread.
+
+use std::{collections::hash_map::Entry, path::PathBuf};
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    destination::{Destination, OutputName},
+    printer::Printer,
+};
+use rtrace_format::Format;
+use rtrace_kernel::{file_limit, private_file};
+use rtrace_model::{Event, EventSink, Exit, Kind, Nanos, Requests, Tid};
+
+pub struct FilePerThread {
+    prefix: PathBuf,
+    append: bool,
+    format: Box<dyn Fn() -> Box<dyn Format>>,
+    requests: Requests,
+    /// What is about no thread, such as a loss, goes to `PREFIX.all`, under `None`.
+    open: FxHashMap<Option<Tid>, Printer>,
+    unflushed: FxHashSet<Option<Tid>>,
+    /// An id can be used again, and its first thread's lines must stay.
+    closed: FxHashSet<Option<Tid>>,
+}
+
+impl FilePerThread {
+    pub fn new(
+        prefix: PathBuf,
+        append: bool,
+        format: Box<dyn Fn() -> Box<dyn Format>>,
+        requests: Requests,
+    ) -> Result<Self> {
+        // The first file is made only once the command runs, which is too late to refuse.
+        let mut trial = prefix.clone().into_os_string();
+        trial.push(format!(".{}.new", std::process::id()));
+        private_file::create(trial.as_ref(), false)?;
+        std::fs::remove_file(trial)?;
+        // If the limit stays low, the error comes with the file that is one too many.
+        file_limit::raise();
+        Ok(Self {
+            prefix,
+            append,
+            format,
+            requests,
+            open: FxHashMap::default(),
+            unflushed: FxHashSet::default(),
+            closed: FxHashSet::default(),
+        })
+    }
+
+    fn printer(&mut self, tid: Option<Tid>) -> Result<&mut Printer> {
+        Ok(match self.open.entry(tid) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let mut path = self.prefix.clone().into_os_string();
+                path.push(tid.map_or(".all".to_owned(), |tid| format!(".{tid}")));
+                let append = self.append || self.closed.contains(&tid);
+                let destination = Destination::open(
+                    &OutputName::File {
+                        path: path.into(),
+                        append,
+                    },
+                    &self.requests,
+                )?;
+                entry.insert(Printer::new((self.format)(), destination))
+            }
+        })
+    }
+
+    fn close(&mut self, tid: Tid, event: &Event<'_>) -> Result<()> {
+        self.closed.insert(Some(tid));
+        let printer = self.open.remove(&Some(tid));
+        printer.map_or(Ok(()), |mut printer| {
+            printer.finish(event.ended, event.wall)
+        })
+    }
+}
+
+impl EventSink for FilePerThread {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        let tid = event.task.map(|task| task.tid);
+        self.printer(tid)?.event(event)?;
+        self.unflushed.insert(tid);
+        if let (
+            Kind::Exit(Exit {
+                successor: None, ..
+            }),
+            Some(tid),
+        ) = (event.kind, tid)
+        {
+            self.close(tid, event)?;
+        } else if let Kind::Exec {
+            former: Some(former),
+            ..
+        } = event.kind
+        {
+            self.close(former, event)?;
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        let mut unflushed = self.unflushed.drain();
+        unflushed.try_for_each(|tid| {
+            self.open
+                .get_mut(&tid)
+                .map_or(Ok(()), |printer| printer.pause(now))
+        })
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let finished = self
+            .open
+            .drain()
+            .map(|(_, mut printer)| printer.finish(now, wall));
+        finished.fold(Ok(()), Result::and)
+    }
+}
