@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
-/// The profile that tests are built in, for the host and the guests alike.
+/// The cargo profile that tests are built with, for both the host and the guests.
 pub const PROFILE: &str = "checked";
 
 const ARM64_GCC: &str = "aarch64-linux-gnu-gcc-12";
@@ -42,7 +42,7 @@ impl Arch {
         }
     }
 
-    /// Its name to Rust, QEMU and `uname`.
+    /// The architecture's name in Rust, QEMU and `uname`.
     pub fn name(self) -> &'static str {
         match self {
             Self::X86_64 => "x86_64",
@@ -51,7 +51,7 @@ impl Arch {
     }
 }
 
-/// The rtrace that users get.
+/// Builds rtrace with the release profile, and returns the binary's path.
 pub fn release() -> Result<PathBuf> {
     shell::cargo()
         .args(["build", "--release", "--bin", "rtrace"])
@@ -69,7 +69,7 @@ pub fn chosen_or_release(chosen: Option<&Path>) -> Result<PathBuf> {
     }
 }
 
-/// All that the end-to-end tests need.
+/// The paths of the binaries that the end-to-end tests need.
 pub struct Suite {
     pub rtrace: PathBuf,
     pub tests: PathBuf,
@@ -81,17 +81,19 @@ fn suite_build(arch: Arch) -> Result<Command> {
     cargo.args(["test", "--no-run", "--test", "e2e", "--profile", PROFILE]);
     if arch != Arch::HOST {
         for_target(&mut cargo, arch, "std")?;
-        // cargo locks its folder, and this build goes on beside others.
+        // cargo locks its target folder, so this build needs its own to run in parallel with
+        // others.
         cargo.env("CARGO_TARGET_DIR", shell::target().join("cross"));
     }
     Ok(cargo)
 }
 
-/// A build that takes only the CPU time that nothing else wants. It is ended when this is dropped.
+/// A background build at idle priority. Dropping this value kills the build.
 pub struct IdleBuild(Child);
 
 impl IdleBuild {
-    /// Gives [`suite`] a head start, and leaves any errors for that to find again.
+    /// Starts the build that [`suite`] will need. Errors are not shown, because [`suite`] will
+    /// report them.
     pub fn of_suite(arch: Arch) -> Result<Self> {
         let cargo = suite_build(arch)?;
         let mut idle = Command::new("chrt");
@@ -143,7 +145,8 @@ pub fn suite(arch: Arch) -> Result<Suite> {
     })
 }
 
-/// Has `cargo` build for `arch`. Where rustup lacks its standard library, `crates` of it are built.
+/// Makes `cargo` build for `arch`. If rustup cannot supply that target's standard library, the
+/// named `crates` of the library are built from source.
 pub fn for_target(cargo: &mut Command, arch: Arch, crates: &str) -> Result<()> {
     let target = arch.target();
     cargo.args(["--target", &target]);
@@ -165,10 +168,11 @@ pub fn for_target(cargo: &mut Command, arch: Arch, crates: &str) -> Result<()> {
     Ok(())
 }
 
-/// The folders that sources come from, and what a built file calls them. LLVM copies source lines
-/// into BTF if it can open the file, so ours keep a path that works: verifier logs quote them.
+/// The local folders that hold source code, each with the path that replaces it in built files.
+/// LLVM copies source lines into BTF only if it can open the file, and verifier logs quote those
+/// lines. So the checkout is replaced by a relative path that still works.
 fn local_folders() -> Result<Vec<(PathBuf, &'static str)>> {
-    // Running xtask has made the folders of the registries.
+    // The registry folders exist, because building xtask created them.
     let cargo_home = env::var_os("CARGO_HOME").map_or(shell::home().join(".cargo"), PathBuf::from);
     let registries = shell::entries(&cargo_home.join("registry/src"))?;
     let mut folders = vec![
@@ -179,7 +183,7 @@ fn local_folders() -> Result<Vec<(PathBuf, &'static str)>> {
     Ok(folders)
 }
 
-/// Flags for rustc that keep this machine's folders out of what it builds.
+/// Flags for rustc that keep this machine's paths out of the files that it builds.
 pub fn hiding_folders() -> Result<Vec<String>> {
     let flag = |(from, to): (PathBuf, &str)| format!("--remap-path-prefix={}={to}", from.display());
     Ok(local_folders()?.into_iter().map(flag).collect())
@@ -189,14 +193,17 @@ pub fn check_no_folders(built: &Path) -> Result<()> {
     let bytes = fs::read(built)?;
     let text = String::from_utf8_lossy(&bytes);
     for (folder, _) in local_folders()? {
-        // A checkout in /src must not be taken for the end of a crate's own path.
+        // Match only at the start of a path: a checkout in /src must not match `crates/x/src/`.
         let is_whole = |(at, _): (usize, &str)| {
             !text[..at].ends_with(|c: char| c.is_alphanumeric() || c == '.')
         };
         let is_named = text
             .match_indices(&format!("{}/", folder.display()))
             .any(is_whole);
-        ensure!(!is_named, "{built:?} names a file in {folder:?}");
+        ensure!(
+            !is_named,
+            "{built:?} contains a local path, under {folder:?}"
+        );
     }
     Ok(())
 }

@@ -13,10 +13,10 @@ use std::process::Command;
 const TARGET: &str = "bpfel-unknown-none";
 const BINARY: &str = "rtrace-programs";
 
-/// `cargo build` or `cargo clippy`, for the programs.
+/// A `cargo build` or `cargo clippy` command for the eBPF programs.
 pub fn cargo(subcommand: &str) -> Result<Command> {
     install::ebpf_toolchain()?;
-    // aya wants an architecture, but nothing that we use of it depends on which.
+    // aya requires an architecture, but the parts of aya that rtrace uses are the same for all.
     let mut flags = vec![
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Ctarget-cpu=v3".to_owned(),
@@ -60,7 +60,8 @@ pub fn build() -> Result<()> {
     )
 }
 
-/// A new modification time would make cargo rebuild all of rtrace.
+/// Leaves an unchanged file alone, because a new modification time would make cargo rebuild all of
+/// rtrace.
 fn write_if_changed(file: &Path, content: &[u8]) -> Result<()> {
     if fs::read(file).ok().as_deref() != Some(content) {
         fs::write(file, content)?;

@@ -1,4 +1,4 @@
-//! Runs the targets of tests/fuzz under cargo-fuzz, from seeds that real tools have just made.
+//! Runs the targets in tests/fuzz under cargo-fuzz, with seed inputs freshly made by real tools.
 
 use crate::binaries;
 use crate::install;
@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 
 const TARGETS: [&str; 4] = ["btf", "records", "files", "requests"];
-/// An exchange in each protocol, as tests/fuzz/requests.rs takes it.
+/// A request and its reply in each protocol, in the input format of tests/fuzz/requests.rs.
 const EXCHANGES: [&[u8]; 3] = [
     b"\0POST /a?b HTTP/1.1\r\nContent-Length: 1\r\n\r\nx\xff\x03HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
     b"\0*2\r\n$3\r\nGET\r\n$1\r\nk\r\n\xff\x03*2\r\n$1\r\nv\r\n:1\r\n",
@@ -22,7 +22,7 @@ pub struct Options {
     /// How long to run each target for
     #[arg(long, default_value_t = 60)]
     seconds: u32,
-    /// Run only these [default: all]
+    /// Run only these targets [default: all]
     #[arg(value_parser = TARGETS)]
     targets: Vec<String>,
 }
@@ -35,7 +35,7 @@ pub fn run(options: &Options) -> Result<()> {
             .run()?;
     }
     let folder = shell::target().join("fuzz");
-    sow(&folder)?;
+    write_seeds(&folder)?;
     for target in TARGETS {
         if options.targets.is_empty() || options.targets.iter().any(|name| name == target) {
             fuzz(target, &folder, options.seconds)?;
@@ -44,7 +44,7 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn sow(folder: &Path) -> Result<()> {
+fn write_seeds(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder.join("requests"))?;
     for (index, exchange) in EXCHANGES.iter().enumerate() {
         fs::write(folder.join(format!("requests/seed{index}")), exchange)?;
@@ -72,7 +72,8 @@ fn sow(folder: &Path) -> Result<()> {
         .run()
 }
 
-/// With no sanitizer, since what is fuzzed is safe Rust: the checks for overflow find more.
+/// Fuzzes one target. No sanitizer is used: the code is safe Rust, so overflow checks find more
+/// bugs.
 fn fuzz(target: &str, folder: &Path, seconds: u32) -> Result<()> {
     shell::cargo()
         .env("CARGO_PROFILE_RELEASE_LTO", "off")

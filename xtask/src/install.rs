@@ -1,4 +1,4 @@
-//! Installs what a task needs and the machine lacks. Written for Debian 12.
+//! Installs the tools that a task needs, if they are missing. Written for Debian 12.
 
 use crate::shell::{self, Run};
 use anyhow::{Context, Result};
@@ -10,7 +10,7 @@ use std::process::Command;
 pub const LLVM: &str = "/usr/lib/llvm-22/bin";
 const BPF_LINKER: &str = "0.13.0";
 
-/// Whether packages can be installed under the names that they have here.
+/// Whether this machine runs Debian, so that apt can install packages by the names that xtask uses.
 pub fn is_debian() -> bool {
     let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
     release.lines().any(|line| line == "ID=debian")
@@ -19,12 +19,17 @@ pub fn is_debian() -> bool {
             .all(|program| shell::which(program).is_some())
 }
 
-/// Installs those of these Debian packages that are missing.
+/// Installs any of these Debian packages that are missing.
 pub fn debian(packages: &[&str]) -> Result<()> {
     let installed = Command::new("dpkg-query")
         .args(["--show", "--showformat=${Package} ${db:Status-Status}\n"])
         .read()
-        .with_context(|| format!("this needs Debian's packages: {}", packages.join(" ")))?;
+        .with_context(|| {
+            format!(
+                "this task needs these Debian packages: {}",
+                packages.join(" ")
+            )
+        })?;
     let installed: Vec<_> = installed
         .lines()
         .filter_map(|line| line.strip_suffix(" installed"))
@@ -44,7 +49,7 @@ pub fn debian(packages: &[&str]) -> Result<()> {
             .stdout(std::io::stderr());
         apt
     };
-    // One broken source fails the update, and yet the others may have all that we need.
+    // One broken apt source fails the update, but the other sources may have every package needed.
     if let Err(error) = apt().arg("update").run() {
         eprintln!("xtask: {error:#}");
     }
@@ -64,7 +69,7 @@ pub fn ebpf_toolchain_advice() -> String {
     format!("install bpf-linker {BPF_LINKER}, and LLVM's tools in {LLVM}")
 }
 
-/// The linker, the LLVM tools and the source of `core`.
+/// Installs bpf-linker and the LLVM tools, if they are missing.
 pub fn ebpf_toolchain() -> Result<()> {
     if !Path::new(LLVM).join("llvm-objcopy").exists() {
         debian(&["llvm-22"])?;
@@ -75,7 +80,7 @@ pub fn ebpf_toolchain() -> Result<()> {
     debian(&["g++", "llvm-22-dev", "libpolly-22-dev", "libzstd-dev"])?;
     shell::cargo()
         .env("PATH", format!("{LLVM}:{}", env::var("PATH")?))
-        // LLVM does all its work, so there is nothing to gain from optimising it.
+        // bpf-linker spends its time inside LLVM, so optimising its own code gains nothing.
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
         .env("CARGO_PROFILE_RELEASE_DEBUG", "false")
         .env("CARGO_PROFILE_RELEASE_LTO", "off")
@@ -84,7 +89,8 @@ pub fn ebpf_toolchain() -> Result<()> {
         .run()
 }
 
-/// Adds a part of the Rust toolchain, such as `clippy`, unless `probe` shows that it is there.
+/// Adds a rustup component, such as `clippy`, unless the path `probe` exists in the sysroot.
+/// Returns that path.
 pub fn rust_component(component: &str, probe: &str) -> Result<PathBuf> {
     let path = sysroot()?.join(probe);
     if !path.exists() {
@@ -103,7 +109,8 @@ fn sysroot() -> Result<PathBuf> {
         .into())
 }
 
-/// The standard library's source, which targets with no prebuilt library are built from.
+/// Installs the standard library's source, and returns its folder. Targets with no prebuilt library
+/// need it.
 pub fn rust_source() -> Result<PathBuf> {
     let library = "lib/rustlib/src/rust/library";
     rust_component("rust-src", library).or_else(|error| {
@@ -134,7 +141,8 @@ pub fn conda(package: &str) -> Result<PathBuf> {
     Ok(conda_with(package, &[])?.join("bin"))
 }
 
-/// Likewise without what it depends on, for a package that runs on the machine's own libraries.
+/// Installs a conda-forge package without its dependencies, and returns its `bin` folder. The
+/// package must be able to run on the system's libraries.
 pub fn conda_alone(package: &str) -> Result<PathBuf> {
     Ok(conda_with(package, &["--no-deps"])?.join("bin"))
 }

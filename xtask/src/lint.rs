@@ -1,4 +1,4 @@
-//! Formatting and clippy, for every piece of Rust in the checkout, and ruff for its Python.
+//! Runs rustfmt and clippy on all the Rust in the checkout, and ruff on its Python.
 
 use crate::shell::{self, Run};
 use crate::{ebpf, install};
@@ -12,7 +12,7 @@ pub fn check() -> Result<()> {
     ebpf::cargo("clippy")?.args(DENY).run()
 }
 
-/// All but clippy on the eBPF programs, which needs their toolchain.
+/// Runs every check except clippy on the eBPF programs, which needs the eBPF toolchain.
 pub fn check_user_space() -> Result<()> {
     install::rust_component("rustfmt", "bin/rustfmt")?;
     install::rust_component("clippy", "bin/cargo-clippy")?;
@@ -24,7 +24,7 @@ pub fn check_user_space() -> Result<()> {
         .run()
 }
 
-/// The only Python is in programs that the tests trace, so there is no source for mypy.
+/// Runs ruff. mypy is not run, because the only Python is in programs that the tests trace.
 fn check_python() -> Result<()> {
     if install::conda_client().is_none() {
         eprintln!("xtask: ruff: skipped; install micromamba, mamba or conda");

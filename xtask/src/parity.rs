@@ -1,5 +1,5 @@
-//! Compares rtrace's lines with strace's, where both watch one run and so see the same ids and
-//! addresses. Nothing is masked: only the padding before a result is taken out.
+//! Compares rtrace's lines with strace's. Both trace the same run, so they see the same ids and
+//! addresses. Nothing is masked: only the padding before a result is removed.
 
 mod programs;
 
@@ -10,23 +10,23 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-const TARGET: f64 = 99.5;
+const REQUIRED_PERCENT: f64 = 99.5;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Give both tracers these flags too, such as '-yy -v'
+    /// Extra flags for both tracers, such as '-yy -v'
     #[arg(long, allow_hyphen_values = true, default_value = "")]
     flags: String,
-    /// Run only the programs of these names
+    /// Run only the sets of programs with these names
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// How many differing lines to show for each program
     #[arg(long, default_value_t = 6)]
     show: usize,
-    /// Compare this rtrace in place of a fresh build
+    /// Compare this rtrace binary instead of a fresh build
     #[arg(long)]
     rtrace: Option<PathBuf>,
-    /// A shell command to run in place of the usual programs
+    /// A shell command to trace instead of the built-in programs
     #[arg(last = true)]
     command: Vec<String>,
 }
@@ -34,9 +34,10 @@ pub struct Options {
 #[derive(Default)]
 struct Score {
     agreed: usize,
-    /// A line that differs counts once, and so does one that only one tracer has.
+    /// The number of lines that differ, or that only one tracer printed. A pair of differing lines
+    /// counts once.
     differed: usize,
-    /// As `diff` shows them, with strace's lines first.
+    /// The differing lines as `diff` prints them: `<` marks strace's, and `>` marks rtrace's.
     differences: Vec<String>,
 }
 
@@ -66,7 +67,10 @@ pub fn run(options: &Options) -> Result<()> {
     } else {
         programs = vec![("command", &given)];
     }
-    ensure!(!programs.is_empty(), "no program has such a name");
+    ensure!(
+        !programs.is_empty(),
+        "--only names none of the programs in xtask/src/parity/programs.rs"
+    );
     let strace = install::conda("strace=7.2")?.join("strace");
     let rtrace = options
         .rtrace
@@ -76,7 +80,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut total = Score::default();
     for (name, script) in programs {
         let folder = shell::target().join("parity").join(name);
-        watch(&folder, [&rtrace, &strace], &options.flags, script)
+        trace_with_both(&folder, [&rtrace, &strace], &options.flags, script)
             .with_context(|| format!("{name} failed: see {folder:?}"))?;
         let score = compare(&folder)?;
         score.print(name);
@@ -90,14 +94,20 @@ pub fn run(options: &Options) -> Result<()> {
     total.print("all");
     println!("Each program's traces and differences are in target/parity.");
     ensure!(
-        total.percent() >= TARGET,
-        "fewer than {TARGET}% of the lines agree"
+        total.percent() >= REQUIRED_PERCENT,
+        "fewer than {REQUIRED_PERCENT}% of the lines agree"
     );
     Ok(())
 }
 
-/// Leaves `ours.TID` and `theirs.TID` in `folder`.
-fn watch(folder: &Path, [rtrace, strace]: [&Path; 2], flags: &str, script: &str) -> Result<()> {
+/// Runs `script` under both tracers. In `folder`, rtrace writes `ours.TID` and strace writes
+/// `theirs.TID`.
+fn trace_with_both(
+    folder: &Path,
+    [rtrace, strace]: [&Path; 2],
+    flags: &str,
+    script: &str,
+) -> Result<()> {
     shell::as_root("rm").arg("-rf").arg(folder).run()?;
     let work = folder.join("work");
     fs::create_dir_all(&work)?;
@@ -107,7 +117,8 @@ fn watch(folder: &Path, [rtrace, strace]: [&Path; 2], flags: &str, script: &str)
     command
         .arg(format!("HOME={}", work.display()))
         .arg(format!("SOURCES={}", shell::root().display()));
-    // strace can tell a netlink socket's protocol only in its own network namespace.
+    // strace can identify a netlink socket's protocol only within its own network namespace, so the
+    // tracers run inside the new namespace too.
     command.args([
         "unshare",
         "-n",

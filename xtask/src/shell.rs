@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-/// The top of the checkout.
+/// The root folder of the checkout.
 pub fn root() -> PathBuf {
     let xtask = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
     let mut root = PathBuf::from(xtask);
@@ -15,7 +15,7 @@ pub fn root() -> PathBuf {
     root
 }
 
-/// Where cargo builds.
+/// Cargo's target folder.
 pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
@@ -24,8 +24,8 @@ pub fn home() -> PathBuf {
     env::home_dir().unwrap_or_else(root)
 }
 
-/// The path of `name` in the user's cache, which all checkouts share. `make` creates it if no
-/// earlier call has finished doing so.
+/// The path of `name` in the user's cache, which all checkouts share. Calls `make` to create that
+/// path, unless an earlier call succeeded in doing so.
 pub fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map_or(home().join(".cache"), PathBuf::from);
     let cache = cache.join("rtrace-xtask");
@@ -43,11 +43,12 @@ pub fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<Path
     Ok(path)
 }
 
-/// cargo at the top of the checkout, as if it had been typed there.
+/// A cargo command that runs in the checkout's root, as if the user had typed it there.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(root());
-    // `cargo run` set these for us. Build scripts that watch them would be run again.
+    // `cargo run` set these variables for xtask. If they were passed on, build scripts that watch
+    // them would run again.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
@@ -61,13 +62,13 @@ pub fn is_root() -> bool {
     fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
 }
 
-/// `program` as root: through sudo, unless we are root already.
+/// A command that runs `program` as root. It uses sudo, unless this process is already root.
 pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     if is_root() {
         return Command::new(program);
     }
     let mut sudo = Command::new("sudo");
-    // sudo would put its own PATH in place of the user's.
+    // sudo would replace the user's PATH with its own.
     let mut path = std::ffi::OsString::from("PATH=");
     path.push(env::var_os("PATH").unwrap_or_default());
     path.push(":/usr/sbin:/sbin");
@@ -96,7 +97,7 @@ pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
 /// Runs a command that must succeed.
 pub trait Run {
     fn run(&mut self) -> Result<()>;
-    /// Returns its standard output.
+    /// Runs the command, and returns its standard output.
     fn read(&mut self) -> Result<String>;
 }
 

@@ -1,5 +1,5 @@
-//! Measures how many samples unwind to their thread's first frame, beside perf; and the memory that
-//! stacks take while a build is traced.
+//! Measures the share of samples that rtrace and perf unwind to the thread's first frame. Also
+//! measures rtrace's memory while it traces a build with stacks.
 
 use crate::shell::{self, Run};
 use crate::{binaries, install};
@@ -27,7 +27,8 @@ for my $round (1..40) {
     my $text = Dumper([map { $seen{$_} } sort keys %seen]);
     $text =~ s/'(\d)'/$1 + 1/ge;
 }"#;
-/// The client is not sampled: it is started before the server, outside the tool.
+/// The load for redis. It is started before the server and outside the profiler, so it is not
+/// sampled.
 const REDIS_CLIENT: &str = "
 until redis-cli -s redis.sock ping > /dev/null 2>&1; do sleep 0.1; done
 redis-benchmark -s redis.sock -q -n 60000 -P 8 -r 10000 -t set,get,lpush,zadd,lrange_100 > /dev/null
@@ -44,7 +45,8 @@ fn main() {
     let other = std::thread::spawn(|| (0..15).map(|_| work()).sum::<usize>());
     println!("{}", (0..15).map(|_| work()).sum::<usize>() + other.join().unwrap());
 }"#;
-/// Each takes three processes: the driver, the compiler and the assembler.
+/// The number of C files in the traced build. Each takes three processes: the driver, the compiler
+/// and the assembler.
 const SOURCES: usize = 340;
 
 pub fn run() -> Result<()> {
@@ -59,7 +61,7 @@ pub fn run() -> Result<()> {
     ])?;
     ensure!(
         shell::is_root(),
-        "this samples the kernel too: run it as root"
+        "this task samples the kernel, so it must run as root"
     );
     let (rtrace, folder) = (binaries::release()?, shell::target().join("unwind"));
     fs::create_dir_all(&folder)?;
@@ -150,8 +152,9 @@ pub fn run() -> Result<()> {
     trace_a_build(&rtrace, &folder)
 }
 
-/// One test for every tool, which takes none at its word: among the outermost frames is the C
-/// library's or the dynamic linker's start of a program or of a thread.
+/// Whether one of the three outermost frames is the entry point of a program or thread, in the C
+/// library or the dynamic linker. Every tool is judged by this test, not by its own claim that a
+/// stack is complete.
 fn is_whole(stack: &[String]) -> bool {
     const FIRST: [&str; 4] = ["start", "libc_start_main", "dl_start", "clone"];
     let is_first = |symbol: &String| {
@@ -228,7 +231,7 @@ fn trace_a_build(rtrace: &Path, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The peak resident size so far.
+/// The peak resident size of process `pid` so far, in bytes.
 fn memory(pid: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let peak = status

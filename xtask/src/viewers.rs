@@ -1,4 +1,5 @@
-//! Opens each export in the tool that it is for. Those are large, so CI leaves this out.
+//! Opens each export format in the viewer that it is made for. The viewers are large, so CI does
+//! not run this task.
 
 use crate::shell::{self, Run};
 use crate::{binaries, install};
@@ -10,7 +11,8 @@ use std::process::Command;
 const GO: &str = "go-nocgo";
 const FIREFOX_CLI: &str = "@firefox-devtools/profiler-cli@0.10.0";
 
-/// Clicks a function and searches for another, as a user would, and puts the outcome in the title.
+/// A page that searches the flame graph for one function and clicks another, as a user would. It
+/// puts the results in its title.
 const PAGE: &str = r#"<body style="margin:0"><iframe src="flame.svg" width="1200" height="500" style="border:0"></iframe>
 <script>
 onload = () => setTimeout(() => {
@@ -27,7 +29,8 @@ onload = () => setTimeout(() => {
 }, 200);
 </script>"#;
 
-/// Prints the name of each event, and fails on a field that Perfetto does not have.
+/// A Python script that prints each event's name, and fails on any field that Perfetto's schema
+/// lacks.
 const PERFETTO: &str = "\
 import sys
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
@@ -49,7 +52,7 @@ pub fn run() -> Result<()> {
         .args(["300", "200"])
         .stdout(fs::File::create(&recording)?)
         .status()?;
-    ensure!(recorded.success(), "cannot record");
+    ensure!(recorded.success(), "rtrace record failed ({recorded})");
     let export = |format: &str, name: &str| -> Result<PathBuf> {
         Command::new(&suite.rtrace)
             .args(["export", "--format", format, "-o", name])
@@ -120,7 +123,8 @@ fn perfetto(file: &Path) -> Result<()> {
     )
 }
 
-/// The Firefox Profiler's own command line, which loads a profile with the code of its web page.
+/// Opens `file` in the Firefox Profiler's command-line tool, which loads profiles with the same
+/// code as its web page.
 fn firefox(file: &Path) -> Result<()> {
     let prefix = shell::cached("firefox-profiler-cli", |prefix| {
         Command::new("npm")
@@ -139,7 +143,8 @@ fn firefox(file: &Path) -> Result<()> {
         cli.env("PROFILER_CLI_SESSION_DIR", file.with_file_name("sessions"));
         cli
     };
-    // On a busy machine this gives up on its daemon, which then loads the file all the same.
+    // On a busy machine `load` times out waiting for its daemon, but the daemon still loads the
+    // file. So the exit status is ignored.
     cli().arg("load").arg(file).output()?;
     let shown = ["samples", "markers"].map(|view| cli().args(["thread", view]).read());
     cli().arg("stop").read()?;

@@ -1,4 +1,5 @@
-//! Runs a row: times its work under each tracer in turn, and counts what each wrote and lost.
+//! Runs one row of the benchmark: times its workload under each tracer in turn, and counts the
+//! lines that each tracer wrote and the events that it lost.
 
 use super::Bench;
 use super::rows::Row;
@@ -11,7 +12,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-/// How a call of the loop appears. bpftrace has only its number.
+/// The text that identifies one of the loop's syscalls in a tracer's output. bpftrace prints only
+/// the syscall's number.
 const CALL: [&str; 2] = [
     "getppid",
     if cfg!(target_arch = "x86_64") {
@@ -23,13 +25,13 @@ const CALL: [&str; 2] = [
 
 #[derive(Default)]
 pub struct Figures {
-    /// One for each timed run, in order of size.
+    /// The time of each timed run, in ascending order.
     pub nanos: Vec<f64>,
     /// The lines written in the last run.
     pub lines: u64,
     /// The most events lost in one run.
     pub lost: u64,
-    /// The tracer's peak resident memory in KiB, without its rings.
+    /// The tracer's peak resident memory in KiB, not counting its ring buffers.
     pub memory: u64,
 }
 
@@ -39,10 +41,11 @@ impl Figures {
     }
 }
 
-/// The figures of each tracer of the row.
+/// Measures each tracer of `row`, and returns their figures in the same order.
 pub fn row(bench: &Bench, row: &Row, runs: u16) -> Result<Vec<Figures>> {
     let mut all: Vec<_> = row.tracers.iter().map(|_| Figures::default()).collect();
-    // The first round warms the caches. It alone watches memory, since that disturbs the tracer.
+    // The first round warms the caches, and is not timed. Memory is measured only in that round,
+    // because polling it slows the tracer.
     for round in 0..=runs {
         for (tracer, figures) in row.tracers.iter().zip(&mut all) {
             once(bench, row, tracer, round == 0, figures).context(tracer.label)?;
@@ -84,10 +87,11 @@ fn once(
     output.lost += Output::take(&bench.file("log"))?.lost;
     if let Some(made) = timing.calls.filter(|_| tracer.shows_calls) {
         let (shown, lost) = (output.calls, output.lost);
-        // rtrace may have lost other calls than the loop's, but must not keep quiet about any.
-        let is_true = shown <= made && shown + lost >= made;
+        // rtrace's count of lost events may include other syscalls than the loop's, but every call
+        // of the loop must be either shown or counted as lost.
+        let adds_up = shown <= made && shown + lost >= made;
         ensure!(
-            tracer.is_peer || is_true,
+            tracer.is_peer || adds_up,
             "{made} calls made, but {shown} shown and {lost} lost"
         );
         output.lost = lost.max(made.saturating_sub(shown));
@@ -113,7 +117,7 @@ fn memory_beside_rings(pid: u32) -> u64 {
     total
 }
 
-/// What a tracer wrote.
+/// Counts from a tracer's output file.
 #[derive(Default)]
 struct Output {
     lines: u64,
@@ -122,7 +126,7 @@ struct Output {
 }
 
 impl Output {
-    /// Also removes the file, before the kernel spends the next run's time on writing it out.
+    /// Reads the file and removes it, so that its writeback does not slow the next run.
     fn take(path: &str) -> Result<Self> {
         let mut output = Self::default();
         let Ok(file) = File::open(path) else {
@@ -134,7 +138,7 @@ impl Output {
             let line = str::from_utf8(&bytes).unwrap_or_default();
             output.lines += 1;
             if CALL.iter().any(|call| line.contains(call)) {
-                // strace splits a call in two lines when another thread comes between.
+                // strace splits a call into two lines when another thread's call comes in between.
                 output.calls += u64::from(!line.contains("resumed>"));
             } else {
                 output.lost += lost(line).unwrap_or(0);
@@ -145,7 +149,7 @@ impl Output {
     }
 }
 
-/// The count, if the line is one tracer's or another's report of a loss.
+/// The number of lost events, if `line` is a report of loss from any of the tracers.
 fn lost(line: &str) -> Option<u64> {
     let markers: &[_] = match line.contains(r#""type":"lost""#) {
         true => &[r#""count":"#],
@@ -158,7 +162,7 @@ fn lost(line: &str) -> Option<u64> {
         .ok()
 }
 
-/// A tracer at work. What it and its command print is kept.
+/// A running tracer. Its output and its command's output go to a log file.
 pub struct Running {
     child: Child,
     log: String,
@@ -189,7 +193,7 @@ impl Running {
         while !is_ready(self) {
             ensure!(
                 self.child.try_wait()?.is_none(),
-                "it ended early: {}",
+                "the tracer exited before the workload was ready: {}",
                 self.output()
             );
             thread::sleep(Duration::from_millis(5));
@@ -197,10 +201,14 @@ impl Running {
         Ok(())
     }
 
-    /// Closes its input, waits for it, and returns its output.
+    /// Closes the tracer's stdin, waits for it to exit, and returns its output.
     pub fn finish(mut self) -> Result<String> {
         let status = self.child.wait()?;
-        ensure!(status.success(), "it failed ({status}): {}", self.output());
+        ensure!(
+            status.success(),
+            "the tracer or its command failed ({status}): {}",
+            self.output()
+        );
         Ok(self.output())
     }
 }

@@ -1,5 +1,5 @@
-//! Measures what tracing costs, beside other tracers. Each figure is a median of interleaved runs,
-//! and only ratios within one row mean anything.
+//! Measures the overhead of rtrace and of other tracers. Each figure is a median of interleaved
+//! runs, and only figures within one row can be compared.
 
 mod measure;
 mod rows;
@@ -28,23 +28,23 @@ const PACKAGES: &[&str] = &[
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Multiplies the size of all work
+    /// Multiply the size of every workload by this factor
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// How many timed runs each figure is the median of
+    /// The number of timed runs; each figure is their median
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
     /// Leave out strace, perf, bpftrace, heaptrack and py-spy
     #[arg(long)]
     no_peers: bool,
-    /// Measure this binary in place of a fresh release build
+    /// Measure this binary instead of a fresh release build
     #[arg(long, value_name = "FILE")]
     rtrace: Option<PathBuf>,
     /// Measure only these rows [default: all]
     rows: Vec<String>,
 }
 
-/// What the rows run, and where.
+/// The tools that the benchmark runs, its scratch folder, and the scale of its workloads.
 pub struct Bench {
     rtrace: String,
     strace: String,
@@ -70,15 +70,16 @@ pub fn run(options: &Options) -> Result<()> {
     for name in &options.rows {
         ensure!(
             names.contains(&name.as_str()),
-            "no row is called {name}; they are: {}",
+            "there is no row called {name}; the rows are: {}",
             names.join(" ")
         );
     }
     rows.retain(|row| options.rows.is_empty() || options.rows.iter().any(|name| name == row.name));
     let Ok(rtrace) = env::var("BENCH_RTRACE") else {
-        return start_again_as_root(options);
+        return restart_as_root(options);
     };
-    // perf and bpftrace need tracefs. This mount is in our own namespace.
+    // perf and bpftrace need tracefs. The mount is private, since this process was started under
+    // `unshare --mount`.
     if !Path::new("/sys/kernel/tracing/events").exists() {
         Command::new("mount")
             .args(["-t", "tracefs", "tracefs", "/sys/kernel/tracing"])
@@ -105,8 +106,9 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Builds and installs as the user, then measures as root, so that sudo is in no measurement.
-fn start_again_as_root(options: &Options) -> Result<()> {
+/// Builds and installs as the user, then re-executes xtask as root, so that no measurement includes
+/// sudo's time.
+fn restart_as_root(options: &Options) -> Result<()> {
     install::debian(PACKAGES)?;
     let peer = |name, version| match options.no_peers {
         true => anyhow::Ok(PathBuf::new()),

@@ -1,4 +1,4 @@
-//! The benchmarks: some work, the tracers that watch it, and what rtrace is held to.
+//! The benchmark's rows. Each has a workload, the tracers to compare, and rtrace's speed targets.
 
 use super::tracer::{
     FLOOR, Tracer, UNTRACED, bpftrace, bpftrace_on_function, floor, peer, rtrace, tracer, untraced,
@@ -191,7 +191,7 @@ pub fn all() -> Vec<Row> {
                 peer("strace", "STRACE -f --seccomp-bpf -e openat -o OUT"),
             ],
         ),
-        // 85% of the throughput.
+        // The target is to keep 85% of the untraced throughput.
         row(
             "redis",
             "redis under redis-benchmark",
@@ -203,7 +203,7 @@ pub fn all() -> Vec<Row> {
                 strace(),
             ],
         ),
-        // 80% of the throughput.
+        // The target is to keep 80% of the untraced throughput.
         row(
             "requests",
             "nginx under wrk",

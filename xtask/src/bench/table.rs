@@ -31,14 +31,14 @@ pub fn print(row: &Row, figures: &[Figures]) {
         let spread = (figures.nanos[figures.nanos.len() - 1] - figures.nanos[0]) / time;
         let traces = ![UNTRACED, FLOOR].contains(&tracer.label);
         let if_traces = |text| if traces { text } else { String::new() };
-        let verdicts = tracer.targets.iter().filter_map(|&(most, other)| {
+        let outcomes = tracer.targets.iter().filter_map(|&(most, other)| {
             let times = time / median_of(other)?;
-            let verdict = if times <= most && figures.lost == 0 {
+            let outcome = if times <= most && figures.lost == 0 {
                 "met"
             } else {
                 "MISSED"
             };
-            Some(format!("{verdict}: {times:.2} ≤ {most:.2} × {other}"))
+            Some(format!("{outcome}: {times:.2} ≤ {most:.2} × {other}"))
         });
         let cells = [
             tracer.label.to_owned(),
@@ -50,7 +50,7 @@ pub fn print(row: &Row, figures: &[Figures]) {
             if_traces(figures.lost.to_string()),
             if_traces(format!("{:.1}", figures.memory as f64 / 1024.0)),
         ];
-        print_line(cells, &verdicts.collect::<Vec<_>>().join("; "));
+        print_line(cells, &outcomes.collect::<Vec<_>>().join("; "));
     }
 }
 

@@ -1,4 +1,5 @@
-//! The ways to run a command: bare, or under one of the tracers. Each traces that command alone.
+//! The ways to run a command: untraced, or under one of the tracers. Each tracer traces only that
+//! command.
 
 use super::Bench;
 use std::process::Command;
@@ -6,26 +7,30 @@ use std::process::Command;
 pub const UNTRACED: &str = "untraced";
 pub const FLOOR: &str = "floor";
 
-/// One short line a call, which is less than any of the others print.
+/// A bpftrace program that prints one short line for each syscall, which is less than any other
+/// tracer prints.
 const BPFTRACE_PROGRAM: &str = r#"tracepoint:raw_syscalls:sys_exit /pid == cpid/ {
     printf("%d call_%d( = %d\n", tid, args->id, args->ret); }"#;
 
-/// A line for each call of a function, with its argument, result and duration.
+/// A bpftrace program that prints each call of a function, with its argument, result and duration.
 const BPFTRACE_FUNCTION: &str = r#"uprobe:TRACED:borrow { @size[tid] = arg0; @since[tid] = nsecs; }
     uretprobe:TRACED:borrow { printf("%d = %d <%d>\n", @size[tid], retval, nsecs - @since[tid]); }"#;
 
 pub struct Tracer {
     pub label: &'static str,
-    /// What goes before the command. `RTRACE`, `STRACE`, `PY_SPY` and `OUT` stand for paths.
+    /// The words that go before the traced command. `RTRACE`, `STRACE`, `PY_SPY` and `OUT` are
+    /// placeholders for paths.
     words: String,
-    /// For bpftrace. `TRACED` stands for the command's file.
+    /// The program to run, if the tracer is bpftrace. `TRACED` is a placeholder for the traced
+    /// executable.
     program: Option<&'static str>,
+    /// Whether this is another project's tool, which rtrace is compared with.
     pub is_peer: bool,
-    /// It is so slow that it gets only a share of a loop.
-    pub is_spared: bool,
-    /// Whether each call of the command should be a line of the output.
+    /// Whether the tracer is so slow that it runs only a fraction of each loop.
+    pub has_short_loops: bool,
+    /// Whether the output should have a line for each syscall of the command.
     pub shows_calls: bool,
-    /// It should take at most so many times as long as the tracer with that label.
+    /// Speed targets. `(n, label)` means at most `n` times as long as the tracer with that label.
     pub targets: Vec<(f64, &'static str)>,
 }
 
@@ -35,7 +40,7 @@ pub fn tracer(label: &'static str, words: &str) -> Tracer {
         words: words.to_owned(),
         program: None,
         is_peer: false,
-        is_spared: false,
+        has_short_loops: false,
         shows_calls: true,
         targets: Vec::new(),
     }
@@ -45,7 +50,7 @@ pub fn untraced() -> Tracer {
     tracer(UNTRACED, "").hiding_calls()
 }
 
-/// Empty programs on the two syscall tracepoints.
+/// The least that a tracer can cost: empty eBPF programs on the two syscall tracepoints.
 pub fn floor() -> Tracer {
     tracer(FLOOR, "RTRACE bench --floor --").hiding_calls()
 }
@@ -57,7 +62,7 @@ pub fn rtrace(label: &'static str, options: &str) -> Tracer {
 pub fn peer(label: &'static str, words: &str) -> Tracer {
     Tracer {
         is_peer: true,
-        is_spared: true,
+        has_short_loops: true,
         ..tracer(label, words)
     }
 }
@@ -86,7 +91,7 @@ impl Tracer {
 
     pub fn with_all_work(self) -> Self {
         Self {
-            is_spared: false,
+            has_short_loops: false,
             ..self
         }
     }
@@ -96,7 +101,7 @@ impl Tracer {
         self
     }
 
-    /// `traced` is a command line whose words have no spaces.
+    /// The command that runs `traced` under this tracer. No word of `traced` may contain a space.
     pub fn command(&self, bench: &Bench, traced: &[String]) -> Command {
         let path = |word| match word {
             "RTRACE" => bench.rtrace.clone(),

@@ -1,4 +1,4 @@
-//! The work that is traced, and how each kind is timed.
+//! The benchmark's workloads, and how each kind is timed.
 
 use super::Bench;
 use super::measure::Running;
@@ -11,30 +11,32 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-/// The peers are so slow that they get this fraction of a loop. Times are given per step.
+/// Other tracers are so slow that their loops are divided by this number. Times are per step, so
+/// they stay comparable.
 const PEERS_SHARE: u64 = 100;
 const TREE_FILES: u64 = 50_000;
 
 pub enum Work {
-    /// Each thread makes `count` calls, and the program times itself.
+    /// Each thread calls `getppid` `count` times, and the program times itself.
     Calls { count: u64, threads: u64 },
-    /// One of tests/programs takes so many steps, and times itself.
+    /// A C program from tests/programs runs this many steps, and times itself.
     Loop(&'static str, u64),
-    /// Likewise one that is written in Python.
+    /// A Python program from tests/programs runs this many steps, and times itself.
     PythonLoop(&'static str, u64),
-    /// So many calls in a process that is not traced, while an idle one is.
+    /// An untraced process makes this many syscalls while an idle process is traced.
     Bystander(u64),
     /// A command, timed from the tracer's start to its exit.
     Command(&'static str),
-    /// Likewise, beside a folder `tree` of small files.
+    /// A command that reads a folder `tree` of small files, timed from the tracer's start to its
+    /// exit.
     Tree(&'static str),
     /// `make` compiles the test programs, two at a time.
     Build,
-    /// So many requests of each of two kinds, to a traced server.
+    /// redis-benchmark sends this many SETs, and as many GETs, to a traced server.
     Redis(u64),
     /// wrk asks a traced nginx for a small file for two seconds. A step is one request.
     Nginx,
-    /// The tracer reads the file that `recorder` made of some work. A step is one event.
+    /// The measured tool reads a file that `recorder` recorded from `work`. A step is one event.
     Reading {
         recorder: Tracer,
         work: &'static Work,
@@ -45,25 +47,25 @@ pub enum Work {
 pub type Start<'a> = &'a dyn Fn(&[String]) -> Result<Running>;
 
 pub struct Timing {
-    /// For one step of a loop, or else for all of the work.
+    /// The time for one step of a loop, or for the whole workload if it has no steps.
     pub nanos: f64,
-    /// How many calls of getppid the traced program made, if that is all it does.
+    /// How many times the traced program called `getppid`. Set only for [`Work::Calls`].
     pub calls: Option<u64>,
 }
 
 impl Work {
-    /// Does the work once.
+    /// Runs the workload once under `tracer`, and times it.
     pub fn time(&self, bench: &Bench, tracer: &Tracer, start: Start<'_>) -> Result<Timing> {
         let program = |name| format!("{}/{name}", bench.programs);
         let steps = |full| {
-            bench.scaled(if tracer.is_spared {
+            bench.scaled(if tracer.has_short_loops {
                 full / PEERS_SHARE
             } else {
                 full
             })
         };
         let per_step = |output: &str, steps| {
-            Ok::<_, anyhow::Error>(fact(output, "nanos")? as f64 / steps as f64)
+            Ok::<_, anyhow::Error>(printed_value(output, "nanos")? as f64 / steps as f64)
         };
         let mut calls = None;
         let nanos = match *self {
@@ -74,7 +76,7 @@ impl Work {
                     threads.to_string(),
                 ];
                 let output = start(&words)?.finish()?;
-                calls = Some(fact(&output, "calls")?);
+                calls = Some(printed_value(&output, "calls")?);
                 per_step(&output, steps(count))?
             }
             Self::Loop(name, count) => {
@@ -104,12 +106,12 @@ impl Work {
             }
             Self::Command(line) => whole_run(line, start)?,
             Self::Tree(line) => {
-                plant_tree(bench)?;
+                create_file_tree(bench)?;
                 let _ = fs::remove_file(bench.file("archive"));
                 whole_run(line, start)?
             }
             Self::Build => {
-                plan_build(bench)?;
+                write_makefile(bench)?;
                 whole_run("make --silent --always-make -j2", start)?
             }
             Self::Redis(requests) => redis(bench, steps(requests), start)?,
@@ -120,7 +122,7 @@ impl Work {
     }
 }
 
-fn fact(output: &str, name: &str) -> Result<u64> {
+fn printed_value(output: &str, name: &str) -> Result<u64> {
     let value = output
         .lines()
         .find_map(|line| line.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
@@ -154,7 +156,7 @@ fn reading(bench: &Bench, recorder: &Tracer, work: &Work, start: Start<'_>) -> R
     Ok(began.elapsed().as_nanos() as f64 / events)
 }
 
-fn plant_tree(bench: &Bench) -> Result<()> {
+fn create_file_tree(bench: &Bench) -> Result<()> {
     if Path::new(&bench.file("tree")).exists() {
         return Ok(());
     }
@@ -171,9 +173,9 @@ fn plant_tree(bench: &Bench) -> Result<()> {
         .run()
 }
 
-fn plan_build(bench: &Bench) -> Result<()> {
+fn write_makefile(bench: &Bench) -> Result<()> {
     let sources = shell::root().join("tests/programs");
-    // These need flags of their own.
+    // The sources that are filtered out need special compiler flags.
     let rules = format!(
         "VPATH = {}\nCFLAGS = -w -O1 -D_GNU_SOURCE\n\
 SOURCES = $(filter-out compat.c int80.c machine.c stacked32.c,$(notdir $(wildcard $(VPATH)/*.c)))\n\
@@ -184,7 +186,8 @@ all: $(SOURCES:.c=.o)\n",
 }
 
 fn redis(bench: &Bench, requests: u64, start: Start<'_>) -> Result<f64> {
-    // Debian's redis-server package is just such a link, but also starts a service.
+    // Debian's redis-server package provides only this symlink, but installing it would also start
+    // a service.
     let link = bench.file("redis-server");
     if !Path::new(&link).exists() {
         std::os::unix::fs::symlink("/usr/bin/redis-check-rdb", &link)?;

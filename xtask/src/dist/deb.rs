@@ -1,4 +1,5 @@
-//! The Debian package. It has no scripts: the unit is installed, but never enabled for you.
+//! The Debian package. It has no maintainer scripts, so the systemd unit is installed but never
+//! enabled.
 
 use super::VERSION;
 use crate::binaries::Arch;
@@ -14,7 +15,7 @@ syscall tracer and profiler on eBPF
  JSON, at a fraction of the cost of strace. It also counts, records and reports
  as perf does. It needs Linux 6.1 or later.";
 
-/// Packs `tree` as /usr, into `out`.
+/// Builds a package that installs `tree` as /usr, and writes it to the folder `out`.
 pub fn pack(tree: &Path, arch: Arch, out: &Path) -> Result<()> {
     let root = tempfile::tempdir()?;
     Command::new("cp")

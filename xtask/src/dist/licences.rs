@@ -1,4 +1,4 @@
-//! The licences of all that is linked into the binary.
+//! The licences of everything that is linked into the binary.
 
 use crate::install;
 use crate::shell::{self, Run};
@@ -17,7 +17,7 @@ another, build it from source with `cargo xtask dist`. It also has the crates be
 are on crates.io.
 ";
 
-/// Holds every crate to deny.toml.
+/// Checks every crate's licence and source against deny.toml.
 pub fn check() -> Result<()> {
     let deny = match shell::which("cargo-deny") {
         Some(path) => path,
@@ -35,7 +35,8 @@ pub fn check() -> Result<()> {
         .run()
 }
 
-/// Each text of a licence once, after the crates that carry it.
+/// The text of the package's copyright file. Each licence text appears once, after the names of the
+/// crates that use it.
 pub fn notices() -> Result<String> {
     let linked = shell::cargo()
         .args("tree --package rtrace --edges normal,no-proc-macro --prefix none".split(' '))

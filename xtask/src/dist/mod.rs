@@ -1,5 +1,5 @@
-//! Makes what is shipped: a static binary in a tarball and in a Debian package, for each
-//! architecture. Each binary is then tried in a guest that has nothing but busybox.
+//! Builds the release packages: a static binary in a tarball and in a Debian package, for each
+//! architecture. Each binary is then tested in a guest that has nothing but busybox.
 
 mod deb;
 mod licences;
@@ -15,14 +15,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LARGEST: u64 = 15_000_000;
-/// The guest has no C library. The pattern is what `cat` must be seen to do.
-const TRIAL: &str = r#"rtrace -o trace --sched --faults -- cat /etc/group &&
+const MAX_BINARY_BYTES: u64 = 15_000_000;
+/// A smoke test for a guest that has no C library: the trace of `cat` must show it opening its
+/// file.
+const SMOKE_TEST: &str = r#"rtrace -o trace --sched --faults -- cat /etc/group &&
 grep 'openat(AT_FDCWD, "/etc/group", O_RDONLY) = 3' trace"#;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The architectures to build for [default: all that this machine can]
+    /// The architectures to build for [default: all that this machine can build]
     #[arg(long, value_delimiter = ',')]
     arch: Vec<Arch>,
 }
@@ -35,7 +36,8 @@ pub fn run(options: &Options) -> Result<()> {
         (chosen, _) => chosen,
     };
     let out = shell::target().join("packages");
-    // It writes the manual pages and the completions, which are alike for all.
+    // The native binary generates the man pages and completions, which are the same for every
+    // architecture.
     let native = build(Arch::HOST)?;
     for &arch in arches {
         let binary = build(arch)?;
@@ -61,7 +63,7 @@ pub fn run(options: &Options) -> Result<()> {
         };
         let guest = Guest::bare(kernel)?;
         guest.add(&binary)?;
-        guest.run(TRIAL)?;
+        guest.run(SMOKE_TEST)?;
     }
     for file in shell::entries(&out)? {
         println!(
@@ -86,11 +88,14 @@ fn build(arch: Arch) -> Result<PathBuf> {
     binaries::check_no_folders(&binary)?;
     let size = binary.metadata()?.len();
     println!("{:5.1} MB  {}", size as f64 / 1e6, binary.display());
-    ensure!(size < LARGEST, "the binary has grown past {LARGEST} bytes");
+    ensure!(
+        size < MAX_BINARY_BYTES,
+        "the binary has grown past {MAX_BINARY_BYTES} bytes"
+    );
     Ok(binary)
 }
 
-/// Fills `tree` as /usr or /usr/local should be.
+/// Fills `tree` with the files to install, laid out as under /usr or /usr/local.
 fn lay_out(tree: &Path, binary: &Path, native: &Path) -> Result<()> {
     let _ = fs::remove_dir_all(tree);
     let place = |path: &str| -> Result<PathBuf> {

@@ -1,4 +1,4 @@
-//! Works out from the files what the store should answer, and compares.
+//! Computes from the trace files what OpenSearch should answer, and compares its answers with that.
 
 use super::store::Store;
 use anyhow::{Context, Result, ensure};
@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-/// A number for each pair of an outer and an inner bucket.
+/// The result of two nested aggregations: a number for each pair of outer and inner bucket keys.
 type Table = BTreeMap<(String, String), u64>;
 
 #[derive(Default)]
@@ -129,7 +129,8 @@ fn table(answer: &Value, [outer, inner]: [&str; 2], pointer: &str) -> Table {
     table
 }
 
-/// The answer must have the right numbers, and leave out none that is larger than one of them.
+/// Checks a top-N `answer` against the files. Its numbers must be right, and it may omit an entry
+/// only if that is no larger than every entry that it gives for the same outer key.
 fn check(answer: &Table, written: &Table) -> Result<()> {
     for (key, number) in written {
         let rivals = answer.iter().filter(|(other, _)| other.0 == key.0);

@@ -1,4 +1,4 @@
-//! Programs that run beside the task, and do not outlive it.
+//! Background programs, which are killed when the task ends.
 
 use crate::shell::Run;
 use anyhow::{Context, Result, ensure};
@@ -8,12 +8,12 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Daemon(Child);
 
 impl Daemon {
-    /// What it prints is added to `log`.
+    /// Starts `command` in the background, with its output appended to `log`.
     pub fn start(command: &mut Command, log: &Path) -> Result<Self> {
         let log = File::options().create(true).append(true).open(log)?;
         let child = command
@@ -26,17 +26,17 @@ impl Daemon {
             .with_context(|| format!("cannot start {:?}", command.get_program()))
     }
 
-    pub fn ending(&mut self) -> Result<Option<ExitStatus>> {
+    pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.0.try_wait()?)
     }
 
-    /// Asks it to end, as a service manager would, and waits until it has.
+    /// Sends the program SIGTERM, as a service manager would, and waits for it to exit.
     pub fn stop(&mut self) -> Result<()> {
         Command::new("sh")
             .arg("-c")
             .arg(format!("kill {}", self.0.id()))
             .run()?;
-        wait("a server to stop", || Ok(self.ending()?.is_some()))
+        wait("a server to stop", || Ok(self.exit_status()?.is_some()))
     }
 }
 
@@ -47,10 +47,10 @@ impl Drop for Daemon {
     }
 }
 
-pub fn wait(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
+pub fn wait(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
-    while !is_so()? {
-        ensure!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+    while !is_done()? {
+        ensure!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");
         thread::sleep(Duration::from_secs(1));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! One host of the fleet: an rtrace under a host name of its own, and an rsyslog that ships its files.
+//! One simulated host: an rtrace with its own host name, and an rsyslog that ships its files.
 
 use super::daemon::{self, Daemon};
 use crate::shell;
@@ -7,7 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Real tools, and programs that make odd calls, until the trace has had enough.
+/// A script that runs real tools, and test programs that make unusual syscalls, until the trace
+/// ends.
 const WORKLOAD: &str = r#"
 until tail -n 1 log/trace.json | grep -q '"type":"end"'; do
     for try in 1 2 3 4 5 6 7 8 9; do cat "/etc/$(hostname).conf"; done
@@ -35,7 +36,8 @@ impl Host {
             .replace("/var/log/rtrace", &format!("{shown}/log"))
             .replace("/var/spool/rsyslog", &format!("{shown}/spool"))
             .replace("9200", &port.to_string());
-        // What Debian's own rsyslog.conf would add: a folder for state, and a place for its notices.
+        // Add what Debian's main rsyslog.conf would provide: a state folder, and a file for
+        // rsyslog's own messages.
         let settings = format!(
             "global(workDirectory=\"{shown}/spool\" internalMsg.severity=\"info\")\n{example}\n\
              action(type=\"omfile\" file=\"{shown}/notices.log\")\n"
@@ -92,9 +94,9 @@ impl Host {
     /// Waits for the trace to end, and returns its files.
     pub fn finish(&mut self) -> Result<Vec<PathBuf>> {
         let tracer = self.tracer.as_mut().context("no trace was started")?;
-        daemon::wait("a trace to end", || Ok(tracer.ending()?.is_some()))?;
-        let is_whole = tracer.ending()?.is_some_and(|status| status.success());
-        ensure!(is_whole, "the trace of {} failed", self.name);
+        daemon::wait("a trace to end", || Ok(tracer.exit_status()?.is_some()))?;
+        let succeeded = tracer.exit_status()?.is_some_and(|status| status.success());
+        ensure!(succeeded, "the trace of {} failed", self.name);
         shell::entries(&self.folder.join("log"))
     }
 

@@ -23,10 +23,10 @@ const HOSTS: [(&str, &str); 3] = [("web-1", "web"), ("web-2", "web"), ("db-1", "
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// How many events to ship, at least
+    /// The minimum number of events to ship
     #[arg(long, default_value_t = 200_000)]
     events: u64,
-    /// Use this rtrace, and build none
+    /// Use this rtrace binary instead of a fresh build
     #[arg(long, value_name = "PATH")]
     rtrace: Option<PathBuf>,
 }
@@ -35,7 +35,7 @@ pub fn run(options: &Options) -> Result<()> {
     install::debian(&["curl", "hostname", "rsyslog", "rsyslog-elasticsearch"])?;
     ensure!(
         shell::is_root(),
-        "this needs root; try: sudo -E env PATH=\"$PATH\" cargo xtask pipeline"
+        "this task needs root; try: sudo -E env PATH=\"$PATH\" cargo xtask pipeline"
     );
     let rtrace = match &options.rtrace {
         Some(path) => fs::canonicalize(path).with_context(|| format!("cannot find {path:?}"))?,
@@ -45,14 +45,14 @@ pub fn run(options: &Options) -> Result<()> {
         .prefix("rtrace-pipeline")
         .tempdir_in("/var/tmp")?;
     fs::set_permissions(folder.path(), Permissions::from_mode(0o755))?;
-    let proved = prove(&rtrace, options.events, folder.path());
-    match proved {
+    let result = ship_and_check(&rtrace, options.events, folder.path());
+    match result {
         Ok(()) => Ok(folder.close()?),
         Err(error) => Err(error.context(format!("the logs are in {:?}", folder.keep()))),
     }
 }
 
-fn prove(rtrace: &Path, events: u64, folder: &Path) -> Result<()> {
+fn ship_and_check(rtrace: &Path, events: u64, folder: &Path) -> Result<()> {
     let programs = binaries::programs(Arch::HOST)?;
     let mut store = Store::start(&folder.join("store"))?;
     let template = Command::new(rtrace)

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 const NOBODY: u32 = 65534;
-/// A small heap, and no time spent on optimising code that runs for a minute.
+/// A small heap, and only the quick JIT tier, since the server runs for about a minute.
 const JVM_OPTIONS: &str = "-Xms768m\n-Xmx768m\n-XX:+UseSerialGC\n-XX:TieredStopAtLevel=1\n\
     -Djava.io.tmpdir=${OPENSEARCH_TMPDIR}\n-javaagent:agent/opensearch-agent.jar\n";
 
@@ -26,7 +26,8 @@ pub struct Store {
 impl Store {
     pub fn start(folder: &Path) -> Result<Self> {
         fs::create_dir(folder)?;
-        // The cache is in a home folder, which `nobody` may not be able to enter.
+        // Copy the installation, because `nobody` may not be able to enter the home folder that
+        // holds the cache.
         let installed = install::conda("opensearch=3.5")?.with_file_name("");
         let copy = |how| {
             let mut copy = Command::new("cp");
@@ -72,7 +73,10 @@ impl Store {
 
     fn wait_until_ready(&mut self) -> Result<()> {
         daemon::wait("OpenSearch to start", || {
-            ensure!(self.node.ending()?.is_none(), "OpenSearch has ended");
+            ensure!(
+                self.node.exit_status()?.is_none(),
+                "OpenSearch exited during startup"
+            );
             Ok(self
                 .ask("GET", "_cluster/health?wait_for_status=yellow", "")
                 .is_ok())
@@ -109,7 +113,7 @@ impl Store {
         Ok(serde_json::from_str(&answer)?)
     }
 
-    /// How many documents can be searched. None can while an index is being made.
+    /// The number of searchable documents. Returns 0 while an index is being created.
     pub fn count(&self) -> Result<u64> {
         self.ask("POST", "rtrace-*/_refresh", "")?;
         let answer = self.ask("GET", "rtrace-*/_count", "").unwrap_or_default();
