@@ -3,10 +3,13 @@
 
 mod measure;
 mod rows;
+mod running;
+mod setup;
 mod table;
 mod tracer;
 mod work;
 
+use self::setup::Bench;
 use crate::binaries::{self, Arch};
 use crate::install;
 use crate::shell::{self, Run};
@@ -42,26 +45,6 @@ pub struct Options {
     rtrace: Option<PathBuf>,
     /// Measure only these rows [default: all]
     rows: Vec<String>,
-}
-
-/// The tools that the benchmark runs, its scratch folder, and the scale of its workloads.
-pub struct Bench {
-    rtrace: String,
-    strace: String,
-    py_spy: String,
-    programs: String,
-    folder: tempfile::TempDir,
-    scale: f64,
-}
-
-impl Bench {
-    fn file(&self, name: &str) -> String {
-        self.folder.path().join(name).display().to_string()
-    }
-
-    fn scaled(&self, size: u64) -> u64 {
-        ((size as f64 * self.scale) as u64).max(1)
-    }
 }
 
 pub fn run(options: &Options) -> Result<()> {

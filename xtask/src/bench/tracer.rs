@@ -1,7 +1,7 @@
 //! The ways to run a command: untraced, or under one of the tracers. Each tracer traces only that
 //! command.
 
-use super::Bench;
+use super::setup::Bench;
 use std::process::Command;
 
 pub const UNTRACED: &str = "untraced";

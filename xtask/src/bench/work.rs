@@ -1,7 +1,7 @@
 //! The benchmark's workloads, and how each kind is timed.
 
-use super::Bench;
-use super::measure::Running;
+use super::running::Running;
+use super::setup::Bench;
 use super::tracer::Tracer;
 use crate::shell::{self, Run};
 use anyhow::{Context, Result};

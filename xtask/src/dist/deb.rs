@@ -1,7 +1,6 @@
 //! The Debian package. It has no maintainer scripts, so the systemd unit is installed but never
 //! enabled.
 
-use super::VERSION;
 use crate::binaries::Arch;
 use crate::shell::Run;
 use anyhow::Result;
@@ -16,7 +15,7 @@ syscall tracer and profiler on eBPF
  as perf does. It needs Linux 6.1 or later.";
 
 /// Builds a package that installs `tree` as /usr, and writes it to the folder `out`.
-pub fn pack(tree: &Path, arch: Arch, out: &Path) -> Result<()> {
+pub fn pack(tree: &Path, version: &str, arch: Arch, out: &Path) -> Result<()> {
     let root = tempfile::tempdir()?;
     Command::new("cp")
         .arg("-r")
@@ -26,7 +25,7 @@ pub fn pack(tree: &Path, arch: Arch, out: &Path) -> Result<()> {
     let usage = Command::new("du").arg("-sk").arg(tree).read()?;
     let size = usage.split('\t').next().unwrap_or_default();
     let control = format!(
-        "Package: rtrace\nVersion: {VERSION}\nArchitecture: {}\nMaintainer: rtrace maintainers\n\
+        "Package: rtrace\nVersion: {version}\nArchitecture: {}\nMaintainer: rtrace maintainers\n\
          Installed-Size: {size}\nSection: devel\nPriority: optional\nDescription: {DESCRIPTION}\n",
         arch.debian()
     );

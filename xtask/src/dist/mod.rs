@@ -5,7 +5,6 @@ mod deb;
 mod licences;
 
 use crate::binaries::{self, Arch};
-
 use crate::shell::{self, Run};
 use crate::vm::{Guest, Kernel};
 use anyhow::{Result, ensure};
@@ -55,7 +54,7 @@ pub fn run(options: &Options) -> Result<()> {
             .args([&format!("{name}.tar.gz"), &name])
             .current_dir(&out)
             .run()?;
-        deb::pack(&tree, arch, &out)?;
+        deb::pack(&tree, VERSION, arch, &out)?;
         fs::remove_dir_all(tree)?;
         let kernel = match arch {
             Arch::X86_64 => Kernel::Oldest,

@@ -1,5 +1,7 @@
 //! Computes from the trace files what OpenSearch should answer, and compares its answers with that.
 
+use super::examples;
+use super::host::HOSTS;
 use super::store::Store;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -75,10 +77,10 @@ impl Written {
         );
 
         println!("which host fails to open which file:");
-        let answer = search(&super::example("failed-opens.json")?)?;
+        let answer = search(&examples::read("failed-opens.json")?)?;
         let answer = table(&answer, ["hosts", "files"], "/doc_count");
         check(&answer, &self.failed_opens)?;
-        for (host, _) in super::HOSTS {
+        for (host, _) in HOSTS {
             let expected = (host.to_owned(), format!("/etc/{host}.conf"));
             let count = answer
                 .get(&expected)
@@ -87,7 +89,7 @@ impl Written {
         }
 
         println!("the slowest calls by service:");
-        let answer = search(&super::example("slowest-calls.json")?)?;
+        let answer = search(&examples::read("slowest-calls.json")?)?;
         let answer = table(&answer, ["services", "calls"], "/longest_ns/value");
         check(&answer, &self.longest)?;
         for ((service, call), nanos) in &answer {

@@ -1,11 +1,15 @@
 //! One simulated host: an rtrace with its own host name, and an rsyslog that ships its files.
 
 use super::daemon::{self, Daemon};
+use super::examples;
 use crate::shell;
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+/// The name of each simulated host, and the service that its events are tagged with.
+pub const HOSTS: [(&str, &str); 3] = [("web-1", "web"), ("web-2", "web"), ("db-1", "db")];
 
 /// A script that runs real tools, and test programs that make unusual syscalls, until the trace
 /// ends.
@@ -32,7 +36,7 @@ impl Host {
             fs::create_dir_all(folder.join(part))?;
         }
         let shown = folder.display();
-        let example = super::example("rsyslog.conf")?
+        let example = examples::read("rsyslog.conf")?
             .replace("/var/log/rtrace", &format!("{shown}/log"))
             .replace("/var/spool/rsyslog", &format!("{shown}/spool"))
             .replace("9200", &port.to_string());

@@ -3,11 +3,12 @@
 
 mod answers;
 mod daemon;
+mod examples;
 mod host;
 mod store;
 
 use self::answers::Written;
-use self::host::Host;
+use self::host::{HOSTS, Host};
 use self::store::Store;
 use crate::binaries::{self, Arch};
 use crate::install;
@@ -17,9 +18,6 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-
-/// Each host, and its service.
-const HOSTS: [(&str, &str); 3] = [("web-1", "web"), ("web-2", "web"), ("db-1", "db")];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -91,9 +89,4 @@ fn ship_and_check(rtrace: &Path, events: u64, folder: &Path) -> Result<()> {
     })?;
     hosts.iter().try_for_each(Host::ensure_nothing_rejected)?;
     written.compare(&store)
-}
-
-fn example(name: &str) -> Result<String> {
-    let path = shell::root().join("docs/examples").join(name);
-    fs::read_to_string(&path).with_context(|| format!("cannot read {path:?}"))
 }
