@@ -1,7 +1,15 @@
-//! Recordings that releases made. Never make one again: add a new one for a new format version.
+//! Recordings made by released versions must stay readable. Never regenerate one: add a new one.
 //!
-//! Each is `rtrace record -g -F 199 --syscalls --sched --faults -- ./phases 300 200 /absent` on
-//! x86-64. Beside it is what that run of the program printed.
+//! `version-1.data` is from the first release, on x86-64:
+//! `rtrace record -g -F 199 --syscalls --sched --faults -- ./phases 300 200 /absent`.
+//! `version-1.txt` is what the program printed in that run.
+//!
+//! `8b3d68e/` has two recordings of `15d7aeb/make.sh`, made again by the rtrace of that later commit.
+//! Its `record --requests` stores the steps of pairing requests (record kind 258), and no buffers.
+
+mod host;
+
+use serde_json::{Value, json};
 
 use crate::harness::{Scratch, facts, run};
 use crate::recording::{json, row, script};
@@ -33,4 +41,40 @@ fn a_version_1_recording_opens_whole() {
     let of = |what| json(&format!("report --json --profile {what} -i {file}"));
     assert_eq!(row(&of("cpu"), "light")["callers"][0]["symbol"], "through");
     assert!(row(&of("faults"), "touch_pages")["self"].as_i64() >= Some(fact("pages")));
+}
+
+#[test]
+fn requests_that_were_paired_while_recording_are_replayed() {
+    let scratch = Scratch::new();
+    let requests = |recording: &[u8], printed: &str| {
+        let file = scratch.write("old", recording);
+        let trace = script(&format!("--requests -i {file}")).complete();
+        let server = facts(printed, "server").next().unwrap();
+        let served = trace.of("request").into_iter();
+        let names = served
+            .filter(|it| it["pid"] == server)
+            .map(|it| it["name"].clone());
+        Value::from_iter(names)
+    };
+    let http = requests(
+        include_bytes!("../recordings/8b3d68e/http.data"),
+        include_str!("../recordings/8b3d68e/http.txt"),
+    );
+    assert_eq!(
+        http,
+        json!(["GET /slow", "GET /first", "GET /second", null])
+    );
+    let protocols = requests(
+        include_bytes!("../recordings/8b3d68e/protocols.data"),
+        include_str!("../recordings/8b3d68e/protocols.txt"),
+    );
+    let expected = json!([
+        "GET /item/{id}",
+        "POST /item/{id}",
+        "GET",
+        "INCR",
+        "select price from fruit where id = ?",
+        "select ? / $1"
+    ]);
+    assert_eq!(protocols, expected);
 }
