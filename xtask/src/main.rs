@@ -2,6 +2,7 @@
 
 mod bench;
 mod binaries;
+mod compare;
 mod dist;
 mod ebpf;
 mod fuzz;
@@ -42,6 +43,8 @@ enum Task {
     Bench(bench::Options),
     /// Compare the lines of `--format strace` with those of strace, on real programs
     Parity(parity::Options),
+    /// Compare the output of two rtrace binaries on every recording in tests/recordings
+    Compare(compare::Options),
     /// Ship three hosts' traces through rsyslog to OpenSearch, and check what arrives
     Pipeline(pipeline::Options),
     /// Check that nothing goes missing under heavy loads
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
         Task::Viewers => viewers::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Parity(options) => parity::run(&options),
+        Task::Compare(options) => compare::run(&options),
         Task::Pipeline(options) => pipeline::run(&options),
         Task::Stress(options) => stress::run(&options),
         Task::Soak(options) => soak::run(&options),
