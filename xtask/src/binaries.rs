@@ -5,7 +5,7 @@ mod compile;
 
 use crate::install;
 use crate::shell::{self, Run};
-use crate::test::tools;
+use crate::test_tools;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
@@ -210,7 +210,7 @@ pub fn check_no_folders(built: &Path) -> Result<()> {
 
 /// Compiles tests/programs. Returns the folder that has the results.
 pub fn programs(arch: Arch) -> Result<PathBuf> {
-    install::debian(&tools::packages())?;
+    install::debian(&test_tools::packages())?;
     let compiler = if arch == Arch::HOST { "gcc" } else { ARM64_GCC };
     let folder = shell::target().join("programs").join(arch.name());
     for source in shell::entries(&shell::root().join("tests/programs"))? {

@@ -1,12 +1,10 @@
 //! Everything that CI checks, cheapest first. Off Debian, as much of it as the machine can run.
 
-pub mod ptrace;
 mod runtimes;
-pub mod tools;
 
 use crate::binaries::{self, Arch, IdleBuild};
 use crate::shell::{self, Run};
-use crate::{ebpf, install, lint, soak, vm};
+use crate::{ebpf, install, lint, ptrace_tests, soak, test_tools, vm};
 use anyhow::Result;
 use std::process::Command;
 use std::time::Instant;
@@ -27,9 +25,9 @@ pub fn run(options: &Options) -> Result<()> {
     let is_debian = install::is_debian();
     let mut skipped_tests = Vec::new();
     if is_debian {
-        steps.run("packages", || install::debian(&tools::packages()))?;
+        steps.run("packages", || install::debian(&test_tools::packages()))?;
     } else {
-        for tool in tools::missing() {
+        for tool in test_tools::missing() {
             let tests = tool.tests(&shell::root().join("tests/e2e"))?;
             let name = format!("the tests in {}", tests.join(" "));
             steps.skip(
@@ -120,9 +118,9 @@ fn on_this_kernel(is_debian: bool, skipped: &[String]) -> Result<()> {
     let skips = Vec::from_iter(skipped.iter().flat_map(|tests| ["--skip", tests]));
     test()?.arg("--").args(&skips).run()?;
     test()?
-        .env(ptrace::VARIABLE, "1")
+        .env(ptrace_tests::VARIABLE, "1")
         .args(["--test", "e2e", "--"])
-        .args(ptrace::filters(false))
+        .args(ptrace_tests::filters(false))
         .args(skips)
         .run()
 }

@@ -2,7 +2,7 @@
 
 use super::Kernel;
 use crate::binaries::Arch;
-use crate::test::ptrace;
+use crate::ptrace_tests;
 
 /// Between them, these load every eBPF program in its largest form.
 const EVERY_PROGRAM: &str = "functions:: heap:: recording::one_recording_has_samples \
@@ -33,8 +33,8 @@ pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
     if let Kernel::Icount = kernel {
         return "e2e --ignored ::icount::".into();
     }
-    let under_ptrace = |filters: &str| format!("{}=1 e2e {filters}", ptrace::VARIABLE);
-    let all_under_ptrace = under_ptrace(&ptrace::filters(true).join(" "));
+    let under_ptrace = |filters: &str| format!("{}=1 e2e {filters}", ptrace_tests::VARIABLE);
+    let all_under_ptrace = under_ptrace(&ptrace_tests::filters(true).join(" "));
     if let Kernel::WithoutEbpf = kernel {
         let own = "e2e --include-ignored --test-threads=1 old_kernel:: engines:: injection::";
         return format!(
