@@ -73,6 +73,18 @@ fn a_call_that_blocks_later_is_shown_once_before_it_returns() {
     );
 }
 
+#[test]
+fn two_rtraces_see_the_same() {
+    let mut puppet = Puppet::start();
+    let options = format!("-e trace=close -p {}", puppet.pid());
+    let both = [Live::attach(&options), Live::attach(&options)];
+    let marks = [puppet.mark(), puppet.mark_in_child()];
+    puppet.finish();
+    for live in both {
+        assert_eq!(live.finish().complete().markers(), marks);
+    }
+}
+
 mod host {
     use crate::harness::*;
 

@@ -1,6 +1,7 @@
 //! Choosing calls and signals.
 
 use crate::harness::*;
+use serde_json::Value;
 
 /// Traces tests/programs/assorted.c. In `options`, `FOLDER` is where its files are.
 #[track_caller]
@@ -21,6 +22,43 @@ fn a_path_matches_by_name_and_by_descriptor() {
 #[test]
 fn an_errno_chooses_the_calls_that_fail_so() {
     assert_eq!(assorted("--errno EEXIST").names(), ["mkdirat"]);
+}
+
+/// The start of the path that `far_paths` passes and the kernel finds too long.
+const CUT: &str = "////////////////////";
+
+/// The start of each thing that `far_paths` wrote or tested, under `-P`. `@` in `path` stands for its folder.
+fn touching(path: &str) -> Vec<String> {
+    let scratch = Scratch::new();
+    let path = path.replace('@', scratch.folder());
+    let options = format!("-e write,/^faccessat -P {path}");
+    let trace = trace(&options, &[&program("far_paths"), scratch.folder()]);
+    let word = |call: &Value| {
+        let args = &call["args"];
+        let word = args.get("buf").unwrap_or(&args["path"]);
+        word.as_str().unwrap().chars().take(20).collect()
+    };
+    trace.of("syscall").into_iter().map(word).collect()
+}
+
+#[test]
+fn a_path_too_long_to_be_known_whole_is_kept_by_the_filter() {
+    assert_eq!(touching("@/deep"), ["deep", "bottom", CUT]);
+}
+
+#[test]
+fn a_file_in_a_chroot_is_matched_by_its_path_inside_and_outside() {
+    let expected = [
+        "deep",
+        "bottom",
+        CUT,
+        "jailed",
+        "/../etc/secret",
+        "etc/secret",
+    ];
+    assert_eq!(touching("/etc/secret"), expected);
+    assert_eq!(touching("@/jail/etc/secret"), expected);
+    assert_eq!(touching("@/jail").len(), expected.len() + 2);
 }
 
 mod host {

@@ -1,4 +1,4 @@
-//! `--requests`, on a program whose requests are known. incidents.rs has real servers.
+//! `--requests`, on a program whose requests are known. real_servers.rs has real servers.
 
 mod secrets;
 

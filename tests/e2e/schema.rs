@@ -243,7 +243,7 @@ for line in json.load(open(sys.argv[2])):
         let guest = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/recordings/kvm.data");
         lines.extend(crate::recording::script(&format!("--guest -i {guest}")).lines);
         lines.extend(crate::harness::trace("--requests -C -k", &[&program("answers")]).lines);
-        let (parent, _) = crate::culprits::unread_child();
+        let (parent, _) = crate::wait_chains::unread_child();
         let options = format!("--why --timeout 1s --descendants -p {}", parent.pid());
         lines.extend(Live::attach(&options).finish().lines);
         let counted = run("stat --json -r 2", &["true"]).succeeded().stdout;

@@ -8,22 +8,24 @@ use crate::ptrace_tests;
 const EVERY_PROGRAM: &str = "functions:: heap:: recording::one_recording_has_samples \
     stacks::a_process_that_was_already_asleep tracepoints::they_mix uring::operations_have";
 /// What differs between kernels' structures and between architectures.
-const BASICS: &str = "calls::a_ detail::descriptors_keep detail::sockets_and_devices \
+const BASICS: &str = "syscalls::a_ descriptors::descriptors_keep descriptors::sockets_and_devices \
     faults::each_fault sched:: stacks::a_call_has_its_callers tasks::";
-const UNDER_PTRACE: &str = "calls::a_ stacks::a_call_has_its_callers tasks::";
+const UNDER_PTRACE: &str = "syscalls::a_ stacks::a_call_has_its_callers tasks::";
 
 /// All tests take a quarter of an hour in each guest, so CI shares them out. Each that can run only
 /// in a guest is in some share, but for those of `cargo xtask stress`.
 fn share(kernel: Kernel) -> String {
     match kernel {
-        Kernel::Oldest => format!("{EVERY_PROGRAM} {BASICS} ::nested:: hostile::every_syscall"),
+        Kernel::Oldest => {
+            format!("{EVERY_PROGRAM} {BASICS} ::nested:: hostile_programs::every_syscall")
+        }
         Kernel::Arm64 => {
             format!(
-                "{EVERY_PROGRAM} {BASICS} ::pmu:: profiles:: stacks::samples_unwind engines::resumption::"
+                "{EVERY_PROGRAM} {BASICS} ::pmu:: profiles:: stacks::samples_unwind ptrace::resumption::"
             )
         }
         Kernel::PrivateStacks | Kernel::PreemptibleTracepoints | Kernel::Newest => {
-            "kernel_bugs::guest:: calls::a_".into()
+            "kernel_bugs::guest:: syscalls::a_".into()
         }
         _ => "::guest::".into(),
     }
@@ -36,7 +38,7 @@ pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
     let under_ptrace = |filters: &str| format!("{}=1 e2e {filters}", ptrace_tests::VARIABLE);
     let all_under_ptrace = under_ptrace(&ptrace_tests::filters(true).join(" "));
     if let Kernel::WithoutEbpf = kernel {
-        let own = "e2e --include-ignored --test-threads=1 old_kernel:: engines:: injection::";
+        let own = "e2e --include-ignored --test-threads=1 old_kernel:: ptrace:: injection::";
         return format!(
             "uname -rm\n{all_under_ptrace}; first=$?\n{own} --skip ::host:: --skip ::with_ebpf:: && exit $first"
         );

@@ -1,105 +1,6 @@
-//! How much a line says, and in which form.
+//! Flags that change the text of a line: string limits, escapes, times and strace's forms.
 
 use crate::harness::*;
-use serde_json::Value;
-
-/// The program prints how each of its calls of flock should begin.
-fn check_descriptors(name: &str, flag: &str) {
-    let scratch = Scratch::new();
-    let options = format!("--format strace -e trace=flock -{flag}");
-    let (text, run) = text_trace(&options, &[&program(name), scratch.folder()]);
-    let label = format!("{flag}: ");
-    let expected: Vec<_> = run
-        .stdout
-        .lines()
-        .filter_map(|line| line.strip_prefix(&label))
-        .collect();
-    let shown = text
-        .lines()
-        .filter_map(|line| line.get(line.find("flock(")?..line.find("LOCK_UN")?));
-    assert_eq!(Vec::from_iter(shown), expected);
-}
-
-#[test]
-fn descriptors_keep_their_paths_across_dup_fork_exec_and_passing() {
-    check_descriptors("descriptors", "y");
-}
-
-#[test]
-fn paths_follow_renames_unlinks_mounts_reuse_and_chroot() {
-    check_descriptors("moving_names", "y");
-}
-
-#[test]
-fn sockets_and_devices_are_described() {
-    check_descriptors("descriptors", "yy");
-}
-
-#[test]
-fn namespaces_are_named_by_their_kind() {
-    check_descriptors("handles", "y");
-}
-
-#[test]
-fn pidfds_eventfds_signalfds_and_terminals_are_described() {
-    check_descriptors("handles", "yy");
-}
-
-/// The exec that `long_arguments` makes.
-fn long_exec(options: &str, file: &str, lengths: &[usize]) -> Value {
-    let mut words = vec![program("long_arguments"), file.to_owned()];
-    words.extend(lengths.iter().map(usize::to_string));
-    let words = Vec::from_iter(words.iter().map(String::as_str));
-    trace(&format!("-e execve {options}"), &words).calls("execve")[1].clone()
-}
-
-fn alphabet(length: usize) -> String {
-    ('a'..='z').cycle().take(length).collect()
-}
-
-#[track_caller]
-fn assert_arguments(exec: &Value, lengths: &[usize], is_cut: bool) {
-    let shown = &exec["args"]["argv"].as_array().unwrap()[1..];
-    let shown_lengths = Vec::from_iter(shown.iter().map(|word| word.as_str().unwrap().len()));
-    assert_eq!(shown_lengths, lengths);
-    assert!(
-        shown
-            .iter()
-            .zip(lengths)
-            .all(|(word, &length)| *word == alphabet(length))
-    );
-    assert_eq!(lists(exec, "truncated", "argv"), is_cut);
-}
-
-#[test]
-fn arguments_and_variables_are_whole_up_to_the_kernels_bound() {
-    let lengths = [4094, 4095, 4096, 5000, 8190, 8191, (128 << 10) - 1];
-    let exec = long_exec("-v -s 200000", "-", &lengths);
-    assert_arguments(&exec, &lengths, false);
-    assert!(exec["args"]["envp"][0] == alphabet(lengths[6]));
-}
-
-#[test]
-fn a_long_argument_is_cut_exactly_at_the_string_limit() {
-    for limit in [4094, 4095, 8190] {
-        let options = format!("-s {limit}");
-        assert_arguments(&long_exec(&options, "-", &[limit]), &[limit], false);
-        assert_arguments(&long_exec(&options, "-", &[limit + 1]), &[limit], true);
-    }
-}
-
-#[test]
-fn a_long_argument_in_cold_memory_is_whole() {
-    let (scratch, lengths) = (Scratch::new(), [5000, 100_000]);
-    let exec = long_exec("-s 200000", &scratch.path("cold"), &lengths);
-    assert_arguments(&exec, &lengths, false);
-}
-
-#[test]
-fn thousands_of_arguments_are_shown() {
-    let lengths = [3; 4000];
-    assert_arguments(&long_exec("-s 8192", "-", &lengths), &lengths, false);
-}
 
 mod host {
     use super::*;
@@ -120,15 +21,6 @@ mod host {
             .unwrap()
             .is_match(&text);
         assert!(found, "{options}: no {pattern} in:\n{text}");
-    }
-
-    #[test]
-    fn descriptors_from_before_the_attach_have_paths() {
-        let puppet = Puppet::start();
-        let input = std::fs::read_link(format!("/proc/{}/fd/0", puppet.pid())).unwrap();
-        let mut rtrace = Process::start(&mut rtrace(&format!("-y -p {}", puppet.pid()), &[]));
-        let read = format!("read(0<{}>", input.display());
-        rtrace.wait_for(&read, |rtrace| rtrace.stderr().find(&read));
     }
 
     #[test]
