@@ -22,7 +22,7 @@ mod host {
     /// Every key path of any line, with each type that it has somewhere.
     fn key_paths() -> BTreeMap<String, BTreeSet<String>> {
         let mut paths = BTreeMap::<_, BTreeSet<_>>::new();
-        for member in schema::lines().iter().flat_map(|line| &line.members) {
+        for member in rtrace_reports::json_lines().iter().flat_map(|line| &line.members) {
             for (path, ty) in member.key_paths() {
                 paths.entry(path).or_default().insert(spelt(ty));
             }
@@ -84,7 +84,7 @@ for line in json.load(open(sys.argv[2])):
             paths.into_iter().map(field).collect()
         };
         let mut fields = BTreeMap::new();
-        for line in schema::lines() {
+        for line in rtrace_reports::json_lines() {
             let own = line.members.iter().filter(|member| member.key != "args");
             let paths = own.flat_map(|member| member.key_paths()).collect();
             fields.insert(line.name.to_owned(), typed(paths));
@@ -122,7 +122,7 @@ for line in json.load(open(sys.argv[2])):
     #[test]
     fn the_manual_names_every_member_of_every_line() {
         let page = include_str!("../../docs/json.md");
-        for line in schema::lines() {
+        for line in rtrace_reports::json_lines() {
             let rows = [
                 &format!("| `{}` |", line.name),
                 "| Any line |",
@@ -254,7 +254,7 @@ for line in json.load(open(sys.argv[2])):
             seen.insert(format!("{}{}{}", line["type"], line["name"], outline(line)))
         });
         assert_eq!(rejected(&lines), [""; 0]);
-        for kind in schema::lines().iter().map(|line| line.name) {
+        for kind in rtrace_reports::json_lines().iter().map(|line| line.name) {
             assert!(lines.iter().any(|line| line["type"] == kind), "no {kind}");
         }
     }

@@ -62,9 +62,9 @@ pub bytes_per_sample: u64,
 
     pub struct Counters {
         /// By record kind.
-        pub lost: [u64; kind::EVENTS],
+        pub lost: [u64; kind::EVENT_SLOTS],
         /// Likewise, those for which the task's state could not be had.
-        pub without_state: [u64; kind::EVENTS],
+        pub without_state: [u64; kind::EVENT_SLOTS],
         /// Of the lost calls, those whose exit never came to the program.
         pub unreturned: u64,
         /// Tasks followed, and those of them that have ended.

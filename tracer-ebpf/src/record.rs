@@ -137,34 +137,67 @@ layouts! {
     }
 }
 
+/// Declares the kinds of record that are events, and the table of them.
+macro_rules! events {
+    ($($(#[$doc:meta])* $name:ident = $number:literal;)*) => {
+        $($(#[$doc])* pub const $name: u16 = $number;)*
+
+        /// The kinds of record that say what a task did. Their losses are counted, they may have a
+        /// stack, and the end of a run cuts them off. A new one may take any free number.
+        pub const EVENTS: &[u16] = &[$($name),*];
+
+        /// Whether `kind` is in [`EVENTS`].
+        #[inline(always)]
+        pub const fn is_event(kind: u16) -> bool {
+            $(kind == $name)||*
+        }
+    };
+}
+
+/// The numbers in `Header::kind`. Recordings hold them, so a number never changes its meaning.
+/// 32 to 47 are [`crate::stack::kind`]'s, and those from 256 are made only in user space.
 pub mod kind {
-    /// A [`Call`](super::Call) that is over.
-    pub const CALL: u16 = 0;
-    /// A [`Call`](super::Call) in progress.
-    pub const BLOCKED: u16 = 1;
-    pub const SIGNAL: u16 = 2;
-    pub const FORK: u16 = 3;
-    /// `code` is the thread's former id. The path follows, ended by NUL.
-    pub const EXEC: u16 = 4;
-    pub const EXIT: u16 = 5;
-    pub const WAIT: u16 = 6;
-    pub const FAULT: u16 = 7;
-    /// `code` is the CPU, and `flags` has [`sample_flag`](super::sample_flag).
-    pub const SAMPLE: u16 = 8;
-    pub const URING: u16 = 9;
-    /// Never sent: as a loss, it is a task that could not be followed.
-    pub const TASK: u16 = 10;
-    /// A hit of a tracepoint. `code` names its `PROBE_FORMAT`, and `flags` is a [`waker`](super::waker)
-    /// that says what ran. The body is the kernel's own record, with the CPU for its first eight bytes.
-    pub const PROBE: u16 = 11;
-    /// A [`FunctionCall`](crate::uprobe::FunctionCall) that is over.
-    pub const FUNCTION: u16 = 12;
-    /// A [`HeapChange`](crate::uprobe::HeapChange).
-    pub const HEAP: u16 = 13;
-    /// A [`VmExit`](super::VmExit).
-    pub const VM_EXIT: u16 = 14;
-    /// Kinds below this are events, and their losses are counted.
-    pub const EVENTS: usize = 16;
+    events! {
+        /// A [`Call`](super::Call) that is over.
+        CALL = 0;
+        /// A [`Call`](super::Call) in progress.
+        BLOCKED = 1;
+        SIGNAL = 2;
+        FORK = 3;
+        /// `code` is the thread's former id. The path follows, ended by NUL.
+        EXEC = 4;
+        EXIT = 5;
+        WAIT = 6;
+        FAULT = 7;
+        /// `code` is the CPU, and `flags` has [`sample_flag`](super::sample_flag).
+        SAMPLE = 8;
+        URING = 9;
+        /// Never sent: as a loss, it is a task that could not be followed.
+        TASK = 10;
+        /// A hit of a tracepoint. `code` names its `PROBE_FORMAT`, and `flags` is a [`waker`](super::waker)
+        /// that says what ran. The body is the kernel's own record, with the CPU for its first eight bytes.
+        PROBE = 11;
+        /// A [`FunctionCall`](crate::uprobe::FunctionCall) that is over.
+        FUNCTION = 12;
+        /// A [`HeapChange`](crate::uprobe::HeapChange).
+        HEAP = 13;
+        /// A [`VmExit`](super::VmExit).
+        VM_EXIT = 14;
+    }
+
+    /// The length of an array that has a counter for each kind in [`EVENTS`], at the kind's number.
+    /// It is a power of two, so that the verifier sees a masked index as bounded.
+    pub const EVENT_SLOTS: usize = {
+        let (mut highest, mut at) = (0, 0);
+        while at < EVENTS.len() {
+            if EVENTS[at] > highest {
+                highest = EVENTS[at];
+            }
+            at += 1;
+        }
+        (highest as usize + 1).next_power_of_two()
+    };
+
     /// Laid out as a call, with pieces that had no room in the call's own record.
     pub const PART: u16 = 16;
     pub const PLACE: u16 = 17;
@@ -186,7 +219,7 @@ pub mod kind {
     pub const CPU_TIME: u16 = 26;
     /// No record has it: requests are made of calls.
     pub const REQUEST: u16 = 27;
-    /// In a recording, a `SAMPLE` of any event but the first: the first release would take it for one of that.
+    /// Only in released recordings: a `SAMPLE` of any sampled event but the first.
     pub const FURTHER_SAMPLE: u16 = 28;
 }
 

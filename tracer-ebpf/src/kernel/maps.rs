@@ -76,11 +76,11 @@ pub fn count(counter: impl FnOnce(&mut Counters) -> &mut u64) {
 
 #[inline(always)]
 pub fn count_lost(kind: u16) {
-    count(|counters| &mut counters.lost[usize::from(kind) % kind::EVENTS]);
+    count(|counters| &mut counters.lost[usize::from(kind) % kind::EVENT_SLOTS]);
 }
 
 /// For an event that no larger ring would have saved.
 #[inline(always)]
 pub fn count_without_state(kind: u16) {
-    count(|counters| &mut counters.without_state[usize::from(kind) % kind::EVENTS]);
+    count(|counters| &mut counters.without_state[usize::from(kind) % kind::EVENT_SLOTS]);
 }

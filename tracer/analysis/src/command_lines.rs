@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use rtrace_model::{CommandLine, Event, EventType, Kind, Pid, ProcessFact};
+use rtrace_model::{CommandLine, Event, EventType, Fact, Kind, Pid, ProcessFact};
 
 /// So many processes that have ended are still known.
 const RECENT: usize = 1024;
@@ -30,9 +30,9 @@ impl CommandLines {
     #[inline]
     pub fn observe(&mut self, event: &Event<'_>) {
         let process = event.task.map(|task| task.pid);
-        if let Kind::Fact(
+        if let Kind::Fact(Fact::Process(
             ProcessFact::Runs { pid, words } | ProcessFact::Found { pid, words, .. },
-        ) = event.kind
+        )) = event.kind
         {
             self.set(pid, CommandLine::new(words), false);
         } else if let (Kind::Fork { pid, tid }, Some(parent)) = (event.kind, process) {

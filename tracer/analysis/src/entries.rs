@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use rtrace_model::{Event, EventSink, Function, Kind, Nanos, Task};
+use rtrace_model::{Event, EventSink, Fact, Function, Kind, Nanos, ReportPart, ReportSink, Task};
 
 pub struct MergedEntries<S> {
     /// With its time, and the wall clock's.
@@ -21,7 +21,7 @@ impl<S: EventSink> MergedEntries<S> {
         };
         self.sink.event(&Event {
             task: task.as_ref(),
-            ..Event::about_the_trace(time, wall, Kind::Entered(&function))
+            ..Event::about_the_trace(time, wall, Kind::Fact(Fact::FunctionEntry(&function)))
         })
     }
 }
@@ -33,7 +33,7 @@ impl<S: EventSink> EventSink for MergedEntries<S> {
                 && (task.as_ref(), *time) == (event.task, event.began)
         });
         self.release()?;
-        let Kind::Entered(function) = event.kind else {
+        let Kind::Fact(Fact::FunctionEntry(function)) = event.kind else {
             return self.sink.event(event);
         };
         self.held = Some((
@@ -53,5 +53,12 @@ impl<S: EventSink> EventSink for MergedEntries<S> {
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         let released = self.release();
         released.and(self.sink.finish(now, wall))
+    }
+}
+
+impl<B: ?Sized, S: ReportSink<B>> ReportSink<B> for MergedEntries<S> {
+    fn report(&mut self, part: &ReportPart<'_, B>) -> Result<()> {
+        self.release()?;
+        self.sink.report(part)
     }
 }

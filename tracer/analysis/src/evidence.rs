@@ -25,6 +25,35 @@ pub enum Need {
     VmExits,
 }
 
+/// What a recording must hold for one answer to be made from it.
+#[derive(Default)]
+pub struct Requirements {
+    /// The sources that the answer depends on.
+    pub needs: Vec<Need>,
+    /// The sources in `needs` without which the answer would be false, and not just incomplete.
+    pub essential: &'static [Need],
+    /// The answer shows every event, so any loss affects it.
+    pub shows_all: bool,
+    /// What a refusal calls the answer.
+    pub name: &'static str,
+}
+
+impl Requirements {
+    pub fn about(needs: Vec<Need>) -> Self {
+        Self {
+            needs,
+            ..Self::default()
+        }
+    }
+
+    pub fn about_all() -> Self {
+        Self {
+            shows_all: true,
+            ..Self::default()
+        }
+    }
+}
+
 /// What a file does not have of a [`Need`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Lack {

@@ -9,8 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::paths::PathFilter;
 use rtrace_kernel::perf::matches_glob;
 use rtrace_model::{
-    CallOutcome, CallRenderer, Errno, Event, EventSink, EventType, FdSet, Kind, Nanos, Operation,
-    RenderedCall, Rendering, StopTrace, Syscall,
+    CallOutcome, CallRenderer, Errno, Event, EventSink, EventType, Fact, FdSet, Kind, Nanos,
+    Operation, RenderedCall, Rendering, StopTrace, Syscall,
 };
 
 #[derive(Clone, Debug)]
@@ -174,7 +174,7 @@ impl<S: EventSink> EventSink for Filtered<S> {
             self.passes(syscall)
         } else if let Kind::Signal(signal) = kind {
             self.filter.signals >> (signal.number.wrapping_sub(1) % 64) & 1 != 0
-        } else if let Kind::Entered(_) = kind {
+        } else if let Kind::Fact(Fact::FunctionEntry(_)) = kind {
             self.filter.shortest.0 == 0
         } else if let Kind::Probe(probe) = kind
             && !probe.is_in_user_code
@@ -189,7 +189,10 @@ impl<S: EventSink> EventSink for Filtered<S> {
         } else {
             !matches!(
                 kind,
-                Kind::Found(_) | Kind::Present | Kind::Fact(_) | Kind::RequestSteps(_)
+                Kind::Fact(Fact::Finding(_))
+                    | Kind::Fact(Fact::TaskExists)
+                    | Kind::Fact(Fact::Process(_))
+                    | Kind::Fact(Fact::RequestSteps(_))
             )
         };
         if !passes {

@@ -6,8 +6,8 @@ use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
 use anyhow::Result;
 
 use rtrace_model::{
-    CallOutcome, Errno, Event, EventSink, EventType, Kind, LossSums, Nanos, OwnedEvent, Pid,
-    Request, Tid,
+    CallOutcome, ControlFlag, Errno, Event, EventSink, EventType, Kind, LossSums, Nanos,
+    OwnedEvent, Pid, Tid,
 };
 
 /// Signals by which a process is asked to end. Death by any other is a crash.
@@ -43,7 +43,7 @@ pub enum Trigger {
 
 pub struct FlightRecorder<S> {
     settings: FlightSettings,
-    dump: Request,
+    dump: ControlFlag,
     events: VecDeque<OwnedEvent>,
     /// Sums since the last report. A loss may have hidden a trigger, so none is forgotten.
     losses: LossSums,
@@ -60,7 +60,7 @@ struct Crash {
 }
 
 impl<S: EventSink> FlightRecorder<S> {
-    pub fn new(settings: FlightSettings, dump: Request, sink: S) -> Self {
+    pub fn new(settings: FlightSettings, dump: ControlFlag, sink: S) -> Self {
         Self {
             settings,
             dump,
@@ -177,7 +177,7 @@ impl<S: EventSink> EventSink for FlightRecorder<S> {
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
         // Events lag the signal, and those up to it are the ones that were asked for.
-        if self.dump.take_if_made_by(now) {
+        if self.dump.take_if_set_by(now) {
             self.report(now)?;
         }
         self.sink.pause(now)

@@ -23,6 +23,4 @@ pub mod rate_limit;
 pub mod requests;
 pub mod selection;
 pub mod sketch;
-pub mod summary;
-pub mod tree;
 pub mod why;

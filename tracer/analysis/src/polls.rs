@@ -3,7 +3,9 @@
 
 use rustc_hash::FxHashMap;
 
-use rtrace_model::{Call, Event, EventType, Fd, Finding, Kind, OpenFile, Pid, Task, Tid, Value};
+use rtrace_model::{
+    Call, Event, EventType, Fact, Fd, Finding, Kind, OpenFile, Pid, Task, Tid, Value,
+};
 
 /// Of all processes together. Waits that further ones end are charged to their epoll instance.
 const MOST_WATCHED: usize = 200_000;
@@ -94,7 +96,7 @@ impl PollTargets {
         let before = count(self);
         if let Kind::Syscall(syscall) = event.kind {
             self.call(task, &syscall.call);
-        } else if let Kind::Found(finding) = event.kind {
+        } else if let Kind::Fact(Fact::Finding(finding)) = event.kind {
             self.found(task.pid, finding);
         } else if matches!(event.kind, Kind::Exec { .. })
             || matches!(event.kind, Kind::Exit(exit) if exit.ends_process)

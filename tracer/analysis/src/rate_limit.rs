@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::Result;
 
-use rtrace_model::{Event, EventSink, Kind, LossCause, Lost, Nanos};
+use rtrace_model::{Event, EventSink, Kind, LossCause, Lost, Nanos, ReportPart, ReportSink};
 
 const SECOND: Nanos = Nanos(1_000_000_000);
 
@@ -58,7 +58,7 @@ impl<S: EventSink> RateLimited<S> {
         }
     }
 
-    fn report(&mut self, (now, wall): (Nanos, Nanos)) -> Result<()> {
+    fn report_dropped(&mut self, (now, wall): (Nanos, Nanos)) -> Result<()> {
         for lost in mem::take(&mut self.dropped).into_values() {
             self.limit.dropped.fetch_add(lost.count, Ordering::Relaxed);
             self.sink
@@ -72,7 +72,7 @@ impl<S: EventSink> EventSink for RateLimited<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let is_over = event.ended >= self.ends.0;
         if is_over {
-            self.report(self.ends)?;
+            self.report_dropped(self.ends)?;
         }
         let Some(kind) = event.kind.event_type() else {
             return self.sink.event(event);
@@ -96,13 +96,23 @@ impl<S: EventSink> EventSink for RateLimited<S> {
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
         if now >= self.ends.0 {
-            self.report(self.ends)?;
+            self.report_dropped(self.ends)?;
         }
         self.sink.pause(now)
     }
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        let reported = self.report(self.ends.min((now, wall)));
+        let reported = self.report_dropped(self.ends.min((now, wall)));
         reported.and(self.sink.finish(now, wall))
+    }
+}
+
+/// A report is never dropped.
+impl<B: ?Sized, S: ReportSink<B>> ReportSink<B> for RateLimited<S> {
+    fn report(&mut self, part: &ReportPart<'_, B>) -> Result<()> {
+        if part.ended >= self.ends.0 {
+            self.report_dropped(self.ends)?;
+        }
+        self.sink.report(part)
     }
 }

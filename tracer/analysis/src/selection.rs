@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use rtrace_model::{CallRenderer, Event, EventSink, Kind, Module, Nanos, Pid, RenderedCall, Tid};
+use rtrace_model::{
+    CallRenderer, Event, EventSink, Fact, Kind, Module, Nanos, Pid, RenderedCall, Tid,
+};
 
 /// An empty list leaves nothing out.
 #[derive(Clone, Debug, Default)]
@@ -50,7 +52,10 @@ impl Selection {
             list.is_empty() || list.iter().any(matches)
         }
         if event.kind.event_type().is_none()
-            && !matches!(event.kind, Kind::Present | Kind::Entered(_))
+            && !matches!(
+                event.kind,
+                Kind::Fact(Fact::TaskExists) | Kind::Fact(Fact::FunctionEntry(_))
+            )
         {
             return true;
         }

@@ -16,11 +16,18 @@ const CAUSES: [u16; 5] = [
 ];
 
 /// By cause, then by kind of record.
-#[derive(Clone, Default)]
-pub struct Losses([[u64; kind::EVENTS]; CAUSES.len()]);
+#[derive(Clone)]
+pub struct Losses([[u64; kind::EVENT_SLOTS]; CAUSES.len()]);
+
+// Arrays derive `Default` only up to 32 elements.
+impl Default for Losses {
+    fn default() -> Self {
+        Self([[0; kind::EVENT_SLOTS]; CAUSES.len()])
+    }
+}
 
 impl Index<u16> for Losses {
-    type Output = [u64; kind::EVENTS];
+    type Output = [u64; kind::EVENT_SLOTS];
 
     fn index(&self, cause: u16) -> &Self::Output {
         &self.0[usize::from(cause)]

@@ -37,6 +37,8 @@ pub struct CaptureSettings {
     /// The signals to show, from bit 0 for signal 1.
     pub signals: u64,
     pub waits: bool,
+    /// The flag of the report that needs `waits`, for messages. `None` if `--sched` asked for them.
+    pub waits_flag: Option<&'static str>,
     pub uring: bool,
     /// Each with the text of its format.
     pub tracepoints: Vec<(EventSpec, String)>,

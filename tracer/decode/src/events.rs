@@ -16,7 +16,7 @@ use super::{
     probe::{self, Description, decode_function},
 };
 use rtrace_model::{
-    Detail, Errno, Event, EventType, Exit, Fault, Fd, Finding, Function, HeapChange, Kind,
+    Detail, Errno, Event, EventType, Exit, Fact, Fault, Fd, Finding, Function, HeapChange, Kind,
     LossCause, Lost, Mapping, Nanos, Pid, Probe, Record, Run, STEPS_KIND, Sample, Signal, Tallied,
     Task, TaskState, Tid, Uring, VmExit, Wait, Waker,
 };
@@ -90,29 +90,39 @@ impl RecordDecoder {
         };
         let Some(event_type) = EventType::of_record(header.kind) else {
             return match header.kind {
-                kind::PLACE => send(0, task, Kind::Present),
+                kind::PLACE => send(0, task, Kind::Fact(Fact::TaskExists)),
                 Finding::KIND => {
                     let finding = serde_json::from_slice(record.body).ok()?;
-                    send(0, Some(&Task::from(&header.task)), Kind::Found(&finding))
+                    send(
+                        0,
+                        Some(&Task::from(&header.task)),
+                        Kind::Fact(Fact::Finding(&finding)),
+                    )
                 }
                 kind::LOST => send(0, None, Kind::Lost(lost(record)?)),
-                kind::COMMAND_LINE => send(0, None, Kind::Fact(facts::command_line(record)?)),
-                kind::CPU_TIME => send(0, None, Kind::Fact(facts::cpu_time(record)?)),
-                STEPS_KIND => send(0, None, Kind::RequestSteps(record.body)),
-                kind::INTERVAL => send(0, None, Kind::Interval),
+                kind::COMMAND_LINE => send(
+                    0,
+                    None,
+                    Kind::Fact(Fact::Process(facts::command_line(record)?)),
+                ),
+                kind::CPU_TIME => {
+                    send(0, None, Kind::Fact(Fact::Process(facts::cpu_time(record)?)))
+                }
+                STEPS_KIND => send(0, None, Kind::Fact(Fact::RequestSteps(record.body))),
+                kind::INTERVAL => send(0, None, Kind::Fact(Fact::IntervalEnd)),
                 kind::TALLY => {
                     let (task, tallied) = tallied(record, &self.run)?;
-                    let of_function =
-                        in_user_code.map(|format| Kind::FunctionTally(&format.name, tallied));
+                    let of_function = in_user_code
+                        .map(|format| Kind::Fact(Fact::FunctionTally(&format.name, tallied)));
                     send(
                         0,
                         Some(&task),
-                        of_function.unwrap_or(Kind::Tallied(tallied)),
+                        of_function.unwrap_or(Kind::Fact(Fact::CallTally(tallied))),
                     )
                 }
                 kind::FUNCTION_ENTRY => {
                     decode_function(record, in_user_code?, &mut self.function)?;
-                    send(0, task, Kind::Entered(&self.function))
+                    send(0, task, Kind::Fact(Fact::FunctionEntry(&self.function)))
                 }
                 _ => None,
             };

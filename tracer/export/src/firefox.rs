@@ -17,7 +17,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use rtrace_analysis::profile::{Weight, function_name, is_clock};
 use rtrace_format::event::marks;
 use rtrace_model::{
-    CodeKind, Comm, Event, EventSink, Kind, Language, Nanos, Pid, Run, Stack, StackId, Task, Tid,
+    CodeKind, Comm, Event, EventSink, Fact, Kind, Language, Nanos, Pid, Run, Stack, StackId, Task,
+    Tid,
     failure::{printable, warn},
 };
 
@@ -144,7 +145,7 @@ impl<W: Write> Firefox<W> {
 
 impl<W: Write> EventSink for Firefox<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        if let Kind::Fact(_) | Kind::RequestSteps(_) = event.kind {
+        if let Kind::Fact(Fact::Process(_)) | Kind::Fact(Fact::RequestSteps(_)) = event.kind {
             return Ok(());
         }
         let ours = Task {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     amount::{amount, headline, time},
-    report::{cell, key_members, title},
+    profile_table::{cell, key_members, title},
     table::{Align, Layout},
     value::escape,
 };

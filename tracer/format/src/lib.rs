@@ -2,10 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+pub mod account;
 pub mod amount;
 pub mod annotation;
 pub mod columns;
-mod command_line;
+pub mod command_line;
 pub mod costs;
 pub mod counts;
 pub mod diff;
@@ -16,16 +17,12 @@ mod lines;
 pub mod loss;
 pub mod mark;
 mod nesting;
-mod process;
-pub mod report;
+pub mod profile_table;
 pub mod stack;
 pub mod strace;
-mod summary;
 pub mod table;
 pub mod timeline;
-mod tree;
 pub mod units;
 pub mod value;
-mod why;
 
-pub use lines::{Format, LineOutput};
+pub use lines::{Format, LineOutput, ReportWriter};

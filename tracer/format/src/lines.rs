@@ -2,13 +2,24 @@
 
 use anyhow::Result;
 
+use crate::{event::contract::TextContext, json::JsonStream};
 use rtrace_model::{CallRenderer, Event, Nanos, RenderedCall};
+
+/// Where a report appends its lines, with what it needs to write them in the user's format.
+pub enum ReportWriter<'a> {
+    Timeline(&'a mut Vec<u8>, &'a TextContext),
+    Strace(&'a mut Vec<u8>, &'a TextContext),
+    Json(&'a mut Vec<u8>, &'a mut JsonStream),
+}
 
 /// A way to write events. Each method appends whole lines, or nothing.
 pub trait Format {
     fn start(&mut self, _out: &mut Vec<u8>) {}
 
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
+
+    /// Prepares for the lines of one part of a report.
+    fn report_writer<'a>(&'a mut self, out: &'a mut Vec<u8>) -> ReportWriter<'a>;
 
     fn end(&mut self, _out: &mut Vec<u8>, _wall: Nanos) {}
 

@@ -6,10 +6,10 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Format,
+    Format, ReportWriter,
     columns::{self, Columns, Ids, LineOptions},
     event::{write_exit, write_signal_name, write_tampering},
-    loss, summary, timeline,
+    loss, timeline,
     value::{digits, text},
 };
 use rtrace_model::{CallOutcome, Errno, Event, Kind, Nanos, Run, Signal, Syscall, Tampering, Tid};
@@ -244,10 +244,6 @@ impl Format for StraceFormat {
                 self.threads.remove(&tid);
             }
             Kind::Lost(lost) => self.alert(out, &loss::describe(lost)),
-            Kind::Summary(table) => {
-                self.close_line(out);
-                summary::strace_table(out, table, event.task);
-            }
             Kind::Wait(_)
             | Kind::Fault(_)
             | Kind::Sample(_)
@@ -257,18 +253,7 @@ impl Format for StraceFormat {
             | Kind::Heap(_)
             | Kind::Request(_)
             | Kind::VmExit(_)
-            | Kind::Entered(_)
-            | Kind::FunctionTally(..)
-            | Kind::Present
-            | Kind::Found(_)
-            | Kind::Tallied(_)
-            | Kind::Interval
-            | Kind::Account(_)
-            | Kind::Verdict(_)
-            | Kind::Fact(_)
-            | Kind::RequestSteps(_)
-            | Kind::Process(_)
-            | Kind::Tree(_) => {
+            | Kind::Fact(_) => {
                 self.close_line(out);
                 return self.others.event(out, event);
             }
@@ -276,6 +261,11 @@ impl Format for StraceFormat {
         if let Some(frames) = event.stack.filter(|_| out.len() > start) {
             super::stack::strace(out, frames);
         }
+    }
+
+    fn report_writer<'a>(&'a mut self, out: &'a mut Vec<u8>) -> ReportWriter<'a> {
+        self.close_line(out);
+        ReportWriter::Strace(out, self.others.context())
     }
 
     fn end(&mut self, out: &mut Vec<u8>, _: Nanos) {

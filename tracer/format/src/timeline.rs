@@ -1,7 +1,7 @@
 //! The default format. Each line names its time and its thread, so it stands alone under `grep`.
 
 use super::{
-    Format,
+    Format, ReportWriter,
     columns::{Columns, LineOptions},
     event::{
         Shown,
@@ -10,12 +10,11 @@ use super::{
     },
     loss,
     nesting::OpenCalls,
-    stack, summary, tree,
+    stack,
     units::{self, write_task},
     value::{number::put, text},
-    why,
 };
-use rtrace_model::{CallRenderer, Event, Kind, Nanos, RenderedCall, Rendering, Run, Task};
+use rtrace_model::{CallRenderer, Event, Fact, Kind, Nanos, RenderedCall, Rendering, Run, Task};
 
 /// The column of threads starts this wide, and grows to fit the longest that it has had.
 const TASK_WIDTH: usize = 14;
@@ -53,6 +52,10 @@ impl TimelineFormat {
             stacks: stack::StackTexts::default(),
             open: OpenCalls::default(),
         }
+    }
+
+    pub(super) fn context(&self) -> &TextContext {
+        &self.context
     }
 
     #[inline]
@@ -150,7 +153,7 @@ impl TimelineFormat {
 impl Format for TimelineFormat {
     #[inline]
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
-        if let (Kind::Entered(function), Some(task)) = (event.kind, event.task) {
+        if let (Kind::Fact(Fact::FunctionEntry(function)), Some(task)) = (event.kind, event.task) {
             self.open.unwind_to(task.tid, function, event.began);
             self.prefix(out, event);
             function::write_opening(out, function);
@@ -160,12 +163,12 @@ impl Format for TimelineFormat {
         with_shown(event, |shown| match shown {
             Shown::Event(kind) => self.line(out, event, kind),
             Shown::Lost(lost) => self.alert(out, event, &loss::describe(lost)),
-            Shown::Summary(table) => summary::table(out, table, event.task, self.context.abi),
-            Shown::Verdict(verdict) => why::screen(out, verdict),
-            Shown::Tree(processes) => tree::screen(out, processes, &self.context),
-            // The verdict and the tree have what matters of these.
-            Shown::Account(_) | Shown::Process(_) | Shown::Nothing => {}
+            Shown::Nothing => {}
         });
+    }
+
+    fn report_writer<'a>(&'a mut self, out: &'a mut Vec<u8>) -> ReportWriter<'a> {
+        ReportWriter::Timeline(out, &self.context)
     }
 
     fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
@@ -174,7 +177,7 @@ impl Format for TimelineFormat {
 
     #[inline]
     fn rendered_call(&mut self, out: &mut Vec<u8>, call: &RenderedCall<'_>) {
-        let instant = Event::about_the_trace(call.began, call.wall, Kind::Present);
+        let instant = Event::about_the_trace(call.began, call.wall, Kind::Fact(Fact::TaskExists));
         self.prefix(
             out,
             &Event {

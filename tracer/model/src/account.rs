@@ -129,7 +129,7 @@ pub enum WaitObject {
 
 /// What fits on a screen.
 #[derive(Clone, Debug, Default)]
-pub struct Verdict {
+pub struct Diagnosis {
     pub elapsed: Nanos,
     pub deadlocks: Vec<Deadlock>,
     /// The sum over the threads, without their waits for work or for children.

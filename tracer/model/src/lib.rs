@@ -7,6 +7,7 @@ mod account;
 mod call;
 mod call_site;
 mod constants;
+mod controls;
 mod count;
 mod detail;
 mod errno;
@@ -20,23 +21,23 @@ pub mod limits;
 mod probe_format;
 mod process;
 mod record;
-mod requests;
+mod report;
 mod run;
 mod sink;
 mod stack;
-mod summary;
 mod task;
 mod units;
 mod value;
 
 pub use abi::Abi;
 pub use account::{
-    AccountedCause, ChainLink, Deadlock, Meanwhile, Occupation, Reason, StuckThread,
-    ThreadActivity, TimeAccount, Verdict, WaitObject, WaitPurpose,
+    AccountedCause, ChainLink, Deadlock, Diagnosis, Meanwhile, Occupation, Reason, StuckThread,
+    ThreadActivity, TimeAccount, WaitObject, WaitPurpose,
 };
 pub use call::{Call, Descriptor, Dump, NamedPath};
 pub use call_site::CallSite;
 pub use constants::{Choices, Constant, Flags, Rest, Unknown};
+pub use controls::{ControlFlag, Controls};
 pub use count::{Count, CountSet, CountUnit, Measured, Uncounted};
 pub use detail::{Descriptors, Detail, FdSet, Transfer};
 pub use errno::Errno;
@@ -48,11 +49,10 @@ pub use late_names::LateNames;
 pub use probe_format::{DeclaredField, FieldExtent, declared_fields};
 pub use process::*;
 pub use record::{FRAME_HEADER, Frames, Record, RecordSink, push_frame};
-pub use requests::{Request, Requests};
+pub use report::{ReportPart, ReportSink};
 pub use run::{CallCoverage, EngineName, Run, Sources};
 pub use sink::{CallRenderer, EventSink, RenderedCall, Rendering, StopTrace};
 pub use stack::{CodeKind, Frame, Language, Module, Stack, StackId, Truncation};
-pub use summary::{Summary, SummaryRow};
 pub use task::{Comm, Task, container_id};
 pub use units::{Fd, Nanos, Pid, Tid};
 pub use value::{

@@ -11,7 +11,7 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::profile::SeccompProfile;
-use rtrace_model::{Abi, Errno, Event, EventSink, Kind, Nanos, Pid};
+use rtrace_model::{Abi, Errno, Event, EventSink, Fact, Kind, Nanos, Pid};
 
 #[derive(Default)]
 pub struct Needs<'a> {
@@ -153,7 +153,7 @@ impl EventSink for &mut Needs<'_> {
                 };
                 self.add(event, &seen);
             }
-            Kind::Tallied(tally) if counts => {
+            Kind::Fact(Fact::CallTally(tally)) if counts => {
                 let seen = SeenCalls {
                     abi: tally.abi,
                     number: tally.number,
@@ -165,7 +165,6 @@ impl EventSink for &mut Needs<'_> {
                 self.add(event, &seen);
             }
             Kind::Syscall(_)
-            | Kind::Tallied(_)
             | Kind::Blocked(_)
             | Kind::Signal(_)
             | Kind::Wait(_)
@@ -177,18 +176,7 @@ impl EventSink for &mut Needs<'_> {
             | Kind::Heap(_)
             | Kind::Request(_)
             | Kind::VmExit(_)
-            | Kind::Entered(_)
-            | Kind::FunctionTally(..)
-            | Kind::Present
-            | Kind::Found(_)
-            | Kind::Interval
-            | Kind::Summary(_)
-            | Kind::Account(_)
-            | Kind::Verdict(_)
-            | Kind::Fact(_)
-            | Kind::RequestSteps(_)
-            | Kind::Process(_)
-            | Kind::Tree(_) => {}
+            | Kind::Fact(_) => {}
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ use rtrace_kernel::{
     pidfd::Pidfd,
 };
 use rtrace_model::{
-    CountSet, Nanos, Requests, StopTrace, Uncounted,
+    Controls, CountSet, Nanos, StopTrace, Uncounted,
     failure::{Failure, warn},
 };
 
@@ -37,7 +37,7 @@ pub struct CountingSession<'a> {
     groups: &'a [Vec<EventSpec>],
     by_thread: bool,
     processes: Vec<Pidfd>,
-    pub requests: Requests,
+    pub controls: Controls,
     round: CountingRound,
 }
 
@@ -72,7 +72,7 @@ impl<'a> CountingSession<'a> {
             groups,
             by_thread,
             processes: Pidfd::of_set(&scope.targets.processes()?)?,
-            requests: Requests::default(),
+            controls: Controls::default(),
             round: CountingRound::prepare(scope, groups, by_thread)?,
         })
     }
@@ -83,7 +83,7 @@ impl<'a> CountingSession<'a> {
         interval: Option<Duration>,
         sink: &mut impl CountSink,
     ) -> Result<CountResults> {
-        let lifetime = Lifetime::new(self.scope, self.requests.clone())?;
+        let lifetime = Lifetime::new(self.scope, self.controls.clone())?;
         let mut counted = CountResults {
             rounds: Vec::new(),
             elapsed: Nanos(0),

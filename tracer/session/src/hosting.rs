@@ -14,7 +14,7 @@ use super::{
 };
 use rtrace_capture::{CaptureSettings, Follow, Targets};
 use rtrace_kernel::{launch::HeldCommand, pidfd::Pidfd, processes};
-use rtrace_model::{Pid, RecordSink, Requests, Run};
+use rtrace_model::{Controls, Pid, RecordSink, Run};
 
 pub struct HostingSession {
     runs: HostedRuns,
@@ -26,7 +26,7 @@ pub struct HostingSession {
 #[derive(Clone)]
 pub struct HostedRuns {
     lifetime: Lifetime,
-    requests: Requests,
+    controls: Controls,
     targets: Targets,
     /// The command, if it is the target.
     command: Option<Pid>,
@@ -35,10 +35,10 @@ pub struct HostedRuns {
 impl HostingSession {
     pub fn open(scope: &RunScope) -> Result<Self> {
         let processes = Pidfd::of_running(&scope.targets.pids)?;
-        let (command, requests) = (scope.hold_command()?, Requests::default());
+        let (command, controls) = (scope.hold_command()?, Controls::default());
         let runs = HostedRuns {
-            lifetime: Lifetime::new(scope, requests.clone())?,
-            requests,
+            lifetime: Lifetime::new(scope, controls.clone())?,
+            controls,
             targets: scope.targets.clone(),
             command: command
                 .as_ref()
@@ -110,7 +110,7 @@ impl HostedRuns {
         };
         let control = RunControl {
             lifetime: &self.lifetime,
-            hurry: &self.requests.hurry,
+            hurry: &self.controls.hurry,
             is_hasty: true,
             until: async |engines: &mut Engines| {
                 select! {

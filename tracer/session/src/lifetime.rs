@@ -19,7 +19,7 @@ use rtrace_kernel::{
     pidfd::Pidfd,
     threads,
 };
-use rtrace_model::Requests;
+use rtrace_model::Controls;
 
 /// Once a signal has ended the command, how long the rest of its processes have to end in the trace.
 const FAMILY_GRACE: Duration = Duration::from_millis(200);
@@ -38,12 +38,12 @@ pub struct Lifetime {
 
 impl Lifetime {
     /// From here on a signal does not kill rtrace.
-    pub fn new(scope: &RunScope, requests: Requests) -> Result<Self> {
+    pub fn new(scope: &RunScope, controls: Controls) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let (status, (orders, ordered)) = (watch::Sender::default(), mpsc::unbounded_channel());
         let supervisor = {
             let _inside = runtime.enter();
-            Supervisor::new(scope, requests, status.clone()).context("cannot catch signals")?
+            Supervisor::new(scope, controls, status.clone()).context("cannot catch signals")?
         };
         let handle = runtime.handle().clone();
         threads::named("session")

@@ -29,7 +29,7 @@ use rtrace_capture::{
 use rtrace_decode::VmExitPairer;
 use rtrace_kernel::{clock, launch::HeldCommand, mappings::Pins, threads};
 use rtrace_model::{
-    Nanos, Pid, Record, RecordSink, Request, Run, Sources, StopTrace, failure::Failure,
+    ControlFlag, Nanos, Pid, Record, RecordSink, Run, Sources, StopTrace, failure::Failure,
 };
 use rtrace_stacks::{Debuginfod, GuestDetail, GuestFrames, PythonGap, PythonSplicer, Unwinder};
 
@@ -62,7 +62,7 @@ pub struct Pipeline {
 /// How a pipeline's run is bounded.
 pub struct RunControl<'a, F> {
     pub lifetime: &'a Lifetime,
-    pub hurry: &'a Request,
+    pub hurry: &'a ControlFlag,
     /// Ctrl-C makes `hurry` after a moment.
     pub is_hasty: bool,
     /// Waits for the end of the run.
@@ -256,7 +256,7 @@ fn deliver(
     converter: Option<LiveConverter>,
     inspector: Option<InspectorThread>,
     sink: &mut impl RecordSink,
-    hurry: &Request,
+    hurry: &ControlFlag,
 ) -> Result<Option<StopTrace>> {
     match inspector {
         Some(thread) => convert(
@@ -273,7 +273,7 @@ fn convert(
     delivery: Delivery,
     converter: Option<LiveConverter>,
     sink: &mut impl RecordSink,
-    hurry: &Request,
+    hurry: &ControlFlag,
 ) -> Result<Option<StopTrace>> {
     match converter {
         Some(converter) => delivery.feed(&mut converter.before(sink), hurry),
@@ -314,7 +314,7 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
             };
             runtime.block_on(async {
                 select! {
-                    () = interrupted => self.hurry.make(clock::now()),
+                    () = interrupted => self.hurry.set(clock::now()),
                     _ = fed => {}
                 }
             });

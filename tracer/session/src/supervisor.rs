@@ -26,7 +26,7 @@ use rtrace_kernel::{
     terminal,
 };
 use rtrace_model::{
-    Requests,
+    Controls,
     failure::{describe, warn},
 };
 
@@ -80,7 +80,7 @@ pub enum SupervisorOrder {
 pub struct Supervisor {
     signals: Signals,
     status: watch::Sender<RunStatus>,
-    requests: Requests,
+    controls: Controls,
     /// While it runs.
     command: Option<Child>,
     jobs: JobControl,
@@ -103,7 +103,7 @@ impl Supervisor {
     /// Needs a tokio runtime.
     pub fn new(
         scope: &RunScope,
-        requests: Requests,
+        controls: Controls,
         status: watch::Sender<RunStatus>,
     ) -> std::io::Result<Self> {
         let had_terminal = terminal::exists();
@@ -126,7 +126,7 @@ impl Supervisor {
         Ok(Self {
             signals: Signals::catch(&caught)?,
             status,
-            requests,
+            controls,
             command: None,
             jobs: JobControl::default(),
             reopens: scope.reopens,
@@ -159,7 +159,7 @@ impl Supervisor {
                 () = due(&mut self.explain_at), if self.command.is_some() => {
                     say("waiting for the command to end; a second signal to rtrace leaves it running");
                 }
-                () = due(&mut self.hurry_at) => self.requests.hurry.make(clock::now()),
+                () = due(&mut self.hurry_at) => self.controls.hurry.set(clock::now()),
                 () = due(&mut self.exit_at) => {
                     say("ended by a second signal, so the output is incomplete");
                     process::exit(128 + self.status.borrow().signal.unwrap_or(libc::SIGTERM));
@@ -222,14 +222,14 @@ impl Supervisor {
             .take_if(|earlier| signal.is_shared && earlier.number == signal.number);
         match (signal.number, &self.command) {
             (libc::SIGXFSZ, _) => {}
-            (libc::SIGUSR2, _) => self.requests.dump.make(clock::now()),
+            (libc::SIGUSR2, _) => self.controls.dump.set(clock::now()),
             (libc::SIGTSTP | libc::SIGCHLD, command) => self.jobs.heed(signal, command.as_ref()),
             // A trace must not outlive a dropped ssh session unnoticed.
             (libc::SIGHUP, _)
                 if self.reopens
                     && (self.ignores_hangup || self.had_terminal == terminal::exists()) =>
             {
-                self.requests.reopen.make(clock::now());
+                self.controls.reopen.set(clock::now());
             }
             (libc::SIGHUP, _) if self.ignores_hangup => {}
             (libc::SIGINT | libc::SIGQUIT, Some(command)) if signal.from_terminal => {

@@ -14,7 +14,7 @@ use super::{
 use rtrace_capture::{CaptureSettings, Losses};
 use rtrace_kernel::launch::HeldCommand;
 use rtrace_model::{
-    RecordSink, Requests, Run, StopTrace,
+    Controls, RecordSink, Run, StopTrace,
     failure::{Failure, describe, warn},
 };
 
@@ -22,7 +22,7 @@ use rtrace_model::{
 pub struct Session {
     scope: RunScope,
     command: Option<HeldCommand>,
-    requests: Requests,
+    controls: Controls,
     pipeline: Pipeline,
 }
 
@@ -42,7 +42,7 @@ impl Session {
         Ok(Self {
             scope,
             command,
-            requests: Requests::default(),
+            controls: Controls::default(),
             pipeline,
         })
     }
@@ -52,8 +52,8 @@ impl Session {
     }
 
     /// What signals will ask of the output.
-    pub fn requests(&self) -> Requests {
-        self.requests.clone()
+    pub fn controls(&self) -> Controls {
+        self.controls.clone()
     }
 
     /// Keeps a system-wide trace from feeding on whoever reads `output`.
@@ -68,7 +68,7 @@ impl Session {
         sink: &mut impl RecordSink,
         attached: impl FnOnce(),
     ) -> Result<SessionOutcome> {
-        let lifetime = Lifetime::new(&self.scope, self.requests.clone())?;
+        let lifetime = Lifetime::new(&self.scope, self.controls.clone())?;
         // A failed exec shows in the trace, which then ends by itself.
         let mut started = Ok(());
         let begun = || {
@@ -77,7 +77,7 @@ impl Session {
         };
         let control = RunControl {
             lifetime: &lifetime,
-            hurry: &self.requests.hurry,
+            hurry: &self.controls.hurry,
             is_hasty: !self.scope.is_patient,
             until: async |engines: &mut Engines| lifetime.end(engines.targets_gone()).await,
         };

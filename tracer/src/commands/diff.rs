@@ -6,12 +6,12 @@ use anyhow::{Result, bail};
 
 use super::{
     flags::input::{DEFAULT_FILE, PerfFiles, SortKey, grouping},
-    reading::{self, Inquiry, Question},
+    reading::{self, CheckedFile},
 };
 use rtrace_analysis::{
     call_graph::CallGraph,
     diff::{ComparedRun, Divergences, call_changes, changes},
-    evidence::Need,
+    evidence::{Need, Requirements},
     profile::Measure,
     profiler::{ProfileKind, Profiler},
 };
@@ -111,7 +111,7 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
             ));
         }
         let selection = options.perf.selection.settle(&file)?;
-        Inquiry::new(file, selection, Question::about(needs.clone()))?
+        CheckedFile::new(file, selection, Requirements::about(needs.clone()))?
             .answer(ComparedRun::new(profiler))
     };
     let [first, second] = files;

@@ -9,10 +9,10 @@ use anyhow::{Result, bail};
 
 use super::{
     flags::input::InputFlags,
-    reading::{self, Inquiry, Question},
+    reading::{self, CheckedFile},
 };
 use rtrace_analysis::{
-    evidence::Need,
+    evidence::{Need, Requirements},
     profiler::ProfileKind,
     requests::{RequestFinder, RequestSettings},
     selection::{Selected, Selection},
@@ -94,17 +94,17 @@ pub fn run(options: ExportFlags) -> Result<u8> {
     } else {
         let run = file.run().clone();
         let question = match format {
-            ExportFormat::PerfScript => Question::about(vec![Need::Samples]),
-            _ => Question::about_all(),
+            ExportFormat::PerfScript => Requirements::about(vec![Need::Samples]),
+            _ => Requirements::about_all(),
         };
         let has_all_calls = file.captured().is_some_and(|it| it.has_all_calls);
-        let mut inquiry = Inquiry::new(file, Selection::default(), question)?;
+        let mut checked = CheckedFile::new(file, Selection::default(), question)?;
         let requests = RequestSettings {
             has_accounts: true,
             has_names: true,
             ..RequestSettings::default()
         };
-        inquiry.detail.socket_limit = Detail::SOCKET_LIMIT;
+        checked.detail.socket_limit = Detail::SOCKET_LIMIT;
         reading::write_to(output, |out| {
             let viewer: Box<dyn EventSink> = match format {
                 ExportFormat::Firefox => Box::new(Firefox::new(&run, &title, out)),
@@ -114,10 +114,10 @@ pub fn run(options: ExportFlags) -> Result<u8> {
             // Requests are paired from all calls, whichever are shown.
             let viewer = Selected::new(selection, viewer);
             match has_all_calls && format != ExportFormat::PerfScript {
-                true => inquiry
+                true => checked
                     .answer(RequestFinder::beside_all_events(&run, requests, viewer))
                     .map(drop),
-                false => inquiry.answer(viewer).map(drop),
+                false => checked.answer(viewer).map(drop),
             }
         })?;
     }

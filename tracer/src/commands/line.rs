@@ -80,7 +80,7 @@ pub enum Subcommand {
     /// Show a recording as a trace, with any filter, format or summary
     Script(Box<script::ScriptFlags>),
     /// Where a recording's time went, by function
-    Report(report::ReportFlags),
+    Report(report::ReportCommandFlags),
     /// A function's samples by source line and by instruction
     Annotate(annotate::AnnotateFlags),
     /// What differs between two recordings

@@ -19,7 +19,6 @@ mod serve;
 mod stat;
 mod top;
 mod trace;
-mod view;
 
 use anyhow::Result;
 
@@ -29,7 +28,7 @@ pub use self::line::{command, parse};
 /// Returns the status to exit with.
 pub fn run(invocation: Invocation) -> Result<u8> {
     let subcommand = match invocation {
-        Invocation::Trace(trace) => return trace::run(&trace),
+        Invocation::Trace(trace) => return trace::run(*trace),
         Invocation::Subcommand(subcommand) => *subcommand,
         Invocation::Answered => return Ok(0),
     };

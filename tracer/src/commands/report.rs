@@ -16,14 +16,14 @@ use rtrace_analysis::{
 };
 use rtrace_format::{
     annotation::Annotation,
-    report::{Report, TreeLook, TreeStyle, write_json, write_text},
+    profile_table::{ProfileTable, TreeLook, TreeStyle, write_json, write_text},
 };
 use rtrace_model::failure::warn;
 use rtrace_tui::{browser::browse, screen::Screen};
 
 #[derive(clap::Args, Debug)]
 #[command(mut_arg("comms", |flag| flag.short('c')), mut_arg("dsos", |flag| flag.short('d')))]
-pub struct ReportFlags {
+pub struct ReportCommandFlags {
     /// What to show [default: the first of these that the file has]
     #[arg(long, value_name = "WHAT")]
     pub profile: Option<ProfileKind>,
@@ -122,7 +122,7 @@ pub fn tree_choice(text: &str) -> Result<TreeChoice, String> {
     Ok(choice)
 }
 
-pub fn run(mut options: ReportFlags) -> Result<u8> {
+pub fn run(mut options: ReportCommandFlags) -> Result<u8> {
     let choice = options
         .call_graph
         .take()
@@ -185,24 +185,27 @@ pub fn run(mut options: ReportFlags) -> Result<u8> {
             .iter()
             .map(|profile| CallGraph::new(profile, grouping.clone())),
     );
-    let mut reports = profiles.iter().zip(&graphs).map(|(profile, graph)| Report {
-        profile,
-        graph,
-        order: if options.children {
-            RowOrder::Total
-        } else {
-            RowOrder::Own
-        },
-        trees: trees
-            .into_iter()
-            .filter(|tree| tree.0)
-            .map(|tree| tree.1)
-            .collect(),
-        look: choice.look,
-        least: options.percent_limit,
-        search: options.search.clone().unwrap_or_default(),
-        most_rows: options.limit,
-    });
+    let mut reports = profiles
+        .iter()
+        .zip(&graphs)
+        .map(|(profile, graph)| ProfileTable {
+            profile,
+            graph,
+            order: if options.children {
+                RowOrder::Total
+            } else {
+                RowOrder::Own
+            },
+            trees: trees
+                .into_iter()
+                .filter(|tree| tree.0)
+                .map(|tree| tree.1)
+                .collect(),
+            look: choice.look,
+            least: options.percent_limit,
+            search: options.search.clone().unwrap_or_default(),
+            most_rows: options.limit,
+        });
     if is_text {
         reading::write_to(output, |out| {
             out.write_all(header.unwrap_or_default().as_bytes())?;

@@ -5,21 +5,21 @@ use std::io::Write;
 use anyhow::{Result, bail};
 
 use super::{
-    flags::{
-        input::InputFlags,
-        view::{FormatName, View, ViewFlags},
-    },
-    reading::{self, Inquiry, Question},
-    view,
+    flags::{input::InputFlags, view::ViewFlags},
+    reading::{self, CheckedFile},
 };
-use rtrace_analysis::{evidence::Need, flight::Trigger, selection::Selection};
+use rtrace_analysis::{
+    evidence::{Need, Requirements},
+    selection::Selection,
+};
 use rtrace_export::perf_script::{PerfScript, ScriptFields};
 use rtrace_files::{recording::CapturedDetail, replay::Replay};
 use rtrace_kernel::perf::matches_glob;
 use rtrace_model::{
-    CallCoverage, CallRenderer, Detail, Event, EventSink, Kind, Nanos, RenderedCall, Run,
+    CallRenderer, Controls, Detail, Event, EventSink, Kind, Nanos, RenderedCall,
     failure::{Failure, warn},
 };
+use rtrace_reports::{CallUse, Feature, FormatName, Output, Setup, View};
 use rtrace_writer::destination::OutputName;
 
 #[derive(clap::Args, Debug)]
@@ -42,7 +42,7 @@ pub struct ScriptFlags {
     pub stacks: bool,
     /// Only samples, as perf script prints them: +pid, or a list such as comm,tid,time,ip,sym
     #[arg(short = 'F', long, value_name = "FIELDS", allow_hyphen_values = true, value_parser = ScriptFields::parse,
-        conflicts_with_all = ["json", "format", "summary", "summary_only", "why", "tree", "requests", "last", "trigger", "no_samples", "rotate", "rate_limit"])]
+        conflicts_with_all = ["json", "format", "summary", "summary_only", "last", "trigger", "no_samples", "rotate", "rate_limit"])]
     pub fields: Option<ScriptFields>,
     /// First say where, when and how the file was made
     #[arg(long, conflicts_with = "json")]
@@ -57,7 +57,13 @@ pub struct ScriptFlags {
 }
 
 pub fn run(options: ScriptFlags) -> Result<u8> {
-    let mut view = options.view.settle(FormatName::Timeline)?;
+    let (report, mut view) = options.view.settle(FormatName::Timeline)?;
+    report.check(
+        options
+            .fields
+            .is_some()
+            .then_some((Feature::PerfFields, "-F")),
+    )?;
     // There is no command here whose own output the trace must keep out of.
     if view.place == OutputName::Stderr {
         view.place = OutputName::Stdout;
@@ -66,10 +72,8 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
         OutputName::File { path, .. } => Some(path.as_path()),
         _ => None,
     };
-    let (file, selection) = reading::open(
-        &options.input,
-        output.is_some() || view.summary.is_some_and(|it| it.only),
-    )?;
+    let (file, selection) =
+        reading::open(&options.input, output.is_some() || view.has_only_summary())?;
     reading::check_apart(output, file.path())?;
     let header = (options.header || options.header_only).then(|| reading::header(&file));
     if options.header_only || options.fields.is_some() {
@@ -85,28 +89,16 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
     if header.is_some() && view.format == FormatName::Json {
         bail!(Failure::usage("--header does not go with JSON").remedy("its start line"));
     }
-    let whole = view
-        .why
-        .then_some(("--why", false))
-        .or(view.tree.then_some(("--tree", true)));
-    if let Some((name, flag)) =
-        whole.and_then(|(name, counts_ids)| Some((name, selection.flag(counts_ids)?)))
-    {
-        bail!(
-            Failure::usage(format!(
-                "{name} needs all of each life, and {flag} leaves some out"
-            ))
-            .remedy(format!("without {flag}"))
-        );
-    }
+    report.check(Feature::in_selection(&selection))?;
+    let calls = (report.needs)(&view).calls;
     view.hint.iter().for_each(warn);
-    if let Some(captured) = file.captured().filter(|_| !view.tree) {
+    if let Some(captured) = file.captured().filter(|_| !matches!(calls, CallUse::None)) {
         limit(&mut view, captured);
     }
     let run = file.run().clone();
     let has_only_routes =
         file.sources().request_steps && file.captured().is_some_and(|it| !it.verbose);
-    if view.shows_real_paths && has_only_routes {
+    if view.is_verbose && matches!(calls, CallUse::SocketData(_)) && has_only_routes {
         warn(
             "only the routes of requests were recorded, not their paths; try: record -v --requests",
         );
@@ -133,22 +125,30 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
         ));
     }
 
-    let mut question = question(&view, &run);
+    let mut required = report.requirements(&view, &run);
     if options.input.perf.guest.is_given() && (view.summary.is_some() || options.no_samples) {
-        question.needs.push(Need::VmExits);
+        required.needs.push(Need::VmExits);
     }
     // In JSON a tracepoint in a `perf.data` has both lines; in text its hit says all.
     let hides_hits = file.perfs_facts().is_some() && view.format != FormatName::Json;
-    // Requests are paired from all calls, whichever are shown.
-    let (early, late) = if view.requests {
+    let (early, late) = if report.selects_own_output {
         (Selection::default(), selection)
     } else {
         (selection, Selection::default())
     };
-    let mut inquiry = Inquiry::new(file, early, question)?;
-    inquiry.detail = view.detail.clone();
-    let header = header.unwrap_or_default();
-    inquiry.answer(SampleAndStackFilter {
+    let mut checked = CheckedFile::new(file, early, required)?;
+    checked.detail = view.detail.clone();
+    let (header, controls) = (header.unwrap_or_default(), Controls::default());
+    let output = Output::open(&view, &run, &controls, |output| {
+        Ok(std::fs::File::from(output.try_clone_to_owned()?).write_all(header.as_bytes())?)
+    })?;
+    let setup = Setup {
+        view: &view,
+        run: &run,
+        controls: &controls,
+        selection: late,
+    };
+    checked.answer(SampleAndStackFilter {
         samples: !options.no_samples,
         stacks: !options.no_stacks,
         hits: if hides_hits {
@@ -156,9 +156,7 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
         } else {
             Vec::new()
         },
-        next: view::open_part(&view, &run, &Default::default(), late, |output| {
-            Ok(std::fs::File::from(output.try_clone_to_owned()?).write_all(header.as_bytes())?)
-        })?,
+        next: (report.open)(setup, output),
     })?;
     Ok(0)
 }
@@ -194,73 +192,16 @@ fn as_perf(
             .remedy("perf record --sample-cpu")
         );
     }
-    let inquiry = Inquiry::new(file, selection, Question::about(vec![Need::Samples]))?;
+    let checked = CheckedFile::new(file, selection, Requirements::about(vec![Need::Samples]))?;
     reading::write_to(output, |out| {
         out.write_all(header.unwrap_or_default().as_bytes())?;
         wanted.map_or(Ok(()), |(fields, stacks)| {
-            inquiry
+            checked
                 .answer(PerfScript::new(fields, has_stacks && stacks, out))
                 .map(drop)
         })
     })?;
     Ok(0)
-}
-
-/// An empty answer to a filter or a trigger must mean that no such thing happened.
-fn question(view: &View, run: &Run) -> Question {
-    let sources = run.sources.unwrap_or_default();
-    let has_probes = !run.tracepoints.is_empty() || sources.functions;
-    if view.why {
-        return Question {
-            name: "--why",
-            // Without faults, their time counts as user code, which it nearly is.
-            essential: &[Need::Calls, Need::Waits],
-            ..Question::about(vec![Need::Calls, Need::Waits, Need::Faults])
-        };
-    }
-    if view.requests {
-        let waits = view.has_accounts().then_some(Need::Waits);
-        return Question {
-            name: "--requests",
-            essential: &[Need::Calls],
-            ..Question::about([Need::Calls].into_iter().chain(waits).collect())
-        };
-    }
-    if view.tree {
-        return Question {
-            name: "--tree",
-            essential: &[Need::Processes],
-            ..Question::about(vec![Need::Processes, Need::CommandLines, Need::CpuTimes])
-        };
-    }
-    let triggers = view.flight.iter().flat_map(|flight| &flight.triggers);
-    let for_triggers = triggers.map(|trigger| match trigger {
-        Trigger::Crash => Need::Exits,
-        Trigger::Signal(_) => Need::Signals,
-        Trigger::Errno(_) | Trigger::Longer(_) => Need::Calls,
-    });
-    let is_about_calls = view.summary.is_some()
-        && !view.filter.has_only_tracepoints()
-        && (sources.calls != CallCoverage::None || !has_probes && !sources.guests)
-        || view.filter.chooses_among_calls();
-    let is_about_signals = !matches!(view.filter.signals, 0 | u64::MAX);
-    let for_filters = [
-        is_about_calls.then_some(Need::Calls),
-        is_about_signals.then_some(Need::Signals),
-        has_probes.then_some(Need::Probes),
-        sources.functions.then_some(Need::Functions),
-        sources.guests.then_some(Need::VmExits),
-    ];
-    let mut needs = Vec::new();
-    for need in for_triggers.chain(for_filters.into_iter().flatten()) {
-        if !needs.contains(&need) {
-            needs.push(need);
-        }
-    }
-    Question {
-        shows_all: view.summary.is_none_or(|summary| !summary.only),
-        ..Question::about(needs)
-    }
 }
 
 /// What was not captured would otherwise show as unreadable.

@@ -108,7 +108,7 @@ impl StackTracker {
             }
             record::kind::EXIT => {
                 self.copies.forget(Tid(header.task.tid));
-                for kind in 0..record::kind::EVENTS as u16 {
+                for &kind in record::kind::EVENTS {
                     self.waiting.remove(&(Tid(header.task.tid), kind));
                 }
                 if header.flags & exit_flag::LAST != 0 {

@@ -132,6 +132,8 @@ fn stack_of(stacks: &mut StackTracker, record: &Record<'_>) -> Option<Stack> {
             let submitted = record.split::<Uring>()?.0.submitted;
             return Some(stacks.take_submitter(header, submitted));
         }
+        // Any other event gets the stack that its program sent, if it sent one.
+        other if kind::is_event(other) => (0, false),
         _ => return None,
     };
     stacks

@@ -15,13 +15,13 @@ use super::screen::{Screen, ScreenInput};
 use rtrace_analysis::call_graph::{Direction, GroupKey, Key, RowOrder};
 use rtrace_format::{
     amount::headline,
-    report::{Report, cell, outline::Outline, title, tree_name},
+    profile_table::{ProfileTable, cell, outline::Outline, title, tree_name},
     table::Layout,
 };
 use rtrace_model::failure::printable;
 
 /// `annotate` gives the escaped text that the `a` key shows for a row.
-pub fn browse(report: Report, annotate: impl Fn(&Key) -> String) -> io::Result<()> {
+pub fn browse(report: ProfileTable, annotate: impl Fn(&Key) -> String) -> io::Result<()> {
     let mut browser = Browser::new(report, &annotate);
     let mut screen = Screen::take()?;
     loop {
@@ -35,7 +35,7 @@ pub fn browse(report: Report, annotate: impl Fn(&Key) -> String) -> io::Result<(
 }
 
 struct Browser<'a> {
-    report: Report<'a>,
+    report: ProfileTable<'a>,
     annotate: &'a dyn Fn(&Key) -> String,
     headline: String,
     columns: BrowserColumns,
@@ -65,7 +65,7 @@ struct BrowserColumns {
 }
 
 impl BrowserColumns {
-    fn new(report: &Report) -> Self {
+    fn new(report: &ProfileTable) -> Self {
         let (rows, mut keys) = (report.rows(), report.graph.grouping.columns.to_vec());
         keys.sort_by_key(|&key| (key != GroupKey::Symbol, key != GroupKey::Line));
         let mut columns = Self {
@@ -79,7 +79,7 @@ impl BrowserColumns {
         columns
     }
 
-    fn names_of(&self, report: &Report, row: usize) -> Vec<String> {
+    fn names_of(&self, report: &ProfileTable, row: usize) -> Vec<String> {
         let row = &report.graph.rows[row].key;
         self.keys.iter().map(|&key| cell(row, key)).collect()
     }
@@ -90,14 +90,14 @@ impl BrowserColumns {
         self.figures.line(&figures) + &self.names.titles()
     }
 
-    fn line(&self, report: &Report, row: usize) -> String {
+    fn line(&self, report: &ProfileTable, row: usize) -> String {
         let figures = self.figures.line(&report.cells(row)[..FIGURES]);
         figures + &self.names.line(&self.names_of(report, row))
     }
 }
 
 impl<'a> Browser<'a> {
-    fn new(report: Report<'a>, annotate: &'a dyn Fn(&Key) -> String) -> Self {
+    fn new(report: ProfileTable<'a>, annotate: &'a dyn Fn(&Key) -> String) -> Self {
         let direction = report.trees.first().copied().unwrap_or(Direction::Callers);
         Self {
             annotate,
@@ -274,7 +274,7 @@ mod tests {
         let profile = profile(&[("main;outer;leaf", 3), ("main;other;\x1b[2J", 1)]);
         let graph = CallGraph::new(&profile, Grouping::default());
         let annotate = |key: &Key| format!("code of {}", key.symbol.as_deref().unwrap());
-        let mut browser = Browser::new(Report::plain(&profile, &graph), &annotate);
+        let mut browser = Browser::new(ProfileTable::plain(&profile, &graph), &annotate);
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         for key in keys.chars() {
             browser.press(if key == '\n' {

@@ -18,7 +18,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::rotation::Rotation;
 use rtrace_kernel::private_file;
-use rtrace_model::{Requests, StopTrace, failure::Failure};
+use rtrace_model::{Controls, StopTrace, failure::Failure};
 
 /// A pipe takes this much whole or not at all, and never mixed with another writer's bytes.
 const PIPE_BUF: usize = 4096;
@@ -35,9 +35,10 @@ const ROOMY_PIPE: usize = 1 << 20;
 const DEAF_TO_KEYS: &str = "trap '' INT QUIT; ";
 
 /// What `-o` names.
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub enum OutputName {
     Stdout,
+    #[default]
     Stderr,
     File {
         path: PathBuf,
@@ -83,7 +84,7 @@ pub struct Destination {
     rotation: Option<Rotation>,
     /// How many bytes the file has.
     size: u64,
-    requests: Requests,
+    controls: Controls,
 }
 
 /// The reader took nothing more, and the user would not wait.
@@ -105,7 +106,7 @@ impl std::fmt::Display for Stalled {
 impl std::error::Error for Stalled {}
 
 impl Destination {
-    pub fn open(place: &OutputName, requests: &Requests) -> Result<Self> {
+    pub fn open(place: &OutputName, controls: &Controls) -> Result<Self> {
         let standard = |fd: BorrowedFd<'_>| fd.try_clone_to_owned().map(File::from);
         let (file, name, reader) = match place {
             OutputName::Stdout => (
@@ -151,7 +152,7 @@ impl Destination {
             name,
             reader,
             give_up_at: None,
-            requests: requests.clone(),
+            controls: controls.clone(),
         })
     }
 
@@ -160,7 +161,7 @@ impl Destination {
         path: &Path,
         append: bool,
         rotation: Rotation,
-        requests: &Requests,
+        controls: &Controls,
     ) -> Result<Self> {
         Rotation::suits(path)?;
         let mut destination = Self::open(
@@ -168,7 +169,7 @@ impl Destination {
                 path: path.to_owned(),
                 append: true,
             },
-            requests,
+            controls,
         )?;
         destination.rotation = Some(rotation);
         if destination.size > 0 && (!append || destination.room() < PIPE_BUF) {
@@ -213,8 +214,8 @@ impl Destination {
     }
 
     /// Whether the user has asked for [`Self::reopen`] since this was last asked.
-    pub fn takes_reopen_request(&self) -> bool {
-        self.requests.reopen.take()
+    pub fn is_told_to_reopen(&self) -> bool {
+        self.controls.reopen.take()
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -261,7 +262,7 @@ impl Destination {
         let Some(mut reader) = self.reader else {
             return Ok(());
         };
-        match wait(&mut reader, || self.requests.hurry.is_made()) {
+        match wait(&mut reader, || self.controls.hurry.is_set()) {
             // To grep, 1 means only that nothing matched.
             Some(status) if !matches!(status.code(), Some(0 | 1)) => {
                 Err(reader_failed(&self.name, status))
@@ -291,7 +292,7 @@ impl Destination {
     /// Waits until a write will not block, and returns the lines that it is sure to take.
     fn next_chunk<'a>(&mut self, lines: &'a [u8]) -> Result<&'a [u8]> {
         loop {
-            if self.requests.hurry.is_made() {
+            if self.controls.hurry.is_set() {
                 let give_up_at = *self.give_up_at.get_or_insert_with(|| {
                     // With room for the last lines, even a reader that sleeps gets a whole trace.
                     _ = rustix::pipe::fcntl_setpipe_size(&self.file, ROOMY_PIPE);

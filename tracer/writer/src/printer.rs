@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::destination::Destination;
-use rtrace_format::{Format, LineOutput};
+use rtrace_format::{Format, LineOutput, ReportWriter};
 use rtrace_model::{CallRenderer, Event, EventSink, Nanos, RenderedCall, failure};
 
 /// Lines are written when this many bytes have gathered, or at the next pause.
@@ -83,6 +83,22 @@ impl Printer {
         rotated.and(self.flush())
     }
 
+    /// Has `write` append a part of a report. At a rotation it may be called a second time.
+    pub fn write_report(&mut self, wall: Nanos, write: impl Fn(ReportWriter<'_>)) -> Result<()> {
+        self.append(wall, |format, out| write(format.report_writer(out)))
+    }
+
+    #[inline]
+    fn append(&mut self, wall: Nanos, write: impl Fn(&mut dyn Format, &mut Vec<u8>)) -> Result<()> {
+        let latest = self.lines.len();
+        write(&mut *self.format, &mut self.lines);
+        if self.lines.len() > self.limit {
+            self.flush_or_rotate(latest, wall, write)
+        } else {
+            Ok(())
+        }
+    }
+
     fn reopen(&mut self) -> Result<()> {
         match self.destination.as_mut().map(Destination::reopen) {
             Some(Ok(true)) => {
@@ -101,13 +117,7 @@ impl Printer {
 impl EventSink for Printer {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        let latest = self.lines.len();
-        self.format.event(&mut self.lines, event);
-        if self.lines.len() > self.limit {
-            self.flush_or_rotate(latest, event.wall, |format, out| format.event(out, event))
-        } else {
-            Ok(())
-        }
+        self.append(event.wall, |format, out| format.event(out, event))
     }
 
     /// At a rotation, a line may have to be written anew.
@@ -132,7 +142,7 @@ impl EventSink for Printer {
         if self
             .destination
             .as_ref()
-            .is_some_and(Destination::takes_reopen_request)
+            .is_some_and(Destination::is_told_to_reopen)
         {
             self.reopen()?;
         }

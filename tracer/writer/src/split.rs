@@ -11,13 +11,13 @@ use super::{
 };
 use rtrace_format::Format;
 use rtrace_kernel::{file_limit, private_file};
-use rtrace_model::{Event, EventSink, Exit, Kind, Nanos, Requests, Tid};
+use rtrace_model::{Controls, Event, EventSink, Exit, Kind, Nanos, Tid};
 
 pub struct FilePerThread {
     prefix: PathBuf,
     append: bool,
     format: Box<dyn Fn() -> Box<dyn Format>>,
-    requests: Requests,
+    controls: Controls,
     /// What is about no thread, such as a loss, goes to `PREFIX.all`, under `None`.
     open: FxHashMap<Option<Tid>, Printer>,
     unflushed: FxHashSet<Option<Tid>>,
@@ -30,7 +30,7 @@ impl FilePerThread {
         prefix: PathBuf,
         append: bool,
         format: Box<dyn Fn() -> Box<dyn Format>>,
-        requests: Requests,
+        controls: Controls,
     ) -> Result<Self> {
         // The first file is made only once the command runs, which is too late to refuse.
         let mut trial = prefix.clone().into_os_string();
@@ -43,14 +43,16 @@ impl FilePerThread {
             prefix,
             append,
             format,
-            requests,
+            controls,
             open: FxHashMap::default(),
             unflushed: FxHashSet::default(),
             closed: FxHashSet::default(),
         })
     }
 
-    fn printer(&mut self, tid: Option<Tid>) -> Result<&mut Printer> {
+    /// The printer of this thread's file, which is opened if need be.
+    pub fn printer(&mut self, tid: Option<Tid>) -> Result<&mut Printer> {
+        self.unflushed.insert(tid);
         Ok(match self.open.entry(tid) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
@@ -62,7 +64,7 @@ impl FilePerThread {
                         path: path.into(),
                         append,
                     },
-                    &self.requests,
+                    &self.controls,
                 )?;
                 entry.insert(Printer::new((self.format)(), destination))
             }
@@ -82,7 +84,6 @@ impl EventSink for FilePerThread {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let tid = event.task.map(|task| task.tid);
         self.printer(tid)?.event(event)?;
-        self.unflushed.insert(tid);
         if let (
             Kind::Exit(Exit {
                 successor: None, ..

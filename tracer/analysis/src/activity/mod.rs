@@ -20,7 +20,7 @@ pub use self::{
     },
 };
 use super::polls::{PollTarget, PollTargets};
-use rtrace_model::{Event, EventSink, Kind, Lost, Nanos};
+use rtrace_model::{Event, EventSink, Fact, Kind, Lost, Nanos};
 
 /// Who is shown the snapshots. Either method may end the trace with an error.
 pub trait Watcher {
@@ -91,7 +91,7 @@ impl<W: Watcher> EventSink for ActivityMonitor<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.began.get_or_insert(event.ended);
         self.polls.observe(event);
-        if let Kind::Found(_) = event.kind {
+        if let Kind::Fact(Fact::Finding(_)) = event.kind {
             return Ok(());
         }
         self.threads.add(event);

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::protocols::{Conversation, Input, is_surely_request};
 use crate::why::clients::{EPHEMERAL, is_listener};
-use rtrace_model::{Fd, Nanos, OpenFile, Pid, Role};
+use rtrace_model::{Fd, Nanos, OpenFile, Pid, RequestRole};
 
 /// About how many bytes all of them may hold.
 const MOST_WEIGHT: usize = 64 << 20;
@@ -26,7 +26,7 @@ pub struct Connections {
 
 pub struct Connection {
     pub talk: Conversation,
-    pub role: Option<Role>,
+    pub role: Option<RequestRole>,
     /// It was seen to be opened.
     pub is_fresh: bool,
     /// Whether it has been read and written while its role was not known.
@@ -41,7 +41,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(role: Option<Role>, is_fresh: bool, now: Nanos) -> Self {
+    pub fn new(role: Option<RequestRole>, is_fresh: bool, now: Nanos) -> Self {
         Self {
             talk: if is_fresh {
                 Conversation::default()
@@ -71,7 +71,11 @@ impl Connection {
                 .first()
                 .is_some_and(|input| is_surely_request(input.bytes))
         {
-            self.role = Some(if is_write { Role::Client } else { Role::Server });
+            self.role = Some(if is_write {
+                RequestRole::Client
+            } else {
+                RequestRole::Server
+            });
             self.undecided = [false; 2];
         } else {
             self.undecided[usize::from(is_write)] = true;
@@ -89,11 +93,11 @@ impl Connections {
     }
 
     /// That of a connection whose opening was not seen, if its ends tell.
-    pub fn role_of(&self, file: &OpenFile<'_>) -> Option<Role> {
+    pub fn role_of(&self, file: &OpenFile<'_>) -> Option<RequestRole> {
         let (ends, path) = file.socket()?;
         let (local, remote) = (ends.local_port, ends.remote_port);
         if i32::from(ends.family) == libc::AF_UNIX {
-            return (!path.is_empty()).then_some(Role::Server);
+            return (!path.is_empty()).then_some(RequestRole::Server);
         }
         let listens = |port| self.listening.contains(&port);
         match (
@@ -102,8 +106,8 @@ impl Connections {
             local < EPHEMERAL,
             remote < EPHEMERAL,
         ) {
-            (true, false, ..) | (false, false, true, false) => Some(Role::Server),
-            (false, true, ..) | (false, false, false, true) => Some(Role::Client),
+            (true, false, ..) | (false, false, true, false) => Some(RequestRole::Server),
+            (false, true, ..) | (false, false, false, true) => Some(RequestRole::Client),
             _ => None,
         }
     }

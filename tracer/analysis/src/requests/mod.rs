@@ -25,7 +25,9 @@ use self::{
     pairing::Pairing,
     stored::StepReader,
 };
-use rtrace_model::{Event, EventSink, EventType, Kind, LossCause, Lost, Nanos, Run, failure::warn};
+use rtrace_model::{
+    Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Run, failure::warn,
+};
 
 /// Whether it takes this call to pair requests.
 pub fn needs_call(name: Option<&str>) -> bool {
@@ -134,7 +136,7 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
             StepSource::Bytes(pairing) => pairing.follow(event, open),
             StepSource::Recording(reader) => reader.follow(event, open),
         });
-        if let Kind::RequestSteps(_) = event.kind {
+        if let Kind::Fact(Fact::RequestSteps(_)) = event.kind {
             return Ok(());
         }
         if self.is_an_extra || matches!(event.kind, Kind::Lost(_)) {

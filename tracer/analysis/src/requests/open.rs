@@ -13,8 +13,8 @@ use super::{
     threads::{RequestThreads, Ticket},
 };
 use rtrace_model::{
-    Event, EventType, Kind, Nanos, PairedRequest, RequestEnding, RequestLabel, Role, Stack, Task,
-    Tid, TimeAccount,
+    Event, EventType, Kind, Nanos, PairedRequest, RequestEnding, RequestLabel, RequestRole, Stack,
+    Task, Tid, TimeAccount,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,7 +31,7 @@ pub struct RequestSettings {
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Step {
     /// A request began in the call in hand, on the socket that these bytes of an `OpenFile` describe.
-    Began(Role, Arc<[u8]>),
+    Began(RequestRole, Arc<[u8]>),
     /// The reply to the oldest request got this far, which may prove to be its end.
     Replied(Moment),
     /// The oldest request is over. With no moment, it ended at its last `Replied`.
@@ -185,7 +185,13 @@ impl OpenRequests {
         Some(())
     }
 
-    fn begin(&mut self, inode: u64, role: Role, socket: Arc<[u8]>, call: &Event<'_>) -> Option<()> {
+    fn begin(
+        &mut self,
+        inode: u64,
+        role: RequestRole,
+        socket: Arc<[u8]>,
+        call: &Event<'_>,
+    ) -> Option<()> {
         let (Kind::Syscall(syscall), Some(task)) = (call.kind, call.task) else {
             return None;
         };
@@ -203,8 +209,8 @@ impl OpenRequests {
             task: task.clone(),
             socket,
             began: match role {
-                Role::Server => call.ended,
-                Role::Client => call.began,
+                RequestRole::Server => call.ended,
+                RequestRole::Client => call.began,
             },
             stack: call.stack.cloned(),
             reply: None,

@@ -10,7 +10,9 @@ use super::{
     stored::StepWriter,
     transfers::{self, SocketAction, SocketUse},
 };
-use rtrace_model::{Event, Finding, Kind, Nanos, OpenFile, RequestEnding, Role, Syscall, Task};
+use rtrace_model::{
+    Event, Fact, Finding, Kind, Nanos, OpenFile, RequestEnding, RequestRole, Syscall, Task,
+};
 
 #[derive(Default)]
 pub struct Pairing {
@@ -37,7 +39,7 @@ impl Pairing {
             for used in transfers::of(&syscall.call).into_iter().flatten() {
                 self.use_socket(&used, (event, task, syscall), open);
             }
-        } else if let Kind::Found(Finding::Watched { file, .. }) = event.kind {
+        } else if let Kind::Fact(Fact::Finding(Finding::Watched { file, .. })) = event.kind {
             OpenFile::parse(file)
                 .iter()
                 .for_each(|file| self.connections.note_listener(file));
@@ -68,7 +70,7 @@ impl Pairing {
     fn inodes(&self, is_wanted: impl Fn(&Connection) -> bool) -> Vec<u64> {
         let wanted = self.connections.all.iter().filter(|(_, it)| is_wanted(it));
         let mut order = Vec::from_iter(
-            wanted.map(|(inode, it)| (it.role != Some(Role::Client), it.last_used, *inode)),
+            wanted.map(|(inode, it)| (it.role != Some(RequestRole::Client), it.last_used, *inode)),
         );
         order.sort_unstable();
         order.into_iter().map(|(.., inode)| inode).collect()
@@ -96,12 +98,12 @@ impl Pairing {
                 false
             }
             // A client may shut its side, and still get its reply.
-            SocketAction::Drained => role == Some(Role::Client),
-            SocketAction::ShutDown => role == Some(Role::Server),
+            SocketAction::Drained => role == Some(RequestRole::Client),
+            SocketAction::ShutDown => role == Some(RequestRole::Server),
             SocketAction::Broken => true,
             SocketAction::Closed => known.is_some_and(|it| {
                 let is_handed_on = || {
-                    role == Some(Role::Server)
+                    role == Some(RequestRole::Server)
                         && open.threads.has_forked(task.tid, it.last_used)
                         && open.oldest(inode).is_some_and(|it| !it.has_reply())
                 };
@@ -156,7 +158,7 @@ impl Pairing {
             tid: task.tid,
             is_write,
         };
-        if is_write == (role == Role::Client) {
+        if is_write == (role == RequestRole::Client) {
             connection
                 .socket
                 .get_or_insert_with(|| used.file.identity().into());

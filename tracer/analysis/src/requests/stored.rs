@@ -12,7 +12,7 @@ use super::{
     protocols::Moment,
 };
 use rtrace_model::{
-    Event, Kind, Nanos, Protocol, RequestEnding, RequestLabel, RequestName, Role, Tid,
+    Event, Fact, Kind, Nanos, Protocol, RequestEnding, RequestLabel, RequestName, RequestRole, Tid,
 };
 
 /// More than a live trace has memory for. Only a damaged recording gets here.
@@ -21,7 +21,7 @@ const LONGEST_SOCKET: usize = 512;
 const LONGEST_ERROR: usize = 16;
 
 // A recording has the places in these lists, so they may only grow at the end.
-const ROLES: [Role; 2] = [Role::Server, Role::Client];
+const ROLES: [RequestRole; 2] = [RequestRole::Server, RequestRole::Client];
 const PROTOCOLS: [Protocol; 4] = [
     Protocol::Unknown,
     Protocol::Http,
@@ -205,7 +205,7 @@ pub struct StepReader {
 impl StepReader {
     #[inline]
     pub fn follow(&mut self, event: &Event<'_>, open: &mut OpenRequests) {
-        if let Kind::RequestSteps(body) = event.kind {
+        if let Kind::Fact(Fact::RequestSteps(body)) = event.kind {
             self.apply(None, open);
             self.pending.extend_from_slice(body);
         } else if !self.pending.is_empty() {
@@ -273,7 +273,8 @@ mod tests {
                 body: Vec::new(),
             };
             steps.iter().for_each(|step| writer.write(7, step));
-            let stored = Event::about_the_trace(time, time, Kind::RequestSteps(&writer.body));
+            let stored =
+                Event::about_the_trace(time, time, Kind::Fact(Fact::RequestSteps(&writer.body)));
             let call = Event {
                 kind: Kind::Syscall(&syscall),
                 task: Some(&task),
@@ -294,7 +295,7 @@ mod tests {
 
     #[test]
     fn steps_apply_to_the_call_after_them_and_a_damaged_list_makes_up_no_request() {
-        let began = || Step::Began(Role::Server, Default::default());
+        let began = || Step::Began(RequestRole::Server, Default::default());
         let ended = |time| {
             let at = Moment {
                 ended: Nanos(time),
@@ -340,7 +341,7 @@ mod tests {
             unseen: 3,
         };
         let steps: [(Step, &[u8]); 7] = [
-            (Step::Began(Role::Client, b"s"[..].into()), b"\x08\x01\x10\x07\x18\x01\x22\x01s"),
+            (Step::Began(RequestRole::Client, b"s"[..].into()), b"\x08\x01\x10\x07\x18\x01\x22\x01s"),
             (Step::Replied(at), b"\x08\x02\x10\x07\x28\x09\x30\x08"),
             (
                 Step::Ended(label, RequestEnding::Unfinished, None),

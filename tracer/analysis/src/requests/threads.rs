@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::ledger::{Bookmark, Ledger};
 use crate::why::{explainer::Explainer, thread::ThreadHistory};
 use rtrace_model::{
-    CallSite, Event, EventType, Kind, Nanos, Role, Syscall, Task, Tid, TimeAccount,
+    CallSite, Event, EventType, Kind, Nanos, RequestRole, Syscall, Task, Tid, TimeAccount,
 };
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct RequestThreads {
 struct RequestThread {
     serial: u64,
     history: ThreadHistory<Ledger>,
-    /// By [`Role`].
+    /// By [`RequestRole`].
     in_hand: [InHand; 2],
     last_fork: Nanos,
 }
@@ -37,7 +37,7 @@ struct InHand {
 /// A request's place in its thread.
 pub struct Ticket {
     pub id: u64,
-    pub role: Role,
+    pub role: RequestRole,
     pub parent: Option<u64>,
     tid: Tid,
     serial: u64,
@@ -114,17 +114,23 @@ impl RequestThreads {
     }
 
     /// For a request that began in this call: at its end if it is served, and at its start if it is made.
-    pub fn take_up(&mut self, id: u64, role: Role, task: &Task, syscall: &Syscall<'_>) -> Ticket {
+    pub fn take_up(
+        &mut self,
+        id: u64,
+        role: RequestRole,
+        task: &Task,
+        syscall: &Syscall<'_>,
+    ) -> Ticket {
         let off_cpu = syscall.spent.off_cpu.filter(|_| self.explainer.is_some());
         let thread = self.thread(task, Nanos(0));
-        let serving = thread.in_hand[Role::Server as usize];
+        let serving = thread.in_hand[RequestRole::Server as usize];
         let own = &mut thread.in_hand[role as usize];
         *own = InHand {
             count: own.count + 1,
             ids: own.ids ^ id,
             taken: own.taken + 1,
         };
-        let is_client = role == Role::Client;
+        let is_client = role == RequestRole::Client;
         Ticket {
             id,
             role,

@@ -1,14 +1,14 @@
 //! What a syscall does to a connection.
 
 use super::protocols::Input;
-use rtrace_model::{Call, Descriptor, Fd, OpenFile, Role, Value};
+use rtrace_model::{Call, Descriptor, Fd, OpenFile, RequestRole, Value};
 
 const DNS: u16 = 53;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum SocketAction {
     /// With no role, it is one of a pair, and whoever speaks first is the client.
-    Opened(Option<Role>),
+    Opened(Option<RequestRole>),
     Moved {
         is_write: bool,
         len: u64,
@@ -53,10 +53,10 @@ pub fn of<'a>(call: &Call<'a>) -> [Option<SocketUse<'a>>; 2] {
         "write" | "writev" | "pwritev2" | "send" | "sendto" | "sendmsg" | "sendmmsg"
         | "sendfile" | "sendfile64" => moved(call, true),
         "splice" => return [nth(0, moved(call, false)), nth(1, moved(call, true))],
-        "accept" | "accept4" => return [nth(1, opened(Some(Role::Server))), None],
+        "accept" | "accept4" => return [nth(1, opened(Some(RequestRole::Server))), None],
         "socketpair" => return [nth(0, opened(None)), nth(1, opened(None))],
         "connect" if has_worked || call.result == Some((-libc::EINPROGRESS).into()) => {
-            Some(SocketAction::Opened(Some(Role::Client)))
+            Some(SocketAction::Opened(Some(RequestRole::Client)))
         }
         "shutdown" if has_worked && number(call, "how") != libc::SHUT_RD as u64 => {
             Some(SocketAction::ShutDown)

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use rtrace_model::{Event, Finding, Kind, OpenFile, Tid};
+use rtrace_model::{Event, Fact, Finding, Kind, OpenFile, Tid};
 
 /// Where Linux's ports for outgoing connections begin by default.
 pub const EPHEMERAL: u16 = 32768;
@@ -18,7 +18,7 @@ pub struct Clients {
 impl Clients {
     pub fn observe(&mut self, event: &Event<'_>) -> Option<()> {
         let tid = event.task?.tid;
-        if let Kind::Found(Finding::Watched { file, .. }) = event.kind {
+        if let Kind::Fact(Fact::Finding(Finding::Watched { file, .. })) = event.kind {
             let file = OpenFile::parse(file)?;
             return self.listen(&file);
         } else if let Kind::Exit(_) = event.kind {

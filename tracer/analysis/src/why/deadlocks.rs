@@ -2,7 +2,7 @@
 
 use super::explainer::Explainer;
 use rtrace_model::{
-    Deadlock, Event, Finding, Kind, Reason, StuckThread, Task, ThreadActivity, Tid,
+    Deadlock, Event, Fact, Finding, Kind, Reason, StuckThread, Task, ThreadActivity, Tid,
 };
 
 const MOST: usize = 64;
@@ -13,7 +13,7 @@ pub struct Deadlocks(Vec<Deadlock>);
 impl Deadlocks {
     /// After the explainer has seen the event.
     pub fn observe(&mut self, event: &Event<'_>, explainer: &Explainer) {
-        if let Kind::Found(Finding::Deadlock(cycle)) = event.kind {
+        if let Kind::Fact(Fact::Finding(Finding::Deadlock(cycle))) = event.kind {
             let member = |(relation, thread): &(_, _)| {
                 let mut stuck = StuckThread {
                     task: Task::from(thread),

@@ -15,8 +15,9 @@ use crate::{
     polls::{PollTarget, PollTargets},
 };
 use rtrace_model::{
-    CallOutcome, CallSite, ChainLink, Event, EventType, Finding, Kind, Meanwhile, Nanos, OpenFile,
-    Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid, WaitObject, WaitPurpose,
+    CallOutcome, CallSite, ChainLink, Event, EventType, Fact, Finding, Kind, Meanwhile, Nanos,
+    OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid, WaitObject,
+    WaitPurpose,
 };
 
 /// How many threads that have ended, or were never traced, are remembered.
@@ -75,7 +76,7 @@ impl Explainer {
         }
         let Some(task) = event.task else { return };
         self.clients.observe(event);
-        if let Kind::Found(finding) = event.kind {
+        if let Kind::Fact(Fact::Finding(finding)) = event.kind {
             return self.found(event.ended, task, finding);
         }
         let thread = self.threads.entry(task.tid).or_default();

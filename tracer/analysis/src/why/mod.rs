@@ -3,6 +3,7 @@
 pub(super) mod causes;
 pub(super) mod clients;
 mod deadlocks;
+mod diagnosis;
 pub(super) mod explainer;
 mod objects;
 mod occupation;
@@ -10,7 +11,6 @@ mod purpose;
 mod stalls;
 pub(super) mod thread;
 mod timeline;
-mod verdict;
 
 use std::mem;
 
@@ -18,18 +18,18 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{
-    deadlocks::Deadlocks, explainer::Explainer, stalls::Stalls, thread::ThreadHistory,
-    verdict::VerdictDraft,
+    deadlocks::Deadlocks, diagnosis::DiagnosisDraft, explainer::Explainer, stalls::Stalls,
+    thread::ThreadHistory,
 };
 use rtrace_model::{
-    Event, EventSink, EventType, Kind, LossCause, Lost, Nanos, Pid, Run, Task, Tid, WaitObject,
-    WaitPurpose,
+    Diagnosis, Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Pid, ReportPart,
+    ReportSink, Run, Task, Tid, TimeAccount, WaitObject, WaitPurpose,
 };
 
-/// How many stuck threads the verdict has.
+/// How many stuck threads the diagnosis has.
 const STUCK: usize = 256;
 
-/// Passes on an account as each thread ends, and a verdict at the end. Memory goes by the number of
+/// Passes on an account as each thread ends, and a diagnosis at the end. Memory goes by the number of
 /// threads alive at once.
 pub struct Why<S> {
     began: Nanos,
@@ -41,11 +41,11 @@ pub struct Why<S> {
     threaded: FxHashSet<Pid>,
     explainer: Explainer,
     deadlocks: Deadlocks,
-    draft: VerdictDraft,
+    draft: DiagnosisDraft,
     sink: S,
 }
 
-impl<S: EventSink> Why<S> {
+impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
     pub fn new(run: &Run, has_commands: bool, sink: S) -> Self {
         Self {
             began: run.began,
@@ -55,7 +55,7 @@ impl<S: EventSink> Why<S> {
             threaded: FxHashSet::default(),
             explainer: Explainer::default(),
             deadlocks: Deadlocks::default(),
-            draft: VerdictDraft::default(),
+            draft: DiagnosisDraft::default(),
             sink,
         }
     }
@@ -70,11 +70,11 @@ impl<S: EventSink> Why<S> {
         let is_deadlocked = self.deadlocks.has(tid);
         let stuck = stuck.filter(|(_, time, _)| is_deadlocked || time.0 >= account.wall.0 / 2);
         let wall = Nanos(began.0.wrapping_add(self.to_wall));
-        self.sink.event(&Event {
+        self.sink.report(&ReportPart {
             began,
             task: Some(&task),
             stack: stuck.as_ref().and_then(|(it, ..)| it.stack.as_ref()),
-            ..Event::about_the_trace(now, wall, Kind::Account(&account))
+            ..ReportPart::at(now, wall, &account)
         })?;
         if let Some((stuck, _, purpose @ (WaitPurpose::InHand | WaitPurpose::Unknown))) = stuck
             && matches!(
@@ -83,7 +83,7 @@ impl<S: EventSink> Why<S> {
             )
             && !is_deadlocked
         {
-            let all = &mut self.draft.verdict.stuck;
+            let all = &mut self.draft.diagnosis.stuck;
             all.insert(
                 if purpose == WaitPurpose::InHand {
                     0
@@ -101,12 +101,12 @@ impl<S: EventSink> Why<S> {
 
     fn add_loss(&mut self, lost: Lost) {
         use EventType::{Exit, Fault, Syscall, Task, Wait};
-        self.draft.verdict.is_cut_off |= lost == Lost::CUT_OFF;
+        self.draft.diagnosis.is_cut_off |= lost == Lost::CUT_OFF;
         // A task that has lost its perf events still has its calls and waits traced.
         let sum = if lost.kind == Task && lost.cause != LossCause::Unfollowed {
-            &mut self.draft.verdict.unfollowed
+            &mut self.draft.diagnosis.unfollowed
         } else if [Syscall, Wait, Fault, Exit].contains(&lost.kind) {
-            &mut self.draft.verdict.lost
+            &mut self.draft.diagnosis.lost
         } else {
             return;
         };
@@ -120,21 +120,20 @@ impl<S: EventSink> Why<S> {
                 .map(|(tid, (thread, _))| (*tid, thread.known_until)),
         );
         ends.sort_unstable();
-        let ended = mem::take(&mut self.draft.verdict.waiting);
+        let ended = mem::take(&mut self.draft.diagnosis.waiting);
         for (tid, known_until) in ends {
             // A call or a wait is recorded as it ends, so the one in progress at a cut is missing.
-            let end = if self.draft.verdict.is_cut_off {
+            let end = if self.draft.diagnosis.is_cut_off {
                 known_until
             } else {
                 now
             };
             self.close(tid, end, false)?;
         }
-        self.draft.verdict.waiting.extend(ended);
-        self.draft.verdict.deadlocks = mem::take(&mut self.deadlocks).close(&self.explainer);
-        let verdict = self.draft.close(now - self.began);
-        self.sink
-            .event(&Event::about_the_trace(now, wall, Kind::Verdict(verdict)))
+        self.draft.diagnosis.waiting.extend(ended);
+        self.draft.diagnosis.deadlocks = mem::take(&mut self.deadlocks).close(&self.explainer);
+        let diagnosis = self.draft.close(now - self.began);
+        self.sink.report(&ReportPart::at(now, wall, diagnosis))
     }
 
     fn add(&mut self, event: &Event<'_>, task: &Task) {
@@ -163,11 +162,11 @@ impl<S: EventSink> Why<S> {
     }
 }
 
-impl<S: EventSink> EventSink for Why<S> {
+impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> EventSink for Why<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         // Signals and io_uring operations can come after their thread's exit.
         if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_))
-            || !self.has_commands && matches!(event.kind, Kind::Fact(_))
+            || !self.has_commands && matches!(event.kind, Kind::Fact(Fact::Process(_)))
         {
             return Ok(());
         }
@@ -177,7 +176,10 @@ impl<S: EventSink> EventSink for Why<S> {
             self.add_loss(lost);
             return self.sink.event(event);
         }
-        let Some(task) = event.task.filter(|_| !matches!(event.kind, Kind::Found(_))) else {
+        let Some(task) = event
+            .task
+            .filter(|_| !matches!(event.kind, Kind::Fact(Fact::Finding(_))))
+        else {
             return Ok(());
         };
         self.to_wall = event.wall.0.wrapping_sub(event.began.0);

@@ -66,7 +66,7 @@ impl Cutoff {
                 _ => Ok(()),
             },
             kind::INTERVAL | kind::FUNCTION_ENTRY | kind::COMMAND_LINE => Ok(()),
-            event if usize::from(event) < kind::EVENTS => Ok(()),
+            event if kind::is_event(event) => Ok(()),
             // Losses, counts, stacks and parts may belong to what is passed on.
             _ => sink.record(&cut),
         }

@@ -8,12 +8,12 @@ use super::{
     backlog::Backlog,
     cutoff::Cutoff,
     drain::{Drain, DrainControl, DrainRemainder, RunEnd},
-    ledger::Ledger,
+    passed::PassedCounts,
     sorter::RecordSorter,
 };
 use crate::Source;
 use rtrace_kernel::{clock, threads};
-use rtrace_model::{Frames, Nanos, Record, RecordSink, Request, StopTrace, push_frame};
+use rtrace_model::{ControlFlag, Frames, Nanos, Record, RecordSink, StopTrace, push_frame};
 
 pub struct Delivery {
     backlog: Arc<Backlog>,
@@ -50,17 +50,21 @@ impl Delivery {
     /// Feeds `sink` until the drain has ended, and finishes it in any case. Returns what the sink
     /// ended the run for, if it did. Once `hurry` is made, what is left is only counted, as lost,
     /// unless it is short. If `hurry` is made again, a short rest is dropped too.
-    pub fn feed(self, sink: &mut impl RecordSink, hurry: &Request) -> Result<Option<StopTrace>> {
-        let mut ledger = Ledger::default();
-        let passed = self.pass_on(sink, &mut ledger, hurry);
+    pub fn feed(
+        self,
+        sink: &mut impl RecordSink,
+        hurry: &ControlFlag,
+    ) -> Result<Option<StopTrace>> {
+        let mut counts = PassedCounts::default();
+        let passed = self.pass_on(sink, &mut counts, hurry);
         self.backlog.close();
         let fed = passed.and_then(|()| {
             let drained = self.drain.join().ok().context(threads::PANICKED)??;
             let mut rest = drained.closing;
             drained
-                .ledger
+                .counts
                 .0
-                .report(&ledger.0, self.end.mark(), &mut rest);
+                .report(&counts.0, self.end.mark(), &mut rest);
             Frames { rest: &rest }.try_for_each(|record| sink.record(&record))
         });
         let finished = sink.finish(self.end.mark());
@@ -74,12 +78,12 @@ impl Delivery {
     fn pass_on<S: RecordSink>(
         &self,
         sink: &mut S,
-        ledger: &mut Ledger,
-        hurry: &Request,
+        counts: &mut PassedCounts,
+        hurry: &ControlFlag,
     ) -> Result<()> {
         let (mut sorter, mut cutoff) = (RecordSorter::default(), Cutoff::default());
         let mut pass = |record: &Record<'_>, ended, sink: &mut S| {
-            ledger.enter(record);
+            counts.enter(record);
             match record.time() > ended {
                 true => cutoff.pass(record, ended, sink),
                 false => sink.record(record),
@@ -93,19 +97,19 @@ impl Delivery {
             let ended = end();
             sorter.add(batch.frames);
             sorter.release(batch.horizon, |record| {
-                if hurry.is_made() {
+                if hurry.is_set() {
                     rest.hold(record);
                     return Ok(());
                 }
                 pass(record, ended, sink)
             })?;
-            if !hurry.is_made() {
+            if !hurry.is_set() {
                 sink.pause(batch.horizon.min(ended).min(clock::now()))?;
             }
         }
-        let first_asked = hurry.made_at();
+        let first_asked = hurry.set_at();
         rest.records()
-            .take_while(|_| hurry.made_at() == first_asked)
+            .take_while(|_| hurry.set_at() == first_asked)
             .try_for_each(|record| pass(&record, end(), sink))
     }
 }
@@ -178,7 +182,7 @@ mod tests {
         shown: u64,
         lost: u64,
         /// This request is made again at the first record.
-        insists_on: Option<Request>,
+        insists_on: Option<ControlFlag>,
     }
 
     impl RecordSink for Counts {
@@ -187,7 +191,7 @@ mod tests {
                 kind::LOST => self.lost += record.split::<Lost>().unwrap().0.count,
                 _ => self.shown += 1,
             }
-            self.insists_on.take().inspect(|it| it.make(Nanos(2)));
+            self.insists_on.take().inspect(|it| it.set(Nanos(2)));
             Ok(())
         }
 
@@ -203,8 +207,8 @@ mod tests {
     #[test]
     fn a_hurried_end_shows_a_short_backlog_and_counts_a_long_one() {
         for (sent, insists, shown) in [(3, false, 3), (3, true, 1), (50_000, false, 0)] {
-            let hurry = Request::default();
-            hurry.make(Nanos(1));
+            let hurry = ControlFlag::default();
+            hurry.set(Nanos(1));
             let mut counts = Counts {
                 insists_on: insists.then(|| hurry.clone()),
                 ..Counts::default()

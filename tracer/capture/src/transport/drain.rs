@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 
 use super::{
     backlog::{Backlog, Batch},
-    ledger::Ledger,
+    passed::PassedCounts,
 };
 use crate::{DrainWaker, Losses, Source};
 use rtrace_kernel::{clock, priority::BoundedPriority};
@@ -32,7 +32,7 @@ pub struct Drain {
     waker: DrainWaker,
     end: Arc<RunEnd>,
     /// All that went to the backlog.
-    ledger: Ledger,
+    counts: PassedCounts,
     horizon: Nanos,
     losses_read: Nanos,
 }
@@ -83,7 +83,7 @@ impl Drop for DrainControl {
 
 /// What the drain knows at its end.
 pub struct DrainRemainder {
-    pub ledger: Ledger,
+    pub counts: PassedCounts,
     /// What was left in the kernel's tables. It bypasses the backlog, as even a hurried end shows it.
     pub closing: Vec<u8>,
 }
@@ -109,7 +109,7 @@ impl Drain {
             sources: sources.into_iter().map(drained).collect(),
             waker,
             end: Arc::clone(&end),
-            ledger: Ledger::default(),
+            counts: PassedCounts::default(),
             horizon: Nanos(0),
             losses_read: Nanos(0),
         };
@@ -125,7 +125,7 @@ impl Drain {
             source.close(self.end.mark(), &mut closing)?;
         }
         Ok(DrainRemainder {
-            ledger: self.ledger,
+            counts: self.counts,
             closing,
         })
     }
@@ -171,7 +171,7 @@ impl Drain {
                 .zip(slowest)
                 .is_none_or(|(at, slowest)| at <= slowest)
             {
-                source.read(now, &mut frames, &mut self.ledger)?;
+                source.read(now, &mut frames, &mut self.counts)?;
             }
             horizon = horizon.min(source.behind_at.map_or(horizon, |at| at - IN_FLIGHT));
         }
@@ -190,20 +190,20 @@ impl Drain {
             source.count_losses(&mut losses)?;
         }
         let start = frames.len();
-        losses.report(&self.ledger.0, clock::now(), frames);
+        losses.report(&self.counts.0, clock::now(), frames);
         let rest = &frames[start..];
-        Frames { rest }.for_each(|record| self.ledger.enter(&record));
+        Frames { rest }.for_each(|record| self.counts.enter(&record));
         Ok(())
     }
 }
 
 impl DrainedSource {
-    fn read(&mut self, now: Nanos, frames: &mut Vec<u8>, ledger: &mut Ledger) -> Result<()> {
+    fn read(&mut self, now: Nanos, frames: &mut Vec<u8>, counts: &mut PassedCounts) -> Result<()> {
         let start = frames.len();
         let is_empty = self.source.read(now, frames)?;
         let rest = &frames[start..];
         for record in (Frames { rest }) {
-            ledger.enter(&record);
+            counts.enter(&record);
             self.last_time = record.time();
         }
         self.behind_at = (!is_empty).then_some(self.last_time);

@@ -8,7 +8,7 @@ mod backlog;
 mod cutoff;
 mod delivery;
 mod drain;
-mod ledger;
+mod passed;
 mod sorter;
 mod spool;
 

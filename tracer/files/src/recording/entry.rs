@@ -14,8 +14,6 @@ pub mod tag {
     /// Empties the tables of strings, modules, frames and stacks.
     pub const FORGET: u8 = 7;
     pub const END: u8 = 8;
-    /// A reader skips the tags from here up that it does not know. It must know those below.
-    pub const OPTIONAL: u8 = 128;
 }
 
 pub const MALFORMED: ReadStop = ReadStop::Corrupt("an entry is malformed");

@@ -127,7 +127,6 @@ impl<R: Read> Recording<R> {
                 self.reached = Nanos(body.number()?);
                 return Ok(EntryOutcome::End);
             }
-            tag::OPTIONAL.. => {}
             _ => self.stacks.define(tag, body)?,
         }
         Ok(EntryOutcome::Nothing)

@@ -180,16 +180,11 @@ fn forged(fill: impl FnOnce(&mut Entries)) -> Option<String> {
 }
 
 #[test]
-fn only_optional_entries_may_be_unknown() {
-    assert_eq!(
-        forged(|entries| entries.push(200, |body| body.raw(b"new"))),
-        None
-    );
-    assert!(
-        forged(|entries| entries.push(100, |_| {}))
-            .unwrap()
-            .contains("unknown kind")
-    );
+fn an_unknown_entry_is_reported() {
+    for tag in [100, 200] {
+        let flaw = forged(|entries| entries.push(tag, |_| {}));
+        assert!(flaw.unwrap().contains("unknown kind"));
+    }
 }
 
 #[test]

@@ -91,16 +91,10 @@ impl<W: Write> RecordSink for Recorder<W> {
         let stack = record
             .stack
             .map_or(0, |stack| self.stacks.stack(stack, &mut self.entries));
-        let mut header = record.header;
-        if header.kind == kind::SAMPLE
-            && header.flags & rtrace_ebpf::record::sample_flag::EVENT != 0
-        {
-            header.kind = kind::FURTHER_SAMPLE;
-        }
         self.entries.push(tag::RECORD, |body| {
             body.difference(record.header.time, self.time);
             body.number(stack);
-            body.raw(&header.as_bytes()[size_of::<u64>()..]);
+            body.raw(&record.header.as_bytes()[size_of::<u64>()..]);
             body.raw(record.body);
         });
         self.time = record.header.time;

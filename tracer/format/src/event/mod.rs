@@ -1,7 +1,7 @@
 //! Each kind of event in every form: its line of text, its JSON members and their schema, and its
 //! marks for viewers. Outputs get them from here, so none can leave a kind out.
 
-pub(super) mod contract;
+pub mod contract;
 mod fault;
 pub(super) mod function;
 mod heap;
@@ -15,27 +15,21 @@ mod uring;
 mod vm_exit;
 mod wait;
 
+pub use self::signal::write_signal_name;
 use self::{
     contract::{EventFormat, EventSchema},
     lifecycle::{Exec, Fork},
     syscall::BlockedCall,
 };
-pub(super) use self::{lifecycle::write_exit, signal::write_signal_name, syscall::write_tampering};
+pub(super) use self::{lifecycle::write_exit, syscall::write_tampering};
 use super::{loss, mark::Mark};
-use rtrace_model::{
-    Event, EventType, Kind, Lost, ProcessLife, ProcessTree, Summary, TimeAccount, Verdict,
-};
+use rtrace_model::{Event, EventType, Kind, Lost};
 
 /// What an output has to show.
 pub(super) enum Shown<'a> {
     /// Something that a task did.
     Event(&'a dyn EventFormat),
     Lost(Lost),
-    Summary(&'a Summary),
-    Account(&'a TimeAccount),
-    Verdict(&'a Verdict),
-    Process(&'a ProcessLife),
-    Tree(&'a ProcessTree),
     /// It is only for an analysis.
     Nothing,
 }
@@ -59,19 +53,7 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
         Kind::Request(request) => Shown::Event(*request),
         Kind::VmExit(exit) => Shown::Event(exit),
         Kind::Lost(lost) => Shown::Lost(*lost),
-        Kind::Summary(summary) => Shown::Summary(summary),
-        Kind::Account(account) => Shown::Account(account),
-        Kind::Verdict(verdict) => Shown::Verdict(verdict),
-        Kind::Process(life) => Shown::Process(life),
-        Kind::Tree(tree) => Shown::Tree(tree),
-        Kind::Present
-        | Kind::Found(_)
-        | Kind::Fact(_)
-        | Kind::RequestSteps(_)
-        | Kind::Tallied(_)
-        | Kind::Entered(_)
-        | Kind::FunctionTally(..)
-        | Kind::Interval => Shown::Nothing,
+        Kind::Fact(_) => Shown::Nothing,
     };
     show(shown)
 }
@@ -103,12 +85,6 @@ pub fn marks(event: &Event<'_>) -> Vec<Mark> {
     with_shown(event, |shown| match shown {
         Shown::Event(kind) => kind.marks(event),
         Shown::Lost(lost) => vec![Mark::new(event, &loss::label(lost), b"")],
-        // No export is made of an analysis.
-        Shown::Summary(_)
-        | Shown::Account(_)
-        | Shown::Verdict(_)
-        | Shown::Process(_)
-        | Shown::Tree(_)
-        | Shown::Nothing => Vec::new(),
+        Shown::Nothing => Vec::new(),
     })
 }

@@ -2,6 +2,7 @@
 
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
+    account,
     json::{
         members,
         schema::{
@@ -14,9 +15,8 @@ use crate::{
     },
     mark::Mark,
     value::{digits, escape, file, number::put},
-    why,
 };
-use rtrace_model::{Event, OpenFile, PairedRequest, RequestEnding, Role, TimeAccount};
+use rtrace_model::{Event, OpenFile, PairedRequest, RequestEnding, RequestRole, TimeAccount};
 
 /// For `causes`, so that a line stays under 16 KiB.
 const CAUSES_ROOM: usize = 10 << 10;
@@ -79,7 +79,7 @@ impl EventFormat for PairedRequest {
         members::time(out, "cpu_ns", account.map(TimeAccount::cpu));
         members::time(out, "blocked_ns", account.map(|it| it.blocked));
         members::time(out, "runq_ns", account.map(|it| it.runnable));
-        why::causes(out, account.unwrap_or(&TimeAccount::default()), CAUSES_ROOM);
+        account::json::causes(out, account.unwrap_or(&TimeAccount::default()), CAUSES_ROOM);
     }
 
     fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
@@ -113,7 +113,7 @@ fn write_exchange(out: &mut Vec<u8>, request: &PairedRequest) {
     }
     put(
         out,
-        if request.role == Role::Server {
+        if request.role == RequestRole::Server {
             " from "
         } else {
             " to "
@@ -149,7 +149,7 @@ fn write_account(out: &mut Vec<u8>, request: &PairedRequest) {
         digits::decimal(out, tid.0);
     } else if let Some(account) = request.account.as_ref().filter(|it| !it.items.is_empty()) {
         out.push(b' ');
-        put(out, &why::brief_account(account));
+        put(out, &account::words::brief_account(account));
     }
 }
 

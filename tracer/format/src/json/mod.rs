@@ -2,34 +2,27 @@
 //!
 //! Lines that come by the million are written by hand, and the rare ones by serde_json.
 
+mod argv;
 mod labels;
-pub(super) mod members;
+pub mod members;
 pub mod schema;
 mod stream;
 
-use serde_json::json;
-
 use self::stream::StreamCounts;
-pub use self::{labels::Labels, stream::JsonStream};
+pub use self::{argv::argv, labels::Labels, stream::JsonStream};
 use super::{
-    Format,
+    Format, ReportWriter,
     event::{
         Shown,
         contract::{EventFormat, JsonContext},
         with_shown,
     },
-    process, stack,
+    stack,
     value::json::JsonValues,
-    why,
 };
 use rtrace_model::{
-    CallRenderer, Descriptors, Detail, Event, EventType, Kind, Nanos, Protocol, RenderedCall,
-    Rendering, Role, Run, SummaryRow,
+    CallRenderer, Descriptors, Detail, Event, EventType, Kind, Nanos, RenderedCall, Rendering, Run,
 };
-
-/// So that a `why` line stays under 16 KiB, with some frames too.
-const ACCOUNT_ROOM: usize = 13 << 10;
-const ARGV_ROOM: usize = 4 << 10;
 
 pub struct JsonFormat {
     stream: JsonStream,
@@ -72,49 +65,6 @@ impl JsonFormat {
         }
         out.extend_from_slice(b"}\n");
     }
-
-    fn summary_row(
-        &mut self,
-        out: &mut Vec<u8>,
-        event: &Event<'_>,
-        row: &SummaryRow,
-        kind: Option<EventType>,
-        group: Option<(Role, Protocol)>,
-    ) {
-        let errors = row.errors.iter().map(|(errno, count)| {
-            let name = errno
-                .name()
-                .map_or_else(|| errno.0.to_string(), str::to_owned);
-            json!({ "errno": name, "count": count })
-        });
-        let mut members = json!({
-            "name": row.name,
-            "calls": row.calls,
-            "errors": row.failed(),
-            "wall_ns": row.total.0,
-            "median_ns": row.median.0,
-            "p99_ns": row.p99.0,
-            "max_ns": row.longest.0,
-            "errnos": errors.collect::<Vec<_>>(),
-        });
-        if row.injected != 0 {
-            members["injected"] = true.into();
-        }
-        if let Some(kind) = kind {
-            members["kind"] = kind.name().into();
-        }
-        if let Some((role, protocol)) = group {
-            (members["role"], members["protocol"]) = (role.name().into(), protocol.name().into());
-        }
-        if row.abi != self.context.abi {
-            members["abi"] = row.abi.name().into();
-        }
-        if event.ended > event.began {
-            members["interval_ns"] = (event.ended - event.began).0.min(i64::MAX as u64).into();
-        }
-        self.stream
-            .line(out, event.wall, "summary", event.task, &members);
-    }
 }
 
 impl Format for JsonFormat {
@@ -128,53 +78,13 @@ impl Format for JsonFormat {
         with_shown(event, |shown| match shown {
             Shown::Event(kind) => self.line(out, event, kind),
             Shown::Lost(lost) => self.stream.lost(out, event.wall, lost),
-            Shown::Account(account) => {
-                let start = out.len();
-                self.stream
-                    .line(out, event.wall, "why", event.task, &why::members(account));
-                out.truncate(out.len() - "}\n".len());
-                if let Some(command) = &account.command {
-                    process::argv(out, command, ARGV_ROOM);
-                }
-                why::causes(out, account, ACCOUNT_ROOM.saturating_sub(out.len() - start));
-                if let Some(frames) = event.stack {
-                    stack::json(out, frames, start, true);
-                }
-                out.extend_from_slice(b"}\n");
-            }
-            Shown::Summary(summary) => {
-                for row in &summary.rows {
-                    self.summary_row(out, event, row, None, None);
-                }
-                for row in &summary.functions {
-                    self.summary_row(out, event, row, Some(EventType::Function), None);
-                }
-                for row in &summary.vm_exits {
-                    self.summary_row(out, event, row, Some(EventType::VmExit), None);
-                }
-                for (group, row) in &summary.requests {
-                    self.summary_row(out, event, row, Some(EventType::Request), Some(*group));
-                }
-                for (name, hits) in &summary.hits {
-                    let row = SummaryRow::untimed(name, self.context.abi, *hits);
-                    self.summary_row(out, event, &row, Some(EventType::Probe), None);
-                }
-            }
-            // Each thread's account has been written.
-            Shown::Verdict(verdict) => {
-                for cycle in &verdict.deadlocks {
-                    self.stream
-                        .line(out, event.wall, "deadlock", None, &why::deadlock(cycle));
-                }
-            }
-            Shown::Process(life) => {
-                self.stream.open(out, event.wall, "process", event.task);
-                process::members(out, life);
-                out.extend_from_slice(b"}\n");
-            }
-            // Each process has been written.
-            Shown::Tree(_) | Shown::Nothing => {}
+            Shown::Nothing => {}
         });
+    }
+
+    fn report_writer<'a>(&'a mut self, out: &'a mut Vec<u8>) -> ReportWriter<'a> {
+        self.earlier = self.stream.counts;
+        ReportWriter::Json(out, &mut self.stream)
     }
 
     fn end(&mut self, out: &mut Vec<u8>, wall: Nanos) {

@@ -12,7 +12,7 @@ use crate::{
     units::SECOND,
     value::{digits::decimal, escape},
 };
-use rtrace_model::{Lost, Nanos, Run, Task};
+use rtrace_model::{Abi, Lost, Nanos, Run, Task};
 
 pub(super) const SCHEMA: u32 = 1;
 
@@ -53,6 +53,11 @@ impl JsonStream {
         self.labels = labels.members(&self.run);
         self.is_identified = labels.identify;
         self
+    }
+
+    /// The traced machine's own ABI.
+    pub fn abi(&self) -> Abi {
+        self.run.abi
     }
 
     pub fn start(&mut self, out: &mut Vec<u8>) {

@@ -3,6 +3,7 @@
 //! docs/adding-an-event.md lists what a new kind needs.
 
 mod exit;
+mod fact;
 mod fault;
 mod function;
 mod owned;
@@ -15,18 +16,13 @@ mod uring;
 mod vm_exit;
 mod wait;
 
-use std::sync::Arc;
-
 use rtrace_ebpf::record::kind;
 
 pub use self::{
-    exit::*, fault::*, function::*, owned::*, probe::*, request::*, sample::*, signal::*,
+    exit::*, fact::*, fault::*, function::*, owned::*, probe::*, request::*, sample::*, signal::*,
     syscall::*, uring::*, vm_exit::*, wait::*,
 };
-use super::{
-    Errno, Fd, Finding, Nanos, Pid, ProcessFact, ProcessLife, ProcessTree, Stack, Summary, Task,
-    Tid, TimeAccount, Verdict,
-};
+use super::{Errno, Fd, Nanos, Pid, Stack, Task, Tid};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
@@ -65,30 +61,9 @@ pub enum Kind<'a> {
     Heap(HeapChange),
     Request(&'a PairedRequest),
     VmExit(VmExit<'a>),
-    /// A function has been called. Its `Function` follows. Only the timeline takes these.
-    Entered(&'a Function),
-    /// Calls of the function with this name, which the kernel has counted.
-    FunctionTally(&'a Arc<str>, Tallied),
     Lost(Lost),
-    /// The task exists, though it may do nothing that is traced. Only `--why` takes these.
-    Present,
-    /// From `/proc`. Its task need not be traced. Only accounts of time and `top` take these.
-    Found(&'a Finding),
-    /// Calls that the kernel has counted. Only a summary takes these.
-    Tallied(Tallied),
-    /// The end of a period of a summary.
-    Interval,
-    Summary(&'a Summary),
-    /// From `--why`: one for each thread, and then the verdict.
-    Account(&'a TimeAccount),
-    Verdict(&'a Verdict),
-    /// A command line, or CPU time. Only analyses take these.
-    Fact(ProcessFact<'a>),
-    /// From a recording: how the next event moved requests on. Only `--requests` takes these.
-    RequestSteps(&'a [u8]),
-    /// From `--tree`: one for each process, and then the tree.
-    Process(&'a ProcessLife),
-    Tree(&'a ProcessTree),
+    /// Input for an analysis, which travels in order with the events and is not printed as one.
+    Fact(Fact<'a>),
 }
 
 macro_rules! event_types {
@@ -110,7 +85,7 @@ macro_rules! event_types {
                 }
             }
 
-            /// `None` for a kind of record that is no event, or is newer than this program.
+            /// `None` for a kind of record that is not an event.
             #[inline]
             pub fn of_record(kind: u16) -> Option<Self> {
                 match kind {
@@ -243,20 +218,7 @@ impl Kind<'_> {
             Self::Heap(_) => EventType::Heap,
             Self::Request(_) => EventType::Request,
             Self::VmExit(_) => EventType::VmExit,
-            Self::Lost(_)
-            | Self::Present
-            | Self::Found(_)
-            | Self::Tallied(_)
-            | Self::Entered(_)
-            | Self::FunctionTally(..)
-            | Self::Interval
-            | Self::Summary(_)
-            | Self::Account(_)
-            | Self::Verdict(_)
-            | Self::Fact(_)
-            | Self::RequestSteps(_)
-            | Self::Process(_)
-            | Self::Tree(_) => return None,
+            Self::Lost(_) | Self::Fact(_) => return None,
         })
     }
 
@@ -290,19 +252,7 @@ impl Kind<'_> {
             | Self::Heap(_)
             | Self::VmExit(_)
             | Self::Lost(_)
-            | Self::Present
-            | Self::Found(_)
-            | Self::Tallied(_)
-            | Self::Entered(_)
-            | Self::FunctionTally(..)
-            | Self::Interval
-            | Self::Summary(_)
-            | Self::Account(_)
-            | Self::Verdict(_)
-            | Self::Fact(_)
-            | Self::RequestSteps(_)
-            | Self::Process(_)
-            | Self::Tree(_) => None,
+            | Self::Fact(_) => None,
         }
     }
 }
@@ -333,5 +283,21 @@ impl LossCause {
             Self::Unpaired => "unpaired",
             Self::CutOff => "cut_off",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A kind that is missing from the kernel's table would have no count of its losses.
+    #[test]
+    fn every_recorded_type_is_in_the_kernels_table_of_events() {
+        let types = kind::EVENTS.iter().map(|it| EventType::of_record(*it));
+        let mut types = Vec::from_iter(types.map(Option::unwrap));
+        // Requests are paired from syscalls, and have no record.
+        types.push(EventType::Request);
+        assert_eq!(types.len(), EventType::ALL.len());
+        assert!(EventType::ALL.iter().all(|it| types.contains(it)));
     }
 }

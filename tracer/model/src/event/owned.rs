@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use crate::{
-    Call, Dump, Event, EventSink, Fault, Function, Kind, Mapping, Node, OpenFile, PairedRequest,
-    Probe, Sample, Signal, Stack, Syscall, Task, Tid, Values, VmExit, Wait,
+    Call, Dump, Event, EventSink, Fact, Fault, Function, Kind, Mapping, Node, OpenFile,
+    PairedRequest, Probe, Sample, Signal, Stack, Syscall, Task, Tid, Values, VmExit, Wait,
 };
 
 /// It owns all that the event borrowed. Keeping another event in it reuses its buffers.
@@ -48,7 +48,7 @@ const NO_VALUES: Values<'static> = Values {
 impl OwnedEvent {
     /// Keeps only what a task did: nothing of a loss, or of an event that sums up others.
     pub fn keep(&mut self, event: &Event<'_>) {
-        let mut kind = Kind::Interval;
+        let mut kind = Kind::Fact(Fact::IntervalEnd);
         let mut plain = |own| {
             kind = own;
             OwnedKind::Plain
@@ -102,20 +102,7 @@ impl OwnedEvent {
             Kind::Fork { pid, tid } => plain(Kind::Fork { pid, tid }),
             Kind::Exit(exit) => plain(Kind::Exit(exit)),
             Kind::Uring(operation) => plain(Kind::Uring(operation)),
-            Kind::Lost(_)
-            | Kind::Present
-            | Kind::Found(_)
-            | Kind::Tallied(_)
-            | Kind::Entered(_)
-            | Kind::FunctionTally(..)
-            | Kind::Interval
-            | Kind::Summary(_)
-            | Kind::Account(_)
-            | Kind::Verdict(_)
-            | Kind::Fact(_)
-            | Kind::RequestSteps(_)
-            | Kind::Process(_)
-            | Kind::Tree(_) => {
+            Kind::Lost(_) | Kind::Fact(_) => {
                 self.fixed = None;
                 return;
             }

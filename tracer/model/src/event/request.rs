@@ -13,7 +13,7 @@ pub struct PairedRequest {
     /// The one request that its thread was serving as it made this one.
     pub parent: Option<u64>,
 
-    pub role: Role,
+    pub role: RequestRole,
     pub label: RequestLabel,
     pub ending: RequestEnding,
     /// The bytes of an [`OpenFile`](crate::OpenFile).
@@ -59,7 +59,7 @@ pub enum Protocol {
 }
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub enum Role {
+pub enum RequestRole {
     Server,
     Client,
 }
@@ -107,7 +107,7 @@ impl Protocol {
     }
 }
 
-impl Role {
+impl RequestRole {
     pub fn name(self) -> &'static str {
         match self {
             Self::Server => "server",

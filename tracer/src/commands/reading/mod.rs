@@ -1,6 +1,6 @@
 //! What the subcommands that read a file share: opening it, profiling it, and writing the result.
 
-mod question;
+mod checked;
 
 use std::{
     fs,
@@ -12,10 +12,11 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-pub use self::question::{Inquiry, Question};
+pub use self::checked::CheckedFile;
 use super::flags::input::{DEFAULT_FILE, InputFlags};
 use rtrace_analysis::{
     call_graph::{GroupKey, Grouping},
+    evidence::Requirements,
     first_profile::FirstProfile,
     profile::{Measure, Profile},
     profiler::ProfileKind,
@@ -76,8 +77,8 @@ pub fn profiles(
         .map_or(ProfileKind::value_variants(), std::slice::from_ref);
     let (path, began) = (file.path().to_owned(), file.run().began);
     let profilers = FirstProfile::new(file.run(), subjects, by_thread);
-    let inquiry = Inquiry::new(file, selection.clone(), Question::default())?;
-    let answer = inquiry.answer_and_add(profilers, |it| Some(it.chosen().need()))?;
+    let checked = CheckedFile::new(file, selection.clone(), Requirements::default())?;
+    let answer = checked.answer_and_add(profilers, |it| Some(it.chosen().need()))?;
     let (subject, mut profiles) = (answer.sink.chosen(), answer.sink.into_profiles());
     profiles
         .iter_mut()

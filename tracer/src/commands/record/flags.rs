@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{ArgGroup, Args, value_parser};
+use clap::{Args, value_parser};
 
 use crate::commands::flags::{
     capture::{Faults, ProbeFlags, frequency, rate},
@@ -15,10 +15,11 @@ use crate::commands::flags::{
     targets::{PartFlags, TargetFlags},
     values,
 };
-use rtrace_analysis::filter::CallSet;
+use rtrace_analysis::{evidence::Need, filter::CallSet};
 use rtrace_capture::{BYTES_PER_SAMPLE, UserProbes};
 use rtrace_kernel::perf::{Rate, online_cpus};
 use rtrace_model::{Detail, failure::Failure};
+use rtrace_reports::{CallUse, Needs, RecordedReports};
 
 /// Not a round number, so that samples do not fall in step with a program's timers.
 pub const USUAL_FREQUENCY: u64 = 999;
@@ -55,7 +56,7 @@ pub struct RecordOptions {
 }
 
 #[derive(Args, Debug)]
-#[command(next_help_heading = "What", group = ArgGroup::new("calls").args(["syscalls", "requests"]).multiple(true))]
+#[command(next_help_heading = "What")]
 pub struct RecordedEvents {
     /// The perf events to sample; a list, or repeated [default: cycles, or cpu-clock without a PMU]
     #[arg(short, long)]
@@ -85,7 +86,7 @@ pub struct RecordedEvents {
     #[arg(short, long, value_name = "N")]
     pub string_limit: Option<usize>,
     /// Keep whole structures, arrays and environments; with --requests, real paths in place of routes
-    #[arg(short, long = "no-abbrev", requires = "calls")]
+    #[arg(short, long = "no-abbrev")]
     pub verbose: bool,
     /// Each off-CPU interval, and who ended it
     #[arg(long)]
@@ -98,12 +99,8 @@ pub struct RecordedEvents {
     /// Page faults
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     pub faults: Option<Faults>,
-    /// Processes, with their command lines and CPU times, for script --tree; --syscalls has them too
-    #[arg(long)]
-    pub tree: bool,
-    /// All that script --requests needs: calls, waits, and each request's name and status; data only with -s
-    #[arg(long)]
-    pub requests: bool,
+    #[command(flatten)]
+    pub reports: RecordedReports,
     /// io_uring operations
     #[arg(long)]
     pub uring: bool,
@@ -179,9 +176,20 @@ impl RecordedEvents {
         }
     }
 
+    /// The flag of a report that is being recorded for, and that needs every syscall.
+    pub fn report_of_calls(&self) -> Option<&'static str> {
+        self.reports.first_with(|needs| needs.has(Need::Calls))
+    }
+
+    /// Whether a report that is being recorded for reads the data on sockets.
+    pub fn reads_sockets(&self) -> bool {
+        let reads = |needs: &Needs| matches!(needs.calls, CallUse::SocketData(_));
+        self.reports.first_with(reads).is_some()
+    }
+
     /// Whether requests are recorded without the program's data.
     pub fn is_redacted(&self) -> bool {
-        self.requests && self.string_limit.is_none()
+        self.reads_sockets() && self.string_limit.is_none()
     }
 
     /// How much of a buffer or a string is stored.
@@ -195,13 +203,13 @@ impl RecordedEvents {
     pub fn calls(&self) -> Result<Option<CallSet>, Failure> {
         self.syscalls
             .as_deref()
-            .or(self.requests.then_some("all"))
+            .or(self.report_of_calls().map(|_| "all"))
             .map(qualifiers::calls)
             .transpose()
     }
 
     pub fn has_processes(&self) -> bool {
-        self.tree || self.requests || self.syscalls.is_some()
+        !self.reports.is_empty() || self.syscalls.is_some()
     }
 
     /// Whether there is more to record than samples.

@@ -21,6 +21,7 @@ use super::{
     reading,
 };
 use rtrace_analysis::{
+    evidence::Need,
     filter::Filter,
     first_profile::FirstProfile,
     profiler::ProfileKind,
@@ -88,6 +89,14 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
 
 fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
     let what = &options.what;
+    if let Some(flag) = what.report_of_calls().filter(|_| what.syscalls.is_some()) {
+        let cause =
+            format!("{flag} records all syscalls already, so it does not go with --syscalls");
+        let remedy = format!(
+            "{flag} alone, or with -s 32 to store the syscalls' data too, secrets included"
+        );
+        bail!(Failure::usage(cause).remedy(remedy));
+    }
     let (cause, remedy) = if scope.launch.is_none() && scope.targets.is_command() {
         (
             "nothing to record",
@@ -98,10 +107,10 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
             "--no-samples leaves nothing to record",
             "--syscalls, --sched, --faults, --tree, --uring or --tracepoints",
         )
-    } else if what.requests && what.syscalls.is_some() {
+    } else if what.verbose && what.syscalls.is_none() && what.report_of_calls().is_none() {
         (
-            "--requests records all calls already, so it does not go with --syscalls",
-            "--requests alone, or with -s 32 to store the calls' data too, secrets included",
+            "-v applies to syscalls, and none are recorded",
+            "--syscalls or --requests",
         )
     } else if what.string_limit.is_some()
         && !what.has_processes()
@@ -156,7 +165,10 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
         }
     }
     let mut samples = samples.into_iter();
-    let waits = what.sched || what.off_cpu || what.requests && !options.engine.is_ptrace();
+    let waits_flag = what
+        .reports
+        .first_with(|needs| needs.has_accounts(options.engine.is_ptrace()));
+    let waits = what.sched || what.off_cpu || waits_flag.is_some();
     let filter = what.calls()?.map(|set| Filter {
         calls: Some(set),
         ..Filter::default()
@@ -174,6 +186,7 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
         inspection: (calls.is_some() && waits).then_some(Inspection::Waits),
         calls,
         waits,
+        waits_flag: waits_flag.or(what.off_cpu.then_some("--off-cpu")),
         uring: what.uring,
         user_probes: what.user_probes(),
         tracepoints: super::flags::capture::tracepoints(&what.tracepoints)?,
@@ -209,7 +222,7 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
 fn detail(what: &RecordedEvents) -> Detail {
     let detail = Detail {
         string_limit: what.kept_bytes(),
-        socket_limit: if what.requests && what.string_limit != Some(0) {
+        socket_limit: if what.reads_sockets() && what.string_limit != Some(0) {
             Detail::SOCKET_LIMIT
         } else {
             0
@@ -302,7 +315,10 @@ impl RecordingSink {
         let what = &options.what;
         let unredacted = Unredacted {
             paths: what.verbose,
-            arguments: what.tree,
+            arguments: what
+                .reports
+                .first_with(|needs| needs.has(Need::CommandLines))
+                .is_some(),
         };
         let redactor = what
             .is_redacted()
@@ -320,8 +336,8 @@ impl RecordingSink {
 impl RecordSink for RecordingSink {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         let (header, Targets { threads, cpus, .. }) = (&record.header, &self.targets);
-        let is_of_task = usize::from(header.kind) < kind::EVENTS
-            || matches!(header.kind, kind::PART | kind::FUNCTION_ENTRY);
+        let is_of_task =
+            kind::is_event(header.kind) || matches!(header.kind, kind::PART | kind::FUNCTION_ENTRY);
         if !threads.is_empty() && is_of_task && !threads.contains(&Tid(header.task.tid))
             || !cpus.is_empty() && header.kind == kind::SAMPLE && !cpus.contains(&header.code)
         {

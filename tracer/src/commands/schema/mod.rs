@@ -11,9 +11,10 @@ use rtrace_format::json::schema;
 use rtrace_writer::destination::print;
 
 pub fn run(settings: &SchemaFlags) -> Result<u8> {
+    let lines = rtrace_reports::json_lines();
     let document = match settings.format {
-        SchemaFormat::JsonSchema => schema::json_schema(),
-        SchemaFormat::Opensearch => schema::index_template(),
+        SchemaFormat::JsonSchema => schema::json_schema(&lines),
+        SchemaFormat::Opensearch => schema::index_template(&lines),
     };
     print(|out| writeln!(out, "{document:#}"))?;
     Ok(0)

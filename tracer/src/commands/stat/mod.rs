@@ -19,7 +19,7 @@ pub fn run(stat: &StatSettings) -> Result<u8> {
     let counting = CountingSession::open(&stat.scope, &groups, stat.by_thread)?;
     stat.scope.targets.children_left_out().iter().for_each(warn);
     let run = begin_run(Sources::default(), Vec::new());
-    let destination = Destination::open(&stat.place, &counting.requests)?;
+    let destination = Destination::open(&stat.place, &counting.controls)?;
     let mut printer = CountPrinter::new(stat.style.clone(), destination, &run);
     let counted = counting.count(stat.runs, stat.interval, &mut IntervalPrinter(&mut printer))?;
     let report = CountReport::of(&counted.rounds);

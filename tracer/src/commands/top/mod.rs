@@ -96,7 +96,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
         // The screen is about to hide the notice.
         title += "; without existing children (--descendants)";
     }
-    let stdout = Destination::open(&OutputName::Stdout, &session.requests())?;
+    let stdout = Destination::open(&OutputName::Stdout, &session.controls())?;
     session.hide_readers_of(stdout.as_fd())?;
     let mut display = TopDisplay::new(title, stdout, top.rows, top.iterations);
     display.has_only_functions = has_only_functions;

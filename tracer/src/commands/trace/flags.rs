@@ -10,13 +10,14 @@ use crate::commands::flags::{
     guest::GuestFlags,
     symbols::LiveSymbolFlags,
     targets::TargetFlags,
-    values, view,
-    view::{View, ViewFlags},
+    values,
+    view::ViewFlags,
 };
 use rtrace_capture::{Follow, Targets, UserProbes, ebpf::SMALLEST_RING};
 use rtrace_format::columns::Ids;
 use rtrace_kernel::{launch::Launch, perf::Rate};
 use rtrace_model::failure::Failure;
+use rtrace_reports::{Feature, FormatName, GivenFlag, Report, View};
 use rtrace_stacks::GuestDetail;
 use rtrace_writer::destination::OutputName;
 
@@ -80,7 +81,7 @@ struct EventFlags {
     #[command(flatten)]
     guest: GuestFlags,
     /// No syscalls or signals
-    #[arg(long, conflicts_with_all = ["why", "requests"])]
+    #[arg(long)]
     no_syscalls: bool,
 }
 
@@ -119,6 +120,7 @@ pub struct TraceSettings {
     pub guest: GuestDetail,
     pub debuginfod: bool,
     pub interpreter_frames: bool,
+    pub report: &'static Report,
     pub view: View,
     pub timeout: Option<Duration>,
     pub buffer: Option<u64>,
@@ -160,10 +162,10 @@ impl TraceFlags {
             && targets.pids.len() <= 1
             && !targets.descendants
             && !targets.is_system_wide();
-        let mut view = self.view.settle(if is_strace {
-            view::FormatName::Strace
+        let (report, mut view) = self.view.settle(if is_strace {
+            FormatName::Strace
         } else {
-            view::FormatName::Timeline
+            FormatName::Timeline
         })?;
         if self.command.is_empty() && targets.is_command() {
             let failure = Failure::usage("nothing to trace");
@@ -171,45 +173,8 @@ impl TraceFlags {
                 .remedy("rtrace -- CMD, rtrace -p PID or rtrace --help")
                 .into());
         }
-        if view.tree {
-            check_tree(&events, &targets, is_strace)?;
-        }
-        let syscalls = !events.no_syscalls && !view.tree && !view.filter.has_only_tracepoints();
         let user_probes = events.probes.settle(view.detail.string_limit);
-        if let Some(flag) = user_probes.flag().filter(|_| view.why) {
-            return Err(Failure::usage(format!(
-                "--why cannot account for the time that {flag} adds"
-            ))
-            .remedy("one run for each")
-            .into());
-        }
-        if let Some(flag) = user_probes
-            .flag()
-            .or(events.uring.then_some("--uring"))
-            .filter(|_| view.requests)
-        {
-            return Err(Failure::usage(format!(
-                "--requests shows only requests, and nothing of {flag}"
-            ))
-            .remedy("one run for each")
-            .into());
-        }
-        if let Some(flag) = view
-            .why
-            .then_some("--why")
-            .or(view.requests.then_some("--requests"))
-            .filter(|_| events.guest.is_given())
-        {
-            return Err(Failure::usage(format!("{flag} shows nothing of --guest"))
-                .remedy("one run for each")
-                .into());
-        }
-        // Under ptrace requests are still paired, with no account of their time.
-        let has_accounts = view.why || view.has_accounts() && !self.engine.is_ptrace();
-        if let Some(summary) = view.summary.as_mut().filter(|_| !view.requests) {
-            summary.is_paced =
-                (syscalls || user_probes.flag().is_some()) && view.filter.needs_no_decoding();
-        }
+        report.check(events.given(&user_probes, &targets))?;
         if is_alone && !view.always_show_ids {
             view.look.ids = Ids::Never;
         }
@@ -224,30 +189,22 @@ impl TraceFlags {
             argv: self.command,
             user: self.user,
             env: self.env,
-            stdout_to_stderr: view.format == view::FormatName::Json
-                && view.place == OutputName::Stdout,
+            stdout_to_stderr: view.format == FormatName::Json && view.place == OutputName::Stdout,
         };
         Ok(TraceSettings {
             launch: Some(launch).filter(|launch| !launch.argv.is_empty()),
             targets,
-            syscalls,
-            waits: events.sched || has_accounts,
+            syscalls: !events.no_syscalls,
+            waits: events.sched,
             uring: events.uring,
             user_probes,
-            faults: if view.why {
-                Some(Faults::All)
-            } else {
-                events.faults.or(has_accounts.then_some(Faults::Major))
-            },
-            // Only samples can give a place to the time in user code.
-            samples: events
-                .sample
-                .or((has_accounts && events.stacks).then_some(None))
-                .map(|event| (event, rate)),
+            faults: events.faults,
+            samples: events.sample.map(|event| (event, rate)),
             stacks: events.stacks,
             guest: events.guest.detail()?,
             debuginfod: events.symbols.sources.debuginfod,
             interpreter_frames: events.symbols.interpreter_frames,
+            report,
             view,
             timeout: bounds.timeout,
             buffer: bounds.buffer,
@@ -260,31 +217,23 @@ impl TraceFlags {
     }
 }
 
-fn check_tree(events: &EventFlags, targets: &Targets, is_strace: bool) -> Result<(), Failure> {
-    if targets.follow != Follow::Children {
-        let remedy = if is_strace {
-            "-f"
-        } else {
-            "without --no-follow"
-        };
-        return Err(Failure::usage("--tree needs child processes to be followed").remedy(remedy));
-    }
-    let others = [
-        (events.sched, "--sched"),
-        (events.faults.is_some(), "--faults"),
-        (events.sample.is_some(), "--sample"),
-        (events.stacks, "-k"),
-        (events.uring, "--uring"),
-        (events.guest.is_given(), "--guest"),
-    ];
-    let other = others
-        .into_iter()
-        .find_map(|(is_given, flag)| is_given.then_some(flag));
-    match other.or(events.probes.settle(0).flag()) {
-        Some(flag) => Err(Failure::usage(format!(
-            "--tree shows only processes, and nothing of {flag}"
-        ))
-        .remedy(format!("record --tree {flag}, and then script --tree"))),
-        None => Ok(()),
+impl EventFlags {
+    /// The flags that a report may refuse.
+    fn given(&self, probes: &UserProbes, targets: &Targets) -> impl Iterator<Item = GivenFlag> {
+        let flags = Feature::given([
+            (
+                targets.follow != Follow::Children,
+                Feature::NoFollow,
+                "--no-follow",
+            ),
+            (self.no_syscalls, Feature::NoSyscalls, "--no-syscalls"),
+            (self.sched, Feature::TimeSources, "--sched"),
+            (self.faults.is_some(), Feature::TimeSources, "--faults"),
+            (self.sample.is_some(), Feature::TimeSources, "--sample"),
+            (self.stacks, Feature::TimeSources, "-k"),
+            (self.uring, Feature::Uring, "--uring"),
+            (self.guest.is_given(), Feature::Guest, "--guest"),
+        ]);
+        flags.chain(probes.flag().map(|flag| (Feature::Probes, flag)))
     }
 }

@@ -2,37 +2,31 @@
 
 pub mod flags;
 
+use std::os::fd::BorrowedFd;
+
 use anyhow::Result;
 
 use self::flags::TraceSettings;
-use super::{
-    flags::{
-        capture::{Faults, tracepoints},
-        guest::capture_exits,
-        perfs,
-        view::{FormatName, View},
-    },
-    view,
+use super::flags::{
+    capture::{Faults, tracepoints},
+    guest::capture_exits,
+    perfs,
 };
-use rtrace_analysis::{rate_limit::RateLimit, requests};
-use rtrace_capture::{
-    BLOCKED_AFTER, CallCapture, CaptureSettings, Inspection, StackCapture, Tallying, UserProbes,
-};
+use rtrace_analysis::{rate_limit::RateLimit, selection::Selection};
+use rtrace_capture::{CaptureSettings, StackCapture};
 use rtrace_decode::EventDecoder;
 use rtrace_kernel::{perf::Sampling, processes, terminal, threads::usable_cpus};
 use rtrace_model::{
-    CallOutcome, Detail, EventSink, Nanos, Pid, Sources, StopTrace, failure,
-    failure::{Failure, warn},
+    Controls, EventSink, Pid, Run, Sources, StopTrace,
+    failure::{self, Failure, warn},
 };
+use rtrace_reports::{FormatName, Output, Report, Setup};
 use rtrace_session::{RunScope, Session, SessionOutcome, begin_run, tell_shortfalls};
 use rtrace_writer::destination::{OutputName, Stalled};
 
-const USUAL_FREQUENCY: u64 = 99;
-/// `--why` finds the stack of a wait, and whom it is for, once it has lasted this long.
-const LOOKED_INTO_AFTER: Nanos = Nanos(50_000_000);
-
-pub fn run(trace: &TraceSettings) -> Result<u8> {
-    let view = &trace.view;
+pub fn run(mut trace: TraceSettings) -> Result<u8> {
+    let settings = capture_settings(&mut trace)?;
+    let (trace, view) = (&trace, &trace.view);
     let scope = RunScope {
         targets: trace.targets.clone(),
         launch: trace.launch.clone(),
@@ -40,12 +34,12 @@ pub fn run(trace: &TraceSettings) -> Result<u8> {
         reopens: matches!(view.place, OutputName::File { .. }) && !view.split,
         ..RunScope::default()
     };
-    let session = Session::open(scope, &settings(trace)?);
+    let session = Session::open(scope, &settings);
     let mut session = session
-        .inspect_err(|error| write_empty_trace(view, error))
+        .inspect_err(|error| write_empty_trace(trace, error))
         .map_err(|error| perfs::explain_missing(trace.launch.as_ref(), error))?;
     let run = session.begin_run();
-    let sink = view::open(view, &run, &session.requests(), |output| {
+    let sink = open_report(trace, &run, &session.controls(), |output| {
         session.hide_readers_of(output)
     })?;
     // Half of the machine is left to the target.
@@ -71,68 +65,53 @@ pub fn run(trace: &TraceSettings) -> Result<u8> {
     Ok(status)
 }
 
-/// A command that cannot be run still gives a whole stream, to a reader that waits for its `end`.
-fn write_empty_trace(view: &View, error: &anyhow::Error) {
-    if view.format == FormatName::Json && matches!(failure::status(error), 126 | 127) {
+fn open_report(
+    trace: &TraceSettings,
+    run: &Run,
+    controls: &Controls,
+    opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
+) -> Result<Box<dyn EventSink>> {
+    let output = Output::open(&trace.view, run, controls, opened)?;
+    let setup = Setup {
+        view: &trace.view,
+        run,
+        controls,
+        selection: Selection::default(),
+    };
+    Ok((trace.report.open)(setup, output))
+}
+
+/// A command that cannot be run still gives a whole JSON stream, for a reader that waits for `end`.
+fn write_empty_trace(trace: &TraceSettings, error: &anyhow::Error) {
+    if trace.view.format == FormatName::Json && matches!(failure::status(error), 126 | 127) {
         let run = begin_run(Sources::default(), Vec::new());
         // The command's failure is the one to report.
-        _ = view::open(view, &run, &Default::default(), |_| Ok(()))
+        _ = open_report(trace, &run, &Controls::default(), |_| Ok(()))
             .and_then(|mut sink| sink.finish(run.began, run.wall));
     }
 }
 
-fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
-    let view = &trace.view;
+/// What the user's flags ask for, and what the report needs besides.
+fn capture_settings(trace: &mut TraceSettings) -> Result<CaptureSettings> {
+    let view = &mut trace.view;
     let sampled = |(name, rate): &(Option<String>, _)| {
-        Sampling::choose(name.as_deref(), *rate, USUAL_FREQUENCY)
+        Sampling::choose(name.as_deref(), *rate, Report::SAMPLE_FREQUENCY)
     };
-    let has_accounts = view.has_accounts() && trace.waits;
-    let shows_events = !view.why
-        && !view.tree
-        && !view.requests
-        && view.summary.is_none_or(|summary| !summary.only);
     let mut settings = CaptureSettings {
         engine: trace.engine.choice(trace.is_strace, view.quiet)?,
         seccomp_bpf: trace.engine.seccomp_bpf,
-        injections: trace
-            .engine
-            .injections(trace.syscalls.then_some(&view.filter), &view.detail)?,
-        only_samples: false,
-        only_processes: view.tree,
-        command_lines: (has_accounts || view.tree) && !view.hides_data,
-        cpu_times: view.tree,
-        calls: trace.syscalls.then(|| match view.requests {
-            true => calls_for_requests(view, has_accounts),
-            false => calls(view, shows_events),
-        }),
-        signals: if (trace.syscalls || view.filter.has_only_tracepoints()) && shows_events {
-            view.filter.signals
-        } else {
-            0
-        },
         waits: trace.waits,
         uring: trace.uring,
-        user_probes: UserProbes {
-            nesting: shows_events
-                && view.format != FormatName::Json
-                && view.filter.shortest.0 == 0
-                && view.flight.is_none(),
-            shortest: view.filter.shortest,
-            tally: tallying(view),
-            ..trace.user_probes.clone()
-        },
+        user_probes: trace.user_probes.clone(),
         tracepoints: tracepoints(&view.filter.tracepoints)?,
         minor_faults: trace.faults.is_some_and(Faults::has_minor),
         major_faults: trace.faults.is_some_and(Faults::has_major),
         samples: trace.samples.as_ref().map(sampled).transpose()?,
-        stacks: if trace.stacks && (shows_events || view.has_accounts()) {
+        stacks: if trace.stacks {
             StackCapture::All
-        } else if view.why && !trace.targets.is_system_wide() {
-            StackCapture::Blocked
         } else {
             StackCapture::None
         },
-        inspection: has_accounts.then_some(Inspection::Waits),
         debuginfod: trace.debuginfod,
         interpreter_frames: trace.interpreter_frames,
         buffer: trace.buffer,
@@ -141,56 +120,15 @@ fn settings(trace: &TraceSettings) -> Result<CaptureSettings> {
         guest_symbols: trace.guest.symbols.clone(),
         ..CaptureSettings::default()
     };
+    trace
+        .report
+        .complete_capture(&mut settings, view, &trace.targets, trace.syscalls)?;
+    let traced = settings.calls.is_some().then_some(&view.filter);
+    settings.injections = trace.engine.injections(traced, &view.detail)?;
     if trace.guest.is_apart {
         capture_exits(&mut settings)?;
     }
     Ok(settings)
-}
-
-fn tallying(view: &View) -> Option<Tallying> {
-    let summary = view.summary.filter(|_| view.filter.needs_no_decoding())?;
-    Some(Tallying {
-        by_thread: summary.by_thread,
-        only: summary.only,
-        interval: summary.interval,
-    })
-}
-
-fn calls_for_requests(view: &View, has_accounts: bool) -> CallCapture {
-    CallCapture {
-        blocked: has_accounts,
-        blocked_after: LOOKED_INTO_AFTER,
-        ..CallCapture::new(&view.detail, &|name| {
-            has_accounts || requests::needs_call(name)
-        })
-    }
-}
-
-fn calls(view: &View, shows_events: bool) -> CallCapture {
-    let filter = &view.filter;
-    let mut detail: Detail = view.detail.clone();
-
-    if !shows_events {
-        detail.string_limit = 0;
-        detail.capture_nothing = !view.why && filter.needs_no_decoding();
-    }
-    let hides = |outcome| !filter.outcomes.contains(&outcome);
-    CallCapture {
-        sites: view.look.sites,
-        blocked: view.why
-            || shows_events && !hides(CallOutcome::Unfinished) && filter.errors.is_empty(),
-        blocked_after: if view.why {
-            LOOKED_INTO_AFTER
-        } else {
-            BLOCKED_AFTER
-        },
-        hide_failed: hides(CallOutcome::Failed),
-        hide_successful: hides(CallOutcome::Succeeded) || !filter.errors.is_empty(),
-        errors: filter.errors.iter().map(|errno| errno.0).collect(),
-        shortest: filter.shortest,
-        tally: tallying(view),
-        ..CallCapture::new(&detail, &|name| filter.wants(name))
-    }
 }
 
 fn announce(trace: &TraceSettings, stopped: &[Pid]) {

@@ -2,11 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{JsonType, LineSchema, Member, calls, lines};
+use super::{JsonType, LineSchema, Member, calls};
 use crate::json::stream::SCHEMA;
 
-pub fn json_schema() -> Value {
-    let lines = lines();
+pub fn json_schema(lines: &[LineSchema]) -> Value {
     let names: Vec<&str> = lines.iter().map(|line| line.name).collect();
     let mut definitions: Map<_, _> = lines
         .iter()

@@ -9,7 +9,8 @@ pub(crate) mod shared;
 
 pub use self::{
     json_schema::json_schema,
-    lines::{calls, lines},
-    member::{JsonType, LineSchema, Member},
+    lines::{calls, circumstances, line, lines, optional_thread, thread},
+    member::{JsonType, LineSchema, Member, always, list, maybe, objects},
     opensearch::index_template,
+    shared::{causes, meanwhile},
 };

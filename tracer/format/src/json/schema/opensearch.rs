@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{JsonType, Member, lines};
+use super::{JsonType, LineSchema, Member};
 use crate::json::stream::SCHEMA;
 
 /// Lucene refuses a term of over 32,766 bytes, and with it the whole document. This counts
@@ -11,14 +11,14 @@ const LONGEST_TERM: u32 = 8191;
 /// The default of 1,000 is enough for our own fields. The rest is for tags, and the shipper's.
 const FIELDS: u32 = 2000;
 
-pub fn index_template() -> Value {
+pub fn index_template(lines: &[LineSchema]) -> Value {
     let mut mappings = json!({
         // A member that a later rtrace adds is stored, and searchable once the template is renewed.
         "dynamic": false,
         "date_detection": false,
         "dynamic_templates": [{ "tags": { "path_match": "tags.*", "mapping": keyword() } }],
     });
-    for line in lines() {
+    for line in lines {
         add_members(&mut mappings, &line.members);
     }
     json!({

@@ -2,10 +2,10 @@
 
 use clap::ArgAction::Count;
 
-use super::View;
 use crate::commands::flags::{qualifiers, values};
 use rtrace_format::{columns::Clock, value::escape::Hex};
 use rtrace_model::{Descriptors, failure::Failure};
+use rtrace_reports::View;
 
 const MICROSECONDS: u8 = 6;
 const NOTICES: [&str; 6] = [

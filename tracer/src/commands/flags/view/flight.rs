@@ -10,10 +10,10 @@ const DEFAULT_LAST: u32 = 100;
 #[command(next_help_heading = "Flight recorder")]
 pub struct FlightFlags {
     /// Be silent until a trigger or SIGUSR2, then show this many events [default: 100]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), conflicts_with_all = ["summary", "summary_only", "why", "max_events"])]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), conflicts_with_all = ["summary", "summary_only", "max_events"])]
     last: Option<u32>,
     /// crash, signal=NAME, errno=NAME or 'duration>100ms'; a list, or repeated
-    #[arg(long, value_name = "COND", conflicts_with_all = ["summary", "summary_only", "why", "max_events"])]
+    #[arg(long, value_name = "COND", conflicts_with_all = ["summary", "summary_only", "max_events"])]
     trigger: Vec<String>,
 }
 

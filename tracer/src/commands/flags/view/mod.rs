@@ -4,22 +4,18 @@ mod detail;
 mod filter;
 mod flight;
 mod output;
-mod settings;
 mod summary;
 mod unattended;
 
 use anyhow::Result;
 
-pub use self::settings::{Color, FormatName, View};
 use self::{
     detail::DetailFlags, filter::FilterFlags, flight::FlightFlags, output::OutputFlags,
     summary::SummaryFlags, unattended::UnattendedFlags,
 };
 use super::lacking;
-use rtrace_analysis::flight::Trigger;
-use rtrace_format::{columns::LineOptions, json::Labels};
 use rtrace_model::{Descriptors, Detail, failure::Failure};
-use rtrace_writer::destination::OutputName;
+use rtrace_reports::{FormatName, Report, ReportChoice, View};
 
 #[derive(clap::Args, Debug)]
 pub struct ViewFlags {
@@ -31,6 +27,8 @@ pub struct ViewFlags {
     output: OutputFlags,
     #[command(flatten)]
     summary: SummaryFlags,
+    #[command(flatten, next_help_heading = "Reports")]
+    report: ReportChoice,
     #[command(flatten)]
     flight: FlightFlags,
     #[command(flatten)]
@@ -58,7 +56,7 @@ impl ViewFlags {
         taken.filter_map(|it| value(&it)).collect()
     }
 
-    pub fn settle(mut self, default_format: FormatName) -> Result<View> {
+    pub fn settle(mut self, default_format: FormatName) -> Result<(&'static Report, View)> {
         for expression in std::mem::take(&mut self.filter.expressions) {
             self.qualify(&expression)?;
         }
@@ -69,24 +67,11 @@ impl ViewFlags {
                 ..Detail::default()
             },
             filter,
-            look: LineOptions::default(),
-            always_show_ids: false,
             format: default_format,
-            place: OutputName::Stderr,
-            split: false,
-            rotation: None,
-            labels: Labels::default(),
-            rate_limit: None,
-            color: Color::Auto,
-            why: self.summary.why,
-            tree: self.summary.tree,
-            requests: self.summary.requests,
-            shows_real_paths: false,
-            hides_data: false,
             summary: self.summary.settle()?,
             flight: self.flight.settle()?,
-            quiet: false,
             hint,
+            ..View::default()
         };
         self.detail.settle(&mut view)?;
         self.output.settle(&mut view)?;
@@ -97,23 +82,8 @@ impl ViewFlags {
             view.detail.describe_cwd = true;
         }
         view.hides_data = view.detail.string_limit == 0;
-        if view.requests {
-            settle_requests(&mut view)?;
-        }
-        if view.why {
-            if !view.filter.passes_all() || view.split {
-                let failure = Failure::usage("--why accounts for all of the time, in one report");
-                return Err(failure.remedy("--why without filters or -ff").into());
-            }
-            view.detail = view.detail.for_waits();
-        }
-        if view.tree && (!view.filter.passes_all() || view.filter.signals != u64::MAX || view.split)
-        {
-            let failure =
-                Failure::usage("--tree shows every process and nothing else, in one report");
-            return Err(failure.remedy("--tree without filters or -ff").into());
-        }
-        Ok(view)
+        view.is_verbose = view.detail.verbose;
+        Ok((self.report.settle(&mut view)?, view))
     }
 
     /// `-e NAME=VALUE` is another way to write `--NAME=VALUE`. As in strace, the last one holds.
@@ -150,40 +120,4 @@ impl ViewFlags {
         *setting = Some(value.to_owned());
         Ok(())
     }
-}
-
-fn settle_requests(view: &mut View) -> Result<(), Failure> {
-    let (filter, detail) = (&view.filter, &view.detail);
-    let triggers = view.flight.iter().flat_map(|flight| &flight.triggers);
-    let refused = [
-        (
-            filter.calls.is_some()
-                || filter.signals != u64::MAX
-                || filter.descriptors.is_some()
-                || !detail.dump_reads.is_empty()
-                || !detail.dump_writes.is_empty(),
-            "-e",
-        ),
-        (!filter.paths.is_empty(), "-P"),
-        (!filter.errors.is_empty(), "--errno"),
-        (
-            triggers
-                .into_iter()
-                .any(|it| !matches!(it, Trigger::Longer(_))),
-            "a --trigger other than duration",
-        ),
-    ];
-    if let Some((_, flag)) = refused.into_iter().find(|(is_given, _)| *is_given) {
-        let failure = Failure::usage(format!(
-            "--requests shows only requests, to which {flag} does not apply"
-        ));
-        return Err(failure.remedy("--duration MS for the slow ones, or -Z for those that fail"));
-    }
-    view.shows_real_paths = detail.verbose;
-    view.detail = Detail {
-        verbose: false,
-        socket_limit: detail.string_limit.max(Detail::SOCKET_LIMIT),
-        ..detail.clone().for_waits()
-    };
-    Ok(())
 }

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use super::{Color, FormatName, View};
 use rtrace_format::columns::Ids;
 use rtrace_model::failure::Failure;
+use rtrace_reports::{Color, FormatName, View};
 use rtrace_writer::destination::OutputName;
 
 #[derive(clap::Args, Debug)]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::commands::flags::values;
-use rtrace_analysis::summary::{SummaryOrder, SummarySettings};
 use rtrace_model::failure::Failure;
+use rtrace_reports::{SummaryOrder, SummarySettings};
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Summaries")]
@@ -15,15 +15,6 @@ pub struct SummaryFlags {
     /// The table after the trace
     #[arg(short = 'C', long)]
     summary: bool,
-    /// Only an account of where each thread's time went
-    #[arg(long, conflicts_with_all = ["summary", "summary_only"])]
-    pub why: bool,
-    /// Only the tree of processes, with their times and the critical path; -v folds nothing
-    #[arg(long, conflicts_with_all = ["summary", "summary_only", "why", "last", "trigger", "rate_limit"])]
-    pub tree: bool,
-    /// Only requests on sockets, one line each, with their latency and where that went
-    #[arg(long, conflicts_with_all = ["why", "tree"])]
-    pub requests: bool,
     /// Sort it by time, calls, errors, name, min, avg, median, p99 or max
     #[arg(short = 'S', long = "summary-sort-by", value_name = "KEY", value_parser = order)]
     order: Option<SummaryOrder>,

@@ -1,10 +1,10 @@
 //! The flags for a trace that runs for long, and is read by a log pipeline.
 
-use super::{FormatName, View};
 use crate::commands::flags::values;
 use rtrace_analysis::rate_limit::RateLimit;
 use rtrace_format::json::Labels;
 use rtrace_model::failure::Failure;
+use rtrace_reports::{FormatName, View};
 use rtrace_writer::{destination::OutputName, rotation::Rotation};
 
 /// Below this, a file would hold little but its first line.

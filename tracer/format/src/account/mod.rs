@@ -1,0 +1,4 @@
+//! An account of time, as `--why` and `--requests` both show it.
+
+pub mod json;
+pub mod words;

@@ -1,0 +1,170 @@
+//! The report on a profile: as text, as JSON, or as a view to browse.
+
+mod json;
+pub mod outline;
+mod text;
+
+pub use json::{key_members, write_json};
+pub use text::write_text;
+
+use super::{
+    amount::amount,
+    table::{Align, Layout},
+};
+use rtrace_analysis::{
+    call_graph::{CallGraph, Direction, GroupKey, Key, RowOrder},
+    profile::{Measure, Profile, Weight},
+};
+
+/// How trees are drawn as text.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TreeLook {
+    pub style: TreeStyle,
+    /// Branches below this percentage are left out.
+    pub least: Option<f64>,
+    /// So are those after so many at one fork.
+    pub most: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum TreeStyle {
+    #[default]
+    Graph,
+    /// Each percentage is of the step before.
+    Fractal,
+    /// Each chain by itself: a step a line, or on one line.
+    Flat,
+    Folded,
+}
+
+pub struct ProfileTable<'a> {
+    pub profile: &'a Profile,
+    pub graph: &'a CallGraph,
+    pub order: RowOrder,
+    /// The trees to show under each row.
+    pub trees: Vec<Direction>,
+    pub look: TreeLook,
+    /// Rows and branches below this percentage are left out.
+    pub least: Option<f64>,
+    /// Only the rows that have this text in a column.
+    pub search: String,
+    pub most_rows: Option<usize>,
+}
+
+impl ProfileTable<'_> {
+    pub fn rows(&self) -> Vec<usize> {
+        let search = self.search.to_lowercase();
+        let mut rows = self.graph.ranked(self.order);
+        rows.retain(|&number| {
+            let row = &self.graph.rows[number];
+            let weight = match self.order {
+                RowOrder::Own => row.own,
+                RowOrder::Total => row.total,
+            };
+            let found = |&column| cell(&row.key, column).to_lowercase().contains(&search);
+            self.percent(weight) >= self.least.unwrap_or(0.0)
+                && (search.is_empty() || self.graph.grouping.columns.iter().any(found))
+        });
+        rows.truncate(self.most_rows.unwrap_or(usize::MAX));
+        rows
+    }
+
+    pub fn percent(&self, weight: Weight) -> f64 {
+        weight.percent_of(self.graph.total)
+    }
+
+    pub fn layout(&self, rows: &[usize]) -> Layout {
+        let counted = match self.profile.measure {
+            Measure::Samples { .. } => "Samples",
+            Measure::Blocked | Measure::CallTime => "Time",
+            Measure::Faults => "Faults",
+            Measure::Calls => "Calls",
+            Measure::Held | Measure::Allocated => "Bytes",
+        };
+        let figures = ["Self", "Total", counted].map(|title| (title, Align::Right));
+        let keys = self.graph.grouping.columns.iter().map(|&it| title(it));
+        let mut layout = Layout::new(figures.into_iter().chain(keys));
+        rows.iter().for_each(|&row| layout.fit(&self.cells(row)));
+        layout
+    }
+
+    pub fn cells(&self, number: usize) -> Vec<String> {
+        let row = &self.graph.rows[number];
+        let mut cells = vec![
+            format!("{:6.2}%", self.percent(row.own)),
+            format!("{:6.2}%", self.percent(row.total)),
+            match &self.profile.measure {
+                Measure::Samples { .. } => row.own.count.to_string(),
+                measure => amount(measure, row.own.value),
+            },
+        ];
+        let columns = self.graph.grouping.columns.iter();
+        cells.extend(columns.map(|&column| cell(&row.key, column)));
+        cells
+    }
+
+    /// A row as a step in a tree, where the thread goes without saying. Not escaped.
+    pub fn step(&self, number: usize) -> String {
+        let wanted = [GroupKey::Symbol, GroupKey::Line, GroupKey::Module];
+        let columns = wanted
+            .into_iter()
+            .filter(|it| self.graph.grouping.columns.contains(it));
+        let cells: Vec<_> = columns
+            .map(|it| cell(&self.graph.rows[number].key, it))
+            .collect();
+        cells.join("  ")
+    }
+}
+
+pub fn title(column: GroupKey) -> (&'static str, Align) {
+    match column {
+        GroupKey::Comm => ("Command", Align::Left),
+        GroupKey::Pid => ("Pid", Align::Right),
+        GroupKey::Tid => ("Tid", Align::Right),
+        GroupKey::Module => ("Module", Align::Left),
+        GroupKey::Symbol => ("Symbol", Align::Left),
+        GroupKey::Line => ("Line", Align::Left),
+    }
+}
+
+/// Not escaped.
+pub fn cell(key: &Key, column: GroupKey) -> String {
+    let known = match column {
+        GroupKey::Comm => key.comm.as_deref().map(str::to_owned),
+        GroupKey::Pid => key.pid.map(|pid| pid.to_string()),
+        GroupKey::Tid => key.tid.map(|tid| tid.to_string()),
+        GroupKey::Module => key.module.as_deref().map(str::to_owned),
+        GroupKey::Symbol => {
+            let mark = if key.kernel { "[k]" } else { "[.]" };
+            key.symbol.as_ref().map(|name| format!("{mark} {name}"))
+        }
+        GroupKey::Line => key
+            .line
+            .as_ref()
+            .map(|(file, line)| format!("{}:{line}", file.rsplit('/').next().unwrap_or(file))),
+    };
+    known.unwrap_or_else(|| "[unknown]".into())
+}
+
+pub fn tree_name(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Callers => "callers",
+        Direction::Callees => "callees",
+    }
+}
+
+impl<'a> ProfileTable<'a> {
+    /// A report with every row, by self time, and no call trees.
+    pub fn plain(profile: &'a Profile, graph: &'a CallGraph) -> Self {
+        Self {
+            profile,
+            graph,
+            order: RowOrder::Own,
+            trees: Vec::new(),
+            look: TreeLook::default(),
+            least: None,
+            search: String::new(),
+            most_rows: None,
+        }
+    }
+}

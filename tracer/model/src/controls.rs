@@ -1,0 +1,48 @@
+//! What Unix signals sent to rtrace ask of the stages of one run.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+use super::Nanos;
+
+/// The session sets these flags, and hands a clone to each stage that acts on one.
+#[derive(Clone, Debug, Default)]
+pub struct Controls {
+    /// The user will not wait: a long backlog is counted as lost, and not printed.
+    pub hurry: ControlFlag,
+    /// SIGHUP: open the output file again.
+    pub reopen: ControlFlag,
+    /// SIGUSR2: print what the flight recorder holds.
+    pub dump: ControlFlag,
+}
+
+/// A flag that threads share. It holds the time at which it was set, or 0.
+#[derive(Clone, Debug, Default)]
+pub struct ControlFlag(Arc<AtomicU64>);
+
+impl ControlFlag {
+    pub fn set(&self, now: Nanos) {
+        self.0.store(now.0, Ordering::Relaxed);
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed) != 0
+    }
+
+    /// When the flag was last set, or 0.
+    pub fn set_at(&self) -> Nanos {
+        Nanos(self.0.load(Ordering::Relaxed))
+    }
+
+    /// Clears the flag, and returns whether it was set.
+    pub fn take(&self) -> bool {
+        self.0.swap(0, Ordering::Relaxed) != 0
+    }
+
+    /// As [`Self::take`], but a flag that was set after `time` stays set, and gives `false`.
+    pub fn take_if_set_by(&self, time: Nanos) -> bool {
+        self.0.load(Ordering::Relaxed) <= time.0 && self.take()
+    }
+}

@@ -1,0 +1,138 @@
+//! Derives the capture settings of a live trace from its report's needs.
+
+use anyhow::Result;
+
+use crate::{
+    needs::CallUse,
+    report::Report,
+    view::{FormatName, View},
+};
+use rtrace_analysis::evidence::Need;
+use rtrace_capture::{
+    BLOCKED_AFTER, CallCapture, CaptureSettings, EngineChoice, Inspection, StackCapture, Tallying,
+    Targets,
+};
+use rtrace_kernel::perf::Sampling;
+use rtrace_model::{CallOutcome, Nanos};
+
+/// An account of time looks up a wait's stack and its cause once the wait has lasted this long.
+const INSPECTED_AFTER: Nanos = Nanos(50_000_000);
+
+impl Report {
+    /// Samples a second in a live trace, unless the user chooses.
+    pub const SAMPLE_FREQUENCY: u64 = 99;
+
+    /// `settings` has the sources that the user's own flags ask for, apart from syscalls and signals.
+    /// This adds what the report needs, and drops the stacks that it would not show. `view` learns
+    /// whether the kernel ends the summary's intervals.
+    pub fn complete_capture(
+        &self,
+        settings: &mut CaptureSettings,
+        view: &mut View,
+        targets: &Targets,
+        has_syscalls: bool,
+    ) -> Result<()> {
+        let needs = (self.needs)(view);
+        let prints_events = matches!(needs.calls, CallUse::Printed);
+        let has_accounts = needs.has_accounts(settings.engine == EngineChoice::Ptrace);
+        let has_stacks = settings.stacks == StackCapture::All;
+        if has_accounts {
+            settings.waits_flag = Some(self.name);
+            settings.waits = true;
+            settings.inspection = Some(Inspection::Waits);
+            settings.major_faults |= !settings.minor_faults;
+            // Only samples can say where in the program the time in user code went.
+            if has_stacks && settings.samples.is_none() {
+                settings.samples = Some(Sampling::choose(None, None, Self::SAMPLE_FREQUENCY)?);
+            }
+        }
+        if needs.has(Need::Faults) {
+            (settings.minor_faults, settings.major_faults) = (true, true);
+        }
+        settings.command_lines =
+            (has_accounts || needs.has(Need::CommandLines)) && !view.hides_data;
+        settings.cpu_times = needs.has(Need::CpuTimes);
+        settings.only_processes = matches!(needs.calls, CallUse::None);
+        settings.stacks = if has_stacks && (prints_events || needs.has(Need::Waits)) {
+            StackCapture::All
+        } else if needs.stacks_of_blocked_calls && !targets.is_system_wide() {
+            StackCapture::Blocked
+        } else {
+            StackCapture::None
+        };
+
+        let has_only_tracepoints = view.filter.has_only_tracepoints();
+        if has_syscalls && !has_only_tracepoints {
+            settings.calls = calls(needs.calls, view, has_accounts);
+        }
+        if prints_events && (has_syscalls || has_only_tracepoints) {
+            settings.signals = view.filter.signals;
+        }
+        let probes = &mut settings.user_probes;
+        probes.nesting = prints_events
+            && view.format != FormatName::Json
+            && view.filter.shortest.0 == 0
+            && view.flight.is_none();
+        probes.shortest = view.filter.shortest;
+        probes.tally = tallying(view).filter(|_| needs.calls.follows_filters());
+        if let Some(summary) = &mut view.summary {
+            let has_tallies = settings.calls.is_some() || probes.flag().is_some();
+            summary.is_paced = probes.tally.is_some() && has_tallies;
+        }
+        Ok(())
+    }
+}
+
+/// `None` unless there is a summary, and the kernel can apply all of the filters.
+fn tallying(view: &View) -> Option<Tallying> {
+    let summary = view.summary.filter(|_| view.filter.needs_no_decoding())?;
+    Some(Tallying {
+        by_thread: summary.by_thread,
+        only: summary.only,
+        interval: summary.interval,
+    })
+}
+
+fn calls(call_use: CallUse, view: &View, has_accounts: bool) -> Option<CallCapture> {
+    let mut detail = view.detail.clone();
+    let capture = match call_use {
+        CallUse::None => return None,
+        CallUse::Printed | CallUse::Counted => return Some(filtered_calls(call_use, view)),
+        CallUse::Waits => {
+            detail.string_limit = 0;
+            CallCapture {
+                sites: view.look.sites,
+                ..CallCapture::new(&detail, &|_| true)
+            }
+        }
+        CallUse::SocketData(is_needed) => {
+            CallCapture::new(&detail, &|name| has_accounts || is_needed(name))
+        }
+    };
+    Some(CallCapture {
+        blocked: has_accounts,
+        blocked_after: INSPECTED_AFTER,
+        ..capture
+    })
+}
+
+fn filtered_calls(call_use: CallUse, view: &View) -> CallCapture {
+    let (filter, mut detail) = (&view.filter, view.detail.clone());
+    let is_printed = matches!(call_use, CallUse::Printed);
+    if !is_printed {
+        detail.string_limit = 0;
+        detail.capture_nothing = filter.needs_no_decoding();
+    }
+    let hides = |outcome| !filter.outcomes.contains(&outcome);
+    CallCapture {
+        sites: view.look.sites,
+        blocked: is_printed && !hides(CallOutcome::Unfinished) && filter.errors.is_empty(),
+        blocked_after: BLOCKED_AFTER,
+        hide_failed: hides(CallOutcome::Failed),
+        hide_successful: hides(CallOutcome::Succeeded) || !filter.errors.is_empty(),
+        errors: filter.errors.iter().map(|errno| errno.0).collect(),
+        shortest: filter.shortest,
+        tally: tallying(view),
+        ..CallCapture::new(&detail, &|name| filter.wants(name))
+    }
+}

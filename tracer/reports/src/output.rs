@@ -1,0 +1,141 @@
+//! The last sinks of every report: the rate limit, the format, and the file or stream.
+
+use std::{
+    env,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use anyhow::Result;
+
+use crate::view::{Color, FormatName, View};
+use rtrace_analysis::{entries::MergedEntries, rate_limit::RateLimited};
+use rtrace_format::{
+    Format, ReportWriter, json::JsonFormat, strace::StraceFormat, timeline::TimelineFormat,
+};
+use rtrace_model::{
+    CallRenderer, Controls, Event, EventSink, Nanos, RenderedCall, ReportPart, ReportSink, Run,
+};
+use rtrace_writer::{
+    destination::{Destination, OutputName},
+    printer::Printer,
+    split::FilePerThread,
+};
+
+/// A result that can write itself in every output format.
+pub trait ReportLines: 'static {
+    /// Appends whole lines, or nothing. `part` has the time and the task that the result is about.
+    fn write(&self, part: &ReportPart<'_, ()>, writer: ReportWriter<'_>);
+}
+
+/// Prints events, and any result that implements [`ReportLines`], where and how the user asked.
+pub struct Output(Box<dyn ReportSink<dyn ReportLines>>);
+
+impl Output {
+    /// `opened` is shown the file or stream before anything is written to it, unless there is a
+    /// file for each thread.
+    pub fn open(
+        view: &View,
+        run: &Run,
+        controls: &Controls,
+        opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
+    ) -> Result<Self> {
+        let mut sink: Box<dyn ReportSink<dyn ReportLines>> = match &view.place {
+            OutputName::File { path, append } if view.split => {
+                let formats = Box::new(formats(view, run, false));
+                Box::new(FilePerThread::new(
+                    path.clone(),
+                    *append,
+                    formats,
+                    controls.clone(),
+                )?)
+            }
+            place => {
+                let destination = match (place, view.rotation) {
+                    (OutputName::File { path, append }, Some(rotation)) => {
+                        Destination::rotating(path, *append, rotation, controls)?
+                    }
+                    _ => Destination::open(place, controls)?,
+                };
+                opened(destination.as_fd())?;
+                let format = formats(view, run, destination.is_terminal())();
+                Box::new(Printer::new(format, destination))
+            }
+        };
+        // The limit is applied after any summary, which so counts the dropped events too.
+        if let Some(limit) = &view.rate_limit {
+            sink = Box::new(RateLimited::new(limit.clone(), sink));
+        }
+        if run.sources.is_some_and(|it| it.functions) {
+            sink = Box::new(MergedEntries::new(sink));
+        }
+        Ok(Self(sink))
+    }
+}
+
+impl EventSink for Output {
+    #[inline]
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.0.event(event)
+    }
+
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.0.pause(now)
+    }
+
+    fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        self.0.finish(now, wall)
+    }
+
+    fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
+        self.0.call_renderer()
+    }
+
+    #[inline]
+    fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
+        self.0.rendered_call(call)
+    }
+}
+
+impl<B: ReportLines> ReportSink<B> for Output {
+    fn report(&mut self, part: &ReportPart<'_, B>) -> Result<()> {
+        self.0
+            .report(&part.with_body(part.body as &dyn ReportLines))
+    }
+}
+
+impl ReportSink<dyn ReportLines> for Printer {
+    fn report(&mut self, part: &ReportPart<'_, dyn ReportLines>) -> Result<()> {
+        self.write_report(part.wall, |writer| {
+            part.body.write(&part.with_body(&()), writer)
+        })
+    }
+}
+
+impl ReportSink<dyn ReportLines> for FilePerThread {
+    fn report(&mut self, part: &ReportPart<'_, dyn ReportLines>) -> Result<()> {
+        self.printer(part.task.map(|task| task.tid))?.report(part)
+    }
+}
+
+fn formats(view: &View, run: &Run, is_terminal: bool) -> impl Fn() -> Box<dyn Format> + use<> {
+    let (format, mut look, run, detail) =
+        (view.format, view.look, run.clone(), view.detail.clone());
+    look.style.color = match view.color {
+        Color::Always => true,
+        Color::Never => false,
+        Color::Auto => {
+            let is_refused = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+            is_terminal
+                && !is_refused
+                && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
+        }
+    };
+    let labels = view.labels.clone();
+    move || match format {
+        FormatName::Timeline => Box::new(TimelineFormat::new(&run, look)),
+        FormatName::Strace => Box::new(StraceFormat::new(&run, look)),
+        FormatName::Json => {
+            Box::new(JsonFormat::new(&run, &detail, look.style.descriptors).labelled(&labels))
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The default report: each event that passes the filters, as it happens.
+
+use crate::{
+    features::Accepts,
+    needs::{CallUse, Needs},
+    output::Output,
+    report::{Report, Setup},
+    summary::Summariser,
+};
+use rtrace_analysis::{filter::Filtered, flight::FlightRecorder};
+use rtrace_model::EventSink;
+
+pub static REPORT: Report = Report {
+    name: "the timeline",
+    help: None,
+    record_help: None,
+    purpose: "shows each event",
+    accepts: Accepts::Everything,
+    needs: |_| Needs {
+        calls: CallUse::Printed,
+        ..Needs::default()
+    },
+    selects_own_output: false,
+    open,
+    json_lines: Vec::new,
+};
+
+/// The sinks for any report that prints events: the filters, and then a summary or the flight
+/// recorder if the user asked for one.
+pub fn open(setup: Setup<'_>, output: Output) -> Box<dyn EventSink> {
+    let (view, filter) = (setup.view, setup.view.filter.clone());
+    let sink: Box<dyn EventSink> = match (view.summary, &view.flight) {
+        (Some(settings), _) => Box::new(Summariser::new(settings, setup.run, output)),
+        (None, Some(flight)) => {
+            let dump = setup.controls.dump.clone();
+            Box::new(FlightRecorder::new(flight.clone(), dump, output))
+        }
+        (None, None) => return Box::new(Filtered::new(filter, output)),
+    };
+    Box::new(Filtered::new(filter, sink))
+}

@@ -1,0 +1,61 @@
+//! Processes, with each one's children.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    lives::{Serial, TrackedProcess},
+    process::ProcessLife,
+};
+
+/// A process is known by its index. Each list is in order of start.
+pub struct Forest {
+    pub lives: Vec<ProcessLife>,
+    pub roots: Vec<usize>,
+    pub children: Vec<Vec<usize>>,
+    pub parents: Vec<Option<usize>>,
+}
+
+impl Forest {
+    pub fn new(processes: Vec<(Serial, TrackedProcess)>) -> Self {
+        let found = processes
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.1.life.is_found);
+        let found = FxHashMap::from_iter(found.map(|(index, it)| (it.1.life.task.pid, index)));
+        let parent_of = |(_, process): &(Serial, TrackedProcess)| match process.above {
+            Some(above) => processes.binary_search_by_key(&above, |it| it.0).ok(),
+            // Those that were found come in any order, so only now are all of them there.
+            None if process.life.is_found => found.get(&process.life.parent?).copied(),
+            None => None,
+        };
+        let mut parents = Vec::from_iter(processes.iter().map(parent_of));
+        break_cycles(&mut parents);
+        let (mut roots, mut children) = (Vec::new(), vec![Vec::new(); parents.len()]);
+        for (index, parent) in parents.iter().enumerate() {
+            parent
+                .map_or(&mut roots, |it| &mut children[it])
+                .push(index);
+        }
+        Self {
+            lives: processes.into_iter().map(|(_, it)| it.life).collect(),
+            roots,
+            children,
+            parents,
+        }
+    }
+}
+
+/// A pid that was used again, or a damaged file, can make a process its own ancestor.
+fn break_cycles(parents: &mut [Option<usize>]) {
+    let mut reached_from = vec![None; parents.len()];
+    for start in 0..parents.len() {
+        let mut next = Some(start);
+        while let Some(index) = next {
+            if let Some(earlier) = reached_from[index] {
+                parents[index].take_if(|_| earlier == start);
+                break;
+            }
+            (reached_from[index], next) = (Some(start), parents[index]);
+        }
+    }
+}

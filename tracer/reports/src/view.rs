@@ -1,0 +1,85 @@
+//! The user's choices of which events to show, how, and where.
+
+use std::time::Duration;
+
+use rtrace_analysis::{filter::Filter, flight::FlightSettings, rate_limit::RateLimit};
+use rtrace_format::{columns::LineOptions, json::Labels};
+use rtrace_model::Detail;
+use rtrace_writer::{destination::OutputName, rotation::Rotation};
+
+/// The settings that all reports share, for a live trace and a recording alike.
+#[derive(Debug, Default)]
+pub struct View {
+    pub filter: Filter,
+    /// How much of each syscall is captured and decoded. `look` may show less of the descriptors.
+    pub detail: Detail,
+    pub look: LineOptions,
+    pub always_show_ids: bool,
+    pub format: FormatName,
+    pub place: OutputName,
+    /// `-ff`: a file for each thread.
+    pub split: bool,
+    pub rotation: Option<Rotation>,
+    pub labels: Labels,
+    pub rate_limit: Option<RateLimit>,
+    pub color: Color,
+    pub summary: Option<SummarySettings>,
+    /// `-v`: a report shortens and folds nothing.
+    pub is_verbose: bool,
+    /// `-s 0`: a report shows no request's name and no command line.
+    pub hides_data: bool,
+    pub flight: Option<FlightSettings>,
+    /// `-q`: say nothing about attaching.
+    pub quiet: bool,
+    /// A warning to print before the trace, if the filter looks like a mistake.
+    pub hint: Option<String>,
+}
+
+impl View {
+    /// `-c`: the table is printed, and the events that it counts are not.
+    pub fn has_only_summary(&self) -> bool {
+        self.summary.is_some_and(|summary| summary.only)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SummarySettings {
+    /// Nothing else is shown.
+    pub only: bool,
+    pub by_thread: bool,
+    pub order: SummaryOrder,
+    /// A summary of each period this long, in place of one of the whole trace.
+    pub interval: Option<Duration>,
+    /// The source ends each period itself, with a `Fact::IntervalEnd` after that period's tallies.
+    pub is_paced: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum SummaryOrder {
+    #[default]
+    Time,
+    Calls,
+    Errors,
+    Name,
+    Shortest,
+    Mean,
+    Median,
+    P99,
+    Longest,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum FormatName {
+    #[default]
+    Timeline,
+    Strace,
+    Json,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Color {
+    #[default]
+    Auto,
+    Always,
+    Never,
+}

@@ -1,0 +1,63 @@
+//! `--why`: where each thread's time went, and whom it waited for.
+
+mod json;
+mod text;
+mod waiting;
+
+use crate::{
+    features::{Accepts, Feature},
+    needs::{CallUse, Needs},
+    output::ReportLines,
+    report::Report,
+};
+use rtrace_analysis::{evidence::Need, why::Why};
+use rtrace_format::ReportWriter;
+use rtrace_model::{Diagnosis, ReportPart, TimeAccount};
+
+pub static REPORT: Report = Report {
+    name: "--why",
+    help: Some("Print only where each thread's time went, and whom it waited for"),
+    record_help: None,
+    purpose: "accounts for all of each thread's time",
+    accepts: Accepts::Only(&[
+        Feature::SignalFilter,
+        Feature::Dumps,
+        Feature::RateLimit,
+        Feature::NoFollow,
+        Feature::TimeSources,
+        Feature::Uring,
+        Feature::SomeThreads,
+    ]),
+    needs: |_| Needs {
+        essential: &[Need::Calls, Need::Waits],
+        // Without fault events their time counts as user code, which is nearly right.
+        wanted: &[Need::Faults],
+        calls: CallUse::Waits,
+        stacks_of_blocked_calls: true,
+    },
+    selects_own_output: false,
+    open: |setup, output| Box::new(Why::new(setup.run, !setup.view.hides_data, output)),
+    json_lines: json::schema,
+};
+
+/// Text has no line for each thread: the diagnosis shows the threads that matter.
+impl ReportLines for TimeAccount {
+    fn write(&self, part: &ReportPart<'_, ()>, writer: ReportWriter<'_>) {
+        if let ReportWriter::Json(out, stream) = writer {
+            json::account_line(out, stream, &part.with_body(self));
+        }
+    }
+}
+
+impl ReportLines for Diagnosis {
+    fn write(&self, part: &ReportPart<'_, ()>, writer: ReportWriter<'_>) {
+        match writer {
+            ReportWriter::Timeline(out, _) | ReportWriter::Strace(out, _) => {
+                text::screen(out, self)
+            }
+            ReportWriter::Json(out, stream) => {
+                json::deadlock_lines(out, stream, &part.with_body(self))
+            }
+        }
+    }
+}
