@@ -1,13 +1,13 @@
-//! The classes of calls that `-e trace=%class` names.
+//! The classes of syscalls that `-e trace=%class` can name.
 
 use std::ops::BitOr;
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Classes(pub(super) u32);
 
-/// Takes a file name.
+/// The syscall takes a file name.
 pub const FILE: u32 = 1;
-/// Takes or makes a descriptor.
+/// The syscall takes or creates a file descriptor.
 pub const DESC: u32 = 1 << 1;
 pub const PROCESS: u32 = 1 << 2;
 pub const NETWORK: u32 = 1 << 3;
@@ -16,7 +16,7 @@ pub const IPC: u32 = 1 << 5;
 pub const MEMORY: u32 = 1 << 6;
 pub const CREDS: u32 = 1 << 7;
 pub const CLOCK: u32 = 1 << 8;
-/// Takes no argument and always succeeds.
+/// The syscall takes no argument and always succeeds.
 pub const PURE: u32 = 1 << 9;
 pub const STAT: u32 = 1 << 10;
 pub const LSTAT: u32 = 1 << 11;
@@ -47,7 +47,8 @@ const NAMED: [(&str, u32); 18] = [
 ];
 
 impl Classes {
-    /// Looks up what follows the first `%`: `file` for `%file`, and `%stat` for `%%stat`.
+    /// Looks up a class by the text after the first `%`: `file` for `%file`, and `%stat` for
+    /// `%%stat`.
     pub fn named(name: &str) -> Option<Self> {
         NAMED
             .iter()
@@ -55,7 +56,7 @@ impl Classes {
             .map(|&(_, bits)| Self(bits))
     }
 
-    /// Every name that [`Self::named`] knows.
+    /// Every name that [`Self::named`] accepts.
     pub fn names() -> impl Iterator<Item = &'static str> {
         NAMED.iter().map(|&(name, _)| name)
     }

@@ -1,4 +1,4 @@
-//! Builds fields: the arguments of calls, and the members of structures.
+//! Builders for fields, which are the arguments of syscalls and the members of structures.
 
 use super::{
     decode::ArgumentReader,
@@ -9,7 +9,7 @@ use rtrace_model::{Audience, Name, Notation};
 
 pub const INT: Type = Type::Number(Width::I32, Notation::Signed);
 
-/// An element of a list.
+/// A field without a key, for the elements of a list.
 pub static ELEMENT: Field = field("", INT);
 
 pub const fn field(key: &'static str, ty: Type) -> Field {
@@ -23,7 +23,7 @@ pub const fn field(key: &'static str, ty: Type) -> Field {
 }
 
 impl Field {
-    /// Gives the text that goes before the value, in place of `key=` or of nothing.
+    /// Sets the text that is printed before the value. The default is `key=` or nothing.
     pub const fn label(mut self, label: &'static str) -> Self {
         self.name.label = Some(label);
         self
@@ -49,26 +49,26 @@ impl Field {
         self
     }
 
-    /// Shows it only if `test` holds. It is captured either way.
+    /// Shows the field only if `test` returns true. The field is captured either way.
     pub const fn when(mut self, test: fn(&ArgumentReader, Scope) -> bool) -> Self {
         self.show = Show::If(test);
         self
     }
 
-    /// Follows this pointer only if `test` holds.
+    /// Shows what this pointer points to only if `test` returns true, and otherwise its address.
     pub const fn followed_if(mut self, test: fn(&ArgumentReader, Scope) -> bool) -> Self {
         self.show = Show::FollowedIf(test);
         self
     }
 
-    /// Shows `field` in place of this pointer if nothing was captured through it, as is so in
-    /// a recording from before the table followed it.
+    /// Shows `field` instead of this pointer if its target was not captured. That happens in
+    /// recordings made by a release that did not follow the pointer.
     pub const fn or(mut self, field: &'static Field) -> Self {
         self.instead = Some(field);
         self
     }
 
-    /// Joins its text to that of the field before it, with `label` between them.
+    /// Appends this field's text to the previous field's, with `label` between them.
     pub const fn attached(mut self, label: &'static str) -> Self {
         self.name.attached = true;
         self.label(label).text_only()
@@ -84,19 +84,21 @@ impl Field {
         self
     }
 
-    /// Gives JSON its text as one string, which takes one key path however many members it has.
+    /// Puts the field in JSON as one string of its text form, so that it adds one key path however
+    /// many members it has.
     pub const fn flattened(mut self) -> Self {
         self.name.audience = Audience::Flattened;
         self
     }
 
-    /// Shows it as what became of the field before it.
+    /// Shows this field as the value that the previous field had after the syscall.
     pub const fn outcome(mut self) -> Self {
         self.name.outcome = true;
         self
     }
 
-    /// Places it, on the 64-bit ABIs and on i386. The next field follows on from it.
+    /// Sets the field's offset (or, for an argument, its register): `wide` on the 64-bit ABIs and
+    /// `narrow` on i386. The next field is placed after this one.
     pub const fn at(self, wide: u16, narrow: u16) -> Self {
         self.at_each([wide, narrow, wide])
     }

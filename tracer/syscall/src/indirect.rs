@@ -1,30 +1,31 @@
-//! The calls of i386 whose arguments are not simply in the registers, or which stand for others.
+//! The i386 syscalls that take their arguments from memory, or that multiplex other syscalls, as
+//! `socketcall` and `ipc` do.
 
-/// How to get at the real call and its arguments.
+/// How to find the real syscall and its arguments.
 #[derive(Clone, Copy, Debug)]
 pub enum Indirect {
-    /// The first argument points to all of them.
+    /// The first argument points to an array of all the arguments.
     Block,
-    /// The first argument, under this mask, is a place in this list, counted from 1.
+    /// The first argument, ANDed with the mask, selects an entry of the list, counting from 1.
     Multiplexed(u32, &'static [(&'static str, IndirectSource)]),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum IndirectSource {
-    /// The second argument points to all of them.
+    /// The second argument points to an array of the real syscall's arguments.
     Block,
     Moved(&'static [Moved]),
 }
 
-/// Where one argument of the real call is.
+/// Where to find one argument of the real syscall.
 #[derive(Clone, Copy, Debug)]
 pub enum Moved {
     Register(u8),
-    /// This word of what the fifth argument points to.
+    /// The word at this index in the array that the fifth argument points to.
     Word(u8),
 }
 
-/// The register that [`Moved::Word`] starts from.
+/// The argument register that points to the array which [`Moved::Word`] indexes.
 pub const WORDS: u8 = 4;
 
 macro_rules! blocks {
@@ -39,7 +40,8 @@ pub const SOCKETCALL: Indirect = Indirect::Multiplexed(
     ),
 );
 
-/// The high half of the selector is a version, which the C library leaves at 0.
+/// The `ipc` multiplexer. The high half of its selector is a version, which the C library leaves at
+/// 0.
 pub const IPC: Indirect = {
     use Moved::{Register as R, Word};
     const NONE: (&str, IndirectSource) = ("", IndirectSource::Block);
@@ -83,7 +85,7 @@ pub const IPC: Indirect = {
     )
 };
 
-/// How many bytes the [`Moved::Word`]s among `moves` span.
+/// The number of bytes that the [`Moved::Word`]s among `moves` occupy.
 pub fn words_len(moves: &[Moved]) -> usize {
     4 * moves
         .iter()

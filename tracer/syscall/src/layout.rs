@@ -30,7 +30,7 @@ impl Type {
             | Self::Custom(Custom { width: None, .. }) => 1,
             Self::Inline(ty, _) | Self::Shown(ty, _) => ty.align(abi),
             Self::Struct(structure) => structure.align[abi as usize] as usize,
-            // i386 aligns even a number of eight bytes to four.
+            // i386 aligns even an eight-byte number to four bytes.
             scalar if scalar.size(abi) > abi.word() => abi.word(),
             scalar => scalar.size(abi),
         }
@@ -47,7 +47,7 @@ impl Field {
     }
 }
 
-/// Gives each member its offset.
+/// Computes the offset of each member, on each ABI.
 pub const fn place<const N: usize>(mut fields: [Field; N]) -> [Field; N] {
     let mut ends = [0_usize; 3];
     let mut index = 0;
@@ -90,7 +90,7 @@ pub const fn reorder<const N: usize>(mut fields: [Field; N], order: &[&str]) -> 
     fields
 }
 
-/// Where the last of `fields` ends, in the longest case of any switch among them.
+/// The offset at which the last of `fields` ends. For a switch, the longest case counts.
 const fn extent(fields: &[Field], abi: Abi) -> usize {
     let (mut end, mut index) = (0, 0);
     while index < fields.len() {
@@ -114,7 +114,7 @@ const fn larger(a: usize, b: usize) -> usize {
 }
 
 impl Struct {
-    /// Measures `fields`, which have their places already.
+    /// Computes the size and alignment of a structure. `fields` must already have their offsets.
     pub const fn new(tag: &'static str, fields: &'static [Field]) -> Self {
         let mut structure = Self {
             tag,
@@ -128,7 +128,7 @@ impl Struct {
             let (mut align, mut index) = (1, 0);
             while index < fields.len() {
                 let wanted = fields[index].ty.align(abi);
-                // A member placed off its alignment is one of a packed structure.
+                // A misaligned member means that the structure is packed.
                 if fields[index].offset_on(abi).is_multiple_of(wanted) {
                     align = larger(align, wanted);
                 }

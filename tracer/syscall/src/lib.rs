@@ -1,8 +1,9 @@
-//! The syscall table, and all that is made from it.
+//! The syscall table, and everything that is derived from it.
 //!
-//! Each call has one typed row in [`table`], whatever the ABI. From the row come the capture plan
-//! that the kernel runs ([`plans`]), the decoding of what was captured ([`Decoder`]), the classes
-//! that filters name, and the shape of the call's JSON ([`shape`]).
+//! Each syscall has one typed row in `table`, shared by all ABIs. The row determines the capture
+//! plan that says which memory to copy ([`plans`]), how the copied bytes are decoded ([`Decoder`]),
+//! the classes that filters can name ([`Classes`]), and the shape of the syscall's JSON
+//! ([`shape`]).
 
 #![forbid(unsafe_code)]
 

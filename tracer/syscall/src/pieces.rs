@@ -1,28 +1,29 @@
-//! Walks the pieces of a record.
+//! Iterates over the pieces of a syscall's record. A piece is one thing that was copied, such as a
+//! buffer, a string or the description of an open file.
 
 use rtrace_ebpf::piece::{Piece, kind};
 use zerocopy::{FromBytes, IntoBytes};
 
 use rtrace_model::{OpenFile, Span};
 
-/// One piece. `key`, `kind` and `phase` are those of [`Piece`].
+/// One piece of a record. `key`, `kind` and `phase` are copied from its header, a [`Piece`].
 #[derive(Clone, Copy, Debug)]
 pub struct CapturedPiece<'a> {
     pub key: u64,
     pub kind: u8,
     pub phase: u8,
     pub bytes: &'a [u8],
-    /// Where `bytes` lies among all the pieces.
+    /// The position of `bytes` within the data that holds all the record's pieces.
     pub span: Span,
 }
 
 impl<'a> CapturedPiece<'a> {
-    /// The file that it describes, if it is a `FILE` piece.
+    /// The open file that this piece describes, if it is a `FILE` piece.
     pub fn file(&self) -> Option<OpenFile<'a>> {
         (self.kind == kind::FILE).then(|| OpenFile::parse(self.bytes))?
     }
 
-    /// Adds it to a record's body, whose length is a multiple of eight.
+    /// Appends this piece to a record's body, whose length must be a multiple of eight.
     pub fn write_to(&self, body: &mut Vec<u8>) {
         let header = Piece {
             key: self.key,
@@ -38,7 +39,7 @@ impl<'a> CapturedPiece<'a> {
     }
 }
 
-/// The pieces in `data`, up to the first that is not whole.
+/// Iterates over the pieces in `data`, and stops at the first truncated one.
 pub fn pieces(data: &[u8]) -> impl Iterator<Item = CapturedPiece<'_>> {
     let mut at = 0;
     std::iter::from_fn(move || {

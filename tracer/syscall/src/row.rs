@@ -1,4 +1,4 @@
-//! A row of the table: all that is known about one call.
+//! A row of the table: everything that rtrace knows about one syscall.
 
 use super::{
     Classes,
@@ -37,7 +37,7 @@ impl SyscallRow {
         self
     }
 
-    /// It returns a descriptor.
+    /// Marks the syscall as returning a file descriptor.
     pub(super) const fn opens(self) -> Self {
         self.returns(Returns::Descriptor)
     }
@@ -66,13 +66,14 @@ impl SyscallRow {
         self.on_i386.filter(|_| abi == Abi::I386)
     }
 
-    /// How many registers hold its arguments.
+    /// The number of registers that hold the syscall's arguments.
     pub fn registers(&self, abi: Abi) -> usize {
         registers(self.args, 0, abi).min(6)
     }
 }
 
-/// Pairs each argument with its register, where the first has `next` unless it says otherwise.
+/// Pairs each argument with its register. Registers are assigned in order from `next`, except where
+/// a field names its own.
 #[inline]
 pub fn with_registers(
     fields: &'static [Field],

@@ -1,6 +1,6 @@
-//! The shape of a call's `args` in JSON, as its row implies it.
+//! The shape (keys and types) of a syscall's `args` in JSON, derived from its row.
 //!
-//! Any value may be null besides, and any member may be absent.
+//! Whatever the shape says, any value may also be null, and any member may be absent.
 
 use std::collections::BTreeMap;
 
@@ -16,11 +16,11 @@ pub enum Shape {
     String,
     Array(Box<Shape>),
     Object(BTreeMap<String, Shape>),
-    /// Rows disagree on the type here. A test keeps this out of the table.
+    /// Two rows give this key different types. A test checks that the table has no such conflict.
     Conflict,
 }
 
-/// The shape of `args` for one call, on any ABI.
+/// The shape of `args` for one syscall, on any ABI.
 pub fn of_call(row: &SyscallRow) -> Shape {
     let mut shape = Shape::Object(BTreeMap::new());
     shape.add_fields(row.args);
@@ -28,7 +28,7 @@ pub fn of_call(row: &SyscallRow) -> Shape {
     shape
 }
 
-/// The shape of `args` over all calls, those that have no row included.
+/// The merged shape of `args` for all syscalls, including those that have no row.
 pub fn of_all_calls() -> Shape {
     let mut shape = of_call(&super::table::UNKNOWN);
     all().for_each(|row| shape.merge(of_call(row)));
@@ -40,7 +40,7 @@ pub fn of_signal() -> Shape {
     of_type(&super::table::SIGINFO).0
 }
 
-/// A type's shape, and whether it holds text that may need a `_b64` beside it.
+/// Returns a type's shape, and whether it holds text, which may need an extra `_b64` key.
 fn of_type(ty: &Type) -> (Shape, bool) {
     let array = |(element, text)| (Shape::Array(Box::new(element)), text);
     match ty {
@@ -71,7 +71,7 @@ fn of_type(ty: &Type) -> (Shape, bool) {
             (shape, text)
         }
         Type::Custom(Custom { yields: [only], .. }) => of_type(&only.ty),
-        // These yield members of their own, which an element of an array cannot have.
+        // These types add keys to the enclosing object, and an array element has no such object.
         Type::Switch(_) | Type::Custom(_) => (Shape::Conflict, false),
     }
 }
@@ -86,7 +86,7 @@ fn of_scalar(scalar: Scalar) -> (Shape, bool) {
 }
 
 impl Shape {
-    /// Each key path below it, such as `sockaddr.sin_port`, with the shape of its value.
+    /// Every key path within this shape, such as `sockaddr.sin_port`, with the shape of its value.
     pub fn key_paths(&self) -> Vec<(String, &Shape)> {
         match self {
             Self::Array(element) => element.key_paths(),

@@ -1,4 +1,5 @@
-//! The names of signals. Real-time ones count from the kernel's first, 32, not the C library's.
+//! The names of signals. Real-time signals are numbered from the kernel's `SIGRTMIN`, which is 32,
+//! and not from the C library's.
 
 macro_rules! signals {
     ($($name:ident)*; $($offset:literal)*) => {
@@ -17,7 +18,7 @@ pub fn signal_name(number: u32) -> Option<&'static str> {
     NAMES.get((number as usize).checked_sub(1)?).copied()
 }
 
-/// Looks up a name in either case, with or without its `SIG`.
+/// Looks up a signal by name, in upper or lower case, with or without the `SIG` prefix.
 pub fn signal_number(name: &str) -> Option<u32> {
     let name = name.to_ascii_uppercase();
     let name = match name.strip_prefix("SIG").unwrap_or(&name) {

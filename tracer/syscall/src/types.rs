@@ -1,5 +1,5 @@
-//! The types that rows and structures are made of. They are plain data, which the plan compiler,
-//! the decoder and the JSON shape each walk in their own way.
+//! The types that describe syscall arguments and structures. They are plain data, which the plan
+//! compiler, the decoder and the JSON shape each interpret.
 //!
 //! They share a file because they are recursive: a field has a type, and a type may hold fields.
 
@@ -10,15 +10,16 @@ use super::{
 };
 use rtrace_model::{Abi, Choices, Content, Flags, Name, Notation, Span};
 
-/// An argument of a call, or a member of a structure.
+/// An argument of a syscall, or a member of a structure.
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
     pub name: Name,
     pub ty: Type,
     pub show: Show,
-    /// Its offset in a structure, by ABI; or its register, if it is out of order among arguments.
+    /// For each ABI, a member's offset in its structure, or the register of an argument that is
+    /// listed out of order.
     pub offset: Option<[u16; 3]>,
-    /// What is shown in its place, if it points to nothing that was captured.
+    /// The field to show instead, if this one is a pointer whose target was not captured.
     pub instead: Option<&'static Field>,
 }
 
@@ -26,13 +27,13 @@ pub struct Field {
 pub enum Show {
     Always,
     Never,
-    /// Only under `-v`.
+    /// Shown only with `-v`.
     Verbose,
     NonZero,
-    /// If it is not zero, or under `-v`.
+    /// Shown if the value is not zero, or with `-v`.
     NonZeroOrVerbose,
     If(fn(&ArgumentReader, Scope) -> bool),
-    /// A pointer that is shown as its address unless this holds.
+    /// A pointer whose target is shown if the function returns true. Otherwise its address is.
     FollowedIf(fn(&ArgumentReader, Scope) -> bool),
 }
 
@@ -42,7 +43,7 @@ pub enum Type {
     Descriptor {
         base: bool,
     },
-    /// An array of this many bytes. If it is a path or a label, it ends at the first NUL.
+    /// An array of this many bytes. A path or a label ends at the first NUL.
     Chars(u16, Content),
     /// An array of this many elements.
     Inline(&'static Type, u16),
@@ -52,18 +53,19 @@ pub enum Type {
     ByAbi(&'static [Type; 3]),
     Switch(&'static Switch),
     Custom(&'static Custom),
-    /// It lies in memory as the type does, and has code of its own to show it.
+    /// A value that is laid out as the given type, but displayed by custom code.
     Shown(&'static Type, &'static Custom),
 }
 
 #[derive(Debug)]
 pub struct Struct {
-    /// Its tag in the kernel's headers, which a test checks it against; empty if it has none.
+    /// The structure's tag in the kernel's headers, against which a test checks the layout. Empty
+    /// if there is no tag to check.
     #[cfg_attr(not(test), expect(dead_code))]
     pub tag: &'static str,
-    /// In the order in which they are shown.
+    /// The members, in the order in which they are shown.
     pub fields: &'static [Field],
-    /// These two are indexed by ABI.
+    /// `size` and `align` are indexed by ABI.
     pub size: [u16; 3],
     pub align: [u16; 3],
 }
@@ -72,30 +74,32 @@ pub struct Struct {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Flow {
     In,
-    /// After a success.
+    /// At the exit, if the syscall succeeded.
     Out,
-    /// After a result above zero.
+    /// At the exit, if the result is above zero.
     OutIfAny,
-    /// After a signal has cut the call short.
+    /// At the exit, if a signal interrupted the syscall.
     OutIfInterrupted,
-    /// Before, and again after a success; the second is shown if it differs.
+    /// At the entry, and again after a success. The second value is shown too if it differs.
     InOut,
-    /// After a success, and otherwise before.
+    /// At the entry, and again after a success. Only the later value is shown.
     Latest,
     /// Whenever the structure that holds the pointer is read.
     Along,
-    /// Before, and again whatever the result; the second is shown if there is one.
+    /// At the entry, and again at the exit whatever the result. The exit's value is shown if it was
+    /// captured.
     Returned,
-    /// There is no pointer: the target lies in its place, as C's flexible array member does.
+    /// There is no pointer: the target is stored inline, like a flexible array member in C.
     Within,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Pointee {
     One(&'static Type),
-    /// A value of which the program gives the size. Members that do not fit are left out.
+    /// A value whose size the program passes. Members beyond that size are left out.
     Sized(&'static Type, Len),
-    /// Likewise a structure that grows with the kernel, and had this many bytes at first.
+    /// An extensible structure, whose size the program passes. The `u16` is the size in bytes of
+    /// its first version.
     Growing(&'static Type, Len, u16, Surplus),
     Array(&'static Type, Len),
     Bytes(Len, Content),
@@ -103,12 +107,14 @@ pub enum Pointee {
     String(Content),
 }
 
-/// How a structure's bytes are shown that come after the members that we know, unless all are zero.
+/// How to show the bytes of an extensible structure that come after its known members. They are
+/// left out if all are zero.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Surplus {
     Bytes,
     Dots,
-    /// As dots. The kernel checks them all, so the structure is not shown unless they can be read.
+    /// As dots. The kernel checks all the extra bytes, so the structure is shown only if they are
+    /// readable.
     Checked,
 }
 
@@ -121,22 +127,23 @@ pub enum Len {
     /// An argument of 32 bits.
     Int(u8),
     Result,
-    /// The result, which may be more than the room that this argument gives.
+    /// The result, capped by the buffer size in this argument, which the result may exceed.
     ResultUpTo(u8),
-    /// The `socklen_t` that this argument points to: the lesser of its values before and after.
+    /// The `socklen_t` that this argument points to: the lesser of its values at entry and exit.
     Behind(u8),
-    /// How many pages there are in the bytes that this argument counts.
+    /// The byte count in this argument, rounded up to a number of pages.
     Pages(u8),
-    /// How many words hold one bit fewer than this argument counts, as in a mask of NUMA nodes.
+    /// The number of words in a mask of NUMA nodes. This argument is the number of bits plus one.
     Nodes(u8),
     /// A member of the same structure.
     Member(&'static str),
-    /// The 32 bits at this offset in what the pointer itself leads to.
+    /// The 32-bit number at this offset in the pointer's own target.
     Own(u8),
 }
 
-/// Fields that depend on a command or a family. Among arguments they take the next registers. In a
-/// structure their offsets count from its start.
+/// A choice of fields that depends on a selector, such as a command or an address family. As
+/// arguments, the fields take the next registers. As members, their offsets count from the start of
+/// the enclosing structure.
 #[derive(Debug)]
 pub struct Switch {
     pub on: Len,
@@ -152,38 +159,40 @@ pub struct Case {
     pub returns: Option<Returns>,
 }
 
-/// What a call that succeeds returns.
+/// The meaning of a successful syscall's result. A remark is extra text after the result.
 #[derive(Clone, Copy, Debug)]
 pub enum Returns {
     Number(Notation),
     Descriptor,
     /// Flags, which are named in a remark.
     Flags(&'static Flags),
-    /// Likewise, in a remark with a label of its own.
+    /// Flags, which are named in a remark that has the given label.
     Labelled(&'static Name, &'static Flags),
     /// A constant, which is named in a remark.
     Choice(&'static Choices),
-    /// Likewise, where the result is a set rather than the flags of something.
+    /// A set of bits, which are named in a remark without the word "flags".
     Members(&'static Flags),
     /// A signal, which is named in a remark.
     Signal,
-    /// A number, which a remark shows in this notation too.
+    /// A number, which a remark repeats in this notation.
     Also(Notation),
     /// One for each of [`Abi::ALL`].
     ByAbi(&'static [Returns; 3]),
-    /// A count, which this remarks on.
+    /// A count, for which custom code writes the remarks.
     Remarked(&'static Custom),
 }
 
-/// A type with code of its own, for what the others cannot say.
+/// A type that is captured and decoded by its own code, for cases that no other [`Type`] describes.
 #[derive(Debug)]
 pub struct Custom {
-    /// What it occupies in a register or a structure.
+    /// The width that the value occupies in a register or a structure, if any.
     pub width: Option<Width>,
-    /// Emits the steps that it needs. It is called for the entry, and again for the exit.
+    /// Emits the plan steps that capture the value. Called once for the entry and once for the
+    /// exit.
     pub plan: fn(&mut Compiler, PlanPosition),
     pub decode: fn(&mut ArgumentReader, &'static Field, Scope),
-    /// Every value that it may yield. One with no key stands for the field that has this type.
+    /// Every field that `decode` may push, for the JSON shape. A field without a key takes the key
+    /// of the field that has this type.
     pub yields: &'static [&'static Field],
 }
 
@@ -191,7 +200,8 @@ pub struct Custom {
 #[derive(Clone, Copy, Debug)]
 pub enum PlanPosition {
     Argument(Register),
-    /// At `offset` into the structure of `siblings`, which is `parent` bytes after `base`.
+    /// A member at `offset` in a structure whose members are `siblings`. The structure starts
+    /// `parent` bytes after the address in `base`.
     Memory {
         base: Register,
         parent: usize,
@@ -214,11 +224,11 @@ impl PlanPosition {
 #[derive(Clone, Copy, Debug)]
 pub enum ReadPosition {
     Register(usize),
-    /// The span goes on to the end of whatever holds the value.
+    /// The span starts at the value, and runs to the end of the structure or buffer around it.
     Memory(Span),
 }
 
-/// Where a value is, and the structure that it is a member of.
+/// The position of a value that is being decoded, and the structure that it is a member of.
 #[derive(Clone, Copy, Debug)]
 pub struct Scope {
     pub place: ReadPosition,
@@ -251,7 +261,7 @@ impl Scope {
         }
     }
 
-    /// The bytes from the value on; none, for a register.
+    /// The captured bytes from the value onwards. Empty if the value is in a register.
     pub fn span(self) -> Span {
         match self.place {
             ReadPosition::Memory(span) => span,
@@ -268,7 +278,7 @@ impl Type {
         }
     }
 
-    /// How many registers it takes as an argument.
+    /// The number of registers that an argument of this type takes.
     pub const fn registers(&self, abi: Abi) -> usize {
         match self.on(abi) {
             Self::Number(Width::I64 | Width::U64, _) => 8 / abi.word(),

@@ -1,4 +1,4 @@
-//! The sizes and signs of numbers.
+//! The size and signedness of integer types.
 
 use rtrace_model::Abi;
 
@@ -14,14 +14,14 @@ pub enum Width {
     U64,
     Long,
     ULong,
-    /// A number in the network's byte order.
+    /// A number in network byte order.
     Big16,
     Big32,
-    /// A user or a group, where all ones is -1.
+    /// A user or group id. The value with all bits set is shown as -1.
     Id,
-    /// Likewise, but of 16 bits on i386, whose first calls had no more.
+    /// A user or group id that has 16 bits on i386, as in the original syscalls of that ABI.
     OldId,
-    /// From this bit of a 32-bit word, so many bits.
+    /// A bit field in a 32-bit word: its lowest bit, and its number of bits.
     Bits(u8, u8),
 }
 
@@ -37,7 +37,7 @@ impl Width {
         }
     }
 
-    /// The number that the low bytes of `raw` hold.
+    /// Extracts a number of this width from the low bytes of `raw`, and extends it to 64 bits.
     #[inline]
     pub fn extend(self, raw: u64, abi: Abi) -> u64 {
         let spare = 64 - 8 * self.size(abi) as u32;

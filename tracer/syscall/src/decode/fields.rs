@@ -1,4 +1,4 @@
-//! Walks fields, in registers or in captured memory, and pushes a node for each.
+//! Decodes fields, from registers or from captured memory, and pushes a node for each.
 
 use rtrace_ebpf::piece::kind;
 
@@ -36,7 +36,7 @@ impl ArgumentReader<'_> {
         }
     }
 
-    /// The number in another member of the same structure; 0 if there is none.
+    /// The value of the member `key` of the enclosing structure, or 0 if there is no such member.
     pub fn member(&self, scope: Scope, key: &str) -> u64 {
         scope
             .siblings
@@ -91,7 +91,8 @@ impl ArgumentReader<'_> {
         }
     }
 
-    /// Pushes arguments. If a command among them decides what the call returns, that is returned.
+    /// Pushes arguments. If one is a command that determines the type of the result, returns that
+    /// type.
     pub fn arguments(&mut self, fields: &'static [Field], first: usize) -> Option<Returns> {
         let mut returns = None;
         for (field, register) in with_registers(fields, first, self.abi) {
@@ -158,7 +159,7 @@ impl ArgumentReader<'_> {
                 let (mut span, mut cut) = (scope.span().take(len.into()), false);
                 if matches!(content, Content::Path | Content::Label) {
                     span = self.up_to_nul(span);
-                    // The kernel puts a NUL in the last place.
+                    // The kernel overwrites the last byte with a NUL.
                     cut = span.len() == usize::from(len);
                     span = span.take(usize::from(len).saturating_sub(1));
                 }
@@ -179,7 +180,7 @@ impl ArgumentReader<'_> {
         }
     }
 
-    /// Pushes a list of `total` elements, as far as `span` has them.
+    /// Pushes a list of `total` elements, or as many of them as `span` holds.
     pub fn elements(
         &mut self,
         name: &'static Name,

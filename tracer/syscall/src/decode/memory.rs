@@ -1,4 +1,4 @@
-//! Finds what was captured, by address and by when.
+//! Looks up the tracee's captured memory, by address and by when it was captured.
 
 use std::cell::RefCell;
 
@@ -22,13 +22,13 @@ pub struct MemoryPiece {
     phase: u8,
 }
 
-/// Up to this many pieces are searched one by one. More are sorted first.
+/// Up to this many pieces are searched linearly. More are sorted, for a binary search.
 const FEW: usize = 16;
 
 pub struct Memory<'a> {
     pub data: &'a [u8],
     index: &'a [MemoryPiece],
-    /// If it is wanted: where each piece begins that has been found.
+    /// If present, collects the start offset of each piece that a look-up returns.
     found: Option<&'a RefCell<Vec<u32>>>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Memory<'a> {
         Self { data, index, found }
     }
 
-    /// Bytes that are not pieces.
+    /// Wraps plain bytes that are not divided into pieces.
     pub fn bare(data: &'a [u8]) -> Self {
         Self {
             data,
@@ -61,7 +61,7 @@ impl<'a> Memory<'a> {
         }
     }
 
-    /// The first piece at `key` that has `wanted` bytes, or else the longest.
+    /// The first piece at `key` that has at least `wanted` bytes, or else the longest one there.
     #[inline]
     pub fn find(&self, kind: u8, key: u64, moment: Moment, wanted: usize) -> Option<Span> {
         let candidates = if self.index.len() > FEW {
@@ -89,7 +89,8 @@ impl<'a> Memory<'a> {
         longest
     }
 
-    /// The piece that `span` begins in, or just after; and how far into it that is.
+    /// The key of the piece in which `span` starts (or at whose end it starts), and the span's
+    /// offset in that piece.
     fn holder(&self, span: Span) -> Option<(u64, u32)> {
         self.index.iter().find_map(|piece| {
             let offset = span.start.checked_sub(piece.span.start)?;
@@ -97,13 +98,13 @@ impl<'a> Memory<'a> {
         })
     }
 
-    /// Where the bytes of `span` were in the program.
+    /// The address that the bytes of `span` had in the tracee.
     pub fn address_of(&self, span: Span) -> Option<u64> {
         let (address, offset) = self.holder(span)?;
         Some(address.wrapping_add(offset.into()))
     }
 
-    /// The bytes of `span` as they were at the entry.
+    /// The same memory as `span`, but as captured at the syscall's entry.
     pub fn earlier(&self, span: Span) -> Option<Span> {
         let (address, offset) = self.holder(span)?;
         let piece = self.find(
@@ -115,7 +116,7 @@ impl<'a> Memory<'a> {
         Some(piece.skip(offset as usize).take(span.len())).filter(|it| it.len == span.len)
     }
 
-    /// The piece of a kind that a call has one of at most.
+    /// The piece of this kind, for kinds of which a syscall has at most one.
     pub fn only(&self, kind: u8) -> Option<MemoryPiece> {
         self.index.iter().find(|entry| entry.kind == kind).copied()
     }

@@ -1,4 +1,4 @@
-//! Turns the registers and the captured memory of a call into values, by the call's row.
+//! Decodes a syscall's registers and captured memory into values, as its row describes them.
 //!
 //! Records may come from a file, so nothing here trusts a length, and nothing may panic.
 
@@ -29,13 +29,14 @@ pub struct RawCall<'a> {
     pub abi: Abi,
     pub number: u32,
     pub args: [u64; 6],
-    /// `None` if the call is in progress, or never returned.
+    /// `None` if the syscall is in progress, or never returned.
     pub result: Option<i64>,
-    /// Continued pieces are joined already.
+    /// The captured pieces. Any piece that was sent in several parts must already be joined.
     pub pieces: &'a [u8],
 }
 
-/// It keeps its buffers from one event to the next, so that decoding allocates nothing.
+/// Decodes syscalls and signals. It reuses its buffers, so that decoding an event allocates
+/// nothing.
 #[derive(Debug)]
 pub struct Decoder {
     detail: Detail,
@@ -65,8 +66,8 @@ impl Decoder {
         self.decode(raw, None)
     }
 
-    /// Where the pieces begin that decoding the call reads, in order. Without the others, it is
-    /// decoded the same.
+    /// The start offsets, in ascending order, of the pieces that decoding this syscall reads. The
+    /// other pieces can be dropped without changing the result.
     pub fn pieces_read(&mut self, raw: &RawCall<'_>) -> Vec<u32> {
         let read = RefCell::default();
         self.decode(raw, Some(&read));
@@ -152,8 +153,8 @@ impl Decoder {
 }
 
 impl ArgumentReader<'_> {
-    /// Finds the call that `row` stands for, and puts its arguments in place. `None` if they could
-    /// not be read.
+    /// Finds the real syscall behind an indirect i386 one, and loads its arguments into `args`.
+    /// Returns `None` if the arguments were not captured.
     fn real_call(&mut self, row: &'static SyscallRow) -> Option<&'static SyscallRow> {
         let (row, source, block) = match row.indirect(self.abi) {
             None => return Some(row),
@@ -201,7 +202,7 @@ impl ArgumentReader<'_> {
         Value::Number(result, Notation::Signed)
     }
 
-    /// The value of a successful result. Any remarks on it are pushed.
+    /// Decodes a successful result, and pushes any remarks on it.
     fn returned(&mut self, returns: Returns, result: i64) -> Value {
         self.moment = Moment::Exit;
         let number = result as u64;
@@ -212,7 +213,7 @@ impl ArgumentReader<'_> {
             }
             Returns::Descriptor => self.descriptor(result as i32, false),
             Returns::Flags(flags) | Returns::Members(flags) | Returns::Labelled(_, flags) => {
-                // Zero is worth a remark only where it has a name.
+                // A result of zero gets a remark only if zero has a name.
                 let mut named = number != 0;
                 flags.split(number, |_| named = true);
                 if named {

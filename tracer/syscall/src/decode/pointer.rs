@@ -1,5 +1,5 @@
-//! Follows pointers into captured memory. What is missing there is unreadable, and what is shorter
-//! than its true length is cut.
+//! Follows pointers into captured memory. A target that was not captured is shown as unreadable,
+//! and one that was captured only in part is shown as truncated.
 
 use rtrace_ebpf::piece::{CHUNK, kind};
 
@@ -21,7 +21,7 @@ impl ArgumentReader<'_> {
         self.at(self.moment, address, len)
     }
 
-    /// The same, as they were at `moment`.
+    /// Up to `len` bytes at `address`, as captured in the given phase of the syscall.
     #[inline]
     pub fn at(&self, moment: Moment, address: u64, len: usize) -> Option<Span> {
         if len == 0 {
@@ -32,14 +32,16 @@ impl ArgumentReader<'_> {
             .map(|span| span.take(len))
     }
 
-    /// Up to `count` elements of `size` bytes at `address`, and one at least if any is wanted.
+    /// Up to `count` elements of `size` bytes at `address`. Returns `None` if `count` is not zero
+    /// and no whole element was captured.
     #[inline]
     pub fn array(&self, address: u64, count: usize, size: usize) -> Option<Span> {
         self.some(address, count * size)
             .filter(|span| count == 0 || span.len() >= size)
     }
 
-    /// Whether `span`, which is what was read at `address`, ran into a bad page short of `wanted` bytes.
+    /// Whether the read at `address` that gave `span` stopped at an unreadable page, before it had
+    /// `wanted` bytes.
     #[inline]
     pub fn is_torn(address: u64, span: Span, wanted: usize) -> bool {
         span.len() < wanted
@@ -54,8 +56,9 @@ impl ArgumentReader<'_> {
         self.some(address, len).filter(|span| span.len() == len)
     }
 
-    /// Runs `read` at the moment that `flow` gives, unless the pointer is null or there is nothing
-    /// to read yet. It says whether it could read. Otherwise what is known is pushed.
+    /// Calls `read` to push a pointer's target, from the phase of the syscall that `flow` selects.
+    /// `read` returns `None` if the target was not captured. In that case, or if the pointer is
+    /// null or its target has not been filled in, a placeholder is pushed instead.
     #[inline]
     pub fn follow(
         &mut self,
@@ -105,7 +108,7 @@ impl ArgumentReader<'_> {
         {
             return self.push(name, Value::Unfilled(address));
         }
-        // An array with no room is empty whether or not the call filled it in.
+        // An array of length zero is shown as empty, whether or not the syscall succeeded.
         let flow = match target {
             Pointee::Array(_, len @ (Len::Arg(_) | Len::Pages(_)))
                 if flow == Flow::Out && self.len(len, scope) == 0 =>
@@ -217,15 +220,16 @@ impl ArgumentReader<'_> {
         Some(())
     }
 
-    /// Pushes as much of `all` as `-s` shows.
+    /// Pushes the bytes of `all`, truncated to the length that `-s` gives.
     pub fn shown_bytes(&mut self, name: &'static Name, all: Span, content: Content) {
         let span = all.take(self.detail.bytes());
         let cut = span != all;
         self.push(name, Value::Bytes { span, content, cut });
     }
 
-    /// Adds to the list that was just pushed where it ran into a page that could not be read, if it
-    /// did so before its first `wanted` elements of `size` bytes. `span` is what was read of it.
+    /// If the list that was just pushed reached an unreadable page within its first `wanted`
+    /// elements of `size` bytes, adds the address of that element to the list. `span` is the part
+    /// that was read.
     pub fn note_fault(&mut self, address: u64, span: Span, size: usize, wanted: usize) {
         let read = span.len() / size.max(1);
         if read < wanted && Self::is_torn(address, span, usize::MAX) {
@@ -235,14 +239,14 @@ impl ArgumentReader<'_> {
         }
     }
 
-    /// Says where the rest is that the last value stands for.
+    /// Appends `/* address */` to the last value, to show where the data that is left out starts.
     pub fn remark_address(&mut self, address: u64) {
         static REMARK: [Field; 2] = [ELEMENT.attached(" /* "), ELEMENT.attached("")];
         self.push(&REMARK[0].name, Value::Number(address, Notation::Address));
         self.push(&REMARK[1].name, Value::Word(" */"));
     }
 
-    /// Pushes what a pointer leads to. A lone number is boxed, to tell it from the pointer.
+    /// Pushes a pointer's target. A plain number is put in brackets, to tell it from an address.
     pub fn pointee(&mut self, field: &'static Field, ty: &'static Type, span: Span) {
         match ty.on(self.abi) {
             Type::Number(_, Notation::SignalSet) => self.value(field, ty, Scope::memory(span)),
@@ -255,7 +259,7 @@ impl ArgumentReader<'_> {
         }
     }
 
-    /// Pushes a number that the call may have changed, as it was and as it is.
+    /// Pushes a number that the syscall may have changed. If it did, both values are pushed.
     fn changed(&mut self, field: &'static Field, ty: &'static Type, address: u64) -> Option<()> {
         let size = ty.size(self.abi);
         let before = self.whole(address, size);
@@ -272,7 +276,7 @@ impl ArgumentReader<'_> {
         Some(())
     }
 
-    /// Pushes a buffer of `len` bytes, as far as it is to be shown.
+    /// Pushes a buffer of `len` bytes. Unless it is a path or a label, `-s` limits its length.
     #[inline]
     pub fn buffer(
         &mut self,
@@ -302,7 +306,7 @@ impl ArgumentReader<'_> {
         Some(())
     }
 
-    /// Notes a buffer for `-e read=` or `-e write=`, if they apply to this call.
+    /// Records a buffer for the dump of `-e read=` or `-e write=`, if they apply to this syscall.
     #[inline]
     pub fn dump(&mut self, address: u64, len: u64, index: Option<u32>) {
         if self.dumping && len > 0 {
@@ -313,7 +317,7 @@ impl ArgumentReader<'_> {
         }
     }
 
-    /// As much of a string as `-s` shows, and whether it is cut.
+    /// The string at `address`, limited by `-s`, and whether it is truncated.
     #[inline]
     pub fn shown_string(&self, address: u64) -> Option<(Span, bool)> {
         let limit = self.detail.bytes();
@@ -325,7 +329,7 @@ impl ArgumentReader<'_> {
             .find(kind::STRING, address, self.moment, limit + 1)?;
         let (len, cut) = match self.bytes(span) {
             [whole @ .., 0] => (whole.len(), false),
-            // A long string with no end. Its last byte only tells that there is more.
+            // A long string without its NUL. The last byte only shows that more follows.
             start if start.len() >= CHUNK - 1 => (start.len() - 1, true),
             whole => (whole.len(), false),
         };
@@ -341,7 +345,8 @@ impl ArgumentReader<'_> {
             let span = self
                 .memory
                 .find(kind::STRING, address, self.moment, limits::PATH)?;
-            // The longest path fills the piece too: only the kernel's verdict tells the two apart.
+            // A path of the maximum length also fills the piece. Only ENAMETOOLONG shows that a
+            // path is longer.
             let refused = |result| result == -i64::from(libc::ENAMETOOLONG);
             let cut = span.len() >= limits::PATH
                 && (content != Content::Path || self.result.is_none_or(refused));

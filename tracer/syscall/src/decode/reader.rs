@@ -1,5 +1,5 @@
-//! What decoding a call works on: its registers, its captured memory, and the nodes pushed so far.
-//! `fields.rs` and `pointer.rs` add the methods that walk types.
+//! The state for decoding one syscall: its registers, its captured memory, and the nodes pushed so
+//! far. The methods that decode a value by its type are in `walk/`.
 
 use rtrace_ebpf::{piece::kind, plan::is_error};
 
@@ -19,11 +19,12 @@ pub struct ArgumentReader<'a> {
     pub result: Option<i64>,
     pub detail: &'a Detail,
     pub memory: Memory<'a>,
-    /// When the memory that is being walked was captured.
+    /// When the memory that is being decoded was captured.
     pub moment: Moment,
-    /// Whether the call's data is to be dumped.
+    /// Whether the syscall's data is to be dumped, as for `-e read=` and `-e write=`.
     pub dumping: bool,
-    /// Where in the captured bytes the netlink message that is being walked ran into a bad page.
+    /// The offset in the captured bytes at which the current netlink message reached an unreadable
+    /// page, if it did.
     pub torn_at: Option<u32>,
     pub buffers: &'a mut Buffers,
 }
@@ -51,7 +52,7 @@ impl<'a> ArgumentReader<'a> {
         }
     }
 
-    /// The result, if the call succeeded.
+    /// The result, if the syscall succeeded.
     pub fn success(&self) -> Option<u64> {
         self.result
             .filter(|&result| !is_error(result))
@@ -63,12 +64,12 @@ impl<'a> ArgumentReader<'a> {
         self.buffers.nodes.push(Node { name, value });
     }
 
-    /// How many nodes have been pushed.
+    /// The number of nodes pushed so far.
     pub fn mark(&self) -> usize {
         self.buffers.nodes.len()
     }
 
-    /// Pushes a group of whatever `members` pushes.
+    /// Pushes a group that contains the nodes which `members` pushes.
     #[inline]
     pub fn group(&mut self, name: &'static Name, group: Group, members: impl FnOnce(&mut Self)) {
         self.push(name, Value::Open(group));
@@ -76,7 +77,8 @@ impl<'a> ArgumentReader<'a> {
         self.push(&Name::NONE, Value::Close);
     }
 
-    /// Pushes a list of `total` elements, of which `each` can push the first `available`.
+    /// Pushes a list of `total` elements. `each` pushes one element, and is called for at most the
+    /// first `available`. The list is marked as truncated if any are left out.
     pub fn list(
         &mut self,
         name: &'static Name,
@@ -96,7 +98,8 @@ impl<'a> ArgumentReader<'a> {
         });
     }
 
-    /// Pushes the set of the bits of `mask` that are set, as far as `below`.
+    /// Pushes a set with a member for each bit that is set in `mask`, up to but excluding bit
+    /// `below`.
     pub fn set(
         &mut self,
         name: &'static Name,
@@ -127,7 +130,7 @@ impl<'a> ArgumentReader<'a> {
         span.of(self.memory.data)
     }
 
-    /// The number at the start of `span`; 0 if it does not fit.
+    /// Reads the number at the start of `span`, or 0 if the span is too short.
     #[inline]
     pub fn number_in(&self, span: Span, width: Width) -> u64 {
         let raw = match (width.size(self.abi), self.bytes(span)) {

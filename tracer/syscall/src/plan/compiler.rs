@@ -1,7 +1,8 @@
-//! An assembler for plans: steps, registers, jumps and loops.
+//! An assembler for plans: steps, registers, jumps and loops. The methods that emit steps for a
+//! value by its type are in `walk/`.
 //!
-//! Each construct takes itself back if its body turns out empty, so a plan has no step that leads
-//! to no copy.
+//! Each construct removes its own steps if its body turns out to be empty, so a plan does not
+//! compute values that no copy needs.
 
 use rtrace_ebpf::plan::{IS_SOCKET, Step, op, register, step_flag};
 use zerocopy::FromZeros;
@@ -18,11 +19,12 @@ pub struct Jump(usize);
 pub struct Compiler<'a> {
     pub abi: Abi,
     pub detail: &'a Detail,
-    /// Which of a call's two programs is being compiled.
+    /// Whether the program for the syscall's entry or for its exit is being compiled.
     pub moment: Moment,
-    /// Whether [`Self::DUMP_LIMIT`] bounds the call's data, in place of `-s`.
+    /// Whether [`Self::DUMP_LIMIT`], instead of `-s`, limits how much of the syscall's data is
+    /// copied.
     pub(super) dumping: bool,
-    /// The next descriptor raises [`Self::DUMP_LIMIT`] to this, if it is a socket.
+    /// If the next descriptor to be described is a socket, [`Self::DUMP_LIMIT`] is raised to this.
     pub(super) socket_limit: usize,
     steps: Vec<Step>,
     /// The flags that each new step gets.
@@ -33,7 +35,7 @@ pub struct Compiler<'a> {
 impl<'a> Compiler<'a> {
     pub(super) const SELECTOR: Register = register::FREE;
     pub(super) const DUMP_LIMIT: Register = register::FREE + 1;
-    /// A length that the entry keeps for the exit.
+    /// The register in which the entry's program saves a buffer's size for the exit's program.
     pub const ROOM: Register = register::FREE + 2;
 
     pub(super) fn new(detail: &'a Detail) -> Self {
@@ -92,7 +94,8 @@ impl<'a> Compiler<'a> {
         });
     }
 
-    /// Frees the registers that `body` takes. If it only computes, its steps go too.
+    /// Emits `body`, then frees the registers that it allocated. If `body` only jumped and computed
+    /// values in those registers, its steps are removed.
     pub fn scoped(&mut self, body: impl FnOnce(&mut Self)) {
         let (free, start) = (self.free, self.here());
         body(self);
@@ -117,7 +120,7 @@ impl<'a> Compiler<'a> {
     fn take_register(&mut self) -> Register {
         assert!(
             self.free < register::ZERO,
-            "a row nests too deeply for the registers"
+            "a syscall row nests too deeply: its plan has run out of registers"
         );
         self.free += 1;
         self.free - 1
@@ -130,7 +133,7 @@ impl<'a> Compiler<'a> {
         new
     }
 
-    /// `(from + round) >> shift`, where the sum does not wrap.
+    /// A new register that holds `(from + round) >> shift`. The addition saturates.
     pub fn scaled_down(&mut self, from: Register, round: u64, shift: u32) -> Register {
         let scaled = self.duplicate(from);
         self.apply(op::MIN, scaled, u64::MAX - round);
@@ -176,7 +179,7 @@ impl<'a> Compiler<'a> {
         });
     }
 
-    /// Copies as many bytes as `len` holds, but `most` at most.
+    /// Copies the number of bytes in the register `len`, up to a limit of `most`.
     pub fn copy(&mut self, address: Register, len: Register, most: usize) {
         if most > 0 {
             self.emit(op::BYTES, address, len, most as u64);
@@ -195,8 +198,8 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// Describes `fd`, and sets the register `y` to `value` if it is a socket of this kind:
-    /// `IS_SOCKET` or `IS_NETLINK`.
+    /// Captures a description of the open file `fd`. If it is a socket of the kind `socket_kind`
+    /// (`IS_SOCKET` or `IS_NETLINK`), also sets the register `y` to `value`.
     pub fn describe_and_set(&mut self, fd: Register, socket_kind: u32, y: Register, value: u64) {
         self.steps.push(Step {
             op: op::DESCRIBE,
@@ -212,7 +215,7 @@ impl<'a> Compiler<'a> {
         self.emit(op::DROP, 0, 0, 0);
     }
 
-    /// Jumps if `x` compares with the register `y` plus `value` as `op` says.
+    /// Emits the conditional jump `op`, which compares `x` with the register `y` plus `value`.
     pub fn jump_on(&mut self, op: u8, x: Register, y: Register, value: u64) -> Jump {
         self.emit(op, x, y, value);
         Jump(self.here() - 1)
@@ -226,7 +229,7 @@ impl<'a> Compiler<'a> {
         self.jump_if(op::JUMP_IF_EQUAL, register::ZERO, 0)
     }
 
-    /// Makes `jump` go to the next step.
+    /// Sets the target of `jump` to the next step that is emitted.
     pub fn land(&mut self, jump: Jump) {
         self.aim(jump, self.here());
     }
@@ -235,7 +238,8 @@ impl<'a> Compiler<'a> {
         self.steps[jump.0].target = target as u32;
     }
 
-    /// Runs `body` unless `x` compares with `value` as the jump `op` says.
+    /// Emits `body`, preceded by the conditional jump `op`, which compares `x` with `value` and
+    /// skips it.
     pub fn unless(&mut self, op: u8, x: Register, value: u64, body: impl FnOnce(&mut Self)) {
         let skip = self.jump_if(op, x, value);
         body(self);
@@ -246,8 +250,8 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// Copies an array of `count` elements, but `most` at most, and runs `each` with the address
-    /// of each one.
+    /// Copies an array of `count` elements, up to a limit of `most`, and emits a loop that runs
+    /// `each` with the address of each element.
     pub fn array(
         &mut self,
         address: Register,
@@ -268,7 +272,7 @@ impl<'a> Compiler<'a> {
         });
     }
 
-    /// Runs `each` with every `stride`th address of the `len` bytes from `address`.
+    /// Emits a loop that runs `each` every `stride` bytes through the `len` bytes at `address`.
     pub fn walk(
         &mut self,
         address: Register,
@@ -291,9 +295,10 @@ impl<'a> Compiler<'a> {
         });
     }
 
-    /// Runs `each` with the address and the length of the records in the `len` bytes from
-    /// `address`, for `most` records at most. Each begins with its length, in `width` bytes, and is
-    /// padded to a multiple of that. The walk ends at one that is shorter than `least` or overruns.
+    /// Emits a loop that runs `each` with the address and length of each record in the `len` bytes
+    /// at `address`, for at most `most` records. A record starts with its length, in `width` bytes,
+    /// and is padded to a multiple of `width`. The loop ends at a record that is shorter than
+    /// `least` or overruns the buffer.
     pub fn records(
         &mut self,
         address: Register,
@@ -303,7 +308,7 @@ impl<'a> Compiler<'a> {
         each: impl FnOnce(&mut Self, Register, Register),
     ) {
         self.scoped(|compiler| {
-            // Most data is no run of records, and leaves by these first three steps.
+            // Most data is not a sequence of records, and these first three steps reject it.
             let mut exits = vec![compiler.jump_if(op::JUMP_IF_BELOW, len, least as u64)];
             let size = compiler.load(address, 0, width);
             exits.push(compiler.jump_on(op::JUMP_IF_BELOW, len, size, 0));

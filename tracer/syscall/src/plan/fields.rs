@@ -11,7 +11,7 @@ use crate::{
 use rtrace_model::{Content, limits};
 
 impl Compiler<'_> {
-    /// A register that holds the number of `size` bytes at `frame`.
+    /// Returns a register that holds the `size`-byte number at `frame`.
     pub fn fetch(&mut self, frame: PlanPosition, size: usize) -> Register {
         match frame {
             PlanPosition::Argument(register) => register,
@@ -28,7 +28,7 @@ impl Compiler<'_> {
         self.fetch(frame, self.abi.word())
     }
 
-    /// A register that holds `len`. It may be an argument's own, so it is not to be changed.
+    /// Returns a register that holds `len`. It may be an argument's register, so do not modify it.
     pub fn len(&mut self, len: Len, frame: PlanPosition) -> Register {
         match (len, frame) {
             (Len::Fixed(len), _) => self.constant(len.into()),
@@ -65,7 +65,7 @@ impl Compiler<'_> {
                 },
             ) => {
                 let member = siblings.iter().find(|field| field.name.key == key);
-                let member = member.expect("a length names a member of its structure");
+                let member = member.expect("Len::Member must name a member of the same structure");
                 self.load(
                     base,
                     parent + member.offset_on(self.abi),
@@ -73,7 +73,7 @@ impl Compiler<'_> {
                 )
             }
             (Len::Member(_), PlanPosition::Argument(_)) => {
-                unreachable!("an argument has no members")
+                unreachable!("Len::Member is only valid inside a structure")
             }
         }
     }
@@ -156,7 +156,8 @@ impl Compiler<'_> {
         });
     }
 
-    /// Emits `body` if `flow` reads at this moment, under the conditions that it sets.
+    /// Emits `body` if `flow` reads memory in the current phase, with any condition on the result
+    /// that `flow` implies.
     pub fn during(&mut self, flow: Flow, body: impl FnOnce(&mut Self)) {
         match (flow, self.moment) {
             (Flow::Along | Flow::Returned | Flow::Within, _)
@@ -172,14 +173,15 @@ impl Compiler<'_> {
         }
     }
 
-    /// Keeps the length that `pointer` points to for the exit, which overwrites it.
+    /// Saves the buffer size that `pointer` points to in [`Self::ROOM`], because the syscall
+    /// overwrites it before the exit.
     pub fn keep_room(&mut self, pointer: Register) {
         self.unless(op::JUMP_IF_EQUAL, pointer, 0, |compiler| {
             compiler.load_into(Self::ROOM, pointer, 0, 4)
         });
     }
 
-    /// Copies the program's data: as much as `-s` shows, or all of it for a dump.
+    /// Copies a data buffer, up to the limit of `-s`, or up to [`Self::DUMP_LIMIT`] for a dump.
     pub fn copy_data(&mut self, address: Register, len: Register) {
         if self.dumping {
             let len = self.duplicate(len);
@@ -190,7 +192,7 @@ impl Compiler<'_> {
         }
     }
 
-    /// How many buffers of a vector are captured.
+    /// The most buffers of an `iovec` array that are captured.
     pub fn vector_limit(&self) -> usize {
         if self.dumping {
             limits::ELEMENTS
@@ -202,7 +204,7 @@ impl Compiler<'_> {
     pub fn copy_string(&mut self, address: Register, content: Content) {
         let limit = match (content, self.detail.bytes()) {
             (Content::Data, 0) => return,
-            // One byte more tells a string that just fits from one that is cut.
+            // The extra byte tells a string that just fits from one that is truncated.
             (Content::Data, shown) => shown + 1,
             _ => limits::PATH,
         };
@@ -234,7 +236,8 @@ impl Compiler<'_> {
                 _ => compiler.address(frame),
             };
             match len {
-                // A load through a null pointer would be taken for cold memory.
+                // A load through a null pointer would fail, and be mistaken for a page that is not
+                // resident.
                 Some(Len::Behind(_) | Len::Own(_)) => {
                     compiler.unless(op::JUMP_IF_EQUAL, address, 0, |compiler| {
                         compiler.target(address, target, frame);
@@ -307,7 +310,7 @@ impl Compiler<'_> {
         if switch.mask != u32::MAX {
             self.apply(op::AND, selector, switch.mask.into());
         }
-        // A case that captures nothing needs no test, unless it must get past the default.
+        // A case that captures nothing needs no test, unless it has to skip the default's steps.
         let start = self.here();
         fields(self, switch.otherwise);
         let has_default = self.here() > start;

@@ -1,4 +1,4 @@
-//! Compiles rows into the capture plans that the kernel side runs.
+//! Compiles rows into capture plans: the steps that say what to copy of each syscall's arguments.
 
 mod compiler;
 mod fields;
@@ -24,13 +24,14 @@ use rtrace_model::{Abi, Detail, FdSet, limits};
 
 type Wanted<'a> = &'a dyn Fn(Option<&SyscallRow>) -> bool;
 
-/// The plans for this machine. `wanted` is asked about `None` for the numbers that have no row.
+/// Compiles the plans for this machine's ABIs. `wanted` says whether to trace a syscall, and is
+/// called with `None` for the numbers that have no row.
 pub fn plans(detail: &Detail, wanted: Wanted) -> Box<Plans> {
     plans_for(Abi::NATIVE, detail, wanted)
 }
 
 pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Plans> {
-    let mut plans = Plans::new_box_zeroed().expect("there is memory for the plans");
+    let mut plans = Plans::new_box_zeroed().expect("out of memory for the syscall capture plans");
     let mut compiler = Compiler::new(detail);
     let flags = if wanted(None) { plan_flag::WANTED } else { 0 };
     for (calls, abi) in plans.calls.iter_mut().zip([Some(native), native.compat()]) {
@@ -52,7 +53,7 @@ pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Pla
     let steps = compiler.finish();
     assert!(
         steps.len() <= STEPS,
-        "the table needs {} steps, whatever the input",
+        "the syscall table compiles to {} steps, but there is room for only {STEPS}",
         steps.len()
     );
     plans.steps[..steps.len()].copy_from_slice(&steps);
@@ -98,7 +99,7 @@ impl Compiler<'_> {
             }
             Some(Indirect::Multiplexed(mask, calls)) => (mask, calls),
         };
-        // The real call's arguments replace the selector, which the exit needs too.
+        // Unpacking the real syscall's arguments overwrites the selector, so save it for the exit.
         if self.moment == Moment::Entry {
             self.emit(op::SET, Self::SELECTOR, 0, 0);
             self.emit(op::AND, Self::SELECTOR, register::ZERO, mask.into());
@@ -134,7 +135,7 @@ impl Compiler<'_> {
         ends.into_iter().for_each(|end| self.land(end));
     }
 
-    /// Puts the arguments of `row` in their registers.
+    /// Emits the steps that load an indirect syscall's real arguments into their registers.
     fn unpack(&mut self, row: &SyscallRow, source: IndirectSource, block: Register) {
         if self.moment == Moment::Exit
             || self.detail.capture_nothing && self.detail.only_descriptors.is_none()
@@ -164,7 +165,7 @@ impl Compiler<'_> {
 
     fn call(&mut self, row: &'static SyscallRow) {
         let detail = self.detail;
-        // `-P` describes the working directory, and lets through calls on other descriptors too.
+        // `describe_cwd` means `-P`, which also selects syscalls on descriptors outside the set.
         if let (Some(set), Moment::Entry, false) =
             (&detail.only_descriptors, self.moment, detail.describe_cwd)
         {
@@ -229,7 +230,8 @@ impl Compiler<'_> {
         }
     }
 
-    /// Drops a call whose one descriptor is a plain argument, unless it is in `set`.
+    /// Emits steps that drop the syscall unless its file descriptor is in `set`. This applies only
+    /// if the syscall has exactly one descriptor, passed as an argument, and returns none.
     fn drop_unless_in(&mut self, row: &'static SyscallRow, set: &FdSet) {
         let is_plain = |ty: &Type| match ty {
             Type::Pointer(_, target) => matches!(target, Pointee::Bytes(..) | Pointee::String(_)),
@@ -245,7 +247,8 @@ impl Compiler<'_> {
         }
     }
 
-    /// Runs `body` if the descriptor in `fd` is surely not in `set`.
+    /// Emits `body` so that it runs if the descriptor in `fd` is not in `set`. Emits nothing if the
+    /// set is too large to test.
     fn unless_in(&mut self, fd: Register, set: &FdSet, body: impl FnOnce(&mut Self)) {
         if set.listed.len() > limits::TESTED_DESCRIPTORS {
             return;

@@ -1,4 +1,4 @@
-//! The older asynchronous I/O: `io_submit` and its kin.
+//! Linux AIO, the asynchronous I/O that predates io_uring: `io_submit` and related syscalls.
 
 use super::{
     poll::{EVENTS as POLL_EVENTS, MASK_AND_SIZE},

@@ -1,9 +1,10 @@
-//! The attributes of netlink messages: runs of a length, a type and a payload, which may nest.
+//! Netlink attributes. Each has a length, a type and a payload, which may hold more attributes. A
+//! run is a sequence of attributes.
 
 use super::vocabulary::*;
 
-/// Declares a run of attributes: the names of their types, and what the payload of each holds.
-/// Any other payload is shown as bytes, as is one that is too short.
+/// Declares a run of attributes: the names of their types, and the type of each one's payload. A
+/// payload that is not listed, or is too short, is shown as bytes.
 macro_rules! attributes {
     ($names:ident: $([$($name:ident),* $(,)?] => $ty:expr),* $(,)?) => {{
         static LAYOUT: Type = structure!("": choice_in("nla_type", U16, &$names),
@@ -14,9 +15,9 @@ macro_rules! attributes {
 
 pub(super) use attributes;
 
-/// A payload with code of its own. If that pushes nothing, the payload is shown as bytes.
+/// A payload that custom code decodes. If `decode` pushes nothing, the payload is shown as bytes.
 ///
-/// The parent in its scope is the message's body, or else the attribute that it is nested in.
+/// The scope's `parent` is the attribute that this one is nested in, or else the message's body.
 pub const fn payload(decode: fn(&mut ArgumentReader, &'static Field, Scope)) -> Custom {
     Custom {
         width: None,
@@ -29,7 +30,7 @@ pub const fn payload(decode: fn(&mut ArgumentReader, &'static Field, Scope)) -> 
 pub static RUN: Custom =
     payload(|reader, field, scope| push_run(reader, &field.ty, scope.span(), scope.span()));
 
-/// An array whose places have names, which count from `$first`.
+/// Declares an array whose indices have names. The first element's name has the value `$first`.
 macro_rules! table {
     ($width:ident, $names:ident, $first:literal) => {
         Type::Shown(
@@ -45,7 +46,7 @@ macro_rules! table {
 
 pub(super) use table;
 
-/// As many as there is room for.
+/// An array of as many elements as fit in the payload.
 pub const fn several(element: &'static Type) -> Type {
     static ALL: Custom = payload(|reader, field, scope| {
         let Type::Shown(element, _) = field.ty else {
@@ -64,7 +65,7 @@ pub const fn several(element: &'static Type) -> Type {
     Type::Shown(element, &ALL)
 }
 
-/// A structure that has grown, and had `LEAST` bytes at first.
+/// An extensible structure, whose first version had `LEAST` bytes.
 pub const fn grown<const LEAST: usize>(ty: &'static Type) -> Type {
     Type::Shown(
         ty,
@@ -82,7 +83,7 @@ pub const fn grown<const LEAST: usize>(ty: &'static Type) -> Type {
     )
 }
 
-/// Hundredths of a second, in as many bytes as it has.
+/// A time in hundredths of a second. The number fills the payload, of up to eight bytes.
 pub const TICKS: Type = Type::Custom(&payload(|reader, _, scope| {
     if let bytes @ ([_, ..], ..=8) = (reader.bytes(scope.span()), scope.span().len()) {
         let value = bytes
@@ -126,7 +127,7 @@ pub const HARDWARE_ADDRESS: Type = Type::Custom(&payload(|reader, _, scope| {
     }
 }));
 
-/// An address of the family that the message's body begins with.
+/// A network address, whose family is the first byte of the message's body.
 pub const NETWORK_ADDRESS: Type = Type::Custom(&payload(|reader, _, scope| {
     push_address(
         reader,
@@ -136,7 +137,7 @@ pub const NETWORK_ADDRESS: Type = Type::Custom(&payload(|reader, _, scope| {
     );
 }));
 
-/// Says whether `span` held an address of `family`.
+/// Pushes the IPv4 or IPv6 address in `span`. Returns false if it holds no address of `family`.
 pub fn push_address(
     reader: &mut ArgumentReader,
     name: &'static Name,
@@ -159,7 +160,7 @@ pub fn push_address(
     true
 }
 
-/// Pushes an array whose places have names, which count from `first`.
+/// Pushes an array whose indices have names. The first element's name has the value `first`.
 pub fn push_table(
     reader: &mut ArgumentReader,
     span: Span,
@@ -198,7 +199,7 @@ pub fn push_table(
     }
 }
 
-/// Whether the first record of `run` goes on into a bad page.
+/// Whether the first record of `run` extends into an unreadable page.
 fn is_torn(reader: &ArgumentReader, run: Span) -> bool {
     reader.torn_at == run.start.checked_add(run.len) && reader.number_in(run, U16) > run.len.into()
 }
@@ -209,8 +210,8 @@ pub fn push_place(reader: &mut ArgumentReader, span: Span) {
     reader.push(&Name::NONE, Value::Unfilled(address));
 }
 
-/// Pushes the records in `run`: one by itself, or several as a list. Each begins with its length in
-/// 16 bits, which counts the `header` bytes of its header.
+/// Pushes the records in `run`: a single record by itself, or several as a list. Each record starts
+/// with a 16-bit length, which includes its header of `header` bytes.
 pub fn push_records(
     reader: &mut ArgumentReader,
     mut run: Span,
@@ -255,7 +256,7 @@ pub fn push_records(
     });
 }
 
-/// Pushes the attributes in `run`, which `attributes!` declared as `declared`.
+/// Pushes the attributes in `run`. `declared` is the type that `attributes!` made for them.
 pub fn push_run(reader: &mut ArgumentReader, declared: &'static Type, run: Span, parent: Span) {
     static LEN: Field = uint16("nla_len");
     static MARKS: [Field; 4] = [

@@ -1,4 +1,4 @@
-//! The requests of block devices, loop devices among them.
+//! The ioctls of block devices, including loop devices.
 
 use super::{requests::*, vocabulary::*};
 
@@ -15,7 +15,7 @@ static LOOP_FLAGS: Flags = flags!("LO_FLAGS_", general: LO_FLAGS_READ_ONLY = 1, 
 static CIPHERS: Choices = choices!("LO_CRYPT_", general: LO_CRYPT_NONE = 0, LO_CRYPT_XOR = 1, LO_CRYPT_DES = 2, LO_CRYPT_FISH2 = 3,
     LO_CRYPT_BLOW = 4, LO_CRYPT_CAST128 = 5, LO_CRYPT_IDEA = 6, LO_CRYPT_DUMMY = 9, LO_CRYPT_SKIPJACK = 10, LO_CRYPT_CRYPTOAPI = 18);
 
-/// A member that matters only to an encrypted device.
+/// A member that is shown only for an encrypted loop device, or with `-v`.
 const fn secret(field: Field) -> Field {
     field.when(|reader, info| reader.detail.verbose || reader.member(info, "lo_encrypt_type") != 0)
 }

@@ -1,4 +1,4 @@
-//! `bpf`. Its one union has a structure for each command, which grows with the kernel.
+//! The `bpf` syscall. Its `bpf_attr` union has an extensible structure for each command.
 
 use super::{instructions::INSTRUCTION, vocabulary::*};
 
@@ -99,7 +99,7 @@ static INSTRUCTIONS: Custom = verbose_array!(INSTRUCTION, "insn_cnt");
 static OBJECT: Type = structure!("": along("pathname", Pointee::String(Content::Label)), HIGH_HALF, fd("bpf_fd"),
     flags("file_flags", &FILE_FLAGS), dirfd("path_fd"));
 
-/// Whether the program is attached to an interface, and not to a descriptor.
+/// Whether the attach type's target is a network interface, and not a file descriptor.
 fn on_interface(reader: &ArgumentReader, attr: Scope) -> bool {
     let name = ATTACH_TYPES.name(reader.member(attr, "attach_type"));
     name.is_some_and(|name| {
@@ -124,8 +124,8 @@ const fn target(offset: u16) -> [Field; 2] {
     ]
 }
 
-/// The program that another goes before or after. `BPF_F_ID` says that it is named by its id; the
-/// flags that may have it are at offset 12 of the whole union.
+/// The program before or after which another is attached. It is given by id if the flags at offset
+/// 12 of `bpf_attr` have `BPF_F_ID`, and otherwise by file descriptor.
 const fn relative(offset: u16) -> [Field; 2] {
     fn by_id(reader: &ArgumentReader, _: Scope) -> bool {
         reader
@@ -143,7 +143,7 @@ const fn relative(offset: u16) -> [Field; 2] {
 static ATTACH: Type = structure!("": target(0)[0], target(0)[1], fd("attach_bpf_fd"), ATTACH_TYPE, flags("attach_flags", &ATTACH_FLAGS),
     fd("replace_bpf_fd"), relative(20)[0], relative(20)[1], uint64("expected_revision"));
 
-/// Most commands have their members in a structure with a name.
+/// Wraps a command's members in a named structure, as `bpf_attr` does for most commands.
 macro_rules! named {
     ($key:literal: $($field:expr),*) => { structure!("": field($key, structure!("": $($field),*))) };
 }

@@ -1,4 +1,4 @@
-//! The requests of virtual consoles and their keyboards.
+//! The ioctls of virtual consoles and their keyboards.
 
 use super::{requests::*, vocabulary::*};
 

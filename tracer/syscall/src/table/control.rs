@@ -1,4 +1,4 @@
-//! The control messages that come with a `msghdr`.
+//! The control messages (ancillary data) of a `msghdr`.
 
 use linux_raw_sys::net::*;
 
@@ -19,7 +19,7 @@ const fn data(ty: Type) -> Field {
     field("cmsg_data", ty).flattened()
 }
 
-/// As many as there is room for.
+/// An array of as many elements as fit in the control message.
 const fn several(element: &'static Type) -> Field {
     data(Type::Inline(element, 0))
 }
@@ -83,7 +83,8 @@ static TYPED_DATA: [(u32, &[u32], Field); 19] = [
     (SOL_IPV6, &[IPV6_HOPLIMIT, IPV6_TCLASS], several(&INT)),
 ];
 
-/// strace decodes the messages of two levels only.
+/// Whether to decode the messages of this level. The strace format decodes only `SOL_SOCKET` and
+/// `SOL_IP`, as strace does.
 fn is_decoded(reader: &ArgumentReader, level: u32) -> bool {
     !reader.detail.strace_lines || matches!(level, SOL_SOCKET | SOL_IP)
 }
@@ -164,7 +165,7 @@ fn push_data(reader: &mut ArgumentReader, kind: Span, data: Span) {
             (data.len() / size) as u64,
         );
     };
-    // A socket's address is as long as its family needs.
+    // A socket address varies in length, so only its two bytes of family are required.
     let least = |field: &Field| match field.ty.size(reader.abi) {
         size if size >= SOCKADDR.size(reader.abi) => size - SOCKADDR.size(reader.abi) + 2,
         size => size,

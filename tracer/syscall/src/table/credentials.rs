@@ -29,7 +29,8 @@ static DATA: Field = field(
     Type::Struct(&Struct::new("__user_cap_data_struct", &SETS)),
 );
 
-/// The three sets. After the first version, their high halves follow their low ones.
+/// The effective, permitted and inheritable capability sets. After version 1 of the structure, the
+/// high 32 bits of all three follow the low 32 bits.
 const fn sets<const OUT: bool>() -> Custom {
     const fn flow(out: bool) -> Flow {
         if out { Flow::Out } else { Flow::In }
@@ -39,7 +40,7 @@ const fn sets<const OUT: bool>() -> Custom {
         width: Some(ULong),
         plan: |compiler, _| {
             compiler.during(flow(OUT), |compiler| {
-                // The first version's may lie at the end of a mapping.
+                // Version 1 has only 12 bytes, which may end a mapping, so copy both sizes.
                 compiler.copy_fixed(1, 12);
                 compiler.copy_fixed(1, 24);
             });
@@ -74,7 +75,7 @@ const fn sets<const OUT: bool>() -> Custom {
 static SETS_IN: Custom = sets::<false>();
 static SETS_OUT: Custom = sets::<true>();
 
-/// The calls on ids, for one width of id.
+/// Declares the syscalls that get and set user and group ids, for one width of id.
 macro_rules! id_calls {
     ($suffix:literal, $id:expr) => {{
         static ID: Type = Type::Number($id, Notation::Signed);

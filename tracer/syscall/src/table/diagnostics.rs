@@ -1,4 +1,4 @@
-//! The bodies of the netlink messages that list sockets, as `ss` does.
+//! The bodies of `sock_diag` netlink messages, which `ss` uses to list sockets.
 
 use super::{
     attributes::*,
@@ -7,7 +7,7 @@ use super::{
     vocabulary::*,
 };
 
-/// For each family: a request, a reply, and the attributes of a reply.
+/// For each address family, the layouts of a query, a reply, and the reply's attributes.
 pub static BODIES: [(i32, [Field; 3]); 3] = [
     (
         libc::AF_INET,
@@ -52,8 +52,8 @@ const SHUTDOWN: Type = Type::Number(
     )),
 );
 
-/// An address in a socket's identity. Its family is the first byte of the body, `$before` bytes
-/// before the identity.
+/// Declares an `inet_diag_sockid`. The family of its addresses is the first byte of the message's
+/// body, which is `$before` bytes before the structure.
 macro_rules! identity {
     ($before:literal) => {{
         static HOST: Custom = payload(|reader, field, scope| {
@@ -69,7 +69,7 @@ macro_rules! identity {
     }};
 }
 
-/// The attributes that a request asks for, by their numbers less one.
+/// Declares the flags with which a query asks for attributes. Attribute `n` has bit `n - 1`.
 macro_rules! wanted {
     ($($name:ident)*) => {
         Flags { rest: Rest::Family("1<<(INET_DIAG_???-1)"), constants: &[$({
@@ -94,7 +94,8 @@ static OPTIONS: Type = structure!("": option("recverr", 0), option("is_icsk", 1)
     option("mc_loop", 4), option("transparent", 5), option("mc_all", 6), option("nodefrag", 7), option("bind_address_no_port", 8),
     option("recverr_rfc4884", 9), option("defer_connect", 10));
 
-/// They take two bytes, and the padding after them completes the word that [`bits`] reads.
+/// The socket's option bits. They take two bytes, and the attribute's padding completes the 32-bit
+/// word that [`bits`] reads.
 static PADDED: Custom = payload(|reader, field, scope| {
     if scope.span().len() >= 2 {
         reader.value(

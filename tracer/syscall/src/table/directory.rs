@@ -13,7 +13,7 @@ static ENTRY: [Field; 5] = place([
     D_TYPE,
     chars("d_name", 4096),
 ]);
-/// Its type is in its last byte.
+/// A `linux_dirent`, which keeps the file's type in the last byte of the entry.
 static OLD_ENTRY: [Field; 4] = place([
     size("d_ino"),
     size("d_off"),

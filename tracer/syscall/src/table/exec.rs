@@ -1,7 +1,7 @@
-//! Replacing the program.
+//! `execve` and `execveat`.
 //!
-//! The old memory is gone by the time that a successful exec returns, so what was cold at the entry
-//! is taken from the kernel's own copies.
+//! A successful exec destroys the old address space before it returns. So strings whose pages were
+//! not resident at the entry cannot be read again, and are taken from the kernel's own copies.
 
 use rtrace_ebpf::{
     piece::{INTERPRETED, kind},
@@ -59,7 +59,8 @@ static ENVP: Custom = Custom {
     yields: &[&STRINGS, &ENVC],
 };
 
-/// Captures the pointers up to the null one, or one more than `most`, and perhaps their strings.
+/// Captures an array of string pointers, up to the null pointer or `most + 1` pointers. If
+/// `contents` is set, also captures the strings.
 fn plan_strings(compiler: &mut Compiler, frame: PlanPosition, most: usize, contents: bool) {
     let (array, word) = (compiler.address(frame), compiler.abi.word());
     compiler.during(Flow::In, |compiler| {
@@ -84,14 +85,14 @@ fn plan_strings(compiler: &mut Compiler, frame: PlanPosition, most: usize, conte
     });
 }
 
-/// The captured pointers, how many come before a null one, and whether a null one came.
+/// Returns the captured pointers, the number before the null pointer, and whether there was one.
 fn pointers(reader: &ArgumentReader, address: u64) -> Option<(Span, usize, bool)> {
     let (span, word) = (reader.some(address, usize::MAX)?, reader.abi.word());
     let end = reader
         .bytes(span)
         .chunks_exact(word)
         .position(|pointer| pointer.iter().all(|&byte| byte == 0));
-    // If the list went on into a cold page, the kernel's copy has all of it.
+    // If the array continues into a page that was not resident, use the kernel's complete copy.
     if end.is_none()
         && ArgumentReader::is_torn(address, span, usize::MAX)
         && reader.memory.only(kind::EXEC_COUNTS).is_some()
@@ -123,7 +124,8 @@ fn count_variables(reader: &mut ArgumentReader, address: u64) {
     });
 }
 
-/// The path as the program gave it, from the kernel's copy.
+/// Recovers the path that the program passed from the kernel's copy, which may have a `/dev/fd/N/`
+/// prefix.
 fn given_path(reader: &ArgumentReader, plain: bool) -> Option<Span> {
     let span = reader.up_to_nul(reader.memory.only(kind::EXEC_PATH)?.span);
     let fd = reader.args[0] as i32;
@@ -141,12 +143,12 @@ fn given_path(reader: &ArgumentReader, plain: bool) -> Option<Span> {
     )
 }
 
-/// The new image's strings, as far as they were captured.
+/// The kernel's copies of the new program's arguments or environment, as far as they were captured.
 struct Copies {
     rest: Span,
-    /// Whether there were more than were captured.
+    /// Whether there were more strings than were captured.
     cut: bool,
-    /// Whether the first is lost, since an interpreter's words replaced it.
+    /// Whether the first string is lost, because a script's interpreter replaced it.
     first_lost: bool,
 }
 
@@ -167,7 +169,7 @@ impl Copies {
         Some(copies)
     }
 
-    /// The next string, if it is not lost, and whether it is cut.
+    /// The next string and whether it is truncated. The inner `None` stands for a lost string.
     fn next(&mut self, reader: &ArgumentReader) -> Option<Option<(Span, bool)>> {
         if std::mem::take(&mut self.first_lost) {
             return Some(None);
@@ -193,7 +195,8 @@ fn strings(reader: &mut ArgumentReader, field: &'static Field, scope: Scope, kin
             }
             (None, None) => return None,
         };
-        // One pointer more than is shown is captured, and the first release showed only so many.
+        // The plan captures one pointer more than it captures strings. Recordings from the first
+        // release have at most `ELEMENTS` strings, so the pointer after those has none.
         let lacks_last = given.is_some() && !ended && count == limits::ELEMENTS + 1;
         let shown = (count - usize::from(lacks_last)).min(reader.detail.exec_strings());
         let total = count as u64 + u64::from(!ended);
@@ -203,7 +206,7 @@ fn strings(reader: &mut ArgumentReader, field: &'static Field, scope: Scope, kin
             let copy = copy.map(|(span, cut)| (span.take(limit), cut || span.len() > limit));
             let pointer = given
                 .map(|(span, ..)| reader.number_in(span.skip(index * reader.abi.word()), ULong));
-            // A long string may have been read only up to a cold page.
+            // A long string may have been read only up to a page that was not resident.
             let string = match (
                 pointer.and_then(|pointer| reader.shown_string(pointer)),
                 copy,

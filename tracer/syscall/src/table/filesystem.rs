@@ -1,4 +1,4 @@
-//! The requests that any file system may answer.
+//! The ioctls that any file system may implement.
 
 use super::{names::EXTENDED_FLAGS, requests::*, vocabulary::*};
 

@@ -1,5 +1,5 @@
-//! The requests of the descriptors that stand for a part of the kernel: a namespace, a counter, a
-//! filter's listener, a clock.
+//! The ioctls of file descriptors that refer to kernel objects, such as a namespace, a perf event,
+//! a seccomp listener or a clock.
 
 use super::{open::STATUS, requests::*, siginfo::AUDIT_ARCHES, vocabulary::*};
 

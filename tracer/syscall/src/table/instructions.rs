@@ -37,7 +37,7 @@ static VERDICT: [BitField; 2] = [
     optional_part("|", 0xffff, Notation::Hex, ""),
 ];
 
-/// One instruction of classic BPF, as the macro that would make it.
+/// One instruction of classic BPF, shown as the C macro that would build it.
 const fn classic<const SECCOMP: bool>() -> Custom {
     Custom {
         width: Some(U64),

@@ -1,4 +1,4 @@
-//! The requests of sockets and of network interfaces.
+//! The ioctls of sockets and network interfaces.
 
 use linux_raw_sys::ioctl::*;
 
@@ -25,7 +25,7 @@ const GETTERS: [u32; 13] = [
     SIOCGIFMAP,
 ];
 
-/// The value in an `ifreq`, if it is one that the call was given or one that it has filled in.
+/// The value in an `ifreq`. For an ioctl that gets the value, it is shown only at the exit.
 const fn value(field: Field) -> Field {
     field.at(16, 16).when(|reader, _| {
         reader.moment == Moment::Exit || !GETTERS.contains(&(reader.args[1] as u32))
@@ -44,7 +44,8 @@ const SHORT_SOCKADDR: Type = Type::Shown(
     },
 );
 
-/// The kernel does not say how long it is, but Ethernet's and the loopback's are known.
+/// A hardware address. The kernel does not give its length, but Ethernet and loopback addresses are
+/// known to have six bytes.
 static HARDWARE_ADDRESS: Type = structure!("": choice_in("sa_family", U16, &HARDWARE), switch!(in HARDWARE, Len::Member("sa_family"), u32::MAX;
     [ARPHRD_ETHER, ARPHRD_LOOPBACK] => [field("sa_data", Type::Chars(6, Content::Hardware)).at(2, 2)],
     _ => [field("sa_data", Type::Chars(14, Content::Hardware)).at(2, 2)],
@@ -75,7 +76,7 @@ pub static IFREQ: Type = structure!("": padding(32), switch!(in REQUESTS, Len::I
 static MAP_REQUEST: Type = structure!("ifreq": NAME, value(field("ifr_map", MAP)));
 static LISTED: Type = structure!("ifreq": NAME, field("ifr_addr", SHORT_SOCKADDR), field("", MAP).hidden().at(16, 16));
 
-/// A length in bytes, and how many interfaces that is.
+/// The length of an `ifconf` in bytes, with a remark on the number of interfaces in it.
 static LENGTH: Custom = Custom {
     width: None,
     plan: no_plan,

@@ -1,4 +1,5 @@
-//! `ioctl`. The second byte of a request names its family, and each group of families has a file.
+//! The `ioctl` syscall. The second byte of an ioctl's number selects its family, and each group of
+//! families has its own file.
 
 use super::{
     block::BLOCK, console::CONSOLE, filesystem::FILESYSTEM, handles::HANDLE, interfaces::SOCKET,

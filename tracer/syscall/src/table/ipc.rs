@@ -24,7 +24,8 @@ static SEMBUF: Type = structure!("sembuf": integer("sem_num", U16), integer("sem
 
 const COMMAND: u32 = !0x100;
 
-/// `IPC_64` only says that a 32-bit program knows the newer structures.
+/// Declares the commands of a control syscall. The `IPC_64` flag only says that a 32-bit program
+/// uses the newer structures.
 macro_rules! commands {
     ($prefix:literal, $($more:tt)*) => {
         flags("operation", &flags!($prefix, general: IPC_64 = 0x100, IPC_RMID & COMMAND = 0, IPC_SET & COMMAND = 1, IPC_STAT & COMMAND = 2,
@@ -62,7 +63,7 @@ static SEMAPHORE_COMMAND: Field = commands!(
 static PERMISSION: Type = structure!("ipc64_perm": uint("key"), uint("uid"), uint("gid"), uint("cuid"), uint("cgid"), mode("mode"),
     field("", Type::Inline(&LONG, 2)).hidden().at(32, 28); &["uid", "gid", "mode"]);
 
-/// A time, which i386 follows with its high half.
+/// A timestamp. On i386 its high 32 bits are in the next member, which is not shown.
 const fn time(key: &'static str, wide: u16, narrow: u16) -> Field {
     size(key).at(wide, narrow)
 }
@@ -75,7 +76,7 @@ static QUEUE_STATE: Type = structure!("": field("msg_perm", PERMISSION), time("m
 static SEMAPHORE_STATE: Type = structure!("": field("sem_perm", PERMISSION), time("sem_otime", 48, 36),
     size("sem_ctime").at_each([64, 44, 56]), size("sem_nsems").at_each([80, 52, 64]));
 
-/// What `IPC_SET` takes from a state.
+/// The members of `ipc_perm` that `IPC_SET` reads.
 static OWNERSHIP: Type = structure!("": uint("uid").at(4, 4), uint("gid"), mode("mode").at(20, 20));
 static MEMORY_SETTING: Type = structure!("": field("shm_perm", OWNERSHIP));
 static QUEUE_SETTING: Type =
@@ -88,7 +89,8 @@ static QUEUE_LIMITS: Type = structure!("msginfo": int("msgpool"), int("msgmap"),
 static SEMAPHORE_LIMITS: Type =
     uniform!("seminfo", int: semmap semmni semmns semmnu semmsl semopm semume semusz semvmx semaem);
 
-/// The argument of `IPC_SET`, of `IPC_STAT` and its kin, and of those that ask for limits and use.
+/// Declares the argument of a control syscall: for `IPC_SET`, for `IPC_STAT` and its variants, and
+/// for the commands that query limits and usage.
 macro_rules! state {
     ($command:literal, $setting:ident, [$($stat:literal),*] => $state:ident, $([$($query:literal),*] => $answer:ident),*) => {
         switch!(Len::Int($command), COMMAND;
@@ -102,7 +104,8 @@ macro_rules! state {
 
 static TEXT: [Field; 2] = [long("mtype"), bytes_in("mtext", Len::Result)];
 
-/// A `long` and then text, whose length is the result if it is an output and else the third argument.
+/// A `msgbuf`: a `long` type, then the text. The text's length is the result if `OUT` is set, and
+/// otherwise the third argument.
 const fn message<const OUT: bool>() -> Custom {
     const fn source(out: bool) -> (Flow, Len) {
         if out {

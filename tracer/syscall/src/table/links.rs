@@ -1,4 +1,4 @@
-//! What route netlink says of network interfaces.
+//! The rtnetlink messages and attributes that describe network interfaces.
 
 use super::{
     attributes::*,
@@ -82,7 +82,8 @@ pub static LINK_ATTRIBUTES: Type = attributes!(NAMES:
 
 static BY_FAMILY: Type = attributes!(FAMILIES: [AF_INET] => IPV4, [AF_INET6] => IPV6, [AF_MCTP] => attributes!(MCTP: [IFLA_MCTP_NET] => UINT));
 
-/// A message about a bridge has the bridge's own attributes in place of one for each family.
+/// Attributes that are nested by address family. An `AF_BRIDGE` message has the bridge's attributes
+/// here instead.
 static FAMILY_DATA: Custom = payload(|reader, _, scope| {
     let is_bridge = reader.number_in(scope.parent, U8) == libc::AF_BRIDGE as u64;
     push_run(
@@ -141,7 +142,7 @@ static FUNCTION_VLANS: Choices =
 static FUNCTION_STATES: Choices = choices!("IFLA_VF_LINK_STATE_", general: IFLA_VF_LINK_STATE_AUTO = 0, IFLA_VF_LINK_STATE_ENABLE = 1,
     IFLA_VF_LINK_STATE_DISABLE = 2);
 
-/// One virtual function of a card.
+/// The attributes of one SR-IOV virtual function of a network card.
 static FUNCTION: Type = attributes!(FUNCTION_NAMES:
     [IFLA_VF_MAC] => structure!("ifla_vf_mac": uint("vf"), field("mac", Type::Chars(32, Content::Hardware))),
     [IFLA_VF_BROADCAST] => structure!("ifla_vf_broadcast": field("broadcast", Type::Chars(32, Content::Hardware))),
@@ -179,7 +180,7 @@ static KIND_AND_DATA: Type = attributes!(INFO_NAMES:
     [IFLA_INFO_SLAVE_DATA] => Type::Shown(&PORT, &DATA),
 );
 
-/// What the data means depends on the kind, which is the attribute just before it.
+/// Data whose layout depends on the kind of link, which the preceding attribute names.
 static DATA: Custom = payload(|reader, field, scope| {
     let before = scope
         .parent
@@ -332,7 +333,8 @@ static IP_COUNTERS: Choices = choices!(Unknown::DecimalFamily("IPSTATS_MIB_"), g
     IPSTATS_MIB_ECT0PKTS = 34, IPSTATS_MIB_CEPKTS = 35, IPSTATS_MIB_REASM_OVERLAPS = 36);
 static ICMP_COUNTERS: Choices = choices!(Unknown::DecimalFamily("ICMP6_MIB_"), general: ICMP6_MIB_NUM = 0, ICMP6_MIB_INMSGS = 1,
     ICMP6_MIB_INERRORS = 2, ICMP6_MIB_OUTMSGS = 3, ICMP6_MIB_OUTERRORS = 4, ICMP6_MIB_CSUMERRORS = 5);
-/// Newer kernels have these in another order than 6.1, so only strace's lines name them as it does.
+/// The IPv6 counters. Kernels after 6.1 order them differently, so they are named only in the
+/// strace format, which names them as strace does.
 static IP_TABLE: Custom =
     payload(
         |reader, _, scope| match (scope.span(), reader.detail.strace_lines) {

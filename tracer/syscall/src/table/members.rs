@@ -1,4 +1,4 @@
-//! The words for the members of structures, and for the structures of rare commands.
+//! Constructors for the members of structures, and for the structures of rarely used commands.
 
 use super::vocabulary::*;
 
@@ -23,19 +23,19 @@ pub const fn address64(key: &'static str) -> Field {
     number(key, U64, Notation::Address)
 }
 
-/// Comes after a pointer that is followed, if it takes 64 bits on every ABI.
+/// Padding for i386. Put it after a followed pointer that takes 64 bits on every ABI.
 pub const HIGH_HALF: Field = field(
     "",
     Type::ByAbi(&[padding(0).ty, padding(4).ty, padding(0).ty]),
 )
 .hidden();
 
-/// `count` bits of the 32 at `offset`, from the bit `first`.
+/// A bit field of `count` bits, starting at bit `first` of the 32-bit word at `offset`.
 pub const fn bits(key: &'static str, offset: u16, first: u8, count: u8) -> Field {
     integer(key, Bits(first, count)).at(offset, offset)
 }
 
-/// The bits of a packed number that `mask` has, moved down to bit 0.
+/// One part of a packed number: the bits in `mask`, shifted down to bit 0.
 pub const fn part(
     before: &'static str,
     mask: u64,
@@ -52,7 +52,7 @@ pub const fn part(
     }
 }
 
-/// Likewise, but left out if they are all zero.
+/// A [`part`] of a packed number that is left out if it is zero.
 pub const fn optional_part(
     before: &'static str,
     mask: u64,
@@ -65,7 +65,7 @@ pub const fn optional_part(
     }
 }
 
-/// A member that is reserved, and so shown only if it is not all zeros.
+/// A reserved member, which is shown only if it is not all zeros.
 pub const fn reserved(key: &'static str, ty: &'static Type) -> Field {
     field(key, *ty).when(|reader, scope| {
         let place = scope.parent.len() - scope.span().len();
@@ -84,7 +84,8 @@ pub const HEX8: Type = Type::Number(U8, Notation::Hex);
 pub const HEX32: Type = Type::Number(U32, Notation::Hex);
 pub const HEX64: Type = Type::Number(U64, Notation::Hex);
 
-/// A network interface. Only the first has the same name in every namespace and on every machine.
+/// A network interface's index. Only index 1, the loopback, is named, because no other has the same
+/// name in every namespace and on every machine.
 pub const fn interface(key: &'static str) -> Field {
     static LOOPBACK: Choices = Choices {
         constants: &[Constant {
@@ -97,12 +98,12 @@ pub const fn interface(key: &'static str) -> Field {
     number(key, U32, Notation::Special(&LOOPBACK))
 }
 
-/// Whether the memory that is being shown is as the call left it.
+/// Whether the memory that is being decoded was captured at the syscall's exit.
 pub fn at_exit(reader: &ArgumentReader, _: Scope) -> bool {
     reader.moment == Moment::Exit
 }
 
-/// A member that the call fills in.
+/// A member that the syscall fills in, and that is shown only at the exit.
 pub const fn filled(field: Field) -> Field {
     field.when(at_exit)
 }
@@ -112,7 +113,7 @@ pub const fn along(key: &'static str, target: Pointee) -> Field {
     pointer(key, Flow::Along, target)
 }
 
-/// A structure that grows with the kernel, and had `least` bytes at first.
+/// A pointer to an extensible structure, whose first version had `least` bytes.
 pub const fn growing(
     key: &'static str,
     flow: Flow,
@@ -123,10 +124,10 @@ pub const fn growing(
     pointer(key, flow, Pointee::Growing(ty, len, least, Surplus::Bytes))
 }
 
-/// The argument of a command that is not known, or that leads to nothing captured.
+/// A plain address: the argument of an unknown command, or one whose target was not captured.
 pub static ARGP: Field = address("argp");
 
-/// The structure of a rare command, which JSON has as text.
+/// The structure of a rarely used command. JSON has its text form, under the key `attr`.
 pub const fn rare(flow: Flow, target: Pointee) -> Field {
     pointer("attr", flow, target).flattened().or(&ARGP)
 }
@@ -139,12 +140,13 @@ pub const fn rare_out(ty: &'static Type) -> Field {
     rare(Flow::Out, Pointee::One(ty))
 }
 
-/// One that the call reads and adds to.
+/// The structure of a rarely used command that both reads and updates it.
 pub const fn rare_latest(ty: &'static Type) -> Field {
     rare(Flow::Latest, Pointee::One(ty))
 }
 
-/// What the call left in the structure of the argument `register`, after what it was given there.
+/// The structure that the argument `register` points to, as the syscall left it. It is shown after
+/// the structure that the program passed in.
 pub const fn answer(register: u16, ty: &'static Type) -> Field {
     output("answer", ty)
         .flattened()
@@ -158,7 +160,7 @@ pub const fn answer(register: u16, ty: &'static Type) -> Field {
         })
 }
 
-/// A member that the call may change, which is shown as it was and as it is.
+/// A member that the syscall may change. If it does, both the old and new values are shown.
 pub const fn changed(key: &'static str, ty: &'static Type) -> Field {
     static AFTER: Field = ELEMENT.outcome().text_only();
     static CHANGED: Custom = Custom {
@@ -183,7 +185,7 @@ pub const fn trailing(key: &'static str, target: Pointee) -> Field {
     pointer(key, Flow::Within, target)
 }
 
-/// The constants of two lists, which have `N` between them.
+/// Concatenates two lists of constants. `N` is their total length.
 pub const fn joined<const N: usize>(first: &[Constant], second: &[Constant]) -> [Constant; N] {
     assert!(first.len() + second.len() == N);
     let (mut all, mut index) = ([first[0]; N], 0);

@@ -1,4 +1,4 @@
-//! The address space.
+//! The syscalls that manage the address space.
 
 use super::{transfer::RANGE, vocabulary::*};
 
@@ -15,7 +15,7 @@ static ADVICE: Choices = choices!("MADV_", general: MADV_NORMAL, MADV_RANDOM, MA
     MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP, MADV_DODUMP, MADV_WIPEONFORK, MADV_KEEPONFORK, MADV_COLD, MADV_PAGEOUT,
     MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_DONTNEED_LOCKED, MADV_COLLAPSE, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE);
 static KEY_RIGHTS: Flags = flags!("PKEY_", general: PKEY_UNRESTRICTED, PKEY_DISABLE_ACCESS, PKEY_DISABLE_WRITE, PKEY_DISABLE_EXECUTE = 4);
-/// All of a policy but its three flags.
+/// The mask that selects a NUMA policy's mode, without its three flags.
 const MODE: u64 = !0xe000;
 static POLICY: Flags = flags!("MPOL_", mempolicy: MPOL_DEFAULT & MODE = 0, MPOL_PREFERRED & MODE = 1, MPOL_BIND & MODE = 2,
     MPOL_INTERLEAVE & MODE = 3, MPOL_LOCAL & MODE = 4, MPOL_PREFERRED_MANY & MODE = 5, MPOL_WEIGHTED_INTERLEAVE & MODE = 6,
@@ -45,7 +45,7 @@ static PAGES: Custom = Custom {
     yields: &[&size("")],
 };
 
-/// Only the lowest bit of each byte of `mincore`'s vector means anything.
+/// A byte of `mincore`'s vector, in which only the lowest bit is defined.
 static RESIDENT: Custom = Custom {
     width: Some(U8),
     plan: no_plan,
@@ -60,7 +60,7 @@ static RESIDENT: Custom = Custom {
 
 static NODE_WORD: Type = Type::Number(ULong, Notation::Mask(16));
 
-/// A mask of NUMA nodes, whose size in bits, plus one, is in the argument `BITS`.
+/// A mask of NUMA nodes. The argument `BITS` holds its size in bits, plus one.
 const fn nodes<const BITS: u8>(key: &'static str, flow: Flow) -> Field {
     pointer(key, flow, Pointee::Array(&NODE_WORD, Len::Nodes(BITS)))
         .followed_if(|call, _| call.args[usize::from(BITS)] != 1)

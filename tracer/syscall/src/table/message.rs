@@ -1,4 +1,4 @@
-//! `msghdr`, alone and in vectors.
+//! The `msghdr` structure, and the arrays of it that `sendmmsg` and `recvmmsg` take.
 
 use linux_raw_sys::net::*;
 use rtrace_ebpf::plan::{op, register, step_flag};
@@ -36,7 +36,7 @@ static ROOM: Field = int("msg_namelen").text_only();
 static NAME_LEN: Field = int("msg_namelen").outcome();
 static ENTRY: [Field; 2] = [field("msg_hdr", HEADER), uint("msg_len")];
 
-/// Captures what the `msghdr` at `header` points to, given that its buffers hold `filled` bytes.
+/// Captures what the `msghdr` at `header` points to. Its buffers hold `filled` bytes in total.
 fn plan_contents(compiler: &mut Compiler, header: Register, filled: Register) {
     let word = compiler.abi.word();
     compiler.value(
@@ -83,7 +83,8 @@ fn plan_contents(compiler: &mut Compiler, header: Register, filled: Register) {
     });
 }
 
-/// Pushes a `msghdr`. `room` is how long its name could be, if the kernel filled it in.
+/// Pushes a `msghdr`. If the kernel filled it in, `room` is the header as it was at the entry,
+/// which gives the size of the buffer for the address.
 fn push_header(
     reader: &mut ArgumentReader,
     name: &'static Name,

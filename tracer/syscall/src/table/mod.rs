@@ -1,5 +1,5 @@
-//! The table: one row for each call, in a file for each family, beside the constants and the
-//! structures that the family needs. docs/adding-a-syscall.md is the guide to it.
+//! The table: one row for each syscall. Each family of syscalls has a file, which also holds the
+//! constants and structures that the family needs. See docs/adding-a-syscall.md.
 
 #[macro_use]
 mod vocabulary;
@@ -102,7 +102,7 @@ static FAMILIES: &[&[SyscallRow]] = &[
     transfer::CALLS,
 ];
 
-/// How a call is shown if it has no row, or if the kernel never implemented it.
+/// The row used for a syscall that has no row of its own: it shows the six raw registers.
 pub(super) static UNKNOWN: SyscallRow = call("", 0, RAW);
 
 static BY_NAME: LazyLock<FxHashMap<&str, &SyscallRow>> = LazyLock::new(|| {
@@ -148,7 +148,7 @@ pub fn netlink_protocol(number: u16) -> Option<&'static str> {
     netlink::PROTOCOLS.name(number.into())
 }
 
-/// The name of a call, as [`Call::name`](rtrace_model::Call::name) has it.
+/// The name of a syscall, as it appears in [`Call::name`](rtrace_model::Call::name).
 pub fn name_of(abi: Abi, number: u32) -> Cow<'static, str> {
     lookup(abi, number).map_or_else(
         || unknown_name(abi, number).to_string().into(),

@@ -40,15 +40,16 @@ macro_rules! request {
     };
 }
 
-/// A member of `statmount` that is there if the bit `BIT` of the mask is.
+/// A member of `statmount` that is valid only if bit `BIT` of the `mask` member is set.
 const fn fact<const BIT: u32>(field: Field) -> Field {
     field.when(|reader, mount| reader.member(mount, "mask") >> BIT & 1 != 0)
 }
 
-/// Where the strings begin that follow a `statmount`.
+/// The offset of the strings that follow a `statmount`.
 const STRINGS: usize = 512;
 
-/// A string, or several if the member before says how many, by its offset among those that follow.
+/// A member of `statmount` that holds an offset into the strings after the structure. With
+/// `SEVERAL`, the previous member gives the number of strings there.
 const fn strings<const SEVERAL: bool>() -> Custom {
     Custom {
         width: Some(U32),
@@ -100,7 +101,7 @@ static SWAP_FLAGS: Flags = flags!("SWAP_FLAG_", general: SWAP_FLAG_PREFER = 0x80
 
 const REBINDS: u32 = MS_BIND | MS_MOVE | MS_SHARED | MS_PRIVATE | MS_SLAVE | MS_UNBINDABLE;
 
-/// Whether `mount` has none of `FLAGS`, under which it ignores an argument.
+/// Whether the flags of `mount` have none of `FLAGS`, any of which makes it ignore an argument.
 fn lacks<const FLAGS: u32>(call: &ArgumentReader, _: Scope) -> bool {
     let flags = call.args[3] as u32;
     (if flags >> 16 == 0xc0ed {
@@ -111,7 +112,7 @@ fn lacks<const FLAGS: u32>(call: &ArgumentReader, _: Scope) -> bool {
         == 0
 }
 
-/// The pointer in place of an argument that is ignored.
+/// The plain address that is shown for an argument which `mount` ignores because of `FLAGS`.
 const fn ignored<const FLAGS: u32>(register: u16) -> Field {
     address("")
         .text_only()

@@ -1,4 +1,4 @@
-//! The names of files: making, moving and removing them, and changing what they name.
+//! The syscalls that create, rename and remove files by path, and that change their attributes.
 
 use super::{time::*, vocabulary::*};
 
@@ -16,7 +16,8 @@ pub fn is_device(mode: u64) -> bool {
     matches!(mode as u32 & libc::S_IFMT, libc::S_IFCHR | libc::S_IFBLK)
 }
 
-/// What a link points to. It is a path, and so whole, unless strace's lines are wanted.
+/// The target of a symbolic link. It is shown in full, like any path, except in the strace format,
+/// where `-s` applies.
 static LINK_TARGET: Custom = Custom {
     width: Some(ULong),
     plan: |compiler, frame| compiler.pointer(Flow::Out, link_target(compiler.detail), frame),
@@ -37,7 +38,7 @@ fn link_target(detail: &rtrace_model::Detail) -> Pointee {
     )
 }
 
-/// An attribute's value, which is shown without the NUL that often ends it.
+/// An extended attribute's value, which is shown without the NUL that often ends it.
 const fn value(flow: Flow, len: Len) -> Field {
     pointer("buf", flow, Pointee::Bytes(len, Content::Terminated))
 }
@@ -54,7 +55,8 @@ pub static EXTENDED_FLAGS: Flags = flags!("FS_XFLAG_", general: FS_XFLAG_REALTIM
 static FILE_ATTR: Type = structure!("file_attr": flags_in("fa_xflags", U64, &EXTENDED_FLAGS), uint("fa_extsize"), filled(uint("fa_nextents")),
     hex32("fa_projid"), uint("fa_cowextsize"));
 
-/// With no room, a call only says how much it would need.
+/// Whether the buffer size in the argument `SIZE` is not zero. With a size of zero, the syscall
+/// only returns the size that it needs.
 fn has_room<const SIZE: usize>(call: &ArgumentReader, _: Scope) -> bool {
     call.args[SIZE] != 0
 }

@@ -1,8 +1,9 @@
-//! Netlink messages: their headers and errors, and the way to their bodies.
+//! Netlink messages: their headers and errors, and the choice of decoder for their bodies.
 //!
-//! Only the socket says whether data is netlink's, and describing it on every send would be dear.
-//! So the plan describes it just when the data begins with a length that fits, and copies more than
-//! `-s` shows just when it is a netlink socket and the data begins as route netlink's does.
+//! Only the socket shows whether data is netlink, and describing the socket on every send would be
+//! slow. So the plan describes it only when the data starts with a plausible message length. The
+//! plan copies more than `-s` allows only if the socket is a netlink socket, and copies whole
+//! messages only if the first header looks like one that can be decoded.
 
 use linux_raw_sys::netlink::*;
 use rtrace_ebpf::piece::kind;
@@ -33,7 +34,8 @@ static DIAG_TYPES: Choices = types!(
     SOCK_DESTROY = 21
 );
 
-/// The high byte of the flags means one thing in a query, another in a change, and a third in a reply.
+/// Declares the flags of a header. Their high byte has different meanings in a query, a change and
+/// a reply.
 macro_rules! header_flags {
     ($($more:tt)*) => {
         flags_in("nlmsg_flags", U16, &flags!("NLM_F_", netlink: NLM_F_REQUEST, NLM_F_MULTI, NLM_F_ACK, NLM_F_ECHO,
@@ -48,7 +50,8 @@ static DELETE_FLAGS: Field = header_flags!(NLM_F_NONREC, NLM_F_BULK);
 
 pub const HEADER_SIZE: usize = 16;
 
-/// What is captured of any message's body beyond `-s`: an error's number and the header that it answers.
+/// The bytes of each message's body that are captured in addition to `-s`: enough for an error's
+/// number and the header of the message that caused it.
 pub const TYPED_SIZE: usize = 20;
 
 static HEADER: [Field; 6] = place([
@@ -60,7 +63,8 @@ static HEADER: [Field; 6] = place([
     chars("body", 0).flattened(),
 ]);
 
-/// JSON has the messages beside the data; text has them in its place.
+/// The messages in a buffer. JSON has both these and the raw data, while text shows only the
+/// messages.
 pub static HEADERS: Field = array_in(
     "nlmsgs",
     &Type::Struct(&Struct::new("nlmsghdr", &HEADER)),
@@ -84,7 +88,7 @@ static COMMANDS: Choices = choices!("CTRL_CMD_", general: CTRL_CMD_UNSPEC = 0, C
 static FAMILY_NAMES: Choices = choices!("CTRL_ATTR_", general: CTRL_ATTR_UNSPEC = 0, CTRL_ATTR_FAMILY_ID = 1, CTRL_ATTR_FAMILY_NAME = 2,
     CTRL_ATTR_VERSION = 3, CTRL_ATTR_HDRSIZE = 4, CTRL_ATTR_MAXATTR = 5, CTRL_ATTR_OPS = 6, CTRL_ATTR_MCAST_GROUPS = 7,
     CTRL_ATTR_POLICY = 8, CTRL_ATTR_OP_POLICY = 9, CTRL_ATTR_OP = 10);
-/// What a program asks generic netlink's controller, to find the number of a family.
+/// The header of a message to generic netlink's controller, which looks up the number of a family.
 static CONTROL: Field = field(
     "",
     structure!("genlmsghdr": choice_in("cmd", U8, &COMMANDS), uint8("version"), hex("reserved", U16).unless_zero()),
@@ -97,9 +101,9 @@ static OTHER_BODY: [Field; 2] = [family("family"), int("data")];
 #[derive(Clone, Copy)]
 struct Message {
     protocol: u32,
-    /// As much of it as was captured, and its header at least.
+    /// The captured part of the message, which includes at least its header.
     span: Span,
-    /// As its header has it, or the room that it has if that is less.
+    /// The length in the message's header, or the rest of the buffer if that is less.
     len: usize,
 }
 
@@ -229,7 +233,8 @@ impl Message {
         reader.number_in(self.span.skip(6), U16) as u32
     }
 
-    /// Whether it ran into a bad page, as against being more than was captured.
+    /// Whether the message is incomplete because of an unreadable page, and not because of the
+    /// capture limit.
     fn is_torn(self, reader: &ArgumentReader) -> bool {
         let address = (!self.is_whole())
             .then(|| reader.memory.address_of(self.span))
@@ -262,7 +267,8 @@ impl Message {
         reader.members(&HEADER[3..5], self.span);
     }
 
-    /// An error holds the message that it answers, which is not `outermost`.
+    /// Pushes the message. `outermost` is false for the original message that an error message
+    /// quotes.
     fn push(self, reader: &mut ArgumentReader, name: &'static Name, outermost: bool) {
         let header = |reader: &mut ArgumentReader, name| {
             reader.group(name, Group::Struct, |reader| self.push_header(reader))
@@ -347,7 +353,7 @@ impl Message {
         reader.torn_at = None;
     }
 
-    /// Pushes what the body has from `offset` on, if anything.
+    /// Pushes any bytes of the body from `offset` onwards.
     fn push_bytes(self, reader: &mut ArgumentReader, name: &'static Name, offset: usize) {
         let left = self.len.saturating_sub(HEADER_SIZE + offset);
         let span = self

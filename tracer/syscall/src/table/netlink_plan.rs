@@ -1,4 +1,5 @@
-//! What is copied of the data on a socket: as much as `-s` shows, or more if it is a netlink socket.
+//! The plan for the data on a socket. It copies up to the limit of `-s`, or more for a netlink
+//! socket.
 
 use linux_raw_sys::netlink::{NLMSG_ERROR, NLMSG_MIN_TYPE};
 use rtrace_ebpf::plan::{IS_NETLINK, op};
@@ -15,13 +16,13 @@ pub fn plan_data(compiler: &mut Compiler, address: Register, len: Register) {
         return;
     }
     compiler.scoped(|compiler| {
-        // Most data does not begin with its length, and so costs no look at the descriptor.
+        // Most data does not start with its own length, and then the descriptor is not looked up.
         let least = HEADER_SIZE as u64;
         let mut exits = vec![compiler.jump_if(op::JUMP_IF_BELOW, len, least)];
         let scratch = compiler.load(address, 0, 4);
         exits.push(compiler.jump_on(op::JUMP_IF_BELOW, len, scratch, 0));
         exits.push(compiler.jump_if(op::JUMP_IF_BELOW, scratch, least));
-        // Any program's data can look like a message, and must not be copied beyond `-s` for that.
+        // Other data can look like a netlink message, and must not be copied beyond `-s`.
         compiler.describe_and_set(0, IS_NETLINK, scratch, 0);
         exits.push(compiler.jump_if(op::JUMP_UNLESS_EQUAL, scratch, 0));
         plan_messages(compiler, address, len);
@@ -29,7 +30,8 @@ pub fn plan_data(compiler: &mut Compiler, address: Register, len: Register) {
     });
 }
 
-/// Captures the start of each message, or all of them if the first is of a type that may be decoded.
+/// Captures the start of each message, and the whole messages if the first has a type that rtrace
+/// may decode.
 fn plan_messages(compiler: &mut Compiler, address: Register, len: Register) {
     let most = compiler.detail.elements();
     compiler.records(
@@ -44,7 +46,7 @@ fn plan_messages(compiler: &mut Compiler, address: Register, len: Register) {
                 HEADER_SIZE + TYPED_SIZE + compiler.detail.bytes(),
             );
             let mut done = vec![compiler.jump_on(op::JUMP_UNLESS_EQUAL, message, address, 0)];
-            // The type is below 128, and no flag that lacks a meaning is set.
+            // Check that the type is below 128, and that no undefined flag is set.
             let kind = compiler.load(message, 4, 4);
             compiler.apply(op::AND, kind, 0xf0c0_ff80);
             done.push(compiler.jump_if(op::JUMP_UNLESS_EQUAL, kind, 0));

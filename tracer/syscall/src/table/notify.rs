@@ -1,4 +1,4 @@
-//! Watching files.
+//! Watching files with inotify and fanotify.
 
 use super::{open::OPEN, vocabulary::*};
 

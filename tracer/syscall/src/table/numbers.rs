@@ -1,17 +1,18 @@
-//! Which number each call has, in each ABI.
+//! The number of each syscall, in each ABI.
 
 use std::ops::RangeInclusive;
 
 use rtrace_model::Abi;
 
-/// The calls that are newer than the `syscalls` crate. Every ABI gives them the same numbers.
+/// The syscalls that are newer than the `syscalls` crate. Every ABI gives them the same numbers.
 const NEWER: [(u32, &str); 3] = [(470, "listns"), (471, "rseq_slice_yield"), (472, "fchroot")];
-/// Calls with a 64-bit time, for 32-bit ABIs. The crate lists them for arm64 too.
+/// The `*_time64` syscalls, which only 32-bit ABIs have. The `syscalls` crate wrongly lists them
+/// for arm64 too.
 const TIME64: RangeInclusive<u32> = 403..=423;
 
-/// Every call that `abi` has, by number and by the name of its row.
+/// Every syscall of `abi`, as its number and the name of its row.
 pub fn numbers(abi: Abi) -> Vec<(u32, &'static str)> {
-    // The crate's own iterator leaves out the last call.
+    // The `syscalls` crate's own iterator leaves out the last syscall.
     macro_rules! listed {
         ($arch:ident) => {
             (0..NEWER[0].0)
@@ -30,7 +31,8 @@ pub fn numbers(abi: Abi) -> Vec<(u32, &'static str)> {
     calls.retain(|(number, _)| abi == Abi::I386 || !TIME64.contains(number));
     for (_, name) in &mut calls {
         *name = match *name {
-            // The crate goes by the name of a macro here, and the kernel's table by the function's.
+            // The `syscalls` crate uses the name of the macro, and the kernel's table that of the
+            // function.
             "fstatat" => "newfstatat",
             name => name.trim_start_matches("r#"),
         };

@@ -1,10 +1,10 @@
-//! Opening, duplicating and controlling descriptors.
+//! Opening, duplicating and controlling file descriptors.
 
 use linux_raw_sys::general::*;
 
 use super::vocabulary::*;
 
-/// Four of the flags differ between x86 and arm64.
+/// Declares the flags of `open`. The values of four of them differ between x86 and arm64.
 macro_rules! open_flags {
     ($direct:expr, $large:expr, $directory:expr, $no_follow:expr; $($access:tt)*) => {
         flags!("O_", general: $($access)* O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND, O_NONBLOCK, O_SYNC,
@@ -26,7 +26,7 @@ const fn by_abi(width: Width, x86: &'static Flags, arm: &'static Flags) -> [Type
 
 /// The flags of `open`, with the access mode.
 pub static OPEN: Type = Type::ByAbi(&by_abi(U32, &OPEN_X86, &OPEN_ARM));
-/// The same, where there is no access mode.
+/// The flags of `open`, without the access mode.
 pub static STATUS: Type = Type::ByAbi(&by_abi(U32, &STATUS_X86, &STATUS_ARM));
 
 pub static LONG_STATUS: Type = Type::ByAbi(&by_abi(ULong, &STATUS_X86, &STATUS_ARM));
@@ -53,7 +53,8 @@ const HANDLE_DATA: Field = trailing(
     Pointee::Bytes(Len::Member("handle_bytes"), Content::Binary),
 );
 static FILE_HANDLE: Type = structure!("": uint("handle_bytes"), int("handle_type"), HANDLE_DATA);
-/// A call that finds too little room fails, and leaves here how much it needs.
+/// The `file_handle` that the syscall fills in. If the buffer is too small, the syscall fails and
+/// stores the size that it needs in `handle_bytes`.
 static NEW_HANDLE: Type = structure!("": changed("handle_bytes", &UINT), int("handle_type").when(succeeded), HANDLE_DATA.when(succeeded));
 
 fn succeeded(call: &ArgumentReader, _: Scope) -> bool {

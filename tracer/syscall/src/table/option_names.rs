@@ -90,7 +90,8 @@ pub static UNNAMED: Choices = Choices {
     unknown: Unknown::Decimal,
 };
 
-/// The name of an option. A few numbers mean one thing to `setsockopt` and another to `getsockopt`.
+/// Declares the argument that names a socket option. A few numbers mean one option to `setsockopt`
+/// and another to `getsockopt`.
 macro_rules! option {
     ($filter:ident; $($ip:ident = $ip_value:literal),*; $($ipv6:ident = $ipv6_value:literal),*) => {
         switch!(Len::Int(1), u32::MAX;

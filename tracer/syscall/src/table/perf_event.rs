@@ -1,4 +1,4 @@
-//! `perf_event_open`, and the calls that probes make.
+//! `perf_event_open`, and the syscalls that uprobe trampolines make.
 
 use super::{time::CLOCKS, vocabulary::*};
 
@@ -73,7 +73,7 @@ static CACHE_EVENT: [BitField; 5] = [
     part("", 0xff, Notation::Choice(&CACHES), ""),
 ];
 
-/// One of the 64 bits that follow `read_format`. Only `-v` shows those that are off.
+/// One of the 64 flag bits that follow `read_format`. A bit that is clear is shown only with `-v`.
 const fn switch_bit(key: &'static str, bit: u8) -> Field {
     bits(key, 40 + 4 * (bit / 32) as u16, bit % 32, 1).unless_zero_or_verbose()
 }

@@ -1,4 +1,4 @@
-//! Waiting on many descriptors.
+//! Waiting on many file descriptors: `poll`, `select` and epoll.
 
 use rtrace_ebpf::plan::op;
 
@@ -17,7 +17,7 @@ static READY_POLLFD: Type =
 static READY: Field = array_out("ready", &READY_POLLFD, Len::Result);
 static TIMED_OUT: Name = int("").text_only().name;
 
-/// What is left of the timeout in the argument `register`.
+/// The time that remains of the timeout which the argument `register` points to.
 const fn left(register: u16, time: &'static Type) -> Field {
     output("left", time)
         .label("left ")
@@ -47,7 +47,8 @@ fn push_ready(reader: &mut ArgumentReader, total: u64) {
     });
 }
 
-/// Declares the remarks on a wait: that it timed out, or else what is ready and what time is left.
+/// Declares the remarks on the result: either "Timeout", or the ready descriptors and the remaining
+/// time.
 macro_rules! outcome {
     ($plan:expr, $push:expr, [$($ready:expr),*] $(, $left:expr)?) => {{
         static LEFT: &[Field] = &[$($left)?];
@@ -77,7 +78,7 @@ fn plan_ready(compiler: &mut Compiler) {
     compiler.array(0, count, (8, limits::COUNTED), |_, _| {});
 }
 
-/// How many bytes of a set hold the descriptors below the first argument.
+/// The number of bytes of an `fd_set` that cover the descriptors below `nfds`, the first argument.
 fn set_len(reader: &ArgumentReader) -> usize {
     (reader.args[0] as i32)
         .clamp(0, limits::COUNTED as i32)
@@ -130,7 +131,7 @@ static FD_SET: Custom = Custom {
     yields: &[&array_in("", &FD, Len::Result)],
 };
 
-/// Describes the descriptors that one byte of a set stands for.
+/// Emits the steps that describe each file descriptor whose bit is set in one byte of an `fd_set`.
 fn describe_byte(compiler: &mut Compiler, set: Register, byte: Register) {
     let (bits, fd) = (compiler.load(byte, 0, 1), compiler.duplicate(byte));
     compiler.emit(op::SUBTRACT, fd, set, 0);

@@ -130,7 +130,7 @@ static TAGGING: [BitField; 4] = [
     },
 ];
 
-/// A thread's new name. Text shows only what the kernel keeps of it.
+/// A thread's new name. Text shows only the 15 bytes that the kernel keeps.
 static THREAD_NAME: Custom = Custom {
     width: Some(ULong),
     plan: |compiler, frame| compiler.value(&WHOLE_NAME.ty, frame),
@@ -138,7 +138,8 @@ static THREAD_NAME: Custom = Custom {
         reader.value(&WHOLE_NAME, &WHOLE_NAME.ty, scope);
         if let Some(mut value) = reader.buffers.nodes.last().map(|node| node.value) {
             if let Value::Bytes { span, cut, .. } = &mut value {
-                // strace reads no further, so it cannot tell that a name of just that length has ended.
+                // strace reads only 15 bytes, so it also marks a name of exactly that length as
+                // truncated.
                 let may_go_on = span.len() + usize::from(reader.detail.strace_lines) > 15;
                 (*cut, *span) = (*cut || may_go_on, span.take(15));
             }

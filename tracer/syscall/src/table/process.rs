@@ -1,4 +1,4 @@
-//! Making, ending and awaiting tasks; their limits and their use of resources.
+//! Creating, ending and waiting for tasks, and their resource limits and usage.
 
 use linux_raw_sys::general::{
     CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_INTO_CGROUP, CLONE_PARENT_SETTID, CLONE_PIDFD,
@@ -35,12 +35,13 @@ fn asks<const FLAGS: u32>(call: &ArgumentReader, _: Scope) -> bool {
     call.args[0] as u32 & FLAGS != 0
 }
 
-/// Whether the first member has any of `FLAGS`.
+/// Whether the structure's first member has any of `FLAGS`.
 fn has<const FLAGS: u32>(reader: &ArgumentReader, args: Scope) -> bool {
     reader.number_in(args.parent, U32) as u32 & FLAGS != 0
 }
 
-/// Where `clone` writes an id or a descriptor. It is junk unless a flag asks for one.
+/// The pointer through which `clone` writes a tid or a pidfd. It is garbage unless a flag asks for
+/// one of them.
 static PARENT_TID: Custom = Custom {
     width: Some(ULong),
     plan: |compiler, frame| {
@@ -54,7 +55,7 @@ static PARENT_TID: Custom = Custom {
     yields: &[&int("")],
 };
 
-/// The kernel takes an id for each of 32 nested namespaces at most.
+/// Whether `set_tid` points to a valid list: one tid for each of at most 32 nested pid namespaces.
 fn lists_ids(reader: &ArgumentReader, args: Scope) -> bool {
     reader.number(args, U64) != 0 && (1..=32).contains(&reader.member(args, "set_tid_size"))
 }
@@ -75,7 +76,8 @@ static CLONE_ARGS: Type = structure!("clone_args":
     uint64("cgroup").when(|reader, args| reader.member(args, "flags") & CLONE_INTO_CGROUP != 0 || reader.number(args, U64) != 0),
 );
 
-/// What `clone3` writes through its arguments: the flag that asks for each, and its pointer's offset.
+/// The values that `clone3` writes through pointers in `clone_args`. Each comes with the flag that
+/// asks for it and the offset of its pointer.
 static WRITTEN: [(u32, usize, Field); 2] = [
     (CLONE_PIDFD, 8, output("pidfd", &FD)),
     (CLONE_PARENT_SETTID, 24, output("parent_tid", &INT)),

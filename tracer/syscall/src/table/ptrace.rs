@@ -41,7 +41,7 @@ static FLOATING: Type = Type::ByAbi(&[
         field("st_space", Type::Inline(&HEX32, 20))),
     structure!("": field("vregs", Type::Shown(&Type::Inline(&HEX64, 64), &CUT_ARRAY)), hex32("fpsr"), hex32("fpcr")),
 ]);
-/// An array in a structure that is long enough for `-s` to apply.
+/// Shows an inline array that is long enough to be truncated by `-s`.
 static CUT_ARRAY: Custom = Custom {
     width: None,
     plan: no_plan,
@@ -108,7 +108,7 @@ static WHOLE_SIGINFO: Type = Type::Shown(
     },
 );
 
-/// An offset into the `struct user` of x86-64, by what is there.
+/// An offset into the `struct user` of x86-64, shown as the name of the register or member there.
 static USER_OFFSET: Custom = Custom {
     width: Some(ULong),
     plan: no_plan,

@@ -45,7 +45,8 @@ const fn data(flow: Flow, ty: &'static Type) -> Field {
     rare(flow, Pointee::One(ty)).or(&ADDR).at(3, 3)
 }
 
-/// A command is the argument `$register`, without its low byte.
+/// Declares the arguments that depend on the command, which is the argument `$register` without its
+/// low byte.
 macro_rules! arguments {
     ($register:literal) => {
         switch!(Len::Int($register), HIGH;

@@ -1,5 +1,5 @@
-//! The names of `ioctl`'s requests, the commonest first. A number that has two names is listed
-//! twice, and JSON has the first.
+//! The names of ioctls, the commonest first. A number that has two names is listed twice, and JSON
+//! uses the first name.
 
 use super::vocabulary::*;
 
@@ -128,7 +128,7 @@ pub static REQUESTS: Choices = choices!(Unknown::Hex, ioctl: TCGETS, TCGETS2, TI
     SIOCGIWGENIE = 0x8b31, SIOCSIWMLME = 0x8b16, SIOCSIWAUTH = 0x8b32, SIOCGIWAUTH = 0x8b33, SIOCSIWENCODEEXT = 0x8b34,
     SIOCGIWENCODEEXT = 0x8b35, SIOCSIWPMKSA = 0x8b36, TFD_IOC_SET_TICKS);
 
-/// Declares the argument of each request of a family. That of any other is shown as a number.
+/// Declares the argument of each ioctl in a family. For an unlisted ioctl, it is shown as a number.
 macro_rules! requests {
     ($([$($name:ident),* $(,)?] => $fields:tt $(-> $returns:expr)?,)*) => {{
         use super::requests::REQUESTS;
@@ -138,17 +138,17 @@ macro_rules! requests {
 
 pub(super) use requests;
 
-/// A number that the request reads. Older recordings may lack it.
+/// A pointer to a number that the ioctl reads. Older recordings may have only the address.
 pub const fn number_in(ty: &'static Type) -> Field {
     input("arg", ty).or(&ARGP)
 }
 
-/// One that it fills in.
+/// A pointer to a number that the ioctl fills in.
 pub const fn number_out(ty: &'static Type) -> Field {
     output("arg", ty).or(&ARGP)
 }
 
-/// An argument that is no pointer, and that JSON has in hex.
+/// An argument that is not a pointer. Text shows it as `ty`, and JSON has it in hex.
 pub const fn plain(ty: Type) -> [Field; 2] {
     [
         field("", ty).text_only(),

@@ -1,4 +1,4 @@
-//! The bodies of route netlink's messages: addresses, routes, neighbours, rules and queues.
+//! The bodies of rtnetlink messages: addresses, routes, neighbours, rules and queues.
 
 use super::{
     attributes::*,
@@ -21,7 +21,8 @@ pub static TYPES: Choices = choices!("RTM_", netlink: NLMSG_NOOP, NLMSG_ERROR, N
     RTM_DELLINKPROP = 109, RTM_GETLINKPROP = 110, RTM_NEWVLAN = 112, RTM_DELVLAN = 113, RTM_GETVLAN = 114, RTM_NEWNEXTHOPBUCKET = 116,
     RTM_DELNEXTHOPBUCKET = 117, RTM_GETNEXTHOPBUCKET = 118, RTM_NEWTUNNEL = 120, RTM_DELTUNNEL = 121, RTM_GETTUNNEL = 122);
 
-/// The fixed part and the attributes of each kind of message, by the first of its four types.
+/// The fixed header and the attributes of each kind of message. Each kind has four consecutive
+/// message types, and is listed by the first.
 pub static BODIES: [(u32, Field, Field); 17] = [
     body("RTM_NEWLINK", LINK, LINK_ATTRIBUTES),
     body("RTM_NEWSTATS", STATISTICS, STATISTIC_ATTRIBUTES),
@@ -155,7 +156,7 @@ static HOPS: Custom = payload(|reader, _, scope| {
     );
 });
 
-/// A gateway of another family than the route's.
+/// A gateway whose address family differs from the route's.
 static VIA: Type =
     structure!("": choice_in("rtvia_family", U16, &FAMILIES), custom("rtvia_addr", &GATEWAY));
 static GATEWAY: Custom = payload(|reader, field, scope| {
@@ -236,7 +237,7 @@ static QUEUE_NAMES: Choices = choices!("TCA_", general: TCA_UNSPEC = 0, TCA_KIND
     TCA_INGRESS_BLOCK = 13, TCA_EGRESS_BLOCK = 14, TCA_DUMP_FLAGS = 15, TCA_EXT_WARN_MSG = 16);
 static QUEUE_COUNTERS: Choices = choices!("TCA_STATS_", general: TCA_STATS_UNSPEC = 0, TCA_STATS_BASIC = 1, TCA_STATS_RATE_EST = 2,
     TCA_STATS_QUEUE = 3, TCA_STATS_APP = 4, TCA_STATS_RATE_EST64 = 5, TCA_STATS_PAD = 6, TCA_STATS_BASIC_HW = 7, TCA_STATS_PKT64 = 8);
-/// A number of 64 bits that is not aligned to them.
+/// A 64-bit number that need not be aligned to eight bytes.
 static PACKED: Custom = payload(|reader, field, scope| reader.value(field, &UINT64, scope));
 static QUEUE_ATTRIBUTES: Type = attributes!(QUEUE_NAMES:
     [TCA_KIND, TCA_EXT_WARN_MSG] => TEXT,
@@ -295,7 +296,7 @@ static LABEL_NAMES: Choices = choices!("IFAL_", general: IFAL_ADDRESS = 1, IFAL_
 static LABEL_ATTRIBUTES: Type =
     attributes!(LABEL_NAMES: [IFAL_ADDRESS] => NETWORK_ADDRESS, [IFAL_LABEL] => UINT);
 
-/// Multicast routing has a family of its own for each version of IP.
+/// The address families, plus the two that multicast routing uses for IPv4 and IPv6.
 static REPORTERS: Choices = Choices {
     constants: &joined::<48>(
         FAMILIES.constants,

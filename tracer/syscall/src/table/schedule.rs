@@ -12,7 +12,8 @@ static POLICIES: Flags = flags!("SCHED_", general: SCHED_RESET_ON_FORK, SCHED_OT
 static ATTR_FLAGS: Flags = flags!("SCHED_FLAG_", general: SCHED_FLAG_RESET_ON_FORK, SCHED_FLAG_RECLAIM, SCHED_FLAG_DL_OVERRUN,
     SCHED_FLAG_KEEP_POLICY, SCHED_FLAG_KEEP_PARAMS, SCHED_FLAG_UTIL_CLAMP_MIN, SCHED_FLAG_UTIL_CLAMP_MAX);
 
-/// Whether a member counts, which it does not if the caller's flags have `KEEP`.
+/// Whether to show a member of `sched_attr`. The kernel ignores it on input if `sched_flags` has
+/// `KEEP`.
 fn is_set<const KEEP: u64>(reader: &ArgumentReader, attr: Scope) -> bool {
     reader.moment == Moment::Exit || reader.member(attr, "sched_flags") & KEEP == 0
 }
@@ -26,7 +27,7 @@ static ATTRIBUTES: Type = structure!("": uint("size"), flags("sched_policy", &PO
     parameter(uint64("sched_period")), uint("sched_util_min"), uint("sched_util_max"));
 static PARAMETERS: Type = structure!("": int("sched_priority"));
 
-/// `sched_param`, of which JSON has just the one member.
+/// A `sched_param`. JSON has only its one member, the priority.
 const fn priority(flow: Flow, register: u16) -> [Field; 2] {
     [
         pointer("", flow, Pointee::One(&PARAMETERS)).text_only(),
@@ -45,10 +46,11 @@ static IO_PRIORITY_OF: Field = choice(
     &choices!("IOPRIO_WHO_", general: IOPRIO_WHO_PROCESS = 1, IOPRIO_WHO_PGRP = 2, IOPRIO_WHO_USER = 3),
 );
 
-/// The most CPUs that a kernel can be built for, in bytes of a mask.
+/// The size in bytes of a mask for the most CPUs that a kernel can be built for.
 const MASK_BYTES: usize = 8192 / 8;
 
-/// A set of CPUs in the third argument. Its length is the argument `LEN`, or the result if it is an output.
+/// A CPU set that the third argument points to. Its length is the result if `OUT` is set, and
+/// otherwise the argument `LEN`.
 const fn cpus<const OUT: bool, const LEN: u8>() -> Custom {
     const fn source(out: bool, len: u8) -> (Flow, Len) {
         if out {
@@ -70,7 +72,7 @@ const fn cpus<const OUT: bool, const LEN: u8>() -> Custom {
             reader.follow(&field.name, source(OUT, LEN).0, reader.args[2], |reader| {
                 let len = reader.len(source(OUT, LEN).1, scope).min(MASK_BYTES as u64);
                 let mask = reader.whole(reader.args[2], len as usize);
-                // Older recordings lack the set of io_uring's workers.
+                // Older recordings lack the CPU set of io_uring's workers.
                 if mask.is_none() && LEN == 3 {
                     reader.value(&ARGP, &ADDRESS, scope);
                     return Some(());

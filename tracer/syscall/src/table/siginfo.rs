@@ -1,4 +1,4 @@
-//! `siginfo_t`: a union, of which the signal and its code together choose the member.
+//! `siginfo_t`. The signal number and `si_code` together select the member of its union.
 
 use libc::{
     SI_SIGIO, SI_TIMER, SI_TKILL, SI_USER, SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGIO, SIGSEGV, SIGSYS,
@@ -124,7 +124,7 @@ static TIMES: [Field; 2] = place([
 ]);
 static FAULT: Field = address("si_addr").at(16, 12);
 static POLL: [Field; 2] = place([long("si_band").at(16, 12), int("si_fd")]);
-/// The number of a call, which text names by the ABI in the member after it.
+/// The syscall number of a `SIGSYS`. Text shows its name in the ABI that `si_arch` gives.
 static CALL: Custom = Custom {
     width: None,
     plan: no_plan,
@@ -167,7 +167,7 @@ static MEMBERS: Custom = Custom {
     ],
 };
 
-/// The kernel uses no more than the first 48 bytes of the 128.
+/// A `siginfo_t`. The kernel uses only the first 48 of its 128 bytes.
 pub static SIGINFO: Type = structure!("": custom("", &MEMBERS), padding(48));
 pub static SIGINFO_FIELD: Field = field("siginfo", SIGINFO);
 

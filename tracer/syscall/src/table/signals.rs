@@ -39,13 +39,14 @@ static PIDFD: Flags = flags!("PIDFD_SIGNAL_", general: PIDFD_SIGNAL_THREAD = 1, 
 static FRAME: Field = field("frame", structure!("": field("mask", SIGSET)));
 static OLD_FRAME: Field = field("frame", structure!("": field("mask", OLD_SIGSET)));
 
-/// The mask that a handler's return restores, from the frame that the kernel left on the stack.
+/// The signal mask that `sigreturn` restores, read from the signal frame on the stack.
 const fn restored<const OLD: bool>() -> Custom {
     static YIELDS: [&Field; 1] = [&FRAME];
     Custom {
         width: None,
         plan: |compiler, _| {
-            // How far above the stack pointer `uc_sigmask` lies, or `oldmask` in the older frame.
+            // The offset from the stack pointer to `uc_sigmask`, or to `oldmask` in the older
+            // frame.
             let offset = if OLD {
                 80
             } else {
@@ -69,7 +70,8 @@ static OLD_RESTORED: Custom = restored::<true>();
 const SIG: Field = signal("sig");
 pub const SIGSETSIZE: Field = size("sigsetsize");
 
-/// A set whose size is the argument `SIZE`. The kernel refuses any size but its own.
+/// A signal set whose size is the argument `SIZE`. The kernel accepts only a size of 8, so with any
+/// other the address is shown.
 pub const fn sized_set<const SIZE: usize>(key: &'static str) -> Field {
     input(key, &SIGSET).followed_if(|call, _| call.args[SIZE] == 8)
 }

@@ -50,7 +50,7 @@ static PACKET_TYPES: Choices = choices!("PACKET_", if_packet: PACKET_HOST, PACKE
     PACKET_OUTGOING, PACKET_LOOPBACK, PACKET_USER, PACKET_KERNEL);
 static CONTEXTS: Choices = choices!(Unknown::Hex, net: VMADDR_CID_ANY = u32::MAX, VMADDR_CID_HYPERVISOR = 0, VMADDR_CID_LOCAL = 1, VMADDR_CID_HOST = 2);
 
-/// A path, or after a NUL a name that is in no directory.
+/// The name of a Unix socket: a path, or an abstract name, which starts with a NUL.
 static UNIX_NAME: Custom = Custom {
     width: None,
     plan: no_plan,
@@ -87,7 +87,7 @@ const fn port(key: &'static str) -> Field {
     number(key, Big16, Notation::Wrapped("htons"))
 }
 
-/// Whether an address has all that its family needs.
+/// Whether a socket address is at least as long as its family requires.
 fn is_whole(reader: &ArgumentReader, address: Scope) -> bool {
     let least = match reader.number_in(address.parent, U16) as u32 {
         AF_INET | AF_VSOCK => 16,

@@ -1,4 +1,4 @@
-//! Making and connecting sockets, and sending through them.
+//! Creating and connecting sockets, and sending and receiving through them.
 
 use linux_raw_sys::net::{AF_BLUETOOTH, AF_CAN, AF_INET, AF_INET6, AF_NETLINK, AF_PACKET, AF_SMC};
 
@@ -28,7 +28,7 @@ static PROTOCOL: Field = switch!(Len::Int(0), u32::MAX;
     _ => [choice_in("protocol", U32, &Choices { constants: &[], unknown: Unknown::Decimal })],
 );
 
-/// The second argument's data, which is shown as messages on a netlink socket.
+/// The data that the second argument points to. On a netlink socket it is decoded as messages.
 const fn payload<const OUT: bool>() -> Custom {
     const fn source(out: bool) -> (Flow, Len) {
         if out {
@@ -67,7 +67,7 @@ const fn peer(len: u8) -> [Field; 2] {
     ]
 }
 
-/// What is left of the timeout of `recvmmsg`.
+/// Declares the remark on the time that remains of `recvmmsg`'s timeout.
 macro_rules! left {
     ($time:ident) => {{
         static LEFT: [Field; 1] = [output("left", &$time).label("left ").at(4, 4).unless_zero()];

@@ -24,7 +24,7 @@ static INTEGER: Field = int("optval");
 static BYTES: Field = bytes_in("buf", Len::Result);
 static IN_JSON: [Field; 2] = [INTEGER.json_only(), BYTES.json_only()];
 static IN_TEXT: Field = ELEMENT.text_only();
-/// strace leaves a timeout as bytes, and so does our text.
+/// A timeout, which is decoded only in JSON. Text shows it as bytes, as strace does.
 static TIMEOUT: Field = field("timeout", TIMEVAL).json_only();
 static LINGER: Field = field("linger", structure!("": int("l_onoff"), int("l_linger")));
 static FILTER: Field = field("prog", SOCKET_FILTER).flattened();
@@ -40,7 +40,7 @@ static MEMBERSHIP6: Field = field(
 )
 .flattened();
 
-/// A value that JSON has as text, beside the integer or the bytes that it is.
+/// An option's decoded value. JSON has its text form under `attr`, beside the raw integer or bytes.
 const fn also(ty: Type) -> Field {
     field("attr", ty).flattened()
 }
@@ -176,10 +176,10 @@ static PORTS: Field =
     number("", U32, Notation::Explained(&Notation::Packed(&PORT_RANGE))).text_only();
 static ICMP: Field = custom("", &ICMP_SET).text_only();
 
-/// The size of the largest of them but a group's.
+/// The size of the largest decoded option value, apart from those for multicast groups.
 const TYPED_SIZE: usize = 20;
 
-/// The options of a socket itself that are no `int`, or not always one.
+/// The `SOL_SOCKET` options whose value is not always an `int`.
 const NO_INTEGERS: [u32; 30] = [
     0,
     SO_TYPE,
@@ -262,7 +262,7 @@ const fn value<const OUT: bool>() -> Custom {
 static SET: Custom = value::<false>();
 static GOT: Custom = value::<true>();
 
-/// Captures the values that are longer than most, or that point to more.
+/// Captures the option values that are longer than [`TYPED_SIZE`], or that contain pointers.
 fn plan_large(compiler: &mut Compiler, len: Register) {
     let (level, option) = (compiler.low_half(1), compiler.low_half(2));
     for (on, options, field) in &GIVEN {
@@ -305,7 +305,7 @@ fn push_value(reader: &mut ArgumentReader, out: bool, len: usize) -> Option<()> 
                 return Some(());
             }
         }
-        // An older recording lacks the end of it.
+        // An older recording captured too little of the value to decode it.
         Some((_, size)) if size <= len && !is_torn => {}
         None if out && (level, option) == (SOL_NETLINK, NETLINK_LIST_MEMBERSHIPS) => {
             reader.elements(&IN_TEXT.name, &UINT, span, len as u64 / 4);

@@ -39,7 +39,8 @@ const fn st_size(width: Width) -> Field {
     integer("st_size", width).when(|reader, stat| !is_device(reader.member(stat, "st_mode")))
 }
 
-/// A `stat` structure, whose members before its three times differ from one to the next.
+/// Declares a version of `struct stat`. The versions differ in the members before and after the
+/// three timestamps.
 macro_rules! stat {
     ($tag:literal: $($before:expr),*; $($after:expr),*) => {
         structure!($tag: $($before,)*
@@ -82,12 +83,12 @@ static STATX_TIME: Type = dated!(
     9
 );
 
-/// Whether the kernel filled in any of the members of `MASK`.
+/// Whether `stx_mask` says that the kernel filled in any of the members in `MASK`.
 fn has<const MASK: u32>(reader: &ArgumentReader, statx: Scope) -> bool {
     reader.number_in(statx.parent, U32) as u32 & MASK != 0
 }
 
-/// The same, for a member that only `-v` shows.
+/// Whether `-v` is given and the kernel filled in any of the members in `MASK`.
 fn also<const MASK: u32>(reader: &ArgumentReader, statx: Scope) -> bool {
     reader.detail.verbose && has::<MASK>(reader, statx)
 }

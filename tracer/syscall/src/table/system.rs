@@ -1,4 +1,4 @@
-//! The machine as a whole, and the calls that are long gone or never were.
+//! System-wide syscalls, and those that were removed from the kernel or never implemented.
 
 use super::vocabulary::*;
 
@@ -29,7 +29,7 @@ static SEGMENT: Type = structure!("": address("buf"), size("bufsz"), address("me
 static KEXEC_FILE: Flags = flags!("KEXEC_FILE_", general: KEXEC_FILE_UNLOAD = 1, KEXEC_FILE_ON_CRASH = 2, KEXEC_FILE_NO_INITRAMFS = 4, KEXEC_FILE_DEBUG = 8, KEXEC_FILE_NO_CMA = 0x10,
     KEXEC_FILE_FORCE_DTB = 0x20);
 
-/// A call that no current kernel implements, with this many arguments.
+/// A syscall that no current kernel implements, with `count` arguments.
 const fn gone(name: &'static str, count: usize) -> SyscallRow {
     call(name, 0, RAW.split_at(count).0)
 }

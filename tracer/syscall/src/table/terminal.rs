@@ -1,4 +1,4 @@
-//! The requests of terminals, and those of any file that share their family.
+//! The ioctls of terminals, and the generic file ioctls whose numbers are in the same family.
 
 use super::{interfaces::IFREQ, requests::*, vocabulary::*};
 
@@ -8,7 +8,7 @@ static OUTPUT: Flags = flags!(Rest::Silent, general: NL0 & NLDLY, NL1 & NLDLY, C
     TAB0 & TABDLY, TAB1 & TABDLY, TAB2 & TABDLY, XTABS & TABDLY, BS0 & BSDLY, BS1 & BSDLY, VT0 & VTDLY, VT1 & VTDLY, FF0 & FFDLY,
     FF1 & FFDLY, OPOST, OLCUC, ONLCR, OCRNL, ONOCR, ONLRET, OFILL, OFDEL);
 
-/// The speed of output, and that of input if it is another.
+/// Declares the baud rates in `c_cflag`: the output's, and the input's if it is set separately.
 macro_rules! speeds {
     ($($speed:ident)*) => {{
         use linux_raw_sys::general::*;

@@ -1,4 +1,4 @@
-//! What threads are built on: futexes, restartable sequences and thread-local storage.
+//! The syscalls that threads are built on: futexes, restartable sequences and thread-local storage.
 
 use linux_raw_sys::general::*;
 
@@ -7,7 +7,7 @@ use super::{
     vocabulary::*,
 };
 
-/// All of an operation but the clock.
+/// The mask that selects a futex operation, without its clock flag.
 const COMMAND: u32 = !FUTEX_CLOCK_REALTIME;
 static OPERATIONS: Flags = flags!("FUTEX_", general: FUTEX_WAIT & COMMAND, FUTEX_WAKE_PRIVATE & COMMAND, FUTEX_WAIT_PRIVATE & COMMAND,
     FUTEX_WAIT_BITSET_PRIVATE & COMMAND, FUTEX_WAKE & COMMAND, FUTEX_FD & COMMAND, FUTEX_REQUEUE & COMMAND, FUTEX_CMP_REQUEUE & COMMAND,
@@ -47,7 +47,8 @@ static RSEQ: Type = structure!("rseq": uint("cpu_id_start"), number("cpu_id", I3
     uint("node_id"), uint("mm_cid"),
     field("slice_ctrl", structure!("": integer("request", U8), integer("granted", U8), hex("__reserved", U16))),
     custom("__reserved", &LAST_BYTE), padding(1));
-/// strace shows it as 0 if the program's structure is the original 32 bytes, which lack it.
+/// A reserved byte of `struct rseq`. The original 32-byte structure lacks it, and it is then shown
+/// as 0, as strace does.
 static LAST_BYTE: Custom = Custom {
     width: None,
     plan: no_plan,
@@ -77,7 +78,7 @@ static STATE_MASK: Flags = flags!("XFEATURE_MASK_", general: XFEATURE_MASK_FPSSE
 static USER_DESC: Type = structure!("": integer("entry_number", Id), number("base_addr", U32, Notation::Mask(8)), number("limit", U32, Notation::Mask(8)),
     bits("seg_32bit", 12, 0, 1), bits("contents", 12, 1, 2), bits("read_exec_only", 12, 3, 1), bits("limit_in_pages", 12, 4, 1),
     bits("seg_not_present", 12, 5, 1), bits("useable", 12, 6, 1), bits("lm", 12, 7, 1).when(|reader, _| reader.abi != Abi::I386));
-/// The entry that the kernel chose.
+/// The `entry_number` that the kernel chose, and wrote back into the `user_desc`.
 static CHOSEN_ENTRY: Custom = Custom {
     width: None,
     plan: |compiler, _| compiler.copy_fixed(0, 4),

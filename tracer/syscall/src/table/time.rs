@@ -1,12 +1,12 @@
 //! Clocks, sleeps and timers.
 //!
-//! i386 has most of these calls twice: with a `long` of seconds, and with 64 bits.
+//! i386 has most of these syscalls twice: with seconds in a 32-bit `long`, and in 64 bits.
 
 use linux_raw_sys::general::{UTIME_NOW, UTIME_OMIT};
 
 use super::vocabulary::*;
 
-/// A member of no size that remarks on the date in two other members.
+/// Declares a member of size zero that shows the date which two other members hold, as a remark.
 macro_rules! date_of {
     ($seconds:literal, $fraction:literal, $digits:literal) => {{
         static DATE: Custom = Custom {
@@ -21,7 +21,7 @@ macro_rules! date_of {
     }};
 }
 
-/// A structure of `tv_sec` and a fraction, followed by a remark on its date.
+/// Declares a structure of `tv_sec` and a fraction, followed by its date as a remark.
 macro_rules! dated {
     ($time:expr, $fraction:literal, $digits:literal) => {{
         static TIME: Type = $time;
@@ -46,7 +46,7 @@ pub fn push_date(
     fraction: &str,
     digits: u8,
 ) {
-    // The remarks themselves have no key.
+    // An empty key means no fraction. Looking it up would find a remark, whose key is empty too.
     let fraction = (if fraction.is_empty() {
         0
     } else {
@@ -165,7 +165,7 @@ const fn sleep(time: &'static Type) -> [Field; 5] {
         CLOCK_ID,
         flags("flags", &TIMER),
         input("duration", time),
-        // The kernel leaves it alone when the time is absolute.
+        // The kernel does not write the remaining time if the sleep has `TIMER_ABSTIME`.
         remaining(time).when(|call, _| call.args[1] & 1 == 0),
         address("")
             .text_only()

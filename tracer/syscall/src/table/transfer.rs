@@ -1,4 +1,4 @@
-//! Moving data through descriptors.
+//! Reading, writing and copying data through file descriptors.
 
 use rtrace_ebpf::plan::{op, register};
 
@@ -26,11 +26,12 @@ pub static IOV_BASE: Field = bytes_in("iov_base", Len::Member("iov_len"));
 static IOV_LEN: Field = size("iov_len");
 pub static IOVEC: Type = structure!("iovec": IOV_BASE, IOV_LEN);
 pub static IOVECS: Field = array_in("", &IOVEC, Len::Fixed(0));
-/// Buffers that are not shown: those of another process, or mere ranges.
+/// An `iovec` whose contents are not shown, because it refers to another process or only names a
+/// range of addresses.
 pub static RANGE: Type = structure!("iovec": address("iov_base").text_only(), address("iov_addr").at(0, 0).json_only(), IOV_LEN);
 
-/// Captures `count` buffers, of which the first `filled` bytes in all hold data. `data` captures
-/// the contents of one.
+/// Captures an array of `count` `iovec`s, whose buffers hold `filled` bytes of data in total.
+/// `data` captures the contents of one buffer.
 pub fn plan_vector(
     compiler: &mut Compiler,
     (vector, count): (Register, Register),
@@ -128,7 +129,7 @@ fn plain_data(
     reader.buffer(&field.name, address, len, Content::Data)
 }
 
-/// An argument that points to buffers, whose count is the next argument.
+/// An argument that points to an array of `iovec`s, whose length is the next argument.
 const fn vector_argument<const OUT: bool>() -> Custom {
     const fn flow(out: bool) -> Flow {
         if out { Flow::Out } else { Flow::In }

@@ -1,4 +1,4 @@
-//! io_uring's three calls.
+//! io_uring's three syscalls.
 
 use super::{
     schedule::CPUS_OF_WORKERS,
@@ -171,7 +171,7 @@ const fn sized(ty: &'static Type) -> Field {
     )
 }
 
-/// The kernel takes these structures only one at a time.
+/// A structure that the kernel accepts only with `nr_args` of 1. Otherwise the address is shown.
 const fn single(flow: Flow, ty: &'static Type) -> Field {
     rare(flow, Pointee::One(ty)).followed_if(|call, _| call.args[3] as u32 == 1)
 }

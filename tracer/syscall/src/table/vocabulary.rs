@@ -21,9 +21,9 @@ pub use rtrace_model::{
 
 pub use super::members::*;
 
-/// Lists constants of a module of `linux_raw_sys`, or of `libc`, by name.
-/// `NAME = 1` gives the value of one that
-/// the module lacks, and `NAME & MASK` makes it one choice of a field of several bits.
+/// Lists constants by name, from a module of `linux_raw_sys` or from `libc`. `NAME = 1` gives the
+/// value of a constant that the module lacks. `NAME & MASK` declares one value of a field of
+/// several bits.
 macro_rules! constants {
     (libc: $($constants:tt)*) => { constants!([libc] $($constants)*) };
     ($module:ident $(:: $enum:ident)?: $($constants:tt)*) => { constants!([linux_raw_sys::$module $(::$enum)?] $($constants)*) };
@@ -39,13 +39,14 @@ macro_rules! constants {
     (@first $first:expr $(, $others:expr)*) => { $first };
 }
 
-/// Declares a set of flags. The prefix names the family of those that it lacks.
+/// Declares a set of flags. The prefix, such as `"O_"`, is shown with any unknown bits.
 macro_rules! flags {
     ($prefix:literal, $($constants:tt)*) => { flags!(Rest::Family($prefix), $($constants)*) };
     ($rest:expr, $($constants:tt)*) => { Flags { constants: constants!($($constants)*), rest: $rest } };
 }
 
-/// Declares a set of choices, in the same way.
+/// Declares a set of named values, of which a number holds one. The prefix is shown with any
+/// unknown value.
 macro_rules! choices {
     ($prefix:literal, $($constants:tt)*) => { choices!(Unknown::Family($prefix), $($constants)*) };
     ($unknown:expr, $($constants:tt)*) => {
@@ -53,8 +54,8 @@ macro_rules! choices {
     };
 }
 
-/// Declares a structure: its tag in C, its members as they lie in memory, and then, if they are not
-/// shown in that order, the keys of those that come first.
+/// Declares a structure: its tag in C, then its members in memory order. To show them in another
+/// order, add `;` and the keys of the members to show first.
 macro_rules! structure {
     ($tag:literal: $($field:expr),* $(,)? $(; $order:expr)?) => {{
         static STRUCT: Struct = Struct::new($tag, &reorder(place([$($field),*]), constants!(@first $($order,)? &[])));
@@ -62,8 +63,8 @@ macro_rules! structure {
     }};
 }
 
-/// Declares the fields that follow from a selector: `[values] => [fields]`, then `_ => [fields]`.
-/// With `in SET` the values are the names of choices of that set.
+/// Declares fields that depend on a selector: `[values] => [fields]`, then `_ => [fields]`. With
+/// `in SET`, the values are names of constants in that `choices!` set.
 macro_rules! switch {
     (in $set:ident, $on:expr, $mask:expr; $([$($name:ident),* $(,)?] => $fields:tt $(-> $returns:expr)?,)* _ => $otherwise:tt $(,)?) => {
         switch!($on, $mask; $([$($set.value(stringify!($name))),*] => $fields $(-> $returns)?,)* _ => $otherwise)
@@ -83,12 +84,13 @@ macro_rules! switch {
     }};
 }
 
-/// Declares a structure whose members are all alike: `uint: major minor`.
+/// Declares a structure whose members all have one type: `uint: major minor`.
 macro_rules! uniform {
     ($tag:literal, $kind:path: $($key:ident)*) => { structure!($tag: $($kind(stringify!($key))),*) };
 }
 
-/// Declares a pointer to an array that only `-v` shows, and whose count is the member `$count`.
+/// Declares a pointer to an array whose length is the member `$count`. Without `-v`, only the
+/// address is shown.
 macro_rules! verbose_array {
     ($element:ident, $count:literal) => {
         Custom {
@@ -124,7 +126,7 @@ pub const UINT64: Type = Type::Number(U64, Notation::Unsigned);
 pub const ADDRESS: Type = Type::Number(ULong, Notation::Address);
 pub const FD: Type = Type::Descriptor { base: false };
 
-/// The six registers, for a call whose arguments are not known.
+/// The six argument registers, for a syscall whose arguments are not known.
 pub static RAW: &[Field] = &[
     hex("arg0", ULong),
     hex("arg1", ULong),
@@ -190,7 +192,7 @@ pub const fn fd(key: &'static str) -> Field {
     field(key, FD)
 }
 
-/// The directory that a path starts from.
+/// The file descriptor of the directory that a relative path starts from, or `AT_FDCWD`.
 pub const fn dirfd(key: &'static str) -> Field {
     field(key, Type::Descriptor { base: true })
 }
@@ -207,7 +209,7 @@ pub const fn flags_in(key: &'static str, width: Width, set: &'static Flags) -> F
     number(key, width, Notation::Flags(set))
 }
 
-/// Flags of which none has a name yet.
+/// A flags value for which the kernel defines no flag yet.
 pub const fn no_flags(key: &'static str) -> Field {
     flags(key, &NO_FLAGS)
 }
@@ -243,12 +245,13 @@ pub const fn path(key: &'static str) -> Field {
     pointer(key, Flow::In, Pointee::String(Content::Path))
 }
 
-/// A string that `-s` applies to.
+/// A string that is truncated to the length that `-s` gives.
 pub const fn string(key: &'static str) -> Field {
     pointer(key, Flow::In, Pointee::String(Content::Data))
 }
 
-/// A string that is shown whole, but names no file that the call touches.
+/// A string that is shown in full, like a path, but is not the name of a file that the syscall
+/// uses.
 pub const fn label(key: &'static str) -> Field {
     pointer(key, Flow::In, Pointee::String(Content::Label))
 }
@@ -269,7 +272,7 @@ pub const fn output(key: &'static str, ty: &'static Type) -> Field {
     pointer(key, Flow::Out, Pointee::One(ty))
 }
 
-/// A structure of which the program gives the size.
+/// An input structure whose size the program passes.
 pub const fn sized_in(key: &'static str, ty: &'static Type, len: Len) -> Field {
     pointer(key, Flow::In, Pointee::Sized(ty, len))
 }
@@ -278,7 +281,7 @@ pub const fn sized_out(key: &'static str, ty: &'static Type, len: Len) -> Field 
     pointer(key, Flow::Out, Pointee::Sized(ty, len))
 }
 
-/// A number that the call reads and may change.
+/// A pointer to a number that the syscall reads and may change.
 pub const fn updated(key: &'static str, ty: &'static Type) -> Field {
     pointer(key, Flow::InOut, Pointee::One(ty))
 }
@@ -291,7 +294,7 @@ pub const fn array_out(key: &'static str, element: &'static Type, count: Len) ->
     pointer(key, Flow::Out, Pointee::Array(element, count))
 }
 
-/// A string within a structure.
+/// A string that is stored inline in a structure, in an array of `len` bytes.
 pub const fn chars(key: &'static str, len: u16) -> Field {
     field(key, Type::Chars(len, Content::Label))
 }

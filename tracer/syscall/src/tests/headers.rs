@@ -1,7 +1,7 @@
 //! Checks the table's constants, sizes and offsets against the kernel's headers, for each ABI.
 //!
 //! Each fact becomes a static assertion for the C compiler. The installed headers may be older than
-//! the table, so a name that they lack is passed over, but most must be there.
+//! the table, so a name that they lack is skipped, but most names must be present.
 
 use std::{collections::BTreeSet, fmt::Write, fs, path::Path, process::Command};
 
@@ -28,11 +28,11 @@ const KERNEL_HEADERS: &str = "asm/stat.h asm/statfs.h asm/signal.h asm/siginfo.h
     linux/ip.h linux/kd.h linux/lwtunnel.h linux/neighbour.h linux/net_namespace.h linux/netconf.h linux/pkt_sched.h linux/rtc.h
     linux/serial.h linux/snmp.h linux/vt.h linux/if_addrlabel.h linux/inet_diag.h linux/nexthop.h linux/unix_diag.h";
 
-/// All that the kernel's headers want from the C library's.
+/// A stand-in for the C library's headers, with only what the kernel's headers need from them.
 const LIBC: &str = "#pragma once\n#include <linux/types.h>\ntypedef __SIZE_TYPE__ size_t;\ntypedef unsigned short sa_family_t;\n\
     struct sockaddr { unsigned short sa_family; char sa_data[14]; };\n";
 
-/// Headers give these other values than the ones that a call is passed.
+/// The prefixes of constants whose values in the headers differ from those passed to a syscall.
 const OTHERWISE: [&str; 3] = ["Q_", "SIG_", "RLIM"];
 
 struct Facts {
@@ -65,7 +65,7 @@ impl Facts {
 
     fn constants(&mut self, constants: &[Constant]) {
         for Constant { name, value, .. } in constants {
-            // A request's number holds the size of its argument, which may be another on i386.
+            // An ioctl's number includes the size of its argument, which may differ on i386.
             let sized = self.abi == Abi::I386 && value >> 16 & 0x3fff >= 8 && value >> 30 != 0;
             if !OTHERWISE.iter().any(|prefix| name.starts_with(prefix)) && !sized {
                 self.constants
@@ -135,9 +135,10 @@ impl Facts {
             return;
         }
         let relation = match *tag {
-            // We leave out its reserved tail.
+            // The table leaves out the reserved space at the end.
             "statx" => ">=",
-            // It has grown since these headers, and the program passes its size.
+            // The structure is larger in kernels newer than the headers, and the program passes its
+            // size.
             "rseq" => "<=",
             _ => "==",
         };
@@ -158,7 +159,7 @@ impl Facts {
     }
 }
 
-/// Returns the facts that are false, and those that the headers cannot speak to.
+/// Returns the facts that are false, and the facts about names that the headers lack.
 fn compile(abi: Abi, facts: &BTreeSet<String>) -> (Vec<&str>, Vec<&str>) {
     let (package, flags): (_, &[_]) = match abi {
         Abi::X86_64 => ("/usr/x86_64-linux-gnu/include", &[]),

@@ -1,4 +1,4 @@
-//! What plans capture, and what it costs.
+//! Tests of what plans capture, and of how much work they do.
 
 use rtrace_ebpf::{
     piece::{INTERPRETED, kind},
@@ -138,7 +138,7 @@ fn a_string_limit_of_zero_copies_no_data() {
 fn only_a_netlink_socket_has_its_messages_copied_beyond_the_string_limit() {
     const NETLINK: u64 = 0;
     let (plans, message) = (x86(&Detail::default()), BASE + 256);
-    // An iovec, a msghdr, and two messages of the type RTM_NEWLINK, each with a mark at its end.
+    // An iovec, a msghdr, and two RTM_NEWLINK messages that each end in a marker.
     let mut memory = [message, 400, 0, 0, BASE, 1].map(u64::to_le_bytes).concat();
     memory.resize(256, 0);
     for _ in 0..2 {

@@ -1,4 +1,4 @@
-//! Every row, on arbitrary registers, memory and records.
+//! Tests every row with random registers, memory and records.
 
 use proptest::{
     prelude::RngExt,
@@ -19,7 +19,8 @@ use rtrace_model::{Abi, Descriptors, Detail, FdSet, limits};
 
 const MEMORY: u64 = 2 << 10;
 
-/// A pointer, a small number, or anything: random bits alone would never get past a first check.
+/// A valid pointer, a small number, or random bits. Random bits alone would never pass a decoder's
+/// first check.
 fn plausible(rng: &mut TestRng) -> u64 {
     match rng.random_range(0..16) {
         0..=5 => BASE + 8 * rng.random_range(0..MEMORY / 16),
@@ -31,7 +32,7 @@ fn plausible(rng: &mut TestRng) -> u64 {
     }
 }
 
-/// Gives each argument that selects among cases the value of one of them.
+/// Sets each argument that is a switch's selector to the value of one of its cases.
 fn choose_cases(rng: &mut TestRng, fields: &[Field], args: &mut [u64; 6]) {
     for field in fields {
         if let Type::Switch(switch) = field.ty
@@ -61,7 +62,8 @@ fn conforms(value: &Value, shape: &Shape) -> bool {
     }
 }
 
-/// Renders a call both ways, checks what must hold of any, and returns its JSON.
+/// Renders a syscall as text and as JSON, checks what must hold for every syscall, and returns the
+/// JSON.
 fn check(decoder: &mut Decoder, shape: &Shape, raw: &RawCall) -> Value {
     let detail = decoder.detail().clone();
     let (call, mut out) = (decoder.call(raw), Vec::new());
@@ -91,7 +93,7 @@ fn check(decoder: &mut Decoder, shape: &Shape, raw: &RawCall) -> Value {
     let parsed: Value =
         serde_json::from_str(&written).unwrap_or_else(|error| panic!("{error}: {written}"));
     assert!(conforms(&parsed["args"], shape), "{written}");
-    // A key that came twice would be written back only once.
+    // A duplicate key would be lost in parsing, so the counts would differ.
     assert_eq!(
         parsed.to_string().matches("\":").count(),
         written.matches("\":").count(),
@@ -121,7 +123,7 @@ fn details() -> [Detail; 3] {
     ]
 }
 
-/// Runs `test` on what the plans capture of arbitrary calls, for each row of each ABI.
+/// Runs `test` on what the plans capture from random syscalls, for each row of each ABI.
 fn for_each_capture(
     seed: u8,
     mut test: impl FnMut(&mut TestRng, &mut Decoder, &Shape, RawCall, bool),

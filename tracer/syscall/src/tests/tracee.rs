@@ -1,4 +1,4 @@
-//! Runs plans as the kernel side does, on memory that a test makes up.
+//! Runs plans as the eBPF program does, but on memory that a test provides.
 
 use rtrace_ebpf::{
     piece::{File, Piece, Socket, file_flag, kind, phase},
@@ -31,7 +31,8 @@ impl FakeTracee {
         }
     }
 
-    /// Runs both plans of a call. `plans` are those of the machine that runs `abi`.
+    /// Runs the entry and exit plans of a syscall. `plans` must be for a machine that supports
+    /// `abi`.
     pub fn call(
         &mut self,
         plans: &Plans,
