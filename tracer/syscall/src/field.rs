@@ -1,7 +1,7 @@
 //! Builders for fields, which are the arguments of syscalls and the members of structures.
 
 use super::{
-    decode::ArgumentReader,
+    reader::ArgumentReader,
     types::{Field, Scope, Show, Type},
     width::Width,
 };

@@ -4,8 +4,8 @@
 //! They share a file because they are recursive: a field has a type, and a type may hold fields.
 
 use super::{
-    decode::ArgumentReader,
-    plan::{Compiler, Register},
+    compiler::{Compiler, Register},
+    reader::ArgumentReader,
     width::Width,
 };
 use rtrace_model::{Abi, Choices, Content, Flags, Name, Notation, Span};

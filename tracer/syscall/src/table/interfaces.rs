@@ -28,7 +28,7 @@ const GETTERS: [u32; 13] = [
 /// The value in an `ifreq`. For an ioctl that gets the value, it is shown only at the exit.
 const fn value(field: Field) -> Field {
     field.at(16, 16).when(|reader, _| {
-        reader.moment == Moment::Exit || !GETTERS.contains(&(reader.args[1] as u32))
+        reader.phase == CallPhase::Exit || !GETTERS.contains(&(reader.args[1] as u32))
     })
 }
 

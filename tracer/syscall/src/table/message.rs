@@ -235,7 +235,7 @@ fn push_entries(reader: &mut ArgumentReader, field: &'static Field, flow: Flow, 
     let (address, word) = (reader.args[1], reader.abi.word());
     let len = 8 * word * count.min(reader.detail.elements() as u64) as usize;
     let [before, after] =
-        [Moment::Entry, Moment::Exit].map(|moment| reader.at(moment, address, len));
+        [CallPhase::Entry, CallPhase::Exit].map(|phase| reader.at(phase, address, len));
     reader.follow(&field.name, flow, address, |reader| {
         let entries = reader.array(address, len / (8 * word), 8 * word)?;
         reader.list(

@@ -22,7 +22,6 @@ mod ioctl;
 mod ipc;
 mod keys;
 mod links;
-mod members;
 mod memory;
 mod message;
 mod mount;
@@ -53,7 +52,6 @@ mod system;
 mod terminal;
 mod thread;
 mod time;
-
 mod transfer;
 mod uring;
 

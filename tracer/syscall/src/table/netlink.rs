@@ -168,7 +168,7 @@ pub fn data(
 fn protocol(reader: &ArgumentReader) -> Option<u32> {
     let file = reader
         .memory
-        .find(kind::FILE, reader.args[0] as i32 as u64, reader.moment, 0)?;
+        .find(kind::FILE, reader.args[0] as i32 as u64, reader.phase, 0)?;
     let (socket, _) = OpenFile::parse(reader.bytes(file))?.socket()?;
     (i32::from(socket.family) == libc::AF_NETLINK).then_some(socket.protocol.into())
 }

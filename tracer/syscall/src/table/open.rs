@@ -88,7 +88,7 @@ macro_rules! lock {
         structure!($tag:
             choice_in("l_type", U16, &LOCK_TYPES), choice_in("l_whence", U16, &super::transfer::WHENCE),
             integer("l_start", $width), integer("l_len", $width),
-            int("l_pid").when(|reader, _| reader.moment == Moment::Exit),
+            int("l_pid").when(|reader, _| reader.phase == CallPhase::Exit),
         )
     };
 }

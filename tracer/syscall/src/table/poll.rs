@@ -98,7 +98,7 @@ static FD_SET: Custom = Custom {
     width: Some(ULong),
     plan: |compiler, frame| {
         compiler.during(Flow::InOut, |compiler| {
-            if compiler.moment == Moment::Exit {
+            if compiler.phase == CallPhase::Exit {
                 return;
             }
             let set = compiler.address(frame);

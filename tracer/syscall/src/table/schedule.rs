@@ -15,7 +15,7 @@ static ATTR_FLAGS: Flags = flags!("SCHED_FLAG_", general: SCHED_FLAG_RESET_ON_FO
 /// Whether to show a member of `sched_attr`. The kernel ignores it on input if `sched_flags` has
 /// `KEEP`.
 fn is_set<const KEEP: u64>(reader: &ArgumentReader, attr: Scope) -> bool {
-    reader.moment == Moment::Exit || reader.member(attr, "sched_flags") & KEEP == 0
+    reader.phase == CallPhase::Exit || reader.member(attr, "sched_flags") & KEEP == 0
 }
 
 const fn parameter(field: Field) -> Field {

@@ -238,7 +238,7 @@ const fn value<const OUT: bool>() -> Custom {
     Custom {
         width: Some(ULong),
         plan: |compiler, frame| {
-            if OUT && compiler.moment == Moment::Entry {
+            if OUT && compiler.phase == CallPhase::Entry {
                 compiler.keep_room(4);
             }
             compiler.during(source(OUT).0, |compiler| {

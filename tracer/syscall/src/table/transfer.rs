@@ -150,7 +150,7 @@ const fn vector_argument<const OUT: bool>() -> Custom {
                     |compiler, base, len| compiler.copy_data(base, len),
                 )
             });
-            if OUT && compiler.moment == Moment::Exit {
+            if OUT && compiler.phase == CallPhase::Exit {
                 compiler.unless(
                     op::JUMP_IF_BELOW,
                     register::RESULT,
@@ -175,7 +175,7 @@ const fn vector_argument<const OUT: bool>() -> Custom {
                 OUT,
                 reader.result,
                 reader.success(),
-                reader.at(Moment::Exit, address, 1),
+                reader.at(CallPhase::Exit, address, 1),
             ) {
                 return reader.follow(&field.name, Flow::Returned, address, |reader| {
                     vector(

@@ -2,23 +2,18 @@
 //!
 //! Records may come from a file, so nothing here trusts a length, and nothing may panic.
 
-mod fields;
-mod memory;
-mod pointer;
-mod reader;
-
 use std::{cell::RefCell, fmt::Write};
 
 use rtrace_ebpf::{piece::kind, plan::is_error};
 
-use self::{memory::Memory, reader::Buffers};
-pub use self::{memory::Moment, reader::ArgumentReader};
-use super::{
-    SyscallRow, by_name,
+use crate::{
     field::{ELEMENT, INT, field},
-    indirect,
-    indirect::{Indirect, IndirectSource, Moved},
-    lookup, table,
+    indirect::{self, Indirect, IndirectSource, Moved},
+    memory::{Memory, MemoryPiece},
+    phase::CallPhase,
+    reader::{ArgumentReader, Buffers},
+    row::SyscallRow,
+    table::{self, by_name, lookup},
     types::{Returns, Scope},
     width::Width,
 };
@@ -41,7 +36,7 @@ pub struct RawCall<'a> {
 pub struct Decoder {
     detail: Detail,
     buffers: Buffers,
-    index: Vec<memory::MemoryPiece>,
+    index: Vec<MemoryPiece>,
     unknown_name: String,
 }
 
@@ -96,7 +91,7 @@ impl Decoder {
         let args = reader.mark();
         let cwd = reader
             .memory
-            .find(kind::FILE, libc::AT_FDCWD as u64, Moment::Entry, 0)
+            .find(kind::FILE, libc::AT_FDCWD as u64, CallPhase::Entry, 0)
             .filter(|_| self.detail.describe_cwd);
         let returned = raw
             .result
@@ -204,7 +199,7 @@ impl ArgumentReader<'_> {
 
     /// Decodes a successful result, and pushes any remarks on it.
     fn returned(&mut self, returns: Returns, result: i64) -> Value {
-        self.moment = Moment::Exit;
+        self.phase = CallPhase::Exit;
         let number = result as u64;
         match returns {
             Returns::Number(Notation::Signed) => Value::Number(number, Notation::Signed),

@@ -3,8 +3,7 @@
 
 use rtrace_ebpf::{piece::kind, plan::is_error};
 
-use super::memory::{Memory, Moment};
-use crate::width::Width;
+use crate::{memory::Memory, phase::CallPhase, width::Width};
 use rtrace_model::{Abi, Detail, Dump, Fd, Group, Name, Node, Span, Value, limits};
 
 #[derive(Debug, Default)]
@@ -20,7 +19,7 @@ pub struct ArgumentReader<'a> {
     pub detail: &'a Detail,
     pub memory: Memory<'a>,
     /// When the memory that is being decoded was captured.
-    pub moment: Moment,
+    pub phase: CallPhase,
     /// Whether the syscall's data is to be dumped, as for `-e read=` and `-e write=`.
     pub dumping: bool,
     /// The offset in the captured bytes at which the current netlink message reached an unreadable
@@ -45,7 +44,7 @@ impl<'a> ArgumentReader<'a> {
             result: None,
             detail,
             memory,
-            moment: Moment::Entry,
+            phase: CallPhase::Entry,
             dumping: false,
             torn_at: None,
             buffers,
@@ -146,7 +145,7 @@ impl<'a> ArgumentReader<'a> {
     #[inline]
     pub fn descriptor(&self, fd: i32, base: bool) -> Value {
         let described = self.detail.describes() && (fd >= 0 || base);
-        let file = described.then(|| self.memory.find(kind::FILE, fd as u64, self.moment, 0));
+        let file = described.then(|| self.memory.find(kind::FILE, fd as u64, self.phase, 0));
         Value::Descriptor {
             fd: Fd(fd),
             base,

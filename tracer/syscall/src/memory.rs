@@ -4,15 +4,8 @@ use std::cell::RefCell;
 
 use rtrace_ebpf::piece::{kind, phase};
 
-use crate::pieces;
+use crate::{phase::CallPhase, pieces::pieces};
 use rtrace_model::Span;
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Moment {
-    /// The entry; or, failing that, the entry's plan run late.
-    Entry,
-    Exit,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryPiece {
@@ -63,7 +56,7 @@ impl<'a> Memory<'a> {
 
     /// The first piece at `key` that has at least `wanted` bytes, or else the longest one there.
     #[inline]
-    pub fn find(&self, kind: u8, key: u64, moment: Moment, wanted: usize) -> Option<Span> {
+    pub fn find(&self, kind: u8, key: u64, phase: CallPhase, wanted: usize) -> Option<Span> {
         let candidates = if self.index.len() > FEW {
             let rest = &self.index[self.index.partition_point(|entry| entry.key < key)..];
             &rest[..rest.partition_point(|entry| entry.key == key)]
@@ -72,7 +65,7 @@ impl<'a> Memory<'a> {
         };
         let mut longest: Option<Span> = None;
         for entry in candidates {
-            let timely = (entry.phase == phase::EXIT) == (moment == Moment::Exit);
+            let timely = (entry.phase == phase::EXIT) == (phase == CallPhase::Exit);
             if entry.key == key && entry.kind == kind && timely {
                 if entry.span.len() >= wanted {
                     longest = Some(entry.span);
@@ -110,7 +103,7 @@ impl<'a> Memory<'a> {
         let piece = self.find(
             kind::BYTES,
             address,
-            Moment::Entry,
+            CallPhase::Entry,
             offset as usize + span.len(),
         )?;
         Some(piece.skip(offset as usize).take(span.len())).filter(|it| it.len == span.len)

@@ -1,6 +1,14 @@
 //! Constructors for the members of structures, and for the structures of rarely used commands.
 
-use super::vocabulary::*;
+use super::arguments::*;
+use crate::{
+    field::{ELEMENT, field},
+    phase::CallPhase,
+    reader::ArgumentReader,
+    types::{Custom, Field, Flow, Len, Pointee, Scope, Surplus, Type},
+    width::Width::*,
+};
+use rtrace_model::{BitField, Choices, Constant, Notation, Unknown};
 
 pub const fn hex32(key: &'static str) -> Field {
     hex(key, U32)
@@ -100,7 +108,7 @@ pub const fn interface(key: &'static str) -> Field {
 
 /// Whether the memory that is being decoded was captured at the syscall's exit.
 pub fn at_exit(reader: &ArgumentReader, _: Scope) -> bool {
-    reader.moment == Moment::Exit
+    reader.phase == CallPhase::Exit
 }
 
 /// A member that the syscall fills in, and that is shown only at the exit.
@@ -155,7 +163,7 @@ pub const fn answer(register: u16, ty: &'static Type) -> Field {
         .when(|reader, scope| {
             reader.success().is_some()
                 && reader
-                    .at(Moment::Exit, reader.number(scope, ULong), 1)
+                    .at(CallPhase::Exit, reader.number(scope, ULong), 1)
                     .is_some()
         })
 }

@@ -2,9 +2,9 @@
 
 use rtrace_ebpf::plan::{op, register, step_flag};
 
-use super::{Compiler, Register};
 use crate::{
-    decode::Moment,
+    compiler::{Compiler, Register},
+    phase::CallPhase,
     row::with_registers,
     types::{Field, Flow, Len, PlanPosition, Pointee, Returns, Show, Switch, Type},
 };
@@ -110,7 +110,7 @@ impl Compiler<'_> {
     pub fn value(&mut self, ty: &Type, frame: PlanPosition) {
         self.scoped(|compiler| match (*ty.on(compiler.abi), frame) {
             (Type::Descriptor { .. }, PlanPosition::Argument(_))
-                if compiler.moment == Moment::Exit => {}
+                if compiler.phase == CallPhase::Exit => {}
             (Type::Descriptor { .. }, _) => {
                 let fd = compiler.fetch(frame, 4);
                 compiler.describe(fd);
@@ -159,11 +159,11 @@ impl Compiler<'_> {
     /// Emits `body` if `flow` reads memory in the current phase, with any condition on the result
     /// that `flow` implies.
     pub fn during(&mut self, flow: Flow, body: impl FnOnce(&mut Self)) {
-        match (flow, self.moment) {
+        match (flow, self.phase) {
             (Flow::Along | Flow::Returned | Flow::Within, _)
-            | (Flow::In | Flow::Latest, Moment::Entry) => body(self),
-            (Flow::InOut, Moment::Entry) => self.flagged(step_flag::NOT_LATE, body),
-            (Flow::In, Moment::Exit) | (_, Moment::Entry) => {}
+            | (Flow::In | Flow::Latest, CallPhase::Entry) => body(self),
+            (Flow::InOut, CallPhase::Entry) => self.flagged(step_flag::NOT_LATE, body),
+            (Flow::In, CallPhase::Exit) | (_, CallPhase::Entry) => {}
             (Flow::Out | Flow::OutIfAny | Flow::InOut | Flow::Latest, _) => {
                 self.flagged(step_flag::ON_SUCCESS, body)
             }
@@ -219,7 +219,7 @@ impl Compiler<'_> {
             | Pointee::Bytes(len, _) => Some(len),
             Pointee::One(_) | Pointee::String(_) => None,
         };
-        if let (Some(Len::Behind(pointer)), Moment::Entry) = (len, self.moment) {
+        if let (Some(Len::Behind(pointer)), CallPhase::Entry) = (len, self.phase) {
             self.keep_room(pointer);
         }
         self.during(flow, |compiler| {
@@ -342,7 +342,7 @@ impl Compiler<'_> {
         ends.into_iter().for_each(|end| self.land(end));
     }
 
-    pub(super) fn returned(&mut self, returns: Returns) {
+    pub fn returned(&mut self, returns: Returns) {
         self.during(Flow::Out, |compiler| match returns {
             Returns::Descriptor => compiler.describe(register::RESULT),
             Returns::Remarked(custom) => {

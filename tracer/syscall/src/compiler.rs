@@ -7,7 +7,7 @@
 use rtrace_ebpf::plan::{IS_SOCKET, Step, op, register, step_flag};
 use zerocopy::FromZeros;
 
-use crate::decode::Moment;
+use crate::phase::CallPhase;
 use rtrace_model::{Abi, Detail};
 
 pub type Register = u8;
@@ -20,7 +20,7 @@ pub struct Compiler<'a> {
     pub abi: Abi,
     pub detail: &'a Detail,
     /// Whether the program for the syscall's entry or for its exit is being compiled.
-    pub moment: Moment,
+    pub phase: CallPhase,
     /// Whether [`Self::DUMP_LIMIT`], instead of `-s`, limits how much of the syscall's data is
     /// copied.
     pub(super) dumping: bool,
@@ -42,7 +42,7 @@ impl<'a> Compiler<'a> {
         Self {
             abi: Abi::NATIVE,
             detail,
-            moment: Moment::Entry,
+            phase: CallPhase::Entry,
             dumping: false,
             socket_limit: 0,
             steps: vec![Step::new_zeroed()],
@@ -56,9 +56,9 @@ impl<'a> Compiler<'a> {
     }
 
     /// Compiles one program, and returns its first step, or 0 if it has none.
-    pub(super) fn program(&mut self, moment: Moment, body: impl FnOnce(&mut Self)) -> u16 {
+    pub(super) fn program(&mut self, phase: CallPhase, body: impl FnOnce(&mut Self)) -> u16 {
         let start = self.here();
-        self.moment = moment;
+        self.phase = phase;
         self.scoped(body);
         let end = self.here();
         let jumps_to_end = |step: &Step| {

@@ -3,9 +3,10 @@
 
 use rtrace_ebpf::piece::{CHUNK, kind};
 
-use super::{ArgumentReader, Moment};
 use crate::{
     field::{ELEMENT, INT, field},
+    phase::CallPhase,
+    reader::ArgumentReader,
     types::{Field, Flow, Len, Pointee, Scope, Show, Surplus, Type},
     width::Width,
 };
@@ -18,17 +19,17 @@ impl ArgumentReader<'_> {
     /// Up to `len` bytes at `address`.
     #[inline]
     pub fn some(&self, address: u64, len: usize) -> Option<Span> {
-        self.at(self.moment, address, len)
+        self.at(self.phase, address, len)
     }
 
     /// Up to `len` bytes at `address`, as captured in the given phase of the syscall.
     #[inline]
-    pub fn at(&self, moment: Moment, address: u64, len: usize) -> Option<Span> {
+    pub fn at(&self, phase: CallPhase, address: u64, len: usize) -> Option<Span> {
         if len == 0 {
             return Some(Span::default());
         }
         self.memory
-            .find(kind::BYTES, address, moment, len)
+            .find(kind::BYTES, address, phase, len)
             .map(|span| span.take(len))
     }
 
@@ -83,18 +84,18 @@ impl ArgumentReader<'_> {
         if !filled {
             return self.push(name, Value::Unfilled(address));
         }
-        let outer = self.moment;
-        self.moment = match flow {
+        let outer = self.phase;
+        self.phase = match flow {
             Flow::Along | Flow::Within => outer,
-            Flow::Returned if self.at(Moment::Exit, address, 1).is_none() => Moment::Entry,
-            Flow::In | Flow::InOut => Moment::Entry,
-            Flow::Latest if self.success().is_none() => Moment::Entry,
-            _ => Moment::Exit,
+            Flow::Returned if self.at(CallPhase::Exit, address, 1).is_none() => CallPhase::Entry,
+            Flow::In | Flow::InOut => CallPhase::Entry,
+            Flow::Latest if self.success().is_none() => CallPhase::Entry,
+            _ => CallPhase::Exit,
         };
         if read(self).is_none() {
             self.push(name, Value::Unreadable(address));
         }
-        self.moment = outer;
+        self.phase = outer;
     }
 
     pub fn pointer(&mut self, field: &'static Field, flow: Flow, target: Pointee, scope: Scope) {
@@ -263,7 +264,7 @@ impl ArgumentReader<'_> {
     fn changed(&mut self, field: &'static Field, ty: &'static Type, address: u64) -> Option<()> {
         let size = ty.size(self.abi);
         let before = self.whole(address, size);
-        self.moment = Moment::Exit;
+        self.phase = CallPhase::Exit;
         match (before, self.whole(address, size)) {
             (Some(before), Some(after)) if self.bytes(before) != self.bytes(after) => {
                 self.group(&field.name, Group::Boxed, |reader| {
@@ -326,7 +327,7 @@ impl ArgumentReader<'_> {
         }
         let span = self
             .memory
-            .find(kind::STRING, address, self.moment, limit + 1)?;
+            .find(kind::STRING, address, self.phase, limit + 1)?;
         let (len, cut) = match self.bytes(span) {
             [whole @ .., 0] => (whole.len(), false),
             // A long string without its NUL. The last byte only shows that more follows.
@@ -344,7 +345,7 @@ impl ArgumentReader<'_> {
         } else {
             let span = self
                 .memory
-                .find(kind::STRING, address, self.moment, limits::PATH)?;
+                .find(kind::STRING, address, self.phase, limits::PATH)?;
             // A path of the maximum length also fills the piece. Only ENAMETOOLONG shows that a
             // path is longer.
             let refused = |result| result == -i64::from(libc::ENAMETOOLONG);

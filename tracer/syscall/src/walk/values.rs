@@ -2,9 +2,10 @@
 
 use rtrace_ebpf::piece::kind;
 
-use super::{ArgumentReader, Moment};
 use crate::{
     field::ELEMENT,
+    phase::CallPhase,
+    reader::ArgumentReader,
     row::with_registers,
     types::{Custom, Field, Len, ReadPosition, Returns, Scope, Show, Switch, Type},
     width::Width,
@@ -60,9 +61,10 @@ impl ArgumentReader<'_> {
             Len::Result => self.success().unwrap_or(0),
             Len::ResultUpTo(register) => self.success().unwrap_or(0).min(arg(register)),
             Len::Behind(register) => {
-                let at = |moment| self.memory.find(kind::BYTES, arg(register), moment, 4);
-                let after = at(Moment::Exit).map_or(0, |span| self.number_in(span, Width::U32));
-                at(Moment::Entry).map_or(after, |span| self.number_in(span, Width::U32).min(after))
+                let at = |phase| self.memory.find(kind::BYTES, arg(register), phase, 4);
+                let after = at(CallPhase::Exit).map_or(0, |span| self.number_in(span, Width::U32));
+                at(CallPhase::Entry)
+                    .map_or(after, |span| self.number_in(span, Width::U32).min(after))
             }
             Len::Pages(register) => arg(register).div_ceil(4096),
             Len::Nodes(register) => arg(register)

@@ -1,24 +1,19 @@
 //! Compiles rows into capture plans: the steps that say what to copy of each syscall's arguments.
 
-mod compiler;
-mod fields;
-
 use rtrace_ebpf::{
     piece::CHUNK,
     plan::{BYTE_BUDGET, CallPlan, NUMBERS, Plans, STEPS, op, plan_flag, register},
 };
 use zerocopy::FromZeros;
 
-pub use self::compiler::{Compiler, Register};
-use super::{
-    Classes, SyscallRow, by_name,
-    class::FILE,
-    decode::Moment,
-    indirect,
-    indirect::{Indirect, IndirectSource, Moved},
-    lookup,
-    row::with_registers,
-    types::{Pointee, Type},
+use crate::{
+    class::{Classes, FILE},
+    compiler::{Compiler, Register},
+    indirect::{self, Indirect, IndirectSource, Moved},
+    phase::CallPhase,
+    row::{SyscallRow, with_registers},
+    table::{by_name, lookup},
+    types::{Pointee, Returns, Type},
 };
 use rtrace_model::{Abi, Detail, FdSet, limits};
 
@@ -84,8 +79,8 @@ impl Compiler<'_> {
         }
         if any {
             plan.flags |= plan_flag::WANTED;
-            plan.entry = self.program(Moment::Entry, |compiler| compiler.any_call(row, wanted));
-            plan.exit = self.program(Moment::Exit, |compiler| compiler.any_call(row, wanted));
+            plan.entry = self.program(CallPhase::Entry, |compiler| compiler.any_call(row, wanted));
+            plan.exit = self.program(CallPhase::Exit, |compiler| compiler.any_call(row, wanted));
         }
         plan
     }
@@ -100,7 +95,7 @@ impl Compiler<'_> {
             Some(Indirect::Multiplexed(mask, calls)) => (mask, calls),
         };
         // Unpacking the real syscall's arguments overwrites the selector, so save it for the exit.
-        if self.moment == Moment::Entry {
+        if self.phase == CallPhase::Entry {
             self.emit(op::SET, Self::SELECTOR, 0, 0);
             self.emit(op::AND, Self::SELECTOR, register::ZERO, mask.into());
         }
@@ -115,12 +110,13 @@ impl Compiler<'_> {
                         let start = compiler.here();
                         compiler.unpack(real, source, 1);
                         compiler.call(real);
-                        if compiler.here() > start || compiler.moment == Moment::Entry {
+                        if compiler.here() > start || compiler.phase == CallPhase::Entry {
                             ends.push(compiler.jump());
                         }
                     },
                 );
-            } else if by_name(name).is_some() && wanted(Some(row)) && self.moment == Moment::Entry {
+            } else if by_name(name).is_some() && wanted(Some(row)) && self.phase == CallPhase::Entry
+            {
                 self.unless(
                     op::JUMP_UNLESS_EQUAL,
                     Self::SELECTOR,
@@ -129,7 +125,7 @@ impl Compiler<'_> {
                 );
             }
         }
-        if !wanted(Some(row)) && self.moment == Moment::Entry {
+        if !wanted(Some(row)) && self.phase == CallPhase::Entry {
             self.drop_call();
         }
         ends.into_iter().for_each(|end| self.land(end));
@@ -137,7 +133,7 @@ impl Compiler<'_> {
 
     /// Emits the steps that load an indirect syscall's real arguments into their registers.
     fn unpack(&mut self, row: &SyscallRow, source: IndirectSource, block: Register) {
-        if self.moment == Moment::Exit
+        if self.phase == CallPhase::Exit
             || self.detail.capture_nothing && self.detail.only_descriptors.is_none()
         {
             return;
@@ -166,8 +162,8 @@ impl Compiler<'_> {
     fn call(&mut self, row: &'static SyscallRow) {
         let detail = self.detail;
         // `describe_cwd` means `-P`, which also selects syscalls on descriptors outside the set.
-        if let (Some(set), Moment::Entry, false) =
-            (&detail.only_descriptors, self.moment, detail.describe_cwd)
+        if let (Some(set), CallPhase::Entry, false) =
+            (&detail.only_descriptors, self.phase, detail.describe_cwd)
         {
             self.drop_unless_in(row, set);
         }
@@ -179,7 +175,7 @@ impl Compiler<'_> {
             .iter()
             .any(|arg| matches!(arg.ty, Type::Descriptor { base: true }));
         if detail.describe_cwd
-            && self.moment == Moment::Entry
+            && self.phase == CallPhase::Entry
             && row.classes.intersects(Classes(FILE))
             && !has_base
         {
@@ -212,7 +208,7 @@ impl Compiler<'_> {
         let has_payload =
             row.transfer.is_some() && dumped.is_none() && detail.socket_limit > detail.bytes();
         self.socket_limit = 0;
-        if has_payload && self.moment == Moment::Entry {
+        if has_payload && self.phase == CallPhase::Entry {
             self.emit(
                 op::SET,
                 Self::DUMP_LIMIT,
@@ -239,7 +235,7 @@ impl Compiler<'_> {
         };
         let mut others =
             with_registers(row.args, 0, self.abi).filter(|(arg, _)| !is_plain(&arg.ty));
-        let opens = matches!(row.returns, super::types::Returns::Descriptor);
+        let opens = matches!(row.returns, Returns::Descriptor);
         if let (Some((arg, register)), None, false) = (others.next(), others.next(), opens)
             && matches!(arg.ty, Type::Descriptor { base: false })
         {
