@@ -1,7 +1,5 @@
 //! The classes of syscalls that `-e trace=%class` can name.
 
-use std::ops::BitOr;
-
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Classes(pub(super) u32);
 
@@ -63,13 +61,5 @@ impl Classes {
 
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
-    }
-}
-
-impl BitOr for Classes {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
     }
 }

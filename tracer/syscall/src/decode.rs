@@ -53,7 +53,8 @@ impl Decoder {
         }
     }
 
-    pub fn detail(&self) -> &Detail {
+    #[cfg(test)]
+    pub(super) fn detail(&self) -> &Detail {
         &self.detail
     }
 

@@ -67,7 +67,7 @@ impl SyscallRow {
     }
 
     /// The number of registers that hold the syscall's arguments.
-    pub fn registers(&self, abi: Abi) -> usize {
+    pub(super) fn registers(&self, abi: Abi) -> usize {
         registers(self.args, 0, abi).min(6)
     }
 }

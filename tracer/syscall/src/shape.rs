@@ -86,23 +86,6 @@ fn of_scalar(scalar: Scalar) -> (Shape, bool) {
 }
 
 impl Shape {
-    /// Every key path within this shape, such as `sockaddr.sin_port`, with the shape of its value.
-    pub fn key_paths(&self) -> Vec<(String, &Shape)> {
-        match self {
-            Self::Array(element) => element.key_paths(),
-            Self::Object(members) => {
-                let mut paths = Vec::new();
-                for (key, member) in members {
-                    paths.push((key.clone(), member));
-                    let below = member.key_paths().into_iter();
-                    paths.extend(below.map(|(path, shape)| (format!("{key}.{path}"), shape)));
-                }
-                paths
-            }
-            _ => Vec::new(),
-        }
-    }
-
     fn merge(&mut self, other: Self) {
         match (&mut *self, other) {
             (Self::Array(ours), Self::Array(theirs)) => ours.merge(*theirs),

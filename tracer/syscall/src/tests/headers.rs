@@ -243,7 +243,7 @@ fn constants_have_the_values_of_the_kernels_headers() {
         assert_eq!(wrong, [""; 0], "{abi:?}");
         assert!(
             unknown.len() * 4 < facts.len(),
-            "{abi:?}: {} of {} are unknown: {unknown:?}",
+            "{abi:?}: the headers lack {} of {} names: {unknown:?}",
             unknown.len(),
             facts.len()
         );
@@ -259,7 +259,7 @@ fn structures_have_the_sizes_and_offsets_of_the_kernels_headers() {
         assert_eq!(wrong, [""; 0], "{abi:?}");
         assert!(
             unknown.len() * 8 < facts.len(),
-            "{abi:?}: {} of {} are unknown: {unknown:?}",
+            "{abi:?}: the headers lack {} of {} names: {unknown:?}",
             unknown.len(),
             facts.len()
         );

@@ -13,6 +13,25 @@ use super::{
 };
 use rtrace_model::{Abi, Errno};
 
+impl Shape {
+    /// Every key path within this shape, such as `sockaddr.sin_port`, with the shape of its value.
+    fn key_paths(&self) -> Vec<(String, &Shape)> {
+        match self {
+            Self::Array(element) => element.key_paths(),
+            Self::Object(members) => {
+                let mut paths = Vec::new();
+                for (key, member) in members {
+                    paths.push((key.clone(), member));
+                    let below = member.key_paths().into_iter();
+                    paths.extend(below.map(|(path, shape)| (format!("{key}.{path}"), shape)));
+                }
+                paths
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
 #[test]
 fn every_call_of_every_abi_has_a_row() {
     let calls = Abi::ALL

@@ -70,7 +70,10 @@ fn the_fullest_plans_fit_their_room() {
         .rev()
         .take_while(|step| step.op == 0)
         .count();
-    assert!(spare > 300, "only {spare} steps are spare");
+    assert!(
+        spare > 300,
+        "the plans have room for only {spare} more steps"
+    );
 }
 
 #[test]

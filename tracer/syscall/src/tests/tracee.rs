@@ -118,13 +118,19 @@ impl Tracee for FakeTracee {
         else {
             return false;
         };
-        assert!(!continues, "no test has that much memory");
+        assert!(
+            !continues,
+            "FakeTracee cannot copy a buffer in several pieces"
+        );
         self.send(kind::BYTES, address, &bytes);
         true
     }
 
     fn copy_string(&mut self, address: u64, limit: u32, continues: bool) -> Option<u32> {
-        assert!(!continues, "no test has so long a string");
+        assert!(
+            !continues,
+            "FakeTracee cannot copy a string in several pieces"
+        );
         let rest = self.rest(address)?;
         let len = rest
             .iter()
