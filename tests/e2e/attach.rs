@@ -1,4 +1,4 @@
-//! Running processes, and calls that block.
+//! `-p`: attaching to running processes, and showing syscalls that are blocked.
 
 use crate::harness::*;
 
@@ -34,7 +34,7 @@ fn calls_that_are_blocked_already_are_shown_and_left_alone() {
             .iter()
             .all(|line| line["name"] != "restart_syscall")
     );
-    // Its sleepers fail if anything woke them.
+    // The program fails if attaching woke any of its sleeping threads.
     target.finish().succeeded();
 }
 

@@ -1,4 +1,4 @@
-//! `rtrace bench`. How fast anything is, is for benchmarks to show.
+//! The options and output of `rtrace bench`. `cargo xtask bench` checks the speed itself.
 
 mod host {
     use crate::harness::{run, shell};

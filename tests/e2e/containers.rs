@@ -1,4 +1,4 @@
-//! Real containers, from runc, in the cgroups where the usual engines put them.
+//! Tracing real containers. runc starts them, in the cgroup layouts that container engines use.
 
 mod guest {
     use crate::harness::*;
@@ -41,7 +41,7 @@ mod guest {
         });
         bundle.write("config.json", config.to_string());
         fs::create_dir(bundle.path("root")).unwrap();
-        // An initramfs cannot be pivoted away from.
+        // pivot_root does not work when the root is an initramfs.
         let mut runc = command(&["runc", "run", "--no-pivot", "--pid-file", "pid", id]);
         runc.current_dir(bundle.folder());
         runc
@@ -50,7 +50,7 @@ mod guest {
     struct Container {
         id: String,
         puppet: Puppet,
-        /// As seen from outside.
+        /// The pid as seen from outside the container.
         pid: i64,
         _bundle: Scratch,
     }

@@ -8,8 +8,8 @@ mod host {
 
     const COOKBOOK: &str = include_str!("../../docs/cookbook.md");
 
-    /// Runs the recipe under `heading` on an `./app` that is this bash script. Returns its lines,
-    /// in which `$PWD` stands for the folder.
+    /// Runs the recipe under `heading`, with the bash script `app` as its `./app`. Returns the
+    /// lines that the recipe printed, with the working folder replaced by `$PWD`.
     fn recipe(heading: &str, app: &str) -> Vec<String> {
         let (_, section) = COOKBOOK.split_once(&format!("\n## {heading}\n")).unwrap();
         let script = section

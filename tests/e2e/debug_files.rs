@@ -1,11 +1,13 @@
-//! The places where linkers, distributions and debug-information tools leave names and unwind tables.
+//! Symbols, line tables and unwind tables are found wherever linkers, distributions and
+//! debug-information tools put them.
 
 mod host {
     use crate::harness::{Scratch, run, trace};
     use crate::stacks::host::{call_of, prepare};
     use crate::stacks::{CHAIN, assert_whole, frame, symbols};
 
-    /// After `script`, `app` must have the names, the inlined function and the line that it prints.
+    /// Runs `script` to build `app`. Then checks the function names, the inlined frame and a source
+    /// line in the stack of one of its syscalls.
     #[track_caller]
     fn assert_has_lines(script: &str) {
         let scratch = Scratch::new();
@@ -90,7 +92,7 @@ mod host {
     #[test]
     fn a_program_without_section_headers_has_its_exported_names_and_unwinds() {
         let scratch = Scratch::new();
-        // The offset of the headers, and then their number and that of their names.
+        // Zeroes `e_shoff` in the ELF header, and then `e_shnum` and `e_shstrndx`.
         prepare(
             &scratch,
             "build app -rdynamic -fomit-frame-pointer

@@ -10,7 +10,7 @@ mod host {
     const TRACE: &str = "-k -e trace=getppid ./app";
     const NAMED: &str = "at folded (inlined) ";
 
-    /// `served` has the whole program, and `app` is the same stripped.
+    /// A folder in which `served` holds the unstripped program, and `app` is a stripped copy.
     fn stripped() -> Scratch {
         let scratch = Scratch::new();
         prepare(
@@ -27,8 +27,8 @@ mod host {
         ))
     }
 
-    /// The server has no option for an address, so it gets a network of its own with only loopback.
-    /// The script's commands join it there.
+    /// Runs `script` beside a debuginfod server. The server cannot be told which address to listen
+    /// on, so both run in a network namespace that has only loopback.
     fn with_server(scratch: &Scratch, script: &str) -> Finished {
         let whole = format!(
             "ip link set lo up; cd {}

@@ -1,4 +1,4 @@
-//! `-p` on a process that has children already.
+//! `-p` and `--descendants` on a process that already has children.
 
 mod host {
     use std::{
@@ -21,7 +21,8 @@ mod host {
         master
     }
 
-    /// Has the worker serve once, as soon as rtrace has said `begun`, and then end.
+    /// Attaches rtrace to the master, and waits until rtrace prints `begun`. Then makes the worker
+    /// serve once, and ends the program.
     fn watch(options: &str, begun: &str) -> Finished {
         let mut master = master();
         let options = format!("{options} --descendants -p {}", master.pid());

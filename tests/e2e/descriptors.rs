@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-/// The program prints how each of its calls of flock should begin.
+/// Compares each traced `flock` call with the text that the program printed as its expected start.
 fn check_descriptors(name: &str, flag: &str) {
     let scratch = Scratch::new();
     let options = format!("--format strace -e trace=flock -{flag}");

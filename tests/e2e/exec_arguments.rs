@@ -3,7 +3,7 @@
 use crate::harness::*;
 use serde_json::Value;
 
-/// The exec that `long_arguments` makes.
+/// Traces tests/programs/long_arguments.c, and returns the `execve` that the program itself makes.
 fn long_exec(options: &str, file: &str, lengths: &[usize]) -> Value {
     let mut words = vec![program("long_arguments"), file.to_owned()];
     words.extend(lengths.iter().map(usize::to_string));

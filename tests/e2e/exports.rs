@@ -1,4 +1,4 @@
-//! What the exports hold.
+//! io_uring operations in the Perfetto and Firefox exports, and in `script`.
 
 mod host {
     use std::{collections::HashMap, fs};
@@ -8,7 +8,7 @@ mod host {
     use crate::harness::{Finished, Scratch, program, run};
     use crate::recording::{json, record, script};
 
-    // The fields of Perfetto's trace.proto that are looked at.
+    // The structs below declare only the fields of Perfetto's trace.proto that these tests read.
 
     #[derive(Message)]
     struct PerfettoTrace {
@@ -72,7 +72,7 @@ mod host {
         packets.sort_by_key(|packet| packet.timestamp);
         let tracks = packets.iter().flat_map(|packet| &packet.track);
         let tracks: HashMap<_, _> = tracks.map(|track| (track.uuid, track)).collect();
-        // As in Perfetto, an end closes the latest slice of its track.
+        // As in Perfetto, an end event closes the most recent open slice on its track.
         let (mut open, mut operations) = (HashMap::<_, Vec<_>>::new(), 0);
         for packet in &packets {
             let Some(event) = &packet.event else { continue };

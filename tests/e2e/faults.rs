@@ -67,7 +67,7 @@ mod host {
 
     #[test]
     fn major_and_minor_faults_can_be_chosen() {
-        // /tmp may be in memory, where nothing can be evicted.
+        // /tmp may be a tmpfs, whose pages cannot be evicted to cause a major fault.
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         for (kind, major) in [("major", true), ("minor", false)] {
             let file = format!("{}/{kind}", folder.path().display());

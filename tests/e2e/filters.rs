@@ -1,9 +1,9 @@
-//! Choosing calls and signals.
+//! Filters that choose syscalls and signals, such as `-e`, `-P` and `--errno`.
 
 use crate::harness::*;
 use serde_json::Value;
 
-/// Traces tests/programs/assorted.c. In `options`, `FOLDER` is where its files are.
+/// Traces tests/programs/assorted.c. `FOLDER` in `options` is replaced by the folder of its files.
 #[track_caller]
 fn assorted(options: &str) -> Trace {
     let scratch = Scratch::new();
@@ -24,10 +24,11 @@ fn an_errno_chooses_the_calls_that_fail_so() {
     assert_eq!(assorted("--errno EEXIST").names(), ["mkdirat"]);
 }
 
-/// The start of the path that `far_paths` passes and the kernel finds too long.
+/// The first 20 bytes of the path that `far_paths` passes and the kernel rejects as too long.
 const CUT: &str = "////////////////////";
 
-/// The start of each thing that `far_paths` wrote or tested, under `-P`. `@` in `path` stands for its folder.
+/// Traces `far_paths` under `-P path`, where `@` stands for the program's folder. Returns the first
+/// 20 characters of the buffer or path of each call that passed the filter.
 fn touching(path: &str) -> Vec<String> {
     let scratch = Scratch::new();
     let path = path.replace('@', scratch.folder());

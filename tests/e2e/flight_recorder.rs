@@ -1,4 +1,5 @@
-//! The flight recorder. It works on events, so the kernel makes no difference to it.
+//! The flight recorder: `--last` and `--trigger`. It works on decoded events, so it needs no test
+//! on other kernels.
 
 mod host {
     use rustix::process::Signal;
@@ -10,7 +11,8 @@ mod host {
         &trace.lines[1..trace.lines.len() - 1]
     }
 
-    /// The program's last marks before its event were up to 1999.
+    /// Checks that the trace has ten events, with the program's last numbered `close` calls before
+    /// the trigger. Their descriptors count up to 1999.
     fn assert_led_up(trace: &Trace) {
         assert_eq!(events(trace).len(), 10, "{:?}", trace.lines);
         let marks: Vec<i64> = trace

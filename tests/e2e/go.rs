@@ -1,6 +1,7 @@
 //! Stripped Go programs, whose names, lines and frame sizes are only in `.gopclntab`.
 
-/// Begins a script that runs `go`: with a cache that lasts, and whichever Go the machine prefers left out.
+/// The start of a shell script that runs `go`. It keeps the build cache between tests, and unsets
+/// `GOROOT` so that each `go` uses its own installation.
 pub const GO_ENVIRONMENT: &str = concat!(
     "unset GOROOT; export GO111MODULE=off CGO_ENABLED=0 GOCACHE=",
     env!("CARGO_TARGET_TMPDIR"),
@@ -48,7 +49,8 @@ mod host {
     fn assert_system_stacks_lead_back(app: &str, caller: &str) {
         let scratch = Scratch::new();
         let file = scratch.path("data");
-        // Samples alone come from perf events, and beside anything else from eBPF.
+        // Samples alone are taken by perf events. Together with any other source, they are taken by
+        // eBPF.
         for beside in ["", "--syscalls=getppid"] {
             run(&format!("record {beside} -o {file}"), &[app, "churn"]).succeeded();
             let mut samples = samples_in(&file);
@@ -65,7 +67,7 @@ mod host {
 
     #[test]
     fn samples_on_the_system_stack_lead_back_to_their_goroutine() {
-        // Before Go 1.21, `systemstack` makes no frame.
+        // Before Go 1.21, `systemstack` does not set up a stack frame.
         assert_system_stacks_lead_back(
             &build(&Scratch::new(), ""),
             "[unknown caller] runtime.goexit",
@@ -123,7 +125,8 @@ mod host {
              printf x | dd of={app} bs=1 seek=$((0x$at + 7)) conv=notrunc"
         ))
         .succeeded();
-        // The runtime refuses such a table too, and says so in a write.
+        // The Go runtime rejects such a table too. The `write` of its error gives rtrace a stack to
+        // name.
         let ran = run("-k -e trace=write", &[&app]);
         assert_eq!(
             ran.stderr.matches("rtrace: no Go lines").count(),
@@ -156,7 +159,7 @@ mod host {
             scratch.write("hot.go", "package main\nvar sink int\nfunc hot(n int) { for i := 0; i < n; i++ { sink += i * i } }\n\
                 //go:noinline\nfunc caller() {\n hot(99)\n}\nfunc main() { for i := 0; i < 2000000; i++ { caller() } }\n");
             let go = std::env::var("RTRACE_TEST_GO").unwrap();
-            // A profile for the whole build would have all of the runtime compiled again.
+            // Applying the profile to the whole build would recompile the Go runtime.
             let ran = shell(&format!(
                 "set -e; cd {}; {GO_ENVIRONMENT}
                  {go}/go build -o app hot.go

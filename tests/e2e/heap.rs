@@ -3,13 +3,14 @@
 use crate::harness::*;
 use crate::recording::{json, record, row};
 
-/// The bytes that a report charges to a function, with all that it calls.
+/// The bytes that a report attributes to a function, including the functions that it calls.
 fn bytes(file: &str, profile: &str, symbol: &str) -> i64 {
     let table = json(&format!("report --json --profile {profile} -i {file}"));
     row(&table, symbol)["total"].as_i64().unwrap()
 }
 
-/// Some 2,700 blocks of the leak are drawn, so a tenth is over six standard deviations.
+/// About 2,700 of the leaked blocks are sampled, so the tolerance of 10% is more than six standard
+/// deviations.
 fn assert_the_leak_is_first(command: &[&str]) {
     let scratch = Scratch::new();
     let (file, ran) = record(&scratch, "data", "--heap --buffer 64M", command);

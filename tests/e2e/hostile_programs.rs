@@ -79,7 +79,7 @@ fn every_syscall_survives_nonsense() {
     let sandboxed = calls.iter().skip_while(|call| {
         call["args"]["option"] != "PR_SET_SECCOMP" && call["args"]["op"] != "PR_SET_SECCOMP"
     });
-    // The prctl before them, and the exit_group after.
+    // The two extra calls are the prctl that installs the filter, and the final exit_group.
     assert_eq!(sandboxed.count() as i64, trace.fact("calls") + 2);
 }
 
@@ -173,7 +173,8 @@ mod host {
     #[test]
     fn text_survives_them_at_any_detail() {
         for name in ["hostile", "nonsense"] {
-            // At that detail the program outruns the usual rings on a busy machine.
+            // With that much detail, the program overflows ring buffers of the default size on a
+            // busy machine.
             for options in ["", "--format strace -v -yy -s 99999 --buffer 128M"] {
                 let (text, _) = text_trace(options, &[&program(name)]);
                 line_with(&text, "exit_group(0)");

@@ -1,4 +1,5 @@
-//! Every reader against every kind of recording.
+//! Every command that reads a recording says so when the file lacks a source of events, has lost
+//! events or is cut short.
 
 mod host {
     use std::fs;
@@ -13,8 +14,9 @@ mod host {
         recording::{json, record, script},
     };
 
-    /// Each reader, and the flags of `record` that its answer depends on. Samples need no flag, so
-    /// `--no-samples` stands for them: that is the one to name.
+    /// Each command that reads a recording, and the flags of `record` that its result depends on.
+    /// Samples are recorded by default, so `--no-samples` stands for them: the warning names that
+    /// flag.
     const READERS: [(&str, &[&str]); 24] = [
         ("script", &[]),
         ("script --json", &[]),
@@ -67,11 +69,11 @@ mod host {
 
     #[derive(Clone, Copy)]
     enum Change {
-        /// As the first release wrote it.
+        /// Removes `sources` from the run's description, which the first release did not write.
         ForgetSources,
-        /// Adds a loss of 77, of this kind and cause.
+        /// Adds a record of 77 lost events, of this kind and cause.
         Lose(u16, u16),
-        /// Keeps the records up to the first wait that is this long.
+        /// Cuts the file before the first off-CPU interval of at least this many nanoseconds.
         CutAtWait(u64),
     }
 
@@ -133,7 +135,8 @@ mod host {
         scratch.path("changed")
     }
 
-    /// A reader that needs one of `missing` must name it, and any other must answer and say nothing.
+    /// A reader that needs one of the flags in `missing` must name it. Every other reader must
+    /// succeed with no warning.
     fn check_all_readers(file: &str, missing: &[&str]) {
         for (reader, needs) in READERS {
             let unmet = Vec::from_iter(needs.iter().filter(|flag| missing.contains(flag)));
@@ -319,7 +322,7 @@ mod host {
     #[test]
     fn a_wait_that_a_cut_hides_is_not_taken_for_user_code() {
         let scratch = Scratch::new();
-        // The loop keeps the file's clock going while sleep's own wait is yet to be recorded.
+        // The loop produces records during the sleep, whose own wait is recorded only when it ends.
         let busy = "sleep 1 & while kill -0 $! 2>/dev/null; do env true; done";
         let (whole, _) = record(
             &scratch,

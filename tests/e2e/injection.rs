@@ -1,10 +1,10 @@
-//! `--inject` and `--fault`. What the program says that it got is what the trace must show.
+//! `--inject` and `--fault`. The trace must show the results that the program says it received.
 
 use crate::harness::*;
 
 const FULL: i64 = -(libc::ENOSPC as i64);
 
-/// Traces tests/programs/tampered.c. `FOLDER` in `options` is where its files are.
+/// Traces tests/programs/tampered.c. `FOLDER` in `options` is replaced by the folder of its files.
 fn tampered(options: &str) -> (Trace, Scratch) {
     let scratch = Scratch::new();
     let options = options.replace("FOLDER", scratch.folder());
@@ -14,7 +14,7 @@ fn tampered(options: &str) -> (Trace, Scratch) {
     )
 }
 
-/// The places of the marked calls among the program's twelve.
+/// The indices of the calls marked `injected`, among the program's twelve `pwrite64` calls.
 fn marked(trace: &Trace) -> Vec<usize> {
     let calls = trace.calls("pwrite64").into_iter().enumerate();
     calls

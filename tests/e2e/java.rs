@@ -1,4 +1,4 @@
-//! Java's frames, against what jstack and Java's own stack traces say.
+//! Java frames, compared with jstack's output and with Java's own stack traces.
 
 #[cfg(target_arch = "x86_64")]
 mod host {
@@ -13,7 +13,8 @@ mod host {
     const DEBIANS: &str = "/usr/lib/jvm/java-17-openjdk-amd64";
     const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/java");
 
-    /// A folder that all may read, with Shop's classes and library.
+    /// A world-readable folder with the classes and the native library of
+    /// tests/programs/java/Shop.java.
     fn build() -> Scratch {
         static BUILT: Once = Once::new();
         let built = concat!(env!("CARGO_TARGET_TMPDIR"), "/java");
@@ -32,7 +33,8 @@ shell(&format!(
         scratch
     }
 
-    /// A command line on which code is compiled early, and before the program goes on.
+    /// The command line that runs Shop. Its flags make the JIT compile methods early, and make the
+    /// program wait for each compilation.
     fn shop(jdk: &str, scratch: &Scratch, mode: &str) -> String {
         let folder = scratch.folder();
         format!(
@@ -40,7 +42,8 @@ shell(&format!(
         )
     }
 
-    /// The virtual machine must live until all that it did has been read.
+    /// Waits until rtrace has printed the program's last call. The JVM must stay alive until then,
+    /// since rtrace reads its memory.
     fn await_end(live: &mut Live) {
         live.wait_for("the last call", |line| {
             line["args"].to_string().contains("/no/more")
@@ -51,7 +54,8 @@ shell(&format!(
         line.split(' ').collect()
     }
 
-    /// As a stack trace has them, with nothing in the brackets where there is no line.
+    /// A line's Java frames, written as in a Java stack trace. The brackets are empty if a frame
+    /// has no source line.
     fn java_frames(line: &Value) -> Vec<String> {
         let java = frames(line)
             .iter()
@@ -75,7 +79,7 @@ shell(&format!(
             .any(|frame| frame["symbol"] == symbol && frame["inlined"] == true)
     }
 
-    /// Each thread's id and frames.
+    /// Each thread's id and frames, as jstack prints them.
     fn jstack(jdk: &str, pid: i64) -> Vec<(i64, Vec<String>)> {
         let dump = shell(&format!("{jdk}/bin/jstack {pid}")).succeeded().stdout;
         let id = Regex::new(r" nid=(?:0x(\w+)|(\d+))").unwrap();
@@ -146,7 +150,7 @@ shell(&format!(
             let is_compiled = |call: &&Value| is_inlined(call, "java.io.File.exists");
             assert!(calls.iter().any(is_compiled));
         }
-        // The interpreter's, and one for each time that the method was compiled.
+        // Expect one address in the interpreter, and one for each compilation of the method.
         let calls = trace.of("syscall");
         let callers = calls
             .iter()
@@ -156,7 +160,8 @@ shell(&format!(
         assert!(addresses.len() >= 3, "{addresses:?}");
     }
 
-    /// rtrace is stopped meanwhile, so that it finds other classes in the memory of those that called.
+    /// rtrace is stopped while the program runs. When it resolves the frames, other classes have
+    /// reused the memory of the classes that made the calls.
     fn assert_an_unloaded_class_never_gets_anothers_name(jdk: &str) {
         let scratch = build();
         let paths =
@@ -196,7 +201,7 @@ shell(&format!(
         await_end(&mut live);
         let mut samples = live.finish().lines;
         samples.retain(|line| line["type"] == "sample" && line["comm"] == "java");
-        // From where it enters javac to where it leaves, all of the main thread's time is there.
+        // Between the first and the last sample in javac, the main thread never leaves javac.
         let is_in_javac = |sample: &Value| {
             symbols(sample).contains(" com.sun.tools.javac.Main.compile Shop.main ")
         };

@@ -1,4 +1,5 @@
-//! Code made at run time: jitdump, perf maps that come late, and what is said when there is neither.
+//! Names for JIT-compiled code: from a jitdump, from a perf map that is written late, and the
+//! advice when there is neither.
 
 mod host {
     use crate::harness::{Finished, Scratch, program, run, shell};

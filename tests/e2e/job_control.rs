@@ -1,5 +1,6 @@
-//! A command under rtrace answers the terminal's keys as it does alone. Each scene is played at a
-//! real shell's prompt, first with no tracer and then under each launcher.
+//! A command under rtrace reacts to Ctrl-C and Ctrl-Z as it does untraced. Each scenario is typed
+//! at a real shell's prompt: first with no tracer, then under each rtrace command that can start
+//! one.
 
 mod host {
     use crate::harness::{Scratch, Terminal, binary};
@@ -44,7 +45,7 @@ mod host {
             self.wait_until(prompt, |screen| screen.trim_end().ends_with(prompt))
         }
 
-        /// Waits for the outer shell, and returns the status that it has of the job.
+        /// Waits for the outer shell's prompt, and returns the job's exit status (`$?`).
         #[track_caller]
         fn status(&self) -> u8 {
             self.wait_for_prompt("outer>");
@@ -55,7 +56,7 @@ mod host {
                     .find_map(|line| line.strip_prefix('<')?.strip_suffix('>')?.parse().ok())
             };
             let status = number(&self.wait_until("a status", |screen| number(screen).is_some()));
-            // Left there, it would pass for the next one.
+            // Clear this status from the screen, or it would be mistaken for the next one.
             self.type_line("clear");
             self.wait_until("a clear screen", |screen| screen.trim() == "outer>");
             status.unwrap()

@@ -1,5 +1,6 @@
-//! What crashes or hangs some kernel unless rtrace avoids it, as docs/kernels.md tells. A guest
-//! fails on any trouble in its kernel's log, so these need only check the trace.
+//! Situations that crash or hang some kernel unless rtrace avoids them: see docs/kernels.md. A
+//! guest fails on any oops or warning in its kernel's log, so these tests need only check the
+//! trace.
 
 use std::collections::HashSet;
 
@@ -14,7 +15,8 @@ fn thread_and_turn(line: &Value) -> (i64, i64) {
     number(0).zip(number(1)).unwrap_or_else(|| panic!("{line}"))
 }
 
-/// How many calls of `work` and hits of `churn:turn` a trace has. Each must be right, and there once.
+/// Counts the calls of `work` and the hits of `churn:turn` in a trace. Checks that each has the
+/// right values and appears only once.
 #[track_caller]
 pub fn checked_turns(trace: &Trace) -> (i64, i64) {
     let count = |kind, name| {
@@ -37,7 +39,7 @@ pub fn checked_turns(trace: &Trace) -> (i64, i64) {
     (count("function", "work"), count("probe", "churn:turn"))
 }
 
-/// Runs churn with these arguments under `--func` and `--usdt`.
+/// Runs churn with these arguments under `--func` and `--usdt`, and checks the counts.
 pub fn assert_probes_are_exact(options: &str, churn: &[&str]) {
     let options = format!("--no-syscalls --func work --usdt churn:turn {options}");
     let trace = Live::start(&options, churn).finish();
@@ -58,7 +60,7 @@ pub fn assert_probes_are_exact(options: &str, churn: &[&str]) {
     );
 }
 
-/// Likewise under `record --heap`, which picks every block.
+/// Runs churn under `record --heap=1`, which samples every allocation, and checks the counts.
 pub fn assert_the_heap_is_exact(churn: &[&str]) {
     let scratch = Scratch::new();
     let (file, ran) = record(&scratch, "data", "--heap=1 --buffer 64M", churn);
@@ -74,7 +76,7 @@ mod guest {
 
     use super::*;
 
-    /// The code of the process's C library, as it is in memory, by the word.
+    /// The C library's code in the memory of a process, as 8-byte words.
     fn code_of(pid: i64) -> Vec<[u8; 8]> {
         let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
         let is_code = |line: &&str| line.contains("r-xp") && line.contains("libc.so");
@@ -89,7 +91,8 @@ mod guest {
         code
     }
 
-    /// From Linux 6.13, two threads that are preempted in the program on probes would share its stack.
+    /// From Linux 6.13, two threads that are preempted inside the uprobes' eBPF program would share
+    /// its stack.
     #[test]
     #[ignore = "needs a guest"]
     fn probes_are_exact_in_eight_threads() {
@@ -99,7 +102,7 @@ mod guest {
         assert_the_heap_is_exact(&[&program("churn"), "300"]);
     }
 
-    /// The kernel gives up taking a probe out if the thread that does so is killed.
+    /// The kernel abandons the removal of a uprobe if the thread that removes it is killed.
     #[test]
     #[ignore = "needs a guest"]
     fn no_breakpoint_stays_if_rtrace_is_killed_while_it_takes_probes_out() {
@@ -122,7 +125,8 @@ mod guest {
         wait_until("the last probe to go", || changed() == 0);
     }
 
-    /// Until 2026 such a fork freed the parent's task storage. Linux 7.0 then hung, and others lost the task.
+    /// Until 2026 a refused fork freed the parent's task storage. Linux 7.0 then hung, and on other
+    /// kernels the task was lost.
     #[test]
     #[ignore = "needs a guest"]
     fn a_task_is_still_traced_after_its_fork_is_refused() {
@@ -132,7 +136,8 @@ mod guest {
         assert_eq!(trace.of("exit").len(), 1);
     }
 
-    /// From Linux 7.2, a thread that is preempted on a syscall's tracepoint would hide the others' calls.
+    /// From Linux 7.2, a thread that is preempted on a syscall tracepoint would hide other threads'
+    /// calls.
     #[test]
     #[ignore = "needs a guest"]
     fn no_call_is_lost_in_threads_that_preempt_each_other() {
@@ -141,7 +146,8 @@ mod guest {
         assert_eq!(trace.calls("lseek").len() as i64, trace.fact("calls"));
     }
 
-    /// From Linux 7.0, a parent that is preempted on a fork's tracepoint would leave others' children untraced.
+    /// From Linux 7.0, a parent that is preempted on the fork tracepoint would leave other parents'
+    /// children untraced.
     #[test]
     #[ignore = "needs a guest"]
     fn no_child_is_lost_among_parents_that_preempt_each_other() {
@@ -154,7 +160,8 @@ mod guest {
         assert!((0..=trace.lost("exit")).contains(&missing), "{missing}");
     }
 
-    /// From Linux 7.2 the one program runs for a syscall's tracepoint and, within that, for a timer's.
+    /// From Linux 7.2, the same eBPF program can run for a timer's tracepoint while it is running
+    /// for a syscall's.
     #[test]
     #[ignore = "needs a guest"]
     fn a_hit_that_interrupts_a_syscalls_tracepoint_changes_neither() {
@@ -196,7 +203,8 @@ fn an_early_kernel_gets_the_safe_path_and_is_told_why() {
     let arguments = format!("--json -o {file} --sched -k --duration 100 -- {napper}");
     let run = on_early_kernel(&scratch, &arguments).succeeded();
     assert!(run.stderr.contains("only frame pointers"), "{run:?}");
-    // The program has no frame pointers. A call's stack is read with interrupts on, and a wait's is not read.
+    // The program has no frame pointers. A syscall's user stack is copied with interrupts enabled,
+    // which is safe. A wait's user stack is not copied on this kernel.
     let trace = Trace::parse(&scratch.read("trace"), run);
     let reaches_nap = |line: &Value| line["stack"].to_string().contains(r#""nap""#);
     trace.call_where("clock_nanosleep", reaches_nap);

@@ -1,6 +1,6 @@
 //! A KVM guest's exits and samples. The virtual machine is tests/programs/machine.c.
 
-/// `cargo xtask vm` runs these in the guest whose kernel has KVM.
+/// `cargo xtask vm` runs these tests in the guest whose kernel has KVM.
 #[cfg(target_arch = "x86_64")]
 mod nested {
     use crate::harness::{
@@ -28,7 +28,7 @@ mod nested {
         assert_eq!(exits.len(), logged.stdout.matches("kvm_exit:").count());
         let named = |name| exits.iter().filter(|it| it["name"] == name).count();
         assert_eq!(named("io") as i64, traced.fact("outs"));
-        // Only the last is not followed by an entry.
+        // Every exit but the last is followed by a VM entry, and so has a duration.
         let timed = exits.iter().filter(|it| it["dur_ns"].as_i64() > Some(0));
         assert_eq!(timed.count(), exits.len() - 1);
         for sum in traced.of("summary") {
@@ -53,7 +53,8 @@ mod nested {
     fn the_guests_time_is_told_from_the_hosts() {
         require_guest();
         let (scratch, machine) = (Scratch::new(), program("machine"));
-        // Linux 6.1 notes this guest's mode only when it is preempted.
+        // Linux 6.1 records whether the virtual CPU is in kernel or user mode only when it is
+        // preempted.
         let mut rival =
             crate::harness::command(&["taskset", "1", "sh", "-c", "while :; do :; done"]);
         let _rival = Process::start(&mut rival);

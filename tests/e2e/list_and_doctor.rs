@@ -1,4 +1,4 @@
-//! `rtrace list` and `rtrace doctor`: what they say of the machine must be so.
+//! `rtrace list` and `rtrace doctor` describe the machine correctly.
 
 use crate::harness::run;
 

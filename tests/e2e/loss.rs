@@ -1,9 +1,10 @@
-//! Floods and slow readers: whatever is not shown is counted.
+//! Lost events: under a flood or with a slow reader, every event is either shown or counted as
+//! lost.
 
 use crate::harness::*;
 use std::io::{BufRead, BufReader, read_to_string};
 
-/// Runs a script of floods while nothing reads rtrace's output.
+/// Traces the shell script `floods` while nothing reads rtrace's output.
 fn unread(options: &str, floods: &str) -> Trace {
     let options = format!("--json --fail-on-loss -e trace=getppid {options}");
     let script = format!("FLOOD={}; read go; {floods}", program("flood"));
@@ -14,7 +15,7 @@ fn unread(options: &str, floods: &str) -> Trace {
     let (mut output, mut text) = (BufReader::new(output), String::new());
     output.read_line(&mut text).unwrap();
     shell.send("go\n");
-    // It gets to its end, so the reader has not stalled it.
+    // The script finishes although the output is unread, so the slow reader did not stall it.
     let calls: i64 = shell.finish().succeeded().facts("calls").iter().sum();
     text += &read_to_string(output).unwrap();
     let trace = Trace::parse(&text, rtrace.finish());
@@ -43,7 +44,8 @@ mod host {
 
     #[test]
     fn the_spool_keeps_what_a_slow_reader_has_not_taken() {
-        // More in all than the rings and the memory hold, in bursts that a busy machine can drain.
+        // In total this is more than the ring buffers and the backlog in memory hold. Each burst is
+        // small enough for a busy machine to drain.
         let floods = "for i in $(seq 40); do $FLOOD 4000; sleep 0.03; done";
         unread("--buffer 4M", floods).complete();
     }
@@ -62,7 +64,8 @@ mod host {
         assert!(text.contains("lost"));
     }
 
-    /// An output that is held up for longer than Ctrl-C allows stands in for a slow machine.
+    /// Simulates a slow machine, by blocking the output for longer than rtrace's time limit after
+    /// Ctrl-C.
     #[test]
     fn ctrl_c_prints_a_short_backlog_however_late() {
         let flood = program("flood");

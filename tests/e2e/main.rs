@@ -1,16 +1,18 @@
 //! End-to-end tests: the real rtrace on the real kernel, as root. Expected values come from the
 //! traced programs in tests/programs, which print what they did.
 //!
-//! A test can run on the host and in every guest, unless it is in a submodule with one of these names:
+//! A test runs on the host and in every QEMU guest, unless it is in a submodule with one of these
+//! names:
 //!
-//! - `host`: it needs tools that guests lack, or the kernel makes no difference to it.
-//! - `conda`, within `host`: it needs a runtime from conda-forge, which `cargo xtask test` provides.
-//! - `guest`: it watches or changes the whole machine. It is `#[ignore]`d, and begins with
-//!   [`harness::require_guest`].
-//! - `pmu`: as `guest`, but only in the arm64 one, which has a PMU.
-//! - `nested`: as `guest`, but only in the one whose kernel has KVM.
-//! - `sweep`: it takes many minutes, so it is `#[ignore]`d, and a guest runs it only when it is named.
-//! - `icount`: as `pmu`, but in a boot of its own where instructions are counted exactly.
+//! - `host`: runs only on the host, since it needs tools that guests lack or does not depend on the
+//!   kernel.
+//! - `conda`, within `host`: needs a runtime from conda-forge, which `cargo xtask test` installs.
+//! - `guest`: runs only in guests, since it watches or changes the whole machine. Such a test is
+//!   `#[ignore]`d, and begins with [`harness::require_guest`].
+//! - `pmu`: like `guest`, but only in the arm64 guest, which has a PMU.
+//! - `nested`: like `guest`, but only in the guest whose kernel has KVM.
+//! - `sweep`: takes many minutes, so it is `#[ignore]`d, and a guest runs it only when it is named.
+//! - `icount`: like `pmu`, but in a separate boot in which QEMU counts instructions exactly.
 
 mod attach;
 mod bench;

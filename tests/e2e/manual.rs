@@ -1,5 +1,5 @@
-//! The README and docs/. Every command line in them must parse, and every link must lead somewhere.
-//! A `console` block is run too, and must give the lines that it shows.
+//! Checks the README and docs/. Every rtrace command line must parse, and every link must resolve.
+//! A `console` block is also run, and must print the lines that it shows.
 
 mod host {
     use crate::harness::{Scratch, binary, shell};
@@ -28,7 +28,8 @@ mod host {
         pages().into_iter().flat_map(of_page).collect()
     }
 
-    /// Numbers, padding and bars may differ, and `…` stands for anything.
+    /// A regex for a line of output in the manual. Numbers, padding and bars may differ, and `…`
+    /// matches anything.
     fn pattern(shown: &str) -> Regex {
         let varying = Regex::new(r"0x[0-9a-f]+|\d+(\\\.\d+)?( (us|ms|s)\b)?").unwrap();
         let words = Vec::from_iter(shown.split_whitespace()).join(" ");

@@ -1,4 +1,4 @@
-//! Linux 5.10, whose eBPF is too old. Only that guest runs these.
+//! Linux 5.10, whose eBPF is too old for rtrace. Only the 5.10 guest runs these tests.
 
 use crate::{
     harness::*,

@@ -1,4 +1,4 @@
-//! Where the trace goes, and what happens when that fails.
+//! The destinations of a trace (stderr, stdout, files and pipes), and failures to write to them.
 
 mod host {
     use crate::harness::*;

@@ -1,4 +1,4 @@
-//! Decoding on many threads gives what one thread gives.
+//! Decoding on several threads gives the same output as decoding on one.
 
 use crate::{harness::*, recording::record};
 

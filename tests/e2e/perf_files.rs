@@ -1,11 +1,12 @@
-//! The kinds of `perf.data`, against what perf reads in them.
+//! Reading each kind of `perf.data`, compared with what perf reads from it.
 
 mod host {
     use crate::harness::{Scratch, program, shell};
     use serde_json::Value;
     use std::collections::BTreeMap;
 
-    /// Runs a script in `scratch`, with mounts of its own for perf's tracefs. Returns its output.
+    /// Runs a script in `scratch`, and returns its output. It gets a mount namespace of its own,
+    /// since perf mounts tracefs.
     fn within(scratch: &Scratch, script: &str) -> String {
         let script = scratch.write("script", script);
         shell(&format!(

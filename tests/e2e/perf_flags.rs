@@ -1,11 +1,12 @@
-//! The flags that perf's users type every day.
+//! Compatibility with perf's everyday flags in `record`, `report`, `script`, `stat` and `top`.
 
 use crate::harness::{Process, Scratch, command, program, rtrace, run, shell};
 use crate::recording::{json, record, row, script};
 use rustix::process::Signal;
 use serde_json::Value;
 
-/// Runs rtrace with `options` beside one round of pair.c. `LEFT` and `PID` in them are its ids.
+/// Runs rtrace while tests/programs/pair.c does one round of work. In `options`, `LEFT` is replaced
+/// by the id of its thread `left`, and `PID` by its pid.
 fn beside_pair(options: &str) -> (crate::harness::Finished, [i64; 3]) {
     let mut pair = Process::start(&mut command(&[&program("pair")]));
     let facts = ["left", "right", "pages"].map(|name| pair.fact(name));
@@ -49,7 +50,7 @@ mod guest {
         let trace = script(&format!("-i {file}"));
         let samples = trace.of("sample");
         assert!(samples.iter().all(|it| it["cpu"] == 1));
-        // All that runs on that CPU is sampled, rtrace too.
+        // Everything on that CPU is sampled, including rtrace.
         let touched = samples
             .iter()
             .filter(|it| it["comm"] == "touch_pages")
@@ -70,7 +71,7 @@ mod host {
     #[test]
     fn several_events_are_recorded_and_each_has_its_table() {
         let (scratch, phases) = (Scratch::new(), program("phases"));
-        // With their stacks, the faults come in a burst that can fill a ring of the usual size.
+        // The faults come in a burst. With stacks, that can fill a ring buffer of the default size.
         for events in [
             "-e cpu-clock -e page-faults/period=1/ --no-stacks -m 512",
             "-e cpu-clock,page-faults/period=1/ --syscalls --buffer 64M",
@@ -193,7 +194,8 @@ mod host {
                     text.split(|c: char| !c.is_alphabetic())
                         .any(|word| word == name)
                 };
-                // A thread's name alone may show in a line about another.
+                // Check only `heavy`: `left` and `right` are thread names too, which other lines
+                // may show.
                 assert_eq!(
                     has("heavy"),
                     kept.contains(&"heavy"),
@@ -235,7 +237,7 @@ mod host {
                 text.lines()
                     .map(|line| Vec::from_iter(line.split_whitespace())),
             );
-            // perf stretches `_init` over the stubs of the PLT, which have no symbols.
+            // The PLT stubs have no symbols, and perf attributes them to `_init`.
             lines.retain(|words| {
                 let symbol = words.iter().rev().nth(1).unwrap_or(&"");
                 !options.contains("--dsos")
@@ -293,7 +295,8 @@ mod host {
             ("lock contention", "--why"),
             ("kvm stat", "--guest"),
         ] {
-            // Some machines have programs of these names: QEMU brings a `kvm`.
+            // PATH is emptied since some machines have programs of these names: QEMU installs a
+            // `kvm`.
             shell(&format!("PATH=/absent $RTRACE {typed}")).refused(127, &[advice]);
         }
     }

@@ -1,4 +1,4 @@
-//! `report`, `annotate`, `diff` and `export`, against what the program did and what perf says.
+//! `report`, `annotate`, `diff` and `export`, compared with what the program did and with perf.
 
 use crate::harness::{Scratch, program, run, shell};
 use crate::recording::{json, record, row};
@@ -78,7 +78,8 @@ mod host {
             let rows = perf
                 .lines()
                 .map(|line| line.split_whitespace().collect::<Vec<_>>());
-            // perf has a row for each address that has no name, and picks among aliases in libc.
+            // perf prints a row for each unnamed address, and may choose another alias of a libc
+            // function.
             let is_ours = |words: &Vec<&str>| {
                 words.len() >= 3 && (words[1] == "[k]" || ["heavy", "light"].contains(&words[2]))
             };
@@ -113,8 +114,9 @@ mod host {
     #[test]
     fn a_cut_perf_data_opens_with_a_warning() {
         let (scratch, phases) = (Scratch::new(), program("phases"));
-        // perf writes one CPU's records after another's, and the cut must leave the mappings. What
-        // comes before them grows with the eBPF programs that others have loaded.
+        // perf writes records CPU by CPU, and the truncated file must still have the mmap records.
+        // The data before those grows with the number of eBPF programs that are loaded on the
+        // machine.
         let ran = shell(&format!(
             "cd {} && taskset 1 perf record -N --no-bpf-event {SAMPLED} -g {phases} 400 0 && \
              truncate -s $(($(od -An -j40 -N16 -tu8 perf.data | awk '{{print $1 + $2 - 4001}}'))) perf.data && $RTRACE report -i perf.data",
@@ -251,7 +253,7 @@ for it in T.parse('{svg}').iter(): print(it.tag.split('}}')[1], repr(it.text)[:6
         assert_eq!(samples, number(&report["count"]));
     }
 
-    /// The fields of a protobuf message: for each its number, and its value or its bytes.
+    /// The fields of a protobuf message: each field's number, and its integer value or its bytes.
     fn fields(mut bytes: &[u8]) -> Vec<(u64, (u64, &[u8]))> {
         let varint = |bytes: &mut &[u8]| prost::encoding::decode_varint(bytes).unwrap();
         let mut found = Vec::new();

@@ -1,5 +1,5 @@
-//! The ptrace engine: that it agrees with eBPF, and what it must not do to its targets. The other
-//! tests of tracing run under it too: see [`is_under_ptrace`].
+//! The ptrace engine agrees with the eBPF engine, and does not disturb its tracees. Most other
+//! tracing tests also run under ptrace: see [`is_under_ptrace`].
 
 mod resumption;
 mod task_creation;
@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use crate::harness::*;
 
-/// Both engines watch one run, so even addresses must agree.
+/// Traces one run with both engines at once, so even the addresses in their lines must agree.
 #[track_caller]
 fn assert_same_lines(view: &str, traced: &[&str]) {
     let (scratch, rtrace) = (Scratch::new(), binary());
@@ -49,7 +49,7 @@ fn assert_same_lines(view: &str, traced: &[&str]) {
                 .map(|line| unpadded(line.1)),
         );
         let theirs = Vec::from_iter(scratch.read(&format!("ebpf.{task}")).lines().map(unpadded));
-        // eBPF sees the inner rtrace prepare its command too.
+        // The outer eBPF trace also has the calls with which the inner rtrace sets up its command.
         let theirs = &theirs[theirs.len().saturating_sub(ours.len())..];
         ours.iter()
             .zip(theirs)
@@ -105,7 +105,8 @@ fn the_target_goes_on_when_rtrace_detaches_or_is_killed() {
     }
 }
 
-/// A thread that is stopped for a signal loses it if its tracer has taken that stop, and then dies.
+/// A thread in a signal-delivery stop loses the signal if its tracer collects that stop and then
+/// dies.
 #[test]
 fn no_signal_is_lost_when_rtrace_detaches_or_is_killed() {
     let mut target = Process::start(&mut command(&[&program("raising")]));
@@ -131,7 +132,7 @@ fn a_storm_of_signals_starves_no_other_thread() {
     assert_eq!(stdout.matches("answer=1").count(), 100);
 }
 
-/// Under strace, each of the two makes the wait fail with `EINTR`.
+/// Under strace, both attaching and an ignored signal make the wait fail with `EINTR`.
 #[test]
 fn neither_attaching_nor_an_ignored_signal_ends_an_endless_wait() {
     let mut target = Process::start(&mut command(&[&program("endless")]));
@@ -212,7 +213,7 @@ mod host {
     #[test]
     fn the_engines_give_the_same_lines_for_real_programs() {
         assert_same_lines("-yy -v", &[&program("unusual")]);
-        // Not in a guest: before Linux 6.5, `/proc` does not tell an eventfd's mode.
+        // Only on the host: before Linux 6.5, `/proc` does not show an eventfd's mode.
         assert_same_lines("-yy", &[&program("handles")]);
         assert_same_lines(
             "-y",

@@ -9,7 +9,7 @@ mod host {
     };
 
     const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/shop.py");
-    /// Debian's: static and stripped.
+    /// Debian's Python, which is stripped and has libpython linked in statically.
     const PYTHON: &str = "/usr/bin/python3";
 
     fn frames(line: &Value) -> &[Value] {
@@ -49,7 +49,8 @@ mod host {
     fn check_calls(options: &str, python: &[&str]) {
         let trace = trace(
             &format!("-k -e access,faccessat,faccessat2 {options}"),
-            // From 3.12 it warns of a fork if the thread that it has joined is still in the kernel.
+            // From 3.12, Python warns at a fork if a thread that it has joined has not finished
+            // exiting.
             &[python, &["-Wignore::DeprecationWarning", SHOP, "calls"]].concat(),
         );
         let marks = printed(&trace.run.stdout);
@@ -235,7 +236,7 @@ mod host {
         );
         shell(&unprivileged).refused(0, &["no Python frames", "root"]);
 
-        // The next version is made by changing the number that this one exports.
+        // Fake a future version by patching the version number that this binary exports.
         let forged = scratch.path("python3.99");
         let forge = format!(
             "import sys; code = open('{PYTHON}', 'rb').read(); own = sys.hexversion.to_bytes(8, 'little')\n\
@@ -265,7 +266,8 @@ mod host {
     mod conda {
         use super::*;
 
-        /// xtask names the folders, from conda-forge.
+        /// xtask installs the versions from conda-forge, and lists their folders in
+        /// `RTRACE_TEST_PYTHONS`.
         #[test]
         #[ignore = "needs RTRACE_TEST_PYTHONS"]
         fn every_version_works_as_it_comes_stripped_and_as_a_library() {

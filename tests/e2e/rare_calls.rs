@@ -1,5 +1,5 @@
-//! The rarer calls, with their arguments at the very end of a mapping. The programs print the line
-//! that each of their calls should get.
+//! Rarely used syscalls, with their arguments at the very end of a mapping. The programs print the
+//! line that rtrace should show for each call.
 
 use crate::harness::*;
 use serde_json::json;

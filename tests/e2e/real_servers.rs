@@ -1,4 +1,5 @@
-//! Incidents that are planted in nginx, gunicorn, redis and PostgreSQL, each named by one command.
+//! `--requests` on nginx, gunicorn, redis and PostgreSQL. One rtrace command must name the cause of
+//! each incident that is planted in them.
 
 mod host {
     use std::{
@@ -19,7 +20,7 @@ mod host {
     struct Shop {
         /// nginx, gunicorn, redis and PostgreSQL.
         servers: [Process; 4],
-        /// Those of the first three.
+        /// The ports of nginx, gunicorn and redis.
         ports: [u16; 3],
         scratch: Scratch,
     }
@@ -92,7 +93,8 @@ mod host {
 
     impl Drop for Shop {
         fn drop(&mut self) {
-            // Their workers would outlive a SIGKILL, and gunicorn's own SIGTERM ends with one for those.
+            // SIGKILL would leave the servers' workers running. On SIGTERM, gunicorn ends by
+            // killing its own.
             for (server, signal) in
                 self.servers
                     .iter()
@@ -106,7 +108,8 @@ mod host {
         }
     }
 
-    /// Unlike Ctrl-C, this waits for all that is on its way.
+    /// Ends a trace with SIGTERM. Unlike on Ctrl-C, rtrace then prints every event that is still
+    /// queued.
     fn terminated(live: Live) -> Trace {
         live.rtrace.signal(Signal::TERM);
         live.finish()
@@ -166,7 +169,8 @@ mod host {
                     .all(|it| it["name"] == "GET /home" && it["status"] == 200)
             );
         }
-        // The earlier INFO is in redis's count and not in the trace, and the later is the reverse.
+        // redis counts the first INFO command, which is not traced. The second is traced and not
+        // counted.
         assert_eq!(served(&trace, "redis-server").len(), processed);
         let log = shop.servers[3].stderr();
         let statements = served(&trace, "postgres")

@@ -1,10 +1,10 @@
-//! `record`, and its file: what it holds, and what is left of it after an accident.
+//! `rtrace record`: what a recording holds, and what survives a kill or a full disk.
 
 use crate::harness::{Finished, Process, Scratch, Trace, program, rtrace, run, shell};
 use rustix::process::Signal;
 use serde_json::Value;
 
-/// Records `command` into `name` in `scratch`. Returns the file's path, and how it went.
+/// Records `command` into `name` in `scratch`. Returns the file's path, and the finished run.
 #[track_caller]
 pub fn record(
     scratch: &Scratch,
@@ -98,7 +98,8 @@ mod host {
             let replayed = run(&format!("script -i {recording} {view}"), &[])
                 .succeeded()
                 .stdout;
-            // From the input's opening on, without the pid and the padding that depends on it.
+            // Keep the lines from the opening of the input file on, without the pid and the padding
+            // that depends on its width.
             let lines = |text: &str| -> Vec<String> {
                 let lines = text.lines().filter(|line| !line.contains("execve("));
                 let in_hex: String = file.bytes().map(|byte| format!("\\x{byte:02x}")).collect();

@@ -1,4 +1,4 @@
-//! `--requests`, on a program whose requests are known. real_servers.rs has real servers.
+//! `--requests`, on programs whose requests are known. real_servers.rs tests real servers.
 
 mod secrets;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Trace, is_under_ptrace, program, trace};
 
-/// The name and status of each request of this role.
+/// The name and status of each request whose `role` is the given one.
 fn exchanges(trace: &Trace, role: &str) -> Value {
     let requests = trace
         .of("request")

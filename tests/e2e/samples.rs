@@ -1,8 +1,9 @@
-//! `--sample`: overflow events in the timeline.
+//! `--sample`: samples of a perf event among the lines of a trace.
 
 use crate::harness::*;
 
-/// Samples a program that spins in one function. Returns the event, the count and the seconds.
+/// Samples a program that spins in one function. Returns the event's name, the number of samples
+/// and the seconds that the program spun.
 fn sample(options: &str) -> (String, f64, f64) {
     let trace = trace(&format!("--no-syscalls {options}"), &[&program("burn")]);
     let samples = trace.of("sample");
@@ -13,7 +14,7 @@ fn sample(options: &str) -> (String, f64, f64) {
             .all(|sample| sample["pid"] == trace.fact("pid"))
     );
     let hot = trace.fact("from")..trace.fact("to");
-    // In a busy guest the kernel may take much of the time, in interrupts on behalf of others.
+    // In a busy guest, many samples may land in the kernel, in interrupts that serve other tasks.
     let in_user = samples.iter().filter_map(|sample| {
         let digits = sample["addr"].as_str().unwrap().trim_start_matches("0x");
         i64::from_str_radix(digits, 16).ok()

@@ -1,10 +1,11 @@
-//! Samples that the kernel would not take are taken another way, or told of.
+//! Cases in which the kernel would not take samples. rtrace takes them another way, or reports the
+//! gap.
 
 use std::fs;
 
 use crate::{harness::*, recording::record};
 
-/// Both ways in which samples come: by perf's rings, and by eBPF's.
+/// Options for both ways of sampling: through perf's ring buffers, and through eBPF.
 const WAYS: [&str; 2] = ["", "--faults=major"];
 
 #[track_caller]
@@ -49,7 +50,7 @@ fn a_precise_event_is_sampled_in_every_way() {
 fn every_hit_of_a_tracepoint_is_a_sample() {
     let (scratch, event) = (Scratch::new(), "syscalls:sys_enter_write");
     let pingpong = [&*program("pingpong"), "2500"];
-    // Each side writes once a round, and the parent once more to report.
+    // Each process writes once a round, and the parent writes once more to print its result.
     let hits = |trace: Trace| {
         assert!(trace.of("lost").is_empty(), "{:?}", trace.of("lost"));
         let periods = trace
@@ -81,7 +82,7 @@ mod host {
 
     use super::*;
 
-    /// In the build folder, since a temporary one may be mounted `nosuid`.
+    /// A set-uid copy of `burn`. It is in the build folder, since /tmp may be mounted `nosuid`.
     fn set_uid_burn() -> (tempfile::TempDir, String) {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let path = format!("{}/burn", folder.path().display());
@@ -155,7 +156,7 @@ mod host {
 mod guest {
     use super::*;
 
-    /// Puts a setting of the kernel back when it is dropped.
+    /// A changed kernel setting, which is restored on drop.
     struct Setting(&'static str, String);
 
     impl Setting {
@@ -176,7 +177,8 @@ mod guest {
     #[test]
     #[ignore = "changes a sysctl"]
     fn the_default_rate_gives_way_and_throttling_is_a_loss() {
-        // The limit cannot be set while the kernel may not lower it.
+        // The kernel refuses a new maximum rate while perf_cpu_time_max_percent is 100, as in our
+        // guests.
         let _lowering = Setting::new("/proc/sys/kernel/perf_cpu_time_max_percent", "99");
         let _limit = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", "200");
         let scratch = Scratch::new();
@@ -200,8 +202,9 @@ mod guest {
                 &[&program("burn")],
             );
             let trace = replay(&file);
-            // Over half a second of CPU time at 2,000 a second. The limit is kept by the tick, and
-            // an emulator's ticks come late, so it lets through several times its 200.
+            // The program uses over half a second of CPU time, sampled at 2,000 Hz. The kernel
+            // enforces its limit at each timer tick. Emulated ticks come late, so several times 200
+            // Hz gets through.
             let (taken, withheld) = (trace.of("sample").len() as i64, lost(&trace, "throttled"));
             assert!(
                 withheld > 10 && taken < 800 && taken + withheld < 2500,

@@ -1,4 +1,4 @@
-//! `--sched`: spells off the CPU.
+//! `--sched`: off-CPU intervals.
 
 use crate::harness::*;
 use serde_json::Value;
@@ -12,7 +12,7 @@ fn nanos(line: &Value, key: &str) -> i64 {
         .unwrap_or_else(|| panic!("no {key} in {line}"))
 }
 
-/// The sleeper's spells that ended between two of its lines.
+/// The sleeping thread's off-CPU intervals that ended between two of its lines.
 fn spells(after: &Value, before: &Value) -> Vec<&'static Value> {
     let seq = |line: &Value| line["seq"].as_i64();
     let mut spells = HANDOFF.of("sched");

@@ -1,4 +1,4 @@
-//! The schema: its own rules, what has been released of it, and real traces against it.
+//! The JSON schema: it is consistent, it keeps every released field, and real traces match it.
 
 mod host {
     use crate::harness::{Live, Process, Scratch, command, program, run};
@@ -11,7 +11,7 @@ mod host {
     };
     use syn::{Pat, visit::Visit};
 
-    /// Such as `string`, or `object[]`.
+    /// A type's name in tests/released/fields.txt, such as `string` or `object[]`.
     fn spelt(ty: &JsonType) -> String {
         match ty {
             JsonType::Array(element) => spelt(element) + "[]",
@@ -19,7 +19,7 @@ mod host {
         }
     }
 
-    /// Every key path of any line, with each type that it has somewhere.
+    /// Every key path in the schema, with each type that it has in any line.
     fn key_paths() -> BTreeMap<String, BTreeSet<String>> {
         let mut paths = BTreeMap::<_, BTreeSet<_>>::new();
         for member in rtrace_reports::json_lines().iter().flat_map(|line| &line.members) {
@@ -36,7 +36,8 @@ mod host {
         paths
     }
 
-    /// What Python's jsonschema finds wrong with each line that it rejects.
+    /// Validates lines with Python's jsonschema, and returns its error for each line that it
+    /// rejects.
     fn rejected(lines: &[Value]) -> Vec<String> {
         const VALIDATE: &str = "import json, sys
 from jsonschema import Draft202012Validator as Validator
@@ -53,7 +54,7 @@ for line in json.load(open(sys.argv[2])):
         errors.lines().map(str::to_owned).collect()
     }
 
-    /// A line without its values, for telling which lines are alike.
+    /// A line's structure without its values, used to find lines of the same shape.
     fn outline(value: &Value) -> String {
         match value {
             Value::Object(members) => {
@@ -95,7 +96,8 @@ for line in json.load(open(sys.argv[2])):
         fields
     }
 
-    /// New fields are added to the list by running this with `ADD_FIELDS=1`. None may ever leave it.
+    /// Run this test with `ADD_FIELDS=1` to add new fields to the list. Never remove a field from
+    /// it.
     #[test]
     fn no_released_field_has_gone_or_changed_its_type() {
         let list = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released/fields.txt");
@@ -140,7 +142,7 @@ for line in json.load(open(sys.argv[2])):
         }
     }
 
-    /// The `match`es that name a kind of event, and also have an arm for all other kinds.
+    /// Counts the `match` expressions that name a kind of event and also have a wildcard arm.
     #[derive(Default)]
     struct WildcardMatches(usize);
 
@@ -248,7 +250,7 @@ for line in json.load(open(sys.argv[2])):
         lines.extend(Live::attach(&options).finish().lines);
         let counted = run("stat --json -r 2", &["true"]).succeeded().stdout;
         lines.extend(counted.lines().map(|line| line.parse::<Value>().unwrap()));
-        // The validator takes a hundredth of a second over each call.
+        // The validator takes 10 ms for each call, so keep one line of each shape.
         let mut seen = BTreeSet::new();
         lines.retain(|line| {
             seen.insert(format!("{}{}{}", line["type"], line["name"], outline(line)))

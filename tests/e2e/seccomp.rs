@@ -1,4 +1,4 @@
-//! `rtrace seccomp`. What a profile allows is judged by runc and the kernel.
+//! `rtrace seccomp`. The tests load its profiles with runc, so the kernel decides what they allow.
 
 mod host {
     mod merge;
@@ -13,7 +13,7 @@ mod host {
     use std::os::unix::fs::symlink;
     use std::path::Path;
 
-    /// The calls of a profile's first rule: those that were seen.
+    /// The syscalls in a profile's first rule, which lists the ones that the program made.
     fn seen(profile: &str) -> BTreeSet<String> {
         let profile: Value = serde_json::from_str(profile).unwrap();
         serde_json::from_value(profile["syscalls"][0]["names"].clone()).unwrap()
@@ -60,7 +60,7 @@ mod host {
             Self(scratch, "runc".into())
         }
 
-        /// The start of a shell command that calls its runtime.
+        /// The start of a shell command that runs the container's runtime.
         fn runtime(&self) -> String {
             let options = if self.1 == "crun" {
                 "--cgroup-manager=disabled"
@@ -74,7 +74,7 @@ mod host {
             self.0.folder().replace(['/', '.'], "")
         }
 
-        /// Starts it as the last words of `command`.
+        /// Appends the words that start the container to `command`, and runs that.
         fn start(&self, command: &mut std::process::Command) -> Process {
             command
                 .args(["unshare", "--mount"])
@@ -92,7 +92,7 @@ mod host {
             answer.stdout.trim().to_owned()
         }
 
-        /// Many kinds of command, and a snapshot by a forked child.
+        /// Sends redis many kinds of command, including a snapshot, for which it forks.
         fn work_redis(&self, server: &mut Process) {
             server.wait_for("redis", |_| {
                 (self.tell_redis("ping") == "PONG").then_some(())
@@ -109,7 +109,8 @@ mod host {
     }
 
     impl Drop for Container {
-        /// A container has a session of its own, so it would outlive a test that fails.
+        /// Deletes the container. It has a session of its own, so it would otherwise outlive a
+        /// failed test.
         fn drop(&mut self) {
             let delete = format!("{} delete --force {}", self.runtime(), self.name());
             let _ = command(&["sh", "-c", &delete]).output();
@@ -139,7 +140,8 @@ mod host {
             let confined = Container::new(&redis, profile.clone(), no_new_privileges);
             let mut server = confined.start(&mut command(&["env"]));
             confined.work_redis(&mut server);
-            // Only an append-only file needs a folder, so redis has never called mkdir.
+            // redis creates a folder only for an append-only file, so the learnt profile lacks
+            // mkdir.
             confined.tell_redis("config set appendonly yes");
             confined.tell_redis("shutdown nosave force");
             let log = server.finish().succeeded().stdout;

@@ -1,4 +1,5 @@
-//! Traces hold secrets, and rtrace runs as root.
+//! Permissions of output files, link attacks and `-s 0`. Traces hold secrets, and rtrace runs as
+//! root.
 
 mod host {
     use crate::harness::*;
@@ -24,7 +25,8 @@ mod host {
         );
     }
 
-    /// A folder that anyone can write to, and that is not sticky, so the kernel does not protect us.
+    /// A world-writable folder without the sticky bit, where the kernel's protection against
+    /// symlink attacks does not apply.
     fn shared_folder() -> Scratch {
         let shared = Scratch::new();
         fs::set_permissions(shared.folder(), fs::Permissions::from_mode(0o777)).unwrap();
@@ -70,7 +72,8 @@ mod host {
         line_with(&scratch.read("real"), "exit_group(0)");
     }
 
-    /// Whether `secret` is anywhere in the memory of a process, which for rtrace includes its rings.
+    /// Whether `secret` is anywhere in a process's memory. For rtrace, that includes its ring
+    /// buffers.
     fn holds(pid: i64, secret: &str) -> bool {
         let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
         let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();

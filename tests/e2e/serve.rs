@@ -38,7 +38,7 @@ impl Server {
         stream
     }
 
-    /// The status, and the whole answer.
+    /// Sends a request, and returns the HTTP status and the whole response.
     fn ask(&self, path: &str, headers: &str) -> (u16, String) {
         let mut answer = Vec::new();
         self.send(path, headers).read_to_end(&mut answer).unwrap();
@@ -80,7 +80,7 @@ fn each_flame_graph_names_its_cause_and_nothing_stays_attached() {
         ("faults", "touch_memory"),
     ] {
         assert!(index.contains(&format!("\"{name}?seconds=10&amp;format=flamegraph\"")));
-        // A starved target may do nothing in one second.
+        // Retry, since on a busy machine the target may get no CPU time in one second.
         wait_until(cause, || {
             let (status, answer) = server.get(&format!("{name}?seconds=1&format=flamegraph"));
             assert_eq!(status, 200, "{answer}");
@@ -197,7 +197,8 @@ mod host {
                 continue;
             }
             assert_eq!(server.get("").0, 200);
-            // The answer did not have to wait for the latest hundred to time out.
+            // The last hundred idle connections are still open, so the request did not wait for
+            // their timeout.
             let earliest = &idle[count - 100];
             earliest.set_nonblocking(true).unwrap();
             let open = earliest.peek(&mut [0]).map_err(|error| error.kind());
@@ -223,7 +224,7 @@ mod host {
         );
         assert_eq!(server.get("").0, 401);
 
-        // In a network namespace of its own, nothing could reach it even if it did listen.
+        // The network namespace keeps the server unreachable even if it wrongly starts to listen.
         let refused = shell("unshare -n $RTRACE serve --listen 0.0.0.0:6060 -- echo started");
         assert_eq!((refused.status, refused.stdout.as_str()), (2, ""));
         assert!(refused.stderr.contains("--token-file"));

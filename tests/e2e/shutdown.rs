@@ -1,4 +1,4 @@
-//! How a run ends: its command is waited for, and a second signal ends rtrace whatever it waits for.
+//! How rtrace ends. It waits for its command to exit, but a second signal always ends it.
 
 mod group_signals;
 
@@ -6,7 +6,8 @@ use rustix::process::Signal;
 
 use crate::harness::*;
 
-/// Takes three seconds to shut down, which is longer than any of rtrace's own graces.
+/// A script that takes three seconds to exit on SIGTERM, which is longer than any of rtrace's grace
+/// periods.
 const SLOW_SHUTDOWN: &str =
     "trap 'sleep 3; echo closed=1; exit 9' TERM; echo ready=1; while :; do sleep 0.1; done";
 
@@ -29,7 +30,8 @@ fn every_source_ends_at_one_instant() {
     );
     let trace = Live::start(&options, &[]).finish();
     let last = |kind| trace.of(kind).into_iter().map(began).max().unwrap();
-    // Each of its calls is a wait, so neither source may go on for a round after the other.
+    // The program sleeps in each round. If both sources stop together, at most one sleep begins
+    // after the last syscall.
     let calls_end = last("syscall");
     let later = trace
         .of("sched")

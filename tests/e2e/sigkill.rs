@@ -5,7 +5,8 @@ use aya::maps::MapInfo;
 use rustix::process::Signal;
 use std::fs;
 
-/// The eBPF maps that a process holds. Each of rtrace's programs keeps some of them alive.
+/// The ids of the eBPF maps that a process has open. An eBPF program that stayed loaded would keep
+/// some of them alive.
 fn maps_of(pid: i64) -> Vec<u32> {
     let files = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
     let infos = files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok());

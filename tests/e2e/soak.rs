@@ -1,8 +1,9 @@
-//! `cargo xtask soak`: every source of events at once, on threaded programs that fork, exec and exit,
-//! while several rtraces start and stop. The guest fails on any trouble in its kernel's log.
+//! `cargo xtask soak`: every source of events at once, on threaded programs that fork, exec and
+//! exit, while several rtraces start and stop. The guest fails on any oops or warning in its
+//! kernel's log.
 //!
-//! An emulated kernel takes up to a minute to verify all the programs with stacks. So one rtrace has
-//! those and stays throughout, and the ones that come and go have less.
+//! An emulated kernel takes up to a minute to verify all the eBPF programs with stacks. So one
+//! rtrace loads those and stays attached throughout, and the short-lived rtraces load fewer.
 
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -12,16 +13,17 @@ use rustix::process::Signal;
 use crate::harness::*;
 use crate::kernel_bugs::{assert_probes_are_exact, assert_the_heap_is_exact, checked_turns};
 
-/// All that can be asked of any target. The tracepoints fire in calls, in interrupts and under locks.
+/// Every source that works on any target. The tracepoints fire in syscalls, in interrupts and under
+/// locks.
 const SOURCES: &str = "--sched --faults --sample --uring -y \
     -e all,syscalls:sys_enter_getppid,sched:sched_wakeup,timer:hrtimer_expire_entry,lock:*";
 const PROBES: &str = "--func work --usdt churn:turn";
 
-/// A name, and one run of rtrace. That is given the pid of a program that runs throughout, and how
-/// often it has run before.
+/// A job's name, and a function that runs rtrace once. The function gets the pid of a program that
+/// runs throughout the soak, and the number of its own earlier runs.
 type Job = (&'static str, fn(i64, usize));
 
-/// A thread for each list goes through it again and again.
+/// The jobs for a kernel with eBPF. Each list has a thread that runs its jobs in a loop.
 const WITH_EBPF: [&[Job]; 2] = [
     &[
         ("exact probes", exact_probes),
@@ -45,7 +47,8 @@ const WITHOUT_EBPF: [&[Job]; 2] = [
     ],
 ];
 
-/// Lets a trace go on for a moment, and ends it in the way whose turn it is.
+/// Lets a trace run for a second. Then ends it with SIGKILL, SIGINT or SIGTERM, depending on
+/// `round`.
 fn end(mut live: Live, round: usize) {
     live.wait_for("an event", |line| !line["pid"].is_null());
     thread::sleep(Duration::from_secs(1));
@@ -72,7 +75,8 @@ fn launch_with_all(_: i64, _: usize) {
     assert_eq!(checked_turns(&trace), (turns, turns));
 }
 
-/// Its rings and its spool are small, since it also traces the other rtraces.
+/// Traces the whole machine. The ring buffers and the spool are kept small, since this also traces
+/// the other rtraces.
 fn watch_the_machine(_: i64, round: usize) {
     let sources = [SOURCES, "--no-syscalls --sample -k"][round % 2];
     end(
@@ -93,7 +97,7 @@ fn attach(pid: i64, round: usize) {
     end(Live::attach(&format!("--func work -p {pid}")), round + 1);
 }
 
-/// A process has only one tracer, so this starts a program of its own.
+/// A process can have only one ptrace tracer, so this job starts a target of its own.
 fn attach_with_ptrace(_: i64, round: usize) {
     let mut target = Process::start(&mut command(&[&program("churn"), "0", "busy"]));
     let pid = target.fact("pid");
@@ -122,7 +126,7 @@ fn perf_events(_: i64, _: usize) {
     run("stat -e task-clock,page-faults", &churn).succeeded();
 }
 
-/// Runs one job after another, until `is_over` says so after one of them.
+/// Runs the jobs in a loop, and checks `is_over` after each.
 fn go_through(jobs: &[Job], pid: i64, is_over: impl Fn() -> bool) {
     let mut runs = 0;
     while runs == 0 || !is_over() {

@@ -28,7 +28,8 @@ pub fn frame<'a>(line: &'a Value, symbol: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no {symbol} in{}", symbols(line)))
 }
 
-/// The stack must have these functions, one after another, and reach the thread's first frame.
+/// Checks that the stack has the functions of `chain` consecutively, and reaches the thread's
+/// outermost frame.
 #[track_caller]
 pub fn assert_whole(line: &Value, chain: &str) {
     assert!(
@@ -49,7 +50,8 @@ pub fn samples_in(file: &str) -> Vec<Value> {
     lines.filter(|line| line["type"] == "sample").collect()
 }
 
-/// There must be a fair number of samples, and `percent` of them must hold to `rule`.
+/// Checks that there are enough samples to judge by, and that at least `percent` of them satisfy
+/// `rule`.
 #[track_caller]
 pub fn assert_share(samples: &[Value], percent: usize, rule: impl Fn(&Value) -> bool) {
     let others: Vec<_> = samples.iter().filter(|it| !rule(it)).map(symbols).collect();
@@ -82,7 +84,7 @@ fn a_call_has_its_callers_with_their_lines_and_inlined_functions() {
         );
         assert_eq!(frame["inlined"] == true, function == "folded", "{frame}");
     }
-    // Those of the dynamic linker too, and the one that never returns.
+    // Every call has a complete stack, including the dynamic linker's calls and exit_group.
     for call in &trace.of("syscall")[1..] {
         assert!(
             frames(call).len() > 1 && call["stack_cut"].is_null(),

@@ -1,10 +1,12 @@
-//! Bad input and unfit machines: one message, the documented status, and no command started.
+//! Bad arguments and unsuitable machines. rtrace prints one message, exits with the documented
+//! status, and does not start the command.
 
 mod host {
     use crate::harness::*;
     use std::path::Path;
 
-    /// Runs `start`, which is a shell command that lacks only the command to trace.
+    /// Runs the shell command `start` with a command to trace appended. Checks that rtrace refuses
+    /// with `status` and `words`.
     #[track_caller]
     fn refuses(start: &str, status: i32, words: &[&str]) {
         let scratch = Scratch::new();
@@ -44,7 +46,7 @@ mod host {
 
     #[test]
     fn an_unknown_pid_is_named() {
-        // The kernel's ids stay below 2^22.
+        // A pid is always below 2^22.
         refuses("$RTRACE -p 4194304", 125, &["4194304"]);
     }
 

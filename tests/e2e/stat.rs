@@ -25,7 +25,7 @@ fn value(trace: &Trace, event: &str) -> i64 {
     line["value"].as_i64().unwrap_or_else(|| panic!("{line}"))
 }
 
-/// `rtrace stat` as nobody, from a folder that nobody can reach.
+/// Runs `rtrace stat` as the user `nobody`, from copies in a folder that this user can read.
 fn stat_as_nobody(options: &str, program: &str, arguments: &[&str]) -> Trace {
     use std::{fs, os::unix::fs::PermissionsExt, os::unix::process::CommandExt};
     let scratch = Scratch::new();

@@ -1,4 +1,4 @@
-//! `-c` and its relatives.
+//! The summary table of `-c` and `-C`.
 
 use crate::harness::*;
 use serde_json::Value;

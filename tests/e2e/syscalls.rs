@@ -1,4 +1,4 @@
-//! Single calls that tracers are known to get wrong.
+//! Individual syscalls that tracers are known to get wrong.
 
 use crate::harness::*;
 use base64::prelude::*;
@@ -87,7 +87,8 @@ fn the_newest_calls_have_names_and_arguments() {
     assert_eq!(Vec::from_iter(ids), trace.run.facts("id"));
 }
 
-/// The callers preempt the kernel as it frees dead tasks, and their states with them.
+/// The calling threads preempt the kernel while it frees dead tasks, and rtrace's state for those
+/// tasks.
 #[test]
 fn calls_are_shown_or_counted_as_lost_while_other_tasks_die() {
     let run = Live::start("-e getppid", &[&program("among_deaths")]).finish();

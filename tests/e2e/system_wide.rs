@@ -1,4 +1,5 @@
-//! Targets that are chosen from the whole machine, and so are tested only in guests.
+//! `-a`, `--comm` and `--cgroup`. They choose targets from the whole machine, so they are tested
+//! only in guests.
 
 mod guest {
     use crate::harness::*;

@@ -42,7 +42,7 @@ mod host {
             .replace(' ', ",");
         let service = setting("ExecStart")
             .replace("/var/log/rtrace", folder)
-            // As with -a, ptrace must not stand in.
+            // Under -a, rtrace would not fall back to ptrace, so forbid that here too.
             .replace(" -a ", " --engine ebpf ");
         let line = format!(
             "setpriv --reuid 65534 --regid 65534 --clear-groups --no-new-privs --inh-caps {held} \

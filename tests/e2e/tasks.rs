@@ -59,7 +59,7 @@ fn a_fork_comes_before_all_that_its_child_does() {
             .filter(|line| line["tid"] == child_tid)
             .collect();
         assert!(own[0]["seq"].as_i64() > fork["seq"].as_i64());
-        // The child returns from its parent's call, but did not make it.
+        // The child returns from its parent's fork, but must not be shown as having made that call.
         assert!(
             !own[0]["name"]
                 .as_str()

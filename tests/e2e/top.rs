@@ -2,7 +2,8 @@
 
 use crate::harness::{Process, Scratch, command, program, rtrace, run};
 
-/// tests/programs/busy.c, running. Its file's name would clear a terminal that was sent it raw.
+/// Starts tests/programs/busy.c. The name of the file that it writes has an escape sequence that
+/// would clear a terminal if printed raw.
 fn busy(scratch: &Scratch) -> Process {
     let mut busy = Process::start(&mut command(&[
         &program("busy"),
@@ -123,7 +124,7 @@ mod host {
 
         terminal.press(&["4", "p"]);
         let paused = terminal.wait_for("PAUSED");
-        // Whole intervals go by meanwhile.
+        // Let several refresh intervals pass.
         run(&format!("top -n 2 -d 300ms -p {}", busy.pid()), &[]).succeeded();
         assert_eq!(terminal.wait_for("PAUSED"), paused);
         terminal.press(&["q"]);

@@ -1,4 +1,4 @@
-//! `-e GROUP:NAME`.
+//! Kernel tracepoints: `-e GROUP:NAME`.
 
 use serde_json::Value;
 
@@ -20,7 +20,8 @@ pub fn field<'a>(hit: &'a Value, name: &str) -> &'a Value {
         .unwrap_or_else(|| panic!("no {name} in {hit}"))
 }
 
-/// The kernel's count of skipped programs is the whole machine's, so other tests can add to it.
+/// Traces tests/programs/renamed.c. Losses from skipped eBPF programs are allowed: the kernel
+/// counts those for the whole machine, so other tests can cause them.
 #[track_caller]
 fn traced(options: &str) -> Trace {
     let trace = Live::start(options, &[&program("renamed")]).finish();

@@ -18,7 +18,8 @@ mod host {
         found[0]
     }
 
-    /// The kernel's figure has what a process uses on its way out, which ptrace cannot see.
+    /// The tolerance allows for the CPU time of a process's exit, which the kernel counts and
+    /// ptrace cannot see.
     #[track_caller]
     fn check_cpu(line: &Value, expected: i64) {
         let found = line["cpu_ns"].as_i64().unwrap_or(-1_000_000_000);
@@ -70,7 +71,8 @@ mod host {
     fn a_process_that_is_shorter_than_a_tick_has_its_cpu_time() {
         let trace = trace("--tree --engine ebpf", &[&program("lineage")]);
         let found = process(&trace, trace.fact("forked"))["cpu_ns"].as_i64();
-        // The parent may read it before the child's last instruction, but never after.
+        // The parent may read the CPU time before the child's last instruction, so its figure can
+        // only be lower.
         assert!(found >= Some(trace.fact("forked_cpu").max(1)), "{found:?}");
     }
 
@@ -208,7 +210,7 @@ mod host {
         }
     }
 
-    /// The kernel has such a wait fail if a tracer takes a signal, even one that is ignored.
+    /// The kernel makes `epoll_wait` fail when a tracer intercepts a signal, even an ignored one.
     #[test]
     fn under_ptrace_an_ignored_signal_does_not_end_a_wait() {
         let waits = "import ctypes, os, select, signal, time

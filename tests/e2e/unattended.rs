@@ -190,7 +190,7 @@ os.waitpid(pid, 0)";
             "--rate-limit 1 -e close,write -p {}",
             puppet.pid()
         ));
-        // The close passes, and the write that follows it does not.
+        // The rate limit lets the close through, and drops the write that follows it.
         puppet.mark();
         live.wait_for("the loss", |line| line["type"] == "lost");
         puppet.mark();
@@ -199,7 +199,8 @@ os.waitpid(pid, 0)";
 
     #[test]
     fn periodic_summaries_come_as_they_are_due_and_add_up() {
-        // A filter that needs decoding makes rtrace count by itself, and not in the kernel.
+        // A filter that needs decoded events makes rtrace count in user space, and not in the
+        // kernel.
         for counting in ["", "--max-events 1000"] {
             let mut puppet = Puppet::start();
             let options = format!(

@@ -1,4 +1,4 @@
-//! An ordinary user's rtrace.
+//! rtrace run by an ordinary user.
 
 use std::{
     fs,
@@ -10,7 +10,8 @@ use crate::harness::*;
 
 const NOBODY: u32 = 65534;
 
-/// A folder of `nobody`'s, with copies of programs that the checkout may hide from that user.
+/// A folder owned by the user `nobody`, with copies of the programs, since that user may be unable
+/// to read the checkout.
 struct Home(Scratch);
 
 impl Home {
@@ -22,7 +23,8 @@ impl Home {
             (program("puppet"), "puppet"),
             (program("busy"), "busy"),
         ] {
-            // Were it copied here, another test's fork could hold it open for writing.
+            // Copy in a child process. If this process did it, another test's fork could inherit
+            // the file open for writing, and exec would fail with ETXTBSY.
             shell(&format!("cp {from} {}", scratch.path(name))).succeeded();
         }
         Self(scratch)
@@ -122,7 +124,7 @@ fn a_user_namespace_is_enough() {
 mod guest {
     use super::*;
 
-    /// Sets a kernel's setting until it is dropped.
+    /// A changed kernel setting, which is restored on drop.
     struct Setting(String, String);
 
     impl Setting {

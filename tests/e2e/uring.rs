@@ -56,7 +56,7 @@ fn operations_have_their_descriptor_result_and_latency() {
 
 #[test]
 fn an_operation_in_flight_at_the_end_is_shown_without_a_result() {
-    // The shell ignores SIGTERM for the program, which so outlives the trace.
+    // The program inherits an ignored SIGTERM from the shell, and so outlives the trace.
     let script = format!("trap '' TERM; exec {}", program("uring"));
     let mut live = Live::start("--uring --no-syscalls", &["sh", "-c", &script]);
     live.rtrace.fact("done");

@@ -1,4 +1,5 @@
-//! `--why` says where a thread waited, on what, and for whom.
+//! `--why` names the lock holder, peer or child that a thread waits for, follows such chains, and
+//! finds deadlocks.
 
 use serde_json::Value;
 
@@ -37,8 +38,9 @@ fn ring(diners: usize) -> (Process, Vec<i64>) {
     (target, tids)
 }
 
-/// A parent that waits for its child, which waits for it. It outlives the trace: a command that is
-/// ended by a timeout may be gone before a slow rtrace has looked at it.
+/// Starts a parent that waits for its child, while the child is blocked writing to the parent. The
+/// caller attaches to them: a command that `--timeout` ends may be gone before a slow rtrace has
+/// inspected it.
 pub fn unread_child() -> (Process, i64) {
     let mut parent = start(&["unread"]);
     let child = parent.fact("child");
@@ -77,7 +79,7 @@ mod host {
 
     const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs");
 
-    /// Traces it from its start, while it is given this input.
+    /// Traces `culprit WHAT` from its start, with `input` on its stdin.
     fn launched(options: &str, what: &str, input: &str) -> Trace {
         let script = format!("printf {input} | exec {} {what}", program("culprit"));
         crate::harness::trace(options, &["sh", "-c", &script])

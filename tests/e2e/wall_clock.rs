@@ -12,7 +12,8 @@ mod guest {
         let live = Live::attach(&format!("-e trace=close,read -p {}", puppet.pid()));
         let spans = [0, 86_400, -86_400].map(|step| {
             shell(&format!("date -s @{}", now() / SECOND + step)).succeeded();
-            // The kernel tells rtrace that the clock was set, but not when: it must get a turn first.
+            // The kernel tells rtrace that the clock was set, but not when. So let rtrace run
+            // before the next event.
             std::thread::sleep(std::time::Duration::from_secs(1));
             let before = now();
             puppet.mark();

@@ -12,7 +12,8 @@ fn causes(account: &Value) -> &[Value] {
     account["causes"].as_array().unwrap()
 }
 
-/// Runs the program, and checks that every thread's parts add up.
+/// Runs tests/programs/planted.c under `--why`, and checks that the parts of each thread's time add
+/// up.
 fn planted(arguments: &[&str]) -> Trace {
     let trace = trace("--why", &[&[&*program("planted")], arguments].concat()).complete();
     assert!(trace.of("syscall").is_empty());
@@ -37,7 +38,8 @@ fn main_thread(trace: &Trace) -> &Value {
     trace.of("why").into_iter().find(is_main).unwrap()
 }
 
-/// On a loaded machine, waiting for a CPU or running may outweigh any planted wait.
+/// The main thread's longest blocking wait or major fault. On a loaded machine, running or waiting
+/// for a CPU may take longer than the planted wait.
 fn longest_wait(trace: &Trace) -> &Value {
     let is_wait = |cause: &&Value| cause["kind"] == "blocked" || cause["kind"] == "major_fault";
     causes(main_thread(trace)).iter().find(is_wait).unwrap()
@@ -109,7 +111,7 @@ fn a_process_that_hangs_throughout_is_blocked_on_its_pipe() {
     );
 }
 
-/// Guests have no disk.
+/// Some of these tests need a disk, which guests lack.
 mod host {
     use super::*;
     use crate::harness::{facts, run, text_trace};
@@ -150,7 +152,8 @@ mod host {
     fn the_account_agrees_with_the_clock_and_the_scheduler() {
         let trace = planted(&["crowd"]);
         let account = main_thread(&trace);
-        // The program cannot time its own exec and exit, so ours may only be a little longer.
+        // The program cannot time its own exec and exit, so rtrace's figures may be a little
+        // higher.
         for (ours, theirs) in [("wall_ns", "wall"), ("runq_ns", "runnable")] {
             let (ours, theirs) = (number(&account[ours]), trace.fact(theirs));
             assert!(

@@ -1,5 +1,6 @@
-// Closes descriptors through the same inner frames, below callers that differ far up the stack.
-// The descriptor says who called: 1000 is `left`, 1001 is `right`, and 1002 is `left` below `wide`.
+// Calls close through the same inner frames, from callers that differ only far up the stack. The
+// descriptor identifies the caller: 1000 is `left`, 1001 is `right`, and 1002 is `left` called by
+// `wide`.
 // cc: -O2 -fomit-frame-pointer -fno-optimize-sibling-calls
 #include "fact.h"
 
@@ -24,7 +25,7 @@ FRAME static void wide(int fd) {
 int main(void) {
     for (int round = 0; round < 20; round++) {
         left(1000), right(1001), right(1001), wide(1002), getppid();
-        // Long enough for rtrace to drop what it kept of the stack.
+        // Sleep long enough for rtrace to discard its copy of this thread's stack.
         if (round == 10)
             usleep(1200000);
     }

@@ -1,4 +1,4 @@
-// allocate ROUNDS: calls a function that takes a small block and gives it back.
+// allocate ROUNDS: calls a function that allocates a small block and frees it.
 #include "fact.h"
 
 static void *volatile kept;

@@ -5,7 +5,7 @@
 static _Atomic long calls, is_done;
 
 static void *call(void *unused) {
-    // With a real-time priority it preempts the kernel's own threads. It may be refused one.
+    // A real-time priority lets this thread preempt kernel threads. The request is allowed to fail.
     pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){2});
     for (; !is_done; usleep(700))
         for (int each = 0; each < 2; each++, calls++)

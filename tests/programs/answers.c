@@ -1,4 +1,5 @@
-// A client, and in its child a server: one slow request, two in one write, and one that is no HTTP.
+// A client and its forked server exchange one slow HTTP request, two requests in one write, and one
+// message that is not HTTP.
 #include "fact.h"
 #include <string.h>
 #include <sys/socket.h>

@@ -1,4 +1,4 @@
-// Makes no call but its exit, so that a profile learnt from it allows next to nothing.
+// Makes no syscall but exit, so that a seccomp profile learnt from it allows almost nothing.
 // cc: -static -nostartfiles
 #include <unistd.h>
 

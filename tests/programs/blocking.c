@@ -2,6 +2,6 @@
 // cc: -Wl,-z,separate-code
 #include "blocking.h"
 
-// The code ends at the start of a page. rtrace resumes each call from the rest of that page, and on
-// arm64 the libraries' own pages are too far from the calls that this program makes itself.
+// Makes the code end at the start of a page, since rtrace resumes each call from the unused rest of
+// that page. On arm64 the libraries' pages are too far away from this program's own syscalls.
 __asm__(".pushsection .last_code,\"ax\"\n.balign 4096\nnop\n.popsection");

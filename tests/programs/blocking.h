@@ -19,7 +19,7 @@
 
 static char pattern[SIZE];
 
-// A count that is short differs from run to run, so all such counts are 1.
+// The size of a short transfer differs from run to run, so every short count is reported as 1.
 static long whole(long count, long asked) { return count > 0 && count < asked ? 1 : count; }
 
 static void drain(struct sleeper *it) {
@@ -30,7 +30,7 @@ static void drain(struct sleeper *it) {
     must(memcmp(got, pattern, total) == 0);
 }
 
-// Ends the stream, so that drain() does not wait for what a short call has left out.
+// Closes the stream, so that drain() does not wait for data that a short call never sent.
 static long sent(struct sleeper *it, long count) {
     must(close(it->near) == 0);
     return whole(count, SIZE);
@@ -215,7 +215,7 @@ static long two_events(struct sleeper *it) {
     return count;
 }
 
-// Gives the number of completions, which the call's own result does not tell.
+// Returns the number of completions, which io_uring_enter's own result does not show.
 static long ring(struct sleeper *it) {
     struct io_uring_params layout = {0};
     int ring = syscall(SYS_io_uring_setup, 1, &layout);

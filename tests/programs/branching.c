@@ -1,5 +1,5 @@
-// Functions whose returns only a table or a rare path leads to. It calls each with 0 to 7, and
-// prints the results.
+// Functions with returns that are reached only through a jump table or a rare path. The program
+// calls each with 0 to 7, and prints the results.
 // cc: -O2
 #include "fact.h"
 
@@ -67,7 +67,7 @@ PROBED long ok_goto_by_offsets(long n) {
     LABELS;
 }
 
-// As a threaded interpreter does.
+// A computed goto, as in a threaded interpreter.
 PROBED long ok_goto_by_variable(long n) {
     static void *volatile next;
     next = n % 3 == 0 ? &&first : n % 3 == 1 ? &&second : &&third;
@@ -102,7 +102,7 @@ PROBED long ok_growing_frame(long n) {
 
 PROBED long ok_tail_call(long n) { return n % 2 ? work(n) : rare(n); }
 
-// It counts down by jumps to its first instruction, and then leaves through a pointer, or returns.
+// Counts down by jumping to its own first instruction, then either jumps through `last` or returns.
 long count_down(long n, long (*last)(long));
 #ifdef __x86_64__
 #define COUNT_DOWN "sub $2,%rdi; jg count_down; jz 1f; jmp *%rsi; 1: mov $9,%eax; ret"

@@ -1,4 +1,4 @@
-// Spends half a second of CPU time in one function, whose addresses it prints.
+// Spends half a second of CPU time in one function, and prints that function's address range.
 #include "fact.h"
 
 extern char __start_hot[], __stop_hot[];

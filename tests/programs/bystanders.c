@@ -1,5 +1,6 @@
-// bystanders [ROUNDS]: two threads wait in epoll for nothing, while the main thread makes children
-// whose SIGCHLD is ignored: so many, or until its input ends. It prints how often a wait failed.
+// bystanders [ROUNDS]: two threads wait in epoll for an event that never comes, while the main
+// thread makes children whose SIGCHLD is ignored. It makes ROUNDS children, or goes on until stdin
+// closes. Prints how often a wait failed.
 #include "fact.h"
 
 #include <poll.h>
@@ -19,7 +20,8 @@ int main(int count, char **arguments) {
     must(pthread_create(&thread, NULL, wait_for_nothing, (void *)900000L) == 0);
     fact("ready", 1);
     for (int round = 0; count > 1 ? round < atoi(arguments[1]) : poll(&(struct pollfd){0, POLLIN, 0}, 1, 1) == 0; round++) {
-        // Not fork(), in which some C libraries block all signals: another thread then gets them.
+        // Some C libraries block all signals during fork(), and another thread would then receive
+        // them.
         if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0)
             _exit(0);
         getppid();

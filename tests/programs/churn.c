@@ -19,7 +19,7 @@ static _Thread_local volatile sig_atomic_t signals;
 
 NAMED long work(long thread, long turn) { return thread * 1000000 + turn; }
 
-// The note is as <sys/sdt.h> writes it.
+// A static probe, with the ELF note that <sys/sdt.h> would write.
 NAMED void announce(long thread, long turn) {
     __asm__ volatile("990: nop\n"
                      ".pushsection .note.stapsdt,\"\",\"note\"\n"
@@ -64,7 +64,7 @@ static void do_other_things(long turn) {
     must(syscall(SYS_getppid) > 0);
     if (turn % 128 == 0)
         use_ring();
-    // An endless run leaves the machine time for its tracers.
+    // An endless run sleeps longer, to leave CPU time for the tracers.
     usleep(turns ? 1000 : 1000000);
 }
 
@@ -79,7 +79,7 @@ static void *take_turns(void *thread) {
     return NULL;
 }
 
-// The pause lets the kernel free what it had begun of each child.
+// Pauses after each refused fork, so that the kernel frees the partly built child.
 static void have_forks_refused(void) {
     must(!setrlimit(RLIMIT_NPROC, &(struct rlimit){1, 1}) && !setuid(NOBODY));
     for (int each = 0; each < REFUSALS; each++) {

@@ -1,5 +1,5 @@
-// Makes the calls that its arguments name, of those that container profiles put limits on.
-// Exits with 1 if a filter refused one.
+// Makes the syscalls that its arguments name. All are ones that containers' seccomp profiles
+// restrict. Exits with 1 if a filter refused one.
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
@@ -13,7 +13,7 @@ static void *nothing(void *argument) {
     return argument;
 }
 
-// Each has arguments with which it changes nothing.
+// Makes one call, with arguments that change nothing.
 static long call(const char *name) {
     if (!strcmp(name, "unix")) return socket(AF_UNIX, SOCK_STREAM, 0);
     if (!strcmp(name, "inet")) return socket(AF_INET, SOCK_STREAM, 0);

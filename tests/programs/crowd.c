@@ -24,7 +24,8 @@ int main(void) {
             must(pthread_create(&threads[index], NULL, wait_for_end, (void *)set) == 0);
         while (waiting < (round + 1) * WAITERS)
             usleep(1000);
-        // Not fork(), in which some C libraries block all signals: another thread then gets them.
+        // Some C libraries block all signals during fork(), and another thread would then receive
+        // them.
         for (int child = 0; child < CHILDREN; child++)
             if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0)
                 _exit(0);

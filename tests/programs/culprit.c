@@ -50,7 +50,7 @@ NAMED void ask(int fd) {
     must(write(fd, &byte, 1) == 1 && read(fd, &byte, 1) == 1);
 }
 
-// Answers each byte, after asking `next` or else computing.
+// Replies to each byte on `fd`, after asking the process on `next`, or computing if there is none.
 static void answer(const char *name, int fd, int next) {
     prctl(PR_SET_NAME, name);
     prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -1,5 +1,5 @@
-// cut_off ROUNDS: in each round a process exits or execs, while its other threads are making threads
-// and processes. It prints how many milliseconds each round took, with all that the round made.
+// cut_off ROUNDS: in each round a process exits or execs, while its other threads are creating
+// threads and processes. Prints the milliseconds until every process of the round had ended.
 #include "fact.h"
 
 static void *nothing(void *unused) { return unused; }
@@ -32,7 +32,7 @@ int main(int count, char **arguments) {
                 execl(arguments[0], arguments[0], NULL);
             _exit(0);
         }
-        // The pipe ends when the last process of the round has.
+        // The pipe reaches end of file when the last process of the round has exited.
         must(close(ends[1]) == 0 && read(ends[0], &(char){0}, 1) == 0 && close(ends[0]) == 0 && wait(NULL) > 0);
         fact("millis", (nanos(CLOCK_MONOTONIC) - began) / 1000000);
     }

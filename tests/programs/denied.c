@@ -1,4 +1,4 @@
-// denied PATH: its own seccomp filter makes mkdirat of PATH fail with EPERM.
+// denied PATH: installs a seccomp filter that makes mkdirat fail with EPERM, and calls it on PATH.
 #include "fact.h"
 #include "sandbox.h"
 

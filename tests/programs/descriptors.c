@@ -1,5 +1,6 @@
-// descriptors FOLDER: gets descriptors in every way. For each it calls flock, and prints how that
-// call should begin under -y ("y: ") and under -yy ("yy: "), from what the kernel tells it.
+// descriptors FOLDER: obtains file descriptors in many ways. For each it calls flock, and prints
+// the expected start of that call's line under -y ("y: ") and -yy ("yy: "), from what the kernel
+// reports.
 #include "fact.h"
 #include <arpa/inet.h>
 #include <sys/file.h>

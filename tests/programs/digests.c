@@ -1,5 +1,5 @@
-// Works libc, libm and libcrypto in several threads, and prints a digest of each one's results,
-// the paths of the three, and how often it called one function of each.
+// Exercises libc, libm and libcrypto in several threads. Prints a digest of the results, the paths
+// of the three libraries, and how often it called one function of each.
 // cc: -fno-builtin -lm
 #include "fact.h"
 #include <ctype.h>
@@ -89,7 +89,8 @@ static void use_libm(unsigned seed) {
     mix_number(lround(x * 1000) + ilogb(x) + fegetround());
 }
 
-// libcrypto's headers are not there for every architecture. All that it is given are words.
+// libcrypto's headers are not installed for every architecture, so every argument is passed as a
+// long.
 #define CRYPTO(name, ...) call_crypto(#name, (long[8]){__VA_ARGS__})
 #define P (long)
 
@@ -123,7 +124,7 @@ static void use_libcrypto(unsigned seed) {
     CRYPTO(BN_CTX_free, context);
 }
 
-// These load libcrypto's providers, which takes many thousand calls.
+// These algorithms load libcrypto's providers, which takes many thousands of calls.
 static void use_providers(unsigned seed) {
     static const char *const hashes[] = {"SHA3-256", "BLAKE2b512", "SM3", "SHA384"};
     static const char *const ciphers[] = {"AES-256-GCM", "AES-128-CTR", "ChaCha20-Poly1305", "CAMELLIA-128-CBC", "DES-EDE3-CBC"};
@@ -173,7 +174,7 @@ static void print_path(const char *library, const char *function) {
     fact(function, THREADS * ROUNDS);
 }
 
-// With an argument, it uses the providers too.
+// With an argument, the program also uses libcrypto's providers.
 int main(int argc, char **argv) {
     use_count += argc > 1 && argv[1];
     must(crypto = dlopen("libcrypto.so.3", RTLD_NOW));

@@ -1,5 +1,5 @@
-// distinct paths|numbers COUNT [LENGTH]: makes COUNT calls that fail, each on a path or of a number
-// that no other has. Paths are padded to LENGTH.
+// distinct paths|numbers COUNT [LENGTH]: makes COUNT failing syscalls, each with a unique path or a
+// unique syscall number. Paths are padded to LENGTH.
 #include "fact.h"
 
 int main(int argc, char **argv) {
@@ -7,7 +7,8 @@ int main(int argc, char **argv) {
     int count = atoi(argv[2]), length = argc > 3 ? atoi(argv[3]) : 0;
     for (int index = 0; index < count; index++) {
         char path[4000];
-        // diff takes a number in a path for a pid if it can be one.
+        // The number is too large for a pid, since `rtrace diff` treats any possible pid in a path
+        // as one.
         snprintf(path, sizeof path, "/absent/f%0*dx", length, 10000000 + index);
         if (!strcmp(argv[1], "paths"))
             must(openat(AT_FDCWD, path, O_RDONLY) < 0);

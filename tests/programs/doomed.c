@@ -1,4 +1,5 @@
-// Makes a thousand numbered calls, then the event that its argument names. 50 other threads sleep.
+// Makes a thousand numbered calls, and then causes the event that its argument names. 50 other
+// threads sleep meanwhile.
 #include "fact.h"
 
 static void *sleep_for_ever(void *unused) {

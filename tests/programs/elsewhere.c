@@ -1,5 +1,6 @@
-// Waits for the test where a stack is hard to follow: in a handler that has a stack of its own
-// (`handler`), or below code that was moved to anonymous pages, as for huge pages (`copy`).
+// Waits for input at a point where the stack is hard to unwind: in a signal handler on an alternate
+// stack (`handler`), or in a call from code that was copied to anonymous pages, as is done for huge
+// pages (`copy`).
 // cc: -O2 -fomit-frame-pointer -fno-optimize-sibling-calls
 #include "fact.h"
 
@@ -10,7 +11,8 @@ FRAME static void waiting(void) { fact("pid", getpid()), await_test(); }
 FRAME static void handler(int signal) { (void)signal, waiting(); }
 FRAME static void interrupted(void) { raise(SIGUSR1); }
 
-// It has its page to itself: what the linker puts next in the section starts another.
+// This function has its page to itself: whatever the linker puts next in the section starts a new
+// page.
 FRAME __attribute__((aligned(PAGE), section("moved"))) static void copied(void) { waiting(); }
 __asm__(".pushsection moved, 1, \"ax\"; .balign 4096; .popsection");
 

@@ -1,4 +1,4 @@
-// How a program tells the test which line each of its calls should get.
+// Macros with which a program prints the line that rtrace should show for each of its syscalls.
 #include "fact.h"
 
 #include <stdarg.h>
@@ -32,5 +32,5 @@ static inline void *at_edge(const void *from, size_t size) {
 #define edge(type, ...) ((type *)at_edge(&(type){__VA_ARGS__}, sizeof(type)))
 #define edge_string(text) ((char *)at_edge(text, sizeof text))
 
-// Sets the bits of a register that an argument of 32 bits leaves unused.
+// Fills the upper half of a register with garbage, which a 32-bit argument must ignore.
 #define dirty(value) ((long)0xbadc0de00000000 | (unsigned)(value))

@@ -1,4 +1,4 @@
-// How a traced program tells the test what it did.
+// Functions with which a traced program tells the test what it did.
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -20,7 +20,7 @@ static inline void fact(const char *name, long long value) {
         _exit(98);
 }
 
-// Ends the program, loudly, unless the condition holds.
+// Exits with a message and status 99 unless the condition holds.
 #define must(condition)                                                                   \
     do {                                                                                  \
         if (!(condition)) {                                                               \

@@ -1,5 +1,5 @@
-// Does what a tracer that stops its targets could get wrong, and fails if any of it differs from an
-// untraced run. Each task marks the trace with a close of the descriptor 1000.
+// Does things that a ptrace tracer could disturb, and fails if any result differs from an untraced
+// run. Each task marks the trace by closing descriptor 1000.
 #include "fact.h"
 #include "sandbox.h"
 
@@ -23,7 +23,7 @@ static void by_vfork(void) {
     fact("vforked", child);
 }
 
-// A stop holds every thread until SIGCONT, and the parent hears of both.
+// A group stop holds every thread until SIGCONT, and the parent is notified of both events.
 static void group_stop(void) {
     progress = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     int status;
@@ -53,7 +53,7 @@ static void note(int number, siginfo_t *info, void *context __attribute__((unuse
     else values += info->si_value.sival_int;
 }
 
-// ptrace tells of its own stops with SIGTRAP, so a real one must still arrive.
+// ptrace reports its own stops with SIGTRAP, so check that a real SIGTRAP still arrives.
 static void signals(void) {
     struct sigaction action = {.sa_sigaction = note, .sa_flags = SA_SIGINFO};
     must(sigaction(SIGTRAP, &action, NULL) == 0 && sigaction(SIGRTMIN, &action, NULL) == 0);
@@ -66,7 +66,7 @@ int main(void) {
     by_vfork();
     group_stop();
     signals();
-    // With no tracer that has asked for such stops, this verdict is ENOSYS.
+    // SECCOMP_RET_TRACE gives ENOSYS unless a tracer has asked for seccomp stops.
     sandbox(SYS_getpgid, SECCOMP_RET_TRACE, SECCOMP_RET_ALLOW);
     must(getpgid(0) == -1 && errno == ENOSYS);
 }

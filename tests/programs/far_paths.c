@@ -1,6 +1,6 @@
-// far_paths FOLDER: uses a file whose path is longer than PATH_MAX, below FOLDER/deep, and
-// passes such a path; then uses
-// FOLDER/jail/etc/secret and FOLDER/jail/other, from a chroot in FOLDER/jail.
+// far_paths FOLDER: uses a file below FOLDER/deep whose path is longer than PATH_MAX, and passes an
+// overlong path to a syscall. Then it chroots to FOLDER/jail, and uses the files
+// FOLDER/jail/etc/secret and FOLDER/jail/other.
 #include "fact.h"
 #include <sys/stat.h>
 

@@ -1,5 +1,5 @@
-// Makes descriptors that stand for something other than a file. For each it calls flock, and prints
-// how that call should begin under -y ("y: ") and under -yy ("yy: "), from what /proc tells it.
+// Opens descriptors that are not files, such as pidfds and eventfds. For each it calls flock, and
+// prints the expected start of that call's line under -y ("y: ") and -yy ("yy: "), from /proc.
 #include "fact.h"
 #include <limits.h>
 #include <sys/eventfd.h>
@@ -55,7 +55,7 @@ int main(void) {
     sigaddset(&set, SIGCHLD);
     show_as(signalfd(-1, &set, 0), "signalfd:[USR1 CHLD]");
 
-    // The second has a number other than 0. A bare guest may have no /dev/pts.
+    // Open two ptys, so that one has a number other than 0. A bare guest may have no /dev/pts.
     for (int each = 0, master; each < 2 && (master = open("/dev/ptmx", O_RDWR)) >= 0; each++) {
         char path[PATH_MAX];
         must(realpath("/dev/ptmx", path));

@@ -37,7 +37,8 @@ int main(void) {
     must(syscall(SYS_readv, ends[0], &(struct iovec){&byte, 1}, 1) == 1);
     fact("at_most", nanos(CLOCK_MONOTONIC) - start);
 
-    // The two closes lie between the outer and the inner counts.
+    // Context switches are counted both outside and inside the two closes, to bound the traced
+    // number.
     long outer = switches();
     close(1000);
     long inner = switches();

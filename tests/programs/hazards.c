@@ -1,6 +1,6 @@
-// Functions that a breakpoint in the wrong place would change. It calls each three times, with 0, 1
-// and 2, and prints the results. A name that begins with `ok_` has places for probes, and one that
-// begins with `no_` has none. Nor have its static probes, other than `site:good`.
+// Functions whose results a misplaced breakpoint would change. The program calls each with 0, 1 and
+// 2, and prints the results. Functions named `ok_*` can be probed safely, and `no_*` cannot. Of the
+// static probes, only `site:good` can.
 #include "fact.h"
 
 #define FUNCTION(name, code)                                                                      \
@@ -52,16 +52,16 @@ FUNCTION(ok_static_probes, "1: nop; 2: mov $0x90,%eax; add %rdi,%rax; ret; 3: no
          STATIC_PROBE("good", "1b") STATIC_PROBE("no_nop", "2b")
          STATIC_PROBE("no_boundary", "2b+1") STATIC_PROBE("no_path", "3b"));
 
-// Its opcode is that of `nop`.
+// This `xchg` has the same opcode as `nop`.
 FUNCTION(no_exchange, ".byte 0x49,0x90; lea 1(%rdi),%rax; ret");
-// A single step would show in the flags.
+// Single-stepping this `pushf` would expose the trap flag.
 FUNCTION(no_flags, "pushf; pop %rax; and $0x100,%eax; ret");
 FUNCTION(no_branch_past_entry, "lock incq counter(%rip); 1: dec %rdi; jns 1b; mov counter(%rip),%rax; ret");
-// One path returns by a byte of the other path's constant.
+// One path jumps into the other path's constant, whose byte 0xc3 is a `ret`.
 FUNCTION(no_overlap, "xor %eax,%eax; test %rdi,%rdi; jz 1f+1; 1: mov $0xc3,%eax; ret");
 FUNCTION(no_reads_itself, "1: lea 1b(%rip),%rax; movzbl (%rax,%rdi),%eax; ret");
 
-// To some kernels these opcodes are a `jmp`, a `jle` and a `je`.
+// Some kernels mistake these opcodes for a `jmp`, a `jle` and a `je`.
 FUNCTION(ok_vector_or, "vpor %xmm1,%xmm0,%xmm0; vmovq %xmm0,%rax; ret");
 FUNCTION(ok_vector_move, "vmovq %xmm1,%rax; ret");
 FUNCTION(ok_vector_compare, "vpcmpeqb %xmm1,%xmm0,%xmm0; vmovq %xmm0,%rax; ret");

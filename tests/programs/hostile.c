@@ -43,7 +43,7 @@ int main(void) {
     syscall(SYS_execve, "/absent/million", words, words);
     syscall(SYS_mkdirat, 102, wide, 0);
     syscall(SYS_ppoll, wide, 0x7fffffffL, NULL, NULL, 0L);
-    // A control message of length 0 never leads to the next.
+    // Walking control messages never gets past one of length 0.
     struct msghdr message = {wide, 0x7fffffff, parts, MILLION, pages(4096, 0), 1UL << 62, 0};
     syscall(SYS_sendmsg, 103, &message, 0);
 

@@ -1,4 +1,5 @@
-// A 64-bit program makes the 32-bit call 64, which is getppid there and semget here.
+// A 64-bit program that makes syscall 64 by `int 0x80`. That is getppid on i386, and semget on
+// x86-64.
 // only: x86_64
 #include "fact.h"
 

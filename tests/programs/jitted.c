@@ -2,7 +2,7 @@
 // cc: -fno-optimize-sibling-calls
 #include "fact.h"
 
-// Makes a frame, and calls its argument.
+// Machine code that sets up a stack frame and calls its argument.
 #ifdef __x86_64__
 static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
 #else

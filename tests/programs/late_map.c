@@ -1,9 +1,9 @@
-// Spins below code made at run time, and names that in a perf map only as it ends.
-// It prints its id, for the test to remove the map.
+// Spins in a call from generated code, and names that code in a perf map only just before it exits.
+// Prints its pid, so that the test can remove the map.
 // cc: -fno-optimize-sibling-calls
 #include "fact.h"
 
-// Makes a frame, and calls its argument.
+// Machine code that sets up a stack frame and calls its argument.
 #ifdef __x86_64__
 static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
 #else

@@ -1,4 +1,4 @@
-/* Frees much and leaks a little, through the allocator and beside it. */
+/* Frees most of its memory and leaks a little, both through malloc and through mmap. */
 #include "fact.h"
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -20,7 +20,7 @@ NAMED void leak(long size) {
     leaked += size;
 }
 
-/* So large that the allocator maps it. */
+/* The block is so large that the allocator gets it from mmap. */
 NAMED void hold_large(long size) {
     void *block;
     if (posix_memalign(&block, 64, size) == 0)

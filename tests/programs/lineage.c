@@ -23,7 +23,7 @@ static void *outlive_leader(void *leader) {
     exit(7);
 }
 
-// Also prints the CPU time that the kernel gives for it.
+// Waits for a child. Prints its pid, and the CPU time that wait4 reports for it.
 static void reap(const char *name, pid_t child) {
     struct rusage usage;
     char key[32];
@@ -79,7 +79,7 @@ int main(int count, char **words) {
     }
     reap("threaded", child);
 
-    // The orphan ends once this process has.
+    // The orphan exits once this process has exited.
     int ends[2];
     must(pipe(ends) == 0);
     if ((child = fork()) == 0) {

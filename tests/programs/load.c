@@ -1,5 +1,6 @@
-// load MODE N: waits for a byte or the end of its input, loads the tracer, and prints its counts.
-// Its calls are lseeks, which nothing else here makes, with an offset that rises in each thread.
+// load MODE N: waits for a byte or the end of its input, puts the tracer under load, and prints its
+// counts. Its numbered calls are lseeks, which it makes for no other purpose. Their offset rises in
+// each thread.
 #include "fact.h"
 #include <poll.h>
 
@@ -35,7 +36,7 @@ static void *one_of_many(void *times) {
     return NULL;
 }
 
-// N threads, all alive at once, each of which makes so many calls.
+// N threads, all alive at once, each of which makes `times` calls.
 static void threads(long n, long times) {
     pthread_t thread[n];
     pthread_attr_t small;
@@ -73,7 +74,8 @@ static void handle(int signal) {
     count(signals);
 }
 
-// N signals, which are queued and so never merge, to a process that is busy with calls.
+// Sends N real-time signals, which are queued and never merged, to a process that is busy with
+// calls.
 static void signals(long n) {
     signal(SIGRTMIN, handle);
     pid_t receiver = spawn();

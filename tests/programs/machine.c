@@ -1,5 +1,5 @@
-// machine OUTS KERNEL_MS USER_MS: a KVM virtual machine whose guest writes to a port that often, and
-// then spins for that much CPU time in its kernel and in its user mode.
+// machine OUTS KERNEL_MS USER_MS: a KVM virtual machine. Its guest writes to an I/O port OUTS
+// times, then spins for KERNEL_MS of CPU time in kernel mode and USER_MS in user mode.
 // only: x86_64
 #include "fact.h"
 #include <linux/kvm.h>
@@ -16,7 +16,7 @@ static int cpu;
 static struct kvm_run *state;
 static long outs;
 
-// Flat 32-bit segments without paging, in that ring.
+// Sets up flat 32-bit segments without paging, at the given privilege level.
 static void enter_ring(int ring) {
     struct kvm_sregs special;
     must(ioctl(cpu, KVM_GET_SREGS, &special) == 0);
@@ -29,7 +29,7 @@ static void enter_ring(int ring) {
     must(ioctl(cpu, KVM_SET_SREGS, &special) == 0);
 }
 
-// Runs the guest from there to its next write to the port.
+// Runs the guest from `address` until its next write to the port.
 static void run_from(long address) {
     struct kvm_regs registers = {.rip = address, .rflags = 0x3002};
     must(ioctl(cpu, KVM_SET_REGS, &registers) == 0);

@@ -1,12 +1,12 @@
-// moving_names FOLDER: changes the paths of open files in every way. Before and after each change
-// it calls flock, and prints how that call should begin under -y, from what /proc/self/fd says.
+// moving_names FOLDER: changes the paths of open files in many ways. Before and after each change
+// it calls flock, and prints the expected start of that call's line under -y, from /proc/self/fd.
 #include "fact.h"
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-// It stays open, for there is no /proc in the chroot.
+// A descriptor for /proc/self/fd. It stays open, since there is no /proc in the chroot.
 static int links;
 
 static int show(int fd) {
@@ -27,7 +27,7 @@ static int made(const char *path) {
     return show(fd);
 }
 
-// A shorter name leaves the end of a longer one behind it in the dentry.
+// After a rename to a shorter name, the dentry still holds the end of the longer one.
 static void take_every_length(void) {
     char old[256] = "0", new[256];
     int fd = made(old);

@@ -1,5 +1,5 @@
-// Makes the newest calls of the kernel's table, in ways that change nothing. A kernel that is too
-// old for one answers ENOSYS.
+// Makes the newest syscalls, with arguments that change nothing. A kernel that is too old for one
+// returns ENOSYS.
 #include "fact.h"
 
 static void told(const char *name, long result) {
@@ -8,7 +8,7 @@ static void told(const char *name, long result) {
 
 int main(void) {
     unsigned long long attributes[3] = {0}, ids[2];
-    // On the stack, since a kernel that lacks the call would not bring a cold page in.
+    // The path is on the stack, since a kernel that lacks the call would not fault its page in.
     char path[] = "/no/such/file";
     told("file_setattr", syscall(469, AT_FDCWD, path, attributes, sizeof attributes, 0));
     struct {

@@ -1,5 +1,5 @@
-// Every syscall number, several times, with nonsense for arguments. seccomp answers "success" to
-// all of them and makes none, so the tracer decodes their results as well.
+// Calls every syscall number several times, with garbage arguments. A seccomp filter returns
+// success without running them, so the tracer decodes their results too.
 #include "fact.h"
 #include "sandbox.h"
 
@@ -15,7 +15,7 @@ static long nonsense(void) {
 }
 
 static int is_left_out(int number) {
-    // seccomp lets the probes' two calls through, and they kill whoever makes them.
+    // 335 and 336 (uretprobe and uprobe) bypass seccomp, and can kill the caller.
     return number == SYS_exit_group || number == 335 || number == 336;
 }
 

@@ -1,4 +1,4 @@
-// Names and data that are not fit for a terminal or for JSON as they are.
+// Uses names and data that must be escaped for a terminal or for JSON.
 #include "fact.h"
 #include <sys/prctl.h>
 

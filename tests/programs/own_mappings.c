@@ -1,5 +1,5 @@
-// Watches its own mappings with a perf event that asks for no build ids, as perf record does, and
-// prints whether the record of a new one claims to have one.
+// Watches its own mmaps with a perf event that does not ask for build ids, like `perf record`.
+// Prints whether the record of a new mapping is flagged as having a build id.
 #include "fact.h"
 #include <linux/perf_event.h>
 

@@ -21,7 +21,7 @@ int main(int argc, char **argv) {
     int fd = open(argv[1], O_RDWR | O_CREAT, 0600);
     must(write(fd, fresh, 16 * page) == 16 * page && fsync(fd) == 0);
     must(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0);
-    // The file takes the place of the memory that the last fault was in.
+    // Map the file over the anonymous memory in which the previous fault happened.
     volatile char *file = mmap(NULL, 16 * page, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     long before = major_faults();
     file[0] = 1;

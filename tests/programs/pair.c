@@ -1,5 +1,6 @@
-// Two threads, `left` and `right`. At each byte of input each spends 100 ms of CPU time in a function
-// of its name and faults pages in, the second twice as many. They end when the input does.
+// Two threads, `left` and `right`. For each byte of input, each thread spends 100 ms of CPU time in
+// a function of the same name and faults pages in, `right` twice as many. Both exit when the input
+// ends.
 #include "fact.h"
 #include <sys/prctl.h>
 

@@ -19,7 +19,7 @@ enum { HEAVY_LINE = __LINE__ + 1 };
 SPIN(heavy)
 SPIN(light)
 
-// Not a name that C allows, but one that an ELF file may hold.
+// C does not allow this symbol name, but an ELF file may hold it.
 void marked_up(long ms) __asm__("\"<script>alert(1)</script>&\"");
 SPIN(marked_up)
 

@@ -1,4 +1,4 @@
-// Is slow for the one reason that its first argument names, and prints its own account of the time.
+// Is slow for the one reason that its first argument names, and prints its own timings.
 #include "fact.h"
 #include <arpa/inet.h>
 #include <sched.h>
@@ -128,7 +128,7 @@ int main(int argc, char **argv) {
         touch_cold(argv[2]);
     if (!strcmp(argv[1], "crowd"))
         crowd_one_cpu();
-    // The kernel's own account: time on a CPU, then time waiting for one.
+    // The scheduler's own figures: time on a CPU, then time waiting for one.
     long long cpu = 0, runnable = 0;
     FILE *account = fopen("/proc/thread-self/schedstat", "r");
     if (account && fscanf(account, "%lld %lld", &cpu, &runnable) == 2)

@@ -31,7 +31,8 @@ PROBED long tail_caller(long value) { return tail_callee(value * 2); }
 
 PROBED int nap(int ms) { return usleep(ms * 1000) + ms; }
 
-/* As <sys/sdt.h> writes it: the tracer raises the semaphore, and the note says where the values are. */
+/* A static probe as <sys/sdt.h> makes it. The tracer raises the semaphore, and the ELF note says
+   where the arguments are. */
 __attribute__((section(".probes"))) volatile unsigned short sale_semaphore;
 
 PROBED void sell(long price, int change) {

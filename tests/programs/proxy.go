@@ -1,4 +1,4 @@
-// A server that answers each request by asking the address in its argument.
+// A server that answers each request by querying the upstream address in its argument.
 package main
 
 import (

@@ -14,7 +14,7 @@ static void *mark(void *unused) {
 }
 
 int main(void) {
-    // Its id where /proc was mounted, which is what ps shows there.
+    // The pid in the namespace that /proc was mounted for, which is the one that ps shows there.
     char link[16] = "";
     if (readlink("/proc/self", link, sizeof link - 1) > 0)
         fact("ps_pid", atoi(link));

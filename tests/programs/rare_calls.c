@@ -1,5 +1,6 @@
-// Makes the rarer calls of the family that its argument names, and prints the line for each.
-// With no argument it makes them all. It changes nothing outside its own process and namespaces.
+// Makes the rarely used syscalls of the family that its argument names, and prints the expected
+// line for each. With no argument it makes them all. It changes nothing outside its own process and
+// namespaces.
 #include "expect.h"
 
 #include <linux/bpf.h>
@@ -31,7 +32,7 @@ static void edges(void) {
     expect(syscall(SYS_flock, dirty(-1), dirty(LOCK_EX)), "flock(-1, LOCK_EX)");
     expect(syscall(SYS_sched_get_priority_max, dirty(SCHED_FIFO)), "sched_get_priority_max(SCHED_FIFO)");
     expect(syscall(SYS_mprotect, 1L, 0L, 1L << 40 | PROT_READ), "mprotect(0x1, 0, PROT_READ|0x10000000000)");
-    // A flag of other calls is none of these.
+    // CLONE_VFORK is a flag of clone only, so it must not be named here.
     expect(syscall(SYS_unshare, (long)CLONE_VFORK), "unshare(%#x /* CLONE_??? */)", CLONE_VFORK);
     expect(syscall(SYS_setns, -1, CLONE_NEWNET | CLONE_VM), "setns(-1, CLONE_NEWNET|%#x)", CLONE_VM);
     expect(syscall(SYS_mount_setattr, -1, edge_string(""), AT_REMOVEDIR, NULL, 0L), "mount_setattr(-1, \"\", %#x /* AT_??? */, NULL, 0)", AT_REMOVEDIR);
@@ -100,7 +101,7 @@ static void files(void) {
 
     char *room = edge(char, 0);
     expect(fsetxattr(file, "trusted.a", edge_string("value"), 6, XATTR_CREATE), "fsetxattr(%d, \"trusted.a\", \"value\", 6, XATTR_CREATE)", file);
-    // With no room it fills in nothing, which is not the same as an empty list.
+    // With a size of 0 the call fills in nothing, which differs from returning an empty list.
     expect(flistxattr(file, room, 0), "flistxattr(%d, %p, 0)", file, room);
     expect(open_by_handle_at(-1, at_edge((int[]){4, 7, 0x64636261}, 12), O_RDONLY),
            "open_by_handle_at(-1, {handle_bytes=4, handle_type=7, f_handle=\"\\x61\\x62\\x63\\x64\"}, O_RDONLY)");

@@ -1,5 +1,5 @@
-// Uses socket options, control messages, interfaces and route netlink, and prints the line for each
-// call. It has a network namespace of its own.
+// Uses socket options, control messages, interfaces and route netlink, and prints the expected line
+// for each call. It runs in a network namespace of its own.
 #include "expect.h"
 
 #include <arpa/inet.h>
@@ -66,7 +66,8 @@ static void begin(const void *fixed, size_t size) {
     add(fixed, size);
 }
 
-// Sends the message, whose body should be shown as `body`. Returns how all of it should be shown.
+// Sends the message, whose body should be shown as `body`. Returns the expected text of the whole
+// message.
 #define send_message(socket, type, body) send_named(socket, type, #type, body)
 static const char *send_named(int socket, int type, const char *name, const char *body) {
     static char shown[1024];
@@ -80,7 +81,7 @@ static void routing(void) {
     int route = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
     must(bind(route, (void *)&(struct sockaddr_nl){.nl_family = AF_NETLINK, .nl_pid = 77}, sizeof(struct sockaddr_nl)) == 0);
 
-    // The kernel's refusal holds the whole request.
+    // The kernel's error reply contains the whole request.
     begin(&(struct ifinfomsg){.ifi_index = 999}, sizeof(struct ifinfomsg));
     add_attribute(IFLA_ADDRESS, "\1\2\3\4\5\xfe", 6);
     add_attribute(IFLA_LINKINFO | NLA_F_NESTED, "\11\0\1\0veth\0\0\0", 12);
@@ -103,7 +104,7 @@ static void routing(void) {
         "[[{nla_len=20, nla_type=IFA_LOCAL}, inet_pton(AF_INET6, \"::1\")], [{nla_len=8, nla_type=IFA_ADDRESS}, \"\\x61\\x62\\x63\\x64\"], "
         "[{nla_len=10, nla_type=IFA_LABEL}, \"no end\"...]]");
 
-    // Its last attribute claims more than there is.
+    // The last attribute's length runs past the end of the message.
     begin(&(struct rtmsg){.rtm_family = AF_INET, .rtm_dst_len = 32, .rtm_table = RT_TABLE_MAIN}, sizeof(struct rtmsg));
     add_attribute(RTA_DST, "\177\0\0\5", 4);
     add_attribute(RTA_MULTIPATH, (int[]){16 | RTNH_F_ONLINK << 16, 1, 8 | RTA_GATEWAY << 16, inet_addr("127.0.0.6")}, 16);

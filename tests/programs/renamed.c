@@ -1,4 +1,4 @@
-// Does a few things that tracepoints tell of, and prints what they should say.
+// Triggers a few tracepoints, and prints the values that their fields should have.
 #include "fact.h"
 #include <arpa/inet.h>
 #include <sys/prctl.h>

@@ -1,5 +1,5 @@
-// A connection is reset during a send, and another during a recv, each after a part of its count and
-// an ignored signal. The program prints the errno of the next call on each.
+// One connection is reset during a send, and another during a recv, each after a partial transfer
+// and an ignored signal. The program prints the errno of the next call on each.
 #include "sleeper.h"
 
 static char bytes[1 << 20];

@@ -1,9 +1,9 @@
-// Installs a seccomp filter, so that calls are answered without being made.
+// Installs a seccomp filter, so that syscalls return a result without being run.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 
-// The call `number` gets the first verdict, and all others the second.
+// The syscall `number` gets the seccomp action `verdict`, and all others get `otherwise`.
 static inline void sandbox(int number, unsigned verdict, unsigned otherwise) {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),

@@ -1,5 +1,5 @@
-// Has signals sent to a child twice: once blocked, when the child reads the sender
-// from the kernel and prints it, and once ignored, when the kernel keeps no sender.
+// Sends two signals to each child. The child blocks one, and prints the sender that the kernel
+// reports for it. The other is ignored, so the kernel keeps no sender for it.
 #include "fact.h"
 #include <sched.h>
 

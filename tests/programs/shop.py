@@ -61,7 +61,7 @@ def descend(depth: int) -> bool:
 
 
 def made_and_freed() -> None:
-    """Each function takes the memory of the one before."""
+    """Each function's code object reuses the memory of the previous one."""
     for turn in range(10, 40):
         source = (
             "\n" * (turn % 2) + f"def f{turn // 4}(): os.access(mark('made{turn}'), 0)"

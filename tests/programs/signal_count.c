@@ -1,5 +1,5 @@
-// signal_count SIGNAL [apart]: counts that signal, from the first until half a second has passed with
-// none. With "apart" it first leaves its process group.
+// signal_count SIGNAL [apart]: counts deliveries of that signal, from the first until none has come
+// for half a second. With "apart" it first leaves its process group.
 #include "fact.h"
 
 int main(int count, char **arguments) {

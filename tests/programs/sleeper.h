@@ -15,17 +15,18 @@ struct sleeper {
     const char *name;
     // Makes the call, and returns its result or minus its errno.
     long (*sleep)(struct sleeper *);
-    // Gives it what it waits for.
+    // Makes the event happen that the call is waiting for.
     void (*wake)(struct sleeper *);
     pthread_t thread;
-    // The descriptor that it sleeps on, and the other end.
+    // The descriptor that the thread sleeps on, and its other end.
     int near, far;
     _Atomic int tid, is_in_call, is_over;
     _Atomic long result;
     long long began, ended;
 };
 
-// Makes a call with up to four arguments, and checks that the registers of all six are kept.
+// Makes a syscall with up to four arguments, and checks that all six argument registers are
+// preserved.
 static inline long checked_call(long number, const long args[4]) {
 #if defined(__x86_64__)
     register long a __asm__("rdi") = args[0], b __asm__("rsi") = args[1], c __asm__("rdx") = args[2];
@@ -90,7 +91,7 @@ static inline void set_timeout(int socket, int which, long millis) {
     must(setsockopt(socket, SOL_SOCKET, which, &time, sizeof time) == 0);
 }
 
-// A raw terminal with these VMIN and VTIME. Returns whether the machine has ptys.
+// Opens a raw terminal with these VMIN and VTIME. Returns whether the machine has ptys.
 static inline int open_terminal(struct sleeper *it, int least, int tenths) {
     char path[64];
     struct termios settings;
@@ -116,7 +117,7 @@ static inline void *run_sleeper(void *argument) {
     return NULL;
 }
 
-// SIGUSR2 is blocked, for a thread to wait for.
+// Starts the threads with SIGUSR2 blocked, so that one of them can wait for it.
 static inline void start_all(struct sleeper *all, int count) {
     sigset_t blocked;
     sigemptyset(&blocked);
@@ -127,7 +128,7 @@ static inline void start_all(struct sleeper *all, int count) {
         must(pthread_create(&all[index].thread, NULL, run_sleeper, &all[index]) == 0);
 }
 
-// Waits until it sleeps in its call, or has left it.
+// Waits until the thread sleeps in its call, or has returned from it.
 static inline void await_sleep(struct sleeper *it) {
     for (char path[64], text[256]; !it->is_over; usleep(1000)) {
         if (!it->is_in_call)
@@ -142,7 +143,7 @@ static inline void await_sleep(struct sleeper *it) {
     }
 }
 
-// Sends the thread a signal that is ignored: by default, or by choice.
+// Sends the thread a signal that it ignores, either by default or through SIG_IGN.
 static inline void disturb(struct sleeper *it, int round) {
     static const int ignored[] = {SIGCHLD, SIGWINCH, SIGURG, SIGALRM, SIGCONT};
     int signal = ignored[round % COUNT(ignored)];

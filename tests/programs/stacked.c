@@ -41,7 +41,7 @@ FRAME static void *thread(void *unused) { return outer(), unused; }
 FRAME static void handler(int signal) { outer(), sink += signal; }
 FRAME static void interrupted(void) { raise(SIGUSR1), sink++; }
 
-// The buffer's pages are never touched, so the kernel has none to copy.
+// The buffer's pages are never touched, so they are not resident and cannot be copied.
 FRAME static void roomy(void) {
     volatile char buffer[40000];
     buffer[0] = 0, outer(), sink += buffer[0];

@@ -1,6 +1,6 @@
-// A thread sleeps in each kind of call that has a timeout, and gets signals that it ignores until the
-// call returns. So a timeout that begins afresh at each signal never ends. The program prints each
-// call's result, and fails if one came early.
+// A thread sleeps in each kind of syscall that has a timeout, and gets ignored signals until the
+// call returns. So if a timeout restarted at each signal, it would never expire. The program prints
+// each call's result, and fails if one returned early.
 #include "sleeper.h"
 
 #include <linux/aio_abi.h>
@@ -77,7 +77,7 @@ static long send_part(struct sleeper *it) {
     return CALL(it, SYS_write, it->near, (long)bytes, sizeof bytes);
 }
 
-// The kernel picks its address.
+// A listening socket, whose address the kernel picks.
 static int listener(void) {
     int listener = socket(AF_UNIX, SOCK_STREAM, 0);
     must(bind(listener, &(struct sockaddr){.sa_family = AF_UNIX}, sizeof(sa_family_t)) == 0 && listen(listener, 0) == 0);
@@ -108,7 +108,8 @@ static long terminal(struct sleeper *it, int least) {
 static long silent_terminal(struct sleeper *it) { return terminal(it, 0); }
 static long pausing_terminal(struct sleeper *it) { return terminal(it, 8); }
 
-// These never sleep, but look for signals as they go. Gives the shortest of their counts.
+// These calls never sleep, but check for signals as they go. Returns the smallest of their byte
+// counts.
 static long generators(struct sleeper *it) {
     static char filled[4 << 20];
     int zero = open("/dev/zero", O_RDONLY), random = open("/dev/urandom", O_RDONLY);

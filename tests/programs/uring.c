@@ -54,7 +54,7 @@ int main(void) {
     fact("timed_out", perform((entry){.opcode = IORING_OP_TIMEOUT, .addr = (long)&delay, .len = 1, .user_data = 5}));
     fact("delay", nanos(CLOCK_MONOTONIC) - began);
 
-    // One request, two completions. It is still armed when the test ends the trace.
+    // One submission with two completions. It is still armed when the test ends the trace.
     submit((entry){.opcode = IORING_OP_POLL_ADD, .fd = ends[0], .poll32_events = POLLIN, .len = IORING_POLL_ADD_MULTI, .user_data = 6});
     for (int round = 0; round < 2; round++)
         must(write(ends[1], text, 1) == 1 && reap() & POLLIN && read(ends[0], text, 1) == 1);

@@ -39,9 +39,9 @@ enum Task {
     Test(test::Options),
     /// Run the end-to-end tests, or one command, on other kernels in QEMU
     Vm(vm::Options),
-    /// Open each export format in the tool that it is for
+    /// Open each export format in the viewer that it is made for
     Viewers,
-    /// Measure what tracing costs, beside strace, perf and bpftrace
+    /// Measure the cost of tracing, compared with strace, perf and bpftrace
     Bench(bench::Options),
     /// Compare the lines of `--format strace` with those of strace, on real programs
     Parity(parity::Options),
@@ -61,7 +61,7 @@ enum Task {
     Ebpf,
     /// Check formatting, and run clippy on all code with warnings denied
     Lint,
-    /// Measure how many samples unwind whole, beside perf, and the memory that stacks take
+    /// Measure how many samples unwind completely, compared with perf, and the memory for stacks
     Unwind,
 }
 
@@ -90,7 +90,7 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Becomes rtrace, so that signals and the exit status are its own.
+/// Replaces this process with rtrace, so that rtrace gets the signals and sets the exit status.
 fn run(args: &[OsString]) -> Result<()> {
     let error = shell::as_root(binaries::release()?).args(args).exec();
     Err(anyhow::Error::new(error).context("cannot run rtrace as root"))

@@ -1,6 +1,6 @@
 //! The end-to-end tests that run a second time, under the ptrace engine.
 
-/// While it is set, the tests' harness adds `--engine ptrace`.
+/// When this environment variable is set, the test harness adds `--engine ptrace`.
 pub const VARIABLE: &str = "RTRACE_TEST_PTRACE";
 
 const MODULES: &[&str] = &[
@@ -27,8 +27,8 @@ const MODULES: &[&str] = &[
     "wall_clock",
 ];
 
-/// Those among them that ask for what only eBPF can do: waits, faults, two tracers at once, or a
-/// target that runs on while rtrace is stopped.
+/// The tests in [`MODULES`] that need what only eBPF can do: waits, faults, two tracers at once, or
+/// a target that keeps running while rtrace is stopped.
 const NEED_EBPF: &[&str] = &[
     "a_file_overwritten_before_it_could_be_read",
     "a_process_that_has_exited_still_unwinds",
@@ -44,8 +44,9 @@ const NEED_EBPF: &[&str] = &[
     "without_k_there_are_no_stacks",
 ];
 
-/// What a guest's kernel cannot give to ptrace or to the test: `unix_diag` is a module, and 5.10 has
-/// neither an eventfd's mode in `/proc` nor `MADV_POPULATE_READ`. Emulated, the last takes minutes.
+/// The tests that cannot run under ptrace in a guest. There `unix_diag` is a module that is not
+/// loaded, and 5.10 has neither an eventfd's mode in `/proc` nor `MADV_POPULATE_READ`. The last
+/// test takes minutes under emulation.
 const NOT_IN_GUESTS: &[&str] = &[
     "::host::",
     "sockets_and_devices_are_described",
@@ -54,7 +55,7 @@ const NOT_IN_GUESTS: &[&str] = &[
     "while_other_tasks_die",
 ];
 
-/// The arguments that pick them.
+/// The arguments of the test binary that select the tests to run under ptrace.
 pub fn filters(in_guest: bool) -> Vec<String> {
     let skipped = NEED_EBPF
         .iter()

@@ -1,4 +1,5 @@
-//! Runs tests/e2e/soak.rs in guests, which fail on any trouble in their kernel's log.
+//! Runs tests/e2e/soak.rs in guests. A guest fails on any oops, warning or stall in its kernel's
+//! log.
 
 use crate::binaries;
 use crate::vm::{self, Guest, Kernel};
@@ -11,7 +12,7 @@ pub struct Options {
     /// The guests to boot [default: all but icount]
     #[arg(long, value_delimiter = ',')]
     kernel: Vec<Kernel>,
-    /// How long each guest goes on starting rtraces
+    /// How long each guest keeps starting new rtraces
     #[arg(long, default_value_t = 600)]
     seconds: u32,
     /// How many guests run at a time [default: one for each CPU]
@@ -23,7 +24,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// What `cargo xtask test` runs.
+    /// The short soak that `cargo xtask test` runs.
     pub fn brief() -> Self {
         Self {
             kernel: vec![Kernel::PreemptibleTracepoints],
@@ -38,7 +39,7 @@ pub fn run(options: &Options) -> Result<()> {
     vm::run_all(guests(options)?, options.jobs)
 }
 
-/// Each with its script.
+/// The guests to boot, each with the script that it runs.
 pub fn guests(options: &Options) -> Result<Vec<(Guest, String)>> {
     let mut kernels = options.kernel.clone();
     if kernels.is_empty() {

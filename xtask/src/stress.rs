@@ -1,5 +1,5 @@
-//! Runs the loads of tests/e2e/stress on the release build: here, and in a guest those that need a
-//! machine of their own.
+//! Runs the loads of tests/e2e/stress on the release build. Those that need a machine of their own
+//! run in a guest, and the rest run on the host.
 
 use crate::binaries::{self, Arch};
 use crate::shell::{self, Run};
@@ -15,7 +15,7 @@ pub struct Options {
     /// Test this binary in place of a fresh release build
     #[arg(long, value_name = "FILE")]
     rtrace: Option<PathBuf>,
-    /// Run only the loads whose names begin like this
+    /// Run only the loads whose names begin with this
     #[arg(default_value = "", value_parser = name)]
     name: String,
 }
@@ -42,7 +42,7 @@ pub fn run(options: &Options) -> Result<()> {
         .env("RTRACE_TEST_BINARY", &suite.rtrace)
         .env("RTRACE_TEST_PROGRAMS", &suite.programs)
         .run();
-    // Not 6.1, which lets the programs' allocations pass a cgroup's limit.
+    // Not 6.1, where an eBPF program's allocations can exceed a cgroup's memory limit.
     let kernel = if Arch::HOST == Arch::Arm64 {
         Kernel::Arm64
     } else {

@@ -1,4 +1,5 @@
-//! Everything that CI checks, cheapest first. Off Debian, as much of it as the machine can run.
+//! `cargo xtask test`: everything that CI checks, cheapest first. On a system other than Debian, it
+//! runs as much as the machine allows.
 
 mod runtimes;
 
@@ -9,7 +10,7 @@ use anyhow::Result;
 use std::process::Command;
 use std::time::Instant;
 
-/// The newest runc calls more than Debian's does after it has loaded a seccomp filter.
+/// After loading a seccomp filter, this runc makes more syscalls than Debian's does.
 const NEW_RUNC: &str = "runc=1.4";
 const NEW_RUNC_TEST: &str = "seccomp::host::runtimes::a_learnt_profile_works_under_a_new_runc";
 
@@ -109,7 +110,8 @@ fn on_this_kernel(is_debian: bool, skipped: &[String]) -> Result<()> {
     shell::cargo().args(["test", "--package", "xtask"]).run()?;
     let test = || {
         let mut cargo = cargo_test();
-        // Elsewhere some may not compile, so each test compiles those that it needs.
+        // On other systems some programs may not compile, so each test compiles the ones that it
+        // needs.
         if is_debian {
             cargo.env("RTRACE_TEST_PROGRAMS", binaries::programs(Arch::HOST)?);
         }
@@ -154,7 +156,7 @@ fn cargo_test() -> Command {
 mod tests {
     use super::*;
 
-    /// cargo passes a filter that matches no test.
+    /// cargo succeeds even if a filter matches no test, so a renamed test would go unnoticed.
     #[test]
     fn the_test_for_the_new_runc_exists() {
         let (module, name) = NEW_RUNC_TEST.rsplit_once("::").unwrap();

@@ -1,5 +1,5 @@
-//! What the tests need on the host, how to tell without a package manager that it is there, and
-//! which tests cannot run if it is not.
+//! The tools that the tests need on the host: how to detect each without a package manager, and
+//! which tests to skip if it is missing.
 
 use crate::shell;
 use anyhow::Result;
@@ -8,9 +8,9 @@ use std::path::Path;
 use std::process::Command;
 
 pub struct Tool {
-    /// Debian's, with spaces between them.
+    /// The Debian packages that provide the tool, separated by spaces.
     pub packages: &'static str,
-    /// A shell command that succeeds if it is installed.
+    /// A shell command that succeeds if the tool is installed.
     probe: &'static str,
     users: Users,
 }
@@ -19,7 +19,8 @@ pub struct Tool {
 enum Users {
     /// The `host` tests of each end-to-end module that has one of these words in its code.
     OnHost(&'static [&'static str]),
-    /// All tests of such a module, since guests have the tool too.
+    /// All tests of each end-to-end module that has one of these words. Guests have the tool too,
+    /// so tests outside `host` may use it.
     Anywhere(&'static [&'static str]),
     /// The unit tests of this module.
     Module(&'static str),
@@ -72,7 +73,8 @@ const TOOLS: &[Tool] = &[
     tool("xz-utils", "command -v xz", Users::OnHost(&["xz"])),
 ];
 
-/// The Debian packages that the tests need on the host. Those for guests are in `vm/packages.rs`.
+/// The Debian packages that the tests need on the host. `vm/packages.rs` lists the guests'
+/// packages.
 pub fn packages() -> Vec<&'static str> {
     let listed = TOOLS.iter().flat_map(|tool| tool.packages.split(' '));
     listed.chain(COMPILER).collect()
@@ -86,8 +88,8 @@ pub fn missing() -> impl Iterator<Item = &'static Tool> {
 }
 
 impl Tool {
-    /// Filters for the tests that need it. They are found in the source, so that a new test needs no
-    /// entry here. One that is overlooked is run, and fails.
+    /// Name filters for the tests that need this tool. They are found by searching the source, so a
+    /// new test needs no entry here. A test that the search misses is run, and fails.
     pub fn tests(&self, e2e: &Path) -> Result<Vec<String>> {
         let (words, within) = match self.users {
             Users::OnHost(words) => (words, "host::"),

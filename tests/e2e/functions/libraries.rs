@@ -1,11 +1,11 @@
-//! A program computes the same with probes all over libc, libm and libcrypto.
+//! Probes throughout libc, libm and libcrypto do not change a program's results.
 
 use std::collections::BTreeSet;
 
 use crate::harness::*;
 
-/// tests/programs/digests.c prints how often it called each of these. A function with several names
-/// is shown under one, so none of these has a name that sorts before it.
+/// The functions whose calls tests/programs/digests.c counts. rtrace shows a function with aliases
+/// under the name that sorts first, so these were chosen to have no earlier alias.
 const COUNTED: [&str; 3] = ["lldiv", "cbrt", "EVP_EncodeBlock"];
 
 struct Workload {
@@ -33,9 +33,10 @@ impl Workload {
         paths.find(|it| it.0 == library).unwrap().1
     }
 
-    /// Returns the names of the functions whose calls were seen.
+    /// Checks that probing `patterns` leaves the program's results unchanged. Returns the names of
+    /// the functions whose calls were seen.
     fn assert_unchanged(&self, patterns: impl Iterator<Item = String>) -> BTreeSet<String> {
-        // A library that is preloaded has its probes before its first call.
+        // Preloading libcrypto gets its probes in place before the first call into it.
         let mut options = format!("-c --no-syscalls -E LD_PRELOAD={}", self.path("libcrypto"));
         options.extend(patterns.map(|it| format!(" --func {it}")));
         let command = Vec::from_iter(self.command.iter().map(String::as_str));
@@ -57,8 +58,8 @@ impl Workload {
     }
 }
 
-/// The kernel is slow to take probes out, so this has few. Names that begin with `__` are versions
-/// of IFUNCs, which only debug symbols name.
+/// The kernel removes uprobes slowly, so this test sets only a few. The names that begin with `__`
+/// are implementations of IFUNCs, and appear only in debug symbols.
 #[test]
 fn results_are_the_same_under_probes_in_each_library() {
     let patterns = "libc:lldiv libc:realloc libc:qsort libc:snprintf libc:_setjmp libc:regexec libc:__memset_avx2_unaligned_erms \
@@ -76,9 +77,11 @@ mod sweep {
 
     const BATCH: usize = 400;
 
-    /// With a library's debug symbols, its inner functions are probed too.
+    /// Probes every function of a library. If its debug symbols are installed, that includes its
+    /// internal functions.
     fn assert_all_are_harmless(library: &str, counted: &str) {
-        // Most of the time goes on the kernel's waits as it takes probes out, which this shortens.
+        // Most of the time is spent in RCU grace periods as the kernel removes the uprobes. This
+        // setting shortens them.
         if in_guest() {
             std::fs::write("/sys/kernel/rcu_expedited", "1").unwrap();
         }

@@ -1,4 +1,4 @@
-//! Where probes go: no breakpoint changes a result, and no return is missed.
+//! The choice of instructions for uprobes: no breakpoint changes a result, and no return is missed.
 
 use std::collections::BTreeSet;
 
@@ -47,7 +47,8 @@ fn odd_code_is_probed_without_harm_or_refused_by_name() {
 #[test]
 fn returns_behind_tables_and_in_cold_parts_are_seen() {
     let trace = assert_unchanged_and_exact("--func count_down", &program("branching"));
-    // The first call leaves through a pointer, and must not be given the second's result.
+    // The first call exits by an indirect jump, so its return is not seen. It must not be paired
+    // with the second call's return.
     let results = Vec::from_iter(
         calls(&trace, "count_down")
             .iter()

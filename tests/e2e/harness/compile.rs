@@ -1,8 +1,8 @@
-//! Compiles one of tests/programs. The tests do so on demand; xtask, which includes this file too,
-//! does so beforehand for guests, since they have no compiler.
+//! Compiles one program of tests/programs. The tests compile programs on demand. xtask includes
+//! this file too, to compile them in advance for guests, which have no compiler.
 //!
-//! In a program, a line `// cc: FLAGS` adds compiler flags, and `// only: x86_64` leaves it out on
-//! other architectures.
+//! In a program, a line `// cc: FLAGS` adds compiler flags, and `// only: x86_64` leaves the
+//! program out on other architectures.
 
 use std::path::Path;
 use std::process::Command;
@@ -10,7 +10,8 @@ use std::{fs, io};
 
 const FLAGS: &str = "-O1 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread";
 
-/// Compiles `source` into `folder`, unless what is there is newer than it and the headers beside it.
+/// Compiles `source` into `folder`, unless the binary there is newer than both the source and the
+/// headers beside it.
 pub fn program(source: &Path, compiler: &str, arch: &str, folder: &Path) -> io::Result<()> {
     let text = fs::read_to_string(source)?;
     let setting = |name| text.lines().find_map(|line| line.strip_prefix(name));
@@ -19,11 +20,11 @@ pub fn program(source: &Path, compiler: &str, arch: &str, folder: &Path) -> io::
         return Ok(());
     }
     fs::create_dir_all(folder)?;
-    // Another run of the tests may be executing the old one.
+    // Write to a new file and rename it, since another test run may be executing the old binary.
     let draft = binary.with_extension(std::process::id().to_string());
     let status = Command::new(compiler)
         .args(FLAGS.split(' '))
-        // Where -m32 finds <asm/…> without the gcc-multilib package.
+        // Lets -m32 find <asm/…> without the gcc-multilib package.
         .args(["-idirafter", &format!("/usr/include/{arch}-linux-gnu")])
         .arg(source)
         .args(setting("// cc: ").unwrap_or_default().split_whitespace())

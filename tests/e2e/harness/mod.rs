@@ -1,6 +1,6 @@
-//! What the end-to-end tests share: finding rtrace and the programs, running them, reading traces.
+//! The test harness: finds rtrace and the test programs, runs them, and reads their traces.
 
-// Which parts are used depends on the architecture.
+// Some parts of the harness are used only on one architecture.
 #![allow(dead_code, unused_imports)]
 
 mod compile;
@@ -20,9 +20,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-/// Long enough for an emulated guest on a busy host. Only a failing test waits for this long.
+/// The timeout of every wait. It allows for an emulated guest on a busy host, and only a failing
+/// test reaches it.
 const PATIENCE: Duration = Duration::from_secs(180);
-/// In a soak, several rtraces share the guest.
+/// The timeout during `cargo xtask soak`, where several rtraces share one guest.
 const PATIENCE_IN_A_SOAK: Duration = Duration::from_secs(600);
 
 /// The path of the rtrace under test.
@@ -30,12 +31,13 @@ pub fn binary() -> String {
     env::var("RTRACE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rtrace").into())
 }
 
-/// xtask runs the tests of tracing a second time, with the other engine.
+/// Whether this is xtask's second run of the tracing tests, which uses the ptrace engine.
 pub fn is_under_ptrace() -> bool {
     env::var_os("RTRACE_TEST_PTRACE").is_some()
 }
 
-/// rtrace with `options`, split at spaces, and then `-- command` unless that is empty.
+/// Builds the command `rtrace OPTIONS -- COMMAND`. `options` is split at spaces, and `--` is left
+/// out if `command` is empty.
 pub fn rtrace(options: &str, command: &[&str]) -> Command {
     let mut rtrace = Command::new(binary());
     let mut words = Vec::from_iter(options.split_whitespace());
@@ -55,24 +57,25 @@ pub fn rtrace(options: &str, command: &[&str]) -> Command {
     rtrace
 }
 
-/// Runs [`rtrace`] to its end.
+/// Runs [`rtrace`], and waits for it to exit.
 pub fn run(options: &str, command: &[&str]) -> Finished {
     Process::start(&mut rtrace(options, command)).finish()
 }
 
-/// Any other command.
+/// Builds a command from a program's name and its arguments.
 pub fn command(words: &[&str]) -> Command {
     let mut command = Command::new(words[0]);
     command.args(&words[1..]);
     command
 }
 
-/// Runs a shell script to its end. `$RTRACE` in it is the rtrace under test.
+/// Runs a shell script, and waits for it to exit. In the script, `$RTRACE` is the rtrace under
+/// test.
 pub fn shell(script: &str) -> Finished {
     Process::start(command(&["sh", "-c", script]).env("RTRACE", binary())).finish()
 }
 
-/// The path of tests/programs/`name`.c, compiled.
+/// The path of the binary compiled from tests/programs/`name`.c.
 pub fn program(name: &str) -> String {
     static COMPILING: Mutex<()> = Mutex::new(());
     if let Ok(folder) = env::var("RTRACE_TEST_PROGRAMS") {
@@ -95,12 +98,12 @@ pub fn in_guest() -> bool {
     env::var_os("RTRACE_TEST_GUEST").is_some()
 }
 
-/// Stops a test that would disturb a real machine, should `--ignored` be given there.
+/// Fails unless this is a QEMU guest, so that `--ignored` cannot disturb a real machine.
 pub fn require_guest() {
     assert!(in_guest(), "this test runs only under `cargo xtask vm`");
 }
 
-/// Polls until `probe` gives a value. `what` names it, for when it never does.
+/// Polls until `probe` returns a value. `what` describes that value in the message of a timeout.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
@@ -143,7 +146,7 @@ impl Scratch {
         self.path(name)
     }
 
-    /// A file's text so far, which is nothing if it does not exist.
+    /// The current text of a file, or an empty string if the file does not exist.
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }

@@ -7,7 +7,8 @@ use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-/// A running child, in a process group of its own. Its input is a pipe, and its output is kept.
+/// A running child, in a process group of its own. Its stdin is a pipe, and its stdout and stderr
+/// go to files.
 pub struct Process {
     child: Child,
     streams: Scratch,
@@ -20,7 +21,7 @@ impl Process {
         Self::spawn(command, streams)
     }
 
-    /// Starts it with its standard output in a pipe, which the test reads at its own pace.
+    /// Starts `command` with its stdout in a pipe, which the test reads at its own pace.
     pub fn piped(command: &mut Command) -> (Self, ChildStdout) {
         let mut process = Self::spawn(command.stdout(Stdio::piped()), Scratch::new());
         let pipe = process.child.stdout.take().unwrap();
@@ -44,7 +45,7 @@ impl Process {
         self.child.id().into()
     }
 
-    /// What it has printed so far.
+    /// The child's stdout so far.
     pub fn stdout(&self) -> String {
         self.streams.read("out")
     }
@@ -53,7 +54,8 @@ impl Process {
         self.streams.read("err")
     }
 
-    /// Waits for it to print the line `name=NUMBER`, on either stream.
+    /// Waits for the child to print the line `name=NUMBER` on stdout or stderr, and returns the
+    /// number.
     #[track_caller]
     pub fn fact(&mut self, name: &str) -> i64 {
         self.wait_for(name, |process| {
@@ -76,7 +78,7 @@ impl Process {
         })
     }
 
-    /// Waits until all its threads sleep in a call.
+    /// Waits until every thread of the child is in an interruptible sleep.
     #[track_caller]
     pub fn wait_until_asleep(&self) {
         wait_until("the process to sleep", || {
@@ -102,7 +104,8 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// For an rtrace that takes the first signal to be its command's.
+    /// Repeats `signal` until the child exits. An rtrace that has started a command needs this,
+    /// since it treats the first signal as meant for the command.
     pub fn signal_until_it_ends(&mut self, signal: Signal) {
         super::wait_until("its end", || {
             let is_running = self.is_running();
@@ -118,7 +121,7 @@ impl Process {
         self.child.try_wait().unwrap().is_none()
     }
 
-    /// Closes its input, and waits for it to end.
+    /// Closes the child's stdin, and waits for it to exit.
     #[track_caller]
     pub fn finish(mut self) -> Finished {
         drop(self.child.stdin.take());
@@ -140,7 +143,7 @@ impl Drop for Process {
 
 #[derive(Debug)]
 pub struct Finished {
-    /// The exit status, or minus the signal that killed it.
+    /// The exit status. If a signal killed the process, the negated number of that signal.
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
@@ -153,7 +156,8 @@ impl Finished {
         self
     }
 
-    /// rtrace must have ended with `status` and one message, in which all of `words` appear.
+    /// Checks that rtrace exited with `status` and printed exactly one message, and that stderr
+    /// contains all of `words`.
     #[track_caller]
     pub fn refused(&self, status: i32, words: &[&str]) {
         assert_eq!(self.status, status, "{self:?}");
@@ -167,7 +171,7 @@ impl Finished {
         }
     }
 
-    /// The number in the first line `name=NUMBER` that it printed.
+    /// The number in the first line `name=NUMBER` that the process printed.
     #[track_caller]
     pub fn fact(&self, name: &str) -> i64 {
         *self

@@ -1,4 +1,4 @@
-//! A target that makes a call when the test says so: tests/programs/puppet.c.
+//! Controls tests/programs/puppet.c, a target that makes a syscall when the test tells it to.
 
 use super::{Process, command, program};
 use std::process::Command;
@@ -13,7 +13,7 @@ impl Puppet {
         Self::start_as(&mut command(&[&program("puppet")]))
     }
 
-    /// Starts a command that leads to the puppet, and waits until that runs.
+    /// Starts a command that in turn runs the puppet, and waits until the puppet is running.
     #[track_caller]
     pub fn start_as(command: &mut Command) -> Self {
         let mut process = Process::start(command);
@@ -25,7 +25,8 @@ impl Puppet {
         self.process.pid()
     }
 
-    /// Has it mark the trace. Returns the marking thread's own idea of its id.
+    /// Makes the puppet mark the trace with a numbered `close`. Returns the id of the thread that
+    /// did so, as that thread sees it.
     #[track_caller]
     pub fn mark(&mut self) -> i64 {
         self.order("c")
@@ -48,7 +49,7 @@ impl Puppet {
         self.process.fact(&format!("mark{}", self.marks - 1))
     }
 
-    /// It must still work, and then end well.
+    /// Ends the puppet, and checks that it made every mark and exited with 0.
     #[track_caller]
     pub fn finish(self) {
         assert_eq!(self.process.finish().succeeded().fact("marks"), self.marks);

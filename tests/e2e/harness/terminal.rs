@@ -1,4 +1,4 @@
-//! A real pseudo-terminal, by way of tmux.
+//! A real pseudo-terminal, provided by tmux.
 
 use super::{Scratch, command, wait_for};
 

@@ -1,4 +1,5 @@
-//! JSON traces. Reading one checks what the format promises of every stream, so each test does.
+//! Runs and reads JSON traces. Parsing a trace also checks the rules that hold for every JSON
+//! stream, so every test that reads one checks them.
 
 use super::{Finished, Process, Scratch, rtrace};
 use rustix::process::Signal;
@@ -7,13 +8,14 @@ use std::collections::HashMap;
 use std::fs;
 use std::mem::{Discriminant, discriminant};
 
-/// Traces `command` to its end. It must succeed, and nothing may be lost.
+/// Traces `command` until it exits. The command must succeed, and no event may be lost.
 #[track_caller]
 pub fn trace(options: &str, command: &[&str]) -> Trace {
     Live::start(options, command).finish().complete()
 }
 
-/// Traces `command`, which must succeed, as text. Returns the text, and what else was printed.
+/// Traces `command`, which must succeed, in a text format. Returns the trace, and the run's status,
+/// stdout and stderr.
 #[track_caller]
 pub fn text_trace(options: &str, command: &[&str]) -> (String, Finished) {
     let scratch = Scratch::new();
@@ -74,7 +76,7 @@ impl Live {
         Self::start_under(&[], options, command)
     }
 
-    /// Starts rtrace by way of another program, such as `unshare`.
+    /// Starts rtrace through a wrapper program, such as `unshare`.
     pub fn start_under(wrapper: &[&str], options: &str, command: &[&str]) -> Self {
         let scratch = Scratch::new();
         let options = format!("--json -o {} {options}", scratch.path("trace"));
@@ -90,7 +92,7 @@ impl Live {
         }
     }
 
-    /// Starts on a target that `options` names, and waits until tracing has begun.
+    /// Starts rtrace on the target that `options` names, and waits until tracing has begun.
     #[track_caller]
     pub fn attach(options: &str) -> Self {
         let mut live = Self::start(options, &[]);
@@ -113,7 +115,7 @@ impl Live {
         })
     }
 
-    /// Presses Ctrl-C.
+    /// Sends SIGINT as Ctrl-C would, and returns the finished trace.
     #[track_caller]
     pub fn interrupt(self) -> Trace {
         self.rtrace.signal(Signal::INT);
@@ -133,7 +135,7 @@ impl Live {
 
 pub struct Trace {
     pub lines: Vec<Value>,
-    /// rtrace's exit status, and what it and the command printed.
+    /// rtrace's exit status, and the stdout and stderr of rtrace and the command.
     pub run: Finished,
 }
 
@@ -235,7 +237,7 @@ impl Trace {
         }
     }
 
-    /// The closes with which tests/programs/puppet.c marks the trace.
+    /// The `close` calls with which tests/programs/puppet.c marks the trace.
     pub fn marks(&self) -> Vec<&Value> {
         let is_mark = |call: &&Value| call["args"]["fd"].as_i64() >= Some(1000);
         self.calls("close").into_iter().filter(is_mark).collect()
@@ -260,7 +262,7 @@ impl Trace {
     }
 }
 
-/// A key path has one type, no key has a dot, and integers fit a signed 64 bits.
+/// Checks that each key path has one type, that no key has a dot, and that integers fit an `i64`.
 fn check_types(path: &mut String, value: &Value, types: &mut HashMap<String, Discriminant<Value>>) {
     if value.is_null() {
         return;

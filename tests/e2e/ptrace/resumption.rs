@@ -1,10 +1,11 @@
-//! Under ptrace, each call has the result that it has untraced, whatever wakes its thread.
+//! Under ptrace, each syscall returns what it would untraced, even if attaching or an ignored
+//! signal interrupts it.
 
 use rustix::process::Signal;
 
 use crate::harness::*;
 
-/// Stops at every call, at none, and at some.
+/// Options that make the tracee stop at every syscall, at none, and at some.
 const MODES: [&str; 3] = ["", "--tree", "--seccomp-bpf -e write,epoll_pwait"];
 
 fn alone(words: &[&str]) -> String {
@@ -48,7 +49,7 @@ fn assert_calls_end_whole_without_rtrace(name: &str, signal: Signal) {
     let expected = alone(&[&path, "quiet"]);
     let mut target = Process::start(&mut command(&[&path, "quiet"]));
     target.fact("ready");
-    // The second rtrace finds the calls as the first has left them.
+    // The second rtrace attaches to calls that the first one has already resumed.
     for _ in 0..2 {
         target.wait_until_asleep();
         let mut live = Live::attach(&format!("--engine ptrace -p {}", target.pid()));
@@ -57,8 +58,9 @@ fn assert_calls_end_whole_without_rtrace(name: &str, signal: Signal) {
         live.rtrace.signal(signal);
         live.rtrace.finish();
     }
-    // With no tracer, a call that is resumed in steps ends after the step in progress: a long iovec
-    // after a few elements, and a read at its minimum of 6 bytes. The program checks their data.
+    // Once the tracer is gone, a call that is resumed in steps returns after the current step: a
+    // long iovec after a few elements, and a read at its minimum of 6 bytes. The program checks the
+    // data.
     let ended = target.finish().succeeded();
     assert_eq!(ended.stdout.lines().count(), expected.lines().count());
     for (line, alone) in ended.stdout.lines().zip(expected.lines()) {

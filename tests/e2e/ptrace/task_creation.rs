@@ -1,4 +1,4 @@
-//! Under ptrace, a new task is neither left waiting nor left without its tracer.
+//! Under ptrace, a new thread or process neither stays stopped nor escapes the tracer.
 
 use crate::harness::*;
 
@@ -14,8 +14,8 @@ fn a_child_made_with_clone_untraced_keeps_the_tracer_that_its_filter_needs() {
 mod host {
     use super::*;
 
-    /// A task that nobody claims is taken in after half a second at the latest. A busy machine can
-    /// make any round slow, but not many of them.
+    /// If a new task's parent dies before reporting it, rtrace resumes the task after at most half
+    /// a second. A busy machine can make any one round that slow, but not many rounds.
     #[test]
     fn a_process_that_ends_while_it_makes_tasks_is_not_held_up() {
         let run = run(

@@ -1,4 +1,4 @@
-//! What the names of requests, and a recording of them, give away.
+//! Request names, and recordings made by `record --requests`, must not reveal secrets.
 
 mod host {
     use std::fs;
@@ -27,7 +27,7 @@ mod host {
         .0
     }
 
-    /// The entries of all chunks, as docs/recording-format.md lays them out.
+    /// The decompressed contents of a recording's chunks: see docs/recording-format.md.
     fn unpacked(file: &str) -> String {
         let (file, mut entries) = (fs::read(file).unwrap(), Vec::new());
         let mut rest = &file[12..];
@@ -119,7 +119,8 @@ mod host {
         ))
         .succeeded();
 
-        // A buffer that was not stored is shown as cut, and a call that hung is still there.
+        // A buffer that was not stored is shown as truncated, and a blocked call is still in the
+        // file.
         let calls = run(&format!("script -i {file}"), &[]).succeeded().stdout;
         assert!(calls.contains(r#", ""..., 4) = 4"#) && !calls.contains("hush"));
         let calls = script(&format!("-i {file}"));

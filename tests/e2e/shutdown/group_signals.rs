@@ -59,7 +59,8 @@ mod host {
         assert_eq!(count, 1);
     }
 
-    /// A container has a process group 1, and `kill(-1)` reaches every process.
+    /// In a container the process group can be 1. Signalling it with `kill(-1)` would reach every
+    /// process.
     #[test]
     fn a_command_in_group_1_gets_no_other_process_signalled() {
         let init = r#"
@@ -86,7 +87,7 @@ print(f"woken={os.waitpid(bystander.pid, os.WCONTINUED | os.WNOHANG)[0]}")"#;
         assert_eq!((run.fact("status"), run.fact("woken")), (0, 0));
     }
 
-    /// As `timeout` does.
+    /// timeout(1) sends its signal this way.
     #[test]
     fn a_signal_for_rtrace_and_then_for_the_group_arrives_once() {
         let send = |running: &Process| {
@@ -96,7 +97,8 @@ print(f"woken={os.waitpid(bystander.pid, os.WCONTINUED | os.WNOHANG)[0]}")"#;
         assert_eq!(signals_counted("", Signal::TERM, &[], send), 1);
     }
 
-    /// It goes to rtrace, and to each child of rtrace that `pkill` or `pidof` would take for rtrace.
+    /// Sends the signal to rtrace, and to each child of rtrace that `pkill` or `pidof` would match
+    /// as rtrace.
     #[test]
     fn a_signal_for_every_process_named_rtrace_is_passed_on() {
         let send = |running: &Process| {

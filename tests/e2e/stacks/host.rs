@@ -1,4 +1,5 @@
-//! Where names come from, and where they must not. These tests compile their own programs.
+//! The files that symbols are read from, and those that must not be trusted. These tests compile
+//! their own programs.
 
 use super::{CHAIN, assert_whole, frame, frames, symbols};
 use crate::harness::{
@@ -10,7 +11,7 @@ use std::fs;
 
 const GETPPID: &str = "-k -e trace=getppid";
 
-/// Runs a script in the folder. In it, `build NAME FLAGS` compiles tests/programs/stacked.c.
+/// Runs a script in `scratch`. In the script, `build NAME FLAGS` compiles tests/programs/stacked.c.
 pub fn prepare(scratch: &Scratch, script: &str) -> String {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/stacked.c");
     let build =
@@ -56,7 +57,7 @@ fn cpp_and_rust_names_are_demangled() {
         "mod shop { pub fn pay() { std::os::unix::process::parent_id(); } } fn main() { shop::pay() }",
     );
     prepare(&scratch, "g++ cpp.cc -o cpp");
-    // From the checkout, where rustup knows which compiler to run.
+    // Run rustc from the checkout, where rustup knows which toolchain to use.
     shell(&format!(
         "rustc -g {0}/rust.rs -o {0}/rust",
         scratch.folder()
@@ -141,7 +142,7 @@ fn a_running_binary_that_was_replaced_keeps_its_own_names() {
     assert_eq!(frame(trace.call("getppid"), "middle")["module"], "app");
 }
 
-/// Traces `script` while rtrace is stopped, so that all is over before it sees any of it.
+/// Runs `script` while rtrace is stopped, so that it has finished before rtrace reads any event.
 fn after_the_fact(scratch: &Scratch, script: &str) -> Value {
     let script = format!(
         "cd {}; : > ready; read go; {script}; : > done",
@@ -182,7 +183,7 @@ fn a_file_overwritten_before_it_could_be_read_gives_no_names() {
             &scratch,
             &format!("build app -Wl,--build-id={id}; build new -Wl,--build-id={id} -Dleaf=wrong"),
         );
-        // File times are only as fine as the kernel's tick.
+        // Sleep first, since file times have only the resolution of the kernel's tick.
         let call = after_the_fact(&scratch, "./app; sleep 0.05; cat new > app");
         assert_eq!(symbols(&call), " getppid ? ");
         assert!(
@@ -216,7 +217,7 @@ fn a_file_cut_short_while_in_use_does_no_harm() {
 fn damaged_tables_and_debug_information_cost_only_names() {
     const COPIES: usize = 150;
     let scratch = Scratch::new();
-    // Without a build id, each copy is told apart and read afresh.
+    // Without a build id, rtrace treats each damaged copy as a new file and reads it again.
     let listing = prepare(&scratch, "build app -Wl,--build-id=none; readelf -SW app");
     let whole = fs::read(scratch.path("app")).unwrap();
     let hex = |word: &str| usize::from_str_radix(word, 16).unwrap();
@@ -265,7 +266,8 @@ fn damaged_tables_and_debug_information_cost_only_names() {
 #[test]
 fn functions_inlined_without_end_do_not_overflow_the_stack() {
     let scratch = Scratch::new();
-    // A unit and a function that cover all addresses, then a million entries, each inside the last.
+    // DWARF with a unit and a function that cover all addresses, then a million entries, each
+    // nested in the previous one.
     scratch.write(
         "nested.s",
         ".section .debug_abbrev

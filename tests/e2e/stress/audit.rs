@@ -1,4 +1,5 @@
-//! Counts a trace of tests/programs/load.c as it streams by, since it may be too long to keep.
+//! Counts the lines of a trace of tests/programs/load.c as they arrive, since the trace may be too
+//! long to store.
 
 use crate::harness::*;
 use memchr::memmem::Finder;
@@ -10,7 +11,7 @@ use std::ops::RangeInclusive;
 use std::process::ChildStdout;
 use std::thread::{self, JoinHandle};
 
-/// What is traced of the program: its numbered calls, and the one signal that it counts.
+/// Options that trace the program's numbered `lseek` calls, and the one signal that it counts.
 const OPTIONS: &str = "--json -e trace=lseek -e signal=!SIGCHLD --spool 64M";
 
 /// An rtrace whose output is being counted.
@@ -20,7 +21,7 @@ pub struct Audited {
 }
 
 impl Audited {
-    /// Returns once tracing has begun.
+    /// Attaches rtrace to `target`, and returns once tracing has begun.
     pub fn attach(options: &str, target: &Process) -> Self {
         Self::start(&mut rtrace(
             &format!("{OPTIONS} {options} -p {}", target.pid()),
@@ -28,7 +29,7 @@ impl Audited {
         ))
     }
 
-    /// As [`attach`](Self::attach), with rtrace starting in a cgroup.
+    /// Like [`attach`](Self::attach), but starts rtrace in `cgroup`.
     pub fn attach_from(cgroup: &str, target: &Process) -> Self {
         let (rtrace, pid) = (binary(), target.pid());
         let script = format!("echo $$ >{cgroup}/cgroup.procs; exec {rtrace} {OPTIONS} -p {pid}");
@@ -54,23 +55,23 @@ impl Audited {
 
 #[derive(Debug, Default)]
 pub struct Audit {
-    /// Lines by `type`.
+    /// The number of lines of each `type`.
     shown: BTreeMap<String, i64>,
-    /// Losses by `kind` and `cause`.
+    /// The number of lost events, by `kind` and `cause`.
     lost: BTreeMap<(String, String), i64>,
-    /// From the first call's number to the last's.
+    /// The range of the sequence numbers that the program passed in its traced calls.
     pub numbers: Option<RangeInclusive<i64>>,
 }
 
 impl Audit {
-    /// Checks on the way that each thread's calls are in order.
+    /// Counts the lines of `output`, and checks that each thread's calls are in order.
     fn read(mut output: BufReader<ChildStdout>) -> Self {
         let [call, tid, offset] =
             [r#""type":"syscall""#, r#""tid":"#, r#""offset":"#].map(Finder::new);
         let (mut audit, mut calls, mut latest) = (Self::default(), 0, FxHashMap::default());
         let mut line = Vec::new();
         while output.read_until(b'\n', &mut line).unwrap() > 0 {
-            // A full parse of each call would make this reader, not rtrace, the limit.
+            // Parsing each call as JSON would make this reader the bottleneck, and not rtrace.
             if call.find(&line).is_some() {
                 let number = number_after(&offset, &line);
                 let before = latest.insert(number_after(&tid, &line), number);
@@ -113,7 +114,7 @@ impl Audit {
             .sum()
     }
 
-    /// Shown and lost must add up to what the program counted.
+    /// Checks that the shown and the lost events add up to the program's own counts.
     #[track_caller]
     pub fn assert_accounts_for(&self, program: &Finished) {
         let tasks = program.fact("tasks");

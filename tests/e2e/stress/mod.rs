@@ -1,5 +1,6 @@
-//! The loads of `cargo xtask stress`. In each, what rtrace shows and what it reports lost add up to
-//! the program's own counts, each thread's calls are in order, and the program succeeds.
+//! The loads of `cargo xtask stress`. In each, the events that rtrace shows and those that it
+//! reports lost must add up to the program's own counts. Each thread's calls must be in order, and
+//! the program must succeed.
 
 mod audit;
 
@@ -13,7 +14,7 @@ fn scaled(full: i64) -> i64 {
     ((full as f64 * scale) as i64).max(4)
 }
 
-/// The program, waiting for the word to begin.
+/// Starts tests/programs/load.c, which then waits for input before it begins.
 fn load(mode: &str, full_size: i64) -> Process {
     let mut load = Process::start(&mut command(&[
         &program("load"),
@@ -39,7 +40,7 @@ fn check(mode: &str, full_size: i64, options: &str) -> Audit {
     run_audited(load, audited)
 }
 
-/// rtrace's own memory, in KiB: its rings are not anonymous.
+/// rtrace's anonymous memory, in KiB. That leaves out its ring buffers.
 fn memory(rtrace: &Process) -> Option<i64> {
     let status = fs::read_to_string(format!("/proc/{}/status", rtrace.pid())).ok()?;
     status
@@ -51,7 +52,8 @@ fn memory(rtrace: &Process) -> Option<i64> {
         .ok()
 }
 
-/// Also checks that the second half of the run needs hardly more memory than the first.
+/// Runs a load, and also checks that rtrace needs hardly more memory in the second half of the run
+/// than in the first.
 fn check_with_flat_memory(mode: &str, full_size: i64) -> Audit {
     let mut load = load(mode, full_size);
     let audited = Audited::attach("", &load);
@@ -116,7 +118,7 @@ mod host {
             thread::sleep(Duration::from_millis(50));
             audited.rtrace.signal(Signal::INT);
             let audit = audited.finish();
-            // The children number their calls in turn, so one that was missed leaves a gap.
+            // The children number their calls consecutively, so a missed call leaves a gap.
             let made = audit.numbers.clone().map_or(0, Iterator::count) as i64;
             let shown = audit.shown("syscall");
             assert!(
@@ -163,7 +165,7 @@ mod guest {
     #[ignore = "stress"]
     fn pids_reused_by_the_target_and_by_strangers() {
         require_guest();
-        // Ids wrap round to 300, so a hundred are shared by all.
+        // Pids wrap round to 300, so all processes share a hundred of them.
         fs::write("/proc/sys/kernel/pid_max", "400").unwrap();
         let mut stranger = load("chain", 0);
         stranger.send("g");

@@ -95,7 +95,7 @@ public class Shop {
 
     static void recompile() throws Exception {
         rounds(new Basket(), new File("/no/basket"));
-        // Loading the subclass voids the code that counted on there being none.
+        // Loading the subclass invalidates the compiled code that assumed there was none.
         rounds((Basket) Class.forName("Shop$Crate").getDeclaredConstructor().newInstance(), new File("/no/crate"));
         ready();
     }

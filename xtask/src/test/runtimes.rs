@@ -5,7 +5,8 @@ use crate::shell::Run;
 use anyhow::Result;
 use std::process::Command;
 
-/// The variable that tells the tests of its `bin` folder, and conda-forge's package.
+/// For each runtime: the environment variable that gives the tests its `bin` folder, and its
+/// conda-forge package.
 const RUNTIMES: &[(&str, &str)] = &[
     ("RTRACE_TEST_GO", "go=1.26"),
     ("RTRACE_TEST_JDK_21", "openjdk=21"),

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
-/// What init.sh prints last.
-const VERDICT: &str = "guest's exit status: ";
+/// The start of the last line that init.sh prints.
+const STATUS_PREFIX: &str = "guest's exit status: ";
 
-/// An oops, a warning or a stall ends the guest at once, with the kernel's report on the console.
-/// init.sh looks in the log for those that do not.
+/// Boot options that make an oops, a warning or a stall end the guest at once, with the kernel's
+/// report on the console. init.sh searches the log for problems that cause no panic.
 const PANICS: &str = "panic=-1 oops=panic panic_on_warn=1 softlockup_panic=1 hung_task_panic=1 \
     sysctl.kernel.panic_on_rcu_stall=1";
 
@@ -24,9 +24,9 @@ pub struct Guest {
     pub kernel: Kernel,
     folder: TempDir,
     pub cpus: u8,
-    /// If it runs for longer, it has hung.
+    /// The time limit. A guest that runs for longer is considered hung.
     pub minutes: u32,
-    /// More for the kernel's command line.
+    /// Extra options for the kernel's command line.
     pub boot_options: &'static str,
 }
 
@@ -86,7 +86,8 @@ impl Guest {
         Ok(())
     }
 
-    /// Boots, and runs a shell script as root, which must succeed. Its output becomes ours, behind its name.
+    /// Boots the guest, and runs a shell script as root, which must succeed. Prints the guest's
+    /// output, with the kernel's name before each line.
     pub fn run(self, script: &str) -> Result<()> {
         fs::write(self.root().join("script"), script)?;
         Command::new("sh")
@@ -97,24 +98,24 @@ impl Guest {
             .current_dir(self.root())
             .run()?;
         let mut qemu = self.qemu()?.spawn().context("cannot start QEMU")?;
-        let (label, mut verdict) = (self.kernel.name(), None);
+        let (label, mut exit_status) = (self.kernel.name(), None);
         for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).replace('\r', "");
-            match line.split_once(VERDICT) {
+            match line.split_once(STATUS_PREFIX) {
                 Some((unfinished, status)) => {
                     if !unfinished.is_empty() {
                         println!("{label}: {unfinished}");
                     }
-                    verdict = Some(status.to_owned());
+                    exit_status = Some(status.to_owned());
                 }
-                None if verdict.is_none() => println!("{label}: {line}"),
+                None if exit_status.is_none() => println!("{label}: {line}"),
                 None => {}
             }
         }
         let ending = qemu.wait()?;
-        match verdict.as_deref() {
+        match exit_status.as_deref() {
             Some("0") => Ok(()),
-            Some(status) => bail!("{VERDICT}{status}"),
+            Some(status) => bail!("{STATUS_PREFIX}{status}"),
             None => bail!(
                 "the guest's kernel panicked, or it hung for {} minutes ({ending})",
                 self.minutes
@@ -122,7 +123,8 @@ impl Guest {
         }
     }
 
-    /// Emulation behaves alike on every host, and needs no /dev/kvm.
+    /// The QEMU command. It uses emulation, which behaves the same on every host and needs no
+    /// /dev/kvm.
     fn qemu(&self) -> Result<Command> {
         let (machine, console) = match self.kernel.arch() {
             // An emulated TSC fails the kernel's checks, and every other clock is far slower.

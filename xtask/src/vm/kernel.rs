@@ -25,7 +25,8 @@ pub enum Kernel {
     Newest,
     /// Linux 6.12 on arm64, with a PMU
     Arm64,
-    /// The same on one CPU, where QEMU counts instructions exactly. It is slow, so it runs few tests
+    /// Linux 6.12 on one arm64 CPU, where QEMU counts instructions exactly. It is slow, so it runs
+    /// few tests
     Icount,
     /// Linux 6.1 with PREEMPT_RT on x86-64. It boots only when it is asked for
     #[value(name = "rt")]
@@ -33,7 +34,7 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    /// Those that `cargo xtask test` boots.
+    /// The kernels that `cargo xtask test` boots.
     pub const DEFAULT: &[Self] = &[
         Self::Arm64,
         Self::Oldest,
@@ -52,7 +53,7 @@ impl Kernel {
         }
     }
 
-    /// `None` for whichever is newest.
+    /// The kernel's version, or `None` for the newest available.
     pub fn version(self) -> Option<&'static str> {
         match self {
             Self::WithoutEbpf => Some("5.10"),
@@ -64,7 +65,7 @@ impl Kernel {
         }
     }
 
-    /// The release of Debian that has it, unless the machine's own sources do.
+    /// The Debian release that has this kernel, or `None` if the machine's own apt sources have it.
     pub fn suite(self) -> Option<&'static str> {
         match self {
             Self::WithoutEbpf => Some("bullseye"),
@@ -75,7 +76,7 @@ impl Kernel {
         }
     }
 
-    /// Debian's name for its configuration.
+    /// Debian's name for the kernel's configuration.
     pub fn flavour(self) -> &'static str {
         match self {
             Self::RealTime => "rt",
@@ -87,7 +88,8 @@ impl Kernel {
         matches!(self, Self::Oldest)
     }
 
-    /// Its name in the cache. That of the newest changes every 30 days, so that it is fetched again.
+    /// The kernel's name in the cache. For the newest kernel the name changes every 30 days, so
+    /// that it is fetched again.
     pub fn cache_name(self) -> String {
         let month = || UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / (30 * 86_400);
         let version = self

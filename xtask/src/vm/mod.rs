@@ -49,7 +49,7 @@ pub fn run(options: &Options) -> Result<()> {
     run_all(guests(options)?, None)
 }
 
-/// Each with its script.
+/// The guests to boot, each with the script that it runs.
 pub fn guests(options: &Options) -> Result<Vec<(Guest, String)>> {
     let kernels = match options.kernel.as_slice() {
         [] => Kernel::DEFAULT,
@@ -73,8 +73,8 @@ pub fn guests(options: &Options) -> Result<Vec<(Guest, String)>> {
     Ok(guests)
 }
 
-/// Runs each guest's script, with so many guests at a time, or else one for each of our CPUs. One that
-/// fails does not stop the others.
+/// Runs each guest's script, `at_once` guests at a time, or by default one for each CPU of the
+/// host. A guest that fails does not stop the others.
 pub fn run_all(guests: Vec<(Guest, String)>, at_once: Option<NonZeroUsize>) -> Result<()> {
     let at_once = at_once
         .map_or_else(thread::available_parallelism, Ok)?

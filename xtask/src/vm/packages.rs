@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
-/// What the tests need in a guest. Dependencies are not followed: list them too.
+/// The packages that the tests need in a guest. Dependencies are not resolved, so list them too.
 pub const FOR_TESTS: &[&str] = &[
     "busybox-static",
     "libc6",
@@ -20,14 +20,14 @@ pub const FOR_TESTS: &[&str] = &[
     "runc",
 ];
 
-/// The modules of KVM on QEMU's CPU, in the order in which they load.
+/// The kernel modules for KVM on QEMU's emulated CPU, in load order.
 const KVM_MODULES: [&str; 3] = [
     "virt/lib/irqbypass.ko",
     "arch/x86/kvm/kvm.ko",
     "arch/x86/kvm/kvm-amd.ko",
 ];
 
-/// A folder with the kernel's `image`, and its [`KVM_MODULES`] if it is the one to run them.
+/// A folder with the kernel's `image`. For the kernel that runs KVM, it also has [`KVM_MODULES`].
 pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
     shell::cached(&kernel.cache_name(), |folder| {
         let mut apt = Apt::new(kernel.arch())?;
@@ -36,7 +36,7 @@ pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
         }
         let unpacked = apt.folder.path().join("unpacked");
         apt.unpack(&[&apt.newest_kernel(kernel)?], &unpacked)?;
-        // It is in /boot, or from Linux 7.3 beside the modules.
+        // The image is in /boot, or from Linux 7.3 beside the modules.
         let images = Command::new("find")
             .arg(&unpacked)
             .args(["-type", "f", "-name", "vmlinuz*"])
@@ -71,7 +71,7 @@ pub fn user_space(arch: Arch, packages: &[&str]) -> Result<PathBuf> {
         &format!("root-{}-{:x}", arch.name(), list.finish()),
         |root| {
             Apt::new(arch)?.unpack(packages, root)?;
-            // Every megabyte is unpacked again at each boot.
+            // Remove what guests never use, since the initramfs is unpacked at each boot.
             for unused in [
                 "usr/share".to_owned(),
                 format!("usr/lib/{}-linux-gnu/gconv", arch.name()),
@@ -83,12 +83,12 @@ pub fn user_space(arch: Arch, packages: &[&str]) -> Result<PathBuf> {
     )
 }
 
-/// apt with the machine's sources and a state of its own: it needs no root, and any architecture
-/// will do.
+/// apt with the machine's sources but a state folder of its own, so it needs no root and works for
+/// any architecture.
 struct Apt {
     folder: TempDir,
     arch: &'static str,
-    /// Settings that put other sources in place of the machine's.
+    /// apt options that replace the machine's sources with others.
     sources: Vec<String>,
 }
 
@@ -101,14 +101,15 @@ impl Apt {
             sources: Vec::new(),
         };
         fs::create_dir_all(apt.folder.path().join("lists/partial"))?;
-        // One broken source fails the update, and yet the others may have all that we need.
+        // One broken source fails the update, but the other sources may have all the packages
+        // needed.
         if let Err(error) = apt.command("apt-get").args(["-qq", "update"]).run() {
             eprintln!("xtask: {error:#}");
         }
         Ok(apt)
     }
 
-    /// Turns to another release of Debian, on the mirror that the machine uses.
+    /// Switches to another Debian release, on the mirror that the machine uses.
     fn use_only_suite(&mut self, suite: &str) -> Result<()> {
         const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
         let mirrors = self
@@ -151,7 +152,7 @@ impl Apt {
         command
     }
 
-    /// Kernel packages are renamed with each update.
+    /// The name of the latest package of this kernel. Debian renames the package with each update.
     fn newest_kernel(&self, kernel: Kernel) -> Result<String> {
         let version = kernel
             .version()

@@ -1,19 +1,21 @@
-//! The script that runs the tests in a guest. tests/e2e/main.rs says what the modules' names mean.
+//! The script that runs the tests in a guest. tests/e2e/main.rs explains the module names, such as
+//! `host` and `guest`.
 
 use super::Kernel;
 use crate::binaries::Arch;
 use crate::ptrace_tests;
 
-/// Between them, these load every eBPF program in its largest form.
+/// Tests that together load every eBPF program in its largest form.
 const EVERY_PROGRAM: &str = "functions:: heap:: recording::one_recording_has_samples \
     stacks::a_process_that_was_already_asleep tracepoints::they_mix uring::operations_have";
-/// What differs between kernels' structures and between architectures.
+/// Tests of what depends on the layout of kernel structures or on the architecture.
 const BASICS: &str = "syscalls::a_ descriptors::descriptors_keep descriptors::sockets_and_devices \
     faults::each_fault sched:: stacks::a_call_has_its_callers tasks::";
 const UNDER_PTRACE: &str = "syscalls::a_ stacks::a_call_has_its_callers tasks::";
 
-/// All tests take a quarter of an hour in each guest, so CI shares them out. Each that can run only
-/// in a guest is in some share, but for those of `cargo xtask stress`.
+/// The tests that a guest runs under `--brief`. The full set takes a quarter of an hour in each
+/// guest, so CI divides it. Every guest-only test is in some share, except those of `cargo xtask
+/// stress`.
 fn share(kernel: Kernel) -> String {
     match kernel {
         Kernel::Oldest => {
@@ -56,14 +58,15 @@ pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
         e2e += " --skip ::nested::";
     }
     if let Kernel::Newest = kernel {
-        // The newest kernel may skip any task's calls while another test's rtrace fills its maps.
+        // The newest kernel may skip any task's syscall events while another test's rtrace fills
+        // its maps.
         e2e.insert_str(0, "RUST_TEST_THREADS=1 ");
     }
     let mut before = String::new();
     if is_brief {
         let share = share(kernel);
         e2e += &format!(" {share}");
-        // The harness passes a filter that matches no test.
+        // The test binary succeeds even if a filter matches no test, so check each filter first.
         before = format!(
             "e2e --list >list\nfor name in {share}; do grep -q $name list || {{ echo no test is $name; exit 1; }}; done"
         );
@@ -73,13 +76,13 @@ pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
     for filter in filters {
         e2e += &format!(" '{}'", filter.replace('\'', r"'\''"));
     }
-    // Only registers differ between architectures, and 5.10 has tried those of x86-64.
+    // For ptrace only the registers differ between architectures, and the 5.10 guest covers x86-64.
     let second_engine = match (kernel, filters, is_brief) {
         (Kernel::Arm64, [], false) => all_under_ptrace,
         (Kernel::Arm64, [], true) => under_ptrace(&format!("--skip ::host:: {UNDER_PTRACE}")),
         _ => "true".into(),
     };
-    // The ignored tests watch or change the whole machine, so each has it to itself.
+    // The ignored tests watch or change the whole machine, so they run one at a time.
     format!(
         "uname -rm\n{before}\n{e2e}; first=$?\n{second_engine} || first=1\n{e2e} --ignored --test-threads=1 && exit $first"
     )

@@ -1,8 +1,10 @@
-//! `--merge` allows more only where a call would be refused, and says so.
+//! `seccomp --merge` loosens a profile only where it would refuse a traced call, and reports each
+//! change.
 
 use super::*;
 
-/// What `confined` needs to start, and a rule of each kind that container engines' profiles have.
+/// A profile with the syscalls that `confined` needs to start, and one rule of each kind that
+/// container engines' profiles have.
 fn limited_profile() -> Value {
     let learnt = run("seccomp", &[&program("confined")]).succeeded().stdout;
     let learnt: Value = serde_json::from_str(&learnt).unwrap();
@@ -33,7 +35,7 @@ fn limited_profile() -> Value {
     })
 }
 
-/// The merged profile, and the notices.
+/// Runs `seccomp --merge` on `base`. Returns the merged profile and rtrace's stderr.
 fn merge(base: &Value, options: &str, command: &[&str]) -> (Value, String) {
     let scratch = Scratch::new();
     let file = scratch.write("base", base.to_string());

@@ -4,7 +4,8 @@ use super::*;
 
 const CASES: [(bool, &str); 3] = [(true, "no-new-privileges"), (true, "all"), (false, "all")];
 
-/// Most programs make many of the runtime's calls themselves, which would hide a missing one.
+/// Uses a program that only exits. Most programs make many of the same syscalls as the runtime,
+/// which would hide one that is missing from rtrace's list for the runtime.
 fn runs_a_program_that_needs_nothing(runtime: &str) {
     let bare = program("bare");
     for (no_new_privileges, calls) in CASES {
@@ -24,9 +25,9 @@ fn runs_a_program_that_needs_nothing(runtime: &str) {
 }
 
 impl Container {
-    /// Starts a script in its bundle, in a mount namespace of its own.
+    /// Starts a script in the container's bundle folder, in a mount namespace of its own.
     fn shell(&self, script: &str) -> Process {
-        // crun refuses a machine that has both versions of cgroups mounted.
+        // crun refuses to run if both cgroup v1 and v2 are mounted.
         let script = format!(
             "set -e; cd {}; [ {} != crun ] || umount /sys/fs/cgroup/unified 2>/dev/null || true
              {script}",
@@ -37,7 +38,7 @@ impl Container {
     }
 }
 
-/// It is created, started and entered in separate steps, as Docker and Podman do it.
+/// Creates, starts and enters a container in separate steps, as Docker and Podman do.
 fn starts_and_is_entered(runtime: &str) {
     let words = ["/usr/bin/cat", "/data/fifo"];
     for (no_new_privileges, calls) in CASES {

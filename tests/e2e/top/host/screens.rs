@@ -1,4 +1,5 @@
-//! What `top` and the browser of `report` have in common, as jobs of an interactive shell.
+//! Behaviour shared by the full-screen views of `top` and `report`, run as jobs of an interactive
+//! shell.
 
 use super::*;
 use crate::recording::record;
@@ -40,7 +41,8 @@ impl Terminal {
         });
     }
 
-    /// The shell must have the usual screen and modes, and get what is typed.
+    /// Checks that the shell has its normal screen and terminal modes back, and receives typed
+    /// keys.
     #[track_caller]
     fn expect_prompt(&self, round: u8) {
         self.wait_until("the shell's screen", |screen| !screen.contains("q quit"));
@@ -51,7 +53,7 @@ impl Terminal {
         self.expect_restored(round);
     }
 
-    /// The view must be drawn whole, and get each key without waiting for Enter.
+    /// Checks that the view is fully drawn, and receives each key without waiting for Enter.
     #[track_caller]
     fn expect_view(&self) {
         self.wait_until("the view", |it| {
@@ -88,7 +90,8 @@ fn for_each_view(test: impl Fn(&str)) {
 #[test]
 fn ctrl_z_gives_the_shell_its_terminal_and_fg_takes_it_again() {
     for_each_view(|view| {
-        // dash does not put the modes back for a job. A script must stop along with the view.
+        // dash does not restore a job's terminal modes. A script that runs the view must stop with
+        // it.
         for (shell, launcher) in [(BASH, "JOB"), ("dash", "JOB"), (BASH, "sh -c 'JOB; exit'")] {
             let terminal = Terminal::with_job(shell, launcher, view);
             for round in [1, 2] {
