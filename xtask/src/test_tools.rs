@@ -48,13 +48,13 @@ const TOOLS: &[Tool] = &[
     tool("gcc-12-multilib", "test -f \"$(gcc -m32 -print-file-name=libc.a)\"", Users::Anywhere(&["compat", "stacked32"])),
     tool("golang-go", "command -v go", Users::OnHost(&["GOCACHE"])),
     tool("gunicorn python3-redis", "command -v gunicorn && /usr/bin/python3 -c 'import redis'", Users::OnHost(&["gunicorn"])),
-    tool("jq", "command -v jq", Users::OnHost(&["jq"])),
+    tool("jq", "command -v jq", Users::OnHost(&["jq", "COOKBOOK"])),
     tool("libjemalloc2 libtcmalloc-minimal4", "gcc -shared -o /dev/null -l:libjemalloc.so.2 -l:libtcmalloc_minimal.so.4", Users::OnHost(&["libjemalloc"])),
     tool("less", "command -v less", Users::OnHost(&["less"])),
     tool(
         "linux-libc-dev-amd64-cross linux-libc-dev-arm64-cross",
         "test -d /usr/x86_64-linux-gnu/include && test -d /usr/aarch64-linux-gnu/include",
-        Users::Module("syscall::tests::headers::"),
+        Users::Module("tests::headers::"),
     ),
     tool("linux-perf", "perf --version", Users::OnHost(&["perf"])),
     tool("make", "command -v make", Users::OnHost(&["make"])),
@@ -101,6 +101,11 @@ impl Tool {
             let module = path.file_stem().unwrap_or_default().to_string_lossy();
             if module != "harness" && mentions(&path, words)? {
                 filters.push(format!("{module}::{within}"));
+                if path.is_dir() && !within.is_empty() {
+                    // A submodule's file can have a `host` module of its own.
+                    let inner = self.tests(&path)?.into_iter();
+                    filters.extend(inner.map(|filter| format!("{module}::{filter}")));
+                }
             }
         }
         filters.dedup();

@@ -59,6 +59,8 @@ fn what_cannot_run_is_skipped_with_advice_and_the_rest_runs() {
         "{asked}"
     );
     assert!(!asked.contains("--skip attach::"), "{asked}");
+    // These tests need g++, and are in a submodule's own `host` module.
+    assert!(asked.contains("--skip functions::sites::host::"), "{asked}");
 
     let (succeeded, said, _) = test_with(&[], 1);
     assert!(
