@@ -22,7 +22,10 @@ mod host {
     /// Every key path in the schema, with each type that it has in any line.
     fn key_paths() -> BTreeMap<String, BTreeSet<String>> {
         let mut paths = BTreeMap::<_, BTreeSet<_>>::new();
-        for member in rtrace_reports::json_lines().iter().flat_map(|line| &line.members) {
+        for member in rtrace_reports::json_lines()
+            .iter()
+            .flat_map(|line| &line.members)
+        {
             for (path, ty) in member.key_paths() {
                 paths.entry(path).or_default().insert(spelt(ty));
             }
