@@ -14,7 +14,7 @@ use rtrace_kernel::{
     perf::{EventSpec, OpenRequest, PerfEvent, Reading, Refusal, RunTime, bindings as sys},
     processes,
 };
-use rtrace_model::{Count, CountUnit, Measured, Nanos, Pid, Task, Tid, Uncounted, failure::warn};
+use rtrace_model::{Count, CountUnit, Measured, Nanos, Notice, Pid, Task, Tid, Uncounted};
 
 /// Where an event is opened. Threads and commands take their future children with them.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -106,7 +106,11 @@ impl Counters {
                 return Ok(counters);
             }
         }
-        warn("threads keep starting, so those that start during the set-up may go uncounted");
+        Notice::new(
+            "counts_too_low",
+            "threads keep starting, so those that start during the set-up may go uncounted",
+        )
+        .raise();
         Ok(open(&threads()?))
     }
 

@@ -56,6 +56,8 @@ pub struct CaptureSettings {
     pub hidden_tracepoints: Vec<String>,
     /// Not even forks, execs and exits are wanted, so perf events alone may do, without root.
     pub only_samples: bool,
+    /// If eBPF does not load, the run goes on with samples alone.
+    pub samples_suffice: bool,
     /// Nothing is wanted but when processes begin and end, not even the path of an exec.
     pub only_processes: bool,
     pub command_lines: bool,
@@ -193,6 +195,17 @@ impl CallCapture {
 }
 
 impl CaptureSettings {
+    /// What is left of these settings when only their samples can be captured.
+    pub fn samples_alone(&self) -> Self {
+        Self {
+            samples: self.samples.clone(),
+            only_samples: true,
+            stacks: StackCapture::Samples,
+            spool: self.spool,
+            ..Self::default()
+        }
+    }
+
     /// The flag for which samples must go through perf's own rings, even beside eBPF: a program
     /// learns neither which event it runs for, nor where a guest was.
     pub fn needs_perfs_samples(&self) -> Option<&'static str> {

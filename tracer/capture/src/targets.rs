@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use rtrace_kernel::{family, family::ProcessSet, launch::Launch, processes};
-use rtrace_model::{Pid, Tid, failure::Failure};
+use rtrace_model::{Notice, Pid, Tid, failure::Failure};
 
 /// With none of these, the command is the target.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +59,7 @@ impl Targets {
     }
 
     /// What to tell the user if `-p` names a process whose children will be missed.
-    pub fn children_left_out(&self) -> Option<String> {
+    pub fn children_left_out(&self) -> Option<Notice> {
         if self.descendants
             || !self.threads.is_empty()
             || self.is_system_wide()
@@ -74,9 +74,8 @@ impl Targets {
             count => format!("{count} processes"),
         };
         let named = Vec::from_iter(named.iter().map(Pid::to_string)).join(", ");
-        Some(format!(
-            "-p leaves out {left_out} that {named} had started already; try: --descendants"
-        ))
+        let message = format!("-p leaves out {left_out} that {named} had started already");
+        Some(Notice::new("children_left_out", message).remedy("--descendants"))
     }
 
     /// The targets in words, for a title. Not escaped.

@@ -15,11 +15,10 @@ use fxprof_processed_profile::{
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use rtrace_analysis::profile::{Weight, function_name, is_clock};
-use rtrace_format::event::marks;
+use rtrace_format::{event::marks, mark::Mark};
 use rtrace_model::{
-    CodeKind, Comm, Event, EventSink, Fact, Kind, Language, Nanos, Pid, Run, Stack, StackId, Task,
-    Tid,
-    failure::{printable, warn},
+    CodeKind, Comm, Event, EventSink, Fact, Kind, Language, Nanos, Notice, Pid, Run, Stack,
+    StackId, Task, Tid, failure::printable,
 };
 
 /// The memory that the details of markers may take, and what each takes besides its text.
@@ -141,6 +140,29 @@ impl<W: Write> Firefox<W> {
         self.stacks.insert((thread, stack.id()), handle);
         handle
     }
+
+    fn add_mark(&mut self, thread: ThreadHandle, mark: &Mark, stack: Option<StackHandle>) {
+        let timing = if mark.began == mark.ended {
+            MarkerTiming::Instant(self.time(mark.began))
+        } else {
+            MarkerTiming::Interval(self.time(mark.began), self.time(mark.ended))
+        };
+        let marker = Marker {
+            name: self.profile.intern_string(&mark.name),
+            detail: self.detail(&mark.detail),
+            category: self.kernel,
+        };
+        let marker = self.profile.add_marker(thread, timing, marker);
+        self.profile.set_marker_stack(thread, marker, stack);
+    }
+}
+
+/// The thread that shows losses and notices, which belong to no task.
+fn own_task() -> Task {
+    Task {
+        comm: Comm(*b"rtrace\0\0\0\0\0\0\0\0\0\0"),
+        ..Task::default()
+    }
 }
 
 impl<W: Write> EventSink for Firefox<W> {
@@ -148,11 +170,7 @@ impl<W: Write> EventSink for Firefox<W> {
         if let Kind::Fact(Fact::Process(_)) | Kind::Fact(Fact::RequestSteps(_)) = event.kind {
             return Ok(());
         }
-        let ours = Task {
-            comm: Comm(*b"rtrace\0\0\0\0\0\0\0\0\0\0"),
-            ..Task::default()
-        };
-        let thread = self.thread(event.task.unwrap_or(&ours), self.time(event.began));
+        let thread = self.thread(event.task.unwrap_or(&own_task()), self.time(event.began));
         let stack = event.stack.and_then(|stack| self.stack(thread, stack));
         if let Kind::Sample(sample) = event.kind {
             let value = if is_clock(sample.event) {
@@ -167,18 +185,7 @@ impl<W: Write> EventSink for Firefox<W> {
             return Ok(());
         }
         for mark in marks(event) {
-            let timing = if mark.began == mark.ended {
-                MarkerTiming::Instant(self.time(mark.began))
-            } else {
-                MarkerTiming::Interval(self.time(mark.began), self.time(mark.ended))
-            };
-            let marker = Marker {
-                name: self.profile.intern_string(&mark.name),
-                detail: self.detail(&mark.detail),
-                category: self.kernel,
-            };
-            let marker = self.profile.add_marker(thread, timing, marker);
-            self.profile.set_marker_stack(thread, marker, stack);
+            self.add_mark(thread, &mark, stack);
         }
         if let Kind::Exit(_) = event.kind {
             self.profile
@@ -187,16 +194,18 @@ impl<W: Write> EventSink for Firefox<W> {
         Ok(())
     }
 
-    fn finish(&mut self, _now: Nanos, _wall: Nanos) -> Result<()> {
+    fn finish(&mut self, now: Nanos, _wall: Nanos) -> Result<()> {
         if let Some(period @ 1..) = self.ticks.value.checked_div(self.ticks.count) {
             self.profile
                 .set_interval(SamplingInterval::from_nanos(period));
         }
         if self.left_out > 0 {
             let (count, kept) = (self.left_out, self.details.len());
-            warn(format_args!(
-                "{count} markers have no detail, as only the first {kept} distinct ones are kept; try: --format perfetto"
-            ));
+            Notice::new("marker_details_dropped", format!("{count} markers have no detail, as only the first {kept} distinct ones are kept")).remedy("--format perfetto").raise();
+        }
+        for mark in Mark::of_notices(now) {
+            let thread = self.thread(&own_task(), self.time(now));
+            self.add_mark(thread, &mark, None);
         }
         serde_json::to_writer(&mut self.out, &self.profile).map_err(std::io::Error::from)?;
         Ok(self.out.flush()?)

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::palette::FlamePalette;
 use rtrace_analysis::profile::{Measure, Profile, Weight, function_name};
 use rtrace_format::amount::{gaps, headline};
-use rtrace_model::{Frame, failure::printable};
+use rtrace_model::{Frame, NoticeBoard, failure::printable};
 
 /// The root of a stack whose outer frames are missing.
 const CUT: &str = "[truncated]";
@@ -40,7 +40,7 @@ pub fn write_folded(profile: &Profile, mut out: impl Write) -> io::Result<()> {
 }
 
 /// An SVG that can be searched and zoomed.
-pub fn write_svg(profile: &Profile, title: &str, mut out: impl Write) -> io::Result<()> {
+pub fn write_svg(profile: &Profile, title: &str, out: impl Write) -> io::Result<()> {
     let mut palette = FlamePalette::default();
     let style = FlameStyle {
         comm: true,
@@ -57,12 +57,9 @@ pub fn write_svg(profile: &Profile, title: &str, mut out: impl Write) -> io::Res
     let lines = fold(profile, style).into_iter().map(line).collect();
     // The root of all has no name.
     palette.leave_neutral("");
-    let (legend, mut svg) = (palette.legend(), Vec::new());
+    let legend = palette.legend();
     options.palette_map = Some(&mut palette.colors);
-    draw(options, lines, &mut svg)?;
-    let end = memchr::memmem::rfind(&svg, b"</svg>").unwrap_or(svg.len());
-    svg.splice(end..end, legend.bytes());
-    out.write_all(&svg)
+    draw(options, lines, &legend, out)
 }
 
 /// The shape of `after`, red where a function's own weight grew and blue where it shrank. The
@@ -94,7 +91,7 @@ pub fn write_differential_svg(
     }
     let mut options = options(title, &subtitle);
     options.count_name = unit(&after.measure);
-    draw(options, pairs.into_iter().map(line).collect(), out)
+    draw(options, pairs.into_iter().map(line).collect(), "", out)
 }
 
 fn options<'a>(title: &str, subtitle: &str) -> Options<'a> {
@@ -109,13 +106,43 @@ fn options<'a>(title: &str, subtitle: &str) -> Options<'a> {
     options
 }
 
-fn draw(mut options: Options, mut lines: Vec<String>, out: impl Write) -> io::Result<()> {
+/// `extra` is SVG to put over the graph.
+fn draw(
+    mut options: Options,
+    mut lines: Vec<String>,
+    extra: &str,
+    mut out: impl Write,
+) -> io::Result<()> {
     if lines.iter().all(|line| line.ends_with(" 0")) {
         // inferno would fail, and a picture that says so is more use to a browser.
         lines = vec!["[nothing was recorded] 1".into()];
         options.count_name = "placeholder".into();
     }
-    flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), out)
+    let mut svg = Vec::new();
+    flamegraph::from_lines(
+        &mut options,
+        lines.iter().rev().map(String::as_str),
+        &mut svg,
+    )?;
+    let end = memchr::memmem::rfind(&svg, b"</svg>").unwrap_or(svg.len());
+    svg.splice(end..end, extra.bytes().chain(notices().into_bytes()));
+    out.write_all(&svg)
+}
+
+/// SVG that says how many notices there are, and shows them as a tooltip.
+fn notices() -> String {
+    let notices = NoticeBoard::current().all();
+    let label = match notices.len() {
+        0 => return String::new(),
+        1 => "1 notice".to_owned(),
+        count => format!("{count} notices"),
+    };
+    let lines = Vec::from_iter(notices.iter().map(|notice| text(&notice.to_string())));
+    format!(
+        "<text id=\"notices\" x=\"10\" y=\"48\" style=\"fill:rgb(190,0,0)\">\
+         <title>{}</title>{label}: point here</text>",
+        quick_xml::escape::escape(lines.join("\n"))
+    )
 }
 
 /// A clock's samples are all worth the same, and people think of them as samples.

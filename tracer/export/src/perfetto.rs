@@ -256,7 +256,10 @@ impl<W: Write> EventSink for Perfetto<W> {
         Ok(())
     }
 
-    fn finish(&mut self, _now: Nanos, _wall: Nanos) -> Result<()> {
+    fn finish(&mut self, now: Nanos, _wall: Nanos) -> Result<()> {
+        for mark in Mark::of_notices(now) {
+            self.slice(OWN_TRACK, mark, None, None)?;
+        }
         Ok(self.out.flush()?)
     }
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use rtrace_analysis::profile::{Measure, Profile, ProfileEntry, Weight, function_name};
 use rtrace_format::amount::headline;
-use rtrace_model::{Frame, Module, failure::printable};
+use rtrace_model::{Frame, Module, NoticeBoard, failure::printable};
 
 /// Each sample has a count and a value, and the labels `comm`, `pid` and `tid` where known.
 pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
@@ -62,7 +62,10 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
             tables.sample(entry, vec![entry.weight.count, entry.weight.value]);
         }
     }
-    let comment = tables.string(&headline(profile));
+    let mut comment = vec![tables.string(&headline(profile))];
+    for notice in NoticeBoard::current().all() {
+        comment.push(tables.string(&printable(&format!("notice: {notice}"))));
+    }
     let total = profile.total();
     let message = PprofProfile {
         sample_type,
@@ -74,7 +77,7 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
             Measure::Samples { .. } => total.value / total.count.max(1),
             _ => 1,
         },
-        comment: vec![comment],
+        comment,
         ..tables.whole
     };
     let mut gzip = GzEncoder::new(out, Compression::default());

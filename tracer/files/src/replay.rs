@@ -16,7 +16,7 @@ use super::{
     recording::{self, CapturedDetail, Recording},
 };
 use rtrace_model::{
-    CallCoverage, LateNames, Nanos, RecordSink, Run, Sources, StopTrace,
+    CallCoverage, LateNames, Nanos, Notice, RecordSink, Run, Sources, StopTrace,
     failure::{Failure, warn},
 };
 use rtrace_stacks::{GuestDetail, GuestFrames};
@@ -146,15 +146,23 @@ impl Replay {
             chosen: self.chosen,
             next: GuestFrames::new(&self.guest, consumer),
         };
-        let (fed, reached) = match self.contents {
-            ReplayInput::Ours(mut recording) => (recording.feed(&mut next), recording.reached),
-            ReplayInput::Perfs(mut data) => (data.feed(&mut next), data.reached),
+        let (fed, reached, mut notices) = match self.contents {
+            ReplayInput::Ours(mut file) => (file.feed(&mut next), file.reached, file.notices),
+            ReplayInput::Perfs(mut data) => (data.feed(&mut next), data.reached, Vec::new()),
         };
+        // Posted only now, so their place in the output does not depend on how decoding is spread.
+        notices.retain(Notice::post);
         let told = match fed {
             Ok(Some(_)) => damaged(consumer, reached),
             _ => Ok(()),
         };
         let finished = told.and(consumer.finish(reached));
+        for notice in notices {
+            warn(format_args!(
+                "when {} was recorded: {notice}",
+                self.path.display()
+            ));
+        }
         if let Ok(Some(flaw)) = &fed {
             warn(format_args!("{} {flaw}", self.path.display()));
         }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{loss, units::duration};
 use rtrace_analysis::profile::{Measure, Profile};
-use rtrace_model::Nanos;
+use rtrace_model::{Nanos, NoticeBoard};
 
 pub fn time(nanos: u64) -> String {
     duration(Nanos(nanos))
@@ -74,7 +74,7 @@ pub fn gaps(profile: &Profile) -> impl Iterator<Item = String> {
     phrases.into_iter().flatten()
 }
 
-/// Adds the same to a JSON object, where there is anything to say.
+/// Adds the same to a JSON object, with the notices, where there is anything to say.
 pub fn add_gaps(object: &mut Value, profile: &Profile) {
     let Profile {
         lost,
@@ -95,4 +95,13 @@ pub fn add_gaps(object: &mut Value, profile: &Profile) {
     if is_cut_off {
         object["cut_off"] = true.into();
     }
+    if let Some(notices) = json_notices() {
+        object["notices"] = notices;
+    }
+}
+
+/// The `notices` member of a JSON document, unless it would be empty.
+pub(crate) fn json_notices() -> Option<Value> {
+    let notices = NoticeBoard::current().all();
+    (!notices.is_empty()).then(|| serde_json::json!(notices))
 }

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::{
-    amount::{amount, headline, time},
+    amount::{amount, headline, json_notices, time},
     profile_table::{cell, key_members, title},
     table::{Align, Layout},
     value::escape,
@@ -203,6 +203,9 @@ impl Diff<'_> {
         }
         if self.has_gaps.contains(&true) {
             write!(out, r#","incomplete":{}"#, json!(self.has_gaps))?;
+        }
+        if let Some(notices) = json_notices() {
+            write!(out, r#","notices":{}"#, escape::json(&notices))?;
         }
         writeln!(out, "}}")
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{event::contract::TextContext, json::JsonStream};
-use rtrace_model::{CallRenderer, Event, Nanos, RenderedCall};
+use rtrace_model::{CallRenderer, Event, Nanos, Notice, RenderedCall};
 
 /// Where a report appends its lines, with what it needs to write them in the user's format.
 pub enum ReportWriter<'a> {
@@ -20,6 +20,13 @@ pub trait Format {
 
     /// Prepares for the lines of one part of a report.
     fn report_writer<'a>(&'a mut self, out: &'a mut Vec<u8>) -> ReportWriter<'a>;
+
+    /// Whether [`Self::notice`] writes anything. Otherwise notices are only on stderr.
+    fn has_notices(&self) -> bool {
+        false
+    }
+
+    fn notice(&mut self, _out: &mut Vec<u8>, _wall: Nanos, _notice: &Notice) {}
 
     fn end(&mut self, _out: &mut Vec<u8>, _wall: Nanos) {}
 

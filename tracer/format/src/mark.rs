@@ -1,6 +1,6 @@
 //! An event as a viewer's timeline shows it: a named span or instant, with a line of detail.
 
-use rtrace_model::{Event, Nanos, Task, failure::printable};
+use rtrace_model::{Event, Nanos, Notice, NoticeBoard, Task, failure::printable};
 
 /// The strings are escaped as for a terminal.
 pub struct Mark {
@@ -17,6 +17,20 @@ pub struct Mark {
 }
 
 impl Mark {
+    /// An instant at `time` for each notice so far.
+    pub fn of_notices(time: Nanos) -> Vec<Self> {
+        let mark = |notice: Notice| Self {
+            category: "notice",
+            name: printable(&format!("notice: {}", notice.code())),
+            detail: printable(&notice.to_string()),
+            began: time,
+            ended: time,
+            is_asynchronous: false,
+            caused_by: None,
+        };
+        NoticeBoard::current().all().into_iter().map(mark).collect()
+    }
+
     /// It spans the whole event.
     pub fn new(event: &Event<'_>, name: &str, detail: &[u8]) -> Self {
         Self {

@@ -1,12 +1,39 @@
 //! rtrace's own threads, named so that `top -H` tells them apart.
 
-use std::thread::Builder;
+use std::{
+    io,
+    thread::{Builder, JoinHandle, Scope, ScopedJoinHandle},
+};
+
+use rtrace_model::NoticeBoard;
 
 pub const CANNOT_START: &str = "cannot start a thread";
 pub const PANICKED: &str = "a thread has panicked";
 
-pub fn named(job: &str) -> Builder {
-    Builder::new().name(format!("rtrace-{job}"))
+/// A thread that is about to start. It posts its notices where the thread that starts it does.
+pub struct NamedThread(Builder);
+
+pub fn named(job: &str) -> NamedThread {
+    NamedThread(Builder::new().name(format!("rtrace-{job}")))
+}
+
+impl NamedThread {
+    pub fn spawn<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<JoinHandle<T>> {
+        let board = NoticeBoard::current();
+        self.0.spawn(move || board.enter(work))
+    }
+
+    pub fn spawn_scoped<'scope, T: Send + 'scope>(
+        self,
+        scope: &'scope Scope<'scope, '_>,
+        work: impl FnOnce() -> T + Send + 'scope,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>> {
+        let board = NoticeBoard::current();
+        self.0.spawn_scoped(scope, move || board.enter(work))
+    }
 }
 
 /// At least 1.

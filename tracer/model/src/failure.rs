@@ -84,7 +84,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     ExitCode::from(status(error))
 }
 
-/// Prints a one-line notice.
+/// Prints one line on stderr. For anything that qualifies an answer, raise a `Notice` instead.
 pub fn warn(text: impl fmt::Display) {
     let line = format!("rtrace: {}\n", printable(&text.to_string()));
     // With stderr gone there is nobody left to tell.

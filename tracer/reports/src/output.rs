@@ -47,6 +47,7 @@ impl Output {
                     *append,
                     formats,
                     controls.clone(),
+                    run,
                 )?)
             }
             place => {
@@ -58,7 +59,7 @@ impl Output {
                 };
                 opened(destination.as_fd())?;
                 let format = formats(view, run, destination.is_terminal())();
-                Box::new(Printer::new(format, destination))
+                Box::new(Printer::new(format, destination, run))
             }
         };
         // The limit is applied after any summary, which so counts the dropped events too.

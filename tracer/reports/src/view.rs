@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rtrace_analysis::{filter::Filter, flight::FlightSettings, rate_limit::RateLimit};
 use rtrace_format::{columns::LineOptions, json::Labels};
-use rtrace_model::Detail;
+use rtrace_model::{Detail, Notice};
 use rtrace_writer::{destination::OutputName, rotation::Rotation};
 
 /// The settings that all reports share, for a live trace and a recording alike.
@@ -31,8 +31,8 @@ pub struct View {
     pub flight: Option<FlightSettings>,
     /// `-q`: say nothing about attaching.
     pub quiet: bool,
-    /// A warning to print before the trace, if the filter looks like a mistake.
-    pub hint: Option<String>,
+    /// A notice to raise before the trace, if the filter looks like a mistake.
+    pub hint: Option<Notice>,
 }
 
 impl View {

@@ -19,10 +19,7 @@ use rtrace_kernel::{
     perf::{EventSpec, online_cpus},
     pidfd::Pidfd,
 };
-use rtrace_model::{
-    Controls, CountSet, Nanos, StopTrace, Uncounted,
-    failure::{Failure, warn},
-};
+use rtrace_model::{Controls, CountSet, Nanos, Notice, StopTrace, Uncounted, failure::Failure};
 
 pub trait CountSink {
     /// The first round is under way.
@@ -202,7 +199,11 @@ impl CountingRound {
     fn check_against(&mut self, usage: &Usage, has_printed: bool) {
         if self.counters.has_missed(usage) {
             if has_printed {
-                warn(format_args!("the counts are too low: {}", taken_off()));
+                Notice::new(
+                    "counts_too_low",
+                    format!("the counts are too low: {}", taken_off()),
+                )
+                .raise();
             } else {
                 self.counters.void(&taken_off());
             }
@@ -217,7 +218,11 @@ impl CountingRound {
             .take_if(|cpus| online_cpus().is_ok_and(|now| now != *cpus))
             .is_some()
         {
-            warn("a CPU has come online or gone offline, and is not counted from then on");
+            Notice::new(
+                "cpus_changed",
+                "a CPU has come online or gone offline, and is not counted from then on",
+            )
+            .raise();
         }
         Ok(CountSet {
             counts,

@@ -1,29 +1,28 @@
-//! Chooses the engines for what is to be captured, and switches them on and off together.
+//! Opens the engines that `choice.rs` chooses, and switches them on and off together.
 
 use std::{os::fd::BorrowedFd, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use tokio::time::sleep;
 
 use super::{
-    fallback::{check_ptrace, fall_back},
-    python,
+    choice::{Choice, EbpfChoice, EngineNeeds, Machine, PerfBeside, choose},
+    no_engine, python,
 };
 use rtrace_capture::{
-    CaptureSettings, ClockSource, Engine, EngineChoice, Follow, PythonTable, Source, StackCapture,
-    Targets,
+    CaptureSettings, ClockSource, Engine, EngineChoice, PythonTable, Source, StackCapture, Targets,
     ebpf::{EbpfEngine, LoadedEbpf, Uprobes},
     perf::{EventOutput, EventPlan, LiveConverter, PerfEngine, PerfTarget},
     ptrace::PtraceEngine,
 };
 use rtrace_kernel::{
     bugs::READS_TAKE_A_LOCK,
-    ebpf::{Diagnostics, requirements, requirements::Unavailable},
+    ebpf::{Diagnostics, requirements::Unavailable},
     launch::HeldCommand,
     mappings::Pins,
     perf::Sampling,
 };
-use rtrace_model::{EngineName, failure::Failure};
+use rtrace_model::{EngineName, Notice, failure};
 
 /// How often to ask whether the targets are gone.
 const POLL: Duration = Duration::from_millis(50);
@@ -41,11 +40,8 @@ pub struct OpenedEngines {
     pub engines: Engines,
     pub sources: Vec<Box<dyn Source>>,
     pub diagnostics: Option<Diagnostics>,
-}
-
-/// Whether perf events can tell these targets from other tasks, without eBPF.
-pub fn is_within_perfs_reach(targets: &Targets) -> bool {
-    targets.everything || !targets.is_system_wide() && targets.follow == Follow::Children
+    /// eBPF did not load, so of all that was asked for, only samples are captured.
+    pub has_dropped_sources: bool,
 }
 
 /// The fewest tasks that perf events can be opened on, and that include the targets.
@@ -70,63 +66,86 @@ fn perfs_samples(settings: &CaptureSettings, target: &PerfTarget) -> Vec<EventPl
     (0..).zip(settings.all_samples()).map(plan).collect()
 }
 
+fn tell_of_ptrace(load_error: &anyhow::Error, asked: EngineChoice) {
+    let cause = failure::cause(load_error);
+    let message = format!("using ptrace, which adds 20 us or more to each call ({cause})");
+    let is_quiet = matches!(asked, EngineChoice::Auto { is_quiet: true, .. });
+    Notice::new("using_ptrace", message).raise_unless_quiet(is_quiet);
+}
+
+impl OpenedEngines {
+    /// The drain reads the clock first, then these sources, and perf's rings last.
+    fn add_before_perf(&mut self, sources: Vec<Box<dyn Source>>) {
+        self.sources.splice(1..1, sources);
+    }
+}
+
 impl Engines {
+    /// Whether eBPF works is known only by loading it. If that fails, the choice is made again.
     pub fn open(
         settings: &CaptureSettings,
         targets: &Targets,
         command: Option<&mut HeldCommand>,
         pins: Option<Pins>,
     ) -> Result<OpenedEngines> {
-        let perf_will_do = settings.only_samples && is_within_perfs_reach(targets);
-        if let Some(flag) = settings
-            .needs_perfs_samples()
-            .filter(|_| !is_within_perfs_reach(targets))
-        {
-            bail!(Failure::usage(format!("samples with {flag} can be taken only of a command, -p or -a, with their children")).remedy("-p PID"));
-        }
-        if perf_will_do
-            && settings.needs_perfs_samples().is_none()
-            && settings.stacks != StackCapture::None
-            && settings.engine != EngineChoice::Ptrace
-            && requirements::privilege().is_ok()
-            && !READS_TAKE_A_LOCK.is_here()
-            && (python::is_likely(targets)
-                || settings
-                    .samples
-                    .as_ref()
-                    .is_some_and(|it| it.event.is_tracepoint()))
-        {
-            match Self::without_ptrace(settings, targets, command.as_deref(), pins.clone(), false) {
-                Err(error) if error.is::<Unavailable>() => {}
-                opened => return opened,
+        let needs = EngineNeeds::of(settings);
+        let mut machine = Machine {
+            has_ebpf: true,
+            samples_read_memory: !READS_TAKE_A_LOCK.is_here(),
+            // Finding this out reads /proc, and it matters only for samples alone.
+            may_run_interpreter: needs.only_samples && python::is_likely(targets),
+            command_gains_privilege: command.as_deref().is_some_and(HeldCommand::gains_privilege),
+        };
+        let mut load_error = None;
+        loop {
+            let choice = choose(needs, targets, machine)
+                .map_err(|why| no_engine::error(why, settings, load_error.take()))?;
+            let target = around(targets, command.as_deref())?;
+            match choice {
+                Choice::Ebpf(choice) => {
+                    let command = command.as_deref();
+                    match Self::open_ebpf(choice, settings, targets, target, command, pins.clone())
+                    {
+                        Err(error) if error.is::<Unavailable>() => {
+                            (machine.has_ebpf, load_error) = (false, Some(error));
+                        }
+                        opened => return opened,
+                    }
+                }
+                Choice::Perf {
+                    drops_other_sources,
+                } => {
+                    let mut opened =
+                        Self::open_perf(perfs_samples(settings, &target), settings, pins)?;
+                    opened.has_dropped_sources = drops_other_sources;
+                    if let Some(error) = load_error.filter(|_| drops_other_sources) {
+                        let error = error.context("only functions are shown");
+                        Notice::of_error("only_samples", &error).raise();
+                    }
+                    return Ok(opened);
+                }
+                Choice::Ptrace { is_fallback } => {
+                    if let Some(error) = load_error.filter(|_| is_fallback) {
+                        tell_of_ptrace(&error, settings.engine);
+                    }
+                    return Self::open_ptrace(settings, targets, &target, command, pins);
+                }
             }
         }
-        if settings.engine == EngineChoice::Ptrace && !perf_will_do {
-            check_ptrace(settings, targets)?;
-        } else {
-            match Self::without_ptrace(
-                settings,
-                targets,
-                command.as_deref(),
-                pins.clone(),
-                perf_will_do,
-            ) {
-                Ok(opened) => return Ok(opened),
-                Err(error) => fall_back(error, settings, targets)?,
-            }
-        }
-        let target = around(targets, command.as_deref())?;
-        let samples = perfs_samples(settings, &target);
-        // Perf's samples come with the mappings.
-        let own_pins = pins.clone().filter(|_| samples.is_empty());
-        let (perf, source) = PerfEngine::open(samples, settings.buffer, pins)?.unzip();
-        let command = command.filter(|_| targets.is_command());
-        let (ptrace, mut sources) = PtraceEngine::open(settings, targets, command, own_pins)?;
-        sources.insert(0, Box::new(ClockSource::new()?));
+    }
+
+    /// The clock and the perf events of `plans`, to which another engine may be added.
+    fn open_perf(
+        plans: Vec<EventPlan>,
+        settings: &CaptureSettings,
+        pins: Option<Pins>,
+    ) -> Result<OpenedEngines> {
+        let (perf, source) = PerfEngine::open(plans, settings.buffer, pins)?.unzip();
+        let mut sources: Vec<Box<dyn Source>> = vec![Box::new(ClockSource::new()?)];
         sources.extend(source);
         let engines = Self {
             ebpf: None,
-            ptrace: Some(ptrace),
+            ptrace: None,
             perf,
             only_samples: false,
             ends_with_command: false,
@@ -135,77 +154,61 @@ impl Engines {
             engines,
             sources,
             diagnostics: None,
+            has_dropped_sources: false,
         })
     }
 
-    fn without_ptrace(
+    fn open_ptrace(
         settings: &CaptureSettings,
         targets: &Targets,
+        target: &PerfTarget,
+        command: Option<&mut HeldCommand>,
+        pins: Option<Pins>,
+    ) -> Result<OpenedEngines> {
+        let samples = perfs_samples(settings, target);
+        // Perf's samples come with the mappings.
+        let own_pins = pins.clone().filter(|_| samples.is_empty());
+        let mut opened = Self::open_perf(samples, settings, pins)?;
+        let command = command.filter(|_| targets.is_command());
+        let (ptrace, sources) = PtraceEngine::open(settings, targets, command, own_pins)?;
+        opened.engines.ptrace = Some(ptrace);
+        opened.add_before_perf(sources);
+        Ok(opened)
+    }
+
+    fn open_ebpf(
+        choice: EbpfChoice,
+        settings: &CaptureSettings,
+        targets: &Targets,
+        target: PerfTarget,
         command: Option<&HeldCommand>,
         pins: Option<Pins>,
-        uses_perf: bool,
     ) -> Result<OpenedEngines> {
-        let target = around(targets, command)?;
-        let has_stacks = settings.stacks != StackCapture::None;
-        // Events that a command's tasks inherit interrupt no others, but the kernel takes them off
-        // a set-uid program.
-        let loses_events =
-            targets.is_command() && command.is_some_and(HeldCommand::gains_privilege);
-        // In perf's ring each sample takes the room of the largest stack, and a burst of hits finds none.
-        let has_bursts = settings
-            .samples
-            .as_ref()
-            .is_some_and(|it| it.event.is_tracepoint());
-        let is_inherited = matches!(target, PerfTarget::Command(_)) && !loses_events && !has_bursts;
-
-        let mut sources: Vec<Box<dyn Source>> = vec![Box::new(ClockSource::new()?)];
-        let (ebpf, plans, diagnostics) = match settings.samples.clone() {
-            Some(_) if uses_perf => (None, perfs_samples(settings, &target), None),
-            samples => {
-                let sampled = if is_inherited {
-                    target.clone()
-                } else {
-                    PerfTarget::Machine
-                };
-                let LoadedEbpf {
-                    engine,
-                    sources: theirs,
-                    mut events,
-                    diagnostics,
-                } = EbpfEngine::load(settings, targets, command, sampled)?;
-                sources.extend(theirs);
-                // Mappings also show where inherited events were taken off.
-                if settings.needs_perfs_samples().is_some() {
-                    events.extend(perfs_samples(settings, &target));
-                } else if has_stacks
-                    || settings.user_probes.flag().is_some()
-                    || is_inherited && samples.is_some()
-                {
-                    let output = EventOutput::Mappings;
-                    events.push(EventPlan { target, output });
-                }
-                (Some(engine), events, diagnostics)
-            }
+        let sampled = match choice.is_inherited {
+            true => target.clone(),
+            false => PerfTarget::Machine,
         };
-        let (perf, source) = PerfEngine::open(plans, settings.buffer, pins)?.unzip();
-        sources.extend(source);
-        let only_samples = ebpf.is_some()
-            && settings.only_samples
-            && is_within_perfs_reach(targets)
-            && !loses_events
-            && !has_bursts;
-        let engines = Self {
-            ebpf,
-            ptrace: None,
-            perf,
-            only_samples,
-            ends_with_command: only_samples && targets.is_command(),
-        };
-        Ok(OpenedEngines {
-            engines,
+        let LoadedEbpf {
+            engine,
             sources,
+            mut events,
             diagnostics,
-        })
+        } = EbpfEngine::load(settings, targets, command, sampled)?;
+        match choice.beside {
+            PerfBeside::Nothing => {}
+            PerfBeside::Mappings => events.push(EventPlan {
+                target,
+                output: EventOutput::Mappings,
+            }),
+            PerfBeside::Samples => events.extend(perfs_samples(settings, &target)),
+        }
+        let mut opened = Self::open_perf(events, settings, pins)?;
+        opened.engines.ebpf = Some(engine);
+        opened.engines.only_samples = choice.stands_in_for_perf;
+        opened.engines.ends_with_command = choice.stands_in_for_perf && targets.is_command();
+        opened.diagnostics = diagnostics;
+        opened.add_before_perf(sources);
+        Ok(opened)
     }
 
     /// The one that decides whom to follow comes first.

@@ -3,13 +3,14 @@
 
 #![forbid(unsafe_code)]
 
+mod choice;
 mod counting;
 mod engines;
-mod fallback;
 mod hosting;
 mod inspector;
 mod jobs;
 mod lifetime;
+mod no_engine;
 mod pipeline;
 mod prober;
 mod python;
@@ -20,8 +21,8 @@ mod supervisor;
 mod survey;
 mod tracing;
 
+pub use choice::is_within_perfs_reach;
 pub use counting::{CountSink, CountingSession};
-pub use engines::is_within_perfs_reach;
 pub use hosting::{HostedRuns, HostingSession};
 pub use run::begin_run;
 pub use scope::RunScope;

@@ -104,6 +104,8 @@ impl Pipeline {
         let debuginfod = Debuginfod::if_wanted(settings.debuginfod)?;
         let pid = command.as_deref().map(HeldCommand::pid);
         let mut opened = Engines::open(settings, targets, command.as_deref_mut(), pins.clone())?;
+        let reduced = opened.has_dropped_sources.then(|| settings.samples_alone());
+        let settings = reduced.as_ref().unwrap_or(settings);
         let start = |(uprobes, pins)| {
             Prober::start(
                 uprobes,
@@ -157,6 +159,10 @@ impl Pipeline {
         })
     }
 
+    pub fn has_dropped_sources(&self) -> bool {
+        self.opened.has_dropped_sources
+    }
+
     pub fn begin_run(&self) -> Run {
         Run {
             tracepoints: self.tracepoints.clone(),
@@ -193,6 +199,7 @@ impl Pipeline {
             mut engines,
             sources,
             diagnostics,
+            ..
         } = self.opened;
         let inspector = self.inspection.map(InspectorThread::start).transpose()?;
         let (runtime, hurry) = (&control.lifetime.runtime, control.hurry);
@@ -205,9 +212,10 @@ impl Pipeline {
         survey.inspect(|it| it.mark_attached(clock::now()));
         begun();
         let (feeding, fed) = oneshot::channel::<()>();
-        let mut sink = LossCounter {
+        let mut sink = LastStage {
             losses: Losses::default(),
             only_samples: engines.only_samples,
+            prober: self.prober.as_ref(),
             next: &mut Surveyed { survey, next: sink },
         };
         let stopped = thread::scope(|scope| {
@@ -237,6 +245,7 @@ impl Pipeline {
                 .context(threads::PANICKED)?
                 .map(|()| stopped)
         })?;
+        let losses = sink.losses;
         drop(self.prober);
         if let Some(relay) = relay {
             // Dropping it prints the last of the log.
@@ -245,7 +254,7 @@ impl Pipeline {
         }
         Ok(PipelineOutcome {
             stopped,
-            losses: sink.losses,
+            losses,
             sink_was_slow: has_been_full(),
         })
     }
@@ -323,15 +332,16 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
     }
 }
 
-/// Sums the losses that the sink is told of.
-struct LossCounter<'a, S> {
+/// The last stage before the caller's sink. It sums the losses that the sink is told of.
+struct LastStage<'a, S> {
     losses: Losses,
     /// Forks, execs and exits have served to follow the targets, and go no further.
     only_samples: bool,
+    prober: Option<&'a Prober>,
     next: &'a mut S,
 }
 
-impl<S: RecordSink> RecordSink for LossCounter<'_, S> {
+impl<S: RecordSink> RecordSink for LastStage<'_, S> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         if self.only_samples && matches!(record.header.kind, kind::FORK | kind::EXEC | kind::EXIT) {
@@ -346,6 +356,8 @@ impl<S: RecordSink> RecordSink for LossCounter<'_, S> {
     }
 
     fn finish(&mut self, now: Nanos) -> Result<()> {
+        // Its last notices must reach the output before that ends.
+        self.prober.inspect(|prober| prober.stop());
         self.next.finish(now)
     }
 }

@@ -47,6 +47,11 @@ impl Session {
         })
     }
 
+    /// Whether eBPF did not load, so that only samples are captured. See `samples_suffice`.
+    pub fn has_dropped_sources(&self) -> bool {
+        self.pipeline.has_dropped_sources()
+    }
+
     pub fn begin_run(&self) -> Run {
         self.pipeline.begin_run()
     }

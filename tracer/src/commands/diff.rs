@@ -18,10 +18,7 @@ use rtrace_analysis::{
 use rtrace_export::flame;
 use rtrace_files::replay::Replay;
 use rtrace_format::diff::{CallDiff, Diff, ProfileDiff};
-use rtrace_model::{
-    CallCoverage,
-    failure::{Failure, warn},
-};
+use rtrace_model::{CallCoverage, Notice, failure::Failure};
 
 #[derive(clap::Args, Debug)]
 pub struct DiffFlags {
@@ -105,10 +102,12 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
         let subject = options.profile.unwrap_or(ProfileKind::Cpu);
         let profiler = Profiler::new(file.run(), subject, reading::needs_threads(&grouping));
         if let ([first, second, ..], ProfileKind::Cpu) = (&file.run().sampled[..], subject) {
-            warn(format_args!(
-                "comparing only {first} of {}; try: --event {second}",
-                file.path().display()
-            ));
+            Notice::new(
+                "one_event_shown",
+                format!("comparing only {first} of {}", file.path().display()),
+            )
+            .remedy(format!("--event {second}"))
+            .raise();
         }
         let selection = options.perf.selection.settle(&file)?;
         CheckedFile::new(file, selection, Requirements::about(needs.clone()))?
@@ -140,10 +139,15 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
             } else {
                 &options.before
             };
-            warn(format_args!(
-                "{} has no {what}, so those are not compared; try: record both alike",
-                path.display()
-            ));
+            Notice::new(
+                "not_recorded",
+                format!(
+                    "{} has no {what}, so those are not compared",
+                    path.display()
+                ),
+            )
+            .remedy("record both alike")
+            .raise();
         }
     }
     let [old, new] = profiles.map(|profile| profile.total().value.max(1) as f64);

@@ -93,12 +93,12 @@ pub fn run(options: ExportFlags) -> Result<u8> {
         })?;
     } else {
         let run = file.run().clone();
-        let question = match format {
+        let required = match format {
             ExportFormat::PerfScript => Requirements::about(vec![Need::Samples]),
             _ => Requirements::about_all(),
         };
         let has_all_calls = file.captured().is_some_and(|it| it.has_all_calls);
-        let mut checked = CheckedFile::new(file, Selection::default(), question)?;
+        let mut checked = CheckedFile::new(file, Selection::default(), required)?;
         let requests = RequestSettings {
             has_accounts: true,
             has_names: true,

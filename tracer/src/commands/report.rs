@@ -18,7 +18,7 @@ use rtrace_format::{
     annotation::Annotation,
     profile_table::{ProfileTable, TreeLook, TreeStyle, write_json, write_text},
 };
-use rtrace_model::failure::warn;
+use rtrace_model::Notice;
 use rtrace_tui::{browser::browse, screen::Screen};
 
 #[derive(clap::Args, Debug)]
@@ -172,9 +172,12 @@ pub fn run(mut options: ReportCommandFlags) -> Result<u8> {
             _ => "record -g",
         };
         let counted = profiles[0].measure.counted();
-        warn(format_args!(
-            "the {counted} in this file have no stacks; try: {remedy}"
-        ));
+        Notice::new(
+            "no_stacks",
+            format!("the {counted} in this file have no stacks"),
+        )
+        .remedy(remedy)
+        .raise();
     }
     let trees = [
         (options.callers, Direction::Callers),

@@ -16,8 +16,8 @@ use rtrace_export::perf_script::{PerfScript, ScriptFields};
 use rtrace_files::{recording::CapturedDetail, replay::Replay};
 use rtrace_kernel::perf::matches_glob;
 use rtrace_model::{
-    CallRenderer, Controls, Detail, Event, EventSink, Kind, Nanos, RenderedCall,
-    failure::{Failure, warn},
+    CallRenderer, Controls, Detail, Event, EventSink, Kind, Nanos, Notice, RenderedCall,
+    failure::Failure,
 };
 use rtrace_reports::{CallUse, Feature, FormatName, Output, Setup, View};
 use rtrace_writer::destination::OutputName;
@@ -91,7 +91,7 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
     }
     report.check(Feature::in_selection(&selection))?;
     let calls = (report.needs)(&view).calls;
-    view.hint.iter().for_each(warn);
+    view.hint.take().into_iter().for_each(Notice::raise);
     if let Some(captured) = file.captured().filter(|_| !matches!(calls, CallUse::None)) {
         limit(&mut view, captured);
     }
@@ -99,9 +99,12 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
     let has_only_routes =
         file.sources().request_steps && file.captured().is_some_and(|it| !it.verbose);
     if view.is_verbose && matches!(calls, CallUse::SocketData(_)) && has_only_routes {
-        warn(
-            "only the routes of requests were recorded, not their paths; try: record -v --requests",
-        );
+        Notice::new(
+            "detail_not_recorded",
+            "only the routes of requests were recorded, not their paths",
+        )
+        .remedy("record -v --requests")
+        .raise();
     }
     if let Some(glob) = view
         .filter
@@ -119,10 +122,12 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
             .into());
     }
     if options.stacks && run.sources.is_some_and(|it| !it.stacks) && file.captured().is_some() {
-        warn(format_args!(
-            "{} has no stacks for its calls; try: record -g",
-            file.path().display()
-        ));
+        Notice::new(
+            "no_stacks",
+            format!("{} has no stacks for its calls", file.path().display()),
+        )
+        .remedy("record -g")
+        .raise();
     }
 
     let mut required = report.requirements(&view, &run);
@@ -208,18 +213,24 @@ fn as_perf(
 fn limit(view: &mut View, captured: CapturedDetail) {
     let (detail, kept) = (&mut view.detail, captured.string_limit);
     if detail.string_limit > kept && detail.string_limit != Detail::default().string_limit {
-        warn(format_args!(
-            "only {kept} bytes of each buffer were recorded; try: record -s {}",
-            detail.string_limit
-        ));
+        Notice::new(
+            "detail_not_recorded",
+            format!("only {kept} bytes of each buffer were recorded"),
+        )
+        .remedy(format!("record -s {}", detail.string_limit))
+        .raise();
     }
     if detail.verbose && !captured.verbose {
-        warn("whole structures were not recorded; try: record -v");
+        Notice::new("detail_not_recorded", "whole structures were not recorded")
+            .remedy("record -v")
+            .raise();
     }
     if !detail.dump_reads.is_empty() || !detail.dump_writes.is_empty() {
-        warn(format_args!(
-            "dumps stop at the {kept} bytes of each buffer that were recorded"
-        ));
+        Notice::new(
+            "detail_not_recorded",
+            format!("dumps stop at the {kept} bytes of each buffer that were recorded"),
+        )
+        .raise();
     }
     let elements = detail.array_limit.max(detail.string_limit);
     detail.array_limit = elements.min(kept.max(captured.array_limit));

@@ -22,7 +22,7 @@ use super::{
     table::{self, SymbolTable},
 };
 use rtrace_kernel::mappings::{FileIdentity, MappedCode};
-use rtrace_model::{Frame, Module, Pid, failure::warn};
+use rtrace_model::{Frame, Module, Notice, Pid};
 
 /// A binary that was read this often is being pushed out by others: from then on it is read
 /// without large debug information, so that they all fit.
@@ -192,10 +192,11 @@ impl Binary {
         let dwarf = debug.and_then(|debug| self.read_dwarf(debug, family, dwarf_limit, server));
         let go = GoTable::of(elf).unwrap_or_else(|why| {
             if dwarf.is_none() && self.loads.get() == 0 {
-                warn(format_args!(
-                    "no Go lines for {:?}: {why}",
-                    self.module.name
-                ));
+                Notice::new(
+                    "no_source_lines",
+                    format!("no Go lines for {:?}: {why}", self.module.name),
+                )
+                .raise();
             }
             None
         });
@@ -225,13 +226,17 @@ impl Binary {
         });
         let size = Dwarf::size(debug, supplement.as_ref());
         if size > limit && self.loads.get() <= RELOADS {
-            warn(format_args!(
-                "no source lines or inlined frames for {:?}: its {} MiB of debug information \
-                 do not fit in the cache; try RTRACE_SYMBOL_CACHE_MB={}",
-                self.module.name,
-                size.div_ceil(1 << 20),
-                (size >> 19) + 256,
-            ));
+            Notice::new(
+                "no_source_lines",
+                format!(
+                    "no source lines or inlined frames for {:?}: its {} MiB of debug information \
+                 do not fit in the cache",
+                    self.module.name,
+                    size.div_ceil(1 << 20)
+                ),
+            )
+            .remedy(format!("RTRACE_SYMBOL_CACHE_MB={}", (size >> 19) + 256))
+            .raise();
         }
         Dwarf::load(debug, supplement.as_ref(), &self.module.path, family, limit)
     }

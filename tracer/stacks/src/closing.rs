@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use rtrace_model::{Frame, Pid, failure::warn};
+use rtrace_model::{Frame, Notice, Pid};
 
 /// The most bytes of late names in a run. A recording keeps them all in its last chunk.
 const LATE_LIMIT: usize = 24 << 20;
@@ -25,10 +25,10 @@ impl ClosingNotes {
         }
     }
 
-    /// Says `text` unless something was said on this topic: a build starts the same runtime often.
-    pub fn tell_once(&mut self, topic: &'static str, text: impl std::fmt::Display) {
+    /// Raises `notice` unless one was raised on this topic: a build starts the same runtime often.
+    pub fn tell_once(&mut self, topic: &'static str, notice: Notice) {
         if self.told.insert(topic) {
-            warn(text);
+            notice.raise();
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{
     elf::Elf,
     find::{hex, open_regular},
 };
-use rtrace_model::failure::{Failure, warn};
+use rtrace_model::{Notice, failure::Failure};
 
 /// curl's status for an answer such as 404, after which the server is still worth asking.
 const REFUSED: i32 = 22;
@@ -104,8 +104,13 @@ impl Debuginfod {
                 found = open(path);
                 found.is_some()
             });
-            let told = fetched
-                .map_err(|error| warn(format_args!("no debug files from {server}: {error}")));
+            let told = fetched.map_err(|error| {
+                Notice::new(
+                    "debuginfod_failed",
+                    format!("no debug files from {server}: {error}"),
+                )
+                .raise()
+            });
             told.is_ok()
         });
         if found.is_none() {

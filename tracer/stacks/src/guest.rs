@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rtrace_ebpf::record::{Sample, kind, sample_flag};
 
 use super::kernel::KernelSymbols;
-use rtrace_model::{Frame, Module, Nanos, Record, RecordSink, Stack, failure::warn};
+use rtrace_model::{Frame, Module, Nanos, Notice, Record, RecordSink, Stack};
 
 const KERNEL: &str = "[guest.kernel]";
 const USER: &str = "[guest.user]";
@@ -80,9 +80,12 @@ impl<'a, S> GuestFrames<'a, S> {
             USER
         } else {
             if self.is_apart && !mem::replace(&mut self.has_warned, true) {
-                warn(
-                    "these samples do not tell a guest's kernel from its programs; try: rtrace record --guest",
-                );
+                Notice::new(
+                    "guest_mode_unknown",
+                    "these samples do not tell a guest's kernel from its programs",
+                )
+                .remedy("rtrace record --guest")
+                .raise();
             }
             EITHER
         };

@@ -11,7 +11,7 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::{ranges::Ranges, rule::UnwindRule, site::Site, table::SymbolTable};
-use rtrace_model::{Frame, Module, failure::warn};
+use rtrace_model::{Frame, Module, Notice};
 
 /// kallsyms has no sizes: a function ends at the next symbol, but no real one is longer than this.
 const LONGEST_FUNCTION: u64 = 128 << 10;
@@ -31,13 +31,18 @@ impl KernelSymbols {
         let read = File::open("/proc/kallsyms").and_then(|file| Self::parse(BufReader::new(file)));
         match read {
             Ok(kernel) if kernel.symbols.weight() > 0 => return kernel,
-            Ok(_) => warn(format_args!(
+            Ok(_) => Notice::new(
+                "no_kernel_symbols",
                 "kernel frames have no names: kernel.kptr_restrict or kernel.perf_event_paranoid \
-                 hides the addresses in /proc/kallsyms; run with CAP_SYSLOG and kptr_restrict below 2"
-            )),
-            Err(error) => warn(format_args!(
-                "kernel frames have no names: /proc/kallsyms: {error}"
-            )),
+                 hides the addresses in /proc/kallsyms",
+            )
+            .remedy("CAP_SYSLOG, and kptr_restrict below 2")
+            .raise(),
+            Err(error) => Notice::new(
+                "no_kernel_symbols",
+                format!("kernel frames have no names: /proc/kallsyms: {error}"),
+            )
+            .raise(),
         }
         Self::nameless()
     }

@@ -21,7 +21,7 @@ use super::{
     site::Site,
 };
 use rtrace_kernel::mappings::MappedCode;
-use rtrace_model::{Frame, Module, Pid};
+use rtrace_model::{Frame, Module, Notice, Pid};
 
 /// How many ancestors are tried for the way into a mount namespace.
 const ANCESTORS: usize = 3;
@@ -126,7 +126,13 @@ impl AddressSpace {
             } else {
                 ""
             };
-            notes.tell_once(runtime, format_args!("{share}% of the stacks of process {pid} have {runtime} code with no name{why}; try: {remedy}"));
+            let message = format!(
+                "{share}% of the stacks of process {pid} have {runtime} code with no name{why}"
+            );
+            notes.tell_once(
+                runtime,
+                Notice::new("unnamed_jit_code", message).remedy(remedy),
+            );
         }
     }
 
@@ -211,7 +217,10 @@ impl AddressSpace {
             let (pid, (runtime, _)) = (self.family[0], advice::for_files(&[hotspot::LIBRARY]));
             notes.tell_once(
                 runtime,
-                format_args!("no Java frames for process {pid}: {why}"),
+                Notice::new(
+                    "no_runtime_frames",
+                    format!("no Java frames for process {pid}: {why}"),
+                ),
             );
         }
     }

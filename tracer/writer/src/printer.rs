@@ -4,7 +4,9 @@ use anyhow::Result;
 
 use super::destination::Destination;
 use rtrace_format::{Format, LineOutput, ReportWriter};
-use rtrace_model::{CallRenderer, Event, EventSink, Nanos, RenderedCall, failure};
+use rtrace_model::{
+    CallRenderer, Event, EventSink, Nanos, NoticeReader, RenderedCall, Run, failure,
+};
 
 /// Lines are written when this many bytes have gathered, or at the next pause.
 const BATCH: usize = 64 << 10;
@@ -16,18 +18,43 @@ pub struct Printer {
     limit: usize,
     /// `None` once it has failed or is closed.
     destination: Option<Destination>,
+    /// `None` if the notices go elsewhere.
+    notices: Option<NoticeReader>,
+    /// What to add to a time for the wall clock, as of the latest event.
+    to_wall: u64,
 }
 
 impl Printer {
-    pub fn new(mut format: Box<dyn Format>, destination: Destination) -> Self {
+    pub fn new(mut format: Box<dyn Format>, destination: Destination, run: &Run) -> Self {
         let mut lines = Vec::new();
         format.start(&mut lines);
         Self {
+            notices: format.has_notices().then(NoticeReader::default),
+            to_wall: run.wall.0.wrapping_sub(run.began.0),
             format,
             lines,
             limit: BATCH.min(destination.room()),
             destination: Some(destination),
         }
+    }
+
+    /// For one of several files, when another gets the notices.
+    #[must_use]
+    pub(crate) fn without_notices(self) -> Self {
+        Self {
+            notices: None,
+            ..self
+        }
+    }
+
+    fn write_notices(&mut self, wall: Nanos) -> Result<()> {
+        let mut notices = self
+            .notices
+            .as_mut()
+            .map(NoticeReader::take)
+            .into_iter()
+            .flatten();
+        notices.try_for_each(|it| self.append(wall, |format, out| format.notice(out, wall, &it)))
     }
 
     fn room(&self) -> usize {
@@ -117,6 +144,7 @@ impl Printer {
 impl EventSink for Printer {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.to_wall = event.wall.0.wrapping_sub(event.began.0);
         self.append(event.wall, |format, out| format.event(out, event))
     }
 
@@ -129,6 +157,7 @@ impl EventSink for Printer {
 
     #[inline]
     fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
+        self.to_wall = call.wall.0.wrapping_sub(call.began.0);
         self.format.rendered_call(&mut self.lines, call);
         if self.lines.len() > self.limit {
             self.flush()
@@ -137,7 +166,8 @@ impl EventSink for Printer {
         }
     }
 
-    fn pause(&mut self, _: Nanos) -> Result<()> {
+    fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.write_notices(Nanos(now.0.wrapping_add(self.to_wall)))?;
         self.flush()?;
         if self
             .destination
@@ -150,6 +180,7 @@ impl EventSink for Printer {
     }
 
     fn finish(&mut self, _: Nanos, wall: Nanos) -> Result<()> {
+        self.write_notices(wall)?;
         let latest = self.lines.len();
         self.format.end(&mut self.lines, wall);
         self.flush_or_rotate(latest, wall, |format, out| format.end(out, wall))?;

@@ -11,14 +11,17 @@ use super::{
 };
 use rtrace_format::Format;
 use rtrace_kernel::{file_limit, private_file};
-use rtrace_model::{Controls, Event, EventSink, Exit, Kind, Nanos, Tid};
+use rtrace_model::{Controls, Event, EventSink, Exit, Kind, Nanos, NoticeReader, Run, Tid};
 
 pub struct FilePerThread {
     prefix: PathBuf,
     append: bool,
     format: Box<dyn Fn() -> Box<dyn Format>>,
     controls: Controls,
-    /// What is about no thread, such as a loss, goes to `PREFIX.all`, under `None`.
+    run: Run,
+    /// Tells when `PREFIX.all` has notices to write. `None` if the format has none.
+    notices: Option<NoticeReader>,
+    /// What is about no thread, such as a loss or a notice, goes to `PREFIX.all`, under `None`.
     open: FxHashMap<Option<Tid>, Printer>,
     unflushed: FxHashSet<Option<Tid>>,
     /// An id can be used again, and its first thread's lines must stay.
@@ -31,6 +34,7 @@ impl FilePerThread {
         append: bool,
         format: Box<dyn Fn() -> Box<dyn Format>>,
         controls: Controls,
+        run: &Run,
     ) -> Result<Self> {
         // The first file is made only once the command runs, which is too late to refuse.
         let mut trial = prefix.clone().into_os_string();
@@ -42,6 +46,8 @@ impl FilePerThread {
         Ok(Self {
             prefix,
             append,
+            notices: format().has_notices().then(NoticeReader::default),
+            run: run.clone(),
             format,
             controls,
             open: FxHashMap::default(),
@@ -66,9 +72,25 @@ impl FilePerThread {
                     },
                     &self.controls,
                 )?;
-                entry.insert(Printer::new((self.format)(), destination))
+                let printer = Printer::new((self.format)(), destination, &self.run);
+                entry.insert(if tid.is_some() {
+                    printer.without_notices()
+                } else {
+                    printer
+                })
             }
         })
+    }
+
+    fn open_for_notices(&mut self) -> Result<()> {
+        if self
+            .notices
+            .as_mut()
+            .is_some_and(|it| !it.take().is_empty())
+        {
+            self.printer(None)?;
+        }
+        Ok(())
     }
 
     fn close(&mut self, tid: Tid, event: &Event<'_>) -> Result<()> {
@@ -103,6 +125,7 @@ impl EventSink for FilePerThread {
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.open_for_notices()?;
         let mut unflushed = self.unflushed.drain();
         unflushed.try_for_each(|tid| {
             self.open
@@ -112,10 +135,11 @@ impl EventSink for FilePerThread {
     }
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        let opened = self.open_for_notices();
         let finished = self
             .open
             .drain()
             .map(|(_, mut printer)| printer.finish(now, wall));
-        finished.fold(Ok(()), Result::and)
+        finished.fold(opened, Result::and)
     }
 }

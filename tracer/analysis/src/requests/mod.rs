@@ -26,7 +26,7 @@ use self::{
     stored::StepReader,
 };
 use rtrace_model::{
-    Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Run, failure::warn,
+    Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Notice, Run, failure::warn,
 };
 
 /// Whether it takes this call to pair requests.
@@ -101,29 +101,38 @@ impl<S: EventSink> RequestFinder<S> {
     }
 }
 
-fn tell(omissions: &Omissions) {
+/// What the user must know about the requests that are not shown.
+fn notices(omissions: &Omissions) -> Vec<Notice> {
     let connections = |count| format!("{count} connection{}", if count == 1 { "" } else { "s" });
-    if omissions.passed_over.unpairable != 0 {
-        warn(format_args!(
+    let (passed_over, mut notices) = (&omissions.passed_over, Vec::new());
+    if passed_over.unpairable != 0 {
+        let message = format!(
             "no requests are shown for {} with HTTP/2, a WebSocket, a subscription or the like",
-            connections(omissions.passed_over.unpairable)
-        ));
+            connections(passed_over.unpairable)
+        );
+        notices.push(Notice::new("protocol_not_paired", message));
     }
-    if omissions.passed_over.undecided != 0 {
-        warn(format_args!(
+    if passed_over.undecided != 0 {
+        let message = format!(
             "no requests are shown for {} open from before the trace: which end serves is not known",
-            connections(omissions.passed_over.undecided)
-        ));
+            connections(passed_over.undecided)
+        );
+        notices.push(Notice::new("server_end_unknown", message));
     }
-    if omissions.passed_over.unseen != 0 {
-        warn(format_args!(
-            "{} times the end of a request was not captured, so any that was pipelined after it is missing; try: a larger -s, or record --requests",
-            omissions.passed_over.unseen
-        ));
+    if passed_over.unseen != 0 {
+        let message = format!(
+            "{} times the end of a request was not captured, so any that was pipelined after it \
+             is missing",
+            passed_over.unseen
+        );
+        let notice = Notice::new("request_end_not_captured", message);
+        notices.push(notice.remedy("a larger -s, or record --requests"));
     }
     if omissions.has_uring {
-        warn("the program uses io_uring, and requests that go through that are not shown");
+        let message = "the program uses io_uring, and requests that go through that are not shown";
+        notices.push(Notice::new("uring_requests_hidden", message));
     }
+    notices
 }
 
 impl<S: EventSink> EventSink for RequestFinder<S> {
@@ -161,10 +170,11 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
             StepSource::Recording(reader) => reader.finish(&mut self.open),
         }
         let passed = self.pass_on(now).and_then(|()| self.pass_on(now));
+        // The output must have the notices before it ends. On stderr they follow the answer.
+        let mut notices = notices(&self.open.omissions);
+        notices.retain(|notice| !self.is_an_extra && notice.post());
         let finished = self.sink.finish(now, wall);
-        if !self.is_an_extra {
-            tell(&self.open.omissions);
-        }
+        notices.into_iter().for_each(warn);
         match passed {
             Err(error) if !error.is::<rtrace_model::StopTrace>() => Err(error),
             _ => finished,

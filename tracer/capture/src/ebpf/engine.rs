@@ -41,8 +41,8 @@ use rtrace_kernel::{
     processes, threads,
 };
 use rtrace_model::{
-    Nanos,
-    failure::{Failure, describe, warn},
+    Nanos, Notice,
+    failure::{Failure, describe},
 };
 
 /// The most that one pass of the drain takes from one ring.
@@ -117,7 +117,7 @@ impl EbpfEngine {
         if settings.takes_stacks_with_interrupts_off()
             && let Some(bug) = READS_TAKE_A_LOCK.explain()
         {
-            warn(describe(&bug.into()));
+            Notice::of_error("kernel_bug_avoided", &bug.into()).raise();
         }
         let (mut sources, mut wanted) = (Vec::<Box<dyn Source>>::new(), Vec::new());
         for (name, size) in &rings.sizes {

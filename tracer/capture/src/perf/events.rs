@@ -15,10 +15,7 @@ use rtrace_kernel::{
     perf_ring::PerfRing,
     processes,
 };
-use rtrace_model::{
-    Tid,
-    failure::{describe, warn},
-};
+use rtrace_model::{Notice, Tid, failure::describe};
 
 /// How often threads are listed again, for those that were started meanwhile.
 const LISTINGS: usize = 4;
@@ -196,7 +193,7 @@ impl PerfEvents {
                 && let Err(error) = self.take_in(cpu, waker)
             {
                 let error = error.context(format!("CPU {cpu} has come online, and is not watched"));
-                warn(describe(&error));
+                Notice::of_error("cpus_changed", &error).raise();
             }
         }
     }
@@ -217,9 +214,11 @@ impl PerfEvents {
         let is_missed = !follows_tasks && self.plans.iter().any(EventPlan::follows_tasks);
         anyhow::ensure!(!is_missed, "it was not there when the run began");
         if !new.is_empty() {
-            warn(format_args!(
-                "CPU {cpu} has come online, and is watched from now on"
-            ));
+            Notice::new(
+                "cpus_changed",
+                format!("CPU {cpu} has come online, and is watched from now on"),
+            )
+            .raise();
         }
         Ok(())
     }
@@ -227,8 +226,12 @@ impl PerfEvents {
 
 /// Snapshots can do without mappings for as long as their process is in `/proc`.
 pub fn warn_of_mappings(error: &anyhow::Error) {
-    warn(format_args!(
-        "stacks will be missing for short-lived processes: {}",
-        describe(error)
-    ));
+    Notice::new(
+        "mappings_missed",
+        format!(
+            "stacks will be missing for short-lived processes: {}",
+            describe(error)
+        ),
+    )
+    .raise();
 }

@@ -13,7 +13,7 @@ use super::{
     plan::PerfTarget,
 };
 use rtrace_kernel::{clock, mappings::mappings_of, processes};
-use rtrace_model::{Nanos, Pid, Record, RecordSink, failure::warn, push_frame};
+use rtrace_model::{Nanos, Notice, Pid, Record, RecordSink, push_frame};
 
 /// The kind of a record whose body is one of perf's, other than a sample. No recording has one.
 const PERF_RECORD: u16 = u16::MAX;
@@ -147,7 +147,8 @@ impl LiveConverter {
             // The only loss that comes this far is that of a task.
             if header.kind == kind::LOST && !self.samples_follow_tasks {
                 if !std::mem::replace(&mut self.has_warned, true) {
-                    warn("the kernel does not tell what a set-uid or set-gid program maps, so its frames may lack names");
+                    Notice::new("mappings_missed", "the kernel does not tell what a set-uid or set-gid program maps, so its \
+                         frames may lack names").raise();
                 }
             } else if result.is_ok() {
                 result = next.record(&Record::new(header, body));

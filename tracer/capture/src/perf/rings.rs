@@ -8,10 +8,7 @@ use rtrace_kernel::{
     perf::{EventSpec, OpenRequest},
     perf_ring::PerfRing,
 };
-use rtrace_model::{
-    Tid,
-    failure::{Failure, warn},
-};
+use rtrace_model::{Notice, Tid, failure::Failure};
 
 /// The most stack that fits in one of perf's records.
 const STACK_BYTES: usize = 65_528;
@@ -68,11 +65,7 @@ impl RingMaker {
             let rings = cpus.iter().map(|&cpu| self.try_one(idle, cpu).transpose());
             if let Some(rings) = rings.collect::<Option<Result<Vec<_>>>>() {
                 if self.has_stacks && self.size < wanted && self.stack_bytes() < STACK_BYTES {
-                    warn(format_args!(
-                        "`ulimit -l` allows only {} KiB of buffer a CPU, so stacks are cut at {} KiB",
-                        self.size >> 10,
-                        self.stack_bytes() >> 10,
-                    ));
+                    Notice::new("stacks_cut", format!("`ulimit -l` allows only {} KiB of buffer a CPU, so stacks are cut at {} KiB", self.size >> 10, self.stack_bytes() >> 10)).raise();
                 }
                 return rings;
             }

@@ -28,7 +28,7 @@ use rtrace_kernel::{
     perf::most_samples_a_second,
     pidfd::Pidfd,
 };
-use rtrace_model::{Nanos, Pid, failure::warn};
+use rtrace_model::{Nanos, Notice, Pid};
 
 /// How often to look for CPUs that have come online.
 const CPU_PERIOD: Nanos = Nanos(100_000_000);
@@ -262,7 +262,11 @@ impl Source for PerfSource {
         if self.has_samples {
             losses[cause::FULL][sample] += lost;
         } else if lost != 0 && !std::mem::replace(&mut self.has_warned, true) {
-            warn("code was mapped faster than could be followed, so some frames may lack names");
+            Notice::new(
+                "mappings_missed",
+                "code was mapped faster than could be followed, so some frames may lack names",
+            )
+            .raise();
         }
         losses[cause::THROTTLED][sample] += self
             .reader

@@ -39,8 +39,8 @@ use rtrace_kernel::{
     threads,
 };
 use rtrace_model::{
-    Nanos, Pid, Tid,
-    failure::{Failure, cause, warn},
+    Nanos, Notice, Pid, Tid,
+    failure::{Failure, cause},
 };
 
 /// How often to look for calls that have been in progress for long.
@@ -168,18 +168,19 @@ impl PtraceEngine {
 /// Says why not, or what it will hide.
 fn can_filter(settings: &CaptureSettings, targets: &Targets) -> bool {
     if !targets.is_command() || targets.follow != Follow::Children {
-        warn(
-            "--seccomp-bpf is not used: it needs a command that rtrace starts, with its children followed",
-        );
+        Notice::new(
+            "seccomp_bpf_unused",
+            "--seccomp-bpf is not used: it needs a command that rtrace starts, with its children \
+             followed",
+        )
+        .raise();
         return false;
     }
     if settings.calls.as_ref().is_some_and(|calls| calls.has_all) {
         return false;
     }
     if TaskStatus::of(Tid(std::process::id())).text("Seccomp") == "2" {
-        warn(
-            "with --seccomp-bpf, calls that this sandbox's own seccomp filter refuses are not shown",
-        );
+        Notice::new("calls_hidden_by_seccomp", "with --seccomp-bpf, calls that this sandbox's own seccomp filter refuses are not shown").raise();
     }
     true
 }
@@ -235,7 +236,11 @@ fn attach_to_descendants(
             let status = TaskStatus::of(Tid(pid.0));
             let tracer = status.numbers("TracerPid").next();
             if !status.has_ended() && tracer.is_some_and(|tracer| tracer != own) {
-                warn(format_args!("a descendant is left out: {}", cause(&error)));
+                Notice::new(
+                    "children_left_out",
+                    format!("a descendant is left out: {}", cause(&error)),
+                )
+                .raise();
             }
         }
     }

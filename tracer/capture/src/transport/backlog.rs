@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use zerocopy::IntoBytes;
 
 use super::spool::Spool;
-use rtrace_model::{Nanos, failure::warn};
+use rtrace_model::{Nanos, Notice};
 
 const MEMORY: usize = 4 << 20;
 /// In the spool, a batch comes after its horizon and its length.
@@ -170,10 +170,15 @@ fn read(spool: &Spool, position: u64) -> std::io::Result<Batch> {
 }
 
 fn warn_of_spool(error: &std::io::Error) {
-    warn(format_args!(
-        "cannot spool records for the slow output, so some may be lost: {}; try: another TMPDIR",
-        error.kind()
-    ));
+    Notice::new(
+        "cannot_spool",
+        format!(
+            "cannot spool records for the slow output, so some may be lost: {}",
+            error.kind()
+        ),
+    )
+    .remedy("another TMPDIR")
+    .raise();
 }
 
 #[cfg(test)]

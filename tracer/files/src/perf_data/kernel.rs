@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use rtrace_kernel::perf::bindings as sys;
-use rtrace_model::failure::warn;
+use rtrace_model::Notice;
 use rtrace_stacks::Symbolizer;
 
 /// What the file says of its kernel.
@@ -73,10 +73,8 @@ impl RecordedKernel {
             (None, None) => (self.cached(), None),
         };
         Ok(text.and_then(|text| self.relocate(text, loaded.as_deref())).unwrap_or_else(|| {
-            warn(
-                "kernel frames have no names: the file is of another kernel, or the addresses in \
-                 /proc/kallsyms are hidden; try: --kallsyms FILE, with a copy that root made there",
-            );
+            Notice::new("no_kernel_symbols", "kernel frames have no names: the file is of another kernel, or the addresses in \
+                 /proc/kallsyms are hidden").remedy("--kallsyms FILE, with a copy that root made there").raise();
             String::new()
         }))
     }

@@ -12,7 +12,9 @@ use super::{
     facts::{self, CapturedDetail},
     stacks::StackReader,
 };
-use rtrace_model::{LateNames, Nanos, Pid, Record, RecordSink, Run, failure::Failure};
+use rtrace_model::{
+    LateNames, MOST_NOTICES, Nanos, Notice, Pid, Record, RecordSink, Run, failure::Failure,
+};
 
 pub struct Recording<R> {
     pub run: Run,
@@ -22,6 +24,8 @@ pub struct Recording<R> {
     pub reached: Nanos,
     /// Those of [`late_names`], if the file could be looked ahead in.
     pub late: LateNames,
+    /// The notices that were raised during the run, as far as the file has been read.
+    pub notices: Vec<Notice>,
     chunks: ChunkReader<R>,
     stacks: StackReader,
     time: u64,
@@ -62,6 +66,7 @@ impl<R: Read> Recording<R> {
             run,
             captured,
             late: LateNames::default(),
+            notices: Vec::new(),
             chunks,
             stacks: StackReader::default(),
         })
@@ -117,6 +122,15 @@ impl<R: Read> Recording<R> {
                 self.time = header.time;
                 self.reached = self.reached.max(Nanos(header.time));
                 let body = body.0;
+                if header.kind == Notice::KIND {
+                    // Only a forged file has more notices than a board, or one this long.
+                    if self.notices.len() > MOST_NOTICES || body.len() > 16 << 10 {
+                        return Err(MALFORMED);
+                    }
+                    self.notices
+                        .push(serde_json::from_slice(body).map_err(|_| MALFORMED)?);
+                    return Ok(EntryOutcome::Nothing);
+                }
                 return Ok(EntryOutcome::Record(Record {
                     header,
                     body,

@@ -12,7 +12,7 @@ use super::{
     facts::{self, CapturedDetail},
     stacks::StackWriter,
 };
-use rtrace_model::{EventType, LateNames, Nanos, Record, RecordSink, Run};
+use rtrace_model::{EventType, LateNames, Nanos, Notice, NoticeReader, Record, RecordSink, Run};
 
 /// A chunk is closed at this size, or at this age, which is then the most that a kill can lose.
 const FULL: usize = 1 << 20;
@@ -22,6 +22,7 @@ pub struct Recorder<W> {
     chunks: ChunkWriter<W>,
     entries: Entries,
     stacks: StackWriter,
+    notices: NoticeReader,
     /// The time of the last record, and of the last chunk.
     time: u64,
     flushed: Nanos,
@@ -42,6 +43,7 @@ impl<W: Write> Recorder<W> {
             chunks: ChunkWriter::new(out)?,
             entries: Entries::default(),
             stacks: StackWriter::default(),
+            notices: NoticeReader::default(),
             time: run.began.0,
             flushed: run.began,
             is_broken: false,
@@ -70,6 +72,13 @@ impl<W: Write> Recorder<W> {
         }
         self.entries.bytes.clear();
         Ok(())
+    }
+
+    fn write_notices(&mut self, now: Nanos) -> Result<()> {
+        self.notices.take().iter().try_for_each(|notice| {
+            let body = serde_json::to_vec(notice)?;
+            self.record(&Record::about_the_trace(now, Notice::KIND, &body))
+        })
     }
 
     fn count(&mut self, record: &Record<'_>) {
@@ -106,6 +115,7 @@ impl<W: Write> RecordSink for Recorder<W> {
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.write_notices(now)?;
         if now - self.flushed >= OLD {
             self.flushed = now;
             self.flush()?;
@@ -114,6 +124,7 @@ impl<W: Write> RecordSink for Recorder<W> {
     }
 
     fn finish(&mut self, now: Nanos) -> Result<()> {
+        self.write_notices(now)?;
         self.entries.push(tag::END, |body| body.number(now.0));
         self.flush()
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::{LineOutput, json::JsonStream};
 use rtrace_analysis::counts::CountReport;
-use rtrace_model::{Nanos, Run, Task};
+use rtrace_model::{Nanos, NoticeReader, Run, Task};
 
 #[derive(Clone)]
 pub enum CountStyle {
@@ -25,6 +25,7 @@ pub struct CountPrinter {
     /// When the run began, since 1970.
     wall: Nanos,
     has_printed: bool,
+    notices: NoticeReader,
 }
 
 impl CountPrinter {
@@ -35,6 +36,7 @@ impl CountPrinter {
             stream: JsonStream::new(run),
             wall: run.wall,
             has_printed: false,
+            notices: NoticeReader::default(),
         }
     }
 
@@ -89,10 +91,17 @@ impl CountPrinter {
     pub fn finish(mut self, at: Nanos) -> Result<()> {
         let mut lines = Vec::new();
         if let CountStyle::Json = self.style {
+            self.json_notices(&mut lines, self.wall + at);
             self.stream.end(&mut lines, self.wall + at);
         }
         self.destination.write(&lines)?;
         self.destination.close()
+    }
+
+    fn json_notices(&mut self, out: &mut Vec<u8>, wall: Nanos) {
+        for notice in self.notices.take() {
+            self.stream.notice(out, wall, &notice);
+        }
     }
 
     fn json<'a>(
@@ -101,6 +110,7 @@ impl CountPrinter {
         wall: Nanos,
         lines: impl Iterator<Item = (Option<&'a Task>, serde_json::Value)>,
     ) {
+        self.json_notices(out, wall);
         lines.for_each(|(task, members)| self.stream.line(out, wall, "counter", task, &members));
     }
 }

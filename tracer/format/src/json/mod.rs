@@ -21,7 +21,8 @@ use super::{
     value::json::JsonValues,
 };
 use rtrace_model::{
-    CallRenderer, Descriptors, Detail, Event, EventType, Kind, Nanos, RenderedCall, Rendering, Run,
+    CallRenderer, Descriptors, Detail, Event, EventType, Kind, Nanos, Notice, RenderedCall,
+    Rendering, Run,
 };
 
 pub struct JsonFormat {
@@ -85,6 +86,15 @@ impl Format for JsonFormat {
     fn report_writer<'a>(&'a mut self, out: &'a mut Vec<u8>) -> ReportWriter<'a> {
         self.earlier = self.stream.counts;
         ReportWriter::Json(out, &mut self.stream)
+    }
+
+    fn has_notices(&self) -> bool {
+        true
+    }
+
+    fn notice(&mut self, out: &mut Vec<u8>, wall: Nanos, notice: &Notice) {
+        self.earlier = self.stream.counts;
+        self.stream.notice(out, wall, notice);
     }
 
     fn end(&mut self, out: &mut Vec<u8>, wall: Nanos) {

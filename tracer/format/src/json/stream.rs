@@ -12,7 +12,7 @@ use crate::{
     units::SECOND,
     value::{digits::decimal, escape},
 };
-use rtrace_model::{Abi, Lost, Nanos, Run, Task};
+use rtrace_model::{Abi, Lost, Nanos, Notice, Run, Task};
 
 pub(super) const SCHEMA: u32 = 1;
 
@@ -84,6 +84,10 @@ impl JsonStream {
         self.counts.framing += 1;
         self.counts.lost = self.counts.lost.saturating_add(lost.count);
         self.line(out, wall, "lost", None, &members);
+    }
+
+    pub fn notice(&mut self, out: &mut Vec<u8>, wall: Nanos, notice: &Notice) {
+        self.line(out, wall, "notice", None, &json!(notice));
     }
 
     pub fn end(&mut self, out: &mut Vec<u8>, wall: Nanos) {

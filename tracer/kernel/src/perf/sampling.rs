@@ -11,10 +11,7 @@ use super::{
     request::OpenRequest,
     spec::{EventSpec, Rate},
 };
-use rtrace_model::{
-    Tid,
-    failure::{Failure, warn},
-};
+use rtrace_model::{Notice, Tid, failure::Failure};
 
 #[derive(Clone, Debug)]
 pub struct Sampling {
@@ -63,9 +60,13 @@ impl Sampling {
             && is_usual
             && hertz < usual_hertz
         {
-            warn(format_args!(
-                "sampling at {hertz} Hz, all that kernel.perf_event_max_sample_rate allows"
-            ));
+            Notice::new(
+                "sample_rate_lowered",
+                format!(
+                    "sampling at {hertz} Hz, all that kernel.perf_event_max_sample_rate allows"
+                ),
+            )
+            .raise();
         }
         Ok(Self {
             event,

@@ -28,7 +28,7 @@ use rtrace_kernel::{
     status::TaskStatus,
     threads,
 };
-use rtrace_model::{Pid, Tid, failure::describe};
+use rtrace_model::{Notice, Pid, Tid};
 use rtrace_uprobes::{ProbedFile, files_of_program};
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -39,9 +39,13 @@ const CLOSERS: usize = 16;
 
 enum ProberNews {
     Mapped(Pid, MappedCode),
-    Forked { parent: Pid, child: Pid },
+    Forked {
+        parent: Pid,
+        child: Pid,
+    },
     Ended(Pid),
-    Stop,
+    /// The sender is dropped once the last notices are raised.
+    Stop(mpsc::Sender<()>),
 }
 
 /// Dropping it takes all probes out.
@@ -125,24 +129,32 @@ impl Prober {
             });
         }));
         let thread = threads::named("prober")
-            .spawn(move || placed.run(&received))
+            .spawn(move || placed.run(received))
             .context(threads::CANNOT_START)?;
         Ok(Self {
             news,
             thread: Some(thread),
         })
     }
+
+    /// Begins to remove the probes, and returns once the notices about patterns that matched
+    /// nothing are raised.
+    pub fn stop(&self) {
+        let (done, waiting) = mpsc::channel();
+        _ = self.news.send(ProberNews::Stop(done));
+        _ = waiting.recv();
+    }
 }
 
 impl Drop for Prober {
     fn drop(&mut self) {
-        _ = self.news.send(ProberNews::Stop);
+        self.stop();
         self.thread.take().map(JoinHandle::join);
     }
 }
 
 impl PlacedProbes {
-    fn run(mut self, news: &mpsc::Receiver<ProberNews>) {
+    fn run(mut self, news: mpsc::Receiver<ProberNews>) {
         let (closing, closed) = mpsc::channel::<OwnedFd>();
         let closed = std::sync::Mutex::new(closed);
         thread::scope(|scope| {
@@ -159,7 +171,7 @@ impl PlacedProbes {
                     .for_each(|link| _ = closing.send(link))
             };
             let mut looked = Instant::now();
-            loop {
+            let done = loop {
                 match news.recv_timeout(PERIOD) {
                     Ok(ProberNews::Mapped(pid, mapped)) => {
                         let placed = self.map(pid, &mapped);
@@ -172,14 +184,17 @@ impl PlacedProbes {
                     Ok(ProberNews::Ended(pid)) => {
                         close(self.processes.remove(&pid).unwrap_or_default())
                     }
-                    Ok(ProberNews::Stop) | Err(RecvTimeoutError::Disconnected) => break,
+                    Ok(ProberNews::Stop(done)) => break Some(done),
+                    Err(RecvTimeoutError::Disconnected) => break None,
                     Err(RecvTimeoutError::Timeout) => {}
                 }
                 if looked.elapsed() >= PERIOD {
                     self.mind_cost(std::mem::replace(&mut looked, Instant::now()).elapsed());
                 }
-            }
+            };
             self.plans.tell_of_unmatched();
+            // Dropping the receiver too makes a second `stop` return at once.
+            drop((done, news));
             self.processes.drain().for_each(|(_, files)| close(files));
         });
     }
@@ -241,8 +256,13 @@ impl PlacedProbes {
             || !processes::has_thread(pid, Tid(pid.0)) || TaskStatus::of(Tid(pid.0)).has_ended();
         match placed {
             Ok(false) => {}
-            Err(error) if !is_gone() => self.plans.tell_once(describe(&error)),
-            Ok(true) | Err(_) => self.plans.tell_once("a new process or library gets its probes a moment late, so its first calls may be missing".into()),
+            Err(error) if !is_gone() => Notice::of_error("not_probed", &error).raise(),
+            Ok(true) | Err(_) => Notice::new(
+                "probes_placed_late",
+                "a new process or library gets its probes a moment late, so its first calls may \
+                 be missing",
+            )
+            .raise(),
         }
     }
 
@@ -260,10 +280,14 @@ impl PlacedProbes {
         let total = Some(rates.iter().map(|(rate, _)| rate).sum::<u64>())
             .filter(|total| *total >= MANY_HITS)?;
         self.hits = None;
-        self.plans.tell_once(format!(
-            "probes are hit {total} times a second, most in {}, which slows the target badly",
-            rates.iter().max()?.1
-        ));
+        Notice::new(
+            "costly_probes",
+            format!(
+                "probes are hit {total} times a second, most in {}, which slows the target badly",
+                rates.iter().max()?.1
+            ),
+        )
+        .raise();
         Some(())
     }
 }

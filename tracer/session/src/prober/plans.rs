@@ -15,7 +15,10 @@ use rtrace_capture::{
     ebpf::{UprobePoint, Uprobes},
 };
 use rtrace_kernel::{mappings::FileIdentity, perf::matches_glob};
-use rtrace_model::failure::{Failure, printable, warn};
+use rtrace_model::{
+    Notice,
+    failure::{Failure, printable},
+};
 use rtrace_uprobes::{FunctionPattern, ProbedFile, RefusedProbe};
 
 /// Each takes the kernel some hundredths of a second to take out again.
@@ -36,7 +39,6 @@ pub struct ProbePlans {
     has_allocator: bool,
     /// Those that the user has not been told of yet.
     refused: Vec<RefusedProbe>,
-    told: FxHashSet<String>,
 }
 
 impl ProbePlans {
@@ -47,13 +49,6 @@ impl ProbePlans {
             matched: FxHashSet::default(),
             has_allocator: false,
             refused: Vec::new(),
-            told: FxHashSet::default(),
-        }
-    }
-
-    pub fn tell_once(&mut self, text: String) {
-        if self.told.insert(text.clone()) {
-            warn(text);
         }
     }
 
@@ -146,7 +141,8 @@ impl ProbePlans {
             self.has_allocator |= !allocator.is_empty();
             plans.extend(allocator);
             if let Some(runtime) = file.own_heap() {
-                self.tell_once(format!("{runtime} has a heap of its own, so its objects are not seen: only what it takes from the C library"));
+                Notice::new("own_heap", format!("{runtime} has a heap of its own, so its objects are not seen: only what it \
+                     takes from the C library")).raise();
             }
         }
         // The kernel runs the newest probe on an instruction first, and a function that another has
@@ -194,9 +190,9 @@ impl ProbePlans {
         self.take_refusals().iter().for_each(|it| self.tell_of(it));
     }
 
-    fn tell_of(&mut self, (text, remedy): &(String, Option<String>)) {
-        let remedy = remedy.as_ref().map(|it| format!("; try: {it}"));
-        self.tell_once(format!("not probed: {text}{}", remedy.unwrap_or_default()));
+    fn tell_of(&self, (text, remedy): &(String, Option<String>)) {
+        let notice = Notice::new("not_probed", format!("not probed: {text}"));
+        remedy.iter().fold(notice, Notice::remedy).raise();
     }
 
     /// For each cause: the names with the cause, and the remedy for the first of them.
@@ -226,12 +222,16 @@ impl ProbePlans {
             .iter()
             .chain(&self.wanted.static_probes);
         for text in wanted.filter(|text| !self.matched.contains(*text)) {
-            warn(format_args!(
-                "nothing that was loaded has {text}; try: rtrace list PROGRAM, or its debug symbols"
-            ));
+            Notice::new("not_probed", format!("nothing that was loaded has {text}"))
+                .remedy("rtrace list PROGRAM, or its debug symbols")
+                .raise();
         }
         if self.wanted.heap.is_some() && !self.has_allocator {
-            warn("nothing that was loaded has a symbol for malloc, so no allocation was seen");
+            Notice::new(
+                "not_probed",
+                "nothing that was loaded has a symbol for malloc, so no allocation was seen",
+            )
+            .raise();
         }
     }
 }

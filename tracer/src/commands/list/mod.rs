@@ -9,10 +9,7 @@ use super::list::flags::ListFlags;
 use rtrace_capture::counters;
 use rtrace_format::table::{Align, Layout};
 use rtrace_kernel::perf::{Catalog, EventFamily};
-use rtrace_model::{
-    Abi,
-    failure::{Failure, warn},
-};
+use rtrace_model::{Abi, Notice, failure::Failure};
 use rtrace_syscall::Classes;
 use rtrace_writer::destination::print;
 
@@ -70,7 +67,7 @@ pub fn run(list: &ListFlags) -> Result<u8> {
     }
     missing
         .iter()
-        .for_each(|why| warn(format_args!("not listed: {why}")));
+        .for_each(|why| Notice::new("not_listed", format!("not listed: {why}")).raise());
     Ok(0)
 }
 

@@ -14,7 +14,7 @@ use rtrace_files::replay::Replay;
 use rtrace_format::loss;
 use rtrace_kernel::threads::usable_cpus;
 use rtrace_model::{
-    CallRenderer, Descriptors, Detail, Event, EventSink, Lost, Nanos, RenderedCall,
+    CallRenderer, Descriptors, Detail, Event, EventSink, Lost, Nanos, Notice, RenderedCall,
     failure::{Failure, warn},
 };
 
@@ -38,16 +38,30 @@ fn check(
     Err(failure.remedy(loss::how_to_record(&required.needs)))
 }
 
-/// Returns whether there was anything to tell.
-fn tell_gaps(required: &Requirements, path: &Path, evidence: &Evidence, is_read: bool) -> bool {
-    let (path, needs) = (path.display(), required.needs.iter().copied());
+/// The notice about the sources that the answer needs and the file lacks, if there are any.
+fn lack_notice(
+    required: &Requirements,
+    path: &Path,
+    evidence: &Evidence,
+    is_read: bool,
+) -> Option<Notice> {
+    let needs = required.needs.iter().copied();
     let certain = needs.filter(|need| is_read || evidence.is_sure_of(*need));
     let unmet = certain.filter_map(|need| Some((need, evidence.lack(need)?)));
     let (unmet, lacks): (Vec<_>, Vec<_>) = unmet.unzip();
-    if !unmet.is_empty() {
-        let (lacks, remedy) = (loss::lacks(&lacks), loss::how_to_record(&unmet));
-        warn(format_args!("{path} has {lacks}; try: {remedy}"));
+    let message = format!("{} has {}", path.display(), loss::lacks(&lacks));
+    (!unmet.is_empty())
+        .then(|| Notice::new("not_recorded", message).remedy(loss::how_to_record(&unmet)))
+}
+
+/// Prints what the file lacks or lost of the answer's sources, and returns whether there was any.
+fn tell_gaps(required: &Requirements, path: &Path, evidence: &Evidence, is_read: bool) -> bool {
+    let lack = lack_notice(required, path, evidence, is_read);
+    if let Some(notice) = &lack {
+        notice.post();
+        warn(notice);
     }
+    let path = path.display();
     let losses = evidence.losses().iter();
     let losses = losses.filter(|lost| required.shows_all || affects(lost, &required.needs));
     // The file's reader has told of its own damage, with the place.
@@ -59,10 +73,10 @@ fn tell_gaps(required: &Requirements, path: &Path, evidence: &Evidence, is_read:
             remedy.unwrap_or_default()
         ));
     }
-    !unmet.is_empty() || losses.count() > 0
+    lack.is_some() || losses.count() > 0
 }
 
-/// A file that may be able to answer a required.
+/// A file that may be able to give an answer.
 pub struct CheckedFile {
     file: Replay,
     evidence: Evidence,
@@ -104,7 +118,7 @@ impl CheckedFile {
         self.answer_and_add(sink, |_| None)
     }
 
-    /// For a sink that chooses what it is about as it reads: `chosen` adds that to the required.
+    /// For a sink that chooses what it is about as it reads: `chosen` adds that to the requirements.
     pub fn answer_and_add<S: EventSink>(
         self,
         sink: S,
@@ -177,6 +191,15 @@ impl<S: EventSink> EventSink for CheckedSink<S> {
             &self.evidence,
             !self.has_stopped,
         )?;
+        // The output must have the notice before it ends. On stderr it follows the answer.
+        if let Some(notice) = lack_notice(
+            &self.required,
+            &self.path,
+            &self.evidence,
+            !self.has_stopped,
+        ) {
+            notice.post();
+        }
         self.sink.finish(now, wall)
     }
 

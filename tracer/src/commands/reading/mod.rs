@@ -24,7 +24,10 @@ use rtrace_analysis::{
 };
 use rtrace_files::replay::Replay;
 use rtrace_kernel::private_file;
-use rtrace_model::failure::{Failure, printable, warn};
+use rtrace_model::{
+    Notice,
+    failure::{Failure, printable},
+};
 
 pub fn open(input: &InputFlags, shows_progress: bool) -> Result<(Replay, Selection)> {
     let path = input.file.as_deref().unwrap_or(DEFAULT_FILE.as_ref());
@@ -56,11 +59,15 @@ pub fn first_of(mut profiles: Vec<Profile>) -> Profile {
         } else {
             "--event"
         };
-        warn(format_args!(
-            "showing only {}, of the events {names}; try: {flag} {}",
-            first.measure.name(),
-            second.measure.name()
-        ));
+        Notice::new(
+            "one_event_shown",
+            format!(
+                "showing only {}, of the events {names}",
+                first.measure.name()
+            ),
+        )
+        .remedy(format!("{flag} {}", second.measure.name()))
+        .raise();
     }
     profiles.swap_remove(0)
 }
@@ -92,7 +99,9 @@ pub fn profiles(
             ProfileKind::Cpu => "a longer run, or a higher -F",
             _ => "a longer run",
         };
-        warn(format_args!("{path} has no {counted}; try: {remedy}"));
+        Notice::new("empty_profile", format!("{path} has no {counted}"))
+            .remedy(remedy)
+            .raise();
     }
     Ok(profiles)
 }

@@ -66,9 +66,7 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
         attached: !scope.targets.is_command(),
     });
     let is_open_ended = scope.launch.is_none() && scope.timeout.is_none();
-    let left_out = (!options.quiet)
-        .then(|| scope.targets.children_left_out())
-        .flatten();
+    let left_out = scope.targets.children_left_out();
     let targets = scope.targets.clone();
     let mut session = Session::open(scope, &settings)?;
     let mut run = session.begin_run();
@@ -79,7 +77,9 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
         session.hide_readers_of(file)
     })?;
     let outcome = session.feed(&mut sink, || {
-        left_out.iter().for_each(warn);
+        if let Some(notice) = left_out {
+            notice.raise_unless_quiet(options.quiet);
+        }
         if is_open_ended && !options.quiet {
             warn("recording; Ctrl-C ends it");
         }

@@ -21,7 +21,10 @@ use super::reading;
 use rtrace_decode::EventDecoder;
 use rtrace_files::replay::Replay;
 use rtrace_kernel::private_file;
-use rtrace_model::failure::{Failure, warn};
+use rtrace_model::{
+    Notice,
+    failure::{Failure, warn},
+};
 use rtrace_seccomp::{AllowList, Needs, RuntimeCalls, SeccompProfile};
 use rtrace_writer::destination::print;
 
@@ -90,9 +93,11 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
     write(flags.output.as_deref(), &text)?;
     wording::changes(&changes).into_iter().for_each(warn);
     if status != 0 {
-        warn(format_args!(
-            "the command ended with status {status}, so it may need more calls"
-        ));
+        Notice::new(
+            "command_failed",
+            format!("the command ended with status {status}, so it may need more calls"),
+        )
+        .raise();
     }
     Ok(status)
 }
@@ -117,7 +122,7 @@ fn replay(file: Replay, sees_start: bool, needs: &mut Needs<'_>) -> Result<()> {
         bail!(short("it does not have every call"));
     };
     if captured.attached && !sees_start {
-        warn(START_UNSEEN);
+        Notice::new("start_not_seen", START_UNSEEN).raise();
     }
     let mut timeline = EventDecoder::new(file.run(), without_buffers(), needs);
     ensure!(file.feed(&mut timeline)?, short("it is not whole"));

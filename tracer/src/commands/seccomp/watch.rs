@@ -7,7 +7,7 @@ use crate::commands::flags::capture::DEFAULT_SPOOL;
 use rtrace_capture::{CallCapture, CaptureSettings, Tallying, Targets};
 use rtrace_decode::EventDecoder;
 use rtrace_kernel::launch::Launch;
-use rtrace_model::{Detail, failure::warn};
+use rtrace_model::{Detail, Notice};
 use rtrace_seccomp::Needs;
 use rtrace_session::{RunScope, Session};
 
@@ -57,9 +57,9 @@ pub fn watch(
     let session = Session::open(scope, &settings)?;
     let mut decoder = EventDecoder::new(&session.begin_run(), detail, needs);
     let outcome = session.feed(&mut decoder, || {
-        left_out.iter().for_each(warn);
+        left_out.into_iter().for_each(Notice::raise);
         if attaches {
-            warn(format_args!("attached; {START_UNSEEN}"));
+            Notice::new("start_not_seen", format!("attached; {START_UNSEEN}")).raise();
         }
     })?;
     let status = outcome.wait_for_command();

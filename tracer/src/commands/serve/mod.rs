@@ -18,7 +18,7 @@ use rtrace_decode::EventDecoder;
 use rtrace_export::{flame, pprof};
 use rtrace_kernel::perf::{Rate, Sampling};
 use rtrace_model::{
-    Detail, Event, EventSink, Nanos, StopTrace,
+    Detail, Event, EventSink, Nanos, Notice, NoticeBoard, StopTrace,
     failure::{Failure, warn},
 };
 use rtrace_session::{HostedRuns, HostingSession, RunScope};
@@ -60,14 +60,22 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
         target: scope.describe(),
         most_seconds: serve.max_seconds,
         most_at_once: serve.max_requests.into(),
-        take: Box::new(move |request, abandoned| profiled.take(request, abandoned)),
+        take: Box::new(move |request, abandoned| {
+            // Each profile carries the server's notices and its own, but no other profile's.
+            let board = NoticeBoard::current().branch();
+            board.enter(|| profiled.take(request, abandoned))
+        }),
     };
     // Said before the command starts, since that may take the screen.
     warn(format_args!(
         "serving profiles at http://{}{INDEX}",
         listener.local_addr()?
     ));
-    scope.targets.children_left_out().iter().for_each(warn);
+    scope
+        .targets
+        .children_left_out()
+        .into_iter()
+        .for_each(Notice::raise);
     host.run(async |end| server.run(listener, end).await)
 }
 

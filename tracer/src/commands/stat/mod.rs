@@ -8,7 +8,7 @@ use self::flags::StatSettings;
 use rtrace_analysis::counts::CountReport;
 use rtrace_format::counts::CountPrinter;
 use rtrace_kernel::{clock, perf::Catalog};
-use rtrace_model::{CountSet, Nanos, Sources, StopTrace, failure::warn};
+use rtrace_model::{CountSet, Nanos, Notice, Sources, StopTrace};
 use rtrace_session::{CountSink, CountingSession, begin_run};
 use rtrace_writer::destination::Destination;
 
@@ -17,7 +17,11 @@ pub fn run(stat: &StatSettings) -> Result<u8> {
     let lists = stat.events.iter().map(|list| catalog.parse(list));
     let groups = lists.collect::<Result<Vec<_>, _>>()?.concat();
     let counting = CountingSession::open(&stat.scope, &groups, stat.by_thread)?;
-    stat.scope.targets.children_left_out().iter().for_each(warn);
+    stat.scope
+        .targets
+        .children_left_out()
+        .into_iter()
+        .for_each(Notice::raise);
     let run = begin_run(Sources::default(), Vec::new());
     let destination = Destination::open(&stat.place, &counting.controls)?;
     let mut printer = CountPrinter::new(stat.style.clone(), destination, &run);

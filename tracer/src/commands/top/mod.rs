@@ -11,15 +11,11 @@ use rtrace_analysis::activity::ActivityMonitor;
 use rtrace_capture::{CallCapture, CaptureSettings, Inspection, StackCapture};
 use rtrace_decode::EventDecoder;
 use rtrace_kernel::{
-    ebpf::requirements::Unavailable,
     launch::Launch,
     perf::{Rate, Sampling},
 };
-use rtrace_model::{
-    Detail,
-    failure::{describe, warn},
-};
-use rtrace_session::{RunScope, Session, is_within_perfs_reach};
+use rtrace_model::Detail;
+use rtrace_session::{RunScope, Session};
 use rtrace_tui::{screen::Screen, top, top::TopDisplay};
 use rtrace_writer::destination::{Destination, OutputName};
 
@@ -56,6 +52,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
         minor_faults: true,
         major_faults: true,
         samples: Some(sampling),
+        samples_suffice: !top.call_stacks && !guest.is_apart,
         guests: guest.is_apart,
         guest_symbols: guest.symbols,
         stacks: if top.call_stacks {
@@ -70,29 +67,13 @@ pub fn run(top: TopFlags) -> Result<u8> {
         ..CaptureSettings::default()
     };
     let left_out = scope.targets.children_left_out();
-    let (mut session, has_only_functions) = match Session::open(scope.clone(), &settings) {
-        Err(error)
-            if error.is::<Unavailable>()
-                && !top.call_stacks
-                && !settings.guests
-                && is_within_perfs_reach(&scope.targets) =>
-        {
-            let samples = CaptureSettings {
-                samples: settings.samples,
-                only_samples: true,
-                debuginfod: settings.debuginfod,
-                stacks: StackCapture::Samples,
-                ..CaptureSettings::default()
-            };
-            let session = Session::open(scope, &samples)?;
-            warn(describe(&error.context("only functions are shown")));
-            title += "; only functions, without eBPF";
-            (session, true)
-        }
-        session => (session?, false),
-    };
+    let mut session = Session::open(scope, &settings)?;
+    let has_only_functions = session.has_dropped_sources();
+    if has_only_functions {
+        title += "; only functions, without eBPF";
+    }
     if let Some(notice) = left_out {
-        warn(notice);
+        notice.raise();
         // The screen is about to hide the notice.
         title += "; without existing children (--descendants)";
     }

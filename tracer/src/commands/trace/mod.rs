@@ -17,7 +17,7 @@ use rtrace_capture::{CaptureSettings, StackCapture};
 use rtrace_decode::EventDecoder;
 use rtrace_kernel::{perf::Sampling, processes, terminal, threads::usable_cpus};
 use rtrace_model::{
-    Controls, EventSink, Pid, Run, Sources, StopTrace,
+    Controls, EventSink, Notice, Pid, Run, Sources, StopTrace,
     failure::{self, Failure, warn},
 };
 use rtrace_reports::{FormatName, Output, Report, Setup};
@@ -48,11 +48,12 @@ pub fn run(mut trace: TraceSettings) -> Result<u8> {
     // Asked now, since ptrace is about to stop them all.
     let mut stopped = trace.targets.pids.clone();
     stopped.retain(|pid| processes::is_stopped(*pid));
-    let is_told = !view.quiet && !trace.is_strace;
-    let left_out = is_told.then(|| trace.targets.children_left_out()).flatten();
+    let left_out = trace.targets.children_left_out();
     let outcome = session.feed(&mut decoder, || {
         announce(trace, &stopped);
-        left_out.iter().for_each(warn);
+        if let Some(notice) = left_out {
+            notice.raise_unless_quiet(view.quiet || trace.is_strace);
+        }
     })?;
     let status = conclude(trace, &outcome)?;
     // As strace does, so that its caller sees what it would without a tracer.
@@ -132,18 +133,20 @@ fn capture_settings(trace: &mut TraceSettings) -> Result<CaptureSettings> {
 }
 
 fn announce(trace: &TraceSettings, stopped: &[Pid]) {
-    trace.view.hint.iter().for_each(warn);
-    if !trace.view.quiet && trace.view.format != FormatName::Json && !trace.targets.is_command() {
+    trace.view.hint.iter().cloned().for_each(Notice::raise);
+    let is_quiet = trace.view.quiet || trace.view.format == FormatName::Json;
+    if !is_quiet && !trace.targets.is_command() {
         let pids: Vec<String> = trace.targets.pids.iter().map(ToString::to_string).collect();
         warn(if pids.is_empty() {
             "attached".to_owned()
         } else {
             format!("attached to {}", pids.join(", "))
         });
-        // It makes no call, and so would pass for one that computes.
-        for pid in stopped {
-            warn(format_args!("{pid} is stopped, by a signal or a debugger"));
-        }
+    }
+    // A stopped process makes no syscall, and so would look like one that is computing.
+    for pid in stopped {
+        let message = format!("{pid} is stopped, by a signal or a debugger");
+        Notice::new("target_stopped", message).raise_unless_quiet(is_quiet);
     }
 }
 

@@ -23,7 +23,7 @@ use rtrace_kernel::{
     status,
     status::path_of,
 };
-use rtrace_model::{Nanos, Pid, Tid, failure::warn};
+use rtrace_model::{Nanos, Notice, Pid, Tid};
 
 impl Tracer {
     pub(super) fn spawn(&mut self, tid: Tid, now: Nanos) -> Option<()> {
@@ -135,10 +135,15 @@ impl Tracer {
         let is_set = file.mode() & libc::S_ISUID != 0 && file.uid() != getuid().as_raw()
             || file.mode() & libc::S_ISGID != 0 && file.gid() != getgid().as_raw();
         if is_set && !may_trace_others() && self.warned_of.insert(program.clone()) {
-            warn(format_args!(
-                "{} is set-uid or set-gid, and runs without that privilege under ptrace; try: sudo -E rtrace -u \"$USER\" -- CMD",
-                program.display()
-            ));
+            Notice::new(
+                "privilege_dropped",
+                format!(
+                    "{} is set-uid or set-gid, and runs without that privilege under ptrace",
+                    program.display()
+                ),
+            )
+            .remedy("sudo -E rtrace -u \"$USER\" -- CMD")
+            .raise();
         }
         Some(())
     }

@@ -99,6 +99,11 @@ pub fn lines(reports: impl IntoIterator<Item = LineSchema>) -> Vec<LineSchema> {
             always("count", Integer, "How many"),
             always("cause", Word, "full, rate_limit, interrupted, unfollowed, unpaired; skipped, for which count is an upper bound; throttled, for which it is an estimate; or cut_off, for which it is not known, and 0"),
         ]),
+        line("notice", "Something that qualifies the answer, which is also printed on stderr", vec![
+            always("code", Word, "A name for scripts to test, which never changes"),
+            always("message", Word, "The notice in words, which may change"),
+            maybe("remedy", Word, "What to type or change"),
+        ]),
         line("counter", "From rtrace stat; with --per-thread, for one thread", [optional_thread(), vec![
             always("event", Word, "The perf event"),
             always("value", Integer, "The count; nanoseconds for clocks; null if it was not counted").or_null(),

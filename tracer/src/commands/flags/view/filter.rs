@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use crate::commands::flags::{qualifiers, values};
 use rtrace_analysis::filter::Filter;
-use rtrace_model::{CallOutcome, failure::Failure};
+use rtrace_model::{CallOutcome, Notice, failure::Failure};
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Filter")]
@@ -56,7 +56,7 @@ impl FilterFlags {
     }
 
     /// The filter, and a notice if it looks like a mistake.
-    pub fn settle(mut self) -> Result<(Filter, Option<String>), Failure> {
+    pub fn settle(mut self) -> Result<(Filter, Option<Notice>), Failure> {
         if let Some(list) = self.trace.take() {
             self.add_traced(&list)?;
         }
@@ -98,6 +98,6 @@ impl FilterFlags {
             return Err(Failure::usage("the list of errors is empty").remedy("--errno ENOENT"));
         }
         let hint = filter.calls.as_ref().and_then(qualifiers::hint);
-        Ok((filter, hint))
+        Ok((filter, hint.map(|it| Notice::new("narrow_filter", it))))
     }
 }

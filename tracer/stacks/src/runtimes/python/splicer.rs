@@ -8,7 +8,7 @@ use super::{
     splice::{is_evaluating, splice},
 };
 use crate::intern::Interner;
-use rtrace_model::{Truncation, failure::warn};
+use rtrace_model::{Notice, Truncation};
 
 #[derive(Default)]
 pub struct PythonSplicer {
@@ -55,7 +55,11 @@ impl PythonSplicer {
         {
             self.bare += 1;
             if let Some(why) = self.gap.get() {
-                warn(format_args!("some stacks have no Python frames: {why}"));
+                Notice::new(
+                    "no_runtime_frames",
+                    format!("some stacks have no Python frames: {why}"),
+                )
+                .raise();
                 self.has_warned = true;
             }
         }
@@ -65,10 +69,14 @@ impl PythonSplicer {
     /// A few stacks have none in any run: those from the edges of the interpreter's calls.
     pub fn finish(&self) {
         if !self.has_warned && self.bare > self.spliced / 10 {
-            warn(format_args!(
-                "{} stacks have no Python frames: the interpreter's threads could not be read",
-                self.bare
-            ));
+            Notice::new(
+                "no_runtime_frames",
+                format!(
+                    "{} stacks have no Python frames: the interpreter's threads could not be read",
+                    self.bare
+                ),
+            )
+            .raise();
         }
     }
 }

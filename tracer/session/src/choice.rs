@@ -1,0 +1,195 @@
+//! Chooses the engine from what a run needs, its targets and what the machine can do. Nothing here
+//! asks the machine: `engines.rs` finds the facts, and acts on the choice.
+
+#[cfg(test)]
+mod tests;
+
+use rtrace_capture::{CaptureSettings, EngineChoice, Follow, StackCapture, Targets};
+
+/// The part of the capture settings that the choice depends on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EngineNeeds {
+    pub asked: EngineChoice,
+    /// The flag of a source that only eBPF has, if any is wanted.
+    pub ebpf_flag: Option<&'static str>,
+    /// The flag that makes samples go through perf's own rings even beside eBPF, if any does.
+    pub perf_flag: Option<&'static str>,
+    pub has_samples: bool,
+    /// The sampled event is a tracepoint, whose hits come in bursts.
+    pub samples_a_tracepoint: bool,
+    /// Nothing but samples is wanted.
+    pub only_samples: bool,
+    /// Without eBPF, samples alone are better than a failure.
+    pub samples_suffice: bool,
+    pub has_stacks: bool,
+    pub has_probes: bool,
+}
+
+/// What the machine and the targets' processes can do.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    /// True until loading the eBPF programs has failed: only trying can tell.
+    pub has_ebpf: bool,
+    /// The kernel lets an eBPF program read a task's memory safely from a sample's interrupt.
+    pub samples_read_memory: bool,
+    /// A target may run an interpreter whose frames only an eBPF program can walk.
+    pub may_run_interpreter: bool,
+    /// The command is set-uid or set-gid, so the kernel takes inherited perf events off it.
+    pub command_gains_privilege: bool,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Choice {
+    /// Perf events alone. With `drops_other_sources`, more than samples was wanted.
+    Perf {
+        drops_other_sources: bool,
+    },
+    Ebpf(EbpfChoice),
+    /// With `is_fallback`, the user did not ask for ptrace.
+    Ptrace {
+        is_fallback: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct EbpfChoice {
+    /// Only samples are wanted, and the run must look as it would with perf events alone.
+    pub stands_in_for_perf: bool,
+    /// The sampled event is opened on the command and inherited, so it interrupts no other task.
+    pub is_inherited: bool,
+    pub beside: PerfBeside,
+}
+
+/// What perf events write beside the eBPF programs.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum PerfBeside {
+    Nothing,
+    Mappings,
+    /// Samples, which come with the mappings.
+    Samples,
+}
+
+/// Why no engine will do. A flag is the one to name to the user.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum NoEngine {
+    /// The flag needs perf's own samples, and perf cannot tell these targets from other tasks.
+    BeyondPerf(&'static str),
+    /// The flag needs eBPF, and ptrace was asked for.
+    BeyondPtrace(&'static str),
+    /// The flag needs eBPF, which did not load.
+    NeedsEbpf(&'static str),
+    /// eBPF did not load, and no other engine is allowed.
+    EbpfFailed,
+    /// eBPF did not load, and ptrace would stop a running process without the user's consent.
+    MayNotAttach,
+}
+
+impl EngineNeeds {
+    pub fn of(settings: &CaptureSettings) -> Self {
+        let ebpf_flags = [
+            (settings.waits, settings.waits_flag.unwrap_or("--sched")),
+            (settings.minor_faults || settings.major_faults, "--faults"),
+            (settings.uring, "--uring"),
+            (settings.guests, "--guest"),
+            (!settings.tracepoints.is_empty(), "a tracepoint"),
+        ];
+        let (samples, probe_flag) = (settings.samples.as_ref(), settings.user_probes.flag());
+        Self {
+            asked: settings.engine,
+            ebpf_flag: first_given(ebpf_flags).or(probe_flag),
+            perf_flag: settings.needs_perfs_samples(),
+            has_samples: samples.is_some(),
+            samples_a_tracepoint: samples.is_some_and(|it| it.event.is_tracepoint()),
+            only_samples: settings.only_samples,
+            samples_suffice: settings.samples_suffice,
+            has_stacks: settings.stacks != StackCapture::None,
+            has_probes: probe_flag.is_some(),
+        }
+    }
+}
+
+/// Whether perf events can tell these targets from other tasks, without eBPF.
+pub fn is_within_perfs_reach(targets: &Targets) -> bool {
+    targets.everything || !targets.is_system_wide() && targets.follow == Follow::Children
+}
+
+pub fn choose(needs: EngineNeeds, targets: &Targets, machine: Machine) -> Result<Choice, NoEngine> {
+    let is_in_reach = is_within_perfs_reach(targets);
+    if let Some(flag) = needs.perf_flag.filter(|_| !is_in_reach) {
+        return Err(NoEngine::BeyondPerf(flag));
+    }
+    let is_ptrace = needs.asked == EngineChoice::Ptrace;
+    let may_use_ebpf = machine.has_ebpf && !is_ptrace;
+    if needs.only_samples && is_in_reach {
+        // In perf's ring each sample takes the room of the largest stack, so a burst finds no room.
+        let ebpf_is_better = (machine.may_run_interpreter || needs.samples_a_tracepoint)
+            && needs.has_stacks
+            && needs.perf_flag.is_none()
+            && machine.samples_read_memory;
+        if !(may_use_ebpf && ebpf_is_better) {
+            return Ok(Choice::Perf {
+                drops_other_sources: false,
+            });
+        }
+    }
+    if may_use_ebpf {
+        return Ok(Choice::Ebpf(with_ebpf(needs, targets, machine)));
+    }
+    if needs.samples_suffice && is_in_reach {
+        return Ok(Choice::Perf {
+            drops_other_sources: true,
+        });
+    }
+    match (needs.asked, beyond_ptrace(needs, targets)) {
+        (EngineChoice::Ebpf, _) => Err(NoEngine::EbpfFailed),
+        (EngineChoice::Ptrace, Some(flag)) => Err(NoEngine::BeyondPtrace(flag)),
+        (EngineChoice::Auto { .. }, Some(flag)) => Err(NoEngine::NeedsEbpf(flag)),
+        (
+            EngineChoice::Auto {
+                may_attach: false, ..
+            },
+            None,
+        ) if !targets.is_command() => Err(NoEngine::MayNotAttach),
+        (_, None) => Ok(Choice::Ptrace {
+            is_fallback: !is_ptrace,
+        }),
+    }
+}
+
+fn with_ebpf(needs: EngineNeeds, targets: &Targets, machine: Machine) -> EbpfChoice {
+    let loses_events = targets.is_command() && machine.command_gains_privilege;
+    let is_like_perf = !loses_events && !needs.samples_a_tracepoint;
+    let is_inherited = targets.is_command() && is_like_perf;
+    EbpfChoice {
+        stands_in_for_perf: needs.only_samples && is_within_perfs_reach(targets) && is_like_perf,
+        is_inherited,
+        beside: if needs.perf_flag.is_some() {
+            PerfBeside::Samples
+        // Mappings also show where the kernel took inherited events off a task.
+        } else if needs.has_stacks || needs.has_probes || is_inherited && needs.has_samples {
+            PerfBeside::Mappings
+        } else {
+            PerfBeside::Nothing
+        },
+    }
+}
+
+/// The flag that asks for something that ptrace cannot do, if any does.
+fn beyond_ptrace(needs: EngineNeeds, targets: &Targets) -> Option<&'static str> {
+    let of_targets = first_given([
+        (targets.everything, "-a"),
+        (!targets.names.is_empty(), "--comm"),
+        (!targets.cgroups.is_empty(), "--cgroup"),
+        (!targets.containers.is_empty(), "--container"),
+    ]);
+    let samples_alone = needs.has_samples && targets.follow != Follow::Children;
+    of_targets
+        .or(needs.ebpf_flag)
+        .or(samples_alone.then_some("sampling with --no-follow"))
+}
+
+fn first_given<const N: usize>(flags: [(bool, &'static str); N]) -> Option<&'static str> {
+    flags
+        .into_iter()
+        .find_map(|(is_given, flag)| is_given.then_some(flag))
+}
