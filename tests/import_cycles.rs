@@ -354,7 +354,7 @@ impl Crate {
 }
 
 /// The folders of the packages that still have circles.
-const UNCHECKED: &[&str] = &["format", "model", "stacks", "tracer-ebpf"];
+const UNCHECKED: &[&str] = &["stacks", "tracer-ebpf"];
 
 /// The root files of the workspace's crates. Each fuzz target is a single file, and is left out.
 fn crate_roots() -> Vec<PathBuf> {

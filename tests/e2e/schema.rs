@@ -2,7 +2,7 @@
 
 mod host {
     use crate::harness::{Live, Process, Scratch, command, program, run};
-    use rtrace_format::json::{schema, schema::JsonType};
+    use rtrace_format::{json::member_schema::JsonType, schema};
     use serde_json::{Value, json};
     use std::{
         collections::{BTreeMap, BTreeSet},

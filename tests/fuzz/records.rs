@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 use rtrace_decode::EventDecoder;
-use rtrace_format::{Format, columns::LineOptions, json::JsonFormat, strace::StraceFormat};
+use rtrace_format::{Format, columns::LineOptions, json_lines::JsonFormat, strace::StraceFormat};
 use rtrace_model::{Abi, Descriptors, Detail, Event, EventSink, Frames, Nanos, RecordSink, Run};
 
 struct Checked {

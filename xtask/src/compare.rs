@@ -88,13 +88,17 @@ pub fn run(options: &Options) -> Result<()> {
 
     let scratch = tempfile::tempdir()?;
     let out = scratch.path().join("out");
-    let (mut different, mut succeeded) = (0, 0);
+    let (mut different, mut succeeded, mut passed_over) = (0, 0, 0);
     let mut messages = Messages::default();
     for line in &lines {
         let old = Outcome::of(&other, line, &folder, &out)?;
         let new = Outcome::of(&ours, line, &folder, &out)?;
         succeeded += usize::from(old.status.success());
         messages.add(line, &old.stderr, &new.stderr);
+        if old.has_embedded_notices() != new.has_embedded_notices() {
+            passed_over += 1;
+            continue;
+        }
         let differences = old.differences(&new);
         if !differences.is_empty() {
             different += 1;
@@ -103,7 +107,8 @@ pub fn run(options: &Options) -> Result<()> {
     }
     messages.print();
     println!(
-        "{} command lines ran in {}: {succeeded} succeed with the other binary, {different} differ",
+        "{} command lines ran in {}: {succeeded} succeed with the other binary, {different} differ, \
+         and {passed_over} exports are not compared because only one has notices",
         lines.len(),
         folder.display()
     );
@@ -166,6 +171,12 @@ impl Outcome {
         })
     }
 
+    /// Notices cannot be cut out of a pprof, Firefox or Perfetto file: they shift its tables.
+    fn has_embedded_notices(&self) -> bool {
+        let file = self.file.as_deref().unwrap_or_default();
+        file.windows(8).any(|bytes| bytes == b"notice: ")
+    }
+
     fn differences(&self, new: &Self) -> Vec<String> {
         let mut found = Vec::new();
         if self.status != new.status {
@@ -194,23 +205,40 @@ fn take_file(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Removes JSON lines of type `notice`, and closes the gaps that they leave in `seq`.
+/// Removes the notices from a JSON stream, a JSON document or a flame graph. In a stream, `seq` and
+/// the count in the `end` line are corrected to match.
 fn without_notices(output: Vec<u8>) -> Vec<u8> {
-    let text = match str::from_utf8(&output) {
-        Ok(text) if text.contains(r#""type":"notice""#) => text,
-        _ => return output,
+    let Some(text) = str::from_utf8(&output)
+        .ok()
+        .filter(|it| it.contains(r#""notice"#))
+    else {
+        return output;
     };
+    if let Some((before, rest)) = text.split_once(r#"<text id="notices""#) {
+        return [before, rest.split_once("</text>").unwrap_or_default().1]
+            .concat()
+            .into();
+    }
+    if let Some((before, rest)) = text.split_once(r#","notices":"#) {
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
+        values.next();
+        return [before, &rest[values.byte_offset()..]].concat().into();
+    }
     let (mut kept, mut removed) = (String::new(), 0);
     for line in text.split_inclusive('\n') {
         let json: Value = serde_json::from_str(line).unwrap_or_default();
-        match (json["type"] == "notice", json["seq"].as_i64()) {
-            (true, seq) => removed += i64::from(seq.is_some()),
-            (false, Some(seq)) => {
-                let [old, new] = [seq, seq - removed].map(|it| format!(r#""seq":{it}"#));
-                kept += &line.replacen(&old, &new, 1);
-            }
-            (false, None) => kept += line,
+        if json["type"] == "notice" {
+            removed += 1;
+            continue;
         }
+        let mut line = line.to_owned();
+        for (key, count) in ["seq", "events"].map(|key| (key, json[key].as_i64())) {
+            if let Some(count) = count {
+                let [old, new] = [count, count - removed].map(|it| format!(r#""{key}":{it}"#));
+                line = line.replacen(&old, &new, 1);
+            }
+        }
+        kept += &line;
     }
     kept.into_bytes()
 }

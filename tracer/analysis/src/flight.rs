@@ -125,7 +125,7 @@ impl<S: EventSink> FlightRecorder<S> {
     fn report(&mut self, now: Nanos) -> Result<()> {
         self.events
             .drain(..)
-            .try_for_each(|kept| kept.send(&mut self.sink))?;
+            .try_for_each(|kept| kept.replay(|event| self.sink.event(event)))?;
         self.report_losses(now)
     }
 }

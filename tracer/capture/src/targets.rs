@@ -2,7 +2,13 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use rtrace_kernel::{family, family::ProcessSet, launch::Launch, processes};
+use rtrace_kernel::{
+    family,
+    family::ProcessSet,
+    launch::Launch,
+    mappings::{MappedCode, mappings_of},
+    processes,
+};
 use rtrace_model::{Notice, Pid, Tid, failure::Failure};
 
 /// With none of these, the command is the target.
@@ -76,6 +82,25 @@ impl Targets {
         let named = Vec::from_iter(named.iter().map(Pid::to_string)).join(", ");
         let message = format!("-p leaves out {left_out} that {named} had started already");
         Some(Notice::new("children_left_out", message).remedy("--descendants"))
+    }
+
+    /// The executable mappings that the targets have at this moment.
+    pub fn mapped_now(&self) -> impl Iterator<Item = (Pid, MappedCode)> + use<> {
+        let pids = match self.is_system_wide() {
+            true => Vec::from_iter(processes::all()),
+            false => self.running_processes(),
+        };
+        pids.into_iter().flat_map(|pid| {
+            // The leader may have ended before the other threads.
+            let threads = processes::threads_of(pid).unwrap_or_default().into_iter();
+            let mappings = threads
+                .map(|tid| mappings_of(pid, tid))
+                .find(|all| !all.is_empty());
+            mappings
+                .into_iter()
+                .flatten()
+                .map(move |mapped| (pid, mapped))
+        })
     }
 
     /// The targets in words, for a title. Not escaped.

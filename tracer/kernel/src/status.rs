@@ -1,6 +1,14 @@
 //! What `/proc` says of one task.
 
-use std::{fs, path::PathBuf, sync::LazyLock};
+use std::{
+    fs,
+    path::PathBuf,
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
+
+use procfs::{FromRead, process::Stat};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::processes;
 use rtrace_model::{Nanos, Pid, Tid};
@@ -24,16 +32,27 @@ pub fn cpu_time(pid: Pid, tid: Tid) -> Option<Nanos> {
     if let Some(Ok(nanos)) = exact.split(' ').next().map(str::parse) {
         return Some(Nanos(nanos));
     }
-    // A kernel without CONFIG_SCHED_INFO has only ticks: the 14th and 15th fields.
-    let stat = text("stat");
-    let mut ticks = stat
-        .rsplit_once(") ")?
-        .1
-        .split(' ')
-        .skip(11)
-        .map(str::parse::<u64>);
-    let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
-    Some(Nanos((ticks.next()?.ok()? + ticks.next()?.ok()?) * tick))
+    // A kernel without CONFIG_SCHED_INFO has only clock ticks.
+    let stat = Stat::from_read(text("stat").as_bytes()).ok()?;
+    Some(from_ticks(stat.utime + stat.stime).into())
+}
+
+/// When a process started, by the wall clock.
+pub fn started_at(pid: Pid) -> Option<SystemTime> {
+    let stat = Stat::from_read(text_of(Tid(pid.0), "stat").as_bytes()).ok()?;
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+    SystemTime::now().checked_sub(uptime.checked_sub(from_ticks(stat.starttime))?)
+}
+
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+}
+
+/// A thread's name, or `None` if the process has no such thread.
+pub fn name_of(pid: Pid, tid: Tid) -> Option<Vec<u8>> {
+    let mut name = fs::read(path_of(Tid(pid.0), &format!("task/{tid}/comm"))?).ok()?;
+    name.pop_if(|last| *last == b'\n');
+    Some(name)
 }
 
 /// Lines of the form `key: value`.
@@ -42,6 +61,11 @@ pub struct TaskStatus(String);
 impl TaskStatus {
     pub fn of(tid: Tid) -> Self {
         Self(text_of(tid, "status"))
+    }
+
+    /// Empty unless `tid` is a thread of the process `pid`.
+    pub fn of_thread(pid: Pid, tid: Tid) -> Self {
+        Self(text_of(Tid(pid.0), &format!("task/{tid}/status")))
     }
 
     pub fn of_descriptor(tid: Tid, fd: i32) -> Self {

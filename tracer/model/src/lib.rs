@@ -29,13 +29,11 @@ mod stack;
 mod task;
 mod units;
 mod value;
+mod waker;
 
 pub use abi::Abi;
-pub use account::{
-    AccountedCause, ChainLink, Deadlock, Diagnosis, Meanwhile, Occupation, Reason, StuckThread,
-    ThreadActivity, TimeAccount, WaitObject, WaitPurpose,
-};
-pub use call::{Call, Descriptor, Dump, NamedPath};
+pub use account::*;
+pub use call::*;
 pub use call_site::CallSite;
 pub use constants::{Choices, Constant, Flags, Rest, Unknown};
 pub use controls::{ControlFlag, Controls};
@@ -44,7 +42,7 @@ pub use detail::{Descriptors, Detail, FdSet, Transfer};
 pub use errno::Errno;
 pub use event::*;
 pub use file::OpenFile;
-pub use finding::{Finding, FoundThread, Relation};
+pub use finding::*;
 pub use function_format::{FunctionFormat, Signature, ValueType};
 pub use late_names::LateNames;
 pub use notice::{MOST_NOTICES, Notice, NoticeBoard, NoticeReader};
@@ -54,10 +52,11 @@ pub use record::{FRAME_HEADER, Frames, Record, RecordSink, push_frame};
 pub use report::{ReportPart, ReportSink};
 pub use run::{CallCoverage, EngineName, Run, Sources};
 pub use sink::{CallRenderer, EventSink, RenderedCall, Rendering, StopTrace};
-pub use stack::{CodeKind, Frame, Language, Module, Stack, StackId, Truncation};
+pub use stack::*;
 pub use task::{Comm, Task, container_id};
 pub use units::{Fd, Nanos, Pid, Tid};
 pub use value::{
     Audience, BitField, Content, Group, Name, Node, Notation, Scalar, Span, Value, Values,
     split_first_value,
 };
+pub use waker::Waker;

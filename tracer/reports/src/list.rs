@@ -1,7 +1,7 @@
 //! The list of reports.
 
 use crate::{report::Report, requests, summary, timeline, tree, view::View, why};
-use rtrace_format::json::schema::{self, LineSchema};
+use rtrace_format::{json::member_schema::LineSchema, schema};
 
 /// In the order in which `--help` shows their flags.
 pub static REPORTS: &[&Report] = &[

@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::view::{Color, FormatName, View};
 use rtrace_analysis::{entries::MergedEntries, rate_limit::RateLimited};
 use rtrace_format::{
-    Format, ReportWriter, json::JsonFormat, strace::StraceFormat, timeline::TimelineFormat,
+    Format, ReportWriter, json_lines::JsonFormat, strace::StraceFormat, timeline::TimelineFormat,
 };
 use rtrace_model::{
     CallRenderer, Controls, Event, EventSink, Nanos, RenderedCall, ReportPart, ReportSink, Run,

@@ -2,7 +2,7 @@
 
 use crate::{features::Accepts, needs::Needs, output::Output, view::View};
 use rtrace_analysis::selection::Selection;
-use rtrace_format::json::schema::LineSchema;
+use rtrace_format::json::member_schema::LineSchema;
 use rtrace_model::{Controls, EventSink, Run};
 
 /// One kind of answer that `trace` and `script` can print.

@@ -7,18 +7,15 @@ mod choice;
 mod counting;
 mod engines;
 mod hosting;
-mod inspector;
 mod jobs;
 mod lifetime;
 mod no_engine;
 mod pipeline;
-mod prober;
 mod python;
 mod run;
 mod scope;
 mod signals;
 mod supervisor;
-mod survey;
 mod tracing;
 
 pub use choice::is_within_perfs_reach;

@@ -12,13 +12,10 @@ use tokio::{
 
 use super::{
     engines::{Engines, OpenedEngines},
-    inspector::{Inspector, InspectorThread},
     lifetime::Lifetime,
-    prober::Prober,
     python,
     run::begin_run,
     supervisor::RunStatus,
-    survey::{Survey, Surveyed},
 };
 use rtrace_capture::{
     CaptureSettings, Inspection, Losses, StackCapture, Targets,
@@ -27,11 +24,13 @@ use rtrace_capture::{
     transport::{Delivery, DrainControl},
 };
 use rtrace_decode::VmExitPairer;
+use rtrace_inspector::{Inspector, InspectorThread, Survey, Surveyed};
 use rtrace_kernel::{clock, launch::HeldCommand, mappings::Pins, threads};
 use rtrace_model::{
     ControlFlag, Nanos, Pid, Record, RecordSink, Run, Sources, StopTrace, failure::Failure,
 };
 use rtrace_stacks::{Debuginfod, GuestDetail, GuestFrames, PythonGap, PythonSplicer, Unwinder};
+use rtrace_uprobes::Prober;
 
 /// How long a long backlog is still printed after Ctrl-C. A short one is always printed.
 const PRINT_GRACE: Duration = Duration::from_millis(400);

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, Read},
     ops::Range,
     os::unix::fs::FileExt,
     path::Path,
@@ -17,7 +17,10 @@ use super::{
     elf::Elf,
     find::{VDSO, open_regular},
 };
-use rtrace_kernel::mappings::{FileIdentity, MappedCode};
+use rtrace_kernel::{
+    mappings::{FileIdentity, MappedCode},
+    symbols,
+};
 use rtrace_model::{Module, Pid, Stack};
 
 /// No real function is longer.
@@ -89,7 +92,7 @@ impl Code {
     /// From the running kernel, if it has `name` at this very address: each boot moves it.
     pub fn of_kernel(name: &str, range: &Range<u64>) -> Result<Self> {
         let start = format!("{:016x} ", range.start);
-        let lines = BufReader::new(File::open("/proc/kallsyms")?).lines();
+        let lines = symbols::kallsyms()?.lines();
         let mut here = lines
             .map_while(Result::ok)
             .filter(|line| line.starts_with(&start));
@@ -97,7 +100,7 @@ impl Code {
             here.any(|line| line.split_ascii_whitespace().nth(2) == Some(name)),
             "the kernel's code can be read only by root, in the boot that was recorded"
         );
-        let core = File::open("/proc/kcore").context("cannot read /proc/kcore")?;
+        let core = symbols::core().context("cannot read /proc/kcore")?;
         let elf = Elf::parse(Arc::new(core)).context("/proc/kcore is not ELF")?;
         let offset = elf
             .segments

@@ -11,9 +11,9 @@ use std::{
 
 use super::{
     elf::{Elf, OffsetReader},
-    find::{hex, in_perf_cache, memory_file, open_regular, path_of, roots},
+    find::{hex, in_perf_cache, memory_file, open_regular},
 };
-use rtrace_kernel::mappings::under;
+use rtrace_kernel::mappings::{path_of, roots, under};
 use rtrace_model::Pid;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";

@@ -4,12 +4,8 @@ use std::{
     env,
     ffi::OsStr,
     fs::{File, Metadata},
-    io::{self, Read},
-    ops::Range,
-    os::{
-        fd::AsRawFd,
-        unix::fs::{MetadataExt, OpenOptionsExt},
-    },
+    io::{self, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::UNIX_EPOCH,
@@ -17,8 +13,10 @@ use std::{
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::elf::{Elf, OffsetReader};
-use rtrace_kernel::mappings::{FileIdentity, MappedCode, nanos, open_place, under};
+use super::elf::Elf;
+use rtrace_kernel::mappings::{
+    FileIdentity, MappedCode, links_to, nanos, open_place, own_vdso, path_of, roots, under,
+};
 use rtrace_model::Pid;
 
 pub const VDSO: &str = "[vdso]";
@@ -40,18 +38,14 @@ pub fn open_elf(mapped: &MappedCode, family: &[Pid]) -> Option<Elf> {
 
 /// The files that may be the one, and for each whether it was reached through the process.
 fn candidates(mapped: &MappedCode, family: &[Pid]) -> impl Iterator<Item = (File, bool)> {
-    let Range { start, end } = mapped.range;
-    // The first two reach a file that has no name any more. The first needs root.
-    let own = family.first().into_iter().flat_map(move |pid| {
-        [
-            format!("/proc/{pid}/map_files/{start:x}-{end:x}"),
-            format!("/proc/{pid}/exe"),
-        ]
-    });
+    let own = family
+        .first()
+        .into_iter()
+        .flat_map(|pid| links_to(*pid, &mapped.range));
     let named = roots(family).map(|root| under(&root, &mapped.path));
     let early = mapped.pinned.as_deref().into_iter().map(path_of);
     let places = early
-        .chain(own.map(PathBuf::from))
+        .chain(own)
         .map(|path| (path, true))
         .chain(named.map(|path| (path, false)));
     places.filter_map(|(path, is_mapped): (PathBuf, _)| Some((open_regular(&path)?, is_mapped)))
@@ -105,21 +99,8 @@ fn open_vdso(mapped: &MappedCode) -> Option<Elf> {
     if mapped.range.end <= 1 << 32 {
         return None;
     }
-    let maps = std::fs::read("/proc/self/maps").ok()?;
-    let maps = String::from_utf8_lossy(&maps);
-    let line = maps.lines().find(|line| line.ends_with(VDSO))?;
-    let (start, end) = line.split(' ').next()?.split_once('-')?;
-    let (start, end) = (
-        u64::from_str_radix(start, 16).ok()?,
-        u64::from_str_radix(end, 16).ok()?,
-    );
-    let memory = File::open("/proc/self/mem").ok()?;
     let mut copy = memory_file().ok()?;
-    io::copy(
-        &mut OffsetReader::new(&memory, start).take(end - start),
-        &mut copy,
-    )
-    .ok()?;
+    copy.write_all(&own_vdso()?).ok()?;
     Elf::parse(Arc::new(copy)).filter(|elf| same_build(&elf.build_id, &mapped.identity.build_id))
 }
 
@@ -145,14 +126,6 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The roots that a process's paths may start from, the likeliest first.
-pub fn roots(family: &[Pid]) -> impl Iterator<Item = PathBuf> + '_ {
-    family
-        .iter()
-        .map(|pid| format!("/proc/{pid}/root").into())
-        .chain(["/".into()])
-}
-
 /// Opens a file only if it is a regular one: opening a FIFO hangs, and opening a device acts.
 pub fn open_regular(path: &Path) -> Option<File> {
     reopen_regular(&open_place(path)?)
@@ -167,10 +140,6 @@ pub fn reopen_regular(place: &File) -> Option<File> {
         .custom_flags(libc::O_NONBLOCK)
         .open(path_of(place))
         .ok()
-}
-
-pub fn path_of(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 pub fn memory_file() -> io::Result<File> {

@@ -1,8 +1,7 @@
 //! The running kernel's functions and modules, from `/proc/kallsyms`.
 
 use std::{
-    fs::File,
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead},
     ops::Range,
     rc::Rc,
     sync::Arc,
@@ -28,7 +27,7 @@ pub struct KernelSymbols {
 
 impl KernelSymbols {
     pub fn running() -> Self {
-        let read = File::open("/proc/kallsyms").and_then(|file| Self::parse(BufReader::new(file)));
+        let read = rtrace_kernel::symbols::kallsyms().and_then(Self::parse);
         match read {
             Ok(kernel) if kernel.symbols.weight() > 0 => return kernel,
             Ok(_) => Notice::new(

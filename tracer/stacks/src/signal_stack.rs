@@ -60,10 +60,5 @@ impl InterruptedStack {
 }
 
 fn blocked_signals(LiveThread { pid, tid, .. }: LiveThread) -> Option<u64> {
-    let status = std::fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let mask = status
-        .lines()
-        .find_map(|line| line.strip_prefix("SigBlk:"))?;
-    u64::from_str_radix(mask.trim(), 16).ok()
+    rtrace_kernel::status::TaskStatus::of_thread(pid, tid).hex("SigBlk")
 }

@@ -202,11 +202,11 @@ impl StackTracker {
             return false;
         }
         let mut mappings = mappings_of(pid, tid);
-        let Ok(name) = std::fs::read(format!("/proc/{pid}/task/{tid}/comm")) else {
+        let Some(name) = rtrace_kernel::status::name_of(pid, tid) else {
             return false;
         };
         self.surveyed.insert(pid, header.time);
-        if name.strip_suffix(b"\n") != header.task.comm.split(|&byte| byte == 0).next() {
+        if Some(&name[..]) != header.task.comm.split(|&byte| byte == 0).next() {
             return false;
         }
         if !self.symbolizer.knows(pid) {

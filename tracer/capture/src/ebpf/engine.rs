@@ -40,10 +40,7 @@ use rtrace_kernel::{
     perf::online_cpus,
     processes, threads,
 };
-use rtrace_model::{
-    Nanos, Notice,
-    failure::{Failure, describe},
-};
+use rtrace_model::{Nanos, Notice, failure::Failure};
 
 /// The most that one pass of the drain takes from one ring.
 const SHARE: usize = 256 << 10;

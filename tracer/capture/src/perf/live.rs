@@ -1,7 +1,5 @@
 //! How perf's records travel among ours, and what turns them into ours once they are in order.
 
-use std::fs;
-
 use anyhow::Result;
 use linux_perf_data::linux_perf_event_reader::{EventRecord, RawData};
 use rtrace_ebpf::record::{Header, kind};
@@ -92,11 +90,10 @@ impl LiveConverter {
     fn survey(&mut self, pid: Pid) {
         let mut mappings = Vec::new();
         for tid in processes::threads_of(pid).unwrap_or_default() {
-            let Ok(name) = fs::read(format!("/proc/{pid}/task/{tid}/comm")) else {
+            let Some(name) = rtrace_kernel::status::name_of(pid, tid) else {
                 continue;
             };
-            self.converter
-                .thread(pid.0, tid.0, name.strip_suffix(b"\n").unwrap_or(&name));
+            self.converter.thread(pid.0, tid.0, &name);
             if mappings.is_empty() {
                 mappings = mappings_of(pid, tid);
             }

@@ -8,7 +8,7 @@ use memchr::memmem;
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
-use rtrace_kernel::perf::bindings as sys;
+use rtrace_kernel::{perf::bindings as sys, symbols};
 use rtrace_model::Notice;
 use rtrace_stacks::Symbolizer;
 
@@ -69,7 +69,7 @@ impl RecordedKernel {
                 ),
                 None,
             ),
-            (None, Some(text)) => (Some(text), fs::read_to_string("/proc/modules").ok()),
+            (None, Some(text)) => (Some(text), symbols::modules().ok()),
             (None, None) => (self.cached(), None),
         };
         Ok(text.and_then(|text| self.relocate(text, loaded.as_deref())).unwrap_or_else(|| {
@@ -86,7 +86,7 @@ impl RecordedKernel {
             }
             _ => rustix::system::uname().release().to_bytes() == self.release.as_bytes(),
         };
-        is_same.then(|| fs::read_to_string("/proc/kallsyms").ok())?
+        is_same.then(|| symbols::kallsyms().and_then(std::io::read_to_string).ok())?
     }
 
     /// `perf record` and `perf archive` leave a copy in perf's build-id cache.

@@ -3,7 +3,7 @@
 use crate::{
     columns,
     columns::{Columns, LineOptions},
-    json::schema::Member,
+    json::member_schema::Member,
     mark::Mark,
     value::{json::JsonValues, number::put, text::TextStyle},
 };

@@ -3,11 +3,11 @@
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
     json::{
-        members,
-        schema::member::{
+        member_schema::{
             JsonType::{Address, Boolean, Integer, Word},
             always, exact, maybe,
         },
+        members,
     },
     mark::Mark,
     value::{digits, escape, number::put},

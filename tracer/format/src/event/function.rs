@@ -6,11 +6,11 @@ use super::{
 };
 use crate::{
     json::{
-        members,
-        schema::member::{
+        member_schema::{
             JsonType::{Boolean, Integer, Word},
             always, exact, maybe,
         },
+        members,
     },
     mark::Mark,
     value::{escape, number::put},

@@ -5,11 +5,11 @@ use std::io::Write;
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
     json::{
-        members,
-        schema::member::{
+        member_schema::{
             JsonType::{Address, Integer},
             always, maybe,
         },
+        members,
     },
     mark::Mark,
 };

@@ -8,11 +8,11 @@ use super::{
 };
 use crate::{
     json::{
-        members,
-        schema::member::{
+        member_schema::{
             JsonType::{Boolean, Integer, Word},
             always, exact, maybe,
         },
+        members,
     },
     mark::Mark,
     value::{digits, escape, number::put},

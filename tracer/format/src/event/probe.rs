@@ -3,11 +3,11 @@
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
     json::{
-        members,
-        schema::member::{
+        member_schema::{
             JsonType::{Integer, Word},
             Member, always, exact, maybe, objects,
         },
+        members,
     },
     mark::Mark,
     value::{escape, escape::Hex, number::put},

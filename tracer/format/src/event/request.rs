@@ -4,14 +4,11 @@ use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
     account,
     json::{
-        members,
-        schema::{
-            member::{
-                JsonType::{Boolean, Integer, Word},
-                always, exact, maybe,
-            },
-            shared,
+        member_schema::{
+            JsonType::{Boolean, Integer, Word},
+            always, exact, maybe,
         },
+        members, shared_schema,
     },
     mark::Mark,
     value::{digits, escape, file, number::put},
@@ -174,6 +171,6 @@ pub fn schema() -> EventSchema {
         always("cpu_ns", Integer, "Its thread's time on a CPU meanwhile; null if there is no account").or_null(),
         always("blocked_ns", Integer, "Blocked").or_null(),
         always("runq_ns", Integer, "Waiting for a CPU").or_null(),
-        always("causes", shared::causes(), "The largest first; they add up to dur_ns, unless there is no account"),
+        always("causes", shared_schema::causes(), "The largest first; they add up to dur_ns, unless there is no account"),
     ])
 }

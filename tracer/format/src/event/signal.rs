@@ -3,12 +3,12 @@
 use super::contract::{EventFormat, EventSchema, JsonContext, NOTICE, TextContext};
 use crate::{
     json::{
-        members,
-        schema::member::{
+        member_schema::{
             JsonType,
             JsonType::{Boolean, Integer, Word},
             always, maybe,
         },
+        members,
     },
     mark::Mark,
     value::{digits, number::put, text},

@@ -3,12 +3,12 @@
 use super::contract::{DIM, EventFormat, EventSchema, JsonContext, NOTICE, PLAIN, TextContext};
 use crate::{
     json::{
-        members,
-        schema::member::{
+        member_schema::{
             JsonType,
             JsonType::{Address, Boolean, Integer, Word},
             Member, always, exact, maybe, objects,
         },
+        members,
     },
     mark::Mark,
     units,

@@ -3,11 +3,11 @@
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
     json::{
-        members,
-        schema::member::{
+        member_schema::{
             JsonType::{Integer, Word},
             always,
         },
+        members,
     },
     mark::Mark,
     value::{digits, escape, number::put},

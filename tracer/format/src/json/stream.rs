@@ -14,11 +14,11 @@ use crate::{
 };
 use rtrace_model::{Abi, Lost, Nanos, Notice, Run, Task};
 
-pub(super) const SCHEMA: u32 = 1;
+pub(crate) const SCHEMA: u32 = 1;
 
 /// What a stream has had so far.
 #[derive(Clone, Copy, Default)]
-pub(super) struct StreamCounts {
+pub(crate) struct StreamCounts {
     lines: u64,
     /// Lines that are not events.
     framing: u64,
@@ -27,7 +27,7 @@ pub(super) struct StreamCounts {
 
 pub struct JsonStream {
     run: Run,
-    pub(super) counts: StreamCounts,
+    pub(crate) counts: StreamCounts,
     /// The members that every line has besides.
     labels: Vec<u8>,
     is_identified: bool,
@@ -64,7 +64,7 @@ impl JsonStream {
         self.start_at(out, self.run.wall);
     }
 
-    pub(super) fn start_at(&mut self, out: &mut Vec<u8>, wall: Nanos) {
+    pub(crate) fn start_at(&mut self, out: &mut Vec<u8>, wall: Nanos) {
         let run = &self.run;
         let mut members = if self.is_identified {
             json!({ "schema": SCHEMA, "kernel": run.kernel })

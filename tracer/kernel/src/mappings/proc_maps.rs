@@ -20,6 +20,10 @@ pub fn mappings_of(pid: Pid, tid: Tid) -> Vec<MappedCode> {
     code_in(&maps, now)
 }
 
+pub(super) fn own_mappings() -> Vec<MappedCode> {
+    code_in(&std::fs::read("/proc/self/maps").unwrap_or_default(), 0)
+}
+
 fn code_in(maps: &[u8], now: u64) -> Vec<MappedCode> {
     let lines = maps.split(|&byte| byte == b'\n');
     let all: Vec<_> = lines.filter_map(|line| parse(line, now)).collect();

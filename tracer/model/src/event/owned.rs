@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use crate::{
-    Call, Dump, Event, EventSink, Fact, Fault, Function, Kind, Mapping, Node, OpenFile,
-    PairedRequest, Probe, Sample, Signal, Stack, Syscall, Task, Tid, Values, VmExit, Wait,
+    Call, Dump, Event, Fact, Fault, Function, Kind, Mapping, Node, OpenFile, PairedRequest, Probe,
+    Sample, Signal, Stack, Syscall, Task, Tid, Values, VmExit, Wait,
 };
 
 /// It owns all that the event borrowed. Keeping another event in it reuses its buffers.
@@ -204,12 +204,13 @@ impl OwnedEvent {
         )
     }
 
-    pub fn send(&self, sink: &mut impl EventSink) -> Result<()> {
+    /// Shows the kept event to `take`, if there is one.
+    pub fn replay(&self, take: impl FnOnce(&Event<'_>) -> Result<()>) -> Result<()> {
         let Some((bare, owned)) = &self.fixed else {
             return Ok(());
         };
-        let mut send = |kind: Kind<'_>| {
-            sink.event(&Event {
+        let send = |kind: Kind<'_>| {
+            take(&Event {
                 task: self.task.as_ref(),
                 stack: self.stack.as_ref(),
                 kind,

@@ -1,6 +1,6 @@
 //! Time off the CPU.
 
-use crate::{Nanos, Task};
+use crate::{Nanos, Task, Waker};
 
 /// One interval off the CPU.
 #[derive(Clone, Debug)]
@@ -24,24 +24,6 @@ pub enum TaskState {
     Sleeping,
     Uninterruptible,
     Stopped,
-}
-
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub enum Waker {
-    /// Its ids are 0 if it is outside our pid namespace.
-    Task(Task),
-    Interrupt,
-    SoftInterrupt,
-}
-
-impl Waker {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Task(_) => "task",
-            Self::Interrupt => "interrupt",
-            Self::SoftInterrupt => "softirq",
-        }
-    }
 }
 
 impl TaskState {

@@ -3,12 +3,15 @@
 use serde_json::json;
 
 use super::table::{Summary, SummaryRow};
-use rtrace_format::json::{
-    JsonStream,
-    schema::{
-        JsonType::{Boolean, Integer, Word},
-        LineSchema, always, line, maybe, objects, optional_thread,
+use rtrace_format::{
+    json::{
+        JsonStream,
+        member_schema::{
+            JsonType::{Boolean, Integer, Word},
+            LineSchema, always, maybe, objects,
+        },
     },
+    schema::{line, optional_thread},
 };
 use rtrace_model::{EventType, Protocol, ReportPart, RequestRole};
 

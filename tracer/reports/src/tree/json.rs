@@ -6,12 +6,14 @@ use super::process::{ProcessLife, ProcessOutcome};
 use rtrace_format::{
     event::write_signal_name,
     json::{
-        argv, members,
-        schema::{
+        argv,
+        member_schema::{
             JsonType::{Base64, Boolean, Integer, Word},
-            LineSchema, always, line, list, maybe, thread,
+            LineSchema, always, list, maybe,
         },
+        members,
     },
+    schema::{line, thread},
 };
 
 /// For `argv` and `argv_b64` together, so that a line stays under 16 KiB.

@@ -4,12 +4,14 @@ use rtrace_format::{
     account::json as account_json,
     json::{
         JsonStream, argv,
-        schema::{
-            JsonType::{self, Base64, Boolean, Integer, Word},
-            LineSchema, Member, always, causes, circumstances, line, list, maybe, meanwhile,
-            thread,
+        member_schema::{
+            JsonType,
+            JsonType::{Base64, Boolean, Integer, Word},
+            LineSchema, Member, always, list, maybe,
         },
+        shared_schema::{causes, meanwhile},
     },
+    schema::{circumstances, line, thread},
     stack,
 };
 use rtrace_model::{Diagnosis, ReportPart, TimeAccount};

@@ -2,8 +2,8 @@
 
 use std::{ffi::OsString, time::Duration};
 
+use super::loops::Loop;
 use crate::commands::flags::values;
-use rtrace_kernel::loops::Loop;
 
 #[derive(clap::Args, Debug)]
 pub struct BenchFlags {

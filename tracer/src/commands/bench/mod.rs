@@ -1,6 +1,7 @@
 //! `rtrace bench`. It starts rtrace as a user would, so what it measures is the real thing.
 
 pub mod flags;
+mod loops;
 
 use std::{
     env,
@@ -15,12 +16,12 @@ use clap::ValueEnum;
 use rtrace_ebpf::control::Config;
 use zerocopy::FromZeros;
 
+use self::loops::Loop;
 use super::bench::flags::BenchFlags;
 use rtrace_format::{costs, costs::Cost};
 use rtrace_kernel::{
     ebpf::{EbpfObject, requirements},
     launch::Launch,
-    loops::Loop,
 };
 use rtrace_model::failure::Failure;
 use rtrace_writer::destination::print;

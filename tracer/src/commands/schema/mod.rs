@@ -7,7 +7,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::schema::flags::{SchemaFlags, SchemaFormat};
-use rtrace_format::json::schema;
+use rtrace_format::schema;
 use rtrace_writer::destination::print;
 
 pub fn run(settings: &SchemaFlags) -> Result<u8> {

@@ -1,24 +1,22 @@
 //! Reads the `/tmp/perf-PID.map` that a runtime appends to.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{BufRead, BufReader, Read},
     ops::Range,
     os::unix::fs::MetadataExt,
     time::{Duration, SystemTime},
 };
 
-use rustix::{
-    fs::{Mode, OFlags, ResolveFlags, openat2},
-    time::{ClockId, clock_gettime},
-};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::names::JitNames;
-use crate::{
-    elf::OffsetReader,
-    find::{reopen_regular, roots},
+use crate::{elf::OffsetReader, find::reopen_regular};
+use rtrace_kernel::{
+    mappings::roots,
+    status::{TaskStatus, started_at},
 };
-use rtrace_model::Pid;
+use rtrace_model::{Pid, Tid};
 
 const LINE_LIMIT: u64 = 4096;
 /// The most that is read for one stack, so that a huge file cannot stall the trace.
@@ -37,16 +35,12 @@ pub struct PerfMap {
 impl PerfMap {
     /// To be called while the process lives, if possible. `born` is when it was seen to start.
     pub fn new(pid: Pid, born: Option<SystemTime>) -> Self {
-        let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        let last_of = |key| {
-            let line = status.lines().find_map(|line| line.strip_prefix(key))?;
-            line.split_ascii_whitespace().next_back()?.parse().ok()
-        };
+        let status = TaskStatus::of(Tid(pid.0));
+        let last_of = |key| status.numbers(key).last();
         Self {
-            inner: last_of("NSpid:").map_or(pid, Pid),
-            owner: last_of("Uid:"),
-            born: born.or_else(|| start_of(pid)),
+            inner: last_of("NSpid").map_or(pid, Pid),
+            owner: last_of("Uid"),
+            born: born.or_else(|| started_at(pid)),
             file: None,
             read: 0,
         }
@@ -106,13 +100,4 @@ fn parse(line: &str) -> Option<(Range<u64>, &str)> {
     let (size, name) = rest.split_once(' ')?;
     let start = hex(start)?;
     Some((start..start.checked_add(hex(size)?)?, name.trim()))
-}
-
-fn start_of(pid: Pid) -> Option<SystemTime> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-    let ticks: u64 = after_name.split_ascii_whitespace().nth(19)?.parse().ok()?;
-    let started = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
-    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
-    SystemTime::now().checked_sub(uptime.checked_sub(started)?)
 }

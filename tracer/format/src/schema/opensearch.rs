@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{JsonType, LineSchema, Member};
-use crate::json::stream::SCHEMA;
+use crate::json::{
+    SCHEMA,
+    member_schema::{JsonType, LineSchema, Member},
+};
 
 /// Lucene refuses a term of over 32,766 bytes, and with it the whole document. This counts
 /// characters; a longer string is stored but not indexed.

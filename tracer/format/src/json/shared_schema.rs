@@ -1,6 +1,6 @@
 //! The members that several types of line have.
 
-use super::member::{
+use super::member_schema::{
     JsonType::{self, Address, Boolean, Integer, Word},
     Member, always, exact, maybe, objects,
 };

@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::{FunctionPattern, ProbedFile, RefusedProbe};
 use rtrace_capture::{
     UserProbes,
     ebpf::{UprobePoint, Uprobes},
@@ -19,7 +20,6 @@ use rtrace_model::{
     Notice,
     failure::{Failure, printable},
 };
-use rtrace_uprobes::{FunctionPattern, ProbedFile, RefusedProbe};
 
 /// Each takes the kernel some hundredths of a second to take out again.
 const MOST_FUNCTIONS: usize = 500;

@@ -3,14 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    member::{
-        JsonType::{self, Boolean, Integer, Real, Word},
-        LineSchema, Member, always, exact, list, maybe,
+use crate::{
+    event,
+    json::{
+        member_schema::{
+            JsonType::{self, Boolean, Integer, Real, Word},
+            LineSchema, Member, always, exact, list, maybe,
+        },
+        shared_schema::stack,
     },
-    shared::stack,
 };
-use crate::event;
 use rtrace_model::EventType;
 use rtrace_syscall::shape;
 

@@ -3,14 +3,10 @@
 
 mod json_schema;
 mod lines;
-pub(crate) mod member;
 mod opensearch;
-pub(crate) mod shared;
 
 pub use self::{
     json_schema::json_schema,
     lines::{calls, circumstances, line, lines, optional_thread, thread},
-    member::{JsonType, LineSchema, Member, always, list, maybe, objects},
     opensearch::index_template,
-    shared::{causes, meanwhile},
 };

@@ -2,8 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{JsonType, LineSchema, Member, calls};
-use crate::json::stream::SCHEMA;
+use super::calls;
+use crate::json::{
+    SCHEMA,
+    member_schema::{JsonType, LineSchema, Member},
+};
 
 pub fn json_schema(lines: &[LineSchema]) -> Value {
     let names: Vec<&str> = lines.iter().map(|line| line.name).collect();

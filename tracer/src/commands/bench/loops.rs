@@ -4,7 +4,6 @@ use std::{
     hint::black_box,
     io::{self, Read, Write},
     mem::MaybeUninit,
-    ptr,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering},
@@ -15,7 +14,6 @@ use std::{
 
 use rustix::{
     event::{EventfdFlags, epoll, eventfd},
-    mm::{MapFlags, ProtFlags, mmap_anonymous, munmap},
     thread::{CpuSet, futex, sched_getcpu, sched_setaffinity},
 };
 
@@ -136,11 +134,8 @@ fn switches(length: Duration) -> io::Result<f64> {
 
 fn touch_pages() -> io::Result<()> {
     let page = rustix::param::page_size();
-    let (len, access) = (BATCH * page, ProtFlags::READ | ProtFlags::WRITE);
-    // SAFETY: the mapping is new, the writes lie within it, and nothing else has its address.
-    unsafe {
-        let start = mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE)?;
-        (0..BATCH).for_each(|index| start.cast::<u8>().add(index * page).write_volatile(1));
-        Ok(munmap(start, len)?)
-    }
+    let mut pages = memmap2::MmapMut::map_anon(BATCH * page)?;
+    pages.iter_mut().step_by(page).for_each(|byte| *byte = 1);
+    black_box(&pages);
+    Ok(())
 }

@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use self::plans::{PlannedFile, ProbePlans};
-use super::python::mapped_now;
+use crate::{ProbedFile, files_of_program};
 use rtrace_capture::{Follow, Targets, UserProbes, ebpf::Uprobes};
 use rtrace_kernel::{
     last_close::close_in_dying_child,
@@ -29,7 +29,6 @@ use rtrace_kernel::{
     threads,
 };
 use rtrace_model::{Notice, Pid, Tid};
-use rtrace_uprobes::{ProbedFile, files_of_program};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// At a microsecond or two each, so many hits a second take a large part of a CPU.
@@ -80,7 +79,8 @@ impl Prober {
                 .into_iter()
                 .map(|file| (command.pid(), file))
                 .unzip(),
-            None => mapped_now(targets)
+            None => targets
+                .mapped_now()
                 .filter_map(|(pid, mapped)| Some((pid, ProbedFile::mapped_by(pid, &mapped)?)))
                 .unzip(),
         };
