@@ -1,5 +1,5 @@
-//! Bugs of the kernel that rtrace can avoid only by doing less, and the releases that have them.
-//! docs/kernels.md also lists those that it avoids on every kernel.
+//! Kernel bugs that rtrace can avoid only by capturing less, and the releases that have them.
+//! docs/kernels.md also lists the bugs that rtrace works around on every kernel.
 
 use std::ops::Range;
 
@@ -7,14 +7,15 @@ use super::version::LinuxVersion as Linux;
 use rtrace_model::failure::Failure;
 
 pub struct KernelBug {
-    /// Each range ends with a release that has the fix.
+    /// The affected releases. The exclusive end of each range is the first release with the fix.
     releases: &'static [Range<Linux>],
     harm: &'static str,
     safe_path: &'static str,
 }
 
-/// With `HARDENED_USERCOPY`, a read of user memory takes `vmap_area_lock`, which the CPU may hold already.
-/// The same releases can crash on a plain load from a bad address in a program that has functions.
+/// With `HARDENED_USERCOPY`, reading user memory takes `vmap_area_lock`, which deadlocks if this
+/// CPU already holds the lock. The same releases can crash on a direct load from a bad address in
+/// an eBPF program that has subprograms.
 pub const READS_TAKE_A_LOCK: KernelBug = KernelBug {
     releases: &[
         Linux(5, 19, 0)..Linux(6, 1, 36),
@@ -24,7 +25,8 @@ pub const READS_TAKE_A_LOCK: KernelBug = KernelBug {
     safe_path: "stacks that eBPF takes of samples, waits, signals and tracepoints follow only frame pointers, and lack Python's frames",
 };
 
-/// On x86-64, the walk of a user's frames looks at the task's probe state, which its exit frees.
+/// On x86-64, the kernel's walk of user frame pointers reads the task's uprobe state, which is
+/// freed while the task exits.
 pub const EXIT_FREES_PROBE_STATE: KernelBug = KernelBug {
     releases: if cfg!(target_arch = "x86_64") {
         &[
@@ -41,12 +43,14 @@ pub const EXIT_FREES_PROBE_STATE: KernelBug = KernelBug {
 };
 
 impl KernelBug {
-    /// A kernel whose version cannot be read is taken for a recent one.
+    /// Whether the running kernel has this bug. A kernel whose version cannot be read is assumed to
+    /// have the fix.
     pub fn is_here(&self) -> bool {
         Linux::running().is_some_and(|running| self.fix_for(running).is_some())
     }
 
-    /// What is done about it and why, if the running kernel has it.
+    /// Describes the bug and what rtrace gives up to avoid it. `None` if the running kernel is not
+    /// affected.
     pub fn explain(&self) -> Option<Failure> {
         let running = Linux::running()?;
         let (
@@ -64,7 +68,7 @@ impl KernelBug {
     }
 }
 
-/// No release has more than one of them.
+/// Fails if the running kernel has one of these bugs. No release has more than one.
 pub fn check() -> Result<(), Failure> {
     let mut found = [READS_TAKE_A_LOCK, EXIT_FREES_PROBE_STATE].into_iter();
     found.find_map(|bug| bug.explain()).map_or(Ok(()), Err)

@@ -1,4 +1,4 @@
-//! Cgroups of the unified hierarchy, and the containers that they stand for.
+//! Finds cgroup v2 folders, by path or by container id.
 
 use std::{
     fs,
@@ -11,7 +11,7 @@ use linux_raw_sys::general::CGROUP2_SUPER_MAGIC;
 
 use rtrace_model::{container_id, failure::Failure};
 
-/// Where the hierarchy is mounted: alone, or beside those of version 1.
+/// Where cgroup v2 is mounted: on its own, or beside the cgroup v1 hierarchies.
 const ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 fn is_cgroup(path: &Path) -> bool {
@@ -30,7 +30,8 @@ fn root() -> Result<&'static Path, Failure> {
         })
 }
 
-/// A cgroup's folder. `name` is that, or its path as `/proc/PID/cgroup` gives it.
+/// Finds a cgroup's folder. `name` is either the folder itself, or the cgroup's path as
+/// `/proc/PID/cgroup` shows it.
 pub fn find(name: &Path) -> Result<PathBuf> {
     if is_cgroup(name) {
         return Ok(name.to_owned());
@@ -43,7 +44,7 @@ pub fn find(name: &Path) -> Result<PathBuf> {
     Ok(is_cgroup(&path).then_some(path).ok_or_else(missing)?)
 }
 
-/// The id by which the kernel knows a cgroup.
+/// The kernel's id for a cgroup, which is the inode number of its folder.
 pub fn id(folder: &Path) -> Result<u64> {
     let cgroup = fs::metadata(folder).with_context(|| format!("cannot read {}", folder.display()));
     Ok(cgroup?.ino())
@@ -54,7 +55,7 @@ pub fn of_container(prefix: &str) -> Result<PathBuf> {
     let prefix = prefix.to_ascii_lowercase();
     let (mut found, mut folders) = (Vec::new(), vec![root()?.to_owned()]);
     while let Some(folder) = folders.pop() {
-        // Cgroups come and go as we look.
+        // Errors are ignored, because cgroups can be removed during the search.
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
             match container_id(entry.file_name().as_bytes()).filter(|id| id.starts_with(&prefix)) {

@@ -1,4 +1,4 @@
-//! What this machine allows, found by trying. Nothing is changed.
+//! The checks of `rtrace doctor`: what this machine allows, found by trying. No setting is changed.
 
 use std::{
     fs::{self, File},
@@ -14,7 +14,7 @@ use super::{
 };
 use rtrace_model::failure::Failure;
 
-/// What was checked, and what was found or what is wrong.
+/// The name of a check, and either what it found or what is wrong.
 pub type Finding = (&'static str, Result<String>);
 
 pub fn for_tracing() -> Vec<Finding> {
@@ -56,7 +56,7 @@ pub fn for_profiling(sampling: Result<String>) -> Vec<Finding> {
     ]
 }
 
-/// `modes` is a list with the one in force in brackets.
+/// `modes` lists the lockdown modes, with the active one in brackets.
 fn lockdown(modes: Option<String>) -> Result<String, Failure> {
     match modes
         .as_deref()
@@ -110,7 +110,8 @@ fn tracepoints() -> Result<String> {
 fn kernel_symbols() -> Result<String> {
     let symbols =
         BufReader::new(File::open("/proc/kallsyms").context("cannot read /proc/kallsyms")?);
-    // Hidden addresses read as 0. So may the per-CPU variables that come first.
+    // Hidden addresses read as 0. The per-CPU variables at the start of the file can be at 0
+    // anyway, so look at the first function.
     let mut functions = symbols
         .lines()
         .map_while(Result::ok)

@@ -1,4 +1,4 @@
-//! The clock that the eBPF programs read, and its distance from the wall clock.
+//! The monotonic clock that the eBPF programs read, and its offset from the wall clock.
 
 use std::{
     fs, io,
@@ -15,7 +15,8 @@ use rtrace_model::Nanos;
 
 const SECOND: i64 = 1_000_000_000;
 
-/// A time namespace shifts the monotonic clock for us, but not for the programs.
+/// The offset of our time namespace. It shifts `CLOCK_MONOTONIC` for rtrace, but not for the eBPF
+/// programs.
 static NAMESPACE_SHIFT: LazyLock<i64> = LazyLock::new(|| {
     let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
     let mut numbers = offsets.split_whitespace().skip(1).map(str::parse::<i64>);
@@ -45,7 +46,8 @@ pub fn thread_cpu_time() -> Nanos {
 
 /// What to add to [`now`] to get nanoseconds since 1970.
 pub fn to_wall() -> i64 {
-    // Being preempted between the two clocks would look like a step, so the tightest try wins.
+    // Preemption between the readings would look like a jump of the wall clock, so use the quickest
+    // of three tries.
     let tries = [(); 3].map(|()| {
         let (before, wall, after) = (now(), read(ClockId::Realtime), now());
         let spread = (after - before).0;
@@ -77,7 +79,7 @@ impl WallClockSteps {
     }
 
     pub fn acknowledge(&self) {
-        // It always fails: with ECANCELED after a step, and otherwise with EAGAIN.
+        // The read always fails: with ECANCELED if the clock was set, and otherwise with EAGAIN.
         _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 }

@@ -1,12 +1,13 @@
-//! The processes that descend from others, as `/proc` has them at one moment.
+//! Lists the descendants of processes, from a snapshot of `/proc`.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{processes, status::TaskStatus};
 use rtrace_model::{Pid, Tid};
 
-/// How often a family is listed, for the children that were forked while their parents were being
-/// attached to. A child forked after that is followed anyway, so a busy family never stops changing.
+/// How many times to list the descendants when attaching, to catch children that were forked before
+/// their parent was attached to. Later children are followed anyway. The number is fixed because
+/// the list of a busy process tree never stops changing.
 pub const LISTINGS: usize = 4;
 
 /// Running processes that the user has named.
@@ -17,12 +18,13 @@ pub struct ProcessSet {
 }
 
 impl ProcessSet {
-    /// Those that are named, and then their descendants as they are now.
+    /// The named processes, followed by their current descendants if those are wanted.
     pub fn list(&self) -> Vec<Pid> {
         [&self.named[..], &self.descendants(&[])].concat()
     }
 
-    /// Parents come before their children. Never rtrace or one of `spared`, nor what descends from those.
+    /// The current descendants, if those are wanted, with parents before their children. Leaves out
+    /// rtrace, the processes in `spared`, and the descendants of either.
     pub fn descendants(&self, spared: &[Pid]) -> Vec<Pid> {
         match self.has_descendants {
             true => descendants_of(&self.named, spared),
@@ -53,7 +55,8 @@ fn descendants_of(roots: &[Pid], spared: &[Pid]) -> Vec<Pid> {
     family.split_off(roots.len())
 }
 
-/// Zombies do not count, nor does the `sudo` or the script by which one of `roots` has run rtrace.
+/// Counts the live descendants of `roots`. Zombies do not count, nor do rtrace's own ancestors,
+/// such as the `sudo` or the script through which one of `roots` started rtrace.
 pub fn count_working_descendants(roots: &[Pid]) -> usize {
     let mut others = descendants_of(roots, &[]);
     let (mut ancestors, mut next) = (FxHashSet::default(), Some(Pid(std::process::id())));

@@ -2,8 +2,8 @@
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-/// Raises the soft limit to the hard one, and says whether that changed it. A command that rtrace
-/// starts still gets the limit that rtrace was given.
+/// Raises the soft limit to the hard limit, and returns whether it changed. A command that rtrace
+/// starts still gets the original limit.
 pub fn raise() -> bool {
     let mut limit = getrlimit(Resource::Nofile);
     let was_lower = limit.current != limit.maximum;

@@ -1,8 +1,9 @@
-//! Closes a descriptor where no signal can cut the kernel's work short.
+//! Closes a uprobe's descriptor in such a way that no signal can interrupt the kernel's clean-up.
 //!
-//! The kernel takes a probe out in the thread that last closes it. If that thread is killed meanwhile,
-//! the breakpoint stays in the target for good. A process that is already dying heeds no more signals,
-//! so a brief child is made to hold the last reference, and then killed.
+//! The kernel removes a uprobe in the thread that closes its last descriptor. If that thread is
+//! killed meanwhile, the breakpoint stays in the traced process for ever. A process that is already
+//! exiting ignores further signals, so a short-lived child is given the last reference and then
+//! killed.
 
 use std::{ffi::c_void, mem, os::fd::OwnedFd, ptr};
 
@@ -13,13 +14,16 @@ use rustix::process::{
 
 const STACK_WORDS: usize = 1024;
 
-/// It leaves all signals blocked in this thread, so that the child runs none of our handlers.
-/// Where no process can be made, it is an ordinary close.
+/// Closes `descriptor` during the exit of a child process. If no child can be created, this is an
+/// ordinary close.
+///
+/// All signals are blocked so that the child runs none of our handlers, and they stay blocked in
+/// the calling thread afterwards.
 pub fn close_in_dying_child(descriptor: OwnedFd) {
     let mut stack = vec![0_u128; STACK_WORDS];
     let parent = ptr::without_provenance_mut(getpid().as_raw_pid() as usize);
-    // SAFETY: the signal set is a live local. The child touches no memory but its stack, which
-    // outlives it. It shares our memory only so that none need be copied.
+    // SAFETY: the signal set is a live local. The child touches no memory except its stack, which
+    // outlives it. `CLONE_VM` is used only to avoid copying our address space.
     let child = unsafe {
         let mut all = mem::zeroed();
         libc::sigfillset(&mut all);
@@ -30,7 +34,7 @@ pub fn close_in_dying_child(descriptor: OwnedFd) {
     drop(descriptor);
     if let Some(child) = Pid::from_raw(child.max(0)) {
         _ = kill_process(child, Signal::KILL);
-        // Its end sends no SIGCHLD, so only this kind of wait finds it.
+        // The child sends no SIGCHLD when it exits, so waiting for it needs `__WCLONE`.
         let options = WaitOptions::from_bits_retain(libc::__WCLONE.cast_unsigned());
         _ = rustix::io::retry_on_intr(|| waitpid(Some(child), options));
     }

@@ -1,7 +1,7 @@
 //! Starts a command in two steps, so that tracing can be set up between its fork and its exec.
 //!
-//! The command must find the world as it would without rtrace, and must never run unobserved: a
-//! [`HeldCommand`] child that is not released exits without calling exec.
+//! The command must start in the same state as it would without rtrace, and must never run
+//! untraced. So if a [`HeldCommand`] is not released, its child exits without calling exec.
 
 mod child;
 mod forked;
@@ -56,7 +56,8 @@ impl Launch {
         self.hold_with(Vec::from_iter(self.stdout_to_stderr.then_some(stdout)))
     }
 
-    /// Likewise, with `/dev/null` for those of its streams that are a terminal, which we draw on.
+    /// Like [`Self::hold`], but redirects to `/dev/null` each standard stream that is a terminal,
+    /// because rtrace is drawing a full-screen view there.
     pub fn hold_off_terminal(&self) -> Result<HeldCommand> {
         let null = File::options().read(true).write(true).open("/dev/null");
         let null = null.context("cannot open /dev/null")?;
@@ -115,12 +116,13 @@ fn variable_name(entry: &OsString) -> Option<&[u8]> {
     entry.as_bytes().split(|&byte| byte == b'=').next()
 }
 
-/// A forked child that has not yet called exec. Dropping it ends the child.
+/// A forked child that has not yet called exec. Dropping this kills the child.
 #[derive(Debug)]
 pub struct HeldCommand {
     child: Option<Child>,
     pid: Pid,
-    /// The seccomp filter, which may be empty, opens it. The far end then closes on exec, or says which step failed.
+    /// A socket to the child. Sending the seccomp filter, which may be empty, lets the child
+    /// proceed. The child's end then closes on exec, or reports which step failed.
     gate: UnixStream,
     pub path: PathBuf,
     pub environment: Vec<OsString>,
@@ -132,8 +134,8 @@ impl HeldCommand {
         self.pid
     }
 
-    /// Whether the program is set-uid or set-gid to somebody else. The kernel takes perf events
-    /// off such a process at its exec.
+    /// Whether the program is set-uid or set-gid to another user or group. The kernel detaches perf
+    /// events from such a process when it execs.
     pub fn gains_privilege(&self) -> bool {
         self.path.metadata().is_ok_and(|file| {
             file.mode() & libc::S_ISUID != 0 && file.uid() != getuid().as_raw()
@@ -141,20 +143,23 @@ impl HeldCommand {
         })
     }
 
-    /// From here on the caller waits for the command, and tells what it learns. The command
-    /// installs `filter` before its exec, unless that is empty.
+    /// Makes the calling ptrace tracer responsible for waiting for the command, and for reporting
+    /// its stops and exit through the result. The command installs `filter` before exec, unless it
+    /// is empty.
     pub fn hand_to_tracer(&mut self, filter: Vec<libc::sock_filter>) -> Option<TracedCommand> {
         self.filter = filter;
         self.child.as_mut().map(Child::hand_to_tracer)
     }
 
-    /// Prepares for [`Child::has_had`]. It forks, which is cheap only while rtrace is still small.
+    /// Starts the witness process that [`Child::has_had`] needs. This forks, so call it early,
+    /// while rtrace uses little memory.
     pub fn watch_group(mut self) -> Self {
         self.child.iter_mut().for_each(Child::watch_group);
         self
     }
 
-    /// The process that [`Self::watch_group`] has started, which is a part of rtrace.
+    /// The pid of the witness that [`Self::watch_group`] started. That process belongs to rtrace,
+    /// not to the command.
     pub fn witness_pid(&self) -> Option<Pid> {
         self.child.as_ref()?.witness_pid()
     }
@@ -168,7 +173,8 @@ impl HeldCommand {
             })
     }
 
-    /// Likewise, but first gives the child to whoever will wait for it, even if its exec fails.
+    /// Like [`Self::release`], but first passes the child to `adopt`, which must wait for it even
+    /// if the exec fails. The inner result says whether the exec succeeded.
     pub fn release_after<T>(mut self, adopt: impl FnOnce(Child) -> T) -> Result<(T, Result<()>)> {
         let adopted = adopt(
             self.child
@@ -176,7 +182,7 @@ impl HeldCommand {
                 .context("the command was already released")?,
         );
         let mut answer = Vec::new();
-        // A child that was killed while held breaks the socket; its status then tells the story.
+        // The write fails if the child was killed while held. Its exit status will show that.
         if io::Write::write_all(&mut self.gate, &forked::opening(&self.filter)).is_ok() {
             let _ = self.gate.read_to_end(&mut answer);
         }
@@ -237,8 +243,8 @@ mod tests {
     fn a_missing_interpreter_is_named_as_the_cause() {
         let folder = tempfile::tempdir().unwrap();
         let script = folder.path().join("script");
-        // Written by another process: a fork in a parallel test would keep our descriptor open,
-        // and the exec would fail with ETXTBSY.
+        // Another process writes the script. If this one did, a fork in a parallel test could
+        // inherit the open descriptor, and the exec would fail with ETXTBSY.
         let write = format!("echo '#!/no/such/shell' >{}", script.display());
         assert_eq!(exit_code(&launch(&["sh", "-c", &write])), 0);
         fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();

@@ -1,4 +1,4 @@
-//! The boundary with the kernel, and the only crate of the loader with `unsafe`.
+//! rtrace's interface to the kernel. This is the only user-space crate with `unsafe` code.
 
 pub mod bugs;
 pub mod cgroups;

@@ -4,7 +4,8 @@ use std::io;
 
 use rtrace_model::Tid;
 
-/// Fills as much of `to` as can be read from `address` on, and returns how much that was.
+/// Reads from `address` into `to`, as far as the memory is readable. Returns the number of bytes
+/// read.
 pub fn read(tid: Tid, address: u64, to: &mut [u8]) -> io::Result<usize> {
     let local = libc::iovec {
         iov_base: to.as_mut_ptr().cast(),

@@ -1,4 +1,5 @@
-//! What decides how long a transfer on another process's descriptor waits.
+//! Reads the properties of another process's descriptor that decide how long a read or write on it
+//! blocks.
 
 use std::{
     fs::Metadata,
@@ -21,13 +22,14 @@ use rustix::{
 use super::status::{TaskStatus, path_of};
 use rtrace_model::{Pid, Tid};
 
-/// A copy of another process's descriptor, if it still has this inode. It needs Linux 5.6, and some
-/// containers forbid it.
+/// Duplicates another process's descriptor, if it still refers to `inode`. This uses `pidfd_getfd`,
+/// which needs Linux 5.6 and which some containers forbid.
 pub fn borrow(pid: Pid, fd: i32, inode: u64) -> Option<OwnedFd> {
     let pid = rustix::process::Pid::from_raw(pid.0.cast_signed())?;
     let process = pidfd_open(pid, PidfdFlags::empty()).ok()?;
     let copy = pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).ok()?;
-    // The thread may have a table of descriptors other than its leader's.
+    // The calling thread may have its own descriptor table, while this copy is from the main
+    // thread's.
     fstat(&copy).ok().filter(|stat| stat.st_ino == inode)?;
     Some(copy)
 }
@@ -37,7 +39,8 @@ pub enum FileKind {
     Pipe,
     Socket,
     Terminal,
-    /// `/dev/zero`, `/dev/urandom` and their like, which never wait but look for signals as they go.
+    /// Devices such as `/dev/zero` and `/dev/urandom`. They never block, but a signal can cut a
+    /// transfer short.
     Generator,
     Regular,
     Other,
@@ -85,7 +88,7 @@ impl ForeignFile {
             .is_some_and(|name| name.starts_with(b"UNIX"))
     }
 
-    /// Whether it is a socket that carries bytes, not messages.
+    /// Whether this is a byte-stream socket, as opposed to one that keeps message boundaries.
     pub fn is_stream_socket(&self) -> bool {
         if let Some(socket) = self.borrow() {
             let is_sctp = self
@@ -107,7 +110,7 @@ impl ForeignFile {
     pub fn low_water_mark(&self) -> Option<u64> {
         let (socket, mut mark) = (self.borrow()?, 0_i32);
         let mut len = mem::size_of_val(&mark) as libc::socklen_t;
-        // SAFETY: the kernel writes no more than `len` bytes.
+        // SAFETY: the kernel writes at most `len` bytes, which is the size of `mark`.
         let failed = unsafe {
             libc::getsockopt(
                 socket.as_raw_fd(),
@@ -120,10 +123,10 @@ impl ForeignFile {
         u64::try_from(mark).ok().filter(|_| failed == 0)
     }
 
-    /// `VMIN` and `VTIME`, for a terminal whose reads they govern.
+    /// `VMIN` and `VTIME`, if this is a terminal in non-canonical mode, where they control reads.
     pub fn raw_read_settings(&self) -> Option<(u64, Duration)> {
         let terminal = self.borrow().filter(|_| self.kind == FileKind::Terminal)?;
-        // A pty's master reports the settings of its other end, but does not follow them.
+        // A pty master reports the settings of its slave, but its own reads do not follow them.
         let device = fstat(&terminal).ok()?.st_rdev;
         ((major(device), minor(device)) != (5, 2)).then_some(())?;
         let settings = tcgetattr(terminal).ok()?;
@@ -133,12 +136,13 @@ impl ForeignFile {
             .then(|| (code(SpecialCodeIndex::VMIN), time))
     }
 
-    /// How many bytes can be read at once.
+    /// How many bytes can be read without blocking.
     pub fn readable(&self) -> Option<u64> {
         rustix::io::ioctl_fionread(self.borrow()?).ok()
     }
 
-    /// Whether the next transfer will report an error. Unlike `SO_ERROR`, asking does not clear it.
+    /// Whether the next read, or write if `sends`, will fail. Unlike reading `SO_ERROR`, this does
+    /// not clear the error.
     pub fn has_error(&self, sends: bool) -> bool {
         let failures = if sends {
             PollFlags::ERR | PollFlags::HUP

@@ -1,4 +1,4 @@
-//! The ring into which perf events write their records.
+//! The ring buffer into which perf events write their records.
 
 use std::{
     io,
@@ -17,18 +17,18 @@ use super::perf::PerfEvent;
 
 pub struct PerfRing {
     event: PerfEvent,
-    /// A page for the positions, then `size` bytes of records.
+    /// The mapping: one header page with the head and tail positions, then `size` bytes of records.
     memory: NonNull<perf_event_mmap_page>,
     size: usize,
-    /// For a record that wraps around the end.
+    /// Scratch space for reassembling a record that wraps around the end of the buffer.
     joined: Vec<u8>,
 }
 
-// SAFETY: the mapping is this value's alone, and is tied to no thread.
+// SAFETY: this value is the only owner of the mapping, which is not tied to any thread.
 unsafe impl Send for PerfRing {}
 
 impl PerfRing {
-    /// `size` is a power of two, and at least a page.
+    /// Maps the ring buffer of `event`. `size` must be a power of two, and at least a page.
     pub fn map(event: PerfEvent, size: usize) -> io::Result<Self> {
         let (len, access) = (page_size() + size, ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the kernel chooses the address, so nothing is replaced.
@@ -42,17 +42,18 @@ impl PerfRing {
         })
     }
 
-    /// Makes another event on the same CPU and clock write here.
+    /// Redirects another event's records into this ring buffer. It must use the same CPU and clock.
     pub fn receive(&self, from: &PerfEvent) -> io::Result<()> {
         let (from, to) = (from.as_fd().as_raw_fd(), self.event.as_fd().as_raw_fd());
-        // SAFETY: both descriptors are perf events', and no memory is passed.
+        // SAFETY: both descriptors are perf events, and this ioctl takes no pointer.
         match unsafe { ioctls::SET_OUTPUT(from, to) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }
     }
 
-    /// Passes on each record that is there, with its header, and frees its room.
+    /// Calls `each` with every available record, including its header, and frees the record's
+    /// space.
     pub fn drain(&mut self, mut each: impl FnMut(&[u8])) {
         let page = self.memory.as_ptr();
         // SAFETY: the positions are aligned, live as long as the mapping, and are only used atomically.
@@ -65,7 +66,8 @@ impl PerfRing {
         let size = self.size;
         let bytes = |at: usize, len: usize| {
             assert!(at + len <= size);
-            // SAFETY: it is within the mapping, and the kernel writes nothing between tail and head.
+            // SAFETY: the range is within the mapping, and the kernel does not write between the
+            // tail and the head.
             unsafe { std::slice::from_raw_parts(page.cast::<u8>().add(page_size() + at), len) }
         };
         let (mut position, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
@@ -96,7 +98,8 @@ impl AsFd for PerfRing {
 
 impl Drop for PerfRing {
     fn drop(&mut self) {
-        // SAFETY: it is the whole of our own mapping, and nothing borrows from it now.
+        // SAFETY: this is exactly the mapping that `map` created, and no borrow of it can outlive
+        // `self`.
         _ = unsafe { munmap(self.memory.as_ptr().cast(), page_size() + self.size) };
     }
 }

@@ -1,4 +1,4 @@
-//! A hold on one process, which a later one with the same id cannot be mistaken for.
+//! A pidfd: a handle on one process, which stays correct even if the pid is reused.
 
 use std::{
     io,
@@ -25,7 +25,7 @@ impl Pidfd {
         Ok(Self(pidfd_open(process, PidfdFlags::empty())?))
     }
 
-    /// Holds the processes that have these threads, and refuses any that has ended.
+    /// Opens a pidfd for the process of each pid or tid in `ids`. Fails if any of them has exited.
     pub fn of_running(ids: &[Pid]) -> anyhow::Result<Vec<Self>> {
         let hold = |&id: &Pid| {
             let process = Self::open(processes::process_of(id)?)
@@ -40,7 +40,8 @@ impl Pidfd {
         ids.iter().map(hold).collect()
     }
 
-    /// The same for those that are named, and holds their descendants too if those are wanted.
+    /// Opens pidfds for the named processes, as [`Self::of_running`] does, and for their
+    /// descendants if those are wanted.
     pub fn of_set(set: &ProcessSet) -> anyhow::Result<Vec<Self>> {
         let mut held = Self::of_running(&set.named)?;
         let descendants = set.descendants(&[]).into_iter();

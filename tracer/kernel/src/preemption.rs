@@ -1,11 +1,12 @@
-//! Whether the kernel preempts eBPF programs on tracepoints. While one task is preempted in a program,
-//! the kernel skips that program for every other task on the CPU.
+//! Detects whether eBPF programs on tracepoints can be preempted. While one task is preempted
+//! inside a program, the kernel skips that program for every other task on the CPU.
 
 use std::{fs, sync::LazyLock};
 
 use super::{pseudo_fs::PseudoFs, version::LinuxVersion as Linux};
 
-/// Whether programs are preempted on the tracepoints that fire under no lock, the syscalls' aside.
+/// Whether programs can be preempted on tracepoints that fire with no lock held, other than the
+/// syscall tracepoints.
 pub fn reaches_tracepoints() -> bool {
     is_on_from(Linux(7, 0, 0))
 }
@@ -16,7 +17,8 @@ pub fn reaches_syscall_tracepoints() -> bool {
 
 fn is_on_from(first: Linux) -> bool {
     static IS_ON: LazyLock<bool> = LazyLock::new(|| {
-        // Lockdown hides the mode in use. Then the one that was asked for at boot is the best guess.
+        // Lockdown hides the active mode in debugfs. The kernel's command line is then the best
+        // guess.
         let debugfs = PseudoFs::mount("debugfs");
         let modes = debugfs.and_then(|it| fs::read_to_string(it.root().join("sched/preempt")).ok());
         let said = modes.or_else(|| fs::read_to_string("/proc/cmdline").ok());
@@ -25,7 +27,8 @@ fn is_on_from(first: Linux) -> bool {
     Linux::running().is_some_and(|running| running >= first) && *IS_ON
 }
 
-/// Whether debugfs's list of modes, or the kernel's command line, picks a mode that does not preempt.
+/// Whether `text` selects a mode without kernel preemption. It is either the list of modes from
+/// debugfs or the kernel's command line.
 fn says_off(text: &str) -> bool {
     let mut modes = text.split_whitespace().filter_map(|word| {
         let in_use = word.strip_prefix('(').and_then(|it| it.strip_suffix(')'));

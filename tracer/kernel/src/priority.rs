@@ -1,18 +1,20 @@
-//! Gets a thread its CPU on a saturated machine, without letting it take the machine.
+//! Raises a thread's priority so that it gets CPU time on a saturated machine, with a cap so that
+//! it cannot starve other work.
 
 use rustix::time::{ClockId, clock_gettime};
 
 use super::clock;
 use rtrace_model::Nanos;
 
-/// Beside hundreds of busy threads, this gives too small a share by itself.
+/// The thread's nice value. On its own, this gives too small a share against hundreds of busy
+/// threads.
 const NICE: i32 = -10;
 const WINDOW: Nanos = Nanos(100_000_000);
-/// The CPU time in each window for which the thread goes before all ordinary ones.
+/// How much CPU time the thread may use at real-time priority in each `WINDOW`.
 const ALLOWANCE: Nanos = Nanos(50_000_000);
 
-/// The calling thread's priority: the lowest real-time one, for up to half of one CPU. Without the
-/// privilege it does with less.
+/// Runs the calling thread at the lowest real-time priority, for up to half of one CPU. Without the
+/// privilege for that, the thread runs at the best priority that it can get.
 pub struct BoundedPriority {
     is_real_time: bool,
     may_be_real_time: bool,
@@ -24,8 +26,9 @@ impl BoundedPriority {
     pub fn raise() -> Self {
         // On Linux this sets only the calling thread.
         _ = rustix::process::setpriority_process(None, NICE);
-        // A policy that the user chose for rtrace is left alone.
-        // SAFETY: it only asks.
+        // If the user chose a scheduling policy for rtrace, leave it alone.
+        //
+        // SAFETY: the call takes no pointers and changes nothing.
         let policy = unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) };
         let is_real_time = policy == i64::from(libc::SCHED_OTHER) && set_real_time(true);
         Self {
@@ -36,7 +39,8 @@ impl BoundedPriority {
         }
     }
 
-    /// To be called between short pieces of work.
+    /// Drops or restores real-time priority according to the CPU time used. Call this often,
+    /// between short pieces of work.
     pub fn keep_within_bounds(&mut self, now: Nanos) {
         let elapsed = now - self.window_began;
         if !self.may_be_real_time || elapsed < ALLOWANCE {
@@ -64,7 +68,7 @@ fn set_real_time(is_on: bool) -> bool {
     } else {
         (libc::SCHED_OTHER, 0)
     };
-    // SAFETY: `sched_param` is one integer, which outlives the call. It is a raw call because musl's
-    // function always fails.
+    // SAFETY: `sched_param` is a single integer, and `priority` outlives the call. This is a raw
+    // syscall because musl's wrapper always fails.
     unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority) == 0 }
 }

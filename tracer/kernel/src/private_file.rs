@@ -1,5 +1,6 @@
-//! Opens the files that rtrace writes. Traces hold secrets and rtrace runs as root, so a new file is
-//! its owner's alone, and nothing that another user has planted is written through.
+//! Opens the files that rtrace writes. Traces contain secrets and rtrace often runs as root. So
+//! only its owner can read a new file, and rtrace refuses to write through a link or to a file that
+//! another user has planted.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -16,13 +17,13 @@ use rustix::{
 
 use rtrace_model::failure::Failure;
 
-/// As many as the kernel would follow.
+/// The most symbolic links to follow, which is the same as the kernel's limit.
 const MAX_LINKS: usize = 40;
 const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const WRITE: OFlags = OFlags::WRONLY.union(OFlags::CLOEXEC).union(OFlags::NOCTTY);
 const OTHERS_WRITE: u32 = 0o022;
 
-/// Opens `path` for writing, empty unless `append`.
+/// Opens `path` for writing, and truncates it unless `append` is set.
 pub fn create(path: &Path, append: bool) -> Result<File> {
     let opened = open(path, append).and_then(|file| {
         if !append && file.metadata()?.is_file() {
@@ -37,7 +38,7 @@ pub fn create(path: &Path, append: bool) -> Result<File> {
     }
 }
 
-/// Root, ourselves, and whoever started us through sudo.
+/// Whether `owner` is root, our effective user, or the user who started rtrace through sudo.
 fn is_trusted(owner: u32) -> bool {
     let through_sudo = std::env::var("SUDO_UID").is_ok_and(|uid| uid == owner.to_string());
     owner == 0 || owner == rustix::process::geteuid().as_raw() || through_sudo
@@ -50,7 +51,7 @@ fn planted(name: &OsStr, what: &str) -> anyhow::Error {
         .into()
 }
 
-/// Puts the names of `path` on a stack, the first on top.
+/// Pushes the components of `path` on a stack, with the first component on top.
 fn push_names(names: &mut Vec<OsString>, path: &Path) {
     names.extend(
         path.components()
@@ -59,7 +60,8 @@ fn push_names(names: &mut Vec<OsString>, path: &Path) {
     );
 }
 
-/// Walks the path name by name, so that no link is followed before its owner is known.
+/// Resolves the path one component at a time, to check each symbolic link's owner before following
+/// it.
 fn open(path: &Path, append: bool) -> Result<File> {
     let flags = WRITE
         | if append {
@@ -88,7 +90,8 @@ fn open(path: &Path, append: bool) -> Result<File> {
             }
             folder = entry;
         } else if fstatfs(&folder)?.f_type == PROC_SUPER_MAGIC {
-            // Only the kernel can follow a link such as `/proc/self/fd/1`, and nobody can plant one.
+            // Only the kernel can follow a magic link such as `/proc/self/fd/1`, and no user can
+            // plant a link in `/proc`.
             if names.is_empty() {
                 return Ok(openat(&folder, &name, flags, Mode::empty())?.into());
             }
@@ -116,7 +119,7 @@ fn open_existing(folder: &OwnedFd, name: &OsStr, seen: &Stat, flags: OFlags) -> 
                 "a hard link, in a folder that other users can write to",
             ));
         }
-        // Its owner could read the trace, unless the folder is theirs anyway.
+        // The file's owner could read the trace. That is accepted only if they also own the folder.
         if kind != FileType::Directory && !is_trusted(seen.st_uid) && seen.st_uid != place.st_uid {
             return Err(planted(name, "another user's file"));
         }

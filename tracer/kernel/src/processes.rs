@@ -15,11 +15,12 @@ use rustix::fs::{FileType, Stat, fstat, major, minor};
 
 use rtrace_model::{Pid, Tid, failure::Failure};
 
-/// A thread's name keeps this many bytes.
+/// The kernel truncates a thread's name to this many bytes.
 pub const COMM_LEN: usize = 15;
 const PTY_MAJOR: u32 = 136;
 
-/// A `/proc` of another pid namespace would give ids that mean other processes here.
+/// Whether `/proc` belongs to our pid namespace. If it does not, its pids refer to other processes
+/// than ours do.
 pub(super) fn is_ours() -> bool {
     let own = std::process::id().to_string();
     fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own))
@@ -41,7 +42,7 @@ fn field(text: &str, name: &str) -> Option<String> {
     Some(value.trim().to_owned())
 }
 
-/// Whether a signal or a debugger holds it.
+/// Whether the process is stopped by a signal or by a debugger.
 pub fn is_stopped(pid: Pid) -> bool {
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let state = field(&String::from_utf8_lossy(&status), "State:");
@@ -71,14 +72,14 @@ pub fn process_of(id: Pid) -> Result<Pid, Failure> {
         .map_or(id, Pid))
 }
 
-/// Whether this thread is one of that process's. It needs no `/proc`.
+/// Whether thread `tid` belongs to process `pid`. This works without `/proc`.
 pub fn has_thread(pid: Pid, tid: Tid) -> bool {
-    // SAFETY: signal 0 only asks.
+    // SAFETY: the call takes no pointers, and signal 0 only checks that the thread exists.
     let asked = unsafe { libc::syscall(libc::SYS_tgkill, pid.0, tid.0, 0) };
     asked == 0 || std::io::Error::last_os_error().raw_os_error() == Some(libc::EPERM)
 }
 
-/// A process's threads: none if it is gone.
+/// Lists a process's threads. The list is empty if the process has exited.
 pub fn threads_of(pid: Pid) -> Result<Vec<Tid>, Failure> {
     if !is_ours() {
         let failure = Failure::new(format!("cannot list the threads of {pid} without /proc"));
@@ -93,8 +94,9 @@ pub fn threads_of(pid: Pid) -> Result<Vec<Tid>, Failure> {
         .collect())
 }
 
-/// The processes with a name too long for their `comm`. The whole of it is that of their file, or
-/// one of their first words, which for a script come after the interpreter's.
+/// Finds processes by a name that is too long to fit in `comm`. The full name must be the file name
+/// of the executable, or of one of the first three arguments, since a script's name comes after its
+/// interpreter's.
 pub fn with_long_name(name: &OsStr) -> Vec<Pid> {
     let is_named = |pid: &Pid| {
         let read = |file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
@@ -112,16 +114,17 @@ pub fn with_long_name(name: &OsStr) -> Vec<Pid> {
     all().filter(is_named).collect()
 }
 
-/// Who would make more calls for every line that we write.
+/// The processes that read rtrace's output. Tracing them would cause a feedback loop, as each line
+/// written makes them issue more syscalls.
 #[derive(Default)]
 pub struct OutputReaders {
-    /// The rest of the pipeline, and whoever follows the file.
+    /// Later commands in the pipeline, and processes that are reading the output file.
     pub pipeline: Vec<Pid>,
-    /// Terminal emulators and the like, whose children have nothing to do with us.
+    /// Terminal emulators and similar readers, whose children are unrelated to rtrace's output.
     pub terminals: Vec<Pid>,
 }
 
-/// Follows an output through pipes, files and terminals.
+/// Finds the processes that read `output`, directly or through further pipes, files and terminals.
 pub fn readers_of(output: BorrowedFd<'_>) -> OutputReaders {
     let mut readers = OutputReaders::default();
     let mut channels: Vec<Channel> = fstat(output)
@@ -139,7 +142,8 @@ pub fn readers_of(output: BorrowedFd<'_>) -> OutputReaders {
     while let Some(&channel) = channels.get(next) {
         next += 1;
         for &pid in others.iter().filter(|pid| channel.is_read_by(**pid)) {
-            // A script that started us and reads our output has other children, which are wanted.
+            // A script that started rtrace and reads its output is treated like a terminal, because
+            // its other children should still be traced.
             if matches!(channel, Channel::Terminal(_)) || is_ancestor(pid) {
                 readers.terminals.push(pid);
             } else {
@@ -169,7 +173,7 @@ fn is_ancestor(pid: Pid) -> bool {
     std::iter::successors(Some(Pid(std::process::id())), parent_of).any(|ancestor| ancestor == pid)
 }
 
-/// A process and all that descend from it.
+/// A process and all of its descendants.
 pub fn family_of(pid: Pid) -> Vec<Pid> {
     let mut others: Vec<_> = all()
         .filter(|other| *other != pid)
@@ -206,7 +210,8 @@ impl Channel {
         }
     }
 
-    /// Goes by `fdinfo` first, since `stat` on a descriptor hangs if its file server does.
+    /// Whether `pid` has this channel open for reading. This checks `fdinfo` first, because `stat`
+    /// on a descriptor hangs if its file server is hung.
     fn is_read_by(self, pid: Pid) -> bool {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"));
         descriptors.into_iter().flatten().flatten().any(|entry| {

@@ -1,5 +1,6 @@
-//! A read-only mount of one of the kernel's own file systems, which containers and small systems often
-//! lack. It is attached nowhere, so nobody else sees it, and it goes away with its descriptor.
+//! A private read-only mount of a kernel file system such as tracefs, which containers and small
+//! systems often leave unmounted. The mount is not attached to any path, so no other process sees
+//! it, and it disappears when its descriptor is closed.
 
 use std::{
     os::fd::{AsRawFd, OwnedFd},

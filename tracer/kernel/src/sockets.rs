@@ -1,4 +1,4 @@
-//! The ends of another process's socket, found without eBPF.
+//! Finds the local and remote addresses of another process's socket, without eBPF.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -15,8 +15,8 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::open_file;
 use rtrace_model::Pid;
 
-/// Its ends, and a Unix socket's `sun_path`. It borrows the descriptor for a moment, which needs
-/// Linux 5.6, and which some containers forbid.
+/// A socket's addresses and, for a Unix socket, its `sun_path`. This briefly duplicates the
+/// descriptor with `pidfd_getfd`, which needs Linux 5.6 and which some containers forbid.
 pub fn ends_of(pid: Pid, fd: i32, inode: u64) -> Option<(Socket, Vec<u8>)> {
     let socket = open_file::borrow(pid, fd, inode)?;
     let family = sockopt::socket_domain(&socket).ok()?;
@@ -74,7 +74,8 @@ fn sun_path(socket: &OwnedFd) -> Option<Vec<u8>> {
     })
 }
 
-/// Asks sock_diag, which knows only the sockets of our own network namespace.
+/// The inode of a Unix socket's peer. This asks sock_diag, which sees only the sockets in our own
+/// network namespace.
 pub fn peer_of(inode: u32) -> Option<u32> {
     const SOCK_DIAG_BY_FAMILY: u32 = 20;
     const UDIAG_SHOW_PEER: u32 = 4;

@@ -1,4 +1,4 @@
-//! What `/proc` says of one task.
+//! Reads one task's files in `/proc`.
 
 use std::{
     fs,
@@ -13,19 +13,19 @@ use rustix::time::{ClockId, clock_gettime};
 use super::processes;
 use rtrace_model::{Nanos, Pid, Tid};
 
-/// `None` if `/proc` is missing, or is that of another pid namespace.
+/// The path `/proc/TID/name`. `None` if `/proc` is missing, or belongs to another pid namespace.
 pub fn path_of(tid: Tid, name: &str) -> Option<PathBuf> {
     static IS_OURS: LazyLock<bool> = LazyLock::new(processes::is_ours);
     IS_OURS.then(|| format!("/proc/{tid}/{name}").into())
 }
 
-/// One of a task's files. It is empty if it cannot be read.
+/// The contents of `/proc/TID/name`, or an empty string if it cannot be read.
 pub fn text_of(tid: Tid, name: &str) -> String {
     let bytes = path_of(tid, name).and_then(|path| fs::read(path).ok());
     String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
 }
 
-/// All that a thread has had. If it is running, the time since the last tick is missing.
+/// A thread's total CPU time. For a running thread, this leaves out the time since the last tick.
 pub fn cpu_time(pid: Pid, tid: Tid) -> Option<Nanos> {
     let text = |name| text_of(Tid(pid.0), &format!("task/{tid}/{name}"));
     let exact = text("schedstat");
@@ -55,7 +55,7 @@ pub fn name_of(pid: Pid, tid: Tid) -> Option<Vec<u8>> {
     Some(name)
 }
 
-/// Lines of the form `key: value`.
+/// The contents of a `/proc` file made of `key: value` lines, such as `status` or `fdinfo`.
 pub struct TaskStatus(String);
 
 impl TaskStatus {
@@ -63,7 +63,7 @@ impl TaskStatus {
         Self(text_of(tid, "status"))
     }
 
-    /// Empty unless `tid` is a thread of the process `pid`.
+    /// Reads the status of thread `tid`. The result is empty unless the thread belongs to `pid`.
     pub fn of_thread(pid: Pid, tid: Tid) -> Self {
         Self(text_of(Tid(pid.0), &format!("task/{tid}/status")))
     }
@@ -72,7 +72,7 @@ impl TaskStatus {
         Self(text_of(tid, &format!("fdinfo/{fd}")))
     }
 
-    /// It is empty if there is no such line.
+    /// The value for `key`, or an empty string if there is no such line.
     pub fn text(&self, key: &str) -> &str {
         let value = self
             .0

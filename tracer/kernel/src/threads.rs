@@ -10,7 +10,8 @@ use rtrace_model::NoticeBoard;
 pub const CANNOT_START: &str = "cannot start a thread";
 pub const PANICKED: &str = "a thread has panicked";
 
-/// A thread that is about to start. It posts its notices where the thread that starts it does.
+/// A builder for a named thread. The new thread posts its notices to the same [`NoticeBoard`] as
+/// the thread that spawns it.
 pub struct NamedThread(Builder);
 
 pub fn named(job: &str) -> NamedThread {
@@ -36,7 +37,7 @@ impl NamedThread {
     }
 }
 
-/// At least 1.
+/// How many CPUs this thread may run on. Always at least 1.
 pub fn usable_cpus() -> usize {
     rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count().max(1) as usize)
 }

@@ -1,4 +1,5 @@
-//! Which stable release of Linux is running. Only bugs are judged by this: features are tried.
+//! Finds which stable release of Linux is running. This is used only for kernel bugs and behaviour
+//! that cannot be probed. Features are detected by trying them.
 
 use std::{fmt, fs, sync::LazyLock};
 
@@ -6,7 +7,7 @@ use std::{fmt, fs, sync::LazyLock};
 pub struct LinuxVersion(pub u32, pub u32, pub u32);
 
 impl LinuxVersion {
-    /// `None` without `/proc`.
+    /// The running kernel's version, or `None` without `/proc`.
     pub fn running() -> Option<Self> {
         static RUNNING: LazyLock<Option<LinuxVersion>> = LazyLock::new(|| {
             let banner = fs::read_to_string("/proc/version").ok()?;
@@ -16,8 +17,9 @@ impl LinuxVersion {
         *RUNNING
     }
 
-    /// Debian and Ubuntu keep a 0 as the last number of their release, and give the true one after
-    /// the `#` of the build. The compiler's version, which comes before that, can look like a kernel's.
+    /// Parses `/proc/version`. Debian and Ubuntu always end their release number with 0, and give
+    /// the real version after the `#` of the build number. The compiler's version comes before the
+    /// `#` and can look like a kernel version, so that part is skipped.
     fn of_banner(banner: &str) -> Option<Self> {
         let release = Self::at_start_of(banner.split_whitespace().nth(2)?)?;
         let build = banner.split_once('#').map_or("", |(_, build)| build);

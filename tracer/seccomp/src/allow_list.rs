@@ -1,8 +1,9 @@
-//! The profile that is being made: what earlier profiles allowed, what runs needed, and what no
-//! trace is sure to show.
+//! The profile being built: the union of merged profiles, the syscalls that traced runs made, and
+//! the syscalls that a program may need although no trace showed them (the *unseen* calls).
 //!
-//! A *special rule* is one that does more than allow its calls: it has conditions on arguments or on
-//! the container, or another action. It gives way only to a call that it would refuse.
+//! A *special rule* is one that does more than allow its syscalls: it has conditions on arguments
+//! or on the container, or a different action. A syscall is removed from its special rules only if
+//! they would refuse it in a run, or if another profile allows it unconditionally.
 
 use std::collections::BTreeSet;
 
@@ -17,23 +18,26 @@ use rtrace_model::{Abi, failure::Failure};
 
 #[derive(Default)]
 pub struct AllowList {
-    /// Allowed outright, by a merged profile or for a run.
+    /// Syscalls that are allowed unconditionally, by a merged profile or because a run made them.
     pub(super) names: BTreeSet<String>,
-    /// What merged units allow without naming it.
+    /// Syscalls that merged systemd units allow implicitly, through the `@default` group.
     pub(super) implied: BTreeSet<String>,
-    /// Allowed although no run made them.
+    /// Syscalls that are allowed although no run made them.
     pub(super) unseen: BTreeSet<String>,
-    /// By their OCI names.
+    /// The allowed architectures, by their OCI names.
     pub(super) architectures: BTreeSet<String>,
     pub(super) arch_map: Vec<Value>,
-    /// Those of the first OCI profile that was merged.
+    /// The top-level settings of the first OCI profile that was merged.
     pub(super) settings: Option<Map<String, Value>>,
-    /// The first merged unit's error, and the architectures of all.
+    /// The error number of the first merged systemd unit, and the architectures of all merged
+    /// units.
     pub(super) unit: Option<UnitSettings>,
-    /// In their first order, since of two rules for a call the earlier wins.
+    /// The special rules in their original order, because the earlier of two rules for a syscall
+    /// wins.
     pub(super) special_rules: Vec<SeccompRule>,
     has_merged: bool,
-    /// What merged profiles allow in rtrace's rule for unseen calls, if any has that rule.
+    /// The syscalls in the merged profiles' rule for unseen calls, which rtrace wrote. `None` if no
+    /// profile has that rule.
     merged_unseen: Option<BTreeSet<String>>,
 }
 
@@ -42,17 +46,18 @@ pub struct AllowList {
 pub struct MergeChanges {
     /// Calls that a run made, and that no rule named.
     pub added: BTreeSet<String>,
-    /// Calls that no rule named, now allowed for the runtime, signals and clocks.
+    /// Calls that no rule named, and that were added for the container runtime, signals and clocks.
     pub added_unseen: BTreeSet<String>,
-    /// By their OCI names.
+    /// Architectures that were added, by their OCI names.
     pub added_architectures: BTreeSet<String>,
-    /// Calls that lost their special rules, which would have refused them in a run.
+    /// Calls that were removed from special rules, because those would have refused them in a run.
     pub widened_for_run: BTreeSet<String>,
-    /// Calls that lost their special rules, since another profile allows them outright.
+    /// Calls that were removed from special rules, because another profile allows them
+    /// unconditionally.
     pub widened_for_profile: BTreeSet<String>,
     /// Calls that the runtime may need, and that a special rule may still refuse.
     pub withheld: BTreeSet<String>,
-    /// A run called `clone3`, which stays refused so that `clone` is used.
+    /// Whether a run called `clone3`, which is still refused so that programs fall back to `clone`.
     pub keeps_clone3_out: bool,
 }
 
@@ -84,7 +89,8 @@ impl AllowList {
                 self.keep(rule);
                 continue;
             }
-            // A call that has both kinds of rule keeps both, in their order.
+            // A syscall that has both a plain and a special rule keeps both, in their original
+            // order.
             let (shared, names) = (&rule.names & &special, &rule.names - &special);
             if !shared.is_empty() {
                 self.keep(SeccompRule {
@@ -96,7 +102,8 @@ impl AllowList {
             if rule.is_implied {
                 self.implied.extend(names);
             } else if rule.is_for_unseen {
-                // What a person put among ours stays, whatever `--runtime-calls` says.
+                // Names that the user added to rtrace's rule by hand stay allowed, whatever
+                // `--runtime-calls` says.
                 let ours = RuntimeCalls::All.names();
                 self.names.extend(&names - &ours);
                 let unseen = self.merged_unseen.get_or_insert_default();
@@ -115,15 +122,17 @@ impl AllowList {
         }
     }
 
-    /// The merged rules, to tell which of a run's calls they refuse. `None` if nothing was merged.
-    /// It takes every architecture, since to add one is no reason to widen a rule.
+    /// The merged rules as a profile, for finding which of a run's syscalls they refuse. `None` if
+    /// nothing was merged. The profile accepts every architecture, because a missing architecture
+    /// is no reason to widen a rule.
     pub fn merged_rules(&self) -> Option<SeccompProfile> {
         let outright = SeccompRule {
             names: self.names.clone(),
             ..SeccompRule::default()
         };
         let special = self.special_rules.iter().cloned().map(|mut rule| {
-            // These hand the call to a supervisor, which decides.
+            // These actions pass the syscall to a supervisor to decide, so they do not count as
+            // refusals.
             let asks =
                 |action: &mut String| matches!(&**action, "SCMP_ACT_NOTIFY" | "SCMP_ACT_TRACE");
             rule.refusal.take_if(asks);
@@ -136,13 +145,14 @@ impl AllowList {
         })
     }
 
-    /// Whether a merged profile has rtrace's rule for the calls that no run is sure to show.
+    /// Whether a merged profile has the rule that rtrace writes for unseen calls.
     pub fn has_rule_for_unseen(&self) -> bool {
         self.merged_unseen.is_some()
     }
 
-    /// Allows what the runs need, which must have been judged by [`Self::merged_rules`]. With no
-    /// `runtime`, the unseen calls stay as the merged profiles have them.
+    /// Adds the syscalls that the runs need. `needs` must have been checked against
+    /// [`Self::merged_rules`]. If `runtime` is `None`, the unseen calls are kept as the merged
+    /// profiles have them.
     pub fn complete(&mut self, needs: &Needs<'_>, runtime: Option<RuntimeCalls>) -> MergeChanges {
         let merged_unseen = self.merged_unseen.take().unwrap_or_default();
         let outright = &self.names | &self.implied;
@@ -179,7 +189,7 @@ impl AllowList {
         }
     }
 
-    /// Takes these calls out of the special rules, and returns those that were in one.
+    /// Removes `names` from the special rules, and returns the names that were in one.
     fn drop_special_rules(&mut self, names: &BTreeSet<String>) -> BTreeSet<String> {
         let dropped = &special_names(&self.special_rules) & names;
         for rule in &mut self.special_rules {
@@ -202,8 +212,9 @@ impl AllowList {
         rule.is_some_and(|rule| rule.refusal.is_none())
     }
 
-    /// A filter cannot read `clone3`'s flags. So Docker's default answers it with ENOSYS, on which
-    /// the C library calls `clone`. To allow it would undo every limit on `clone`.
+    /// Whether the rules make programs fall back from `clone3` to `clone`. A filter cannot read
+    /// `clone3`'s flags, so Docker's default profile fails it with ENOSYS, and the C library then
+    /// calls `clone`. Allowing `clone3` would bypass every restriction on `clone`.
     fn redirects_clone3(&self) -> bool {
         let says_enosys = |rule: &SeccompRule| {
             (rule.original.as_ref()).is_some_and(|rule| rule["errnoRet"] == libc::ENOSYS)
@@ -212,7 +223,7 @@ impl AllowList {
             && self.rules_for("clone").any(|rule| rule.refusal.is_none())
     }
 
-    /// Whether it has rules that only OCI can express.
+    /// Whether the list has special rules, which only the OCI format can express.
     pub fn has_special_rules(&self) -> bool {
         !self.special_rules.is_empty()
     }

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use super::{oci, profile::SeccompProfile, systemd};
 use rtrace_model::failure::Failure;
 
-/// Far more than any profile, so that a wrong file is not read to its end.
+/// The most bytes to read. This is far more than any profile, and stops a wrong file from being
+/// read in full.
 const LARGEST: u64 = 16 << 20;
 
 impl SeccompProfile {
@@ -33,7 +34,8 @@ impl SeccompProfile {
     }
 }
 
-/// Editors on Windows save UTF-16, and old ones end their lines with a bare CR.
+/// Decodes UTF-8 or UTF-16 and normalises line endings. Windows editors may save UTF-16, and old
+/// editors end lines with a bare CR.
 fn decode(bytes: &[u8]) -> String {
     let wide = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();

@@ -1,7 +1,8 @@
-//! `rtrace seccomp`: the calls that a program needs, and the profiles that allow them.
+//! `rtrace seccomp`: finds the syscalls that a program needs, and writes profiles that allow them.
 //!
-//! [`Needs`] gathers calls from events. A [`SeccompProfile`] is read from either format, and can
-//! judge a call. An [`AllowList`] is the sum of needs and profiles, and is written in either format.
+//! [`Needs`] collects syscalls from events. A [`SeccompProfile`] is read from an OCI profile or a
+//! systemd unit, and says whether it allows a syscall. An [`AllowList`] combines needs and
+//! profiles, and can be written in either format.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! The sink that gathers which calls were made, and which of them a profile would refuse.
+//! An event sink that collects the syscalls that were made, and those that a profile would refuse.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,15 +15,16 @@ use rtrace_model::{Abi, Errno, Event, EventSink, Fact, Kind, Nanos, Pid};
 
 #[derive(Default)]
 pub struct Needs<'a> {
-    /// A process counts only from its exec of this program, or if its parent counted.
+    /// If set, a process is counted only after it execs this program, or if its parent was counted.
     from: Option<&'a Path>,
     counted: FxHashSet<Pid>,
     profile: Option<&'a SeccompProfile>,
     names: FxHashSet<(Abi, &'static str)>,
-    /// The numbers that have no name, and that the kernel knew.
+    /// Syscall numbers that rtrace has no name for, and that did not fail with ENOSYS.
     nameless: BTreeSet<String>,
     refused: BTreeMap<(String, Abi, &'a str), RefusalCount>,
-    /// How many events were lost. Any of them may have been, or have led to, a call.
+    /// How many events were lost. A lost event may have been a syscall, or a fork or exec that
+    /// would have made others count.
     pub lost: u64,
 }
 
@@ -32,18 +33,18 @@ struct RefusalCount {
     first_thread: Vec<u8>,
 }
 
-/// Calls of one name that the profile would refuse in one way.
+/// The calls to one syscall that the profile would refuse with the same action.
 pub struct RefusedCall<'a> {
     pub name: &'a str,
     pub abi: Abi,
-    /// In the profile's words. Not escaped.
+    /// The action as the profile spells it. It is not escaped for printing.
     pub action: &'a str,
     pub calls: u64,
-    /// The name of one thread that made it.
+    /// The name of the first thread that made the call.
     pub thread: &'a [u8],
 }
 
-/// One call, or the kernel's count of many alike.
+/// One syscall, or the kernel's count of many calls to the same syscall.
 struct SeenCalls<'a> {
     abi: Abi,
     number: u32,
@@ -62,7 +63,8 @@ impl<'a> Needs<'a> {
         }
     }
 
-    /// Whether the kernel's counts will do, which no rate of calls can overwhelm.
+    /// Whether in-kernel counts are enough, with no record for each syscall. Counting keeps up with
+    /// any rate of syscalls.
     pub fn takes_tallies(&self) -> bool {
         self.from.is_none() && !self.profile.is_some_and(SeccompProfile::has_conditions)
     }
@@ -75,7 +77,7 @@ impl<'a> Needs<'a> {
         self.nameless.iter().map(String::as_str)
     }
 
-    /// In order of name.
+    /// The syscalls that the profile would refuse, sorted by name.
     pub fn refused(&self) -> impl Iterator<Item = RefusedCall<'_>> {
         let refused = self.refused.iter();
         refused.map(|((name, abi, action), count)| RefusedCall {
@@ -88,7 +90,8 @@ impl<'a> Needs<'a> {
     }
 
     fn add(&mut self, event: &Event<'_>, seen: &SeenCalls<'_>) {
-        // Through i386's `socketcall` and `ipc`, a rule for either name lets a call pass.
+        // i386 multiplexes some syscalls through `socketcall` and `ipc`. A rule for either the
+        // inner or the outer name allows such a call.
         let outer = rtrace_syscall::name_of(seen.abi, seen.number);
         let name = seen.known_as.unwrap_or(&outer);
         if let Some(name) = seen.known_as {
@@ -114,7 +117,7 @@ impl<'a> Needs<'a> {
         }
     }
 
-    /// Whether this event's process is one to learn from.
+    /// Whether syscalls from this event's process should be counted.
     fn counts(&self, event: &Event<'_>) -> bool {
         let is_counted = |pid| self.from.is_none() || self.counted.contains(&pid);
         event.task.is_none_or(|task| is_counted(task.pid))

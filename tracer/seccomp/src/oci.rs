@@ -1,7 +1,7 @@
 //! The `seccomp` object of the OCI runtime specification, with what Docker and Podman add to it.
 //!
-//! Values are checked as they are parsed, since only the parser knows their lines. Members that we
-//! do not know are ignored, as runtimes ignore them.
+//! Values are validated during parsing, because only the parser knows their line numbers. Unknown
+//! fields are ignored, as container runtimes ignore them.
 
 use anyhow::{Result, anyhow};
 use serde_derive::Deserialize;
@@ -16,7 +16,7 @@ use rtrace_model::Abi;
 
 const ALLOW: &str = "SCMP_ACT_ALLOW";
 const UNSEEN_COMMENT: &str = "Not seen in the trace: for the container runtime, signals and clocks";
-/// Those that both Docker and Podman give a container unasked.
+/// The capabilities that both Docker and Podman give a container by default.
 const DEFAULT_CAPABILITIES: [&str; 11] = [
     "CAP_CHOWN",
     "CAP_DAC_OVERRIDE",
@@ -69,7 +69,8 @@ struct SyscallEntry {
     comment: Option<String>,
 }
 
-/// A rule's `includes`, of which all must hold, or its `excludes`, of which none may.
+/// A rule's `includes`, which must all hold for the rule to apply, or its `excludes`, of which none
+/// may hold.
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase", expecting = "caps, arches or minKernel")]
 struct ContainerTests {
@@ -92,7 +93,8 @@ struct ArgumentTest {
     op: Comparison,
 }
 
-/// Defines a type that is `$checked` as it is parsed from a `$raw`.
+/// Defines a wrapper type that is deserialised from a `$raw` and validated by the function
+/// `$checked`.
 macro_rules! checked {
     ($name:ident($inner:ty), $raw:ty, $checked:expr) => {
         struct $name($inner);
@@ -126,7 +128,7 @@ checked!(
     }
 );
 
-// `None` allows the call.
+// The name of an action that refuses the syscall, or `None` for one that allows it.
 checked!(
     OciAction(Option<String>),
     String,
@@ -138,7 +140,7 @@ checked!(
     }
 );
 
-// The test, and whether it is on masked bits.
+// The comparison function, and whether the argument is masked first.
 checked!(Comparison((fn(&u64, &u64) -> bool, bool)), String, |name| {
     Ok(match name.strip_prefix("SCMP_CMP_") {
         Some("EQ") => (u64::eq, false),
@@ -222,7 +224,8 @@ fn rule(entry: SyscallEntry, written: &Value) -> SeccompRule {
 }
 
 impl ContainerTests {
-    /// For each test that it has, whether a container here with no added capabilities meets it.
+    /// Evaluates the tests of capabilities, architecture and kernel version, for a container on
+    /// this machine with no added capabilities. A test that is absent gives `None`.
     fn results(&self, needs_all_caps: bool) -> [Option<bool>; 3] {
         let go_name = if Abi::NATIVE == Abi::Aarch64 {
             "arm64"
@@ -265,7 +268,7 @@ pub fn write(list: &AllowList) -> String {
             .flat_map(|rule| rule.original.clone()),
     );
     rules.retain(|rule| rule["names"] != json!([]));
-    // Docker refuses a profile that has both.
+    // Docker rejects a profile that has both `architectures` and `archMap`.
     match list.arch_map.is_empty() {
         true => document.insert("architectures".to_owned(), json!(list.architectures)),
         false => document.insert("archMap".to_owned(), arch_map(list).into()),
@@ -274,8 +277,8 @@ pub fn write(list: &AllowList) -> String {
     format!("{:#}\n", Value::from(document))
 }
 
-/// One entry for each architecture that a merged `archMap` has. Others that are needed join the
-/// entry of this machine.
+/// Builds the `archMap`, with one entry for each architecture in the merged maps. Any other
+/// architecture that is needed becomes a sub-architecture of this machine's entry.
 fn arch_map(list: &AllowList) -> Vec<Value> {
     let native = architecture(Abi::NATIVE);
     let is_mapped = |name: &str| list.arch_map.iter().any(|it| it["architecture"] == name);

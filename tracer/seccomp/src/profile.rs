@@ -1,4 +1,4 @@
-//! A profile that was read from a file, and what it would do with a call.
+//! A seccomp profile that was read from a file, and what it would do with a given syscall.
 
 use std::collections::BTreeSet;
 
@@ -8,25 +8,25 @@ use rtrace_model::Abi;
 
 #[derive(Debug, Default)]
 pub struct SeccompProfile {
-    /// What happens to a call that no rule is for: `None` if it is allowed.
+    /// The default action, for a syscall that matches no rule. `None` if such a syscall is allowed.
     pub(super) refusal: Option<String>,
-    /// By their OCI names. `None` for all.
+    /// The allowed architectures, by their OCI names. `None` allows all.
     pub(super) architectures: Option<BTreeSet<String>>,
     pub(super) rules: Vec<SeccompRule>,
-    /// The members of an OCI profile, other than its rules and architectures.
+    /// The top-level fields of an OCI profile, other than its rules and architectures.
     pub(super) settings: Map<String, Value>,
     /// The entries of Docker's `archMap`, as they were written.
     pub(super) arch_map: Vec<Value>,
-    /// Only a systemd unit has these.
+    /// The settings of a systemd unit. `None` for an OCI profile.
     pub(super) unit: Option<UnitSettings>,
 }
 
-/// What goes with a unit's `SystemCallFilter=`, in systemd's words.
+/// The settings that accompany a unit's `SystemCallFilter=`, spelt as systemd spells them.
 #[derive(Debug, Default)]
 pub(super) struct UnitSettings {
-    /// `None` kills.
+    /// `SystemCallErrorNumber=`. With `None`, a refused syscall kills the process.
     pub error: Option<String>,
-    /// Empty for all.
+    /// `SystemCallArchitectures=`. An empty set allows all architectures.
     pub architectures: BTreeSet<String>,
 }
 
@@ -34,15 +34,18 @@ pub(super) struct UnitSettings {
 pub(super) struct SeccompRule {
     pub names: BTreeSet<String>,
     pub refusal: Option<String>,
-    /// All must hold, or any one if two are on the same argument: that is how runc reads them.
+    /// Conditions on the arguments. All must hold, unless two test the same argument: then any one
+    /// is enough. This is how runc interprets them.
     pub conditions: Vec<Condition>,
-    /// Docker leaves it out on this machine, for a container with no added capabilities.
+    /// Whether Docker would skip this rule on this machine, for a container with no added
+    /// capabilities.
     pub is_left_out: bool,
-    /// As it was written, if it is more than a list of allowed calls.
+    /// The rule's original JSON, if the rule is more than a list of allowed syscalls.
     pub original: Option<Value>,
-    /// rtrace wrote it, for the calls that no run is sure to show.
+    /// Whether rtrace wrote this rule, for syscalls that may be needed although no trace showed
+    /// them.
     pub is_for_unseen: bool,
-    /// systemd adds it to every list.
+    /// Whether this is the rule that systemd adds implicitly to every allow list.
     pub is_implied: bool,
 }
 
@@ -55,12 +58,13 @@ pub(super) struct Condition {
 }
 
 impl SeccompProfile {
-    /// Whether it looks at any call's arguments.
+    /// Whether any rule has a condition on a syscall's arguments.
     pub fn has_conditions(&self) -> bool {
         self.rules.iter().any(|rule| !rule.conditions.is_empty())
     }
 
-    /// What it does to a call, unless it allows it. With no `arguments`, conditions are met.
+    /// The action that the profile takes against a syscall, or `None` if it allows the syscall.
+    /// Without `arguments`, all conditions are assumed to hold.
     pub fn refusal(&self, abi: Abi, name: &str, arguments: Option<&[u64; 6]>) -> Option<&str> {
         let is_listed = |names: &BTreeSet<String>| names.contains(architecture(abi));
         if !self.architectures.as_ref().is_none_or(is_listed) {
@@ -93,7 +97,8 @@ impl SeccompRule {
     }
 }
 
-/// A name that no table has is let through, as runtimes do: it may be another architecture's.
+/// Checks only that `name` is spelt like a syscall. Unknown names are accepted, as container
+/// runtimes accept them, because they may belong to another architecture.
 pub(super) fn check_name(name: &str) -> Result<(), String> {
     let is_plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
     if name.is_empty() || !name.bytes().all(is_plain) {
@@ -102,7 +107,7 @@ pub(super) fn check_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// The name that OCI has for it.
+/// The OCI name of an ABI's architecture.
 pub(super) fn architecture(abi: Abi) -> &'static str {
     match abi {
         Abi::X86_64 => "SCMP_ARCH_X86_64",

@@ -1,4 +1,4 @@
-//! `SystemCallFilter=` and its companions, in a unit or a drop-in.
+//! Reads and writes `SystemCallFilter=` and related settings, in a systemd unit or drop-in.
 
 use std::{
     collections::BTreeSet,
@@ -15,7 +15,7 @@ use rtrace_model::Abi;
 
 const WIDTH: usize = 100;
 const FILTER: &str = "SystemCallFilter";
-/// systemd's names, and OCI's.
+/// Each architecture's name in systemd and in OCI.
 const ARCHITECTURES: [(&str, &str); 5] = [
     ("x86-64", "SCMP_ARCH_X86_64"),
     ("x86", "SCMP_ARCH_X86"),
@@ -26,7 +26,7 @@ const ARCHITECTURES: [(&str, &str); 5] = [
 
 #[derive(Default)]
 struct SystemdUnit {
-    /// Whether the names are those allowed, which the first list decides.
+    /// Whether `names` is an allow list or a deny list. The first `SystemCallFilter=` line decides.
     allows: Option<bool>,
     names: BTreeSet<String>,
     settings: UnitSettings,
@@ -55,7 +55,8 @@ pub fn parse(text: &str) -> Result<SeccompProfile> {
         ..SeccompRule::default()
     }];
     if allows {
-        // systemd allows these unasked. Where it is absent, a check errs on the strict side.
+        // systemd always allows the `@default` group. If systemd is not installed, the group is
+        // empty, so a check may report calls that would really be allowed.
         rules.push(SeccompRule {
             names: group("@default").unwrap_or_default(),
             is_implied: true,
@@ -71,7 +72,8 @@ pub fn parse(text: &str) -> Result<SeccompProfile> {
     })
 }
 
-/// `None` for all. systemd always allows the machine's own.
+/// The OCI names of a unit's architectures, or `None` if it allows all. systemd always allows the
+/// native one.
 fn oci_architectures(unit: &UnitSettings) -> Option<BTreeSet<String>> {
     let known = ARCHITECTURES.iter();
     let listed = known.filter(|(name, _)| unit.architectures.contains(*name));
@@ -108,7 +110,7 @@ impl SystemdUnit {
         let allows = !list.starts_with('~');
         let adds = *self.allows.get_or_insert(allows) == allows;
         for word in list.trim_start_matches('~').split_whitespace() {
-            // What follows a colon is the error to refuse it with.
+            // A name can be followed by a colon and the errno to return.
             let name = word.split(':').next().unwrap_or_default();
             let names = if name.starts_with('@') {
                 group(name)?
@@ -126,7 +128,8 @@ impl SystemdUnit {
     }
 }
 
-/// The calls of a group such as `@file-system`. They differ between versions, so systemd is asked.
+/// The syscalls in a group such as `@file-system`. Groups differ between versions of systemd, so
+/// this asks `systemd-analyze`.
 fn group(name: &str) -> Result<BTreeSet<String>> {
     let output = Command::new("systemd-analyze")
         .args(["syscall-filter", "--no-pager", name])
@@ -151,7 +154,8 @@ fn group(name: &str) -> Result<BTreeSet<String>> {
 
 pub fn write(list: &AllowList) -> String {
     let mut lines = vec!["[Service]".to_owned()];
-    // A merged unit's words stay, and so does its lack of a limit.
+    // Keep a merged unit's architectures as it spelt them. If it did not restrict them, add no
+    // restriction.
     let covered = list
         .unit
         .as_ref()

@@ -1,4 +1,4 @@
-//! The report as a view to browse in a terminal.
+//! The interactive, full-screen view of a profile report.
 
 use std::{io, time::Duration};
 
@@ -20,7 +20,8 @@ use rtrace_format::{
 };
 use rtrace_model::failure::printable;
 
-/// `annotate` gives the escaped text that the `a` key shows for a row.
+/// Shows the report until the user quits. `annotate` returns the text, already escaped, that the
+/// `a` key shows for a row.
 pub fn browse(report: ProfileTable, annotate: impl Fn(&Key) -> String) -> io::Result<()> {
     let mut browser = Browser::new(report, &annotate);
     let mut screen = Screen::take()?;
@@ -41,7 +42,8 @@ struct Browser<'a> {
     columns: BrowserColumns,
     outline: Outline,
     mode: BrowserMode,
-    /// The first line on the screen, how many fit, and how far the view is panned to the right.
+    /// The index of the first visible line. `page` is how many lines fit, and `pan` is the
+    /// horizontal scroll.
     top: usize,
     page: usize,
     pan: u16,
@@ -53,11 +55,11 @@ enum BrowserMode {
     Annotation { lines: Vec<String>, top: usize },
 }
 
-/// Self, total and the count, which begin each row of a report.
+/// How many numeric columns begin each row of a report: self, total and the count.
 const FIGURES: usize = 3;
 
-/// The report's columns, with the symbol moved to the front of the names. Behind a long command and
-/// module, a narrow screen would not show it.
+/// The report's columns, with the symbol moved before the other names. After a long command and
+/// module name, the symbol would not fit on a narrow screen.
 struct BrowserColumns {
     figures: Layout,
     keys: Vec<GroupKey>,
@@ -112,7 +114,7 @@ impl<'a> Browser<'a> {
         }
     }
 
-    /// Returns whether to go on.
+    /// Handles a key. Returns false if the user quits.
     fn press(&mut self, key: KeyCode) -> bool {
         let motion = match key {
             KeyCode::Up | KeyCode::Char('k') => -1,
@@ -269,7 +271,7 @@ mod tests {
         sketch::profile,
     };
 
-    /// In `keys`, a newline is Enter.
+    /// The screen after typing `keys`, in which a newline stands for Enter.
     fn screen_after(keys: &str, width: u16, height: u16) -> String {
         let profile = profile(&[("main;outer;leaf", 3), ("main;other;\x1b[2J", 1)]);
         let graph = CallGraph::new(&profile, Grouping::default());

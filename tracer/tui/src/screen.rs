@@ -1,5 +1,5 @@
-//! The whole terminal, for a ratatui view. It is given back on a drop, a panic, a signal or Ctrl-Z,
-//! and taken again when the job is next in the foreground.
+//! Takes over the terminal for a ratatui view. The terminal is restored on drop, on a panic, on a
+//! signal and on Ctrl-Z. It is taken over again when the job returns to the foreground.
 
 use std::{
     io::{self, IsTerminal, Stdout},
@@ -29,16 +29,17 @@ use signal_hook::{
 
 use rtrace_kernel::terminal::{is_in_background, stop_by, stop_the_rest_of_the_job};
 
-/// How long a signal that went to another thread may go unnoticed.
+/// How often to check for signals, since one that is delivered to another thread does not wake this
+/// one.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
 pub enum ScreenInput {
     Key(KeyEvent),
-    /// The time is up, or the screen must be drawn again.
+    /// The wait timed out, or the screen must be redrawn.
     Redraw,
-    /// Ctrl-C, a signal, or the terminal is gone.
+    /// The user pressed Ctrl-C, a terminating signal arrived, or the terminal hung up.
     Quit,
 }
 
@@ -51,7 +52,7 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// Whether there is somebody to show a view to.
+    /// Whether stdin and stdout are a terminal that can show a full-screen view.
     pub fn is_available() -> bool {
         io::stdin().is_terminal()
             && io::stdout().is_terminal()
@@ -88,7 +89,8 @@ impl Screen {
         Ok(screen)
     }
 
-    /// Text from a traced program must be escaped before it is drawn.
+    /// Draws a frame, unless the job is in the background. The caller must escape any text that
+    /// comes from a traced program.
     pub fn draw(&mut self, view: impl FnOnce(&mut Frame)) -> io::Result<()> {
         if self.follow_job()? {
             self.terminal.draw(view)?;
@@ -96,17 +98,18 @@ impl Screen {
         Ok(())
     }
 
-    /// Waits for the user, for `patience` at most.
+    /// Waits for input, for at most `patience`.
     pub fn input(&mut self, patience: Duration) -> io::Result<ScreenInput> {
         let start = Instant::now();
         let mut pause = Duration::ZERO;
         loop {
             let was_shown = TAKEN.load(Relaxed);
             if !was_shown {
-                // What is typed meanwhile is the shell's, and must not end the wait.
+                // In the background, typed input belongs to the shell, so sleep instead of polling
+                // for it.
                 thread::sleep(std::mem::take(&mut pause));
             }
-            // crossterm spins for ever on a terminal that has hung up, so the waiting is done here.
+            // Wait here and not in crossterm, which spins for ever on a terminal that has hung up.
             if hangs_up_within(pause) || self.must_quit.load(Relaxed) {
                 return Ok(ScreenInput::Quit);
             }
@@ -142,14 +145,15 @@ impl Screen {
         Ok(ScreenInput::Redraw)
     }
 
-    /// Stops if a signal asked for that, and has the terminal just while the job is in the
-    /// foreground. Returns whether it has.
+    /// Applies job control: stops if SIGTSTP arrived, and holds the terminal only while the job is
+    /// in the foreground. Returns whether it holds the terminal.
     fn follow_job(&mut self) -> io::Result<bool> {
         if self.must_stop.swap(false, Relaxed) {
             leave();
             stop_by(libc::SIGTSTP);
         }
-        // SIGSTOP gives no warning, and the shell may since have drawn and changed the modes.
+        // SIGSTOP cannot be caught, so after any SIGCONT the shell may have drawn on the screen and
+        // changed the terminal's modes.
         let is_stale = self.was_continued.swap(false, Relaxed);
         if is_in_background() {
             leave();
@@ -162,7 +166,8 @@ impl Screen {
         Ok(true)
     }
 
-    /// `Terminal::clear` would ask where the cursor is, and wait for the answer.
+    /// Forces a full redraw. `Terminal::clear` is avoided because it queries the cursor's position
+    /// and blocks for the reply.
     fn clear(&mut self) -> io::Result<()> {
         let size = self.terminal.size()?;
         self.terminal.resize(size.into())
@@ -175,12 +180,13 @@ impl Drop for Screen {
         for handler in self.handlers.drain(..) {
             signal_hook::low_level::unregister(handler);
         }
-        // signal-hook's handler stays, and would swallow Ctrl-Z while a command shuts down.
+        // signal-hook never removes its handler, which would swallow Ctrl-Z while a command shuts
+        // down.
         _ = signal_hook::flag::register_conditional_default(SIGTSTP, Arc::new(true.into()));
     }
 }
 
-/// Returns early if there is input.
+/// Waits up to `pause` for input, and returns whether the terminal has hung up.
 fn hangs_up_within(pause: Duration) -> bool {
     let stdin = io::stdin();
     let mut fds = [PollFd::new(&stdin, PollFlags::IN)];
@@ -191,7 +197,8 @@ fn hangs_up_within(pause: Duration) -> bool {
 
 fn enter() -> io::Result<()> {
     TAKEN.store(true, Relaxed);
-    // crossterm does nothing if it believes that raw mode is still on.
+    // Disable raw mode first, because crossterm does nothing if it believes that raw mode is still
+    // on.
     terminal::disable_raw_mode()?;
     terminal::enable_raw_mode()?;
     execute!(io::stdout(), EnterAlternateScreen)

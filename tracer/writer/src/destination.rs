@@ -1,4 +1,5 @@
-//! Where lines go. Whatever happens, a destination ends on a whole line.
+//! The file, pipe or terminal that output is written to. Even after a failure, the output ends with
+//! a complete line.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -20,21 +21,23 @@ use super::rotation::Rotation;
 use rtrace_kernel::private_file;
 use rtrace_model::{Controls, StopTrace, failure::Failure};
 
-/// A pipe takes this much whole or not at all, and never mixed with another writer's bytes.
+/// A write to a pipe of up to this many bytes is atomic: it is never split or mixed with another
+/// writer's bytes.
 const PIPE_BUF: usize = 4096;
 const WAIT: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 20_000_000,
 };
-/// How long a stalled reader is waited for, once the user has asked for the end.
+/// How long to wait for a stalled reader after the user has asked rtrace to stop.
 const PATIENCE: Duration = Duration::from_millis(250);
-/// As large as anyone may make a pipe.
+/// The largest pipe buffer that an unprivileged process can ask for by default.
 const ROOMY_PIPE: usize = 1 << 20;
 
-/// Ctrl-C may be meant for the traced command, and a reader ends with its input anyway.
+/// A shell prefix that makes the output command ignore Ctrl-C and Ctrl-\. Those keys may be meant
+/// for the traced command, and the output command exits at the end of its input anyway.
 const DEAF_TO_KEYS: &str = "trap '' INT QUIT; ";
 
-/// What `-o` names.
+/// The output that `-o` selects.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub enum OutputName {
     Stdout,
@@ -49,7 +52,7 @@ pub enum OutputName {
 }
 
 impl OutputName {
-    /// A file, `-` for stdout, or `|CMD`.
+    /// Parses the value of `-o`: a file, `-` for stdout, or `|CMD`.
     pub fn named(name: &OsStr, append: bool) -> Self {
         match name.as_bytes() {
             b"-" => Self::Stdout,
@@ -62,7 +65,7 @@ impl OutputName {
     }
 }
 
-/// Prints a short answer on stdout. Its reader may leave early.
+/// Prints a short result on stdout. A closed pipe is not an error.
 pub fn print(write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> Result<()> {
     let mut lines = Vec::new();
     write(&mut lines)?;
@@ -75,19 +78,20 @@ pub fn print(write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> Result<()> {
 pub struct Destination {
     file: File,
     name: String,
-    /// A file takes any amount at once. Anything else may keep us waiting.
+    /// Whether this is a regular file or `/dev/null`, which accepts a write of any size. Anything
+    /// else may block.
     is_file: bool,
     reader: Option<Child>,
     give_up_at: Option<Instant>,
-    /// Where a plain file can be opened again.
+    /// The path for reopening, if this is a regular file.
     path: Option<PathBuf>,
     rotation: Option<Rotation>,
-    /// How many bytes the file has.
+    /// The file's current size in bytes.
     size: u64,
     controls: Controls,
 }
 
-/// The reader took nothing more, and the user would not wait.
+/// The error for when the reader has stopped reading, and the user has asked rtrace to stop.
 #[derive(Debug)]
 pub struct Stalled {
     pub lines: usize,
@@ -156,7 +160,8 @@ impl Destination {
         })
     }
 
-    /// What an earlier run left in the file is rotated, not emptied: it may not have been read yet.
+    /// Opens a file that is rotated by size. Output from an earlier run is rotated and never
+    /// truncated, because it may not have been read yet.
     pub fn rotating(
         path: &Path,
         append: bool,
@@ -178,14 +183,15 @@ impl Destination {
         Ok(destination)
     }
 
-    /// How many more bytes it takes before it must be rotated.
+    /// How many more bytes fit before the file must be rotated.
     pub fn room(&self) -> usize {
         self.rotation.map_or(usize::MAX, |rotation| {
             rotation.size.saturating_sub(self.size) as usize
         })
     }
 
-    /// Goes on in a new file. After a failure it goes on in the old one, and never rotates again.
+    /// Rotates the file and continues in a new one. After a failure, writing continues in the old
+    /// file and rotation is turned off.
     pub fn rotate(&mut self) -> Result<()> {
         let (Some(rotation), Some(path)) = (self.rotation.take(), &self.path) else {
             return Ok(());
@@ -202,7 +208,8 @@ impl Destination {
         Ok(())
     }
 
-    /// Opens the path again, and says whether the lines so far are no longer there.
+    /// Reopens the path. Returns true if it is now a different or empty file, without the lines
+    /// written so far.
     pub fn reopen(&mut self) -> Result<bool> {
         let Some(path) = &self.path else {
             return Ok(false);
@@ -213,7 +220,7 @@ impl Destination {
         Ok(new.len() == 0 || (old.dev(), old.ino()) != (new.dev(), new.ino()))
     }
 
-    /// Whether the user has asked for [`Self::reopen`] since this was last asked.
+    /// Whether the user has asked for [`Self::reopen`] since the last call to this method.
     pub fn is_told_to_reopen(&self) -> bool {
         self.controls.reopen.take()
     }
@@ -244,7 +251,8 @@ impl Destination {
         Ok(())
     }
 
-    /// Notices a reader that has gone, though there is nothing to write.
+    /// Fails if the reader has closed the pipe. This detects that even when there is nothing to
+    /// write.
     pub fn check(&mut self) -> Result<()> {
         if !self.is_file
             && self
@@ -256,14 +264,14 @@ impl Destination {
         Ok(())
     }
 
-    /// Lets a command that reads the lines finish.
+    /// Closes the output, and waits for the output command to exit if there is one.
     pub fn close(self) -> Result<()> {
         drop(self.file);
         let Some(mut reader) = self.reader else {
             return Ok(());
         };
         match wait(&mut reader, || self.controls.hurry.is_set()) {
-            // To grep, 1 means only that nothing matched.
+            // Status 1 is accepted, because grep returns it when nothing matched.
             Some(status) if !matches!(status.code(), Some(0 | 1)) => {
                 Err(reader_failed(&self.name, status))
             }
@@ -271,7 +279,8 @@ impl Destination {
         }
     }
 
-    /// A command that has read enough, as `head` does, is no failure.
+    /// The error for a closed pipe. If the reader exited successfully, as `head` does, the trace
+    /// just stops.
     fn reader_gone(&mut self) -> anyhow::Error {
         let give_up_at = Instant::now() + PATIENCE;
         let status = self
@@ -289,12 +298,14 @@ impl Destination {
         poll(&mut watched, Some(wait)).map_or(PollFlags::empty(), |_| watched[0].revents())
     }
 
-    /// Waits until a write will not block, and returns the lines that it is sure to take.
+    /// Waits until the output is writable, and returns the whole lines to write next: as many as
+    /// fit in `PIPE_BUF`, or one longer line.
     fn next_chunk<'a>(&mut self, lines: &'a [u8]) -> Result<&'a [u8]> {
         loop {
             if self.controls.hurry.is_set() {
                 let give_up_at = *self.give_up_at.get_or_insert_with(|| {
-                    // With room for the last lines, even a reader that sleeps gets a whole trace.
+                    // Enlarge the pipe, so that the last lines fit even if the reader is not
+                    // reading yet.
                     _ = rustix::pipe::fcntl_setpipe_size(&self.file, ROOMY_PIPE);
                     Instant::now() + PATIENCE
                 });
@@ -315,13 +326,14 @@ impl Destination {
             .map_or(lines.len(), |end| end + 1)])
     }
 
-    /// Takes back the half line that a full disk leaves.
+    /// The error for a failed write. This also truncates the partial line that a full disk leaves.
     fn failed(&mut self, error: io::Error, written: &[u8]) -> anyhow::Error {
         let half = written.len() - memchr::memrchr(b'\n', written).map_or(0, |end| end + 1);
         if half != 0
             && let Ok(end) = self.file.stream_position()
         {
-            // It is no file if this fails, and then nothing can be taken back.
+            // This fails if the output is not a regular file, and then the partial line has to
+            // stay.
             _ = self.file.set_len(end.saturating_sub(half as u64));
         }
         let failure = Failure::new(format!(

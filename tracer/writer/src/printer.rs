@@ -1,4 +1,4 @@
-//! The last sink: it has a format write each event, and sends the lines to a destination.
+//! The last event sink: it formats each event, and writes the lines to a destination.
 
 use anyhow::Result;
 
@@ -8,19 +8,19 @@ use rtrace_model::{
     CallRenderer, Event, EventSink, Nanos, NoticeReader, RenderedCall, Run, failure,
 };
 
-/// Lines are written when this many bytes have gathered, or at the next pause.
+/// Lines are written when this many bytes are buffered, or at the next pause in the events.
 const BATCH: usize = 64 << 10;
 
 pub struct Printer {
     format: Box<dyn Format>,
     lines: Vec<u8>,
-    /// How many bytes may gather: a batch, or less when the file is nearly full.
+    /// How many bytes to buffer: `BATCH`, or less when the file is close to its rotation size.
     limit: usize,
-    /// `None` once it has failed or is closed.
+    /// `None` after a write has failed or the destination has been closed.
     destination: Option<Destination>,
-    /// `None` if the notices go elsewhere.
+    /// The notices to write to this output. `None` if they are written elsewhere.
     notices: Option<NoticeReader>,
-    /// What to add to a time for the wall clock, as of the latest event.
+    /// The offset from the monotonic clock to the wall clock, as of the latest event.
     to_wall: u64,
 }
 
@@ -38,7 +38,7 @@ impl Printer {
         }
     }
 
-    /// For one of several files, when another gets the notices.
+    /// Turns off notices, for one of several output files when another file gets them.
     #[must_use]
     pub(crate) fn without_notices(self) -> Self {
         Self {
@@ -77,8 +77,9 @@ impl Printer {
         written
     }
 
-    /// Writes all lines. Those from `latest` on go to a new file if they do not fit in this one,
-    /// where `again` may be asked to write them anew.
+    /// Writes the buffered lines. If they do not fit in the current file, the file is rotated and
+    /// the bytes from offset `latest` go to the new one. `again` formats those bytes afresh, for a
+    /// format whose output depends on what the file already holds.
     #[cold]
     fn flush_or_rotate(
         &mut self,
@@ -104,13 +105,14 @@ impl Printer {
                     false => self.lines.extend(carried),
                 }
             }
-            // The old file is still open, and takes the end of the trace.
+            // Rotation failed. The old file is still open, so the end of the trace goes there.
             Err(_) => self.lines.extend(carried),
         }
         rotated.and(self.flush())
     }
 
-    /// Has `write` append a part of a report. At a rotation it may be called a second time.
+    /// Calls `write` to append part of a report. If the file is rotated, `write` may be called a
+    /// second time.
     pub fn write_report(&mut self, wall: Nanos, write: impl Fn(ReportWriter<'_>)) -> Result<()> {
         self.append(wall, |format, out| write(format.report_writer(out)))
     }
@@ -148,7 +150,8 @@ impl EventSink for Printer {
         self.append(event.wall, |format, out| format.event(out, event))
     }
 
-    /// At a rotation, a line may have to be written anew.
+    /// Gives no renderer when the file is rotated, because a rotation may need a line to be
+    /// formatted again.
     fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
         self.format
             .call_renderer()

@@ -1,4 +1,5 @@
-//! `--rotate`: makes way for a new file by renaming the old ones, as logrotate names them.
+//! `--rotate`: renames old output files to make way for a new one, with the same names as
+//! logrotate.
 
 use std::{
     ffi::OsString,
@@ -17,14 +18,15 @@ use rtrace_model::failure::Failure;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rotation {
-    /// No file grows beyond this many bytes, unless one event does not fit in it.
+    /// The largest size of a file, in bytes. Only a single event that is larger can exceed it.
     pub size: u64,
-    /// How many old files stay; `None` for all.
+    /// How many old files to keep. `None` keeps all.
     pub keep: Option<u32>,
 }
 
 impl Rotation {
-    /// To rename `/dev/stdout` or `/dev/null` would harm the whole machine.
+    /// Checks that `path` is a regular file, if it exists. Renaming `/dev/stdout` or `/dev/null`
+    /// would break the whole machine.
     pub fn suits(path: &Path) -> Result<(), Failure> {
         if fs::symlink_metadata(path).is_ok_and(|entry| !entry.is_file()) {
             let cause = format!("cannot rotate {}: it is no plain file", path.display());
@@ -33,10 +35,11 @@ impl Rotation {
         Ok(())
     }
 
-    /// Renames `path` to `path.1`, that to `path.2`, and so on. If `path` is no longer `file`,
-    /// somebody else has rotated it, and nothing is touched.
+    /// Renames `path` to `path.1`, `path.1` to `path.2`, and so on. Does nothing if `path` does not
+    /// refer to `file`, because then another program has already rotated it.
     pub fn shift(self, path: &Path, file: &File) -> Result<()> {
-        // All names are taken from one open folder, so no link can be swapped in after the check.
+        // Resolve every name from one open folder, so that a symbolic link cannot be swapped into
+        // the path after the check.
         let folder = folder_of(path)?;
         let numbered = |age: u32| {
             let mut name = OsString::from(path.file_name().unwrap_or_default());
@@ -57,7 +60,7 @@ impl Rotation {
         let last = (1..keep).find(|age| look(*age).is_err()).unwrap_or(keep);
         for age in (0..last).rev() {
             match renameat(&folder, numbered(age), &folder, numbered(age + 1)) {
-                // A shipper may delete what it has read.
+                // A missing file is fine: a log shipper may delete the files that it has read.
                 Ok(()) | Err(Errno::NOENT) => {}
                 Err(error) => return Err(error.into()),
             }

@@ -1,4 +1,4 @@
-//! `-ff`: a file for each thread.
+//! `-ff`: writes a separate output file for each thread.
 
 use std::{collections::hash_map::Entry, path::PathBuf};
 
@@ -19,12 +19,15 @@ pub struct FilePerThread {
     format: Box<dyn Fn() -> Box<dyn Format>>,
     controls: Controls,
     run: Run,
-    /// Tells when `PREFIX.all` has notices to write. `None` if the format has none.
+    /// Detects new notices, so that `PREFIX.all` can be opened for them. `None` if the format has
+    /// no notices.
     notices: Option<NoticeReader>,
-    /// What is about no thread, such as a loss or a notice, goes to `PREFIX.all`, under `None`.
+    /// The open files, by thread. The key `None` is `PREFIX.all`, for output that belongs to no
+    /// thread, such as losses and notices.
     open: FxHashMap<Option<Tid>, Printer>,
     unflushed: FxHashSet<Option<Tid>>,
-    /// An id can be used again, and its first thread's lines must stay.
+    /// The threads whose files have been closed. If a tid is reused, its file is appended to and
+    /// not truncated.
     closed: FxHashSet<Option<Tid>>,
 }
 
@@ -36,12 +39,13 @@ impl FilePerThread {
         controls: Controls,
         run: &Run,
     ) -> Result<Self> {
-        // The first file is made only once the command runs, which is too late to refuse.
+        // Check now that files can be created. The first real one is created only once the command
+        // is running, which is too late to refuse.
         let mut trial = prefix.clone().into_os_string();
         trial.push(format!(".{}.new", std::process::id()));
         private_file::create(trial.as_ref(), false)?;
         std::fs::remove_file(trial)?;
-        // If the limit stays low, the error comes with the file that is one too many.
+        // If the limit cannot be raised, the error is reported when opening a file fails.
         file_limit::raise();
         Ok(Self {
             prefix,
@@ -56,7 +60,7 @@ impl FilePerThread {
         })
     }
 
-    /// The printer of this thread's file, which is opened if need be.
+    /// The printer for this thread's file, which is opened on first use.
     pub fn printer(&mut self, tid: Option<Tid>) -> Result<&mut Printer> {
         self.unflushed.insert(tid);
         Ok(match self.open.entry(tid) {

@@ -1,17 +1,18 @@
-//! A reader of BTF, the kernel's description of its own types. aya's keeps members private.
+//! A reader of BTF, the kernel's description of its own types. aya has one, but it does not expose
+//! the members of structures.
 //!
-//! It indexes the types in one pass and copies nothing, as it runs at every start.
+//! This reader runs at every start, so it indexes the types in one pass and copies nothing.
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
 const MAGIC: u32 = 0xeb9f;
-/// Every type begins with its name, its kind and count, and a size or another type.
+/// The size of the header of every type: its name, its kind and count, and a size or a type id.
 const TYPE_LEN: usize = 12;
-/// No real type is nested this deep, but a damaged one may contain itself.
+/// Limits recursion. No real type is nested this deep, but a damaged one may contain itself.
 const MAX_DEPTH: usize = 32;
-/// Likewise for the members that one search looks at.
+/// Limits how many members one search visits, so that damaged BTF cannot make it run for ever.
 const MAX_MEMBERS: usize = 100_000;
 
 mod kind {
@@ -39,7 +40,7 @@ mod kind {
 pub struct Btf<'a> {
     types: &'a [u8],
     strings: &'a [u8],
-    /// Where each type starts, from type 1 on.
+    /// The offset of each type in `types`. Index 0 is for type id 1.
     starts: Vec<u32>,
     structures: FxHashMap<&'a [u8], u32>,
 }
@@ -50,7 +51,7 @@ struct BtfType<'a> {
     kind: u32,
     count: usize,
     has_bitfields: bool,
-    /// A size or a type, by kind.
+    /// A size or the id of another type, depending on `kind`.
     target: u32,
     rest: &'a [u8],
 }
@@ -134,7 +135,7 @@ impl<'a> Btf<'a> {
         BtfType::read(&self.types[start as usize..])
     }
 
-    /// The type without its typedefs and qualifiers.
+    /// Looks up a type, skipping typedefs and qualifiers such as `const`.
     fn bare(&self, mut id: u32) -> Option<BtfType<'a>> {
         for _ in 0..MAX_DEPTH {
             let found = self.get(id)?;
@@ -177,8 +178,9 @@ impl<'a> Btf<'a> {
         self.structures.get(name.as_bytes()).copied()
     }
 
-    /// BTF with only what programs attach to: tracepoints and iterators. The other types are
-    /// stand-ins that keep the numbering. aya reads this in a fraction of the time.
+    /// Builds a small BTF that has only the types that programs attach to: tracepoints and
+    /// iterators. All other types become placeholders, so that ids stay the same. aya parses this
+    /// in a fraction of the time that the full BTF takes.
     pub fn hooks_only(&self) -> Vec<u8> {
         const HEADER_LEN: u32 = 24;
         const VERSION_1: u32 = 1 << 16;
@@ -218,7 +220,7 @@ impl<'a> Btf<'a> {
         Some(bits / 8)
     }
 
-    /// A member's type and offset in bits. It may lie in a member that has no name.
+    /// Finds a member's type and its offset in bits, also inside anonymous structures and unions.
     fn member(&self, id: u32, name: &str, depth: usize, budget: &mut usize) -> Option<(u32, u32)> {
         let owner = self.bare(id)?;
         if !matches!(owner.kind, kind::STRUCT | kind::UNION) {
@@ -245,7 +247,7 @@ impl<'a> Btf<'a> {
                 .iter()
                 .map(move |entry| (entry, found.has_bitfields))
         });
-        // In an enumeration, that flag says that it is signed.
+        // For an enum, the bit in `has_bitfields` means that its values are signed.
         entries.filter_map(|(entry, is_signed)| {
             let value = word(entry, 1)?;
             Some((
@@ -259,7 +261,7 @@ impl<'a> Btf<'a> {
         })
     }
 
-    /// Where a variable lies in each CPU's own area.
+    /// The offset of a per-CPU variable within each CPU's area.
     pub fn per_cpu(&self, name: &str) -> Option<u32> {
         let section = self.get(self.find(kind::SECTION, ".data..percpu")?)?;
         let is_it = |id| self.get(id).is_some_and(|it| self.is_named(it.name, name));
@@ -269,7 +271,7 @@ impl<'a> Btf<'a> {
     /// How many arguments a tracepoint has, if the kernel has it.
     pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
         let pointer = self.bare(self.typedef(&format!("btf_trace_{name}"))?)?;
-        // The first is the tracepoint's own.
+        // The first parameter is the tracepoint's private data pointer, not an argument.
         self.bare(pointer.target)?.count.checked_sub(1)
     }
 }

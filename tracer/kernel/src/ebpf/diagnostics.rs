@@ -1,4 +1,4 @@
-//! What `--debug` prints: the loader's notes, and the programs' own through aya-log.
+//! The output of `--debug`: messages from the loader, and from the eBPF programs through aya-log.
 
 use std::fmt::Display;
 
@@ -13,7 +13,7 @@ pub fn note(text: impl Display) {
     warn(format_args!("debug: {text}"));
 }
 
-/// At level 0 the verifier removes the programs' logging altogether.
+/// The log level for the eBPF programs. At level 0 the verifier removes their logging code.
 pub fn level(debug: bool) -> u8 {
     if debug { Level::Debug as u8 } else { 0 }
 }

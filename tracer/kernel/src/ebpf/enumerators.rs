@@ -1,11 +1,12 @@
-//! The kernel leaves some constants in its tracepoints' formats as names. Its BTF has their values.
+//! Some tracepoint formats refer to enum constants by name. This looks up their values in BTF.
 
 use regex_lite::{Captures, Regex};
 use rustc_hash::FxHashMap;
 
 use super::{btf::Btf, requirements};
 
-/// Puts each value in its name's place, so that the formats mean the same on any machine.
+/// Replaces the names of enum constants with their values, so that the formats can be decoded on
+/// any machine.
 pub fn resolve_enumerators<'a>(formats: impl Iterator<Item = &'a mut String>) -> Option<()> {
     let key = Regex::new(r"\{ ?([A-Za-z_]\w*),").ok()?;
     let mut unresolved = formats.filter(|format| key.is_match(format)).peekable();
@@ -13,7 +14,8 @@ pub fn resolve_enumerators<'a>(formats: impl Iterator<Item = &'a mut String>) ->
     let bytes = requirements::btf().ok()?;
     let mut values = FxHashMap::default();
     for (name, value) in Btf::parse(&bytes).ok()?.enumerators() {
-        // Two files of the kernel may each have their own constant of one name.
+        // Two kernel source files can define the same name with different values. Such a name is
+        // left unresolved.
         let known = values.entry(name).or_insert(Some(value));
         *known = known.filter(|known| *known == value);
     }

@@ -1,4 +1,4 @@
-//! What the programs need to know of this kernel and architecture.
+//! Works out the offsets and settings that fit the eBPF programs to this kernel and architecture.
 
 use anyhow::Result;
 use rtrace_ebpf::{
@@ -13,7 +13,7 @@ use rtrace_model::failure::Failure;
 const X86_64_TS_COMPAT: u32 = 0x2;
 const ARM64_TIF_32BIT: u32 = 1 << 22;
 
-/// The fields of `Offsets`, in order.
+/// Looks up the value of each field of `Offsets`, in the order of the fields.
 pub fn offsets(btf: &Btf<'_>) -> Result<Vec<u32>> {
     let resolve = |choice: &str| match choice.split_once('+') {
         Some((path, bytes)) => btf.offset(path)?.checked_add(bytes.parse().ok()?),
@@ -30,7 +30,8 @@ pub fn offsets(btf: &Btf<'_>) -> Result<Vec<u32>> {
     SOURCES.iter().map(find).collect()
 }
 
-/// Under PREEMPT_RT an ordinary spinlock is a mutex, and no program on a tracepoint may wait for one.
+/// Refuses a kernel whose ring buffers use an ordinary spinlock under PREEMPT_RT. Such a lock is
+/// really a mutex, and a program on a tracepoint must not sleep.
 pub fn check_ring_lock(btf: &Btf<'_>) -> Result<(), Failure> {
     match btf.offset("bpf_ringbuf.spinlock.lock.wait_lock") {
         Some(_) => Err(Failure::new(
@@ -41,8 +42,11 @@ pub fn check_ring_lock(btf: &Btf<'_>) -> Result<(), Failure> {
     }
 }
 
-/// Linux has the cast from 6.2. On x86-64 a load from a null pointer is caught by a comparison. On
-/// arm64 it takes a fault, and the programs follow null pointers freely.
+/// The BTF ids for reading kernel memory with direct loads, where that is safe and fast.
+///
+/// `bpf_rdonly_cast` exists from Linux 6.2. On x86-64, a cheap comparison catches a load from a
+/// null pointer. On arm64 such a load takes a page fault, and our programs often follow null
+/// pointers.
 pub fn direct_reads(btf: &Btf<'_>) -> Option<DirectReads> {
     if !cfg!(target_arch = "x86_64") || READS_TAKE_A_LOCK.is_here() {
         return None;
@@ -71,7 +75,8 @@ pub fn complete(config: &mut Config, btf: &Btf<'_>) {
     }
     if config.options & (option::WAITS | option::TRACEPOINTS) != 0 {
         config.queue_to_preempt_count = queue_to_preempt_count(btf).unwrap_or(0);
-        // Kernels that count how often interrupts are disabled keep that in bits 16 to 23.
+        // Some kernels use bits 16 to 23 of the preempt count for how many times interrupts have
+        // been disabled, which moves the interrupt bits up.
         config.interrupt_mask = match btf.per_cpu("local_interrupt_disable_state") {
             Some(_) => 0x7f00_0000,
             None => 0x00ff_0000,

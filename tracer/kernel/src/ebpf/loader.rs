@@ -1,4 +1,5 @@
-//! What is done before aya loads the object: fitting that to the kernel, and making the loader.
+//! The steps before aya loads the eBPF object: patching it for this kernel, and creating the
+//! loader.
 
 pub mod blanks;
 mod unused;
@@ -10,7 +11,8 @@ use aya::EbpfLoader;
 use rtrace_ebpf::OBJECT;
 use zerocopy::IntoBytes;
 
-/// The object as it is for this kernel and these options. It is in words, as ELF is parsed in place.
+/// Returns a copy of the eBPF object, patched for this kernel and these options. The copy is a
+/// vector of `u64` because the ELF parser needs aligned data.
 pub fn fitted_object(answers: &blanks::Answers<'_>, options: u32) -> Result<Vec<u64>> {
     let mut words = vec![0_u64; OBJECT.len().div_ceil(8)];
     let copy = &mut words.as_mut_bytes()[..OBJECT.len()];
@@ -24,9 +26,11 @@ pub fn fitted_object(answers: &blanks::Answers<'_>, options: u32) -> Result<Vec<
     Ok(words)
 }
 
-/// aya's only way to make a loader parses all of the kernel's BTF, for relocations that we do not
-/// use. That would be a fifth of our start and half of our memory. So the loader is made in a
-/// thread that cannot open files.
+/// Creates aya's loader without parsing the kernel's BTF.
+///
+/// aya's constructor always parses all of the kernel's BTF, for relocations that rtrace does not
+/// use. That would take a fifth of our start-up time and half of our memory. So the constructor
+/// runs on a thread that cannot open files.
 pub fn without_btf<'a>() -> EbpfLoader<'a> {
     let mut loader = made_without_files();
     loader.btf(None);
@@ -35,7 +39,7 @@ pub fn without_btf<'a>() -> EbpfLoader<'a> {
 
 fn made_without_files<'a>() -> EbpfLoader<'a> {
     let make = || {
-        // If this fails, all that is lost is time.
+        // If the filter cannot be installed, the loader is only slower to create.
         _ = forbid_opening();
         EbpfLoader::new()
     };
@@ -72,7 +76,7 @@ fn forbid_opening() -> io::Result<()> {
         filter: steps.as_mut_ptr(),
     };
     rustix::thread::set_no_new_privs(true)?;
-    // SAFETY: the filter and its steps outlive the call, which copies them.
+    // SAFETY: `filter` and the instructions that it points to outlive the call, which copies them.
     match unsafe {
         libc::prctl(
             libc::PR_SET_SECCOMP,
@@ -91,7 +95,8 @@ mod tests {
 
     use super::*;
 
-    /// Only its `Debug` output tells. With BTF that runs to megabytes, so it is cut short.
+    /// Only the loader's `Debug` output shows this. With BTF the output runs to megabytes, so only
+    /// its start is kept.
     fn has_parsed_btf(loader: &EbpfLoader<'_>) -> bool {
         let mut start = [0; 256];
         _ = write!(&mut start[..], "{loader:?}");

@@ -1,4 +1,4 @@
-//! aya's maps, for the structures that both sides share.
+//! Typed wrappers of aya's maps, for structures that the eBPF programs and user space share.
 
 use std::{marker::PhantomData, sync::atomic::Ordering};
 
@@ -20,10 +20,10 @@ impl<T: Copy + FromBytes + IntoBytes + 'static> SharedMemory for T {}
 #[repr(transparent)]
 struct Plain<T>(T);
 
-// SAFETY: zerocopy has checked that the type has no padding, and that any bytes make a value.
+// SAFETY: zerocopy's traits guarantee that `T` has no padding, and that any bytes are a valid `T`.
 unsafe impl<T: SharedMemory> Pod for Plain<T> {}
 
-/// An array of one value.
+/// An array map that holds a single value.
 pub struct Cell<T: SharedMemory>(Array<MapData, Plain<T>>);
 
 impl<T: SharedMemory> Cell<T> {
@@ -32,14 +32,16 @@ impl<T: SharedMemory> Cell<T> {
     }
 
     pub fn set(&mut self, value: &T) -> Result<()> {
-        // SAFETY: the wrapper is transparent.
+        // SAFETY: `Plain<T>` is `repr(transparent)`, so it has the same layout as `T`.
         let value = unsafe { &*std::ptr::from_ref(value).cast::<Plain<T>>() };
         Ok(self.0.set(0, value, 0)?)
     }
 }
 
-/// An array of one value of words, which is reached with no `bpf` call. While a thread is preempted in such
-/// a call, the kernel skips every program of a perf event on its CPU: ours, and other people's.
+/// An array map that holds a single value made of 64-bit words, accessed through `mmap`.
+///
+/// This avoids the `bpf` syscall. While a thread is preempted in a map syscall, the kernel skips
+/// every eBPF program attached to a perf event on that CPU, including those of other tools.
 pub struct MappedCell<T> {
     memory: MapMemory,
     _map: MapData,

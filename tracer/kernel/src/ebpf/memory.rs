@@ -1,4 +1,4 @@
-//! The memory of a map, mapped into ours.
+//! An eBPF map's memory, mapped into rtrace's address space.
 
 use std::{ffi::c_void, ptr, sync::atomic::AtomicU64};
 
@@ -11,15 +11,15 @@ pub struct MapMemory {
     pub len: usize,
 }
 
-// SAFETY: the mapping belongs to no thread, and its words are shared as atomics.
+// SAFETY: the mapping is not tied to a thread, and any thread may unmap it.
 unsafe impl Send for MapMemory {}
-// SAFETY: likewise.
+// SAFETY: the methods that take `&self` give access to the memory only through atomics.
 unsafe impl Sync for MapMemory {}
 
 impl MapMemory {
     pub fn new(map: &MapData, offset: usize, len: usize, access: ProtFlags) -> Result<Self> {
         let (anywhere, fd) = (ptr::null_mut(), map.fd());
-        // SAFETY: a new mapping aliases nothing.
+        // SAFETY: the kernel chooses the address, so the new mapping replaces no memory in use.
         let start = unsafe { mmap(anywhere, len, access, MapFlags::SHARED, fd, offset as u64) };
         let start = start.context("cannot map the memory of an eBPF map")?;
         Ok(Self { start, len })
@@ -27,14 +27,15 @@ impl MapMemory {
 
     pub fn word(&self, index: usize) -> &AtomicU64 {
         assert!(index < self.len / size_of::<u64>());
-        // SAFETY: the word is mapped and aligned, and the kernel too accesses it atomically.
+        // SAFETY: the word is within the page-aligned mapping, and the kernel also accesses it
+        // atomically.
         unsafe { AtomicU64::from_ptr(self.start.cast::<u64>().add(index)) }
     }
 }
 
 impl Drop for MapMemory {
     fn drop(&mut self) {
-        // SAFETY: nothing borrows from the mapping any more.
+        // SAFETY: this value owns the mapping, and no borrow of it can outlive `self`.
         _ = unsafe { munmap(self.start, self.len) };
     }
 }

@@ -1,4 +1,4 @@
-//! The eBPF object in the kernel. Nothing is pinned, so all of it goes when rtrace does.
+//! The loaded eBPF object. Nothing is pinned, so the kernel frees all of it when rtrace exits.
 
 use std::{collections::HashMap, io, iter, os::fd::AsFd, sync::Mutex, thread};
 
@@ -22,31 +22,32 @@ use super::{
 use crate::perf::{EventSpec, OpenRequest};
 use rtrace_model::failure::Failure;
 
-/// How much of the end of the verifier's log `--debug` shows.
+/// How many lines from the end of the verifier's log `--debug` shows.
 const LOG_LINES: usize = 60;
 
-/// What runs a program.
+/// What an eBPF program is attached to.
 #[derive(Clone, Copy)]
 pub enum Hook<'a> {
     Tracepoint(&'a str),
     PerfEvents,
-    /// The perf event of a tracepoint.
+    /// A tracepoint, opened as a perf event.
     TracepointEvent,
     Tasks,
-    /// The perf events of probes in a program.
+    /// Uprobes, opened as perf events.
     Uprobes,
 }
 
 pub struct EbpfObject {
     ebpf: Ebpf,
     btf: aya::Btf,
-    /// Where a task keeps its CPU time.
+    /// The offset of a task's total CPU time in `task_struct`.
     pub runtime_offset: Option<u32>,
     debug: bool,
 }
 
 impl EbpfObject {
-    /// Makes the maps, with `sizes` by name. No program is loaded until it is asked for.
+    /// Creates the maps. `sizes` gives the number of entries by map name. Programs are loaded
+    /// later, when they are needed.
     pub fn load(config: Config, sizes: &[(String, u32)], debug: bool) -> Result<Self> {
         Self::try_load(config, sizes, debug).map_err(requirements::unavailable)
     }
@@ -100,8 +101,8 @@ impl EbpfObject {
             .is_ok()
     }
 
-    /// Has the kernel verify those of these programs that it has not seen, on several CPUs. It is
-    /// quickest if the largest come first.
+    /// Loads those of the `wanted` programs that are not loaded yet, verifying them in parallel.
+    /// List the largest first for the shortest wait.
     pub fn verify(&mut self, wanted: &[(&str, Hook<'_>)]) -> Result<()> {
         let (btf, debug) = (&self.btf, self.debug);
         let unseen = self.ebpf.programs_mut().filter(|it| it.1.fd().is_err());
@@ -126,7 +127,7 @@ impl EbpfObject {
         })
     }
 
-    /// Loads a program and attaches it to a tracepoint, for as long as the result is kept.
+    /// Loads a program and attaches it to a tracepoint. Dropping the result detaches it.
     pub fn attach(&mut self, name: &str, tracepoint: &str) -> Result<Program> {
         let program = self.loaded(name, Hook::Tracepoint(tracepoint))?;
         let loaded = self.program(name)?;
@@ -139,7 +140,8 @@ impl EbpfObject {
         Ok(program.linked(link.into()))
     }
 
-    /// Attaches two copies of a program to a tracepoint, which the kernel skips independently.
+    /// Attaches two copies of a program to a tracepoint. The kernel skips a program that is already
+    /// running on that CPU, and the second copy then still runs.
     pub fn attach_twice(&mut self, name: &str, tracepoint: &str) -> Result<Program> {
         let first = self.attach(name, tracepoint)?;
         <&mut BtfTracePoint>::try_from(self.program(name)?)?.unload()?;
@@ -151,12 +153,13 @@ impl EbpfObject {
         self.loaded(name, Hook::PerfEvents)
     }
 
-    /// Loads a program that is linked to probes later.
+    /// Loads a program that the caller attaches to uprobes later.
     pub fn for_uprobes(&mut self, name: &str) -> Result<Program> {
         self.loaded(name, Hook::Uprobes)
     }
 
-    /// Loads a program and has it run at every hit of a tracepoint, for as long as the result is kept.
+    /// Loads a program and attaches it to a tracepoint's perf event. Dropping the result detaches
+    /// it.
     pub fn attach_to_hits(&mut self, name: &str, tracepoint: &EventSpec) -> Result<Program> {
         let program = self.loaded(name, Hook::TracepointEvent)?;
         let event = OpenRequest::new(tracepoint).open()?;
@@ -164,7 +167,8 @@ impl EbpfObject {
         Ok(program.held_by(event))
     }
 
-    /// Likewise for many tracepoints, each with the cookie by which the program knows it.
+    /// Loads a program and attaches it to the perf events of several tracepoints. Each tracepoint
+    /// has a cookie, which tells the program which one fired.
     pub fn attach_to_each(
         &mut self,
         name: &str,
@@ -180,19 +184,20 @@ impl EbpfObject {
         Ok(program)
     }
 
-    /// Loads a program that visits every task.
+    /// Loads a task iterator: a program that visits every task.
     pub fn scan(&mut self, name: &str) -> Result<Scan> {
         let program = self.loaded(name, Hook::Tasks)?;
         Scan::new(&program).with_context(|| format!("cannot set up {name}"))
     }
 
-    /// Takes a map for good. Programs loaded later name it by descriptor, so it must be kept.
+    /// Takes ownership of a map. The caller must keep it open, because programs that are loaded
+    /// later refer to it by its file descriptor.
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
         let map = self.ebpf.take_map(name);
         map.with_context(|| format!("the eBPF object has no map {name}"))
     }
 
-    /// The programs' own log, under `--debug`.
+    /// The log of the eBPF programs. `None` without `--debug`.
     pub fn diagnostics(&mut self) -> Result<Option<Diagnostics>> {
         let wanted = self.debug.then(|| Diagnostics::new(&mut self.ebpf));
         wanted.transpose()

@@ -16,9 +16,10 @@ pub struct Program {
     fd: OwnedFd,
     link: Option<FdLink>,
     event: Option<PerfEvent>,
-    /// Each holds the perf event that it is on.
+    /// BPF links to perf events. Each link keeps its event open.
     event_links: Vec<OwnedFd>,
-    /// A second copy of the program, which does the work when the kernel skips this one.
+    /// A second copy of the program, which runs when the kernel skips this one to prevent
+    /// recursion.
     stand_in: Option<Box<Program>>,
 }
 
@@ -48,7 +49,8 @@ impl Program {
         self
     }
 
-    /// Has it run at each hit of the event, and be given `cookie` there, for as long as the result is kept.
+    /// Attaches the program to a perf event, with `cookie` as its BPF cookie. Dropping the returned
+    /// link detaches it.
     pub fn link(&self, event: &PerfEvent, cookie: u64) -> io::Result<OwnedFd> {
         open(bpf_cmd::BPF_LINK_CREATE, |attr| {
             attr.link_create.__bindgen_anon_1.prog_fd = self.fd.as_raw_fd() as u32;
@@ -58,7 +60,8 @@ impl Program {
         })
     }
 
-    /// Likewise until it is detached.
+    /// Attaches the program to a perf event, with `cookie` as its BPF cookie, until
+    /// [`Self::detach`].
     pub(super) fn link_to(&mut self, event: &PerfEvent, cookie: u64) -> io::Result<()> {
         self.event_links.push(self.link(event, cookie)?);
         Ok(())
@@ -70,9 +73,10 @@ impl Program {
         self.stand_in.iter_mut().for_each(|it| it.detach());
     }
 
-    /// How often at most the kernel has skipped it and its stand-in, as they were already running on that CPU.
+    /// An upper bound on the events that were missed because the program, and its second copy if it
+    /// has one, were already running on that CPU.
     pub fn misses(&self) -> u64 {
-        // SAFETY: the structure is plain integers.
+        // SAFETY: `bpf_prog_info` has only integer fields, so all zeros is a valid value.
         let mut info: bpf_prog_info = unsafe { mem::zeroed() };
         let asked = bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attr| {
             attr.info.bpf_fd = self.fd.as_raw_fd() as u32;
@@ -92,7 +96,7 @@ impl AsFd for Program {
     }
 }
 
-/// A program that visits every task in our pid namespace, each time that it is run.
+/// A task iterator. Each run visits every task in our pid namespace.
 pub struct Scan {
     link: OwnedFd,
 }
@@ -110,7 +114,7 @@ impl Scan {
         let mut pass = File::from(open(bpf_cmd::BPF_ITER_CREATE, |attr| {
             attr.iter_create.link_fd = self.link.as_raw_fd() as u32;
         })?);
-        // The programs write nothing here; reading only drives them.
+        // The iterator writes no output. Reading is only what makes the kernel run it.
         loop {
             match pass.read(&mut [0; 8]) {
                 Ok(0) => return Ok(()),
@@ -124,10 +128,11 @@ impl Scan {
 }
 
 fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
-    // SAFETY: the union is plain integers, and the kernel wants the unused ones to be zero.
+    // SAFETY: `bpf_attr` has only integer fields, so all zeros is valid. The kernel also requires
+    // unused fields to be zero.
     let mut attr: bpf_attr = unsafe { mem::zeroed() };
     fill(&mut attr);
-    // SAFETY: the attributes, and what the callers point to from them, outlive the call.
+    // SAFETY: `attr`, and any memory that the callers point to from it, outlive the call.
     let result =
         unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attr, size_of::<bpf_attr>()) };
     match result {
@@ -137,6 +142,6 @@ fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
 }
 
 fn open(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
-    // SAFETY: these commands return a new descriptor.
+    // SAFETY: callers pass only commands that return a new descriptor, which nothing else owns.
     bpf(command, fill).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }

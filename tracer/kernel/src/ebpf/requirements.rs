@@ -1,4 +1,4 @@
-//! What tracing needs of the machine. Each check's failure names the cause and the remedy.
+//! Checks that this machine can run the eBPF programs. Each failure names its cause and a remedy.
 
 use std::{fmt, fs, ops::Deref, os::unix::fs::MetadataExt};
 
@@ -9,7 +9,8 @@ use rtrace_model::failure::Failure;
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 pub const SUDO_LINE: &str = "sudo rtrace -p PID, or sudo -E rtrace -u \"$USER\" -- CMD";
-/// The newest helpers that the programs call, oldest first, each with what it is to us.
+/// The most recently added eBPF helpers that the programs call, oldest first. Each has a
+/// description for the error message.
 const HELPERS: [(&str, &str); 5] = [
     ("ringbuf_output", "ring buffers"),
     ("task_pt_regs", "tasks' registers"),
@@ -17,7 +18,7 @@ const HELPERS: [(&str, &str); 5] = [
     ("loop", "loops"),
     ("copy_from_user_task", "other tasks' memory"),
 ];
-/// The inode of the first user namespace, which is the same on every kernel.
+/// The inode number of the initial user namespace, which is the same on every kernel.
 const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
 
 /// The running kernel's release, as `uname -r` gives it.
@@ -36,7 +37,8 @@ impl fmt::Display for Unavailable {
     }
 }
 
-/// Asks the kernel's BTF, not its version: distributions bring new features to old kernels.
+/// Checks that the kernel has the eBPF helpers that rtrace needs. This looks in BTF and not at the
+/// version, because distributions backport features.
 pub fn features() -> Result<(), Failure> {
     btf().map_or(Ok(()), |bytes| features_in(&bytes))
 }
@@ -54,7 +56,8 @@ fn features_in(btf: &[u8]) -> Result<(), Failure> {
     }
 }
 
-/// For a failure to load. If the kernel lacks a feature, that is the cause to name.
+/// Marks a failure to load as [`Unavailable`]. If the kernel lacks a helper, that error is reported
+/// in its place, as the real cause.
 pub(super) fn unavailable(error: anyhow::Error) -> anyhow::Error {
     features()
         .map_or_else(Into::into, |()| error)
@@ -89,11 +92,11 @@ fn first_user_namespace() -> Result<(), Failure> {
     }
 }
 
-/// The kernel's description of its own types.
+/// Reads the kernel's BTF, the description of its own types.
 pub fn btf() -> Result<Box<dyn Deref<Target = [u8]>>, Failure> {
-    // Newer kernels let it be mapped, which saves reading megabytes a page at a time.
+    // Newer kernels allow mapping the file, which avoids reading megabytes a page at a time.
     let mapped = fs::File::open(BTF_PATH).and_then(|file| {
-        // SAFETY: the kernel never changes it.
+        // SAFETY: the kernel never changes this file, so the mapped bytes stay constant.
         unsafe { MmapOptions::new().map_copy_read_only(&file) }
     });
     if let Some(bytes) = mapped.ok().filter(|bytes| !bytes.is_empty()) {
@@ -110,7 +113,7 @@ pub fn btf() -> Result<Box<dyn Deref<Target = [u8]>>, Failure> {
     .remedy("mount sysfs, or use a kernel built with CONFIG_DEBUG_INFO_BTF=y"))
 }
 
-/// For a refusal that the checks above do not explain.
+/// The error for when the kernel denies eBPF although [`privilege`] found nothing missing.
 pub fn refused() -> Failure {
     Failure::new("the kernel refuses eBPF")
         .remedy("look for a seccomp filter, a security module or /sys/kernel/security/lockdown")

@@ -1,5 +1,5 @@
-//! Reads a ring map in bulk. aya's reader publishes its position after every record, and each time
-//! that costs the producer a cache miss.
+//! Reads an eBPF ring buffer in bulk. aya's reader updates the consumer position after every
+//! record, and each update costs the producer a cache miss.
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -17,11 +17,13 @@ use rtrace_model::FRAME_HEADER;
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 
-/// Either side's position is the first word of its page.
+/// An eBPF ring buffer. The consumer's and the producer's positions are each the first word of
+/// their own page.
 pub struct EbpfRing {
     map: MapData,
     consumer: MapMemory,
-    /// The producer's page, then the data twice over, so that no record wraps.
+    /// The producer's page, followed by the data mapped twice in a row, so that no record wraps
+    /// around.
     producer: MapMemory,
     size: usize,
 }
@@ -40,20 +42,22 @@ impl EbpfRing {
         })
     }
 
-    /// Moves finished frames to `out` until it has grown by `most` bytes, and says whether that was
-    /// all that the ring held.
+    /// Moves committed records, with their headers, to `out`, and stops after about `most` bytes.
+    /// Returns whether the ring buffer was emptied.
     pub fn drain(&mut self, out: &mut Vec<u8>, most: usize) -> bool {
         let from = self.consumer.word(0).load(Ordering::Relaxed);
         let held = (self.producer.word(0).load(Ordering::Acquire) - from) as usize;
         let data = self.producer.len - 2 * self.size + (from as usize & (self.size - 1));
         let data = self.producer.start.cast::<u8>().wrapping_add(data);
         let mut copy = |start: usize, end: usize| {
-            // SAFETY: these frames are finished, and the kernel leaves them alone until we move on.
+            // SAFETY: these records are committed and within the mapping. The kernel does not
+            // overwrite them until the consumer position has passed them.
             out.extend_from_slice(unsafe { slice::from_raw_parts(data.add(start), end - start) });
         };
         let (mut start, mut end) = (0, 0);
         while end < held.min(most) {
-            // SAFETY: a frame starts here, aligned, and the kernel sets its length atomically.
+            // SAFETY: an aligned record header starts here, and the kernel writes its length
+            // atomically.
             let len = unsafe { AtomicU32::from_ptr(data.add(end).cast()) }.load(Ordering::Acquire);
             if len & BUSY != 0 {
                 break;

@@ -1,5 +1,6 @@
-//! What another process's epoll instances and sockets are. Unlike `kernel::sockets`, this borrows no
-//! descriptor, which would move its socket to our network class.
+//! Describes another process's epoll instances and sockets from `/proc`. Unlike `crate::sockets`,
+//! this does not copy descriptors with `pidfd_getfd`, which would move a socket into rtrace's
+//! network cgroup class.
 
 use std::{net::IpAddr, os::unix::ffi::OsStrExt};
 
@@ -16,7 +17,7 @@ use super::identity::open;
 use crate::{sockets, status::text_of};
 use rtrace_model::{Finding, Tid};
 
-/// No more of one instance's descriptors are described.
+/// The most descriptors to describe for one epoll instance.
 const MOST_WATCHED: usize = 20_000;
 
 /// The TCP sockets of a process's network namespace.
@@ -27,7 +28,7 @@ pub fn connections(process: &Process) -> impl Iterator<Item = TcpNetEntry> + use
         .flatten()
 }
 
-/// Each descriptor of an epoll instance, with the word that is given back when it is ready.
+/// The descriptors that are registered with an epoll instance, each with its `epoll_data`.
 pub fn registrations(tid: Tid, epoll: i32) -> Vec<(i32, u64)> {
     let registration = |line: &str| {
         let mut words = line.strip_prefix("tfd:")?.split_whitespace();

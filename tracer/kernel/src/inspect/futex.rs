@@ -1,4 +1,4 @@
-//! Whom a wait on a futex is for, where the lock says so.
+//! Finds the thread that a futex waiter is waiting for, when the lock's memory records it.
 
 use zerocopy::IntoBytes;
 
@@ -7,12 +7,14 @@ use crate::{memory, status::TaskStatus};
 use rtrace_model::{FoundThread, Pid, Relation, Tid};
 
 const CONTENDED: u32 = 2;
-/// In a robust or a priority-inheriting lock, the rest of the word is the holder's id.
+/// `FUTEX_WAITERS`. In a robust or priority-inheriting lock, the low bits of the same word are the
+/// owner's tid.
 const WAITERS: u32 = 1 << 31;
 const HOLDER: u32 = (1 << 30) - 1;
-/// What a plain mutex of musl has in the place of an id.
+/// The value that musl's default mutex stores in place of the owner's tid.
 const NOBODY: u32 = libc::EBUSY.cast_unsigned();
-/// The bits that the `__kind` of a plain glibc mutex may have: its type, shared, and elision.
+/// The bits that can be set in the `__kind` of an ordinary glibc mutex: its type, process-shared,
+/// and lock elision.
 const KINDS: u32 = 0x3 | 0x80 | 0x300;
 
 pub fn other(
@@ -38,7 +40,8 @@ pub fn other(
         {
             (Relation::Holder, word & HOLDER)
         }
-        // The kernel wakes a joiner as it would a waiter in another process.
+        // `pthread_join` waits on a shared futex, because that is the kind that the kernel wakes
+        // when a thread exits. The value waited on is that thread's tid.
         (libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET, _)
             if operation & libc::FUTEX_PRIVATE_FLAG == 0 =>
         {

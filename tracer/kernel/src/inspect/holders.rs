@@ -1,4 +1,4 @@
-//! Who has the other end of a pipe or a socket, or a lock on a file.
+//! Finds the processes that have the other end of a pipe or socket, or hold a lock on a file.
 
 use std::{
     hash::BuildHasher,
@@ -20,14 +20,15 @@ use crate::{
 };
 use rtrace_model::{Pid, Tid};
 
-/// For how long one pass over all processes serves.
+/// How long one scan of all processes' descriptors is reused.
 const FRESH: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Holders {
-    /// By a digest of what is open.
+    /// Every process's descriptors, keyed by the inode of the pipe or socket, or by a hash of the
+    /// path.
     open: FxHashMap<u64, Vec<OpenDescriptor>>,
-    /// By the process in whose network namespace they are.
+    /// The TCP sockets in each process's network namespace.
     connections: FxHashMap<Pid, Vec<TcpNetEntry>>,
     read_at: Option<Instant>,
 }
@@ -41,7 +42,7 @@ struct OpenDescriptor {
 
 fn digest(target: &FDTarget) -> Option<u64> {
     match target {
-        // The two share one series of numbers.
+        // Sockets and pipes get their inode numbers from the same counter, so they do not collide.
         FDTarget::Socket(inode) | FDTarget::Pipe(inode) => Some(*inode),
         FDTarget::Path(path) => Some(FxBuildHasher.hash_one(path)),
         _ => None,
@@ -49,7 +50,7 @@ fn digest(target: &FDTarget) -> Option<u64> {
 }
 
 impl Holders {
-    /// To be called before each round of questions.
+    /// Drops the cached scan if it is too old. Call this before each round of look-ups.
     pub fn expire(&mut self) {
         if self.read_at.is_none_or(|it| it.elapsed() > FRESH) {
             *self = Self::default();
@@ -75,7 +76,7 @@ impl Holders {
         self.open.get(&digest).map_or(&[], |it| it)
     }
 
-    /// The processes that have the other end, `pid` itself perhaps among them.
+    /// The processes that have the other end of the pipe or socket `own`. They may include `pid`.
     pub fn peers(&mut self, pid: Pid, own: &FDInfo) -> Option<Vec<Pid>> {
         let (digest, wanted) = match own.target {
             FDTarget::Socket(inode) => {
@@ -95,7 +96,8 @@ impl Holders {
         Some(pids(ends))
     }
 
-    /// Its inode; or the listener's, until the connection is accepted.
+    /// The inode of the socket at the other end of a local TCP connection. Until the connection is
+    /// accepted, this is the listening socket's inode.
     fn tcp_peer(&mut self, pid: Pid, inode: u64) -> Option<u64> {
         let read = || open(Tid(pid.0)).iter().flat_map(connections).collect();
         let all = self.connections.entry(pid).or_insert_with(read);
@@ -119,8 +121,9 @@ impl Holders {
         }
     }
 
-    /// Those with a lock on the file. `/proc/locks` would not do: it names who took a `flock`, who
-    /// may be gone, and nobody for a lock of an open file.
+    /// The processes that hold a conflicting lock on the file `own`. `/proc/locks` is not enough:
+    /// for a `flock` it names the process that took the lock, which may have exited, and for an
+    /// open file description lock it names none.
     pub fn lockers(
         &mut self,
         pid: Pid,
@@ -168,7 +171,7 @@ fn pids<'a>(descriptors: impl Iterator<Item = &'a OpenDescriptor>) -> Vec<Pid> {
     pids
 }
 
-/// Its file system is not asked, since that may be what hangs.
+/// Uses cached attributes only, because the file system may be the very thing that hangs.
 fn is_fifo(pid: Pid, fd: i32) -> bool {
     let link = path_of(Tid(pid.0), &format!("fd/{fd}")).unwrap_or_default();
     let stat = statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE);

@@ -1,4 +1,4 @@
-//! Threads by their ids.
+//! Looks up threads in `/proc` by id.
 
 use std::fs;
 
@@ -10,14 +10,14 @@ use crate::{
 };
 use rtrace_model::{FoundThread, Pid, Tid};
 
-/// A process with more threads is not searched for one that runs.
+/// How many of a process's threads to check when looking for a running one.
 const SEARCHED: usize = 64;
 
 pub fn open(tid: Tid) -> Option<Process> {
     Process::new_with_root(path_of(tid, "")?).ok()
 }
 
-/// `None` for a thread that is gone, or is the kernel's.
+/// A thread's pid and name. `None` if it has exited, or is a kernel thread.
 pub fn identify(tid: Tid) -> Option<FoundThread> {
     let status = TaskStatus::of(tid);
     status.numbers("VmPTE").next()?;
@@ -33,7 +33,7 @@ pub fn identify(tid: Tid) -> Option<FoundThread> {
     })
 }
 
-/// The thread of `pid` that its own pid namespace knows as `inner`.
+/// Finds the thread of `pid` whose tid is `inner` in the process's own pid namespace.
 pub fn sibling(pid: Pid, inner: u32) -> Option<FoundThread> {
     let is_it = |tid: &Tid| {
         let status = TaskStatus::of(*tid);
@@ -46,8 +46,8 @@ pub fn sibling(pid: Pid, inner: u32) -> Option<FoundThread> {
     identify(threads_of(pid).ok()?.into_iter().find(is_it)?)
 }
 
-/// The thread that stands for a process, and whether it is the only one. Of several it is one that
-/// runs, or else none.
+/// Picks a thread to represent a process, and says whether it is the only thread. Among several it
+/// picks a running one. If none is running, the result has a tid of 0.
 pub fn representative(pid: Pid) -> Option<(FoundThread, bool)> {
     let threads = threads_of(pid).ok()?;
     if let [only] = threads[..] {
@@ -64,7 +64,8 @@ pub fn representative(pid: Pid) -> Option<(FoundThread, bool)> {
     Some((found, false))
 }
 
-/// How often it has left a CPU. While this stays the same, a sleeping thread has not stirred.
+/// A thread's counts of context switches. While they stay the same, a sleeping thread has not
+/// woken.
 pub fn switches(tid: Tid) -> [String; 2] {
     let status = TaskStatus::of(tid);
     ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"].map(|key| status.text(key).to_owned())

@@ -1,4 +1,5 @@
-//! Finds in `/proc` whom a thread waits for. It only reads: no task is stopped or signalled.
+//! Uses `/proc` to find what a blocked thread is waiting for. This only reads: no task is stopped
+//! or signalled.
 
 mod descriptors;
 mod futex;

@@ -1,4 +1,4 @@
-//! What one thread is doing at this moment, and for whom it waits.
+//! Finds what a thread is doing right now, and which other thread it is waiting for.
 
 use procfs::process::{Process, Syscall};
 use zerocopy::IntoBytes;
@@ -18,12 +18,13 @@ use rtrace_model::{Finding, FoundThread, Pid, Relation, Tid};
 pub struct ThreadSight {
     pub thread: FoundThread,
     pub finding: Finding,
-    /// Nothing but the thread that it waits for can end its wait, a signal apart.
+    /// Whether only the awaited thread, or a signal, can end the wait.
     pub is_certain: bool,
     pub futex: Option<u64>,
 }
 
-/// Whom it waits for, and whether that is certain.
+/// How the awaited thread is related to the waiter, that thread, and whether only it can end the
+/// wait.
 type Awaited = (Relation, FoundThread, bool);
 
 pub fn look_at(tid: Tid, holders: &mut Holders) -> Option<ThreadSight> {
@@ -58,7 +59,7 @@ pub fn look_at(tid: Tid, holders: &mut Holders) -> Option<ThreadSight> {
 
 fn call_of(process: &Process) -> Option<(&'static str, [u64; 6])> {
     match process.syscall().ok()? {
-        // A 32-bit program numbers its calls otherwise.
+        // Skip 32-bit programs, recognised by their low addresses: their syscall numbers differ.
         Syscall::Blocked {
             syscall_number,
             argument_registers,
@@ -173,8 +174,9 @@ fn read<const WORDS: usize>(tid: Tid, address: u64) -> Option<[u64; WORDS]> {
     (memory::read(tid, address, words.as_mut_bytes()).ok()? == 8 * WORDS).then_some(words)
 }
 
-/// Children inherit descriptors, so several may have one. The newest that does not merely wait for
-/// its own children is taken to be the one that uses it.
+/// Picks the process that `waiter` is most likely waiting for. Children inherit descriptors, so
+/// there may be several candidates. This picks the highest pid that is not just waiting for its own
+/// children.
 fn choose(
     waiter: Pid,
     relation: Relation,

@@ -21,13 +21,14 @@ use super::witness::GroupWitness;
 use crate::pidfd::Pidfd;
 use rtrace_model::{Nanos, Pid};
 
-/// The command's first process. Dropping it leaves the command running.
+/// The process that rtrace forked for the command. Dropping this leaves the command running.
 #[derive(Debug)]
 pub struct Child {
     pid: Pid,
     pidfd: Pidfd,
     ending: Option<Ending>,
-    /// While ptrace is attached, all news of the command goes to the tracer, who passes it on.
+    /// Set while ptrace is attached. The tracer thread then receives the command's stops and exit,
+    /// and forwards them here.
     news: Option<TracerNews>,
     witness: Option<GroupWitness>,
 }
@@ -38,7 +39,8 @@ struct TracerNews {
     stopped_by: Arc<AtomicI32>,
 }
 
-/// The tracer's end. Dropping it leaves the waiting to the [`Child`] again.
+/// The ptrace tracer's handle for reporting the command's stops and exit. If it is dropped, the
+/// [`Child`] waits for the command itself again.
 pub struct TracedCommand {
     pub pid: Pid,
     ending: oneshot::Sender<Ending>,
@@ -46,16 +48,17 @@ pub struct TracedCommand {
 }
 
 impl TracedCommand {
-    /// 0 once it runs again.
+    /// Reports the signal that has stopped the command, or 0 when it is running again.
     pub fn is_stopped_by(&self, signal: i32) {
         if self.stopped_by.swap(signal, Ordering::Relaxed) != signal {
-            // As the kernel would tell job control.
+            // Wake our job control with SIGCHLD, as the kernel would for an untraced child.
             _ = kill_process(getpid(), Signal::CHILD);
         }
     }
 
     pub fn has_ended(self, status: i32) {
-        // Only `stat` wants the usage, which would cost something at every stop.
+        // Resource usage is left empty: only `rtrace stat` needs it, and collecting it would slow
+        // every ptrace stop.
         _ = self.ending.send(Ending {
             status: ExitStatus::from_raw(status),
             usage: Usage::default(),
@@ -69,7 +72,7 @@ pub struct Ending {
     pub usage: Usage,
 }
 
-/// What a process used, together with the children that it waited for.
+/// The resources used by a process and by the children that it waited for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub user: Nanos,
@@ -107,10 +110,11 @@ impl Child {
         self.pid
     }
 
-    /// Sends a signal, unless the command has been waited for.
+    /// Sends a signal to the command, unless it has exited.
     pub fn signal(&self, signal: i32) {
         if self.ending.is_none() && !self.pidfd.has_ended() {
-            // SAFETY: no memory is passed. The pid is still our child's, as it is not reaped.
+            // SAFETY: the call takes no pointers. The child is not reaped yet, so its pid cannot
+            // have been reused.
             unsafe { libc::kill(self.pid.0.cast_signed(), signal) };
         }
     }
@@ -123,8 +127,9 @@ impl Child {
         Some(Pid(self.witness.as_ref()?.pid()))
     }
 
-    /// Whether a signal that rtrace got from `sender` has reached the command too, by way of their
-    /// process group. Ask once for each signal. Without a witness the answer is no.
+    /// Whether a signal that rtrace received from `sender` also reached the command, because it was
+    /// sent to their common process group. Call this once for each signal. Returns false if there
+    /// is no witness process.
     pub fn has_had(&mut self, signal: i32, sender: i32) -> bool {
         match self
             .witness
@@ -139,8 +144,8 @@ impl Child {
         }
     }
 
-    /// Sends a signal to the command's [own group](Self::own_group). If that is group 1, the command
-    /// alone gets it, since `kill(-1)` would reach every process.
+    /// Sends a signal to the command's [own group](Self::own_group). If that is group 1, only the
+    /// command is signalled, because `kill(-1)` would signal every process.
     pub fn signal_group(&self, group: rustix::process::Pid, signal: Signal) {
         if group.is_init() {
             self.signal(signal.as_raw());
@@ -149,13 +154,13 @@ impl Child {
         }
     }
 
-    /// Its process group, if it has left ours.
+    /// The command's process group, if it differs from rtrace's.
     pub fn own_group(&self) -> Option<rustix::process::Pid> {
         let group = getpgid(rustix::process::Pid::from_raw(self.pid.0.cast_signed())).ok()?;
         (self.ending.is_none() && group != getpgrp()).then_some(group)
     }
 
-    /// The signal that holds it stopped, if one does.
+    /// The signal that has stopped the command, if it is stopped.
     pub fn stopped_by(&self) -> Option<i32> {
         if let Some(news) = &self.news {
             return Some(news.stopped_by.load(Ordering::Relaxed)).filter(|signal| *signal != 0);
@@ -176,7 +181,7 @@ impl Child {
             return Ok(ending);
         }
         let mut status = 0;
-        // SAFETY: `rusage` is plain integers.
+        // SAFETY: `rusage` has only integer fields, so all zeros is a valid value.
         let mut usage: libc::rusage = unsafe { mem::zeroed() };
         // SAFETY: both pointers are to live locals.
         while unsafe { libc::wait4(self.pid.0.cast_signed(), &mut status, 0, &mut usage) } < 0 {
@@ -191,7 +196,7 @@ impl Child {
         }))
     }
 
-    /// [`Self::wait`] for tokio. It may be cancelled and called again.
+    /// The async form of [`Self::wait`]. It is safe to cancel and call again.
     pub async fn ended(&mut self) -> Result<Ending> {
         if let Some(news) = &mut self.news {
             self.ending = (&mut news.ending).await.ok();

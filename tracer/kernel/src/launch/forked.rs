@@ -40,7 +40,7 @@ pub struct ExecPlan {
     argv: Strings,
     environment: Strings,
     user: Option<User>,
-    /// The first descriptor of each pair replaces the second.
+    /// Pairs of `(from, to)` for `dup2`.
     redirects: Vec<(RawFd, RawFd)>,
     inherited: &'static Inherited,
 }
@@ -86,7 +86,7 @@ impl ExecPlan {
         })
     }
 
-    /// Forks a child that waits on `far_end`, the peer of `gate`.
+    /// Forks a child that blocks reading `far_end`, the other end of the socket `gate`.
     pub fn fork(&self, gate: &UnixStream, far_end: &UnixStream) -> io::Result<Pid> {
         self.inherited.keep_exit_statuses();
         // SAFETY: the signal sets are live locals, and the child runs only `run`, which is
@@ -109,7 +109,8 @@ impl ExecPlan {
 
     /// # Safety
     ///
-    /// Only for a freshly forked child, since it replaces descriptors that others own.
+    /// Call this only in a freshly forked child, because it replaces descriptors that other code
+    /// owns.
     unsafe fn run(&self, gate: RawFd) -> ! {
         // SAFETY: every pointer is to a local or into `self`, which outlives the calls.
         unsafe {
@@ -128,7 +129,7 @@ impl ExecPlan {
             for &(from, to) in &self.redirects {
                 libc::dup2(from, to);
             }
-            // Before the change of user, which may take away the right to set them.
+            // Restore the limits before changing user, which may remove the right to set them.
             self.inherited.restore_limits();
             if self.user.as_ref().is_some_and(|user| !become_user(user)) {
                 fail(gate, LaunchStep::ChangeUser);
@@ -145,7 +146,7 @@ impl ExecPlan {
     }
 }
 
-/// What opens the gate: the length of a seccomp filter, and its steps.
+/// The message that releases the child: the length of a seccomp filter, then its instructions.
 pub fn opening(filter: &[libc::sock_filter]) -> Vec<u8> {
     let mut bytes = (filter.len() as u16).to_ne_bytes().to_vec();
     for step in filter {
@@ -161,13 +162,14 @@ pub fn opening(filter: &[libc::sock_filter]) -> Vec<u8> {
     bytes
 }
 
-/// Without privilege, a filter can be had only by giving up that of set-uid programs.
+/// Installs a seccomp filter. Without privilege this needs `no_new_privs`, which stops set-uid
+/// programs from gaining theirs, so that is set only if the first try fails.
 fn install(steps: &mut [u64]) -> bool {
     let filter = libc::sock_fprog {
         len: steps.len() as u16,
         filter: steps.as_mut_ptr().cast(),
     };
-    // SAFETY: the filter and its steps outlive the call, which copies them.
+    // SAFETY: `filter` and the instructions that it points to outlive the call, which copies them.
     let set = || unsafe {
         libc::prctl(
             libc::PR_SET_SECCOMP,
@@ -178,7 +180,8 @@ fn install(steps: &mut [u64]) -> bool {
     set() || rustix::thread::set_no_new_privs(true).is_ok() && set()
 }
 
-/// Raw calls, because the C library's would try to reach threads that the child does not have.
+/// Switches to `user` and drops all capabilities. This uses raw syscalls, because the C library's
+/// wrappers would signal the parent's other threads, which do not exist in the child.
 fn become_user(user: &User) -> bool {
     const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
     let mut header = [CAPABILITY_VERSION_3, 0];

@@ -1,7 +1,7 @@
-//! The state that rtrace was started with, kept so that the command can have it back.
+//! The process state that rtrace inherited, saved so that it can be restored for the command.
 //!
 //! Before `main`, Rust's runtime ignores SIGPIPE and opens `/dev/null` on closed standard
-//! descriptors, so the state is read earlier still, by a constructor.
+//! descriptors. So a constructor in `.init_array` reads the state before that.
 
 use std::{array, mem, ptr, sync::OnceLock};
 
@@ -12,8 +12,8 @@ const LAST_SIGNAL: i32 = 64;
 const LIMITS: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
 
 #[used]
-// SAFETY: the C runtime calls this section's entries as C functions, and this one needs nothing of
-// Rust's runtime.
+// SAFETY: the C runtime calls each entry of this section as a C function. This entry is one, and it
+// does not depend on Rust's runtime being initialised.
 #[unsafe(link_section = ".init_array")]
 static READ_BEFORE_MAIN: extern "C" fn() = {
     extern "C" fn read() {
@@ -24,7 +24,8 @@ static READ_BEFORE_MAIN: extern "C" fn() = {
 
 pub struct Inherited {
     mask: libc::sigset_t,
-    /// By signal number. After an exec a signal is either ignored or has its default action.
+    /// Indexed by signal number. After an exec, a signal is either ignored or has its default
+    /// action.
     ignored: [bool; LAST_SIGNAL as usize + 1],
     closed: [bool; 3],
     limits: [Rlimit; LIMITS.len()],
@@ -41,7 +42,7 @@ impl Inherited {
                 mask
             },
             ignored: array::from_fn(|signal| is_ignored(signal as i32)),
-            // SAFETY: `F_GETFD` only asks.
+            // SAFETY: `F_GETFD` takes no pointer and changes nothing.
             closed: array::from_fn(|fd| unsafe { libc::fcntl(fd as i32, libc::F_GETFD) } < 0),
             limits: LIMITS.map(getrlimit),
         })
@@ -51,17 +52,18 @@ impl Inherited {
         self.ignored.get(signal as usize) == Some(&true)
     }
 
-    /// While SIGCHLD is ignored the kernel reaps children at once, and their status is lost.
+    /// Stops ignoring SIGCHLD. While it is ignored, the kernel reaps children at once and their
+    /// exit status is lost.
     pub fn keep_exit_statuses(&self) {
         if is_ignored(libc::SIGCHLD) {
-            // SAFETY: no handler is installed.
+            // SAFETY: `SIG_DFL` installs no handler, so none of our code runs in a signal context.
             unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
         }
     }
 
     pub fn restore_limits(&self) {
         for (resource, limit) in LIMITS.into_iter().zip(self.limits) {
-            // Only lowering is asked for, which cannot fail.
+            // This only lowers limits, which cannot fail.
             let _ = setrlimit(resource, limit);
         }
     }
@@ -71,7 +73,7 @@ impl Inherited {
     /// Nothing may use the standard descriptors afterwards.
     pub unsafe fn restore_descriptors(&self) {
         for (fd, _) in (0..).zip(self.closed).filter(|&(_, closed)| closed) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that nothing uses this descriptor afterwards.
             unsafe { libc::close(fd) };
         }
     }
@@ -83,10 +85,11 @@ impl Inherited {
             } else {
                 libc::SIG_DFL
             };
-            // SAFETY: no handler is installed. Signals that cannot be changed just fail.
+            // SAFETY: neither action installs a handler. For signals that cannot be changed, the
+            // call just fails.
             unsafe { libc::signal(signal, action) };
         }
-        // SAFETY: the set was filled in by the same call.
+        // SAFETY: `mask` is a valid signal set, which `pthread_sigmask` filled in at start-up.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask, ptr::null_mut()) };
     }
 }

@@ -1,7 +1,7 @@
-//! Looks up the user of `-u`.
+//! Looks up the user that `-u` names.
 //!
-//! A static binary cannot load the C library's name services, so `getent` is asked instead, and
-//! the files in `/etc` where there is no `getent`.
+//! A static binary cannot load the C library's NSS modules, so this runs `getent`. If that fails,
+//! it reads the files in `/etc`.
 
 use std::{fs, process::Command};
 
@@ -18,7 +18,8 @@ pub struct User {
 }
 
 impl User {
-    /// `who` is a name, a uid, or `UID:GID`, which needs no account and has no other groups.
+    /// `who` is a name, a uid, or `UID:GID`. The last form needs no account, and gives no
+    /// supplementary groups.
     pub fn find(who: &str) -> Result<Self> {
         if let Some((Some(uid), Some(gid))) = who.split_once(':').map(|(u, g)| (id(u), id(g))) {
             let groups = Vec::new();
@@ -40,7 +41,8 @@ impl User {
     }
 }
 
-/// To the kernel the largest id means "leave it as it is", which would keep root's.
+/// Parses a uid or gid. `u32::MAX` is rejected: to the kernel it means "leave unchanged", so the
+/// command would keep running as root.
 fn id(text: &str) -> Option<u32> {
     text.parse().ok().filter(|&id| id != u32::MAX)
 }

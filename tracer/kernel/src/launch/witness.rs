@@ -1,8 +1,9 @@
-//! Tells a signal that was sent to rtrace's whole process group from one sent to rtrace alone.
+//! Distinguishes a signal sent to rtrace's whole process group from one sent to rtrace alone.
 //!
-//! Nothing in a signal says which it was. So a second process waits in the group with all signals
-//! blocked: if it has the signal too, then so has the command. The kernel signals a group's newest
-//! members first, so the witness has a signal before rtrace does.
+//! A signal does not record which it was. So a second process, the witness, waits in the same group
+//! with all signals blocked. If the signal is pending for the witness, the command received it too.
+//! The kernel signals the newest members of a group first, so the witness gets a signal before
+//! rtrace does.
 
 use std::{
     ffi::c_void,
@@ -15,15 +16,16 @@ use std::{
 
 use rustix::process::{Pid, Resource, Signal, WaitOptions, getrlimit, kill_process, waitpid};
 
-/// The answer if the witness has not had the signal. Otherwise it is the sender's pid.
+/// The witness's reply when the signal is not pending. Any other reply is the sender's pid.
 const NOT_SEEN: i32 = -1;
-/// A witness that is silent for this long has been stopped, and is not asked again.
+/// A witness that does not reply within this time is assumed to be stopped, and is not asked again.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub struct GroupWitness {
     pid: Pid,
-    /// The witness ends when this is closed, so also if rtrace is killed.
+    /// The socket to the witness, which exits when this closes. So it also exits if rtrace is
+    /// killed.
     line: UnixStream,
 }
 
@@ -51,7 +53,7 @@ impl GroupWitness {
         self.pid.as_raw_pid().cast_unsigned()
     }
 
-    /// Who has sent it this signal since it was last asked, if anyone has.
+    /// The pid that sent `signal` to the witness since the last query for it, if any did.
     pub fn sender_of(&mut self, signal: i32) -> io::Result<Option<i32>> {
         let mut answer = [0; 4];
         self.line.write_all(&[signal as u8])?;
@@ -67,13 +69,15 @@ impl Drop for GroupWitness {
     }
 }
 
-/// `pkill rtrace` and `kill $(pidof rtrace)` must not reach the witness, or their signal would pass
-/// for the group's. So it takes another name, and its first thread ends: `/proc` then shows no
-/// command line and no program for it.
+/// The body of the witness process.
+///
+/// `pkill rtrace` and `kill $(pidof rtrace)` must not match the witness, or their signal would look
+/// like one sent to the whole group. So the witness changes its name, and its main thread exits.
+/// `/proc` then shows no command line and no executable for it.
 ///
 /// # Safety
 ///
-/// Only for a freshly forked child, since it closes descriptors that others own.
+/// Call this only in a freshly forked child, because it closes descriptors that other code owns.
 unsafe fn run(line: i32) -> ! {
     // SAFETY: the pointers are to locals and a literal. glibc and musl both leave their own locks
     // usable after a fork, and the new thread takes none of Rust's.
@@ -110,8 +114,9 @@ extern "C" fn answer(_: *mut c_void) -> *mut c_void {
     }
 }
 
-/// The process that has sent a signal, or 0 for the kernel or one outside our pid namespace.
+/// The pid that sent a signal. It is 0 if the sender was the kernel or is outside our pid
+/// namespace.
 pub fn sender_of(info: &libc::siginfo_t) -> i32 {
-    // SAFETY: every view of the union is plain integers.
+    // SAFETY: every variant of the union is plain data, so reading any of them is valid.
     unsafe { info.si_pid() }
 }

@@ -1,4 +1,4 @@
-//! Ways to reach the file or the memory behind a mapping through `/proc`.
+//! Ways to open the file or read the memory behind a mapping, through `/proc`.
 
 use std::{
     fs::File,
@@ -13,7 +13,7 @@ use super::proc_maps::own_mappings;
 use crate::status;
 use rtrace_model::{Pid, Tid};
 
-/// The file that an address of a process belongs to.
+/// The file that is mapped at some address in a process.
 pub struct OwningFile {
     /// The file's path, as the process sees it.
     pub path: PathBuf,
@@ -23,8 +23,8 @@ pub struct OwningFile {
     pub start: u64,
 }
 
-/// Links that may lead to the file mapped at `range` even if it is deleted: the mapping's own, which
-/// needs root, and then that of the process's executable.
+/// Links that may open the file mapped at `range` even if it has been deleted: first the entry in
+/// `map_files`, which needs root, and then the process's `exe`.
 pub fn links_to(pid: Pid, &Range { start, end }: &Range<u64>) -> [PathBuf; 2] {
     [
         format!("/proc/{pid}/map_files/{start:x}-{end:x}").into(),
@@ -32,7 +32,7 @@ pub fn links_to(pid: Pid, &Range { start, end }: &Range<u64>) -> [PathBuf; 2] {
     ]
 }
 
-/// The roots that a process's paths may start from, the likeliest first.
+/// The root directories against which to resolve a process's paths, most likely first.
 pub fn roots(family: &[Pid]) -> impl Iterator<Item = PathBuf> + '_ {
     family
         .iter()
@@ -54,7 +54,7 @@ pub fn file_behind(pid: Pid, address: u64) -> Option<OwningFile> {
     let index = maps
         .iter()
         .position(|it| (it.address.0..it.address.1).contains(&address))?;
-    // Variables that start as zero lie in a mapping with no file, right after their binary's.
+    // Zero-initialised variables (`.bss`) are in an anonymous mapping right after their binary's.
     let owner = match maps[index].inode {
         0 => maps
             .get(index.checked_sub(1)?)

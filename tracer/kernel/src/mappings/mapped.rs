@@ -16,26 +16,27 @@ use rtrace_ebpf::stack::Mapping;
 use rustix::fs::{major, minor};
 use zerocopy::FromBytes;
 
-/// Executable memory in a process.
+/// One executable mapping in a process.
 #[derive(Clone, Debug)]
 pub struct MappedCode {
     pub range: Range<u64>,
-    /// Where in the file the range starts.
+    /// The file offset at which the mapping starts.
     pub offset: u64,
-    /// As the process sees it. It is empty for anonymous memory.
+    /// The file's path as the process sees it. Empty for anonymous memory.
     pub path: PathBuf,
     pub identity: FileIdentity,
-    /// A time of day at which the mapping existed, in nanoseconds; 0 if none is known.
+    /// A wall-clock time at which the mapping existed, in nanoseconds since 1970; 0 if unknown.
     pub existed: u64,
-    /// The file as it was held when the mapping was first heard of. It is not yet verified.
+    /// The file, opened as soon as rtrace learnt of the mapping. It has not been checked against
+    /// `identity`.
     pub pinned: Option<Arc<File>>,
 }
 
-/// What is known of a file. The rest is 0 or empty.
+/// What identifies a file. Fields that are unknown are 0 or empty.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct FileIdentity {
     pub build_id: Vec<u8>,
-    /// The kernel's own encoding.
+    /// The device number in the kernel's internal encoding: `major << 20 | minor`.
     pub device: u32,
     pub inode: u64,
     pub size: u64,
@@ -54,19 +55,20 @@ impl FileIdentity {
         }
     }
 
-    /// Whether it names contents. An inode's number alone does not: numbers are reused at once.
+    /// Whether this identifies the file's contents. An inode number alone does not, because file
+    /// systems reuse the numbers at once.
     pub fn is_exact(&self) -> bool {
         !self.build_id.is_empty() || self.size != 0
     }
 }
 
-/// A file's time, in nanoseconds.
+/// Converts a file's timestamp to nanoseconds.
 pub fn nanos(seconds: i64, nanos: i64) -> u64 {
     seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos) as u64
 }
 
 impl MappedCode {
-    /// The mapping in the body of a record.
+    /// Parses the body of a mapping record.
     pub fn parse(body: &[u8]) -> Option<Self> {
         let (mapping, path) = Mapping::read_from_prefix(body).ok()?;
         let path = &path[..memchr::memchr(0, path)?];
@@ -89,7 +91,7 @@ impl MappedCode {
         })
     }
 
-    /// The body of its record, which the path follows.
+    /// The fixed part of this mapping's record. The path follows it in the record.
     pub fn layout(&self) -> Mapping {
         let FileIdentity {
             build_id: known,
@@ -120,7 +122,7 @@ pub fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// Holds on to a file without opening it.
+/// Opens a file with `O_PATH`, which keeps a reference to it without opening it for reading.
 pub fn open_place(path: &Path) -> Option<File> {
     File::options()
         .read(true)

@@ -1,7 +1,7 @@
-//! Holds a mapped file from the moment that its record is drained until the record's turn comes.
+//! Keeps a mapped file open from when its record is drained until that record is processed.
 //!
-//! The pipeline may run seconds behind, and by then a test program has been deleted or a container
-//! is gone. Whoever takes a pin still verifies the file.
+//! Processing may lag by seconds, and by then a test program may have been deleted or a container
+//! removed. The code that takes a pinned file must still check that it is the right one.
 
 use std::{
     fs::File,
@@ -16,7 +16,7 @@ use rtrace_model::Pid;
 
 const LIMIT: usize = 256;
 
-/// What a watcher is told as soon as it is drained.
+/// A change to an address space, which watchers receive as soon as its record is drained.
 #[derive(Clone, Copy)]
 pub enum SpaceNews<'a> {
     Mapped(Pid, &'a MappedCode),
@@ -27,7 +27,7 @@ pub enum SpaceNews<'a> {
 type Watcher = Box<dyn FnMut(SpaceNews<'_>) + Send>;
 type PinTable = FxHashMap<(PathBuf, FileIdentity), Arc<File>>;
 
-/// The pins of one run. Clones share them.
+/// The mapped files that one run is keeping open. Clones share the same table.
 #[derive(Clone, Default)]
 pub struct Pins(Arc<Mutex<PinTable>>, Arc<Mutex<Vec<Watcher>>>);
 
@@ -44,7 +44,7 @@ impl Pins {
         self.1.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// For what cannot wait for a mapping's turn.
+    /// Registers a callback, for work that cannot wait until a mapping's record is processed.
     pub fn watch(&self, watcher: Watcher) {
         self.watchers().push(watcher);
     }

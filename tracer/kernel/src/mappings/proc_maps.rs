@@ -1,4 +1,5 @@
-//! The executable memory that a process has now, for when it was not seen being mapped.
+//! Reads a process's current executable mappings from `/proc`, for those that rtrace did not see
+//! being created.
 
 use std::{
     ffi::OsStr,
@@ -10,7 +11,8 @@ use std::{
 use super::mapped::{FileIdentity, MappedCode};
 use rtrace_model::{Pid, Tid};
 
-/// Any of its threads will do, but not one that has ended, as the leader may have.
+/// The executable mappings of `pid`. `tid` can be any of its live threads; the main thread may have
+/// exited.
 pub fn mappings_of(pid: Pid, tid: Tid) -> Vec<MappedCode> {
     let maps = std::fs::read(format!("/proc/{pid}/task/{tid}/maps")).unwrap_or_default();
     let now = SystemTime::now()
@@ -29,7 +31,8 @@ fn code_in(maps: &[u8], now: u64) -> Vec<MappedCode> {
     let all: Vec<_> = lines.filter_map(|line| parse(line, now)).collect();
     let mut code = Vec::new();
     for (index, (mapped, _)) in all.iter().enumerate().filter(|(_, it)| it.1) {
-        // A hole in a binary is where it moved its code to huge pages. What was there comes first.
+        // A different mapping in the middle of a binary means that the program moved that part of
+        // its code to huge pages. Report the original file mapping first.
         if let Some([(before, _), _, (after, _)]) = all.get(index.wrapping_sub(1)..index + 2)
             && before.identity.inode != 0
             && before.identity == after.identity
@@ -74,7 +77,7 @@ fn parse(line: &[u8], now: u64) -> Option<(MappedCode, bool)> {
     Some((mapped, is_code))
 }
 
-/// A path without the mark that the kernel adds once the file is unlinked.
+/// Strips the ` (deleted)` that the kernel appends to the path of an unlinked file.
 pub fn without_deleted(path: &[u8]) -> PathBuf {
     OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into()
 }

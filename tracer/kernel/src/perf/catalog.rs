@@ -1,4 +1,4 @@
-//! The events that a machine has names for.
+//! The perf events that can be named on this machine.
 
 use std::{cell::OnceCell, collections::BTreeMap, path::Path};
 
@@ -11,7 +11,7 @@ use rtrace_model::failure::Failure;
 
 pub struct Catalog {
     pmus: Vec<Pmu>,
-    /// Looked for only when a tracepoint is wanted.
+    /// Located lazily, the first time that a tracepoint is needed.
     tracefs: OnceCell<Option<Tracefs>>,
 }
 
@@ -31,7 +31,7 @@ impl Catalog {
         }
     }
 
-    /// The catalog of a copy of `/sys`.
+    /// Reads the catalog from a copy of `/sys` at `sysfs`.
     pub fn at(sysfs: &Path) -> Self {
         Self {
             pmus: Pmu::all(&sysfs.join("bus/event_source/devices")),
@@ -45,7 +45,7 @@ impl Catalog {
         Some(&pmu.name)
     }
 
-    /// Every named event but the tracepoints, with its other spellings. Not all can be opened.
+    /// Every named event except tracepoints, with its alternative names. Some may fail to open.
     pub fn events(&self) -> Vec<(EventFamily, EventSpec, &'static [&'static str])> {
         let generic = generic::all().map(|(spec, others)| {
             let family = match spec.kind {
@@ -76,14 +76,14 @@ impl Catalog {
         Ok(self.tracefs()?.names(|_| true))
     }
 
-    /// Those that any of these patterns match, each with the text of its `format`.
+    /// The tracepoints that match any of `patterns`, each with the text of its `format` file.
     pub fn described_tracepoints(
         &self,
         patterns: &[String],
     ) -> Result<Vec<(EventSpec, String)>, Failure> {
         let mut found = BTreeMap::new();
         for pattern in patterns {
-            // ftrace's own entries have numbers, but are no tracepoints.
+            // The entries under `ftrace` have ids, but are not tracepoints.
             let specs = self
                 .tracepoints(pattern)?
                 .into_iter()
@@ -125,7 +125,7 @@ impl Catalog {
         Ok(found)
     }
 
-    /// A generic name, a raw code, or an alias of any PMU.
+    /// Resolves a generic event name, a raw code, or an alias of any PMU.
     pub(super) fn named(&self, name: &str) -> Option<Result<EventSpec, Failure>> {
         if let Some(mut spec) = generic::find(name).or_else(|| EventSpec::of_run_time(name)) {
             let cores: Vec<_> = self.pmus.iter().filter_map(Pmu::core).collect();
@@ -135,7 +135,8 @@ impl Catalog {
             return Some(Ok(spec));
         }
         if let Some(code) = pmu::raw_code(name) {
-            // A code means another event on each kind of core, and the kernel would give it to one.
+            // On a hybrid CPU, a raw code means a different event on each kind of core, and the
+            // kernel would count it on only one kind.
             if let [first, _, ..] = self
                 .pmus
                 .iter()
@@ -153,7 +154,7 @@ impl Catalog {
         match self.pmus.iter().filter(has_it).collect::<Vec<_>>()[..] {
             [] => None,
             [pmu] => Some(pmu.event(name, name)),
-            // Counting one of them would pass a part off as the whole.
+            // Counting on just one of the PMUs would present a partial count as the total.
             [first, ..] => Some(Err(Failure::usage(format!("several PMUs have '{name}'"))
                 .remedy(format!(
                     "{}/{name}/, and see rtrace list {name}",
@@ -183,7 +184,7 @@ impl Catalog {
 }
 
 pub fn matches_glob(pattern: &str, name: &str) -> bool {
-    // `reached[n]`: the pattern so far can cover exactly the first `n` bytes of the name.
+    // `reached[n]` is true if the pattern so far matches exactly the first `n` bytes of the name.
     let mut reached = vec![false; name.len() + 1];
     reached[0] = true;
     for wanted in pattern.bytes() {

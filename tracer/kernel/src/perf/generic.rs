@@ -2,7 +2,7 @@
 
 use super::{EventSpec, bindings as sys};
 
-/// An event's number and its spellings, the usual one first.
+/// An event's number and its names, with the usual name first.
 type GenericEvent = (u32, &'static [&'static str]);
 
 const HARDWARE: &[GenericEvent] = &[
@@ -56,7 +56,7 @@ const CACHES: &[(u32, &str)] = &[
     (sys::PERF_COUNT_HW_CACHE_NODE, "node"),
 ];
 
-/// An operation's number, and the names of its accesses and of its misses.
+/// Each cache operation's number, with the event names for its accesses and its misses.
 const OPERATIONS: &[(u32, [&str; 2])] = &[
     (sys::PERF_COUNT_HW_CACHE_OP_READ, ["loads", "load-misses"]),
     (
@@ -69,7 +69,7 @@ const OPERATIONS: &[(u32, [&str; 2])] = &[
     ),
 ];
 
-/// Every generic event under its usual name, with its other spellings.
+/// Every generic event under its usual name, with its alternative names.
 pub fn all() -> impl Iterator<Item = (EventSpec, &'static [&'static str])> {
     let rows = |kind, rows: &'static [GenericEvent]| {
         rows.iter().map(move |&(config, names)| {

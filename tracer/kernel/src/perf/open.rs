@@ -36,7 +36,7 @@ impl OpenRequest<'_> {
         let leader = self.leader.map_or(-1, |fd| fd.as_raw_fd());
         let mut attr = self.attr;
         let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: `attr` is a live local that states its own size.
+        // SAFETY: `attr` is a live local, and its `size` field limits how much the kernel accesses.
         let fd = check(unsafe { perf_event_open(&mut attr, pid, cpu, leader, flags) })?;
         // SAFETY: the descriptor is new, and nothing else owns it.
         Ok(PerfEvent(unsafe { OwnedFd::from_raw_fd(fd) }))
@@ -54,7 +54,8 @@ fn check(result: i32) -> io::Result<i32> {
 #[derive(Debug)]
 pub struct PerfEvent(OwnedFd);
 
-/// A count, with the nanoseconds for which it was wanted and for which it had a counter.
+/// A counter's value, with the nanoseconds for which the event was enabled and for which it was
+/// really counting. The two differ when counters are multiplexed.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Reading {
     pub count: u64,
@@ -64,21 +65,21 @@ pub struct Reading {
 
 impl PerfEvent {
     pub fn enable(&self) -> Result<()> {
-        // SAFETY: the descriptor is a perf event's, and no memory is passed.
+        // SAFETY: the descriptor is a perf event, and this ioctl takes no pointer.
         check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).context("cannot start an event")?;
         Ok(())
     }
 
     pub fn disable(&self) -> Result<()> {
-        // SAFETY: as in `enable`.
+        // SAFETY: the descriptor is a perf event, and this ioctl takes no pointer.
         check(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).context("cannot stop an event")?;
         Ok(())
     }
 
-    /// What its samples carry, and those of the events that are inherited from it.
+    /// The id that appears in this event's samples, and in those of events inherited from it.
     pub fn id(&self) -> Result<u64> {
         let mut id = 0;
-        // SAFETY: the descriptor is a perf event, and the kernel writes one word.
+        // SAFETY: the descriptor is a perf event, and the kernel writes one `u64` to `id`.
         check(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) })
             .context("cannot identify an event")?;
         Ok(id)
@@ -87,13 +88,14 @@ impl PerfEvent {
     /// Runs a `perf_event` eBPF program on each sample.
     pub fn attach_program(&self, program: impl AsFd) -> Result<()> {
         let program = program.as_fd().as_raw_fd().cast_unsigned();
-        // SAFETY: as in `enable`.
+        // SAFETY: the descriptor is a perf event, and this ioctl takes no pointer.
         check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program) })
             .context("cannot attach an eBPF program to the event")?;
         Ok(())
     }
 
-    /// How many records found their ring full. It needs `PERF_FORMAT_LOST` alone as its `read_format`.
+    /// How many records were dropped because the ring buffer was full. The event's `read_format`
+    /// must be exactly `PERF_FORMAT_LOST`.
     pub fn lost(&self) -> u64 {
         let mut count_and_lost = [0_u64; 2];
         _ = rustix::io::read(
@@ -103,7 +105,8 @@ impl PerfEvent {
         count_and_lost[1]
     }
 
-    /// The total so far. It needs the `read_format` that [`OpenRequest::new`] sets.
+    /// Reads the total so far. The event must have the `read_format` that [`OpenRequest::new`]
+    /// sets.
     pub fn read(&self) -> Result<Reading> {
         let mut words = [0u64; 3];
         rustix::io::read(&self.0, zerocopy::IntoBytes::as_mut_bytes(&mut words))

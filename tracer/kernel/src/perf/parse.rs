@@ -1,4 +1,4 @@
-//! The spelling of events, which is perf's.
+//! Parses lists of events, in the same syntax as perf.
 //!
 //! ```text
 //! list  = item ("," item)*
@@ -10,8 +10,8 @@ use super::{Catalog, EventSpec, Modes, pmu};
 use rtrace_model::failure::Failure;
 
 impl Catalog {
-    /// Parses a list into groups, whose events are counted at the same times. An event outside
-    /// braces is a group of one.
+    /// Parses a list of events into groups. The events of a group are always counted together. An
+    /// event outside braces is a group of one.
     pub fn parse(&self, list: &str) -> Result<Vec<Vec<EventSpec>>, Failure> {
         let mut groups = Vec::new();
         for item in split(list)? {

@@ -1,5 +1,5 @@
-//! A PMU as sysfs describes it: which bits each term sets, and its named events. This is what makes
-//! one parser serve Intel, AMD and Arm.
+//! A PMU (performance monitoring unit) as sysfs describes it: which config bits each term sets, and
+//! its named events. Reading these from sysfs lets one parser serve Intel, AMD and Arm.
 
 use std::{
     fs,
@@ -31,7 +31,7 @@ impl Pmu {
         file_names(devices).into_iter().filter_map(open).collect()
     }
 
-    /// Whether it is the CPU's own, which counts the generic hardware events.
+    /// Whether this is the PMU of the CPU's cores, which counts the generic hardware events.
     pub fn is_core(&self) -> bool {
         self.name == "cpu" || self.folder.join("cpus").exists()
     }
@@ -47,7 +47,8 @@ impl Pmu {
         parse_ranges(&read(&self.folder.join(file))?)
     }
 
-    /// The names of its events. Files such as `NAME.unit` only describe one.
+    /// The names of this PMU's events. Files such as `NAME.unit` are attributes of an event, and
+    /// are skipped.
     pub fn aliases(&self) -> Vec<String> {
         let mut names = file_names(&self.folder.join("events"));
         names.retain(|name| !name.contains('.'));
@@ -114,7 +115,7 @@ impl Pmu {
         Ok(())
     }
 
-    /// The config word that a term sets, and its bits from the lowest up.
+    /// The index of the config word that a term sets, and the positions of its bits, lowest first.
     fn format(&self, key: &str) -> Option<(usize, Vec<u32>)> {
         let word_of = |name| CONFIG_WORDS.iter().position(|&word| word == name);
         if let Some(word) = word_of(key) {
@@ -148,7 +149,8 @@ fn number_in(term: &str, value: &str) -> Result<u64, Failure> {
     number(value).ok_or_else(|| Failure::usage(format!("the value in '{term}' is not a number")))
 }
 
-/// Applies a term that any event takes. Returns false for another.
+/// Applies a term that is valid for every event: `name`, `period` or `freq`. Returns false for any
+/// other term.
 pub fn apply_common(spec: &mut EventSpec, term: &str) -> Result<bool, Failure> {
     match term.split_once('=') {
         Some(("name", name)) => spec.name = name.trim_matches('\'').into(),

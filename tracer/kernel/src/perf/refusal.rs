@@ -1,5 +1,5 @@
-//! Why the kernel would not open an event. One errno stands for many causes, so the cause is worked
-//! out from the request and from the machine's settings.
+//! Explains why the kernel refused to open a perf event. One errno can have many causes, so the
+//! cause is worked out from the event's attributes and the machine's settings.
 
 use std::{io, path::Path};
 
@@ -11,7 +11,8 @@ use rustix::{
 use super::{bindings as sys, catalog::Catalog, pmu::read, request::OpenRequest, spec::Rate};
 use rtrace_model::{failure, failure::Failure};
 
-/// `?` turns it into a [`Failure`] that names the event.
+/// The reason why a perf event could not be opened. `?` converts it to a [`Failure`] that names the
+/// event.
 #[derive(Clone, Debug)]
 pub struct Refusal {
     pub reason: String,
@@ -110,7 +111,8 @@ fn forbidden(request: &OpenRequest) -> (String, Option<String>) {
     let is_root = rustix::process::geteuid().is_root();
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     match paranoia() {
-        // A patch in Debian's and Ubuntu's kernels, which knows nothing of CAP_PERFMON.
+        // Levels above 2 come from a patch in Debian's and Ubuntu's kernels, which ignores
+        // CAP_PERFMON.
         Some(level)
             if level > 2
                 && held.contains(CapabilitySet::PERFMON)

@@ -1,4 +1,4 @@
-//! What is asked of the kernel to open an event.
+//! A builder for the arguments of `perf_event_open`.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -8,11 +8,11 @@ use super::{
 };
 use rtrace_model::Tid;
 
-/// How to open an event. Unless told otherwise it counts the calling thread on any CPU, and starts
+/// How to open a perf event. By default the event counts the calling thread on any CPU, and starts
 /// disabled.
 #[derive(Clone)]
 pub struct OpenRequest<'a> {
-    /// For what the methods do not cover, such as the contents of a sample.
+    /// Public for settings that have no method here, such as the contents of a sample.
     pub attr: sys::perf_event_attr,
     pub(super) spec: &'a EventSpec,
     pub(super) task: Option<Tid>,
@@ -59,7 +59,7 @@ impl<'a> OpenRequest<'a> {
         self
     }
 
-    /// Watches one CPU: all that runs there, or only the thread given to [`Self::task`].
+    /// Watches one CPU: everything that runs on it, or only the thread given to [`Self::task`].
     #[must_use]
     pub fn cpu(mut self, cpu: u32) -> Self {
         if let Some(core) = self.spec.cores.iter().find(|core| core.cpus.contains(&cpu)) {
@@ -100,7 +100,8 @@ impl<'a> OpenRequest<'a> {
         self
     }
 
-    /// Dates its records by the clock that the eBPF programs read.
+    /// Timestamps the event's records with `CLOCK_MONOTONIC`, the clock that the eBPF programs
+    /// read.
     #[must_use]
     pub fn on_our_clock(mut self) -> Self {
         self.attr.set_use_clockid(1);
@@ -108,16 +109,18 @@ impl<'a> OpenRequest<'a> {
         self
     }
 
-    /// What to try next, if the kernel does not support this.
+    /// A less demanding variant to try if the kernel does not support these attributes.
     pub(super) fn fallback(&self) -> Option<Self> {
         let mut next = self.clone();
         if self.attr.read_format == u64::from(sys::PERF_FORMAT_LOST) {
-            // Before Linux 6.0 only the ring tells of a loss, with the next record that fits.
+            // Before Linux 6.0 the lost count cannot be read. Losses are then reported only in the
+            // ring buffer, ahead of the next record that fits.
             next.attr.read_format = 0;
         } else if self.spec.is_most_precise && self.attr.precise_ip() > 0 {
             next.attr.set_precise_ip(self.attr.precise_ip() - 1);
         } else if self.cpu.is_some() && self.attr.config != self.spec.config[0] {
-            // Before Linux 6.6 an Arm PMU cannot be named in a generic event, but the CPU chooses it.
+            // Before Linux 6.6 a generic event cannot name an Arm PMU. The kernel then picks the
+            // PMU from the CPU number.
             next.attr.config = self.spec.config[0];
             next.attr.set_precise_ip(self.spec.precision.into());
         } else {

@@ -1,4 +1,4 @@
-//! Chooses the event to sample, by trying it.
+//! Chooses the event to sample, and checks that it can be opened.
 
 use std::hint::black_box;
 
@@ -17,15 +17,18 @@ use rtrace_model::{Notice, Tid, failure::Failure};
 pub struct Sampling {
     pub event: EventSpec,
     pub rate: Rate,
-    /// If there are any, other threads of their processes need not be sampled.
+    /// The threads that the user selected. If there are any, the other threads of their processes
+    /// need not be sampled.
     pub threads: Vec<Tid>,
 }
 
 impl Sampling {
-    /// The event `wanted`; or else `cycles` where that works, and otherwise `cpu-clock`. Its name says
-    /// what is really used: where the kernel may not be watched, it ends in `:u`.
+    /// Chooses the event `wanted`. The default is `cycles` where that works, and otherwise
+    /// `cpu-clock`. The chosen event's name shows what is really sampled: it ends in `:u` if
+    /// sampling the kernel is not permitted.
     ///
-    /// With no `rate`, it is every hit of a tracepoint, or `usual_hertz` as far as the kernel allows.
+    /// Without a `rate`, a tracepoint is sampled at every hit, and any other event at `usual_hertz`
+    /// or the kernel's limit, whichever is lower.
     pub fn choose(wanted: Option<&str>, rate: Option<Rate>, usual_hertz: u64) -> Result<Self> {
         let spec = Catalog::system().parse_one(wanted.unwrap_or("cpu-clock"))?;
         Self::of(spec, wanted.is_none(), rate, usual_hertz)
@@ -49,7 +52,8 @@ impl Sampling {
         let rate = rate.unwrap_or_else(|| usual_rate(&spec, usual_hertz));
         let event = if prefers_cycles
     && let Ok((event, opened)) = try_on_this_thread(Catalog::system().parse_one("cycles")?, rate)
-    // This thread may be on another kind of core than the one that was opened.
+    // On a hybrid CPU, skip the check that the counter advances: this thread may be on a different
+    // kind of core from the one that the event counts.
     && (!event.cores.is_empty() || ticks(&opened))
         {
             event
@@ -75,7 +79,7 @@ impl Sampling {
         })
     }
 
-    /// Likewise each event in these lists, or the usual one if there are none.
+    /// Like [`Self::choose`], for every event in `lists`. With no lists, chooses the default event.
     pub fn choose_all(lists: &[String], rate: Option<Rate>, usual_hertz: u64) -> Result<Vec<Self>> {
         if lists.is_empty() {
             return Ok(vec![Self::choose(None, rate, usual_hertz)?]);
@@ -89,7 +93,8 @@ impl Sampling {
         Ok(all)
     }
 
-    /// The kernel never holds back an event that it raises itself and is to report every time.
+    /// Whether the kernel may throttle this sampling. It never throttles a software event or
+    /// tracepoint that is sampled at every hit.
     pub fn can_be_throttled(&self) -> bool {
         self.rate != Rate::Period(1) || !self.event.is_raised_by_software()
     }
@@ -118,7 +123,7 @@ fn try_on_this_thread(spec: EventSpec, rate: Rate) -> Result<(EventSpec, PerfEve
     }
 }
 
-/// Some hypervisors offer a PMU whose counters never move.
+/// Whether the event's counter advances. Some hypervisors offer a PMU whose counters never do.
 fn ticks(event: &PerfEvent) -> bool {
     let enabled = event.enable().is_ok();
     black_box((0..10_000u64).map(black_box).sum::<u64>());

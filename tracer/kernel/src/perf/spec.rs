@@ -4,39 +4,43 @@ use super::bindings as sys;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EventSpec {
-    /// As the user typed it, or as its `name=` term says.
+    /// The name as the user typed it, or the value of its `name=` term.
     pub name: String,
     /// The `type` of `perf_event_attr`.
     pub kind: u32,
     /// `config` to `config3`.
     pub config: [u64; 4],
-    /// `None` if the user chose none, which means all that are allowed.
+    /// The privilege levels to count. `None` if the user chose none, which means all that are
+    /// permitted.
     pub modes: Option<Modes>,
-    /// How little skid is asked for, from 0 to 3.
+    /// The `precise_ip` level, from 0 to 3. Higher levels ask for less skid.
     pub precision: u8,
-    /// `:P`: less precision will do, if the PMU lacks that much.
+    /// Set by `:P`: fall back to a lower precision if the PMU does not support this one.
     pub is_most_precise: bool,
-    /// From its `period=` or `freq=` term, which comes before `-c` and `-F`.
+    /// The rate from a `period=` or `freq=` term, which overrides `-c` and `-F`.
     pub rate: Option<Rate>,
-    /// A count times `scale` is in `unit`, as with the joules of an energy counter.
+    /// Multiplying a count by `scale` gives a value in `unit`, such as joules for an energy
+    /// counter.
     pub scale: f64,
     pub unit: Option<String>,
-    /// The only CPUs to open it on, for a PMU that serves a whole socket or one kind of core.
+    /// The only CPUs on which to open the event, for a PMU that serves a whole socket or one kind
+    /// of core.
     pub cpus: Option<Vec<u32>>,
-    /// For a generic hardware event on a machine with several kinds of core, those kinds.
+    /// The PMU of each kind of core, for a generic hardware event on a hybrid CPU. Otherwise empty.
     pub(super) cores: Vec<Core>,
 }
 
 /// How often to sample.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Rate {
-    /// So many times a second.
+    /// Samples per second.
     Frequency(u64),
-    /// Once in so many events.
+    /// One sample for every this many events.
     Period(u64),
 }
 
-/// A time that perf offers as an event, and that the kernel does not count.
+/// A pseudo-event of perf, such as `duration_time`, that is measured by the tool and not by the
+/// kernel.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum RunTime {
     Elapsed,
@@ -49,7 +53,7 @@ const RUN_TIMES: [(&str, RunTime); 3] = [
     ("user_time", RunTime::User),
     ("system_time", RunTime::System),
 ];
-/// No PMU has it.
+/// The event type used for [`RunTime`] pseudo-events. No real PMU has this type.
 const RUN_TIME_KIND: u32 = u32::MAX;
 
 /// The privilege levels at which an event counts.
@@ -126,12 +130,12 @@ impl EventSpec {
         self.kind == sys::PERF_TYPE_SOFTWARE && self.config[0] == u64::from(config)
     }
 
-    /// Whether the kernel's code raises it, and no counter or timer.
+    /// Whether kernel code triggers this event directly, with no hardware counter or timer.
     pub fn is_raised_by_software(&self) -> bool {
         self.is_tracepoint() || self.kind == sys::PERF_TYPE_SOFTWARE && !self.is_clock()
     }
 
-    /// Whether it counts nanoseconds.
+    /// Whether this is `cpu-clock` or `task-clock`, which count nanoseconds.
     pub fn is_clock(&self) -> bool {
         self.is_software(sys::PERF_COUNT_SW_CPU_CLOCK)
             || self.is_software(sys::PERF_COUNT_SW_TASK_CLOCK)
@@ -145,7 +149,8 @@ impl EventSpec {
         )
     }
 
-    /// Whether watching user mode alone would give a false zero.
+    /// Whether the event fires only in kernel mode, so that counting user mode alone would give a
+    /// misleading zero.
     pub fn occurs_only_in_kernel(&self) -> bool {
         self.is_tracepoint()
             || self.is_software(sys::PERF_COUNT_SW_CONTEXT_SWITCHES)
@@ -153,7 +158,7 @@ impl EventSpec {
             || self.is_software(sys::PERF_COUNT_SW_CGROUP_SWITCHES)
     }
 
-    /// The same event in user mode only, named to say so.
+    /// This event restricted to user mode, with the `u` modifier added to its name.
     #[must_use]
     pub fn user_only(&self) -> Self {
         let separator = if self.name.ends_with('/') { "" } else { ":" };
@@ -167,8 +172,9 @@ impl EventSpec {
         }
     }
 
-    /// One event for each kind of core, or just this one. An event that follows a task from CPU to
-    /// CPU counts on one kind only, so all of them must be opened and added up.
+    /// One copy of this event for each kind of core on a hybrid CPU, or otherwise just this event.
+    /// An event that follows a task counts on only one kind of core, so all copies must be opened
+    /// and added up.
     pub fn on_each_kind_of_core(&self) -> Vec<Self> {
         let on_core = |core: &Core| {
             let mut spec = self.clone();

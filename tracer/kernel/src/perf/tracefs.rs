@@ -1,4 +1,4 @@
-//! The numbers and formats of tracepoints, which only tracefs knows.
+//! Reads the ids and formats of tracepoints, which are available only from tracefs.
 
 use std::{fs, path::PathBuf};
 

@@ -1,4 +1,4 @@
-//! The perf event of a probe in one process's code.
+//! Opens a uprobe in one process, as a perf event.
 
 use std::{ffi::CString, fs::File, os::fd::AsRawFd, path::Path};
 
@@ -20,11 +20,12 @@ impl UprobePmu {
         })
     }
 
-    /// While it is open, the process has a breakpoint at `offset` of the file, now or once it maps
-    /// that, and the counter at `semaphore` is raised unless that is 0.
+    /// Opens a uprobe at `offset` in `file`. While the event is open, the process has a breakpoint
+    /// there whenever it has the file mapped. Unless `semaphore` is 0, the USDT semaphore at that
+    /// offset is incremented too.
     ///
-    /// It is not inherited: the kernel would read the path again, from the memory of the task that
-    /// forks, and that fork would fail.
+    /// The event is not inherited by children. The kernel would read the path again from the memory
+    /// of the forking task, and the fork would fail.
     pub fn open(self, pid: Pid, file: &File, offset: u64, semaphore: u32) -> Result<PerfEvent> {
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))
             .context("a path has no NUL")?;

@@ -1,11 +1,12 @@
-//! The signals around a tracing thread. It sleeps in `waitid`, which has no timeout and watches no
-//! descriptor, so only a signal can wake it.
+//! Signal handling for the ptrace thread. That thread sleeps in `waitid`, which has no timeout and
+//! cannot watch a descriptor, so only a signal can wake it.
 
 use std::{io, mem, ptr};
 
 use rtrace_model::Nanos;
 
-/// A signal that comes just before the thread goes to sleep is missed, so the alarm repeats.
+/// The interval at which the alarm repeats. It must repeat because a signal that arrives just
+/// before the thread goes to sleep is missed.
 const AGAIN: Nanos = Nanos(2_000_000);
 
 /// A timer that interrupts the thread that made it. Any thread may set it.
@@ -16,7 +17,8 @@ impl Alarm {
         extern "C" fn wake(_: i32) {}
         let (signal, mut timer) = (libc::SIGRTMIN(), 0);
         // SAFETY: the structures are valid when zeroed and outlive the calls, and the handler does
-        // nothing. The timer is made by a raw call, since the C libraries wrap its id differently.
+        // nothing. The timer is created with a raw syscall because glibc and musl wrap its id
+        // differently.
         let made = unsafe {
             let mut action: libc::sigaction = mem::zeroed();
             action.sa_sigaction = wake as *const () as usize;
@@ -40,23 +42,24 @@ impl Alarm {
         }
     }
 
-    /// It rings after this long, and goes on ringing until it is set again.
+    /// Makes the alarm fire after `after`, and then repeatedly until it is set again.
     pub fn set(&self, after: Nanos) {
         let times =
             [AGAIN, after.max(Nanos(1))].map(|Nanos(it)| [it / 1_000_000_000, it % 1_000_000_000]);
-        // SAFETY: that is the layout of an `itimerspec`.
+        // SAFETY: `times` has the layout of an `itimerspec`, and outlives the call.
         unsafe { libc::syscall(libc::SYS_timer_settime, self.0, 0, &raw const times, 0) };
     }
 }
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        // SAFETY: no memory is passed.
+        // SAFETY: the call takes no pointers, and this value owns the timer.
         unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };
     }
 }
 
-/// While it lasts, a task that stops sends no SIGCHLD. Otherwise each call would wake job control twice.
+/// Sets `SA_NOCLDSTOP` until dropped, so that a tracee's stops send no SIGCHLD. Otherwise every
+/// traced syscall would wake rtrace's job control twice.
 pub struct QuietStops(libc::sigaction);
 
 impl QuietStops {
@@ -75,7 +78,7 @@ impl QuietStops {
 
 impl Drop for QuietStops {
     fn drop(&mut self) {
-        // SAFETY: this puts back what the kernel gave.
+        // SAFETY: this restores the action that `sigaction` returned earlier.
         unsafe { libc::sigaction(libc::SIGCHLD, &self.0, ptr::null_mut()) };
     }
 }

@@ -1,10 +1,12 @@
-//! Has a task make the rest of a call that was cut short, in a way that needs no tracer to finish.
+//! Makes a tracee finish a syscall that was cut short, in a way that works even if the tracer goes
+//! away.
 //!
-//! The rest has other arguments than the program gave, and its result is only a part of the count.
-//! If rtrace merely changed the registers and then detached or was killed, the program would go on
-//! with wrong registers and a wrong count. So the task makes the call from a few instructions that
-//! add up the count, put the registers back and jump to the program. While rtrace is attached, it
-//! does that work itself at the call's exit, and removes the instructions.
+//! The follow-up syscall has different arguments from the original, and returns only the remaining
+//! part of the count. If rtrace just changed the registers and then detached or was killed, the
+//! program would continue with wrong registers and a wrong count. So the tracee makes the syscall
+//! from a few injected instructions, the detour, which add up the count, restore the registers and
+//! jump back to the program. If rtrace is still attached when the syscall exits, it does those
+//! steps itself and removes the instructions.
 
 use super::{
     machine_code, padding,
@@ -12,7 +14,8 @@ use super::{
     requests::{CallEntry, Patch, StoppedTask},
 };
 
-/// Marks a slot as taken, also for a later rtrace: a task may still sleep in it after we have gone.
+/// Marks a slot of padding as in use. A later run of rtrace must respect it too, because a task may
+/// still be blocked in the detour after this run has exited.
 const TAKEN: &[u8; 8] = b"\xccrtrace\xcc";
 const SLOT: usize = 112;
 /// The bytes below the stack pointer that x86-64 code may use without moving it.
@@ -26,13 +29,15 @@ pub struct Detour {
 }
 
 impl Detour {
-    /// Where `len` bytes that the rest of `call` points to are put: where a signal's frame would be.
+    /// Where to put `len` bytes that the follow-up syscall points to: below the stack's red zone,
+    /// where a signal frame would go.
     pub fn data_address(call: &CallEntry, len: usize) -> u64 {
         call.sp.wrapping_sub(RED_ZONE + len as u64) & !15
     }
 
-    /// `original` has returned, with `done` of its count. `args` and `data` are those of its rest.
-    /// `None` if the process has no room for the instructions, and then nothing has changed.
+    /// Starts the follow-up to `original`, which returned after transferring only `done` of its
+    /// count. `args` are the follow-up's arguments, and `data` is the memory that they point to.
+    /// Returns `None`, with nothing changed, if the process has no room for the instructions.
     pub fn begin(
         task: StoppedTask,
         original: &CallEntry,

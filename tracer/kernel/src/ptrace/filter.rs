@@ -1,12 +1,14 @@
-//! A seccomp filter that stops a task for its tracer at some calls, and lets the others through.
+//! Builds a seccomp filter that causes a ptrace stop at selected syscalls, and allows the rest
+//! without one.
 
 use libc::{BPF_ABS, BPF_JA, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use linux_raw_sys::ptrace::__AUDIT_ARCH_64BIT;
 
-/// Tells our filter's stops from those of a filter that the program has installed.
+/// The `SECCOMP_RET_DATA` of our filter, which distinguishes its stops from those of a filter that
+/// the program installed.
 pub const FILTER_MARK: u32 = 0x7274;
 
-/// Where these lie in `seccomp_data`.
+/// The offset of the syscall number in `seccomp_data`. The architecture follows it.
 const NUMBER: u32 = 0;
 const ARCHITECTURE: u32 = 4;
 
@@ -19,8 +21,9 @@ fn step(code: u32, jt: u8, k: u32) -> sock_filter {
     }
 }
 
-/// `stops` says by number whether to stop, for the native ABI and for the 32-bit one. The last
-/// answer of each holds for all higher numbers.
+/// Builds the filter. `stops` has one table for the native ABI and one for the 32-bit ABI, which
+/// say by syscall number whether to stop. The last entry of each table applies to all higher
+/// numbers.
 pub fn filter_for(stops: [&[bool]; 2]) -> Vec<sock_filter> {
     let [native, compat] = stops.map(by_number);
     let choice = [

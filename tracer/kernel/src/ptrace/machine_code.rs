@@ -1,7 +1,8 @@
 //! The instructions of a [detour](super::detour), on each architecture.
 //!
-//! They make the call `rest`, whose registers are set already. They then add `done` to its result,
-//! taking an error for 0, give the registers the values of `original`, and jump to where it returns.
+//! The code makes the syscall `rest`, whose registers are already set. It then adds `done` to the
+//! result, counting an error as 0, restores the registers of `original`, and jumps to the address
+//! that `original` returns to.
 
 use super::requests::CallEntry;
 
@@ -9,7 +10,7 @@ use super::requests::CallEntry;
 pub fn detour(rest: &CallEntry, original: &CallEntry, done: u64) -> Option<Vec<u8>> {
     const CX: u8 = 1;
     const SP: u8 = 4;
-    // The call, the prefix for 64-bit operands, and the numbers of the arguments' registers.
+    // The syscall instruction, the prefix for 64-bit operands, and the argument registers' numbers.
     let (call, wide, registers): (_, &[u8], _) = match original.is_compat {
         true => ([0xcd, 0x80], &[], [3, 1, 2, 6, 7, 5]),
         false => ([0x0f, 0x05], &[0x48], [7, 6, 2, 10, 8, 9]),
@@ -50,7 +51,8 @@ pub fn detour(rest: &CallEntry, original: &CallEntry, done: u64) -> Option<Vec<u
     Some(code)
 }
 
-/// `None` if the program is out of a branch's reach. No register is free to hold its address.
+/// Returns `None` if the return address is too far for a direct branch. An indirect branch is not
+/// possible, because no register is free to hold the address.
 #[cfg(target_arch = "aarch64")]
 pub fn detour(rest: &CallEntry, original: &CallEntry, done: u64) -> Option<Vec<u8>> {
     const SVC: u32 = 0xd400_0001;
@@ -64,7 +66,8 @@ pub fn detour(rest: &CallEntry, original: &CallEntry, done: u64) -> Option<Vec<u
     const BRANCH: u32 = 0x1400_0000;
     const REACH: i64 = 1 << 27;
 
-    // Each is loaded into a register, and may be followed by an instruction that uses it.
+    // Each entry is a register, a value to load into it, and optionally an instruction that uses
+    // it.
     let mut loads = vec![(1, done, Some(ADD))];
     if rest.sp != original.sp {
         loads.push((1, original.sp, Some(SET_SP)));

@@ -1,4 +1,5 @@
-//! ptrace, and what goes with it. Each request must come from the thread that attached.
+//! Wrappers for ptrace and its supporting parts. Every ptrace request must come from the thread
+//! that attached.
 
 mod alarm;
 mod detour;

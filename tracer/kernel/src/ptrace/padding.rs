@@ -1,4 +1,5 @@
-//! Executable memory that a process does not use: the rest of the page in which a file's code ends.
+//! Finds executable memory that a process does not use: the padding between the end of a file's
+//! code and the end of that page.
 
 use std::ops::Range;
 
@@ -15,11 +16,11 @@ use procfs::{
 use super::requests::StoppedTask;
 use crate::status::{path_of, text_of};
 
-/// An ELF file's program headers are taken to be within this many bytes of its start.
+/// An ELF file's program headers are assumed to be within this many bytes of its start.
 const HEADERS: usize = 4096;
 
-/// The padding of the code that holds `ip`, then that of the program, its loader and the vDSO.
-/// Other libraries are left out, since they can be unloaded.
+/// Lists the usable padding: first in the mapping that contains `ip`, then in the executable, the
+/// dynamic loader and the vDSO. Other libraries are skipped, because they can be unloaded.
 pub fn around(task: StoppedTask, ip: u64) -> Vec<Range<u64>> {
     let Ok(MemoryMaps { 0: maps, .. }) =
         MemoryMaps::from_buf_read(text_of(task.0, "maps").as_bytes())
@@ -73,7 +74,7 @@ fn padding_of<Elf: FileHeader<Endian = LittleEndian>>(
         })
         .max()?;
     if map.pathname == MMapPath::Vdso {
-        // All of its file is mapped, and debuggers read the section headers at the end.
+        // The whole vDSO file is mapped, and debuggers read the section headers at its end.
         let sections = u64::from(file.e_shnum(endian)) * u64::from(file.e_shentsize(endian));
         used = used.max(file.e_shoff(endian).into().saturating_add(sections));
     }

@@ -1,4 +1,4 @@
-//! Why the kernel would not let us attach. It gives one errno for every cause.
+//! Explains why ptrace could not attach. The kernel returns the same errno for almost every cause.
 
 use std::{fs, io};
 
@@ -10,12 +10,13 @@ use rustix::{
 use crate::status::TaskStatus;
 use rtrace_model::{Tid, failure::Failure};
 
-/// Whether we may trace other users' processes, and set-uid programs keep their privilege under us.
+/// Whether rtrace has `CAP_SYS_PTRACE`. With it, rtrace can trace other users' processes, and
+/// set-uid programs keep their privilege while traced.
 pub fn may_trace_others() -> bool {
     capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE))
 }
 
-/// `is_ours` if rtrace has started it.
+/// Works out why attaching to `tid` failed. `is_ours` says whether rtrace started that process.
 pub fn explain_refusal(tid: Tid, is_ours: bool, error: &io::Error) -> Failure {
     let what = if is_ours {
         "cannot trace the command with ptrace".into()

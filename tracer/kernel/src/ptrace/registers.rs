@@ -21,9 +21,10 @@ mod architecture {
 
     use super::*;
 
-    /// Whether the registers still say what a call was once it has returned.
+    /// Whether a syscall's number and arguments can still be read from the registers after it
+    /// returns.
     pub const REGISTERS_KEEP_CALL: bool = true;
-    /// The size of the instruction that makes a call.
+    /// The size of the syscall instruction.
     pub const CALL_SIZE: u64 = 2;
 
     const COMPAT_CODE: u64 = 0x23;
@@ -31,7 +32,8 @@ mod architecture {
     const INT_80: [u8; 2] = [0xcd, 0x80];
 
     fn all_of(task: StoppedTask) -> io::Result<user_regs_struct> {
-        // SAFETY: the structure is plain integers, and is what the request writes for a 32-bit task too.
+        // SAFETY: `user_regs_struct` has only integer fields, and `PTRACE_GETREGS` writes exactly
+        // this structure, even for a 32-bit tracee.
         unsafe {
             let mut all: user_regs_struct = mem::zeroed();
             request(sys::PTRACE_GETREGS, task.0, 0, &raw mut all as usize).map(|()| all)
@@ -39,7 +41,7 @@ mod architecture {
     }
 
     fn set_all(task: StoppedTask, all: &user_regs_struct) -> io::Result<()> {
-        // SAFETY: the kernel reads one such structure.
+        // SAFETY: `PTRACE_SETREGS` reads one `user_regs_struct`, which `all` points to.
         unsafe { request(sys::PTRACE_SETREGS, task.0, 0, &raw const *all as usize) }
     }
 
@@ -62,7 +64,8 @@ mod architecture {
         }
     }
 
-    /// At a stop for a signal or an interrupt: the call that the task is returning from, and its result.
+    /// At a signal or interrupt stop, finds the syscall that the task is returning from, and its
+    /// result.
     pub fn returning_call(task: StoppedTask, _: Option<&CallEntry>) -> Option<(CallEntry, i64)> {
         let mut all = all_of(task).ok()?;
         let number = u32::try_from(all.orig_rax as i32).ok()?;
@@ -80,10 +83,11 @@ mod architecture {
         Some((call, call.result_of(all.rax as i64)))
     }
 
-    /// The task's registers, with the place and the arguments of `call`.
+    /// The task's registers, with the instruction pointer, stack pointer and arguments of `call`.
     fn with_call(task: StoppedTask, call: &CallEntry) -> io::Result<user_regs_struct> {
         let mut all = all_of(task)?;
-        // A 64-bit program that makes a 32-bit call keeps the upper halves.
+        // If a 64-bit program makes a 32-bit syscall, the upper halves of its registers must be
+        // kept.
         let kept = if call.is_compat { u64::MAX << 32 } else { 0 };
         for (register, arg) in arguments(&mut all, call.is_compat)
             .into_iter()
@@ -98,21 +102,23 @@ mod architecture {
         Ok(all)
     }
 
-    /// After a call: has the task make `call` next.
+    /// Makes the task execute `call` when it resumes. Use this after a syscall has returned.
     pub fn start_call(task: StoppedTask, call: &CallEntry) -> io::Result<()> {
         let mut all = with_call(task, call)?;
         (all.rip, all.rax) = (call.ip.wrapping_sub(CALL_SIZE), call.number.into());
         set_all(task, &all)
     }
 
-    /// After a call: leaves the task as if `call` had just returned `result`.
+    /// Sets the registers as if `call` had just returned `result`. Use this after a syscall has
+    /// returned.
     pub fn end_call(task: StoppedTask, call: &CallEntry, result: i64) -> io::Result<()> {
         let mut all = with_call(task, call)?;
         all.rax = result as u64;
         set_all(task, &all)
     }
 
-    /// At a call's entry, or before the task runs on after it.
+    /// Sets the first argument's register, at syscall entry or before the task resumes after the
+    /// exit.
     pub fn set_first_argument(task: StoppedTask, is_compat: bool, value: u64) -> io::Result<()> {
         let mut all = all_of(task)?;
         *arguments(&mut all, is_compat)[0] = value;
@@ -138,11 +144,11 @@ mod architecture {
     }
 
     fn set(task: StoppedTask, offset: usize, value: i64) -> io::Result<()> {
-        // SAFETY: no memory is passed.
+        // SAFETY: `PTRACE_POKEUSR` takes an offset and a value, and no pointer into our memory.
         unsafe { request(sys::PTRACE_POKEUSR, task.0, offset, value as usize) }
     }
 
-    /// At a call's entry: makes the call with this number in its place, or none for -1.
+    /// At syscall entry, replaces the syscall's number. A number of -1 skips the syscall.
     pub fn replace_call(task: StoppedTask, number: i32) -> io::Result<()> {
         set(task, offset_of!(user_regs_struct, orig_rax), number.into())
     }
@@ -158,13 +164,14 @@ mod architecture {
 
     use super::*;
 
-    /// Whether the registers still say what a call was once it has returned. The result takes the
-    /// place of the first argument, and the kernel's own copy of that cannot be read.
+    /// Whether a syscall's number and arguments can still be read from the registers after it
+    /// returns. On arm64 the result overwrites the first argument, and ptrace cannot read the
+    /// kernel's saved copy.
     pub const REGISTERS_KEEP_CALL: bool = false;
-    /// The size of the instruction that makes a call.
+    /// The size of the syscall instruction.
     pub const CALL_SIZE: u64 = 4;
 
-    /// Places in the general set.
+    /// The index of the syscall number among the general registers. `SP` and `IP` are indexes too.
     const NUMBER: usize = 8;
     const SP: usize = 31;
     const IP: usize = 32;
@@ -173,18 +180,19 @@ mod architecture {
     const THREAD_POINTER: usize = 0x401;
     const CALL_NUMBER: usize = 0x404;
 
-    /// Gets or sets the start of a set of registers, and returns how many bytes that was.
+    /// Reads or writes the first `bytes.len()` bytes of a register set. Returns how many bytes were
+    /// transferred.
     fn transfer(kind: u32, task: StoppedTask, set: usize, bytes: &mut [u8]) -> io::Result<usize> {
         let mut vector = libc::iovec {
             iov_base: bytes.as_mut_ptr().cast(),
             iov_len: bytes.len(),
         };
-        // SAFETY: the kernel keeps within the vector.
+        // SAFETY: `vector` describes `bytes`, and the kernel accesses nothing beyond its length.
         unsafe { request(kind, task.0, set, &raw mut vector as usize) }?;
         Ok(vector.iov_len)
     }
 
-    /// It fails for a 32-bit task, whose set is shorter.
+    /// Reads the general registers. Fails for a 32-bit task, whose register set is shorter.
     fn all_of(task: StoppedTask) -> io::Result<[u64; 33]> {
         let mut all = [0_u64; 33];
         let len = transfer(sys::PTRACE_GETREGSET, task, GENERAL, all.as_mut_bytes())?;
@@ -194,8 +202,9 @@ mod architecture {
         }
     }
 
-    /// At a stop for a signal or an interrupt: the call that the task is returning from, and its
-    /// result. Only `latest`, the last call that the task was seen to make, can be recognised.
+    /// At a signal or interrupt stop, finds the syscall that the task is returning from, and its
+    /// result. On arm64 this can recognise only `latest`, the last syscall that the task was seen
+    /// to enter.
     pub fn returning_call(
         task: StoppedTask,
         latest: Option<&CallEntry>,
@@ -213,17 +222,19 @@ mod architecture {
         transfer(sys::PTRACE_SETREGSET, task, GENERAL, all.as_mut_bytes()).map(drop)
     }
 
-    /// After a call: has the task make `call` next, which must have the same number.
+    /// Makes the task execute `call` when it resumes. Use this after a syscall with the same number
+    /// has returned.
     pub fn start_call(task: StoppedTask, call: &CallEntry) -> io::Result<()> {
         set_call(task, call, call.args[0], call.ip.wrapping_sub(CALL_SIZE))
     }
 
-    /// After a call: leaves the task as if `call` had just returned `result`.
+    /// Sets the registers as if `call` had just returned `result`. Use this after a syscall has
+    /// returned.
     pub fn end_call(task: StoppedTask, call: &CallEntry, result: i64) -> io::Result<()> {
         set_call(task, call, result as u64, call.ip)
     }
 
-    /// At a call's entry.
+    /// Sets the first argument's register, at syscall entry.
     pub fn set_first_argument(task: StoppedTask, _: bool, mut value: u64) -> io::Result<()> {
         transfer(sys::PTRACE_SETREGSET, task, GENERAL, value.as_mut_bytes()).map(drop)
     }
@@ -232,7 +243,7 @@ mod architecture {
         all_of(task).is_err()
     }
 
-    /// `None` for a 32-bit task, whose set is shorter.
+    /// The registers needed for unwinding. `None` for a 32-bit task, whose register set is shorter.
     pub fn stack_registers(task: StoppedTask) -> Option<StackRegisters> {
         let mut all = [0_u64; 33];
         let len = transfer(sys::PTRACE_GETREGSET, task, GENERAL, all.as_mut_bytes()).ok()?;
@@ -252,7 +263,7 @@ mod architecture {
         })
     }
 
-    /// At a call's entry: makes the call with this number in its place, or none for -1.
+    /// At syscall entry, replaces the syscall's number. A number of -1 skips the syscall.
     pub fn replace_call(task: StoppedTask, mut number: i32) -> io::Result<()> {
         transfer(
             sys::PTRACE_SETREGSET,

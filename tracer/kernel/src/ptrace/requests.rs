@@ -1,4 +1,4 @@
-//! Attaching to a task, asking about its stop, and letting it go on.
+//! The ptrace requests: attaching to a task, inspecting it at a stop, and resuming it.
 
 use std::{io, mem};
 
@@ -14,23 +14,27 @@ const WORD: usize = size_of::<u64>();
 
 /// # Safety
 ///
-/// `address` and `data` must be what `request` takes.
+/// `address` and `data` must be valid for this ptrace request, including any memory that they point
+/// to.
 pub(super) unsafe fn request(
     request: u32,
     tid: Tid,
     address: usize,
     data: usize,
 ) -> io::Result<()> {
-    // SAFETY: the caller's promise. It is a raw call because the C libraries differ in its types.
+    // SAFETY: the caller guarantees that the arguments are valid. This is a raw syscall because
+    // glibc and musl declare `ptrace` with different types.
     match unsafe { libc::syscall(libc::SYS_ptrace, request, tid.0, address, data) } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),
     }
 }
 
-/// Attaches to a task and to all that it starts. The task runs on until it is [interrupted](interrupt).
+/// Attaches to a task, and to every thread and process that it later creates. The task keeps
+/// running until it is [interrupted](interrupt).
 ///
-/// A task under our seccomp filter cannot do without its tracer, so with `is_filtered` it dies with us.
+/// A task under our seccomp filter cannot work without its tracer, so with `is_filtered` it is
+/// killed when rtrace exits.
 pub fn seize(tid: Tid, is_filtered: bool) -> io::Result<()> {
     let mut options = sys::PTRACE_O_TRACESYSGOOD
         | sys::PTRACE_O_TRACEFORK
@@ -41,14 +45,15 @@ pub fn seize(tid: Tid, is_filtered: bool) -> io::Result<()> {
     if is_filtered {
         options |= sys::PTRACE_O_TRACESECCOMP | sys::PTRACE_O_EXITKILL;
     }
-    // SAFETY: no memory is passed.
+    // SAFETY: `PTRACE_SEIZE` takes no pointers.
     unsafe { request(sys::PTRACE_SEIZE, tid, 0, options as usize) }
 }
 
-/// Asks a task to stop, which wakes it from a call as a signal would. Its next stop of any kind
-/// answers the request.
+/// Asks a task to stop. This interrupts a blocking syscall, as a signal would. The task's next stop
+/// of any kind satisfies the request.
 pub fn interrupt(tid: Tid) {
-    // SAFETY: no memory is passed. It fails only if the task has died, which a wait will tell.
+    // SAFETY: `PTRACE_INTERRUPT` takes no pointers. It fails only if the task has died, which the
+    // next wait reports.
     _ = unsafe { request(sys::PTRACE_INTERRUPT, tid, 0, 0) };
 }
 
@@ -72,7 +77,7 @@ impl CallEntry {
     }
 }
 
-/// Words of a task's memory that rtrace has overwritten, and what they held.
+/// A range of a task's memory that rtrace has overwritten, with its original contents.
 #[derive(Clone)]
 pub struct Patch {
     address: u64,
@@ -80,7 +85,8 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// Writes `bytes`, and zeros up to a whole word. Read-only code can be written too.
+    /// Writes `bytes` at `address`, padded with zeros to a whole word. This works on read-only code
+    /// too.
     pub fn apply(task: StoppedTask, address: u64, bytes: &[u8]) -> Option<Self> {
         let mut words = bytes.to_vec();
         words.resize(bytes.len().next_multiple_of(WORD), 0);
@@ -102,25 +108,25 @@ impl Patch {
 
 pub enum CallStop {
     Entry(CallEntry),
-    /// An entry that a seccomp filter has reported, with the data of that filter's verdict.
+    /// A syscall entry reported by a seccomp filter, with the filter's `SECCOMP_RET_DATA`.
     Filtered(CallEntry, u32),
     Exit(i64),
 }
 
-/// How a task goes on from a stop.
+/// How to resume a stopped task.
 #[derive(Clone, Copy, Debug)]
 pub enum Resumption {
-    /// To the next entry or exit of a call. It is given this signal, unless that is 0.
+    /// Runs until the next syscall entry or exit. Delivers this signal, unless it is 0.
     ToCall(i32),
-    /// Likewise, but past calls.
+    /// Runs without stopping at syscalls. Delivers this signal, unless it is 0.
     ToEvent(i32),
-    /// It stays stopped as it would untraced, until a SIGCONT.
+    /// Leaves the task in its group-stop until a SIGCONT, as if it were not traced.
     StayStopped,
     Detach,
 }
 
-/// A task in a ptrace stop. SIGKILL may end that at any time, and requests then fail. Its death is
-/// reported by a wait, so they need say nothing of it.
+/// A task in a ptrace stop. SIGKILL can end the stop at any time, and ptrace requests then fail.
+/// The methods need not report that, because the next wait reports the task's death.
 #[derive(Clone, Copy, Debug)]
 pub struct StoppedTask(pub Tid);
 
@@ -132,13 +138,13 @@ impl StoppedTask {
             Resumption::StayStopped => (sys::PTRACE_LISTEN, 0),
             Resumption::Detach => (sys::PTRACE_DETACH, 0),
         };
-        // SAFETY: no memory is passed.
+        // SAFETY: none of these requests takes a pointer.
         _ = unsafe { request(kind, self.0, 0, signal as usize) };
     }
 
     pub fn call(self) -> io::Result<CallStop> {
-        // SAFETY: the structure is plain integers, so each view of its union is valid; and the
-        // kernel writes no more of it than the size that it is given.
+        // SAFETY: the structure has only integer fields, so every variant of its union is valid to
+        // read. The kernel writes no more than the size that is passed.
         unsafe {
             let mut info: sys::ptrace_syscall_info = mem::zeroed();
             request(
@@ -170,10 +176,11 @@ impl StoppedTask {
         }
     }
 
-    /// A new task's id, an exec's former id, or an exit's status.
+    /// The result of `PTRACE_GETEVENTMSG`: a new task's id, the tid before an exec, or an exit
+    /// status.
     pub fn event_message(self) -> Option<u32> {
         let mut message = 0_u64;
-        // SAFETY: the kernel writes one word.
+        // SAFETY: the kernel writes one word, to `message`.
         unsafe {
             request(
                 sys::PTRACE_GETEVENTMSG,
@@ -186,15 +193,16 @@ impl StoppedTask {
         Some(message as u32)
     }
 
-    /// The `siginfo_t` of the signal that it is about to be given.
+    /// The `siginfo_t` of the signal that is about to be delivered to the task.
     pub fn signal_info(self) -> Option<[u8; 128]> {
         let mut info = [0; 128];
-        // SAFETY: that is the size of the structure.
+        // SAFETY: the kernel writes one `siginfo_t`, which is 128 bytes, the size of `info`.
         unsafe { request(sys::PTRACE_GETSIGINFO, self.0, 0, &raw mut info as usize) }.ok()?;
         Some(info)
     }
 
-    /// Whether a signal waits for this thread alone; or with `is_shared`, for any thread of its process.
+    /// Whether a signal is pending for this thread alone or, with `is_shared`, for its whole
+    /// process.
     pub fn has_queued_signal(self, is_shared: bool) -> bool {
         let (mut info, first) = (
             [0_u8; 128],
@@ -208,7 +216,7 @@ impl StoppedTask {
                 nr: 1,
             },
         );
-        // SAFETY: the kernel writes at most one `siginfo_t`, which has that size.
+        // SAFETY: the kernel reads `first`, and writes at most one 128-byte `siginfo_t` to `info`.
         let count = unsafe {
             libc::syscall(
                 libc::SYS_ptrace,
@@ -221,15 +229,15 @@ impl StoppedTask {
         count > 0
     }
 
-    /// At a stop for a new task: its id. `None` if SIGKILL has meanwhile moved this task on to the
-    /// stop before its exit, whose message is a status.
+    /// At a fork or clone stop, returns the new task's id. `None` if SIGKILL has meanwhile moved
+    /// this task to its exit stop, where the event message is an exit status.
     pub fn spawned(self) -> Option<Tid> {
         let child = self.event_message()?;
         let [_, _, code]: [i32; 3] = FromBytes::read_from_prefix(&self.signal_info()?).ok()?.0;
         (code >> 8 != libc::PTRACE_EVENT_EXIT).then_some(Tid(child))
     }
 
-    /// `len` bytes at any address, if all of them can be read.
+    /// Reads `len` bytes at `address`, which need not be aligned. `None` unless all can be read.
     pub fn bytes(self, address: u64, len: usize) -> Option<Vec<u8>> {
         let skipped = address as usize % WORD;
         let mut words = vec![0; (skipped + len).next_multiple_of(WORD)];
@@ -253,11 +261,12 @@ impl StoppedTask {
         Ok(())
     }
 
-    /// Fills as much of `to` as can be read from `address` on, and returns how much that was.
+    /// Reads from `address` into `to`, as far as the memory is readable. Returns the number of
+    /// bytes read.
     pub fn read(self, address: u64, to: &mut [u8]) -> usize {
         match memory::read(self.0, address, to) {
             Ok(count) => count,
-            // Some containers allow ptrace, and not the quicker call.
+            // Some containers allow ptrace, but not the faster `process_vm_readv`.
             Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)) => {
                 self.peek(address, to)
             }
@@ -265,12 +274,12 @@ impl StoppedTask {
         }
     }
 
-    /// `address` is aligned to a word.
+    /// Reads one word at a time with `PTRACE_PEEKDATA`. `address` must be aligned to a word.
     fn peek(self, address: u64, to: &mut [u8]) -> usize {
         let words = to.as_chunks_mut::<WORD>().0.iter_mut().enumerate();
         let read = words.map_while(|(index, word)| {
             let from = (address as usize).wrapping_add(index * WORD);
-            // SAFETY: the kernel writes one word.
+            // SAFETY: the kernel writes one word, and `word` has exactly that size.
             unsafe {
                 request(
                     sys::PTRACE_PEEKDATA,
@@ -285,7 +294,8 @@ impl StoppedTask {
     }
 
     pub fn send_signal(self, signal: i32) {
-        // SAFETY: no memory is passed. The id stays the task's until we have waited for its end.
+        // SAFETY: the call takes no pointers. The tid cannot be reused until we have reaped the
+        // task.
         unsafe { libc::syscall(libc::SYS_tkill, self.0.0, signal) };
     }
 }

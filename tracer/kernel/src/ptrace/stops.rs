@@ -6,19 +6,19 @@ use rtrace_model::Tid;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
-    /// At the entry or the exit of a call.
+    /// A syscall entry or exit.
     Call,
-    /// It has made a process or a thread.
+    /// The task has created a process or a thread.
     Spawned,
     Execed,
     Exiting,
-    /// It was asked to stop, is new, or has been continued.
+    /// The task was stopped by `PTRACE_INTERRUPT`, has just been created, or has received SIGCONT.
     Interrupted,
-    /// It is about to be given this signal.
+    /// This signal is about to be delivered to the task.
     Signal(i32),
-    /// Its process has been stopped by this signal.
+    /// A group-stop: this signal has stopped the task's whole process.
     Group(i32),
-    /// It is gone, with this wait status.
+    /// The task has exited, with this wait status.
     Ended(i32),
 }
 
@@ -29,15 +29,17 @@ pub enum Waited {
     NoTasks,
 }
 
-/// The children of rtrace's other threads are theirs to wait for.
+/// Wait only for this thread's tracees and children. rtrace's other threads wait for their own.
 const OURS: i32 = libc::__WALL | libc::__WNOTHREAD;
 
-/// Waits until a task stops or a signal comes; without `blocks`, only looks.
+/// Waits until a task stops, or a signal interrupts the wait. Returns at once unless `blocks` is
+/// set.
 ///
-/// A stop for a signal is left standing, so every wait finds it again until its task is resumed. To
-/// take it would clear the signal, which would then be lost if rtrace were killed.
+/// A signal-delivery stop is not consumed, so every wait reports it again until its task is
+/// resumed. Consuming it would clear the signal, which would then be lost if rtrace were killed.
 ///
-/// `before_end` is called before a task's end is taken, which is when its parent gets SIGCHLD.
+/// `before_end` is called just before an exited task is reaped, which is when its parent gets
+/// SIGCHLD.
 pub fn wait(blocks: bool, before_end: impl FnOnce(Tid)) -> Waited {
     look(
         libc::P_ALL,
@@ -47,14 +49,15 @@ pub fn wait(blocks: bool, before_end: impl FnOnce(Tid)) -> Waited {
     )
 }
 
-/// Looks at one task, as [`wait`] does at all.
+/// Like a non-blocking [`wait`], for one task only.
 pub fn poll(tid: Tid, before_end: impl FnOnce(Tid)) -> Waited {
     look(libc::P_PID, tid.0, libc::WNOHANG, before_end)
 }
 
 fn look(kind: libc::idtype_t, id: u32, options: i32, before_end: impl FnOnce(Tid)) -> Waited {
     let options = options | OURS | libc::WEXITED | libc::WNOWAIT;
-    // SAFETY: the structure is plain integers, and the pointer is to a live local.
+    // SAFETY: `siginfo_t` is plain data, so it is valid when zeroed and every variant can be read.
+    // The pointer is to a live local.
     let (result, tid, cause, status) = unsafe {
         let mut info: libc::siginfo_t = mem::zeroed();
         let result = libc::waitid(kind, id, &mut info, options);
@@ -77,7 +80,7 @@ fn look(kind: libc::idtype_t, id: u32, options: i32, before_end: impl FnOnce(Tid
     stop.map_or(Waited::Nothing, |stop| Waited::Task(Tid(tid), stop))
 }
 
-/// Takes the task's stop or end, of any kind, so that no wait finds it again.
+/// Consumes the task's pending stop or exit, of any kind, so that no later wait reports it.
 pub fn take(tid: Tid) -> Option<Stop> {
     let mut status = 0;
     // SAFETY: the pointer is to a live local.

@@ -1,5 +1,5 @@
-//! Where snapshots go. The full-screen view has a thread of its own, so that keys answer at once
-//! however busy the trace is.
+//! Sends each snapshot of `rtrace top` to the full-screen view or prints it as plain tables. The
+//! view has its own thread, so that it responds to keys at once however busy the trace is.
 
 use std::{
     io,
@@ -19,25 +19,26 @@ use rtrace_analysis::{
 use rtrace_model::StopTrace;
 use rtrace_writer::destination::Destination;
 
-/// How long a new snapshot, or the end, may go unnoticed by the view.
+/// How often the view checks for a new snapshot, or for the end of the trace.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct TopDisplay {
     title: String,
     destination: Destination,
-    /// Of each plain table.
+    /// The most rows to print in each plain table.
     rows: usize,
     shown: u64,
     wanted: Option<u64>,
-    /// The other tables are left out: empty, they would say that nothing happened.
+    /// Whether to show only the table of functions. The other tables would be empty, wrongly
+    /// suggesting that nothing happened.
     pub has_only_functions: bool,
-    /// In plain tables.
+    /// Whether plain tables list each function's callers.
     pub has_callers: bool,
     screen: Option<(Sender<ActivityTables>, JoinHandle<io::Result<()>>)>,
 }
 
 impl TopDisplay {
-    /// It prints plain tables, and ends the trace after `wanted` of them.
+    /// Creates a display that prints plain tables. It ends the trace after `wanted` snapshots.
     pub fn new(title: String, destination: Destination, rows: usize, wanted: Option<u64>) -> Self {
         Self {
             title,
@@ -106,7 +107,7 @@ impl Watcher for TopDisplay {
         self.shown += 1;
         let snapshot = self.narrowed(snapshot);
         match &self.screen {
-            // If the view has quit, `check` says so.
+            // Sending fails if the view has quit, which `check` reports.
             Some((sender, _)) => _ = sender.send(snapshot),
             None => self.print(&snapshot)?,
         }
@@ -120,7 +121,8 @@ impl Watcher for TopDisplay {
         self.destination.check()
     }
 
-    /// A command that was over within one interval would otherwise leave nothing to see.
+    /// Prints the last, partial interval if it is still wanted. Otherwise a command that exited
+    /// within the first interval would show nothing.
     fn finish(&mut self, rest: ActivityTables) -> Result<()> {
         let is_wanted = match self.screen {
             Some(_) => self.shown == 0 && !self.has_quit(),
@@ -136,7 +138,7 @@ impl Watcher for TopDisplay {
 }
 
 impl Drop for TopDisplay {
-    /// After a failure, the terminal must be back before that is reported.
+    /// Restores the terminal, which must happen before any error is printed.
     fn drop(&mut self) {
         _ = self.leave_screen();
     }

@@ -1,4 +1,4 @@
-//! Draws the view. It is laid out for 80×24, and uses whatever more there is.
+//! Draws the full-screen view of `rtrace top`. The layout fits 80×24, and grows with the terminal.
 
 use ratatui::{
     Frame,
@@ -165,7 +165,8 @@ impl TopView {
     }
 }
 
-/// Cuts the middle out, since paths and symbols differ at both ends.
+/// Shortens a name to `room` characters by cutting out its middle, because both ends of a path or
+/// symbol help to identify it.
 fn shorten(name: &str, room: usize) -> String {
     let characters: Vec<_> = printable(name).chars().collect();
     if characters.len() <= room {

@@ -15,17 +15,18 @@ use rtrace_format::{
 };
 use rtrace_model::{LossCause, Lost, OpenFile, failure::printable};
 
-/// The width of a column of numbers. Five of them leave a name 32 of 80 characters.
+/// The width of a numeric column. Five such columns leave 32 of 80 characters for the name.
 const CELL: usize = 8;
 
-/// A socket's ends, or else the path.
+/// Writes a file's label: the addresses of a socket, or otherwise the path.
 pub fn name_file(out: &mut Vec<u8>, open: &OpenFile<'_>) {
     if !file::endpoints(out, open, Hex::default()) {
         open.write_path(out);
     }
 }
 
-/// The loss comes before the title, which a narrow terminal cuts.
+/// The first line of the view. Lost events come before the title, because a narrow terminal cuts
+/// off the end of the line.
 fn headline(title: &str, snapshot: &ActivityTables) -> String {
     let length = cell(ActivityMeasure::Nanoseconds, snapshot.length.0 as f64);
     let (told_apart, dropped): (Vec<Lost>, Vec<Lost>) = snapshot

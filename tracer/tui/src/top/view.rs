@@ -1,4 +1,4 @@
-//! What the user has chosen to look at, and what the keys do to that.
+//! The state of the full-screen view of `rtrace top`, and how keys change it.
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
@@ -10,22 +10,23 @@ const PAGE: isize = 15;
 pub struct TopView {
     pub(super) title: String,
     pub(super) snapshot: ActivityTables,
-    /// The newest snapshot, while an older one stays on the screen.
+    /// The newest snapshot, held back while the view is paused.
     withheld: Option<ActivityTables>,
     pub(super) paused: bool,
     pub(super) tab: usize,
-    /// The column that each tab is sorted by. One past the last means the name.
+    /// The index of the column that each tab is sorted by. One past the last column means by name.
     sorts: Vec<usize>,
     pub(super) filter: String,
     pub(super) typing: bool,
-    /// Held by name, so that the cursor follows its row when the order changes.
+    /// The name of the selected row. Using the name keeps the cursor on its row when the order
+    /// changes.
     selected: Option<String>,
-    /// The row that is open, and how far its parts are scrolled.
+    /// The name of the row whose details are open, and how far they are scrolled.
     pub(super) opened: Option<(String, usize)>,
 }
 
 impl TopView {
-    /// `empty` gives the tabs until the first interval is over.
+    /// `empty` is a snapshot with no rows, which provides the tabs until the first interval ends.
     pub fn new(title: String, empty: ActivityTables) -> Self {
         Self {
             title,

@@ -1,22 +1,24 @@
-//! Fills in the object's blanks, which fit it to this kernel and this trace.
+//! Fills in the blanks of the eBPF object: placeholder instructions that stand for an offset in a
+//! kernel structure, a setting of this trace, or a read of kernel memory.
 
 use object::{File, Object, ObjectSection, SectionKind};
 use rtrace_ebpf::blank;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 const MOVE_VALUE: u8 = 0xb7;
-/// It clears the upper half, where the other would extend the sign.
+/// A 32-bit move. It zeroes the upper half of the register, whereas `MOVE_VALUE` sign-extends.
 const MOVE_VALUE_32: u8 = 0xb4;
 const MOVE_REGISTER: u8 = 0xbf;
 const CALL: u8 = 0x85;
-/// As the source of a call: the value is a function's id in the kernel's BTF.
+/// In the source field of a call, marks a kfunc: the call's value is then an id in the kernel's
+/// BTF.
 const KERNEL_FUNCTION: u8 = 2;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout, PartialEq)]
 struct Instruction {
     code: u8,
-    /// The source is in the upper half, and the destination in the lower.
+    /// The source register in the upper four bits, and the destination register in the lower four.
     registers: u8,
     offset: i16,
     value: u32,
@@ -33,10 +35,11 @@ impl Instruction {
     }
 }
 
-/// The ids, in the kernel's BTF, with which a program reads any address by a plain load.
+/// The ids, in the kernel's BTF, that let a program read any kernel address with a direct load.
 ///
-/// `bpf_rdonly_cast` only tells the verifier to take a number for a pointer to a structure, and
-/// leaves no call behind. A load through it that faults gives zero, as the helper does.
+/// `bpf_rdonly_cast` only tells the verifier to treat a number as a pointer to a structure. The
+/// verifier then removes the call. A load through that pointer gives zero if it faults, as
+/// `bpf_probe_read_kernel` does.
 #[derive(Clone, Copy)]
 pub struct DirectReads {
     pub cast: u32,

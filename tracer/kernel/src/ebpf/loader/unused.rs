@@ -1,39 +1,41 @@
-//! Leaves out of each program the functions that this trace has no use for.
+//! Removes from each eBPF program the functions that this trace does not need.
 //!
-//! The verifier skips code that an option rules out, but only after several passes over all of it.
-//! Without their calls, aya does not link these functions in. They are known by name, since aya
-//! confuses functions that are at the same offset in different sections.
+//! The verifier skips code that an option disables, but only after several passes over all of it.
+//! Once the calls to a function are removed, aya does not link the function in. The functions are
+//! found by name and not by section, because aya confuses functions that have the same offset in
+//! different sections.
 
 use object::{File, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolIndex};
 use rtrace_ebpf::control::OPTIONAL_FUNCTIONS;
 use zerocopy::{FromBytes, IntoBytes};
 
-/// The first half of a call of a function in the object. The second says how far away that is.
+/// The first four bytes of a call to another function in the object. The last four are the distance
+/// to that function.
 const CALL_FUNCTION: i32 = 0x1085;
-/// A call of a helper that no kernel has. If it can be reached after all, the verifier refuses the
-/// program, so a mistake here cannot change a trace.
+/// A call to a helper that no kernel has. It replaces each removed call. If it turns out to be
+/// reachable, the verifier rejects the program, so a mistake here cannot silently change a trace.
 const IMPOSSIBLE_CALL: [i32; 2] = [0x85, 0x0bad_2310];
-/// No instruction is at this offset.
+/// An offset that matches no instruction. Moving a relocation here disables it.
 const NOWHERE: u64 = 1 << 31;
 const INSTRUCTION_LEN: usize = 8;
 const RELOCATION_LEN: usize = 16;
 
-/// Cuts the calls out of `copy`, which has the same layout as `elf`.
+/// Removes the calls to unused functions from `copy`, which has the same layout as `elf`.
 pub fn leave_out(elf: &File<'_>, copy: &mut [u8], options: u32) -> Option<()> {
     let unused = unused_functions(elf, options)?;
-    // A call counts its distance from the instruction after `origin`.
+    // A call's distance is counted from the instruction after `origin`.
     let cut = |code: &mut [u8], origin: u64| {
         let ([kind, distance], _) = <[i32; 2]>::read_from_prefix(code).ok()?;
         let target = origin.checked_add_signed((i64::from(distance) + 1) * 8)?;
         let is_unused = kind == CALL_FUNCTION && unused.contains(&target);
         is_unused.then(|| IMPOSSIBLE_CALL.write_to_prefix(code).ok())?
     };
-    // Functions call each other by distance alone.
+    // Functions in `.text` call each other by relative distance, with no relocation.
     let (start, len) = elf.section_by_name(".text")?.file_range()?;
     for offset in (0..len).step_by(INSTRUCTION_LEN) {
         cut(copy.get_mut((start + offset) as usize..)?, offset);
     }
-    // Programs call them through relocations, which must go too.
+    // Programs call those functions through relocations, which must be disabled too.
     let texts = elf.sections().filter(|it| it.kind() == SectionKind::Text);
     for programs in texts.filter(|it| it.name() != Ok(".text")) {
         let Some(table) = elf.section_by_name(&format!(".rel{}", programs.name().ok()?)) else {
@@ -52,11 +54,12 @@ pub fn leave_out(elf: &File<'_>, copy: &mut [u8], options: u32) -> Option<()> {
     Some(())
 }
 
-/// Where they start in `.text`. `None` if the object lacks one, so that a new name is noticed.
+/// The offsets in `.text` of the functions that `options` do not need. `None` if one is missing
+/// from the object, so that renaming a function does not go unnoticed.
 fn unused_functions(elf: &File<'_>, options: u32) -> Option<Vec<u64>> {
     let mut starts = Vec::new();
     for (name, _) in OPTIONAL_FUNCTIONS.iter().filter(|it| it.1 & options == 0) {
-        // A mangled name ends with the function's own.
+        // The symbols are mangled, and end with the function's plain name.
         let is_it = |it: &object::Symbol<'_, '_>| it.name().is_ok_and(|it| it.ends_with(name));
         let mut found = elf.symbols().filter(is_it).peekable();
         found.peek()?;
