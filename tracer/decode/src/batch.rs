@@ -1,4 +1,5 @@
-//! Joined records that own their bytes, so that another thread can render their calls.
+//! A batch of joined records that owns their bytes, so that a worker thread can render its
+//! syscalls.
 
 use std::{ops::Range, sync::Arc};
 
@@ -8,19 +9,22 @@ use rtrace_ebpf::record::{Header, kind};
 use super::{events::RecordDecoder, join::JoinedRecord, probe::Description, wall::WallClock};
 use rtrace_model::{CallRenderer, EventSink, Nanos, Record, RenderedCall, Rendering, Stack, Task};
 
-/// Small enough to stay in a core's cache with its text, and large enough that handing it over costs little.
-const FULL: usize = 48 << 10;
+/// The size in bytes of a full batch. It is small enough to stay in a core's cache along with its
+/// text, and large enough that passing it between threads costs little.
+const BATCH_BYTES: usize = 48 << 10;
 
-/// The wall clock is not stepped within one.
+/// Consecutive records. A step of the wall clock ends a batch, so one copy of the clock serves all
+/// its records.
 pub struct RecordBatch {
     clock: WallClock,
     records: Vec<BatchedRecord>,
     bytes: Vec<u8>,
     tasks: Vec<Task>,
-    /// One for each record, once it is rendered: with the call's start, and where its text ends.
+    /// For each record, after rendering: the outcome, the call's start time, and the end of its
+    /// part of `text`.
     renderings: Vec<(Rendering, Nanos, usize)>,
     text: Vec<u8>,
-    /// The sink is paused after it.
+    /// If set, the sink's `pause` is called with this time after the batch is delivered.
     pub pause: Option<Nanos>,
 }
 
@@ -46,7 +50,7 @@ impl RecordBatch {
         }
     }
 
-    /// Empties it, and keeps its memory.
+    /// Empties the batch for reuse, keeping its allocations.
     pub fn reset(&mut self, clock: &WallClock) {
         self.clock.clone_from(clock);
         self.records.clear();
@@ -58,7 +62,7 @@ impl RecordBatch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes.len() + self.records.len() * size_of::<Header>() >= FULL
+        self.bytes.len() + self.records.len() * size_of::<Header>() >= BATCH_BYTES
     }
 
     #[inline]
@@ -100,7 +104,7 @@ impl RecordBatch {
         })
     }
 
-    /// On any thread.
+    /// Decodes and renders the finished syscalls that have no stack. This may run on any thread.
     pub fn render(&mut self, decoder: &mut RecordDecoder, renderer: &mut dyn CallRenderer) {
         let (mut text, mut renderings) = (
             std::mem::take(&mut self.text),
@@ -122,7 +126,8 @@ impl RecordBatch {
         (self.text, self.renderings) = (text, renderings);
     }
 
-    /// Once it is rendered, and in its turn.
+    /// Passes a rendered batch to the sink, decoding the records that were not rendered. Batches
+    /// must be delivered in order.
     pub fn deliver(&self, decoder: &mut RecordDecoder, sink: &mut impl EventSink) -> Result<()> {
         let mut start = 0;
         for (kept, &(rendering, began, end)) in self.records.iter().zip(&self.renderings) {

@@ -1,4 +1,4 @@
-//! The records of syscalls.
+//! Decodes syscall records.
 
 use rtrace_ebpf::{
     piece::{self, Site, measured},
@@ -10,7 +10,8 @@ use zerocopy::FromBytes;
 use rtrace_model::{Abi, CallOutcome, CallTime, Nanos, Record, Run, Syscall, Tampering};
 use rtrace_syscall::{Decoder, RawCall, pieces};
 
-/// The ABI and number of a call. For an ABI that has no table, the number is one that no table has.
+/// The ABI and number of a syscall. If its ABI has no syscall table, a high bit is set in the
+/// number so that it matches no row.
 pub fn identify(run: &Run, flags: u16, number: u32) -> (Abi, u32) {
     const NO_TABLE: u32 = 1 << 30;
     match (flags & call_flag::COMPAT, run.abi.compat()) {
@@ -20,7 +21,8 @@ pub fn identify(run: &Run, flags: u16, number: u32) -> (Abi, u32) {
     }
 }
 
-/// A call's record: its fixed part, the bytes of its arguments, and its pieces.
+/// Splits a syscall record into its fixed part, its argument registers, and its pieces (the memory
+/// that was copied for it).
 #[inline]
 pub fn split<'a>(record: &Record<'a>) -> Option<(Call, &'a [u8], &'a [u8])> {
     let (call, rest) = record.split()?;
@@ -29,7 +31,8 @@ pub fn split<'a>(record: &Record<'a>) -> Option<(Call, &'a [u8], &'a [u8])> {
     Some((call, args, pieces))
 }
 
-/// When it began, and the call undecoded. `joined` stands in for the record's own pieces.
+/// Returns the syscall's entry time and its undecoded form. If `joined` is given, it replaces the
+/// record's own pieces.
 #[inline]
 pub fn raw<'a>(
     record: &Record<'a>,

@@ -1,6 +1,6 @@
-//! Decodes a joined record into its event. Nothing is remembered from one record to the next.
+//! Decodes a joined record into an event. No state is kept between records.
 //!
-//! Each function gives `None` for a damaged record.
+//! Each function that returns an `Option` returns `None` for a damaged record.
 
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
@@ -25,7 +25,8 @@ use rtrace_syscall::{Decoder, pieces};
 const TASK_INTERRUPTIBLE: u32 = 0x1;
 const TASK_STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
 
-/// It holds only settings and scratch buffers, so records may be shared out among several.
+/// Decodes joined records. It holds only settings and scratch buffers, so several decoders can work
+/// on one trace in parallel.
 pub struct RecordDecoder {
     run: Run,
     detail: Detail,
@@ -45,13 +46,13 @@ impl RecordDecoder {
         }
     }
 
-    /// One with the same settings, for another thread.
+    /// Creates a decoder with the same settings, for another thread.
     pub fn another(&self) -> Self {
         Self::new(&self.run, self.detail.clone())
     }
 
-    /// For a call: its record's body up to the pieces; all its pieces; and where those begin among
-    /// them that decoding reads, in order.
+    /// Finds which pieces of a syscall record the decoder uses. Returns the record's body without
+    /// its pieces, all of the call's pieces, and the sorted offsets of the pieces that were used.
     pub fn pieces_read<'a>(
         &mut self,
         joined: &JoinedRecord<'a>,
@@ -62,7 +63,8 @@ impl RecordDecoder {
         Some((&body[..body.len() - own.len()], raw.pieces, read))
     }
 
-    /// Shows the event to `take`, unless the record is damaged or of a kind that is not known.
+    /// Calls `take` with the decoded event. Returns `None` if the record is damaged or of an
+    /// unknown kind.
     #[inline]
     pub fn decode<T>(
         &mut self,
@@ -70,7 +72,7 @@ impl RecordDecoder {
         take: impl FnOnce(&Event<'_>) -> T,
     ) -> Option<T> {
         let (record, header) = (joined.record, &joined.record.header);
-        // `began` is 0 for an instant, or a start that was not seen.
+        // `began` is 0 if the event has no duration, or its start was not seen.
         let send = |began: u64, task: Option<&Task>, kind: Kind<'_>| {
             let ended = record.time();
             let began = if began == 0 { ended } else { Nanos(began) };
@@ -241,7 +243,7 @@ fn exit(record: &Record<'_>) -> Option<Exit> {
     })
 }
 
-/// When it began, and the wait.
+/// Returns the time at which the task left the CPU, and the wait.
 fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
     let (body, _) = record.split::<record::Wait>()?;
     let Header { flags, code, .. } = record.header;
@@ -274,7 +276,7 @@ fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
     Some((body.left, wait))
 }
 
-/// When it began, and the fault.
+/// Returns the fault's start time, and the fault.
 fn fault<'a>(record: &Record<'a>) -> Option<(u64, Fault<'a>)> {
     let (fault, rest) = record.split::<record::Fault>()?;
     let has = |flag| record.header.flags & flag != 0;
@@ -314,7 +316,7 @@ fn sample<'a>(record: &Record<'_>, run: &'a Run) -> Option<Sample<'a>> {
     })
 }
 
-/// When it was submitted, and the operation.
+/// Returns the operation's submission time, and the operation.
 fn uring(record: &Record<'_>) -> Option<(u64, Uring)> {
     let (body, _) = record.split::<record::Uring>()?;
     let has = |flag| record.header.flags & flag != 0;
@@ -342,7 +344,7 @@ fn lost(record: &Record<'_>) -> Option<Lost> {
     Some(Lost { kind, count, cause })
 }
 
-/// The task means something only if calls were counted by thread.
+/// Decodes a tally. The task is meaningful only if calls were counted per thread.
 fn tallied(record: &Record<'_>, run: &Run) -> Option<(Task, Tallied)> {
     let (key, rest) = record.split::<TallyKey>()?;
     let (tally, _) = Tally::read_from_prefix(rest).ok()?;

@@ -1,4 +1,4 @@
-//! Decodes the records that describe a process. Each function gives `None` for a damaged one.
+//! Decodes the records that describe a process. Each function returns `None` for a damaged record.
 
 use rtrace_ebpf::record::{COMMAND_LINE_ROOM, CommandLine, CpuTime, command_flag, cpu_time};
 

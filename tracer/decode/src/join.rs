@@ -1,5 +1,5 @@
-//! Joins each record with what earlier ones said: the first parts of a long call, the container
-//! of its task, and the steps of the wall clock. Records must come here in order.
+//! Joins each record with state from earlier records: the first parts of a long syscall, the task's
+//! container, probe formats and wall-clock steps. Records must arrive in order.
 
 use std::sync::Arc;
 
@@ -14,14 +14,14 @@ use super::{
 };
 use rtrace_model::{Comm, EventType, Nanos, Pid, Record, Run, Task, Tid, container_id};
 
-/// All that is needed to decode one record.
+/// A record with all the context needed to decode it.
 pub struct JoinedRecord<'a> {
     pub record: &'a Record<'a>,
     pub task: Option<&'a Task>,
-    /// All pieces of a call, if some came before its own record.
+    /// All of a syscall's pieces, if some of them arrived in earlier records.
     pub pieces: Option<&'a [u8]>,
     pub clock: &'a WallClock,
-    /// That of a tracepoint, a function or a static probe.
+    /// The format of the tracepoint, function or static probe that the record comes from.
     pub format: Option<&'a Arc<Description>>,
 }
 
@@ -44,12 +44,13 @@ impl RecordJoiner {
         &self.clock
     }
 
-    /// What the wall clock read at `time`, since 1970.
+    /// The wall-clock time at `time`, since the Unix epoch.
     pub fn wall(&self, time: Nanos) -> Nanos {
         self.clock.at(time)
     }
 
-    /// Shows the joined record to `take`, unless it is damaged or only adds to later ones.
+    /// Calls `take` with the joined record, unless the record is damaged or only provides context
+    /// for later ones.
     #[inline]
     pub fn join<T>(
         &mut self,
@@ -86,13 +87,13 @@ impl RecordJoiner {
         let mut pieces = None;
         match header.kind {
             kind::PLACE => thread.place(&record.split()?.0),
-            // It returned while the trace was ending, and has been shown as detached.
+            // The call returned while the trace was ending, and was already shown as detached.
             kind::CALL | kind::BLOCKED | kind::PART if thread.is_detached => return None,
             kind::CALL | kind::BLOCKED | kind::PART => {
                 let (call, _, own) = calls::split(record)?;
                 let id = (call.entered, header.code);
-                // For a call that began before the trace, only the record that found it blocked
-                // has its arguments.
+                // If a call began before the trace, only its first `BLOCKED` record has its
+                // arguments, so keep them.
                 let is_first_sight = header.kind == kind::BLOCKED && call.entered == 0;
                 if header.kind == kind::PART || is_first_sight || thread.parts.belong_to(id) {
                     pieces = Some(thread.parts.add(id, own));
@@ -142,7 +143,8 @@ impl KnownThreads {
         self.0.remove(&tid);
     }
 
-    /// A thread that execs goes on under its leader's id.
+    /// Moves a thread's pending parts to its new id: a thread that calls exec takes its leader's
+    /// id.
     fn take_over(&mut self, former: Tid, identity: &Identity) {
         if former != Tid(identity.tid)
             && let Some(thread) = self.0.remove(&former)

@@ -1,7 +1,8 @@
-//! Turns records into events, in two steps. A [`RecordJoiner`] adds what earlier records said, and
-//! must see all of them in order. A [`RecordDecoder`] then needs no memory, and can run on any thread.
+//! Turns records into events, in two steps. A [`RecordJoiner`] adds context from earlier records,
+//! and must see every record in order. A [`RecordDecoder`] then needs no state, and can run on any
+//! thread.
 //!
-//! Neither reads anything but records, so a recording replays alike anywhere.
+//! Both read nothing but records, so a recording gives the same events on any machine.
 
 #![forbid(unsafe_code)]
 
@@ -18,7 +19,7 @@ mod wall;
 use anyhow::Result;
 use rtrace_ebpf::record::{Header, kind};
 
-use self::pool::{MOST_HELPERS, RenderPool};
+use self::pool::{MAX_WORKERS, RenderPool};
 pub use self::{
     events::RecordDecoder,
     join::{JoinedRecord, RecordJoiner},
@@ -26,17 +27,18 @@ pub use self::{
 };
 use rtrace_model::{Detail, Event, EventSink, Kind, Lost, Nanos, Record, RecordSink, Run};
 
-/// So many bytes of records between two pauses are worth sharing out.
-const BUSY: usize = 128 << 10;
+/// Worker threads are used when at least this many bytes of records arrive between two pauses.
+const BUSY_BYTES: usize = 128 << 10;
 
-/// Both steps: on the caller's thread, unless it may have helpers and the load needs them.
+/// Joins and decodes records, and passes the events to a sink. It works on the caller's thread, and
+/// under load also on worker threads if [`Self::with_helpers`] allows them.
 pub struct EventDecoder<S> {
     joiner: RecordJoiner,
     decoder: RecordDecoder,
     sink: S,
-    most_helpers: usize,
+    max_workers: usize,
     bytes_since_pause: usize,
-    /// While records come fast.
+    /// Present only while the rate of records is high.
     pool: Option<Box<RenderPool>>,
 }
 
@@ -46,20 +48,21 @@ impl<S: EventSink> EventDecoder<S> {
             joiner: RecordJoiner::new(run),
             decoder: RecordDecoder::new(run, detail),
             sink,
-            most_helpers: 0,
+            max_workers: 0,
             bytes_since_pause: 0,
             pool: None,
         }
     }
 
-    /// Lets it start up to so many threads.
+    /// Allows up to `most` worker threads.
     #[must_use]
     pub fn with_helpers(mut self, most: usize) -> Self {
-        self.most_helpers = most.min(MOST_HELPERS);
+        self.max_workers = most.min(MAX_WORKERS);
         self
     }
 
-    /// Moves the pool's work on. With `waits_for_all`, the sink then has had every record.
+    /// Submits the current batch and delivers finished ones. With `waits_for_all`, blocks until the
+    /// sink has received every record.
     fn advance(&mut self, waits_for_all: bool) -> Result<()> {
         let Some(pool) = &mut self.pool else {
             return Ok(());
@@ -73,7 +76,7 @@ impl<S: EventSink> EventDecoder<S> {
         .inspect_err(|_| self.pool = None)
     }
 
-    fn share_out(&mut self, record: &Record<'_>) -> Result<()> {
+    fn add_to_batch(&mut self, record: &Record<'_>) -> Result<()> {
         let Some(pool) = &mut self.pool else {
             return Ok(());
         };
@@ -87,7 +90,7 @@ impl<S: EventSink> EventDecoder<S> {
         Ok(())
     }
 
-    /// Tells the sink that the records stop at `time`, before their run did.
+    /// Tells the sink that the recording is truncated at `time`.
     pub fn cut_off(&mut self, time: Nanos) -> Result<()> {
         self.advance(true)?;
         let wall = self.joiner.wall(time);
@@ -108,7 +111,7 @@ impl<S: EventSink> RecordSink for EventDecoder<S> {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         self.bytes_since_pause += size_of::<Header>() + record.body.len();
         if self.pool.is_some() {
-            return self.share_out(record);
+            return self.add_to_batch(record);
         }
         let sent = self.joiner.join(record, |joined| {
             self.decoder.decode(joined, |event| self.sink.event(event))
@@ -117,15 +120,16 @@ impl<S: EventSink> RecordSink for EventDecoder<S> {
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
-        let is_busy = std::mem::take(&mut self.bytes_since_pause) >= BUSY;
+        let is_busy = std::mem::take(&mut self.bytes_since_pause) >= BUSY_BYTES;
         let Some(pool) = &mut self.pool else {
-            if is_busy && self.most_helpers > 0 {
-                self.pool = RenderPool::new(self.most_helpers, self.joiner.clock(), &self.sink)
+            if is_busy && self.max_workers > 0 {
+                self.pool = RenderPool::new(self.max_workers, self.joiner.clock(), &self.sink)
                     .map(Box::new);
             }
             return self.sink.pause(now);
         };
-        // While it is busy the next pause is near, and to wait for the helpers would leave them idle.
+        // Under load the next pause comes soon, and draining the workers here would leave them
+        // idle.
         pool.filling.pause = Some(now);
         self.advance(!is_busy)?;
         self.pool.take_if(|_| !is_busy);

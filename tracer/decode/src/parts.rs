@@ -1,19 +1,19 @@
-//! The pieces of a call that came ahead of its own record.
+//! Reassembles the pieces of a syscall whose captured data did not fit in one record.
 
 use rtrace_ebpf::{piece::Piece, plan::BYTE_BUDGET};
 use zerocopy::{FromBytes, IntoBytes};
 
-/// More than all of a call's plans can copy. Only a damaged recording gets here.
-const MOST: usize = 8 * BYTE_BUDGET as usize;
+/// A limit in bytes above what all of a call's plans can copy. Only a damaged recording reaches it.
+const MAX_BYTES: usize = 8 * BYTE_BUDGET as usize;
 
-/// When a call began, and its number.
+/// A syscall's entry time and number.
 type CallId = (u64, u32);
 
 #[derive(Default)]
 pub struct CallParts {
     call: CallId,
     pieces: Vec<u8>,
-    /// Where the last piece starts.
+    /// The offset in `pieces` of the last piece.
     last: usize,
 }
 
@@ -23,7 +23,8 @@ impl CallParts {
         !self.pieces.is_empty() && self.call == call
     }
 
-    /// Gives the memory back too, as thousands of threads may each have made one long call.
+    /// Discards the pieces and frees their memory, since thousands of threads may each have made
+    /// one long call.
     #[inline]
     pub fn clear(&mut self) {
         if !self.pieces.is_empty() {
@@ -31,7 +32,8 @@ impl CallParts {
         }
     }
 
-    /// Adds pieces, joining those that continue one another, and returns all of the call's.
+    /// Adds pieces, merging each that continues the previous one. Returns all of the call's pieces
+    /// so far.
     pub fn add(&mut self, call: CallId, mut more: &[u8]) -> &[u8] {
         if self.call != call {
             self.clear();
@@ -39,7 +41,7 @@ impl CallParts {
         }
         while let Ok((piece, rest)) = Piece::read_from_prefix(more)
             && let Some(bytes) = rest.get(..piece.len as usize)
-            && self.pieces.len() + bytes.len() < MOST
+            && self.pieces.len() + bytes.len() < MAX_BYTES
         {
             if !self.extend_last(&piece) {
                 self.last = self.pieces.len();
@@ -54,7 +56,8 @@ impl CallParts {
         &self.pieces
     }
 
-    /// If a part between them was lost, the last piece stays short, and is shown as cut.
+    /// If `next` continues the last piece, lengthens that piece for it and returns true. If a part
+    /// between them was lost, the last piece stays short and is shown as truncated.
     fn extend_last(&mut self, next: &Piece) -> bool {
         let Ok((mut last, _)) = Piece::read_from_prefix(&self.pieces[self.last..]) else {
             return false;

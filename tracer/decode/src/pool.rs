@@ -1,5 +1,5 @@
-//! Threads that decode and render calls while records come fast. The sink still gets everything in
-//! order, and on the caller's thread.
+//! Worker threads that decode and render syscalls under load. The sink still receives everything in
+//! order, on the caller's thread.
 
 use std::{
     collections::VecDeque,
@@ -12,72 +12,77 @@ use super::{batch::RecordBatch, events::RecordDecoder, wall::WallClock};
 use rtrace_kernel::threads;
 use rtrace_model::{CallRenderer, EventSink};
 
-/// Beyond this many, the caller's thread is the limit: it joins every record, and writes every line.
-pub const MOST_HELPERS: usize = 4;
-/// The batches that a helper may have at once. It must not run dry while a recording's chunk is unpacked.
-const QUEUE: usize = 8;
+/// With more workers than this, the caller's thread is the bottleneck, because it joins every
+/// record and writes every line.
+pub const MAX_WORKERS: usize = 4;
+/// The maximum number of batches queued for one worker. It must be enough to keep the worker busy
+/// while the caller decompresses a chunk of a recording.
+const QUEUE_DEPTH: usize = 8;
 
 pub struct RenderPool {
-    helpers: Vec<RenderThread>,
-    most_helpers: usize,
-    /// For the batches that the caller renders itself, when every helper has enough to do.
-    own: Box<dyn CallRenderer>,
-    /// Oldest first.
+    workers: Vec<RenderThread>,
+    max_workers: usize,
+    /// The renderer for the caller's thread, used when every worker's queue is full.
+    own_renderer: Box<dyn CallRenderer>,
+    /// Batches that were submitted and are not yet delivered, oldest first.
     in_flight: VecDeque<InFlightBatch>,
     pub filling: RecordBatch,
     spare: Vec<RecordBatch>,
 }
 
-/// It ends when this is dropped.
+/// The channels to one worker thread. Dropping them ends the thread.
 struct RenderThread {
     work: Sender<RecordBatch>,
     done: Receiver<RecordBatch>,
-    held: usize,
+    queued: usize,
 }
 
 enum InFlightBatch {
-    WithHelper(usize),
+    WithWorker(usize),
     Rendered(RecordBatch),
 }
 
 impl RenderPool {
-    /// `None` if the sink must see each call itself.
-    pub fn new(most_helpers: usize, clock: &WallClock, sink: &impl EventSink) -> Option<Self> {
+    /// Returns `None` if the sink has no call renderer, and so must see every syscall itself.
+    pub fn new(max_workers: usize, clock: &WallClock, sink: &impl EventSink) -> Option<Self> {
         Some(Self {
-            helpers: Vec::new(),
-            most_helpers,
-            own: sink.call_renderer()?,
+            workers: Vec::new(),
+            max_workers,
+            own_renderer: sink.call_renderer()?,
             in_flight: VecDeque::new(),
             filling: RecordBatch::new(clock.clone()),
             spare: Vec::new(),
         })
     }
 
-    /// One that has room; a new one only if none has.
-    fn free_helper(&mut self, decoder: &RecordDecoder, sink: &impl EventSink) -> Option<usize> {
-        let free = self.helpers.iter().position(|helper| helper.held < QUEUE);
-        if free.is_some() || self.helpers.len() == self.most_helpers {
+    /// Finds a worker with room in its queue. Starts a new one only if all are full.
+    fn free_worker(&mut self, decoder: &RecordDecoder, sink: &impl EventSink) -> Option<usize> {
+        let free = self
+            .workers
+            .iter()
+            .position(|worker| worker.queued < QUEUE_DEPTH);
+        if free.is_some() || self.workers.len() == self.max_workers {
             return free;
         }
         let (mut decoder, mut renderer) = (decoder.another(), sink.call_renderer()?);
         let ((work, batches), (finished, done)) = (mpsc::channel::<RecordBatch>(), mpsc::channel());
-        let help = move || {
+        let run = move || {
             batches.iter().try_for_each(|mut batch| {
                 batch.render(&mut decoder, &mut *renderer);
                 finished.send(batch).ok()
             })
         };
-        threads::named("render").spawn(help).ok()?;
-        self.helpers.push(RenderThread {
+        threads::named("render").spawn(run).ok()?;
+        self.workers.push(RenderThread {
             work,
             done,
-            held: 0,
+            queued: 0,
         });
-        Some(self.helpers.len() - 1)
+        Some(self.workers.len() - 1)
     }
 
-    /// Has the batch that was being filled rendered, and delivers those that are due. With
-    /// `waits_for_all`, none is left. After an error, the pool must be dropped.
+    /// Submits the current batch for rendering, and delivers finished batches in order. With
+    /// `waits_for_all`, blocks until all are delivered. After an error, the pool must be dropped.
     pub fn advance(
         &mut self,
         clock: &WallClock,
@@ -91,22 +96,22 @@ impl RenderPool {
             .unwrap_or_else(|| RecordBatch::new(clock.clone()));
         next.reset(clock);
         let mut batch = std::mem::replace(&mut self.filling, next);
-        match self.free_helper(decoder, sink).filter(|_| !waits_for_all) {
+        match self.free_worker(decoder, sink).filter(|_| !waits_for_all) {
             Some(index) => {
-                let helper = &mut self.helpers[index];
-                helper.work.send(batch).ok().context(threads::PANICKED)?;
-                helper.held += 1;
-                self.in_flight.push_back(InFlightBatch::WithHelper(index));
+                let worker = &mut self.workers[index];
+                worker.work.send(batch).ok().context(threads::PANICKED)?;
+                worker.queued += 1;
+                self.in_flight.push_back(InFlightBatch::WithWorker(index));
             }
             None => {
-                batch.render(decoder, &mut *self.own);
+                batch.render(decoder, &mut *self.own_renderer);
                 self.in_flight.push_back(InFlightBatch::Rendered(batch));
             }
         }
         let most = if waits_for_all {
             0
         } else {
-            QUEUE * (self.helpers.len() + 1)
+            QUEUE_DEPTH * (self.workers.len() + 1)
         };
         while let Some(batch) = self.take_oldest(self.in_flight.len() > most)? {
             batch.deliver(decoder, sink)?;
@@ -119,16 +124,16 @@ impl RenderPool {
         let index = match self.in_flight.pop_front() {
             None => return Ok(None),
             Some(InFlightBatch::Rendered(batch)) => return Ok(Some(batch)),
-            Some(InFlightBatch::WithHelper(index)) => index,
+            Some(InFlightBatch::WithWorker(index)) => index,
         };
-        let helper = &mut self.helpers[index];
+        let worker = &mut self.workers[index];
         let batch = match waits {
-            true => Some(helper.done.recv().context(threads::PANICKED)?),
-            false => helper.done.try_recv().ok(),
+            true => Some(worker.done.recv().context(threads::PANICKED)?),
+            false => worker.done.try_recv().ok(),
         };
         match batch {
-            Some(_) => helper.held -= 1,
-            None => self.in_flight.push_front(InFlightBatch::WithHelper(index)),
+            Some(_) => worker.queued -= 1,
+            None => self.in_flight.push_front(InFlightBatch::WithWorker(index)),
         }
         Ok(batch)
     }

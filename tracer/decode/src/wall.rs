@@ -1,11 +1,11 @@
-//! What the wall clock read at an instant, though it may have been stepped since.
+//! Converts monotonic times to wall-clock times, allowing for steps of the wall clock.
 
 use rtrace_model::{Nanos, Run};
 
-/// A call may have begun many steps ago, but hardly this many.
+/// How many steps are remembered. A long call may have begun many steps ago, but rarely this many.
 const STEPS_KEPT: usize = 1024;
 
-/// Each offset, and the time from which it held. There is always one.
+/// Pairs of a monotonic time and the offset to the wall clock from then on. Never empty.
 #[derive(Clone)]
 pub struct WallClock(Vec<(Nanos, i64)>);
 

@@ -1,4 +1,4 @@
-//! A profile's figures, in words for people.
+//! Formats a profile's totals and losses.
 
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ pub fn amount(measure: &Measure, value: u64) -> String {
     }
 }
 
-/// What a profile holds, and what it lacks. Not escaped.
+/// A one-line summary of a profile's totals and of any missing data. The text is not escaped.
 pub fn headline(profile: &Profile) -> String {
     let (measure, total) = (&profile.measure, profile.total());
     let value = amount(measure, total.value);
@@ -55,7 +55,7 @@ pub fn headline(profile: &Profile) -> String {
     text
 }
 
-/// What is missing from a profile, in phrases that follow its count.
+/// A phrase for each kind of data missing from a profile, worded to follow its count.
 pub fn gaps(profile: &Profile) -> impl Iterator<Item = String> {
     let Profile {
         lost,
@@ -74,7 +74,7 @@ pub fn gaps(profile: &Profile) -> impl Iterator<Item = String> {
     phrases.into_iter().flatten()
 }
 
-/// Adds the same to a JSON object, with the notices, where there is anything to say.
+/// Adds a profile's losses, and the notices, to a JSON object. Zero and empty members are omitted.
 pub fn add_gaps(object: &mut Value, profile: &Profile) {
     let Profile {
         lost,

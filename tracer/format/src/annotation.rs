@@ -24,13 +24,13 @@ use rtrace_stacks::{Code, source_lines};
 pub struct Annotation<'a> {
     function: &'a Function,
     steps: Vec<AnnotatedInstruction>,
-    /// What is missing or uncertain.
+    /// A warning that the machine code is unavailable, or may have changed since it was recorded.
     notice: Option<String>,
     sources: FxHashMap<Arc<str>, Vec<String>>,
 }
 
 struct AnnotatedInstruction {
-    /// As linked; without the binary, the place in the file.
+    /// The link-time address, or the file offset if the binary is unavailable.
     address: u64,
     text: Option<String>,
     line: Option<SourceLine>,
@@ -38,8 +38,8 @@ struct AnnotatedInstruction {
 }
 
 impl<'a> Annotation<'a> {
-    /// The code comes from `binary`, or else from where it was when it was recorded. Without it,
-    /// there are still the lines and the places that were sampled.
+    /// Reads the machine code from `binary`, or by default from the path in the recording. If that
+    /// fails, the annotation has only the sampled source lines and offsets.
     pub fn new(function: &'a Function, binary: Option<&Path>) -> Self {
         let (steps, notice) = match code(function, binary) {
             Ok(code) => {
@@ -91,14 +91,14 @@ impl<'a> Annotation<'a> {
         }
     }
 
-    /// The short name of a line, and its text.
+    /// Returns `file:line` without the directory, and the source text of that line.
     fn describe(&self, line: &SourceLine) -> [String; 2] {
         let name = line.0.rsplit('/').next().unwrap_or_default();
         let text = self.source(line).unwrap_or_default();
         [format!("{name}:{}", line.1), text.replace('\t', " ")]
     }
 
-    /// `whole` is the weight of the profile.
+    /// Writes the annotation as text. `whole` is the total weight of the profile.
     pub fn write_text(&self, whole: Weight, mut out: impl Write) -> io::Result<()> {
         let function = self.function;
         let module = function.module.as_ref().map_or("[unknown]", |it| &it.name);

@@ -1,4 +1,5 @@
-//! What the text formats put around an event, as strace's flags ask: times, the number, the site.
+//! The optional columns that strace's flags add to a line of text: times, the syscall number and
+//! the instruction pointer.
 
 use jiff::{Timestamp, tz::TimeZone};
 
@@ -8,23 +9,23 @@ use super::{
 };
 use rtrace_model::{Event, Nanos, Syscall};
 
-/// A precision is a number of decimals.
+/// Options for the text formats. Each `u8` is the number of decimal places of a time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LineOptions {
     pub style: TextStyle,
-    /// `-t`, `-tt`, `-ttt`
+    /// `-t`, `-tt`, `-ttt`: show the wall-clock time.
     pub clock: Option<(Clock, u8)>,
-    /// `-r`
+    /// `-r`: show the time since the previous line.
     pub relative: Option<u8>,
-    /// `-T`
+    /// `-T`: show each call's duration.
     pub durations: Option<u8>,
-    /// `-n`
+    /// `-n`: show the syscall number.
     pub numbers: bool,
-    /// `-i`
+    /// `-i`: show the instruction pointer.
     pub sites: bool,
-    /// `-qq`
+    /// `-qq`: do not show exits.
     pub hide_exits: bool,
-    /// `-a` of strace: the column of the result.
+    /// strace's `-a`: the column at which results are aligned.
     pub result_column: Option<usize>,
     pub ids: Ids,
 }
@@ -35,12 +36,12 @@ pub enum Clock {
     Unix,
 }
 
-/// How strace's lines name their thread.
+/// How lines in the strace format show the thread id.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Ids {
     #[default]
     Never,
-    /// `[pid N]`, while there are several.
+    /// `[pid N]`, only while more than one thread is traced.
     WhenSeveral,
     /// `[pid N]`
     Bracketed,
@@ -52,7 +53,7 @@ pub enum Ids {
 pub struct Columns {
     look: LineOptions,
     previous: Option<Nanos>,
-    /// The last second that was shown as a time of day, and its text.
+    /// A cache of the last second that was formatted as a time of day, and its text.
     second: Option<(u64, String)>,
 }
 
@@ -65,7 +66,7 @@ impl Columns {
         }
     }
 
-    /// Appends the times that were asked for and a space, and says whether any were.
+    /// Appends each enabled time column and a space. Returns whether any is enabled.
     #[inline]
     pub fn times(&mut self, out: &mut Vec<u8>, event: &Event<'_>) -> bool {
         if let Some((clock, decimals)) = self.look.clock {
@@ -97,7 +98,8 @@ impl Columns {
         &self.second.get_or_insert_with(text).1
     }
 
-    /// Lines come as events end, so one may have begun before the line above. It shows 0.
+    /// Appends the `-r` column. Lines are printed in order of end time, so an event may have begun
+    /// before the previous one. The column then shows 0.
     fn since_previous(&mut self, out: &mut Vec<u8>, began: Nanos, decimals: u8) {
         let previous = self.previous.unwrap_or(began);
         self.previous = Some(previous.max(began));
@@ -111,7 +113,7 @@ impl Columns {
         out.extend_from_slice(close.as_bytes());
     }
 
-    /// Appends the call's number and site, if they were asked for.
+    /// Appends the syscall number (`-n`) and instruction pointer (`-i`), if they are enabled.
     #[inline]
     pub fn number_and_site(&self, out: &mut Vec<u8>, syscall: &Syscall<'_>) {
         if self.look.numbers {

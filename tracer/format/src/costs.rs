@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use super::table::{Align, Layout};
 
-/// What one event took. An event's untraced cost comes before its others.
+/// The time that one event took in one benchmark. In a list, an event's untraced cost must come
+/// before its traced costs.
 pub struct Cost {
     pub event: String,
-    /// `None` if untraced.
+    /// How the event was traced, or `None` if it was not.
     pub watched: Option<String>,
     pub nanos: f64,
     pub lost: bool,

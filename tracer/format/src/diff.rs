@@ -21,9 +21,9 @@ use rtrace_model::{Errno, failure::printable};
 pub struct Diff<'a> {
     pub profiles: Option<ProfileDiff<'a>>,
     pub calls: Option<CallDiff<'a>>,
-    /// For each run, whether its file lacks something that is compared.
+    /// For each run, whether its file is missing some of the events being compared.
     pub has_gaps: [bool; 2],
-    /// How many rows each table may have.
+    /// The maximum number of rows in each table.
     pub most_rows: usize,
 }
 
@@ -31,7 +31,7 @@ pub struct ProfileDiff<'a> {
     pub profiles: [&'a Profile; 2],
     pub columns: &'a [GroupKey],
     pub changes: Vec<RowChange>,
-    /// What the first profile was multiplied by.
+    /// The factor by which the first profile was scaled.
     pub scale: f64,
 }
 
@@ -190,7 +190,7 @@ impl Diff<'_> {
             r#"{{"profile":{profile},"calls":{calls},"differences":"#
         )?;
         match &self.calls {
-            // There may be millions, so they are written as they are found.
+            // There may be millions of differences, so write them one at a time.
             Some(diff) => {
                 write!(out, "[")?;
                 for (index, it) in diff.divergences.iter().take(self.most_rows).enumerate() {

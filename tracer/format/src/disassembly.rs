@@ -1,4 +1,4 @@
-//! Machine code as text: x86 in AT&T's syntax, as perf shows it, and arm64.
+//! Disassembles arm64 code, and x86 code in AT&T syntax as perf does.
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter, OpKind};
 use yaxpeax_arch::{Decoder as _, U8Reader};
@@ -10,11 +10,11 @@ use rtrace_stacks::InstructionSet;
 pub struct Instruction {
     pub address: u64,
     pub text: String,
-    /// Where a direct call or jump goes.
+    /// The target address of a direct call or jump.
     pub target: Option<u64>,
 }
 
-/// `address` is that of the first byte.
+/// Disassembles `bytes`, whose first byte is at `address`.
 pub fn disassemble(machine: InstructionSet, bytes: &[u8], address: u64) -> Vec<Instruction> {
     match machine {
         InstructionSet::X86_64 => x86(64, bytes, address),

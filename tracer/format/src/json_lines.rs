@@ -1,6 +1,6 @@
-//! `--json`: one object a line.
+//! `--json`: one JSON object per line.
 //!
-//! Lines that come by the million are written by hand, and the rare ones by serde_json.
+//! For speed, event lines are formatted by hand. Only rare lines use serde_json.
 
 use super::{
     Format, ReportWriter,
@@ -20,13 +20,13 @@ use rtrace_model::{
 
 pub struct JsonFormat {
     stream: JsonStream,
-    /// As they were before the last event.
+    /// The stream's counts before the last write, which `take_back` restores.
     earlier: StreamCounts,
     context: JsonContext,
 }
 
 impl JsonFormat {
-    /// `descriptors` is how much is shown of those that were described.
+    /// `descriptors` sets how much is shown about each file descriptor (`-y`, `-yy`).
     pub fn new(run: &Run, detail: &Detail, descriptors: Descriptors) -> Self {
         Self {
             stream: JsonStream::new(run),
@@ -110,7 +110,7 @@ impl Format for JsonFormat {
         self.stream.start_at(out, wall);
     }
 
-    /// The next file's `start` line takes their place in the numbering.
+    /// Restores the counts, because the next file's `start` line takes the next `seq` number.
     fn take_back(&mut self) -> bool {
         self.stream.counts = self.earlier;
         true
@@ -123,7 +123,8 @@ impl CallRenderer for JsonContext {
             return Rendering::Declined;
         };
         syscall.json(out, event, self);
-        // How far a long call is cut depends on whether an earlier line has had a stack.
+        // How much a long call is truncated depends on whether an earlier line had a stack, which a
+        // worker thread cannot know.
         if self.values.may_cut(out.len() - start, stack::LEAST_ROOM) {
             out.truncate(start);
             return Rendering::Declined;

@@ -1,4 +1,4 @@
-//! Events and results as text and JSON.
+//! Formats events and results as text and JSON.
 
 #![forbid(unsafe_code)]
 

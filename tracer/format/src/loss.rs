@@ -1,11 +1,11 @@
-//! The words for what is missing from a trace, which all outputs share.
+//! The wording for lost events and missing data, shared by all outputs.
 
 use rtrace_analysis::evidence::{Lack, Need};
 use rtrace_model::{LossCause, Lost};
 
 pub const CUT_OFF: &str = "the file is cut off or damaged";
 
-/// Such as `lost 7 syscall events: there was no room for them`.
+/// Describes a loss, such as `lost 7 syscall events: there was no room for them`.
 pub fn describe(Lost { kind, count, cause }: Lost) -> String {
     let (bound, cause) = match cause {
         LossCause::Full => ("", "there was no room for them"),
@@ -23,7 +23,7 @@ pub fn describe(Lost { kind, count, cause }: Lost) -> String {
     format!("lost {bound}{count} {} events: {cause}", kind.name())
 }
 
-/// The same in a few words, for a viewer's timeline.
+/// A short form of [`describe`], for a trace viewer's timeline.
 pub fn label(Lost { kind, count, cause }: Lost) -> String {
     match cause {
         LossCause::Throttled => format!("about {count} {} events lost to throttling", kind.name()),
@@ -39,7 +39,7 @@ pub fn label(Lost { kind, count, cause }: Lost) -> String {
     }
 }
 
-/// What to do otherwise in the next run, if anything helps.
+/// What the user can change to avoid this kind of loss in the next run, if anything.
 pub fn remedy(cause: LossCause) -> Option<&'static str> {
     Some(match cause {
         LossCause::Full => "a larger --buffer, a lower -F, or fewer kinds of event",
@@ -55,7 +55,7 @@ pub fn tasks(count: u64) -> String {
     format!("{count} task{}", if count == 1 { "" } else { "s" })
 }
 
-/// Such as `no waits and only some calls`.
+/// Lists what a recording lacks, such as `no waits and only some calls`.
 pub fn lacks(lacks: &[Lack]) -> String {
     let words = lacks.iter().map(|lack| match lack {
         Lack::Everything(Need::Samples) => "no samples",
@@ -78,7 +78,7 @@ pub fn lacks(lacks: &[Lack]) -> String {
     Vec::from_iter(words).join(" and ")
 }
 
-/// The command that records all of these.
+/// The `record` command that captures everything in `needs`.
 pub fn how_to_record(needs: &[Need]) -> String {
     let mut words = vec!["record"];
     for need in needs {

@@ -1,8 +1,8 @@
-//! An event as a viewer's timeline shows it: a named span or instant, with a line of detail.
+//! An event as a trace viewer shows it: a named span or instant, with a line of detail.
 
 use rtrace_model::{Event, Nanos, Notice, NoticeBoard, Task, failure::printable};
 
-/// The strings are escaped as for a terminal.
+/// One span or instant. Its strings are escaped as for a terminal.
 pub struct Mark {
     /// The event's JSON type.
     pub category: &'static str,
@@ -10,14 +10,14 @@ pub struct Mark {
     pub detail: String,
     pub began: Nanos,
     pub ended: Nanos,
-    /// It goes on beside whatever its thread does next, so it need not nest with that.
+    /// Whether the span may overlap the thread's later spans without nesting.
     pub is_asynchronous: bool,
-    /// The thread that brought it about, as it began.
+    /// The thread that caused the span to begin, such as the waker of a runnable thread.
     pub caused_by: Option<Task>,
 }
 
 impl Mark {
-    /// An instant at `time` for each notice so far.
+    /// An instant at `time` for each notice raised so far.
     pub fn of_notices(time: Nanos) -> Vec<Self> {
         let mark = |notice: Notice| Self {
             category: "notice",
@@ -31,7 +31,7 @@ impl Mark {
         NoticeBoard::current().all().into_iter().map(mark).collect()
     }
 
-    /// It spans the whole event.
+    /// Creates a mark that spans the whole event.
     pub fn new(event: &Event<'_>, name: &str, detail: &[u8]) -> Self {
         Self {
             category: event.kind.event_type().map_or("lost", |it| it.name()),

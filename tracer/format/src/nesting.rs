@@ -1,4 +1,5 @@
-//! Which calls of functions each thread is shown to be in.
+//! Tracks each thread's open function calls, so that the timeline can indent the events inside
+//! them.
 
 use std::sync::Arc;
 
@@ -7,8 +8,8 @@ use rustc_hash::FxHashMap;
 use rtrace_model::{Function, Nanos, Tid};
 
 /// Deeper calls are not indented further.
-const WIDEST: usize = 32;
-const DEEPEST: usize = 1 << 16;
+const MAX_INDENT: usize = 32;
+const MAX_OPEN_CALLS: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct OpenCalls(FxHashMap<Tid, Vec<OpenCall>>);
@@ -25,19 +26,20 @@ impl OpenCalls {
     pub fn indent(&self, out: &mut Vec<u8>, tid: Tid) {
         if !self.0.is_empty() {
             out.resize(
-                out.len() + 2 * self.0.get(&tid).map_or(0, Vec::len).min(WIDEST),
+                out.len() + 2 * self.0.get(&tid).map_or(0, Vec::len).min(MAX_INDENT),
                 b' ',
             );
         }
     }
 
-    /// Closes the calls that this one shows to have been left, as by an exception. Returns whether
-    /// it was open itself.
+    /// Closes the open calls that must have ended if `function` is running, such as those unwound
+    /// by an exception. Returns whether the call that started at `began` was one of them.
     pub fn unwind_to(&mut self, tid: Tid, function: &Function, began: Nanos) -> bool {
         let Some(open) = self.0.get_mut(&tid) else {
             return false;
         };
-        // A function that another has jumped to has that one's position, and its way back.
+        // A tail-called function has the same stack position and return address as its caller,
+        // which must stay open.
         let is_over = |it: &mut OpenCall| {
             it.position < function.position
                 || it.position == function.position
@@ -52,7 +54,7 @@ impl OpenCalls {
 
     pub fn open(&mut self, tid: Tid, function: &Function, began: Nanos) {
         let open = self.0.entry(tid).or_default();
-        if open.len() < DEEPEST {
+        if open.len() < MAX_OPEN_CALLS {
             open.push(OpenCall {
                 began,
                 position: function.position,

@@ -1,7 +1,8 @@
-//! `--format strace`: strace's own lines, for the programs that parse them.
+//! `--format strace`: lines in strace's format, for programs that parse it.
 //!
-//! As in strace, the line of a call in progress is left open. Its return completes it, unless
-//! another line comes first: then it ends in `<unfinished ...>` and is resumed later.
+//! As in strace, the line of a call in progress is left unterminated, and is completed when the
+//! call returns. If another line comes first, the open line ends in `<unfinished ...>`, and the
+//! call later gets a `<... resumed>` line.
 
 use rustc_hash::FxHashMap;
 
@@ -15,26 +16,26 @@ use super::{
 use rtrace_model::{CallOutcome, Errno, Event, Kind, Nanos, Run, Signal, Syscall, Tampering, Tid};
 
 const RESULT_COLUMN: usize = 40;
-/// The restart code after which the kernel goes on with `restart_syscall`.
+/// `ERESTART_RESTARTBLOCK`, after which the kernel resumes the call with `restart_syscall`.
 const RESTART_BLOCK: Errno = Errno(516);
 
 pub struct StraceFormat {
     look: LineOptions,
     columns: Columns,
-    /// For what strace has no line for.
+    /// Formats the kinds of event that strace does not have.
     others: timeline::TimelineFormat,
     threads: FxHashMap<Tid, ThreadLine>,
-    /// The thread whose line is open, and how long the line is.
+    /// The thread whose line is unterminated, and the length of that line.
     open: Option<(Tid, usize)>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct ThreadLine {
-    /// The number of its last call.
+    /// The number of the thread's last syscall.
     number: u32,
     /// The call that `restart_syscall` would resume.
     interrupted: Option<&'static str>,
-    /// How many arguments have been shown of a call in progress.
+    /// If a call is in progress, how many of its arguments have been printed.
     shown: Option<usize>,
 }
 
@@ -60,7 +61,7 @@ impl StraceFormat {
         out.extend(["--- ", words, " ---\n"].concat().bytes());
     }
 
-    /// Begins a line, and returns where it starts.
+    /// Begins a line with the thread id and times, and returns the line's offset in `out`.
     fn begin(&mut self, out: &mut Vec<u8>, event: &Event<'_>, tid: Tid) -> usize {
         self.close_line(out);
         let line = out.len();
@@ -81,8 +82,8 @@ impl StraceFormat {
         line
     }
 
-    /// Begins a line that is about no call.
-    fn begin_notice(&mut self, out: &mut Vec<u8>, event: &Event<'_>, tid: Tid) {
+    /// Begins the line of a signal or an exit.
+    fn begin_non_call(&mut self, out: &mut Vec<u8>, event: &Event<'_>, tid: Tid) {
         self.begin(out, event, tid);
         if self.look.numbers {
             out.push(b'[');
@@ -101,7 +102,8 @@ impl StraceFormat {
         }
     }
 
-    /// Appends a call as far as it is known at its entry.
+    /// Appends the part of a call that is known at its entry. Returns the number of arguments
+    /// printed, and whether any remain.
     fn entry(&self, out: &mut Vec<u8>, syscall: &Syscall<'_>, thread: ThreadLine) -> (usize, bool) {
         let known = text::call_so_far(out, &syscall.call, self.look.style);
         if syscall.call.name == "restart_syscall" {
@@ -181,7 +183,7 @@ impl StraceFormat {
             b' ',
         );
         text::result(out, call, style);
-        // strace has no mark for a signal, whose own line follows.
+        // strace does not mark a call for an injected signal. The signal's own line follows.
         write_tampering(
             out,
             Tampering {
@@ -200,7 +202,7 @@ impl StraceFormat {
 
     fn signal(&mut self, out: &mut Vec<u8>, event: &Event<'_>, tid: Tid, signal: &Signal<'_>) {
         self.threads.entry(tid).or_default();
-        self.begin_notice(out, event, tid);
+        self.begin_non_call(out, event, tid);
         out.extend_from_slice(b"--- ");
         write_signal_name(out, signal.number);
         if let Some(info) = signal.info {
@@ -209,7 +211,7 @@ impl StraceFormat {
         }
         out.extend_from_slice(b" ---\n");
         if signal.number == libc::SIGSTOP as u32 {
-            self.begin_notice(out, event, tid);
+            self.begin_non_call(out, event, tid);
             out.extend_from_slice(b"--- stopped by SIGSTOP ---\n");
         }
     }
@@ -236,7 +238,7 @@ impl Format for StraceFormat {
             Kind::Exec { former, .. } => _ = former.and_then(|former| self.threads.remove(&former)),
             Kind::Exit(exit) => {
                 if !self.look.hide_exits {
-                    self.begin_notice(out, event, tid);
+                    self.begin_non_call(out, event, tid);
                     out.extend_from_slice(b"+++ ");
                     write_exit(out, exit);
                     out.extend_from_slice(b" +++\n");

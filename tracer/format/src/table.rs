@@ -1,4 +1,4 @@
-//! Text in columns that line up.
+//! Text tables with aligned columns.
 
 use std::io::{self, Write};
 
@@ -6,8 +6,8 @@ use ratatui::text::Span;
 
 use rtrace_model::failure::printable;
 
-/// A cell wider than this pushes the rest of its own line along, and not its whole column.
-const WIDEST: usize = 44;
+/// The maximum width of a column. A wider cell shifts the rest of its own line instead.
+const MAX_COLUMN_WIDTH: usize = 44;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Align {
@@ -30,7 +30,7 @@ impl Layout {
     /// Widens the columns to hold these cells.
     pub fn fit(&mut self, cells: &[String]) {
         for ((.., width), cell) in self.columns.iter_mut().zip(cells) {
-            *width = (*width).max(shown(cell).1.min(WIDEST));
+            *width = (*width).max(shown(cell).1.min(MAX_COLUMN_WIDTH));
         }
     }
 
@@ -39,7 +39,7 @@ impl Layout {
         self.line(&titles.collect::<Vec<_>>())
     }
 
-    /// The cells are escaped here.
+    /// Escapes and aligns the cells of one row.
     pub fn line(&self, cells: &[String]) -> String {
         let mut line = String::new();
         for (&(_, align, width), cell) in self.columns.iter().zip(cells) {
@@ -54,7 +54,7 @@ impl Layout {
         line
     }
 
-    /// The titles as a comment, so that `grep -v '^#'` leaves the rows.
+    /// Writes the titles after a `#`, so that `grep -v '^#'` leaves only the rows.
     pub fn write_titles(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "#{}", &self.titles()[1..])
     }

@@ -1,4 +1,5 @@
-//! The default format. Each line names its time and its thread, so it stands alone under `grep`.
+//! The default text format. Each line has its time and thread, so it makes sense alone in `grep`
+//! output.
 
 use super::{
     Format, ReportWriter,
@@ -16,7 +17,7 @@ use super::{
 };
 use rtrace_model::{CallRenderer, Event, Fact, Kind, Nanos, RenderedCall, Rendering, Run, Task};
 
-/// The column of threads starts this wide, and grows to fit the longest that it has had.
+/// The initial width of the thread column, which grows to fit the longest label seen.
 const TASK_WIDTH: usize = 14;
 const SHORT_ID: usize = 12;
 
@@ -27,7 +28,7 @@ const TASK_COLORS: [&str; 6] = [
 pub struct TimelineFormat {
     context: TextContext,
     began: Nanos,
-    /// The last line's thread, and its column.
+    /// The previous line's thread. `label` caches its formatted column.
     task: Option<Task>,
     label: Vec<u8>,
     task_width: usize,
@@ -99,7 +100,7 @@ impl TimelineFormat {
         self.label = label;
     }
 
-    /// A line that is no call: it has one colour, and starts with a dot.
+    /// Appends an event that is not a call: in one colour, and after a dot.
     fn remark(
         &mut self,
         out: &mut Vec<u8>,

@@ -1,11 +1,11 @@
-//! Times and tasks, as people read them.
+//! Formats times and tasks for people to read.
 
 use super::value::{digits, escape};
 use rtrace_model::{Nanos, Task};
 
 pub const SECOND: u64 = 1_000_000_000;
 
-/// Appends seconds with this many decimals, and spaces before them up to `width` whole digits.
+/// Appends a time in seconds with `decimals` places. Spaces pad the integer part to `width`.
 #[inline]
 pub fn seconds(out: &mut Vec<u8>, Nanos(nanos): Nanos, width: usize, decimals: u8) {
     let mut buffer = itoa::Buffer::new();
@@ -15,20 +15,20 @@ pub fn seconds(out: &mut Vec<u8>, Nanos(nanos): Nanos, width: usize, decimals: u
     fraction(out, nanos, decimals);
 }
 
-/// Appends the point and the decimals of the seconds in `nanos`, unless there are to be none.
+/// Appends the decimal point and the fractional seconds of `nanos`, or nothing if `decimals` is 0.
 #[inline]
 pub fn fraction(out: &mut Vec<u8>, nanos: u64, decimals: u8) {
     if decimals == 0 {
         return;
     }
-    // A leading 1 keeps the zeros, and makes way for the point.
+    // Adding one second preserves leading zeros. Its digit is then overwritten by the point.
     let point = out.len();
     digits::decimal(out, (SECOND + nanos % SECOND) as u32);
     out[point] = b'.';
     out.truncate(point + 1 + usize::from(decimals));
 }
 
-/// A length of time in the unit that suits it, such as `1.204 s` or `31.4 us`.
+/// Formats a duration in a suitable unit, such as `1.204 s` or `31.4 us`.
 pub fn duration(Nanos(nanos): Nanos) -> String {
     let mut out = Vec::new();
     write_duration(&mut out, Nanos(nanos));

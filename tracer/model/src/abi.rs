@@ -1,4 +1,4 @@
-//! The calling conventions that the table serves.
+//! The syscall ABIs that the syscall table covers.
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Abi {
@@ -15,7 +15,7 @@ impl Abi {
         Self::X86_64
     };
 
-    /// The 32-bit ABI that the same kernel runs, if the table serves it.
+    /// The 32-bit ABI that a kernel of this ABI also runs, if the syscall table covers it.
     pub const fn compat(self) -> Option<Self> {
         match self {
             Self::X86_64 => Some(Self::I386),

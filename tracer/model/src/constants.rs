@@ -1,14 +1,15 @@
-//! Sets of named constants, by which a number is shown.
+//! Sets of named constants, used to print a number as a name or as a list of flags.
 
 #[derive(Clone, Copy, Debug)]
 pub struct Constant {
     pub name: &'static str,
     pub value: u64,
-    /// The bits that it speaks for: its own, unless it is one choice of a field of several bits.
+    /// The bits to compare with `value`. For a flag this equals `value`. For one choice of a
+    /// multi-bit field, such as `O_WRONLY`, it is the whole field.
     pub mask: u64,
 }
 
-/// Constants of which a number is exactly one.
+/// An enumeration: a number matches at most one value in the set.
 #[derive(Debug)]
 pub struct Choices {
     pub constants: &'static [Constant],
@@ -18,11 +19,12 @@ pub struct Choices {
 /// How a number that has no name is shown.
 #[derive(Clone, Copy, Debug)]
 pub enum Unknown {
-    /// In hex, with the prefix that its name would have. One with a `?` in it is shown as it is.
+    /// In hex, then a comment with this prefix of the set's names, such as `/* AF_??? */`. If the
+    /// prefix already contains a `?`, no `???` is added.
     Family(&'static str),
-    /// Likewise, for a number of 64 bits.
+    /// Like [`Self::Family`], for a 64-bit number.
     WideFamily(&'static str),
-    /// Likewise, but in decimal.
+    /// Like [`Self::Family`], but in decimal.
     DecimalFamily(&'static str),
     Decimal,
     Hex,
@@ -34,7 +36,7 @@ impl Choices {
         found.map(|constant| constant.name)
     }
 
-    /// The value of the constant `name`. A table that misspells one does not compile.
+    /// The value of the constant `name`. In a const context, a misspelt name is a compile error.
     pub const fn value(&self, name: &str) -> u32 {
         let mut index = 0;
         while !self.constants[index].name.eq_ignore_ascii_case(name) {
@@ -47,42 +49,43 @@ impl Choices {
 /// Constants that are or-ed together, in the order in which they are shown.
 #[derive(Debug)]
 pub struct Flags {
-    /// One with no bits at all is the name of zero.
+    /// A constant whose value and mask are both 0 is printed when the whole number is 0.
     pub constants: &'static [Constant],
     pub rest: Rest,
 }
 
-/// What the bits that have no name are.
+/// How to print the bits that are left after the named flags are removed.
 #[derive(Clone, Copy, Debug)]
 pub enum Rest {
-    /// Unknown flags, whose names would have this prefix.
+    /// In hex. If no flag had a name, a comment follows with this prefix of the set's names.
     Family(&'static str),
-    /// Likewise, where the constants are the numbers of the bits, as capabilities are.
+    /// Like [`Self::Family`], for a set whose constants are bit numbers, such as capabilities.
     Positions(&'static str),
-    /// Likewise, where a terminal's mode shows nothing for zero.
+    /// In hex, and zero prints as nothing. strace prints terminal modes this way.
     Silent,
-    /// Unknown flags of no family.
+    /// In hex, with no comment.
     Hex,
-    /// Likewise, in decimal.
+    /// In decimal, with no comment.
     Decimal,
-    /// Unknown flags, and in the top six bits the size of a huge page, whose shift has this name.
+    /// Bits 26 to 31 encode a huge page size, printed as `N<<` and this name. Others are in hex.
     HugePages(&'static str),
-    /// Permissions, which are always shown.
+    /// As permission bits in octal, even if they are all zero.
     Octal,
-    /// Unknown flags, then nine bits of permissions; and huge pages, if their shift has a name.
+    /// The low nine bits are permissions, in octal. If a name is given, a huge page size is printed
+    /// as for [`Self::HugePages`]. Other bits are in hex.
     Access(Option<&'static str>),
-    /// A signal in the low byte, and unknown flags above it.
+    /// The low byte is a signal, as in the flags of `clone`. Other bits are in hex.
     Signal,
 }
 
 impl Flags {
-    /// Whether `value` has no bit outside the fields of several choices.
+    /// Whether every set bit of `value` belongs to a multi-bit field, and none is a single flag.
     pub fn has_only_fields(&self, value: u64) -> bool {
         let fields = self.constants.iter().filter(|it| it.mask != it.value);
         value & !fields.fold(0, |all, field| all | field.mask) == 0
     }
 
-    /// Visits the name of each flag in `value`, and returns the bits that have none.
+    /// Calls `visit` with the name of each flag in `value`, and returns the bits that have no name.
     #[inline]
     pub fn split(&self, value: u64, mut visit: impl FnMut(&'static str)) -> u64 {
         let mut rest = value;

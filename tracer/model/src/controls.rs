@@ -1,4 +1,4 @@
-//! What Unix signals sent to rtrace ask of the stages of one run.
+//! Flags through which Unix signals sent to rtrace reach the stages of the pipeline.
 
 use std::sync::{
     Arc,
@@ -10,11 +10,12 @@ use super::Nanos;
 /// The session sets these flags, and hands a clone to each stage that acts on one.
 #[derive(Clone, Debug, Default)]
 pub struct Controls {
-    /// The user will not wait: a long backlog is counted as lost, and not printed.
+    /// The user wants rtrace to exit promptly, so a long backlog is counted as lost and not
+    /// printed.
     pub hurry: ControlFlag,
     /// SIGHUP: open the output file again.
     pub reopen: ControlFlag,
-    /// SIGUSR2: print what the flight recorder holds.
+    /// SIGUSR2: print the events that the flight recorder holds.
     pub dump: ControlFlag,
 }
 
@@ -41,7 +42,8 @@ impl ControlFlag {
         self.0.swap(0, Ordering::Relaxed) != 0
     }
 
-    /// As [`Self::take`], but a flag that was set after `time` stays set, and gives `false`.
+    /// Like [`Self::take`], but if the flag was set after `time`, leaves it set and returns
+    /// `false`.
     pub fn take_if_set_by(&self, time: Nanos) -> bool {
         self.0.load(Ordering::Relaxed) <= time.0 && self.take()
     }

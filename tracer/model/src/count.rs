@@ -1,4 +1,4 @@
-//! What a counter came to over some stretch of time.
+//! The values of perf counters over a run or an interval.
 
 use std::fmt;
 
@@ -6,9 +6,10 @@ use super::{Nanos, Task};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Count {
-    /// The event that was really counted, such as `cycles:u` when the kernel could not be watched.
+    /// The event that was actually counted, such as `cycles:u` if counting in the kernel was
+    /// denied.
     pub event: String,
-    /// If each thread is counted apart.
+    /// The counted thread, if each thread is counted separately.
     pub thread: Option<Task>,
     pub unit: CountUnit,
     pub outcome: Result<Measured, Uncounted>,
@@ -18,7 +19,7 @@ pub struct Count {
 pub enum CountUnit {
     Events,
     Nanoseconds,
-    /// The value times `scale` is in a unit that the PMU names, such as joules.
+    /// Multiplying the value by `scale` gives a unit that the PMU names, such as joules.
     Named {
         name: String,
         scale: f64,
@@ -27,11 +28,11 @@ pub enum CountUnit {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Measured {
-    /// Scaled up to the whole of `enabled`, if the event had a counter for only part of it.
+    /// The count. If the event was multiplexed, this is scaled up to the whole of `enabled`.
     pub value: u64,
     pub enabled: Nanos,
     pub running: Nanos,
-    /// Whether it comes from the command's resource usage, for want of a counter.
+    /// Whether the value comes from the command's `rusage`, because no counter was available.
     pub from_usage: bool,
 }
 
@@ -40,7 +41,7 @@ impl Measured {
         self.running < self.enabled
     }
 
-    /// For how much of the time the event had a counter.
+    /// The percentage of the enabled time during which the event was actually counted.
     pub fn percent_running(&self) -> f64 {
         if self.is_scaled() {
             100.0 * self.running.0 as f64 / self.enabled.0 as f64
@@ -50,12 +51,12 @@ impl Measured {
     }
 }
 
-/// Why there is no number. It stands wherever a zero would be false.
+/// Why an event has no count. Reported instead of a misleading zero.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Uncounted {
     pub reason: String,
     pub remedy: Option<String>,
-    /// Whether the machine lacks the event, so that nothing the user does here would count it.
+    /// Whether the machine lacks the event, so that no privilege or setting would help.
     pub unsupported: bool,
 }
 
@@ -83,6 +84,6 @@ impl fmt::Display for Uncounted {
 pub struct CountSet {
     pub counts: Vec<Count>,
     pub elapsed: Nanos,
-    /// The user and system time of a command that has ended.
+    /// The command's user and system time, once it has exited.
     pub cpu: Option<(Nanos, Nanos)>,
 }

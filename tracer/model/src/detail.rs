@@ -1,33 +1,34 @@
-//! How much of a call is captured and decoded.
+//! Settings for how much of a syscall's arguments is captured and decoded.
 
 use super::limits;
 use crate::Fd;
 
 #[derive(Clone, Debug)]
 pub struct Detail {
-    /// `-s`: the bytes of a buffer, and the elements of an array.
+    /// `-s`: the maximum number of bytes of a buffer, and of elements of an array.
     pub string_limit: usize,
-    /// The elements of an array, if that is more.
+    /// The maximum number of elements of an array, where this exceeds `string_limit`.
     pub array_limit: usize,
-    /// The bytes of a buffer that goes through a socket, if that is more. Unless it is 0, all data is
-    /// [dumped](crate::Call::dumps), as far as it was captured.
+    /// The maximum number of bytes of a buffer read from or written to a socket, where this exceeds
+    /// `string_limit`. If it is not 0, all captured data also appears in
+    /// [`Call::dumps`](crate::Call::dumps).
     pub socket_limit: usize,
-    /// `-v`: whole structures, arrays and environments.
+    /// `-v`: do not abbreviate structures, arrays and environments.
     pub verbose: bool,
     pub descriptors: Descriptors,
-    /// `-e read=`: the descriptors whose input is dumped whole.
+    /// `-e read=`: the file descriptors for which all data read is hex-dumped.
     pub dump_reads: FdSet,
-    /// `-e write=`: likewise for output.
+    /// `-e write=`: the file descriptors for which all data written is hex-dumped.
     pub dump_writes: FdSet,
-    /// `-e trace-fds=`. The kernel drops only calls that plainly fail it: test the others with
-    /// [`Call::descriptors`](crate::Call::descriptors).
+    /// `-e trace-fds=`. The in-kernel filter drops only the calls that clearly do not match, so the
+    /// rest must still be tested with [`Call::descriptors`](crate::Call::descriptors).
     pub only_descriptors: Option<FdSet>,
-    /// Describes the working directory for the calls that take a path but no base directory.
+    /// Capture the working directory for syscalls that take a path but no directory descriptor.
     pub describe_cwd: bool,
-    /// Copies nothing at all, for when calls are only counted.
+    /// Copy no argument data, because calls are only counted.
     pub capture_nothing: bool,
-    /// Shows less where strace does: `-s` applies to the target that `readlink` returns, though it is
-    /// a path, and the control messages of IPv6 and UDP are bytes.
+    /// Match strace where it shows less than rtrace: `-s` limits the target that `readlink`
+    /// returns, although that is a path, and IPv6 and UDP control messages are shown as raw bytes.
     pub strace_lines: bool,
 }
 
@@ -41,7 +42,8 @@ pub enum Descriptors {
     Endpoints,
 }
 
-/// Which way a call moves data through its first argument, for `-e read=` and `-e write=`.
+/// Whether a syscall reads or writes the descriptor in its first argument. Used by `-e read=` and
+/// `-e write=`.
 #[derive(Clone, Copy, Debug)]
 pub enum Transfer {
     Reads,
@@ -52,7 +54,7 @@ pub enum Transfer {
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct FdSet {
     pub listed: Vec<Fd>,
-    /// The set is all that are not listed.
+    /// If true, the set contains every descriptor except those in `listed`.
     pub inverted: bool,
 }
 
@@ -85,10 +87,12 @@ impl Default for Detail {
 }
 
 impl Detail {
-    /// A write or a read of a deep pipeline fits, and a download is not copied whole.
+    /// The `socket_limit` for decoding requests: enough for one read or write of many pipelined
+    /// requests, but not so much that a download is copied whole.
     pub const SOCKET_LIMIT: usize = 32 << 10;
 
-    /// Leaves out the program's data, and keeps what says on which descriptor a call waited.
+    /// Changes the settings to capture no buffer contents, but enough to identify the descriptors
+    /// that a call waited on.
     pub fn for_waits(self) -> Self {
         Self {
             string_limit: 0,
@@ -112,7 +116,7 @@ impl Detail {
         }
     }
 
-    /// How many of an exec's arguments or variables are shown.
+    /// The maximum number of an exec's arguments, or environment variables, to show.
     pub fn exec_strings(&self) -> usize {
         if self.verbose {
             limits::COUNTED

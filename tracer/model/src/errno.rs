@@ -1,14 +1,15 @@
-//! Error numbers, with the codes by which the kernel asks itself to restart a call.
+//! Error numbers, including the kernel's internal codes for restarting a syscall.
 
 use std::{io, sync::LazyLock};
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Errno(pub u16);
 
-/// The numbers below this one are those that the C library knows.
+/// The C library has a message for each error number below this.
 const PUBLIC: u16 = 134;
 
-/// The numbers that the kernel means to keep to itself. All but the restart codes leak at times.
+/// Error numbers meant for use inside the kernel. All except the restart codes sometimes leak to
+/// user space.
 const INTERNAL: [(u16, &str, &str); 19] = [
     (512, "ERESTARTSYS", "To be restarted if SA_RESTART is set"),
     (513, "ERESTARTNOINTR", "To be restarted"),
@@ -82,7 +83,7 @@ impl Errno {
         }
     }
 
-    /// Whether it is a restart code, which the program never sees.
+    /// Whether this is a restart code such as `ERESTARTSYS`, which the traced program never sees.
     pub fn restarts(self) -> bool {
         matches!(self.0, 512..=514 | 516)
     }

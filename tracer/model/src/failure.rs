@@ -1,5 +1,5 @@
-//! How rtrace says that something went wrong: one line with the cause and the remedy, and an exit
-//! status that tells its own failures from the traced command's.
+//! Error reporting: one line with the cause and the remedy, and an exit status that distinguishes
+//! rtrace's own failures from the traced command's.
 
 use std::{
     fmt,
@@ -12,8 +12,8 @@ const RTRACE_FAILED: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
-/// An error that knows its exit status and what the user can do about it. It may be the root of an
-/// [`anyhow::Error`] or a context on one; any other error exits with 125.
+/// An error with an exit status and an optional remedy. It may be the root of an [`anyhow::Error`]
+/// or a context on one. An error with no `Failure` in its chain exits with 125.
 #[derive(Clone, Debug)]
 pub struct Failure {
     message: String,
@@ -57,7 +57,7 @@ impl Failure {
         self
     }
 
-    /// Adds the nearest of `known` as the remedy, if one is near enough to `typed` to be a typo.
+    /// Suggests the name in `known` that is closest to `typed`, if `typed` looks like a typo of it.
     #[must_use]
     pub fn suggest<S: AsRef<str>>(self, typed: &str, known: impl IntoIterator<Item = S>) -> Self {
         let typed = typed.to_lowercase();
@@ -87,12 +87,12 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
 /// Prints one line on stderr. For anything that qualifies an answer, raise a `Notice` instead.
 pub fn warn(text: impl fmt::Display) {
     let line = format!("rtrace: {}\n", printable(&text.to_string()));
-    // With stderr gone there is nobody left to tell.
+    // If writing to stderr fails, there is nowhere to report that.
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-/// Says how much of a file has been read; `length` is 0 if unknown. The cursor goes back to the
-/// start, so that a warning overwrites the line.
+/// Shows on stderr how much of a file has been read. `length` is 0 if unknown. The cursor returns
+/// to the start of the line, so that a warning overwrites it.
 pub fn show_progress(position: u64, length: u64) {
     let amount = match (u128::from(position) * 100).checked_div(length.into()) {
         Some(percent) => format!("{}%", percent.min(100)),
@@ -105,7 +105,7 @@ pub fn clear_progress() {
     _ = write!(io::stderr(), "\x1b[K\r");
 }
 
-/// `what failed: why; try: remedy`.
+/// Formats `error` as `what failed: why; try: remedy`.
 pub fn describe(error: &anyhow::Error) -> String {
     match remedy(error) {
         Some(remedy) => format!("{}; try: {remedy}", cause(error)),
@@ -117,12 +117,12 @@ pub fn remedy(error: &anyhow::Error) -> Option<&str> {
     failure_in(error)?.remedy.as_deref()
 }
 
-/// `what failed: why`.
+/// Formats `error` as `what failed: why`, without the remedy.
 pub fn cause(error: &anyhow::Error) -> String {
     let mut text = String::new();
     for cause in error.chain() {
         let cause = without_errno(&cause.to_string());
-        // Some libraries print their source and also return it.
+        // Some libraries' errors include their source in their message, and also chain it.
         if !text.ends_with(&cause) {
             text += if text.is_empty() { "" } else { ": " };
             text += &cause;
@@ -131,28 +131,29 @@ pub fn cause(error: &anyhow::Error) -> String {
     text
 }
 
-/// The exit status that `error` calls for.
+/// The exit status for `error`.
 pub fn status(error: &anyhow::Error) -> u8 {
     failure_in(error).map_or(RTRACE_FAILED, |failure| failure.status)
 }
 
-/// Whether a character could drive a terminal, end a line, reorder the text around it, or hide in
-/// a name. No output has one unescaped. The joiners that Persian and emoji need are let through.
+/// Whether a character could control a terminal, break a line, reorder the text around it, or be
+/// invisible in a name. Every output escapes these. The zero-width joiner and non-joiner are
+/// allowed, because Persian and emoji need them.
 #[inline]
 pub fn needs_escape(character: char) -> bool {
     character.is_control()
         || matches!(character,
             // Line and paragraph separators.
             '\u{2028}' | '\u{2029}'
-            // Marks, embeddings, overrides and isolates of direction.
+            // Bidirectional marks, embeddings, overrides and isolates.
             | '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{206f}'
-            // Invisible ones.
+            // Invisible characters.
             | '\u{ad}' | '\u{180e}' | '\u{200b}' | '\u{2060}'..='\u{2064}' | '\u{feff}'
             | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}'
         )
 }
 
-/// `text` with Rust's escapes for whatever [`needs_escape`].
+/// Returns `text` with a Rust escape for each character that [`needs_escape`].
 pub fn printable(text: &str) -> String {
     // With no early exit, this compiles to vector instructions.
     if text
@@ -178,7 +179,7 @@ fn failure_in(error: &anyhow::Error) -> Option<&Failure> {
         .or_else(|| error.chain().find_map(|cause| cause.downcast_ref()))
 }
 
-/// Drops the ` (os error 2)` that Rust appends to the system's own words.
+/// Removes the ` (os error 2)` that Rust appends to the system's error message.
 fn without_errno(text: &str) -> String {
     let mut parts = text.split(" (os error ");
     let first = parts.next().unwrap_or_default();

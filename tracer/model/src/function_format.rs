@@ -1,10 +1,11 @@
-//! What the values of a function or a static probe mean. A recording stores it under these names.
+//! The types of the arguments and result of a function or a static probe. Recordings store these
+//! structures under their field names, so renaming a field changes the file format.
 
 use std::sync::Arc;
 
 use serde_derive::{Deserialize, Serialize};
 
-/// A function's named arguments, and its result.
+/// The names and types of a function's arguments, and the type of its result.
 pub type Signature = (Vec<(Arc<str>, ValueType)>, ValueType);
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -13,7 +14,7 @@ pub struct FunctionFormat {
     pub module: Arc<str>,
     pub arguments: Vec<(Arc<str>, ValueType)>,
     pub result: ValueType,
-    /// The most bytes that are shown of a string.
+    /// The maximum number of bytes shown of a string.
     pub string_limit: u16,
 }
 
@@ -21,16 +22,16 @@ pub struct FunctionFormat {
 #[serde(rename_all = "snake_case")]
 pub enum ValueType {
     Void,
-    /// It is where a probe cannot look, as a floating-point number is.
+    /// A value that a probe cannot read, such as a floating-point number.
     Hidden,
-    /// A register, of which nothing more is known.
+    /// The contents of a register, of unknown type.
     Raw,
-    /// With its bytes.
+    /// A signed integer of this many bytes.
     Signed(u8),
     Unsigned(u8),
     Bool,
     Pointer,
     String,
-    /// A word that is shown as a string if it points to one.
+    /// A value of unknown type, shown as a string if it points to text.
     PerhapsString,
 }

@@ -1,5 +1,5 @@
-//! Names that a runtime gave its code only after the stacks in it were passed on, as when it writes
-//! a perf map at exit. They are the last records of a run.
+//! Symbols for JIT code that became known only after the stacks had been recorded, as when a
+//! runtime writes its perf map at exit. They are sent as the last records of a run.
 
 use std::sync::Arc;
 
@@ -8,17 +8,17 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Frame, Module, Pid, Record, Stack, StackId};
 
-/// How many renamed stacks are remembered.
-const REMEMBERED: usize = 1 << 16;
+/// The maximum number of renamed stacks in the cache.
+const MAX_CACHED_STACKS: usize = 1 << 16;
 
-/// The function's name follows, and then the source file's.
+/// The fixed part of a record. The function's name follows, and then the source file's name.
 #[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 struct LateName {
     address: u64,
     start: u64,
     end: u64,
-    /// 0 if there is none.
+    /// The source line, or 0 if unknown.
     line: u32,
     name_len: u32,
 }
@@ -30,10 +30,11 @@ pub struct LateNames {
 }
 
 impl LateNames {
-    /// The kind of their records. It is far from the kernel's kinds, as no program sends it.
+    /// The record kind. No eBPF program sends it, so its number is far from the kinds that they
+    /// use.
     pub const KIND: u16 = 256;
 
-    /// The body of the record for one frame.
+    /// Builds the body of the record that names `frame`.
     pub fn body(frame: &Frame) -> Vec<u8> {
         let [name, file] = [&frame.symbol, &frame.file].map(|it| it.as_deref().unwrap_or_default());
         let code = frame.symbol_range.clone().unwrap_or_default();
@@ -47,7 +48,7 @@ impl LateNames {
         [fixed.as_bytes(), name.as_bytes(), file.as_bytes()].concat()
     }
 
-    /// Takes any record, and keeps it if it is one of these.
+    /// Stores the name in `record` if its kind is [`Self::KIND`], and ignores any other record.
     pub fn observe(&mut self, record: &Record<'_>) {
         if record.header.kind == Self::KIND
             && let Ok((late, rest)) = LateName::read_from_prefix(record.body)
@@ -73,9 +74,9 @@ impl LateNames {
         self.frames.is_empty()
     }
 
-    /// The stack of a thread of `pid`, with the names that it lacked.
+    /// Returns `stack`, from a thread of `pid`, with late names for its frames in anonymous memory.
     pub fn apply(&mut self, pid: Pid, stack: &Stack) -> &Stack {
-        if self.renamed.len() >= REMEMBERED {
+        if self.renamed.len() >= MAX_CACHED_STACKS {
             self.renamed.clear();
         }
         self.renamed.entry((pid, stack.id())).or_insert_with(|| {

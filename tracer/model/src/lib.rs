@@ -1,4 +1,4 @@
-//! Events and values: all that analysis and output see of a trace.
+//! The types that the stages of rtrace share: records, events, decoded values and the sink traits.
 
 #![forbid(unsafe_code)]
 

@@ -1,25 +1,28 @@
-//! The bounds on what one call captures, whatever lengths and counts the program passes and
-//! whatever `-s` says. All that goes over one is shown as cut. The kernel side bounds each plan as
-//! a whole besides, by `STEP_BUDGET` and `BYTE_BUDGET`.
+//! Upper limits on what is captured of one syscall, whatever lengths the program passes and
+//! whatever `-s` says. Anything over a limit is shown as truncated. The eBPF programs also limit
+//! each plan as a whole, with `STEP_BUDGET` and `BYTE_BUDGET`.
 
 use rtrace_ebpf::piece::CHUNK;
 pub use rtrace_ebpf::plan::PAGE;
 
-/// The `-s` that holds unless another is given.
+/// The default for `-s`.
 pub const DEFAULT_STRING: usize = 32;
-/// The bytes of one buffer, or of one string that `-s` applies to.
+/// Maximum bytes of one buffer, or of one string that `-s` applies to.
 pub const BUFFER: usize = 1 << 20;
-/// The bytes of a path or a name, which `-s` does not apply to. The longest path just fits.
+/// Maximum bytes of a path or a name, to which `-s` does not apply. The longest path just fits.
 pub const PATH: usize = CHUNK - 1;
-/// The elements of one array. The kernel takes no more buffers or messages than this in one call.
+/// Maximum elements of one array. The kernel accepts no more iovecs or messages in one call.
 pub const ELEMENTS: usize = 1024;
-/// The arguments and the variables of an exec, and the descriptors of a `poll` or `select`.
+/// Maximum arguments or environment variables of an exec, or descriptors of a `poll` or `select`.
 pub const COUNTED: usize = 4096;
-/// The bytes of one run of records: directory entries, control messages or netlink messages.
+/// Maximum bytes of a buffer of directory entries, control messages or netlink messages.
 pub const RECORDS: usize = 64 << 10;
-/// The values of one call. Many pointers may lead to one piece, so its size alone bounds nothing.
+/// Maximum decoded values of one call. Limiting the captured bytes is not enough, because many
+/// pointers may lead to the same captured data.
 pub const VALUES: usize = 1 << 16;
-/// The descriptors of a set that the kernel tests one by one; a larger set is tested afterwards.
+/// The largest descriptor set that is filtered in the kernel. Larger sets are filtered in user
+/// space.
 pub const TESTED_DESCRIPTORS: usize = 6;
-/// The bytes of a structure that grows with the kernel, which takes no more than a page.
+/// Maximum bytes of an extensible structure, such as `clone_args`. The kernel accepts at most a
+/// page.
 pub const GROWN: usize = CHUNK;

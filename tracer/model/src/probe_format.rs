@@ -1,11 +1,11 @@
-//! The fields of a tracepoint's records, as its `format` in tracefs declares them.
+//! Parses the field declarations in a tracepoint's `format` file in tracefs.
 
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
 pub struct DeclaredField<'a> {
     pub name: &'a str,
-    /// Its C type; for an array, that of an element.
+    /// The field's C type, or the element type for an array.
     pub kind: &'a str,
     pub place: Range<usize>,
     pub is_signed: bool,
@@ -15,13 +15,14 @@ pub struct DeclaredField<'a> {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum FieldExtent {
     One,
-    /// The count is 0 if it is not given as a number.
+    /// An array of this many elements, or 0 if the declaration does not give a plain number.
     Array(usize),
-    /// Its place holds the offset and the length of an array. The offset counts from here.
+    /// A variable-length array (`__data_loc` or `__rel_loc`). The field holds the array's offset
+    /// and length, and the offset is relative to this position in the record.
     Dynamic(usize),
 }
 
-/// All but those that every tracepoint has, and any line that makes no sense.
+/// The fields in `format`, except the `common_` fields. Lines that cannot be parsed are skipped.
 pub fn declared_fields(format: &str) -> impl Iterator<Item = DeclaredField<'_>> {
     format
         .lines()

@@ -4,26 +4,28 @@ use std::sync::Arc;
 
 use super::{Nanos, Pid, Tid};
 
-/// What a process runs, as `ps` shows it. The bytes are the traced program's, so any at all.
+/// A process's arguments, as `ps` shows them. The traced program controls them, so they may contain
+/// any bytes.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct CommandLine {
-    /// Each is ended by NUL, unless it is cut.
+    /// The arguments, each terminated by NUL. The last has no NUL if it was truncated.
     words: Arc<[u8]>,
     pub is_cut: bool,
 }
 
-/// What a record says of a process. Its event has no task, since it may come after the task's exit.
+/// Information about a process. The event that carries it has no task, because it may arrive after
+/// the task's exit.
 #[derive(Clone, Copy, Debug)]
 pub enum ProcessFact<'a> {
-    /// It has just made an exec.
+    /// The process has just called exec, and has this command line.
     Runs { pid: Pid, words: Words<'a> },
-    /// It was running before it was followed.
+    /// The process was already running when rtrace began to trace it.
     Found {
         pid: Pid,
         parent: Option<Pid>,
         words: Words<'a>,
     },
-    /// All that one of its threads has had.
+    /// The total CPU time that one thread has used since it started.
     CpuTime {
         pid: Pid,
         tid: Tid,
@@ -32,7 +34,7 @@ pub enum ProcessFact<'a> {
     },
 }
 
-/// A [`CommandLine`] that is still in its record. It is empty if it could not be read.
+/// A [`CommandLine`] borrowed from its record. Empty if the command line could not be read.
 #[derive(Clone, Copy, Debug)]
 pub struct Words<'a> {
     pub bytes: &'a [u8],
@@ -41,16 +43,16 @@ pub struct Words<'a> {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum CpuReading {
-    /// As the thread began to be followed.
+    /// Read when rtrace began to trace the thread.
     First,
-    /// At its exit, or at the end of the run.
+    /// Read at the thread's exit, or at the end of the run.
     Last,
-    /// After its exit. It corrects the last.
+    /// Read after the thread's exit, to correct [`Self::Last`].
     Settled,
 }
 
 impl CommandLine {
-    /// `None` if it could not be read.
+    /// Copies a command line from its record. Returns `None` if it could not be read.
     pub fn new(Words { bytes, is_cut }: Words<'_>) -> Option<Self> {
         (!bytes.is_empty()).then(|| Self {
             words: bytes.into(),

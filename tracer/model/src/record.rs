@@ -1,4 +1,4 @@
-//! A record, and the framing in which the rings, the spool and batches all hold records.
+//! A record, and the framing used to store records in the ring buffers, the spool and batches.
 
 use anyhow::Result;
 use rtrace_ebpf::record::{Header, Identity};
@@ -6,22 +6,23 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::{Nanos, Stack};
 
-/// The length and padding before each record, as in an eBPF ring.
+/// The size of the length and padding before each record, as in an eBPF ring buffer.
 pub const FRAME_HEADER: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub header: Header,
     pub body: &'a [u8],
-    /// The event's stack, once an `Unwinder` has made it.
+    /// The event's stack, once it has been unwound.
     pub stack: Option<&'a Stack>,
 }
 
-/// The stage after a source. It stops the source early with [`Enough`](crate::StopTrace).
+/// A stage that consumes records. To end the trace early, it returns
+/// [`StopTrace`](crate::StopTrace) as its error.
 pub trait RecordSink {
     fn record(&mut self, record: &Record<'_>) -> Result<()>;
 
-    /// All records up to `now` have come.
+    /// Called when all records up to `now` have been delivered.
     fn pause(&mut self, now: Nanos) -> Result<()>;
 
     fn finish(&mut self, now: Nanos) -> Result<()>;
@@ -37,7 +38,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// A record that is about no task.
+    /// Creates a record that belongs to no task.
     pub fn about_the_trace(time: Nanos, kind: u16, body: &'a [u8]) -> Self {
         let header = Header {
             time: time.0,
@@ -53,7 +54,7 @@ impl<'a> Record<'a> {
         Nanos(self.header.time)
     }
 
-    /// The fixed part of the body, and what follows it.
+    /// Reads a `T` from the start of the body, and returns it with the remaining bytes.
     pub fn split<T: FromBytes>(&self) -> Option<(T, &'a [u8])> {
         T::read_from_prefix(self.body).ok()
     }
@@ -67,7 +68,7 @@ pub fn push_frame(frames: &mut Vec<u8>, record: &Record<'_>) {
     frames.resize(frames.len() + len.next_multiple_of(8) - len, 0);
 }
 
-/// The records in some frames. It stops at one that is damaged, and leaves it in `rest`.
+/// Iterates over framed records. Iteration stops at a damaged frame, which stays in `rest`.
 pub struct Frames<'a> {
     pub rest: &'a [u8],
 }

@@ -1,4 +1,4 @@
-//! How an analysis hands over a finished result, such as a table or a tree.
+//! How an analysis passes a finished result, such as a table or a tree, to the output.
 
 use anyhow::Result;
 
@@ -8,7 +8,7 @@ use super::{EventSink, Nanos, Stack, Task};
 pub struct ReportPart<'a, B: ?Sized> {
     pub began: Nanos,
     pub ended: Nanos,
-    /// The wall clock at `began`, since 1970.
+    /// The wall-clock time at `began`, since the Unix epoch.
     pub wall: Nanos,
     pub task: Option<&'a Task>,
     pub stack: Option<&'a Stack>,
@@ -16,7 +16,7 @@ pub struct ReportPart<'a, B: ?Sized> {
 }
 
 impl<'a, B: ?Sized> ReportPart<'a, B> {
-    /// A part that is about no single task, and dated at one instant.
+    /// Creates a part with no task and no duration.
     pub fn at(time: Nanos, wall: Nanos, body: &'a B) -> Self {
         Self {
             began: time,
@@ -28,7 +28,7 @@ impl<'a, B: ?Sized> ReportPart<'a, B> {
         }
     }
 
-    /// The same time, task and stack, with another body.
+    /// Returns a part with this one's times, task and stack, and a different body.
     pub fn with_body<C: ?Sized>(&self, body: &'a C) -> ReportPart<'a, C> {
         ReportPart {
             began: self.began,
@@ -41,7 +41,7 @@ impl<'a, B: ?Sized> ReportPart<'a, B> {
     }
 }
 
-/// A sink that takes results of type `B`, in order with the events that it is given.
+/// A sink that accepts results of type `B`, in order with its events.
 pub trait ReportSink<B: ?Sized>: EventSink {
     fn report(&mut self, part: &ReportPart<'_, B>) -> Result<()>;
 }

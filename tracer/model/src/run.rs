@@ -6,48 +6,49 @@ use super::{Abi, Nanos};
 
 #[derive(Clone, Debug)]
 pub struct Run {
-    /// Unique to this run.
+    /// A unique id for this run.
     pub id: String,
     pub host: String,
     pub kernel: String,
-    /// The machine's own ABI.
+    /// The traced machine's native ABI.
     pub abi: Abi,
     pub began: Nanos,
-    /// The same instant, since 1970.
+    /// The wall-clock time at `began`, since the Unix epoch.
     pub wall: Nanos,
-    /// The events that are really sampled.
+    /// The names of the perf events that were actually sampled.
     pub sampled: Vec<String>,
-    /// The names of those that are traced.
+    /// The names of the traced tracepoints.
     pub tracepoints: Vec<String>,
-    /// `None` for a file that does not say.
+    /// What was captured, or `None` for a file that does not store this.
     pub sources: Option<Sources>,
 }
 
-/// What a run captured, so that an answer can say what it was made from. A recording stores it
-/// under these names.
+/// What a run captured, so that a report can say if data that it needs is missing. Recordings store
+/// this under its field names, so renaming a field changes the file format.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Sources {
-    /// `None` if perf events were enough, or a file does not say.
+    /// `None` if the run used only perf events, or the file does not store the engine.
     pub engine: Option<EngineName>,
     pub calls: CallCoverage,
-    /// Time off the CPU.
+    /// Off-CPU intervals were captured.
     pub waits: bool,
     pub minor_faults: bool,
     pub major_faults: bool,
     pub uring: bool,
-    /// Calls of functions, or static probes.
+    /// Function calls or static probes were captured.
     pub functions: bool,
     pub heap: bool,
     pub samples: bool,
-    /// Its waits are for a profile of their own, beside that of its samples.
+    /// The off-CPU intervals were captured for an off-CPU profile, in addition to the CPU profile.
     pub off_cpu: bool,
-    /// Exits of KVM guests; and their kernels' time is to be told from their programs'.
+    /// VM exits of KVM guests were captured, and guest kernel time is separated from guest user
+    /// time.
     pub guests: bool,
     pub command_lines: bool,
-    /// Requests were paired as it was recorded, and the data on sockets was not stored.
+    /// Requests were paired while recording, and the socket data was not stored.
     pub request_steps: bool,
-    /// Each thread's CPU time.
+    /// Each thread's CPU time was captured.
     pub cpu_times: bool,
     /// Events other than samples have stacks.
     pub stacks: bool,
@@ -60,7 +61,7 @@ pub struct Sources {
 pub enum CallCoverage {
     #[default]
     None,
-    /// A filter left some out.
+    /// A filter excluded some syscalls.
     Some,
     All,
 }

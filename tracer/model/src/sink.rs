@@ -1,4 +1,4 @@
-//! Where events go.
+//! The traits of the stages that consume events.
 
 use std::fmt;
 
@@ -6,32 +6,35 @@ use anyhow::Result;
 
 use super::{Event, Nanos, Task};
 
-/// A filter, an analysis or an output. Events come in the order in which they finished.
+/// A filter, an analysis or an output. Events arrive in the order in which they ended.
 pub trait EventSink {
     fn event(&mut self, event: &Event<'_>) -> Result<()>;
 
-    /// All events up to `now` have come. A live trace says so many times a second, busy or not.
+    /// Called when all events up to `now` have been delivered. A live trace calls this many times a
+    /// second, even when it is idle.
     fn pause(&mut self, _now: Nanos) -> Result<()> {
         Ok(())
     }
 
-    /// The trace ended at `now`, which is `wall` since 1970.
+    /// Called when the trace has ended. `wall` is the wall-clock time at `now`, since the Unix
+    /// epoch.
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()>;
 
-    /// What this sink and those after it do with a finished call, as far as that depends on no other
-    /// event and so can be done on another thread. `None` if any of them must see each call itself.
+    /// Returns a renderer that does the work of this sink and the later ones for a finished
+    /// syscall. That work must not depend on other events, because it runs on another thread.
+    /// `None` if any of the sinks must see every syscall itself.
     fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
         None
     }
 
-    /// Takes what its [`Self::call_renderer`] wrote, in the call's place among the events.
+    /// Receives the output of [`Self::call_renderer`] for one syscall, in order with the events.
     fn rendered_call(&mut self, _call: &RenderedCall<'_>) -> Result<()> {
         anyhow::bail!("this output takes no rendered calls")
     }
 }
 
 pub trait CallRenderer: Send {
-    /// `event` is a finished call with no stack.
+    /// Appends the text for `event`, which is a finished syscall with no stack.
     fn render(&mut self, out: &mut Vec<u8>, event: &Event<'_>) -> Rendering;
 }
 
@@ -39,25 +42,25 @@ pub trait CallRenderer: Send {
 pub enum Rendering {
     Written,
     FilteredOut,
-    /// Nothing was written: the sink must see this one itself.
+    /// Nothing was written, and the event must be passed to the sink itself.
     Declined,
 }
 
 pub struct RenderedCall<'a> {
     pub began: Nanos,
-    /// What the wall clock read then.
+    /// The wall-clock time at `began`, since the Unix epoch.
     pub wall: Nanos,
     pub task: Option<&'a Task>,
-    /// Its lines, but for the start of the first.
+    /// The call's lines, without the time and thread that begin the first line.
     pub text: &'a [u8],
 }
 
-/// The "error" with which a sink ends a trace early, though nothing is wrong.
+/// Returned by a sink as an error to end the trace early, although nothing has failed.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum StopTrace {
-    /// It has all the events that were asked for.
+    /// The number of events that the user asked for has been reached.
     Events,
-    /// Nobody reads the output any more.
+    /// The reader of the output has closed it.
     ReaderGone,
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Pid, Tid};
 
-/// A thread's name: any bytes, and perhaps cut inside a character.
+/// A thread's name. It may contain any bytes, and may be truncated inside a UTF-8 character.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Comm(pub [u8; 16]);
 
@@ -13,9 +13,9 @@ pub struct Task {
     pub pid: Pid,
     pub tid: Tid,
     pub comm: Comm,
-    /// Its ids in its own pid namespace, if those differ.
+    /// The task's ids in its own pid namespace, if they differ from `pid` and `tid`.
     pub inner: Option<(Pid, Tid)>,
-    /// The id of its container, in hex.
+    /// The id of the task's container, in hex.
     pub container: Option<Arc<str>>,
 }
 
@@ -36,14 +36,14 @@ impl From<&rtrace_ebpf::record::Identity> for Task {
     }
 }
 
-/// The id in the name of a container's cgroup. Runtimes name it `ID`, `docker-ID.scope`,
-/// `cri-containerd-ID.scope`, `libpod-ID.scope`, `SLICE:cri-containerd:ID` and the like.
+/// Extracts the container id from a cgroup's name. Container runtimes use names such as `ID`,
+/// `docker-ID.scope`, `cri-containerd-ID.scope`, `libpod-ID.scope` and `SLICE:cri-containerd:ID`.
 pub fn container_id(cgroup: &[u8]) -> Option<&str> {
     const DIGITS: usize = 64;
     let name = str::from_utf8(cgroup).ok()?;
     let name = name.strip_suffix(".scope").unwrap_or(name);
     let (runtime, id) = name.split_at_checked(name.len().checked_sub(DIGITS)?)?;
-    // Podman and CRI-O put their monitor in a cgroup with the same id, beside the container.
+    // Podman and CRI-O run conmon outside the container, in a cgroup with the same id.
     let is_container =
         (runtime.is_empty() || runtime.ends_with(['-', ':'])) && !runtime.ends_with("conmon-");
     (is_container && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)

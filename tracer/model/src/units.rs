@@ -1,4 +1,4 @@
-//! The numbers that must not be mixed up.
+//! Newtypes for ids and times, so that they cannot be mixed up.
 
 use std::{
     fmt,
@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-/// A process, as `ps` shows it beside rtrace.
+/// A process id in rtrace's own pid namespace.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Pid(pub u32);
 
-/// A thread, as `ps` shows it beside rtrace.
+/// A thread id in rtrace's own pid namespace.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Tid(pub u32);
 

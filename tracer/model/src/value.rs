@@ -1,4 +1,5 @@
-//! Decoded values: a tree, flattened into a list of [`Node`]s so that one buffer serves every event.
+//! Decoded values. They form a tree, stored as a flat list of [`Node`]s so that one buffer can be
+//! reused for every event.
 
 use super::{Choices, Fd, Flags};
 
@@ -18,14 +19,14 @@ pub struct Node {
 /// What a value is called, and where it is shown.
 #[derive(Clone, Copy, Debug)]
 pub struct Name {
-    /// Its key in JSON. Members of a structure show it in text as well.
+    /// The value's key in JSON. Text also shows it for the members of a structure.
     pub key: &'static str,
-    /// What goes before it in text, if that is not the usual.
+    /// Text to print before the value, replacing the usual `key=`.
     pub label: Option<&'static str>,
     pub audience: Audience,
-    /// It is what the call made of the value before it.
+    /// Whether this is the previous value as the syscall changed it. Text prints ` => ` before it.
     pub outcome: bool,
-    /// Text has no comma between it and the value before it.
+    /// Whether text omits the comma between the previous value and this one.
     pub attached: bool,
 }
 
@@ -34,12 +35,13 @@ pub enum Audience {
     All,
     Text,
     Json,
-    /// JSON has its text as one string. Rare structures are shown so, to spare key paths.
+    /// Shown in both formats, but JSON has the text form as one string. Used for rare structures,
+    /// to limit the number of distinct JSON fields.
     Flattened,
 }
 
 impl Name {
-    /// The name of an element of a list, or of a mark that is no value.
+    /// The empty name, for list elements and for markers such as [`Value::Close`].
     pub const NONE: Self = Self::new("");
 
     pub const fn new(key: &'static str) -> Self {
@@ -75,7 +77,7 @@ impl Span {
         self.len == 0
     }
 
-    /// All but the first `count` bytes.
+    /// The span without its first `count` bytes.
     pub fn skip(self, count: usize) -> Self {
         let count = count.min(self.len()) as u32;
         Self {
@@ -84,7 +86,7 @@ impl Span {
         }
     }
 
-    /// The first `count` bytes at most.
+    /// The span limited to its first `count` bytes.
     pub fn take(self, count: usize) -> Self {
         Self {
             start: self.start,
@@ -95,9 +97,10 @@ impl Span {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Value {
-    /// Sign-extended, if its type is signed.
+    /// An integer, sign-extended if its type is signed.
     Number(u64, Notation),
-    /// `base` is set for the directory that a path starts from. `file` is empty if unknown.
+    /// A file descriptor. `base` is true for the `dirfd` that a path is relative to. `file`
+    /// describes the open file, and is empty if that is unknown.
     Descriptor {
         fd: Fd,
         base: bool,
@@ -110,29 +113,30 @@ pub enum Value {
     },
     /// A null pointer.
     Null,
-    /// A pointer to what could not be read.
+    /// A pointer to memory that could not be read.
     Unreadable(u64),
-    /// A pointer to what the call did not fill in, or to what is not shown.
+    /// A pointer to memory that the call did not fill in, or whose contents are not shown.
     Unfilled(u64),
-    /// An output of a call that has not returned.
+    /// An output argument of a call that has not returned.
     Pending,
-    /// A list that is only counted. `noun` is its singular and plural.
+    /// A list of which only the length is shown. `noun` is the singular and plural for its
+    /// elements.
     Counted {
         address: u64,
         count: u32,
         noun: &'static [&'static str; 2],
         cut: bool,
     },
-    /// The nodes up to the matching [`Value::Close`] are its members.
+    /// Starts a group, whose members are the nodes up to the matching [`Value::Close`].
     Open(Group),
     Close,
-    /// Stands for the members that only `-v` shows.
+    /// A placeholder for the members that only `-v` shows.
     Abridged,
-    /// Stands for the rest of a list that is too long, or was not all read.
+    /// A placeholder for the rest of a list that is too long, or was not read completely.
     Cut,
     /// A fixed word.
     Word(&'static str),
-    /// A remark on the value before it: the time that it stands for. `digits` is its precision.
+    /// A date, printed as a comment on the previous value. `fraction` has `digits` decimal places.
     Date {
         seconds: i64,
         fraction: u32,
@@ -144,7 +148,7 @@ pub enum Value {
 pub enum Group {
     Struct,
     List,
-    /// A list of the members of a set.
+    /// The members of a set, which text separates with spaces.
     Set,
     /// One value behind a pointer. JSON has just the value.
     Boxed,
@@ -152,20 +156,21 @@ pub enum Group {
     Bare,
 }
 
-/// What a run of bytes holds.
+/// The meaning of the bytes in a [`Value::Bytes`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Content {
     /// Data, or a string that `-s` applies to.
     Data,
-    /// Data, less one NUL at its end.
+    /// Data with its terminating NUL removed.
     Terminated,
-    /// A file that the call names.
+    /// The path of a file that the call acts on.
     Path,
-    /// A string that is shown whole but names no file that the call touches.
+    /// A string that `-s` does not apply to, and that is not the path of a file that the call acts
+    /// on.
     Label,
-    /// Bytes that are never text.
+    /// Binary data, which text always shows with hex escapes.
     Binary,
-    /// The name of a Unix socket that is in no directory.
+    /// The name of a Unix socket in the abstract namespace.
     Abstract,
     Ipv4,
     Ipv6,
@@ -177,53 +182,53 @@ pub enum Content {
 pub enum Notation {
     Signed,
     Unsigned,
-    /// A quantity, which only text shows in hex.
+    /// An offset or size: hex in text, and an integer in JSON.
     Offset,
-    /// A token or a mask, in hex.
+    /// An opaque value or a mask: hex in both text and JSON.
     Hex,
     Address,
     Flags(&'static Flags),
     Choice(&'static Choices),
-    /// An integer, of which a few values have names in text.
+    /// An integer, with a few special values that text shows by name.
     Special(&'static Choices),
-    /// An integer that text passes to this function, such as `htons`.
+    /// An integer that text shows as the argument of this function, such as `htons(80)`.
     Wrapped(&'static str),
-    /// A constant in the network's byte order.
+    /// A named constant in network byte order.
     NetworkChoice(&'static Choices),
     Signal,
     SignalSet,
     Errno,
     /// A device number, in the encoding of `makedev`.
     Device,
-    /// A resource limit; the word is the name of infinity.
+    /// A resource limit. The string is the name of the unlimited value.
     Limit(&'static &'static str),
-    /// Hundredths of a second.
+    /// Clock ticks, in hundredths of a second.
     Ticks,
     WaitStatus,
     Ioctl(&'static Choices),
-    /// An integer, with its name as a remark in text.
+    /// An integer, which text follows with its name in a comment.
     Remarked(&'static Choices),
-    /// Seconds since 1970, with the date as a remark in text.
+    /// Seconds since the Unix epoch, which text follows with the date in a comment.
     Seconds,
-    /// The same, where text has only the date.
+    /// Seconds since the Unix epoch, of which text shows only the date.
     Date,
-    /// As C's `%#0*x` of this width.
+    /// Zero-padded hex of this width, like C's `%#0*x`.
     Mask(u8),
     /// The packed operation of `FUTEX_WAKE_OP`.
     WakeOperation,
     IoPriority,
-    /// Several numbers in one.
+    /// Several bit fields packed into one number.
     Packed(&'static [BitField]),
-    /// In hex, with its meaning in this notation as a remark in text.
+    /// Hex, which text follows with a comment that shows the value in the given notation.
     Explained(&'static Notation),
 }
 
-/// Some of the bits of a number, and the text around them.
+/// One bit field of a [`Notation::Packed`] number, and the text to print around it.
 #[derive(Clone, Copy, Debug)]
 pub struct BitField {
     pub before: &'static str,
     pub mask: u64,
-    /// How far down the bits are moved before they are shown.
+    /// How far the masked bits are shifted right before they are shown.
     pub shift: u32,
     pub notation: Notation,
     pub after: &'static str,
@@ -234,11 +239,11 @@ pub struct BitField {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Scalar {
     Integer,
-    /// A string of ours: a name, or a number in hex.
+    /// A string that rtrace generates: a name, or a number in hex.
     Word,
-    /// An array of words.
+    /// An array of strings that rtrace generates, such as the names of flags.
     Words,
-    /// A string from the traced program, which may have a `_b64` beside it.
+    /// A string from the traced program. If it is not UTF-8, a `_b64` member has the exact bytes.
     Text,
 }
 
@@ -266,7 +271,8 @@ impl Content {
     }
 }
 
-/// Splits off the first value of `nodes`, with its members and its closing mark if it has any.
+/// Splits `nodes` after the first value, which for a group includes its members and its
+/// [`Value::Close`].
 pub fn split_first_value(nodes: &[Node]) -> (&[Node], &[Node]) {
     let mut depth = 0_usize;
     let last = nodes.iter().position(|node| {

@@ -1,13 +1,14 @@
-//! The C expressions in a tracepoint's `print fmt`, which is where its flags and symbols have names.
+//! Parses and evaluates the C expressions in a tracepoint's `print fmt`, which is where the names
+//! of its flags and enum values are defined.
 
 use std::{iter::Peekable, sync::LazyLock, vec};
 
 use regex_lite::Regex;
 
-/// The kernel's masks of allocation flags nest some twenty deep.
-const DEEPEST: usize = 200;
+/// The maximum nesting of an expression. The kernel's GFP flag masks nest about twenty deep.
+const MAX_DEPTH: usize = 200;
 
-/// From the loosest to the tightest.
+/// C's binary operators, from the lowest precedence to the highest.
 const OPERATORS: [&[&str]; 10] = [
     &["||"],
     &["&&"],
@@ -25,11 +26,12 @@ const OPERATORS: [&[&str]; 10] = [
 pub enum Expression {
     Number(i64),
     Text(String),
-    /// Only expressions of a single field are of use, so it need not be named.
+    /// `REC->name`. Only expressions over a single field are evaluated, so the name is not stored.
     Field,
     Binary(&'static str, Box<[Self; 2]>),
     Choice(Box<[Self; 3]>),
-    /// `__print_flags`, with what goes between them; or `__print_symbolic`.
+    /// The value, the separator and the names of a `__print_flags`. With no separator, a
+    /// `__print_symbolic`.
     Names(Box<Self>, Option<String>, Vec<(i64, String)>),
 }
 
@@ -41,7 +43,7 @@ pub fn tokens(text: &str) -> Vec<&str> {
     TOKEN.find_iter(text).map(|token| token.as_str()).collect()
 }
 
-/// Parts them at the commas that are outside any brackets.
+/// Splits `tokens` at the commas that are outside parentheses and braces.
 pub fn arguments<'a>(tokens: &'a [&'a str]) -> impl Iterator<Item = &'a [&'a str]> {
     let mut depth = 0_i32;
     tokens.split(move |token| {
@@ -51,7 +53,7 @@ pub fn arguments<'a>(tokens: &'a [&'a str]) -> impl Iterator<Item = &'a [&'a str
 }
 
 impl Expression {
-    /// `None` if it uses anything that is not understood here.
+    /// Returns `None` if the expression uses syntax that this parser does not support.
     pub fn parse(tokens: &[&str]) -> Option<Self> {
         let mut parser = Parser {
             tokens: without_casts(tokens).into_iter().peekable(),
@@ -65,7 +67,7 @@ impl Expression {
         whole.number(None).map_or(whole, Self::Number)
     }
 
-    /// Its value, if each field in it has the value `field`.
+    /// Evaluates the expression as an integer, with `field` as the value of its field.
     pub fn number(&self, field: Option<i64>) -> Option<i64> {
         let (operator, left, right) = match self {
             Self::Number(number) => return Some(*number),
@@ -103,7 +105,8 @@ impl Expression {
         })
     }
 
-    /// Appends it as the kernel would print it. `None` if it has no text, or a symbol has no name.
+    /// Appends the text that the kernel would print. Returns `None` if the expression is not a
+    /// string, or if `__print_symbolic` has no name for the value.
     pub fn write(&self, out: &mut Vec<u8>, field: i64) -> Option<()> {
         match self {
             Self::Text(text) => out.extend_from_slice(text.as_bytes()),
@@ -135,7 +138,8 @@ impl Expression {
     }
 }
 
-/// A cast is words and stars in parentheses, and then the start of a value.
+/// Removes casts, recognised as identifiers and `*` in parentheses, followed by the start of a
+/// value.
 fn without_casts<'a>(mut rest: &[&'a str]) -> Vec<&'a str> {
     let is_word =
         |token: &str| token.starts_with(|first: char| first.is_alphabetic() || first == '_');
@@ -167,7 +171,8 @@ fn without_casts<'a>(mut rest: &[&'a str]) -> Vec<&'a str> {
 
 struct Parser<'a> {
     tokens: Peekable<vec::IntoIter<&'a str>>,
-    /// It bounds the tree too, and so all that walks it.
+    /// The current nesting. Limiting it also limits the tree's depth, and so any recursion over the
+    /// tree.
     depth: usize,
 }
 
@@ -180,7 +185,7 @@ impl Parser<'_> {
         &mut self,
         parse: impl FnOnce(&mut Self) -> Option<Expression>,
     ) -> Option<Expression> {
-        (self.depth < DEEPEST).then_some(())?;
+        (self.depth < MAX_DEPTH).then_some(())?;
         self.depth += 1;
         let parsed = parse(self);
         self.depth -= 1;
@@ -202,7 +207,8 @@ impl Parser<'_> {
         ])))
     }
 
-    /// Goes on from `left`, with the operators from that level on.
+    /// Parses the binary operations that follow `left`, by precedence climbing from level
+    /// `loosest`.
     fn operations(&mut self, left: Expression, loosest: usize) -> Option<Expression> {
         let next = self.tokens.peek().copied().unwrap_or_default();
         let found = OPERATORS
@@ -267,7 +273,7 @@ impl Parser<'_> {
         while self.take(",").and_then(|()| self.take("{")).is_some() {
             let key = self.choice().and_then(|key| key.number(None));
             names.extend(key.zip(self.take(",").and_then(|()| self.text())));
-            // An entry that is not understood costs only its own name.
+            // Skip to the end of the entry, so that an unsupported one does not lose the others.
             self.tokens.find(|token| *token == "}")?;
         }
         self.take(")")?;

@@ -1,4 +1,4 @@
-//! A tracepoint's description, made ready for decoding.
+//! Parses a tracepoint's tracefs `format` into the form that decoding uses.
 
 use std::{
     ops::Range,
@@ -10,9 +10,9 @@ use regex_lite::Regex;
 use super::expression::{Expression, arguments, tokens};
 use rtrace_model::{DeclaredField, FieldExtent, declared_fields};
 
-/// The kernel's longest is 20 KiB.
-const LONGEST: usize = 128 << 10;
-const MOST_FIELDS: usize = 128;
+/// The maximum size of a format, in bytes. The kernel's longest is 20 KiB.
+const MAX_FORMAT_BYTES: usize = 128 << 10;
+const MAX_FIELDS: usize = 128;
 
 pub struct ProbeFormat {
     pub name: Arc<str>,
@@ -23,11 +23,11 @@ pub struct FieldFormat {
     pub name: Arc<str>,
     pub place: Range<usize>,
     pub extent: FieldExtent,
-    /// The bytes in the integer, or in an element.
+    /// The size in bytes of the integer, or of one element of an array.
     pub width: usize,
     pub is_signed: bool,
     pub notation: FieldNotation,
-    /// What the kernel prints for it, if that has names.
+    /// The `print fmt` expressions that give the value symbolic names. Empty if there are none.
     pub names: Vec<Expression>,
 }
 
@@ -44,21 +44,21 @@ pub enum FieldNotation {
 /// One conversion of the `print fmt`, with its argument.
 struct Printed<'a> {
     conversion: &'a str,
-    /// Nothing stands between it and the one before.
+    /// Whether this conversion directly follows the previous one, with no text between them.
     is_adjacent: bool,
     argument: &'a [&'a str],
 }
 
 impl ProbeFormat {
-    /// From the body of a `PROBE_FORMAT` record.
+    /// Parses the body of a `PROBE_FORMAT` record: the name, a NUL, and the format.
     pub fn parse(body: &[u8]) -> Option<Self> {
-        let (name, text) = str::from_utf8(body.get(..body.len().min(LONGEST))?)
+        let (name, text) = str::from_utf8(body.get(..body.len().min(MAX_FORMAT_BYTES))?)
             .ok()?
             .split_once('\0')?;
         let all = tokens(text.split_once("\nprint fmt:").map_or("", |(_, rest)| rest));
         let printed = printed(&all);
         let fields = declared_fields(text)
-            .take(MOST_FIELDS)
+            .take(MAX_FIELDS)
             .map(|field| FieldFormat::new(&field, &printed));
         Some(Self {
             name: name.into(),
@@ -67,7 +67,7 @@ impl ProbeFormat {
     }
 }
 
-/// The arguments of a `print fmt` that it prints as strings, each as its tokens.
+/// The tokens of each argument that a `print fmt` prints with `%s`.
 pub fn printed_strings(text: &str) -> Vec<Vec<String>> {
     let all = tokens(text.split_once("\nprint fmt:").map_or("", |(_, rest)| rest));
     let strings = printed(&all).into_iter().filter(|it| it.conversion == "%s");
@@ -149,7 +149,7 @@ impl FieldFormat {
             _ if conversion.ends_with('o') => FieldNotation::Octal,
             _ => FieldNotation::Decimal,
         };
-        // A syscall's argument has the room of a register, and says that it has no sign.
+        // Syscall tracepoints declare every argument as register-sized and unsigned, even an `int`.
         let is_int = !is_array && (words().eq(["int"]) || words().eq(["pid_t"]));
         let width = match field.extent {
             FieldExtent::One if is_int => field.place.len().min(4),
@@ -169,7 +169,7 @@ impl FieldFormat {
     }
 }
 
-/// An array of a type that is not known is shown as its bytes.
+/// The size in bytes of a C type. An unknown type gives 1, so that its array is shown as bytes.
 fn width_of(kind: &str) -> usize {
     match kind
         .rsplit(' ')

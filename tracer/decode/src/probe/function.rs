@@ -1,4 +1,4 @@
-//! The values of a function's call, or of a static probe.
+//! Decodes the arguments and result of a function call or a static probe.
 
 use std::{
     io::Write,
@@ -9,7 +9,7 @@ use rtrace_ebpf::uprobe::{ARGUMENTS, FunctionCall, UNREADABLE, ending};
 
 use rtrace_model::{Function, FunctionEnding, FunctionFormat, ProbeField, Record, ValueType};
 
-/// Fills in `function`, whose buffers it reuses, and returns when that was entered.
+/// Decodes `record` into `function`, reusing its buffers. Returns the function's entry time.
 pub fn decode_function(
     record: &Record<'_>,
     format: &FunctionFormat,
@@ -69,7 +69,8 @@ pub fn decode_function(
     Some(body.entered)
 }
 
-/// A structure may begin with a printable byte or two, but hardly with more.
+/// Guesses whether `bytes` is a string. At least three bytes are required, because a structure may
+/// well begin with one or two printable bytes.
 fn is_text(bytes: &[u8]) -> bool {
     let first = bytes
         .utf8_chunks()
@@ -83,7 +84,7 @@ fn is_text(bytes: &[u8]) -> bool {
     })
 }
 
-/// Returns it as an integer.
+/// Appends a register's value as the type `kind`, and returns it as an integer.
 fn write_word(out: &mut Vec<u8>, kind: ValueType, word: Option<u64>) -> Option<i64> {
     let Some(word) = word.filter(|_| !matches!(kind, ValueType::Void | ValueType::Hidden)) else {
         out.push(b'?');

@@ -1,4 +1,5 @@
-//! The records of tracepoints, functions and static probes, each decoded by its own description.
+//! Decodes the records of tracepoints, functions and static probes, using the format that an
+//! earlier record gave for each.
 
 mod expression;
 mod format;
@@ -22,26 +23,26 @@ pub use vm_exits::{VM_TRACEPOINTS, VmExitPairer};
 
 use rtrace_model::{FunctionFormat, Record};
 
-const LONGEST_FUNCTION_FORMAT: usize = 64 << 10;
+const MAX_FUNCTION_FORMAT_BYTES: usize = 64 << 10;
 
 pub enum Description {
     Tracepoint(ProbeFormat),
     Function(FunctionFormat),
 }
 
-/// By whether it is in user code, and by number.
+/// The formats seen so far, keyed by whether the probe is in user code, and by its number.
 #[derive(Default)]
 pub struct Descriptions(FxHashMap<(bool, u16), Arc<Description>>);
 
 impl Descriptions {
-    /// Takes a `PROBE_FORMAT` or a `FUNCTION_FORMAT`.
+    /// Stores the format in a `PROBE_FORMAT` or `FUNCTION_FORMAT` record.
     pub fn add(&mut self, record: &Record<'_>) -> Option<()> {
         let is_in_user_code = record.header.kind == kind::FUNCTION_FORMAT;
         let description = match is_in_user_code {
             true => Description::Function(
                 serde_json::from_slice(record.body)
                     .ok()
-                    .filter(|_| record.body.len() < LONGEST_FUNCTION_FORMAT)?,
+                    .filter(|_| record.body.len() < MAX_FUNCTION_FORMAT_BYTES)?,
             ),
             false => Description::Tracepoint(ProbeFormat::parse(record.body)?),
         };

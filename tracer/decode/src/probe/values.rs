@@ -1,4 +1,4 @@
-//! The values of one hit's fields.
+//! Decodes the fields of one tracepoint hit.
 
 use std::{
     io::Write,
@@ -10,7 +10,8 @@ use rtrace_ebpf::record::waker;
 use super::format::{FieldFormat, FieldNotation, ProbeFormat};
 use rtrace_model::{FieldExtent, Probe, ProbeField, Record};
 
-/// Fills in `probe`, whose buffers it reuses. `None` if the record is not as it was described.
+/// Decodes `record` into `probe`, reusing its buffers. Returns `None` if the record does not match
+/// `format`.
 pub fn decode(record: &Record<'_>, format: &ProbeFormat, probe: &mut Probe) -> Option<()> {
     probe.cpu = u32::from_le_bytes(*record.body.first_chunk()?);
     probe.name.clone_from(&format.name);

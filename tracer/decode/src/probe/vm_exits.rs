@@ -1,4 +1,5 @@
-//! Makes one record of each exit from a KVM guest and the entry after it, from hits of their tracepoints.
+//! Pairs each `kvm_exit` tracepoint hit with the thread's next `kvm_entry`, to make one `VM_EXIT`
+//! record.
 
 use std::{ops::Range, rc::Rc};
 
@@ -13,21 +14,22 @@ use rtrace_model::{Nanos, Record, RecordSink, declared_fields};
 pub const VM_TRACEPOINTS: [&str; 2] = ["kvm:kvm_exit", "kvm:kvm_entry"];
 
 pub struct VmExitPairer<'a> {
-    /// The tracepoints that were asked for in their own right.
+    /// The tracepoints that the user asked to see.
     shown: Vec<String>,
-    /// The numbers of the two, and whether their hits are passed on as well.
+    /// For each of [`VM_TRACEPOINTS`]: its probe number, and whether its hits are also passed on.
     hooks: [Option<(u32, bool)>; 2],
     reasons: ExitReasons,
-    /// By thread.
+    /// The exit that each thread has not yet resumed from, with its reason, keyed by thread id.
     open: FxHashMap<u32, (Header, Rc<str>)>,
     next: &'a mut dyn RecordSink,
 }
 
-/// Reasons are named as the tracepoint would print them. On x86 that depends on two fields.
+/// Names exit reasons as the `kvm_exit` tracepoint prints them. On x86 the name depends on two
+/// fields.
 #[derive(Default)]
 struct ExitReasons {
     parts: Vec<Vec<String>>,
-    /// Those that the parts depend on.
+    /// The name and byte range of each field that the expressions in `parts` use.
     fields: Vec<(String, Range<usize>)>,
     vcpu: Option<Range<usize>>,
     known: FxHashMap<Vec<i64>, Rc<str>>,
@@ -158,7 +160,8 @@ impl RecordSink for VmExitPairer<'_> {
         } else if header.kind == kind::EXIT {
             self.close(tid, None)?;
         } else if (header.kind, header.code) == (kind::LOST, kind::PROBE.into()) {
-            // Which tracepoint lost them is not known. An exit has two hits.
+            // The loss does not say which tracepoint it affects, so drop the open exits and report
+            // it as lost VM exits. Its count is of hits, and each exit has two.
             self.open.clear();
             let header = Header {
                 code: kind::VM_EXIT.into(),

@@ -1,8 +1,8 @@
-//! One count as a figure.
+//! Formats one counter's value and thread.
 
 use rtrace_model::{Count, CountUnit};
 
-/// A count and its unit, in perf's words.
+/// A counter's value and unit, as `perf stat` prints them.
 pub fn amount(count: &Count) -> (String, &str) {
     let (scale, unit) = match &count.unit {
         CountUnit::Events => (None, ""),
@@ -19,7 +19,7 @@ pub fn amount(count: &Count) -> (String, &str) {
     (value, unit)
 }
 
-/// As perf names it: `comm-tid`.
+/// The counted thread as perf prints it: `comm-tid`.
 pub fn thread(count: &Count) -> Option<String> {
     let task = count.thread.as_ref()?;
     Some(rtrace_model::failure::printable(&format!(

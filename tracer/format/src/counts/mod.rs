@@ -22,7 +22,7 @@ pub struct CountPrinter {
     style: CountStyle,
     destination: Box<dyn LineOutput>,
     stream: JsonStream,
-    /// When the run began, since 1970.
+    /// The wall-clock time at the start of the run, since the Unix epoch.
     wall: Nanos,
     has_printed: bool,
     notices: NoticeReader,
@@ -40,7 +40,7 @@ impl CountPrinter {
         }
     }
 
-    /// Tells a program that reads the output that counting has begun.
+    /// Writes the JSON `start` line, which tells a reading program that counting has begun.
     pub fn start(&mut self) -> Result<()> {
         let mut lines = Vec::new();
         if let CountStyle::Json = self.style {
@@ -49,7 +49,7 @@ impl CountPrinter {
         self.destination.write(&lines)
     }
 
-    /// `at` is the interval's end, from the start of the run.
+    /// Prints the counts of one interval, which ended `at` after the start of the run.
     pub fn interval(&mut self, at: Nanos, report: &CountReport) -> Result<()> {
         let mut lines = Vec::new();
         match &self.style {
@@ -70,7 +70,7 @@ impl CountPrinter {
         self.destination.write(&lines)
     }
 
-    /// `subject` says what was counted.
+    /// Prints the totals. `subject` describes what was counted, for the table's heading.
     pub fn total(&mut self, subject: &str, report: &CountReport) -> Result<()> {
         let mut lines = Vec::new();
         match &self.style {
@@ -87,7 +87,7 @@ impl CountPrinter {
         self.destination.write(&lines)
     }
 
-    /// `at` is from the start of the run.
+    /// Ends and closes the output. `at` is the time since the start of the run.
     pub fn finish(mut self, at: Nanos) -> Result<()> {
         let mut lines = Vec::new();
         if let CountStyle::Json = self.style {

@@ -6,7 +6,7 @@ use super::amount::{amount, thread};
 use rtrace_analysis::counts::CountReport;
 use rtrace_model::{Nanos, failure::printable};
 
-/// `at` is the end of the interval, under `-I`.
+/// Writes one line for each counter. With `-I`, `at` is the end of the interval.
 pub fn write(
     out: &mut impl Write,
     separator: &str,

@@ -1,4 +1,4 @@
-//! Counts for people: a table, and under it the reason for each number that is missing.
+//! Counts as a text table, followed by the reason for each missing count.
 
 use std::io::{self, Write};
 
@@ -6,7 +6,7 @@ use super::amount::{amount, thread};
 use rtrace_analysis::counts::{CountReport, CountRow, Mean, Metric, PER_SECOND};
 use rtrace_model::{Nanos, failure::printable};
 
-/// The report of whole runs. `subject` says what was counted.
+/// Writes the totals of one or more runs. `subject` describes what was counted.
 pub fn write_total(out: &mut impl Write, subject: &str, report: &CountReport) -> io::Result<()> {
     write!(out, "\nCounts for {}", printable(subject))?;
     if report.runs > 1 {
@@ -24,7 +24,7 @@ pub fn write_total(out: &mut impl Write, subject: &str, report: &CountReport) ->
     write_notes(out, report)
 }
 
-/// The report of the interval that ended `at` after the start.
+/// Writes the counts of the interval that ended `at` after the start of the run.
 pub fn write_interval(out: &mut impl Write, at: Nanos, report: &CountReport) -> io::Result<()> {
     write_rows(out, &format!("{:10.3}", at.0 as f64 / 1e9), report)
 }
@@ -82,7 +82,7 @@ fn write_time(out: &mut impl Write, time: Mean, name: &str) -> io::Result<()> {
     }
 }
 
-/// Each reason once, with the events that it explains.
+/// Writes each reason for a missing count once, with the events that it applies to.
 pub fn write_notes(out: &mut impl Write, report: &CountReport) -> io::Result<()> {
     let mut notes: Vec<(String, Vec<&str>)> = Vec::new();
     for row in &report.rows {

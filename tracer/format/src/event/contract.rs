@@ -1,4 +1,4 @@
-//! What each kind of event must be able to do, to be in every output.
+//! The trait that each kind of event implements in order to appear in every output format.
 
 use crate::{
     columns,
@@ -16,22 +16,23 @@ pub const ALERT: &str = "\x1b[1;31m";
 pub const NOTICE: &str = "\x1b[33m";
 pub const PLAIN: &str = "\x1b[0m";
 
-/// What a type of JSON line is, and the members that it has of its own.
+/// The description of a type of JSON line, and the members that are specific to it.
 pub type EventSchema = (&'static str, Vec<Member>);
 
 pub trait EventFormat {
-    /// The colour of its line, which then starts with a dot. A call has neither.
+    /// The colour of the event's timeline line, which then starts with a dot. `None` for syscalls
+    /// and function calls, which have no dot.
     fn color(&self) -> Option<&'static str> {
         Some(DIM)
     }
 
-    /// Appends its line of the timeline, after the time and the thread.
+    /// Appends the part of the event's timeline line that follows the time and the thread.
     fn text(&self, out: &mut Vec<u8>, event: &Event<'_>, context: &mut TextContext);
 
-    /// Appends its own JSON members, each after a comma.
+    /// Appends the JSON members specific to this kind of event, each preceded by a comma.
     fn json(&self, out: &mut Vec<u8>, event: &Event<'_>, context: &mut JsonContext);
 
-    /// What Perfetto and the Firefox Profiler show for it.
+    /// The spans or instants that Perfetto and the Firefox Profiler show for the event.
     fn marks(&self, event: &Event<'_>) -> Vec<Mark>;
 }
 
@@ -39,9 +40,9 @@ pub trait EventFormat {
 pub struct TextContext {
     pub look: LineOptions,
     pub columns: Columns,
-    /// The machine's own.
+    /// The traced machine's native ABI.
     pub abi: Abi,
-    /// The last request that was shown and has no parent.
+    /// The id of the last printed request that has no parent.
     pub last_request: Option<u64>,
     pub scratch: Vec<u8>,
 }
@@ -54,7 +55,7 @@ impl TextContext {
         }
     }
 
-    /// For values in a line that has one colour throughout.
+    /// The style without colours, for values in a line that has one colour throughout.
     pub fn plain_style(&self) -> TextStyle {
         TextStyle {
             color: false,
@@ -72,7 +73,7 @@ impl TextContext {
 #[derive(Clone)]
 pub struct JsonContext {
     pub values: JsonValues,
-    /// The machine's own.
+    /// The traced machine's native ABI.
     pub abi: Abi,
     pub scratch: Vec<u8>,
 }

@@ -1,4 +1,4 @@
-//! Page faults.
+//! Formats page faults.
 
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
@@ -82,12 +82,12 @@ impl EventFormat for Fault<'_> {
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
     ("From --faults: a page fault", vec![
-        always("addr", Address, "What was touched"),
-        always("major", Boolean, "It waited for a disk"),
-        always("dur_ns", Integer, "Wall time; null if the start was not seen").or_null(),
-        always("ip", Address, "The instruction"),
-        always("mapping", Word, "The mapped file, or a name such as [heap]").or_null(),
+        always("addr", Address, "The address that was accessed"),
+        always("major", Boolean, "Whether this was a major fault, which had to wait for disk I/O"),
+        always("dur_ns", Integer, "How long the fault took, in wall time; null if its start was not seen").or_null(),
+        always("ip", Address, "The address of the faulting instruction"),
+        always("mapping", Word, "The mapped file that contains the address, or a name such as [heap]; null if it could not be read").or_null(),
         exact("mapping"),
-        maybe("offset", Integer, "How far into that"),
+        maybe("offset", Integer, "The offset of the address in the mapped file or region, in bytes"),
     ])
 }

@@ -1,4 +1,4 @@
-//! Calls of functions.
+//! Formats calls of user-space functions.
 
 use super::{
     contract::{EventFormat, EventSchema, JsonContext, TextContext},
@@ -51,7 +51,7 @@ impl EventFormat for Function {
         let mut detail = Vec::new();
         write_call(&mut detail, &self.call);
         write_result(&mut detail, self);
-        // One that never returned overlaps whatever its thread went on to.
+        // A call that never returned overlaps the thread's later events, so it cannot nest.
         vec![Mark {
             is_asynchronous: self.ending == FunctionEnding::Never,
             ..Mark::new(event, &self.call.name, &detail)
@@ -59,13 +59,13 @@ impl EventFormat for Function {
     }
 }
 
-/// The line before those that come within a call.
+/// Appends `name(args) {`, which precedes the events nested in a call.
 pub fn write_opening(out: &mut Vec<u8>, function: &Function) {
     write_call(out, &function.call);
     put(out, " {");
 }
 
-/// The line after them.
+/// Appends `} name = result`, which follows the events nested in a call.
 pub fn write_closing(
     out: &mut Vec<u8>,
     function: &Function,
@@ -98,14 +98,14 @@ fn write_result(out: &mut Vec<u8>, function: &Function) {
 
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
-    ("From --func: a call of a function", vec![
-        always("name", Word, "Demangled, without its parameters"),
-        always("module", Word, "The name of its file"),
+    ("From --func: a call of a user-space function", vec![
+        always("name", Word, "The function's name, demangled and without its parameters"),
+        always("module", Word, "The name of the executable or library that contains the function"),
         fields_member(),
-        always("ret", Integer, "Its result; null if it has none that can be read, or never returned").or_null(),
-        maybe("result", Word, "The same as text"),
+        always("ret", Integer, "The return value as an integer; null if there is none, it could not be read, or no return was seen").or_null(),
+        maybe("result", Word, "The return value as text"),
         exact("result"),
-        always("dur_ns", Integer, "Wall time; null if no return was seen").or_null(),
-        maybe("tail_call", Boolean, "It left by a jump to another library"),
+        always("dur_ns", Integer, "How long the call took, in wall time; null if no return was seen").or_null(),
+        maybe("tail_call", Boolean, "The function ended with a jump into another library, so its return was not seen"),
     ])
 }

@@ -1,4 +1,4 @@
-//! Sampled allocations, and their freeing.
+//! Formats sampled heap allocations and frees.
 
 use std::io::Write;
 
@@ -39,9 +39,9 @@ impl EventFormat for HeapChange {
 
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
-    ("From record --heap: a block that was sampled is allocated or freed", vec![
-        always("addr", Address, "The block"),
-        maybe("size", Integer, "Its bytes; absent when it is freed"),
-        maybe("period", Integer, "How many allocated bytes it stands for"),
+    ("From record --heap: a sampled heap block was allocated or freed", vec![
+        always("addr", Address, "The address of the block"),
+        maybe("size", Integer, "The size of the allocated block, in bytes; absent for a free"),
+        maybe("period", Integer, "How many allocated bytes this sample represents; absent for a free"),
     ])
 }

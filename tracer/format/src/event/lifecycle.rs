@@ -1,4 +1,4 @@
-//! Forks, execs and exits.
+//! Formats forks, execs and exits.
 
 use std::os::unix::process::ExitStatusExt;
 
@@ -59,9 +59,9 @@ impl EventFormat for Fork {
 
 #[rustfmt::skip]
 pub fn fork_schema() -> EventSchema {
-    ("The thread made a process or a thread", vec![
-        always("child_pid", Integer, "The new thread's process"),
-        always("child_tid", Integer, "The new thread"),
+    ("A thread created a new process or thread", vec![
+        always("child_pid", Integer, "The process id of the new process or thread"),
+        always("child_tid", Integer, "The thread id of the new process or thread"),
     ])
 }
 
@@ -89,10 +89,10 @@ impl EventFormat for Exec<'_> {
 
 #[rustfmt::skip]
 pub fn exec_schema() -> EventSchema {
-    ("The process runs another program", vec![
-        always("path", Word, "The program, as it was named"),
+    ("A process started another program with exec", vec![
+        always("path", Word, "The path of the program, as it was passed to exec"),
         exact("path"),
-        maybe("former_tid", Integer, "The thread's id before it took over its leader's"),
+        maybe("former_tid", Integer, "The thread's id before the exec, if it was not the process's leader and so took the leader's id"),
     ])
 }
 
@@ -150,10 +150,10 @@ pub fn write_exit(out: &mut Vec<u8>, exit: Exit) {
 
 #[rustfmt::skip]
 pub fn exit_schema() -> EventSchema {
-    ("The thread has ended", vec![
-        maybe("status", Integer, "Its exit status").or_null(),
-        maybe("signal", Word, "Or the signal that killed it"),
-        maybe("core_dumped", Boolean, "It dumped core"),
-        maybe("superseded_by", Integer, "The thread whose exec takes over its id"),
+    ("A thread exited", vec![
+        maybe("status", Integer, "The exit status; absent if a signal killed the thread").or_null(),
+        maybe("signal", Word, "The signal that killed the thread"),
+        maybe("core_dumped", Boolean, "The process dumped core"),
+        maybe("superseded_by", Integer, "The id of another thread in the process, which called exec and takes over this thread's id"),
     ])
 }

@@ -1,5 +1,5 @@
-//! Each kind of event in every form: its line of text, its JSON members and their schema, and its
-//! marks for viewers. Outputs get them from here, so none can leave a kind out.
+//! Formats each kind of event: its line of text, its JSON members and their schema, and its marks
+//! for trace viewers. All outputs go through this module, so none can miss a kind.
 
 pub mod contract;
 mod fault;
@@ -25,12 +25,12 @@ pub(super) use self::{lifecycle::write_exit, syscall::write_tampering};
 use super::{loss, mark::Mark};
 use rtrace_model::{Event, EventType, Kind, Lost};
 
-/// What an output has to show.
+/// An event, classified by how an output prints it.
 pub(super) enum Shown<'a> {
     /// Something that a task did.
     Event(&'a dyn EventFormat),
     Lost(Lost),
-    /// It is only for an analysis.
+    /// A fact, which is input for an analysis and is not printed.
     Nothing,
 }
 
@@ -58,7 +58,7 @@ pub(super) fn with_shown<T>(event: &Event<'_>, show: impl FnOnce(Shown<'_>) -> T
     show(shown)
 }
 
-/// `None` for a type that has no lines.
+/// The schema of an event type's JSON lines, or `None` if the type never has a line.
 pub(super) fn schema(event_type: EventType) -> Option<EventSchema> {
     Some(match event_type {
         EventType::Syscall => syscall::schema(),
@@ -80,7 +80,7 @@ pub(super) fn schema(event_type: EventType) -> Option<EventSchema> {
     })
 }
 
-/// What a viewer's timeline shows for an event.
+/// The spans or instants that a trace viewer shows for an event.
 pub fn marks(event: &Event<'_>) -> Vec<Mark> {
     with_shown(event, |shown| match shown {
         Shown::Event(kind) => kind.marks(event),

@@ -1,4 +1,4 @@
-//! Hits of tracepoints and static probes, and the fields that functions share with them.
+//! Formats hits of tracepoints and static probes. Function calls reuse the code for fields.
 
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
@@ -14,7 +14,8 @@ use crate::{
 };
 use rtrace_model::{Event, Probe, ProbeField};
 
-/// What the values may take of a line of JSON. Escaped and with their `_b64`, the longest would not fit.
+/// The bytes that all of a probe's values share if its JSON line must be shortened. After escaping,
+/// and with their `_b64` members, the longest values would not fit in a line.
 const ROOM: usize = 1 << 10;
 
 impl EventFormat for Probe {
@@ -99,19 +100,19 @@ fn write_members(out: &mut Vec<u8>, probe: &Probe, longest: usize) {
 #[rustfmt::skip]
 pub fn fields_member() -> Member {
     always("fields", objects(vec![
-        always("name", Word, "Its name, or that of its register"),
-        always("value", Word, "As text, with the names of flags and symbols"),
+        always("name", Word, "The name of the field or argument, or else of the register that holds it"),
+        always("value", Word, "The value as text, with flags and constants shown by name"),
         exact("value"),
-        maybe("int", Integer, "For an integer or a pointer: its 64 bits, taken as signed"),
-    ]), "In the order of their declaration")
+        maybe("int", Integer, "The value of an integer or a pointer, as a signed 64-bit number"),
+    ]), "The fields or arguments, in the order in which they are declared")
 }
 
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
     ("From -e GROUP:NAME and --usdt: a hit of a tracepoint or a static probe", vec![
-        always("name", Word, "Such as sched:sched_switch"),
-        always("cpu", Integer, "Where it ran"),
-        maybe("context", Word, "interrupt or softirq; the line then names no thread"),
+        always("name", Word, "The name of the tracepoint or probe, such as sched:sched_switch"),
+        always("cpu", Integer, "The CPU on which the probe was hit"),
+        maybe("context", Word, "interrupt or softirq, if the hit was outside task context. The line then has no pid, tid or comm"),
         fields_member(),
     ])
 }

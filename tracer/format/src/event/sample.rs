@@ -1,4 +1,4 @@
-//! Samples.
+//! Formats samples of perf events.
 
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
@@ -40,11 +40,11 @@ impl EventFormat for Sample<'_> {
 
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
-    ("From --sample", vec![
-        always("event", Word, "The perf event that was really used"),
-        always("addr", Address, "The instruction"),
-        always("period", Integer, "How many events it stands for; nanoseconds for a clock"),
-        always("cpu", Integer, "Where it ran"),
-        maybe("guest", Boolean, "A KVM guest was running"),
+    ("From --sample: a sample of a perf event", vec![
+        always("event", Word, "The perf event that was actually sampled"),
+        always("addr", Address, "The address of the sampled instruction"),
+        always("period", Integer, "How many events this sample represents; nanoseconds for a clock event"),
+        always("cpu", Integer, "The CPU on which the sample was taken"),
+        maybe("guest", Boolean, "The sample was taken while a KVM guest was running"),
     ])
 }

@@ -1,4 +1,4 @@
-//! Signals.
+//! Formats signals.
 
 use super::contract::{EventFormat, EventSchema, JsonContext, NOTICE, TextContext};
 use crate::{
@@ -63,10 +63,10 @@ pub fn signal_text(number: u32) -> String {
 
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
-    ("A signal for the thread", vec![
-        always("signal", Word, "Its name, such as SIGCHLD"),
-        maybe("sender_pid", Integer, "Who sent it").or_null(),
-        maybe("ignored", Boolean, "The kernel discarded it"),
-        maybe("info", JsonType::decoded("", &shape::of_signal()), "Its siginfo_t"),
+    ("A signal sent to a thread", vec![
+        always("signal", Word, "The signal's name, such as SIGCHLD"),
+        maybe("sender_pid", Integer, "The process that sent the signal; null if its id in rtrace's pid namespace is unknown").or_null(),
+        maybe("ignored", Boolean, "The kernel discarded the signal without delivering it"),
+        maybe("info", JsonType::decoded("", &shape::of_signal()), "The signal's decoded siginfo_t"),
     ])
 }

@@ -1,4 +1,4 @@
-//! Syscalls, ended or in progress.
+//! Formats syscalls, both finished and in progress.
 
 use super::contract::{DIM, EventFormat, EventSchema, JsonContext, NOTICE, PLAIN, TextContext};
 use crate::{
@@ -38,14 +38,14 @@ impl EventFormat for Syscall<'_> {
             Some(took) => context.took(out, took),
             None => put(out, " <?>"),
         }
-        spent(out, self);
+        write_off_cpu_and_faults(out, self);
         context.color(out, PLAIN);
     }
 
     fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut JsonContext) {
         out.push(b',');
         context.values.call(out, &self.call);
-        circumstances(out, self, context);
+        write_call_details(out, self, context);
     }
 
     fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
@@ -83,11 +83,11 @@ impl EventFormat for BlockedCall<'_> {
     fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut JsonContext) {
         out.push(b',');
         context.values.blocked(out, &self.0.call);
-        circumstances(out, self.0, context);
+        write_call_details(out, self.0, context);
     }
 
     fn marks(&self, _: &Event<'_>) -> Vec<Mark> {
-        // The call's own mark covers it.
+        // The mark of the finished call covers this time.
         Vec::new()
     }
 }
@@ -120,8 +120,8 @@ pub fn write_tampering(out: &mut Vec<u8>, tampering: Tampering) {
     }
 }
 
-/// Where a call's time went, if not all to the CPU.
-fn spent(out: &mut Vec<u8>, syscall: &Syscall<'_>) {
+/// Appends a call's off-CPU time and page faults in brackets, if it had any.
+fn write_off_cpu_and_faults(out: &mut Vec<u8>, syscall: &Syscall<'_>) {
     let mut separator = " [";
     let mut next = |out: &mut Vec<u8>| put(out, std::mem::replace(&mut separator, ", "));
     if let Some(account) = syscall
@@ -154,7 +154,7 @@ fn spent(out: &mut Vec<u8>, syscall: &Syscall<'_>) {
 }
 
 #[inline]
-fn circumstances(out: &mut Vec<u8>, syscall: &Syscall<'_>, context: &JsonContext) {
+fn write_call_details(out: &mut Vec<u8>, syscall: &Syscall<'_>, context: &JsonContext) {
     members::time(out, "dur_ns", syscall.took);
     if syscall.call.abi != context.abi {
         members::text(out, "abi", syscall.call.abi.name().as_bytes());
@@ -180,40 +180,39 @@ fn circumstances(out: &mut Vec<u8>, syscall: &Syscall<'_>, context: &JsonContext
 #[rustfmt::skip]
 fn call_members() -> Vec<Member> {
     let file = vec![
-        always("fd", Integer, "The descriptor; -100 for the working directory"),
-        always("path", Word, "What it is open on"),
+        always("fd", Integer, "The file descriptor; -100 (AT_FDCWD) for the working directory"),
+        always("path", Word, "The path of the file that the descriptor refers to"),
         exact("path"),
-        maybe("socket", Word, "With -yy: its protocol and ends"),
-        maybe("handle", Word, "With -yy: what a pidfd, eventfd or signalfd stands for"),
+        maybe("socket", Word, "With -yy: the socket's protocol and endpoints"),
+        maybe("handle", Word, "With -yy: the process of a pidfd, the state of an eventfd, or the signals of a signalfd"),
         maybe("deleted", Boolean, "The file has been deleted"),
     ];
     vec![
-        always("name", Word, "The call; syscall_0x… for a number that has no name"),
-        always("args", JsonType::decoded("", &shape::of_all_calls()), "Its arguments"),
-        always("dur_ns", Integer, "Wall time; null if the start was not seen").or_null(),
-        maybe("abi", Word, "Its ABI, if that is not the machine's own"),
-        maybe("files", objects(file), "With -y: the descriptors in the call and its result"),
-        maybe("injected", Boolean, "From --inject: its result is made up, or it was delayed or signalled"),
-        maybe("ip", Address, "With -i: where the program made it"),
-        maybe("cpu_ns", Integer, "With --sched: its time on a CPU"),
-        maybe("blocked_ns", Integer, "With --sched: its time blocked"),
-        maybe("runq_ns", Integer, "With --sched: its time waiting for a CPU"),
-        maybe("minor_faults", Integer, "With --faults: minor faults during the call"),
-        maybe("major_faults", Integer, "With --faults: major faults during the call"),
+        always("name", Word, "The syscall's name; syscall_0x… for a number that has no name"),
+        always("args", JsonType::decoded("", &shape::of_all_calls()), "The syscall's decoded arguments, by name"),
+        always("dur_ns", Integer, "The syscall's duration, in wall time; null if its start was not seen").or_null(),
+        maybe("abi", Word, "The syscall's ABI, such as i386, if it is not the machine's native ABI"),
+        maybe("files", objects(file), "With -y: the files behind the descriptors in the syscall's arguments and result"),
+        maybe("injected", Boolean, "With --inject: rtrace faked the syscall's result, delayed it, or injected a signal"),
+        maybe("ip", Address, "With -i: the instruction pointer at which the program made the syscall"),
+        maybe("cpu_ns", Integer, "With --sched: the time that the syscall spent running on a CPU"),
+        maybe("blocked_ns", Integer, "With --sched: the time that the syscall spent blocked"),
+        maybe("runq_ns", Integer, "With --sched: the time that the syscall spent waiting for a CPU"),
+        maybe("minor_faults", Integer, "With --faults: the number of minor page faults during the syscall"),
+        maybe("major_faults", Integer, "With --faults: the number of major page faults during the syscall"),
     ]
 }
 
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
-    ("A call that has ended", [call_members(), vec![
-        always("ret", Integer, "Its result; -1 on error; null if it never returned, or is to be restarted").or_null(),
+    ("A syscall that returned, or that was cut short by the thread's exit or the end of the trace", [call_members(), vec![
+        always("ret", Integer, "The return value; -1 on error; null if the syscall never returned, or was interrupted with a restart code").or_null(),
         maybe("errno", Word, "The error, such as ENOENT, or a restart code such as ERESTARTSYS"),
-        maybe("detached", Boolean, "It was still in progress when the trace ended"),
+        maybe("detached", Boolean, "The syscall was still in progress when the trace ended"),
     ]].concat())
 }
 
 pub fn blocked_schema() -> EventSchema {
-    let about =
-        "A call in progress at attach, or for over half a second. Its syscall line still follows";
+    let about = "A syscall that was in progress when rtrace attached, or has lasted over half a second. A syscall line follows when it ends";
     (about, call_members())
 }

@@ -1,4 +1,4 @@
-//! io_uring operations.
+//! Formats io_uring operations.
 
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
@@ -115,13 +115,13 @@ fn write_operation(out: &mut Vec<u8>, operation: &Uring) {
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
     ("From --uring: an io_uring operation", vec![
-        always("name", Word, "Such as READ; the opcode, if it has no name"),
-        maybe("fd", Integer, "Its descriptor"),
-        maybe("fixed_file", Integer, "Or its index among the ring's registered files"),
-        always("user_data", Address, "The program's own tag for it"),
-        always("ret", Integer, "Its result; -1 on error; null if no completion was seen").or_null(),
-        maybe("errno", Word, "The error"),
-        always("dur_ns", Integer, "From its submission, or its previous completion").or_null(),
-        maybe("more", Boolean, "It will complete again"),
+        always("name", Word, "The operation's name, such as READ, or its opcode if rtrace knows no name"),
+        maybe("fd", Integer, "The file descriptor that the operation acts on"),
+        maybe("fixed_file", Integer, "The index of the operation's file among the ring's registered files. Replaces fd"),
+        always("user_data", Address, "The user_data value that the program submitted with the operation"),
+        always("ret", Integer, "The operation's result; -1 on error; null if no completion was seen").or_null(),
+        maybe("errno", Word, "The error, such as ENOENT, if the operation failed"),
+        always("dur_ns", Integer, "The time since the operation's submission or previous completion; null if no completion was seen").or_null(),
+        maybe("more", Boolean, "The operation is multishot, and will complete again"),
     ])
 }

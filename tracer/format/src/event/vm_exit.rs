@@ -1,4 +1,4 @@
-//! Exits of a KVM guest.
+//! Formats VM exits of KVM guests.
 
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
@@ -39,7 +39,8 @@ impl EventFormat for VmExit<'_> {
     }
 
     fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
-        // One that user space handles begins in one ioctl and ends in the next.
+        // An exit handled in user space begins in one ioctl and ends in the next, so it cannot
+        // nest.
         vec![Mark {
             is_asynchronous: true,
             ..Mark::new(event, &format!("guest exit {}", self.reason), b"")
@@ -50,8 +51,8 @@ impl EventFormat for VmExit<'_> {
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
     ("From --guest: a virtual CPU left its guest", vec![
-        always("name", Word, "The reason, as the kernel spells it"),
-        always("vcpu", Integer, "Its number; null where the kernel does not say").or_null(),
-        always("dur_ns", Integer, "Until the guest ran again; null if it never did").or_null(),
+        always("name", Word, "The exit reason, as the kernel's kvm_exit tracepoint prints it"),
+        always("vcpu", Integer, "The number of the virtual CPU; null if the kernel does not report it").or_null(),
+        always("dur_ns", Integer, "The time until the guest ran again; null if it never did").or_null(),
     ])
 }

@@ -1,4 +1,4 @@
-//! Time off the CPU.
+//! Formats off-CPU intervals.
 
 use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
@@ -108,14 +108,14 @@ impl EventFormat for Wait {
 
 #[rustfmt::skip]
 pub fn schema() -> EventSchema {
-    ("From --sched: an interval off the CPU", vec![
-        always("state", Word, "preempted, sleeping, uninterruptible or stopped"),
-        always("blocked_ns", Integer, "Until it was woken"),
-        always("runq_ns", Integer, "From then until it ran").or_null(),
-        always("waker", Word, "task, interrupt or softirq").or_null(),
-        always("waker_tid", Integer, "The thread that woke it").or_null(),
-        maybe("waker_pid", Integer, "That thread's process").or_null(),
-        maybe("waker_comm", Word, "That thread's name"),
+    ("From --sched: an interval that a thread spent off the CPU", vec![
+        always("state", Word, "The thread's state while off the CPU: preempted, sleeping, uninterruptible or stopped"),
+        always("blocked_ns", Integer, "The time from leaving the CPU until the wake-up; the whole interval if the wake-up was not seen"),
+        always("runq_ns", Integer, "The time spent waiting for a CPU once runnable; null if the wake-up was not seen").or_null(),
+        always("waker", Word, "What woke the thread: task, interrupt or softirq; null if no waker was seen").or_null(),
+        always("waker_tid", Integer, "The id of the waking thread; null if the waker was not a task, or its id is unknown").or_null(),
+        maybe("waker_pid", Integer, "The process id of the waking thread; null if it is unknown").or_null(),
+        maybe("waker_comm", Word, "The name of the waking thread"),
         exact("waker_comm"),
     ])
 }

@@ -4,7 +4,7 @@ use super::members;
 use crate::value::escape;
 use rtrace_model::CommandLine;
 
-/// A byte takes no more room than this, however it is escaped and parted.
+/// The most output bytes that one input byte can need, counting escapes, Base64 and separators.
 const WORST_GROWTH: usize = 10;
 
 pub fn argv(out: &mut Vec<u8>, command: &CommandLine, room: usize) {

@@ -1,4 +1,4 @@
-//! What `--tag` and `--identify` put on every line.
+//! The members that `--tag` and `--identify` add to every JSON line.
 
 use serde_json::{Map, Value};
 
@@ -8,17 +8,18 @@ use rtrace_model::Run;
 
 #[derive(Clone, Debug, Default)]
 pub struct Labels {
-    /// Each value is a string.
+    /// The `--tag` pairs. Each value is a string.
     pub tags: Map<String, Value>,
-    /// Every line names its run and host.
+    /// `--identify`: add `run` and `host` to every line.
     pub identify: bool,
 }
 
 impl Labels {
-    /// The tags may take this many bytes of a line, out of what a call's members leave free.
+    /// The maximum size of the tags in bytes. They must fit in the part of a line that a syscall's
+    /// members cannot use.
     pub const ROOM: usize = 1024;
 
-    /// The `tags` member after a comma, or nothing.
+    /// The `tags` member preceded by a comma, or nothing if there are no tags.
     pub fn tags_member(&self) -> Vec<u8> {
         if self.tags.is_empty() {
             return Vec::new();
@@ -26,7 +27,7 @@ impl Labels {
         format!(",\"tags\":{}", escape::json(&self.tags.clone().into())).into_bytes()
     }
 
-    /// All members, each after a comma.
+    /// The `run`, `host` and `tags` members that apply, each preceded by a comma.
     pub(super) fn members(&self, run: &Run) -> Vec<u8> {
         let mut members = Vec::new();
         if self.identify {

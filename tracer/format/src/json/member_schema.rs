@@ -1,8 +1,8 @@
-//! The words in which a line's members are described.
+//! Types and builders that describe the members of JSON lines, for `rtrace schema`.
 
 use rtrace_syscall::shape::Shape;
 
-/// One `type` of line.
+/// The schema of the JSON lines that have one value of `type`.
 pub struct LineSchema {
     pub name: &'static str,
     pub about: &'static str,
@@ -30,14 +30,15 @@ pub enum JsonType {
     Base64,
     Array(Box<JsonType>),
     Object(Vec<Member>),
-    /// Strings, under keys that the operator chose.
+    /// An object of strings, with keys chosen by the user.
     Tags,
-    /// Rows of the syscall table disagree. A test keeps this out of it.
+    /// Rows of the syscall table give one key different types. A test checks that this never
+    /// happens.
     Conflict,
 }
 
 impl JsonType {
-    /// Its name in JSON Schema.
+    /// The type's name in JSON Schema.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Integer => "integer",
@@ -50,7 +51,7 @@ impl JsonType {
         }
     }
 
-    /// Any member of a decoded value may be absent or null.
+    /// The type of a decoded syscall value. All of its members are optional and nullable.
     pub fn decoded(key: &str, shape: &Shape) -> Self {
         match shape {
             Shape::Integer => Self::Integer,
@@ -71,7 +72,7 @@ impl JsonType {
         }
     }
 
-    /// Each key path below it, with the type of its value.
+    /// The dotted path and type of each member nested in this type.
     pub fn key_paths(&self) -> Vec<(String, &Self)> {
         match self {
             Self::Array(element) => element.key_paths(),
@@ -82,7 +83,7 @@ impl JsonType {
 }
 
 impl Member {
-    /// Its own key, and each path below it.
+    /// The dotted path and type of this member, and of each member nested in it.
     pub fn key_paths(&self) -> Vec<(String, &JsonType)> {
         let below = self.ty.key_paths().into_iter();
         let below = below.map(|(path, ty)| (format!("{}.{path}", self.key), ty));
@@ -91,6 +92,7 @@ impl Member {
     }
 }
 
+/// A required member. Users read `about` by itself, so it must not rely on other descriptions.
 pub fn always(key: &str, ty: JsonType, about: &'static str) -> Member {
     Member {
         key: key.to_owned(),
@@ -101,11 +103,12 @@ pub fn always(key: &str, ty: JsonType, about: &'static str) -> Member {
     }
 }
 
+/// An optional member, described as for [`always`].
 pub fn maybe(key: &str, ty: JsonType, about: &'static str) -> Member {
     always(key, ty, about).optional()
 }
 
-/// What stands beside a string that is not UTF-8.
+/// The `KEY_b64` member, which holds the exact bytes when the string `key` is not UTF-8.
 pub fn exact(key: &str) -> Member {
     maybe(&format!("{key}_b64"), JsonType::Base64, "")
 }

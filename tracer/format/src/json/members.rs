@@ -1,4 +1,4 @@
-//! Appends members to an open JSON object. Each goes after a comma.
+//! Appends members to an open JSON object. Each member is preceded by a comma.
 
 use crate::value::{digits, escape};
 use rtrace_model::Nanos;
@@ -10,7 +10,7 @@ pub fn key(out: &mut Vec<u8>, key: &str) {
     out.extend_from_slice(b"\":");
 }
 
-/// A member whose value is JSON already.
+/// Appends a member whose value is already JSON text.
 #[inline]
 pub fn raw(out: &mut Vec<u8>, name: &str, value: &str) {
     key(out, name);
@@ -61,7 +61,8 @@ pub fn flag(out: &mut Vec<u8>, name: &str, is_set: bool) {
     }
 }
 
-/// A path from the traced program. Escaped and with its `_b64`, the longest would not fit a line.
+/// Appends a path from the traced program, truncated if necessary. After escaping, and with its
+/// `_b64` member, the longest path would not fit in a line.
 pub fn path(out: &mut Vec<u8>, name: &str, bytes: &[u8]) {
     const ROOM: usize = 12 << 10;
     const ALWAYS_FITS: usize = ROOM / 8;

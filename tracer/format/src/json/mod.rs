@@ -1,4 +1,4 @@
-//! The parts that JSON lines are written from, and the types that describe them in the schema.
+//! Building blocks for JSON lines, and the types that describe them in the schema.
 
 mod argv;
 mod labels;

@@ -1,4 +1,5 @@
-//! What every JSON line begins with, and the lines that frame a stream.
+//! Writes the members that begin every JSON line, and the `start`, `lost`, `notice` and `end`
+//! lines.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -16,11 +17,11 @@ use rtrace_model::{Abi, Lost, Nanos, Notice, Run, Task};
 
 pub(crate) const SCHEMA: u32 = 1;
 
-/// What a stream has had so far.
+/// Counts of the lines and losses written so far.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct StreamCounts {
     lines: u64,
-    /// Lines that are not events.
+    /// The number of `start` and `lost` lines, which the `end` line does not count as events.
     framing: u64,
     lost: u64,
 }
@@ -28,10 +29,10 @@ pub(crate) struct StreamCounts {
 pub struct JsonStream {
     run: Run,
     pub(crate) counts: StreamCounts,
-    /// The members that every line has besides.
+    /// The members from `--tag` and `--identify`, already formatted.
     labels: Vec<u8>,
     is_identified: bool,
-    /// The last line's second and thread, each with its text: the next line's are mostly the same.
+    /// The previous line's second, cached with its text as `task` is: most lines repeat both.
     second: (u64, String),
     task: (Option<Task>, Vec<u8>),
 }
@@ -55,7 +56,7 @@ impl JsonStream {
         self
     }
 
-    /// The traced machine's own ABI.
+    /// The traced machine's native ABI.
     pub fn abi(&self) -> Abi {
         self.run.abi
     }
@@ -100,7 +101,7 @@ impl JsonStream {
         self.line(out, wall, "end", None, &members);
     }
 
-    /// Appends a whole line, with the members of an object that has some.
+    /// Appends a complete line. `members` must be a JSON object with at least one member.
     pub fn line(
         &mut self,
         out: &mut Vec<u8>,
@@ -115,7 +116,8 @@ impl JsonStream {
         out.push(b'\n');
     }
 
-    /// Appends a line's first members. The caller adds its own, each after a comma, and closes it.
+    /// Appends the start of a line. The caller adds its members, each preceded by a comma, and then
+    /// the closing brace and newline.
     #[inline]
     pub fn open(&mut self, out: &mut Vec<u8>, wall: Nanos, kind: &str, task: Option<&Task>) {
         let second = wall.0 / SECOND;

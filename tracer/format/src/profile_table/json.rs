@@ -1,4 +1,4 @@
-//! The report as one JSON document.
+//! The profile table as one JSON document.
 
 use std::io::{self, Write};
 
@@ -8,7 +8,7 @@ use super::{ProfileTable, tree_name};
 use crate::{amount::add_gaps, value::escape};
 use rtrace_analysis::call_graph::{Direction, GroupKey, Key};
 
-/// Rows are written as they are made, one a line.
+/// Writes the document incrementally, one row per line.
 pub fn write_json(report: &ProfileTable, mut out: impl Write) -> io::Result<()> {
     let profile = report.profile;
     let mut head = json!({

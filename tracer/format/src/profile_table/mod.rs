@@ -1,4 +1,4 @@
-//! The report on a profile: as text, as JSON, or as a view to browse.
+//! The table of a profile's rows: as text, as JSON, or as an interactive outline.
 
 mod json;
 pub mod outline;
@@ -16,13 +16,13 @@ use rtrace_analysis::{
     profile::{Measure, Profile, Weight},
 };
 
-/// How trees are drawn as text.
+/// Options for drawing call trees as text.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TreeLook {
     pub style: TreeStyle,
     /// Branches below this percentage are left out.
     pub least: Option<f64>,
-    /// So are those after so many at one fork.
+    /// The maximum number of branches shown under one node.
     pub most: Option<usize>,
 }
 
@@ -30,9 +30,10 @@ pub struct TreeLook {
 pub enum TreeStyle {
     #[default]
     Graph,
-    /// Each percentage is of the step before.
+    /// Each percentage is relative to the parent node.
     Fractal,
-    /// Each chain by itself: a step a line, or on one line.
+    /// Each call chain is printed separately, one frame per line. `Folded` puts a chain on one
+    /// line.
     Flat,
     Folded,
 }
@@ -46,7 +47,7 @@ pub struct ProfileTable<'a> {
     pub look: TreeLook,
     /// Rows and branches below this percentage are left out.
     pub least: Option<f64>,
-    /// Only the rows that have this text in a column.
+    /// If not empty, only rows that contain this text in a key column are shown. Case is ignored.
     pub search: String,
     pub most_rows: Option<usize>,
 }
@@ -103,7 +104,7 @@ impl ProfileTable<'_> {
         cells
     }
 
-    /// A row as a step in a tree, where the thread goes without saying. Not escaped.
+    /// A row's label in a call tree, which omits the process and thread. The text is not escaped.
     pub fn step(&self, number: usize) -> String {
         let wanted = [GroupKey::Symbol, GroupKey::Line, GroupKey::Module];
         let columns = wanted
@@ -127,7 +128,7 @@ pub fn title(column: GroupKey) -> (&'static str, Align) {
     }
 }
 
-/// Not escaped.
+/// The text of one key column of a row. The text is not escaped.
 pub fn cell(key: &Key, column: GroupKey) -> String {
     let known = match column {
         GroupKey::Comm => key.comm.as_deref().map(str::to_owned),
@@ -154,7 +155,7 @@ pub fn tree_name(direction: Direction) -> &'static str {
 }
 
 impl<'a> ProfileTable<'a> {
-    /// A report with every row, by self time, and no call trees.
+    /// A table with every row, sorted by self weight, and no call trees.
     pub fn plain(profile: &'a Profile, graph: &'a CallGraph) -> Self {
         Self {
             profile,

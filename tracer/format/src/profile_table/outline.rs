@@ -1,10 +1,10 @@
-//! The rows of a report as lines that open into their callers or callees.
+//! The profile table as an outline, whose lines expand to show their callers or callees.
 
 use super::ProfileTable;
 use rtrace_analysis::{call_graph::Direction, profile::Weight};
 
 pub struct OutlineLine {
-    /// From the report's row to this step.
+    /// The call graph's row numbers, from the top-level line down to this one.
     pub chain: Vec<usize>,
     pub weight: Weight,
     pub can_open: bool,
@@ -18,7 +18,7 @@ pub struct Outline {
 }
 
 impl Outline {
-    /// All closed, with the cursor on `row` if that is shown.
+    /// Creates an outline with every line collapsed, and the cursor on `row` if that is shown.
     pub fn new(report: &ProfileTable, direction: Direction, row: Option<usize>) -> Self {
         let (rows, can_open) = (report.rows(), report.graph.has_calls());
         let line = |&row: &usize| OutlineLine {
@@ -50,7 +50,7 @@ impl Outline {
         }
     }
 
-    /// Opens the line, and goes on opening as far as the first fork.
+    /// Expands the line at the cursor, and keeps expanding while there is only one branch.
     pub fn open(&mut self, report: &ProfileTable) {
         let mut at = self.cursor;
         while let Some(line) = self
@@ -75,7 +75,7 @@ impl Outline {
         }
     }
 
-    /// Closes the line; on a closed one, goes to its parent.
+    /// Collapses the line at the cursor. If it is already collapsed, moves to its parent.
     pub fn close(&mut self) {
         let Some(line) = self.lines.get_mut(self.cursor) else {
             return;

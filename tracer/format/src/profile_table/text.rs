@@ -1,4 +1,4 @@
-//! The report as plain text.
+//! The profile table as plain text.
 
 use std::io::{self, Write};
 
@@ -7,10 +7,10 @@ use crate::amount::headline;
 use rtrace_analysis::{call_graph::Direction, profile::Weight};
 use rtrace_model::failure::printable;
 
-/// The smallest branch, in percent, unless the user says otherwise.
-const LEAST_BRANCH: f64 = 0.5;
-/// Only recursion goes deeper, and it would fill the page.
-const DEEPEST: usize = 128;
+/// By default, branches below this percentage are left out.
+const MIN_BRANCH_PERCENT: f64 = 0.5;
+/// The maximum depth of a call tree. Only recursion goes deeper, and it would fill the page.
+const MAX_DEPTH: usize = 128;
 
 pub fn write_text(report: &ProfileTable, mut out: impl Write) -> io::Result<()> {
     writeln!(out, "# {}", printable(&headline(report.profile)))?;
@@ -37,7 +37,8 @@ pub fn write_text(report: &ProfileTable, mut out: impl Write) -> io::Result<()> 
     Ok(())
 }
 
-/// A step with no sibling stays under the one before, so that only forks indent.
+/// Writes the call tree below `chain`. An only child is not indented, so the tree widens only where
+/// it branches.
 fn write_tree(
     report: &ProfileTable,
     direction: Direction,
@@ -47,12 +48,17 @@ fn write_tree(
 ) -> io::Result<()> {
     let mut branches = report.graph.branches(chain, direction);
     branches.retain(|it| {
-        report.percent(it.weight) >= report.look.least.or(report.least).unwrap_or(LEAST_BRANCH)
+        report.percent(it.weight)
+            >= report
+                .look
+                .least
+                .or(report.least)
+                .unwrap_or(MIN_BRANCH_PERCENT)
     });
     branches.truncate(report.look.most.unwrap_or(usize::MAX));
     let style = report.look.style;
     if matches!(style, TreeStyle::Flat | TreeStyle::Folded) {
-        if chain.len() > 1 && (branches.is_empty() || chain.len() > DEEPEST) {
+        if chain.len() > 1 && (branches.is_empty() || chain.len() > MAX_DEPTH) {
             let name = |row: &usize| {
                 report.graph.rows[*row]
                     .key
@@ -79,7 +85,7 @@ fn write_tree(
         }
         return Ok(());
     }
-    if chain.len() > DEEPEST && !branches.is_empty() {
+    if chain.len() > MAX_DEPTH && !branches.is_empty() {
         return writeln!(out, "{indent}…");
     }
     for (index, branch) in branches.iter().enumerate() {

@@ -1,4 +1,5 @@
-//! The JSON Schema of a line. It is strict: a member that it does not name is an error.
+//! Builds the JSON Schema of a line. The schema is strict: it rejects members that it does not
+//! list.
 
 use serde_json::{Map, Value, json};
 
@@ -45,7 +46,8 @@ fn of_line(line: &LineSchema) -> Value {
     schema
 }
 
-/// Narrows `args` to what the named call has. Calls that have the same share an entry.
+/// Restricts `args` to the arguments of the syscall in `name`. Syscalls with identical arguments
+/// share an entry.
 fn args_by_name() -> Value {
     let mut groups: Vec<(JsonType, Vec<&str>)> = Vec::new();
     for (name, args) in calls() {
@@ -81,7 +83,7 @@ fn object(members: &[Member]) -> Value {
     schema
 }
 
-/// Where a list may be null, so may its elements.
+/// The schema of a type. The elements of a nullable array are nullable too.
 fn of_type(ty: &JsonType, is_nullable: bool) -> Value {
     let mut schema = match ty {
         JsonType::Time => {

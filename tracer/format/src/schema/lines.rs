@@ -1,5 +1,6 @@
-//! Every type of line, and its members. docs/json.md lists the same ones, and a test holds both to
-//! what is really written. An event's own members are described beside the code that writes them.
+//! Every type of JSON line, and its members. docs/json.md lists them too, and a test checks both
+//! against real output. The members specific to an event are described beside the code that writes
+//! them.
 
 use std::collections::BTreeMap;
 
@@ -16,30 +17,30 @@ use crate::{
 use rtrace_model::EventType;
 use rtrace_syscall::shape;
 
-/// What every line has.
+/// The members common to all types of line.
 #[rustfmt::skip]
 pub(super) fn envelope() -> Vec<Member> {
     vec![
-        always("ts", JsonType::Time, "When the event began: RFC 3339, UTC, nine digits"),
-        always("seq", Integer, "Counts up by one from 0, across rotated files"),
+        always("ts", JsonType::Time, "When the event began, in RFC 3339 format, in UTC, with nine decimal places"),
+        always("seq", Integer, "The line's sequence number, which starts at 0 and continues across rotated files"),
         always("type", Word, "The type of line"),
         maybe("run", Word, "The id of this run of rtrace: on start lines, and on all with --identify"),
         maybe("host", Word, "The machine's name: on start lines, and on all with --identify"),
         exact("host"),
-        maybe("tags", JsonType::Tags, "From --tag"),
+        maybe("tags", JsonType::Tags, "The keys and values given with --tag"),
     ]
 }
 
 #[rustfmt::skip]
 pub fn thread() -> Vec<Member> {
     vec![
-        always("pid", Integer, "The process, as ps shows it beside rtrace"),
-        always("tid", Integer, "The thread"),
+        always("pid", Integer, "The process id, in rtrace's own pid namespace"),
+        always("tid", Integer, "The thread id, in rtrace's own pid namespace"),
         always("comm", Word, "The thread's name"),
         exact("comm"),
-        maybe("container", Word, "The id of its container"),
-        maybe("ns_pid", Integer, "The process's id in its own pid namespace, if that is another"),
-        maybe("ns_tid", Integer, "The thread's id there"),
+        maybe("container", Word, "The id of the container that the thread runs in"),
+        maybe("ns_pid", Integer, "The process id in the process's own pid namespace, if its ids there differ from pid and tid"),
+        maybe("ns_tid", Integer, "The thread id in the thread's own pid namespace, if its ids there differ from pid and tid"),
     ]
 }
 
@@ -48,16 +49,16 @@ pub fn optional_thread() -> Vec<Member> {
     thread().into_iter().map(Member::optional).collect()
 }
 
-/// What any event may have.
+/// The optional members that any event may have.
 #[rustfmt::skip]
 pub fn circumstances() -> Vec<Member> {
     [vec![
-        maybe("truncated", list(Word), "The values that were cut"),
-        maybe("unreadable", list(Word), "The values that could not be read, and are null"),
+        maybe("truncated", list(Word), "The names of the members whose values were truncated"),
+        maybe("unreadable", list(Word), "The names of the members that are null because their values could not be read"),
     ], stack()].concat()
 }
 
-/// A type of line, with `members` besides those that every line has.
+/// The schema of a type of line that has `members` in addition to the common ones.
 pub fn line(name: &'static str, about: &'static str, members: Vec<Member>) -> LineSchema {
     LineSchema {
         name,
@@ -66,7 +67,7 @@ pub fn line(name: &'static str, about: &'static str, members: Vec<Member>) -> Li
     }
 }
 
-/// A line about something that a thread did.
+/// The schema of an event's line, or `None` if the type never has a line.
 fn event(event_type: &EventType) -> Option<LineSchema> {
     let (about, own) = event::schema(*event_type)?;
     let thread = match event_type {
@@ -77,7 +78,7 @@ fn event(event_type: &EventType) -> Option<LineSchema> {
     Some(line(event_type.name(), about, members))
 }
 
-/// The `args` of each call, by its name.
+/// The type of `args` for each syscall, keyed by name.
 pub fn calls() -> BTreeMap<&'static str, JsonType> {
     let args = |row| JsonType::decoded("", &shape::of_call(row));
     rtrace_syscall::all()
@@ -85,47 +86,47 @@ pub fn calls() -> BTreeMap<&'static str, JsonType> {
         .collect()
 }
 
-/// Every type of line: those of events, those of `reports`, and those that frame a stream.
+/// The schemas of all lines: events, `reports`, and `start`, `lost`, `notice`, `counter` and `end`.
 #[rustfmt::skip]
 pub fn lines(reports: impl IntoIterator<Item = LineSchema>) -> Vec<LineSchema> {
     let mut start = line("start", "The first line of the stream, and of each file", vec![
-        always("schema", Integer, "1"),
-        always("kernel", Word, "Its release, as uname -r gives it"),
-        maybe("engine", Word, "How calls were captured: ebpf or ptrace"),
+        always("schema", Integer, "The version of the JSON schema, which is 1"),
+        always("kernel", Word, "The kernel release, as uname -r prints it"),
+        maybe("engine", Word, "How syscalls were captured: ebpf or ptrace"),
     ]);
     start.members.iter_mut().for_each(|member| member.is_required |= matches!(&*member.key, "run" | "host"));
     let events = EventType::ALL.iter().filter_map(event);
     let others = [
         line("lost", "Events that are missing from the stream", vec![
             always("kind", Word, "The type of line that was lost, or task for a task that could not be followed"),
-            always("count", Integer, "How many"),
-            always("cause", Word, "full, rate_limit, interrupted, unfollowed, unpaired; skipped, for which count is an upper bound; throttled, for which it is an estimate; or cut_off, for which it is not known, and 0"),
+            always("count", Integer, "How many events were lost; for the kind task, how many tasks"),
+            always("cause", Word, "Why the events were lost: full, rate_limit, interrupted, unfollowed, unpaired, skipped (count is an upper bound), throttled (count is an estimate) or cut_off (the number is unknown, and count is 0)"),
         ]),
-        line("notice", "Something that qualifies the answer, which is also printed on stderr", vec![
-            always("code", Word, "A name for scripts to test, which never changes"),
-            always("message", Word, "The notice in words, which may change"),
-            maybe("remedy", Word, "What to type or change"),
+        line("notice", "A warning or caveat about the results. It is also printed on stderr", vec![
+            always("code", Word, "A stable identifier of the notice, for scripts to test"),
+            always("message", Word, "The text of the notice, whose wording may change between versions"),
+            maybe("remedy", Word, "A command or change that would resolve the notice"),
         ]),
-        line("counter", "From rtrace stat; with --per-thread, for one thread", [optional_thread(), vec![
-            always("event", Word, "The perf event"),
+        line("counter", "From rtrace stat: the value of one counter; with --per-thread, for one thread", [optional_thread(), vec![
+            always("event", Word, "The name of the perf event that was counted"),
             always("value", Integer, "The count; nanoseconds for clocks; null if it was not counted").or_null(),
-            maybe("reason", Word, "Why it is null"),
-            maybe("remedy", Word, "What would help"),
-            maybe("unit", Word, "Of value, after it is multiplied by scale"),
-            maybe("scale", Real, "What to multiply value by"),
+            maybe("reason", Word, "Why the event was not counted, if value is null"),
+            maybe("remedy", Word, "A command or change that would allow the event to be counted"),
+            maybe("unit", Word, "The unit of value, after it is multiplied by scale if that is present"),
+            maybe("scale", Real, "The factor that converts value to the unit in unit"),
             always("dur_ns", Integer, "The length of the run, or of the interval"),
             maybe("enabled_ns", Integer, "How long the counter was enabled"),
-            maybe("running_ns", Integer, "How much of that it really counted"),
-            maybe("scaled", Boolean, "value is estimated from that part"),
+            maybe("running_ns", Integer, "How long the counter was actually counting, out of enabled_ns"),
+            maybe("scaled", Boolean, "Whether value is an estimate, scaled up because the counter ran for only part of enabled_ns"),
             maybe("from_usage", Boolean, "value comes from getrusage, not from perf"),
-            maybe("metric", Real, "A rate or ratio made from it").or_null(),
-            maybe("metric_unit", Word, "What that is"),
-            maybe("runs", Integer, "With -r: of how many runs value is the mean"),
-            maybe("spread_percent", Real, "With -r: the standard error of that mean").or_null(),
+            maybe("metric", Real, "A rate or ratio derived from value, in the unit that metric_unit gives").or_null(),
+            maybe("metric_unit", Word, "The unit of metric"),
+            maybe("runs", Integer, "With -r: the number of runs over which value is averaged"),
+            maybe("spread_percent", Real, "With -r: the standard error of value, as a percentage of value").or_null(),
         ]].concat()),
-        line("end", "The last line", vec![
-            always("events", Integer, "How many lines there were in all files, other than start, lost and end"),
-            always("lost", Integer, "The sum of the lost lines' counts"),
+        line("end", "The last line of the stream", vec![
+            always("events", Integer, "The number of lines in all files, not counting start, lost and end lines"),
+            always("lost", Integer, "The sum of count over all lost lines"),
         ]),
     ];
     [start].into_iter().chain(events).chain(reports).chain(others).collect()

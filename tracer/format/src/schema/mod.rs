@@ -1,5 +1,5 @@
-//! `rtrace schema`: what JSON lines can hold. The members of each type of line are listed in
-//! [`lines`], and those of `args` come from the syscall table.
+//! `rtrace schema`: describes the JSON output. [`lines()`] lists the members of each type of line,
+//! and the members of `args` come from the syscall table.
 
 mod json_schema;
 mod lines;

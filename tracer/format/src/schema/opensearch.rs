@@ -7,15 +7,17 @@ use crate::json::{
     member_schema::{JsonType, LineSchema, Member},
 };
 
-/// Lucene refuses a term of over 32,766 bytes, and with it the whole document. This counts
-/// characters; a longer string is stored but not indexed.
+/// Lucene rejects a whole document if one term is over 32,766 bytes. This limit is in characters,
+/// of up to four bytes each. A longer string is stored but not indexed.
 const LONGEST_TERM: u32 = 8191;
-/// The default of 1,000 is enough for our own fields. The rest is for tags, and the shipper's.
+/// The limit on fields in the index. The default of 1,000 is enough for rtrace's own. The rest is
+/// for tags, and for fields that a log shipper adds.
 const FIELDS: u32 = 2000;
 
 pub fn index_template(lines: &[LineSchema]) -> Value {
     let mut mappings = json!({
-        // A member that a later rtrace adds is stored, and searchable once the template is renewed.
+        // A member added by a later rtrace is stored, but not indexed until the template is
+        // updated.
         "dynamic": false,
         "date_detection": false,
         "dynamic_templates": [{ "tags": { "path_match": "tags.*", "mapping": keyword() } }],
@@ -45,7 +47,7 @@ fn add_members(mapping: &mut Value, members: &[Member]) {
 
 fn add(mapping: &mut Value, ty: &JsonType) {
     *mapping = match ty {
-        // Any field may hold several values.
+        // OpenSearch has no array type: any field may hold several values.
         JsonType::Array(element) => return add(mapping, element),
         JsonType::Object(members) => {
             mapping["type"] = "object".into();

@@ -1,4 +1,4 @@
-//! Appends integers.
+//! Appends integers to a buffer as text.
 
 pub const HEX: &[u8; 16] = b"0123456789abcdef";
 
@@ -7,7 +7,7 @@ pub fn decimal(out: &mut Vec<u8>, value: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
-/// In hex, with no prefix, padded with zeros to `width` digits.
+/// Appends `value` in hex with no prefix, padded with zeros to `width` digits.
 #[inline]
 pub fn bare_hex(out: &mut Vec<u8>, value: u64, width: u32) {
     let digits = (16 - value.leading_zeros() / 4).max(width).min(16);
@@ -15,7 +15,7 @@ pub fn bare_hex(out: &mut Vec<u8>, value: u64, width: u32) {
         out.len() + digits as usize,
         value.unbounded_shl(64 - 4 * digits),
     );
-    // A copy of a fixed length needs no call.
+    // Copy all 16 digits and then truncate: a fixed-length copy needs no call to memcpy.
     out.extend_from_slice(
         [
             eight_digits((value >> 32) as u32),
@@ -26,7 +26,7 @@ pub fn bare_hex(out: &mut Vec<u8>, value: u64, width: u32) {
     out.truncate(end);
 }
 
-/// Works on all eight at once, each in a byte of one word.
+/// Converts `value` to eight hex digits in parallel, one in each byte of a `u64`.
 #[inline]
 fn eight_digits(value: u32) -> [u8; 8] {
     const EACH: u64 = u64::from_ne_bytes([1; 8]);
@@ -38,14 +38,14 @@ fn eight_digits(value: u32) -> [u8; 8] {
     (spread + u64::from(b'0') * EACH + letters * u64::from(b'a' - b'9' - 1)).to_be_bytes()
 }
 
-/// In hex, always with `0x`.
+/// Appends `value` in hex, always with `0x`.
 #[inline]
 pub fn address(out: &mut Vec<u8>, value: u64) {
     out.extend_from_slice(b"0x");
     bare_hex(out, value, 1);
 }
 
-/// As C's `%#x`, which gives zero no prefix.
+/// Appends `value` like C's `%#x`, which prints zero without a prefix.
 #[inline]
 pub fn hex(out: &mut Vec<u8>, value: u64) {
     if value == 0 {
@@ -55,7 +55,7 @@ pub fn hex(out: &mut Vec<u8>, value: u64) {
     }
 }
 
-/// As C's `%#03o`.
+/// Appends `value` like C's `%#03o`.
 pub fn octal(out: &mut Vec<u8>, value: u64) {
     let digits = (64 - value.leading_zeros()).div_ceil(3).max(2);
     out.push(b'0');
@@ -66,7 +66,7 @@ pub fn octal(out: &mut Vec<u8>, value: u64) {
     );
 }
 
-/// In decimal, padded with zeros to `width` digits.
+/// Appends `value` in decimal, padded with zeros to `width` digits.
 pub fn padded(out: &mut Vec<u8>, value: u64, width: usize) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value).as_bytes();
@@ -74,7 +74,7 @@ pub fn padded(out: &mut Vec<u8>, value: u64, width: usize) {
     out.extend_from_slice(digits);
 }
 
-/// In decimal, padded with spaces to `width` characters.
+/// Appends `value` in decimal, padded with spaces to `width` characters.
 pub fn right_aligned(out: &mut Vec<u8>, value: i64, width: usize) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value).as_bytes();

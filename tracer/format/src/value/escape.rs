@@ -1,4 +1,4 @@
-//! Makes any bytes safe: for a terminal, and for JSON.
+//! Escapes arbitrary bytes for terminals and for JSON.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
@@ -10,9 +10,9 @@ use rtrace_model::failure::needs_escape;
 pub enum Hex {
     #[default]
     Never,
-    /// `-x`: those that are not ASCII text.
+    /// `-x`: strings that are not ASCII text.
     Binary,
-    /// `-xx`
+    /// `-xx`: all strings.
     Always,
 }
 
@@ -21,13 +21,13 @@ fn is_plain(byte: u8) -> bool {
     (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\')
 }
 
-/// With no early exit, this compiles to vector instructions.
+/// Whether no byte needs escaping. Having no early exit lets the compiler vectorise the loop.
 #[inline]
 fn all_plain(bytes: &[u8]) -> bool {
     bytes.iter().fold(true, |all, &byte| all & is_plain(byte))
 }
 
-/// Appends `bytes` as the inside of a C string: printable ASCII alone.
+/// Appends `bytes` with C escapes and no quotes. The result is printable ASCII.
 #[inline]
 pub fn text(out: &mut Vec<u8>, bytes: &[u8]) {
     if all_plain(bytes) {
@@ -97,8 +97,9 @@ pub fn quoted(out: &mut Vec<u8>, bytes: &[u8], hex: Hex) {
     out.push(b'"');
 }
 
-/// Appends `bytes` as a JSON string, and says whether that is exact. What is not UTF-8 becomes
-/// U+FFFD. Whatever [`needs_escape`] is escaped, since JSON reaches terminals.
+/// Appends `bytes` as a JSON string, and returns whether they were valid UTF-8. Invalid sequences
+/// become U+FFFD. Each character that [`needs_escape`] is escaped, since JSON is often printed to a
+/// terminal.
 #[inline]
 pub fn json_string(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
     out.push(b'"');
@@ -144,7 +145,8 @@ fn json_character(out: &mut Vec<u8>, character: char) {
     }
 }
 
-/// A value as JSON text. serde_json's own leaves all but ASCII's control characters raw.
+/// Serialises `value`, escaping each character that [`needs_escape`]. Of those, serde_json escapes
+/// only ASCII control characters.
 pub fn json(value: &serde_json::Value) -> String {
     let text = value.to_string();
     if !text.contains(needs_escape) {

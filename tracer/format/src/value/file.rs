@@ -1,4 +1,4 @@
-//! What a descriptor is open on, for `-y` and `-yy`.
+//! Describes the file or socket behind a file descriptor, for `-y` and `-yy`.
 
 use std::cell::RefCell;
 
@@ -20,7 +20,7 @@ thread_local! {
     static PATH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Lends the path of `file`, unescaped.
+/// Calls `borrow` with the unescaped path of `file`.
 pub fn with_path(file: &OpenFile, borrow: impl FnOnce(&[u8])) {
     PATH.with_borrow_mut(|path| {
         path.clear();
@@ -29,7 +29,7 @@ pub fn with_path(file: &OpenFile, borrow: impl FnOnce(&[u8])) {
     });
 }
 
-/// Appends what goes after a descriptor's number.
+/// Appends the `<...>` that follows a descriptor's number.
 pub fn text(out: &mut Vec<u8>, file: &OpenFile, descriptors: Descriptors, hex: Hex) {
     let detailed = descriptors == Descriptors::Endpoints;
     out.push(b'<');
@@ -54,7 +54,7 @@ pub fn text(out: &mut Vec<u8>, file: &OpenFile, descriptors: Descriptors, hex: H
     put(out, if file.is_deleted() { ">(deleted)" } else { ">" });
 }
 
-/// Appends what a pidfd, an eventfd or a signalfd stands for, if it is one.
+/// Appends the details of a pidfd, an eventfd or a signalfd. Returns false for any other file.
 pub fn handle(out: &mut Vec<u8>, file: &OpenFile) -> bool {
     if let Some(pid) = file.process() {
         put(out, "pid:");
@@ -107,7 +107,8 @@ fn protocol(socket: &Socket) -> Option<&'static str> {
     })
 }
 
-/// Appends a socket's protocol and ends, if it is a socket of a kind that we know.
+/// Appends a socket's protocol and endpoints. Returns false unless `file` is a socket of a known
+/// protocol.
 pub fn endpoints(out: &mut Vec<u8>, file: &OpenFile, hex: Hex) -> bool {
     let Some((socket, path)) = file.socket() else {
         return false;

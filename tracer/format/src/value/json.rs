@@ -1,4 +1,4 @@
-//! Calls and values as JSON.
+//! Formats syscalls and decoded values as JSON.
 
 use super::{
     digits::decimal,
@@ -13,15 +13,17 @@ use rtrace_model::{
     split_first_value,
 };
 
-/// The room that a call's members have at the default `-s`. The rest of 16 KiB is the line's own.
+/// The bytes available to a call's members at the default `-s`. The rest of a 16 KiB line is for
+/// the common members.
 pub const ROOM: usize = 14 << 10;
 
-/// It keeps its buffers from one event to the next.
+/// Writes calls and values as JSON, reusing its buffers between events.
 #[derive(Debug, Clone)]
 pub struct JsonValues {
     descriptors: Descriptors,
     room: Option<usize>,
-    /// The most bytes of a string and elements of a list: lowered until a call fits its room.
+    /// The current limit on a string's bytes. This and `most_elements` are lowered until the call
+    /// fits in `room`.
     most_bytes: usize,
     most_elements: usize,
     /// The keys that lead to the value being written.
@@ -39,7 +41,7 @@ enum Flaw {
 }
 
 impl JsonValues {
-    /// `descriptors` is how much is shown, in `files`, of the descriptors that were described.
+    /// `descriptors` sets how much the `files` member shows about each file descriptor.
     pub fn new(detail: &Detail, descriptors: Descriptors) -> Self {
         Self {
             descriptors,
@@ -59,12 +61,13 @@ impl JsonValues {
         self.room.is_some()
     }
 
-    /// Whether a call of this length could be cut, once so many bytes are reserved.
+    /// Whether a call of `len` bytes could be truncated if `reserved` bytes of the line were
+    /// reserved.
     pub fn may_cut(&self, len: usize, reserved: usize) -> bool {
         self.has_limit() && len + reserved > ROOM
     }
 
-    /// Leaves more of the line to the caller, for a stack or for tags.
+    /// Reserves `bytes` of each line for the caller's own members, such as a stack.
     pub fn reserve(&mut self, bytes: usize) {
         self.room = self.room.map(|_| ROOM.saturating_sub(bytes));
     }
@@ -72,12 +75,12 @@ impl JsonValues {
     /// Appends `"name":…,"args":{…},"ret":…`, then those of `errno`, `files`, `truncated` and
     /// `unreadable` that apply.
     pub fn call(&mut self, out: &mut Vec<u8>, call: &Call) {
-        self.fitting(out, call, true);
+        self.write_within_room(out, call, true);
     }
 
     /// Like [`Self::call`] without `ret`, for a call in progress.
     pub fn blocked(&mut self, out: &mut Vec<u8>, call: &Call) {
-        self.fitting(out, call, false);
+        self.write_within_room(out, call, false);
     }
 
     /// Appends one value, such as the object that a signal decodes to.
@@ -92,14 +95,14 @@ impl JsonValues {
     }
 
     #[inline]
-    fn fitting(&mut self, out: &mut Vec<u8>, call: &Call, ended: bool) {
+    fn write_within_room(&mut self, out: &mut Vec<u8>, call: &Call, ended: bool) {
         let start = out.len();
-        self.whole(out, call, ended);
+        self.write_call(out, call, ended);
         if self.room.is_some_and(|room| out.len() - start > room) {
             for shift in 0..=12 {
                 (self.most_bytes, self.most_elements) = (2048 >> shift, 512 >> shift);
                 out.truncate(start);
-                self.whole(out, call, ended);
+                self.write_call(out, call, ended);
                 if self.room.is_some_and(|room| out.len() - start <= room) {
                     break;
                 }
@@ -108,7 +111,7 @@ impl JsonValues {
         }
     }
 
-    fn whole(&mut self, out: &mut Vec<u8>, call: &Call, ended: bool) {
+    fn write_call(&mut self, out: &mut Vec<u8>, call: &Call, ended: bool) {
         self.forget_flaws();
         put(out, "\"name\":\"");
         put(out, call.name);
@@ -204,7 +207,8 @@ impl JsonValues {
         }
     }
 
-    /// Names the value being written in `truncated` or `unreadable`, once.
+    /// Adds the path of the current value to `truncated` or `unreadable`, unless it is already
+    /// there.
     #[cold]
     fn flaw(&mut self, flaw: Flaw, key: Option<&str>) {
         let names = match flaw {
@@ -357,7 +361,8 @@ impl JsonValues {
         nodes
     }
 
-    /// Follows a list of strings of which any is not UTF-8 with the exact bytes of them all.
+    /// If any string in a list is not UTF-8, appends a `_b64` member with the exact bytes of all of
+    /// them.
     fn exact_elements(&self, out: &mut Vec<u8>, key: &str, nodes: &[Node], data: &[u8]) {
         let strings = nodes
             .iter()

@@ -1,4 +1,4 @@
-//! Numbers as JSON: integers, words, and lists of words.
+//! Formats a number as JSON: an integer, a string, or an array of strings.
 
 use std::{hash::BuildHasher, ptr};
 
@@ -10,13 +10,13 @@ use super::{
 };
 use rtrace_model::{Notation, Scalar};
 
-/// A program passes the same few flags again and again, so their text is kept.
+/// Writes numbers, caching the text of flags, because a program passes the same few repeatedly.
 #[derive(Clone, Debug, Default)]
 pub struct JsonNumbers([KeptFlags; 32]);
 
 #[derive(Clone, Debug, Default)]
 struct KeptFlags {
-    /// The address of the set of flags, and the value.
+    /// The address of the static `Flags` table, and the value.
     key: (usize, u64),
     text: Vec<u8>,
 }

@@ -1,4 +1,4 @@
-//! Numbers in each [`Notation`]: as text, and as the words that JSON has for them.
+//! Formats a number in each [`Notation`], for text and for JSON strings.
 
 use std::{io::Write, net::Ipv6Addr};
 
@@ -135,7 +135,7 @@ fn remark(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
     put(out, " */");
 }
 
-/// Says whether `value` had a name.
+/// Appends the name of `value`, or else its number. Returns whether it had a name.
 fn choice(out: &mut Vec<u8>, value: u64, choices: &Choices) -> bool {
     let name = choices.name(value);
     match (name, choices.unknown) {
@@ -156,7 +156,7 @@ fn flags_text(out: &mut Vec<u8>, value: u64, flags: &Flags) {
     };
     let named = flag_words(out, value, flags, ("|", prefix));
     match flags.rest {
-        // strace ends each of a terminal's fields with a bar, even if no flag follows.
+        // strace prints `|` after each multi-bit field of a terminal mode, even if no flag follows.
         Rest::Silent if named && flags.has_only_fields(value) => out.push(b'|'),
         Rest::Silent => {}
         _ if out.len() == start => out.push(b'0'),
@@ -165,7 +165,7 @@ fn flags_text(out: &mut Vec<u8>, value: u64, flags: &Flags) {
     }
 }
 
-/// Appends the flags in `value` with `between` between them, and says whether any had a name.
+/// Appends the flags in `value`, separated by `between`. Returns whether any had a name.
 #[inline]
 pub fn flag_words(
     out: &mut Vec<u8>,
@@ -236,7 +236,7 @@ pub fn signals(out: &mut Vec<u8>, mut set: u64, between: &str, skip: usize) {
     }
 }
 
-/// Appends a number whose JSON is one word. It needs no escaping.
+/// Appends a number that JSON shows as one string, without quotes. The text needs no escaping.
 pub fn word(out: &mut Vec<u8>, value: u64, notation: Notation) {
     let name_or_number = |out: &mut Vec<u8>, name| match name {
         Some(name) => put(out, name),
@@ -408,7 +408,7 @@ pub fn network_address(out: &mut Vec<u8>, bytes: &[u8], content: Content) {
     }
 }
 
-/// Appends a remark with the local time, unless it is zero or out of range.
+/// Appends a C comment with the local date and time, unless the time is zero or out of range.
 pub fn date(out: &mut Vec<u8>, seconds: i64, fraction: u32, digits: u8) {
     let valid =
         (seconds != 0 || fraction != 0) && u64::from(fraction) < 10_u64.pow(digits.min(9).into());

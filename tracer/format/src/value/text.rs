@@ -1,4 +1,4 @@
-//! Calls and values as text, in strace's notation.
+//! Formats syscalls and decoded values as text, in strace's notation.
 
 use super::{
     digits::{self, decimal},
@@ -14,9 +14,9 @@ use rtrace_model::{
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TextStyle {
     pub hex: Hex,
-    /// ANSI colours.
+    /// Whether to use ANSI colours.
     pub color: bool,
-    /// How much is shown of the descriptors that were described.
+    /// How much is shown about each file descriptor (`-y`, `-yy`).
     pub descriptors: Descriptors,
 }
 
@@ -38,15 +38,15 @@ impl TextStyle {
     }
 }
 
-/// Appends `name(args)`. An output of a call that has not returned is `…`.
+/// Appends `name(args)`. If the call has not returned, its output arguments are shown as `…`.
 #[inline]
 pub fn call(out: &mut Vec<u8>, call: &Call, style: TextStyle) {
     opening(out, call.name, call.args, style);
     out.push(b')');
 }
 
-/// Appends `name(args`, as far as the first argument that is not known until the call returns.
-/// Returns how many arguments that is, and whether any is left.
+/// Appends `name(args`, stopping before the first argument that is unknown until the call returns.
+/// Returns the number of arguments printed, and whether any remain.
 pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: TextStyle) -> (usize, bool) {
     let is_known = |argument: &&[Node]| {
         !argument
@@ -69,7 +69,7 @@ pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: TextStyle) -> (usize, 
     (count, len < call.args.nodes.len())
 }
 
-/// Appends what [`call`] has after the first `shown` arguments.
+/// Appends the arguments after the first `shown`, and the closing parenthesis.
 pub fn rest_of_call(out: &mut Vec<u8>, call: &Call, shown: usize, style: TextStyle) {
     let nodes = &call.args.nodes[arguments(call).take(shown).map(<[Node]>::len).sum()..];
     if let Some(next) = nodes
@@ -150,7 +150,7 @@ pub fn result(out: &mut Vec<u8>, call: &Call, style: TextStyle) {
     }
 }
 
-/// Appends values with commas between them, such as the one that a signal decodes to.
+/// Appends values separated by commas. Also used for a signal's decoded `siginfo_t`.
 #[inline]
 pub fn values(out: &mut Vec<u8>, values: Values, style: TextStyle) {
     Writer {
@@ -161,7 +161,7 @@ pub fn values(out: &mut Vec<u8>, values: Values, style: TextStyle) {
     .members(values.nodes, Group::List);
 }
 
-/// Appends `<path>`, or a socket's ends, as they follow a descriptor under `-y` and `-yy`.
+/// Appends the `<path>` or socket endpoints that follow a descriptor under `-y` and `-yy`.
 pub fn open_file(out: &mut Vec<u8>, open: &OpenFile, style: TextStyle) {
     style.paint(out, FILE, |out| {
         file::text(out, open, style.descriptors, style.hex)
@@ -259,7 +259,7 @@ impl Writer<'_> {
                 ..
             } = value
             {
-                // A member with no label is named as the function's last argument.
+                // An IPv6 address with an empty label is named in `inet_pton`'s last argument.
                 if name.label == Some("") {
                     put(self.out, ", &");
                     put(self.out, name.key);

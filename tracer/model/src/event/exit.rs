@@ -1,12 +1,12 @@
-//! The end of a thread.
+//! The exit of a thread.
 
 use crate::Tid;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Exit {
-    /// As `wait` gives it.
+    /// The exit status, as `wait` reports it.
     pub status: std::process::ExitStatus,
-    /// The thread whose exec takes over this one's id.
+    /// Set if another thread of the process called exec and takes over this thread's id.
     pub successor: Option<Tid>,
     pub ends_process: bool,
 }

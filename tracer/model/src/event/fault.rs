@@ -8,19 +8,20 @@ pub struct Fault<'a> {
     pub ip: u64,
     pub is_major: bool,
     pub took: Option<Nanos>,
-    /// What it hit, and how far in. Unknown if another thread was changing the address space.
+    /// The mapping that contains the address, and the offset within it. `None` if another thread
+    /// was changing the address space at the time.
     pub mapping: Option<(Mapping<'a>, u64)>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mapping<'a> {
     File(OpenFile<'a>),
-    /// As `/proc/PID/maps` has it, such as `[heap]`; or `[anon]`.
+    /// A name as in `/proc/PID/maps`, such as `[heap]`, or else `[anon]`.
     Named(&'a [u8]),
 }
 
 impl Mapping<'_> {
-    /// Appends its path or name, unescaped.
+    /// Appends the mapping's path or name, unescaped.
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::File(file) => file.write_path(out),

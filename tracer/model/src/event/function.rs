@@ -1,4 +1,4 @@
-//! A call of a function in the target's own code, and what its allocator does.
+//! User-space events: calls of probed functions, and heap allocations.
 
 use std::sync::Arc;
 
@@ -6,33 +6,35 @@ use super::{Probe, ProbeField};
 
 #[derive(Clone, Debug, Default)]
 pub struct Function {
-    /// Its name and its arguments.
+    /// The function's name and arguments.
     pub call: Probe,
     pub module: Arc<str>,
-    /// `None` unless it has returned one. Its text is in `call`.
+    /// The return value, whose text is in `call.text`. `None` if the function is `void` or was not
+    /// seen to return.
     pub result: Option<ProbeField>,
     pub ending: FunctionEnding,
-    /// On its stack. A call that it makes has a lower one.
+    /// The call's position on the thread's stack. Nested calls have lower positions.
     pub position: u64,
     pub returns_to: u64,
-    /// A tally counts it.
+    /// Whether a tally also counts this call, so that a summary must not count it again.
     pub is_tallied: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum FunctionEnding {
     Returned,
-    /// An exception, `longjmp`, an exit or the end of the trace came first.
+    /// No return was seen, because of an exception, a `longjmp`, an exit or the end of the trace.
     #[default]
     Never,
-    /// It jumped to another library, which returns in its place.
+    /// The function ended with a jump into another library, so its return was not seen.
     TailCall,
 }
 
-/// A block that was sampled has been allocated or freed.
+/// The allocation or freeing of a sampled heap block.
 #[derive(Clone, Copy, Debug)]
 pub struct HeapChange {
     pub address: u64,
-    /// Its size, and how many bytes it stands for. `None` if it was freed.
+    /// The block's size, and the number of allocated bytes that this sample represents. `None` if
+    /// the block was freed.
     pub allocated: Option<(u64, u64)>,
 }

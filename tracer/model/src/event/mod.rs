@@ -1,4 +1,4 @@
-//! The kinds of event. An event borrows from its record, and lasts only while a sink looks at it.
+//! The kinds of event. An event borrows from its record, so a sink must copy whatever it keeps.
 //!
 //! docs/adding-an-event.md lists what a new kind needs.
 
@@ -26,10 +26,10 @@ use super::{Errno, Fd, Nanos, Pid, Stack, Task, Tid};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
-    /// The same as `ended` for an instant, or if the start was not seen.
+    /// The start time. Equal to `ended` if the event has no duration, or its start was not seen.
     pub began: Nanos,
     pub ended: Nanos,
-    /// What the wall clock read at `began`, since 1970.
+    /// The wall-clock time at `began`, since the Unix epoch.
     pub wall: Nanos,
     pub task: Option<&'a Task>,
     pub kind: Kind<'a>,
@@ -39,14 +39,15 @@ pub struct Event<'a> {
 #[derive(Clone, Copy, Debug)]
 pub enum Kind<'a> {
     Syscall(&'a Syscall<'a>),
-    /// A call in progress. Its `Syscall` follows.
+    /// A syscall that is still in progress. A [`Kind::Syscall`] follows when it ends.
     Blocked(&'a Syscall<'a>),
     Signal(&'a Signal<'a>),
     Fork {
         pid: Pid,
         tid: Tid,
     },
-    /// `former` is the thread's id before it took over its leader's.
+    /// If a thread other than the leader calls exec, it takes the leader's id. `former` is then its
+    /// old id.
     Exec {
         path: &'a [u8],
         former: Option<Tid>,
@@ -62,13 +63,13 @@ pub enum Kind<'a> {
     Request(&'a PairedRequest),
     VmExit(VmExit<'a>),
     Lost(Lost),
-    /// Input for an analysis, which travels in order with the events and is not printed as one.
+    /// Input for an analysis. It is delivered in order with the events, but is not printed as one.
     Fact(Fact<'a>),
 }
 
 macro_rules! event_types {
     ($($(#[$doc:meta])* $variant:ident: $name:literal, $record:ident;)*) => {
-        /// The types of thing that a task does: what can be recorded, and so lost.
+        /// The types of event that can be recorded, and whose losses are counted.
         #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
         pub enum EventType {
             $($(#[$doc])* $variant,)*
@@ -77,7 +78,7 @@ macro_rules! event_types {
         impl EventType {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            /// The `type` of its JSON lines.
+            /// The value of `type` in this event's JSON lines.
             #[inline]
             pub fn name(self) -> &'static str {
                 match self {
@@ -85,7 +86,7 @@ macro_rules! event_types {
                 }
             }
 
-            /// `None` for a kind of record that is not an event.
+            /// The event type for a record kind, or `None` if such records are not events.
             #[inline]
             pub fn of_record(kind: u16) -> Option<Self> {
                 match kind {
@@ -97,7 +98,7 @@ macro_rules! event_types {
     };
 }
 
-// The variant, its name in JSON, and its kind of record.
+// Each row has the variant, its name in JSON, and its record kind.
 event_types! {
     Syscall: "syscall", CALL;
     Blocked: "blocked", BLOCKED;
@@ -114,12 +115,12 @@ event_types! {
     Heap: "heap", HEAP;
     Request: "request", REQUEST;
     VmExit: "vm_exit", VM_EXIT;
-    /// No event has this type. To lose one is to lose track of a whole task.
+    /// Used only for losses: rtrace failed to follow a whole task.
     Task: "task", TASK;
 }
 
 impl EventType {
-    /// Whether its events last, so that `--duration` applies to them.
+    /// Whether events of this type have a duration, so that `--duration` applies to them.
     pub fn has_duration(self) -> bool {
         match self {
             Self::Syscall
@@ -142,12 +143,13 @@ impl EventType {
     }
 }
 
-/// What filters and triggers ask of an event that succeeds or fails.
+/// The fields that filters and triggers test in an event that can succeed or fail.
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
     pub outcome: CallOutcome,
     pub errno: Option<Errno>,
-    /// The one descriptor that it is on. A syscall may have many, which its `Call` gives.
+    /// The file descriptor of an io_uring operation. `None` for a syscall, which may use several:
+    /// see [`Call::descriptors`](crate::Call::descriptors).
     pub fd: Option<Fd>,
 }
 
@@ -160,23 +162,28 @@ pub struct Lost {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum LossCause {
+    /// A ring buffer was full, or the kernel had no memory.
     Full,
-    /// The count is an upper bound.
+    /// The kernel skipped an eBPF program, without saying for which task. The count is an upper
+    /// bound.
     Skipped,
+    /// The trace was told to end before the events were printed.
     Interrupted,
+    /// The events exceeded `--rate-limit`.
     RateLimit,
-    /// The kernel withheld samples, to keep to its limit on their rate. The count is an estimate.
+    /// The kernel throttled sampling to stay within its rate limit. The count is an estimate.
     Throttled,
-    /// The kernel took its perf events off a task, as it does at a set-uid exec.
+    /// The kernel removed a task's perf events, as it does at a set-uid exec.
     Unfollowed,
-    /// Requests whose replies could not be told from others.
+    /// Requests could not be matched with their replies.
     Unpaired,
-    /// A file is cut off or damaged. Only [`Lost::CUT_OFF`] has this cause.
+    /// The file being read is truncated or damaged. Only [`Lost::CUT_OFF`] has this cause.
     CutOff,
 }
 
 impl Lost {
-    /// The rest of a file, and whatever was in progress where it ends. How much is not known.
+    /// The loss of the rest of a truncated file, including any calls in progress where it ends. The
+    /// number of events is unknown.
     pub const CUT_OFF: Self = Self {
         kind: EventType::Task,
         count: 0,
@@ -185,7 +192,7 @@ impl Lost {
 }
 
 impl<'a> Event<'a> {
-    /// An instant that is about no task.
+    /// Creates an event with no task and no duration.
     pub fn about_the_trace(time: Nanos, wall: Nanos, kind: Kind<'a>) -> Self {
         Self {
             began: time,
@@ -199,7 +206,7 @@ impl<'a> Event<'a> {
 }
 
 impl Kind<'_> {
-    /// `None` unless it is something that a task did.
+    /// The event's type, or `None` for a loss or a fact.
     #[inline]
     pub fn event_type(&self) -> Option<EventType> {
         Some(match self {
@@ -222,7 +229,7 @@ impl Kind<'_> {
         })
     }
 
-    /// `None` unless it is a request to the kernel that succeeds or fails.
+    /// The outcome of a syscall, an io_uring operation or a request. `None` for other kinds.
     pub fn operation(&self) -> Option<Operation> {
         match self {
             Self::Syscall(syscall) | Self::Blocked(syscall) => Some(Operation {
@@ -257,7 +264,7 @@ impl Kind<'_> {
     }
 }
 
-/// Sums of losses, one for each type and cause.
+/// Totals of lost events, one for each combination of type and cause.
 #[derive(Clone, Debug, Default)]
 pub struct LossSums(pub Vec<Lost>);
 
@@ -290,7 +297,7 @@ impl LossCause {
 mod tests {
     use super::*;
 
-    /// A kind that is missing from the kernel's table would have no count of its losses.
+    /// Losses would not be counted for a kind that is missing from `kind::EVENTS`.
     #[test]
     fn every_recorded_type_is_in_the_kernels_table_of_events() {
         let types = kind::EVENTS.iter().map(|it| EventType::of_record(*it));

@@ -1,4 +1,4 @@
-//! An event that outlives its record.
+//! A copy of an event that can outlive its record.
 
 use anyhow::Result;
 
@@ -7,10 +7,11 @@ use crate::{
     Sample, Signal, Stack, Syscall, Task, Tid, Values, VmExit, Wait,
 };
 
-/// It owns all that the event borrowed. Keeping another event in it reuses its buffers.
+/// An event with its own copy of everything that it borrowed. Storing another event reuses the
+/// buffers.
 #[derive(Default)]
 pub struct OwnedEvent {
-    /// The event with every borrowed part left empty.
+    /// The event, with every borrowed part left empty. `None` if no event is stored.
     fixed: Option<(Event<'static>, OwnedKind)>,
     task: Option<Task>,
     stack: Option<Stack>,
@@ -23,7 +24,7 @@ pub struct OwnedEvent {
 }
 
 enum OwnedKind {
-    /// The event's own kind borrows nothing.
+    /// A kind that borrows nothing, and so is stored in the event itself.
     Plain,
     /// The thread's former id. The path is in `data`.
     Exec(Option<Tid>),
@@ -36,7 +37,7 @@ enum OwnedKind {
     Probe(Probe),
     Function(Function),
     Request(PairedRequest),
-    /// Whether `data` is a file, not a name.
+    /// The flag is true if `data` holds an encoded [`OpenFile`], and false if it holds a name.
     Fault(Fault<'static>, bool),
 }
 
@@ -46,7 +47,7 @@ const NO_VALUES: Values<'static> = Values {
 };
 
 impl OwnedEvent {
-    /// Keeps only what a task did: nothing of a loss, or of an event that sums up others.
+    /// Stores a copy of `event`, replacing the previous one. A loss or a fact leaves this empty.
     pub fn keep(&mut self, event: &Event<'_>) {
         let mut kind = Kind::Fact(Fact::IntervalEnd);
         let mut plain = |own| {
@@ -119,7 +120,7 @@ impl OwnedEvent {
     fn keep_values(&mut self, values: Values<'_>) -> Values<'static> {
         values.nodes.clone_into(&mut self.nodes);
         values.data.clone_into(&mut self.data);
-        // One long call must not leave its memory in every slot in turn.
+        // Without shrinking, occasional long calls would in time enlarge every reused `OwnedEvent`.
         self.data.shrink_to(2 * values.data.len() + 256);
         self.nodes.shrink_to(2 * values.nodes.len() + 16);
         NO_VALUES
@@ -204,7 +205,7 @@ impl OwnedEvent {
         )
     }
 
-    /// Shows the kept event to `take`, if there is one.
+    /// Calls `take` with the stored event, if there is one.
     pub fn replay(&self, take: impl FnOnce(&Event<'_>) -> Result<()>) -> Result<()> {
         let Some((bare, owned)) = &self.fixed else {
             return Ok(());

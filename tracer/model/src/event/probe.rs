@@ -1,4 +1,4 @@
-//! A hit of a tracepoint or a static probe.
+//! A hit of a tracepoint or a static (USDT) probe.
 
 use std::{ops::Range, sync::Arc};
 
@@ -7,23 +7,23 @@ pub struct Probe {
     /// `group:name`.
     pub name: Arc<str>,
     pub cpu: u32,
-    /// It is a static probe in a program.
+    /// Whether the probe is in a user-space program, and not a kernel tracepoint.
     pub is_in_user_code: bool,
-    /// `interrupt` or `softirq`, if no task was running it. The event then has no task.
+    /// `interrupt` or `softirq` if the hit was outside task context. The event then has no task.
     pub context: Option<&'static str>,
     pub fields: Vec<ProbeField>,
-    /// The fields' values, end to end and unescaped.
+    /// The text of all the fields' values, concatenated and unescaped.
     pub text: Vec<u8>,
 }
 
 #[derive(Clone, Debug)]
 pub struct ProbeField {
     pub name: Arc<str>,
-    /// Where its value lies in [`Probe::text`].
+    /// The range of [`Probe::text`] that holds this field's value.
     pub value: Range<usize>,
     pub is_string: bool,
-    /// Only the start of the string is here.
+    /// Whether the string was truncated.
     pub is_cut: bool,
-    /// For an integer, whatever names its value gives it.
+    /// The numeric value of an integer field, even if its text shows symbolic names.
     pub int: Option<i64>,
 }

@@ -3,7 +3,7 @@
 #[derive(Clone, Copy, Debug)]
 pub struct Sample<'a> {
     pub event: &'a str,
-    /// That event's place among those of the run.
+    /// The index of the perf event in [`Run::sampled`](crate::Run::sampled).
     pub source: u16,
     /// A KVM guest was running.
     pub is_in_guest: bool,

@@ -1,14 +1,15 @@
-//! A signal that a thread was given.
+//! A signal sent to a thread.
 
 use crate::{Pid, Values};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Signal<'a> {
     pub number: u32,
-    /// Its `siginfo_t`, if the kernel had one.
+    /// The decoded `siginfo_t`, if the kernel had one.
     pub info: Option<Values<'a>>,
-    /// `Some(None)` if there is one, but its id here is not known.
+    /// The sending process. `Some(None)` if there is a sender, but its pid in rtrace's pid
+    /// namespace is unknown.
     pub sender: Option<Option<Pid>>,
-    /// The kernel discarded it.
+    /// Whether the kernel discarded the signal.
     pub is_ignored: bool,
 }

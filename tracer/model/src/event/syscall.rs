@@ -1,19 +1,19 @@
-//! A syscall, and the totals of calls that the kernel counts by itself.
+//! A syscall, and the totals of calls that are counted in the kernel.
 
 use crate::{Abi, Call, Errno, Nanos};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Syscall<'a> {
     pub call: Call<'a>,
-    /// Its arguments, undecoded. Those that it does not take are 0.
+    /// The raw arguments. Registers that the syscall does not use are 0.
     pub registers: &'a [u64; 6],
-    /// Unknown if the entry was not seen.
+    /// The call's duration, or `None` if its entry was not seen.
     pub took: Option<Nanos>,
     pub outcome: CallOutcome,
-    /// Where the program made it.
+    /// The user-space instruction pointer at the call.
     pub ip: Option<u64>,
     pub spent: CallTime,
-    /// A [`Tallied`] counts it.
+    /// Whether a [`Tallied`] also counts this call, so that a summary must not count it again.
     pub is_tallied: bool,
     pub tampering: Tampering,
 }
@@ -21,7 +21,7 @@ pub struct Syscall<'a> {
 /// What fault injection did to a call.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Tampering {
-    /// It was not made, and its result is made up.
+    /// The syscall was not executed, and its result was injected.
     pub is_faked: bool,
     pub is_delayed: bool,
     pub is_signalled: bool,
@@ -31,22 +31,22 @@ pub struct Tampering {
 pub enum CallOutcome {
     Succeeded,
     Failed,
-    /// It is in progress, or the task ended in it.
+    /// The call is still in progress, or the task exited during it.
     Unfinished,
-    /// The trace ended first.
+    /// The trace ended before the call returned.
     Detached,
 }
 
-/// Each part is known only if it was traced.
+/// Off-CPU time and page faults during a syscall. Each field is `None` unless it was traced.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CallTime {
-    /// Blocked, and waiting for a CPU.
+    /// The time spent blocked, and the time spent waiting for a CPU.
     pub off_cpu: Option<(Nanos, Nanos)>,
     pub minor_faults: Option<u32>,
     pub major_faults: Option<u32>,
 }
 
-/// Calls of one kind, with one result, and of about one length.
+/// In-kernel totals for calls with the same number, error and duration bucket.
 #[derive(Clone, Copy, Debug)]
 pub struct Tallied {
     pub abi: Abi,
@@ -59,7 +59,7 @@ pub struct Tallied {
 }
 
 impl Syscall<'_> {
-    /// On the CPU, blocked, and waiting for a CPU.
+    /// Splits the call's duration into time on a CPU, time blocked, and time waiting for a CPU.
     pub fn account(&self) -> Option<[Nanos; 3]> {
         let (blocked, runnable) = self.spent.off_cpu?;
         Some([self.took? - blocked - runnable, blocked, runnable])

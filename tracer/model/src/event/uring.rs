@@ -7,14 +7,14 @@ use crate::{CallOutcome, Errno, Fd};
 #[derive(Clone, Copy, Debug)]
 pub struct Uring {
     pub opcode: u32,
-    /// As it was submitted, though the operation may have no use for it.
+    /// The `fd` field of the submission. Some operations ignore it: see [`Self::descriptor`].
     pub fd: Fd,
     /// `fd` is an index among the ring's registered files.
     pub is_fixed_file: bool,
     pub user_data: u64,
     /// `None` if no completion was seen.
     pub result: Option<i32>,
-    /// The same operation will complete again.
+    /// Whether this is a multishot operation that will complete again.
     pub has_more: bool,
 }
 
@@ -52,7 +52,7 @@ impl Uring {
         name.strip_prefix("IORING_OP_")
     }
 
-    /// Such as `READ`; `None` for an opcode that is newer than we are.
+    /// The operation's name, such as `READ`, or `None` for an opcode that rtrace does not know.
     pub fn name(&self) -> Option<&'static str> {
         self.name_among(ON_A_DESCRIPTOR)
             .or_else(|| self.name_among(OTHERS))

@@ -1,10 +1,10 @@
-//! The time from a virtual CPU's exit from its guest to its next entry.
+//! A VM exit: the time from when a virtual CPU leaves its KVM guest until it enters it again.
 
 #[derive(Clone, Copy, Debug)]
 pub struct VmExit<'a> {
-    /// As the kernel spells it.
+    /// The exit reason, as the kernel's tracepoint prints it.
     pub reason: &'a str,
     pub vcpu: Option<u32>,
-    /// Otherwise the guest never ran again, and the event is an instant.
+    /// Whether the guest ran again. If not, the event has no duration.
     pub is_resumed: bool,
 }

@@ -7,14 +7,15 @@ use crate::{Nanos, Task, Waker};
 pub struct Wait {
     pub state: TaskState,
     pub blocked: Nanos,
-    /// Unknown if the wake-up was not seen; `blocked` is then the whole interval.
+    /// The time from the wake-up until the task ran. `None` if the wake-up was not seen, and
+    /// `blocked` is then the whole interval.
     pub runnable: Option<Nanos>,
     pub waker: Option<Waker>,
-    /// The task that was running when a soft interrupt woke it.
+    /// If the wake-up came from a softirq, the task that was running on that CPU.
     pub interrupted: Option<Task>,
-    /// It began before the trace, or ended after it.
+    /// Whether the wait began before the trace or outlasted it, so that only part was measured.
     pub is_cut: bool,
-    /// The trace ended during it.
+    /// Whether the trace ended during the wait.
     pub is_unfinished: bool,
 }
 

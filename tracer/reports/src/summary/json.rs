@@ -1,4 +1,4 @@
-//! The `summary` lines of JSON: one for each row of the table.
+//! The JSON `summary` lines: one for each row of the table.
 
 use serde_json::json;
 
@@ -80,23 +80,23 @@ fn row_line(
 
 #[rustfmt::skip]
 pub fn schema() -> LineSchema {
-    line("summary", "From -c and -C: one call's totals; with --per-thread, in one thread", [optional_thread(), vec![
-        maybe("kind", Word, "For what is no syscall: function, request, vm_exit or probe. A probe's hits take no time"),
-        maybe("protocol", Word, "Of requests"),
-        maybe("role", Word, "Likewise"),
-        maybe("injected", Boolean, "Some of the calls were tampered with"),
-        always("name", Word, "The call; syscall_other for all numbers that have no name, after the first 4096"),
-        maybe("abi", Word, "Its ABI, if that is not the machine's own"),
-        always("calls", Integer, "How many returned"),
-        always("errors", Integer, "How many of those failed"),
+    line("summary", "From -c and -C: the totals of one syscall, function, request, VM exit reason or probe; with --per-thread, in one thread", [optional_thread(), vec![
+        maybe("kind", Word, "What the line counts: function, request, vm_exit or probe; absent for a syscall. A probe's times are all 0"),
+        maybe("protocol", Word, "The protocol of the requests, if kind is request"),
+        maybe("role", Word, "Whether the traced process was the client or the server, if kind is request"),
+        maybe("injected", Boolean, "Some of the calls were affected by --inject"),
+        always("name", Word, "The name of what was counted. After 4096 different syscall numbers with no name, further ones are counted as syscall_other"),
+        maybe("abi", Word, "The syscall's ABI, such as i386, if it is not the machine's native ABI"),
+        always("calls", Integer, "The number of calls that returned, or of requests, VM exits or probe hits"),
+        always("errors", Integer, "The number of calls or requests that failed"),
         always("errnos", objects(vec![
-            always("errno", Word, "The error"),
-            always("count", Integer, "How often"),
-        ]), "The errors, the most frequent first"),
-        always("wall_ns", Integer, "Their wall time in all"),
-        always("median_ns", Integer, "Within a sixteenth of the true value"),
-        always("p99_ns", Integer, "Likewise"),
-        always("max_ns", Integer, "The longest call"),
+            always("errno", Word, "The error's name, such as ENOENT"),
+            always("count", Integer, "The number of calls that failed with this error"),
+        ]), "The count of each error, the most frequent first"),
+        always("wall_ns", Integer, "The total duration of the calls, in wall time"),
+        always("median_ns", Integer, "The median duration, accurate to within 1/16"),
+        always("p99_ns", Integer, "The 99th percentile of the durations, accurate to within 1/16"),
+        always("max_ns", Integer, "The duration of the longest call"),
         maybe("interval_ns", Integer, "With --interval: the length of the period, which began at ts"),
     ]].concat())
 }

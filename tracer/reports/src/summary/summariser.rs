@@ -1,4 +1,4 @@
-//! `-c` and `-C`: adds up the kernel's tallies, and the calls that it did not count itself.
+//! `-c` and `-C`: adds up the in-kernel tallies, and the events that no tally counts.
 
 use std::{cmp::Reverse, collections::BTreeMap, mem, sync::Arc};
 
@@ -14,17 +14,18 @@ use rtrace_model::{
     ReportPart, ReportSink, RequestRole, Run, Syscall, Tallied, Tampering, Task, Tid,
 };
 
-/// Beyond this many rows, requests with new names share one.
-const MOST_REQUEST_ROWS: usize = 4096;
+/// Once there are this many request rows, requests with a new name go in the [`OTHER_NAMES`] row.
+const MAX_REQUEST_ROWS: usize = 4096;
 const OTHER_NAMES: &str = "(other names)";
 
 pub struct Summariser<S> {
     settings: SummarySettings,
-    /// By thread, or all under `None`.
+    /// One table per thread with `--per-thread`, or else a single table under `None`.
     tables: BTreeMap<Option<Tid>, SummaryTable>,
-    /// When this period began, and what the wall clock read then.
+    /// The start of the current period, on the monotonic clock and on the wall clock.
     began: (Nanos, Nanos),
-    /// How long a period is, if it is ours to end.
+    /// The length of a period. `None` without `--interval`, or if `Fact::IntervalEnd` ends each
+    /// period.
     length: Option<Nanos>,
     abi: Abi,
     unknown: UnknownCalls,
@@ -35,7 +36,8 @@ pub struct Summariser<S> {
 #[derive(Default)]
 struct SummaryTable {
     task: Option<Task>,
-    /// Its thread lives on under a name that later tallies may not have.
+    /// The thread has called exec and is still alive. The table is kept between periods, because
+    /// later tallies may still have the thread's old name.
     is_renamed: bool,
     counts: FxHashMap<(Abi, RowKey), RowCounts>,
     hits: BTreeMap<Arc<str>, u64>,
@@ -47,7 +49,7 @@ struct SummaryTable {
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 enum RowKey {
     Name(&'static str),
-    /// Of a call that has no name.
+    /// The number of a syscall that has no name.
     Number(u32),
 }
 
@@ -56,7 +58,7 @@ struct RowCounts {
     totals: CallTotals,
     injected: u64,
     failures: u64,
-    /// A histogram of durations: the calls in each bucket, and their time.
+    /// A histogram of durations: the number of calls in each bucket, and their total time.
     buckets: BTreeMap<u16, (u64, Nanos)>,
 }
 
@@ -138,7 +140,7 @@ impl<S: ReportSink<Summary>> Summariser<S> {
         counts.add_time(tally.bucket, tally.calls, tally.total);
     }
 
-    fn once(&self, event: &Event<'_>) -> Tallied {
+    fn tally_of(&self, event: &Event<'_>) -> Tallied {
         let took = event.ended - event.began;
         Tallied {
             abi: self.abi,
@@ -156,7 +158,7 @@ impl<S: ReportSink<Summary>> Summariser<S> {
         if outcome == CallOutcome::Detached {
             return;
         }
-        let (once, has_room) = (self.once(event), self.request_rows < MOST_REQUEST_ROWS);
+        let (once, has_room) = (self.tally_of(event), self.request_rows < MAX_REQUEST_ROWS);
         let text = label
             .name
             .as_ref()
@@ -180,7 +182,8 @@ impl<S: ReportSink<Summary>> Summariser<S> {
         self.request_rows += rows.len() - known;
     }
 
-    /// A tally has the name that its thread had at first, which an exec makes stale.
+    /// Updates the name of a table's thread. A tally has the thread's original name, which is stale
+    /// after an exec.
     fn rename(&mut self, event: &Event<'_>) {
         if let Some(task) = event.task.filter(|_| self.settings.by_thread) {
             let table = self.tables.entry(Some(task.tid)).or_default();
@@ -189,8 +192,8 @@ impl<S: ReportSink<Summary>> Summariser<S> {
         }
     }
 
-    /// Ends the period if it is over by `now`, and skips the empty ones after it.
-    fn keep_time(&mut self, now: Nanos) -> Result<()> {
+    /// Ends the current period if it is over by `now`, and skips any empty periods after it.
+    fn end_period_if_due(&mut self, now: Nanos) -> Result<()> {
         let (began, wall) = self.began;
         if let Some(length) = self.length.filter(|length| now - began >= *length) {
             self.end_period(began + length, wall + length)?;
@@ -200,7 +203,7 @@ impl<S: ReportSink<Summary>> Summariser<S> {
         Ok(())
     }
 
-    /// Passes on the tables, and starts afresh.
+    /// Reports each table that has rows, and starts a new period.
     fn end_period(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         let (began, began_wall) = mem::replace(&mut self.began, (now, wall));
         let period = self.settings.interval.map(|_| (began_wall, now - began));
@@ -270,7 +273,7 @@ impl<S: ReportSink<Summary>> Summariser<S> {
 impl<S: ReportSink<Summary>> EventSink for Summariser<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         if self.length.is_some() {
-            self.keep_time(event.ended)?;
+            self.end_period_if_due(event.ended)?;
             // The wall clock may have been set since the period began.
             self.began.1 = event.wall + self.began.0 - event.began;
         }
@@ -284,9 +287,9 @@ impl<S: ReportSink<Summary>> EventSink for Summariser<S> {
             && !function.is_tallied
             && function.ending != FunctionEnding::Never
         {
-            self.add_function(event.task, &function.call.name, &self.once(event));
+            self.add_function(event.task, &function.call.name, &self.tally_of(event));
         } else if let Kind::VmExit(exit) = event.kind {
-            let once = self.once(event);
+            let once = self.tally_of(event);
             let counts = self
                 .table(event.task)
                 .vm_exits
@@ -319,20 +322,20 @@ impl<S: ReportSink<Summary>> EventSink for Summariser<S> {
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
-        self.keep_time(now)?;
+        self.end_period_if_due(now)?;
         self.sink.pause(now)
     }
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         let reported = self
-            .keep_time(now)
+            .end_period_if_due(now)
             .and_then(|()| self.end_period(now, wall));
         reported.and(self.sink.finish(now, wall))
     }
 }
 
 impl SummaryOrder {
-    /// The largest comes first.
+    /// A row's sort key. Rows with larger keys come first.
     fn key(self, row: &SummaryRow) -> u64 {
         match self {
             Self::Time => row.total.0,
@@ -354,7 +357,7 @@ impl RowCounts {
         *sums = (sums.0.saturating_add(calls), sums.1 + total);
     }
 
-    /// The mean of the bucket that holds the call at this rank.
+    /// Estimates a percentile of the durations, as the mean of the bucket that contains it.
     fn percentile(&self, percent: u8) -> Nanos {
         let timed: u128 = self
             .buckets

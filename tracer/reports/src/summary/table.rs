@@ -1,10 +1,10 @@
-//! The table of `-c`.
+//! The data of the `-c` summary table.
 
 use std::sync::Arc;
 
 use rtrace_model::{Abi, Errno, Nanos, Protocol, RequestRole};
 
-/// For the event's task, or else for all.
+/// The summary for one thread, or for all threads if its `ReportPart` has no task.
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub rows: Vec<SummaryRow>,
@@ -13,7 +13,7 @@ pub struct Summary {
     pub requests: Vec<((RequestRole, Protocol), SummaryRow)>,
     /// How often each tracepoint was hit, the most frequent first.
     pub hits: Vec<(Arc<str>, u64)>,
-    /// If there is one for each interval: when this one began, since 1970, and its length.
+    /// With `--interval`: the period's start, since the Unix epoch, and its length.
     pub period: Option<(Nanos, Nanos)>,
 }
 
@@ -22,15 +22,15 @@ pub struct SummaryRow {
     pub name: String,
     pub abi: Abi,
     pub calls: u64,
-    /// How many of them were tampered with.
+    /// How many of the calls were affected by `--inject`.
     pub injected: u64,
-    /// The most frequent first.
+    /// The count of each error, the most frequent first.
     pub errors: Vec<(Errno, u64)>,
-    /// Failures that have no error number.
+    /// Failures that have no error number, such as failed requests.
     pub failures: u64,
-    /// Times leave out calls whose entry was not seen.
+    /// The total duration. This and the other times leave out calls whose entry was not seen.
     pub total: Nanos,
-    /// These three are within a sixteenth of the true value.
+    /// `shortest`, `median` and `p99` come from a histogram, and are within 1/16 of the true value.
     pub shortest: Nanos,
     pub median: Nanos,
     pub p99: Nanos,

@@ -1,4 +1,4 @@
-//! The table of `-c`, as text.
+//! The `-c` summary table, as text.
 
 use std::fmt::Write;
 
@@ -53,7 +53,8 @@ fn heading(summary: &Summary, task: Option<&Task>) -> String {
     format!("\n{}:\n", parts.join(", "))
 }
 
-/// Appends the heading, and each table that has rows. `table` makes those with times.
+/// Appends the heading, and each table that has rows. `table` formats the tables that have times,
+/// which is all except probe hits.
 fn tables(
     out: &mut Vec<u8>,
     summary: &Summary,
@@ -93,7 +94,7 @@ pub fn table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>, native: 
     tables(out, summary, task, |rows, title| calls(rows, title, native));
 }
 
-/// With strace's columns, and the wall time that its `-w` gives.
+/// Appends the summary with strace's columns. The times are wall-clock times, as with `strace -w`.
 pub fn strace_table(out: &mut Vec<u8>, summary: &Summary, task: Option<&Task>) {
     tables(out, summary, task, calls_as_strace);
 }

@@ -1,30 +1,30 @@
-//! Follows processes through a trace, and makes the tree at its end.
+//! Tracks processes through a trace, and builds the tree when the trace ends.
 
 use anyhow::Result;
 
 use super::{
     critical_path, folding,
     forest::Forest,
-    lives::{self, Lives},
+    lives::{self, ProcessTracker},
     process::{ProcessLife, ProcessTotals, ProcessTree},
 };
 use rtrace_model::{Event, EventSink, Kind, Nanos, ReportPart, ReportSink, Run};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TreeSettings {
-    /// A row for each process.
+    /// Give every process its own row, without folding.
     pub is_whole: bool,
     pub hides_arguments: bool,
 }
 
-/// Passes on each process and then the tree, at the end, when the critical path is known. Those
-/// for which there is no room go on earlier.
+/// Reports each process and then the tree at the end of the trace, when the critical path is known.
+/// Processes that are evicted to limit memory are reported earlier.
 pub struct TreeBuilder<S> {
     settings: TreeSettings,
-    lives: Lives,
-    /// What to add to a time for the wall clock, as of the latest event.
+    tracker: ProcessTracker,
+    /// The offset from the monotonic clock to the wall clock, as of the latest event.
     to_wall: u64,
-    forgotten: ProcessTotals,
+    evicted: ProcessTotals,
     pub(super) sink: S,
 }
 
@@ -32,14 +32,14 @@ impl<S: ReportSink<ProcessLife> + ReportSink<ProcessTree>> TreeBuilder<S> {
     pub fn new(run: &Run, settings: TreeSettings, sink: S) -> Self {
         Self {
             settings,
-            lives: Lives::new(!settings.hides_arguments),
+            tracker: ProcessTracker::new(!settings.hides_arguments),
             to_wall: run.wall.0.wrapping_sub(run.began.0),
-            forgotten: ProcessTotals::default(),
+            evicted: ProcessTotals::default(),
             sink,
         }
     }
 
-    fn pass_on(&mut self, life: &ProcessLife) -> Result<()> {
+    fn report_process(&mut self, life: &ProcessLife) -> Result<()> {
         let wall = Nanos(life.began.0.wrapping_add(self.to_wall));
         self.sink.report(&ReportPart {
             began: life.began,
@@ -49,13 +49,13 @@ impl<S: ReportSink<ProcessLife> + ReportSink<ProcessTree>> TreeBuilder<S> {
     }
 
     fn conclude(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        let has_gaps = self.lives.has_gaps();
-        let mut forest = Forest::new(std::mem::take(&mut self.lives).close(now));
+        let has_gaps = self.tracker.has_gaps();
+        let mut forest = Forest::new(std::mem::take(&mut self.tracker).close(now));
         critical_path::mark(&mut forest);
-        let mut totals = self.forgotten;
+        let mut totals = self.evicted;
         for life in &forest.lives {
             totals.add(life);
-            self.pass_on(life)?;
+            self.report_process(life)?;
         }
         let lives = forest.lives.iter();
         let tree = ProcessTree {
@@ -63,7 +63,7 @@ impl<S: ReportSink<ProcessLife> + ReportSink<ProcessTree>> TreeBuilder<S> {
             began: lives.clone().map(|life| life.began).min().unwrap_or(now),
             ended: lives.map(|life| life.ended).max().unwrap_or(now),
             totals,
-            forgotten: self.forgotten,
+            evicted: self.evicted,
             has_gaps,
             is_whole: self.settings.is_whole,
         };
@@ -79,10 +79,10 @@ impl<S: ReportSink<ProcessLife> + ReportSink<ProcessTree>> EventSink for TreeBui
         {
             self.sink.event(event)?;
         }
-        self.lives.observe(event);
-        for life in self.lives.make_room() {
-            self.forgotten.add(&life);
-            self.pass_on(&life)?;
+        self.tracker.observe(event);
+        for life in self.tracker.evict() {
+            self.evicted.add(&life);
+            self.report_process(&life)?;
         }
         Ok(())
     }

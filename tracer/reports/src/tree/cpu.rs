@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use rtrace_model::{Nanos, Tid};
 
-/// One reading that is missing makes the whole unknown.
+/// Sums the CPU time of a process's threads. If any reading is missing, the total is unknown.
 #[derive(Default)]
 pub struct ProcessCpu {
     alive: FxHashMap<Tid, ThreadCpu>,
@@ -43,14 +43,14 @@ impl ProcessCpu {
         }
     }
 
-    /// A thread that execs goes on under its leader's id.
+    /// Moves a thread's readings to its new id: a thread that calls exec takes its leader's id.
     pub fn rename(&mut self, former: Tid, tid: Tid) {
         let thread = self.alive.remove(&former).unwrap_or_default();
         let leader = self.alive.insert(tid, thread);
         self.is_unknown |= leader.is_some_and(|unended| unended.first.is_some());
     }
 
-    /// Returns the thread's last reading.
+    /// Adds an exited thread's CPU time to the total, and returns the thread's last reading.
     pub fn end(&mut self, tid: Tid) -> Option<Nanos> {
         let thread = self.alive.remove(&tid).unwrap_or_default();
         self.is_unknown |= thread.used().is_none();
@@ -69,7 +69,8 @@ impl ProcessCpu {
         self.alive.len()
     }
 
-    /// For threads whose exits were lost, which would otherwise stay for ever.
+    /// Forgets all threads and makes the total unknown. Otherwise threads whose exits were lost
+    /// would be kept for ever.
     pub fn give_up(&mut self) {
         (self.alive, self.is_unknown) = (FxHashMap::default(), true);
     }

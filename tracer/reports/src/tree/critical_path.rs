@@ -1,8 +1,8 @@
-//! The processes that the end of the run waited for.
+//! Finds the critical path: the processes that determined when the run ended.
 //!
-//! Nothing says what a build's steps depend on, so it is inferred from their times. A process waited
-//! for the last of its children to end before it did. That child could not start before the last
-//! sibling to end before it, and so on back.
+//! A trace does not show the dependencies between a build's steps, so they are inferred from times.
+//! A process is assumed to have waited for the last child that ended before it did. That child is
+//! assumed to have waited for the last sibling that ended before it started, and so on.
 
 use std::cmp::Reverse;
 

@@ -1,7 +1,8 @@
 //! Folds a tree to fit a screen.
 //!
-//! Siblings that run one program share a row, and their children are then siblings too. Failures
-//! never share a row with successes, nor the critical path with the rest.
+//! Siblings that run the same program share a row, and all their children are then treated as
+//! siblings. Failed processes never share a row with successful ones, nor processes on the critical
+//! path with those off it.
 
 use std::{cmp::Reverse, mem};
 
@@ -13,22 +14,23 @@ use super::{
 };
 use rtrace_model::Nanos;
 
-const SCREEN: usize = 40;
-/// So many failures may have a row to themselves. A script's probes fail by the hundred.
+const SCREEN_ROWS: usize = 40;
+/// At most this many failed processes get their own row. Configure scripts run hundreds of checks
+/// that fail.
 const SINGLE_FAILURES: usize = 5;
-/// So may a process that lived for one part in this many of the run.
+/// A process may get its own row if its lifetime is at least the run's length divided by this.
 const NOTABLE_PART: u64 = 20;
-/// Below this depth, all of a folded row's descendants are taken for its children.
-const DEEPEST: usize = 10;
+/// The maximum depth of a folded tree. Deeper processes are shown at this depth.
+const MAX_DEPTH: usize = 10;
 
-/// A row's depth, and its processes.
+/// A row's depth, and the indices of its processes.
 type Group = (usize, Vec<usize>);
 
 struct Folding<'a> {
     forest: &'a Forest,
-    /// Each has a row to itself.
+    /// The processes that each get their own row.
     singles: FxHashSet<usize>,
-    /// Programs that took less time than this in all share a row with each other.
+    /// Sibling programs whose total lifetime is below this are merged into one row.
     minor: Nanos,
     deepest: usize,
 }
@@ -38,9 +40,9 @@ pub fn rows(forest: &Forest, is_whole: bool) -> Vec<TreeRow> {
         forest,
         singles: FxHashSet::default(),
         minor: Nanos(0),
-        deepest: DEEPEST,
+        deepest: MAX_DEPTH,
     };
-    if is_whole || forest.lives.len() <= SCREEN {
+    if is_whole || forest.lives.len() <= SCREEN_ROWS {
         folding.singles.extend(0..forest.lives.len());
         folding.deepest = usize::MAX;
     } else {
@@ -59,26 +61,26 @@ impl Folding<'_> {
         let lives = &self.forest.lives;
         let run = lives.iter().map(ProcessLife::lifetime).max();
         let run = run.unwrap_or_default().0;
-        // Some of the screen is kept for single processes.
+        // Aim for three quarters of the screen, to leave rows for individual processes.
         let minors = [run / 256, run / 64, run / 16, run / 4, u64::MAX];
         for minor in minors {
-            if self.fits(SCREEN * 3 / 4) {
+            if self.fits(SCREEN_ROWS * 3 / 4) {
                 break;
             }
             self.minor = Nanos(minor);
         }
-        while self.deepest > 1 && !self.fits(SCREEN) {
+        while self.deepest > 1 && !self.fits(SCREEN_ROWS) {
             self.deepest -= 1;
         }
 
-        // What made a build fail is on its critical path, or came late.
+        // The failure that broke a build is usually on the critical path, or among the last.
         let mut failed = Vec::from_iter((0..lives.len()).filter(|&it| lives[it].has_failed()));
         failed.sort_by_key(|&it| Reverse((lives[it].is_critical, lives[it].ended)));
         let is_long = |it: &usize| lives[*it].lifetime().0 >= run / NOTABLE_PART;
         let mut long = Vec::from_iter((0..lives.len()).filter(is_long));
         long.sort_by_key(|&it| Reverse((lives[it].is_critical, lives[it].lifetime())));
         let failed = failed.into_iter().take(SINGLE_FAILURES);
-        for index in failed.chain(long.into_iter().take(SCREEN)) {
+        for index in failed.chain(long.into_iter().take(SCREEN_ROWS)) {
             let lineage = std::iter::successors(Some(index), |&it| self.forest.parents[it]);
             let new = lineage.take_while(|it| !self.singles.contains(it));
             let new = Vec::from_iter(new.take(self.deepest + 2));
@@ -86,13 +88,13 @@ impl Folding<'_> {
                 continue;
             }
             self.singles.extend(&new);
-            if !self.fits(SCREEN) {
+            if !self.fits(SCREEN_ROWS) {
                 self.singles.retain(|it| !new.contains(it));
             }
         }
     }
 
-    /// The first `most` rows, from the top.
+    /// The first `most` rows, in display order.
     fn groups(&self, most: usize) -> Vec<Group> {
         let (mut done, mut left) = (Vec::new(), self.siblings(0, self.forest.roots.clone()));
         while let Some((depth, members)) = left.pop().filter(|_| done.len() < most) {
@@ -105,7 +107,7 @@ impl Folding<'_> {
         done
     }
 
-    /// Their rows, the last first.
+    /// Groups sibling processes into rows, and returns the rows in reverse display order.
     fn siblings(&self, depth: usize, mut members: Vec<usize>) -> Vec<Group> {
         let Forest {
             lives, children, ..
@@ -122,18 +124,18 @@ impl Folding<'_> {
             match self.singles.contains(&index) {
                 true => groups.push(vec![index]),
                 false => alike
-                    .entry((program(life), standing(life)))
+                    .entry((program(life), row_class(life)))
                     .or_default()
                     .push(index),
             }
         }
         let mut minor = FxHashMap::<_, Vec<usize>>::default();
-        for ((_, standing), members) in alike {
+        for ((_, row_class), members) in alike {
             let time = members
                 .iter()
                 .fold(Nanos(0), |sum, &it| sum + lives[it].lifetime());
             match time < self.minor {
-                true => minor.entry(standing).or_default().extend(members),
+                true => minor.entry(row_class).or_default().extend(members),
                 false => groups.push(members),
             }
         }
@@ -143,13 +145,14 @@ impl Folding<'_> {
     }
 }
 
-/// A thread's name is that of its program's file, or of its script's.
+/// Identifies a process's program: its `comm`, which is the name of the executable or script, and
+/// whether it is a fork that never called exec.
 fn program(life: &ProcessLife) -> (&[u8], bool) {
     (life.task.comm.bytes(), life.execs == 0)
 }
 
-/// What all processes of a row must have in common.
-fn standing(life: &ProcessLife) -> impl Eq + std::hash::Hash + use<> {
+/// The properties that all processes in a row must share.
+fn row_class(life: &ProcessLife) -> impl Eq + std::hash::Hash + use<> {
     (
         life.is_critical,
         life.has_failed(),

@@ -1,4 +1,4 @@
-//! Processes, with each one's children.
+//! Links processes to their parents and children.
 
 use rustc_hash::FxHashMap;
 
@@ -7,7 +7,7 @@ use super::{
     process::ProcessLife,
 };
 
-/// A process is known by its index. Each list is in order of start.
+/// Processes are identified by their index in `lives`. Each list is in order of start time.
 pub struct Forest {
     pub lives: Vec<ProcessLife>,
     pub roots: Vec<usize>,
@@ -22,9 +22,10 @@ impl Forest {
             .enumerate()
             .filter(|(_, it)| it.1.life.is_found);
         let found = FxHashMap::from_iter(found.map(|(index, it)| (it.1.life.task.pid, index)));
-        let parent_of = |(_, process): &(Serial, TrackedProcess)| match process.above {
-            Some(above) => processes.binary_search_by_key(&above, |it| it.0).ok(),
-            // Those that were found come in any order, so only now are all of them there.
+        let parent_of = |(_, process): &(Serial, TrackedProcess)| match process.ancestor {
+            Some(ancestor) => processes.binary_search_by_key(&ancestor, |it| it.0).ok(),
+            // Processes that were already running arrive in any order, so they are linked here,
+            // once all are known.
             None if process.life.is_found => found.get(&process.life.parent?).copied(),
             None => None,
         };
@@ -45,7 +46,7 @@ impl Forest {
     }
 }
 
-/// A pid that was used again, or a damaged file, can make a process its own ancestor.
+/// Removes cycles. A reused pid or a damaged file can make a process its own ancestor.
 fn break_cycles(parents: &mut [Option<usize>]) {
     let mut reached_from = vec![None; parents.len()];
     for start in 0..parents.len() {

@@ -1,4 +1,4 @@
-//! A process of `--tree`, in JSON.
+//! The JSON `process` lines of `--tree`.
 
 use std::os::unix::process::ExitStatusExt;
 
@@ -16,7 +16,7 @@ use rtrace_format::{
     schema::{line, thread},
 };
 
-/// For `argv` and `argv_b64` together, so that a line stays under 16 KiB.
+/// The bytes available to `argv` and `argv_b64` together, so that a line stays under 16 KiB.
 const ROOM: usize = 12 << 10;
 
 pub fn members(out: &mut Vec<u8>, life: &ProcessLife) {
@@ -53,19 +53,19 @@ pub fn members(out: &mut Vec<u8>, life: &ProcessLife) {
 
 #[rustfmt::skip]
 pub fn schema() -> LineSchema {
-    line("process", "From --tree: a process, which began at ts", [thread(), vec![
-        always("ppid", Integer, "The process that forked it").or_null(),
-        always("argv", list(Word), "Its last command line, which is its parent's until it execs").or_null(),
+    line("process", "From --tree: one process. ts is when it started, or when rtrace attached to it", [thread(), vec![
+        always("ppid", Integer, "The id of the parent that forked this process; null if it is unknown").or_null(),
+        always("argv", list(Word), "The process's last command line, inherited from its parent if it never called exec; null if it is unknown or hidden").or_null(),
         maybe("argv_b64", list(Base64), ""),
-        maybe("truncated", list(Word), "The values that were cut"),
-        always("execs", Integer, "How many execs it made in the trace"),
-        always("dur_ns", Integer, "Its lifetime within the trace").or_null(),
-        always("cpu_ns", Integer, "Its threads' CPU time within the trace, without its children's").or_null(),
-        maybe("status", Integer, "Its exit status; null if its end is not known").or_null(),
-        maybe("signal", Word, "Or the signal that killed it"),
-        maybe("core_dumped", Boolean, "It dumped core"),
-        maybe("running", Boolean, "It had not ended when the trace did"),
-        maybe("attached", Boolean, "It was running before it was followed, which began at ts"),
-        always("critical", Boolean, "It is on the critical path").or_null(),
+        maybe("truncated", list(Word), "The names of the members whose values were truncated"),
+        always("execs", Integer, "How many times the process called exec during the trace"),
+        always("dur_ns", Integer, "The process's lifetime within the trace; null if its end is unknown").or_null(),
+        always("cpu_ns", Integer, "The CPU time of the process's threads within the trace, excluding its children; null if it is unknown").or_null(),
+        maybe("status", Integer, "The process's exit status; null if its end is unknown").or_null(),
+        maybe("signal", Word, "The signal that killed the process"),
+        maybe("core_dumped", Boolean, "The process dumped core"),
+        maybe("running", Boolean, "The process was still running when the trace ended"),
+        maybe("attached", Boolean, "The process was already running when rtrace attached to it, at ts"),
+        always("critical", Boolean, "Whether the process is on the critical path; null if it was dropped to limit memory before the path was known").or_null(),
     ]].concat())
 }

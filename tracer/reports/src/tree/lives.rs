@@ -13,61 +13,66 @@ use rtrace_model::{
     CommandLine, CpuReading, Event, EventType, Exit, Fact, Kind, Nanos, Pid, ProcessFact, Task, Tid,
 };
 
-/// The losses that take from a tree.
+/// The event types whose loss makes the tree incomplete.
 pub const AFFECTED_BY: [EventType; 4] = [
     EventType::Fork,
     EventType::Exec,
     EventType::Exit,
     EventType::Task,
 ];
-/// For processes that have ended: some 200,000 with short command lines.
-const ROOM: usize = 64 << 20;
-/// What one takes of it, besides its command line.
-const OVERHEAD: usize = 300;
-/// No more threads than this are between their exit and their last instruction.
-const MOST_DYING: usize = 4096;
-/// How long that may take.
-const SETTLING: Nanos = Nanos(1_000_000_000);
-/// Only where exits are missing can there be more of these.
-const MOST_PROCESSES: usize = 1 << 19;
-const MOST_THREADS: usize = 1 << 17;
+/// The memory budget for exited processes, in bytes: about 200,000 with short command lines.
+const MEMORY_BUDGET: usize = 64 << 20;
+/// The estimated bytes that one process uses, not counting its command line.
+const BYTES_PER_PROCESS: usize = 300;
+/// The maximum number of exited threads that wait for their final CPU time reading.
+const MAX_EXITING_THREADS: usize = 4096;
+/// How long after a thread's exit its final CPU time reading may still arrive.
+const FINAL_READING_DELAY: Nanos = Nanos(1_000_000_000);
+/// A limit on tracked processes. This and the limit on a process's threads are reached only if
+/// exits are missing.
+const MAX_PROCESSES: usize = 1 << 19;
+const MAX_THREADS: usize = 1 << 17;
 
-/// Unlike a pid it is never used again. A child's is above its parent's, unless both were found.
+/// A process's sequence number, which unlike a pid is never reused. A child's is greater than its
+/// parent's, unless both were already running when tracing began.
 #[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Serial(u64);
 
 pub struct TrackedProcess {
     pub life: ProcessLife,
-    /// The nearest ancestor that is kept.
-    pub above: Option<Serial>,
+    /// The nearest ancestor that has not been evicted.
+    pub ancestor: Option<Serial>,
     cpu: ProcessCpu,
-    /// It has had an event of its own, so it is followed.
+    /// The process has had an event of its own, which shows that it is being traced.
     is_seen: bool,
-    /// No more can come of it.
+    /// The process has exited, or its exit is assumed to be lost. It may be evicted.
     is_over: bool,
 }
 
 #[derive(Default)]
-pub struct Lives {
+pub struct ProcessTracker {
     all: BTreeMap<Serial, TrackedProcess>,
     next: u64,
-    /// The latest with each pid. It may have ended: the exits of its threads come in any order.
+    /// The latest process with each pid. Exited processes stay, because their threads' exits arrive
+    /// in any order.
     by_pid: FxHashMap<Pid, Serial>,
-    /// Each with its last reading of CPU time.
-    dying: FxHashMap<(Pid, Tid), (Serial, Nanos)>,
-    /// `None` if they are not wanted.
+    /// Exited threads that wait for a final CPU time reading, each with its process and last
+    /// reading.
+    exiting: FxHashMap<(Pid, Tid), (Serial, Nanos)>,
+    /// `None` if command lines are hidden.
     commands: Option<CommandLines>,
-    /// Of [`ROOM`].
+    /// The bytes of [`MEMORY_BUDGET`] in use.
     used: usize,
     lost: Vec<EventType>,
 }
 
 impl TrackedProcess {
     fn size(&self) -> usize {
-        OVERHEAD + self.life.command.as_ref().map_or(0, CommandLine::size)
+        BYTES_PER_PROCESS + self.life.command.as_ref().map_or(0, CommandLine::size)
     }
 
-    /// Its exit will not be seen. Returns its size.
+    /// Marks the process as ended with an unknown outcome, because its exit will not be seen.
+    /// Returns its size in bytes.
     fn give_up(&mut self) -> usize {
         (self.is_over, self.life.outcome) = (true, ProcessOutcome::Unknown);
         self.cpu.give_up();
@@ -75,7 +80,7 @@ impl TrackedProcess {
     }
 }
 
-impl Lives {
+impl ProcessTracker {
     pub fn new(has_commands: bool) -> Self {
         Self {
             commands: has_commands.then(CommandLines::default),
@@ -95,7 +100,7 @@ impl Lives {
                 self.lost.push(lost.kind);
             }
         } else if let Kind::Fact(Fact::Process(fact)) = event.kind {
-            self.learn(fact);
+            self.add_fact(fact);
         } else if let Some(task) = event.task {
             if let Kind::Fork { pid, tid } = event.kind {
                 self.fork(task, pid, tid, now);
@@ -119,7 +124,7 @@ impl Lives {
     }
 
     fn begin(&mut self, task: Task, now: Nanos) -> &mut TrackedProcess {
-        // The pid is used again, so the exit of its last holder was lost.
+        // If the pid's previous process has not ended, its exit was lost.
         if let Some((_, earlier)) = self.latest(task.pid).filter(|(_, it)| !it.is_over) {
             let size = earlier.give_up();
             self.used += size;
@@ -141,14 +146,14 @@ impl Lives {
         };
         self.all.entry(serial).or_insert(TrackedProcess {
             life,
-            above: None,
+            ancestor: None,
             cpu: ProcessCpu::default(),
             is_seen: false,
             is_over: false,
         })
     }
 
-    /// The process of a task that is alive.
+    /// Finds the running process of `task`, and starts tracking a new one if there is none.
     fn alive(&mut self, task: &Task, now: Nanos) -> (Serial, &mut TrackedProcess) {
         if self.latest(task.pid).is_none_or(|(_, it)| it.is_over) {
             self.begin(leader_of(task), now);
@@ -166,7 +171,7 @@ impl Lives {
         }
         process.is_seen = true;
         process.life.ended = process.life.ended.max(now);
-        if process.cpu.threads() > MOST_THREADS {
+        if process.cpu.threads() > MAX_THREADS {
             process.cpu.give_up();
         }
         (serial, process)
@@ -174,7 +179,7 @@ impl Lives {
 
     fn fork(&mut self, parent: &Task, pid: Pid, tid: Tid, now: Nanos) {
         let command = self.command_of(pid);
-        let (above, process) = self.alive(parent, now);
+        let (ancestor, process) = self.alive(parent, now);
         if pid.0 != tid.0 {
             return process.cpu.begin(tid, Nanos(0));
         }
@@ -185,7 +190,7 @@ impl Lives {
             ..Task::default()
         };
         let child = self.begin(task, now);
-        (child.above, child.life.parent) = (Some(above), Some(parent.pid));
+        (child.ancestor, child.life.parent) = (Some(ancestor), Some(parent.pid));
         child.life.command = command;
         child.cpu.begin(tid, Nanos(0));
     }
@@ -203,7 +208,7 @@ impl Lives {
     fn exit(&mut self, task: &Task, exit: Exit, now: Nanos) {
         let (serial, process) = self.seen(task, now);
         let last = process.cpu.end(task.tid);
-        // Threads that end together can each take itself for the last.
+        // Threads that exit at the same time can each be flagged as the last.
         if exit.ends_process && !process.life.has_failed() {
             process.life.outcome = ProcessOutcome::Ended(exit.status);
             if !mem::replace(&mut process.is_over, true) {
@@ -211,14 +216,14 @@ impl Lives {
                 self.used += size;
             }
         }
-        if self.dying.len() >= MOST_DYING {
-            self.dying.clear();
+        if self.exiting.len() >= MAX_EXITING_THREADS {
+            self.exiting.clear();
         }
-        self.dying
+        self.exiting
             .extend(last.map(|last| ((task.pid, task.tid), (serial, last))));
     }
 
-    fn learn(&mut self, fact: ProcessFact<'_>) -> Option<()> {
+    fn add_fact(&mut self, fact: ProcessFact<'_>) -> Option<()> {
         match fact {
             ProcessFact::Runs { pid, .. } | ProcessFact::Found { pid, .. } => {
                 let command = self.command_of(pid);
@@ -237,7 +242,7 @@ impl Lives {
                 CpuReading::First => self.latest(pid)?.1.cpu.begin(tid, total),
                 CpuReading::Last => self.latest(pid)?.1.cpu.read(tid, total),
                 CpuReading::Settled => {
-                    let (serial, last) = self.dying.remove(&(pid, tid))?;
+                    let (serial, last) = self.exiting.remove(&(pid, tid))?;
                     self.all.get_mut(&serial)?.cpu.add(total - last);
                 }
             },
@@ -245,28 +250,28 @@ impl Lives {
         Some(())
     }
 
-    /// If there is no more room, takes out half of the processes that have ended: those that
-    /// succeeded before those that failed, and the shortest first.
-    pub fn make_room(&mut self) -> Vec<ProcessLife> {
-        if self.all.len() > MOST_PROCESSES {
+    /// If memory is over budget, evicts exited processes until half of the budget is free, and
+    /// returns them. Successful processes go before failed ones, and the shortest first.
+    pub fn evict(&mut self) -> Vec<ProcessLife> {
+        if self.all.len() > MAX_PROCESSES {
             let unended = self.all.values_mut().filter(|it| !it.is_over);
-            let oldest = unended.take(MOST_PROCESSES / 2);
+            let oldest = unended.take(MAX_PROCESSES / 2);
             self.used += oldest.map(TrackedProcess::give_up).sum::<usize>();
         }
-        if self.used <= ROOM {
+        if self.used <= MEMORY_BUDGET {
             return Vec::new();
         }
-        // The threads of the very latest may have exits and readings still to come.
+        // Evict recently exited processes last: their threads may still send exits and readings.
         let latest = self.all.values().map(|it| it.life.ended).max();
         let over = self.all.iter().filter(|(_, it)| it.is_over);
         let mut ranked = Vec::from_iter(over.map(|(serial, it)| {
-            let is_recent = latest.unwrap_or_default() - it.life.ended < SETTLING;
+            let is_recent = latest.unwrap_or_default() - it.life.ended < FINAL_READING_DELAY;
             (is_recent, it.life.has_failed(), it.life.lifetime(), *serial)
         }));
         ranked.sort_unstable();
         let mut gone = BTreeMap::new();
         for (.., serial) in ranked {
-            if self.used <= ROOM / 2 {
+            if self.used <= MEMORY_BUDGET / 2 {
                 break;
             }
             if let Some(process) = self.all.remove(&serial) {
@@ -274,26 +279,34 @@ impl Lives {
                 gone.insert(serial, process);
             }
         }
-        // In order of serial, a parent has its own place before any child asks for it.
-        let (mut heirs, mut lives) = (FxHashMap::default(), Vec::new());
-        let kept = |heirs: &FxHashMap<Serial, Option<Serial>>, above: Option<Serial>| {
-            above.and_then(|above| heirs.get(&above).copied().unwrap_or(Some(above)))
+        // Map each evicted process to its nearest kept ancestor. Serial order handles parents
+        // before their children.
+        let (mut kept_ancestors, mut lives) = (FxHashMap::default(), Vec::new());
+        let kept = |kept_ancestors: &FxHashMap<Serial, Option<Serial>>,
+                    ancestor: Option<Serial>| {
+            ancestor.and_then(|ancestor| {
+                kept_ancestors
+                    .get(&ancestor)
+                    .copied()
+                    .unwrap_or(Some(ancestor))
+            })
         };
         for (serial, process) in gone {
-            heirs.insert(serial, kept(&heirs, process.above));
-            lives.push(self.settled(process).life);
+            kept_ancestors.insert(serial, kept(&kept_ancestors, process.ancestor));
+            lives.push(self.finalise(process).life);
         }
         for process in self.all.values_mut() {
-            process.above = kept(&heirs, process.above);
+            process.ancestor = kept(&kept_ancestors, process.ancestor);
         }
-        self.by_pid.retain(|_, serial| !heirs.contains_key(serial));
+        self.by_pid
+            .retain(|_, serial| !kept_ancestors.contains_key(serial));
         lives
     }
 
-    fn settled(&self, mut process: TrackedProcess) -> TrackedProcess {
+    fn finalise(&self, mut process: TrackedProcess) -> TrackedProcess {
         let life = &mut process.life;
         life.cpu = process.cpu.total().filter(|_| process.is_seen);
-        // What it has from its parent may have been replaced.
+        // An exec that was not seen may have replaced the command line inherited from the parent.
         if life.execs == 0
             && !life.is_found
             && (!process.is_seen || self.lost.contains(&EventType::Exec))
@@ -303,17 +316,18 @@ impl Lives {
         process
     }
 
-    /// All that are kept, in order.
+    /// Ends tracking, and returns all processes that were not evicted, in serial order.
     pub fn close(mut self, now: Nanos) -> Vec<(Serial, TrackedProcess)> {
         let may_have_ended = [EventType::Exit, EventType::Task]
             .iter()
             .any(|kind| self.lost.contains(kind));
         let mut all = Vec::new();
         for (serial, process) in mem::take(&mut self.all) {
-            let mut process = self.settled(process);
+            let mut process = self.finalise(process);
             let life = &mut process.life;
             if !process.is_over {
-                // It was forked after the end, while the programs were being detached.
+                // Skip a process forked after the trace ended, while the eBPF programs were being
+                // detached.
                 if life.began >= now && life.parent.is_none_or(|_| life.is_found) {
                     continue;
                 }

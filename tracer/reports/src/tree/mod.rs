@@ -1,4 +1,4 @@
-//! `--tree`: the processes of a run, who started whom, and which of them the run waited for.
+//! `--tree`: the process tree of a run, with each process's times and the critical path.
 
 mod builder;
 mod cpu;

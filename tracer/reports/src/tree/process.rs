@@ -4,24 +4,24 @@ use std::process::ExitStatus;
 
 use rtrace_model::{CommandLine, Nanos, Pid, Task};
 
-/// One process, from its fork to the exit of its last thread, as far as the trace has those.
+/// One process, from its fork to the exit of its last thread, or the part of that which was traced.
 #[derive(Clone, Debug)]
 pub struct ProcessLife {
-    /// Its leader, with the name that it had last.
+    /// The process's leader thread, with its latest name.
     pub task: Task,
-    /// The one that forked it, which may have ended since.
+    /// The process that forked this one. It may have exited since.
     pub parent: Option<Pid>,
-    /// The last that it ran.
+    /// The process's latest command line.
     pub command: Option<CommandLine>,
     pub execs: u32,
-    /// It was running before it was followed.
+    /// Whether the process was already running when rtrace began to trace it.
     pub is_found: bool,
     pub began: Nanos,
     pub ended: Nanos,
-    /// Of all its threads, and none of its children.
+    /// The CPU time of all the process's threads, excluding its children.
     pub cpu: Option<Nanos>,
     pub outcome: ProcessOutcome,
-    /// `None` if it had to be forgotten before the critical path was known.
+    /// Whether the process is on the critical path. `None` if it was evicted before that was known.
     pub is_critical: Option<bool>,
 }
 
@@ -29,7 +29,7 @@ pub struct ProcessLife {
 pub enum ProcessOutcome {
     Ended(ExitStatus),
     Running,
-    /// Its exit was lost or may have been, or it was not followed.
+    /// The process's exit was or may have been lost, or the process was not traced.
     Unknown,
 }
 
@@ -39,13 +39,13 @@ pub struct ProcessTree {
     pub rows: Vec<TreeRow>,
     pub began: Nanos,
     pub ended: Nanos,
-    /// Of all processes.
+    /// Totals over all processes, including the evicted ones.
     pub totals: ProcessTotals,
-    /// Those that are in no row, since there was no room to keep them.
-    pub forgotten: ProcessTotals,
+    /// Totals over the processes that were evicted to limit memory, and so are in no row.
+    pub evicted: ProcessTotals,
     /// Forks, execs or exits were lost.
     pub has_gaps: bool,
-    /// Nothing was folded, and nothing is to be shortened.
+    /// Nothing was folded, and command lines are to be printed in full.
     pub is_whole: bool,
 }
 
@@ -54,23 +54,23 @@ pub struct ProcessTotals {
     pub count: u64,
     pub failed: u64,
     pub lifetime: Nanos,
-    /// Of those for which it is known.
+    /// The total CPU time of the processes for which it is known.
     pub cpu: Nanos,
     pub without_cpu: u64,
 }
 
-/// One process, or many that are alike and have their parents in one row.
+/// One process, or several similar processes whose parents share a row.
 #[derive(Debug)]
 pub struct TreeRow {
     pub depth: usize,
-    /// The one that lived longest.
+    /// The row's longest-lived process.
     pub longest: ProcessLife,
     pub totals: ProcessTotals,
-    /// When each was alive, in order of start.
+    /// The start and end of each process, in order of start.
     pub spans: Vec<(Nanos, Nanos)>,
-    /// They run more than one program.
+    /// Whether the row's processes run more than one program.
     pub is_mixed: bool,
-    /// They did not all end as the longest did, though all failed.
+    /// Whether the row's processes, which all failed, ended with different statuses or signals.
     pub has_mixed_outcomes: bool,
 }
 

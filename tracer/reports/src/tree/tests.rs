@@ -1,4 +1,4 @@
-//! Trees that no real program makes on demand.
+//! Tests with made-up events, for trees that a real program cannot produce reliably.
 
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
@@ -19,7 +19,7 @@ struct Passed {
     /// Each row's depth and count.
     rows: Vec<(usize, u64)>,
     totals: ProcessTotals,
-    forgotten: u64,
+    evicted: u64,
     has_gaps: bool,
 }
 
@@ -34,7 +34,7 @@ impl ReportSink<ProcessTree> for Passed {
     fn report(&mut self, part: &ReportPart<'_, ProcessTree>) -> Result<()> {
         let (tree, rows) = (part.body, part.body.rows.iter());
         self.rows = rows.map(|it| (it.depth, it.totals.count)).collect();
-        (self.totals, self.forgotten) = (tree.totals, tree.forgotten.count);
+        (self.totals, self.evicted) = (tree.totals, tree.evicted.count);
         self.has_gaps = tree.has_gaps;
         Ok(())
     }
@@ -50,14 +50,14 @@ impl EventSink for Passed {
     }
 }
 
-/// Each event comes a millisecond after the last.
+/// Feeds events to a `TreeBuilder`, one millisecond apart.
 struct Script {
     tree: TreeBuilder<Passed>,
     now: Nanos,
 }
 
 impl Script {
-    /// Process 1 is running.
+    /// Starts a script in which process 1 is running.
     fn new() -> Self {
         let run = Run {
             id: String::new(),
@@ -150,7 +150,7 @@ fn a_pid_that_is_used_again_is_another_process() {
     script.fork(1, 2);
     script.cpu(2, CpuReading::Settled, 150);
     script.exec(2, b"cc\0");
-    // Its exit is missing.
+    // Reuse the pid without an exit for its previous process.
     script.fork(1, 2);
     script.cpu(2, CpuReading::Last, 7);
     script.exit(2, 0);
@@ -205,14 +205,14 @@ fn without_room_the_shortest_successes_go_on_early_and_none_is_dropped() {
     let passed = script.finish();
     let all = u64::from(CHILDREN) + 3;
     assert_eq!((passed.lives.len() as u64, passed.totals.count), (all, all));
-    assert_eq!(passed.forgotten, early);
+    assert_eq!(passed.evicted, early);
     let (gone, kept) = passed.lives.split_at(early as usize);
     assert!(
         gone.iter()
             .all(|it| it.is_critical.is_none() && !it.has_failed())
     );
     assert!(kept.iter().any(ProcessLife::has_failed));
-    // Process 2 has gone, and its child has taken its place.
+    // Process 2 was evicted, so its child is directly under process 1.
     assert_eq!(passed.rows[..2], [(0, 1), (1, 1)]);
     assert_eq!(
         passed.rows.iter().map(|row| row.1).sum::<u64>(),

@@ -15,12 +15,13 @@ use rtrace_format::{
 use rtrace_model::Nanos;
 
 const BAR_CELLS: usize = 20;
-/// For a command line and its indentation. A deep row may take more.
+/// The width for a command line and its indentation. A deeply indented row may exceed it.
 const COMMAND_WIDTH: usize = 72;
 const NARROWEST_COMMAND: usize = 44;
-/// Its parent's row has the same.
+/// The width for the command line of a fork that never called exec. It is short, because the
+/// parent's row shows the same command.
 const FORK_WIDTH: usize = 28;
-/// Deeper rows are indented no further, and give their depth as a number.
+/// Deeper rows are indented no further, and show their depth as a number.
 const DEEPEST_INDENT: usize = 32;
 
 pub fn screen(out: &mut Vec<u8>, tree: &ProcessTree, context: &TextContext) {
@@ -108,7 +109,7 @@ fn notes(tree: &ProcessTree) -> String {
         text +=
             "For a process that was running already, times count from when it was attached to.\n";
     }
-    let ProcessTotals { count, failed, .. } = tree.forgotten;
+    let ProcessTotals { count, failed, .. } = tree.evicted;
     if count > 0 {
         text += &format!(
             "There was no room for the {count} shortest, of which {failed} failed. They are in no row, \
@@ -148,7 +149,7 @@ fn outcome(row: &TreeRow) -> String {
     }
 }
 
-/// A cell is filled if any of the row's processes was alive in it.
+/// Draws a row's timeline bar. A cell is filled if any of the row's processes was alive during it.
 fn bar(row: &TreeRow, tree: &ProcessTree) -> String {
     let whole = u128::from((tree.ended - tree.began).0.max(1));
     let cell = |time: Nanos| {
