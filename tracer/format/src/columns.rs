@@ -50,7 +50,7 @@ pub enum Ids {
 }
 
 #[derive(Clone)]
-pub struct Columns {
+pub(crate) struct Columns {
     look: LineOptions,
     previous: Option<Nanos>,
     /// A cache of the last second that was formatted as a time of day, and its text.
@@ -135,7 +135,7 @@ impl Columns {
 
 /// Appends ` <seconds>`.
 #[inline]
-pub fn took(out: &mut Vec<u8>, took: Nanos, decimals: u8) {
+pub(crate) fn took(out: &mut Vec<u8>, took: Nanos, decimals: u8) {
     out.extend_from_slice(b" <");
     units::seconds(out, took, 0, decimals);
     out.push(b'>');

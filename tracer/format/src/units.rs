@@ -17,7 +17,7 @@ pub fn seconds(out: &mut Vec<u8>, Nanos(nanos): Nanos, width: usize, decimals: u
 
 /// Appends the decimal point and the fractional seconds of `nanos`, or nothing if `decimals` is 0.
 #[inline]
-pub fn fraction(out: &mut Vec<u8>, nanos: u64, decimals: u8) {
+pub(crate) fn fraction(out: &mut Vec<u8>, nanos: u64, decimals: u8) {
     if decimals == 0 {
         return;
     }

@@ -9,7 +9,7 @@ use crate::{
 };
 use rtrace_model::{Abi, Event, Nanos};
 
-pub const MICROSECONDS: u8 = 6;
+pub(crate) const MICROSECONDS: u8 = 6;
 
 pub const DIM: &str = "\x1b[2m";
 pub const ALERT: &str = "\x1b[1;31m";
@@ -17,9 +17,9 @@ pub const NOTICE: &str = "\x1b[33m";
 pub const PLAIN: &str = "\x1b[0m";
 
 /// The description of a type of JSON line, and the members that are specific to it.
-pub type EventSchema = (&'static str, Vec<Member>);
+pub(crate) type EventSchema = (&'static str, Vec<Member>);
 
-pub trait EventFormat {
+pub(crate) trait EventFormat {
     /// The colour of the event's timeline line, which then starts with a dot. `None` for syscalls
     /// and function calls, which have no dot.
     fn color(&self) -> Option<&'static str> {
@@ -39,11 +39,11 @@ pub trait EventFormat {
 #[derive(Clone)]
 pub struct TextContext {
     pub look: LineOptions,
-    pub columns: Columns,
+    pub(crate) columns: Columns,
     /// The traced machine's native ABI.
     pub abi: Abi,
     /// The id of the last printed request that has no parent.
-    pub last_request: Option<u64>,
+    pub(crate) last_request: Option<u64>,
     pub scratch: Vec<u8>,
 }
 
@@ -56,7 +56,7 @@ impl TextContext {
     }
 
     /// The style without colours, for values in a line that has one colour throughout.
-    pub fn plain_style(&self) -> TextStyle {
+    pub(crate) fn plain_style(&self) -> TextStyle {
         TextStyle {
             color: false,
             ..self.look.style
@@ -71,7 +71,7 @@ impl TextContext {
 }
 
 #[derive(Clone)]
-pub struct JsonContext {
+pub(crate) struct JsonContext {
     pub values: JsonValues,
     /// The traced machine's native ABI.
     pub abi: Abi,

@@ -52,7 +52,7 @@ fn row(report: &ProfileTable, number: usize) -> Value {
     members.into()
 }
 
-pub fn key_members(key: &Key, columns: &[GroupKey]) -> Map<String, Value> {
+pub(crate) fn key_members(key: &Key, columns: &[GroupKey]) -> Map<String, Value> {
     let mut members = Map::new();
     let mut put = |name: &str, value: Value| members.insert(name.into(), value);
     for column in columns {

@@ -4,7 +4,8 @@ mod json;
 pub mod outline;
 mod text;
 
-pub use json::{key_members, write_json};
+pub(crate) use json::key_members;
+pub use json::write_json;
 pub use text::write_text;
 
 use super::{

@@ -1,6 +1,6 @@
 //! Appends integers to a buffer as text.
 
-pub const HEX: &[u8; 16] = b"0123456789abcdef";
+pub(crate) const HEX: &[u8; 16] = b"0123456789abcdef";
 
 #[inline]
 pub fn decimal(out: &mut Vec<u8>, value: impl itoa::Integer) {

@@ -21,7 +21,7 @@ thread_local! {
 }
 
 /// Calls `borrow` with the unescaped path of `file`.
-pub fn with_path(file: &OpenFile, borrow: impl FnOnce(&[u8])) {
+pub(crate) fn with_path(file: &OpenFile, borrow: impl FnOnce(&[u8])) {
     PATH.with_borrow_mut(|path| {
         path.clear();
         file.write_path(path);

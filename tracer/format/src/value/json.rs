@@ -57,18 +57,18 @@ impl JsonValues {
     }
 
     /// Whether lines must stay under 16 KiB.
-    pub fn has_limit(&self) -> bool {
+    pub(crate) fn has_limit(&self) -> bool {
         self.room.is_some()
     }
 
     /// Whether a call of `len` bytes could be truncated if `reserved` bytes of the line were
     /// reserved.
-    pub fn may_cut(&self, len: usize, reserved: usize) -> bool {
+    pub(crate) fn may_cut(&self, len: usize, reserved: usize) -> bool {
         self.has_limit() && len + reserved > ROOM
     }
 
     /// Reserves `bytes` of each line for the caller's own members, such as a stack.
-    pub fn reserve(&mut self, bytes: usize) {
+    pub(crate) fn reserve(&mut self, bytes: usize) {
         self.room = self.room.map(|_| ROOM.saturating_sub(bytes));
     }
 

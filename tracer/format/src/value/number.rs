@@ -167,7 +167,7 @@ fn flags_text(out: &mut Vec<u8>, value: u64, flags: &Flags) {
 
 /// Appends the flags in `value`, separated by `between`. Returns whether any had a name.
 #[inline]
-pub fn flag_words(
+pub(crate) fn flag_words(
     out: &mut Vec<u8>,
     value: u64,
     flags: &Flags,
@@ -226,7 +226,7 @@ pub fn flag_words(
 }
 
 /// Appends the names of the signals in `set`, each without its first `skip` letters.
-pub fn signals(out: &mut Vec<u8>, mut set: u64, between: &str, skip: usize) {
+pub(crate) fn signals(out: &mut Vec<u8>, mut set: u64, between: &str, skip: usize) {
     while let Some(name) = signal_name(set.trailing_zeros() + 1) {
         put(out, &name[skip..]);
         set &= set - 1;
@@ -237,7 +237,7 @@ pub fn signals(out: &mut Vec<u8>, mut set: u64, between: &str, skip: usize) {
 }
 
 /// Appends a number that JSON shows as one string, without quotes. The text needs no escaping.
-pub fn word(out: &mut Vec<u8>, value: u64, notation: Notation) {
+pub(crate) fn word(out: &mut Vec<u8>, value: u64, notation: Notation) {
     let name_or_number = |out: &mut Vec<u8>, name| match name {
         Some(name) => put(out, name),
         None => decimal(out, value as i64),
@@ -391,7 +391,7 @@ fn wait_status(out: &mut Vec<u8>, status: u32) {
 }
 
 /// Appends a network address. It needs no escaping.
-pub fn network_address(out: &mut Vec<u8>, bytes: &[u8], content: Content) {
+pub(crate) fn network_address(out: &mut Vec<u8>, bytes: &[u8], content: Content) {
     if let (Content::Ipv6, Ok(octets)) = (content, <[u8; 16]>::try_from(bytes)) {
         let _ = write!(out, "{}", Ipv6Addr::from(octets));
         return;
@@ -409,7 +409,7 @@ pub fn network_address(out: &mut Vec<u8>, bytes: &[u8], content: Content) {
 }
 
 /// Appends a C comment with the local date and time, unless the time is zero or out of range.
-pub fn date(out: &mut Vec<u8>, seconds: i64, fraction: u32, digits: u8) {
+pub(crate) fn date(out: &mut Vec<u8>, seconds: i64, fraction: u32, digits: u8) {
     let valid =
         (seconds != 0 || fraction != 0) && u64::from(fraction) < 10_u64.pow(digits.min(9).into());
     let Some(instant) = jiff::Timestamp::from_second(seconds).ok().filter(|_| valid) else {

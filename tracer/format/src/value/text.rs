@@ -47,7 +47,7 @@ pub fn call(out: &mut Vec<u8>, call: &Call, style: TextStyle) {
 
 /// Appends `name(args`, stopping before the first argument that is unknown until the call returns.
 /// Returns the number of arguments printed, and whether any remain.
-pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: TextStyle) -> (usize, bool) {
+pub(crate) fn call_so_far(out: &mut Vec<u8>, call: &Call, style: TextStyle) -> (usize, bool) {
     let is_known = |argument: &&[Node]| {
         !argument
             .iter()
@@ -70,7 +70,7 @@ pub fn call_so_far(out: &mut Vec<u8>, call: &Call, style: TextStyle) -> (usize, 
 }
 
 /// Appends the arguments after the first `shown`, and the closing parenthesis.
-pub fn rest_of_call(out: &mut Vec<u8>, call: &Call, shown: usize, style: TextStyle) {
+pub(crate) fn rest_of_call(out: &mut Vec<u8>, call: &Call, shown: usize, style: TextStyle) {
     let nodes = &call.args.nodes[arguments(call).take(shown).map(<[Node]>::len).sum()..];
     if let Some(next) = nodes
         .iter()
