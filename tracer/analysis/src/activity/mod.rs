@@ -6,6 +6,8 @@ mod calls;
 mod files;
 mod functions;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use anyhow::Result;

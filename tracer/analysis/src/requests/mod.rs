@@ -9,6 +9,8 @@ pub mod protocols;
 mod redaction;
 mod seen_ids;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod transfers;
 

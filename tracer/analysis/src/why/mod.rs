@@ -9,6 +9,8 @@ mod objects;
 mod occupation;
 mod purpose;
 mod stalls;
+#[cfg(test)]
+mod tests;
 pub(super) mod thread;
 mod timeline;
 

@@ -1,11 +1,12 @@
-//! Made-up profiles, written as folded stacks, for the tests of this crate and of the output crates.
+//! Made-up profiles, written as folded stacks.
 
 use std::sync::Arc;
 
 use crate::profile::{Measure, Owner, Profile, Weight};
 use rtrace_model::{Frame, Module, Stack};
 
-/// `names` go from the outermost in. `k:` marks the kernel's functions, and `i:` inlined ones.
+/// Builds a stack from function names, outermost first. The prefix `k:` marks a kernel function,
+/// and `i:` an inlined one.
 pub fn stack<'a>(names: impl DoubleEndedIterator<Item = &'a str>) -> Stack {
     let frame = |name: &str| {
         let (kernel, inlined) = (name.starts_with("k:"), name.starts_with("i:"));
