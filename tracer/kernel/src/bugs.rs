@@ -9,8 +9,10 @@ use rtrace_model::failure::Failure;
 pub struct KernelBug {
     /// The affected releases. The exclusive end of each range is the first release with the fix.
     releases: &'static [Range<Linux>],
+    /// What the bug can do. This fills the first gap in "Linux 6.1.0 ..., so ...".
     harm: &'static str,
-    safe_path: &'static str,
+    /// What rtrace gives up to avoid the bug. This fills the second gap.
+    workaround: &'static str,
 }
 
 /// With `HARDENED_USERCOPY`, reading user memory takes `vmap_area_lock`, which deadlocks if this
@@ -22,7 +24,7 @@ pub const READS_TAKE_A_LOCK: KernelBug = KernelBug {
         Linux(6, 2, 0)..Linux(6, 3, 10),
     ],
     harm: "can deadlock if eBPF reads a program's memory with interrupts off",
-    safe_path: "stacks that eBPF takes of samples, waits, signals and tracepoints follow only frame pointers, and lack Python's frames",
+    workaround: "eBPF stacks for samples, waits, signals and tracepoints follow only frame pointers, and lack Python's frames",
 };
 
 /// On x86-64, the kernel's walk of user frame pointers reads the task's uprobe state, which is
@@ -39,7 +41,7 @@ pub const EXIT_FREES_PROBE_STATE: KernelBug = KernelBug {
         &[]
     },
     harm: "can crash if it follows the frame pointers of a probed thread that is exiting",
-    safe_path: "perf events' samples are unwound only as far as their stack is copied",
+    workaround: "samples from perf events are unwound only as far as the copied part of the stack",
 };
 
 impl KernelBug {
@@ -56,10 +58,10 @@ impl KernelBug {
         let (
             fix,
             Self {
-                harm, safe_path, ..
+                harm, workaround, ..
             },
         ) = (self.fix_for(running)?, self);
-        let failure = Failure::new(format!("Linux {running} {harm}, so {safe_path}"));
+        let failure = Failure::new(format!("Linux {running} {harm}, so {workaround}"));
         Some(failure.remedy(format!("Linux {fix} or later")))
     }
 
@@ -69,7 +71,7 @@ impl KernelBug {
 }
 
 /// Fails if the running kernel has one of these bugs. No release has more than one.
-pub fn check() -> Result<(), Failure> {
+pub(crate) fn check() -> Result<(), Failure> {
     let mut found = [READS_TAKE_A_LOCK, EXIT_FREES_PROBE_STATE].into_iter();
     found.find_map(|bug| bug.explain()).map_or(Ok(()), Err)
 }

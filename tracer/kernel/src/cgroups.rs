@@ -38,7 +38,7 @@ pub fn find(name: &Path) -> Result<PathBuf> {
     }
     let path = root()?.join(name.strip_prefix("/").unwrap_or(name));
     let missing = || {
-        Failure::new(format!("no cgroup {}", name.display()))
+        Failure::new(format!("cannot find the cgroup {}", name.display()))
             .remedy("the path after 0:: in /proc/PID/cgroup")
     };
     Ok(is_cgroup(&path).then_some(path).ok_or_else(missing)?)
@@ -68,10 +68,10 @@ pub fn of_container(prefix: &str) -> Result<PathBuf> {
         let mut ids: Vec<String> = found.into_iter().map(|(id, _)| id).collect();
         ids.sort();
         let failure = Failure::usage(format!(
-            "several containers begin with {prefix}: {}",
+            "several container ids begin with {prefix}: {}",
             ids.join(", ")
         ));
-        return Err(failure.remedy("more of the id").into());
+        return Err(failure.remedy("a longer prefix of the id").into());
     }
     let missing = || {
         Failure::new(format!(

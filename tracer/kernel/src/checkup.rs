@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::{
     bugs,
     ebpf::requirements,
-    perf::{Catalog, OpenRequest, paranoia},
+    perf::{Catalog, OpenRequest, paranoid_level},
 };
 use rtrace_model::failure::Failure;
 
@@ -48,7 +48,7 @@ pub fn for_profiling(sampling: Result<String>) -> Vec<Finding> {
                 .map(|()| "all that rtrace needs".into())
                 .map_err(Into::into),
         ),
-        ("perf_event_paranoid", paranoia_level()),
+        ("perf_event_paranoid", check_paranoid_level()),
         ("PMU", pmu()),
         ("sampling", sampling),
         ("tracepoints", tracepoints()),
@@ -71,8 +71,8 @@ fn lockdown(modes: Option<String>) -> Result<String, Failure> {
     }
 }
 
-fn paranoia_level() -> Result<String> {
-    let level = paranoia().context("this kernel has no perf events, or /proc is missing")?;
+fn check_paranoid_level() -> Result<String> {
+    let level = paranoid_level().context("this kernel has no perf events, or /proc is missing")?;
     let clock = Catalog::system().parse_one("cpu-clock")?;
     let whole_cpu = OpenRequest::new(&clock).cpu(rustix::thread::sched_getcpu() as u32);
     match whole_cpu.open() {

@@ -84,7 +84,7 @@ impl Launch {
         let (gate, far_end) = UnixStream::pair().context("cannot start the command")?;
         let pid = plan.fork(&gate, &far_end).context("cannot fork")?;
         Ok(HeldCommand {
-            child: Some(Child::adopt(pid).context("cannot watch the command")?),
+            child: Some(Child::adopt(pid).context("cannot open a pidfd for the command")?),
             pid,
             gate,
             path,
@@ -183,7 +183,7 @@ impl HeldCommand {
         );
         let mut answer = Vec::new();
         // The write fails if the child was killed while held. Its exit status will show that.
-        if io::Write::write_all(&mut self.gate, &forked::opening(&self.filter)).is_ok() {
+        if io::Write::write_all(&mut self.gate, &forked::release_message(&self.filter)).is_ok() {
             let _ = self.gate.read_to_end(&mut answer);
         }
         let started = match LaunchStep::decode(&answer) {

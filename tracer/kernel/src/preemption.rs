@@ -8,28 +8,28 @@ use super::{pseudo_fs::PseudoFs, version::LinuxVersion as Linux};
 /// Whether programs can be preempted on tracepoints that fire with no lock held, other than the
 /// syscall tracepoints.
 pub fn reaches_tracepoints() -> bool {
-    is_on_from(Linux(7, 0, 0))
+    preempts_since(Linux(7, 0, 0))
 }
 
 pub fn reaches_syscall_tracepoints() -> bool {
-    is_on_from(Linux(7, 2, 0))
+    preempts_since(Linux(7, 2, 0))
 }
 
-fn is_on_from(first: Linux) -> bool {
+fn preempts_since(first: Linux) -> bool {
     static IS_ON: LazyLock<bool> = LazyLock::new(|| {
         // Lockdown hides the active mode in debugfs. The kernel's command line is then the best
         // guess.
         let debugfs = PseudoFs::mount("debugfs");
         let modes = debugfs.and_then(|it| fs::read_to_string(it.root().join("sched/preempt")).ok());
         let said = modes.or_else(|| fs::read_to_string("/proc/cmdline").ok());
-        !said.is_some_and(|text| says_off(&text))
+        !said.is_some_and(|text| disables_preemption(&text))
     });
     Linux::running().is_some_and(|running| running >= first) && *IS_ON
 }
 
 /// Whether `text` selects a mode without kernel preemption. It is either the list of modes from
 /// debugfs or the kernel's command line.
-fn says_off(text: &str) -> bool {
+fn disables_preemption(text: &str) -> bool {
     let mut modes = text.split_whitespace().filter_map(|word| {
         let in_use = word.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
         in_use.or(word.strip_prefix("preempt="))
@@ -48,7 +48,7 @@ mod tests {
             ("preempt=none preempt=full\n", false),
             ("quiet ro\n", false),
         ] {
-            assert_eq!(super::says_off(text), is_off, "{text}");
+            assert_eq!(super::disables_preemption(text), is_off, "{text}");
         }
     }
 }

@@ -1,8 +1,6 @@
 //! Raises a thread's priority so that it gets CPU time on a saturated machine, with a cap so that
 //! it cannot starve other work.
 
-use rustix::time::{ClockId, clock_gettime};
-
 use super::clock;
 use rtrace_model::Nanos;
 
@@ -35,7 +33,7 @@ impl BoundedPriority {
             is_real_time,
             may_be_real_time: is_real_time,
             window_began: clock::now(),
-            used_before: used(),
+            used_before: clock::thread_cpu_time(),
         }
     }
 
@@ -46,7 +44,7 @@ impl BoundedPriority {
         if !self.may_be_real_time || elapsed < ALLOWANCE {
             return;
         }
-        let used = used();
+        let used = clock::thread_cpu_time();
         if elapsed >= WINDOW {
             (self.window_began, self.used_before) = (now, used);
         }
@@ -55,11 +53,6 @@ impl BoundedPriority {
             self.is_real_time = wanted;
         }
     }
-}
-
-fn used() -> Nanos {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
 fn set_real_time(is_on: bool) -> bool {

@@ -19,7 +19,7 @@ use rtrace_model::failure::Failure;
 
 /// The most symbolic links to follow, which is the same as the kernel's limit.
 const MAX_LINKS: usize = 40;
-const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const WRITE: OFlags = OFlags::WRONLY.union(OFlags::CLOEXEC).union(OFlags::NOCTTY);
 const OTHERS_WRITE: u32 = 0o022;
 
@@ -44,7 +44,7 @@ fn is_trusted(owner: u32) -> bool {
     owner == 0 || owner == rustix::process::geteuid().as_raw() || through_sudo
 }
 
-fn planted(name: &OsStr, what: &str) -> anyhow::Error {
+fn untrusted_path(name: &OsStr, what: &str) -> anyhow::Error {
     let failure = Failure::new(format!("{} is {what}", name.display()));
     failure
         .remedy("remove it, or write to a folder of your own")
@@ -72,11 +72,11 @@ fn open(path: &Path, append: bool) -> Result<File> {
     if path.as_os_str().as_bytes().ends_with(b"/") {
         return Err(Errno::ISDIR.into());
     }
-    let mut folder = openat(CWD, ".", LOOK, Mode::empty())?;
+    let mut folder = openat(CWD, ".", PATH_ONLY, Mode::empty())?;
     let (mut names, mut links) = (Vec::new(), 0);
     push_names(&mut names, path);
     while let Some(name) = names.pop() {
-        let entry = match openat(&folder, &name, LOOK | OFlags::NOFOLLOW, Mode::empty()) {
+        let entry = match openat(&folder, &name, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty()) {
             Err(Errno::NOENT) if names.is_empty() => {
                 let flags = flags | OFlags::CREATE | OFlags::EXCL;
                 return Ok(openat(&folder, &name, flags, Mode::RUSR | Mode::WUSR)?.into());
@@ -95,9 +95,9 @@ fn open(path: &Path, append: bool) -> Result<File> {
             if names.is_empty() {
                 return Ok(openat(&folder, &name, flags, Mode::empty())?.into());
             }
-            folder = openat(&folder, &name, LOOK, Mode::empty())?;
+            folder = openat(&folder, &name, PATH_ONLY, Mode::empty())?;
         } else if !is_trusted(stat.st_uid) {
-            return Err(planted(&name, "a link that another user made"));
+            return Err(untrusted_path(&name, "a link that another user made"));
         } else if links == MAX_LINKS {
             return Err(Errno::LOOP.into());
         } else {
@@ -114,20 +114,20 @@ fn open_existing(folder: &OwnedFd, name: &OsStr, seen: &Stat, flags: OFlags) -> 
     let kind = FileType::from_raw_mode(seen.st_mode);
     if place.st_mode & OTHERS_WRITE != 0 || !is_trusted(place.st_uid) {
         if kind == FileType::RegularFile && seen.st_nlink > 1 {
-            return Err(planted(
+            return Err(untrusted_path(
                 name,
                 "a hard link, in a folder that other users can write to",
             ));
         }
         // The file's owner could read the trace. That is accepted only if they also own the folder.
         if kind != FileType::Directory && !is_trusted(seen.st_uid) && seen.st_uid != place.st_uid {
-            return Err(planted(name, "another user's file"));
+            return Err(untrusted_path(name, "another user's file"));
         }
     }
     let file = openat(folder, name, flags | OFlags::NOFOLLOW, Mode::empty())?;
     let opened = fstat(&file)?;
     if (opened.st_dev, opened.st_ino) != (seen.st_dev, seen.st_ino) {
-        return Err(planted(name, "being replaced"));
+        return Err(untrusted_path(name, "being replaced by another process"));
     }
     Ok(file.into())
 }

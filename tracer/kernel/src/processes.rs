@@ -21,13 +21,15 @@ const PTY_MAJOR: u32 = 136;
 
 /// Whether `/proc` belongs to our pid namespace. If it does not, its pids refer to other processes
 /// than ours do.
-pub(super) fn is_ours() -> bool {
+pub(super) fn proc_is_our_namespace() -> bool {
     let own = std::process::id().to_string();
     fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own))
 }
 
 pub fn all() -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").ok().filter(|_| is_ours());
+    let entries = fs::read_dir("/proc")
+        .ok()
+        .filter(|_| proc_is_our_namespace());
     let entries = entries.into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid))
 }
@@ -46,10 +48,10 @@ fn field(text: &str, name: &str) -> Option<String> {
 pub fn is_stopped(pid: Pid) -> bool {
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let state = field(&String::from_utf8_lossy(&status), "State:");
-    is_ours() && state.is_some_and(|state| state.starts_with(['T', 't']))
+    proc_is_our_namespace() && state.is_some_and(|state| state.starts_with(['T', 't']))
 }
 
-pub fn no_such_process(Pid(id): Pid) -> Failure {
+pub(crate) fn no_such_process(Pid(id): Pid) -> Failure {
     Failure::new(format!("cannot attach to {id}: no such process")).remedy("ps -e, to find its id")
 }
 
@@ -65,7 +67,7 @@ pub fn process_of(id: Pid) -> Result<Pid, Failure> {
     }
     let status = fs::read(format!("/proc/{id}/status"))
         .ok()
-        .filter(|_| is_ours());
+        .filter(|_| proc_is_our_namespace());
     let leader = status.and_then(|status| field(&String::from_utf8_lossy(&status), "Tgid:"));
     Ok(leader
         .and_then(|leader| leader.parse().ok())
@@ -81,7 +83,7 @@ pub fn has_thread(pid: Pid, tid: Tid) -> bool {
 
 /// Lists a process's threads. The list is empty if the process has exited.
 pub fn threads_of(pid: Pid) -> Result<Vec<Tid>, Failure> {
-    if !is_ours() {
+    if !proc_is_our_namespace() {
         let failure = Failure::new(format!("cannot list the threads of {pid} without /proc"));
         return Err(failure.remedy("mounting this pid namespace's /proc"));
     }
@@ -191,6 +193,7 @@ pub fn family_of(pid: Pid) -> Vec<Pid> {
     family
 }
 
+/// Something that carries output from one process to another.
 #[derive(Clone, Copy, PartialEq)]
 enum Channel {
     /// A pipe or a file, by device and inode.

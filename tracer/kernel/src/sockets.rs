@@ -76,7 +76,7 @@ fn sun_path(socket: &OwnedFd) -> Option<Vec<u8>> {
 
 /// The inode of a Unix socket's peer. This asks sock_diag, which sees only the sockets in our own
 /// network namespace.
-pub fn peer_of(inode: u32) -> Option<u32> {
+pub(crate) fn peer_of(inode: u32) -> Option<u32> {
     const SOCK_DIAG_BY_FAMILY: u32 = 20;
     const UDIAG_SHOW_PEER: u32 = 4;
     /// The header of the attribute: its length, then `UNIX_DIAG_PEER`.
@@ -91,7 +91,7 @@ pub fn peer_of(inode: u32) -> Option<u32> {
         0,
     ];
     let (any_state, no_cookie) = (u32::MAX, u32::MAX);
-    let question = [
+    let query = [
         libc::AF_UNIX as u32,
         any_state,
         inode,
@@ -101,7 +101,7 @@ pub fn peer_of(inode: u32) -> Option<u32> {
     ];
     net::send(
         &diag,
-        &[header.as_bytes(), question.as_bytes()].concat(),
+        &[header.as_bytes(), query.as_bytes()].concat(),
         SendFlags::empty(),
     )
     .ok()?;

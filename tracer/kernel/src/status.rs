@@ -15,7 +15,7 @@ use rtrace_model::{Nanos, Pid, Tid};
 
 /// The path `/proc/TID/name`. `None` if `/proc` is missing, or belongs to another pid namespace.
 pub fn path_of(tid: Tid, name: &str) -> Option<PathBuf> {
-    static IS_OURS: LazyLock<bool> = LazyLock::new(processes::is_ours);
+    static IS_OURS: LazyLock<bool> = LazyLock::new(processes::proc_is_our_namespace);
     IS_OURS.then(|| format!("/proc/{tid}/{name}").into())
 }
 

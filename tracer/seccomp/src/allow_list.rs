@@ -64,7 +64,8 @@ pub struct MergeChanges {
 impl AllowList {
     pub fn merge(&mut self, profile: SeccompProfile) -> Result<(), Failure> {
         if profile.refusal.is_none() {
-            let failure = Failure::new("it allows whatever it does not name");
+            let failure =
+                Failure::new("it is a deny list: it allows every syscall that it does not name");
             return Err(failure.remedy("--check, or a profile that lists what it allows"));
         }
         self.has_merged = true;
@@ -126,7 +127,7 @@ impl AllowList {
     /// nothing was merged. The profile accepts every architecture, because a missing architecture
     /// is no reason to widen a rule.
     pub fn merged_rules(&self) -> Option<SeccompProfile> {
-        let outright = SeccompRule {
+        let unconditional = SeccompRule {
             names: self.names.clone(),
             ..SeccompRule::default()
         };
@@ -140,7 +141,7 @@ impl AllowList {
         });
         self.has_merged.then(|| SeccompProfile {
             refusal: Some("refused".to_owned()),
-            rules: [outright].into_iter().chain(special).collect(),
+            rules: [unconditional].into_iter().chain(special).collect(),
             ..SeccompProfile::default()
         })
     }
@@ -155,9 +156,9 @@ impl AllowList {
     /// profiles have them.
     pub fn complete(&mut self, needs: &Needs<'_>, runtime: Option<RuntimeCalls>) -> MergeChanges {
         let merged_unseen = self.merged_unseen.take().unwrap_or_default();
-        let outright = &self.names | &self.implied;
-        let widened_for_profile = self.drop_special_rules(&outright);
-        let allowed_before = &outright | &merged_unseen;
+        let unconditional = &self.names | &self.implied;
+        let widened_for_profile = self.drop_special_rules(&unconditional);
+        let allowed_before = &unconditional | &merged_unseen;
 
         let mut needed: BTreeSet<String> = match self.has_merged {
             true => needs.refused().map(|call| call.name.to_owned()).collect(),

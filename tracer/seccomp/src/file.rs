@@ -9,13 +9,13 @@ use rtrace_model::failure::Failure;
 
 /// The most bytes to read. This is far more than any profile, and stops a wrong file from being
 /// read in full.
-const LARGEST: u64 = 16 << 20;
+const MAX_PROFILE_SIZE: u64 = 16 << 20;
 
 impl SeccompProfile {
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| file.take(LARGEST).read_to_end(&mut bytes))
+            .and_then(|file| file.take(MAX_PROFILE_SIZE).read_to_end(&mut bytes))
             .map_err(anyhow::Error::from)
             .and_then(|_| Self::parse(&bytes))
             .with_context(|| Failure::new(format!("cannot read the profile {}", path.display())))

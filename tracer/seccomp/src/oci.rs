@@ -114,7 +114,9 @@ checked!(SyscallName(String), String, |name| check_name(&name)
 
 checked!(ArgumentIndex(usize), usize, |index| match index {
     0..6 => Ok(index),
-    _ => Err(format!("a call has arguments 0 to 5, not {index}")),
+    _ => Err(format!(
+        "the index of an argument must be 0 to 5, not {index}"
+    )),
 });
 
 checked!(
@@ -123,7 +125,7 @@ checked!(
     |name| match name.starts_with("SCMP_ARCH_") {
         true => Ok(name),
         false => Err(format!(
-            "{name:?} is no architecture, such as SCMP_ARCH_X86_64,"
+            "{name:?} is not an architecture, such as SCMP_ARCH_X86_64,"
         )),
     }
 );
@@ -136,7 +138,7 @@ checked!(
         Some("ALLOW" | "LOG") => Ok(None),
         Some("ERRNO" | "KILL" | "KILL_PROCESS" | "KILL_THREAD" | "TRAP" | "TRACE" | "NOTIFY") =>
             Ok(Some(name)),
-        _ => Err(format!("{name:?} is no action, such as {ALLOW},")),
+        _ => Err(format!("{name:?} is not an action, such as {ALLOW},")),
     }
 );
 
@@ -150,7 +152,11 @@ checked!(Comparison((fn(&u64, &u64) -> bool, bool)), String, |name| {
         Some("GT") => (u64::gt, false),
         Some("GE") => (u64::ge, false),
         Some("MASKED_EQ") => (u64::eq, true),
-        _ => return Err(format!("{name:?} is no comparison, such as SCMP_CMP_EQ,")),
+        _ => {
+            return Err(format!(
+                "{name:?} is not a comparison, such as SCMP_CMP_EQ,"
+            ));
+        }
     })
 });
 
@@ -164,7 +170,7 @@ pub fn parse(text: &str) -> Result<SeccompProfile> {
         None => (serde_json::from_str::<OciProfile>(text)?, whole),
     };
     let settings = original.as_object_mut();
-    let settings = settings.ok_or_else(|| anyhow!("line 1: it is no JSON object"))?;
+    let settings = settings.ok_or_else(|| anyhow!("line 1: the profile is not a JSON object"))?;
     let written = settings.shift_remove("syscalls").unwrap_or_default();
     settings.shift_remove("architectures");
     let arch_map = settings.shift_remove("archMap").unwrap_or_default();

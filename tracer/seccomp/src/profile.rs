@@ -33,6 +33,7 @@ pub(super) struct UnitSettings {
 #[derive(Clone, Debug, Default)]
 pub(super) struct SeccompRule {
     pub names: BTreeSet<String>,
+    /// The action against these syscalls, or `None` if the rule allows them.
     pub refusal: Option<String>,
     /// Conditions on the arguments. All must hold, unless two test the same argument: then any one
     /// is enough. This is how runc interprets them.
@@ -59,7 +60,7 @@ pub(super) struct Condition {
 
 impl SeccompProfile {
     /// Whether any rule has a condition on a syscall's arguments.
-    pub fn has_conditions(&self) -> bool {
+    pub(crate) fn has_conditions(&self) -> bool {
         self.rules.iter().any(|rule| !rule.conditions.is_empty())
     }
 
@@ -102,7 +103,7 @@ impl SeccompRule {
 pub(super) fn check_name(name: &str) -> Result<(), String> {
     let is_plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
     if name.is_empty() || !name.bytes().all(is_plain) {
-        return Err(format!("{name:?} is no syscall's name"));
+        return Err(format!("{name:?} is not a valid syscall name"));
     }
     Ok(())
 }

@@ -89,7 +89,7 @@ impl SystemdUnit {
             return Ok(());
         }
         let Some((key, value)) = line.split_once('=') else {
-            bail!("it is neither JSON nor a setting such as {FILTER}=read");
+            bail!("this is neither JSON nor a setting such as {FILTER}=read");
         };
         match (key.trim(), value.trim()) {
             (FILTER, "") => (self.allows, self.names) = Default::default(),
@@ -136,7 +136,7 @@ fn group(name: &str) -> Result<BTreeSet<String>> {
         .env("SYSTEMD_COLORS", "0")
         .stdin(Stdio::null())
         .output()
-        .with_context(|| format!("only systemd-analyze knows what {name} holds"))?;
+        .with_context(|| format!("cannot run systemd-analyze to list the syscalls in {name}"))?;
     ensure!(output.status.success(), "systemd has no group {name}");
     let mut names = BTreeSet::new();
     for line in String::from_utf8_lossy(&output.stdout)

@@ -92,14 +92,14 @@ impl Screen {
     /// Draws a frame, unless the job is in the background. The caller must escape any text that
     /// comes from a traced program.
     pub fn draw(&mut self, view: impl FnOnce(&mut Frame)) -> io::Result<()> {
-        if self.follow_job()? {
+        if self.apply_job_control()? {
             self.terminal.draw(view)?;
         }
         Ok(())
     }
 
-    /// Waits for input, for at most `patience`.
-    pub fn input(&mut self, patience: Duration) -> io::Result<ScreenInput> {
+    /// Waits for input, for at most `timeout`.
+    pub fn input(&mut self, timeout: Duration) -> io::Result<ScreenInput> {
         let start = Instant::now();
         let mut pause = Duration::ZERO;
         loop {
@@ -115,7 +115,7 @@ impl Screen {
             }
             let is_stale = self.must_stop.load(Relaxed) || self.was_continued.load(Relaxed);
             if is_stale || was_shown == is_in_background() {
-                self.follow_job()?;
+                self.apply_job_control()?;
                 return Ok(ScreenInput::Redraw);
             }
             if was_shown && event::poll(Duration::ZERO)? {
@@ -124,7 +124,7 @@ impl Screen {
                     _ => Ok(ScreenInput::Redraw),
                 };
             }
-            pause = patience.saturating_sub(start.elapsed()).min(POLL_INTERVAL);
+            pause = timeout.saturating_sub(start.elapsed()).min(POLL_INTERVAL);
             if pause.is_zero() {
                 return Ok(ScreenInput::Redraw);
             }
@@ -147,7 +147,7 @@ impl Screen {
 
     /// Applies job control: stops if SIGTSTP arrived, and holds the terminal only while the job is
     /// in the foreground. Returns whether it holds the terminal.
-    fn follow_job(&mut self) -> io::Result<bool> {
+    fn apply_job_control(&mut self) -> io::Result<bool> {
         if self.must_stop.swap(false, Relaxed) {
             leave();
             stop_by(libc::SIGTSTP);

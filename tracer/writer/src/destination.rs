@@ -24,18 +24,18 @@ use rtrace_model::{Controls, StopTrace, failure::Failure};
 /// A write to a pipe of up to this many bytes is atomic: it is never split or mixed with another
 /// writer's bytes.
 const PIPE_BUF: usize = 4096;
-const WAIT: Timespec = Timespec {
+const POLL_INTERVAL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 20_000_000,
 };
 /// How long to wait for a stalled reader after the user has asked rtrace to stop.
-const PATIENCE: Duration = Duration::from_millis(250);
+const STALL_TIMEOUT: Duration = Duration::from_millis(250);
 /// The largest pipe buffer that an unprivileged process can ask for by default.
-const ROOMY_PIPE: usize = 1 << 20;
+const MAX_PIPE_SIZE: usize = 1 << 20;
 
 /// A shell prefix that makes the output command ignore Ctrl-C and Ctrl-\. Those keys may be meant
 /// for the traced command, and the output command exits at the end of its input anyway.
-const DEAF_TO_KEYS: &str = "trap '' INT QUIT; ";
+const IGNORE_KEYBOARD_SIGNALS: &str = "trap '' INT QUIT; ";
 
 /// The output that `-o` selects.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
@@ -132,7 +132,7 @@ impl Destination {
                 let name = format!("|{}", line.display());
                 let started = Command::new("/bin/sh")
                     .arg("-c")
-                    .arg([OsStr::new(DEAF_TO_KEYS), line].join(OsStr::new("")))
+                    .arg([OsStr::new(IGNORE_KEYBOARD_SIGNALS), line].join(OsStr::new("")))
                     .stdin(Stdio::piped())
                     .spawn();
                 let mut reader = started.with_context(|| format!("cannot start {name}"))?;
@@ -168,7 +168,7 @@ impl Destination {
         rotation: Rotation,
         controls: &Controls,
     ) -> Result<Self> {
-        Rotation::suits(path)?;
+        Rotation::check_path(path)?;
         let mut destination = Self::open(
             &OutputName::File {
                 path: path.to_owned(),
@@ -221,7 +221,7 @@ impl Destination {
     }
 
     /// Whether the user has asked for [`Self::reopen`] since the last call to this method.
-    pub fn is_told_to_reopen(&self) -> bool {
+    pub(crate) fn should_reopen(&self) -> bool {
         self.controls.reopen.take()
     }
 
@@ -282,7 +282,7 @@ impl Destination {
     /// The error for a closed pipe. If the reader exited successfully, as `head` does, the trace
     /// just stops.
     fn reader_gone(&mut self) -> anyhow::Error {
-        let give_up_at = Instant::now() + PATIENCE;
+        let give_up_at = Instant::now() + STALL_TIMEOUT;
         let status = self
             .reader
             .as_mut()
@@ -306,8 +306,8 @@ impl Destination {
                 let give_up_at = *self.give_up_at.get_or_insert_with(|| {
                     // Enlarge the pipe, so that the last lines fit even if the reader is not
                     // reading yet.
-                    _ = rustix::pipe::fcntl_setpipe_size(&self.file, ROOMY_PIPE);
-                    Instant::now() + PATIENCE
+                    _ = rustix::pipe::fcntl_setpipe_size(&self.file, MAX_PIPE_SIZE);
+                    Instant::now() + STALL_TIMEOUT
                 });
                 if Instant::now() > give_up_at
                     && self.poll(PollFlags::OUT, &Timespec::default()).is_empty()
@@ -316,7 +316,7 @@ impl Destination {
                     return Err(Stalled { lines }.into());
                 }
             }
-            if !self.poll(PollFlags::OUT, &WAIT).is_empty() {
+            if !self.poll(PollFlags::OUT, &POLL_INTERVAL).is_empty() {
                 break;
             }
         }
@@ -340,7 +340,7 @@ impl Destination {
             "cannot write to {}, so the trace ends here",
             self.name
         ));
-        anyhow!(error).context(failure.remedy("-o with a place that has room"))
+        anyhow!(error).context(failure.remedy("-o with a file on a disk that has free space"))
     }
 }
 

@@ -135,7 +135,7 @@ impl Printer {
                 self.format.start_again(&mut self.lines, wall);
             }
             Some(Err(error)) => failure::warn(failure::describe(
-                &error.context("the trace goes on in the old file"),
+                &error.context("the trace continues in the old file"),
             )),
             Some(Ok(false)) | None => {}
         }
@@ -175,7 +175,7 @@ impl EventSink for Printer {
         if self
             .destination
             .as_ref()
-            .is_some_and(Destination::is_told_to_reopen)
+            .is_some_and(Destination::should_reopen)
         {
             self.reopen()?;
         }

@@ -27,9 +27,9 @@ pub struct Rotation {
 impl Rotation {
     /// Checks that `path` is a regular file, if it exists. Renaming `/dev/stdout` or `/dev/null`
     /// would break the whole machine.
-    pub fn suits(path: &Path) -> Result<(), Failure> {
+    pub(crate) fn check_path(path: &Path) -> Result<(), Failure> {
         if fs::symlink_metadata(path).is_ok_and(|entry| !entry.is_file()) {
-            let cause = format!("cannot rotate {}: it is no plain file", path.display());
+            let cause = format!("cannot rotate {}: it is not a regular file", path.display());
             return Err(Failure::usage(cause).remedy("-o FILE, by its real path"));
         }
         Ok(())
@@ -37,7 +37,7 @@ impl Rotation {
 
     /// Renames `path` to `path.1`, `path.1` to `path.2`, and so on. Does nothing if `path` does not
     /// refer to `file`, because then another program has already rotated it.
-    pub fn shift(self, path: &Path, file: &File) -> Result<()> {
+    pub(crate) fn shift(self, path: &Path, file: &File) -> Result<()> {
         // Resolve every name from one open folder, so that a symbolic link cannot be swapped into
         // the path after the check.
         let folder = folder_of(path)?;

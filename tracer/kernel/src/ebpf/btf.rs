@@ -99,7 +99,9 @@ impl<'a> Btf<'a> {
             let start = word(bytes, 1)? as usize + word(bytes, index)? as usize;
             bytes.get(start..start + word(bytes, index + 1)? as usize)
         };
-        let (types, strings) = section(2).zip(section(4)).context("it is cut short")?;
+        let (types, strings) = section(2)
+            .zip(section(4))
+            .context("the file is truncated")?;
         let mut btf = Self {
             types,
             strings,
@@ -110,7 +112,7 @@ impl<'a> Btf<'a> {
         while at < types.len() {
             let id = btf.starts.len() as u32 + 1;
             let found = BtfType::read(&types[at..])
-                .with_context(|| format!("type {id} is cut short or of an unknown kind"))?;
+                .with_context(|| format!("type {id} is truncated or of an unknown kind"))?;
             btf.starts.push(at as u32);
             if found.kind == kind::STRUCT && found.name != 0 {
                 btf.structures.entry(btf.string(found.name)).or_insert(id);
@@ -136,7 +138,7 @@ impl<'a> Btf<'a> {
     }
 
     /// Looks up a type, skipping typedefs and qualifiers such as `const`.
-    fn bare(&self, mut id: u32) -> Option<BtfType<'a>> {
+    fn unqualified(&self, mut id: u32) -> Option<BtfType<'a>> {
         for _ in 0..MAX_DEPTH {
             let found = self.get(id)?;
             match found.kind {
@@ -162,16 +164,12 @@ impl<'a> Btf<'a> {
         Some(types.find(|(_, found)| self.is_named(found.name, name))?.0)
     }
 
-    pub fn typedef(&self, name: &str) -> Option<u32> {
+    pub(crate) fn typedef(&self, name: &str) -> Option<u32> {
         self.find(kind::TYPEDEF, name)
     }
 
     pub fn function(&self, name: &str) -> Option<u32> {
         self.find(kind::FUNCTION, name)
-    }
-
-    pub fn has_function(&self, name: &str) -> bool {
-        self.function(name).is_some()
     }
 
     pub fn structure(&self, name: &str) -> Option<u32> {
@@ -222,7 +220,7 @@ impl<'a> Btf<'a> {
 
     /// Finds a member's type and its offset in bits, also inside anonymous structures and unions.
     fn member(&self, id: u32, name: &str, depth: usize, budget: &mut usize) -> Option<(u32, u32)> {
-        let owner = self.bare(id)?;
+        let owner = self.unqualified(id)?;
         if !matches!(owner.kind, kind::STRUCT | kind::UNION) {
             return None;
         }
@@ -238,7 +236,7 @@ impl<'a> Btf<'a> {
     }
 
     /// Every constant of every enumeration.
-    pub fn enumerators(&self) -> impl Iterator<Item = (&'a [u8], i64)> {
+    pub(crate) fn enumerators(&self) -> impl Iterator<Item = (&'a [u8], i64)> {
         let entries = self.of_kind(kind::ENUM).flat_map(|(_, found)| {
             found
                 .rest
@@ -264,14 +262,14 @@ impl<'a> Btf<'a> {
     /// The offset of a per-CPU variable within each CPU's area.
     pub fn per_cpu(&self, name: &str) -> Option<u32> {
         let section = self.get(self.find(kind::SECTION, ".data..percpu")?)?;
-        let is_it = |id| self.get(id).is_some_and(|it| self.is_named(it.name, name));
-        Some(section.triples().find(|[id, ..]| is_it(*id))?[1])
+        let has_name = |id| self.get(id).is_some_and(|it| self.is_named(it.name, name));
+        Some(section.triples().find(|[id, ..]| has_name(*id))?[1])
     }
 
     /// How many arguments a tracepoint has, if the kernel has it.
     pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
-        let pointer = self.bare(self.typedef(&format!("btf_trace_{name}"))?)?;
+        let pointer = self.unqualified(self.typedef(&format!("btf_trace_{name}"))?)?;
         // The first parameter is the tracepoint's private data pointer, not an argument.
-        self.bare(pointer.target)?.count.checked_sub(1)
+        self.unqualified(pointer.target)?.count.checked_sub(1)
     }
 }

@@ -35,7 +35,7 @@ pub fn offsets(btf: &Btf<'_>) -> Result<Vec<u32>> {
 pub fn check_ring_lock(btf: &Btf<'_>) -> Result<(), Failure> {
     match btf.offset("bpf_ringbuf.spinlock.lock.wait_lock") {
         Some(_) => Err(Failure::new(
-            "this PREEMPT_RT kernel can crash, as its eBPF ring buffers have a lock that sleeps",
+            "tracing with eBPF can crash this PREEMPT_RT kernel, because its ring buffers use a sleeping lock",
         )
         .remedy("Linux 6.1.115, 6.12 or later")),
         None => Ok(()),
@@ -57,7 +57,8 @@ pub fn direct_reads(btf: &Btf<'_>) -> Option<DirectReads> {
     })
 }
 
-pub fn complete(config: &mut Config, btf: &Btf<'_>) {
+/// Fills in the settings that depend on the running kernel and architecture.
+pub fn complete_config(config: &mut Config, btf: &Btf<'_>) {
     config.page_shift = rustix::param::page_size().ilog2();
     if cfg!(target_arch = "aarch64") {
         config.options |= option::ARM64;
@@ -84,6 +85,7 @@ pub fn complete(config: &mut Config, btf: &Btf<'_>) {
     }
 }
 
+/// The distance from a CPU's run queue to its preempt count, both of which are per-CPU variables.
 fn queue_to_preempt_count(btf: &Btf<'_>) -> Option<i64> {
     // From Linux 6.2 to 6.14 the count was a member of `pcpu_hot`.
     let count = btf

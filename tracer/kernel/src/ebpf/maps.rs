@@ -51,7 +51,7 @@ pub struct MappedCell<T> {
 impl<T: SharedMemory + Immutable> MappedCell<T> {
     pub fn new(map: Map) -> Result<Self> {
         let Map::Array(map) = map else {
-            bail!("a map that should be an array is not one");
+            bail!("an eBPF map has the wrong type: expected an array");
         };
         Ok(Self {
             memory: MapMemory::new(&map, 0, size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE)?,

@@ -16,10 +16,13 @@ use super::{
     btf::Btf,
     diagnostics::{self, note},
     layout,
-    loader::{self, blanks::Answers},
+    loader::{self, blanks::BlankValues},
     requirements,
 };
-use crate::perf::{EventSpec, OpenRequest};
+use crate::{
+    perf::{EventSpec, OpenRequest},
+    threads::usable_cpus,
+};
 use rtrace_model::failure::Failure;
 
 /// How many lines from the end of the verifier's log `--debug` shows.
@@ -59,16 +62,16 @@ impl EbpfObject {
         let types = Btf::parse(&bytes).with_context(unreadable)?;
         layout::check_ring_lock(&types)?;
         let offsets = layout::offsets(&types)?;
-        layout::complete(&mut config, &types);
+        layout::complete_config(&mut config, &types);
         if debug {
             config.options |= option::LOG;
         }
-        let answers = Answers {
+        let values = BlankValues {
             offsets: offsets.as_bytes(),
             config: config.as_bytes(),
             direct_reads: layout::direct_reads(&types),
         };
-        let object = loader::fitted_object(&answers, config.options)?;
+        let object = loader::patched_object(&values, config.options)?;
         let runtime_offset = types.offset("task_struct.se.sum_exec_runtime");
         let hooks = types.hooks_only();
         drop(types);
@@ -105,12 +108,11 @@ impl EbpfObject {
     /// List the largest first for the shortest wait.
     pub fn verify(&mut self, wanted: &[(&str, Hook<'_>)]) -> Result<()> {
         let (btf, debug) = (&self.btf, self.debug);
-        let unseen = self.ebpf.programs_mut().filter(|it| it.1.fd().is_err());
-        let mut unseen: HashMap<_, _> = unseen.collect();
-        let with_program = |&(name, hook)| Some((name, unseen.remove(name)?, hook));
+        let unloaded = self.ebpf.programs_mut().filter(|it| it.1.fd().is_err());
+        let mut unloaded: HashMap<_, _> = unloaded.collect();
+        let with_program = |&(name, hook)| Some((name, unloaded.remove(name)?, hook));
         let jobs: Vec<_> = wanted.iter().filter_map(with_program).collect();
-        let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count());
-        let threads = jobs.len().min(cpus as usize);
+        let threads = jobs.len().min(usable_cpus());
         let jobs = Mutex::new(jobs.into_iter());
         let work = || {
             iter::from_fn(|| jobs.lock().ok()?.next())
@@ -137,7 +139,7 @@ impl EbpfObject {
             .and_then(|link| loaded.take_link(link))
             .with_context(|| format!("cannot attach to the tracepoint {tracepoint}"))
             .map_err(requirements::unavailable)?;
-        Ok(program.linked(link.into()))
+        Ok(program.with_link(link.into()))
     }
 
     /// Attaches two copies of a program to a tracepoint. The kernel skips a program that is already
@@ -145,7 +147,7 @@ impl EbpfObject {
     pub fn attach_twice(&mut self, name: &str, tracepoint: &str) -> Result<Program> {
         let first = self.attach(name, tracepoint)?;
         <&mut BtfTracePoint>::try_from(self.program(name)?)?.unload()?;
-        Ok(first.backed_by(self.attach(name, tracepoint)?))
+        Ok(first.with_second_copy(self.attach(name, tracepoint)?))
     }
 
     /// Loads a program that perf events can run.
@@ -164,7 +166,7 @@ impl EbpfObject {
         let program = self.loaded(name, Hook::TracepointEvent)?;
         let event = OpenRequest::new(tracepoint).open()?;
         event.attach_program(&program)?;
-        Ok(program.held_by(event))
+        Ok(program.with_event(event))
     }
 
     /// Loads a program and attaches it to the perf events of several tracepoints. Each tracepoint
@@ -254,9 +256,9 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
     let failure = match cause.map(io::Error::kind) {
         Some(io::ErrorKind::PermissionDenied) => requirements::refused(),
         Some(io::ErrorKind::OutOfMemory) => {
-            Failure::new("no memory for the eBPF maps").remedy("a smaller --buffer")
+            Failure::new("not enough memory for the eBPF maps").remedy("a smaller --buffer")
         }
-        _ => Failure::new("cannot make the eBPF maps"),
+        _ => Failure::new("cannot create the eBPF maps"),
     };
     error.context(failure)
 }
@@ -272,6 +274,6 @@ fn rejected(name: &str, error: io::Error, log: &str, debug: bool) -> anyhow::Err
             .for_each(note);
     }
     Failure::new(format!("the kernel's verifier rejects {name}: {reason}"))
-        .remedy("--debug for its log, and report this as a bug")
+        .remedy("--debug to see the verifier's log, and report this as a bug")
         .into()
 }

@@ -20,7 +20,7 @@ pub struct Program {
     event_links: Vec<OwnedFd>,
     /// A second copy of the program, which runs when the kernel skips this one to prevent
     /// recursion.
-    stand_in: Option<Box<Program>>,
+    second_copy: Option<Box<Program>>,
 }
 
 impl Program {
@@ -30,22 +30,22 @@ impl Program {
             link: None,
             event: None,
             event_links: Vec::new(),
-            stand_in: None,
+            second_copy: None,
         }
     }
 
-    pub(super) fn linked(mut self, link: FdLink) -> Self {
+    pub(super) fn with_link(mut self, link: FdLink) -> Self {
         self.link = Some(link);
         self
     }
 
-    pub(super) fn held_by(mut self, event: PerfEvent) -> Self {
+    pub(super) fn with_event(mut self, event: PerfEvent) -> Self {
         self.event = Some(event);
         self
     }
 
-    pub(super) fn backed_by(mut self, stand_in: Self) -> Self {
-        self.stand_in = Some(Box::new(stand_in));
+    pub(super) fn with_second_copy(mut self, second_copy: Self) -> Self {
+        self.second_copy = Some(Box::new(second_copy));
         self
     }
 
@@ -70,7 +70,7 @@ impl Program {
     pub fn detach(&mut self) {
         (self.link, self.event) = (None, None);
         self.event_links.clear();
-        self.stand_in.iter_mut().for_each(|it| it.detach());
+        self.second_copy.iter_mut().for_each(|it| it.detach());
     }
 
     /// An upper bound on the events that were missed because the program, and its second copy if it
@@ -84,7 +84,7 @@ impl Program {
             attr.info.info = &raw mut info as u64;
         });
         let own = asked.map_or(0, |_| info.recursion_misses);
-        self.stand_in
+        self.second_copy
             .as_ref()
             .map_or(own, |it| own.min(it.misses()))
     }

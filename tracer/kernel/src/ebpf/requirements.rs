@@ -7,19 +7,19 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use rtrace_model::failure::Failure;
 
-pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+pub(crate) const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 pub const SUDO_LINE: &str = "sudo rtrace -p PID, or sudo -E rtrace -u \"$USER\" -- CMD";
 /// The most recently added eBPF helpers that the programs call, oldest first. Each has a
 /// description for the error message.
 const HELPERS: [(&str, &str); 5] = [
     ("ringbuf_output", "ring buffers"),
-    ("task_pt_regs", "tasks' registers"),
-    ("find_vma", "mappings"),
+    ("task_pt_regs", "reading tasks' registers"),
+    ("find_vma", "looking up memory mappings"),
     ("loop", "loops"),
-    ("copy_from_user_task", "other tasks' memory"),
+    ("copy_from_user_task", "reading other tasks' memory"),
 ];
 /// The inode number of the initial user namespace, which is the same on every kernel.
-const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
+const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
 
 /// The running kernel's release, as `uname -r` gives it.
 pub fn release() -> String {
@@ -49,7 +49,7 @@ fn features_in(btf: &[u8]) -> Result<(), Failure> {
     };
     match HELPERS.into_iter().find(|(helper, _)| lacks(helper)) {
         Some((helper, what)) => Err(Failure::new(format!(
-            "this kernel's eBPF has no {what} (bpf_{helper})"
+            "this kernel's eBPF has no support for {what} (bpf_{helper})"
         ))
         .remedy("Linux 6.1 or later")),
         None => Ok(()),
@@ -75,17 +75,17 @@ pub fn privilege() -> Result<(), Failure> {
     .map(|(_, name)| name)
     .collect();
     let cause = match missing[..] {
-        [] => return first_user_namespace(),
+        [] => return check_user_namespace(),
         [one] => format!("{one} is missing"),
         _ => format!("{} are missing", missing.join(" and ")),
     };
     Err(Failure::new(format!("cannot load eBPF programs: {cause}")).remedy(SUDO_LINE))
 }
 
-fn first_user_namespace() -> Result<(), Failure> {
+fn check_user_namespace() -> Result<(), Failure> {
     match fs::metadata("/proc/self/ns/user") {
-        Ok(namespace) if namespace.ino() != FIRST_USER_NAMESPACE => Err(Failure::new(
-            "cannot load eBPF programs: capabilities inside a user namespace do not count",
+        Ok(namespace) if namespace.ino() != INITIAL_USER_NAMESPACE => Err(Failure::new(
+            "cannot load eBPF programs: capabilities inside a user namespace are not enough",
         )
         .remedy("sudo rtrace, outside the rootless container")),
         _ => Ok(()),
@@ -115,7 +115,7 @@ pub fn btf() -> Result<Box<dyn Deref<Target = [u8]>>, Failure> {
 
 /// The error for when the kernel denies eBPF although [`privilege`] found nothing missing.
 pub fn refused() -> Failure {
-    Failure::new("the kernel refuses eBPF")
+    Failure::new("the kernel does not permit rtrace to use eBPF")
         .remedy("look for a seccomp filter, a security module or /sys/kernel/security/lockdown")
 }
 

@@ -31,7 +31,7 @@ pub struct EbpfRing {
 impl EbpfRing {
     pub fn new(map: Map, size: usize) -> Result<Self> {
         let Map::RingBuf(map) = map else {
-            bail!("a map that should be a ring is not one");
+            bail!("an eBPF map has the wrong type: expected a ring buffer");
         };
         let page = rustix::param::page_size();
         Ok(Self {

@@ -18,7 +18,7 @@ use crate::{sockets, status::text_of};
 use rtrace_model::{Finding, Tid};
 
 /// The most descriptors to describe for one epoll instance.
-const MOST_WATCHED: usize = 20_000;
+const MAX_WATCHED: usize = 20_000;
 
 /// The TCP sockets of a process's network namespace.
 pub fn connections(process: &Process) -> impl Iterator<Item = TcpNetEntry> + use<> {
@@ -42,6 +42,8 @@ pub fn registrations(tid: Tid, epoll: i32) -> Vec<(i32, u64)> {
         .collect()
 }
 
+/// Describes each descriptor that an epoll instance watches. The list ends with
+/// [`Finding::AllWatched`] if it is complete.
 pub fn watched_by(tid: Tid, epoll: i32) -> Option<Vec<Finding>> {
     let process = open(tid)?;
     let registered = registrations(tid, epoll);
@@ -102,7 +104,7 @@ pub fn watched_by(tid: Tid, epoll: i32) -> Option<Vec<Finding>> {
     };
     let mut findings: Vec<_> = registered
         .iter()
-        .take(MOST_WATCHED)
+        .take(MAX_WATCHED)
         .filter_map(finding)
         .collect();
     if !registered.is_empty() && findings.len() == registered.len() {

@@ -21,8 +21,9 @@ use crate::{
 use rtrace_model::{Pid, Tid};
 
 /// How long one scan of all processes' descriptors is reused.
-const FRESH: Duration = Duration::from_millis(100);
+const CACHE_LIFETIME: Duration = Duration::from_millis(100);
 
+/// A short-lived cache of which processes have which pipes, sockets and files open.
 #[derive(Default)]
 pub struct Holders {
     /// Every process's descriptors, keyed by the inode of the pipe or socket, or by a hash of the
@@ -52,7 +53,7 @@ fn digest(target: &FDTarget) -> Option<u64> {
 impl Holders {
     /// Drops the cached scan if it is too old. Call this before each round of look-ups.
     pub fn expire(&mut self) {
-        if self.read_at.is_none_or(|it| it.elapsed() > FRESH) {
+        if self.read_at.is_none_or(|it| it.elapsed() > CACHE_LIFETIME) {
             *self = Self::default();
         }
     }
@@ -124,11 +125,11 @@ impl Holders {
     /// The processes that hold a conflicting lock on the file `own`. `/proc/locks` is not enough:
     /// for a `flock` it names the process that took the lock, which may have exited, and for an
     /// open file description lock it names none.
-    pub fn lockers(
+    pub fn lock_holders(
         &mut self,
         pid: Pid,
         own: &FDInfo,
-        is_in_the_way: impl Fn(&HeldLock<'_>) -> bool,
+        conflicts: impl Fn(&HeldLock<'_>) -> bool,
     ) -> Option<Vec<Pid>> {
         let holds = |it: &&OpenDescriptor| {
             let details = text_of(Tid(it.pid.0), &format!("fdinfo/{}", it.fd));
@@ -136,7 +137,7 @@ impl Holders {
                 && details
                     .lines()
                     .filter_map(HeldLock::parse)
-                    .any(|it| is_in_the_way(&it))
+                    .any(|it| conflicts(&it))
         };
         Some(pids(self.of(digest(&own.target)?).iter().filter(holds)))
     }

@@ -11,7 +11,7 @@ use crate::{
 use rtrace_model::{FoundThread, Pid, Tid};
 
 /// How many of a process's threads to check when looking for a running one.
-const SEARCHED: usize = 64;
+const MAX_THREADS_SEARCHED: usize = 64;
 
 pub fn open(tid: Tid) -> Option<Process> {
     Process::new_with_root(path_of(tid, "")?).ok()
@@ -35,15 +35,15 @@ pub fn identify(tid: Tid) -> Option<FoundThread> {
 
 /// Finds the thread of `pid` whose tid is `inner` in the process's own pid namespace.
 pub fn sibling(pid: Pid, inner: u32) -> Option<FoundThread> {
-    let is_it = |tid: &Tid| {
+    let matches = |tid: &Tid| {
         let status = TaskStatus::of(*tid);
         status.numbers("NSpid").last() == Some(inner)
             && status.numbers("Tgid").next() == Some(pid.0)
     };
     if TaskStatus::of(Tid(pid.0)).numbers("NSpid").count() == 1 {
-        return identify(Some(Tid(inner)).filter(is_it)?);
+        return identify(Some(Tid(inner)).filter(matches)?);
     }
-    identify(threads_of(pid).ok()?.into_iter().find(is_it)?)
+    identify(threads_of(pid).ok()?.into_iter().find(matches)?)
 }
 
 /// Picks a thread to represent a process, and says whether it is the only thread. Among several it
@@ -54,7 +54,11 @@ pub fn representative(pid: Pid) -> Option<(FoundThread, bool)> {
         return Some((identify(only)?, true));
     }
     let is_running = |tid: &Tid| TaskStatus::of(*tid).text("State").starts_with('R');
-    let found = match threads.into_iter().take(SEARCHED).find(is_running) {
+    let found = match threads
+        .into_iter()
+        .take(MAX_THREADS_SEARCHED)
+        .find(is_running)
+    {
         Some(tid) => identify(tid)?,
         None => FoundThread {
             tid: 0,

@@ -15,6 +15,7 @@ use crate::{
 };
 use rtrace_model::{Finding, FoundThread, Pid, Relation, Tid};
 
+/// The state of one thread, as `/proc` showed it at one moment.
 pub struct ThreadSight {
     pub thread: FoundThread,
     pub finding: Finding,
@@ -27,6 +28,8 @@ pub struct ThreadSight {
 /// wait.
 type Awaited = (Relation, FoundThread, bool);
 
+/// Reads a thread's state and, if it is blocked, finds the thread that it waits for. `None` if it
+/// has exited, or is a kernel thread.
 pub fn look_at(tid: Tid, holders: &mut Holders) -> Option<ThreadSight> {
     let (thread, process) = (identify(tid)?, open(tid)?);
     let mut sight = ThreadSight {
@@ -84,7 +87,7 @@ fn awaited(
     let [first, second, third, ..] = arguments;
     let descriptor = |fd: u64| process.fd_from_fd(fd as i32).ok();
     let mut peer = |fd, has_no_timeout| {
-        choose(
+        pick_awaited(
             pid,
             Relation::Peer,
             holders.peers(pid, &descriptor(fd)?)?,
@@ -92,7 +95,8 @@ fn awaited(
         )
     };
     match call {
-        "futex" => futex::other(thread, arguments).map(|(relation, other)| (relation, other, true)),
+        "futex" => futex::awaited_thread(thread, arguments)
+            .map(|(relation, other)| (relation, other, true)),
         "read" | "readv" | "write" | "writev" | "recvfrom" | "recvmsg" | "sendto" | "sendmsg" => {
             peer(first, true)
         }
@@ -116,12 +120,12 @@ fn awaited(
         },
         "flock" => {
             let is_exclusive = second as i32 & libc::LOCK_EX != 0;
-            let is_in_the_way =
+            let conflicts =
                 |held: &HeldLock<'_>| held.kind == "FLOCK" && (is_exclusive || held.is_exclusive);
-            choose(
+            pick_awaited(
                 pid,
                 Relation::Owner,
-                holders.lockers(pid, &descriptor(first)?, is_in_the_way)?,
+                holders.lock_holders(pid, &descriptor(first)?, conflicts)?,
                 true,
             )
         }
@@ -133,14 +137,14 @@ fn awaited(
             let last = length
                 .checked_sub(1)
                 .map_or(u64::MAX, |it| start.saturating_add(it));
-            let is_in_the_way = |held: &HeldLock<'_>| {
+            let conflicts = |held: &HeldLock<'_>| {
                 let overlaps = !is_plain || held.first <= last && start <= held.last;
                 held.kind != "FLOCK" && overlaps && (is_exclusive || held.is_exclusive)
             };
-            choose(
+            pick_awaited(
                 pid,
                 Relation::Owner,
-                holders.lockers(pid, &descriptor(first)?, is_in_the_way)?,
+                holders.lock_holders(pid, &descriptor(first)?, conflicts)?,
                 is_plain,
             )
         }
@@ -158,7 +162,7 @@ fn awaited(
                         .any(|id| id == first as u32)
                 });
             }
-            choose(
+            pick_awaited(
                 pid,
                 Relation::Child,
                 Some(children).filter(|it| it.len() == 1)?,
@@ -177,7 +181,7 @@ fn read<const WORDS: usize>(tid: Tid, address: u64) -> Option<[u64; WORDS]> {
 /// Picks the process that `waiter` is most likely waiting for. Children inherit descriptors, so
 /// there may be several candidates. This picks the highest pid that is not just waiting for its own
 /// children.
-fn choose(
+fn pick_awaited(
     waiter: Pid,
     relation: Relation,
     candidates: Vec<Pid>,

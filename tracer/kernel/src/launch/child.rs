@@ -29,12 +29,12 @@ pub struct Child {
     ending: Option<Ending>,
     /// Set while ptrace is attached. The tracer thread then receives the command's stops and exit,
     /// and forwards them here.
-    news: Option<TracerNews>,
+    from_tracer: Option<TracerUpdates>,
     witness: Option<GroupWitness>,
 }
 
 #[derive(Debug)]
-struct TracerNews {
+struct TracerUpdates {
     ending: oneshot::Receiver<Ending>,
     stopped_by: Arc<AtomicI32>,
 }
@@ -88,14 +88,14 @@ impl Child {
             pid,
             pidfd: Pidfd::open(pid)?,
             ending: None,
-            news: None,
+            from_tracer: None,
             witness: None,
         })
     }
 
     pub(super) fn hand_to_tracer(&mut self) -> TracedCommand {
         let ((ending, received), stopped_by) = (oneshot::channel(), Arc::default());
-        self.news = Some(TracerNews {
+        self.from_tracer = Some(TracerUpdates {
             ending: received,
             stopped_by: Arc::clone(&stopped_by),
         });
@@ -162,8 +162,9 @@ impl Child {
 
     /// The signal that has stopped the command, if it is stopped.
     pub fn stopped_by(&self) -> Option<i32> {
-        if let Some(news) = &self.news {
-            return Some(news.stopped_by.load(Ordering::Relaxed)).filter(|signal| *signal != 0);
+        if let Some(from_tracer) = &self.from_tracer {
+            return Some(from_tracer.stopped_by.load(Ordering::Relaxed))
+                .filter(|signal| *signal != 0);
         }
         let process = rustix::process::Pid::from_raw(self.pid.0.cast_signed())?;
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
@@ -174,8 +175,8 @@ impl Child {
 
     /// Blocks until the command ends. Later calls give the same answer.
     pub fn wait(&mut self) -> Result<Ending> {
-        if let Some(news) = self.news.take() {
-            self.ending = news.ending.blocking_recv().ok();
+        if let Some(from_tracer) = self.from_tracer.take() {
+            self.ending = from_tracer.ending.blocking_recv().ok();
         }
         if let Some(ending) = self.ending {
             return Ok(ending);
@@ -198,9 +199,9 @@ impl Child {
 
     /// The async form of [`Self::wait`]. It is safe to cancel and call again.
     pub async fn ended(&mut self) -> Result<Ending> {
-        if let Some(news) = &mut self.news {
-            self.ending = (&mut news.ending).await.ok();
-            self.news = None;
+        if let Some(from_tracer) = &mut self.from_tracer {
+            self.ending = (&mut from_tracer.ending).await.ok();
+            self.from_tracer = None;
         }
         self.pidfd.ended().await?;
         self.wait()

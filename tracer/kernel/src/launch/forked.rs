@@ -65,7 +65,7 @@ impl Strings {
 
 fn c_string(string: &OsStr) -> Result<CString> {
     CString::new(string.as_bytes())
-        .map_err(|_| Failure::usage(format!("{string:?} holds a NUL byte")).into())
+        .map_err(|_| Failure::usage(format!("{string:?} contains a NUL byte")).into())
 }
 
 impl ExecPlan {
@@ -147,7 +147,7 @@ impl ExecPlan {
 }
 
 /// The message that releases the child: the length of a seccomp filter, then its instructions.
-pub fn opening(filter: &[libc::sock_filter]) -> Vec<u8> {
+pub fn release_message(filter: &[libc::sock_filter]) -> Vec<u8> {
     let mut bytes = (filter.len() as u16).to_ne_bytes().to_vec();
     for step in filter {
         bytes.extend(

@@ -19,20 +19,20 @@ use rustix::process::{Pid, Resource, Signal, WaitOptions, getrlimit, kill_proces
 /// The witness's reply when the signal is not pending. Any other reply is the sender's pid.
 const NOT_SEEN: i32 = -1;
 /// A witness that does not reply within this time is assumed to be stopped, and is not asked again.
-const PATIENCE: Duration = Duration::from_millis(500);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub struct GroupWitness {
     pid: Pid,
     /// The socket to the witness, which exits when this closes. So it also exits if rtrace is
     /// killed.
-    line: UnixStream,
+    socket: UnixStream,
 }
 
 impl GroupWitness {
     pub fn start() -> io::Result<Self> {
-        let (line, far_end) = UnixStream::pair()?;
-        line.set_read_timeout(Some(PATIENCE))?;
+        let (socket, far_end) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         // SAFETY: the signal sets are live locals, and the child runs only `run`, which never returns.
         let pid = unsafe {
             let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
@@ -46,7 +46,7 @@ impl GroupWitness {
             pid
         };
         let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
-        Ok(Self { pid, line })
+        Ok(Self { pid, socket })
     }
 
     pub fn pid(&self) -> u32 {
@@ -56,8 +56,8 @@ impl GroupWitness {
     /// The pid that sent `signal` to the witness since the last query for it, if any did.
     pub fn sender_of(&mut self, signal: i32) -> io::Result<Option<i32>> {
         let mut answer = [0; 4];
-        self.line.write_all(&[signal as u8])?;
-        self.line.read_exact(&mut answer)?;
+        self.socket.write_all(&[signal as u8])?;
+        self.socket.read_exact(&mut answer)?;
         Ok(Some(i32::from_ne_bytes(answer)).filter(|sender| *sender != NOT_SEEN))
     }
 }
@@ -78,12 +78,12 @@ impl Drop for GroupWitness {
 /// # Safety
 ///
 /// Call this only in a freshly forked child, because it closes descriptors that other code owns.
-unsafe fn run(line: i32) -> ! {
+unsafe fn run(socket: i32) -> ! {
     // SAFETY: the pointers are to locals and a literal. glibc and musl both leave their own locks
     // usable after a fork, and the new thread takes none of Rust's.
     unsafe {
         libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
-        libc::dup2(line, 0);
+        libc::dup2(socket, 0);
         if libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0) != 0 {
             let limit = getrlimit(Resource::Nofile)
                 .current

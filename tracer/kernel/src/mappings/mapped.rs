@@ -118,6 +118,7 @@ impl MappedCode {
     }
 }
 
+/// Resolves `path`, even an absolute one, relative to the directory `root`.
 pub fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -40,7 +40,7 @@ impl Catalog {
     }
 
     /// The name of the CPU's own PMU, if the kernel found one.
-    pub fn core_pmu(&self) -> Option<&str> {
+    pub(crate) fn core_pmu(&self) -> Option<&str> {
         let pmu = self.pmus.iter().find(|pmu| pmu.is_core())?;
         Some(&pmu.name)
     }
@@ -66,7 +66,7 @@ impl Catalog {
     fn tracefs(&self) -> Result<&Tracefs, Failure> {
         let tracefs = self.tracefs.get_or_init(Tracefs::find).as_ref();
         tracefs.ok_or_else(|| {
-            Failure::new("tracepoints are named in tracefs, which cannot be read or mounted")
+            Failure::new("cannot look up tracepoints, because tracefs cannot be read or mounted")
                 .remedy("sudo")
         })
     }
@@ -97,8 +97,10 @@ impl Catalog {
             Ok((spec, format))
         };
         match found.is_empty() && !patterns.is_empty() {
-            true => Err(Failure::usage("ftrace's own entries are no tracepoints")
-                .remedy("rtrace list tracepoint")),
+            true => Err(
+                Failure::usage("no tracepoints match, only ftrace's internal events")
+                    .remedy("rtrace list tracepoint"),
+            ),
             false => found.into_iter().map(describe).collect(),
         }
     }
@@ -144,7 +146,7 @@ impl Catalog {
                 .collect::<Vec<_>>()[..]
             {
                 let failure = Failure::usage(format!(
-                    "'{name}' does not say for which kind of core it is"
+                    "the raw event '{name}' is ambiguous, because this CPU has several kinds of core"
                 ));
                 return Some(Err(failure.remedy(format!("{}/{name}/", first.name))));
             }
@@ -155,11 +157,13 @@ impl Catalog {
             [] => None,
             [pmu] => Some(pmu.event(name, name)),
             // Counting on just one of the PMUs would present a partial count as the total.
-            [first, ..] => Some(Err(Failure::usage(format!("several PMUs have '{name}'"))
-                .remedy(format!(
-                    "{}/{name}/, and see rtrace list {name}",
-                    first.name
-                )))),
+            [first, ..] => Some(Err(Failure::usage(format!(
+                "several PMUs have an event named '{name}'"
+            ))
+            .remedy(format!(
+                "{}/{name}/, and see rtrace list {name}",
+                first.name
+            )))),
         }
     }
 

@@ -66,13 +66,15 @@ pub struct Reading {
 impl PerfEvent {
     pub fn enable(&self) -> Result<()> {
         // SAFETY: the descriptor is a perf event, and this ioctl takes no pointer.
-        check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).context("cannot start an event")?;
+        check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) })
+            .context("cannot enable a perf event")?;
         Ok(())
     }
 
     pub fn disable(&self) -> Result<()> {
         // SAFETY: the descriptor is a perf event, and this ioctl takes no pointer.
-        check(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).context("cannot stop an event")?;
+        check(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) })
+            .context("cannot disable a perf event")?;
         Ok(())
     }
 
@@ -81,7 +83,7 @@ impl PerfEvent {
         let mut id = 0;
         // SAFETY: the descriptor is a perf event, and the kernel writes one `u64` to `id`.
         check(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) })
-            .context("cannot identify an event")?;
+            .context("cannot read a perf event's id")?;
         Ok(id)
     }
 

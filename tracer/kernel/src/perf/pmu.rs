@@ -105,7 +105,7 @@ impl Pmu {
         let value = number_in(term, value)?;
         let width = bits.len() as u32;
         if value.checked_shr(width).is_some_and(|excess| excess != 0) {
-            let message = format!("the value in '{term}' does not fit its {width} bits");
+            let message = format!("the value in '{term}' does not fit in {width} bits");
             return Err(Failure::usage(message));
         }
         // A field may be scattered: AMD's event number is bits 0-7 and 32-35.

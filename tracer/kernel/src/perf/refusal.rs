@@ -22,7 +22,7 @@ pub struct Refusal {
 }
 
 /// The value of `kernel.perf_event_paranoid`; `None` if the kernel has no perf events.
-pub fn paranoia() -> Option<i64> {
+pub fn paranoid_level() -> Option<i64> {
     setting("perf_event_paranoid")
 }
 
@@ -42,14 +42,14 @@ impl Refusal {
         let errno = error.raw_os_error().unwrap_or(0);
         let (reason, remedy) = match errno {
             libc::EACCES | libc::EPERM => forbidden(request),
-            libc::ESRCH => ("the thread is gone".into(), None),
+            libc::ESRCH => ("the thread has exited".into(), None),
             libc::EMFILE => {
                 let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-                let reason = format!("it would pass the limit of {limit} open files");
+                let reason = format!("it would exceed the limit of {limit} open files");
                 (reason, Some("a higher ulimit -n, or fewer events".into()))
             }
             libc::ENOSYS => ("this kernel or sandbox has no perf events".into(), None),
-            libc::EBUSY => ("another program has sole use of the PMU".into(), None),
+            libc::EBUSY => ("another program has exclusive use of the PMU".into(), None),
             libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP | libc::EINVAL | libc::ENXIO => {
                 unsupported(request, errno)
             }
@@ -110,7 +110,7 @@ fn forbidden(request: &OpenRequest) -> (String, Option<String>) {
     };
     let is_root = rustix::process::geteuid().is_root();
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    match paranoia() {
+    match paranoid_level() {
         // Levels above 2 come from a patch in Debian's and Ubuntu's kernels, which ignores
         // CAP_PERFMON.
         Some(level)
@@ -162,7 +162,7 @@ fn unsupported(request: &OpenRequest, errno: i32) -> (String, Option<String>) {
     }
     let (reason, remedy) = match errno {
         libc::EOPNOTSUPP if spec.precision > 0 => (
-            "the PMU cannot be that precise",
+            "the PMU does not support that level of precision",
             Some("fewer p modifiers".into()),
         ),
         libc::EOPNOTSUPP | libc::EINVAL if request.rate.is_some() => {
@@ -172,16 +172,16 @@ fn unsupported(request: &OpenRequest, errno: i32) -> (String, Option<String>) {
             if spec.cpus.is_some() && request.cpu.is_none() && request.leader.is_none() =>
         {
             (
-                "its PMU counts for the whole machine only",
+                "its PMU can count only for the whole machine",
                 Some("-a".into()),
             )
         }
         libc::EINVAL if request.leader.is_some() => (
-            "it cannot be counted at once with the rest of its group",
+            "it cannot be counted at the same time as the rest of its group",
             Some("a smaller group".into()),
         ),
         libc::EINVAL if spec.modes.is_some() && spec.kind >= sys::PERF_TYPE_MAX => {
-            ("its PMU cannot tell user from kernel mode", None)
+            ("its PMU cannot count user and kernel mode separately", None)
         }
         _ if spec.is_hardware() => ("this CPU has no such counter", None),
         _ => ("this kernel or its PMU has no such event", None),

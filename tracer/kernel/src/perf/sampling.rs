@@ -54,7 +54,7 @@ impl Sampling {
     && let Ok((event, opened)) = try_on_this_thread(Catalog::system().parse_one("cycles")?, rate)
     // On a hybrid CPU, skip the check that the counter advances: this thread may be on a different
     // kind of core from the one that the event counts.
-    && (!event.cores.is_empty() || ticks(&opened))
+    && (!event.cores.is_empty() || counter_advances(&opened))
         {
             event
         } else {
@@ -67,7 +67,7 @@ impl Sampling {
             Notice::new(
                 "sample_rate_lowered",
                 format!(
-                    "sampling at {hertz} Hz, all that kernel.perf_event_max_sample_rate allows"
+                    "sampling at {hertz} Hz, the most that kernel.perf_event_max_sample_rate allows"
                 ),
             )
             .raise();
@@ -124,7 +124,7 @@ fn try_on_this_thread(spec: EventSpec, rate: Rate) -> Result<(EventSpec, PerfEve
 }
 
 /// Whether the event's counter advances. Some hypervisors offer a PMU whose counters never do.
-fn ticks(event: &PerfEvent) -> bool {
+fn counter_advances(event: &PerfEvent) -> bool {
     let enabled = event.enable().is_ok();
     black_box((0..10_000u64).map(black_box).sum::<u64>());
     enabled && event.read().is_ok_and(|reading| reading.count > 0)

@@ -126,12 +126,12 @@ impl EventSpec {
     }
 
     /// Whether this is the given `PERF_COUNT_SW_*` event.
-    pub fn is_software(&self, config: u32) -> bool {
+    pub(crate) fn is_software(&self, config: u32) -> bool {
         self.kind == sys::PERF_TYPE_SOFTWARE && self.config[0] == u64::from(config)
     }
 
     /// Whether kernel code triggers this event directly, with no hardware counter or timer.
-    pub fn is_raised_by_software(&self) -> bool {
+    pub(crate) fn is_raised_by_software(&self) -> bool {
         self.is_tracepoint() || self.kind == sys::PERF_TYPE_SOFTWARE && !self.is_clock()
     }
 

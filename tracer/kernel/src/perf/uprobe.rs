@@ -28,7 +28,7 @@ impl UprobePmu {
     /// of the forking task, and the fork would fail.
     pub fn open(self, pid: Pid, file: &File, offset: u64, semaphore: u32) -> Result<PerfEvent> {
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))
-            .context("a path has no NUL")?;
+            .context("the probed file's path contains a NUL byte")?;
         let mut spec = EventSpec::new("a uprobe", self.0, u64::from(semaphore) << 32);
         (spec.config[1], spec.config[2]) = (path.as_ptr() as u64, offset);
         Ok(OpenRequest::new(&spec).task(Tid(pid.0)).open()?)

@@ -7,7 +7,7 @@ use rtrace_model::Nanos;
 
 /// The interval at which the alarm repeats. It must repeat because a signal that arrives just
 /// before the thread goes to sleep is missed.
-const AGAIN: Nanos = Nanos(2_000_000);
+const REPEAT_INTERVAL: Nanos = Nanos(2_000_000);
 
 /// A timer that interrupts the thread that made it. Any thread may set it.
 pub struct Alarm(i32);
@@ -44,8 +44,8 @@ impl Alarm {
 
     /// Makes the alarm fire after `after`, and then repeatedly until it is set again.
     pub fn set(&self, after: Nanos) {
-        let times =
-            [AGAIN, after.max(Nanos(1))].map(|Nanos(it)| [it / 1_000_000_000, it % 1_000_000_000]);
+        let times = [REPEAT_INTERVAL, after.max(Nanos(1))]
+            .map(|Nanos(it)| [it / 1_000_000_000, it % 1_000_000_000]);
         // SAFETY: `times` has the layout of an `itimerspec`, and outlives the call.
         unsafe { libc::syscall(libc::SYS_timer_settime, self.0, 0, &raw const times, 0) };
     }

@@ -36,17 +36,17 @@ pub fn filter_for(stops: [&[bool]; 2]) -> Vec<sock_filter> {
 
 fn by_number(stops: &[bool]) -> Vec<sock_filter> {
     let (mut steps, mut end) = (vec![step(BPF_LD | BPF_W | BPF_ABS, 0, NUMBER)], 0);
-    for alike in stops.chunk_by(|a, b| a == b) {
-        end += alike.len();
+    for run in stops.chunk_by(|a, b| a == b) {
+        end += run.len();
         if end < stops.len() {
             steps.push(step(BPF_JMP | BPF_JGE, 1, end as u32));
         }
-        let verdict = if alike[0] {
+        let action = if run[0] {
             libc::SECCOMP_RET_TRACE | FILTER_MARK
         } else {
             libc::SECCOMP_RET_ALLOW
         };
-        steps.push(step(BPF_RET, 0, verdict));
+        steps.push(step(BPF_RET, 0, action));
     }
     steps
 }

@@ -32,9 +32,9 @@ pub fn explain_refusal(tid: Tid, is_ours: bool, error: &io::Error) -> Failure {
         (Some(tracer @ 1..), _) => {
             let name = TaskStatus::of(Tid(tracer)).text("Name").to_owned();
             failure(&format!(
-                "{name} ({tracer}) is tracing or debugging it, and ptrace allows only one"
+                "{name} ({tracer}) is tracing or debugging it, and ptrace allows only one tracer"
             ))
-            .remedy("detaching that, or sudo rtrace --engine ebpf, which works beside it")
+            .remedy("detaching that tracer, or sudo rtrace --engine ebpf, which works alongside it")
         }
         _ if status.has_ended() || error.raw_os_error() == Some(libc::ESRCH) => {
             failure("it has ended").remedy("ps -e, to find a live process")
@@ -50,17 +50,16 @@ pub fn explain_refusal(tid: Tid, is_ours: bool, error: &io::Error) -> Failure {
         _ if !is_same_user => {
             failure("it is another user's, or is set-uid or set-gid").remedy("sudo")
         }
-        (_, "2") => {
-            failure("kernel.yama.ptrace_scope is 2, which keeps ptrace for root").remedy("sudo")
-        }
-        (_, "1") if !is_ours => {
-            failure("kernel.yama.ptrace_scope is 1, which allows only commands that rtrace starts")
-                .remedy("sudo, rtrace -- CMD, or sysctl kernel.yama.ptrace_scope=0")
-        }
+        (_, "2") => failure("kernel.yama.ptrace_scope is 2, which allows only root to use ptrace")
+            .remedy("sudo"),
+        (_, "1") if !is_ours => failure(
+            "kernel.yama.ptrace_scope is 1, which allows tracing only commands that rtrace starts",
+        )
+        .remedy("sudo, rtrace -- CMD, or sysctl kernel.yama.ptrace_scope=0"),
         _ if is_ours => failure("a seccomp filter or a security module forbids it")
             .remedy("--cap-add SYS_PTRACE, if this is a container"),
         _ => failure(
-            "it has capabilities that we lack or is not dumpable, or a sandbox forbids ptrace",
+            "it has capabilities that rtrace lacks or is not dumpable, or a sandbox forbids ptrace",
         )
         .remedy("sudo"),
     }

@@ -31,7 +31,7 @@ mod architecture {
     const SYSCALL: [u8; 2] = [0x0f, 0x05];
     const INT_80: [u8; 2] = [0xcd, 0x80];
 
-    fn all_of(task: StoppedTask) -> io::Result<user_regs_struct> {
+    fn read_registers(task: StoppedTask) -> io::Result<user_regs_struct> {
         // SAFETY: `user_regs_struct` has only integer fields, and `PTRACE_GETREGS` writes exactly
         // this structure, even for a 32-bit tracee.
         unsafe {
@@ -40,7 +40,7 @@ mod architecture {
         }
     }
 
-    fn set_all(task: StoppedTask, all: &user_regs_struct) -> io::Result<()> {
+    fn write_registers(task: StoppedTask, all: &user_regs_struct) -> io::Result<()> {
         // SAFETY: `PTRACE_SETREGS` reads one `user_regs_struct`, which `all` points to.
         unsafe { request(sys::PTRACE_SETREGS, task.0, 0, &raw const *all as usize) }
     }
@@ -67,7 +67,7 @@ mod architecture {
     /// At a signal or interrupt stop, finds the syscall that the task is returning from, and its
     /// result.
     pub fn returning_call(task: StoppedTask, _: Option<&CallEntry>) -> Option<(CallEntry, i64)> {
-        let mut all = all_of(task).ok()?;
+        let mut all = read_registers(task).ok()?;
         let number = u32::try_from(all.orig_rax as i32).ok()?;
         let instruction = task.bytes(all.rip.checked_sub(CALL_SIZE)?, SYSCALL.len())?;
         let is_compat = instruction == INT_80;
@@ -85,7 +85,7 @@ mod architecture {
 
     /// The task's registers, with the instruction pointer, stack pointer and arguments of `call`.
     fn with_call(task: StoppedTask, call: &CallEntry) -> io::Result<user_regs_struct> {
-        let mut all = all_of(task)?;
+        let mut all = read_registers(task)?;
         // If a 64-bit program makes a 32-bit syscall, the upper halves of its registers must be
         // kept.
         let kept = if call.is_compat { u64::MAX << 32 } else { 0 };
@@ -106,7 +106,7 @@ mod architecture {
     pub fn start_call(task: StoppedTask, call: &CallEntry) -> io::Result<()> {
         let mut all = with_call(task, call)?;
         (all.rip, all.rax) = (call.ip.wrapping_sub(CALL_SIZE), call.number.into());
-        set_all(task, &all)
+        write_registers(task, &all)
     }
 
     /// Sets the registers as if `call` had just returned `result`. Use this after a syscall has
@@ -114,23 +114,23 @@ mod architecture {
     pub fn end_call(task: StoppedTask, call: &CallEntry, result: i64) -> io::Result<()> {
         let mut all = with_call(task, call)?;
         all.rax = result as u64;
-        set_all(task, &all)
+        write_registers(task, &all)
     }
 
     /// Sets the first argument's register, at syscall entry or before the task resumes after the
     /// exit.
     pub fn set_first_argument(task: StoppedTask, is_compat: bool, value: u64) -> io::Result<()> {
-        let mut all = all_of(task)?;
+        let mut all = read_registers(task)?;
         *arguments(&mut all, is_compat)[0] = value;
-        set_all(task, &all)
+        write_registers(task, &all)
     }
 
     pub fn runs_32_bit_code(task: StoppedTask) -> bool {
-        all_of(task).is_ok_and(|all| all.cs == COMPAT_CODE)
+        read_registers(task).is_ok_and(|all| all.cs == COMPAT_CODE)
     }
 
     pub fn stack_registers(task: StoppedTask) -> Option<StackRegisters> {
-        let all = all_of(task).ok()?;
+        let all = read_registers(task).ok()?;
         Some(StackRegisters {
             registers: Registers {
                 ip: all.rip,
@@ -193,7 +193,7 @@ mod architecture {
     }
 
     /// Reads the general registers. Fails for a 32-bit task, whose register set is shorter.
-    fn all_of(task: StoppedTask) -> io::Result<[u64; 33]> {
+    fn read_registers(task: StoppedTask) -> io::Result<[u64; 33]> {
         let mut all = [0_u64; 33];
         let len = transfer(sys::PTRACE_GETREGSET, task, GENERAL, all.as_mut_bytes())?;
         match len == size_of_val(&all) {
@@ -209,14 +209,14 @@ mod architecture {
         task: StoppedTask,
         latest: Option<&CallEntry>,
     ) -> Option<(CallEntry, i64)> {
-        let (call, all) = (*latest?, all_of(task).ok()?);
+        let (call, all) = (*latest?, read_registers(task).ok()?);
         let is_same = (all[IP], all[SP], all[NUMBER] as u32) == (call.ip, call.sp, call.number)
             && all[1..6] == call.args[1..];
         is_same.then_some((call, all[0] as i64))
     }
 
     fn set_call(task: StoppedTask, call: &CallEntry, first: u64, ip: u64) -> io::Result<()> {
-        let mut all = all_of(task)?;
+        let mut all = read_registers(task)?;
         all[..6].copy_from_slice(&call.args);
         (all[0], all[SP], all[IP]) = (first, call.sp, ip);
         transfer(sys::PTRACE_SETREGSET, task, GENERAL, all.as_mut_bytes()).map(drop)
@@ -240,7 +240,7 @@ mod architecture {
     }
 
     pub fn runs_32_bit_code(task: StoppedTask) -> bool {
-        all_of(task).is_err()
+        read_registers(task).is_err()
     }
 
     /// The registers needed for unwinding. `None` for a 32-bit task, whose register set is shorter.

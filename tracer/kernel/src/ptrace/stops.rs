@@ -30,7 +30,7 @@ pub enum Waited {
 }
 
 /// Wait only for this thread's tracees and children. rtrace's other threads wait for their own.
-const OURS: i32 = libc::__WALL | libc::__WNOTHREAD;
+const OWN_TASKS_ONLY: i32 = libc::__WALL | libc::__WNOTHREAD;
 
 /// Waits until a task stops, or a signal interrupts the wait. Returns at once unless `blocks` is
 /// set.
@@ -41,7 +41,7 @@ const OURS: i32 = libc::__WALL | libc::__WNOTHREAD;
 /// `before_end` is called just before an exited task is reaped, which is when its parent gets
 /// SIGCHLD.
 pub fn wait(blocks: bool, before_end: impl FnOnce(Tid)) -> Waited {
-    look(
+    next_stop(
         libc::P_ALL,
         0,
         if blocks { 0 } else { libc::WNOHANG },
@@ -51,11 +51,11 @@ pub fn wait(blocks: bool, before_end: impl FnOnce(Tid)) -> Waited {
 
 /// Like a non-blocking [`wait`], for one task only.
 pub fn poll(tid: Tid, before_end: impl FnOnce(Tid)) -> Waited {
-    look(libc::P_PID, tid.0, libc::WNOHANG, before_end)
+    next_stop(libc::P_PID, tid.0, libc::WNOHANG, before_end)
 }
 
-fn look(kind: libc::idtype_t, id: u32, options: i32, before_end: impl FnOnce(Tid)) -> Waited {
-    let options = options | OURS | libc::WEXITED | libc::WNOWAIT;
+fn next_stop(kind: libc::idtype_t, id: u32, options: i32, before_end: impl FnOnce(Tid)) -> Waited {
+    let options = options | OWN_TASKS_ONLY | libc::WEXITED | libc::WNOWAIT;
     // SAFETY: `siginfo_t` is plain data, so it is valid when zeroed and every variant can be read.
     // The pointer is to a live local.
     let (result, tid, cause, status) = unsafe {
@@ -84,7 +84,13 @@ fn look(kind: libc::idtype_t, id: u32, options: i32, before_end: impl FnOnce(Tid
 pub fn take(tid: Tid) -> Option<Stop> {
     let mut status = 0;
     // SAFETY: the pointer is to a live local.
-    let found = unsafe { libc::waitpid(tid.0.cast_signed(), &mut status, OURS | libc::WNOHANG) };
+    let found = unsafe {
+        libc::waitpid(
+            tid.0.cast_signed(),
+            &mut status,
+            OWN_TASKS_ONLY | libc::WNOHANG,
+        )
+    };
     (found > 0).then(|| stop_of(status))
 }
 

@@ -29,7 +29,7 @@ pub fn name_file(out: &mut Vec<u8>, open: &OpenFile<'_>) {
 /// off the end of the line.
 fn headline(title: &str, snapshot: &ActivityTables) -> String {
     let length = cell(ActivityMeasure::Nanoseconds, snapshot.length.0 as f64);
-    let (told_apart, dropped): (Vec<Lost>, Vec<Lost>) = snapshot
+    let (labelled, dropped): (Vec<Lost>, Vec<Lost>) = snapshot
         .losses
         .iter()
         .partition(|lost| matches!(lost.cause, LossCause::Throttled | LossCause::Unfollowed));
@@ -41,7 +41,7 @@ fn headline(title: &str, snapshot: &ActivityTables) -> String {
     let losses = Vec::from_iter(
         dropped
             .into_iter()
-            .chain(told_apart.into_iter().map(loss::label)),
+            .chain(labelled.into_iter().map(loss::label)),
     );
     let lost = if losses.is_empty() {
         String::new()

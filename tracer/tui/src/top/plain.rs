@@ -28,7 +28,10 @@ pub fn write(
             write!(out, "{:>CELL$} ", column.title)?;
         }
         writeln!(out, " {}", table.subject)?;
-        for row in super::rows::arranged(table, 0, "").into_iter().take(rows) {
+        for row in super::rows::filtered_and_sorted(table, 0, "")
+            .into_iter()
+            .take(rows)
+        {
             for (column, &value) in table.columns.iter().zip(&row.values) {
                 write!(out, "{:>CELL$} ", cell(column.measure, value))?;
             }

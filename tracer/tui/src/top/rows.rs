@@ -16,7 +16,11 @@ pub fn label(row: &ActivityRow) -> String {
 }
 
 /// The rows whose labels contain `filter`, largest first by `column`, and then by name.
-pub fn arranged<'a>(table: &'a ActivityTable, column: usize, filter: &str) -> Vec<&'a ActivityRow> {
+pub fn filtered_and_sorted<'a>(
+    table: &'a ActivityTable,
+    column: usize,
+    filter: &str,
+) -> Vec<&'a ActivityRow> {
     let filter = filter.to_lowercase();
     let wanted =
         |row: &&ActivityRow| filter.is_empty() || label(row).to_lowercase().contains(&filter);

@@ -128,7 +128,7 @@ impl TopView {
     }
 
     pub(super) fn rows(&self) -> Vec<&ActivityRow> {
-        super::rows::arranged(self.table(), self.sort(), &self.filter)
+        super::rows::filtered_and_sorted(self.table(), self.sort(), &self.filter)
     }
 
     pub(super) fn cursor(&self, rows: &[&ActivityRow]) -> usize {

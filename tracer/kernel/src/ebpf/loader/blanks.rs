@@ -47,13 +47,14 @@ pub struct DirectReads {
     pub structure: u32,
 }
 
-pub struct Answers<'a> {
+/// The values to put in the blanks.
+pub struct BlankValues<'a> {
     pub offsets: &'a [u8],
     pub config: &'a [u8],
     pub direct_reads: Option<DirectReads>,
 }
 
-impl Answers<'_> {
+impl BlankValues<'_> {
     /// Fills in the blanks of `copy`, which has the same layout as `elf`.
     pub fn fill_all(&self, elf: &File<'_>, copy: &mut [u8]) -> Option<()> {
         let texts = elf.sections().filter(|it| it.kind() == SectionKind::Text);
@@ -108,7 +109,7 @@ mod tests {
     }
 
     fn filled(code: &[(u8, u8, u8, u32)], direct: bool) -> Option<Vec<Instruction>> {
-        let answers = Answers {
+        let values = BlankValues {
             offsets: [8, u32::MAX].as_bytes(),
             config: [5_u32].as_bytes(),
             direct_reads: direct.then_some(DirectReads {
@@ -117,7 +118,7 @@ mod tests {
             }),
         };
         let mut code = assembled(code);
-        answers.fill(&mut code).map(|()| code)
+        values.fill(&mut code).map(|()| code)
     }
 
     #[test]

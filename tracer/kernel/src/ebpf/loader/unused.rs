@@ -16,7 +16,7 @@ const CALL_FUNCTION: i32 = 0x1085;
 /// reachable, the verifier rejects the program, so a mistake here cannot silently change a trace.
 const IMPOSSIBLE_CALL: [i32; 2] = [0x85, 0x0bad_2310];
 /// An offset that matches no instruction. Moving a relocation here disables it.
-const NOWHERE: u64 = 1 << 31;
+const INVALID_OFFSET: u64 = 1 << 31;
 const INSTRUCTION_LEN: usize = 8;
 const RELOCATION_LEN: usize = 16;
 
@@ -47,7 +47,7 @@ pub fn leave_out(elf: &File<'_>, copy: &mut [u8], options: u32) -> Option<()> {
             let symbol = elf.symbol_by_index(SymbolIndex((info >> 32) as usize));
             let call = copy.get_mut((code + offset) as usize..)?;
             if cut(call, symbol.ok()?.address()).is_some() {
-                NOWHERE.write_to_prefix(copy.get_mut(at..)?).ok()?;
+                INVALID_OFFSET.write_to_prefix(copy.get_mut(at..)?).ok()?;
             }
         }
     }
@@ -60,8 +60,8 @@ fn unused_functions(elf: &File<'_>, options: u32) -> Option<Vec<u64>> {
     let mut starts = Vec::new();
     for (name, _) in OPTIONAL_FUNCTIONS.iter().filter(|it| it.1 & options == 0) {
         // The symbols are mangled, and end with the function's plain name.
-        let is_it = |it: &object::Symbol<'_, '_>| it.name().is_ok_and(|it| it.ends_with(name));
-        let mut found = elf.symbols().filter(is_it).peekable();
+        let has_name = |it: &object::Symbol<'_, '_>| it.name().is_ok_and(|it| it.ends_with(name));
+        let mut found = elf.symbols().filter(has_name).peekable();
         found.peek()?;
         starts.extend(found.map(|function| function.address()));
     }
