@@ -1,5 +1,5 @@
-//! The `rtrace` command's flags, reports and subcommands. This is a library only so that tests and
-//! fuzzers can reach it: the interface for users is the command line and the output formats.
+//! The `rtrace` command: its flags, its subcommands and its HTTP server. This is a library only so
+//! that tests and fuzzers can call it. Users get the command line and the output formats.
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]

@@ -1,4 +1,4 @@
-//! `rtrace annotate`
+//! `rtrace annotate`: a function's samples by source line and by instruction.
 
 use std::path::PathBuf;
 
@@ -16,21 +16,22 @@ use rtrace_model::failure::{Failure, printable};
 
 #[derive(clap::Args, Debug)]
 pub struct AnnotateFlags {
-    /// A function, as `report` names it [default: the one with the most samples]
+    /// The function to annotate, as `rtrace report` names it [default: the one with the most
+    /// samples]
     pub symbol: Option<String>,
-    /// The function's binary, if it is no longer where it was recorded
+    /// Read the function's code from this binary, if the file has moved since it was recorded
     #[arg(long, value_name = "FILE")]
     pub binary: Option<PathBuf>,
-    /// Accepted, as perf has it
+    /// Accepted for compatibility with perf, and ignored
     #[arg(long, hide = true)]
     pub stdio: bool,
-    /// Accepted, as perf has it: any file that can be read is read
+    /// Accepted for compatibility with perf: rtrace does not check who owns the file
     #[arg(short, long, hide = true)]
     pub force: bool,
-    /// One JSON document
+    /// Print one JSON document
     #[arg(long)]
     pub json: bool,
-    /// Write to this file
+    /// Write to this file [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
@@ -42,7 +43,7 @@ pub fn run(options: AnnotateFlags) -> Result<u8> {
         reading::open(&options.input, true)?,
         options.output.as_deref(),
     );
-    reading::check_apart(output, file.path())?;
+    reading::check_not_input(output, file.path())?;
     let profile = reading::first_of(reading::profiles(
         file,
         selection,
@@ -60,7 +61,7 @@ pub fn run(options: AnnotateFlags) -> Result<u8> {
             let failure = Failure::new(format!("no sample fell in a function named {name}"));
             bail!(
                 failure
-                    .remedy("rtrace report, for the names")
+                    .remedy("rtrace report, which lists the functions")
                     .suggest(name, known)
             );
         }

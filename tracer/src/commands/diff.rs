@@ -1,11 +1,11 @@
-//! `rtrace diff`
+//! `rtrace diff`: compares the profiles and syscalls of two recordings.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 use super::{
-    flags::input::{DEFAULT_FILE, PerfFiles, SortKey, grouping},
+    flags::input::{DEFAULT_FILE, ReplayFlags, SortKey, grouping},
     reading::{self, CheckedFile},
 };
 use rtrace_analysis::{
@@ -22,20 +22,21 @@ use rtrace_model::{CallCoverage, Notice, failure::Failure};
 
 #[derive(clap::Args, Debug)]
 pub struct DiffFlags {
-    /// The earlier or good run
+    /// The recording of the earlier run, or of the good one
     #[arg(
         value_name = "A",
         default_value = "rtrace.data.old",
         requires = "after"
     )]
     pub before: PathBuf,
-    /// The later or bad run
+    /// The recording of the later run, or of the bad one
     #[arg(value_name = "B", default_value = DEFAULT_FILE)]
     pub after: PathBuf,
-    /// Compare only this profile [default: syscalls and samples, where both files have them]
+    /// Compare only this profile [default: heap if both files have it, or else the syscalls and
+    /// samples that both have]
     #[arg(long, value_name = "WHAT")]
     pub profile: Option<ProfileKind>,
-    /// What makes a row
+    /// Group samples into rows by these keys
     #[arg(
         short,
         long,
@@ -44,29 +45,29 @@ pub struct DiffFlags {
         default_value = "symbol"
     )]
     pub sort: Vec<SortKey>,
-    /// Give inlined functions rows of their own
+    /// Show inlined functions as separate rows
     #[arg(long)]
     pub inline: bool,
-    /// Scale A to the total of B, for runs of different lengths
+    /// Scale A's values so that its total equals B's, to compare runs of different lengths
     #[arg(long)]
     pub normalize: bool,
-    /// At most this many rows in a table [default: 40; in JSON, all]
+    /// Print at most N rows in each table [default: 40, or all in JSON]
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
-    /// Also draw a differential flame graph
+    /// Also write a differential flame graph to this file
     #[arg(long, value_name = "SVG")]
     pub flamegraph: Option<PathBuf>,
-    /// Accepted, as perf has it: any file that can be read is read
+    /// Accepted for compatibility with perf: rtrace does not check who owns the file
     #[arg(short, long, hide = true)]
     pub force: bool,
-    /// One JSON document
+    /// Print one JSON document
     #[arg(long)]
     pub json: bool,
-    /// Write to this file
+    /// Write to this file [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
-    pub perf: PerfFiles,
+    pub perf: ReplayFlags,
 }
 
 const ROWS: usize = 40;
@@ -75,7 +76,7 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
     let grouping = grouping(&options.sort, options.inline);
     let open = |path: &Path| {
         for output in [&options.output, &options.flamegraph] {
-            reading::check_apart(output.as_deref(), path)?;
+            reading::check_not_input(output.as_deref(), path)?;
         }
         Replay::open(path, &options.perf.options()?, true)
     };
@@ -126,7 +127,10 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
             "the two files do not both have {}",
             before.counted()
         ));
-        bail!(failure.remedy("--profile with what they have, or record both alike"));
+        bail!(
+            failure
+                .remedy("--profile with a kind that both have, or record both with the same flags")
+        );
     }
     if has_profiles && !are_alike(before, after) {
         let cause = format!("cannot compare {} with {}", before.name(), after.name());
@@ -146,7 +150,7 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
                     path.display()
                 ),
             )
-            .remedy("record both alike")
+            .remedy("record both with the same flags")
             .raise();
         }
     }
@@ -182,7 +186,8 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
     Ok(0)
 }
 
-/// Two clocks both count time, and modifiers such as `:P` do not change what is counted.
+/// Whether two profiles can be compared. Any two clocks measure time, and modifiers such as `:P` do
+/// not change what an event counts.
 fn are_alike(a: &Measure, b: &Measure) -> bool {
     let [a_name, b_name] = [a.name(), b.name()].map(|name| match name.rsplit_once(':') {
         Some((event, modifiers)) if modifiers.chars().all(|it| "ukhpPGH".contains(it)) => event,

@@ -1,4 +1,4 @@
-//! `rtrace doctor`.
+//! `rtrace doctor`: checks which features work on this machine.
 
 use std::{env, io::Write};
 
@@ -33,7 +33,7 @@ pub fn run() -> Result<u8> {
             let text = printable(&text).replace("; try: ", &format!("\n{:25}try: ", ""));
             writeln!(out, "{mark}  {name:<20} {text}")?;
         }
-        let verdict = match (traces, samples) {
+        let conclusion = match (traces, samples) {
             (false, true) if has_ptrace => {
                 "eBPF does not work here, but syscalls can be traced with ptrace. `rtrace stat` and `rtrace record` work on your own commands."
             }
@@ -49,12 +49,13 @@ pub fn run() -> Result<u8> {
                 "Neither tracing nor sampling works here. Recordings can still be read."
             }
         };
-        writeln!(out, "\n{verdict}")
+        writeln!(out, "\n{conclusion}")
     })?;
     Ok(u8::from(!traces))
 }
 
-/// The checks can all pass where a security module or the verifier still says no.
+/// Loads and attaches the eBPF programs. A security module or the verifier can reject them even if
+/// every other check passes.
 fn load_programs() -> Result<String> {
     let settings = CaptureSettings {
         calls: Some(CallCapture::new(&Detail::default(), &|_| true)),
@@ -64,7 +65,7 @@ fn load_programs() -> Result<String> {
     Ok("load and attach".into())
 }
 
-/// A command that is held before its exec, and so never runs.
+/// Opens a session on a command that is held before its exec, and never runs.
 fn on_held_command(settings: &CaptureSettings) -> Result<()> {
     let argv = vec![env::current_exe().unwrap_or("/bin/sh".into()).into()];
     let launch = Some(Launch {
@@ -89,7 +90,7 @@ fn attach_ptrace() -> Result<String> {
     Ok("attaches to a command".into())
 }
 
-/// As `record` opens them.
+/// Opens sampling events in the way that `record` does.
 fn open_samples() -> Result<String> {
     let sampling = Sampling::choose(None, None, 99)?;
     let found = format!("with {}", sampling.event.name);

@@ -1,4 +1,4 @@
-//! `rtrace export`
+//! `rtrace export`: converts a recording to a flame graph or to another tool's format.
 
 use std::{
     io::{self, IsTerminal},
@@ -28,15 +28,15 @@ use rtrace_model::{Detail, EventSink, failure::Failure};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
 pub enum ExportFormat {
-    /// An SVG to search and zoom in a browser
+    /// An SVG flame graph, which can be searched and zoomed in a browser
     Flamegraph,
-    /// One line a stack
+    /// Folded stacks, one per line, for other flame graph tools
     Folded,
-    /// For `go tool pprof`
+    /// A profile for `go tool pprof`
     Pprof,
-    /// Every event, for profiler.firefox.com
+    /// A timeline of every event, for profiler.firefox.com
     Firefox,
-    /// Every event, for ui.perfetto.dev
+    /// A timeline of every event, for ui.perfetto.dev
     Perfetto,
     /// The samples, as `perf script` prints them
     PerfScript,
@@ -44,12 +44,14 @@ pub enum ExportFormat {
 
 #[derive(clap::Args, Debug)]
 pub struct ExportFlags {
+    /// The format to write
     #[arg(long)]
     pub format: ExportFormat,
     /// Write to this file [default: stdout]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
-    /// What a flame graph, folded stacks or pprof show [default: the first that the file has]
+    /// Which profile to export as flamegraph, folded or pprof [default: the first of these that the
+    /// file has]
     #[arg(long, value_name = "WHAT")]
     pub profile: Option<ProfileKind>,
     /// The title of a flame graph or a Firefox profile [default: the file's name]
@@ -61,9 +63,9 @@ pub struct ExportFlags {
 
 pub fn run(options: ExportFlags) -> Result<u8> {
     let (format, output) = (options.format, options.output.as_deref());
-    let on_terminal = reading::named(output).is_none() && io::stdout().is_terminal();
+    let on_terminal = reading::file_path(output).is_none() && io::stdout().is_terminal();
     if on_terminal && !matches!(format, ExportFormat::Folded | ExportFormat::PerfScript) {
-        bail!(Failure::usage("this format is not for a terminal").remedy("-o FILE"));
+        bail!(Failure::usage("this format cannot be written to a terminal").remedy("-o FILE"));
     }
     let is_profile = matches!(
         format,
@@ -74,7 +76,7 @@ pub fn run(options: ExportFlags) -> Result<u8> {
         bail!(failure.remedy("--format flamegraph, folded or pprof"));
     }
     let (file, selection) = reading::open(&options.input, is_profile || !on_terminal)?;
-    reading::check_apart(output, file.path())?;
+    reading::check_not_input(output, file.path())?;
     let name = || {
         file.path()
             .file_name()
@@ -111,7 +113,7 @@ pub fn run(options: ExportFlags) -> Result<u8> {
                 ExportFormat::Perfetto => Box::new(Perfetto::new(out)?),
                 _ => Box::new(PerfScript::new(ScriptFields::EXPORTED, true, out)),
             };
-            // Requests are paired from all calls, whichever are shown.
+            // Apply the selection after pairing requests, because pairing needs every syscall.
             let viewer = Selected::new(selection, viewer);
             match has_all_calls && format != ExportFormat::PerfScript {
                 true => checked

@@ -5,19 +5,19 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap_complete::Shell;
 
-use super::line as cli;
+use super::command_line;
 use rtrace_writer::destination::print;
 
 pub fn completions(shell: Shell) -> Result<u8> {
     print(|out| {
-        clap_complete::generate(shell, &mut cli::command(), "rtrace", out);
+        clap_complete::generate(shell, &mut command_line::command(), "rtrace", out);
         Ok(())
     })?;
     Ok(0)
 }
 
 pub fn pages(folder: &Path) -> Result<u8> {
-    clap_mangen::generate_to(cli::for_manual(), folder)
+    clap_mangen::generate_to(command_line::for_manual(), folder)
         .with_context(|| format!("cannot write to {}", folder.display()))?;
     Ok(0)
 }

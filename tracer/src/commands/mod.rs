@@ -1,12 +1,12 @@
-//! Each command: its flags, and what it asks of the stages.
+//! The commands. Each module defines a command's flags, and a `run` that connects the stages.
 
 mod annotate;
 mod bench;
+mod command_line;
 mod diff;
 mod doctor;
 mod export;
 mod flags;
-mod line;
 mod list;
 mod manual;
 mod reading;
@@ -22,15 +22,15 @@ mod trace;
 
 use anyhow::Result;
 
-use self::line::{Invocation, Subcommand};
-pub use self::line::{command, parse};
+use self::command_line::{Invocation, Subcommand};
+pub use self::command_line::{command, parse};
 
 /// Returns the status to exit with.
 pub fn run(invocation: Invocation) -> Result<u8> {
     let subcommand = match invocation {
         Invocation::Trace(trace) => return trace::run(*trace),
         Invocation::Subcommand(subcommand) => *subcommand,
-        Invocation::Answered => return Ok(0),
+        Invocation::HelpPrinted => return Ok(0),
     };
     match subcommand {
         Subcommand::Record(options) => record::run(*options),

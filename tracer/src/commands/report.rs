@@ -1,4 +1,4 @@
-//! `rtrace report`
+//! `rtrace report`: a recording's profile, as a table or in a full-screen browser.
 
 use std::path::PathBuf;
 
@@ -24,10 +24,10 @@ use rtrace_tui::{browser::browse, screen::Screen};
 #[derive(clap::Args, Debug)]
 #[command(mut_arg("comms", |flag| flag.short('c')), mut_arg("dsos", |flag| flag.short('d')))]
 pub struct ReportCommandFlags {
-    /// What to show [default: the first of these that the file has]
+    /// Which profile to show [default: the first of these that the file has]
     #[arg(long, value_name = "WHAT")]
     pub profile: Option<ProfileKind>,
-    /// What makes a row
+    /// Group samples into rows by these keys
     #[arg(
         short,
         long,
@@ -36,64 +36,65 @@ pub struct ReportCommandFlags {
         default_value = "comm,module,symbol"
     )]
     pub sort: Vec<SortKey>,
-    /// Order the rows by total
+    /// Sort rows by their total cost, which includes their callees
     #[arg(long, overrides_with = "no_children")]
     pub children: bool,
-    /// Order the rows by self (the default)
+    /// Sort rows by their self cost, which excludes their callees (the default)
     #[arg(long)]
     pub no_children: bool,
-    /// Show each row's callers; or as in perf, -g none or -g graph,0.5,caller
+    /// Show each row's callers. Also takes perf's values, such as -g none or -g graph,0.5,caller
     #[arg(short = 'g', long)]
     pub callers: bool,
-    /// What may follow -g: graph, fractal, flat, folded or none; a least percentage; caller or callee
+    /// Set the call tree's style (graph, fractal, flat, folded or none), minimum percentage and
+    /// order (caller or callee), as in perf
     #[arg(long, value_name = "HOW", hide_short_help = true, num_args = 0..=1, default_missing_value = "graph", value_parser = tree_choice)]
     pub call_graph: Option<TreeChoice>,
-    /// Accepted, as perf has it: the number of samples is always shown
+    /// Accepted for compatibility with perf: the number of samples is always shown
     #[arg(short = 'n', long, hide = true)]
     pub show_nr_samples: bool,
-    /// First say where, when and how the file was made
+    /// First print a header that says where, when and how the file was recorded
     #[arg(long, conflicts_with = "json")]
     pub header: bool,
-    /// Only that
+    /// Print only the header
     #[arg(long, conflicts_with = "json", hide_short_help = true)]
     pub header_only: bool,
-    /// Accepted, as perf has it: any file that can be read is read
+    /// Accepted for compatibility with perf: rtrace does not check who owns the file
     #[arg(short, long, hide = true)]
     pub force: bool,
     /// Show each row's callees
     #[arg(long)]
     pub callees: bool,
-    /// Give inlined functions rows of their own
+    /// Show inlined functions as separate rows
     #[arg(long)]
     pub inline: bool,
-    /// Only rows that hold this text
+    /// Show only rows that contain this text
     #[arg(long, value_name = "TEXT", alias = "symbol-filter")]
     pub search: Option<String>,
-    /// Leave out rows and branches below this percentage [default: branches below 0.5]
+    /// Hide rows and call tree branches below this percentage [default: only branches below 0.5]
     #[arg(long, value_name = "PERCENT")]
     pub percent_limit: Option<f64>,
-    /// At most this many rows
+    /// Print at most N rows
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
-    /// Plain text, even on a terminal
+    /// Print plain text instead of opening the full-screen browser
     #[arg(long)]
     pub stdio: bool,
-    /// One JSON document
+    /// Print one JSON document
     #[arg(long)]
     pub json: bool,
-    /// Write to this file
+    /// Write to this file [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
     pub input: InputFlags,
 }
 
-/// What perf's argument to `-g` asks for.
+/// The parsed value of `--call-graph`, which is also perf's argument to `-g`.
 #[derive(Clone, Debug, Default)]
 pub struct TreeChoice {
     is_off: bool,
     look: TreeLook,
-    /// perf's `caller`: its trees go from a function down.
+    /// perf's `caller` order, in which a tree goes from a function down to its callees.
     is_from_callers: bool,
 }
 
@@ -116,7 +117,11 @@ pub fn tree_choice(text: &str) -> Result<TreeChoice, String> {
                     "perf's {word} is not supported here; try: --sort symbol,line, or --json"
                 ));
             }
-            _ => return Err(format!("it has no {word}; try: none, or graph,0.5,caller")),
+            _ => {
+                return Err(format!(
+                    "unknown setting {word}; try: none, or graph,0.5,caller"
+                ));
+            }
         }
     }
     Ok(choice)
@@ -127,7 +132,8 @@ pub fn run(mut options: ReportCommandFlags) -> Result<u8> {
         .call_graph
         .take()
         .map_or_else(TreeChoice::default, |choice| {
-            // As in perf. By self, the first rows would be those with nothing beneath them.
+            // As in perf, `caller` also sorts by total cost. Sorted by self cost, the first rows
+            // would be leaf functions, which have no callees to show.
             let goes_down = choice.is_from_callers && !options.no_children && !choice.is_off;
             options.children |= goes_down;
             options.callees |= goes_down;
@@ -138,7 +144,7 @@ pub fn run(mut options: ReportCommandFlags) -> Result<u8> {
         reading::open(&options.input, true)?,
         options.output.as_deref(),
     );
-    reading::check_apart(output, file.path())?;
+    reading::check_not_input(output, file.path())?;
     let header = (options.header || options.header_only).then(|| reading::header(&file));
     if options.header_only {
         reading::write_to(output, |out| {

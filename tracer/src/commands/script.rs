@@ -1,4 +1,4 @@
-//! `rtrace script`
+//! `rtrace script`: replays a recording through the same reports as a live trace.
 
 use std::io::Write;
 
@@ -27,27 +27,28 @@ use rtrace_writer::destination::OutputName;
     args_override_self = true,
     mut_arg("instruction_pointer", |flag| flag.short(None)),
     mut_arg("follow_forks", |flag| flag.short_alias(None).alias("force")),
-    mut_arg("output", |flag| flag.help("A file, or '|CMD' [default: stdout]")),
-    mut_arg("json", |flag| flag.help("One JSON object a line")),
+    mut_arg("output", |flag| flag.help("Write to this file, or to a pipe with '|CMD' [default: stdout]")),
+    mut_arg("json", |flag| flag.help("Print one JSON object per line")),
 )]
 pub struct ScriptFlags {
-    /// Leave out the samples
+    /// Do not show samples
     #[arg(long)]
     pub no_samples: bool,
-    /// Leave out the stacks
+    /// Do not show stack traces
     #[arg(short = 'G', long, alias = "hide-call-graph")]
     pub no_stacks: bool,
-    /// Stacks are shown where they were recorded
+    /// Accepted as in a live trace: stacks are shown whenever they were recorded
     #[arg(short = 'k', hide = true)]
     pub stacks: bool,
-    /// Only samples, as perf script prints them: +pid, or a list such as comm,tid,time,ip,sym
+    /// Print only samples, in perf script's format, with these fields: a list such as
+    /// comm,tid,time,ip,sym, or +pid to add to the default
     #[arg(short = 'F', long, value_name = "FIELDS", allow_hyphen_values = true, value_parser = ScriptFields::parse,
         conflicts_with_all = ["json", "format", "summary", "summary_only", "last", "trigger", "no_samples", "rotate", "rate_limit"])]
     pub fields: Option<ScriptFields>,
-    /// First say where, when and how the file was made
+    /// First print a header that says where, when and how the file was recorded
     #[arg(long, conflicts_with = "json")]
     pub header: bool,
-    /// Only that
+    /// Print only the header
     #[arg(long, conflicts_with = "json", hide_short_help = true)]
     pub header_only: bool,
     #[command(flatten)]
@@ -64,7 +65,7 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
             .is_some()
             .then_some((Feature::PerfFields, "-F")),
     )?;
-    // There is no command here whose own output the trace must keep out of.
+    // A live trace uses stderr to stay out of the command's output. There is no command here.
     if view.place == OutputName::Stderr {
         view.place = OutputName::Stdout;
     }
@@ -74,7 +75,7 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
     };
     let (file, selection) =
         reading::open(&options.input, output.is_some() || view.has_only_summary())?;
-    reading::check_apart(output, file.path())?;
+    reading::check_not_input(output, file.path())?;
     let header = (options.header || options.header_only).then(|| reading::header(&file));
     if options.header_only || options.fields.is_some() {
         let fields = options.fields.filter(|_| !options.header_only);
@@ -87,13 +88,16 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
         );
     }
     if header.is_some() && view.format == FormatName::Json {
-        bail!(Failure::usage("--header does not go with JSON").remedy("its start line"));
+        bail!(
+            Failure::usage("--header does not go with JSON")
+                .remedy("leaving it out: JSON's start line describes the run")
+        );
     }
     report.check(Feature::in_selection(&selection))?;
     let calls = (report.needs)(&view).calls;
     view.hint.take().into_iter().for_each(Notice::raise);
     if let Some(captured) = file.captured().filter(|_| !matches!(calls, CallUse::None)) {
-        limit(&mut view, captured);
+        limit_to_recorded(&mut view, captured);
     }
     let run = file.run().clone();
     let has_only_routes =
@@ -134,7 +138,8 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
     if options.input.perf.guest.is_given() && (view.summary.is_some() || options.no_samples) {
         required.needs.push(Need::VmExits);
     }
-    // In JSON a tracepoint in a `perf.data` has both lines; in text its hit says all.
+    // In a `perf.data`, a tracepoint hit is also a sample. JSON prints both, but in text the
+    // tracepoint's line is enough.
     let hides_hits = file.perfs_facts().is_some() && view.format != FormatName::Json;
     let (early, late) = if report.selects_own_output {
         (Selection::default(), selection)
@@ -166,7 +171,8 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
     Ok(0)
 }
 
-/// `-F`, with whether stacks are wanted; or else only the header.
+/// Prints the header, if any, and the samples in `perf script`'s format. `wanted` has the fields of
+/// `-F` and whether to print stacks, and is `None` for `--header-only`.
 fn as_perf(
     file: Replay,
     selection: Selection,
@@ -181,7 +187,7 @@ fn as_perf(
         } if !view.split && view.filter.passes_all() => Some(path.as_path()),
         OutputName::Stdout if view.filter.passes_all() => None,
         _ => bail!(
-            Failure::usage("-F goes with no filter of calls, and writes to stdout or a new file")
+            Failure::usage("-F cannot be combined with a syscall filter, and writes only to stdout or a new file")
                 .remedy("--time, --pid, --tid, --comms, --dsos or --event")
         ),
     };
@@ -191,7 +197,7 @@ fn as_perf(
     if wanted.is_some_and(|(fields, _)| fields.has("cpu")) && !has_cpus {
         bail!(
             Failure::new(format!(
-                "{} has no cpu for its samples",
+                "{} has no cpu field in its samples",
                 file.path().display()
             ))
             .remedy("perf record --sample-cpu")
@@ -209,8 +215,9 @@ fn as_perf(
     Ok(0)
 }
 
-/// What was not captured would otherwise show as unreadable.
-fn limit(view: &mut View, captured: CapturedDetail) {
+/// Lowers the view's detail to what was recorded, and raises a notice if the user asked for more.
+/// The missing data would otherwise be shown as unreadable.
+fn limit_to_recorded(view: &mut View, captured: CapturedDetail) {
     let (detail, kept) = (&mut view.detail, captured.string_limit);
     if detail.string_limit > kept && detail.string_limit != Detail::default().string_limit {
         Notice::new(
@@ -238,11 +245,11 @@ fn limit(view: &mut View, captured: CapturedDetail) {
     detail.verbose &= captured.verbose;
 }
 
-/// Passes on only what was asked for.
+/// Drops samples for `--no-samples`, and stacks for `--no-stacks`.
 struct SampleAndStackFilter<S> {
     samples: bool,
     stacks: bool,
-    /// The events whose samples are left out.
+    /// The tracepoints whose samples are dropped, because each hit is printed already.
     hits: Vec<String>,
     next: S,
 }

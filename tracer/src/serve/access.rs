@@ -1,7 +1,8 @@
-//! Who may ask for a profile.
+//! Decides which clients may request a profile.
 //!
-//! Without a token the server is on loopback, where the danger is a web page in the user's own
-//! browser: one that rebinds its name to 127.0.0.1 still sends that name as `Host`.
+//! Without a token, the server listens only on loopback. The remaining threat is DNS rebinding: a
+//! web page in the user's browser that points its own name at 127.0.0.1. Such a page still sends
+//! that name as `Host`, so the header is checked.
 
 use std::net::IpAddr;
 
@@ -11,7 +12,7 @@ use hyper::{HeaderMap, StatusCode, header, http::uri::Authority};
 use super::response::HttpRefusal;
 
 pub enum Access {
-    /// Whoever addresses the server as this machine.
+    /// Allows any request whose `Host` header is `localhost` or a loopback address.
     Local,
     Token(String),
 }
@@ -19,9 +20,10 @@ pub enum Access {
 impl Access {
     pub(super) fn check(&self, headers: &HeaderMap) -> Result<(), HttpRefusal> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        // Another site cannot read a profile, but it could keep the target under observation.
+        // Another site cannot read the response, but its requests could keep the target profiled.
         if matches!(text("sec-fetch-site"), Some("cross-site" | "same-site")) {
-            let why = "requests from other sites are refused; type the address in yourself";
+            let why =
+                "requests from other sites are refused; enter the URL in the browser's address bar";
             return Err(HttpRefusal::new(StatusCode::FORBIDDEN, why));
         }
         match self {
@@ -30,13 +32,15 @@ impl Access {
                 StatusCode::FORBIDDEN,
                 "the Host header must be localhost or a loopback address",
             )),
-            Self::Token(token) => match text(header::AUTHORIZATION.as_str()).and_then(offered) {
-                Some(offer) if same(&offer, token.as_bytes()) => Ok(()),
-                _ => Err(HttpRefusal::new(
-                    StatusCode::UNAUTHORIZED,
-                    "the token is missing or wrong; send it as a bearer token or as the password",
-                )),
-            },
+            Self::Token(token) => {
+                match text(header::AUTHORIZATION.as_str()).and_then(offered_token) {
+                    Some(offer) if constant_time_eq(&offer, token.as_bytes()) => Ok(()),
+                    _ => Err(HttpRefusal::new(
+                        StatusCode::UNAUTHORIZED,
+                        "the token is missing or wrong; send it as a bearer token or as the password",
+                    )),
+                }
+            }
         }
     }
 }
@@ -49,8 +53,9 @@ fn is_loopback(host: &str) -> bool {
     })
 }
 
-/// Basic authentication is what a browser and `go tool pprof` can send. The user name is ignored.
-fn offered(authorization: &str) -> Option<Vec<u8>> {
+/// Extracts the token from an `Authorization` header: a bearer token, or the password of Basic
+/// authentication, which is what browsers and `go tool pprof` can send. The user name is ignored.
+fn offered_token(authorization: &str) -> Option<Vec<u8>> {
     let (scheme, credentials) = authorization.split_once(' ')?;
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(credentials.into());
@@ -62,8 +67,8 @@ fn offered(authorization: &str) -> Option<Vec<u8>> {
         .then(|| password.into())
 }
 
-/// Takes as long wherever the first difference is.
-fn same(offer: &[u8], token: &[u8]) -> bool {
+/// Compares in constant time, so that timing does not reveal where the first difference is.
+fn constant_time_eq(offer: &[u8], token: &[u8]) -> bool {
     let differences = offer
         .iter()
         .zip(token)

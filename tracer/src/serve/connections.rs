@@ -1,4 +1,4 @@
-//! Bounds the connections that do nothing, without making a new client wait for them.
+//! Limits idle connections by closing the oldest, so that a new client never has to wait for them.
 
 use std::{
     collections::VecDeque,
@@ -8,9 +8,9 @@ use std::{
 
 use tokio::task::AbortHandle;
 
-/// Of each kind that waits for its client. Together they leave profiles most of the usual 1,024
-/// descriptors.
-const MOST_WAITING: [(ConnectionStage, usize); 2] = [
+/// The most connections allowed in each stage that waits on the client. Together they leave most of
+/// the usual limit of 1,024 file descriptors for capturing profiles.
+const MAX_WAITING: [(ConnectionStage, usize); 2] = [
     (ConnectionStage::ReadingRequest, 256),
     (ConnectionStage::SendingAnswer, 64),
 ];
@@ -19,12 +19,12 @@ const MOST_WAITING: [(ConnectionStage, usize); 2] = [
 pub enum ConnectionStage {
     #[default]
     ReadingRequest,
-    /// `--max-requests` bounds these.
+    /// The profile is being captured. `--max-requests` limits the connections in this stage.
     Answering,
     SendingAnswer,
 }
 
-/// How far one connection has come.
+/// One connection's stage, shared between its task and the accept loop.
 #[derive(Clone, Default)]
 pub struct SharedStage(Arc<Mutex<ConnectionStage>>);
 
@@ -43,7 +43,7 @@ impl SharedStage {
 pub struct Connections(VecDeque<(AbortHandle, SharedStage)>);
 
 impl Connections {
-    /// Waits for those that have made their request.
+    /// Waits until every connection that has sent its request has been answered.
     pub async fn all_answered(&self) {
         let is_busy = |(task, stage): &(AbortHandle, SharedStage)| {
             !task.is_finished() && !stage.is(ConnectionStage::ReadingRequest)
@@ -53,11 +53,11 @@ impl Connections {
         }
     }
 
-    /// Closes the oldest of those that wait for their clients, if there are too many.
+    /// Adds a connection, and closes the oldest ones in any stage that is over its limit.
     pub fn add(&mut self, task: AbortHandle, stage: SharedStage) {
         self.0.retain(|(task, _)| !task.is_finished());
         self.0.push_back((task, stage));
-        for (waiting, most) in MOST_WAITING {
+        for (waiting, most) in MAX_WAITING {
             let newest_first = self.0.iter().rev().filter(|(_, stage)| stage.is(waiting));
             newest_first.skip(most).for_each(|(task, _)| task.abort());
         }

@@ -1,7 +1,7 @@
-//! Serves profiles over HTTP, at the addresses of Go's net/http/pprof.
+//! Serves profiles over HTTP, at the same URL paths as Go's net/http/pprof.
 //!
-//! The server only checks and limits requests. Each profile is taken on a thread of its own by the
-//! function that it is given.
+//! The server only checks and limits requests. It calls `Server::take` on a separate thread to
+//! capture each profile.
 
 mod access;
 mod connections;
@@ -30,40 +30,40 @@ use self::{
 };
 use rtrace_model::failure;
 
-/// How long a client may take over its request, or over reading the answer.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// Resolves when the client has gone, and the profile is no longer wanted.
+/// How long a client may take to send its request, or to read the response.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Resolves when the client disconnects, so that its profile can be cancelled.
 pub type Abandoned = oneshot::Receiver<Infallible>;
 
 pub struct Server {
     pub access: Access,
-    /// What is profiled, in words.
+    /// A description of the profiled processes, for the index page.
     pub target: String,
-    pub most_seconds: u64,
-    pub most_at_once: usize,
-    /// Takes a profile, and returns its file.
+    pub max_seconds: u64,
+    pub max_requests: usize,
+    /// Captures a profile, and returns the body of the response.
     pub take: Box<dyn Fn(ProfileRequest, Abandoned) -> Result<Vec<u8>> + Send + Sync>,
 }
 
 impl Server {
-    /// Answers clients until `end`, and then those whose profile has begun.
+    /// Serves clients until `end` resolves, then waits for the requests that are in progress.
     pub async fn run<T>(self, listener: TcpListener, end: impl Future<Output = T>) -> T {
         let mut end = std::pin::pin!(end);
-        let profile_slots = Arc::new(Semaphore::new(self.most_at_once));
+        let profile_slots = Arc::new(Semaphore::new(self.max_requests));
         let mut connections = Connections::default();
-        let longest = Duration::from_secs(self.most_seconds) + 4 * PATIENCE;
+        let longest = Duration::from_secs(self.max_seconds) + 4 * CLIENT_TIMEOUT;
         let server = Arc::new(self);
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept() => accepted,
                 ended = &mut end => {
                     drop(listener);
-                    let _ = tokio::time::timeout(PATIENCE, connections.all_answered()).await;
+                    let _ = tokio::time::timeout(CLIENT_TIMEOUT, connections.all_answered()).await;
                     return ended;
                 }
             };
             let Ok((stream, _)) = accepted else {
-                // Out of descriptors, most likely, which passes.
+                // Most likely the process is out of file descriptors, which is temporary.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
@@ -79,14 +79,14 @@ impl Server {
                 });
                 let connection = http1::Builder::new()
                     .timer(TokioTimer::new())
-                    .header_read_timeout(PATIENCE)
+                    .header_read_timeout(CLIENT_TIMEOUT)
                     .keep_alive(false)
                     .serve_connection(TokioIo::new(stream), answer);
-                // A client that breaks off or stalls harms only itself.
+                // A client that disconnects or stalls affects only its own connection.
                 let _ = tokio::time::timeout(longest, connection).await;
             });
             connections.add(task.abort_handle(), stage);
-            // A request that has arrived is read before a burst of connections can push it out.
+            // Let the new task read its request before a burst of connections can evict it.
             tokio::task::yield_now().await;
         }
     }
@@ -105,7 +105,7 @@ impl Server {
         }
         match request.uri().path() {
             INDEX => {
-                let page = request::index_page(&self.target, self.most_seconds);
+                let page = request::index_page(&self.target, self.max_seconds);
                 Ok(respond(StatusCode::OK, "text/html; charset=utf-8", page))
             }
             "/" | "/debug/pprof" => {
@@ -114,7 +114,7 @@ impl Server {
             }
             _ => {
                 self.profile(
-                    ProfileRequest::parse(request.uri(), self.most_seconds)?,
+                    ProfileRequest::parse(request.uri(), self.max_seconds)?,
                     profile_slots,
                 )
                 .await
@@ -128,7 +128,7 @@ impl Server {
         profile_slots: &Arc<Semaphore>,
     ) -> Result<Response, HttpRefusal> {
         let slot = Arc::clone(profile_slots).try_acquire_owned().map_err(|_| {
-            let most = self.most_at_once;
+            let most = self.max_requests;
             let why =
                 format!("the server is at its --max-requests of {most}; wait for a profile to end");
             HttpRefusal::new(StatusCode::TOO_MANY_REQUESTS, why)

@@ -1,4 +1,4 @@
-//! The server's addresses: the profile that each one stands for, and the index page that lists them.
+//! The server's URLs: parsing one into a profile request, and the index page that lists them.
 
 use std::time::Duration;
 
@@ -8,9 +8,10 @@ use super::response::HttpRefusal;
 use rtrace_analysis::profiler::ProfileKind;
 
 pub const INDEX: &str = "/debug/pprof/";
-/// As in Go's net/http/pprof.
+/// The length of a profile if the URL has no `seconds`, as in Go's net/http/pprof.
 const DEFAULT_SECONDS: u64 = 30;
-/// Somebody is waiting in a browser.
+/// The length of the profiles that the index page links to. It is short because a person is
+/// waiting.
 const INDEX_SECONDS: u64 = 10;
 
 /// One profile that a client has asked for.
@@ -46,7 +47,7 @@ const SUBJECTS: [(&str, ProfileKind, &str); 5] = [
 ];
 
 impl ProfileRequest {
-    pub(super) fn parse(uri: &Uri, most_seconds: u64) -> Result<Self, HttpRefusal> {
+    pub(super) fn parse(uri: &Uri, max_seconds: u64) -> Result<Self, HttpRefusal> {
         let name = uri.path().strip_prefix(INDEX);
         let Some(&(_, subject, _)) = SUBJECTS.iter().find(|subject| Some(subject.0) == name) else {
             let why =
@@ -59,11 +60,11 @@ impl ProfileRequest {
         };
         let bad = |why: &str| Err(HttpRefusal::new(StatusCode::BAD_REQUEST, why));
         let seconds = match parameter("seconds").map(str::parse) {
-            None => DEFAULT_SECONDS.min(most_seconds),
-            Some(Ok(seconds)) if (1..=most_seconds).contains(&seconds) => seconds,
+            None => DEFAULT_SECONDS.min(max_seconds),
+            Some(Ok(seconds)) if (1..=max_seconds).contains(&seconds) => seconds,
             Some(_) => {
                 return bad(&format!(
-                    "seconds must be a whole number from 1 to {most_seconds}, the server's --max-seconds"
+                    "seconds must be a whole number from 1 to {max_seconds}, the server's --max-seconds"
                 ));
             }
         };
@@ -80,8 +81,8 @@ impl ProfileRequest {
     }
 }
 
-pub fn index_page(target: &str, most_seconds: u64) -> String {
-    let seconds = INDEX_SECONDS.min(most_seconds);
+pub fn index_page(target: &str, max_seconds: u64) -> String {
+    let seconds = INDEX_SECONDS.min(max_seconds);
     let target = target
         .replace('&', "&amp;")
         .replace('<', "&lt;")
@@ -107,7 +108,7 @@ th, td {{ text-align: left; padding: .3em 1.5em .3em 0 }}
 </style>
 <h1>Profiles of {target}</h1>
 <p>Each link watches for {seconds} seconds before it answers. Change <code>seconds</code> in the
-address for up to {most_seconds}. Nothing is attached between requests.
+address for up to {max_seconds}. Nothing is attached between requests.
 <table>
 {}</table>
 <p><code>go tool pprof</code> reads the pprof addresses directly.

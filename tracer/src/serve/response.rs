@@ -1,4 +1,4 @@
-//! The server's answers, with the headers that all of them have.
+//! Builds HTTP responses, with the security headers that every response has.
 
 use http_body_util::Full;
 use hyper::{
@@ -7,12 +7,13 @@ use hyper::{
     header::{self, HeaderName, HeaderValue},
 };
 
-/// A flame graph has its script and style inside it. No page may load or send anything else.
+/// The Content-Security-Policy. It allows a flame graph's inline script and style, and forbids
+/// loading or sending anything else.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; frame-ancestors 'none'";
 
 pub type Response = hyper::Response<Full<Bytes>>;
 
-/// A request that is not served, and the reason that the client is given.
+/// An HTTP error status, and the reason to send to the client.
 pub struct HttpRefusal {
     status: StatusCode,
     why: String,

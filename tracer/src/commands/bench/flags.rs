@@ -7,22 +7,24 @@ use crate::commands::flags::values;
 
 #[derive(clap::Args, Debug)]
 pub struct BenchFlags {
-    /// The loops to measure [default: all]
+    /// Measure only these loops [default: all]
     #[arg(long, value_name = "LOOP", value_delimiter = ',', ignore_case = true)]
     pub only: Vec<Loop>,
-    /// About how long to measure for
+    /// The approximate total time to measure for
     #[arg(long, value_name = "TIME", default_value = "8s", value_parser = values::duration)]
     pub time: Duration,
-    /// Only run CMD under empty programs on the syscall tracepoints: the least that a tracer can cost
+    /// Instead of measuring, run CMD with empty eBPF programs on the syscall tracepoints: the
+    /// lowest possible cost of tracing
     #[arg(long, requires = "command")]
     pub floor: bool,
-    /// The loops to measure, as for --only; or with --floor, the command
+    /// The loops to measure, as with --only. With --floor, the command to run
     #[arg(value_name = "LOOP|CMD", trailing_var_arg = true)]
     pub command: Vec<OsString>,
-    /// How the measured process is started: it runs one loop for --time, and prints a step's time.
+    /// Internal: run one loop for --time, and print the nanoseconds per step
     #[arg(long, hide = true)]
     pub step: Option<Loop>,
-    /// How the traced process beside a bystander is started: it says so, and waits for its input to end.
+    /// Internal: print an empty line, then wait until stdin closes. This is the tracee while a
+    /// bystander is measured
     #[arg(long, hide = true)]
     pub idle: bool,
 }

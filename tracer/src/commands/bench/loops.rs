@@ -17,30 +17,31 @@ use rustix::{
     thread::{CpuSet, futex, sched_getcpu, sched_setaffinity},
 };
 
-/// Steps between two looks at the clock. So many small pages are too few for a huge one.
+/// The number of steps between clock reads. This many pages are too few for the kernel to use a
+/// huge page in the fault loop.
 const BATCH: usize = 256;
 const COPIED: usize = 64 << 10;
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Loop {
-    /// getppid, which does next to nothing
+    /// Call getppid, which does almost nothing
     Syscall,
-    /// Two threads on one CPU that hand a byte to each other
+    /// Switch between two threads on one CPU, which pass a byte through pipes
     #[value(alias = "sched")]
     Switch,
-    /// The first write to a page
+    /// Cause a page fault by writing to a new page
     Fault,
-    /// Two threads on one CPU that wake each other through a futex
+    /// Switch between two threads on one CPU, which wake each other through a futex
     Futex,
-    /// A write to an eventfd, and the epoll_wait that finds it
+    /// Write to an eventfd, then call epoll_wait on it
     Epoll,
-    /// A copy of 64 KiB, which never enters the kernel
+    /// Copy 64 KiB, without entering the kernel
     #[value(aliases = ["mem", "memory-copy"])]
     Memcpy,
 }
 
 impl Loop {
-    /// Runs for about `length`, and returns the nanoseconds that a step took.
+    /// Runs the loop for about `length`, and returns the mean nanoseconds per step.
     pub fn time(self, length: Duration) -> io::Result<f64> {
         match self {
             Self::Syscall => repeat(length, || {
@@ -74,7 +75,8 @@ fn repeat(length: Duration, mut batch: impl FnMut() -> io::Result<()>) -> io::Re
     }
 }
 
-/// On two CPUs the time would be that of waking an idle one.
+/// Pins the calling thread, and those that it starts, to its current CPU. On two CPUs, the loop
+/// would measure the time to wake an idle CPU.
 fn stay_on_this_cpu() -> io::Result<()> {
     let mut here = CpuSet::new();
     here.set(sched_getcpu());

@@ -1,4 +1,5 @@
-//! `rtrace bench`. It starts rtrace as a user would, so what it measures is the real thing.
+//! `rtrace bench`: measures the overhead of tracing. It runs rtrace as a child process, as a user
+//! would, so the figures include every stage.
 
 pub mod flags;
 mod loops;
@@ -26,14 +27,16 @@ use rtrace_kernel::{
 use rtrace_model::failure::Failure;
 use rtrace_writer::destination::print;
 
-/// Each figure is the median of this many runs, taken in turn with the other figures' runs.
+/// Each figure is the median of this many runs. The runs of different cases are interleaved.
 const ROUNDS: u32 = 3;
 
+/// How a loop is traced while it is timed.
 #[derive(Clone, Copy)]
 enum Watch {
     Nobody,
+    /// Empty eBPF programs are attached to the syscall tracepoints.
     Floor,
-    /// rtrace with these options is tracing another process.
+    /// The loop is a bystander: rtrace, with these options, traces another process.
     Beside(&'static str),
     Traced(&'static str),
 }
@@ -111,12 +114,12 @@ fn under_floor(argv: Vec<OsString>) -> Result<u8> {
 fn measure(bench: &BenchFlags) -> Result<Vec<Cost>> {
     let mut cases = CASES.to_vec();
     cases.retain(|(kind, _)| bench.only.is_empty() || bench.only.contains(kind));
-    // About a third of the time goes to starting and ending.
+    // Starting and stopping the processes takes about a third of the time.
     let length = bench.time / (ROUNDS * cases.len() as u32 * 3 / 2);
     let mut runs = vec![Vec::new(); cases.len()];
     for _ in 0..ROUNDS {
         for (&(kind, watch), runs) in cases.iter().zip(&mut runs) {
-            runs.push(once(kind, watch, length)?);
+            runs.push(run_case(kind, watch, length)?);
         }
     }
     let cost = |(&(kind, watch), mut runs): (&(Loop, Watch), Vec<(f64, bool)>)| {
@@ -142,8 +145,8 @@ fn name(kind: Loop) -> String {
         .unwrap_or_default()
 }
 
-/// The time of a step, and whether any events were lost.
-fn once(kind: Loop, watch: Watch, length: Duration) -> Result<(f64, bool)> {
+/// Runs one case once. Returns the nanoseconds per step, and whether any events were lost.
+fn run_case(kind: Loop, watch: Watch, length: Duration) -> Result<(f64, bool)> {
     let step = format!(
         "--step {} --time {}us",
         name(kind),
@@ -151,7 +154,7 @@ fn once(kind: Loop, watch: Watch, length: Duration) -> Result<(f64, bool)> {
     );
     let tracing = |options| format!("--engine ebpf {options} -o /dev/null");
     let idle = match watch {
-        Watch::Beside(options) => Some(idling(&tracing(options))?),
+        Watch::Beside(options) => Some(start_idle_tracee(&tracing(options))?),
         _ => None,
     };
     let watcher = match watch {
@@ -169,10 +172,14 @@ fn once(kind: Loop, watch: Watch, length: Duration) -> Result<(f64, bool)> {
     Ok((nanos, said.contains("lost")))
 }
 
-/// Returns once the process is being traced. It ends when its input is closed.
-fn idling(watcher: &str) -> Result<Child> {
+/// Starts an idle process under rtrace, and returns once it is being traced. The process exits when
+/// its stdin is closed.
+fn start_idle_tracee(watcher: &str) -> Result<Child> {
     let mut child = start(Some(watcher), "--idle")?;
-    let output = child.stdout.take().context("it has no output")?;
+    let output = child
+        .stdout
+        .take()
+        .context("the idle process has no stdout")?;
     if BufReader::new(output).read_line(&mut String::new())? == 0 {
         return Err(failed(&String::from_utf8_lossy(
             &child.wait_with_output()?.stderr,
@@ -181,7 +188,7 @@ fn idling(watcher: &str) -> Result<Child> {
     Ok(child)
 }
 
-/// Starts `rtrace WATCHER -- rtrace bench WORK`, or only the second half.
+/// Starts `rtrace WATCHER -- rtrace bench WORK`, or just `rtrace bench WORK` without a watcher.
 fn start(watcher: Option<&str>, work: &str) -> Result<Child> {
     let rtrace = env::current_exe().context("cannot find rtrace's own file")?;
     let mut command = Command::new(&rtrace);

@@ -1,4 +1,4 @@
-//! What the flags of all commands that capture have in common.
+//! Flags and value parsers shared by the commands that capture events.
 
 use rtrace_capture::UserProbes;
 use rtrace_kernel::perf::{Catalog, EventSpec, Rate, most_samples_a_second};
@@ -23,7 +23,7 @@ impl Faults {
     }
 }
 
-/// Samples a second.
+/// Parses a sampling frequency: samples per second, or `max` for the kernel's limit.
 pub fn frequency(text: &str) -> Result<u64, &'static str> {
     let hertz = if text == "max" {
         Some(most_samples_a_second())
@@ -32,15 +32,15 @@ pub fn frequency(text: &str) -> Result<u64, &'static str> {
     };
     hertz
         .filter(|hertz| *hertz != 0)
-        .ok_or("it is no frequency; try: 999, or max")
+        .ok_or("expected a number of samples per second; try: 999, or max")
 }
 
-/// The rate of sampling, if the user chose one.
+/// The sampling rate, if the user gave a frequency or a period.
 pub fn rate(frequency: Option<u64>, period: Option<u64>) -> Option<Rate> {
     period.map(Rate::Period).or(frequency.map(Rate::Frequency))
 }
 
-/// Those that the globs match, each with the text of its format.
+/// The tracepoints that match `globs`, each with the text of its tracefs `format` file.
 pub fn tracepoints(globs: &[String]) -> Result<Vec<(EventSpec, String)>, Failure> {
     match globs {
         [] => Ok(Vec::new()),
@@ -51,18 +51,19 @@ pub fn tracepoints(globs: &[String]) -> Result<Vec<(EventSpec, String)>, Failure
 #[derive(clap::Args, Debug)]
 #[command(about = None, long_about = None)]
 pub struct ProbeFlags {
-    /// Calls of a function in the program or its libraries, as in libc:getaddrinfo or 'handle_*'
+    /// Trace calls to a function in the program or its libraries, such as libc:getaddrinfo or
+    /// 'handle_*'
     #[arg(long, value_name = "[MODULE:]NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     func: Vec<String>,
-    /// Hits of a static probe in the program
+    /// Trace a static probe (USDT) in the program or its libraries
     #[arg(long, value_name = "PROVIDER:NAME", value_parser = static_probe)]
     usdt: Vec<String>,
 }
 
 fn static_probe(text: &str) -> Result<String, &'static str> {
-    text.contains(':')
-        .then(|| text.into())
-        .ok_or("it has no provider; try: rtrace list PROGRAM static")
+    text.contains(':').then(|| text.into()).ok_or(
+        "expected PROVIDER:NAME, but the provider is missing; try: rtrace list PROGRAM static",
+    )
 }
 
 impl ProbeFlags {

@@ -1,4 +1,4 @@
-//! The flags that say how calls are captured, and what is done to them.
+//! The flags that choose the capture engine, and that inject faults into syscalls.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,28 +11,31 @@ use rtrace_syscall::{Decoder, RawCall};
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Engine", about = None, long_about = None)]
 pub struct EngineFlags {
-    /// How calls are captured. auto is eBPF where it loads, and else ptrace for a command
+    /// How to capture syscalls. auto uses eBPF if it can be loaded, and otherwise uses ptrace to
+    /// trace a command
     #[arg(long, default_value = "auto", ignore_case = true)]
-    engine: EngineWord,
-    /// Under ptrace, stop only at the calls that are wanted. The command then dies with rtrace
+    engine: EngineName,
+    /// With ptrace, use a seccomp filter to stop only at the traced syscalls. The command is then
+    /// killed if rtrace is killed
     #[arg(long, hide_short_help = true)]
     pub seccomp_bpf: bool,
-    /// Tamper with calls, as in write:error=ENOSPC:when=3+; also retval=, signal=, delay_enter=, delay_exit=
+    /// Tamper with syscalls, as in write:error=ENOSPC:when=3+. Also takes retval=, signal=,
+    /// delay_enter= and delay_exit=. Uses ptrace
     #[arg(long, value_name = "SET:HOW")]
     pub inject: Vec<String>,
-    /// The same, where the calls fail, by default with ENOSYS
+    /// Make syscalls fail: like --inject, but error= defaults to ENOSYS
     #[arg(long, value_name = "SET[:HOW]", hide_short_help = true)]
     pub fault: Vec<String>,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Eq, PartialEq)]
-pub enum EngineWord {
+pub enum EngineName {
     Auto,
     Ebpf,
     Ptrace,
 }
 
-impl EngineWord {
+impl EngineName {
     pub fn choice(self, may_attach: bool, is_quiet: bool) -> EngineChoice {
         match self {
             Self::Auto => EngineChoice::Auto {
@@ -50,23 +53,24 @@ impl EngineFlags {
         !(self.inject.is_empty() && self.fault.is_empty())
     }
 
-    /// Whether it is sure to be ptrace.
+    /// Whether the flags force ptrace. With `auto`, the session may still fall back on it.
     pub fn is_ptrace(&self) -> bool {
-        self.injects() || self.engine == EngineWord::Ptrace
+        self.injects() || self.engine == EngineName::Ptrace
     }
 
     pub fn choice(&self, may_attach: bool, is_quiet: bool) -> Result<EngineChoice, Failure> {
         match (self.engine, self.injects()) {
-            (EngineWord::Ebpf, true) => Err(Failure::usage(
-                "injection needs ptrace, and --engine ebpf was asked for",
+            (EngineName::Ebpf, true) => Err(Failure::usage(
+                "injection needs ptrace, so it cannot be used with --engine ebpf",
             )
-            .remedy("without --engine")),
+            .remedy("leaving out --engine")),
             (_, true) => Ok(EngineChoice::Ptrace),
             (word, false) => Ok(word.choice(may_attach, is_quiet)),
         }
     }
 
-    /// Only calls that are traced can be touched. `traced` is `None` if none is.
+    /// Parses `--inject` and `--fault`. Only traced syscalls can be tampered with. `traced` is
+    /// `None` if no syscall is traced.
     pub fn injections(
         &self,
         traced: Option<&Filter>,
@@ -84,9 +88,9 @@ impl EngineFlags {
             names.retain(|name| traced.is_some_and(|filter| filter.wants(Some(name))));
             if is_for_some && names.is_empty() {
                 let failure = Failure::usage(format!(
-                    "no call of {text} is traced, so nothing would be injected"
+                    "none of the syscalls in {text} is traced, so nothing would be injected"
                 ));
-                return Err(failure.remedy("tracing those calls too"));
+                return Err(failure.remedy("tracing those syscalls too"));
             }
             injections
                 .calls
@@ -97,7 +101,8 @@ impl EngineFlags {
     }
 }
 
-/// For `-P` and `trace-fds=`.
+/// A predicate that limits injection to the syscalls that `-P` or `trace-fds=` select. `None` if
+/// neither was given.
 fn picker(filter: &Filter, detail: &Detail) -> Option<CallPicker> {
     let mut paths = (!filter.paths.is_empty()).then(|| PathFilter::new(&filter.paths));
     let (descriptors, mut decoder) = (filter.descriptors.clone(), Decoder::new(detail.clone()));

@@ -1,4 +1,4 @@
-//! The flags about KVM guests.
+//! The flags for observing a KVM guest from its host.
 
 use std::path::PathBuf;
 
@@ -13,10 +13,11 @@ use rtrace_stacks::GuestDetail;
 #[derive(clap::Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct GuestFlags {
-    /// Of a KVM guest: its exits, and in samples its kernel apart from its programs
+    /// For a KVM guest: include its VM exits, and split its samples into guest kernel and guest
+    /// user
     #[arg(long)]
     guest: bool,
-    /// As --guest, and name the guest's kernel functions from a copy of its /proc/kallsyms
+    /// Like --guest, and name the guest's kernel functions from this copy of its /proc/kallsyms
     #[arg(
         long,
         value_name = "FILE",
@@ -36,11 +37,11 @@ impl GuestFlags {
     }
 }
 
-/// Adds the tracepoints from which a guest's exits are made.
+/// Enables the KVM tracepoints from which VM exit events are built.
 pub fn capture_exits(settings: &mut CaptureSettings) -> Result<(), Failure> {
     let found = tracepoints(&VM_TRACEPOINTS.map(String::from)).map_err(|error| {
         Failure::new(format!("--guest needs KVM's tracepoints: {error}"))
-            .remedy("as root, on the host of a running guest")
+            .remedy("running as root, on the host of a running guest")
     })?;
     for (spec, format) in found {
         if settings.tracepoints.iter().all(|it| it.0.name != spec.name) {

@@ -1,4 +1,4 @@
-//! What `--inject` and `--fault` take, in strace's syntax.
+//! Parses the values of `--inject` and `--fault`, which use strace's syntax.
 
 use std::time::Duration;
 
@@ -19,12 +19,12 @@ const FOR_INJECT: [&str; 7] = [
     "syscall",
 ];
 const FOR_FAULT: [&str; 2] = ["error", "when"];
-/// Calls that change nothing, whatever their arguments.
-const STAND_INS: [&str; 8] = [
+/// The syscalls that `syscall=` may substitute. They have no side effects, whatever the arguments.
+const HARMLESS_SYSCALLS: [&str; 8] = [
     "getpid", "getppid", "gettid", "getuid", "geteuid", "getgid", "getegid", "getpgrp",
 ];
 
-/// The names of the calls, and what to do to them.
+/// Parses `SET:HOW` into the names of the syscalls and the injection to apply to them.
 pub fn parse(text: &str, is_fault: bool) -> Result<(FxHashSet<&'static str>, Injection), Failure> {
     let mut parts = text.split(':');
     let names = qualifiers::calls(parts.next().unwrap_or_default())?.names;
@@ -34,13 +34,13 @@ pub fn parse(text: &str, is_fault: bool) -> Result<(FxHashSet<&'static str>, Inj
         let (key, value) = part.split_once('=').unwrap_or((part, ""));
         let wrong = |remedy: &str| Failure::usage(format!("cannot inject {part}")).remedy(remedy);
         if !known.contains(&key) {
-            return Err(wrong(&known.join("=, ")).suggest(key, known));
+            return Err(wrong(&(known.join("=, ") + "=")).suggest(key, known));
         }
         if key != "when" && seen.contains(&key)
             || matches!(key, "error" | "retval") && injection.result.is_some()
         {
             return Err(wrong(
-                "each setting once, and error= or retval= but not both",
+                "giving each setting once, and error= or retval= but not both",
             ));
         }
         seen.push(key);
@@ -54,7 +54,7 @@ pub fn parse(text: &str, is_fault: bool) -> Result<(FxHashSet<&'static str>, Inj
                 injection.result = Some(
                     Some(result)
                         .filter(|it| !is_error(*it))
-                        .ok_or_else(|| wrong("error=, for a failure"))?,
+                        .ok_or_else(|| wrong("error= to make the syscall fail"))?,
                 );
             }
             "signal" => injection.signal = Some(qualifiers::signal(value)? as i32),
@@ -65,11 +65,13 @@ pub fn parse(text: &str, is_fault: bool) -> Result<(FxHashSet<&'static str>, Inj
                     .ok_or_else(|| wrong("when=FIRST[..LAST][+[STEP]], counting from 1"))?
             }
             _ => {
-                let row =
-                    rtrace_syscall::by_name(value).filter(|row| STAND_INS.contains(&row.name));
+                let row = rtrace_syscall::by_name(value)
+                    .filter(|row| HARMLESS_SYSCALLS.contains(&row.name));
                 injection.stand_in = Some(
-                    row.ok_or_else(|| wrong("syscall=getpid, or another that changes nothing"))?
-                        .name,
+                    row.ok_or_else(|| {
+                        wrong("syscall=getpid, or another syscall without side effects")
+                    })?
+                    .name,
                 );
             }
         }
@@ -92,7 +94,7 @@ pub fn parse(text: &str, is_fault: bool) -> Result<(FxHashSet<&'static str>, Inj
     Ok((names, injection))
 }
 
-/// As C writes one.
+/// Parses an integer in C's notation: decimal, hex with `0x`, or octal with a leading `0`.
 fn integer(text: &str) -> Option<i64> {
     let (digits, radix) = match text.strip_prefix("0x") {
         Some(digits) => (digits, 16),
@@ -112,6 +114,7 @@ fn delay(text: &str) -> Option<Nanos> {
     delay.map(Nanos::from)
 }
 
+/// Parses the value of `when=`: `FIRST[..LAST][+[STEP]]`.
 fn occasions(text: &str) -> Option<Occasions> {
     let number = |text: &str| text.parse::<u64>().ok().filter(|number| *number > 0);
     let (range, step) = text

@@ -1,4 +1,4 @@
-//! The options of the subcommands that look at a file's profile.
+//! The flags shared by the subcommands that read a recording or a `perf.data`.
 
 use std::path::PathBuf;
 
@@ -14,20 +14,20 @@ pub const DEFAULT_FILE: &str = "rtrace.data";
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Input")]
 pub struct InputFlags {
-    /// A recording or a perf.data; - for stdin [default: rtrace.data]
+    /// Read this recording or perf.data file, or - for stdin [default: rtrace.data]
     #[arg(short = 'i', long = "input", value_name = "FILE")]
     pub file: Option<PathBuf>,
     #[command(flatten)]
-    pub perf: PerfFiles,
+    pub perf: ReplayFlags,
 }
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Input")]
-pub struct PerfFiles {
-    /// The event to show, where a file has several
+pub struct ReplayFlags {
+    /// Use this event's samples, if the file has samples of several events
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
-    /// The kernel's symbols, for a perf.data from another kernel
+    /// Read kernel symbols from this copy of /proc/kallsyms, for a perf.data from another kernel
     #[arg(long, value_name = "FILE")]
     kallsyms: Option<PathBuf>,
     #[command(flatten)]
@@ -38,7 +38,7 @@ pub struct PerfFiles {
     pub selection: SelectionFlags,
 }
 
-impl PerfFiles {
+impl ReplayFlags {
     pub fn options(&self) -> Result<ReplayOptions> {
         Ok(ReplayOptions {
             event: self.event.clone(),

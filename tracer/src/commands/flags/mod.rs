@@ -1,4 +1,5 @@
-//! The flags that several commands share. Nothing here touches the kernel.
+//! The flags that several commands share. A group's `settle` method checks its flags and converts
+//! them to the settings that the stages take.
 
 pub mod capture;
 pub mod command;
@@ -6,11 +7,11 @@ pub mod engine;
 pub mod guest;
 mod injection;
 pub mod input;
-pub mod lacking;
-pub mod perfs;
 pub mod qualifiers;
 pub mod selection;
 pub mod symbols;
 pub mod targets;
+pub mod unsupported_perf;
+pub mod unsupported_strace;
 pub mod values;
 pub mod view;

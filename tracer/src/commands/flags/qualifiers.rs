@@ -1,4 +1,4 @@
-//! The sets that `-e` and its long forms take, in strace's syntax.
+//! Parses the sets that `-e` and its long forms take, in strace's syntax.
 
 use regex_lite::RegexBuilder;
 
@@ -8,7 +8,7 @@ use rtrace_model::{CallOutcome, Errno, Fd, FdSet, failure::Failure};
 use rtrace_syscall::{Classes, signal_name, signal_number};
 use rtrace_uprobes::is_libc_call;
 
-/// Calls that the C library has long stopped making, and what it makes instead.
+/// Legacy syscalls that the C library does not make, each with the one that it makes instead.
 const SUCCESSORS: [(&str, &str); 5] = [
     ("open", "openat"),
     ("stat", "newfstatat"),
@@ -17,8 +17,9 @@ const SUCCESSORS: [(&str, &str); 5] = [
     ("select", "pselect6"),
 ];
 
-/// A list after any `!`, and whether it is to be turned round. `all` and `none` are empty lists.
-fn sense<'a>(what: &str, list: &'a str) -> Result<(&'a str, bool), Failure> {
+/// Strips any leading `!`, and returns the rest of the list and whether the set is inverted. `none`
+/// is the empty list, and `all` is the empty list inverted.
+fn split_negation<'a>(what: &str, list: &'a str) -> Result<(&'a str, bool), Failure> {
     let rest = list.trim().trim_start_matches('!');
     let inverted = (list.trim().len() - rest.len()) % 2 == 1;
     match rest.trim().to_ascii_lowercase().as_str() {
@@ -31,7 +32,7 @@ fn sense<'a>(what: &str, list: &'a str) -> Result<(&'a str, bool), Failure> {
     }
 }
 
-/// Parts a list into its tracepoints, and the rest if there is any.
+/// Splits a list into its tracepoints and its other items, if it has any.
 pub fn tracepoints_among(list: &str) -> Result<(Vec<String>, Option<String>), Failure> {
     let (own, rest): (Vec<_>, Vec<_>) =
         items(list).partition(|item| item.contains(':') && !item.contains('/'));
@@ -49,7 +50,7 @@ pub fn tracepoints_among(list: &str) -> Result<(Vec<String>, Option<String>), Fa
 }
 
 pub fn calls(list: &str) -> Result<CallSet, Failure> {
-    let (list, inverted) = sense("syscalls", list)?;
+    let (list, inverted) = split_negation("syscalls", list)?;
     let mut set = CallSet::default();
     for item in items(list) {
         let required = item.trim_start_matches('?');
@@ -71,7 +72,8 @@ pub fn calls(list: &str) -> Result<CallSet, Failure> {
     Ok(set)
 }
 
-/// A name comes before a class without its `%`, since `stat` and `signal` are both.
+/// The syscalls that one item selects: a `/regex`, a name, a number or a class. The `%` of a class
+/// is optional, but a syscall's name takes precedence: `stat` is both.
 fn calls_named(item: &str) -> Result<Vec<&'static str>, Failure> {
     let matching = |test: &dyn Fn(&rtrace_syscall::SyscallRow) -> bool| {
         Ok(rtrace_syscall::all()
@@ -90,7 +92,7 @@ fn calls_named(item: &str) -> Result<Vec<&'static str>, Failure> {
         .parse()
         .ok()
         .and_then(|number| rtrace_syscall::lookup(rtrace_model::Abi::NATIVE, number));
-    // i386 has an `ipc` and a `signal`, but in strace those words have always been the classes.
+    // i386 has syscalls named `ipc` and `signal`, but in strace these words mean the classes.
     let named = rtrace_syscall::by_name(&item).filter(|row| !matches!(row.name, "ipc" | "signal"));
     match (
         named.or(numbered),
@@ -105,11 +107,11 @@ fn calls_named(item: &str) -> Result<Vec<&'static str>, Failure> {
 fn unknown_call(item: &str) -> Failure {
     if item.starts_with('/') {
         return Failure::usage(format!("no syscall matches {item}"))
-            .remedy(format!("?{item}, if that is fine"));
+            .remedy(format!("?{item}, which is allowed to match nothing"));
     }
     if is_libc_call(item) {
         return Failure::usage(format!(
-            "{item} is no syscall, but a function of the C library"
+            "{item} is a function of the C library, not a syscall"
         ))
         .remedy(format!("--func {item}"));
     }
@@ -122,7 +124,7 @@ fn unknown_call(item: &str) -> Failure {
         .suggest(item, known)
 }
 
-/// A notice, if the set has a call that programs no longer make, and not what they make instead.
+/// A hint, if the set has a legacy syscall such as `open` but not its successor.
 pub fn hint(set: &CallSet) -> Option<String> {
     let has = |name| set.names.contains(name);
     let (old, new) = SUCCESSORS
@@ -131,9 +133,9 @@ pub fn hint(set: &CallSet) -> Option<String> {
     (!set.unknown).then(|| format!("most programs call {new}, not {old}; try: -e {old},{new}"))
 }
 
-/// From bit 0 for signal 1.
+/// Parses a set of signals into a bit mask, in which bit 0 is signal 1.
 pub fn signals(list: &str) -> Result<u64, Failure> {
-    let (list, inverted) = sense("signals", list)?;
+    let (list, inverted) = split_negation("signals", list)?;
     let mut set = 0;
     for item in items(list) {
         set |= 1 << (signal(item)? - 1);
@@ -166,7 +168,7 @@ pub fn errno(name: &str) -> Result<Errno, Failure> {
 }
 
 pub fn outcomes(list: &str) -> Result<Vec<CallOutcome>, Failure> {
-    let (list, inverted) = sense("statuses", list)?;
+    let (list, inverted) = split_negation("statuses", list)?;
     let mut listed = Vec::new();
     for item in items(list) {
         listed.extend(match item.to_ascii_lowercase().as_str() {
@@ -174,7 +176,7 @@ pub fn outcomes(list: &str) -> Result<Vec<CallOutcome>, Failure> {
             "failed" => Some(CallOutcome::Failed),
             "unfinished" => Some(CallOutcome::Unfinished),
             "detached" => Some(CallOutcome::Detached),
-            // strace can fail to fetch a result; we cannot.
+            // strace's status for a result that it could not fetch. rtrace always has the result.
             "unavailable" => None,
             _ => {
                 let failure = Failure::usage(format!("unknown status {item}"));
@@ -189,18 +191,19 @@ pub fn outcomes(list: &str) -> Result<Vec<CallOutcome>, Failure> {
 }
 
 pub fn descriptors(list: &str) -> Result<FdSet, Failure> {
-    let (list, inverted) = sense("descriptors", list)?;
+    let (list, inverted) = split_negation("descriptors", list)?;
     let descriptor = |item: &str| match item.parse() {
         Ok(fd @ 0..) => Ok(Fd(fd)),
-        _ => Err(Failure::usage(format!("{item} is no descriptor")).remedy("numbers, all or none")),
+        _ => Err(Failure::usage(format!("{item} is not a file descriptor"))
+            .remedy("numbers, all or none")),
     };
     let listed = items(list).map(descriptor).collect::<Result<_, _>>()?;
     Ok(FdSet { listed, inverted })
 }
 
-/// Which of `known` a list such as that of `--quiet` has.
+/// The words of `known` that `list` selects, for a flag such as `--quiet`.
 pub fn words<'a>(what: &str, list: &str, known: &[&'a str]) -> Result<Vec<&'a str>, Failure> {
-    let (list, inverted) = sense(what, list)?;
+    let (list, inverted) = split_negation(what, list)?;
     let is_listed = |word: &str| items(list).any(|item| item.eq_ignore_ascii_case(word));
     match items(list).find(|item| !known.iter().any(|word| item.eq_ignore_ascii_case(word))) {
         Some(item) => {

@@ -1,4 +1,4 @@
-//! The flags that narrow a reader to a part of its file, spelt as in perf.
+//! The flags that select part of a recording. They have the same names and syntax as perf's.
 
 use std::ops::RangeInclusive;
 
@@ -12,19 +12,20 @@ use rtrace_model::{Nanos, Tid, failure::Failure};
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Input", about = None, long_about = None)]
 pub struct SelectionFlags {
-    /// Only this time: seconds as in 1.5,2 or ,2; or shares of the run as in 0%-10% or 10%/2
+    /// Use only this time range: START,STOP in seconds (1.5,2 or ,2), or a percentage of the run
+    /// (0%-10%, or 10%/2 for the second tenth)
     #[arg(long, id = "time_spans", value_name = "SPANS", value_parser = spans)]
     time: Option<TimeSpans>,
-    /// Only these processes
+    /// Use only events from these processes
     #[arg(long, value_name = "PIDS", value_parser = values::pids)]
     pid: Vec<Pids>,
-    /// Only these threads
+    /// Use only events from these threads
     #[arg(long, value_name = "TIDS", value_parser = values::pids)]
     tid: Vec<Pids>,
-    /// Only threads with these names
+    /// Use only events from threads with these names
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     comms: Vec<String>,
-    /// Only events whose innermost frame is in these binaries
+    /// Use only events whose innermost frame is in one of these binaries or libraries
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     dsos: Vec<String>,
 }
@@ -32,14 +33,14 @@ pub struct SelectionFlags {
 #[derive(Clone, Debug, PartialEq)]
 enum TimeSpans {
     Seconds(Vec<[Option<Nanos>; 2]>),
-    /// From 0 to 100.
+    /// Each span's start and end, as percentages of the run's length.
     Percent(Vec<[f64; 2]>),
 }
 
 fn spans(text: &str) -> Result<TimeSpans, &'static str> {
     let spans = match text.contains('%') {
         true => values::items(text)
-            .map(share)
+            .map(percent_span)
             .collect::<Option<_>>()
             .map(TimeSpans::Percent),
         false => text
@@ -50,10 +51,10 @@ fn spans(text: &str) -> Result<TimeSpans, &'static str> {
     };
     spans
         .filter(|_| !text.trim().is_empty())
-        .ok_or("it is no span of time; try: START,STOP in seconds, 0%-10% or 10%/2")
+        .ok_or("expected a time range; try: START,STOP in seconds, 0%-10% or 10%/2")
 }
 
-fn share(text: &str) -> Option<[f64; 2]> {
+fn percent_span(text: &str) -> Option<[f64; 2]> {
     let percent = |text: &str| text.strip_suffix('%')?.parse::<f64>().ok();
     let [start, stop] = match (
         text.split_once('-'),
@@ -85,7 +86,8 @@ impl TimeSpans {
         let began = file.run().began;
         Ok(match self {
             Self::Seconds(spans) => {
-                // The timeline counts from the start, and perf from the boot.
+                // The timeline prints times since the start of the run, and perf prints times since
+                // boot. Accept both: times that are all before the start must be relative.
                 let is_relative = spans.iter().flatten().flatten().all(|time| *time < began);
                 let at = |time: Nanos| if is_relative { began + time } else { time };
                 spans
@@ -99,7 +101,7 @@ impl TimeSpans {
             Self::Percent(spans) => {
                 let unknown = || {
                     Failure::new(format!(
-                        "{} does not say when it ends, so --time cannot be a share of it",
+                        "{} has no end time, so --time cannot take a percentage",
                         file.path().display()
                     ))
                     .remedy("--time in seconds")

@@ -1,20 +1,20 @@
-//! Where names may come from.
+//! The flags that control how stack frames are named.
 
 #[derive(clap::Args, Debug)]
 #[command(about = None, long_about = None)]
 pub struct SymbolFlags {
-    /// Fetch missing debug files from $DEBUGINFOD_URLS
+    /// Download missing debug files from the servers in $DEBUGINFOD_URLS
     #[arg(long)]
     pub debuginfod: bool,
 }
 
-/// For a live run: a recording holds its stacks finished.
+/// The symbol flags of a live run. A recording's stacks are already unwound and named.
 #[derive(clap::Args, Debug)]
 #[command(about = None, long_about = None)]
 pub struct LiveSymbolFlags {
     #[command(flatten)]
     pub sources: SymbolFlags,
-    /// Keep the interpreter's own frames among Python's
+    /// In Python stacks, also show the interpreter's own C frames
     #[arg(long, hide_short_help = true)]
     pub interpreter_frames: bool,
 }

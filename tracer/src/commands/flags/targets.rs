@@ -1,4 +1,4 @@
-//! The flags that say whom to watch.
+//! The flags that choose which processes, threads and CPUs to observe.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -11,27 +11,27 @@ use rtrace_kernel::{
 use rtrace_model::{Tid, failure::Failure};
 
 #[derive(clap::Args, Debug, Default)]
-#[command(next_help_heading = "Whom", about = None, long_about = None)]
+#[command(next_help_heading = "Targets", about = None, long_about = None)]
 pub struct TargetFlags {
-    /// Running processes, with all their threads; a list, or repeated
+    /// Attach to running processes and all their threads. Takes a list, or may be repeated
     #[arg(short = 'p', long = "attach", value_name = "PID", value_parser = values::pids, alias = "pid")]
     pids: Vec<Pids>,
-    /// With -p: also the children that exist already, and theirs
+    /// With -p, also attach to existing child processes and their descendants
     #[arg(long, requires = "pids")]
     descendants: bool,
-    /// Every process but rtrace and what reads its output
+    /// Attach to every process, except rtrace and the processes that read its output
     #[arg(short = 'a', long = "all")]
     everything: bool,
-    /// Processes with this name, now and later
+    /// Attach to every process with this name, including those that start later
     #[arg(long = "comm", value_name = "NAME", value_parser = name)]
     names: Vec<OsString>,
-    /// A cgroup and those below it
+    /// Attach to every process in this cgroup and the cgroups below it
     #[arg(long = "cgroup", value_name = "PATH")]
     cgroups: Vec<PathBuf>,
-    /// A container, by its id or the start of it
+    /// Attach to every process in the container with this id, or id prefix
     #[arg(long = "container", value_name = "ID", value_parser = container)]
     containers: Vec<String>,
-    /// Leave out child processes
+    /// Do not follow child processes
     #[arg(long)]
     no_follow: bool,
 }
@@ -55,32 +55,32 @@ impl TargetFlags {
     }
 }
 
-/// Parts of the targets, as perf has them.
+/// perf's `-t` and `-C`, which narrow the targets to some threads or CPUs.
 #[derive(clap::Args, Debug)]
-#[command(next_help_heading = "Whom", about = None, long_about = None)]
-pub struct PartFlags {
-    /// Only these running threads; a list, or repeated
+#[command(next_help_heading = "Targets", about = None, long_about = None)]
+pub struct ThreadAndCpuFlags {
+    /// Attach to only these running threads. Takes a list, or may be repeated
     #[arg(short = 't', long = "tid", value_name = "TID", value_parser = values::pids)]
     tids: Vec<Pids>,
-    /// Only these CPUs, as in 0-3,8. Without -p or -t it is all that runs on them
+    /// Observe only these CPUs, such as 0-3,8. Without -p or -t, observe everything that runs on
+    /// them
     #[arg(short = 'C', long = "cpu", value_name = "CPUS")]
     cpus: Option<String>,
 }
 
-impl PartFlags {
+impl ThreadAndCpuFlags {
     pub fn narrow(self, targets: Targets) -> Result<Targets, Failure> {
         let tids = Vec::from_iter(self.tids.into_iter().flat_map(|tids| tids.0));
         if !tids.is_empty() && !targets.is_command() {
-            return Err(
-                Failure::usage("-t goes with no other target").remedy("-p for whole processes")
-            );
+            return Err(Failure::usage("-t cannot be combined with another target")
+                .remedy("-p for whole processes"));
         }
         let online = online_cpus().unwrap_or_default();
         let cpus = |list: String| {
             let cpus = parse_ranges(&list)
                 .filter(|cpus| !cpus.is_empty() && cpus.iter().all(|cpu| online.contains(cpu)));
             cpus.ok_or_else(|| {
-                Failure::usage(format!("-C {list} is no list of CPUs that are online"))
+                Failure::usage(format!("-C {list} is not a list of online CPUs"))
                     .remedy(format!("-C 0-{}", online.last().unwrap_or(&0)))
             })
         };
@@ -105,17 +105,17 @@ impl PartFlags {
 
 fn name(text: &str) -> Result<OsString, &'static str> {
     if text.is_empty() {
-        Err("it is empty")
+        Err("the name is empty")
     } else {
         Ok(text.into())
     }
 }
 
 fn container(text: &str) -> Result<String, &'static str> {
-    // Kubernetes gives ids as `containerd://ID`.
+    // Kubernetes prints ids as `containerd://ID`.
     let id = text.rsplit("://").next().unwrap_or(text).trim();
     if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err("a container's id is in hex; try: docker ps, podman ps or crictl ps");
+        return Err("expected a container id, in hex; try: docker ps, podman ps or crictl ps");
     }
     Ok(id.to_owned())
 }

@@ -1,4 +1,4 @@
-//! Parsers for the values of flags. clap puts the flag and the value before their errors.
+//! Parsers for the values of flags. clap prefixes their errors with the flag and the value.
 
 use std::time::Duration;
 
@@ -6,13 +6,13 @@ use jiff::SignedDuration;
 
 use rtrace_model::Pid;
 
-/// The items of a list, parted by commas or white space.
+/// Splits a list at commas and white space.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(|c: char| c == ',' || c.is_whitespace())
         .filter(|item| !item.is_empty())
 }
 
-/// The ids after one `-p`.
+/// The process or thread ids given to one flag, such as `-p 1,2`.
 #[derive(Clone, Debug)]
 pub struct Pids(pub Vec<Pid>);
 
@@ -20,7 +20,7 @@ pub fn pids(list: &str) -> Result<Pids, String> {
     let pid = |item: &str| match item.parse::<i32>() {
         Ok(id @ 1..) => Ok(Pid(id as u32)),
         _ => Err(format!(
-            "{item} is no process id; try: -p \"$(pgrep NAME)\""
+            "{item} is not a process id; try: -p \"$(pgrep NAME)\""
         )),
     };
     match items(list).map(pid).collect::<Result<Vec<_>, _>>()? {
@@ -29,12 +29,12 @@ pub fn pids(list: &str) -> Result<Pids, String> {
     }
 }
 
-/// Such as `10s`, `500ms` or `1h30m`. A bare number is seconds.
+/// Parses a duration such as `10s`, `500ms` or `1h30m`. A bare number means seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     duration_in(text, 1.0)
 }
 
-/// Likewise, but a bare number is milliseconds.
+/// Parses a duration such as `10s` or `500us`. A bare number means milliseconds.
 pub fn milliseconds(text: &str) -> Result<Duration, String> {
     duration_in(text, 1e-3)
 }
@@ -48,10 +48,10 @@ fn duration_in(text: &str, seconds_per_unit: f64) -> Result<Duration, String> {
             .ok()
             .and_then(|signed| signed.try_into().ok()),
     };
-    duration.ok_or_else(|| "it is no length of time; try: 10s, 500ms or 2m".to_owned())
+    duration.ok_or_else(|| "expected a duration; try: 10s, 500ms or 2m".to_owned())
 }
 
-/// Such as `4096`, `64K`, `8M` or `1.5GiB`. Units go up by 1,024.
+/// Parses a size such as `4096`, `64K`, `8M` or `1.5GiB`. Units are powers of 1,024.
 pub fn size(text: &str) -> Result<u64, String> {
     let text = text.trim().to_ascii_uppercase();
     let (number, unit) = text.split_at(
@@ -69,7 +69,7 @@ pub fn size(text: &str) -> Result<u64, String> {
     };
     match (number.trim().parse::<f64>(), power) {
         (Ok(number @ 0.0..), Some(power)) => Ok((number * 1024_f64.powi(power)) as u64),
-        _ => Err("it is no size; try: 512K, 8M or 1G".to_owned()),
+        _ => Err("expected a size; try: 512K, 8M or 1G".to_owned()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! `rtrace list`.
+//! `rtrace list`: the perf events, tracepoints and syscalls of this machine.
 
 pub mod flags;
 mod program;
@@ -13,7 +13,7 @@ use rtrace_model::{Abi, Notice, failure::Failure};
 use rtrace_syscall::Classes;
 use rtrace_writer::destination::print;
 
-/// A name, its kind, and what else there is to say.
+/// One row: a name, its kind, and its aliases, its classes or its file.
 type ListedName = [String; 3];
 
 fn write(entries: Vec<ListedName>, last_title: &'static str) -> Result<()> {
@@ -71,7 +71,8 @@ pub fn run(list: &ListFlags) -> Result<u8> {
     Ok(0)
 }
 
-/// The wanted events that really open, and each reason why some do not.
+/// The matching perf events that can be opened here, and a message for each reason why others
+/// cannot.
 fn events(catalog: &Catalog, has_word: impl Fn(&str) -> bool) -> (Vec<ListedName>, Vec<String>) {
     let mut entries = Vec::new();
     let mut refusals: Vec<(String, Vec<String>)> = Vec::new();
@@ -104,7 +105,7 @@ fn events(catalog: &Catalog, has_word: impl Fn(&str) -> bool) -> (Vec<ListedName
     (entries, refusals.into_iter().map(explain).collect())
 }
 
-/// The classes, and then the calls of this machine with the classes that each is in.
+/// The syscall classes, and then this architecture's syscalls, each with its classes.
 fn syscalls() -> impl Iterator<Item = ListedName> {
     let classes =
         Classes::names().map(|name| [format!("%{name}"), "syscall class".into(), String::new()]);

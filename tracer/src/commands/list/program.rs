@@ -1,4 +1,4 @@
-//! What can be probed in a program.
+//! Lists the functions and static probes of a program or a process.
 
 use std::path::Path;
 
@@ -12,7 +12,8 @@ use rtrace_model::{
 };
 use rtrace_uprobes::ProbedFile;
 
-/// Each name with its kind and its file. `None` if no program is asked about.
+/// Each function and static probe, with its kind and its file. Returns `None` if the flags name no
+/// program or process.
 pub fn entries(list: &ListFlags) -> Result<Option<Vec<[String; 3]>>> {
     let path =
         list.word.as_deref().map(Path::new).filter(|path| {
@@ -71,7 +72,7 @@ pub fn entries(list: &ListFlags) -> Result<Option<Vec<[String; 3]>>> {
         true => Err(Failure::usage(format!(
             "no function or static probe has '{word}' in its name"
         ))
-        .remedy("the program's debug symbols")
+        .remedy("installing the program's debug symbols")
         .suggest(&word, names)
         .into()),
         false => Ok(Some(entries)),

@@ -1,5 +1,7 @@
-//! The one way from a file to an answer. A reader says what its answer depends on, and is refused,
-//! or has the user told, of whatever the file lacks or lost.
+//! Replays a file while checking that it has the events that a report depends on.
+//!
+//! Each subcommand states its `Requirements`. If the file lacks an essential kind of event, the
+//! subcommand fails. If it lacks another kind, or events were lost, the user gets a notice.
 
 use std::path::{Path, PathBuf};
 
@@ -18,7 +20,8 @@ use rtrace_model::{
     failure::{Failure, warn},
 };
 
-/// Unless `is_read`, only a lack that is certain already counts.
+/// Fails if the file lacks something essential. Until the whole file has been read (`is_read`),
+/// only what is already certain to be missing counts.
 fn check(
     required: &Requirements,
     path: &Path,
@@ -38,7 +41,7 @@ fn check(
     Err(failure.remedy(loss::how_to_record(&required.needs)))
 }
 
-/// The notice about the sources that the answer needs and the file lacks, if there are any.
+/// A notice that names the kinds of event that the report needs and the file lacks, if any.
 fn lack_notice(
     required: &Requirements,
     path: &Path,
@@ -54,8 +57,8 @@ fn lack_notice(
         .then(|| Notice::new("not_recorded", message).remedy(loss::how_to_record(&unmet)))
 }
 
-/// Prints what the file lacks or lost of the answer's sources, and returns whether there was any.
-fn tell_gaps(required: &Requirements, path: &Path, evidence: &Evidence, is_read: bool) -> bool {
+/// Warns of the needed events that were not recorded or were lost. Returns whether there were any.
+fn warn_of_gaps(required: &Requirements, path: &Path, evidence: &Evidence, is_read: bool) -> bool {
     let lack = lack_notice(required, path, evidence, is_read);
     if let Some(notice) = &lack {
         notice.post();
@@ -64,7 +67,7 @@ fn tell_gaps(required: &Requirements, path: &Path, evidence: &Evidence, is_read:
     let path = path.display();
     let losses = evidence.losses().iter();
     let losses = losses.filter(|lost| required.shows_all || affects(lost, &required.needs));
-    // The file's reader has told of its own damage, with the place.
+    // The file's reader has already reported a truncated or damaged file, with the position.
     for &lost in losses.clone().filter(|lost| **lost != Lost::CUT_OFF) {
         let remedy = loss::remedy(lost.cause).map(|it| format!("; try: {it}"));
         warn(format_args!(
@@ -76,24 +79,25 @@ fn tell_gaps(required: &Requirements, path: &Path, evidence: &Evidence, is_read:
     lack.is_some() || losses.count() > 0
 }
 
-/// A file that may be able to give an answer.
+/// A file whose header does not rule out the report. Its events are checked as they are replayed.
 pub struct CheckedFile {
     file: Replay,
     evidence: Evidence,
     required: Requirements,
     selection: Selection,
-    /// At first, all that was recorded.
+    /// How much of each syscall to decode. It starts as everything that was recorded.
     pub detail: Detail,
 }
 
 pub struct Answer<S> {
     pub sink: S,
-    /// The user has been told of something that is missing from it.
+    /// Whether the user was warned that events are missing from the result.
     pub has_gaps: bool,
 }
 
 impl CheckedFile {
-    /// It refuses here if the file's facts are enough for that, before any output is opened.
+    /// Fails if the file's header already shows that something essential is missing, so that no
+    /// output file is created.
     pub fn new(file: Replay, selection: Selection, required: Requirements) -> Result<Self> {
         let evidence = Evidence::new(file.sources(), file.lists_sources());
         check(&required, file.path(), &evidence, false)?;
@@ -118,7 +122,8 @@ impl CheckedFile {
         self.answer_and_add(sink, |_| None)
     }
 
-    /// For a sink that chooses what it is about as it reads: `chosen` adds that to the requirements.
+    /// Replays the file into a sink that picks its subject while reading. Afterwards, `chosen`
+    /// returns the need of that subject, which is added to the requirements.
     pub fn answer_and_add<S: EventSink>(
         self,
         sink: S,
@@ -131,7 +136,8 @@ impl CheckedFile {
             has_stopped: false,
             sink: Selected::new(self.selection, sink),
         };
-        // What is being decoded when a pipe runs dry would wait there for more.
+        // Decode a pipe on one thread: a batch on another thread would be held back whenever the
+        // pipe has no more input.
         let helpers = if self.file.path().is_file() {
             usable_cpus() - 1
         } else {
@@ -143,7 +149,7 @@ impl CheckedFile {
             .feed_telling(&mut decoder, EventDecoder::cut_off)?;
         let mut checked = decoder.into_sink();
         checked.required.needs.extend(chosen(&checked.sink.sink));
-        let has_gaps = tell_gaps(
+        let has_gaps = warn_of_gaps(
             &checked.required,
             &checked.path,
             &checked.evidence,
@@ -156,12 +162,12 @@ impl CheckedFile {
     }
 }
 
-/// Gathers the evidence, and keeps a false answer from being given.
+/// Notes which kinds of event the file has, and fails before `sink` can give a misleading result.
 struct CheckedSink<S> {
     path: PathBuf,
     required: Requirements,
     evidence: Evidence,
-    /// The sink wanted no more events.
+    /// The inner sink stopped the replay, so the rest of the file was not seen.
     has_stopped: bool,
     sink: S,
 }
@@ -191,7 +197,8 @@ impl<S: EventSink> EventSink for CheckedSink<S> {
             &self.evidence,
             !self.has_stopped,
         )?;
-        // The output must have the notice before it ends. On stderr it follows the answer.
+        // Post the notice before the sink finishes, so that it is part of the output.
+        // `warn_of_gaps` prints it on stderr afterwards.
         if let Some(notice) = lack_notice(
             &self.required,
             &self.path,
@@ -204,7 +211,7 @@ impl<S: EventSink> EventSink for CheckedSink<S> {
     }
 
     fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
-        // Until then, a call may show what else was recorded.
+        // Until it is known whether waits were recorded, `evidence` must see every syscall.
         self.sink
             .call_renderer()
             .filter(|_| self.evidence.is_sure_of(Need::Waits))

@@ -1,4 +1,5 @@
-//! What the subcommands that read a file share: opening it, profiling it, and writing the result.
+//! Steps shared by the subcommands that read a file: opening it, building its profiles, and writing
+//! the result.
 
 mod checked;
 
@@ -50,7 +51,8 @@ pub fn needs_threads(grouping: &Grouping) -> bool {
         .any(|it| matches!(it, GroupKey::Pid | GroupKey::Tid))
 }
 
-/// For a reader that can show only one. It says what it leaves out.
+/// Picks the first profile, for an output that can show only one. Raises a notice if there are
+/// others.
 pub fn first_of(mut profiles: Vec<Profile>) -> Profile {
     if let [first, second, ..] = &profiles[..] {
         let names = Vec::from_iter(profiles.iter().map(|it| it.measure.name())).join(", ");
@@ -72,7 +74,8 @@ pub fn first_of(mut profiles: Vec<Profile>) -> Profile {
     profiles.swap_remove(0)
 }
 
-/// With no subject, the first that the file has. There is one at least.
+/// Reads the file's profiles of kind `subject`, or else of the first kind that the file has.
+/// Returns at least one profile, which may be empty.
 pub fn profiles(
     file: Replay,
     selection: Selection,
@@ -106,7 +109,7 @@ pub fn profiles(
     Ok(profiles)
 }
 
-/// Lines in the layout of `perf report --header`.
+/// Describes the file in the layout of `perf report --header`.
 pub fn header(file: &Replay) -> String {
     let run = file.run();
     let time = jiff::Timestamp::from_nanosecond(run.wall.0.into())
@@ -140,8 +143,8 @@ pub fn header(file: &Replay) -> String {
     format!("# ========\n{}# ========\n#\n", String::from_iter(lines))
 }
 
-/// Refuses to write over a file that is being read.
-pub fn check_apart(output: Option<&Path>, input: &Path) -> Result<()> {
+/// Fails if `output` is the same file as `input`.
+pub fn check_not_input(output: Option<&Path>, input: &Path) -> Result<()> {
     let identity = |path: &Path| {
         let found = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
         Some((found.dev(), found.ino()))
@@ -156,17 +159,17 @@ pub fn check_apart(output: Option<&Path>, input: &Path) -> Result<()> {
     Ok(())
 }
 
-/// `None` for the standard output.
-pub fn named(output: Option<&Path>) -> Option<&Path> {
+/// The output's path, or `None` if the output is stdout.
+pub fn file_path(output: Option<&Path>) -> Option<&Path> {
     output.filter(|path| *path != Path::new("-"))
 }
 
-/// A reader that goes away, as `head` does, is no error.
+/// Calls `write` on the output file or stdout. A closed pipe, as after `| head`, is not an error.
 pub fn write_to(
     output: Option<&Path>,
     write: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    let output = named(output);
+    let output = file_path(output);
     let out: Box<dyn Write> = match output {
         Some(path) => Box::new(private_file::create(path, false)?),
         None => Box::new(io::stdout().lock()),

@@ -1,4 +1,4 @@
-//! The options of `record`.
+//! The flags of `rtrace record`.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::commands::flags::{
     input::DEFAULT_FILE,
     qualifiers,
     symbols::LiveSymbolFlags,
-    targets::{PartFlags, TargetFlags},
+    targets::{TargetFlags, ThreadAndCpuFlags},
     values,
 };
 use rtrace_analysis::{evidence::Need, filter::CallSet};
@@ -21,8 +21,9 @@ use rtrace_kernel::perf::{Rate, online_cpus};
 use rtrace_model::{Detail, failure::Failure};
 use rtrace_reports::{CallUse, Needs, RecordedReports};
 
-/// Not a round number, so that samples do not fall in step with a program's timers.
-pub const USUAL_FREQUENCY: u64 = 999;
+/// Samples per second. It is not a round number, so that sampling does not run in lockstep with the
+/// program's timers.
+pub const DEFAULT_FREQUENCY: u64 = 999;
 
 #[derive(Args, Debug)]
 pub struct RecordFlags {
@@ -31,85 +32,90 @@ pub struct RecordFlags {
     #[command(flatten)]
     pub targets: TargetFlags,
     #[command(flatten)]
-    pub parts: PartFlags,
+    pub parts: ThreadAndCpuFlags,
     #[command(flatten)]
     pub command: CommandFlags,
 }
 
 #[derive(Args, Debug)]
 pub struct RecordOptions {
-    /// The file, or - for stdout. An earlier one is kept as FILE.old
+    /// Write the recording to this file, or to stdout with -. An existing file is renamed to
+    /// FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     pub output: PathBuf,
-    /// Also draw a flame graph
+    /// Also write a flame graph to this file
     #[arg(long, value_name = "SVG")]
     pub flamegraph: Option<PathBuf>,
-    /// Say nothing unless something is wrong
+    /// Print only warnings and errors
     #[arg(short, long)]
     pub quiet: bool,
     #[command(flatten)]
     pub what: RecordedEvents,
     #[command(flatten)]
-    pub bounds: RecordBounds,
+    pub limits: RecordLimits,
     #[command(flatten)]
     pub engine: EngineFlags,
 }
 
 #[derive(Args, Debug)]
-#[command(next_help_heading = "What")]
+#[command(next_help_heading = "Events")]
 pub struct RecordedEvents {
-    /// The perf events to sample; a list, or repeated [default: cycles, or cpu-clock without a PMU]
+    /// Sample these perf events. Takes a list, or may be repeated [default: cycles, or cpu-clock
+    /// without a PMU]
     #[arg(short, long)]
     pub event: Vec<String>,
-    /// Samples a second, or max [default: 999]
+    /// Take this many samples per second, or max for the kernel's limit [default: 999]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency)]
     freq: Option<u64>,
-    /// One sample every N events
+    /// Take one sample every N events
     #[arg(short = 'c', long, alias = "period", value_name = "N", conflicts_with = "freq", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// Stacks for calls, waits, faults and io_uring operations too, as samples have anyway
+    /// Also record stacks for syscalls, waits, page faults and io_uring operations. Samples have
+    /// stacks by default
     #[arg(short = 'g', short_alias = 'k', long)]
     stacks: bool,
-    /// As -g. The way to unwind is chosen frame by frame
+    /// The same as -g. MODE is ignored: rtrace chooses how to unwind each frame
     #[arg(long, value_name = "MODE", hide = true)]
     call_graph: Option<String>,
-    /// Only each sample's own instruction, which costs far less
+    /// Record only each sample's instruction pointer and not its stack, which costs far less
     #[arg(long, conflicts_with_all = ["stacks", "call_graph"])]
     pub no_stacks: bool,
-    /// No samples
+    /// Do not take samples
     #[arg(long, conflicts_with_all = ["event", "freq", "count"])]
     pub no_samples: bool,
-    /// Syscalls and signals: all, or a set such as %file,read
+    /// Record syscalls and signals: all syscalls, or a set such as %file,read
     #[arg(long, value_name = "SET", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     pub syscalls: Option<String>,
-    /// Bytes to keep of each call's buffers [default: 32, or none with --requests]
+    /// Record up to N bytes of each buffer [default: 32, or 0 with --requests]
     #[arg(short, long, value_name = "N")]
     pub string_limit: Option<usize>,
-    /// Keep whole structures, arrays and environments; with --requests, real paths in place of routes
+    /// Record structures, arrays and environments in full. With --requests, record real URL paths
+    /// instead of routes
     #[arg(short, long = "no-abbrev")]
     pub verbose: bool,
-    /// Each off-CPU interval, and who ended it
+    /// Record each off-CPU wait, and what woke the thread
     #[arg(long)]
     pub sched: bool,
-    /// A profile of time asleep, beside that of the samples: --sched with -g
+    /// Record an off-CPU profile as well as the samples. Implies --sched and -g
     #[arg(long, conflicts_with = "no_stacks")]
     pub off_cpu: bool,
     #[command(flatten)]
     pub guest: GuestFlags,
-    /// Page faults
+    /// Record page faults
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     pub faults: Option<Faults>,
     #[command(flatten)]
     pub reports: RecordedReports,
-    /// io_uring operations
+    /// Record io_uring operations
     #[arg(long)]
     pub uring: bool,
-    /// Each hit of these tracepoints, as in 'sched:*,block:block_rq_issue'
+    /// Record these tracepoints, such as 'sched:*,block:block_rq_issue'
     #[arg(long, value_name = "SET", value_delimiter = ',')]
     pub tracepoints: Vec<String>,
     #[command(flatten)]
     probes: ProbeFlags,
-    /// Allocations, with their stacks, in place of samples: one for every so many bytes [default: 1K]
+    /// Record a heap profile instead of CPU samples: one allocation, with its stack, for every SIZE
+    /// bytes allocated [default: 1K]
     #[arg(long, value_name = "SIZE", num_args = 0..=1, require_equals = true, conflicts_with = "no_stacks", value_parser = values::size)]
     heap: Option<Option<u64>>,
     #[command(flatten)]
@@ -117,18 +123,18 @@ pub struct RecordedEvents {
 }
 
 #[derive(Args, Debug)]
-#[command(next_help_heading = "Bounds")]
-pub struct RecordBounds {
-    /// End after this long, as in 10s; the command gets SIGTERM
+#[command(next_help_heading = "Limits")]
+pub struct RecordLimits {
+    /// Stop after this long, such as 10s, and send SIGTERM to the command
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub timeout: Option<Duration>,
-    /// Memory for the kernel's rings, on all CPUs together
+    /// The total size of the kernel's ring buffers, for all CPUs together
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     buffer: Option<u64>,
-    /// The same for each CPU: pages, or a size such as 8M
+    /// The size of the ring buffers per CPU: a number of pages, or a size such as 8M
     #[arg(short = 'm', long, value_name = "PAGES", conflicts_with = "buffer", value_parser = pages)]
     mmap_pages: Option<u64>,
-    /// Exit with 125 if any event was lost
+    /// Exit with status 125 if any event was lost
     #[arg(long)]
     pub fail_on_loss: bool,
 }
@@ -141,10 +147,10 @@ fn pages(text: &str) -> Result<u64, String> {
     bytes
         .ok()
         .filter(|bytes| *bytes != 0)
-        .ok_or_else(|| "it is no size; try: 512 for pages, or 8M".into())
+        .ok_or_else(|| "expected a number of pages or a size; try: 512 or 8M".into())
 }
 
-impl RecordBounds {
+impl RecordLimits {
     pub fn buffer(&self) -> Option<u64> {
         let cpus = || online_cpus().map_or(1, |cpus| cpus.len() as u64);
         self.buffer
@@ -162,7 +168,8 @@ impl RecordedEvents {
     }
 
     pub fn has_samples(&self) -> bool {
-        // Probes on an allocator take most of the time, so samples would only show those.
+        // With --heap, the probes on the allocator take most of the CPU time, so samples would show
+        // little else. Take them only if the user gave an event or a rate.
         !self.no_samples && (self.heap.is_none() || !self.event.is_empty() || self.rate().is_some())
     }
 
@@ -176,23 +183,23 @@ impl RecordedEvents {
         }
     }
 
-    /// The flag of a report that is being recorded for, and that needs every syscall.
+    /// The flag of the first requested report that needs every syscall, such as `--requests`.
     pub fn report_of_calls(&self) -> Option<&'static str> {
         self.reports.first_with(|needs| needs.has(Need::Calls))
     }
 
-    /// Whether a report that is being recorded for reads the data on sockets.
+    /// Whether a requested report reads the data that is sent and received on sockets.
     pub fn reads_sockets(&self) -> bool {
         let reads = |needs: &Needs| matches!(needs.calls, CallUse::SocketData(_));
         self.reports.first_with(reads).is_some()
     }
 
-    /// Whether requests are recorded without the program's data.
+    /// Whether requests are recorded without the contents of the program's buffers.
     pub fn is_redacted(&self) -> bool {
         self.reads_sockets() && self.string_limit.is_none()
     }
 
-    /// How much of a buffer or a string is stored.
+    /// How many bytes of each buffer or string are stored.
     pub fn kept_bytes(&self) -> usize {
         match self.is_redacted() {
             true => 0,
@@ -212,7 +219,7 @@ impl RecordedEvents {
         !self.reports.is_empty() || self.syscalls.is_some()
     }
 
-    /// Whether there is more to record than samples.
+    /// Whether any event other than samples is recorded.
     pub fn is_traced(&self) -> bool {
         self.has_processes()
             || self.sched

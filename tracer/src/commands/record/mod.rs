@@ -1,4 +1,4 @@
-//! `rtrace record`
+//! `rtrace record`: captures samples and other events into a file.
 
 pub mod flags;
 
@@ -12,7 +12,7 @@ use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use rtrace_ebpf::record::{kind, sample_flag};
 
-use self::flags::{RecordFlags, RecordOptions, RecordedEvents, USUAL_FREQUENCY};
+use self::flags::{DEFAULT_FREQUENCY, RecordFlags, RecordOptions, RecordedEvents};
 use super::{
     flags::{
         capture::{DEFAULT_SPOOL, Faults},
@@ -50,7 +50,7 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
             stdout_to_stderr: options.output == Path::new("-"),
             ..launch
         }),
-        timeout: options.bounds.timeout,
+        timeout: options.limits.timeout,
         is_patient: true,
         ..RunScope::default()
     };
@@ -81,7 +81,7 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
             notice.raise_unless_quiet(options.quiet);
         }
         if is_open_ended && !options.quiet {
-            warn("recording; Ctrl-C ends it");
+            warn("recording; press Ctrl-C to stop");
         }
     })?;
     conclude(&options, &title, &outcome, sink)
@@ -116,10 +116,13 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
         && !what.has_processes()
         && what.user_probes().flag().is_none()
     {
-        ("-s goes only with calls", "--syscalls, --func or --usdt")
+        (
+            "-s applies to syscalls and probes, and none are recorded",
+            "--syscalls, --func or --usdt",
+        )
     } else if !scope.targets.cpus.is_empty() && what.is_traced() {
         (
-            "-C goes only with samples alone: other events have no CPU",
+            "-C needs a recording of samples alone, because other events have no CPU number",
             "-p or -a",
         )
     } else if what.no_stacks
@@ -127,13 +130,13 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
         && (what.is_traced() || !is_within_perfs_reach(&scope.targets))
     {
         (
-            "--no-stacks goes only with samples alone, of a command, -p or -a",
+            "--no-stacks needs a recording of samples alone, whose target is a command, -p or -a",
             "a lower -F, or --no-samples",
         )
     } else if options.flamegraph.as_ref() == Some(&options.output) {
         (
             "the flame graph would overwrite the recording",
-            "another path for it",
+            "another path for --flamegraph",
         )
     } else {
         return Ok(());
@@ -144,7 +147,7 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
 fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSettings> {
     let what = &options.what;
     let mut samples = match what.has_samples() {
-        true => Sampling::choose_all(&what.event, what.rate(), USUAL_FREQUENCY)?,
+        true => Sampling::choose_all(&what.event, what.rate(), DEFAULT_FREQUENCY)?,
         false => Vec::new(),
     };
     ensure!(
@@ -207,7 +210,7 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
         },
         debuginfod: what.symbols.sources.debuginfod,
         interpreter_frames: what.symbols.interpreter_frames,
-        buffer: options.bounds.buffer(),
+        buffer: options.limits.buffer(),
         spool: DEFAULT_SPOOL,
         guest_symbols: what.guest.detail()?.symbols,
         ..CaptureSettings::default()
@@ -218,7 +221,8 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
     Ok(settings)
 }
 
-/// Calls are captured with all that any later view may ask for, short of longer buffers.
+/// How much of each syscall to capture: everything that `script` may ask for later, except that
+/// buffers are cut at `-s`.
 fn detail(what: &RecordedEvents) -> Detail {
     let detail = Detail {
         string_limit: what.kept_bytes(),
@@ -272,7 +276,7 @@ fn conclude(
         reading::write_to(Some(svg), |out| Ok(flame::write_svg(&profile, title, out)?))?;
     }
     let shortfalls = outcome.shortfalls("a lower -F, or fewer kinds of event");
-    tell_shortfalls(shortfalls, options.bounds.fail_on_loss)?;
+    tell_shortfalls(shortfalls, options.limits.fail_on_loss)?;
     Ok(outcome
         .stopped
         .as_ref()
@@ -284,7 +288,7 @@ fn profiler(run: &Run) -> EventDecoder<FirstProfile> {
     EventDecoder::new(run, Detail::default(), profile)
 }
 
-/// Where the records go: to the file, and to a profile if there is to be a flame graph.
+/// Writes records to the file, and also builds a profile from them if `--flamegraph` was given.
 struct RecordingSink {
     run: Run,
     targets: Targets,
@@ -294,7 +298,8 @@ struct RecordingSink {
 }
 
 impl RecordingSink {
-    /// Called only once nothing else can fail, since it moves the earlier file aside.
+    /// Creates the recording. This renames an existing file to `FILE.old`, so call it only after
+    /// everything else that can fail.
     fn new(
         options: &RecordOptions,
         run: Run,
@@ -302,9 +307,9 @@ impl RecordingSink {
         targets: Targets,
         opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
     ) -> Result<Self> {
-        if let Some(svg) = reading::named(options.flamegraph.as_deref()) {
+        if let Some(svg) = reading::file_path(options.flamegraph.as_deref()) {
             private_file::create(svg, true)?;
-            reading::check_apart(Some(svg), &options.output)?;
+            reading::check_not_input(Some(svg), &options.output)?;
         }
         let file = recording::create(&options.output)?;
         opened(file.as_fd())?;

@@ -1,4 +1,4 @@
-//! `rtrace schema`.
+//! `rtrace schema`: prints the schema of the JSON output.
 
 pub mod flags;
 

@@ -1,9 +1,9 @@
-//! `rtrace seccomp`.
+//! The flags of `rtrace seccomp`.
 
 use std::{path::PathBuf, time::Duration};
 
 use crate::commands::flags::{
-    command::CommandFlags, engine::EngineWord, targets::TargetFlags, values,
+    command::CommandFlags, engine::EngineName, targets::TargetFlags, values,
 };
 use rtrace_seccomp::RuntimeCalls;
 
@@ -12,7 +12,7 @@ use rtrace_seccomp::RuntimeCalls;
 Examples:
   rtrace seccomp -o app.json -- ./app                     learn a profile
   rtrace seccomp --merge app.json -o app.json -- ./app 2  add another run to it
-  rtrace seccomp --check app.json -- ./app                what would it refuse?")]
+  rtrace seccomp --check app.json -- ./app                list the syscalls that it would deny")]
 pub struct SeccompFlags {
     #[command(flatten)]
     pub settings: Seccomp,
@@ -24,39 +24,44 @@ pub struct SeccompFlags {
 
 #[derive(clap::Args, Debug)]
 pub struct Seccomp {
-    /// An OCI profile for runc, Docker, Podman or Kubernetes, or a drop-in for a systemd service
+    /// Write an OCI profile for runc, Docker, Podman or Kubernetes, or a drop-in file for a systemd
+    /// service
     #[arg(long, default_value = "oci", ignore_case = true)]
     pub format: SeccompFormat,
-    /// Where to write; the command's stdout goes to stderr unless this is a file [default: stdout]
+    /// Write to this file. Without a file, the command's stdout is redirected to stderr [default:
+    /// stdout]
     #[arg(short = 'o', long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Learn from a file of `rtrace record --syscalls`; may be repeated
+    /// Learn from a recording made with `rtrace record --syscalls`. May be repeated
     #[arg(short = 'i', long = "input", value_name = "FILE")]
     pub inputs: Vec<PathBuf>,
-    /// Allow what this profile allows too; may be repeated
+    /// Also allow everything that this profile allows. May be repeated
     #[arg(long, value_name = "PROFILE")]
     pub merge: Vec<PathBuf>,
-    /// Write no profile, but list the calls that this one would refuse, and exit with 1 if any
+    /// Instead of writing a profile, list the syscalls that this profile would deny. Exit with
+    /// status 1 if there are any
     #[arg(long, value_name = "PROFILE", conflicts_with_all = ["merge", "format", "runtime_calls"])]
     pub check: Option<PathBuf>,
-    /// Count a process only from its exec of this program, to leave out a launcher such as runc
+    /// Ignore a process's syscalls until it executes this program, to leave out a launcher such as
+    /// runc
     #[arg(long, value_name = "PROGRAM")]
     pub from: Option<PathBuf>,
-    /// Calls to allow for the container runtime [default: for oci, as in a merged profile that
-    /// rtrace wrote, or else all; for systemd, none]
+    /// Which syscalls to allow for the container runtime [default: all for oci, unless a merged
+    /// profile already has rtrace's rule for them; none for systemd]
     #[arg(long, value_name = "WHICH", ignore_case = true)]
     pub runtime_calls: Option<RuntimeCalls>,
-    /// How calls are captured. auto is eBPF where it loads, and else ptrace for a command
+    /// How to capture syscalls. auto uses eBPF if it can be loaded, and otherwise uses ptrace to
+    /// trace a command
     #[arg(long, default_value = "auto", ignore_case = true)]
-    pub engine: EngineWord,
-    /// End after this long, as in 10s; the command gets SIGTERM
-    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Bounds")]
+    pub engine: EngineName,
+    /// Stop after this long, such as 10s, and send SIGTERM to the command
+    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Limits")]
     pub timeout: Option<Duration>,
-    /// Memory for the kernel's rings
-    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Bounds")]
+    /// The total size of the kernel's ring buffers
+    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
     pub buffer: Option<u64>,
-    /// Disk for records that wait [default: 1G]
-    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Bounds")]
+    /// The most disk space to use for events that are waiting to be processed [default: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
     pub spool: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! `rtrace seccomp`.
+//! `rtrace seccomp`: learns a seccomp profile from a run or from recordings, or checks one.
 
 pub mod flags;
 mod watch;
@@ -40,7 +40,7 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
         return Err(failure.remedy("rtrace seccomp -- CMD").into());
     }
     flags.output = flags.output.filter(|path| path != Path::new("-"));
-    // Whatever can be refused is refused before the command runs, which may be for hours.
+    // Check every input and the output before running the command, which may take hours.
     let checked = flags
         .check
         .as_deref()
@@ -53,7 +53,7 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
     let judge = checked.as_ref().or(merged_rules.as_ref());
     let mut needs = Needs::new(flags.from.as_deref(), judge);
     for path in &flags.inputs {
-        reading::check_apart(flags.output.as_deref(), path)?;
+        reading::check_not_input(flags.output.as_deref(), path)?;
         let cannot = || format!("cannot learn from {}", path.display());
         let file = Replay::open(path, &Default::default(), true)?;
         replay(file, flags.from.is_some(), &mut needs).with_context(cannot)?;
@@ -68,14 +68,14 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
     if checked.is_some() {
         let refusals = String::from_iter(needs.refused().map(wording::refusal));
         write(flags.output.as_deref(), &refusals)?;
-        ensure_whole(&needs, "the profile may refuse more")?;
+        ensure_no_loss(&needs, "the profile may refuse more")?;
         return Ok(if refusals.is_empty() {
             status
         } else {
             WOULD_REFUSE
         });
     }
-    ensure_whole(&needs, "no profile is written")?;
+    ensure_no_loss(&needs, "no profile is written")?;
     if let Some(name) = needs.nameless().next() {
         let failure = Failure::new(format!("{name} has no name, so no profile can allow it"));
         return Err(failure.remedy("a newer rtrace").into());
@@ -109,7 +109,8 @@ fn merged(flags: &Seccomp) -> Result<AllowList> {
         list.merge(SeccompProfile::read(path)?)
             .with_context(cannot)?;
         if flags.format == SeccompFormat::Systemd && list.has_special_rules() {
-            let failure = Failure::new("systemd has no rules with conditions or other actions");
+            let failure =
+                Failure::new("systemd cannot express rules with conditions or other actions");
             return Err(failure.remedy("--format oci")).with_context(cannot);
         }
     }
@@ -119,13 +120,16 @@ fn merged(flags: &Seccomp) -> Result<AllowList> {
 fn replay(file: Replay, sees_start: bool, needs: &mut Needs<'_>) -> Result<()> {
     let short = |cause: &str| Failure::new(cause).remedy("rtrace record --syscalls -- CMD");
     let Some(captured) = file.captured().filter(|it| it.has_all_calls) else {
-        bail!(short("it does not have every call"));
+        bail!(short("the recording does not have every call"));
     };
     if captured.attached && !sees_start {
         Notice::new("start_not_seen", START_UNSEEN).raise();
     }
     let mut timeline = EventDecoder::new(file.run(), without_buffers(), needs);
-    ensure!(file.feed(&mut timeline)?, short("it is not whole"));
+    ensure!(
+        file.feed(&mut timeline)?,
+        short("the recording is not whole")
+    );
     Ok(())
 }
 
@@ -133,11 +137,12 @@ fn saw_nothing(flags: &Seccomp) -> Failure {
     match &flags.from {
         Some(program) => Failure::new(format!("no process executed {}", program.display()))
             .remedy("the name that rtrace -e execve shows"),
-        None => Failure::new("no call was seen").remedy("a run that does the program's work"),
+        None => Failure::new("no call was seen")
+            .remedy("a run in which the program does its usual work"),
     }
 }
 
-fn ensure_whole(needs: &Needs<'_>, consequence: &str) -> Result<(), Failure> {
+fn ensure_no_loss(needs: &Needs<'_>, consequence: &str) -> Result<(), Failure> {
     match needs.lost {
         0 => Ok(()),
         lost => Err(
@@ -147,7 +152,7 @@ fn ensure_whole(needs: &Needs<'_>, consequence: &str) -> Result<(), Failure> {
     }
 }
 
-/// Leaves no trace of the trial.
+/// Checks that `path` can be written, without changing it or leaving a new file behind.
 fn try_writing(path: &Path) -> Result<()> {
     let is_new = fs::symlink_metadata(path).is_err();
     if is_new || path.is_file() || path.is_dir() {
@@ -172,15 +177,15 @@ fn write(path: Option<&Path>, text: &str) -> Result<()> {
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// The old profile, which may hold many runs, stays until the new one is whole.
+/// Replaces the file atomically, so that a failure cannot destroy a profile built from many runs.
 fn replace(path: &Path, old: Option<fs::Metadata>, text: &str) -> Result<()> {
     try_writing(path)?;
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     draft.write_all(text.as_bytes())?;
-    // A profile holds no secrets, and docker reads it as the user who runs docker.
+    // A profile has no secrets, and the docker client must be able to read it without root.
     let mut permissions = Permissions::from_mode(0o644);
     if let Some(old) = old {
-        // Only root can keep another user's ownership.
+        // This fails, harmlessly, if another user owns the file and rtrace is not root.
         _ = fchown(&draft, Some(old.uid()), Some(old.gid()));
         permissions = old.permissions();
     }

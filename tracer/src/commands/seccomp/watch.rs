@@ -1,4 +1,4 @@
-//! Watches a command or a process for the calls that it makes.
+//! Traces a command or running processes to collect the syscalls that they make.
 
 use anyhow::Result;
 
@@ -11,7 +11,8 @@ use rtrace_model::{Detail, Notice};
 use rtrace_seccomp::Needs;
 use rtrace_session::{RunScope, Session};
 
-pub const START_UNSEEN: &str = "what a running program called as it started is not seen";
+pub const START_UNSEEN: &str =
+    "the syscalls that a running program made as it started are not seen";
 
 pub fn without_buffers() -> Detail {
     Detail {
@@ -20,7 +21,7 @@ pub fn without_buffers() -> Detail {
     }
 }
 
-/// Returns the command's status.
+/// Adds the syscalls of a live run to `needs`, and returns the command's exit status.
 pub fn watch(
     flags: &Seccomp,
     targets: Targets,

@@ -1,4 +1,4 @@
-//! What `--check` and `--merge` tell the user.
+//! The text that `--check` and `--merge` print.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use rtrace_format::value::escape;
 use rtrace_model::{Abi, failure::printable};
 use rtrace_seccomp::{MergeChanges, RefusedCall};
 
-/// One line of `--check`.
+/// Formats one line of `--check`: a syscall that the profile would deny.
 pub fn refusal(call: RefusedCall<'_>) -> String {
     let name = match call.abi {
         Abi::NATIVE => call.name.to_owned(),
@@ -19,7 +19,7 @@ pub fn refusal(call: RefusedCall<'_>) -> String {
     format!("{name:<24} {calls:>9} {noun}  {thread:<15}  {action}\n")
 }
 
-/// A notice for each way in which the merge allows more than before.
+/// One message for each way in which the merged profile differs from its inputs.
 pub fn changes(changes: &MergeChanges) -> Vec<String> {
     let mut notices = Vec::new();
     let mut list = |what: &str, names: &BTreeSet<String>| {

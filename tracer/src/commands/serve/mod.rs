@@ -1,4 +1,4 @@
-//! `rtrace serve`.
+//! `rtrace serve`: starts the HTTP server, and captures each profile that a client requests.
 
 pub mod flags;
 
@@ -25,8 +25,9 @@ use rtrace_session::{HostedRuns, HostingSession, RunScope};
 use rtrace_stacks::Debuginfod;
 
 const SHORTEST_TOKEN: usize = 16;
-const USUAL_FREQUENCY: u64 = 99;
-/// Holds the first records while symbols are read, and bounds the work left when the time is up.
+const DEFAULT_FREQUENCY: u64 = 99;
+/// The spool's size: enough to hold the first records while symbols load, but small enough to bound
+/// the work that remains when a profile's time is up.
 const SPOOL: u64 = 128 << 20;
 
 pub fn run(serve: ServeFlags) -> Result<u8> {
@@ -40,7 +41,7 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
         return Err(failure.remedy("rtrace serve -p PID, -a or -- CMD").into());
     }
     let access = access(serve.listen, serve.token_file.as_deref())?;
-    let sampling = Sampling::choose(None, serve.freq.map(Rate::Frequency), USUAL_FREQUENCY)?;
+    let sampling = Sampling::choose(None, serve.freq.map(Rate::Frequency), DEFAULT_FREQUENCY)?;
     Debuginfod::if_wanted(serve.symbols.sources.debuginfod)?;
     let host = HostingSession::open(&scope)?;
     let listener = host
@@ -58,15 +59,15 @@ pub fn run(serve: ServeFlags) -> Result<u8> {
     let server = Server {
         access,
         target: scope.describe(),
-        most_seconds: serve.max_seconds,
-        most_at_once: serve.max_requests.into(),
+        max_seconds: serve.max_seconds,
+        max_requests: serve.max_requests.into(),
         take: Box::new(move |request, abandoned| {
             // Each profile carries the server's notices and its own, but no other profile's.
             let board = NoticeBoard::current().branch();
             board.enter(|| profiled.take(request, abandoned))
         }),
     };
-    // Said before the command starts, since that may take the screen.
+    // Print this before the command starts, because the command may take over the terminal.
     warn(format_args!(
         "serving profiles at http://{}{INDEX}",
         listener.local_addr()?
@@ -141,7 +142,7 @@ impl ProfileTaker {
             )
         })?;
         let mut profile = decoder.into_sink().profiler.into_profile();
-        // The time spent on attaching is no part of it.
+        // Exclude the time that attaching took.
         profile.duration = profile.duration.min(request.duration.into());
         let mut file = Vec::new();
         if request.flame_graph {
@@ -153,7 +154,7 @@ impl ProfileTaker {
     }
 }
 
-/// Ends the trace when its client has gone.
+/// A profiler that stops the capture when the HTTP client disconnects.
 struct UntilClientLeaves {
     profiler: Profiler,
     abandoned: Abandoned,

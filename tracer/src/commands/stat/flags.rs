@@ -2,7 +2,9 @@
 
 use std::{ffi::OsString, time::Duration};
 
-use crate::commands::flags::{command::CommandFlags, targets::PartFlags, values, values::Pids};
+use crate::commands::flags::{
+    command::CommandFlags, targets::ThreadAndCpuFlags, values, values::Pids,
+};
 use rtrace_capture::Targets;
 use rtrace_format::counts::CountStyle;
 use rtrace_kernel::launch::Launch;
@@ -10,37 +12,37 @@ use rtrace_model::failure::Failure;
 use rtrace_session::RunScope;
 use rtrace_writer::destination::OutputName;
 
-const USUAL: &str =
+const DEFAULT_EVENTS: &str =
     "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
-const DETAILED: &str = "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses,\
+const DETAILED_EVENTS: &str = "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses,\
                         dTLB-loads,dTLB-load-misses,iTLB-load-misses";
 
 const EXAMPLES: &str = "\
 Counts perf events: CPU time, page faults, cycles, cache misses.
 
-  rtrace stat -- make                      the usual events
-  rtrace stat -r 10 -e instructions ./app  the mean of ten runs, and its spread
-  rtrace stat -I 1000 -p PID               a running process, second by second";
+  rtrace stat -- make                      count the default events
+  rtrace stat -r 10 -e instructions ./app  print the mean of ten runs, and its spread
+  rtrace stat -I 1000 -p PID               print a running process's counts every second";
 
 #[derive(clap::Args, Debug)]
 #[command(before_help = EXAMPLES, help_template = "{before-help}{usage-heading} {usage}\n\n{all-args}")]
 pub struct StatFlags {
-    /// The events to count, as in cycles:u,'{branches,branch-misses}'; see rtrace list
+    /// Count these events, such as cycles:u,'{branches,branch-misses}'. rtrace list shows the names
     #[arg(short = 'e', long = "event", value_name = "EVENTS")]
     events: Vec<String>,
-    /// Also cache and TLB misses
+    /// Also count cache and TLB loads and misses
     #[arg(short = 'd', long, action = clap::ArgAction::Count)]
     detailed: u8,
-    /// Run the command N times, and give the mean and its spread
+    /// Run the command N times, and print the mean and its spread
     #[arg(short = 'r', long, value_name = "N", requires = "command", value_parser = clap::value_parser!(u32).range(1..))]
     repeat: Option<u32>,
-    /// Print the counts of each interval, in place of the total
+    /// Print the counts every MS milliseconds, instead of the total
     #[arg(short = 'I', long = "interval-print", value_name = "MS", conflicts_with = "repeat", value_parser = interval)]
     interval: Option<Duration>,
-    /// End after this long, as in 10s; the command gets SIGTERM
+    /// Stop after this long, such as 10s, and send SIGTERM to the command
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     timeout: Option<Duration>,
-    /// Print fields parted by SEP, as perf does
+    /// Print CSV-style lines with fields separated by SEP, as perf stat -x does
     #[arg(
         short = 'x',
         long = "field-separator",
@@ -48,33 +50,39 @@ pub struct StatFlags {
         help_heading = "Output"
     )]
     separator: Option<String>,
-    /// One JSON object a line, on stdout; the command's stdout goes to stderr
+    /// Print one JSON object per line, on stdout. The command's stdout is redirected to stderr
     #[arg(long, conflicts_with = "separator", help_heading = "Output")]
     json: bool,
-    /// A file, - for stdout, or '|CMD' [default: stderr]
+    /// Write to this file, to stdout with -, or to a pipe with '|CMD' [default: stderr]
     #[arg(short = 'o', long, value_name = "FILE", help_heading = "Output")]
     output: Option<OsString>,
-    /// Append to the file
+    /// Append to the output file instead of overwriting it
     #[arg(short = 'A', long, requires = "output", help_heading = "Output")]
     append: bool,
-    /// Running processes, with all their threads; a list, or repeated
-    #[arg(short = 'p', long = "pid", value_name = "PID", value_parser = values::pids, help_heading = "Whom")]
+    /// Attach to running processes and all their threads. Takes a list, or may be repeated
+    #[arg(short = 'p', long = "pid", value_name = "PID", value_parser = values::pids, help_heading = "Targets")]
     pids: Vec<Pids>,
-    /// With -p: also the children that exist already, and theirs
-    #[arg(long, requires = "pids", conflicts_with = "all", help_heading = "Whom")]
+    /// With -p, also attach to existing child processes and their descendants
+    #[arg(
+        long,
+        requires = "pids",
+        conflicts_with = "all",
+        help_heading = "Targets"
+    )]
     descendants: bool,
-    /// The whole machine
+    /// Count on the whole machine
     #[arg(
         short = 'a',
         long,
         alias = "all-cpus",
         conflicts_with = "pids",
-        help_heading = "Whom"
+        help_heading = "Targets"
     )]
     all: bool,
     #[command(flatten)]
-    parts: PartFlags,
-    /// With -p or -t: each thread apart, with those that it starts
+    parts: ThreadAndCpuFlags,
+    /// With -p or -t, print counts for each existing thread. Each includes the threads that it
+    /// starts
     #[arg(long, conflicts_with = "repeat", help_heading = "Output")]
     per_thread: bool,
     #[command(flatten)]
@@ -82,9 +90,9 @@ pub struct StatFlags {
 }
 
 pub struct StatSettings {
-    /// Lists, each as `-e` takes it.
+    /// Lists of events, each in the syntax of `-e`.
     pub events: Vec<String>,
-    /// Its targets are processes or everything; otherwise the command.
+    /// What to count: the target processes or the whole machine, or else the command.
     pub scope: RunScope,
     pub runs: u32,
     pub by_thread: bool,
@@ -121,9 +129,9 @@ impl StatFlags {
             } else {
                 "task-clock"
             };
-            events = vec![clock.into(), USUAL.into()];
+            events = vec![clock.into(), DEFAULT_EVENTS.into()];
         }
-        events.extend((self.detailed > 0).then(|| DETAILED.into()));
+        events.extend((self.detailed > 0).then(|| DETAILED_EVENTS.into()));
         let launch = self.launch.settle().map(|launch| Launch {
             stdout_to_stderr: self.json && place == OutputName::Stdout,
             ..launch
@@ -157,5 +165,5 @@ impl StatFlags {
 fn interval(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_millis(1)..=Duration::from_hours(24);
     let interval = Some(values::milliseconds(text)?).filter(|time| allowed.contains(time));
-    interval.ok_or_else(|| "it must be from 1 ms to a day; try: -I 1000".into())
+    interval.ok_or_else(|| "the interval must be from 1 ms to a day; try: -I 1000".into())
 }

@@ -1,4 +1,4 @@
-//! `rtrace stat`.
+//! `rtrace stat`: counts perf events.
 
 pub mod flags;
 
@@ -48,7 +48,7 @@ impl CountSink for IntervalPrinter<'_> {
     }
 }
 
-/// Nothing is wrong if `| head` has seen enough.
+/// Ignores the error from a closed pipe, as after `| head`.
 fn unless_reader_gone(printed: Result<()>) -> Result<()> {
     match printed {
         Err(error) if error.is::<StopTrace>() => Ok(()),

@@ -1,4 +1,4 @@
-//! `rtrace top`.
+//! `rtrace top`: a live view of the busiest functions, syscalls, files and threads.
 
 pub mod flags;
 
@@ -19,7 +19,7 @@ use rtrace_session::{RunScope, Session};
 use rtrace_tui::{screen::Screen, top, top::TopDisplay};
 use rtrace_writer::destination::{Destination, OutputName};
 
-const USUAL_FREQUENCY: u64 = 199;
+const DEFAULT_FREQUENCY: u64 = 199;
 
 pub fn run(top: TopFlags) -> Result<u8> {
     let full_screen = !top.plain && Screen::is_available();
@@ -37,7 +37,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
     let sampling = Sampling::choose(
         top.event.as_deref(),
         top.freq.map(Rate::Frequency),
-        USUAL_FREQUENCY,
+        DEFAULT_FREQUENCY,
     )?;
     let mut title = format!("{}, sampling {}", scope.describe(), sampling.event.name);
     let guest = top.guest.detail()?;
@@ -62,7 +62,8 @@ pub fn run(top: TopFlags) -> Result<u8> {
         },
         debuginfod: top.symbols.sources.debuginfod,
         interpreter_frames: top.symbols.interpreter_frames,
-        // A view that falls behind is no longer live: it is better to lose events, and say so.
+        // No spool: a view that falls behind is not live, so it is better to lose events and say
+        // so.
         spool: 0,
         ..CaptureSettings::default()
     };
@@ -74,7 +75,7 @@ pub fn run(top: TopFlags) -> Result<u8> {
     }
     if let Some(notice) = left_out {
         notice.raise();
-        // The screen is about to hide the notice.
+        // The full-screen view will cover the notice, so repeat it in the title.
         title += "; without existing children (--descendants)";
     }
     let stdout = Destination::open(&OutputName::Stdout, &session.controls())?;
@@ -89,7 +90,8 @@ pub fn run(top: TopFlags) -> Result<u8> {
     let mut decoder = EventDecoder::new(&session.begin_run(), detail, activity);
     let outcome = session.feed(&mut decoder, || {})?;
     drop(decoder);
-    // Nobody could see the command or stop it, once the view is gone. That end is not its failure.
+    // Once the view has closed, the user can neither see nor stop the command, so end it. The
+    // resulting exit status is not the command's own failure.
     let is_ended_by_us = outcome.has_running_command();
     outcome.end_command();
     let status = outcome.wait_for_command();

@@ -23,21 +23,22 @@ use rtrace_writer::destination::OutputName;
 
 #[derive(clap::Args, Debug)]
 pub struct TraceFlags {
-    /// The command to trace. Beside another target, it only times the trace
+    /// The command to trace. With another target, such as -p or -a, the command is not traced:
+    /// tracing stops when it exits
     #[arg(value_name = "CMD", trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     targets: TargetFlags,
     /// Run the command as this user
-    #[arg(short = 'u', long, requires = "command", help_heading = "Whom")]
+    #[arg(short = 'u', long, requires = "command", help_heading = "Targets")]
     user: Option<String>,
-    /// Set a variable for the command, or remove it
+    /// Set an environment variable for the command, or remove it if no value is given
     #[arg(
         short = 'E',
         long,
         value_name = "VAR[=VALUE]",
         requires = "command",
-        help_heading = "Whom"
+        help_heading = "Targets"
     )]
     env: Vec<OsString>,
     #[command(flatten)]
@@ -45,62 +46,63 @@ pub struct TraceFlags {
     #[command(flatten)]
     view: ViewFlags,
     #[command(flatten)]
-    bounds: BoundFlags,
+    limits: LimitFlags,
     #[command(flatten)]
     engine: EngineFlags,
 }
 
 #[derive(clap::Args, Debug)]
-#[command(next_help_heading = "What")]
+#[command(next_help_heading = "Events")]
 struct EventFlags {
-    /// Each off-CPU interval, and who ended it
+    /// Show each off-CPU wait, and what woke the thread
     #[arg(long)]
     sched: bool,
-    /// Page faults
+    /// Show page faults
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "all", ignore_case = true)]
     faults: Option<Faults>,
-    /// Samples of a perf event: cycles, or cpu-clock without a PMU
+    /// Show samples of a perf event [default: cycles, or cpu-clock without a PMU]
     #[arg(long, value_name = "EVENT", num_args = 0..=1, require_equals = true)]
     sample: Option<Option<String>>,
-    /// Samples a second [default: 99]
+    /// With --sample, take this many samples per second [default: 99]
     #[arg(long, value_name = "HZ", requires = "sample", value_parser = clap::value_parser!(u64).range(1..))]
     freq: Option<u64>,
-    /// One sample every N events
+    /// With --sample, take one sample every N events
     #[arg(long, value_name = "N", requires = "sample", conflicts_with = "freq", value_parser = clap::value_parser!(u64).range(1..))]
     period: Option<u64>,
-    /// The stack of each call, signal, wait, fault and sample
+    /// Show a stack trace for each syscall, signal, wait, page fault and sample
     #[arg(short = 'k', long, aliases = ["stack-trace", "stack-traces"], overrides_with = "stacks")]
     stacks: bool,
     #[command(flatten)]
     symbols: LiveSymbolFlags,
-    /// io_uring operations
+    /// Show io_uring operations
     #[arg(long)]
     uring: bool,
     #[command(flatten)]
     probes: ProbeFlags,
     #[command(flatten)]
     guest: GuestFlags,
-    /// No syscalls or signals
+    /// Do not trace syscalls or signals
     #[arg(long)]
     no_syscalls: bool,
 }
 
 #[derive(clap::Args, Debug)]
-#[command(next_help_heading = "Bounds")]
-struct BoundFlags {
-    /// End after this long, as in 10s; the command gets SIGTERM
+#[command(next_help_heading = "Limits")]
+struct LimitFlags {
+    /// Stop after this long, such as 10s, and send SIGTERM to the command
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     timeout: Option<Duration>,
-    /// Memory for the kernel's rings [default: 8M a CPU up to 32M, then 2M a CPU up to 256M]
+    /// The total size of the kernel's ring buffers [default: 8M per CPU up to 32M, then 2M per CPU
+    /// up to 256M]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     buffer: Option<u64>,
-    /// Disk for records that wait for a slow output [default: 1G]
+    /// The most disk space to use for queued events when the output is slow [default: 1G]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     spool: Option<u64>,
-    /// Exit with 125 if any event was lost
+    /// Exit with status 125 if any event was lost
     #[arg(long)]
     fail_on_loss: bool,
-    /// Print what the loader and the eBPF programs do
+    /// Print debugging messages from the eBPF loader and programs
     #[arg(short = 'd', long, hide_short_help = true)]
     debug: bool,
 }
@@ -114,7 +116,7 @@ pub struct TraceSettings {
     pub uring: bool,
     pub user_probes: UserProbes,
     pub faults: Option<Faults>,
-    /// The event's name and the rate, if they were given.
+    /// Present with `--sample`: the event's name and the rate, each if the user gave it.
     pub samples: Option<(Option<String>, Option<Rate>)>,
     pub stacks: bool,
     pub guest: GuestDetail,
@@ -132,9 +134,10 @@ pub struct TraceSettings {
     pub is_strace: bool,
 }
 
-/// Under strace's name `-a` is its column, and must never trace the whole machine.
+/// Adapts the flags for when rtrace is run under the name `strace`. There, `-a` sets the column of
+/// the results, and must never trace the whole machine.
 pub fn as_strace(command: clap::Command) -> clap::Command {
-    // Scripts take the version from the first line, to learn which flags they may use.
+    // Scripts parse the first line of `strace -V` to learn which flags they may use.
     let version = concat!(
         "-- version 7.2\nThis is rtrace ",
         env!("CARGO_PKG_VERSION"),
@@ -153,7 +156,7 @@ impl TraceFlags {
             .inject
             .extend(self.view.take_qualified("inject"));
         self.engine.fault.extend(self.view.take_qualified("fault"));
-        let Self { events, bounds, .. } = self;
+        let Self { events, limits, .. } = self;
         let mut targets = self.targets.settle();
         if is_strace && !self.view.follows_forks() {
             targets.follow = Follow::Nothing;
@@ -178,7 +181,7 @@ impl TraceFlags {
         if is_alone && !view.always_show_ids {
             view.look.ids = Ids::Never;
         }
-        if bounds.buffer.is_some_and(|size| size == 0) {
+        if limits.buffer.is_some_and(|size| size == 0) {
             let failure = Failure::usage("--buffer 0 leaves no room for a record");
             return Err(failure
                 .remedy(format!("--buffer {}K, the smallest", SMALLEST_RING >> 10))
@@ -206,11 +209,11 @@ impl TraceFlags {
             interpreter_frames: events.symbols.interpreter_frames,
             report,
             view,
-            timeout: bounds.timeout,
-            buffer: bounds.buffer,
-            spool: bounds.spool.unwrap_or(DEFAULT_SPOOL),
-            fail_on_loss: bounds.fail_on_loss,
-            debug: bounds.debug,
+            timeout: limits.timeout,
+            buffer: limits.buffer,
+            spool: limits.spool.unwrap_or(DEFAULT_SPOOL),
+            fail_on_loss: limits.fail_on_loss,
+            debug: limits.debug,
             engine: self.engine,
             is_strace,
         })
@@ -218,7 +221,7 @@ impl TraceFlags {
 }
 
 impl EventFlags {
-    /// The flags that a report may refuse.
+    /// The given flags that some reports do not accept, for `Report::check`.
     fn given(&self, probes: &UserProbes, targets: &Targets) -> impl Iterator<Item = GivenFlag> {
         let flags = Feature::given([
             (

@@ -10,7 +10,7 @@ use self::flags::TraceSettings;
 use super::flags::{
     capture::{Faults, tracepoints},
     guest::capture_exits,
-    perfs,
+    unsupported_perf,
 };
 use rtrace_analysis::{rate_limit::RateLimit, selection::Selection};
 use rtrace_capture::{CaptureSettings, StackCapture};
@@ -37,15 +37,15 @@ pub fn run(mut trace: TraceSettings) -> Result<u8> {
     let session = Session::open(scope, &settings);
     let mut session = session
         .inspect_err(|error| write_empty_trace(trace, error))
-        .map_err(|error| perfs::explain_missing(trace.launch.as_ref(), error))?;
+        .map_err(|error| unsupported_perf::explain_missing(trace.launch.as_ref(), error))?;
     let run = session.begin_run();
     let sink = open_report(trace, &run, &session.controls(), |output| {
         session.hide_readers_of(output)
     })?;
-    // Half of the machine is left to the target.
+    // Leave half of the CPUs to the tracees.
     let helpers = (usable_cpus() / 2).saturating_sub(1);
     let mut decoder = EventDecoder::new(&run, view.detail.clone(), sink).with_helpers(helpers);
-    // Asked now, since ptrace is about to stop them all.
+    // Find the stopped processes first, because attaching with ptrace stops them all.
     let mut stopped = trace.targets.pids.clone();
     stopped.retain(|pid| processes::is_stopped(*pid));
     let left_out = trace.targets.children_left_out();
@@ -56,7 +56,8 @@ pub fn run(mut trace: TraceSettings) -> Result<u8> {
         }
     })?;
     let status = conclude(trace, &outcome)?;
-    // As strace does, so that its caller sees what it would without a tracer.
+    // Like strace, die by the signal that killed the command, so that the parent sees the same wait
+    // status as without a tracer.
     if let Some(signal) = outcome
         .fatal_signal()
         .filter(|it| trace.is_strace && i32::from(status) == 128 + it)
@@ -82,17 +83,18 @@ fn open_report(
     Ok((trace.report.open)(setup, output))
 }
 
-/// A command that cannot be run still gives a whole JSON stream, for a reader that waits for `end`.
+/// Writes a complete but empty JSON stream if the command could not be run, because a consumer may
+/// be waiting for the `end` line.
 fn write_empty_trace(trace: &TraceSettings, error: &anyhow::Error) {
     if trace.view.format == FormatName::Json && matches!(failure::status(error), 126 | 127) {
         let run = begin_run(Sources::default(), Vec::new());
-        // The command's failure is the one to report.
+        // Ignore errors here: the failure to run the command is the one to report.
         _ = open_report(trace, &run, &Controls::default(), |_| Ok(()))
             .and_then(|mut sink| sink.finish(run.began, run.wall));
     }
 }
 
-/// What the user's flags ask for, and what the report needs besides.
+/// The capture settings that the flags ask for, plus those that the report needs.
 fn capture_settings(trace: &mut TraceSettings) -> Result<CaptureSettings> {
     let view = &mut trace.view;
     let sampled = |(name, rate): &(Option<String>, _)| {
@@ -143,19 +145,21 @@ fn announce(trace: &TraceSettings, stopped: &[Pid]) {
             format!("attached to {}", pids.join(", "))
         });
     }
-    // A stopped process makes no syscall, and so would look like one that is computing.
+    // A stopped process makes no syscalls, so without this notice it would seem to be computing.
     for pid in stopped {
         let message = format!("{pid} is stopped, by a signal or a debugger");
         Notice::new("target_stopped", message).raise_unless_quiet(is_quiet);
     }
 }
 
-/// Says what the output itself could not, and waits for a command that has outlived its trace.
+/// Reports errors and losses that the output could not show, waits for the command if it is still
+/// running, and returns the exit status.
 fn conclude(trace: &TraceSettings, outcome: &SessionOutcome) -> Result<u8> {
     let is_standard = matches!(trace.view.place, OutputName::Stdout | OutputName::Stderr);
     let mut failure = None;
     match &outcome.stopped {
-        // After `| head` there is nothing to say, unless we are about to wait in silence.
+        // A closed pipe, as after `| head`, needs no message, unless rtrace is about to wait
+        // silently for the command.
         Ok(Some(StopTrace::ReaderGone)) if outcome.has_running_command() || !is_standard => {
             warn(format_args!(
                 "{}, so the trace ends here",
@@ -163,7 +167,7 @@ fn conclude(trace: &TraceSettings, outcome: &SessionOutcome) -> Result<u8> {
             ));
         }
         Ok(_) => {}
-        // To tell of it would stall us too.
+        // stderr is what stalled, so a warning would block too.
         Err(error) if error.is::<Stalled>() && trace.view.place == OutputName::Stderr => {}
         Err(error) if error.is::<Stalled>() => warn(error),
         Err(error) => {

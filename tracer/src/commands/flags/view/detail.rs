@@ -1,4 +1,4 @@
-//! The flags that say how much is shown of each event.
+//! The flags that control how much of each event is shown.
 
 use clap::ArgAction::Count;
 
@@ -21,44 +21,46 @@ const DESCRIPTOR_DETAILS: [&str; 6] = ["path", "socket", "dev", "pidfd", "signal
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Detail")]
 pub struct DetailFlags {
-    /// Bytes to show of each buffer; 0 copies none. Paths are always whole [default: 32]
+    /// Show up to N bytes of each buffer; with 0, no data is copied. Paths are never truncated
+    /// [default: 32]
     #[arg(short = 's', long, value_name = "N", value_parser = string_limit, num_args = 0..=1, default_missing_value = "")]
     string_limit: Option<usize>,
-    /// Whole structures, arrays and environments; with --requests, real paths in place of routes
+    /// Show structures, arrays and environments in full. With --requests, show real URL paths
+    /// instead of routes
     #[arg(short = 'v', long = "no-abbrev")]
     pub verbose: bool,
-    /// What each descriptor is open on; -yy adds the ends of sockets
+    /// Show the path of each file descriptor; -yy adds the addresses of sockets
     #[arg(short = 'y', action = Count)]
     descriptors: u8,
-    /// Strings in hex if they are not text; -xx for all
+    /// Print strings in hex if they are not text; -xx prints all strings in hex
     #[arg(short = 'x', action = Count)]
     hex: u8,
-    /// The time of day; -tt with microseconds; -ttt since 1970
+    /// Show the time of day; -tt adds microseconds; -ttt shows seconds since the epoch
     #[arg(short = 't', action = Count)]
     time: u8,
-    /// The time since the previous line
+    /// Show the time since the previous line
     #[arg(short = 'r')]
     relative: bool,
-    /// How long each call took, which the default format always shows
+    /// Show the time spent in each syscall. The default format always shows it
     #[arg(short = 'T', hide_short_help = true)]
     durations: bool,
-    /// Where in the program each call was made
+    /// Show the instruction pointer at each syscall
     #[arg(short = 'i', long, hide_short_help = true)]
     instruction_pointer: bool,
-    /// Each call's number
+    /// Show each syscall's number
     #[arg(short = 'n', long, hide_short_help = true)]
     syscall_number: bool,
-    /// No notice of attaching; -qq for no exits either
+    /// Suppress the message about attaching; -qq also suppresses process exits
     #[arg(short = 'q', action = Count, hide_short_help = true)]
     quietness: u8,
-    /// Dump all that is read from these descriptors
+    /// Dump all data that is read from these file descriptors
     #[arg(long, value_name = "SET", hide_short_help = true)]
     pub read: Option<String>,
-    /// Dump all that is written to these descriptors
+    /// Dump all data that is written to these file descriptors
     #[arg(long, value_name = "SET", hide_short_help = true)]
     pub write: Option<String>,
 
-    // strace's long forms of the above.
+    // strace's long forms of -q, -y, -x, -t, -r and -T.
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "attach,personality", aliases = ["silent", "silence"])]
     pub quiet: Option<String>,
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "path")]
@@ -85,7 +87,7 @@ impl DetailFlags {
         (detail.dump_reads, detail.dump_writes) = (dumped(&self.read)?, dumped(&self.write)?);
         let decoded = self
             .decode_fds
-            .map(|set| qualifiers::words("details of descriptors", &set, &DESCRIPTOR_DETAILS));
+            .map(|set| qualifiers::words("details for --decode-fds", &set, &DESCRIPTOR_DETAILS));
         detail.descriptors = match (decoded.transpose()?.as_deref(), self.descriptors) {
             (Some([]), _) | (None, 0) => Descriptors::Off,
             (Some(["path"]), _) | (None, 1) => Descriptors::Paths,
@@ -113,7 +115,7 @@ impl DetailFlags {
         (look.sites, look.numbers) = (self.instruction_pointer, self.syscall_number);
         let hidden = self
             .quiet
-            .map(|set| qualifiers::words("notices", &set, &NOTICES));
+            .map(|set| qualifiers::words("messages that --quiet can hide", &set, &NOTICES));
         let hidden = hidden.transpose()?.unwrap_or_default();
         look.hide_exits = self.quietness > 1 || hidden.contains(&"exit");
         view.quiet = self.quietness > 0 || hidden.contains(&"attach");
@@ -132,7 +134,7 @@ fn hex(text: &str) -> Result<Hex, &'static str> {
         "none" => Ok(Hex::default()),
         "non-ascii" => Ok(Hex::Binary),
         "all" => Ok(Hex::Always),
-        _ => Err("it is not supported; try: none, non-ascii or all"),
+        _ => Err("this mode is not supported; try: none, non-ascii or all"),
     }
 }
 
@@ -142,10 +144,11 @@ fn precision(text: &str) -> Result<u8, &'static str> {
         .position(|unit| *unit == text);
     place
         .map(|place| place as u8 * 3)
-        .ok_or("it is no precision; try: s, ms, us or ns")
+        .ok_or("expected a unit of time; try: s, ms, us or ns")
 }
 
-/// Such as `format:unix,precision:ns`, or just `unix,ns`.
+/// Parses the value of `--timestamps`, such as `format:unix,precision:ns` or just `unix,ns`, into a
+/// clock and a number of decimals.
 fn clock(settings: &str) -> Result<Option<(Clock, u8)>, Failure> {
     let (mut clock, mut decimals) = (Some(Clock::TimeOfDay), 0);
     for setting in values::items(settings) {
@@ -158,7 +161,7 @@ fn clock(settings: &str) -> Result<Option<(Clock, u8)>, Failure> {
             "unix" => clock = Some(Clock::Unix),
             unit => {
                 let unknown = |_| {
-                    Failure::usage(format!("--timestamps has no {setting}"))
+                    Failure::usage(format!("unknown setting {setting} for --timestamps"))
                         .remedy("time or unix, and s, ms, us or ns")
                 };
                 decimals = precision(unit).map_err(unknown)?;

@@ -1,4 +1,4 @@
-//! The flags that choose among events.
+//! The flags that choose which events are shown.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -7,38 +7,39 @@ use rtrace_analysis::filter::Filter;
 use rtrace_model::{CallOutcome, Notice, failure::Failure};
 
 #[derive(clap::Args, Debug)]
-#[command(next_help_heading = "Filter")]
+#[command(next_help_heading = "Filters")]
 pub struct FilterFlags {
-    /// Syscalls, as in openat,read or %file or '!futex' or /^mmap; tracepoints, as in 'sched:*'; or signal=, status=, trace-fds=, read=, write=
+    /// Trace only these syscalls (openat,read or %file or '!futex' or /^mmap) or tracepoints
+    /// ('sched:*'). Also takes strace's signal=, status=, trace-fds=, read= and write=
     #[arg(short = 'e', value_name = "EXPR")]
     pub expressions: Vec<String>,
-    /// The same as -e trace=SET
+    /// Trace only these syscalls; the same as -e trace=SET
     #[arg(long, value_name = "SET", hide_short_help = true)]
     pub trace: Option<String>,
     #[arg(skip)]
     tracepoints: Vec<String>,
-    /// Only these signals
+    /// Show only these signals
     #[arg(long, value_name = "SET", alias = "signals", hide_short_help = true)]
     pub signal: Option<String>,
-    /// Only calls that are successful, failed, unfinished or detached
+    /// Show only syscalls with this status: successful, failed, unfinished or detached
     #[arg(long, value_name = "SET", hide_short_help = true)]
     pub status: Option<String>,
-    /// Only calls on these descriptors
+    /// Show only syscalls that use these file descriptors
     #[arg(long, value_name = "SET", alias = "trace-fd", hide_short_help = true)]
     pub trace_fds: Option<String>,
-    /// Only calls that touch this file, or anything in this folder
+    /// Show only syscalls that access this file, or anything in this directory
     #[arg(short = 'P', long = "trace-path", value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Only calls that succeed
+    /// Show only syscalls that succeed
     #[arg(short = 'z', long, overrides_with = "failed_only")]
     successful_only: bool,
-    /// Only calls that fail
+    /// Show only syscalls that fail
     #[arg(short = 'Z', long, alias = "failing-only", alias = "failure")]
     failed_only: bool,
-    /// Only calls that fail with one of these errors
+    /// Show only syscalls that fail with one of these errors, such as ENOENT
     #[arg(long, value_name = "NAME")]
     errno: Vec<String>,
-    /// Only calls, waits and faults that take at least this long
+    /// Hide syscalls, waits and other timed events that take less than MS milliseconds
     #[arg(long, value_name = "MS", value_parser = values::milliseconds)]
     duration: Option<Duration>,
     /// Stop tracing after this many events
@@ -47,7 +48,8 @@ pub struct FilterFlags {
 }
 
 impl FilterFlags {
-    /// Tracepoints add up, as in perf. Of the lists of syscalls the last one holds, as in strace.
+    /// Adds one `-e` list. Tracepoints accumulate, as in perf, while a list of syscalls replaces
+    /// the previous one, as in strace.
     pub fn add_traced(&mut self, list: &str) -> Result<(), Failure> {
         let (tracepoints, calls) = qualifiers::tracepoints_among(list)?;
         self.tracepoints.extend(tracepoints);
@@ -55,7 +57,7 @@ impl FilterFlags {
         Ok(())
     }
 
-    /// The filter, and a notice if it looks like a mistake.
+    /// Returns the filter, and a notice if the filter looks like a mistake.
     pub fn settle(mut self) -> Result<(Filter, Option<Notice>), Failure> {
         if let Some(list) = self.trace.take() {
             self.add_traced(&list)?;

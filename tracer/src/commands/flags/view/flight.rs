@@ -9,10 +9,12 @@ const DEFAULT_LAST: u32 = 100;
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Flight recorder")]
 pub struct FlightFlags {
-    /// Be silent until a trigger or SIGUSR2, then show this many events [default: 100]
+    /// Print nothing until a --trigger fires or rtrace gets SIGUSR2, then print the last N events
+    /// [default: 100]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), conflicts_with_all = ["summary", "summary_only", "max_events"])]
     last: Option<u32>,
-    /// crash, signal=NAME, errno=NAME or 'duration>100ms'; a list, or repeated
+    /// Print the last events on this condition: crash, signal=NAME, errno=NAME or 'duration>100ms'.
+    /// Takes a list, or may be repeated
     #[arg(long, value_name = "COND", conflicts_with_all = ["summary", "summary_only", "max_events"])]
     trigger: Vec<String>,
 }
@@ -32,7 +34,8 @@ impl FlightFlags {
     }
 }
 
-/// SIGUSR2 to rtrace is always a trigger, so naming it adds none.
+/// Parses one condition. Returns `None` for `sigusr2`, because sending SIGUSR2 to rtrace is always
+/// a trigger.
 fn trigger(text: &str) -> Result<Option<Trigger>, Failure> {
     let (name, value) = text.split_once(['=', '>']).unwrap_or((text, ""));
     let value = value.trim_start_matches('=').trim();
@@ -42,10 +45,12 @@ fn trigger(text: &str) -> Result<Option<Trigger>, Failure> {
             ("sigusr2" | "usr2", "") => return Ok(None),
             ("signal", _) if !value.is_empty() => Trigger::Signal(qualifiers::signal(value)?),
             ("errno", _) if !value.is_empty() => Trigger::Errno(qualifiers::errno(value)?),
-            // The shell took the rest for a redirection.
+            // Without quotes, the shell takes `>100ms` as a redirection.
             ("duration", "") => {
-                return Err(Failure::usage("--trigger duration has no limit")
-                    .remedy("--trigger 'duration>100ms', with the quotes"));
+                return Err(
+                    Failure::usage("--trigger duration is missing its threshold")
+                        .remedy("--trigger 'duration>100ms', with the quotes"),
+                );
             }
             ("duration", _) => {
                 let limit = values::milliseconds(value)

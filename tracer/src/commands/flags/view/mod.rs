@@ -1,4 +1,4 @@
-//! The flags that say which events to show, and how: the same for a live trace and a recording.
+//! The flags that choose which events to show, and how. A live trace and `script` share them.
 
 mod detail;
 mod filter;
@@ -13,7 +13,7 @@ use self::{
     detail::DetailFlags, filter::FilterFlags, flight::FlightFlags, output::OutputFlags,
     summary::SummaryFlags, unattended::UnattendedFlags,
 };
-use super::lacking;
+use super::unsupported_strace;
 use rtrace_model::{Descriptors, Detail, failure::Failure};
 use rtrace_reports::{FormatName, Report, ReportChoice, View};
 
@@ -27,7 +27,7 @@ pub struct ViewFlags {
     output: OutputFlags,
     #[command(flatten)]
     summary: SummaryFlags,
-    #[command(flatten, next_help_heading = "Reports")]
+    #[command(flatten, next_help_heading = "Summaries and reports")]
     report: ReportChoice,
     #[command(flatten)]
     flight: FlightFlags,
@@ -40,7 +40,8 @@ impl ViewFlags {
         self.output.follow_forks > 0
     }
 
-    /// Takes out the values of `-e NAME=…`, for a name that is not about the view.
+    /// Removes every `-e NAME=VALUE` with this name, and returns the values. The caller uses it for
+    /// qualifiers that affect the capture rather than the view, such as `inject`.
     pub fn take_qualified(&mut self, name: &str) -> Vec<String> {
         let value = |expression: &str| {
             let (found, value) = expression.split_once('=')?;
@@ -86,7 +87,8 @@ impl ViewFlags {
         Ok((self.report.settle(&mut view)?, view))
     }
 
-    /// `-e NAME=VALUE` is another way to write `--NAME=VALUE`. As in strace, the last one holds.
+    /// Applies `-e NAME=VALUE`, which is another way to write `--NAME=VALUE`. As in strace, the
+    /// last value wins.
     fn qualify(&mut self, expression: &str) -> Result<(), Failure> {
         let qualified = expression
             .split_once('=')
@@ -110,11 +112,13 @@ impl ViewFlags {
             _ => {
                 let known = ["trace", "signal", "status", "trace-fds", "read", "write"];
                 let unknown = || {
-                    Failure::usage(format!("-e has no {name}="))
+                    Failure::usage(format!("unknown qualifier {name}= for -e"))
                         .remedy(known.join(", "))
                         .suggest(&name, known)
                 };
-                return Err(lacking::refuse(&format!("-e {name}")).unwrap_or_else(unknown));
+                return Err(
+                    unsupported_strace::refuse(&format!("-e {name}")).unwrap_or_else(unknown)
+                );
             }
         };
         *setting = Some(value.to_owned());

@@ -1,4 +1,4 @@
-//! The flags that say in which format events go where.
+//! The flags that choose the output's format and destination.
 
 use std::ffi::OsString;
 
@@ -10,25 +10,25 @@ use rtrace_writer::destination::OutputName;
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
-    /// [default: timeline]
+    /// The output format [default: timeline]
     #[arg(long, ignore_case = true)]
     format: Option<FormatName>,
-    /// One JSON object a line, on stdout; the command's stdout goes to stderr
+    /// Print one JSON object per line, on stdout. The command's stdout is redirected to stderr
     #[arg(long, conflicts_with = "format")]
     json: bool,
-    /// A file, - for stdout, or '|CMD' [default: stderr]
+    /// Write to this file, to stdout with -, or to a pipe with '|CMD' [default: stderr]
     #[arg(short = 'o', long, value_name = "FILE")]
     output: Option<OsString>,
-    /// Append to the file
+    /// Append to the output file instead of overwriting it
     #[arg(short = 'A', long = "output-append-mode", hide_short_help = true)]
     append: bool,
-    /// Follow children, as is the default; -ff writes a FILE.TID for each thread
+    /// Follow child processes (the default). With -o FILE, -ff writes each thread to FILE.TID
     #[arg(short = 'f', short_alias = 'F', long, action = clap::ArgAction::Count, hide_short_help = true)]
     pub follow_forks: u8,
-    /// A FILE.TID for each thread
+    /// Write each thread's events to FILE.TID
     #[arg(long, hide = true, requires = "output")]
     output_separately: bool,
-    /// [default: on a terminal, unless NO_COLOR is set]
+    /// When to use color [default: on a terminal, unless NO_COLOR is set]
     #[arg(long, value_name = "WHEN", num_args = 0..=1, default_missing_value = "always", hide_short_help = true)]
     color: Option<Color>,
     #[arg(long, hide = true, value_parser = clap::value_parser!(u16))]
@@ -50,10 +50,13 @@ impl OutputFlags {
             None => OutputName::Stderr,
             Some(name) => OutputName::named(name, self.append),
         };
-        // Without -o, strace takes -ff for -f.
+        // Without -o, strace treats -ff as -f.
         view.split = self.output_separately || (self.follow_forks > 1 && self.output.is_some());
         if view.split && !matches!(view.place, OutputName::File { .. }) {
-            return Err(Failure::usage("-ff writes files, not a stream").remedy("-o FILE, or -f"));
+            return Err(Failure::usage(
+                "-ff writes one file per thread, so it cannot write to stdout or a pipe",
+            )
+            .remedy("-o FILE, or -f"));
         }
         if view.split && view.summary.is_some() {
             return Err(Failure::usage("-ff does not go with a summary").remedy("-c --per-thread"));

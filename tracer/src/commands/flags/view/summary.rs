@@ -1,4 +1,4 @@
-//! The flags that ask for a summary.
+//! The flags of the syscall summary (`-c` and `-C`).
 
 use std::time::Duration;
 
@@ -7,24 +7,24 @@ use rtrace_model::failure::Failure;
 use rtrace_reports::{SummaryOrder, SummarySettings};
 
 #[derive(clap::Args, Debug)]
-#[command(next_help_heading = "Summaries")]
+#[command(next_help_heading = "Summaries and reports")]
 pub struct SummaryFlags {
-    /// Only a table of calls, errors and times
+    /// Print only a summary: a table of syscall counts, errors and times
     #[arg(short = 'c', long, conflicts_with = "summary")]
     summary_only: bool,
-    /// The table after the trace
+    /// Print the trace, and then the summary
     #[arg(short = 'C', long)]
     summary: bool,
-    /// Sort it by time, calls, errors, name, min, avg, median, p99 or max
+    /// Sort the summary by time, calls, errors, name, min, avg, median, p99 or max
     #[arg(short = 'S', long = "summary-sort-by", value_name = "KEY", value_parser = order)]
     order: Option<SummaryOrder>,
-    /// A table for each thread
+    /// Print a separate summary for each thread
     #[arg(long)]
     per_thread: bool,
-    /// A table for each period this long, as in 10s
+    /// Print a separate summary for each interval of this length, such as 10s
     #[arg(long, value_name = "TIME", value_parser = interval)]
     interval: Option<Duration>,
-    /// Its times are wall time, with or without this
+    /// Accepted for compatibility with strace: the summary always uses wall-clock time
     #[arg(short = 'w', long = "summary-wall-clock", hide_short_help = true)]
     wall: bool,
 }
@@ -47,19 +47,18 @@ impl SummaryFlags {
             (self.wall, "-w"),
         ];
         match dependent.into_iter().find(|(is_given, _)| *is_given) {
-            Some((_, flag)) => {
-                Err(Failure::usage(format!("{flag} is for a summary")).remedy(format!("-c {flag}")))
-            }
+            Some((_, flag)) => Err(Failure::usage(format!("{flag} applies only to a summary"))
+                .remedy("adding -c or -C")),
             None => Ok(None),
         }
     }
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    // A live trace looks at the time every 25 ms.
+    // A live trace checks the clock only every 25 ms.
     Some(values::duration(text)?)
         .filter(|length| length.as_millis() >= 50)
-        .ok_or_else(|| "it is too short; try: 50ms or more".to_owned())
+        .ok_or_else(|| "the interval is too short; try: 50ms or more".to_owned())
 }
 
 fn order(key: &str) -> Result<SummaryOrder, &'static str> {
@@ -75,7 +74,7 @@ fn order(key: &str) -> Result<SummaryOrder, &'static str> {
         "max" | "max-time" | "time-max" | "longest" => SummaryOrder::Longest,
         _ => {
             return Err(
-                "it is no column; try: time, calls, errors, name, min, avg, median, p99 or max",
+                "the summary has no such column; try: time, calls, errors, name, min, avg, median, p99 or max",
             );
         }
     })

@@ -1,19 +1,20 @@
-//! strace's flags that rtrace lacks. They are refused by name: to ignore one would mislead.
+//! strace's flags that rtrace does not support. Each gets an error that names it, because ignoring
+//! a flag would mislead the user.
 
 use rtrace_model::failure::Failure;
 
 const NAMES_ONLY: &str = "--json, which has names and numbers";
 
-/// The spellings of a flag, what it does, and what to try instead.
-const LACKING: [(&[&str], &str, &str); 14] = [
+/// Each row has a flag's spellings, what the flag does in strace, and what to try instead.
+const UNSUPPORTED: [(&[&str], &str, &str); 14] = [
     (
         &["--inject", "-e inject", "--fault", "-e fault"],
-        "fault injection, here",
-        "it on a live trace, or with record",
+        "fault injection, when reading a recording",
+        "injecting during a live trace, or during rtrace record",
     ),
     (
         &["--kill-on-exit", "--argv0"],
-        "a change to the command",
+        "changing how the command is started or ended",
         "strace itself",
     ),
     (&["-b", "--detach-on"], "detaching at exec", "--no-follow"),
@@ -31,12 +32,12 @@ const LACKING: [(&[&str], &str, &str); 14] = [
     (
         &["-I", "--interruptible"],
         "blocking signals to the tracer",
-        "without it: Ctrl-C never harms the target",
+        "leaving it out: Ctrl-C never harms the target",
     ),
     (
         &["-O", "--summary-syscall-overhead"],
         "subtracting the tracer's overhead",
-        "without it: under eBPF, times are taken in the kernel",
+        "leaving it out: under eBPF, times are taken in the kernel",
     ),
     (
         &["-U", "--summary-columns"],
@@ -80,19 +81,20 @@ const LACKING: [(&[&str], &str, &str); 14] = [
             "--namespace",
             "-e namespace",
         ],
-        "extra context for calls",
+        "SELinux, KVM or namespace details of syscalls",
         "strace itself",
     ),
     (
         &["--stack-trace-frame-limit", "--stack-traces-frame-limit"],
-        "a limit on frames",
+        "limiting the depth of stack traces",
         "-k",
     ),
     (&["--tips"], "tips", "rtrace --help"),
 ];
 
+/// The error for `flag`, if it is one of strace's that rtrace does not support.
 pub fn refuse(flag: &str) -> Option<Failure> {
-    let (_, what, remedy) = LACKING
+    let (_, what, remedy) = UNSUPPORTED
         .iter()
         .find(|(spellings, ..)| spellings.contains(&flag))?;
     Some(Failure::usage(format!("strace's {flag} ({what}) is not supported")).remedy(*remedy))

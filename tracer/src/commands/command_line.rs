@@ -1,4 +1,4 @@
-//! The whole command line: which command was asked for.
+//! Parses the command line into a trace or a subcommand, and builds the top-level help.
 
 use std::{
     ffi::OsString,
@@ -13,7 +13,7 @@ use clap::{
 
 use super::{
     annotate, bench, diff, export,
-    flags::{lacking, perfs},
+    flags::{unsupported_perf, unsupported_strace},
     list, record, report, schema, script, seccomp, serve, stat, top, trace,
 };
 use rtrace_model::failure::Failure;
@@ -22,11 +22,11 @@ const ABOUT: &str = "\
 Traces syscalls, signals, waits and page faults, at a fraction of strace's cost.
 
   rtrace -- ls -l                     trace a command
-  rtrace -p PID                       what is this process doing, or stuck in?
-  rtrace -Z -e %file -- ./app         which files are missing?
-  rtrace --sched --faults -- ./app    waits and faults among the calls
-  rtrace -c -p PID -- sleep 10        a summary of ten seconds
-  rtrace --json -- ./app | jq";
+  rtrace -p PID                       show what a running process is doing, or is blocked in
+  rtrace -Z -e %file -- ./app         show failed file syscalls, to find missing files
+  rtrace --sched --faults -- ./app    show off-CPU waits and page faults beside the syscalls
+  rtrace -c -p PID -- sleep 10        summarize a process's syscalls for ten seconds
+  rtrace --json -- ./app | jq         print the events as JSON";
 
 const USAGE: &str = "\
 rtrace [OPTIONS] [--] CMD [ARGS]
@@ -37,80 +37,107 @@ const EXIT_STATUS: &str = "\
 The exit status is the command's, or 128+N if signal N killed it. It is 127 if the command was not \
 found, 126 if it cannot be run, 125 if rtrace itself failed, and 2 for bad usage.";
 
-/// What `rtrace -h` has room for, each in one line.
-const EVERYDAY: [(&str, &str); 19] = [
-    ("pids", "Running processes, with all their threads"),
+/// The flags that `rtrace -h` shows: each one's clap id, and a description that fits on one line.
+const SHORT_HELP_FLAGS: [(&str, &str); 19] = [
+    ("pids", "Attach to running processes and all their threads"),
     (
         "descendants",
-        "With -p: also the children that exist already",
+        "With -p, also attach to existing child processes",
     ),
-    ("everything", "The whole machine"),
+    ("everything", "Trace every process on the machine"),
     (
         "expressions",
-        "Only these syscalls, as in openat,read or %file",
+        "Trace only these syscalls, such as openat,read or %file",
     ),
-    ("failed_only", "Only calls that fail"),
-    ("duration", "Only what takes at least this long"),
-    ("descriptors", "Name each descriptor; -yy for sockets too"),
-    ("string_limit", "Bytes to show of each buffer [default: 32]"),
-    ("stacks", "The stack of each event"),
-    ("sched", "Waits, and who ended them"),
-    ("func", "Calls of one of the program's functions"),
-    ("summary_only", "Only a table of calls, errors and times"),
-    ("why", "Only where the time went, and waiting for whom"),
-    ("requests", "Only requests, with their latency"),
-    ("tree", "Only the tree of processes"),
-    ("json", "One JSON object a line, on stdout"),
-    ("output", "Write to a file [default: stderr]"),
-    ("timeout", "End after this long, as in 10s"),
-    ("inject", "Make calls fail, as in write:error=ENOSPC"),
+    ("failed_only", "Show only syscalls that fail"),
+    (
+        "duration",
+        "Show only events that take at least MS milliseconds",
+    ),
+    (
+        "descriptors",
+        "Show file descriptors' paths; -yy adds socket addresses",
+    ),
+    (
+        "string_limit",
+        "Show up to N bytes of each buffer [default: 32]",
+    ),
+    ("stacks", "Show a stack trace for each event"),
+    ("sched", "Show each off-CPU wait, and what woke the thread"),
+    (
+        "func",
+        "Trace calls to a function in the program or a library",
+    ),
+    (
+        "summary_only",
+        "Print only a table of syscall counts, errors and times",
+    ),
+    (
+        "why",
+        "Print only where each thread spent its time, and why",
+    ),
+    (
+        "requests",
+        "Print only requests (HTTP, SQL, Redis) and their latency",
+    ),
+    ("tree", "Print only the process tree, with times"),
+    ("json", "Print one JSON object per line, on stdout"),
+    ("output", "Write the trace to a file [default: stderr]"),
+    (
+        "timeout",
+        "Stop after this long, such as 10s, and end the command",
+    ),
+    ("inject", "Make syscalls fail, as in write:error=ENOSPC"),
 ];
 
 pub enum Invocation {
     Trace(Box<trace::flags::TraceSettings>),
     Subcommand(Box<Subcommand>),
     /// Help or the version has been printed.
-    Answered,
+    HelpPrinted,
 }
 
 #[derive(clap::Subcommand, Debug)]
 pub enum Subcommand {
-    /// Save samples, and on request calls, waits and faults, to a file
+    /// Record samples to a file, and optionally syscalls, off-CPU waits and page faults
     Record(Box<record::flags::RecordFlags>),
-    /// Show a recording as a trace, with any filter, format or summary
+    /// Print a recording's events, with the filters, formats and reports of a live trace
     Script(Box<script::ScriptFlags>),
-    /// Where a recording's time went, by function
+    /// Show a recording's profile: which functions the time was spent in
     Report(report::ReportCommandFlags),
-    /// A function's samples by source line and by instruction
+    /// Show a function's samples by source line and by instruction
     Annotate(annotate::AnnotateFlags),
-    /// What differs between two recordings
+    /// Compare the profiles and syscalls of two recordings
     Diff(diff::DiffFlags),
-    /// A recording as a flame graph, or for another viewer
+    /// Convert a recording to a flame graph, or to another viewer's format
     Export(export::ExportFlags),
-    /// Learn which syscalls a program needs, and write a profile that allows only those
+    /// Learn which syscalls a program makes, and write a seccomp profile that allows only those
     Seccomp(Box<seccomp::flags::SeccompFlags>),
-    /// Print the JSON Schema of --json, or an index template for it
+    /// Print the JSON Schema of --json output, or an OpenSearch index template for it
     Schema(schema::flags::SchemaFlags),
-    /// Count events: CPU time, page faults, cycles, cache misses
+    /// Count perf events, such as CPU time, page faults, cycles and cache misses
     Stat(Box<stat::flags::StatFlags>),
-    /// Show what is busy right now: functions, syscalls, files and threads
+    /// Show the busiest functions, syscalls, files and threads, live
     Top(Box<top::flags::TopFlags>),
     /// Serve profiles over HTTP, for `go tool pprof` or a browser
     Serve(Box<serve::flags::ServeFlags>),
-    /// List the events, syscalls and classes of this machine
+    /// List this machine's perf events, tracepoints and syscalls, or a program's functions
     List(list::flags::ListFlags),
-    /// Check what works on this machine, and say what to do about the rest
+    /// Check which features work on this machine, and say how to enable the others
     Doctor,
-    /// Measure what tracing costs on this machine, for the target and for bystanders
+    /// Measure how much tracing slows traced and untraced processes on this machine
     Bench(bench::flags::BenchFlags),
     /// Print the completion script for a shell
-    Completions { shell: clap_complete::Shell },
-    /// Write the manual pages into a folder
+    Completions {
+        /// The shell to print the script for
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages into a directory
     #[command(hide = true)]
     Manpages { folder: PathBuf },
 }
 
-/// The whole command line, for help.
+/// The clap definition of every flag and subcommand.
 pub fn command() -> clap::Command {
     Subcommand::augment_subcommands(tracing_command())
         .args_conflicts_with_subcommands(true)
@@ -119,7 +146,8 @@ pub fn command() -> clap::Command {
         .about(ABOUT)
 }
 
-/// A manual page wants one line as its name, and the examples apart.
+/// The definition for the manual pages. A page's NAME section takes one line, so the examples move
+/// to its description.
 pub fn for_manual() -> clap::Command {
     let (summary, examples) = ABOUT.split_once("\n\n").unwrap_or_default();
     let examples = examples.replace('\n', "\n\n");
@@ -129,7 +157,7 @@ pub fn for_manual() -> clap::Command {
         .after_long_help(EXIT_STATUS)
 }
 
-/// Two screens of 24 lines.
+/// The definition for `rtrace -h`, which shows only the common flags so as to fit in 48 lines.
 fn short_help() -> clap::Command {
     let all = command();
     let names = Vec::from_iter(
@@ -138,22 +166,24 @@ fn short_help() -> clap::Command {
             .map(clap::Command::get_name),
     );
     let (first, second) = names.split_at(names.len() / 2);
-    let shorten = |flag: clap::Arg| match EVERYDAY.iter().position(|it| flag.get_id() == it.0) {
-        Some(place) => flag
-            .help(EVERYDAY[place].1)
-            .help_heading(None)
-            .display_order(place),
-        None => flag.hide(true),
-    };
+    let shorten =
+        |flag: clap::Arg| match SHORT_HELP_FLAGS.iter().position(|it| flag.get_id() == it.0) {
+            Some(place) => flag
+                .help(SHORT_HELP_FLAGS[place].1)
+                .help_heading(None)
+                .display_order(place),
+            None => flag.hide(true),
+        };
     tracing_command().mut_args(shorten).after_help(format!(
-        "Subcommands, each with its own -h:\n  {}\n  {}\n\nrtrace --help has every flag.",
+        "Subcommands, each with its own -h:\n  {}\n  {}\n\nrtrace --help lists every flag.",
         first.join(" "),
         second.join(" ")
     ))
 }
 
-/// `report -g` takes no value, so that `-gi FILE` works. perf's argument to it becomes `--call-graph`'s.
-fn with_perfs_call_graph(mut words: Vec<OsString>) -> Vec<OsString> {
+/// Rewrites perf's `report -g VALUE` as `--call-graph VALUE`. Our `-g` takes no value, so that `-gi
+/// FILE` works.
+fn rewrite_call_graph_flag(mut words: Vec<OsString>) -> Vec<OsString> {
     for index in 2..words.len() {
         let has_value = words
             .get(index + 1)
@@ -192,7 +222,7 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
         .to_owned();
     let first = if is_strace { "" } else { &*first };
     let words = if first == "report" {
-        with_perfs_call_graph(words)
+        rewrite_call_graph_flag(words)
     } else {
         words
     };
@@ -201,7 +231,7 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
     } else if first == "-h" {
         short_help()
     } else if first == "bench" && !words.iter().any(|word| word == "--floor") {
-        // Flags may follow the name of a loop.
+        // Only --floor takes a trailing command. Without it, flags may follow a loop's name.
         command().mut_subcommand("bench", |bench| {
             bench.mut_arg("command", |it| it.trailing_var_arg(false))
         })
@@ -214,9 +244,9 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
         Ok(matches) => matches,
         Err(error) if error.use_stderr() => return Err(one_line(first, &error).into()),
         Err(answer) => {
-            // A closed pipe means that the reader has seen enough.
+            // Ignore a closed pipe, as in `rtrace --help | head`.
             _ = answer.print();
-            return Ok(Invocation::Answered);
+            return Ok(Invocation::HelpPrinted);
         }
     };
     if matches.subcommand().is_some() {
@@ -229,11 +259,14 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
     Ok(Invocation::Trace(Box::new(flags.settle(is_strace)?)))
 }
 
+/// Turns clap's error, which has several lines, into a one-line failure with a remedy.
 fn one_line(subcommand: &str, error: &clap::Error) -> Failure {
     let context = |kind| error.get(kind).map(ToString::to_string);
     if error.kind() == ErrorKind::UnknownArgument
-        && let Some(refusal) = context(ContextKind::InvalidArg)
-            .and_then(|flag| perfs::refuse(subcommand, &flag).or_else(|| lacking::refuse(&flag)))
+        && let Some(refusal) = context(ContextKind::InvalidArg).and_then(|flag| {
+            unsupported_perf::refuse(subcommand, &flag)
+                .or_else(|| unsupported_strace::refuse(&flag))
+        })
     {
         return refusal;
     }
@@ -247,6 +280,9 @@ fn one_line(subcommand: &str, error: &clap::Error) -> Failure {
     match context(ContextKind::SuggestedArg).or_else(|| context(ContextKind::SuggestedValue)) {
         Some(suggestion) => failure.remedy(suggestion),
         None if cause.contains("; try: ") => failure,
+        None if Subcommand::has_subcommand(subcommand) => {
+            failure.remedy(format!("rtrace {subcommand} --help"))
+        }
         None => failure.remedy("rtrace --help"),
     }
 }
