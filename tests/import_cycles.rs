@@ -353,16 +353,12 @@ impl Crate {
     }
 }
 
-/// The folders of the packages that still have circles.
-const UNCHECKED: &[&str] = &["stacks", "tracer-ebpf"];
-
 /// The root files of the workspace's crates. Each fuzz target is a single file, and is left out.
 fn crate_roots() -> Vec<PathBuf> {
     let tracer = Path::new(env!("CARGO_MANIFEST_DIR"));
     let stages = fs::read_dir(tracer).unwrap().map(|it| it.unwrap().path());
     let mut packages = Vec::from_iter(stages.chain([tracer.to_owned()]));
     packages.extend(["tracer-ebpf", "xtask"].map(|name| tracer.with_file_name(name)));
-    packages.retain(|package| !UNCHECKED.iter().any(|name| package.ends_with(name)));
     let roots = |package: &PathBuf| ["src/lib.rs", "src/main.rs"].map(|it| package.join(it));
     Vec::from_iter(packages.iter().flat_map(roots).filter(|root| root.exists()))
 }

@@ -127,7 +127,7 @@ pub mod option {
 /// out, so they must not be inlined.
 pub const OPTIONAL_FUNCTIONS: [(&str, u32); 7] = [
     ("describe_descriptor", option::DESCRIBE),
-    ("python_frames", option::STACKS | option::SAMPLE_STACKS),
+    ("interpreter_frames", option::STACKS | option::SAMPLE_STACKS),
     ("sleepers_frames", option::STACKS | option::BLOCKED_STACKS),
     ("of_current", option::STACKS | option::SAMPLE_STACKS),
     ("of_sleeper", option::STACKS | option::BLOCKED_STACKS),

@@ -28,8 +28,8 @@ pub mod control;
 pub mod offsets;
 pub mod piece;
 pub mod plan;
-pub mod python;
 pub mod record;
+pub mod runtimes;
 pub mod uprobe;
 
 /// The compiled programs, as `cargo xtask ebpf` left them. ELF is parsed in place, so it is aligned.

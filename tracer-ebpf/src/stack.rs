@@ -72,10 +72,8 @@ pub mod kind {
     /// One [`BLOCK`](super::BLOCK) of the thread's stack, which replaces any earlier one with the
     /// same `code`. That counts from 0 for the outermost.
     pub const STACK_BLOCK: u16 = 37;
-    /// A [`PythonFrame`](crate::python::PythonFrame).
-    pub const PYTHON_FRAME: u16 = 38;
-    /// A [`CodePart`](crate::python::CodePart).
-    pub const PYTHON_CODE: u16 = 39;
+    /// The kinds that belong to [interpreters](crate::runtimes). Each defines its own in this range.
+    pub const OF_INTERPRETERS: core::ops::Range<u16> = 38..ALL.end;
 }
 
 pub mod snapshot_flag {

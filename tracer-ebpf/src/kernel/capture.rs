@@ -7,9 +7,9 @@ use rtrace_ebpf::{
 };
 
 use super::{
-    files::PathWalk,
     maps::count_lost,
     memory::{at_most, opaque},
+    path_walk::PathWalk,
     rings::OutputRing,
 };
 

@@ -15,6 +15,7 @@ use super::{
     capture::{Capture, NAME_MAX},
     handles,
     memory::{Address, DONE, GO_ON, at_most, opaque, repeat, store_word},
+    path_walk::PathWalk,
     task::KernelTask,
 };
 
@@ -30,23 +31,6 @@ const SUN_PATH: u64 = 108;
 const DEPTH: u32 = 2048;
 /// Names of up to this many words are copied with no helper, which would take a byte at a time.
 const SHORT_NAME_WORDS: u32 = 4;
-
-/// A walk up the directory tree, from a file towards the root.
-#[repr(C)]
-pub struct PathWalk {
-    mount: Address,
-    dentry: Address,
-    /// The dentry at which the walk leaves `mount`.
-    mount_root: Address,
-    /// The task's root, as a mount and a dentry.
-    root: [Address; 2],
-    /// A root that an earlier walk found to have no name, so that walks can stop there.
-    top: [Address; 2],
-    /// Bytes gathered behind the `File`, and how many of them are names below the task's root.
-    len: u32,
-    len_below_root: u32,
-    flags: u16,
-}
 
 #[repr(C)]
 struct DescribedFile {

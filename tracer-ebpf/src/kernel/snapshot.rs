@@ -18,8 +18,8 @@ use rtrace_ebpf::{
 
 use super::{
     memory::{GO_ON, at_most, opaque, repeat},
-    python,
     rings::{FixedRecord, OutputRing, wake_flag},
+    runtimes,
     settings::on,
     task::KernelTask,
 };
@@ -58,7 +58,7 @@ static STACK_SCRATCH: Array<SnapshotScratch> = Array::with_max_entries(1, 0);
 #[inline(always)]
 pub fn of_current(ring: OutputRing, event: &Header, context: *mut c_void) {
     if may_read_memory(event) {
-        python::python_frames(ring, event);
+        runtimes::interpreter_frames(ring, event);
     }
     native_of_current(ring, event, context);
 }
@@ -144,7 +144,7 @@ fn send_sized(
 /// Likewise of a task that is asleep. Only a scan that may sleep can do this.
 #[inline(always)]
 pub fn of_sleeper(task: KernelTask, event: &Header) {
-    python::sleepers_frames(task, event);
+    runtimes::sleepers_frames(task, event);
     native_of_sleeper(task, event);
 }
 

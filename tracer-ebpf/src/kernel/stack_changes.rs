@@ -15,9 +15,8 @@ use rtrace_ebpf::{
 
 use super::{
     memory::{Address, DONE, GO_ON, opaque, repeat},
-    python,
     rings::{FixedRecord, OutputRing},
-    snapshot,
+    runtimes, snapshot,
     task::KernelTask,
     task_table::TaskTable,
 };
@@ -65,7 +64,7 @@ struct BlockWalk<'a> {
 /// Sends a snapshot of the current task for the call with this header.
 #[inline(always)]
 pub fn of_caller(event: &Header) {
-    python::python_frames(OutputRing::local(), event);
+    runtimes::interpreter_frames(OutputRing::local(), event);
     native_of_caller(event);
 }
 

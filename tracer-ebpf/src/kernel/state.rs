@@ -11,6 +11,7 @@ use rtrace_ebpf::{
     piece::Spent,
     plan::CallPlan,
     record::{Header, Identity, Place, Wait, kind, wait_flag},
+    runtimes::InterpreterThread,
 };
 
 use super::{
@@ -44,8 +45,7 @@ pub struct TrackedTask {
     /// The set of cgroups that the last `Place` told of.
     placed_in: Address,
     pub fault_began: u64,
-    /// Where its `PyThreadState` was last found.
-    pub python_thread: u64,
+    pub interpreter: InterpreterThread,
     pub last_fault: AnonymousMapping,
     pub allocating: Allocating,
     pub spent: Spent,

@@ -20,8 +20,8 @@ use crate::kernel::{
     capture::Capture,
     maps::{count, count_lost, count_without_state, plans},
     memory::{Address, DONE, GO_ON, at_most, now, repeat},
-    python,
     rings::{FixedRecord, OutputRing},
+    runtimes,
     settings::on,
     stack_changes,
     state::{self, TrackedTask, progress},
@@ -45,7 +45,7 @@ fn task_fork(context: BtfTracePointContext) -> i32 {
     let (parent, child) = (KernelTask::current(), task(&context, 0));
     let is_thread = child.leader() == parent.leader();
     if on(option::ANY_STACKS) && !is_thread {
-        python::inherit(parent, child);
+        runtimes::inherit(parent, child);
     }
     let state = state::of(parent);
     let (role, by_cgroup) = match &state {
@@ -228,7 +228,7 @@ fn task_exit(context: BtfTracePointContext) -> i32 {
             .read::<u32>(at!(signal_live))
             == 0
     {
-        python::forget(task);
+        runtimes::forget(task);
     }
     let Some(state) = state::of(task) else {
         if state::is_stateless(task) {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use rtrace_ebpf::python::PythonProcess;
+use rtrace_ebpf::runtimes::InterpreterProcess;
 use rustix::{
     event::{Timespec, epoll},
     io::Errno,
@@ -18,8 +18,8 @@ use rustix::{
 use super::losses::Losses;
 use rtrace_model::{Nanos, Pid};
 
-/// Tells an engine that a process runs Python, and how to walk its frames.
-pub type PythonTable = Box<dyn FnMut(Pid, PythonProcess) -> Result<()> + Send>;
+/// Tells an engine that a process runs an interpreter, and how to walk its frames.
+pub type InterpreterTable = Box<dyn FnMut(Pid, InterpreterProcess) -> Result<()> + Send>;
 
 /// Something in the kernel that yields records. One thread, the drain, visits all sources in turn.
 pub trait Source: Send {
@@ -47,7 +47,7 @@ pub trait Source: Send {
 /// Switches a set of sources on and off. The session does so for all engines together.
 pub trait Engine: Send {
     /// `None` if it takes no snapshots itself. It is asked once, before it begins.
-    fn python_table(&mut self) -> Option<PythonTable> {
+    fn interpreter_table(&mut self) -> Option<InterpreterTable> {
         None
     }
 

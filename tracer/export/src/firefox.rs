@@ -113,8 +113,7 @@ impl<W: Write> Firefox<W> {
         let color = match kind {
             CodeKind::Native => return self.user,
             CodeKind::Kernel => return self.kernel,
-            CodeKind::Language(Language::Python) => CategoryColor::Blue,
-            CodeKind::Language(Language::Java) => CategoryColor::Green,
+            CodeKind::Language(language) => nearest_color(language),
             CodeKind::Jit => CategoryColor::Purple,
         };
         let known = self.categories.entry(kind);
@@ -243,5 +242,35 @@ impl StaticSchemaMarker for Marker {
 
     fn number_field_value(&self, _field: u32) -> f64 {
         0.0
+    }
+}
+
+/// The Firefox Profiler has a fixed palette. This picks the colour nearest to the language's own.
+fn nearest_color(language: Language) -> CategoryColor {
+    let palette = [
+        ([0, 0, 255], CategoryColor::Blue),
+        ([0, 255, 0], CategoryColor::Green),
+        ([255, 0, 0], CategoryColor::Red),
+        ([255, 255, 0], CategoryColor::Yellow),
+        ([255, 0, 255], CategoryColor::Magenta),
+    ];
+    let distance = |color: [u8; 3]| -> u32 {
+        let parts = color.into_iter().zip(language.facts().color);
+        parts.map(|(a, b)| u32::from(a.abs_diff(b)).pow(2)).sum()
+    };
+    let nearest = palette
+        .into_iter()
+        .min_by_key(|(color, _)| distance(*color));
+    nearest.map_or(CategoryColor::Gray, |(_, category)| category)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn languages_get_the_nearest_colour_of_the_palette() {
+        let colors = [Language::Python, Language::Java].map(nearest_color);
+        assert_eq!(colors, [CategoryColor::Blue, CategoryColor::Green]);
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt::Write, hash::BuildHasher};
 use inferno::flamegraph::color::{Color, PaletteMap};
 use rustc_hash::FxBuildHasher;
 
-use rtrace_model::{CodeKind, Frame, Language};
+use rtrace_model::{CodeKind, Frame};
 
 /// What is no function, such as a thread's name.
 const NEUTRAL: Color = Color::new(200, 200, 200);
@@ -69,8 +69,7 @@ impl FlamePalette {
 
 fn hue(kind: CodeKind) -> Color {
     match kind {
-        CodeKind::Language(Language::Python) => Color::new(95, 160, 223),
-        CodeKind::Language(Language::Java) => Color::new(85, 195, 95),
+        CodeKind::Language(language) => Color::from(language.facts().color),
         CodeKind::Jit => Color::new(185, 135, 220),
         CodeKind::Native => Color::new(223, 105, 90),
         CodeKind::Kernel => Color::new(223, 175, 45),

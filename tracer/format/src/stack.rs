@@ -79,7 +79,7 @@ fn source(out: &mut Vec<u8>, frame: &Frame) {
 }
 
 /// Appends the lines of `strace -k`, which has none for inlined native functions. A frame of
-/// Python or Java has its source line in place of a binary.
+/// an interpreter or a virtual machine has its source line in place of a binary.
 pub fn strace(out: &mut Vec<u8>, stack: &Stack) {
     for frame in stack.frames().iter().filter(|frame| !frame.is_folded()) {
         out.extend_from_slice(b" > ");

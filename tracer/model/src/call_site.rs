@@ -2,14 +2,13 @@
 
 use super::{Frame, Language, Stack};
 
-const SYSTEM_MODULES: [&str; 8] = [
+const SYSTEM_MODULES: [&str; 7] = [
     "libc.",
     "libc-",
     "libpthread",
     "ld-",
     "libstdc++",
     "libgcc",
-    "libjvm",
     "[vdso]",
 ];
 /// The standard libraries of C, C++, Rust and Go, where they are linked into the program.
@@ -34,8 +33,6 @@ const SYSTEM_SYMBOLS: [&str; 19] = [
     "sync.",
     "time.",
 ];
-const SYSTEM_PACKAGES: [&str; 5] = ["java.", "javax.", "jdk.", "sun.", "com.sun."];
-const PYTHON_LIBRARIES: [&str; 4] = ["/lib/python", "/lib64/python", "-packages/", "<frozen "];
 
 /// Two are equal if they are at one line, whoever called it.
 #[derive(Clone, Debug)]
@@ -64,7 +61,7 @@ impl CallSite {
         &self.stack.frames()[self.index]
     }
 
-    /// Whether the program's own Python or Java made the call, with no library's function between.
+    /// Whether the program's own interpreted code made the call, with no library function between.
     pub fn is_direct(&self) -> bool {
         let inner = &self.stack.frames()[..self.index];
         self.frame().language.is_some()
@@ -87,12 +84,18 @@ fn is_own(frame: &Frame) -> bool {
         frame.symbol.as_deref().unwrap_or_default(),
         frame.file.as_deref().unwrap_or_default(),
     );
-    match frame.language {
-        Some(Language::Python) => !PYTHON_LIBRARIES.iter().any(|it| file.contains(it)),
-        Some(Language::Java) => !starts(symbol, &SYSTEM_PACKAGES),
+    match frame.language.map(Language::facts) {
+        Some(language) => {
+            !language.library_paths.iter().any(|it| file.contains(it))
+                && !starts(symbol, language.library_symbols)
+        }
         None => {
             let module = frame.module.as_ref().map_or("", |it| &it.name);
-            !frame.kernel && !starts(module, &SYSTEM_MODULES) && !starts(symbol, &SYSTEM_SYMBOLS)
+            let is_runtime = |it: &Language| starts(module, it.facts().runtime_modules);
+            !frame.kernel
+                && !Language::ALL.iter().any(is_runtime)
+                && !starts(module, &SYSTEM_MODULES)
+                && !starts(symbol, &SYSTEM_SYMBOLS)
         }
     }
 }

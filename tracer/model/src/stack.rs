@@ -133,29 +133,78 @@ pub struct Frame {
     pub language: Option<Language>,
 }
 
-#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub enum Language {
-    Python,
-    Java,
+/// Everything that reports, exports and recordings need to know about a language.
+pub struct LanguageFacts {
+    /// The language's name in JSON. In brackets, it is also the module of the language's frames.
+    pub name: &'static str,
+    /// The language's name in legends.
+    pub title: &'static str,
+    /// The red, green and blue of the language's frames in pictures.
+    pub color: [u8; 3],
+    /// The bit that marks the language's frames in a recording. It must never change.
+    pub recording_flag: u64,
+    /// A frame belongs to a library if the path of its source file contains one of these.
+    pub library_paths: &'static [&'static str],
+    /// A frame belongs to a library if its symbol starts with one of these.
+    pub library_symbols: &'static [&'static str],
+    /// A native frame belongs to the runtime if its module's name starts with one of these.
+    pub runtime_modules: &'static [&'static str],
+}
+
+macro_rules! languages {
+    ($($language:ident { $($facts:tt)* })*) => {
+        /// A language whose frames are named by an interpreter or a virtual machine.
+        #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+        pub enum Language {
+            $($language),*
+        }
+
+        impl Language {
+            pub const ALL: &[Self] = &[$(Self::$language),*];
+
+            pub const fn facts(self) -> &'static LanguageFacts {
+                match self {
+                    $(Self::$language => &LanguageFacts { $($facts)* }),*
+                }
+            }
+        }
+    };
+}
+
+languages! {
+    Python {
+        name: "python",
+        title: "Python",
+        color: [95, 160, 223],
+        recording_flag: 8,
+        library_paths: &["/lib/python", "/lib64/python", "-packages/", "<frozen "],
+        library_symbols: &[],
+        runtime_modules: &[],
+    }
+    Java {
+        name: "java",
+        title: "Java",
+        color: [85, 195, 95],
+        recording_flag: 16,
+        library_paths: &[],
+        library_symbols: &["java.", "javax.", "jdk.", "sun.", "com.sun."],
+        runtime_modules: &["libjvm"],
+    }
 }
 
 impl Language {
-    /// The word for it in JSON.
+    /// The language's name in JSON.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Python => "python",
-            Self::Java => "java",
-        }
+        self.facts().name
     }
 
-    /// What its frames have for a module: `[python]` or `[java]`.
+    /// The module of the language's frames, such as `[python]`.
     pub fn module(self) -> Arc<Module> {
-        static PYTHON: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless("[python]"));
-        static JAVA: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless("[java]"));
-        match self {
-            Self::Python => PYTHON.clone(),
-            Self::Java => JAVA.clone(),
-        }
+        static MODULES: LazyLock<Vec<Arc<Module>>> = LazyLock::new(|| {
+            let module = |it: &Language| Module::fileless(&format!("[{}]", it.name()));
+            Language::ALL.iter().map(module).collect()
+        });
+        MODULES[self as usize].clone()
     }
 }
 
@@ -171,8 +220,7 @@ pub enum CodeKind {
 impl CodeKind {
     pub fn title(self) -> &'static str {
         match self {
-            Self::Language(Language::Python) => "Python",
-            Self::Language(Language::Java) => "Java",
+            Self::Language(language) => language.facts().title,
             Self::Jit => "JIT",
             Self::Native => "Native",
             Self::Kernel => "Kernel",

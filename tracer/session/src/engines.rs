@@ -7,10 +7,11 @@ use tokio::time::sleep;
 
 use super::{
     choice::{Choice, EbpfChoice, EngineNeeds, Machine, PerfBeside, choose},
-    no_engine, python,
+    interpreters, no_engine,
 };
 use rtrace_capture::{
-    CaptureSettings, ClockSource, Engine, EngineChoice, PythonTable, Source, StackCapture, Targets,
+    CaptureSettings, ClockSource, Engine, EngineChoice, InterpreterTable, Source, StackCapture,
+    Targets,
     ebpf::{EbpfEngine, LoadedEbpf, Uprobes},
     perf::{EventOutput, EventPlan, LiveConverter, PerfEngine, PerfTarget},
     ptrace::PtraceEngine,
@@ -31,7 +32,7 @@ pub struct Engines {
     ebpf: Option<EbpfEngine>,
     ptrace: Option<PtraceEngine>,
     perf: Option<PerfEngine>,
-    /// eBPF stands in for perf events, to take Python's frames. The run must look as it would with those.
+    /// eBPF stands in for perf events, to walk interpreters' frames. The run must look as it would with those.
     pub only_samples: bool,
     ends_with_command: bool,
 }
@@ -93,7 +94,7 @@ impl Engines {
             has_ebpf: true,
             samples_read_memory: !READS_TAKE_A_LOCK.is_here(),
             // Finding this out reads /proc, and it matters only for samples alone.
-            may_run_interpreter: needs.only_samples && python::is_likely(targets),
+            may_run_interpreter: needs.only_samples && interpreters::are_likely(targets),
             command_gains_privilege: command.as_deref().is_some_and(HeldCommand::gains_privilege),
         };
         let mut load_error = None;
@@ -233,12 +234,12 @@ impl Engines {
         self.ebpf.as_mut()?.uprobes.take()
     }
 
-    pub fn python_table(&mut self) -> Option<PythonTable> {
-        self.all().find_map(Engine::python_table)
+    pub fn interpreter_table(&mut self) -> Option<InterpreterTable> {
+        self.all().find_map(Engine::interpreter_table)
     }
 
-    /// `None` if every event can have Python's frames.
-    pub fn why_no_python(&self, settings: &CaptureSettings) -> Option<&'static str> {
+    /// Why some events cannot have interpreters' frames. `None` if all can.
+    pub fn why_no_interpreter_frames(&self, settings: &CaptureSettings) -> Option<&'static str> {
         if settings.needs_perfs_samples().is_some() {
             return Some("samples have them only with one -e, and without --guest");
         }
@@ -246,7 +247,7 @@ impl Engines {
             return Some("this kernel cannot take them safely for samples; try: rtrace doctor");
         }
         (self.ebpf.is_none() && settings.samples.is_some()).then_some(
-            "for samples they take eBPF; try: as root, on the command or on Python's own pid",
+            "for samples they take eBPF; try: as root, on the command or on the interpreter's own pid",
         )
     }
 

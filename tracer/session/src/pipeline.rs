@@ -12,8 +12,8 @@ use tokio::{
 
 use super::{
     engines::{Engines, OpenedEngines},
+    interpreters,
     lifetime::Lifetime,
-    python,
     run::begin_run,
     supervisor::RunStatus,
 };
@@ -29,7 +29,7 @@ use rtrace_kernel::{clock, launch::HeldCommand, mappings::Pins, threads};
 use rtrace_model::{
     ControlFlag, Nanos, Pid, Record, RecordSink, Run, Sources, StopTrace, failure::Failure,
 };
-use rtrace_stacks::{Debuginfod, GuestDetail, GuestFrames, PythonGap, PythonSplicer, Unwinder};
+use rtrace_stacks::{Debuginfod, GuestDetail, GuestFrames, Unwinder, runtimes::InterpreterSetup};
 use rtrace_uprobes::Prober;
 
 /// How long a long backlog is still printed after Ctrl-C. A short one is always printed.
@@ -45,7 +45,7 @@ pub struct Pipeline {
     /// `None` if no event has a stack.
     pins: Option<Pins>,
     debuginfod: Option<Debuginfod>,
-    python: PythonSplicer,
+    interpreters: InterpreterSetup,
     prober: Option<Prober>,
     /// The command, if it is followed from before its exec.
     launching: Option<Pid>,
@@ -120,12 +120,10 @@ impl Pipeline {
             .zip(pins.as_ref())
             .map(start)
             .transpose()?;
-        let gap = PythonGap::default();
-        if let Some(why) = opened.engines.why_no_python(settings) {
-            _ = gap.set(why.into());
-        }
-        if let Some((table, pins)) = opened.engines.python_table().zip(pins.as_ref()) {
-            python::watch(table, targets, pins, gap.clone());
+        let why_missing = opened.engines.why_no_interpreter_frames(settings);
+        let interpreters = InterpreterSetup::new(settings.interpreter_frames, why_missing);
+        if let Some((table, pins)) = opened.engines.interpreter_table().zip(pins.as_ref()) {
+            interpreters::watch(table, targets, pins, &interpreters);
         }
         let engine = opened.engines.name();
         let is_followed = (engine.is_some() || opened.engines.only_samples)
@@ -135,7 +133,7 @@ impl Pipeline {
             pins,
             prober,
             debuginfod,
-            python: PythonSplicer::new(settings.interpreter_frames, gap),
+            interpreters,
             launching: pid.filter(|_| is_followed),
             inspection: settings.inspection,
             targets: targets.clone(),
@@ -229,7 +227,7 @@ impl Pipeline {
                     &mut Unwinder::new(
                         pins,
                         self.debuginfod,
-                        self.python,
+                        &self.interpreters,
                         self.launching,
                         &mut GuestFrames::new(&self.guest, &mut sink),
                     ),

@@ -14,8 +14,10 @@ use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
 
 use super::{
     Symbolizer, ThreadSnapshot,
-    elf::Elf,
-    find::{VDSO, open_regular},
+    elf::{
+        file::Elf,
+        find::{VDSO, open_regular},
+    },
 };
 use rtrace_kernel::{
     mappings::{FileIdentity, MappedCode},
@@ -63,7 +65,7 @@ impl Code {
         };
         let elf = if path == Path::new(VDSO) {
             mapped.identity.build_id.clone_from(&module.build_id);
-            crate::find::open_elf(&mapped, &[]).context("this kernel has another vDSO")?
+            super::elf::find::open_elf(&mapped, &[]).context("this kernel has another vDSO")?
         } else {
             mapped.path = fs::canonicalize(path).with_context(|| format!("{}", path.display()))?;
             let file =
@@ -128,7 +130,6 @@ impl Code {
             registers: None,
             bytes: &[],
             compat: false,
-            python: None,
         };
         Some(self.names.as_mut()?.stack(&thread))
     }

@@ -4,7 +4,7 @@ use std::{rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::{rule::UnwindRule, site::Site};
+use super::{elf::rule::UnwindRule, site::Site};
 use rtrace_model::{Frame, Stack, Truncation};
 
 /// About the most bytes held. Past it all is forgotten, which costs only time.

@@ -9,7 +9,11 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::{ranges::Ranges, rule::UnwindRule, site::Site, table::SymbolTable};
+use super::{
+    elf::{rule::UnwindRule, symbols::SymbolTable},
+    ranges::Ranges,
+    site::Site,
+};
 use rtrace_model::{Frame, Module, Notice};
 
 /// kallsyms has no sizes: a function ends at the next symbol, but no real one is longer than this.

@@ -8,42 +8,25 @@
 
 #![forbid(unsafe_code)]
 
-mod binaries;
-mod binary;
 mod blocks;
-mod chain;
-mod closing;
 mod code;
-pub mod debug_file;
-mod debuginfod;
-pub mod dwarf;
 pub mod elf;
-pub mod find;
 mod guest;
-mod headerless;
 mod intern;
-mod jit;
 mod kernel;
 mod live;
-mod mapped_file;
-mod plt;
+mod process;
 mod ranges;
-mod rule;
 pub mod runtimes;
-mod signal_stack;
 mod site;
-mod space;
 mod symbolizer;
-pub mod table;
-pub mod tracker;
+mod tracker;
 mod unwind;
 mod unwinder;
-mod variable;
 
 pub use code::{Code, InstructionSet, source_lines};
-pub use debuginfod::Debuginfod;
+pub use elf::{debuginfod::Debuginfod, variable::variable_at};
 pub use guest::{GuestDetail, GuestFrames};
-pub use runtimes::python::{PythonFinder, PythonGap, PythonSplicer};
 pub use symbolizer::{Symbolizer, ThreadSnapshot};
+pub use tracker::StackTracker;
 pub use unwinder::Unwinder;
-pub use variable::variable_at;

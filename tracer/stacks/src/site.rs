@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use super::rule::UnwindRule;
+use super::elf::rule::UnwindRule;
 use rtrace_model::Frame;
 
 pub struct Site {

@@ -6,16 +6,13 @@ use rtrace_ebpf::stack::Registers;
 use rustc_hash::FxHashMap;
 
 use super::{
-    binaries::Binaries,
-    chain::push_chain,
-    closing::ClosingNotes,
-    debuginfod::Debuginfod,
+    elf::debuginfod::Debuginfod,
     intern::Interner,
     kernel::KernelSymbols,
     live::LiveThread,
-    runtimes::python::{PythonSplicer, PythonStack},
-    space::AddressSpace,
-    unwind::StackWalk,
+    process::{binaries::Binaries, closing::ClosingNotes, space::AddressSpace},
+    runtimes::{InterpreterSetup, interface::InterpreterFrames},
+    unwind::{chain::push_chain, walk::StackWalk},
 };
 use rtrace_kernel::mappings::MappedCode;
 use rtrace_model::{Frame, Pid, Stack};
@@ -37,7 +34,7 @@ pub struct Symbolizer {
     kernel: Option<KernelSymbols>,
     interner: Interner,
     notes: ClosingNotes,
-    python: PythonSplicer,
+    pub(crate) interpreters: Vec<Box<dyn InterpreterFrames>>,
 }
 
 /// A thread at one moment.
@@ -55,7 +52,6 @@ pub struct ThreadSnapshot<'a> {
     /// Its stack, from the stack pointer up.
     pub bytes: &'a [u8],
     pub compat: bool,
-    pub python: Option<&'a PythonStack>,
 }
 
 impl Symbolizer {
@@ -76,12 +72,14 @@ impl Symbolizer {
         self.binaries.server = server;
     }
 
-    pub fn use_python(&mut self, splicer: PythonSplicer) {
-        self.python = splicer;
+    pub fn use_interpreters(&mut self, setup: &InterpreterSetup) {
+        self.interpreters = setup.frames();
     }
 
     pub fn map(&mut self, pid: Pid, mapped: MappedCode) {
-        self.python.note_mapping(&mapped.path);
+        for interpreter in &mut self.interpreters {
+            interpreter.note_mapping(&mapped.path);
+        }
         self.spaces
             .entry(pid)
             .or_insert_with(|| AddressSpace::new(pid))
@@ -127,7 +125,7 @@ impl Symbolizer {
         for (_, space) in self.spaces.drain() {
             space.close(&mut self.notes);
         }
-        self.python.finish();
+        self.interpreters.iter().for_each(|it| it.finish());
         std::mem::take(&mut self.notes.late)
     }
 
@@ -141,7 +139,7 @@ impl Symbolizer {
         space.begin(thread.live);
         let (binaries, frames) = (&mut self.binaries, &mut self.interner);
         let in_kernel = !thread.kernel_frames.is_empty();
-        let cut = match thread.registers {
+        let mut cut = match thread.registers {
             // In the middle of an exec, the registers are still those of the program that is gone.
             Some(at) if in_kernel && thread.bytes.is_empty() && !space.is_code(at.ip) => None,
             Some(at) => StackWalk::new(at, thread.bytes, thread.user_frames, thread.compat)
@@ -152,7 +150,9 @@ impl Symbolizer {
         };
         space.explain(&mut self.notes);
         self.binaries.tick();
-        let cut = self.python.add_to(&mut self.interner, thread.python, cut);
+        for interpreter in &mut self.interpreters {
+            cut = interpreter.add_to(&mut self.interner, cut);
+        }
         self.interner.finish(cut)
     }
 

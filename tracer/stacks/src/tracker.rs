@@ -12,7 +12,6 @@ use zerocopy::FromBytes;
 use super::{
     blocks::StackCopies,
     live::LiveThread,
-    runtimes::python::{PythonFrames, PythonStack},
     symbolizer::{Symbolizer, ThreadSnapshot},
 };
 use rtrace_kernel::{
@@ -41,7 +40,6 @@ pub struct StackTracker {
     /// Processes of which no record tells the mappings: perf events do not follow a process through
     /// the exec of a set-user-ID program.
     unfollowed: FxHashSet<Pid>,
-    python: PythonFrames,
     copies: StackCopies,
     addresses: Vec<u64>,
     lost: Stack,
@@ -57,7 +55,6 @@ impl StackTracker {
             surveyed: FxHashMap::default(),
             unfollowed: FxHashSet::default(),
             copies: StackCopies::default(),
-            python: PythonFrames::default(),
             addresses: Vec::new(),
             lost: Stack::new([], Some(Truncation::Lost)),
         }
@@ -83,8 +80,11 @@ impl StackTracker {
                     .unwrap_or_else(|| self.lost.clone());
                 self.keep(header, stack);
             }
-            kind::PYTHON_FRAME => _ = self.python.add_frame(header, body),
-            kind::PYTHON_CODE => _ = self.python.add_part(header, body),
+            other if kind::OF_INTERPRETERS.contains(&other) => {
+                for interpreter in &mut self.symbolizer.interpreters {
+                    interpreter.observe(header, body);
+                }
+            }
             kind::STACK_BLOCK => self.copies.patch(header, body),
             kind::SPACE_COPIED => {
                 self.symbolizer
@@ -179,14 +179,16 @@ impl StackTracker {
     }
 
     fn unwind(&mut self, header: &Header, body: &[u8]) -> Option<Stack> {
-        let python = self.python.take(header);
-        let stack = self.unwind_once(header, body, python.as_ref())?;
+        for interpreter in &mut self.symbolizer.interpreters {
+            interpreter.select(header);
+        }
+        let stack = self.unwind_once(header, body)?;
         let ends_nowhere = stack
             .frames()
             .last()
             .is_some_and(|frame| frame.module.is_none());
         if ends_nowhere && self.pins.is_some() && self.survey(header) {
-            return self.unwind_once(header, body, python.as_ref());
+            return self.unwind_once(header, body);
         }
         Some(stack)
     }
@@ -220,12 +222,7 @@ impl StackTracker {
         true
     }
 
-    fn unwind_once(
-        &mut self,
-        header: &Header,
-        body: &[u8],
-        python: Option<&PythonStack>,
-    ) -> Option<Stack> {
+    fn unwind_once(&mut self, header: &Header, body: &[u8]) -> Option<Stack> {
         let (snapshot, mut rest) = Snapshot::read_from_prefix(body).ok()?;
         self.addresses.clear();
         let mut read = |count: u16| {
@@ -270,7 +267,6 @@ impl StackTracker {
                     .get(below as usize..snapshot.len as usize)
                     .unwrap_or_default(),
                 compat: is(snapshot_flag::COMPAT),
-                python,
             }),
         )
     }

@@ -9,7 +9,7 @@ use rtrace_ebpf::{
 };
 use zerocopy::FromBytes;
 
-use super::{debuginfod::Debuginfod, runtimes::python::PythonSplicer, tracker::StackTracker};
+use super::{elf::debuginfod::Debuginfod, runtimes::InterpreterSetup, tracker::StackTracker};
 use rtrace_kernel::mappings::Pins;
 use rtrace_model::{LateNames, Nanos, Pid, Record, RecordSink, Stack, Truncation};
 
@@ -28,13 +28,13 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
     pub fn new(
         pins: Pins,
         server: Option<Debuginfod>,
-        python: PythonSplicer,
+        interpreters: &InterpreterSetup,
         launching: Option<Pid>,
         next: &'a mut C,
     ) -> Self {
         let mut stacks = StackTracker::new(Some(pins));
         stacks.symbolizer().use_debuginfod(server);
-        stacks.symbolizer().use_python(python);
+        stacks.symbolizer().use_interpreters(interpreters);
         Self {
             stacks,
             launching,

@@ -17,7 +17,10 @@ use super::{
 };
 use rtrace_capture::ebpf::UprobePlan;
 use rtrace_model::{FunctionFormat, ValueType};
-use rtrace_stacks::table::look_up;
+use rtrace_stacks::{
+    elf::look_up,
+    runtimes::{self, CodeConventions},
+};
 
 const UNUSED: usize = usize::MAX;
 
@@ -83,7 +86,7 @@ impl ProbedFile {
         let mut misses_frees = false;
         let plan = |(name, code, meanings, role): (Arc<str>, _, &[usize], u16)| {
             let needs = Needs {
-                registers: first_arguments(meanings.len(), false),
+                registers: first_arguments(meanings.len(), &CodeConventions::C),
                 exits: meanings.contains(&SIZE),
             };
             let sites = self.code().function_sites(code, needs).map_err(|hazard| {
@@ -99,7 +102,7 @@ impl ProbedFile {
                 .enumerate()
                 .filter(|(_, meaning)| **meaning != UNUSED)
             {
-                spec.values[*meaning] = argument(index, false);
+                spec.values[*meaning] = argument(index, &CodeConventions::C);
             }
             let ends = sites
                 .exits
@@ -132,13 +135,8 @@ impl ProbedFile {
         plans
     }
 
-    /// The name of its runtime, if that has a heap of its own.
+    /// The language's name, if this file holds a runtime whose objects bypass `malloc`.
     pub fn own_heap(&self) -> Option<&'static str> {
-        match &*self.name {
-            _ if self.is_go => Some("Go"),
-            "libjvm.so" => Some("Java"),
-            name if name == "node" || name.starts_with("libnode") => Some("JavaScript"),
-            _ => None,
-        }
+        runtimes::own_heap(&self.name, &self.elf)
     }
 }

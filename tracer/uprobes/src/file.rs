@@ -18,8 +18,11 @@ use rtrace_capture::ebpf::UprobePoint;
 use rtrace_kernel::mappings::{FileIdentity, MappedCode};
 use rtrace_model::Pid;
 use rtrace_stacks::{
-    debug_file, dwarf::Dwarf, elf::Elf, find::open_regular, runtimes::go::GoTable,
-    table::SymbolTable,
+    elf::{
+        Dwarf, Elf, SymbolTable, find_debug_file, find_supplement, open_elf, open_regular,
+        supplement_link,
+    },
+    runtimes::{self, CodeConventions},
 };
 
 const LARGEST_DWARF: u64 = 512 << 20;
@@ -31,7 +34,7 @@ pub struct ProbedFile {
     family: Vec<Pid>,
     pub name: Arc<str>,
     pub identity: FileIdentity,
-    pub is_go: bool,
+    pub(super) conventions: &'static CodeConventions,
     /// Each of these is read when it is first needed.
     debug: OnceCell<Option<Elf>>,
     symbols: OnceCell<SymbolTable>,
@@ -42,11 +45,7 @@ pub struct ProbedFile {
 impl ProbedFile {
     pub fn mapped_by(pid: Pid, mapped: &MappedCode) -> Option<Self> {
         (mapped.identity.inode != 0).then_some(())?;
-        Self::new(
-            rtrace_stacks::find::open_elf(mapped, &[pid])?,
-            &mapped.path,
-            vec![pid],
-        )
+        Self::new(open_elf(mapped, &[pid])?, &mapped.path, vec![pid])
     }
 
     pub fn at(path: &Path) -> Option<Self> {
@@ -64,9 +63,7 @@ impl ProbedFile {
             family,
             name: path.file_name()?.to_string_lossy().into(),
             identity: FileIdentity::of(&elf.file.metadata().ok()?),
-            is_go: [".gopclntab", ".go.buildinfo"]
-                .iter()
-                .any(|name| elf.section(name).is_some()),
+            conventions: runtimes::conventions_of(&elf),
             elf,
             debug: OnceCell::new(),
             symbols: OnceCell::new(),
@@ -89,7 +86,7 @@ impl ProbedFile {
     }
 
     fn debug(&self) -> Option<&Elf> {
-        let find = || debug_file::find(&self.elf, &self.path, &self.family);
+        let find = || find_debug_file(&self.elf, &self.path, &self.family);
         self.debug
             .get_or_init(|| {
                 self.elf
@@ -104,9 +101,8 @@ impl ProbedFile {
     pub(super) fn symbols(&self) -> &SymbolTable {
         self.symbols.get_or_init(|| {
             let mut table = SymbolTable::of(&self.elf, self.debug());
-            if let (None, Ok(Some(go))) = (self.elf.section(".symtab"), GoTable::of(&self.elf)) {
-                go.functions()
-                    .for_each(|(name, code)| table.add(code, name));
+            if self.elf.section(".symtab").is_none() {
+                runtimes::add_functions(&self.elf, &mut table);
             }
             table.sorted()
         })
@@ -116,9 +112,8 @@ impl ProbedFile {
         let load = || {
             let debug = Some(self.debug().unwrap_or(&self.elf))
                 .filter(|it| it.section(".debug_info").is_some())?;
-            let supplement = debug_file::supplement_link(debug).and_then(|(path, id)| {
-                debug_file::find_supplement(debug, &path, &id, &self.family)
-            });
+            let supplement = supplement_link(debug)
+                .and_then(|(path, id)| find_supplement(debug, &path, &id, &self.family));
             Dwarf::load(
                 debug,
                 supplement.as_ref(),
@@ -135,7 +130,7 @@ impl ProbedFile {
             file: &self.elf,
             symbols: self.symbols(),
             facts: self.code_facts.get_or_init(|| CodeFacts::of(&self.elf)),
-            is_go: self.is_go,
+            conventions: self.conventions,
         }
     }
 

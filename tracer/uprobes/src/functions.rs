@@ -14,7 +14,7 @@ use super::{
 use rtrace_capture::ebpf::UprobePlan;
 use rtrace_kernel::perf::matches_glob;
 use rtrace_model::{FunctionFormat, Signature, ValueType};
-use rtrace_stacks::table::demangle;
+use rtrace_stacks::elf::demangle;
 
 /// `[MODULE:]NAME`
 #[derive(Clone, Copy)]
@@ -140,7 +140,7 @@ impl ProbedFile {
             .iter()
             .filter(|(_, kind)| *kind != ValueType::Hidden);
         let needs = Needs {
-            registers: registers::first_arguments(shown.count(), self.is_go),
+            registers: registers::first_arguments(shown.count(), self.conventions),
             exits: true,
         };
         let sites = self
@@ -171,14 +171,16 @@ impl ProbedFile {
             .zip(&arguments)
             .filter(|(_, (_, kind))| *kind != ValueType::Hidden);
         for (index, (source, (_, kind))) in in_registers.enumerate() {
-            *source = typed(registers::argument(index, self.is_go), *kind);
+            *source = typed(registers::argument(index, self.conventions), *kind);
         }
         spec.values[ARGUMENTS] = typed(
             registers::named(registers::RESULT).unwrap_or_default(),
             result,
         );
-        spec.goroutine = registers::named(registers::GOROUTINE)
-            .filter(|_| self.is_go && name.contains('.'))
+        let tasks = self.conventions.tasks.as_ref();
+        spec.goroutine = tasks
+            .filter(|it| (it.runs_on_task)(name))
+            .and_then(|it| registers::named(registers::native(it.register)))
             .unwrap_or_default();
         let points = sites.exits.into_iter().chain([(sites.entry, role::ENTRY)]);
         Ok(UprobePlan {
@@ -198,8 +200,8 @@ impl ProbedFile {
     }
 
     fn signature(&self, function: &FoundFunction) -> Signature {
-        // Go passes its values in its own way, and a compiler's copy of a function may lack some.
-        let is_as_declared = !self.is_go
+        // A copy of a function that the compiler has specialised may lack some arguments.
+        let is_as_declared = self.conventions.follows_c_abi
             && ![".constprop", ".isra"]
                 .iter()
                 .any(|mark| function.name.contains(mark));
@@ -216,7 +218,7 @@ impl ProbedFile {
             }
         });
         declared.flatten().unwrap_or_else(|| {
-            let names = registers::arguments(self.is_go).iter().take(6);
+            let names = registers::native(self.conventions.arguments).iter().take(6);
             (
                 names.map(|name| ((*name).into(), ValueType::Raw)).collect(),
                 ValueType::Raw,

@@ -12,7 +12,7 @@ use std::{
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 
 use super::file::ProbedFile;
-use rtrace_stacks::{elf::name_at, find::open_regular};
+use rtrace_stacks::elf::{name_at, open_regular};
 
 const MOST_FILES: usize = 1024;
 

@@ -1,6 +1,7 @@
 //! Which register holds what, as offsets in the kernel's `pt_regs`.
 
 use rtrace_ebpf::uprobe::{ValueSource, source};
+use rtrace_stacks::runtimes::{CodeConventions, PerArchitecture};
 
 pub const ARM: bool = cfg!(target_arch = "aarch64");
 
@@ -10,24 +11,16 @@ const X86: [&str; 20] = [
     "", "sp",
 ];
 
-const X86_ARGUMENTS: &[&str] = &["rdi", "rsi", "rdx", "rcx", "r8", "r9"];
-const X86_GO_ARGUMENTS: &[&str] = &["rax", "rbx", "rcx", "rdi", "rsi", "r8"];
-const ARM_ARGUMENTS: &[&str] = &["x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7"];
-
 pub const RESULT: &str = if ARM { "x0" } else { "rax" };
-pub const GOROUTINE: &str = if ARM { "x28" } else { "r14" };
 
-pub fn arguments(is_go: bool) -> &'static [&'static str] {
-    match (ARM, is_go) {
-        (true, _) => ARM_ARGUMENTS,
-        (false, true) => X86_GO_ARGUMENTS,
-        (false, false) => X86_ARGUMENTS,
-    }
+/// The value for the architecture that rtrace runs on.
+pub fn native<T>(values: PerArchitecture<T>) -> T {
+    if ARM { values.arm64 } else { values.x86_64 }
 }
 
 /// The registers of the first `count` integer arguments.
-pub fn first_arguments(count: usize, is_go: bool) -> &'static [&'static str] {
-    let all = arguments(is_go);
+pub fn first_arguments(count: usize, conventions: &CodeConventions) -> &'static [&'static str] {
+    let all = native(conventions.arguments);
     &all[..count.min(all.len())]
 }
 
@@ -59,8 +52,8 @@ pub fn named(name: &str) -> Option<ValueSource> {
 }
 
 /// The integer argument at this place. Those that have no register are on the stack.
-pub fn argument(index: usize, is_go: bool) -> ValueSource {
-    let registers = arguments(is_go);
+pub fn argument(index: usize, conventions: &CodeConventions) -> ValueSource {
+    let registers = native(conventions.arguments);
     let on_stack = |sp| ValueSource {
         displacement: 8 * (index - registers.len() + usize::from(!ARM)) as i64,
         source: source::MEMORY,

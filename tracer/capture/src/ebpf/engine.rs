@@ -11,10 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rtrace_ebpf::{
-    control::{Config, option},
-    python::{PythonProcess, SENT_CODE_SLOTS},
-};
+use rtrace_ebpf::control::{Config, option};
 use zerocopy::FromZeros;
 
 use super::{
@@ -22,6 +19,7 @@ use super::{
     collectors,
     probes::Probes,
     rings::Rings,
+    runtimes::InterpreterMaps,
     scanner::Scanner,
     target_maps::{TargetKeys, TargetMaps},
     uprobes::Uprobes,
@@ -29,12 +27,12 @@ use super::{
 use crate::{
     perf::{EventOutput, EventPlan, PerfTarget},
     settings::{CaptureSettings, StackCapture},
-    source::{DrainWaker, Engine, PythonTable, Source},
+    source::{DrainWaker, Engine, InterpreterTable, Source},
     targets::Targets,
 };
 use rtrace_kernel::{
     bugs::READS_TAKE_A_LOCK,
-    ebpf::{Diagnostics, EbpfMap, EbpfObject, EbpfRing, Hook, MappedCell},
+    ebpf::{Diagnostics, EbpfObject, EbpfRing, Hook, MappedCell},
     family, file_limit,
     launch::HeldCommand,
     perf::online_cpus,
@@ -44,7 +42,6 @@ use rtrace_model::{Nanos, Notice, failure::Failure};
 
 /// The most that one pass of the drain takes from one ring.
 const SHARE: usize = 256 << 10;
-const PYTHON_PROCESSES: u32 = 1 << 14;
 /// Further threads send their whole stack at each call.
 const REMEMBERED_STACKS: u32 = 1 << 14;
 const SCAN_FAILED: &str = "cannot look for calls in progress";
@@ -55,7 +52,7 @@ pub struct EbpfEngine {
     chosen: TargetMaps,
     /// Until the session takes it.
     pub uprobes: Option<Uprobes>,
-    pythons: Option<EbpfMap<u32, PythonProcess>>,
+    interpreters: Option<InterpreterMaps>,
     probes: Arc<Probes>,
     /// Until it has begun, and moves to a thread.
     scanner: Option<Scanner>,
@@ -101,8 +98,7 @@ impl EbpfEngine {
         );
         let has_stacks = settings.stacks != StackCapture::None;
         if has_stacks {
-            setup.size("PYTHONS", PYTHON_PROCESSES);
-            setup.size("SENT_CODE", SENT_CODE_SLOTS);
+            InterpreterMaps::size(&mut setup);
         }
         if settings.stacks == StackCapture::All {
             setup.size("SENT_STACKS", REMEMBERED_STACKS);
@@ -177,8 +173,8 @@ impl EbpfEngine {
             targets: targets.clone(),
             uprobes,
             chosen: choice.tell(&mut object)?,
-            pythons: has_stacks
-                .then(|| EbpfMap::new(object.take_map("PYTHONS")?))
+            interpreters: has_stacks
+                .then(|| InterpreterMaps::take(&mut object))
                 .transpose()?,
             scanner: Some(Scanner::new(
                 object,
@@ -216,12 +212,9 @@ fn hook(probe: &Probe) -> Hook<'static> {
 }
 
 impl Engine for EbpfEngine {
-    fn python_table(&mut self) -> Option<PythonTable> {
-        let mut map = self.pythons.take()?;
-        Some(Box::new(move |pid, process| {
-            map.insert(pid.0, process)
-                .context("there are too many Python processes")
-        }))
+    fn interpreter_table(&mut self) -> Option<InterpreterTable> {
+        let mut maps = self.interpreters.take()?;
+        Some(Box::new(move |pid, process| maps.add(pid, process)))
     }
 
     fn begin(&mut self) -> Result<()> {

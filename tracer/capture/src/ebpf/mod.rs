@@ -5,6 +5,7 @@ mod collectors;
 mod engine;
 mod probes;
 mod rings;
+mod runtimes;
 mod scanner;
 mod target_maps;
 mod uprobes;

@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
-    outbox::Outbox,
     reader::{Pieces, TaskMemory, run_plan},
+    record_queue::RecordQueue,
     rules::{Rules, abi_of, is_exec, name_of},
     snapshots::TakenSnapshot,
     task::TaskIdentity,
@@ -160,7 +160,7 @@ impl CallInProgress {
         task: &mut TaskIdentity,
         result: i64,
         now: Nanos,
-        outbox: &Outbox,
+        queue: &RecordQueue,
     ) {
         let result = self
             .injected
@@ -171,7 +171,7 @@ impl CallInProgress {
         if self.is_shown {
             self.run.registers[usize::from(register::RESULT)] = result as u64;
             self.capture(rules, task, self.plan.exit, phase::EXIT);
-            self.send(task, (kind::CALL, 0), result, now, outbox);
+            self.send(task, (kind::CALL, 0), result, now, queue);
         }
     }
 
@@ -182,21 +182,21 @@ impl CallInProgress {
         (kind, flags): (u16, u16),
         result: i64,
         now: Nanos,
-        outbox: &Outbox,
+        queue: &RecordQueue,
     ) {
         if !self.is_shown {
             return;
         }
         let header = task.header(now, kind, self.flags | flags, self.entry.number);
         if let Some(snapshot) = &self.snapshot {
-            snapshot.send(header, outbox);
+            snapshot.send(header, queue);
         }
         let call = Call {
             entered: self.entered.0,
             result,
         };
         let args = &self.entry.args[..usize::from(self.plan.args).min(6)];
-        outbox.send(
+        queue.send(
             header,
             &[call.as_bytes(), args.as_bytes(), &self.pieces.bytes].concat(),
         );

@@ -15,16 +15,16 @@ use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashSet;
 
 use super::{
-    outbox::Outbox,
-    python::PythonWalker,
+    record_queue::RecordQueue,
     rules::Rules,
+    runtimes::InterpreterWalker,
     snapshots::CodeMaps,
-    tracer::{Role, Tracer},
+    tracer::{TraceeMode, Tracer},
 };
 use crate::{
     intervals::Intervals,
     settings::{CaptureSettings, StackCapture},
-    source::{Engine, PythonTable, Source},
+    source::{Engine, InterpreterTable, Source},
     targets::{Follow, Targets},
 };
 use rtrace_kernel::{
@@ -47,13 +47,13 @@ use rtrace_model::{
 const PERIOD: Nanos = Nanos(100_000_000);
 
 pub struct PtraceEngine {
-    outbox: Arc<Outbox>,
+    queue: Arc<RecordQueue>,
     /// A running process is not touched until the run begins.
     waiting: Option<(Tracer, Quarry)>,
     /// The thread's alarm, and a channel that it closes once it has made its last report.
     running: Option<(Arc<Alarm>, Receiver<()>)>,
     quiet: Option<QuietStops>,
-    python: Option<PythonWalker>,
+    interpreters: Option<InterpreterWalker>,
 }
 
 enum Quarry {
@@ -95,11 +95,11 @@ impl PtraceEngine {
                 readers: OutputReaders::default(),
             },
         };
-        let outbox = Arc::new(Outbox::default());
+        let queue = Arc::new(RecordQueue::default());
         let code = pins.filter(|_| rules.stacks).map(CodeMaps::new);
         let is_command = command.is_some();
-        let tracer = Tracer::new(rules, Arc::clone(&outbox), code, command, is_filtered);
-        let mut sources: Vec<Box<dyn Source>> = vec![Box::new(Arc::clone(&outbox))];
+        let tracer = Tracer::new(rules, Arc::clone(&queue), code, command, is_filtered);
+        let mut sources: Vec<Box<dyn Source>> = vec![Box::new(Arc::clone(&queue))];
         // Nothing is counted in the kernel here, so the summary counts each call itself.
         if let Some(length) = settings
             .calls
@@ -109,8 +109,9 @@ impl PtraceEngine {
             sources.push(Box::new(Intervals::new(length)));
         }
         let mut engine = Self {
-            outbox,
-            python: (settings.stacks == StackCapture::All).then(|| tracer.python.clone()),
+            queue,
+            interpreters: (settings.stacks == StackCapture::All)
+                .then(|| tracer.interpreters.clone()),
             waiting: Some((tracer, quarry)),
             running: None,
             quiet: None,
@@ -135,7 +136,7 @@ impl PtraceEngine {
             return Ok(());
         };
         let ((attached, answer), (reporting, reported)) = (mpsc::channel(), mpsc::channel());
-        let outbox = Arc::clone(&self.outbox);
+        let queue = Arc::clone(&self.queue);
         let trace = move || {
             let alarm = Alarm::for_this_thread()
                 .map(Arc::new)
@@ -154,7 +155,7 @@ impl PtraceEngine {
                         ..
                     }
                 );
-                run(&mut tracer, &alarm, &outbox, reporting, must_stay);
+                run(&mut tracer, &alarm, &queue, reporting, must_stay);
             }
         };
         threads::named("ptrace")
@@ -192,7 +193,7 @@ impl Quarry {
                 let tid = Tid(pid.0);
                 ptrace::seize(tid, is_filtered)
                     .map_err(|error| explain_refusal(tid, true, &error))?;
-                tracer.take_in(pid, tid, Role::Launching);
+                tracer.take_in(pid, tid, TraceeMode::Launching);
                 Ok(())
             }
             Self::Running {
@@ -279,12 +280,12 @@ fn attach_to_process(
         new.sort_by_key(|tid| tid.0 == pid.0);
         for tid in new {
             let is_wanted = follow != Follow::Nothing || tid.0 == id.0;
-            let role = if is_wanted {
-                Role::Shown
+            let mode = if is_wanted {
+                TraceeMode::Shown
             } else {
-                Role::Bystander
+                TraceeMode::Bystander
             };
-            let seized = ptrace::seize(tid, false).map(|()| tracer.take_in(pid, tid, role));
+            let seized = ptrace::seize(tid, false).map(|()| tracer.take_in(pid, tid, mode));
             let Some(error) = seized.err().filter(|_| is_wanted) else {
                 continue;
             };
@@ -306,7 +307,7 @@ fn attach_to_process(
 fn run(
     tracer: &mut Tracer,
     alarm: &Alarm,
-    outbox: &Outbox,
+    queue: &RecordQueue,
     reporting: Sender<()>,
     must_stay: bool,
 ) {
@@ -324,7 +325,7 @@ fn run(
         if std::mem::replace(&mut alarm_at, wake_at) != wake_at {
             alarm.set(wake_at - now);
         }
-        if reporting.is_some() && outbox.is_ending.load(Ordering::Acquire) {
+        if reporting.is_some() && queue.is_ending.load(Ordering::Acquire) {
             tracer.stop_showing(now);
             if !must_stay {
                 return tracer.prepare_to_leave();
@@ -332,16 +333,16 @@ fn run(
             reporting = None;
         }
         if !tracer.serve_round(true) {
-            return outbox.is_deserted.store(true, Ordering::Release);
+            return queue.is_deserted.store(true, Ordering::Release);
         }
     }
 }
 
 impl Engine for PtraceEngine {
-    fn python_table(&mut self) -> Option<PythonTable> {
-        let python = self.python.take()?;
+    fn interpreter_table(&mut self) -> Option<InterpreterTable> {
+        let interpreters = self.interpreters.take()?;
         Some(Box::new(move |pid, process| {
-            python.add(pid, process);
+            interpreters.add(pid, process);
             Ok(())
         }))
     }
@@ -352,11 +353,11 @@ impl Engine for PtraceEngine {
     }
 
     fn has_targets(&mut self) -> Result<bool> {
-        Ok(!self.outbox.is_deserted.load(Ordering::Acquire))
+        Ok(!self.queue.is_deserted.load(Ordering::Acquire))
     }
 
     fn end(&mut self, patience: Duration) -> Result<()> {
-        self.outbox.is_ending.store(true, Ordering::Release);
+        self.queue.is_ending.store(true, Ordering::Release);
         if let Some((alarm, reported)) = self.running.take() {
             alarm.set(Nanos(0));
             _ = reported.recv_timeout(patience);

@@ -9,7 +9,7 @@ use rtrace_ebpf::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
 
-use super::{outbox::Outbox, python::PythonWalker};
+use super::{record_queue::RecordQueue, runtimes::InterpreterWalker};
 use rtrace_kernel::{
     mappings::{Pins, mappings_of},
     ptrace::{StoppedTask, stack_registers},
@@ -19,12 +19,12 @@ use rtrace_model::{Pid, Tid};
 pub struct TakenSnapshot {
     flags: u16,
     body: Vec<u8>,
-    python: PythonWalker,
+    interpreters: InterpreterWalker,
     thread_pointer: u64,
 }
 
 impl TakenSnapshot {
-    pub fn of(task: StoppedTask, python: &PythonWalker) -> Option<Self> {
+    pub fn of(task: StoppedTask, interpreters: &InterpreterWalker) -> Option<Self> {
         let found = stack_registers(task)?;
         let from = found.registers.sp & !(BLOCK - 1);
         // The C libraries put a thread's own data just above its stack.
@@ -43,21 +43,21 @@ impl TakenSnapshot {
         Some(Self {
             flags: snapshot_flag::ROUNDED | (u16::from(found.is_compat) * snapshot_flag::COMPAT),
             body: [snapshot.as_bytes(), &bytes[..len]].concat(),
-            python: python.clone(),
+            interpreters: interpreters.clone(),
             thread_pointer: found.thread_pointer,
         })
     }
 
     /// It is for the event with this header, which is to follow.
-    pub fn send(&self, event: Header, outbox: &Outbox) {
+    pub fn send(&self, event: Header, queue: &RecordQueue) {
         let header = Header {
             kind: kind::SNAPSHOT,
             flags: self.flags,
             code: event.kind.into(),
             ..event
         };
-        self.python.walk(header, self.thread_pointer, outbox);
-        outbox.send(header, &self.body);
+        self.interpreters.walk(header, self.thread_pointer, queue);
+        queue.send(header, &self.body);
     }
 }
 
@@ -89,9 +89,9 @@ impl CodeMaps {
     }
 
     /// At its fork or exec. That time tells its perf map from one that another left under its id.
-    pub fn begin(&mut self, event: Header, outbox: &Outbox) {
+    pub fn begin(&mut self, event: Header, queue: &RecordQueue) {
         self.forget(Pid(event.task.pid));
-        outbox.send(
+        queue.send(
             Header {
                 kind: kind::SPACE_CLEARED,
                 ..event
@@ -105,7 +105,7 @@ impl CodeMaps {
     }
 
     /// `event` is a header of the task that is stopped.
-    pub fn bring_up_to_date(&mut self, event: Header, outbox: &Outbox) {
+    pub fn bring_up_to_date(&mut self, event: Header, queue: &RecordQueue) {
         let (pid, tid) = (Pid(event.task.pid), Tid(event.task.tid));
         let code = self.processes.entry(pid).or_default();
         if code.is_current {
@@ -122,7 +122,7 @@ impl CodeMaps {
             if code.told.insert(key) && !earlier.contains(&key) {
                 self.pins.pin(pid, &mapped);
                 let path = mapped.path.as_os_str().as_bytes();
-                outbox.send(
+                queue.send(
                     Header {
                         kind: kind::MAPPING,
                         flags: 0,

@@ -5,7 +5,7 @@ use std::{fs::File, os::unix::fs::FileExt};
 use rtrace_ebpf::record::{Header, Identity, Place, kind};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::outbox::Outbox;
+use super::record_queue::RecordQueue;
 use rtrace_kernel::{
     ptrace::StoppedTask,
     status::{TaskStatus, path_of, text_of},
@@ -72,7 +72,7 @@ impl TaskIdentity {
         }
     }
 
-    pub fn send_place(&mut self, time: Nanos, outbox: &Outbox) {
+    pub fn send_place(&mut self, time: Nanos, queue: &RecordQueue) {
         let tid = self.stopped().0;
         let (status, cgroups) = (TaskStatus::of(tid), text_of(tid, "cgroup"));
         let mut place = Place {
@@ -89,7 +89,7 @@ impl TaskIdentity {
             let len = name.len().min(room.len() - 1);
             room[..len].copy_from_slice(&name.as_bytes()[..len]);
         }
-        outbox.send(self.header(time, kind::PLACE, 0, 0), place.as_bytes());
+        queue.send(self.header(time, kind::PLACE, 0, 0), place.as_bytes());
     }
 
     /// Whether the kernel would discard this signal, were the task not traced.

@@ -31,7 +31,7 @@ use self::{
 use rtrace_capture::perf::{Converter, PerfRecord};
 use rtrace_kernel::perf::bindings as sys;
 use rtrace_model::{Abi, Nanos, Record, RecordSink, Run, Stack};
-use rtrace_stacks::{Debuginfod, PythonGap, PythonSplicer, tracker::StackTracker};
+use rtrace_stacks::{Debuginfod, StackTracker, runtimes::InterpreterSetup};
 
 pub const SIGNATURE: &[u8; 8] = b"PERFILE2";
 
@@ -158,10 +158,10 @@ impl<R: Read + Seek> PerfData<R> {
         data.stacks.symbolizer().use_kallsyms(&[][..])?;
         let server = Debuginfod::if_wanted(options.debuginfod)?;
         data.stacks.symbolizer().use_debuginfod(server);
-        let gap = String::from("perf does not record them; try: rtrace record");
+        let why_missing = "perf does not record them; try: rtrace record";
         data.stacks
             .symbolizer()
-            .use_python(PythonSplicer::new(false, PythonGap::new(gap.into())));
+            .use_interpreters(&InterpreterSetup::new(false, Some(why_missing)));
         while data.ready.is_empty() && data.advance()? {}
         let began = Nanos(data.ready.first().map_or(0, |(header, ..)| header.time));
         let wall = wall_clock(&data.reader.perf_file, began, written);

@@ -34,8 +34,15 @@ const KERNEL: u64 = 2;
 const HAS_RANGE: u64 = 4;
 const GUEST: u64 = 32;
 const HAS_FIRST_LINE: u64 = 64;
-/// The first release ignores these flags, and shows such a frame with its name and line.
-const LANGUAGES: [(Language, u64); 2] = [(Language::Python, 8), (Language::Java, 16)];
+// The table of languages gives each one a flag, which must differ from these and from each other.
+const _: () = {
+    let (mut used, mut index) = (INLINED | KERNEL | HAS_RANGE | GUEST | HAS_FIRST_LINE, 0);
+    while index < Language::ALL.len() {
+        let flag = Language::ALL[index].facts().recording_flag;
+        assert!(flag.is_power_of_two() && used & flag == 0);
+        (used, index) = (used | flag, index + 1);
+    }
+};
 
 #[derive(Default)]
 pub struct StackWriter {
@@ -74,8 +81,7 @@ impl StackWriter {
         let symbol = frame.symbol.as_ref().map_or(0, |it| self.string(it, out));
         let file = frame.file.as_ref().map_or(0, |it| self.string(it, out));
         let module = frame.module.as_ref().map_or(0, |it| self.module(it, out));
-        let language = LANGUAGES.iter().find(|(it, _)| Some(*it) == frame.language);
-        let flags = language.map_or(0, |&(_, flag)| flag)
+        let flags = frame.language.map_or(0, |it| it.facts().recording_flag)
             + u64::from(frame.inlined) * INLINED
             + u64::from(frame.kernel) * KERNEL
             + u64::from(frame.guest) * GUEST
@@ -201,9 +207,10 @@ impl StackReader {
             inlined: flags & INLINED != 0,
             kernel: flags & KERNEL != 0,
             guest: flags & GUEST != 0,
-            language: LANGUAGES
+            language: Language::ALL
                 .iter()
-                .find_map(|&(it, flag)| (flags & flag != 0).then_some(it)),
+                .copied()
+                .find(|it| flags & it.facts().recording_flag != 0),
             ..Frame::default()
         };
         frame.addr = body.difference(frame.offset)?;

@@ -87,7 +87,7 @@ fn stack_of(symbol: String) -> Stack {
 fn any_stack() -> impl Strategy<Value = Stack> {
     let text = || prop::option::of("[ab<é]{0,2}");
     let numbers = any::<(u64, u64, Option<(u64, u64)>, [Option<u32>; 2], [bool; 3])>();
-    let language = prop::option::of(prop::sample::select(&[Language::Python, Language::Java]));
+    let language = prop::option::of(prop::sample::select(Language::ALL));
     let parts = (text(), text(), text(), numbers, language);
     let frame = parts.prop_map(|(symbol, file, path, numbers, language)| {
         let (addr, offset, range, [line, first_line], [inlined, kernel, guest]) = numbers;

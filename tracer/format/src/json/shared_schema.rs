@@ -1,5 +1,9 @@
 //! The members that several types of line have.
 
+use std::sync::LazyLock;
+
+use rtrace_model::Language;
+
 use super::member_schema::{
     JsonType::{self, Address, Boolean, Integer, Word},
     Member, always, exact, maybe, objects,
@@ -7,6 +11,10 @@ use super::member_schema::{
 
 #[rustfmt::skip]
 pub fn stack() -> Vec<Member> {
+    static LANGUAGE: LazyLock<String> = LazyLock::new(|| {
+        let names = Vec::from_iter(Language::ALL.iter().map(|it| it.name()));
+        names.join(" or ") + ", if an interpreter or a virtual machine ran it"
+    });
     let frame = vec![
         always("addr", Address, "In the process, or the kernel"),
         always("symbol", Word, "The function").or_null(),
@@ -17,7 +25,7 @@ pub fn stack() -> Vec<Member> {
         maybe("inlined", Boolean, "It was inlined into the next frame"),
         maybe("kernel", Boolean, "It is in the kernel"),
         maybe("guest", Boolean, "It is in a KVM guest"),
-        maybe("language", Word, "python or java, if an interpreter or a virtual machine ran it"),
+        maybe("language", Word, &LANGUAGE),
     ];
     vec![
         maybe("stack", objects(frame), "Frames, innermost first; never on a fork, exec or exit"),

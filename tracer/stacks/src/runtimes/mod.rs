@@ -1,10 +1,82 @@
-//! What language runtimes know of their own code. One comes in at one of three places:
+//! Language runtimes. `list` has them all, and `interface` says what each one can implement.
 //!
-//! - If its tables are in the binary, they describe a site as DWARF would: `Binary::describe`.
-//! - If its frames are on the thread's stack, it steps out of them: `StackWalk::walk`.
-//! - If its frames are elsewhere, it puts them among the native ones once those are walked:
-//!   `Interner::steps`, in `Symbolizer::stack`.
+//! Code outside this folder names no runtime: it calls the functions here, which ask each in turn.
 
-pub mod go;
-pub mod hotspot;
-pub mod python;
+mod conventions;
+mod go;
+mod hotspot;
+pub(crate) mod interface;
+mod interpreters;
+mod jit_only;
+mod list;
+mod node;
+mod python;
+
+use std::{path::Path, rc::Rc};
+
+pub use self::{
+    conventions::{CodeConventions, PerArchitecture},
+    interpreters::{InterpreterFinders, InterpreterSetup},
+};
+use self::{
+    interface::{FunctionTable, MappedLibrary, SharedMachine},
+    list::RUNTIMES,
+};
+use crate::elf::{file::Elf, symbols::SymbolTable};
+use rtrace_model::Pid;
+
+/// The rules that the machine code in this file follows.
+pub fn conventions_of(elf: &Elf) -> &'static CodeConventions {
+    let own = RUNTIMES.iter().find_map(|it| it.conventions(elf));
+    own.unwrap_or(&CodeConventions::C)
+}
+
+/// The name of the language, if this file holds a runtime whose objects do not come from `malloc`.
+pub fn own_heap(file_name: &str, elf: &Elf) -> Option<&'static str> {
+    RUNTIMES.iter().find_map(|it| it.own_heap(file_name, elf))
+}
+
+/// Adds the functions that a runtime's own table lists, for a file that was stripped.
+pub fn add_functions(elf: &Elf, symbols: &mut SymbolTable) {
+    if let Ok(Some(table)) = function_table(elf) {
+        table.for_each_function(&mut |name, code| symbols.add(code, name));
+    }
+}
+
+/// Whether a process that maps this file probably runs an interpreter.
+pub fn suggests_interpreter(path: &Path) -> bool {
+    RUNTIMES.iter().any(|it| it.suggests_interpreter(path))
+}
+
+/// A runtime's own table of the functions in this file. The error has the runtime's name, and the
+/// reason why its table is not understood.
+pub(crate) fn function_table(
+    elf: &Elf,
+) -> Result<Option<Box<dyn FunctionTable>>, (&'static str, &'static str)> {
+    let read = RUNTIMES.iter().find_map(|it| {
+        let table = it.function_table(elf).map_err(|why| (it.name(), why));
+        table.transpose()
+    });
+    read.transpose()
+}
+
+/// The virtual machine that process `pid` runs by mapping `library`, after the name of its runtime.
+pub(crate) fn virtual_machine(
+    pid: Pid,
+    library: Rc<dyn MappedLibrary>,
+) -> Option<(&'static str, SharedMachine)> {
+    RUNTIMES
+        .iter()
+        .find_map(|it| Some((it.name(), it.virtual_machine(pid, &library)?)))
+}
+
+/// The name of the runtime among these mapped files, and how to make it name its JIT code.
+pub(crate) fn jit_advice(file_names: &[&str]) -> (&'static str, &'static str) {
+    let is_mapped = |prefix: &&str| file_names.iter().any(|name| name.starts_with(prefix));
+    let known = RUNTIMES.iter().find_map(|it| {
+        let advice = it.jit_advice()?;
+        let is_it = advice.file_prefixes.iter().any(is_mapped);
+        is_it.then(|| (it.name(), advice.remedy))
+    });
+    known.unwrap_or(("JIT", "the runtime's option for a perf map or a jitdump"))
+}

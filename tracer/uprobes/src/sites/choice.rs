@@ -169,7 +169,7 @@ impl<'a> Code<'a> {
             .taken
             .iter()
             .copied()
-            .filter(|it| !self.is_go && self.unwind_entry(*it).is_none());
+            .filter(|it| !self.conventions.is_regular && self.unwind_entry(*it).is_none());
         let accessed = uses.accessed.iter().map(|it| it.0);
         let data = BTreeSet::from_iter(
             accessed
@@ -185,8 +185,9 @@ impl<'a> Code<'a> {
                 .values()
                 .all(|it| !matches!(it.flow, Flow::IndirectJump(_)))
         };
-        walk.is_lost |=
-            !self.is_go && !walk.bare_continuations.is_disjoint(&uses.taken) && has_no_labels();
+        walk.is_lost |= !self.conventions.is_regular
+            && !walk.bare_continuations.is_disjoint(&uses.taken)
+            && has_no_labels();
         walk.uses.accessed.append(&mut uses.accessed);
         Ok(walk)
     }
@@ -226,11 +227,12 @@ impl<'a> Code<'a> {
             .clone()
     }
 
-    /// When Go has grown a stack, it starts the function again. So a call begins after that test.
+    /// Where the prologue's check of the stack's size ends. A runtime that has to grow the stack
+    /// starts the function again, so a call counts as begun only after that check.
     fn after_stack_check(self, body: &Body) -> Option<u64> {
-        const STACK_GUARD: i64 = 16;
-        let guard = (Some(self.machine().goroutine()), STACK_GUARD);
-        let mut first = body.sweep(body.range.start).take(4).filter(|_| self.is_go);
+        let offset = self.conventions.tasks.as_ref()?.stack_guard;
+        let guard = (self.machine().task_register(self.conventions), offset);
+        let mut first = body.sweep(body.range.start).take(4);
         let check = first.find(|it| {
             it.memory
                 .is_some_and(|it| (it.base, it.displacement) == guard)
@@ -253,8 +255,8 @@ impl<'a> Code<'a> {
     /// there. Also whether a store comes before it.
     fn entry(self, walk: &Walk<'_>, begin: u64, needs: Needs<'_>) -> Option<(u64, bool)> {
         let (machine, body) = (self.machine(), &walk.parts[0]);
-        let goroutine = self.is_go.then(|| machine.goroutine());
-        let others = [Some(machine.sp()), machine.link(), goroutine]
+        let task = machine.task_register(self.conventions);
+        let others = [Some(machine.sp()), machine.link(), task]
             .into_iter()
             .flatten();
         let kept = others.fold(machine.mask(needs.registers), |mask, it| mask | 1 << it);

@@ -18,7 +18,10 @@ use super::{
     machine::Machine,
     references::{ReferenceKind, References},
 };
-use rtrace_stacks::{elf::Elf, table::SymbolTable};
+use rtrace_stacks::{
+    elf::{Elf, SymbolTable},
+    runtimes::CodeConventions,
+};
 
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
@@ -66,7 +69,7 @@ pub struct Code<'a> {
     pub file: &'a Elf,
     pub symbols: &'a SymbolTable,
     pub facts: &'a CodeFacts,
-    pub is_go: bool,
+    pub conventions: &'a CodeConventions,
 }
 
 /// The bytes of one function, or of a piece that the compiler split off.
@@ -100,9 +103,11 @@ impl<'a> Code<'a> {
             .any(|it| it.contains(&address))
     }
 
-    /// Whether a constant in an instruction can be an address. Go never uses one as such.
+    /// Whether a constant in an instruction can be an address.
     pub(super) fn is_address(self, number: u64) -> bool {
-        self.layout().is_fixed && !self.is_go && self.file.segments.offset(number).is_some()
+        self.layout().is_fixed
+            && !self.conventions.is_regular
+            && self.file.segments.offset(number).is_some()
     }
 
     pub(super) fn body(self, range: Range<u64>) -> Option<Body> {

@@ -5,6 +5,7 @@ use super::{
     instruction::{Instruction, RegisterNumber},
     x86,
 };
+use rtrace_stacks::runtimes::{CodeConventions, PerArchitecture};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Machine {
@@ -34,32 +35,44 @@ impl Machine {
     }
 
     /// A bit for each register that has the same value after a call.
-    pub fn kept_by_calls(self, is_go: bool) -> u32 {
-        match (self, is_go) {
-            (Self::X86, true) => 1 << x86::SP | 1 << x86::FP,
-            (Self::X86, false) => self.mask(&["rbx", "rsp", "rbp", "r12", "r13", "r14", "r15"]),
-            (Self::Arm64, true) => 1 << arm64::SP | 1 << arm64::FP,
-            (Self::Arm64, false) => 1 << arm64::SP | 0x7ff << 19,
+    pub fn kept_by_calls(self, conventions: &CodeConventions) -> u32 {
+        1 << self.sp() | self.mask(self.pick(conventions.callee_saved))
+    }
+
+    /// A bit each for the stack pointer and the frame pointer.
+    pub fn frame_registers(self) -> u32 {
+        match self {
+            Self::X86 => 1 << x86::SP | 1 << x86::FP,
+            Self::Arm64 => 1 << arm64::SP | 1 << arm64::FP,
         }
     }
 
     /// A bit for each of these general registers.
     pub fn mask(self, names: &[&str]) -> u32 {
-        let number = |name: &&str| match self {
-            Self::X86 => x86::NAMES.iter().position(|it| it == name),
-            Self::Arm64 => name.strip_prefix('x')?.parse().ok(),
-        };
-        names
-            .iter()
-            .filter_map(number)
-            .fold(0, |mask, it| mask | 1 << it)
+        let numbers = names.iter().filter_map(|name| self.number(name));
+        numbers.fold(0, |mask, it| mask | 1 << it)
     }
 
-    /// The register in which Go keeps its current goroutine.
-    pub fn goroutine(self) -> RegisterNumber {
+    /// The register that points to the current task, if the code's runtime has tasks of its own.
+    pub fn task_register(self, conventions: &CodeConventions) -> Option<RegisterNumber> {
+        self.number(self.pick(conventions.tasks.as_ref()?.register))
+    }
+
+    fn number(self, name: &str) -> Option<RegisterNumber> {
         match self {
-            Self::X86 => 14,
-            Self::Arm64 => 28,
+            Self::X86 => x86::NAMES
+                .iter()
+                .position(|it| *it == name)?
+                .try_into()
+                .ok(),
+            Self::Arm64 => name.strip_prefix('x')?.parse().ok(),
+        }
+    }
+
+    fn pick<T>(self, values: PerArchitecture<T>) -> T {
+        match self {
+            Self::X86 => values.x86_64,
+            Self::Arm64 => values.arm64,
         }
     }
 }

@@ -7,7 +7,10 @@ use object::elf::{EM_AARCH64, EM_X86_64};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{Code, CodeFacts, Hazard, Needs, machine::Machine};
-use rtrace_stacks::{elf::Elf, table::SymbolTable};
+use rtrace_stacks::{
+    elf::{Elf, SymbolTable},
+    runtimes::CodeConventions,
+};
 
 const START: u64 = 0x100;
 
@@ -37,7 +40,7 @@ fn sites(machine: u16, function: &[u8]) -> Result<(u64, Vec<u64>), Hazard> {
         file: &file,
         symbols: &symbols,
         facts: &CodeFacts::of(&file),
-        is_go: false,
+        conventions: &CodeConventions::C,
     };
     let sites = code.function_sites(
         START..end,

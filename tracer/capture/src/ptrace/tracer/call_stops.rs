@@ -2,7 +2,7 @@
 
 use rtrace_ebpf::record::kind;
 
-use super::{Role, Tracer};
+use super::{TraceeMode, Tracer};
 use crate::{
     injection::Injection,
     ptrace::{
@@ -57,14 +57,14 @@ impl Tracer {
         let entry = earlier.unwrap_or(entry);
         // Only attaching hides the start of a call that is wanted. Any other has had its line.
         let is_new = task.latest.replace(entry).is_none() || earlier.is_none();
-        if task.role == Role::Launching && is_exec(name_of(entry.is_compat, entry.number)) {
-            task.role = Role::Shown;
+        if task.mode == TraceeMode::Launching && is_exec(name_of(entry.is_compat, entry.number)) {
+            task.mode = TraceeMode::Shown;
         }
         let mut call = CallInProgress::begin(
             &self.rules,
             &task.identity,
             entry,
-            task.role == Role::Shown && is_new,
+            task.mode == TraceeMode::Shown && is_new,
         );
         // A call that another filter refuses never gets to ours.
         self.relies_on_filter &= !installs_filter(call.name, &entry.args);
@@ -72,8 +72,8 @@ impl Tracer {
             let header = task.identity.header(clock::now(), kind::CALL, 0, 0);
             self.code
                 .iter_mut()
-                .for_each(|code| code.bring_up_to_date(header, &self.outbox));
-            call.snapshot = TakenSnapshot::of(task.identity.stopped(), &self.python);
+                .for_each(|code| code.bring_up_to_date(header, &self.queue));
+            call.snapshot = TakenSnapshot::of(task.identity.stopped(), &self.interpreters);
         }
         if let Some(injection) = call
             .choose_injection(&self.rules, &mut task.counts)
@@ -85,11 +85,11 @@ impl Tracer {
         call.entered = if earlier.is_some() { Nanos(0) } else { now };
         // An exec's stack must be unwound while its program is still mapped.
         if let Some(snapshot) = call.snapshot.take_if(|_| is_exec(call.name)) {
-            snapshot.send(task.identity.header(now, kind::CALL, 0, 0), &self.outbox);
+            snapshot.send(task.identity.header(now, kind::CALL, 0, 0), &self.queue);
         }
         if earlier.is_some() && self.rules.shows_blocked {
             call.is_overdue = true;
-            call.send(&mut task.identity, (kind::BLOCKED, 0), 0, now, &self.outbox);
+            call.send(&mut task.identity, (kind::BLOCKED, 0), 0, now, &self.queue);
         }
         let Injection {
             signal,
@@ -131,7 +131,7 @@ impl Tracer {
     pub(super) fn finish_call(&mut self, tid: Tid, result: i64, now: Nanos) -> Option<Nanos> {
         let task = self.tasks.get_mut(&tid)?;
         let mut call = task.call.take()?;
-        call.finish(&self.rules, &mut task.identity, result, now, &self.outbox);
+        call.finish(&self.rules, &mut task.identity, result, now, &self.queue);
         if let Some(code) = self
             .code
             .as_mut()

@@ -11,7 +11,7 @@ use rtrace_ebpf::record::{CpuTime, Exit, Fork, call_flag, cpu_time, exit_flag, k
 use rustix::process::{getgid, getuid};
 use zerocopy::IntoBytes;
 
-use super::{Role, TracedTask, Tracer};
+use super::{TracedTask, TraceeMode, Tracer};
 use crate::{
     FoundCommand,
     ptrace::{clones::ClearedFlag, rules::is_exec},
@@ -38,30 +38,30 @@ impl Tracer {
         } else {
             Pid(child.0)
         };
-        if parent.role == Role::Shown {
-            self.python.inherit(parent.identity.pid(), pid);
+        if parent.mode == TraceeMode::Shown {
+            self.interpreters.inherit(parent.identity.pid(), pid);
             let fork = Fork {
                 child_pid: pid.0,
                 child_tid: child.0,
             };
-            self.outbox.send(
+            self.queue.send(
                 parent.identity.header(now, kind::FORK, 0, 0),
                 fork.as_bytes(),
             );
         }
-        let role = match self.rules.follow {
-            Follow::Children => parent.role,
-            Follow::Threads if is_thread => parent.role,
-            Follow::Nothing if is_thread => Role::Bystander,
-            Follow::Threads | Follow::Nothing => Role::Unwanted,
+        let mode = match self.rules.follow {
+            Follow::Children => parent.mode,
+            Follow::Threads if is_thread => parent.mode,
+            Follow::Nothing if is_thread => TraceeMode::Bystander,
+            Follow::Threads | Follow::Nothing => TraceeMode::Unwanted,
         };
         self.put_back_flag(tid);
         // A child that was taken for an orphan may have ended or been let go since.
         if !self.adopted.remove(&child)
             || self.unclaimed.contains_key(&child)
-            || processes::has_thread(pid, child) && role != Role::Unwanted
+            || processes::has_thread(pid, child) && mode != TraceeMode::Unwanted
         {
-            self.claim(pid, child, role, cleared_flag);
+            self.claim(pid, child, mode, cleared_flag);
         }
         Some(())
     }
@@ -70,19 +70,19 @@ impl Tracer {
         &mut self,
         pid: Pid,
         tid: Tid,
-        role: Role,
+        mode: TraceeMode,
         cleared_flag: Option<ClearedFlag>,
     ) {
         if !self.tasks.contains_key(&tid) {
-            self.take_in(pid, tid, role);
+            self.take_in(pid, tid, mode);
             self.tasks
                 .entry(tid)
                 .and_modify(|task| task.cleared_flag = cleared_flag);
             if let Some((code, task)) = self.code.as_mut().zip(self.tasks.get_mut(&tid))
                 && pid.0 == tid.0
-                && role == Role::Shown
+                && mode == TraceeMode::Shown
             {
-                code.begin(task.identity.header(clock::now(), 0, 0, 0), &self.outbox);
+                code.begin(task.identity.header(clock::now(), 0, 0, 0), &self.queue);
             }
         }
         if let Some((stop, _)) = self.unclaimed.remove(&tid) {
@@ -98,27 +98,27 @@ impl Tracer {
         }
         task.identity.become_leader();
         // Without stops at calls, this is the first that is seen of the command's exec.
-        if task.role == Role::Launching {
-            task.role = Role::Shown;
+        if task.mode == TraceeMode::Launching {
+            task.mode = TraceeMode::Shown;
         }
         if let Some(code) = &mut self.code {
-            code.begin(task.identity.header(now, 0, 0, 0), &self.outbox);
+            code.begin(task.identity.header(now, 0, 0, 0), &self.queue);
         }
         let program = task
             .call
             .as_mut()
             .map(|call| std::mem::take(&mut call.program))
             .unwrap_or_default();
-        if task.role == Role::Shown {
-            task.identity.send_place(now, &self.outbox);
-            self.outbox.send(
+        if task.mode == TraceeMode::Shown {
+            task.identity.send_place(now, &self.queue);
+            self.queue.send(
                 task.identity.header(now, kind::EXEC, 0, former.0),
                 &[&program[..], &[0]].concat(),
             );
             if self.rules.command_lines {
                 let header = task.identity.header(now, 0, 0, 0);
                 let (header, body) = FoundCommand::of(Pid(tid.0)).after_exec(header);
-                self.outbox.send(header, &body);
+                self.queue.send(header, &body);
             }
         }
         self.tasks.insert(tid, task);
@@ -154,26 +154,26 @@ impl Tracer {
         let identity = &mut self.shown(tid)?.identity;
         let nanos = status::cpu_time(identity.pid(), tid)?.0;
         let header = identity.header(now, kind::CPU_TIME, cpu_time::LAST, 0);
-        self.outbox.send(header, CpuTime { nanos }.as_bytes());
+        self.queue.send(header, CpuTime { nanos }.as_bytes());
         Some(())
     }
 
     pub(super) fn exit(&mut self, tid: Tid, status: u32, now: Nanos) -> Option<()> {
         let task = self.tasks.get_mut(&tid)?;
         task.resumed = None;
-        let (role, call, pid) = (
-            std::mem::replace(&mut task.role, Role::Hidden),
+        let (mode, call, pid) = (
+            std::mem::replace(&mut task.mode, TraceeMode::Hidden),
             task.call.take(),
             task.identity.pid(),
         );
-        matches!(role, Role::Shown | Role::Launching).then_some(())?;
+        matches!(mode, TraceeMode::Shown | TraceeMode::Launching).then_some(())?;
         if let Some(call) = &call {
             call.send(
                 &mut task.identity,
                 (kind::CALL, call_flag::UNFINISHED),
                 0,
                 now,
-                &self.outbox,
+                &self.queue,
             );
         }
         let mut header = task.identity.header(now, kind::EXIT, 0, status);
@@ -181,7 +181,7 @@ impl Tracer {
         *left -= 1;
         if *left == 0 {
             self.threads.remove(&pid);
-            self.python.forget(pid);
+            self.interpreters.forget(pid);
             self.code.iter_mut().for_each(|code| code.forget(pid));
             header.flags = exit_flag::LAST;
         }
@@ -200,7 +200,7 @@ impl Tracer {
             successor: successor.map_or(0, |(tid, _)| tid.0),
             reserved: 0,
         };
-        self.outbox.send(header, exit.as_bytes());
+        self.queue.send(header, exit.as_bytes());
         Some(())
     }
 
@@ -210,9 +210,9 @@ impl Tracer {
         self.tasks.remove(&tid);
         self.deadlines.remove(&tid);
         self.signalled.remove(&Pid(tid.0));
-        let is_bystander = |task: &TracedTask| task.role == Role::Bystander;
+        let is_bystander = |task: &TracedTask| task.mode == TraceeMode::Bystander;
         if self.unclaimed.is_empty() && self.tasks.values().all(is_bystander) {
-            self.outbox.is_deserted.store(true, Ordering::Release);
+            self.queue.is_deserted.store(true, Ordering::Release);
         }
         if let Some(command) = self.command.take_if(|it| it.pid.0 == tid.0) {
             command.has_ended(status);

@@ -14,16 +14,16 @@ use rtrace_ebpf::record::{Signal, call_flag, kind, signal_flag};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
 
-pub use self::traced::Role;
+pub use self::traced::TraceeMode;
 use self::{
     stops::StopQueue,
     traced::{Tasks, TracedTask},
 };
 use super::{
     calls::sleeping_call,
-    outbox::Outbox,
-    python::PythonWalker,
+    record_queue::RecordQueue,
     rules::Rules,
+    runtimes::InterpreterWalker,
     snapshots::{CodeMaps, TakenSnapshot},
     task::{OPEN_NAMES, TaskIdentity},
 };
@@ -38,7 +38,7 @@ use rtrace_model::{Nanos, Pid, Tid};
 
 pub struct Tracer {
     rules: Rules,
-    outbox: Arc<Outbox>,
+    queue: Arc<RecordQueue>,
     /// `None` if no snapshots are taken, or if perf events tell of the mappings.
     code: Option<CodeMaps>,
     command: Option<TracedCommand>,
@@ -65,13 +65,13 @@ pub struct Tracer {
     /// Once we are leaving: the tasks that wait in a stop to be let go.
     held: Option<FxHashSet<Tid>>,
     warned_of: FxHashSet<PathBuf>,
-    pub python: PythonWalker,
+    pub interpreters: InterpreterWalker,
 }
 
 impl Tracer {
     pub fn new(
         rules: Rules,
-        outbox: Arc<Outbox>,
+        queue: Arc<RecordQueue>,
         code: Option<CodeMaps>,
         command: Option<TracedCommand>,
         is_filtered: bool,
@@ -79,7 +79,7 @@ impl Tracer {
         Self {
             stops: StopQueue::new(is_filtered || rules.only_processes),
             rules,
-            outbox,
+            queue,
             code,
             command,
             relies_on_filter: is_filtered,
@@ -95,7 +95,7 @@ impl Tracer {
             unclaimed: FxHashMap::default(),
             delayed: FxHashMap::default(),
             warned_of: FxHashSet::default(),
-            python: PythonWalker::default(),
+            interpreters: InterpreterWalker::default(),
         }
     }
 
@@ -103,22 +103,22 @@ impl Tracer {
         self.tasks.len() + self.unclaimed.len()
     }
 
-    pub fn take_in(&mut self, pid: Pid, tid: Tid, role: Role) {
+    pub fn take_in(&mut self, pid: Pid, tid: Tid, mode: TraceeMode) {
         let mut identity = TaskIdentity::new(pid, tid, self.tasks.len() < OPEN_NAMES);
-        if matches!(role, Role::Shown | Role::Launching) {
+        if matches!(mode, TraceeMode::Shown | TraceeMode::Launching) {
             *self.threads.entry(pid).or_default() += 1;
         }
-        if role == Role::Shown {
-            identity.send_place(clock::now(), &self.outbox);
+        if mode == TraceeMode::Shown {
+            identity.send_place(clock::now(), &self.queue);
         }
-        self.tasks.insert(tid, TracedTask::new(identity, role));
+        self.tasks.insert(tid, TracedTask::new(identity, mode));
     }
 
     /// Asks each task that has been attached to for its first stop. An ignored signal for a task
     /// that is stopped goes to another thread, so all threads must be attached to before this.
     pub fn stop_all(&mut self) {
         for (&tid, task) in &mut self.tasks {
-            task.sleeping = sleeping_call(tid).filter(|_| task.role != Role::Launching);
+            task.sleeping = sleeping_call(tid).filter(|_| task.mode != TraceeMode::Launching);
             interrupt(tid);
         }
     }
@@ -163,7 +163,7 @@ impl Tracer {
             }
             return;
         };
-        if task.role == Role::Unwanted && !matches!(stop, Stop::Ended(_) | Stop::Signal(_)) {
+        if task.mode == TraceeMode::Unwanted && !matches!(stop, Stop::Ended(_) | Stop::Signal(_)) {
             self.tasks.remove(&tid);
             return stopped.resume(Resumption::Detach);
         }
@@ -232,7 +232,7 @@ impl Tracer {
             Stop::Ended(status) => return self.end(tid, status, now),
         }
         let skips_calls = |task: &TracedTask| {
-            (self.skips_calls() || task.role == Role::Bystander && REGISTERS_KEEP_CALL)
+            (self.skips_calls() || task.mode == TraceeMode::Bystander && REGISTERS_KEEP_CALL)
                 && !task.needs_call_stop()
         };
         let how = if self.tasks.get(&tid).is_none_or(skips_calls) {
@@ -259,7 +259,7 @@ impl Tracer {
     fn shown(&mut self, tid: Tid) -> Option<&mut TracedTask> {
         self.tasks
             .get_mut(&tid)
-            .filter(|task| task.role == Role::Shown)
+            .filter(|task| task.mode == TraceeMode::Shown)
     }
 
     fn signal(&mut self, tid: Tid, number: i32, now: Nanos) -> Option<()> {
@@ -272,14 +272,14 @@ impl Tracer {
             | (u16::from(task.is_nested) * signal_flag::NESTED);
         let header = task.header(now, kind::SIGNAL, flags, number as u32);
         if self.rules.stacks
-            && let Some(snapshot) = TakenSnapshot::of(StoppedTask(tid), &self.python)
+            && let Some(snapshot) = TakenSnapshot::of(StoppedTask(tid), &self.interpreters)
         {
             self.code
                 .iter_mut()
-                .for_each(|code| code.bring_up_to_date(header, &self.outbox));
-            snapshot.send(header, &self.outbox);
+                .for_each(|code| code.bring_up_to_date(header, &self.queue));
+            snapshot.send(header, &self.queue);
         }
-        self.outbox.send(header, signal.as_bytes());
+        self.queue.send(header, signal.as_bytes());
         Some(())
     }
 
@@ -310,7 +310,7 @@ impl Tracer {
                 .filter(|call| !call.is_overdue && now - call.entered >= BLOCKED_AFTER)
             {
                 call.is_overdue = true;
-                call.send(&mut task.identity, (kind::BLOCKED, 0), 0, now, &self.outbox);
+                call.send(&mut task.identity, (kind::BLOCKED, 0), 0, now, &self.queue);
             }
         }
     }
@@ -325,11 +325,11 @@ impl Tracer {
                     (kind::CALL, call_flag::DETACHED),
                     0,
                     now,
-                    &self.outbox,
+                    &self.queue,
                 );
                 call.is_shown = false;
             }
-            task.role = Role::Hidden;
+            task.mode = TraceeMode::Hidden;
         }
         self.end_delays(Nanos(u64::MAX));
     }

@@ -1,6 +1,6 @@
 //! New tasks that no parent will tell of, because it was killed in the call that made them.
 
-use super::{Role, Tracer};
+use super::{TraceeMode, Tracer};
 use crate::{settings::BLOCKED_AFTER, targets::Follow};
 use rtrace_kernel::{processes, ptrace::Stop, status::TaskStatus};
 use rtrace_model::{Nanos, Pid, Tid};
@@ -59,15 +59,15 @@ impl Tracer {
             self.unclaimed.get(&tid),
             Some((Stop::Exiting | Stop::Ended(_), _))
         );
-        let role = match self.rules.follow {
+        let mode = match self.rules.follow {
             // A thread that is killed with its process, before its first instruction.
-            _ if is_dying && pid.0 != tid.0 || !self.is_showing => Role::Hidden,
-            Follow::Children => Role::Shown,
-            Follow::Threads if pid.0 != tid.0 => Role::Shown,
-            Follow::Nothing if pid.0 != tid.0 => Role::Bystander,
-            Follow::Threads | Follow::Nothing => Role::Unwanted,
+            _ if is_dying && pid.0 != tid.0 || !self.is_showing => TraceeMode::Hidden,
+            Follow::Children => TraceeMode::Shown,
+            Follow::Threads if pid.0 != tid.0 => TraceeMode::Shown,
+            Follow::Nothing if pid.0 != tid.0 => TraceeMode::Bystander,
+            Follow::Threads | Follow::Nothing => TraceeMode::Unwanted,
         };
         self.adopted.insert(tid);
-        self.claim(pid, tid, role, None);
+        self.claim(pid, tid, mode, None);
     }
 }

@@ -19,7 +19,7 @@ use rtrace_model::{Nanos, Pid, Tid};
 pub type Tasks = FxHashMap<Tid, TracedTask>;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
-pub enum Role {
+pub enum TraceeMode {
     /// The command, which is shown from its exec.
     Launching,
     Shown,
@@ -34,7 +34,7 @@ pub enum Role {
 
 pub struct TracedTask {
     pub identity: TaskIdentity,
-    pub role: Role,
+    pub mode: TraceeMode,
     pub call: Option<CallInProgress>,
     /// The call that it slept in when we attached.
     pub sleeping: Option<CallEntry>,
@@ -60,10 +60,10 @@ pub struct TracedTask {
 }
 
 impl TracedTask {
-    pub fn new(identity: TaskIdentity, role: Role) -> Self {
+    pub fn new(identity: TaskIdentity, mode: TraceeMode) -> Self {
         Self {
             identity,
-            role,
+            mode,
             call: None,
             sleeping: None,
             latest: None,

@@ -12,7 +12,7 @@ use super::{
     method::Methods,
     unloading::Unloading,
 };
-use crate::{ranges::Ranges, rule::UnwindRule, site::Site};
+use crate::{elf::rule::UnwindRule, ranges::Ranges, site::Site};
 use rtrace_kernel::clock;
 use rtrace_model::{Frame, Module, Nanos};
 

@@ -8,10 +8,11 @@ use super::{
     layout::{BlobParts, Vm},
     memory::Fields,
     method::{Method, Methods},
-    shape::{self, FrameShape},
+    shape,
+    shape::FrameShape,
     stream::{CompressedStream, LONGEST_NUMBER},
 };
-use crate::{rule::UnwindRule, site::Site};
+use crate::{elf::rule::UnwindRule, site::Site};
 use rtrace_model::{Frame, Nanos};
 
 const PCS_LIMIT: u64 = 4 << 20;

@@ -5,7 +5,10 @@ use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{layout::Vm, stream::CompressedStream, unloading::Unloading};
-use crate::{elf::NAME_LIMIT, rule::UnwindRule, site::Site};
+use crate::{
+    elf::{file::NAME_LIMIT, rule::UnwindRule},
+    site::Site,
+};
 use rtrace_kernel::clock;
 use rtrace_model::{Frame, Language, Nanos};
 

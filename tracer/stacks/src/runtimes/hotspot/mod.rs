@@ -16,11 +16,12 @@ mod tests;
 mod unloading;
 mod walk;
 
-use std::{cell::Cell, io, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    io,
+    rc::Rc,
+};
 
-use rtrace_ebpf::stack::Registers;
-
-pub use self::walk::{Caller, NativeView};
 use self::{
     code_cache::CodeCache,
     layout::{Layout, VERSIONS, Vm},
@@ -28,22 +29,52 @@ use self::{
     structs::VmStructs,
     walk::JavaWalk,
 };
-use crate::{jit::advice, live::LiveThread, mapped_file::MappedFile, site::Site};
+use super::interface::{
+    Caller, JitAdvice, MappedLibrary, PendingFrame, Runtime, SharedMachine, VirtualMachine,
+};
+use crate::{elf::file::Elf, live::LiveThread, site::Site};
 use rtrace_model::{Pid, Tid};
 
-pub const LIBRARY: &str = "libjvm.so";
+const LIBRARY: &str = "libjvm.so";
+/// The flags with which the JVM keeps frame pointers and writes a perf map.
+const PERF_MAP_FLAGS: &str =
+    "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
 
-/// One virtual machine. A child that it forks shares it until its exec.
-pub struct HotSpot {
+pub struct HotSpot;
+
+impl Runtime for HotSpot {
+    fn name(&self) -> &'static str {
+        "Java"
+    }
+
+    fn own_heap(&self, file_name: &str, _: &Elf) -> Option<&'static str> {
+        (file_name == LIBRARY).then(|| self.name())
+    }
+
+    fn jit_advice(&self) -> Option<JitAdvice> {
+        Some(JitAdvice {
+            file_prefixes: &["libjvm"],
+            remedy: PERF_MAP_FLAGS,
+        })
+    }
+
+    fn virtual_machine(&self, pid: Pid, file: &Rc<dyn MappedLibrary>) -> Option<SharedMachine> {
+        (file.file_name() == LIBRARY)
+            .then(|| Rc::new(RefCell::new(Jvm::new(pid, file.clone()))) as _)
+    }
+}
+
+/// One running virtual machine.
+struct Jvm {
     pid: Pid,
-    library: Rc<MappedFile>,
+    library: Rc<dyn MappedLibrary>,
     /// Read when a stack first has code that is in no file.
     layout: Option<Option<Box<Layout>>>,
     code: Option<CodeCache>,
     call_stub_return: u64,
     is_gone: Cell<bool>,
-    /// Why it is not understood, until that has been told.
-    pub complaint: Option<String>,
+    /// Why this JVM is not understood, until that has been reported.
+    problem: Option<String>,
 }
 
 struct ProcessMemory<'a> {
@@ -69,8 +100,8 @@ impl Memory for ProcessMemory<'_> {
     }
 }
 
-impl HotSpot {
-    pub fn new(pid: Pid, library: Rc<MappedFile>) -> Self {
+impl Jvm {
+    fn new(pid: Pid, library: Rc<dyn MappedLibrary>) -> Self {
         Self {
             pid,
             library,
@@ -78,24 +109,26 @@ impl HotSpot {
             code: None,
             call_stub_return: 0,
             is_gone: false.into(),
-            complaint: None,
+            problem: None,
         }
     }
+}
 
-    /// Whether some stack came too late to be read.
-    pub fn is_gone(&self) -> bool {
+impl VirtualMachine for Jvm {
+    fn is_gone(&self) -> bool {
         self.is_gone.get()
     }
 
-    /// The frames at `at`, which is in no file, and their caller; unless the code is not known.
-    pub fn step(
-        &mut self,
-        mut thread: LiveThread,
-        family: &[Pid],
-        native: NativeView,
-        at: Registers,
-        returns: bool,
-    ) -> Option<(Rc<Site>, Caller)> {
+    fn take_problem(&mut self) -> Option<String> {
+        self.problem.take()
+    }
+
+    fn unwind(&mut self, frame: &PendingFrame) -> Option<(Rc<Site>, Caller)> {
+        if frame.is_in_file {
+            return None;
+        }
+        // A forked child's frames are read from the JVM's own process.
+        let mut thread = frame.thread;
         if thread.pid != self.pid {
             (thread.pid, thread.tid) = (self.pid, Tid(self.pid.0));
         }
@@ -104,8 +137,8 @@ impl HotSpot {
             is_gone: &self.is_gone,
         };
         let layout = self.layout.get_or_insert_with(|| {
-            let layout = read_layout(&memory, &self.library, family);
-            self.complaint = layout.as_ref().err().filter(|_| !memory.is_gone()).cloned();
+            let layout = read_layout(&memory, &*self.library, frame.family);
+            self.problem = layout.as_ref().err().filter(|_| !memory.is_gone()).cloned();
             layout.ok().map(Box::new)
         });
         let vm = Vm {
@@ -121,25 +154,24 @@ impl HotSpot {
         JavaWalk {
             vm,
             code: self.code.as_mut()?,
-            native,
+            native: frame.native,
             call_stub_return: self.call_stub_return,
         }
-        .step(at, returns)
+        .step(frame.registers, frame.returns)
     }
 }
 
 fn read_layout(
     memory: &ProcessMemory,
-    library: &MappedFile,
+    library: &dyn MappedLibrary,
     family: &[Pid],
 ) -> Result<Layout, String> {
-    let (_, flags) = advice::for_files(&[LIBRARY]);
     if !cfg!(target_arch = "x86_64") {
         return Err(format!(
-            "rtrace knows HotSpot's frames only on x86-64; try: {flags}"
+            "rtrace knows HotSpot's frames only on x86-64; try: {PERF_MAP_FLAGS}"
         ));
     }
-    let probe = memory.thread.try_read(library.mapped.range.start, 1);
+    let probe = memory.thread.try_read(library.start(), 1);
     if probe.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
         return Err(
             "reading its memory takes CAP_SYS_PTRACE; try: as root, or as its own user".into(),
@@ -159,7 +191,7 @@ fn read_layout(
             Err(if version < 16 {
                 why
             } else {
-                format!("{why}; try: {flags}")
+                format!("{why}; try: {PERF_MAP_FLAGS}")
             })
         }
         None => Err("its JDK does not say which version it is".into()),

@@ -5,7 +5,10 @@ use std::sync::{Arc, LazyLock};
 
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
+use rtrace_ebpf::stack::Registers;
+
 use super::*;
+use crate::runtimes::interface::NativeView;
 use rtrace_model::{Nanos, Truncation};
 
 /// Every structure has this size, and so has a segment of the heap.

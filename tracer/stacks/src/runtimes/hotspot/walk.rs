@@ -14,7 +14,10 @@ use super::{
     method::Method,
     shape::FrameShape,
 };
-use crate::site::Site;
+use crate::{
+    runtimes::interface::{Caller, NativeView},
+    site::Site,
+};
 use rtrace_model::Truncation;
 
 /// The slots of an interpreted frame, in words below its frame pointer, and how many are fixed.
@@ -28,17 +31,6 @@ const PUSHED_LIMIT: u64 = 64;
 /// How many frames beyond a guess must be sound.
 const LOOK_AHEAD: u8 = 2;
 
-/// The registers in the calling frame.
-pub type Caller = Result<Registers, Truncation>;
-
-/// What is known of a thread beside its virtual machine.
-#[derive(Clone, Copy)]
-pub struct NativeView<'a> {
-    /// A word of the copy of its stack.
-    pub read: &'a dyn Fn(u64) -> Result<u64, Truncation>,
-    pub is_code: &'a dyn Fn(u64) -> bool,
-}
-
 pub struct JavaWalk<'a> {
     pub vm: Vm<'a>,
     pub code: &'a mut CodeCache,
@@ -46,8 +38,9 @@ pub struct JavaWalk<'a> {
     pub call_stub_return: u64,
 }
 
+/// Whether a guess at the caller's registers leads to real frames.
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict {
+enum Plausibility {
     Sound,
     Unknown,
     Wrong,
@@ -64,12 +57,12 @@ impl JavaWalk<'_> {
                 let (site, shape) = self.compiled_site(method, at, returns)?;
                 let mut usual = self.out_of_compiled(&blob, at, shape);
                 // Some intrinsics push a word. No other method's frame has that size: all are aligned.
-                if usual.is_ok_and(|caller| self.judge(caller, 0) == Verdict::Wrong) {
+                if usual.is_ok_and(|caller| self.judge(caller, 0) == Plausibility::Wrong) {
                     usual = self
                         .first_sound(&[self.by_size(at, blob.frame_size + 8, true)])
                         .or(usual);
                 }
-                let fits = !usual.is_ok_and(|caller| self.judge(caller, 0) == Verdict::Wrong);
+                let fits = !usual.is_ok_and(|caller| self.judge(caller, 0) == Plausibility::Wrong);
                 let caller = if fits {
                     usual
                 } else {
@@ -185,7 +178,7 @@ impl JavaWalk<'_> {
         }
         if blob.frame_size >= 16 {
             let usual = self.by_size(at, blob.frame_size, true);
-            if returns && self.judge(usual?, 0) != Verdict::Wrong {
+            if returns && self.judge(usual?, 0) != Plausibility::Wrong {
                 return usual;
             }
             ways.push(usual);
@@ -284,55 +277,55 @@ impl JavaWalk<'_> {
     fn first_sound(&mut self, ways: &[Caller]) -> Caller {
         let mut callers = ways.iter().flatten().copied();
         callers
-            .find(|&caller| self.judge(caller, LOOK_AHEAD) == Verdict::Sound)
+            .find(|&caller| self.judge(caller, LOOK_AHEAD) == Plausibility::Sound)
             .ok_or(Truncation::NoUnwindInfo)
     }
 
     /// Whether a frame that has made a call could have these registers, and so `further` beyond it.
-    fn judge(&mut self, at: Registers, further: u8) -> Verdict {
+    fn judge(&mut self, at: Registers, further: u8) -> Plausibility {
         let unreadable = if self.is_too_late() {
-            Verdict::Unknown
+            Plausibility::Unknown
         } else {
-            Verdict::Wrong
+            Plausibility::Wrong
         };
         if !self.code.contains(at.ip) {
-            return Verdict::Wrong;
+            return Plausibility::Wrong;
         }
         if at.ip == self.call_stub_return {
             let returns_to_vm = self
                 .by_frame_pointer(at)
                 .map(|it| (self.native.is_code)(it.ip));
             return match returns_to_vm {
-                Ok(true) => Verdict::Sound,
-                Err(Truncation::TooDeep) => Verdict::Unknown,
-                _ => Verdict::Wrong,
+                Ok(true) => Plausibility::Sound,
+                Err(Truncation::TooDeep) => Plausibility::Unknown,
+                _ => Plausibility::Wrong,
             };
         }
         let Some(blob) = self.code.blob(self.vm, at.ip.wrapping_sub(1)) else {
             return unreadable;
         };
         match &blob.kind {
-            BlobKind::Stub(_) => Verdict::Unknown,
-            BlobKind::Interpreter(_) if at.fp < at.sp => Verdict::Wrong,
+            BlobKind::Stub(_) => Plausibility::Unknown,
+            BlobKind::Interpreter(_) if at.fp < at.sp => Plausibility::Wrong,
             BlobKind::Interpreter(_) => match self.interpreted(at.fp) {
-                Ok(Some(_)) => Verdict::Sound,
-                Err(Truncation::TooDeep) => Verdict::Unknown,
+                Ok(Some(_)) => Plausibility::Sound,
+                Err(Truncation::TooDeep) => Plausibility::Unknown,
                 _ => unreadable,
             },
             BlobKind::Compiled(method) => {
                 if self.compiled_site(method, at, true).is_none() {
-                    return Verdict::Wrong;
+                    return Plausibility::Wrong;
                 }
                 match (
                     further.checked_sub(1),
                     self.by_size(at, blob.frame_size, true),
                 ) {
                     (Some(further), Ok(caller))
-                        if self.judge(caller, further) == Verdict::Wrong =>
+                        if self.judge(caller, further) == Plausibility::Wrong =>
                     {
-                        Verdict::Wrong
+                        Plausibility::Wrong
                     }
-                    _ => Verdict::Sound,
+                    _ => Plausibility::Sound,
                 }
             }
         }

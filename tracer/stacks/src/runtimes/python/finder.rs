@@ -1,73 +1,75 @@
-//! Notices that a process has mapped CPython, and tells the engine how to walk it.
+//! Notices that a process has mapped CPython, and works out how the engine can walk its frames.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, OnceLock},
-};
+use std::path::PathBuf;
 
-use rtrace_ebpf::python::PythonProcess;
+use rtrace_ebpf::runtimes::{InterpreterProcess, python::PythonProcess};
 use rustc_hash::FxHashMap;
 
-use super::layout::{self, RuntimeLayout};
+use super::{layout, layout::RuntimeLayout};
 use crate::{
-    elf::{Elf, Segments},
-    table::look_up,
+    elf::{
+        file::{Elf, Segments},
+        symbols::look_up,
+    },
+    runtimes::interface::InterpreterFinder,
 };
-use rtrace_capture::PythonTable;
 use rtrace_kernel::mappings::{FileIdentity, MappedCode};
-use rtrace_model::{Pid, failure::describe};
+use rtrace_model::Pid;
 
 const KNOWN_LIMIT: usize = 4096;
 
-/// Why Python's frames may be missing, for when they are. The first reason stands.
-pub type PythonGap = Arc<OnceLock<String>>;
-
-/// It runs on the drain, so as to be done before the interpreter has started.
+#[derive(Default)]
 pub struct PythonFinder {
-    table: PythonTable,
-    gap: PythonGap,
     known: FxHashMap<(PathBuf, FileIdentity), Option<Interpreter>>,
 }
 
 /// Its addresses are as they were linked.
 struct Interpreter(PythonProcess, Segments);
 
-impl PythonFinder {
-    pub fn new(table: PythonTable, gap: PythonGap) -> Self {
-        Self {
-            table,
-            gap,
-            known: FxHashMap::default(),
+impl InterpreterFinder for PythonFinder {
+    fn find(
+        &mut self,
+        pid: Pid,
+        mapped: &MappedCode,
+    ) -> Result<Option<InterpreterProcess>, String> {
+        let name = mapped
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        // Any program may have the interpreter linked in.
+        if mapped.identity.inode == 0 || name.contains(".so") && !name.starts_with("libpython") {
+            return Ok(None);
         }
-    }
-
-    pub fn consider(&mut self, pid: Pid, mapped: &MappedCode) -> Option<()> {
-        let name = mapped.path.file_name()?.to_string_lossy();
-        // Any program may have it built in.
-        (mapped.identity.inode != 0 && (name.starts_with("libpython") || !name.contains(".so")))
-            .then_some(())?;
         let key = (mapped.path.clone(), mapped.identity.clone());
         if !self.known.contains_key(&key) {
-            let found = interpreter_in(&crate::find::open_elf(mapped, &[pid])?, &name)
-                .unwrap_or_else(|why| {
-                    _ = self.gap.set(format!("{name} is not understood: {why}"));
-                    None
-                });
+            let Some(elf) = crate::elf::find::open_elf(mapped, &[pid]) else {
+                return Ok(None);
+            };
             if self.known.len() == KNOWN_LIMIT {
                 self.known.clear();
             }
-            self.known.insert(key.clone(), found);
+            // A file that is not understood stays `None`, so that it is read only once.
+            let known = self.known.entry(key.clone()).or_default();
+            *known = interpreter_in(&elf, &name)
+                .map_err(|why| format!("{name} is not understood: {why}"))?;
         }
-        let Interpreter(linked, segments) = self.known.get(&key)?.as_ref()?;
+        Ok(self.known[&key]
+            .as_ref()
+            .and_then(|it| it.as_mapped(mapped)))
+    }
+}
+
+impl Interpreter {
+    /// Moves the linked addresses to where this mapping has put them.
+    fn as_mapped(&self, mapped: &MappedCode) -> Option<InterpreterProcess> {
+        let Self(linked, segments) = self;
         let bias = segments.bias(&mapped.range, mapped.offset)?;
-        let process = PythonProcess {
+        Some(InterpreterProcess::Python(PythonProcess {
             interpreters: linked.interpreters.wrapping_add(bias),
             code_type: linked.code_type.wrapping_add(bias),
             ..*linked
-        };
-        (self.table)(pid, process)
-            .map_err(|error| self.gap.set(describe(&error)))
-            .ok()
+        }))
     }
 }
 

@@ -3,14 +3,14 @@
 use std::{rc::Rc, sync::Arc};
 
 use rtrace_ebpf::{
-    python::{CODE_KEPT_FOR, CodePart, FRAME_LIMIT, PythonFrame, part},
     record::Header,
+    runtimes::python::{CODE_KEPT_FOR, CodePart, FRAME_LIMIT, PythonFrame, part},
 };
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use super::lines::line_at;
-use crate::{rule::UnwindRule, site::Site};
+use crate::{elf::rule::UnwindRule, site::Site};
 use rtrace_model::{Frame, Language, Truncation};
 
 /// About the most bytes of code objects. Past it all are forgotten, until they are sent again.
@@ -60,7 +60,7 @@ struct CodeObject {
 }
 
 impl PythonFrames {
-    /// Takes a `PYTHON_CODE` record.
+    /// Takes a `kind::CODE` record.
     pub fn add_part(&mut self, header: &Header, body: &[u8]) -> Option<()> {
         let (part, rest) = CodePart::read_from_prefix(body).ok()?;
         let bytes = rest
@@ -86,7 +86,7 @@ impl PythonFrames {
         Some(())
     }
 
-    /// Takes a `PYTHON_FRAME` record.
+    /// Takes a `kind::FRAME` record.
     pub fn add_frame(&mut self, header: &Header, body: &[u8]) -> Option<()> {
         let (frame, _) = PythonFrame::read_from_prefix(body).ok()?;
         let site = (frame.code != 0)

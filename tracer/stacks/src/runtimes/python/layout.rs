@@ -1,6 +1,6 @@
 //! Where each version of CPython keeps what the walk reads. They are the same on x86-64 and arm64.
 
-use rtrace_ebpf::python::{CODE_START, PythonLayout, WINDOW};
+use rtrace_ebpf::runtimes::python::{CODE_START, PythonLayout, WINDOW};
 
 /// The offset of the first interpreter in `_PyRuntime`, and the rest.
 pub type RuntimeLayout = (u64, PythonLayout);

@@ -1,4 +1,5 @@
-//! CPython. Its frames are taken [with the event](rtrace_ebpf::python), and named and placed here.
+//! CPython. The engine walks its frames [at the event](rtrace_ebpf::runtimes::python), and they are
+//! named and placed among the native frames here.
 
 mod finder;
 mod frames;
@@ -9,6 +10,34 @@ mod splicer;
 #[cfg(test)]
 mod tests;
 
-pub use finder::{PythonFinder, PythonGap};
-pub use frames::{PythonFrames, PythonStack};
-pub use splicer::PythonSplicer;
+use std::path::Path;
+
+use self::{finder::PythonFinder, splicer::PythonSplicer};
+use super::interface::{InterpreterFinder, InterpreterFrames, MissingReason, Runtime};
+
+pub struct Python;
+
+impl Runtime for Python {
+    fn name(&self) -> &'static str {
+        "Python"
+    }
+
+    fn suggests_interpreter(&self, path: &Path) -> bool {
+        path.to_string_lossy().contains("python")
+    }
+
+    fn interpreter_finder(&self) -> Option<Box<dyn InterpreterFinder>> {
+        Some(Box::<PythonFinder>::default())
+    }
+
+    fn interpreter_frames(
+        &self,
+        keeps_native_frames: bool,
+        why_missing: MissingReason,
+    ) -> Option<Box<dyn InterpreterFrames>> {
+        Some(Box::new(PythonSplicer::new(
+            keeps_native_frames,
+            why_missing,
+        )))
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::{ops::Range, rc::Rc, sync::Arc};
 
-use rtrace_ebpf::python::UNANCHORED;
+use rtrace_ebpf::runtimes::python::UNANCHORED;
 
 use super::frames::PythonStack;
 use crate::{intern::Interner, site::Site};

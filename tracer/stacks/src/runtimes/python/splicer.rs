@@ -2,19 +2,26 @@
 
 use std::path::Path;
 
+use rtrace_ebpf::{record::Header, runtimes::python::kind};
+
 use super::{
-    finder::PythonGap,
-    frames::PythonStack,
+    frames::{PythonFrames, PythonStack},
     splice::{is_evaluating, splice},
 };
-use crate::intern::Interner;
+use crate::{
+    intern::Interner,
+    runtimes::interface::{InterpreterFrames, MissingReason},
+};
 use rtrace_model::{Notice, Truncation};
 
 #[derive(Default)]
 pub struct PythonSplicer {
     /// The interpreter's own frames are kept.
     shows_all: bool,
-    gap: PythonGap,
+    why_missing: MissingReason,
+    frames: PythonFrames,
+    /// The frames of the snapshot that is being unwound.
+    selected: Option<PythonStack>,
     /// Some process has mapped an interpreter.
     is_watching: bool,
     has_warned: bool,
@@ -24,27 +31,35 @@ pub struct PythonSplicer {
 }
 
 impl PythonSplicer {
-    pub fn new(shows_all: bool, gap: PythonGap) -> Self {
+    pub fn new(shows_all: bool, why_missing: MissingReason) -> Self {
         Self {
             shows_all,
-            gap,
+            why_missing,
             ..Self::default()
         }
     }
+}
 
-    pub fn note_mapping(&mut self, path: &Path) {
+impl InterpreterFrames for PythonSplicer {
+    fn note_mapping(&mut self, path: &Path) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         self.is_watching |= name.contains("python");
     }
 
-    /// `cut` is that of the native stack. Returns that of the whole.
-    pub fn add_to(
-        &mut self,
-        native: &mut Interner,
-        python: Option<&PythonStack>,
-        cut: Option<Truncation>,
-    ) -> Option<Truncation> {
-        if let Some(python) = python {
+    fn observe(&mut self, header: &Header, body: &[u8]) {
+        match header.kind {
+            kind::FRAME => _ = self.frames.add_frame(header, body),
+            kind::CODE => _ = self.frames.add_part(header, body),
+            _ => {}
+        }
+    }
+
+    fn select(&mut self, snapshot: &Header) {
+        self.selected = self.frames.take(snapshot);
+    }
+
+    fn add_to(&mut self, native: &mut Interner, cut: Option<Truncation>) -> Option<Truncation> {
+        if let Some(python) = &self.selected {
             self.spliced += 1;
             return splice(native, python, cut, self.shows_all);
         }
@@ -54,7 +69,7 @@ impl PythonSplicer {
             && native.steps.iter().any(|(_, site)| is_evaluating(site))
         {
             self.bare += 1;
-            if let Some(why) = self.gap.get() {
+            if let Some(why) = self.why_missing.get() {
                 Notice::new(
                     "no_runtime_frames",
                     format!("some stacks have no Python frames: {why}"),
@@ -67,7 +82,7 @@ impl PythonSplicer {
     }
 
     /// A few stacks have none in any run: those from the edges of the interpreter's calls.
-    pub fn finish(&self) {
+    fn finish(&self) {
         if !self.has_warned && self.bare > self.spliced / 10 {
             Notice::new(
                 "no_runtime_frames",

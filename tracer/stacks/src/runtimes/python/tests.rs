@@ -4,15 +4,15 @@ use std::cell::{Cell, RefCell};
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use rtrace_ebpf::{
-    python::{
+    record::Header,
+    runtimes::python::{
         self, CodePart, FRAME_LIMIT, PART_LIMIT, PythonFrame, PythonHost, PythonProcess,
         SEARCH_LIMIT,
     },
-    record::Header,
 };
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::{PythonFrames, layout, lines::line_at, splice::splice};
+use super::{frames::PythonFrames, layout, lines::line_at, splice::splice};
 use crate::intern::Interner;
 use rtrace_model::Frame;
 

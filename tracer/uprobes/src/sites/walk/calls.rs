@@ -50,7 +50,7 @@ impl Walk<'_> {
             self.jump(label, inside);
         }
         if target.is_none_or(|target| self.call_returns(target)) {
-            values.forget(!machine.kept_by_calls(self.code.is_go));
+            values.forget(!machine.kept_by_calls(self.code.conventions));
             machine
                 .link()
                 .into_iter()
@@ -72,14 +72,12 @@ impl Walk<'_> {
             Purpose::Return(nesting) => nesting + 1,
             _ => 1,
         };
-        // Go's scheduler resumes calls that have no `ret` of their own.
-        if let Some(known) = code
-            .facts
-            .returns
-            .borrow()
-            .get(&target)
-            .copied()
-            .or(code.is_go.then_some(true))
+        // A runtime's scheduler can resume the caller of a function that has no `ret`.
+        if let Some(known) = code.facts.returns.borrow().get(&target).copied().or(code
+            .conventions
+            .tasks
+            .is_some()
+            .then_some(true))
         {
             return known;
         }

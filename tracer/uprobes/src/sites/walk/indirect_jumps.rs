@@ -188,7 +188,8 @@ impl Walk<'_> {
         let Some((address, mut values)) = open else {
             return false;
         };
-        let is_compiled = self.code.is_go || self.code.unwind_entry(address).is_some();
+        let is_compiled =
+            self.code.conventions.is_regular || self.code.unwind_entry(address).is_some();
         let has_frame = self.depth(&values).is_some_and(|depth| depth < 0);
         let Some(body) = self
             .known_part(address)
@@ -196,7 +197,7 @@ impl Walk<'_> {
         else {
             return true;
         };
-        values.forget(!self.code.machine().kept_by_calls(true));
+        values.forget(!self.code.machine().frame_registers());
         self.spend((body.range.end - body.range.start) / 4);
         for gap in self
             .gaps(&body)

@@ -47,7 +47,7 @@ pub struct Walk<'a> {
     /// A path does not run into these addresses from a call, a syscall or a branch that is not taken.
     data: BTreeSet<u64>,
     pending: Vec<(u64, Values)>,
-    /// Where the unwinder, or Go's `recover`, enters.
+    /// Where execution resumes after an exception, or after a recovered panic.
     landing_pads: Vec<u64>,
     seen: FxHashMap<u64, Vec<Values>>,
     tables: FxHashMap<TableEntry, Rc<[u64]>>,
@@ -150,12 +150,14 @@ impl<'a> Walk<'a> {
                 .and_then(|it| it.landing_pads(self.code.file))
                 .unwrap_or_default(),
         );
-        if self.code.is_go && self.purpose == Purpose::Sites {
+        if let Some(tasks) = &self.code.conventions.tasks
+            && self.purpose == Purpose::Sites
+        {
             let resumes = |it: &Instruction| match it.flow {
                 Flow::Call(Some(target)) => self
                     .code
                     .name_at(target)
-                    .is_some_and(|name| &*name == "runtime.deferreturn"),
+                    .is_some_and(|name| &*name == tasks.recovery_call),
                 _ => false,
             };
             self.landing_pads.extend(

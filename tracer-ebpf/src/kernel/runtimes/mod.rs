@@ -1,0 +1,32 @@
+//! The programs' entry points for walking interpreters' frames. Each calls every interpreter, and
+//! an interpreter does nothing for a process that the loader has not registered with it.
+
+mod python;
+
+use rtrace_ebpf::record::Header;
+
+use super::{rings::OutputRing, task::KernelTask};
+
+/// Gives a new process the interpreter of its parent.
+#[inline(always)]
+pub fn inherit(parent: KernelTask, child: KernelTask) {
+    python::inherit(parent, child);
+}
+
+/// Forgets the interpreter of the task's process.
+#[inline(always)]
+pub fn forget(task: KernelTask) {
+    python::forget(task);
+}
+
+/// Sends the current task's interpreted frames, for the event with this header.
+#[inline(never)]
+pub fn interpreter_frames(ring: OutputRing, event: &Header) {
+    python::send_current(ring, event);
+}
+
+/// Sends the interpreted frames of a task that is asleep. Only a sleepable program can call this.
+#[inline(never)]
+pub fn sleepers_frames(task: KernelTask, event: &Header) {
+    python::send_sleeper(task, event);
+}

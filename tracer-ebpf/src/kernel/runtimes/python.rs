@@ -1,0 +1,207 @@
+//! Runs the walk of a Python thread's frames, for the processes that the loader has named.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC,
+    helpers::generated as helpers,
+    macros::map,
+    maps::{Array, HashMap},
+};
+use rtrace_ebpf::{
+    record::Header,
+    runtimes::python::{
+        CODE_KEPT_FOR, CodePart, FRAME_LIMIT, PART_LIMIT, PythonFrame, PythonHost, PythonProcess,
+        PythonWalk, SEARCH_LIMIT, SENT_CODE_SLOTS, WalkState, kind,
+    },
+};
+
+use crate::kernel::{
+    maps::entry,
+    memory::{DONE, GO_ON, at_most, repeat},
+    rings::{FixedRecord, OutputRing, wake_flag},
+    state,
+    task::{KernelTask, visible_id},
+};
+
+/// By process. An entry that an exec has made stale leads to no code object.
+#[map]
+static PYTHONS: HashMap<u32, PythonProcess> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+/// A code object's fingerprint, and when it was sent. Each has one slot, so that there is no lock
+/// for a sample to wait for, and a clash costs only a second sending.
+#[map]
+static SENT_CODE: Array<[u64; 2]> = Array::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn inherit(parent: KernelTask, child: KernelTask) {
+    if let Some(process) = entry(&PYTHONS, &visible_id(parent.leader())) {
+        let process: &PythonProcess = process;
+        _ = PYTHONS.insert(visible_id(child.0), process, 0);
+    }
+}
+
+#[inline(always)]
+pub fn forget(task: KernelTask) {
+    _ = PYTHONS.remove(visible_id(task.leader()));
+}
+
+#[inline(always)]
+pub fn send_current(ring: OutputRing, event: &Header) {
+    walk(TaskHost::<false> {
+        task: KernelTask::current(),
+        ring,
+        event,
+    });
+}
+
+#[inline(always)]
+pub fn send_sleeper(task: KernelTask, event: &Header) {
+    walk(TaskHost::<true> {
+        task,
+        ring: OutputRing::local(),
+        event,
+    });
+}
+
+#[inline(always)]
+fn walk<const OTHER: bool>(host: TaskHost<'_, OTHER>) -> Option<()> {
+    let (process, task) = (entry(&PYTHONS, &host.event.task.pid)?, host.task);
+    let state = state::of(task)?;
+    host.ring.lend(|at: &mut WalkState| {
+        at.thread_pointer = task.0.read(at!(task_thread_pointer));
+        at.thread = state.interpreter.python;
+        let mut walk = PythonWalk::new(host, process, at);
+        if walk.search(true) {
+            repeat(SEARCH_LIMIT, search::<OTHER>, &mut walk);
+            state.interpreter.python = walk.at.thread;
+        }
+        repeat(FRAME_LIMIT, step::<OTHER>, &mut walk);
+    });
+    Some(())
+}
+
+extern "C" fn search<const OTHER: bool>(
+    _: u32,
+    walk: &mut PythonWalk<'_, TaskHost<'_, OTHER>>,
+) -> u64 {
+    if walk.search(false) { GO_ON } else { DONE }
+}
+
+extern "C" fn step<const OTHER: bool>(
+    index: u32,
+    walk: &mut PythonWalk<'_, TaskHost<'_, OTHER>>,
+) -> u64 {
+    if walk.step(index) { GO_ON } else { DONE }
+}
+
+struct TaskHost<'a, const OTHER: bool> {
+    task: KernelTask,
+    ring: OutputRing,
+    event: &'a Header,
+}
+
+impl<const OTHER: bool> TaskHost<'_, OTHER> {
+    /// It is dated as the snapshot will be, and comes first by being sent first.
+    #[inline(always)]
+    fn begin(&self, header: &mut Header, kind: u16, flags: u16) {
+        *header = Header {
+            time: self.event.time - 1,
+            kind,
+            flags,
+            code: self.event.kind.into(),
+            ..*self.event
+        };
+    }
+
+    #[inline(always)]
+    fn copy(&self, address: u64, to: *mut c_void, len: u64) -> bool {
+        let (from, len) = (address as *const c_void, len as u32);
+        // SAFETY: the verifier checks the destination, and the helpers the source.
+        let error = unsafe {
+            if OTHER {
+                helpers::bpf_copy_from_user_task(to, len, from, self.task.0.0 as *mut _, 0)
+            } else {
+                helpers::bpf_probe_read_user(to, len, from)
+            }
+        };
+        error == 0
+    }
+
+    #[inline(always)]
+    fn send_sized(&self, part: &CodePart, address: u64, size: u64) -> bool {
+        // SAFETY: the room is ours, and aligned, until it is submitted; records are plain integers.
+        unsafe {
+            let room = helpers::bpf_ringbuf_reserve(
+                self.ring.0,
+                size_of::<FixedRecord<CodePart>>() as u64 + size,
+                0,
+            );
+            let record = room.cast::<FixedRecord<CodePart>>();
+            if record.is_null() {
+                return false;
+            }
+            self.begin(&mut (*record).header, kind::CODE, 0);
+            (*record).body = *part;
+            let is_read = self.copy(
+                address,
+                record.add(1).cast(),
+                at_most(part.len.into(), size),
+            );
+            if !is_read {
+                (*record).body.len = 0;
+            }
+            helpers::bpf_ringbuf_submit(room, wake_flag(false));
+            is_read
+        }
+    }
+}
+
+impl<const OTHER: bool> PythonHost for TaskHost<'_, OTHER> {
+    #[inline(always)]
+    fn read<const WORDS: usize>(&self, address: u64, to: &mut [u64; WORDS], len: u16) -> bool {
+        self.copy(
+            address,
+            to.as_mut_ptr().cast(),
+            at_most(len.into(), 8 * WORDS as u64),
+        )
+    }
+
+    /// One that was sent for a later event would reach the loader too late.
+    #[inline(always)]
+    fn was_sent(&self, code: u64) -> bool {
+        SENT_CODE
+            .get((code >> 32) as u32 % SENT_CODE_SLOTS)
+            .is_some_and(|&[sent, time]| {
+                sent == code && self.event.time.wrapping_sub(time) < CODE_KEPT_FOR
+            })
+    }
+
+    #[inline(always)]
+    fn note_sent(&self, code: u64) {
+        if let Some(slot) = SENT_CODE.get_ptr_mut((code >> 32) as u32 % SENT_CODE_SLOTS) {
+            // SAFETY: an array's values live as long as the program.
+            unsafe { *slot = [code, self.event.time] };
+        }
+    }
+
+    #[inline(never)]
+    fn send_part(&self, part: &CodePart, address: u64) -> bool {
+        // A reservation's size must be a constant.
+        self.ring.has_spare(part.len.into())
+            && match part.len {
+                ..=192 => self.send_sized(part, address, 192),
+                193..=4096 => self.send_sized(part, address, 4096),
+                _ => self.send_sized(part, address, PART_LIMIT.into()),
+            }
+    }
+
+    #[inline(always)]
+    fn send_frame(&self, minor: u16, frame: &PythonFrame) -> bool {
+        (!frame.index.is_multiple_of(16) || self.ring.has_spare(0))
+            && self.ring.build(|record: &mut FixedRecord<PythonFrame>| {
+                self.begin(&mut record.header, kind::FRAME, minor);
+                record.body = *frame;
+            })
+    }
+}

@@ -1,0 +1,53 @@
+//! Walks the frames of a thread's interpreter, while the thread is stopped or in a syscall.
+
+mod python;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rtrace_ebpf::{record::Header, runtimes::InterpreterProcess};
+use rustc_hash::FxHashMap;
+
+use super::record_queue::RecordQueue;
+use rtrace_model::Pid;
+
+/// Clones share one table of processes.
+#[derive(Clone, Default)]
+pub struct InterpreterWalker {
+    processes: Arc<Mutex<FxHashMap<Pid, InterpreterProcess>>>,
+    python: python::PythonWalker,
+}
+
+impl InterpreterWalker {
+    fn processes(&self) -> MutexGuard<'_, FxHashMap<Pid, InterpreterProcess>> {
+        self.processes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add(&self, pid: Pid, process: InterpreterProcess) {
+        self.processes().insert(pid, process);
+    }
+
+    pub fn inherit(&self, parent: Pid, child: Pid) {
+        let mut processes = self.processes();
+        if let Some(&process) = processes.get(&parent) {
+            processes.insert(child, process);
+        }
+    }
+
+    pub fn forget(&self, pid: Pid) {
+        self.processes().remove(&pid);
+    }
+
+    /// Sends the records that go ahead of the snapshot with this header.
+    pub fn walk(&self, snapshot: Header, thread_pointer: u64, queue: &RecordQueue) {
+        // Sending may wait for the drain thread, which calls `add`, so the lock is released first.
+        let process = self.processes().get(&Pid(snapshot.task.pid)).copied();
+        match process {
+            Some(InterpreterProcess::Python(process)) => {
+                self.python.walk(&process, snapshot, thread_pointer, queue);
+            }
+            None => {}
+        }
+    }
+}

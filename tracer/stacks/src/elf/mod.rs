@@ -1,0 +1,20 @@
+//! Finds and reads ELF files: their headers, symbols, unwind tables and debug information.
+//!
+//! Nothing here knows of a run or of a language runtime. The exports are what uprobes need.
+
+pub(crate) mod debug_file;
+pub(crate) mod debuginfod;
+pub(crate) mod dwarf;
+pub(crate) mod file;
+pub(crate) mod find;
+mod headerless;
+mod plt;
+pub(crate) mod rule;
+pub(crate) mod symbols;
+pub(crate) mod variable;
+
+pub use debug_file::{find_debug_file, find_supplement, supplement_link};
+pub use dwarf::Dwarf;
+pub use file::{Elf, name_at};
+pub use find::{open_elf, open_regular};
+pub use symbols::{SymbolTable, demangle, look_up};

@@ -1,0 +1,57 @@
+//! A binary as one process has it mapped, and the addresses that its symbols have there.
+
+use std::{ops::Range, rc::Rc};
+
+use super::binary::Binary;
+use crate::{live::LiveThread, runtimes::interface::MappedLibrary};
+use rtrace_kernel::mappings::MappedCode;
+use rtrace_model::Pid;
+
+pub struct MappedFile {
+    pub mapped: MappedCode,
+    pub binary: Rc<Binary>,
+}
+
+impl MappedLibrary for MappedFile {
+    fn file_name(&self) -> &str {
+        &self.binary.module.name
+    }
+
+    fn start(&self) -> u64 {
+        self.mapped.range.start
+    }
+
+    fn symbol(&self, name: &'static str, family: &[Pid]) -> Option<Range<u64>> {
+        let linked = self.binary.symbol(name, &self.mapped, family)?;
+        let bias = self.bias(family)?;
+        Some(linked.start.wrapping_add(bias)..linked.end.wrapping_add(bias))
+    }
+}
+
+impl MappedFile {
+    /// Whether the anonymous memory at `address`, which took this file's place, is a copy of it, as
+    /// programs make to get huge pages.
+    pub fn is_copied_at(&self, address: u64, family: &[Pid], thread: Option<LiveThread>) -> bool {
+        let Some(elf) = self.binary.elf(&self.mapped, family) else {
+            return false;
+        };
+        let offset = address
+            .wrapping_sub(self.mapped.range.start)
+            .wrapping_add(self.mapped.offset);
+        let linked = elf.segments.address(offset);
+        let Some(code) = linked.and_then(|linked| elf.read_loaded(linked, 64)) else {
+            return false;
+        };
+        match thread.and_then(|thread| thread.read(address, code.len())) {
+            Some(copy) => code.starts_with(&copy),
+            // A library may have been unloaded, and its place taken by something else.
+            None => elf.is_program,
+        }
+    }
+
+    /// What the loader added to every address in the file.
+    fn bias(&self, family: &[Pid]) -> Option<u64> {
+        let elf = self.binary.elf(&self.mapped, family)?;
+        elf.segments.bias(&self.mapped.range, self.mapped.offset)
+    }
+}

@@ -1,0 +1,354 @@
+//! Go's own table of functions, `.gopclntab`, which stays in a stripped binary because the runtime
+//! needs it. It has names, lines, inlined calls and frame sizes.
+
+use std::{ops::Range, sync::Arc};
+
+use gimli::{EndianSlice, LittleEndian, Reader};
+use object::elf::EM_X86_64;
+
+use crate::{
+    elf::{
+        file::{Elf, name_at},
+        rule::{Base, ComputedRule, SavedRegister, UnwindRule},
+    },
+    runtimes::interface::{DescribedCode, FunctionTable},
+};
+use rtrace_model::Frame;
+
+const GO_1_18: u32 = 0xffff_fff0;
+const GO_1_20: u32 = 0xffff_fff1;
+const INLINING_LIMIT: usize = 128;
+/// No function's table of values has more steps.
+const STEPS_LIMIT: usize = 1 << 20;
+/// Which of a function's tables tells of inlining, and which of its data lists the inlined calls.
+const INLINE_INDEX: usize = 2;
+const INLINE_TREE: usize = 3;
+/// A function's flags: it is a stack's first, or it moves to another stack.
+const TOP_FRAME: u8 = 1;
+const SWITCHES_STACK: u8 = 2;
+/// These leave a goroutine for the scheduler and never return, so Go's own stacks end there too.
+const SCHEDULER_ENTRIES: [&[u8]; 2] = [b"runtime.mcall", b"runtime.morestack"];
+
+pub struct GoTable {
+    bytes: Vec<u8>,
+    /// From Go 1.20, records are laid out a little differently.
+    is_recent: bool,
+    /// The unit of distances in the code.
+    quantum: u64,
+    count: usize,
+    /// The addresses that code and functions' data are counted from.
+    text: u64,
+    data: Option<u64>,
+    /// Where each part starts in `bytes`.
+    names: usize,
+    units: usize,
+    files: usize,
+    values: usize,
+    functions: usize,
+}
+
+/// One function's record.
+struct GoFunction<'a> {
+    table: &'a GoTable,
+    record: &'a [u8],
+    code: Range<u64>,
+}
+
+fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+fn word_at(bytes: &[u8], wide: bool, index: usize) -> Option<u64> {
+    match wide {
+        true => Some(u64::from_le_bytes(*bytes.get(8 * index..)?.first_chunk()?)),
+        false => u32_at(bytes, 4 * index).map(u64::from),
+    }
+}
+
+impl GoTable {
+    /// `Ok(None)` if it is no Go program. The error says why one is not understood.
+    pub fn of(binary: &Elf) -> Result<Option<Self>, &'static str> {
+        let named = [".gopclntab", ".data.rel.ro.gopclntab"];
+        let named = named
+            .into_iter()
+            .find(|name| binary.section(name).is_some());
+        // An external linker merges it with other data.
+        let Some(name) = named.or(binary.section(".go.buildinfo").map(|_| ".data.rel.ro")) else {
+            return Ok(None);
+        };
+        let table = Self::find(binary, name);
+        table
+            .map(Some)
+            .ok_or("its table of functions is from before Go 1.18, or is of an unknown kind")
+    }
+
+    fn find(binary: &Elf, section: &str) -> Option<Self> {
+        let mut bytes = binary.read(section)?;
+        let word = if binary.wide { 8 } else { 4 };
+        let is_header = |at: &usize| match bytes[*at..] {
+            [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, 1 | 2 | 4, size, ..] => size == word,
+            _ => false,
+        };
+        let start = (0..bytes.len()).step_by(4).find(is_header)?;
+        bytes.drain(..start);
+        let address = binary.section(section)?.address.checked_add(start as u64)?;
+        let mut table = Self::parse(bytes, binary.wide)?;
+        let module = [".go.module", ".noptrdata"]
+            .into_iter()
+            .find_map(|name| table.in_module(&binary.read(name)?, address, binary.wide));
+        if let Some((text, data)) = module {
+            (table.text, table.data) = (text, Some(data));
+        }
+        binary.segments.is_code(table.text).then_some(table)
+    }
+
+    fn parse(bytes: Vec<u8>, wide: bool) -> Option<Self> {
+        let field = |index| word_at(bytes.get(8..)?, wide, index);
+        let part = |index| Some(field(index)? as usize).filter(|&start| start < bytes.len());
+        Some(Self {
+            is_recent: u32_at(&bytes, 0).filter(|it| [GO_1_18, GO_1_20].contains(it))? == GO_1_20,
+            quantum: (*bytes.get(6)?).into(),
+            count: part(0)?,
+            text: field(2)?,
+            data: None,
+            names: part(3)?,
+            units: part(4)?,
+            files: part(5)?,
+            values: part(6)?,
+            functions: part(7)?,
+            bytes,
+        })
+    }
+
+    /// The runtime's description of the module starts with pointers to this table and to its names.
+    fn in_module(&self, section: &[u8], address: u64, wide: bool) -> Option<(u64, u64)> {
+        let start = [address, address.checked_add(self.names as u64)?].map(Some);
+        let word = |index| word_at(section, wide, index);
+        let module = (0..section.len() / 4).find(|&at| [word(at), word(at + 1)] == start)?;
+        word(module + 22).zip(word(module + if self.is_recent { 40 } else { 38 }))
+    }
+
+    fn function(&self, address: u64) -> Option<GoFunction<'_>> {
+        let offset = u32::try_from(address.checked_sub(self.text)?).ok()?;
+        // Pairs of a start and a record's place. One more start ends the last function.
+        let functions = &self.bytes[self.functions..];
+        let index = functions.as_chunks::<8>().0.get(..self.count)?;
+        let after = index.partition_point(|entry| u32_at(entry, 0) <= Some(offset));
+        let entry = &index[after.checked_sub(1)?];
+        let [start, end] = [u32_at(entry, 0)?, u32_at(functions, 8 * after)?]
+            .map(|offset| self.text.saturating_add(offset.into()));
+        let record = functions.get(u32_at(entry, 4)? as usize..)?;
+        (start..end).contains(&address).then_some(GoFunction {
+            table: self,
+            record,
+            code: start..end,
+        })
+    }
+
+    /// Each name with its code.
+    fn functions(&self) -> impl Iterator<Item = (&[u8], Range<u64>)> {
+        let index = self.bytes[self.functions..]
+            .as_chunks::<8>()
+            .0
+            .iter()
+            .take(self.count);
+        index.filter_map(|entry| {
+            let function = self.function(self.text.checked_add(u32_at(entry, 0)?.into())?)?;
+            Some((
+                name_at(&self.bytes[self.names..], function.field(1)?),
+                function.code,
+            ))
+        })
+    }
+
+    fn text_at(&self, part: usize, offset: u32) -> Option<Arc<str>> {
+        let text = name_at(&self.bytes[part..], offset);
+        (!text.is_empty()).then(|| String::from_utf8_lossy(text).into())
+    }
+}
+
+impl FunctionTable for GoTable {
+    fn describe(&self, address: u64, elf: &Elf) -> Option<DescribedCode> {
+        let function = self.function(address)?;
+        Some(DescribedCode {
+            frames: function.frames(address, |address, len| elf.read_loaded(address, len)),
+            rule: function.rule(address, elf.machine),
+            function: function.code,
+        })
+    }
+
+    fn for_each_function(&self, visit: &mut dyn FnMut(&[u8], Range<u64>)) {
+        self.functions().for_each(|(name, code)| visit(name, code));
+    }
+
+    fn weight(&self) -> usize {
+        self.bytes.capacity()
+    }
+}
+
+impl GoFunction<'_> {
+    fn field(&self, index: usize) -> Option<u32> {
+        u32_at(self.record, 4 * index)
+    }
+
+    /// How many fields come before the offsets of its tables. The last has flags and a count.
+    fn fixed(&self) -> usize {
+        if self.table.is_recent { 11 } else { 10 }
+    }
+
+    /// What the table that the field points to says at `address`. It is pairs of differences: a
+    /// value's, and that of the address up to which the value holds.
+    fn value(&self, field: usize, address: u64) -> Option<u32> {
+        let start = self.field(field).filter(|&start| start != 0)?;
+        let bytes = self.table.bytes[self.table.values..].get(start as usize..)?;
+        let mut steps = EndianSlice::new(bytes, LittleEndian);
+        let (mut value, mut end) = (u32::MAX, self.code.start);
+        for step in 0..STEPS_LIMIT {
+            let change = steps
+                .read_uleb128_u32()
+                .ok()
+                .filter(|&it| it != 0 || step == 0)?;
+            value = value.wrapping_add((change >> 1) ^ (change & 1).wrapping_neg());
+            end =
+                end.checked_add(u64::from(steps.read_uleb128_u32().ok()?) * self.table.quantum)?;
+            if address < end {
+                return (value.cast_signed() >= 0).then_some(value);
+            }
+        }
+        None
+    }
+
+    fn frame(&self, name: u32, address: u64) -> Frame {
+        let table = self.table;
+        let file = || {
+            let index = self.field(8)? as usize + self.value(5, address)? as usize;
+            table.text_at(table.files, u32_at(&table.bytes[table.units..], 4 * index)?)
+        };
+        Frame {
+            symbol: table.text_at(table.names, name),
+            file: file(),
+            line: self.value(6, address),
+            ..Frame::default()
+        }
+    }
+
+    fn inlined_at(&self, address: u64) -> Option<u32> {
+        self.field(7)
+            .filter(|&tables| tables as usize > INLINE_INDEX)?;
+        self.value(self.fixed() + INLINE_INDEX, address)
+    }
+
+    /// An inlined call's name, an address that has the line of the call, and the line where its function begins.
+    fn inlined_call(
+        &self,
+        index: u32,
+        read: &impl Fn(u64, u64) -> Option<Vec<u8>>,
+    ) -> Option<(u32, u64, Option<u32>)> {
+        let count = self.field(self.fixed() - 1)?.to_le_bytes()[3];
+        let tree = self.field(self.fixed() + self.field(7)? as usize + INLINE_TREE);
+        let tree = tree.filter(|&tree| usize::from(count) > INLINE_TREE && tree != u32::MAX)?;
+        let (size, name) = if self.table.is_recent {
+            (16, 4)
+        } else {
+            (20, 12)
+        };
+        let call = read(
+            self.table
+                .data?
+                .checked_add(u64::from(tree) + u64::from(index) * size)?,
+            size,
+        )?;
+        let (name, caller) = (u32_at(&call, name)?, u32_at(&call, name + 4)?);
+        // If a later Go moves the data, this finds the middle of a name or an address outside.
+        let before = self.table.bytes[self.table.names..].get((name as usize).checked_sub(1)?);
+        let caller = self.code.start.checked_add(caller.into())?;
+        (before == Some(&0) && self.code.contains(&caller)).then_some((
+            name,
+            caller,
+            u32_at(&call, 12).filter(|_| self.table.is_recent),
+        ))
+    }
+
+    /// Innermost first, with only names and lines. `read` gives bytes of the binary by address.
+    fn frames(&self, mut address: u64, read: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Vec<Frame> {
+        let (mut frames, own) = (Vec::new(), self.field(1).unwrap_or(u32::MAX));
+        while let Some(index) = self.inlined_at(address) {
+            let call = self.inlined_call(index, &read);
+            let Some((name, caller, first_line)) = call.filter(|_| frames.len() < INLINING_LIMIT)
+            else {
+                // The line is that of a function whose name is not known.
+                return vec![Frame {
+                    file: None,
+                    line: None,
+                    ..self.frame(own, address)
+                }];
+            };
+            frames.push(Frame {
+                inlined: true,
+                first_line,
+                ..self.frame(name, address)
+            });
+            address = caller;
+        }
+        frames.push(Frame {
+            first_line: self.field(9).filter(|_| self.table.is_recent),
+            ..self.frame(own, address)
+        });
+        frames
+    }
+
+    /// Other machines than x86-64 keep to their unwind tables or frame pointers.
+    fn rule(&self, address: u64, machine: u16) -> Option<UnwindRule> {
+        let flags = self.field(self.fixed() - 1)?.to_le_bytes()[1];
+        let name = name_at(&self.table.bytes[self.table.names..], self.field(1)?);
+        if flags & TOP_FRAME != 0 || SCHEDULER_ENTRIES.contains(&name) {
+            return Some(UnwindRule::First);
+        }
+        let size = self.value(4, address).filter(|_| machine == EM_X86_64)?;
+        if flags & SWITCHES_STACK != 0 {
+            return Some(UnwindRule::SwitchesStack {
+                has_frame: size > 0,
+            });
+        }
+        Some(UnwindRule::Computed(ComputedRule {
+            base: Base::Sp,
+            offset: i64::from(size) + 8,
+            then_add: None,
+            saved_fp: if size > 0 {
+                SavedRegister::At(-16)
+            } else {
+                SavedRegister::Not
+            },
+            saved_extra: None,
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        /// Small numbers are offsets that lead somewhere, so that every part gets read.
+        #[test]
+        fn any_table_gives_a_bounded_number_of_frames(
+            magic in prop::sample::select(&[GO_1_18, GO_1_20]),
+            header in prop::array::uniform8(0..40u32),
+            rest in prop::collection::vec(prop_oneof![9 => 0..60u32, 1 => any::<u32>()], 200),
+        ) {
+            let words = [magic, 0x0401_0000].into_iter().chain(header).chain(rest);
+            let bytes: Vec<_> = words.flat_map(u32::to_le_bytes).collect();
+            let table = GoTable { data: Some(0), ..GoTable::parse(bytes.clone(), false).unwrap() };
+            for address in 0..120 {
+                let Some(function) = table.function(address) else { continue };
+                let frames = function.frames(address, |at, _| Some(bytes.get(at as usize..)?.into()));
+                prop_assert!((1..=INLINING_LIMIT + 1).contains(&frames.len()));
+                function.rule(address, EM_X86_64);
+            }
+        }
+    }
+}

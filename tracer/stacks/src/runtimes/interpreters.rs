@@ -1,0 +1,73 @@
+//! One run's state for all the interpreters whose frames the engine walks at the event.
+
+use anyhow::Result;
+use rtrace_ebpf::runtimes::InterpreterProcess;
+
+use super::{
+    interface::{InterpreterFinder, InterpreterFrames, MissingReason},
+    list::RUNTIMES,
+};
+use rtrace_kernel::mappings::MappedCode;
+use rtrace_model::{Pid, failure::describe};
+
+/// What the finders, on the drain thread, share with the symbolizer, on its own thread.
+pub struct InterpreterSetup {
+    keeps_native_frames: bool,
+    /// One for each runtime, in the order of the list.
+    reasons: Vec<MissingReason>,
+}
+
+impl InterpreterSetup {
+    /// With `keeps_native_frames`, stacks keep the interpreters' own C frames. `why_missing` is the
+    /// reason, if one is known already, why some stacks will lack interpreted frames.
+    pub fn new(keeps_native_frames: bool, why_missing: Option<&str>) -> Self {
+        let reason = |_| {
+            why_missing.map_or_else(MissingReason::default, |why| {
+                MissingReason::new(why.to_owned().into())
+            })
+        };
+        Self {
+            keeps_native_frames,
+            reasons: RUNTIMES.iter().map(reason).collect(),
+        }
+    }
+
+    pub fn finders(&self) -> InterpreterFinders {
+        let runtimes = RUNTIMES.iter().zip(&self.reasons);
+        let finders =
+            runtimes.filter_map(|(it, reason)| Some((it.interpreter_finder()?, reason.clone())));
+        InterpreterFinders(finders.collect())
+    }
+
+    pub(crate) fn frames(&self) -> Vec<Box<dyn InterpreterFrames>> {
+        let runtimes = RUNTIMES.iter().zip(&self.reasons);
+        runtimes
+            .filter_map(|(it, reason)| {
+                it.interpreter_frames(self.keeps_native_frames, reason.clone())
+            })
+            .collect()
+    }
+}
+
+pub struct InterpreterFinders(Vec<(Box<dyn InterpreterFinder>, MissingReason)>);
+
+impl InterpreterFinders {
+    /// Calls `register` if the file that process `pid` has mapped is an interpreter. A failure is
+    /// kept, and shown only if stacks then lack that interpreter's frames.
+    pub fn consider(
+        &mut self,
+        pid: Pid,
+        mapped: &MappedCode,
+        mut register: impl FnMut(Pid, InterpreterProcess) -> Result<()>,
+    ) {
+        for (finder, reason) in &mut self.0 {
+            let outcome = finder.find(pid, mapped).and_then(|found| match found {
+                Some(process) => register(pid, process).map_err(|error| describe(&error)),
+                None => Ok(()),
+            });
+            if let Err(why) = outcome {
+                _ = reason.set(why);
+            }
+        }
+    }
+}
