@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use rtrace_analysis::requests::protocols::{Conversation, Input, Moment, Progress};
+use rtrace_analysis::requests::protocols::{Conversation, Input, IoCall, Progress};
 use rtrace_model::{Nanos, RequestEnding, RequestName, Tid};
 
 /// It parts the calls. The byte after it says how the next one goes.
@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             talk.lose_track();
             continue;
         };
-        let at = Moment {
+        let at = IoCall {
             began: Nanos(time << 28),
             ended: Nanos((time + 2) << 28),
             tid: Tid((how >> 2 & 1).into()),
@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             _ => talk.reply(at, &inputs),
         }
     }
-    talk.end(Moment::default(), RequestEnding::Unfinished);
+    talk.end(IoCall::default(), RequestEnding::Unfinished);
     let mut open = 0_u32;
     for step in talk.progress() {
         if let Progress::Ended(label, ..) = &step {

@@ -256,3 +256,48 @@ fn is_counted(event: &Event<'_>) -> bool {
     let event_type = event.kind.event_type();
     event_type.is_some_and(|it| ![Blocked, Fork, Exec, Exit].contains(&it))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sketch::{Collected, call, file, ms, play, thread};
+
+    /// Changes the default filter, and returns when each event that passes it ended.
+    fn with(change: impl FnOnce(&mut Filter)) -> Vec<u64> {
+        let mut filter = Filter::default();
+        change(&mut filter);
+        let (main, data, mut shown) = (thread(1, 1), file("data"), Collected::default());
+        play(Filtered::new(filter, &mut shown), 100, |trace| {
+            trace.fork(&main, 1, &thread(2, 2));
+            trace.call(&main, 5..10, call("read").on(3, &data));
+            trace.call(&main, 10..20, call("write").failing(libc::EBADF));
+            trace.call(&main, 29..30, call("read").failing(libc::EINTR));
+            trace.preempt(&main, 38..40);
+        });
+        shown.events.iter().map(|(_, ended)| *ended).collect()
+    }
+
+    #[test]
+    fn each_condition_removes_only_the_events_that_it_applies_to() {
+        let reads = CallSet {
+            names: ["read"].into_iter().collect(),
+            unknown: false,
+        };
+        assert_eq!(with(|_| {}), [1, 10, 20, 30, 40]);
+        assert_eq!(with(|it| it.calls = Some(reads)), [1, 10, 30, 40]);
+        assert_eq!(
+            with(|it| it.outcomes = vec![CallOutcome::Failed]),
+            [1, 20, 30, 40]
+        );
+        assert_eq!(
+            with(|it| it.errors = vec![Errno(libc::EINTR as u16)]),
+            [1, 30, 40]
+        );
+        assert_eq!(with(|it| it.shortest = ms(5)), [1, 10, 20]);
+    }
+
+    #[test]
+    fn a_fork_does_not_count_towards_max_events() {
+        assert_eq!(with(|it| it.max_events = Some(2)), [1, 10, 20]);
+    }
+}

@@ -192,3 +192,50 @@ impl<S: EventSink> EventSink for FlightRecorder<S> {
         reported.and(self.sink.finish(now, wall))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sketch::{Collected, Trace, call, ms, play, thread};
+
+    /// Records the last three events.
+    fn record(trigger: Trigger, script: impl FnOnce(&mut Trace<'_>)) -> Collected {
+        let settings = FlightSettings {
+            last: 3,
+            triggers: vec![trigger],
+        };
+        let mut shown = Collected::default();
+        let recorder = FlightRecorder::new(settings, ControlFlag::default(), &mut shown);
+        play(recorder, 1000, script);
+        shown
+    }
+
+    #[test]
+    fn a_trigger_shows_the_last_events_and_the_losses_before_it() {
+        let main = thread(1, 1);
+        let shown = record(Trigger::Longer(ms(50)), |trace| {
+            trace.lose(0, EventType::Syscall, 7);
+            for span in [0..10, 10..60, 60..70, 70..121, 121..130] {
+                trace.call(&main, span, call("sync"));
+            }
+        });
+        assert_eq!(
+            shown.events,
+            [60, 70, 121].map(|it| (EventType::Syscall, it))
+        );
+        assert_eq!(Vec::from_iter(shown.losses.iter().map(|it| it.count)), [7]);
+    }
+
+    #[test]
+    fn a_crash_is_reported_once_and_an_orderly_end_not_at_all() {
+        let shown = |signal| {
+            let script = |trace: &mut Trace<'_>| {
+                trace.kill(&thread(1, 2), 10, signal);
+                trace.kill(&thread(1, 1), 20, signal);
+            };
+            record(Trigger::Crash, script).events
+        };
+        assert_eq!(shown(libc::SIGSEGV), [(EventType::Exit, 10)]);
+        assert_eq!(shown(libc::SIGTERM), []);
+    }
+}

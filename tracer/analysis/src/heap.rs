@@ -20,12 +20,12 @@ const WRAPPERS: [&str; 9] = [
     "tc_",
 ];
 
-pub struct HeapLedger {
+pub struct LiveAllocations {
     held: FxHashMap<Pid, FxHashMap<u64, (Owner, Stack, Weight)>>,
     allocated: Profile,
 }
 
-impl Default for HeapLedger {
+impl Default for LiveAllocations {
     fn default() -> Self {
         Self {
             held: FxHashMap::default(),
@@ -34,7 +34,7 @@ impl Default for HeapLedger {
     }
 }
 
-impl HeapLedger {
+impl LiveAllocations {
     pub fn add(&mut self, pid: Pid, change: HeapChange, whose: impl FnOnce() -> (Owner, Stack)) {
         let blocks = self.held.entry(pid).or_default();
         let Some((size, value)) = change.allocated else {

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod accounts;
 pub mod activity;
 pub mod annotate;
 pub mod call_graph;
@@ -16,11 +17,12 @@ pub mod first_profile;
 pub mod flight;
 mod heap;
 pub mod paths;
-pub mod polls;
 pub mod profile;
 pub mod profiler;
 pub mod rate_limit;
 pub mod requests;
+mod runner;
 pub mod selection;
 pub mod sketch;
+mod sockets;
 pub mod why;

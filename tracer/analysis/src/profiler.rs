@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{
     call_totals::UnknownCalls,
     evidence::{Need, affects},
-    heap::{self, HeapLedger},
+    heap::{self, LiveAllocations},
     profile::{Measure, Owner, Profile, is_clock},
 };
 use rtrace_model::{
@@ -93,7 +93,7 @@ pub struct Profiler {
     leaf: Vec<u8>,
     unknown: UnknownCalls,
     /// For a profile of the heap, until it is finished.
-    heap: Option<HeapLedger>,
+    heap: Option<LiveAllocations>,
 }
 
 impl Profiler {
@@ -115,7 +115,7 @@ impl Profiler {
             derived: FxHashMap::default(),
             leaf: Vec::new(),
             unknown: UnknownCalls::default(),
-            heap: (subject.need() == Need::Heap).then(HeapLedger::default),
+            heap: (subject.need() == Need::Heap).then(LiveAllocations::default),
         }
     }
 

@@ -116,3 +116,26 @@ impl<B: ?Sized, S: ReportSink<B>> ReportSink<B> for RateLimited<S> {
         self.sink.report(part)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sketch::{Collected, play, thread};
+
+    #[test]
+    fn each_second_passes_its_first_events_and_counts_the_rest_as_lost() {
+        let (limit, mut shown) = (RateLimit::new(2), Collected::default());
+        play(RateLimited::new(limit.clone(), &mut shown), 2000, |trace| {
+            for time in [100, 200, 300, 1099, 1100, 1200, 1300] {
+                trace.sample(&thread(1, 1), time);
+            }
+        });
+        let passed = shown.events.iter().map(|(_, time)| *time);
+        assert_eq!(Vec::from_iter(passed), [100, 200, 1100, 1200]);
+        assert_eq!(
+            Vec::from_iter(shown.losses.iter().map(|it| it.count)),
+            [2, 1]
+        );
+        assert_eq!(limit.dropped(), 3);
+    }
+}

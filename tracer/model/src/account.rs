@@ -54,7 +54,7 @@ pub struct AccountedCause {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum WaitPurpose {
     /// Work that the thread had in hand. All time on a CPU is.
-    InHand,
+    CurrentWork,
     Unknown,
     /// It has the pattern of a runtime's or a supervisor's housekeeping.
     Background,

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{ActivityColumn, ActivityMeasure, ActivityRow, ActivityTable, callers::Callers};
+use crate::sockets::{FdOperation, IoForm};
 use rtrace_model::{Call, Nanos, OpenFile, Stack, Syscall, Task, Value};
 
 pub const TABLE: ActivityTable = ActivityTable {
@@ -113,20 +114,20 @@ impl FileActivity {
 
 /// In the order of [`Call::descriptors`].
 fn uses(call: &Call<'_>) -> &'static [DescriptorUse] {
-    match call.name {
-        "read" | "readv" | "pread64" | "preadv" | "preadv2" | "recv" | "recvfrom" | "recvmsg"
-        | "getdents" | "getdents64" => &[DescriptorUse::Read],
-        "write" | "writev" | "pwrite64" | "pwritev" | "pwritev2" | "send" | "sendto"
-        | "sendmsg" => &[DescriptorUse::Write],
-        "sendfile" | "sendfile64" => &[DescriptorUse::Write, DescriptorUse::Read],
-        "splice" | "tee" | "copy_file_range" => &[DescriptorUse::Read, DescriptorUse::Write],
-        "open" | "creat" => &[DescriptorUse::Other],
-        "openat" | "openat2" => &[DescriptorUse::Base, DescriptorUse::Other],
+    use DescriptorUse::{Base, Other, Read, Write};
+    match FdOperation::of(call.name) {
+        // A batch returns a number of messages, so its bytes are not counted.
+        Some(FdOperation::Read(form)) if form != IoForm::Batch => &[Read],
+        Some(FdOperation::Write(form)) if form != IoForm::Batch => &[Write],
+        Some(FdOperation::SendFile) => &[Write, Read],
+        Some(FdOperation::Splice | FdOperation::Copy) => &[Read, Write],
+        Some(FdOperation::Open) => &[Other],
+        Some(FdOperation::OpenAt) => &[Base, Other],
         // Not the descriptors inside arguments: `poll` does nothing to those.
         _ => match call.args.nodes.first().map(|node| node.value) {
             Some(Value::Descriptor {
                 fd, base: false, ..
-            }) if fd.0 >= 0 => &[DescriptorUse::Other],
+            }) if fd.0 >= 0 => &[Other],
             _ => &[],
         },
     }

@@ -21,7 +21,7 @@ pub use self::{
         ActivityColumn, ActivityMeasure, ActivityRemark, ActivityRow, ActivityTable, ActivityTables,
     },
 };
-use super::polls::{PollTarget, PollTargets};
+use crate::sockets::{PollTarget, PollTargets};
 use rtrace_model::{Event, EventSink, Fact, Kind, Lost, Nanos};
 
 /// Who is shown the snapshots. Either method may end the trace with an error.

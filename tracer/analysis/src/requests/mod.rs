@@ -1,18 +1,16 @@
 //! `--requests`: pairs the requests on sockets with their replies, and accounts for the time between.
 
-mod connections;
-mod ledger;
 mod open;
-mod outbox;
+mod output_queue;
 mod pairing;
 pub mod protocols;
 mod redaction;
+mod runners;
 mod seen_ids;
 mod stored;
+mod stream;
 #[cfg(test)]
 mod tests;
-mod threads;
-mod transfers;
 
 use std::mem;
 
@@ -26,20 +24,27 @@ use self::{
     open::{Omissions, OpenRequests},
     pairing::Pairing,
     stored::StepReader,
+    stream::Stream,
 };
+use crate::sockets::{FdOperation, Sockets};
 use rtrace_model::{
     Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Notice, Run, failure::warn,
 };
 
 /// Whether it takes this call to pair requests.
 pub fn needs_call(name: Option<&str>) -> bool {
-    transfers::CALLS.split(' ').any(|it| Some(it) == name)
+    // A program that uses io_uring gets a notice that some of its requests may be missing.
+    name == Some("io_uring_enter")
+        || name
+            .and_then(FdOperation::of)
+            .is_some_and(FdOperation::can_use_socket)
 }
 
 /// Passes on requests and losses. Its calls must have their descriptors described, and their data
 /// dumped unless the run has steps in its place.
 pub struct RequestFinder<S> {
     source: StepSource,
+    sockets: Sockets<Stream>,
     open: OpenRequests,
     /// All other events are passed on too, and nothing is said of what may be missing.
     is_an_extra: bool,
@@ -61,6 +66,7 @@ impl<S: EventSink> RequestFinder<S> {
                 true => StepSource::Recording(StepReader::default()),
                 false => StepSource::Bytes(Pairing::default()),
             },
+            sockets: Sockets::new(settings.has_accounts),
             open: OpenRequests::new(settings),
             is_an_extra: false,
             to_wall: 0,
@@ -78,7 +84,7 @@ impl<S: EventSink> RequestFinder<S> {
 
     fn pass_on(&mut self, now: Nanos) -> Result<()> {
         let wall = |time: Nanos| Nanos(time.0.wrapping_add(self.to_wall));
-        for finished in self.open.outbox.turn(now) {
+        for finished in self.open.output.turn(now) {
             self.sink.event(&Event {
                 began: finished.began,
                 ended: finished.ended,
@@ -143,24 +149,27 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
         if event.task.is_some() {
             self.to_wall = event.wall.0.wrapping_sub(event.began.0);
         }
-        self.open.observe(event, |open| match &mut self.source {
-            StepSource::Bytes(pairing) => pairing.follow(event, open),
-            StepSource::Recording(reader) => reader.follow(event, open),
-        });
+        self.open
+            .observe(event, &mut self.sockets, |sockets, open| {
+                match &mut self.source {
+                    StepSource::Bytes(pairing) => pairing.follow(event, sockets, open),
+                    StepSource::Recording(reader) => reader.follow(event, open),
+                }
+            });
         if let Kind::Fact(Fact::RequestSteps(_)) = event.kind {
             return Ok(());
         }
         if self.is_an_extra || matches!(event.kind, Kind::Lost(_)) {
             self.sink.event(event)?;
         }
-        match self.open.outbox.is_due(event.ended) {
+        match self.open.output.is_due(event.ended) {
             true => self.pass_on(event.ended),
             false => Ok(()),
         }
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
-        if self.open.outbox.is_due(now) {
+        if self.open.output.is_due(now) {
             self.pass_on(now)?;
         }
         self.sink.pause(now)
@@ -168,7 +177,7 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         match &mut self.source {
-            StepSource::Bytes(pairing) => pairing.finish(now, &mut self.open),
+            StepSource::Bytes(pairing) => pairing.finish(now, &mut self.sockets, &mut self.open),
             StepSource::Recording(reader) => reader.finish(&mut self.open),
         }
         let passed = self.pass_on(now).and_then(|()| self.pass_on(now));

@@ -8,10 +8,11 @@ use std::{collections::VecDeque, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    outbox::{FinishedRequest, Outbox},
-    protocols::Moment,
-    threads::{RequestThreads, Ticket},
+    output_queue::{FinishedRequest, OutputQueue},
+    protocols::IoCall,
+    runners::{RequestHandle, RequestRunners},
 };
+use crate::{runner::Runner, sockets::Sockets};
 use rtrace_model::{
     Event, EventType, Kind, Nanos, PairedRequest, RequestEnding, RequestLabel, RequestRole, Stack,
     Task, Tid, TimeAccount,
@@ -33,9 +34,9 @@ pub enum Step {
     /// A request began in the call in hand, on the socket that these bytes of an `OpenFile` describe.
     Began(RequestRole, Arc<[u8]>),
     /// The reply to the oldest request got this far, which may prove to be its end.
-    Replied(Moment),
+    Replied(IoCall),
     /// The oldest request is over. With no moment, it ended at its last `Replied`.
-    Ended(RequestLabel, RequestEnding, Option<Moment>),
+    Ended(RequestLabel, RequestEnding, Option<IoCall>),
     /// The reply to the oldest request cannot be told from others.
     Unpaired,
     /// The oldest was no request after all.
@@ -71,13 +72,13 @@ pub struct OpenRequests {
     queues: FxHashMap<u64, VecDeque<OpenRequest>>,
     count: usize,
     last_id: u64,
-    pub threads: RequestThreads,
-    pub outbox: Outbox,
+    pub runners: RequestRunners,
+    pub output: OutputQueue,
     pub omissions: Omissions,
 }
 
 pub struct OpenRequest {
-    pub ticket: Ticket,
+    pub handle: RequestHandle,
     task: Task,
     socket: Arc<[u8]>,
     began: Nanos,
@@ -105,23 +106,29 @@ impl OpenRequests {
             queues: FxHashMap::default(),
             count: 0,
             last_id: 0,
-            threads: RequestThreads::new(settings.has_accounts),
-            outbox: Outbox::default(),
+            runners: RequestRunners::new(settings.has_accounts),
+            output: OutputQueue::default(),
             omissions: Omissions::default(),
         }
     }
 
-    /// Accounts for an event. `take_steps` applies the steps that the event caused.
+    /// Accounts for an event. `take_steps` must apply the steps that the event caused.
     #[inline]
-    pub fn observe(&mut self, event: &Event<'_>, take_steps: impl FnOnce(&mut Self)) {
-        self.threads.observe(event);
-        take_steps(self);
+    pub fn observe<T>(
+        &mut self,
+        event: &Event<'_>,
+        sockets: &mut Sockets<T>,
+        take_steps: impl FnOnce(&mut Sockets<T>, &mut Self),
+    ) {
+        sockets.observe(event);
+        self.runners.observe(event, sockets);
+        take_steps(sockets, self);
         if let Kind::Syscall(syscall) = event.kind {
             self.omissions.has_uring |= syscall.call.name == "io_uring_enter";
-        } else if let (Kind::Exit(_), Some(task)) = (event.kind, event.task) {
-            self.threads.forget(task.tid);
+        } else if let (Kind::Exit(_), Some(runner)) = (event.kind, Runner::of(event)) {
+            self.runners.forget(runner);
         } else if is_loss_of_calls(event) {
-            self.omissions.unpaired += self.outbox.discard_recent();
+            self.omissions.unpaired += self.output.discard_recent();
         }
     }
 
@@ -155,10 +162,10 @@ impl OpenRequests {
                 let open = self.queues.get_mut(&inode)?.front_mut()?;
                 open.reply = Some(Box::new(open.reply_at(
                     at,
-                    &mut self.threads,
+                    &mut self.runners,
                     self.settings,
                 )));
-                self.threads.put_down(&mut open.ticket);
+                self.runners.deactivate(&mut open.handle);
             }
             Step::Ended(label, ending, at) => {
                 let open = self.take_oldest(inode)?;
@@ -167,12 +174,12 @@ impl OpenRequests {
             Step::Unpaired | Step::Withdrawn => {
                 let mut open = self.take_oldest(inode)?;
                 self.omissions.unpaired += u64::from(step == Step::Unpaired);
-                self.threads.release(&mut open.ticket);
-                self.outbox.close(open.ticket.id, None);
+                self.runners.release(&mut open.handle);
+                self.output.close(open.handle.id, None);
             }
             Step::OneWay => {
                 for open in self.queues.get_mut(&inode)? {
-                    self.threads.release(&mut open.ticket);
+                    self.runners.release(&mut open.handle);
                 }
             }
             Step::PassedOver(more) => {
@@ -196,16 +203,16 @@ impl OpenRequests {
             return None;
         };
         self.last_id += 1;
-        let ticket = self.threads.take_up(self.last_id, role, task, syscall);
-        if let Some(parent) = ticket.parent {
-            self.outbox.expect_child(parent, inode);
+        let handle = self.runners.begin(self.last_id, role, call, syscall)?;
+        if let Some(parent) = handle.parent {
+            self.output.expect_child(parent, inode);
         }
         self.count += 1;
         let queue = self.queues.entry(inode);
         // Most connections have one request at a time.
         let queue = queue.or_insert_with(|| VecDeque::with_capacity(1));
         queue.push_back(OpenRequest {
-            ticket,
+            handle,
             task: task.clone(),
             socket,
             began: match role {
@@ -235,17 +242,17 @@ impl OpenRequests {
         mut open: OpenRequest,
         mut label: RequestLabel,
         ending: RequestEnding,
-        at: Option<Moment>,
+        at: Option<IoCall>,
     ) {
         let settings = self.settings;
         let reply = match at {
-            Some(at) => Some(open.reply_at(at, &mut self.threads, settings)),
+            Some(at) => Some(open.reply_at(at, &mut self.runners, settings)),
             None => open.reply.take().map(|reply| *reply),
         };
-        self.threads.release(&mut open.ticket);
+        self.runners.release(&mut open.handle);
         let path = label.real_path.take().filter(|_| settings.has_paths);
         label.name = path.or(label.name).filter(|_| settings.has_names);
-        let id = open.ticket.id;
+        let id = open.handle.id;
         let finished = reply
             .filter(|reply| reply.ended - open.began >= settings.shortest)
             .map(|reply| {
@@ -257,8 +264,8 @@ impl OpenRequests {
                     stack: largest.map(|(site, _)| site.stack.clone()).or(open.stack),
                     request: PairedRequest {
                         id,
-                        parent: open.ticket.parent,
-                        role: open.ticket.role,
+                        parent: open.handle.parent,
+                        role: open.handle.role,
                         label,
                         ending,
                         socket: open.socket,
@@ -271,7 +278,7 @@ impl OpenRequests {
                     ended: reply.ended.max(open.began),
                 }
             });
-        self.outbox.close(id, finished);
+        self.output.close(id, finished);
     }
 }
 
@@ -283,8 +290,8 @@ impl OpenRequest {
     /// A moment that no thread had, such as the end of the trace, counts as the request's own thread's.
     fn reply_at(
         &self,
-        at: Moment,
-        threads: &mut RequestThreads,
+        at: IoCall,
+        runners: &mut RequestRunners,
         settings: RequestSettings,
     ) -> Reply {
         let tid = if at.tid.0 == 0 { self.task.tid } else { at.tid };
@@ -294,9 +301,9 @@ impl OpenRequest {
             ended: at.ended,
             tid,
             account: has_account
-                .then(|| threads.account(&self.ticket, wall))
+                .then(|| runners.account(&self.handle, wall))
                 .flatten(),
-            is_overlapped: threads.is_overlapped(&self.ticket),
+            is_overlapped: runners.is_overlapped(&self.handle),
         }
     }
 }

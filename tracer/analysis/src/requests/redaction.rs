@@ -14,7 +14,9 @@ use super::{
     pairing::Pairing,
     seen_ids::SeenIds,
     stored::StepWriter,
+    stream::Stream,
 };
+use crate::sockets::Sockets;
 use rtrace_decode::{RecordDecoder, RecordJoiner};
 use rtrace_model::{Call, Detail, Kind, Nanos, Record, RecordSink, Run, STEPS_KIND};
 use rtrace_syscall::{CapturedPiece, pieces};
@@ -34,6 +36,7 @@ pub struct Redactor {
     decoder: RecordDecoder,
     /// It reads of a call only what `-s 0` shows.
     without_data: RecordDecoder,
+    sockets: Sockets<Stream>,
     pairing: Pairing,
     open: OpenRequests,
     ids: SeenIds,
@@ -58,6 +61,7 @@ impl Redactor {
             joiner: RecordJoiner::new(run),
             decoder: RecordDecoder::new(run, detail.clone()),
             without_data: RecordDecoder::new(run, without_data),
+            sockets: Sockets::new(false),
             pairing,
             // No request is long enough to be kept for an output.
             open: OpenRequests::new(RequestSettings {
@@ -76,7 +80,9 @@ impl Redactor {
         self.joiner.join(record, |joined| {
             self.decoder.decode(joined, |event| {
                 self.open
-                    .observe(event, |open| self.pairing.follow(event, open));
+                    .observe(event, &mut self.sockets, |sockets, open| {
+                        self.pairing.follow(event, sockets, open)
+                    });
                 if let (Kind::Syscall(syscall), false) = (event.kind, self.unredacted.paths) {
                     note_ids(&syscall.call, &mut self.ids);
                 }
@@ -108,7 +114,7 @@ impl Redactor {
 
     /// Gives `next` the ends of the requests that are still open.
     pub fn finish(&mut self, now: Nanos, next: &mut impl RecordSink) -> Result<()> {
-        self.pairing.finish(now, &mut self.open);
+        self.pairing.finish(now, &mut self.sockets, &mut self.open);
         self.pass_steps(now, next)
     }
 

@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::{
     open::{OpenRequests, PassedOver, Step},
-    protocols::Moment,
+    protocols::IoCall,
 };
 use rtrace_model::{
     Event, Fact, Kind, Nanos, Protocol, RequestEnding, RequestLabel, RequestName, RequestRole, Tid,
@@ -103,7 +103,7 @@ pub struct StepWriter {
 
 impl StepWriter {
     pub fn write(&mut self, inode: u64, step: &Step) {
-        let bare = |kind, at: Option<Moment>| StoredStep {
+        let bare = |kind, at: Option<IoCall>| StoredStep {
             kind,
             inode,
             time: at.map(|at| at.ended.0),
@@ -153,10 +153,10 @@ impl StepWriter {
 impl StoredStep {
     /// `None` if it is damaged, or of a kind that is newer than this program.
     fn into_step(self) -> Option<Step> {
-        let at = self.time.map(|time| Moment {
+        let at = self.time.map(|time| IoCall {
             ended: Nanos(time),
             tid: Tid(self.tid),
-            ..Moment::default()
+            ..IoCall::default()
         });
         let name = |name: StoredName| RequestName::new(name.text, name.is_cut);
         let is_code = |code: &String| {
@@ -240,7 +240,7 @@ impl StepReader {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::requests::RequestSettings;
+    use crate::{requests::RequestSettings, sockets::Sockets};
     use rtrace_model::{Abi, CallOutcome, Detail, Syscall, Task};
     use rtrace_syscall::{Decoder, RawCall};
 
@@ -267,6 +267,7 @@ mod tests {
         };
         let (mut reader, task) = (StepReader::default(), Task::default());
         let mut open = OpenRequests::new(RequestSettings::default());
+        let mut sockets: Sockets = Sockets::new(false);
         for (steps, time) in calls.iter().zip((10..).step_by(10).map(Nanos)) {
             let mut writer = StepWriter {
                 keeps_paths: false,
@@ -281,13 +282,13 @@ mod tests {
                 ..stored
             };
             for event in [stored, call] {
-                open.observe(&event, |open| reader.follow(&event, open));
+                open.observe(&event, &mut sockets, |_, open| reader.follow(&event, open));
             }
         }
         reader.finish(&mut open);
-        open.outbox.turn(Nanos(0));
+        open.output.turn(Nanos(0));
         let times = open
-            .outbox
+            .output
             .turn(Nanos(0))
             .map(|it| (it.began.0, it.ended.0));
         (times.collect(), open.omissions.unpaired)
@@ -297,9 +298,9 @@ mod tests {
     fn steps_apply_to_the_call_after_them_and_a_damaged_list_makes_up_no_request() {
         let began = || Step::Began(RequestRole::Server, Default::default());
         let ended = |time| {
-            let at = Moment {
+            let at = IoCall {
                 ended: Nanos(time),
-                ..Moment::default()
+                ..IoCall::default()
             };
             Step::Ended(RequestLabel::default(), RequestEnding::Answered, Some(at))
         };
@@ -322,10 +323,10 @@ mod tests {
     /// Released recordings hold these bytes, so they must keep their meaning.
     #[test]
     fn each_step_has_its_bytes_and_comes_back_from_them() {
-        let at = Moment {
+        let at = IoCall {
             ended: Nanos(9),
             tid: Tid(8),
-            ..Moment::default()
+            ..IoCall::default()
         };
         let label = RequestLabel {
             protocol: Protocol::Postgres,

@@ -1,6 +1,6 @@
 //! The cycles that were found, with what the trace knows of their threads.
 
-use super::explainer::Explainer;
+use crate::accounts::WaitExplainer;
 use rtrace_model::{
     Deadlock, Event, Fact, Finding, Kind, Reason, StuckThread, Task, ThreadActivity, Tid,
 };
@@ -12,7 +12,7 @@ pub struct Deadlocks(Vec<Deadlock>);
 
 impl Deadlocks {
     /// After the explainer has seen the event.
-    pub fn observe(&mut self, event: &Event<'_>, explainer: &Explainer) {
+    pub fn observe(&mut self, event: &Event<'_>, explainer: &WaitExplainer) {
         if let Kind::Fact(Fact::Finding(Finding::Deadlock(cycle))) = event.kind {
             let member = |(relation, thread): &(_, _)| {
                 let mut stuck = StuckThread {
@@ -51,7 +51,7 @@ impl Deadlocks {
         self.0.iter().flatten().any(|(it, _)| it.task.tid == tid)
     }
 
-    pub fn close(mut self, explainer: &Explainer) -> Vec<Deadlock> {
+    pub fn close(mut self, explainer: &WaitExplainer) -> Vec<Deadlock> {
         for (stuck, _) in self.0.iter_mut().flatten() {
             stuck.symbol = explainer.symbol(stuck.task.pid, &stuck.reason.object);
         }
@@ -59,8 +59,8 @@ impl Deadlocks {
     }
 }
 
-fn describe(stuck: &mut StuckThread, explainer: &Explainer) {
-    if let Some((spell, stack)) = explainer.current(stuck.task.tid) {
-        (stuck.reason, stuck.stack) = (spell.doing.reason.clone(), stack.cloned());
+fn describe(stuck: &mut StuckThread, explainer: &WaitExplainer) {
+    if let Some((episode, stack)) = explainer.current(stuck.task.tid) {
+        (stuck.reason, stuck.stack) = (episode.doing.reason.clone(), stack.cloned());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, mem};
 
-use super::causes::TimeByCause;
+use crate::accounts::TimeByCause;
 use rtrace_model::{
     AccountedCause, Diagnosis, Nanos, Occupation, Task, TimeAccount, WaitObject, WaitPurpose,
 };
@@ -33,7 +33,7 @@ fn own_items(account: &TimeAccount) -> impl Iterator<Item = &AccountedCause> {
 
 /// A thread that is alone in its process has nobody to get work from, unless it asks the kernel.
 fn work_in(item: &AccountedCause, is_alone: bool) -> Nanos {
-    item.time_for(WaitPurpose::InHand)
+    item.time_for(WaitPurpose::CurrentWork)
         + if is_alone {
             item.time_for(WaitPurpose::Unknown)
         } else {

@@ -1,31 +1,32 @@
 //! `--why`: adds up calls, waits and faults into an account of each thread's time.
 
-pub(super) mod causes;
-pub(super) mod clients;
 mod deadlocks;
 mod diagnosis;
-pub(super) mod explainer;
-mod objects;
+mod lifetime;
 mod occupation;
-mod purpose;
 mod stalls;
 #[cfg(test)]
 mod tests;
-pub(super) mod thread;
-mod timeline;
 
 use std::mem;
 
 use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use self::{
-    deadlocks::Deadlocks, diagnosis::DiagnosisDraft, explainer::Explainer, stalls::Stalls,
-    thread::ThreadHistory,
+    deadlocks::Deadlocks,
+    diagnosis::DiagnosisDraft,
+    lifetime::{Lifetime, StuckWait},
+    stalls::Stalls,
+};
+use crate::{
+    accounts::{Account, Accounts, Attribution, WaitExplainer},
+    runner::Runner,
+    sockets::Sockets,
 };
 use rtrace_model::{
     Diagnosis, Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Pid, ReportPart,
-    ReportSink, Run, Task, Tid, TimeAccount, WaitObject, WaitPurpose,
+    ReportSink, Run, Task, TimeAccount, WaitObject, WaitPurpose,
 };
 
 /// How many stuck threads the diagnosis has.
@@ -38,13 +39,20 @@ pub struct Why<S> {
     has_commands: bool,
     /// What to add to a time for the wall clock, as of the latest event.
     to_wall: u64,
-    threads: FxHashMap<Tid, (ThreadHistory, Stalls)>,
+    accounts: Accounts<RunnerDetail>,
+    sockets: Sockets,
     /// The processes that have had more than one thread.
     threaded: FxHashSet<Pid>,
-    explainer: Explainer,
+    explainer: WaitExplainer,
     deadlocks: Deadlocks,
     draft: DiagnosisDraft,
     sink: S,
+}
+
+struct RunnerDetail {
+    attribution: Attribution,
+    lifetime: Lifetime,
+    stalls: Stalls,
 }
 
 impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
@@ -53,47 +61,56 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
             began: run.began,
             has_commands,
             to_wall: run.wall.0.wrapping_sub(run.began.0),
-            threads: FxHashMap::default(),
+            accounts: Accounts::default(),
+            sockets: Sockets::new(true),
             threaded: FxHashSet::default(),
-            explainer: Explainer::default(),
+            explainer: WaitExplainer::default(),
             deadlocks: Deadlocks::default(),
             draft: DiagnosisDraft::default(),
             sink,
         }
     }
 
-    fn close(&mut self, tid: Tid, now: Nanos, has_ended: bool) -> Result<()> {
-        let Some((mut thread, stalls)) = self.threads.remove(&tid) else {
-            return Ok(());
-        };
-        let (began, stuck) = (thread.first(), thread.stuck.take());
-        let (task, mut account) = thread.close(now, &self.explainer);
+    /// Reports a runner's account, and adds it to the diagnosis.
+    fn close(&mut self, open: Account<RunnerDetail>, now: Nanos, has_ended: bool) -> Result<()> {
+        let Account {
+            task,
+            clock,
+            detail,
+        } = open;
+        let RunnerDetail {
+            mut attribution,
+            mut lifetime,
+            stalls,
+        } = detail;
+        attribution.add_unclaimed(&task, &mut lifetime);
+        let (began, stuck) = (lifetime.began, lifetime.stuck.take());
+        let mut account = lifetime.close(now, &task, &clock, &self.explainer);
         account.stall = stalls.close((!has_ended).then_some(now), &task, &self.explainer);
-        let is_deadlocked = self.deadlocks.has(tid);
-        let stuck = stuck.filter(|(_, time, _)| is_deadlocked || time.0 >= account.wall.0 / 2);
+        let is_deadlocked = self.deadlocks.has(task.tid);
+        let stuck = stuck.filter(|it| is_deadlocked || it.time.0 >= account.wall.0 / 2);
         let wall = Nanos(began.0.wrapping_add(self.to_wall));
         self.sink.report(&ReportPart {
             began,
             task: Some(&task),
-            stack: stuck.as_ref().and_then(|(it, ..)| it.stack.as_ref()),
+            stack: stuck.as_ref().and_then(|it| it.thread.stack.as_ref()),
             ..ReportPart::at(now, wall, &account)
         })?;
-        if let Some((stuck, _, purpose @ (WaitPurpose::InHand | WaitPurpose::Unknown))) = stuck
+        if let Some(StuckWait {
+            thread, purpose, ..
+        }) = stuck
             && matches!(
-                stuck.reason.object,
+                thread.reason.object,
                 WaitObject::Futex(_) | WaitObject::Lock(_)
             )
             && !is_deadlocked
         {
             let all = &mut self.draft.diagnosis.stuck;
-            all.insert(
-                if purpose == WaitPurpose::InHand {
-                    0
-                } else {
-                    all.len()
-                },
-                stuck,
-            );
+            match purpose {
+                WaitPurpose::CurrentWork => all.insert(0, thread),
+                WaitPurpose::Unknown => all.push(thread),
+                WaitPurpose::Background | WaitPurpose::NewWork => {}
+            }
             all.truncate(STUCK);
         }
         let is_alone = !self.threaded.contains(&task.pid);
@@ -116,21 +133,15 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
     }
 
     fn conclude(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        let mut ends = Vec::from_iter(
-            self.threads
-                .iter()
-                .map(|(tid, (thread, _))| (*tid, thread.known_until)),
-        );
-        ends.sort_unstable();
         let ended = mem::take(&mut self.draft.diagnosis.waiting);
-        for (tid, known_until) in ends {
+        for account in self.accounts.take_all() {
             // A call or a wait is recorded as it ends, so the one in progress at a cut is missing.
             let end = if self.draft.diagnosis.is_cut_off {
-                known_until
+                account.detail.lifetime.known_until
             } else {
                 now
             };
-            self.close(tid, end, false)?;
+            self.close(account, end, false)?;
         }
         self.draft.diagnosis.waiting.extend(ended);
         self.draft.diagnosis.deadlocks = mem::take(&mut self.deadlocks).close(&self.explainer);
@@ -139,25 +150,22 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
     }
 
     fn add(&mut self, event: &Event<'_>, task: &Task) {
-        let new = || (ThreadHistory::new(task, event.began), Stalls::default());
-        let (thread, stalls) = self.threads.entry(task.tid).or_insert_with(new);
-        thread.see(task, event.began);
-        if matches!(
-            event.kind,
-            Kind::Wait(_) | Kind::Fault(_) | Kind::Syscall(_) | Kind::Sample(_)
-        ) {
-            thread.known_until = event.ended;
+        let new = || RunnerDetail {
+            attribution: Attribution::default(),
+            lifetime: Lifetime::new(event.began),
+            stalls: Stalls::default(),
+        };
+        let Some(Account { detail, .. }) = self.accounts.charge(event, new) else {
+            return;
+        };
+        detail.lifetime.observe(event);
+        if let Kind::Syscall(syscall) = event.kind {
+            detail.stalls.call(event, task, syscall, &self.explainer);
         }
-        if let Kind::Wait(wait) = event.kind {
-            thread.wait(event, wait);
-        } else if let Kind::Fault(fault) = event.kind {
-            thread.fault(event, fault);
-        } else if let Kind::Sample(sample) = &event.kind {
-            thread.sample(event, sample);
-        } else if let Kind::Syscall(syscall) = event.kind {
-            stalls.call(event, task, syscall, &self.explainer);
-            thread.call(event, syscall, &mut self.explainer);
-        }
+        let (explainer, sockets) = (&mut self.explainer, &self.sockets);
+        detail
+            .attribution
+            .add(event, &mut detail.lifetime, explainer, sockets);
         if task.pid.0 != task.tid.0 {
             self.threaded.insert(task.pid);
         }
@@ -172,14 +180,15 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> EventSink for Why<S> {
         {
             return Ok(());
         }
-        self.explainer.observe(event);
+        self.sockets.observe(event);
+        self.explainer.observe(event, &self.sockets);
         self.deadlocks.observe(event, &self.explainer);
         if let Kind::Lost(lost) = event.kind {
             self.add_loss(lost);
             return self.sink.event(event);
         }
-        let Some(task) = event
-            .task
+        let Some((runner, task)) = Runner::of(event)
+            .zip(event.task)
             .filter(|_| !matches!(event.kind, Kind::Fact(Fact::Finding(_))))
         else {
             return Ok(());
@@ -189,13 +198,15 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> EventSink for Why<S> {
             former: Some(former),
             ..
         } = event.kind
-            && let Some(thread) = self.threads.remove(&former)
+            && let Some(account) = self.accounts.remove(Runner::Thread(former))
         {
-            self.threads.insert(task.tid, thread);
+            self.accounts.insert(runner, account);
         }
         self.add(event, task);
-        if let Kind::Exit(exit) = event.kind {
-            self.close(task.tid, event.ended, true)?;
+        if let Kind::Exit(exit) = event.kind
+            && let Some(account) = self.accounts.remove(runner)
+        {
+            self.close(account, event.ended, true)?;
             if exit.ends_process {
                 self.threaded.remove(&task.pid);
             }

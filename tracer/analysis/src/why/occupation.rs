@@ -45,7 +45,7 @@ fn unexplained(item: &AccountedCause) -> Nanos {
     let rest = item.time - item.time_for(WaitPurpose::NewWork);
     match is_on_futex {
         true => rest,
-        false => rest - item.time_for(WaitPurpose::InHand),
+        false => rest - item.time_for(WaitPurpose::CurrentWork),
     }
 }
 
@@ -65,7 +65,7 @@ mod tests {
         };
         let items = [
             spent(ThreadActivity::Blocked, 1000 - time, purpose),
-            spent(ThreadActivity::Runnable, time, WaitPurpose::InHand),
+            spent(ThreadActivity::Runnable, time, WaitPurpose::CurrentWork),
         ];
         of(&task, Nanos(1000), &items)
     }

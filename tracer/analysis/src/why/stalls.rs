@@ -1,7 +1,9 @@
 //! How long a thread's event loop went without polling.
 
-use super::{clients::is_listener, explainer::Explainer};
-use crate::polls::{is_epoll, is_poll};
+use crate::{
+    accounts::WaitExplainer,
+    sockets::{is_epoll, is_listener, is_poll},
+};
 use rtrace_model::{Event, Fd, Meanwhile, Nanos, Syscall, Task, WaitPurpose};
 
 /// A shorter gap is no stall.
@@ -23,7 +25,7 @@ impl Stalls {
         event: &Event<'_>,
         task: &Task,
         syscall: &Syscall<'_>,
-        explainer: &Explainer,
+        explainer: &WaitExplainer,
     ) {
         let call = &syscall.call;
         if is_epoll(call) {
@@ -47,14 +49,17 @@ impl Stalls {
         }
     }
 
-    fn gap_until(&mut self, end: Nanos, task: &Task, explainer: &Explainer) -> Option<()> {
+    fn gap_until(&mut self, end: Nanos, task: &Task, explainer: &WaitExplainer) -> Option<()> {
         let start = self.polled?;
         if end - start < self.longest.as_ref().map_or(LONG, |(longest, _)| *longest) {
             return None;
         }
-        let spell = explainer.mostly(task.tid, start, end)?;
-        if matches!(spell.purpose, WaitPurpose::InHand | WaitPurpose::Unknown) {
-            self.longest = Some((end - start, spell.doing));
+        let episode = explainer.mostly(task.tid, start, end)?;
+        if matches!(
+            episode.purpose,
+            WaitPurpose::CurrentWork | WaitPurpose::Unknown
+        ) {
+            self.longest = Some((end - start, episode.doing));
         }
         Some(())
     }
@@ -65,7 +70,7 @@ impl Stalls {
         mut self,
         end: Option<Nanos>,
         task: &Task,
-        explainer: &Explainer,
+        explainer: &WaitExplainer,
     ) -> Option<(Nanos, Meanwhile)> {
         end.and_then(|end| self.gap_until(end, task, explainer));
         let is_shared = self

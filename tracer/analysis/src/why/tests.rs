@@ -179,7 +179,7 @@ fn a_poll_delays_work_only_while_a_client_waits_for_its_reply() {
     });
     let polls = &answer.of(&main).items[0];
     assert_eq!(polls.time_for(WaitPurpose::NewWork), ms(100 + 400));
-    assert_eq!(polls.time_for(WaitPurpose::InHand), ms(200));
+    assert_eq!(polls.time_for(WaitPurpose::CurrentWork), ms(200));
 }
 
 #[test]

@@ -3,6 +3,8 @@
 mod json;
 mod summariser;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use self::summariser::Summariser;

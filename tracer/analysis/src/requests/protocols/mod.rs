@@ -22,7 +22,7 @@ use std::mem;
 pub use self::{
     input::Input,
     parser::{is_surely_request, may_begin_http},
-    queue::{Moment, Progress},
+    queue::{IoCall, Progress},
 };
 use self::{
     input::Unframed,
@@ -52,12 +52,12 @@ pub struct Conversation {
     is_unpairable: bool,
     /// When the client was first seen to send a request before it had its last reply.
     pipelines_since: Option<Nanos>,
-    last_request: Moment,
-    last_reply: Option<Moment>,
+    last_request: IoCall,
+    last_reply: Option<IoCall>,
     is_servers_turn: bool,
     /// What a client has read with no request in hand. The write of one may still be in progress in
     /// another thread, and calls are reported as they end.
-    early: Vec<(Moment, Vec<u8>, u64)>,
+    early: Vec<(IoCall, Vec<u8>, u64)>,
     early_weight: usize,
     pub shortfalls: Shortfalls,
 }
@@ -99,7 +99,7 @@ impl Conversation {
     }
 
     /// Takes what one call moved from the client to the server.
-    pub fn request(&mut self, at: Moment, inputs: &[Input<'_>]) {
+    pub fn request(&mut self, at: IoCall, inputs: &[Input<'_>]) {
         self.release_early(|read| read.ended < at.began);
         self.queue.now = at;
         for input in inputs.iter().filter(|input| !input.is_empty()) {
@@ -109,12 +109,12 @@ impl Conversation {
     }
 
     /// Takes what one call moved from the server to the client.
-    pub fn reply(&mut self, at: Moment, inputs: &[Input<'_>]) {
+    pub fn reply(&mut self, at: IoCall, inputs: &[Input<'_>]) {
         let inputs = inputs.iter().filter(|input| !input.is_empty());
         if !at.is_write && self.queue.awaited.is_empty() && !self.is_unpairable {
             for input in inputs {
                 self.early.push((at, input.bytes.to_vec(), input.missing));
-                self.early_weight += input.bytes.len() + size_of::<(Moment, Vec<u8>, u64)>();
+                self.early_weight += input.bytes.len() + size_of::<(IoCall, Vec<u8>, u64)>();
             }
             if self.early_weight > MOST_EARLY {
                 self.release_early(|_| true);
@@ -126,7 +126,7 @@ impl Conversation {
     }
 
     /// No more will be seen of it.
-    pub fn end(&mut self, at: Moment, ending: RequestEnding) {
+    pub fn end(&mut self, at: IoCall, ending: RequestEnding) {
         self.end_turn();
         while !self.queue.awaited.is_empty() {
             self.queue.remove(|label| match (label.protocol, ending) {
@@ -152,7 +152,7 @@ impl Conversation {
         self.pipelines_since.take_if(|seen| *seen > since);
     }
 
-    fn release_early(&mut self, is_due: impl Fn(&Moment) -> bool) {
+    fn release_early(&mut self, is_due: impl Fn(&IoCall) -> bool) {
         let due = self.early.iter().take_while(|it| is_due(&it.0)).count();
         if due == 0 {
             return;
@@ -185,7 +185,7 @@ impl Conversation {
     }
 
     /// Whether two threads' calls were reported in an order that may not be that of their bytes.
-    fn crosses(&self, other: Moment) -> bool {
+    fn crosses(&self, other: IoCall) -> bool {
         let now = self.queue.now;
         now.tid != other.tid && now.began < other.ended && now.is_write
     }

@@ -6,7 +6,7 @@ use rtrace_model::{Nanos, Protocol, RequestEnding, RequestLabel, RequestName, Ti
 
 /// A call that moved bytes.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Moment {
+pub struct IoCall {
     pub began: Nanos,
     pub ended: Nanos,
     pub tid: Tid,
@@ -19,9 +19,9 @@ pub struct Moment {
 pub enum Progress {
     Began,
     /// Its reply got this far, which may prove to be the end.
-    Replied(Moment),
+    Replied(IoCall),
     /// With no moment, it ended at its last `Replied`.
-    Ended(RequestLabel, RequestEnding, Option<Moment>),
+    Ended(RequestLabel, RequestEnding, Option<IoCall>),
     /// Its reply cannot be told from others.
     Unpaired,
     /// It was no request after all.
@@ -65,7 +65,7 @@ pub struct Awaited {
 pub struct Queue {
     pub awaited: VecDeque<Awaited>,
     pub progress: Vec<Progress>,
-    pub now: Moment,
+    pub now: IoCall,
     pub sequel: Option<Sequel>,
     /// The only request was begun before its protocol was known.
     pub is_provisional: bool,

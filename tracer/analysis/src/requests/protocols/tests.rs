@@ -98,11 +98,11 @@ struct Session {
 impl Session {
     fn send(&mut self, is_request: bool, bytes: &[u8], kept: usize) {
         self.now += 1000;
-        let at = Moment {
+        let at = IoCall {
             began: Nanos(self.now),
             ended: Nanos(self.now + 1),
             is_write: !is_request,
-            ..Moment::default()
+            ..IoCall::default()
         };
         let input = Input {
             bytes: &bytes[..kept.min(bytes.len())],
@@ -115,7 +115,7 @@ impl Session {
     }
 
     fn close(&mut self) -> Vec<(String, Option<String>)> {
-        self.talk.end(Moment::default(), RequestEnding::Unfinished);
+        self.talk.end(IoCall::default(), RequestEnding::Unfinished);
         for step in self.talk.progress() {
             match step {
                 Progress::Began => self.begun += 1,

@@ -12,16 +12,6 @@ const MOST_RANKED: usize = 16;
 /// An object is worth naming beside others of its call if it has one part in this many of all time.
 const NOTABLE: u64 = 50;
 
-/// Takes a thread's time as it is accounted for.
-pub trait CauseSink {
-    fn add(&mut self, cause: AccountedCause);
-
-    /// Time from before the call or the fault in hand.
-    fn add_earlier(&mut self, cause: AccountedCause) {
-        self.add(cause);
-    }
-}
-
 #[derive(Default)]
 pub struct TimeByCause(FxHashMap<Reason, AccountedCause>);
 
@@ -41,12 +31,6 @@ pub fn rank<T: PartialEq>(list: &mut Vec<(T, Nanos)>, more: impl IntoIterator<It
 
 fn sort<T>(list: &mut [(T, Nanos)]) {
     list.sort_by_key(|(_, time)| Reverse(*time));
-}
-
-impl CauseSink for TimeByCause {
-    fn add(&mut self, cause: AccountedCause) {
-        Self::add(self, cause);
-    }
 }
 
 impl TimeByCause {

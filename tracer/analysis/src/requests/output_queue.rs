@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use rtrace_model::{Nanos, PairedRequest, Stack, Task};
 
 /// Twice as long as the drain goes without counting losses.
-pub const DOUBT: Nanos = Nanos(100_000_000);
+pub const LOSS_DELAY: Nanos = Nanos(100_000_000);
 const MOST_CHILDREN: usize = 64;
 const MOST_HELD: usize = 1 << 14;
 
@@ -23,7 +23,7 @@ pub struct FinishedRequest {
 }
 
 #[derive(Default)]
-pub struct Outbox {
+pub struct OutputQueue {
     families: FxHashMap<u64, Family>,
     held: usize,
     /// Those since the last turn, and those of the one before.
@@ -40,7 +40,7 @@ struct Family {
     connections: Vec<u64>,
 }
 
-impl Outbox {
+impl OutputQueue {
     pub fn expect_child(&mut self, parent: u64, inode: u64) {
         let connections = &mut self.families.entry(parent).or_default().connections;
         connections.retain(|it| *it != inode);
@@ -83,7 +83,7 @@ impl Outbox {
 
     #[inline]
     pub fn is_due(&self, now: Nanos) -> bool {
-        now - self.turned >= DOUBT
+        now - self.turned >= LOSS_DELAY
     }
 
     /// Gives out those that are beyond doubt, if it [is due](Self::is_due).

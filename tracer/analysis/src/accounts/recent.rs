@@ -5,7 +5,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::why::causes::{CauseSink, TimeByCause, rank};
+use super::{
+    attribution::Breakdown,
+    causes::{TimeByCause, rank},
+    clock::StateClock,
+};
 use rtrace_model::{
     AccountedCause, CallSite, Nanos, Reason, ThreadActivity, TimeAccount, WaitObject, WaitPurpose,
 };
@@ -15,9 +19,9 @@ const LONG_CALL: Nanos = Nanos(100_000);
 const MOST_ENTRIES: usize = 256;
 const MOST_SAMPLES: usize = 256;
 
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    pub blocked: Nanos,
+#[derive(Clone, Copy)]
+struct Totals {
+    blocked: Nanos,
     runnable: Nanos,
     in_short_calls: Nanos,
 }
@@ -30,8 +34,9 @@ pub struct Bookmark {
 }
 
 #[derive(Default)]
-pub struct Ledger {
-    pub totals: Totals,
+pub struct RecentCauses {
+    /// The CPU time of all syscalls that were too short to keep one by one.
+    in_short_calls: Nanos,
     /// When the event in hand began and ended.
     span: (Nanos, Nanos),
     /// What it has added to `in_short_calls`.
@@ -43,18 +48,27 @@ pub struct Ledger {
     bookmarks: BTreeMap<Nanos, u32>,
 }
 
-impl CauseSink for Ledger {
+impl Breakdown for RecentCauses {
     #[inline]
     fn add(&mut self, cause: AccountedCause) {
         match cause.reason.activity {
-            ThreadActivity::Runnable => self.totals.runnable += cause.time,
+            // The runner's `StateClock` has this total.
+            ThreadActivity::Runnable => {}
             ThreadActivity::Kernel if cause.time < LONG_CALL => {
                 self.short_call = cause.time;
-                self.totals.in_short_calls += cause.time;
+                self.in_short_calls += cause.time;
             }
             _ if cause.time.0 == 0 => {}
             _ => self.entries.push((self.span.1, cause)),
         }
+    }
+
+    fn add_sample(&mut self, site: Option<CallSite>) {
+        let Some(site) = site else { return };
+        if self.samples.len() == MOST_SAMPLES {
+            self.samples.pop_front();
+        }
+        self.samples.push_back((self.span.1, site));
     }
 
     fn add_earlier(&mut self, cause: AccountedCause) {
@@ -67,10 +81,10 @@ impl CauseSink for Ledger {
     }
 }
 
-impl Ledger {
+impl RecentCauses {
     /// To be called before each event of the thread is accounted for.
     #[inline]
-    pub fn turn_to(&mut self, began: Nanos, ended: Nanos) {
+    pub fn begin_event(&mut self, began: Nanos, ended: Nanos) {
         (self.span, self.short_call) = ((began, ended), Nanos(0));
         if self.bookmarks.is_empty() {
             self.entries.clear();
@@ -80,11 +94,12 @@ impl Ledger {
         }
     }
 
-    pub fn sample(&mut self, site: CallSite) {
-        if self.samples.len() == MOST_SAMPLES {
-            self.samples.pop_front();
+    fn totals(&self, clock: &StateClock) -> Totals {
+        Totals {
+            blocked: clock.blocked,
+            runnable: clock.runnable,
+            in_short_calls: self.in_short_calls,
         }
-        self.samples.push_back((self.span.1, site));
     }
 
     /// Merges what no bookmark parts. If that is not enough, the smallest are left to the totals.
@@ -106,15 +121,15 @@ impl Ledger {
     }
 
     /// At the end of the call in hand; or, given how long it was blocked and runnable, at its start.
-    pub fn bookmark(&mut self, off_cpu: Option<(Nanos, Nanos)>) -> Bookmark {
+    pub fn bookmark(&mut self, clock: &StateClock, off_cpu: Option<(Nanos, Nanos)>) -> Bookmark {
         let bookmark = match off_cpu {
             None => Bookmark {
                 time: self.span.1,
-                totals: self.totals,
+                totals: self.totals(clock),
             },
             Some((blocked, runnable)) => Bookmark {
                 time: self.span.0,
-                totals: self.totals.less(Totals {
+                totals: self.totals(clock).less(Totals {
                     blocked,
                     runnable,
                     in_short_calls: self.short_call,
@@ -135,8 +150,8 @@ impl Ledger {
     }
 
     /// All since the bookmark, which is `wall` ago.
-    pub fn account(&self, bookmark: Bookmark, wall: Nanos) -> TimeAccount {
-        let totals = self.totals.less(bookmark.totals);
+    pub fn account(&self, clock: &StateClock, bookmark: Bookmark, wall: Nanos) -> TimeAccount {
+        let totals = self.totals(clock).less(bookmark.totals);
         let first = self
             .entries
             .partition_point(|(ended, _)| *ended <= bookmark.time);
@@ -161,7 +176,7 @@ impl Ledger {
                 },
                 time,
                 0,
-                WaitPurpose::InHand,
+                WaitPurpose::CurrentWork,
             )
         };
         items.extend([
@@ -181,7 +196,7 @@ impl Ledger {
             left = left - item.time;
         }
         if let Some(user) = items.last_mut() {
-            self.place(user, bookmark.time);
+            self.spread_over_samples(user, bookmark.time);
         }
         items.retain(|item| item.time.0 != 0);
         items.sort_by_key(|item| std::cmp::Reverse(item.time));
@@ -195,7 +210,7 @@ impl Ledger {
         }
     }
 
-    fn place(&self, user: &mut AccountedCause, since: Nanos) {
+    fn spread_over_samples(&self, user: &mut AccountedCause, since: Nanos) {
         let samples = self
             .samples
             .iter()

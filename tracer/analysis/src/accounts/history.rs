@@ -7,12 +7,12 @@ use rtrace_model::{
     CallSite, Meanwhile, Nanos, Reason, Relation, Task, ThreadActivity, WaitPurpose,
 };
 
-const MOST_SPELLS: usize = 24;
+const MOST_EPISODES: usize = 24;
 const MOST_SAMPLES: usize = 64;
 
 /// A time in which it was mostly off the CPU; or an instant at which it was seen.
 #[derive(Clone)]
-pub struct Spell {
+pub struct Episode {
     pub from: Nanos,
     pub to: Nanos,
     pub off_cpu: Nanos,
@@ -22,16 +22,16 @@ pub struct Spell {
 }
 
 #[derive(Default)]
-pub struct Timeline {
+pub struct ThreadHistory {
     /// From when it was traced. `None` if it is only looked at now and then.
     pub since: Option<Nanos>,
-    spells: VecDeque<Spell>,
+    episodes: VecDeque<Episode>,
     samples: VecDeque<(Nanos, CallSite)>,
     /// A call that has not returned. Its `to` means nothing.
-    pub current: Option<Spell>,
+    pub current: Option<Episode>,
 }
 
-impl Spell {
+impl Episode {
     pub fn plain(activity: ThreadActivity, from: Nanos, to: Nanos) -> Self {
         Self {
             from,
@@ -41,7 +41,7 @@ impl Spell {
                 reason: Reason::plain(activity),
                 site: None,
             },
-            purpose: WaitPurpose::InHand,
+            purpose: WaitPurpose::CurrentWork,
             other: None,
         }
     }
@@ -54,27 +54,27 @@ impl Spell {
     }
 }
 
-impl Timeline {
-    pub fn push(&mut self, spell: Spell) {
-        let now = spell.to;
-        self.spells.push_back(spell);
-        if self.spells.len() <= MOST_SPELLS {
+impl ThreadHistory {
+    pub fn push(&mut self, episode: Episode) {
+        let now = episode.to;
+        self.episodes.push_back(episode);
+        if self.episodes.len() <= MOST_EPISODES {
             return;
         }
         if self.since.is_none() {
-            self.spells.pop_front();
+            self.episodes.pop_front();
             return;
         }
         // The past gets coarser with its age.
         let blur = |index: &usize| {
-            let (first, second) = (&self.spells[*index], &self.spells[index + 1]);
+            let (first, second) = (&self.episodes[*index], &self.episodes[index + 1]);
             ((second.to - first.from).0 as f64 / (now - second.to).0.max(1) as f64).to_bits()
         };
-        let index = (0..MOST_SPELLS).min_by_key(blur).unwrap_or(0);
-        let Some(mut removed) = self.spells.remove(index) else {
+        let index = (0..MOST_EPISODES).min_by_key(blur).unwrap_or(0);
+        let Some(mut removed) = self.episodes.remove(index) else {
             return;
         };
-        let kept = &mut self.spells[index];
+        let kept = &mut self.episodes[index];
         let whole = (
             removed.from.min(kept.from),
             kept.to,
@@ -94,58 +94,58 @@ impl Timeline {
     }
 
     /// What it did for most of the span, narrowed to the longest stretch of that.
-    pub fn mostly(&self, from: Nanos, to: Nanos) -> Option<Spell> {
-        let current = self.current.clone().map(|it| Spell {
+    pub fn mostly(&self, from: Nanos, to: Nanos) -> Option<Episode> {
+        let current = self.current.clone().map(|it| Episode {
             to,
             off_cpu: to - it.from,
             ..it
         });
-        let weight = |spell: &Spell| match self.since {
-            Some(_) => spell.within(from, to),
-            None => Nanos((from..=to).contains(&spell.to).into()),
+        let weight = |episode: &Episode| match self.since {
+            Some(_) => episode.within(from, to),
+            None => Nanos((from..=to).contains(&episode.to).into()),
         };
-        let spells = Vec::from_iter(
-            self.spells
+        let episodes = Vec::from_iter(
+            self.episodes
                 .iter()
                 .chain(&current)
                 .map(|it| (it, weight(it)))
                 .filter(|it| it.1.0 != 0),
         );
-        let key = |spell: &Spell| {
+        let key = |episode: &Episode| {
             (
-                spell.doing.reason.activity,
-                spell.doing.reason.call,
-                spell.purpose,
+                episode.doing.reason.activity,
+                episode.doing.reason.call,
+                episode.purpose,
             )
         };
         let mut kinds = Vec::new();
         rank(
             &mut kinds,
-            spells.iter().map(|(spell, time)| (key(spell), *time)),
+            episodes.iter().map(|(episode, time)| (key(episode), *time)),
         );
         let largest = kinds.into_iter().max_by_key(|(_, time)| *time);
         if let Some(since) = self.since {
-            let running = spells
+            let running = episodes
                 .iter()
                 .fold(to - from.max(since), |rest, (_, time)| rest - *time);
             if running > largest.map_or(Nanos(0), |(_, time)| time) {
-                let mut spell = Spell::plain(ThreadActivity::User, from, to);
-                spell.doing.site = self.hottest(from, to);
-                return Some(spell);
+                let mut episode = Episode::plain(ThreadActivity::User, from, to);
+                episode.doing.site = self.hottest(from, to);
+                return Some(episode);
             }
         }
         let (kind, _) = largest?;
-        let (longest, _) = spells
+        let (longest, _) = episodes
             .into_iter()
             .filter(|(it, _)| key(it) == kind)
             .max_by_key(|(_, time)| *time)?;
         Some(match self.since {
-            Some(_) => Spell {
+            Some(_) => Episode {
                 from: longest.from.max(from),
                 to: longest.to.min(to),
                 ..longest.clone()
             },
-            None => Spell {
+            None => Episode {
                 from,
                 to,
                 ..longest.clone()

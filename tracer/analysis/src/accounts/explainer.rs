@@ -5,43 +5,42 @@ use std::{collections::VecDeque, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    clients::Clients,
+    history::{Episode, ThreadHistory},
     objects,
     purpose::{self, BlockedCall},
-    timeline::{Spell, Timeline},
 };
 use crate::{
     command_lines::CommandLines,
-    polls::{PollTarget, PollTargets},
+    runner::Runner,
+    sockets::{PollTarget, PollTargets, Sockets},
 };
 use rtrace_model::{
-    CallOutcome, CallSite, ChainLink, Event, EventType, Fact, Finding, Kind, Meanwhile, Nanos,
-    OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid, WaitObject,
-    WaitPurpose,
+    AccountedCause, CallOutcome, CallSite, ChainLink, Event, EventType, Fact, Finding, Kind,
+    Meanwhile, Nanos, OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid,
+    WaitObject, WaitPurpose,
 };
 
 /// How many threads that have ended, or were never traced, are remembered.
-const RECENT: usize = 256;
+const MOST_EXPIRING: usize = 256;
 const LONGEST_CHAIN: usize = 8;
 const MOST_LOCK_NAMES: usize = 1 << 14;
 /// A shorter wait for a CPU counts, in what a thread did meanwhile, as running.
 const NOTABLE: Nanos = Nanos(100_000);
 
 #[derive(Default)]
-pub struct Explainer {
+pub struct WaitExplainer {
     pub polls: PollTargets,
     pub commands: CommandLines,
-    clients: Clients,
     threads: FxHashMap<Tid, KnownThread>,
-    recent: VecDeque<Tid>,
+    expiring: VecDeque<Tid>,
     lock_names: FxHashMap<(Pid, u64), Arc<str>>,
 }
 
 #[derive(Default)]
 struct KnownThread {
     task: Task,
-    timeline: Timeline,
-    is_recent: bool,
+    history: ThreadHistory,
+    is_expiring: bool,
     /// Of the call that it is blocked in.
     stack: Option<Stack>,
 }
@@ -62,35 +61,34 @@ pub struct Explanation {
     pub stack: Option<Stack>,
 }
 
-impl Explainer {
+impl WaitExplainer {
     /// To be shown every event, before it is asked about.
-    pub fn observe(&mut self, event: &Event<'_>) {
+    pub fn observe<T>(&mut self, event: &Event<'_>, sockets: &Sockets<T>) {
         self.polls.observe(event);
         self.commands.observe(event);
         if matches!(event.kind, Kind::Lost(lost) if [EventType::Syscall, EventType::Wait].contains(&lost.kind))
         {
             // Waits that were lost would pass for running.
-            for timeline in self.threads.values_mut().map(|it| &mut it.timeline) {
-                (timeline.since, timeline.current) = (timeline.since.and(Some(event.ended)), None);
+            for history in self.threads.values_mut().map(|it| &mut it.history) {
+                (history.since, history.current) = (history.since.and(Some(event.ended)), None);
             }
         }
         let Some(task) = event.task else { return };
-        self.clients.observe(event);
         if let Kind::Fact(Fact::Finding(finding)) = event.kind {
-            return self.found(event.ended, task, finding);
+            return self.add_finding(event.ended, task, finding);
         }
         let thread = self.threads.entry(task.tid).or_default();
-        if thread.is_recent && event.kind.event_type().is_none() {
+        if thread.is_expiring && event.kind.event_type().is_none() {
             *thread = KnownThread::default();
         }
         if thread.task != *task {
             thread.task = task.clone();
         }
-        thread.timeline.since.get_or_insert(event.began);
+        thread.history.since.get_or_insert(event.began);
         if let Kind::Wait(wait) = event.kind
             && let Some(runnable) = wait.runnable.filter(|it| *it >= NOTABLE)
         {
-            thread.timeline.push(Spell::plain(
+            thread.history.push(Episode::plain(
                 ThreadActivity::Runnable,
                 event.ended - runnable,
                 event.ended,
@@ -98,44 +96,35 @@ impl Explainer {
         } else if let (Kind::Sample(_), Some(stack)) = (event.kind, event.stack) {
             CallSite::of(stack)
                 .into_iter()
-                .for_each(|site| thread.timeline.sample(event.ended, site));
+                .for_each(|site| thread.history.sample(event.ended, site));
         } else if let Kind::Blocked(syscall) = event.kind {
             thread.stack = event.stack.cloned();
-            let from = if syscall.took.is_some() {
-                event.began
-            } else {
-                Nanos(0)
+            let time = BlockedTime {
+                from: syscall.took.map_or(Nanos(0), |_| event.began),
+                blocked: Nanos(0),
+                waker: None,
             };
-            let spell = self.spell(
-                event,
-                task,
-                syscall,
-                &BlockedTime {
-                    from,
-                    blocked: Nanos(0),
-                    waker: None,
-                },
-            );
-            self.threads.entry(task.tid).or_default().timeline.current = Some(spell);
+            let episode = self.episode(event, task, syscall, &time, sockets);
+            self.threads.entry(task.tid).or_default().history.current = Some(episode);
         } else if let Kind::Exit(_) = event.kind {
-            thread.timeline.current = None;
-            self.let_fade(task.tid);
+            thread.history.current = None;
+            self.mark_expiring(task.tid);
         }
     }
 
-    fn let_fade(&mut self, tid: Tid) {
-        self.threads.entry(tid).or_default().is_recent = true;
-        self.recent.push_back(tid);
-        if self.recent.len() > RECENT
-            && let Some(oldest) = self.recent.pop_front()
-            && self.threads.get(&oldest).is_some_and(|it| it.is_recent)
+    fn mark_expiring(&mut self, tid: Tid) {
+        self.threads.entry(tid).or_default().is_expiring = true;
+        self.expiring.push_back(tid);
+        if self.expiring.len() > MOST_EXPIRING
+            && let Some(oldest) = self.expiring.pop_front()
+            && self.threads.get(&oldest).is_some_and(|it| it.is_expiring)
         {
             self.threads.remove(&oldest);
         }
     }
 
-    fn found(&mut self, time: Nanos, task: &Task, finding: &Finding) {
-        let mut spell = Spell::plain(ThreadActivity::User, time, time);
+    fn add_finding(&mut self, time: Nanos, task: &Task, finding: &Finding) {
+        let mut episode = Episode::plain(ThreadActivity::User, time, time);
         match finding {
             Finding::LockName { address, name } => {
                 if self.lock_names.len() < MOST_LOCK_NAMES {
@@ -146,44 +135,48 @@ impl Explainer {
             }
             Finding::Watched { .. } | Finding::AllWatched { .. } | Finding::Deadlock(_) => return,
             Finding::Running => {}
-            Finding::Stopped => spell.doing.reason.activity = ThreadActivity::Stopped,
+            Finding::Stopped => episode.doing.reason.activity = ThreadActivity::Stopped,
             Finding::Blocked { call, on } => {
-                spell.doing.reason.activity = ThreadActivity::Blocked;
-                spell.doing.reason.call = call
+                episode.doing.reason.activity = ThreadActivity::Blocked;
+                episode.doing.reason.call = call
                     .as_deref()
                     .and_then(rtrace_syscall::by_name)
                     .map(|row| row.name);
-                spell.other = on
+                episode.other = on
                     .as_ref()
                     .map(|(relation, other)| (*relation, other.into()));
             }
         }
         if !self.threads.contains_key(&task.tid) {
-            self.let_fade(task.tid);
+            self.mark_expiring(task.tid);
         }
         let thread = self.threads.entry(task.tid).or_default();
-        if thread.timeline.since.is_none() {
+        if thread.history.since.is_none() {
             thread.task = task.clone();
-            thread.timeline.push(spell);
-        } else if let Some(current) = &mut thread.timeline.current
-            && current.doing.reason.call == spell.doing.reason.call
+            thread.history.push(episode);
+        } else if let Some(current) = &mut thread.history.current
+            && current.doing.reason.call == episode.doing.reason.call
         {
             if current.purpose != WaitPurpose::NewWork
-                && spell.other.as_ref().is_some_and(|it| it.1.pid != task.pid)
+                && episode
+                    .other
+                    .as_ref()
+                    .is_some_and(|it| it.1.pid != task.pid)
             {
-                current.purpose = WaitPurpose::InHand;
+                current.purpose = WaitPurpose::CurrentWork;
             }
-            current.other = spell.other;
+            current.other = episode.other;
         }
     }
 
-    fn spell(
+    fn episode<T>(
         &self,
         event: &Event<'_>,
         task: &Task,
         syscall: &Syscall<'_>,
         time: &BlockedTime<'_>,
-    ) -> Spell {
+        sockets: &Sockets<T>,
+    ) -> Episode {
         let (call, thread) = (&syscall.call, self.threads.get(&task.tid));
         let object = match self.polls.of(task.pid, call) {
             Some(PollTarget::File(file)) => WaitObject::File(file.identity()),
@@ -194,10 +187,13 @@ impl Explainer {
                     .is_some_and(|it| it.task.pid == task.pid)
             }),
         };
-        let seen = || thread?.timeline.current.as_ref()?.other.clone();
-        let other = self.ender(task, syscall, &object, time).or_else(seen);
+        let seen = || thread?.history.current.as_ref()?.other.clone();
+        let other = self
+            .awaited_thread(task, syscall, &object, time)
+            .or_else(seen);
         let stack = event.stack.or(thread.and_then(|it| it.stack.as_ref()));
         let blocked = BlockedCall {
+            runner: Runner::of(event),
             task,
             syscall,
             object: &object,
@@ -206,11 +202,11 @@ impl Explainer {
                 .as_ref()
                 .is_some_and(|(_, other)| other.pid != task.pid),
         };
-        Spell {
+        Episode {
             from: time.from,
             to: event.ended,
             off_cpu: time.blocked,
-            purpose: purpose::of(&blocked, &self.clients),
+            purpose: purpose::of(&blocked, sockets),
             doing: Meanwhile {
                 site: stack.and_then(CallSite::of),
                 reason: Reason {
@@ -224,7 +220,7 @@ impl Explainer {
     }
 
     /// Who ended a wait, where that must be the one that it was for.
-    fn ender(
+    fn awaited_thread(
         &self,
         task: &Task,
         syscall: &Syscall<'_>,
@@ -270,41 +266,42 @@ impl Explainer {
     }
 
     /// To be called for every call that is over, with `time` if it was blocked.
-    pub fn explain(
+    pub fn explain<T>(
         &mut self,
         event: &Event<'_>,
         task: &Task,
         syscall: &Syscall<'_>,
         time: Option<BlockedTime<'_>>,
+        sockets: &Sockets<T>,
     ) -> Option<Explanation> {
-        let spell = time.map(|time| self.spell(event, task, syscall, &time));
-        let chain = spell.as_ref().map(|spell| self.chain(task, spell));
+        let episode = time.map(|time| self.episode(event, task, syscall, &time, sockets));
+        let chain = episode.as_ref().map(|episode| self.chain(task, episode));
         let thread = self.threads.get_mut(&task.tid)?;
-        thread.timeline.current = None;
-        let (stack, spell) = (thread.stack.take(), spell?);
+        thread.history.current = None;
+        let (stack, episode) = (thread.stack.take(), episode?);
         let explanation = Explanation {
-            object: spell.doing.reason.object.clone(),
-            purpose: spell.purpose,
+            object: episode.doing.reason.object.clone(),
+            purpose: episode.purpose,
             chain: chain?,
             stack: event.stack.cloned().or(stack),
         };
-        thread.timeline.push(spell);
+        thread.history.push(episode);
         Some(explanation)
     }
 
-    fn chain(&self, task: &Task, first: &Spell) -> Vec<ChainLink> {
+    fn chain(&self, task: &Task, first: &Episode) -> Vec<ChainLink> {
         let mut chain: Vec<ChainLink> = Vec::new();
         let (mut next, mut span) = (first.other.clone(), (first.from, first.to));
         while let Some((relation, other)) = next.take() {
             let is_new = other.tid != task.tid && chain.iter().all(|it| it.task.tid != other.tid);
-            let spell = self
+            let episode = self
                 .mostly(other.tid, span.0, span.1)
                 .filter(|_| is_new && first.purpose != WaitPurpose::NewWork);
-            if let Some(spell) = spell
+            if let Some(episode) = episode
                 .as_ref()
                 .filter(|it| it.purpose != WaitPurpose::NewWork && chain.len() < LONGEST_CHAIN)
             {
-                (next, span) = (spell.other.clone(), (spell.from, spell.to));
+                (next, span) = (episode.other.clone(), (episode.from, episode.to));
             }
             chain.push(ChainLink {
                 relation,
@@ -314,7 +311,7 @@ impl Explainer {
                     .filter(|_| other.pid != task.pid)
                     .cloned(),
                 task: other,
-                meanwhile: spell
+                meanwhile: episode
                     .filter(|it| it.purpose != WaitPurpose::Background)
                     .map(|it| it.doing),
             });
@@ -322,16 +319,24 @@ impl Explainer {
         chain
     }
 
-    pub fn mostly(&self, tid: Tid, from: Nanos, to: Nanos) -> Option<Spell> {
-        self.threads.get(&tid)?.timeline.mostly(from, to)
+    pub fn mostly(&self, tid: Tid, from: Nanos, to: Nanos) -> Option<Episode> {
+        self.threads.get(&tid)?.history.mostly(from, to)
     }
 
     /// The call that it is blocked in, with its stack.
-    pub fn current(&self, tid: Tid) -> Option<(&Spell, Option<&Stack>)> {
+    pub fn current(&self, tid: Tid) -> Option<(&Episode, Option<&Stack>)> {
         let thread = self.threads.get(&tid)?;
-        Some((thread.timeline.current.as_ref()?, thread.stack.as_ref()))
+        Some((thread.history.current.as_ref()?, thread.stack.as_ref()))
     }
 
+    /// Gives each wait on a futex the name of the variable that holds the futex, if that is known.
+    pub fn name_locks(&self, pid: Pid, causes: &mut [AccountedCause]) {
+        for cause in causes {
+            cause.symbol = self.symbol(pid, &cause.reason.object);
+        }
+    }
+
+    /// The name of the global variable that holds a futex.
     pub fn symbol(&self, pid: Pid, object: &WaitObject) -> Option<Arc<str>> {
         let (WaitObject::Lock(address) | WaitObject::Futex(address)) = object else {
             return None;

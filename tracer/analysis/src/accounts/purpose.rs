@@ -5,8 +5,10 @@
 //! earlier wake-up proves nothing either, since contended locks have both. So a wait on a futex, or
 //! a sleep, is for work only if its stack or its thread's name says so.
 
-use super::clients::Clients;
-use crate::polls::{is_epoll, is_poll};
+use crate::{
+    runner::Runner,
+    sockets::{FdOperation, Sockets, is_epoll, is_poll},
+};
 use rtrace_model::{CallSite, OpenFile, Stack, Syscall, Task, WaitObject, WaitPurpose};
 
 /// The starts of the names that HotSpot and io_uring give their own threads.
@@ -33,7 +35,7 @@ const RUNTIME_THREADS: [&str; 18] = [
 
 /// By the end of a function's name. The innermost that a stack has decides.
 const FUNCTIONS: [(&str, WaitPurpose); 23] = {
-    use WaitPurpose::{InHand, NewWork};
+    use WaitPurpose::{CurrentWork, NewWork};
     [
         ("ThreadPoolExecutor.getTask", NewWork),
         ("ForkJoinPool.awaitWork", NewWork),
@@ -49,19 +51,20 @@ const FUNCTIONS: [(&str, WaitPurpose); 23] = {
         ("worker::Context::park", NewWork),
         ("rayon_core::sleep::Sleep::sleep", NewWork),
         ("bioProcessBackgroundJobs", NewWork),
-        ("ObjectMonitor::enter", InHand),
-        ("ObjectMonitor::EnterI", InHand),
-        ("ReentrantLock.lock", InHand),
-        ("ReadLock.lock", InHand),
-        ("WriteLock.lock", InHand),
-        ("FutureTask.run", InHand),
-        ("ThreadPoolExecutor.runWorker", InHand),
-        ("_WorkItem.run", InHand),
-        ("ThreadingMixIn.process_request_thread", InHand),
+        ("ObjectMonitor::enter", CurrentWork),
+        ("ObjectMonitor::EnterI", CurrentWork),
+        ("ReentrantLock.lock", CurrentWork),
+        ("ReadLock.lock", CurrentWork),
+        ("WriteLock.lock", CurrentWork),
+        ("FutureTask.run", CurrentWork),
+        ("ThreadPoolExecutor.runWorker", CurrentWork),
+        ("_WorkItem.run", CurrentWork),
+        ("ThreadingMixIn.process_request_thread", CurrentWork),
     ]
 };
 
 pub struct BlockedCall<'a> {
+    pub runner: Option<Runner>,
     pub task: &'a Task,
     pub syscall: &'a Syscall<'a>,
     pub object: &'a WaitObject,
@@ -76,27 +79,27 @@ pub fn is_runtime_thread(task: &Task) -> bool {
         .any(|name| task.comm.bytes().starts_with(name.as_bytes()))
 }
 
-pub fn of(blocked: &BlockedCall<'_>, clients: &Clients) -> WaitPurpose {
+pub fn of<T>(blocked: &BlockedCall<'_>, sockets: &Sockets<T>) -> WaitPurpose {
     let BlockedCall {
-        task,
+        runner,
         syscall,
         object,
         ..
     } = *blocked;
     let call = &syscall.call;
-    let unless_serving = |purpose| match clients.is_serving(task.tid) {
-        true => WaitPurpose::InHand,
+    let unless_serving = |purpose| match runner.is_some_and(|it| sockets.is_serving(it)) {
+        true => WaitPurpose::CurrentWork,
         false => purpose,
     };
     let file = match object {
         WaitObject::File(bytes) => OpenFile::parse(bytes),
-        WaitObject::Lock(_) | WaitObject::Child(_) => return WaitPurpose::InHand,
+        WaitObject::Lock(_) | WaitObject::Child(_) => return WaitPurpose::CurrentWork,
         _ => None,
     };
-    match call.known_as.unwrap_or_default() {
-        "accept" | "accept4" | "rt_sigtimedwait" | "rt_sigsuspend" | "pause" => {
-            WaitPurpose::NewWork
-        }
+    let operation = FdOperation::of(call.name);
+    match call.name {
+        _ if operation == Some(FdOperation::Accept) => WaitPurpose::NewWork,
+        "rt_sigtimedwait" | "rt_sigsuspend" | "pause" => WaitPurpose::NewWork,
         "futex"
         | "futex_time64"
         | "futex_wait"
@@ -107,26 +110,30 @@ pub fn of(blocked: &BlockedCall<'_>, clients: &Clients) -> WaitPurpose {
             of_parking(blocked).unwrap_or_else(|| unless_serving(WaitPurpose::Unknown))
         }
         _ if is_poll(call) => match file {
-            Some(file) if file.socket().is_some() && clients.is_served(&file) => {
+            Some(file) if file.socket().is_some() && sockets.is_server_end(&file) => {
                 WaitPurpose::NewWork
             }
             // Its own socket pair is how a loop is woken.
-            Some(file) if blocked.has_peer || file.addresses().is_some() => WaitPurpose::InHand,
+            Some(file) if blocked.has_peer || file.addresses().is_some() => {
+                WaitPurpose::CurrentWork
+            }
             _ if is_epoll(call) || *object == WaitObject::Several => {
                 unless_serving(WaitPurpose::NewWork)
             }
             Some(file) if file.is_pipe() => unless_serving(WaitPurpose::Background),
             _ => unless_serving(WaitPurpose::Unknown),
         },
-        // It may be the rest of a request that is slow to come.
-        "read" | "readv" | "recvfrom" | "recvmsg"
-            if file.is_some_and(|it| clients.is_served(&it)) =>
+        // A server that is already serving may be waiting for the rest of a slow request. i386's
+        // `recv` is not recognised here.
+        name if operation.is_some_and(FdOperation::is_usual_read)
+            && name != "recv"
+            && file.is_some_and(|it| sockets.is_server_end(&it)) =>
         {
             unless_serving(WaitPurpose::NewWork)
         }
         // A server may keep a thread on its input only to learn when to end.
         "read" if syscall.registers[0] as u32 == 0 => unless_serving(WaitPurpose::Unknown),
-        _ => WaitPurpose::InHand,
+        _ => WaitPurpose::CurrentWork,
     }
 }
 
@@ -160,7 +167,7 @@ fn of_stack(stack: &Stack, is_futex: bool) -> Option<WaitPurpose> {
             return Some(WaitPurpose::NewWork);
         }
         if symbol == "run" && file.ends_with("futures/thread.py") {
-            return Some(WaitPurpose::InHand);
+            return Some(WaitPurpose::CurrentWork);
         }
         FUNCTIONS
             .iter()
@@ -169,5 +176,5 @@ fn of_stack(stack: &Stack, is_futex: bool) -> Option<WaitPurpose> {
     });
     // `with lock:` and `synchronized` go straight from the program's own code to the runtime.
     let is_lock = || is_futex && CallSite::of(stack).is_some_and(|site| site.is_direct());
-    known.or_else(|| is_lock().then_some(WaitPurpose::InHand))
+    known.or_else(|| is_lock().then_some(WaitPurpose::CurrentWork))
 }

@@ -1,0 +1,20 @@
+//! What the traced programs do with their sockets and other file descriptors.
+//!
+//! [`FdOperation`] classifies the syscalls, [`Sockets`] is the table of connections, and
+//! [`PollTargets`] says which descriptor a poll was waiting for.
+
+mod actions;
+mod operation;
+mod polls;
+mod ports;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    actions::{SocketAction, SocketUse, socket_uses},
+    operation::{FdOperation, IoForm},
+    polls::{PollTarget, PollTargets, is_epoll, is_poll},
+    ports::is_listener,
+    table::{Connection, Sockets},
+};
