@@ -1,11 +1,11 @@
-//! Any bytes as the two directions of a connection, in any portions and with holes.
+//! Feeds arbitrary bytes to both directions of a connection, split at any point and with gaps.
 
 #![no_main]
 
 use rtrace_analysis::requests::protocols::{Conversation, Input, IoCall, Progress};
 use rtrace_model::{Nanos, RequestEnding, RequestName, Tid};
 
-/// It parts the calls. The byte after it says how the next one goes.
+/// Separates the bytes of one syscall from the next. The byte after it describes the next syscall.
 const SEPARATOR: u8 = 0xff;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -10,7 +10,7 @@ use rtrace_model::{Frame, Module};
 /// A file, and a line in it.
 pub type SourceLine = (Arc<str>, u32);
 
-/// A function with machine code of its own. Places in it count as [`Frame::offset`] does.
+/// A function that has machine code of its own. Its offsets are measured as [`Frame::offset`] is.
 pub struct Function {
     pub name: Arc<str>,
     pub module: Option<Arc<Module>>,
@@ -27,7 +27,7 @@ pub struct Hit {
 }
 
 impl Function {
-    /// Heaviest first. `None` is the code that has no line.
+    /// The weight of each source line, heaviest first. `None` stands for code without a line.
     pub fn lines(&self) -> Vec<(Option<SourceLine>, Weight)> {
         let mut lines = BTreeMap::<_, Weight>::new();
         for hit in self.hits.values() {
@@ -39,8 +39,8 @@ impl Function {
     }
 }
 
-/// Every function that was running at some sample, heaviest first. With a `name`, only those that
-/// have it or that ran an inlined function which has it.
+/// Every function that was running at some sample, heaviest first. With a `name`, only the
+/// functions of that name and those into which it was inlined.
 pub fn functions(profile: &Profile, name: Option<&str>) -> Vec<Function> {
     let mut found = FxHashMap::<_, (bool, Function)>::default();
     for entry in profile.entries() {
@@ -54,7 +54,7 @@ pub fn functions(profile: &Profile, name: Option<&str>) -> Vec<Function> {
         let (wanted, function) = found.entry(key).or_insert_with(|| (false, new(host)));
         *wanted |= name.is_none_or(|name| site.iter().any(|it| is_called(it, name)));
         function.weight += entry.weight;
-        // An interpreter runs every line from the same address.
+        // An interpreter runs every line from the same address, so use the line number instead.
         let place = host
             .language
             .map_or(host.offset, |_| host.line.unwrap_or(0).into());
@@ -81,7 +81,7 @@ fn new(host: &Frame) -> Function {
     }
 }
 
-/// A C++ function may be named without its parameters.
+/// Whether the frame's function has this name. A C++ function also matches without its parameters.
 fn is_called(frame: &Frame, name: &str) -> bool {
     let whole = function_name(frame);
     let rest = whole.strip_prefix(name);

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::profile::{Owner, Profile, Weight, function_name};
 use rtrace_model::{Frame, Pid, Tid};
 
-/// Something that tells rows apart.
+/// A column by which stacks are grouped into rows.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum GroupKey {
     Comm,
@@ -44,7 +44,7 @@ pub struct Key {
     pub comm: Option<Arc<str>>,
     pub pid: Option<Pid>,
     pub tid: Option<Tid>,
-    /// The symbol is the kernel's.
+    /// The symbol is in the kernel.
     pub kernel: bool,
 }
 
@@ -70,11 +70,11 @@ impl Key {
 #[derive(Clone, Debug)]
 pub struct GraphRow {
     pub key: Key,
-    /// What was spent in it.
+    /// The weight of the stacks in which this row is innermost.
     pub own: Weight,
-    /// What was spent in it or below it. Recursion counts once.
+    /// The weight of all the stacks that contain this row. A recursive stack counts once.
     pub total: Weight,
-    /// The paths that pass through it.
+    /// The indexes of the paths that pass through this row.
     paths: Vec<u32>,
 }
 
@@ -95,7 +95,7 @@ pub enum RowOrder {
 pub struct Branch {
     pub row: usize,
     pub weight: Weight,
-    /// Some stack goes on beyond it.
+    /// At least one stack continues beyond this row.
     pub continues: bool,
 }
 
@@ -156,7 +156,8 @@ impl CallGraph {
         numbers
     }
 
-    /// What comes next, heaviest first, on the stacks that follow `chain` from its first row.
+    /// The next callers or callees, heaviest first, on the stacks that follow `chain` from its
+    /// first row.
     ///
     /// In a recursive stack, callers are counted from the row's innermost frame and callees from
     /// its outermost, so that no stack counts twice.
@@ -188,7 +189,7 @@ impl CallGraph {
     }
 }
 
-/// The step after `chain`, and whether there is another.
+/// The step that follows `chain` in `steps`, and whether a further step follows that one.
 fn after(steps: impl Iterator<Item = usize>, chain: &[usize]) -> Option<(usize, bool)> {
     let mut steps = steps.skip_while(|&step| step != chain[0]);
     let follows = chain.iter().all(|&step| steps.next() == Some(step));

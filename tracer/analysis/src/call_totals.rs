@@ -9,7 +9,7 @@ use rtrace_model::{Abi, Call, Errno, Nanos, Syscall, Tallied};
 #[derive(Clone, Debug, Default)]
 pub struct CallTotals {
     pub calls: u64,
-    /// The calls whose entry was seen, which are all that the times cover.
+    /// The number of calls whose entry was seen. The times cover only those.
     pub timed: u64,
     pub time: Nanos,
     pub longest: Nanos,
@@ -50,7 +50,7 @@ impl CallTotals {
         self.codes.iter().copied().filter(|it| !it.0.restarts())
     }
 
-    /// The calls that a signal interrupted, with the code by which the kernel goes on.
+    /// The calls that a signal interrupted, by the kernel's restart code.
     pub fn restarts(&self) -> impl Iterator<Item = (Errno, u64)> {
         self.codes.iter().copied().filter(|it| it.0.restarts())
     }
@@ -59,7 +59,7 @@ impl CallTotals {
         self.errors().fold(0, |sum, it| sum.saturating_add(it.1))
     }
 
-    /// What strace calls errors: those and the restarts, the most frequent first.
+    /// Errors and restarts together, as strace counts them, with the most frequent first.
     pub fn errors_and_restarts(&self) -> Vec<(Errno, u64)> {
         let mut codes: Vec<_> = self.errors().chain(self.restarts()).collect();
         codes.sort_by_key(|&(code, count)| (Reverse(count), code));
@@ -67,14 +67,14 @@ impl CallTotals {
     }
 }
 
-/// A program can make calls of four billion numbers that have no name. The first of those get
-/// totals of their own, and the rest share one.
+/// Limits the rows for syscall numbers that have no name, of which a program can use four billion.
+/// The first numbers seen get totals of their own, and the rest share one.
 #[derive(Default)]
 pub struct UnknownCalls(FxHashSet<(Abi, u32)>);
 
 impl UnknownCalls {
     pub const MOST: usize = 4096;
-    /// The name that the rest share.
+    /// The name under which the numbers beyond the limit are counted.
     pub const OTHERS: &str = "syscall_other";
 
     /// Whether this number, which has no name, gets totals of its own.
@@ -85,7 +85,7 @@ impl UnknownCalls {
         self.0.contains(&(abi, number))
     }
 
-    /// The name to count any call under.
+    /// The name to count a syscall under.
     pub fn name<'a>(&mut self, call: &Call<'a>) -> &'a str {
         match call.known_as.is_some() || self.admit(call.abi, call.number) {
             true => call.name,

@@ -1,32 +1,32 @@
-//! What each process runs.
+//! The command line of each process.
 
 use rustc_hash::FxHashMap;
 
 use rtrace_model::{CommandLine, Event, EventType, Fact, Kind, Pid, ProcessFact};
 
-/// So many processes that have ended are still known.
+/// At least this many of the processes that exited last are still remembered.
 const RECENT: usize = 1024;
-/// Without their exits, processes would stay for ever. Beyond this many, all are forgotten.
+/// If exits are lost, processes would stay for ever. Beyond this many, all are forgotten.
 const MOST: usize = 1 << 16;
 
-/// Keeps each process's command line: that of its last exec, or its parent's, or what `/proc` had
-/// when it was attached to. It needs a run with `command_lines`, and knows none otherwise.
+/// Keeps each process's command line: from its last exec, from its parent, or from `/proc` when
+/// rtrace attached. Nothing is known unless the run's sources include `command_lines`.
 #[derive(Default)]
 pub struct CommandLines {
     known: FxHashMap<Pid, KnownCommand>,
-    /// Counts the exits.
+    /// The number of exits so far.
     exits: usize,
 }
 
 struct KnownCommand {
     line: CommandLine,
     is_inherited: bool,
-    /// Its place among the exits.
+    /// The value of `exits` when the process exited.
     exit: Option<usize>,
 }
 
 impl CommandLines {
-    /// It must see every event, those with no task too.
+    /// Call this for every event, including those that have no task.
     #[inline]
     pub fn observe(&mut self, event: &Event<'_>) {
         let process = event.task.map(|task| task.pid);
@@ -48,12 +48,12 @@ impl CommandLines {
         } else if let Kind::Lost(lost) = event.kind
             && lost.kind == EventType::Exec
         {
-            // Most children exec at once, and any of these may have.
+            // Most children exec at once, so any inherited command line may be out of date.
             self.known.retain(|_, known| !known.is_inherited);
         }
     }
 
-    /// It is still known for a while after the process has ended.
+    /// A process's command line, which stays known for a while after the process has exited.
     pub fn of(&self, pid: Pid) -> Option<&CommandLine> {
         self.known.get(&pid).map(|known| &known.line)
     }

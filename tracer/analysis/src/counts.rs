@@ -30,7 +30,7 @@ pub struct Metric {
     pub unit: &'static str,
 }
 
-/// The unit of an event that has no better ratio: so many per second of CPU time.
+/// The unit of an event that has no better ratio: its count per second of CPU time.
 pub const PER_SECOND: &str = "/sec";
 
 /// An event, the event that it is divided by, a factor, and the unit of the result.
@@ -143,7 +143,7 @@ fn metric(count: &Count, rows: &[CountRow], elapsed: u64) -> Option<Metric> {
         CountUnit::Named { .. } => return None,
         CountUnit::Events => {}
     }
-    // Only like is divided by like: `instructions:u` by `cycles:u`.
+    // Divide only events with the same modifiers, such as `instructions:u` by `cycles:u`.
     let (name, modes) = split(&count.event);
     if let Some(&(_, base, factor, unit)) = RATIOS.iter().find(|ratio| ratio.0 == name)
         && let Some(divisor) = value_of(&|other| split(&other.event) == (base, modes))

@@ -1,11 +1,12 @@
-//! Drops the entry of a call that returns before anything else happens, so that it takes one line.
+//! Drops the entry event of a function that returns before any other event, so that the call takes
+//! one line and not two.
 
 use anyhow::Result;
 
 use rtrace_model::{Event, EventSink, Fact, Function, Kind, Nanos, ReportPart, ReportSink, Task};
 
 pub struct MergedEntries<S> {
-    /// With its time, and the wall clock's.
+    /// The entry that is being held back, with its task, its time and its wall-clock time.
     held: Option<(Function, Option<Task>, Nanos, Nanos)>,
     sink: S,
 }

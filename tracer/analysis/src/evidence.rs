@@ -1,4 +1,5 @@
-//! What an answer is made from: the sources that a file has, and what those lost.
+//! Tracks which sources of events a recording has and what they lost, to qualify or refuse an
+//! answer.
 
 use rtrace_model::{CallCoverage, Event, EventType, Kind, LossSums, Lost, Sources};
 
@@ -6,16 +7,16 @@ use rtrace_model::{CallCoverage, Event, EventType, Kind, LossSums, Lost, Sources
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Need {
     Samples,
-    /// All of them.
+    /// Every syscall, with none filtered out.
     Calls,
     Signals,
     Exits,
     Waits,
-    /// Minor and major.
+    /// Both minor and major page faults.
     Faults,
-    /// Only its losses count. Which tracepoints a file has, its run says.
+    /// Tracepoints. Only their losses are checked, since the run lists which ones a file has.
     Probes,
-    /// Likewise.
+    /// Function calls. Only their losses are checked.
     Functions,
     Heap,
     /// Forks, execs and exits.
@@ -54,7 +55,7 @@ impl Requirements {
     }
 }
 
-/// What a file does not have of a [`Need`].
+/// The part of a [`Need`] that a recording does not have.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Lack {
     Everything(Need),
@@ -91,7 +92,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// Unless `is_whole_list`, the events may show waits and faults besides `sources`.
+    /// Unless `is_whole_list`, `sources` may omit waits and faults, which the events then reveal.
     pub fn new(sources: Sources, is_whole_list: bool) -> Self {
         Self {
             sources,
@@ -120,7 +121,7 @@ impl Evidence {
             && syscall.took.is_some()
             && syscall.call.result.is_some()
         {
-            // A call that was seen whole has a figure, if only 0, for all that was measured.
+            // A complete syscall has a figure, even if 0, for everything that was being measured.
             sources.waits |= syscall.spent.off_cpu.is_some();
             sources.minor_faults |= syscall.spent.minor_faults.is_some();
             sources.major_faults |= syscall.spent.major_faults.is_some();
@@ -128,7 +129,7 @@ impl Evidence {
         }
     }
 
-    /// Whether the rest of the file cannot change what [`Self::lack`] says of this.
+    /// Whether the rest of the file cannot change what [`Self::lack`] says about `need`.
     pub fn is_sure_of(&self, need: Need) -> bool {
         match need {
             Need::Functions
@@ -146,7 +147,7 @@ impl Evidence {
         }
     }
 
-    /// Going by the events so far.
+    /// What the recording lacks of `need`, judging by the events so far.
     pub fn lack(&self, need: Need) -> Option<Lack> {
         let Sources {
             calls,
@@ -184,7 +185,7 @@ impl Evidence {
     }
 }
 
-/// Whether a loss takes from an answer that has these needs.
+/// Whether a loss makes an answer with these needs incomplete.
 pub fn affects(lost: &Lost, needs: &[Need]) -> bool {
     lost.kind == EventType::Task
         || needs

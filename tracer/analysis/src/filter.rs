@@ -1,5 +1,5 @@
-//! Which events are shown. The kernel applies the same tests where it can, to spare work; these are
-//! the ones that count, for a live trace and a replayed one alike.
+//! Decides which events are shown, for a live trace and a replay alike. The kernel applies the same
+//! tests where it can, but only to save work.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -15,16 +15,16 @@ use rtrace_model::{
 
 #[derive(Clone, Debug)]
 pub struct Filter {
-    /// `None` for all.
+    /// The syscalls to show. `None` shows all of them.
     pub calls: Option<CallSet>,
     /// Globs. If `calls` is given, only tracepoints that match one are shown.
     pub tracepoints: Vec<String>,
-    /// From bit 0 for signal 1.
+    /// The signals to show, as a mask in which bit 0 is signal 1.
     pub signals: u64,
     pub outcomes: Vec<CallOutcome>,
-    /// If there are any, only calls that fail with one of them.
+    /// If this is not empty, only syscalls that fail with one of these errors are shown.
     pub errors: Vec<Errno>,
-    /// For calls, waits and faults.
+    /// An event that has a duration is shown only if it lasts at least this long.
     pub shortest: Nanos,
     pub descriptors: Option<FdSet>,
     pub paths: Vec<PathBuf>,
@@ -34,7 +34,7 @@ pub struct Filter {
 #[derive(Clone, Debug, Default)]
 pub struct CallSet {
     pub names: FxHashSet<&'static str>,
-    /// The numbers that have no name.
+    /// The set includes the syscall numbers that have no name.
     pub unknown: bool,
 }
 
@@ -65,7 +65,7 @@ impl Filter {
                 .is_some_and(|calls| calls.names.is_empty() && !calls.unknown)
     }
 
-    /// Whether it lets every call, wait and fault through.
+    /// Whether the filter lets every syscall, wait and fault through.
     pub fn passes_all(&self) -> bool {
         self.calls.is_none()
             && self.outcomes == Self::OUTCOMES
@@ -74,7 +74,7 @@ impl Filter {
             && self.needs_no_decoding()
     }
 
-    /// Whether it picks some calls out, and neither shows all of them nor none.
+    /// Whether the filter shows some syscalls, but not all of them.
     pub fn chooses_among_calls(&self) -> bool {
         let wants_none = self
             .calls
@@ -87,7 +87,7 @@ impl Filter {
         !wants_none && !without_limit.passes_all()
     }
 
-    /// Whether the kernel can tell all by itself which calls pass.
+    /// Whether the kernel side alone can decide which syscalls pass.
     pub fn needs_no_decoding(&self) -> bool {
         self.paths.is_empty()
             && self.descriptors.is_none()
@@ -131,7 +131,7 @@ impl<S> Filtered<S> {
         }
     }
 
-    /// For what is no syscall.
+    /// Tests an event that succeeds or fails but is not a syscall, such as an io_uring operation.
     fn passes_operation(&self, Operation { outcome, errno, fd }: Operation) -> bool {
         let filter = &self.filter;
         filter.outcomes.contains(&outcome)
@@ -155,7 +155,8 @@ impl<S> Filtered<S> {
             // A call whose start was not seen may have been long.
             && syscall.took.is_none_or(|took| took >= filter.shortest)
             && (filter.errors.is_empty() || call.errno().is_some_and(|errno| filter.errors.contains(&errno)))
-            // As in strace, descriptors and paths are one list, of which a call must touch any.
+            // As in strace, a syscall passes if it touches any of the descriptors or any of the
+            // paths.
             && match (&filter.descriptors, &mut self.paths) {
                 (None, None) => true,
                 (descriptors, paths) => {
@@ -249,8 +250,8 @@ impl CallRenderer for Filtered<Box<dyn CallRenderer>> {
     }
 }
 
-/// Forks, execs and exits, which no filter removes, do not use up `--max-events`. A call in
-/// progress does so when it ends.
+/// Whether an event counts towards `--max-events`. Forks, execs and exits do not, since no filter
+/// removes them. A syscall in progress counts when it ends.
 fn is_counted(event: &Event<'_>) -> bool {
     use EventType::{Blocked, Exec, Exit, Fork};
     let event_type = event.kind.event_type();

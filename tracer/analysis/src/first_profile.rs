@@ -1,4 +1,4 @@
-//! What a file is a profile of, where the user has not said.
+//! Chooses which profile to make from a file, when the user has not said.
 
 use anyhow::Result;
 
@@ -8,10 +8,11 @@ use super::{
 };
 use rtrace_model::{Event, EventSink, Nanos, Run};
 
-/// The profiles of the first of several subjects to have any events: of samples, one for each event.
+/// Profiles several subjects, and keeps the first that has any events. Samples give one profile for
+/// each perf event.
 pub struct FirstProfile {
     profilers: Vec<Profiler>,
-    /// The time asleep goes with the samples.
+    /// The recording has an off-CPU profile, which is kept beside the profile of its samples.
     has_off_cpu: bool,
 }
 
@@ -19,7 +20,7 @@ impl FirstProfile {
     /// There must be at least one subject.
     pub fn new(run: &Run, subjects: &[ProfileKind], by_thread: bool) -> Self {
         let sources = run.sources.unwrap_or_default();
-        // Who records the heap wants to see it, even if nothing is held.
+        // A user who recorded the heap wants to see it, even if no memory is still held.
         let subjects = if sources.heap && subjects.contains(&ProfileKind::Heap) {
             &[ProfileKind::Heap]
         } else {
@@ -51,7 +52,7 @@ impl FirstProfile {
         self.profilers[self.leader().unwrap_or(0)].subject
     }
 
-    /// Those that have events; or else one that is empty.
+    /// The profiles that have events, or a single empty profile if none has any.
     pub fn into_profiles(self) -> Vec<Profile> {
         let is_empty = self.leader().is_none();
         let profiles = self.profilers.into_iter().map(Profiler::into_profile);

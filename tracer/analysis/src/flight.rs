@@ -1,5 +1,5 @@
-//! The flight recorder: it is silent until a condition is met, then passes on the events that led up
-//! to it, and waits for the next.
+//! The flight recorder. It passes on nothing until a trigger fires, then passes on the events that
+//! led up to it, and waits for the next trigger.
 
 use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
 
@@ -10,9 +10,9 @@ use rtrace_model::{
     OwnedEvent, Pid, Tid,
 };
 
-/// Signals by which a process is asked to end. Death by any other is a crash.
+/// The signals that ask a process to end. Death by any other signal is a crash.
 const ORDERLY: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM];
-/// Signals that a thread brings on itself.
+/// The signals that a thread causes by its own actions.
 const FAULTS: [i32; 7] = [
     libc::SIGSEGV,
     libc::SIGBUS,
@@ -22,12 +22,12 @@ const FAULTS: [i32; 7] = [
     libc::SIGTRAP,
     libc::SIGSYS,
 ];
-/// How many processes may be crashing at once.
+/// How many crashing processes are tracked at once.
 const CRASHES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct FlightSettings {
-    /// How many events to keep, the trigger among them.
+    /// How many events to keep, including the one that fires the trigger.
     pub last: usize,
     pub triggers: Vec<Trigger>,
 }
@@ -45,14 +45,14 @@ pub struct FlightRecorder<S> {
     settings: FlightSettings,
     dump: ControlFlag,
     events: VecDeque<OwnedEvent>,
-    /// Sums since the last report. A loss may have hidden a trigger, so none is forgotten.
+    /// The losses since the last report. A loss may have hidden a trigger, so all are reported.
     losses: LossSums,
     crashes: VecDeque<Crash>,
     to_wall: u64,
     sink: S,
 }
 
-/// The thread that a process may be about to die of.
+/// A thread that got a fault signal, and whose process may be about to die.
 struct Crash {
     pid: Pid,
     tid: Tid,
@@ -82,7 +82,8 @@ impl<S: EventSink> FlightRecorder<S> {
         });
     }
 
-    /// When one thread crashes, hundreds may die with it, and would push out what led up to it.
+    /// Whether the event is only another thread dying with one that crashed. Hundreds of such
+    /// events would push out those that led up to the crash.
     fn is_aftermath(&mut self, event: &Event<'_>) -> bool {
         let Some(task) = event.task else { return false };
         let crash = self.crashes.iter().find(|crash| crash.pid == task.pid);
@@ -103,7 +104,7 @@ impl<S: EventSink> FlightRecorder<S> {
         } else if let Kind::Exit(exit) = event.kind
             && exit.status.signal().is_some()
         {
-            // The last thread's exit stands in, if the one that we expected never came.
+            // If the crashed thread's exit never came, the last thread's exit is reported instead.
             if is_bystander && (!exit.ends_process || crash.is_some_and(|crash| crash.is_reported))
             {
                 return true;
@@ -140,7 +141,7 @@ impl Trigger {
             Self::Signal(number) => matches!(kind, Kind::Signal(signal) if signal.number == number),
             Self::Errno(errno) => kind.operation().is_some_and(|it| it.errno == Some(errno)),
             Self::Longer(limit) => {
-                // A long wait is in a call or a fault, whose own event follows.
+                // A long wait lies within a syscall or a fault, whose own event follows.
                 let counts = |it: EventType| it.has_duration() && it != EventType::Wait;
                 event.ended - event.began > limit
                     && kind.event_type().is_some_and(counts)
@@ -176,7 +177,7 @@ impl<S: EventSink> EventSink for FlightRecorder<S> {
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
-        // Events lag the signal, and those up to it are the ones that were asked for.
+        // Events arrive later than SIGUSR2 does, so wait until they have caught up with it.
         if self.dump.take_if_set_by(now) {
             self.report(now)?;
         }

@@ -1,4 +1,4 @@
-//! Follows the blocks that were sampled, to tell what was allocated and what is still held.
+//! Tracks the sampled heap blocks, to show what was allocated and what is still held.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::profile::{Measure, Owner, Profile, Weight};
 use rtrace_model::{Frame, HeapChange, Pid, Stack};
 
-/// They only pass a request on to the allocator, so the frame that matters is their caller's.
+/// Functions that only forward to the allocator, so the frame that matters is their caller's.
 const WRAPPERS: [&str; 9] = [
     "operator new",
     "malloc",
@@ -47,12 +47,13 @@ impl LiveAllocations {
         blocks.insert(change.address, (owner, stack, Weight { count, value }));
     }
 
-    /// An exec frees all.
+    /// Frees all of a process's blocks, as an exec does.
     pub fn clear(&mut self, pid: Pid) {
         self.held.remove(&pid);
     }
 
-    /// Fills in `profile` by its measure, and gives it the other for a companion.
+    /// Fills `profile` with the bytes held or allocated, as its measure says, and makes the other
+    /// of the two its companion.
     pub fn close(self, profile: &mut Profile) {
         let mut held = Profile::new(Measure::Held);
         for (owner, stack, weight) in self.held.values().flat_map(FxHashMap::values) {
@@ -70,7 +71,7 @@ impl LiveAllocations {
     }
 }
 
-/// Without the allocator's own frames, in which every stack ends.
+/// The frames of an allocation's stack without the innermost ones, which are the allocator's own.
 pub fn callers(frames: &[Arc<Frame>]) -> &[Arc<Frame>] {
     let is_wrapper = |frame: &Frame| {
         let name = frame

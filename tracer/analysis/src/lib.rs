@@ -1,4 +1,4 @@
-//! What chooses among events, or adds them up. Nothing here formats.
+//! The stages that filter events or add them up. They produce numbers, and format nothing.
 
 #![forbid(unsafe_code)]
 

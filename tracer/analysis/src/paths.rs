@@ -1,7 +1,7 @@
-//! `-P`: whether a call touches a file, or anything in a folder.
+//! `-P`: whether a syscall touches a file, or anything in a folder.
 //!
-//! A file in a chroot matches by its path inside and by its path outside. A path that was cut may lead
-//! anywhere, so it matches too.
+//! A file in a chroot matches by its path inside and by its path outside. A truncated path could be
+//! any path, so it matches too.
 
 use std::{
     os::unix::ffi::{OsStrExt, OsStringExt},
@@ -12,7 +12,7 @@ use rtrace_model::{Call, Content, NamedPath, Node, OpenFile, Value};
 
 #[derive(Clone)]
 pub struct PathFilter {
-    /// Each as it was typed, made absolute, and with its links resolved.
+    /// Each path in three forms: as typed, made absolute, and with its symbolic links resolved.
     wanted: Vec<Vec<u8>>,
     scratch: Vec<u8>,
 }
@@ -78,7 +78,8 @@ impl PathFilter {
         self.covers_from_either_root(base)
     }
 
-    /// Tests the path in `scratch`. Any `file` of the same task tells where the task's root is.
+    /// Tests the path in `scratch`, inside and outside the task's chroot. `file` is any open file
+    /// of the task, and gives its root.
     fn covers_from_either_root(&mut self, file: Option<OpenFile<'_>>) -> bool {
         if self.covers(&self.scratch) {
             return true;
@@ -99,7 +100,7 @@ impl PathFilter {
     }
 }
 
-/// Appends the names of `path` to `folder`, going by the text alone.
+/// Appends `path` to `folder`, and resolves `.` and `..` without looking at the file system.
 fn descend(folder: &mut Vec<u8>, path: &[u8]) {
     folder.pop_if(|last| *last == b'/');
     for name in path.split(|byte| *byte == b'/') {

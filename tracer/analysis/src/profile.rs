@@ -1,4 +1,4 @@
-//! A profile: how much of something each distinct stack accounts for.
+//! A profile: the time, bytes or events that each distinct stack accounts for.
 
 use std::sync::Arc;
 
@@ -43,7 +43,7 @@ impl Measure {
         }
     }
 
-    /// What was observed, in the plural.
+    /// The plural noun for the events that were counted.
     pub fn counted(&self) -> &'static str {
         match self {
             Self::Samples { .. } => "samples",
@@ -104,8 +104,8 @@ impl Weight {
     }
 }
 
-/// Whose stack it was. With the ids left at 0, threads of one name share their entries, and memory
-/// does not grow with the number of threads that come and go.
+/// The thread that a stack belongs to. With the ids left at 0, threads of one name share their
+/// entries, so memory does not grow with the number of threads that come and go.
 #[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Owner {
     pub comm: Arc<str>,
@@ -132,7 +132,7 @@ pub struct ProfileEntry {
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub measure: Measure,
-    /// The time of day at which it began, since 1970; 0 if unknown.
+    /// When the profile began, in nanoseconds since 1970; 0 if unknown.
     pub began: Nanos,
     pub duration: Nanos,
     /// Events that belong in the profile and were lost.
@@ -141,9 +141,10 @@ pub struct Profile {
     pub throttled: u64,
     /// Tasks that could not be followed.
     pub unfollowed: u64,
-    /// Its file is cut off or damaged.
+    /// The file that the profile was read from is truncated or damaged.
     pub is_cut_off: bool,
-    /// For one of the two profiles of a heap, the other. pprof keeps both in one file.
+    /// A heap has two profiles, of bytes held and of bytes allocated. This is the other one, since
+    /// pprof keeps both in one file.
     pub companion: Option<Box<Profile>>,
     entries: Vec<ProfileEntry>,
     index: FxHashMap<Owner, FxHashMap<Stack, usize>>,
@@ -201,7 +202,7 @@ impl Profile {
         *sum = sum.saturating_add(lost.count).min(i64::MAX as u64);
     }
 
-    /// In the order in which they were first seen.
+    /// The entries, in the order in which they were first seen.
     pub fn entries(&self) -> &[ProfileEntry] {
         &self.entries
     }
@@ -222,7 +223,7 @@ impl Profile {
         self.entries.iter().any(|entry| functions(entry) > 1)
     }
 
-    /// What the stacks that stop short of their first frame account for.
+    /// The weight of the stacks that could not be unwound to their outermost frame.
     pub fn cut(&self) -> Weight {
         let mut sum = Weight::default();
         let cut = self.entries.iter().filter(|it| it.stack.cut().is_some());
@@ -231,8 +232,8 @@ impl Profile {
     }
 }
 
-/// The name that a frame is grouped under. A function with no symbol is named for its start, where
-/// the unwind tables give that, so that its samples stay together. Not escaped.
+/// The unescaped name that a frame is grouped under. A function with no symbol is named for its
+/// start address, if the unwind tables give that, so that its samples stay together.
 pub fn function_name(frame: &Frame) -> Arc<str> {
     match (&frame.symbol, &frame.module, &frame.symbol_range) {
         (Some(symbol), ..) => symbol.clone(),

@@ -1,4 +1,5 @@
-//! Makes a profile of events: which of them count, for how much, and under which stack.
+//! Builds a profile from events: decides which events count, with what weight, and under which
+//! stack.
 
 use std::sync::Arc;
 
@@ -16,10 +17,10 @@ use rtrace_model::{
     TaskState, Tid,
 };
 
-/// Every wait ends in these, which say nothing about why it began.
+/// The kernel functions at the top of every wait's stack, which say nothing about its cause.
 const SCHEDULER: [&str; 3] = ["__schedule", "schedule", "schedule_timeout"];
 
-/// What a profile is of.
+/// What a profile measures.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
 pub enum ProfileKind {
     /// The samples: CPU time, unless another event was sampled
@@ -82,17 +83,17 @@ impl ProfileKind {
 
 pub struct Profiler {
     pub subject: ProfileKind,
-    /// Whose samples it takes.
+    /// The index of the sampled perf event whose samples are counted.
     source: u16,
     profile: Profile,
     began: Nanos,
     by_thread: bool,
     owners: FxHashMap<(Comm, Pid, Tid), Owner>,
-    /// The stacks that stand for others, by the other's id and then by the name of their leaf.
+    /// A cache for [`Self::derive`], keyed by the original stack's id and then by the added leaf.
     derived: FxHashMap<Option<StackId>, FxHashMap<Vec<u8>, Stack>>,
     leaf: Vec<u8>,
     unknown: UnknownCalls,
-    /// For a profile of the heap, until it is finished.
+    /// The allocations so far, for a heap profile that is not finished yet.
     heap: Option<LiveAllocations>,
 }
 
@@ -127,8 +128,8 @@ impl Profiler {
         self.profile
     }
 
-    /// The event's value, if it counts. Where its stack alone would not say what it was, this
-    /// leaves a name for it in `leaf`.
+    /// Returns the event's weight, if it counts. If its stack alone would not identify the event,
+    /// this also puts the name of an extra innermost frame in `leaf`.
     fn weigh(&mut self, event: &Event) -> Option<u64> {
         self.leaf.clear();
         let is_bare = event.stack.is_none_or(|stack| stack.frames().is_empty());
@@ -231,17 +232,17 @@ impl EventSink for Profiler {
         {
             self.profile.add_loss(lost);
         }
-        if let Some((mut ledger, task)) =
+        if let Some((mut allocations, task)) =
             event.task.and_then(|task| Some((self.heap.take()?, task)))
         {
             if let Kind::Heap(change) = event.kind {
-                ledger.add(task.pid, change, || {
+                allocations.add(task.pid, change, || {
                     (self.owner(task), self.derive(event.stack))
                 });
             } else if let Kind::Exec { .. } = event.kind {
-                ledger.clear(task.pid);
+                allocations.clear(task.pid);
             }
-            self.heap = Some(ledger);
+            self.heap = Some(allocations);
         }
         let (Some(task), Some(value)) = (event.task, self.weigh(event)) else {
             return Ok(());
@@ -265,8 +266,8 @@ impl EventSink for Profiler {
     }
 
     fn finish(&mut self, now: Nanos, _wall: Nanos) -> Result<()> {
-        if let Some(ledger) = self.heap.take() {
-            ledger.close(&mut self.profile);
+        if let Some(allocations) = self.heap.take() {
+            allocations.close(&mut self.profile);
         }
         self.pause(now)
     }

@@ -1,6 +1,7 @@
-//! `--rate-limit`: passes so many events in each second, and reports the rest as lost.
+//! `--rate-limit`: passes on a fixed number of events per second, and reports the rest as lost.
 //!
-//! Seconds are measured by the events' own times, so a slow output or a replay drops the same ones.
+//! Seconds are measured by the events' timestamps, so a slow output or a replay drops the same
+//! events.
 
 use std::{
     collections::BTreeMap,
@@ -17,7 +18,8 @@ use rtrace_model::{Event, EventSink, Kind, LossCause, Lost, Nanos, ReportPart, R
 
 const SECOND: Nanos = Nanos(1_000_000_000);
 
-/// Clones share their count, so the command can read it once the sinks are done.
+/// The limit, and the count of dropped events. Clones share the count, so the command can read it
+/// after the sinks have finished.
 #[derive(Clone, Debug)]
 pub struct RateLimit {
     per_second: u64,
@@ -39,10 +41,11 @@ impl RateLimit {
 
 pub struct RateLimited<S> {
     limit: RateLimit,
-    /// When this second is over, and what the wall clock will read. Its first event began it.
+    /// The end of the current second, on the monotonic and the wall clock. A second starts at an
+    /// event.
     ends: (Nanos, Nanos),
     passed: u64,
-    /// In this second, by the name of their type, which is the order of the lines.
+    /// The events dropped in this second, keyed by the name of their type to give a stable order.
     dropped: BTreeMap<&'static str, Lost>,
     sink: S,
 }

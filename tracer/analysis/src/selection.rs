@@ -1,4 +1,4 @@
-//! The part of a file that a reader is asked about.
+//! Selects part of a recording by time, process, thread, name or module.
 
 use std::ops::RangeInclusive;
 
@@ -8,20 +8,21 @@ use rtrace_model::{
     CallRenderer, Event, EventSink, Fact, Kind, Module, Nanos, Pid, RenderedCall, Tid,
 };
 
-/// An empty list leaves nothing out.
+/// The events to keep. An empty list puts no limit on them.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
-    /// An event is in the one in which it began.
+    /// An event belongs to a span if it began in that span.
     pub spans: Vec<RangeInclusive<Nanos>>,
     pub pids: Vec<Pid>,
     pub tids: Vec<Tid>,
     pub comms: Vec<String>,
-    /// That of an event's innermost frame, by name or by path.
+    /// Modules by name or by path, matched against an event's innermost frame.
     pub modules: Vec<String>,
 }
 
 impl Selection {
-    /// The first flag that narrows it, of all or of those that can leave out part of a thread.
+    /// The first flag that narrows the selection. Without `counts_ids`, only the flags that can
+    /// leave out part of a thread count.
     pub fn flag(&self, counts_ids: bool) -> Option<&'static str> {
         let flags = [
             (!self.spans.is_empty(), "--time"),
@@ -35,7 +36,7 @@ impl Selection {
             .find_map(|(is_given, flag)| is_given.then_some(flag))
     }
 
-    /// How much of a run it covers.
+    /// How much of a run's duration the selection covers.
     pub fn length(&self, began: Nanos, whole: Nanos) -> Nanos {
         let within = |span: &RangeInclusive<Nanos>| {
             (began + whole).min(*span.end()) - began.max(*span.start())
@@ -65,7 +66,7 @@ impl Selection {
                 .stack
                 .and_then(|stack| stack.frames().first()?.module.as_deref()),
         );
-        // Whichever code frees a block, it is no longer held.
+        // A block that is freed is no longer held, whichever thread or code frees it.
         let is_release = matches!(event.kind, Kind::Heap(change) if change.allocated.is_none());
         allows(&self.spans, |span| span.contains(&event.began))
             && allows(&self.pids, |pid| task.is_some_and(|it| it.pid == *pid))
@@ -91,7 +92,7 @@ fn is_named(module: &Module, name: &str) -> bool {
 }
 
 pub struct Selected<S> {
-    /// `None` for everything.
+    /// `None` selects everything.
     selection: Option<Selection>,
     pub sink: S,
 }

@@ -1,6 +1,6 @@
-//! Stages of a live run that add what `/proc` shows to its records: whom a blocked thread waits
-//! for, and the command lines and CPU times of processes that were already running. Their findings
-//! travel as records, so a recording has them too.
+//! Stages of a live run that add facts from `/proc` to its records: which thread a blocked thread
+//! is waiting for, and the command lines and CPU times of processes that were already running. The
+//! facts travel as records, so a recording has them too.
 
 #![forbid(unsafe_code)]
 

@@ -1,5 +1,5 @@
-//! Adds what only `/proc` can say of tasks that begin before a run or outlast it: their command
-//! lines and their CPU time. It goes among the records, so that recordings have it too.
+//! Reads from `/proc` the command lines and CPU times of tasks that begin before a run or outlast
+//! it, since no event reports those. They are inserted as records, so recordings have them too.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -12,7 +12,8 @@ use rtrace_capture::{FoundCommand, Targets};
 use rtrace_kernel::{processes, status, status::TaskStatus};
 use rtrace_model::{Nanos, Pid, Record, RecordSink, Sources, Tid};
 
-/// The stage that passes on records shares it with the thread that ends the run.
+/// The facts read from `/proc`. Shared by the stage that inserts them and the thread that ends the
+/// run.
 pub struct Survey {
     sources: Sources,
     known: Mutex<KnownTasks>,
@@ -20,9 +21,10 @@ pub struct Survey {
 
 #[derive(Default)]
 struct KnownTasks {
-    /// The command, until it is first seen. It is followed from its start.
+    /// The command that rtrace launches, until its first record. It is traced from its start.
     launching: Option<Pid>,
-    /// As they were just before the targets were attached to, which was over at `attached`.
+    /// Each process's command line and parent, as read just before attaching. Attaching was
+    /// complete at the time `attached`.
     commands: FxHashMap<Pid, (FoundCommand, Option<Pid>)>,
     first_cpu: FxHashMap<Tid, Option<Nanos>>,
     attached: Nanos,
@@ -31,7 +33,7 @@ struct KnownTasks {
 }
 
 impl Survey {
-    /// To be taken just before the engines begin. `None` if the run needs none.
+    /// Call this just before the engines start. Returns `None` if the run needs no survey.
     pub fn take(sources: Sources, targets: &Targets, launching: Option<Pid>) -> Option<Self> {
         (sources.command_lines || sources.cpu_times).then_some(())?;
         let pids = match targets.is_system_wide() {
@@ -57,7 +59,7 @@ impl Survey {
     pub fn mark_attached(&self, now: Nanos) {
         let known = &mut *self.known();
         known.attached = now;
-        // An exec between the survey and the attach has no record.
+        // An exec between the survey and the attach has no record, so read the command lines again.
         for (&pid, (command, _)) in known
             .commands
             .iter_mut()
@@ -67,7 +69,7 @@ impl Survey {
         }
     }
 
-    /// The output may be far behind, so CPU times are read now.
+    /// Reads the final CPU times at once, because the output may be far behind the end of the run.
     pub fn mark_end(&self) {
         if self.sources.cpu_times {
             let pids = Vec::from_iter(self.known().alive.keys().copied());
@@ -76,7 +78,8 @@ impl Survey {
         }
     }
 
-    /// The records that are to follow the one that says where a task lives.
+    /// The records to insert after a task's `PLACE` record: its command line and its first CPU
+    /// time.
     fn introduce(&self, header: &Header) -> Vec<(Header, Vec<u8>)> {
         let (pid, tid) = (Pid(header.task.pid), Tid(header.task.tid));
         let (known, mut records) = (&mut *self.known(), Vec::new());
@@ -93,10 +96,10 @@ impl Survey {
         }
         let first = match known.first_cpu.get(&tid) {
             _ if is_launched => Some(Nanos(0)),
-            // It has become a target since, and what it had used by then cannot be known any more.
+            // The task became a target later, and its CPU time at that point can no longer be read.
             _ if !is_surveyed || known.first_cpu.is_empty() => None,
             Some(first) => *first,
-            // It began after the survey.
+            // The thread was created after the survey.
             None => Some(Nanos(0)),
         };
         let first = first.filter(|_| self.sources.cpu_times);
@@ -123,8 +126,8 @@ impl Survey {
         }
     }
 
-    /// The last CPU times of the threads that outlast the run.
-    fn farewells(&self, now: Nanos) -> Vec<(Header, Vec<u8>)> {
+    /// Records with the final CPU times of the threads that outlast the run.
+    fn final_cpu_records(&self, now: Nanos) -> Vec<(Header, Vec<u8>)> {
         let (known, mut records) = (self.known(), Vec::new());
         for (&pid, threads) in known.alive.iter().filter(|_| self.sources.cpu_times) {
             for &tid in threads {
@@ -139,7 +142,7 @@ impl Survey {
     }
 }
 
-/// Its command line, if those are wanted, and its parent.
+/// Reads a process's parent and, if the run wants it, its command line.
 fn find(sources: Sources, pid: Pid) -> (FoundCommand, Option<Pid>) {
     let command = sources.command_lines.then(|| FoundCommand::of(pid));
     (
@@ -163,7 +166,7 @@ fn cpu_record(header: Header, flags: u16, Nanos(nanos): Nanos) -> (Header, Vec<u
     (header, CpuTime { nanos }.as_bytes().to_vec())
 }
 
-/// The stage that adds a survey's records, if there is one.
+/// The stage that inserts a survey's records. Without a survey it passes records on unchanged.
 pub struct Surveyed<'a, S> {
     pub survey: Option<&'a Survey>,
     pub next: &'a mut S,
@@ -187,7 +190,7 @@ impl<S: RecordSink> RecordSink for Surveyed<'_, S> {
                 self.next.record(record)?;
                 return self.add(survey.introduce(&record.header));
             }
-            // The rest of its room has whatever was in the ring before.
+            // Cut off the unused rest of the record, which holds stale bytes from the ring buffer.
             kind::COMMAND_LINE => {
                 let len = size_of::<CommandLine>() + record.header.code as usize;
                 let body = &record.body[..len.min(record.body.len())];
@@ -204,7 +207,9 @@ impl<S: RecordSink> RecordSink for Surveyed<'_, S> {
     }
 
     fn finish(&mut self, now: Nanos) -> Result<()> {
-        let told = self.survey.map_or(Ok(()), |it| self.add(it.farewells(now)));
-        self.next.finish(now).and(told)
+        let added = self
+            .survey
+            .map_or(Ok(()), |it| self.add(it.final_cpu_records(now)));
+        self.next.finish(now).and(added)
     }
 }

@@ -1,4 +1,4 @@
-//! Where a thread's time went: the answer of `--why`.
+//! Where a thread's time went: the results of `--why`, and the breakdown of a request.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -10,14 +10,14 @@ pub struct TimeAccount {
     pub wall: Nanos,
     pub blocked: Nanos,
     pub runnable: Nanos,
-    /// The largest first. They add up to `wall`.
+    /// The causes, largest first. They add up to `wall`.
     pub items: Vec<AccountedCause>,
     pub occupation: Occupation,
-    /// Its longest wait for a CPU.
+    /// The longest single wait for a CPU.
     pub longest_runnable: Nanos,
-    /// If it runs an event loop: the longest that it went without polling, and mostly in what.
+    /// For an event loop: its longest time without polling, and what it mostly did in that time.
     pub stall: Option<(Nanos, Meanwhile)>,
-    /// What its process ran last.
+    /// The last command line of the thread's process.
     pub command: Option<CommandLine>,
 }
 
@@ -25,9 +25,9 @@ pub struct TimeAccount {
 pub enum Occupation {
     #[default]
     Busy,
-    /// It did next to nothing but wait, mostly for this reason, and may be idle or stuck.
+    /// The thread did almost nothing but wait, mostly for this reason. It may be idle or stuck.
     Waiting(Reason),
-    /// It did next to nothing but wait in calls that are there to wait for work.
+    /// The thread did almost nothing but wait for new work.
     Idle,
 }
 
@@ -35,29 +35,32 @@ pub enum Occupation {
 pub struct AccountedCause {
     pub reason: Reason,
     pub time: Nanos,
-    /// How many calls, faults or waits.
+    /// The number of syscalls, faults or waits.
     pub count: u64,
-    /// Who ended the waits, with the time that each accounts for; the largest first.
+    /// Who ended the waits, each with the time that it accounts for, largest first.
     pub wakers: Vec<(Waker, Nanos)>,
-    /// Likewise whom it waited for, whom that one waited for meanwhile, and so on.
+    /// Chains of waits, each with its time, largest first. A chain begins with the thread that was
+    /// waited for, then the thread that this one was waiting for, and so on.
     pub chains: Vec<(Vec<ChainLink>, Nanos)>,
     pub sites: Vec<(CallSite, Nanos)>,
-    /// In a sum over threads.
+    /// In a sum over several threads, the time of each thread.
     pub threads: Vec<(Task, Nanos)>,
-    /// The parts of `time`, by [`WaitPurpose`].
+    /// How `time` divides among the purposes, indexed by [`WaitPurpose`].
     pub purposes: [Nanos; 4],
-    /// The variable that holds its futex.
+    /// For a wait on a futex, the name of the variable that holds the futex.
     pub symbol: Option<Arc<str>>,
 }
 
-/// What time was for, as far as can be told.
+/// Why a thread spent some time, as far as rtrace can tell.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum WaitPurpose {
-    /// Work that the thread had in hand. All time on a CPU is.
+    /// The time was part of work that the thread had begun. All time on a CPU counts as this.
     CurrentWork,
+    /// The wait may have been for new work, or may have delayed work.
     Unknown,
-    /// It has the pattern of a runtime's or a supervisor's housekeeping.
+    /// The wait looks like the housekeeping of a runtime or a supervisor.
     Background,
+    /// The thread was idle, and waiting for work to arrive.
     NewWork,
 }
 
@@ -65,13 +68,13 @@ pub enum WaitPurpose {
 pub struct ChainLink {
     pub relation: Relation,
     pub task: Task,
-    /// What it runs, if it is another process.
+    /// The thread's command line, if it is in another process than the first waiter.
     pub command: Option<CommandLine>,
-    /// `None` if it was not seen.
+    /// What the thread did while it was waited for. `None` if that is not known.
     pub meanwhile: Option<Meanwhile>,
 }
 
-/// What a thread did for most of some time.
+/// What a thread did for most of some period, and where in its code.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Meanwhile {
     pub reason: Reason,
@@ -87,13 +90,14 @@ pub struct StuckThread {
     pub stack: Option<Stack>,
 }
 
-/// Each waits for the next, which is this to it; and the last for the first.
+/// A cycle of threads. Each waits for the next, and the last for the first. The [`Relation`] says
+/// what the next thread is to this one.
 pub type Deadlock = Vec<(StuckThread, Relation)>;
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Reason {
     pub activity: ThreadActivity,
-    /// The syscall, if it was in one.
+    /// The syscall that the thread was in, if any.
     pub call: Option<&'static str>,
     pub object: WaitObject,
 }
@@ -101,10 +105,10 @@ pub struct Reason {
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum ThreadActivity {
     User,
-    /// On the CPU in a syscall, or else in minor faults.
+    /// On the CPU in a syscall or, if the reason has no syscall, in minor faults.
     Kernel,
     Runnable,
-    /// On the CPU or blocked.
+    /// In a major fault, whether on the CPU or blocked.
     MajorFault,
     Blocked,
     Stopped,
@@ -123,34 +127,34 @@ pub enum WaitObject {
     Child(Option<Tid>),
     /// Several connections to this address.
     Service(SocketAddr),
-    /// Too many to name, or each too small.
+    /// Several objects, which are too many or too small to name.
     Several,
 }
 
-/// What fits on a screen.
+/// The summary of all threads that `--why` prints, sized to fit on one screen.
 #[derive(Clone, Debug, Default)]
 pub struct Diagnosis {
     pub elapsed: Nanos,
     pub deadlocks: Vec<Deadlock>,
-    /// The sum over the threads, without their waits for work or for children.
+    /// The sum over the threads, without their waits for new work or for children.
     pub busy: TimeAccount,
     pub busy_threads: usize,
     /// The busy threads that matter most.
     pub leaders: Vec<(Task, TimeAccount)>,
     pub idle: TimeAccount,
     pub idle_threads: usize,
-    /// Some of the threads that may be idle or stuck; first those that never ended.
+    /// Some of the threads that may be idle or stuck, starting with those that are still alive.
     pub waiting: Vec<(Task, Reason)>,
     pub waiting_threads: usize,
-    /// Some that never came out of a wait for a lock whose holder is not known.
+    /// Some of the threads that never returned from a futex wait, and are in no known deadlock.
     pub stuck: Vec<StuckThread>,
     pub longest_runnable: Option<(Task, Nanos)>,
     pub longest_stall: Option<(Task, Nanos, Meanwhile)>,
-    /// Events whose time is in the wrong place.
+    /// The number of lost events, whose time is attributed wrongly.
     pub lost: u64,
-    /// Threads that have no account, or only a part of one.
+    /// The number of threads whose account is missing or incomplete.
     pub unfollowed: u64,
-    /// The file is cut off, so each account ends with its thread's last event.
+    /// The recording is truncated, so each account ends at its thread's last event.
     pub is_cut_off: bool,
 }
 
@@ -189,8 +193,8 @@ impl AccountedCause {
         self.purposes[purpose as usize]
     }
 
-    /// The one that holds most of its time; or, if that ends at a process that was not seen, one that
-    /// goes further through the same process.
+    /// The chain that accounts for the most time. If nothing is known of what its first thread did,
+    /// a chain through the same process for which that is known is preferred.
     pub fn chain(&self) -> &[ChainLink] {
         let mut chains = self.chains.iter().map(|(chain, _)| &chain[..]);
         let largest = chains.clone().next().unwrap_or_default();

@@ -6,23 +6,24 @@ use super::{Abi, Content, Errno, Fd, Node, OpenFile, Span, Value, Values};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
-    /// For a number that has no row, `syscall_` and the number in hex.
+    /// The syscall's name. For a number that is not in the table, `syscall_` and the number in hex.
     pub name: &'a str,
-    /// Its name in the syscall table, if it has a row. For `socketcall` and `ipc`, the call that they
-    /// stand for.
+    /// The name in the syscall table, if the number is there. For `socketcall` and `ipc`, the name
+    /// of the syscall that they multiplex.
     pub known_as: Option<&'static str>,
     pub abi: Abi,
     pub number: u32,
     pub args: Values<'a>,
-    /// As the kernel returned it: an error is its negated number. `None` if it has not returned.
+    /// The kernel's return value, in which an error is negative. `None` if the call has not
+    /// returned.
     pub result: Option<i64>,
-    /// The result, if the call succeeded.
+    /// The decoded return value, if the call succeeded.
     pub returned: Option<Value>,
-    /// What else the call gave back, such as the descriptors that `poll` found ready.
+    /// Further results, such as the descriptors that `poll` found ready.
     pub remarks: &'a [Node],
     /// The working directory, if it was described for a call that takes no base directory.
     pub cwd: Span,
-    /// The buffers that `-e read=` or `-e write=` asked for.
+    /// The buffers that were captured whole, for `-e read=`, `-e write=` or `--requests`.
     pub dumps: &'a [Dump],
 }
 
@@ -31,7 +32,7 @@ pub struct Dump {
     pub span: Span,
     /// How many bytes were transferred, which may be more than were captured.
     pub len: u64,
-    /// Its place among the buffers of a vectored call.
+    /// The buffer's index in the iovec array of a vectored call.
     pub index: Option<u32>,
 }
 
@@ -39,13 +40,14 @@ pub struct Dump {
 #[derive(Clone, Copy, Debug)]
 pub struct NamedPath<'a> {
     pub bytes: &'a [u8],
-    /// The directory that it starts from, if the call takes one or the working directory was described.
+    /// The directory that a relative path starts from, if the call takes one or the working
+    /// directory was described.
     pub base: Option<Descriptor<'a>>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Descriptor<'a> {
-    /// It is `AT_FDCWD` for the working directory.
+    /// `AT_FDCWD` stands for the working directory.
     pub fd: Fd,
     /// Known only if descriptors were described.
     pub file: Option<OpenFile<'a>>,
@@ -85,7 +87,7 @@ impl<'a> Call<'a> {
             })
     }
 
-    /// The descriptors among its arguments, in order, and then those among its results.
+    /// The file descriptors among the call's arguments, in order, and then those among its results.
     pub fn descriptors(&self) -> impl Iterator<Item = Descriptor<'a>> + use<'a> {
         let data = self.args.data;
         let values = self

@@ -1,4 +1,4 @@
-//! What a descriptor or a mapping is open on, as the kernel described it.
+//! The file behind a descriptor or a mapping, as the kernel described it.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::Pid;
 
-/// The files whose `size` says what they stand for.
+/// The kinds of file for which `size` holds some other value, such as a pid or a signal mask.
 const HANDLES: u16 =
     file_flag::PIDFD | file_flag::EVENTFD | file_flag::SIGNALFD | file_flag::PTY_MASTER;
 
@@ -26,7 +26,7 @@ pub struct EventCounter {
     pub is_semaphore: bool,
 }
 
-/// The directory that a task has made its root.
+/// The directory that a task has made its root, as with `chroot`.
 #[derive(Clone, Copy, Debug)]
 pub struct ChangedRoot<'a> {
     names: &'a [u8],
@@ -40,7 +40,7 @@ impl ChangedRoot<'_> {
     }
 }
 
-/// Appends the path made of `names`, which run from the file up, with NUL between them.
+/// Appends a path. `names` lists its components from the file up to the root, separated by NULs.
 fn write_names(out: &mut Vec<u8>, names: &[u8]) {
     for name in names.rsplit(|&byte| byte == 0) {
         out.push(b'/');
@@ -55,7 +55,8 @@ impl<'a> OpenFile<'a> {
         Some(Self { stat, rest })
     }
 
-    /// The bytes of a piece that stands for this file, however it grows or changes.
+    /// The bytes of this file's piece without its size, modification time and other changing state,
+    /// so that they identify the file.
     pub fn identity(&self) -> Box<[u8]> {
         let stat = File {
             size: 0,
@@ -70,7 +71,8 @@ impl<'a> OpenFile<'a> {
         self.stat.flags & flag != 0
     }
 
-    /// Whether it is in no directory any more. A memfd never was.
+    /// Whether the file has been unlinked. A memfd counts too, though it never had a directory
+    /// entry.
     pub fn is_deleted(&self) -> bool {
         let memfd = self.has(file_flag::PSEUDO) && self.rest.starts_with(b"memfd:");
         self.has(file_flag::DELETED) && !self.has(file_flag::PSEUDO | file_flag::SOCKET) || memfd
@@ -105,7 +107,7 @@ impl<'a> OpenFile<'a> {
         u32::from(self.stat.mode) & libc::S_IFMT == libc::S_IFIFO
     }
 
-    /// The process that a pidfd stands for, until that is reaped.
+    /// The process that a pidfd refers to, until that process is reaped.
     pub fn process(&self) -> Option<Pid> {
         (self.has(file_flag::PIDFD) && self.stat.size != 0).then_some(Pid(self.stat.size as u32))
     }
@@ -118,7 +120,7 @@ impl<'a> OpenFile<'a> {
         })
     }
 
-    /// The signals that a signalfd takes, from bit 0 for signal 1.
+    /// The signals that a signalfd accepts, as a mask in which bit 0 is signal 1.
     pub fn signals(&self) -> Option<u64> {
         self.has(file_flag::SIGNALFD).then_some(self.stat.size)
     }
@@ -129,7 +131,7 @@ impl<'a> OpenFile<'a> {
             .then_some(self.stat.size as u32)
     }
 
-    /// Where its path starts from, if that is not the top of the task's mount namespace.
+    /// The task's root directory, if that is not the root of its mount namespace.
     pub fn root(&self) -> Option<ChangedRoot<'a>> {
         self.has(file_flag::ROOT_NAMED).then(|| ChangedRoot {
             names: self.names().1,
@@ -137,7 +139,7 @@ impl<'a> OpenFile<'a> {
         })
     }
 
-    /// The names below the task's root, and those of that root.
+    /// The path's components below the task's root, and the components of that root.
     fn names(&self) -> (&'a [u8], &'a [u8]) {
         let (below, root) = match self.rest {
             all if !self.has(file_flag::ROOT_NAMED) => (all, &[][..]),
@@ -151,8 +153,8 @@ impl<'a> OpenFile<'a> {
         (trimmed(below), trimmed(root))
     }
 
-    /// Appends its name as `/proc/PID/fd` has it, unescaped: a path, `pipe:[7]` and so on. A path
-    /// whose start is missing begins with `...`.
+    /// Appends the file's name as `/proc/PID/fd` shows it, unescaped: a path, `pipe:[7]` and so on.
+    /// A path whose start is missing begins with `...`.
     pub fn write_path(&self, out: &mut Vec<u8>) {
         let (names, _) = self.names();
         let mut numbered = |kind: &[u8]| {

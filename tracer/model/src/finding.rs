@@ -1,10 +1,11 @@
-//! What `/proc` showed that no event can. A recording stores it under these names.
+//! Facts from `/proc` that no event can give. Recordings store them as JSON, so the names of the
+//! variants and fields must not change.
 
 use serde_derive::{Deserialize, Serialize};
 
 use super::{Comm, Pid, Task, Tid};
 
-/// It is about the thread in its record's header, which need not be a traced one.
+/// A fact about the thread in the record's header. That thread need not be traced.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
@@ -14,40 +15,41 @@ pub enum Finding {
         call: Option<String>,
         on: Option<(Relation, FoundThread)>,
     },
-    /// The variable that holds a futex.
+    /// The name of the variable that holds a futex.
     LockName {
         address: u64,
         name: String,
     },
-    /// One that an epoll instance has. `file` is the bytes of an [`OpenFile`](super::OpenFile).
+    /// A descriptor that an epoll instance watches. `file` is the bytes of an
+    /// [`OpenFile`](super::OpenFile).
     Watched {
         epoll: i32,
         fd: i32,
         data: u64,
         file: Vec<u8>,
     },
-    /// All that this epoll instance has were given.
+    /// Every descriptor that this epoll instance watches has been reported.
     AllWatched {
         epoll: i32,
     },
-    /// Each waits for the next, and the last for the first.
+    /// A cycle of threads. Each waits for the next, and the last for the first.
     Deadlock(Vec<(Relation, FoundThread)>),
 }
 
 impl Finding {
-    /// The kind of their records, whose body is JSON. No program sends it.
+    /// The record kind of a finding, whose body is JSON. No eBPF program sends this kind.
     pub const KIND: u16 = 257;
 }
 
-/// What a thread is to one that waits for it.
+/// Why one thread waits for another: what the other is to the waiter.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Relation {
-    /// Of a mutex.
+    /// The holder of a mutex.
     Holder,
-    /// Of a lock on a file.
+    /// The owner of a file lock.
     Owner,
-    /// At the other end of a pipe or a socket.
+    /// The other end of a pipe or a socket.
     Peer,
     /// A child, or a thread that is being joined.
     Child,

@@ -4,7 +4,7 @@ use super::Task;
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Waker {
-    /// Its ids are 0 if it is outside our pid namespace.
+    /// Another thread. Its ids are 0 if it is outside rtrace's pid namespace.
     Task(Task),
     Interrupt,
     SoftInterrupt,

@@ -41,7 +41,8 @@ pub trait Breakdown {
 }
 
 /// Events arrive in the order in which they end, so an off-CPU interval arrives before the fault or
-/// the syscall that contains it. The interval is held here until an event that began earlier claims it.
+/// the syscall that contains it. The interval is held here until an event that began earlier claims
+/// it.
 #[derive(Default)]
 pub struct Attribution {
     intervals: Vec<OffCpuInterval>,
@@ -99,7 +100,8 @@ fn for_purpose(cause: AccountedCause, purpose: WaitPurpose) -> AccountedCause {
 }
 
 impl Attribution {
-    /// Adds the causes that an event reveals. `explainer` and `sockets` must have observed the event.
+    /// Adds the causes that an event reveals. `explainer` and `sockets` must have observed the
+    /// event.
     #[inline]
     pub fn add<T>(
         &mut self,

@@ -1,4 +1,4 @@
-//! Time by reason, in bounded memory.
+//! Sums time by its reason, in bounded memory.
 
 use std::{cmp::Reverse, net::SocketAddr};
 
@@ -6,16 +6,16 @@ use rustc_hash::FxHashMap;
 
 use rtrace_model::{AccountedCause, Nanos, OpenFile, Reason, WaitObject, WaitPurpose};
 
-/// With this many reasons, the small ones lose their object.
+/// With twice this many reasons, the small ones are merged and no longer name their object.
 const MOST_REASONS: usize = 512;
 const MOST_RANKED: usize = 16;
-/// An object is worth naming beside others of its call if it has one part in this many of all time.
+/// An object is named apart from the others of its syscall if it has at least 1/50 of the time.
 const NOTABLE: u64 = 50;
 
 #[derive(Default)]
 pub struct TimeByCause(FxHashMap<Reason, AccountedCause>);
 
-/// Adds to a list of which only the largest are kept.
+/// Adds times to the entries of `list`. When the list gets too long, only the largest are kept.
 pub fn rank<T: PartialEq>(list: &mut Vec<(T, Nanos)>, more: impl IntoIterator<Item = (T, Nanos)>) {
     for (key, time) in more {
         match list.iter().position(|(known, _)| *known == key) {
@@ -67,7 +67,8 @@ impl TimeByCause {
             .fold(Nanos(0), |sum, entry| sum + entry.time)
     }
 
-    /// Gives causes the object that `wider` names, where two or more would then share it.
+    /// Merges the causes to which `wider` gives the same, more general object. A cause that would
+    /// merge with no other keeps its own object.
     fn widen(&mut self, wider: impl Fn(&AccountedCause) -> Option<WaitObject>) {
         let mut groups: FxHashMap<Reason, Vec<AccountedCause>> = FxHashMap::default();
         for (reason, cause) in self.0.extract_if(|_, cause| wider(cause).is_some()) {
@@ -88,7 +89,8 @@ impl TimeByCause {
         }
     }
 
-    /// Many small waits on different objects may together be the answer.
+    /// Merges the connections to each service, and then the causes shorter than `least`. Many small
+    /// waits on different objects may together be the largest cause.
     fn merge_below(&mut self, least: Nanos) {
         self.widen(|cause| service(cause).map(WaitObject::Service));
         self.widen(|cause| match cause.reason.object {
@@ -99,12 +101,12 @@ impl TimeByCause {
         });
     }
 
-    /// In no order, and with none merged.
+    /// The causes as they are, in no particular order.
     pub fn into_causes(self) -> impl Iterator<Item = AccountedCause> {
         self.0.into_values()
     }
 
-    /// The largest first.
+    /// The causes for a report: the small ones merged, and the largest first.
     pub fn into_items(mut self) -> Vec<AccountedCause> {
         self.merge_below(Nanos(self.total().0 / NOTABLE));
         let mut items: Vec<AccountedCause> = self.0.into_values().collect();
@@ -119,7 +121,7 @@ impl TimeByCause {
     }
 }
 
-/// Where it was connected to, if it waited there for an answer.
+/// The remote address of a wait on a TCP connection, unless some of it was a wait for new work.
 fn service(cause: &AccountedCause) -> Option<SocketAddr> {
     let WaitObject::File(bytes) = &cause.reason.object else {
         return None;

@@ -2,8 +2,8 @@
 
 use rtrace_model::{CallOutcome, Event, Kind, Nanos};
 
-/// Every off-CPU interval is an event. So a runner was on a CPU from the end of one of its events to
-/// the end of the next, or to the start of the next if that is an off-CPU interval.
+/// Every off-CPU interval is an event. So a runner was on a CPU from the end of one of its events
+/// to the end of the next, or to the start of the next if that is an off-CPU interval.
 #[derive(Clone, Copy, Default)]
 pub struct StateClock {
     pub running: Nanos,

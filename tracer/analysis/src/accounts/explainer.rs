@@ -1,4 +1,7 @@
-//! Says of each wait what it was on, what for, and for whom. That takes knowing what all threads do.
+//! Explains each blocked syscall: the object that it waited on, its purpose, and the chain of
+//! threads that it waited for. That needs a short history of every thread.
+//!
+//! Everything here is keyed by tid, because the kernel blocks and wakes threads.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -20,11 +23,11 @@ use rtrace_model::{
     WaitObject, WaitPurpose,
 };
 
-/// How many threads that have ended, or were never traced, are remembered.
+/// How many threads that have exited, or were never traced, are remembered.
 const MOST_EXPIRING: usize = 256;
 const LONGEST_CHAIN: usize = 8;
 const MOST_LOCK_NAMES: usize = 1 << 14;
-/// A shorter wait for a CPU counts, in what a thread did meanwhile, as running.
+/// In a thread's history, a wait for a CPU that is shorter than this counts as running.
 const NOTABLE: Nanos = Nanos(100_000);
 
 #[derive(Default)]
@@ -41,15 +44,15 @@ struct KnownThread {
     task: Task,
     history: ThreadHistory,
     is_expiring: bool,
-    /// Of the call that it is blocked in.
+    /// The stack of the syscall that the thread is blocked in.
     stack: Option<Stack>,
 }
 
-/// What is known of a call's time off the CPU.
+/// The off-CPU time of one syscall.
 pub struct BlockedTime<'a> {
     pub from: Nanos,
     pub blocked: Nanos,
-    /// The task that ended most of it, and whether it did so through a soft interrupt.
+    /// The task that ended the longest interval, and whether it did so through a soft interrupt.
     pub waker: Option<(&'a Task, bool)>,
 }
 
@@ -57,18 +60,18 @@ pub struct Explanation {
     pub object: WaitObject,
     pub purpose: WaitPurpose,
     pub chain: Vec<ChainLink>,
-    /// Even without `-k`, a long wait has one.
+    /// The syscall's stack. A long wait has one even without `-k`.
     pub stack: Option<Stack>,
 }
 
 impl WaitExplainer {
-    /// To be shown every event, before it is asked about.
+    /// Call this for every event, before asking anything about that event.
     pub fn observe<T>(&mut self, event: &Event<'_>, sockets: &Sockets<T>) {
         self.polls.observe(event);
         self.commands.observe(event);
         if matches!(event.kind, Kind::Lost(lost) if [EventType::Syscall, EventType::Wait].contains(&lost.kind))
         {
-            // Waits that were lost would pass for running.
+            // The lost waits would count as running, so each history starts again here.
             for history in self.threads.values_mut().map(|it| &mut it.history) {
                 (history.since, history.current) = (history.since.and(Some(event.ended)), None);
             }
@@ -219,7 +222,7 @@ impl WaitExplainer {
         }
     }
 
-    /// Who ended a wait, where that must be the one that it was for.
+    /// The thread that ended a wait, if the kind of object shows that the wait was for that thread.
     fn awaited_thread(
         &self,
         task: &Task,
@@ -227,7 +230,7 @@ impl WaitExplainer {
         object: &WaitObject,
         time: &BlockedTime<'_>,
     ) -> Option<(Relation, Task)> {
-        // A signal's sender wakes a thread too.
+        // A syscall that failed may have been woken by the sender of a signal.
         if syscall.outcome != CallOutcome::Succeeded {
             return None;
         }
@@ -265,7 +268,8 @@ impl WaitExplainer {
         Some((relation, waker.clone()))
     }
 
-    /// To be called for every call that is over, with `time` if it was blocked.
+    /// Call this for every finished syscall, with `time` if it was blocked. Returns `None` if it
+    /// was not blocked.
     pub fn explain<T>(
         &mut self,
         event: &Event<'_>,
@@ -323,7 +327,7 @@ impl WaitExplainer {
         self.threads.get(&tid)?.history.mostly(from, to)
     }
 
-    /// The call that it is blocked in, with its stack.
+    /// The syscall that a thread is blocked in, and its stack.
     pub fn current(&self, tid: Tid) -> Option<(&Episode, Option<&Stack>)> {
         let thread = self.threads.get(&tid)?;
         Some((thread.history.current.as_ref()?, thread.stack.as_ref()))

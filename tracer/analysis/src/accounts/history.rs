@@ -1,4 +1,4 @@
-//! What one thread has done lately, to answer what it did while another waited for it.
+//! A thread's recent history, which shows what it was doing while another thread waited for it.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,8 @@ use rtrace_model::{
 const MOST_EPISODES: usize = 24;
 const MOST_SAMPLES: usize = 64;
 
-/// A time in which it was mostly off the CPU; or an instant at which it was seen.
+/// A period that a thread spent mostly off the CPU. For a thread that is not traced, an instant at
+/// which it was inspected.
 #[derive(Clone)]
 pub struct Episode {
     pub from: Nanos,
@@ -23,11 +24,12 @@ pub struct Episode {
 
 #[derive(Default)]
 pub struct ThreadHistory {
-    /// From when it was traced. `None` if it is only looked at now and then.
+    /// When tracing of the thread began. `None` if it is not traced, and only inspected now and
+    /// then.
     pub since: Option<Nanos>,
     episodes: VecDeque<Episode>,
     samples: VecDeque<(Nanos, CallSite)>,
-    /// A call that has not returned. Its `to` means nothing.
+    /// The syscall in progress. Its `to` has no meaning.
     pub current: Option<Episode>,
 }
 
@@ -46,7 +48,8 @@ impl Episode {
         }
     }
 
-    /// How much of its time off the CPU lies in the span, if that was spread evenly.
+    /// How much of the episode's off-CPU time lies between `from` and `to`, if it was spread
+    /// evenly.
     fn within(&self, from: Nanos, to: Nanos) -> Nanos {
         let overlap = self.to.min(to) - self.from.max(from);
         let share = overlap.0 as f64 / (self.to - self.from).0.max(1) as f64;
@@ -65,7 +68,7 @@ impl ThreadHistory {
             self.episodes.pop_front();
             return;
         }
-        // The past gets coarser with its age.
+        // Merge the two neighbours that are shortest for their age, so older history is coarser.
         let blur = |index: &usize| {
             let (first, second) = (&self.episodes[*index], &self.episodes[index + 1]);
             ((second.to - first.from).0 as f64 / (now - second.to).0.max(1) as f64).to_bits()
@@ -93,7 +96,8 @@ impl ThreadHistory {
         self.samples.push_back((time, site));
     }
 
-    /// What it did for most of the span, narrowed to the longest stretch of that.
+    /// What the thread did for most of the time between `from` and `to`. The result is the longest
+    /// episode of that activity.
     pub fn mostly(&self, from: Nanos, to: Nanos) -> Option<Episode> {
         let current = self.current.clone().map(|it| Episode {
             to,

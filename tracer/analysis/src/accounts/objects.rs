@@ -1,11 +1,11 @@
-//! What a call was waiting on.
+//! Finds the object that a blocked syscall was waiting on: a lock, a child, a path or a file.
 
 use rtrace_model::{Call, Mapping, Syscall, Task, Tid, Value, WaitObject};
 
 /// glibc, musl and Rust all mark a mutex that has waiters with this value.
 const CONTENDED: u64 = 2;
 
-/// `is_sibling` says whether an id is that of a thread of the same process.
+/// The object that a syscall waits on. `is_sibling` says whether a tid is in the same process.
 pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -> WaitObject {
     let call = &syscall.call;
     let number = |key| {
@@ -16,7 +16,8 @@ pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> b
             None
         }
     };
-    // The word of a condition variable can be 2 as well. glibc waits on those by a clock.
+    // A condition variable's futex word can be 2 as well. glibc waits on those with
+    // FUTEX_WAIT_BITSET and a timeout or the real-time clock.
     let is_like_condition = || {
         let [_, operation, _, timeout, ..] = *syscall.registers;
         let operation = operation as i32;
@@ -26,20 +27,21 @@ pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> b
     };
     match call.name {
         "futex" | "futex_time64" | "futex_wait" => match (number("uaddr"), number("val")) {
-            // The priority-inheriting locks take no value.
+            // The operations on priority-inheritance locks take no value.
             (Some(address), None) => WaitObject::Lock(address),
             (Some(address), Some(CONTENDED)) if !is_like_condition() => WaitObject::Lock(address),
             (Some(address), Some(value)) if is_held_with_waiters(value as u32) => {
                 WaitObject::Lock(address)
             }
-            // To join a thread is to wait on a word that holds its id.
+            // Joining a thread waits on a futex word that holds the thread's tid.
             (_, Some(tid)) if task.inner.is_none() && is_sibling(Tid(tid as u32)) => {
                 WaitObject::Child(Some(Tid(tid as u32)))
             }
             (address, _) => address.map_or(WaitObject::None, WaitObject::Futex),
         },
         "wait4" | "waitpid" | "vfork" | "clone" | "clone3" => {
-            // The result is an id in the task's own namespace.
+            // The result is a pid in the task's own namespace, so it is usable only if that is
+            // ours.
             let child = call
                 .result
                 .filter(|child| *child > 0 && task.inner.is_none());
@@ -54,7 +56,7 @@ pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> b
     }
 }
 
-/// As a robust mutex is, and one of musl: the top bit, and a thread's id.
+/// Whether a futex word is the waiters bit plus the owner's tid, as in a robust or a musl mutex.
 fn is_held_with_waiters(word: u32) -> bool {
     word >> 22 == 1 << 9 && word << 1 != 0
 }

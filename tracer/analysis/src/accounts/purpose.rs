@@ -1,9 +1,9 @@
-//! What a wait was for.
+//! Decides whether a wait delayed work, or was a wait for new work.
 //!
-//! To the kernel, a worker that waits for a job looks like a thread in a deadlock: the locks of
-//! Python and Java are condition variables and semaphores, as their queues are. A timeout or an
-//! earlier wake-up proves nothing either, since contended locks have both. So a wait on a futex, or
-//! a sleep, is for work only if its stack or its thread's name says so.
+//! To the kernel, a worker that waits for a job looks like a thread in a deadlock: Python and Java
+//! build both their locks and their queues on condition variables and semaphores. A timeout or an
+//! earlier wake-up proves nothing either, since contended locks have both. So a futex wait or a
+//! sleep counts as a wait for work only if its stack or its thread's name shows that it is one.
 
 use crate::{
     runner::Runner,
@@ -11,7 +11,7 @@ use crate::{
 };
 use rtrace_model::{CallSite, OpenFile, Stack, Syscall, Task, WaitObject, WaitPurpose};
 
-/// The starts of the names that HotSpot and io_uring give their own threads.
+/// Prefixes of the names that HotSpot and io_uring give their own threads.
 const RUNTIME_THREADS: [&str; 18] = [
     "iou-",
     "VM Thread",
@@ -33,7 +33,7 @@ const RUNTIME_THREADS: [&str; 18] = [
     "Shenandoah",
 ];
 
-/// By the end of a function's name. The innermost that a stack has decides.
+/// Suffixes of function names that show the purpose of a wait. The innermost match in a stack wins.
 const FUNCTIONS: [(&str, WaitPurpose); 23] = {
     use WaitPurpose::{CurrentWork, NewWork};
     [
@@ -69,7 +69,7 @@ pub struct BlockedCall<'a> {
     pub syscall: &'a Syscall<'a>,
     pub object: &'a WaitObject,
     pub stack: Option<&'a Stack>,
-    /// A process is known to be at the other end.
+    /// Another process is known to be at the other end of the pipe or socket.
     pub has_peer: bool,
 }
 
@@ -113,7 +113,8 @@ pub fn of<T>(blocked: &BlockedCall<'_>, sockets: &Sockets<T>) -> WaitPurpose {
             Some(file) if file.socket().is_some() && sockets.is_server_end(&file) => {
                 WaitPurpose::NewWork
             }
-            // Its own socket pair is how a loop is woken.
+            // A socket pair within the process is only how an event loop is woken, and does not
+            // count.
             Some(file) if blocked.has_peer || file.addresses().is_some() => {
                 WaitPurpose::CurrentWork
             }
@@ -131,7 +132,7 @@ pub fn of<T>(blocked: &BlockedCall<'_>, sockets: &Sockets<T>) -> WaitPurpose {
         {
             unless_serving(WaitPurpose::NewWork)
         }
-        // A server may keep a thread on its input only to learn when to end.
+        // A server may keep a thread reading stdin only to learn when it should exit.
         "read" if syscall.registers[0] as u32 == 0 => unless_serving(WaitPurpose::Unknown),
         _ => WaitPurpose::CurrentWork,
     }
@@ -145,7 +146,8 @@ fn of_parking(blocked: &BlockedCall<'_>) -> Option<WaitPurpose> {
     if let Some(purpose) = blocked.stack.and_then(|stack| of_stack(stack, is_futex)) {
         return Some(purpose);
     }
-    // Go parks its threads so, and its monitor sleeps so. The C libraries' locks and sleeps do neither.
+    // Go parks a thread with a private FUTEX_WAIT on 0, and its monitor thread sleeps in
+    // `nanosleep`. The locks and sleeps of the C libraries do neither.
     let [_, operation, value, ..] = *blocked.syscall.registers;
     let is_like_go = match blocked.syscall.call.name {
         "futex" => {
@@ -160,7 +162,7 @@ fn of_stack(stack: &Stack, is_futex: bool) -> Option<WaitPurpose> {
     let known = stack.frames().iter().find_map(|frame| {
         let symbol = frame.symbol.as_deref()?;
         let file = frame.file.as_deref().unwrap_or_default();
-        // Python's pool has this frame in a job too, but the job's own comes first.
+        // Python's pool has `_worker` on the stack during a job too, but `run` is further in.
         if symbol == "_worker" && file.ends_with("futures/thread.py")
             || symbol == "Queue.get" && file.ends_with("/queue.py")
         {
@@ -174,7 +176,7 @@ fn of_stack(stack: &Stack, is_futex: bool) -> Option<WaitPurpose> {
             .find(|(name, _)| symbol.ends_with(name))
             .map(|(_, purpose)| *purpose)
     });
-    // `with lock:` and `synchronized` go straight from the program's own code to the runtime.
+    // `with lock:` and `synchronized` enter the runtime directly from the program's own code.
     let is_lock = || is_futex && CallSite::of(stack).is_some_and(|site| site.is_direct());
     known.or_else(|| is_lock().then_some(WaitPurpose::CurrentWork))
 }

@@ -1,7 +1,8 @@
-//! One thread's recent time, from which the account of any request in hand can be drawn.
+//! A runner's recent causes, which give the breakdown of its time since any bookmark.
 //!
-//! What comes with every call is kept as running totals, so a request costs the same however many
-//! others its thread serves meanwhile. Only waits and long calls are kept one by one.
+//! Time that nearly every syscall has is kept as running totals, so a request costs the same
+//! however many others the runner serves meanwhile. Only waits and long syscalls are kept one by
+//! one.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -14,7 +15,7 @@ use rtrace_model::{
     AccountedCause, CallSite, Nanos, Reason, ThreadActivity, TimeAccount, WaitObject, WaitPurpose,
 };
 
-/// A call that is on the CPU for longer than this is named.
+/// A syscall that uses this much CPU time or more is named in the breakdown.
 const LONG_CALL: Nanos = Nanos(100_000);
 const MOST_ENTRIES: usize = 256;
 const MOST_SAMPLES: usize = 256;
@@ -26,7 +27,7 @@ struct Totals {
     in_short_calls: Nanos,
 }
 
-/// Where a request began.
+/// The start of a period to break down, such as a request, with the running totals at that time.
 #[derive(Clone, Copy)]
 pub struct Bookmark {
     time: Nanos,
@@ -37,14 +38,14 @@ pub struct Bookmark {
 pub struct RecentCauses {
     /// The CPU time of all syscalls that were too short to keep one by one.
     in_short_calls: Nanos,
-    /// When the event in hand began and ended.
+    /// When the current event began and ended.
     span: (Nanos, Nanos),
-    /// What it has added to `in_short_calls`.
+    /// How much the current event has added to `in_short_calls`.
     short_call: Nanos,
-    /// Each with its end, in that order.
+    /// Each cause with the time at which it ended, sorted by that time.
     entries: Vec<(Nanos, AccountedCause)>,
     samples: VecDeque<(Nanos, CallSite)>,
-    /// How many there are at each time.
+    /// The number of unreleased bookmarks at each time.
     bookmarks: BTreeMap<Nanos, u32>,
 }
 
@@ -82,7 +83,7 @@ impl Breakdown for RecentCauses {
 }
 
 impl RecentCauses {
-    /// To be called before each event of the thread is accounted for.
+    /// Call this before adding the causes of each event.
     #[inline]
     pub fn begin_event(&mut self, began: Nanos, ended: Nanos) {
         (self.span, self.short_call) = ((began, ended), Nanos(0));
@@ -102,7 +103,8 @@ impl RecentCauses {
         }
     }
 
-    /// Merges what no bookmark parts. If that is not enough, the smallest are left to the totals.
+    /// Merges the entries that no bookmark separates. If too many remain, the smallest are dropped,
+    /// and their blocked time shows only in the totals.
     fn condense(&mut self) {
         let mut spans = BTreeMap::<Nanos, TimeByCause>::new();
         for (ended, cause) in self.entries.drain(..) {
@@ -120,7 +122,8 @@ impl RecentCauses {
         self.entries.sort_by_key(|(time, _)| *time);
     }
 
-    /// At the end of the call in hand; or, given how long it was blocked and runnable, at its start.
+    /// Sets a bookmark at the end of the current syscall. Given `off_cpu`, the time that the
+    /// syscall was blocked and runnable, sets it at the syscall's start instead.
     pub fn bookmark(&mut self, clock: &StateClock, off_cpu: Option<(Nanos, Nanos)>) -> Bookmark {
         let bookmark = match off_cpu {
             None => Bookmark {
@@ -149,7 +152,7 @@ impl RecentCauses {
         }
     }
 
-    /// All since the bookmark, which is `wall` ago.
+    /// The breakdown of the time since `bookmark`, which was `wall` ago.
     pub fn account(&self, clock: &StateClock, bookmark: Bookmark, wall: Nanos) -> TimeAccount {
         let totals = self.totals(clock).less(bookmark.totals);
         let first = self
@@ -189,7 +192,7 @@ impl RecentCauses {
             ),
             sum(ThreadActivity::User, WaitObject::None, wall),
         ]);
-        // Each gets no more than is left, and so user code gets the rest.
+        // Cap each item at the time that is left. User code comes last, so it gets the rest.
         let mut left = wall;
         for item in &mut items {
             item.time = item.time.min(left);

@@ -1,4 +1,4 @@
-//! Who made some calls: which threads and, if stacks are traced, from where.
+//! Counts syscalls by the thread that made them and, if stacks are traced, by stack.
 
 use rustc_hash::FxHashMap;
 
@@ -6,7 +6,7 @@ use super::snapshot::shares;
 use crate::profile::function_name;
 use rtrace_model::{Comm, Stack, Task, Tid};
 
-/// Enough to get out of the C library and into the program.
+/// How many frames are shown: enough to get out of the C library and into the program.
 const FRAMES: usize = 6;
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! Files and sockets, by the calls made on them and the bytes that those moved.
+//! Files and sockets, with the syscalls made on each and the bytes read and written.
 
 use rustc_hash::FxHashMap;
 
@@ -41,13 +41,13 @@ struct FileTotals {
     callers: Callers,
 }
 
-/// What a call does with one of its descriptors.
+/// How a syscall's use of one of its descriptors is counted.
 #[derive(Clone, Copy, Eq, PartialEq)]
 enum DescriptorUse {
     Read,
     Write,
     Other,
-    /// It is only the directory that a path starts from.
+    /// The descriptor is only the directory that a path starts from, and is not counted.
     Base,
 }
 
@@ -112,7 +112,7 @@ impl FileActivity {
     }
 }
 
-/// In the order of [`Call::descriptors`].
+/// The use of each of the syscall's descriptors, in the order of [`Call::descriptors`].
 fn uses(call: &Call<'_>) -> &'static [DescriptorUse] {
     use DescriptorUse::{Base, Other, Read, Write};
     match FdOperation::of(call.name) {
@@ -123,7 +123,7 @@ fn uses(call: &Call<'_>) -> &'static [DescriptorUse] {
         Some(FdOperation::Splice | FdOperation::Copy) => &[Read, Write],
         Some(FdOperation::Open) => &[Other],
         Some(FdOperation::OpenAt) => &[Base, Other],
-        // Not the descriptors inside arguments: `poll` does nothing to those.
+        // Only a first argument counts. `poll` does nothing to the descriptors in its array.
         _ => match call.args.nodes.first().map(|node| node.value) {
             Some(Value::Descriptor {
                 fd, base: false, ..

@@ -23,7 +23,7 @@ pub const TABLE: ActivityTable = ActivityTable {
     rows: Vec::new(),
 };
 
-/// Callers behind less than this percentage of a function's samples are not followed further.
+/// A caller with less than this percentage of a function's samples is not expanded further.
 const FAINT: f64 = 5.0;
 const DEEPEST: usize = 16;
 

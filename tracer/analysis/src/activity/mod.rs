@@ -1,4 +1,4 @@
-//! What is busy right now: events are added up for an interval, handed on as a [`ActivityTables`], and
+//! The numbers of `top`. Events are summed for one interval, handed on as [`ActivityTables`], and
 //! forgotten.
 
 mod callers;
@@ -24,7 +24,7 @@ pub use self::{
 use crate::sockets::{PollTarget, PollTargets};
 use rtrace_model::{Event, EventSink, Fact, Kind, Lost, Nanos};
 
-/// Who is shown the snapshots. Either method may end the trace with an error.
+/// Receives the tables of each interval. Any method may end the trace by returning an error.
 pub trait Watcher {
     fn show(&mut self, snapshot: ActivityTables) -> Result<()>;
 
@@ -33,14 +33,14 @@ pub trait Watcher {
         Ok(())
     }
 
-    /// The trace has ended part of the way through an interval.
+    /// Receives the last, partial interval when the trace ends.
     fn finish(&mut self, rest: ActivityTables) -> Result<()>;
 }
 
 pub struct ActivityMonitor<W> {
     watcher: W,
     interval: Nanos,
-    /// When this interval began: not before the first word from the trace.
+    /// When the current interval began. `None` until the first event or pause.
     began: Option<Nanos>,
     losses: Vec<Lost>,
     functions: FunctionActivity,
@@ -81,7 +81,7 @@ impl<W: Watcher> ActivityMonitor<W> {
     }
 }
 
-/// The tables before anything has happened.
+/// The empty tables to show before the first interval ends.
 pub fn blank() -> ActivityTables {
     ActivityTables {
         tables: vec![functions::TABLE, calls::TABLE, files::TABLE, threads::TABLE],

@@ -1,4 +1,4 @@
-//! One interval's activity as tables, which know nothing of how they are shown.
+//! One interval's activity, as tables that are independent of how they are displayed.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,18 @@ use rtrace_model::{Errno, Lost, Nanos};
 #[derive(Default)]
 pub struct ActivityTables {
     pub length: Nanos,
-    /// What the tables lack, summed by kind and cause.
+    /// The events that were lost in the interval, summed by kind and cause.
     pub losses: Vec<Lost>,
     pub tables: Vec<ActivityTable>,
 }
 
 pub struct ActivityTable {
     pub title: &'static str,
-    /// What a row's name is.
+    /// The heading of the column of row names.
     pub subject: &'static str,
-    /// The first is the one to sort by, unless the user chooses another.
+    /// Rows are sorted by the first column, unless the user chooses another.
     pub columns: &'static [ActivityColumn],
-    /// What the parts of a row are.
+    /// The heading for [`ActivityRow::parts`].
     pub parts_title: &'static str,
     pub rows: Vec<ActivityRow>,
 }
@@ -37,23 +37,23 @@ pub enum ActivityMeasure {
     Nanoseconds,
 }
 
-/// Its text comes from the traced program, and is not escaped.
+/// One row of a table. Its text comes from the traced program, and is not escaped.
 pub struct ActivityRow {
-    /// The same from one interval to the next.
+    /// Identifies the row from one interval to the next.
     pub name: String,
-    /// Shown after the name, and may change.
+    /// Shown after the name. Unlike the name, it may change between intervals.
     pub remark: Option<ActivityRemark>,
-    /// One for each column.
+    /// One value for each column.
     pub values: Vec<f64>,
-    /// Who is behind the row, each with a percentage of it. It is worked out only for a row that
-    /// the user opens.
+    /// Computes the callers or functions behind the row, each with its percentage. It is called
+    /// only for a row that the user opens.
     pub parts: Box<dyn Fn() -> Vec<(String, f64)> + Send>,
 }
 
 pub enum ActivityRemark {
-    /// The error that a call gives most often.
+    /// The error that a syscall returns most often.
     UsualError(Errno),
-    /// A thread has been in this call for long.
+    /// The thread has been in this syscall for a long time.
     BlockedIn(String),
     Ended,
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use rtrace_model::{Event, EventSink, Kind, Nanos, Syscall, Task};
 
-/// Each pair has the first run's figure, and then the second's.
+/// One row in both runs. Each pair has the first run's figure, and then the second's.
 #[derive(Debug)]
 pub struct RowChange {
     pub key: Key,
@@ -23,7 +23,8 @@ pub struct RowChange {
     pub total: [u64; 2],
 }
 
-/// The rows of either graph, greatest change first. The first one's are multiplied by `scale`.
+/// The rows of either graph, greatest change first. The first graph's values are multiplied by
+/// `scale`.
 pub fn changes(graphs: [&CallGraph; 2], scale: f64) -> Vec<RowChange> {
     let mut found = BTreeMap::<&Key, ([u64; 2], [u64; 2])>::new();
     for (side, graph) in graphs.into_iter().enumerate() {
@@ -50,7 +51,7 @@ fn gap([before, after]: [u64; 2]) -> u64 {
     before.abs_diff(after)
 }
 
-/// All that is compared of one run.
+/// Collects everything about one run that `diff` compares.
 pub struct ComparedRun {
     pub profiler: Profiler,
     pub calls: FxHashMap<String, CallTotals>,
@@ -105,12 +106,13 @@ impl EventSink for ComparedRun {
 pub struct CallChange<'a> {
     pub name: &'a str,
     pub calls: [u64; 2],
-    /// Without restarts.
+    /// Errors, not counting restarts after a signal.
     pub errors: [u64; 2],
     pub nanos: [u64; 2],
 }
 
-/// The calls that either run made, by the change in their errors, then in their number.
+/// The syscalls that either run made, ordered by the change in their errors and then in their
+/// count.
 pub fn call_changes(runs: &[ComparedRun; 2]) -> Vec<CallChange<'_>> {
     let mut found = BTreeMap::<&str, CallChange>::new();
     for (side, run) in runs.iter().enumerate() {

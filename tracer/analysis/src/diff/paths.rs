@@ -1,4 +1,5 @@
-//! How each call ended on each path. A run may name millions of paths, so those are packed.
+//! The results of each syscall on each path. A run may use millions of paths, so they are packed
+//! into one buffer.
 
 use std::{collections::BTreeMap, hash::BuildHasher, iter};
 
@@ -15,7 +16,7 @@ pub struct PathOutcomes {
     /// The keys of all rows: a call's name, a NUL, and the path if it has one.
     keys: Vec<u8>,
     rows: Vec<PathRow>,
-    /// Places in `rows`, until they are sorted.
+    /// Indexes into `rows`. The table is dropped when the rows are sorted.
     index: HashTable<u32>,
 }
 
@@ -34,7 +35,7 @@ impl PathRow {
 }
 
 impl PathOutcomes {
-    /// `ids` are those of the calling process and thread.
+    /// Counts one syscall. `ids` are the caller's pid and tid.
     pub fn add(&mut self, name: &str, path: &[u8], errno: Option<Errno>, ids: [u32; 2]) {
         let Self { keys, rows, index } = self;
         let start = keys.len();
@@ -59,7 +60,7 @@ impl PathOutcomes {
         }
     }
 
-    /// Makes it ready to be compared. Nothing more may be added.
+    /// Prepares the rows for comparison. Nothing may be added afterwards.
     pub fn sort(&mut self) {
         self.index = HashTable::new();
         self.rows
@@ -74,13 +75,14 @@ impl PathOutcomes {
     }
 }
 
-/// A task's own id differs in every run, and says nothing about what went wrong.
+/// Appends `path` with the task's own pid and tid replaced by placeholders, since they differ in
+/// every run.
 fn push_without_ids(out: &mut Vec<u8>, path: &[u8], [pid, tid]: [u32; 2]) {
     for run in path.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
         let number = str::from_utf8(run)
             .ok()
             .and_then(|digits| digits.parse::<u32>().ok());
-        // In a container ids are small, and `libc.so.6` is no pid.
+        // Ids are small in a container, and the 6 in `libc.so.6` must not be taken for one.
         match number.filter(|&number| number >= 100 || out.ends_with(b"\0/proc/")) {
             Some(number) if number == pid => out.extend(b"<pid>"),
             Some(number) if number == tid => out.extend(b"<tid>"),
@@ -89,19 +91,20 @@ fn push_without_ids(out: &mut Vec<u8>, path: &[u8], [pid, tid]: [u32; 2]) {
     }
 }
 
-/// A call, on one path, that ended in a way in one run that it never did in the other.
+/// A syscall on one path that had some result in one run and never in the other.
 #[derive(Debug)]
 pub struct Divergence<'a> {
     pub name: &'a str,
-    /// Empty for a call that names none.
+    /// Empty for a syscall that takes no path.
     pub path: &'a [u8],
     pub outcomes: [Outcomes; 2],
 }
 
-/// They are found anew on each pass, as there may be as many as there are paths.
+/// All the divergences of two runs. They are recomputed on each pass and not stored, since there
+/// may be as many as there are paths.
 pub struct Divergences<'a> {
     runs: [&'a PathOutcomes; 2],
-    /// How many there are of each rank.
+    /// The number of divergences of each rank.
     counts: [usize; 8],
 }
 
@@ -116,7 +119,7 @@ impl<'a> Divergences<'a> {
         self.counts.iter().sum()
     }
 
-    /// The likeliest causes come first.
+    /// The divergences, starting with the likeliest causes of a failure.
     pub fn iter(&self) -> impl Iterator<Item = Divergence<'a>> {
         let ranks = self.counts.into_iter().enumerate().rev();
         let ranked = ranks.flat_map(|(wanted, count)| {
@@ -153,7 +156,7 @@ fn differing(runs: [&PathOutcomes; 2]) -> impl Iterator<Item = (&[u8], [&[PathRo
     merged.filter(move |(_, [before, after])| !before.iter().map(errno).eq(after.iter().map(errno)))
 }
 
-/// Highest for a new error, above all on a path that both runs tried.
+/// Ranks a divergence. A new error ranks highest, above all on a path that both runs tried.
 fn rank(key: &[u8], [before, after]: [&[PathRow]; 2]) -> usize {
     let is_new_error =
         |row: &PathRow| row.errno.is_some() && before.iter().all(|it| it.errno != row.errno);

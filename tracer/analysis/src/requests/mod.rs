@@ -1,4 +1,5 @@
-//! `--requests`: pairs the requests on sockets with their replies, and accounts for the time between.
+//! `--requests`: pairs the requests on sockets with their replies, and accounts for the time
+//! between.
 
 mod open;
 mod output_queue;
@@ -31,7 +32,7 @@ use rtrace_model::{
     Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Notice, Run, failure::warn,
 };
 
-/// Whether it takes this call to pair requests.
+/// Whether the syscall with this name must be traced to pair requests.
 pub fn needs_call(name: Option<&str>) -> bool {
     // A program that uses io_uring gets a notice that some of its requests may be missing.
     name == Some("io_uring_enter")
@@ -40,20 +41,20 @@ pub fn needs_call(name: Option<&str>) -> bool {
             .is_some_and(FdOperation::can_use_socket)
 }
 
-/// Passes on requests and losses. Its calls must have their descriptors described, and their data
-/// dumped unless the run has steps in its place.
+/// Turns syscalls into request events, and passes on those and the losses. The syscalls must come
+/// with their file descriptors described, and with their data unless the recording stores steps.
 pub struct RequestFinder<S> {
     source: StepSource,
     sockets: Sockets<Stream>,
     open: OpenRequests,
-    /// All other events are passed on too, and nothing is said of what may be missing.
-    is_an_extra: bool,
-    /// What to add to a time for the wall clock, as of the latest event.
+    /// Every other event is passed on too, and no notices are given about missing requests.
+    passes_all_events: bool,
+    /// The wall clock minus the monotonic clock, as of the latest event.
     to_wall: u64,
     sink: S,
 }
 
-/// What says where requests begin and end.
+/// Where the steps come from that begin and end requests.
 enum StepSource {
     Bytes(Pairing),
     Recording(StepReader),
@@ -68,16 +69,16 @@ impl<S: EventSink> RequestFinder<S> {
             },
             sockets: Sockets::new(settings.has_accounts),
             open: OpenRequests::new(settings),
-            is_an_extra: false,
+            passes_all_events: false,
             to_wall: 0,
             sink,
         }
     }
 
-    /// For an output that shows every event.
+    /// Adds requests to an output that shows every other event as well.
     pub fn beside_all_events(run: &Run, settings: RequestSettings, sink: S) -> Self {
         Self {
-            is_an_extra: true,
+            passes_all_events: true,
             ..Self::new(run, settings, sink)
         }
     }
@@ -109,7 +110,7 @@ impl<S: EventSink> RequestFinder<S> {
     }
 }
 
-/// What the user must know about the requests that are not shown.
+/// The notices about requests that are not shown.
 fn notices(omissions: &Omissions) -> Vec<Notice> {
     let connections = |count| format!("{count} connection{}", if count == 1 { "" } else { "s" });
     let (passed_over, mut notices) = (&omissions.passed_over, Vec::new());
@@ -159,7 +160,7 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
         if let Kind::Fact(Fact::RequestSteps(_)) = event.kind {
             return Ok(());
         }
-        if self.is_an_extra || matches!(event.kind, Kind::Lost(_)) {
+        if self.passes_all_events || matches!(event.kind, Kind::Lost(_)) {
             self.sink.event(event)?;
         }
         match self.open.output.is_due(event.ended) {
@@ -181,9 +182,9 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
             StepSource::Recording(reader) => reader.finish(&mut self.open),
         }
         let passed = self.pass_on(now).and_then(|()| self.pass_on(now));
-        // The output must have the notices before it ends. On stderr they follow the answer.
+        // The output must get the notices before it finishes, but on stderr they follow the answer.
         let mut notices = notices(&self.open.omissions);
-        notices.retain(|notice| !self.is_an_extra && notice.post());
+        notices.retain(|notice| !self.passes_all_events && notice.post());
         let finished = self.sink.finish(now, wall);
         notices.into_iter().for_each(warn);
         match passed {

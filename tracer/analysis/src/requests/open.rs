@@ -1,7 +1,7 @@
-//! The requests that have begun and not ended, and what their threads do meanwhile.
+//! The requests that have begun and not yet ended.
 //!
-//! This half of the analysis never sees a connection's bytes, only the [`Step`]s that were made of
-//! them. So a recording can hold the steps in place of the bytes.
+//! This half of the analysis never sees a connection's bytes, only the [`Step`]s that pairing
+//! derives from them. So a recording can store the steps instead of the bytes.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -20,7 +20,7 @@ use rtrace_model::{
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RequestSettings {
-    /// A shorter request is left out, and so spared its account.
+    /// A shorter request is left out, and no account is computed for it.
     pub shortest: Nanos,
     pub has_accounts: bool,
     pub has_names: bool,
@@ -28,39 +28,40 @@ pub struct RequestSettings {
     pub has_paths: bool,
 }
 
-/// What has happened on one connection. Its requests end in the order in which they began.
+/// A change to the requests of one connection. They end in the order in which they began.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Step {
-    /// A request began in the call in hand, on the socket that these bytes of an `OpenFile` describe.
+    /// A request began in the current syscall. The bytes are the socket's `OpenFile`.
     Began(RequestRole, Arc<[u8]>),
-    /// The reply to the oldest request got this far, which may prove to be its end.
+    /// This syscall moved part of the reply to the oldest request, which may prove to be the last
+    /// part.
     Replied(IoCall),
-    /// The oldest request is over. With no moment, it ended at its last `Replied`.
+    /// The oldest request is over. If no syscall is given, it ended at its last `Replied`.
     Ended(RequestLabel, RequestEnding, Option<IoCall>),
-    /// The reply to the oldest request cannot be told from others.
+    /// The reply to the oldest request cannot be told apart from other replies.
     Unpaired,
-    /// The oldest was no request after all.
+    /// What seemed to be the oldest request was not a request.
     Withdrawn,
-    /// The connection seems to be a log or the like, so its requests are not work in hand.
+    /// The connection seems to be one-way, like a log, so its runner is not waiting for replies.
     OneWay,
-    /// The connection has ended, and some of it could not be followed.
+    /// The connection has ended, and some or all of its requests could not be followed.
     PassedOver(PassedOver),
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct PassedOver {
-    /// Connections that are multiplexed, or on which the server sends unasked.
+    /// Connections that are multiplexed, or on which the server sends without a request.
     pub unpairable: u64,
-    /// Connections that were open already, and whose server could not be told from their client.
+    /// Connections older than the trace, whose server could not be told from their client.
     pub undecided: u64,
-    /// Times that the end of a request was not captured.
+    /// How many times the end of a request was not captured.
     pub unseen: u64,
 }
 
-/// What the user is to be told is missing.
+/// Everything that is missing from the output, and must be reported to the user.
 #[derive(Default)]
 pub struct Omissions {
-    /// Requests that were seen and are not shown, since this was last told.
+    /// How many requests were seen but will not be shown, since the last loss event for them.
     pub unpaired: u64,
     pub passed_over: PassedOver,
     pub has_uring: bool,
@@ -68,7 +69,7 @@ pub struct Omissions {
 
 pub struct OpenRequests {
     settings: RequestSettings,
-    /// By the inode of the socket, the oldest first. No queue is empty.
+    /// The open requests of each socket, by inode and with the oldest first. No queue is empty.
     queues: FxHashMap<u64, VecDeque<OpenRequest>>,
     count: usize,
     last_id: u64,
@@ -83,7 +84,7 @@ pub struct OpenRequest {
     socket: Arc<[u8]>,
     began: Nanos,
     stack: Option<Stack>,
-    /// As of the latest part of a reply whose end is not marked.
+    /// For a reply whose end is not marked, the request's result as of the latest part.
     reply: Option<Box<Reply>>,
 }
 
@@ -94,7 +95,7 @@ struct Reply {
     is_overlapped: bool,
 }
 
-/// Whether it tells of lost calls, after which no connection is known to be in step.
+/// Whether the event reports lost syscalls. Any connection may then have missed some bytes.
 pub fn is_loss_of_calls(event: &Event<'_>) -> bool {
     matches!(event.kind, Kind::Lost(lost) if lost.kind == EventType::Syscall && lost.count != 0)
 }
@@ -132,7 +133,7 @@ impl OpenRequests {
         }
     }
 
-    /// How many there are on all connections.
+    /// The number of open requests on all connections.
     pub fn count(&self) -> usize {
         self.count
     }
@@ -145,7 +146,7 @@ impl OpenRequests {
         self.queues.get(&inode)?.front()
     }
 
-    /// Counts all of them as unpaired.
+    /// Drops every open request, and counts it as unpaired.
     pub fn abandon_all(&mut self) {
         let mut inodes = Vec::from_iter(self.queues.keys().copied());
         inodes.sort_unstable();
@@ -154,7 +155,7 @@ impl OpenRequests {
         }
     }
 
-    /// `cause` is the event that led to the step. Gives `None` if the step does not apply.
+    /// Applies a step that the event `cause` led to. Returns `None` if the step does not apply.
     pub fn apply(&mut self, inode: u64, step: Step, cause: Option<&Event<'_>>) -> Option<()> {
         match step {
             Step::Began(role, socket) => self.begin(inode, role, socket, cause?)?,
@@ -287,7 +288,8 @@ impl OpenRequest {
         self.reply.is_some()
     }
 
-    /// A moment that no thread had, such as the end of the trace, counts as the request's own thread's.
+    /// The request's result if its reply ends with `at`. An ending without a thread, such as the
+    /// end of the trace, counts as the request's own thread's.
     fn reply_at(
         &self,
         at: IoCall,

@@ -1,7 +1,8 @@
-//! Requests that are over, and wait for their turn to be passed on.
+//! Finished requests that are waiting to be passed on.
 //!
-//! One that was made for another waits for that one, to come beneath it. And all wait a moment, as a
-//! loss is told a little after it happens, and what was paired since then may be wrong.
+//! A request that was sent while serving another waits for that parent, so that it is printed
+//! beneath it. Every request also waits a short time, because a loss is reported a little after it
+//! happens, and requests that were paired in between may be wrong.
 
 use std::mem;
 
@@ -9,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use rtrace_model::{Nanos, PairedRequest, Stack, Task};
 
-/// Twice as long as the drain goes without counting losses.
+/// The least time that a request is held: twice the interval at which the drain counts losses.
 pub const LOSS_DELAY: Nanos = Nanos(100_000_000);
 const MOST_CHILDREN: usize = 64;
 const MOST_HELD: usize = 1 << 14;
@@ -26,17 +27,18 @@ pub struct FinishedRequest {
 pub struct OutputQueue {
     families: FxHashMap<u64, Family>,
     held: usize,
-    /// Those since the last turn, and those of the one before.
+    /// The requests that finished since the last [`Self::turn`]. `older` has those of the turn
+    /// before.
     newer: Vec<FinishedRequest>,
     older: Vec<FinishedRequest>,
     turned: Nanos,
 }
 
-/// The requests that were made for one that is still open.
+/// The children of one request that is still open.
 #[derive(Default)]
 struct Family {
     finished: Vec<FinishedRequest>,
-    /// The connections of the latest.
+    /// The inodes of the connections that the latest children used.
     connections: Vec<u64>,
 }
 
@@ -55,7 +57,7 @@ impl OutputQueue {
             .unwrap_or_default()
     }
 
-    /// For every request as it ends, with nothing if it is not to be shown.
+    /// Call this for every request when it ends, with `None` if it is not to be shown.
     pub fn close(&mut self, id: u64, finished: Option<FinishedRequest>) {
         if let Some(finished) = finished {
             match finished
@@ -76,7 +78,7 @@ impl OutputQueue {
         }
     }
 
-    /// Drops those that a loss may have spoilt, and says how many they were.
+    /// Drops the requests that a loss may have corrupted, and returns their number.
     pub fn discard_recent(&mut self) -> u64 {
         (mem::take(&mut self.newer).len() + mem::take(&mut self.older).len()) as u64
     }
@@ -86,11 +88,12 @@ impl OutputQueue {
         now - self.turned >= LOSS_DELAY
     }
 
-    /// Gives out those that are beyond doubt, if it [is due](Self::is_due).
+    /// Returns the requests that have been held long enough. Call this when it [is
+    /// due](Self::is_due).
     pub fn turn(&mut self, now: Nanos) -> std::vec::Drain<'_, FinishedRequest> {
         self.turned = now;
         mem::swap(&mut self.newer, &mut self.older);
-        // What was the older is now the newer, and is emptied.
+        // After the swap, `newer` holds the older requests. Draining it makes room for new ones.
         self.newer.drain(..)
     }
 }

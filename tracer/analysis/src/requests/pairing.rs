@@ -1,4 +1,4 @@
-//! Follows each connection through the calls on it, and says where its requests begin and end.
+//! Follows each connection through its syscalls, and finds where its requests begin and end.
 
 use std::mem;
 
@@ -84,14 +84,18 @@ impl Update<'_> {
         } else if is_loss_of_calls(event) {
             for inode in self.inodes(|_| true) {
                 if let Some(connection) = self.sockets.connection_mut(inode) {
-                    connection.state.talk.doubt(event.ended - LOSS_DELAY);
+                    connection
+                        .state
+                        .conversation
+                        .doubt(event.ended - LOSS_DELAY);
                 }
                 self.lose_track(inode);
             }
         }
     }
 
-    /// Clients come first, so that their requests are there to go beneath those that they were made for.
+    /// The inodes of the wanted connections. Clients come first, so that a child request ends
+    /// before its parent and can be printed beneath it.
     fn inodes(&self, is_wanted: impl Fn(&Connection<Stream>) -> bool) -> Vec<u64> {
         let wanted = self.sockets.connections().filter(|(_, it)| is_wanted(it));
         let mut order = Vec::from_iter(
@@ -116,7 +120,7 @@ impl Update<'_> {
                 self.transfer(used, (is_write, len), call);
                 false
             }
-            // A client may shut its side, and still get its reply.
+            // A client may shut down its sending side and still get its reply.
             SocketAction::Drained => role == Some(RequestRole::Client),
             SocketAction::ShutDown => role == Some(RequestRole::Server),
             SocketAction::Broken => true,
@@ -135,9 +139,12 @@ impl Update<'_> {
             return self.end(inode, event.ended, RequestEnding::Closed);
         }
         let requests = self.open.count_on(inode) * REQUEST_WEIGHT;
-        for evicted in self.sockets.weigh(inode, |it| it.talk.weight() + requests) {
+        for evicted in self
+            .sockets
+            .weigh(inode, |it| it.conversation.weight() + requests)
+        {
             if let Some(connection) = self.sockets.connection_mut(evicted) {
-                connection.state.talk.end_turn();
+                connection.state.conversation.end_turn();
             }
             self.lose_track(evicted);
             self.remove(evicted);
@@ -170,12 +177,12 @@ impl Update<'_> {
                 .socket
                 .get_or_insert_with(|| used.file.identity().into());
             connection.state.request_calls = connection.state.request_calls.saturating_add(1);
-            connection.state.talk.request(at, &inputs);
+            connection.state.conversation.request(at, &inputs);
             if connection.state.is_one_way() {
                 self.take_step(inode, Step::OneWay, None);
             }
         } else {
-            connection.state.talk.reply(at, &inputs);
+            connection.state.conversation.reply(at, &inputs);
         }
         self.advance(inode, Some(event));
     }
@@ -185,13 +192,13 @@ impl Update<'_> {
             return;
         };
         if connection.state.is_one_way() {
-            // That withdraws what looked like a request.
+            // Ending it as closed withdraws the bytes that looked like a request.
             connection
                 .state
-                .talk
+                .conversation
                 .end(IoCall::default(), RequestEnding::Closed);
         }
-        connection.state.talk.end(
+        connection.state.conversation.end(
             IoCall {
                 ended: now,
                 ..IoCall::default()
@@ -204,7 +211,7 @@ impl Update<'_> {
 
     fn lose_track(&mut self, inode: u64) {
         if let Some(connection) = self.sockets.connection_mut(inode) {
-            connection.state.talk.lose_track();
+            connection.state.conversation.lose_track();
             connection.is_seen_from_start = false;
         }
         self.advance(inode, None);
@@ -215,22 +222,22 @@ impl Update<'_> {
             return;
         };
         let passed_over = PassedOver {
-            unpairable: connection.state.talk.shortfalls.unpairable,
+            unpairable: connection.state.conversation.shortfalls.unpairable,
             undecided: u64::from(connection.state.undecided == [true; 2]),
-            unseen: connection.state.talk.shortfalls.unseen,
+            unseen: connection.state.conversation.shortfalls.unseen,
         };
         if passed_over != PassedOver::default() {
             self.take_step(inode, Step::PassedOver(passed_over), None);
         }
     }
 
-    /// Acts on all that has happened to a connection's requests.
+    /// Turns the progress of a connection's conversation into steps, and applies them.
     fn advance(&mut self, inode: u64, call: Option<&Event<'_>>) {
         let Some(connection) = self.sockets.connection_mut(inode) else {
             return;
         };
         let mut progress = mem::take(&mut self.pairing.progress);
-        progress.extend(connection.state.talk.progress());
+        progress.extend(connection.state.conversation.progress());
         for next in progress.drain(..) {
             let step = match next {
                 Progress::Began => {
@@ -260,8 +267,8 @@ impl Update<'_> {
         self.open.apply(inode, step, call);
     }
 
-    /// The oldest request on `inode` is about to end, so it has had all that it wanted of the
-    /// replies to the requests that were made for it.
+    /// The oldest request on `inode` is about to end, so the replies to its children must be
+    /// complete. This ends those whose end is not marked.
     fn settle_children(&mut self, inode: u64) {
         let Some(parent) = self.open.oldest(inode).map(|it| it.handle.id) else {
             return;
@@ -271,7 +278,7 @@ impl Update<'_> {
             if child.is_some_and(|it| it.handle.parent == Some(parent))
                 && let Some(connection) = self.sockets.connection_mut(inode)
             {
-                connection.state.talk.end_turn();
+                connection.state.conversation.end_turn();
                 self.advance(inode, None);
             }
         }

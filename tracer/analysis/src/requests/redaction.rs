@@ -1,7 +1,8 @@
-//! Takes the program's data out of the records that `record --requests` stores.
+//! Removes the program's data from the records that `record --requests` stores.
 //!
-//! Requests are paired as the records come, and the [steps](super::stored) of that are stored in
-//! place of the bytes. Nothing is masked or rewritten: what is stored is true, and the rest is absent.
+//! Requests are paired as the records arrive, and the resulting [steps](super::stored) are stored
+//! instead of the bytes. Nothing is masked or rewritten: whatever is stored is true, and the rest
+//! is absent.
 
 use anyhow::Result;
 use rtrace_ebpf::{
@@ -21,7 +22,7 @@ use rtrace_decode::{RecordDecoder, RecordJoiner};
 use rtrace_model::{Call, Detail, Kind, Nanos, Record, RecordSink, Run, STEPS_KIND};
 use rtrace_syscall::{CapturedPiece, pieces};
 
-/// What the user has asked to have stored all the same.
+/// The data that the user has asked to keep in the recording.
 #[derive(Clone, Copy, Debug)]
 pub struct Unredacted {
     /// `-v`: the real paths of HTTP requests, and of the files that are named after them.
@@ -34,7 +35,7 @@ pub struct Redactor {
     unredacted: Unredacted,
     joiner: RecordJoiner,
     decoder: RecordDecoder,
-    /// It reads of a call only what `-s 0` shows.
+    /// A decoder with the settings of `-s 0`. Only the buffers that it reads are stored.
     without_data: RecordDecoder,
     sockets: Sockets<Stream>,
     pairing: Pairing,
@@ -44,7 +45,7 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// `detail` is what calls are captured with: no data but that on sockets.
+    /// `detail` is how syscalls are captured, which is without data except on sockets.
     pub fn new(run: &Run, detail: &Detail, unredacted: Unredacted) -> Self {
         let mut pairing = Pairing::default();
         pairing.writer = Some(StepWriter {
@@ -63,7 +64,7 @@ impl Redactor {
             without_data: RecordDecoder::new(run, without_data),
             sockets: Sockets::new(false),
             pairing,
-            // No request is long enough to be kept for an output.
+            // Nothing is printed here, so make every request too short to be kept.
             open: OpenRequests::new(RequestSettings {
                 shortest: Nanos(u64::MAX),
                 ..RequestSettings::default()
@@ -73,7 +74,8 @@ impl Redactor {
         }
     }
 
-    /// Gives `next` what is to be stored of the record. The parts of a long call go with the call.
+    /// Gives `next` the part of the record that may be stored. A long syscall that came in several
+    /// records is stored as one.
     pub fn pass(&mut self, record: &Record<'_>, next: &mut impl RecordSink) -> Result<()> {
         let is_call = matches!(record.header.kind, kind::CALL | kind::BLOCKED | kind::PART);
         self.body.clear();
@@ -92,7 +94,8 @@ impl Redactor {
             let is_read = |it: &CapturedPiece<'_>| {
                 it.kind != piece::kind::BYTES || read.binary_search(&it.span.start).is_ok()
             };
-            // If only one of a call's files were left out, its time would be charged to another.
+            // Leave out all of a syscall's files or none, or its time would be charged to the wrong
+            // one.
             let names_an_id = pieces(all)
                 .any(|it| is_read(&it) && may_name_a_file(&it) && self.ids.is_in(it.bytes));
             for kept in
@@ -112,7 +115,7 @@ impl Redactor {
         next.record(&Record { body, ..*record })
     }
 
-    /// Gives `next` the ends of the requests that are still open.
+    /// Gives `next` the steps that end the requests which are still open.
     pub fn finish(&mut self, now: Nanos, next: &mut impl RecordSink) -> Result<()> {
         self.pairing.finish(now, &mut self.sockets, &mut self.open);
         self.pass_steps(now, next)
@@ -146,14 +149,14 @@ fn note_ids(call: &Call<'_>, ids: &mut SeenIds) {
 fn may_name_a_file(piece: &CapturedPiece<'_>) -> bool {
     match piece.kind {
         piece::kind::FILE => piece.file().is_none_or(|file| file.socket().is_none()),
-        // The target of a link, and the working directory, are bytes.
+        // `readlink` and `getcwd` return their paths as plain bytes.
         piece::kind::BYTES | piece::kind::STRING | piece::kind::EXEC_PATH => true,
         _ => false,
     }
 }
 
-/// The start of a command line's record, which readers then show as cut. A server that gives itself
-/// a title has spaces where others have NULs.
+/// Cuts a command line's record after the program's name, so readers show it as truncated. A server
+/// that sets its own title separates the words with spaces instead of NULs.
 fn only_the_program(body: &[u8]) -> &[u8] {
     let words = body.get(size_of::<CommandLine>()..).unwrap_or_default();
     match memchr::memchr2(0, b' ', words) {

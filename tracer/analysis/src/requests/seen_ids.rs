@@ -1,7 +1,8 @@
-//! The ids and tokens that have lately gone through sockets.
+//! The ids and tokens that have recently gone through sockets.
 //!
-//! A server names files after them: nginx looks for `/reset/TOKEN` beneath its root, and a session is
-//! kept in `sess_COOKIE`. A recording that leaves a token out of a request must not hold such a path.
+//! Servers name files after them: nginx looks for `/reset/TOKEN` beneath its root, and a session is
+//! kept in `sess_COOKIE`. A recording that leaves a token out of a request must not hold such a
+//! path.
 
 use std::{borrow::Cow, hash::BuildHasher, mem};
 
@@ -12,11 +13,12 @@ use super::protocols::{
     route::{is_id, percent_decoded},
 };
 
-/// How much of a buffer is searched for ids outside paths: the line and the headers of a request come first.
+/// How much of a buffer is searched for ids outside URL paths. A request's line and headers come
+/// first.
 const SCANNED: usize = 4 << 10;
 /// A shorter id is too likely to be in an unrelated path, as a pid is in `/proc/PID`.
 const SHORTEST: usize = 6;
-/// Up to twice as many are known.
+/// The ids in one generation. Two generations are kept.
 const GENERATION: usize = 1 << 16;
 const MOST_LINES: usize = 1024;
 
@@ -25,7 +27,8 @@ const MOST_LINES: usize = 1024;
 pub struct SeenIds {
     newer: FxHashSet<u64>,
     older: FxHashSet<u64>,
-    /// By socket: the start of a request's line, whose rest will come in another call.
+    /// For each socket's inode, the start of an HTTP request line whose rest will come in another
+    /// syscall.
     unfinished_lines: FxHashMap<u64, Vec<u8>>,
 }
 
@@ -34,7 +37,7 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl SeenIds {
-    /// Takes the bytes that a call moved through the socket with this inode.
+    /// Remembers the ids in the bytes that a syscall moved through the socket with this inode.
     pub fn note(&mut self, inode: u64, bytes: &[u8]) {
         let text = match self.unfinished_lines.remove(&inode) {
             Some(start) => Cow::Owned([&start, bytes].concat()),
@@ -43,7 +46,7 @@ impl SeenIds {
         for word in words(&percent_decoded(&text[..text.len().min(SCANNED)])) {
             self.add_if_id(word);
         }
-        // A segment of a path can be an id though none of its words is, as an e-mail address is.
+        // A path segment can be an id even if none of its words is, like an e-mail address.
         let mut rest = &text[..];
         while let Some(start) = memchr::memmem::find(rest, b" /") {
             rest = &rest[start + 1..];
@@ -75,14 +78,14 @@ impl SeenIds {
         self.newer.insert(hash);
     }
 
-    /// Whether a path holds one. Its names are parted by slashes or by NULs.
+    /// Whether a path contains a remembered id. Its components are separated by slashes or by NULs.
     pub fn is_in(&mut self, path: &[u8]) -> bool {
         if self.newer.is_empty() {
             return false;
         }
         let text = percent_decoded(path);
         let names = text.split(|byte| matches!(byte, b'/' | 0));
-        // With and without each extension that the server may have added.
+        // Try each name with and without the extensions that the server may have added.
         let stems = names.flat_map(|name| {
             memchr::memchr_iter(b'.', name)
                 .chain([name.len()])
@@ -93,7 +96,7 @@ impl SeenIds {
             .filter(|it| it.len() >= SHORTEST)
             .map(|it| FxBuildHasher.hash_one(it))
             .find(|hash| self.newer.contains(hash) || self.older.contains(hash));
-        // A file that stays in use must stay known.
+        // Refresh the id, so that it is not forgotten while its file is in use.
         found.inspect(|hash| self.add(*hash)).is_some()
     }
 }

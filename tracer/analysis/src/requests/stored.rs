@@ -1,7 +1,8 @@
-//! [`Step`]s as a recording holds them, in place of the bytes that went through sockets.
+//! How a recording stores [`Step`]s, instead of the bytes that went through sockets.
 //!
-//! A record of the kind [`STEPS_KIND`](rtrace_model::STEPS_KIND) comes just before the event that
-//! caused its steps, or at the end. Its body is protobuf messages, each after its length.
+//! A record of kind [`STEPS_KIND`](rtrace_model::STEPS_KIND) comes just before the event that
+//! caused its steps, or at the end of the recording. Its body is a series of length-delimited
+//! protobuf messages.
 
 use std::mem;
 
@@ -15,12 +16,12 @@ use rtrace_model::{
     Event, Fact, Kind, Nanos, Protocol, RequestEnding, RequestLabel, RequestName, RequestRole, Tid,
 };
 
-/// More than a live trace has memory for. Only a damaged recording gets here.
+/// More open requests than a live trace has memory for. Only a damaged recording reaches this.
 const MOST_OPEN: usize = 1 << 17;
 const LONGEST_SOCKET: usize = 512;
 const LONGEST_ERROR: usize = 16;
 
-// A recording has the places in these lists, so they may only grow at the end.
+// Recordings store indexes into these lists, so add new entries only at the end.
 const ROLES: [RequestRole; 2] = [RequestRole::Server, RequestRole::Client];
 const PROTOCOLS: [Protocol; 4] = [
     Protocol::Unknown,
@@ -55,7 +56,7 @@ struct StoredStep {
     role: u32,
     #[prost(bytes = "vec", tag = "4")]
     socket: Vec<u8>,
-    /// The end of the call that moved a reply, and its thread.
+    /// When the syscall that moved the reply ended. `tid` is that syscall's thread.
     #[prost(uint64, optional, tag = "5")]
     time: Option<u64>,
     #[prost(uint32, tag = "6")]
@@ -95,7 +96,7 @@ fn place<T: PartialEq>(list: &[T], value: &T) -> u32 {
 }
 
 pub struct StepWriter {
-    /// `-v`
+    /// Store the real paths of HTTP requests too, as `-v` asks.
     pub keeps_paths: bool,
     /// The body of the next record.
     pub body: Vec<u8>,
@@ -145,13 +146,13 @@ impl StepWriter {
                 ..bare(kind::PASSED_OVER, None)
             },
         };
-        // It fails only for want of room, and a vector grows.
+        // Encoding fails only if the buffer is full, and a `Vec` grows.
         _ = stored.encode_length_delimited(&mut self.body);
     }
 }
 
 impl StoredStep {
-    /// `None` if it is damaged, or of a kind that is newer than this program.
+    /// Returns `None` if the step is damaged, or of a kind that a newer rtrace wrote.
     fn into_step(self) -> Option<Step> {
         let at = self.time.map(|time| IoCall {
             ended: Nanos(time),
@@ -195,7 +196,7 @@ impl StoredStep {
     }
 }
 
-/// Stands in for [`Pairing`](super::pairing::Pairing) when a recording has steps.
+/// Takes the place of [`Pairing`](super::pairing::Pairing) when a recording stores steps.
 #[derive(Default)]
 pub struct StepReader {
     /// The steps that the next event caused.
@@ -213,7 +214,8 @@ impl StepReader {
         }
     }
 
-    /// A recording that is cut off does not say how its last requests ended, nor what they were.
+    /// Counts the requests that are still open as lost: a truncated recording has neither their
+    /// names nor their endings.
     pub fn finish(&mut self, open: &mut OpenRequests) {
         self.apply(None, open);
         open.abandon_all();
@@ -244,8 +246,8 @@ mod tests {
     use rtrace_model::{Abi, CallOutcome, Detail, Syscall, Task};
     use rtrace_syscall::{Decoder, RawCall};
 
-    /// Replays calls that end at 10, 20 and so on, each with these steps. Gives the start and the end
-    /// of each request, and how many were lost.
+    /// Replays calls that end at 10, 20 and so on, each with these steps. Gives the start and the
+    /// end of each request, and how many were lost.
     fn replay(calls: &[&[Step]]) -> (Vec<(u64, u64)>, u64) {
         let mut decoder = Decoder::new(Detail::default());
         let raw = RawCall {

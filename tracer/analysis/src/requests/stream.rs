@@ -9,7 +9,7 @@ const ONE_WAY_CALLS: u32 = 2;
 
 #[derive(Default)]
 pub struct Stream {
-    pub talk: Conversation,
+    pub conversation: Conversation,
     /// Whether the connection was read, and whether it was written, while its role was unknown.
     pub undecided: [bool; 2],
     /// How many syscalls have moved bytes from the client to the server.
@@ -20,14 +20,14 @@ impl Stream {
     /// For a connection that was already open, and may be in the middle of a request.
     pub fn joined() -> Self {
         Self {
-            talk: Conversation::joined(),
+            conversation: Conversation::joined(),
             ..Self::default()
         }
     }
 
     /// Whether the client sends and never gets a reply, as with a log.
     pub fn is_one_way(&self) -> bool {
-        self.request_calls > ONE_WAY_CALLS && self.talk.may_be_one_way()
+        self.request_calls > ONE_WAY_CALLS && self.conversation.may_be_one_way()
     }
 }
 

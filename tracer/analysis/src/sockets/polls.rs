@@ -1,5 +1,5 @@
-//! Which descriptor a wait in `poll`, `select` or `epoll_wait` is charged to: the one that ended it,
-//! or the only one.
+//! Finds the file descriptor that a wait in `poll`, `select` or `epoll_wait` is charged to: the one
+//! that ended the wait, or the only one that was watched.
 
 use rustc_hash::FxHashMap;
 
@@ -7,7 +7,8 @@ use rtrace_model::{
     Call, Event, EventType, Fact, Fd, Finding, Kind, OpenFile, Pid, Task, Tid, Value,
 };
 
-/// Of all processes together. Waits that further ones end are charged to their epoll instance.
+/// The most epoll registrations that are tracked, over all processes. A wait that is ended by a
+/// further descriptor is charged to its epoll instance.
 const MOST_WATCHED: usize = 200_000;
 
 pub enum PollTarget<'a> {
@@ -33,7 +34,8 @@ pub fn is_poll(call: &Call<'_>) -> bool {
         )
 }
 
-/// epoll gives back a word of the program's choosing, so its registrations must be followed.
+/// Tracks epoll registrations, because `epoll_wait` returns a word that the program chose and not
+/// the descriptor.
 #[derive(Default)]
 pub struct PollTargets {
     processes: FxHashMap<Pid, ProcessPolls>,
@@ -43,7 +45,8 @@ pub struct PollTargets {
 #[derive(Default)]
 struct ProcessPolls {
     instances: FxHashMap<Fd, EpollInstance>,
-    /// As each was last described: a socket is often registered before it is connected.
+    /// The latest description of each watched file. A socket is often registered before it
+    /// connects.
     files: FxHashMap<Fd, Box<[u8]>>,
 }
 
@@ -51,7 +54,7 @@ struct ProcessPolls {
 struct EpollInstance {
     by_data: FxHashMap<u64, Vec<Fd>>,
     by_fd: FxHashMap<Fd, u64>,
-    /// None of its descriptors is unknown.
+    /// Every descriptor that the instance watches is known.
     is_whole: bool,
     poller: Option<Tid>,
     is_shared: bool,
@@ -86,7 +89,7 @@ fn number(call: &Call<'_>, key: &str) -> Option<u64> {
 }
 
 impl PollTargets {
-    /// To be shown every event, before it is asked about.
+    /// Call this for every event, before asking anything about that event.
     pub fn observe(&mut self, event: &Event<'_>) {
         if matches!(event.kind, Kind::Lost(lost) if lost.kind == EventType::Syscall) {
             *self = Self::default();
@@ -191,7 +194,7 @@ impl PollTargets {
         Some(())
     }
 
-    /// Whether threads take turns at an epoll instance.
+    /// Whether more than one thread has waited on an epoll instance.
     pub fn is_shared(&self, pid: Pid, epoll: Fd) -> bool {
         let instance = self
             .processes
@@ -200,7 +203,7 @@ impl PollTargets {
         instance.is_some_and(|it| it.is_shared)
     }
 
-    /// `None` if it is no poll, or nothing is known of its descriptors.
+    /// Returns `None` if the syscall is not a poll, or nothing is known about its descriptors.
     pub fn of<'a>(&'a self, pid: Pid, call: &Call<'a>) -> Option<PollTarget<'a>> {
         if is_epoll(call) {
             let process = self.processes.get(&pid)?;

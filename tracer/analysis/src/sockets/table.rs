@@ -239,7 +239,8 @@ impl<T> Sockets<T> {
     }
 
     /// Updates the memory charged to a connection, whose state holds `bytes` on the heap. If the
-    /// table is then too large, returns the least recently used connections, for the caller to remove.
+    /// table is then too large, returns the least recently used connections, for the caller to
+    /// remove.
     pub fn weigh(&mut self, inode: u64, bytes: impl FnOnce(&T) -> usize) -> Vec<u64> {
         if let Some(connection) = self.connection_mut(inode) {
             // The hash table may be half empty.

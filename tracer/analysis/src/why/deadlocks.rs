@@ -1,4 +1,4 @@
-//! The cycles that were found, with what the trace knows of their threads.
+//! The deadlocks that the inspector found, with each thread's syscall and stack from the trace.
 
 use crate::accounts::WaitExplainer;
 use rtrace_model::{
@@ -11,7 +11,7 @@ const MOST: usize = 64;
 pub struct Deadlocks(Vec<Deadlock>);
 
 impl Deadlocks {
-    /// After the explainer has seen the event.
+    /// Call this for every event, after `explainer` has observed it.
     pub fn observe(&mut self, event: &Event<'_>, explainer: &WaitExplainer) {
         if let Kind::Fact(Fact::Finding(Finding::Deadlock(cycle))) = event.kind {
             let member = |(relation, thread): &(_, _)| {
@@ -41,7 +41,7 @@ impl Deadlocks {
                 .errno()
                 .is_some_and(|it| [libc::ETIMEDOUT, libc::EAGAIN].contains(&it.0.into()))
         {
-            // One gave up, so it was not for ever.
+            // A thread gave up its wait, so its cycle was not a deadlock.
             self.0
                 .retain(|cycle| cycle.iter().all(|(it, _)| it.task.tid != task.tid));
         }

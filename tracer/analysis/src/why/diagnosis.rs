@@ -1,4 +1,4 @@
-//! Sums up the threads' accounts, and picks what is worth a screen.
+//! Sums the threads' accounts, and picks the parts that fit on one screen.
 
 use std::{cmp::Reverse, mem};
 
@@ -9,21 +9,21 @@ use rtrace_model::{
 
 /// How many threads the diagnosis shows one by one.
 const LEADERS: usize = 4;
-/// How many of the waiting threads it knows by name.
+/// The most waiting threads that the diagnosis keeps by name.
 const WAITING: usize = 4096;
-/// Waits of unknown purpose join the sum only if known work is under one part in this many of the run.
+/// Waits of unknown purpose are added to the sum only if known work is under 1/10 of the run.
 const LITTLE: u64 = 10;
 
 #[derive(Default)]
 pub struct DiagnosisDraft {
     pub diagnosis: Diagnosis,
     work: TimeByCause,
-    /// The busy threads' waits that may or may not have been for work.
+    /// The busy threads' waits whose purpose is unknown.
     doubtful: TimeByCause,
     idle: TimeByCause,
 }
 
-/// A wait for a child is explained by the child's own account.
+/// The causes other than waits for a child, which the child's own account explains.
 fn own_items(account: &TimeAccount) -> impl Iterator<Item = &AccountedCause> {
     account
         .items
@@ -31,7 +31,8 @@ fn own_items(account: &TimeAccount) -> impl Iterator<Item = &AccountedCause> {
         .filter(|item| !matches!(item.reason.object, WaitObject::Child(_)))
 }
 
-/// A thread that is alone in its process has nobody to get work from, unless it asks the kernel.
+/// The part of a cause that delayed work. The only thread of a process has no other thread to get
+/// work from, so its waits of unknown purpose count too.
 fn work_in(item: &AccountedCause, is_alone: bool) -> Nanos {
     item.time_for(WaitPurpose::CurrentWork)
         + if is_alone {

@@ -1,4 +1,4 @@
-//! `--why`: adds up calls, waits and faults into an account of each thread's time.
+//! `--why`: an account of each thread's whole life, and a diagnosis of them all.
 
 mod deadlocks;
 mod diagnosis;
@@ -29,15 +29,15 @@ use rtrace_model::{
     ReportSink, Run, Task, TimeAccount, WaitObject, WaitPurpose,
 };
 
-/// How many stuck threads the diagnosis has.
+/// The most stuck threads that the diagnosis lists.
 const STUCK: usize = 256;
 
-/// Passes on an account as each thread ends, and a diagnosis at the end. Memory goes by the number of
-/// threads alive at once.
+/// Reports an account when each thread exits, and a diagnosis at the end of the trace. Memory use
+/// is proportional to the number of threads that are alive at once.
 pub struct Why<S> {
     began: Nanos,
     has_commands: bool,
-    /// What to add to a time for the wall clock, as of the latest event.
+    /// The wall clock minus the monotonic clock, as of the latest event.
     to_wall: u64,
     accounts: Accounts<RunnerDetail>,
     sockets: Sockets,
@@ -121,7 +121,8 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
     fn add_loss(&mut self, lost: Lost) {
         use EventType::{Exit, Fault, Syscall, Task, Wait};
         self.draft.diagnosis.is_cut_off |= lost == Lost::CUT_OFF;
-        // A task that has lost its perf events still has its calls and waits traced.
+        // `Unfollowed` means that a task lost only its perf events: its syscalls and waits are
+        // traced.
         let sum = if lost.kind == Task && lost.cause != LossCause::Unfollowed {
             &mut self.draft.diagnosis.unfollowed
         } else if [Syscall, Wait, Fault, Exit].contains(&lost.kind) {
@@ -135,7 +136,7 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
     fn conclude(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
         let ended = mem::take(&mut self.draft.diagnosis.waiting);
         for account in self.accounts.take_all() {
-            // A call or a wait is recorded as it ends, so the one in progress at a cut is missing.
+            // A syscall or a wait is recorded when it ends, so a truncated file lacks the last one.
             let end = if self.draft.diagnosis.is_cut_off {
                 account.detail.lifetime.known_until
             } else {
@@ -174,7 +175,7 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
 
 impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> EventSink for Why<S> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        // Signals and io_uring operations can come after their thread's exit.
+        // Signals and io_uring completions can arrive after their thread's exit.
         if matches!(event.kind, Kind::Signal(_) | Kind::Uring(_))
             || !self.has_commands && matches!(event.kind, Kind::Fact(Fact::Process(_)))
         {

@@ -4,10 +4,10 @@ use rtrace_model::{
     AccountedCause, Nanos, Occupation, Task, ThreadActivity, WaitObject, WaitPurpose,
 };
 
-/// A thread is busy if it does anything but wait for one part in this many of its life.
+/// A thread is busy if it spends at least 1/100 of its life on anything but waiting.
 const BUSY_SHARE: u64 = 100;
-/// On a crowded machine a thread queues for a CPU only to go to sleep. That does not make it busy,
-/// if it then sleeps this many times as long.
+/// On a crowded machine a thread may wait for a CPU only to go back to sleep. That does not make it
+/// busy, if it sleeps more than this many times as long as it waited.
 const QUEUE_SHARE: u64 = 10;
 
 pub fn of(task: &Task, wall: Nanos, items: &[AccountedCause]) -> Occupation {
@@ -21,7 +21,7 @@ pub fn of(task: &Task, wall: Nanos, items: &[AccountedCause]) -> Occupation {
     if queued.0 < asleep.0 / QUEUE_SHARE {
         active = active - queued;
     }
-    // If a process's first thread only waits, that is the answer.
+    // A main thread always counts as busy: if it only waits, that wait is what the user must see.
     if task.pid.0 == task.tid.0 || !is_small(active) {
         return Occupation::Busy;
     }
@@ -38,7 +38,8 @@ fn queued(item: &AccountedCause) -> Nanos {
     }
 }
 
-/// Time in which it waited for who knows what, even if it had work in hand.
+/// The part of a cause that could be either idle or stuck. That includes a wait on a futex that is
+/// not a mutex, even during work.
 fn unexplained(item: &AccountedCause) -> Nanos {
     let is_on_futex = item.reason.activity == ThreadActivity::Blocked
         && matches!(item.reason.object, WaitObject::Futex(_));
@@ -54,7 +55,8 @@ mod tests {
     use super::*;
     use rtrace_model::{Reason, Tid};
 
-    /// A thread of a pool that queues for a CPU, and is blocked for the rest of 1,000 ns.
+    /// The occupation of a pool thread that waits `time` for a CPU, and sleeps for the rest of
+    /// 1,000 ns.
     fn after_queueing(time: u64, purpose: WaitPurpose) -> Occupation {
         let spent = |activity, time, purpose| {
             AccountedCause::new(Reason::plain(activity), Nanos(time), 1, purpose)
@@ -75,7 +77,7 @@ mod tests {
         let asleep = Occupation::Waiting(Reason::plain(ThreadActivity::Blocked));
         assert_eq!(after_queueing(30, WaitPurpose::Unknown), asleep);
         assert_eq!(after_queueing(300, WaitPurpose::Unknown), Occupation::Busy);
-        // This one was woken for work, which the queue held up.
+        // This thread was woken for new work, so its wait for a CPU delayed that work.
         assert_eq!(after_queueing(30, WaitPurpose::NewWork), Occupation::Busy);
     }
 }

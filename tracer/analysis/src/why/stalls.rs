@@ -6,15 +6,15 @@ use crate::{
 };
 use rtrace_model::{Event, Fd, Meanwhile, Nanos, Syscall, Task, WaitPurpose};
 
-/// A shorter gap is no stall.
+/// A gap between two polls that is shorter than this is not a stall.
 const LONG: Nanos = Nanos(50_000_000);
 
 #[derive(Default)]
 pub struct Stalls {
-    /// When its last poll returned.
+    /// When the thread's last poll returned.
     polled: Option<Nanos>,
     epoll: Option<Fd>,
-    /// A program that polls once, to wait for one thing, has no loop.
+    /// The thread has polled repeatedly. One that polls once, to wait for one thing, has no loop.
     is_loop: bool,
     longest: Option<(Nanos, Meanwhile)>,
 }
@@ -64,8 +64,9 @@ impl Stalls {
         Some(())
     }
 
-    /// `end` is that of the trace, if the thread outlives it. Where threads take turns at polling,
-    /// one thread's gap is no stall.
+    /// Returns the longest stall. `end` is the end of the trace, if the thread was still alive
+    /// then. Threads that take turns at one epoll instance have no stalls: another polls during the
+    /// gap.
     pub fn close(
         mut self,
         end: Option<Nanos>,

@@ -12,12 +12,14 @@ use rtrace_model::{
 /// The most causes that a line has, and the most wakers of each.
 const JSON_ITEMS: usize = 12;
 const JSON_WAKERS: usize = 3;
-/// A cause's stack has its share of this by time, but not under the least.
+/// Bytes for the stacks of one line. Each cause gets a share in proportion to its time, but at
+/// least `LEAST_STACK_ROOM`.
 const STACKS_ROOM: f64 = 8192.0;
 const LEAST_STACK_ROOM: usize = 400;
 const MOST_TIDS: usize = 1500;
 
-/// Sets a member to text from a traced program, with its exact bytes beside it if need be.
+/// Sets a member to text from a traced program. If that is not UTF-8, `KEY_b64` gets the exact
+/// bytes.
 fn set_text(owner: &mut Value, key: &str, bytes: &[u8]) {
     use base64::{Engine, prelude::BASE64_STANDARD};
     owner[key] = String::from_utf8_lossy(bytes).into();
@@ -110,7 +112,7 @@ pub fn causes(out: &mut Vec<u8>, account: &TimeAccount, room: usize) {
     out.push(b']');
 }
 
-/// Most causes of a request are plain, and come by the million.
+/// Appends one cause. Requests have millions of simple causes, so those skip building a JSON value.
 fn write_cause(out: &mut Vec<u8>, item: &AccountedCause, whole: Nanos) {
     let is_plain = item.wakers.is_empty()
         && item.chains.is_empty()

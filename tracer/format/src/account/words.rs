@@ -13,7 +13,7 @@ use rtrace_model::{
 
 /// How much of a command line is shown.
 const COMMAND_WIDTH: usize = 48;
-/// A line of its own has so many causes at most, each with this percentage or more.
+/// A one-line account has at most this many causes. All but the first need `BRIEF_LEAST` percent.
 const BRIEF_CAUSES: usize = 3;
 const BRIEF_LEAST: f64 = 10.0;
 
@@ -74,7 +74,7 @@ pub fn reason(reason: &Reason) -> String {
     }
 }
 
-/// Unescaped.
+/// The name of a wait's object, unescaped.
 pub fn object(object: &WaitObject) -> Option<Vec<u8>> {
     Some(match object {
         WaitObject::None => return None,
@@ -108,7 +108,7 @@ pub fn named_reason(cause: &Reason, symbol: Option<&str>) -> String {
             .unwrap_or_default()
 }
 
-/// As `at Basket.price (shop.py:13)`.
+/// Formats a call site, as in `at Basket.price (shop.py:13)`.
 pub fn site(site: &CallSite) -> String {
     let frame = site.frame();
     let file = frame
@@ -133,18 +133,18 @@ pub fn meanwhile(doing: &Meanwhile) -> String {
         .unwrap_or_default()
 }
 
-/// As `waits for gunicorn/7, which waits for redis/5, which is running`.
+/// Formats a chain, as in `waits for gunicorn/7, which waits for redis/5, which is running`.
 pub fn chain(links: &[ChainLink], name: &dyn Fn(&Task) -> String) -> String {
     let mut text = String::new();
     for (index, link) in links.iter().enumerate() {
-        let role = match link.relation {
+        let relation = match link.relation {
             Relation::Holder => "the holder ",
             Relation::Owner => "the owner ",
             Relation::Peer | Relation::Child => "",
         };
         _ = write!(
             text,
-            "{}waits for {role}{}",
+            "{}waits for {relation}{}",
             if index == 0 { "" } else { ", which " },
             name(&link.task)
         );
@@ -164,14 +164,14 @@ pub fn chain(links: &[ChainLink], name: &dyn Fn(&Task) -> String) -> String {
     text
 }
 
-/// As ` (cc1 … lexer.c)`, if that says more than the program's name.
+/// Formats a command line, as in ` (cc1 … lexer.c)`. Empty if the command has no arguments.
 pub fn command(line: Option<&CommandLine>) -> String {
     let line = line.filter(|line| line.words().nth(1).is_some());
     line.map(|line| format!(" ({})", command_line::brief(line, COMMAND_WIDTH)))
         .unwrap_or_default()
 }
 
-/// Its largest causes, on one line.
+/// An account's largest causes, on one line.
 pub fn brief_account(account: &TimeAccount) -> String {
     let mut text = String::new();
     for (index, item) in account.items.iter().take(BRIEF_CAUSES).enumerate() {

@@ -15,7 +15,7 @@ use crate::{
 };
 use rtrace_model::{Event, OpenFile, PairedRequest, RequestEnding, RequestRole, TimeAccount};
 
-/// For `causes`, so that a line stays under 16 KiB.
+/// Bytes for the member `causes`, so that a line stays under 16 KiB.
 const CAUSES_ROOM: usize = 10 << 10;
 
 impl EventFormat for PairedRequest {
@@ -99,7 +99,7 @@ impl EventFormat for PairedRequest {
     }
 }
 
-/// As `http GET /quote from 127.0.0.1:40312 = 200`.
+/// Appends the request and its result, as in `http GET /quote from 127.0.0.1:40312 = 200`.
 fn write_exchange(out: &mut Vec<u8>, request: &PairedRequest) {
     let label = &request.label;
     put(out, label.protocol.name());

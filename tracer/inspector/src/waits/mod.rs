@@ -1,6 +1,8 @@
-//! The stage that asks a thread of its own to look into waits, and puts what that finds among the
-//! records. It comes before the unwinder, whose first stack can take seconds on a crowded machine.
-//! A look at a sick process may hang, so nothing waits for one for long.
+//! The stage that has a background thread inspect waits, and inserts its findings among the
+//! records.
+//!
+//! It comes before the unwinder, whose first stack can take seconds on a crowded machine. Reading
+//! `/proc` for a sick process may hang, so every wait for the background thread has a time limit.
 
 mod rounds;
 
@@ -17,61 +19,61 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use syscalls::Sysno;
 use zerocopy::FromBytes;
 
-use self::rounds::{DatedFinding, Question};
+use self::rounds::{DatedFinding, InspectionJob};
 use rtrace_capture::Inspection;
 use rtrace_kernel::threads;
 use rtrace_model::{Finding, Nanos, Pid, Record, RecordSink, Tid};
 
-/// The most questions or findings on their way.
+/// The capacity of the queues to and from the background thread.
 const QUEUE: usize = 1 << 15;
-/// The most futexes and epoll instances of one process that are asked about.
-const MOST_ASKED: usize = 256;
-/// Whoever ends a shorter wait is not looked at.
+/// The most futexes and epoll instances of one process that are inspected.
+const MOST_INSPECTED: usize = 256;
+/// The waker of a wait that is shorter than this many nanoseconds is not inspected.
 const LONG_WAIT: u64 = 1_000_000;
 /// How long the end of a run waits for the last round.
 const LAST_ROUND: Duration = Duration::from_secs(1);
-/// How long a poll waits for the list of what it watches.
+/// How long a poll's record is held back for the list of descriptors that it watches.
 const POLL_PATIENCE: Duration = Duration::from_millis(250);
 
 pub struct InspectorThread {
     depth: Inspection,
     /// `None` once the run has ended.
-    questions: Option<SyncSender<Question>>,
+    jobs: Option<SyncSender<InspectionJob>>,
     handle: Thread,
     findings: Receiver<DatedFinding>,
 }
 
 impl InspectorThread {
     pub fn start(depth: Inspection) -> Result<Self> {
-        let ((questions, asked), (found, findings)) =
+        let ((jobs, queued), (found, findings)) =
             (mpsc::sync_channel(QUEUE), mpsc::sync_channel(QUEUE));
         let thread = threads::named("inspect")
-            .spawn(move || rounds::run(&asked, found))
+            .spawn(move || rounds::run(&queued, found))
             .context(threads::CANNOT_START)?;
         Ok(Self {
             depth,
-            questions: Some(questions),
+            jobs: Some(jobs),
             handle: thread.thread().clone(),
             findings,
         })
     }
 
-    fn ask(&self, question: Question) {
-        _ = self.questions.as_ref().map(|it| it.try_send(question));
+    fn submit(&self, job: InspectionJob) {
+        _ = self.jobs.as_ref().map(|it| it.try_send(job));
     }
 }
 
 pub struct Inspector<'a> {
     thread: InspectorThread,
-    /// Those that are later than the records so far.
+    /// Findings that are dated later than the records so far.
     early: VecDeque<DatedFinding>,
     /// Whether time may have passed since the last record.
     has_paused: bool,
-    /// Until it has once been too slow, a poll waits for its answer.
+    /// Polls are held back for their findings, until the background thread has once been too slow.
     is_prompt: bool,
     blocked: FxHashSet<u32>,
-    /// Descriptors and addresses, by process.
-    asked: FxHashMap<u32, FxHashSet<u64>>,
+    /// The epoll descriptors and futex addresses that have been inspected, by pid.
+    inspected: FxHashMap<u32, FxHashSet<u64>>,
     next: &'a mut dyn RecordSink,
 }
 
@@ -83,43 +85,46 @@ impl<'a> Inspector<'a> {
             has_paused: false,
             is_prompt: true,
             blocked: FxHashSet::default(),
-            asked: FxHashMap::default(),
+            inspected: FxHashMap::default(),
             next,
         }
     }
 
-    fn question(&mut self, record: &Record<'_>) -> Option<Question> {
+    fn job_for(&mut self, record: &Record<'_>) -> Option<InspectionJob> {
         let header = &record.header;
         let (pid, tid) = (header.task.pid, Tid(header.task.tid));
         match header.kind {
-            kind::PLACE => Some(Question::Traced(tid)),
-            kind::EXEC => self.asked.remove(&pid).and(None),
+            kind::PLACE => Some(InspectionJob::Traced(tid)),
+            kind::EXEC => self.inspected.remove(&pid).and(None),
             kind::EXIT => {
                 if header.flags & exit_flag::LAST != 0 {
-                    self.asked.remove(&pid);
+                    self.inspected.remove(&pid);
                 }
                 self.blocked.remove(&tid.0);
-                Some(Question::Gone(tid))
+                Some(InspectionJob::Gone(tid))
             }
             _ if self.thread.depth == Inspection::Polls => None,
-            kind::BLOCKED => self.blocked.insert(tid.0).then_some(Question::Blocked(tid)),
+            kind::BLOCKED => self
+                .blocked
+                .insert(tid.0)
+                .then_some(InspectionJob::Blocked(tid)),
             kind::CALL => self
                 .blocked
                 .remove(&tid.0)
-                .then_some(Question::Returned(tid)),
+                .then_some(InspectionJob::Returned(tid)),
             kind::WAIT => {
                 let (wait, _) = record.split::<Wait>()?;
                 let is_named = header.flags & wait_flag::WAKER == waker::TASK
                     || header.flags & wait_flag::HOSTED != 0;
                 (is_named && wait.woken.saturating_sub(wait.left) >= LONG_WAIT)
-                    .then_some(Question::Waker(Tid(wait.waker.tid)))
+                    .then_some(InspectionJob::Waker(Tid(wait.waker.tid)))
             }
             _ => None,
         }
     }
 
-    /// Asks about a futex or an epoll instance that has not been met before.
-    fn ask_of_call(&mut self, record: &Record<'_>) -> Option<()> {
+    /// Has a futex or an epoll instance inspected, the first time that a syscall waits on it.
+    fn inspect_wait_object(&mut self, record: &Record<'_>) -> Option<()> {
         let header = &record.header;
         if !matches!(header.kind, kind::CALL | kind::BLOCKED)
             || header.flags & call_flag::COMPAT != 0
@@ -141,18 +146,20 @@ impl<'a> Inspector<'a> {
             }
             _ => return None,
         };
-        let asked = self.asked.entry(pid.0).or_default();
-        let is_new = asked.len() < MOST_ASKED && asked.insert(first);
+        let inspected = self.inspected.entry(pid.0).or_default();
+        let is_new = inspected.len() < MOST_INSPECTED && inspected.insert(first);
         is_new.then(|| match is_poll {
-            true => self.ask_of_poll(tid, first as i32),
-            false => self.thread.ask(Question::Lock(pid, first)),
+            true => self.inspect_epoll(tid, first as i32),
+            false => self.thread.submit(InspectionJob::Lock(pid, first)),
         })
     }
 
-    /// A backlog could otherwise pass whole before the answer, and none of its polls would be named.
-    fn ask_of_poll(&mut self, tid: Tid, epoll: i32) {
+    /// Has an epoll instance inspected, and waits for the result. Otherwise a whole backlog of
+    /// records could pass before the result came, and none of its polls would name a descriptor.
+    fn inspect_epoll(&mut self, tid: Tid, epoll: i32) {
         let (pending, answered) = mpsc::channel();
-        self.thread.ask(Question::Epoll(tid, epoll, pending));
+        self.thread
+            .submit(InspectionJob::Epoll(tid, epoll, pending));
         if self.is_prompt {
             self.thread.handle.unpark();
             self.is_prompt = answered.recv_timeout(POLL_PATIENCE) != Err(RecvTimeoutError::Timeout);
@@ -167,9 +174,9 @@ impl<'a> Inspector<'a> {
         self.early.make_contiguous().sort_by_key(|it| it.0);
     }
 
-    /// Has what is still asked answered, and passes all on.
+    /// Lets the background thread finish its last round, and passes on all remaining findings.
     fn conclude(&mut self, now: Nanos) -> Result<()> {
-        if self.thread.questions.take().is_some() {
+        if self.thread.jobs.take().is_some() {
             self.thread.handle.unpark();
             let deadline = Instant::now() + LAST_ROUND;
             while let Some(left) = deadline.checked_duration_since(Instant::now())
@@ -181,7 +188,7 @@ impl<'a> Inspector<'a> {
         self.pass_on(Nanos(u64::MAX), now)
     }
 
-    /// Passes on the findings that were made by `until`, as of `now`.
+    /// Passes on the findings that were made by `until`. None is dated later than `now`.
     fn pass_on(&mut self, until: Nanos, now: Nanos) -> Result<()> {
         while let Some((time, thread, finding)) = self.early.pop_front_if(|it| it.0 <= Some(until))
         {
@@ -201,20 +208,20 @@ impl<'a> Inspector<'a> {
 
 impl RecordSink for Inspector<'_> {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        if let Some(question) = self.question(record) {
-            self.thread.ask(question);
+        if let Some(job) = self.job_for(record) {
+            self.thread.submit(job);
         }
-        self.ask_of_call(record);
+        self.inspect_wait_object(record);
         if std::mem::take(&mut self.has_paused) {
             self.collect();
         }
 
-        // The calls that are in progress at the end come last, and need the findings first.
+        // The syscalls still in progress at the end come last, and the findings must precede them.
         if record.header.kind == kind::CALL && record.header.flags & call_flag::DETACHED != 0 {
             self.conclude(record.time())?;
         }
         self.pass_on(record.time(), record.time())?;
-        // Its stack may be the first.
+        // This record may have the run's first stack, which can take seconds to unwind.
         self.has_paused = record.header.kind == kind::BLOCKED;
         self.next.record(record)
     }

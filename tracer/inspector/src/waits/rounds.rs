@@ -1,4 +1,5 @@
-//! The inspector's thread. In each round it follows the waits that are due to their ends.
+//! The inspector's background thread. In each round it follows every wait that is due along its
+//! chain of threads.
 
 use std::{
     iter,
@@ -17,29 +18,31 @@ use rtrace_model::{Finding, FoundThread, Nanos, Pid, Relation, Tid};
 use rtrace_stacks::variable_at;
 
 const PERIOD: Duration = Duration::from_millis(20);
-/// Rounds are spaced so that they take one part in this many of a CPU.
+/// Rounds are spaced so that they use 1/20 of a CPU.
 const SPACING: u32 = 20;
-/// They may take this much more in a burst, as at the start.
+/// Rounds may use this much extra CPU time in a burst, as they do at the start.
 const BURST: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(5);
-/// A lock may change hands while a thread waits for it, so it is looked at again after this.
+/// A lock may change hands while a thread waits for it, so a wait is inspected again after this
+/// long.
 const AGAIN: Duration = Duration::from_millis(500);
-/// How many threads that are not traced are watched, and for how long after they were waited for.
+/// How many untraced threads are watched. Each is watched for `INTEREST` after it was waited for.
 const MOST_OUTSIDERS: usize = 32;
 const INTEREST: Duration = Duration::from_secs(3);
 
 pub type DatedFinding = (Option<Nanos>, FoundThread, Finding);
 
-pub enum Question {
+/// What the background thread is told about the trace, or asked to inspect.
+pub enum InspectionJob {
     Traced(Tid),
     Gone(Tid),
-    /// In a call, until it has `Returned`.
+    /// The thread is blocked in a syscall, until `Returned` follows.
     Blocked(Tid),
     Returned(Tid),
-    /// It ended a traced thread's wait.
+    /// The thread ended a long wait of a traced thread.
     Waker(Tid),
     Lock(Pid, u64),
-    /// The sender is dropped once it has been answered.
+    /// List what an epoll instance watches. The sender is dropped once that is done.
     Epoll(Tid, i32, Sender<()>),
 }
 
@@ -47,16 +50,16 @@ struct Rounds {
     findings: SyncSender<DatedFinding>,
     holders: Holders,
     traced: FxHashSet<Tid>,
-    /// With when each is due.
+    /// The blocked threads, each with the time of its next inspection.
     blocked: FxHashMap<Tid, Instant>,
-    /// With when each was last waited for.
+    /// The untraced threads that are watched, each with the last time that it was waited for.
     outsiders: FxHashMap<Tid, Instant>,
-    /// Threads whose futex has been named, and those in a deadlock that has been told of.
+    /// Threads whose futex has been named. `deadlocked` has those in a deadlock that was reported.
     named: FxHashSet<Tid>,
     deadlocked: FxHashSet<Tid>,
 }
 
-pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
+pub fn run(jobs: &Receiver<InspectionJob>, findings: SyncSender<DatedFinding>) {
     let mut rounds = Rounds {
         findings,
         holders: Holders::default(),
@@ -66,21 +69,21 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
         named: FxHashSet::default(),
         deadlocked: FxHashSet::default(),
     };
-    // Until when the work so far has used up its share.
+    // The time at which the CPU time used so far is back within its share.
     let mut paid_until = Instant::now();
-    // A question that cannot wait wakes the thread, but brings no round forward.
+    // An urgent job wakes the thread, but does not bring the next round forward.
     let mut next_round = paid_until;
     loop {
         let is_idle = rounds.blocked.is_empty() && rounds.outsiders.is_empty();
-        let first = is_idle.then(|| questions.recv().ok()).flatten();
+        let first = is_idle.then(|| jobs.recv().ok()).flatten();
         let (before, mut is_last) = (clock::thread_cpu_time(), false);
-        for question in first
+        for job in first
             .map(Ok)
             .into_iter()
-            .chain(iter::repeat_with(|| questions.try_recv()))
+            .chain(iter::repeat_with(|| jobs.try_recv()))
         {
-            match question {
-                Ok(question) => rounds.take(question),
+            match job {
+                Ok(job) => rounds.take(job),
                 Err(error) => {
                     is_last = error == TryRecvError::Disconnected;
                     break;
@@ -89,7 +92,7 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
         }
         let is_due = is_last || Instant::now() >= next_round;
         if is_due {
-            rounds.go_round();
+            rounds.run_round();
         }
         if is_last {
             return;
@@ -108,8 +111,9 @@ pub fn run(questions: &Receiver<Question>, findings: SyncSender<DatedFinding>) {
 }
 
 impl Rounds {
-    fn tell(&self, thread: FoundThread, finding: Finding) {
-        // The records may lag, and what lasts serves the earlier ones too.
+    fn send_finding(&self, thread: FoundThread, finding: Finding) {
+        // The records may lag. A fact that stays true has no date, so it serves earlier records
+        // too.
         let is_lasting = matches!(
             finding,
             Finding::Watched { .. } | Finding::AllWatched { .. } | Finding::LockName { .. }
@@ -119,27 +123,29 @@ impl Rounds {
             .send(((!is_lasting).then(clock::now), thread, finding));
     }
 
-    fn take(&mut self, question: Question) {
-        match question {
-            Question::Traced(tid) => {
+    fn take(&mut self, job: InspectionJob) {
+        match job {
+            InspectionJob::Traced(tid) => {
                 self.traced.insert(tid);
                 self.outsiders.remove(&tid);
             }
-            Question::Gone(tid) => {
+            InspectionJob::Gone(tid) => {
                 self.traced.remove(&tid);
-                self.take(Question::Returned(tid));
+                self.take(InspectionJob::Returned(tid));
             }
-            Question::Blocked(tid) => _ = self.blocked.insert(tid, Instant::now()),
-            Question::Returned(tid) => {
+            InspectionJob::Blocked(tid) => _ = self.blocked.insert(tid, Instant::now()),
+            InspectionJob::Returned(tid) => {
                 self.blocked.remove(&tid);
                 self.named.remove(&tid);
                 self.deadlocked.remove(&tid);
             }
-            Question::Waker(tid) => self.watch(tid),
-            Question::Lock(pid, address) => self.name_lock(pid, address),
-            Question::Epoll(tid, epoll, _pending) => {
+            InspectionJob::Waker(tid) => self.watch(tid),
+            InspectionJob::Lock(pid, address) => self.name_lock(pid, address),
+            InspectionJob::Epoll(tid, epoll, _pending) => {
                 if let Some((thread, findings)) = identify(tid).zip(watched_by(tid, epoll)) {
-                    findings.into_iter().for_each(|it| self.tell(thread, it));
+                    findings
+                        .into_iter()
+                        .for_each(|it| self.send_finding(thread, it));
                 }
             }
         }
@@ -147,7 +153,7 @@ impl Rounds {
 
     fn name_lock(&self, pid: Pid, address: u64) {
         if let Some((thread, name)) = identify(Tid(pid.0)).zip(variable_at(pid, address)) {
-            self.tell(thread, Finding::LockName { address, name });
+            self.send_finding(thread, Finding::LockName { address, name });
         }
     }
 
@@ -158,7 +164,7 @@ impl Rounds {
         }
     }
 
-    fn go_round(&mut self) {
+    fn run_round(&mut self) {
         let now = Instant::now();
         self.holders.expire();
         self.outsiders.retain(|_, wanted| now - *wanted < INTEREST);
@@ -170,7 +176,7 @@ impl Rounds {
             due.map(|tid| (tid, true))
                 .chain(self.outsiders.keys().map(|tid| (*tid, false))),
         );
-        // Whether each waits for another.
+        // For each thread inspected in this round, whether it waits for another.
         let mut seen = FxHashMap::default();
         for (tid, is_traced) in starts {
             self.follow(tid, is_traced, &mut seen);
@@ -180,9 +186,10 @@ impl Rounds {
         }
     }
 
-    /// Only a traced thread's wait keeps up the interest in those that it leads to.
+    /// Follows a chain of waits from `tid`. Only a chain that starts at a traced thread keeps the
+    /// untraced threads on it watched.
     fn follow(&mut self, mut tid: Tid, is_traced: bool, seen: &mut FxHashMap<Tid, bool>) {
-        // Since the last wait that was not certain.
+        // The part of the chain since the last link that was not certain.
         let mut path: Vec<(Relation, FoundThread)> = Vec::new();
         while !seen.contains_key(&tid) {
             let Some(sight) = look_at(tid, &mut self.holders) else {
@@ -192,7 +199,7 @@ impl Rounds {
             let on = awaited(&sight);
             seen.insert(tid, on.is_some());
             if on.is_some() || !self.traced.contains(&tid) {
-                self.tell(sight.thread, sight.finding);
+                self.send_finding(sight.thread, sight.finding);
             }
             let Some((relation, other)) = on.filter(|(_, other)| other.tid != 0) else {
                 return;
@@ -218,7 +225,9 @@ impl Rounds {
         }
     }
 
-    /// Its threads were seen one after another. They are in a deadlock only if all wait at once.
+    /// Reports a cycle as a deadlock if all of its threads are asleep at the same time. They were
+    /// inspected one after another, so each is checked again and must not have been scheduled
+    /// since.
     fn confirm(&mut self, cycle: Vec<(Relation, FoundThread)>) {
         let tids = Vec::from_iter(cycle.iter().map(|(_, it)| Tid(it.tid)));
         let mut traced = tids.iter().filter(|tid| self.traced.contains(tid));
@@ -243,7 +252,7 @@ impl Rounds {
         if holds && tids.iter().all(is_asleep) && counts() == before {
             self.deadlocked
                 .extend(tids.iter().filter(|tid| self.traced.contains(tid)));
-            self.tell(cycle[0].1, Finding::Deadlock(cycle));
+            self.send_finding(cycle[0].1, Finding::Deadlock(cycle));
         }
     }
 }

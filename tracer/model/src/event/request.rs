@@ -3,43 +3,44 @@
 use super::syscall::CallOutcome;
 use crate::{Tid, TimeAccount};
 
-/// The kind of the records that say where requests begin and end. No program sends it.
+/// The record kind that stores where requests begin and end. No eBPF program sends this kind.
 pub const STEPS_KIND: u16 = 258;
 
 #[derive(Clone, Debug)]
 pub struct PairedRequest {
     /// Unique within the run.
     pub id: u64,
-    /// The one request that its thread was serving as it made this one.
+    /// The request that the thread was serving when it sent this one, if it was serving exactly
+    /// one.
     pub parent: Option<u64>,
 
     pub role: RequestRole,
     pub label: RequestLabel,
     pub ending: RequestEnding,
-    /// The bytes of an [`OpenFile`](crate::OpenFile).
+    /// The socket, as the bytes of an [`OpenFile`](crate::OpenFile).
     pub socket: std::sync::Arc<[u8]>,
-    /// All that its thread did meanwhile, if that is known.
+    /// Where the thread's time went during the request, if that is known.
     pub account: Option<TimeAccount>,
-    /// Its thread had other requests in hand, and the account has their time too.
+    /// The thread worked on other requests meanwhile, and the account includes their time.
     pub is_overlapped: bool,
-    /// The thread that handled the end of the reply, if that is another.
+    /// The thread that moved the end of the reply, if that is not the one that began the request.
     pub finished_by: Option<Tid>,
 }
 
-/// What the bytes of a request and of its reply say.
+/// What parsing found in a request and its reply.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct RequestLabel {
     pub protocol: Protocol,
-    /// From the traced program, less whatever may be secret.
+    /// The request's name, taken from its bytes without the parts that may be secret.
     pub name: Option<RequestName>,
-    /// The name with HTTP's real path, if that differs from its route. By the time that a request is
-    /// an event, this is dropped, or under `-v` has become its `name`.
+    /// The name with the real HTTP path, if that differs from the route. Before the request becomes
+    /// an event, this replaces `name` under `-v`, and is dropped otherwise.
     pub real_path: Option<RequestName>,
-    /// HTTP's.
+    /// The HTTP status.
     pub status: Option<u16>,
     /// The first word of a Redis error, or an SQLSTATE. Only letters and digits.
     pub error: Option<Box<str>>,
-    /// The reply is taken to end where the next request begins.
+    /// The reply's end was not parsed, and is assumed to be where the next request begins.
     pub is_by_turns: bool,
 }
 
@@ -69,7 +70,7 @@ pub enum RequestEnding {
     Answered,
     /// The connection ended before the reply did.
     Closed,
-    /// The trace did.
+    /// The trace ended before the reply did.
     Unfinished,
 }
 

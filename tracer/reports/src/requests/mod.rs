@@ -1,5 +1,6 @@
-//! `--requests`: each request on a socket, with its latency and where that went. Requests are
-//! events, so the filters, `-c` and the flight recorder apply to them as they do in the timeline.
+//! `--requests`: each request on a socket, with its latency and a breakdown of that time. Requests
+//! are events, so the filters, `-c` and the flight recorder apply to them as they do in the
+//! timeline.
 
 use std::mem;
 

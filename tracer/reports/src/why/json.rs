@@ -44,7 +44,7 @@ pub fn account_line(
     out.extend_from_slice(b"}\n");
 }
 
-/// The rest of a diagnosis is in the `why` lines, which have been written already.
+/// Writes a line for each deadlock. The rest of the diagnosis is in the earlier `why` lines.
 pub fn deadlock_lines(
     out: &mut Vec<u8>,
     stream: &mut JsonStream,

@@ -11,7 +11,8 @@ use rtrace_model::{AccountedCause, Diagnosis, Nanos, Task, TimeAccount};
 
 const BAR: usize = 16;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
-/// Lines for one thread alone, for the sum of several, and for those one by one.
+/// The most lines of causes: for a single busy thread, for the sum of several (`SUM`), and for all
+/// the threads that are listed under that sum (`THREADS`).
 const ALONE: usize = 10;
 const SUM: usize = 6;
 const THREADS: usize = 12;
@@ -19,7 +20,7 @@ const THREADS: usize = 12;
 const LEAST: f64 = 0.5;
 /// A call site is shown if it has this percentage of its cause, or is the largest.
 const NOTABLE_SITE: f64 = 20.0;
-/// Where a line about a cause begins its words.
+/// The column at which the description of a cause begins.
 const WORDS_COLUMN: usize = 38;
 
 pub fn screen(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
@@ -39,7 +40,7 @@ pub fn screen(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
             "{threads} in {}: {own} in all, without waits for work or children",
             duration(diagnosis.elapsed)
         );
-        // A deadlock has been told with all its details.
+        // If there is a deadlock, its details have been printed already.
         items(
             &mut text,
             &diagnosis.busy,
@@ -48,7 +49,7 @@ pub fn screen(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
         );
     }
     let mut leaders = Vec::from_iter(&diagnosis.leaders);
-    // Threads that hardly lived leave their lines to the others.
+    // Very short-lived threads are not listed, which leaves more lines for the others.
     let longest = leaders.iter().map(|it| it.1.wall).max().unwrap_or_default();
     leaders.retain(|it| percent(it.1.wall, longest) >= LEAST);
     let each = (THREADS / leaders.len().max(1)).min(SUM);
@@ -120,7 +121,7 @@ pub fn screen(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
     out.extend_from_slice(text.as_bytes());
 }
 
-/// Names the largest cause; or, of some that are about as large, the one that is followed furthest.
+/// Names the largest cause. Among causes of about the same size, a longer chain of waits wins.
 fn headline(text: &mut String, diagnosis: &Diagnosis) {
     let weight =
         |item: &&AccountedCause| u128::from(item.time.0) * (4 + item.chain().len() as u128);
@@ -164,7 +165,7 @@ fn headline(text: &mut String, diagnosis: &Diagnosis) {
     };
 }
 
-/// The lines beneath a cause: where, and for whom.
+/// The lines beneath a cause: its call sites, and its chain of waits.
 fn details(text: &mut String, item: &AccountedCause, name: &dyn Fn(&Task) -> String) {
     for (index, (site, time)) in item.sites.iter().enumerate() {
         match percent(*time, item.time) {

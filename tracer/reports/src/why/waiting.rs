@@ -10,18 +10,19 @@ use rtrace_format::{
 };
 use rtrace_model::{CallSite, Diagnosis, Reason, Relation, StuckThread, Task, WaitObject};
 
-/// How many reasons to wait are listed, and how many threads are named for one object, or for several.
+/// How many groups of waiting threads are listed. A group names `FEW` threads if they wait on one
+/// object, and `MANY` if they wait on several.
 const WAITING_GROUPS: usize = 6;
 const FEW: usize = 4;
 const MANY: usize = 32;
 const WIDTH: usize = 100;
 /// Lines for the stack of a thread in a deadlock.
 const FRAMES: usize = 12;
-/// For those that may be stuck: how many stacks, and how many lines for all of them.
+/// How many stacks of possibly stuck threads are shown. They share `STACK_LINES` lines.
 const STACKS: usize = 4;
 const STACK_LINES: usize = 12;
 
-/// From the last library function that its own code called.
+/// Appends a thread's stack, starting at the library function that the program's own code called.
 fn frames(text: &mut String, stuck: &StuckThread, most: usize) {
     let Some(site) = stuck.stack.as_ref().and_then(CallSite::of) else {
         return;
@@ -66,7 +67,7 @@ pub fn deadlocks(text: &mut String, diagnosis: &Diagnosis) {
     }
 }
 
-/// Threads with one stack are shown together.
+/// Lists the threads that never returned from a wait, grouped by stack.
 pub fn stuck(text: &mut String, diagnosis: &Diagnosis) {
     let mut groups: Vec<Vec<&StuckThread>> = Vec::new();
     for thread in diagnosis.stuck.iter().filter(|it| it.stack.is_some()) {
@@ -78,7 +79,7 @@ pub fn stuck(text: &mut String, diagnosis: &Diagnosis) {
             None => groups.push(vec![thread]),
         }
     }
-    // A crowd in one place is more likely a pool.
+    // Many threads with one stack are more likely an idle pool, so such groups come last.
     groups.truncate(2 * STACKS);
     groups.sort_by_key(|group| group.len() > FEW);
     groups.truncate(STACKS);
@@ -99,7 +100,7 @@ pub fn stuck(text: &mut String, diagnosis: &Diagnosis) {
     }
 }
 
-/// Names the threads that may be stuck, with those that wait on the same thing together.
+/// Lists the threads that may be stuck or idle, grouped by what they wait on.
 pub fn waiting(text: &mut String, diagnosis: &Diagnosis) {
     if diagnosis.waiting_threads == 0 {
         return;
@@ -165,11 +166,11 @@ pub fn waiting(text: &mut String, diagnosis: &Diagnosis) {
     }
 }
 
-/// In the order of each group's first thread.
+/// Groups threads by their reason to wait, in the order of each group's first thread.
 fn grouped<'a>(threads: impl Iterator<Item = (&'a Task, Reason)>) -> Vec<(Reason, Vec<&'a Task>)> {
     let (mut groups, mut places) = (Vec::new(), FxHashMap::default());
     for (task, reason) in threads {
-        // An address means the same only within a process.
+        // A futex address identifies a futex only within one process.
         let owner = matches!(reason.object, WaitObject::Futex(_)).then_some(task.pid);
         let place = *places
             .entry((owner, reason.clone()))

@@ -35,7 +35,7 @@ enum MessagePart {
     Head,
     Body(u64),
     ChunkSize,
-    /// With the line ending after it.
+    /// The bytes left of a chunk, including the line ending after it.
     Chunk(u64),
     Trailer,
     UntilClosed,
@@ -75,7 +75,8 @@ impl Http {
             let mut request = httparse::Request::new(&mut []);
             match request.parse_with_uninit_headers(head, &mut headers) {
                 Ok(Status::Complete(_)) => body_of(request.headers, MessagePart::Between),
-                // The server may make more of it than we do.
+                // The server may accept a head that our parser rejects, so it does not count as
+                // malformed.
                 _ => Err(Unframed::Unseen),
             }
         })?;
@@ -163,7 +164,7 @@ fn body_of(headers: &[Header<'_>], otherwise: MessagePart) -> Result<MessagePart
     }
 }
 
-/// Names the newest request from as much of its head as there is.
+/// Names the newest request from its head, which may be incomplete.
 fn describe(head: &[u8], queue: &mut Queue) -> Result<(), Unframed> {
     let end = memchr::memchr(b'\n', head);
     let line = head[..end.unwrap_or(head.len())].trim_ascii_end();
@@ -199,7 +200,8 @@ fn describe(head: &[u8], queue: &mut Queue) -> Result<(), Unframed> {
     Ok(())
 }
 
-/// Without the user, password, host, parameters and query; and whether the rest is cut.
+/// The path of a request target, without user, password, host, parameters and query; and whether
+/// that path is truncated.
 fn path_of(target: &[u8], is_whole: bool) -> (Option<&[u8]>, bool) {
     let end = memchr::memchr3(b'?', b'#', b';', target);
     let (path, is_cut) = (
@@ -232,14 +234,14 @@ fn path_of(target: &[u8], is_whole: bool) -> (Option<&[u8]>, bool) {
         _ if is_doubtful => (None, true),
         [] if is_cut => (None, true),
         [] => (Some(b"/"), false),
-        // It begins with a slash, so this goes no deeper.
+        // `rest` begins with a slash, so this recurses only once.
         _ => path_of(rest, !is_cut),
     }
 }
 
 impl MessageReader {
-    /// Gathers a head, and shows `parse` the whole of it, or all that there will be. Says whether
-    /// that ends the message.
+    /// Collects a message's head, and calls `parse` when it is complete or no more of it was
+    /// captured. Returns whether the message ends with its head.
     fn head(
         &mut self,
         input: &mut Input<'_>,
@@ -276,7 +278,7 @@ impl MessageReader {
         }
     }
 
-    /// Says whether the message has ended.
+    /// Consumes some of a message's body. Returns whether the message has ended.
     fn body(&mut self, input: &mut Input<'_>) -> Result<bool, Unframed> {
         self.part = match self.part {
             MessagePart::Body(mut left) => match input.skip(&mut left) {

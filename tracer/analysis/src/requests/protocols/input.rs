@@ -1,17 +1,18 @@
-//! The bytes of a stream as a trace has them: in any portions, and with holes.
+//! The bytes of a stream as a trace has them: split at any point, and with gaps that were not
+//! captured.
 
-/// One buffer of a call.
+/// One buffer of a syscall.
 #[derive(Clone, Copy, Debug)]
 pub struct Input<'a> {
     pub bytes: &'a [u8],
-    /// How many more were transferred, and not copied.
+    /// How many further bytes were transferred but not captured.
     pub missing: u64,
 }
 
 /// Why a parser no longer knows where messages begin.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Unframed {
-    /// What says so was not copied.
+    /// The bytes that mark the boundary were not captured.
     Unseen,
     Malformed,
 }
@@ -24,7 +25,7 @@ pub enum Likeness {
     Yes,
 }
 
-/// No more is kept of a line.
+/// The most bytes that are kept of one line.
 const LINE: usize = 64;
 
 impl<'a> Input<'a> {
@@ -32,14 +33,15 @@ impl<'a> Input<'a> {
         self.bytes.is_empty() && self.missing == 0
     }
 
-    /// Up to `most` of the bytes that were copied.
+    /// Consumes up to `most` of the captured bytes.
     pub fn take(&mut self, most: usize) -> &'a [u8] {
         let (taken, rest) = self.bytes.split_at(most.min(self.bytes.len()));
         self.bytes = rest;
         taken
     }
 
-    /// Passes over as many of `left` bytes as there are, and says whether that was all.
+    /// Skips up to `left` bytes, captured or not, and subtracts them. Returns whether none are
+    /// left.
     pub fn skip(&mut self, left: &mut u64) -> bool {
         *left -= self
             .take(usize::try_from(*left).unwrap_or(usize::MAX))
@@ -50,7 +52,7 @@ impl<'a> Input<'a> {
         *left == 0
     }
 
-    /// Goes on with `line`, and says whether it is whole. Its ending is left out.
+    /// Appends to `line`, without the line ending. Returns whether the line is complete.
     pub fn line(&mut self, line: &mut Vec<u8>) -> Result<bool, Unframed> {
         let end = memchr::memchr(b'\n', self.bytes);
         let text = self.take(end.unwrap_or(usize::MAX));
@@ -62,7 +64,7 @@ impl<'a> Input<'a> {
         self.unless_hole(end.is_some())
     }
 
-    /// Goes on with `buffer`, and says whether it has `len` bytes.
+    /// Appends to `buffer`, up to a length of `len`. Returns whether it has reached that length.
     pub fn fill(&mut self, buffer: &mut Vec<u8>, len: usize) -> Result<bool, Unframed> {
         buffer.extend_from_slice(self.take(len.saturating_sub(buffer.len())));
         self.unless_hole(buffer.len() >= len)

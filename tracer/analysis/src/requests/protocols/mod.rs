@@ -1,8 +1,8 @@
-//! Pairs the requests of one connection with their replies. It knows nothing of syscalls.
+//! Pairs the requests of one connection with their replies, from the bytes alone.
 //!
-//! A parser follows each direction while it can. Where it cannot, the turns take over: a reply is
-//! all that the server sends until the client speaks again. That holds for one request at a time,
-//! so with more of them in hand none is paired.
+//! A parser follows each direction for as long as it can. Otherwise client and server are assumed
+//! to take turns: a reply is everything that the server sends until the client sends again. That
+//! works only for one request at a time, so if several are outstanding, none of them is paired.
 
 mod http;
 mod input;
@@ -32,9 +32,9 @@ use self::{
 use rtrace_model::{Nanos, Protocol, RequestEnding, RequestLabel};
 
 const MOST_AWAITED: usize = 16 << 10;
-/// A client that pipelines has nothing in flight after a reply and then this long a silence.
+/// After a reply and then this much silence, even a pipelining client has nothing outstanding.
 const QUIET: Nanos = Nanos(1_000_000_000);
-/// The bytes of a reply that are held for a request that may yet be reported.
+/// The most reply bytes to hold while their request has not been reported yet.
 const MOST_EARLY: usize = 32 << 10;
 
 #[derive(Default)]
@@ -42,37 +42,38 @@ pub struct Conversation {
     queue: Queue,
     /// `None` while the protocol is unknown.
     parser: Option<Parser>,
-    /// The start of a turn, while it is too short to tell its protocol.
+    /// The first bytes of a turn, while they are too few to show the protocol.
     opening: Vec<u8>,
-    /// The parser waits for a turn that begins with a request.
+    /// The parser has lost the message boundaries, and waits for a turn that begins with a request.
     are_requests_unframed: bool,
     are_replies_unframed: bool,
-    /// This turn of the client's began unseen, or is otherwise not to be paired.
+    /// The client's current turn must not be paired, for example because its start was not seen.
     is_turn_spoilt: bool,
     is_unpairable: bool,
-    /// When the client was first seen to send a request before it had its last reply.
+    /// When the client was first seen to send a request before the previous one was answered.
     pipelines_since: Option<Nanos>,
     last_request: IoCall,
     last_reply: Option<IoCall>,
     is_servers_turn: bool,
-    /// What a client has read with no request in hand. The write of one may still be in progress in
-    /// another thread, and calls are reported as they end.
+    /// Bytes that a client read while no request was outstanding. Syscalls are reported when they
+    /// end, so the write of the request may still be in progress in another thread.
     early: Vec<(IoCall, Vec<u8>, u64)>,
     early_weight: usize,
     pub shortfalls: Shortfalls,
 }
 
-/// What was passed over.
+/// Counts of what could not be paired.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Shortfalls {
-    /// Connections that are multiplexed, or on which the server sends unasked.
+    /// Connections that are multiplexed, or on which the server sends without a request.
     pub unpairable: u64,
-    /// Times that the end of a request was not seen, so that others may have followed it.
+    /// How many times the end of a request was not captured, which may have hidden further
+    /// requests.
     pub unseen: u64,
 }
 
 impl Conversation {
-    /// For a connection that may be in the middle of a request.
+    /// For a connection that was already open, and may be in the middle of a request.
     pub fn joined() -> Self {
         Self {
             is_turn_spoilt: true,
@@ -80,17 +81,17 @@ impl Conversation {
         }
     }
 
-    /// What has happened since this was last asked.
+    /// Takes the changes to the connection's requests since the last call of this method.
     pub fn progress(&mut self) -> impl Iterator<Item = Progress> {
         self.queue.progress.drain(..)
     }
 
-    /// Whether it may be a stream that goes one way, such as a log.
+    /// Whether the connection may be one-way, like a log: no known protocol, and no reply so far.
     pub fn may_be_one_way(&self) -> bool {
         self.parser.is_none() && self.last_reply.is_none()
     }
 
-    /// About how many bytes it holds.
+    /// Roughly how many bytes the conversation holds on the heap.
     pub fn weight(&self) -> usize {
         self.parser.as_ref().map_or(0, Parser::weight)
             + self.early_weight
@@ -98,7 +99,7 @@ impl Conversation {
             + self.queue.progress.capacity() * size_of::<Progress>()
     }
 
-    /// Takes what one call moved from the client to the server.
+    /// Processes the bytes that one syscall moved from the client to the server.
     pub fn request(&mut self, at: IoCall, inputs: &[Input<'_>]) {
         self.release_early(|read| read.ended < at.began);
         self.queue.now = at;
@@ -108,7 +109,7 @@ impl Conversation {
         self.release_early(|_| true);
     }
 
-    /// Takes what one call moved from the server to the client.
+    /// Processes the bytes that one syscall moved from the server to the client.
     pub fn reply(&mut self, at: IoCall, inputs: &[Input<'_>]) {
         let inputs = inputs.iter().filter(|input| !input.is_empty());
         if !at.is_write && self.queue.awaited.is_empty() && !self.is_unpairable {
@@ -125,12 +126,12 @@ impl Conversation {
         inputs.for_each(|input| self.take_reply(*input));
     }
 
-    /// No more will be seen of it.
+    /// Ends every outstanding request, because the connection or the trace has ended.
     pub fn end(&mut self, at: IoCall, ending: RequestEnding) {
         self.end_turn();
         while !self.queue.awaited.is_empty() {
             self.queue.remove(|label| match (label.protocol, ending) {
-                // Many protocols have a last word that gets no reply.
+                // Many protocols end with a goodbye message that gets no reply.
                 (Protocol::Unknown, RequestEnding::Closed) => Progress::Withdrawn,
                 _ => Progress::Ended(label, ending, Some(at)),
             });
@@ -138,7 +139,7 @@ impl Conversation {
         self.lose_track();
     }
 
-    /// Some of its bytes may have gone unreported.
+    /// Gives up on the outstanding requests, because some bytes may have been missed.
     pub fn lose_track(&mut self) {
         self.queue.clear(&Progress::Unpaired);
         self.opening.clear();
@@ -147,7 +148,8 @@ impl Conversation {
         (self.is_turn_spoilt, self.is_servers_turn) = (true, false);
     }
 
-    /// Calls were lost at some time after `since`. Two requests in a row then prove no pipelining.
+    /// Syscalls were lost after `since`. Two requests in a row after that time do not prove that
+    /// the client pipelines, since the reply between them may have been lost.
     pub fn doubt(&mut self, since: Nanos) {
         self.pipelines_since.take_if(|seen| *seen > since);
     }
@@ -184,7 +186,8 @@ impl Conversation {
         }
     }
 
-    /// Whether two threads' calls were reported in an order that may not be that of their bytes.
+    /// Whether the current write overlaps another thread's syscall, so that the order in which they
+    /// were reported may not be the order of their bytes.
     fn crosses(&self, other: IoCall) -> bool {
         let now = self.queue.now;
         now.tid != other.tid && now.began < other.ended && now.is_write
@@ -213,7 +216,8 @@ impl Conversation {
         self.parse_requests(input);
     }
 
-    /// At the start of a request, says whether it is sure that the next reply will be its own.
+    /// Tries to resume parsing at the start of a request. Returns whether the next reply is certain
+    /// to belong to that request.
     fn resume(&mut self, begins_turn: bool) -> bool {
         self.end_turn();
         let silence = self.queue.now.ended - self.last_reply.unwrap_or_default().ended;
@@ -283,7 +287,7 @@ impl Conversation {
         while let Some(parser) = self.parser.as_mut().filter(|_| !input.is_empty()) {
             let parsed = parser.request(&mut input, &mut self.queue);
             if self.queue.awaited.len() > before + 1 {
-                // No loss can make it seem that one call held two requests.
+                // Two requests in one syscall prove pipelining, whatever is lost later.
                 self.pipelines_since = Some(Nanos(0));
             } else if self.queue.awaited.len() > 1 {
                 self.pipelines_since.get_or_insert(self.queue.now.ended);
@@ -309,7 +313,7 @@ impl Conversation {
         }
     }
 
-    /// It only looked like that protocol, and so this is one turn of an unknown one.
+    /// The bytes only resembled the protocol, so treat them as one turn of an unknown protocol.
     fn forget_protocol(&mut self) {
         self.parser = None;
         self.pipelines_since = None;
@@ -359,7 +363,8 @@ impl Conversation {
         }
     }
 
-    /// The reply in hand is the protocol's last. It is `unanswered` if its end was not seen.
+    /// Leaves the protocol after the current reply. `is_unanswered` means that the end of that
+    /// reply was not seen.
     fn switch(&mut self, sequel: Sequel, is_unanswered: bool) {
         if is_unanswered {
             self.queue.answer();

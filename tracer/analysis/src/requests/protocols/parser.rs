@@ -1,4 +1,4 @@
-//! Which protocol some bytes are in, and the parser for it.
+//! Recognises a connection's protocol from its bytes, and dispatches to that protocol's parser.
 
 use super::{
     http::{self, Http},
@@ -15,7 +15,7 @@ pub enum Parser {
     Postgres(Box<Postgres>),
 }
 
-/// What the first bytes of a turn are.
+/// What the first bytes of a client's turn look like.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Opening {
     Request(Protocol),
@@ -42,11 +42,11 @@ pub fn recognise(bytes: &[u8]) -> Opening {
     }
 }
 
-/// For a connection of which it is not known which end is the server.
+/// Whether the bytes can only be a request. Used when it is not known which end is the server.
 pub fn is_surely_request(bytes: &[u8]) -> bool {
     match recognise(bytes) {
         Opening::Request(Protocol::Http | Protocol::Postgres) => true,
-        // A reply can be an array of strings too.
+        // A reply can be an array of strings too, so the first string must be a common command.
         Opening::Request(Protocol::Redis) => bytes
             .split(|byte| *byte == b'\n')
             .nth(2)
@@ -59,7 +59,8 @@ pub fn may_begin_http(bytes: &[u8]) -> bool {
     http::likeness(bytes) != Likeness::No
 }
 
-/// A whole HEADERS frame on a client's stream, for a connection whose preface was not seen.
+/// Whether the bytes are a client's whole HTTP/2 HEADERS frame. This recognises a connection whose
+/// preface was not seen.
 fn is_http2_request(bytes: &[u8]) -> bool {
     const END_HEADERS: u8 = 4;
     const KNOWN_FLAGS: u8 = 0x2d;
@@ -73,8 +74,8 @@ fn is_http2_request(bytes: &[u8]) -> bool {
         && matches!(rest.get(len..), Some([] | [0, _, _, 0..=9, ..]))
 }
 
-/// A TLS alert says that the connection is closing, perhaps minutes after the last reply. TLS 1.3
-/// disguises it as data, but of a length that gives it away.
+/// Whether the bytes are a TLS alert, which announces a close, perhaps minutes after the last
+/// reply. TLS 1.3 disguises an alert as data, but its length gives it away.
 pub fn is_tls_alert(input: &Input<'_>) -> bool {
     let len = (input.bytes.len() as u64).saturating_add(input.missing);
     matches!(input.bytes, [21, 3, 1..=3, 0, ..])
@@ -99,7 +100,7 @@ impl Parser {
         }
     }
 
-    /// Takes some of `input`, which is not empty.
+    /// Parses some of the client's bytes. `input` must not be empty.
     pub fn request(&mut self, input: &mut Input<'_>, queue: &mut Queue) -> Result<(), Unframed> {
         match self {
             Self::Http(http) => http.request(input, queue),
@@ -108,7 +109,7 @@ impl Parser {
         }
     }
 
-    /// Likewise.
+    /// Parses some of the server's bytes. `input` must not be empty.
     pub fn reply(&mut self, input: &mut Input<'_>, queue: &mut Queue) -> Result<(), Unframed> {
         match self {
             Self::Http(http) => http.reply(input, queue),
@@ -117,7 +118,7 @@ impl Parser {
         }
     }
 
-    /// The next bytes that it gets will begin a request.
+    /// Discards any partly parsed request, so that the next bytes begin a new one.
     pub fn restart_requests(&mut self, queue: &mut Queue) {
         match self {
             Self::Http(http) => http.requests = Default::default(),
@@ -134,7 +135,7 @@ impl Parser {
         }
     }
 
-    /// About how many bytes it holds.
+    /// Roughly how many bytes the parser holds on the heap.
     pub fn weight(&self) -> usize {
         match self {
             Self::Http(http) => http.requests.buffer.capacity() + http.replies.buffer.capacity(),

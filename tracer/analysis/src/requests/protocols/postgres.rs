@@ -1,5 +1,5 @@
 //! PostgreSQL's protocol, version 3. A request is a simple query, or the messages up to an Execute.
-//! Logging in is none.
+//! Logging in does not count as a request.
 
 use std::mem;
 
@@ -12,34 +12,35 @@ use super::{
 };
 use rtrace_model::{Protocol, RequestName};
 
-/// How much of a message is looked at.
+/// How many bytes at the start of a message are parsed.
 const KEPT: usize = 2048;
 const MOST_STATEMENTS: usize = 1024;
 const LONGEST_IDENTIFIER: usize = 64;
 const LONGEST_MESSAGE: u32 = 1 << 30;
-/// The first halves of the codes that begin a connection, and the second halves of the special ones.
+/// The first two bytes of a startup message's code: `VERSION_3` for a login, and `SPECIAL` for a
+/// request to encrypt or to cancel. `CANCEL` is the last byte of the code that cancels.
 const VERSION_3: [u8; 2] = [0, 3];
 const SPECIAL: [u8; 2] = [0x04, 0xd2];
 const CANCEL: u8 = 0x2e;
-/// The SQLSTATEs of a syntax error, of an unknown column or table, and of a statement that was not
-/// looked at because its transaction had failed.
+/// The SQLSTATEs of a syntax error, of an unknown column or table, and of a statement that the
+/// server did not parse because its transaction had failed.
 const REJECTED: [&[u8]; 4] = [b"42601", b"42703", b"42P01", b"25P02"];
 
 const READY: Expectation = Expectation::Message(b"Z");
 /// CommandComplete, EmptyQueryResponse or PortalSuspended.
 const EXECUTED: Expectation = Expectation::Message(b"CIs");
-/// The one byte that says whether the connection will be encrypted.
+/// The reply is the single byte that says whether the connection will be encrypted.
 const ENCRYPTION: Expectation = Expectation::Message(b"");
 
 #[derive(Default)]
 pub struct Postgres {
     requests: MessageReader,
     pub replies: MessageReader,
-    /// The type of the last message of a request that may get more.
+    /// The type of the latest message, while further messages may join its request.
     unfinished: Option<u8>,
-    /// That request has a Parse and no Bind.
+    /// The unfinished request has a Parse and no Bind.
     only_prepares: bool,
-    /// After an error the server passes over all up to the next Sync.
+    /// After an error, the server skips all messages up to the next Sync.
     is_skipping: bool,
     is_in_simple_query: bool,
     statements: FxHashMap<Vec<u8>, RequestName>,
@@ -50,7 +51,7 @@ pub struct Postgres {
 pub struct MessageReader {
     header: Vec<u8>,
     body: Vec<u8>,
-    /// `None` until the header is whole.
+    /// The bytes left of the message. `None` until its header is complete.
     left: Option<u64>,
     is_cut: bool,
 }
@@ -94,7 +95,7 @@ impl MessageReader {
         self.header.first().or(input.bytes.first()).copied()
     }
 
-    /// Says whether the message is whole. Its first `kept` bytes are then in `body`.
+    /// Returns whether the message is complete. Its first `kept` bytes are then in `body`.
     fn read(&mut self, input: &mut Input<'_>, kept: usize) -> Result<bool, Unframed> {
         if self.left.is_none() {
             // A connection's first message has no type, and its length begins with a zero.
@@ -124,7 +125,7 @@ impl MessageReader {
     }
 }
 
-/// The string that `bytes` begins with, if its end is there, and what follows it.
+/// Splits off the NUL-terminated string at the start of `bytes`. `None` if the NUL is missing.
 fn string(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let end = memchr::memchr(0, bytes)?;
     Some((&bytes[..end], &bytes[end + 1..]))
@@ -152,13 +153,13 @@ fn remember(names: &mut FxHashMap<Vec<u8>, RequestName>, key: &[u8], name: Optio
 }
 
 impl Postgres {
-    /// About how many bytes it holds.
+    /// Roughly how many bytes the parser holds on the heap.
     pub fn weight(&self) -> usize {
         let names = self.statements.len() + self.portals.len();
         2 * KEPT + names * (RequestName::LONGEST + 2 * LONGEST_IDENTIFIER)
     }
 
-    /// Some of the client's messages were not seen.
+    /// Forgets the state that may be stale after some of the client's messages were missed.
     pub fn lose_requests(&mut self, queue: &mut Queue) {
         self.requests = MessageReader::default();
         self.statements.remove(&b""[..]);
@@ -190,7 +191,7 @@ impl Postgres {
     fn begin(&mut self, kind: u8, queue: &mut Queue) -> Result<(), Unframed> {
         let begins = match kind {
             b'Q' | b'F' => true,
-            // A Close goes with whatever is before it.
+            // A Close is part of the unfinished request, if there is one.
             b'C' => self.unfinished.is_none(),
             b'P' | b'B' | b'D' | b'E' => matches!(self.unfinished, None | Some(b'E')),
             0 | b'S' | b'H' | b'X' | b'p' | b'd' | b'c' | b'f' => false,
@@ -257,7 +258,7 @@ impl Postgres {
         }
     }
 
-    /// A Sync or a Flush: the client now waits.
+    /// Handles a Sync or a Flush, after which the client waits for a reply.
     fn flush(&mut self, is_sync: bool, queue: &mut Queue) {
         let last = self.unfinished.take().filter(|_| !queue.awaited.is_empty());
         if mem::take(&mut self.only_prepares)

@@ -4,27 +4,28 @@ use std::collections::VecDeque;
 
 use rtrace_model::{Nanos, Protocol, RequestEnding, RequestLabel, RequestName, Tid};
 
-/// A call that moved bytes.
+/// The time and the thread of a syscall that moved bytes on a connection.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct IoCall {
     pub began: Nanos,
     pub ended: Nanos,
     pub tid: Tid,
-    /// Its bytes may have gone as it began. Those of a read had come when it ended.
+    /// A write's bytes may have left as soon as it began. A read's had arrived by the time it
+    /// ended.
     pub is_write: bool,
 }
 
-/// What a call did to the requests of its connection. All but `Began` are about the oldest.
+/// A change to a connection's requests. Every variant but `Began` is about the oldest request.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Progress {
     Began,
-    /// Its reply got this far, which may prove to be the end.
+    /// This syscall moved part of the reply, which may prove to be the last part.
     Replied(IoCall),
-    /// With no moment, it ended at its last `Replied`.
+    /// The request is over. If no syscall is given, it ended at its last `Replied`.
     Ended(RequestLabel, RequestEnding, Option<IoCall>),
-    /// Its reply cannot be told from others.
+    /// The request's reply cannot be told apart from other replies.
     Unpaired,
-    /// It was no request after all.
+    /// What seemed to be a request was not one.
     Withdrawn,
 }
 
@@ -33,17 +34,17 @@ pub enum Progress {
 pub enum Expectation {
     #[default]
     Usual,
-    /// HTTP's `HEAD`.
+    /// The reply to HTTP's `HEAD` has no body.
     NoBody,
-    /// HTTP's `CONNECT`.
+    /// After a successful reply to HTTP's `CONNECT`, the connection is a tunnel.
     Tunnel,
-    /// After it, the server sends when it likes.
+    /// After the reply, the server sends without being asked, as in a subscription.
     Stream,
-    /// With the first PostgreSQL message of one of these types.
+    /// The reply ends with the first PostgreSQL message of one of these types.
     Message(&'static [u8]),
 }
 
-/// What a connection carries after its protocol has ended.
+/// What a connection carries after it has left its first protocol.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Sequel {
     Turns,
@@ -54,10 +55,10 @@ pub enum Sequel {
 pub struct Awaited {
     pub label: RequestLabel,
     pub expects: Expectation,
-    /// It has a reply, but nobody would call it a request.
+    /// The message gets a reply but is not shown as a request, like a login.
     is_hidden: bool,
     pub has_reply: bool,
-    /// Its name is dropped unless the server answers it without an error.
+    /// The name is dropped unless the server answers without an error.
     is_name_in_doubt: bool,
 }
 
@@ -67,11 +68,11 @@ pub struct Queue {
     pub progress: Vec<Progress>,
     pub now: IoCall,
     pub sequel: Option<Sequel>,
-    /// The only request was begun before its protocol was known.
+    /// The only outstanding request began before its protocol was known.
     pub is_provisional: bool,
-    /// Some reply has made sense in the protocol.
+    /// At least one reply was valid in the protocol.
     pub is_confirmed: bool,
-    /// A reply has come that nothing awaited.
+    /// A reply came while no request was outstanding.
     pub has_surplus: bool,
 }
 
@@ -103,7 +104,8 @@ impl Queue {
         }
     }
 
-    /// For a name that is the program's data unless the server knows it as a command.
+    /// Sets a name that may be the program's data, and is safe only if the server accepts it as a
+    /// command.
     pub fn name_newest_if_it_succeeds(&mut self, name: RequestName) {
         if let Some(newest) = self.awaited.back_mut() {
             (newest.label.name, newest.is_name_in_doubt) = (Some(name), true);
@@ -120,7 +122,8 @@ impl Queue {
         self.awaited.front().map(|oldest| oldest.expects)
     }
 
-    /// Keeps `code` if it is a short word in capitals, and so quotes nothing of the request.
+    /// Marks the oldest request as failed. `code` is kept only if it is a short word in capitals
+    /// and digits, so that it cannot quote the request.
     pub fn fail(&mut self, code: &[u8]) {
         let is_plain = |byte: &u8| byte.is_ascii_uppercase() || byte.is_ascii_digit();
         let is_code = (1..=16).contains(&code.len()) && code.iter().all(is_plain);
@@ -149,7 +152,7 @@ impl Queue {
         self.remove(|label| Progress::Ended(label, RequestEnding::Answered, Some(now)));
     }
 
-    /// Takes out the oldest.
+    /// Removes the oldest request, and reports its `fate` unless it is hidden.
     pub fn remove(&mut self, fate: impl FnOnce(RequestLabel) -> Progress) {
         self.is_provisional = false;
         if let Some(mut oldest) = self.awaited.pop_front().filter(|it| !it.is_hidden) {

@@ -1,5 +1,5 @@
-//! Redis: RESP2, RESP3 and inline commands. Of a command only the first word is ever a name,
-//! and only if it is known to be a command or the server carries it out.
+//! Redis: RESP2, RESP3 and inline commands. Only a command's first word is used as its name, and
+//! only if it is a known command or the server executes it.
 
 use super::{
     input::{Input, Likeness, Unframed, decimal},
@@ -9,7 +9,7 @@ use super::{
 use rtrace_model::{Protocol, RequestName};
 
 const LONGEST_WORD: usize = 32;
-/// Any line of text looks like an inline command, so only these begin a connection.
+/// Any line of text looks like an inline command, so only these commands identify the protocol.
 const COMMON: &str = "AUTH BLPOP BRPOP CLIENT DEL ECHO EVAL EVALSHA EXISTS EXPIRE GET HGET HGETALL HSET INCR INFO LPOP LPUSH LRANGE \
     MGET MSET MULTI PING PUBLISH RPOP RPUSH SADD SET SETEX ZADD";
 
@@ -23,10 +23,10 @@ pub struct Redis {
 pub struct CommandReader {
     line: Vec<u8>,
     is_begun: bool,
-    /// How many words are still to come, with the one in hand, and how many have come.
+    /// How many words of the command are still to come, including the current one.
     words_left: u64,
     words_read: u64,
-    /// What is left of the word in hand, with its line ending.
+    /// The bytes left of the current word, including its line ending.
     bytes_left: u64,
     is_word_cut: bool,
     is_client_command: bool,
@@ -35,7 +35,7 @@ pub struct CommandReader {
 #[derive(Default)]
 pub struct ReplyReader {
     line: Vec<u8>,
-    /// At any depth, with the one in hand.
+    /// How many values of the reply are still to come at any depth, including the current one.
     values_left: u64,
     bytes_left: u64,
     is_push: bool,
@@ -87,7 +87,7 @@ impl CommandReader {
         let count = |digits| decimal(digits).ok_or(Unframed::Malformed);
         match (&line[..], self.words_left) {
             ([b'*', digits @ ..], 0) => match count(digits)? {
-                // It gets no reply.
+                // An empty array gets no reply.
                 0 => return Err(Unframed::Malformed),
                 words => self.words_left = words,
             },
@@ -173,7 +173,8 @@ impl ReplyReader {
         if self.values_left == 0 {
             (self.values_left, self.is_push) = (1, kind == b'>');
             if kind == b'-' || kind == b'!' {
-                // A script can begin its error with anything, such as one of its arguments.
+                // A script can begin its error with anything, even one of its arguments, which may
+                // be secret.
                 let is_code =
                     |word: &&[u8]| kind == b'-' && word.iter().all(u8::is_ascii_uppercase);
                 let first = rest.split(|it| *it == b' ').next();

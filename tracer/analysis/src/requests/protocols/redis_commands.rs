@@ -1,5 +1,5 @@
-//! Which words are commands of Redis. Any other first word may be a value or a password: one that was
-//! typed at the wrong prompt, or a line of some other protocol.
+//! The names of Redis commands. Any other first word may be a value or a password: one typed at the
+//! wrong prompt, or a line of some other protocol.
 
 use std::sync::LazyLock;
 
@@ -22,10 +22,10 @@ const COMMANDS: &str = "\
     ZADD ZCARD ZCOUNT ZDIFF ZDIFFSTORE ZINCRBY ZINTER ZINTERCARD ZINTERSTORE ZLEXCOUNT ZMPOP ZMSCORE ZPOPMAX ZPOPMIN ZRANDMEMBER \
     ZRANGE ZRANGEBYLEX ZRANGEBYSCORE ZRANGESTORE ZRANK ZREM ZREMRANGEBYLEX ZREMRANGEBYRANK ZREMRANGEBYSCORE ZREVRANGE \
     ZREVRANGEBYLEX ZREVRANGEBYSCORE ZREVRANK ZSCAN ZSCORE ZUNION ZUNIONSTORE";
-/// How the commands of the common modules begin.
+/// The prefixes of the commands of common Redis modules.
 const MODULES: &str = "BF. CF. CMS. FT. GRAPH. JSON. TDIGEST. TOPK. TS.";
 
-/// `word` is in capitals.
+/// Whether `word`, which must be in capitals, is a Redis command.
 pub fn is_known(word: &[u8]) -> bool {
     static KNOWN: LazyLock<FxHashSet<&[u8]>> =
         LazyLock::new(|| COMMANDS.split(' ').map(str::as_bytes).collect());

@@ -1,22 +1,22 @@
-//! An HTTP path as a route: each segment that is a number, an id or a token becomes `{id}`.
+//! Turns an HTTP path into a route: each segment that is a number, an id or a token becomes `{id}`.
 //!
-//! Tokens have no one form, so they are told from words by how unlike words they are. In doubt a
-//! segment is hidden, since that costs a less exact name, and the other mistake costs a secret.
+//! Tokens have no fixed form, so they are recognised by how little they look like words. A doubtful
+//! segment is hidden: that costs only a less exact name, while the opposite mistake leaks a secret.
 
 use std::borrow::Cow;
 
 const PLACEHOLDER: &[u8] = b"{id}";
-/// What parts the words of a segment.
+/// The characters that separate the words of a segment.
 const SEPARATORS: &[u8] = b"-_.~:,@$*";
-/// No word is longer.
+/// A longer run of letters in one case is taken for an id.
 const LONGEST_WORD: usize = 31;
 /// Numbers that are part of a name, as in `sha256` and `x509`.
 const NAMING_NUMBERS: [&[u8]; 7] = [b"128", b"256", b"264", b"360", b"365", b"509", b"512"];
-/// How keys and JSON web tokens begin, whatever follows.
+/// The prefixes of API keys and JSON web tokens.
 const KEY_PREFIXES: &str = "eyJ sk_ sk- pk_ rk_ ghp_ gho_ ghs_ ghu_ ghr_ github_pat_ glpat- xox tok_ whsec_ AKIA ASIA AIza";
 const SHORTEST_KEY: usize = 12;
 
-/// For each letter from `a`, those that often follow it in English and in programs.
+/// For each letter from `a` to `z`, the letters that often follow it in English and in programs.
 const FOLLOWERS: [u32; 26] = letter_sets([
     "bcdfgiklmnprstuvwxyz",
     "aeilorsuy",
@@ -59,7 +59,7 @@ const fn letter_sets(lists: [&str; 26]) -> [u32; 26] {
     sets
 }
 
-/// `None` if the path is its own route.
+/// The route of a path. Returns `None` if the path has no ids, and so is its own route.
 pub fn of(path: &[u8]) -> Option<Vec<u8>> {
     let segments = || path.split(|byte| *byte == b'/');
     let shown = |segment| match is_id(&percent_decoded(segment)) {
@@ -75,7 +75,7 @@ pub fn percent_decoded(text: &[u8]) -> Cow<'_, [u8]> {
     percent_encoding::percent_decode(text).into()
 }
 
-/// `segment` is percent-decoded.
+/// Whether a percent-decoded path segment looks like an id or a token.
 pub fn is_id(segment: &[u8]) -> bool {
     if !segment.is_ascii() {
         let is_of_words = |it: char| it.is_alphabetic() || "-_.".contains(it);
@@ -89,7 +89,7 @@ pub fn is_id(segment: &[u8]) -> bool {
             .split(' ')
             .any(|prefix| segment.starts_with(prefix.as_bytes()));
     let is_address = segment.iter().skip(1).any(|byte| *byte == b'@');
-    // Others are of base64, of a parameter, of a second encoding, or of text that a user typed.
+    // Other characters come from base64, a parameter, a second encoding, or text that a user typed.
     if !segment.iter().all(is_plain) || is_key || is_address {
         return true;
     }
@@ -117,7 +117,7 @@ fn numbers(word: &[u8]) -> impl Iterator<Item = &[u8]> {
         .filter(|it| !it.is_empty())
 }
 
-/// `word` is letters and digits.
+/// Whether a word of letters and digits has a form that only ids have.
 fn is_surely_id(word: &[u8]) -> bool {
     let count = numbers(word).count();
     let is_hex =
@@ -138,15 +138,15 @@ fn has_both_cases(word: &[u8]) -> bool {
     word.iter().skip(1).any(u8::is_ascii_uppercase) && word.iter().any(u8::is_ascii_lowercase)
 }
 
-/// As `v1beta2` and `v2p1`.
+/// Whether the word is an API version, such as `v1beta2` or `v2p1`.
 fn is_version(word: &[u8]) -> bool {
     let mut letters = word.split(u8::is_ascii_digit).filter(|it| !it.is_empty());
     matches!(word, [b'v', b'0'..=b'9', ..])
         && letters.all(|it| matches!(it, b"v" | b"alpha" | b"beta" | b"rc" | b"p"))
 }
 
-/// How many of its neighbouring characters are seldom neighbours in a word. For random letters and
-/// digits that is more than half.
+/// Counts the pairs of adjacent characters that are rare in real words. In random letters and
+/// digits, more than half of the pairs are.
 fn oddness_of(word: &[u8]) -> usize {
     if is_version(word) {
         return 0;

@@ -1,7 +1,7 @@
-//! A statement as a name: without its values and comments, where secrets are.
+//! Turns an SQL statement into a name, without its values and comments, which may hold secrets.
 //!
-//! Literals are plain to see. But `SET` takes bare words as values, and a value that is quoted
-//! wrongly or not at all looks like a column, so words are also judged by where they stand.
+//! Literals are easy to recognise. But `SET` takes bare words as values, and a value that is quoted
+//! wrongly or not at all looks like a column, so words are also judged by their position.
 
 use super::{
     route,
@@ -15,28 +15,28 @@ const OTHER_COMMANDS: &str = "abort alter analyse analyze begin checkpoint close
     deallocate discard do drop end fetch grant import listen load lock move notify reassign refresh reindex release \
     reset revoke rollback savepoint security show start truncate unlisten vacuum \
     identify_system timeline_history create_replication_slot drop_replication_slot start_replication base_backup";
-/// Words that are no values, though they stand where one could or right after one.
+/// Keywords that can appear in a value's position or right after a value, and are not values.
 const KEYWORDS: &str = "all and any array as at between case cast current_date current_timestamp current_user default distinct \
     else end exists false from group ilike in interval is like limit not null on or order returning select some then true \
     union values when where";
-/// Words that a value follows.
+/// Words that are followed by a value.
 const BEFORE_VALUES: &str = "like ilike between default is then else";
-/// What a table's name follows, or a part of a qualified name.
+/// Tokens that are followed by a table's name, or by a part of a qualified name.
 const BEFORE_TABLES: &str = "from into update join table .";
-/// Words whose brackets hold values.
+/// Words that are followed by brackets with values in them.
 const BEFORE_LISTS: &str = "values in array any set_config crypt md5 pg_notify";
 /// What `SET` can set with neither `=` nor `TO`.
 const BARE_SETTINGS: &str = "role authorization zone names schema";
-/// A shorter word is taken for a name, however odd it is.
+/// A shorter word is taken for a name, however random it looks.
 const SHORTEST_TOKEN: usize = 12;
 
-/// `text` may be only the start of the statement.
+/// The name of a statement. `is_cut` says that `text` is only the start of it.
 pub fn name(text: &[u8], is_cut: bool) -> RequestName {
     write_name(text, is_cut, false)
 }
 
-/// For a statement in which the server found a syntax error or an unknown name. That is what a value
-/// with no quotes causes, so any word that stands where a value could is left out too.
+/// Strips a name further, after the server reported a syntax error or an unknown name. An unquoted
+/// value causes those errors, so every word in a value's position is left out too.
 pub fn name_of_rejected(name: &RequestName) -> RequestName {
     write_name(&name.text, name.is_cut, true)
 }
@@ -62,7 +62,7 @@ fn write_name(text: &[u8], mut is_cut: bool, is_rejected: bool) -> RequestName {
     RequestName::new(name, is_cut)
 }
 
-/// What a statement's first word makes it.
+/// The kind of statement, as its first word shows.
 #[derive(Clone, Copy, Eq, PartialEq)]
 enum Command {
     Query,
@@ -70,7 +70,7 @@ enum Command {
     /// `CALL` or `EXECUTE`, whose brackets hold values.
     Call,
     Other,
-    /// The word is a command but for a slip of the finger, which is worth seeing.
+    /// The first word is a command with a typo, which is worth showing.
     Misspelt,
     /// The statement may be any text, such as a password that was pasted.
     Unknown,
@@ -85,13 +85,13 @@ struct Statement<'a> {
     last: Option<Token<'a>>,
     /// How many tokens have come since a `SET` that sets a parameter.
     since_set: Option<usize>,
-    /// It is about a role or has options, so `PASSWORD` is no column.
+    /// The statement is about a role or has options, so `PASSWORD` is not a column's name.
     takes_password: bool,
     /// For each open bracket, whether it holds values.
     brackets: Vec<bool>,
     /// The brackets that closed last held values, as the next row of `VALUES` will.
     was_in_list: bool,
-    /// A value has begun whose end cannot be told.
+    /// A value has begun whose end cannot be found, so the rest of the statement is hidden.
     hides_the_rest: bool,
 }
 
@@ -129,7 +129,8 @@ impl<'a> Statement<'a> {
         self.command == Some(Command::Query)
     }
 
-    /// Whether a value begins here that has no quotes, and so may go on through any tokens.
+    /// Whether an unquoted value begins at this token. Such a value may continue through any
+    /// tokens.
     fn begins_loose_value(
         &self,
         token: Token<'_>,
@@ -153,7 +154,7 @@ impl<'a> Statement<'a> {
             && !token.is("null , ) =")
             && (token.kind != TokenKind::Literal
                 || next.is_some_and(|it| !it.follows_space && !it.is(", ) ;")));
-        // The program did not escape a quote, so the rest of its string is outside.
+        // The program did not escape a quote, so the rest of its string lies outside the literal.
         let is_spilt = is_word
             && last.kind == TokenKind::Literal
             && !token.follows_space
@@ -174,7 +175,7 @@ impl<'a> Statement<'a> {
         (is_listed || is_operand) && !is_prefix && !token.is(KEYWORDS)
     }
 
-    /// As in `WITH (name = value)`.
+    /// Whether the token is the value of an option, as in `WITH (name = value)`.
     fn is_option_value(&self, token: Token<'_>) -> bool {
         token.kind == TokenKind::Word
             && !self.is_query()
@@ -225,7 +226,7 @@ impl Command {
     }
 }
 
-/// Whether a name holds a token, as that of a channel or of a cursor may.
+/// Whether an identifier contains a secret token, as the name of a channel or a cursor may.
 fn is_token(name: &[u8]) -> bool {
     let mut words = name.split(|byte| !byte.is_ascii_alphanumeric());
     name.contains(&b'@') || words.any(|it| it.len() >= SHORTEST_TOKEN && route::is_id(it))

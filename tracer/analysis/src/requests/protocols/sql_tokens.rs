@@ -3,11 +3,11 @@
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum TokenKind {
     Word,
-    /// In double quotes, which make a name, or in MySQL's backticks.
+    /// An identifier in double quotes, or in MySQL's backticks.
     Quoted,
     /// A string or a number.
     Literal,
-    /// As `$1`.
+    /// A placeholder such as `$1`.
     Parameter,
     /// Any other single byte.
     Symbol,
@@ -17,14 +17,14 @@ pub enum TokenKind {
 pub struct Token<'a> {
     pub kind: TokenKind,
     pub text: &'a [u8],
-    /// White space or a comment comes before it.
+    /// White space or a comment comes before the token.
     pub follows_space: bool,
-    /// Its end is not there or not certain, so it is all the rest of the text.
+    /// The token's end is missing or uncertain, so it takes all the rest of the text.
     pub is_cut: bool,
 }
 
 impl Token<'_> {
-    /// Whether it is one of `words`, which are parted by spaces, in either case.
+    /// Whether the token is one of the space-separated `words`, ignoring case.
     pub fn is(&self, words: &str) -> bool {
         let mut words = words.as_bytes().split(|byte| *byte == b' ');
         words.any(|word| word.eq_ignore_ascii_case(self.text))
@@ -56,7 +56,8 @@ pub fn tokens(mut rest: &[u8]) -> impl Iterator<Item = Token<'_>> {
     })
 }
 
-/// The kind of token that `text` begins with, if it is not space; and its length, if that is known.
+/// The kind of the token at the start of `text`, which is `None` for white space or a comment; and
+/// its length, if that is known.
 fn measure(text: &[u8], has_escapes: bool) -> Option<(Option<TokenKind>, Option<usize>)> {
     use TokenKind::{Literal, Parameter, Quoted, Symbol, Word};
     let (first, after) = text.split_first()?;
@@ -75,7 +76,7 @@ fn measure(text: &[u8], has_escapes: bool) -> Option<(Option<TokenKind>, Option<
             (Some(Literal), run(|it| is_of_word(it) || *it == b'.'))
         }
         _ if is_of_word(first) => {
-            // A name may hold dollars, but two of them are more likely to open a string.
+            // An identifier may contain dollar signs, but two of them more likely open a string.
             let len = run(|it| is_of_word(it) || *it == b'$')?;
             let mut dollars = memchr::memchr_iter(b'$', &text[..len]);
             let opening = dollars.next().filter(|_| dollars.next().is_some());
@@ -86,7 +87,7 @@ fn measure(text: &[u8], has_escapes: bool) -> Option<(Option<TokenKind>, Option<
     })
 }
 
-/// The length of the name that `text` begins with. A quote within it is doubled.
+/// The length of the quoted identifier at the start of `text`. A quote inside it is doubled.
 fn quoted(text: &[u8]) -> Option<usize> {
     let mut len = 0;
     while text.get(len) == text.first() {
@@ -103,7 +104,7 @@ fn string(text: &[u8], has_escapes: bool) -> Option<usize> {
             [] => return None,
             [b'\\', _, ..] if has_escapes => 2,
             [b'\\', b'\\', ..] | [b'\'', b'\'', ..] => 2,
-            // Whether this ends it depends on a setting of the session.
+            // Whether this quote ends the string depends on `standard_conforming_strings`.
             [b'\\', b'\'', ..] => return None,
             [b'\'', ..] => return Some(at + 1),
             _ => 1,
@@ -116,7 +117,7 @@ fn dollar_quoted(text: &[u8]) -> Option<usize> {
     Some(memchr::memmem::find(&text[tag.len()..], tag)? + 2 * tag.len())
 }
 
-/// Comments nest.
+/// The length of the block comment at the start of `text`. Comments can be nested.
 fn comment(text: &[u8]) -> Option<usize> {
     let (mut at, mut depth) = (2, 1_usize);
     while depth != 0 {

@@ -2,12 +2,12 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
-/// A request, its reply, and what must be made of them.
+/// A request, its reply, and the result that parsing them must give.
 struct Exchange {
     request: Vec<u8>,
     reply: Vec<u8>,
     name: String,
-    /// What only this reply says.
+    /// The status or error code that identifies this reply.
     outcome: String,
 }
 
@@ -85,7 +85,7 @@ fn exchange(protocol: usize, index: usize, size: usize) -> Exchange {
     }
 }
 
-/// A server's view.
+/// Feeds a conversation as a server sees it.
 #[derive(Default)]
 struct Session {
     talk: Conversation,
