@@ -107,8 +107,11 @@ impl Update<'_> {
 
     fn use_socket(&mut self, used: &SocketUse<'_>, call: CurrentCall<'_>) {
         let ((event, task, _), inode) = (call, used.file.stat.inode);
-        let known = self.sockets.connection(inode);
-        let role = known.and_then(|it| it.role);
+        let has_role = |role| {
+            self.sockets
+                .connection(inode)
+                .is_some_and(|it| it.role == Some(role))
+        };
         let ends = match used.action {
             SocketAction::Opened(role) => {
                 self.end(inode, event.began, RequestEnding::Closed);
@@ -121,12 +124,12 @@ impl Update<'_> {
                 false
             }
             // A client may shut down its sending side and still get its reply.
-            SocketAction::Drained => role == Some(RequestRole::Client),
-            SocketAction::ShutDown => role == Some(RequestRole::Server),
+            SocketAction::Drained => has_role(RequestRole::Client),
+            SocketAction::ShutDown => has_role(RequestRole::Server),
             SocketAction::Broken => true,
-            SocketAction::Closed => known.is_some_and(|it| {
+            SocketAction::Closed => self.sockets.connection(inode).is_some_and(|it| {
                 let is_handed_on = || {
-                    role == Some(RequestRole::Server)
+                    it.role == Some(RequestRole::Server)
                         && Runner::of(event).is_some_and(|runner| {
                             self.open.runners.has_forked(runner, it.last_used)
                         })

@@ -28,6 +28,7 @@ pub struct SocketUse<'a> {
 }
 
 /// The connections that a syscall used, of which there are two at most.
+#[inline]
 pub fn socket_uses<'a>(call: &Call<'a>) -> [Option<SocketUse<'a>>; 2] {
     let Some(operation) = FdOperation::of(call.name).filter(|it| it.can_use_socket()) else {
         return [None, None];

@@ -44,28 +44,30 @@ impl FdOperation {
     #[inline]
     pub fn of(name: &str) -> Option<Self> {
         use IoForm::{Batch, Message, OptionalOffset, Plain, Seekable};
-        Some(match name {
-            "read" | "readv" => Self::Read(Plain),
-            "recv" | "recvfrom" | "recvmsg" => Self::Read(Message),
-            "recvmmsg" => Self::Read(Batch),
-            "pread64" | "preadv" | "getdents" | "getdents64" => Self::Read(Seekable),
-            "preadv2" => Self::Read(OptionalOffset),
-            "write" | "writev" => Self::Write(Plain),
-            "send" | "sendto" | "sendmsg" => Self::Write(Message),
-            "sendmmsg" => Self::Write(Batch),
-            "pwrite64" | "pwritev" => Self::Write(Seekable),
-            "pwritev2" => Self::Write(OptionalOffset),
-            "sendfile" | "sendfile64" => Self::SendFile,
-            "splice" => Self::Splice,
-            "tee" | "copy_file_range" => Self::Copy,
-            "open" | "creat" => Self::Open,
-            "openat" | "openat2" => Self::OpenAt,
-            "listen" => Self::Listen,
-            "accept" | "accept4" => Self::Accept,
-            "connect" => Self::Connect,
-            "socketpair" => Self::SocketPair,
-            "shutdown" => Self::Shutdown,
-            "close" => Self::Close,
+        // This runs for every syscall. Byte patterns compile to a decision tree, where string
+        // patterns are compared one after another.
+        Some(match name.as_bytes() {
+            b"read" | b"readv" => Self::Read(Plain),
+            b"recv" | b"recvfrom" | b"recvmsg" => Self::Read(Message),
+            b"recvmmsg" => Self::Read(Batch),
+            b"pread64" | b"preadv" | b"getdents" | b"getdents64" => Self::Read(Seekable),
+            b"preadv2" => Self::Read(OptionalOffset),
+            b"write" | b"writev" => Self::Write(Plain),
+            b"send" | b"sendto" | b"sendmsg" => Self::Write(Message),
+            b"sendmmsg" => Self::Write(Batch),
+            b"pwrite64" | b"pwritev" => Self::Write(Seekable),
+            b"pwritev2" => Self::Write(OptionalOffset),
+            b"sendfile" | b"sendfile64" => Self::SendFile,
+            b"splice" => Self::Splice,
+            b"tee" | b"copy_file_range" => Self::Copy,
+            b"open" | b"creat" => Self::Open,
+            b"openat" | b"openat2" => Self::OpenAt,
+            b"listen" => Self::Listen,
+            b"accept" | b"accept4" => Self::Accept,
+            b"connect" => Self::Connect,
+            b"socketpair" => Self::SocketPair,
+            b"shutdown" => Self::Shutdown,
+            b"close" => Self::Close,
             _ => return None,
         })
     }

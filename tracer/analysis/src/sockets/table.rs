@@ -111,6 +111,7 @@ impl<T> Sockets<T> {
 
     /// A server's read is taken for a request and its next write for the reply, without looking at
     /// the bytes. Only the usual syscalls count here, while `socket_uses` knows them all.
+    #[inline]
     fn observe_call(
         &mut self,
         runner: Runner,
