@@ -44,6 +44,7 @@ mod list_and_doctor;
 mod loss;
 mod manual;
 mod namespaces;
+mod notices;
 mod old_kernel;
 mod output;
 mod parallel_decoding;

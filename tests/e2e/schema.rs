@@ -185,9 +185,9 @@ for line in json.load(open(sys.argv[2])):
     fn no_match_on_a_kind_of_event_can_swallow_a_new_one() {
         let swallowing = "fn f() { match (kind, task) { (Kind::Exit(_), _) => {} _ => {} } }";
         assert_eq!(wildcard_matches(swallowing), 1);
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-        let stages = ["model", "decode", "analysis", "format", "writer", "export"];
-        let mut left = stages.map(|stage| source.join(stage)).to_vec();
+        let tracer = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let stages = "model decode analysis format writer reports export".split(' ');
+        let mut left = Vec::from_iter(stages.map(|stage| tracer.join(stage).join("src")));
         while let Some(path) = left.pop() {
             match fs::read_dir(&path) {
                 Ok(entries) => left.extend(entries.map(|entry| entry.unwrap().path())),
@@ -234,6 +234,7 @@ for line in json.load(open(sys.argv[2])):
             "--sched --faults --sample --uring -k -yy -v -i -C --per-thread --tag a=b --identify",
             "--why",
             "--tree",
+            "-e open",
             "-C -e sched:sched_switch,sched:sched_process_exec,timer:hrtimer_expire_entry",
             "--rate-limit 1 -C --interval 100ms",
         ] {

@@ -239,7 +239,6 @@ print('ready=%d' % ctypes.CDLL(None).epoll_wait(poll.fileno(), ctypes.create_str
             "--func main",
         ] {
             let name = flag.split(' ').next().unwrap();
-            let name = if name == "-c" { "--summary-only" } else { name };
             run(&format!("--tree {flag}"), &["true"]).refused(2, &["--tree", name]);
         }
         run("--tree -e openat", &["true"]).refused(2, &["--tree", "filters"]);

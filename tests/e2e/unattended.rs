@@ -96,7 +96,7 @@ mod host {
     fn only_a_plain_file_is_rotated() {
         let scratch = Scratch::new();
         std::os::unix::fs::symlink(scratch.write("real", "x"), scratch.path("trace")).unwrap();
-        flood(&scratch, "--rotate 8K").refused(2, &["no plain file"]);
+        flood(&scratch, "--rotate 8K").refused(2, &["not a regular file"]);
         assert!(Path::new(&scratch.path("trace")).is_symlink());
     }
 

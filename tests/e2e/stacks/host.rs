@@ -303,7 +303,7 @@ fn debug_information_beyond_the_cache_is_left_out_with_a_remedy() {
     ))
     .succeeded();
     assert!(
-        run.stderr.contains("try RTRACE_SYMBOL_CACHE_MB="),
+        run.stderr.contains("try: RTRACE_SYMBOL_CACHE_MB="),
         "{run:?}"
     );
     assert!(run.stderr.contains("at leaf (stacked)\n"), "{run:?}");

@@ -22,7 +22,7 @@ pub const MOST_NOTICES: usize = 1000;
 /// A recording stores a notice as JSON, under these names.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Notice {
-    /// A name in snake case for scripts to test. It never changes, and docs/json.md lists it.
+    /// A name in snake case for scripts to test. It never changes, and docs/notices.md lists it.
     code: String,
     message: String,
     /// What to type or change.

@@ -27,7 +27,7 @@ pub trait ReportLines: 'static {
     fn write(&self, part: &ReportPart<'_, ()>, writer: ReportWriter<'_>);
 }
 
-/// Prints events, and any result that implements [`ReportLines`], where and how the user asked.
+/// Prints events, and any result that implements `ReportLines`, where and how the user asked.
 pub struct Output(Box<dyn ReportSink<dyn ReportLines>>);
 
 impl Output {

@@ -70,9 +70,9 @@ pub fn line(name: &'static str, about: &'static str, members: Vec<Member>) -> Li
 /// The schema of an event's line, or `None` if the type never has a line.
 fn event(event_type: &EventType) -> Option<LineSchema> {
     let (about, own) = event::schema(*event_type)?;
-    let thread = match event_type {
-        EventType::Probe => optional_thread(),
-        _ => thread(),
+    let thread = match *event_type == EventType::Probe {
+        true => optional_thread(),
+        false => thread(),
     };
     let members = [thread, own, circumstances()].concat();
     Some(line(event_type.name(), about, members))

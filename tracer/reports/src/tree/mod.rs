@@ -28,7 +28,9 @@ use rtrace_model::{EventSink, ReportPart};
 
 pub static REPORT: Report = Report {
     name: "--tree",
-    help: Some("Print only the process tree, with times and the critical path. -v folds nothing"),
+    help: Some(
+        "Print only the process tree, with times and the critical path. -v shows every process",
+    ),
     record_help: Some(
         "Record what script --tree needs: processes, command lines and CPU times. --syscalls \
          records these too",

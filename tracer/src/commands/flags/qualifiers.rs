@@ -4,7 +4,7 @@ use regex_lite::RegexBuilder;
 
 use super::values::items;
 use rtrace_analysis::filter::{CallSet, Filter};
-use rtrace_model::{CallOutcome, Errno, Fd, FdSet, failure::Failure};
+use rtrace_model::{CallOutcome, Errno, Fd, FdSet, Notice, failure::Failure};
 use rtrace_syscall::{Classes, signal_name, signal_number};
 use rtrace_uprobes::is_libc_call;
 
@@ -125,12 +125,16 @@ fn unknown_call(item: &str) -> Failure {
 }
 
 /// A hint, if the set has a legacy syscall such as `open` but not its successor.
-pub fn hint(set: &CallSet) -> Option<String> {
+pub fn hint(set: &CallSet) -> Option<Notice> {
     let has = |name| set.names.contains(name);
     let (old, new) = SUCCESSORS
         .into_iter()
         .find(|(old, new)| has(*old) && !has(*new))?;
-    (!set.unknown).then(|| format!("most programs call {new}, not {old}; try: -e {old},{new}"))
+    let notice = Notice::new(
+        "legacy_syscall",
+        format!("most programs call {new}, not {old}"),
+    );
+    (!set.unknown).then(|| notice.remedy(format!("-e {old},{new}")))
 }
 
 /// Parses a set of signals into a bit mask, in which bit 0 is signal 1.

@@ -100,6 +100,6 @@ impl FilterFlags {
             return Err(Failure::usage("the list of errors is empty").remedy("--errno ENOENT"));
         }
         let hint = filter.calls.as_ref().and_then(qualifiers::hint);
-        Ok((filter, hint.map(|it| Notice::new("narrow_filter", it))))
+        Ok((filter, hint))
     }
 }
