@@ -1,7 +1,8 @@
 //! The Firefox Profiler's processed format: samples with stacks, and all other events as markers.
 //!
-//! The format is columns of JSON, so the whole profile is held in memory until the end. The
-//! library keeps each string four times, so the details of markers have a budget.
+//! The format stores its tables as JSON columns, so the whole profile is held in memory until the
+//! end. `fxprof_processed_profile` keeps four copies of each string, so the markers' detail text
+//! has a memory budget.
 
 use std::{hash::BuildHasher, io::Write, time::Duration};
 
@@ -21,7 +22,8 @@ use rtrace_model::{
     StackId, Task, Tid, failure::printable,
 };
 
-/// The memory that the details of markers may take, and what each takes besides its text.
+/// The memory budget for markers' detail text, in bytes. Each distinct text costs four times its
+/// length, plus `DETAIL_OVERHEAD`.
 const DETAIL_BUDGET: usize = 96 << 20;
 const DETAIL_OVERHEAD: usize = 320;
 const LEFT_OUT: &str = "(left out: the profile has too many distinct details)";
@@ -32,17 +34,17 @@ pub struct Firefox<W> {
     began: Nanos,
     user: CategoryHandle,
     kernel: CategoryHandle,
-    /// Those of other kinds of code, once a frame has needed them.
+    /// The categories for languages and JIT code, each created when a frame first needs it.
     categories: FxHashMap<CodeKind, CategoryHandle>,
     processes: FxHashMap<Pid, ProcessHandle>,
     threads: FxHashMap<(Pid, Tid), (ThreadHandle, Comm)>,
     stacks: FxHashMap<(ThreadHandle, StackId), Option<StackHandle>>,
-    /// The samples of a clock.
+    /// The sample count and the total period of clock samples, which give the sampling interval.
     ticks: Weight,
-    /// The hashes of the details that were kept, and the memory that those take.
+    /// The hashes of the detail texts that were kept. `detail_memory` is their estimated size.
     details: FxHashSet<u64>,
     detail_memory: usize,
-    /// Markers that have no detail, for want of memory.
+    /// How many markers lost their detail text because the budget was used up.
     left_out: u64,
 }
 
@@ -156,7 +158,7 @@ impl<W: Write> Firefox<W> {
     }
 }
 
-/// The thread that shows losses and notices, which belong to no task.
+/// A synthetic thread named `rtrace`, which shows losses and notices, since they belong to no task.
 fn own_task() -> Task {
     Task {
         comm: Comm(*b"rtrace\0\0\0\0\0\0\0\0\0\0"),

@@ -17,16 +17,18 @@ use rtrace_model::{Frame, NoticeBoard, failure::printable};
 /// The root of a stack whose outer frames are missing.
 const CUT: &str = "[truncated]";
 
-/// Ordered by frame and not as text, so that `a;b` stays next to `a` when there is an `a.1`.
+/// Weights by stack. Keys are sorted frame by frame and not as joined text, so that `a.1` does not
+/// come between `a` and `a;b`.
 type Folded = BTreeMap<Vec<Rc<str>>, Weight>;
 
 struct FlameStyle<'a> {
-    /// The thread's name is the root.
+    /// Whether each stack starts with the thread's name.
     comm: bool,
     palette: Option<&'a mut FlamePalette>,
 }
 
-/// One line a stack: the thread's name, the frames from the outermost in, and the weight.
+/// Writes one line per stack: the thread's name, the frames from outermost to innermost, and the
+/// weight.
 pub fn write_folded(profile: &Profile, mut out: impl Write) -> io::Result<()> {
     let style = FlameStyle {
         comm: true,
@@ -39,7 +41,7 @@ pub fn write_folded(profile: &Profile, mut out: impl Write) -> io::Result<()> {
     Ok(())
 }
 
-/// An SVG that can be searched and zoomed.
+/// Writes a flame graph as an SVG that can be searched and zoomed.
 pub fn write_svg(profile: &Profile, title: &str, out: impl Write) -> io::Result<()> {
     let mut palette = FlamePalette::default();
     let style = FlameStyle {
@@ -55,22 +57,22 @@ pub fn write_svg(profile: &Profile, title: &str, out: impl Write) -> io::Result<
         measure => unit(measure),
     };
     let lines = fold(profile, style).into_iter().map(line).collect();
-    // The root of all has no name.
+    // inferno looks up the colour of the root box, "all", under an empty name.
     palette.leave_neutral("");
     let legend = palette.legend();
     options.palette_map = Some(&mut palette.colors);
     draw(options, lines, &legend, out)
 }
 
-/// The shape of `after`, red where a function's own weight grew and blue where it shrank. The
-/// weights of `before` are multiplied by `scale`.
+/// Writes a differential flame graph. Widths come from `after`. A box is red if the function's own
+/// weight grew, and blue if it shrank. The weights of `before` are first multiplied by `scale`.
 pub fn write_differential_svg(
     [before, after]: [&Profile; 2],
     scale: f64,
     title: &str,
     out: impl Write,
 ) -> io::Result<()> {
-    // Two builds of a program often differ in name.
+    // Leave out thread names: two builds of a program often have different names.
     let style = || FlameStyle {
         comm: false,
         palette: None,
@@ -101,12 +103,12 @@ fn options<'a>(title: &str, subtitle: &str) -> Options<'a> {
     options.bgcolors = Some(BackgroundColor::Grey);
     options.deterministic = true;
     options.text_truncate_direction = TextTruncateDirection::Right;
-    // This is how to make inferno keep our order, which it then reverses.
+    // In flame chart mode inferno does not sort the lines. It reverses them, which `draw` undoes.
     options.flame_chart = true;
     options
 }
 
-/// `extra` is SVG to put over the graph.
+/// Renders folded `lines` as an SVG. `extra` is SVG markup to draw on top of the graph.
 fn draw(
     mut options: Options,
     mut lines: Vec<String>,
@@ -114,7 +116,8 @@ fn draw(
     mut out: impl Write,
 ) -> io::Result<()> {
     if lines.iter().all(|line| line.ends_with(" 0")) {
-        // inferno would fail, and a picture that says so is more use to a browser.
+        // inferno fails on an empty profile. Draw a placeholder, so the browser has something to
+        // show.
         lines = vec!["[nothing was recorded] 1".into()];
         options.count_name = "placeholder".into();
     }
@@ -145,7 +148,8 @@ fn notices() -> String {
     )
 }
 
-/// A clock's samples are all worth the same, and people think of them as samples.
+/// The width of a stack's box. Clock samples all have the same period, and users expect a sample
+/// count, so they are counted and not summed.
 fn width(measure: &Measure, weight: Weight) -> u64 {
     match measure {
         Measure::Samples { is_clock: true, .. } => weight.count,
@@ -167,7 +171,7 @@ fn unit(measure: &Measure) -> String {
     } else if measure.is_bytes() {
         "bytes".into()
     } else {
-        // The SVG's script takes the last parenthesis for the start of the figures.
+        // The SVG's script assumes that the last parenthesis in a title starts the numbers.
         text(measure.name()).replace('(', "[").replace(')', "]")
     }
 }
@@ -200,13 +204,13 @@ fn fold(profile: &Profile, mut style: FlameStyle) -> Folded {
     folded
 }
 
-/// inferno escapes markup, but not the characters that XML forbids outright.
+/// Makes text safe for the SVG. inferno escapes markup, but not the characters that XML forbids.
 fn text(raw: &str) -> String {
     printable(raw).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
-/// The folded format has no escapes, so a name must not hold its separator, start like a comment
-/// or end like a weight.
+/// Makes a name safe for the folded format, which has no escapes: a name must not contain `;`,
+/// start like a comment, or end with a number that could be read as a weight.
 fn field(raw: &str) -> String {
     let mut name = text(raw.trim_matches(' ')).replace(';', ":");
     name = name.trim().into();

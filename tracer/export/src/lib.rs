@@ -1,4 +1,4 @@
-//! The formats of other tools and viewers.
+//! Exports for other tools: flame graphs, pprof, Perfetto, the Firefox Profiler and `perf script`.
 
 #![forbid(unsafe_code)]
 

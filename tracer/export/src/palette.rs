@@ -7,9 +7,9 @@ use rustc_hash::FxBuildHasher;
 
 use rtrace_model::{CodeKind, Frame};
 
-/// What is no function, such as a thread's name.
+/// The colour of a box that is not a function, such as a thread's name.
 const NEUTRAL: Color = Color::new(200, 200, 200);
-/// The legend's place, above the title, and the width of each of its entries, in pixels.
+/// The legend's position (above the title) and the width of each entry, in pixels.
 const LEFT: usize = 10;
 const TOP: usize = 2;
 const ENTRY_WIDTH: usize = 72;
@@ -21,8 +21,10 @@ pub struct FlamePalette {
 }
 
 impl FlamePalette {
-    /// Gives a function its colour, and returns the name to draw it under. inferno finds a colour
-    /// by the name, and hides these four endings, so they keep apart namesakes of different kinds.
+    /// Assigns a colour to a function, and returns the name to draw it under.
+    ///
+    /// inferno looks up colours by name, and does not display the four suffixes added here. They
+    /// let functions with the same name but different kinds of code have different colours.
     pub fn paint(&mut self, name: String, frame: &Frame) -> String {
         let kind = frame.code_kind();
         let name = name
@@ -33,7 +35,7 @@ impl FlamePalette {
                 CodeKind::Native if frame.inlined => "_[i]",
                 CodeKind::Native => "",
             };
-        // Neighbours differ a little, so that their edges show.
+        // Vary the shade a little, so that the edges between adjacent boxes are visible.
         let shade = (FxBuildHasher.hash_one(&name) % 32) as u8;
         let paler = if frame.is_folded() { 40 } else { 0 };
         let Color { r, g, b } = hue(kind);
@@ -49,7 +51,7 @@ impl FlamePalette {
         }
     }
 
-    /// SVG for the kinds of code that were painted.
+    /// The legend as SVG markup, with an entry for each kind of code that was painted.
     pub fn legend(&self) -> String {
         let mut svg = String::from("<g id=\"legend\">");
         for (index, &kind) in self.kinds.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Samples as `perf script` prints them, for the tools that read that.
+//! Prints samples in the format of `perf script`, for tools that parse its output.
 
 use std::io::Write;
 
@@ -8,32 +8,33 @@ use rtrace_model::{
     Event, EventSink, Frame, Kind, Nanos, Probe, Sample, Stack, Task, failure::printable,
 };
 
-/// What `-F` chooses among, by perf's names.
+/// The fields that `-F` can select, under perf's names.
 const FIELDS: [&str; 13] = [
     "comm", "tid", "time", "period", "event", "trace", "ip", "sym", "symoff", "dso", "pid", "cpu",
     "srcline",
 ];
-const PERFS_OTHERS: &str = "addr bpf-output brstack brstackinsn brstackinsnlen brstackoff brstacksym callindent code_page_size data_page_size data_src \
+const UNSUPPORTED_PERF_FIELDS: &str = "addr bpf-output brstack brstackinsn brstackinsnlen brstackoff brstacksym callindent code_page_size data_page_size data_src \
     flags ins_lat insn insnlen ipc iregs machine_pid metric misc phys_addr srccode synth tod uregs vcpu weight";
 
-/// A bit for each of [`FIELDS`].
+/// A set of fields, with one bit for each of [`FIELDS`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct ScriptFields(u16);
 
 impl ScriptFields {
-    /// All before `pid`.
-    const USUAL: Self = Self((1 << 10) - 1);
-    /// With `pid`, and without `trace`.
+    /// The default fields: those before `pid` in [`FIELDS`].
+    const DEFAULT: Self = Self((1 << 10) - 1);
+    /// The fields of an export: the default ones plus `pid`, without `trace`.
     pub const EXPORTED: Self = Self(((1 << 11) - 1) & !(1 << 5));
 
-    /// A list; or changes to the usual one, as in `+pid,-period`.
+    /// Parses a list of fields, or a list of changes to the default, such as `+pid,-period`.
     pub fn parse(list: &str) -> Result<Self, String> {
         let is_change = list.starts_with(['+', '-']);
-        let mut fields = if is_change { Self::USUAL.0 } else { 0 };
+        let mut fields = if is_change { Self::DEFAULT.0 } else { 0 };
         for word in list.split(',').filter(|word| !word.is_empty()) {
             let name = word.trim_start_matches(['+', '-']);
             let Some(place) = FIELDS.iter().position(|it| *it == name) else {
-                let is_perfs = name.contains(':') || PERFS_OTHERS.split(' ').any(|it| it == name);
+                let is_perfs =
+                    name.contains(':') || UNSUPPORTED_PERF_FIELDS.split(' ').any(|it| it == name);
                 let cause = if is_perfs {
                     format!("perf's {name} is not supported")
                 } else {
@@ -43,7 +44,7 @@ impl ScriptFields {
             };
             if is_change != (name != word) {
                 return Err(
-                    "it mixes fields with changes to them; try: +pid,-period or comm,tid".into(),
+                    "use + or - on every field or on none; try: +pid,-period or comm,tid".into(),
                 );
             }
             fields = if word.starts_with('-') {
@@ -65,9 +66,10 @@ impl ScriptFields {
 
 pub struct PerfScript<W> {
     fields: ScriptFields,
-    /// Otherwise a sample is one line.
+    /// Whether to print each sample's stack. If not, a sample takes one line.
     has_stacks: bool,
-    /// The last hit of a tracepoint, whose sample comes next: its time, and its fields.
+    /// The time and formatted fields of the last tracepoint hit, kept for the sample that follows
+    /// it.
     hit: Option<(Nanos, String)>,
     out: W,
 }

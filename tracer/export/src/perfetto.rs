@@ -1,4 +1,4 @@
-//! A Perfetto trace: a track for each thread, with arrows from wakers to those they woke.
+//! A Perfetto trace: a track for each thread, and a flow arrow for each wake-up.
 
 use std::{collections::BTreeSet, io::Write};
 
@@ -12,21 +12,22 @@ use rtrace_model::{Comm, Event, EventSink, Kind, Nanos, Stack, StackId, Task, fa
 const BEGIN: u32 = 1;
 const END: u32 = 2;
 const INSTANT: u32 = 3;
-/// Flags of a packet: it starts the interned strings afresh, or it refers to them.
+/// A packet's sequence flags: the packet resets the interned strings, or it depends on them.
 const STATE_CLEARED: u32 = 1;
 const NEEDS_STATE: u32 = 2;
-/// The track of what is about no thread. Those of processes and threads have the next two bits, and
-/// asynchronous ones count up from here.
+/// The UUID of the track for events that belong to no thread. Asynchronous tracks count up from it.
+/// Process and thread tracks set the `PROCESS` or `THREAD` bit.
 const OWN_TRACK: u64 = 1;
 const PROCESS: u64 = 1 << 62;
 const THREAD: u64 = 1 << 63;
 
-/// Packets are written as events come. Viewers sort them by time.
+/// Writes a Perfetto trace. Packets are written as events arrive, since viewers sort them by time.
 pub struct Perfetto<W> {
     out: W,
     tracks: FxHashMap<u64, Track>,
     stacks: FxHashMap<StackId, u64>,
-    /// By thread and category: the tracks of asynchronous marks, each with the end of its last.
+    /// The tracks for asynchronous marks, by thread and category. Each entry is the end time of the
+    /// track's last slice, and the track's UUID.
     lanes: FxHashMap<(u64, &'static str), BTreeSet<(Nanos, u64)>>,
     last_lane: u64,
     flows: u64,
@@ -61,7 +62,7 @@ impl<W: Write> Perfetto<W> {
         Ok(trace)
     }
 
-    /// A trace is a repeated field 1 and nothing else, so it can be written a packet at a time.
+    /// Writes one packet. A `Trace` message is only a repeated field 1, so it can be streamed.
     fn write(&mut self, mut packet: Packet) -> Result<()> {
         packet.sequence = 1;
         self.buffer.clear();
@@ -76,7 +77,7 @@ impl<W: Write> Perfetto<W> {
         })
     }
 
-    /// The task's track, which is described again whenever its name changes.
+    /// Returns the UUID of the task's track. Writes a descriptor if the task is new or was renamed.
     fn track(&mut self, task: &Task) -> Result<u64> {
         let (pid, tid, comm) = (task.pid.0, task.tid.0, task.comm);
         let uuid = THREAD | u64::from(pid) << 32 | u64::from(tid);
@@ -118,8 +119,9 @@ impl<W: Write> Perfetto<W> {
         Ok(uuid)
     }
 
-    /// Slices on one track must nest, so an asynchronous mark gets a track below its thread's that
-    /// is free for all of its time. Viewers show the tracks of one name as rows of one.
+    /// Picks a track for an asynchronous mark. Slices on one track must nest, so the mark gets a
+    /// child track of its thread that is free for its whole duration. Viewers merge tracks with the
+    /// same name into one track with several rows.
     fn lane(&mut self, thread: u64, mark: &Mark) -> Result<u64> {
         let lanes = self.lanes.entry((thread, mark.category)).or_default();
         let free = lanes.range(..(mark.began, 0)).next_back().copied();
@@ -139,7 +141,7 @@ impl<W: Write> Perfetto<W> {
         Ok(self.last_lane)
     }
 
-    /// The number of the stack's text.
+    /// Interns the stack's text, and returns its id.
     fn intern(&mut self, stack: &Stack) -> Result<u64> {
         if let Some(&known) = self.stacks.get(&stack.id()) {
             return Ok(known);
@@ -215,7 +217,7 @@ impl<W: Write> Perfetto<W> {
         Ok(())
     }
 
-    /// Starts an arrow on the waker's track.
+    /// Starts a flow arrow on the waker's track, and returns the flow's id.
     fn wake(&mut self, waker: &Task, time: Nanos) -> Result<u64> {
         self.flows += 1;
         let event = TrackEvent {
@@ -235,7 +237,8 @@ impl<W: Write> EventSink for Perfetto<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         for mut mark in marks(event) {
             let mut track = event.task.map_or(Ok(OWN_TRACK), |task| self.track(task))?;
-            // Slices must nest, but an exec by a second thread ends on a track where it did not begin.
+            // Slices must nest, but an execve by a non-leader thread ends on the leader's track,
+            // where it could overlap the leader's last syscall.
             if let (Kind::Syscall(_), Some(track)) = (event.kind, self.tracks.get_mut(&track)) {
                 mark.began = mark.began.max(track.last_call_ended).min(mark.ended);
                 track.last_call_ended = mark.ended;

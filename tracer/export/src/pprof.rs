@@ -13,11 +13,12 @@ use rtrace_analysis::profile::{Measure, Profile, ProfileEntry, Weight, function_
 use rtrace_format::amount::headline;
 use rtrace_model::{Frame, Module, NoticeBoard, failure::printable};
 
-/// Each sample has a count and a value, and the labels `comm`, `pid` and `tid` where known.
+/// Writes a profile. Each sample has a count, a value, and the labels `comm`, `pid` and `tid` where
+/// known.
 pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     let mut tables = PprofTables::default();
     tables.string("");
-    // pprof takes the first mapping for the program.
+    // pprof assumes that the first mapping is the main program.
     main_binary(profile)
         .into_iter()
         .for_each(|module| _ = tables.mapping(module));
@@ -34,7 +35,7 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     let mut sample_type = vec![count, value.clone()];
     let mut default_sample_type = 0;
     if let Some(other) = &profile.companion {
-        // As in Go's own profiles of the heap, so that pprof's flags find them.
+        // Use the sample types of Go's heap profiles, so that pprof's flags for them work.
         let is_held = *measure == Measure::Held;
         let kinds = [
             ("alloc_objects", "count"),
@@ -85,7 +86,7 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     gzip.finish()?.flush()
 }
 
-/// Of the files that are no library, the one with the most beneath it.
+/// Guesses the main program: the file, other than a shared library, whose stacks weigh the most.
 fn main_binary(profile: &Profile) -> Option<&Module> {
     let mut weights = FxHashMap::<&Module, u64>::default();
     for entry in profile.entries() {
@@ -116,7 +117,7 @@ struct PprofTables<'a> {
 }
 
 impl<'a> PprofTables<'a> {
-    /// pprof prints names as they are, so control characters are escaped here.
+    /// Interns a string. Control characters are escaped here, since pprof prints names unescaped.
     fn string(&mut self, text: &str) -> u64 {
         if let Some(&known) = self.strings.get(text) {
             return known;
@@ -128,7 +129,8 @@ impl<'a> PprofTables<'a> {
     }
 
     fn sample(&mut self, entry: &'a ProfileEntry, value: Vec<u64>) {
-        // A location is one address: the inlined frames there, and the one that holds them.
+        // A pprof location is one address: the frames inlined there, and the function containing
+        // them.
         let sites = entry.stack.frames().split_inclusive(|frame| !frame.inlined);
         let location_id = sites.map(|site| self.location(site)).collect();
         let mut label = vec![PprofLabel {
@@ -214,7 +216,8 @@ impl<'a> PprofTables<'a> {
     }
 }
 
-// The fields that we write. Signed ones are never negative here, and so encode as unsigned.
+// The fields of `profile.proto` that we write. Its signed fields are never negative here, so they
+// encode the same as unsigned ones.
 
 #[derive(Message)]
 struct PprofProfile {

@@ -1,26 +1,28 @@
-//! A command line, for people.
+//! Formats a command line for display, in full or shortened to a width.
 
 use super::value::escape;
 use rtrace_model::CommandLine;
 
 const GAP: &str = "…";
 
-/// All of it that was captured.
+/// The whole command line as captured, with an ellipsis if the capture was truncated.
 pub fn whole(command: &CommandLine) -> String {
     let words = Vec::from_iter(command.words().map(shown));
     words.join(" ") + if command.is_cut { GAP } else { "" }
 }
 
-/// At most `width` characters of it. Files say most, such as which one a compiler has. So first the
-/// program's folder goes, then options from the last one back, then the folders of files.
+/// The command line in at most `width` characters. File arguments are the most informative, such as
+/// a compiler's source file. So the program's folder is dropped first, then options starting from
+/// the last, then the folders of files.
 pub fn brief(command: &CommandLine, width: usize) -> String {
     let words = Vec::from_iter(command.words());
     let mut kept = Vec::from_iter(words.iter().map(|word| Some(shown(word))));
     kept[0] = Some(shown(file_name(words[0])));
     kept.extend(command.is_cut.then_some(None));
     let is_option = |index: usize| words[index].starts_with(b"-");
-    // The value of the very first may say what is run, as in `python -m pip`.
-    let is_value = |index: usize| index > 2 && is_option(index - 1) && !says_much(words[index]);
+    // Keep the value of the first option, which may say what is run, as in `python -m pip`.
+    let is_value =
+        |index: usize| index > 2 && is_option(index - 1) && !is_file_or_script(words[index]);
     let (options, operands): (Vec<_>, Vec<_>) = (1..words.len())
         .rev()
         .partition(|&it| is_option(it) || is_value(it));
@@ -44,8 +46,8 @@ pub fn brief(command: &CommandLine, width: usize) -> String {
     start.trim_end_matches(GAP).to_owned() + GAP
 }
 
-/// Whether it is a script, or looks like a file with an extension.
-fn says_much(word: &[u8]) -> bool {
+/// Whether a word looks like an inline script (it has a space) or a file with an extension.
+fn is_file_or_script(word: &[u8]) -> bool {
     let name = file_name(word);
     let dot = name
         .iter()
@@ -55,7 +57,7 @@ fn says_much(word: &[u8]) -> bool {
     word.contains(&b' ') || extension.is_some_and(u8::is_ascii_alphabetic)
 }
 
-/// One gap stands for a run of words that are left out.
+/// The words, with one ellipsis in place of each run of omitted words.
 fn with_gaps(words: &[Option<String>]) -> impl Iterator<Item = &str> {
     let runs = words.chunk_by(|one, next| one.is_none() && next.is_none());
     runs.map(|run| run[0].as_deref().unwrap_or(GAP))
@@ -66,14 +68,15 @@ fn length(words: &[Option<String>]) -> usize {
     lengths.sum::<usize>() - 1
 }
 
-/// The title that a server gives itself is one word with spaces, and no path.
+/// The last component of a path. A word with spaces is returned whole, since it may be a process
+/// title that a server set, and not a path.
 fn file_name(word: &[u8]) -> &[u8] {
     let name = word.rsplit(|byte| *byte == b'/').next();
     name.filter(|name| !name.is_empty() && !word.contains(&b' '))
         .unwrap_or(word)
 }
 
-/// In quotes, if its bounds would not show otherwise.
+/// Escapes a word, and quotes it if it is empty, contains a space, or needed escaping.
 fn shown(word: &[u8]) -> String {
     let mut text = Vec::new();
     escape::text(&mut text, word);

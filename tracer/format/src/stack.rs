@@ -7,14 +7,15 @@ use rustc_hash::FxHashMap;
 use super::value::{digits, escape};
 use rtrace_model::{CallSite, Frame, Stack, StackId, Truncation};
 
-/// In JSON a longer name is cut, so that one frame cannot take a whole line's room.
+/// The longest name in JSON, in bytes. Longer ones are truncated, so one frame cannot fill a line.
 const NAME_LIMIT: usize = 512;
-/// What a call's arguments must leave of a JSON line for its stack.
+/// The bytes of a JSON line that are reserved for the stack, and that a syscall's arguments cannot
+/// use.
 pub const LEAST_ROOM: usize = 6 << 10;
-/// It leaves a little for the members that follow.
+/// The limit on a JSON line up to the end of its stack: 16 KiB, less a margin for later members.
 const LINE_LIMIT: usize = (16 << 10) - 128;
 
-/// The text of the stacks that were shown lately, since most come again.
+/// A cache of recently rendered stacks, since most stacks repeat.
 #[derive(Default)]
 pub struct StackTexts {
     texts: FxHashMap<StackId, Vec<u8>>,
@@ -24,7 +25,7 @@ pub struct StackTexts {
 impl StackTexts {
     const ROOM: usize = 2 << 20;
 
-    /// Appends a line for each frame, and one that says why the stack was cut if it was.
+    /// Appends a line for each frame. If the stack is truncated, a last line says why.
     pub fn timeline(&mut self, out: &mut Vec<u8>, stack: &Stack) {
         if self.bytes > Self::ROOM {
             *self = Self::default();
@@ -78,8 +79,8 @@ fn source(out: &mut Vec<u8>, frame: &Frame) {
     }
 }
 
-/// Appends the lines of `strace -k`, which has none for inlined native functions. A frame of
-/// an interpreter or a virtual machine has its source line in place of a binary.
+/// Appends a stack in the format of `strace -k`, which omits inlined native functions. A frame of
+/// an interpreter or a virtual machine shows its source line in place of a binary.
 pub fn strace(out: &mut Vec<u8>, stack: &Stack) {
     for frame in stack.frames().iter().filter(|frame| !frame.is_folded()) {
         out.extend_from_slice(b" > ");
@@ -156,7 +157,7 @@ pub fn json(out: &mut Vec<u8>, stack: &Stack, line: usize, is_limited: bool) {
         out.extend([",\"stack_cut\":\"", cut, "\""].map(str::as_bytes).concat());
     }
     if cut.is_some() || shortened {
-        // A string cannot hold this, as its quotes would be escaped.
+        // This pattern cannot match inside a JSON string, where its quotes would be escaped.
         const TRUNCATED: &[u8] = b",\"truncated\":[";
         match memchr::memmem::rfind(&out[line..start], TRUNCATED) {
             Some(found) => {
@@ -168,7 +169,8 @@ pub fn json(out: &mut Vec<u8>, stack: &Stack, line: usize, is_limited: bool) {
     }
 }
 
-/// Sets `stack`, in about `room` bytes. If frames must go, the innermost do until the site's own is in.
+/// Sets `owner["stack"]` to the frames that fit in about `room` bytes. The call site's frame is
+/// always kept: outer frames are dropped first, then the innermost ones.
 pub fn set_json(owner: &mut serde_json::Value, site: &CallSite, room: usize) {
     let render = |frame: &Arc<Frame>| {
         let mut text = Vec::new();
@@ -197,7 +199,7 @@ pub fn set_json(owner: &mut serde_json::Value, site: &CallSite, room: usize) {
     }
 }
 
-/// Returns whether a name was cut.
+/// Appends one frame as a JSON object. Returns whether a name was truncated.
 fn json_frame(out: &mut Vec<u8>, frame: &Frame) -> bool {
     let mut shortened = false;
     let mut text = |out: &mut Vec<u8>, key: &[u8], value: Option<&str>| {

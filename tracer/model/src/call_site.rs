@@ -1,4 +1,4 @@
-//! The frame of a stack that the program's author would know.
+//! Picks the frame of a stack that is in the program's own code, and not in a library.
 
 use super::{Frame, Language, Stack};
 
@@ -11,7 +11,7 @@ const SYSTEM_MODULES: [&str; 7] = [
     "libgcc",
     "[vdso]",
 ];
-/// The standard libraries of C, C++, Rust and Go, where they are linked into the program.
+/// Symbol prefixes of the C, C++, Rust and Go standard libraries, which may be linked statically.
 const SYSTEM_SYMBOLS: [&str; 19] = [
     "__",
     "pthread_",
@@ -34,16 +34,19 @@ const SYSTEM_SYMBOLS: [&str; 19] = [
     "time.",
 ];
 
-/// Two are equal if they are at one line, whoever called it.
+/// One frame of a stack. Two call sites are equal if they are at the same line, whatever their
+/// callers.
 #[derive(Clone, Debug)]
 pub struct CallSite {
     pub stack: Stack,
-    /// Of its frame in the stack.
+    /// The index of the call site's frame in `stack`.
     pub index: usize,
 }
 
 impl CallSite {
-    /// The innermost frame that is not a library's, in the highest language that the stack has.
+    /// Picks the innermost frame that is not in a library, or failing that the innermost user
+    /// frame. If the stack has frames of an interpreter or a virtual machine, only those are
+    /// considered.
     pub fn of(stack: &Stack) -> Option<Self> {
         let first =
             |wanted: &dyn Fn(&Frame) -> bool| stack.frames().iter().position(|it| wanted(it));

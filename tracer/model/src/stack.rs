@@ -1,4 +1,4 @@
-//! Finished stacks: unwound and named, so that they mean the same without the binaries.
+//! Finished stacks: unwound and symbolized, so that they can be shown without the binaries.
 
 use std::{
     ffi::OsStr,
@@ -11,7 +11,7 @@ use std::{
 
 use rustc_hash::FxBuildHasher;
 
-/// A call stack. Cloning, comparing and hashing one do not look at its frames.
+/// A call stack. Cloning, comparing and hashing are cheap, since they do not visit the frames.
 #[derive(Clone, Debug)]
 pub struct Stack(Arc<StackContents>);
 
@@ -22,18 +22,18 @@ struct StackContents {
     cut: Option<Truncation>,
 }
 
-/// A digest of a stack, so that equal stacks have equal ids even if a bounded cache forgot the
-/// first. It is for one run of rtrace, and not to be stored.
+/// A hash of a stack's contents, so equal stacks have equal ids even after a cache evicts one. It
+/// is valid for one run of rtrace, and must not be stored.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct StackId(pub u64);
 
 impl Stack {
-    /// `frames` go from the innermost out.
+    /// Makes a stack from `frames`, innermost first.
     pub fn new(frames: impl IntoIterator<Item = Arc<Frame>>, cut: Option<Truncation>) -> Self {
         let frames: Box<[_]> = frames.into_iter().collect();
         let mut digest = DefaultHasher::new();
         cut.hash(&mut digest);
-        // The strong hash is slow, so it gets one word for each frame.
+        // `DefaultHasher` is strong but slow, so it is fed one fast hash per frame.
         frames
             .iter()
             .for_each(|frame| digest.write_u64(frame.digest()));
@@ -45,12 +45,12 @@ impl Stack {
         self.0.id
     }
 
-    /// Innermost first: the kernel's frames, if any, and then the program's.
+    /// The frames, innermost first: the kernel's, if any, and then the program's.
     pub fn frames(&self) -> &[Arc<Frame>] {
         &self.0.frames
     }
 
-    /// Why the stack stops short of the thread's first frame, if it does.
+    /// Why the stack does not reach the thread's outermost frame. `None` if it is complete.
     pub fn cut(&self) -> Option<Truncation> {
         self.0.cut
     }
@@ -73,13 +73,13 @@ impl Hash for Stack {
 /// Why a stack's outer frames are missing.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Truncation {
-    /// The stack goes on beyond the part that was copied.
+    /// The stack is deeper than the part that was copied.
     TooDeep,
-    /// The last frame has neither unwind tables nor a frame pointer that leads anywhere.
+    /// The last frame has neither unwind tables nor a usable frame pointer.
     NoUnwindInfo,
     /// The last frame's file is gone, or is no longer the one that was mapped.
     MissingFile,
-    /// There was no room for the copy of the stack.
+    /// The copy of the stack was lost, because a buffer was full.
     Lost,
 }
 
@@ -91,7 +91,7 @@ impl Truncation {
         Self::Lost,
     ];
 
-    /// The word for it in JSON and in files.
+    /// The name of this reason in JSON and in files.
     pub fn name(self) -> &'static str {
         match self {
             Self::TooDeep => "too_deep",
@@ -114,11 +114,11 @@ pub struct Frame {
     pub symbol: Option<Arc<str>>,
     /// `None` if nothing is known to be mapped at the address.
     pub module: Option<Arc<Module>>,
-    /// How far into the module's file `addr` lies. Where there is no file, as in the kernel or in
-    /// JIT code, it is `addr` itself.
+    /// The offset of `addr` in the module's file. Equal to `addr` where there is no file, as in the
+    /// kernel or in JIT code.
     pub offset: u64,
-    /// The machine code of the function that holds `addr`, counted as `offset` is. It is empty if
-    /// only the start is known.
+    /// The range of the function that contains `addr`, in the same terms as `offset`. Empty if only
+    /// the start is known.
     pub symbol_range: Option<Range<u64>>,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
@@ -127,9 +127,9 @@ pub struct Frame {
     /// The function was inlined into that of the next frame.
     pub inlined: bool,
     pub kernel: bool,
-    /// It is in a KVM guest.
+    /// The frame is in a KVM guest.
     pub guest: bool,
-    /// Set if an interpreter or a virtual machine ran the function, and told of its name and line.
+    /// Set if an interpreter or a virtual machine ran the function, and supplied its name and line.
     pub language: Option<Language>,
 }
 
@@ -208,7 +208,7 @@ impl Language {
     }
 }
 
-/// What sort of code a frame ran, which pictures tell apart by colour.
+/// The kind of code that a frame ran. Flame graphs and exports give each kind its own colour.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum CodeKind {
     Language(Language),
@@ -255,8 +255,8 @@ impl Frame {
         }
     }
 
-    /// Whether it counts as part of the next frame, where inlined functions are not asked for. A
-    /// virtual machine inlines a method only now and then, so its methods always count as their own.
+    /// Whether this frame is merged into the next one in views that hide inlined functions. A
+    /// virtual machine inlines a method only some of the time, so its methods are never merged.
     pub fn is_folded(&self) -> bool {
         self.inlined && self.language.is_none()
     }
@@ -277,7 +277,8 @@ impl Frame {
         FxBuildHasher.hash_one((code, &self.symbol, &self.file, self.line, module))
     }
 
-    /// The symbol; failing that `module+0xoffset`; failing that the address. Not escaped.
+    /// The frame's display name, unescaped: the symbol, or else `module+0xoffset`, or else the
+    /// address.
     pub fn label(&self) -> impl fmt::Display + '_ {
         fmt::from_fn(|formatter| match (&self.symbol, &self.module) {
             (Some(symbol), _) => formatter.write_str(symbol),
@@ -287,19 +288,20 @@ impl Frame {
     }
 }
 
-/// A binary, or something that holds code as one does.
+/// A binary, or another container of code such as the kernel or a JIT's memory.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Module {
-    /// `libc.so.6`; or in brackets `[kernel]`, `[vdso]`, `[jit]`, `[anon]` or a kernel module's name.
+    /// A file name such as `libc.so.6`, or a name in brackets: `[kernel]`, `[vdso]`, `[jit]`,
+    /// `[anon]` or a kernel module.
     pub name: String,
-    /// As the process saw it, which may be in another mount namespace. For what is no file, the name.
+    /// The path in the process's mount namespace. Equal to `name` if the module is not a file.
     pub path: PathBuf,
-    /// Empty if the file has none, or could not be read.
+    /// The GNU build id. Empty if the file has none, or could not be read.
     pub build_id: Vec<u8>,
 }
 
 impl Module {
-    /// Code made at run time, with and without a name.
+    /// The module of JIT code whose function is known. Unnamed JIT code is in [`Self::ANON`].
     pub const JIT: &str = "[jit]";
     pub const ANON: &str = "[anon]";
 

@@ -1,4 +1,4 @@
-//! Puts together the stacks that come as blocks, of which only those that changed are sent.
+//! Reassembles stacks from blocks. The eBPF program sends only the blocks that have changed.
 
 use rtrace_ebpf::{
     record::Header,
@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use rtrace_model::Tid;
 
-/// A copy is kept this long after its last use: well beyond the time that the kernel counts on it.
+/// How long a thread's copy is kept after its last use. This is well beyond `KEPT_FOR`, the time
+/// for which the eBPF program assumes that the copy exists.
 const IDLE: u64 = 4 * KEPT_FOR;
 const SIZE: usize = BLOCK as usize;
 
@@ -20,15 +21,15 @@ pub struct StackCopies {
 
 #[derive(Default)]
 struct StackCopy {
-    /// In the order of memory, so the outermost is last.
+    /// The stack's blocks in address order, so the outermost is last.
     blocks: Vec<[u8; SIZE]>,
-    /// By place from the outermost.
-    has_come: Vec<bool>,
+    /// Whether each block has been received, indexed from the outermost.
+    is_received: Vec<bool>,
     used: u64,
 }
 
 impl StackCopies {
-    /// Takes a `STACK_BLOCK` record.
+    /// Stores the block from a `STACK_BLOCK` record in its thread's copy.
     pub fn patch(&mut self, header: &Header, body: &[u8]) {
         let (place @ ..BLOCKS, Ok(block)) = (header.code as usize, body.try_into()) else {
             return;
@@ -42,17 +43,17 @@ impl StackCopies {
         if let Some(missing) = place.checked_sub(copy.blocks.len()) {
             copy.blocks
                 .splice(..0, std::iter::repeat_n([0; SIZE], missing + 1));
-            copy.has_come.resize(place + 1, false);
+            copy.is_received.resize(place + 1, false);
         }
         let index = copy.blocks.len() - 1 - place;
-        (copy.blocks[index], copy.has_come[place], copy.used) = (block, true, header.time);
+        (copy.blocks[index], copy.is_received[place], copy.used) = (block, true, header.time);
     }
 
-    /// The outermost `count` blocks of the thread's stack, if all of them have come.
+    /// The outermost `count` blocks of the thread's stack, if all of them have been received.
     pub fn outermost(&mut self, header: &Header, count: usize) -> Option<&[u8]> {
         let copy = self.threads.get_mut(&Tid(header.task.tid))?;
         copy.used = header.time;
-        let is_whole = !copy.has_come.get(..count)?.contains(&false);
+        let is_whole = !copy.is_received.get(..count)?.contains(&false);
         is_whole.then(|| copy.blocks[copy.blocks.len() - count..].as_flattened())
     }
 

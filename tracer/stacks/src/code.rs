@@ -25,12 +25,12 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Module, Pid, Stack};
 
-/// No real function is longer.
+/// A limit on a function's length, in bytes, which no real function reaches.
 const LONGEST: u64 = 4 << 20;
 const LARGEST_SOURCE: u64 = 32 << 20;
-/// No process has this id, so no file is looked for under another root.
-const NOBODY: Pid = Pid(0);
-/// Where the file is taken to be mapped.
+/// A pid that no process has, so that files are not looked up under another process's root.
+const NO_PROCESS: Pid = Pid(0);
+/// The address at which the symbolizer is told that the file is mapped.
 const BASE: u64 = 1 << 40;
 
 #[derive(Clone, Copy, Debug)]
@@ -43,17 +43,17 @@ pub enum InstructionSet {
 pub struct Code {
     pub machine: InstructionSet,
     pub bytes: Vec<u8>,
-    /// The address that the first byte was linked at.
+    /// The link-time address of the first byte.
     pub address: u64,
-    /// Nothing shows that the file is the one that was recorded.
+    /// The recording has no build id, so the file may differ from the one that was recorded.
     pub unverified: bool,
-    /// Where the first byte lies in its file.
+    /// The file offset of the first byte.
     offset: u64,
     names: Option<Symbolizer>,
 }
 
 impl Code {
-    /// `range` counts from the start of the file, which is at `path` now.
+    /// Reads the code at the file offsets `range` of `module`, whose file is currently at `path`.
     pub fn of_file(module: &Module, path: &Path, range: &Range<u64>) -> Result<Self> {
         let mut mapped = MappedCode {
             range: BASE..2 * BASE,
@@ -65,7 +65,8 @@ impl Code {
         };
         let elf = if path == Path::new(VDSO) {
             mapped.identity.build_id.clone_from(&module.build_id);
-            super::elf::find::open_elf(&mapped, &[]).context("this kernel has another vDSO")?
+            super::elf::find::open_elf(&mapped, &[])
+                .context("this kernel's vDSO is not the one that was recorded")?
         } else {
             mapped.path = fs::canonicalize(path).with_context(|| format!("{}", path.display()))?;
             let file =
@@ -79,7 +80,7 @@ impl Code {
             path.display()
         );
         let mut names = Symbolizer::default();
-        names.map(NOBODY, mapped);
+        names.map(NO_PROCESS, mapped);
         let address = elf.segments.address(range.start);
         Ok(Self {
             machine: machine(&elf)?,
@@ -91,7 +92,8 @@ impl Code {
         })
     }
 
-    /// From the running kernel, if it has `name` at this very address: each boot moves it.
+    /// Reads a function from the running kernel. `name` must be at exactly the recorded address,
+    /// which KASLR changes on each boot.
     pub fn of_kernel(name: &str, range: &Range<u64>) -> Result<Self> {
         let start = format!("{:016x} ", range.start);
         let lines = symbols::kallsyms()?.lines();
@@ -100,7 +102,7 @@ impl Code {
             .filter(|line| line.starts_with(&start));
         ensure!(
             here.any(|line| line.split_ascii_whitespace().nth(2) == Some(name)),
-            "the kernel's code can be read only by root, in the boot that was recorded"
+            "reading the kernel's code needs root, and no reboot since the recording"
         );
         let core = symbols::core().context("cannot read /proc/kcore")?;
         let elf = Elf::parse(Arc::new(core)).context("/proc/kcore is not ELF")?;
@@ -118,11 +120,11 @@ impl Code {
         })
     }
 
-    /// The function at an address, after any that are inlined there.
+    /// The frames at a link-time address: any inlined functions, then the function containing them.
     pub fn frames_at(&mut self, address: u64) -> Option<Stack> {
         let offset = self.offset.wrapping_add(address.wrapping_sub(self.address));
         let thread = ThreadSnapshot {
-            pid: NOBODY,
+            pid: NO_PROCESS,
             live: None,
             kernel_frames: &[],
             from_program: false,
@@ -135,10 +137,11 @@ impl Code {
     }
 }
 
-/// A source file's lines; none if it is not here.
+/// The lines of a source file. Empty if the file cannot be read on this machine.
 pub fn source_lines(path: &str) -> Vec<String> {
     let mut bytes = Vec::new();
-    // Files in /proc claim to be empty, and reading some of them blocks or takes their contents.
+    // Read no more than the stated size. Files in /proc report a size of 0, and reading some of
+    // them blocks or consumes their contents.
     if let Some(file) = open_regular(path.as_ref())
         && let Ok(size) = file.metadata().map(|metadata| metadata.len())
         && file

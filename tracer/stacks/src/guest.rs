@@ -1,4 +1,5 @@
-//! Samples that fall in a KVM guest. Its stack is out of reach, so each has one frame.
+//! Samples taken while a KVM guest was running. The guest's stack cannot be read, so each sample
+//! has one frame.
 
 use std::{fs, mem, path::Path, sync::Arc};
 
@@ -12,12 +13,12 @@ const KERNEL: &str = "[guest.kernel]";
 const USER: &str = "[guest.user]";
 const EITHER: &str = "[guest]";
 
-/// What the user wants told of a guest's time.
+/// How much detail the user wants about time spent in a guest.
 #[derive(Clone, Debug, Default)]
 pub struct GuestDetail {
-    /// Its kernel apart from its programs. Otherwise it is one row.
+    /// Whether to separate the guest's kernel from its user code. If not, both count as `[guest]`.
     pub is_apart: bool,
-    /// The text of its kallsyms.
+    /// The contents of the guest's `/proc/kallsyms`.
     pub symbols: Option<Arc<[u8]>>,
 }
 
@@ -27,7 +28,7 @@ impl GuestDetail {
             let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             ensure!(
                 !KernelSymbols::parse(&text[..])?.is_empty(),
-                "{} names no function; try: the guest's /proc/kallsyms, read there as root",
+                "{} has no function addresses; try: a copy of /proc/kallsyms made as root in the guest",
                 path.display()
             );
             Ok(text.into())
@@ -39,13 +40,16 @@ impl GuestDetail {
     }
 }
 
-/// Older x86 hosts give the mode that a guest had when it was last preempted. A 64-bit guest's kernel
-/// is in the upper half of its addresses, which tells better. Below 4 GiB the guest may be of any kind.
+/// Whether a guest address is a kernel one, judging by its top bit. `None` below 4 GiB, where the
+/// guest may not be 64-bit.
+///
+/// This is more reliable than the sample's mode: older x86 hosts report the mode that the guest was
+/// in when it was last preempted.
 fn is_in_upper_half(ip: u64) -> Option<bool> {
     (ip >> 32 != 0).then_some(ip >> 63 == 1)
 }
 
-/// The stage that gives those samples their stacks.
+/// The pipeline stage that gives each guest sample its one-frame stack.
 pub struct GuestFrames<'a, S> {
     is_apart: bool,
     symbols: Option<KernelSymbols>,
@@ -82,7 +86,7 @@ impl<'a, S> GuestFrames<'a, S> {
             if self.is_apart && !mem::replace(&mut self.has_warned, true) {
                 Notice::new(
                     "guest_mode_unknown",
-                    "these samples do not tell a guest's kernel from its programs",
+                    "these samples do not record whether the guest ran kernel or user code",
                 )
                 .remedy("rtrace record --guest")
                 .raise();
@@ -92,7 +96,7 @@ impl<'a, S> GuestFrames<'a, S> {
         let named = match (&mut self.symbols, record.stack) {
             _ if !kernel => None,
             (Some(symbols), _) => symbols.site(ip, false).frames[0].symbol.clone(),
-            // A recording has the names that were given when it was made.
+            // When replaying, keep the name that was stored in the recording.
             (None, stack) => {
                 stack.and_then(|it| it.frames().first().filter(|it| it.kernel)?.symbol.clone())
             }

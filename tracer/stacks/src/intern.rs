@@ -7,26 +7,26 @@ use rustc_hash::FxHashMap;
 use super::{elf::rule::UnwindRule, site::Site};
 use rtrace_model::{Frame, Stack, Truncation};
 
-/// About the most bytes held. Past it all is forgotten, which costs only time.
+/// The approximate memory limit, in bytes. Above it the caches are cleared, which costs only time.
 const WEIGHT_LIMIT: usize = 24 << 20;
 
 #[derive(Default)]
 pub struct Interner {
-    /// The stack at hand, innermost first: each address, and its frames. Until it is finished, a
-    /// runtime may put steps of its own among them.
+    /// The stack being built, innermost first: each address and its frames. A language runtime may
+    /// insert its own steps until [`Self::finish`] is called.
     pub steps: Vec<(u64, Rc<Site>)>,
-    /// For the steps that were unwound: the index of each, and its stack pointer.
+    /// The index in `steps` and the stack pointer of each step that was unwound.
     pub stack_pointers: Vec<(usize, u64)>,
     key: Vec<u64>,
     stacks: FxHashMap<Box<[u64]>, Stack>,
     frames: FxHashMap<(u64, u64), Box<[Arc<Frame>]>>,
-    /// Sites outside any binary.
+    /// The sites of frames that are not in any readable binary.
     loose: FxHashMap<Frame, Rc<Site>>,
     weight: usize,
 }
 
 impl Interner {
-    /// It is that of the next step.
+    /// Records the stack pointer of the step that will be pushed next.
     pub fn note_stack_pointer(&mut self, sp: u64) {
         self.stack_pointers.push((self.steps.len(), sp));
     }
@@ -40,7 +40,7 @@ impl Interner {
         self.steps.push((address, site));
     }
 
-    /// Equal frames get the same site, and so equal stacks are found again.
+    /// Interns a frame as a site. Equal frames share a site, so that equal stacks hit the cache.
     pub fn site_of(&mut self, frame: Frame) -> Rc<Site> {
         let site = self.loose.entry(frame).or_insert_with_key(|frame| {
             let site = Site::new(vec![frame.clone()], UnwindRule::FramePointer);
@@ -50,7 +50,7 @@ impl Interner {
         site.clone()
     }
 
-    /// The stack of all that was pushed since the last one.
+    /// Returns the stack made of the steps pushed since the last call, and starts a new one.
     pub fn finish(&mut self, cut: Option<Truncation>) -> Stack {
         self.key.clear();
         self.key.push(cut.map_or(0, |cut| cut as u64 + 1));

@@ -16,9 +16,11 @@ use super::{
 };
 use rtrace_model::{Frame, Module, Notice};
 
-/// kallsyms has no sizes: a function ends at the next symbol, but no real one is longer than this.
+/// kallsyms has no sizes, so a function is assumed to end at the next symbol, if that is within
+/// this many bytes.
 const LONGEST_FUNCTION: u64 = 128 << 10;
-/// Code that the kernel makes at run time lies scattered, and is short.
+/// The assumed maximum length of code that the kernel generates at run time, such as BPF programs.
+/// That code is short, with gaps between functions.
 const LONGEST_GENERATED: u64 = 4 << 10;
 const SITES_LIMIT: usize = 1 << 15;
 
@@ -108,7 +110,8 @@ impl KernelSymbols {
         self.symbols.weight() == 0
     }
 
-    /// For a module whose symbols may not be known.
+    /// Records a kernel module's address range, so that its frames have a module even without
+    /// symbols.
     pub fn add_module(&mut self, code: Range<u64>, name: &str) {
         self.modules.insert(code, module(name));
     }

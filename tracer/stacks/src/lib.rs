@@ -1,8 +1,8 @@
 //! Unwinding and symbols: from a thread's registers and stack bytes to a finished [`Stack`].
 //!
-//! Every file here belongs to the traced program, which may replace, truncate or forge it at any
-//! moment. So a file is used only once it is shown to be the one that was mapped, it is read and
-//! never mapped into memory, and all that is kept of it counts against a budget.
+//! The traced program may replace, truncate or forge any file that this crate reads, at any moment.
+//! So a file is used only after it is verified to be the one that was mapped, it is read and never
+//! memory-mapped, and everything cached from it counts against a memory budget.
 //!
 //! [`Stack`]: rtrace_model::Stack
 

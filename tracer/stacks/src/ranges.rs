@@ -1,4 +1,4 @@
-//! Values by address range, where a new range covers the old ones as `mmap` does.
+//! A map from address ranges to values. A new range replaces any that it overlaps, as `mmap` does.
 
 use std::{collections::BTreeMap, ops::Range};
 

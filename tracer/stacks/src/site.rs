@@ -1,4 +1,4 @@
-//! What is known of one instruction, whichever process runs it and wherever that has it mapped.
+//! The frames and unwind rule of one instruction, independent of process and load address.
 
 use std::{
     rc::Rc,
@@ -9,9 +9,9 @@ use super::elf::rule::UnwindRule;
 use rtrace_model::Frame;
 
 pub struct Site {
-    /// No other site has it, so it can stand for the frames in a cache's key.
+    /// A unique id, which stands for the site's frames in cache keys.
     pub serial: u64,
-    /// Innermost first, with no `addr`. There is at least one.
+    /// The functions at the instruction, innermost first, with `addr` unset. Never empty.
     pub frames: Vec<Frame>,
     pub rule: UnwindRule,
 }
@@ -26,7 +26,7 @@ impl Site {
         })
     }
 
-    /// About how many bytes it holds.
+    /// The approximate memory use, in bytes.
     pub fn weight(&self) -> usize {
         let text = |frame: &Frame| -> usize {
             [&frame.symbol, &frame.file]

@@ -1,4 +1,4 @@
-//! Follows the address spaces of processes, and makes stacks in them.
+//! Tracks the address spaces of processes, and unwinds and names their stacks.
 
 use std::{io::BufRead, time::SystemTime};
 
@@ -17,7 +17,8 @@ use super::{
 use rtrace_kernel::mappings::MappedCode;
 use rtrace_model::{Frame, Pid, Stack};
 
-/// The kernel's functions between a tracepoint and the program on it.
+/// Name prefixes of the kernel frames that tracing itself adds above a tracepoint, which are
+/// hidden.
 const TRACING: [&str; 5] = [
     "bpf_prog_",
     "bpf_get_",
@@ -26,7 +27,8 @@ const TRACING: [&str; 5] = [
     "__traceiter_",
 ];
 
-/// Nothing is opened or read until it is told of a mapping or asked for a stack.
+/// Turns thread snapshots into named stacks. It opens no file until it is given a mapping or asked
+/// for a stack.
 #[derive(Default)]
 pub struct Symbolizer {
     spaces: FxHashMap<Pid, AddressSpace>,
@@ -37,31 +39,33 @@ pub struct Symbolizer {
     pub(crate) interpreters: Vec<Box<dyn InterpreterFrames>>,
 }
 
-/// A thread at one moment.
+/// A thread's registers and stack at one instant.
 pub struct ThreadSnapshot<'a> {
     pub pid: Pid,
-    /// `None` if it is from a file, so that its ids mean nothing now.
+    /// The thread in a live run. `None` for a snapshot from a file, whose pid and tid are stale.
     pub live: Option<LiveThread>,
-    /// Addresses, innermost first.
+    /// The addresses of the kernel's frames, innermost first.
     pub kernel_frames: &'a [u64],
     /// The kernel's frames start inside an eBPF program.
     pub from_program: bool,
-    /// Where frame pointers lead. It is the whole stack if there are no registers.
+    /// The user addresses found by following frame pointers. Used as the whole user stack if
+    /// `registers` is `None`.
     pub user_frames: &'a [u64],
     pub registers: Option<Registers>,
-    /// Its stack, from the stack pointer up.
+    /// A copy of the thread's stack, from the stack pointer up.
     pub bytes: &'a [u8],
     pub compat: bool,
 }
 
 impl Symbolizer {
-    /// Names kernel frames from this text and not from the running kernel, for another boot's data.
+    /// Names kernel frames from this kallsyms text and not the running kernel's, for data from
+    /// another boot.
     pub fn use_kallsyms(&mut self, kallsyms: impl BufRead) -> std::io::Result<()> {
         self.kernel = Some(KernelSymbols::parse(kallsyms)?);
         Ok(())
     }
 
-    /// After [`Self::use_kallsyms`].
+    /// Records a kernel module's address range. Call it after [`Self::use_kallsyms`].
     pub fn add_kernel_module(&mut self, code: std::ops::Range<u64>, name: &str) {
         self.kernel
             .iter_mut()
@@ -96,7 +100,7 @@ impl Symbolizer {
             .is_some_and(|space| space.is_code(address))
     }
 
-    /// `when` is the time of day, if that is known.
+    /// Gives `child` a copy of its parent's address space. `when` is the wall-clock time, if known.
     pub fn fork(&mut self, parent: Pid, child: Pid, when: Option<SystemTime>) {
         let space = self
             .spaces
@@ -120,7 +124,8 @@ impl Symbolizer {
         self.binaries.close_unmapped();
     }
 
-    /// No more stacks will come. Returns the frames that were named after their stacks were made.
+    /// Call this after the last stack. Returns the frames that were named after their stacks were
+    /// made.
     pub fn finish(&mut self) -> Vec<(Pid, Frame)> {
         for (_, space) in self.spaces.drain() {
             space.close(&mut self.notes);
@@ -140,15 +145,15 @@ impl Symbolizer {
         let (binaries, frames) = (&mut self.binaries, &mut self.interner);
         let in_kernel = !thread.kernel_frames.is_empty();
         let mut cut = match thread.registers {
-            // In the middle of an exec, the registers are still those of the program that is gone.
+            // During an exec, the registers still belong to the old program, which is unmapped.
             Some(at) if in_kernel && thread.bytes.is_empty() && !space.is_code(at.ip) => None,
             Some(at) => StackWalk::new(at, thread.bytes, thread.user_frames, thread.compat)
                 .run(space, binaries, frames),
-            // One address alone was not meant as a stack.
+            // A single address is a sample taken without a stack, so it is not marked as truncated.
             None => push_chain(thread.user_frames, false, space, binaries, frames)
                 .filter(|_| thread.user_frames.len() > 1),
         };
-        space.explain(&mut self.notes);
+        space.report_machine_problems(&mut self.notes);
         self.binaries.tick();
         for interpreter in &mut self.interpreters {
             cut = interpreter.add_to(&mut self.interner, cut);
@@ -164,7 +169,7 @@ impl Symbolizer {
             let frame = &site.frames[0];
             in_tracer &= match &frame.symbol {
                 Some(name) => TRACING.iter().any(|prefix| name.starts_with(prefix)),
-                // A program has no name unless `bpf_jit_kallsyms` is on.
+                // An eBPF program has no symbol unless `bpf_jit_kallsyms` is on.
                 None => index < 2,
             };
             if !in_tracer {

@@ -1,4 +1,5 @@
-//! Follows address spaces, unwinds each snapshot as it comes, and keeps the stack for its event.
+//! Tracks address spaces, unwinds each snapshot as it arrives, and keeps the stack until its event
+//! does.
 
 use std::time::{Duration, SystemTime};
 
@@ -20,25 +21,27 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Nanos, Pid, Stack, Tid, Truncation};
 
-/// How long a process's `/proc` maps are not read again, in nanoseconds.
-const RESURVEY: u64 = 250_000_000;
-/// Stacks whose event was lost wait until their thread's next. Past this many, the old ones go.
+/// The minimum time between reads of one process's `/proc/PID/maps`, in nanoseconds.
+const PROC_MAPS_INTERVAL: u64 = 250_000_000;
+/// The most stacks that wait for their events. A stack whose event was lost stays until its
+/// thread's next one, so at this limit all are dropped.
 const WAITING_LIMIT: usize = 1 << 17;
 
 pub struct StackTracker {
     symbolizer: Symbolizer,
-    /// Only a live run has these. Its records are from this machine, now, so `/proc` and the
-    /// clocks can be believed.
+    /// The mapped files that were opened early. `Some` only in a live run, where `/proc` and the
+    /// clocks describe the same machine and time as the records.
     pins: Option<Pins>,
-    /// By thread and kind of event, with the time of the snapshot.
+    /// Stacks that wait for their events, by thread and kind of event, with the snapshot's time.
     waiting: FxHashMap<(Tid, u16), (u64, Stack)>,
-    /// The stacks that submitted io_uring operations, by thread and time. A thread may have many in
-    /// flight, and they may outlive it.
+    /// The stacks that submitted io_uring operations, by thread and time. A thread may have many
+    /// operations in flight, and they may outlive it.
     submitted: FxHashMap<(Tid, u64), Stack>,
-    /// When the mappings of a process were last taken from `/proc`, for want of records.
-    surveyed: FxHashMap<Pid, u64>,
-    /// Processes of which no record tells the mappings: perf events do not follow a process through
-    /// the exec of a set-user-ID program.
+    /// When each process's mappings were last read from `/proc`, because mapping records were
+    /// missing.
+    proc_maps_read_at: FxHashMap<Pid, u64>,
+    /// Processes that get no mapping records: perf events stop following a process when it execs a
+    /// set-user-ID program.
     unfollowed: FxHashSet<Pid>,
     copies: StackCopies,
     addresses: Vec<u64>,
@@ -52,7 +55,7 @@ impl StackTracker {
             pins,
             waiting: FxHashMap::default(),
             submitted: FxHashMap::default(),
-            surveyed: FxHashMap::default(),
+            proc_maps_read_at: FxHashMap::default(),
             unfollowed: FxHashSet::default(),
             copies: StackCopies::default(),
             addresses: Vec::new(),
@@ -64,7 +67,7 @@ impl StackTracker {
         &mut self.symbolizer
     }
 
-    /// To be shown every record, in order.
+    /// Updates the tracker from a record. Call it for every record, in order.
     pub fn observe(&mut self, header: &Header, body: &[u8]) {
         let pid = Pid(header.task.pid);
         match header.kind {
@@ -91,7 +94,7 @@ impl StackTracker {
                     .fork(Pid(header.code), pid, self.time_of_day(header))
             }
             kind::SPACE_CLEARED => {
-                self.surveyed.remove(&pid);
+                self.proc_maps_read_at.remove(&pid);
                 self.unfollowed.remove(&pid);
                 self.symbolizer.exec(pid, self.time_of_day(header));
             }
@@ -100,7 +103,7 @@ impl StackTracker {
                 if self.unfollowed.contains(&pid) {
                     self.end(pid);
                 }
-                // The thread has taken over its leader's id.
+                // A non-leader thread that execs takes over its leader's tid.
                 if let Some(call) = self.waiting.remove(&(Tid(header.code), record::kind::CALL)) {
                     self.waiting
                         .insert((Tid(header.task.tid), record::kind::CALL), call);
@@ -119,17 +122,17 @@ impl StackTracker {
         }
     }
 
-    /// The stack of the event in this record, which began at `began`. If its snapshot never came,
-    /// the stack is empty and says that it was lost.
+    /// Takes the stack of the event in this record, which began at `began`. If the snapshot never
+    /// arrived, returns an empty stack marked as lost.
     pub fn take(&mut self, header: &Header, began: u64) -> Stack {
         self.take_if_any(header, began)
             .unwrap_or_else(|| self.lost.clone())
     }
 
-    /// For an event that need not have had a snapshot.
+    /// Like [`Self::take`], but returns `None` if the event has no snapshot.
     pub fn take_if_any(&mut self, header: &Header, began: u64) -> Option<Stack> {
         let (time, stack) = self.waiting.remove(&(Tid(header.task.tid), header.kind))?;
-        // A snapshot may be dated a nanosecond early, to put it first.
+        // A snapshot may be timestamped a nanosecond early, so that it sorts before its event.
         (time.saturating_add(1) >= began).then_some(stack)
     }
 
@@ -152,7 +155,7 @@ impl StackTracker {
             if self.submitted.len() >= WAITING_LIMIT {
                 self.submitted.clear();
             }
-            // A snapshot is dated a nanosecond before its event, to put it first.
+            // A snapshot is timestamped a nanosecond early, so that it sorts before its event.
             self.submitted
                 .insert((Tid(header.task.tid), header.time.wrapping_add(1)), stack);
             return;
@@ -167,7 +170,7 @@ impl StackTracker {
     }
 
     fn end(&mut self, pid: Pid) {
-        self.surveyed.remove(&pid);
+        self.proc_maps_read_at.remove(&pid);
         self.unfollowed.remove(&pid);
         self.symbolizer.exit(pid);
     }
@@ -187,19 +190,20 @@ impl StackTracker {
             .frames()
             .last()
             .is_some_and(|frame| frame.module.is_none());
-        if ends_nowhere && self.pins.is_some() && self.survey(header) {
+        if ends_nowhere && self.pins.is_some() && self.read_proc_maps(header) {
             return self.unwind_once(header, body);
         }
         Some(stack)
     }
 
-    /// Takes a process's mappings from `/proc`, if it still runs the program that it ran then.
-    fn survey(&mut self, header: &Header) -> bool {
+    /// Adds a process's mappings from `/proc`, if its `comm` shows that it has not called exec
+    /// since the snapshot. Returns whether they were read.
+    fn read_proc_maps(&mut self, header: &Header) -> bool {
         let (pid, tid) = (Pid(header.task.pid), Tid(header.task.tid));
         if self
-            .surveyed
+            .proc_maps_read_at
             .get(&pid)
-            .is_some_and(|&last| header.time < last.saturating_add(RESURVEY))
+            .is_some_and(|&last| header.time < last.saturating_add(PROC_MAPS_INTERVAL))
         {
             return false;
         }
@@ -207,14 +211,14 @@ impl StackTracker {
         let Some(name) = rtrace_kernel::status::name_of(pid, tid) else {
             return false;
         };
-        self.surveyed.insert(pid, header.time);
+        self.proc_maps_read_at.insert(pid, header.time);
         if Some(&name[..]) != header.task.comm.split(|&byte| byte == 0).next() {
             return false;
         }
         if !self.symbolizer.knows(pid) {
             self.unfollowed.insert(pid);
         }
-        // What the records said is nearer to the time of the snapshot, and stays.
+        // Keep the mappings known from records, which are closer in time to the snapshot.
         mappings.retain(|mapped| !self.symbolizer.is_mapped(pid, mapped.range.start));
         for mapped in mappings {
             self.symbolizer.map(pid, mapped);

@@ -1,5 +1,6 @@
-//! The stage that turns snapshots and mappings into a finished stack on each event's record. It is
-//! the only one that reads binaries: a recording is made after it.
+//! The pipeline stage that turns snapshots and mappings into a finished stack on each event's
+//! record. Only this stage reads binaries. Recordings are written after it, so they hold finished
+//! stacks.
 
 use anyhow::Result;
 use rtrace_ebpf::{
@@ -15,11 +16,12 @@ use rtrace_model::{LateNames, Nanos, Pid, Record, RecordSink, Stack, Truncation}
 
 pub struct Unwinder<'a, C> {
     stacks: StackTracker,
-    /// The command, while it is still a copy of rtrace, whose frames nobody wants.
+    /// The launched command's pid, until its exec. Its user frames are rtrace's until then, and are
+    /// dropped.
     launching: Option<Pid>,
-    /// Calls that a scan found blocked have been seen to have snapshots.
+    /// Whether a snapshot has arrived for a syscall that a task scan found blocked.
     has_blocked: bool,
-    /// So have other events than those and samples.
+    /// Whether a snapshot has arrived for any event other than a sample or a blocked syscall.
     has_others: bool,
     next: &'a mut C,
 }
@@ -112,7 +114,7 @@ fn stack_of(stacks: &mut StackTracker, record: &Record<'_>) -> Option<Stack> {
     let header = &record.header;
     // When the event began, and whether it must have had a snapshot.
     let (began, is_due) = match header.kind {
-        // A scan takes its snapshot a moment before it dates its record.
+        // A task scan takes its snapshot just before it timestamps its record.
         kind::CALL | kind::BLOCKED => {
             let began = record.split::<Call>()?.0.entered;
             let is_instant =

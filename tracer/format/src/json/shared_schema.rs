@@ -1,4 +1,4 @@
-//! The members that several types of line have.
+//! Schemas of the JSON members that several types of line share.
 
 use std::sync::LazyLock;
 
@@ -13,33 +13,33 @@ use super::member_schema::{
 pub fn stack() -> Vec<Member> {
     static LANGUAGE: LazyLock<String> = LazyLock::new(|| {
         let names = Vec::from_iter(Language::ALL.iter().map(|it| it.name()));
-        names.join(" or ") + ", if an interpreter or a virtual machine ran it"
+        format!("The function's language ({}), if an interpreter or a virtual machine ran it", names.join(" or "))
     });
     let frame = vec![
-        always("addr", Address, "In the process, or the kernel"),
-        always("symbol", Word, "The function").or_null(),
-        always("module", Word, "The name of the mapped file").or_null(),
-        maybe("offset", Address, "In that file"),
-        maybe("file", Word, "The source file"),
-        maybe("line", Integer, "The line in it"),
-        maybe("inlined", Boolean, "It was inlined into the next frame"),
-        maybe("kernel", Boolean, "It is in the kernel"),
-        maybe("guest", Boolean, "It is in a KVM guest"),
+        always("addr", Address, "The instruction's virtual address, in the process or the kernel. In a calling frame, this is the return address"),
+        always("symbol", Word, "The function's demangled name, or null if unknown").or_null(),
+        always("module", Word, "The name of the mapped file that holds the code, or a name in brackets such as [kernel] or [jit]").or_null(),
+        maybe("offset", Address, "The instruction's offset in the module's file, if that differs from addr"),
+        maybe("file", Word, "The path of the frame's source file"),
+        maybe("line", Integer, "The line number in the source file"),
+        maybe("inlined", Boolean, "The function was inlined into the next frame's function"),
+        maybe("kernel", Boolean, "The frame is in the kernel"),
+        maybe("guest", Boolean, "The frame is in a KVM guest"),
         maybe("language", Word, &LANGUAGE),
     ];
     vec![
-        maybe("stack", objects(frame), "Frames, innermost first; never on a fork, exec or exit"),
-        maybe("stack_cut", Word, "Why outer frames are missing"),
+        maybe("stack", objects(frame), "The call stack's frames, innermost first. Fork, exec and exit events have no stack"),
+        maybe("stack_cut", Word, "Why frames are missing from the stack: too_deep, no_unwind_info, missing_file, lost or line_limit"),
     ]
 }
 
-/// What a thread mostly did for some time.
+/// The members that describe what a thread spent most of an interval doing.
 #[rustfmt::skip]
 pub fn meanwhile() -> Vec<Member> {
     vec![
-        maybe("kind", Word, "As in a cause; user stands for any running"),
-        maybe("call", Word, "The syscall"),
-        maybe("object", Word, "As in a cause"),
+        maybe("kind", Word, "What the thread spent most of this time on, with the same values as a cause's kind, except that user covers all time on a CPU"),
+        maybe("call", Word, "The syscall in which the thread spent most of this time"),
+        maybe("object", Word, "The file, socket, lock or child that the thread mostly waited for"),
         exact("object"),
     ]
 }
@@ -47,33 +47,33 @@ pub fn meanwhile() -> Vec<Member> {
 #[rustfmt::skip]
 pub fn causes() -> JsonType {
     let waker = vec![
-        always("kind", Word, "task, interrupt or softirq"),
-        always("ns", Integer, "The waits that it ended"),
-        maybe("tid", Integer, "The thread").or_null(),
-        maybe("comm", Word, "Its name"),
+        always("kind", Word, "What woke the thread: task, interrupt or softirq"),
+        always("ns", Integer, "The total length of the waits that this waker ended, in nanoseconds"),
+        maybe("tid", Integer, "The id of the waking thread").or_null(),
+        maybe("comm", Word, "The name of the waking thread"),
         exact("comm"),
     ];
     let link = vec![
-        always("relation", Word, "What it is to the one before: holder, owner, peer or child"),
-        always("pid", Integer, "The process"),
-        always("tid", Integer, "The thread").or_null(),
-        always("comm", Word, "Its name"),
+        always("relation", Word, "How this task relates to the previous one in the chain, which waited for it: holder, owner, peer or child"),
+        always("pid", Integer, "The id of the process that was waited for"),
+        always("tid", Integer, "The id of the thread that was waited for").or_null(),
+        always("comm", Word, "The name of the task that was waited for"),
         exact("comm"),
     ];
     let cause = [vec![
-        always("kind", Word, "user, kernel, runq, major_fault, blocked, stopped or other"),
-        always("ns", Integer, "Its part of the whole"),
-        maybe("count", Integer, "How many calls, faults or waits"),
-        maybe("call", Word, "The syscall"),
-        maybe("object", Word, "The file, socket, lock or child"),
+        always("kind", Word, "How the time was spent: user, kernel, runq, major_fault, blocked, stopped or other"),
+        always("ns", Integer, "The time attributed to this cause, in nanoseconds"),
+        maybe("count", Integer, "How many syscalls, page faults or waits make up this cause"),
+        maybe("call", Word, "The syscall in which the time was spent"),
+        maybe("object", Word, "The file, socket, lock or child on which the time was spent"),
         exact("object"),
-        maybe("wakers", objects(waker), "Who ended most of the waits"),
-        maybe("symbol", Word, "The variable that holds the lock"),
-        maybe("holder_tid", Integer, "Who held the mutex, or the lock on the file"),
-        maybe("peer_pid", Integer, "The process at the other end, or the file lock's owner"),
-        maybe("peer_comm", Word, "Its name"),
+        maybe("wakers", objects(waker), "The tasks or interrupts that ended most of this cause's waits"),
+        maybe("symbol", Word, "The name of the variable that contains the lock"),
+        maybe("holder_tid", Integer, "The id of the thread that held the mutex or the file lock"),
+        maybe("peer_pid", Integer, "The id of the process at the other end of the socket or pipe, or of the file lock's owner"),
+        maybe("peer_comm", Word, "The name of the process that peer_pid identifies"),
         exact("peer_comm"),
-        maybe("chain", objects([link, meanwhile()].concat()), "Whom it waited for, whom that one waited for meanwhile, and so on"),
+        maybe("chain", objects([link, meanwhile()].concat()), "The chain of waits: the task that this thread waited for, then the task that that one waited for meanwhile, and so on"),
     ], stack()].concat();
     objects(cause)
 }

@@ -17,12 +17,13 @@ use rtrace_kernel::mappings::{path_of, roots, under};
 use rtrace_model::Pid;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
-/// A checksum is not worth reading more than this for.
+/// The most bytes of a file that are read to compute its `.gnu_debuglink` checksum.
 const CHECKSUM_LIMIT: u64 = 1 << 30;
-/// The most that `.gnu_debugdata` may unpack to, and the memory that xz may take for it.
+/// The limit on the decompressed size of `.gnu_debugdata`, and on the xz decoder's memory.
 const MINI_LIMIT: u32 = 128 << 20;
 
-/// The debug file of `binary`, which the process knows as `path`.
+/// Finds the separate debug file of `binary`, which is at `path` in the process's mount namespace.
+/// `family` is the process and its nearest ancestors, whose roots are searched.
 pub fn find_debug_file(binary: &Elf, path: &Path, family: &[Pid]) -> Option<Elf> {
     let mut places: Vec<_> = by_build_id(&binary.build_id).into_iter().collect();
     let link = binary.read(".gnu_debuglink").unwrap_or_default();
@@ -49,7 +50,8 @@ pub fn find_debug_file(binary: &Elf, path: &Path, family: &[Pid]) -> Option<Elf>
     })
 }
 
-/// Where a debug file says that `dwz` moved what it had in common with others, and the id of that.
+/// The path and id of the supplementary file to which `dwz` moved debug information that `debug`
+/// shares with other files.
 pub fn supplement_link(debug: &Elf) -> Option<(PathBuf, Vec<u8>)> {
     if let Some(link) = debug.read(".gnu_debugaltlink") {
         return split_link(&link).map(|(path, build_id)| (path.into(), build_id.into()));
@@ -58,7 +60,8 @@ pub fn supplement_link(debug: &Elf) -> Option<(PathBuf, Vec<u8>)> {
     (!is_supplement).then_some((path, checksum))
 }
 
-/// DWARF 5's `.debug_sup`: a version, whether this is the supplement, a path and a counted checksum.
+/// Parses DWARF 5's `.debug_sup`: a version, a flag that marks the supplementary file itself, a
+/// path, and a length-prefixed checksum.
 fn standard_link(elf: &Elf) -> Option<(bool, PathBuf, Vec<u8>)> {
     let link = elf.read(".debug_sup")?;
     let (path, counted) = split_link(link.get(3..)?)?;
@@ -66,7 +69,7 @@ fn standard_link(elf: &Elf) -> Option<(bool, PathBuf, Vec<u8>)> {
 }
 
 pub fn find_supplement(debug: &Elf, path: &Path, id: &[u8], family: &[Pid]) -> Option<Elf> {
-    // A relative path starts from the folder that the debug file is really in.
+    // A relative path is relative to the debug file's real folder, after resolving symlinks.
     let own = std::fs::read_link(path_of(&debug.file)).unwrap_or_default();
     let places = [by_build_id(id)?, own.parent().unwrap_or(&own).join(path)];
     candidates(&places, family).find(|found| {
@@ -74,7 +77,7 @@ pub fn find_supplement(debug: &Elf, path: &Path, id: &[u8], family: &[Pid]) -> O
     })
 }
 
-/// MiniDebugInfo: a small ELF file, packed with xz, with the symbols that `.dynsym` lacks.
+/// Unpacks MiniDebugInfo: a small xz-compressed ELF file with the symbols that `.dynsym` lacks.
 pub fn mini_debug_info(binary: &Elf) -> Option<Elf> {
     let packed = io::BufReader::new(binary.stream(binary.section(".gnu_debugdata")?)?);
     let unpacked = lzma_rust2::XzReader::new_mem_limit(packed, false, MINI_LIMIT >> 10);

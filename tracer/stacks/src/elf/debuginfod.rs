@@ -1,7 +1,7 @@
 //! Fetches files by build id from debuginfod servers, into the cache that gdb and elfutils share.
 //!
-//! curl does the fetching: it has the machine's own certificates and proxies, and rtrace needs no
-//! TLS of its own.
+//! Downloads go through curl, so they use the machine's certificates and proxy settings, and rtrace
+//! needs no TLS library.
 
 use std::{
     cell::RefCell,
@@ -20,18 +20,19 @@ use super::{
 };
 use rtrace_model::{Notice, failure::Failure};
 
-/// curl's status for an answer such as 404, after which the server is still worth asking.
-const REFUSED: i32 = 22;
-const LARGEST: &str = "4294967296";
+/// curl's exit status for an HTTP error such as 404. The server may still have other files.
+const HTTP_ERROR: i32 = 22;
+const SIZE_LIMIT: &str = "4294967296";
 
 #[derive(Clone, Debug)]
 pub struct Debuginfod {
-    /// One that fails is dropped, so that it costs one timeout and not one for each binary.
+    /// The servers' URLs. A server that fails is removed, so it costs one timeout and not one per
+    /// binary.
     servers: RefCell<Vec<String>>,
     absent: RefCell<FxHashSet<PathBuf>>,
     cache: PathBuf,
-    /// How many seconds a server may be silent.
-    patience: u32,
+    /// The timeout for connecting and for a stalled transfer, in seconds.
+    timeout: u32,
 }
 
 impl Debuginfod {
@@ -39,18 +40,18 @@ impl Debuginfod {
         is_wanted.then(Self::from_environment).transpose()
     }
 
-    /// By the variables that other debuginfod clients read.
+    /// Reads the settings from the environment variables that other debuginfod clients use.
     fn from_environment() -> Result<Self> {
         let urls = env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        // Words such as `ima:enforcing` are elfutils' own.
+        // Skip words that are not URLs, such as elfutils' `ima:enforcing`.
         let servers = urls.split_whitespace().filter(|word| word.contains("://"));
         let servers: Vec<String> = servers
             .map(|url| url.trim_end_matches('/').into())
             .collect();
         if servers.is_empty() {
             bail!(
-                Failure::usage("--debuginfod needs a server, and DEBUGINFOD_URLS names none")
-                    .remedy("setting it to your distribution's; sudo drops it without -E")
+                Failure::usage("--debuginfod needs a server, but DEBUGINFOD_URLS has no URL")
+                    .remedy("setting it to your distribution's server; sudo keeps it only with -E")
             );
         }
         let path = |name| {
@@ -62,18 +63,18 @@ impl Debuginfod {
         let usual = caches.map(|caches| caches.join("debuginfod_client"));
         let Some(cache) = path("DEBUGINFOD_CACHE_PATH").or(usual) else {
             bail!(
-                Failure::usage("--debuginfod has nowhere to keep files")
+                Failure::usage("--debuginfod needs a cache folder, but HOME is not set")
                     .remedy("setting DEBUGINFOD_CACHE_PATH")
             );
         };
-        let patience = env::var("DEBUGINFOD_TIMEOUT")
+        let timeout = env::var("DEBUGINFOD_TIMEOUT")
             .ok()
             .and_then(|it| it.parse().ok());
         Ok(Self {
             servers: servers.into(),
             absent: RefCell::default(),
             cache,
-            patience: patience.unwrap_or(30),
+            timeout: timeout.unwrap_or(30),
         })
     }
 
@@ -119,11 +120,11 @@ impl Debuginfod {
         found
     }
 
-    /// Keeps what the server sends as `kept`, if it `is_right`.
+    /// Downloads `url`, and saves it as `kept` if `is_right` accepts the downloaded file.
     fn fetch(&self, url: &str, kept: &Path, is_right: impl FnOnce(&Path) -> bool) -> Result<()> {
         fs::create_dir_all(&self.cache)?;
         let download = tempfile::NamedTempFile::new_in(&self.cache)?;
-        let patience = self.patience.to_string();
+        let timeout = self.timeout.to_string();
         let ran = Command::new("curl")
             .args([
                 "--disable",
@@ -133,8 +134,8 @@ impl Debuginfod {
                 "--location",
                 "--globoff",
             ])
-            .args(["--max-filesize", LARGEST, "--speed-limit", "1000"])
-            .args(["--speed-time", &patience, "--connect-timeout", &patience])
+            .args(["--max-filesize", SIZE_LIMIT, "--speed-limit", "1000"])
+            .args(["--speed-time", &timeout, "--connect-timeout", &timeout])
             .args(["--url", url])
             .stdin(Stdio::null())
             .stdout(download.reopen()?)
@@ -150,7 +151,7 @@ impl Debuginfod {
                 Ok(())
             }
             Some(0) => bail!("it sent a file of another build"),
-            Some(REFUSED) => Ok(()),
+            Some(HTTP_ERROR) => Ok(()),
             _ => bail!("{}", String::from_utf8_lossy(&ran.stderr).trim()),
         }
     }

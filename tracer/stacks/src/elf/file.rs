@@ -15,9 +15,9 @@ use object::{
 
 use super::headerless;
 
-/// No real file has a larger table of headers, or a larger note.
+/// The size limit for a header table or a note. Real files stay below it.
 const HEADERS_LIMIT: u64 = 1 << 20;
-/// The most that is read into memory of one section.
+/// The most bytes of one section that are read into memory.
 const SECTION_LIMIT: u64 = 128 << 20;
 /// The longest name that is kept, before and after demangling.
 pub const NAME_LIMIT: usize = 4096;
@@ -27,9 +27,10 @@ pub struct Elf {
     pub wide: bool,
     pub machine: u16,
     pub entry: u64,
-    /// It is no library, so it stays mapped for as long as its process runs it.
+    /// The file is an executable and not a library, so it stays mapped until its process execs or
+    /// exits.
     pub is_program: bool,
-    /// Empty if there is none.
+    /// The GNU build id. Empty if the file has none.
     pub build_id: Vec<u8>,
     pub segments: Segments,
     sections: Vec<ElfSection>,
@@ -45,7 +46,7 @@ pub struct ElfSection {
     compression: Option<u32>,
 }
 
-/// The loaded parts of a file: for each, its place in the file and the address it was linked at.
+/// A file's `PT_LOAD` segments, each as its range of file offsets and its link-time address.
 #[derive(Clone, Default)]
 pub struct Segments {
     all: Vec<(Range<u64>, u64)>,
@@ -53,7 +54,8 @@ pub struct Segments {
 }
 
 impl Segments {
-    /// What to add to an address as it was linked, if the file's code from `offset` on is at `range`.
+    /// The load bias (run-time minus link-time address), given that the file's code is mapped at
+    /// `range` from file offset `offset`.
     pub fn bias(&self, range: &Range<u64>, offset: u64) -> Option<u64> {
         let end = offset.saturating_add(range.end.saturating_sub(range.start));
         let mut code = self.code.iter();
@@ -71,7 +73,7 @@ impl Segments {
         Some(self.rest(address)?.start)
     }
 
-    /// The part of the file from `address` to the end of its segment.
+    /// The file offsets from the link-time `address` to the end of its segment.
     pub fn rest(&self, address: u64) -> Option<Range<u64>> {
         self.all.iter().find_map(|(place, start)| {
             let offset = place.start.checked_add(address.checked_sub(*start)?)?;
@@ -135,7 +137,8 @@ impl Elf {
                 _ => {}
             }
         }
-        // `sstrip` removes the section headers, and a file that was cut short has lost them first.
+        // Section headers may be missing: `sstrip` removes them, and they are at the end of the
+        // file, so a truncated file loses them first.
         let Some(table) = header.sections(LE, data).ok().filter(|it| !it.is_empty()) else {
             for (name, address, size) in
                 headerless::sections(&file, parsed.wide, dynamic, frame_index)
@@ -186,7 +189,7 @@ impl Elf {
         Some(parsed)
     }
 
-    /// Adds a section that has no header. It ends with its segment at the latest.
+    /// Adds a section that has no header. Its size is clamped to the end of its segment.
     fn add_loaded(&mut self, name: &str, address: u64, size: u64) {
         if let Some(place) = self.segments.rest(address) {
             let size = size.min(place.end - place.start);
@@ -219,13 +222,13 @@ impl Elf {
             .find(|section| section.name == name.as_bytes() && section.size > 0)
     }
 
-    /// The addresses of each section that is loaded.
+    /// The link-time address range of each section that is loaded into memory.
     pub fn section_ranges(&self) -> impl Iterator<Item = Range<u64>> {
         let loaded = self.sections.iter().filter(|section| section.address != 0);
         loaded.map(|section| section.address..section.address.saturating_add(section.size))
     }
 
-    /// Up to `len` bytes from the address that they were linked at.
+    /// Reads up to `len` bytes at a link-time address.
     pub fn read_loaded(&self, address: u64, len: u64) -> Option<Vec<u8>> {
         let place = self.segments.rest(address)?;
         let len = len.min(place.end - place.start).min(SECTION_LIMIT);
@@ -256,7 +259,7 @@ impl Elf {
     }
 }
 
-/// Reads a file without moving the position that all its users share.
+/// Reads a file with `pread`, so that other users of the descriptor keep their file position.
 pub struct OffsetReader<'a> {
     file: &'a File,
     position: u64,
@@ -287,7 +290,8 @@ impl Seek for OffsetReader<'_> {
     }
 }
 
-/// A sparse file can claim, and have, headers that are larger than memory.
+/// Refuses reads above [`HEADERS_LIMIT`]. The file's size is no bound, since a sparse file can hold
+/// headers that are larger than memory.
 #[derive(Clone, Copy)]
 struct BoundedFile<'a, 'file>(&'a ReadCache<OffsetReader<'file>>);
 

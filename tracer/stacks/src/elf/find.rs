@@ -1,4 +1,4 @@
-//! Finds the file behind a mapping, and makes sure that it is that file and no other.
+//! Finds the file behind a mapping, and verifies that it is the file that was mapped.
 
 use std::{
     env,
@@ -21,8 +21,8 @@ use rtrace_model::Pid;
 
 pub const VDSO: &str = "[vdso]";
 
-/// Opens the file. `family` is the process and its ancestors: if the process is gone, one of
-/// those may still be in its mount namespace.
+/// Opens the mapped file, or its copy in perf's build id cache. `family` is the process and its
+/// ancestors: if the process has exited, an ancestor may still be in its mount namespace.
 pub fn open_elf(mapped: &MappedCode, family: &[Pid]) -> Option<Elf> {
     let in_place = match mapped.path == OsStr::new(VDSO) {
         true => open_vdso(mapped),
@@ -36,7 +36,8 @@ pub fn open_elf(mapped: &MappedCode, family: &[Pid]) -> Option<Elf> {
     })
 }
 
-/// The files that may be the one, and for each whether it was reached through the process.
+/// The files that may be the mapped one. The flag is set if a file was reached through the
+/// process's mapping, and not by its path.
 fn candidates(mapped: &MappedCode, family: &[Pid]) -> impl Iterator<Item = (File, bool)> {
     let own = family
         .first()
@@ -51,7 +52,7 @@ fn candidates(mapped: &MappedCode, family: &[Pid]) -> impl Iterator<Item = (File
     places.filter_map(|(path, is_mapped): (PathBuf, _)| Some((open_regular(&path)?, is_mapped)))
 }
 
-/// Opens a file that is still being written, and so is known only by its inode.
+/// Opens a mapped file that is still being written, so only its inode number can be verified.
 pub fn open_data(mapped: &MappedCode, family: &[Pid]) -> Option<File> {
     let is_it = |file: &File| {
         let inode = mapped.identity.inode as u32;
@@ -74,12 +75,13 @@ fn open_file(mapped: &MappedCode, family: &[Pid]) -> Option<Elf> {
 fn is_same_file(mapped: &MappedCode, metadata: &Metadata, is_mapped: bool) -> bool {
     let (wanted, found) = (&mapped.identity, FileIdentity::of(metadata));
     if wanted.is_exact() {
-        // overlayfs and btrfs show `stat` other devices than the kernel keeps, and overlayfs
-        // may put its layer in the inode's high bits.
+        // Devices are not compared: on overlayfs and btrfs, `stat` reports a different one from the
+        // kernel's inode. overlayfs may also put a layer number in the inode's high bits.
         return (wanted.size, wanted.modified) == (found.size, found.modified)
             && wanted.inode as u32 == found.inode as u32;
     }
-    // `ctime` alone also moves on a rename, and `mtime` alone may have been set to the future.
+    // Take the earlier of the two: a rename also updates `ctime`, and `mtime` can be set to the
+    // future.
     let written = found
         .modified
         .min(nanos(metadata.ctime(), metadata.ctime_nsec()));
@@ -94,7 +96,7 @@ fn is_same_file(mapped: &MappedCode, metadata: &Metadata, is_mapped: bool) -> bo
         && (mapped.existed == 0 || changed <= mapped.existed)
 }
 
-/// All 64-bit processes under one kernel have the same vDSO, so ours will do.
+/// Copies rtrace's own vDSO, since all 64-bit processes under one kernel have the same one.
 fn open_vdso(mapped: &MappedCode) -> Option<Elf> {
     if mapped.range.end <= 1 << 32 {
         return None;
@@ -104,13 +106,14 @@ fn open_vdso(mapped: &MappedCode) -> Option<Elf> {
     Elf::parse(Arc::new(copy)).filter(|elf| same_build(&elf.build_id, &mapped.identity.build_id))
 }
 
-/// Old versions of perf pad a short build id with zeros.
+/// Whether build ids match. An empty `wanted` matches any, and trailing zeros are ignored, since
+/// old versions of perf pad short build ids.
 fn same_build(found: &[u8], wanted: &[u8]) -> bool {
     let rest = wanted.strip_prefix(found);
     wanted.is_empty() || rest.is_some_and(|rest| rest.iter().all(|&byte| byte == 0))
 }
 
-/// Where `perf record` and `perf buildid-cache` keep files of these names for a build.
+/// The paths of `names` for this build id in the cache of `perf record` and `perf buildid-cache`.
 pub fn in_perf_cache(build_id: &[u8], names: &[&str]) -> impl Iterator<Item = PathBuf> {
     let entry = build_id.split_first().and_then(|(first, rest)| {
         let cache = env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
@@ -126,15 +129,16 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Opens a file only if it is a regular one: opening a FIFO hangs, and opening a device acts.
+/// Opens a file only if it is a regular one: opening a FIFO blocks, and opening a device can have
+/// side effects.
 pub fn open_regular(path: &Path) -> Option<File> {
     reopen_regular(&open_place(path)?)
 }
 
-/// As [`open_regular`], for what [`open_place`] gave.
+/// Opens an `O_PATH` descriptor from [`open_place`] for reading, if it is a regular file.
 pub fn reopen_regular(place: &File) -> Option<File> {
     place.metadata().ok().filter(Metadata::is_file)?;
-    // A lease would hold up a blocking open.
+    // Without `O_NONBLOCK`, a lease on the file would block the open.
     File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK)

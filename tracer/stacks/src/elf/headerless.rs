@@ -5,9 +5,10 @@ use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 use object::elf;
 
-/// No real dynamic segment is longer.
+/// The most bytes read of the dynamic segment. Real ones are shorter.
 const DYNAMIC_LIMIT: u64 = 64 << 10;
-/// The tables that a linker may put next after the symbols, whose own length nothing states.
+/// The tables that a linker may place right after the symbol table. No dynamic entry gives that
+/// table's length, so it is assumed to end where the nearest of these starts.
 const NEIGHBOURS: [i64; 7] = [
     elf::DT_STRTAB,
     elf::DT_HASH,
@@ -18,8 +19,8 @@ const NEIGHBOURS: [i64; 7] = [
     elf::DT_JMPREL,
 ];
 
-/// The name, address and greatest length of each section that can be found. `dynamic` is the place
-/// of that segment in the file, and `frame_index` the offset and address of `.eh_frame_hdr`.
+/// The name, address and maximum length of each section that can be found. `dynamic` is the dynamic
+/// segment's range in the file, and `frame_index` is the offset and address of `.eh_frame_hdr`.
 pub fn sections(
     file: &File,
     wide: bool,
@@ -33,7 +34,7 @@ pub fn sections(
         let ends = NEIGHBOURS.into_iter().filter_map(value);
         Some((start, ends.filter(|&end| end > start).min()? - start))
     });
-    // The table ends itself, with an entry of length 0.
+    // `.eh_frame` needs no length: it ends with an entry of length 0.
     let frames = frame_index.and_then(|index| Some((frame_table(file, word, index)?, u64::MAX)));
     let found = [
         (".dynsym", symbols),

@@ -1,6 +1,7 @@
 //! Finds and reads ELF files: their headers, symbols, unwind tables and debug information.
 //!
-//! Nothing here knows of a run or of a language runtime. The exports are what uprobes need.
+//! This module does not depend on a trace's state or on any language runtime. Its public items are
+//! for attaching uprobes.
 
 pub(crate) mod debug_file;
 pub(crate) mod debuginfod;

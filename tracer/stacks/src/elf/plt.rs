@@ -1,4 +1,4 @@
-//! Names for the stubs through which a binary calls into libraries. No symbol table has them.
+//! Names for PLT stubs, through which a binary calls into libraries. Symbol tables omit them.
 
 use std::ops::Range;
 
@@ -13,7 +13,8 @@ use super::file::{Elf, name_at};
 
 const STUBS_LIMIT: usize = 1 << 16;
 
-/// Each stub's code and name. A stub jumps through a slot, and that slot's relocation names it.
+/// The address range and name of each stub. A stub jumps through a GOT slot, and the slot's
+/// relocation gives the name.
 pub fn stubs(binary: &Elf) -> Option<Vec<(Range<u64>, Vec<u8>)>> {
     let slot_of = match binary.machine {
         elf::EM_X86_64 => x86_slot,
@@ -40,7 +41,8 @@ pub fn stubs(binary: &Elf) -> Option<Vec<(Range<u64>, Vec<u8>)>> {
         let (Some(section), Some(code)) = (binary.section(name), binary.read(name)) else {
             continue;
         };
-        // A jump that is never bound lazily takes half the room, unless `endbr64` comes before it.
+        // A `.plt.got` stub is never bound lazily, so it takes 8 bytes, unless it starts with
+        // `endbr64`.
         let size = if name == ".plt.got" && code.starts_with(&[0xff, 0x25]) {
             8
         } else {
@@ -61,7 +63,7 @@ pub fn stubs(binary: &Elf) -> Option<Vec<(Range<u64>, Vec<u8>)>> {
     Some(stubs)
 }
 
-/// `jmp *slot(%rip)`, perhaps after `endbr64` and `bnd`.
+/// The GOT slot of an x86-64 stub: `jmp *slot(%rip)`, optionally after `endbr64` and `bnd`.
 fn x86_slot(stub: &[u8], start: u64) -> Option<u64> {
     let at = [0, 4, 5]
         .into_iter()
@@ -70,7 +72,7 @@ fn x86_slot(stub: &[u8], start: u64) -> Option<u64> {
     start.checked_add_signed(at as i64 + 6 + i64::from(distance))
 }
 
-/// `adrp x16, page`, then `ldr x17, [x16, offset]`.
+/// The GOT slot of an arm64 stub: `adrp x16, page`, then `ldr x17, [x16, offset]`.
 fn arm_slot(stub: &[u8], start: u64) -> Option<u64> {
     let adrp = u32::from_le_bytes(*stub.first_chunk()?);
     let ldr = u32::from_le_bytes(*stub[4..].first_chunk()?);

@@ -1,9 +1,9 @@
 //! A binary's unwind tables, and how to get from an instruction's frame to its caller's.
 //!
-//! framehop does the stepping. But it falls back on frame pointers without saying so, and ends a
-//! stack alike at the thread's first frame and at a frame pointer that happens to be 0. To tell a
-//! whole stack from a cut one, each instruction's row is looked up once here too. That also finds
-//! the rows that framehop cannot follow.
+//! framehop does the unwinding. However, it silently falls back on frame pointers, and it reports
+//! the thread's outermost frame in the same way as a frame pointer that happens to be 0. To tell a
+//! complete stack from a truncated one, this module also looks up each instruction's CFI row once.
+//! That lookup also finds the rows that framehop cannot evaluate.
 
 use std::{ops::Range, rc::Rc};
 
@@ -23,33 +23,34 @@ use super::file::Elf;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
-/// An entry point with no tables, such as the dynamic linker's, is taken to be this long.
+/// The assumed length of an entry point with no unwind tables, such as the dynamic linker's.
 const ENTRY_LENGTH: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum UnwindRule {
-    /// The thread's first frame.
+    /// The thread's outermost frame, which has no caller.
     First,
-    /// The tables have a row that framehop follows. On x86 it may have saved `rbx`.
+    /// A CFI row that framehop can evaluate. On x86, `saved_extra` is where the frame saved `rbx`,
+    /// relative to the caller's stack pointer.
     Tables {
         saved_extra: Option<i64>,
         is_debug: bool,
     },
-    /// An x86 row that framehop does not follow.
+    /// An x86 rule that rtrace evaluates itself, because framehop cannot.
     Computed(ComputedRule),
-    /// The return from a signal handler: the kernel left the interrupted registers on the stack.
+    /// The signal trampoline. The kernel saved the interrupted registers on the stack.
     Signal,
-    /// The code may have moved to another stack. If it made a frame before that, the frame pointer
-    /// leads back.
+    /// The code may have switched to another stack. If it set up a frame first, the frame pointer
+    /// leads back to the original stack.
     SwitchesStack { has_frame: bool },
-    /// No tables cover the code.
+    /// No unwind tables cover the code, so the frame pointer is used.
     FramePointer,
     /// The tables need a register that was not sampled.
     Unknown,
 }
 
-/// The caller's stack pointer is `base + offset`, or if `then_add` is set, the word there plus
-/// that. The return address lies just below it.
+/// How to compute the caller's stack pointer (the CFA). It is `base + offset`, or if `then_add` is
+/// set, the word at that address plus `then_add`. The return address is just below the CFA.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ComputedRule {
     pub base: Base,
@@ -69,9 +70,9 @@ pub enum Base {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SavedRegister {
     Not,
-    /// At this distance from the caller's stack pointer.
+    /// Saved at this offset from the caller's stack pointer.
     At(i64),
-    /// Where it points, in a function that realigns its stack.
+    /// Saved at the address that the register points to, as in a function that realigns its stack.
     AtItself,
 }
 
@@ -81,7 +82,8 @@ enum Stepper {
     None,
 }
 
-/// Each object file chose for itself where to put its tables, so a binary may have both sections.
+/// A binary's `.eh_frame` and `.debug_frame`. It may have both, if its object files were compiled
+/// with different options.
 pub struct UnwindTables {
     entry: u64,
     sections: Vec<FrameSection>,
@@ -93,13 +95,13 @@ pub struct FrameSection {
     /// The section is `.debug_frame`, as in Go programs, and not `.eh_frame`.
     is_debug: bool,
     bases: BaseAddresses,
-    /// Each function's start and the offset of its entry, sorted.
+    /// Each function's start address and the offset of its FDE, sorted by address.
     index: Vec<(u64, usize)>,
     context: UnwindContext<usize>,
     stepper: Stepper,
 }
 
-/// Runs `$body` with `$section` as whichever of gimli's two section types the tables are.
+/// Evaluates `$body` with `$section` bound to a gimli `DebugFrame` or `EhFrame`, as appropriate.
 macro_rules! with_section {
     ($tables:expr, |$section:ident| $body:expr) => {{
         let width = if $tables.machine == EM_386 { 4 } else { 8 };
@@ -137,7 +139,7 @@ impl UnwindTables {
         }
     }
 
-    /// The rule at `address`, and the extent of its function if the tables know it.
+    /// The rule at `address`, and the address range of its function if the tables cover it.
     pub fn rule(&mut self, address: u64) -> (UnwindRule, Option<Range<u64>>) {
         if let Some((rule, function)) = self.look_up(address) {
             return (rule, Some(function));
@@ -153,7 +155,7 @@ impl UnwindTables {
         self.sections.iter_mut().find_map(|it| it.look_up(address))
     }
 
-    /// The section that a [`UnwindRule::Tables`] names.
+    /// The section that the `is_debug` field of an [`UnwindRule::Tables`] refers to.
     pub fn section(&mut self, is_debug: bool) -> Option<&mut FrameSection> {
         self.sections.iter_mut().find(|it| it.is_debug == is_debug)
     }
@@ -183,9 +185,9 @@ impl FrameSection {
             stepper: Stepper::None,
         };
         tables.index = with_section!(tables, |section| index(&section, &tables.bases));
-        // Addresses are those that the file was linked at, so that all processes share one unwinder.
+        // Use link-time addresses, so that all processes can share one unwinder.
         let base = tables.index.first().map_or(0, |&(start, _)| start);
-        // The linker leaves the entries of functions that it dropped, at address 0.
+        // The linker keeps the FDEs of discarded functions, with address 0.
         tables.index.retain(|&(start, _)| start != 0);
         let sections = ExplicitModuleSectionInfo {
             base_svma: base,
@@ -222,7 +224,8 @@ impl FrameSection {
         ))
     }
 
-    /// Steps out of a frame whose rule is [`UnwindRule::Tables`]. `Ok(false)` is the end of the stack.
+    /// Unwinds one frame whose rule is [`UnwindRule::Tables`]. `Ok(false)` means the end of the
+    /// stack.
     pub fn step(
         &mut self,
         at: FrameAddress,
@@ -251,7 +254,7 @@ impl FrameSection {
     }
 
     fn weight(&self) -> usize {
-        // framehop has an index of its own, and a cache.
+        // The estimate includes framehop's own index and cache.
         self.data.len() + self.index.len() * 24 + (32 << 10)
     }
 }

@@ -1,7 +1,7 @@
 //! Function names by address.
 //!
-//! A function's own name comes from here and not from its debug information, so that it is the
-//! same with and without that, and is the alias that programmers know: `write`, not
+//! A non-inlined function is named from the symbol table and not from DWARF. Its name is then the
+//! same with and without debug information, and is the alias that programmers know: `write`, not
 //! `__GI___libc_write`.
 
 use std::{fmt, ops::Range, sync::Arc};
@@ -17,24 +17,24 @@ use super::{
 
 #[derive(Default)]
 pub struct SymbolTable {
-    /// Each is ended by NUL.
+    /// The symbols' names, each terminated by NUL.
     names: Vec<u8>,
     symbols: Vec<Symbol>,
 }
 
 struct Symbol {
     start: u64,
-    /// 0 if it is not known.
+    /// The function's size in bytes, or 0 if unknown.
     size: u32,
     name: u32,
-    /// The table gave its size.
+    /// The size comes from the symbol table, and was not inferred from the next symbol.
     is_sized: bool,
-    /// It is an IFUNC: its code only chooses the real function.
+    /// The symbol is an IFUNC: its code is a resolver that picks the real function.
     is_indirect: bool,
 }
 
 impl SymbolTable {
-    /// The functions of `binary`, from the fullest table that it or its debug file has.
+    /// Reads the functions of `binary` from the most complete symbol table in it or its debug file.
     pub fn of(binary: &Elf, debug: Option<&Elf>) -> Self {
         let mut table = Self::default();
         let mut files = [Some(binary), debug].into_iter().flatten();
@@ -50,7 +50,8 @@ impl SymbolTable {
         table.sorted()
     }
 
-    /// Adds what a table in `from` says of `binary`, and returns whether there is such a table.
+    /// Adds the functions of `binary` from a symbol table in `from`. Returns whether the table
+    /// exists.
     fn add_table(&mut self, binary: &Elf, from: &Elf, symbols: &str, names: &str) -> bool {
         let (Some(entries), Some(names)) = (from.read(symbols), from.read(names)) else {
             return false;
@@ -80,7 +81,8 @@ impl SymbolTable {
         let (symbols, _) = object::slice_from_bytes::<S>(bytes, count).unwrap_or_default();
         let is_code = |symbol: &&S| match symbol.st_type() {
             elf::STT_FUNC | elf::STT_GNU_IFUNC => !symbol.is_undefined(LE),
-            // Assembly often has bare labels. Those of arm64 that start with `$` only mark code.
+            // Assembly functions often have untyped labels. On arm64, labels that start with `$`
+            // are mapping symbols and not functions.
             elf::STT_NOTYPE => {
                 let first = self.names.get(base as usize + symbol.st_name(LE) as usize);
                 (1..elf::SHN_LORESERVE).contains(&symbol.st_shndx(LE))
@@ -90,7 +92,7 @@ impl SymbolTable {
             _ => false,
         };
         let mut functions: Vec<_> = symbols.iter().filter(is_code).collect();
-        // Sorting by address is stable, so it leaves exported aliases before the others.
+        // Exported aliases sort before local ones. `sorted` is stable, so it keeps that order.
         functions.sort_by_key(|it| (it.st_value(LE).into(), it.is_local()));
         let sections: Vec<_> = binary.section_ranges().collect();
         let mut covered = 0;
@@ -100,7 +102,8 @@ impl SymbolTable {
                 continue;
             }
             covered = covered.max(start.saturating_add(size));
-            // Where every function has a symbol, one of no stated size reaches to the next.
+            // `.symtab` lists every function, so there a symbol with no size extends to the next
+            // one.
             let reach = (size == 0 && is_full).then(|| {
                 let later = functions[index..]
                     .iter()
@@ -143,8 +146,10 @@ impl SymbolTable {
         self
     }
 
-    /// The function at `address`. One of unknown size counts only if it starts at `known_start`, or
-    /// failing that at the address: the nearest name in a stripped file is most often a wrong one.
+    /// The name and address range of the function at `address`.
+    ///
+    /// A symbol of unknown size matches only if it starts at `known_start`, or at `address` if that
+    /// is `None`. In a stripped file, the nearest preceding symbol is usually the wrong one.
     pub fn find(&self, address: u64, known_start: Option<u64>) -> Option<(Arc<str>, Range<u64>)> {
         let before = &self.symbols[..self.symbols.partition_point(|it| it.start <= address)];
         let start = before.last()?.start;
@@ -172,7 +177,7 @@ impl SymbolTable {
         ))
     }
 
-    /// Each name, as it is mangled, with its code and whether it is an IFUNC.
+    /// The mangled name and address range of each sized function, and whether it is an IFUNC.
     pub fn functions(&self) -> impl Iterator<Item = (&[u8], Range<u64>, bool)> {
         let sized = self.symbols.iter().filter(|it| it.is_sized);
         sized.map(|it| {
@@ -197,7 +202,7 @@ impl SymbolTable {
     }
 }
 
-/// Where the function or variable of this name was linked, by `.dynsym` or else `.symtab`.
+/// The link-time address range of the named function or variable, from `.dynsym` or else `.symtab`.
 pub fn look_up(elf: &Elf, name: &str) -> Option<Range<u64>> {
     fn find<S: Sym<Endian = LE> + Pod>(
         bytes: &[u8],
@@ -222,7 +227,7 @@ pub fn look_up(elf: &Elf, name: &str) -> Option<Range<u64>> {
     })
 }
 
-/// A Rust name without its hash, or a C++ name without its parameters, as perf shows them.
+/// Demangles a symbol as perf does: Rust names lose their hash, and C++ names their parameters.
 pub fn demangle(name: &[u8]) -> Arc<str> {
     use fmt::Write;
 
@@ -232,7 +237,8 @@ pub fn demangle(name: &[u8]) -> Arc<str> {
     let done = if !stem.starts_with("_Z") && !stem.starts_with("_R") {
         false
     } else if let Ok(rust) = rustc_demangle::try_demangle(stem) {
-        // Its formatter hides a writer's error from the caller, and has a limit of its own.
+        // Format into a `String` first: rustc_demangle hides a writer's errors from the caller, and
+        // has its own size limit.
         let rust = format!("{rust:#}");
         plain
             .write_str(&rust[..rust.floor_char_boundary(NAME_LIMIT)])
@@ -249,7 +255,8 @@ pub fn demangle(name: &[u8]) -> Arc<str> {
     }
 }
 
-/// Back-references let a short mangled name stand for gigabytes.
+/// A string limited to [`NAME_LIMIT`]. Back-references can expand a short mangled name to
+/// gigabytes.
 struct BoundedString(String);
 
 impl fmt::Write for BoundedString {

@@ -12,7 +12,7 @@ use super::{
 use rtrace_kernel::mappings::file_behind;
 use rtrace_model::Pid;
 
-/// As `name`, or `name+0x10` inside a structure.
+/// Names the global variable at `address`, as `name`, or as `name+0x10` for an address inside it.
 pub fn variable_at(pid: Pid, address: u64) -> Option<String> {
     let owner = file_behind(pid, address)?;
     let binary = Elf::parse(Arc::new(super::find::open_regular(&owner.link)?))?;

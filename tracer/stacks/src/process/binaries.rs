@@ -1,4 +1,4 @@
-//! The binaries that processes share, and the bounds on their memory and descriptors.
+//! The cache of binaries that all processes share, with limits on memory and file descriptors.
 
 use std::{path::PathBuf, rc::Rc};
 
@@ -9,24 +9,25 @@ use crate::elf::debuginfod::Debuginfod;
 use rtrace_kernel::mappings::{FileIdentity, MappedCode};
 use rtrace_model::{Module, Pid, failure::warn};
 
-/// The budget in MiB, unless `RTRACE_SYMBOL_CACHE_MB` gives another.
+/// The default memory budget in MiB. `RTRACE_SYMBOL_CACHE_MB` overrides it.
 const BUDGET_MB: u64 = 160;
-/// Well under the usual limit of 1,024 descriptors.
+/// The most binaries kept open: well under the usual limit of 1,024 file descriptors.
 const OPEN_FILES: usize = 256;
-/// How many binaries are remembered when no process maps them.
+/// The most binaries kept in the cache that no process has mapped.
 const IDLE: usize = 512;
 
 pub struct Binaries {
-    /// Where to fetch what this machine lacks.
+    /// The debuginfod client, for files that are not on this machine.
     pub server: Option<Debuginfod>,
     known: FxHashMap<(PathBuf, FileIdentity), Rc<Binary>>,
-    /// What a path and an inode's number were last found to mean.
+    /// Maps a path and inode number, as a mapping reports them, to the exact identity of the file
+    /// that they last resolved to.
     verified: FxHashMap<(PathBuf, FileIdentity), FileIdentity>,
     budget: u64,
     clock: u64,
-    /// Files opened since the last trim.
+    /// How many files were opened since the last trim.
     opened: usize,
-    /// A binary was read since the last trim.
+    /// Whether a binary was loaded since the last trim.
     grown: bool,
 }
 
@@ -56,10 +57,12 @@ impl Default for Binaries {
 }
 
 impl Binaries {
-    /// The binary behind a new mapping. Its file is opened now, while it is likeliest to exist.
+    /// Returns the binary behind a new mapping. The file is opened at once, before it can be
+    /// deleted.
     pub fn open(&mut self, mapped: &mut MappedCode, family: &[Pid]) -> Rc<Binary> {
         let told = (mapped.path.clone(), mapped.identity.clone());
-        // While a file is held open and unchanged, its inode's number means that file and no other.
+        // An inode number cannot be reused while its file is open, so an open, unchanged file needs
+        // no second verification.
         let exact = self.verified.get(&told).unwrap_or(&told.1);
         let known = self.known.get(&(told.0.clone(), exact.clone()));
         if let Some(binary) = known.filter(|binary| binary.is_intact()) {
@@ -94,7 +97,7 @@ impl Binaries {
         };
         binary.hold(elf);
         if can_fetch {
-            binary.hope();
+            binary.allow_new_search();
         }
         binary.used.set(self.clock);
         self.opened += 1;
@@ -104,7 +107,7 @@ impl Binaries {
         binary
     }
 
-    /// Makes sure that a binary is read, if it can be.
+    /// Loads a binary's symbols and tables, unless they are already loaded or the file is gone.
     pub fn load(&mut self, binary: &Binary, mapped: &MappedCode, family: &[Pid]) {
         binary.used.set(self.clock);
         let loads = binary.loads.get();
@@ -117,7 +120,7 @@ impl Binaries {
         self.grown |= binary.loads.get() != loads;
     }
 
-    /// To be called between stacks.
+    /// Advances the LRU clock, and trims the cache if needed. Call it between stacks.
     pub fn tick(&mut self) {
         self.clock += 1;
         if self.grown || self.clock.is_multiple_of(1024) {
@@ -125,7 +128,8 @@ impl Binaries {
         }
     }
 
-    /// Lets go of files that no process maps: an open one keeps its file system busy.
+    /// Closes the files that no process maps, since an open file prevents unmounting its file
+    /// system.
     pub fn close_unmapped(&mut self) {
         let unmapped = self
             .known
@@ -141,7 +145,7 @@ impl Binaries {
         let (mut weight, mut open) = (0, 0);
         for binary in &all {
             weight += binary.weight() as u64;
-            // What the last stack needed, the next will too.
+            // Keep the binaries that the last stack used, since the next stack probably needs them.
             let is_current = binary.used.get() + 1 >= self.clock;
             if weight > self.budget && !is_current {
                 weight -= binary.weight() as u64;

@@ -1,4 +1,5 @@
-//! One executable file: open while it is mapped, and read when a stack first passes through it.
+//! One executable file. It is kept open while mapped, and parsed when a stack first has a frame in
+//! it.
 
 use std::{
     cell::{Cell, Ref, RefCell, RefMut},
@@ -28,26 +29,26 @@ use crate::{
 use rtrace_kernel::mappings::{FileIdentity, MappedCode};
 use rtrace_model::{Frame, Module, Notice, Pid};
 
-/// A binary that was read this often is being pushed out by others: from then on it is read
-/// without large debug information, so that they all fit.
+/// A binary that was loaded this many times keeps being evicted by others. From then on it is
+/// loaded without large debug information, so that all of them fit in the cache.
 pub const RELOADS: u32 = 3;
 
-/// The code that a signal handler returns to: a call of `rt_sigreturn`.
+/// The signal trampoline, which a signal handler returns to: a call of `rt_sigreturn`.
 const X86_SIGRETURN: &[u8] = &[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
 const ARM_SIGRETURN: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
 
 pub struct Binary {
     pub module: Arc<Module>,
-    /// The file, and what `stat` said of it when it was verified.
+    /// The open file, and its identity according to `stat` when it was verified.
     file: RefCell<Option<(Elf, FileIdentity)>>,
     contents: RefCell<Option<BinaryContents>>,
-    /// When a stack last used it, on the cache's own clock.
+    /// When a stack last used this binary, on the cache's LRU clock.
     pub used: Cell<u64>,
-    /// How often it has been read.
+    /// How many times the contents have been loaded.
     pub loads: Cell<u32>,
-    /// It was looked for again and not found, so there is no use in looking until it is next mapped.
+    /// The last search for the file failed, so it is not searched for until it is mapped again.
     lost: Cell<bool>,
-    /// The symbols that were asked for by name, and where they were linked.
+    /// The link-time address ranges of the symbols that were looked up by name.
     named: RefCell<FxHashMap<&'static str, Option<Range<u64>>>>,
 }
 
@@ -58,7 +59,7 @@ pub struct BinaryContents {
     dwarf: Option<Dwarf>,
     /// A language runtime's own table of the file's functions.
     runtime_table: Option<Box<dyn FunctionTable>>,
-    /// By offset, and whether that is a return address.
+    /// A cache of sites, keyed by file offset and by whether that is a return address.
     sites: FxHashMap<(u64, bool), Rc<Site>>,
     weight: usize,
 }
@@ -76,7 +77,7 @@ impl Binary {
         }
     }
 
-    /// Keeps a file that was shown to be this binary.
+    /// Keeps open a file that was verified to be this binary. `None` marks the binary as lost.
     pub fn hold(&self, elf: Option<Elf>) {
         self.lost.set(elf.is_none());
         *self.file.borrow_mut() = elf.and_then(|elf| {
@@ -85,8 +86,8 @@ impl Binary {
         });
     }
 
-    /// Has it looked for once more, when a stack first needs it.
-    pub fn hope(&self) {
+    /// Allows another search for the file, when a stack first needs it.
+    pub fn allow_new_search(&self) {
         self.lost.set(false);
     }
 
@@ -94,7 +95,7 @@ impl Binary {
         self.file.borrow().is_some()
     }
 
-    /// Whether the file is open and has not been written to since.
+    /// Whether the file is open and has not been modified since it was verified.
     pub fn is_intact(&self) -> bool {
         self.file.borrow().as_ref().is_some_and(|(elf, state)| {
             elf.file
@@ -111,7 +112,7 @@ impl Binary {
         self.contents.take();
     }
 
-    /// About how many bytes unloading it would free.
+    /// About how many bytes [`Self::unload`] would free.
     pub fn weight(&self) -> usize {
         self.contents.borrow().as_ref().map_or(0, |it| {
             it.weight + it.dwarf.as_ref().map_or(0, Dwarf::weight)
@@ -122,7 +123,7 @@ impl Binary {
         RefMut::filter_map(self.contents.borrow_mut(), Option::as_mut).ok()
     }
 
-    /// The file, opened again if need be.
+    /// The ELF file, reopened if it was closed or has changed.
     pub fn elf(&self, mapped: &MappedCode, family: &[Pid]) -> Option<Ref<'_, Elf>> {
         if !self.is_intact() && !self.lost.get() {
             self.hold(crate::elf::find::open_elf(mapped, family));
@@ -130,7 +131,7 @@ impl Binary {
         Ref::filter_map(self.file.borrow(), |file| Some(&file.as_ref()?.0)).ok()
     }
 
-    /// Where a function or a variable was linked. The file is read once for each name.
+    /// The link-time address range of a function or variable. The result is cached for each name.
     pub fn symbol(
         &self,
         name: &'static str,
@@ -145,7 +146,8 @@ impl Binary {
         found
     }
 
-    /// Reads the file unless that is done, leaving out debug information above `dwarf_limit`.
+    /// Loads the contents unless they are loaded. Debug information above `dwarf_limit` bytes is
+    /// skipped.
     pub fn load(
         &self,
         mapped: &MappedCode,
@@ -249,8 +251,9 @@ impl Binary {
         Dwarf::load(debug, supplement.as_ref(), &self.module.path, family, limit)
     }
 
-    /// The instruction at `offset`, or for a return address the call before it; and the address
-    /// that `offset` was linked at. There is none if the file could not be read.
+    /// The site at file offset `offset`, and its link-time address. If `returns` is set, `offset`
+    /// is a return address, and the site is the call before it. `None` if the file could not be
+    /// read.
     pub fn site(&self, offset: u64, returns: bool) -> Option<(Rc<Site>, u64)> {
         let mut contents = self.contents()?;
         let back = u64::from(returns);
@@ -314,8 +317,8 @@ impl Binary {
         Site::new(frames, if is_signal { UnwindRule::Signal } else { rule })
     }
 
-    /// Whether `offset` is the start of the return from a handler, or the end of its system call.
-    /// The code is the only sure sign: musl and arm64's vDSO have no tables for it.
+    /// Whether `offset` is at the start of the signal trampoline, or just after its syscall. Only
+    /// the machine code shows this reliably: musl and arm64's vDSO have no unwind tables for it.
     fn is_sigreturn(&self, offset: u64) -> bool {
         let file = self.file.borrow();
         let Some((elf, _)) = file.as_ref() else {
@@ -334,7 +337,7 @@ impl Binary {
             && (around.starts_with(code) || around.ends_with(code))
     }
 
-    /// A frame with no more than the file's name and the offset.
+    /// A frame with only the module and the file offset.
     pub fn bare_frame(&self, offset: u64) -> Frame {
         Frame {
             module: Some(self.module.clone()),

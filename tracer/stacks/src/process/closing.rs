@@ -1,10 +1,10 @@
-//! What is left to say of a process's stacks once it has ended, or the run has.
+//! Names of JIT frames that were learned late, and notices, collected as processes exit.
 
 use rustc_hash::FxHashSet;
 
 use rtrace_model::{Frame, Notice, Pid};
 
-/// The most bytes of late names in a run. A recording keeps them all in its last chunk.
+/// The most bytes of late names kept in a run. A recording stores them all in its last chunk.
 const LATE_LIMIT: usize = 24 << 20;
 
 #[derive(Default)]
@@ -25,8 +25,9 @@ impl ClosingNotes {
         }
     }
 
-    /// Raises `notice` unless one was raised on this topic: a build starts the same runtime often.
-    pub fn tell_once(&mut self, topic: &'static str, notice: Notice) {
+    /// Raises `notice` only once for each `topic`, since a build may start the same runtime many
+    /// times.
+    pub fn raise_once(&mut self, topic: &'static str, notice: Notice) {
         if self.told.insert(topic) {
             notice.raise();
         }

@@ -29,8 +29,8 @@ impl MappedLibrary for MappedFile {
 }
 
 impl MappedFile {
-    /// Whether the anonymous memory at `address`, which took this file's place, is a copy of it, as
-    /// programs make to get huge pages.
+    /// Whether the anonymous memory that replaced this file's mapping at `address` is a copy of the
+    /// file. Programs make such copies to put their code on huge pages.
     pub fn is_copied_at(&self, address: u64, family: &[Pid], thread: Option<LiveThread>) -> bool {
         let Some(elf) = self.binary.elf(&self.mapped, family) else {
             return false;
@@ -44,12 +44,13 @@ impl MappedFile {
         };
         match thread.and_then(|thread| thread.read(address, code.len())) {
             Some(copy) => code.starts_with(&copy),
-            // A library may have been unloaded, and its place taken by something else.
+            // The memory cannot be read. Assume a copy only for the main program: a library may
+            // have been unloaded, and its addresses reused.
             None => elf.is_program,
         }
     }
 
-    /// What the loader added to every address in the file.
+    /// The load bias: what the loader added to every link-time address in the file.
     fn bias(&self, family: &[Pid]) -> Option<u64> {
         let elf = self.binary.elf(&self.mapped, family)?;
         elf.segments.bias(&self.mapped.range, self.mapped.offset)

@@ -1,15 +1,16 @@
 //! The stack that a signal interrupted, when its handler runs on another (`sigaltstack`).
 //!
-//! A snapshot has only the handler's stack. The other stands still for as long as the handler runs,
-//! so it is read from the process, and believed only if the thread is still in that handler after.
+//! A snapshot contains only the handler's stack. The interrupted stack does not change while the
+//! handler runs, so it is read from the live process. The copy is used only if the thread is still
+//! in the same handler afterwards.
 
 use rtrace_ebpf::stack::STACK_LIMIT;
 
 use crate::live::LiveThread;
 use rtrace_model::Tid;
 
-/// Where the mask of blocked signals lies in a `ucontext_t`, and how much of one is compared: up to
-/// the end of the general registers.
+/// The offset of the signal mask in a `ucontext_t`. `CONTEXT_SIZE` is how much of the context is
+/// compared, which includes the mask and the general registers.
 const MASK: usize = if cfg!(target_arch = "aarch64") {
     40
 } else {
@@ -21,12 +22,14 @@ pub const CONTEXT_SIZE: usize = if cfg!(target_arch = "aarch64") {
     304
 };
 
-/// The one that was last read in a process, which serves until its thread leaves the handler.
+/// The interrupted stack that was last read in a process, with its thread and signal context. It is
+/// reused until the thread leaves the handler.
 #[derive(Default)]
 pub struct InterruptedStack(Option<(Tid, Vec<u8>, Vec<u8>)>);
 
 impl InterruptedStack {
-    /// `context` is the snapshot's copy of what is at `address`. It says that the stack was at `sp`.
+    /// Reads the interrupted stack from `sp` upwards. `context` is the snapshot's copy of the
+    /// `ucontext_t` at `address`, from which `sp` was taken.
     pub fn get(
         &mut self,
         thread: LiveThread,
@@ -53,7 +56,7 @@ impl InterruptedStack {
         Some(bytes)
     }
 
-    /// The thread was seen on its own stack.
+    /// Drops the copy for a thread that was seen back on its normal stack.
     pub fn forget(&mut self, tid: Tid) {
         self.0.take_if(|known| known.0 == tid);
     }

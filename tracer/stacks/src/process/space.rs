@@ -13,25 +13,26 @@ use crate::{
 use rtrace_kernel::mappings::MappedCode;
 use rtrace_model::{Frame, Notice, Pid};
 
-/// How many ancestors are tried for the way into a mount namespace.
+/// How many ancestors are tried when looking for a process in the same mount namespace.
 const ANCESTORS: usize = 3;
-/// Unmapping is not followed, so a process that maps code at ever new addresses needs a bound.
-/// This is twice as many as the kernel lets it have at once, by default.
+/// The most mappings kept for a process. `munmap` is not tracked, so a process that keeps mapping
+/// code at new addresses needs a limit. This is twice the default `vm.max_map_count`.
 const MAPPINGS_LIMIT: usize = 1 << 17;
 
-/// Advice is given if so many of a process's stacks lack a name, and they are a tenth of all.
-const NOTICEABLE: u64 = 20;
+/// A notice is raised if at least this many of a process's stacks, and at least a tenth of them,
+/// have unnamed JIT code.
+const UNNAMED_STACKS_THRESHOLD: u64 = 20;
 
 pub struct AddressSpace {
     /// The process, then its nearest ancestors.
     family: Vec<Pid>,
     born: Option<SystemTime>,
-    /// Shared with the parent until either maps something.
+    /// The executable mappings, shared with the parent until either process maps something.
     mappings: Rc<Ranges<Region>>,
     jit: Option<Box<JitCode>>,
-    /// The virtual machines that the process has mapped, each after the name of its runtime.
+    /// The language virtual machines that the process has mapped, each with its runtime's name.
     pub machines: Vec<(&'static str, SharedMachine)>,
-    /// Whose stack is at hand, if the run is live.
+    /// The thread whose stack is being unwound, if the run is live.
     pub thread: Option<LiveThread>,
     pub interrupted: InterruptedStack,
     stacks: u64,
@@ -41,7 +42,8 @@ pub struct AddressSpace {
 enum Region {
     File(Rc<MappedFile>),
     Anonymous,
-    /// Anonymous memory where a file's code was, and once a stack has passed, whether it is a copy.
+    /// Anonymous memory that replaced a file's code. The cell caches whether it is a copy of that
+    /// code.
     Replaced(Rc<MappedFile>, OnceCell<bool>),
 }
 
@@ -56,11 +58,11 @@ impl Region {
 
 /// What lies at an address.
 pub enum AddressOwner {
-    /// In a binary that could be read, at this address as it was linked.
+    /// A binary that could be read, with the site and its link-time address.
     Read(Rc<Binary>, Rc<Site>, u64),
-    /// In a file that is gone or changed.
+    /// A file that was deleted or has changed.
     Missing(Frame),
-    /// In the vDSO of a 32-bit process.
+    /// The vDSO of a 32-bit process.
     CompatVdso(Frame),
     Generated(Frame),
     Unmapped,
@@ -101,26 +103,27 @@ impl AddressSpace {
         std::mem::replace(self, fresh).close(notes);
     }
 
-    /// No more of its stacks will come.
+    /// Collects late JIT names, and reports unnamed JIT code. Call it after the process's last
+    /// stack.
     pub fn close(mut self, notes: &mut ClosingNotes) {
         let Some(jit) = self.jit.take() else { return };
         let (pid, (late, unnamed)) = (self.family[0], jit.finish(&self.family));
         notes.add_late(pid, late);
-        if unnamed >= NOTICEABLE.max(self.stacks / 10) {
+        if unnamed >= UNNAMED_STACKS_THRESHOLD.max(self.stacks / 10) {
             let files = self.mappings.values().filter_map(Region::file);
             let names: Vec<_> = files.map(|file| &*file.binary.module.name).collect();
             let (runtime, remedy) = runtimes::jit_advice(&names);
             let share = 100 * unnamed / self.stacks;
             let is_gone = self.machines.iter().any(|(_, it)| it.borrow().is_gone());
             let why = if is_gone {
-                ", as it ended before they were read"
+                ", because the process exited before the names were read"
             } else {
                 ""
             };
             let message = format!(
                 "{share}% of the stacks of process {pid} have {runtime} code with no name{why}"
             );
-            notes.tell_once(
+            notes.raise_once(
                 runtime,
                 Notice::new("unnamed_jit_code", message).remedy(remedy),
             );
@@ -145,7 +148,8 @@ impl AddressSpace {
             return;
         }
         let is_file = path == VDSO.as_bytes() || (path.starts_with(b"/") && path != b"//anon");
-        // Runtimes that keep their code from being both writable and executable map it twice.
+        // Runtimes that enforce W^X map their JIT code twice, through shared memory with these
+        // names.
         let is_shared = [&b"/memfd:"[..], b"/dev/zero", b"/anon_hugepage", b"/SYSV"]
             .iter()
             .any(|prefix| path.starts_with(prefix));
@@ -180,7 +184,7 @@ impl AddressSpace {
         (self.jit.get_or_insert_with(new), &self.family)
     }
 
-    /// To be called before each stack.
+    /// Resets the per-stack state. Call it before each stack.
     pub fn begin(&mut self, thread: Option<LiveThread>) {
         self.thread = thread;
         self.stacks += 1;
@@ -195,11 +199,11 @@ impl AddressSpace {
     }
 
     /// Raises a notice if a virtual machine has just found that it cannot read its frames.
-    pub fn explain(&self, notes: &mut ClosingNotes) {
+    pub fn report_machine_problems(&self, notes: &mut ClosingNotes) {
         for (runtime, machine) in &self.machines {
             if let Some(why) = machine.borrow_mut().take_problem() {
                 let message = format!("no {runtime} frames for process {}: {why}", self.family[0]);
-                notes.tell_once(runtime, Notice::new("no_runtime_frames", message));
+                notes.raise_once(runtime, Notice::new("no_runtime_frames", message));
             }
         }
     }
@@ -220,7 +224,8 @@ impl AddressSpace {
         self.mappings.get(address).is_some()
     }
 
-    /// If `returns`, the address is a return address, and stands for the call before it.
+    /// Finds the code at `address`. If `returns` is set, it is a return address, and the call
+    /// before it is looked up.
     pub fn place(&mut self, address: u64, returns: bool, binaries: &mut Binaries) -> AddressOwner {
         let within = address.saturating_sub(returns.into());
         match self.file_at(within) {

@@ -53,7 +53,8 @@ pub trait Runtime {
         Ok(None)
     }
 
-    /// Called for each file that process `pid` maps. Returns `Some` if that is the virtual machine.
+    /// Called for each file that process `pid` maps. Returns `Some` if the file is the runtime's
+    /// virtual machine.
     fn virtual_machine(&self, _pid: Pid, _file: &Rc<dyn MappedLibrary>) -> Option<SharedMachine> {
         None
     }

@@ -60,7 +60,7 @@ pub(crate) fn function_table(
     read.transpose()
 }
 
-/// The virtual machine that process `pid` runs by mapping `library`, after the name of its runtime.
+/// The runtime's name and virtual machine, if `library`, which process `pid` has mapped, is one.
 pub(crate) fn virtual_machine(
     pid: Pid,
     library: Rc<dyn MappedLibrary>,

@@ -1,4 +1,5 @@
-//! Names addresses that somebody else has unwound, as the kernel does by frame pointers.
+//! Names the addresses of a call chain that is already unwound, as by the kernel's frame pointer
+//! walk.
 
 use crate::{
     elf::rule::UnwindRule,
@@ -10,7 +11,8 @@ use crate::{
 };
 use rtrace_model::{Frame, Truncation};
 
-/// If `returns`, even the first is a return address. Says why the chain stops short, if it does.
+/// Pushes the frames of `chain`, and returns why it is truncated, if it is. `returns` says whether
+/// the first address is a return address, as all the others are.
 pub fn push_chain(
     chain: &[u64],
     returns: bool,

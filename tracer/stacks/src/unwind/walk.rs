@@ -1,4 +1,5 @@
-//! Walks a copy of a user stack from the innermost frame out, and knows whether it reached the end.
+//! Unwinds a copy of a user stack from the innermost frame outwards, and reports whether it is
+//! complete.
 
 use std::{borrow::Cow, rc::Rc};
 
@@ -22,17 +23,17 @@ use rtrace_model::{Frame, Truncation};
 
 const DEPTH_LIMIT: usize = 1024;
 const ARM: bool = cfg!(target_arch = "aarch64");
-/// Above these bits, an arm64 return address may be signed.
+/// The address bits of an arm64 return address. Higher bits may hold a pointer authentication code.
 const ARM_ADDRESS: u64 = (1 << 48) - 1;
-/// A frame pointer further than this above the stack pointer is taken for some other number.
+/// An address further than this above the stack pointer is assumed not to be a stack address.
 const LARGEST_FRAME: u64 = 1 << 20;
 
 pub struct StackWalk<'a> {
     registers: Registers,
-    /// The stack from `base` up.
+    /// The copy of the stack, starting at address `base`.
     bytes: Cow<'a, [u8]>,
     base: u64,
-    /// Where frame pointers led when the copy was made, if they were followed.
+    /// The addresses found by following frame pointers when the snapshot was taken, if any.
     chain: &'a [u64],
     /// The size of a pointer.
     word: u64,
@@ -42,7 +43,8 @@ pub struct StackWalk<'a> {
     chained: bool,
 }
 
-/// Whether there is a caller to go on to.
+/// The result of unwinding one frame: `Ok(true)` if it has a caller, `Ok(false)` at the end of the
+/// stack.
 type UnwindStep = Result<bool, Truncation>;
 
 impl<'a> StackWalk<'a> {
@@ -59,7 +61,7 @@ impl<'a> StackWalk<'a> {
         }
     }
 
-    /// Pushes each frame on `frames`, and says why it stopped short, if it did.
+    /// Pushes each frame onto `frames`, and returns why the stack is truncated, if it is.
     pub fn run(
         mut self,
         space: &mut AddressSpace,
@@ -112,7 +114,8 @@ impl<'a> StackWalk<'a> {
                     step
                 }
                 AddressOwner::Missing(frame) => {
-                    // Nothing says that its code keeps a frame pointer, so callers could be skipped.
+                    // Stop here: the code may not keep a frame pointer, so following it could skip
+                    // callers.
                     frames.push_frame(ip, frame);
                     Err(Truncation::MissingFile)
                 }
@@ -195,7 +198,7 @@ impl<'a> StackWalk<'a> {
         space: &mut AddressSpace,
     ) -> UnwindStep {
         if rule == UnwindRule::FramePointer {
-            // Code without tables in a file that has them is mostly stubs, which make no frame.
+            // Code that has no unwind tables is mostly stubs, which set up no frame.
             return self
                 .out_of_leaf(space)
                 .map_or_else(|| self.by_frame_pointer(space), Ok);
@@ -233,7 +236,7 @@ impl<'a> StackWalk<'a> {
         let step = section
             .ok_or(Truncation::NoUnwindInfo)?
             .step(at, &mut registers, read);
-        // When a read fails on its slow path, framehop goes on by guessing.
+        // Check for a failed read ourselves: on its slow path, framehop continues by guessing.
         if failure == Some(Truncation::TooDeep) {
             return Err(Truncation::TooDeep);
         }
@@ -253,7 +256,8 @@ impl<'a> StackWalk<'a> {
             caller = self.read(caller)?.wrapping_add(more);
         }
         self.registers.ip = self.read(caller.wrapping_sub(self.word))?;
-        // In an epilogue the slot is below the stack pointer, and the register already restored.
+        // In an epilogue the saved slot is below the stack pointer and cannot be read, but the
+        // register is already restored.
         self.registers.fp = match rule.saved_fp {
             SavedRegister::Not => fp,
             SavedRegister::At(offset) => {
@@ -302,14 +306,15 @@ impl<'a> StackWalk<'a> {
         Some(())
     }
 
-    /// Steps out of a function that has made no frame, if that leads to code.
+    /// Unwinds a function that has set up no frame, if its return address points to code.
     fn out_of_leaf(&mut self, space: &AddressSpace) -> Option<bool> {
         let Registers { sp, extra, .. } = self.registers;
         let (ip, sp) = match ARM {
             true => (extra & ARM_ADDRESS, sp),
             false => (self.read(sp).ok()?, sp.checked_add(self.word)?),
         };
-        // On arm64 the link register still leads to code after it has been saved in a frame.
+        // On arm64 the link register still points to code after the prologue has saved it in a
+        // frame.
         let is_saved = ARM && self.read(self.registers.fp.wrapping_add(8)) == Ok(extra);
         (!self.returns && !is_saved && space.is_code(ip)).then(|| {
             (self.registers.ip, self.registers.sp) = (ip, sp);
@@ -317,7 +322,7 @@ impl<'a> StackWalk<'a> {
         })
     }
 
-    /// `__kernel_vsyscall` pushes `ecx`, `edx` and `ebp`.
+    /// Unwinds the 32-bit vDSO's `__kernel_vsyscall`, which pushes `ecx`, `edx` and `ebp`.
     fn out_of_vsyscall(&mut self, space: &AddressSpace) -> UnwindStep {
         let sp = self.registers.sp;
         match self.read(sp.wrapping_add(12)) {
@@ -353,7 +358,7 @@ impl<'a> StackWalk<'a> {
     }
 }
 
-/// Frame pointers lead past the caller of a function that made no frame.
+/// A placeholder for the caller of a function with no frame, which a frame pointer walk skips.
 fn skipped_caller(binary: &Binary) -> Frame {
     Frame {
         symbol: Some("[unknown caller]".into()),

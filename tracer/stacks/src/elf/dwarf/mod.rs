@@ -23,7 +23,7 @@ pub struct Dwarf {
 }
 
 impl Dwarf {
-    /// The bytes that loading these files' debug information would copy.
+    /// How many bytes [`Self::load`] would copy into memory from these files.
     pub fn size(debug: &Elf, supplement: Option<&Elf>) -> u64 {
         let size = |file| {
             Sections {
@@ -35,7 +35,8 @@ impl Dwarf {
         size(debug).saturating_add(supplement.map_or(0, size))
     }
 
-    /// `binary` is where the process has the code. Split units are read later, up to `limit` in all.
+    /// Loads the debug information for the file at `binary`, as the process sees that path. Split
+    /// units are loaded on demand. `limit` bounds the total bytes, including theirs.
     pub fn load(
         debug: &Elf,
         supplement: Option<&Elf>,
@@ -67,7 +68,7 @@ impl Dwarf {
         })
     }
 
-    /// About how many bytes it holds. addr2line's own indexes come to half as much as the sections.
+    /// The approximate memory use, in bytes. addr2line's indexes add about 50% to the sections.
     pub fn weight(&self) -> usize {
         (self.size + self.split.size) as usize / 2 * 3
     }
@@ -113,7 +114,8 @@ impl Dwarf {
     }
 }
 
-/// Declarations in other units are not followed, which would take reading those.
+/// The line at which a function is declared. References into other units are not followed, since
+/// that would require parsing those units.
 fn first_line(unit: &Unit<Section>, function: UnitOffset) -> Option<u32> {
     let origin = |entry: &DebuggingInformationEntry<Section>| match entry
         .attr_value(dw::DW_AT_abstract_origin)

@@ -1,4 +1,5 @@
-//! Debug sections, copied into memory: a mapped file that was cut short would kill rtrace.
+//! Debug sections, copied into memory. With `mmap`, truncating the file would kill rtrace with
+//! SIGBUS.
 
 use std::{io::Read, sync::Arc};
 
@@ -8,7 +9,7 @@ use crate::elf::file::Elf;
 
 pub type Section = EndianArcSlice<LittleEndian>;
 
-/// Those that tell of functions and lines, and not of variables.
+/// The sections that describe functions and lines. Those that locate variables are not loaded.
 const NEEDED: [SectionId; 11] = [
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
@@ -23,21 +24,21 @@ const NEEDED: [SectionId; 11] = [
     SectionId::DebugStrOffsets,
 ];
 
-/// gimli takes no unit out of a package unless it finds its part of these too.
+/// Extra sections loaded for split DWARF: gimli cannot extract a unit from a `.dwp` without them.
 const PACKED: [SectionId; 4] = [
     SectionId::DebugLoc,
     SectionId::DebugLocLists,
     SectionId::DebugMacinfo,
     SectionId::DebugMacro,
 ];
-/// Real code nests its entries a hundred deep or so.
+/// The limit on the nesting of DWARF entries. Real code nests about a hundred deep.
 const NESTING_LIMIT: isize = 1000;
 
 /// The debug sections of one file.
 #[derive(Clone, Copy)]
 pub struct Sections<'a> {
     pub file: &'a Elf,
-    /// It is a `.dwo` or a `.dwp`, whose sections have other names.
+    /// The file is a `.dwo` or a `.dwp`, whose sections have different names.
     pub is_split: bool,
 }
 
@@ -51,7 +52,7 @@ impl Sections<'_> {
         (NEEDED.contains(&id) || self.is_split && PACKED.contains(&id)).then_some(name)
     }
 
-    /// The bytes that copying them all would take.
+    /// How many bytes it would take to copy all the needed sections.
     pub fn size(&self) -> u64 {
         let sections = NEEDED
             .iter()
@@ -60,7 +61,8 @@ impl Sections<'_> {
         sections.fold(0, |sum, section| sum.saturating_add(section.size))
     }
 
-    /// Empty if it is missing or damaged. [`Self::size`] must be known to fit in memory.
+    /// Copies a section, which is empty if it is missing or damaged. The caller must first check
+    /// that [`Self::size`] fits in memory.
     pub fn copy(&self, id: SectionId) -> Result<Section, gimli::Error> {
         let read = || {
             let section = self.file.section(self.name(id)?)?;
@@ -75,8 +77,9 @@ impl Sections<'_> {
     }
 }
 
-/// addr2line recurses into inlined functions, so a file could nest them until the stack overflows.
-/// A file that is too damaged to tell counts as deep.
+/// Whether the entries nest no deeper than [`NESTING_LIMIT`]. addr2line recurses into inlined
+/// functions, so a crafted file could overflow the stack. Returns `false` if the file cannot be
+/// parsed.
 pub fn is_shallow(dwarf: &gimli::Dwarf<Section>) -> bool {
     use gimli::Section as _;
 

@@ -1,4 +1,4 @@
-//! The types of a function's parameters and result, as far as they travel in integer registers.
+//! The types of a function's parameters and result, for values passed in integer registers.
 
 use std::{rc::Rc, sync::Arc};
 
@@ -11,18 +11,21 @@ use gimli::{
 use super::sections::Section;
 use rtrace_model::{Signature, ValueType};
 
-/// No real type, and no real chain of declarations, has more links.
+/// The most references followed in a chain of types or declarations. Real chains are shorter.
 const LINKS: usize = 32;
 
-/// An entry, with all that is needed to follow its references.
+/// A DWARF entry, with the file and unit that are needed to follow its references.
 struct Entry<'a> {
     file: &'a Dwarf<Section>,
     unit: Rc<Unit<Section>>,
     entry: DebuggingInformationEntry<Section>,
 }
 
-/// A structure that is passed by value takes an unknown number of registers, so the parameters end
-/// there. `None` if it returns one, since that may shift them all.
+/// The signature of the function at `address`.
+///
+/// A struct passed by value takes an unknown number of registers, so it and all later parameters
+/// are [`ValueType::Hidden`]. Returns `None` if the function returns a struct, since a hidden
+/// pointer argument may then shift every parameter.
 pub fn at(context: &Context<Section>, address: u64) -> Option<Signature> {
     let mut frames = context.find_frames(address).skip_all_loads().ok()?;
     let outermost = std::iter::from_fn(|| frames.next().ok()?)
@@ -55,7 +58,7 @@ pub fn at(context: &Context<Section>, address: u64) -> Option<Signature> {
             .and_then(|(owner, kind)| owner.follow(kind)?.value_type());
         parameters.push((name, kind));
     }
-    // After a structure the names are still known, and the values are not.
+    // From the first struct onwards, the parameters' names are known but their registers are not.
     let known = parameters
         .iter()
         .take_while(|(_, kind)| kind.is_some())
@@ -97,7 +100,8 @@ impl<'a> Entry<'a> {
         Self::new(file, file.unit(header).ok()?.into(), offset)
     }
 
-    /// An attribute of its own, or of the declaration that it is an instance of, with its owner.
+    /// Finds an attribute on this entry, or on its abstract origin or specification. Also returns
+    /// the entry that has the attribute.
     fn inherited(&self, name: DwAt) -> Option<(Self, AttributeValue<Section>)> {
         let first = Self::new(self.file, self.unit.clone(), self.entry.offset());
         let origin = |it: &Self| {
@@ -129,7 +133,7 @@ impl<'a> Entry<'a> {
         self.follow(self.entry.attr_value(dw::DW_AT_type)?)
     }
 
-    /// Without its typedefs and qualifiers. `None` for `void`.
+    /// The type with its typedefs and qualifiers stripped. `None` for `void`.
     fn bare(self) -> Option<Self> {
         let is_alias = |it: &Self| {
             matches!(
@@ -146,7 +150,7 @@ impl<'a> Entry<'a> {
             .find(|it| !is_alias(it))
     }
 
-    /// `None` unless it fits one register.
+    /// How to show a value of this type. `None` unless the value fits in one register.
     fn value_type(self) -> Option<ValueType> {
         let bare = self.bare()?;
         let size = || {
@@ -157,7 +161,7 @@ impl<'a> Entry<'a> {
         };
         match bare.entry.tag() {
             dw::DW_TAG_pointer_type => {
-                // One that is not const may be a buffer for the function to fill.
+                // A non-const `char *` may be an output buffer, and not a string.
                 let target = bare
                     .target()
                     .filter(|it| it.entry.tag() == dw::DW_TAG_const_type);

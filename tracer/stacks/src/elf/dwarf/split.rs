@@ -14,12 +14,12 @@ use crate::elf::debug_file::candidates;
 use rtrace_model::Pid;
 
 pub struct SplitUnits {
-    /// As the process saw it.
+    /// The binary's path in the process's mount namespace.
     binary: PathBuf,
     family: Vec<Pid>,
-    /// Looked for when a unit is first wanted.
+    /// The `.dwp` package, if there is one. `None` until a unit is first needed.
     package: Option<Option<DwarfPackage<Section>>>,
-    /// How many bytes may be copied, and how many have been.
+    /// The limit on the bytes copied into memory. `size` is how many have been copied.
     room: u64,
     pub size: u64,
 }
@@ -59,7 +59,7 @@ impl SplitUnits {
         DwarfPackage::load(|id| sections.copy(id), empty).ok()
     }
 
-    /// Where it was compiled, or else beside the binary.
+    /// Opens a unit's `.dwo` file, from the compilation directory or else from beside the binary.
     fn open_loose(&mut self, wanted: &SplitDwarfLoad<Section>) -> Option<gimli::Dwarf<Section>> {
         let path = |text: &Section| PathBuf::from(OsStr::from_bytes(text.bytes()));
         let (name, folder) = (path(wanted.path.as_ref()?), self.binary.parent()?);

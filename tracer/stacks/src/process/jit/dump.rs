@@ -1,6 +1,8 @@
-//! Reads the `jit-PID.dump` that a runtime appends to, and maps to show where it is.
+//! Reads a jitdump, `jit-PID.dump`. A runtime appends to it, and maps it so that profilers can find
+//! it.
 //!
-//! linux-perf-data parses the bodies. Its reader takes lengths on trust, so the framing is ours.
+//! linux-perf-data parses the record bodies. Its reader does not validate lengths, so this file
+//! splits the records itself.
 
 use std::{
     fs::File,
@@ -21,11 +23,13 @@ use rtrace_model::Nanos;
 
 const MAGIC: u32 = 0x4a69_5444;
 const RECORD_LIMIT: u32 = 16 << 20;
-/// The most that is read for one stack, so that a huge file cannot stall the trace.
+/// The most bytes read for one stack, so that a huge file cannot stall the trace.
 const READ_LIMIT: u64 = 256 << 20;
-/// A time that is further ahead than this is on another clock.
+/// A timestamp more than this many nanoseconds in the future is assumed to be from a different
+/// clock.
 const SAME_CLOCK: u64 = 600_000_000_000;
-/// V8 counts its lines as if the code followed the ELF header that `perf inject` puts before it.
+/// V8 offsets the addresses in its line tables by the size of the ELF header that `perf inject`
+/// puts before the code.
 const INJECTED_HEADER: u64 = 0x40;
 
 #[derive(FromBytes, IntoBytes)]
@@ -38,11 +42,13 @@ struct RecordHeader {
 
 pub struct JitDump {
     file: File,
-    /// 0 until the header is there.
+    /// The file offset of the next record. 0 until the file's header has been read.
     read: u64,
-    /// The time of the record at `read`, if that was still ahead.
+    /// The timestamp of the record at `read`, if reading stopped because it was later than the
+    /// stack.
     due: u64,
-    /// The lines of the function that comes next, by address.
+    /// The address and line table from the last debug info record, for the load record that
+    /// follows.
     lines: (u64, Vec<SourceLine>),
 }
 
@@ -56,7 +62,8 @@ impl JitDump {
         }
     }
 
-    /// Reads what the runtime had made by `time`, since it may put other code there later.
+    /// Reads the records up to `time`. Later ones must wait, since the runtime may reuse an
+    /// address.
     pub fn refresh(&mut self, time: Option<Nanos>, names: &mut JitNames) -> Option<()> {
         let is_ahead =
             |due: u64| time.is_some_and(|now| (1..SAME_CLOCK).contains(&due.wrapping_sub(now.0)));
@@ -130,7 +137,7 @@ fn take(
             );
         }
         JitDumpRecordType::JIT_CODE_DEBUG_INFO => {
-            // The parser reserves room for as many entries as this claims.
+            // Check the count first, since the parser allocates space for that many entries.
             let count = u64::from_ne_bytes(*body.get(8..)?.first_chunk()?);
             let info = (count <= body.len() as u64 / 16)
                 .then(|| JitCodeDebugInfoRecord::parse(order, data))?

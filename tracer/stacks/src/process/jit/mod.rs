@@ -1,4 +1,4 @@
-//! Names for code made at run time, from the files in which runtimes tell perf of it.
+//! Names for JIT code, from the perf maps and jitdumps that runtimes write for perf.
 
 mod dump;
 mod names;
@@ -9,21 +9,23 @@ use std::{fs::File, mem, time::SystemTime};
 use self::{dump::JitDump, names::JitNames, perf_map::PerfMap};
 use rtrace_model::{Frame, Nanos, Pid};
 
-/// A process with several runtimes, or several copies of one, has a dump for each.
+/// The most jitdumps read for a process. Each runtime, or copy of a runtime, in it writes its own.
 const DUMPS_LIMIT: usize = 4;
 
-/// One process's.
+/// The names of one process's JIT code, and the files that they come from.
 pub struct JitCode {
     perf_map: PerfMap,
     dumps: Vec<JitDump>,
     names: JitNames,
-    /// For the stack at hand: the files were read, and it was counted as lacking a name.
+    /// Whether the files have been read for the current stack. `is_counted` says whether that stack
+    /// has been counted as having an unnamed frame.
     is_refreshed: bool,
     is_counted: bool,
 }
 
 impl JitCode {
-    /// To be called while the process lives, if possible. `born` is when it was seen to start.
+    /// Call this while the process is alive, if possible. `born` is its start time, if that was
+    /// seen.
     pub fn new(pid: Pid, born: Option<SystemTime>) -> Self {
         Self {
             perf_map: PerfMap::new(pid, born),
@@ -40,12 +42,13 @@ impl JitCode {
         }
     }
 
-    /// To be called before each stack.
+    /// Resets the per-stack state. Call it before each stack.
     pub fn begin(&mut self) {
         (self.is_refreshed, self.is_counted) = (false, false);
     }
 
-    /// `within` lies in the instruction that `address` stands for.
+    /// The frame for `address`. The name is looked up at `within`, which for a return address is
+    /// inside the call instruction.
     pub fn frame(
         &mut self,
         address: u64,
@@ -66,8 +69,8 @@ impl JitCode {
         }
     }
 
-    /// Reads what the runtime wrote last. Returns the frames that got their names late, and how
-    /// many stacks still lack one.
+    /// Reads the rest of the runtime's files. Returns the frames that were named late, and how many
+    /// stacks still have an unnamed frame.
     pub fn finish(mut self, family: &[Pid]) -> (Vec<Frame>, u64) {
         if self.names.unnamed_stacks > 0 {
             self.refresh(family, None);

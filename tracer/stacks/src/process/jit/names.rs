@@ -1,4 +1,4 @@
-//! The functions that one process made at run time, and the addresses that still wait for a name.
+//! One process's JIT functions, and the addresses whose names are not known yet.
 
 use std::{
     collections::BTreeMap,
@@ -11,15 +11,17 @@ use std::{
 use crate::ranges::Ranges;
 use rtrace_model::{Frame, Module};
 
-/// About the most bytes that one process's names may take. Past it, the oldest are forgotten.
+/// The approximate memory limit for one process's names, in bytes. Above it, the oldest are
+/// dropped.
 const WEIGHT_LIMIT: usize = 32 << 20;
-/// The most addresses of one process that are named after the fact.
+/// The most addresses in one process that can be named after their stacks were emitted.
 const WAITING_LIMIT: usize = 1 << 16;
 
 static JIT: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless(Module::JIT));
 static ANON: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless(Module::ANON));
 
-/// The source line of the code from this far into its function.
+/// A line table entry: an offset into the function, and the file and line of the code from there
+/// on.
 pub type SourceLine = (u64, Arc<str>, u32);
 
 struct JitFunction {
@@ -33,17 +35,17 @@ pub struct JitNames {
     functions: Ranges<Rc<JitFunction>>,
     older: Ranges<Rc<JitFunction>>,
     weight: usize,
-    /// By an address within the instruction: the frame's own address, and how many stacks had it as
-    /// their innermost without a name.
+    /// The unnamed frames, keyed by an address inside the instruction. Each value is the frame's
+    /// address, and the number of stacks in which it was the innermost unnamed frame.
     waiting: BTreeMap<u64, (u64, u64)>,
-    /// How many stacks have a frame that has found no name.
+    /// How many stacks have a frame that is still unnamed.
     pub unnamed_stacks: u64,
-    /// Frames that got their names after their stacks were passed on.
+    /// Frames that were named after their stacks were emitted.
     pub late: Vec<Frame>,
 }
 
 impl JitNames {
-    /// `lines` are in order.
+    /// Adds a function, and names any waiting frames inside it. `lines` must be sorted by offset.
     pub fn add(&mut self, code: Range<u64>, name: Arc<str>, lines: Vec<SourceLine>) {
         self.weight += name.len() + 128 + size_of_val(&*lines);
         let function = JitFunction {
@@ -64,7 +66,7 @@ impl JitNames {
         }
     }
 
-    /// The function that starts at `from` has moved.
+    /// Records that the function at `from` has moved to `code`.
     pub fn relocate(&mut self, from: u64, code: Range<u64>) {
         if let Some(old) = self.function(from).cloned() {
             self.add(code, old.name.clone(), old.lines.clone());
@@ -81,8 +83,9 @@ impl JitNames {
             .or_else(|| self.older.get(address))
     }
 
-    /// `within` lies in the instruction that `address` stands for. `is_counted` says whether the
-    /// stack at hand is among those that lack a name.
+    /// The frame for `address`. The name is looked up at `within`, which for a return address is
+    /// inside the call instruction. `is_counted` tracks whether the current stack is already
+    /// counted in `unnamed_stacks`.
     pub fn frame(&mut self, address: u64, within: u64, is_counted: &mut bool) -> Frame {
         if let Some(function) = self.function(within) {
             return function.frame(address, within);

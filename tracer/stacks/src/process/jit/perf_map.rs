@@ -19,21 +19,23 @@ use rtrace_kernel::{
 use rtrace_model::{Pid, Tid};
 
 const LINE_LIMIT: u64 = 4096;
-/// The most that is read for one stack, so that a huge file cannot stall the trace.
+/// The most bytes read for one stack, so that a huge file cannot stall the trace.
 const READ_LIMIT: u64 = 64 << 20;
 
 pub struct PerfMap {
-    /// The process's id in its own pid namespace, which names the file.
+    /// The process's pid in its own pid namespace, which is the one in the file's name.
     inner: Pid,
     owner: Option<u32>,
-    /// A file last written before this was left by another process with the same id.
+    /// The process's start time. A file last written before it is from an earlier process with this
+    /// pid.
     born: Option<SystemTime>,
     file: Option<File>,
     read: u64,
 }
 
 impl PerfMap {
-    /// To be called while the process lives, if possible. `born` is when it was seen to start.
+    /// Call this while the process is alive, if possible. `born` is its start time, if that was
+    /// seen.
     pub fn new(pid: Pid, born: Option<SystemTime>) -> Self {
         let status = TaskStatus::of(Tid(pid.0));
         let last_of = |key| status.numbers(key).last();
@@ -46,7 +48,7 @@ impl PerfMap {
         }
     }
 
-    /// Reads what the runtime has added.
+    /// Reads the lines that the runtime has appended since the last call.
     pub fn refresh(&mut self, family: &[Pid], names: &mut JitNames) {
         if self.file.is_none() {
             self.file = self.open(family);
@@ -77,7 +79,8 @@ impl PerfMap {
     }
 
     fn open(&self, family: &[Pid]) -> Option<File> {
-        // Only the nearest root that exists is the process's: in another, the id is somebody else's.
+        // Use only the first root that exists. Under any other, this pid may mean a different
+        // process.
         let root = roots(family).find_map(|root| File::open(root).ok())?;
         let path = format!("tmp/perf-{}.map", self.inner);
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -85,7 +88,7 @@ impl PerfMap {
         let file = reopen_regular(&place.into())?;
         let metadata = file.metadata().ok()?;
         let is_own = metadata.uid() == 0 || self.owner.is_none_or(|uid| uid == metadata.uid());
-        // File times are coarse.
+        // File timestamps come from a coarse clock, so allow a margin.
         let written = metadata
             .modified()
             .ok()?

@@ -1,5 +1,5 @@
-//! Go's own table of functions, `.gopclntab`, which stays in a stripped binary because the runtime
-//! needs it. It has names, lines, inlined calls and frame sizes.
+//! Go's function table, `.gopclntab`, which survives stripping because the runtime needs it. It has
+//! names, lines, inlined calls and frame sizes.
 
 use std::{ops::Range, sync::Arc};
 
@@ -18,28 +18,31 @@ use rtrace_model::Frame;
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
 const INLINING_LIMIT: usize = 128;
-/// No function's table of values has more steps.
+/// The most entries read from one pc-value table. Real tables are shorter.
 const STEPS_LIMIT: usize = 1 << 20;
-/// Which of a function's tables tells of inlining, and which of its data lists the inlined calls.
+/// Go's `PCDATA_InlTreeIndex` and `FUNCDATA_InlTree`: the pc-value table that gives the inlined
+/// call at each address, and the funcdata that lists those calls.
 const INLINE_INDEX: usize = 2;
 const INLINE_TREE: usize = 3;
-/// A function's flags: it is a stack's first, or it moves to another stack.
+/// Go's `FuncFlagTopFrame` and `FuncFlagSPWrite`: the function is a stack's outermost, or it
+/// switches stacks.
 const TOP_FRAME: u8 = 1;
 const SWITCHES_STACK: u8 = 2;
-/// These leave a goroutine for the scheduler and never return, so Go's own stacks end there too.
+/// Functions that leave a goroutine for the scheduler and never return. Go's tracebacks end there
+/// too.
 const SCHEDULER_ENTRIES: [&[u8]; 2] = [b"runtime.mcall", b"runtime.morestack"];
 
 pub struct GoTable {
     bytes: Vec<u8>,
-    /// From Go 1.20, records are laid out a little differently.
+    /// The table is from Go 1.20 or later, whose records have a slightly different layout.
     is_recent: bool,
-    /// The unit of distances in the code.
+    /// The unit of pc deltas, in bytes.
     quantum: u64,
     count: usize,
-    /// The addresses that code and functions' data are counted from.
+    /// The base address for code offsets. `data` is the base address for funcdata offsets.
     text: u64,
     data: Option<u64>,
-    /// Where each part starts in `bytes`.
+    /// The offset in `bytes` of the name table. The next four fields locate the other sub-tables.
     names: usize,
     units: usize,
     files: usize,
@@ -47,7 +50,7 @@ pub struct GoTable {
     functions: usize,
 }
 
-/// One function's record.
+/// One function's `_func` record.
 struct GoFunction<'a> {
     table: &'a GoTable,
     record: &'a [u8],
@@ -66,20 +69,21 @@ fn word_at(bytes: &[u8], wide: bool, index: usize) -> Option<u64> {
 }
 
 impl GoTable {
-    /// `Ok(None)` if it is no Go program. The error says why one is not understood.
+    /// Reads the table. `Ok(None)` if the file is not a Go program. An error says why the table is
+    /// unsupported.
     pub fn of(binary: &Elf) -> Result<Option<Self>, &'static str> {
         let named = [".gopclntab", ".data.rel.ro.gopclntab"];
         let named = named
             .into_iter()
             .find(|name| binary.section(name).is_some());
-        // An external linker merges it with other data.
+        // An external linker merges the table into `.data.rel.ro`.
         let Some(name) = named.or(binary.section(".go.buildinfo").map(|_| ".data.rel.ro")) else {
             return Ok(None);
         };
         let table = Self::find(binary, name);
         table
             .map(Some)
-            .ok_or("its table of functions is from before Go 1.18, or is of an unknown kind")
+            .ok_or("its function table is from before Go 1.18, or has an unknown format")
     }
 
     fn find(binary: &Elf, section: &str) -> Option<Self> {
@@ -120,7 +124,8 @@ impl GoTable {
         })
     }
 
-    /// The runtime's description of the module starts with pointers to this table and to its names.
+    /// Finds the runtime's `moduledata` in `section`, and returns its base addresses for code and
+    /// funcdata. The struct starts with pointers to this table and to its names.
     fn in_module(&self, section: &[u8], address: u64, wide: bool) -> Option<(u64, u64)> {
         let start = [address, address.checked_add(self.names as u64)?].map(Some);
         let word = |index| word_at(section, wide, index);
@@ -130,7 +135,8 @@ impl GoTable {
 
     fn function(&self, address: u64) -> Option<GoFunction<'_>> {
         let offset = u32::try_from(address.checked_sub(self.text)?).ok()?;
-        // Pairs of a start and a record's place. One more start ends the last function.
+        // Each entry is a function's start and its record's offset. An extra start ends the last
+        // function.
         let functions = &self.bytes[self.functions..];
         let index = functions.as_chunks::<8>().0.get(..self.count)?;
         let after = index.partition_point(|entry| u32_at(entry, 0) <= Some(offset));
@@ -145,7 +151,7 @@ impl GoTable {
         })
     }
 
-    /// Each name with its code.
+    /// The name and address range of each function.
     fn functions(&self) -> impl Iterator<Item = (&[u8], Range<u64>)> {
         let index = self.bytes[self.functions..]
             .as_chunks::<8>()
@@ -191,13 +197,14 @@ impl GoFunction<'_> {
         u32_at(self.record, 4 * index)
     }
 
-    /// How many fields come before the offsets of its tables. The last has flags and a count.
+    /// How many 32-bit fields precede the pcdata offsets. The last holds the flags and the funcdata
+    /// count.
     fn fixed(&self) -> usize {
         if self.table.is_recent { 11 } else { 10 }
     }
 
-    /// What the table that the field points to says at `address`. It is pairs of differences: a
-    /// value's, and that of the address up to which the value holds.
+    /// Looks up `address` in the pc-value table that `field` points to. The table is a list of
+    /// delta pairs: one for the value, and one for the address up to which that value holds.
     fn value(&self, field: usize, address: u64) -> Option<u32> {
         let start = self.field(field).filter(|&start| start != 0)?;
         let bytes = self.table.bytes[self.table.values..].get(start as usize..)?;
@@ -238,7 +245,8 @@ impl GoFunction<'_> {
         self.value(self.fixed() + INLINE_INDEX, address)
     }
 
-    /// An inlined call's name, an address that has the line of the call, and the line where its function begins.
+    /// For an inlined call: the offset of the callee's name, an address whose line is the call's,
+    /// and the callee's first line.
     fn inlined_call(
         &self,
         index: u32,
@@ -259,7 +267,8 @@ impl GoFunction<'_> {
             size,
         )?;
         let (name, caller) = (u32_at(&call, name)?, u32_at(&call, name + 4)?);
-        // If a later Go moves the data, this finds the middle of a name or an address outside.
+        // Sanity check: if a later Go changes the layout, the name's offset will be in the middle
+        // of a string, or the address outside the function.
         let before = self.table.bytes[self.table.names..].get((name as usize).checked_sub(1)?);
         let caller = self.code.start.checked_add(caller.into())?;
         (before == Some(&0) && self.code.contains(&caller)).then_some((
@@ -269,14 +278,15 @@ impl GoFunction<'_> {
         ))
     }
 
-    /// Innermost first, with only names and lines. `read` gives bytes of the binary by address.
+    /// The frames at `address`, innermost first, with only names and lines. `read` reads the binary
+    /// at a link-time address.
     fn frames(&self, mut address: u64, read: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Vec<Frame> {
         let (mut frames, own) = (Vec::new(), self.field(1).unwrap_or(u32::MAX));
         while let Some(index) = self.inlined_at(address) {
             let call = self.inlined_call(index, &read);
             let Some((name, caller, first_line)) = call.filter(|_| frames.len() < INLINING_LIMIT)
             else {
-                // The line is that of a function whose name is not known.
+                // Omit the line, which belongs to an inlined function whose name is unknown.
                 return vec![Frame {
                     file: None,
                     line: None,
@@ -297,7 +307,8 @@ impl GoFunction<'_> {
         frames
     }
 
-    /// Other machines than x86-64 keep to their unwind tables or frame pointers.
+    /// The unwind rule at `address`. Frame sizes are used only on x86-64: other architectures use
+    /// their unwind tables or frame pointers.
     fn rule(&self, address: u64, machine: u16) -> Option<UnwindRule> {
         let flags = self.field(self.fixed() - 1)?.to_le_bytes()[1];
         let name = name_at(&self.table.bytes[self.table.names..], self.field(1)?);
@@ -333,7 +344,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        /// Small numbers are offsets that lead somewhere, so that every part gets read.
+        /// Most words are small, so that they are valid offsets and every sub-table gets read.
         #[test]
         fn any_table_gives_a_bounded_number_of_frames(
             magic in prop::sample::select(&[GO_1_18, GO_1_20]),

@@ -1,7 +1,8 @@
-//! The code cache, where HotSpot keeps all code that it makes, in pieces that it calls blobs.
+//! The code cache, where HotSpot keeps all generated code, in pieces that it calls blobs.
 //!
-//! It frees code and puts other code in its place. So a blob counts for a stack only if its header
-//! was seen unchanged after that stack was copied, which takes one read for a whole batch of stacks.
+//! HotSpot frees blobs and reuses their memory. So a cached blob is used for a stack only if its
+//! header was seen unchanged after the stack was copied. One such read covers a whole batch of
+//! stacks.
 
 use std::{cell::Cell, ops::Range, rc::Rc};
 
@@ -18,43 +19,44 @@ use rtrace_model::{Frame, Module, Nanos};
 
 const HEAPS_LIMIT: i64 = 8;
 const FREE_SEGMENT: u8 = 0xff;
-/// How much of the map of segments is read at once, and how often at most for one address.
+/// How many bytes of the segment map are read at once, and the most such reads for one address.
 const MAP_WINDOW: u64 = 1024;
 const MAP_READS_LIMIT: usize = 128;
 const LARGEST_FRAME: i64 = 1 << 20;
-/// About the most bytes that are kept for one virtual machine. Past it all is read afresh.
+/// The approximate cache limit for one JVM, in bytes. Above it, the cache is cleared.
 const WEIGHT_LIMIT: usize = 32 << 20;
 
 pub struct CodeCache {
     heaps: Vec<CodeHeap>,
     blobs: Ranges<Rc<Blob>>,
-    /// Its weight counts the blobs too.
+    /// The cache of methods. Its weight includes the blobs.
     pub methods: Methods,
-    /// Stands in for code that may have come after the stack was copied.
+    /// A placeholder site for code that may have been generated after the stack was copied.
     pub unknown: Rc<Site>,
 }
 
 struct CodeHeap {
     memory: Range<u64>,
-    /// A byte for each segment: how many to go back towards the first of its block.
+    /// The address of the segment map. Each segment's byte says how many segments to step back
+    /// towards the start of its block.
     segment_map: u64,
     segment_shift: u32,
 }
 
 pub struct Blob {
     start: u64,
-    /// In bytes, with the return address. 0 if it has none of a fixed size.
+    /// The frame size in bytes, including the return address. 0 if the size is not fixed.
     pub frame_size: u64,
     pub kind: BlobKind,
     identity: BlobIdentity,
-    /// When it was first seen, and last.
+    /// When the blob was first seen. `seen` is when it was last seen unchanged.
     pub found: Nanos,
     seen: Cell<Nanos>,
 }
 
 pub enum BlobKind {
     Compiled(Box<CompiledMethod>),
-    /// The site stands in for a method that is not known.
+    /// The bytecode interpreter. The site is a placeholder for when the method is unknown.
     Interpreter(Rc<Site>),
     Stub(Rc<Site>),
 }
@@ -63,12 +65,12 @@ pub enum BlobKind {
 struct BlobIdentity {
     name: u64,
     length: i64,
-    /// Only a compiled method has one, and no other has the same.
+    /// A compiled method's unique id. `None` for other blobs.
     compile_id: Option<i64>,
 }
 
 impl CodeCache {
-    /// `None` until the virtual machine has made its heaps, which it does once.
+    /// Locates the code heaps. `None` until the JVM has created them, which it does only once.
     pub fn read(vm: Vm) -> Option<Self> {
         let (memory, at) = (vm.memory, &vm.layout.heap);
         let array = memory.word(at.heaps, 0)?;
@@ -139,7 +141,8 @@ impl CodeHeap {
     }
 }
 
-/// The header of the blob at `start`, unless its block is free. A small blob's runs into its code.
+/// Reads the header of the blob at `start`, unless its block is free. The read has the size of an
+/// `nmethod`, so for a smaller blob it includes some code.
 fn header(vm: Vm, start: u64) -> Option<Fields> {
     let block = &vm.layout.heap;
     let len = block.block_size + vm.layout.blob.size;
@@ -162,7 +165,7 @@ impl BlobIdentity {
 }
 
 impl Blob {
-    /// With the addresses of its code.
+    /// Reads the blob at `start`, and returns it with the address range of its code.
     fn read(vm: Vm, methods: &mut Methods, start: u64) -> Option<(Range<u64>, Self)> {
         let (at, seen) = (&vm.layout.blob, clock::now());
         let header = header(vm, start)?;
@@ -200,9 +203,9 @@ impl Blob {
         ))
     }
 
-    /// Whether it was still there when the stack at hand was copied.
+    /// Whether the blob still existed when the current stack was copied.
     fn is_there(&self, vm: Vm) -> bool {
-        if vm.then <= self.seen.get() || vm.memory.is_gone() {
+        if vm.copied_at <= self.seen.get() || vm.memory.is_gone() {
             return true;
         }
         let (now, is_method) = (clock::now(), self.identity.compile_id.is_some());

@@ -1,4 +1,4 @@
-//! A compiled method, or `nmethod`: which methods and lines each of its instructions stands for.
+//! A compiled method, or `nmethod`: maps each of its instructions to Java methods and lines.
 
 use std::{cell::RefCell, ops::Range, rc::Rc};
 
@@ -16,36 +16,37 @@ use crate::{elf::rule::UnwindRule, site::Site};
 use rtrace_model::{Frame, Nanos};
 
 const PCS_LIMIT: u64 = 4 << 20;
-/// Code this few bytes before a safepoint most likely prepares for it.
+/// Code within this many bytes before a safepoint is assumed to belong to the safepoint's scope.
 const NEAR: u64 = 32;
 const INLINING_LIMIT: usize = 128;
 
 pub struct CompiledMethod {
     method: Rc<Method>,
     method_address: u64,
-    /// No class was unloaded from this time until it was read.
+    /// No class was unloaded between this time and when the method was read.
     pub since: Nanos,
     code: Range<u64>,
     frame_size: u64,
-    /// Where the prologue ends.
+    /// The address at which the prologue ends.
     body: u64,
-    /// A frame that is to be deoptimised returns to one of these, and keeps the address that it had
-    /// this far above its stack pointer.
+    /// The deoptimisation handlers. A frame marked for deoptimisation returns to one of them, and
+    /// keeps its original return address `original_pc` bytes above its stack pointer.
     pub deopt_handlers: [u64; 2],
     pub original_pc: i64,
-    /// The addresses that the compiler described, in order, with where each one's scope is.
+    /// The `PcDesc` entries, sorted: each address that has debug information, and its scope's
+    /// offset.
     pcs: Vec<(u64, u32)>,
     scopes: Range<u64>,
-    /// The pointers that scopes refer to by number.
+    /// The address range of the metadata pointers, which scopes refer to by index.
     metadata: Range<u64>,
-    /// By address, and whether that is a return address.
+    /// A cache of sites, keyed by address and by whether that is a return address.
     sites: RefCell<FxHashMap<(u64, bool), CompiledSite>>,
 }
 
 pub type CompiledSite = (Rc<Site>, FrameShape);
 
 impl CompiledMethod {
-    /// `blob` is a copy of the header at `start`.
+    /// Reads the `nmethod` at `start`. `blob` is a copy of its header.
     pub fn read(
         vm: Vm,
         methods: &mut Methods,
@@ -92,9 +93,10 @@ impl CompiledMethod {
             }
         };
         let method_address = blob.word(at.method)?;
-        // It has 16 bits in some versions and 32 in others, and is -1 if there is no such place.
+        // This offset has 16 bits in some versions and 32 in others. It is -1 if there is no such
+        // point.
         let prologue = blob.short(at.frame_complete)?.cast_signed().max(0);
-        methods.unloading.look(vm);
+        methods.unloading.refresh(vm);
         let method = methods.current(vm, method_address)?;
         let compiled = Self {
             method,
@@ -114,7 +116,8 @@ impl CompiledMethod {
         Some(compiled)
     }
 
-    /// `None` if it is given as a return address, and no call comes before it.
+    /// The frames and frame shape at `address`. `None` if `returns` is set but no call precedes the
+    /// address.
     pub fn site(
         &self,
         vm: Vm,
@@ -131,7 +134,8 @@ impl CompiledMethod {
             .filter(|_| address <= self.code.end)? as usize;
         let code = vm.memory.up_to(from, len + shape::AFTER);
         let (before, after) = code.split_at(len.min(code.len()));
-        // Code is described at its end, so an instruction belongs to the next address that is.
+        // A `PcDesc` describes the code that ends at its address, so an instruction belongs to the
+        // next one.
         let next = self
             .pcs
             .partition_point(|pc| pc.0 < address || pc.0 == address && !returns);
@@ -147,8 +151,9 @@ impl CompiledMethod {
         } else {
             shape::in_body(after)
         };
-        // Its parts are read now, and once a class is unloaded they may be another's.
-        methods.unloading.look(vm);
+        // The scopes are read only at this point. If a class has been unloaded, their memory may
+        // have been reused, so check that the method is unchanged.
+        methods.unloading.refresh(vm);
         if methods
             .current(vm, self.method_address)
             .is_none_or(|now| !Rc::ptr_eq(&now, &self.method))
@@ -175,7 +180,8 @@ impl CompiledMethod {
         Some((site, shape))
     }
 
-    /// A scope starts with its caller's place, its method's number and its bytecode's index plus 1.
+    /// Decodes a scope and its callers, innermost first. A scope starts with its caller's offset,
+    /// its method's metadata index, and its bytecode index plus 1.
     fn frames(&self, vm: Vm, methods: &mut Methods, mut scope: u32) -> Option<Vec<Frame>> {
         let within = |part: &Range<u64>, offset| {
             part.start
@@ -210,13 +216,14 @@ impl CompiledMethod {
     }
 }
 
-/// Whether the code at `address` can be taken for the same method's as the next that is described.
-/// That is mostly a safepoint, and code of other methods may lie between.
+/// Whether the code at `address` can be assumed to have the scope of the `PcDesc` at `next`. That
+/// is usually a safepoint, and code inlined from other methods may lie between the two.
 fn leads_to(vm: Vm, address: u64, next: u64) -> bool {
     next.wrapping_sub(address) <= NEAR || shape::is_poll(&vm.memory.up_to(next, shape::AFTER))
 }
 
-/// Drops the inlined methods that `other` is not in too. Both are innermost first.
+/// Keeps only the outer frames that `frames` shares with `other`, and at least one. Both are
+/// innermost first.
 fn keep_common(frames: &mut Vec<Frame>, other: &[Frame]) {
     let pairs = frames.iter().rev().zip(other.iter().rev());
     let common = pairs

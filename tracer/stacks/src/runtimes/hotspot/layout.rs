@@ -1,24 +1,25 @@
-//! Where one build of HotSpot keeps what a stack needs. It states the offsets itself; what they mean
-//! changes between versions, and is known here for those that are tested.
+//! The offsets of the fields that unwinding reads, in one build of HotSpot. The JVM exports the
+//! offsets, but their meaning changes between versions, so only the tested versions are supported.
 
 use super::{memory::Memory, structs::VmStructs};
 use rtrace_model::Nanos;
 
 pub const VERSIONS: [i64; 3] = [17, 21, 25];
 
-/// All that reading one stack's frames takes.
+/// The JVM's memory and layout, as needed to read one stack's frames.
 #[derive(Clone, Copy)]
 pub struct Vm<'a> {
     pub memory: &'a dyn Memory,
     pub layout: &'a Layout,
     /// When the stack was copied.
-    pub then: Nanos,
+    pub copied_at: Nanos,
 }
 
 pub struct Layout {
     /// From JDK 20, compressed numbers have no zero byte.
     pub excludes_zero: bool,
-    /// The address of the variable that has the address in `call_stub` to which Java returns.
+    /// The address of the variable that holds the address in `call_stub` to which Java code
+    /// returns.
     pub call_stub_return: u64,
     pub heap: HeapLayout,
     pub blob: BlobLayout,
@@ -41,7 +42,7 @@ pub struct HeapLayout {
 }
 
 pub struct BlobLayout {
-    /// That of an `nmethod`, the largest kind that is read.
+    /// The size of an `nmethod` header, the largest kind of blob header that is read.
     pub size: usize,
     pub name: usize,
     pub length: usize,
@@ -57,9 +58,9 @@ pub struct BlobLayout {
     pub parts: BlobParts,
 }
 
-/// How a blob tells where its parts are.
+/// The offsets of the header fields that locate a blob's parts.
 pub enum BlobParts {
-    /// Up to JDK 21 they are all inside it, and some are known by pointers.
+    /// Up to JDK 21, all parts are inside the blob, and some are located by pointers.
     Inside {
         code: [usize; 2],
         deopt_handlers: [usize; 2],
@@ -67,7 +68,7 @@ pub enum BlobParts {
         scopes: usize,
         pcs_end: usize,
     },
-    /// Later only the code is, and all are known by offsets.
+    /// After JDK 21, only the code is inside the blob, and all parts are located by offsets.
     Apart {
         code: [usize; 2],
         deopt_handlers: [usize; 2],
@@ -82,7 +83,7 @@ pub enum BlobParts {
 
 pub struct MethodLayout {
     pub const_method: usize,
-    /// Of the `ConstMethod`, which its bytecodes follow.
+    /// The size of a `ConstMethod`. The method's bytecodes follow it.
     pub size: usize,
     pub words: usize,
     pub flags: usize,
@@ -98,7 +99,7 @@ pub struct MethodLayout {
 }
 
 pub struct CounterLayout {
-    /// The address of the pointer to what comes before the entries.
+    /// The address of the pointer to the `PerfDataPrologue`, which precedes the counters.
     pub prologue: u64,
     pub prologue_size: usize,
     pub first: usize,
@@ -110,7 +111,7 @@ pub struct CounterLayout {
 }
 
 impl Layout {
-    /// The error is the name of what is missing.
+    /// Looks up all offsets for a JDK version. An error is the name of a missing field or type.
     pub fn of(structs: &VmStructs, version: i64) -> Result<Self, &'static str> {
         Ok(Self {
             excludes_zero: version >= 20,

@@ -1,4 +1,4 @@
-//! A virtual machine's memory. It changes while it is read, and nothing in it can be trusted.
+//! Reads a JVM's memory, which changes while it is read and cannot be trusted.
 
 use std::cell::RefCell;
 
@@ -6,14 +6,15 @@ use rustc_hash::FxHashMap;
 
 const PAGE: u64 = 4096;
 const PAGES_LIMIT: usize = 1024;
-/// The virtual machine's own names, as of fields and stubs, are shorter.
+/// The longest C string that is read. The JVM's names for its fields and stubs are shorter.
 const TEXT_LIMIT: usize = 128;
 
 pub trait Memory {
-    /// As much as can be read of `len` bytes.
+    /// Reads up to `len` bytes at `address`.
     fn up_to(&self, address: u64, len: usize) -> Vec<u8>;
 
-    /// The process has ended, so that a failed read says nothing about the address.
+    /// Whether the process has exited. If so, a failed read does not mean that the address was
+    /// invalid.
     fn is_gone(&self) -> bool;
 
     fn fields(&self, address: u64, len: usize) -> Option<Fields> {
@@ -53,7 +54,7 @@ impl Fields {
     }
 }
 
-/// Reads each page once, for tables that do not change and have thousands of small parts.
+/// Caches memory by page, for tables that do not change and that take thousands of small reads.
 pub struct PagedMemory<'a> {
     memory: &'a dyn Memory,
     pages: RefCell<FxHashMap<u64, Vec<u8>>>,

@@ -17,25 +17,25 @@ const LINE_TABLE_LIMIT: u64 = 256 << 10;
 
 #[derive(PartialEq)]
 struct MethodFacts {
-    /// As a stack trace has it: `java.util.HashMap.get`.
+    /// The name as in a Java stack trace: `java.util.HashMap.get`.
     name: Arc<str>,
     file: Option<Arc<str>>,
-    /// The addresses of its bytecodes. A native method has none.
+    /// The address range of the method's bytecodes. Empty for a native method.
     code: Range<u64>,
-    /// The first bytecode of each line, in no order.
+    /// Pairs of a bytecode index and the line that starts there, unsorted.
     lines: Vec<(u32, u32)>,
 }
 
 pub struct Method {
     facts: MethodFacts,
-    /// It is known to have been at its address from this time on.
+    /// The time since which the method is known to have been at its address.
     pub since: Nanos,
-    /// By line.
+    /// A cache of sites, keyed by line.
     sites: RefCell<FxHashMap<Option<u32>, Rc<Site>>>,
 }
 
 pub struct Methods {
-    /// By address, with the era and the time at which each was last read.
+    /// Methods by address, each with the [`Unloading::era`] and the time at which it was last read.
     known: FxHashMap<u64, (Rc<Method>, u64, Nanos)>,
     pub unloading: Unloading,
     pub weight: usize,
@@ -54,7 +54,7 @@ impl Methods {
     pub fn get(&mut self, vm: Vm, address: u64) -> Option<Rc<Method>> {
         self.unloading.catch_up(vm);
         match self.known.get(&address) {
-            Some((method, _, read)) if (method.since..=*read).contains(&vm.then) => {
+            Some((method, _, read)) if (method.since..=*read).contains(&vm.copied_at) => {
                 Some(method.clone())
             }
             _ => self.current(vm, address),
@@ -71,11 +71,11 @@ impl Methods {
             MethodFacts::read(vm, address)?,
             known.map(|known| known.0.clone()),
         );
-        self.unloading.look(vm);
+        self.unloading.refresh(vm);
         let method = known
             .filter(|known| known.facts == facts)
             .unwrap_or_else(|| {
-                // Each line may get a site.
+                // The estimate allows for a cached site for each line.
                 self.weight += 512 + facts.name.len() + 64 * facts.lines.len();
                 Rc::new(Method {
                     facts,
@@ -89,7 +89,7 @@ impl Methods {
 }
 
 impl Method {
-    /// The index of the bytecode at this address, if that is one of the method's.
+    /// The index of the bytecode at `address`, if it is inside this method.
     pub fn index_of(&self, address: u64) -> Option<u32> {
         let code = &self.facts.code;
         let is_native = code.is_empty() && (address == 0 || address == code.start);
@@ -113,7 +113,7 @@ impl Method {
         )
     }
 
-    /// For a frame with nothing inlined.
+    /// The site for this method at a bytecode, with no inlined frames.
     pub fn site(&self, bytecode: Option<u32>) -> Rc<Site> {
         let new = || Site::new(vec![self.frame(bytecode)], UnwindRule::Unknown);
         self.sites
@@ -168,11 +168,12 @@ fn symbol(vm: Vm, address: u64) -> Option<String> {
         .short(at.symbol_length)?;
     let body = address.checked_add(at.symbol_body as u64)?;
     let text = vm.memory.fields(body, NAME_LIMIT.min(len.into()))?.0;
-    // Java's own form of UTF-8 has no zero byte, so this is freed memory or no symbol at all.
+    // Java's modified UTF-8 has no zero bytes, so one means freed memory or a bad pointer.
     (len > 0 && !text.contains(&0)).then(|| String::from_utf8_lossy(&text).into())
 }
 
-/// Each entry adds to the bytecode's index and to the line: in one byte if both steps are small.
+/// Decodes a compressed line table. Each entry is a delta for the bytecode index and one for the
+/// line, packed into one byte if both are small.
 fn line_table(vm: Vm, bytes: &[u8]) -> Option<Vec<(u32, u32)>> {
     let mut stream = CompressedStream {
         bytes,

@@ -1,7 +1,8 @@
-//! Java's frames in HotSpot, with no flag on the virtual machine and no signal to it.
+//! Unwinds and names Java frames in HotSpot, without JVM flags and without signalling the JVM.
 //!
-//! They lie on the thread's own stack, so the snapshot has them as they were. What they point to,
-//! methods and compiled code, is read from the process afterwards: that outlives a frame by far.
+//! Java frames are on the thread's own stack, so the snapshot contains them. The methods and
+//! compiled code that they point to live much longer than a frame, so those are read from the
+//! process afterwards.
 
 mod code_cache;
 mod compiled;
@@ -68,12 +69,13 @@ impl Runtime for HotSpot {
 struct Jvm {
     pid: Pid,
     library: Rc<dyn MappedLibrary>,
-    /// Read when a stack first has code that is in no file.
+    /// The JVM's layout. `None` until a stack first has generated code, and `Some(None)` if it
+    /// could not be read.
     layout: Option<Option<Box<Layout>>>,
     code: Option<CodeCache>,
     call_stub_return: u64,
     is_gone: Cell<bool>,
-    /// Why this JVM is not understood, until that has been reported.
+    /// Why this JVM's frames cannot be read. Cleared once it has been reported.
     problem: Option<String>,
 }
 
@@ -144,9 +146,10 @@ impl VirtualMachine for Jvm {
         let vm = Vm {
             memory: &memory,
             layout: layout.as_ref()?,
-            then: thread.time,
+            copied_at: thread.time,
         };
-        // Both are set early in its start, but after the first code that it makes has run.
+        // The JVM sets up both early in its startup, but only after some generated code has run, so
+        // retry until they are set.
         if self.call_stub_return == 0 {
             self.call_stub_return = memory.word(vm.layout.call_stub_return, 0).unwrap_or(0);
             self.code = CodeCache::read(vm);
@@ -168,13 +171,13 @@ fn read_layout(
 ) -> Result<Layout, String> {
     if !cfg!(target_arch = "x86_64") {
         return Err(format!(
-            "rtrace knows HotSpot's frames only on x86-64; try: {PERF_MAP_FLAGS}"
+            "rtrace supports HotSpot only on x86-64; try: {PERF_MAP_FLAGS}"
         ));
     }
     let probe = memory.thread.try_read(library.start(), 1);
     if probe.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
         return Err(
-            "reading its memory takes CAP_SYS_PTRACE; try: as root, or as its own user".into(),
+            "reading its memory needs CAP_SYS_PTRACE; try: as root, or as the JVM's user".into(),
         );
     }
     let structs = VmStructs::read(memory, |name| Some(library.symbol(name, family)?.start));
@@ -186,14 +189,14 @@ fn read_layout(
         Some(version) if VERSIONS.contains(&version) => Layout::of(&structs, version)
             .map_err(|name| format!("its HotSpot does not describe {name}")),
         Some(version) => {
-            let why = format!("it is JDK {version}, and rtrace knows 17, 21 and 25");
-            // Older ones cannot write a perf map.
+            let why = format!("it is JDK {version}, and rtrace supports 17, 21 and 25");
+            // Before JDK 16 the JVM cannot write a perf map, so there is no remedy to suggest.
             Err(if version < 16 {
                 why
             } else {
                 format!("{why}; try: {PERF_MAP_FLAGS}")
             })
         }
-        None => Err("its JDK does not say which version it is".into()),
+        None => Err("its JDK version cannot be read".into()),
     }
 }

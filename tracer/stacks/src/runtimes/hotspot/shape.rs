@@ -1,7 +1,8 @@
-//! How much of its frame a compiled method has at one instruction. HotSpot's compilers write no
-//! unwind tables, but on x86-64 they enter and leave every method in the same few ways.
+//! How much of a compiled method's frame is set up at a given instruction. HotSpot's compilers emit
+//! no unwind tables, but on x86-64 they use only a few forms of prologue and epilogue.
 
-/// How many bytes before and from the instruction tell it.
+/// How many bytes of code are examined before the instruction. `AFTER` counts from the instruction
+/// on.
 pub const BEFORE: u64 = 64;
 pub const AFTER: usize = 8;
 
@@ -9,9 +10,9 @@ pub const AFTER: usize = 8;
 pub enum FrameShape {
     /// Only the return address is on the stack.
     Bare,
-    /// The caller's `rbp` is too.
+    /// The return address and the caller's `rbp` are on the stack.
     Pushed,
-    /// The frame has its size, but `rbp` is not saved in it yet.
+    /// The whole frame is allocated, but `rbp` is not saved in it yet.
     Reserved,
     Whole,
 }
@@ -20,7 +21,8 @@ const PUSH_RBP: u8 = 0x55;
 const POP_RBP: u8 = 0x5d;
 const RET: u8 = 0xc3;
 
-/// `before` is the code up to an instruction of the prologue. `size` counts the return address.
+/// The shape at an instruction in the prologue. `before` is the code up to that instruction, and
+/// `size` is the frame size including the return address.
 pub fn in_prologue(before: &[u8], size: u64) -> FrameShape {
     // `sub rsp, N`, in its long and its short form.
     let [alone, after_push] = [8, 16].map(|less| (size as u32).wrapping_sub(less).to_le_bytes());
@@ -38,11 +40,11 @@ pub fn in_prologue(before: &[u8], size: u64) -> FrameShape {
     }
 }
 
-/// `code` starts with an instruction after the prologue.
+/// The shape at an instruction after the prologue. `code` starts at that instruction.
 pub fn in_body(code: &[u8]) -> FrameShape {
     match code {
         [POP_RBP, ..] => FrameShape::Pushed,
-        // Between the two is the poll for a safepoint: `cmp rsp, [r15 + N]`, and then `ja`.
+        // Between `pop rbp` and `ret` comes the safepoint poll: `cmp rsp, [r15 + N]`, then `ja`.
         [RET, ..] | [0x49, 0x3b, 0xa7 | 0x67, ..] | [0x0f, 0x87, _, _, _, _, RET, ..] => {
             FrameShape::Bare
         }
@@ -50,12 +52,12 @@ pub fn in_body(code: &[u8]) -> FrameShape {
     }
 }
 
-/// Whether this code ends in a call: by distance, or through a register.
+/// Whether this code ends with a call, either relative or through a register.
 pub fn ends_in_call(before: &[u8]) -> bool {
     matches!(before, [.., 0xe8, _, _, _, _] | [.., 0xff, 0xd0..=0xd7])
 }
 
-/// Whether this code starts with the poll for a safepoint that ends a loop: `test eax, [register]`.
+/// Whether this code starts with a loop's safepoint poll: `test eax, [register]`.
 pub fn is_poll(code: &[u8]) -> bool {
     matches!(
         code,

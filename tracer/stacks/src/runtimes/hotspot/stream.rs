@@ -1,4 +1,5 @@
-//! HotSpot's compressed numbers, in which it keeps line numbers and inlined calls.
+//! HotSpot's variable-length integers (UNSIGNED5), which encode its line tables and inlining
+//! scopes.
 
 /// A number takes this many bytes at most.
 pub const LONGEST_NUMBER: usize = 5;
@@ -13,7 +14,8 @@ impl CompressedStream<'_> {
         self.bytes.split_off_first().copied()
     }
 
-    /// Each byte is worth 64 times the one before. One of the highest 64 values says that more follow.
+    /// Reads an unsigned number. Each byte is worth 64 times the one before, and a byte of 192 or
+    /// more means that another follows.
     pub fn number(&mut self) -> Option<u32> {
         let mut sum = 0_u32;
         for place in 0..LONGEST_NUMBER {
@@ -27,7 +29,7 @@ impl CompressedStream<'_> {
         Some(sum)
     }
 
-    /// To be added with wrapping. The lowest bit is the sign.
+    /// Reads a signed delta, whose sign is in the lowest bit. Add it with wrapping.
     pub fn difference(&mut self) -> Option<u32> {
         let number = self.number()?;
         Some((number >> 1) ^ (number & 1).wrapping_neg())

@@ -5,16 +5,17 @@ use rustc_hash::FxHashMap;
 
 use super::memory::{Fields, Memory, PagedMemory};
 
-/// A real table has under a thousand entries.
+/// The most entries read from a table. A real one has under a thousand.
 const ENTRIES_LIMIT: u64 = 8192;
-/// No structure that is read is larger.
+/// The largest offset or size accepted. Every structure that rtrace reads is smaller.
 const SIZE_LIMIT: u64 = 1024;
 
-/// By `Type::field` its offset, or if it is static its address; and by `Type` its size.
+/// Maps `Type::field` to the field's offset (or its address, if it is static), and `Type` to its
+/// size.
 pub struct VmStructs(pub FxHashMap<String, u64>);
 
 impl VmStructs {
-    /// `symbol` gives the address of an exported variable.
+    /// Reads both tables. `symbol` gives the address of an exported variable.
     pub fn read(memory: &dyn Memory, symbol: impl Fn(&'static str) -> Option<u64>) -> Option<Self> {
         let memory = PagedMemory::new(memory);
         let value = |name| memory.word(symbol(name)?, 0);
@@ -56,7 +57,7 @@ impl VmStructs {
         Some(Self(fields.chain(types).collect()))
     }
 
-    /// A static field's. The error is the name.
+    /// The address of a static field. Returns `name` as the error if the field is missing.
     pub fn address(&self, name: &'static str) -> Result<u64, &'static str> {
         self.0.get(name).copied().ok_or(name)
     }

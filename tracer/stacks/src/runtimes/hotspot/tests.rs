@@ -1,5 +1,5 @@
-//! The readers on a tiny virtual machine whose memory is damaged at random. Real ones are tried in
-//! tests/e2e/java.rs.
+//! Tests the readers on a tiny synthetic JVM whose memory is corrupted at random. Real JVMs are
+//! tested in tests/e2e/java.rs.
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,7 +11,7 @@ use super::*;
 use crate::runtimes::interface::NativeView;
 use rtrace_model::{Nanos, Truncation};
 
-/// Every structure has this size, and so has a segment of the heap.
+/// The size of every structure, and of a code heap segment.
 const ROOM: u64 = 256;
 const STATICS: [&str; 3] = [
     "CodeCache::_heaps",
@@ -40,7 +40,8 @@ impl Memory for TinyVm {
 }
 
 impl TinyVm {
-    /// Each field that the layout asks for gets the next place in its structure.
+    /// Makes an empty JVM. Each field that the layout needs gets the next free offset in its
+    /// structure.
     fn new(version: i64) -> (Self, Layout) {
         let mut structs = VmStructs(Default::default());
         let owner = |name: &str| {
@@ -97,7 +98,7 @@ impl TinyVm {
         ))
     }
 
-    /// Fields that this version lacks are left out.
+    /// Allocates a structure, and returns its address. Fields that this version lacks are skipped.
     fn structure(&mut self, fields: &[(&str, u64)]) -> u64 {
         let start = self.raw(&[]);
         for (name, value) in fields {
@@ -114,7 +115,8 @@ impl TinyVm {
         start
     }
 
-    /// With the address of its 8 bytecodes. Line 3 starts at the first, and line 5 at the fifth.
+    /// Allocates a method, and returns its address and that of its 8 bytecodes. Line 3 starts at
+    /// the first bytecode, and line 5 at the fifth.
     fn method(&mut self, name: &str) -> (u64, u64) {
         let [class, name] = ["shop/Basket", name].map(|text| self.symbol(text));
         let class = self.structure(&[("Klass::_name", class)]);
@@ -130,13 +132,13 @@ impl TinyVm {
         (self.structure(&[("Method::_constMethod", constant)]), code)
     }
 
-    /// Takes six segments, and returns the address of its code. There the second method is inlined
-    /// into the first.
+    /// Allocates a blob of six segments, in which the second method is inlined into the first.
+    /// Returns the address of its code.
     fn blob(&mut self, name: u64, methods: [u64; 2], excludes_zero: bool) -> u64 {
         let start = self.raw(&[1]) + ROOM;
         let [code, metadata, scopes, pcs, end] = [1, 2, 3, 4, 5].map(|index| start + index * ROOM);
         let is_apart = self.structs.0.contains_key("nmethod::_immutable_data");
-        // Apart, the two last parts change places.
+        // With `BlobParts::Apart`, the last two parts are in the opposite order.
         let [scopes, pcs] = if is_apart {
             [pcs, scopes]
         } else {
@@ -167,7 +169,8 @@ impl TinyVm {
         self.put(metadata, &methods.map(u64::to_le_bytes).concat());
         self.put(pcs, &[7, 4].map(u64::to_le_bytes).concat());
         let zero = u8::from(excludes_zero);
-        // After an unused byte, two scopes: the caller's place, the method, and the bytecode plus 1.
+        // An unused byte, then two scopes: each is the caller's offset, the method, and the
+        // bytecode plus 1.
         self.put(scopes, &[0, 0, 1, 1, 1, 2, 5].map(|number| number + zero));
         code
     }
@@ -225,12 +228,12 @@ fn running(version: i64) -> (TinyVm, Layout, Registers) {
     )
 }
 
-/// Each frame's name and line.
+/// Unwinds from `at`, and returns each frame's name and line.
 fn walk(memory: &TinyVm, layout: &Layout, mut at: Registers) -> Option<Vec<String>> {
     let vm = Vm {
         memory,
         layout,
-        then: Nanos(u64::MAX),
+        copied_at: Nanos(u64::MAX),
     };
     let read = |address| memory.word(address, 0).ok_or(Truncation::TooDeep);
     let native = NativeView {

@@ -1,5 +1,6 @@
-//! When HotSpot last unloaded classes. It then gives their memory to others, which may look just like
-//! them: so what is read now tells of a stack only if none has been unloaded since that was copied.
+//! Tracks when HotSpot last unloaded classes. Their memory is then reused for other classes, which
+//! look equally valid. So metadata read from the JVM applies to a stack only if no class has been
+//! unloaded since the stack was copied.
 
 use super::{
     layout::Vm,
@@ -8,18 +9,20 @@ use super::{
 use rtrace_kernel::clock;
 use rtrace_model::Nanos;
 
-/// Among the counters that `jstat` shows.
+/// The performance counter of unloaded classes, which `jstat` also shows.
 const COUNTER: &str = "java.cls.unloadedClasses";
 const COUNTERS_LIMIT: i64 = 4096;
-/// With `-XX:-UsePerfData` there is no counter, and what was read is believed for this long.
-const BLIND_PERIOD: u64 = 100_000_000;
+/// How long cached methods are trusted, in nanoseconds, when `-XX:-UsePerfData` disables the
+/// counter.
+const ERA_WITHOUT_COUNTER: u64 = 100_000_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct Unloading {
     counter: Option<u64>,
-    /// While this stays the same, so does every method.
+    /// The counter's value. Cached methods stay valid while it is unchanged.
     pub era: u64,
-    /// When the era was first and last seen. The first one counts as having always been.
+    /// When the current era was first seen, or 0 for the first era. `seen` is when it was last
+    /// checked.
     pub since: Nanos,
     seen: Nanos,
 }
@@ -37,19 +40,19 @@ impl Unloading {
         }
     }
 
-    /// Makes the era that of the stack at hand, or a later one.
+    /// Rereads the counter if the current stack was copied after the last check.
     pub fn catch_up(&mut self, vm: Vm) {
-        if vm.then > self.seen {
-            self.look(vm);
+        if vm.copied_at > self.seen {
+            self.refresh(vm);
         }
     }
 
-    /// To be called after reading what may have been unloaded.
-    pub fn look(&mut self, vm: Vm) {
+    /// Rereads the counter. Call it after reading metadata that may have been unloaded.
+    pub fn refresh(&mut self, vm: Vm) {
         self.seen = clock::now();
         let Some(counter) = self.counter else {
             if !vm.memory.is_gone() {
-                self.era = self.seen.0 / BLIND_PERIOD;
+                self.era = self.seen.0 / ERA_WITHOUT_COUNTER;
             }
             return;
         };

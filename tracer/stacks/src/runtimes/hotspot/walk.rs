@@ -1,7 +1,8 @@
-//! Steps out of HotSpot's frames on x86-64.
+//! Unwinds HotSpot's frames on x86-64.
 //!
-//! A caller's frame is regular. The innermost may be half made, or a stub's, whose size nothing
-//! states: there the few ways out are tried in turn, and one is taken if it leads to sound frames.
+//! A calling frame has a known layout. The innermost frame may be only partly set up, or belong to
+//! a stub of unknown frame size. In those cases each possible layout is tried in turn, and the
+//! first that leads to valid frames is used.
 
 use std::rc::Rc;
 
@@ -20,15 +21,17 @@ use crate::{
 };
 use rtrace_model::Truncation;
 
-/// The slots of an interpreted frame, in words below its frame pointer, and how many are fixed.
+/// The slots of an interpreted frame, in words below its frame pointer. `FIXED_SLOTS` is their
+/// count.
 const SENDER_SP: u64 = 1;
 const LAST_SP: u64 = 2;
 const METHOD: u64 = 3;
 const BYTECODE: u64 = 8;
 const FIXED_SLOTS: u64 = 9;
-/// How many words code may have pushed on top of its frame, as to save registers around a call.
+/// The most words that code may have pushed beyond its frame, such as registers saved around a
+/// call.
 const PUSHED_LIMIT: u64 = 64;
-/// How many frames beyond a guess must be sound.
+/// How many further frames are checked before a guessed caller is accepted.
 const LOOK_AHEAD: u8 = 2;
 
 pub struct JavaWalk<'a> {
@@ -56,7 +59,8 @@ impl JavaWalk<'_> {
             BlobKind::Compiled(method) => {
                 let (site, shape) = self.compiled_site(method, at, returns)?;
                 let mut usual = self.out_of_compiled(&blob, at, shape);
-                // Some intrinsics push a word. No other method's frame has that size: all are aligned.
+                // Some intrinsics push an extra word. Frame sizes are aligned, so this size cannot
+                // be mistaken for another method's.
                 if usual.is_ok_and(|caller| self.judge(caller, 0) == Plausibility::Wrong) {
                     usual = self
                         .first_sound(&[self.by_size(at, blob.frame_size + 8, true)])
@@ -69,7 +73,7 @@ impl JavaWalk<'_> {
                     self.out_of_irregular(&blob, at, returns)
                 };
                 (
-                    self.believed(&blob, site, fits && method.since <= self.vm.then),
+                    self.site_if_trusted(&blob, site, fits && method.since <= self.vm.copied_at),
                     caller,
                 )
             }
@@ -88,37 +92,41 @@ impl JavaWalk<'_> {
             }
             BlobKind::Stub(site) => {
                 let caller = self.out_of_stub(&blob, at, returns);
-                (self.believed(&blob, site.clone(), caller.is_ok()), caller)
+                (
+                    self.site_if_trusted(&blob, site.clone(), caller.is_ok()),
+                    caller,
+                )
             }
         })
     }
 
-    /// Code that was first read after the stack was copied may have taken the place of what ran, so
-    /// it names a frame only if it `fits` that.
-    fn believed(&self, blob: &Blob, site: Rc<Site>, fits: bool) -> Rc<Site> {
-        match fits || blob.found <= self.vm.then {
+    /// Returns `site` if it can be trusted, or else a placeholder. A blob first read after the
+    /// stack was copied may have replaced the code that ran, so it is trusted only if it `fits` the
+    /// stack.
+    fn site_if_trusted(&self, blob: &Blob, site: Rc<Site>, fits: bool) -> Rc<Site> {
+        match fits || blob.found <= self.vm.copied_at {
             true => site,
             false => self.code.unknown.clone(),
         }
     }
 
     fn site_of(&self, method: &Method, bytecode: Option<u32>, unknown: &Rc<Site>) -> Rc<Site> {
-        match method.since <= self.vm.then {
+        match method.since <= self.vm.copied_at {
             true => method.site(bytecode),
             false => unknown.clone(),
         }
     }
 
-    /// What the stack points to may be no longer there.
+    /// Whether the metadata that the stack points to may be gone, after an exit or class unloading.
     fn is_too_late(&self) -> bool {
-        self.vm.memory.is_gone() || self.vm.then < self.code.methods.unloading.since
+        self.vm.memory.is_gone() || self.vm.copied_at < self.code.methods.unloading.since
     }
 
     fn slot(&self, fp: u64, index: u64) -> Result<u64, Truncation> {
         (self.native.read)(fp.wrapping_sub(8 * index))
     }
 
-    /// Out of a frame of `size` bytes, which ends in the return address.
+    /// Unwinds a frame of `size` bytes, whose last word is the return address.
     fn by_size(&self, at: Registers, size: u64, has_saved_fp: bool) -> Caller {
         let sp = at.sp.wrapping_add(size);
         let fp = if has_saved_fp {
@@ -183,16 +191,18 @@ impl JavaWalk<'_> {
             }
             ways.push(usual);
         }
-        // A stub that keeps no frame pointer leaves one that leads past the methods that called it.
+        // If the stub keeps no frame pointer, `rbp` belongs to a distant frame and would skip
+        // callers.
         let skips_nothing = at.fp.wrapping_sub(at.sp) < 8 * 4 * PUSHED_LIMIT;
         let linked = self.by_frame_pointer(at);
-        // The barrier at a method's entry pushes a word before it saves the frame pointer.
+        // The nmethod entry barrier pushes a word before it saves the frame pointer.
         let padded = linked.and_then(|it| self.by_size(it, 8, false));
         ways.extend([linked, padded].into_iter().filter(|_| skips_nothing));
         if !returns {
             ways.extend((3..PUSHED_LIMIT).map(|words| self.by_size(at, 8 * words, false)));
         }
-        // The virtual machine calls some stubs itself, and native code calls Java through others.
+        // The caller may be native code: the JVM calls some stubs itself, and calls Java through
+        // others.
         let is_native = |it: &Registers| !self.code.contains(it.ip) && (self.native.is_code)(it.ip);
         let leaf = self.by_size(at, 8, false).ok().filter(|_| !returns);
         let native = leaf
@@ -209,7 +219,8 @@ impl JavaWalk<'_> {
         Ok(method.and_then(|method| method.index_of(bytecode).map(|index| (method, index))))
     }
 
-    /// The caller's stack pointer is saved, as its frame was stretched for the callee's variables.
+    /// Unwinds an interpreted frame. The caller's stack pointer comes from a saved slot, because
+    /// the caller's frame was extended to hold the callee's locals.
     fn out_of_interpreted(&self, at: Registers) -> Caller {
         Ok(Registers {
             sp: self.slot(at.fp, SENDER_SP)?,
@@ -217,7 +228,8 @@ impl JavaWalk<'_> {
         })
     }
 
-    /// The running bytecode is in a register that is not sampled, so this frame has no line.
+    /// Unwinds the innermost frame when it is in the interpreter. The current bytecode is in a
+    /// register that is not sampled, so the frame has no line.
     fn interrupted_interpreter(&mut self, unknown: &Rc<Site>, at: Registers) -> (Rc<Site>, Caller) {
         if let Ok(Some((method, _))) = self.interpreted(at.fp)
             && self.is_innermost(at)
@@ -235,14 +247,15 @@ impl JavaWalk<'_> {
         if is_being_made {
             ways.insert(0, self.out_of_interpreted(at).or(self.by_frame_pointer(at)));
         } else {
-            ways.extend(self.through_stretched(at));
+            ways.extend(self.callers_of_extended_frame(at));
         }
         (unknown.clone(), self.first_sound(&ways))
     }
 
-    /// As a method is entered from compiled code, its arguments and variables lie between the return
-    /// address and the caller's frame. Nothing sampled says how many there are.
-    fn through_stretched(&self, at: Registers) -> Vec<Caller> {
+    /// Candidate callers for an interpreted method that compiled code is just entering. Its
+    /// arguments and locals lie between the return address and the caller's frame, and their count
+    /// is unknown.
+    fn callers_of_extended_frame(&self, at: Registers) -> Vec<Caller> {
         let Ok(caller) = self.by_size(at, 8, false) else {
             return Vec::new();
         };
@@ -255,18 +268,19 @@ impl JavaWalk<'_> {
         (1..PUSHED_LIMIT).map(moved).collect()
     }
 
-    /// Whether no other frame lies below the interpreted one at the frame pointer. Compiled code leaves
-    /// that register alone, so it may be that of a distant caller.
+    /// Whether the interpreted frame at the frame pointer is the innermost one. Compiled code does
+    /// not update that register, so it may point to a distant caller's frame.
     fn is_innermost(&self, at: Registers) -> bool {
         let last_sp = match self.slot(at.fp, LAST_SP) {
-            // It is set only during a call.
+            // `last_sp` is set only during a call.
             Ok(0) => return at.fp.wrapping_sub(8 * FIXED_SLOTS) >= at.sp,
-            // Later versions count it in words from the frame pointer.
+            // Later JDKs store it as an offset in words from the frame pointer.
             Ok(words) if words.cast_signed() < 0 => at.fp.wrapping_add(words.wrapping_mul(8)),
             Ok(address) => address,
             Err(_) => return false,
         };
-        // Until the callee has a frame, it has only the return address, `rbp` and zeroed variables.
+        // Until a callee has a frame, it has pushed only the return address, `rbp` and zeroed
+        // locals.
         let gap = (at.sp..last_sp).step_by(8);
         let used = gap
             .take(1024)
@@ -281,7 +295,8 @@ impl JavaWalk<'_> {
             .ok_or(Truncation::NoUnwindInfo)
     }
 
-    /// Whether a frame that has made a call could have these registers, and so `further` beyond it.
+    /// Whether these registers are plausible for a calling frame. Also checks up to `further` of
+    /// its callers.
     fn judge(&mut self, at: Registers, further: u8) -> Plausibility {
         let unreadable = if self.is_too_late() {
             Plausibility::Unknown

@@ -23,7 +23,7 @@ pub struct PythonFinder {
     known: FxHashMap<(PathBuf, FileIdentity), Option<Interpreter>>,
 }
 
-/// Its addresses are as they were linked.
+/// A CPython binary: its description with link-time addresses, and its segments.
 struct Interpreter(PythonProcess, Segments);
 
 impl InterpreterFinder for PythonFinder {
@@ -37,7 +37,7 @@ impl InterpreterFinder for PythonFinder {
             .file_name()
             .unwrap_or_default()
             .to_string_lossy();
-        // Any program may have the interpreter linked in.
+        // Skip libraries other than libpython. Any executable may have the interpreter linked in.
         if mapped.identity.inode == 0 || name.contains(".so") && !name.starts_with("libpython") {
             return Ok(None);
         }
@@ -61,7 +61,7 @@ impl InterpreterFinder for PythonFinder {
 }
 
 impl Interpreter {
-    /// Moves the linked addresses to where this mapping has put them.
+    /// Relocates the link-time addresses for this mapping.
     fn as_mapped(&self, mapped: &MappedCode) -> Option<InterpreterProcess> {
         let Self(linked, segments) = self;
         let bias = segments.bias(&mapped.range, mapped.offset)?;
@@ -74,7 +74,8 @@ impl Interpreter {
 }
 
 fn interpreter_in(elf: &Elf, name: &str) -> Result<Option<Interpreter>, &'static str> {
-    // That spares the drain a search through the full symbols of every large program.
+    // Check `.dynstr` first, so the drain thread need not search the `.symtab` of every large
+    // program.
     let is_exported = || {
         elf.read(".dynstr")
             .is_some_and(|names| memchr::memmem::find(&names, b"PyCode_Type\0").is_some())
@@ -88,13 +89,14 @@ fn interpreter_in(elf: &Elf, name: &str) -> Result<Option<Interpreter>, &'static
     };
     let runtime = address("_PyRuntime")
         .filter(|_| elf.wide)
-        .ok_or("rtrace knows CPython 3.9 to 3.14, with 64 bits")?;
+        .ok_or("rtrace supports 64-bit CPython 3.9 to 3.14")?;
     let minor = match address("Py_Version")
         .and_then(|at| elf.read_loaded(at, 4))
         .as_deref()
     {
         Some(&[_, _, minor, 3]) => minor.into(),
-        // Before 3.11 a version shows only in the functions that it brought.
+        // `Py_Version` is new in 3.11. Older versions are recognised by the functions that they
+        // added.
         None if address("Py_NewRef").is_some() => 10,
         None if address("PyFrame_GetBack").is_some() => 9,
         _ => 0,

@@ -1,4 +1,4 @@
-//! Collects the records of Python's frames and code objects, until their event's snapshot comes.
+//! Collects the records of Python frames and code objects, until their event's snapshot arrives.
 
 use std::{rc::Rc, sync::Arc};
 
@@ -13,16 +13,19 @@ use super::lines::line_at;
 use crate::{elf::rule::UnwindRule, site::Site};
 use rtrace_model::{Frame, Language, Truncation};
 
-/// About the most bytes of code objects. Past it all are forgotten, until they are sent again.
+/// The approximate memory limit for code objects, in bytes. Above it, all are dropped until they
+/// are sent again.
 const WEIGHT_LIMIT: usize = 64 << 20;
-/// Stacks whose snapshot was lost stay until their thread's next. Past this many, all go.
+/// The most stacks that wait for their snapshots. A stack whose snapshot was lost stays until its
+/// thread's next one, so at this limit all are dropped.
 const WAITING_LIMIT: usize = 1 << 10;
 
 /// A thread's Python frames, innermost first.
 #[derive(Default)]
 pub struct PythonStack {
     time: u64,
-    /// Each with its anchor. One that only marks a call from C has no site.
+    /// Each frame's site and anchor. A frame that tracebacks omit, such as the marker of a call
+    /// from C, has no site.
     pub frames: Vec<(Option<Rc<Site>>, u64)>,
     is_whole: bool,
 }
@@ -43,7 +46,7 @@ pub struct PythonFrames {
     codes: FxHashMap<u64, CodeObject>,
     weight: usize,
     swept: u64,
-    /// By thread and kind of event.
+    /// Stacks that wait for their snapshots, by thread and kind of event.
     waiting: FxHashMap<(u32, u32), PythonStack>,
 }
 
@@ -55,12 +58,12 @@ struct CodeObject {
     first_line: i32,
     sent: u64,
     weight: usize,
-    /// By instruction.
+    /// A cache of sites, keyed by instruction.
     sites: FxHashMap<i32, Option<Rc<Site>>>,
 }
 
 impl PythonFrames {
-    /// Takes a `kind::CODE` record.
+    /// Stores a code object's name, file or line table from a `kind::CODE` record.
     pub fn add_part(&mut self, header: &Header, body: &[u8]) -> Option<()> {
         let (part, rest) = CodePart::read_from_prefix(body).ok()?;
         let bytes = rest
@@ -86,7 +89,7 @@ impl PythonFrames {
         Some(())
     }
 
-    /// Takes a `kind::FRAME` record.
+    /// Adds the frame in a `kind::FRAME` record to its thread's waiting stack.
     pub fn add_frame(&mut self, header: &Header, body: &[u8]) -> Option<()> {
         let (frame, _) = PythonFrame::read_from_prefix(body).ok()?;
         let site = (frame.code != 0)
@@ -125,7 +128,8 @@ impl PythonFrames {
         if let Some(site) = code.sites.get(&frame.instruction) {
             return site.clone();
         }
-        // From 3.13 a stub stands between a class's caller and its `__init__`. Tracebacks omit it.
+        // From 3.13 a shim frame sits between a class's caller and its `__init__`. Tracebacks omit
+        // it.
         let is_stub = [&code.name, &code.file]
             .iter()
             .all(|text| text.as_deref() == Some("__init__"));
@@ -151,7 +155,7 @@ impl PythonFrames {
     }
 }
 
-/// A string's characters have one, two or four bytes each.
+/// Decodes a Python string whose characters are `width` bytes each: 1, 2 or 4.
 fn text(bytes: &[u8], width: u32) -> Option<Arc<str>> {
     let units = bytes.chunks_exact(matches!(width, 1 | 2 | 4).then_some(width as usize)?);
     let points = units.map(|unit| {

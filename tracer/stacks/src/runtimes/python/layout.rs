@@ -1,11 +1,11 @@
-//! Where each version of CPython keeps what the walk reads. They are the same on x86-64 and arm64.
+//! The field offsets that the frame walk needs, for each CPython version. x86-64 and arm64 agree.
 
 use rtrace_ebpf::runtimes::python::{CODE_START, PythonLayout, WINDOW};
 
-/// The offset of the first interpreter in `_PyRuntime`, and the rest.
+/// The offset of the first interpreter's pointer in `_PyRuntime`, and all the other offsets.
 pub type RuntimeLayout = (u64, PythonLayout);
 
-/// From the headers of the versions that do not describe themselves.
+/// The layout of CPython 3.9 to 3.12, taken from their C headers, since they export no offsets.
 pub fn of_version(minor: u16) -> Option<RuntimeLayout> {
     let early = PythonLayout {
         minor,
@@ -77,10 +77,11 @@ pub fn of_version(minor: u16) -> Option<RuntimeLayout> {
     })
 }
 
-/// From the `_Py_DebugOffsets` that `_PyRuntime` begins with, whose own layout goes by the version.
+/// Reads the layout from the `_Py_DebugOffsets` at the start of `_PyRuntime`. That struct's own
+/// layout depends on the version.
 pub fn of_description(minor: u16, bytes: &[u8]) -> Result<RuntimeLayout, &'static str> {
-    const UNKNOWN: &str = "rtrace knows CPython 3.9 to 3.14";
-    // Where the parts on threads, frames and code objects start.
+    const UNKNOWN: &str = "rtrace supports CPython 3.9 to 3.14";
+    // The offsets of the sub-structs for threads, frames and code objects.
     let (thread, frame, code) = match minor {
         13 if bytes.starts_with(b"xdebugpy") => (152, 224, 272),
         14 if bytes.starts_with(b"xdebugpy") => (176, 248, 312),

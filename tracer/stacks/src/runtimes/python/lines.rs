@@ -1,6 +1,7 @@
-//! A code object's table of lines, in the three forms that CPython has had.
+//! Decodes a code object's line table, in the formats of CPython 3.9, 3.10, and 3.11 onwards.
 
-/// `instruction` is as the frame has it. It is negative before the first.
+/// The line of `instruction`, which is an index in 3.10 and a byte offset in other versions. It is
+/// negative if the frame has not started running.
 pub fn line_at(minor: u16, table: &[u8], first_line: i32, instruction: i32) -> Option<u32> {
     let first = i64::from(first_line);
     let line = match (minor, i64::from(instruction)) {
@@ -12,7 +13,8 @@ pub fn line_at(minor: u16, table: &[u8], first_line: i32, instruction: i32) -> O
     line?.try_into().ok().filter(|line| *line != 0)
 }
 
-/// Pairs of steps, in bytes and in lines, to each place where a line starts.
+/// Decodes 3.9's `co_lnotab`: pairs of a byte delta and a line delta, one for the start of each
+/// line.
 fn by_starts(table: &[u8], mut line: i64, mut offset: i64) -> i64 {
     for &[bytes, lines] in table.as_chunks().0 {
         offset -= i64::from(bytes);
@@ -24,7 +26,7 @@ fn by_starts(table: &[u8], mut line: i64, mut offset: i64) -> i64 {
     line
 }
 
-/// Pairs of a range's length and the step to its line. The lowest step means that it has none.
+/// Decodes 3.10's `co_linetable`: pairs of a range's length and its line delta. -128 means no line.
 fn by_ranges(table: &[u8], mut line: i64, mut offset: i64) -> Option<i64> {
     for &[bytes, lines] in table.as_chunks().0 {
         let step = Some(lines.cast_signed()).filter(|step| *step != i8::MIN);
@@ -37,8 +39,8 @@ fn by_ranges(table: &[u8], mut line: i64, mut offset: i64) -> Option<i64> {
     None
 }
 
-/// Entries whose first byte alone has its top bit set. That byte holds the entry's form, and how
-/// many instructions it covers.
+/// Decodes the location table of 3.11 onwards. Only an entry's first byte has its top bit set. That
+/// byte holds the entry's form, and how many instructions it covers.
 fn by_locations(table: &[u8], mut line: i64, mut offset: i64) -> Option<i64> {
     for entry in table.chunk_by(|_, next| next & 0x80 == 0) {
         let form = entry[0] >> 3 & 15;
@@ -55,7 +57,7 @@ fn by_locations(table: &[u8], mut line: i64, mut offset: i64) -> Option<i64> {
     None
 }
 
-/// Six bits to a byte, the low ones first, with the sign in the lowest.
+/// Decodes a signed varint: six bits per byte, low bits first, with the sign in the lowest bit.
 fn signed_number(bytes: &[u8]) -> i64 {
     let len = bytes
         .iter()

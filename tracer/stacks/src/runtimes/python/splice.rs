@@ -1,7 +1,8 @@
-//! Puts Python's frames among the native ones, and leaves out the interpreter's own.
+//! Inserts Python frames among the native ones, and hides the interpreter's own C frames.
 //!
-//! Each call of the interpreter from C runs a group of Python frames. From 3.10 on it keeps
-//! something of that group on the native stack, so the place is known even in a stripped binary.
+//! Each call of the interpreter from C runs a group of Python frames. From 3.10 on, each group has
+//! an anchor: an address inside the native frame that runs it. So the group's position is known
+//! even in a stripped binary.
 
 use std::{ops::Range, rc::Rc, sync::Arc};
 
@@ -27,7 +28,8 @@ fn function(site: &Site) -> &Frame {
     &site.frames[site.frames.len() - 1]
 }
 
-/// `cut` is that of the native stack. Returns that of the whole.
+/// Merges `python` into `native`. `cut` is the native stack's truncation, and the result is the
+/// merged stack's.
 pub fn splice(
     native: &mut Interner,
     python: &PythonStack,
@@ -48,7 +50,8 @@ pub fn splice(
         Some(UNANCHORED) => by_name(&steps, &spans, groups.len(), is_whole),
         _ => by_anchor(anchors, &spans),
     };
-    // A group with no place follows the one before it; in a stack that is cut, it is beyond the cut.
+    // A group whose native frame was not found goes right after the previous group. If the native
+    // stack is truncated, it goes at the end.
     let first_own = steps
         .iter()
         .position(|(_, site)| function(site).module.as_deref().is_some_and(is_interpreter));
@@ -61,11 +64,11 @@ pub fn splice(
     let places = hosts.iter().copied().chain(std::iter::repeat(otherwise));
     let mut groups = places.zip(groups).peekable();
 
-    // A program that has the interpreter built in keeps its own frames.
+    // In a program that embeds the interpreter, hide only the `Py` and `_Py` functions.
     let binary = hosts
         .first()
         .and_then(|&host| function(&steps[host].1).module.clone());
-    let is_plumbing = |frame: &Frame| {
+    let is_interpreter_frame = |frame: &Frame| {
         let is_named_so = |name: &str| name.starts_with("Py") || name.starts_with("_Py");
         frame.module.as_ref().is_some_and(|module| {
             is_interpreter(module)
@@ -85,19 +88,19 @@ pub fn splice(
         if groups.peek().is_none() && python.cut().is_some() {
             return python.cut();
         }
-        // The thread's first frame stays, to show that the stack is whole.
+        // Keep the thread's outermost frame, to show that the stack is complete.
         let is_first = index + 1 == steps.len() && cut.is_none();
         native.steps.extend(
             steps
                 .get(index)
-                .filter(|(_, site)| is_first || !hides || !is_plumbing(function(site)))
+                .filter(|(_, site)| is_first || !hides || !is_interpreter_frame(function(site)))
                 .cloned(),
         );
     }
     cut
 }
 
-/// The steps that run the groups, as far as they are found.
+/// The index of the native step that runs each group, up to the first group that is not found.
 fn by_anchor(anchors: impl Iterator<Item = u64>, spans: &[(usize, Range<u64>)]) -> Vec<usize> {
     let mut spans = spans.iter();
     anchors
@@ -105,7 +108,8 @@ fn by_anchor(anchors: impl Iterator<Item = u64>, spans: &[(usize, Range<u64>)]) 
         .collect()
 }
 
-/// For 3.9, where each call of `_PyEval_EvalFrameDefault` runs one frame.
+/// Finds the native steps that run Python frames by their symbol. This is for 3.9, which has no
+/// anchors, and where each call of `_PyEval_EvalFrameDefault` runs one frame.
 fn by_name(
     steps: &[Step],
     spans: &[(usize, Range<u64>)],
@@ -116,7 +120,7 @@ fn by_name(
     let named = spans
         .iter()
         .rfind(|(index, _)| is_evaluating(&steps[*index].1));
-    // Stripped, its cold part has no name, but the same size of frame.
+    // In a stripped binary the function's cold part has no symbol, but it has the same frame size.
     let is_cold_part = |site: &Site, span| {
         named.is_some_and(|(index, usual)| {
             let (frame, known) = (function(site), function(&steps[*index].1));
@@ -127,7 +131,7 @@ fn by_name(
         is_evaluating(&steps[*index].1) || is_cold_part(&steps[*index].1, span)
     });
     let mut hosts = Vec::from_iter(hosts.map(|(index, _)| *index));
-    // The innermost may not have begun its frame yet, or have ended it.
+    // The innermost call may not have pushed its Python frame yet, or may have already popped it.
     hosts.drain(..usize::from(is_whole && hosts.len() > count));
     hosts.truncate(count);
     hosts

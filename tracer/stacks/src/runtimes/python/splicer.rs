@@ -1,4 +1,4 @@
-//! Gives a run's stacks their Python frames, and says why if it has none to give.
+//! Adds Python frames to a run's stacks, and raises a notice if they are missing.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ use rtrace_model::{Notice, Truncation};
 
 #[derive(Default)]
 pub struct PythonSplicer {
-    /// The interpreter's own frames are kept.
+    /// Whether to keep the interpreter's own C frames.
     shows_all: bool,
     why_missing: MissingReason,
     frames: PythonFrames,
@@ -25,7 +25,8 @@ pub struct PythonSplicer {
     /// Some process has mapped an interpreter.
     is_watching: bool,
     has_warned: bool,
-    /// How many stacks got frames, and how many ran Python and got none.
+    /// How many stacks got Python frames. `bare` counts those that were in the interpreter but got
+    /// none.
     spliced: u64,
     bare: u64,
 }
@@ -81,7 +82,8 @@ impl InterpreterFrames for PythonSplicer {
         cut
     }
 
-    /// A few stacks have none in any run: those from the edges of the interpreter's calls.
+    /// Raises a notice if many stacks lack Python frames. A few always do: those taken while the
+    /// interpreter enters or leaves a call.
     fn finish(&self) {
         if !self.has_warned && self.bare > self.spliced / 10 {
             Notice::new(

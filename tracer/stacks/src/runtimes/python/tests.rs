@@ -1,4 +1,4 @@
-//! The walk and its readers, on memory that a program has made up.
+//! Tests the frame walk and its readers on arbitrary memory, such as a hostile program could forge.
 
 use std::cell::{Cell, RefCell};
 
@@ -16,14 +16,15 @@ use super::{frames::PythonFrames, layout, lines::line_at, splice::splice};
 use crate::intern::Interner;
 use rtrace_model::Frame;
 
-/// All addresses lead into the same few words, so every chain is a circle.
-struct Maze<'a> {
+/// Fake memory in which every address wraps into the same few words, so every linked list is a
+/// cycle.
+struct CyclicMemory<'a> {
     words: &'a [u64],
     reads: &'a Cell<u32>,
     frames: &'a RefCell<PythonFrames>,
 }
 
-impl Maze<'_> {
+impl CyclicMemory<'_> {
     fn bytes(&self, address: u64) -> impl Iterator<Item = u8> {
         let bytes = self.words.as_bytes();
         bytes
@@ -34,7 +35,7 @@ impl Maze<'_> {
     }
 }
 
-impl PythonHost for Maze<'_> {
+impl PythonHost for CyclicMemory<'_> {
     fn read<const WORDS: usize>(&self, address: u64, to: &mut [u64; WORDS], len: u16) -> bool {
         self.reads.set(self.reads.get() + 1);
         to.as_mut_bytes()[..len.into()]
@@ -87,7 +88,7 @@ proptest! {
     ) {
         let (reads, frames) = (Cell::new(0), RefCell::default());
         let process = PythonProcess { interpreters: 0, code_type: 0x68, layout: layout::of_version(minor).unwrap().1 };
-        python::walk(Maze { words: &words, reads: &reads, frames: &frames }, &process, 0x68);
+        python::walk(CyclicMemory { words: &words, reads: &reads, frames: &frames }, &process, 0x68);
         prop_assert!(reads.get() <= 1 + 4 * SEARCH_LIMIT + 14 * FRAME_LIMIT);
         if let Some(stack) = frames.borrow_mut().take(&Header::new_zeroed()) {
             let mut native = Interner::default();
