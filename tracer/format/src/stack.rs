@@ -11,13 +11,13 @@ use rtrace_model::{CallSite, Frame, Stack, StackId, Truncation};
 const NAME_LIMIT: usize = 512;
 /// The bytes of a JSON line that are reserved for the stack, and that a syscall's arguments cannot
 /// use.
-pub const LEAST_ROOM: usize = 6 << 10;
+pub(crate) const LEAST_ROOM: usize = 6 << 10;
 /// The limit on a JSON line up to the end of its stack: 16 KiB, less a margin for later members.
 const LINE_LIMIT: usize = (16 << 10) - 128;
 
 /// A cache of recently rendered stacks, since most stacks repeat.
 #[derive(Default)]
-pub struct StackTexts {
+pub(crate) struct StackTexts {
     texts: FxHashMap<StackId, Vec<u8>>,
     bytes: usize,
 }
@@ -171,7 +171,7 @@ pub fn json(out: &mut Vec<u8>, stack: &Stack, line: usize, is_limited: bool) {
 
 /// Sets `owner["stack"]` to the frames that fit in about `room` bytes. The call site's frame is
 /// always kept: outer frames are dropped first, then the innermost ones.
-pub fn set_json(owner: &mut serde_json::Value, site: &CallSite, room: usize) {
+pub(crate) fn set_json(owner: &mut serde_json::Value, site: &CallSite, room: usize) {
     let render = |frame: &Arc<Frame>| {
         let mut text = Vec::new();
         json_frame(&mut text, frame);

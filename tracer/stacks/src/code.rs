@@ -13,11 +13,11 @@ use anyhow::{Context, Result, bail, ensure};
 use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
 
 use super::{
-    Symbolizer, ThreadSnapshot,
     elf::{
         file::Elf,
         find::{VDSO, open_regular},
     },
+    symbolizer::{Symbolizer, ThreadSnapshot},
 };
 use rtrace_kernel::{
     mappings::{FileIdentity, MappedCode},

@@ -27,6 +27,6 @@ mod unwinder;
 pub use code::{Code, InstructionSet, source_lines};
 pub use elf::{debuginfod::Debuginfod, variable::variable_at};
 pub use guest::{GuestDetail, GuestFrames};
-pub use symbolizer::{Symbolizer, ThreadSnapshot};
+pub use symbolizer::Symbolizer;
 pub use tracker::StackTracker;
 pub use unwinder::Unwinder;

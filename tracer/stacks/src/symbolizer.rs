@@ -40,7 +40,7 @@ pub struct Symbolizer {
 }
 
 /// A thread's registers and stack at one instant.
-pub struct ThreadSnapshot<'a> {
+pub(crate) struct ThreadSnapshot<'a> {
     pub pid: Pid,
     /// The thread in a live run. `None` for a snapshot from a file, whose pid and tid are stale.
     pub live: Option<LiveThread>,
@@ -80,7 +80,7 @@ impl Symbolizer {
         self.interpreters = setup.frames();
     }
 
-    pub fn map(&mut self, pid: Pid, mapped: MappedCode) {
+    pub(crate) fn map(&mut self, pid: Pid, mapped: MappedCode) {
         for interpreter in &mut self.interpreters {
             interpreter.note_mapping(&mapped.path);
         }
@@ -90,18 +90,18 @@ impl Symbolizer {
             .map(mapped, &mut self.binaries);
     }
 
-    pub fn knows(&self, pid: Pid) -> bool {
+    pub(crate) fn knows(&self, pid: Pid) -> bool {
         self.spaces.contains_key(&pid)
     }
 
-    pub fn is_mapped(&self, pid: Pid, address: u64) -> bool {
+    pub(crate) fn is_mapped(&self, pid: Pid, address: u64) -> bool {
         self.spaces
             .get(&pid)
             .is_some_and(|space| space.is_code(address))
     }
 
     /// Gives `child` a copy of its parent's address space. `when` is the wall-clock time, if known.
-    pub fn fork(&mut self, parent: Pid, child: Pid, when: Option<SystemTime>) {
+    pub(crate) fn fork(&mut self, parent: Pid, child: Pid, when: Option<SystemTime>) {
         let space = self
             .spaces
             .entry(parent)
@@ -110,14 +110,14 @@ impl Symbolizer {
         self.spaces.insert(child, space);
     }
 
-    pub fn exec(&mut self, pid: Pid, when: Option<SystemTime>) {
+    pub(crate) fn exec(&mut self, pid: Pid, when: Option<SystemTime>) {
         self.spaces
             .entry(pid)
             .or_insert_with(|| AddressSpace::new(pid))
             .exec(when, &mut self.notes);
     }
 
-    pub fn exit(&mut self, pid: Pid) {
+    pub(crate) fn exit(&mut self, pid: Pid) {
         if let Some(space) = self.spaces.remove(&pid) {
             space.close(&mut self.notes);
         }
@@ -134,7 +134,7 @@ impl Symbolizer {
         std::mem::take(&mut self.notes.late)
     }
 
-    pub fn stack(&mut self, thread: &ThreadSnapshot) -> Stack {
+    pub(crate) fn stack(&mut self, thread: &ThreadSnapshot) -> Stack {
         self.push_kernel(thread);
         let mut unknown = None;
         let space = match self.spaces.get_mut(&thread.pid) {

@@ -130,14 +130,14 @@ impl StackTracker {
     }
 
     /// Like [`Self::take`], but returns `None` if the event has no snapshot.
-    pub fn take_if_any(&mut self, header: &Header, began: u64) -> Option<Stack> {
+    pub(crate) fn take_if_any(&mut self, header: &Header, began: u64) -> Option<Stack> {
         let (time, stack) = self.waiting.remove(&(Tid(header.task.tid), header.kind))?;
         // A snapshot may be timestamped a nanosecond early, so that it sorts before its event.
         (time.saturating_add(1) >= began).then_some(stack)
     }
 
     /// The stack that submitted the io_uring operation in this record.
-    pub fn take_submitter(&mut self, header: &Header, submitted: u64) -> Stack {
+    pub(crate) fn take_submitter(&mut self, header: &Header, submitted: u64) -> Stack {
         let tid = Tid(header.task.tid);
         let stack = self
             .submitted

@@ -37,7 +37,7 @@ pub fn stack() -> Vec<Member> {
 #[rustfmt::skip]
 pub fn meanwhile() -> Vec<Member> {
     vec![
-        maybe("kind", Word, "What the thread spent most of this time on, with the same values as a cause's kind, except that user covers all time on a CPU"),
+        maybe("kind", Word, "What the thread spent most of this time on, with the same values as a cause's kind, except that user means any kind of running"),
         maybe("call", Word, "The syscall in which the thread spent most of this time"),
         maybe("object", Word, "The file, socket, lock or child that the thread mostly waited for"),
         exact("object"),
@@ -73,7 +73,7 @@ pub fn causes() -> JsonType {
         maybe("peer_pid", Integer, "The id of the process at the other end of the socket or pipe, or of the file lock's owner"),
         maybe("peer_comm", Word, "The name of the process that peer_pid identifies"),
         exact("peer_comm"),
-        maybe("chain", objects([link, meanwhile()].concat()), "The chain of waits: the task that this thread waited for, then the task that that one waited for meanwhile, and so on"),
+        maybe("chain", objects([link, meanwhile()].concat()), "The chain of waits: the task that this thread waited for, followed by each task that the previous one waited for meanwhile"),
     ], stack()].concat();
     objects(cause)
 }

@@ -56,7 +56,7 @@ pub struct Segments {
 impl Segments {
     /// The load bias (run-time minus link-time address), given that the file's code is mapped at
     /// `range` from file offset `offset`.
-    pub fn bias(&self, range: &Range<u64>, offset: u64) -> Option<u64> {
+    pub(crate) fn bias(&self, range: &Range<u64>, offset: u64) -> Option<u64> {
         let end = offset.saturating_add(range.end.saturating_sub(range.start));
         let mut code = self.code.iter();
         let (place, address) = code.find(|(place, _)| place.start < end && offset < place.end)?;
@@ -223,7 +223,7 @@ impl Elf {
     }
 
     /// The link-time address range of each section that is loaded into memory.
-    pub fn section_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+    pub(crate) fn section_ranges(&self) -> impl Iterator<Item = Range<u64>> {
         let loaded = self.sections.iter().filter(|section| section.address != 0);
         loaded.map(|section| section.address..section.address.saturating_add(section.size))
     }
