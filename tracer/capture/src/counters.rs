@@ -1,7 +1,7 @@
 //! Counts perf events on a command, on threads or on CPUs.
 //!
-//! An event that cannot be counted everywhere that was asked is not counted at all, and says why:
-//! a part must not pass for the whole.
+//! An event that cannot be counted on every target is not counted at all, and the reason is
+//! reported: a partial count must not look like a total.
 
 use std::{collections::BTreeSet, mem};
 
@@ -16,20 +16,20 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Count, CountUnit, Measured, Nanos, Notice, Pid, Task, Tid, Uncounted};
 
-/// Where an event is opened. Threads and commands take their future children with them.
+/// Where an event is opened. Future children of a thread or a command inherit the event.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum CounterScope {
-    /// A held command, counted from its exec.
+    /// A command that is held before its exec, and is counted from the exec on.
     Command(Pid),
     Thread(Tid),
-    /// Only while it is on this CPU.
+    /// A thread, only while it runs on this CPU.
     ThreadOn(Tid, u32),
     Cpu(u32),
 }
 
 pub struct Counters {
     all: Vec<Counter>,
-    /// If there are any, each is counted apart.
+    /// The threads to report separately. Empty for one total.
     threads: Vec<Task>,
 }
 
@@ -38,10 +38,10 @@ struct Counter {
     slots: Result<Vec<CounterSlot>, Uncounted>,
 }
 
-/// One event in one place.
+/// One event in one [`CounterScope`].
 struct CounterSlot {
     place: CounterScope,
-    /// One for each kind of core.
+    /// One perf event for each kind of core on a hybrid CPU.
     events: Vec<PerfEvent>,
     last: Reading,
 }
@@ -66,8 +66,8 @@ impl Counters {
 
     /// Opens the events on all the threads of these processes.
     ///
-    /// A thread that starts meanwhile may or may not have inherited them, and adding it could count
-    /// it twice. So the opening begins afresh until no new thread has appeared.
+    /// A thread that starts meanwhile may or may not have inherited the events, and adding it could
+    /// count it twice. So all events are opened again until no new thread has appeared.
     pub fn on_processes(
         groups: &[Vec<EventSpec>],
         targets: &Targets,
@@ -126,8 +126,9 @@ impl Counters {
             .try_for_each(PerfEvent::enable)
     }
 
-    /// Whether the tasks used clearly more CPU time than the counters were on for. A task is counted
-    /// neither before its exec nor late in its exit, which for each page that it faulted in takes a while.
+    /// Whether the tasks used clearly more CPU time than the counters were enabled for. Some gap is
+    /// normal: a task is not counted before its exec or late in its exit, and the exit takes longer
+    /// for each page that the task faulted in.
     pub fn has_missed(&self, usage: &Usage) -> bool {
         let Some(slots) = self
             .all
@@ -141,7 +142,7 @@ impl Counters {
             .filter_map(|event| event.read().ok())
             .map(|it| it.enabled)
             .sum();
-        // On a slow machine all of that takes longer, as rtrace's own start did.
+        // On a slow machine the gap is longer, so rtrace's own CPU time is part of the slack.
         let slack = 20_000_000
             + rtrace_kernel::clock::own_cpu_time().0
             + enabled / 4
@@ -149,14 +150,14 @@ impl Counters {
         (usage.user + usage.system).0 > enabled + slack
     }
 
-    /// Gives up on every event.
-    pub fn void(&mut self, why: &Uncounted) {
+    /// Marks every event as not counted, for the reason `why`.
+    pub fn invalidate(&mut self, why: &Uncounted) {
         for counter in self.all.iter_mut().filter(|counter| counter.slots.is_ok()) {
             counter.slots = Err(why.clone());
         }
     }
 
-    /// The first event and its reason, if none at all is being counted.
+    /// If no event at all is being counted, the first event and the reason.
     pub fn all_refused(&self) -> Option<(&str, &Uncounted)> {
         let first = self.all.first()?;
         let none_works = self
@@ -169,8 +170,8 @@ impl Counters {
         ))
     }
 
-    /// What was counted since the last call. `usage`, which must cover the same time, stands in for
-    /// counters that could not be had.
+    /// The counts since the last call. `usage` must cover the same time, and supplies the values of
+    /// counters that could not be opened.
     pub fn take(&mut self, usage: Option<&Usage>, elapsed: Nanos) -> Result<Vec<Count>> {
         let mut counts = Vec::new();
         for counter in &mut self.all {
@@ -219,11 +220,11 @@ impl Counter {
         if forbidden && spec.modes.is_none() && !spec.occurs_only_in_kernel() {
             let narrower = spec.user_only();
             let second_try = open_slots(&narrower, places, leader);
-            // A clock counts all of the time, whichever modes it is given.
+            // A clock counts time in all modes, whatever it is asked for, so it keeps its name.
             if second_try.is_ok() && !spec.is_clock() {
                 spec = narrower;
             }
-            // A PMU that cannot tell the modes apart is still only forbidden.
+            // If a PMU rejects user-only counting, report the first error, which is the permission.
             if second_try.is_ok() || spec.is_hardware() || spec.kind == sys::PERF_TYPE_SOFTWARE {
                 slots = second_try;
             }
@@ -343,14 +344,14 @@ impl CounterSlot {
     fn take(&mut self) -> Result<Reading> {
         let mut now = Reading::default();
         for event in &self.events {
-            // The kinds of core take turns within the same enabled time.
+            // The events for the kinds of core share one enabled time, and only one runs at a time.
             let reading = event.read()?;
             now.count += reading.count;
             now.running += reading.running;
             now.enabled = now.enabled.max(reading.enabled);
         }
         if let CounterScope::ThreadOn(..) = self.place {
-            // Its time on other CPUs would pass for time without a counter.
+            // The thread's time on other CPUs must not be mistaken for multiplexing.
             now.enabled = now.running;
         }
         let before = mem::replace(&mut self.last, now);

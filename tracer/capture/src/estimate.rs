@@ -1,10 +1,11 @@
-//! What a counter comes to if it ran for only part of the time.
+//! Scales up the counts of events that were multiplexed.
 
 use rtrace_kernel::perf::Reading;
 use rtrace_model::{Measured, Nanos, Uncounted};
 
-/// With more events than counters the kernel lets them take turns, and each count is scaled up by
-/// the time that it missed. A thread that never ran has no enabled time, and its zero is true.
+/// Sums `readings`. With more events than hardware counters the kernel multiplexes them, so each
+/// count is scaled by its enabled time over its running time. A thread that never ran has no
+/// enabled time, and its zero is a true count.
 pub fn estimate(readings: &[Reading]) -> Result<Measured, Uncounted> {
     let scale = |count: u64, whole: u64, part: u64| {
         let scaled = u128::from(count) * u128::from(whole.max(part)) / u128::from(part.max(1));

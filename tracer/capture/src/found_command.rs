@@ -10,7 +10,8 @@ use rtrace_model::{Pid, Tid};
 
 #[derive(Default)]
 pub struct FoundCommand {
-    /// One byte more than is kept, if there are more. It is empty if it cannot be read.
+    /// The NUL-separated arguments, empty if they cannot be read. One byte more than a record holds
+    /// is read, to detect truncation.
     words: Vec<u8>,
 }
 
@@ -32,7 +33,7 @@ impl FoundCommand {
         Self { words }
     }
 
-    /// It stays as it is if the process has ended.
+    /// Reads the command line again, and keeps the old one if the process has exited.
     pub fn read_again(&mut self, pid: Pid) {
         let again = Self::of(pid);
         if !again.words.is_empty() {
@@ -40,13 +41,13 @@ impl FoundCommand {
         }
     }
 
-    /// For a process that is held at its exec. `header` has the task and the time.
+    /// The record for a process that is stopped at its exec. `header` gives the task and the time.
     pub fn after_exec(self, header: Header) -> (Header, Vec<u8>) {
         self.record(header, 0, None)
     }
 
     pub fn at_attach(mut self, header: Header, parent: Option<Pid>) -> (Header, Vec<u8>) {
-        // A server that has given itself a title has filled the rest of its arguments with NULs.
+        // A server that sets its process title pads the rest of its arguments with NULs.
         while self.words.ends_with(&[0, 0]) {
             self.words.pop();
         }

@@ -1,4 +1,4 @@
-//! What to do to calls, besides watching them.
+//! Fault injection: the results, signals and delays to force on syscalls.
 
 use std::sync::{Arc, Mutex};
 
@@ -9,20 +9,20 @@ use rtrace_syscall::RawCall;
 
 #[derive(Clone, Default)]
 pub struct Injections {
-    /// By the name of the call.
+    /// The injection for each syscall, by name.
     pub calls: FxHashMap<&'static str, Injection>,
-    /// If there is one, a call that it does not pick is neither counted nor touched.
+    /// An optional filter. A syscall that it rejects is neither counted for `when` nor injected.
     pub picks: Option<CallPicker>,
 }
 
-/// It is shown each call at its entry.
+/// A filter that sees each syscall at its entry, and returns whether to inject into it.
 pub type CallPicker = Arc<Mutex<dyn FnMut(&RawCall<'_>) -> bool + Send>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Injection {
-    /// The call is not made, and returns this.
+    /// The syscall is suppressed, and returns this value.
     pub result: Option<i64>,
-    /// The call to make in its place, for a program whose seccomp filter kills an unknown one.
+    /// The syscall to make instead, for a program whose seccomp filter kills it on an unknown one.
     pub stand_in: Option<&'static str>,
     pub signal: Option<i32>,
     pub delay_enter: Option<Nanos>,
@@ -30,7 +30,7 @@ pub struct Injection {
     pub when: Occasions,
 }
 
-/// Which of a thread's calls of one name are meant, counting from 1.
+/// Which invocations of a syscall get the injection. They are counted from 1, for each thread.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Occasions {
     pub first: u64,

@@ -1,4 +1,4 @@
-//! Marks the periods of a summary.
+//! A source that sends an `INTERVAL` record at the end of each period of a summary.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use rtrace_model::{Nanos, Record, push_frame};
 
 pub struct Intervals {
     length: Nanos,
-    /// When the period is over. The first begins when the drain does.
+    /// When the current period ends. The first period starts at the drain's first pass.
     next: Option<Nanos>,
 }
 

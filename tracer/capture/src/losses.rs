@@ -15,7 +15,7 @@ const CAUSES: [u16; 5] = [
     cause::UNFOLLOWED,
 ];
 
-/// By cause, then by kind of record.
+/// Counts of lost events, indexed by cause and then by kind of record.
 #[derive(Clone)]
 pub struct Losses([[u64; kind::EVENT_SLOTS]; CAUSES.len()]);
 
@@ -45,7 +45,7 @@ impl Losses {
         self[cause].iter().sum()
     }
 
-    /// Adds the loss that a record tells of, if it tells of one.
+    /// If `record` is a `LOST` record, adds its count.
     #[inline]
     pub fn add(&mut self, record: &Record<'_>) {
         if record.header.kind == kind::LOST
@@ -55,13 +55,13 @@ impl Losses {
         }
     }
 
-    /// Adds a record to `frames` for each count that is above the one in `told`.
-    pub fn report(&self, told: &Self, time: Nanos, frames: &mut Vec<u8>) {
+    /// Adds a `LOST` record to `frames` for each count that is above the one in `reported`.
+    pub fn report(&self, reported: &Self, time: Nanos, frames: &mut Vec<u8>) {
         for cause in CAUSES {
-            for (kind, (count, told)) in (0..).zip(self[cause].iter().zip(told[cause])) {
-                if *count > told {
+            for (kind, (count, reported)) in (0..).zip(self[cause].iter().zip(reported[cause])) {
+                if *count > reported {
                     let lost = Lost {
-                        count: count - told,
+                        count: count - reported,
                     };
                     let mut record = Record::about_the_trace(time, kind::LOST, lost.as_bytes());
                     (record.header.flags, record.header.code) = (cause, kind);

@@ -8,10 +8,10 @@ use super::injection::Injections;
 use rtrace_kernel::perf::{EventSpec, Sampling};
 use rtrace_model::{CallCoverage, Descriptors, Detail, EngineName, Nanos, Sources};
 
-/// A call in progress for this long is shown.
+/// A syscall that has been in progress for this long is shown as blocked.
 pub const BLOCKED_AFTER: Nanos = Nanos(500_000_000);
 
-/// How calls are captured.
+/// Which engine captures syscalls.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum EngineChoice {
     #[default]
@@ -21,7 +21,7 @@ pub enum EngineChoice {
     Auto {
         /// ptrace may also stop a process that is running already.
         may_attach: bool,
-        /// The user is not told that it is ptrace.
+        /// Do not tell the user about falling back to ptrace.
         is_quiet: bool,
     },
 }
@@ -29,18 +29,18 @@ pub enum EngineChoice {
 #[derive(Default)]
 pub struct CaptureSettings {
     pub engine: EngineChoice,
-    /// Under ptrace, a seccomp filter spares the command its stops at calls that are not wanted.
+    /// Under ptrace, use a seccomp filter so that the command stops only at the wanted syscalls.
     pub seccomp_bpf: bool,
     pub injections: Injections,
     /// `None` for no syscalls.
     pub calls: Option<CallCapture>,
-    /// The signals to show, from bit 0 for signal 1.
+    /// The set of signals to show. Bit 0 is signal 1.
     pub signals: u64,
     pub waits: bool,
     /// The flag of the report that needs `waits`, for messages. `None` if `--sched` asked for them.
     pub waits_flag: Option<&'static str>,
     pub uring: bool,
-    /// Each with the text of its format.
+    /// The tracepoints to capture, each with the text of its tracefs `format` file.
     pub tracepoints: Vec<(EventSpec, String)>,
     pub user_probes: UserProbes,
     pub minor_faults: bool,
@@ -48,55 +48,57 @@ pub struct CaptureSettings {
     pub samples: Option<Sampling>,
     /// Further events to sample.
     pub more_samples: Vec<Sampling>,
-    /// Exits of KVM guests, and samples with the guest's own address.
+    /// Capture KVM guests' VM exits, and the guest's instruction address in samples.
     pub guests: bool,
     /// The text of the guest's kallsyms.
     pub guest_symbols: Option<Arc<[u8]>>,
-    /// Those among `tracepoints` that are there only for that.
+    /// The names of those `tracepoints` that rtrace enables for its own use, and does not print.
     pub hidden_tracepoints: Vec<String>,
-    /// Not even forks, execs and exits are wanted, so perf events alone may do, without root.
+    /// Only samples are wanted, not even forks, execs and exits. Perf events may then be enough,
+    /// without root.
     pub only_samples: bool,
     /// If eBPF does not load, the run goes on with samples alone.
     pub samples_suffice: bool,
-    /// Nothing is wanted but when processes begin and end, not even the path of an exec.
+    /// Only the starts and ends of processes are wanted, not even the path of an exec.
     pub only_processes: bool,
     pub command_lines: bool,
-    /// Each thread's CPU time.
+    /// Capture each thread's CPU time.
     pub cpu_times: bool,
     pub stacks: StackCapture,
     pub inspection: Option<Inspection>,
-    /// Debug files that this machine lacks are fetched.
+    /// Fetch missing debug files from a debuginfod server.
     pub debuginfod: bool,
-    /// An interpreter's own frames are kept beside those of its language.
+    /// Keep an interpreter's native frames beside the frames of the interpreted code.
     pub interpreter_frames: bool,
-    /// Bytes for all rings together; by default, by the number of CPUs.
+    /// The total size of the ring buffers in bytes. The default depends on the number of CPUs.
     pub buffer: Option<u64>,
     /// Bytes of disk for records that wait for a slow consumer.
     pub spool: u64,
     pub debug: bool,
 }
 
-/// So a leak of a megabyte is known to within about 3%.
+/// The default heap sampling interval. With it, a leak of a megabyte is measured to within about
+/// 3%.
 pub const BYTES_PER_SAMPLE: u64 = 1024;
 
-/// Probes in the targets' own code.
+/// The uprobes to put in the targets' own code.
 #[derive(Clone, Debug, Default)]
 pub struct UserProbes {
-    /// `[MODULE:]NAME`, with globs.
+    /// The functions to trace, as `[MODULE:]NAME` with globs.
     pub functions: Vec<String>,
-    /// `PROVIDER:NAME`, likewise.
+    /// The USDT probes to trace, as `PROVIDER:NAME` with globs.
     pub static_probes: Vec<String>,
-    /// An allocation is sampled for every so many bytes.
+    /// Sample one heap allocation for every this many bytes allocated.
     pub heap: Option<u64>,
     pub string_limit: usize,
-    /// Entries are sent too, for a timeline to nest by.
+    /// Send function entries too, so that the timeline can nest calls.
     pub nesting: bool,
     pub shortest: Nanos,
     pub tally: Option<Tallying>,
 }
 
 impl UserProbes {
-    /// One that asks for them, if any does.
+    /// The first flag that asks for uprobes, if any does.
     pub fn flag(&self) -> Option<&'static str> {
         let flags = [
             (!self.functions.is_empty(), "--func"),
@@ -115,7 +117,7 @@ pub enum StackCapture {
     #[default]
     None,
     Samples,
-    /// Calls that are in progress for long.
+    /// Only syscalls that have been blocked for a long time.
     Blocked,
     All,
 }
@@ -123,47 +125,48 @@ pub enum StackCapture {
 /// What is looked up in `/proc`.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Inspection {
-    /// The descriptors that epoll instances had before they were seen.
+    /// The file descriptors that were added to epoll instances before rtrace saw them.
     Polls,
-    /// Also whom waits are for.
+    /// The epoll descriptors, and also which task a blocked thread is waiting for.
     Waits,
 }
 
-/// The filters here only spare work. Whoever shows the calls must still apply them.
+/// How syscalls are captured. The filters here are only an optimisation: the code that shows the
+/// syscalls must still apply them.
 pub struct CallCapture {
     pub plans: Box<Plans>,
-    /// The plans leave no call out.
+    /// The plans cover every syscall.
     pub has_all: bool,
-    /// The plans describe descriptors.
+    /// The plans describe file descriptors.
     pub describes: bool,
     /// The plans copy an exec's environment.
     pub environment: bool,
-    /// Calls say where in the program they were made.
+    /// Each syscall's record has the address from which it was made.
     pub sites: bool,
-    /// Calls that are in progress for long are reported.
+    /// Report syscalls that have been in progress for a long time.
     pub blocked: bool,
-    /// For how long, under eBPF.
+    /// How long that is under eBPF. ptrace always uses [`BLOCKED_AFTER`].
     pub blocked_after: Nanos,
     pub hide_failed: bool,
     pub hide_successful: bool,
-    /// If there are any, only calls that fail with one of them.
+    /// If not empty, capture only syscalls that fail with one of these errnos.
     pub errors: Vec<u16>,
     pub shortest: Nanos,
     pub tally: Option<Tallying>,
 }
 
-/// Counting calls in the kernel.
+/// Settings for counting calls in the kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Tallying {
     pub by_thread: bool,
     /// A call that was counted is not sent as well.
     pub only: bool,
-    /// How often to pass on the counts, besides at the end.
+    /// How often to report the counts. They are always reported at the end.
     pub interval: Option<Duration>,
 }
 
 impl CallCapture {
-    /// `wanted` is asked of each call's name, and of `None` for the numbers that have none.
+    /// `wanted` is called with each syscall's name, and with `None` for unknown syscall numbers.
     pub fn new(detail: &Detail, wanted: &dyn Fn(Option<&str>) -> bool) -> Self {
         Self {
             plans: rtrace_syscall::plans(detail, &|row| wanted(row.map(|row| row.name))),
@@ -206,8 +209,8 @@ impl CaptureSettings {
         }
     }
 
-    /// The flag for which samples must go through perf's own rings, even beside eBPF: a program
-    /// learns neither which event it runs for, nor where a guest was.
+    /// The flag, if any, that sends samples through perf's own ring buffers even when eBPF is used.
+    /// An eBPF program cannot see which event triggered it, or a guest's instruction address.
     pub fn needs_perfs_samples(&self) -> Option<&'static str> {
         let several = (!self.more_samples.is_empty()).then_some("a second -e");
         several.or((self.guests && self.samples.is_some()).then_some("--guest"))
@@ -219,7 +222,7 @@ impl CaptureSettings {
             .filter(|_| self.needs_perfs_samples().is_none())
     }
 
-    /// Whether the eBPF programs take any stack in an interrupt, or under a lock that keeps those off.
+    /// Whether the eBPF programs take any stack in an interrupt, or with interrupts disabled.
     pub fn takes_stacks_with_interrupts_off(&self) -> bool {
         let has_others = self.waits || self.signals != 0 || !self.tracepoints.is_empty();
         self.stacks != StackCapture::None && self.samples_by_ebpf().is_some()

@@ -1,4 +1,5 @@
-//! What every way of capturing offers to the rest of the pipeline.
+//! The [`Source`] and [`Engine`] traits, through which the pipeline uses eBPF, ptrace and perf
+//! events.
 
 use std::{
     io,
@@ -21,24 +22,26 @@ use rtrace_model::{Nanos, Pid};
 /// Tells an engine that a process runs an interpreter, and how to walk its frames.
 pub type InterpreterTable = Box<dyn FnMut(Pid, InterpreterProcess) -> Result<()> + Send>;
 
-/// Something in the kernel that yields records. One thread, the drain, visits all sources in turn.
+/// A producer of records, such as a ring buffer or an eBPF map. The drain thread reads all sources
+/// in turn.
 pub trait Source: Send {
-    /// Names the descriptors that are to wake the drain before its timer does.
+    /// Registers the file descriptors that should wake the drain before its timer does.
     fn watch(&mut self, _waker: &DrainWaker) -> io::Result<()> {
         Ok(())
     }
 
-    /// Adds what it has to `frames`, and says whether that was all. It must not wait.
+    /// Appends the available records to `frames`, and returns whether the source is now empty. Must
+    /// not block.
     fn read(&mut self, _now: Nanos, _frames: &mut Vec<u8>) -> Result<bool> {
         Ok(true)
     }
 
-    /// Adds all that it has lost since the run began.
+    /// Adds the source's total losses since the run began to `losses`.
     fn count_losses(&mut self, _losses: &mut Losses) -> Result<()> {
         Ok(())
     }
 
-    /// Adds what is left in the kernel's tables, once the run has ended.
+    /// Appends records for what is left in the eBPF maps, once the run has ended.
     fn close(&mut self, _ended: Nanos, _frames: &mut Vec<u8>) -> Result<()> {
         Ok(())
     }
@@ -46,7 +49,8 @@ pub trait Source: Send {
 
 /// Switches a set of sources on and off. The session does so for all engines together.
 pub trait Engine: Send {
-    /// `None` if it takes no snapshots itself. It is asked once, before it begins.
+    /// Where to register interpreters. `None` if the engine takes no stack snapshots itself. Called
+    /// once, before `begin`.
     fn interpreter_table(&mut self) -> Option<InterpreterTable> {
         None
     }
@@ -57,11 +61,11 @@ pub trait Engine: Send {
     /// Whether there is, or may yet be, a task to follow.
     fn has_targets(&mut self) -> Result<bool>;
 
-    /// Reports what is unfinished, if that takes no longer than `patience`, and stops.
+    /// Reports unfinished events, waiting at most `patience` for them, and stops the engine.
     fn end(&mut self, patience: Duration) -> Result<()>;
 }
 
-/// What the drain sleeps on.
+/// The epoll instance on which the drain thread sleeps.
 #[derive(Clone)]
 pub struct DrainWaker(Arc<OwnedFd>);
 
@@ -71,7 +75,7 @@ impl DrainWaker {
     }
 
     pub fn add(&self, fd: impl AsFd) -> io::Result<()> {
-        // By edge, since a ring counts as readable whenever it holds anything.
+        // Edge-triggered, since a ring buffer is readable whenever it is not empty.
         let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
         Ok(epoll::add(
             &self.0,

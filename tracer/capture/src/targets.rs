@@ -1,4 +1,4 @@
-//! Whom a run watches.
+//! The processes, threads, cgroups and CPUs that a run watches.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -11,7 +11,7 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Notice, Pid, Tid, failure::Failure};
 
-/// With none of these, the command is the target.
+/// The targets that the user named. If there are none, the command is the target.
 #[derive(Clone, Debug, Default)]
 pub struct Targets {
     pub pids: Vec<Pid>,
@@ -22,9 +22,9 @@ pub struct Targets {
     pub cgroups: Vec<PathBuf>,
     pub containers: Vec<String>,
     pub follow: Follow,
-    /// If there are any, only these threads of `pids` are wanted. Engines may still give others.
+    /// If not empty, only these threads of `pids` are wanted. Engines may still report others.
     pub threads: Vec<Tid>,
-    /// Likewise only what runs on these.
+    /// If not empty, only events on these CPUs are wanted. Engines may still report others.
     pub cpus: Vec<u32>,
 }
 
@@ -33,7 +33,7 @@ pub enum Follow {
     #[default]
     Children,
     Threads,
-    /// As strace does without `-f`.
+    /// Only the named thread, like strace without `-f`.
     Nothing,
 }
 
@@ -42,7 +42,7 @@ impl Targets {
         self.pids.is_empty() && !self.is_system_wide()
     }
 
-    /// Those that `-p` stands for. It fails if one that was named does not exist.
+    /// The processes that `-p` selects. Fails if a named process does not exist.
     pub fn processes(&self) -> Result<ProcessSet, Failure> {
         let named = self.pids.iter().map(|&id| processes::process_of(id));
         Ok(ProcessSet {
@@ -51,7 +51,7 @@ impl Targets {
         })
     }
 
-    /// The same, for a caller that can do without those that are gone.
+    /// The processes that `-p` selects, without those that have exited.
     pub fn running_processes(&self) -> Vec<Pid> {
         let named = self
             .pids
@@ -103,7 +103,7 @@ impl Targets {
         })
     }
 
-    /// The targets in words, for a title. Not escaped.
+    /// A description of the targets, for a title. The text is not escaped.
     pub fn describe(&self, command: Option<&Launch>) -> String {
         let list = |numbers: Vec<String>| numbers.join(",");
         if !self.cpus.is_empty() {
@@ -150,12 +150,12 @@ impl Targets {
             .join(", ")
     }
 
-    /// Whether tasks can become targets that descend from none.
+    /// Whether a task can become a target without descending from one.
     pub fn is_system_wide(&self) -> bool {
         self.is_endless() || !self.containers.is_empty()
     }
 
-    /// Whether they may cover whoever reads rtrace's output, though nobody has named that.
+    /// Whether the targets may include a process that reads rtrace's output, without naming it.
     pub fn may_include_readers(&self) -> bool {
         self.is_system_wide() || self.descendants
     }

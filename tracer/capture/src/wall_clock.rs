@@ -1,4 +1,5 @@
-//! Tells how far the wall clock is from the records' clock: at first, and after each step.
+//! A source that reports the offset from the records' clock to the wall clock, at the start and
+//! whenever the wall clock is stepped.
 
 use std::io;
 
@@ -10,7 +11,7 @@ use super::source::{DrainWaker, Source};
 use rtrace_kernel::clock;
 use rtrace_model::{Nanos, Record, push_frame};
 
-/// A change in the wall clock's offset that is more than reading it can explain.
+/// A change in the offset of more nanoseconds than this is a clock step, not measurement noise.
 const STEP: u64 = 100_000;
 
 pub struct ClockSource {

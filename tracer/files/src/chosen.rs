@@ -5,9 +5,9 @@ use rtrace_ebpf::record::{kind, sample_flag};
 
 use rtrace_model::{Nanos, Record, RecordSink, failure::Failure};
 
-/// The event's place among `names`.
+/// The index in `names` of the event that `wanted` selects.
 pub fn choose(names: &[String], wanted: &str) -> Result<u16, Failure> {
-    // Without its modifiers, as in `cycles` for `cycles:P`.
+    // The name may be given without its modifiers, as `cycles` for `cycles:P`.
     let is_modified = |name: &String| {
         name.strip_prefix(wanted)
             .is_some_and(|rest| rest.starts_with([':', '/']))
@@ -26,7 +26,7 @@ pub fn choose(names: &[String], wanted: &str) -> Result<u16, Failure> {
         .ok_or_else(|| Failure::usage(format!("it has no event {wanted}")).remedy(remedy))
 }
 
-/// Passes on the chosen event's samples as those of the first.
+/// A sink that keeps only the chosen event's samples, and renumbers them as event 0.
 pub struct ChosenSamples<S> {
     pub chosen: Option<u16>,
     pub next: S,
@@ -55,10 +55,10 @@ impl<S: RecordSink> RecordSink for ChosenSamples<S> {
     }
 }
 
-/// For a pass that is only to learn how far a file goes.
-pub struct Unheeded;
+/// A sink that discards everything, for a pass that only finds the time of a file's last record.
+pub struct DiscardingSink;
 
-impl RecordSink for Unheeded {
+impl RecordSink for DiscardingSink {
     fn record(&mut self, _: &Record<'_>) -> Result<()> {
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! A file that says on the terminal how far it has been read, once that takes a while.
+//! A file reader that shows its progress on the terminal, if reading takes a while.
 
 use std::{
     fs::File,
@@ -8,14 +8,14 @@ use std::{
 
 use rtrace_model::failure;
 
-const FIRST: Duration = Duration::from_millis(500);
-const THEN: Duration = Duration::from_millis(200);
+const FIRST_UPDATE: Duration = Duration::from_millis(500);
+const UPDATE_PERIOD: Duration = Duration::from_millis(200);
 
 pub struct ProgressFile {
     file: File,
     length: u64,
     position: u64,
-    /// When to say it next, if at all.
+    /// When to update the progress next. `None` if progress is not shown.
     due: Option<Instant>,
     is_shown: bool,
 }
@@ -27,7 +27,7 @@ impl ProgressFile {
             file,
             length,
             position: 0,
-            due: (is_wanted && io::stderr().is_terminal()).then(|| Instant::now() + FIRST),
+            due: (is_wanted && io::stderr().is_terminal()).then(|| Instant::now() + FIRST_UPDATE),
             is_shown: false,
         }
     }
@@ -42,7 +42,7 @@ impl Read for ProgressFile {
         let count = self.file.read(buffer)?;
         self.position += count as u64;
         if self.due.is_some_and(|due| due <= Instant::now()) {
-            (self.due, self.is_shown) = (Some(Instant::now() + THEN), true);
+            (self.due, self.is_shown) = (Some(Instant::now() + UPDATE_PERIOD), true);
             failure::show_progress(self.position, self.length);
         }
         Ok(count)

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use super::{
-    chosen::{ChosenSamples, Unheeded, choose},
+    chosen::{ChosenSamples, DiscardingSink, choose},
     perf_data::{self, PerfData, PerfDataOptions, PerfFacts},
     progress::ProgressFile,
     recording::{self, CapturedDetail, Recording},
@@ -23,7 +23,7 @@ use rtrace_stacks::{GuestDetail, GuestFrames};
 
 #[derive(Default)]
 pub struct ReplayOptions {
-    /// Whose samples to take, where the file has several events.
+    /// The event whose samples to read, if the file has several.
     pub event: Option<String>,
     pub guest: GuestDetail,
     pub perf: PerfDataOptions,
@@ -31,27 +31,28 @@ pub struct ReplayOptions {
 
 pub struct Replay {
     path: PathBuf,
-    /// With only the chosen event, if one is.
+    /// The file's run. If an event is chosen, `sampled` lists only that event.
     run: Run,
-    /// That event's place in the file.
+    /// The chosen event's index in the file.
     chosen: Option<u16>,
     guest: GuestDetail,
     contents: ReplayInput,
 }
 
 enum ReplayInput {
-    Ours(Box<Recording<Box<dyn Read>>>),
-    Perfs(Box<PerfData<BufReader<ProgressFile>>>),
+    Recording(Box<Recording<Box<dyn Read>>>),
+    PerfData(Box<PerfData<BufReader<ProgressFile>>>),
 }
 
 impl Replay {
-    /// `-` is the standard input. With `shows_progress`, long work says how far it is on a terminal.
+    /// `-` is the standard input. With `shows_progress`, a slow read shows its progress on a
+    /// terminal.
     pub fn open(path: &Path, options: &ReplayOptions, shows_progress: bool) -> Result<Self> {
         let contents =
             open(path, &options.perf, shows_progress).with_context(|| cannot_read(path))?;
         let mut run = match &contents {
-            ReplayInput::Ours(recording) => recording.run.clone(),
-            ReplayInput::Perfs(data) => data.run.clone(),
+            ReplayInput::Recording(recording) => recording.run.clone(),
+            ReplayInput::PerfData(data) => data.run.clone(),
         };
         let chosen = options
             .event
@@ -72,24 +73,24 @@ impl Replay {
         })
     }
 
-    /// When its last record was made, if that can be known before it is fed.
+    /// The time of the file's last record, if that can be found before `feed`.
     pub fn ended(&self) -> Result<Option<Nanos>> {
         match &self.contents {
-            ReplayInput::Perfs(data) => Ok(data.ended),
-            ReplayInput::Ours(_) if !self.path.is_file() => Ok(None),
-            ReplayInput::Ours(_) => {
+            ReplayInput::PerfData(data) => Ok(data.ended),
+            ReplayInput::Recording(_) if !self.path.is_file() => Ok(None),
+            ReplayInput::Recording(_) => {
                 let mut again = Recording::open(BufReader::new(File::open(&self.path)?))?;
-                again.feed(&mut Unheeded)?;
+                again.feed(&mut DiscardingSink)?;
                 Ok(Some(again.reached))
             }
         }
     }
 
-    /// `None` for a recording.
+    /// The metadata of a `perf.data`. `None` for an rtrace recording.
     pub fn perfs_facts(&self) -> Option<&PerfFacts> {
         match &self.contents {
-            ReplayInput::Ours(_) => None,
-            ReplayInput::Perfs(data) => Some(&data.facts),
+            ReplayInput::Recording(_) => None,
+            ReplayInput::PerfData(data) => Some(&data.facts),
         }
     }
 
@@ -101,15 +102,16 @@ impl Replay {
         &self.run
     }
 
-    /// `None` if it holds no calls.
+    /// How much of each syscall was captured. `None` if the file holds no syscalls.
     pub fn captured(&self) -> Option<CapturedDetail> {
         match &self.contents {
-            ReplayInput::Ours(recording) => recording.captured,
-            ReplayInput::Perfs(_) => None,
+            ReplayInput::Recording(recording) => recording.captured,
+            ReplayInput::PerfData(_) => None,
         }
     }
 
-    /// What it is known to hold. Unless [`Self::lists_sources`], its records may show more.
+    /// The sources that the file is known to hold. Unless [`Self::lists_sources`], it may hold
+    /// more.
     pub fn sources(&self) -> Sources {
         let (run, captured) = (self.run(), self.captured());
         run.sources.unwrap_or(Sources {
@@ -124,19 +126,19 @@ impl Replay {
         })
     }
 
-    /// The first release's recordings do not say whether they have waits and faults. Of a
-    /// `perf.data` only samples and tracepoints are read.
+    /// Whether [`Self::sources`] is complete. The first release's recordings do not say whether
+    /// they have waits and faults. From a `perf.data`, only samples and tracepoints are read.
     pub fn lists_sources(&self) -> bool {
-        self.run().sources.is_some() || matches!(self.contents, ReplayInput::Perfs(_))
+        self.run().sources.is_some() || matches!(self.contents, ReplayInput::PerfData(_))
     }
 
-    /// Feeds the consumer and finishes it, and says whether the file was whole. Damage to it ends
-    /// this early, with a warning.
+    /// Feeds `consumer`, calls its `finish`, and returns whether the file was intact. Damage ends
+    /// the replay early, with a warning.
     pub fn feed(self, consumer: &mut impl RecordSink) -> Result<bool> {
         self.feed_telling(consumer, |_, _| Ok(()))
     }
 
-    /// Likewise, and `damaged` tells the consumer of any damage before it is finished.
+    /// Like [`Self::feed`], but calls `damaged` before `finish` if the file is damaged.
     pub fn feed_telling<C: RecordSink>(
         self,
         consumer: &mut C,
@@ -147,10 +149,11 @@ impl Replay {
             next: GuestFrames::new(&self.guest, consumer),
         };
         let (fed, reached, mut notices) = match self.contents {
-            ReplayInput::Ours(mut file) => (file.feed(&mut next), file.reached, file.notices),
-            ReplayInput::Perfs(mut data) => (data.feed(&mut next), data.reached, Vec::new()),
+            ReplayInput::Recording(mut file) => (file.feed(&mut next), file.reached, file.notices),
+            ReplayInput::PerfData(mut data) => (data.feed(&mut next), data.reached, Vec::new()),
         };
-        // Posted only now, so their place in the output does not depend on how decoding is spread.
+        // Post the notices only now, so that their place in the output does not depend on the
+        // number of decoding threads.
         notices.retain(Notice::post);
         let told = match fed {
             Ok(Some(_)) => damaged(consumer, reached),
@@ -179,10 +182,10 @@ fn cannot_read(path: &Path) -> String {
 }
 
 fn open(path: &Path, options: &PerfDataOptions, shows_progress: bool) -> Result<ReplayInput> {
-    let perfs = |file: File, written| {
+    let open_perf_data = |file: File, written| {
         let file = ProgressFile::new(file.try_clone()?, file.metadata()?.len(), shows_progress);
         let data = PerfData::open(BufReader::with_capacity(1 << 16, file), options, written)?;
-        Ok(ReplayInput::Perfs(Box::new(data)))
+        Ok(ReplayInput::PerfData(Box::new(data)))
     };
     let age = |metadata: Metadata| {
         anyhow::Ok(
@@ -193,7 +196,7 @@ fn open(path: &Path, options: &PerfDataOptions, shows_progress: bool) -> Result<
         )
     };
     if let Some(folder) = perf_data::folder_of(path) {
-        return perfs(perf_data::from_folder(folder)?, age(folder.metadata()?)?);
+        return open_perf_data(perf_data::from_folder(folder)?, age(folder.metadata()?)?);
     }
     let file = File::open(if path == Path::new("-") {
         "/dev/stdin".as_ref()
@@ -218,7 +221,7 @@ fn open(path: &Path, options: &PerfDataOptions, shows_progress: bool) -> Result<
         let mut recording = Recording::open(whole)?;
         recording.late = late;
 
-        Ok(ReplayInput::Ours(Box::new(recording)))
+        Ok(ReplayInput::Recording(Box::new(recording)))
     } else if start == perf_data::SIGNATURE {
         file.by_ref().take(8).read_to_end(&mut start)?;
         let whole = match start.ends_with(&perf_data::PIPE_HEADER.to_le_bytes()) {
@@ -226,7 +229,7 @@ fn open(path: &Path, options: &PerfDataOptions, shows_progress: bool) -> Result<
             false if metadata.is_file() => file.into_file()?,
             false => perf_data::copied(Cursor::new(start).chain(file))?,
         };
-        perfs(whole, age(metadata)?)
+        open_perf_data(whole, age(metadata)?)
     } else if start.iter().eq(perf_data::SIGNATURE.iter().rev()) {
         bail!("it is a perf.data from a big-endian machine");
     } else {

@@ -1,5 +1,5 @@
-//! Chooses the engine from what a run needs, its targets and what the machine can do. Nothing here
-//! asks the machine: `engines.rs` finds the facts, and acts on the choice.
+//! Chooses the engine from a run's needs, its targets and the machine's abilities. This is a pure
+//! function: `engines.rs` gathers the facts and acts on the choice.
 
 #[cfg(test)]
 mod tests;
@@ -10,16 +10,16 @@ use rtrace_capture::{CaptureSettings, EngineChoice, Follow, StackCapture, Target
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EngineNeeds {
     pub asked: EngineChoice,
-    /// The flag of a source that only eBPF has, if any is wanted.
+    /// The first flag given that only eBPF can serve, if any.
     pub ebpf_flag: Option<&'static str>,
-    /// The flag that makes samples go through perf's own rings even beside eBPF, if any does.
+    /// The flag that sends samples through perf's own ring buffers even when eBPF is used, if any.
     pub perf_flag: Option<&'static str>,
     pub has_samples: bool,
     /// The sampled event is a tracepoint, whose hits come in bursts.
     pub samples_a_tracepoint: bool,
     /// Nothing but samples is wanted.
     pub only_samples: bool,
-    /// Without eBPF, samples alone are better than a failure.
+    /// If eBPF is unavailable, capture only samples instead of failing.
     pub samples_suffice: bool,
     pub has_stacks: bool,
     pub has_probes: bool,
@@ -40,12 +40,12 @@ pub struct Machine {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Choice {
-    /// Perf events alone. With `drops_other_sources`, more than samples was wanted.
+    /// Perf events alone. `drops_other_sources` means that more than samples was wanted.
     Perf {
         drops_other_sources: bool,
     },
     Ebpf(EbpfChoice),
-    /// With `is_fallback`, the user did not ask for ptrace.
+    /// `is_fallback` means that the user did not ask for ptrace.
     Ptrace {
         is_fallback: bool,
     },
@@ -60,16 +60,16 @@ pub struct EbpfChoice {
     pub beside: PerfBeside,
 }
 
-/// What perf events write beside the eBPF programs.
+/// The records that perf events write in addition to those of the eBPF programs.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum PerfBeside {
     Nothing,
     Mappings,
-    /// Samples, which come with the mappings.
+    /// Samples and mappings.
     Samples,
 }
 
-/// Why no engine will do. A flag is the one to name to the user.
+/// Why no engine can capture the run. A variant's string is the flag to name in the error.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum NoEngine {
     /// The flag needs perf's own samples, and perf cannot tell these targets from other tasks.
@@ -121,7 +121,8 @@ pub fn choose(needs: EngineNeeds, targets: &Targets, machine: Machine) -> Result
     let is_ptrace = needs.asked == EngineChoice::Ptrace;
     let may_use_ebpf = machine.has_ebpf && !is_ptrace;
     if needs.only_samples && is_in_reach {
-        // In perf's ring each sample takes the room of the largest stack, so a burst finds no room.
+        // In perf's ring buffer each sample takes as much space as the largest stack, so a burst of
+        // tracepoint hits overflows it.
         let ebpf_is_better = (machine.may_run_interpreter || needs.samples_a_tracepoint)
             && needs.has_stacks
             && needs.perf_flag.is_none()
@@ -165,7 +166,7 @@ fn with_ebpf(needs: EngineNeeds, targets: &Targets, machine: Machine) -> EbpfCho
         is_inherited,
         beside: if needs.perf_flag.is_some() {
             PerfBeside::Samples
-        // Mappings also show where the kernel took inherited events off a task.
+        // The mapping event also shows when the kernel removes inherited events from a task.
         } else if needs.has_stacks || needs.has_probes || is_inherited && needs.has_samples {
             PerfBeside::Mappings
         } else {

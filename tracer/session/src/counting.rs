@@ -22,13 +22,13 @@ use rtrace_kernel::{
 use rtrace_model::{Controls, CountSet, Nanos, Notice, StopTrace, Uncounted, failure::Failure};
 
 pub trait CountSink {
-    /// The first round is under way.
+    /// Called once, when the first round has started.
     fn begun(&mut self) -> Result<()>;
-    /// What was counted in the interval that ended this long after the start.
+    /// Receives the counts of the interval that ended `since_start` after the round began.
     fn interval(&mut self, since_start: Nanos, counts: CountSet) -> Result<()>;
 }
 
-/// Its counters are open and its command is held.
+/// A `stat` run whose counters are open, and whose command is held before its exec.
 pub struct CountingSession<'a> {
     scope: &'a RunScope,
     groups: &'a [Vec<EventSpec>],
@@ -39,22 +39,22 @@ pub struct CountingSession<'a> {
 }
 
 pub struct CountResults {
-    /// One for each round. With intervals, only what came after the last.
+    /// The counts of each round. With intervals, only the counts since the last interval.
     pub rounds: Vec<CountSet>,
     /// How long the last round took.
     pub elapsed: Nanos,
-    /// The first that was not 0.
+    /// The first non-zero exit status of any round, or 0.
     pub status: u8,
 }
 
-/// One run of the command, or the one period of watching.
+/// One run of the command, or the single period during which other targets are counted.
 struct CountingRound {
     counters: Counters,
     command: Option<HeldCommand>,
     began: Nanos,
     /// When the counters were last read.
     taken: Nanos,
-    /// Those that are counted on, if they are the target.
+    /// With `-a`, the CPUs that were online at the start.
     cpus: Option<Vec<u32>>,
 }
 
@@ -102,7 +102,7 @@ impl<'a> CountingSession<'a> {
                     .block_on(self.watch(&lifetime, interval, sink))
             });
             let of_others = (!self.scope.targets.is_command()).then(|| self.round.take(None));
-            // Whatever has failed, the command has done nothing to deserve an early end.
+            // Wait for the command even after an error: our failure is no reason to end it early.
             let (status, ending) = lifetime.wait_for_command();
             watched?;
             let usage = ending.map(|ending| ending.usage);
@@ -116,7 +116,7 @@ impl<'a> CountingSession<'a> {
                 counted.status = status;
             }
             let is_interrupted = lifetime.status().signal.is_some();
-            // A round that was cut short would spoil the mean of the whole ones.
+            // An interrupted round would distort the mean of the complete rounds.
             if !is_interrupted || counted.rounds.is_empty() {
                 counted.rounds.push(counts);
             }
@@ -127,7 +127,7 @@ impl<'a> CountingSession<'a> {
         }
     }
 
-    /// Passes on intervals until the end.
+    /// Sends each interval's counts to `sink` until the round ends.
     async fn watch(
         &mut self,
         lifetime: &Lifetime,
@@ -147,7 +147,7 @@ impl<'a> CountingSession<'a> {
             }
             let counts = self.round.take(None)?;
             match sink.interval(self.round.taken - self.round.began, counts) {
-                // Nothing is wrong if `| head` has seen enough.
+                // A closed pipe, as with `| head`, is not an error.
                 Err(error) if error.is::<StopTrace>() => return Ok(()),
                 passed => passed?,
             }
@@ -172,13 +172,14 @@ impl CountingRound {
             (Some(held), _) if targets.is_command() => {
                 let mut counters = Counters::open(groups, &[CounterScope::Command(held.pid())]);
                 if held.gains_privilege() {
-                    counters.void(&taken_off());
+                    counters.invalidate(&removed_at_set_uid());
                 }
                 counters
             }
             _ => Counters::on_processes(groups, targets, by_thread)?,
         };
-        // A command still has its times to show, and an event that the machine lacks is an answer.
+        // Fail only if there is nothing to report. A command still has its times, and "not
+        // supported" is a valid answer for an event.
         if let Some((event, why)) = counters.all_refused()
             && !targets.is_command()
             && !why.unsupported
@@ -194,18 +195,19 @@ impl CountingRound {
         })
     }
 
-    /// Notices a set-uid program among the command's processes: it used CPU time for which no counter
-    /// was on. To hear of each exec instead would slow every fork, and so falsify the counts.
+    /// Detects a set-uid program among the command's processes, by CPU time that was used while no
+    /// counter was enabled. Watching each exec instead would slow every fork and distort the
+    /// counts.
     fn check_against(&mut self, usage: &Usage, has_printed: bool) {
         if self.counters.has_missed(usage) {
             if has_printed {
                 Notice::new(
                     "counts_too_low",
-                    format!("the counts are too low: {}", taken_off()),
+                    format!("the counts are too low: {}", removed_at_set_uid()),
                 )
                 .raise();
             } else {
-                self.counters.void(&taken_off());
+                self.counters.invalidate(&removed_at_set_uid());
             }
         }
     }
@@ -232,7 +234,7 @@ impl CountingRound {
     }
 }
 
-fn taken_off() -> Uncounted {
+fn removed_at_set_uid() -> Uncounted {
     Uncounted::new(
         "the kernel takes counters off a set-uid or set-gid program",
         "running it as its owner, or -a",

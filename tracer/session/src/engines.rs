@@ -32,7 +32,8 @@ pub struct Engines {
     ebpf: Option<EbpfEngine>,
     ptrace: Option<PtraceEngine>,
     perf: Option<PerfEngine>,
-    /// eBPF stands in for perf events, to walk interpreters' frames. The run must look as it would with those.
+    /// eBPF replaces perf events only to walk interpreters' frames, so the run must look as it
+    /// would with perf events alone.
     pub only_samples: bool,
     ends_with_command: bool,
 }
@@ -45,8 +46,8 @@ pub struct OpenedEngines {
     pub has_dropped_sources: bool,
 }
 
-/// The fewest tasks that perf events can be opened on, and that include the targets.
-fn around(targets: &Targets, command: Option<&HeldCommand>) -> Result<PerfTarget> {
+/// The narrowest target for perf events that includes all of `targets`.
+fn perf_target_for(targets: &Targets, command: Option<&HeldCommand>) -> Result<PerfTarget> {
     Ok(match command {
         _ if targets.is_system_wide() => PerfTarget::Machine,
         Some(command) if targets.is_command() => PerfTarget::Command(command.pid()),
@@ -54,7 +55,7 @@ fn around(targets: &Targets, command: Option<&HeldCommand>) -> Result<PerfTarget
     })
 }
 
-fn perfs_samples(settings: &CaptureSettings, target: &PerfTarget) -> Vec<EventPlan> {
+fn perf_sample_plans(settings: &CaptureSettings, target: &PerfTarget) -> Vec<EventPlan> {
     let stacks = settings.stacks != StackCapture::None;
     let plan = |(source, sampling): (u16, &Sampling)| EventPlan {
         target: target.clone(),
@@ -67,7 +68,7 @@ fn perfs_samples(settings: &CaptureSettings, target: &PerfTarget) -> Vec<EventPl
     (0..).zip(settings.all_samples()).map(plan).collect()
 }
 
-fn tell_of_ptrace(load_error: &anyhow::Error, asked: EngineChoice) {
+fn raise_ptrace_notice(load_error: &anyhow::Error, asked: EngineChoice) {
     let cause = failure::cause(load_error);
     let message = format!("using ptrace, which adds 20 us or more to each call ({cause})");
     let is_quiet = matches!(asked, EngineChoice::Auto { is_quiet: true, .. });
@@ -82,7 +83,8 @@ impl OpenedEngines {
 }
 
 impl Engines {
-    /// Whether eBPF works is known only by loading it. If that fails, the choice is made again.
+    /// Chooses and opens the engines. Only loading eBPF shows whether it works, so the choice is
+    /// made again if loading fails.
     pub fn open(
         settings: &CaptureSettings,
         targets: &Targets,
@@ -101,7 +103,7 @@ impl Engines {
         loop {
             let choice = choose(needs, targets, machine)
                 .map_err(|why| no_engine::error(why, settings, load_error.take()))?;
-            let target = around(targets, command.as_deref())?;
+            let target = perf_target_for(targets, command.as_deref())?;
             match choice {
                 Choice::Ebpf(choice) => {
                     let command = command.as_deref();
@@ -117,7 +119,7 @@ impl Engines {
                     drops_other_sources,
                 } => {
                     let mut opened =
-                        Self::open_perf(perfs_samples(settings, &target), settings, pins)?;
+                        Self::open_perf(perf_sample_plans(settings, &target), settings, pins)?;
                     opened.has_dropped_sources = drops_other_sources;
                     if let Some(error) = load_error.filter(|_| drops_other_sources) {
                         let error = error.context("only functions are shown");
@@ -127,7 +129,7 @@ impl Engines {
                 }
                 Choice::Ptrace { is_fallback } => {
                     if let Some(error) = load_error.filter(|_| is_fallback) {
-                        tell_of_ptrace(&error, settings.engine);
+                        raise_ptrace_notice(&error, settings.engine);
                     }
                     return Self::open_ptrace(settings, targets, &target, command, pins);
                 }
@@ -135,7 +137,7 @@ impl Engines {
         }
     }
 
-    /// The clock and the perf events of `plans`, to which another engine may be added.
+    /// Opens the wall clock and the perf events of `plans`. The caller may add another engine.
     fn open_perf(
         plans: Vec<EventPlan>,
         settings: &CaptureSettings,
@@ -166,8 +168,8 @@ impl Engines {
         command: Option<&mut HeldCommand>,
         pins: Option<Pins>,
     ) -> Result<OpenedEngines> {
-        let samples = perfs_samples(settings, target);
-        // Perf's samples come with the mappings.
+        let samples = perf_sample_plans(settings, target);
+        // Perf's sample events report the mappings too, so ptrace does that only without them.
         let own_pins = pins.clone().filter(|_| samples.is_empty());
         let mut opened = Self::open_perf(samples, settings, pins)?;
         let command = command.filter(|_| targets.is_command());
@@ -201,7 +203,7 @@ impl Engines {
                 target,
                 output: EventOutput::Mappings,
             }),
-            PerfBeside::Samples => events.extend(perfs_samples(settings, &target)),
+            PerfBeside::Samples => events.extend(perf_sample_plans(settings, &target)),
         }
         let mut opened = Self::open_perf(events, settings, pins)?;
         opened.engines.ebpf = Some(engine);
@@ -212,7 +214,7 @@ impl Engines {
         Ok(opened)
     }
 
-    /// The one that decides whom to follow comes first.
+    /// The open engines. The engine that decides which tasks to follow comes first.
     fn all(&mut self) -> impl DoubleEndedIterator<Item = &mut dyn Engine> {
         let ebpf = self.ebpf.iter_mut().map(|it| it as &mut dyn Engine);
         let ptrace = self.ptrace.iter_mut().map(|it| it as &mut dyn Engine);
@@ -220,7 +222,7 @@ impl Engines {
             .chain(self.perf.iter_mut().map(|it| it as &mut dyn Engine))
     }
 
-    /// That of the one that follows tasks, unless perf events are enough.
+    /// The name of the engine that follows tasks. `None` if the run has only samples.
     pub fn name(&self) -> Option<EngineName> {
         let ebpf = self
             .ebpf
@@ -260,8 +262,8 @@ impl Engines {
             .map_or(Ok(()), |ebpf| ebpf.hide_readers_of(output))
     }
 
-    /// The programs on perf events do nothing for a task until it is followed, so that all of a
-    /// task's sources begin at that one instant.
+    /// Starts the engines, with the one that follows tasks last. The eBPF programs on perf events
+    /// ignore a task until it is followed, so all of a task's sources begin at the same instant.
     pub fn begin(&mut self) -> Result<Option<LiveConverter>> {
         self.all().rev().try_for_each(Engine::begin)?;
         Ok(self.perf.as_ref().and_then(PerfEngine::converter))
@@ -274,7 +276,7 @@ impl Engines {
         Ok(())
     }
 
-    /// Each is stopped even if another fails.
+    /// Stops every engine, even if stopping one of them fails.
     pub fn end(&mut self, patience: Duration) -> Result<()> {
         self.all()
             .rev()

@@ -22,7 +22,7 @@ pub struct HostingSession {
     processes: Vec<Pidfd>,
 }
 
-/// Makes runs on the host's targets. Each has a pipeline of its own, and any number may overlap.
+/// Starts runs on the session's targets. Each run has its own pipeline, and runs may overlap.
 #[derive(Clone)]
 pub struct HostedRuns {
     lifetime: Lifetime,
@@ -45,7 +45,7 @@ impl HostingSession {
                 .map(HeldCommand::pid)
                 .filter(|_| scope.targets.is_command()),
         };
-        // What would fail every run should fail now.
+        // Open a pipeline once, so that an error that would fail every run is reported at start-up.
         Pipeline::open(&CaptureSettings::default(), &runs.targets(), None)?;
         Ok(Self {
             runs,
@@ -62,7 +62,7 @@ impl HostingSession {
         self.runs.lifetime.runtime.block_on(work)
     }
 
-    /// Starts the command, and then `serve`, which is given the end of the session to wait for.
+    /// Starts the command, then runs `serve` with a future that completes when the session ends.
     /// Returns the status to exit with.
     pub fn run(self, serve: impl AsyncFnOnce(SessionEnd<'_>) -> Result<()>) -> Result<u8> {
         let lifetime = &self.runs.lifetime;
@@ -80,7 +80,8 @@ impl HostingSession {
 pub type SessionEnd<'a> = std::pin::Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
 
 impl HostedRuns {
-    /// Nothing has followed the command's children between runs, so they are looked up afresh.
+    /// The targets for a new run. The command's children are not followed between runs, so they are
+    /// looked up again.
     fn targets(&self) -> Targets {
         let mut targets = self.targets.clone();
         let exists = |pid: &Pid| processes::process_of(*pid).is_ok();
@@ -89,7 +90,7 @@ impl HostedRuns {
                 targets.pids = processes::family_of(pid)
             }
             Some(pid) => targets.pids = vec![pid],
-            // One of several may have ended since the session began.
+            // Some of the processes may have exited since the session began.
             None if targets.pids.iter().any(exists) => targets.pids.retain(exists),
             None => {}
         }
@@ -111,7 +112,7 @@ impl HostedRuns {
         let control = RunControl {
             lifetime: &self.lifetime,
             hurry: &self.controls.hurry,
-            is_hasty: true,
+            hurries_on_interrupt: true,
             until: async |engines: &mut Engines| {
                 select! {
                     () = self.lifetime.until(is_over) => Ok(()),

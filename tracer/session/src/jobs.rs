@@ -1,5 +1,6 @@
-//! Job control. The shell waits for rtrace and not for the command, so rtrace stops when the command
-//! has, and not before: an editor must first put the terminal back, and some programs never stop.
+//! Job control. The shell waits for rtrace, not for the command, so rtrace stops itself only after
+//! the command has stopped: an editor must first restore the terminal, and some programs never
+//! stop.
 
 use rustix::process::{Signal, getpgrp, getpid};
 
@@ -10,32 +11,33 @@ pub const SIGNALS: [i32; 2] = [libc::SIGTSTP, libc::SIGCHLD];
 
 #[derive(Default)]
 pub struct JobControl {
-    /// The job was asked to stop, and has not yet.
+    /// rtrace has received SIGTSTP, and has not stopped yet.
     is_asked: bool,
 }
 
 impl JobControl {
-    /// For one of [`SIGNALS`]. `command` is `None` unless it is running.
-    pub fn heed(&mut self, signal: CaughtSignal, command: Option<&Child>) {
-        let is_request = signal.number == libc::SIGTSTP;
+    /// Handles one of [`SIGNALS`]. `command` is `None` unless the command is running.
+    pub fn handle_signal(&mut self, signal: CaughtSignal, command: Option<&Child>) {
+        let is_tstp = signal.number == libc::SIGTSTP;
         let Some(command) = command else {
-            if is_request {
+            if is_tstp {
                 terminal::stop_by(libc::SIGTSTP);
             }
             return;
         };
-        if is_request {
+        if is_tstp {
             self.is_asked = true;
-            pass_on(signal, command);
+            forward_signal(signal, command);
         }
         let Some(stop) = command.stopped_by() else {
             return;
         };
         let (foreground, group) = (terminal::foreground(), command.own_group());
-        // A shell of its own has taken the terminal, and would leave it dead.
+        // The command's own process group has the terminal, as when the command is a shell. Unless
+        // rtrace stops too, nothing would read the terminal.
         let holds_terminal = group.is_some() && foreground == group;
-        // A program that reads keys raw stops itself. SIGSTOP is likelier from a debugger or a test,
-        // which will continue only the command.
+        // A program that reads the terminal in raw mode sends itself SIGTSTP. SIGSTOP is more
+        // likely from a debugger or a test, which will continue only the command.
         let is_suspended = stop == libc::SIGTSTP && foreground == Some(getpid());
         if !(self.is_asked || holds_terminal || is_suspended) {
             return;
@@ -55,9 +57,9 @@ impl JobControl {
     }
 }
 
-/// Gives the command a signal that rtrace got, unless it has had it too: to many programs a second
-/// SIGINT means "give up cleaning up".
-pub fn pass_on(signal: CaughtSignal, command: &Child) {
+/// Forwards a signal to the command, unless the command received it too. Many programs take a
+/// second SIGINT to mean "skip the clean-up".
+pub fn forward_signal(signal: CaughtSignal, command: &Child) {
     if signal.is_shared {
         return;
     }
@@ -67,7 +69,8 @@ pub fn pass_on(signal: CaughtSignal, command: &Child) {
         .own_group()
         .zip(Signal::from_named_raw(signal.number))
     {
-        // Alone, it would lead the job's group, and so be in it still.
+        // The command has left our process group, so it missed the terminal's signal. Without
+        // rtrace it would lead the job's group, and would have received it.
         command.signal_group(group, signal);
     }
 }

@@ -1,5 +1,6 @@
-//! One run of rtrace on live targets. A command says whom to watch and what to capture; the session
-//! builds the pipeline, and owns the command, the signals, and the beginning and the end.
+//! One run of rtrace on live targets. A subcommand chooses the targets and what to capture. The
+//! session builds the pipeline, runs the traced command, handles signals, and starts and ends the
+//! capture.
 
 #![forbid(unsafe_code)]
 

@@ -21,14 +21,14 @@ use rtrace_kernel::{
 };
 use rtrace_model::Controls;
 
-/// Once a signal has ended the command, how long the rest of its processes have to end in the trace.
+/// After a signal has ended the command, how long its remaining processes are still traced.
 const FAMILY_GRACE: Duration = Duration::from_millis(200);
 /// How long a command is still traced once the terminal is gone.
 const HANGUP_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Lifetime {
-    /// The supervisor's. Any thread may wait on it.
+    /// The supervisor's tokio runtime. Any thread may block on it.
     pub runtime: Handle,
     orders: mpsc::UnboundedSender<SupervisorOrder>,
     status: watch::Sender<RunStatus>,
@@ -37,7 +37,7 @@ pub struct Lifetime {
 }
 
 impl Lifetime {
-    /// From here on a signal does not kill rtrace.
+    /// Starts the supervisor thread. From then on, rtrace catches the signals that would end it.
     pub fn new(scope: &RunScope, controls: Controls) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let (status, (orders, ordered)) = (watch::Sender::default(), mpsc::unbounded_channel());
@@ -62,7 +62,8 @@ impl Lifetime {
         *self.status.borrow()
     }
 
-    /// Starts the command and the clock. A command whose exec fails has still run, and ended.
+    /// Starts the command and the timeout. A command whose exec fails counts as having run and
+    /// exited.
     pub fn start(&self, command: Option<HeldCommand>) -> Result<()> {
         let hand_over = |command: Option<_>| {
             self.status.send_modify(|status| {
@@ -84,7 +85,7 @@ impl Lifetime {
     }
 
     fn order(&self, order: SupervisorOrder) {
-        // The supervisor never ends, so it is always there to take it.
+        // The supervisor never exits, so sending cannot fail.
         _ = self.orders.send(order);
     }
 
@@ -97,18 +98,18 @@ impl Lifetime {
         _ = self.status.subscribe().wait_for(holds).await;
     }
 
-    /// Waits until there is nothing more to watch. A command that is the target is watched through
-    /// its shutdown, however long that takes.
+    /// Waits until the run should end. If the command is the target, it is traced through its
+    /// shutdown, however long that takes.
     pub async fn end(&self, targets_gone: impl Future<Output = Result<()>>) -> Result<()> {
-        let is_told = |status: &RunStatus| status.signal.is_some() || status.is_timed_out;
+        let is_asked_to_end = |status: &RunStatus| status.signal.is_some() || status.is_timed_out;
         if !self.command_is_target {
             let is_over = |status: &RunStatus| {
-                is_told(status) || matches!(status.command, CommandStatus::Ended(_))
+                is_asked_to_end(status) || matches!(status.command, CommandStatus::Ended(_))
             };
             return select! {
                 biased;
                 () = self.until(is_over) => Ok(()),
-                // A command that only times the run has nothing left to time.
+                // The command only sets the run's duration, so end it once the targets are gone.
                 gone = targets_gone => gone.inspect(|()| self.end_command()),
             };
         }
@@ -122,7 +123,7 @@ impl Lifetime {
             () = hangup => return Ok(()),
         }
         let told = async {
-            self.until(is_told).await;
+            self.until(is_asked_to_end).await;
             if matches!(self.status().command, CommandStatus::Ended(_)) {
                 sleep(FAMILY_GRACE).await;
             }
@@ -134,20 +135,21 @@ impl Lifetime {
         }
     }
 
-    /// Waits for the command, if it runs on. Returns the status to exit with, and its ending if it
-    /// has had one.
+    /// Waits for the command if it is still running. Returns the status to exit with, and how the
+    /// command ended if it did.
     pub fn wait_for_command(&self) -> (u8, Option<Ending>) {
         self.runtime
             .block_on(self.until(|status| !status.has_running_command()));
         match self.status().command {
             CommandStatus::Ended(ending) => (ending.code(), Some(ending)),
-            CommandStatus::Left(status) => (status, None),
+            CommandStatus::Abandoned(status) => (status, None),
             CommandStatus::Absent | CommandStatus::Running => (0, None),
         }
     }
 }
 
-/// For a run that has no engine to ask. With `is_endless`, targets may always come.
+/// Waits until all `processes` have exited, for a run without an engine that follows tasks. With
+/// `is_endless`, new targets can always appear, so this never returns.
 pub async fn all_ended(processes: &[Pidfd], is_endless: bool) -> Result<()> {
     if is_endless {
         std::future::pending::<()>().await;

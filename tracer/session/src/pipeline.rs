@@ -34,10 +34,10 @@ use rtrace_uprobes::Prober;
 
 /// How long a long backlog is still printed after Ctrl-C. A short one is always printed.
 const PRINT_GRACE: Duration = Duration::from_millis(400);
-/// How long the last scan for unfinished calls may take. It needs milliseconds, unless the machine
-/// is very busy or a target's memory is locked.
+/// How long the last scan for unfinished syscalls may take. It needs milliseconds, unless the
+/// machine is very busy or a target's memory is locked.
 const SCAN_GRACE: Duration = Duration::from_secs(2);
-/// The same after a second signal, which must end rtrace within 1.5 s.
+/// Replaces `SCAN_GRACE` after a second signal, which must end rtrace within 1.5 s.
 const SHORT_SCAN_GRACE: Duration = Duration::from_millis(200);
 
 pub struct Pipeline {
@@ -58,26 +58,26 @@ pub struct Pipeline {
     tracepoints: Vec<String>,
 }
 
-/// How a pipeline's run is bounded.
+/// Decides when and how a pipeline's run ends.
 pub struct RunControl<'a, F> {
     pub lifetime: &'a Lifetime,
     pub hurry: &'a ControlFlag,
-    /// Ctrl-C makes `hurry` after a moment.
-    pub is_hasty: bool,
+    /// Ctrl-C sets `hurry` after `PRINT_GRACE`, which cuts a long backlog short.
+    pub hurries_on_interrupt: bool,
     /// Waits for the end of the run.
     pub until: F,
 }
 
 pub struct PipelineOutcome {
-    /// What the sink ended the run for, if it did.
+    /// Why the sink ended the run, if it did.
     pub stopped: Result<Option<StopTrace>>,
     pub losses: Losses,
-    /// The backlog filled up, so larger rings would only have put the loss off.
+    /// The backlog filled up, so larger ring buffers would only have delayed the loss.
     pub sink_was_slow: bool,
 }
 
 impl Pipeline {
-    /// Nothing is followed until it is fed.
+    /// Opens the engines. No task is followed until `feed` is called.
     pub fn open(
         settings: &CaptureSettings,
         targets: &Targets,
@@ -95,7 +95,7 @@ impl Pipeline {
                 .remedy("-p PID")
             );
         }
-        // A sample from perf has a stack of one instruction at the least.
+        // Even without stacks, a perf sample has an instruction address that needs a name.
         let pins = (settings.stacks != StackCapture::None
             || settings.only_samples
             || settings.user_probes.flag().is_some())
@@ -171,8 +171,8 @@ impl Pipeline {
         self.opened.engines.hide_readers_of(output)
     }
 
-    /// Begins every source, calls `begun`, and feeds `sink` to the end. The sink is finished in any
-    /// case, unless the targets cannot be attached to.
+    /// Starts every source, calls `begun`, and feeds `sink` until the run ends. The sink's `finish`
+    /// is always called, unless attaching to the targets fails.
     pub fn feed(
         self,
         sink: &mut impl RecordSink,
@@ -202,7 +202,7 @@ impl Pipeline {
         let (runtime, hurry) = (&control.lifetime.runtime, control.hurry);
         let relay = diagnostics.map(|mut it| runtime.spawn(async move { it.relay().await }));
         let (delivery, drain) = transport::start(sources, self.spool)?;
-        let has_been_full = delivery.gauge();
+        let has_been_full = delivery.was_full_query();
         let survey = Survey::take(self.sources, &self.targets, self.launching);
         let survey = survey.as_ref();
         let converter = engines.begin()?;
@@ -245,7 +245,7 @@ impl Pipeline {
         let losses = sink.losses;
         drop(self.prober);
         if let Some(relay) = relay {
-            // Dropping it prints the last of the log.
+            // Aborting the task drops the relay, which prints the rest of the eBPF log.
             relay.abort();
             _ = runtime.block_on(relay);
         }
@@ -288,7 +288,8 @@ fn convert(
 }
 
 impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
-    /// Ends every source at one instant, and returns once the sink has had all.
+    /// Waits for the end of the run, and ends every source at the same instant. With `hurries_on_interrupt`, it
+    /// then watches for Ctrl-C until the sink has received everything.
     fn end(
         self,
         engines: &mut Engines,
@@ -308,12 +309,12 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
         drain.mark_end();
         survey.inspect(|it| it.mark_end());
         let hurry_at = Instant::now() + PRINT_GRACE;
-        let ended = engines.end(match self.lifetime.status().is_insistent {
+        let ended = engines.end(match self.lifetime.status().has_second_signal {
             true => SHORT_SCAN_GRACE,
             false => SCAN_GRACE,
         });
         drop(drain);
-        if self.is_hasty && !fed.is_terminated() {
+        if self.hurries_on_interrupt && !fed.is_terminated() {
             let interrupted = async {
                 self.lifetime.until(is_interrupted).await;
                 sleep_until(hurry_at).await;
@@ -329,10 +330,10 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
     }
 }
 
-/// The last stage before the caller's sink. It sums the losses that the sink is told of.
+/// The last stage before the caller's sink. It adds up the loss records that pass through.
 struct LastStage<'a, S> {
     losses: Losses,
-    /// Forks, execs and exits have served to follow the targets, and go no further.
+    /// Drop fork, exec and exit records, which were needed only to follow the targets.
     only_samples: bool,
     prober: Option<&'a Prober>,
     next: &'a mut S,
@@ -353,7 +354,7 @@ impl<S: RecordSink> RecordSink for LastStage<'_, S> {
     }
 
     fn finish(&mut self, now: Nanos) -> Result<()> {
-        // Its last notices must reach the output before that ends.
+        // Stop the prober first, so that its last notices reach the output before that is closed.
         self.prober.inspect(|prober| prober.stop());
         self.next.finish(now)
     }

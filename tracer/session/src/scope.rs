@@ -1,4 +1,4 @@
-//! Whom a run watches, and for how long.
+//! A run's targets, command and duration.
 
 use std::time::Duration;
 
@@ -10,19 +10,19 @@ use rtrace_kernel::launch::{HeldCommand, Launch};
 #[derive(Clone, Debug, Default)]
 pub struct RunScope {
     pub targets: Targets,
-    /// Beside other targets, the command only times the run.
+    /// The command to start. With other targets it is not traced, and only sets the run's duration.
     pub launch: Option<Launch>,
     pub timeout: Option<Duration>,
-    /// SIGHUP asks for the output to be opened again, and does not end the run.
+    /// SIGHUP reopens the output instead of ending the run.
     pub reopens: bool,
     /// rtrace draws on the terminal, so the command is kept off it.
     pub owns_terminal: bool,
-    /// Ctrl-C is the usual way to end, so what was captured is passed on however long that takes.
+    /// Ctrl-C is the normal way to end this run, so the whole backlog is delivered after it.
     pub is_patient: bool,
 }
 
 impl RunScope {
-    /// The targets in words, for a title. Not escaped.
+    /// A description of the targets, for a title. The text is not escaped.
     pub fn describe(&self) -> String {
         self.targets.describe(self.launch.as_ref())
     }

@@ -1,4 +1,4 @@
-//! Catches signals, and tells those of the terminal's keys from those that a process sent.
+//! Catches signals, and distinguishes those from the terminal from those that a process sent.
 
 use std::{collections::VecDeque, io, os::unix};
 
@@ -10,21 +10,21 @@ use rtrace_kernel::launch::sender_of;
 #[derive(Clone, Copy)]
 pub struct CaughtSignal {
     pub number: i32,
-    /// Then the whole foreground process group has had it.
+    /// The signal came from the terminal, so the whole foreground process group received it.
     pub from_terminal: bool,
     pub sender: i32,
-    /// It is known to have reached the command too, by way of the process group.
+    /// The command is known to have received the signal too, through the process group.
     pub is_shared: bool,
 }
 
-/// tokio's own signals do not say where they came from.
+/// A stream of caught signals. tokio's own signal streams do not give the sender.
 pub struct Signals {
     delivery: SignalDelivery<UnixStream, WithRawSiginfo>,
     caught: VecDeque<CaughtSignal>,
 }
 
 impl Signals {
-    /// Needs a tokio runtime. They stay caught for as long as the process lives.
+    /// Must be called in a tokio runtime. The signals stay caught for the life of the process.
     pub fn catch(numbers: &[i32]) -> io::Result<Self> {
         let (read, write) = unix::net::UnixStream::pair()?;
         read.set_nonblocking(true)?;
@@ -36,13 +36,13 @@ impl Signals {
         })
     }
 
-    /// It may be cancelled and called again.
+    /// Waits for the next signal. This is cancel-safe.
     pub async fn next(&mut self) -> CaughtSignal {
         loop {
             if let Some(signal) = self.caught.pop_front() {
                 return signal;
             }
-            // Both ends are ours and open, so neither step can fail but for want of bytes.
+            // We hold both ends of the socket, so the only possible error is `WouldBlock`.
             _ = self.delivery.get_read().readable().await;
             _ = self.delivery.get_read().try_read(&mut [0; 64]);
             self.caught

@@ -1,10 +1,10 @@
-//! The thread that minds the command, the signals and the timeout. It never waits for the output, so
+//! The thread that watches the command, signals and the timeout. It never waits for the output, so
 //! it can always end rtrace.
 //!
-//! - While the command runs, the terminal's keys are the command's.
-//! - The first signal meant for rtrace is passed on, unless the command has had it too, and the
-//!   command is waited for.
-//! - The second leaves the command and whatever is not yet written.
+//! - While the command runs, signals from the terminal (Ctrl-C, Ctrl-\) are left to the command.
+//! - The first signal sent to rtrace is forwarded, unless the command received it too. rtrace then
+//!   waits for the command.
+//! - After a second signal, rtrace exits without waiting for the command or for unwritten output.
 
 use std::{future, io::stderr, process, time::Duration};
 
@@ -30,24 +30,25 @@ use rtrace_model::{
     failure::{describe, warn},
 };
 
-/// A signal this soon after another is the same request: `timeout` signals its child, then its group.
-const ECHO: Duration = Duration::from_millis(50);
-/// A command that ends this soon after a key is taken to have ended of it.
+/// A signal this soon after another counts as the same one: `timeout` signals its child, and then
+/// its process group.
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(50);
+/// If the command exits this soon after Ctrl-C or Ctrl-\, that key is taken to have ended the run.
 const KEY_EFFECT: Duration = Duration::from_secs(2);
-/// How long the command may take over a signal before the user is told what rtrace waits for.
+/// How long after a signal rtrace waits for the command before it tells the user so.
 const SILENT_WAIT: Duration = Duration::from_secs(5);
-/// After the second signal: how long the backlog is still printed, and how long rtrace has to end in
-/// good order.
-const LAST_PRINTING: Duration = Duration::from_millis(400);
-const LAST_CHANCE: Duration = Duration::from_millis(1500);
+/// After the second signal: how long the backlog is still printed, and (`FORCED_EXIT_AFTER`) how
+/// long rtrace has to shut down cleanly.
+const STOP_PRINTING_AFTER: Duration = Duration::from_millis(400);
+const FORCED_EXIT_AFTER: Duration = Duration::from_millis(1500);
 
-/// How the run stands.
+/// The state of the run, as the supervisor publishes it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RunStatus {
-    /// The latest that asked for the end.
+    /// The latest signal that asked rtrace to end.
     pub signal: Option<i32>,
-    /// It was not the first.
-    pub is_insistent: bool,
+    /// More than one signal has asked rtrace to end.
+    pub has_second_signal: bool,
     pub is_timed_out: bool,
     pub command: CommandStatus,
 }
@@ -58,8 +59,8 @@ pub enum CommandStatus {
     Absent,
     Running,
     Ended(Ending),
-    /// It is no longer waited for, and rtrace exits with this status.
-    Left(u8),
+    /// rtrace has stopped waiting for the command, and exits with this status.
+    Abandoned(u8),
 }
 
 impl RunStatus {
@@ -81,16 +82,17 @@ pub struct Supervisor {
     signals: Signals,
     status: watch::Sender<RunStatus>,
     controls: Controls,
-    /// While it runs.
+    /// The command, while it is running.
     command: Option<Child>,
     jobs: JobControl,
     reopens: bool,
-    /// Started under `nohup`.
+    /// rtrace was started with SIGHUP ignored, as under `nohup`.
     ignores_hangup: bool,
     had_terminal: bool,
     last_key: Option<(i32, Instant)>,
-    last_request: Option<Instant>,
-    /// The signal that the command is to get at `forward_at`. Until then its echo may reach the group.
+    last_end_signal: Option<Instant>,
+    /// The signal to forward to the command at `forward_at`. The delay lets a duplicate that was
+    /// sent to the process group reach the command first, which cancels the forwarding.
     unforwarded: Option<CaughtSignal>,
     forward_at: Option<Instant>,
     timeout_at: Option<Instant>,
@@ -100,14 +102,15 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Needs a tokio runtime.
+    /// Must be called in a tokio runtime.
     pub fn new(
         scope: &RunScope,
         controls: Controls,
         status: watch::Sender<RunStatus>,
     ) -> std::io::Result<Self> {
         let had_terminal = terminal::exists();
-        // Past the limit on a file's size, a write should fail and be reported, not kill us.
+        // SIGXFSZ is caught so that a write past `RLIMIT_FSIZE` gives an error instead of killing
+        // us.
         let mut caught = vec![
             libc::SIGINT,
             libc::SIGQUIT,
@@ -133,7 +136,7 @@ impl Supervisor {
             ignores_hangup: was_ignored(libc::SIGHUP),
             had_terminal,
             last_key: None,
-            last_request: None,
+            last_end_signal: None,
             unforwarded: None,
             forward_at: None,
             timeout_at: None,
@@ -143,32 +146,32 @@ impl Supervisor {
         })
     }
 
-    /// It outlasts the session, since signals cannot be uncaught.
+    /// Runs until the process exits, even after the session ends, since signals stay caught.
     pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<SupervisorOrder>) -> ! {
         loop {
             select! {
                 biased;
-                Some(order) = orders.recv() => self.obey(order),
-                signal = self.signals.next() => self.heed(signal),
-                ending = ended(&mut self.command) => self.note(ending),
+                Some(order) = orders.recv() => self.handle_order(order),
+                signal = self.signals.next() => self.handle_signal(signal),
+                ending = ended(&mut self.command) => self.handle_command_exit(ending),
                 () = due(&mut self.forward_at) => self.forward(),
                 () = due(&mut self.timeout_at) => {
                     self.status.send_modify(|status| status.is_timed_out = true);
-                    self.obey(SupervisorOrder::EndCommand);
+                    self.handle_order(SupervisorOrder::EndCommand);
                 }
                 () = due(&mut self.explain_at), if self.command.is_some() => {
-                    say("waiting for the command to end; a second signal to rtrace leaves it running");
+                    try_warn("waiting for the command to end; a second signal to rtrace leaves it running");
                 }
                 () = due(&mut self.hurry_at) => self.controls.hurry.set(clock::now()),
                 () = due(&mut self.exit_at) => {
-                    say("ended by a second signal, so the output is incomplete");
+                    try_warn("ended by a second signal, so the output is incomplete");
                     process::exit(128 + self.status.borrow().signal.unwrap_or(libc::SIGTERM));
                 }
             }
         }
     }
 
-    fn obey(&mut self, order: SupervisorOrder) {
+    fn handle_order(&mut self, order: SupervisorOrder) {
         match order {
             SupervisorOrder::Start { command, timeout } => {
                 self.timeout_at = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -188,17 +191,17 @@ impl Supervisor {
         }
     }
 
-    fn note(&mut self, ending: anyhow::Result<Ending>) {
+    fn handle_command_exit(&mut self, ending: anyhow::Result<Ending>) {
         (self.command, self.explain_at) = (None, None);
         let key = self
             .last_key
             .take()
             .filter(|(_, time)| time.elapsed() < KEY_EFFECT);
-        self.last_request = self.last_request.or(key.map(|(_, time)| time));
-        let ending = ending.inspect_err(|error| say(&describe(error)));
+        self.last_end_signal = self.last_end_signal.or(key.map(|(_, time)| time));
+        let ending = ending.inspect_err(|error| try_warn(&describe(error)));
         self.status.send_modify(|status| {
             status.signal = status.signal.or(key.map(|(number, _)| number));
-            status.command = ending.map_or(CommandStatus::Left(125), CommandStatus::Ended);
+            status.command = ending.map_or(CommandStatus::Abandoned(125), CommandStatus::Ended);
         });
     }
 
@@ -210,7 +213,7 @@ impl Supervisor {
         }
     }
 
-    fn heed(&mut self, mut signal: CaughtSignal) {
+    fn handle_signal(&mut self, mut signal: CaughtSignal) {
         if let Some(command) = self
             .command
             .as_mut()
@@ -223,8 +226,11 @@ impl Supervisor {
         match (signal.number, &self.command) {
             (libc::SIGXFSZ, _) => {}
             (libc::SIGUSR2, _) => self.controls.dump.set(clock::now()),
-            (libc::SIGTSTP | libc::SIGCHLD, command) => self.jobs.heed(signal, command.as_ref()),
-            // A trace must not outlive a dropped ssh session unnoticed.
+            (libc::SIGTSTP | libc::SIGCHLD, command) => {
+                self.jobs.handle_signal(signal, command.as_ref())
+            }
+            // Reopen only if the terminal was not lost (or under `nohup`): a trace must not keep
+            // running unnoticed after an ssh session drops.
             (libc::SIGHUP, _)
                 if self.reopens
                     && (self.ignores_hangup || self.had_terminal == terminal::exists()) =>
@@ -233,7 +239,7 @@ impl Supervisor {
             }
             (libc::SIGHUP, _) if self.ignores_hangup => {}
             (libc::SIGINT | libc::SIGQUIT, Some(command)) if signal.from_terminal => {
-                jobs::pass_on(signal, command);
+                jobs::forward_signal(signal, command);
                 self.last_key = Some((signal.number, Instant::now()));
             }
             _ => self.ask_for_the_end(signal),
@@ -243,9 +249,10 @@ impl Supervisor {
     fn ask_for_the_end(&mut self, signal: CaughtSignal) {
         let (number, now) = (signal.number, Instant::now());
         let mut left = None;
-        match self.last_request {
-            Some(earlier) if now - earlier < ECHO => return,
-            // A terminal that closes sends one through the shell, and another as the shell exits.
+        match self.last_end_signal {
+            Some(earlier) if now - earlier < DUPLICATE_WINDOW => return,
+            // A closing terminal causes two SIGHUPs: one from the shell, and another when the shell
+            // exits.
             Some(_) if number == libc::SIGHUP => return,
             Some(_) => {
                 self.forward();
@@ -253,29 +260,29 @@ impl Supervisor {
                 if let Some(command) = left.as_ref().filter(|_| !signal.is_shared) {
                     command.signal(number);
                 }
-                self.hurry_at.get_or_insert(now + LAST_PRINTING);
-                self.exit_at.get_or_insert(now + LAST_CHANCE);
+                self.hurry_at.get_or_insert(now + STOP_PRINTING_AFTER);
+                self.exit_at.get_or_insert(now + FORCED_EXIT_AFTER);
             }
             None => {
                 self.unforwarded =
                     Some(signal).filter(|it| self.command.is_some() && !it.is_shared);
-                self.forward_at = Some(now + ECHO);
+                self.forward_at = Some(now + DUPLICATE_WINDOW);
                 self.explain_at = Some(now + SILENT_WAIT);
             }
         }
-        self.last_request = Some(now);
+        self.last_end_signal = Some(now);
         self.status.send_modify(|status| {
             status.signal = Some(number);
-            status.is_insistent = self.exit_at.is_some();
+            status.has_second_signal = self.exit_at.is_some();
             if left.is_some() {
-                status.command = CommandStatus::Left(128 + number as u8);
+                status.command = CommandStatus::Abandoned(128 + number as u8);
             }
         });
     }
 }
 
-/// Warns, unless that would wait: stderr may be the output that is stuck.
-fn say(text: &str) {
+/// Prints a warning unless that would block: stderr may be the output that is stuck.
+fn try_warn(text: &str) {
     let error = stderr();
     if poll(
         &mut [PollFd::new(&error, PollFlags::OUT)],
@@ -286,7 +293,7 @@ fn say(text: &str) {
     }
 }
 
-/// Waits for a time, if there is one, and then forgets it.
+/// Sleeps until `time` and then clears it. Never completes if `time` is `None`.
 async fn due(time: &mut Option<Instant>) {
     match *time {
         Some(time) => sleep_until(time).await,

@@ -18,7 +18,8 @@ use rtrace_model::{
     failure::{Failure, describe, warn},
 };
 
-/// Its sources are open and its command is held, but nothing is followed until it is fed.
+/// A run whose sources are open and whose command is held before its exec. No task is followed
+/// until `feed` is called.
 pub struct Session {
     scope: RunScope,
     command: Option<HeldCommand>,
@@ -26,9 +27,9 @@ pub struct Session {
     pipeline: Pipeline,
 }
 
-/// How a session's capture ended. Its command may be running still.
+/// How a session's capture ended. The command may still be running.
 pub struct SessionOutcome {
-    /// What the sink ended it for, if it did.
+    /// Why the sink ended the run, if it did.
     pub stopped: Result<Option<StopTrace>>,
     losses: Losses,
     sink_was_slow: bool,
@@ -56,18 +57,19 @@ impl Session {
         self.pipeline.begin_run()
     }
 
-    /// What signals will ask of the output.
+    /// The flags through which signals ask the output to reopen, dump or hurry.
     pub fn controls(&self) -> Controls {
         self.controls.clone()
     }
 
-    /// Keeps a system-wide trace from feeding on whoever reads `output`.
+    /// Excludes the processes that read `output` from a system-wide trace, to avoid a feedback
+    /// loop.
     pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
         self.pipeline.hide_readers_of(output)
     }
 
-    /// Takes in the targets, calls `attached`, starts the command, and feeds `sink` until the run
-    /// ends. The sink is finished in any case, unless attaching fails.
+    /// Attaches to the targets, calls `attached`, starts the command, and feeds `sink` until the
+    /// run ends. The sink's `finish` is always called, unless attaching fails.
     pub fn feed(
         self,
         sink: &mut impl RecordSink,
@@ -83,7 +85,7 @@ impl Session {
         let control = RunControl {
             lifetime: &lifetime,
             hurry: &self.controls.hurry,
-            is_hasty: !self.scope.is_patient,
+            hurries_on_interrupt: !self.scope.is_patient,
             until: async |engines: &mut Engines| lifetime.end(engines.targets_gone()).await,
         };
         let fed = self.pipeline.feed(sink, begun, control);
@@ -108,7 +110,7 @@ impl SessionOutcome {
         self.lifetime.status().has_running_command()
     }
 
-    /// Sends the command SIGTERM, if it runs on.
+    /// Sends the command SIGTERM, if it is still running.
     pub fn end_command(&self) {
         self.lifetime.end_command();
     }
@@ -123,8 +125,8 @@ impl SessionOutcome {
         self.lifetime.wait_for_command().1?.status.signal()
     }
 
-    /// What the run missed, each with a remedy for its own cause. `to_ask_less` says how this command
-    /// can be made to capture fewer events.
+    /// One failure for each way in which the run lost data, with its remedy. `to_ask_less` says how
+    /// the user can make this subcommand capture fewer events.
     pub fn shortfalls(&self, to_ask_less: &str) -> Vec<Failure> {
         let total = |cause| self.losses.total(cause);
         let mut missed = Vec::new();
@@ -161,7 +163,7 @@ impl SessionOutcome {
     }
 }
 
-/// Warns of each. With `is_fatal`, the last is the error instead.
+/// Prints each shortfall as a warning. With `is_fatal`, returns the last as an error instead.
 pub fn tell_shortfalls(mut shortfalls: Vec<Failure>, is_fatal: bool) -> Result<()> {
     let fatal = shortfalls.pop_if(|_| is_fatal);
     shortfalls

@@ -1,4 +1,4 @@
-//! What it takes to capture one kind of event with eBPF.
+//! The [`Collector`] trait: the settings, programs and maps that capture one kind of event.
 
 use anyhow::Result;
 use rtrace_ebpf::control::Config;
@@ -10,16 +10,16 @@ use rtrace_kernel::{
 };
 use rtrace_model::failure::Failure;
 
-/// One for each kind of event. Only those that a run wants exist, since each attached program slows
-/// every task on the machine.
+/// Captures one kind of event with eBPF. A run creates only the collectors that it needs, since
+/// each attached program slows every task on the machine.
 pub trait Collector {
-    /// Says what the programs and maps must know before they are loaded.
+    /// Sets the options and map sizes that must be known before the object is loaded.
     fn configure(&self, _setup: &mut LoadSetup) {}
 
-    /// The programs to attach, in order; or why it cannot run on this kernel.
+    /// The programs to attach, in order. Fails if this kernel cannot run them.
     fn probes(&self, object: &EbpfObject) -> Result<Vec<Probe>, Failure>;
 
-    /// Fills its maps, before anything is attached. Returns the sources that read them.
+    /// Fills the collector's maps before anything is attached. Returns the sources that read them.
     fn set_up(&self, _object: &mut EbpfObject) -> Result<Vec<Box<dyn Source>>> {
         Ok(Vec::new())
     }
@@ -42,7 +42,7 @@ impl LoadSetup {
     }
 }
 
-/// A program, and what runs it.
+/// An eBPF program, and where to attach it.
 pub struct Probe {
     pub program: &'static str,
     pub site: ProbeSite,
@@ -51,25 +51,25 @@ pub struct Probe {
 
 pub enum ProbeSite {
     Tracepoint(&'static str),
-    /// A tracepoint with two copies of the program. The second stands in when the kernel skips the first.
+    /// A tracepoint with two copies of the program. The second runs if the kernel skips the first.
     TracepointTwice(&'static str),
     PerfEvent(Sampling, PerfTarget),
-    /// Any tracepoint, with no access to its arguments.
+    /// Any tracepoint, through its perf event. The program has no access to the raw arguments.
     EveryHit(EventSpec),
-    /// Many such, each with its cookie.
+    /// Several tracepoints through their perf events, each with its BPF cookie.
     Each(Vec<(EventSpec, u64)>),
-    /// Probes in the targets' own code, to which it is linked later.
+    /// Uprobes in the targets' own code. The program is linked to them later.
     Uprobes,
 }
 
-/// What is lost when the kernel skips a program, as it does with one that is already running on
-/// that CPU.
+/// The data that is lost when the kernel skips a run of a program, which it does if the program is
+/// already running on that CPU.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum SkippedRun {
     Nothing,
     /// A record of this kind.
     Record(u16),
-    /// A call, if its other end is skipped too.
+    /// A syscall, but only if the program for its exit is skipped too.
     CallEntry,
     CallExit,
 }

@@ -40,31 +40,31 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Nanos, Notice, failure::Failure};
 
-/// The most that one pass of the drain takes from one ring.
-const SHARE: usize = 256 << 10;
-/// Further threads send their whole stack at each call.
+/// The most bytes that one pass of the drain takes from one ring buffer.
+const BYTES_PER_PASS: usize = 256 << 10;
+/// For how many threads the last stack is remembered. Others send their whole stack at each call.
 const REMEMBERED_STACKS: u32 = 1 << 14;
 const SCAN_FAILED: &str = "cannot look for calls in progress";
 
-/// Its programs are attached, but they follow no task until it begins.
+/// The eBPF engine. Its programs are attached once it is loaded, but follow no task until `begin`.
 pub struct EbpfEngine {
     targets: Targets,
     chosen: TargetMaps,
-    /// Until the session takes it.
+    /// `None` if no uprobes are wanted, or once the session has taken them.
     pub uprobes: Option<Uprobes>,
     interpreters: Option<InterpreterMaps>,
     probes: Arc<Probes>,
-    /// Until it has begun, and moves to a thread.
+    /// `None` once `begin` has moved the scanner to its own thread.
     scanner: Option<Scanner>,
-    /// Dropping the sender tells that thread to make its last scan.
+    /// The scanner thread's channels. Dropping the sender tells the thread to make its last scan.
     scanning: Option<(Sender<()>, Receiver<Result<()>>)>,
 }
 
-/// An engine, and what others must run for it.
+/// A loaded engine, with the sources, perf events and log that the caller must run for it.
 pub struct LoadedEbpf {
     pub engine: EbpfEngine,
     pub sources: Vec<Box<dyn Source>>,
-    /// The perf events that are to run its programs.
+    /// The perf events to open, which run the engine's programs.
     pub events: Vec<EventPlan>,
     pub diagnostics: Option<Diagnostics>,
 }
@@ -76,10 +76,11 @@ impl EbpfEngine {
         command: Option<&HeldCommand>,
         sampled: PerfTarget,
     ) -> Result<LoadedEbpf> {
-        // Each map, program and breakpoint holds a descriptor, and a wide glob has thousands of breakpoints.
+        // Each map, program and uprobe holds a file descriptor, and a wide glob can match thousands
+        // of uprobes.
         file_limit::raise();
         let choice = TargetKeys::new(targets, command)?;
-        // The count only sizes the rings, so a machine without sysfs can do with a guess.
+        // The CPU count only sizes the ring buffers, so a guess will do on a machine without sysfs.
         let cpus = online_cpus().map_or(2, |cpus| cpus.len());
         let has_samples = settings.samples_by_ebpf().is_some();
         let mut tracepoints = settings.tracepoints.iter();
@@ -123,7 +124,7 @@ impl EbpfEngine {
             wanted.extend(collector.probes(&object)?);
             sources.extend(collector.set_up(&mut object)?);
         }
-        // The programs for calls, which are attached last, take longest to verify.
+        // Start with the syscall programs, which are attached last but take longest to verify.
         let mut programs: Vec<_> = wanted
             .iter()
             .rev()
@@ -172,7 +173,7 @@ impl EbpfEngine {
         let engine = Self {
             targets: targets.clone(),
             uprobes,
-            chosen: choice.tell(&mut object)?,
+            chosen: choice.fill_maps(&mut object)?,
             interpreters: has_stacks
                 .then(|| InterpreterMaps::take(&mut object))
                 .transpose()?,
@@ -193,7 +194,7 @@ impl EbpfEngine {
         })
     }
 
-    /// Keeps a trace from feeding on whoever reads `output`.
+    /// Excludes the processes that read `output` from the trace, to avoid a feedback loop.
     pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
         if !self.targets.may_include_readers() {
             return Ok(());
@@ -220,12 +221,12 @@ impl Engine for EbpfEngine {
     fn begin(&mut self) -> Result<()> {
         let mut scanner = self.scanner.take().context("the trace has begun already")?;
         self.chosen.add_descendants()?;
-        scanner.take_in()?;
+        scanner.follow_targets()?;
         for _ in 1..family::LISTINGS {
             if !self.chosen.add_descendants()? {
                 break;
             }
-            scanner.take_in()?;
+            scanner.follow_targets()?;
         }
         if let [pid, ..] = self.targets.pids[..]
             && !self.targets.is_system_wide()
@@ -269,6 +270,6 @@ impl Source for EbpfRing {
     }
 
     fn read(&mut self, _: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
-        Ok(self.drain(frames, SHARE))
+        Ok(self.drain(frames, BYTES_PER_PASS))
     }
 }

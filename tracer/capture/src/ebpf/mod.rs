@@ -1,4 +1,4 @@
-//! Records from eBPF programs.
+//! The eBPF engine: it loads and attaches the programs, and reads their ring buffers and maps.
 
 mod collector;
 mod collectors;

@@ -35,7 +35,8 @@ impl Probes {
 
     /// How many followed tasks have not ended.
     pub fn alive(&self) -> u64 {
-        // The two counts are not read at one instant. In this order a fork cannot hide behind an exit.
+        // The two counters are not read atomically. Reading `ended` first means that a fork and an
+        // exit in between cannot make the result too low.
         let ended = self.counters().ended;
         self.counters().followed.saturating_sub(ended)
     }
@@ -68,7 +69,7 @@ impl Source for Arc<Probes> {
                 SkippedRun::CallExit => exits = program.misses(),
             }
         }
-        // If either end of a call is seen, it is shown or counted already.
+        // If either the entry or the exit of a syscall was seen, it is already shown or counted.
         skipped[usize::from(kind::CALL)] += entries.min(exits.saturating_sub(counters.unreturned));
         Ok(())
     }

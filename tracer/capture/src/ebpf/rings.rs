@@ -1,12 +1,13 @@
-//! How many rings there are, and how large.
+//! Chooses the number and the sizes of the eBPF ring buffers.
 
 use std::ops::RangeInclusive;
 
 use rtrace_ebpf::control::{Config, RINGS, SAMPLE_RINGS};
 
-/// At a million calls a second, this is a tenth of a second in which the drain need not run.
+/// At a million syscalls a second, a ring of this size lets the drain stall for 0.1 s.
 const DEFAULT_RING: u64 = 8 << 20;
-/// All rings together: more CPUs can fill them sooner, but the kernel must zero them at the start.
+/// The default size of all rings together. More CPUs fill them sooner, but the kernel must zero
+/// them at start-up.
 const DEFAULT_TOTAL: RangeInclusive<u64> = 32 << 20..=256 << 20;
 const DEFAULT_PER_CPU: u64 = 2 << 20;
 /// The longest record is about 7 KiB, and pages are 64 KiB at most.
@@ -15,7 +16,7 @@ const LARGEST_RING: u64 = 1 << 30;
 const SMALLEST_LIFE_RING: u64 = 512 << 10;
 
 pub struct Rings {
-    /// The name and size of each that is in use.
+    /// The map name and size of each ring buffer that is in use.
     pub sizes: Vec<(String, u32)>,
     count: u32,
     size: u64,

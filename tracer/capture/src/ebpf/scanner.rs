@@ -1,5 +1,5 @@
-//! The thread that runs the scans over all tasks. It has one to itself, as a scan that reads a sick
-//! process's memory may have to wait for that process's locks.
+//! The thread that runs the scans, which are eBPF iterators over all tasks. Scans have their own
+//! thread because reading a stuck process's memory may block on that process's locks.
 
 use std::{
     sync::{
@@ -24,13 +24,13 @@ use rtrace_kernel::{
 use rtrace_model::Nanos;
 
 const PERIOD: Duration = Duration::from_millis(100);
-/// Among very many tasks, scans are spaced so that they take one part in this many of a CPU.
+/// With very many tasks, scans are spaced out so that they use at most 1/`SPACING` of a CPU.
 const SPACING: u32 = 100;
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
-/// Threads that start threads can outrun one pass, but not pass after pass.
+/// The most scans when attaching. A thread that starts during one scan is found by the next.
 const ATTACH_PASSES: usize = 8;
-/// The count of live tasks is wrong if the kernel skipped an exit. So after this many periods a
-/// scan checks it, and this many scans in a row that find no task overrule it.
+/// The count of live tasks is wrong if the kernel skipped the exit program. So a scan checks the
+/// count after this many periods, and `EMPTY_SCANS` scans in a row that find no task override it.
 const CENSUS_PERIODS: u32 = 10;
 const EMPTY_SCANS: u32 = 3;
 
@@ -39,11 +39,11 @@ pub struct Scanner {
     control: MappedCell<Control>,
     probes: Arc<Probes>,
     targets: Scan,
-    /// Loaded when it is first needed: a short command never needs it.
+    /// The scan for syscalls in progress. It is loaded on first use, which a short command avoids.
     calls: Option<Scan>,
     shows_blocked: bool,
     blocked_after: Nanos,
-    /// Whether there can be a call or a wait to report at the end.
+    /// Whether there can be an unfinished syscall or wait to report at the end.
     has_unfinished: bool,
     has_wait_stacks: bool,
     is_system_wide: bool,
@@ -51,7 +51,7 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    /// What it needs from the start, so that these can be verified along with the rest.
+    /// The scan programs that are needed from the start, so they can be verified with the others.
     pub fn first_programs(
         settings: &CaptureSettings,
         targets: &Targets,
@@ -104,7 +104,7 @@ impl Scanner {
     }
 
     /// Starts to follow the targets that exist now.
-    pub fn take_in(&mut self) -> Result<()> {
+    pub fn follow_targets(&mut self) -> Result<()> {
         for _ in 0..ATTACH_PASSES {
             let before = self.probes.counters().followed;
             self.targets.run().context("cannot look for the targets")?;
@@ -115,8 +115,8 @@ impl Scanner {
         Ok(())
     }
 
-    /// Scans until `stop` is dropped, and then reports what is unfinished. It returns earlier if it
-    /// finds that all targets are gone.
+    /// Scans until the sender of `stop` is dropped, and then reports unfinished syscalls and waits.
+    /// Returns earlier if all targets are gone.
     pub fn run(&mut self, stop: &Receiver<()>) -> Result<()> {
         let mut since = clock::now() - self.blocked_after;
         let started = since + self.blocked_after;
@@ -141,7 +141,7 @@ impl Scanner {
             if self.is_system_wide {
                 self.targets.run()?;
             } else if periods % CENSUS_PERIODS == 0 || empty_scans != 0 {
-                empty_scans = if self.census()? == 0 {
+                empty_scans = if self.count_live_tasks()? == 0 {
                     empty_scans + 1
                 } else {
                     0
@@ -159,7 +159,7 @@ impl Scanner {
         Ok(())
     }
 
-    fn census(&self) -> Result<u64> {
+    fn count_live_tasks(&self) -> Result<u64> {
         let before = self.probes.counters().scanned;
         self.targets.run()?;
         Ok(self.probes.counters().scanned - before)

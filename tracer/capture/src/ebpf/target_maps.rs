@@ -1,4 +1,4 @@
-//! Turns the targets, as the user named them, into what the kernel's tables hold.
+//! Turns the targets that the user named into entries of the eBPF maps that select tasks.
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -16,9 +16,9 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Pid, failure::Failure};
 
-/// Room for those that read the output.
+/// Map entries reserved for the processes that read rtrace's output.
 const READERS: usize = 256;
-/// Room for descendants, beyond twice as many as there are when the programs load.
+/// Map entries reserved for new descendants, on top of twice the number at load time.
 const NEW_DESCENDANTS: usize = 4096;
 
 pub struct TargetKeys {
@@ -28,10 +28,10 @@ pub struct TargetKeys {
     processes: ProcessSet,
 }
 
-/// The kernel's tables, once filled.
+/// The eBPF maps that select tasks, once filled.
 pub struct TargetMaps {
     roles: EbpfMap<u32, u8>,
-    /// Kept, since a program that is loaded later names them.
+    /// The maps of names and cgroups, kept open for a program that is loaded later.
     _sets: [EbpfMap<u64, u8>; 2],
     /// The targets named by id. They are not hidden, even if they read the output.
     named: Vec<Pid>,
@@ -114,7 +114,7 @@ impl TargetKeys {
         .map(|(name, size)| (name.to_owned(), size.max(1) as u32))
     }
 
-    pub fn tell(self, object: &mut EbpfObject) -> Result<TargetMaps> {
+    pub fn fill_maps(self, object: &mut EbpfObject) -> Result<TargetMaps> {
         let mut set = |name, keys: &[u64]| {
             let mut set = EbpfMap::new(object.take_map(name)?)?;
             keys.iter().try_for_each(|key| set.insert(*key, 1))?;
@@ -136,7 +136,7 @@ impl TargetKeys {
 }
 
 impl TargetMaps {
-    /// Chooses the descendants that `--descendants` asks for, and says whether any is new.
+    /// Adds the processes that `--descendants` asks for, and returns whether any was new.
     pub fn add_descendants(&mut self) -> Result<bool> {
         let mut new = self.processes.descendants(&self.hidden);
         new.retain(|pid| self.roles.get(pid.0).is_none());

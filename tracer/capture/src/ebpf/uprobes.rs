@@ -1,4 +1,4 @@
-//! Puts probes into a target's own code.
+//! Attaches uprobes to a target's own code.
 
 use std::{
     fs::File,
@@ -21,23 +21,24 @@ use rtrace_kernel::{
 };
 use rtrace_model::{FunctionFormat, Nanos, Pid, Record, push_frame};
 
-/// One function or static probe of some file.
+/// The uprobes for one function or USDT probe in one ELF file.
 pub struct UprobePlan {
     pub format: FunctionFormat,
     pub spec: UprobeSpec,
-    /// How many functions its points lie in.
+    /// The number of functions that contain the points.
     pub parts: usize,
-    /// In the order in which to attach them: no call may begin whose end would be missed.
+    /// The points in the order in which to attach them, so that no call is entered whose return
+    /// would be missed.
     pub points: Vec<UprobePoint>,
 }
 
 #[derive(Clone, Copy)]
 pub struct UprobePoint {
-    /// In the file.
+    /// The instruction's offset in the file.
     pub offset: u64,
     /// One of [`role`](rtrace_ebpf::uprobe::role).
     pub role: u16,
-    /// The offset of the counter that a static probe tests, or 0.
+    /// The file offset of a USDT probe's semaphore, or 0.
     pub semaphore: u32,
 }
 
@@ -76,7 +77,7 @@ impl Uprobes {
         ))
     }
 
-    /// Tells the program and the decoder of it, and returns its number.
+    /// Registers `plan` with the eBPF program and the decoder, and returns its number.
     pub fn register(&mut self, plan: &UprobePlan) -> Result<u16> {
         let number = self.count;
         self.count = number
@@ -97,7 +98,7 @@ impl Uprobes {
         Ok(number)
     }
 
-    /// The probe stays for as long as the result is kept.
+    /// Attaches one uprobe. It stays attached until the returned file descriptor is closed.
     pub fn attach(
         &self,
         pid: Pid,
@@ -116,7 +117,7 @@ impl Uprobes {
         )?)
     }
 
-    /// How often its points have been hit so far.
+    /// How often the points of the plan with this number have been hit.
     pub fn hits(&self, number: u16) -> u64 {
         self.specs.get(number.into()).map_or(0, |spec| spec.hits)
     }

@@ -1,7 +1,7 @@
-//! Turns perf's records into ours.
+//! Converts perf's records to rtrace's records.
 //!
-//! Each sample becomes a snapshot and a sample. Forks, execs and exits become only changes to
-//! address spaces, and no events: perf does not say what was run or how it ended.
+//! Each sample becomes a stack snapshot and a sample. Forks, execs and exits become only changes to
+//! address spaces, not events, because perf does not report what was run or how it ended.
 
 use std::{os::unix::ffi::OsStrExt, path::PathBuf};
 
@@ -16,27 +16,27 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::parse::{PerfRecord, RecordLayout, mapping_in, registers_in};
 use rtrace_kernel::{mappings::MappedCode, perf::bindings as sys};
 
-/// In a call chain, numbers from this one up are marks and not addresses.
+/// In a call chain, values from this one up are `PERF_CONTEXT_*` markers, not addresses.
 const MARKS: u64 = sys::PERF_CONTEXT_MAX;
 
-/// Takes a record's header and body.
+/// A callback that receives each converted record's header and body.
 pub type Emit<'a> = &'a mut dyn FnMut(&Header, &[u8]);
 
-/// It must be given the records in order of time.
+/// Converts perf's records, which must be given in order of time.
 #[derive(Default)]
 pub struct Converter {
-    /// The time of day at which the records' clock read 0, in nanoseconds, if that is known.
+    /// The wall-clock time at which the records' clock read 0, in nanoseconds, if known.
     pub epoch: Option<u64>,
-    /// For mappings that do not state their own build id.
+    /// Build ids by path, for mappings whose record has none.
     pub build_ids: FxHashMap<PathBuf, Vec<u8>>,
-    /// The events tell of mappings, so an exec without any means something.
+    /// The events report mappings, so an exec followed by none means that the events were removed.
     pub has_mappings: bool,
     names: FxHashMap<u32, [u8; 16]>,
     /// The live threads of each process.
     threads: FxHashMap<u32, FxHashSet<u32>>,
     /// Processes that have called exec, and mapped nothing since.
     unmapped: FxHashSet<u32>,
-    /// The time of the last record: ours never go back.
+    /// The time of the last record. Converted records never go back in time.
     time: u64,
     body: Vec<u8>,
 }
@@ -79,7 +79,8 @@ impl Converter {
             EventRecord::Fork(fork) => {
                 let [pid, parent, tid, creator] =
                     [fork.pid, fork.ppid, fork.tid, fork.ptid].map(i32::cast_unsigned);
-                // perf marks the forks that it makes up for processes that were there already.
+                // perf sets this flag on the forks that it synthesises for processes that already
+                // existed.
                 if pid != parent && !record.has(sys::PERF_RECORD_MISC_FORK_EXEC) {
                     self.threads.remove(&pid);
                     emit(
@@ -120,8 +121,8 @@ impl Converter {
     }
 
     fn exit(&mut self, pid: u32, tid: u32, emit: Emit) {
-        // At the exec of a set-uid program the kernel takes its events off the task, before the program is
-        // mapped, and reports that as an exit.
+        // At the exec of a set-uid program, the kernel removes the task's perf events before the
+        // program is mapped, and reports that as an exit.
         if self.unmapped.remove(&pid) && self.has_mappings {
             self.lost(kind::TASK, cause::UNFOLLOWED, 1, emit);
         }
@@ -133,7 +134,8 @@ impl Converter {
             self.threads.remove(&pid);
             emit(&self.header(pid, tid, stack::kind::SPACE_ENDED, 0), &[]);
         }
-        // Where the whole machine is sampled, a thread is still met as the kernel tears it down.
+        // Keep the name for a while: system-wide sampling still sees a thread after its exit
+        // record.
         if self.names.len() > 1 << 16 && self.names.len().is_multiple_of(1 << 12) {
             let live: FxHashSet<_> = self.threads.values().flatten().collect();
             self.names.retain(|tid, _| live.contains(tid));
@@ -164,7 +166,7 @@ impl Converter {
     }
 
     fn header(&self, pid: u32, tid: u32, kind: u16, code: u32) -> Header {
-        // A thread that has given up its ids is -1.
+        // The kernel reports -1 for an exiting thread that has released its ids.
         let [pid, tid] = [pid, tid].map(|id| if id == u32::MAX { 0 } else { id });
         let unknown = if tid == 0 {
             *b"swapper\0\0\0\0\0\0\0\0\0"
@@ -228,8 +230,8 @@ impl Converter {
         Some(())
     }
 
-    /// Adds the addresses under one mark, and returns how many. If there are none and `has_ip`, the
-    /// sampled instruction stands for them.
+    /// Appends the call chain's addresses for the context `mark`, and returns their number. If
+    /// there are none and `has_ip` is set, appends the sampled instruction instead.
     fn push_chain(&mut self, sample: &SampleRecord<'_>, mark: u64, has_ip: bool) -> u16 {
         let chain = (0..).map_while(|index| sample.callchain.as_ref()?.get(index));
         let part = chain

@@ -17,7 +17,7 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Notice, Tid, failure::describe};
 
-/// How often threads are listed again, for those that were started meanwhile.
+/// The most times that threads are listed, to catch those that start while events are opened.
 const LISTINGS: usize = 4;
 
 pub struct PerfEvents {
@@ -25,7 +25,7 @@ pub struct PerfEvents {
     idle: EventSpec,
     rings: Option<RingMaker>,
     cpus: BTreeMap<u32, CpuEvents>,
-    /// By id: the place in the run of each event that is not the first.
+    /// Maps a perf event id to the index of its sampled event. Index 0 is left out.
     sources: FxHashMap<u64, u16>,
     /// Records lost by events that have been closed.
     lost_earlier: u64,
@@ -35,17 +35,18 @@ pub struct PerfEvents {
 struct CpuEvents {
     ring: Option<PerfRing>,
     is_online: bool,
-    /// It has the events that follow tasks. Those outlast a time offline; the others do not.
+    /// This CPU has the per-task events. Those survive while the CPU is offline; the others do not.
     follows_tasks: bool,
-    /// Each with the index of its plan.
+    /// The open events, each with the index of its plan.
     open: Vec<(usize, PerfEvent)>,
 }
 
 impl PerfEvents {
-    /// All start disabled, but those of a command enable themselves at its exec.
+    /// Opens all events disabled. A command's events enable themselves at its exec.
     pub fn open(plans: Vec<EventPlan>, buffer: Option<u64>) -> Result<Self> {
         let (online, idle) = (online_cpus()?, EventSpec::idle());
-        // Nobody can list a target's tasks later on, so an offline CPU gets their events now.
+        // A target's tasks cannot be listed later, so per-task events are opened on offline CPUs
+        // too.
         let follows_tasks = plans.iter().any(EventPlan::follows_tasks);
         let all = present_cpus()
             .filter(|_| follows_tasks)
@@ -110,7 +111,7 @@ impl PerfEvents {
         for cpu in Vec::from_iter(self.cpus.keys().copied()) {
             let opened = self.open_one(plan, cpu, Some(tid));
             let state = self.cpus.entry(cpu).or_default();
-            // Some PMUs know only the CPUs that are online.
+            // Some PMUs refuse to open an event on an offline CPU.
             state.follows_tasks &= opened.is_ok();
             if state.is_online {
                 opened?;
@@ -160,13 +161,13 @@ impl PerfEvents {
         self.all().try_for_each(|(_, event)| event.disable())
     }
 
-    /// How many samples and mappings have found their ring full.
+    /// How many samples and mappings were lost because their ring buffer was full.
     pub fn lost(&self) -> u64 {
         let writers = self.all().filter(|(plan, _)| plan.layout().is_some());
         self.lost_earlier + writers.map(|(_, event)| event.lost()).sum::<u64>()
     }
 
-    /// Each with its CPU, and what says whose a sample is.
+    /// Each ring buffer, with its CPU and the map from event id to the index of the sampled event.
     pub fn rings(&mut self) -> impl Iterator<Item = (u32, &mut PerfRing, &FxHashMap<u64, u16>)> {
         let sources = &self.sources;
         self.cpus
@@ -174,7 +175,7 @@ impl PerfEvents {
             .filter_map(move |(cpu, state)| Some((*cpu, state.ring.as_mut()?, sources)))
     }
 
-    /// Takes in the CPUs that have come online, and says what was missed on them.
+    /// Handles CPU hotplug: opens events on the CPUs that have come online, and raises a notice.
     pub fn follow_cpus(&mut self, waker: &DrainWaker) {
         let Ok(online) = online_cpus() else { return };
         for (cpu, state) in &mut self.cpus {
@@ -190,7 +191,7 @@ impl PerfEvents {
         }
         for cpu in online {
             if !std::mem::replace(&mut self.cpus.entry(cpu).or_default().is_online, true)
-                && let Err(error) = self.take_in(cpu, waker)
+                && let Err(error) = self.add_cpu(cpu, waker)
             {
                 let error = error.context(format!("CPU {cpu} has come online, and is not watched"));
                 Notice::of_error("cpus_changed", &error).raise();
@@ -198,7 +199,7 @@ impl PerfEvents {
         }
     }
 
-    fn take_in(&mut self, cpu: u32, waker: &DrainWaker) -> Result<()> {
+    fn add_cpu(&mut self, cpu: u32, waker: &DrainWaker) -> Result<()> {
         let state = self.cpus.entry(cpu).or_default();
         if let (None, Some(maker)) = (&state.ring, &self.rings) {
             waker.add(&*state.ring.insert(maker.make_one(&self.idle, cpu)?))?;
@@ -224,7 +225,8 @@ impl PerfEvents {
     }
 }
 
-/// Snapshots can do without mappings for as long as their process is in `/proc`.
+/// Warns that mappings are not reported. Stacks can still be unwound while their process is in
+/// `/proc`.
 pub fn warn_of_mappings(error: &anyhow::Error) {
     Notice::new(
         "mappings_missed",

@@ -1,4 +1,5 @@
-//! How perf's records travel among ours, and what turns them into ours once they are in order.
+//! Wraps perf's records so that they pass through the transport, and converts them once they are
+//! sorted.
 
 use anyhow::Result;
 use linux_perf_data::linux_perf_event_reader::{EventRecord, RawData};
@@ -13,9 +14,10 @@ use super::{
 use rtrace_kernel::{clock, mappings::mappings_of, processes};
 use rtrace_model::{Nanos, Notice, Pid, Record, RecordSink, push_frame};
 
-/// The kind of a record whose body is one of perf's, other than a sample. No recording has one.
+/// The record kind that wraps any perf record other than a sample. It is never in a recording.
 const PERF_RECORD: u16 = u16::MAX;
-/// The flag of a sample whose body is perf's. It has a sample's kind, so as to be counted as one.
+/// Flags a `SAMPLE` record that wraps a perf sample. It has that kind so that losses count it as a
+/// sample.
 const FROM_PERF: u16 = 1 << 15;
 
 /// Adds one of perf's records, given with its header, to `frames`.
@@ -29,7 +31,7 @@ pub(super) fn push(
     let EventRecord::Sample(sample) = parsed else {
         return push_frame(frames, &Record::about_the_trace(time, PERF_RECORD, bytes));
     };
-    // Our samples end with the length of the room for a stack, the room, and the length used.
+    // A sample ends with the stack area's size, the area, and the size used. Drop the unused part.
     let trimmed = match sample.user_stack {
         Some((RawData::Single(room), used)) if !room.is_empty() => {
             let before = &bytes[..bytes.len() - room.len() - 16];
@@ -50,11 +52,12 @@ type CpuAndKind = (u32, u16);
 pub struct LiveConverter {
     converter: Converter,
     layouts: Vec<RecordLayout>,
-    /// What `/proc` said at the start.
+    /// The mappings that were read from `/proc` at the start, to be sent before any other record.
     first: Vec<(Header, Vec<u8>)>,
-    /// A thread that starts while we attach can both inherit events and get its own. So for each
-    /// thread, CPU and kind, only the first event that is heard from counts.
-    heard: Option<FxHashMap<i32, Vec<(CpuAndKind, u64)>>>,
+    /// The first event id seen for each thread, CPU and sampled event. A thread that starts while
+    /// rtrace attaches can both inherit an event and get its own, so samples with another id are
+    /// dropped.
+    first_ids: Option<FxHashMap<i32, Vec<(CpuAndKind, u64)>>>,
     samples_follow_tasks: bool,
     has_warned: bool,
 }
@@ -69,7 +72,7 @@ impl LiveConverter {
             converter: Converter::default(),
             layouts,
             first: Vec::new(),
-            heard: matches!(target, PerfTarget::Processes(_)).then(FxHashMap::default),
+            first_ids: matches!(target, PerfTarget::Processes(_)).then(FxHashMap::default),
             samples_follow_tasks,
             has_warned: false,
         };
@@ -105,18 +108,18 @@ impl LiveConverter {
         }
     }
 
-    /// A sink that converts perf's records for `next`, and lets others through.
+    /// Returns a sink that converts perf's records for `next`, and passes other records unchanged.
     pub fn before<'a>(self, next: &'a mut impl RecordSink) -> impl RecordSink + 'a {
         Converting { live: self, next }
     }
 
     fn is_repeated(&mut self, record: PerfRecord<'_>, source: u16) -> Option<bool> {
-        let heard = self.heard.as_mut()?;
+        let first_ids = self.first_ids.as_mut()?;
         match self.layouts[usize::from(source)].parse(record)? {
-            EventRecord::Exit(exit) => _ = heard.remove(&exit.tid),
-            EventRecord::Comm(comm) => _ = heard.remove(&comm.tid),
+            EventRecord::Exit(exit) => _ = first_ids.remove(&exit.tid),
+            EventRecord::Comm(comm) => _ = first_ids.remove(&comm.tid),
             EventRecord::Sample(sample) => {
-                let events = heard.entry(sample.tid?).or_default();
+                let events = first_ids.entry(sample.tid?).or_default();
                 let place = (sample.cpu?, source);
                 match events.iter().find(|it| it.0 == place) {
                     Some(&(_, first)) => return Some(first != sample.id?),
@@ -141,7 +144,8 @@ impl LiveConverter {
         self.converter.convert(&self.layouts[usize::from(source)], record, &mut |header, body| {
             let flags = header.flags | if header.kind == kind::SAMPLE { source } else { 0 };
             let header = Header { flags, ..*header };
-            // The only loss that comes this far is that of a task.
+            // The only `LOST` record that reaches here is for a task whose events the kernel
+            // removed.
             if header.kind == kind::LOST && !self.samples_follow_tasks {
                 if !std::mem::replace(&mut self.has_warned, true) {
                     Notice::new("mappings_missed", "the kernel does not tell what a set-uid or set-gid program maps, so its \
@@ -168,10 +172,10 @@ impl<S: RecordSink> RecordSink for Converting<'_, S> {
         }
         match (record.header.kind, record.header.flags) {
             (PERF_RECORD, _) | (kind::SAMPLE, FROM_PERF) => {
-                let perfs = PerfRecord::with_header(record.body);
-                return perfs.map_or(Ok(()), |perfs| {
+                let perf_record = PerfRecord::with_header(record.body);
+                return perf_record.map_or(Ok(()), |perf_record| {
                     self.live
-                        .convert(perfs, record.header.code as u16, self.next)
+                        .convert(perf_record, record.header.code as u16, self.next)
                 });
             }
             (kind::CLOCK, _) => self.live.follow_wall_clock(),

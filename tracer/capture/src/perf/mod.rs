@@ -1,8 +1,8 @@
 //! Records from the kernel's perf events, which need no eBPF and no root.
 //!
-//! perf's records travel as they are, since only in order of time do they tell whose a sample is.
-//! Then a [`Converter`] turns them into ours. It knows nothing of rings, so it serves a `perf.data`
-//! file as well.
+//! perf's records pass through the transport unconverted, because a sample's thread name and
+//! mappings are known only once the records are in order of time. A [`Converter`] then turns them
+//! into rtrace's records. It is independent of ring buffers, so it also serves `perf.data` files.
 
 mod convert;
 mod events;

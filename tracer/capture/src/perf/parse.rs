@@ -1,5 +1,5 @@
-//! Has linux-perf-event-reader parse perf's records, and makes up for what it lacks. Any bytes at all
-//! may be given.
+//! Parses perf's records with linux-perf-event-reader, and works around that library's gaps.
+//! Arbitrary input is safe.
 
 use linux_perf_data::linux_perf_event_reader::{
     BranchSampleFormat, CpuMode, Endianness, EventRecord, Mmap2FileId, RawData, RawEventRecord,
@@ -28,7 +28,7 @@ pub struct RecordLayout {
     pub period: u64,
 }
 
-/// A record's header, and what follows it.
+/// One perf record: the fields of its header, and its body.
 #[derive(Clone, Copy)]
 pub struct PerfRecord<'a> {
     pub kind: u32,
@@ -52,14 +52,14 @@ impl<'a> PerfRecord<'a> {
 }
 
 impl RecordLayout {
-    /// What rtrace asks of the kernel.
+    /// The layout that rtrace requests from the kernel for a live run.
     pub fn live(period: Option<u64>, stacks: bool) -> Self {
         let mut sample_format = SampleFormat::IP
             | SampleFormat::TID
             | SampleFormat::TIME
             | SampleFormat::ID
             | SampleFormat::CPU;
-        // Asked for with a fixed period, it would make a software event sample every occurrence.
+        // With a fixed period, `PERF_SAMPLE_PERIOD` makes a software event sample every occurrence.
         sample_format.set(SampleFormat::PERIOD, period.is_none());
         sample_format.set(
             SampleFormat::CALLCHAIN | SampleFormat::REGS_USER | SampleFormat::STACK_USER,
@@ -92,7 +92,7 @@ impl RecordLayout {
 
     fn raw<'a>(&self, record: PerfRecord<'a>) -> RawEventRecord<'a> {
         let mut info = self.info;
-        // See `without_counts`. What follows the stack is of no use here.
+        // Hide `READ` (see `without_counts`), and the unused fields that follow the user stack.
         info.sample_format &=
             (SampleFormat::from_bits_retain(SampleFormat::STACK_USER.bits() * 2 - 1)
                 | SampleFormat::IDENTIFIER)
@@ -110,14 +110,14 @@ impl RecordLayout {
         self.raw(record).timestamp().map(Nanos)
     }
 
-    /// That of the event that wrote it.
+    /// The id of the event that wrote the record.
     pub fn id(&self, record: PerfRecord<'_>) -> Option<u64> {
         self.raw(record).id()
     }
 
-    /// A sample must have been through [`Self::without_counts`].
+    /// Parses a record. A sample must first have its counts removed with [`Self::without_counts`].
     pub fn parse<'a>(&self, record: PerfRecord<'a>) -> Option<EventRecord<'a>> {
-        // The library panics on a longer one.
+        // The library panics on a build id that is longer than 20 bytes.
         let has_build_id = record.kind == sys::PERF_RECORD_MMAP2
             && record.has(sys::PERF_RECORD_MISC_MMAP_BUILD_ID);
         if has_build_id && *record.body.get(32)? > LONGEST_BUILD_ID {
@@ -126,8 +126,8 @@ impl RecordLayout {
         self.raw(record).parse().ok()
     }
 
-    /// The parts of a record's body before and after its counters' values, which the library reads
-    /// wrongly: it takes a group's for a single event's, and the reverse.
+    /// The parts of a record's body before and after its `PERF_SAMPLE_READ` values. The library
+    /// misreads those: it swaps the layouts for a group and for a single event.
     pub fn without_counts<'a>(&self, record: PerfRecord<'a>) -> Option<(&'a [u8], &'a [u8])> {
         let (fields, counts) = (self.info.sample_format, self.info.read_format);
         if record.kind != sys::PERF_RECORD_SAMPLE || !fields.contains(SampleFormat::READ) {
@@ -157,7 +157,7 @@ impl RecordLayout {
         Some((before, rest.get(8 * (shared + events * each)..)?))
     }
 
-    /// A tracepoint's own record, from a sample of it.
+    /// The raw tracepoint data (`PERF_SAMPLE_RAW`) of a sample.
     pub fn raw_data(&self, record: PerfRecord<'_>) -> Option<Vec<u8>> {
         let body = <[&[u8]; 2]>::from(self.without_counts(record)?).concat();
         match self.parse(PerfRecord {
@@ -169,7 +169,7 @@ impl RecordLayout {
         }
     }
 
-    /// The counters' values that ride on a sample, each with its event's id.
+    /// A sample's `PERF_SAMPLE_READ` values, as pairs of event id and count.
     pub fn counts(&self, record: PerfRecord<'_>) -> Option<Vec<(u64, u64)>> {
         let has = |bit: u32| usize::from(self.info.read_format.bits() & u64::from(bit) != 0);
         let (before, after) = self
@@ -195,8 +195,8 @@ impl RecordLayout {
         )
     }
 
-    /// Whether a sample is of 32-bit code. The library reads the word that says so, and drops it: it
-    /// comes before the registers, and those before the stack's length.
+    /// Whether a sample is of 32-bit code. The library discards the ABI word, so it is found from
+    /// the stack: the ABI word, the registers and the stack's length come just before that.
     pub fn is_compat(&self, body: &[u8], sample: &SampleRecord<'_>) -> bool {
         let (Some(_), Some((RawData::Single(stack), _))) = (&sample.user_regs, sample.user_stack)
         else {

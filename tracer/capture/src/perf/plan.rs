@@ -1,4 +1,4 @@
-//! Which perf events a run wants, and how each is asked of the kernel.
+//! The perf events that a run needs, and the `perf_event_attr` for each.
 
 use super::parse::RecordLayout;
 use rtrace_kernel::{
@@ -11,7 +11,7 @@ use rtrace_model::{Pid, Tid};
 
 #[derive(Clone, Debug)]
 pub enum PerfTarget {
-    /// A process that is held before its exec, from which on it and its children are watched.
+    /// A process that is held before its exec. It and its children are watched from the exec on.
     Command(Pid),
     Processes(ProcessSet),
     Machine,
@@ -26,8 +26,8 @@ pub struct EventPlan {
 pub enum EventOutput {
     /// Each sample runs an eBPF program, which sends its own record.
     Program(Sampling, Program),
-    /// Samples go to the ring, along with changes to address spaces. Without `stacks`, a sample's
-    /// stack is its one instruction. `source` is the event's place in the run, and only the first tells of changes.
+    /// Samples go to the ring buffer. Without `stacks`, a sample has only its instruction address.
+    /// `source` is the event's index in the run. Event 0 also reports changes to address spaces.
     Samples {
         sampling: Sampling,
         source: u16,
@@ -58,7 +58,8 @@ impl EventPlan {
         !matches!(self.target, PerfTarget::Machine)
     }
 
-    /// Whether it writes records. One that runs a program still tells when it is throttled.
+    /// Whether the event writes records. An event that runs a program still writes throttle
+    /// records.
     pub fn needs_ring(&self) -> bool {
         match &self.output {
             EventOutput::Program(sampling, _) => sampling.can_be_throttled(),
@@ -66,7 +67,7 @@ impl EventPlan {
         }
     }
 
-    /// The layout of its samples and mappings, if it has any.
+    /// The layout of the event's samples and mappings, if it writes any.
     pub fn layout(&self) -> Option<RecordLayout> {
         match &self.output {
             EventOutput::Program(..) => None,
@@ -119,7 +120,8 @@ impl EventPlan {
             }
         } else if let Some(Sampling { event, .. }) = self.sampling() {
             attr.set_exclude_idle(event.is_clock().into());
-            // The kernel lets a program take a precise event's stack only from the sample itself.
+            // For a precise event, the kernel lets a program get the stack only from the sample's
+            // own call chain.
             if event.precision > 0 {
                 attr.sample_type = sys::PERF_SAMPLE_CALLCHAIN.into();
             }
@@ -133,13 +135,14 @@ fn ask_for_records(attr: &mut sys::perf_event_attr, layout: &RecordLayout, stack
     attr.sample_regs_user = layout.info.sample_regs_user;
     attr.sample_stack_user = stack_bytes as u32;
     attr.read_format = sys::PERF_FORMAT_LOST.into();
-    // Recent kernels refuse an ordinary user a call chain unless it leaves out theirs.
+    // Recent kernels refuse call chains to an unprivileged user unless kernel frames are excluded.
     attr.set_exclude_callchain_kernel(attr.exclude_kernel());
     attr.set_sample_id_all(1);
 }
 
-/// Build ids are not asked for. Many kernels then mark other sessions' records of the same mapping as
-/// having one, and a `perf record` beside us would lose its symbols.
+/// Requests mmap, comm, fork and exit records, without build ids. If we asked for build ids, many
+/// kernels would flag other sessions' records of the same mapping as having one, and a concurrent
+/// `perf record` would lose its symbols.
 fn ask_for_changes(attr: &mut sys::perf_event_attr) {
     attr.set_mmap(1);
     attr.set_mmap2(1);

@@ -12,16 +12,16 @@ use rtrace_model::{Notice, Tid, failure::Failure};
 
 /// The most stack that fits in one of perf's records.
 const STACK_BYTES: usize = 65_528;
-/// A sample takes the room of the largest stack, however short its own is.
+/// Large, because every sample takes `STACK_BYTES` of the ring, however short its own stack is.
 const RING_WITH_STACKS: usize = 4 << 20;
 const RING_WITHOUT: usize = 256 << 10;
-/// With many CPUs, each ring is smaller.
+/// The default limit for all rings together. With many CPUs, each ring is smaller.
 const ALL_RINGS: usize = 128 << 20;
 
 pub struct RingMaker {
     size: usize,
     has_stacks: bool,
-    /// Each record wakes the drain, so that a mapped file is held before it can be deleted.
+    /// Every record wakes the drain, so that a mapped file is opened before it can be deleted.
     is_eager: bool,
 }
 
@@ -58,7 +58,7 @@ impl RingMaker {
         STACK_BYTES.min(self.size / 8)
     }
 
-    /// Halves the size until all fit.
+    /// Makes a ring for each of `cpus`, halving the size until all fit in the locked-memory limit.
     pub fn make_all(&mut self, idle: &EventSpec, cpus: &[u32]) -> Result<Vec<PerfRing>> {
         let wanted = self.size;
         loop {
@@ -80,8 +80,8 @@ impl RingMaker {
         self.try_one(idle, cpu)?.ok_or_else(|| no_memory().into())
     }
 
-    /// `None` if it may not be locked. It belongs to an idle event on our own process, since an event
-    /// whose thread has ended would wake its reader for ever.
+    /// `None` if the memory cannot be locked. The ring belongs to an idle event on our own process,
+    /// since an event whose thread has exited would keep waking its reader.
     fn try_one(&self, idle: &EventSpec, cpu: u32) -> Result<Option<PerfRing>> {
         let own = Tid(std::process::id());
         let mut request = OpenRequest::new(idle).task(own).cpu(cpu).on_our_clock();

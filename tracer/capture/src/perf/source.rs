@@ -35,9 +35,9 @@ const CPU_PERIOD: Nanos = Nanos(100_000_000);
 
 pub struct PerfEngine {
     shared: Arc<Mutex<SwitchedEvents>>,
-    /// The target whose samples or mappings are written, and the layout for each event.
+    /// The target whose samples or mappings are written, and the record layout of each event.
     recorded: Option<(PerfTarget, Vec<RecordLayout>)>,
-    /// The kernel can take the sampling event off a task.
+    /// A sampling event is per-task, so the kernel can remove it at a set-uid exec.
     samples_follow_tasks: bool,
     processes: Vec<Pidfd>,
 }
@@ -52,7 +52,7 @@ fn lock(shared: &Mutex<SwitchedEvents>) -> MutexGuard<'_, SwitchedEvents> {
 }
 
 impl PerfEngine {
-    /// `None` if there is nothing to open, or only mappings that cannot be had.
+    /// `None` if `plans` is empty, or if it asks only for mappings and those cannot be opened.
     pub fn open(
         plans: Vec<EventPlan>,
         buffer: Option<u64>,
@@ -125,8 +125,8 @@ impl PerfEngine {
         )))
     }
 
-    /// What its records must pass through. To be made once it has begun, since it asks `/proc` for
-    /// all that came before.
+    /// The converter that this engine's records must pass through. Call it after `begin`, since it
+    /// reads the earlier mappings from `/proc`.
     pub fn converter(&self) -> Option<LiveConverter> {
         let (target, layouts) = self.recorded.as_ref()?;
         Some(LiveConverter::new(
@@ -144,7 +144,7 @@ impl Engine for PerfEngine {
         shared.events.enable()
     }
 
-    /// It cannot tell what a command has left behind.
+    /// Perf events cannot tell whether a command has left processes behind, so those do not count.
     fn has_targets(&mut self) -> Result<bool> {
         let is_endless = matches!(self.recorded, Some((PerfTarget::Machine, _)));
         Ok(is_endless || self.processes.iter().any(|process| !process.has_ended()))
@@ -162,7 +162,7 @@ struct PerfSource {
     waker: Option<DrainWaker>,
     cpus_listed: Nanos,
     reader: RingReader,
-    /// Otherwise the rings hold only mappings, and a loss costs only names.
+    /// If false, the rings hold only mappings, and a lost record costs only symbol names.
     has_samples: bool,
     has_warned: bool,
 }
@@ -171,7 +171,7 @@ struct RingReader {
     layouts: Vec<RecordLayout>,
     pins: Option<Pins>,
     throttling: FxHashMap<u16, Throttling>,
-    /// The sum of the losses that the rings have told of.
+    /// The sum of the rings' `PERF_RECORD_LOST` counts.
     lost: u64,
 }
 
@@ -252,13 +252,17 @@ impl Source for PerfSource {
 
     fn count_losses(&mut self, losses: &mut Losses) -> Result<()> {
         let shared = lock(&self.shared);
-        // A ring tells of a loss only with the next record that fits, so at the end the events are asked.
-        let untold = if shared.is_on {
+        // A ring reports a loss only before the next record that fits, so at the end read the
+        // events' own counts.
+        let counted_by_events = if shared.is_on {
             0
         } else {
             shared.events.lost()
         };
-        let (lost, sample) = (self.reader.lost.max(untold), usize::from(kind::SAMPLE));
+        let (lost, sample) = (
+            self.reader.lost.max(counted_by_events),
+            usize::from(kind::SAMPLE),
+        );
         if self.has_samples {
             losses[cause::FULL][sample] += lost;
         } else if lost != 0 && !std::mem::replace(&mut self.has_warned, true) {

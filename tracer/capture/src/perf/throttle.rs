@@ -1,7 +1,7 @@
-//! Estimates how many samples the kernel withheld.
+//! Estimates how many samples were lost to throttling.
 //!
-//! An event that takes its share of `kernel.perf_event_max_sample_rate` within one tick is stopped
-//! until the next. The kernel lowers that limit by itself when samples take long.
+//! The kernel stops an event until the next tick once it has used its share of
+//! `kernel.perf_event_max_sample_rate`. It also lowers that limit when samples take too long.
 
 use rustc_hash::FxHashMap;
 
@@ -35,14 +35,15 @@ impl Throttling {
         self.since.insert(event, time);
     }
 
-    /// `limit` gives the samples a second that the kernel allows.
+    /// Notes that `event` is unthrottled. `limit` returns the kernel's limit in samples a second.
     pub fn resume(&mut self, event: u64, time: Nanos, limit: impl FnOnce() -> u64) {
         let Some(since) = self.since.remove(&event) else {
             return;
         };
-        // An event that follows a task is resumed only when that runs again, which may be much later.
+        // A per-task event is unthrottled only when its task next runs, which may be much later.
         let (stopped, tick) = ((time - since).min(self.tick).0 as f64, self.tick.0 as f64);
-        // Otherwise the pace was such as to use up a tick's share in the rest of that tick.
+        // Without a frequency, infer the rate: the event used a whole tick's share before it was
+        // stopped.
         let pace = || limit() as f64 * tick / (tick - stopped).max(tick / 100.0);
         self.withheld += stopped / 1e9 * self.frequency.unwrap_or_else(pace);
     }

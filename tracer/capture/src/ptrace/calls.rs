@@ -1,4 +1,4 @@
-//! A call from its entry to its exit: what is captured of it, and what is done to it.
+//! One syscall from its entry stop to its exit stop: capturing its arguments, and injecting faults.
 
 use std::sync::PoisonError;
 
@@ -28,14 +28,14 @@ use rtrace_syscall::{Decoder, RawCall};
 pub struct CallInProgress {
     pub entry: CallEntry,
     pub name: &'static str,
-    /// 0 if it began before we attached.
+    /// The time of the syscall's entry, or 0 if the syscall began before rtrace attached.
     pub entered: Nanos,
     pub is_shown: bool,
-    /// It has been reported as blocked.
+    /// A `BLOCKED` record has been sent for this syscall.
     pub is_overdue: bool,
     pub injected: Injection,
     pub snapshot: Option<TakenSnapshot>,
-    /// For an exec: the program, as the kernel will name it.
+    /// For an exec: the path of the program, as the kernel will name it.
     pub program: Vec<u8>,
     flags: u16,
     plan: CallPlan,
@@ -92,7 +92,8 @@ impl CallInProgress {
         self.is_shown &= self.run.dropped == 0;
     }
 
-    /// Chooses what to do to the call. `counts` are the task's, by the name of the call.
+    /// Chooses the injection for this syscall, if any. `counts` holds how often the task has made
+    /// each syscall, by name.
     pub fn choose_injection(
         &mut self,
         rules: &Rules,
@@ -119,8 +120,8 @@ impl CallInProgress {
         injection.when.include(*count).then_some(injection)
     }
 
-    /// Keeps the call from being made, if the injection has a result, and marks it. Signals and
-    /// delays are the caller's to bring about.
+    /// Suppresses the syscall if the injection forces a result, and flags the record as injected.
+    /// The caller must deliver the injection's signal and apply its delays.
     pub fn inject(&mut self, task: StoppedTask, injection: Injection) {
         self.injected = injection;
         if let Some(result) = injection.result {
@@ -130,7 +131,7 @@ impl CallInProgress {
                     rtrace_syscall::lookup(abi, number).is_some_and(|row| row.name == name)
                 })
             });
-            // The result is set now too, in case rtrace is gone by the exit.
+            // Set the result at the entry too, in case rtrace is gone before the exit stop.
             let replaced = replace_call(task, stand_in.map_or(-1, u32::cast_signed))
                 .and_then(|()| set_result(task, result));
             self.injected.result = replaced.ok().map(|()| result);
@@ -141,7 +142,7 @@ impl CallInProgress {
             | (u16::from(injection.signal.is_some()) * call_flag::SIGNALLED);
     }
 
-    /// Makes it fail with `ENOSYS`, with no mark.
+    /// Makes the syscall fail with `ENOSYS`, without flagging the record as injected.
     pub fn refuse(&mut self, task: StoppedTask) {
         let flags = self.flags;
         self.inject(
@@ -175,7 +176,7 @@ impl CallInProgress {
         }
     }
 
-    /// Sends it as it stands, as this kind of record and with these flags added.
+    /// Sends what has been captured so far as a record of `kind`, with `flags` added.
     pub fn send(
         &self,
         task: &mut TaskIdentity,
@@ -214,7 +215,7 @@ fn program_of(task: StoppedTask, name: &str, entry: &CallEntry) -> Option<Vec<u8
     Some([format!("/dev/fd/{fd}{slash}").as_bytes(), &path].concat())
 }
 
-/// The call that a task sleeps in. It does not say for which ABI.
+/// The syscall in which a task is sleeping, from `/proc`. `/proc` does not give the ABI.
 pub fn sleeping_call(tid: Tid) -> Option<CallEntry> {
     let text = text_of(tid, "syscall");
     let (number, rest) = text.split_once(' ')?;
@@ -231,8 +232,8 @@ pub fn sleeping_call(tid: Tid) -> Option<CallEntry> {
     })
 }
 
-/// Attaching interrupts a call, and the kernel then starts it again. If that is what `entry` is,
-/// this gives the call as the program made it.
+/// Attaching interrupts the `sleeping` syscall, and the kernel then restarts it. If `entry` is that
+/// restart, returns the syscall as the program first made it.
 pub fn resumed(sleeping: CallEntry, entry: &CallEntry) -> Option<CallEntry> {
     let is_restart = entry.number == sleeping.number
         || name_of(entry.is_compat, entry.number) == "restart_syscall";

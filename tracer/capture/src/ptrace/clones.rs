@@ -1,5 +1,5 @@
-//! Keeps `CLONE_UNTRACED` from making a task that has our seccomp filter and no tracer. Each call
-//! that the filter picks would fail in such a task, with `ENOSYS`.
+//! Keeps `CLONE_UNTRACED` from creating a task that has our seccomp filter but no tracer. In such a
+//! task, every syscall that the filter selects would fail with `ENOSYS`.
 
 use super::rules::name_of;
 use rtrace_kernel::ptrace::{
@@ -8,7 +8,7 @@ use rtrace_kernel::ptrace::{
 
 const UNTRACED: u64 = libc::CLONE_UNTRACED as u64;
 
-/// The flags of a `clone` as the program gave them.
+/// The original flags of a `clone` whose `CLONE_UNTRACED` was cleared, so they can be restored.
 #[derive(Clone)]
 pub enum ClearedFlag {
     InRegister(CallEntry),
@@ -16,7 +16,7 @@ pub enum ClearedFlag {
 }
 
 impl ClearedFlag {
-    /// At a call's entry: clears the flag, if this is a `clone` that has it.
+    /// At a syscall's entry: clears `CLONE_UNTRACED`, if this is a `clone` or `clone3` that has it.
     pub fn of(task: StoppedTask, entry: &CallEntry) -> Option<Self> {
         let first = entry.args[0];
         match name_of(entry.is_compat, entry.number) {
@@ -36,7 +36,7 @@ impl ClearedFlag {
         }
     }
 
-    /// The same for the child, if that has a copy of its own.
+    /// The flags to restore in the child. `None` if they are in memory shared with the parent.
     pub fn for_child(&self) -> Option<Self> {
         (!matches!(
             self,
@@ -48,7 +48,7 @@ impl ClearedFlag {
         .then(|| self.clone())
     }
 
-    pub fn put_back(self, task: StoppedTask) {
+    pub fn restore(self, task: StoppedTask) {
         match self {
             Self::InRegister(entry) if REGISTERS_KEEP_CALL => {
                 _ = set_first_argument(task, entry.is_compat, entry.args[0])

@@ -1,4 +1,4 @@
-//! Says from `/proc` what a descriptor is open on, in the piece that the eBPF programs would send.
+//! Describes a file descriptor from `/proc`, in the same layout as the eBPF programs send.
 
 use std::{fs, io::ErrorKind, os::unix::ffi::OsStringExt};
 
@@ -15,7 +15,7 @@ use rtrace_model::{Pid, Tid};
 
 const PTMX: u32 = 5 << 20 | 2;
 
-/// `None` if it is not open.
+/// Returns the body of a `FILE` piece, or `None` if `fd` is not open.
 pub fn describe(pid: Pid, tid: Tid, fd: i32) -> Option<Vec<u8>> {
     let link = path_of(
         tid,
@@ -25,7 +25,7 @@ pub fn describe(pid: Pid, tid: Tid, fd: i32) -> Option<Vec<u8>> {
             format!("fd/{fd}")
         },
     )?;
-    // A file system must not be asked: its server may be the task that we have stopped.
+    // Use cached attributes only: the file system's server may be the task that we have stopped.
     let stat = statx(
         CWD,
         &link,
@@ -59,7 +59,7 @@ pub fn describe(pid: Pid, tid: Tid, fd: i32) -> Option<Vec<u8>> {
     {
         None => {
             let is_linked = stat.is_some_and(|stat| stat.stx_nlink != 0) && {
-                // It may have been removed under this name, and have another.
+                // The file may have been unlinked under this name and still have another hard link.
                 let own = statx(CWD, &*name, AtFlags::STATX_DONT_SYNC, StatxFlags::INO);
                 !name.ends_with(DELETED) || own.is_ok_and(|own| own.stx_ino == file.inode)
             };
@@ -134,7 +134,7 @@ fn describe_handle(file: &mut File, kind: &[u8], details: impl Fn() -> TaskStatu
         b"[signalfd]" => (details().hex("sigmask")?, file_flag::SIGNALFD),
         b"[eventfd]" => {
             let details = details();
-            // Before Linux 6.5 `/proc` does not say whether it is a semaphore.
+            // Before Linux 6.5, `/proc` does not say whether an eventfd is a semaphore.
             let [id, is_semaphore] =
                 ["eventfd-id", "eventfd-semaphore"].map(|key| details.numbers(key).next());
             file.modified_seconds = u64::from(id?) | u64::from(is_semaphore?) << 32;

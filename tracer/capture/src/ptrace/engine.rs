@@ -1,5 +1,6 @@
-//! The thread that attaches and waits. To detach, it ends: the kernel then lets every task go
-//! without waking those that sleep, as it does if rtrace is killed.
+//! The ptrace engine, and its thread that attaches to the tracees and waits for their stops. The
+//! thread detaches by exiting: the kernel then releases every tracee without waking the sleeping
+//! ones, as it also does if rtrace is killed.
 
 use std::{
     os::fd::BorrowedFd,
@@ -43,33 +44,34 @@ use rtrace_model::{
     failure::{Failure, cause},
 };
 
-/// How often to look for calls that have been in progress for long.
+/// How often to look for syscalls that have been blocked for a long time.
 const PERIOD: Nanos = Nanos(100_000_000);
 
 pub struct PtraceEngine {
     queue: Arc<RecordQueue>,
-    /// A running process is not touched until the run begins.
-    waiting: Option<(Tracer, Quarry)>,
-    /// The thread's alarm, and a channel that it closes once it has made its last report.
+    /// Set until rtrace attaches. A running process is not attached to before the run begins.
+    waiting: Option<(Tracer, AttachTarget)>,
+    /// The tracing thread's alarm, and a channel that the thread closes after its last record.
     running: Option<(Arc<Alarm>, Receiver<()>)>,
     quiet: Option<QuietStops>,
     interpreters: Option<InterpreterWalker>,
 }
 
-enum Quarry {
+enum AttachTarget {
     Command {
         pid: Pid,
         is_filtered: bool,
     },
     Running {
         targets: Targets,
-        /// Descendants that read the output.
+        /// Processes that read rtrace's output, which `--descendants` must skip.
         readers: OutputReaders,
     },
 }
 
 impl PtraceEngine {
-    /// `command` is the target, if there is one. With `pins`, the engine tells of mappings itself.
+    /// `command` is given if it is the target. If `pins` is given and stacks are wanted, the engine
+    /// sends the mapping records itself.
     pub fn open(
         settings: &CaptureSettings,
         targets: &Targets,
@@ -85,12 +87,12 @@ impl PtraceEngine {
                 Vec::new()
             })
         });
-        let quarry = match &command {
-            Some(command) => Quarry::Command {
+        let target = match &command {
+            Some(command) => AttachTarget::Command {
                 pid: command.pid,
                 is_filtered,
             },
-            None => Quarry::Running {
+            None => AttachTarget::Running {
                 targets: targets.clone(),
                 readers: OutputReaders::default(),
             },
@@ -100,7 +102,8 @@ impl PtraceEngine {
         let is_command = command.is_some();
         let tracer = Tracer::new(rules, Arc::clone(&queue), code, command, is_filtered);
         let mut sources: Vec<Box<dyn Source>> = vec![Box::new(Arc::clone(&queue))];
-        // Nothing is counted in the kernel here, so the summary counts each call itself.
+        // ptrace keeps no tallies in the kernel, so only the ends of the intervals are sent, and
+        // the summary counts each syscall itself.
         if let Some(length) = settings
             .calls
             .as_ref()
@@ -112,7 +115,7 @@ impl PtraceEngine {
             queue,
             interpreters: (settings.stacks == StackCapture::All)
                 .then(|| tracer.interpreters.clone()),
-            waiting: Some((tracer, quarry)),
+            waiting: Some((tracer, target)),
             running: None,
             quiet: None,
         };
@@ -122,9 +125,9 @@ impl PtraceEngine {
         Ok((engine, sources))
     }
 
-    /// Keeps `--descendants` from feeding on whoever reads `output`.
+    /// Excludes the processes that read `output` from `--descendants`, to avoid a feedback loop.
     pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) {
-        if let Some((_, Quarry::Running { targets, readers })) = &mut self.waiting
+        if let Some((_, AttachTarget::Running { targets, readers })) = &mut self.waiting
             && targets.may_include_readers()
         {
             *readers = processes::readers_of(output);
@@ -132,7 +135,7 @@ impl PtraceEngine {
     }
 
     fn attach(&mut self) -> Result<()> {
-        let Some((mut tracer, quarry)) = self.waiting.take() else {
+        let Some((mut tracer, target)) = self.waiting.take() else {
             return Ok(());
         };
         let ((attached, answer), (reporting, reported)) = (mpsc::channel(), mpsc::channel());
@@ -141,7 +144,7 @@ impl PtraceEngine {
             let alarm = Alarm::for_this_thread()
                 .map(Arc::new)
                 .context("cannot make a timer");
-            let alarm = alarm.and_then(|alarm| quarry.attach(&mut tracer).map(|()| alarm));
+            let alarm = alarm.and_then(|alarm| target.attach(&mut tracer).map(|()| alarm));
             let own = alarm.as_ref().ok().cloned();
             if own.is_some() {
                 tracer.stop_all();
@@ -149,8 +152,8 @@ impl PtraceEngine {
             _ = attached.send(alarm);
             if let Some(alarm) = own {
                 let must_stay = matches!(
-                    quarry,
-                    Quarry::Command {
+                    target,
+                    AttachTarget::Command {
                         is_filtered: true,
                         ..
                     }
@@ -166,7 +169,8 @@ impl PtraceEngine {
     }
 }
 
-/// Says why not, or what it will hide.
+/// Whether `--seccomp-bpf` can be used. Raises a notice if the targets rule it out, or if it will
+/// hide some syscalls.
 fn can_filter(settings: &CaptureSettings, targets: &Targets) -> bool {
     if !targets.is_command() || targets.follow != Follow::Children {
         Notice::new(
@@ -186,14 +190,14 @@ fn can_filter(settings: &CaptureSettings, targets: &Targets) -> bool {
     true
 }
 
-impl Quarry {
+impl AttachTarget {
     fn attach(&self, tracer: &mut Tracer) -> Result<()> {
         match *self {
             Self::Command { pid, is_filtered } => {
                 let tid = Tid(pid.0);
                 ptrace::seize(tid, is_filtered)
                     .map_err(|error| explain_refusal(tid, true, &error))?;
-                tracer.take_in(pid, tid, TraceeMode::Launching);
+                tracer.add_task(pid, tid, TraceeMode::Launching);
                 Ok(())
             }
             Self::Running {
@@ -201,7 +205,8 @@ impl Quarry {
                 ref readers,
             } => {
                 let mut seen = FxHashSet::default();
-                // With `--no-follow`, a thread that is named must not first be taken for a bystander.
+                // Attach to thread ids before process ids. Otherwise, with `--no-follow`, a thread
+                // that the user named could first be attached as a bystander.
                 let mut ids = targets.pids.clone();
                 ids.sort_by_key(|&id| processes::process_of(id).is_ok_and(|pid| pid == id));
                 for id in ids {
@@ -216,7 +221,7 @@ impl Quarry {
     }
 }
 
-/// One that cannot be traced is told of, and does not keep the others from being traced.
+/// A descendant that cannot be traced raises a notice, and the others are still attached.
 fn attach_to_descendants(
     tracer: &mut Tracer,
     targets: &Targets,
@@ -265,7 +270,7 @@ fn attach_to_process(
         )));
     }
     let (own, mut refusal, before) = (own_thread(), None, tracer.task_count());
-    // A thread that is not yet attached may start others meanwhile.
+    // Repeat until no new thread appears: a thread that is not yet attached may start others.
     loop {
         let mut new = if follow == Follow::Nothing && id != pid {
             vec![Tid(id.0)]
@@ -276,7 +281,8 @@ fn attach_to_process(
         if new.is_empty() {
             break;
         }
-        // The leader is last: once it is traced, its process's ignored signals can wake any thread.
+        // Attach the leader last: once it is traced, signals that the process ignores can wake any
+        // thread.
         new.sort_by_key(|tid| tid.0 == pid.0);
         for tid in new {
             let is_wanted = follow != Follow::Nothing || tid.0 == id.0;
@@ -285,13 +291,13 @@ fn attach_to_process(
             } else {
                 TraceeMode::Bystander
             };
-            let seized = ptrace::seize(tid, false).map(|()| tracer.take_in(pid, tid, mode));
+            let seized = ptrace::seize(tid, false).map(|()| tracer.add_task(pid, tid, mode));
             let Some(error) = seized.err().filter(|_| is_wanted) else {
                 continue;
             };
             let status = TaskStatus::of(tid);
             let is_gone = status.has_ended() || !processes::has_thread(pid, tid);
-            // One that an attached thread has started is ours already.
+            // A thread that was started by an attached thread is already traced by us.
             if !is_gone && status.numbers("TracerPid").next() != Some(own) {
                 bail!(explain_refusal(tid, false, &error));
             }
@@ -303,7 +309,8 @@ fn attach_to_process(
         .map_or(Ok(()), |it| Err(it.into()))
 }
 
-/// With `must_stay`, the tasks cannot do without us even once the trace has ended.
+/// The tracing thread's loop. With `must_stay`, the tracees have our seccomp filter and need a
+/// tracer, so the loop continues after the trace has ended.
 fn run(
     tracer: &mut Tracer,
     alarm: &Alarm,
@@ -316,11 +323,11 @@ fn run(
     loop {
         let now = clock::now();
         if now >= next_look {
-            tracer.look_around(now);
+            tracer.report_blocked_calls(now);
             next_look = now + PERIOD;
         }
         let wake_at = tracer
-            .keep_time(now)
+            .run_timers(now)
             .map_or(next_look, |until| until.min(next_look));
         if std::mem::replace(&mut alarm_at, wake_at) != wake_at {
             alarm.set(wake_at - now);
@@ -328,12 +335,12 @@ fn run(
         if reporting.is_some() && queue.is_ending.load(Ordering::Acquire) {
             tracer.stop_showing(now);
             if !must_stay {
-                return tracer.prepare_to_leave();
+                return tracer.prepare_to_detach();
             }
             reporting = None;
         }
-        if !tracer.serve_round(true) {
-            return queue.is_deserted.store(true, Ordering::Release);
+        if !tracer.handle_stops(true) {
+            return queue.has_no_tasks.store(true, Ordering::Release);
         }
     }
 }
@@ -353,7 +360,7 @@ impl Engine for PtraceEngine {
     }
 
     fn has_targets(&mut self) -> Result<bool> {
-        Ok(!self.queue.is_deserted.load(Ordering::Acquire))
+        Ok(!self.queue.has_no_tasks.load(Ordering::Acquire))
     }
 
     fn end(&mut self, patience: Duration) -> Result<()> {

@@ -1,5 +1,5 @@
-//! Records from ptrace, which needs no privilege but stops its targets at every call. It runs the
-//! same plans as the eBPF programs, and sends the same records.
+//! The ptrace engine, which needs no privilege but stops its targets at every syscall. It runs the
+//! same capture plans as the eBPF programs, and sends the same records.
 
 mod calls;
 mod clones;

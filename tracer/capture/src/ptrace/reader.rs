@@ -10,16 +10,17 @@ use super::{descriptors, rules::Rules};
 use rtrace_kernel::ptrace::StoppedTask;
 use rtrace_model::{OpenFile, Pid};
 
-/// What is readable or not as a whole, whatever the size of a page.
+/// The smallest page size. An aligned block of this size is either all readable or all unreadable.
 const PAGE: usize = 4096;
-/// A list of pointers and the strings that they lead to are read in turns.
+/// How many pages are cached. Reads alternate between an array of pointers and their strings.
 const KEPT_PAGES: usize = 4;
 
-/// A call's pieces. Those that continue one another are joined, as no ring limits a record here.
+/// The captured pieces of one syscall. A piece that continues the previous one is appended to it,
+/// since no ring buffer limits the size of a record here.
 #[derive(Default)]
 pub struct Pieces {
     pub bytes: Vec<u8>,
-    /// Where the last one starts.
+    /// The offset of the last piece in `bytes`.
     last: usize,
 }
 
@@ -51,7 +52,7 @@ impl Pieces {
     }
 }
 
-/// A task's memory during one stop. Each read is a syscall, so whole pages are read and kept.
+/// A tracee's memory during one stop. Each read costs a syscall, so whole pages are cached.
 pub struct TaskMemory {
     task: StoppedTask,
     pages: Vec<(u64, [u8; PAGE])>,
@@ -65,7 +66,7 @@ impl TaskMemory {
         }
     }
 
-    /// From `address` to the end of its page.
+    /// The bytes from `address` to the end of its page.
     fn rest_of_page(&mut self, address: u64) -> Option<&[u8]> {
         let start = address & !(PAGE as u64 - 1);
         if !self.pages.iter().any(|page| page.0 == start) {
@@ -80,7 +81,7 @@ impl TaskMemory {
         Some(&page[(address - start) as usize..])
     }
 
-    /// `len` bytes; or with `is_string`, those before a NUL if there is one.
+    /// Reads `len` bytes. With `is_string`, stops early at a NUL, which is not included.
     pub fn read(&mut self, address: u64, len: usize, is_string: bool) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
         while bytes.len() < len {
@@ -107,7 +108,7 @@ struct PlanReader<'a> {
     pieces: &'a mut Pieces,
 }
 
-/// Runs the plan that starts at the step `first`, if there is one.
+/// Runs the plan that starts at step `first`. Step 0 means that there is no plan.
 pub fn run_plan(
     rules: &Rules,
     (pid, task): (Pid, StoppedTask),

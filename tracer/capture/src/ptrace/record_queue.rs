@@ -1,4 +1,4 @@
-//! Where the tracing thread leaves its records for the drain.
+//! The queue that carries records from the tracing thread to the drain thread.
 
 use std::{
     sync::{
@@ -15,15 +15,16 @@ use rtrace_ebpf::record::Header;
 use crate::source::Source;
 use rtrace_model::{Nanos, Record, push_frame};
 
-/// Beyond this the tracing thread waits, and its targets with it. So ptrace loses nothing.
-const ROOM: usize = 8 << 20;
+/// When the queue holds more bytes than this, the tracing thread waits, and so do its tracees. That
+/// is why ptrace loses no records.
+const CAPACITY: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct RecordQueue {
     frames: Mutex<Vec<u8>>,
     pub is_ending: AtomicBool,
-    /// The last task has ended.
-    pub is_deserted: AtomicBool,
+    /// No traced task is left.
+    pub has_no_tasks: AtomicBool,
 }
 
 impl RecordQueue {
@@ -33,7 +34,7 @@ impl RecordQueue {
 
     pub fn send(&self, header: Header, body: &[u8]) {
         let mut frames = self.frames();
-        while frames.len() > ROOM && !self.is_ending.load(Ordering::Relaxed) {
+        while frames.len() > CAPACITY && !self.is_ending.load(Ordering::Relaxed) {
             drop(frames);
             thread::sleep(Duration::from_millis(1));
             frames = self.frames();

@@ -27,7 +27,7 @@ impl TakenSnapshot {
     pub fn of(task: StoppedTask, interpreters: &InterpreterWalker) -> Option<Self> {
         let found = stack_registers(task)?;
         let from = found.registers.sp & !(BLOCK - 1);
-        // The C libraries put a thread's own data just above its stack.
+        // C libraries put a thread's TLS just above its stack, so the copy can stop there.
         let to_thread_data = found.thread_pointer.checked_sub(from);
         let most = to_thread_data
             .map_or(u64::MAX, |len| len | (BLOCK - 1))
@@ -48,7 +48,7 @@ impl TakenSnapshot {
         })
     }
 
-    /// It is for the event with this header, which is to follow.
+    /// Sends the snapshot for the event with this header. The caller must send that event next.
     pub fn send(&self, event: Header, queue: &RecordQueue) {
         let header = Header {
             kind: kind::SNAPSHOT,
@@ -61,17 +61,17 @@ impl TakenSnapshot {
     }
 }
 
-/// Tells of a process's code from `/proc`, when a snapshot is taken after that may have changed.
+/// Sends a process's code mappings from `/proc`, before a snapshot, if they may have changed.
 pub struct CodeMaps {
     pins: Pins,
-    processes: FxHashMap<Pid, ToldCode>,
+    processes: FxHashMap<Pid, SentMappings>,
 }
 
 #[derive(Default)]
-struct ToldCode {
+struct SentMappings {
     is_current: bool,
-    /// Each mapping's start, end, offset and inode.
-    told: FxHashSet<[u64; 4]>,
+    /// The start, end, offset and inode of each mapping that was sent.
+    sent: FxHashSet<[u64; 4]>,
 }
 
 impl CodeMaps {
@@ -88,7 +88,8 @@ impl CodeMaps {
             .and_modify(|code| code.is_current = false);
     }
 
-    /// At its fork or exec. That time tells its perf map from one that another left under its id.
+    /// Marks the start of an address space, at a fork or exec. The time distinguishes the process's
+    /// perf map file from a stale one left by an earlier process with the same pid.
     pub fn begin(&mut self, event: Header, queue: &RecordQueue) {
         self.forget(Pid(event.task.pid));
         queue.send(
@@ -104,14 +105,14 @@ impl CodeMaps {
         self.processes.remove(&pid);
     }
 
-    /// `event` is a header of the task that is stopped.
+    /// Sends the mappings that are new. `event` is any header of the stopped task.
     pub fn bring_up_to_date(&mut self, event: Header, queue: &RecordQueue) {
         let (pid, tid) = (Pid(event.task.pid), Tid(event.task.tid));
         let code = self.processes.entry(pid).or_default();
         if code.is_current {
             return;
         }
-        let earlier = std::mem::take(&mut code.told);
+        let earlier = std::mem::take(&mut code.sent);
         for mapped in mappings_of(pid, tid) {
             let key = [
                 mapped.range.start,
@@ -119,7 +120,7 @@ impl CodeMaps {
                 mapped.offset,
                 mapped.identity.inode,
             ];
-            if code.told.insert(key) && !earlier.contains(&key) {
+            if code.sent.insert(key) && !earlier.contains(&key) {
                 self.pins.pin(pid, &mapped);
                 let path = mapped.path.as_os_str().as_bytes();
                 queue.send(

@@ -1,4 +1,4 @@
-//! Who a traced task is, and where it lives.
+//! A tracee's ids, name, cgroup and signal state, read from `/proc`.
 
 use std::{fs::File, os::unix::fs::FileExt};
 
@@ -12,15 +12,17 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Nanos, Pid, Tid};
 
-/// Beyond this many tasks, the file of a task's name is opened each time. Descriptors may be few.
-pub const OPEN_NAMES: usize = 512;
+/// How many tasks keep their `comm` file open. The others open it for each record, since the limit
+/// on file descriptors may be low.
+pub const MAX_OPEN_COMM_FILES: usize = 512;
 
 pub struct TaskIdentity {
     identity: Identity,
-    /// Any thread can rename another through `/proc`, so the name is read for each record.
+    /// The `comm` file. Any thread can rename another through `/proc`, so it is read for each
+    /// record.
     name: Option<File>,
     keeps_name_open: bool,
-    /// It is in a pid namespace below ours.
+    /// The task is in a pid namespace nested below ours.
     pub is_nested: bool,
 }
 
@@ -47,7 +49,7 @@ impl TaskIdentity {
         StoppedTask(Tid(self.identity.tid))
     }
 
-    /// It has made an exec, and goes on under its leader's id.
+    /// Call after an exec, which gives the thread the id of its thread group's leader.
     pub fn become_leader(&mut self) {
         (self.identity.tid, self.name) = (self.identity.pid, None);
     }
@@ -99,7 +101,7 @@ impl TaskIdentity {
 
     /// Whether this signal would not even wake the task, were it not traced.
     pub fn sleeps_through(&self, signal: i32) -> bool {
-        unheeded(&TaskStatus::of(self.stopped().0)) >> (signal - 1) & 1 != 0
+        non_waking(&TaskStatus::of(self.stopped().0)) >> (signal - 1) & 1 != 0
     }
 
     pub fn pending_signals(&self) -> PendingSignals {
@@ -108,21 +110,21 @@ impl TaskIdentity {
         let any = (set("SigPnd") | set("ShdPnd")) & !set("SigBlk");
         PendingSignals {
             any,
-            heeded: any & !unheeded(&status),
+            waking: any & !non_waking(&status),
         }
     }
 }
 
-/// Signals that wait for a task and that it does not block, from bit 0 for signal 1.
+/// The signals that are pending for a task and not blocked. Bit 0 is signal 1.
 pub struct PendingSignals {
     pub any: u64,
-    /// Those that would wake it untraced too.
-    pub heeded: u64,
+    /// The pending signals that would also wake the task if it were not traced.
+    pub waking: u64,
 }
 
-/// The signals that a task ignores; and for the first process of a pid namespace, all that it has
-/// no handler for, but SIGKILL and SIGSTOP.
-fn unheeded(status: &TaskStatus) -> u64 {
+/// The signals that would not wake an untraced task: those that it ignores, or for the init process
+/// of a pid namespace, all that have no handler except SIGKILL and SIGSTOP.
+fn non_waking(status: &TaskStatus) -> u64 {
     let forced = 1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1);
     match status.numbers("NStgid").last() {
         Some(1) => !status.hex("SigCgt").unwrap_or(u64::MAX) & !forced,

@@ -1,6 +1,7 @@
-//! Records that have left the rings and wait for a slower output: a few in memory, then more in the
-//! spool. When both are full the drain waits, the rings fill, and the kernel drops records and
-//! counts them. So there is one place of loss, and the traced program never waits.
+//! The queue of records that have left the ring buffers and wait for a slower output. It is kept in
+//! memory at first, and overflows to the spool file. When both are full the drain waits, the rings
+//! fill, and the kernel drops records and counts them. So records are lost in only one place, and
+//! the traced program never waits.
 
 use std::{
     collections::VecDeque,
@@ -14,7 +15,7 @@ use super::spool::Spool;
 use rtrace_model::{Nanos, Notice};
 
 const MEMORY: usize = 4 << 20;
-/// In the spool, a batch comes after its horizon and its length.
+/// The header of a batch in the spool: its horizon and its length.
 type SpoolHeader = [u64; 2];
 
 pub struct Batch {
@@ -23,21 +24,21 @@ pub struct Batch {
     pub horizon: Nanos,
 }
 
-/// For one thread that pushes and one that pops.
+/// A queue of batches, for one producer thread and one consumer thread.
 pub struct Backlog {
     queue: Mutex<BacklogState>,
     changed: Condvar,
     spool_size: u64,
-    /// Made when it is first needed; `None` if that failed.
+    /// Created on first use. `None` if that failed, or if `spool_size` is 0.
     spool: OnceLock<Option<Spool>>,
 }
 
 #[derive(Default)]
 struct BacklogState {
-    /// All of these are older than what is in the spool.
+    /// The batches in memory. All are older than those in the spool.
     batches: VecDeque<Batch>,
     bytes: usize,
-    /// Positions in the spool.
+    /// `read` and `written` are positions in the spool.
     read: u64,
     written: u64,
     spool_failed: bool,
@@ -77,13 +78,15 @@ impl Backlog {
         spool.as_ref()
     }
 
-    /// Waits for room. Once the backlog is closed, it drops the batch.
+    /// Adds a batch, and blocks while the backlog is full. Drops the batch if the backlog is
+    /// closed.
     pub fn push(&self, batch: Batch) {
         let mut queue = self.lock();
         let len = (size_of::<SpoolHeader>() + batch.frames.len()) as u64;
         while !queue.closed {
             let spooled = queue.written - queue.read;
-            // An empty batch only tells an idle reader the time, but the last releases what it holds.
+            // An empty batch only advances the horizon, so only an idle consumer needs it. The
+            // final batch is always sent, since it flushes the sorter.
             let is_idle = batch.frames.is_empty() && batch.horizon != Nanos(u64::MAX);
             if is_idle && (spooled != 0 || !queue.batches.is_empty()) {
                 return;
@@ -152,7 +155,7 @@ impl Backlog {
         self.lock().has_been_full
     }
 
-    /// Either side may say that it is done.
+    /// Closes the backlog. Either the producer or the consumer may call this.
     pub fn close(&self) {
         self.lock().closed = true;
         self.changed.notify_all();

@@ -1,7 +1,8 @@
-//! Makes one instant the end of every source.
+//! Cuts every source off at the same instant, the end of the run.
 //!
-//! Sources stop one after another, and detaching a program can take half a second while others load
-//! theirs. What some saw meanwhile and others did not would pass for a task that did nothing else.
+//! Sources stop one after another, and detaching a program can take half a second while other
+//! processes load theirs. Without a common cutoff, a task would seem to do nothing in that time but
+//! the events of the sources that stopped last.
 
 use anyhow::Result;
 use rtrace_ebpf::{
@@ -15,12 +16,13 @@ use rtrace_model::{Nanos, Record, RecordSink};
 
 #[derive(Default)]
 pub struct Cutoff {
-    /// By thread and kind of record: the one that was in progress at the end has been passed on.
-    told: FxHashSet<(u32, u16)>,
+    /// Each thread and record kind for which the event in progress at the end has been delivered.
+    delivered: FxHashSet<(u32, u16)>,
 }
 
 impl Cutoff {
-    /// For a record from after the end: passes on only what was in progress at that instant.
+    /// Handles a record from after `ended`: delivers it only if its event was in progress at
+    /// `ended`.
     #[cold]
     pub fn pass(
         &mut self,
@@ -31,13 +33,14 @@ impl Cutoff {
         let mut cut = *record;
         cut.header.time = ended.0;
         let mut is_first = || {
-            self.told
+            self.delivered
                 .insert((record.header.task.tid, record.header.kind))
         };
         match record.header.kind {
             kind::CALL => match record.split::<Call>() {
                 Some((call, _)) if call.entered <= ended.0 && is_first() => {
-                    // One that returned before the last scan came keeps its result and true length.
+                    // A syscall that returned before the last scan keeps its result and its true
+                    // duration.
                     let is_detached = record.header.flags & call_flag::DETACHED != 0;
                     sink.record(if is_detached { &cut } else { record })
                 }
@@ -67,7 +70,7 @@ impl Cutoff {
             },
             kind::INTERVAL | kind::FUNCTION_ENTRY | kind::COMMAND_LINE => Ok(()),
             event if kind::is_event(event) => Ok(()),
-            // Losses, counts, stacks and parts may belong to what is passed on.
+            // Losses, counts, stacks and parts may belong to an event that is delivered.
             _ => sink.record(&cut),
         }
     }
@@ -113,7 +116,7 @@ mod tests {
             left,
             ..Wait::new_zeroed()
         };
-        // The last scan finds the first thread asleep. It then wakes, and goes round again.
+        // The last scan finds the first thread asleep. The thread then wakes, and sleeps again.
         pass(
             1,
             110,
@@ -126,7 +129,7 @@ mod tests {
         pass(1, 121, kind::CALL, 0, call(90).as_bytes());
         pass(1, 500, kind::WAIT, 0, wait(130).as_bytes());
         pass(1, 501, kind::SAMPLE, 0, &[0; 16]);
-        // The second returned before the scan came.
+        // The second thread's syscall returned before the scan.
         pass(2, 105, kind::CALL, 0, call(95).as_bytes());
         pass(2, 107, kind::CALL, 0, call(106).as_bytes());
         pass(0, 600, kind::LOST, 0, &[1; 8]);

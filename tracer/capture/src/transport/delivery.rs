@@ -1,4 +1,5 @@
-//! The far end of the backlog, on the consumer's thread.
+//! Takes batches from the backlog, sorts their records and feeds the sink, on the consumer's
+//! thread.
 
 use std::{sync::Arc, thread::JoinHandle};
 
@@ -41,22 +42,24 @@ pub fn start(sources: Vec<Box<dyn Source>>, spool: u64) -> Result<(Delivery, Dra
 }
 
 impl Delivery {
-    /// For asking, once it has been fed, whether the sink was what held the records up.
-    pub fn gauge(&self) -> impl FnOnce() -> bool + use<> {
+    /// Returns a function to call after `feed`, which says whether the backlog was ever full.
+    pub fn was_full_query(&self) -> impl FnOnce() -> bool + use<> {
         let backlog = Arc::clone(&self.backlog);
         move || backlog.has_been_full()
     }
 
-    /// Feeds `sink` until the drain has ended, and finishes it in any case. Returns what the sink
-    /// ended the run for, if it did. Once `hurry` is made, what is left is only counted, as lost,
-    /// unless it is short. If `hurry` is made again, a short rest is dropped too.
+    /// Feeds `sink` until the drain has ended, and always calls its `finish`. Returns why the sink
+    /// ended the run, if it did.
+    ///
+    /// Once `hurry` is set, the remaining records are counted as lost, unless they are few. If
+    /// `hurry` is set a second time, those few are dropped too.
     pub fn feed(
         self,
         sink: &mut impl RecordSink,
         hurry: &ControlFlag,
     ) -> Result<Option<StopTrace>> {
         let mut counts = PassedCounts::default();
-        let passed = self.pass_on(sink, &mut counts, hurry);
+        let passed = self.deliver(sink, &mut counts, hurry);
         self.backlog.close();
         let fed = passed.and_then(|()| {
             let drained = self.drain.join().ok().context(threads::PANICKED)??;
@@ -75,7 +78,7 @@ impl Delivery {
         Ok(stop_of(fed)?.or(stop_of(finished)?))
     }
 
-    fn pass_on<S: RecordSink>(
+    fn deliver<S: RecordSink>(
         &self,
         sink: &mut S,
         counts: &mut PassedCounts,
@@ -90,7 +93,7 @@ impl Delivery {
             }
         };
         let end = || self.end.instant().unwrap_or(Nanos(u64::MAX));
-        let mut rest = ShortRest::default();
+        let mut rest = ShortBacklog::default();
         while !rest.is_too_long()
             && let Some(batch) = self.backlog.pop()?
         {
@@ -114,18 +117,18 @@ impl Delivery {
     }
 }
 
-/// The records that are left when the user will wait no longer, as long as they are few.
+/// Holds the records that remain after `hurry` is set, as long as they are few.
 ///
-/// Time alone cannot tell a flood from a slow machine, where stopping the sources can use up all the
-/// time allowed before the last scan's records have even reached the backlog.
+/// A time limit alone cannot distinguish a flood from a slow machine, where stopping the sources
+/// can use up all the time before the last scan's records have even reached the backlog.
 #[derive(Default)]
-struct ShortRest {
+struct ShortBacklog {
     frames: Vec<u8>,
     count: usize,
 }
 
-impl ShortRest {
-    /// So many take milliseconds to print, and their lines fit in a pipe that nobody reads.
+impl ShortBacklog {
+    /// This many records take milliseconds to print, and their lines fit in an unread pipe.
     const MOST_RECORDS: usize = 2048;
     const MOST_BYTES: usize = 1 << 20;
 
@@ -140,7 +143,7 @@ impl ShortRest {
         }
     }
 
-    /// All of them, or none if there were too many.
+    /// The held records, or none if there were too many.
     fn records(&self) -> Frames<'_> {
         let rest = if self.is_too_long() {
             &[][..]
@@ -158,7 +161,7 @@ mod tests {
     use super::*;
     use crate::DrainWaker;
 
-    /// Gives so many signals at its first read.
+    /// A source that yields this many signal records at its first read.
     struct Signals(u64);
 
     impl Source for Signals {
@@ -181,7 +184,7 @@ mod tests {
     struct Counts {
         shown: u64,
         lost: u64,
-        /// This request is made again at the first record.
+        /// A flag to set again at the first record.
         insists_on: Option<ControlFlag>,
     }
 

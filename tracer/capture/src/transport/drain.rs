@@ -23,15 +23,15 @@ use rtrace_model::{Frames, Nanos};
 
 const BUSY_PERIOD: Duration = Duration::from_millis(5);
 const IDLE_PERIOD: Duration = Duration::from_millis(50);
-/// A record gets its time before it reaches its ring. One that takes longer than this to get there
-/// comes out of order among other threads' records, though never among its own thread's.
+/// The time allowed between a record's timestamp and its arrival in a ring buffer. A slower record
+/// is out of order among other threads' records, though never among its own thread's.
 const IN_FLIGHT: Nanos = Nanos(15_000_000);
 
 pub struct Drain {
     sources: Vec<DrainedSource>,
     waker: DrainWaker,
     end: Arc<RunEnd>,
-    /// All that went to the backlog.
+    /// Counts of everything that was sent to the backlog.
     counts: PassedCounts,
     horizon: Nanos,
     losses_read: Nanos,
@@ -39,12 +39,12 @@ pub struct Drain {
 
 struct DrainedSource {
     source: Box<dyn Source>,
-    /// If the last pass left records in it, the time that it got to.
+    /// If the last pass did not empty the source, the time of the last record that was read.
     behind_at: Option<Nanos>,
     last_time: Nanos,
 }
 
-/// The end of a run, as its threads tell each other of it.
+/// The end of a run, shared between the session, the drain and the consumer.
 pub struct RunEnd {
     instant: OnceLock<Nanos>,
     sources_are_off: AtomicBool,
@@ -57,13 +57,13 @@ impl RunEnd {
         self.instant.get().copied()
     }
 
-    /// Makes this the instant, unless there is one.
+    /// Sets the end of the run to now, unless it is already set, and returns it.
     pub fn mark(&self) -> Nanos {
         *self.instant.get_or_init(clock::now)
     }
 }
 
-/// Dropping it tells the drain to empty the sources once more, and end.
+/// A handle to the drain thread. Dropping it makes the drain empty the sources once more and exit.
 pub struct DrainControl(pub(super) Arc<RunEnd>);
 
 impl DrainControl {
@@ -76,15 +76,16 @@ impl DrainControl {
 impl Drop for DrainControl {
     fn drop(&mut self) {
         self.0.sources_are_off.store(true, Ordering::Release);
-        // An eventfd refuses only a count that would overflow.
+        // Writing to an eventfd fails only if its count would overflow.
         _ = rustix::io::write(&self.0.wakeup, 1_u64.as_bytes());
     }
 }
 
-/// What the drain knows at its end.
+/// The drain thread's result.
 pub struct DrainRemainder {
     pub counts: PassedCounts,
-    /// What was left in the kernel's tables. It bypasses the backlog, as even a hurried end shows it.
+    /// Records of what was left in the eBPF maps. They bypass the backlog, so that they are shown
+    /// even if the rest of the backlog is dropped.
     pub closing: Vec<u8>,
 }
 
@@ -131,7 +132,7 @@ impl Drain {
     }
 
     fn drain(&mut self, backlog: &Backlog) -> Result<()> {
-        // On a machine whose CPUs are all busy, waiting for one would cost records.
+        // If all CPUs are busy, waiting for one would lose records.
         let mut priority = BoundedPriority::raise();
         loop {
             priority.keep_within_bounds(clock::now());
@@ -177,14 +178,14 @@ impl Drain {
         }
         if stopping || now - self.losses_read >= IDLE_PERIOD.into() {
             self.losses_read = now;
-            self.tell_losses(&mut frames)?;
+            self.report_losses(&mut frames)?;
         }
         self.horizon = self.horizon.max(horizon);
         let horizon = self.horizon;
         Ok(Batch { frames, horizon })
     }
 
-    fn tell_losses(&mut self, frames: &mut Vec<u8>) -> Result<()> {
+    fn report_losses(&mut self, frames: &mut Vec<u8>) -> Result<()> {
         let mut losses = Losses::default();
         for DrainedSource { source, .. } in &mut self.sources {
             source.count_losses(&mut losses)?;

@@ -6,8 +6,8 @@ use rtrace_ebpf::record::{cause, kind};
 use crate::Losses;
 use rtrace_model::Record;
 
-/// The events and losses that have passed one point. Each event is counted under the cause
-/// `INTERRUPTED`, so the difference between two points is the loss to report.
+/// Counts of the events and losses that have passed one point. Each event is counted under the
+/// cause `INTERRUPTED`, so the difference between two points is the loss to report.
 #[derive(Default)]
 pub struct PassedCounts(pub Losses);
 

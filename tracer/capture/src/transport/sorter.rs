@@ -1,4 +1,4 @@
-//! Puts the records of many rings in order of time.
+//! Sorts the records of many ring buffers by time.
 
 use std::collections::VecDeque;
 
@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use rtrace_model::{Frames, Nanos, Record};
 
-/// Each ring is nearly in order, but the rings are read one after another. So records are held
-/// until the source says that nothing earlier can still come. They stay in the batch that they came
-/// in, and only a small index is sorted: that is quick, as it is made of a few sorted runs.
+/// Holds records until the horizon shows that no earlier one can arrive, and releases them in order
+/// of time. Records with the same time keep their order of arrival.
 ///
-/// Records with the same time keep the order in which they came.
+/// Each ring is nearly in order, but the rings are read one after another. Records stay in their
+/// batch and only a small index is sorted, which is quick because it consists of a few sorted runs.
 #[derive(Default)]
 pub struct RecordSorter {
     batches: VecDeque<HeldBatch>,
@@ -49,7 +49,8 @@ impl RecordSorter {
         self.batches.push_back(HeldBatch { frames, latest });
     }
 
-    /// Hands on the records up to `horizon`. After an error, no more may be added or released.
+    /// Passes the records up to `horizon` to `consume`. After an error, the sorter must not be
+    /// used.
     pub fn release(
         &mut self,
         horizon: Nanos,

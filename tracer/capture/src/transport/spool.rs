@@ -1,19 +1,19 @@
-//! A bounded queue of bytes in a file that has no name, so that none is ever left behind.
+//! A bounded queue of bytes in an unlinked temporary file, so that no file is ever left behind.
 
 use std::{env, fs::File, io, os::unix::fs::FileExt, path::PathBuf};
 
-/// `/tmp` is often memory, which is what the spool is there to spare.
+/// `/var/tmp` comes first: `/tmp` is often a tmpfs, and the spool exists to save memory.
 const FOLDERS: [&str; 2] = ["/var/tmp", "/tmp"];
 
-/// The file is used as a circle. Positions count up for ever, and are the caller's to keep, so that
-/// one thread can write while another reads.
+/// A file that is used as a circular buffer. Positions only ever increase, and the caller keeps
+/// them, so that one thread can write while another reads.
 pub struct Spool {
     file: File,
     capacity: u64,
 }
 
 impl Spool {
-    /// It takes at most `most` bytes, and at most half of what is free.
+    /// Creates a spool of at most `most` bytes, and at most half of the free disk space.
     pub fn create(most: u64) -> io::Result<Self> {
         let file = match env::var_os("TMPDIR") {
             Some(folder) => tempfile::tempfile_in(PathBuf::from(folder)),
@@ -23,7 +23,7 @@ impl Spool {
         }?;
         let disk = rustix::fs::fstatvfs(&file)?;
         let capacity = match disk.f_blocks {
-            // Some file systems have no size to tell.
+            // Some file systems report no size.
             0 => most,
             _ => most.min(disk.f_bavail.saturating_mul(disk.f_frsize) / 2),
         };
@@ -34,7 +34,7 @@ impl Spool {
         self.capacity
     }
 
-    /// Where `len` bytes at `position` start in the file, and how many lie before its end.
+    /// The file offset of `position`, and how many of `len` bytes fit before the buffer wraps.
     fn place(&self, position: u64, len: usize) -> (u64, usize) {
         let offset = position % self.capacity;
         (offset, (self.capacity - offset).min(len as u64) as usize)

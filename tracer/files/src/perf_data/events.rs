@@ -20,19 +20,20 @@ use rtrace_kernel::perf::bindings as sys;
 pub struct FileEvent {
     pub name: String,
     pub layout: RecordLayout,
-    /// Its place among the run's sampled events. One that only carries mappings has none.
+    /// The event's index among the run's sampled events. `None` for a dummy event, which only
+    /// carries mappings.
     pub source: Option<u16>,
-    /// The text of its format, if it is a tracepoint whose fields are in the file.
+    /// The text of the tracefs `format` file, for a tracepoint whose fields were recorded.
     pub format: Option<String>,
     pub withheld: WithheldSamples,
-    /// Each thread has a counter of its own under one id.
+    /// The event is inherited, so each thread has its own counter under the same id.
     is_inherited: bool,
 }
 
 pub struct FileEvents {
     pub all: Vec<FileEvent>,
     by_id: FxHashMap<u64, usize>,
-    /// By id and thread.
+    /// The last `PERF_SAMPLE_READ` count for each event id and thread.
     last_counts: FxHashMap<(u64, u32), u64>,
 }
 
@@ -82,8 +83,9 @@ impl FileEvents {
             .collect()
     }
 
-    /// The sources that a sample counts for, each with its period. Where counters ride on it, as after
-    /// `-e '{a,b}:S'`, each of those counts for what it has gained.
+    /// The sampled events that a sample counts for, each with its period. If the sample carries
+    /// counter values, as with `-e '{a,b}:S'`, each counter's period is its increase since the last
+    /// sample.
     pub fn weights(
         &mut self,
         event: usize,
@@ -109,7 +111,7 @@ impl FileEvents {
     }
 }
 
-/// The section holds each tracepoint's `format` file after its length.
+/// Finds a tracepoint's `format` file in the tracing data section, where each follows its length.
 fn format_of(section: &[u8], id: u64) -> Option<String> {
     let within = memmem::find(section, format!("\nID: {id}\nformat:").as_bytes())?;
     let (before, text) = section.split_at(memmem::rfind(&section[..within], b"name: ")?);
@@ -117,8 +119,9 @@ fn format_of(section: &[u8], id: u64) -> Option<String> {
     Some(String::from_utf8_lossy(text.get(..len.try_into().ok()?)?).into())
 }
 
-/// The library drops `PERF_FORMAT_LOST`, which adds a word to each count in a sample. perf sets it on
-/// all events or none, so the first attributes tell: they follow two 32-bit numbers.
+/// Recovers `PERF_FORMAT_LOST`, which the library drops although it adds a word to each count in a
+/// sample. perf sets it on all events or none, so the first `perf_event_attr` is enough. That
+/// follows two 32-bit numbers in the section.
 fn counts_lost(facts: &PerfFile) -> Option<ReadFormat> {
     let at = 8 + offset_of!(sys::perf_event_attr, read_format);
     let section = facts.feature_section_data(Feature::EVENT_DESC)?;

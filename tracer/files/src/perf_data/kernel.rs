@@ -1,5 +1,6 @@
-//! The kernel's symbols for a `perf.data`, which holds none. The running kernel's are right only if
-//! it is the same build, and only once they are moved to where that boot had them.
+//! Finds the kernel's symbols for a `perf.data`, which holds none. The running kernel's symbols are
+//! right only if it is the same build, and after they are relocated to the recorded boot's
+//! addresses (KASLR).
 
 use std::{fmt::Write, fs, ops::Range, path::Path};
 
@@ -17,9 +18,9 @@ use rtrace_stacks::Symbolizer;
 pub struct RecordedKernel {
     pub build_id: Vec<u8>,
     pub release: String,
-    /// A symbol's name, and the address that it had.
+    /// A reference symbol's name and its address when the file was recorded, for relocation.
     pub anchor: Option<(String, u64)>,
-    /// Each with its name in brackets.
+    /// Each module's address range, and its name in brackets.
     modules: Vec<(Range<u64>, String)>,
 }
 
@@ -51,7 +52,7 @@ impl RecordedKernel {
         Some(())
     }
 
-    pub fn teach(&self, symbolizer: &mut Symbolizer, given: Option<&Path>) -> Result<()> {
+    pub fn load_symbols(&self, symbolizer: &mut Symbolizer, given: Option<&Path>) -> Result<()> {
         symbolizer.use_kallsyms(self.symbols(given)?.as_bytes())?;
         self.modules
             .iter()
@@ -59,7 +60,7 @@ impl RecordedKernel {
         Ok(())
     }
 
-    /// The text of `kallsyms` as it was; empty, with a warning, if that cannot be had.
+    /// The text of `kallsyms` at the time of recording. Empty, with a notice, if it is unavailable.
     fn symbols(&self, given: Option<&Path>) -> Result<String> {
         let (text, loaded) = match (given, given.is_none().then(|| self.running()).flatten()) {
             (Some(path), _) => (
@@ -96,7 +97,8 @@ impl RecordedKernel {
         fs::read_to_string(folder.join(id).join("kallsyms")).ok()
     }
 
-    /// `loaded` is `/proc/modules`, if the text is of the running kernel.
+    /// Moves the symbols in `text` to their recorded addresses. `loaded` is `/proc/modules`, if
+    /// `text` is from the running kernel.
     fn relocate(&self, text: String, loaded: Option<&str>) -> Option<String> {
         let Some((anchor, was)) = &self.anchor else {
             return Some(text);
@@ -108,7 +110,8 @@ impl RecordedKernel {
         let mut symbols = text.lines().filter_map(parse);
         let (is, _) =
             symbols.find(|(address, rest)| *address != 0 && rest.get(2..) == Some(anchor))?;
-        // How far each module has moved. It is known only of the running kernel's, or if nothing has.
+        // Each module's shift is known only for the running kernel. Otherwise modules' symbols are
+        // kept only if nothing has moved.
         let shift_of = |line: &str| {
             let mut words = line.split(' ');
             let (name, address) = (

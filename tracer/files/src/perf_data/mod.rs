@@ -1,5 +1,5 @@
-//! perf's own `perf.data`. It holds addresses and not names, so its stacks are finished here, from
-//! the binaries on this machine that have the build ids in the file.
+//! Reads perf's `perf.data`. The file holds addresses and not names, so its stacks are unwound and
+//! symbolised here, with the binaries on this machine that match its build ids.
 
 mod events;
 mod kernel;
@@ -41,38 +41,40 @@ pub struct PerfDataOptions {
     pub debuginfod: bool,
 }
 
-/// What it says of itself, beyond its run.
+/// Metadata of a `perf.data` that [`Run`] does not hold.
 pub struct PerfFacts {
     pub has_stacks: bool,
     pub has_cpus: bool,
-    /// Under the names that `perf report --header` gives them.
+    /// Header fields, under the names that `perf report --header` gives them.
     pub header: Vec<(&'static str, String)>,
 }
 
 pub struct PerfData<R: Read> {
     pub run: Run,
     pub facts: PerfFacts,
-    /// The time of its last sample, if it says.
+    /// The time of the last sample, if the file states it.
     pub ended: Option<Nanos>,
-    /// How far the records that were read go.
+    /// The time of the latest record read so far.
     pub reached: Nanos,
     reader: PerfFileReader<CheckedPerfFile<R>>,
     events: FileEvents,
     converter: Converter,
     stacks: StackTracker,
-    /// Until the first sample in the kernel: many files have none, and its symbols are slow to read.
+    /// `Some` until the first kernel sample loads the symbols. They are slow to read, and many
+    /// files have no kernel sample.
     kernel: Option<RecordedKernel>,
     kallsyms: Option<PathBuf>,
-    /// Samples, hits of tracepoints and losses that are yet to be passed on.
+    /// Samples, tracepoint hits and losses that are converted and not yet delivered.
     ready: Vec<(Header, std::ops::Range<usize>, Option<Stack>)>,
-    /// Their bodies.
+    /// The bodies of the records in `ready`.
     bodies: Vec<u8>,
     malformed: u64,
     flaw: Option<String>,
 }
 
 impl<R: Read + Seek> PerfData<R> {
-    /// `written` is when the file was, since 1970. It dates a file that has no clock of its own.
+    /// `written` is the file's modification time since 1970. It dates a file that has no clock
+    /// data.
     pub fn open(file: R, options: &PerfDataOptions, written: Nanos) -> Result<Self> {
         let mut surveyed = survey(file)?;
         let flaw = surveyed.flaw.take();
@@ -154,7 +156,7 @@ impl<R: Read + Seek> PerfData<R> {
             malformed: 0,
             flaw,
         };
-        // Left alone, the symbolizer would take the running kernel's names on trust.
+        // By default the symbolizer would use the running kernel's symbols, which may not match.
         data.stacks.symbolizer().use_kallsyms(&[][..])?;
         let server = Debuginfod::if_wanted(options.debuginfod)?;
         data.stacks.symbolizer().use_debuginfod(server);
@@ -170,8 +172,8 @@ impl<R: Read + Seek> PerfData<R> {
         Ok(data)
     }
 
-    /// Passes on every record, but does not finish the consumer. If the file is damaged, this
-    /// returns what is wrong with it, as words to follow its name.
+    /// Passes every record to `consumer`, without calling its `finish`. If the file is damaged,
+    /// returns a description of the damage, worded to follow the file's name.
     pub fn feed(&mut self, consumer: &mut impl RecordSink) -> Result<Option<String>> {
         for (number, event) in (0..).zip(&self.events.all) {
             if let Some(format) = &event.format {
@@ -213,7 +215,7 @@ impl<R: Read + Seek> PerfData<R> {
         Ok(self.flaw.take().or(malformed))
     }
 
-    /// Takes in one of perf's records, and returns whether there was one.
+    /// Converts the next perf record. Returns false at the end of the file.
     fn advance(&mut self) -> Result<bool> {
         let PerfFileReader {
             perf_file,
@@ -235,7 +237,7 @@ impl<R: Read + Seek> PerfData<R> {
             }
             sys::PERF_RECORD_SAMPLE if in_kernel => {
                 if let Some(kernel) = self.kernel.take() {
-                    kernel.teach(self.stacks.symbolizer(), self.kallsyms.as_deref())?;
+                    kernel.load_symbols(self.stacks.symbolizer(), self.kallsyms.as_deref())?;
                 }
             }
             sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 if in_kernel => {
@@ -306,8 +308,8 @@ impl<R: Read + Seek> PerfData<R> {
     }
 }
 
-/// Only `perf record -k` ties its clock to the time of day. Otherwise the last sample is taken to
-/// be as old as the file.
+/// The wall-clock time at `began`. Only `perf record -k` stores a clock reference. Otherwise the
+/// last sample is assumed to be from the file's modification time.
 fn wall_clock(facts: &PerfFile, began: Nanos, written: Nanos) -> Nanos {
     if let Ok(Some(clock)) = facts.clock_data() {
         return Nanos(

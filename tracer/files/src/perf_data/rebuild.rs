@@ -1,5 +1,5 @@
-//! Makes an ordinary `perf.data`, in a file with no name, of those that perf writes otherwise: to a
-//! pipe, or with `--threads` to a folder. Then one reader serves all.
+//! Rebuilds perf's pipe format, and the directory that `perf record --threads` writes, as an
+//! ordinary `perf.data` in a temporary file. One reader then serves all three.
 
 use std::{
     cmp::Reverse,
@@ -23,10 +23,10 @@ use super::{
 use rtrace_capture::perf::PerfRecord;
 use rtrace_kernel::perf::bindings as sys;
 
-/// The size that a pipe's header gives for itself.
+/// The header size that identifies perf's pipe format.
 pub const PIPE_HEADER: u64 = 16;
 
-/// The records that stand for a file's header in a pipe.
+/// The record types that replace the file header in the pipe format.
 const ATTR: u32 = 64;
 const TRACING_DATA: u32 = 66;
 const BUILD_ID: u32 = 67;
@@ -37,11 +37,12 @@ const BUILD_ID_FEATURE: u8 = 2;
 const SAMPLE_TIME_FEATURE: u8 = 21;
 const FOLDER_FEATURE: u8 = 24;
 
-/// A thread's file holds several CPUs' records, each in order only among its own. They are sorted two rounds at a time.
+/// The bytes between `FINISHED_ROUND` records. Each thread's file holds records of several CPUs, in
+/// order only within each CPU, and the reader sorts two rounds at a time.
 const ROUND: usize = 32 << 20;
 const NO_ROOM: &str = "cannot make a copy to read; try: another TMPDIR";
 
-/// The next record, with its header. `None` at the end, and an error if that is inside a record.
+/// Reads the next record with its header. `None` at the end, or an error if a record is truncated.
 fn next_record(input: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     if input.take(8).read_to_end(&mut bytes)? == 0 {
@@ -54,7 +55,8 @@ fn next_record(input: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
     input.read_exact(&mut bytes[8..]).map(|()| Some(bytes))
 }
 
-/// `fields` are those of the first event. All have the time in one place.
+/// A sample's time. `fields` is the first event's `sample_type`: all events have the time at the
+/// same offset.
 fn time_of_sample(record: &[u8], fields: u64) -> Option<u64> {
     let has = |field: u32| usize::from(fields & u64::from(field) != 0);
     let sample = PerfRecord::with_header(record)
@@ -73,7 +75,7 @@ pub fn copied(mut input: impl Read) -> Result<File> {
 struct PerfFileWriter {
     out: BufWriter<File>,
     header: FileHeader,
-    /// Each event's description, and its ids.
+    /// Each event's `perf_event_attr`, and its ids.
     attrs: Vec<(Vec<u8>, Vec<u8>)>,
     features: BTreeMap<u8, Vec<u8>>,
     /// The times of the first and the last sample.
@@ -137,7 +139,7 @@ impl PerfFileWriter {
                 .insert(SAMPLE_TIME_FEATURE, span.as_bytes().into());
         }
         if self.is_damaged {
-            // The survey stops at this, and says that the file is cut short.
+            // `survey` stops at this invalid record, and reports that the file is cut short.
             self.record(&[0; 8])?;
         }
         let mut offset =
@@ -180,7 +182,7 @@ impl PerfFileWriter {
     }
 }
 
-/// `input` is what follows the header.
+/// Rebuilds a file from perf's pipe format. `input` starts after the pipe's header.
 pub fn from_pipe(mut input: impl Read) -> Result<File> {
     let mut writer = PerfFileWriter::new()?;
     loop {
@@ -213,7 +215,7 @@ pub fn from_pipe(mut input: impl Read) -> Result<File> {
     }
 }
 
-/// The folder that `path` is, or is the first file of.
+/// The `--threads` directory, if `path` is one or is the `data` file in one.
 pub fn folder_of(path: &Path) -> Option<&Path> {
     if path.join("data").is_file() {
         return Some(path);
@@ -246,7 +248,7 @@ pub fn from_folder(folder: &Path) -> Result<File> {
             facts.feature_section_data(feature).unwrap_or_default(),
         )?;
     }
-    // The survey has checked these sizes.
+    // `survey` has checked these sizes.
     for (index, event) in (0..)
         .zip(facts.event_attributes())
         .take((header.attrs.size / header.attr_size) as usize)
@@ -298,7 +300,7 @@ pub fn from_folder(folder: &Path) -> Result<File> {
     }
 }
 
-/// With `-z` each thread's file is a zstd stream of its own, spread over records.
+/// Decompresses a thread's file if needed. With `-z`, each is one zstd stream, split over records.
 fn unpacked(mut input: impl Read + 'static) -> Result<Box<dyn Read>> {
     let mut start = Vec::new();
     (&mut input).take(8).read_to_end(&mut start)?;
@@ -315,7 +317,8 @@ fn unpacked(mut input: impl Read + 'static) -> Result<Box<dyn Read>> {
     })
 }
 
-/// perf never ends the stream's frame, which zstd's own reader takes for an error.
+/// A zstd reader that accepts an unterminated frame. perf never ends the frame, which the zstd
+/// crate's reader treats as an error.
 struct Unpacking<R> {
     input: R,
     packed: Cursor<Vec<u8>>,

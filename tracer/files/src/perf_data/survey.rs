@@ -1,5 +1,6 @@
-//! A first pass over a `perf.data`. linux-perf-data allocates whatever a file asks for and needs it
-//! whole, so it is shown only what was checked here, behind a header that says so.
+//! Validates a `perf.data` before linux-perf-data reads it. That library allocates whatever a file
+//! asks for and fails on a truncated file, so it is given a patched header that covers only the
+//! valid part.
 
 use std::io::{self, Read, Seek, SeekFrom};
 
@@ -9,7 +10,7 @@ use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
 
 /// Records are sorted a round at a time, and two rounds are held at once.
 const LARGEST_ROUND: u64 = 256 << 20;
-/// What the sorter keeps beside each record.
+/// The memory that the library's sorter uses for each record, beyond the record's bytes.
 const RECORD_OVERHEAD: u64 = 96;
 pub const LARGEST_FEATURES: u64 = 64 << 20;
 pub const MOST_EVENTS: u64 = 4096;
@@ -48,12 +49,12 @@ pub struct RecordHeader {
     pub size: u16,
 }
 
-/// The file, with a header that covers only its sound part.
+/// A `perf.data` whose header is patched, as it is read, to cover only the valid part.
 pub struct CheckedPerfFile<R> {
     file: R,
     header: FileHeader,
     position: u64,
-    /// What is wrong with the rest.
+    /// A description of the damage, if there is any.
     pub flaw: Option<String>,
 }
 
@@ -62,14 +63,15 @@ pub fn survey<R: Read + Seek>(mut file: R) -> Result<CheckedPerfFile<R>> {
 
     let mut header: FileHeader = read_at(&mut file, 0)?;
     check_events(&mut file, &header, length)?;
-    // Told of the events in this old way, the library reads their ids even without their names.
+    // With the events in the legacy `event_types` section, the library reads their ids even if
+    // their names are missing.
     (header.event_types, header.attr_size) = (header.attrs, header.attr_size - 16);
     header.size = size_of::<FileHeader>() as u64;
 
     let room = length
         .checked_sub(header.data.offset)
         .context("it is cut short")?;
-    // perf fills in the size as it ends.
+    // perf writes the size when it exits, so an unfinished file has 0.
     let claimed = Some(header.data.size).filter(|&size| size > 0);
     file.seek(SeekFrom::Start(header.data.offset))?;
     header.data.size = whole_records((&mut file).take(claimed.unwrap_or(room)))?;
@@ -122,7 +124,7 @@ fn check_events(file: &mut (impl Read + Seek), header: &FileHeader, length: u64)
     for index in 1..=count {
         let end = header.attrs.offset + index * header.attr_size;
         ensure!(
-            has_true_size(file, end - header.attr_size, header.attr_size - 16)?,
+            has_known_size(file, end - header.attr_size, header.attr_size - 16)?,
             corrupt
         );
         let section: FileSection = read_at(file, end - 16)?;
@@ -132,9 +134,9 @@ fn check_events(file: &mut (impl Read + Seek), header: &FileHeader, length: u64)
     Ok(())
 }
 
-/// Whether an event's description has the size of one of its versions. With any other, the library
-/// loses its place and takes what follows for a length.
-fn has_true_size(file: &mut (impl Read + Seek), offset: u64, room: u64) -> Result<bool> {
+/// Whether a `perf_event_attr` has the size of a known version. With any other size, the library
+/// loses its position and reads what follows as a length.
+fn has_known_size(file: &mut (impl Read + Seek), offset: u64, room: u64) -> Result<bool> {
     let [_, size]: [u32; 2] = read_at(file, offset)?;
     Ok(u64::from(size) <= room && matches!(size, 64 | 72 | 80 | 96 | 104 | 112 | 120 | 128..))
 }
@@ -153,7 +155,7 @@ fn check_features(file: &mut (impl Read + Seek), header: &FileHeader, length: u6
             ensure!((1..=MOST_EVENTS).contains(&count.into()));
             let mut at = section.offset + 8;
             for _ in 0..count {
-                ensure!(has_true_size(file, at, attr_size.into())?);
+                ensure!(has_known_size(file, at, attr_size.into())?);
                 let [ids, name]: [u32; 2] = read_at(file, at + u64::from(attr_size))?;
                 at += u64::from(attr_size) + 8 + u64::from(name) + 8 * u64::from(ids);
                 ensure!(at <= section.offset + section.size);
@@ -214,7 +216,7 @@ pub fn packed(kind: u32, body: &[u8]) -> Option<&[u8]> {
 struct Unpacker {
     decoder: Decoder<'static>,
     buffer: Vec<u8>,
-    /// The start of a record.
+    /// The start of a record that is not yet fully decompressed.
     pending: Vec<u8>,
 }
 
@@ -229,7 +231,7 @@ impl Unpacker {
         })
     }
 
-    /// The memory that the records in `packed` take, counted only as far as the limit.
+    /// The memory that the library needs for the records in `packed`. Counting stops at the limit.
     fn weigh(&mut self, packed: &[u8]) -> Option<u64> {
         let (mut input, mut weight) = (InBuffer::around(packed), 0);
         loop {
@@ -242,7 +244,7 @@ impl Unpacker {
                 && rest.split_off(..usize::from(header.size)).is_some()
             {
                 header.size.checked_sub(8)?;
-                // The library holds it twice: unpacked, and in the sorter.
+                // The library holds each record twice: decompressed, and in the sorter.
                 weight += 2 * u64::from(header.size) + RECORD_OVERHEAD;
             }
             self.pending.drain(..self.pending.len() - rest.len());

@@ -1,4 +1,5 @@
-//! The samples that the kernel withheld from perf. A file says when, but not the kernel's limit.
+//! Estimates the samples that a `perf.data` lost to throttling. The file says when an event was
+//! throttled, but not the kernel's limit.
 
 use linux_perf_data::linux_perf_event_reader::{
     EventRecord, PerfEventAttr, PerfEventType, RawEventRecord, RecordType, SamplingPolicy,
@@ -36,7 +37,7 @@ impl WithheldSamples {
         }
     }
 
-    /// To be shown the records of the event.
+    /// Call with each record of the event.
     pub fn observe(&mut self, record: &RawEventRecord<'_>) {
         if record.record_type == RecordType::SAMPLE {
             self.samples += 1;
@@ -45,7 +46,7 @@ impl WithheldSamples {
             match record.parse() {
                 Ok(EventRecord::Throttle(at)) => self.throttling.stop(at.id, Nanos(at.timestamp)),
                 Ok(EventRecord::Unthrottle(at)) => {
-                    // The rate so far stands for the limit.
+                    // Use the average rate so far as the kernel's limit.
                     let now = Nanos(at.timestamp);
                     let seconds =
                         (now - self.first_sample.unwrap_or(now)).max(LONGEST_TICK).0 as f64 / 1e9;
@@ -57,7 +58,7 @@ impl WithheldSamples {
         }
     }
 
-    /// `None` for less than one.
+    /// The estimated number of lost samples. `None` if it is less than one.
     pub fn estimate(&self) -> Option<u64> {
         Some(self.throttling.withheld()).filter(|count| *count > 0)
     }

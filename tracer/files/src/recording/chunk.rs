@@ -1,13 +1,13 @@
-//! The outside of a recording: a signature, a version, and compressed, checksummed chunks.
+//! The container format of a recording: a signature, a version, and compressed, checksummed chunks.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use zstd::bulk::{Compressor, Decompressor};
 
-/// The first byte is no text, and the last is altered by a transfer that takes it for text.
+/// As in PNG, the first byte is not ASCII, and a text-mode transfer alters the last.
 pub const SIGNATURE: &[u8; 8] = b"\x89rtrace\n";
 pub const VERSION: u32 = 1;
-/// No chunk is larger, packed or unpacked. This caps what a file can make a reader allocate.
+/// The largest chunk, compressed or not. This limits what a file can make a reader allocate.
 pub const LARGEST: usize = 64 << 20;
 /// zstd's fastest ordinary level: the recorder shares the machine with what it measures.
 const LEVEL: i32 = 1;
@@ -57,7 +57,7 @@ fn checksum(lengths: &[u8], packed: &[u8]) -> u32 {
 /// Why no more can be read.
 #[derive(Debug)]
 pub enum ReadStop {
-    /// The file ends, between chunks or inside one.
+    /// The file is truncated, between chunks or inside one.
     Cut,
     Corrupt(&'static str),
     Foreign,
@@ -79,7 +79,7 @@ pub struct ChunkReader<R> {
     decompressor: Decompressor<'static>,
     packed: Vec<u8>,
     count: u32,
-    /// Where the chunk that was last asked for starts, and where the next does.
+    /// The file offset of the chunk that was last requested. `end` is the offset of the next.
     pub start: u64,
     end: u64,
 }

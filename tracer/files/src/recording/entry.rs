@@ -1,4 +1,4 @@
-//! The inside of a chunk: entries, each a tag, a length and a body of numbers and bytes.
+//! The contents of a chunk: entries, each with a tag, a length and a body of varints and bytes.
 
 use prost::encoding::{decode_varint, encode_varint};
 
@@ -43,7 +43,7 @@ impl EntryBody {
         encode_varint(number, &mut self.0);
     }
 
-    /// Short when the two are near, whichever is greater.
+    /// Writes `number - base` as a zigzag varint, which is short when the two are close.
     pub fn difference(&mut self, number: u64, base: u64) {
         let signed = number.wrapping_sub(base) as i64;
         self.number((signed << 1 ^ signed >> 63) as u64);

@@ -4,20 +4,20 @@ use serde_json::{Value, json};
 
 use rtrace_model::{Abi, Nanos, Run};
 
-/// A replay can show less of a call than this, but not more.
+/// How much of each syscall was captured. A replay can show less than this, but not more.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct CapturedDetail {
-    /// `-s`
+    /// The most bytes of a string (`-s`).
     pub string_limit: usize,
-    /// The elements of an array, if that is more.
+    /// The most elements of an array, if that is more than `string_limit`.
     pub array_limit: usize,
-    /// The bytes of a buffer that went through a socket, if that is more.
+    /// The most bytes of a socket's buffer, if that is more than `string_limit`.
     pub socket_limit: usize,
-    /// `-v`
+    /// Recorded with `-v`.
     pub verbose: bool,
-    /// `--syscalls` left none out.
+    /// Every syscall was recorded.
     pub has_all_calls: bool,
-    /// Some processes were running before the recording was.
+    /// Some processes were already running when the recording began.
     pub attached: bool,
 }
 
@@ -49,7 +49,7 @@ pub fn write(run: &Run, captured: Option<CapturedDetail>) -> String {
 }
 
 pub fn read(bytes: &[u8]) -> Option<(Run, Option<CapturedDetail>)> {
-    // Parsed JSON takes many times the room of its text.
+    // Limit the length, since parsed JSON takes many times the memory of its text.
     let facts: Value = serde_json::from_slice(bytes.get(..bytes.len().min(1 << 20))?).ok()?;
     let text = |key: &str| facts[key].as_str().map(str::to_owned);
     let run = Run {

@@ -12,9 +12,10 @@ use anyhow::{Context, Result, bail};
 use rtrace_kernel::private_file;
 use rtrace_model::failure::Failure;
 
-/// `-` is the standard output. A file that was there is kept, with `.old` after its name.
+/// Creates the file. `-` is the standard output. An existing file is renamed with the suffix
+/// `.old`.
 pub fn create(path: &Path) -> Result<File> {
-    // Opening it to append changes nothing, and shows that nobody planted it.
+    // Opening in append mode changes nothing, and checks that another user did not plant the file.
     let file = match path == Path::new("-") {
         true => return not_a_terminal(io::stdout().as_fd().try_clone_to_owned()?.into()),
         false => private_file::create(path, true)?,

@@ -1,7 +1,8 @@
-//! rtrace's own file: the facts of a run, and its records with their finished stacks.
+//! rtrace's own file format: a description of the run, and its records with their symbolised
+//! stacks.
 //!
-//! docs/recording-format.md describes it. A file that was ever written must open for ever, so the
-//! format only grows, and so do the layouts of the records in it.
+//! docs/recording-format.md describes it. Every recording ever written must stay readable, so the
+//! format and the layouts of its records may only be extended.
 
 mod chunk;
 mod entry;

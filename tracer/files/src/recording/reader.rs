@@ -1,4 +1,4 @@
-//! Reads a recording, a chunk at a time, as far as it is sound.
+//! Reads a recording one chunk at a time, up to its end or the first damage.
 
 use std::io::{Read, Seek};
 
@@ -20,9 +20,9 @@ pub struct Recording<R> {
     pub run: Run,
     /// `None` if no calls were recorded.
     pub captured: Option<CapturedDetail>,
-    /// How far the records that were read go.
+    /// The time of the latest record read so far.
     pub reached: Nanos,
-    /// Those of [`late_names`], if the file could be looked ahead in.
+    /// The names from [`late_names`]. Empty if the file is not seekable.
     pub late: LateNames,
     /// The notices that were raised during the run, as far as the file has been read.
     pub notices: Vec<Notice>,
@@ -31,7 +31,7 @@ pub struct Recording<R> {
     time: u64,
 }
 
-/// What an entry came to.
+/// The result of reading one entry.
 enum EntryOutcome<'a> {
     Record(Record<'a>),
     Nothing,
@@ -72,8 +72,8 @@ impl<R: Read> Recording<R> {
         })
     }
 
-    /// Passes on every record, but does not finish the consumer. If the file stops short, this
-    /// returns what is wrong with it, as words to follow its name.
+    /// Passes every record to `consumer`, without calling its `finish`. If the file is truncated or
+    /// corrupt, returns a description of the damage, worded to follow the file's name.
     pub fn feed(&mut self, consumer: &mut impl RecordSink) -> Result<Option<String>> {
         let mut chunk = Vec::new();
         let stop = 'chunks: loop {
@@ -123,7 +123,7 @@ impl<R: Read> Recording<R> {
                 self.reached = self.reached.max(Nanos(header.time));
                 let body = body.0;
                 if header.kind == Notice::KIND {
-                    // Only a forged file has more notices than a board, or one this long.
+                    // A real run never raises this many notices, or one this long.
                     if self.notices.len() > MOST_NOTICES || body.len() > 16 << 10 {
                         return Err(MALFORMED);
                     }
@@ -160,7 +160,8 @@ fn record_head(body: &mut FieldReader<'_>, before: u64) -> Result<(Header, u64),
     Ok((header, stack))
 }
 
-/// The names in a recording's last chunk. Damage is left for the reading in order to tell of.
+/// Reads ahead for the symbol names that were found after their stacks were written, which are in
+/// the last chunk. Damage is ignored here, since `Recording::feed` reports it.
 pub fn late_names(file: impl Read + Seek) -> LateNames {
     let (mut late, mut chunk) = (LateNames::default(), Vec::new());
     if ChunkReader::new(file)

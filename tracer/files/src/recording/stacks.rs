@@ -11,17 +11,17 @@ use super::{
 };
 use rtrace_model::{Frame, Language, Module, Stack, StackId, Truncation};
 
-/// The writer starts its tables afresh once they weigh this much, so that it can run for ever.
+/// The writer resets its tables at this estimated size in bytes, so that its memory is bounded.
 const FORGET_AT: usize = 48 << 20;
-/// A reader refuses tables that weigh more.
-const HEAVIEST: usize = 128 << 20;
-/// What an item weighs, beside its bytes or eight for each of its frames.
-const ITEM: usize = 128;
-/// Longer names and deeper stacks are cut.
+/// A reader refuses a file whose tables exceed this estimated size.
+const MAX_TABLE_BYTES: usize = 128 << 20;
+/// The estimated overhead of a table item, on top of its bytes or 8 bytes for each frame.
+const ITEM_OVERHEAD: usize = 128;
+/// Longer strings and deeper stacks are truncated.
 const LONGEST_STRING: usize = 16 << 10;
-const DEEPEST: usize = 16 << 10;
+const MAX_FRAMES: usize = 16 << 10;
 
-/// A cut's number in a file is one more than its place here.
+/// The reasons why a stack is truncated. A file stores the index plus one, or 0 for none.
 const CUTS: [Truncation; 4] = [
     Truncation::TooDeep,
     Truncation::NoUnwindInfo,
@@ -62,7 +62,7 @@ impl StackWriter {
             *self = Self::default();
             out.push(tag::FORGET, |_| {});
         }
-        let frames = stack.frames().iter().take(DEEPEST);
+        let frames = stack.frames().iter().take(MAX_FRAMES);
         let frames: Vec<_> = frames.map(|frame| self.frame(frame, out)).collect();
         let cut = (frames.len() < stack.frames().len()).then_some(Truncation::TooDeep);
         let cut = CUTS.iter().position(|&it| Some(it) == cut.or(stack.cut()));
@@ -70,7 +70,7 @@ impl StackWriter {
             body.number(cut.map_or(0, |place| place as u64 + 1));
             frames.iter().for_each(|&frame| body.number(frame));
         });
-        self.weight += ITEM + 8 * frames.len();
+        self.weight += ITEM_OVERHEAD + 8 * frames.len();
         number(&mut self.stacks, stack.id())
     }
 
@@ -102,7 +102,7 @@ impl StackWriter {
                 .into_iter()
                 .for_each(|line| body.number(line.into()));
         });
-        self.weight += ITEM;
+        self.weight += ITEM_OVERHEAD;
         number(&mut self.frames, frame.clone())
     }
 
@@ -118,7 +118,7 @@ impl StackWriter {
                 self.weight += bytes.len();
             }
         });
-        self.weight += ITEM;
+        self.weight += ITEM_OVERHEAD;
         number(&mut self.modules, module.clone())
     }
 
@@ -128,7 +128,7 @@ impl StackWriter {
         }
         let kept = &text[..text.floor_char_boundary(LONGEST_STRING)];
         out.push(tag::STRING, |body| body.raw(kept.as_bytes()));
-        self.weight += ITEM + kept.len();
+        self.weight += ITEM_OVERHEAD + kept.len();
         number(&mut self.strings, text.clone())
     }
 }
@@ -153,9 +153,9 @@ impl StackReader {
         item(&self.stacks, number)
     }
 
-    /// Takes any entry that is about the tables, and refuses all others.
+    /// Applies an entry that adds to the tables or resets them. Any other tag is an error.
     pub fn define(&mut self, tag: u8, mut body: FieldReader) -> Result<(), ReadStop> {
-        self.weight += ITEM;
+        self.weight += ITEM_OVERHEAD;
         match tag {
             tag::STRING => {
                 let text = self.text(body.0)?;
@@ -177,7 +177,7 @@ impl StackReader {
                     let frame = item(&self.frames, body.number()?)?;
                     frames.push(
                         frame
-                            .filter(|_| frames.len() < DEEPEST)
+                            .filter(|_| frames.len() < MAX_FRAMES)
                             .ok_or(MALFORMED)?
                             .clone(),
                     );
@@ -188,7 +188,7 @@ impl StackReader {
             tag::FORGET => *self = Self::default(),
             _ => return Err(ReadStop::Corrupt("an entry is of an unknown kind")),
         }
-        if self.weight > HEAVIEST {
+        if self.weight > MAX_TABLE_BYTES {
             return Err(ReadStop::Corrupt(
                 "its stacks take more memory than the format allows",
             ));

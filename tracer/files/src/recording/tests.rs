@@ -1,4 +1,4 @@
-//! What is written is read back, whole or up to the damage; and version 1 stays as it is.
+//! Tests that a recording reads back whole or up to its damage, and that version 1 does not change.
 
 use std::{mem::offset_of, sync::Arc};
 
@@ -48,7 +48,7 @@ fn run() -> Run {
     }
 }
 
-/// A chunk for each record.
+/// Writes a recording with one chunk for each record.
 fn written(records: &RecordList) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut recorder = Recorder::new(&mut bytes, &run(), None).unwrap();

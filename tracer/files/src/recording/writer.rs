@@ -14,25 +14,26 @@ use super::{
 };
 use rtrace_model::{EventType, LateNames, Nanos, Notice, NoticeReader, Record, RecordSink, Run};
 
-/// A chunk is closed at this size, or at this age, which is then the most that a kill can lose.
-const FULL: usize = 1 << 20;
-const OLD: Nanos = Nanos(500_000_000);
+/// A chunk is written at this size or at `MAX_CHUNK_AGE`, which limits the loss if rtrace is
+/// killed.
+const CHUNK_SIZE: usize = 1 << 20;
+const MAX_CHUNK_AGE: Nanos = Nanos(500_000_000);
 
 pub struct Recorder<W> {
     chunks: ChunkWriter<W>,
     entries: Entries,
     stacks: StackWriter,
     notices: NoticeReader,
-    /// The time of the last record, and of the last chunk.
+    /// The time of the last record. `flushed` is the time of the last timed flush.
     time: u64,
     flushed: Nanos,
-    /// A write failed, and whatever followed it could not be read.
+    /// A write failed. Nothing more is written, since a reader could not get past that point.
     is_broken: bool,
     pub samples: u64,
-    /// Events of all kinds, samples among them.
+    /// The number of events of all kinds, including samples.
     pub events: u64,
     pub lost: u64,
-    /// Stacks that were written got names afterwards.
+    /// Some symbol names were found only after their stacks were written.
     pub has_late_names: bool,
 }
 
@@ -108,7 +109,7 @@ impl<W: Write> RecordSink for Recorder<W> {
         });
         self.time = record.header.time;
         // Late names all go in the last chunk, where a reader looks for them first.
-        if self.entries.bytes.len() >= FULL && !self.has_late_names {
+        if self.entries.bytes.len() >= CHUNK_SIZE && !self.has_late_names {
             self.flush()?;
         }
         Ok(())
@@ -116,7 +117,7 @@ impl<W: Write> RecordSink for Recorder<W> {
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
         self.write_notices(now)?;
-        if now - self.flushed >= OLD {
+        if now - self.flushed >= MAX_CHUNK_AGE {
             self.flushed = now;
             self.flush()?;
         }

@@ -77,7 +77,8 @@ fn the_engine_follows_from_the_needs_the_targets_and_the_machine() {
         ("--sample", ebpf(false, true, Mappings)),
         ("--sample set-uid", ebpf(false, false, Nothing)),
         ("--sample two-events", ebpf(false, true, Samples)),
-        // Without eBPF, ptrace stands in only where it gives the same answer and harms nobody.
+        // Without eBPF, ptrace is the fallback only if it gives the same answer and does not stop a
+        // running process without consent.
         ("no-ebpf", ptrace(true)),
         ("no-ebpf --sample", ptrace(true)),
         ("no-ebpf -p", Err(MayNotAttach)),
@@ -104,7 +105,7 @@ fn the_engine_follows_from_the_needs_the_targets_and_the_machine() {
         ("record --comm", ebpf(false, false, Mappings)),
         ("record --comm no-ebpf", Err(NeedsEbpf("--comm"))),
         ("record --comm two-events", Err(BeyondPerf("a second -e"))),
-        // top shows only functions, sooner than nothing.
+        // Without eBPF, `top` shows only functions instead of failing.
         ("top -p", ebpf(false, false, Mappings)),
         ("top -p no-ebpf", perf(true)),
         ("top --comm no-ebpf", Err(EbpfFailed)),

@@ -1,4 +1,4 @@
-//! Syscalls.
+//! The collector for syscalls.
 
 use anyhow::Result;
 use rtrace_ebpf::{control::option, plan::Plans};
@@ -18,7 +18,7 @@ use rtrace_model::failure::Failure;
 
 pub struct CallCollector<'a>(pub &'a CallCapture);
 
-/// It yields nothing, but a scan that is loaded later names the map, so that must stay open.
+/// Keeps the map of plans open for a scan program that is loaded later. It yields no records.
 struct PlanMap(Cell<Plans>);
 
 impl Source for PlanMap {}
@@ -33,7 +33,8 @@ impl Collector for CallCollector<'_> {
         setup.turn_on(option::HIDE_SUCCESSFUL, calls.hide_successful);
         setup.config.shortest = calls.shortest.0;
         for &errno in &calls.errors {
-            // The kernel lets larger numbers through. No error is 0, so that bit only turns it on.
+            // The eBPF filter passes every errno from 256 up. No errno is 0, so bit 0 only enables
+            // the filter.
             let errno = if errno < 256 { errno } else { 0 };
             setup.config.errors[usize::from(errno / 64)] |= 1 << (errno % 64);
         }
@@ -43,7 +44,7 @@ impl Collector for CallCollector<'_> {
     }
 
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
-        // The exit comes first, so that no call is begun whose end could be missed.
+        // Attach the exit first, so that no syscall is entered whose exit could be missed.
         let unpreempted = preemption::reaches_syscall_tracepoints().then(on_perf_events);
         Ok(unpreempted.flatten().unwrap_or_else(|| {
             vec![
@@ -64,8 +65,8 @@ impl Collector for CallCollector<'_> {
     }
 }
 
-/// The programs for the tracepoints' perf events, which cost more but are never preempted. `None`
-/// without tracefs, which alone knows the events' numbers.
+/// The probes on the syscall tracepoints' perf events, which cost more but are never preempted.
+/// `None` without tracefs, which is the only source of the events' ids.
 fn on_perf_events() -> Option<Vec<Probe>> {
     let catalog = Catalog::system();
     let probe = |program, name, if_skipped| {

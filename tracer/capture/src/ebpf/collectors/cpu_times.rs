@@ -1,4 +1,4 @@
-//! Each thread's CPU time, as it ends.
+//! The collector for each thread's total CPU time, which is read as the thread exits.
 
 use anyhow::{Context, Result};
 
@@ -9,7 +9,7 @@ use crate::{
 use rtrace_kernel::ebpf::{Cell, EbpfObject};
 use rtrace_model::failure::Failure;
 
-/// It comes before the collector of exits, so that a thread's last reading comes before its exit.
+/// Must be attached before `LifeCollector`, so that a thread's CPU time precedes its exit record.
 pub struct CpuTimeCollector;
 
 impl Collector for CpuTimeCollector {
@@ -29,7 +29,7 @@ impl Collector for CpuTimeCollector {
     }
 }
 
-/// It yields nothing, but the map must stay open until the programs that name it are loaded.
+/// Keeps the map open until the programs that refer to it are loaded. It yields no records.
 struct OpenMap {
     _map: Cell<u32>,
 }

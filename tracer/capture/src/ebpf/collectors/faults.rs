@@ -1,4 +1,4 @@
-//! Page faults, from the software events that count them.
+//! The collector for page faults, which uses perf's software events.
 
 use rtrace_ebpf::piece::measured;
 

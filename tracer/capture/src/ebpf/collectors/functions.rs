@@ -1,5 +1,6 @@
-//! Calls of functions, static probes and allocations. The probes themselves come and go with the
-//! targets' processes and libraries: see [`Uprobes`](crate::ebpf::Uprobes).
+//! The collector for function calls, USDT probes and heap allocations. The uprobes themselves are
+//! added and removed as the targets' processes and libraries change: see
+//! [`Uprobes`](crate::ebpf::Uprobes).
 
 use anyhow::Result;
 use rtrace_ebpf::{
@@ -18,13 +19,13 @@ use crate::{
 use rtrace_kernel::ebpf::{EbpfMap, EbpfObject};
 use rtrace_model::{Nanos, Record, failure::Failure, push_frame};
 
-/// A call or a block beyond these is counted as lost.
+/// The most calls in progress, and (`HELD_BLOCKS`) live allocations. Any more are counted as lost.
 const OPEN_CALLS: u32 = 1 << 18;
 const HELD_BLOCKS: u32 = 1 << 21;
 
 pub struct FunctionCollector<'a> {
     pub wanted: &'a UserProbes,
-    /// The collector of syscalls has the tallies then.
+    /// Syscalls are captured too, so their collector reads the map of tallies.
     pub has_calls: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Forks, execs and exits, by which every run follows its targets.
+//! The collector for forks, execs and exits, which every run needs to follow its targets.
 
 use rtrace_ebpf::{control::option, record::kind};
 
@@ -9,7 +9,7 @@ use crate::{
 use rtrace_kernel::{ebpf::EbpfObject, preemption, processes};
 use rtrace_model::failure::Failure;
 
-/// Room for the states of tasks, at the least. A task beyond the room is counted as lost.
+/// The minimum size of the map of task states. A task that does not fit is counted as lost.
 const TASKS: u32 = 1 << 16;
 
 pub struct LifeCollector<'a> {
@@ -33,8 +33,9 @@ impl Collector for LifeCollector<'_> {
     }
 
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
-        // A skipped fork would hide the child for life. A new task's first waking cannot be preempted, but
-        // holds the scheduler's lock, under which older kernels may not be able to allocate a state.
+        // If the fork program were skipped, the child would never be traced. `sched_wakeup_new`
+        // cannot be preempted, but it holds the scheduler's lock, under which older kernels may
+        // fail to allocate the task's state.
         let (birth, site): (_, fn(_) -> _) = match preemption::reaches_tracepoints() {
             true => ("sched_wakeup_new", ProbeSite::TracepointTwice),
             false => ("task_newtask", ProbeSite::Tracepoint),

@@ -19,8 +19,8 @@ use crate::{
     targets::Targets,
 };
 
-/// Those that the settings ask for, in the order in which to attach them. Samples are taken of
-/// `sampled`, and then those of other tasks than the targets are dropped.
+/// The collectors that the settings ask for, in the order in which to attach them. The sampling
+/// event is opened on `sampled`, and the eBPF program drops samples of tasks that are not targets.
 pub fn wanted<'a>(
     settings: &'a CaptureSettings,
     targets: &'a Targets,

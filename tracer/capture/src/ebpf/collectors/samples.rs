@@ -1,4 +1,4 @@
-//! Samples of a perf event.
+//! The collector for samples of a perf event.
 
 use rtrace_ebpf::{control::option, record::kind};
 

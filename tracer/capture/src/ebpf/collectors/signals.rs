@@ -1,4 +1,4 @@
-//! Signals, as they are delivered or discarded.
+//! The collector for signals, as they are delivered or discarded.
 
 use rtrace_ebpf::record::kind;
 
@@ -7,7 +7,7 @@ use rtrace_kernel::ebpf::EbpfObject;
 use rtrace_model::failure::Failure;
 
 pub struct SignalCollector {
-    /// From bit 0 for signal 1.
+    /// The set of signals to show. Bit 0 is signal 1.
     pub shown: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Turns the kernel's running counts of calls into records.
+//! Turns the call counts that the eBPF programs keep (tallies) into records.
 
 use std::time::Duration;
 
@@ -14,19 +14,19 @@ use crate::{ebpf::collector::LoadSetup, intervals::Intervals, settings::Tallying
 use rtrace_kernel::ebpf::{EbpfMap, EbpfObject};
 use rtrace_model::{Nanos, Record, push_frame};
 
-/// When the table is full, calls are sent one by one, and counted by the summary itself.
+/// When the map is full, further calls are sent one by one, and the summary counts them itself.
 const TABLE_SIZE: u32 = 1 << 16;
 
 pub struct Tallies {
     table: EbpfMap<TallyKey, Tally>,
-    /// The calls and the time that have been passed on. The table is never cleared, since a call
-    /// counted between reading an entry and deleting it would vanish.
-    told: FxHashMap<u128, (u64, u64)>,
+    /// The count and total time already reported for each key. The map is never cleared, since a
+    /// call that was counted between reading an entry and deleting it would be lost.
+    reported: FxHashMap<u128, (u64, u64)>,
     intervals: Option<Intervals>,
 }
 
 impl Source for Tallies {
-    /// Reports if an interval is over, and then marks its end.
+    /// At the end of each interval, adds the counts and then the `INTERVAL` record.
     fn read(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
         if self.intervals.as_mut().is_some_and(|it| it.is_over(now)) {
             self.report(now, frames)?;
@@ -52,7 +52,7 @@ impl Tallies {
     pub fn new(object: &mut EbpfObject, interval: Option<Duration>) -> Result<Self> {
         Ok(Self {
             table: EbpfMap::new(object.take_map("TALLIES")?)?,
-            told: FxHashMap::default(),
+            reported: FxHashMap::default(),
             intervals: interval.map(Intervals::new),
         })
     }
@@ -61,11 +61,11 @@ impl Tallies {
     fn report(&mut self, now: Nanos, frames: &mut Vec<u8>) -> Result<()> {
         for entry in self.table.entries() {
             let (key, mut tally) = entry?;
-            let told = self.told.entry(transmute!(key)).or_default();
-            if tally.calls == told.0 {
+            let reported = self.reported.entry(transmute!(key)).or_default();
+            if tally.calls == reported.0 {
                 continue;
             }
-            let (calls, total) = std::mem::replace(told, (tally.calls, tally.total));
+            let (calls, total) = std::mem::replace(reported, (tally.calls, tally.total));
             (tally.calls, tally.total) = (tally.calls - calls, tally.total - total);
             let body = [key.as_bytes(), tally.as_bytes()].concat();
             push_frame(frames, &Record::about_the_trace(now, kind::TALLY, &body));

@@ -1,4 +1,4 @@
-//! Hits of any tracepoint.
+//! The collector for arbitrary kernel tracepoints.
 
 use anyhow::Result;
 use rtrace_ebpf::{
@@ -18,13 +18,14 @@ use rtrace_kernel::{
 };
 use rtrace_model::{FieldExtent, Nanos, Record, declared_fields, failure::Failure, push_frame};
 
-/// Each with the text of its format.
+/// The tracepoints to attach to, each with the text of its tracefs `format` file.
 pub struct TracepointCollector(Vec<(EventSpec, String)>);
 
 impl TracepointCollector {
     pub fn new(tracepoints: &[(EventSpec, String)]) -> Self {
         let mut all = tracepoints.to_vec();
-        // The kernel gives a program only a syscall's registers, and not the strings that it adds for others.
+        // For a syscall tracepoint, an eBPF program gets only the registers, and not the
+        // `__data_loc` strings that the kernel adds for other readers.
         for (_, format) in all.iter_mut().filter(|(spec, _)| is_syscalls(spec)) {
             *format = format
                 .split_inclusive('\n')
@@ -84,7 +85,7 @@ impl Collector for TracepointCollector {
     }
 }
 
-/// They are dated before any hit.
+/// The tracepoints' `PROBE_FORMAT` records, timestamped before any hit.
 struct Descriptions(Vec<u8>);
 
 impl Source for Descriptions {

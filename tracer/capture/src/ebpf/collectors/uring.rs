@@ -1,4 +1,4 @@
-//! io_uring operations.
+//! The collector for io_uring operations.
 
 use anyhow::Result;
 use rtrace_ebpf::{
@@ -14,7 +14,8 @@ use crate::{
 use rtrace_kernel::ebpf::{EbpfMap, EbpfObject};
 use rtrace_model::{Nanos, Record, failure::Failure, push_frame};
 
-/// One ring holds at most half as many. An operation beyond these is counted as lost.
+/// The most operations in flight, which is twice the size of the largest submission queue. Any more
+/// are counted as lost.
 const IN_FLIGHT: u32 = 1 << 16;
 
 pub struct UringCollector;

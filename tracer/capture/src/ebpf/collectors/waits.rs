@@ -1,4 +1,4 @@
-//! Time off the CPU, and who ended it.
+//! The collector for off-CPU intervals, and the wake-ups that end them.
 
 use rtrace_ebpf::{control::option, piece::measured, record::kind};
 

@@ -1,13 +1,15 @@
-//! Gives a call the result that it would have had, when ptrace has woken its task for nothing.
+//! Resumes a syscall that was interrupted only because its task is traced, so that the program gets
+//! the result that it would have had untraced.
 //!
 //! The kernel discards a signal that a program ignores, unless the program is traced: then the
-//! signal wakes it like any other. So does attaching. Most calls start again by themselves, but some
-//! fail with `EINTR`, begin their timeout afresh, or return a part of their count.
+//! signal wakes it like any other. Attaching wakes it too. The kernel restarts most syscalls
+//! transparently, but some fail with `EINTR`, restart their timeout, or return a short count.
 //!
-//! Such a call is resumed. One that has done nothing is made again with the same arguments, and
-//! rtrace interrupts it when its first timeout is over. The rest of one that has done a part is made
-//! from a [`Detour`]. Neither leaves anything for rtrace to undo, should it be killed. If a handler
-//! runs or the process is stopped first, the call [ends](ResumedCall::abandon) as the kernel had it.
+//! A syscall that has made no progress is repeated with the same arguments, and rtrace interrupts
+//! it when its original timeout expires. After a short count, the *remainder* is requested by a
+//! second syscall, made from a [`Detour`]. Neither method leaves anything to undo if rtrace is
+//! killed. If a signal handler runs or the process is stopped first, the syscall
+//! [returns](ResumedCall::abandon) the result that the kernel gave it.
 
 mod operation;
 mod owed;
@@ -28,39 +30,39 @@ use rtrace_kernel::ptrace::{CallEntry, Detour, StoppedTask, end_call, start_call
 use rtrace_model::Nanos;
 
 pub const INTERRUPTED: i64 = -libc::EINTR as i64;
-/// How often a call is made again if its timeout cannot be read, since each time lengthens it.
+/// How often to repeat a syscall whose timeout cannot be read. Each repeat restarts the timeout.
 const BLIND_RESTARTS: u32 = 16;
 
-/// Whether the kernel makes a call with this result again, unless a handler runs.
+/// Whether `result` is an `ERESTART*` code: the kernel restarts the syscall unless a handler runs.
 pub fn is_restart_code(result: i64) -> bool {
     matches!(result, -516 | -514..=-512)
 }
 
-/// A call that has returned to the kernel's exit, and not yet to the program.
+/// An interrupted syscall that is being resumed. The program has not yet seen a result.
 pub struct ResumedCall {
-    /// As the program made it.
+    /// The syscall as the program made it.
     pub entry: CallEntry,
-    /// What the program gets if the call goes no further.
+    /// The result that the program gets if the syscall makes no more progress.
     pub result: i64,
-    /// When it last returned.
+    /// The time of the latest exit stop.
     pub returned: Nanos,
-    /// When to interrupt it, because its timeout is over.
+    /// When the original timeout expires, and rtrace must interrupt the syscall.
     pub deadline: Option<Nanos>,
-    /// The task has entered the kernel again.
+    /// The task has entered the kernel again to continue the syscall.
     pub is_in_progress: bool,
-    way: Way,
-    /// When its timeout began to run.
+    method: ResumeMethod,
+    /// When the syscall's timeout started.
     began: Nanos,
     done: u64,
-    /// Since its latest progress.
+    /// The number of restarts since the syscall last made progress.
     restarts: u32,
 }
 
-enum Way {
-    /// The kernel makes it again.
+enum ResumeMethod {
+    /// The kernel restarts the syscall by itself.
     ByKernel,
     Again,
-    /// With the count that completes this step, if another may follow.
+    /// A second syscall requests the remainder. The number is its count, if another may follow it.
     Remainder(Detour, Option<u64>),
 }
 
@@ -70,7 +72,8 @@ pub enum Outcome {
 }
 
 impl ResumedCall {
-    /// For a call that `began` then, and has just returned `result` because its task was woken.
+    /// Tries to resume a syscall that was entered at `began`, and has just returned `result`
+    /// because its task was woken.
     pub fn begin(
         task: &TaskIdentity,
         entry: &CallEntry,
@@ -83,7 +86,7 @@ impl ResumedCall {
             returned: now,
             deadline: None,
             is_in_progress: false,
-            way: Way::ByKernel,
+            method: ResumeMethod::ByKernel,
             began,
             done: u64::try_from(result).unwrap_or(0),
             restarts: 0,
@@ -91,20 +94,20 @@ impl ResumedCall {
         call.resume(task, false)
     }
 
-    /// Whether `entry` is the task going on with this call.
+    /// Whether `entry` is the restart or the remainder of this syscall.
     pub fn is_continued_by(&self, entry: &CallEntry) -> bool {
-        let expected = match &self.way {
-            Way::Remainder(detour, _) => &detour.call,
-            Way::ByKernel | Way::Again => &self.entry,
+        let expected = match &self.method {
+            ResumeMethod::Remainder(detour, _) => &detour.call,
+            ResumeMethod::ByKernel | ResumeMethod::Again => &self.entry,
         };
         (entry.ip, entry.sp) == (expected.ip, expected.sp)
             && (entry.number == expected.number
                 || name_of(entry.is_compat, entry.number) == "restart_syscall")
     }
 
-    /// At the exit of the call that went on with it. `was_woken` says whether ptrace may have
-    /// interrupted that too.
-    pub fn go_on(
+    /// Handles the exit stop of the restart or the remainder. `was_woken` says whether ptrace may
+    /// have interrupted that syscall too.
+    pub fn after_exit(
         mut self,
         task: &TaskIdentity,
         result: i64,
@@ -116,8 +119,11 @@ impl ResumedCall {
             name_of(self.entry.is_compat, self.entry.number),
         );
         (self.returned, self.is_in_progress) = (now, false);
-        let Way::Remainder(detour, step) = std::mem::replace(&mut self.way, Way::ByKernel) else {
-            // A second `connect` that times out reports that the first is still in progress.
+        let ResumeMethod::Remainder(detour, step) =
+            std::mem::replace(&mut self.method, ResumeMethod::ByKernel)
+        else {
+            // A repeated `connect` that times out gives `EALREADY`, where the first gives
+            // `EINPROGRESS`.
             if result == i64::from(-libc::EALREADY)
                 && Operation::of(task, &self.entry).name == "connect"
             {
@@ -147,7 +153,8 @@ impl ResumedCall {
         }
     }
 
-    /// The task's registers are those of the program's call, with `self.result`.
+    /// Sets up the restart or the remainder, or lets the syscall return. The task's registers must
+    /// be those of the program's own syscall, with `self.result` as the result.
     fn resume(mut self, task: &TaskIdentity, has_progressed: bool) -> Outcome {
         let call = Operation::of(task, &self.entry);
         let (now, result) = (self.returned, self.result);
@@ -164,7 +171,7 @@ impl ResumedCall {
             None => return Outcome::Returns(result),
         };
         let is_first = self.restarts == 0;
-        // A call that only peeks returns the same bytes each time, which is no progress.
+        // With `MSG_PEEK` a syscall returns the same bytes each time, which is not progress.
         let has_progressed = remainder.is_some() && (has_progressed || is_first);
         self.restarts = if has_progressed {
             1
@@ -189,14 +196,16 @@ impl ResumedCall {
             Timeout::Unknown if self.restarts > BLIND_RESTARTS => return Outcome::Returns(result),
             Timeout::Unknown | Timeout::Endless => {}
         }
-        let way = match remainder {
+        let method = match remainder {
             Some(rest) => Detour::begin(call.task, &self.entry, self.done, (rest.args, &rest.data))
-                .map(|detour| Way::Remainder(detour, rest.step)),
-            None if is_restart_code(result) => Some(Way::ByKernel),
-            None => start_call(call.task, &self.entry).ok().map(|()| Way::Again),
+                .map(|detour| ResumeMethod::Remainder(detour, rest.step)),
+            None if is_restart_code(result) => Some(ResumeMethod::ByKernel),
+            None => start_call(call.task, &self.entry)
+                .ok()
+                .map(|()| ResumeMethod::Again),
         };
-        match way {
-            Some(way) => Outcome::Resumed(Box::new(Self { way, ..self })),
+        match method {
+            Some(method) => Outcome::Resumed(Box::new(Self { method, ..self })),
             None => Outcome::Returns(result),
         }
     }
@@ -207,20 +216,21 @@ impl ResumedCall {
     }
 
     pub fn has_remainder(&self) -> bool {
-        matches!(self.way, Way::Remainder(..))
+        matches!(self.method, ResumeMethod::Remainder(..))
     }
 
-    /// Whether the kernel would do the same without rtrace's help.
+    /// Whether the kernel would resume the syscall correctly without rtrace's help.
     pub fn needs_no_help(&self) -> bool {
-        matches!(self.way, Way::ByKernel) && self.deadline.is_none()
+        matches!(self.method, ResumeMethod::ByKernel) && self.deadline.is_none()
     }
 
-    /// Before the task has entered the kernel again: lets the call return `self.result` after all.
+    /// Cancels the resumption, so the syscall returns `self.result`. The task must not have entered
+    /// the kernel again.
     pub fn abandon(self, task: StoppedTask) {
-        match self.way {
-            Way::ByKernel => {}
-            Way::Again => _ = end_call(task, &self.entry, self.result),
-            Way::Remainder(detour, _) => detour.end(task, &self.entry, self.result),
+        match self.method {
+            ResumeMethod::ByKernel => {}
+            ResumeMethod::Again => _ = end_call(task, &self.entry, self.result),
+            ResumeMethod::Remainder(detour, _) => detour.end(task, &self.entry, self.result),
         }
     }
 }

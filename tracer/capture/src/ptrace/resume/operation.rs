@@ -1,4 +1,5 @@
-//! A call in one form for all ABIs: the same name and arguments, however the program made it.
+//! A syscall normalised across ABIs: one name and one order of arguments, even if the program used
+//! `socketcall` or `ipc`.
 
 use linux_raw_sys::net::{
     SYS_ACCEPT, SYS_ACCEPT4, SYS_CONNECT, SYS_RECV, SYS_RECVFROM, SYS_RECVMMSG, SYS_RECVMSG,
@@ -20,7 +21,7 @@ pub struct Operation {
     pub name: &'static str,
     pub args: [u64; 6],
     pub entry: CallEntry,
-    /// The arguments are in memory, behind `socketcall`.
+    /// The syscall was made through `socketcall`, so its arguments are in memory.
     pub is_indirect: bool,
     pub task: StoppedTask,
     pid: Pid,
@@ -85,18 +86,18 @@ impl Operation {
         Some(bytes.chunks(size).map(number).collect())
     }
 
-    /// A `timespec` whose fields have this size.
+    /// Reads a `timespec` whose two fields are each `size` bytes long.
     pub fn time_at(&self, address: u64, size: usize) -> Option<Nanos> {
         let time = self.numbers(address, 2, size)?;
         Some(Nanos(time[0].saturating_mul(1_000_000_000)) + Nanos((time[1] as u32).into()))
     }
 
-    /// The file that the argument at `index` is a descriptor of.
+    /// The open file for the file descriptor in argument `index`.
     pub fn file(&self, index: usize) -> Option<ForeignFile> {
         ForeignFile::of(self.pid, self.task.0, self.args[index] as i32)
     }
 
-    /// The `MSG_` flags, which are none for a call that is not just for sockets.
+    /// The `MSG_*` flags, or 0 for a syscall that takes none.
     pub fn message_flags(&self) -> i32 {
         match self.name {
             "sendmsg" | "recvmsg" => self.args[2] as i32,

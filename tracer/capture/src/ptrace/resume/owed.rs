@@ -1,8 +1,9 @@
-//! A connection's error that the remainder of a call has taken from its socket.
+//! Gives a program the socket error that was consumed by the remainder of a resumed syscall.
 //!
-//! A call that has moved some bytes returns their count, and leaves an error such as `ECONNRESET`
-//! for the next call. A remainder that has moved none returns the error itself, and the kernel then
-//! forgets it: the next read would find a clean end, and the next write would raise SIGPIPE.
+//! A syscall that has transferred some bytes returns their count, and leaves an error such as
+//! `ECONNRESET` for the next syscall. A remainder that transfers nothing returns the error itself,
+//! and the kernel then clears it: the program's next read would see a clean end of file, and its
+//! next write would raise SIGPIPE.
 
 use libc::{ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH, EPIPE, ETIMEDOUT};
 
@@ -16,7 +17,7 @@ use rtrace_kernel::{
     ptrace::{CallEntry, end_call},
 };
 
-/// For how many calls the thread is watched. It has to stop at each of them.
+/// For how many later syscalls the error is kept. The thread has to stop at each of them.
 const WATCHED_CALLS: u32 = 64;
 
 pub struct OwedError {
@@ -27,7 +28,7 @@ pub struct OwedError {
 }
 
 impl OwedError {
-    /// For a call whose remainder has returned `result`.
+    /// The error that a remainder consumed by returning `result`, if any.
     pub fn of(task: &TaskIdentity, entry: &CallEntry, result: i64) -> Option<Self> {
         let errors = [
             ECONNABORTED,
@@ -39,7 +40,7 @@ impl OwedError {
         ];
         errors.iter().find(|&&errno| result == i64::from(-errno))?;
         let call = Operation::of(task, entry);
-        // A Unix socket forgets the error in either case.
+        // A Unix socket clears the error even when it returns a count.
         let socket = call
             .file(0)
             .filter(|it| it.kind == FileKind::Socket && !it.is_unix_socket())?;
@@ -51,7 +52,8 @@ impl OwedError {
         })
     }
 
-    /// At the exit of a later call. Gives the call the error, and returns that, if it would have had it.
+    /// At the exit of a later syscall. If that syscall would have failed with the owed error, makes
+    /// it do so and returns the error.
     pub fn pay(
         owed: &mut Option<Self>,
         task: &TaskIdentity,

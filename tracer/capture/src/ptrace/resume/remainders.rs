@@ -1,4 +1,4 @@
-//! What is left to do of a call that has returned a part of its count.
+//! Builds the syscall that does the rest of the work after a short count.
 
 use linux_raw_sys::io_uring::IORING_ENTER_GETEVENTS;
 
@@ -10,39 +10,40 @@ use rtrace_kernel::{
 };
 
 /// The most that the kernel transfers in one call, with pages of 4 KiB.
-const LONGEST: u64 = 0x7fff_f000;
-/// The most elements of an iovec, and messages of a batch.
-const MOST_ELEMENTS: u64 = 1024;
-/// How many elements of an iovec are copied to the program's stack, which may be a goroutine's small one.
+const MAX_RW_COUNT: u64 = 0x7fff_f000;
+/// The most elements in an iovec array, and the most messages in a `sendmmsg`.
+const UIO_MAXIOV: u64 = 1024;
+/// The most iovec elements that are copied to the program's stack, which may be a small goroutine
+/// stack.
 const COPIED_ELEMENTS: usize = 4;
 const IO_EVENT_SIZE: u64 = 32;
 
-/// The words of a `msghdr`. In a batch, one more follows with the message's length.
+/// The size of a `msghdr` in words. An `mmsghdr` has one more word, for the message's length.
 const HEADER_WORDS: usize = 7;
 const VECTOR: usize = 2;
 const VECTOR_LENGTH: usize = 3;
 const CONTROL: usize = 4;
 
-/// The same call, with arguments for what is left.
+/// The arguments with which the same syscall does the rest of the work.
 pub struct Remainder {
     pub args: [u64; 6],
-    /// What the arguments point to, at [`Detour::data_address`].
+    /// Data that the arguments point to, to be written at [`Detour::data_address`].
     pub data: Vec<u8>,
-    /// The count that it asks for, if more may be left after that.
+    /// The count that this syscall asks for, if more work may remain after it.
     pub step: Option<u64>,
 }
 
-/// How far a count says by itself that its call was cut short.
+/// How strongly a syscall's count alone suggests that the syscall was interrupted.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Shortness {
     Whole,
-    /// It is short, as a read's count nearly always is; or only memory can tell.
+    /// The count is short, as is normal for a read, or the requested size is not in a register.
     Possible,
-    /// It is short, though the call waits to do all.
+    /// The count is short, although this syscall normally blocks until it has done everything.
     Unusual,
 }
 
-/// This runs at every call's exit, so it looks at nothing but registers.
+/// Classifies a syscall's count. This runs at every syscall exit, so it uses only registers.
 pub fn shortness(name: &str, entry: &CallEntry, count: u64) -> Shortness {
     let args = entry.args;
     let below = |index: usize, shortness| match count {
@@ -71,15 +72,17 @@ pub fn shortness(name: &str, entry: &CallEntry, count: u64) -> Shortness {
     }
 }
 
-/// `io_uring_enter` returns how many it has submitted, whether or not its wait was interrupted.
+/// Whether an `io_uring_enter` submitted everything and then waited. It returns the number
+/// submitted whether or not the wait was interrupted.
 fn waits_for_completions(args: &[u64; 6], submitted: u64) -> bool {
     args[3] as u32 & IORING_ENTER_GETEVENTS != 0
         && args[2] as u32 != 0
         && submitted == u64::from(args[1] as u32)
 }
 
-/// What the call would have gone on to do after `done` of its count, had nothing woken it. `None` if
-/// it would have returned. `is_resumed` once a remainder has added to the count.
+/// The work that the syscall would have done after the first `done` of its count, had nothing woken
+/// it. `None` if it would have returned there. `is_resumed` is true once a remainder has added to
+/// the count.
 pub fn remainder_of(call: &Operation, done: u64, is_resumed: bool) -> Option<Remainder> {
     let mut rest = Builder {
         call,
@@ -90,7 +93,7 @@ pub fn remainder_of(call: &Operation, done: u64, is_resumed: bool) -> Option<Rem
     };
     let left = |asked: u64| {
         asked
-            .min(LONGEST)
+            .min(MAX_RW_COUNT)
             .checked_sub(done)
             .filter(|left| *left > 0)
     };
@@ -102,11 +105,12 @@ pub fn remainder_of(call: &Operation, done: u64, is_resumed: bool) -> Option<Rem
             rest.args[3] = args[3].checked_add(done * IO_EVENT_SIZE)?;
         }
         "io_uring_enter" => rest.args[1] = waits_for_completions(&args, done).then_some(0)?,
-        // In these the kernel has moved the offsets. Into a pipe, they end when it is full.
+        // The kernel has already advanced the offsets for these. A transfer into a pipe returns
+        // when the pipe is full.
         "sendfile" => rest.args[3] = left(args[3]).filter(|_| takes_all(call.file(0)))?,
         "copy_file_range" => rest.args[4] = left(args[4])?,
         "splice" => {
-            // It moves what the pipe holds, and does not wait for more.
+            // `splice` moves what the pipe holds, and does not wait for more.
             let from = call.file(0).filter(|from| from.kind == FileKind::Pipe)?;
             (takes_all(call.file(2)) && from.readable()? > 0).then_some(())?;
             rest.args[4] = left(args[4])?;
@@ -126,7 +130,7 @@ fn takes_all(file: Option<ForeignFile>) -> bool {
     })
 }
 
-/// How many of `asked` bytes a transfer waits for.
+/// How many of the `asked` bytes a blocking transfer waits for before it returns.
 fn least_of(call: &Operation, file: &ForeignFile, asked: u64) -> Option<u64> {
     let flags = call.message_flags();
     let is_nowait = call.name.ends_with("v2") && call.args[5] as i32 & libc::RWF_NOWAIT != 0;
@@ -143,11 +147,11 @@ fn least_of(call: &Operation, file: &ForeignFile, asked: u64) -> Option<u64> {
         FileKind::Terminal => file.raw_read_settings()?.0,
         _ => return None,
     };
-    // An error that has ended the transfer is for the program's next call to find.
+    // If an error ended the transfer, leave it for the program's next syscall.
     (least > 1 && file.blocks() && !file.has_error(writes(call.name))).then_some(least.min(asked))
 }
 
-/// Whether it has only looked at the data. Such a call has no remainder: all of it is made again.
+/// Whether the syscall has `MSG_PEEK`. Such a syscall has no remainder, and is repeated whole.
 pub fn peeks(call: &Operation) -> bool {
     matches!(call.name, "recvfrom" | "recvmsg") && call.message_flags() & libc::MSG_PEEK != 0
 }
@@ -156,7 +160,7 @@ struct Builder<'a> {
     call: &'a Operation,
     args: [u64; 6],
     words: Vec<u64>,
-    /// The places that hold an index into `words`, which is to become an address.
+    /// The places that hold an index into `words`, which `finish` turns into an address.
     pointers: Vec<Place>,
     step: Option<u64>,
 }
@@ -170,7 +174,7 @@ impl Builder<'_> {
     fn elements(&self, address: u64, count: u64) -> Option<Vec<[u64; 2]>> {
         let words = self
             .call
-            .words(address, 2 * count.min(MOST_ELEMENTS) as usize)?;
+            .words(address, 2 * count.min(UIO_MAXIOV) as usize)?;
         Some(words.as_chunks().0.to_vec())
     }
 
@@ -184,8 +188,9 @@ impl Builder<'_> {
             u64::from(call.args[2] as u32),
         );
         if call.name == "sendmmsg" {
-            count = count.min(MOST_ELEMENTS);
-            // On a stream, the last message may have gone only in part. The next must not follow that.
+            count = count.min(UIO_MAXIOV);
+            // On a stream socket, the last message may have been sent only in part. The next
+            // message must not be sent after that.
             let last = call.words(next.checked_sub(size)?, HEADER_WORDS + 1)?;
             let elements = self.elements(last[VECTOR], last[VECTOR_LENGTH])?;
             (total_of(&elements) == u64::from(last[HEADER_WORDS] as u32)).then_some(())?;
@@ -225,7 +230,8 @@ impl Builder<'_> {
         let least = least_of(call, &file, asked)?;
         let wanted = match least.checked_sub(done) {
             Some(missing @ 1..) => missing,
-            // A read that has its minimum takes what else has come, without waiting.
+            // Once a read has its minimum, it also takes whatever else has arrived, without
+            // blocking.
             _ if is_resumed => file.readable().filter(|it| *it > 0)?.min(asked - done),
             _ => return None,
         };
@@ -251,15 +257,15 @@ impl Builder<'_> {
                 self.pointers
                     .extend(address.is_none().then_some(Place::Argument(1)));
             }
-            // The first part has overwritten the size of the buffer for control messages, and
-            // descriptors that came with the rest would be lost without one.
+            // The first part has overwritten `msg_controllen`. Without a control buffer, any file
+            // descriptors that arrive with the remainder would be lost.
             Some(header)
                 if call.name == "recvmsg" && header[CONTROL] != 0 && file.is_unix_socket() =>
             {
                 return None;
             }
             Some(_) => {
-                // The address and the control messages have gone with the first part.
+                // The address and the control messages were transferred with the first part.
                 self.words = vec![0; HEADER_WORDS];
                 self.words[VECTOR] = address.unwrap_or(HEADER_WORDS as u64);
                 self.words[VECTOR_LENGTH] = length;
@@ -270,7 +276,7 @@ impl Builder<'_> {
             }
         }
         self.words.extend(copy);
-        // The first part has made the connection.
+        // With `MSG_FASTOPEN`, the first part has already made the connection.
         match call.name {
             "sendto" => self.args[3] &= !(libc::MSG_FASTOPEN as u64),
             "sendmsg" => self.args[2] &= !(libc::MSG_FASTOPEN as u64),
@@ -313,7 +319,7 @@ fn total_of(elements: &[[u64; 2]]) -> u64 {
     elements
         .iter()
         .fold(0_u64, |total, [_, len]| total.saturating_add(*len))
-        .min(LONGEST)
+        .min(MAX_RW_COUNT)
 }
 
 /// The buffers that hold the `wanted` bytes after the first `done`, and the index of the first of them.

@@ -1,4 +1,4 @@
-//! The timeouts that the kernel begins afresh when a call is made again.
+//! Finds the timeouts that start again from zero when a syscall is repeated.
 
 use linux_raw_sys::io_uring::{
     IORING_ENTER_ABS_TIMER, IORING_ENTER_EXT_ARG, IORING_ENTER_EXT_ARG_REG,
@@ -12,15 +12,15 @@ use rtrace_model::Nanos;
 
 #[derive(Clone, Copy)]
 pub enum Timeout {
-    /// It has none, or the kernel keeps to it by itself.
+    /// The syscall has no timeout, or the kernel keeps to the original deadline by itself.
     Endless,
-    /// It has one, whose length cannot be read.
+    /// The syscall has a timeout whose length cannot be read.
     Unknown,
     After {
         length: Nanos,
-        /// What the call returns then, if it has done nothing.
+        /// The result at the timeout, if the syscall has made no progress.
         result: i64,
-        /// It runs from the latest progress, not from the start of the call.
+        /// The timeout runs from the latest progress, not from the start of the syscall.
         is_renewed: bool,
     },
 }
@@ -42,8 +42,9 @@ impl Timeout {
     }
 }
 
-/// The timeout of a call that has been interrupted, with `done` of its count. `has_failed` if that
-/// was with `EINTR`. `None` if a wake-up does not explain that, so the call must not be made again.
+/// The timeout of a syscall that was interrupted after `done` of its count. `has_failed` means that
+/// it returned `EINTR`. `None` if a wake-up cannot explain the result, so the syscall must not be
+/// repeated.
 pub fn timeout_of(call: &Operation, done: u64, has_failed: bool) -> Option<Timeout> {
     let (name, size) = match call.name.strip_suffix("_time64") {
         Some(name) => (name, 8),
@@ -114,7 +115,7 @@ fn of_file(
             } else {
                 libc::EAGAIN
             };
-            // These wait afresh for each buffer or message.
+            // These restart their timeout for each buffer or message.
             let is_renewed = sends && is_unix
                 || call.name.contains("mmsg")
                 || matches!(call.name, "sendfile" | "splice");

@@ -39,7 +39,7 @@ impl InterpreterWalker {
         self.processes().remove(&pid);
     }
 
-    /// Sends the records that go ahead of the snapshot with this header.
+    /// Sends the interpreter's records that must precede the stack snapshot with this header.
     pub fn walk(&self, snapshot: Header, thread_pointer: u64, queue: &RecordQueue) {
         // Sending may wait for the drain thread, which calls `add`, so the lock is released first.
         let process = self.processes().get(&Pid(snapshot.task.pid)).copied();

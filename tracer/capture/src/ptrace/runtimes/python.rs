@@ -1,4 +1,4 @@
-//! Runs the walk of a Python thread's frames, while the thread is stopped or in a call.
+//! Walks a Python thread's frames, while the thread is stopped or in a syscall.
 
 use std::{
     cell::RefCell,
@@ -34,7 +34,7 @@ impl PythonWalker {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Sends the records that go ahead of the snapshot with this header.
+    /// Sends the frame and code records that must precede the stack snapshot with this header.
     pub fn walk(
         &self,
         process: &PythonProcess,

@@ -1,4 +1,4 @@
-//! The stops at the entry and the exit of a call.
+//! Handles the syscall-entry and syscall-exit stops.
 
 use rtrace_ebpf::record::kind;
 
@@ -19,7 +19,7 @@ use rtrace_kernel::{
 use rtrace_model::{Nanos, Tid};
 
 impl Tracer {
-    /// Returns the signal to give the task, or 0, and how long to hold it.
+    /// Handles a syscall-entry stop. Returns the signal to inject, or 0, and the delay to inject.
     pub(super) fn enter(&mut self, tid: Tid, entry: CallEntry) -> Option<(i32, Option<Nanos>)> {
         let task = self.tasks.get_mut(&tid)?;
         if self.is_filtered {
@@ -46,7 +46,8 @@ impl Tracer {
         }
     }
 
-    /// `earlier` is the call as the program made it, if its start was not seen.
+    /// `earlier` is the syscall as the program made it, if this is a restart and the original entry
+    /// was not seen.
     fn begin_call(
         &mut self,
         tid: Tid,
@@ -55,7 +56,8 @@ impl Tracer {
     ) -> Option<(i32, Option<Nanos>)> {
         let task = self.tasks.get_mut(&tid)?;
         let entry = earlier.unwrap_or(entry);
-        // Only attaching hides the start of a call that is wanted. Any other has had its line.
+        // A wanted syscall's entry is missed only if it came before attaching. Any other restarted
+        // syscall has been shown already.
         let is_new = task.latest.replace(entry).is_none() || earlier.is_none();
         if task.mode == TraceeMode::Launching && is_exec(name_of(entry.is_compat, entry.number)) {
             task.mode = TraceeMode::Shown;
@@ -66,7 +68,8 @@ impl Tracer {
             entry,
             task.mode == TraceeMode::Shown && is_new,
         );
-        // A call that another filter refuses never gets to ours.
+        // If the program installs its own seccomp filter, syscalls that it refuses never reach
+        // ours.
         self.relies_on_filter &= !installs_filter(call.name, &entry.args);
         if call.is_shown && self.rules.stacks {
             let header = task.identity.header(clock::now(), kind::CALL, 0, 0);
@@ -113,11 +116,12 @@ impl Tracer {
             self.enter(tid, entry)?
         };
         if signal != 0 {
-            // From this kind of stop, a task cannot be resumed with one.
+            // A signal cannot be injected when resuming from a seccomp stop, so send it.
             StoppedTask(tid).send_signal(signal);
         }
         if mark != FILTER_MARK {
-            // The program's own filter asks for a tracer. It must fail as it would with none.
+            // The program's own filter returned `SECCOMP_RET_TRACE`. The syscall must fail as it
+            // would without a tracer.
             self.tasks
                 .get_mut(&tid)?
                 .call
@@ -127,7 +131,7 @@ impl Tracer {
         delay
     }
 
-    /// Returns how long to hold the task.
+    /// Completes the syscall and sends its record. Returns the delay to inject, if any.
     pub(super) fn finish_call(&mut self, tid: Tid, result: i64, now: Nanos) -> Option<Nanos> {
         let task = self.tasks.get_mut(&tid)?;
         let mut call = task.call.take()?;

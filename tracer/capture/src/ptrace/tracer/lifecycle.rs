@@ -1,4 +1,4 @@
-//! The stops at which tasks begin, exec and end.
+//! Handles the stops for fork, clone, exec and exit.
 
 use std::{
     ffi::OsStr,
@@ -55,8 +55,8 @@ impl Tracer {
             Follow::Nothing if is_thread => TraceeMode::Bystander,
             Follow::Threads | Follow::Nothing => TraceeMode::Unwanted,
         };
-        self.put_back_flag(tid);
-        // A child that was taken for an orphan may have ended or been let go since.
+        self.restore_flag(tid);
+        // A child that was adopted as an orphan may have exited or been detached since.
         if !self.adopted.remove(&child)
             || self.unclaimed.contains_key(&child)
             || processes::has_thread(pid, child) && mode != TraceeMode::Unwanted
@@ -74,7 +74,7 @@ impl Tracer {
         cleared_flag: Option<ClearedFlag>,
     ) {
         if !self.tasks.contains_key(&tid) {
-            self.take_in(pid, tid, mode);
+            self.add_task(pid, tid, mode);
             self.tasks
                 .entry(tid)
                 .and_modify(|task| task.cleared_flag = cleared_flag);
@@ -86,18 +86,18 @@ impl Tracer {
             }
         }
         if let Some((stop, _)) = self.unclaimed.remove(&tid) {
-            self.heed(tid, stop, clock::now());
+            self.handle_stop(tid, stop, clock::now());
         }
     }
 
     pub(super) fn exec(&mut self, tid: Tid, former: Tid, now: Nanos) -> Option<()> {
         let mut task = self.tasks.remove(&former)?;
         if former != tid {
-            // No wait tells of the end of the leader that it replaces.
+            // `wait` never reports the exit of the leader that the execing thread replaces.
             self.exit(tid, 0, now);
         }
         task.identity.become_leader();
-        // Without stops at calls, this is the first that is seen of the command's exec.
+        // Without syscall stops, this is the first sign of the command's exec.
         if task.mode == TraceeMode::Launching {
             task.mode = TraceeMode::Shown;
         }
@@ -148,7 +148,7 @@ impl Tracer {
         Some(())
     }
 
-    /// At the stop before its exit.
+    /// Sends a task's total CPU time, at its exit stop.
     pub(super) fn send_cpu_time(&mut self, tid: Tid, now: Nanos) -> Option<()> {
         self.rules.cpu_times.then_some(())?;
         let identity = &mut self.shown(tid)?.identity;
@@ -185,7 +185,7 @@ impl Tracer {
             self.code.iter_mut().for_each(|code| code.forget(pid));
             header.flags = exit_flag::LAST;
         }
-        // An exec ends the other threads with status 0, though they made no call to exit.
+        // An exec ends the other threads with status 0, although they never called `exit`.
         let is_replaced = pid.0 == tid.0
             && status == 0
             && header.flags == 0
@@ -205,14 +205,14 @@ impl Tracer {
     }
 
     pub(super) fn end(&mut self, tid: Tid, status: i32, now: Nanos) {
-        // A task that is killed may not stop at its exit.
+        // A task that is killed may have had no exit stop.
         self.exit(tid, status as u32, now);
         self.tasks.remove(&tid);
         self.deadlines.remove(&tid);
         self.signalled.remove(&Pid(tid.0));
         let is_bystander = |task: &TracedTask| task.mode == TraceeMode::Bystander;
         if self.unclaimed.is_empty() && self.tasks.values().all(is_bystander) {
-            self.queue.is_deserted.store(true, Ordering::Release);
+            self.queue.has_no_tasks.store(true, Ordering::Release);
         }
         if let Some(command) = self.command.take_if(|it| it.pid.0 == tid.0) {
             command.has_ended(status);

@@ -1,7 +1,7 @@
 //! What the tracing thread does at each stop of a task.
 
 mod call_stops;
-mod leaving;
+mod detach;
 mod lifecycle;
 mod orphans;
 mod stops;
@@ -25,7 +25,7 @@ use super::{
     rules::Rules,
     runtimes::InterpreterWalker,
     snapshots::{CodeMaps, TakenSnapshot},
-    task::{OPEN_NAMES, TaskIdentity},
+    task::{MAX_OPEN_COMM_FILES, TaskIdentity},
 };
 use crate::settings::BLOCKED_AFTER;
 use rtrace_kernel::{
@@ -39,30 +39,30 @@ use rtrace_model::{Nanos, Pid, Tid};
 pub struct Tracer {
     rules: Rules,
     queue: Arc<RecordQueue>,
-    /// `None` if no snapshots are taken, or if perf events tell of the mappings.
+    /// `None` if no stack snapshots are taken, or if perf events report the mappings.
     code: Option<CodeMaps>,
     command: Option<TracedCommand>,
-    /// Our seccomp filter reports the entries, so tasks need not stop at the other calls.
+    /// Our seccomp filter stops tasks at the wanted syscalls, so they need not stop at the others.
     relies_on_filter: bool,
-    /// The tasks have our seccomp filter, and cannot do without a tracer.
+    /// The tasks have our seccomp filter, so the syscalls that it selects fail without a tracer.
     is_filtered: bool,
     is_showing: bool,
     tasks: Tasks,
     stops: StopQueue,
-    /// By process: how many of its threads are shown.
+    /// For each process, how many of its threads are shown.
     threads: FxHashMap<Pid, u32>,
-    /// The first stops of tasks whose parents have not yet told of them, and when those came.
+    /// The first stop, and its time, of each new task whose parent's fork event is not yet seen.
     unclaimed: FxHashMap<Tid, (Stop, Nanos)>,
-    /// The tasks that an injection holds, and until when.
+    /// The tasks that an injected delay keeps stopped, with when and how to resume them.
     delayed: FxHashMap<Tid, (Nanos, Resumption)>,
-    /// The tasks that were taken in though no parent had told of them. One may still do so.
+    /// The tasks that were added without a parent's fork event. That event may still arrive.
     adopted: FxHashSet<Tid>,
     next_adoption: Nanos,
-    /// By process: when a thread last stopped for a signal.
+    /// For each process, when one of its threads last stopped for a signal.
     signalled: FxHashMap<Pid, Nanos>,
-    /// The tasks that are in a resumed call with a timeout, and when that is over.
+    /// The tasks that are in a resumed syscall with a timeout, and when that expires.
     deadlines: FxHashMap<Tid, Nanos>,
-    /// Once we are leaving: the tasks that wait in a stop to be let go.
+    /// The tasks that are held in a stop until rtrace detaches. `None` until detaching begins.
     held: Option<FxHashSet<Tid>>,
     warned_of: FxHashSet<PathBuf>,
     pub interpreters: InterpreterWalker,
@@ -103,8 +103,8 @@ impl Tracer {
         self.tasks.len() + self.unclaimed.len()
     }
 
-    pub fn take_in(&mut self, pid: Pid, tid: Tid, mode: TraceeMode) {
-        let mut identity = TaskIdentity::new(pid, tid, self.tasks.len() < OPEN_NAMES);
+    pub fn add_task(&mut self, pid: Pid, tid: Tid, mode: TraceeMode) {
+        let mut identity = TaskIdentity::new(pid, tid, self.tasks.len() < MAX_OPEN_COMM_FILES);
         if matches!(mode, TraceeMode::Shown | TraceeMode::Launching) {
             *self.threads.entry(pid).or_default() += 1;
         }
@@ -114,8 +114,8 @@ impl Tracer {
         self.tasks.insert(tid, TracedTask::new(identity, mode));
     }
 
-    /// Asks each task that has been attached to for its first stop. An ignored signal for a task
-    /// that is stopped goes to another thread, so all threads must be attached to before this.
+    /// Interrupts each attached task to get its first stop. Attach to all threads first: an ignored
+    /// signal for a stopped task goes to another thread.
     pub fn stop_all(&mut self) {
         for (&tid, task) in &mut self.tasks {
             task.sleeping = sleeping_call(tid).filter(|_| task.mode != TraceeMode::Launching);
@@ -123,20 +123,20 @@ impl Tracer {
         }
     }
 
-    /// Whether tasks run past the calls that nobody has asked to see.
+    /// Whether tasks run through unwanted syscalls without stopping.
     fn skips_calls(&self) -> bool {
         self.relies_on_filter || self.rules.only_processes
     }
 
-    /// Serves each task that has stopped, and returns whether any task is left. With `blocks`, it
-    /// waits for a stop or the alarm.
-    pub fn serve_round(&mut self, blocks: bool) -> bool {
-        // A wait always finds the same tasks first, so all that have stopped are served in a round.
+    /// Handles each task that has stopped, and returns whether any task is left. With `blocks`,
+    /// waits for a stop or the alarm first.
+    pub fn handle_stops(&mut self, blocks: bool) -> bool {
+        // `wait` always finds the same tasks first, so collect all stops before resuming any task.
         let most = self.task_count().max(1);
         let has_tasks = self.stops.fill(&self.tasks, most, blocks);
         for _ in 0..self.stops.seen.len() {
             if let Some((tid, stop, seen)) = self.stops.seen.pop_front() {
-                self.heed(tid, stop, seen);
+                self.handle_stop(tid, stop, seen);
                 if matches!(stop, Stop::Signal(_))
                     && (self.delayed.contains_key(&tid) || self.unclaimed.contains_key(&tid))
                 {
@@ -147,15 +147,16 @@ impl Tracer {
         has_tasks
     }
 
-    /// `now` is when the stop was seen.
-    fn heed(&mut self, tid: Tid, stop: Stop, now: Nanos) {
+    /// Handles one stop, which was seen at the time `now`.
+    fn handle_stop(&mut self, tid: Tid, stop: Stop, now: Nanos) {
         let stopped = StoppedTask(tid);
         if let Stop::Execed = stop {
             self.exec(tid, stopped.event_message().map_or(tid, Tid), now);
         }
         let Some(task) = self.tasks.get(&tid) else {
             self.unclaimed.insert(tid, (stop, now));
-            // Its process cannot end, or finish an exec, until this thread has.
+            // Adopt it at once: its process cannot exit or finish an exec until this thread is
+            // gone.
             if matches!(stop, Stop::Exiting)
                 && TaskStatus::of(tid).numbers("Tgid").next() != Some(tid.0)
             {
@@ -185,7 +186,7 @@ impl Tracer {
                     delay = self.enter_by_filter(tid, entry, mark)
                 }
                 Ok(CallStop::Exit(result)) => {
-                    self.put_back_flag(tid);
+                    self.restore_flag(tid);
                     delay = self
                         .resume_at_exit(tid, result, now)
                         .and_then(|result| self.finish_call(tid, result, now))
@@ -198,7 +199,7 @@ impl Tracer {
                     .and_modify(|task| task.has_false_sigpipe = false);
             }
             Stop::Signal(number) => {
-                self.put_back_flag(tid);
+                self.restore_flag(tid);
                 let identity = &self.tasks[&tid].identity;
                 self.signalled.insert(identity.pid(), now);
                 if identity.sleeps_through(number) {
@@ -217,7 +218,7 @@ impl Tracer {
                     .map(|status| self.exit(tid, status, now))
             }
             Stop::Interrupted => {
-                self.put_back_flag(tid);
+                self.restore_flag(tid);
                 self.tasks
                     .entry(tid)
                     .and_modify(|task| task.is_interrupted.set(false));
@@ -225,7 +226,7 @@ impl Tracer {
             }
             Stop::Execed => {}
             Stop::Group(_) => {
-                self.put_back_flag(tid);
+                self.restore_flag(tid);
                 self.let_call_end(tid);
                 return self.release(tid, stop, Resumption::StayStopped);
             }
@@ -246,13 +247,13 @@ impl Tracer {
         }
     }
 
-    fn put_back_flag(&mut self, tid: Tid) -> Option<()> {
+    fn restore_flag(&mut self, tid: Tid) -> Option<()> {
         self.is_filtered.then_some(())?;
         self.tasks
             .get_mut(&tid)?
             .cleared_flag
             .take()?
-            .put_back(StoppedTask(tid));
+            .restore(StoppedTask(tid));
         Some(())
     }
 
@@ -283,8 +284,8 @@ impl Tracer {
         Some(())
     }
 
-    /// Does what is due by now, and returns when the next thing is.
-    pub fn keep_time(&mut self, now: Nanos) -> Option<Nanos> {
+    /// Adopts orphans, and ends the delays and timeouts that are due. Returns the next due time.
+    pub fn run_timers(&mut self, now: Nanos) -> Option<Nanos> {
         let next = [
             self.adopt_orphans(now),
             self.end_delays(now),
@@ -293,7 +294,7 @@ impl Tracer {
         next.into_iter().flatten().min()
     }
 
-    /// Lets go the tasks whose delay is over, and returns when the next is.
+    /// Resumes the tasks whose injected delay is over, and returns when the next delay ends.
     fn end_delays(&mut self, now: Nanos) -> Option<Nanos> {
         for (tid, (_, how)) in self.delayed.extract_if(|_, (until, _)| *until <= now) {
             StoppedTask(tid).resume(how);
@@ -301,8 +302,8 @@ impl Tracer {
         self.delayed.values().map(|(until, _)| *until).min()
     }
 
-    /// Reports the calls that have been in progress for long.
-    pub fn look_around(&mut self, now: Nanos) {
+    /// Sends a `BLOCKED` record for each syscall that has been in progress for `BLOCKED_AFTER`.
+    pub fn report_blocked_calls(&mut self, now: Nanos) {
         for task in self.tasks.values_mut().filter(|_| self.rules.shows_blocked) {
             if let Some(call) = task
                 .call
@@ -315,7 +316,7 @@ impl Tracer {
         }
     }
 
-    /// Reports the calls in progress. From here on nothing is shown, and no new call is touched.
+    /// Sends the unfinished syscalls. Afterwards nothing is shown, and nothing more is injected.
     pub fn stop_showing(&mut self, now: Nanos) {
         self.is_showing = false;
         for task in self.tasks.values_mut() {

@@ -1,15 +1,16 @@
-//! New tasks that no parent will tell of, because it was killed in the call that made them.
+//! Adopts orphans: new tasks whose fork event never arrives, because the parent was killed during
+//! the fork or clone.
 
 use super::{TraceeMode, Tracer};
 use crate::{settings::BLOCKED_AFTER, targets::Follow};
 use rtrace_kernel::{processes, ptrace::Stop, status::TaskStatus};
 use rtrace_model::{Nanos, Pid, Tid};
 
-/// How often to ask whether a new task's parent can still tell of it.
+/// How often to check whether a new task's fork event can still arrive.
 const PERIOD: Nanos = Nanos(2_000_000);
 
 impl Tracer {
-    /// Takes in those that have waited in vain, and returns when to look again.
+    /// Adopts the tasks whose fork event is overdue or cannot arrive. Returns when to check again.
     pub(super) fn adopt_orphans(&mut self, now: Nanos) -> Option<Nanos> {
         if self.unclaimed.is_empty() {
             return None;
@@ -26,7 +27,7 @@ impl Tracer {
         Some(self.next_adoption)
     }
 
-    /// An exec has killed the other threads of `pid`, so none will tell of its new children.
+    /// Call after an exec. It has killed the other threads of `pid`, so their fork events are lost.
     pub(super) fn adopt_children_of(&mut self, pid: Pid) {
         let children = self
             .unclaimed
@@ -37,7 +38,8 @@ impl Tracer {
             .for_each(|tid| self.adopt(tid));
     }
 
-    /// Between making a task and telling of it, a thread does not sleep.
+    /// Whether the fork event for `tid` may still arrive. A thread does not sleep between creating
+    /// a task and stopping for that event, so some thread of the parent must be awake.
     fn may_be_claimed(&self, tid: Tid) -> bool {
         let status = TaskStatus::of(tid);
         let [Some(pid), Some(parent)] = ["Tgid", "PPid"].map(|key| status.numbers(key).next())
@@ -60,7 +62,7 @@ impl Tracer {
             Some((Stop::Exiting | Stop::Ended(_), _))
         );
         let mode = match self.rules.follow {
-            // A thread that is killed with its process, before its first instruction.
+            // A thread that is killed with its process before its first instruction is not shown.
             _ if is_dying && pid.0 != tid.0 || !self.is_showing => TraceeMode::Hidden,
             Follow::Children => TraceeMode::Shown,
             Follow::Threads if pid.0 != tid.0 => TraceeMode::Shown,

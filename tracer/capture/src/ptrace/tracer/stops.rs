@@ -1,4 +1,4 @@
-//! The stops that have been waited for, and not yet served.
+//! The queue of ptrace stops that `wait` has reported and that are not yet handled.
 
 use std::{collections::VecDeque, iter};
 
@@ -15,7 +15,7 @@ use rtrace_model::{Nanos, Pid, Tid};
 pub struct StopQueue {
     /// The stops, each with the time at which it was seen.
     pub seen: VecDeque<(Tid, Stop, Nanos)>,
-    /// A task can return from a call without a stop.
+    /// Tasks do not stop at every syscall, so one can return from a syscall unseen.
     has_unseen_calls: bool,
 }
 
@@ -27,8 +27,8 @@ impl StopQueue {
         }
     }
 
-    /// Adds stops until it holds `most`, or no more have come. With `blocks` it waits for a first
-    /// one, or for the alarm. Returns whether any task or stop is left.
+    /// Adds stops until the queue holds `most`, or none is ready. With `blocks`, waits for the
+    /// first stop or the alarm. Returns whether any task or stop is left.
     pub fn fill(&mut self, tasks: &Tasks, most: usize, blocks: bool) -> bool {
         while self.seen.len() < most {
             match ptrace::wait(blocks && self.seen.is_empty(), |tid| {
@@ -46,7 +46,8 @@ impl StopQueue {
         true
     }
 
-    /// A stop for a signal [stands](ptrace::wait), and hides the others from a wait for any task.
+    /// Polls each task in turn. [`ptrace::wait`] does not consume a signal stop, so that stop hides
+    /// the others from a wait for any task.
     fn fill_one_by_one(&mut self, signalled: Tid, tasks: &Tasks) {
         let queued = FxHashSet::from_iter(self.seen.iter().map(|(tid, ..)| *tid));
         let others = tasks.keys().copied().filter(|tid| *tid != signalled);
@@ -60,9 +61,9 @@ impl StopQueue {
         }
     }
 
-    /// Asks the running threads of `child`'s parent to stop, before `child`'s end sends it SIGCHLD.
-    /// Otherwise the signal could wake one thread and be taken by another that is leaving a stop, and
-    /// the first would return from its call unseen.
+    /// Interrupts the running threads of `child`'s parent, before reaping `child` sends it SIGCHLD.
+    /// Otherwise the signal could wake one thread and be dequeued by another that is leaving a
+    /// stop, and the first thread would return from its syscall unseen.
     fn prepare_parent(&self, child: Tid, tasks: &Tasks) -> Option<()> {
         (self.has_unseen_calls && tasks.get(&child)?.identity.pid().0 == child.0).then_some(())?;
         let parent = TaskStatus::of(child).numbers("PPid").next()?;
@@ -71,9 +72,10 @@ impl StopQueue {
         (threads > 1).then(|| interrupt_awake_threads(tasks, Pid(parent)))
     }
 
-    /// For a task that is to stay in its stop for a signal, which would end every wait at once.
+    /// Consumes the signal stop of a task that is to stay stopped. Otherwise every `wait` would
+    /// return that stop at once.
     pub fn dismiss(&mut self, tid: Tid) {
-        // SIGKILL may have moved it on meanwhile.
+        // SIGKILL may have moved the task to another stop meanwhile.
         if let Some(stop) = ptrace::take(tid).filter(|stop| !matches!(stop, Stop::Signal(_))) {
             self.seen.push_back((tid, stop, clock::now()));
         }

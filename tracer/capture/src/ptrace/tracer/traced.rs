@@ -20,15 +20,15 @@ pub type Tasks = FxHashMap<Tid, TracedTask>;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum TraceeMode {
-    /// The command, which is shown from its exec.
+    /// The command before its exec. It is shown from the exec on.
     Launching,
     Shown,
-    /// It has made its exit, or the trace has ended and it cannot be let go.
+    /// The task's exit has been reported, or the trace has ended and the task cannot be detached.
     Hidden,
-    /// A thread that is not to be followed. It stays attached, since a signal that is ignored but
-    /// meant for a traced thread can wake it.
+    /// A thread that is not followed. It stays attached, since an ignored signal that is meant for
+    /// a traced thread can wake it.
     Bystander,
-    /// It is not to be followed, and is let go at its first stop.
+    /// A task that is not followed, and is detached at its first stop.
     Unwanted,
 }
 
@@ -36,26 +36,27 @@ pub struct TracedTask {
     pub identity: TaskIdentity,
     pub mode: TraceeMode,
     pub call: Option<CallInProgress>,
-    /// The call that it slept in when we attached.
+    /// The syscall in which the task was sleeping when rtrace attached.
     pub sleeping: Option<CallEntry>,
-    /// The last call that it was seen to make.
+    /// The last syscall that the task was seen to enter.
     pub latest: Option<CallEntry>,
-    /// When it was last let into a call, or back into one.
+    /// When the task last entered or re-entered a syscall.
     pub entered: Nanos,
     pub resumed: Option<Box<ResumedCall>>,
-    /// Its last call is over and must not be resumed, even if the result looks interrupted. The task
-    /// stops at the entry of its next call, which ends this.
+    /// The last syscall is over and must not be resumed, even if its result looks interrupted. The
+    /// task stops at its next syscall entry, which clears this.
     pub keeps_result: bool,
-    /// Its call has failed with `EINTR` for no reason that has been seen yet.
+    /// The syscall has failed with `EINTR`, and no cause for that has been seen yet.
     pub has_unexplained_failure: bool,
     pub owed: Option<OwedError>,
-    /// The SIGPIPE that it is about to get comes of a write that has been given an owed error.
+    /// The task is about to get a SIGPIPE that must be suppressed, because the write's `EPIPE` was
+    /// replaced by an [`OwedError`].
     pub has_false_sigpipe: bool,
-    /// We have asked it to stop.
+    /// rtrace has sent the task `PTRACE_INTERRUPT`.
     pub is_interrupted: Cell<bool>,
-    /// What to put back before it runs on from a `clone`.
+    /// The `clone` flags to restore before the task returns to the program.
     pub cleared_flag: Option<ClearedFlag>,
-    /// How often it has made each call that has an injection.
+    /// How often the task has made each syscall that has an injection.
     pub counts: FxHashMap<&'static str, u64>,
 }
 
@@ -84,20 +85,20 @@ impl TracedTask {
         interrupt(self.identity.stopped().0);
     }
 
-    /// Whether it has entered a call whose exit is still to be seen.
+    /// Whether the task has entered a syscall whose exit stop is still to come.
     pub fn is_in_kernel(&self) -> bool {
         self.resumed
             .as_ref()
             .map_or(self.call.is_some(), |it| it.is_in_progress)
     }
 
-    /// Whether it must stop at the next entry or exit, even where tasks do not stop at every call.
+    /// Whether the task must stop at its next syscall entry or exit, even if tasks skip syscalls.
     pub fn needs_call_stop(&self) -> bool {
         self.call.is_some() || self.resumed.is_some() || self.keeps_result || self.owed.is_some()
     }
 }
 
-/// Asks for a stop from each running thread of `pid`, unless it will stop at its call's exit anyway.
+/// Interrupts each running thread of `pid`, unless it will stop at a syscall exit anyway.
 pub fn interrupt_awake_threads(tasks: &Tasks, pid: Pid) {
     for (&tid, task) in tasks {
         if task.identity.pid() == pid

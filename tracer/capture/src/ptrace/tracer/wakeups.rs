@@ -1,4 +1,5 @@
-//! Finds the calls that ptrace has woken for nothing, and has them [resumed](crate::ptrace::resume).
+//! Finds the syscalls that were interrupted only because of ptrace, and has them
+//! [resumed](crate::ptrace::resume).
 
 use super::{
     Tracer,
@@ -17,15 +18,15 @@ use crate::{
 use rtrace_kernel::ptrace::{CallEntry, Stop, StoppedTask, returning_call};
 use rtrace_model::{Nanos, Pid, Tid};
 
-/// Nearly every read is short, and asking the kernel about signals at each would slow the trace.
-/// So a call is suspected only if it took this long, moved a page, or its process gets signals.
-/// Any other that was cut short is resumed at the signal's own stop.
+/// Nearly every read is short, and checking for signals after each would slow the trace. So a short
+/// count is checked only if the syscall took this long, transferred a page, or its process has been
+/// getting signals. Any other interrupted syscall is resumed at the signal's own stop.
 const SLEPT: Nanos = Nanos(200_000);
 const PAGE: i64 = 4096;
-/// For how long after a signal its process is expected to get more.
-const LATELY: Nanos = Nanos(1_000_000_000);
+/// For how long after a signal the process is expected to get more signals.
+const RECENT_SIGNAL_WINDOW: Nanos = Nanos(1_000_000_000);
 
-/// Whether a wake-up can be why the call has this result.
+/// How likely it is that a wake-up caused this result.
 fn suspicion(name: &str, entry: &CallEntry, result: i64) -> Shortness {
     match u64::try_from(result) {
         Ok(count) => shortness(name, entry, count),
@@ -36,15 +37,16 @@ fn suspicion(name: &str, entry: &CallEntry, result: i64) -> Shortness {
     }
 }
 
-/// Whether a signal has come for the task since it entered its call. `signalled` is when a thread of
-/// its process last stopped for one: a signal can wake one thread and be taken by another.
+/// Whether a signal has arrived for the task since it entered its syscall. `signalled` is when any
+/// thread of its process last stopped for one: a signal can wake one thread and be dequeued by
+/// another.
 fn was_signalled(tid: Tid, tasks: &Tasks, stops: &mut StopQueue, signalled: Option<Nanos>) -> bool {
     let (task, stopped) = (&tasks[&tid], StoppedTask(tid));
     let is_queued = || stopped.has_queued_signal(false) || stopped.has_queued_signal(true);
     if signalled >= Some(task.entered) || is_queued() && task.identity.pending_signals().any != 0 {
         return true;
     }
-    // A thread that has taken a signal from the queue is in its stop by now.
+    // A thread that has dequeued a signal has reached its signal stop by now.
     stops.fill(tasks, tasks.len() + stops.seen.len(), false);
     stops.seen.iter().any(|(other, stop, _)| {
         matches!(stop, Stop::Signal(_))
@@ -58,7 +60,7 @@ impl Tracer {
     pub(super) fn gets_signals(&self, pid: Pid, now: Nanos) -> bool {
         self.signalled
             .get(&pid)
-            .is_some_and(|&time| now - time < LATELY)
+            .is_some_and(|&time| now - time < RECENT_SIGNAL_WINDOW)
     }
 
     pub(super) fn interrupt(&self, tid: Tid) {
@@ -67,7 +69,8 @@ impl Tracer {
         }
     }
 
-    /// At a call's exit. Returns the program's result, or `None` if the call is to go on.
+    /// At a syscall-exit stop. Returns the result for the program, or `None` if the syscall is
+    /// being resumed.
     pub(super) fn resume_at_exit(&mut self, tid: Tid, result: i64, now: Nanos) -> Option<i64> {
         let task = self.tasks.get_mut(&tid)?;
         let call = task.call.as_ref()?;
@@ -85,7 +88,8 @@ impl Tracer {
         }
         if resumed.is_none() {
             task.has_unexplained_failure = false;
-            // `sigreturn` returns what an earlier call did.
+            // Never resume an injected result, or `sigreturn`, which returns an earlier syscall's
+            // result.
             task.keeps_result = call.injected.result.is_some();
             let suspicion = match task.keeps_result || call.name.ends_with("sigreturn") {
                 true => Shortness::Whole,
@@ -105,8 +109,8 @@ impl Tracer {
                 return Some(result);
             }
         }
-        // Some causes show only later: SIGCONT wakes all threads, and then stops each. But a seccomp
-        // filter can give `EINTR` at every try, so the call is tried once more and no further.
+        // Some causes of `EINTR` show only later: SIGCONT wakes all threads, and then stops each.
+        // But a seccomp filter can return `EINTR` every time, so retry only once.
         let may_retry = result == INTERRUPTED && !self.tasks.get(&tid)?.has_unexplained_failure;
         self.deadlines.remove(&tid);
         let (tasks, signalled) = (&self.tasks, self.signalled.get(&pid).copied());
@@ -117,7 +121,7 @@ impl Tracer {
         };
         let identity = &tasks[&tid].identity;
         let outcome = match resumed {
-            Some(resumed) => resumed.go_on(identity, result, now, was_woken),
+            Some(resumed) => resumed.after_exit(identity, result, now, was_woken),
             None if is_restart_code(result) || was_woken() => {
                 ResumedCall::begin(identity, &entry, result, (entered, now))
             }
@@ -139,14 +143,14 @@ impl Tracer {
         }
     }
 
-    /// At a stop on the way back to the program, whose cause would not have woken an untraced task.
-    /// This finds the calls whose exit was not seen.
+    /// Resumes an interrupted syscall whose exit stop was not seen. Call at a stop on the way back
+    /// to the program, if the stop's cause would not have woken an untraced task.
     pub(super) fn resume_on_return(&mut self, tid: Tid, now: Nanos) -> Option<()> {
         let task = self.tasks.get_mut(&tid)?;
         task.has_unexplained_failure = false;
         (task.resumed.is_none() && !task.keeps_result).then_some(())?;
         let (entry, result) = suspect_call(tid, task.latest.or(task.sleeping))?;
-        // Its start was not seen, so its timeout can only run from now.
+        // The syscall's entry was not seen, so its timeout has to be counted from now.
         match ResumedCall::begin(&task.identity, &entry, result, (now, now)) {
             Outcome::Resumed(resumed) if !resumed.needs_no_help() => task.resumed = Some(resumed),
             Outcome::Resumed(_) | Outcome::Returns(_) => {}
@@ -154,8 +158,8 @@ impl Tracer {
         Some(())
     }
 
-    /// At a stop for a handler or for job control, which interrupt an untraced call too. Returns how
-    /// long to hold the task.
+    /// Lets an interrupted syscall return, at a stop for a signal handler or for job control. Both
+    /// interrupt an untraced syscall too. Returns the delay to inject, if any.
     pub(super) fn let_call_end(&mut self, tid: Tid) -> Option<Nanos> {
         let task = self.tasks.get_mut(&tid)?;
         let Some(resumed) = task.resumed.take() else {
@@ -169,9 +173,9 @@ impl Tracer {
         self.finish_call(tid, result, returned)
     }
 
-    /// Before a task leaves a stop, where tasks do not stop at every call. A signal for its process
-    /// may have woken another thread meanwhile. If this task took that signal, the other thread would
-    /// return from its call with no stop at all, so it is asked for one.
+    /// Interrupts the other running threads before `tid` is resumed, if they do not stop at every
+    /// syscall. A signal for the process may have woken one of them. If `tid` dequeued that signal,
+    /// the woken thread would return from its syscall without any stop.
     pub(super) fn catch_woken_threads(&self, tid: Tid) -> Option<()> {
         let identity = &self.tasks.get(&tid)?.identity;
         let pid = identity.pid();
@@ -181,7 +185,7 @@ impl Tracer {
         (identity.pending_signals().any != 0).then(|| interrupt_awake_threads(&self.tasks, pid))
     }
 
-    /// Interrupts the resumed calls whose timeout is over, and returns when the next one's is.
+    /// Interrupts the resumed syscalls whose timeout has expired, and returns the next deadline.
     pub(super) fn end_timeouts(&mut self, now: Nanos) -> Option<Nanos> {
         for (tid, _) in Vec::from_iter(self.deadlines.extract_if(|_, deadline| *deadline <= now)) {
             self.interrupt(tid);
@@ -190,7 +194,8 @@ impl Tracer {
     }
 }
 
-/// The call that a task is returning from, and its result, if a wake-up can be the cause of that.
+/// The syscall that a task is returning from and its result, if a wake-up may have caused that
+/// result.
 fn suspect_call(tid: Tid, latest: Option<CallEntry>) -> Option<(CallEntry, i64)> {
     returning_call(StoppedTask(tid), latest.as_ref()).filter(|(entry, result)| {
         let name = name_of(entry.is_compat, entry.number);
