@@ -211,7 +211,7 @@ impl Counter {
         if user_mode_only && spec.kind == sys::PERF_TYPE_SOFTWARE && spec.occurs_only_in_kernel() {
             let slots = Err(Uncounted::new(
                 "it occurs only in the kernel",
-                "it without :u",
+                "the event without :u",
             ));
             return Self { spec, slots };
         }

@@ -16,7 +16,7 @@ pub fn estimate(readings: &[Reading]) -> Result<Measured, Uncounted> {
     let running = counted().map(|reading| reading.running).sum();
     if running == 0 && enabled > 0 {
         return Err(Uncounted::new(
-            "it never had its turn on a counter",
+            "it was never scheduled on a hardware counter",
             "fewer events, a smaller group or a longer run",
         ));
     }

@@ -42,7 +42,7 @@ impl FoundCommand {
     }
 
     /// The record for a process that is stopped at its exec. `header` gives the task and the time.
-    pub fn after_exec(self, header: Header) -> (Header, Vec<u8>) {
+    pub(crate) fn after_exec(self, header: Header) -> (Header, Vec<u8>) {
         self.record(header, 0, None)
     }
 

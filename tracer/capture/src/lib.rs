@@ -24,6 +24,6 @@ pub use settings::{
     BLOCKED_AFTER, BYTES_PER_SAMPLE, CallCapture, CaptureSettings, EngineChoice, Inspection,
     StackCapture, Tallying, UserProbes,
 };
-pub use source::{DrainWaker, Engine, InterpreterTable, Source};
+pub use source::{Engine, InterpreterTable, Source};
 pub use targets::{Follow, Targets};
 pub use wall_clock::ClockSource;

@@ -211,19 +211,19 @@ impl CaptureSettings {
 
     /// The flag, if any, that sends samples through perf's own ring buffers even when eBPF is used.
     /// An eBPF program cannot see which event triggered it, or a guest's instruction address.
-    pub fn needs_perfs_samples(&self) -> Option<&'static str> {
+    pub fn flag_needing_perf_samples(&self) -> Option<&'static str> {
         let several = (!self.more_samples.is_empty()).then_some("a second -e");
         several.or((self.guests && self.samples.is_some()).then_some("--guest"))
     }
 
-    pub fn samples_by_ebpf(&self) -> Option<&Sampling> {
+    pub(crate) fn samples_by_ebpf(&self) -> Option<&Sampling> {
         self.samples
             .as_ref()
-            .filter(|_| self.needs_perfs_samples().is_none())
+            .filter(|_| self.flag_needing_perf_samples().is_none())
     }
 
     /// Whether the eBPF programs take any stack in an interrupt, or with interrupts disabled.
-    pub fn takes_stacks_with_interrupts_off(&self) -> bool {
+    pub(crate) fn takes_stacks_with_interrupts_off(&self) -> bool {
         let has_others = self.waits || self.signals != 0 || !self.tracepoints.is_empty();
         self.stacks != StackCapture::None && self.samples_by_ebpf().is_some()
             || self.stacks == StackCapture::All && has_others

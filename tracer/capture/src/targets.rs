@@ -156,7 +156,7 @@ impl Targets {
     }
 
     /// Whether the targets may include a process that reads rtrace's output, without naming it.
-    pub fn may_include_readers(&self) -> bool {
+    pub(crate) fn may_include_readers(&self) -> bool {
         self.is_system_wide() || self.descendants
     }
 

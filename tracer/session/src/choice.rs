@@ -97,7 +97,7 @@ impl EngineNeeds {
         Self {
             asked: settings.engine,
             ebpf_flag: first_given(ebpf_flags).or(probe_flag),
-            perf_flag: settings.needs_perfs_samples(),
+            perf_flag: settings.flag_needing_perf_samples(),
             has_samples: samples.is_some(),
             samples_a_tracepoint: samples.is_some_and(|it| it.event.is_tracepoint()),
             only_samples: settings.only_samples,

@@ -236,7 +236,7 @@ impl CountingRound {
 
 fn removed_at_set_uid() -> Uncounted {
     Uncounted::new(
-        "the kernel takes counters off a set-uid or set-gid program",
+        "the kernel removes counters from a set-uid or set-gid program",
         "running it as its owner, or -a",
     )
 }

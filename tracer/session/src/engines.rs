@@ -242,14 +242,14 @@ impl Engines {
 
     /// Why some events cannot have interpreters' frames. `None` if all can.
     pub fn why_no_interpreter_frames(&self, settings: &CaptureSettings) -> Option<&'static str> {
-        if settings.needs_perfs_samples().is_some() {
-            return Some("samples have them only with one -e, and without --guest");
+        if settings.flag_needing_perf_samples().is_some() {
+            return Some("samples include them only with a single -e and without --guest");
         }
         if settings.samples.is_some() && READS_TAKE_A_LOCK.is_here() {
-            return Some("this kernel cannot take them safely for samples; try: rtrace doctor");
+            return Some("this kernel cannot read them safely during a sample; try: rtrace doctor");
         }
         (self.ebpf.is_none() && settings.samples.is_some()).then_some(
-            "for samples they take eBPF; try: as root, on the command or on the interpreter's own pid",
+            "sampling them needs eBPF; try: as root, on the command or on the interpreter's own pid",
         )
     }
 

@@ -12,12 +12,12 @@ pub fn error(why: NoEngine, settings: &CaptureSettings, load_error: Option<Error
     let cause = || load_error.unwrap_or_else(|| Error::msg("eBPF is not available"));
     match why {
         NoEngine::BeyondPerf(flag) => Failure::usage(format!(
-            "samples with {flag} can be taken only of a command, -p or -a, with their children"
+            "sampling with {flag} works only on a command, -p or -a, with children followed"
         ))
         .remedy("-p PID")
         .into(),
         NoEngine::BeyondPtrace(flag) if settings.injections.calls.is_empty() => Failure::usage(
-            format!("{flag} needs eBPF, and --engine ptrace was asked for"),
+            format!("{flag} needs eBPF, and cannot be used with --engine ptrace"),
         )
         .remedy(format!("without --engine: {SUDO_LINE}"))
         .into(),

@@ -288,7 +288,8 @@ fn convert(
 }
 
 impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
-    /// Waits for the end of the run, and ends every source at the same instant. With `hurries_on_interrupt`, it
+    /// Waits for the end of the run, and ends every source at the same instant. With
+    /// `hurries_on_interrupt`, it
     /// then watches for Ctrl-C until the sink has received everything.
     fn end(
         self,

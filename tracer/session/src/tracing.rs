@@ -138,11 +138,11 @@ impl SessionOutcome {
                     failure(": they came faster than they could be written")
                         .remedy(format!("a faster output, {to_ask_less}"))
                 }
-                (1.., _) => failure(": a ring filled before it could be read")
+                (1.., _) => failure(": a ring buffer filled up before it could be read")
                     .remedy(format!("a larger --buffer, {to_ask_less}")),
-                (0, 1..) => failure(": the run was told not to wait for them")
+                (0, 1..) => failure(": the run was interrupted before they were written")
                     .remedy("ending it with one SIGTERM"),
-                (0, 0) => failure("  at most: the kernel kept our programs from them"),
+                (0, 0) => failure(" at most: the kernel skipped rtrace's eBPF programs for them"),
             });
         }
         if let withheld @ 1.. = total(cause::THROTTLED) {
@@ -155,7 +155,7 @@ impl SessionOutcome {
         }
         if let programs @ 1.. = total(cause::UNFOLLOWED) {
             let failure = Failure::new(format!(
-                "the kernel takes events off set-uid and set-gid programs, so {programs} went unsampled"
+                "the kernel removes perf events from set-uid and set-gid programs, so {programs} of them went unsampled"
             ));
             missed.push(failure.remedy("as root, naming that program as the command, or -a"));
         }

@@ -142,7 +142,7 @@ impl TargetMaps {
         new.retain(|pid| self.roles.get(pid.0).is_none());
         new.iter()
             .try_for_each(|pid| self.roles.insert(pid.0, role::TRACED))
-            .context("cannot attach to so many new descendants")?;
+            .context("cannot attach: too many descendants started while attaching")?;
         Ok(!new.is_empty())
     }
 

@@ -213,7 +213,7 @@ impl PerfEvents {
         let new = &self.cpus[&cpu].open[before..];
         new.iter().try_for_each(|(_, event)| event.enable())?;
         let is_missed = !follows_tasks && self.plans.iter().any(EventPlan::follows_tasks);
-        anyhow::ensure!(!is_missed, "it was not there when the run began");
+        anyhow::ensure!(!is_missed, "it was unavailable when the run began");
         if !new.is_empty() {
             Notice::new(
                 "cpus_changed",

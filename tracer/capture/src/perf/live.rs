@@ -148,7 +148,7 @@ impl LiveConverter {
             // removed.
             if header.kind == kind::LOST && !self.samples_follow_tasks {
                 if !std::mem::replace(&mut self.has_warned, true) {
-                    Notice::new("mappings_missed", "the kernel does not tell what a set-uid or set-gid program maps, so its \
+                    Notice::new("mappings_missed", "the kernel does not report a set-uid or set-gid program's mappings, so its \
                          frames may lack names").raise();
                 }
             } else if result.is_ok() {

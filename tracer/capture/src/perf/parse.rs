@@ -75,7 +75,8 @@ impl RecordLayout {
             user_regs_count: registers.len() as u8,
             sample_regs_intr: 0,
             intr_regs_count: 0,
-            // A sample begins with IP, TID, TIME and ID. Other records end with TID, TIME, ID and CPU.
+            // A sample begins with IP, TID, TIME and ID. Other records end with TID, TIME, ID and
+            // CPU.
             sample_record_time_offset_from_start: Some(16),
             common_data_offset_from_end: Some(32),
             nonsample_record_time_offset_from_end: Some(24),
@@ -115,7 +116,7 @@ impl RecordLayout {
         self.raw(record).id()
     }
 
-    /// Parses a record. A sample must first have its counts removed with [`Self::without_counts`].
+    /// Parses a record. A sample must first have its counts removed with `without_counts`.
     pub fn parse<'a>(&self, record: PerfRecord<'a>) -> Option<EventRecord<'a>> {
         // The library panics on a build id that is longer than 20 bytes.
         let has_build_id = record.kind == sys::PERF_RECORD_MMAP2

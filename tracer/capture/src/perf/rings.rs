@@ -65,7 +65,7 @@ impl RingMaker {
             let rings = cpus.iter().map(|&cpu| self.try_one(idle, cpu).transpose());
             if let Some(rings) = rings.collect::<Option<Result<Vec<_>>>>() {
                 if self.has_stacks && self.size < wanted && self.stack_bytes() < STACK_BYTES {
-                    Notice::new("stacks_cut", format!("`ulimit -l` allows only {} KiB of buffer a CPU, so stacks are cut at {} KiB", self.size >> 10, self.stack_bytes() >> 10)).raise();
+                    Notice::new("stacks_cut", format!("`ulimit -l` allows only {} KiB of buffer per CPU, so stacks are cut at {} KiB", self.size >> 10, self.stack_bytes() >> 10)).raise();
                 }
                 return rings;
             }

@@ -268,7 +268,7 @@ impl Source for PerfSource {
         } else if lost != 0 && !std::mem::replace(&mut self.has_warned, true) {
             Notice::new(
                 "mappings_missed",
-                "code was mapped faster than could be followed, so some frames may lack names",
+                "code was mapped faster than rtrace could track it, so some frames may lack names",
             )
             .raise();
         }

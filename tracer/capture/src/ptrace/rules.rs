@@ -1,4 +1,4 @@
-//! What the tracing thread is to do with each call.
+//! What the tracing thread captures and injects for each syscall, and the seccomp filter for that.
 
 use libc::sock_filter;
 use rtrace_ebpf::plan::{CallPlan, NUMBERS, Plans, plan_flag};
@@ -17,12 +17,12 @@ pub struct Rules {
 
     pub sites: bool,
     pub shows_blocked: bool,
-    /// From bit 0 for signal 1.
+    /// The set of signals to show. Bit 0 is signal 1.
     pub signals: u64,
     pub stacks: bool,
     pub command_lines: bool,
     pub cpu_times: bool,
-    /// No task need stop at its calls.
+    /// Only the starts and ends of processes are wanted, so tasks need not stop at syscalls.
     pub only_processes: bool,
     pub follow: Follow,
     pub injections: Injections,
@@ -44,7 +44,8 @@ impl Rules {
             stacks: settings.stacks == StackCapture::All,
             command_lines: settings.command_lines,
             cpu_times: settings.cpu_times,
-            // A call can be resumed only if its arguments are known.
+            // Resuming a syscall needs its arguments, which without an entry stop must come from
+            // the registers.
             only_processes: settings.only_processes && REGISTERS_KEEP_CALL,
             follow,
             injections: settings.injections.clone(),
@@ -55,7 +56,7 @@ impl Rules {
         self.plans.calls[usize::from(entry.is_compat)][(entry.number as usize).min(NUMBERS)]
     }
 
-    /// The seccomp filter that stops at no more calls than must be seen.
+    /// The seccomp filter that stops a task only at the syscalls that rtrace must see.
     pub fn filter(&self) -> Vec<sock_filter> {
         let [native, compat] = [false, true].map(|is_compat| {
             let plans = self.plans.calls[usize::from(is_compat)].iter().zip(0..);
@@ -81,7 +82,7 @@ pub fn abi_of(is_compat: bool) -> Option<Abi> {
     }
 }
 
-/// It is empty for a number that has no name.
+/// The syscall's name, or "" for an unknown number.
 pub fn name_of(is_compat: bool, number: u32) -> &'static str {
     abi_of(is_compat)
         .and_then(|abi| rtrace_syscall::lookup(abi, number))
@@ -140,7 +141,7 @@ pub fn writes(name: &str) -> bool {
     )
 }
 
-/// Whether a needless wake-up can change the result or the timeout of the call with this name.
+/// Whether a spurious wake-up can change the result or the timeout of the named syscall.
 pub fn can_be_disturbed(name: &str) -> bool {
     let name = name.strip_suffix("_time64").unwrap_or(name);
     reads(name)

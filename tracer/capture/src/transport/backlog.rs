@@ -176,7 +176,7 @@ fn warn_of_spool(error: &std::io::Error) {
     Notice::new(
         "cannot_spool",
         format!(
-            "cannot spool records for the slow output, so some may be lost: {}",
+            "cannot buffer records on disk for the slow output, so some may be lost: {}",
             error.kind()
         ),
     )

@@ -159,7 +159,7 @@ mod tests {
     use rtrace_ebpf::record::{Lost, kind};
 
     use super::*;
-    use crate::DrainWaker;
+    use crate::source::DrainWaker;
 
     /// A source that yields this many signal records at its first read.
     struct Signals(u64);

@@ -17,7 +17,7 @@ use super::{
     backlog::{Backlog, Batch},
     passed::PassedCounts,
 };
-use crate::{DrainWaker, Losses, Source};
+use crate::{Losses, Source, source::DrainWaker};
 use rtrace_kernel::{clock, priority::BoundedPriority};
 use rtrace_model::{Frames, Nanos};
 
@@ -118,7 +118,7 @@ impl Drain {
     }
 
     pub fn run(mut self, backlog: &Backlog) -> Result<DrainRemainder> {
-        let drained = self.drain(backlog).context("cannot read the rings");
+        let drained = self.drain(backlog).context("cannot read the ring buffers");
         backlog.close();
         drained?;
         let mut closing = Vec::new();

@@ -74,8 +74,8 @@ impl RecordedKernel {
             (None, None) => (self.cached(), None),
         };
         Ok(text.and_then(|text| self.relocate(text, loaded.as_deref())).unwrap_or_else(|| {
-            Notice::new("no_kernel_symbols", "kernel frames have no names: the file is of another kernel, or the addresses in \
-                 /proc/kallsyms are hidden").remedy("--kallsyms FILE, with a copy that root made there").raise();
+            Notice::new("no_kernel_symbols", "kernel frames have no names: the file is from another kernel, or the addresses in \
+                 /proc/kallsyms are hidden").remedy("--kallsyms FILE, with a copy of /proc/kallsyms made as root on the recorded machine").raise();
             String::new()
         }))
     }

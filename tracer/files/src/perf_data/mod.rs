@@ -22,7 +22,7 @@ use linux_perf_data::{
 use rtrace_ebpf::record::{Header, Lost, Sample, cause, kind, waker};
 use zerocopy::{FromBytes, IntoBytes};
 
-pub use self::rebuild::{PIPE_HEADER, copied, folder_of, from_folder, from_pipe};
+pub(crate) use self::rebuild::{PIPE_HEADER, copied, folder_of, from_folder, from_pipe};
 use self::{
     events::FileEvents,
     kernel::RecordedKernel,
@@ -49,7 +49,7 @@ pub struct PerfFacts {
     pub header: Vec<(&'static str, String)>,
 }
 
-pub struct PerfData<R: Read> {
+pub(crate) struct PerfData<R: Read> {
     pub run: Run,
     pub facts: PerfFacts,
     /// The time of the last sample, if the file states it.

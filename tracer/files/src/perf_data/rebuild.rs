@@ -40,7 +40,7 @@ const FOLDER_FEATURE: u8 = 24;
 /// The bytes between `FINISHED_ROUND` records. Each thread's file holds records of several CPUs, in
 /// order only within each CPU, and the reader sorts two rounds at a time.
 const ROUND: usize = 32 << 20;
-const NO_ROOM: &str = "cannot make a copy to read; try: another TMPDIR";
+const NO_ROOM: &str = "cannot make a temporary copy of the input; try: another TMPDIR";
 
 /// Reads the next record with its header. `None` at the end, or an error if a record is truncated.
 fn next_record(input: &mut impl Read) -> io::Result<Option<Vec<u8>>> {

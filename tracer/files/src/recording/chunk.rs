@@ -131,7 +131,7 @@ impl<R: Read> ChunkReader<R> {
             .decompressor
             .decompress_to_buffer(&self.packed, contents);
         if found.ok() != Some(unpacked as usize) {
-            return Err(ReadStop::Corrupt("a chunk does not unpack"));
+            return Err(ReadStop::Corrupt("a chunk cannot be decompressed"));
         }
         self.count = self.count.wrapping_add(1);
         self.end += 16 + u64::from(packed);

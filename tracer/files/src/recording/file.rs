@@ -27,7 +27,7 @@ pub fn create(path: &Path) -> Result<File> {
     let real = fs::canonicalize(path)?;
     let old = real.with_added_extension("old");
     let failure = Failure::new(format!(
-        "cannot keep the earlier {} as {}",
+        "cannot rename the existing {} to {}",
         path.display(),
         old.display()
     ));
@@ -37,7 +37,10 @@ pub fn create(path: &Path) -> Result<File> {
 
 fn not_a_terminal(file: File) -> Result<File> {
     if file.is_terminal() {
-        bail!(Failure::usage("a recording is not for a terminal").remedy("-o FILE"));
+        bail!(
+            Failure::usage("a recording is binary, and cannot be written to a terminal")
+                .remedy("-o FILE")
+        );
     }
     Ok(file)
 }

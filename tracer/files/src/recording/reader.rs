@@ -46,7 +46,7 @@ impl<R: Read> Recording<R> {
             ReadStop::Foreign => anyhow!("it is not a recording"),
             ReadStop::Version(found) => {
                 let cause =
-                    format!("it is of version {found}, and this rtrace reads up to {VERSION}");
+                    format!("it has format version {found}, and this rtrace reads up to {VERSION}");
                 Failure::new(cause).remedy("a newer rtrace").into()
             }
             ReadStop::Io(error) => error.into(),

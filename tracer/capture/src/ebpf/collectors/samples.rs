@@ -35,7 +35,7 @@ impl Collector for SampleCollector<'_> {
         if sampling.event.modes.is_some_and(|modes| !modes.kernel) {
             let failure =
                 Failure::usage(format!("{} occurs only in the kernel", sampling.event.name));
-            return Err(failure.remedy("it without :u"));
+            return Err(failure.remedy("the event without :u"));
         }
         Ok(vec![Probe {
             program: "sample_hit",

@@ -322,7 +322,8 @@ fn total_of(elements: &[[u64; 2]]) -> u64 {
         .min(MAX_RW_COUNT)
 }
 
-/// The buffers that hold the `wanted` bytes after the first `done`, and the index of the first of them.
+/// The buffers that hold the `wanted` bytes after the first `done`, and the index of the first of
+/// them.
 fn within(elements: &[[u64; 2]], mut done: u64, mut wanted: u64) -> (usize, Vec<[u64; 2]>) {
     let (mut first, mut left) = (0, Vec::new());
     for &[address, len] in elements {
