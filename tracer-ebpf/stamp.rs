@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// The object, from the crate's folder.
+/// The object's path, relative to the crate's folder.
 pub const OBJECT: &str = "object/rtrace.o";
-/// The stamp, from the crate's folder.
+/// The stamp's path, relative to the crate's folder.
 pub const STAMP: &str = "object/stamp";
 
 /// What the stamp should hold for the crate in `folder`. It covers the object as well as the

@@ -1,16 +1,19 @@
-//! Blanks: instructions that the loader fills in before the kernel sees them.
+//! Blanks: placeholder instructions that the loader patches before it loads the programs.
 //!
-//! A blank is `rN = VALUE`, with a value that no program has another use for. Filled in, a setting
-//! is one instruction. Read from a map it would be three, and a load at every use.
+//! A blank is `rN = VALUE`, with a magic value that the programs use for nothing else. A patched
+//! setting costs one instruction. Reading it from a map would cost three, including a memory load
+//! at every use.
 
 /// The upper half of a blank's value, which says what kind it is.
 pub const KIND: u32 = 0xffff_0000;
-/// The word of [`Offsets`](crate::offsets::Offsets) that is as many bytes in as the lower half says.
+/// A blank for a field of [`Offsets`](crate::offsets::Offsets). The lower half is the field's byte
+/// offset.
 pub const OFFSET: u32 = 0x7ea1_0000;
-/// Likewise for [`Config`](crate::control::Config).
+/// A blank for a field of [`Config`](crate::control::Config). The lower half is the field's byte
+/// offset.
 pub const CONFIG: u32 = 0x7ea2_0000;
-/// The second of the four instructions that read as many bytes as the lower half says, from the
-/// kernel's address in `r3`:
+/// Marks the second of four instructions that read kernel memory at the address in `r3`. The lower
+/// half is the number of bytes to read:
 ///
 /// ```text
 /// r1 = rN                    a place on the stack
@@ -19,5 +22,5 @@ pub const CONFIG: u32 = 0x7ea2_0000;
 /// r0 = *(rN + 0)
 /// ```
 ///
-/// Where the kernel has a cheaper way, the loader replaces all four.
+/// If the kernel offers a cheaper way to read, the loader replaces all four.
 pub const READ: u32 = 0x7ea3_0000;

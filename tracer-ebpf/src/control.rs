@@ -1,35 +1,40 @@
-//! What the loader tells the programs, and the counts that it reads back.
+//! The settings that the loader (rtrace's user-space side) gives the programs, and the counters
+//! that it reads back.
 
 use crate::record::kind;
 
-/// CPUs share this many rings. More would not help: one consumer is the limit long before.
+/// The most ring buffers that the CPUs share. More would not help: the single consumer becomes the
+/// bottleneck long before.
 pub const RINGS: u32 = 8;
-/// Samples arrive in NMI, where a ring's lock cannot be waited for, so they have rings of their own.
+/// The most ring buffers for samples. Samples arrive in NMI context, which cannot wait for a ring's
+/// lock, so they do not share the other rings.
 pub const SAMPLE_RINGS: u32 = 4;
 /// In the `number` of a [`TracepointCookie`]: the tracepoint is one of `syscalls:*`.
 pub const SYSCALL_TRACEPOINT: u16 = 1 << 15;
 
 layouts! {
-    /// Fixed before the programs load, so that the verifier removes the code that is not wanted.
+    /// Settings that are fixed before the programs load, so that the verifier removes unused code.
     pub struct Config {
-        /// Calls shorter than this are left out.
+        /// Calls shorter than this many nanoseconds are left out.
         pub shortest: u64,
-        /// If any bit is set, only calls that fail with those errors are kept.
+        /// One bit for each errno. If any is set, only syscalls that fail with those errors are
+        /// kept.
         pub errors: [u64; 4],
-        /// If not 0, calls carry a `Spent` with this key.
+        /// Bits of [`measured`](crate::piece::measured). If not 0, syscalls carry a `Spent` piece
+        /// with this key.
         pub measured: u64,
         /// Signals to leave out, from bit 0 for signal 1.
         pub hidden_signals: u64,
         /// A tracepoint is sampled once this many hits and nanoseconds have passed on its CPU.
         pub hits_per_sample: u64,
         pub nanos_per_sample: u64,
-        /// An allocation is sampled for every so many bytes.
+        /// On average, one allocation is sampled for every this many bytes allocated.
 pub bytes_per_sample: u64,
-/// On x86-64: from a CPU's run queue to its preemption count. 0 if not known.
+/// On x86-64: the distance in bytes from a CPU's run queue to its preemption count. 0 if not known.
         pub queue_to_preempt_count: i64,
         /// The bits of the preemption count that mean a hard interrupt.
         pub interrupt_mask: u32,
-        /// The bit of `Offsets::task_abi` that means a 32-bit call.
+        /// The bit of the field at `Offsets::task_abi` that marks a 32-bit syscall.
         pub compat_mask: u32,
         /// Bits of [`option`].
         pub options: u32,
@@ -40,7 +45,7 @@ pub bytes_per_sample: u64,
         pub page_shift: u32,
     }
 
-    /// What the loader changes as the trace goes on.
+    /// Settings that the loader changes during the trace.
     pub struct Control {
         /// The next scan reports calls that began after `since`, up to `until`.
         pub since: u64,
@@ -49,32 +54,33 @@ pub bytes_per_sample: u64,
         pub stage: u64,
     }
 
-    /// What the program on tracepoints is told of each, in the word that the kernel keeps with a link.
+    /// Describes one tracepoint to the `tracepoint_hit` program, in the BPF link's attach cookie.
     pub struct TracepointCookie {
         pub number: u16,
-        /// Where its fixed fields end.
+        /// The offset at which the tracepoint's fixed fields end.
         pub size: u16,
-        /// The offset of the field that locates its last dynamic one, or 0.
+        /// The offset of the `__data_loc` or `__rel_loc` field of the last dynamic array, or 0 if
+        /// there is none.
         pub last_dynamic: u16,
-        /// What that location counts from.
+        /// The offset that the location in `last_dynamic` is relative to.
         pub origin: u16,
     }
 
     pub struct Counters {
-        /// By record kind.
+        /// Lost events, indexed by record kind.
         pub lost: [u64; kind::EVENT_SLOTS],
-        /// Likewise, those for which the task's state could not be had.
+        /// Events lost because their task had no state, indexed by record kind.
         pub without_state: [u64; kind::EVENT_SLOTS],
-        /// Of the lost calls, those whose exit never came to the program.
+        /// How many of the lost syscalls were lost because the exit program never saw them return.
         pub unreturned: u64,
-        /// Tasks followed, and those of them that have ended.
+        /// How many tasks have been followed, and how many of those have ended.
         pub followed: u64,
         pub ended: u64,
-        /// How many times a scan has met a followed task.
+        /// How many times a scan has visited a followed task.
         pub scanned: u64,
-        /// Tasks that should be followed, but for which the kernel has had no memory yet.
+        /// Tasks that should be followed, but whose state the kernel could not yet allocate.
         pub stateless: u64,
-        /// The loader's pid namespace, and how deep that is.
+        /// The kernel address of the loader's pid namespace, and its nesting level.
         pub namespace: u64,
         pub namespace_level: u64,
     }
@@ -94,12 +100,12 @@ pub mod option {
     /// An exec's environment is shown, not only counted.
     pub const ENVIRONMENT: u32 = 1 << 7;
     pub const WAITS: u32 = 1 << 8;
-    /// Hits of tracepoints go to the rings of samples. A `lock:*` tracepoint can fire while another
-    /// program holds its ring's lock, and before Linux 6.15 the CPU would then wait for itself.
+    /// Tracepoint hits go to the sample rings. A `lock:*` tracepoint can fire while another program
+    /// holds the lock of an ordinary ring, and before Linux 6.15 the CPU would then deadlock.
     pub const LOCK_TRACEPOINTS: u32 = 1 << 9;
     pub const TALLY: u32 = 1 << 10;
     pub const TALLY_BY_THREAD: u32 = 1 << 11;
-    /// A call that was tallied is not sent as well.
+    /// A call that is counted in the kernel is not also sent as a record.
     pub const TALLY_ONLY: u32 = 1 << 12;
     pub const HIDE_FAILED: u32 = 1 << 13;
     pub const HIDE_SUCCESSFUL: u32 = 1 << 14;
@@ -111,20 +117,22 @@ pub mod option {
     /// A scan takes the stack of each call that it finds blocked.
     pub const BLOCKED_STACKS: u32 = 1 << 26;
     pub const ANY_STACKS: u32 = STACKS | SAMPLE_STACKS | BLOCKED_STACKS;
-    /// `io_uring_complete` passes the completion entry, not its fields, as from Linux 6.13.
+    /// `io_uring_complete` passes a pointer to the completion entry, not its fields (Linux 6.13 and
+    /// later).
     pub const WHOLE_COMPLETION: u32 = 1 << 16;
     pub const URING: u32 = 1 << 17;
     pub const TRACEPOINTS: u32 = 1 << 18;
-    /// A function sends a record at its entry too.
+    /// A probed function sends a record at its entry too, so that nested calls can be shown.
     pub const NESTING: u32 = 1 << 19;
-    /// A read of user memory takes a lock of the kernel's, so none is made with interrupts off.
+    /// On this kernel, reading user memory takes a lock, so the programs must not read it with
+    /// interrupts off.
     pub const READS_LOCK: u32 = 1 << 30;
     /// The programs write to the log that `--debug` shows.
     pub const LOG: u32 = 1 << 29;
 }
 
-/// Functions that are called only if one of these options is on. Otherwise the loader leaves them
-/// out, so they must not be inlined.
+/// Functions that are called only if one of the options beside them is on. Otherwise the loader
+/// strips them from the object, so they must not be inlined.
 pub const OPTIONAL_FUNCTIONS: [(&str, u32); 7] = [
     ("describe_descriptor", option::DESCRIBE),
     ("interpreter_frames", option::STACKS | option::SAMPLE_STACKS),
@@ -136,28 +144,29 @@ pub const OPTIONAL_FUNCTIONS: [(&str, u32); 7] = [
 ];
 
 pub mod stage {
-    /// Scans start to follow the targets, and report the calls that those are in already.
+    /// Scans start following the targets, and report the syscalls that are already in progress.
     pub const ATTACHING: u64 = 0;
     pub const RUNNING: u64 = 1;
-    /// No more calls are begun, and a scan reports what is left unfinished.
+    /// New syscalls are ignored, and a scan reports the unfinished ones.
     pub const ENDING: u64 = 2;
 }
 
-/// What is done with a task. The `CHOSEN` map gives these by process id.
+/// Whether and when a task is traced. The `CHOSEN` map holds one of these for each process id.
 pub mod role {
-    /// Nothing, unless a target comes to cover it.
+    /// Not traced, unless it matches a target later.
     pub const NONE: u8 = 0;
     pub const TRACED: u8 = 1;
     /// Traced from its next exec.
     pub const LAUNCHED: u8 = 2;
-    /// Never traced, nor are its threads.
+    /// Neither the task nor its threads are ever traced.
     pub const HIDDEN: u8 = 3;
-    /// Never traced, nor is anything that it starts.
+    /// Neither the task nor any of its descendants is ever traced.
     pub const HIDDEN_FAMILY: u8 = 4;
     pub const ENDED: u8 = 5;
 }
 
-/// The `NAMES` map holds FNV-1a hashes, which the verifier finds far easier than comparisons.
+/// The FNV-1a offset basis. The `NAMES` map holds hashes of names, because hashing is far easier to
+/// verify than comparing strings.
 pub const NAME_SEED: u64 = 0xcbf2_9ce4_8422_2325;
 
 #[inline(always)]

@@ -1,6 +1,7 @@
-//! What the eBPF programs and the loader must agree on: the records that the programs send, and
-//! the plans and settings that they are given.
-//! This is internal to rtrace and changes with it.
+//! The definitions that the eBPF programs share with the loader, which is rtrace's user-space side:
+//! the records that the programs send, and the plans and settings that they are given.
+//!
+//! This crate is internal to rtrace and has no stable interface.
 
 #![no_std]
 
@@ -32,7 +33,8 @@ pub mod record;
 pub mod runtimes;
 pub mod uprobe;
 
-/// The compiled programs, as `cargo xtask ebpf` left them. ELF is parsed in place, so it is aligned.
+/// The compiled programs, built by `cargo xtask ebpf`. The bytes are aligned because the ELF file
+/// is parsed in place.
 #[cfg(not(target_arch = "bpf"))]
 pub static OBJECT: &[u8] = {
     #[repr(C, align(32))]

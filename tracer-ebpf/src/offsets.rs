@@ -13,14 +13,15 @@ macro_rules! offsets {
             }
         }
 
-        /// For each field of [`Offsets`], in order: `structure.member` paths to try, parted by `|`.
-        /// A `+N` adds bytes, and a last choice of `?` makes the field optional.
+        /// For each field of [`Offsets`], in order: the `structure.member` paths to try, separated
+        /// by `|`. `+N` adds N bytes, and a final `?` makes the field optional.
         pub const SOURCES: &[&str] = &[$($source,)*];
     };
 }
 
 offsets! {
-    // x86-64 first, then arm64. There, x0 holds the result by the time of the exit.
+    // x86-64 first, then arm64. On arm64 the result overwrites x0, so the first argument is
+    // `orig_x0`.
     arg0 = "pt_regs.di|pt_regs.orig_x0",
     arg1 = "pt_regs.si|pt_regs.regs+8",
     arg2 = "pt_regs.dx|pt_regs.regs+16",

@@ -1,8 +1,8 @@
 //! Pieces: the variable part of a record. Each is a [`Piece`], then `len` bytes, then padding to a
 //! multiple of eight.
 //!
-//! A copy that fails leaves no piece, so whatever a decoder looks for and does not find is
-//! unreadable, be the cause a bad pointer, a spent budget or a lost record.
+//! A failed copy leaves no piece. So the decoder shows any value that it cannot find as unreadable,
+//! whether the cause was a bad pointer, an exhausted budget or a lost record.
 
 /// The most bytes in one piece as the kernel sends it; also `PATH_MAX`.
 pub const CHUNK: usize = 4096;
@@ -15,20 +15,21 @@ layouts! {
         pub kind: u8,
         /// One of [`phase`].
         pub phase: u8,
-        /// Not 0 if this goes on from the piece before it. The decoder joins the two.
+        /// Not 0 if this piece continues the previous one. The decoder joins the two.
         pub continues: u8,
         pub reserved: u8,
     }
 
-    /// An open file. Its names follow, each ended by NUL, from the file itself up towards the root
-    /// of the task. A socket has a [`Socket`] in their place.
+    /// An open file. The components of its path follow, each ended by NUL, from the file itself up
+    /// to the task's root. For a socket, a [`Socket`] follows instead.
     pub struct File {
         pub inode: u64,
         pub size: u64,
         pub modified_seconds: u64,
         /// The file system's `s_magic`, which tells pipes and anonymous inodes from paths.
         pub magic: u32,
-        /// The kernel's own encoding: the major number is above the low 20 bits.
+        /// The device number, in the kernel's own encoding: the major number is above the low 20
+        /// bits.
         pub device: u32,
         pub special_device: u32,
         pub mode: u16,
@@ -36,7 +37,7 @@ layouts! {
         pub flags: u16,
     }
 
-    /// A socket's ends. A Unix socket's `sun_path` follows, if it has one.
+    /// A socket's type and addresses. A Unix socket's `sun_path` follows, if it has one.
     pub struct Socket {
         pub family: u16,
         pub kind: u16,
@@ -59,7 +60,7 @@ layouts! {
         pub sp: u64,
     }
 
-    /// What a call spent off the CPU and in page faults.
+    /// The nanoseconds that a syscall spent off the CPU, and the page faults that it took.
     pub struct Spent {
         pub blocked: u64,
         pub runnable: u64,
@@ -71,8 +72,9 @@ layouts! {
 pub mod kind {
     /// The task's memory at the address `key`.
     pub const BYTES: u8 = 0;
-    /// The string at `key`, without its NUL. It may be longer if it fills the step's limit. One
-    /// of `CHUNK - 1` bytes or more goes on in further pieces, and is whole only if it ends in NUL.
+    /// The string at `key`, without its NUL. If it fills the step's limit, it may have been
+    /// truncated. A string of `CHUNK - 1` bytes or more continues in further pieces, and is
+    /// complete only if the last ends in NUL.
     pub const STRING: u8 = 1;
     /// A [`File`](super::File) for the descriptor `key`, sign-extended; `AT_FDCWD` is the working
     /// directory. There is none for a descriptor that is not open.
@@ -81,22 +83,24 @@ pub mod kind {
     pub const SITE: u8 = 3;
     /// A [`Spent`](super::Spent). `key` says what was [`measured`](super::measured).
     pub const SPENT: u8 = 4;
-    /// The kernel's copy of the file name, after an exec whose entry met cold memory. For
-    /// `execveat` with a descriptor and a relative name it begins with `/dev/fd/N`.
+    /// The kernel's copy of an exec's file name. The `EXEC_*` pieces are sent if the entry could
+    /// not read memory that was not resident. For `execveat` with a descriptor and a relative name,
+    /// the path begins with `/dev/fd/N`.
     pub const EXEC_PATH: u8 = 5;
-    /// The start of the new image's arguments, each ended by NUL, after such an exec. `key` is
-    /// their whole length, with [`INTERPRETED`](super::INTERPRETED) set for a script.
+    /// The start of the new program's arguments, each ended by NUL. `key` is their total length,
+    /// with [`INTERPRETED`](super::INTERPRETED) set for a script.
     pub const EXEC_ARGS: u8 = 6;
-    /// Likewise the environment.
+    /// The start of the new program's environment, in the same form as `EXEC_ARGS`.
     pub const EXEC_ENV: u8 = 7;
-    /// The counts after such an exec: `key` has the arguments in its low half, and the variables in
-    /// its high half.
+    /// The new program's counts: `key` has the number of arguments in its low half, and the number
+    /// of environment variables in its high half.
     pub const EXEC_COUNTS: u8 = 8;
     /// Continues `EXEC_ARGS` or `EXEC_ENV`. It means nothing if the piece before it was lost.
     pub const EXEC_MORE: u8 = 9;
 }
 
-/// An interpreter's words have replaced the first argument.
+/// In the `key` of `EXEC_ARGS`: the program is a script, so the kernel has replaced the first
+/// argument with the interpreter's command line.
 pub const INTERPRETED: u64 = 1 << 63;
 
 pub mod measured {
@@ -108,7 +112,8 @@ pub mod measured {
 pub mod phase {
     /// Copied as the call began.
     pub const ENTRY: u8 = 0;
-    /// The entry's plan, run again at the exit, since a page was cold or the entry was not seen.
+    /// Copied by running the entry's plan again at the exit, because a page was not resident or the
+    /// entry was not seen.
     pub const LATE: u8 = 1;
     /// Copied as the call returned.
     pub const EXIT: u8 = 2;
@@ -116,21 +121,22 @@ pub mod phase {
 
 pub mod file_flag {
     pub const DELETED: u16 = 1;
-    /// The names stop short of the root.
+    /// The path is truncated: its components do not reach the root.
     pub const CUT: u16 = 2;
     /// The file is in no directory (a pipe, an anonymous inode, a memfd): its one name is a label.
     pub const PSEUDO: u16 = 4;
     /// A [`Socket`](super::Socket) follows in place of names.
     pub const SOCKET: u16 = 8;
-    /// The task has changed its root. An empty name follows the file's names, and then come those
-    /// of that root, up to the top of the mount namespace.
+    /// The task has changed its root. The file's components are followed by an empty name, and then
+    /// by the components of that root, up to the top of the mount namespace.
     pub const ROOT_NAMED: u16 = 16;
-    /// The names of the root stop short of the top.
+    /// The root's path is truncated: it does not reach the top of the mount namespace.
     pub const ROOT_CUT: u16 = 32;
 
-    // These files have no size or date, so those fields say what the descriptor stands for.
+    // The files below have no size or modification time, so those fields hold other details.
 
-    /// `size` is the id of a process that is not reaped yet, or 0 outside the loader's namespace.
+    /// A pidfd of a process that is not yet reaped. `size` is its pid, or 0 outside the loader's
+    /// namespace.
     pub const PIDFD: u16 = 64;
     /// `size` is the count. `modified_seconds` is the id, with bit 32 set for a semaphore.
     pub const EVENTFD: u16 = 128;

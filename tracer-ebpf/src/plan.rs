@@ -18,18 +18,19 @@ pub const BYTE_BUDGET: u32 = 2 << 20;
 /// The smallest page. Memory can only stop being readable at a multiple of this.
 pub const PAGE: u64 = 4096;
 
-/// In what [`Tracee::describe`] returns: the descriptor is a socket, or a netlink socket.
+/// Flags in the result of [`Tracee::describe`]: the descriptor is a socket, or a netlink socket.
 pub const IS_SOCKET: u32 = 1 << 31;
 pub const IS_NETLINK: u32 = 1 << 30;
 
-/// In [`PlanRun::copied`]: the chunk is being tried again, as far as the end of its first page.
+/// A flag in [`PlanRun::copied`]: the chunk is being retried, up to the end of its first page.
 const AGAIN: u32 = 1 << 31;
 
 layouts! {
     pub struct CallPlan {
         /// The first step to run at the entry, or 0 for none.
         pub entry: u16,
-        /// Likewise at the exit. Registers keep what the entry's steps left in them.
+        /// The first step to run at the exit, or 0 for none. Registers keep their values from the
+        /// entry's steps.
         pub exit: u16,
         /// How many arguments the record keeps, up to 6.
         pub args: u8,
@@ -38,7 +39,8 @@ layouts! {
         pub reserved: u16,
     }
 
-    /// In [`op`], `X` is the register `x`, and `Y` is the register `y` plus `value`.
+    /// One instruction of a plan. In the descriptions of [`op`], `X` is the register `x`, and `Y`
+    /// is the register `y` plus `value`.
     pub struct Step {
         pub op: u8,
         /// Bits of [`step_flag`].
@@ -52,26 +54,26 @@ layouts! {
     }
 
     pub struct Plans {
-        /// By number: first the native ABI, then the 32-bit one.
+        /// Indexed by ABI (native, then 32-bit) and by syscall number.
         pub calls: [[CallPlan; NUMBERS + 1]; 2],
         /// Step 0 is never run.
         pub steps: [Step; STEPS],
-        /// After an exec whose entry met cold memory: how many chunks to copy of the new image's
-        /// arguments, and of its environment.
+        /// How many chunks to copy of the new program's arguments, and of its environment, after an
+        /// exec whose entry could not read them.
         pub exec_chunks: u64,
     }
 
-    /// A plan in mid-run.
+    /// The state of a running plan.
     pub struct PlanRun {
         pub registers: [u64; register::COUNT],
         /// The next step.
         pub at: u32,
-        /// How much of a long copy is done.
+        /// How many bytes of a copy that spans several chunks are done.
         pub copied: u32,
         pub bytes_left: u32,
         /// One of [`phase`].
         pub phase: u8,
-        /// Not 0 once a read has failed.
+        /// Not 0 once a read has failed, as it does if the page is not resident.
         pub cold: u8,
         /// Not 0 once [`op::DROP`] has run.
         pub dropped: u8,
@@ -83,19 +85,21 @@ layouts! {
 pub mod plan_flag {
     /// The call is traced.
     pub const WANTED: u8 = 1;
-    /// It makes a task, which may return 0 from it without having entered it.
+    /// The syscall creates a task, which may return 0 from it without having entered it.
     pub const SPAWNS: u8 = 2;
-    /// It replaces the program: tracing of a launched command starts here.
+    /// The syscall is an exec. Tracing of a launched command starts here.
     pub const EXECS: u8 = 4;
-    /// It stands for several calls, so the kernel cannot count it under one name.
+    /// The syscall multiplexes several others, so the kernel cannot count it under one name.
     pub const MULTIPLEXES: u8 = 8;
-    /// It does not return to where it was made, so its stack is taken at the entry, as an exec's is.
+    /// The syscall does not return to its caller, so its stack is taken at the entry, as for an
+    /// exec.
     pub const LEAVES: u8 = 128;
 }
 
 pub mod register {
-    /// Registers 0 to 5 start as the arguments, zero-extended for a 32-bit call. A plan may write
-    /// to them: the record has its own copy, and a late run starts from that.
+    /// Registers 0 to 5 start as the arguments, zero-extended for a 32-bit call. A plan may
+    /// overwrite them: the record has its own copy, from which they are restored for the `LATE`
+    /// phase.
     pub const ARGS: u8 = 0;
     /// The result, sign-extended. It is 0 at the entry.
     pub const RESULT: u8 = 6;
@@ -112,12 +116,13 @@ pub mod register {
 
 pub mod op {
     pub const STOP: u8 = 0;
-    /// Copies as many bytes from the address `X` as the register `y` says, but `value` at most.
+    /// Copies bytes from the address `X`. The length is in the register `y`, and is capped at
+    /// `value`.
     pub const BYTES: u8 = 1;
     /// Copies the string at `X`: `value` bytes at most.
     pub const STRING: u8 = 2;
-    /// Says what the descriptor in the low 32 bits of `X` is open on. If that is the kind of
-    /// socket that `target` names, the register `y` is set to `value`.
+    /// Describes the file of the descriptor in the low 32 bits of `X`. If it is the kind of socket
+    /// that `target` names, sets the register `y` to `value`.
     pub const DESCRIBE: u8 = 3;
     /// `X` = the unsigned number at the address `Y`, or 0 if it cannot be read.
     pub const LOAD: u8 = 4;
@@ -139,23 +144,26 @@ pub mod op {
 }
 
 pub mod step_flag {
-    /// Stop after this step, unless it jumps. That saves the common plan half of its steps.
+    /// Stop after this step, unless it jumps. Needing no `STOP` halves the steps of a typical plan.
     pub const LAST: u8 = 1;
     /// Skip this step if the call failed.
     pub const ON_SUCCESS: u8 = 2;
-    /// Skip this step in a late run, since the call may have changed what it reads.
+    /// Skip this step in the `LATE` phase, since the syscall may have changed the memory that it
+    /// reads.
     pub const NOT_LATE: u8 = 4;
 }
 
-/// The task that a plan reads. Each method says whether it could read.
+/// The task that a plan reads. Each method's result shows whether the read succeeded.
 pub trait Tracee {
     fn load(&mut self, address: u64, width: u32) -> Option<u64>;
-    /// `len` is from 1 to [`CHUNK`].
+    /// Copies `len` bytes into a piece. `len` is from 1 to [`CHUNK`].
     fn copy_bytes(&mut self, address: u64, len: u32, continues: bool) -> bool;
-    /// `limit` is below [`CHUNK`]. Returns the length, without the NUL. If the piece `continues`
-    /// another and the string ends short of `limit`, the piece keeps the NUL.
+    /// Copies a string into a piece, and returns its length without the NUL. `limit` is below
+    /// [`CHUNK`]. If the piece `continues` another and the string ends before `limit`, the piece
+    /// keeps the NUL.
     fn copy_string(&mut self, address: u64, limit: u32, continues: bool) -> Option<u32>;
-    /// Returns the length copied, with [`IS_SOCKET`] and [`IS_NETLINK`].
+    /// Adds a piece that describes `fd`. Returns its length, ORed with [`IS_SOCKET`] and
+    /// [`IS_NETLINK`] if they apply.
     fn describe(&mut self, fd: i32) -> u32;
 }
 
@@ -166,7 +174,7 @@ pub const fn is_error(result: i64) -> bool {
 }
 
 impl PlanRun {
-    /// Makes ready to run from the step `at`, with the registers as they are.
+    /// Prepares to run from the step `at`. The registers keep their values.
     #[inline(always)]
     pub fn start(&mut self, at: u16, phase: u8) {
         self.registers[register::ZERO as usize] = 0;
@@ -231,7 +239,7 @@ impl PlanRun {
     }
 }
 
-/// Runs one step, and says whether the plan goes on.
+/// Runs one step. Returns false once the plan has ended.
 #[inline(always)]
 pub fn step(steps: &[Step; STEPS], run: &mut PlanRun, tracee: &mut impl Tracee) -> bool {
     let step = &steps[run.at as usize % STEPS];

@@ -1,5 +1,5 @@
-//! Records: a [`Header`], then the body that its kind names. They say all that is needed about
-//! their task, so that one lost record does not falsify the next.
+//! Records: a [`Header`], then a body that depends on its kind. Each record identifies its task in
+//! full, so that losing one does not make the next wrong.
 
 layouts! {
     pub struct Header {
@@ -9,20 +9,22 @@ layouts! {
         /// One of [`kind`].
         pub kind: u16,
         pub flags: u16,
-        /// A number whose meaning the kind gives.
+        /// A number whose meaning depends on `kind`.
         pub code: u32,
     }
 
-    /// Ids are those of the loader's pid namespace, and 0 for a task outside it.
+    /// A task's ids and name. The ids are those of the loader's pid namespace, and 0 for a task
+    /// outside it.
     pub struct Identity {
         pub pid: u32,
         pub tid: u32,
         pub comm: [u8; 16],
     }
 
-    /// `code` is the number, and `flags` has [`call_flag`]. The arguments follow, then pieces.
+    /// A syscall. `code` is its number, and `flags` has [`call_flag`]. The arguments follow, then
+    /// pieces.
     pub struct Call {
-        /// 0 if the entry was not seen.
+        /// The time of the entry, or 0 if that was not seen.
         pub entered: u64,
         pub result: i64,
     }
@@ -45,17 +47,17 @@ layouts! {
         pub reserved: u32,
     }
 
-    /// A process's command line, which follows: each word, and a NUL. `code` is its whole length,
-    /// of which [`COMMAND_LINE_ROOM`] at most is kept. `flags` has [`command_flag`].
+    /// A process's command line. The arguments follow, each ended by NUL. `code` is their total
+    /// length, of which at most [`COMMAND_LINE_ROOM`] is kept. `flags` has [`command_flag`].
     pub struct CommandLine {
-        /// Only with `FOUND`; 0 if it is not known.
+        /// The parent's pid. Set only with `FOUND`, and 0 if it is not known.
         pub parent: u32,
         pub reserved: u32,
     }
 
-    /// `flags` is one of [`cpu_time`].
+    /// A thread's CPU time. `flags` is one of [`cpu_time`].
     pub struct CpuTime {
-        /// All that the thread has had in its life.
+        /// The total since the thread started.
         pub nanos: u64,
     }
 
@@ -63,18 +65,18 @@ layouts! {
     /// [`wait_flag`].
     pub struct Wait {
         pub left: u64,
-        /// When it could run again; 0 if that was not seen.
+        /// When the task became runnable, or 0 if that was not seen.
         pub woken: u64,
         pub waker: Identity,
     }
 
-    /// `flags` has [`fault_flag`]. For a mapped file, a `FILE` piece follows.
+    /// A page fault. `flags` has [`fault_flag`]. For a mapped file, a `FILE` piece follows.
     pub struct Fault {
-        /// 0 if the start was not seen.
+        /// When the fault began, or 0 if that was not seen.
         pub began: u64,
         pub address: u64,
         pub ip: u64,
-        /// How far into its file, or else into its mapping, the address lies.
+        /// The address's offset in the mapped file or, if there is no file, in the mapping.
         pub offset: u64,
     }
 
@@ -83,10 +85,11 @@ layouts! {
         pub period: u64,
     }
 
-    /// A virtual CPU has left its guest, and entered it again. `code` is its number, or `u32::MAX`.
-    /// The name of the reason follows.
+    /// A KVM exit and the following re-entry. `code` is the virtual CPU's number, or `u32::MAX`.
+    /// The name of the exit reason follows.
     pub struct VmExit {
-        /// 0 if no entry was seen, and then the record has the time of the exit.
+        /// The time of the exit. 0 if no re-entry was seen, and then the header has the time of the
+        /// exit.
         pub left: u64,
     }
 
@@ -98,7 +101,8 @@ layouts! {
         pub result: i32,
     }
 
-    /// Where a task lives. It comes before the task's first record, and again when that changes.
+    /// A task's cgroup and its ids in its own pid namespace. This comes before the task's first
+    /// record, and again when they change.
     pub struct Place {
         /// The ids in the task's own pid namespace.
         pub inner_pid: u32,
@@ -113,17 +117,18 @@ layouts! {
     }
 
     pub struct Clock {
-        /// What to add to a time from here on, to get nanoseconds since 1970.
+        /// What to add to later records' times to get nanoseconds since 1970.
         pub to_wall: i64,
     }
 
-    /// What calls are counted by.
+    /// The key by which the kernel counts calls.
     pub struct TallyKey {
         /// The thread; or, for totals, the CPU, so that CPUs share no cache line.
         pub owner: u32,
         pub number: u32,
         pub errno: u16,
-        /// Calls in one bucket differ in length by a sixteenth at most.
+        /// The duration's histogram [`bucket`]. Durations in one bucket differ by a sixteenth at
+        /// most.
         pub bucket: u16,
         /// `COMPAT` of [`call_flag`].
         pub flags: u32,
@@ -154,11 +159,11 @@ macro_rules! events {
     };
 }
 
-/// The numbers in `Header::kind`. Recordings hold them, so a number never changes its meaning.
-/// 32 to 47 are [`crate::stack::kind`]'s, and those from 256 are made only in user space.
+/// The values of `Header::kind`. Recordings hold them, so a number never changes its meaning. 32 to
+/// 47 belong to [`crate::stack::kind`], and records from 256 up are made only in user space.
 pub mod kind {
     events! {
-        /// A [`Call`](super::Call) that is over.
+        /// A finished [`Call`](super::Call).
         CALL = 0;
         /// A [`Call`](super::Call) in progress.
         BLOCKED = 1;
@@ -172,12 +177,13 @@ pub mod kind {
         /// `code` is the CPU, and `flags` has [`sample_flag`](super::sample_flag).
         SAMPLE = 8;
         URING = 9;
-        /// Never sent: as a loss, it is a task that could not be followed.
+        /// Never sent. A loss of this kind is a task that could not be followed.
         TASK = 10;
-        /// A hit of a tracepoint. `code` names its `PROBE_FORMAT`, and `flags` is a [`waker`](super::waker)
-        /// that says what ran. The body is the kernel's own record, with the CPU for its first eight bytes.
+        /// A tracepoint hit. `code` is the number of its `PROBE_FORMAT`, and `flags` is a
+        /// [`waker`](super::waker) that gives the context (task or interrupt). The body is the
+        /// kernel's own record, with the first eight bytes replaced by the CPU number.
         PROBE = 11;
-        /// A [`FunctionCall`](crate::uprobe::FunctionCall) that is over.
+        /// A finished [`FunctionCall`](crate::uprobe::FunctionCall).
         FUNCTION = 12;
         /// A [`HeapChange`](crate::uprobe::HeapChange).
         HEAP = 13;
@@ -204,9 +210,10 @@ pub mod kind {
     pub const LOST: u16 = 18;
     /// A [`TallyKey`](super::TallyKey), then the [`Tally`](super::Tally) since the last such record.
     pub const TALLY: u16 = 19;
-    /// A [`Clock`](super::Clock). The first record is one, and another follows each step.
+    /// A [`Clock`](super::Clock). One is the first record, and another follows each step of the
+    /// wall clock.
     pub const CLOCK: u16 = 20;
-    /// No body. The tallies before it close a period of a summary.
+    /// Ends one interval of a periodic summary, after that interval's tallies. It has no body.
     pub const INTERVAL: u16 = 21;
     /// Describes the probe numbered `code`: its name, a NUL, and the text of its `format` in tracefs.
     pub const PROBE_FORMAT: u16 = 22;
@@ -214,17 +221,18 @@ pub mod kind {
     pub const FUNCTION_FORMAT: u16 = 23;
     /// A [`FunctionCall`](crate::uprobe::FunctionCall) that has begun. It only serves to show nesting.
     pub const FUNCTION_ENTRY: u16 = 24;
-    /// It follows each `EXEC`, and the first `PLACE` of a process whose fork was not seen.
+    /// A [`CommandLine`](super::CommandLine). One follows each `EXEC`, and the first `PLACE` of a
+    /// process whose fork was not seen.
     pub const COMMAND_LINE: u16 = 25;
     pub const CPU_TIME: u16 = 26;
-    /// No record has it: requests are made of calls.
+    /// No record has this kind: an application's requests are derived from syscalls.
     pub const REQUEST: u16 = 27;
     /// Only in released recordings: a `SAMPLE` of any sampled event but the first.
     pub const FURTHER_SAMPLE: u16 = 28;
 }
 
 pub mod sample_flag {
-    /// The mask of its event's place among those of the run.
+    /// The bits that hold the index of the sample's event among the run's sampled events.
     pub const EVENT: u16 = 0xfff;
     /// A KVM guest was running. With one of the next two, `ip` is the guest's.
     pub const GUEST: u16 = 1 << 12;
@@ -241,7 +249,7 @@ pub mod command_flag {
 
 /// When a thread's CPU time was read.
 pub mod cpu_time {
-    /// As it began to be followed, unless that was at its fork.
+    /// When tracing of the thread began, unless that was at its fork.
     pub const FIRST: u16 = 0;
     /// At its exit, or at the end of the run.
     pub const LAST: u16 = 1;
@@ -250,7 +258,7 @@ pub mod cpu_time {
 }
 
 pub mod call_flag {
-    /// The mask of the number of arguments.
+    /// The bits that hold the number of arguments.
     pub const ARGS: u16 = 7;
     /// The 32-bit ABI.
     pub const COMPAT: u16 = 1 << 3;
@@ -258,11 +266,11 @@ pub mod call_flag {
     pub const UNFINISHED: u16 = 1 << 4;
     /// The trace ended during the call.
     pub const DETACHED: u16 = 1 << 5;
-    /// The kernel's tallies have this call already.
+    /// The kernel's tallies already count this call.
     pub const TALLIED: u16 = 1 << 6;
-    /// The call was not made, and its result is the tracer's.
+    /// The syscall was skipped, and the tracer injected its result.
     pub const INJECTED: u16 = 1 << 7;
-    /// The tracer held the task at the entry or the exit.
+    /// The tracer delayed the task at the entry or the exit.
     pub const DELAYED: u16 = 1 << 8;
     /// The tracer gave the task a signal at the entry.
     pub const SIGNALLED: u16 = 1 << 9;
@@ -283,23 +291,23 @@ pub mod exit_flag {
 }
 
 pub mod waker {
-    /// It was preempted, or the wake-up was not seen.
+    /// The task was preempted, or the wake-up was not seen.
     pub const NONE: u16 = 0;
     pub const TASK: u16 = 1;
     pub const INTERRUPT: u16 = 2;
     pub const SOFT_INTERRUPT: u16 = 3;
-    /// This kernel does not tell an interrupt from the task that it interrupted.
+    /// On this kernel, an interrupt cannot be told from the task that it interrupted.
     pub const UNKNOWN: u16 = 4;
 }
 
 pub mod wait_flag {
-    /// The mask of the [`waker`](super::waker).
+    /// The bits that hold the [`waker`](super::waker).
     pub const WAKER: u16 = 7;
     /// The interval began before the trace did.
     pub const BEGAN_EARLIER: u16 = 1 << 3;
     /// The trace ended during the interval.
     pub const UNFINISHED: u16 = 1 << 4;
-    /// If a soft interrupt woke it, `waker` is the task that this interrupted.
+    /// A soft interrupt woke the task, and `Wait::waker` is the task that was interrupted.
     pub const HOSTED: u16 = 1 << 5;
 }
 
@@ -327,11 +335,11 @@ pub mod cause {
     pub const FULL: u16 = 0;
     /// The kernel skipped a program. It does not say for which task, so the count is an upper bound.
     pub const SKIPPED: u16 = 1;
-    /// The trace was told to end before these were printed.
+    /// The trace was interrupted before these records were printed.
     pub const INTERRUPTED: u16 = 2;
-    /// The kernel held sampling back to its own limit. The count is an estimate.
+    /// The kernel throttled sampling to its maximum rate. The count is an estimate.
     pub const THROTTLED: u16 = 3;
-    /// The kernel took its events off a task, as it does at a set-uid exec.
+    /// The kernel detached the perf events from a task, as it does at a set-uid exec.
     pub const UNFOLLOWED: u16 = 4;
 }
 

@@ -1,23 +1,27 @@
 //! The records from which stacks are made. Every source sends the same ones.
 //!
 //! A [`Snapshot`] comes before the event that it belongs to, from the same thread. Mappings are
-//! sent as they are made, so that a stack still unwinds after its process has gone. They come
-//! from perf events even beside eBPF: those see every way of making code, and know its build id.
+//! sent as they are created, so that a stack can be unwound after its process has gone. They come
+//! from perf events even under eBPF, because perf sees every way of mapping code, and knows the
+//! build id.
 
 /// The most bytes of a stack that are copied.
 pub const STACK_LIMIT: u32 = 128 << 10;
-/// Where a stack has pages that cannot be read, it is copied in blocks that straddle none.
+/// The size of the blocks in which a stack with unreadable pages is copied. No block crosses a page
+/// boundary.
 pub const BLOCK: u64 = 512;
 /// How many blocks a stack has at most.
 pub const BLOCKS: usize = STACK_LIMIT as usize / BLOCK as usize;
-/// A call's stack is sent as its changes if the thread's last was sent within so many nanoseconds.
+/// Only a stack's changed blocks are sent if the thread's previous stack was sent within this many
+/// nanoseconds.
 pub const KEPT_FOR: u64 = 250_000_000;
-/// The most kernel frames that the eBPF programs send, and the most that frame pointers lead to.
+/// The most kernel frames that the eBPF programs send, and the most user frames found by frame
+/// pointers.
 pub const KERNEL_FRAMES: usize = 64;
 
 layouts! {
-    /// Executable memory, which replaces whatever was mapped there. The path follows, ended by NUL;
-    /// it is empty for anonymous memory. What is not known about the file is 0.
+    /// A mapping of executable memory, which replaces whatever was mapped there. The path follows,
+    /// ended by NUL, and is empty for anonymous memory. Unknown facts about the file are 0.
     pub struct Mapping {
         pub start: u64,
         pub end: u64,
@@ -27,18 +31,21 @@ layouts! {
         /// The file's length and `st_mtime`, in nanoseconds.
         pub size: u64,
         pub modified: u64,
-        /// The mapping existed at this time of day, so a file written later is another file.
+        /// A wall-clock time at which the mapping existed. A file written later is not the mapped
+        /// one.
         pub existed: u64,
-        /// The kernel's own encoding: the major number is above the low 20 bits.
+        /// The device number, in the kernel's own encoding: the major number is above the low 20
+        /// bits.
         pub device: u32,
         pub build_id_len: u32,
         pub build_id: [u8; 24],
     }
 
-    /// A thread's state. `code` is the kind of the event that it belongs to, and `flags` has
-    /// [`snapshot_flag`]. The kernel's addresses follow, then the user's, then the bytes.
+    /// A thread's registers and stack. `code` is the kind of the event that it belongs to, and
+    /// `flags` has [`snapshot_flag`]. The kernel frames follow, then the user frames, then the
+    /// stack's bytes.
     pub struct Snapshot {
-        /// `sp` is 0 if the thread has no user side, or if `user_frames` stand in for it.
+        /// `sp` is 0 if the thread has no user stack, or if `user_frames` replace it.
         pub registers: Registers,
         /// How many addresses follow, each of eight bytes and innermost first. A 0 ends them early.
         pub kernel_frames: u16,
@@ -61,7 +68,7 @@ pub mod kind {
     pub const ALL: core::ops::Range<u16> = 32..48;
     /// A [`Mapping`](super::Mapping).
     pub const MAPPING: u16 = 32;
-    /// A [`Snapshot`](super::Snapshot); or nothing, if there was no room for one.
+    /// A [`Snapshot`](super::Snapshot). An empty body means that the ring had no room for it.
     pub const SNAPSHOT: u16 = 33;
     /// The process begins with a copy of the mappings of the process `code`.
     pub const SPACE_COPIED: u16 = 34;
@@ -69,8 +76,8 @@ pub mod kind {
     pub const SPACE_CLEARED: u16 = 35;
     /// The process has ended.
     pub const SPACE_ENDED: u16 = 36;
-    /// One [`BLOCK`](super::BLOCK) of the thread's stack, which replaces any earlier one with the
-    /// same `code`. That counts from 0 for the outermost.
+    /// One [`BLOCK`](super::BLOCK) of the thread's stack. `code` is its index, from 0 for the
+    /// outermost. It replaces any earlier block with that index.
     pub const STACK_BLOCK: u16 = 37;
     /// The kinds that belong to [interpreters](crate::runtimes). Each defines its own in this range.
     pub const OF_INTERPRETERS: core::ops::Range<u16> = 38..ALL.end;
@@ -79,10 +86,11 @@ pub mod kind {
 pub mod snapshot_flag {
     /// The thread runs 32-bit code.
     pub const COMPAT: u16 = 1;
-    /// The first kernel frames are those of the program that took the snapshot.
+    /// The first kernel frames are those of the eBPF program that took the snapshot.
     pub const FROM_PROGRAM: u16 = 2;
     /// The bytes begin at `sp` rounded down to a multiple of [`BLOCK`](super::BLOCK).
     pub const ROUNDED: u16 = 4;
-    /// The bytes came as `STACK_BLOCK`s. In their place is a `u64`: how many blocks the stack has.
+    /// The stack's bytes were sent as `STACK_BLOCK` records. A `u64` with the number of blocks
+    /// takes their place.
     pub const IN_BLOCKS: u16 = 8;
 }

@@ -1,37 +1,41 @@
-//! Probes in a program's own code: what the loader says of each, and the records that they send.
+//! Uprobes: how the loader describes each one to the eBPF program, and the records that they send.
 //!
-//! A call is seen at its first instruction and at each `ret` that can end it, and the two are
-//! paired by the stack pointer. The kernel's return probes are not used: they replace the return
-//! address, which breaks Go's moving stacks and C++ exceptions.
+//! A function is probed at its first instruction and at each `ret` that can end it, and the two
+//! hits are paired by the stack pointer. Uretprobes are not used: they replace the return address,
+//! which breaks Go's moving stacks and C++ exceptions.
 
 pub const ARGUMENTS: usize = 8;
 /// The arguments, and then the result.
 pub const VALUES: usize = ARGUMENTS + 1;
-/// The most bytes of one string, and where the last may start.
+/// The most bytes of one string. `TEXT_LIMIT` is the last offset in a record's text at which a
+/// string may start.
 pub const STRING_LIMIT: u32 = 255;
 pub const TEXT_LIMIT: u32 = 512;
-/// As a string's length.
+/// The length given to a string that could not be read.
 pub const UNREADABLE: u16 = u16::MAX;
-/// In the flags of a `PROBE`, whose body is then a [`FunctionCall`]; and in those of a `TallyKey`.
+/// Marks a `PROBE` record as a USDT probe, whose body is a [`FunctionCall`]. In the flags of a
+/// `TallyKey`, marks a function call.
 pub const IN_USER_CODE: u16 = 1 << 12;
 
 layouts! {
-    /// The word that the kernel keeps with each link.
+    /// The attach cookie of each uprobe's BPF link.
     pub struct UprobeCookie {
-        /// A child that shares the memory of this process has links of its own.
+        /// The process that the link is for. A child that shares its memory has links of its own.
         pub pid: u32,
         pub number: u16,
         /// One of [`role`].
         pub role: u16,
     }
 
-    /// What is read for the function or the static probe with some number.
+    /// The values to read for one function or USDT probe.
     #[derive(Default)]
     pub struct UprobeSpec {
         pub values: [ValueSource; VALUES],
-        /// For Go: the register that holds the goroutine. A call belongs to that, not to a thread.
+        /// For Go: the register that holds the goroutine. A call belongs to a goroutine, not to a
+        /// thread.
         pub goroutine: ValueSource,
-        /// Not 0 if it jumps back to its first instruction, which is then no new call.
+        /// Not 0 if the function jumps back to its first instruction, so that a repeated hit there
+        /// is not a new call.
         pub loops: u64,
         pub hits: u64,
     }
@@ -39,26 +43,27 @@ layouts! {
     #[derive(Default, PartialEq)]
     pub struct ValueSource {
         pub displacement: i64,
-        /// Its offset in `pt_regs`.
+        /// The register's offset in `pt_regs`.
         pub register: u32,
         /// One of [`source`].
         pub source: u8,
         /// How many bytes to read from memory.
         pub width: u8,
-        /// If not 0, so many bytes are copied of the string that it points to.
+        /// If not 0, the value points to a string, of which this many bytes are copied.
         pub string_limit: u16,
     }
 
-    /// The body of a `FUNCTION` or a `FUNCTION_ENTRY`, whose `code` is its number and whose flags
-    /// are [`ending`]. The strings follow.
+    /// The body of a `FUNCTION` or `FUNCTION_ENTRY` record. `code` is the function's number, and
+    /// `flags` has [`ending`]. The strings follow.
     pub struct FunctionCall {
         pub entered: u64,
-        /// Its stack pointer; for Go, less the top of the stack.
+        /// The stack pointer at the entry. For Go, it is relative to the top of the goroutine's
+        /// stack.
         pub position: u64,
  pub returns_to: u64,
  pub values: [u64; VALUES],
-        /// For each value that is a string: where it starts and its length. One that was cut is
-        /// longer than its limit.
+        /// For each value that is a string: its offset and its length. A truncated string has a
+        /// length above its limit.
         pub strings: [[u16; 2]; VALUES],
         /// A bit for each value that could not be read.
         pub unread: u16,
@@ -74,7 +79,8 @@ layouts! {
         pub position: u64,
     }
 
-    /// The body of a `HEAP` record. It stands for `weight` bytes; 0 means that it was freed.
+    /// The body of a `HEAP` record. `weight` is the number of bytes that the sample represents, or
+    /// 0 if the block was freed.
     pub struct HeapChange {
         pub address: u64,
         pub size: u64,
@@ -88,16 +94,16 @@ pub mod role {
     /// A jump to another library, whose return cannot be seen.
     pub const TAIL_CALL: u16 = 2;
     pub const STATIC: u16 = 3;
-    /// The entry of a function of an allocator. Its values are those of [`heap`](super::heap).
+    /// The entry of an allocator function. Its values are indexed by [`heap`](super::heap).
     pub const ALLOCATE: u16 = 4;
-    /// Likewise of `mmap` and its kin, which do not count when an allocator calls them.
+    /// The entry of `mmap` or a similar function, which is not counted when an allocator calls it.
     pub const MAP: u16 = 5;
     pub const ALLOCATED: u16 = 6;
-    /// Where `calloc` leaves by a jump to `memset`, which returns its first argument.
+    /// The tail call from `calloc` to `memset`, which returns its first argument.
     pub const ZEROING: u16 = 7;
 }
 
-/// What each value is, for a function that allocates or frees.
+/// The indexes of the values that are read for a function that allocates or frees.
 pub mod heap {
     pub const SIZE: usize = 0;
     pub const COUNT: usize = 1;
@@ -109,10 +115,10 @@ pub mod heap {
 }
 
 pub mod source {
-    /// The displacement itself.
+    /// The value is the displacement itself.
     pub const CONSTANT: u8 = 0;
     pub const REGISTER: u8 = 1;
-    /// At the register plus the displacement.
+    /// The value is in memory, at the register plus the displacement.
     pub const MEMORY: u8 = 2;
 }
 
@@ -121,6 +127,6 @@ pub mod ending {
     pub const NEVER: u16 = 1;
     pub const TAIL_CALL: u16 = 2;
     pub const MASK: u16 = 3;
-    /// A tally counts it.
+    /// The kernel's tallies already count this call.
     pub const TALLIED: u16 = 4;
 }

@@ -13,10 +13,12 @@ use super::{
     rings::OutputRing,
 };
 
-/// A piece may start anywhere below this. Beyond it, the pieces so far are first sent as a `PART`.
+/// A piece may start at any offset below this. Once the record reaches it, the pieces so far are
+/// sent ahead as a `PART` record.
 const START_LIMIT: usize = 2048;
 pub const NAME_MAX: usize = 256;
-/// The room behind a piece's start: a chunk; or a file, whose last name may overhang.
+/// The most bytes that one piece needs: a chunk, or a `File` and its names, of which the last may
+/// run past the chunk.
 const PIECE_ROOM: usize = size_of::<File>() + CHUNK + NAME_MAX;
 const DATA: usize = START_LIMIT + size_of::<Piece>() + PIECE_ROOM;
 
@@ -24,9 +26,9 @@ const DATA: usize = START_LIMIT + size_of::<Piece>() + PIECE_ROOM;
 pub struct Capture {
     pub run: PlanRun,
     pub walk: PathWalk,
-    /// Bytes sent since the ring was last looked at.
+    /// Bytes sent since the ring's fill level was last checked.
     pub unchecked: u32,
-    /// The length of the body, and of that with the pieces.
+    /// The length of the body alone. `len` also includes the pieces.
     body_len: u32,
     len: u32,
     /// Keeps the header aligned.
@@ -35,7 +37,8 @@ pub struct Capture {
     data: [u64; DATA / 8],
 }
 
-/// The body of a call's record. Pieces overwrite the arguments that the call does not have.
+/// The body of a syscall's record. If the syscall has fewer than six arguments, pieces overwrite
+/// the unused slots.
 #[repr(C)]
 pub struct CallBody {
     pub call: Call,
@@ -52,20 +55,23 @@ impl Capture {
     #[inline(always)]
     pub fn body<T>(&mut self) -> &mut T {
         const { assert!(size_of::<T>() <= START_LIMIT) };
-        // SAFETY: the data is large enough and aligned, and bodies are plain integers.
+        // SAFETY: `data` is 8-aligned and, as asserted, large enough. Bodies are plain integers, so
+        // any bytes are valid.
         unsafe { &mut *self.data.as_mut_ptr().cast() }
     }
 
-    /// Lends the last bytes to a probe in the task's own code. The task is then in no call, or in the
-    /// one by which newer kernels enter a probe, which has no pieces.
+    /// Lends the end of the buffer to the uprobe program as scratch space. The space is free
+    /// because the task is in no syscall, or in the one through which newer kernels enter a uprobe,
+    /// which has no pieces.
     ///
     /// # Safety
     ///
-    /// `T` must be plain integers, and only one may be in use.
+    /// `T` must consist of plain integers, and only one such reference may be in use at a time.
     #[inline(always)]
     pub unsafe fn lend_end<T>(&mut self) -> &'static mut T {
         const { assert!(size_of::<T>().is_multiple_of(8) && size_of::<T>() <= DATA - START_LIMIT) };
-        // SAFETY: it lies within the data and is aligned, and the map outlives the program.
+        // SAFETY: the assertion keeps the `T` inside `data` and 8-aligned, and the map that holds
+        // the capture outlives the program.
         unsafe {
             &mut *self
                 .data
@@ -82,7 +88,7 @@ impl Capture {
         self.len = len;
     }
 
-    /// Makes sure that another piece can start.
+    /// Makes room for another piece, by sending the pieces so far if necessary.
     #[inline(always)]
     pub fn make_room(&mut self) {
         if self.len as usize >= START_LIMIT {
@@ -90,7 +96,8 @@ impl Capture {
         }
     }
 
-    /// A part that is lost is not counted: its call is still shown, with values marked unreadable.
+    /// Sends the pieces so far as a `PART` record. A lost part is not counted as a loss: its
+    /// syscall is still shown, with values marked unreadable.
     #[inline(never)]
     fn send_part(&mut self) {
         let whole = self.header.kind;
@@ -100,11 +107,12 @@ impl Capture {
         self.len = self.body_len;
     }
 
-    /// Where the next piece goes, once there is room.
+    /// The space for the next piece. Call `make_room` first.
     #[inline(always)]
     pub fn slot(&mut self) -> &'static mut PieceSlot {
         let at = opaque(self.len.into()) as usize & (START_LIMIT - 8);
-        // SAFETY: a whole slot fits behind any such start, and the map outlives the program.
+        // SAFETY: the mask makes `at` 8-aligned and less than `START_LIMIT`, and `data` has room
+        // for a whole slot after that. The map outlives the program.
         unsafe { &mut *self.data.as_mut_ptr().byte_add(at).cast() }
     }
 
@@ -125,7 +133,7 @@ impl Capture {
     #[inline(always)]
     pub fn push<T>(&mut self, kind: u8, key: u64, value: T) {
         self.make_room();
-        // SAFETY: slots are aligned, and far larger than these values.
+        // SAFETY: a slot's bytes are 8-aligned, and far larger than any value that is pushed.
         unsafe { self.slot().bytes.as_mut_ptr().cast::<T>().write(value) };
         self.keep(kind, key, size_of::<T>() as u32, false);
     }
@@ -150,7 +158,7 @@ impl Capture {
         }
     }
 
-    /// Becomes a copy of `other`, which its own task may be changing.
+    /// Copies `other` into this capture. The task that owns `other` may be changing it meanwhile.
     #[inline(always)]
     pub fn copy_from(&mut self, other: &Self) {
         let len = core::mem::offset_of!(Self, header) as u64 + other.record_len();

@@ -1,9 +1,10 @@
-//! Says what an open file is, at the moment of the call. Asking the kernel each time is right across
-//! dup, fork, exec, descriptor passing, attach and loss, where a table kept by the loader would not be.
+//! Describes an open file at the time of the syscall. Reading the kernel's structures each time
+//! stays correct across dup, fork, exec, descriptor passing, attaching and lost records, where a
+//! table in the loader would go stale.
 //!
-//! No name is kept from one call to the next, as nothing cheaper than the walk shows that it still
-//! holds. A freed dentry's address is soon another's, with the same sequence count; and the kernel's
-//! count of all renames is a variable that many kernels give no way to find.
+//! Paths are not cached, because checking that one is still valid costs as much as the walk. A
+//! freed dentry's address is soon reused, with the same sequence count, and many kernels give no
+//! way to find their global count of renames.
 
 use rtrace_ebpf::plan::{IS_NETLINK, IS_SOCKET};
 use rtrace_ebpf::{
@@ -27,9 +28,10 @@ const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 const AF_NETLINK: u16 = 16;
 const SUN_PATH: u64 = 108;
-/// `PATH_MAX` holds this many names at most.
+/// The most components that a path of `PATH_MAX` bytes can have.
 const DEPTH: u32 = 2048;
-/// Names of up to this many words are copied with no helper, which would take a byte at a time.
+/// Names of up to this many 8-byte words are copied directly. The string helper is slower, as it
+/// copies a byte at a time.
 const SHORT_NAME_WORDS: u32 = 4;
 
 #[repr(C)]
@@ -47,7 +49,8 @@ struct DescribedSocket {
 
 #[inline(always)]
 fn slot<T>(capture: &mut Capture) -> &'static mut T {
-    // SAFETY: a slot is aligned and has room for either description; both are plain integers.
+    // SAFETY: `T` is a `File`, `DescribedFile` or `DescribedSocket`. A slot is 8-aligned and has
+    // room for each, and all are plain integers.
     unsafe { &mut *capture.slot().bytes.as_mut_ptr().cast() }
 }
 
@@ -65,7 +68,7 @@ pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> 
     };
     let len = describe(capture, task, file, path);
     let described: &mut DescribedFile = slot(capture);
-    // SAFETY: the names follow the `File`, so they are aligned to eight.
+    // SAFETY: `names` is longer than a word, and is 8-aligned because it follows the `File`.
     let name = unsafe { described.names.as_ptr().cast::<u64>().read() };
     handles::describe(&mut described.file, name, file);
     let is_socket = described.file.flags & file_flag::SOCKET != 0;
@@ -78,8 +81,8 @@ pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> 
     len | socket_kind
 }
 
-/// Likewise, but only for a netlink socket, whose protocol says what its data means. The verifier
-/// has much less to do for this.
+/// Like `describe_descriptor`, but only for a netlink socket, whose protocol is needed to decode
+/// its data. This is much faster to verify.
 #[inline(never)]
 pub fn describe_netlink(capture: &mut Capture, task: KernelTask, fd: i32) -> u32 {
     let file = open_file(task, fd);
@@ -106,7 +109,7 @@ pub fn describe_netlink(capture: &mut Capture, task: KernelTask, fd: i32) -> u32
     len | IS_SOCKET | IS_NETLINK
 }
 
-/// Null if `fd` is not open.
+/// The `struct file` of `fd`, or null if `fd` is not open.
 #[inline(always)]
 fn open_file(task: KernelTask, fd: i32) -> Address {
     let table = task.0.follow(at!(task_files)).follow(at!(files_table));
@@ -153,7 +156,8 @@ fn describe_inode(facts: &mut File, inode: Address) {
     facts.mode = inode.read(at!(inode_mode));
 }
 
-/// Follows the rules of the kernel's `d_path`, which tracepoint programs may not call.
+/// Collects the components of the path, by the rules of the kernel's `d_path`, which tracepoint
+/// programs may not call.
 #[inline(always)]
 fn gather_names(mut capture: &mut Capture, task: KernelTask) {
     let dentry = capture.walk.dentry;
@@ -182,7 +186,7 @@ fn gather_names(mut capture: &mut Capture, task: KernelTask) {
     }
 }
 
-/// The name of a file that is in no directory. That of a namespace is its kind, such as `net`.
+/// The name of a file that is in no directory. A namespace is named by its type, such as `net`.
 #[inline(always)]
 fn label(facts: &File, dentry: Address) -> Address {
     if facts.magic == NSFS_MAGIC && at!(namespace_operations) | at!(namespace_kind) != ABSENT {
@@ -210,21 +214,22 @@ fn add_any_name(capture: &mut Capture, name: Address) -> bool {
     len > 0
 }
 
-/// Adds a dentry's name. That is aligned, so the word that holds its NUL can be read whole. Its
-/// length is not asked for, since a rename changes the two one after the other.
+/// Appends a dentry's name. The name is aligned, so the word that holds its NUL can be read whole.
+/// The dentry's stored length is not used, since a rename does not change the name and the length
+/// atomically.
 #[inline(always)]
 fn add_name(capture: &mut Capture, name: Address) -> bool {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let to = end_of_names(capture).cast::<u64>();
     for index in 0..SHORT_NAME_WORDS {
         let word: u64 = name.read(index * 8);
-        // The lowest bit that is set is the top one of the first NUL.
+        // The lowest set bit of `nuls` is the top bit of the first NUL byte.
         let nuls = word.wrapping_sub(ONES) & !word & ONES << 7;
         let used = nuls ^ nuls.wrapping_sub(1);
-        // SAFETY: there is room for a longest name.
+        // SAFETY: `NAME_MAX` bytes are free at `end_of_names`, and this loop writes at most 32.
         unsafe { store_word(to.add(index as usize), word & used) };
         if nuls != 0 {
-            // A read that failed looks like an empty name. Only the helper tells them apart.
+            // A failed read looks like an empty name. Only the string helper can tell them apart.
             if index == 0 && word & 0xff == 0 {
                 break;
             }
@@ -264,24 +269,26 @@ extern "C" fn climb(_: u32, capture: &mut &mut Capture) -> u64 {
     GO_ON
 }
 
-/// Goes on above the task's root, so that a file in a chroot is known by its path outside too.
+/// Continues the walk above the task's root, so that a file in a chroot also gets its path as seen
+/// from outside.
 #[inline(always)]
 fn begin_names_of_root(capture: &mut Capture) {
     let names = &mut slot::<DescribedFile>(capture).names;
     let end = at_most(capture.walk.len.into(), names.len() as u64 - 1) as usize;
-    // SAFETY: the index is within the names.
+    // SAFETY: `at_most` has limited `end` to the last index of `names`.
     unsafe { *names.get_unchecked_mut(end) = 0 };
     capture.walk.len_below_root = capture.walk.len;
     capture.walk.len += 1;
     capture.walk.flags |= file_flag::ROOT_NAMED | file_flag::ROOT_CUT;
 }
 
-/// Returns how many bytes follow the `File`.
+/// Fills in the socket's addresses, and returns how many bytes follow the `File`.
 #[inline(always)]
 fn describe_socket(described: &mut DescribedSocket, socket: Address) -> u32 {
     let sock = socket.follow(at!(socket_sock));
     let ends = &mut described.socket;
-    // SAFETY: it is plain integers, and aligned.
+    // SAFETY: a `Socket` is 8-aligned, is seven words long (asserted below), and is valid when
+    // zeroed.
     unsafe { (&raw mut *ends).cast::<[u64; 7]>().write_volatile([0; 7]) };
     const { assert!(size_of::<Socket>() == 7 * 8) };
     ends.family = sock.read(at!(sock_family));

@@ -1,5 +1,5 @@
-//! What a descriptor stands for, where its name does not say: a process, a counter, a set of
-//! signals or a terminal. These are the facts that `/proc/PID/fdinfo` gives.
+//! Details of descriptors whose name says too little: pidfds, eventfds, signalfds and pty masters.
+//! These are the facts that `/proc/PID/fdinfo` gives.
 
 use rtrace_ebpf::{
     offsets::ABSENT,
@@ -19,7 +19,8 @@ const PIDFD: u64 = u64::from_le_bytes(*b"[pidfd]\0");
 const EVENTFD: u64 = u64::from_le_bytes(*b"[eventfd");
 const SIGNALFD: u64 = u64::from_le_bytes(*b"[signalf");
 
-/// Adds to `facts` what `file` stands for. `name` is the start of its name.
+/// Adds the details to `facts` if `file` is one of these kinds. `name` is the first eight bytes of
+/// its name.
 #[inline(always)]
 pub fn describe(facts: &mut File, name: u64, file: Address) {
     let private = || file.follow(at!(file_private));
@@ -32,7 +33,7 @@ pub fn describe(facts: &mut File, name: u64, file: Address) {
         _ if facts.special_device == PTMX => return describe_terminal(facts, private()),
         _ => return,
     };
-    // Once the process is reaped, its number may be another's.
+    // Once the process is reaped, its pid may be reused.
     if !pid.follow(at!(pid_tasks)).is_null() {
         facts.size = visible_number(pid).into();
         facts.flags |= file_flag::PIDFD;
@@ -54,7 +55,7 @@ fn describe_counter(facts: &mut File, counter: Address) {
 #[inline(always)]
 fn describe_signals(facts: &mut File, context: Address) {
     if at!(signalfd_mask) != ABSENT && !context.is_null() {
-        // The kernel keeps the signals that it does not take.
+        // The kernel stores the mask inverted.
         facts.size = !context.read::<u64>(at!(signalfd_mask));
         facts.flags |= file_flag::SIGNALFD;
     }

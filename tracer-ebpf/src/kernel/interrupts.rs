@@ -1,4 +1,4 @@
-//! Whether a program runs for the current task, or for an interrupt that has come upon it.
+//! Tells whether a program is running in task context or in an interrupt.
 
 use rtrace_ebpf::{offsets::ABSENT, record::waker};
 
@@ -6,8 +6,8 @@ use super::{memory::Address, task::KernelTask};
 
 const SERVING_SOFT_INTERRUPT: u32 = 0x100;
 
-/// One of [`waker`]. The preemption count tells: arm64 keeps it in
-/// the task, and x86-64 in a per-CPU variable, at a fixed distance from the CPU's run queue.
+/// The current context, as one of [`waker`]. It comes from the preemption count, which arm64 keeps
+/// in the task, and x86-64 in a per-CPU variable at a fixed distance from the CPU's run queue.
 #[inline(always)]
 pub fn context_of(current: KernelTask) -> u16 {
     let count: u32 = if at!(task_preempt_count) != ABSENT {

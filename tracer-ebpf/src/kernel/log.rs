@@ -1,6 +1,6 @@
-//! The programs' part of `--debug`.
+//! Logging from the eBPF programs, which `--debug` shows.
 
-/// Logs a line. The code for that is long, so it is in a function that the loader can leave out.
+/// Logs a line. Logging takes many instructions, so it is in a function that the loader can strip.
 macro_rules! log {
     ($text:literal $(, $value:expr => $type:ty)?) => {{
         #[inline(never)]

@@ -1,8 +1,8 @@
 //! Finds the mapping that holds an address.
 //!
-//! The kernel's tree of mappings, a maple tree, is searched without a lock, and the find is checked.
-//! The kernel's helper for this serves only where there is no such tree. It takes the address space's
-//! lock, so it fails while another thread holds that, and some kernels can fail to release it.
+//! The kernel's maple tree of mappings is searched without a lock, and the result is then checked.
+//! `bpf_find_vma` is used only on kernels without that tree. It takes the mmap lock, so it fails
+//! while another thread holds the lock, and some kernels can fail to release it.
 
 use core::{ffi::c_void, ptr::from_ref};
 
@@ -16,25 +16,25 @@ use super::{
 
 /// A tree this high would hold far more mappings than a process may have.
 const HEIGHT: u32 = 16;
-/// A search fails if another thread replaces a node as it is read.
+/// How often to search. A search fails if another thread replaces a node while it is being read.
 const TRIES: u32 = 3;
-/// The most pivots of a node. Each is the last address that its slot covers.
+/// The most pivots in a node. A pivot is the last address that its slot covers.
 const PIVOTS: usize = 15;
 /// The low byte of a pointer to a node has the node's type, from bit 3 up.
 const NODE_TAG: u64 = 0xff;
 const LEAF: u64 = 1;
 const BRANCH_WITH_GAPS: u64 = 3;
-/// Mappings end at multiples of 4 KiB.
+/// The shift for 4 KiB. Mappings end at multiples of that.
 const GRAIN: u32 = 12;
 
 struct Descent {
     address: u64,
-    /// A node, and at the end the mapping.
+    /// The current node or, once the descent ends, the mapping.
     entry: Address,
 }
 
-/// The `vm_area_struct`, or null. The current task has just had a fault there, so as a rule it
-/// holds a lock that keeps the mapping as it is.
+/// The `vm_area_struct` that contains `address`, or null. The current task has just faulted there,
+/// so it usually holds a lock that keeps the mapping from changing.
 #[inline(always)]
 pub fn find(task: KernelTask, address: u64) -> Address {
     let mut descent = Descent {
@@ -48,7 +48,8 @@ pub fn find(task: KernelTask, address: u64) -> Address {
     let (callback, argument) = (keep as *mut c_void, (&raw mut descent).cast());
     // SAFETY: the callback has the signature that the helper calls, and its context is on the stack.
     unsafe { bpf_find_vma(task.0.0 as *mut _, address, callback, argument, 0) };
-    // Read through a helper, it is a plain number to the verifier, as the tree's entries are.
+    // Reading the pointer back through a helper makes it a plain number to the verifier, like the
+    // result of the tree search.
     Address(from_ref(&descent.entry) as u64).follow(0)
 }
 

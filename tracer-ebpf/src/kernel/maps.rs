@@ -1,6 +1,6 @@
 //! The maps, apart from the rings and the tasks' state. The loader sets the sizes of the tables.
 //!
-//! Tracepoint programs use no per-CPU map: from Linux 7 they can be preempted.
+//! Raw tracepoint programs must not use a per-CPU map: from Linux 7 they can be preempted.
 
 use core::ptr::from_ref;
 
@@ -24,7 +24,7 @@ static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static COUNTERS: Array<Counters> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// A role for each process that the loader names.
+/// The `control::role` of each process that the loader has chosen, by pid.
 #[map]
 pub static CHOSEN: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 #[map]
@@ -36,7 +36,8 @@ pub static TALLIES: HashMap<TallyKey, Tally> = HashMap::with_max_entries(1, BPF_
 
 #[inline(always)]
 fn only<T>(array: &Array<T>) -> Option<&'static mut T> {
-    // SAFETY: an array's values live as long as the program.
+    // SAFETY: the look-up returned a valid pointer, and an array's values are never freed while the
+    // program is loaded.
     array.get_ptr_mut(0).map(|value| unsafe { &mut *value })
 }
 
@@ -57,11 +58,12 @@ pub fn counters() -> Option<&'static mut Counters> {
 
 #[inline(always)]
 pub fn entry<K, V>(table: &HashMap<K, V>, key: &K) -> Option<&'static mut V> {
-    // SAFETY: a value stays in place until the program ends, even if it is deleted meanwhile.
+    // SAFETY: the kernel keeps a value's memory valid until this run of the program ends, even if
+    // the entry is deleted meanwhile.
     table.get_ptr_mut(key).map(|value| unsafe { &mut *value })
 }
 
-/// A map as the helpers take it.
+/// The pointer to a map, in the form that BPF helpers take.
 #[inline(always)]
 pub fn handle<T>(map: &T) -> *mut core::ffi::c_void {
     from_ref(map).cast_mut().cast()
@@ -79,7 +81,8 @@ pub fn count_lost(kind: u16) {
     count(|counters| &mut counters.lost[usize::from(kind) % kind::EVENT_SLOTS]);
 }
 
-/// For an event that no larger ring would have saved.
+/// Counts an event that was lost because its task had no state. A larger ring would not have
+/// helped.
 #[inline(always)]
 pub fn count_without_state(kind: u16) {
     count(|counters| &mut counters.without_state[usize::from(kind) % kind::EVENT_SLOTS]);

@@ -5,7 +5,8 @@ use core::{arch::asm, ffi::c_void, mem::MaybeUninit};
 use aya_ebpf::{bindings::bpf_func_id::BPF_FUNC_probe_read_kernel, helpers::generated as helpers};
 use rtrace_ebpf::blank;
 
-/// A kernel address. A read that fails gives zero, so a chain of them needs one check at its end.
+/// A kernel address. A failed read gives zero, so a chain of reads needs only one check, at its
+/// end.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
 pub struct Address(pub u64);
@@ -37,8 +38,9 @@ impl Address {
                     out("r0") value, out("r1") _, out("r2") _, out("r4") _, out("r5") _)
             };
         }
-        // SAFETY: the helper writes only to the place, and zeros if it fails. Only integers are
-        // read, and the target is little-endian.
+        // SAFETY: the helper writes only to `place`, and zeroes it on failure. Every register that
+        // the call clobbers is declared. `T` is an integer and the target is little-endian, so the
+        // low bytes of `value` are a valid `T`.
         unsafe {
             match size_of::<T>() {
                 1 => read!("r0 = *(u8 *)({place} + 0)"),
@@ -56,7 +58,7 @@ impl Address {
         let mut value = MaybeUninit::<T>::uninit();
         self.plus(offset)
             .copy_to(value.as_mut_ptr().cast(), size_of::<T>() as u32);
-        // SAFETY: the helper fills it with zeros if it fails, and only integers are read.
+        // SAFETY: the helper writes every byte (zeros on failure), and `T` consists of integers.
         unsafe { value.assume_init() }
     }
 
@@ -66,7 +68,7 @@ impl Address {
         self.read(offset)
     }
 
-    /// Reads with no helper call. That needs a pointer whose type the verifier knows.
+    /// Reads with a plain load, not a helper call. The verifier must know the pointer's type.
     #[inline(always)]
     pub fn load<T: Copy>(self, offset: u32) -> T {
         // SAFETY: the offset is a constant to the verifier, which checks it against the type.
@@ -75,43 +77,45 @@ impl Address {
 
     #[inline(always)]
     pub fn copy_to(self, to: *mut u8, len: u32) -> bool {
-        // SAFETY: the verifier checks the destination, and the helper the source.
+        // SAFETY: the verifier bounds-checks the destination, and the helper fails on a bad source.
         unsafe { helpers::bpf_probe_read_kernel(to.cast(), len, self.0 as *const c_void) == 0 }
     }
 
-    /// Copies a string and a NUL, and returns their length; or a negative error.
+    /// Copies a string with its NUL. Returns the length including the NUL, or a negative error.
     #[inline(always)]
     pub fn copy_string_to(self, to: *mut u8, room: u32) -> i64 {
-        // SAFETY: the verifier checks the destination, and the helper the source.
+        // SAFETY: the verifier bounds-checks the destination, and the helper fails on a bad source.
         unsafe { helpers::bpf_probe_read_kernel_str(to.cast(), room, self.0 as *const c_void) }
     }
 }
 
 #[inline(always)]
 pub fn now() -> u64 {
-    // SAFETY: it takes no arguments.
+    // SAFETY: the helper takes no arguments and has no preconditions.
     unsafe { helpers::bpf_ktime_get_ns() }
 }
 
 #[inline(always)]
 pub fn cpu() -> u32 {
-    // SAFETY: it takes no arguments.
+    // SAFETY: the helper takes no arguments and has no preconditions.
     unsafe { helpers::bpf_get_smp_processor_id() }
 }
 
-/// Hides what the compiler knows of a value, so that a bound put on it next stays in the code,
-/// where the verifier can see it.
+/// Hides a value from the optimiser, so that a following bounds check or mask stays in the code,
+/// where the verifier needs to see it.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {
-    // SAFETY: the instruction changes nothing. With none, the kernel rejects the line information.
+    // SAFETY: the instruction moves a register to itself. It cannot be left out: with an empty
+    // block, the kernel rejects the line information.
     unsafe { asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
     value
 }
 
-/// `value`, but `most` at most, in a way that the verifier follows.
+/// The lesser of `value` and `most`, computed so that the verifier learns the bound.
 #[inline(always)]
 pub fn at_most(mut value: u64, most: u64) -> u64 {
-    // SAFETY: it touches only its own registers.
+    // SAFETY: the instructions touch only the declared registers, and the jump lands at the end of
+    // the block.
     unsafe {
         asm!("if {0} <= {1} goto +1", "{0} = {1}", inout(reg) value, in(reg) most,
             options(nomem, nostack));
@@ -119,20 +123,22 @@ pub fn at_most(mut value: u64, most: u64) -> u64 {
     value
 }
 
-/// Stores a word where it may not be aligned. The compiler would store a byte at a time.
+/// Stores a word at an address that may be unaligned. The compiler would store a byte at a time.
 ///
 /// # Safety
 ///
-/// There must be room for it.
+/// `to` must be valid for a write of eight bytes.
 #[inline(always)]
 pub unsafe fn store_word(to: *mut u64, word: u64) {
-    // SAFETY: both architectures allow it, and the verifier knows so.
+    // SAFETY: the caller guarantees the room. x86-64 and arm64 allow unaligned stores, and the
+    // verifier accepts them there.
     unsafe { asm!("*(u64 *)({0} + 0) = {1}", in(reg) to, in(reg) word, options(nostack)) };
 }
 
 #[inline(always)]
 pub fn add_atomically(counter: &mut u64, amount: u64) {
-    // SAFETY: the reference is valid. `core` has no atomic addition for this target.
+    // SAFETY: a reference is valid and aligned, and only its target is written. This is assembly
+    // because `core` has no atomic addition for BPF.
     unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) amount) };
 }
 
@@ -140,8 +146,9 @@ pub fn add_atomically(counter: &mut u64, amount: u64) {
 pub const GO_ON: u64 = 0;
 pub const DONE: u64 = 1;
 
-/// Calls `body` up to `times` times, though the verifier checks it only once or twice. What changes
-/// from one round to the next must be in a map or unknown to it, or it checks every round.
+/// Calls `body` up to `times` times with `bpf_loop`, so that the verifier checks it only once or
+/// twice. State that changes between iterations must be in a map or unknown to the verifier, or it
+/// checks every iteration.
 #[inline(always)]
 pub fn repeat<T>(times: u32, body: extern "C" fn(u32, &mut T) -> u64, context: &mut T) {
     // SAFETY: the callback has the signature that the helper calls, and the context is on the stack.

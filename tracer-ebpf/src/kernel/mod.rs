@@ -1,7 +1,7 @@
 //! What the programs are built from: reading the kernel, keeping state, and sending records.
 //!
-//! The verifier proves every access here safe before any of it runs. The `SAFETY` notes say why it
-//! accepts them.
+//! The verifier checks every memory access here before any of the code runs. The `SAFETY` comments
+//! say why each block is sound, which is usually also why the verifier accepts it.
 
 #[macro_use]
 pub mod settings;

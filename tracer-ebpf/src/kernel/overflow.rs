@@ -1,7 +1,8 @@
-//! The context of a program on a perf event.
+//! Reads `bpf_perf_event_data`, the context of a program that runs when a perf event overflows.
 //!
-//! It begins with the architecture's registers, so its layout differs between the two. The verifier
-//! wants constant offsets into it, which the compiler would merge if it could see them.
+//! The context begins with the registers, so its layout differs between x86-64 and arm64. The
+//! verifier requires constant offsets into it. The loads are assembly, because the compiler would
+//! merge the two into one load at a variable offset.
 
 use core::arch::asm;
 

@@ -11,9 +11,10 @@ pub struct PathWalk {
     pub mount_root: Address,
     /// The task's root, as a mount and a dentry.
     pub root: [Address; 2],
-    /// A root that an earlier walk found to have no name, so that walks can stop there.
+    /// A task root that an earlier walk found to have no path above it, so that later walks can
+    /// stop there.
     pub top: [Address; 2],
-    /// Bytes gathered behind the `File`, and how many of them are names below the task's root.
+    /// Bytes gathered after the `File`, and how many of them are names below the task's root.
     pub len: u32,
     pub len_below_root: u32,
     pub flags: u16,

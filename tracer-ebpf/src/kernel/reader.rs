@@ -17,8 +17,9 @@ use super::{
     task::KernelTask,
 };
 
-/// With `OTHER`, the task is not the current one. Only a program that may sleep can read that, and
-/// it can bring in cold pages too.
+/// Reads a task's memory and descriptors for a plan. `OTHER` means that the task is not the current
+/// one. Only a sleepable program can read another task, and it also faults in pages that are not
+/// resident.
 pub struct TaskReader<'a, const OTHER: bool> {
     pub task: KernelTask,
     pub capture: &'a mut Capture,
@@ -28,7 +29,8 @@ impl<const OTHER: bool> TaskReader<'_, OTHER> {
     #[inline(always)]
     fn copy(&self, to: *mut u8, len: u32, from: u64) -> bool {
         let (to, from) = (to.cast(), from as *const c_void);
-        // SAFETY: the verifier checks the destination, and the helpers the source.
+        // SAFETY: the verifier bounds-checks the destination, and both helpers fail on a bad
+        // source.
         let error = unsafe {
             if OTHER {
                 helpers::bpf_copy_from_user_task(to, len, from, self.task.0.0 as *mut _, 0)
@@ -39,16 +41,18 @@ impl<const OTHER: bool> TaskReader<'_, OTHER> {
         error == 0
     }
 
-    /// Copies a string and a NUL into `to`, and returns their length; or a negative error.
+    /// Copies a string with its NUL. Returns the length including the NUL, or a negative error.
     #[inline(always)]
     fn copy_with_nul(&self, to: *mut u8, limit: u32, from: u64) -> i64 {
         let room = at_most(limit.into(), CHUNK as u64 - 1) as u32 + 1;
         if !OTHER {
-            // SAFETY: the verifier checks the destination, and the helper the source.
+            // SAFETY: the verifier bounds-checks the destination, and the helper fails on a bad
+            // source.
             return unsafe { helpers::bpf_probe_read_user_str(to.cast(), room, from as *const _) };
         }
-        // No helper copies another task's string. So copy all that it may be, or else the rest of
-        // its page, and let a copy onto itself find the end.
+        // No helper copies a string from another task. So copy the longest possible length or, if
+        // that fails, the rest of the page. Then a string copy of the buffer onto itself finds the
+        // NUL.
         let mut held = room;
         if !self.copy(to, room, from) {
             held = at_most(CHUNK as u64 - from % CHUNK as u64, CHUNK as u64) as u32;
@@ -117,7 +121,8 @@ extern "C" fn run_step<const OTHER: bool>(_: u32, running: &mut PlanContext<'_, 
         capture: running.reader.capture,
     };
     let run = &raw mut reader.capture.run;
-    // SAFETY: of the run, the reader touches only the phase, which no step changes.
+    // SAFETY: `run` aliases part of the reader's capture, but the reader only reads `run.phase`,
+    // which no step changes.
     let run = unsafe { &mut *run };
     if plan::step(&running.plans.steps, run, &mut reader) {
         GO_ON

@@ -1,10 +1,11 @@
 //! The ring buffers that carry records to the loader.
 //!
-//! Waking the loader costs more than all else that is done for a call, so records are sent quietly
-//! and the loader drains on a timer. Now and then a sender looks at the ring, and wakes it early if
-//! that is filling.
+//! Waking the loader costs more than all the other work for a syscall, so records are sent without
+//! a wake-up and the loader drains the rings on a timer. A sender occasionally checks the fill
+//! level, and wakes the loader early if the ring is filling.
 //!
-//! The rings are separate maps, since filling a map of maps waits out an RCU grace period for each.
+//! The rings are separate maps, since each insertion into a map of maps waits for an RCU grace
+//! period.
 
 use core::ffi::c_void;
 
@@ -70,7 +71,8 @@ impl OutputRing {
         })
     }
 
-    /// For forks, execs and exits, so that a flood of calls cannot crowd them out.
+    /// The ring for forks, execs and exits. It is separate so that a flood of syscalls cannot crowd
+    /// them out.
     #[inline(always)]
     pub fn life() -> Self {
         Self(handle(&LIFE))
@@ -78,21 +80,22 @@ impl OutputRing {
 
     #[inline(always)]
     pub fn is_filling(self) -> bool {
-        // SAFETY: the handle is a ring's.
+        // SAFETY: an `OutputRing` always points to a ring buffer map.
         let held = unsafe { helpers::bpf_ringbuf_query(self.0, BPF_RB_AVAIL_DATA.into()) };
         held >= setting!(watermark).into()
     }
 
-    /// Whether there is room for so much of a stack. The last quarter is for the events themselves,
-    /// and for saying that their stacks are lost.
+    /// Whether the ring can spare `size` bytes for a stack. The last quarter is reserved for the
+    /// events themselves, and for the records that say that a stack was lost.
     #[inline(always)]
     pub fn has_spare(self, size: u64) -> bool {
-        // SAFETY: the handle is a ring's.
+        // SAFETY: an `OutputRing` always points to a ring buffer map.
         let query = |what: u32| unsafe { helpers::bpf_ringbuf_query(self.0, what.into()) };
         query(BPF_RB_AVAIL_DATA) + size <= query(BPF_RB_RING_SIZE) / 4 * 3
     }
 
-    /// Whether to wake the loader, for a sender who has sent `unchecked` bytes since it last looked.
+    /// Whether to wake the loader for a record of `len` bytes. `unchecked` counts the bytes that
+    /// this sender has sent since it last checked the fill level.
     #[inline(always)]
     pub fn needs_draining(self, unchecked: &mut u32, len: u32) -> bool {
         *unchecked += len;
@@ -103,10 +106,11 @@ impl OutputRing {
         self.is_filling()
     }
 
-    /// Sends `len` bytes from `header` on, and says whether there was room.
+    /// Sends the `len` bytes that start at `header`. Returns false if the ring was full.
     #[inline(always)]
     pub fn offer(self, header: &Header, len: u64, wake: bool) -> bool {
-        // SAFETY: the verifier checks that the bytes lie within what holds the header.
+        // SAFETY: the verifier checks that all `len` bytes lie within the object that holds the
+        // header.
         unsafe { helpers::bpf_ringbuf_output(self.0, handle(header), len, wake_flag(wake)) == 0 }
     }
 
@@ -118,11 +122,13 @@ impl OutputRing {
         }
     }
 
-    /// Builds a record in the ring itself, for one too large for the stack. `fill` must set it all.
+    /// Builds a record in place in the ring, for records too large for the BPF stack. `fill` must
+    /// set every field. Returns false if the ring was full.
     #[inline(always)]
     pub fn build<T>(self, fill: impl FnOnce(&mut FixedRecord<T>)) -> bool {
         let len = size_of::<FixedRecord<T>>() as u64;
-        // SAFETY: the room is ours, and aligned, until it is submitted; records are plain integers.
+        // SAFETY: the reservation is checked for null, is 8-aligned, and is exclusively ours until
+        // it is submitted. Records are plain integers, so any bytes are valid.
         unsafe {
             let room = helpers::bpf_ringbuf_reserve(self.0, len, 0);
             if room.is_null() {
@@ -134,11 +140,13 @@ impl OutputRing {
         true
     }
 
-    /// Lends room in the ring, if it has any. Unlike a CPU's own memory, that is safe from a program
-    /// which interrupts this one. `T` is plain integers, and has whatever was there before.
+    /// Runs `work` with scratch space reserved in the ring, unless the ring is full. Unlike per-CPU
+    /// memory, a reservation is safe from a program that interrupts this one. `T` must be plain
+    /// integers, and starts with stale contents.
     #[inline(always)]
     pub fn lend<T>(self, work: impl FnOnce(&mut T)) {
-        // SAFETY: the room is ours, and aligned, until it is discarded.
+        // SAFETY: the reservation is checked for null, is 8-aligned, and is exclusively ours until
+        // it is discarded.
         unsafe {
             let room = helpers::bpf_ringbuf_reserve(self.0, size_of::<T>() as u64, 0);
             if !room.is_null() {

@@ -5,10 +5,10 @@ use core::arch::asm;
 use rtrace_ebpf::control::Config;
 
 #[unsafe(no_mangle)]
-// SAFETY: the structure is plain integers.
+// SAFETY: `Config` is plain integers, so all zeros is a valid value.
 pub static CONFIG: Config = unsafe { core::mem::zeroed() };
 
-/// Reads a value that the compiler must not take for the one that it last saw.
+/// A volatile read, for a value that can change without the compiler's knowledge.
 #[inline(always)]
 pub fn fresh<T: Copy>(value: &T) -> T {
     // SAFETY: a reference is valid for reads.
@@ -19,7 +19,8 @@ pub fn fresh<T: Copy>(value: &T) -> T {
 #[inline(always)]
 pub fn filled_in<const BLANK: u32>() -> u32 {
     let word: u64;
-    // SAFETY: it sets only its own register, and the loader's instruction clears the upper half.
+    // SAFETY: the instruction sets only its output register. The loader's replacement clears the
+    // upper 32 bits, so the assertion holds.
     unsafe {
         asm!("{0} = {1}", out(reg) word, const BLANK, options(nomem, nostack));
         core::hint::assert_unchecked(word <= u32::MAX.into());
@@ -36,14 +37,14 @@ macro_rules! blank {
     }};
 }
 
-/// A setting of 32 bits.
+/// Reads a 32-bit field of `Config`, through a blank.
 macro_rules! setting {
     ($field:ident) => {
         blank!(CONFIG, rtrace_ebpf::control::Config, $field)
     };
 }
 
-/// A setting that is too wide for a blank.
+/// Reads a field of `Config` that is too wide for a blank.
 macro_rules! config {
     ($($field:tt)+) => {
         $crate::kernel::settings::fresh(&$crate::kernel::settings::CONFIG.$($field)+)

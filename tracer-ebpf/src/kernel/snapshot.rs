@@ -24,21 +24,21 @@ use super::{
     task::KernelTask,
 };
 
-/// A stack whose end is not known, such as a coroutine's, is copied this far.
+/// How many bytes to copy of a stack whose end is not known, such as a coroutine's.
 const UNKNOWN_EXTENT: u64 = 16 << 10;
-/// An end that is further away than this is that of another stack.
+/// A stack end further than this from the stack pointer belongs to another stack.
 const LARGEST_STACK: u64 = 64 << 20;
 const FRAMES_SIZE: u32 = KERNEL_FRAMES as u32 * 8;
 const X86_COMPAT_CODE: u16 = 0x23;
 const ARM64_COMPAT_MODE: u16 = 0x10;
 
-/// The bytes follow. Some kernels write more frames than there is room for if they are interrupted,
-/// and those then land in the bytes.
+/// The fixed part of a snapshot record; the stack's bytes follow. If they are interrupted, some
+/// kernels write more frames than were asked for, and the excess then lands in those bytes.
 #[repr(C)]
 struct SnapshotBody {
     snapshot: Snapshot,
     kernel_frames: [u64; KERNEL_FRAMES],
-    /// Only a sample has any, and an event at which memory may not be read.
+    /// Filled in only for a sample, or for an event at which user memory must not be read.
     user_frames: [u64; KERNEL_FRAMES],
 }
 
@@ -48,13 +48,14 @@ struct SnapshotScratch {
     bytes: [u8; STACK_LIMIT as usize],
 }
 
-/// A scan may wait for a process's locks, and room that it held in a ring would hold up all that
-/// comes after. The loader runs one scan at a time.
+/// The buffer in which a scan builds a snapshot. A scan may block on a process's locks, and a ring
+/// reservation held meanwhile would delay every later record. One buffer is enough, since the
+/// loader runs one scan at a time.
 #[map]
 static STACK_SCRATCH: Array<SnapshotScratch> = Array::with_max_entries(1, 0);
 
-/// Sends a snapshot of the current task for the event with this header. With a program's
-/// `context`, it has the kernel's frames too.
+/// Sends a snapshot of the current task for `event`. If the program's `context` is not null, the
+/// snapshot includes the kernel's frames.
 #[inline(always)]
 pub fn of_current(ring: OutputRing, event: &Header, context: *mut c_void) {
     if may_read_memory(event) {
@@ -63,7 +64,8 @@ pub fn of_current(ring: OutputRing, event: &Header, context: *mut c_void) {
     native_of_current(ring, event, context);
 }
 
-/// Whether the task's memory may be read at this event. Those that are named can come with interrupts off.
+/// Whether user memory may be read at this event. Samples, waits, signals and kernel tracepoints
+/// can fire with interrupts off, which rules it out on kernels where a read takes a lock.
 #[inline(always)]
 fn may_read_memory(event: &Header) -> bool {
     let is_static_probe = event.flags & IN_USER_CODE != 0;
@@ -106,8 +108,9 @@ fn send_sized(
     if !has_room(ring, event, size) {
         return;
     }
-    // SAFETY: the room is ours, and aligned, until it is submitted; records are plain integers. The
-    // verifier checks the context and the room for frames, of which what is not used is zeroed.
+    // SAFETY: the reservation is checked for null, is 8-aligned, and is exclusively ours until it
+    // is submitted. Records are plain integers. The verifier checks the context and the frame
+    // buffers, and `bpf_get_stack` zeroes the part that it does not use.
     unsafe {
         let room = helpers::bpf_ringbuf_reserve(
             ring.0,
@@ -125,7 +128,8 @@ fn send_sized(
                 FRAMES_SIZE,
                 0,
             );
-            // For a task that has hit a probe, some kernels look at memory that its exit frees.
+            // If the task has ever hit a uprobe, some kernels' user stack walk reads memory that
+            // the task's exit frees.
             if (event.kind == SAMPLE || !may_read_memory(event))
                 && len != 0
                 && !task.has_hit_probes()
@@ -141,7 +145,7 @@ fn send_sized(
     }
 }
 
-/// Likewise of a task that is asleep. Only a scan that may sleep can do this.
+/// Sends a snapshot of a sleeping task for `event`. Only a sleepable scan can call this.
 #[inline(always)]
 pub fn of_sleeper(task: KernelTask, event: &Header) {
     runtimes::sleepers_frames(task, event);
@@ -153,12 +157,12 @@ fn native_of_sleeper(task: KernelTask, event: &Header) {
     let Some(scratch) = STACK_SCRATCH.get_ptr_mut(0) else {
         return;
     };
-    // SAFETY: the value is ours, as no other scan runs.
+    // SAFETY: only scans use this buffer, and the loader runs one scan at a time.
     let record = unsafe { &mut (*scratch).record };
     begin(record, task, event);
     record.header.flags &= !snapshot_flag::FROM_PROGRAM;
     let frames = record.body.kernel_frames.as_mut_ptr().cast();
-    // SAFETY: the pointer is a task's, and the verifier checks the room.
+    // SAFETY: a `KernelTask` points to a `task_struct`, and `frames` has `FRAMES_SIZE` bytes.
     unsafe { helpers::bpf_get_task_stack(task.0.0 as *mut _, frames, FRAMES_SIZE, 0) };
     copy_stack::<true>(record, task, extent(task), STACK_LIMIT.into());
     let len = at_most(record.body.snapshot.len.into(), STACK_LIMIT.into());
@@ -171,7 +175,8 @@ fn native_of_sleeper(task: KernelTask, event: &Header) {
     }
 }
 
-/// If there is none, it says that the event's stack is lost.
+/// Whether the ring can spare `size` bytes. If not, sends a bare header, which tells the loader
+/// that the event's stack was lost.
 #[inline(always)]
 pub fn has_room(ring: OutputRing, event: &Header, size: u64) -> bool {
     let has_room = ring.has_spare(size);
@@ -181,7 +186,7 @@ pub fn has_room(ring: OutputRing, event: &Header, size: u64) -> bool {
     has_room
 }
 
-/// How many bytes to copy, from the block of the stack pointer up.
+/// How many bytes of the stack to copy, starting at the block that holds the stack pointer.
 #[inline(always)]
 pub fn extent(task: KernelTask) -> u64 {
     let memory = task.0.follow(at!(task_mm));
@@ -189,7 +194,7 @@ pub fn extent(task: KernelTask) -> u64 {
         return 0;
     }
     let from = task.registers().read::<u64>(at!(regs_sp)) & !(BLOCK - 1);
-    // The C libraries put a thread's own data just above its stack.
+    // C libraries put a thread's control block and TLS just above its stack.
     let to_thread_data = task
         .0
         .read::<u64>(at!(task_thread_pointer))
@@ -202,7 +207,7 @@ pub fn extent(task: KernelTask) -> u64 {
     ((distance + BLOCK) & !(BLOCK - 1)).min(STACK_LIMIT.into())
 }
 
-/// `size` bytes follow the record.
+/// Copies `len` bytes of the stack into the `size` bytes of space that must follow `record`.
 #[inline(always)]
 fn copy_stack<const OTHER: bool>(
     record: *mut FixedRecord<SnapshotBody>,
@@ -210,7 +215,7 @@ fn copy_stack<const OTHER: bool>(
     len: u64,
     size: u64,
 ) {
-    // SAFETY: the record is ours.
+    // SAFETY: both callers pass a valid record that nothing else is using.
     let snapshot = unsafe { &mut (*record).body.snapshot };
     let mut copy = StackCopy {
         task,
@@ -263,10 +268,11 @@ pub fn describe(header: &mut Header, snapshot: &mut Snapshot, task: KernelTask, 
 
 #[inline(always)]
 pub fn header_for(event: &Header) -> Header {
-    // A perf event's frames start where it fired; a tracepoint's start in the program.
+    // A perf event's kernel frames start where it fired. A raw tracepoint's start inside the eBPF
+    // program.
     let in_program = u16::from(event.kind == WAIT);
     Header {
-        // It may travel by another ring than its event, and must come first.
+        // The snapshot may go through a different ring than its event, and must sort before it.
         time: event.time - 1,
         task: event.task,
         kind: kind::SNAPSHOT,
@@ -279,20 +285,21 @@ struct StackCopy<'a> {
     task: KernelTask,
     to: *mut u8,
     from: u64,
-    /// Keeps the offset of a block within the room.
+    /// Masks a block's offset, so that the verifier sees that it stays inside the buffer.
     mask: u64,
     snapshot: &'a mut Snapshot,
 }
 
 impl StackCopy<'_> {
-    /// What cannot be read is zeroed.
+    /// Copies `len` bytes at `offset`. On failure, zeroes the destination and returns false.
     #[inline(always)]
     fn read<const OTHER: bool>(&self, offset: u64, len: u64) -> bool {
         let (to, from) = (
             self.to.wrapping_add(offset as usize).cast(),
             (self.from + offset) as *const c_void,
         );
-        // SAFETY: the verifier checks the destination, and the helpers the source.
+        // SAFETY: the verifier bounds-checks the destination, and both helpers fail on a bad
+        // source.
         let error = unsafe {
             if OTHER {
                 helpers::bpf_copy_from_user_task(to, len as u32, from, self.task.0.0 as *mut _, 0)
@@ -304,7 +311,8 @@ impl StackCopy<'_> {
     }
 }
 
-/// A large buffer on the stack leaves pages that were never touched, with frames beyond them.
+/// Copies one block, and carries on if that fails: a large buffer on the stack can leave untouched
+/// pages with more frames beyond them.
 extern "C" fn copy_block<const OTHER: bool>(index: u32, copy: &mut StackCopy) -> u64 {
     let offset = opaque(u64::from(index) * BLOCK) & copy.mask;
     if copy.read::<OTHER>(offset, BLOCK) {

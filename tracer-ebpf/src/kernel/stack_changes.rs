@@ -1,9 +1,9 @@
 //! Sends a call's stack as the blocks that have changed since the thread's last call.
 //!
-//! From one call to the next, nearly all of a stack is the same. To read it and hash it in the cache
-//! costs far less than to carry it through a ring and the backlog.
+//! Nearly all of a stack is unchanged from one call to the next. Reading and hashing it while it is
+//! in the CPU cache costs far less than sending it through a ring and the backlog.
 //!
-//! Only the programs on a thread's own calls do this, as they never interrupt one another.
+//! Only the syscall and uprobe programs do this, as they never interrupt one another in a thread.
 
 use core::{ffi::c_void, ptr::null_mut};
 
@@ -21,7 +21,7 @@ use super::{
     task_table::TaskTable,
 };
 
-/// What is readable or not as a whole, whatever the size of a page.
+/// The smallest page size. An aligned range of this size is either all readable or all unreadable.
 const PAGE: u64 = 4096;
 const WORDS: usize = BLOCK as usize / 8;
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -32,19 +32,20 @@ struct SentStack {
     top: u64,
     time: u64,
     tid: u32,
-    /// How many blocks, from the top, the loader has.
+    /// How many blocks the loader already has, counted from the top.
     known: u32,
-    /// Of the snapshot in progress: how much could be read, and whether that has the present page.
+    /// For the snapshot in progress: how many bytes could be read, and whether the current page
+    /// could.
     readable: u32,
     is_page_readable: u32,
-    /// Not 0 once a block has found no room.
+    /// Not 0 once a block could not be sent because the ring was full.
     has_failed: u64,
     hashes: [u64; BLOCKS],
     page: [[u64; WORDS]; (PAGE / BLOCK) as usize],
 }
 
 #[map]
-// SAFETY: it is all integers.
+// SAFETY: `SentStack` is plain integers, as `TaskTable::new` requires.
 static SENT_STACKS: TaskTable<SentStack> = unsafe { TaskTable::new() };
 
 #[repr(C)]
@@ -68,7 +69,7 @@ pub fn of_caller(event: &Header) {
     native_of_caller(event);
 }
 
-/// For a task that the kernel is freeing.
+/// Removes the saved hashes of a task that the kernel is freeing.
 #[inline(always)]
 pub fn forget(task: KernelTask) {
     SENT_STACKS.remove(task);
@@ -104,7 +105,7 @@ fn native_of_caller(event: &Header) {
         return;
     }
     sent.known = sent.known.max(blocks as u32);
-    // SAFETY: it is plain integers.
+    // SAFETY: the record is plain integers, so all zeros is a valid value.
     let mut record: FixedRecord<SnapshotOfBlocks> = unsafe { core::mem::zeroed() };
     snapshot::describe(&mut record.header, &mut record.body.snapshot, task, event);
     record.header.flags |= snapshot_flag::IN_BLOCKS;
@@ -122,7 +123,7 @@ extern "C" fn send_if_changed(index: u32, walk: &mut BlockWalk<'_>) -> u64 {
     if offset == 0 || address.is_multiple_of(PAGE) {
         // A large buffer on the stack leaves pages that were never touched. They read as zeros.
         let page = (address & !(PAGE - 1)) as *const c_void;
-        // SAFETY: the verifier checks the destination, and the helper the source.
+        // SAFETY: `sent.page` is `PAGE` bytes long, and the helper fails on a bad source.
         let error =
             unsafe { bpf_probe_read_user(sent.page.as_mut_ptr().cast(), PAGE as u32, page) };
         sent.is_page_readable = (error == 0).into();
@@ -146,11 +147,12 @@ extern "C" fn send_if_changed(index: u32, walk: &mut BlockWalk<'_>) -> u64 {
     if is_sent { GO_ON } else { DONE }
 }
 
-/// A change to one word always changes it. The two lanes let the multiplications overlap.
+/// Hashes a block. Changing any one word always changes the hash. Two independent lanes let the CPU
+/// overlap the multiplications.
 #[inline(always)]
 fn hash(block: &[u64; WORDS]) -> u64 {
     let mut lanes = [0_u64; 2];
-    // Written out, since the verifier would follow every round of a loop.
+    // Unrolled, since the verifier would step through every iteration of a loop.
     macro_rules! mix {
         ($($pair:literal)*) => {$(
             lanes[0] = lanes[0].wrapping_add(block[2 * $pair]).wrapping_mul(MULTIPLIER);

@@ -1,8 +1,8 @@
-//! What is kept for each followed task. It is found by the task's address, so it survives pid reuse
-//! and an exec by a second thread, and it is removed as the kernel frees the task.
+//! The state of each followed task. It is keyed by the address of the `task_struct`, so it survives
+//! pid reuse and an exec by a non-leader thread. It is removed when the kernel frees the task.
 //!
-//! The kernel may have no memory for a state. The task is then stateless, and its events are counted
-//! as lost until it gets one.
+//! The kernel may fail to allocate a state. The task is then called stateless, and its events are
+//! counted as lost until it gets one.
 
 use aya_ebpf::{macros::map, maps::HashMap};
 use rtrace_ebpf::{
@@ -30,32 +30,33 @@ pub struct TrackedTask {
     pub role: u8,
     /// One of [`progress`].
     pub progress: u8,
-    /// Not 0 if only its cgroup makes it a target.
+    /// Not 0 if the task is traced only because of its cgroup.
     pub by_cgroup: u8,
-    /// Not 0 once a call of its has been seen to return.
+    /// Not 0 once one of the task's syscalls has been seen to return.
     pub has_called: u8,
     pub wait_flags: u16,
     pub wait_state: u32,
     /// The kernel's count of the task's execs, as of the last exec that was reported.
     pub execs: u32,
-    /// One more than the task's start time, or 0 until that is noted. See [`of`].
+    /// The task's start time plus one, or 0 until it is set. See [`of`].
     started_before: u64,
-    /// That of the call in progress.
+    /// The plan of the syscall in progress.
     pub plan: CallPlan,
-    /// The set of cgroups that the last `Place` told of.
+    /// The task's `css_set` (its set of cgroups) when its last `Place` record was sent.
     placed_in: Address,
     pub fault_began: u64,
     pub interpreter: InterpreterThread,
     pub last_fault: AnonymousMapping,
     pub allocating: Allocating,
     pub spent: Spent,
-    /// `left` is 0 while the task is on a CPU.
+    /// The current off-CPU interval. `left` is 0 while the task is on a CPU.
     pub wait: Wait,
-    /// The call in progress. Its header always has the task's ids.
+    /// The record of the syscall in progress. Its header always has the task's ids.
     pub capture: Capture,
 }
 
-/// A mapping with no file. It is still so while `mm` has the same count of `changes`.
+/// The anonymous mapping of the task's last page fault. It stays valid while the `mm_lock_seq` of
+/// `mm` equals `changes`.
 #[repr(C)]
 pub struct AnonymousMapping {
     pub mm: Address,
@@ -65,11 +66,11 @@ pub struct AnonymousMapping {
     pub flags: u16,
 }
 
-/// The allocator's function that the thread is in. If one calls another, the inner takes its
-/// place, so nothing counts twice, and one that never returns hides nothing for long.
+/// The allocator call that the thread is in. A nested call replaces the outer one, so no allocation
+/// counts twice, and a call that never returns does not hide later ones for long.
 #[repr(C)]
 pub struct Allocating {
-    /// 0 if there is none.
+    /// The stack pointer at the call's entry, or 0 if no call is in progress.
     pub sp: u64,
     pub size: u64,
     pub stored_at: u64,
@@ -78,20 +79,24 @@ pub struct Allocating {
 pub mod progress {
     pub const BETWEEN_CALLS: u8 = 0;
     pub const IN_CALL: u8 = 1;
-    /// In a call that its plan has left out.
+    /// In a syscall that is filtered out of the trace.
     pub const IN_DROPPED_CALL: u8 = 2;
 }
 
 #[map]
-// SAFETY: a state is plain integers.
+// SAFETY: `TrackedTask` is plain integers, as `TaskTable::new` requires.
 static STATES: TaskTable<TrackedTask> = unsafe { TaskTable::new() };
 
-/// The addresses of followed tasks that have no state. Its memory is set aside at the start.
+/// The addresses of followed tasks that have no state. This map is preallocated, so it works when
+/// memory is short.
 #[map]
 static STATELESS: HashMap<u64, u8> = HashMap::with_max_entries(2048, 0);
 
-/// If the kernel skipped the program that removes a state, a later task at that address finds it.
-/// Such a task has a later start time, whereas an exec can only move a task's start time back.
+/// The task's state, if it has one.
+///
+/// If the kernel skipped the program that removes a state, a new task at the same address would
+/// find the stale entry. The start time tells them apart: a new task's is later, whereas an exec
+/// can only move a task's start time back.
 #[inline(always)]
 pub fn of(task: KernelTask) -> Option<&'static mut TrackedTask> {
     let is_its_own =
@@ -99,7 +104,7 @@ pub fn of(task: KernelTask) -> Option<&'static mut TrackedTask> {
     STATES.get(task).filter(is_its_own)
 }
 
-/// The state of a traced task. If it has none, an event of this kind is counted as lost.
+/// The task's state, if it is traced. If the task is stateless, counts an event of `kind` as lost.
 #[inline(always)]
 pub fn traced(task: KernelTask, kind: u16) -> Option<&'static mut TrackedTask> {
     let state = of(task);
@@ -115,7 +120,7 @@ pub fn is_stateless(task: KernelTask) -> bool {
         && entry(&STATELESS, &task.0.0).is_some()
 }
 
-/// For a stateless task that has got a state, or has ended.
+/// Takes a task off the stateless list, once it has a state or has ended.
 #[inline(always)]
 pub fn unmark_stateless(task: KernelTask) {
     if STATELESS.remove(task.0.0).is_ok()
@@ -125,7 +130,7 @@ pub fn unmark_stateless(task: KernelTask) {
     }
 }
 
-/// For a task that the kernel is freeing.
+/// Removes the state of a task that the kernel is freeing.
 #[inline(always)]
 pub fn forget(task: KernelTask) {
     STATES.remove(task);
@@ -204,7 +209,7 @@ impl TrackedTask {
         &self.capture.header.task
     }
 
-    /// A header for a record other than a call's.
+    /// A header for any of the task's records other than a syscall's.
     #[inline(always)]
     pub fn header(&self, task: KernelTask, time: u64, kind: u16, flags: u16, code: u32) -> Header {
         let mut header = Header {
@@ -227,7 +232,8 @@ impl TrackedTask {
         at!(task_cgroups) != ABSENT && task.0.load::<Address>(at!(task_cgroups)) != self.placed_in
     }
 
-    /// Tells the loader where the task lives, ahead of a record with this time.
+    /// Sends a `Place` record with the task's cgroup and namespace ids, dated just before `time`.
+    /// Returns false if the ring was full.
     #[inline(never)]
     pub fn send_place(&mut self, task: KernelTask, time: u64) -> bool {
         let sent = OutputRing::life().build(|record: &mut FixedRecord<Place>| {
@@ -238,7 +244,8 @@ impl TrackedTask {
             for name in &mut record.body.cgroups {
                 let text = cgroup.follow(at!(cgroup_node)).follow(at!(node_name));
                 text.copy_string_to(name.as_mut_ptr(), name.len() as u32);
-                // A cgroup begins with its own state, which is what the parent points to.
+                // The parent pointer is to a `cgroup_subsys_state`, which is the first field of its
+                // cgroup.
                 cgroup = cgroup.follow(at!(cgroup_parent));
             }
         });

@@ -1,4 +1,4 @@
-//! Whether a task that nobody has named is a target: of `-a`, `--cgroup` or `--comm`.
+//! Decides whether a task that was not chosen by pid matches `-a`, `--cgroup` or `--comm`.
 
 use rtrace_ebpf::control::{NAME_SEED, hash_name_byte, option, role};
 
@@ -23,12 +23,14 @@ pub fn consider(task: KernelTask) {
     }
 }
 
-/// Follows a task if the string at `name` is one of the names. Of a path, the last part counts.
+/// Follows a task if the string at `name` matches `--comm`. For a path, only the last component is
+/// compared.
 #[inline(always)]
 pub fn consider_name(task: KernelTask, name: Address, is_path: bool) {
     let mut hashing = NameHash {
         name,
-        // Read, not written out, so that the verifier does not track the hash from round to round.
+        // Reading address 0 gives a zero that is unknown to the verifier, so it does not track the
+        // hash through every iteration.
         hash: Address(0).read::<u64>(0) | NAME_SEED,
         is_path: is_path.into(),
     };

@@ -22,7 +22,7 @@ pub struct KernelTask(pub Address);
 impl KernelTask {
     #[inline(always)]
     pub fn current() -> Self {
-        // SAFETY: it takes no arguments.
+        // SAFETY: the helper takes no arguments and has no preconditions.
         Self(Address(
             unsafe { helpers::bpf_get_current_task_btf() } as u64
         ))
@@ -31,7 +31,7 @@ impl KernelTask {
     /// The registers that the task had in user space.
     #[inline(always)]
     pub fn registers(self) -> Address {
-        // SAFETY: the pointer is a task's.
+        // SAFETY: a `KernelTask` points to a `task_struct` whose type the verifier knows.
         Address(unsafe { helpers::bpf_task_pt_regs(self.0.0 as *mut _) } as u64)
     }
 
@@ -51,25 +51,27 @@ impl KernelTask {
         self.0.load::<u32>(at!(task_flags)) & PF_KTHREAD != 0
     }
 
-    /// Whether its time counts as a guest's, as it does for the interrupt that ends the guest's turn.
+    /// Whether the task's time is being accounted to a KVM guest. That includes the interrupt that
+    /// makes the guest exit.
     #[inline(always)]
     pub fn runs_guest(self) -> bool {
         self.0.load::<u32>(at!(task_flags)) & PF_VCPU != 0
     }
 
-    /// An io_uring worker has a copy of its creator's registers, but makes no calls.
+    /// Whether the task is an io_uring worker, which has a copy of its creator's registers but
+    /// makes no syscalls.
     #[inline(always)]
     pub fn is_io_worker(self) -> bool {
         self.0.load::<u32>(at!(task_flags)) & PF_IO_WORKER != 0
     }
 
-    /// Whether it will die before it is back in user space.
+    /// Whether SIGKILL is pending, so that the task will die before it returns to user space.
     #[inline(always)]
     pub fn is_doomed(self) -> bool {
         self.0.load::<u64>(at!(task_pending)) & SIGKILL_BIT != 0
     }
 
-    /// 0 if it is running or could run.
+    /// The task's scheduler state: 0 if it is running or runnable.
     #[inline(always)]
     pub fn sleep_state(self) -> u32 {
         self.0.load(at!(task_state))
@@ -80,7 +82,7 @@ impl KernelTask {
         self.0.load(at!(task_start_time))
     }
 
-    /// Whether it has ever hit a probe in its own code, rtrace's or anyone's.
+    /// Whether the task has ever hit a uprobe, rtrace's or anyone else's.
     #[inline(always)]
     pub fn has_hit_probes(self) -> bool {
         at!(task_probes) != ABSENT && !self.0.follow(at!(task_probes)).is_null()
@@ -99,7 +101,8 @@ impl KernelTask {
     #[inline(always)]
     pub fn copy_comm(self, to: &mut Identity) {
         let words = (&raw mut to.comm).cast::<u64>();
-        // SAFETY: every identity lies in a record or state that is aligned to eight.
+        // SAFETY: `comm` is 16 bytes at offset 8, and every `Identity` is 8-aligned within its
+        // record or state.
         unsafe {
             words.write(self.0.load(at!(task_comm)));
             words.add(1).write(self.0.load(at!(task_comm) + 8));
@@ -113,7 +116,7 @@ impl KernelTask {
         self.copy_comm(to);
     }
 
-    /// Its cgroup in the unified hierarchy.
+    /// The task's cgroup in the unified (v2) hierarchy, or null if the kernel has no cgroups.
     #[inline(always)]
     pub fn cgroup(self) -> Address {
         if at!(task_cgroups) == ABSENT {
@@ -131,7 +134,7 @@ pub fn level(task: Address) -> u32 {
     task.follow(at!(task_pid)).read(at!(pid_level))
 }
 
-/// The number that a `struct pid` has at this depth of namespaces, and that namespace.
+/// The `struct upid` (number and namespace) of a `struct pid` at this namespace level.
 #[inline(always)]
 fn upid(pid: Address, level: u32) -> Address {
     pid.plus(at!(pid_numbers) + level * UPID_SIZE)
@@ -170,14 +173,15 @@ pub fn id_as_seen_by(viewer: Address, task: Address) -> u32 {
     number_in(task.follow(at!(task_pid)), level(viewer), namespace(viewer))
 }
 
-/// A task's id in the loader's pid namespace, or 0 if it has none there. The kernel's helper for
-/// this serves only the current task, and only in its innermost namespace.
+/// A task's id in the loader's pid namespace, or 0 if it has none there.
+/// `bpf_get_ns_current_pid_tgid` would work only for the current task, and only in its innermost
+/// namespace.
 #[inline(always)]
 pub fn visible_id(task: Address) -> u32 {
     visible_number(task.follow(at!(task_pid)))
 }
 
-/// Likewise for a `struct pid`.
+/// The number of a `struct pid` in the loader's pid namespace, or 0 if it has none there.
 #[inline(never)]
 pub fn visible_number(pid: Address) -> u32 {
     // Until the first scan has found the loader's namespace, no task has an id in it.

@@ -1,7 +1,7 @@
-//! A hash map with a value for each of some tasks, by the task's address.
+//! A hash map of per-task values, keyed by the address of the `task_struct`.
 //!
-//! The kernel's own task storage is not safe to give to a stranger's task: docs/kernels.md lists its
-//! bugs. A hash map puts nothing into the task.
+//! The kernel's BPF task storage is not safe to use on other people's tasks: docs/kernels.md lists
+//! its bugs. A hash map stores nothing in the task itself.
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
@@ -10,17 +10,17 @@ use aya_ebpf::{
 
 use super::{maps::entry, task::KernelTask};
 
-/// With the kernel's own fields, an entry of this many words still takes only 8 KiB.
+/// The largest value, in words, whose entry still fits in 8 KiB with the kernel's own fields.
 const MOST_WORDS: usize = 1012;
 
-/// What a new value is copied from.
+/// The initial contents of a new value.
 static ZEROS: [u64; MOST_WORDS] = [0; MOST_WORDS];
 
 #[repr(transparent)]
 pub struct TaskTable<T>(HashMap<u64, T>);
 
 impl<T: 'static> TaskTable<T> {
-    /// The loader sets its size.
+    /// Declares a table. The loader sets its capacity.
     ///
     /// # Safety
     ///
@@ -35,11 +35,13 @@ impl<T: 'static> TaskTable<T> {
         entry(&self.0, &task.0.0)
     }
 
-    /// Gives the task a value of zeros, unless it has one. `None` if the kernel has no memory at hand.
+    /// The task's value, which is added as zeros if it is missing. `None` if the kernel cannot
+    /// allocate it.
     #[inline(always)]
     pub fn get_or_add(&self, task: KernelTask) -> Option<&'static mut T> {
         self.get(task).or_else(|| {
-            // SAFETY: there are enough zeros, and they are a value.
+            // SAFETY: `new` asserts that `ZEROS` is large enough, and requires plain integers, for
+            // which zeros are valid.
             let zeros = unsafe { &*ZEROS.as_ptr().cast::<T>() };
             // Whether this CPU or another inserted it, the look-up finds it.
             _ = self.0.insert(task.0.0, zeros, BPF_NOEXIST.into());
@@ -47,7 +49,8 @@ impl<T: 'static> TaskTable<T> {
         })
     }
 
-    /// The value's memory may serve another task at once, so no program may still be writing to it.
+    /// Removes the task's value. Its memory may be reused for another task at once, so no program
+    /// may still be writing to it.
     #[inline(always)]
     pub fn remove(&self, task: KernelTask) {
         // Most tasks have no value, and a look-up takes no lock.

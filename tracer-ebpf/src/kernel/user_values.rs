@@ -1,5 +1,5 @@
-//! Reads arguments and results at a probe in a program's own code. Such a program may sleep, so it
-//! can bring in a page that the task has not touched yet.
+//! Reads arguments and results at a uprobe. The uprobe program is sleepable, so it can fault in a
+//! page that the task has not touched yet.
 
 use core::ffi::c_void;
 
@@ -20,7 +20,7 @@ pub fn result(task: KernelTask) -> u64 {
         .read(if on(option::ARM64) { 0 } else { X86_RESULT })
 }
 
-/// At a function's first instruction.
+/// The return address. Valid only at a function's first instruction.
 #[inline(always)]
 pub fn return_address(task: KernelTask) -> u64 {
     if on(option::ARM64) {
@@ -33,7 +33,7 @@ pub fn return_address(task: KernelTask) -> u64 {
 pub fn word_at(address: u64, width: u8) -> Option<u64> {
     let mut word = 0_u64;
     let width = at_most(width.into(), 8) as u32;
-    // SAFETY: the verifier checks the destination, and the helper the source.
+    // SAFETY: `width` is at most the size of `word`, and the helper fails on a bad source.
     let error = unsafe {
         helpers::bpf_copy_from_user((&raw mut word).cast(), width, address as *const c_void)
     };
@@ -52,16 +52,16 @@ pub fn value(task: KernelTask, from: &ValueSource) -> Option<u64> {
     }
 }
 
-/// Copies up to `room` bytes, the last of them a NUL. Returns the length without that.
+/// Copies a string of up to `room` bytes, including its NUL. Returns the length without the NUL.
 #[inline(always)]
 pub fn string(address: u64, to: *mut u8, room: u32) -> Option<u32> {
     word_at(address, 1)?;
-    // SAFETY: the verifier checks the destination, and the helper the source.
+    // SAFETY: the verifier bounds-checks the destination, and the helper fails on a bad source.
     let copy =
         || unsafe { helpers::bpf_probe_read_user_str(to.cast(), room, address as *const c_void) };
     let mut len = copy();
     if len < 0 {
-        // It goes on in the next page.
+        // The string continues into the next page. Fault that in, and try again.
         word_at(address.wrapping_add(room.into()) - 1, 1)?;
         len = copy();
     }

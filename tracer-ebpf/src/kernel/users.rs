@@ -9,7 +9,7 @@ use super::{
 
 /// What the kernel shows by default for a user that a namespace does not map.
 const OVERFLOW_UID: u32 = 65534;
-/// A map with more ranges than this keeps them behind a pointer.
+/// A `uid_gid_map` holds up to this many ranges inline, and keeps more behind a pointer.
 const INLINE_RANGES: u32 = 5;
 
 /// The kernel's `uid_gid_extent`.
@@ -27,7 +27,7 @@ struct IdSearch {
     inner: u32,
 }
 
-/// The current task's user, as `viewer` would see it.
+/// The current task's uid, as seen from the user namespace of `viewer`.
 #[inline(always)]
 pub fn current_as_seen_by(viewer: KernelTask) -> u32 {
     let credentials = viewer.0.follow(at!(task_credentials));
@@ -39,7 +39,7 @@ pub fn current_as_seen_by(viewer: KernelTask) -> u32 {
     }
     let mut search = IdSearch {
         ranges,
-        // SAFETY: it takes no arguments.
+        // SAFETY: the helper takes no arguments and has no preconditions.
         outer: unsafe { bpf_get_current_uid_gid() } as u32,
         inner: OVERFLOW_UID,
     };

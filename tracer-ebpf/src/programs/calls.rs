@@ -21,9 +21,9 @@ use crate::kernel::{
     task::KernelTask,
 };
 
-/// The number in the registers when there is no call, and after `sigreturn`.
+/// The syscall number in the registers outside a syscall, and after `sigreturn`.
 pub const NO_CALL: u32 = u32::MAX;
-/// Calls after which the stack that they were made on is gone.
+/// Plan flags of syscalls whose user stack is gone by the exit.
 const LEAVES_STACK: u8 = plan_flag::EXECS | plan_flag::LEAVES;
 /// Offsets in the perf events of `raw_syscalls`.
 const NUMBER_FIELD: u32 = 8;
@@ -41,8 +41,9 @@ fn call_exit(context: BtfTracePointContext) -> i32 {
     0
 }
 
-/// Like `call_enter`, for the tracepoint's perf event, where no program is preempted. It must return 1,
-/// or the kernel withholds the hit from other people's events.
+/// Like `call_enter`, but attached to the tracepoint's perf event, where programs are not
+/// preempted. It must return 1, or the kernel hides the hit from every other perf event on the
+/// tracepoint.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "tracepoint")]
 extern "C" fn call_enter_event(fields: Address) -> u32 {
@@ -61,7 +62,7 @@ extern "C" fn call_exit_event(fields: Address) -> u32 {
 #[inline(always)]
 pub fn plan_of(plans: &Plans, compat: bool, number: u32) -> &CallPlan {
     let row = at_most(number.into(), NUMBERS as u64) + u64::from(compat) * (NUMBERS as u64 + 1);
-    // SAFETY: the row is within the two tables, which lie end to end.
+    // SAFETY: `row` is less than `2 * (NUMBERS + 1)`, and the two tables are contiguous.
     unsafe { &*plans.calls.as_ptr().cast::<CallPlan>().add(row as usize) }
 }
 
@@ -83,7 +84,8 @@ fn enter(registers: Address, number: u32) -> Option<()> {
         other => admit(task, other, plan)?,
     };
     if plan.flags & plan_flag::WANTED == 0 {
-        // An exec that succeeds returns as `execve`, which may be wanted though this one is not.
+        // A successful exec returns as `execve`, which may be traced even though this syscall is
+        // not.
         (state.plan, state.progress) = (*plan, progress::IN_DROPPED_CALL);
         return None;
     }
@@ -125,8 +127,8 @@ fn enter(registers: Address, number: u32) -> Option<()> {
     Some(())
 }
 
-/// Starts to trace a task that is not traced yet, if this is the launched command's exec, if it has
-/// become a target, or if there was no memory for its state before.
+/// Starts tracing a task in one of three cases: this is the launched command's exec, the task has
+/// come to match a target, or its state could not be allocated earlier.
 #[inline(always)]
 fn admit(
     task: KernelTask,
@@ -200,7 +202,7 @@ pub fn begin(
     }
 }
 
-/// Puts the plan's registers as they are at an entry.
+/// Restores the plan's registers to their values at the syscall's entry.
 #[inline(always)]
 pub fn reset_registers(capture: &mut Capture) {
     for index in 0..6 {
@@ -254,7 +256,8 @@ fn exit(registers: Address, result: i64) -> Option<()> {
     complete(task, state, plans)
 }
 
-/// Ends the call in progress, and says whether it is the one that returns. `None` if it was dropped.
+/// Ends the syscall in progress, and returns whether this exit belongs to it. `None` if it does,
+/// but the syscall was filtered out.
 #[inline(always)]
 fn pair(state: &mut TrackedTask, number: u32) -> Option<bool> {
     let was = core::mem::replace(&mut state.progress, progress::BETWEEN_CALLS);
@@ -274,13 +277,14 @@ fn pair(state: &mut TrackedTask, number: u32) -> Option<bool> {
     Some(false)
 }
 
-/// `EINTR`, or one of the codes that ask for a restart.
+/// Whether the result is `EINTR`, or one of the kernel's `ERESTART*` codes.
 #[inline(always)]
 fn is_interruption(result: i64) -> bool {
     result == -4 || (-516..=-512).contains(&result)
 }
 
-/// The filters on the outcome. The loader applies them again, so in doubt a call is kept.
+/// Applies the filters on duration and result. The loader applies them again, so a doubtful call is
+/// kept.
 #[inline(always)]
 fn is_wanted(call: &Call, time: u64) -> bool {
     let shortest = config!(shortest);
@@ -303,12 +307,13 @@ fn is_wanted(call: &Call, time: u64) -> bool {
 #[inline(always)]
 fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<()> {
     if state.has_moved(task) && !state.send_place(task, state.capture.header.time) {
-        // It would be shown in the wrong container.
+        // Without its `Place` record, the syscall would be shown in the wrong container.
         count_lost(kind::CALL);
         return None;
     }
     let capture = &mut state.capture;
-    // By now the kernel has brought in what was cold, unless an exec has replaced it all.
+    // The syscall has faulted in the pages that the entry could not read, so try again, unless an
+    // exec has replaced the address space.
     let replaced = state.plan.flags & plan_flag::EXECS != 0 && capture.body::<Call>().result == 0;
     if capture.run.cold != 0 && !replaced {
         reset_registers(capture);
@@ -321,7 +326,7 @@ fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<
     if capture.run.dropped != 0 {
         return None;
     }
-    // Taken this late, a call that the filters leave out costs no copy.
+    // The stack is taken last, so that a filtered-out syscall costs no copy.
     if on(option::STACKS)
         && (state.plan.flags & LEAVES_STACK == 0 || capture.body::<Call>().entered == 0)
     {
@@ -331,7 +336,7 @@ fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<
     Some(())
 }
 
-/// Sends the task's call, with what it has spent if that is known.
+/// Sends the task's syscall record, with a `Spent` piece if waits or faults were measured.
 #[inline(always)]
 pub fn send(state: &mut TrackedTask) {
     if config!(measured) != 0 && state.capture.body::<Call>().entered != 0 {

@@ -1,5 +1,5 @@
-//! Page faults, from the kernel's software events: one fires as a fault begins, and the one for its
-//! kind as it completes.
+//! Page faults, from the kernel's software perf events. `page-faults` fires when a fault begins,
+//! and `minor-faults` or `major-faults` when it completes.
 
 use aya_ebpf::{
     EbpfContext,
@@ -28,8 +28,8 @@ use crate::kernel::{
 
 const SPECIAL_NAME: u32 = 32;
 
-/// The task's own capture may hold the call that faulted. These programs are never preempted or
-/// re-entered, so one for each CPU will do.
+/// The buffer for a fault's record, since the task's own capture may hold the syscall that faulted.
+/// These programs are never preempted or re-entered, so one per CPU is enough.
 #[map]
 static FAULT_SCRATCH: PerCpuArray<Capture> = PerCpuArray::with_max_entries(1, 0);
 
@@ -58,7 +58,7 @@ fn fault_major(context: PerfEventContext) -> u32 {
 fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
     let task = KernelTask::current();
     let state = state::traced(task, kind::FAULT)?;
-    // SAFETY: this CPU's value is ours until the program ends.
+    // SAFETY: the value is per-CPU, and these programs are never preempted or re-entered.
     let capture = unsafe { &mut *FAULT_SCRATCH.get_ptr_mut(0)? };
     if flags == fault_flag::MAJOR {
         state.spent.major_faults += 1;
@@ -82,7 +82,8 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
     Some(())
 }
 
-/// A run of faults in one anonymous mapping searches for it once.
+/// Adds the faulting address's mapping to the record. `last` saves the search for consecutive
+/// faults in one anonymous mapping.
 #[inline(always)]
 fn locate(task: KernelTask, address: u64, capture: &mut Capture, last: &mut AnonymousMapping) {
     if at!(mm_changes) != ABSENT {
@@ -116,7 +117,8 @@ fn name_mapping(
         fault.offset += mapping.read::<u64>(at!(vma_page_offset)) << setting!(page_shift);
         files::describe_file(capture, task, file);
     } else if !mapping.follow(at!(vma_operations)).is_null() {
-        // Its private data is a `vm_special_mapping`, which begins with the name.
+        // The private data of a special mapping is a `vm_special_mapping`, whose first field is the
+        // name.
         let name = mapping.follow(at!(vma_private)).follow(0);
         let len = name.copy_string_to(capture.slot().bytes.as_mut_ptr(), SPECIAL_NAME);
         if len > 0 {

@@ -1,4 +1,4 @@
-//! The program on every probe in a target's own code: calls of functions, and static probes.
+//! The program that runs at every uprobe: function calls, allocator calls and USDT probes.
 
 use aya_ebpf::{
     EbpfContext,
@@ -29,7 +29,7 @@ use crate::kernel::{
     user_values,
 };
 
-/// One more byte than the limit shows that a string was cut, and a NUL follows.
+/// Room for a string: the limit, one more byte to show that it was truncated, and the NUL.
 const STRING_ROOM: u32 = STRING_LIMIT + 2;
 const TEXT_ROOM: usize = (TEXT_LIMIT + STRING_ROOM).next_multiple_of(8) as usize;
 
@@ -46,12 +46,12 @@ static UPROBE_SPECS: HashMap<u32, UprobeSpec> = HashMap::with_max_entries(1, BPF
 #[map]
 static OPEN_CALLS: HashMap<CallKey, CallRecord> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
-/// It is sleepable so that it can bring in a page. That also keeps it from being freed while it runs,
-/// which before Linux 6.13 could happen to any other program on a probe.
+/// The program is sleepable so that it can fault in pages. Being sleepable also keeps it from being
+/// freed while it runs, which before Linux 6.13 could happen to a non-sleepable uprobe program.
 #[uprobe(sleepable)]
 fn uprobe_hit(context: ProbeContext) -> u32 {
     keep_to_the_tasks_stack();
-    // SAFETY: the verifier checks the context, and any word is a cookie.
+    // SAFETY: the context is this program's own, and any 64 bits are a valid `UprobeCookie`.
     hit(unsafe {
         core::mem::transmute::<u64, UprobeCookie>(bpf_get_attach_cookie(context.as_ptr()))
     });
@@ -72,7 +72,8 @@ fn hit(cookie: UprobeCookie) -> Option<()> {
     let state = state::traced(task, kind).filter(|state| state.identity().pid == cookie.pid)?;
     let spec = entry(&UPROBE_SPECS, &cookie.number.into())?;
     add_atomically(&mut spec.hits, 1);
-    // SAFETY: it is all integers, and a task's probes never interrupt one another.
+    // SAFETY: `CallRecord` is plain integers, and this is the only borrow, because a task's uprobes
+    // never interrupt one another.
     let record: &mut CallRecord = unsafe { state.capture.lend_end() };
     record.header = state.header(task, now(), kind, 0, cookie.number.into());
     if kind == kind::HEAP {
@@ -87,8 +88,9 @@ fn hit(cookie: UprobeCookie) -> Option<()> {
     Some(())
 }
 
-/// Starts to trace a thread of the probed process that has no state: the kernel had no memory for
-/// one, or skipped the program on forks because another task was preempted in it.
+/// Starts tracing a thread of the probed process that has no state. Either the kernel could not
+/// allocate one, or it skipped the fork program because another task was preempted while running
+/// it.
 #[inline(always)]
 fn adopt(task: KernelTask, probed_pid: u32) {
     let is_running = control().is_some_and(|control| control.stage == stage::RUNNING);
@@ -108,7 +110,8 @@ fn pair(record: &mut CallRecord, spec: &UprobeSpec, role: u16) -> Option<()> {
     };
     let is_go = spec.goroutine.source != source::CONSTANT;
     if is_go {
-        // A goroutine begins with the two ends of its stack.
+        // Go's `g` struct begins with the stack's low and high bounds. Stacks move, so the position
+        // is taken relative to the high bound.
         key.owner = task.registers().read(spec.goroutine.register);
         key.position = key
             .position
@@ -187,7 +190,7 @@ fn read_arguments(record: &mut CallRecord, spec: &UprobeSpec) {
 #[inline(never)]
 fn read_value(record: &mut CallRecord, spec: &UprobeSpec, index: u64) -> bool {
     let index = at_most(opaque(index), VALUES as u64 - 1) as usize;
-    // SAFETY: the index has just been bounded.
+    // SAFETY: `at_most` has limited `index` to `VALUES - 1`, and each array has `VALUES` elements.
     let (from, value, string) = unsafe {
         (
             spec.values.get_unchecked(index),

@@ -42,7 +42,8 @@ pub fn hit(
         (sp == inside.sp).then_some(())?;
         inside.sp = 0;
         let result = match role {
-            // `memset` has the block and the byte where `calloc` had its two arguments.
+            // `memset`'s pointer and fill byte are in the registers that held `calloc`'s count and
+            // size.
             role::ZEROING => (value(heap::SIZE) as u32 == 0).then(|| value(heap::COUNT))?,
             _ => user_values::result(task),
         };
@@ -53,12 +54,12 @@ pub fn hit(
         value(heap::FREED),
     );
     if role == role::MAP {
-        // Address space that is only reserved, or is mapped again, is no new memory.
+        // A `PROT_NONE` reservation or a `MAP_FIXED` remapping is not new memory.
         let is_new = value(heap::MAP_FLAGS) & (MAP_ANONYMOUS | MAP_FIXED) == MAP_ANONYMOUS
             && value(heap::PROTECTION) != 0;
         (is_new && sp >= inside.sp).then_some(())?;
     }
-    // Once it is free, another thread may get the same address before this one has returned.
+    // Report a free at its entry: another thread may get the same address before this call returns.
     let was_held = freed != 0 && HELD_BLOCKS.remove([header.task.pid.into(), freed]).is_ok();
     if was_held {
         send(header, freed, 0, 0);
@@ -79,9 +80,10 @@ fn allocated(header: &mut Header, call: &Allocating, result: u64) -> Option<()> 
         0 => result,
         place => user_values::word_at(place, 8).filter(|_| result as u32 == 0)?,
     };
-    // A block is sampled with a chance in proportion to its size, and then stands for a whole share.
+    // A block is sampled with probability size / `share`, and then counts as at least `share`
+    // bytes.
     let share = config!(bytes_per_sample);
-    // SAFETY: it takes no arguments.
+    // SAFETY: the helper takes no arguments and has no preconditions.
     let draw = (u64::from(unsafe { bpf_get_prandom_u32() }) * share) >> 32;
     (address != 0 && address != u64::MAX && draw < call.size).then_some(())?;
     if HELD_BLOCKS

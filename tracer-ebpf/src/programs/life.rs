@@ -29,13 +29,13 @@ use crate::kernel::{
     task::{KernelTask, visible_id},
 };
 
-/// Nearly all paths fit in this, and the others take a record with room for any.
+/// Nearly all exec paths fit in this many bytes. Longer ones use a record with room for any path.
 const SHORT_PATH: usize = 128;
-/// Likewise for command lines.
+/// Nearly all command lines fit in this many bytes. Longer ones use `COMMAND_LINE_ROOM`.
 const SHORT_COMMAND_LINE: usize = 512;
 const TASK_DEAD: u32 = 0x80;
 
-/// Where a task keeps its CPU time.
+/// The offset of a task's CPU time in `task_struct`.
 #[map]
 static RUNTIME_OFFSET: Array<u32> = Array::with_max_entries(1, 0);
 
@@ -59,7 +59,7 @@ fn task_fork(context: BtfTracePointContext) -> i32 {
         role::HIDDEN => is_thread,
         _ => role == role::HIDDEN_FAMILY,
     };
-    // The fork comes first in time, ahead of all that is said of the child.
+    // Take the time first, so that the fork sorts before every record of the child.
     let time = now();
     if inherits {
         state::assign(child, role, by_cgroup);
@@ -90,7 +90,7 @@ fn task_rename(context: BtfTracePointContext) -> i32 {
     0
 }
 
-/// A second run for the same exec does nothing.
+/// Reports an exec. If the program runs twice for the same exec, the second run does nothing.
 #[btf_tracepoint(function = "sched_process_exec")]
 fn task_exec(context: BtfTracePointContext) -> i32 {
     let (task, image) = (task(&context, 0), address(&context, 2));
@@ -147,7 +147,8 @@ fn send_exec(header: Header, path: Address) {
     }
 }
 
-/// The old memory is gone, so what was cold at the entry must come from the kernel's copies.
+/// Copies an exec's path, arguments and environment from the kernel's copies. The entry could not
+/// read them, and the old address space is gone.
 #[inline(always)]
 fn copy_new_image(capture: &mut Capture, task: KernelTask, image: Address) {
     capture.run.phase = phase::LATE;
@@ -171,7 +172,7 @@ fn copy_new_image(capture: &mut Capture, task: KernelTask, image: Address) {
     }
 }
 
-/// The strings of the new image, which lie end to end.
+/// A copy in progress of the new program's arguments or environment, whose strings are contiguous.
 struct StringBlock<'a> {
     capture: &'a mut Capture,
     kind: u8,
@@ -199,7 +200,7 @@ extern "C" fn copy_chunk(index: u32, block: &mut StringBlock<'_>) -> u64 {
     block.capture.make_room();
     let to = block.capture.slot().bytes.as_mut_ptr();
     let len = at_most(block.len - done, CHUNK as u64) as u32;
-    // SAFETY: the verifier checks the destination, and the helper the source.
+    // SAFETY: a slot has room for a chunk, and the helper fails on a bad source.
     if unsafe { bpf_probe_read_user(to.cast(), len, (block.start + done) as *const _) } != 0 {
         return DONE;
     }
@@ -217,7 +218,7 @@ extern "C" fn copy_chunk(index: u32, block: &mut StringBlock<'_>) -> u64 {
     }
 }
 
-/// A second run for the same exit does nothing.
+/// Reports an exit. If the program runs twice for the same exit, the second run does nothing.
 #[btf_tracepoint(function = "sched_process_exit")]
 fn task_exit(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);
@@ -275,7 +276,8 @@ fn send_exit(state: &TrackedTask, task: KernelTask, time: u64) {
     OutputRing::life().send(&record, OutputRing::life().is_filling());
 }
 
-/// The task has left its CPU for good, and every program that found its state has ended.
+/// Removes a task's state. That is safe here: the task will never run again, and every program that
+/// looked up its state has finished.
 #[btf_tracepoint(function = "sched_process_free")]
 fn task_free(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);
@@ -286,7 +288,8 @@ fn task_free(context: BtfTracePointContext) -> i32 {
     0
 }
 
-/// It is attached after `task_exec`, which begins the trace of a launched command.
+/// Sends the new command line. This is attached after `task_exec`, which starts the trace of a
+/// launched command.
 #[btf_tracepoint(function = "sched_process_exec")]
 fn exec_command_line(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);
@@ -311,14 +314,14 @@ struct CommandLineBody<const ROOM: usize> {
     words: [u8; ROOM],
 }
 
-/// No loss is counted: an exec that has no command line after it shows by itself.
+/// A lost command line is not counted: the loader can see that an exec has none after it.
 #[inline(always)]
 fn send_command_line<const ROOM: usize>(header: &Header, start: u64, len: u64) {
     OutputRing::life().build(|record: &mut FixedRecord<CommandLineBody<ROOM>>| {
         record.header = *header;
         (record.body.fixed.parent, record.body.fixed.reserved) = (0, 0);
         let (to, len) = (record.body.words.as_mut_ptr(), at_most(len, ROOM as u64));
-        // SAFETY: the verifier checks the destination, and the helper the source.
+        // SAFETY: `len` is at most the size of `words`, and the helper fails on a bad source.
         if unsafe { bpf_probe_read_user(to.cast(), len as u32, start as *const _) } != 0 {
             record.header.code = 0;
         }
@@ -331,8 +334,8 @@ fn exit_cpu_time(context: BtfTracePointContext) -> i32 {
     0
 }
 
-/// The kernel adds to a task's CPU time only at a tick or a switch, so at its exit a short process
-/// may still have none.
+/// Sends a dead task's final CPU time. The kernel updates that only at a tick or a context switch,
+/// so a short process may still show none at its exit.
 #[btf_tracepoint(function = "sched_switch")]
 fn switch_cpu_time(context: BtfTracePointContext) -> i32 {
     let leaving = task(&context, 1);

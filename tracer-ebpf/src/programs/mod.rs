@@ -23,8 +23,8 @@ fn address(context: &BtfTracePointContext, index: usize) -> Address {
     Address(context.arg(index))
 }
 
-/// An argument as a plain number, whatever type this kernel gives it. The verifier takes a typed
-/// pointer never to be null, and removes the checks.
+/// A tracepoint argument as a plain number, whatever type this kernel gives it. The verifier
+/// assumes that a typed pointer is never null, and would remove the null checks.
 #[inline(always)]
 fn untyped(context: &BtfTracePointContext, index: u32) -> Address {
     Address(context.as_ptr() as u64).follow(index * 8)

@@ -27,7 +27,8 @@ use crate::kernel::{
 struct SinceLastSample {
     hits: u64,
     time: u64,
-    /// Only the first is asked for. Some kernels write a whole chain if they are interrupted.
+    /// Only one frame is requested, but some kernels write a whole call chain if they are
+    /// interrupted.
     frames: [u64; 256],
 }
 
@@ -44,8 +45,9 @@ fn sample(context: PerfEventContext) -> u32 {
     0
 }
 
-/// A program on a tracepoint's perf event runs at every hit, in any task, whatever the event's own
-/// period and target. It must return 1, or the hit is withheld from other people's events too.
+/// Samples a tracepoint's hits. A program on a tracepoint's perf event runs at every hit in every
+/// task, regardless of the event's period and target, so it does its own counting. It must return
+/// 1, or the kernel hides the hit from every other perf event on the tracepoint.
 #[tracepoint]
 fn sample_hit(context: TracePointContext) -> u32 {
     let task = KernelTask::current();
@@ -57,7 +59,8 @@ fn sample_hit(context: TracePointContext) -> u32 {
         since.hits += 1;
         if since.hits >= config!(hits_per_sample) && time - since.time >= config!(nanos_per_sample)
         {
-            // SAFETY: the verifier checks the context and the room.
+            // SAFETY: the context is this program's own, and `frames` is larger than the 8 bytes
+            // requested.
             unsafe {
                 helpers::bpf_get_stack(context.as_ptr(), since.frames.as_mut_ptr().cast(), 8, 0)
             };

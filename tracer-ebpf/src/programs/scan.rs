@@ -1,5 +1,6 @@
-//! Passes over all tasks, which the loader runs: one starts to follow the targets, and the other reports
-//! calls in progress. A call is otherwise sent only when it returns, and hangs are why people attach.
+//! Scans: task iterators that the loader runs. One starts following the targets, and the other
+//! reports syscalls in progress. Without it, a syscall would be sent only when it returns, and
+//! people often attach to see a hang.
 
 use aya_ebpf::{macros::map, maps::Array};
 use rtrace_ebpf::{
@@ -23,7 +24,7 @@ use crate::kernel::{
     task::{KernelTask, level, namespace, visible_id},
 };
 
-/// The loader runs one scan at a time.
+/// The buffer for a scan's record. One is enough, since the loader runs one scan at a time.
 #[map]
 static SCAN_SCRATCH: Array<Capture> = Array::with_max_entries(1, 0);
 
@@ -31,7 +32,7 @@ static SCAN_SCRATCH: Array<Capture> = Array::with_max_entries(1, 0);
 #[repr(C)]
 struct TaskVisit {
     meta: Address,
-    /// Null once all have been visited.
+    /// Null in the final call, after all tasks have been visited.
     task: Address,
 }
 
@@ -110,7 +111,7 @@ fn report(task: KernelTask) -> Option<()> {
     if on(option::STACKS) && control.stage == stage::ATTACHING && was_waiting {
         snapshot::of_sleeper(task, &state.header(task, now(), kind::WAIT, 0, 0));
     }
-    // SAFETY: the value is ours, as no other scan runs.
+    // SAFETY: only scans use this buffer, and the loader runs one scan at a time.
     let capture = unsafe { &mut *SCAN_SCRATCH.get_ptr_mut(0)? };
     let plans = plans()?;
     let entered = fresh(&state.capture.body::<Call>().entered);
@@ -118,7 +119,7 @@ fn report(task: KernelTask) -> Option<()> {
     let first = if progress == progress::IN_CALL {
         copy_call(capture, state, control, entered)?
     } else {
-        // Only a call that began before the trace can be in progress unseen.
+        // A syscall whose entry was not seen can be in progress only if it began before the trace.
         if progress != progress::BETWEEN_CALLS
             || control.stage == stage::RUNNING
             || !is_asleep(task)
@@ -154,7 +155,8 @@ fn report(task: KernelTask) -> Option<()> {
     if has_stack && capture.run.dropped == 0 {
         snapshot::of_sleeper(task, &capture.header);
     }
-    // If the call is still the same after this time was taken, its own record will come later.
+    // Take the time, then check that the syscall is still in progress. If so, its own record will
+    // sort after this one.
     capture.header.time = now();
     let is_same = fresh(&state.progress) == progress
         && fresh(&state.capture.body::<Call>().entered) == entered
@@ -167,12 +169,13 @@ fn report(task: KernelTask) -> Option<()> {
 
 #[inline(always)]
 fn is_asleep(task: KernelTask) -> bool {
-    // A stopped task has left its call, though its registers still name it.
+    // A stopped task has left its syscall, though its registers still hold the number.
     const STOPPED: u32 = 0x4 | 0x8;
     task.sleep_state() != 0 && task.sleep_state() & STOPPED == 0 && !task.is_io_worker()
 }
 
-/// Copies the call if it is due, and returns the plan to run again for it, or 0.
+/// Copies the syscall's record if it began in the period that this scan covers. Returns the first
+/// step of the plan to run again, or 0 if every read at the entry succeeded.
 #[inline(always)]
 fn copy_call(
     capture: &mut Capture,

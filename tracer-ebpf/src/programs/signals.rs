@@ -1,5 +1,6 @@
-//! Signals. Most are shown as they are delivered. Two kinds never are, and are shown as they are
-//! sent: those that the task ignores, and those that the kernel turns into SIGKILL for all threads.
+//! Signals. Most are reported on delivery. Two kinds are never delivered, so they are reported when
+//! they are sent: ignored signals, and fatal ones that the kernel turns into SIGKILL for all
+//! threads.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
@@ -21,10 +22,11 @@ use crate::kernel::{
 const SIGKILL: u32 = 9;
 const SI_KERNEL: u64 = 0x80;
 const SIGNAL_GROUP_EXIT: u32 = 4;
-/// The values of the tracepoint's `result`.
+/// Values of the `result` argument of `signal_generate`.
 const QUEUED: u32 = 0;
 const IGNORED: u32 = 1;
-/// In place of a pointer to the details: sent for the current task, or by the kernel itself.
+/// Special values of the `siginfo` pointer: sent on behalf of the current task, or by the kernel
+/// itself.
 const SEND_SIG_NOINFO: u64 = 0;
 const SEND_SIG_PRIV: u64 = 1;
 
@@ -61,7 +63,7 @@ fn is_dying_of(task: KernelTask, signal: u32) -> bool {
     is_dying(task) && code == signal
 }
 
-/// With `BY_CURRENT`, the signal is being sent, not delivered.
+/// Sends a signal's record. `BY_CURRENT` means that the signal is being sent, not delivered.
 #[inline(always)]
 fn send<const BY_CURRENT: bool>(
     task: KernelTask,
@@ -86,7 +88,7 @@ fn send<const BY_CURRENT: bool>(
         _ => _ = details.copy_to(record.body.as_mut_ptr().cast(), size_of::<Signal>() as u32),
     }
     let ring = OutputRing::local();
-    // In an interrupt the current task's stack is whole too, as it is for a sample.
+    // The current task's user stack is valid even in an interrupt, as it is for a sample.
     if on(option::STACKS) && task.0 == KernelTask::current().0 {
         snapshot::of_current(ring, &record.header, core::ptr::null_mut());
     }
@@ -94,8 +96,8 @@ fn send<const BY_CURRENT: bool>(
     Some(())
 }
 
-/// `si_pid` and `si_uid` of a signal from the current task. The kernel fills them in likewise, but
-/// only for a signal that it queues.
+/// `si_pid` and `si_uid` of a signal from the current task. The kernel computes the same values,
+/// but only for a signal that it queues.
 #[inline(always)]
 fn current_sender(receiver: KernelTask) -> u64 {
     let pid = id_as_seen_by(receiver.0, KernelTask::current().leader());

@@ -14,12 +14,13 @@ use crate::kernel::{
     state::TrackedTask,
 };
 
-/// Counts the call that has just returned. If it cannot, the call is sent for the loader to count.
+/// Counts the syscall that has just returned. Returns false if it cannot, and the syscall is then
+/// sent for the loader to count.
 #[inline(always)]
 pub fn add(state: &mut TrackedTask) -> bool {
     let Call { entered, result } = *state.capture.body();
     let header = &state.capture.header;
-    // With no entry seen, the plan has not yet had its chance to drop the call.
+    // If the entry was not seen, the plan's filters have not run yet, and may still drop the call.
     if entered == 0 || state.plan.flags & plan_flag::MULTIPLEXES != 0 {
         return false;
     }
@@ -32,7 +33,8 @@ pub fn add(state: &mut TrackedTask) -> bool {
     )
 }
 
-/// Counts one of whatever the header's `code` and these flags name.
+/// Counts one call of the syscall or function that `header.code` and `flags` identify. Returns
+/// false if the map has no room.
 #[inline(always)]
 pub fn count(header: &Header, took: u64, errno: u16, flags: u16) -> bool {
     let key = TallyKey {

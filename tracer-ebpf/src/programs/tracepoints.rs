@@ -23,14 +23,14 @@ use crate::kernel::{
 /// The kernel's `PERF_MAX_TRACE_SIZE`.
 const LARGEST: usize = 8192;
 
-/// On one CPU the program is running at most twice: from Linux 7.2, a hit of any other tracepoint can
-/// interrupt that of a syscall's.
+/// Two buffers per CPU, since at most two runs of the program overlap there: from Linux 7.2, any
+/// other tracepoint can interrupt the run for a syscall tracepoint.
 #[map]
 static HIT_SCRATCH: PerCpuArray<FixedRecord<[u64; LARGEST / 8]>> =
     PerCpuArray::with_max_entries(2, 0);
 
-/// It must return 1, or the kernel withholds the hit from other people's perf events. aya's
-/// attribute for tracepoints always returns 0, so it is not used.
+/// The program must return 1, or the kernel hides the hit from every other perf event on the
+/// tracepoint. aya's `#[tracepoint]` always returns 0, so it is not used.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "tracepoint")]
 extern "C" fn tracepoint_hit(context: *mut core::ffi::c_void) -> u32 {
@@ -43,7 +43,7 @@ extern "C" fn tracepoint_hit(context: *mut core::ffi::c_void) -> u32 {
 fn send_hit(context: &TracePointContext) -> Option<()> {
     let task = KernelTask::current();
     let is_traced = state::traced(task, kind::PROBE).is_some();
-    // The whole machine includes the kernel's threads and the idle task, which have no state.
+    // `-a` includes kernel threads and the idle task, which have no state.
     let is_kernels = on(option::EVERYTHING) && task.is_kernel_thread();
     let is_hidden =
         on(option::EVERYTHING) && state::of(task).is_some_and(|state| state.role != role::TRACED);
@@ -52,12 +52,13 @@ fn send_hit(context: &TracePointContext) -> Option<()> {
     let is_interrupt = ran == waker::INTERRUPT || ran == waker::SOFT_INTERRUPT;
     (is_interrupt || !is_hidden).then_some(())?;
 
-    // SAFETY: the verifier checks the context, and any word is a cookie.
+    // SAFETY: the context is this program's own, and any 64 bits are a valid `TracepointCookie`.
     let cookie = unsafe {
         core::mem::transmute::<u64, TracepointCookie>(bpf_get_attach_cookie(context.as_ptr()))
     };
     let is_syscalls = cookie.number & SYSCALL_TRACEPOINT != 0;
-    // SAFETY: the value is this CPU's, and no other run of this sort is in progress there.
+    // SAFETY: the value is per-CPU, and syscall tracepoints use a different slot from the others,
+    // which are the only ones that can interrupt them.
     let record = unsafe { &mut *HIT_SCRATCH.get_ptr_mut(is_syscalls.into())? };
     record.header = Header {
         time: now(),

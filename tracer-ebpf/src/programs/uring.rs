@@ -1,5 +1,5 @@
-//! io_uring operations. Each is noted as it is submitted, and sent as it completes, which may be in
-//! another task.
+//! io_uring operations. Each is stored when it is submitted, and sent when it completes, which may
+//! happen in another task.
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
@@ -28,11 +28,13 @@ const IORING_CQE_F_MORE: u32 = 2;
 /// `URING_CMD`, `READ_MULTISHOT` and `RECV_ZC`.
 const MULTISHOT: u64 = 1 << 6 | 1 << 10 | 1 << 11 | 1 << 13 | 1 << 27 | 1 << 46 | 1 << 49 | 1 << 58;
 
-/// By the address of the request. The loader reports what is left here at the end.
+/// Operations in flight, by the address of their `io_kiocb`. The loader reports any that remain at
+/// the end.
 #[map]
 static OPERATIONS: HashMap<u64, FixedRecord<Uring>> =
     HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
-/// All but the last completion of a multishot request name only the ring and the user's data.
+/// Maps a ring and `user_data` to a key of `OPERATIONS`. Of a multishot operation's completions,
+/// only the last passes the `io_kiocb`.
 #[map]
 static MULTISHOTS: HashMap<[u64; 2], u64> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
@@ -43,7 +45,7 @@ fn uring_submit(context: BtfTracePointContext) -> i32 {
     0
 }
 
-/// A request that is refused skips the tracepoint above, but still completes.
+/// A rejected operation skips `io_uring_submit_req`, but still completes.
 #[btf_tracepoint(function = "io_uring_req_failed")]
 fn uring_refuse(context: BtfTracePointContext) -> i32 {
     submit(untyped(&context, 1));
@@ -84,7 +86,7 @@ fn is_multishot(record: &FixedRecord<Uring>) -> bool {
 #[inline(always)]
 fn submit(request: Address) -> Option<()> {
     let time = now();
-    // The request is being used again, whoever for, so its last use is over.
+    // The kernel is reusing this `io_kiocb`, for any task, so its previous operation is over.
     if let Some(earlier) = entry(&OPERATIONS, &request.0) {
         earlier.header.time = time;
         send(earlier);

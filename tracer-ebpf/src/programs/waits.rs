@@ -1,4 +1,5 @@
-//! Off-CPU intervals. Each is noted as the task leaves and as it is woken, and sent as it returns.
+//! Off-CPU intervals. The times when a task leaves the CPU and is woken are stored, and the record
+//! is sent when it runs again.
 
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
@@ -34,7 +35,7 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
         } else {
             context.arg::<u64>(3) as u32
         };
-        // A waker on another CPU may have come already, so what it noted stays.
+        // A wake-up on another CPU may have been recorded already, so keep its flags.
         state.wait_flags &= wait_flag::WAKER | wait_flag::HOSTED;
         state.wait.left = time;
         if on(option::STACKS) {
@@ -102,7 +103,8 @@ fn wait_waking(context: BtfTracePointContext) -> i32 {
     let kind = interrupts::context_of(current);
     state.wait.woken = now();
     state.wait_flags = state.wait_flags & !wait_flag::WAKER | kind;
-    // What is sent over loopback arrives in a soft interrupt, on the sender's way out of its call.
+    // Loopback packets are received in a soft interrupt during the sender's syscall, so the
+    // interrupted task may be the real waker.
     let is_hosted = kind == waker::SOFT_INTERRUPT && !current.is_kernel_thread();
     state.wait_flags &= !wait_flag::HOSTED;
     if is_hosted {

@@ -1,15 +1,16 @@
 //! Walks a CPython thread's frames, which are on the heap and so must be read when the event
 //! happens. The eBPF programs and the ptrace engine both run this.
 //!
-//! Each frame is a record, sent before the event's snapshot. It names its code object by a
-//! fingerprint. That object's name, file and line table go ahead of it unless they went lately,
-//! since the object may be freed, or its process gone, before the loader could read it.
+//! Each frame is a record, sent before the event's snapshot, and refers to its code object by a
+//! fingerprint. The code object's name, file and line table are sent first, unless they were sent
+//! recently. The loader cannot read them itself: by then the object may be freed, or the process
+//! gone.
 
-/// CPython's own limit on recursion is 1,000.
+/// The most frames in one walk. CPython's default recursion limit is 1,000.
 pub const FRAME_LIMIT: u32 = 1024;
-/// The most interpreters and threads that are looked through for one thread.
+/// The most interpreters and thread states to examine when searching for one thread.
 pub const SEARCH_LIMIT: u32 = 8192;
-/// A code object is sent again after so many nanoseconds, so the loader may forget it.
+/// A code object is sent again after this many nanoseconds, so the loader may forget older ones.
 pub const CODE_KEPT_FOR: u64 = 2_000_000_000;
 /// How many code objects the eBPF programs can remember having sent.
 pub const SENT_CODE_SLOTS: u32 = 1 << 15;
@@ -18,18 +19,21 @@ pub const PART_LIMIT: u32 = 64 << 10;
 /// The anchor of a frame in CPython 3.9, which keeps nothing of it on the native stack.
 pub const UNANCHORED: u64 = u64::MAX;
 
-/// A frame's fields lie within so many words of its start, and a code object's of [`CODE_START`].
+/// How many words are read at once. The needed fields lie within this many words of a frame's
+/// start, or of [`CODE_START`] in a code object.
 pub const WINDOW: usize = 16;
 pub const CODE_START: u16 = 32;
 
-/// In every object; in a string or bytes, where the hash follows; in a string; in bytes.
+/// Offsets of `ob_type` in any object, the length of a `str` or `bytes` (the hash follows it), a
+/// `str`'s state bits, and the data of a `bytes`.
 const TYPE: u64 = 8;
 const LENGTH: u64 = 16;
 const STATE: u64 = 32;
 const BYTES_DATA: u64 = 32;
-/// From this owner on, a frame only marks where C has called the interpreter.
+/// A frame whose `owner` is at least this only marks where C called the interpreter.
 const OWNED_BY_C: u8 = 3;
-/// `pthread_self` is the thread pointer on x86-64, and lies this near below it on arm64.
+/// `pthread_self` equals the thread pointer on x86-64, and is less than this many bytes below it on
+/// arm64.
 const THREAD_DATA: u64 = 4096;
 
 layouts! {
@@ -37,12 +41,12 @@ layouts! {
     pub struct PythonProcess {
         /// The address of the pointer to the first interpreter.
         pub interpreters: u64,
-        /// That of `PyCode_Type`.
+        /// The address of `PyCode_Type`.
         pub code_type: u64,
         pub layout: PythonLayout,
     }
 
-    /// Offsets in one version's structures. Those that it lacks are 0.
+    /// Field offsets in the structures of one CPython version. Fields that the version lacks are 0.
     #[derive(Default, PartialEq)]
     pub struct PythonLayout {
         pub minor: u16,
@@ -51,15 +55,16 @@ layouts! {
         pub thread_next: u16,
         pub thread_id: u16,
         pub thread_frame: u16,
-        /// A `CFrame` lies on the native stack, one for each call of the interpreter.
+        /// The thread's `CFrame` pointer. Each call of the interpreter has a `CFrame` on the native
+        /// stack.
         pub thread_c_frame: u16,
         pub c_frame_current: u16,
         pub c_frame_previous: u16,
         pub frame_back: u16,
         pub frame_code: u16,
-        /// A pointer if there is a `code_bytecode`, and else an `int`.
+        /// The current instruction: a pointer if `code_bytecode` is set, and otherwise an `int`.
         pub frame_instruction: u16,
-        /// A byte: `is_entry` in 3.11, and then `owner`.
+        /// A one-byte field: `is_entry` in 3.11, and `owner` in later versions.
         pub frame_mark: u16,
         pub code_name: u16,
         pub code_file: u16,
@@ -71,12 +76,13 @@ layouts! {
         pub unicode_data: u16,
     }
 
-    /// One frame; they come innermost first. The header's `code` is the kind of the event, and its
-    /// `flags` are the minor version.
+    /// One Python frame. Frames are sent innermost first. The header's `code` is the kind of the
+    /// event, and its `flags` are Python's minor version.
     pub struct PythonFrame {
-        /// The fingerprint of its code. It is 0 if the frame only marks a call from C.
+        /// The fingerprint of the code object, or 0 if the frame only marks a call from C.
         pub code: u64,
-        /// If not 0, C has called this frame, from the native frame that holds this address.
+        /// If not 0, this frame was called from C, by the native frame that contains this stack
+        /// address.
         pub anchor: u64,
         pub instruction: i32,
         pub index: u16,
@@ -87,19 +93,19 @@ layouts! {
     pub struct CodePart {
         pub code: u64,
         pub first_line: i32,
-        /// 0 if it could not be read.
+        /// The length in bytes, or 0 if the part could not be read.
         pub len: u32,
         /// One of [`part`].
         pub part: u32,
-        /// The bytes in a character.
+        /// Bytes per character.
         pub width: u32,
     }
 
-    /// All that a walk changes. It is not on an eBPF program's stack, as Linux 6.1 allows 512 bytes
-    /// for a whole chain of calls, and rounds each frame up to 32.
+    /// The mutable state of a walk. It is kept off the eBPF stack, as Linux 6.1 allows 512 bytes
+    /// for a whole chain of calls, and rounds each frame up to a multiple of 32.
     pub struct WalkState {
         pub thread_pointer: u64,
-        /// The next one to look through.
+        /// The next interpreter to search.
         pub interpreter: u64,
         pub thread: u64,
         pub frame: u64,
@@ -126,11 +132,11 @@ pub mod part {
 
 /// The process that is read, and where its records go.
 pub trait PythonHost {
-    /// Fills the first `len` bytes, with zeros if it fails.
+    /// Reads `len` bytes at `address` into `to`. On failure, zeroes them and returns false.
     fn read<const WORDS: usize>(&self, address: u64, to: &mut [u64; WORDS], len: u16) -> bool;
     fn was_sent(&self, code: u64) -> bool;
     fn note_sent(&self, code: u64);
-    /// Sends it with the bytes at `address`, and says whether that was done.
+    /// Sends `part` followed by the bytes at `address`. Returns whether that succeeded.
     fn send_part(&self, part: &CodePart, address: u64) -> bool;
     fn send_frame(&self, minor: u16, frame: &PythonFrame) -> bool;
 
@@ -150,12 +156,14 @@ pub struct PythonWalk<'a, H> {
 
 #[inline(always)]
 fn field(window: &[u64; WINDOW], offset: u16) -> u64 {
-    // The verifier of Linux 6.1 follows a mask, and not the comparison that the compiler would make.
+    // `%` compiles to a mask. The verifier of Linux 6.1 cannot follow the compiler's own bounds
+    // check.
     window[usize::from(offset / 8) % WINDOW] >> (offset % 8 * 8)
 }
 
 impl<'a, H: PythonHost> PythonWalk<'a, H> {
-    /// `at` has the thread pointer, and as `thread` the state that was last found. Call [`Self::search`] next.
+    /// Starts a walk. `at` must hold the thread pointer and, in `thread`, the thread state found
+    /// last time or 0. Call [`Self::search`] next.
     #[inline(always)]
     pub fn new(host: H, process: &'a PythonProcess, at: &'a mut WalkState) -> Self {
         at.interpreter = host.word(process.interpreters, 0_u16);
@@ -163,7 +171,8 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
         Self { host, process, at }
     }
 
-    /// Looks at one thread, and says whether to go on. At the end `thread` is ours, or 0.
+    /// Examines one thread state, and returns whether to continue. At the end, `thread` is the
+    /// traced thread's state, or 0.
     #[inline(always)]
     pub fn search(&mut self, is_guess: bool) -> bool {
         let (host, layout) = (&self.host, &self.process.layout);
@@ -196,7 +205,7 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
         true
     }
 
-    /// Sends one frame, and says whether to go on.
+    /// Sends one frame, and returns whether to continue.
     #[inline(always)]
     pub fn step(&mut self, index: u32) -> bool {
         let (layout, here) = (&self.process.layout, self.at.frame);
@@ -240,7 +249,8 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
         self.host.send_frame(layout.minor, &self.at.found) && self.at.frame != 0
     }
 
-    /// Returns the fingerprint of a code object, having sent it if need be; or 0 if it is none.
+    /// Returns the fingerprint of the code object at `code`, and sends the object if necessary.
+    /// Returns 0 if there is no code object there.
     #[inline(always)]
     fn identify(&mut self, code: u64) -> u64 {
         let (host, layout, window) = (&self.host, &self.process.layout, &mut self.at.window);
@@ -257,8 +267,9 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
         let first_line = of_code(layout.code_first_line) as i32;
         self.at.part.first_line = first_line;
 
-        // Addresses alone would not do: the allocator gives a new function the very places of one
-        // that it has just freed. So lengths, hashes and a little of the contents count too.
+        // Addresses alone are not enough: the allocator gives a new function the same addresses as
+        // one that was just freed. So lengths, hashes and a little of the contents are mixed in
+        // too.
         let mix = |hash: u64, word: u64| {
             (hash ^ word)
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -288,7 +299,8 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
         self.at.part.code
     }
 
-    /// A string that has not been hashed is told by its end, where made-up names differ.
+    /// Mixes a string's length and cached hash into `hash`. If Python has not hashed the string,
+    /// its last eight bytes are used, since generated names differ at the end.
     #[inline(always)]
     fn with_string(&mut self, hash: u64, string: u64, mix: impl Fn(u64, u64) -> u64) -> u64 {
         let window = &mut self.at.window;

@@ -1,4 +1,4 @@
-//! Runs the walk of a Python thread's frames, for the processes that the loader has named.
+//! Walks a Python thread's frames from eBPF, for the processes that the loader has registered.
 
 use core::ffi::c_void;
 
@@ -24,12 +24,13 @@ use crate::kernel::{
     task::{KernelTask, visible_id},
 };
 
-/// By process. An entry that an exec has made stale leads to no code object.
+/// The Python processes, by pid. An entry left stale by an exec is harmless: the walk finds no code
+/// object.
 #[map]
 static PYTHONS: HashMap<u32, PythonProcess> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
-/// A code object's fingerprint, and when it was sent. Each has one slot, so that there is no lock
-/// for a sample to wait for, and a clash costs only a second sending.
+/// A direct-mapped cache of the code objects already sent: the fingerprint, and the time of
+/// sending. An array has no lock for a sample to wait for, and a collision only causes a resend.
 #[map]
 static SENT_CODE: Array<[u64; 2]> = Array::with_max_entries(1, 0);
 
@@ -102,7 +103,8 @@ struct TaskHost<'a, const OTHER: bool> {
 }
 
 impl<const OTHER: bool> TaskHost<'_, OTHER> {
-    /// It is dated as the snapshot will be, and comes first by being sent first.
+    /// Fills in a record's header. The time equals that of the snapshot, so the record sorts before
+    /// the snapshot only because it is sent first.
     #[inline(always)]
     fn begin(&self, header: &mut Header, kind: u16, flags: u16) {
         *header = Header {
@@ -117,7 +119,8 @@ impl<const OTHER: bool> TaskHost<'_, OTHER> {
     #[inline(always)]
     fn copy(&self, address: u64, to: *mut c_void, len: u64) -> bool {
         let (from, len) = (address as *const c_void, len as u32);
-        // SAFETY: the verifier checks the destination, and the helpers the source.
+        // SAFETY: the verifier bounds-checks the destination, and both helpers fail on a bad
+        // source.
         let error = unsafe {
             if OTHER {
                 helpers::bpf_copy_from_user_task(to, len, from, self.task.0.0 as *mut _, 0)
@@ -130,7 +133,8 @@ impl<const OTHER: bool> TaskHost<'_, OTHER> {
 
     #[inline(always)]
     fn send_sized(&self, part: &CodePart, address: u64, size: u64) -> bool {
-        // SAFETY: the room is ours, and aligned, until it is submitted; records are plain integers.
+        // SAFETY: the reservation is checked for null, is 8-aligned, holds the record and `size`
+        // more bytes, and is exclusively ours until it is submitted. Records are plain integers.
         unsafe {
             let room = helpers::bpf_ringbuf_reserve(
                 self.ring.0,
@@ -167,7 +171,8 @@ impl<const OTHER: bool> PythonHost for TaskHost<'_, OTHER> {
         )
     }
 
-    /// One that was sent for a later event would reach the loader too late.
+    /// A code object that was sent for a later event does not count: it would reach the loader too
+    /// late for this one.
     #[inline(always)]
     fn was_sent(&self, code: u64) -> bool {
         SENT_CODE
@@ -180,7 +185,8 @@ impl<const OTHER: bool> PythonHost for TaskHost<'_, OTHER> {
     #[inline(always)]
     fn note_sent(&self, code: u64) {
         if let Some(slot) = SENT_CODE.get_ptr_mut((code >> 32) as u32 % SENT_CODE_SLOTS) {
-            // SAFETY: an array's values live as long as the program.
+            // SAFETY: the look-up returned a valid pointer, and an array's values are never freed
+            // while the program is loaded.
             unsafe { *slot = [code, self.event.time] };
         }
     }
