@@ -1,4 +1,4 @@
-//! The functions of an allocator, and which of their arguments mean what.
+//! The allocator functions that `--heap` probes, and the meaning of their arguments.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::{
     file::ProbedFile,
     refusal::RefusedProbe,
     registers::{argument, constant, first_arguments},
-    sites::Needs,
+    sites::SiteRequirements,
 };
 use rtrace_capture::ebpf::UprobePlan;
 use rtrace_model::{FunctionFormat, ValueType};
@@ -24,10 +24,11 @@ use rtrace_stacks::{
 
 const UNUSED: usize = usize::MAX;
 
-/// Names, and the meaning of each argument. A `*` stands for the rest of a mangled name.
+/// Function names, and the meaning of each argument. A `*` matches the rest of a mangled name.
 ///
-/// The C++ library's own `new` calls `malloc`, so only an allocator's needs a probe.
-const ALLOCATOR: &[(&str, &[usize])] = &[
+/// The C++ library's own `operator new` calls `malloc`, so `new` needs a probe only where an
+/// allocator replaces it.
+const ALLOCATOR_FUNCTIONS: &[(&str, &[usize])] = &[
     ("malloc valloc pvalloc mallocx _Znwm* _Znam*", &[SIZE]),
     ("calloc", &[COUNT, SIZE]),
     ("realloc rallocx", &[FREED, SIZE]),
@@ -38,17 +39,18 @@ const ALLOCATOR: &[(&str, &[usize])] = &[
         &[FREED],
     ),
 ];
-const MAPPER: &[(&str, &[usize])] = &[
+const MAPPING_FUNCTIONS: &[(&str, &[usize])] = &[
     ("mmap mmap64", &[UNUSED, SIZE, PROTECTION, MAP_FLAGS]),
     ("munmap", &[FREED]),
     ("mremap", &[FREED, UNUSED, SIZE]),
 ];
 
 impl ProbedFile {
-    /// Empty unless it defines `malloc`. If a function that frees is refused, only the refusals are
-    /// returned, since its blocks would pass for leaks.
-    pub fn plan_allocator(&self) -> Vec<Result<UprobePlan, RefusedProbe>> {
-        // The dynamic linker has a small one of its own, for its first moments.
+    /// The probes for this file's allocator, or none if it does not define `malloc`. If a function
+    /// that frees cannot be probed, only the refusals are returned, since freed blocks would look
+    /// like leaks.
+    pub(crate) fn plan_allocator(&self) -> Vec<Result<UprobePlan, RefusedProbe>> {
+        // The dynamic linker has a minimal `malloc` of its own, used only during start-up.
         if self.name.starts_with("ld-linux") || look_up(&self.elf, "malloc").is_none() {
             return Vec::new();
         }
@@ -63,16 +65,19 @@ impl ProbedFile {
             })
         };
         let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
-        for (name, code, is_indirect) in self.symbols().functions() {
-            let mut tables = [(ALLOCATOR, role::ALLOCATE), (MAPPER, role::MAP)].into_iter();
+        for (name, code, is_ifunc) in self.symbols().functions() {
+            let mut tables = [
+                (ALLOCATOR_FUNCTIONS, role::ALLOCATE),
+                (MAPPING_FUNCTIONS, role::MAP),
+            ]
+            .into_iter();
             let kind = tables.find_map(|(table, role)| {
                 Some((
                     table.iter().find(|(names, _)| is_named(names, name))?.1,
                     role,
                 ))
             });
-            if let Some((meanings, role)) = kind.filter(|_| !is_indirect && seen.insert(code.start))
-            {
+            if let Some((meanings, role)) = kind.filter(|_| !is_ifunc && seen.insert(code.start)) {
                 found.push((
                     Arc::from(String::from_utf8_lossy(name)),
                     code,
@@ -81,11 +86,12 @@ impl ProbedFile {
                 ));
             }
         }
-        // Any `ret` ends whichever call is in progress, so each needs only one probe.
+        // Functions can share a `ret`. Its probe ends whichever call is in progress, so one is
+        // enough.
         let mut returns = FxHashSet::default();
         let mut misses_frees = false;
         let plan = |(name, code, meanings, role): (Arc<str>, _, &[usize], u16)| {
-            let needs = Needs {
+            let needs = SiteRequirements {
                 registers: first_arguments(meanings.len(), &CodeConventions::C),
                 exits: meanings.contains(&SIZE),
             };
@@ -136,7 +142,7 @@ impl ProbedFile {
     }
 
     /// The language's name, if this file holds a runtime whose objects bypass `malloc`.
-    pub fn own_heap(&self) -> Option<&'static str> {
+    pub(crate) fn own_heap(&self) -> Option<&'static str> {
         runtimes::own_heap(&self.name, &self.elf)
     }
 }

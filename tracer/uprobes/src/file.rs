@@ -1,4 +1,4 @@
-//! A program or a library that probes may go into.
+//! An executable or a shared library in which probes can be placed.
 
 use std::{
     cell::OnceCell,
@@ -30,12 +30,12 @@ const LARGEST_DWARF: u64 = 512 << 20;
 pub struct ProbedFile {
     pub(super) elf: Elf,
     path: PathBuf,
-    /// The process whose root its debug file may be under.
-    family: Vec<Pid>,
+    /// The process that maps the file, if any. The debug file may be under that process's root.
+    mapping_pids: Vec<Pid>,
     pub name: Arc<str>,
     pub identity: FileIdentity,
     pub(super) conventions: &'static CodeConventions,
-    /// Each of these is read when it is first needed.
+    /// This field and those below are loaded on first use.
     debug: OnceCell<Option<Elf>>,
     symbols: OnceCell<SymbolTable>,
     code_facts: OnceCell<CodeFacts>,
@@ -57,10 +57,10 @@ impl ProbedFile {
         )
     }
 
-    fn new(elf: Elf, path: &Path, family: Vec<Pid>) -> Option<Self> {
+    fn new(elf: Elf, path: &Path, mapping_pids: Vec<Pid>) -> Option<Self> {
         Some(Self {
             path: path.into(),
-            family,
+            mapping_pids,
             name: path.file_name()?.to_string_lossy().into(),
             identity: FileIdentity::of(&elf.file.metadata().ok()?),
             conventions: runtimes::conventions_of(&elf),
@@ -72,12 +72,13 @@ impl ProbedFile {
         })
     }
 
-    /// Only those can be probed.
-    pub fn is_native(&self) -> bool {
+    /// Whether the file is 64-bit code for this machine's architecture. No other file can be
+    /// probed.
+    pub(crate) fn is_native(&self) -> bool {
         self.elf.wide && self.elf.machine == if ARM { EM_AARCH64 } else { EM_X86_64 }
     }
 
-    pub fn handle(&self) -> Arc<File> {
+    pub(crate) fn handle(&self) -> Arc<File> {
         self.elf.file.clone()
     }
 
@@ -86,7 +87,7 @@ impl ProbedFile {
     }
 
     fn debug(&self) -> Option<&Elf> {
-        let find = || find_debug_file(&self.elf, &self.path, &self.family);
+        let find = || find_debug_file(&self.elf, &self.path, &self.mapping_pids);
         self.debug
             .get_or_init(|| {
                 self.elf
@@ -113,12 +114,12 @@ impl ProbedFile {
             let debug = Some(self.debug().unwrap_or(&self.elf))
                 .filter(|it| it.section(".debug_info").is_some())?;
             let supplement = supplement_link(debug)
-                .and_then(|(path, id)| find_supplement(debug, &path, &id, &self.family));
+                .and_then(|(path, id)| find_supplement(debug, &path, &id, &self.mapping_pids));
             Dwarf::load(
                 debug,
                 supplement.as_ref(),
                 &self.path,
-                &self.family,
+                &self.mapping_pids,
                 LARGEST_DWARF,
             )
         };
@@ -148,7 +149,7 @@ impl ProbedFile {
     }
 }
 
-/// What `-s` allows of a string here.
+/// The string length that `-s` asks for, capped at what a uprobe can copy.
 pub fn string_limit(asked: usize) -> u16 {
     asked.min(STRING_LIMIT as usize) as u16
 }

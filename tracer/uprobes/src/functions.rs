@@ -1,4 +1,4 @@
-//! The functions that `--func` names.
+//! Finds the functions that `--func` names, and plans their probes.
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
@@ -9,14 +9,14 @@ use super::{
     libc_calls,
     refusal::{RefusalCause, RefusedProbe},
     registers,
-    sites::Needs,
+    sites::SiteRequirements,
 };
 use rtrace_capture::ebpf::UprobePlan;
 use rtrace_kernel::perf::matches_glob;
 use rtrace_model::{FunctionFormat, Signature, ValueType};
 use rtrace_stacks::elf::demangle;
 
-/// `[MODULE:]NAME`
+/// An argument of `--func`: `[MODULE:]NAME`.
 #[derive(Clone, Copy)]
 pub struct FunctionPattern<'a> {
     pub module: Option<&'a str>,
@@ -26,7 +26,7 @@ pub struct FunctionPattern<'a> {
 pub struct FoundFunction {
     pub name: Arc<str>,
     code: Range<u64>,
-    is_indirect: bool,
+    is_ifunc: bool,
 }
 
 impl<'a> FunctionPattern<'a> {
@@ -35,7 +35,8 @@ impl<'a> FunctionPattern<'a> {
             Some((module, name)) if !name.starts_with(':') => (Some(module), name),
             _ => (None, text),
         };
-        // Parameters are no part of a name here. Go has parentheses before a dot.
+        // Drop a trailing parameter list, since names are matched without one. Go's parentheses, as
+        // in `(*T).Method`, are never at the end.
         let bare = name
             .strip_suffix(')')
             .and_then(|it| it.rsplit_once('('))
@@ -46,7 +47,8 @@ impl<'a> FunctionPattern<'a> {
         }
     }
 
-    /// `libc`, `libc.so.6` and a path to that all name one file.
+    /// Whether the pattern applies to the file with this name. `libc`, `libc.so.6` and a path to it
+    /// all name the same file.
     pub fn covers(&self, file: &str) -> bool {
         self.module
             .and_then(|module| module.rsplit('/').next())
@@ -57,7 +59,7 @@ impl<'a> FunctionPattern<'a> {
             })
     }
 
-    /// A name with `::` in it may leave out the outer namespaces.
+    /// Whether the pattern matches a demangled name. A pattern with `::` may omit outer namespaces.
     fn matches(&self, name: &str) -> bool {
         matches_glob(self.name, name)
             || self.name.contains("::")
@@ -67,7 +69,7 @@ impl<'a> FunctionPattern<'a> {
     }
 }
 
-/// Stubs and the parts that a compiler splits off are no functions to call.
+/// False for PLT stubs, and for the fragments that a compiler splits off a function.
 fn is_whole_function(name: &[u8]) -> bool {
     !name.is_empty()
         && [&b"@plt"[..], b".cold", b".part."]
@@ -83,12 +85,14 @@ impl ProbedFile {
             .map(|(name, ..)| demangle(name))
     }
 
-    /// Each address once, under the plainest name that matches.
-    pub fn matching(&self, pattern: FunctionPattern<'_>) -> Vec<FoundFunction> {
+    /// The functions that match `pattern`. A function with aliases appears once, under its shortest
+    /// matching name.
+    pub(crate) fn matching(&self, pattern: FunctionPattern<'_>) -> Vec<FoundFunction> {
         if !pattern.covers(&self.name) {
             return Vec::new();
         }
-        // To demangle every name takes long, and this much of the pattern is in the mangled one too.
+        // Demangling every name is slow. The pattern's last word also appears in the mangled name,
+        // so filter by that first.
         let words = pattern
             .name
             .split(|it: char| !it.is_alphanumeric() && it != '_');
@@ -97,27 +101,27 @@ impl ProbedFile {
             .rfind(|word| !word.is_empty())
             .unwrap_or_default();
         let mut found = BTreeMap::<u64, FoundFunction>::new();
-        for (mangled, code, is_indirect) in self.symbols().functions() {
+        for (mangled, code, is_ifunc) in self.symbols().functions() {
             if memchr::memmem::find(mangled, word.as_bytes()).is_none()
                 || !is_whole_function(mangled)
             {
                 continue;
             }
             let name = demangle(mangled);
-            let is_plainer = |known: &FoundFunction| name.len() < known.name.len();
-            // A compiler's copy of a function has a suffix.
+            let is_shorter = |known: &FoundFunction| name.len() < known.name.len();
+            // Ignore the suffix that a compiler gives to its clones of a function.
             let copied = [".constprop", ".isra", ".lto_priv", ".llvm.", " [clone"]
                 .iter()
                 .find_map(|mark| Some(name.split_once(mark)?.0));
             if (pattern.matches(copied.unwrap_or(&name)) || mangled == pattern.name.as_bytes())
-                && found.get(&code.start).is_none_or(is_plainer)
+                && found.get(&code.start).is_none_or(is_shorter)
             {
                 found.insert(
                     code.start,
                     FoundFunction {
                         name,
                         code,
-                        is_indirect,
+                        is_ifunc,
                     },
                 );
             }
@@ -125,13 +129,13 @@ impl ProbedFile {
         found.into_values().collect()
     }
 
-    pub fn plan_function(
+    pub(crate) fn plan_function(
         &self,
         function: &FoundFunction,
         most_bytes: usize,
     ) -> Result<UprobePlan, RefusedProbe> {
         let name = &function.name;
-        if function.is_indirect {
+        if function.is_ifunc {
             return Err(RefusedProbe::new(name, RefusalCause::Ifunc));
         }
         let (mut arguments, result) = self.signature(function);
@@ -139,7 +143,7 @@ impl ProbedFile {
         let shown = arguments
             .iter()
             .filter(|(_, kind)| *kind != ValueType::Hidden);
-        let needs = Needs {
+        let needs = SiteRequirements {
             registers: registers::first_arguments(shown.count(), self.conventions),
             exits: true,
         };
@@ -200,7 +204,7 @@ impl ProbedFile {
     }
 
     fn signature(&self, function: &FoundFunction) -> Signature {
-        // A copy of a function that the compiler has specialised may lack some arguments.
+        // A clone that the compiler has specialised may lack some of the declared arguments.
         let is_as_declared = self.conventions.follows_c_abi
             && ![".constprop", ".isra"]
                 .iter()

@@ -1,4 +1,5 @@
-//! Where in a file to put probes, and what to read at each.
+//! Uprobes for functions, USDT probes and allocators. This crate chooses where in a file each probe
+//! goes and what it reads, and keeps the probes attached to the traced processes.
 
 #![forbid(unsafe_code)]
 
@@ -14,8 +15,5 @@ mod sites;
 mod static_probes;
 
 pub use file::ProbedFile;
-pub use functions::FunctionPattern;
 pub use libc_calls::is_libc_call;
-pub use libraries::files_of_program;
 pub use prober::Prober;
-pub use refusal::RefusedProbe;

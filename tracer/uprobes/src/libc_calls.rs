@@ -1,4 +1,4 @@
-//! The types of the C library's calls that people most often ask about.
+//! The signatures of the C library functions that people trace most often.
 
 use rtrace_model::{Signature, ValueType};
 

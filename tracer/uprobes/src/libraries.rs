@@ -1,5 +1,6 @@
-//! The files that a command will map as it starts. Their probes are put in beforehand, since to wait
-//! for the mappings would miss the first calls. A file that is not foreseen gets its probes then.
+//! Predicts the files that a command will map at start-up, so that they can be probed beforehand.
+//! Waiting for the mappings would miss the first calls. A file that was not predicted gets its
+//! probes once it is mapped.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -20,7 +21,8 @@ fn path_of(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
 
-/// Where a loader looks last. Many container images have no cache, and musl keeps none.
+/// The folders that the dynamic linker searches last. Many container images have no `ld.so.cache`,
+/// and musl never has one.
 fn system_folders() -> impl Iterator<Item = PathBuf> {
     let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
     [multiarch, "lib64".into(), "lib".into()]

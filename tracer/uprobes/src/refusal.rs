@@ -1,4 +1,4 @@
-//! Why a function or a static probe that was asked for gets no breakpoint.
+//! Why a requested function or static probe cannot be probed.
 
 use std::{fmt, sync::Arc};
 
@@ -41,9 +41,8 @@ impl fmt::Display for RefusalCause {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Hazard(hazard) => hazard.fmt(formatter),
-            Self::Ifunc => {
-                formatter.write_str("it is an IFUNC: the loader picks one of several versions")
-            }
+            Self::Ifunc => formatter
+                .write_str("it is an IFUNC: the dynamic linker picks one of several versions"),
             Self::Semaphore => {
                 formatter.write_str("its semaphore is not in the file's writable data")
             }

@@ -1,11 +1,11 @@
-//! Which register holds what, as offsets in the kernel's `pt_regs`.
+//! Translates register names and argument positions into offsets in the kernel's `pt_regs`.
 
 use rtrace_ebpf::uprobe::{ValueSource, source};
 use rtrace_stacks::runtimes::{CodeConventions, PerArchitecture};
 
 pub const ARM: bool = cfg!(target_arch = "aarch64");
 
-/// In the order of `pt_regs`, each without its prefix and suffix.
+/// The x86-64 registers in the order of `pt_regs`, without prefix or suffix (`a` is `rax`).
 const X86: [&str; 20] = [
     "15", "14", "13", "12", "bp", "b", "11", "10", "9", "8", "a", "c", "d", "si", "di", "", "", "",
     "", "sp",
@@ -24,7 +24,8 @@ pub fn first_arguments(count: usize, conventions: &CodeConventions) -> &'static 
     &all[..count.min(all.len())]
 }
 
-/// By the name of the whole register, or of its low part.
+/// The register with this name. The name of a low part, such as `eax` or `w0`, also gives the whole
+/// register.
 pub fn named(name: &str) -> Option<ValueSource> {
     let index = match (ARM, name) {
         (true, "sp") => 31,
@@ -51,7 +52,7 @@ pub fn named(name: &str) -> Option<ValueSource> {
     })
 }
 
-/// The integer argument at this place. Those that have no register are on the stack.
+/// Where the integer argument at `index` is: in a register or, after those run out, on the stack.
 pub fn argument(index: usize, conventions: &CodeConventions) -> ValueSource {
     let registers = native(conventions.arguments);
     let on_stack = |sp| ValueSource {

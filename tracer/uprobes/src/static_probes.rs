@@ -1,4 +1,4 @@
-//! Static probes, which a program lists in its section `.note.stapsdt`.
+//! USDT (static) probes, which a program lists in its `.note.stapsdt` section.
 
 use std::sync::Arc;
 
@@ -19,8 +19,9 @@ pub struct StaticProbe {
     pub name: Arc<str>,
     address: u64,
     semaphore: u64,
-    /// Each is a size, an `@` and an operand in the assembler's syntax.
-    pub arguments: String,
+    /// The arguments, separated by spaces. Each is a size, an `@` and an operand in assembler
+    /// syntax.
+    arguments: String,
 }
 
 impl ProbedFile {
@@ -32,7 +33,8 @@ impl ProbedFile {
         let parse = |note: &[u8]| {
             let (addresses, texts) = note.split_first_chunk::<24>()?;
             let [address, base, semaphore]: [u64; 3] = zerocopy::transmute!(*addresses);
-            // If the file was moved after linking, that section has moved with it.
+            // Prelinking moves a file without updating its notes. `.stapsdt.base` shows by how
+            // much.
             let shift = self
                 .elf
                 .section(".stapsdt.base")
@@ -54,7 +56,7 @@ impl ProbedFile {
             .collect()
     }
 
-    pub fn plan_static_probe(
+    pub(crate) fn plan_static_probe(
         &self,
         probe: &StaticProbe,
         most_bytes: usize,
@@ -108,7 +110,8 @@ impl ProbedFile {
     }
 }
 
-/// As in `-4@%edi`, `8@-16(%rbp)` and `4@$5`; or on arm64 `-4@x0`, `8@[sp,16]` and `4@5`.
+/// Parses an argument such as `-4@%edi`, `8@-16(%rbp)` or `4@$5`; on arm64, `-4@x0`, `8@[sp,16]` or
+/// `4@5`.
 fn argument(text: &str) -> Option<(ValueSource, ValueType)> {
     let (size, operand) = text.split_once('@')?;
     let size: i8 = size
@@ -143,7 +146,7 @@ fn argument(text: &str) -> Option<(ValueSource, ValueType)> {
     } else {
         registers::named(operand.trim_start_matches('%'))?
     };
-    // The note has no types, and a pointer is eight bytes with no sign.
+    // The note has no types, and any unsigned 8-byte value may be a pointer to a string.
     Some((
         source,
         match size {

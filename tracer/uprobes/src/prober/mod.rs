@@ -1,6 +1,6 @@
-//! Keeps probes in the targets' own code, as their processes and libraries come and go.
+//! Attaches and removes uprobes as the targets fork, load libraries and exit.
 //!
-//! A probe is put into one process, so that no other that shares the file pays for it.
+//! Each probe is attached to one process, so other processes that map the same file are not slowed.
 
 mod plans;
 
@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use self::plans::{PlannedFile, ProbePlans};
-use crate::{ProbedFile, files_of_program};
+use crate::{file::ProbedFile, libraries::files_of_program};
 use rtrace_capture::{Follow, Targets, UserProbes, ebpf::Uprobes};
 use rtrace_kernel::{
     last_close::close_in_dying_child,
@@ -31,42 +31,46 @@ use rtrace_kernel::{
 use rtrace_model::{Notice, Pid, Tid};
 
 const PERIOD: Duration = Duration::from_secs(1);
-/// At a microsecond or two each, so many hits a second take a large part of a CPU.
+/// The hits per second at which to warn. At a microsecond or two each, this many take a large part
+/// of a CPU.
 const MANY_HITS: u64 = 100_000;
-/// The kernel waits a while for each probe that it takes out, and some of those waits can overlap.
-const CLOSERS: usize = 16;
+/// How many threads remove probes. The kernel waits a while for each removal, and some of those
+/// waits can overlap.
+const REMOVAL_THREADS: usize = 16;
 
-enum ProberNews {
+enum ProberMessage {
     Mapped(Pid, MappedCode),
     Forked {
         parent: Pid,
         child: Pid,
     },
     Ended(Pid),
-    /// The sender is dropped once the last notices are raised.
+    /// Asks the thread to stop. It drops the sender once it has raised its last notices.
     Stop(mpsc::Sender<()>),
 }
 
-/// Dropping it takes all probes out.
+/// The thread that maintains the probes. Dropping this removes them all.
 pub struct Prober {
-    news: Sender<ProberNews>,
+    messages: Sender<ProberMessage>,
     thread: Option<JoinHandle<()>>,
 }
 
-/// A file of a process, with the links that hold its probes.
-type HeldFile = (Arc<PlannedFile>, Vec<OwnedFd>);
+/// A file in one process, with the BPF links that keep its probes attached.
+type AttachedFile = (Arc<PlannedFile>, Vec<OwnedFd>);
 
 struct PlacedProbes {
     uprobes: Uprobes,
     plans: ProbePlans,
-    processes: FxHashMap<Pid, Vec<HeldFile>>,
+    processes: FxHashMap<Pid, Vec<AttachedFile>>,
     follows_children: bool,
-    /// By number, as they were a period ago. `None` once they have been warned of.
+    /// Each probe's hit count at the last check, by probe number. `None` once the warning about
+    /// their cost has been given.
     hits: Option<FxHashMap<u16, u64>>,
 }
 
 impl Prober {
-    /// Returns once the probes are in all that the targets have mapped, or that the command will.
+    /// Starts the thread. Returns once the probes are in every file that the targets have mapped,
+    /// or that the command is expected to map.
     pub fn start(
         uprobes: Uprobes,
         wanted: &UserProbes,
@@ -110,29 +114,29 @@ impl Prober {
         placed.plans.check(&distinct)?;
         let planned: Vec<_> = distinct
             .into_iter()
-            .map(|file| placed.plans.of(file, &mut placed.uprobes))
+            .map(|file| placed.plans.plan_file(file, &mut placed.uprobes))
             .collect::<Result<_>>()?;
-        placed.plans.check_any_is_left()?;
+        placed.plans.fail_if_all_refused()?;
         for (pid, index) in owners {
             planned[index]
                 .iter()
                 .try_for_each(|file| placed.place(pid, file).map(drop))?;
         }
 
-        let (news, received) = mpsc::channel();
-        let teller = news.clone();
-        pins.watch(Box::new(move |told| {
-            _ = teller.send(match told {
-                SpaceNews::Mapped(pid, mapped) => ProberNews::Mapped(pid, mapped.clone()),
-                SpaceNews::Forked { parent, child } => ProberNews::Forked { parent, child },
-                SpaceNews::Ended(pid) => ProberNews::Ended(pid),
+        let (messages, received) = mpsc::channel();
+        let sender = messages.clone();
+        pins.watch(Box::new(move |change| {
+            _ = sender.send(match change {
+                SpaceNews::Mapped(pid, mapped) => ProberMessage::Mapped(pid, mapped.clone()),
+                SpaceNews::Forked { parent, child } => ProberMessage::Forked { parent, child },
+                SpaceNews::Ended(pid) => ProberMessage::Ended(pid),
             });
         }));
         let thread = threads::named("prober")
             .spawn(move || placed.run(received))
             .context(threads::CANNOT_START)?;
         Ok(Self {
-            news,
+            messages,
             thread: Some(thread),
         })
     }
@@ -141,7 +145,7 @@ impl Prober {
     /// nothing are raised.
     pub fn stop(&self) {
         let (done, waiting) = mpsc::channel();
-        _ = self.news.send(ProberNews::Stop(done));
+        _ = self.messages.send(ProberMessage::Stop(done));
         _ = waiting.recv();
     }
 }
@@ -154,11 +158,11 @@ impl Drop for Prober {
 }
 
 impl PlacedProbes {
-    fn run(mut self, news: mpsc::Receiver<ProberNews>) {
+    fn run(mut self, messages: mpsc::Receiver<ProberMessage>) {
         let (closing, closed) = mpsc::channel::<OwnedFd>();
         let closed = std::sync::Mutex::new(closed);
         thread::scope(|scope| {
-            for _ in 0..CLOSERS {
+            for _ in 0..REMOVAL_THREADS {
                 _ = threads::named("unprobe").spawn_scoped(scope, || {
                     std::iter::from_fn(|| closed.lock().ok()?.recv().ok())
                         .for_each(close_in_dying_child)
@@ -170,50 +174,53 @@ impl PlacedProbes {
                     .flat_map(|(_, links)| links.into_iter().rev())
                     .for_each(|link| _ = closing.send(link))
             };
-            let mut looked = Instant::now();
+            let mut last_check = Instant::now();
             let done = loop {
-                match news.recv_timeout(PERIOD) {
-                    Ok(ProberNews::Mapped(pid, mapped)) => {
+                match messages.recv_timeout(PERIOD) {
+                    Ok(ProberMessage::Mapped(pid, mapped)) => {
                         let placed = self.map(pid, &mapped);
-                        self.tell_of_late(pid, placed);
+                        self.warn_if_late(pid, placed);
                     }
-                    Ok(ProberNews::Forked { parent, child }) => {
+                    Ok(ProberMessage::Forked { parent, child }) => {
                         let placed = self.fork(parent, child);
-                        self.tell_of_late(child, placed);
+                        self.warn_if_late(child, placed);
                     }
-                    Ok(ProberNews::Ended(pid)) => {
+                    Ok(ProberMessage::Ended(pid)) => {
                         close(self.processes.remove(&pid).unwrap_or_default())
                     }
-                    Ok(ProberNews::Stop(done)) => break Some(done),
+                    Ok(ProberMessage::Stop(done)) => break Some(done),
                     Err(RecvTimeoutError::Disconnected) => break None,
                     Err(RecvTimeoutError::Timeout) => {}
                 }
-                if looked.elapsed() >= PERIOD {
-                    self.mind_cost(std::mem::replace(&mut looked, Instant::now()).elapsed());
+                if last_check.elapsed() >= PERIOD {
+                    self.warn_if_costly(
+                        std::mem::replace(&mut last_check, Instant::now()).elapsed(),
+                    );
                 }
             };
-            self.plans.tell_of_unmatched();
+            self.plans.warn_about_unmatched();
             // Dropping the receiver too makes a second `stop` return at once.
-            drop((done, news));
+            drop((done, messages));
             self.processes.drain().for_each(|(_, files)| close(files));
         });
     }
 
-    /// This and the next say whether they have placed any.
+    /// Probes a file that the process has just mapped. Returns whether any probes were attached.
     fn map(&mut self, pid: Pid, mapped: &MappedCode) -> Result<bool> {
         let file = self
             .processes
             .get(&pid)
             .and_then(|_| ProbedFile::mapped_by(pid, mapped));
         let planned = file
-            .map(|file| self.plans.of(file, &mut self.uprobes))
+            .map(|file| self.plans.plan_file(file, &mut self.uprobes))
             .transpose()?;
-        self.plans.tell_of_refused();
+        self.plans.warn_about_refusals();
         planned
             .flatten()
             .map_or(Ok(false), |file| self.place(pid, &file))
     }
 
+    /// Gives a new child its parent's probes. Returns whether any were attached.
     fn fork(&mut self, parent: Pid, child: Pid) -> Result<bool> {
         let Some(files) = self
             .processes
@@ -235,7 +242,8 @@ impl PlacedProbes {
         if placed.iter().any(|(known, _)| Arc::ptr_eq(known, file)) {
             return Ok(false);
         }
-        // Even those of a failure are kept, since to close them here would hold up all others.
+        // Keep the links even after a failure: closing them here is slow, and would delay all other
+        // probes.
         let mut links = Vec::new();
         let attached = file.probes.iter().try_for_each(|(number, name, points)| {
             points.iter().try_for_each(|point| {
@@ -251,7 +259,7 @@ impl PlacedProbes {
         attached.map(|()| true)
     }
 
-    fn tell_of_late(&mut self, pid: Pid, placed: Result<bool>) {
+    fn warn_if_late(&mut self, pid: Pid, placed: Result<bool>) {
         let is_gone =
             || !processes::has_thread(pid, Tid(pid.0)) || TaskStatus::of(Tid(pid.0)).has_ended();
         match placed {
@@ -259,14 +267,14 @@ impl PlacedProbes {
             Err(error) if !is_gone() => Notice::of_error("not_probed", &error).raise(),
             Ok(true) | Err(_) => Notice::new(
                 "probes_placed_late",
-                "a new process or library gets its probes a moment late, so its first calls may \
-                 be missing",
+                "probes are added to a new process or library a moment late, so its first calls \
+                 may be missing",
             )
             .raise(),
         }
     }
 
-    fn mind_cost(&mut self, period: Duration) -> Option<()> {
+    fn warn_if_costly(&mut self, period: Duration) -> Option<()> {
         let earlier = self.hits.as_mut()?;
         let probes = self.plans.all().flat_map(|file| &file.probes);
         let rates = Vec::from_iter(probes.map(|(number, name, _)| {
@@ -283,7 +291,8 @@ impl PlacedProbes {
         Notice::new(
             "costly_probes",
             format!(
-                "probes are hit {total} times a second, most in {}, which slows the target badly",
+                "the probes fire {total} times a second, which slows the target badly; the \
+                 busiest is {}",
                 rates.iter().max()?.1
             ),
         )

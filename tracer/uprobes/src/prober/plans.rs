@@ -1,4 +1,5 @@
-//! What the flags ask for in each file.
+//! Works out which of the requested probes each file has, and reports those that are refused or
+//! never found.
 
 use std::{
     cmp::Reverse,
@@ -10,7 +11,7 @@ use std::{
 use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{FunctionPattern, ProbedFile, RefusedProbe};
+use crate::{file::ProbedFile, functions::FunctionPattern, refusal::RefusedProbe};
 use rtrace_capture::{
     UserProbes,
     ebpf::{UprobePoint, Uprobes},
@@ -21,7 +22,8 @@ use rtrace_model::{
     failure::{Failure, printable},
 };
 
-/// Each takes the kernel some hundredths of a second to take out again.
+/// The most functions that one pattern may match. The kernel takes a few hundredths of a second to
+/// remove the probes of each.
 const MOST_FUNCTIONS: usize = 500;
 
 pub struct PlannedFile {
@@ -32,12 +34,12 @@ pub struct PlannedFile {
 
 pub struct ProbePlans {
     wanted: UserProbes,
-    /// `None` for one that has nothing of what is wanted.
+    /// The files seen so far. `None` for a file that gets no probes.
     files: FxHashMap<FileIdentity, Option<Arc<PlannedFile>>>,
-    /// The patterns that something has matched.
+    /// The patterns that have matched in some file.
     matched: FxHashSet<String>,
     has_allocator: bool,
-    /// Those that the user has not been told of yet.
+    /// Refusals that have not been reported yet.
     refused: Vec<RefusedProbe>,
 }
 
@@ -56,11 +58,12 @@ impl ProbePlans {
         self.files.values().flatten().map(|file| &**file)
     }
 
-    /// Refuses what these files show to be a mistake: a glob that is too wide, or a slip of the pen.
+    /// Fails if these files show a mistake in the flags: a program that cannot be probed, a glob
+    /// that matches too much, or a typo.
     pub fn check(&self, files: &[ProbedFile]) -> Result<()> {
         if let Some(first) = files.first().filter(|it| !it.is_native()) {
             bail!(Failure::usage(format!(
-                "{} is no 64-bit program of this machine, so it cannot be probed",
+                "{} is not a 64-bit program for this CPU architecture, so it cannot be probed",
                 first.name
             )));
         }
@@ -90,7 +93,7 @@ impl ProbePlans {
         Ok(())
     }
 
-    pub fn of(
+    pub fn plan_file(
         &mut self,
         file: ProbedFile,
         uprobes: &mut Uprobes,
@@ -141,12 +144,16 @@ impl ProbePlans {
             self.has_allocator |= !allocator.is_empty();
             plans.extend(allocator);
             if let Some(runtime) = file.own_heap() {
-                Notice::new("own_heap", format!("{runtime} has a heap of its own, so its objects are not seen: only what it \
-                     takes from the C library")).raise();
+                let text = format!(
+                    "{runtime} has a heap of its own, so its objects are not traced, only the \
+                     memory that it gets from the C library"
+                );
+                Notice::new("own_heap", text).raise();
             }
         }
-        // The kernel runs the newest probe on an instruction first, and a function that another has
-        // jumped to must end before that one.
+        // The kernel runs the newest probe on an instruction first. After a tail call, two
+        // functions share a `ret` and the callee must end first, so callers, which have more parts,
+        // are attached earlier.
         plans.sort_by_key(|plan| Reverse(plan.as_ref().map_or(0, |plan| plan.parts)));
         let mut probes = Vec::new();
         for plan in plans {
@@ -167,8 +174,8 @@ impl ProbePlans {
         Ok(planned)
     }
 
-    /// Fails if all that was asked for has been found, and all of it was refused.
-    pub fn check_any_is_left(&mut self) -> Result<(), Failure> {
+    /// Reports the refusals so far. Fails if every requested probe was found and all were refused.
+    pub fn fail_if_all_refused(&mut self) -> Result<(), Failure> {
         let mut wanted = self
             .wanted
             .functions
@@ -179,23 +186,26 @@ impl ProbePlans {
         let is_any_left = !is_all_found || self.all().next().is_some();
         let mut refusals = self.take_refusals();
         let last = refusals.pop_if(|_| !is_any_left);
-        refusals.iter().for_each(|it| self.tell_of(it));
+        refusals.iter().for_each(|it| self.warn_about_refusal(it));
         last.map_or(Ok(()), |(text, remedy)| {
             let failure = Failure::usage(format!("cannot probe {text}"));
             Err(remedy.into_iter().fold(failure, Failure::remedy))
         })
     }
 
-    pub fn tell_of_refused(&mut self) {
-        self.take_refusals().iter().for_each(|it| self.tell_of(it));
+    pub fn warn_about_refusals(&mut self) {
+        self.take_refusals()
+            .iter()
+            .for_each(|it| self.warn_about_refusal(it));
     }
 
-    fn tell_of(&self, (text, remedy): &(String, Option<String>)) {
+    fn warn_about_refusal(&self, (text, remedy): &(String, Option<String>)) {
         let notice = Notice::new("not_probed", format!("not probed: {text}"));
         remedy.iter().fold(notice, Notice::remedy).raise();
     }
 
-    /// For each cause: the names with the cause, and the remedy for the first of them.
+    /// Groups the unreported refusals by cause. Each group gives a message that lists its names,
+    /// and the remedy for the first name.
     fn take_refusals(&mut self) -> Vec<(String, Option<String>)> {
         let mut by_cause = BTreeMap::new();
         for refused in self.refused.drain(..) {
@@ -214,16 +224,18 @@ impl ProbePlans {
         texts.collect()
     }
 
-    /// An empty trace must not pass for a function that was never called.
-    pub fn tell_of_unmatched(&self) {
+    /// Warns about patterns that never matched, so that an empty trace is not mistaken for a
+    /// function that was never called.
+    pub fn warn_about_unmatched(&self) {
         let wanted = self
             .wanted
             .functions
             .iter()
             .chain(&self.wanted.static_probes);
         for text in wanted.filter(|text| !self.matched.contains(*text)) {
-            Notice::new("not_probed", format!("nothing that was loaded has {text}"))
-                .remedy("rtrace list PROGRAM, or its debug symbols")
+            let message = format!("nothing that was loaded has a function or probe named {text}");
+            Notice::new("not_probed", message)
+                .remedy("rtrace list PROGRAM to see the names, or installing its debug symbols")
                 .raise();
         }
         if self.wanted.heap.is_some() && !self.has_allocator {
@@ -244,11 +256,16 @@ fn matches_probe(pattern: &str, name: &str) -> bool {
 fn check_count(text: &str, count: usize) -> Result<(), Failure> {
     match count {
         ..=MOST_FUNCTIONS => Ok(()),
-        _ => Err(Failure::usage(format!("{text} matches {count} functions, and probes are too dear for more than {MOST_FUNCTIONS}")).remedy("a narrower glob, or MODULE:NAME")),
+        _ => Err(Failure::usage(format!(
+            "{text} matches {count} functions, but the limit is {MOST_FUNCTIONS}, because the \
+             kernel is slow to remove probes"
+        ))
+        .remedy("a narrower glob, or MODULE:NAME")),
     }
 }
 
-/// A name that is like no other may still be in a library that is loaded later.
+/// Fails if `typed` is close to a known name. A name that resembles none is accepted, as it may be
+/// in a library that is loaded later.
 fn refuse_if_mistyped(
     what: &str,
     typed: &str,

@@ -1,9 +1,9 @@
 //! Decodes arm64, and says which of its instructions may carry a breakpoint.
 //!
-//! The architecture sorts instructions into classes by a few bits, and whole classes are allowed.
-//! The kernel simulates branches, `adr` and `adrp`, and single-steps a copy of the rest. Left out
-//! on purpose: loads of literals, exclusive loads and stores, whose sequence a trap would break for
-//! ever, branches that authenticate, such as `retaa`, calls, system instructions, SVE, SME, and
+//! A few bits give each instruction's class, and whole classes are allowed. The kernel simulates
+//! branches, `adr` and `adrp`, and single-steps a copy of the rest. Left out on purpose: literal
+//! loads; exclusive loads and stores, which would retry for ever if a trap came between them;
+//! branches with pointer authentication, such as `retaa`; calls; system instructions; SVE; SME; and
 //! the instructions that copy or fill memory in several steps.
 
 use super::instruction::{Condition, Flow, Instruction, MemoryOperand, Operation, RegisterNumber};
@@ -36,7 +36,7 @@ impl Word {
         self.field(from, 5) as u8
     }
 
-    /// The bit of a register in a field where 31 means the zero register.
+    /// The `writes` mask for the register field at bit `from`, where 31 means the zero register.
     fn written(self, from: u32) -> u32 {
         1 << self.register(from) & !(1 << SP)
     }
@@ -54,9 +54,9 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         // SVE, where only `addvl` and `addpl` write to `sp`.
         0b0010 if word.is(0xffa0_f000, 0x0420_5000) => it.writes = 1 << word.register(0),
         0b0010 => (it.writes, it.sets_flags) = (word.written(0), true),
-        0b1000 | 0b1001 => with_immediate(word, &mut it),
+        0b1000 | 0b1001 => data_processing_immediate(word, &mut it),
         0b1010 | 0b1011 => branch_or_system(word, &mut it),
-        0b0101 | 0b1101 => with_registers(word, &mut it),
+        0b0101 | 0b1101 => data_processing_register(word, &mut it),
         0b0111 | 0b1111 => {
             // Conversions and moves from a vector to a general register.
             if word.is(0x5f20_fc00, 0x1e20_0000)
@@ -65,16 +65,16 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
             {
                 it.writes = word.written(0);
             }
-            (it.takes_breakpoint, it.is_plain, it.sets_flags) = (true, true, true);
+            (it.takes_breakpoint, it.is_skippable, it.sets_flags) = (true, true, true);
         }
         _ => load_or_store(word, &mut it),
     }
     Some(it)
 }
 
-fn with_immediate(word: Word, it: &mut Instruction) {
+fn data_processing_immediate(word: Word, it: &mut Instruction) {
     let (to, from) = (word.register(0), word.register(5));
-    (it.takes_breakpoint, it.is_plain, it.writes) = (true, true, word.written(0));
+    (it.takes_breakpoint, it.is_skippable, it.writes) = (true, true, word.written(0));
     match word.field(23, 3) {
         0b000 | 0b001 if to != SP => {
             let distance = word.signed(5, 19) << 2 | i64::from(word.field(29, 2));
@@ -109,9 +109,9 @@ fn with_immediate(word: Word, it: &mut Instruction) {
     }
 }
 
-fn with_registers(word: Word, it: &mut Instruction) {
+fn data_processing_register(word: Word, it: &mut Instruction) {
     let (to, left, right) = (word.register(0), word.register(5), word.register(16));
-    (it.takes_breakpoint, it.is_plain) = (true, true);
+    (it.takes_breakpoint, it.is_skippable) = (true, true);
     (it.writes, it.sets_flags) = (word.written(0), word.bit(29));
     let add = |shift: u32, is_signed| Operation::Add {
         to,
@@ -176,7 +176,7 @@ fn branch_or_system(word: Word, it: &mut Instruction) {
         _ if word.is(0xffff_fc1f, 0xd61f_0000) => {
             (Flow::IndirectJump(Some(word.register(5))), true)
         }
-        // The same, and calls, with authentication.
+        // Returns, indirect jumps and calls with pointer authentication, and plain indirect calls.
         _ if word.is(0xffe0_0000, 0xd640_0000) || word.is(0xffc0_001f, 0x5500_001f) => {
             (Flow::Return(Some(LINK)), false)
         }
@@ -195,11 +195,12 @@ fn branch_or_system(word: Word, it: &mut Instruction) {
         _ if word.is(0xffc0_0000, 0xd500_0000) => {
             let is_barrier = word.is(0xffff_f01f, 0xd503_301f);
             let is_read = word.bit(21);
-            (it.is_plain, it.writes) = (
+            (it.is_skippable, it.writes) = (
                 is_barrier || is_read,
                 if is_read { word.written(0) } else { 0 },
             );
-            // Of the system registers, the thread pointer, `fpcr` and `fpsr` are known to be read right.
+            // Only reads of the thread pointer, `fpcr` and `fpsr` are known to work under a
+            // breakpoint.
             (
                 Flow::Next,
                 word.is(0xffff_ffe0, 0xd53b_d040) || word.is(0xffff_ffc0, 0xd53b_4400),
@@ -222,9 +223,9 @@ fn load_or_store(word: Word, it: &mut Instruction) {
         is_store: !word.bit(22),
     };
     let mut moves_base = None;
-    (it.takes_breakpoint, it.is_plain) = (true, true);
+    (it.takes_breakpoint, it.is_skippable) = (true, true);
     if word.is(0x3b00_0000, 0x1800_0000) {
-        // A literal.
+        // A PC-relative literal load.
         memory = MemoryOperand {
             base: None,
             displacement: it
@@ -243,7 +244,8 @@ fn load_or_store(word: Word, it: &mut Instruction) {
         };
         (it.takes_breakpoint, it.writes) = (false, general(0));
     } else if word.is(0x3a00_0000, 0x2800_0000) {
-        // A pair. Its odd form is `ldpsw`, or `stgp`, which counts in 16 bytes.
+        // A pair of registers. Size code 1 is `ldpsw`, or `stgp`, whose offset is in units of 16
+        // bytes.
         let size = match (is_vector, word.field(30, 2)) {
             (true, size) => 4 << size,
             (false, 1) if memory.is_store => 16,
@@ -293,13 +295,13 @@ fn load_or_store(word: Word, it: &mut Instruction) {
         // Ordered and atomic accesses that need no loop.
         (it.writes, memory.is_store) = (word.written(0) | word.written(16), true);
     } else if word.is(0xbe00_0000, 0x0c00_0000) {
-        // Several vectors, after which the base may have moved.
+        // A multi-vector load or store, which may update its base register.
         it.writes = u32::from(word.bit(23)) << base;
     } else {
         it.writes = word.written(0) | word.written(5) | word.written(10) | word.written(16);
         // Stores of memory tags can move `sp`.
         it.writes |= u32::from(word.is(0xff20_0400, 0xd920_0400)) << base;
-        (it.takes_breakpoint, it.is_plain) = (false, false);
+        (it.takes_breakpoint, it.is_skippable) = (false, false);
         return;
     }
     if let Some(is_before) = moves_base {

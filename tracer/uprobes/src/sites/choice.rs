@@ -12,27 +12,27 @@ use super::{
     walk::{Purpose, Walk},
 };
 
-/// How many instructions an entry probe may slide past.
+/// How many instructions an entry probe may move forward, if the first cannot take a breakpoint.
 const LONGEST_SLIDE: usize = 64;
-/// How many functions are looked into for using the address of one.
-const MOST_USERS: usize = 64;
+/// The most other functions to analyse because they refer to an address in the probed one.
+const MOST_REFERRERS: usize = 64;
 
 pub struct Sites {
-    /// Where to see a call begin.
+    /// The address of the entry probe.
     pub entry: u64,
-    /// The function has stored to memory by then, so a string that it was given may have changed.
+    /// The function stores to memory before `entry`, so a string argument may have changed by then.
     pub is_after_store: bool,
-    /// A jump leads back to the entry, which is then no new call.
+    /// A jump leads back to the entry, so a repeated hit there is not a new call.
     pub loops: bool,
-    /// Itself, and the functions that it leads to by jumps.
+    /// How many pieces of code the function runs: its own body, and those that it jumps to.
     pub parts: usize,
-    /// Where a call ends: addresses, each with its role.
+    /// The addresses at which a call ends, each with its `uprobe::role`.
     pub exits: Vec<(u64, u16)>,
 }
 
-/// What the probes of a function are to see.
+/// What a function's probes must be able to observe.
 #[derive(Clone, Copy)]
-pub struct Needs<'a> {
+pub struct SiteRequirements<'a> {
     /// The registers that are read at the entry.
     pub registers: &'a [&'a str],
     pub exits: bool,
@@ -52,30 +52,37 @@ impl fmt::Display for Hazard {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::NotCode => "it is not in the file's read-only code",
-            Self::NotUnderstood => "its code is not understood, and may be data",
-            Self::ReadAsData => "the program reads its bytes, and would see a breakpoint",
+            Self::NotUnderstood => "rtrace cannot follow its machine code, which may contain data",
+            Self::ReadAsData => {
+                "the program reads its bytes as data, which a breakpoint would change"
+            }
             Self::NoEntry => {
                 "no instruction at its start is known to run correctly under a breakpoint"
             }
-            Self::NoExit => "it returns by an instruction that cannot take a breakpoint",
-            Self::NoNop => "its note does not point to a nop instruction",
+            Self::NoExit => "it returns with an instruction that is unsafe under a breakpoint",
+            Self::NoNop => "its entry in .note.stapsdt does not point to a nop instruction",
         })
     }
 }
 
 impl<'a> Code<'a> {
-    pub fn function_sites(self, function: Range<u64>, needs: Needs<'_>) -> Result<Sites, Hazard> {
+    pub fn function_sites(
+        self,
+        function: Range<u64>,
+        needs: SiteRequirements<'_>,
+    ) -> Result<Sites, Hazard> {
         let walk = self.reachable(function)?;
-        if walk.is_lost {
+        if walk.is_unreliable {
             return Err(Hazard::NotUnderstood);
         }
         let body = &walk.parts[0];
         let begin = self.after_stack_check(body).unwrap_or(body.range.start);
-        // Even a jump on a path that was not found would have a call counted twice.
+        // Check unreached code too: a missed jump to the entry would count one call twice.
         let jumps_back = |it: Instruction| matches!(it.flow, Flow::Jump(to) | Flow::Branch(to, _) if to == begin);
-        let loops = walk.entered.contains(&begin) || body.sweep(begin).any(jumps_back);
+        let loops = walk.jump_targets.contains(&begin) || body.sweep(begin).any(jumps_back);
         let mut exits = walk.exits.clone();
-        // If a call stayed open, the next would pass for a round of its loop, and get its result.
+        // Probe indirect tail calls too. If a call stayed open, the next would be mistaken for an
+        // iteration of its loop, and the result would go to the wrong call.
         exits.extend(
             walk.indirect_tail_calls()
                 .filter(|_| loops)
@@ -106,7 +113,7 @@ impl<'a> Code<'a> {
         })
     }
 
-    /// A static probe's note must point to the shortest `nop`, as an instruction of its own.
+    /// Checks that a static probe's note points to the shortest `nop`, on an instruction boundary.
     pub fn check_static_probe(self, address: u64) -> Result<(), Hazard> {
         self.is_code(address).then_some(()).ok_or(Hazard::NotCode)?;
         self.instruction_at(address)
@@ -116,7 +123,8 @@ impl<'a> Code<'a> {
             .function_around(address)
             .and_then(|it| self.reachable(it).ok())
         else {
-            // With no function to walk, the note is believed unless a table begins just before.
+            // There is no function to walk, so trust the note unless code reads data from the 256
+            // bytes before it, which may be a table.
             let mut uses = CodeUses::default();
             self.add_uses_of(
                 &(address.saturating_sub(256)..address.saturating_add(1)),
@@ -137,7 +145,8 @@ impl<'a> Code<'a> {
         {
             return Err(Hazard::ReadAsData);
         }
-        // A piece that a compiler split off is entered in many places, which are not known here.
+        // A fragment that the compiler split off has many entry points that are not known here, so
+        // also accept unreached bytes that decode cleanly.
         let is_in_clean_gap = |gap: &Range<u64>| {
             gap.contains(&address) && body.is_boundary(address) && walk.is_clean(body, gap)
         };
@@ -148,8 +157,8 @@ impl<'a> Code<'a> {
             .ok_or(Hazard::NoNop)
     }
 
-    /// Walks a function, and again if its paths turn out to have run into data. The result's `uses`
-    /// include those by other functions.
+    /// Walks a function, and walks it again if a path turns out to have run into data. The result's
+    /// `uses` include other functions' accesses to its bytes.
     pub(super) fn reachable(self, function: Range<u64>) -> Result<Walk<'a>, Hazard> {
         self.is_code(function.start)
             .then_some(())
@@ -164,7 +173,8 @@ impl<'a> Code<'a> {
             .iter()
             .for_each(|part| self.add_uses_of(&part.range, &mut uses));
         let is_inside = |address: &u64| walk.parts.iter().any(|it| it.range.contains(address));
-        // A compiler takes the address of a label only to jump there.
+        // Compiled code takes a label's address only to jump there. In other code, the address may
+        // be that of data.
         let doubtful = uses
             .taken
             .iter()
@@ -179,23 +189,26 @@ impl<'a> Code<'a> {
         if !data.is_empty() {
             walk = walk_around(data)?;
         }
-        // With no jump that could lead there, such an address may as well be that of data.
+        // If the function has no indirect jump, an address taken inside it may well be that of
+        // data.
         let has_no_labels = || {
             walk.instructions
                 .values()
                 .all(|it| !matches!(it.flow, Flow::IndirectJump(_)))
         };
-        walk.is_lost |= !self.conventions.is_regular
-            && !walk.bare_continuations.is_disjoint(&uses.taken)
+        walk.is_unreliable |= !self.conventions.is_regular
+            && !walk.frameless_fallthroughs.is_disjoint(&uses.taken)
             && has_no_labels();
         walk.uses.accessed.append(&mut uses.accessed);
         Ok(walk)
     }
 
-    /// Adds what other functions, and pointers in the file's data, do with the addresses of `part`.
+    /// Adds the references to addresses in `part` from other functions, and from pointers in the
+    /// file's data.
     fn add_uses_of(self, part: &Range<u64>, uses: &mut CodeUses) {
         uses.taken.extend(self.layout().pointers_into(part.clone()));
-        // The index has arm64's pages, and does not allow for a constant after x86's displacement.
+        // Also search below `part`: on arm64 the index holds an `adrp`'s page, and on x86 it
+        // ignores an immediate after the displacement.
         let (references, mut users) = (self.references(ReferenceKind::Operand), BTreeSet::new());
         let below = match self.machine() {
             Machine::X86 => part.start.saturating_sub(4)..part.start,
@@ -203,10 +216,10 @@ impl<'a> Code<'a> {
         };
         let places = references.to(part.clone()).chain(references.to(below));
         for user in places
-            .take(16 * MOST_USERS)
+            .take(16 * MOST_REFERRERS)
             .filter_map(|it| self.function_around(it))
         {
-            if user != *part && users.len() < MOST_USERS && users.insert(user.start) {
+            if user != *part && users.len() < MOST_REFERRERS && users.insert(user.start) {
                 let theirs = self.uses_by(user);
                 uses.accessed
                     .extend(theirs.accessed.range((part.start, 0)..(part.end, 0)));
@@ -227,8 +240,8 @@ impl<'a> Code<'a> {
             .clone()
     }
 
-    /// Where the prologue's check of the stack's size ends. A runtime that has to grow the stack
-    /// starts the function again, so a call counts as begun only after that check.
+    /// The address after the prologue's stack overflow check, as in Go. A runtime that has to grow
+    /// the stack restarts the function, so a call counts as begun only after that check.
     fn after_stack_check(self, body: &Body) -> Option<u64> {
         let offset = self.conventions.tasks.as_ref()?.stack_guard;
         let guard = (self.machine().task_register(self.conventions), offset);
@@ -251,9 +264,15 @@ impl<'a> Code<'a> {
         Some(again.unwrap_or(branch).end())
     }
 
-    /// The first instruction from `begin` on that can take a breakpoint, if a call looks the same
-    /// there. Also whether a store comes before it.
-    fn entry(self, walk: &Walk<'_>, begin: u64, needs: Needs<'_>) -> Option<(u64, bool)> {
+    /// The first instruction from `begin` that can take a breakpoint, provided that the arguments
+    /// and the stack pointer are unchanged there and nothing else jumps to it. Also returns whether
+    /// a store comes before it.
+    fn entry(
+        self,
+        walk: &Walk<'_>,
+        begin: u64,
+        needs: SiteRequirements<'_>,
+    ) -> Option<(u64, bool)> {
         let (machine, body) = (self.machine(), &walk.parts[0]);
         let task = machine.task_register(self.conventions);
         let others = [Some(machine.sp()), machine.link(), task]
@@ -265,30 +284,32 @@ impl<'a> Code<'a> {
             if self.is_site(walk, it.address) {
                 let passed = begin + 1..it.address + 1;
                 let is_only_way = passed.is_empty()
-                    || walk.entered.range(passed.clone()).next().is_none()
+                    || walk.jump_targets.range(passed.clone()).next().is_none()
                         && !self.is_jumped_into(passed);
                 return is_only_way.then_some((it.address, is_after_store));
             }
             let store = it.memory.filter(|it| it.is_store);
-            // The return address and further arguments lie from the stack pointer up.
+            // The return address and stack arguments are at and above the stack pointer, and must
+            // not have been overwritten.
             let is_into_caller = store.is_some_and(|it| {
                 it.base == Some(machine.sp())
                     && (it.index.is_some() || it.displacement > -i64::from(it.size))
             });
-            (it.is_plain && it.writes & kept == 0 && !is_into_caller).then_some(())?;
+            (it.is_skippable && it.writes & kept == 0 && !is_into_caller).then_some(())?;
             is_after_store |= store.is_some();
         }
         None
     }
 
-    /// Assembly shares code: glibc's `mempcpy` jumps to the second instruction of `memmove`.
+    /// Whether any code jumps into `passed`. Assembly functions share code: glibc's `mempcpy` jumps
+    /// to the second instruction of `memmove`.
     fn is_jumped_into(self, passed: Range<u64>) -> bool {
         const SHORT_JUMP: u64 = 130;
         let near = passed.start.saturating_sub(SHORT_JUMP)..passed.end.saturating_add(SHORT_JUMP);
         let far = self
             .references(ReferenceKind::Branch)
             .to(passed.clone())
-            .take(MOST_USERS);
+            .take(MOST_REFERRERS);
         let functions = near.chain(far).filter_map(|it| self.function_around(it));
         let mut functions = BTreeSet::from_iter(functions.map(|it| (it.start, it.end))).into_iter();
         functions.any(|(start, end)| {
@@ -303,21 +324,22 @@ impl<'a> Code<'a> {
 
     fn is_site(self, walk: &Walk<'_>, address: u64) -> bool {
         walk.instructions.get(&address).is_some_and(|it| {
-            // The kernel makes a call for the program, and leaves it off the shadow stack.
+            // The kernel emulates a probed `call` without pushing to the shadow stack.
             let breaks_shadow_stack =
                 matches!(it.flow, Flow::Call(_)) && self.layout().allows_shadow_stack;
             it.takes_breakpoint
                 && !breaks_shadow_stack
-                // The kernel would run the instruction as the file has it.
+                // The kernel would run the file's bytes, without the relocation.
                 && !self.layout().is_patched(address..it.end())
-                // A jump may lead into the middle of an instruction, as glibc's over a `lock` does.
+                // A jump may lead into the middle of an instruction, as glibc's do to skip a `lock`
+                // prefix.
                 && walk.covering(address..address + 1).count() == 1
         })
     }
 }
 
 impl Walk<'_> {
-    /// The instructions that can run and have any of these bytes.
+    /// The reachable instructions that overlap `bytes`.
     fn covering(&self, bytes: Range<u64>) -> impl Iterator<Item = &Instruction> {
         const LONGEST_INSTRUCTION: u64 = 15;
         let near = self

@@ -1,4 +1,4 @@
-//! A file's code, with what its symbols and tables say of it.
+//! A file's machine code, with the facts from its symbols, relocations and unwind tables.
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
@@ -25,28 +25,29 @@ use rtrace_stacks::{
 
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
-/// What is worked out once for a file.
+/// Facts about a file's code that are computed once and cached.
 pub struct CodeFacts {
     layout: Layout,
     unwind_entries: Vec<UnwindEntry>,
-    /// By [`ReferenceKind`].
+    /// Indexed by [`ReferenceKind`].
     references: [OnceCell<References>; 2],
     /// Whether a call to an address can return.
     pub(super) returns: RefCell<FxHashMap<u64, bool>>,
-    /// By the start of a function.
+    /// Each analysed function's references to code, by the function's start address.
     pub(super) uses: RefCell<FxHashMap<u64, Rc<CodeUses>>>,
-    /// The work done so far for functions that get probes, and for those that are only looked into
-    /// for another's sake.
+    /// The steps spent so far on walking probed functions. `unprobed_steps` counts those spent on
+    /// the other functions that had to be analysed.
     pub(super) steps: Cell<u64>,
-    pub(super) side_steps: Cell<u64>,
+    pub(super) unprobed_steps: Cell<u64>,
 }
 
-/// The addresses in the file's code that a function uses other than by running them.
+/// The addresses in the file's code that a function refers to, other than by executing them.
 #[derive(Default)]
 pub struct CodeUses {
-    /// Each address that it reads or writes, with the size. Of a table, only the first element.
+    /// The addresses that the function reads or writes, with sizes. For a table, only the first
+    /// element is listed.
     pub accessed: BTreeSet<(u64, u8)>,
-    /// Each address that it has in a register.
+    /// The addresses that the function loads into a register.
     pub taken: BTreeSet<u64>,
 }
 
@@ -59,7 +60,7 @@ impl CodeFacts {
             returns: RefCell::default(),
             uses: RefCell::default(),
             steps: Cell::new(0),
-            side_steps: Cell::new(0),
+            unprobed_steps: Cell::new(0),
         }
     }
 }
@@ -103,9 +104,9 @@ impl<'a> Code<'a> {
             .any(|it| it.contains(&address))
     }
 
-    /// Whether a constant in an instruction can be an address.
+    /// Whether an immediate operand can be an address in this file.
     pub(super) fn is_address(self, number: u64) -> bool {
-        self.layout().is_fixed
+        self.layout().is_position_dependent
             && !self.conventions.is_regular
             && self.file.segments.offset(number).is_some()
     }
@@ -133,14 +134,16 @@ impl<'a> Code<'a> {
         })
     }
 
-    /// Compilers write one for each function. Code that has none may be anything.
+    /// The `.eh_frame` entry that covers `address`. Compilers emit one for each function, so bytes
+    /// without one may be hand-written code or data.
     pub(super) fn unwind_entry(self, address: u64) -> Option<&'a UnwindEntry> {
         let entries = &self.facts.unwind_entries;
         let before = &entries[..entries.partition_point(|it| it.code.start <= address)];
         before.last().filter(|it| it.code.contains(&address))
     }
 
-    /// By its symbol, or in a stripped file by its unwind tables.
+    /// The function that contains `address`, from the symbols or, in a stripped file, from the
+    /// unwind tables.
     pub(super) fn function_around(self, address: u64) -> Option<Range<u64>> {
         let named = self.symbols.find(address, None).map(|(_, code)| code);
         named
@@ -148,9 +151,9 @@ impl<'a> Code<'a> {
             .or_else(|| Some(self.unwind_entry(address)?.code.clone()))
     }
 
-    /// The straight code from `start` to a jump or a return. Linkers add such pieces, with no
-    /// symbol, to reach a far target or to avoid an erratum of the CPU.
-    pub(super) fn nameless_piece(self, start: u64) -> Option<Range<u64>> {
+    /// The straight-line code from `start` to the next jump or return. Linkers add such veneers,
+    /// without symbols, to reach a distant target or to work around a CPU erratum.
+    pub(super) fn veneer_at(self, start: u64) -> Option<Range<u64>> {
         let is_last = |it: &Instruction| {
             matches!(
                 it.flow,
@@ -166,15 +169,16 @@ impl<'a> Code<'a> {
         (code.start == address).then_some(name)
     }
 
-    pub(super) fn is_stub(self, address: u64) -> bool {
+    pub(super) fn is_plt_stub(self, address: u64) -> bool {
         let mut tables = [".plt", ".plt.sec", ".plt.got", ".iplt"]
             .into_iter()
             .filter_map(|name| self.file.section(name));
         tables.any(|table| address.wrapping_sub(table.address) < table.size)
     }
 
-    /// A library calls even its own public functions through stubs.
-    pub(super) fn own_function_behind(self, stub: u64) -> Option<u64> {
+    /// The function in this file that a PLT stub leads to. A library calls even its own exported
+    /// functions through the PLT.
+    pub(super) fn local_target_of_stub(self, stub: u64) -> Option<u64> {
         let functions = || self.symbols.functions();
         let name = functions()
             .find(|(_, code, _)| code.start == stub)?
@@ -195,12 +199,12 @@ impl Body {
         self.machine.decode(self.bytes.get(offset..)?, address)
     }
 
-    /// Decodes one instruction after another, whether or not they can run, up to an invalid one.
+    /// A linear sweep: decodes consecutive instructions, reachable or not, until one is invalid.
     pub fn sweep(&self, from: u64) -> impl Iterator<Item = Instruction> {
         std::iter::successors(self.decode(from), |it| self.decode(it.end()))
     }
 
-    /// Whether a [sweep](Self::sweep) from its start finds an instruction at `address`.
+    /// Whether a [sweep](Self::sweep) from the body's start finds an instruction at `address`.
     pub fn is_boundary(&self, address: u64) -> bool {
         let all = self
             .boundaries

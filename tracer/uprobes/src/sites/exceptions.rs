@@ -1,4 +1,5 @@
-//! The functions that `.eh_frame` describes, and where each goes on after an exception.
+//! The functions that `.eh_frame` describes, and their landing pads: where each resumes after an
+//! exception.
 
 use std::ops::Range;
 
@@ -13,11 +14,12 @@ const LONGEST_TABLE: u64 = 1 << 20;
 
 pub struct UnwindEntry {
     pub code: Range<u64>,
-    /// The address of its language-specific data, which lists its landing pads.
+    /// The address of the function's language-specific data area (LSDA), which lists its landing
+    /// pads.
     handlers: Option<u64>,
 }
 
-/// Sorted by address.
+/// The file's `.eh_frame` entries, sorted by address.
 pub fn unwind_entries(file: &Elf) -> Vec<UnwindEntry> {
     let bytes = file.read(".eh_frame").unwrap_or_default();
     let start = |name| file.section(name).map_or(0, |it| it.address);
@@ -45,7 +47,7 @@ pub fn unwind_entries(file: &Elf) -> Vec<UnwindEntry> {
 }
 
 impl UnwindEntry {
-    /// Where its `catch` blocks and its clean-ups begin.
+    /// The addresses at which the function's `catch` blocks and clean-ups begin.
     pub fn landing_pads(&self, file: &Elf) -> Option<Vec<u64>> {
         const LONGEST_HEADER: u64 = 32;
         let address = self.handlers?;
@@ -66,7 +68,7 @@ impl UnwindEntry {
         let start = address.checked_add((bytes.len() - header.len()) as u64)?;
         let bytes = file.read_loaded(start, len.min(LONGEST_TABLE))?;
         let mut table = EndianSlice::new(&bytes, LittleEndian);
-        // A row has the start and the length of some calls, their pad, and its action.
+        // A row of the call-site table has a start, a length, a landing pad and an action.
         let row = || {
             let [_, _, pad] = [(); 3].map(|()| number(&mut table, encoding));
             table.read_uleb128().ok().and(pad)

@@ -1,4 +1,4 @@
-//! What the choice of probe sites needs to know of an instruction, on either architecture.
+//! A decoded x86-64 or arm64 instruction, reduced to what is needed to choose probe sites.
 
 /// The architecture's own number for a general register. arm64's `sp` is 31.
 pub type RegisterNumber = u8;
@@ -10,28 +10,28 @@ pub struct Instruction {
     pub flow: Flow,
     pub operation: Operation,
     pub memory: Option<MemoryOperand>,
-    /// A bit for each general register that it may change.
+    /// A bit for each general register that the instruction may change.
     pub writes: u32,
     pub sets_flags: bool,
-    /// Every kernel that rtrace accepts runs it correctly under a breakpoint.
+    /// Every supported kernel runs the instruction correctly under a breakpoint.
     pub takes_breakpoint: bool,
-    /// It only computes, or moves data, so that an entry probe may come after it.
-    pub is_plain: bool,
+    /// The instruction only computes or moves data, so an entry probe may be placed after it.
+    pub is_skippable: bool,
     pub is_nop: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flow {
     Next,
-    /// To the address in this register, or with `None` on the stack.
+    /// Returns to the address in this register or, with `None`, to the one on the stack.
     Return(Option<RegisterNumber>),
     Jump(u64),
     Branch(u64, Condition),
     /// `None` if the target is in a register or in memory.
     Call(Option<u64>),
-    /// To the address in this register, or with `None` in its memory operand.
+    /// Jumps to the address in this register or, with `None`, to the one in the memory operand.
     IndirectJump(Option<RegisterNumber>),
-    /// Some syscalls, such as `exit`, do not come back.
+    /// A syscall. Some, such as `exit`, do not return.
     Syscall,
     Trap,
 }
@@ -44,7 +44,8 @@ pub enum Condition {
     Other,
 }
 
-/// The ways to compute an address that are followed from one instruction to the next.
+/// The operations whose results are tracked between instructions, because they may compute
+/// addresses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
     Other,
@@ -53,7 +54,7 @@ pub enum Operation {
         to: RegisterNumber,
         address: u64,
     },
-    /// A constant, which is an address only in a file that is loaded at a fixed place.
+    /// Loads a constant, which can be an address only in a position-dependent file.
     Constant {
         to: RegisterNumber,
         value: u64,
@@ -75,7 +76,7 @@ pub enum Operation {
         to: RegisterNumber,
         is_signed: bool,
     },
-    /// `left + (right << shift)`, where the sign of `right` may be extended first.
+    /// `left + (right << shift)`, where `right` may be sign-extended first.
     Add {
         to: RegisterNumber,
         left: RegisterNumber,
@@ -106,7 +107,8 @@ pub struct MemoryOperand {
 }
 
 impl Instruction {
-    /// One that no probe may be on or slide past, until its decoder says otherwise.
+    /// An instruction with the cautious defaults: a probe may neither be placed on it nor moved
+    /// past it.
     pub fn unknown(address: u64, len: u8) -> Self {
         Self {
             address,
@@ -117,7 +119,7 @@ impl Instruction {
             writes: 0,
             sets_flags: false,
             takes_breakpoint: false,
-            is_plain: false,
+            is_skippable: false,
             is_nop: false,
         }
     }

@@ -1,4 +1,4 @@
-//! Which parts of a file are code, and what the loader changes in it.
+//! Which parts of a file are code, and which addresses the dynamic linker relocates.
 
 use std::{ops::Range, os::unix::fs::FileExt};
 
@@ -10,21 +10,23 @@ use object::{
 
 use rtrace_stacks::elf::Elf;
 
-/// No real file has more sections of code, or more segments.
+/// The most code sections or segments that are read. No real file has more.
 const MOST_RANGES: usize = 256;
 
 #[derive(Default)]
 pub struct Layout {
-    /// A segment of code may hold constants too, so these are sections, if the file has any.
+    /// The executable sections, or segments if the file has no sections. Sections are preferred
+    /// because an executable segment may also hold constants.
     pub code: Vec<Range<u64>>,
     pub writable: Vec<Range<u64>>,
     got: Range<u64>,
-    /// It is loaded where it was linked, so its code may use constants as addresses.
-    pub is_fixed: bool,
-    /// It is marked as fit for x86's shadow stack, so a process may have switched that on.
+    /// The file is loaded at its link address (not PIE), so its code may use constants as
+    /// addresses.
+    pub is_position_dependent: bool,
+    /// The file is marked as compatible with x86's shadow stack, so a process may have enabled it.
     pub allows_shadow_stack: bool,
-    /// Each address that the loader writes to, with the address in this file that it puts there,
-    /// or 0. Sorted.
+    /// Each address that the dynamic linker writes to, with the value written if that is an address
+    /// in this file, or else 0. Sorted.
     relocations: Vec<(u64, u64)>,
     /// The addresses in code that relocations point to. Sorted.
     pointers_to_code: Vec<u64>,
@@ -63,7 +65,7 @@ impl Layout {
             got: file
                 .section(".got")
                 .map_or(0..0, |it| range(it.address, it.size)),
-            is_fixed: header.e_type.get(LE) == elf::ET_EXEC,
+            is_position_dependent: header.e_type.get(LE) == elf::ET_EXEC,
             allows_shadow_stack: allows_shadow_stack(file),
             ..Self::default()
         };
@@ -88,13 +90,15 @@ impl Layout {
         Some(layout)
     }
 
-    /// The kernel puts no breakpoint into a mapping that can be written to.
+    /// Whether `address` is in read-only code. The kernel puts no breakpoint into a writable
+    /// mapping.
     pub fn is_code(&self, address: u64) -> bool {
         let is_in = |ranges: &[Range<u64>]| ranges.iter().any(|it| it.contains(&address));
         is_in(&self.code) && !is_in(&self.writable)
     }
 
-    /// The pointer that the loader puts at `address`. Some linkers leave 0 there in the file.
+    /// The pointer that the dynamic linker writes at `address`. Some linkers leave 0 there in the
+    /// file.
     pub fn relocated(&self, address: u64) -> Option<u64> {
         let at = self
             .relocations
@@ -103,8 +107,8 @@ impl Layout {
         Some(self.relocations[at].1)
     }
 
-    /// The address in this file's code that a slot of its global offset table holds.
-    pub fn code_behind(&self, slot: u64) -> Option<u64> {
+    /// The target of a slot of the global offset table, if that is in this file's code.
+    pub fn got_target(&self, slot: u64) -> Option<u64> {
         self.got
             .contains(&slot)
             .then(|| self.relocated(slot))?

@@ -34,8 +34,8 @@ impl Machine {
         (self == Self::Arm64).then_some(arm64::LINK)
     }
 
-    /// A bit for each register that has the same value after a call.
-    pub fn kept_by_calls(self, conventions: &CodeConventions) -> u32 {
+    /// A bit for each callee-saved register, including the stack pointer.
+    pub fn callee_saved(self, conventions: &CodeConventions) -> u32 {
         1 << self.sp() | self.mask(self.pick(conventions.callee_saved))
     }
 
@@ -53,7 +53,8 @@ impl Machine {
         numbers.fold(0, |mask, it| mask | 1 << it)
     }
 
-    /// The register that points to the current task, if the code's runtime has tasks of its own.
+    /// The register that points to the current task, if the runtime has tasks of its own, such as
+    /// goroutines.
     pub fn task_register(self, conventions: &CodeConventions) -> Option<RegisterNumber> {
         self.number(self.pick(conventions.tasks.as_ref()?.register))
     }

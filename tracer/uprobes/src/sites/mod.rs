@@ -1,5 +1,6 @@
-//! Where a breakpoint changes nothing: on an instruction that a path from the function's entry
-//! reaches, that nothing reads as data, and that the kernel is known to run correctly.
+//! Finds the instructions on which a breakpoint cannot change the program's behaviour. Such an
+//! instruction is reachable from the function's entry, is not read as data, and is one that the
+//! kernel is known to run correctly under a breakpoint.
 
 mod arm64;
 mod choice;
@@ -17,5 +18,5 @@ mod values;
 mod walk;
 mod x86;
 
-pub use choice::{Hazard, Needs};
+pub use choice::{Hazard, SiteRequirements};
 pub use code::{Code, CodeFacts};

@@ -1,7 +1,7 @@
-//! The places in a file's code that may refer to other places in it.
+//! An index of possible cross-references within a file's code.
 //!
-//! To decode a whole file would take too long, so this looks only for bytes that could be such a
-//! reference. Whoever asks decodes the few places that are found.
+//! Decoding a whole file would take too long, so this only scans for bytes that could be a
+//! reference. The caller decodes the few candidates that it needs.
 
 use std::ops::Range;
 
@@ -14,13 +14,13 @@ const MOST_REFERENCES: usize = 1 << 22;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ReferenceKind {
-    /// It reads there, or takes the address.
+    /// An instruction accesses the target, or takes its address.
     Operand,
     /// A jump or a call, other than x86's short jumps.
     Branch,
 }
 
-/// Each target with the place that refers to it. Sorted.
+/// Pairs of a target and the address that may refer to it, sorted.
 pub struct References(Vec<(u64, u64)>);
 
 impl References {
@@ -44,7 +44,7 @@ impl References {
                 }
             };
             match machine {
-                Machine::X86 => on_x86(&bytes, start, kind, layout.is_fixed, note),
+                Machine::X86 => on_x86(&bytes, start, kind, layout.is_position_dependent, note),
                 Machine::Arm64 => on_arm64(&bytes, start, kind, layout, note),
             }
         }
@@ -65,7 +65,7 @@ fn on_x86(
     bytes: &[u8],
     start: u64,
     kind: ReferenceKind,
-    is_fixed: bool,
+    is_position_dependent: bool,
     mut note: impl FnMut(u64, u64),
 ) {
     let mut at = 0;
@@ -82,14 +82,14 @@ fn on_x86(
         if is_relative {
             note(from.wrapping_add_signed(5 + i64::from(number)), from);
         }
-        if is_fixed && kind == ReferenceKind::Operand {
+        if is_position_dependent && kind == ReferenceKind::Operand {
             note(number.cast_unsigned().into(), from);
         }
         at += 1;
     }
 }
 
-/// The target of an `adrp` is the start of a page.
+/// Scans arm64 code. The target noted for an `adrp` is the start of a page.
 fn on_arm64(
     bytes: &[u8],
     start: u64,
@@ -118,7 +118,7 @@ fn on_arm64(
                 .filter(|it| it.base == Some(to))
                 .map(|it| address.wrapping_add_signed(it.displacement));
             slots
-                .filter_map(|slot| layout.code_behind(slot))
+                .filter_map(|slot| layout.got_target(slot))
                 .for_each(|target| note(target, from));
         }
         let target = match (it.operation, it.memory) {

@@ -1,4 +1,4 @@
-//! Compares the sites of every function of real libraries with what objdump finds in them.
+//! Checks the probe sites of every function in real libraries against objdump's disassembly.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use super::{choice::Needs, machine::Machine};
+use super::{choice::SiteRequirements, machine::Machine};
 use crate::ProbedFile;
 
 const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6 /usr/lib/x86_64-linux-gnu/libm.so.6 \
@@ -43,7 +43,7 @@ fn mnemonic(text: &str) -> &str {
         .unwrap_or_default()
 }
 
-/// `RTRACE_TEST_LIBRARIES` names other files.
+/// Set `RTRACE_TEST_LIBRARIES` to check other files.
 #[test]
 #[ignore = "needs objdump and the libraries of both architectures"]
 fn sites_are_objdumps_instructions_and_its_returns_are_found() {
@@ -56,15 +56,15 @@ fn sites_are_objdumps_instructions_and_its_returns_are_found() {
         let registers = [
             "rdi", "rsi", "rdx", "rcx", "r8", "r9", "x0", "x1", "x2", "x3", "x4", "x5",
         ];
-        let needs = Needs {
+        let needs = SiteRequirements {
             registers: &registers,
             exits: true,
         };
         let (mut seen, mut refused) = (BTreeSet::new(), BTreeMap::<_, Vec<_>>::new());
         let (mut slid, mut returns, mut unreached) = (0, 0, Vec::new());
-        for (name, range, is_indirect) in code.symbols.functions() {
+        for (name, range, is_ifunc) in code.symbols.functions() {
             let name = String::from_utf8_lossy(name);
-            if is_indirect
+            if is_ifunc
                 || ["@plt", ".cold"].iter().any(|it| name.contains(it))
                 || !seen.insert(range.start)
             {

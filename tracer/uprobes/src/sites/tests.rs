@@ -1,4 +1,4 @@
-//! Sites in short pieces of code, for both architectures on any machine.
+//! Tests the choice of sites on short pieces of x86-64 and arm64 code. They run on any machine.
 
 use std::{io::Write, sync::Arc};
 
@@ -6,7 +6,7 @@ use iced_x86::{Decoder, EncodingKind, Mnemonic};
 use object::elf::{EM_AARCH64, EM_X86_64};
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{Code, CodeFacts, Hazard, Needs, machine::Machine};
+use super::{Code, CodeFacts, Hazard, SiteRequirements, machine::Machine};
 use rtrace_stacks::{
     elf::{Elf, SymbolTable},
     runtimes::CodeConventions,
@@ -44,7 +44,7 @@ fn sites(machine: u16, function: &[u8]) -> Result<(u64, Vec<u64>), Hazard> {
     };
     let sites = code.function_sites(
         START..end,
-        Needs {
+        SiteRequirements {
             registers: &["rdi", "x0"],
             exits: true,
         },
@@ -220,7 +220,7 @@ proptest! {
     }
 }
 
-/// The allow-list goes by bytes. This asks the decoder what those bytes are.
+/// The allow-list matches raw bytes. This checks with the decoder which instructions it admits.
 #[test]
 fn no_x86_encoding_that_kernels_mishandle_is_allowed() {
     let starts: [&[u8]; 14] = [

@@ -1,21 +1,21 @@
-//! What is known of the registers on one path through a function: enough to tell how deep the
-//! stack is, which addresses are read, and which table a jump goes through.
+//! Tracks register values along one path through a function: enough to know the stack depth, which
+//! addresses are read, and which table an indirect jump uses.
 
 use super::instruction::{Instruction, MemoryOperand, Operation, RegisterNumber};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Value {
-    /// The stack pointer of the function's entry, plus so many bytes.
+    /// The stack pointer at the function's entry, plus this many bytes.
     Stack(i64),
     Address(u64),
-    /// That address plus an unknown amount, or one of two addresses.
+    /// This address plus an unknown offset, or one of two values of which this address is one.
     Near(u64),
     AtMost(u16),
     Entry(TableEntry),
     /// An element of an array on the stack.
     LocalElement,
-    /// The return address of a call that this function made, and not its own.
-    InnerLink,
+    /// The return address of a call that this function made, as opposed to its own return address.
+    InnerReturnAddress,
 }
 
 /// `base + (element << shift)`, for some element of a table.
@@ -30,14 +30,14 @@ pub struct TableEntry {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Values {
-    /// Sorted. A register that is not here may hold anything.
+pub struct RegisterValues {
+    /// Sorted by register. A register that is not listed may hold anything.
     known: Vec<(RegisterNumber, Value)>,
-    /// The flags come from comparing this register with this number.
+    /// The register and the number whose comparison set the current flags.
     compared: Option<(RegisterNumber, u16)>,
 }
 
-impl Values {
+impl RegisterValues {
     pub fn get(&self, register: RegisterNumber) -> Option<Value> {
         Some(self.known.iter().find(|it| it.0 == register)?.1)
     }
@@ -67,7 +67,7 @@ impl Values {
         self.compared.take_if(|it| mask >> it.0 & 1 != 0);
     }
 
-    /// Takes it that the last comparison found its register not to be above the number.
+    /// Records that the last comparison found its register to be at most the number.
     pub fn assume_not_above(&mut self) {
         if let Some((register, most)) = self.compared.take().filter(|it| {
             self.get(it.0)
@@ -77,7 +77,7 @@ impl Values {
         }
     }
 
-    /// Keeps what also holds for `other`, and returns whether anything changed.
+    /// Keeps only the facts that also hold in `other`, and returns whether anything changed.
     pub fn merge(&mut self, other: &Self) -> bool {
         let before = self.clone();
         self.known

@@ -9,7 +9,7 @@ use super::instruction::{Condition, Flow, Instruction, MemoryOperand, Operation,
 
 pub const SP: RegisterNumber = 4;
 pub const FP: RegisterNumber = 5;
-/// In the order of the encoding.
+/// The general registers, indexed by their number in the instruction encoding.
 pub const NAMES: [&str; 16] = [
     "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13",
     "r14", "r15",
@@ -54,8 +54,10 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
             .fold(0, |mask, number| mask | 1 << number),
         sets_flags: it.rflags_modified() != 0,
         takes_breakpoint: takes_breakpoint(bytes.get(..it.len())?),
-        is_plain: it.flow_control() == FlowControl::Next && !it.is_privileged() && !it.is_string_instruction()
-            // The CPU holds back a trap that follows a load of `ss`.
+        is_skippable: it.flow_control() == FlowControl::Next
+            && !it.is_privileged()
+            && !it.is_string_instruction()
+            // After a load of `ss`, the CPU delays the next debug trap.
             && it.op0_register() != Register::SS,
         is_nop: it.mnemonic() == Mnemonic::Nop,
         ..Instruction::unknown(address, it.len() as u8)
@@ -166,18 +168,18 @@ fn operation_on_register(it: &iced_x86::Instruction) -> Option<Operation> {
     })
 }
 
-/// The allow-list, for the bytes of one instruction.
+/// Whether the instruction with these bytes is on the allow-list for breakpoints.
 ///
 /// The kernel emulates jumps, `push` and `nop`, and single-steps a copy of anything else. It tells
 /// them apart by the opcode byte alone, so the list goes by that byte too. Left out on purpose:
 ///
-/// - VEX, EVEX, XOP and APX encodings. Older kernels take `vpor` for a `jmp`, and skip it.
+/// - VEX, EVEX, XOP and APX encodings. Older kernels mistake `vpor` for a `jmp`, and skip it.
 /// - `xchg %rax,%r8`, which has the opcode of `nop`.
-/// - `lock` and the segment prefixes but `fs` and `gs`. The kernel refuses them, and says nothing
-///   if the file is mapped only later.
+/// - `lock`, and segment prefixes other than `fs` and `gs`. The kernel refuses them, and does so
+///   silently if the file is mapped after the probe is attached.
 /// - Long nops. From Linux 6.18 one may become a `call`, which writes below the stack pointer.
 /// - `pushf`, `popf` and loads of `ss`, which see or disturb the single step; string instructions,
-///   of which a step runs one round; syscalls and traps.
+///   of which a single step runs only one iteration; syscalls and traps.
 /// - Division and x87, which would give the address of the copy to a signal handler.
 fn takes_breakpoint(bytes: &[u8]) -> bool {
     const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
@@ -198,7 +200,7 @@ fn takes_breakpoint(bytes: &[u8]) -> bool {
         _ if bytes == [0x90] || bytes == ENDBR64 => true,
         [0x70..=0x7f | 0xc3 | 0xe8 | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..] => is_bare_branch,
         [0xff, modrm, ..] if extension(modrm) == 4 => is_bare_branch,
-        // SSE, whose prefixes are part of the opcode, and counts of bits.
+        // SSE, whose prefixes are part of the opcode, and `popcnt`, `tzcnt` and `lzcnt`.
         [
             0x0f,
             0x10..=0x17

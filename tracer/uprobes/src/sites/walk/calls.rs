@@ -1,15 +1,15 @@
-//! Whether a path goes on after a call.
+//! Decides whether a call returns, so that the path continues after it.
 
 use std::collections::BTreeSet;
 
-use super::{MOST_SIDE_STEPS, Purpose, Walk};
+use super::{MOST_UNPROBED_STEPS, Purpose, Walk};
 use crate::sites::{
     code::Body,
     instruction::Instruction,
-    values::{Value, Values},
+    values::{RegisterValues, Value},
 };
 
-/// How deep to look into calls, to see whether they return.
+/// How many levels of nested calls to analyse to learn whether a call returns.
 const MOST_NESTING: u8 = 3;
 /// The functions of the C and C++ libraries that never return to their caller.
 const NEVER_RETURN: &str = "abort exit _exit _Exit quick_exit thrd_exit pthread_exit err errx verr verrx \
@@ -18,8 +18,8 @@ const NEVER_RETURN: &str = "abort exit _exit _Exit quick_exit thrd_exit pthread_
     _Unwind_Resume __cxa_throw __cxa_rethrow __cxa_bad_cast __cxa_bad_typeid __cxa_pure_virtual \
     __cxa_call_unexpected __cxa_throw_bad_array_new_length std::terminate";
 
-/// `name` is demangled. Only a stub's counts: a program may have an `err` of its own, and the code
-/// of a function in the same file shows whether it returns.
+/// Whether the demangled `name` is the PLT stub of a function that never returns. Only stubs count:
+/// a program may define its own `err`, and a function in the same file can be analysed instead.
 fn never_returns(name: &str) -> bool {
     name.strip_suffix("@plt").is_some_and(|name| {
         name.starts_with("std::__throw_") || NEVER_RETURN.split(' ').any(|it| it == name)
@@ -32,10 +32,11 @@ impl Walk<'_> {
         it: &Instruction,
         body: &Body,
         target: Option<u64>,
-        mut values: Values,
+        mut values: RegisterValues,
     ) {
         let machine = self.code.machine();
-        // Assembly calls a label of its own to learn an address, such as that of data after the call.
+        // Assembly may call one of its own labels to get an address, such as that of data after the
+        // call.
         if let Some(label) = target.filter(|it| *it != body.range.start && body.range.contains(it))
         {
             let mut inside = values.clone();
@@ -50,16 +51,16 @@ impl Walk<'_> {
             self.jump(label, inside);
         }
         if target.is_none_or(|target| self.call_returns(target)) {
-            values.forget(!machine.kept_by_calls(self.code.conventions));
+            values.forget(!machine.callee_saved(self.code.conventions));
             machine
                 .link()
                 .into_iter()
-                .for_each(|link| values.set(link, Value::InnerLink));
-            self.go_on(it, body, values);
+                .for_each(|link| values.set(link, Value::InnerReturnAddress));
+            self.fall_through(it, body, values);
         }
     }
 
-    pub(super) fn is_fatal_stub(&self, address: u64) -> bool {
+    pub(super) fn is_noreturn_stub(&self, address: u64) -> bool {
         self.code
             .name_at(address)
             .is_some_and(|name| never_returns(&name))
@@ -81,15 +82,15 @@ impl Walk<'_> {
         {
             return known;
         }
-        let is_named = self.is_fatal_stub(target);
+        let is_named = self.is_noreturn_stub(target);
         if !is_named && nesting > MOST_NESTING {
             return true;
         }
         let walk = || {
-            let is_affordable = code.facts.side_steps.get() <= MOST_SIDE_STEPS[1];
+            let is_affordable = code.facts.unprobed_steps.get() <= MOST_UNPROBED_STEPS[1];
             let function = code
                 .function_around(target)
-                .filter(|_| is_affordable && !code.is_stub(target))?;
+                .filter(|_| is_affordable && !code.is_plt_stub(target))?;
             Walk::from(
                 code,
                 function,
@@ -98,7 +99,7 @@ impl Walk<'_> {
                 BTreeSet::new(),
             )
         };
-        let returns = !is_named && walk().is_none_or(|it| it.can_return || it.is_lost);
+        let returns = !is_named && walk().is_none_or(|it| it.can_return || it.is_unreliable);
         code.facts.returns.borrow_mut().insert(target, returns);
         returns
     }

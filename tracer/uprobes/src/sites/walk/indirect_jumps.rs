@@ -1,5 +1,5 @@
-//! Where a jump through a register or through memory leads: to the cases of a `switch`, or to the
-//! labels of a computed `goto`.
+//! Finds the targets of a jump through a register or memory: the cases of a `switch`, or the labels
+//! of a computed `goto`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,14 +13,14 @@ use super::Walk;
 use crate::sites::{
     code::{Body, Code},
     instruction::{Flow, Instruction, Operation},
-    values::{TableEntry, Value, Values},
+    values::{RegisterValues, TableEntry, Value},
 };
 
 const MOST_ENTRIES: u64 = 4096;
 
 impl Code<'_> {
-    /// Each element's address and its target. If the index was not checked, this goes on past the
-    /// end of the table, and the caller stops at the first target that makes no sense.
+    /// Each jump table element's address and its target. If the index has no bounds check, this
+    /// reads past the end of the table, and the caller stops at the first implausible target.
     fn table_targets(self, entry: TableEntry) -> Vec<(u64, u64)> {
         let width = usize::from(entry.width);
         if !matches!(width, 1 | 2 | 4 | 8) {
@@ -58,13 +58,14 @@ impl Walk<'_> {
         &mut self,
         it: &Instruction,
         target: Option<Value>,
-        values: Values,
+        values: RegisterValues,
     ) {
         self.can_return = true;
         let targets = match target {
             Some(Value::Entry(entry)) => self.table(entry, self.depth(&values) == Some(0)),
             Some(Value::Address(address))
-                if self.code.function_around(address).is_some() && !self.code.is_stub(address) =>
+                if self.code.function_around(address).is_some()
+                    && !self.code.is_plt_stub(address) =>
             {
                 [address].into()
             }
@@ -78,13 +79,13 @@ impl Walk<'_> {
             Some(Value::Near(address)) => self.known_part(address).is_some(),
             _ => target == Some(Value::LocalElement),
         };
-        // With the stack as it was at the entry, a jump to anywhere else is a tail call.
+        // If the stack is as it was at the entry, a jump to an unknown target is a tail call.
         if targets.is_empty() && (is_label || self.depth(&values) != Some(0)) {
-            self.open_jumps
+            self.unresolved_jumps
                 .entry(it.address)
                 .or_insert(Some(values.clone()));
         } else {
-            self.open_jumps.insert(it.address, None);
+            self.unresolved_jumps.insert(it.address, None);
             let slot = it
                 .memory
                 .filter(|it| it.is_pc_relative)
@@ -101,9 +102,14 @@ impl Walk<'_> {
             .for_each(|target| self.jump(*target, values.clone()));
     }
 
-    /// A function may put the address of a label in memory: for a computed `goto`, or for
-    /// `__builtin_longjmp`, which jumps there from another function.
-    pub(super) fn note_stored_label(&mut self, it: &Instruction, body: &Body, values: &Values) {
+    /// Notes if the instruction may store the address of a label. Functions do that for a computed
+    /// `goto`, or for `__builtin_longjmp`, which jumps there from another function.
+    pub(super) fn note_stored_label(
+        &mut self,
+        it: &Instruction,
+        body: &Body,
+        values: &RegisterValues,
+    ) {
         let constant = match it.operation {
             Operation::StoreConstant(value) => Some(value).filter(|it| self.code.is_address(*it)),
             _ => None,
@@ -114,7 +120,7 @@ impl Walk<'_> {
         {
             self.stores_label = true;
             if self.depth(values).is_some_and(|depth| depth < 0) {
-                self.open_jumps
+                self.unresolved_jumps
                     .entry(it.address)
                     .or_insert(Some(values.clone()));
             }
@@ -127,14 +133,14 @@ impl Walk<'_> {
         }
         let is_checked = entry.last_index.is_some();
         let is_among_code = self.code.is_code(entry.table);
-        // A table of plain pointers may be one of functions, which the program can change.
+        // A table of absolute pointers may hold function pointers, which the program can change.
         let may_be_cold = is_checked && (entry.base != 0 || !may_be_tail_call);
         let mut targets = BTreeSet::new();
         let elements = self.code.table_targets(entry);
         self.spend(elements.len() as u64 / 16);
         for (place, target) in elements {
             self.spend(1);
-            // A table that lies in a function ends where code begins again.
+            // A table embedded in a function ends where code begins again.
             if targets.contains(&place) || self.instructions.contains_key(&place) {
                 break;
             }
@@ -143,7 +149,7 @@ impl Walk<'_> {
             } else {
                 self.known_part(target)
             };
-            // LLVM sends the cases that cannot happen to the end of the function.
+            // LLVM points unreachable cases at the end of the function.
             let is_end = self.parts.iter().any(|it| it.range.end == target);
             let is_data = !is_checked && target != entry.base && self.data.contains(&target)
                 || (entry.table..=place).contains(&target);
@@ -162,12 +168,14 @@ impl Walk<'_> {
             .clone()
     }
 
-    /// A jump that stays in the function, by a table that was not found, leads to code that nothing
-    /// else reaches. That is believed only of stretches that decode exactly and that nothing reads,
-    /// and only if a compiler wrote the function, or a `ret` would first have to take its frame
-    /// down. Returns whether there was such a jump.
-    pub(super) fn follow_open_jump(&mut self) -> bool {
-        let take = |jumps: &mut BTreeMap<u64, Option<Values>>| {
+    /// Follows one jump that stays in the function but whose table was not found. Returns false if
+    /// none is left.
+    ///
+    /// Such a jump is assumed to lead to the code that nothing else reaches. Only gaps that decode
+    /// exactly and that nothing reads are accepted, and only if a compiler wrote the function, or
+    /// if it has a stack frame that a real `ret` must first remove.
+    pub(super) fn follow_unresolved_jump(&mut self) -> bool {
+        let take = |jumps: &mut BTreeMap<u64, Option<RegisterValues>>| {
             jumps
                 .iter_mut()
                 .find_map(|(at, it)| Some((*at, it.take()?)))
@@ -179,12 +187,12 @@ impl Walk<'_> {
                 .layout()
                 .pointers_into(own.start + 1..own.end)
                 .is_empty();
-        let open = take(&mut self.open_jumps).or_else(|| {
+        let open = take(&mut self.unresolved_jumps).or_else(|| {
             let jump = has_labels.then(|| take(&mut self.tail_jumps))??;
             self.exits.remove(&jump.0);
             Some(jump)
         });
-        self.spend(self.open_jumps.len() as u64 / 16);
+        self.spend(self.unresolved_jumps.len() as u64 / 16);
         let Some((address, mut values)) = open else {
             return false;
         };
@@ -217,7 +225,7 @@ impl Walk<'_> {
         true
     }
 
-    /// The jumps by which it leaves for a function that is not known.
+    /// The addresses of the tail calls whose target is not known.
     pub fn indirect_tail_calls(&self) -> impl Iterator<Item = u64> {
         self.tail_jumps
             .iter()
@@ -225,7 +233,7 @@ impl Walk<'_> {
             .map(|it| *it.0)
     }
 
-    /// The stretches of a part that no path has reached.
+    /// The ranges of `body` that no path has reached.
     pub fn gaps(&self, body: &Body) -> Vec<Range<u64>> {
         let (mut gaps, mut covered) = (Vec::new(), body.range.start);
         for it in self.instructions.range(body.range.clone()).map(|it| it.1) {
@@ -237,7 +245,7 @@ impl Walk<'_> {
         gaps
     }
 
-    /// Whether a stretch is whole instructions, and nothing is known to read it.
+    /// Whether `gap` decodes into whole instructions, and nothing is known to read it as data.
     pub fn is_clean(&self, body: &Body, gap: &Range<u64>) -> bool {
         let last = body.sweep(gap.start).find(|it| it.end() >= gap.end);
         last.is_some_and(|it| it.end() == gap.end)

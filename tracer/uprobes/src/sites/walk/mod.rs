@@ -1,8 +1,9 @@
 //! Follows every path from a function's entry, to find the instructions that can run.
 //!
-//! Bytes that no path reaches may be data. A path ends at a trap, and at a call that cannot return.
-//! Since not every such call is known, a `ret` counts only where the stack is as it was at the
-//! entry, and a path does not go on from a call into bytes that are read as data.
+//! Bytes that no path reaches may be data. A path ends at a trap, or at a call that cannot return.
+//! Not every such call can be recognised, so there are two safeguards: a `ret` counts only where
+//! the stack depth is that of the entry, and a path does not continue from a call into bytes that
+//! are read as data.
 
 mod calls;
 mod indirect_jumps;
@@ -20,63 +21,68 @@ use rustc_hash::FxHashMap;
 use super::{
     code::{Body, Code, CodeUses},
     instruction::{Condition, Flow, Instruction, Operation},
-    values::{TableEntry, Value, Values},
+    values::{RegisterValues, TableEntry, Value},
 };
 
-/// How many functions one may lead to by jumps: its cold part, and those that it calls last.
+/// The most pieces of code in one walk: the function, its cold part, and those that it tail-calls.
 const MOST_PARTS: usize = 64;
-/// So many paths to one place are followed each by itself. Further ones are merged.
+/// How many paths to one address are followed separately. Further paths are merged.
 const SEPARATE_PATHS: usize = 3;
-/// For one function, and for all in a file. A step is about one instruction followed.
+/// The work limits for one function, and for all functions in a file. A step is about one
+/// instruction.
 const MOST_STEPS: [u64; 2] = [1 << 22, 1 << 29];
-/// The same for functions that are only looked into for another's sake.
-const MOST_SIDE_STEPS: [u64; 2] = [1 << 18, 1 << 26];
+/// The work limits, per function and per file, for functions that are analysed but not probed.
+const MOST_UNPROBED_STEPS: [u64; 2] = [1 << 18, 1 << 26];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Sites,
     /// To learn what another function reads.
     Uses,
-    /// To learn whether a call, so many levels down, can return.
+    /// To learn whether a callee can return. The number is its nesting depth.
     Return(u8),
 }
 
 pub struct Walk<'a> {
     code: Code<'a>,
     purpose: Purpose,
-    /// A path does not run into these addresses from a call, a syscall or a branch that is not taken.
+    /// Addresses that hold data. A path does not fall through to them from a call, a syscall or a
+    /// conditional branch.
     data: BTreeSet<u64>,
-    pending: Vec<(u64, Values)>,
+    pending: Vec<(u64, RegisterValues)>,
     /// Where execution resumes after an exception, or after a recovered panic.
     landing_pads: Vec<u64>,
-    seen: FxHashMap<u64, Vec<Values>>,
+    seen: FxHashMap<u64, Vec<RegisterValues>>,
     tables: FxHashMap<TableEntry, Rc<[u64]>>,
     stubs: FxHashMap<u64, Option<u64>>,
-    /// By indirect jump: the registers there, or `None` once it is known where it goes.
-    open_jumps: BTreeMap<u64, Option<Values>>,
-    /// The same for jumps that look like tail calls.
-    tail_jumps: BTreeMap<u64, Option<Values>>,
-    /// It may have put an address within itself in memory, to jump there later.
+    /// For each indirect jump within the function: the register values there, or `None` once it has
+    /// been followed.
+    unresolved_jumps: BTreeMap<u64, Option<RegisterValues>>,
+    /// For each indirect jump that looks like a tail call: the register values there, or `None`
+    /// once it has been followed.
+    tail_jumps: BTreeMap<u64, Option<RegisterValues>>,
+    /// The function may have stored one of its own addresses, to jump there later.
     stores_label: bool,
     steps: u64,
     can_return: bool,
-    /// The function itself is the first.
+    /// The pieces of code that the walk has entered. The function itself is the first.
     pub parts: Vec<Rc<Body>>,
     pub instructions: BTreeMap<u64, Instruction>,
-    /// Where a call of the function ends, each with its role.
+    /// The addresses at which a call of the function ends, each with its `uprobe::role`.
     pub exits: BTreeMap<u64, u16>,
-    /// The targets of its jumps.
-    pub entered: BTreeSet<u64>,
-    /// Where it goes on, with nothing on the stack, after a call, a syscall or a branch not taken.
-    /// A `ret` there needs no epilogue, so data could pass for one.
-    pub bare_continuations: BTreeSet<u64>,
+    /// The targets of the jumps that were followed.
+    pub jump_targets: BTreeSet<u64>,
+    /// Addresses reached with no stack frame by falling through a call, a syscall or a conditional
+    /// branch. A `ret` there needs no epilogue, so data could be mistaken for one.
+    pub frameless_fallthroughs: BTreeSet<u64>,
     pub uses: CodeUses,
-    /// A path leads to bytes that are no instruction, or out of the function, or is too long.
-    pub is_lost: bool,
+    /// The walk cannot be trusted: a path hit an invalid instruction or ran off the function's end,
+    /// or the work limit was reached.
+    pub is_unreliable: bool,
 }
 
 impl<'a> Walk<'a> {
-    /// `None` if `function` is not in the file's code.
+    /// Walks `function` from `start`. `None` if the function is not in the file's code.
     pub fn from(
         code: Code<'a>,
         function: Range<u64>,
@@ -93,7 +99,7 @@ impl<'a> Walk<'a> {
             seen: FxHashMap::default(),
             tables: FxHashMap::default(),
             stubs: FxHashMap::default(),
-            open_jumps: BTreeMap::new(),
+            unresolved_jumps: BTreeMap::new(),
             tail_jumps: BTreeMap::new(),
             stores_label: false,
             steps: 0,
@@ -101,21 +107,21 @@ impl<'a> Walk<'a> {
             parts: Vec::new(),
             instructions: BTreeMap::new(),
             exits: BTreeMap::new(),
-            entered: BTreeSet::new(),
-            bare_continuations: BTreeSet::new(),
+            jump_targets: BTreeSet::new(),
+            frameless_fallthroughs: BTreeSet::new(),
             uses: CodeUses::default(),
-            is_lost: false,
+            is_unreliable: false,
         };
         walk.add_part(function)?;
-        let mut values = Values::default();
+        let mut values = RegisterValues::default();
         values.set(code.machine().sp(), Value::Stack(0));
         walk.visit(start, values);
         while !walk.is_over() {
             if let Some((address, values)) = walk.pending.pop() {
                 walk.run(address, values);
             } else if let Some(pad) = walk.landing_pads.pop() {
-                walk.jump(pad, Values::default());
-            } else if !walk.follow_open_jump() {
+                walk.jump(pad, RegisterValues::default());
+            } else if !walk.follow_unresolved_jump() {
                 break;
             }
         }
@@ -125,14 +131,15 @@ impl<'a> Walk<'a> {
     fn is_over(&mut self) -> bool {
         let (spent, [most, most_in_file]) = self.budget();
         let is_spent = self.steps > most || spent.get() > most_in_file;
-        self.is_lost |= is_spent;
-        is_spent || matches!(self.purpose, Purpose::Return(_)) && (self.can_return || self.is_lost)
+        self.is_unreliable |= is_spent;
+        is_spent
+            || matches!(self.purpose, Purpose::Return(_)) && (self.can_return || self.is_unreliable)
     }
 
     fn budget(&self) -> (&'a Cell<u64>, [u64; 2]) {
         match self.purpose {
             Purpose::Sites => (&self.code.facts.steps, MOST_STEPS),
-            _ => (&self.code.facts.side_steps, MOST_SIDE_STEPS),
+            _ => (&self.code.facts.unprobed_steps, MOST_UNPROBED_STEPS),
         }
     }
 
@@ -185,8 +192,8 @@ impl<'a> Walk<'a> {
         })
     }
 
-    fn visit(&mut self, address: u64, values: Values) {
-        // The steps bound memory too.
+    fn visit(&mut self, address: u64, values: RegisterValues) {
+        // Charge for the stored values too, so that the work limit also bounds memory.
         self.spend(1 + values.count() as u64);
         let seen = self.seen.entry(address).or_default();
         if seen.contains(&values) {
@@ -203,12 +210,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn jump(&mut self, target: u64, values: Values) {
-        self.entered.insert(target);
+    fn jump(&mut self, target: u64, values: RegisterValues) {
+        self.jump_targets.insert(target);
         let part = self.part(target).or_else(|| {
             self.spend(64);
             let has_room = self.parts.len() < MOST_PARTS;
-            self.add_part(has_room.then(|| self.code.nameless_piece(target))??)
+            self.add_part(has_room.then(|| self.code.veneer_at(target))??)
         });
         match part {
             Some(_) => self.visit(target, values),
@@ -216,8 +223,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Follows straight code, up to the next instruction that may go elsewhere.
-    fn run(&mut self, mut address: u64, mut values: Values) {
+    /// Follows straight-line code up to the next control-flow instruction.
+    fn run(&mut self, mut address: u64, mut values: RegisterValues) {
         let (code, Some(body)) = (self.code, self.known_part(address)) else {
             return;
         };
@@ -225,7 +232,7 @@ impl<'a> Walk<'a> {
             self.spend(1);
             let known = self.instructions.get(&address).copied();
             let Some(it) = known.or_else(|| body.decode(address)) else {
-                self.is_lost = true;
+                self.is_unreliable = true;
                 return;
             };
             self.instructions.insert(address, it);
@@ -239,25 +246,26 @@ impl<'a> Walk<'a> {
             }
             self.note_stored_label(&it, &body, &values);
             if it.flow != Flow::Next {
-                return self.leave(&it, &body, values);
+                return self.follow_control_flow(&it, &body, values);
             }
             let taken = values.run(&it, |it| code.is_address(it));
             self.uses
                 .taken
                 .extend(taken.filter(|it| code.layout().is_code(*it)));
             if let (Operation::Load { to, .. }, Some((slot, false))) = (it.operation, place)
-                && let Some(target) = code.layout().code_behind(slot)
+                && let Some(target) = code.layout().got_target(slot)
             {
                 values.set(to, Value::Address(target));
             }
             address = it.end();
         }
-        self.is_lost |= !self.fall_out_of(&body, values);
+        self.is_unreliable |= !self.run_off_end(&body, values);
     }
 
-    /// Assembly may run on into the next function. Data that is taken for code does so too, but has
-    /// no unwind entry.
-    fn fall_out_of(&mut self, body: &Body, values: Values) -> bool {
+    /// Follows a path off the end of `body`, since assembly may fall through into the next
+    /// function. Data mistaken for code does that too, so this returns false unless both sides have
+    /// unwind entries.
+    fn run_off_end(&mut self, body: &Body, values: RegisterValues) -> bool {
         let (code, end) = (self.code, body.range.end);
         let next = code
             .sweep(end)
@@ -271,13 +279,13 @@ impl<'a> Walk<'a> {
         next.map(|it| self.jump(it.address, values)).is_some()
     }
 
-    fn leave(&mut self, it: &Instruction, body: &Body, mut values: Values) {
+    fn follow_control_flow(&mut self, it: &Instruction, body: &Body, mut values: RegisterValues) {
         let machine = self.code.machine();
         match it.flow {
             Flow::Next | Flow::Trap => {}
             Flow::Return(_) => {
-                // A retpoline returns from deeper in the stack. Code that has dropped its return
-                // address does not come back to its caller.
+                // A retpoline returns from deeper in the stack, and does come back. Code that has
+                // popped its return address does not return to its caller.
                 self.can_return |= self.depth(&values).is_none_or(|depth| depth <= 0);
                 self.exit(it, role::RETURN, &values);
             }
@@ -291,13 +299,13 @@ impl<'a> Walk<'a> {
                     Condition::Other => {}
                 }
                 self.jump_or_leave(it, target, taken);
-                if !self.go_on(it, body, values.clone()) && !self.fall_out_of(body, values) {
+                if !self.fall_through(it, body, values.clone()) && !self.run_off_end(body, values) {
                     self.can_return = true;
                 }
             }
             Flow::Syscall => {
                 values.forget(machine.mask(&["rax", "rcx", "r11", "x0"]));
-                self.go_on(it, body, values);
+                self.fall_through(it, body, values);
             }
             Flow::Call(target) => self.call(it, body, target, values),
             Flow::IndirectJump(register) => {
@@ -308,15 +316,16 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Goes past an instruction that may not come back. Returns `false` if the function ends there.
-    fn go_on(&mut self, it: &Instruction, body: &Body, values: Values) -> bool {
+    /// Continues after a call, a syscall or a conditional branch. Returns false if the function
+    /// ends there.
+    fn fall_through(&mut self, it: &Instruction, body: &Body, values: RegisterValues) -> bool {
         let next = body.sweep(it.end()).take(64).find(|it| !it.is_nop);
         let padding = it.end()..=next.map_or(it.end(), |it| it.address);
         let has_ended = next.is_none()
             && body.sweep(it.end()).take(64).last().unwrap_or(*it).end() >= body.range.end;
         if !has_ended && self.data.range(padding.clone()).next().is_none() {
             if self.depth(&values) == Some(0) {
-                self.bare_continuations
+                self.frameless_fallthroughs
                     .extend([*padding.start(), *padding.end()]);
             }
             self.visit(it.end(), values);
@@ -324,33 +333,35 @@ impl<'a> Walk<'a> {
         !has_ended
     }
 
-    /// How far the stack pointer is from where it was at the entry.
-    fn depth(&self, values: &Values) -> Option<i64> {
+    /// The stack pointer's offset from its value at the entry, if that is known.
+    fn depth(&self, values: &RegisterValues) -> Option<i64> {
         match values.get(self.code.machine().sp())? {
             Value::Stack(depth) => Some(depth),
             _ => None,
         }
     }
 
-    fn exit(&mut self, it: &Instruction, role: u16, values: &Values) {
+    fn exit(&mut self, it: &Instruction, role: u16, values: &RegisterValues) {
         let link = match it.flow {
             Flow::Return(register) => register,
             _ => self.code.machine().link(),
         };
         let link = link.and_then(|it| values.get(it));
-        if self.depth(values).is_none_or(|depth| depth == 0) && link != Some(Value::InnerLink) {
+        if self.depth(values).is_none_or(|depth| depth == 0)
+            && link != Some(Value::InnerReturnAddress)
+        {
             self.exits.insert(it.address, role);
         }
     }
 
-    fn jump_or_leave(&mut self, it: &Instruction, target: u64, values: Values) {
+    fn jump_or_leave(&mut self, it: &Instruction, target: u64, values: RegisterValues) {
         let code = self.code;
-        if self.known_part(target).is_some() || !code.is_stub(target) {
-            self.is_lost |= !code.is_code(target);
+        if self.known_part(target).is_some() || !code.is_plt_stub(target) {
+            self.is_unreliable |= !code.is_code(target);
             return self.jump(target, values);
         }
         let wants_own = self.purpose == Purpose::Sites && self.parts.len() < MOST_PARTS;
-        // To look a stub up takes a pass over all symbols.
+        // Resolving a stub takes a pass over all symbols.
         self.spend(if wants_own && !self.stubs.contains_key(&target) {
             1 << 12
         } else {
@@ -360,12 +371,12 @@ impl<'a> Walk<'a> {
             *self
                 .stubs
                 .entry(target)
-                .or_insert_with(|| code.own_function_behind(target))
+                .or_insert_with(|| code.local_target_of_stub(target))
         });
         if let Some(own) = own.flatten() {
             return self.jump(own, values);
         }
-        self.can_return |= !self.is_fatal_stub(target);
+        self.can_return |= !self.is_noreturn_stub(target);
         if !matches!(it.flow, Flow::Branch(..)) {
             self.exit(it, role::TAIL_CALL, &values);
         }
