@@ -23,14 +23,17 @@ mod vm;
 use anyhow::Result;
 use clap::Parser;
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
+use xtask_entry::{QUICK_PROFILE, build_and_run};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
     /// Build rtrace and run it, with sudo unless you are root
     Run {
+        /// Optimise all of rtrace: twice as long to build, and several times as fast under load
+        #[arg(long)]
+        release: bool,
         /// Arguments for rtrace
         #[arg(last = true)]
         args: Vec<OsString>,
@@ -67,7 +70,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Run { args } => run(&args),
+        Task::Run { release, args } => run(release, &args),
         Task::Test(options) => test::run(&options),
         Task::Vm(options) => vm::run(&options),
         Task::Viewers => viewers::run(),
@@ -90,8 +93,7 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Replaces this process with rtrace, so that rtrace gets the signals and sets the exit status.
-fn run(args: &[OsString]) -> Result<()> {
-    let error = shell::as_root(binaries::release()?).args(args).exec();
-    Err(anyhow::Error::new(error).context("cannot run rtrace as root"))
+fn run(is_release: bool, args: &[OsString]) -> Result<()> {
+    let profile = if is_release { "release" } else { QUICK_PROFILE };
+    Err(build_and_run(profile, args).into())
 }

@@ -2,23 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsStr;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-/// The root folder of the checkout.
-pub fn root() -> PathBuf {
-    let xtask = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
-    let mut root = PathBuf::from(xtask);
-    root.pop();
-    root
-}
-
-/// Cargo's target folder.
-pub fn target() -> PathBuf {
-    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
-}
+pub use xtask_entry::{as_root, cargo, is_root, root, target};
 
 pub fn home() -> PathBuf {
     env::home_dir().unwrap_or_else(root)
@@ -41,39 +29,6 @@ pub fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<Path
         fs::write(done, "")?;
     }
     Ok(path)
-}
-
-/// A cargo command that runs in the checkout's root, as if the user had typed it there.
-pub fn cargo() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(root());
-    // `cargo run` set these variables for xtask. If they were passed on, build scripts that watch
-    // them would run again.
-    for (name, _) in env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
-        }
-    }
-    cargo
-}
-
-pub fn is_root() -> bool {
-    fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
-}
-
-/// A command that runs `program` as root. It uses sudo, unless this process is already root.
-pub fn as_root(program: impl AsRef<OsStr>) -> Command {
-    if is_root() {
-        return Command::new(program);
-    }
-    let mut sudo = Command::new("sudo");
-    // sudo would replace the user's PATH with its own.
-    let mut path = std::ffi::OsString::from("PATH=");
-    path.push(env::var_os("PATH").unwrap_or_default());
-    path.push(":/usr/sbin:/sbin");
-    sudo.args(["-E", "env"]).arg(path).arg(program);
-    sudo
 }
 
 /// Finds `program` as a shell would.
