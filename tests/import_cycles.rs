@@ -358,7 +358,8 @@ fn crate_roots() -> Vec<PathBuf> {
     let tracer = Path::new(env!("CARGO_MANIFEST_DIR"));
     let stages = fs::read_dir(tracer).unwrap().map(|it| it.unwrap().path());
     let mut packages = Vec::from_iter(stages.chain([tracer.to_owned()]));
-    packages.extend(["tracer-ebpf", "xtask", "xtask/entry"].map(|name| tracer.with_file_name(name)));
+    packages
+        .extend(["tracer-ebpf", "xtask", "xtask/entry"].map(|name| tracer.with_file_name(name)));
     let roots = |package: &PathBuf| ["src/lib.rs", "src/main.rs"].map(|it| package.join(it));
     Vec::from_iter(packages.iter().flat_map(roots).filter(|root| root.exists()))
 }

@@ -30,9 +30,9 @@ pub enum ProfileKind {
     Blocked,
     /// Page faults
     Faults,
-    /// Syscalls, by their number
+    /// The number of syscalls
     Syscalls,
-    /// Syscalls, by the time in them
+    /// The time spent in syscalls
     SyscallTime,
     /// Bytes that were allocated and not freed
     Heap,

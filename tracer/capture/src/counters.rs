@@ -11,7 +11,7 @@ use super::{estimate::estimate, targets::Targets};
 use rtrace_kernel::{
     inspect::identify,
     launch::Usage,
-    perf::{EventSpec, OpenRequest, PerfEvent, Reading, Refusal, RunTime, bindings as sys},
+    perf::{EventSpec, PerfEvent, PerfEventBuilder, Reading, Refusal, RunTime, bindings as sys},
     processes,
 };
 use rtrace_model::{Count, CountUnit, Measured, Nanos, Notice, Pid, Task, Tid, Uncounted};
@@ -312,15 +312,15 @@ fn open_slots(
         let leaders = leader.iter().find(|slot| slot.place == place);
         let open = |(index, spec): (usize, &EventSpec)| {
             let request = match place {
-                CounterScope::Command(pid) => OpenRequest::new(spec)
+                CounterScope::Command(pid) => PerfEventBuilder::new(spec)
                     .task(Tid(pid.0))
                     .inherit()
                     .enable_on_exec(),
-                CounterScope::Thread(tid) => OpenRequest::new(spec).task(tid).inherit(),
+                CounterScope::Thread(tid) => PerfEventBuilder::new(spec).task(tid).inherit(),
                 CounterScope::ThreadOn(tid, cpu) => {
-                    OpenRequest::new(spec).task(tid).cpu(cpu).inherit()
+                    PerfEventBuilder::new(spec).task(tid).cpu(cpu).inherit()
                 }
-                CounterScope::Cpu(cpu) => OpenRequest::new(spec).cpu(cpu),
+                CounterScope::Cpu(cpu) => PerfEventBuilder::new(spec).cpu(cpu),
             };
             match leaders.filter(|slot| slot.events.len() == kinds.len()) {
                 Some(slot) => request.group(&slot.events[index]).open(),

@@ -31,7 +31,7 @@ use rtrace_model::{Detail, Event, EventSink, Kind, Lost, Nanos, Record, RecordSi
 const BUSY_BYTES: usize = 128 << 10;
 
 /// Joins and decodes records, and passes the events to a sink. It works on the caller's thread, and
-/// under load also on worker threads if [`Self::with_helpers`] allows them.
+/// under load also on worker threads if [`Self::with_workers`] allows them.
 pub struct EventDecoder<S> {
     joiner: RecordJoiner,
     decoder: RecordDecoder,
@@ -56,7 +56,7 @@ impl<S: EventSink> EventDecoder<S> {
 
     /// Allows up to `most` worker threads.
     #[must_use]
-    pub fn with_helpers(mut self, most: usize) -> Self {
+    pub fn with_workers(mut self, most: usize) -> Self {
         self.max_workers = most.min(MAX_WORKERS);
         self
     }

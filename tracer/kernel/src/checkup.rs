@@ -10,14 +10,14 @@ use anyhow::{Context, Result};
 use super::{
     bugs,
     ebpf::requirements,
-    perf::{Catalog, OpenRequest, paranoid_level},
+    perf::{Catalog, PerfEventBuilder, paranoid_level},
 };
 use rtrace_model::failure::Failure;
 
 /// The name of a check, and either what it found or what is wrong.
-pub type Finding = (&'static str, Result<String>);
+pub type CheckResult = (&'static str, Result<String>);
 
-pub fn for_tracing() -> Vec<Finding> {
+pub fn for_tracing() -> Vec<CheckResult> {
     let release = requirements::release();
     let finding = |name, found: Result<String, Failure>| (name, found.map_err(Into::into));
     vec![
@@ -40,7 +40,7 @@ pub fn for_tracing() -> Vec<Finding> {
     ]
 }
 
-pub fn for_profiling(sampling: Result<String>) -> Vec<Finding> {
+pub fn for_profiling(sampling: Result<String>) -> Vec<CheckResult> {
     vec![
         (
             "kernel fixes",
@@ -74,7 +74,7 @@ fn lockdown(modes: Option<String>) -> Result<String, Failure> {
 fn check_paranoid_level() -> Result<String> {
     let level = paranoid_level().context("this kernel has no perf events, or /proc is missing")?;
     let clock = Catalog::system().parse_one("cpu-clock")?;
-    let whole_cpu = OpenRequest::new(&clock).cpu(rustix::thread::sched_getcpu() as u32);
+    let whole_cpu = PerfEventBuilder::new(&clock).cpu(rustix::thread::sched_getcpu() as u32);
     match whole_cpu.open() {
         Ok(_) => Ok(format!("{level}, which does not limit you")),
         Err(refusal) if refusal.is_forbidden() && level > 0 => {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::{
-    needs::Needs,
+    needs::SandboxNeeds,
     profile::{SeccompProfile, SeccompRule, UnitSettings, architecture},
     runtime::RuntimeCalls,
 };
@@ -154,7 +154,11 @@ impl AllowList {
     /// Adds the syscalls that the runs need. `needs` must have been checked against
     /// [`Self::merged_rules`]. If `runtime` is `None`, the unseen calls are kept as the merged
     /// profiles have them.
-    pub fn complete(&mut self, needs: &Needs<'_>, runtime: Option<RuntimeCalls>) -> MergeChanges {
+    pub fn complete(
+        &mut self,
+        needs: &SandboxNeeds<'_>,
+        runtime: Option<RuntimeCalls>,
+    ) -> MergeChanges {
         let merged_unseen = self.merged_unseen.take().unwrap_or_default();
         let unconditional = &self.names | &self.implied;
         let widened_for_profile = self.drop_special_rules(&unconditional);

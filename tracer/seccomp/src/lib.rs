@@ -1,6 +1,6 @@
 //! `rtrace seccomp`: finds the syscalls that a program needs, and writes profiles that allow them.
 //!
-//! [`Needs`] collects syscalls from events. A [`SeccompProfile`] is read from an OCI profile or a
+//! [`SandboxNeeds`] collects syscalls from events. A [`SeccompProfile`] is read from an OCI profile or a
 //! systemd unit, and says whether it allows a syscall. An [`AllowList`] combines needs and
 //! profiles, and can be written in either format.
 
@@ -16,7 +16,7 @@ mod systemd;
 
 pub use self::{
     allow_list::{AllowList, MergeChanges},
-    needs::{Needs, RefusedCall},
+    needs::{RefusedCall, SandboxNeeds},
     oci::write as to_oci,
     profile::SeccompProfile,
     runtime::RuntimeCalls,

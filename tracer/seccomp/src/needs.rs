@@ -14,7 +14,7 @@ use super::profile::SeccompProfile;
 use rtrace_model::{Abi, Errno, Event, EventSink, Fact, Kind, Nanos, Pid};
 
 #[derive(Default)]
-pub struct Needs<'a> {
+pub struct SandboxNeeds<'a> {
     /// If set, a process is counted only after it execs this program, or if its parent was counted.
     from: Option<&'a Path>,
     counted: FxHashSet<Pid>,
@@ -54,7 +54,7 @@ struct SeenCalls<'a> {
     calls: u64,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> SandboxNeeds<'a> {
     pub fn new(from: Option<&'a Path>, profile: Option<&'a SeccompProfile>) -> Self {
         Self {
             from,
@@ -124,7 +124,7 @@ impl<'a> Needs<'a> {
     }
 }
 
-impl EventSink for &mut Needs<'_> {
+impl EventSink for &mut SandboxNeeds<'_> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let (counts, process) = (self.counts(event), event.task.map(|task| task.pid));
         match event.kind {

@@ -27,7 +27,7 @@ pub struct EngineNeeds {
 
 /// What the machine and the targets' processes can do.
 #[derive(Clone, Copy, Debug)]
-pub struct Machine {
+pub struct MachineAbilities {
     /// True until loading the eBPF programs has failed: only trying can tell.
     pub has_ebpf: bool,
     /// The kernel lets an eBPF program read a task's memory safely from a sample's interrupt.
@@ -113,7 +113,11 @@ pub fn is_within_perfs_reach(targets: &Targets) -> bool {
     targets.everything || !targets.is_system_wide() && targets.follow == Follow::Children
 }
 
-pub fn choose(needs: EngineNeeds, targets: &Targets, machine: Machine) -> Result<Choice, NoEngine> {
+pub fn choose(
+    needs: EngineNeeds,
+    targets: &Targets,
+    machine: MachineAbilities,
+) -> Result<Choice, NoEngine> {
     let is_in_reach = is_within_perfs_reach(targets);
     if let Some(flag) = needs.perf_flag.filter(|_| !is_in_reach) {
         return Err(NoEngine::BeyondPerf(flag));
@@ -157,7 +161,7 @@ pub fn choose(needs: EngineNeeds, targets: &Targets, machine: Machine) -> Result
     }
 }
 
-fn with_ebpf(needs: EngineNeeds, targets: &Targets, machine: Machine) -> EbpfChoice {
+fn with_ebpf(needs: EngineNeeds, targets: &Targets, machine: MachineAbilities) -> EbpfChoice {
     let loses_events = targets.is_command() && machine.command_gains_privilege;
     let is_like_perf = !loses_events && !needs.samples_a_tracepoint;
     let is_inherited = targets.is_command() && is_like_perf;

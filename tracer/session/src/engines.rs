@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 use super::{
-    choice::{Choice, EbpfChoice, EngineNeeds, Machine, PerfBeside, choose},
+    choice::{Choice, EbpfChoice, EngineNeeds, MachineAbilities, PerfBeside, choose},
     interpreters, no_engine,
 };
 use rtrace_capture::{
@@ -92,7 +92,7 @@ impl Engines {
         pins: Option<Pins>,
     ) -> Result<OpenedEngines> {
         let needs = EngineNeeds::of(settings);
-        let mut machine = Machine {
+        let mut machine = MachineAbilities {
             has_ebpf: true,
             samples_read_memory: !READS_TAKE_A_LOCK.is_here(),
             // Finding this out reads /proc, and it matters only for samples alone.

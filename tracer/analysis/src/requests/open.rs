@@ -1,6 +1,6 @@
 //! The requests that have begun and not yet ended.
 //!
-//! This half of the analysis never sees a connection's bytes, only the [`Step`]s that pairing
+//! This half of the analysis never sees a connection's bytes, only the [`PairingStep`]s that pairing
 //! derives from them. So a recording can store the steps instead of the bytes.
 
 use std::{collections::VecDeque, sync::Arc};
@@ -30,7 +30,7 @@ pub struct RequestSettings {
 
 /// A change to the requests of one connection. They end in the order in which they began.
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Step {
+pub enum PairingStep {
     /// A request began in the current syscall. The bytes are the socket's `OpenFile`.
     Began(RequestRole, Arc<[u8]>),
     /// This syscall moved part of the reply to the oldest request, which may prove to be the last
@@ -151,15 +151,20 @@ impl OpenRequests {
         let mut inodes = Vec::from_iter(self.queues.keys().copied());
         inodes.sort_unstable();
         for inode in inodes {
-            while self.apply(inode, Step::Unpaired, None).is_some() {}
+            while self.apply(inode, PairingStep::Unpaired, None).is_some() {}
         }
     }
 
     /// Applies a step that the event `cause` led to. Returns `None` if the step does not apply.
-    pub fn apply(&mut self, inode: u64, step: Step, cause: Option<&Event<'_>>) -> Option<()> {
+    pub fn apply(
+        &mut self,
+        inode: u64,
+        step: PairingStep,
+        cause: Option<&Event<'_>>,
+    ) -> Option<()> {
         match step {
-            Step::Began(role, socket) => self.begin(inode, role, socket, cause?)?,
-            Step::Replied(at) => {
+            PairingStep::Began(role, socket) => self.begin(inode, role, socket, cause?)?,
+            PairingStep::Replied(at) => {
                 let open = self.queues.get_mut(&inode)?.front_mut()?;
                 open.reply = Some(Box::new(open.reply_at(
                     at,
@@ -168,22 +173,22 @@ impl OpenRequests {
                 )));
                 self.runners.deactivate(&mut open.handle);
             }
-            Step::Ended(label, ending, at) => {
+            PairingStep::Ended(label, ending, at) => {
                 let open = self.take_oldest(inode)?;
                 self.finish(open, label, ending, at);
             }
-            Step::Unpaired | Step::Withdrawn => {
+            PairingStep::Unpaired | PairingStep::Withdrawn => {
                 let mut open = self.take_oldest(inode)?;
-                self.omissions.unpaired += u64::from(step == Step::Unpaired);
+                self.omissions.unpaired += u64::from(step == PairingStep::Unpaired);
                 self.runners.release(&mut open.handle);
                 self.output.close(open.handle.id, None);
             }
-            Step::OneWay => {
+            PairingStep::OneWay => {
                 for open in self.queues.get_mut(&inode)? {
                     self.runners.release(&mut open.handle);
                 }
             }
-            Step::PassedOver(more) => {
+            PairingStep::PassedOver(more) => {
                 let sum = &mut self.omissions.passed_over;
                 sum.unpairable = sum.unpairable.saturating_add(more.unpairable);
                 sum.undecided = sum.undecided.saturating_add(more.undecided);

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::{
-    open::{OpenRequests, PassedOver, Step, is_loss_of_calls},
+    open::{OpenRequests, PairingStep, PassedOver, is_loss_of_calls},
     output_queue::LOSS_DELAY,
     protocols::{IoCall, Progress},
     stored::StepWriter,
@@ -182,7 +182,7 @@ impl Update<'_> {
             connection.state.request_calls = connection.state.request_calls.saturating_add(1);
             connection.state.conversation.request(at, &inputs);
             if connection.state.is_one_way() {
-                self.take_step(inode, Step::OneWay, None);
+                self.take_step(inode, PairingStep::OneWay, None);
             }
         } else {
             connection.state.conversation.reply(at, &inputs);
@@ -230,7 +230,7 @@ impl Update<'_> {
             unseen: connection.state.conversation.shortfalls.unseen,
         };
         if passed_over != PassedOver::default() {
-            self.take_step(inode, Step::PassedOver(passed_over), None);
+            self.take_step(inode, PairingStep::PassedOver(passed_over), None);
         }
     }
 
@@ -246,24 +246,24 @@ impl Update<'_> {
                 Progress::Began => {
                     let connection = self.sockets.connection(inode);
                     match connection.and_then(|it| it.role.zip(it.socket.clone())) {
-                        Some((role, socket)) => Step::Began(role, socket),
+                        Some((role, socket)) => PairingStep::Began(role, socket),
                         None => continue,
                     }
                 }
-                Progress::Replied(at) => Step::Replied(at),
+                Progress::Replied(at) => PairingStep::Replied(at),
                 Progress::Ended(label, ending, at) => {
                     self.settle_children(inode);
-                    Step::Ended(label, ending, at)
+                    PairingStep::Ended(label, ending, at)
                 }
-                Progress::Unpaired => Step::Unpaired,
-                Progress::Withdrawn => Step::Withdrawn,
+                Progress::Unpaired => PairingStep::Unpaired,
+                Progress::Withdrawn => PairingStep::Withdrawn,
             };
             self.take_step(inode, step, call);
         }
         self.pairing.progress = progress;
     }
 
-    fn take_step(&mut self, inode: u64, step: Step, call: Option<&Event<'_>>) {
+    fn take_step(&mut self, inode: u64, step: PairingStep, call: Option<&Event<'_>>) {
         if let Some(writer) = &mut self.pairing.writer {
             writer.write(inode, &step);
         }

@@ -1,4 +1,4 @@
-//! How a recording stores [`Step`]s, instead of the bytes that went through sockets.
+//! How a recording stores [`PairingStep`]s, instead of the bytes that went through sockets.
 //!
 //! A record of kind [`STEPS_KIND`](rtrace_model::STEPS_KIND) comes just before the event that
 //! caused its steps, or at the end of the recording. Its body is a series of length-delimited
@@ -9,7 +9,7 @@ use std::mem;
 use prost::Message;
 
 use super::{
-    open::{OpenRequests, PassedOver, Step},
+    open::{OpenRequests, PairingStep, PassedOver},
     protocols::IoCall,
 };
 use rtrace_model::{
@@ -45,7 +45,7 @@ mod kind {
     pub const PASSED_OVER: u32 = 7;
 }
 
-/// Each kind of step sets only the fields that its [`Step`] has.
+/// Each kind of step sets only the fields that its [`PairingStep`] has.
 #[derive(Message)]
 struct StoredStep {
     #[prost(uint32, tag = "1")]
@@ -103,7 +103,7 @@ pub struct StepWriter {
 }
 
 impl StepWriter {
-    pub fn write(&mut self, inode: u64, step: &Step) {
+    pub fn write(&mut self, inode: u64, step: &PairingStep) {
         let bare = |kind, at: Option<IoCall>| StoredStep {
             kind,
             inode,
@@ -116,13 +116,13 @@ impl StepWriter {
             is_cut: name.is_cut,
         };
         let stored = match step {
-            Step::Began(role, socket) => StoredStep {
+            PairingStep::Began(role, socket) => StoredStep {
                 role: place(&ROLES, role),
                 socket: socket.to_vec(),
                 ..bare(kind::BEGAN, None)
             },
-            Step::Replied(at) => bare(kind::REPLIED, Some(*at)),
-            Step::Ended(label, ending, at) => StoredStep {
+            PairingStep::Replied(at) => bare(kind::REPLIED, Some(*at)),
+            PairingStep::Ended(label, ending, at) => StoredStep {
                 ending: place(&ENDINGS, ending),
                 protocol: place(&PROTOCOLS, &label.protocol),
                 name: label.name.as_ref().map(name),
@@ -136,10 +136,10 @@ impl StepWriter {
                 is_by_turns: label.is_by_turns,
                 ..bare(kind::ENDED, *at)
             },
-            Step::Unpaired => bare(kind::UNPAIRED, None),
-            Step::Withdrawn => bare(kind::WITHDRAWN, None),
-            Step::OneWay => bare(kind::ONE_WAY, None),
-            Step::PassedOver(counts) => StoredStep {
+            PairingStep::Unpaired => bare(kind::UNPAIRED, None),
+            PairingStep::Withdrawn => bare(kind::WITHDRAWN, None),
+            PairingStep::OneWay => bare(kind::ONE_WAY, None),
+            PairingStep::PassedOver(counts) => StoredStep {
                 unpairable: counts.unpairable,
                 undecided: counts.undecided,
                 unseen: counts.unseen,
@@ -153,7 +153,7 @@ impl StepWriter {
 
 impl StoredStep {
     /// Returns `None` if the step is damaged, or of a kind that a newer rtrace wrote.
-    fn into_step(self) -> Option<Step> {
+    fn into_step(self) -> Option<PairingStep> {
         let at = self.time.map(|time| IoCall {
             ended: Nanos(time),
             tid: Tid(self.tid),
@@ -165,9 +165,9 @@ impl StoredStep {
         };
         Some(match self.kind {
             kind::BEGAN if self.socket.len() <= LONGEST_SOCKET => {
-                Step::Began(*ROLES.get(self.role as usize)?, self.socket.into())
+                PairingStep::Began(*ROLES.get(self.role as usize)?, self.socket.into())
             }
-            kind::REPLIED => Step::Replied(at?),
+            kind::REPLIED => PairingStep::Replied(at?),
             kind::ENDED => {
                 let protocol = PROTOCOLS.get(self.protocol as usize);
                 let label = RequestLabel {
@@ -179,14 +179,14 @@ impl StoredStep {
                     is_by_turns: self.is_by_turns,
                 };
                 match ENDINGS.get(self.ending as usize) {
-                    Some(ending) => Step::Ended(label, *ending, at),
-                    None => Step::Unpaired,
+                    Some(ending) => PairingStep::Ended(label, *ending, at),
+                    None => PairingStep::Unpaired,
                 }
             }
-            kind::UNPAIRED => Step::Unpaired,
-            kind::WITHDRAWN => Step::Withdrawn,
-            kind::ONE_WAY => Step::OneWay,
-            kind::PASSED_OVER => Step::PassedOver(PassedOver {
+            kind::UNPAIRED => PairingStep::Unpaired,
+            kind::WITHDRAWN => PairingStep::Withdrawn,
+            kind::ONE_WAY => PairingStep::OneWay,
+            kind::PASSED_OVER => PairingStep::PassedOver(PassedOver {
                 unpairable: self.unpairable,
                 undecided: self.undecided,
                 unseen: self.unseen,
@@ -248,7 +248,7 @@ mod tests {
 
     /// Replays calls that end at 10, 20 and so on, each with these steps. Gives the start and the
     /// end of each request, and how many were lost.
-    fn replay(calls: &[&[Step]]) -> (Vec<(u64, u64)>, u64) {
+    fn replay(calls: &[&[PairingStep]]) -> (Vec<(u64, u64)>, u64) {
         let mut decoder = Decoder::new(Detail::default());
         let raw = RawCall {
             abi: Abi::X86_64,
@@ -298,20 +298,20 @@ mod tests {
 
     #[test]
     fn steps_apply_to_the_call_after_them_and_a_damaged_list_makes_up_no_request() {
-        let began = || Step::Began(RequestRole::Server, Default::default());
+        let began = || PairingStep::Began(RequestRole::Server, Default::default());
         let ended = |time| {
             let at = IoCall {
                 ended: Nanos(time),
                 ..IoCall::default()
             };
-            Step::Ended(RequestLabel::default(), RequestEnding::Answered, Some(at))
+            PairingStep::Ended(RequestLabel::default(), RequestEnding::Answered, Some(at))
         };
         assert_eq!(
             replay(&[&[], &[began(), began()], &[ended(30)], &[ended(40)]]),
             (vec![(20, 30), (20, 40)], 0)
         );
         assert_eq!(
-            replay(&[&[ended(10), Step::OneWay], &[began()]]),
+            replay(&[&[ended(10), PairingStep::OneWay], &[began()]]),
             (vec![], 1)
         );
         assert_eq!(replay(&[&[began()], &[ended(1)]]), (vec![(10, 10)], 0));
@@ -343,17 +343,17 @@ mod tests {
             undecided: 2,
             unseen: 3,
         };
-        let steps: [(Step, &[u8]); 7] = [
-            (Step::Began(RequestRole::Client, b"s"[..].into()), b"\x08\x01\x10\x07\x18\x01\x22\x01s"),
-            (Step::Replied(at), b"\x08\x02\x10\x07\x28\x09\x30\x08"),
+        let steps: [(PairingStep, &[u8]); 7] = [
+            (PairingStep::Began(RequestRole::Client, b"s"[..].into()), b"\x08\x01\x10\x07\x18\x01\x22\x01s"),
+            (PairingStep::Replied(at), b"\x08\x02\x10\x07\x28\x09\x30\x08"),
             (
-                Step::Ended(label, RequestEnding::Unfinished, None),
+                PairingStep::Ended(label, RequestEnding::Unfinished, None),
                 b"\x08\x03\x10\x07\x38\x02\x40\x03\x4a\x05\x0a\x01n\x10\x01\x52\x03\x0a\x01p\x58\x64\x62\x01E\x68\x01",
             ),
-            (Step::Unpaired, b"\x08\x04\x10\x07"),
-            (Step::Withdrawn, b"\x08\x05\x10\x07"),
-            (Step::OneWay, b"\x08\x06\x10\x07"),
-            (Step::PassedOver(counts), b"\x08\x07\x10\x07\x70\x01\x78\x02\x80\x01\x03"),
+            (PairingStep::Unpaired, b"\x08\x04\x10\x07"),
+            (PairingStep::Withdrawn, b"\x08\x05\x10\x07"),
+            (PairingStep::OneWay, b"\x08\x06\x10\x07"),
+            (PairingStep::PassedOver(counts), b"\x08\x07\x10\x07\x70\x01\x78\x02\x80\x01\x03"),
         ];
         for (step, bytes) in steps {
             let mut writer = StepWriter {
@@ -373,7 +373,7 @@ mod tests {
             error: Some("\x1b[2J".into()),
             ..StoredStep::default()
         };
-        let plain = Step::Ended(RequestLabel::default(), RequestEnding::Answered, None);
+        let plain = PairingStep::Ended(RequestLabel::default(), RequestEnding::Answered, None);
         assert_eq!(stored.into_step(), Some(plain));
     }
 }

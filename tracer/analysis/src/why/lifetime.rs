@@ -7,7 +7,7 @@ use rtrace_model::{
     ThreadActivity, TimeAccount, WaitPurpose,
 };
 
-pub struct Lifetime {
+pub struct ThreadLifetime {
     /// The start of the runner's earliest event.
     pub began: Nanos,
     /// Everything that the runner did up to this time is known.
@@ -29,7 +29,7 @@ pub struct StuckWait {
     pub purpose: WaitPurpose,
 }
 
-impl Lifetime {
+impl ThreadLifetime {
     pub fn new(began: Nanos) -> Self {
         Self {
             began,
@@ -89,7 +89,7 @@ impl Lifetime {
     }
 }
 
-impl Breakdown for Lifetime {
+impl Breakdown for ThreadLifetime {
     fn add(&mut self, cause: AccountedCause) {
         self.causes.add(cause);
     }

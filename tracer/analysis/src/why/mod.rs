@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 use self::{
     deadlocks::Deadlocks,
     diagnosis::DiagnosisDraft,
-    lifetime::{Lifetime, StuckWait},
+    lifetime::{StuckWait, ThreadLifetime},
     stalls::Stalls,
 };
 use crate::{
@@ -51,7 +51,7 @@ pub struct Why<S> {
 
 struct RunnerDetail {
     attribution: Attribution,
-    lifetime: Lifetime,
+    lifetime: ThreadLifetime,
     stalls: Stalls,
 }
 
@@ -153,7 +153,7 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
     fn add(&mut self, event: &Event<'_>, task: &Task) {
         let new = || RunnerDetail {
             attribution: Attribution::default(),
-            lifetime: Lifetime::new(event.began),
+            lifetime: ThreadLifetime::new(event.began),
             stalls: Stalls::default(),
         };
         let Some(Account { detail, .. }) = self.accounts.charge(event, new) else {

@@ -17,7 +17,7 @@ pub trait Collector {
     fn configure(&self, _setup: &mut LoadSetup) {}
 
     /// The programs to attach, in order. Fails if this kernel cannot run them.
-    fn probes(&self, object: &EbpfObject) -> Result<Vec<Probe>, Failure>;
+    fn probes(&self, object: &EbpfObject) -> Result<Vec<Attachment>, Failure>;
 
     /// Fills the collector's maps before anything is attached. Returns the sources that read them.
     fn set_up(&self, _object: &mut EbpfObject) -> Result<Vec<Box<dyn Source>>> {
@@ -43,7 +43,7 @@ impl LoadSetup {
 }
 
 /// An eBPF program, and where to attach it.
-pub struct Probe {
+pub struct Attachment {
     pub program: &'static str,
     pub site: ProbeSite,
     pub if_skipped: SkippedRun,
@@ -74,7 +74,7 @@ pub enum SkippedRun {
     CallExit,
 }
 
-impl Probe {
+impl Attachment {
     pub fn tracepoint(program: &'static str, name: &'static str, if_skipped: SkippedRun) -> Self {
         Self {
             program,

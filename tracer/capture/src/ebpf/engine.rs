@@ -15,7 +15,7 @@ use rtrace_ebpf::control::{Config, option};
 use zerocopy::FromZeros;
 
 use super::{
-    collector::{LoadSetup, Probe, ProbeSite},
+    collector::{Attachment, LoadSetup, ProbeSite},
     collectors,
     probes::Probes,
     rings::Rings,
@@ -134,7 +134,7 @@ impl EbpfEngine {
         object.verify(&programs)?;
 
         let (mut attached, mut events, mut uprobes) = (Vec::new(), Vec::new(), None);
-        for Probe {
+        for Attachment {
             program,
             site,
             if_skipped,
@@ -203,7 +203,7 @@ impl EbpfEngine {
     }
 }
 
-fn hook(probe: &Probe) -> Hook<'static> {
+fn hook(probe: &Attachment) -> Hook<'static> {
     match probe.site {
         ProbeSite::Tracepoint(name) | ProbeSite::TracepointTwice(name) => Hook::Tracepoint(name),
         ProbeSite::EveryHit(_) | ProbeSite::Each(_) => Hook::TracepointEvent,

@@ -5,7 +5,7 @@ use rtrace_kernel::{
     bugs::EXIT_FREES_PROBE_STATE,
     ebpf::Program,
     family::ProcessSet,
-    perf::{EventSpec, OpenRequest, Rate, Sampling, bindings as sys},
+    perf::{EventSpec, PerfEventBuilder, Rate, Sampling, bindings as sys},
 };
 use rtrace_model::{Pid, Tid};
 
@@ -91,7 +91,7 @@ impl EventPlan {
         cpu: u32,
         task: Option<Tid>,
         stack_bytes: usize,
-    ) -> Option<OpenRequest<'a>> {
+    ) -> Option<PerfEventBuilder<'a>> {
         let mut request = match (
             self.sampling().filter(|it| {
                 it.event.runs_on(cpu)
@@ -99,10 +99,10 @@ impl EventPlan {
             }),
             &self.output,
         ) {
-            (Some(sampling), _) => OpenRequest::new(&sampling.event).sample(sampling.rate),
+            (Some(sampling), _) => PerfEventBuilder::new(&sampling.event).sample(sampling.rate),
             (None, EventOutput::Program(..)) => return None,
             (None, _) if self.source() != 0 => return None,
-            (None, _) => OpenRequest::new(idle),
+            (None, _) => PerfEventBuilder::new(idle),
         };
         request = request.cpu(cpu).on_our_clock();
         if let Some(tid) = task {

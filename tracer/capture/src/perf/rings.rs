@@ -5,7 +5,7 @@ use rustix::param::page_size;
 
 use super::plan::{EventOutput, EventPlan};
 use rtrace_kernel::{
-    perf::{EventSpec, OpenRequest},
+    perf::{EventSpec, PerfEventBuilder},
     perf_ring::PerfRing,
 };
 use rtrace_model::{Notice, Tid, failure::Failure};
@@ -84,7 +84,10 @@ impl RingMaker {
     /// since an event whose thread has exited would keep waking its reader.
     fn try_one(&self, idle: &EventSpec, cpu: u32) -> Result<Option<PerfRing>> {
         let own = Tid(std::process::id());
-        let mut request = OpenRequest::new(idle).task(own).cpu(cpu).on_our_clock();
+        let mut request = PerfEventBuilder::new(idle)
+            .task(own)
+            .cpu(cpu)
+            .on_our_clock();
         request.attr.set_watermark(1);
         request.attr.__bindgen_anon_2.wakeup_watermark = if self.is_eager {
             1

@@ -24,7 +24,7 @@ use crate::{
 };
 use rtrace_kernel::{
     clock,
-    mappings::{Pins, SpaceNews},
+    mappings::{AddressSpaceChange, Pins},
     perf::most_samples_a_second,
     pidfd::Pidfd,
 };
@@ -207,7 +207,7 @@ impl RingReader {
                 self.pins
                     .iter()
                     .zip(news_of_processes(&parsed))
-                    .for_each(|(pins, news)| pins.tell(news));
+                    .for_each(|(pins, change)| pins.tell(change));
                 live::push(frames, layout.time(record)?, source, bytes, &parsed);
             }
         }
@@ -215,14 +215,14 @@ impl RingReader {
     }
 }
 
-fn news_of_processes(record: &EventRecord<'_>) -> Option<SpaceNews<'static>> {
+fn news_of_processes(record: &EventRecord<'_>) -> Option<AddressSpaceChange<'static>> {
     let pid = |id: i32| Pid(id.cast_unsigned());
     match record {
-        EventRecord::Fork(it) if it.pid != it.ppid => Some(SpaceNews::Forked {
+        EventRecord::Fork(it) if it.pid != it.ppid => Some(AddressSpaceChange::Forked {
             parent: pid(it.ppid),
             child: pid(it.pid),
         }),
-        EventRecord::Exit(it) if it.pid == it.tid => Some(SpaceNews::Ended(pid(it.pid))),
+        EventRecord::Exit(it) if it.pid == it.tid => Some(AddressSpaceChange::Ended(pid(it.pid))),
         _ => None,
     }
 }

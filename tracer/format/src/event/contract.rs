@@ -13,7 +13,7 @@ pub(crate) const MICROSECONDS: u8 = 6;
 
 pub const DIM: &str = "\x1b[2m";
 pub const ALERT: &str = "\x1b[1;31m";
-pub const NOTICE: &str = "\x1b[33m";
+pub const HIGHLIGHT: &str = "\x1b[33m";
 pub const PLAIN: &str = "\x1b[0m";
 
 /// The description of a type of JSON line, and the members that are specific to it.

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use super::{
-    contract::{EventFormat, EventSchema, JsonContext, NOTICE, TextContext},
+    contract::{EventFormat, EventSchema, HIGHLIGHT, JsonContext, TextContext},
     signal::{signal_text, write_signal_name},
 };
 use crate::{
@@ -98,7 +98,7 @@ pub fn exec_schema() -> EventSchema {
 
 impl EventFormat for Exit {
     fn color(&self) -> Option<&'static str> {
-        Some(NOTICE)
+        Some(HIGHLIGHT)
     }
 
     fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut TextContext) {

@@ -1,6 +1,6 @@
 //! Formats signals.
 
-use super::contract::{EventFormat, EventSchema, JsonContext, NOTICE, TextContext};
+use super::contract::{EventFormat, EventSchema, HIGHLIGHT, JsonContext, TextContext};
 use crate::{
     json::{
         member_schema::{
@@ -18,7 +18,7 @@ use rtrace_syscall::{shape, signal_name};
 
 impl EventFormat for Signal<'_> {
     fn color(&self) -> Option<&'static str> {
-        Some(NOTICE)
+        Some(HIGHLIGHT)
     }
 
     fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut TextContext) {

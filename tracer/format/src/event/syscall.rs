@@ -1,6 +1,6 @@
 //! Formats syscalls, both finished and in progress.
 
-use super::contract::{DIM, EventFormat, EventSchema, JsonContext, NOTICE, PLAIN, TextContext};
+use super::contract::{DIM, EventFormat, EventSchema, HIGHLIGHT, JsonContext, PLAIN, TextContext};
 use crate::{
     json::{
         member_schema::{
@@ -68,7 +68,7 @@ impl EventFormat for BlockedCall<'_> {
 
     fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut TextContext) {
         call(out, self.0, context);
-        context.color(out, NOTICE);
+        context.color(out, HIGHLIGHT);
         match self.0.took {
             Some(took) => {
                 put(out, " blocked for ");

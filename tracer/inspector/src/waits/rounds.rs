@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use rtrace_kernel::{
     clock,
-    inspect::{Holders, ThreadSight, identify, look_at, switches, watched_by},
+    inspect::{Holders, ThreadState, identify, look_at, switches, watched_by},
 };
 use rtrace_model::{Finding, FoundThread, Nanos, Pid, Relation, Tid};
 use rtrace_stacks::variable_at;
@@ -192,27 +192,27 @@ impl Rounds {
         // The part of the chain since the last link that was not certain.
         let mut path: Vec<(Relation, FoundThread)> = Vec::new();
         while !seen.contains_key(&tid) {
-            let Some(sight) = look_at(tid, &mut self.holders) else {
+            let Some(observed) = look_at(tid, &mut self.holders) else {
                 self.outsiders.remove(&tid);
                 return;
             };
-            let on = awaited(&sight);
+            let on = awaited(&observed);
             seen.insert(tid, on.is_some());
             if on.is_some() || !self.traced.contains(&tid) {
-                self.send_finding(sight.thread, sight.finding);
+                self.send_finding(observed.thread, observed.finding);
             }
             let Some((relation, other)) = on.filter(|(_, other)| other.tid != 0) else {
                 return;
             };
-            if let Some(address) = sight
+            if let Some(address) = observed
                 .futex
                 .filter(|_| relation == Relation::Holder && self.traced.contains(&tid))
                 && self.named.insert(tid)
             {
-                self.name_lock(Pid(sight.thread.pid), address);
+                self.name_lock(Pid(observed.thread.pid), address);
             }
-            match sight.is_certain {
-                true => path.push((relation, sight.thread)),
+            match observed.is_certain {
+                true => path.push((relation, observed.thread)),
                 false => path.clear(),
             }
             tid = Tid(other.tid);
@@ -241,8 +241,8 @@ impl Rounds {
             .iter()
             .zip(tids.iter().cycle().skip(1))
             .all(|(tid, next)| {
-                let sight = look_at(*tid, &mut self.holders).filter(|it| it.is_certain);
-                sight
+                let observed = look_at(*tid, &mut self.holders).filter(|it| it.is_certain);
+                observed
                     .as_ref()
                     .and_then(awaited)
                     .is_some_and(|(_, other)| other.tid == next.0)
@@ -257,8 +257,8 @@ impl Rounds {
     }
 }
 
-fn awaited(sight: &ThreadSight) -> Option<(Relation, FoundThread)> {
-    match sight.finding {
+fn awaited(observed: &ThreadState) -> Option<(Relation, FoundThread)> {
+    match observed.finding {
         Finding::Blocked { on, .. } => on,
         _ => None,
     }

@@ -20,7 +20,7 @@ use super::{
     requirements,
 };
 use crate::{
-    perf::{EventSpec, OpenRequest},
+    perf::{EventSpec, PerfEventBuilder},
     threads::usable_cpus,
 };
 use rtrace_model::failure::Failure;
@@ -164,7 +164,7 @@ impl EbpfObject {
     /// it.
     pub fn attach_to_hits(&mut self, name: &str, tracepoint: &EventSpec) -> Result<Program> {
         let program = self.loaded(name, Hook::TracepointEvent)?;
-        let event = OpenRequest::new(tracepoint).open()?;
+        let event = PerfEventBuilder::new(tracepoint).open()?;
         event.attach_program(&program)?;
         Ok(program.with_event(event))
     }
@@ -178,7 +178,7 @@ impl EbpfObject {
     ) -> Result<Program> {
         let mut program = self.loaded(name, Hook::TracepointEvent)?;
         for (tracepoint, cookie) in tracepoints {
-            let event = OpenRequest::new(tracepoint).open()?;
+            let event = PerfEventBuilder::new(tracepoint).open()?;
             program
                 .link_to(&event, *cookie)
                 .with_context(|| format!("cannot attach to {}", tracepoint.name))?;

@@ -16,7 +16,7 @@ use crate::{
 use rtrace_model::{Finding, FoundThread, Pid, Relation, Tid};
 
 /// The state of one thread, as `/proc` showed it at one moment.
-pub struct ThreadSight {
+pub struct ThreadState {
     pub thread: FoundThread,
     pub finding: Finding,
     /// Whether only the awaited thread, or a signal, can end the wait.
@@ -30,9 +30,9 @@ type Awaited = (Relation, FoundThread, bool);
 
 /// Reads a thread's state and, if it is blocked, finds the thread that it waits for. `None` if it
 /// has exited, or is a kernel thread.
-pub fn look_at(tid: Tid, holders: &mut Holders) -> Option<ThreadSight> {
+pub fn look_at(tid: Tid, holders: &mut Holders) -> Option<ThreadState> {
     let (thread, process) = (identify(tid)?, open(tid)?);
-    let mut sight = ThreadSight {
+    let mut observed = ThreadState {
         thread,
         finding: Finding::Running,
         is_certain: false,
@@ -40,24 +40,24 @@ pub fn look_at(tid: Tid, holders: &mut Holders) -> Option<ThreadSight> {
     };
     match TaskStatus::of(tid).text("State").bytes().next()? {
         b'R' => {}
-        b'T' | b't' => sight.finding = Finding::Stopped,
+        b'T' | b't' => observed.finding = Finding::Stopped,
         _ => {
             let (call, arguments) = match process.syscall() {
-                Ok(Syscall::Running) => return Some(sight),
+                Ok(Syscall::Running) => return Some(observed),
                 _ => call_of(&process).unzip(),
             };
             let awaited = call.zip(arguments).and_then(|(call, arguments)| {
-                sight.futex = (call == "futex").then_some(arguments[0]);
+                observed.futex = (call == "futex").then_some(arguments[0]);
                 awaited(&thread, &process, call, arguments, holders)
             });
-            sight.is_certain = awaited.is_some_and(|(.., is_certain)| is_certain);
-            sight.finding = Finding::Blocked {
+            observed.is_certain = awaited.is_some_and(|(.., is_certain)| is_certain);
+            observed.finding = Finding::Blocked {
                 call: call.map(str::to_owned),
                 on: awaited.map(|(relation, other, _)| (relation, other)),
             };
         }
     }
-    Some(sight)
+    Some(observed)
 }
 
 fn call_of(process: &Process) -> Option<(&'static str, [u64; 6])> {

@@ -7,5 +7,5 @@ mod proc_maps;
 
 pub use links::{OwningFile, file_behind, links_to, own_vdso, path_of, roots};
 pub use mapped::{FileIdentity, MappedCode, nanos, open_place, under};
-pub use pins::{Pins, SpaceNews};
+pub use pins::{AddressSpaceChange, Pins};
 pub use proc_maps::{mappings_of, without_deleted};

@@ -18,13 +18,13 @@ const LIMIT: usize = 256;
 
 /// A change to an address space, which watchers receive as soon as its record is drained.
 #[derive(Clone, Copy)]
-pub enum SpaceNews<'a> {
+pub enum AddressSpaceChange<'a> {
     Mapped(Pid, &'a MappedCode),
     Forked { parent: Pid, child: Pid },
     Ended(Pid),
 }
 
-type Watcher = Box<dyn FnMut(SpaceNews<'_>) + Send>;
+type Watcher = Box<dyn FnMut(AddressSpaceChange<'_>) + Send>;
 type PinTable = FxHashMap<(PathBuf, FileIdentity), Arc<File>>;
 
 /// The mapped files that one run is keeping open. Clones share the same table.
@@ -49,12 +49,14 @@ impl Pins {
         self.watchers().push(watcher);
     }
 
-    pub fn tell(&self, news: SpaceNews<'_>) {
-        self.watchers().iter_mut().for_each(|watcher| watcher(news));
+    pub fn tell(&self, change: AddressSpaceChange<'_>) {
+        self.watchers()
+            .iter_mut()
+            .for_each(|watcher| watcher(change));
     }
 
     pub fn pin(&self, pid: Pid, mapped: &MappedCode) {
-        self.tell(SpaceNews::Mapped(pid, mapped));
+        self.tell(AddressSpaceChange::Mapped(pid, mapped));
         let key = key(mapped);
         let has_room = |table: &PinTable| table.len() < LIMIT && !table.contains_key(&key);
         if mapped.identity == FileIdentity::default() || !has_room(&self.table()) {

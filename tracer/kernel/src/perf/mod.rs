@@ -1,8 +1,9 @@
 //! The kernel's perf events: their names, and opening them to count or to sample.
 //!
-//! A [`Catalog`] turns what the user typed into [`EventSpec`]s, and an [`OpenRequest`] opens one. Every
+//! A [`Catalog`] turns what the user typed into [`EventSpec`]s, and an [`PerfEventBuilder`] opens one. Every
 //! command that takes an event goes through these two.
 
+mod builder;
 mod catalog;
 mod cpus;
 mod generic;
@@ -10,19 +11,18 @@ mod open;
 mod parse;
 mod pmu;
 mod refusal;
-mod request;
 mod sampling;
 mod spec;
 mod tracefs;
 mod uprobe;
 
+pub use builder::PerfEventBuilder;
 pub use catalog::{Catalog, EventFamily, matches_glob};
 pub use cpus::{online_cpus, parse_ranges, present_cpus};
 pub use open::{PerfEvent, Reading};
 pub use perf_event_open_sys::bindings;
 pub(crate) use refusal::paranoid_level;
 pub use refusal::{Refusal, most_samples_a_second};
-pub use request::OpenRequest;
 pub use sampling::Sampling;
 pub use spec::{EventSpec, Modes, Rate, RunTime};
 pub use uprobe::UprobePmu;

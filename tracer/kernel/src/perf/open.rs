@@ -8,10 +8,10 @@ use std::{
 use anyhow::{Context, Result};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-use super::{bindings as sys, refusal::Refusal, request::OpenRequest};
+use super::{bindings as sys, builder::PerfEventBuilder, refusal::Refusal};
 use crate::file_limit;
 
-impl OpenRequest<'_> {
+impl PerfEventBuilder<'_> {
     pub fn open(&self) -> Result<PerfEvent, Refusal> {
         let opened = self.try_open().or_else(|error| {
             if error.raw_os_error() == Some(libc::EMFILE) && file_limit::raise() {
@@ -107,7 +107,7 @@ impl PerfEvent {
         count_and_lost[1]
     }
 
-    /// Reads the total so far. The event must have the `read_format` that [`OpenRequest::new`]
+    /// Reads the total so far. The event must have the `read_format` that [`PerfEventBuilder::new`]
     /// sets.
     pub fn read(&self) -> Result<Reading> {
         let mut words = [0u64; 3];

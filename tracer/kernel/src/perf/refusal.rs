@@ -8,7 +8,7 @@ use rustix::{
     thread::{CapabilitySet, capabilities},
 };
 
-use super::{bindings as sys, catalog::Catalog, pmu::read, request::OpenRequest, spec::Rate};
+use super::{bindings as sys, builder::PerfEventBuilder, catalog::Catalog, pmu::read, spec::Rate};
 use rtrace_model::{failure, failure::Failure};
 
 /// The reason why a perf event could not be opened. `?` converts it to a [`Failure`] that names the
@@ -38,7 +38,7 @@ fn setting(name: &str) -> Option<i64> {
 }
 
 impl Refusal {
-    pub(super) fn explain(request: &OpenRequest, error: &io::Error) -> Self {
+    pub(super) fn explain(request: &PerfEventBuilder, error: &io::Error) -> Self {
         let errno = error.raw_os_error().unwrap_or(0);
         let (reason, remedy) = match errno {
             libc::EACCES | libc::EPERM => forbidden(request),
@@ -100,7 +100,7 @@ impl From<Refusal> for anyhow::Error {
     }
 }
 
-fn forbidden(request: &OpenRequest) -> (String, Option<String>) {
+fn forbidden(request: &PerfEventBuilder) -> (String, Option<String>) {
     let (what, most_allowed) = if request.task.is_none() && request.cpu.is_some() {
         ("watching whole CPUs", 0)
     } else if request.attr.exclude_kernel() == 0 {
@@ -146,7 +146,7 @@ fn forbidden(request: &OpenRequest) -> (String, Option<String>) {
     }
 }
 
-fn unsupported(request: &OpenRequest, errno: i32) -> (String, Option<String>) {
+fn unsupported(request: &PerfEventBuilder, errno: i32) -> (String, Option<String>) {
     let spec = request.spec;
     let timer = request.rate.map(|_| "the event cpu-clock".to_owned());
     if let (Some(Rate::Frequency(asked)), libc::EINVAL) = (request.rate, errno)

@@ -5,10 +5,10 @@ use std::hint::black_box;
 use anyhow::Result;
 
 use super::{
+    builder::PerfEventBuilder,
     catalog::Catalog,
     open::PerfEvent,
     refusal::{Refusal, most_samples_a_second},
-    request::OpenRequest,
     spec::{EventSpec, Rate},
 };
 use rtrace_model::{Notice, Tid, failure::Failure};
@@ -109,7 +109,7 @@ fn usual_rate(event: &EventSpec, hertz: u64) -> Rate {
 
 fn try_on_this_thread(spec: EventSpec, rate: Rate) -> Result<(EventSpec, PerfEvent), Refusal> {
     let open = |spec: EventSpec| {
-        let event = OpenRequest::new(&spec).sample(rate).open()?;
+        let event = PerfEventBuilder::new(&spec).sample(rate).open()?;
         Ok::<_, Refusal>((spec, event))
     };
     match open(spec.clone()) {

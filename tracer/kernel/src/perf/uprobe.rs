@@ -4,7 +4,7 @@ use std::{ffi::CString, fs::File, os::fd::AsRawFd, path::Path};
 
 use anyhow::{Context, Result};
 
-use super::{EventSpec, OpenRequest, PerfEvent, pmu::read};
+use super::{EventSpec, PerfEvent, PerfEventBuilder, pmu::read};
 use rtrace_model::{Pid, Tid, failure::Failure};
 
 #[derive(Clone, Copy)]
@@ -31,6 +31,6 @@ impl UprobePmu {
             .context("the probed file's path contains a NUL byte")?;
         let mut spec = EventSpec::new("a uprobe", self.0, u64::from(semaphore) << 32);
         (spec.config[1], spec.config[2]) = (path.as_ptr() as u64, offset);
-        Ok(OpenRequest::new(&spec).task(Tid(pid.0)).open()?)
+        Ok(PerfEventBuilder::new(&spec).task(Tid(pid.0)).open()?)
     }
 }

@@ -11,7 +11,7 @@
 use super::{
     machine_code, padding,
     registers::{CALL_SIZE, end_call, runs_32_bit_code, start_call},
-    requests::{CallEntry, Patch, StoppedTask},
+    task::{CallEntry, Patch, StoppedTask},
 };
 
 /// Marks a slot of padding as in use. A later run of rtrace must respect it too, because a task may

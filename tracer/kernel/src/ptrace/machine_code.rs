@@ -4,7 +4,7 @@
 //! result, counting an error as 0, restores the registers of `original`, and jumps to the address
 //! that `original` returns to.
 
-use super::requests::CallEntry;
+use super::task::CallEntry;
 
 #[cfg(target_arch = "x86_64")]
 pub fn detour(rest: &CallEntry, original: &CallEntry, done: u64) -> Option<Vec<u8>> {

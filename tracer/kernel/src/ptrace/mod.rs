@@ -8,8 +8,8 @@ mod machine_code;
 mod padding;
 mod refusal;
 mod registers;
-mod requests;
 mod stops;
+mod task;
 
 pub use alarm::{Alarm, QuietStops};
 pub use detour::Detour;
@@ -19,5 +19,5 @@ pub use registers::{
     REGISTERS_KEEP_CALL, end_call, replace_call, returning_call, set_first_argument, set_result,
     stack_registers, start_call,
 };
-pub use requests::{CallEntry, CallStop, Patch, Resumption, StoppedTask, interrupt, seize};
 pub use stops::{Stop, Waited, poll, take, wait};
+pub use task::{CallEntry, CallStop, Patch, Resumption, StoppedTask, interrupt, seize};

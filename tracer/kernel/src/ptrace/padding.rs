@@ -13,7 +13,7 @@ use procfs::{
     process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps},
 };
 
-use super::requests::StoppedTask;
+use super::task::StoppedTask;
 use crate::status::{path_of, text_of};
 
 /// An ELF file's program headers are assumed to be within this many bytes of its start.

@@ -5,7 +5,7 @@ use std::io;
 use linux_raw_sys::ptrace as sys;
 use rtrace_ebpf::stack::Registers;
 
-use super::requests::{CallEntry, StoppedTask, request};
+use super::task::{CallEntry, StoppedTask, request};
 
 pub struct StackRegisters {
     pub registers: Registers,

@@ -21,7 +21,7 @@ use rtrace_model::EventSink;
 
 pub static REPORT: Report = Report {
     name: "--requests",
-    help: Some("Print only the requests on sockets, each with its latency and where that went"),
+    help: Some("Print only the requests on sockets, each with its latency and its causes"),
     record_help: Some(
         "Record what script --requests needs: syscalls, waits, and each request's name and status. \
          Socket data is stored only with -s",

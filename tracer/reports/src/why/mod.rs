@@ -16,7 +16,7 @@ use rtrace_model::{Diagnosis, ReportPart, TimeAccount};
 
 pub static REPORT: Report = Report {
     name: "--why",
-    help: Some("Print only where each thread's time went, and whom it waited for"),
+    help: Some("Print only where each thread's time went, and what it waited for"),
     record_help: None,
     purpose: "accounts for all of each thread's time",
     accepts: Accepts::Only(&[

@@ -13,7 +13,7 @@ fn chosen(words: &str) -> Result<Choice, NoEngine> {
         ..EngineNeeds::default()
     };
     let mut targets = Targets::default();
-    let mut machine = Machine {
+    let mut machine = MachineAbilities {
         has_ebpf: true,
         samples_read_memory: true,
         may_run_interpreter: false,

@@ -138,13 +138,13 @@ impl CheckedFile {
         };
         // Decode a pipe on one thread: a batch on another thread would be held back whenever the
         // pipe has no more input.
-        let helpers = if self.file.path().is_file() {
+        let workers = if self.file.path().is_file() {
             usable_cpus() - 1
         } else {
             0
         };
         let mut decoder =
-            EventDecoder::new(self.file.run(), self.detail, checked).with_helpers(helpers);
+            EventDecoder::new(self.file.run(), self.detail, checked).with_workers(workers);
         self.file
             .feed_telling(&mut decoder, EventDecoder::cut_off)?;
         let mut checked = decoder.into_sink();

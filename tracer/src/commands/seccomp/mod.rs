@@ -25,7 +25,7 @@ use rtrace_model::{
     Notice,
     failure::{Failure, warn},
 };
-use rtrace_seccomp::{AllowList, Needs, RuntimeCalls, SeccompProfile};
+use rtrace_seccomp::{AllowList, RuntimeCalls, SandboxNeeds, SeccompProfile};
 use rtrace_writer::destination::print;
 
 const WOULD_REFUSE: u8 = 1;
@@ -51,7 +51,7 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
 
     let merged_rules = list.merged_rules();
     let judge = checked.as_ref().or(merged_rules.as_ref());
-    let mut needs = Needs::new(flags.from.as_deref(), judge);
+    let mut needs = SandboxNeeds::new(flags.from.as_deref(), judge);
     for path in &flags.inputs {
         reading::check_not_input(flags.output.as_deref(), path)?;
         let cannot = || format!("cannot learn from {}", path.display());
@@ -117,7 +117,7 @@ fn merged(flags: &Seccomp) -> Result<AllowList> {
     Ok(list)
 }
 
-fn replay(file: Replay, sees_start: bool, needs: &mut Needs<'_>) -> Result<()> {
+fn replay(file: Replay, sees_start: bool, needs: &mut SandboxNeeds<'_>) -> Result<()> {
     let short = |cause: &str| Failure::new(cause).remedy("rtrace record --syscalls -- CMD");
     let Some(captured) = file.captured().filter(|it| it.has_all_calls) else {
         bail!(short("the recording does not have every call"));
@@ -142,7 +142,7 @@ fn saw_nothing(flags: &Seccomp) -> Failure {
     }
 }
 
-fn ensure_no_loss(needs: &Needs<'_>, consequence: &str) -> Result<(), Failure> {
+fn ensure_no_loss(needs: &SandboxNeeds<'_>, consequence: &str) -> Result<(), Failure> {
     match needs.lost {
         0 => Ok(()),
         lost => Err(

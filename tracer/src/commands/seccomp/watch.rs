@@ -8,7 +8,7 @@ use rtrace_capture::{CallCapture, CaptureSettings, Tallying, Targets};
 use rtrace_decode::EventDecoder;
 use rtrace_kernel::launch::Launch;
 use rtrace_model::{Detail, Notice};
-use rtrace_seccomp::Needs;
+use rtrace_seccomp::SandboxNeeds;
 use rtrace_session::{RunScope, Session};
 
 pub const START_UNSEEN: &str =
@@ -26,7 +26,7 @@ pub fn watch(
     flags: &Seccomp,
     targets: Targets,
     launch: Option<Launch>,
-    needs: &mut Needs<'_>,
+    needs: &mut SandboxNeeds<'_>,
 ) -> Result<u8> {
     let launch = launch.map(|launch| Launch {
         stdout_to_stderr: flags.output.is_none(),

@@ -43,8 +43,8 @@ pub fn run(mut trace: TraceSettings) -> Result<u8> {
         session.hide_readers_of(output)
     })?;
     // Leave half of the CPUs to the tracees.
-    let helpers = (usable_cpus() / 2).saturating_sub(1);
-    let mut decoder = EventDecoder::new(&run, view.detail.clone(), sink).with_helpers(helpers);
+    let workers = (usable_cpus() / 2).saturating_sub(1);
+    let mut decoder = EventDecoder::new(&run, view.detail.clone(), sink).with_workers(workers);
     // Find the stopped processes first, because attaching with ptrace stops them all.
     let mut stopped = trace.targets.pids.clone();
     stopped.retain(|pid| processes::is_stopped(*pid));

@@ -1,7 +1,7 @@
 //! The list of runtimes.
 
 use super::{
-    go::Go, hotspot::HotSpot, interface::Runtime, jit_only::JitOnly, node::Node, python::Python,
+    go::Go, hotspot::HotSpot, interface::Runtime, jit_only::JitOnly, node::NodeJs, python::Python,
 };
 
 /// Where several runtimes recognise a file or a process, the first one wins.
@@ -9,7 +9,7 @@ use super::{
 pub const RUNTIMES: &[&dyn Runtime] = &[
     &Python,
     &Go,
-    &Node,
+    &NodeJs,
     &JitOnly::new("Deno", &["deno"], "deno --v8-flags=--perf-basic-prof"),
     &HotSpot,
     &JitOnly::new(".NET", &["libcoreclr"], "DOTNET_PerfMapEnabled=1"),

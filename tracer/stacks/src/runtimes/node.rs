@@ -3,9 +3,9 @@
 use super::interface::{JitAdvice, Runtime};
 use crate::elf::file::Elf;
 
-pub struct Node;
+pub struct NodeJs;
 
-impl Runtime for Node {
+impl Runtime for NodeJs {
     fn name(&self) -> &'static str {
         "Node"
     }

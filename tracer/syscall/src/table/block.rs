@@ -1,6 +1,6 @@
 //! The ioctls of block devices, including loop devices.
 
-use super::{requests::*, vocabulary::*};
+use super::{ioctl_names::*, vocabulary::*};
 
 static PARTITION: Type = structure!("blkpg_partition": int64("start"), int64("length"), int("pno"), chars("devname", 64), chars("volname", 64));
 static PARTITIONING: Type = structure!("blkpg_ioctl_arg": choice("op", &choices!("BLKPG_", general: BLKPG_ADD_PARTITION = 1,
@@ -58,7 +58,7 @@ macro_rules! old_loop {
 static OLD_LOOP: Type = Type::ByAbi(&[old_loop!(U64), old_loop!(U16), old_loop!(U32)]);
 static CONFIGURATION: Type = structure!("loop_config": fd("fd"), uint("block_size"), field("info", LOOP), reserved("__reserved", &Type::Inline(&HEX64, 8)));
 
-pub static BLOCK: Field = requests!(
+pub static BLOCK: Field = ioctls!(
     [BLKROGET, BLKSSZGET, BLKBSZGET, BLKIOMIN, BLKIOOPT, BLKALIGNOFF, BLKPBSZGET, BLKDISCARDZEROES] => [output("arg", &INT)],
     [BLKROSET, BLKBSZSET] => [input("arg", &INT)],
     [BLKGETSIZE64, BLKGETDISKSEQ] => [output("arg", &UINT64)],

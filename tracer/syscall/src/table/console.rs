@@ -1,6 +1,6 @@
 //! The ioctls of virtual consoles and their keyboards.
 
-use super::{requests::*, vocabulary::*};
+use super::{ioctl_names::*, vocabulary::*};
 
 const fn named(set: &'static Choices, width: Width) -> Type {
     Type::Number(width, Notation::Special(set))
@@ -15,7 +15,7 @@ static META: Choices =
 static KEY_CODE: Type = uniform!("kbkeycode", hex32: scancode keycode);
 static REPEAT: Type = uniform!("kbd_repeat", int: delay period);
 
-pub static CONSOLE: Field = requests!(
+pub static CONSOLE: Field = ioctls!(
     [KDGKBTYPE] => [number_out(&named(&KEYBOARDS, U8))],
     [KDGETMODE] => [number_out(&named(&DISPLAYS, I32))],
     [KDSETMODE] => (plain(named(&DISPLAYS, Long))),

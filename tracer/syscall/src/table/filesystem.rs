@@ -1,6 +1,6 @@
 //! The ioctls that any file system may implement.
 
-use super::{names::EXTENDED_FLAGS, requests::*, vocabulary::*};
+use super::{ioctl_names::*, names::EXTENDED_FLAGS, vocabulary::*};
 
 static ATTRIBUTES: Type = Type::Number(
     U32,
@@ -46,7 +46,7 @@ static SHUTDOWN: Type = Type::Number(
     ),
 );
 
-pub static FILESYSTEM: Field = requests!(
+pub static FILESYSTEM: Field = ioctls!(
     [FS_IOC_GETFLAGS, FS_IOC32_GETFLAGS] => [output("flags", &ATTRIBUTES)],
     [FS_IOC_SETFLAGS, FS_IOC32_SETFLAGS] => [input("flags", &ATTRIBUTES)],
     [FS_IOC_FSGETXATTR] => [output("attr", &FSXATTR).flattened()],

@@ -1,7 +1,7 @@
 //! The ioctls of file descriptors that refer to kernel objects, such as a namespace, a perf event,
 //! a seccomp listener or a clock.
 
-use super::{open::STATUS, requests::*, siginfo::AUDIT_ARCHES, vocabulary::*};
+use super::{ioctl_names::*, open::STATUS, siginfo::AUDIT_ARCHES, vocabulary::*};
 
 static NAMESPACES: Choices = choices!("CLONE_NEW", general: CLONE_NEWTIME, CLONE_NEWNS, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC,
     CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET);
@@ -48,7 +48,7 @@ static POISON: Type = structure!("uffdio_poison": field("range", RANGE), flags_i
 static ALARM: Type =
     structure!("rtc_wkalrm": uint8("enabled"), uint8("pending"), field("time", DATE));
 
-pub static HANDLE: Field = requests!(
+pub static HANDLE: Field = ioctls!(
     [NS_GET_USERNS, NS_GET_PARENT] => [] -> Returns::Descriptor,
     [NS_GET_NSTYPE] => [] -> Returns::Choice(&NAMESPACES),
     [NS_GET_OWNER_UID, RNDGETENTCNT] => [output("arg", &INT)],

@@ -3,8 +3,8 @@
 use linux_raw_sys::ioctl::*;
 
 use super::{
+    ioctl_names::*,
     links::INTERFACE_FLAGS,
-    requests::*,
     sockaddr::{HARDWARE, SOCKADDR},
     vocabulary::*,
 };
@@ -55,7 +55,7 @@ static MAP: Type = structure!("ifmap": hex("mem_start", ULong), hex("mem_end", U
 
 const NAME: Field = chars("ifr_name", 16).at(0, 0);
 
-pub static IFREQ: Type = structure!("": padding(32), switch!(in REQUESTS, Len::Int(1), u32::MAX;
+pub static IFREQ: Type = structure!("": padding(32), switch!(in IOCTL_NAMES, Len::Int(1), u32::MAX;
     [SIOCGIFNAME] => [int("ifr_ifindex").at(16, 16), filled(NAME)],
     [SIOCGIFINDEX] => [NAME, value(int("ifr_ifindex"))],
     [SIOCBRADDIF, SIOCBRDELIF] => [value(interface("ifr_ifindex"))],
@@ -147,7 +147,7 @@ const fn request(flow: Flow, ty: &'static Type) -> Field {
     pointer("ifreq", flow, Pointee::One(ty)).flattened()
 }
 
-pub static SOCKET: Field = requests!(
+pub static SOCKET: Field = ioctls!(
     [FIOGETOWN, SIOCGPGRP, SIOCATMARK] => [output("arg", &INT)],
     [FIOSETOWN, SIOCSPGRP] => [input("arg", &INT)],
     [SIOCOUTQNSD, SIOCGIFENCAP] => [number_out(&INT)],

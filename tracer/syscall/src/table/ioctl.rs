@@ -3,7 +3,7 @@
 
 use super::{
     block::BLOCK, console::CONSOLE, filesystem::FILESYSTEM, handles::HANDLE, interfaces::SOCKET,
-    requests::REQUESTS, terminal::TERMINAL, vocabulary::*,
+    ioctl_names::IOCTL_NAMES, terminal::TERMINAL, vocabulary::*,
 };
 
 const fn family(letter: u8) -> u32 {
@@ -11,7 +11,7 @@ const fn family(letter: u8) -> u32 {
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[SyscallRow] = &[call("ioctl", DESC, &[fd("fd"), number("op", U32, Notation::Ioctl(&REQUESTS)), switch!(Len::Int(1), 0xff00;
+pub static CALLS: &[SyscallRow] = &[call("ioctl", DESC, &[fd("fd"), number("op", U32, Notation::Ioctl(&IOCTL_NAMES)), switch!(Len::Int(1), 0xff00;
     [family(b'T')] => [TERMINAL],
     [family(0x89)] => [SOCKET],
     [family(b'K')] => [CONSOLE],

@@ -1,6 +1,6 @@
 //! The ioctls of terminals, and the generic file ioctls whose numbers are in the same family.
 
-use super::{interfaces::IFREQ, requests::*, vocabulary::*};
+use super::{interfaces::IFREQ, ioctl_names::*, vocabulary::*};
 
 static INPUT: Flags = flags!(Rest::Silent, general: IGNBRK, BRKINT, IGNPAR, PARMRK, INPCK, ISTRIP, INLCR, IGNCR, ICRNL, IUCLC, IXON,
     IXANY, IXOFF, IMAXBEL, IUTF8);
@@ -70,7 +70,7 @@ static TERMIO: Type = structure!("termio": flags_in("c_iflag", U16, &INPUT), fla
     field("c_cc", Type::Shown(&Type::Inline(&Type::Number(U8, Notation::Offset), 8), &NAMED_CHARACTERS)).verbose());
 static MODEM_LINES: Type = Type::Number(U32, Notation::Flags(&MODEM));
 
-pub static TERMINAL: Field = requests!(
+pub static TERMINAL: Field = ioctls!(
     [TCGETS] => [output("termios", &TERMIOS)],
     [TCGETS2] => [output("termios", &TERMIOS2)],
     [TIOCGWINSZ] => [output("winsize", &WINDOW)],

@@ -23,7 +23,7 @@ use rtrace_capture::{Follow, Targets, UserProbes, ebpf::Uprobes};
 use rtrace_kernel::{
     last_close::close_in_dying_child,
     launch::HeldCommand,
-    mappings::{MappedCode, Pins, SpaceNews},
+    mappings::{AddressSpaceChange, MappedCode, Pins},
     processes,
     status::TaskStatus,
     threads,
@@ -127,9 +127,13 @@ impl Prober {
         let sender = messages.clone();
         pins.watch(Box::new(move |change| {
             _ = sender.send(match change {
-                SpaceNews::Mapped(pid, mapped) => ProberMessage::Mapped(pid, mapped.clone()),
-                SpaceNews::Forked { parent, child } => ProberMessage::Forked { parent, child },
-                SpaceNews::Ended(pid) => ProberMessage::Ended(pid),
+                AddressSpaceChange::Mapped(pid, mapped) => {
+                    ProberMessage::Mapped(pid, mapped.clone())
+                }
+                AddressSpaceChange::Forked { parent, child } => {
+                    ProberMessage::Forked { parent, child }
+                }
+                AddressSpaceChange::Ended(pid) => ProberMessage::Ended(pid),
             });
         }));
         let thread = threads::named("prober")

@@ -6,7 +6,9 @@
 //! branches with pointer authentication, such as `retaa`; calls; system instructions; SVE; SME; and
 //! the instructions that copy or fill memory in several steps.
 
-use super::instruction::{Condition, Flow, Instruction, MemoryOperand, Operation, RegisterNumber};
+use super::instruction::{
+    Condition, Flow, Instruction, MemoryOperand, RegisterNumber, TrackedOperation,
+};
 
 pub const SP: RegisterNumber = 31;
 pub const FP: RegisterNumber = 29;
@@ -82,7 +84,7 @@ fn data_processing_immediate(word: Word, it: &mut Instruction) {
                 true => (it.address & !0xfff).wrapping_add_signed(distance << 12),
                 false => it.address.wrapping_add_signed(distance),
             };
-            it.operation = Operation::Address { to, address };
+            it.operation = TrackedOperation::Address { to, address };
         }
         0b010 => {
             let amount = i64::from(word.field(10, 12) << (12 * word.field(22, 1)));
@@ -91,12 +93,12 @@ fn data_processing_immediate(word: Word, it: &mut Instruction) {
                 it.writes = 1 << to;
             }
             if it.sets_flags && to == SP && word.bit(30) {
-                it.operation = Operation::Compare {
+                it.operation = TrackedOperation::Compare {
                     register: from,
                     with: amount.cast_unsigned(),
                 };
             } else if !it.sets_flags && word.bit(31) {
-                it.operation = Operation::Offset {
+                it.operation = TrackedOperation::Offset {
                     to,
                     from,
                     by: if word.bit(30) { -amount } else { amount },
@@ -113,7 +115,7 @@ fn data_processing_register(word: Word, it: &mut Instruction) {
     let (to, left, right) = (word.register(0), word.register(5), word.register(16));
     (it.takes_breakpoint, it.is_skippable) = (true, true);
     (it.writes, it.sets_flags) = (word.written(0), word.bit(29));
-    let add = |shift: u32, is_signed| Operation::Add {
+    let add = |shift: u32, is_signed| TrackedOperation::Add {
         to,
         left,
         right,
@@ -124,25 +126,25 @@ fn data_processing_register(word: Word, it: &mut Instruction) {
         it.writes = 1 << to;
     }
     it.operation = match word {
-        _ if to == SP || right == SP => Operation::Other,
-        _ if word.is(0xffe0_ffe0, 0xaa00_03e0) => Operation::Offset {
+        _ if to == SP || right == SP => TrackedOperation::Other,
+        _ if word.is(0xffe0_ffe0, 0xaa00_03e0) => TrackedOperation::Offset {
             to,
             from: right,
             by: 0,
         },
-        _ if word.is(0xffe0_ffe0, 0x2a00_03e0) => Operation::Extend {
+        _ if word.is(0xffe0_ffe0, 0x2a00_03e0) => TrackedOperation::Extend {
             to,
             from: right,
             is_signed: false,
         },
         _ if word.is(0xffe0_0000, 0x8b20_0000) => add(word.field(10, 3), word.bit(15)),
-        _ if left == SP => Operation::Other,
+        _ if left == SP => TrackedOperation::Other,
         _ if word.is(0xffe0_0000, 0x8b00_0000) => add(word.field(10, 6), false),
-        _ if word.is(0xffe0_0c00, 0x9a80_0000) => Operation::Select {
+        _ if word.is(0xffe0_0c00, 0x9a80_0000) => TrackedOperation::Select {
             to,
             from: [left, right],
         },
-        _ => Operation::Other,
+        _ => TrackedOperation::Other,
     };
 }
 
@@ -283,7 +285,7 @@ fn load_or_store(word: Word, it: &mut Instruction) {
         if !memory.is_store && general(0) != 0 {
             (it.writes, it.operation) = (
                 general(0),
-                Operation::Load {
+                TrackedOperation::Load {
                     to: data,
                     is_signed,
                 },
@@ -306,7 +308,7 @@ fn load_or_store(word: Word, it: &mut Instruction) {
     }
     if let Some(is_before) = moves_base {
         it.writes |= 1 << base;
-        it.operation = Operation::Offset {
+        it.operation = TrackedOperation::Offset {
             to: base,
             from: base,
             by: memory.displacement,

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::{
     exceptions::{UnwindEntry, unwind_entries},
     instruction::{Flow, Instruction},
-    layout::Layout,
+    layout::FileLayout,
     machine::Machine,
     references::{ReferenceKind, References},
 };
@@ -27,7 +27,7 @@ const LONGEST_FUNCTION: u64 = 1 << 20;
 
 /// Facts about a file's code that are computed once and cached.
 pub struct CodeFacts {
-    layout: Layout,
+    layout: FileLayout,
     unwind_entries: Vec<UnwindEntry>,
     /// Indexed by [`ReferenceKind`].
     references: [OnceCell<References>; 2],
@@ -54,7 +54,7 @@ pub struct CodeUses {
 impl CodeFacts {
     pub fn of(file: &Elf) -> Self {
         Self {
-            layout: Layout::of(file).unwrap_or_default(),
+            layout: FileLayout::of(file).unwrap_or_default(),
             unwind_entries: unwind_entries(file),
             references: Default::default(),
             returns: RefCell::default(),
@@ -89,7 +89,7 @@ impl<'a> Code<'a> {
         }
     }
 
-    pub(super) fn layout(self) -> &'a Layout {
+    pub(super) fn layout(self) -> &'a FileLayout {
         &self.facts.layout
     }
 

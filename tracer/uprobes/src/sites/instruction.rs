@@ -8,7 +8,7 @@ pub struct Instruction {
     pub address: u64,
     pub len: u8,
     pub flow: Flow,
-    pub operation: Operation,
+    pub operation: TrackedOperation,
     pub memory: Option<MemoryOperand>,
     /// A bit for each general register that the instruction may change.
     pub writes: u32,
@@ -47,7 +47,7 @@ pub enum Condition {
 /// The operations whose results are tracked between instructions, because they may compute
 /// addresses.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Operation {
+pub enum TrackedOperation {
     Other,
     /// An address relative to the instruction's own.
     Address {
@@ -114,7 +114,7 @@ impl Instruction {
             address,
             len,
             flow: Flow::Next,
-            operation: Operation::Other,
+            operation: TrackedOperation::Other,
             memory: None,
             writes: 0,
             sets_flags: false,

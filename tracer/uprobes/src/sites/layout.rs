@@ -14,7 +14,7 @@ use rtrace_stacks::elf::Elf;
 const MOST_RANGES: usize = 256;
 
 #[derive(Default)]
-pub struct Layout {
+pub struct FileLayout {
     /// The executable sections, or segments if the file has no sections. Sections are preferred
     /// because an executable segment may also hold constants.
     pub code: Vec<Range<u64>>,
@@ -32,7 +32,7 @@ pub struct Layout {
     pointers_to_code: Vec<u64>,
 }
 
-impl Layout {
+impl FileLayout {
     pub fn of(file: &Elf) -> Option<Self> {
         let header = *table::<FileHeader64<LE>>(file, 0, 1).first()?;
         let segments =

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{instruction::Operation, layout::Layout, machine::Machine};
+use super::{instruction::TrackedOperation, layout::FileLayout, machine::Machine};
 use rtrace_stacks::elf::Elf;
 
 const CHUNK: u64 = 1 << 20;
@@ -24,7 +24,7 @@ pub enum ReferenceKind {
 pub struct References(Vec<(u64, u64)>);
 
 impl References {
-    pub fn find(file: &Elf, layout: &Layout, machine: Machine, kind: ReferenceKind) -> Self {
+    pub fn find(file: &Elf, layout: &FileLayout, machine: Machine, kind: ReferenceKind) -> Self {
         let starts = layout.code.iter().map(|it| it.start & !0xfff);
         let span =
             starts.min().unwrap_or(0)..layout.code.iter().map(|it| it.end).max().unwrap_or(0);
@@ -94,7 +94,7 @@ fn on_arm64(
     bytes: &[u8],
     start: u64,
     kind: ReferenceKind,
-    layout: &Layout,
+    layout: &FileLayout,
     mut note: impl FnMut(u64, u64),
 ) {
     for (index, word) in bytes.as_chunks::<4>().0.iter().enumerate() {
@@ -111,7 +111,7 @@ fn on_arm64(
             continue;
         };
         // An `adrp` and a load soon after it fetch an address from the global offset table.
-        if let Operation::Address { to, address } = it.operation {
+        if let TrackedOperation::Address { to, address } = it.operation {
             let later = bytes[4 * index..].chunks_exact(4).skip(1).take(8);
             let loads = later.filter_map(|word| Machine::Arm64.decode(word, from)?.memory);
             let slots = loads
@@ -122,7 +122,7 @@ fn on_arm64(
                 .for_each(|target| note(target, from));
         }
         let target = match (it.operation, it.memory) {
-            (Operation::Address { address, .. }, _) => Some(address),
+            (TrackedOperation::Address { address, .. }, _) => Some(address),
             (_, Some(literal)) => Some(literal.displacement.cast_unsigned()),
             _ => it.direct_target(),
         };

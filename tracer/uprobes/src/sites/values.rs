@@ -1,10 +1,10 @@
 //! Tracks register values along one path through a function: enough to know the stack depth, which
 //! addresses are read, and which table an indirect jump uses.
 
-use super::instruction::{Instruction, MemoryOperand, Operation, RegisterNumber};
+use super::instruction::{Instruction, MemoryOperand, RegisterNumber, TrackedOperation};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Value {
+pub enum RegisterValue {
     /// The stack pointer at the function's entry, plus this many bytes.
     Stack(i64),
     Address(u64),
@@ -32,20 +32,20 @@ pub struct TableEntry {
 #[derive(Clone, Default, PartialEq)]
 pub struct RegisterValues {
     /// Sorted by register. A register that is not listed may hold anything.
-    known: Vec<(RegisterNumber, Value)>,
+    known: Vec<(RegisterNumber, RegisterValue)>,
     /// The register and the number whose comparison set the current flags.
     compared: Option<(RegisterNumber, u16)>,
 }
 
 impl RegisterValues {
-    pub fn get(&self, register: RegisterNumber) -> Option<Value> {
+    pub fn get(&self, register: RegisterNumber) -> Option<RegisterValue> {
         Some(self.known.iter().find(|it| it.0 == register)?.1)
     }
 
     /// The addresses that registers hold.
     pub fn addresses(&self) -> impl Iterator<Item = u64> {
         self.known.iter().filter_map(|it| match it.1 {
-            Value::Address(address) | Value::Near(address) => Some(address),
+            RegisterValue::Address(address) | RegisterValue::Near(address) => Some(address),
             _ => None,
         })
     }
@@ -54,7 +54,7 @@ impl RegisterValues {
         self.known.len()
     }
 
-    pub fn set(&mut self, register: RegisterNumber, value: Value) {
+    pub fn set(&mut self, register: RegisterNumber, value: RegisterValue) {
         match self.known.binary_search_by_key(&register, |it| it.0) {
             Ok(at) => self.known[at].1 = value,
             Err(at) => self.known.insert(at, (register, value)),
@@ -71,9 +71,9 @@ impl RegisterValues {
     pub fn assume_not_above(&mut self) {
         if let Some((register, most)) = self.compared.take().filter(|it| {
             self.get(it.0)
-                .is_none_or(|it| matches!(it, Value::AtMost(_) | Value::Entry(_)))
+                .is_none_or(|it| matches!(it, RegisterValue::AtMost(_) | RegisterValue::Entry(_)))
         }) {
-            self.set(register, Value::AtMost(most));
+            self.set(register, RegisterValue::AtMost(most));
         }
     }
 
@@ -82,7 +82,7 @@ impl RegisterValues {
         let before = self.clone();
         self.known
             .retain_mut(|(register, value)| match (value, other.get(*register)) {
-                (Value::AtMost(most), Some(Value::AtMost(other))) => {
+                (RegisterValue::AtMost(most), Some(RegisterValue::AtMost(other))) => {
                     *most = other.max(*most);
                     true
                 }
@@ -102,10 +102,9 @@ impl RegisterValues {
         let plus = |address: u64| address.wrapping_add_signed(memory.displacement);
         let is_indexed = memory.index.is_some();
         match [memory.base, memory.index].map(|it| self.get(it?)) {
-            [Some(Value::Address(address)), _] => Some((plus(address), is_indexed)),
-            [Some(Value::Near(address)), _] | [_, Some(Value::Address(address))] => {
-                Some((plus(address), true))
-            }
+            [Some(RegisterValue::Address(address)), _] => Some((plus(address), is_indexed)),
+            [Some(RegisterValue::Near(address)), _]
+            | [_, Some(RegisterValue::Address(address))] => Some((plus(address), true)),
             _ => (memory.is_pc_relative || is_address(plus(0)))
                 .then_some((plus(0), is_indexed || memory.base.is_some())),
         }
@@ -116,19 +115,19 @@ impl RegisterValues {
         memory: &MemoryOperand,
         is_signed: bool,
         is_address: impl Fn(u64) -> bool,
-    ) -> Option<Value> {
+    ) -> Option<RegisterValue> {
         let [base, index] = [memory.base, memory.index].map(|it| self.get(it?));
-        if matches!(base, Some(Value::Stack(_))) {
-            return memory.index.map(|_| Value::LocalElement);
+        if matches!(base, Some(RegisterValue::Stack(_))) {
+            return memory.index.map(|_| RegisterValue::LocalElement);
         }
         let (table, _) = self
             .locate(memory, is_address)
             .filter(|(_, is_indexed)| *is_indexed)?;
-        Some(Value::Entry(TableEntry {
+        Some(RegisterValue::Entry(TableEntry {
             table,
             base: 0,
             last_index: match index {
-                Some(Value::AtMost(most)) => Some(most),
+                Some(RegisterValue::AtMost(most)) => Some(most),
                 _ => None,
             },
             width: memory.size,
@@ -141,7 +140,7 @@ impl RegisterValues {
     pub fn run(&mut self, it: &Instruction, is_address: impl Fn(u64) -> bool) -> Option<u64> {
         let result = self.result(it, is_address);
         self.forget(it.writes);
-        if let Operation::Compare { register, with } = it.operation {
+        if let TrackedOperation::Compare { register, with } = it.operation {
             self.compared = with.try_into().ok().map(|most| (register, most));
         } else if it.sets_flags {
             self.compared = None;
@@ -149,7 +148,7 @@ impl RegisterValues {
         let (to, value) = result?;
         self.set(to, value);
         match value {
-            Value::Address(address) => Some(address),
+            RegisterValue::Address(address) => Some(address),
             _ => None,
         }
     }
@@ -158,61 +157,72 @@ impl RegisterValues {
         &self,
         it: &Instruction,
         is_address: impl Fn(u64) -> bool,
-    ) -> Option<(RegisterNumber, Value)> {
+    ) -> Option<(RegisterNumber, RegisterValue)> {
         Some(match it.operation {
-            Operation::Other | Operation::StoreConstant(_) | Operation::Compare { .. } => {
+            TrackedOperation::Other
+            | TrackedOperation::StoreConstant(_)
+            | TrackedOperation::Compare { .. } => {
                 return None;
             }
-            Operation::Address { to, address } => (to, Value::Address(address)),
-            Operation::Constant { to, value } => {
-                (to, is_address(value).then_some(Value::Address(value))?)
-            }
-            Operation::Load { to, is_signed } => {
+            TrackedOperation::Address { to, address } => (to, RegisterValue::Address(address)),
+            TrackedOperation::Constant { to, value } => (
+                to,
+                is_address(value).then_some(RegisterValue::Address(value))?,
+            ),
+            TrackedOperation::Load { to, is_signed } => {
                 (to, self.loaded(&it.memory?, is_signed, is_address)?)
             }
-            Operation::Offset { to, from, by } => match self.get(from)? {
+            TrackedOperation::Offset { to, from, by } => match self.get(from)? {
                 value if by == 0 => (to, value),
-                Value::Stack(depth) => (to, Value::Stack(depth.wrapping_add(by))),
-                Value::Address(address) => (to, Value::Address(address.wrapping_add_signed(by))),
-                Value::Near(address) => (to, Value::Near(address.wrapping_add_signed(by))),
-                Value::Entry(entry) if entry.base == 0 && is_address(by.cast_unsigned()) => (
-                    to,
-                    Value::Entry(TableEntry {
-                        base: by.cast_unsigned(),
-                        ..entry
-                    }),
-                ),
+                RegisterValue::Stack(depth) => (to, RegisterValue::Stack(depth.wrapping_add(by))),
+                RegisterValue::Address(address) => {
+                    (to, RegisterValue::Address(address.wrapping_add_signed(by)))
+                }
+                RegisterValue::Near(address) => {
+                    (to, RegisterValue::Near(address.wrapping_add_signed(by)))
+                }
+                RegisterValue::Entry(entry)
+                    if entry.base == 0 && is_address(by.cast_unsigned()) =>
+                {
+                    (
+                        to,
+                        RegisterValue::Entry(TableEntry {
+                            base: by.cast_unsigned(),
+                            ..entry
+                        }),
+                    )
+                }
                 _ => return None,
             },
-            Operation::Extend {
+            TrackedOperation::Extend {
                 to,
                 from,
                 is_signed,
             } => match self.get(from)? {
-                Value::Entry(entry) => (
+                RegisterValue::Entry(entry) => (
                     to,
-                    Value::Entry(TableEntry {
+                    RegisterValue::Entry(TableEntry {
                         is_signed: is_signed || entry.is_signed,
                         ..entry
                     }),
                 ),
-                value @ Value::AtMost(_) => (to, value),
+                value @ RegisterValue::AtMost(_) => (to, value),
                 _ => return None,
             },
-            Operation::Add {
+            TrackedOperation::Add {
                 to,
                 left,
                 right,
                 shift,
                 is_signed,
             } => match (self.get(left), self.get(right)) {
-                (Some(Value::Address(base)), Some(Value::Entry(entry)))
-                | (Some(Value::Entry(entry)), Some(Value::Address(base)))
+                (Some(RegisterValue::Address(base)), Some(RegisterValue::Entry(entry)))
+                | (Some(RegisterValue::Entry(entry)), Some(RegisterValue::Address(base)))
                     if entry.base == 0 =>
                 {
                     (
                         to,
-                        Value::Entry(TableEntry {
+                        RegisterValue::Entry(TableEntry {
                             base,
                             shift,
                             is_signed: is_signed || entry.is_signed,
@@ -220,14 +230,14 @@ impl RegisterValues {
                         }),
                     )
                 }
-                (Some(Value::Address(address) | Value::Near(address)), _)
-                | (_, Some(Value::Address(address))) => (to, Value::Near(address)),
+                (Some(RegisterValue::Address(address) | RegisterValue::Near(address)), _)
+                | (_, Some(RegisterValue::Address(address))) => (to, RegisterValue::Near(address)),
                 _ => return None,
             },
-            Operation::Select { to, from } => {
+            TrackedOperation::Select { to, from } => {
                 from.into_iter().find_map(|it| match self.get(it)? {
-                    Value::Address(address) | Value::Near(address) => {
-                        Some((to, Value::Near(address)))
+                    RegisterValue::Address(address) | RegisterValue::Near(address) => {
+                        Some((to, RegisterValue::Near(address)))
                     }
                     _ => None,
                 })?

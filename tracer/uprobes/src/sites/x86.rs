@@ -5,7 +5,9 @@ use iced_x86::{
     Register,
 };
 
-use super::instruction::{Condition, Flow, Instruction, MemoryOperand, Operation, RegisterNumber};
+use super::instruction::{
+    Condition, Flow, Instruction, MemoryOperand, RegisterNumber, TrackedOperation,
+};
 
 pub const SP: RegisterNumber = 4;
 pub const FP: RegisterNumber = 5;
@@ -91,8 +93,8 @@ fn flow(it: &iced_x86::Instruction) -> Flow {
     }
 }
 
-fn operation(it: &iced_x86::Instruction) -> Operation {
-    let moves_sp = |from, by| Operation::Offset { to: SP, from, by };
+fn operation(it: &iced_x86::Instruction) -> TrackedOperation {
+    let moves_sp = |from, by| TrackedOperation::Offset { to: SP, from, by };
     match it.mnemonic() {
         Mnemonic::Leave => moves_sp(FP, 8),
         Mnemonic::Push | Mnemonic::Pushfq | Mnemonic::Pop | Mnemonic::Popfq
@@ -102,52 +104,52 @@ fn operation(it: &iced_x86::Instruction) -> Operation {
         }
         Mnemonic::Mov if it.op0_kind() == OpKind::Memory => it
             .try_immediate(1)
-            .map_or(Operation::Other, Operation::StoreConstant),
-        Mnemonic::Cdqe => Operation::Extend {
+            .map_or(TrackedOperation::Other, TrackedOperation::StoreConstant),
+        Mnemonic::Cdqe => TrackedOperation::Extend {
             to: 0,
             from: 0,
             is_signed: true,
         },
-        _ => operation_on_register(it).unwrap_or(Operation::Other),
+        _ => operation_on_register(it).unwrap_or(TrackedOperation::Other),
     }
 }
 
-fn operation_on_register(it: &iced_x86::Instruction) -> Option<Operation> {
+fn operation_on_register(it: &iced_x86::Instruction) -> Option<TrackedOperation> {
     let (to, from) = (number(it.op0_register())?, number(it.op1_register()));
     let is_wide = it.op0_register().is_gpr64();
     let immediate = (it.op_count() == 2)
         .then(|| it.try_immediate(1).ok())
         .flatten();
     let is_signed = matches!(it.mnemonic(), Mnemonic::Movsx | Mnemonic::Movsxd);
-    let add = |left, right, shift| Operation::Add {
+    let add = |left, right, shift| TrackedOperation::Add {
         to,
         left,
         right,
         shift,
         is_signed: false,
     };
-    let offset = |from, by: u64| Operation::Offset {
+    let offset = |from, by: u64| TrackedOperation::Offset {
         to,
         from,
         by: by.cast_signed(),
     };
     Some(match (it.mnemonic(), from, immediate) {
-        (Mnemonic::Cmp, _, Some(with)) => Operation::Compare { register: to, with },
-        (Mnemonic::Mov, _, Some(value)) => Operation::Constant { to, value },
+        (Mnemonic::Cmp, _, Some(with)) => TrackedOperation::Compare { register: to, with },
+        (Mnemonic::Mov, _, Some(value)) => TrackedOperation::Constant { to, value },
         (Mnemonic::Mov, Some(from), _) if is_wide => offset(from, 0),
         (Mnemonic::Mov | Mnemonic::Movzx | Mnemonic::Movsx | Mnemonic::Movsxd, ..) => match from {
-            Some(from) => Operation::Extend {
+            Some(from) => TrackedOperation::Extend {
                 to,
                 from,
                 is_signed,
             },
-            None => Operation::Load { to, is_signed },
+            None => TrackedOperation::Load { to, is_signed },
         },
         _ if !is_wide => return None,
         (Mnemonic::Add, _, Some(by)) => offset(to, by),
         (Mnemonic::Sub, _, Some(by)) => offset(to, by.wrapping_neg()),
         (Mnemonic::Add, Some(from), _) => add(to, from, 0),
-        (Mnemonic::Lea, ..) if it.is_ip_rel_memory_operand() => Operation::Address {
+        (Mnemonic::Lea, ..) if it.is_ip_rel_memory_operand() => TrackedOperation::Address {
             to,
             address: it.ip_rel_memory_address(),
         },
@@ -159,7 +161,7 @@ fn operation_on_register(it: &iced_x86::Instruction) -> Option<Operation> {
             _ => return None,
         },
         (_, Some(from), _) if it.condition_code() != iced_x86::ConditionCode::None => {
-            Operation::Select {
+            TrackedOperation::Select {
                 to,
                 from: [to, from],
             }

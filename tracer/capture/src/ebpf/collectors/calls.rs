@@ -5,7 +5,7 @@ use rtrace_ebpf::{control::option, plan::Plans};
 
 use super::tallies::Tallies;
 use crate::{
-    ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
+    ebpf::collector::{Attachment, Collector, LoadSetup, ProbeSite, SkippedRun},
     settings::CallCapture,
     source::Source,
 };
@@ -43,13 +43,13 @@ impl Collector for CallCollector<'_> {
             .inspect(|tally| Tallies::configure(setup, tally));
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         // Attach the exit first, so that no syscall is entered whose exit could be missed.
         let unpreempted = preemption::reaches_syscall_tracepoints().then(on_perf_events);
         Ok(unpreempted.flatten().unwrap_or_else(|| {
             vec![
-                Probe::tracepoint("call_exit", "sys_exit", SkippedRun::CallExit),
-                Probe::tracepoint("call_enter", "sys_enter", SkippedRun::CallEntry),
+                Attachment::tracepoint("call_exit", "sys_exit", SkippedRun::CallExit),
+                Attachment::tracepoint("call_enter", "sys_enter", SkippedRun::CallEntry),
             ]
         }))
     }
@@ -67,10 +67,10 @@ impl Collector for CallCollector<'_> {
 
 /// The probes on the syscall tracepoints' perf events, which cost more but are never preempted.
 /// `None` without tracefs, which is the only source of the events' ids.
-fn on_perf_events() -> Option<Vec<Probe>> {
+fn on_perf_events() -> Option<Vec<Attachment>> {
     let catalog = Catalog::system();
     let probe = |program, name, if_skipped| {
-        Some(Probe {
+        Some(Attachment {
             program,
             site: ProbeSite::EveryHit(catalog.parse_one(name).ok()?),
             if_skipped,

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::{
-    ebpf::collector::{Collector, Probe, SkippedRun},
+    ebpf::collector::{Attachment, Collector, SkippedRun},
     source::Source,
 };
 use rtrace_kernel::ebpf::{Cell, EbpfObject};
@@ -13,10 +13,10 @@ use rtrace_model::failure::Failure;
 pub struct CpuTimeCollector;
 
 impl Collector for CpuTimeCollector {
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         Ok(vec![
-            Probe::tracepoint("exit_cpu_time", "sched_process_exit", SkippedRun::Nothing),
-            Probe::tracepoint("switch_cpu_time", "sched_switch", SkippedRun::Nothing),
+            Attachment::tracepoint("exit_cpu_time", "sched_process_exit", SkippedRun::Nothing),
+            Attachment::tracepoint("switch_cpu_time", "sched_switch", SkippedRun::Nothing),
         ])
     }
 

@@ -3,7 +3,7 @@
 use rtrace_ebpf::piece::measured;
 
 use crate::{
-    ebpf::collector::{Collector, LoadSetup, Probe},
+    ebpf::collector::{Attachment, Collector, LoadSetup},
     perf::PerfTarget,
 };
 use rtrace_kernel::{
@@ -23,7 +23,7 @@ impl Collector for FaultCollector {
             + u64::from(self.major) * measured::MAJOR_FAULTS;
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         let catalog = Catalog::system();
         let probe = |program, name| {
             let every = Sampling {
@@ -31,7 +31,7 @@ impl Collector for FaultCollector {
                 event: catalog.parse_one(name)?,
                 rate: Rate::Period(1),
             };
-            Ok(Probe::perf_event(program, every, PerfTarget::Machine))
+            Ok(Attachment::perf_event(program, every, PerfTarget::Machine))
         };
         let begin = Some(probe("fault_begin", "page-faults"));
         let minor = self.minor.then(|| probe("fault_minor", "minor-faults"));

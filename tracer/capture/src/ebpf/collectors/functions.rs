@@ -12,7 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::tallies::Tallies;
 use crate::{
-    ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
+    ebpf::collector::{Attachment, Collector, LoadSetup, ProbeSite, SkippedRun},
     settings::UserProbes,
     source::Source,
 };
@@ -47,8 +47,8 @@ impl Collector for FunctionCollector<'_> {
         }
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
-        Ok(vec![Probe {
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
+        Ok(vec![Attachment {
             program: "uprobe_hit",
             site: ProbeSite::Uprobes,
             if_skipped: SkippedRun::Nothing,

@@ -3,7 +3,7 @@
 use rtrace_ebpf::{control::option, record::kind};
 
 use crate::{
-    ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
+    ebpf::collector::{Attachment, Collector, LoadSetup, ProbeSite, SkippedRun},
     targets::{Follow, Targets},
 };
 use rtrace_kernel::{ebpf::EbpfObject, preemption, processes};
@@ -32,7 +32,7 @@ impl Collector for LifeCollector<'_> {
         );
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         // If the fork program were skipped, the child would never be traced. `sched_wakeup_new`
         // cannot be preempted, but it holds the scheduler's lock, under which older kernels may
         // fail to allocate the task's state.
@@ -40,26 +40,26 @@ impl Collector for LifeCollector<'_> {
             true => ("sched_wakeup_new", ProbeSite::TracepointTwice),
             false => ("task_newtask", ProbeSite::Tracepoint),
         };
-        let probe = |program, name, kind| Probe {
+        let probe = |program, name, kind| Attachment {
             program,
             site: site(name),
             if_skipped: SkippedRun::Record(kind),
         };
         let mut probes = vec![
-            Probe::tracepoint("task_free", "sched_process_free", SkippedRun::Nothing),
+            Attachment::tracepoint("task_free", "sched_process_free", SkippedRun::Nothing),
             probe("task_exit", "sched_process_exit", kind::EXIT),
-            Probe::tracepoint("task_fork", birth, SkippedRun::Record(kind::FORK)),
+            Attachment::tracepoint("task_fork", birth, SkippedRun::Record(kind::FORK)),
             probe("task_exec", "sched_process_exec", kind::EXEC),
         ];
         if self.command_lines {
-            probes.push(Probe::tracepoint(
+            probes.push(Attachment::tracepoint(
                 "exec_command_line",
                 "sched_process_exec",
                 SkippedRun::Nothing,
             ));
         }
         if !self.targets.names.is_empty() {
-            probes.push(Probe::tracepoint(
+            probes.push(Attachment::tracepoint(
                 "task_rename",
                 "task_rename",
                 SkippedRun::Nothing,

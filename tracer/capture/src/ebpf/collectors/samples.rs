@@ -3,7 +3,7 @@
 use rtrace_ebpf::{control::option, record::kind};
 
 use crate::{
-    ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
+    ebpf::collector::{Attachment, Collector, LoadSetup, ProbeSite, SkippedRun},
     perf::PerfTarget,
 };
 use rtrace_kernel::{
@@ -27,17 +27,17 @@ impl Collector for SampleCollector<'_> {
         }
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         let (sampling, target) = (self.sampling.clone(), self.target.clone());
         if !sampling.event.is_tracepoint() {
-            return Ok(vec![Probe::perf_event("sample", sampling, target)]);
+            return Ok(vec![Attachment::perf_event("sample", sampling, target)]);
         }
         if sampling.event.modes.is_some_and(|modes| !modes.kernel) {
             let failure =
                 Failure::usage(format!("{} occurs only in the kernel", sampling.event.name));
             return Err(failure.remedy("the event without :u"));
         }
-        Ok(vec![Probe {
+        Ok(vec![Attachment {
             program: "sample_hit",
             site: ProbeSite::EveryHit(sampling.event),
             if_skipped: SkippedRun::Record(kind::SAMPLE),

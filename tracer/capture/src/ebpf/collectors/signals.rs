@@ -2,7 +2,7 @@
 
 use rtrace_ebpf::record::kind;
 
-use crate::ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun};
+use crate::ebpf::collector::{Attachment, Collector, LoadSetup, SkippedRun};
 use rtrace_kernel::ebpf::EbpfObject;
 use rtrace_model::failure::Failure;
 
@@ -16,8 +16,8 @@ impl Collector for SignalCollector {
         setup.config.hidden_signals = !self.shown;
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
-        let probe = |name| Probe::tracepoint(name, name, SkippedRun::Record(kind::SIGNAL));
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
+        let probe = |name| Attachment::tracepoint(name, name, SkippedRun::Record(kind::SIGNAL));
         Ok(vec![probe("signal_deliver"), probe("signal_generate")])
     }
 }

@@ -8,7 +8,7 @@ use rtrace_ebpf::{
 use zerocopy::transmute;
 
 use crate::{
-    ebpf::collector::{Collector, LoadSetup, Probe, ProbeSite, SkippedRun},
+    ebpf::collector::{Attachment, Collector, LoadSetup, ProbeSite, SkippedRun},
     source::Source,
 };
 use rtrace_kernel::{
@@ -62,11 +62,11 @@ impl Collector for TracepointCollector {
         setup.turn_on(option::TRACEPOINTS, true);
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         let events = (0..)
             .zip(&self.0)
             .map(|(number, (spec, format))| (spec.clone(), cookie(number, spec, format)));
-        Ok(vec![Probe {
+        Ok(vec![Attachment {
             program: "tracepoint_hit",
             site: ProbeSite::Each(events.collect()),
             if_skipped: SkippedRun::Record(kind::PROBE),

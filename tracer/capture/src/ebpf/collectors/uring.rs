@@ -8,7 +8,7 @@ use rtrace_ebpf::{
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{
-    ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun},
+    ebpf::collector::{Attachment, Collector, LoadSetup, SkippedRun},
     source::Source,
 };
 use rtrace_kernel::ebpf::{EbpfMap, EbpfObject};
@@ -27,16 +27,16 @@ impl Collector for UringCollector {
         setup.size("MULTISHOTS", IN_FLIGHT);
     }
 
-    fn probes(&self, object: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+    fn probes(&self, object: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         let names = ["io_uring_submit_req", "io_uring_submit_sqe"];
         let Some(submit) = names.into_iter().find(|name| object.has_tracepoint(name)) else {
             return Err(Failure::new("this kernel has no io_uring").remedy("without --uring"));
         };
         let operation = SkippedRun::Record(kind::URING);
         Ok(vec![
-            Probe::tracepoint("uring_complete", "io_uring_complete", SkippedRun::Nothing),
-            Probe::tracepoint("uring_refuse", "io_uring_req_failed", operation),
-            Probe::tracepoint("uring_submit", submit, operation),
+            Attachment::tracepoint("uring_complete", "io_uring_complete", SkippedRun::Nothing),
+            Attachment::tracepoint("uring_refuse", "io_uring_req_failed", operation),
+            Attachment::tracepoint("uring_submit", submit, operation),
         ])
     }
 

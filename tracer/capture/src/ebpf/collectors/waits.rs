@@ -2,7 +2,7 @@
 
 use rtrace_ebpf::{control::option, piece::measured, record::kind};
 
-use crate::ebpf::collector::{Collector, LoadSetup, Probe, SkippedRun};
+use crate::ebpf::collector::{Attachment, Collector, LoadSetup, SkippedRun};
 use rtrace_kernel::ebpf::EbpfObject;
 use rtrace_model::failure::Failure;
 
@@ -14,14 +14,14 @@ impl Collector for WaitCollector {
         setup.config.measured |= measured::WAITS;
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Probe>, Failure> {
+    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         Ok(vec![
-            Probe::tracepoint(
+            Attachment::tracepoint(
                 "wait_switch",
                 "sched_switch",
                 SkippedRun::Record(kind::WAIT),
             ),
-            Probe::tracepoint("wait_waking", "sched_waking", SkippedRun::Nothing),
+            Attachment::tracepoint("wait_waking", "sched_waking", SkippedRun::Nothing),
         ])
     }
 }

@@ -11,13 +11,13 @@
 //! killed. If a signal handler runs or the process is stopped first, the syscall
 //! [returns](ResumedCall::abandon) the result that the kernel gave it.
 
-mod operation;
+mod call;
 mod owed;
 mod remainders;
 mod timeouts;
 
 use self::{
-    operation::Operation,
+    call::NormalizedCall,
     remainders::{peeks, remainder_of},
     timeouts::{Timeout, timeout_of},
 };
@@ -125,7 +125,7 @@ impl ResumedCall {
             // A repeated `connect` that times out gives `EALREADY`, where the first gives
             // `EINPROGRESS`.
             if result == i64::from(-libc::EALREADY)
-                && Operation::of(task, &self.entry).name == "connect"
+                && NormalizedCall::of(task, &self.entry).name == "connect"
             {
                 return self.end(stopped, (-libc::EINPROGRESS).into());
             }
@@ -156,7 +156,7 @@ impl ResumedCall {
     /// Sets up the restart or the remainder, or lets the syscall return. The task's registers must
     /// be those of the program's own syscall, with `self.result` as the result.
     fn resume(mut self, task: &TaskIdentity, has_progressed: bool) -> Outcome {
-        let call = Operation::of(task, &self.entry);
+        let call = NormalizedCall::of(task, &self.entry);
         let (now, result) = (self.returned, self.result);
         let remainder = match self.done {
             0 => None,

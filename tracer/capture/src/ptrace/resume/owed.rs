@@ -7,7 +7,7 @@
 
 use libc::{ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH, EPIPE, ETIMEDOUT};
 
-use super::operation::Operation;
+use super::call::NormalizedCall;
 use crate::ptrace::{
     rules::{reads, writes},
     task::TaskIdentity,
@@ -39,7 +39,7 @@ impl OwedError {
             ETIMEDOUT,
         ];
         errors.iter().find(|&&errno| result == i64::from(-errno))?;
-        let call = Operation::of(task, entry);
+        let call = NormalizedCall::of(task, entry);
         // A Unix socket clears the error even when it returns a count.
         let socket = call
             .file(0)
@@ -61,7 +61,7 @@ impl OwedError {
         result: i64,
     ) -> Option<i64> {
         let mut error = owed.take()?;
-        let call = Operation::of(task, entry);
+        let call = NormalizedCall::of(task, entry);
         let has_missed_it =
             reads(call.name) && result == 0 || writes(call.name) && result == i64::from(-EPIPE);
         if has_missed_it && call.args[0] as i32 == error.fd && call.file(0)?.inode == error.inode {

@@ -2,7 +2,7 @@
 
 use linux_raw_sys::io_uring::IORING_ENTER_GETEVENTS;
 
-use super::operation::Operation;
+use super::call::NormalizedCall;
 use crate::ptrace::rules::{reads, writes};
 use rtrace_kernel::{
     open_file::{FileKind, ForeignFile},
@@ -83,7 +83,7 @@ fn waits_for_completions(args: &[u64; 6], submitted: u64) -> bool {
 /// The work that the syscall would have done after the first `done` of its count, had nothing woken
 /// it. `None` if it would have returned there. `is_resumed` is true once a remainder has added to
 /// the count.
-pub fn remainder_of(call: &Operation, done: u64, is_resumed: bool) -> Option<Remainder> {
+pub fn remainder_of(call: &NormalizedCall, done: u64, is_resumed: bool) -> Option<Remainder> {
     let mut rest = Builder {
         call,
         args: call.args,
@@ -131,7 +131,7 @@ fn takes_all(file: Option<ForeignFile>) -> bool {
 }
 
 /// How many of the `asked` bytes a blocking transfer waits for before it returns.
-fn least_of(call: &Operation, file: &ForeignFile, asked: u64) -> Option<u64> {
+fn least_of(call: &NormalizedCall, file: &ForeignFile, asked: u64) -> Option<u64> {
     let flags = call.message_flags();
     let is_nowait = call.name.ends_with("v2") && call.args[5] as i32 & libc::RWF_NOWAIT != 0;
     if file.kind == FileKind::Generator {
@@ -152,12 +152,12 @@ fn least_of(call: &Operation, file: &ForeignFile, asked: u64) -> Option<u64> {
 }
 
 /// Whether the syscall has `MSG_PEEK`. Such a syscall has no remainder, and is repeated whole.
-pub fn peeks(call: &Operation) -> bool {
+pub fn peeks(call: &NormalizedCall) -> bool {
     matches!(call.name, "recvfrom" | "recvmsg") && call.message_flags() & libc::MSG_PEEK != 0
 }
 
 struct Builder<'a> {
-    call: &'a Operation,
+    call: &'a NormalizedCall,
     args: [u64; 6],
     words: Vec<u64>,
     /// The places that hold an index into `words`, which `finish` turns into an address.

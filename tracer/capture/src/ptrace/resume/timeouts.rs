@@ -5,7 +5,7 @@ use linux_raw_sys::io_uring::{
 };
 use rustix::net::sockopt;
 
-use super::operation::Operation;
+use super::call::NormalizedCall;
 use crate::ptrace::rules::{reads, writes};
 use rtrace_kernel::open_file::{FileKind, ForeignFile};
 use rtrace_model::Nanos;
@@ -45,7 +45,7 @@ impl Timeout {
 /// The timeout of a syscall that was interrupted after `done` of its count. `has_failed` means that
 /// it returned `EINTR`. `None` if a wake-up cannot explain the result, so the syscall must not be
 /// repeated.
-pub fn timeout_of(call: &Operation, done: u64, has_failed: bool) -> Option<Timeout> {
+pub fn timeout_of(call: &NormalizedCall, done: u64, has_failed: bool) -> Option<Timeout> {
     let (name, size) = match call.name.strip_suffix("_time64") {
         Some(name) => (name, 8),
         None => (call.name, call.word()),
@@ -90,7 +90,7 @@ pub fn timeout_of(call: &Operation, done: u64, has_failed: bool) -> Option<Timeo
 }
 
 fn of_file(
-    call: &Operation,
+    call: &NormalizedCall,
     file: &ForeignFile,
     sends: bool,
     done: u64,

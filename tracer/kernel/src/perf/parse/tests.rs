@@ -6,7 +6,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use tempfile::TempDir;
 
 use super::*;
-use crate::perf::OpenRequest;
+use crate::perf::PerfEventBuilder;
 use rtrace_model::failure;
 
 const PMUS: &[(&str, &str)] = &[
@@ -121,8 +121,8 @@ fn each_cpu_samples_with_its_own_pmu_or_lets_an_old_kernel_choose() {
     ]);
     let cycles = catalog.parse_one("cycles:P").unwrap();
     for (cpu, pmu) in [(0, 8), (1, 8), (2, 9)] {
-        let first = OpenRequest::new(&cycles).cpu(cpu);
-        let tries = std::iter::successors(Some(first), OpenRequest::fallback);
+        let first = PerfEventBuilder::new(&cycles).cpu(cpu);
+        let tries = std::iter::successors(Some(first), PerfEventBuilder::fallback);
         let tries: Vec<_> = tries
             .map(|it| (it.attr.config >> 32, it.attr.precise_ip()))
             .collect();

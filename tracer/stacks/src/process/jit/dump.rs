@@ -17,7 +17,7 @@ use linux_perf_data::{
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::names::{JitNames, SourceLine};
+use super::names::{JitNames, LineEntry};
 use crate::elf::file::{NAME_LIMIT, OffsetReader};
 use rtrace_model::Nanos;
 
@@ -49,7 +49,7 @@ pub struct JitDump {
     due: u64,
     /// The address and line table from the last debug info record, for the load record that
     /// follows.
-    lines: (u64, Vec<SourceLine>),
+    lines: (u64, Vec<LineEntry>),
 }
 
 impl JitDump {
@@ -102,7 +102,7 @@ impl JitDump {
 fn take(
     kind: JitDumpRecordType,
     body: &[u8],
-    lines: &mut (u64, Vec<SourceLine>),
+    lines: &mut (u64, Vec<LineEntry>),
     names: &mut JitNames,
 ) -> Option<()> {
     let (order, data) = (Endianness::NATIVE, RawData::Single(body));

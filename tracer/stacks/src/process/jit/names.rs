@@ -22,12 +22,12 @@ static ANON: LazyLock<Arc<Module>> = LazyLock::new(|| Module::fileless(Module::A
 
 /// A line table entry: an offset into the function, and the file and line of the code from there
 /// on.
-pub type SourceLine = (u64, Arc<str>, u32);
+pub type LineEntry = (u64, Arc<str>, u32);
 
 struct JitFunction {
     code: Range<u64>,
     name: Arc<str>,
-    lines: Vec<SourceLine>,
+    lines: Vec<LineEntry>,
 }
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ pub struct JitNames {
 
 impl JitNames {
     /// Adds a function, and names any waiting frames inside it. `lines` must be sorted by offset.
-    pub fn add(&mut self, code: Range<u64>, name: Arc<str>, lines: Vec<SourceLine>) {
+    pub fn add(&mut self, code: Range<u64>, name: Arc<str>, lines: Vec<LineEntry>) {
         self.weight += name.len() + 128 + size_of_val(&*lines);
         let function = JitFunction {
             code: code.clone(),

@@ -1,7 +1,7 @@
 //! The offsets of the fields that unwinding reads, in one build of HotSpot. The JVM exports the
 //! offsets, but their meaning changes between versions, so only the tested versions are supported.
 
-use super::{memory::Memory, structs::VmStructs};
+use super::{memory::JvmMemory, structs::VmStructs};
 use rtrace_model::Nanos;
 
 pub const VERSIONS: [i64; 3] = [17, 21, 25];
@@ -9,13 +9,13 @@ pub const VERSIONS: [i64; 3] = [17, 21, 25];
 /// The JVM's memory and layout, as needed to read one stack's frames.
 #[derive(Clone, Copy)]
 pub struct Vm<'a> {
-    pub memory: &'a dyn Memory,
-    pub layout: &'a Layout,
+    pub memory: &'a dyn JvmMemory,
+    pub layout: &'a JvmLayout,
     /// When the stack was copied.
     pub copied_at: Nanos,
 }
 
-pub struct Layout {
+pub struct JvmLayout {
     /// From JDK 20, compressed numbers have no zero byte.
     pub excludes_zero: bool,
     /// The address of the variable that holds the address in `call_stub` to which Java code
@@ -110,7 +110,7 @@ pub struct CounterLayout {
     pub value: usize,
 }
 
-impl Layout {
+impl JvmLayout {
     /// Looks up all offsets for a JDK version. An error is the name of a missing field or type.
     pub fn of(structs: &VmStructs, version: i64) -> Result<Self, &'static str> {
         Ok(Self {

@@ -9,7 +9,7 @@ const PAGES_LIMIT: usize = 1024;
 /// The longest C string that is read. The JVM's names for its fields and stubs are shorter.
 const TEXT_LIMIT: usize = 128;
 
-pub trait Memory {
+pub trait JvmMemory {
     /// Reads up to `len` bytes at `address`.
     fn up_to(&self, address: u64, len: usize) -> Vec<u8>;
 
@@ -56,12 +56,12 @@ impl Fields {
 
 /// Caches memory by page, for tables that do not change and that take thousands of small reads.
 pub struct PagedMemory<'a> {
-    memory: &'a dyn Memory,
+    memory: &'a dyn JvmMemory,
     pages: RefCell<FxHashMap<u64, Vec<u8>>>,
 }
 
 impl<'a> PagedMemory<'a> {
-    pub fn new(memory: &'a dyn Memory) -> Self {
+    pub fn new(memory: &'a dyn JvmMemory) -> Self {
         Self {
             memory,
             pages: RefCell::default(),
@@ -69,7 +69,7 @@ impl<'a> PagedMemory<'a> {
     }
 }
 
-impl Memory for PagedMemory<'_> {
+impl JvmMemory for PagedMemory<'_> {
     fn up_to(&self, address: u64, len: usize) -> Vec<u8> {
         let (mut pages, mut bytes) = (self.pages.borrow_mut(), Vec::new());
         if pages.len() >= PAGES_LIMIT {

@@ -25,8 +25,8 @@ use std::{
 
 use self::{
     code_cache::CodeCache,
-    layout::{Layout, VERSIONS, Vm},
-    memory::Memory,
+    layout::{JvmLayout, VERSIONS, Vm},
+    memory::JvmMemory,
     structs::VmStructs,
     walk::JavaWalk,
 };
@@ -71,7 +71,7 @@ struct Jvm {
     library: Rc<dyn MappedLibrary>,
     /// The JVM's layout. `None` until a stack first has generated code, and `Some(None)` if it
     /// could not be read.
-    layout: Option<Option<Box<Layout>>>,
+    layout: Option<Option<Box<JvmLayout>>>,
     code: Option<CodeCache>,
     call_stub_return: u64,
     is_gone: Cell<bool>,
@@ -84,7 +84,7 @@ struct ProcessMemory<'a> {
     is_gone: &'a Cell<bool>,
 }
 
-impl Memory for ProcessMemory<'_> {
+impl JvmMemory for ProcessMemory<'_> {
     fn up_to(&self, address: u64, len: usize) -> Vec<u8> {
         if self.is_gone() {
             return Vec::new();
@@ -168,7 +168,7 @@ fn read_layout(
     memory: &ProcessMemory,
     library: &dyn MappedLibrary,
     family: &[Pid],
-) -> Result<Layout, String> {
+) -> Result<JvmLayout, String> {
     if !cfg!(target_arch = "x86_64") {
         return Err(format!(
             "rtrace supports HotSpot only on x86-64; try: {PERF_MAP_FLAGS}"
@@ -186,7 +186,7 @@ fn read_layout(
         .address("Abstract_VM_Version::_vm_major_version")
         .ok();
     match version.and_then(|address| memory.fields(address, 4)?.int(0)) {
-        Some(version) if VERSIONS.contains(&version) => Layout::of(&structs, version)
+        Some(version) if VERSIONS.contains(&version) => JvmLayout::of(&structs, version)
             .map_err(|name| format!("its HotSpot does not describe {name}")),
         Some(version) => {
             let why = format!("it is JDK {version}, and rtrace supports 17, 21 and 25");

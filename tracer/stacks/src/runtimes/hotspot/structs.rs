@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::memory::{Fields, Memory, PagedMemory};
+use super::memory::{Fields, JvmMemory, PagedMemory};
 
 /// The most entries read from a table. A real one has under a thousand.
 const ENTRIES_LIMIT: u64 = 8192;
@@ -16,7 +16,10 @@ pub struct VmStructs(pub FxHashMap<String, u64>);
 
 impl VmStructs {
     /// Reads both tables. `symbol` gives the address of an exported variable.
-    pub fn read(memory: &dyn Memory, symbol: impl Fn(&'static str) -> Option<u64>) -> Option<Self> {
+    pub fn read(
+        memory: &dyn JvmMemory,
+        symbol: impl Fn(&'static str) -> Option<u64>,
+    ) -> Option<Self> {
         let memory = PagedMemory::new(memory);
         let value = |name| memory.word(symbol(name)?, 0);
         let place = |name| {

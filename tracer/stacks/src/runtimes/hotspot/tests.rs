@@ -27,7 +27,7 @@ struct TinyVm {
     written: Vec<u64>,
 }
 
-impl Memory for TinyVm {
+impl JvmMemory for TinyVm {
     fn up_to(&self, address: u64, len: usize) -> Vec<u8> {
         assert!(len <= 4 << 20, "a read of {len} bytes");
         let rest = self.bytes.get(address as usize..).unwrap_or_default();
@@ -42,7 +42,7 @@ impl Memory for TinyVm {
 impl TinyVm {
     /// Makes an empty JVM. Each field that the layout needs gets the next free offset in its
     /// structure.
-    fn new(version: i64) -> (Self, Layout) {
+    fn new(version: i64) -> (Self, JvmLayout) {
         let mut structs = VmStructs(Default::default());
         let owner = |name: &str| {
             name.rsplit_once("::").map(|it| {
@@ -52,7 +52,7 @@ impl TinyVm {
             })
         };
         let layout = loop {
-            let name = match Layout::of(&structs, version) {
+            let name = match JvmLayout::of(&structs, version) {
                 Ok(layout) => break layout,
                 Err(name) => name,
             };
@@ -177,7 +177,7 @@ impl TinyVm {
 }
 
 /// A thread in `price`, which is inlined into `total`, which the interpreter called from `main`.
-fn running(version: i64) -> (TinyVm, Layout, Registers) {
+fn running(version: i64) -> (TinyVm, JvmLayout, Registers) {
     let (mut vm, layout) = TinyVm::new(version);
     let [price, total, main] = ["price", "total", "main"].map(|name| vm.method(name));
     let names = ["nmethod", "Interpreter", "stub"].map(|name| vm.raw(name.as_bytes()));
@@ -229,7 +229,7 @@ fn running(version: i64) -> (TinyVm, Layout, Registers) {
 }
 
 /// Unwinds from `at`, and returns each frame's name and line.
-fn walk(memory: &TinyVm, layout: &Layout, mut at: Registers) -> Option<Vec<String>> {
+fn walk(memory: &TinyVm, layout: &JvmLayout, mut at: Registers) -> Option<Vec<String>> {
     let vm = Vm {
         memory,
         layout,
@@ -276,7 +276,7 @@ fn undamaged_it_has_all_its_frames() {
     }
 }
 
-static RUNNING: LazyLock<[(TinyVm, Layout, Registers); 3]> =
+static RUNNING: LazyLock<[(TinyVm, JvmLayout, Registers); 3]> =
     LazyLock::new(|| VERSIONS.map(running));
 
 fn any_word() -> impl Strategy<Value = u64> {

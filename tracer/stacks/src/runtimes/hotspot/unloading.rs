@@ -4,7 +4,7 @@
 
 use super::{
     layout::Vm,
-    memory::{Memory, PagedMemory},
+    memory::{JvmMemory, PagedMemory},
 };
 use rtrace_kernel::clock;
 use rtrace_model::Nanos;

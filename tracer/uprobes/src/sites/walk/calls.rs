@@ -6,7 +6,7 @@ use super::{MOST_UNPROBED_STEPS, Purpose, Walk};
 use crate::sites::{
     code::Body,
     instruction::Instruction,
-    values::{RegisterValues, Value},
+    values::{RegisterValue, RegisterValues},
 };
 
 /// How many levels of nested calls to analyse to learn whether a call returns.
@@ -41,9 +41,9 @@ impl Walk<'_> {
         {
             let mut inside = values.clone();
             match (machine.link(), self.depth(&values)) {
-                (Some(link), _) => inside.set(link, Value::Address(it.end())),
+                (Some(link), _) => inside.set(link, RegisterValue::Address(it.end())),
                 (None, Some(depth)) => {
-                    inside.set(machine.sp(), Value::Stack(depth.wrapping_sub(8)))
+                    inside.set(machine.sp(), RegisterValue::Stack(depth.wrapping_sub(8)))
                 }
                 (None, None) => {}
             }
@@ -55,7 +55,7 @@ impl Walk<'_> {
             machine
                 .link()
                 .into_iter()
-                .for_each(|link| values.set(link, Value::InnerReturnAddress));
+                .for_each(|link| values.set(link, RegisterValue::InnerReturnAddress));
             self.fall_through(it, body, values);
         }
     }

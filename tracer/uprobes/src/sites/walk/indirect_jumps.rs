@@ -12,8 +12,8 @@ use rtrace_ebpf::uprobe::role;
 use super::Walk;
 use crate::sites::{
     code::{Body, Code},
-    instruction::{Flow, Instruction, Operation},
-    values::{RegisterValues, TableEntry, Value},
+    instruction::{Flow, Instruction, TrackedOperation},
+    values::{RegisterValue, RegisterValues, TableEntry},
 };
 
 const MOST_ENTRIES: u64 = 4096;
@@ -57,13 +57,13 @@ impl Walk<'_> {
     pub(super) fn jump_indirectly(
         &mut self,
         it: &Instruction,
-        target: Option<Value>,
+        target: Option<RegisterValue>,
         values: RegisterValues,
     ) {
         self.can_return = true;
         let targets = match target {
-            Some(Value::Entry(entry)) => self.table(entry, self.depth(&values) == Some(0)),
-            Some(Value::Address(address))
+            Some(RegisterValue::Entry(entry)) => self.table(entry, self.depth(&values) == Some(0)),
+            Some(RegisterValue::Address(address))
                 if self.code.function_around(address).is_some()
                     && !self.code.is_plt_stub(address) =>
             {
@@ -76,8 +76,8 @@ impl Walk<'_> {
             self.exit(it, role::TAIL_CALL, &values);
         }
         let is_label = match target {
-            Some(Value::Near(address)) => self.known_part(address).is_some(),
-            _ => target == Some(Value::LocalElement),
+            Some(RegisterValue::Near(address)) => self.known_part(address).is_some(),
+            _ => target == Some(RegisterValue::LocalElement),
         };
         // If the stack is as it was at the entry, a jump to an unknown target is a tail call.
         if targets.is_empty() && (is_label || self.depth(&values) != Some(0)) {
@@ -111,7 +111,9 @@ impl Walk<'_> {
         values: &RegisterValues,
     ) {
         let constant = match it.operation {
-            Operation::StoreConstant(value) => Some(value).filter(|it| self.code.is_address(*it)),
+            TrackedOperation::StoreConstant(value) => {
+                Some(value).filter(|it| self.code.is_address(*it))
+            }
             _ => None,
         };
         let is_label = |it| it != body.range.start && body.range.contains(&it);

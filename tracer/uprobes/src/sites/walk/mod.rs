@@ -20,8 +20,8 @@ use rustc_hash::FxHashMap;
 
 use super::{
     code::{Body, Code, CodeUses},
-    instruction::{Condition, Flow, Instruction, Operation},
-    values::{RegisterValues, TableEntry, Value},
+    instruction::{Condition, Flow, Instruction, TrackedOperation},
+    values::{RegisterValue, RegisterValues, TableEntry},
 };
 
 /// The most pieces of code in one walk: the function, its cold part, and those that it tail-calls.
@@ -114,7 +114,7 @@ impl<'a> Walk<'a> {
         };
         walk.add_part(function)?;
         let mut values = RegisterValues::default();
-        values.set(code.machine().sp(), Value::Stack(0));
+        values.set(code.machine().sp(), RegisterValue::Stack(0));
         walk.visit(start, values);
         while !walk.is_over() {
             if let Some((address, values)) = walk.pending.pop() {
@@ -252,10 +252,10 @@ impl<'a> Walk<'a> {
             self.uses
                 .taken
                 .extend(taken.filter(|it| code.layout().is_code(*it)));
-            if let (Operation::Load { to, .. }, Some((slot, false))) = (it.operation, place)
+            if let (TrackedOperation::Load { to, .. }, Some((slot, false))) = (it.operation, place)
                 && let Some(target) = code.layout().got_target(slot)
             {
-                values.set(to, Value::Address(target));
+                values.set(to, RegisterValue::Address(target));
             }
             address = it.end();
         }
@@ -336,7 +336,7 @@ impl<'a> Walk<'a> {
     /// The stack pointer's offset from its value at the entry, if that is known.
     fn depth(&self, values: &RegisterValues) -> Option<i64> {
         match values.get(self.code.machine().sp())? {
-            Value::Stack(depth) => Some(depth),
+            RegisterValue::Stack(depth) => Some(depth),
             _ => None,
         }
     }
@@ -348,7 +348,7 @@ impl<'a> Walk<'a> {
         };
         let link = link.and_then(|it| values.get(it));
         if self.depth(values).is_none_or(|depth| depth == 0)
-            && link != Some(Value::InnerReturnAddress)
+            && link != Some(RegisterValue::InnerReturnAddress)
         {
             self.exits.insert(it.address, role);
         }

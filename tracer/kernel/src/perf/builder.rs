@@ -11,7 +11,7 @@ use rtrace_model::Tid;
 /// How to open a perf event. By default the event counts the calling thread on any CPU, and starts
 /// disabled.
 #[derive(Clone)]
-pub struct OpenRequest<'a> {
+pub struct PerfEventBuilder<'a> {
     /// Public for settings that have no method here, such as the contents of a sample.
     pub attr: sys::perf_event_attr,
     pub(super) spec: &'a EventSpec,
@@ -21,7 +21,7 @@ pub struct OpenRequest<'a> {
     pub(super) leader: Option<BorrowedFd<'a>>,
 }
 
-impl<'a> OpenRequest<'a> {
+impl<'a> PerfEventBuilder<'a> {
     pub fn new(spec: &'a EventSpec) -> Self {
         let mut attr = sys::perf_event_attr {
             type_: spec.kind,

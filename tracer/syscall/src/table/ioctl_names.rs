@@ -3,7 +3,7 @@
 
 use super::vocabulary::*;
 
-pub static REQUESTS: Choices = choices!(Unknown::Hex, ioctl: TCGETS, TCGETS2, TIOCGWINSZ, FIONREAD, FIONBIO, FIOCLEX, FIONCLEX,
+pub static IOCTL_NAMES: Choices = choices!(Unknown::Hex, ioctl: TCGETS, TCGETS2, TIOCGWINSZ, FIONREAD, FIONBIO, FIOCLEX, FIONCLEX,
     FIOASYNC, TCSETS, TCSETSW, TCSETSF, TCSETS2, TCSETSW2, TCSETSF2, TCGETA, TCSETA, TCSETAW, TCSETAF, TCSBRK, TCSBRKP, TCXONC, TCFLSH,
     TIOCEXCL, TIOCNXCL, TIOCGEXCL, TIOCSCTTY, TIOCNOTTY, TIOCGPGRP, TIOCSPGRP, TIOCGSID, TIOCOUTQ, TIOCSTI, TIOCSWINSZ, TIOCMGET,
     TIOCMBIS, TIOCMBIC, TIOCMSET, TIOCGSOFTCAR, TIOCSSOFTCAR, TIOCLINUX, TIOCCONS, TIOCGSERIAL, TIOCSSERIAL, TIOCPKT, TIOCGPKT,
@@ -129,14 +129,14 @@ pub static REQUESTS: Choices = choices!(Unknown::Hex, ioctl: TCGETS, TCGETS2, TI
     SIOCGIWENCODEEXT = 0x8b35, SIOCSIWPMKSA = 0x8b36, TFD_IOC_SET_TICKS);
 
 /// Declares the argument of each ioctl in a family. For an unlisted ioctl, it is shown as a number.
-macro_rules! requests {
+macro_rules! ioctls {
     ($([$($name:ident),* $(,)?] => $fields:tt $(-> $returns:expr)?,)*) => {{
-        use super::requests::REQUESTS;
-        switch!(in REQUESTS, Len::Int(1), u32::MAX; $([$($name),*] => $fields $(-> $returns)?,)* _ => [hex("argp", ULong)])
+        use super::ioctl_names::IOCTL_NAMES;
+        switch!(in IOCTL_NAMES, Len::Int(1), u32::MAX; $([$($name),*] => $fields $(-> $returns)?,)* _ => [hex("argp", ULong)])
     }};
 }
 
-pub(super) use requests;
+pub(super) use ioctls;
 
 /// A pointer to a number that the ioctl reads. Older recordings may have only the address.
 pub const fn number_in(ty: &'static Type) -> Field {

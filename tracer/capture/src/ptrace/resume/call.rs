@@ -17,7 +17,7 @@ use rtrace_model::{Nanos, Pid};
 const SEMOP: u16 = 1;
 const SEMTIMEDOP: u16 = 4;
 
-pub struct Operation {
+pub struct NormalizedCall {
     pub name: &'static str,
     pub args: [u64; 6],
     pub entry: CallEntry,
@@ -27,7 +27,7 @@ pub struct Operation {
     pid: Pid,
 }
 
-impl Operation {
+impl NormalizedCall {
     pub fn of(task: &TaskIdentity, entry: &CallEntry) -> Self {
         let mut call = Self {
             name: name_of(entry.is_compat, entry.number),
