@@ -196,7 +196,7 @@ mod host {
         for (options, words) in [
             ("--func recures", "recurse"),
             ("--usdt shop:salle", "shop:sale"),
-            ("--func *", "functions, and probes are too dear"),
+            ("--func *", "but the limit is 500"),
             ("-e malloc", "--func"),
             ("--engine ptrace --func nap", "--func"),
         ] {

@@ -280,7 +280,7 @@ mod host {
         let (ran, out) = (scratch.path("ran"), scratch.path("out"));
         for (options, word) in [
             (format!("--check {broken}"), "line 3"),
-            (format!("--merge {open} -o {out}"), "whatever"),
+            (format!("--merge {open} -o {out}"), "deny list"),
             (format!("--merge {out}"), "No such file"),
             (format!("-o {out}/profile"), "cannot write"),
         ] {
