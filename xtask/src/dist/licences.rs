@@ -53,7 +53,8 @@ pub fn notices() -> Result<String> {
     {
         let field = |key: &str| package[key].as_str().unwrap_or_default();
         let name = format!("{} v{}", field("name"), field("version"));
-        if !linked.lines().any(|line| line.starts_with(&name)) {
+        let is_ours = package["source"].is_null();
+        if is_ours || !linked.lines().any(|line| line.starts_with(&name)) {
             continue;
         }
         let files = shell::entries(&Path::new(field("manifest_path")).with_file_name(""))?;
