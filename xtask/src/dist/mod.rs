@@ -79,6 +79,11 @@ fn build(arch: Arch) -> Result<PathBuf> {
     cargo.args(["build", "--locked", "--profile", "dist", "--bin", "rtrace"]);
     binaries::for_target(&mut cargo, arch, "std,panic_abort")?;
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    if matches!(arch, Arch::X86_64) {
+        // Only this binary is position-independent. Packing its relocations saves 0.7 MB, and needs
+        // glibc 2.36 on the machine that builds it.
+        flags.push("-Clink-arg=-Wl,-z,pack-relative-relocs".to_owned());
+    }
     flags.extend(binaries::hiding_folders()?);
     cargo
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
