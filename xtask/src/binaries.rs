@@ -53,10 +53,7 @@ impl Arch {
 
 /// Builds rtrace with the release profile, and returns the binary's path.
 pub fn release() -> Result<PathBuf> {
-    shell::cargo()
-        .args(["build", "--release", "--bin", "rtrace"])
-        .run()?;
-    Ok(shell::target().join("release/rtrace"))
+    Ok(xtask_entry::build("release")?)
 }
 
 /// The binary that the user named, or else [`release`].

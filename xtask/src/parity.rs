@@ -72,10 +72,7 @@ pub fn run(options: &Options) -> Result<()> {
         "--only names none of the programs in xtask/src/parity/programs.rs"
     );
     let strace = install::conda("strace=7.2")?.join("strace");
-    let rtrace = options
-        .rtrace
-        .as_ref()
-        .map_or_else(binaries::release, |path| Ok(path.canonicalize()?))?;
+    let rtrace = binaries::chosen_or_release(options.rtrace.as_deref())?;
 
     let mut total = Score::default();
     for (name, script) in programs {

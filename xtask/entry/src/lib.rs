@@ -6,16 +6,23 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs, io};
 
+/// Builds rtrace with the cargo `profile`, and returns the binary's path.
+pub fn build(profile: &str) -> io::Result<PathBuf> {
+    let args = ["build", "--bin", "rtrace", "--profile", profile];
+    match cargo().args(args).status() {
+        Ok(status) if status.success() => Ok(target().join(profile).join("rtrace")),
+        Ok(status) => Err(io::Error::other(format!("cargo build failed ({status})"))),
+        Err(error) => Err(io::Error::other(format!("cannot run cargo: {error}"))),
+    }
+}
+
 /// Builds rtrace with the cargo `profile`, and replaces this process with it, so that rtrace gets
 /// the signals and sets the exit status. Returns only on failure.
 pub fn build_and_run(profile: &str, args: &[OsString]) -> io::Error {
-    let build = ["build", "--bin", "rtrace", "--profile", profile];
-    match cargo().args(build).status() {
-        Ok(status) if status.success() => {}
-        Ok(status) => return io::Error::other(format!("cargo build failed ({status})")),
-        Err(error) => return io::Error::other(format!("cannot run cargo: {error}")),
-    }
-    let rtrace = target().join(profile).join("rtrace");
+    let rtrace = match build(profile) {
+        Ok(path) => path,
+        Err(error) => return error,
+    };
     let error = as_root(rtrace).args(args).exec();
     io::Error::other(format!("cannot run rtrace as root: {error}"))
 }

@@ -13,7 +13,7 @@ use self::store::Store;
 use crate::binaries::{self, Arch};
 use crate::install;
 use crate::shell::{self, Run};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -35,10 +35,7 @@ pub fn run(options: &Options) -> Result<()> {
         shell::is_root(),
         "this task needs root; try: sudo -E env PATH=\"$PATH\" cargo xtask pipeline"
     );
-    let rtrace = match &options.rtrace {
-        Some(path) => fs::canonicalize(path).with_context(|| format!("cannot find {path:?}"))?,
-        None => binaries::release()?,
-    };
+    let rtrace = binaries::chosen_or_release(options.rtrace.as_deref())?;
     let folder = tempfile::Builder::new()
         .prefix("rtrace-pipeline")
         .tempdir_in("/var/tmp")?;
