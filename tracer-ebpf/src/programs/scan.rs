@@ -1,6 +1,6 @@
 //! Scans: task iterators that the loader runs. One starts following the targets, and the other
-//! reports syscalls in progress. Without it, a syscall would be sent only when it returns, and
-//! people often attach to see a hang.
+//! reports syscalls in progress. People often attach to see a hang, and without that second scan a
+//! syscall would be sent only when it returns.
 
 use aya_ebpf::{macros::map, maps::Array};
 use rtrace_ebpf::{

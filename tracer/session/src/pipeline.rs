@@ -289,8 +289,7 @@ fn convert(
 
 impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
     /// Waits for the end of the run, and ends every source at the same instant. With
-    /// `hurries_on_interrupt`, it
-    /// then watches for Ctrl-C until the sink has received everything.
+    /// `hurries_on_interrupt`, it then watches for Ctrl-C until the sink has received everything.
     fn end(
         self,
         engines: &mut Engines,

@@ -80,8 +80,8 @@ fn build(arch: Arch) -> Result<PathBuf> {
     binaries::for_target(&mut cargo, arch, "std,panic_abort")?;
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
     if matches!(arch, Arch::X86_64) {
-        // Only this binary is position-independent. Packing its relocations saves 0.7 MB, and needs
-        // glibc 2.36 on the machine that builds it.
+        // The x86-64 binary is position-independent, unlike arm64's. Packing its relocations saves
+        // 0.7 MB, and needs glibc 2.36 or later on the machine that builds it.
         flags.push("-Clink-arg=-Wl,-z,pack-relative-relocs".to_owned());
     }
     flags.extend(binaries::hiding_folders()?);

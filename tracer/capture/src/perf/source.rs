@@ -206,7 +206,7 @@ impl RingReader {
                 }
                 self.pins
                     .iter()
-                    .zip(news_of_processes(&parsed))
+                    .zip(fork_or_exit_in(&parsed))
                     .for_each(|(pins, change)| pins.tell(change));
                 live::push(frames, layout.time(record)?, source, bytes, &parsed);
             }
@@ -215,7 +215,7 @@ impl RingReader {
     }
 }
 
-fn news_of_processes(record: &EventRecord<'_>) -> Option<AddressSpaceChange<'static>> {
+fn fork_or_exit_in(record: &EventRecord<'_>) -> Option<AddressSpaceChange<'static>> {
     let pid = |id: i32| Pid(id.cast_unsigned());
     match record {
         EventRecord::Fork(it) if it.pid != it.ppid => Some(AddressSpaceChange::Forked {

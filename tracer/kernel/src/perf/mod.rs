@@ -1,7 +1,7 @@
 //! The kernel's perf events: their names, and opening them to count or to sample.
 //!
-//! A [`Catalog`] turns what the user typed into [`EventSpec`]s, and an [`PerfEventBuilder`] opens one. Every
-//! command that takes an event goes through these two.
+//! A [`Catalog`] turns what the user typed into [`EventSpec`]s, and a [`PerfEventBuilder`] opens
+//! one. Every command that takes an event goes through these two.
 
 mod builder;
 mod catalog;

@@ -6,7 +6,7 @@ use super::{
     vocabulary::*,
 };
 
-static IOCTL_NAMES: Choices = choices!(Unknown::WideFamily("PTRACE_"), ptrace: PTRACE_TRACEME, PTRACE_PEEKTEXT, PTRACE_PEEKDATA,
+static PTRACE_OPS: Choices = choices!(Unknown::WideFamily("PTRACE_"), ptrace: PTRACE_TRACEME, PTRACE_PEEKTEXT, PTRACE_PEEKDATA,
     PTRACE_PEEKUSER = PTRACE_PEEKUSR, PTRACE_POKETEXT, PTRACE_POKEDATA, PTRACE_POKEUSER = PTRACE_POKEUSR, PTRACE_CONT, PTRACE_KILL,
     PTRACE_SINGLESTEP, PTRACE_ATTACH, PTRACE_DETACH, PTRACE_SYSCALL, PTRACE_GETREGS = 12, PTRACE_SETREGS = 13, PTRACE_GETFPREGS = 14,
     PTRACE_SETFPREGS = 15, PTRACE_GETFPXREGS = 18, PTRACE_SETFPXREGS = 19, PTRACE_OLDSETOPTIONS = 21, PTRACE_GET_THREAD_AREA = 25,
@@ -155,7 +155,7 @@ fn is_whole_set(call: &ArgumentReader, _: Scope) -> bool {
 }
 
 #[rustfmt::skip]
-pub static CALLS: &[SyscallRow] = &[call("ptrace", 0, &[choice_in("op", ULong, &IOCTL_NAMES), switch!(in IOCTL_NAMES, Len::Int(0), u32::MAX;
+pub static CALLS: &[SyscallRow] = &[call("ptrace", 0, &[choice_in("op", ULong, &PTRACE_OPS), switch!(in PTRACE_OPS, Len::Int(0), u32::MAX;
     [PTRACE_TRACEME] => [],
     [PTRACE_ATTACH, PTRACE_KILL, PTRACE_INTERRUPT, PTRACE_LISTEN] => [PID],
     [PTRACE_CONT, PTRACE_SINGLESTEP, PTRACE_SYSCALL, PTRACE_DETACH, PTRACE_SYSEMU, PTRACE_SYSEMU_SINGLESTEP, PTRACE_SINGLEBLOCK] => [PID, ADDR, signal("sig")],
