@@ -341,6 +341,8 @@ pub mod cause {
     pub const THROTTLED: u16 = 3;
     /// The kernel detached the perf events from a task, as it does at a set-uid exec.
     pub const UNFOLLOWED: u16 = 4;
+    /// A process ran code before its probes were in place. The count is of such gaps, not of events.
+    pub const UNPROBED: u16 = 5;
 }
 
 /// The bucket of a call that took `nanos`: its binary logarithm, and the next four bits.

@@ -7,12 +7,13 @@ use zerocopy::IntoBytes;
 
 use rtrace_model::{Nanos, Record, push_frame};
 
-const CAUSES: [u16; 5] = [
+const CAUSES: [u16; 6] = [
     cause::FULL,
     cause::SKIPPED,
     cause::INTERRUPTED,
     cause::THROTTLED,
     cause::UNFOLLOWED,
+    cause::UNPROBED,
 ];
 
 /// Counts of lost events, indexed by cause and then by kind of record.

@@ -339,6 +339,7 @@ fn lost(record: &Record<'_>) -> Option<Lost> {
         cause::INTERRUPTED => LossCause::Interrupted,
         cause::THROTTLED => LossCause::Throttled,
         cause::UNFOLLOWED => LossCause::Unfollowed,
+        cause::UNPROBED => return Some(Lost::gap(kind, LossCause::Unprobed)),
         _ => LossCause::Full,
     };
     Some(Lost { kind, count, cause })

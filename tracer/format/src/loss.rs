@@ -1,7 +1,7 @@
 //! The wording for lost events and missing data, shared by all outputs.
 
 use rtrace_analysis::evidence::{Lack, Need};
-use rtrace_model::{LossCause, Lost};
+use rtrace_model::{EventType, LossCause, Lost};
 
 pub const CUT_OFF: &str = "the file is cut off or damaged";
 
@@ -14,6 +14,10 @@ pub fn describe(Lost { kind, count, cause }: Lost) -> String {
         LossCause::RateLimit => ("", "they were over the rate limit"),
         LossCause::Throttled => ("about ", "the kernel throttled sampling"),
         LossCause::Unpaired => ("", "their replies could not be told from others"),
+        LossCause::Unprobed => {
+            return unknown(kind, "a process ran before its probes were in place");
+        }
+        LossCause::Uncopied => return unknown(kind, "some bytes on a socket were not copied"),
         LossCause::CutOff => return format!("lost the rest: {CUT_OFF}"),
         LossCause::Unfollowed => {
             let cause = "the kernel ends sampling at a set-uid exec";
@@ -23,12 +27,17 @@ pub fn describe(Lost { kind, count, cause }: Lost) -> String {
     format!("lost {bound}{count} {} events: {cause}", kind.name())
 }
 
+fn unknown(kind: EventType, cause: &str) -> String {
+    format!("lost an unknown number of {} events: {cause}", kind.name())
+}
+
 /// A short form of [`describe`], for a trace viewer's timeline.
 pub fn label(Lost { kind, count, cause }: Lost) -> String {
     match cause {
         LossCause::Throttled => format!("about {count} {} events lost to throttling", kind.name()),
         LossCause::Unfollowed => format!("{} not followed past a set-uid exec", tasks(count)),
         LossCause::CutOff => CUT_OFF.into(),
+        LossCause::Unprobed | LossCause::Uncopied => format!("some {} events lost", kind.name()),
         LossCause::Full
         | LossCause::Skipped
         | LossCause::Interrupted
@@ -47,7 +56,10 @@ pub fn remedy(cause: LossCause) -> Option<&'static str> {
         LossCause::RateLimit => "a higher --rate-limit",
         LossCause::Throttled => "a lower -F, or a higher kernel.perf_event_max_sample_rate",
         LossCause::Unfollowed => "record as root, naming that program as the command, or with -a",
-        LossCause::Skipped | LossCause::Unpaired | LossCause::CutOff => return None,
+        LossCause::Uncopied => "a larger -s",
+        LossCause::Skipped | LossCause::Unpaired | LossCause::CutOff | LossCause::Unprobed => {
+            return None;
+        }
     })
 }
 

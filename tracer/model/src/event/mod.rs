@@ -179,16 +179,25 @@ pub enum LossCause {
     Unpaired,
     /// The file being read is truncated or damaged. Only [`Lost::CUT_OFF`] has this cause.
     CutOff,
+    /// A process ran code before its probes were in place. The number of events is unknown.
+    Unprobed,
+    /// Bytes on a socket were not copied, and may have held requests. Their number is unknown.
+    Uncopied,
 }
 
 impl Lost {
+    /// A gap in the events of `kind`, whose size is unknown.
+    pub const fn gap(kind: EventType, cause: LossCause) -> Self {
+        Self {
+            kind,
+            count: 0,
+            cause,
+        }
+    }
+
     /// The loss of the rest of a truncated file, including any calls in progress where it ends. The
     /// number of events is unknown.
-    pub const CUT_OFF: Self = Self {
-        kind: EventType::Task,
-        count: 0,
-        cause: LossCause::CutOff,
-    };
+    pub const CUT_OFF: Self = Self::gap(EventType::Task, LossCause::CutOff);
 }
 
 impl<'a> Event<'a> {
@@ -289,7 +298,14 @@ impl LossCause {
             Self::Unfollowed => "unfollowed",
             Self::Unpaired => "unpaired",
             Self::CutOff => "cut_off",
+            Self::Unprobed => "unprobed",
+            Self::Uncopied => "uncopied",
         }
+    }
+
+    /// Whether nobody knows how many events such a loss covers. Its `count` is then 0.
+    pub fn has_unknown_count(self) -> bool {
+        matches!(self, Self::CutOff | Self::Unprobed | Self::Uncopied)
     }
 }
 
