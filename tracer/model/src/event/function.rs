@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use rtrace_ebpf::uprobe;
+
 use super::{Probe, ProbeField};
+use crate::record::Record;
 
 #[derive(Clone, Debug, Default)]
 pub struct Function {
@@ -37,4 +40,16 @@ pub struct HeapChange {
     /// The block's size, and the number of allocated bytes that this sample represents. `None` if
     /// the block was freed.
     pub allocated: Option<(u64, u64)>,
+}
+
+impl HeapChange {
+    /// Decodes a `HEAP` record. Also returns when the call began, or 0 if that is not recorded.
+    pub fn of_record(record: &Record<'_>) -> Option<(u64, Self)> {
+        let (body, _) = record.split::<uprobe::HeapChange>()?;
+        let change = Self {
+            address: body.address,
+            allocated: (body.weight != 0).then_some((body.size, body.weight)),
+        };
+        Some((0, change))
+    }
 }
