@@ -137,6 +137,8 @@ pub struct Profile {
     pub duration: Nanos,
     /// Events that belong in the profile and were lost.
     pub lost: u64,
+    /// How many times an unknown number of such events were lost.
+    pub gaps: u64,
     /// About how many samples the kernel withheld.
     pub throttled: u64,
     /// Tasks that could not be followed.
@@ -158,6 +160,7 @@ impl Profile {
             began: Nanos(0),
             duration: Nanos(0),
             lost: 0,
+            gaps: 0,
             throttled: 0,
             unfollowed: 0,
             is_cut_off: false,
@@ -192,6 +195,7 @@ impl Profile {
 
     pub fn add_loss(&mut self, lost: Lost) {
         self.is_cut_off |= lost == Lost::CUT_OFF;
+        self.gaps += u64::from(lost.cause.has_unknown_count() && lost != Lost::CUT_OFF);
         let sum = if lost.kind == EventType::Task {
             &mut self.unfollowed
         } else if lost.cause == LossCause::Throttled {

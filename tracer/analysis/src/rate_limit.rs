@@ -3,44 +3,19 @@
 //! Seconds are measured by the events' timestamps, so a slow output or a replay drops the same
 //! events.
 
-use std::{
-    collections::BTreeMap,
-    mem,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::{collections::BTreeMap, mem};
 
 use anyhow::Result;
 
-use rtrace_model::{Event, EventSink, Kind, LossCause, Lost, Nanos, ReportPart, ReportSink};
+use rtrace_model::{
+    Event, EventSink, Kind, LossCause, Lost, Nanos, ReportPart, ReportSink, RunLosses,
+};
 
 const SECOND: Nanos = Nanos(1_000_000_000);
 
-/// The limit, and the count of dropped events. Clones share the count, so the command can read it
-/// after the sinks have finished.
-#[derive(Clone, Debug)]
-pub struct RateLimit {
-    per_second: u64,
-    dropped: Arc<AtomicU64>,
-}
-
-impl RateLimit {
-    pub fn new(per_second: u64) -> Self {
-        Self {
-            per_second,
-            dropped: Arc::default(),
-        }
-    }
-
-    pub fn dropped(&self) -> u64 {
-        self.dropped.load(Ordering::Relaxed)
-    }
-}
-
 pub struct RateLimited<S> {
-    limit: RateLimit,
+    per_second: u64,
+    losses: RunLosses,
     /// The end of the current second, on the monotonic and the wall clock. A second starts at an
     /// event.
     ends: (Nanos, Nanos),
@@ -51,9 +26,11 @@ pub struct RateLimited<S> {
 }
 
 impl<S: EventSink> RateLimited<S> {
-    pub fn new(limit: RateLimit, sink: S) -> Self {
+    /// What is dropped is added to `losses` too.
+    pub fn new(per_second: u64, losses: RunLosses, sink: S) -> Self {
         Self {
-            limit,
+            per_second,
+            losses,
             ends: Default::default(),
             passed: 0,
             dropped: BTreeMap::new(),
@@ -63,7 +40,7 @@ impl<S: EventSink> RateLimited<S> {
 
     fn report_dropped(&mut self, (now, wall): (Nanos, Nanos)) -> Result<()> {
         for lost in mem::take(&mut self.dropped).into_values() {
-            self.limit.dropped.fetch_add(lost.count, Ordering::Relaxed);
+            self.losses.add(lost);
             self.sink
                 .event(&Event::about_the_trace(now, wall, Kind::Lost(lost)))?;
         }
@@ -84,7 +61,7 @@ impl<S: EventSink> EventSink for RateLimited<S> {
             let ends = event.ended + SECOND;
             (self.ends, self.passed) = ((ends, event.wall + (ends - event.began)), 0);
         }
-        if self.passed < self.limit.per_second {
+        if self.passed < self.per_second {
             self.passed += 1;
             return self.sink.event(event);
         }
@@ -127,18 +104,22 @@ mod tests {
 
     #[test]
     fn each_second_passes_its_first_events_and_counts_the_rest_as_lost() {
-        let (limit, mut shown) = (RateLimit::new(2), Collected::default());
-        play(RateLimited::new(limit.clone(), &mut shown), 2000, |trace| {
-            for time in [100, 200, 300, 1099, 1100, 1200, 1300] {
-                trace.sample(&thread(1, 1), time);
-            }
-        });
+        let (losses, mut shown) = (RunLosses::default(), Collected::default());
+        play(
+            RateLimited::new(2, losses.clone(), &mut shown),
+            2000,
+            |trace| {
+                for time in [100, 200, 300, 1099, 1100, 1200, 1300] {
+                    trace.sample(&thread(1, 1), time);
+                }
+            },
+        );
         let passed = shown.events.iter().map(|(_, time)| *time);
         assert_eq!(Vec::from_iter(passed), [100, 200, 1100, 1200]);
         assert_eq!(
             Vec::from_iter(shown.losses.iter().map(|it| it.count)),
             [2, 1]
         );
-        assert_eq!(limit.dropped(), 3);
+        assert_eq!(losses.totals()[0].count, 3);
     }
 }

@@ -42,10 +42,6 @@ impl IndexMut<u16> for Losses {
 }
 
 impl Losses {
-    pub fn total(&self, cause: u16) -> u64 {
-        self[cause].iter().sum()
-    }
-
     /// If `record` is a `LOST` record, adds its count.
     #[inline]
     pub fn add(&mut self, record: &Record<'_>) {

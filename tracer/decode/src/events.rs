@@ -5,8 +5,8 @@
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use rtrace_ebpf::record::{
-    self, Fork, Header, Tally, TallyKey, cause, exit_flag, fault_flag, kind, sample_flag,
-    signal_flag, uring_flag, wait_flag, waker,
+    self, Fork, Header, Tally, TallyKey, exit_flag, fault_flag, kind, sample_flag, signal_flag,
+    uring_flag, wait_flag, waker,
 };
 use zerocopy::{FromBytes, transmute};
 
@@ -17,8 +17,8 @@ use super::{
 };
 use rtrace_model::{
     Detail, Errno, Event, EventType, Exit, Fact, Fault, Fd, Finding, Function, HeapChange, Kind,
-    LossCause, Lost, Mapping, Nanos, Pid, Probe, Record, Run, STEPS_KIND, Sample, Signal, Tallied,
-    Task, TaskState, Tid, Uring, VmExit, Wait, Waker,
+    Lost, Mapping, Nanos, Pid, Probe, Record, Run, STEPS_KIND, Sample, Signal, Tallied, Task,
+    TaskState, Tid, Uring, VmExit, Wait, Waker,
 };
 use rtrace_syscall::{Decoder, pieces};
 
@@ -101,7 +101,7 @@ impl RecordDecoder {
                         Kind::Fact(Fact::Finding(&finding)),
                     )
                 }
-                kind::LOST => send(0, None, Kind::Lost(lost(record)?)),
+                kind::LOST => send(0, None, Kind::Lost(Lost::of_record(record)?)),
                 kind::COMMAND_LINE => send(
                     0,
                     None,
@@ -329,20 +329,6 @@ fn uring(record: &Record<'_>) -> Option<(u64, Uring)> {
         has_more: has(uring_flag::MORE),
     };
     Some((body.submitted, operation))
-}
-
-fn lost(record: &Record<'_>) -> Option<Lost> {
-    let (record::Lost { count }, _) = record.split()?;
-    let kind = EventType::of_record(record.header.code as u16).unwrap_or(EventType::Task);
-    let cause = match record.header.flags {
-        cause::SKIPPED => LossCause::Skipped,
-        cause::INTERRUPTED => LossCause::Interrupted,
-        cause::THROTTLED => LossCause::Throttled,
-        cause::UNFOLLOWED => LossCause::Unfollowed,
-        cause::UNPROBED => return Some(Lost::gap(kind, LossCause::Unprobed)),
-        _ => LossCause::Full,
-    };
-    Some(Lost { kind, count, cause })
 }
 
 /// Decodes a tally. The task is meaningful only if calls were counted per thread.

@@ -59,6 +59,7 @@ pub fn headline(profile: &Profile) -> String {
 pub fn gaps(profile: &Profile) -> impl Iterator<Item = String> {
     let Profile {
         lost,
+        gaps,
         throttled,
         unfollowed,
         is_cut_off,
@@ -66,6 +67,7 @@ pub fn gaps(profile: &Profile) -> impl Iterator<Item = String> {
     } = *profile;
     let phrases = [
         (lost > 0).then(|| format!("{lost} more were lost")),
+        (gaps > 0).then(|| "an unknown number more were lost".to_owned()),
         (throttled > 0)
             .then(|| format!("about {throttled} more were lost to the kernel's throttling")),
         (unfollowed > 0).then(|| format!("{} could not be followed", loss::tasks(unfollowed))),
@@ -78,6 +80,7 @@ pub fn gaps(profile: &Profile) -> impl Iterator<Item = String> {
 pub fn add_gaps(object: &mut Value, profile: &Profile) {
     let Profile {
         lost,
+        gaps,
         throttled,
         unfollowed,
         is_cut_off,
@@ -85,6 +88,7 @@ pub fn add_gaps(object: &mut Value, profile: &Profile) {
     } = *profile;
     for (key, count) in [
         ("lost", lost),
+        ("gaps", gaps),
         ("throttled", throttled),
         ("unfollowed", unfollowed),
     ] {

@@ -1,11 +1,12 @@
-//! Flags through which Unix signals sent to rtrace reach the stages of the pipeline.
+//! What a session shares with the stages of its pipeline: flags through which Unix signals reach
+//! them, and the totals of what they lost.
 
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering},
 };
 
-use super::Nanos;
+use super::{Nanos, RunLosses};
 
 /// The session sets these flags, and hands a clone to each stage that acts on one.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,8 @@ pub struct Controls {
     pub reopen: ControlFlag,
     /// SIGUSR2: print the events that the flight recorder holds.
     pub dump: ControlFlag,
+    /// Everything that the run has lost, for its closing message and `--fail-on-loss`.
+    pub losses: RunLosses,
 }
 
 /// A flag that threads share. It holds the time at which it was set, or 0.

@@ -13,7 +13,8 @@ use rtrace_format::{
     Format, ReportWriter, json_lines::JsonFormat, strace::StraceFormat, timeline::TimelineFormat,
 };
 use rtrace_model::{
-    CallRenderer, Controls, Event, EventSink, Nanos, RenderedCall, ReportPart, ReportSink, Run,
+    CallRenderer, Controls, Event, EventSink, Kind, Nanos, RenderedCall, ReportPart, ReportSink,
+    Run, RunLosses,
 };
 use rtrace_writer::{
     destination::{Destination, OutputName},
@@ -28,7 +29,10 @@ pub trait ReportLines: 'static {
 }
 
 /// Prints events, and any result that implements `ReportLines`, where and how the user asked.
-pub struct Output(Box<dyn ReportSink<dyn ReportLines>>);
+pub struct Output {
+    sink: Box<dyn ReportSink<dyn ReportLines>>,
+    losses: RunLosses,
+}
 
 impl Output {
     /// `opened` is shown the file or stream before anything is written to it, unless there is a
@@ -63,43 +67,50 @@ impl Output {
             }
         };
         // The limit is applied after any summary, which so counts the dropped events too.
-        if let Some(limit) = &view.rate_limit {
-            sink = Box::new(RateLimited::new(limit.clone(), sink));
+        if let Some(limit) = view.rate_limit {
+            sink = Box::new(RateLimited::new(limit, controls.losses.clone(), sink));
         }
         if run.sources.is_some_and(|it| it.functions) {
             sink = Box::new(MergedEntries::new(sink));
         }
-        Ok(Self(sink))
+        let losses = controls.losses.clone();
+        Ok(Self { sink, losses })
     }
 }
 
 impl EventSink for Output {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        self.0.event(event)
+        // The session has counted the losses that came as records.
+        if let Kind::Lost(lost) = event.kind
+            && !lost.cause.is_in_records()
+        {
+            self.losses.add(lost);
+        }
+        self.sink.event(event)
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
-        self.0.pause(now)
+        self.sink.pause(now)
     }
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        self.0.finish(now, wall)
+        self.sink.finish(now, wall)
     }
 
     fn call_renderer(&self) -> Option<Box<dyn CallRenderer>> {
-        self.0.call_renderer()
+        self.sink.call_renderer()
     }
 
     #[inline]
     fn rendered_call(&mut self, call: &RenderedCall<'_>) -> Result<()> {
-        self.0.rendered_call(call)
+        self.sink.rendered_call(call)
     }
 }
 
 impl<B: ReportLines> ReportSink<B> for Output {
     fn report(&mut self, part: &ReportPart<'_, B>) -> Result<()> {
-        self.0
+        self.sink
             .report(&part.with_body(part.body as &dyn ReportLines))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rtrace_analysis::{filter::Filter, flight::FlightSettings, rate_limit::RateLimit};
+use rtrace_analysis::{filter::Filter, flight::FlightSettings};
 use rtrace_format::{columns::LineOptions, json::Labels};
 use rtrace_model::{Detail, Notice};
 use rtrace_writer::{destination::OutputName, rotation::Rotation};
@@ -21,7 +21,7 @@ pub struct View {
     pub split: bool,
     pub rotation: Option<Rotation>,
     pub labels: Labels,
-    pub rate_limit: Option<RateLimit>,
+    pub rate_limit: Option<u64>,
     pub color: Color,
     pub summary: Option<SummarySettings>,
     /// `-v`: a report shortens and folds nothing.

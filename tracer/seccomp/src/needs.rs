@@ -23,9 +23,9 @@ pub struct SandboxNeeds<'a> {
     /// Syscall numbers that rtrace has no name for, and that did not fail with ENOSYS.
     nameless: BTreeSet<String>,
     refused: BTreeMap<(String, Abi, &'a str), RefusalCount>,
-    /// How many events were lost. A lost event may have been a syscall, or a fork or exec that
+    /// How many events were lost, if any were, not counting gaps of unknown size. A lost event may have been a syscall, or a fork or exec that
     /// would have made others count.
-    pub lost: u64,
+    pub lost: Option<u64>,
 }
 
 struct RefusalCount {
@@ -128,7 +128,7 @@ impl EventSink for &mut SandboxNeeds<'_> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let (counts, process) = (self.counts(event), event.task.map(|task| task.pid));
         match event.kind {
-            Kind::Lost(lost) => self.lost = self.lost.saturating_add(lost.count),
+            Kind::Lost(lost) => self.lost = Some(lost.count.saturating_add(self.lost.unwrap_or(0))),
             Kind::Exec { path, .. } => {
                 let path = Path::new(OsStr::from_bytes(path));
                 if self.from.is_some_and(|program| path.ends_with(program)) {

@@ -18,7 +18,7 @@ use super::{
     supervisor::RunStatus,
 };
 use rtrace_capture::{
-    CaptureSettings, Inspection, Losses, StackCapture, Targets,
+    CaptureSettings, Inspection, StackCapture, Targets,
     perf::LiveConverter,
     transport,
     transport::{Delivery, DrainControl},
@@ -27,7 +27,8 @@ use rtrace_decode::VmExitPairer;
 use rtrace_inspector::{Inspector, InspectorThread, Survey, Surveyed};
 use rtrace_kernel::{clock, launch::HeldCommand, mappings::Pins, threads};
 use rtrace_model::{
-    ControlFlag, Nanos, Pid, Record, RecordSink, Run, Sources, StopTrace, failure::Failure,
+    ControlFlag, Lost, Nanos, Pid, Record, RecordSink, Run, RunLosses, Sources, StopTrace,
+    failure::Failure,
 };
 use rtrace_stacks::{Debuginfod, GuestDetail, GuestFrames, Unwinder, runtimes::InterpreterSetup};
 use rtrace_uprobes::Prober;
@@ -62,6 +63,8 @@ pub struct Pipeline {
 pub struct RunControl<'a, F> {
     pub lifetime: &'a Lifetime,
     pub hurry: &'a ControlFlag,
+    /// Where the losses that the records report are added up.
+    pub losses: RunLosses,
     /// Ctrl-C sets `hurry` after `PRINT_GRACE`, which cuts a long backlog short.
     pub hurries_on_interrupt: bool,
     /// Waits for the end of the run.
@@ -71,7 +74,6 @@ pub struct RunControl<'a, F> {
 pub struct PipelineOutcome {
     /// Why the sink ended the run, if it did.
     pub stopped: Result<Option<StopTrace>>,
-    pub losses: Losses,
     /// The backlog filled up, so larger ring buffers would only have delayed the loss.
     pub sink_was_slow: bool,
 }
@@ -210,7 +212,7 @@ impl Pipeline {
         begun();
         let (feeding, fed) = oneshot::channel::<()>();
         let mut sink = LastStage {
-            losses: Losses::default(),
+            losses: control.losses.clone(),
             only_samples: engines.only_samples,
             prober: self.prober.as_ref(),
             next: &mut Surveyed { survey, next: sink },
@@ -242,7 +244,6 @@ impl Pipeline {
                 .context(threads::PANICKED)?
                 .map(|()| stopped)
         })?;
-        let losses = sink.losses;
         drop(self.prober);
         if let Some(relay) = relay {
             // Aborting the task drops the relay, which prints the rest of the eBPF log.
@@ -251,7 +252,6 @@ impl Pipeline {
         }
         Ok(PipelineOutcome {
             stopped,
-            losses,
             sink_was_slow: has_been_full(),
         })
     }
@@ -332,7 +332,7 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
 
 /// The last stage before the caller's sink. It adds up the loss records that pass through.
 struct LastStage<'a, S> {
-    losses: Losses,
+    losses: RunLosses,
     /// Drop fork, exec and exit records, which were needed only to follow the targets.
     only_samples: bool,
     prober: Option<&'a Prober>,
@@ -345,7 +345,9 @@ impl<S: RecordSink> RecordSink for LastStage<'_, S> {
         if self.only_samples && matches!(record.header.kind, kind::FORK | kind::EXEC | kind::EXIT) {
             return Ok(());
         }
-        self.losses.add(record);
+        if let Some(lost) = Lost::of_record(record) {
+            self.losses.add(lost);
+        }
         self.next.record(record)
     }
 

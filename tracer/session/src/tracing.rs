@@ -3,20 +3,17 @@
 use std::os::{fd::BorrowedFd, unix::process::ExitStatusExt};
 
 use anyhow::Result;
-use rtrace_ebpf::record::cause;
 
 use super::{
     engines::Engines,
     lifetime::Lifetime,
     pipeline::{Pipeline, PipelineOutcome, RunControl},
     scope::RunScope,
+    shortfalls::shortfalls,
 };
-use rtrace_capture::{CaptureSettings, Losses};
+use rtrace_capture::CaptureSettings;
 use rtrace_kernel::launch::HeldCommand;
-use rtrace_model::{
-    Controls, RecordSink, Run, StopTrace,
-    failure::{Failure, describe, warn},
-};
+use rtrace_model::{Controls, RecordSink, Run, RunLosses, StopTrace, failure::Failure};
 
 /// A run whose sources are open and whose command is held before its exec. No task is followed
 /// until `feed` is called.
@@ -31,7 +28,7 @@ pub struct Session {
 pub struct SessionOutcome {
     /// Why the sink ended the run, if it did.
     pub stopped: Result<Option<StopTrace>>,
-    losses: Losses,
+    losses: RunLosses,
     sink_was_slow: bool,
     lifetime: Lifetime,
 }
@@ -85,20 +82,20 @@ impl Session {
         let control = RunControl {
             lifetime: &lifetime,
             hurry: &self.controls.hurry,
+            losses: self.controls.losses.clone(),
             hurries_on_interrupt: !self.scope.is_patient,
             until: async |engines: &mut Engines| lifetime.end(engines.targets_gone()).await,
         };
         let fed = self.pipeline.feed(sink, begun, control);
         let PipelineOutcome {
             stopped,
-            losses,
             sink_was_slow,
         } = fed
             .and_then(|fed| started.map(|()| fed))
             .inspect_err(|_| _ = lifetime.wait_for_command())?;
         Ok(SessionOutcome {
             stopped,
-            losses,
+            losses: self.controls.losses,
             sink_was_slow,
             lifetime,
         })
@@ -128,46 +125,6 @@ impl SessionOutcome {
     /// One failure for each way in which the run lost data, with its remedy. `to_ask_less` says how
     /// the user can make this subcommand capture fewer events.
     pub fn shortfalls(&self, to_ask_less: &str) -> Vec<Failure> {
-        let total = |cause| self.losses.total(cause);
-        let mut missed = Vec::new();
-        let (full, interrupted) = (total(cause::FULL), total(cause::INTERRUPTED));
-        if let lost @ 1.. = full + interrupted + total(cause::SKIPPED) {
-            let failure = |why| Failure::new(format!("{lost} events were lost{why}"));
-            missed.push(match (full, interrupted) {
-                (1.., _) if self.sink_was_slow => {
-                    failure(": they came faster than they could be written")
-                        .remedy(format!("a faster output, {to_ask_less}"))
-                }
-                (1.., _) => failure(": a ring buffer filled up before it could be read")
-                    .remedy(format!("a larger --buffer, {to_ask_less}")),
-                (0, 1..) => failure(": the run was interrupted before they were written")
-                    .remedy("ending it with one SIGTERM"),
-                (0, 0) => failure(" at most: the kernel skipped rtrace's eBPF programs for them"),
-            });
-        }
-        if let withheld @ 1.. = total(cause::THROTTLED) {
-            let failure = Failure::new(format!(
-                "the kernel throttled sampling, and about {withheld} samples were lost"
-            ));
-            missed.push(
-                failure.remedy("a lower rate, or a higher kernel.perf_event_max_sample_rate"),
-            );
-        }
-        if let programs @ 1.. = total(cause::UNFOLLOWED) {
-            let failure = Failure::new(format!(
-                "the kernel removes perf events from set-uid and set-gid programs, so {programs} of them went unsampled"
-            ));
-            missed.push(failure.remedy("as root, naming that program as the command, or -a"));
-        }
-        missed
+        shortfalls(&self.losses.totals(), self.sink_was_slow, to_ask_less)
     }
-}
-
-/// Prints each shortfall as a warning. With `is_fatal`, returns the last as an error instead.
-pub fn tell_shortfalls(mut shortfalls: Vec<Failure>, is_fatal: bool) -> Result<()> {
-    let fatal = shortfalls.pop_if(|_| is_fatal);
-    shortfalls
-        .into_iter()
-        .for_each(|it| warn(describe(&it.into())));
-    fatal.map_or(Ok(()), |it| Err(it.into()))
 }

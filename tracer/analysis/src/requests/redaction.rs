@@ -19,7 +19,9 @@ use super::{
 };
 use crate::sockets::Sockets;
 use rtrace_decode::{RecordDecoder, RecordJoiner};
-use rtrace_model::{Call, Detail, Kind, Nanos, Record, RecordSink, Run, STEPS_KIND};
+use rtrace_model::{
+    Call, Detail, EventType, Kind, LossCause, Lost, Nanos, Record, RecordSink, Run, STEPS_KIND,
+};
 use rtrace_syscall::{CapturedPiece, pieces};
 
 /// The data that the user has asked to keep in the recording.
@@ -119,6 +121,16 @@ impl Redactor {
     pub fn finish(&mut self, now: Nanos, next: &mut impl RecordSink) -> Result<()> {
         self.pairing.finish(now, &mut self.sockets, &mut self.open);
         self.pass_steps(now, next)
+    }
+
+    /// The requests that a replay of the recording will report as lost.
+    pub fn losses(&self) -> Vec<Lost> {
+        let unpaired = Lost {
+            kind: EventType::Request,
+            count: self.open.omissions.unpaired,
+            cause: LossCause::Unpaired,
+        };
+        Vec::from_iter((unpaired.count > 0).then_some(unpaired))
     }
 
     fn pass_steps(&mut self, time: Nanos, next: &mut impl RecordSink) -> Result<()> {

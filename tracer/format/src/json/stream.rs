@@ -24,6 +24,8 @@ pub(crate) struct StreamCounts {
     /// The number of `start` and `lost` lines, which the `end` line does not count as events.
     framing: u64,
     lost: u64,
+    /// The number of `lost` lines whose count is unknown.
+    gaps: u64,
 }
 
 pub struct JsonStream {
@@ -84,6 +86,7 @@ impl JsonStream {
             json!({ "kind": lost.kind.name(), "count": lost.count, "cause": lost.cause.name() });
         self.counts.framing += 1;
         self.counts.lost = self.counts.lost.saturating_add(lost.count);
+        self.counts.gaps += u64::from(lost.cause.has_unknown_count());
         self.line(out, wall, "lost", None, &members);
     }
 
@@ -96,8 +99,12 @@ impl JsonStream {
             lines,
             framing,
             lost,
+            gaps,
         } = self.counts;
-        let members = json!({ "events": lines - framing, "lost": lost });
+        let mut members = json!({ "events": lines - framing, "lost": lost });
+        if gaps > 0 {
+            members["gaps"] = gaps.into();
+        }
         self.line(out, wall, "end", None, &members);
     }
 

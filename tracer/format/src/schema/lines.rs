@@ -99,8 +99,8 @@ pub fn lines(reports: impl IntoIterator<Item = LineSchema>) -> Vec<LineSchema> {
     let others = [
         line("lost", "Events that are missing from the stream", vec![
             always("kind", Word, "The type of line that was lost, or task for a task that could not be followed"),
-            always("count", Integer, "How many events were lost; for the kind task, how many tasks"),
-            always("cause", Word, "Why the events were lost: full, rate_limit, interrupted, unfollowed, unpaired, skipped (count is an upper bound), throttled (count is an estimate) or cut_off (the number is unknown, and count is 0)"),
+            always("count", Integer, "How many events were lost; for the kind task, how many tasks; 0 if the number is unknown"),
+            always("cause", Word, "Why the events were lost: full, rate_limit, interrupted, unfollowed, unpaired, skipped (count is an upper bound), throttled (count is an estimate), or one whose number is unknown: cut_off, unprobed, uncopied, unparsed or uring"),
         ]),
         line("notice", "A warning or caveat about the results. It is also printed on stderr", vec![
             always("code", Word, "A stable identifier of the notice, for scripts to test"),
@@ -127,6 +127,7 @@ pub fn lines(reports: impl IntoIterator<Item = LineSchema>) -> Vec<LineSchema> {
         line("end", "The last line of the stream", vec![
             always("events", Integer, "The number of lines in all files, not counting start, lost and end lines"),
             always("lost", Integer, "The sum of count over all lost lines"),
+            maybe("gaps", Integer, "How many lost lines stand for an unknown number of events. The stream is complete only if lost is 0 and this is absent"),
         ]),
     ];
     [start].into_iter().chain(events).chain(reports).chain(others).collect()

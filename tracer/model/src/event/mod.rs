@@ -16,13 +16,15 @@ mod uring;
 mod vm_exit;
 mod wait;
 
-use rtrace_ebpf::record::kind;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rtrace_ebpf::record::{self, cause, kind};
 
 pub use self::{
     exit::*, fact::*, fault::*, function::*, owned::*, probe::*, request::*, sample::*, signal::*,
     syscall::*, uring::*, vm_exit::*, wait::*,
 };
-use super::{Errno, Fd, Nanos, Pid, Stack, Task, Tid};
+use super::{Errno, Fd, Nanos, Pid, Record, Stack, Task, Tid};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
@@ -183,6 +185,10 @@ pub enum LossCause {
     Unprobed,
     /// Bytes on a socket were not copied, and may have held requests. Their number is unknown.
     Uncopied,
+    /// The requests on a connection could not be told apart. Their number is unknown.
+    Unparsed,
+    /// Requests may have gone through io_uring, where their bytes are not seen.
+    Uring,
 }
 
 impl Lost {
@@ -198,6 +204,25 @@ impl Lost {
     /// The loss of the rest of a truncated file, including any calls in progress where it ends. The
     /// number of events is unknown.
     pub const CUT_OFF: Self = Self::gap(EventType::Task, LossCause::CutOff);
+
+    /// The loss that a record reports, if it is a `LOST` record.
+    #[inline]
+    pub fn of_record(record: &Record<'_>) -> Option<Self> {
+        if record.header.kind != kind::LOST {
+            return None;
+        }
+        let (record::Lost { count }, _) = record.split()?;
+        let kind = EventType::of_record(record.header.code as u16).unwrap_or(EventType::Task);
+        let cause = match record.header.flags {
+            cause::SKIPPED => LossCause::Skipped,
+            cause::INTERRUPTED => LossCause::Interrupted,
+            cause::THROTTLED => LossCause::Throttled,
+            cause::UNFOLLOWED => LossCause::Unfollowed,
+            cause::UNPROBED => return Some(Self::gap(kind, LossCause::Unprobed)),
+            _ => LossCause::Full,
+        };
+        Some(Self { kind, count, cause })
+    }
 }
 
 impl<'a> Event<'a> {
@@ -287,6 +312,22 @@ impl LossSums {
     }
 }
 
+/// The losses of a whole run, to which stages on any thread add. Clones share the totals.
+#[derive(Clone, Debug, Default)]
+pub struct RunLosses(Arc<Mutex<LossSums>>);
+
+impl RunLosses {
+    pub fn add(&self, lost: Lost) {
+        let mut sums = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        sums.add(lost);
+    }
+
+    pub fn totals(&self) -> Vec<Lost> {
+        let sums = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        sums.0.clone()
+    }
+}
+
 impl LossCause {
     pub fn name(self) -> &'static str {
         match self {
@@ -300,12 +341,35 @@ impl LossCause {
             Self::CutOff => "cut_off",
             Self::Unprobed => "unprobed",
             Self::Uncopied => "uncopied",
+            Self::Unparsed => "unparsed",
+            Self::Uring => "uring",
         }
     }
 
     /// Whether nobody knows how many events such a loss covers. Its `count` is then 0.
     pub fn has_unknown_count(self) -> bool {
-        matches!(self, Self::CutOff | Self::Unprobed | Self::Uncopied)
+        matches!(
+            self,
+            Self::CutOff | Self::Unprobed | Self::Uncopied | Self::Unparsed | Self::Uring
+        )
+    }
+
+    /// Whether such a loss arrives as a record. The others arise after decoding.
+    pub fn is_in_records(self) -> bool {
+        match self {
+            Self::Full
+            | Self::Skipped
+            | Self::Interrupted
+            | Self::Throttled
+            | Self::Unfollowed
+            | Self::Unprobed => true,
+            Self::RateLimit
+            | Self::Unpaired
+            | Self::CutOff
+            | Self::Uncopied
+            | Self::Unparsed
+            | Self::Uring => false,
+        }
     }
 }
 

@@ -76,6 +76,7 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
     let mut sink = RecordingSink::new(&options, run, captured, targets, |file| {
         session.hide_readers_of(file)
     })?;
+    let losses = session.controls().losses;
     let outcome = session.feed(&mut sink, || {
         if let Some(notice) = left_out {
             notice.raise_unless_quiet(options.quiet);
@@ -84,6 +85,9 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
             warn("recording; press Ctrl-C to stop");
         }
     })?;
+    for lost in sink.redactor.iter().flat_map(Redactor::losses) {
+        losses.add(lost);
+    }
     conclude(&options, &title, &outcome, sink)
 }
 

@@ -62,7 +62,7 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
         true => watch(&flags, targets, launch, &mut needs)?,
         false => 0,
     };
-    if has_runs && needs.lost == 0 && needs.names().next().is_none() {
+    if has_runs && needs.lost.is_none() && needs.names().next().is_none() {
         return Err(saw_nothing(&flags).into());
     }
     if checked.is_some() {
@@ -144,8 +144,11 @@ fn saw_nothing(flags: &Seccomp) -> Failure {
 
 fn ensure_no_loss(needs: &SandboxNeeds<'_>, consequence: &str) -> Result<(), Failure> {
     match needs.lost {
-        0 => Ok(()),
-        lost => Err(
+        None => Ok(()),
+        Some(0) => Err(Failure::new(format!(
+            "an unknown number of events were lost, so {consequence}"
+        ))),
+        Some(lost) => Err(
             Failure::new(format!("{lost} events were lost, so {consequence}"))
                 .remedy("another run, with a larger --buffer"),
         ),

@@ -12,13 +12,13 @@ use super::flags::{
     guest::capture_exits,
     unsupported_perf,
 };
-use rtrace_analysis::{rate_limit::RateLimit, selection::Selection};
+use rtrace_analysis::selection::Selection;
 use rtrace_capture::{CaptureSettings, StackCapture};
 use rtrace_decode::EventDecoder;
 use rtrace_kernel::{perf::Sampling, processes, terminal, threads::usable_cpus};
 use rtrace_model::{
     Controls, EventSink, Notice, Pid, Run, Sources, StopTrace,
-    failure::{self, Failure, warn},
+    failure::{self, warn},
 };
 use rtrace_reports::{FormatName, Output, Report, Setup};
 use rtrace_session::{RunScope, Session, SessionOutcome, begin_run, tell_shortfalls};
@@ -176,11 +176,7 @@ fn conclude(trace: &TraceSettings, outcome: &SessionOutcome) -> Result<u8> {
         }
     }
     let status = outcome.wait_for_command();
-    let mut shortfalls = outcome.shortfalls("a larger --spool, a filter, or -c");
-    if let dropped @ 1.. = trace.view.rate_limit.as_ref().map_or(0, RateLimit::dropped) {
-        let loss = Failure::new(format!("{dropped} events were lost"));
-        shortfalls.push(loss.remedy("a higher --rate-limit, a filter, or -c"));
-    }
+    let shortfalls = outcome.shortfalls("a larger --spool, a filter, or -c");
     if failure.is_none() && (trace.fail_on_loss || !is_standard) {
         tell_shortfalls(shortfalls, trace.fail_on_loss)?;
     }

@@ -29,10 +29,10 @@ pub fn name_file(out: &mut Vec<u8>, open: &OpenFile<'_>) {
 /// off the end of the line.
 fn headline(title: &str, snapshot: &ActivityTables) -> String {
     let length = cell(ActivityMeasure::Nanoseconds, snapshot.length.0 as f64);
-    let (labelled, dropped): (Vec<Lost>, Vec<Lost>) = snapshot
-        .losses
-        .iter()
-        .partition(|lost| matches!(lost.cause, LossCause::Throttled | LossCause::Unfollowed));
+    let (labelled, dropped): (Vec<Lost>, Vec<Lost>) = snapshot.losses.iter().partition(|lost| {
+        lost.cause.has_unknown_count()
+            || matches!(lost.cause, LossCause::Throttled | LossCause::Unfollowed)
+    });
     let dropped = dropped
         .iter()
         .map(|lost| lost.count)

@@ -1,7 +1,6 @@
 //! The flags for a long-running trace whose output goes to a log pipeline.
 
 use crate::commands::flags::values;
-use rtrace_analysis::rate_limit::RateLimit;
 use rtrace_format::json::Labels;
 use rtrace_model::failure::Failure;
 use rtrace_reports::{FormatName, View};
@@ -57,7 +56,7 @@ impl UnattendedFlags {
             size,
             keep: self.keep,
         });
-        view.rate_limit = self.rate_limit.map(RateLimit::new);
+        view.rate_limit = self.rate_limit;
         Ok(())
     }
 }
