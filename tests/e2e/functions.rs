@@ -178,11 +178,6 @@ mod host {
                 .iter()
                 .any(|hit| field(hit, "arg0")["value"] == "shop.sale")
         );
-        assert!(
-            trace.run.stderr.contains("a moment late"),
-            "{:?}",
-            trace.run
-        );
     }
 
     #[test]

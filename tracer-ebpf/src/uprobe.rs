@@ -20,7 +20,7 @@ pub const IN_USER_CODE: u16 = 1 << 12;
 layouts! {
     /// The attach cookie of each uprobe's BPF link.
     pub struct UprobeCookie {
-        /// The process that the link is for. A child that shares its memory has links of its own.
+        /// The process that the link is for, or 0 if it is for all traced processes.
         pub pid: u32,
         pub number: u16,
         /// One of [`role`].

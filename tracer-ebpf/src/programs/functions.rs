@@ -69,7 +69,8 @@ fn hit(cookie: UprobeCookie) -> Option<()> {
     if state::of(task).is_none() {
         adopt(task, cookie.pid);
     }
-    let state = state::traced(task, kind).filter(|state| state.identity().pid == cookie.pid)?;
+    let is_for = |pid| cookie.pid == 0 || pid == cookie.pid;
+    let state = state::traced(task, kind).filter(|state| is_for(state.identity().pid))?;
     let spec = entry(&UPROBE_SPECS, &cookie.number.into())?;
     add_atomically(&mut spec.hits, 1);
     // SAFETY: `CallRecord` is plain integers, and this is the only borrow, because a task's uprobes
@@ -94,7 +95,9 @@ fn hit(cookie: UprobeCookie) -> Option<()> {
 #[inline(always)]
 fn adopt(task: KernelTask, probed_pid: u32) {
     let is_running = control().is_some_and(|control| control.stage == stage::RUNNING);
-    if is_running && on(option::THREADS) && visible_id(task.leader()) == probed_pid {
+    let is_probed =
+        visible_id(task.leader()) == probed_pid || probed_pid == 0 && on(option::FOLLOW);
+    if is_running && on(option::THREADS) && is_probed {
         state::assign(task, control::role::TRACED, false);
     }
 }
