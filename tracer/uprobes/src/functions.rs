@@ -1,19 +1,13 @@
-//! Finds the functions that `--func` names, and plans their probes.
+//! Finds the functions that `--func` names.
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use rtrace_ebpf::uprobe::{ARGUMENTS, UprobeSpec, ValueSource, role};
-
 use super::{
-    file::{ProbedFile, string_limit},
-    libc_calls,
+    file::ProbedFile,
     refusal::{RefusalCause, RefusedProbe},
-    registers,
-    sites::SiteRequirements,
 };
 use rtrace_capture::ebpf::UprobePlan;
 use rtrace_kernel::perf::matches_glob;
-use rtrace_model::{FunctionFormat, Signature, ValueType};
 use rtrace_stacks::elf::demangle;
 
 /// An argument of `--func`: `[MODULE:]NAME`.
@@ -25,7 +19,7 @@ pub struct FunctionPattern<'a> {
 
 pub struct FoundFunction {
     pub name: Arc<str>,
-    code: Range<u64>,
+    pub code: Range<u64>,
     is_ifunc: bool,
 }
 
@@ -138,95 +132,6 @@ impl ProbedFile {
         if function.is_ifunc {
             return Err(RefusedProbe::new(name, RefusalCause::Ifunc));
         }
-        let (mut arguments, result) = self.signature(function);
-        arguments.truncate(ARGUMENTS);
-        let shown = arguments
-            .iter()
-            .filter(|(_, kind)| *kind != ValueType::Hidden);
-        let needs = SiteRequirements {
-            registers: registers::first_arguments(shown.count(), self.conventions),
-            exits: true,
-        };
-        let sites = self
-            .code()
-            .function_sites(function.code.clone(), needs)
-            .map_err(|hazard| RefusedProbe::new(name, hazard))?;
-        for (_, kind) in &mut arguments {
-            if sites.is_after_store && *kind == ValueType::String {
-                *kind = ValueType::Pointer;
-            }
-        }
-        let limit = string_limit(most_bytes);
-        let typed = |source: ValueSource, kind| ValueSource {
-            string_limit: if matches!(kind, ValueType::String | ValueType::PerhapsString) {
-                limit
-            } else {
-                0
-            },
-            ..source
-        };
-        let mut spec = UprobeSpec {
-            loops: sites.loops.into(),
-            ..UprobeSpec::default()
-        };
-        let in_registers = spec
-            .values
-            .iter_mut()
-            .zip(&arguments)
-            .filter(|(_, (_, kind))| *kind != ValueType::Hidden);
-        for (index, (source, (_, kind))) in in_registers.enumerate() {
-            *source = typed(registers::argument(index, self.conventions), *kind);
-        }
-        spec.values[ARGUMENTS] = typed(
-            registers::named(registers::RESULT).unwrap_or_default(),
-            result,
-        );
-        let tasks = self.conventions.tasks.as_ref();
-        spec.goroutine = tasks
-            .filter(|it| (it.runs_on_task)(name))
-            .and_then(|it| registers::named(registers::native(it.register)))
-            .unwrap_or_default();
-        let points = sites.exits.into_iter().chain([(sites.entry, role::ENTRY)]);
-        Ok(UprobePlan {
-            format: FunctionFormat {
-                name: name.clone(),
-                module: self.name.clone(),
-                arguments,
-                result,
-                string_limit: limit,
-            },
-            spec,
-            parts: sites.parts,
-            points: points
-                .filter_map(|(address, role)| self.point(address, role))
-                .collect(),
-        })
-    }
-
-    fn signature(&self, function: &FoundFunction) -> Signature {
-        // A clone that the compiler has specialised may lack some of the declared arguments.
-        let is_as_declared = self.conventions.follows_c_abi
-            && ![".constprop", ".isra"]
-                .iter()
-                .any(|mark| function.name.contains(mark));
-        let is_libc = ["libc.so", "libc-", "ld-musl"]
-            .iter()
-            .any(|start| self.name.starts_with(start));
-        let from_table = || libc_calls::signature(&function.name);
-        let from_dwarf = || self.dwarf()?.signature(function.code.start);
-        let declared = is_as_declared.then(|| {
-            if is_libc {
-                from_table().or_else(from_dwarf)
-            } else {
-                from_dwarf().or_else(from_table)
-            }
-        });
-        declared.flatten().unwrap_or_else(|| {
-            let names = registers::native(self.conventions.arguments).iter().take(6);
-            (
-                names.map(|name| ((*name).into(), ValueType::Raw)).collect(),
-                ValueType::Raw,
-            )
-        })
+        self.plan_calls(name, function.code.clone(), most_bytes)
     }
 }
