@@ -6,6 +6,7 @@ mod compare;
 mod dist;
 mod ebpf;
 mod fuzz;
+mod incidents;
 mod install;
 mod lint;
 mod parity;
@@ -52,6 +53,8 @@ enum Task {
     Compare(compare::Options),
     /// Ship three hosts' traces through rsyslog to OpenSearch, and check what arrives
     Pipeline(pipeline::Options),
+    /// Plant known faults in real servers, and score the answers of --requests and --why
+    Incidents(incidents::Options),
     /// Check that nothing goes missing under heavy loads
     Stress(stress::Options),
     /// Run every source of events at once for minutes, in each guest, and watch the kernel
@@ -78,6 +81,7 @@ fn main() -> ExitCode {
         Task::Parity(options) => parity::run(&options),
         Task::Compare(options) => compare::run(&options),
         Task::Pipeline(options) => pipeline::run(&options),
+        Task::Incidents(options) => incidents::run(&options),
         Task::Stress(options) => stress::run(&options),
         Task::Soak(options) => soak::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),

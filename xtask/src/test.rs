@@ -5,7 +5,7 @@ mod runtimes;
 
 use crate::binaries::{self, Arch, IdleBuild};
 use crate::shell::{self, Run};
-use crate::{ebpf, install, lint, ptrace_tests, soak, test_tools, vm};
+use crate::{ebpf, incidents, install, lint, ptrace_tests, soak, test_tools, vm};
 use anyhow::Result;
 use std::process::Command;
 use std::time::Instant;
@@ -57,6 +57,11 @@ pub fn run(options: &Options) -> Result<()> {
     steps.run("tests on this kernel", || {
         on_this_kernel(is_debian, &skipped_tests)
     })?;
+    let rtrace = shell::target().join(binaries::PROFILE).join("rtrace");
+    match is_debian {
+        true => steps.run("incidents", || incidents::run_brief(rtrace))?,
+        false => steps.skip("incidents", "their servers are Debian 12's"),
+    }
     match install::conda_client() {
         Some(_) => steps.run("test with runc 1.4", with_new_runc)?,
         None => steps.skip("test with runc 1.4", "install micromamba, mamba or conda"),

@@ -1,0 +1,80 @@
+import com.sun.net.httpserver.HttpExchange;
+import com.sun.net.httpserver.HttpServer;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.net.Socket;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Executors;
+
+/** A Java server that does what each request's query string says. See docs/incidents.md. */
+public class Server {
+    /** Live objects, which make each full collection slow. */
+    static final List<int[]> KEPT = new ArrayList<>();
+
+    static String fetch(int port, String target) throws IOException {
+        try (Socket upstream = new Socket("127.0.0.1", port)) {
+            upstream.getOutputStream().write(("GET " + target + " HTTP/1.0\r\n\r\n").getBytes());
+            return new String(upstream.getInputStream().readAllBytes()).split("\r\n\r\n")[1];
+        }
+    }
+
+    static void pause(long ms) throws InterruptedException {
+        Thread.sleep(ms);
+    }
+
+    /** Takes short steps, each of which another thread's garbage collections hold up. */
+    static void collect(long ms) throws InterruptedException {
+        long end = System.nanoTime() + ms * 1_000_000;
+        Thread collector = new Thread(() -> {
+            while (System.nanoTime() < end) {
+                System.gc();
+            }
+        });
+        collector.start();
+        while (collector.isAlive()) {
+            Thread.sleep(1);
+        }
+    }
+
+    static String act(String action, long ms) throws InterruptedException {
+        long began = System.nanoTime();
+        switch (action) {
+            case "pause" -> pause(ms);
+            case "collect" -> collect(ms);
+            case "nothing" -> { }
+            default -> throw new IllegalArgumentException(action);
+        }
+        return (System.nanoTime() - began) / 1000 + " 0 0";
+    }
+
+    static void handle(HttpExchange exchange) throws IOException {
+        Map<String, String> query = new HashMap<>();
+        for (String pair : exchange.getRequestURI().getQuery().split("&")) {
+            query.put(pair.split("=")[0], pair.split("=")[1]);
+        }
+        String port = query.get(System.getenv("INCIDENT_SERVER"));
+        try (exchange) {
+            String body = port == null
+                ? act(query.get("do"), Long.parseLong(query.get("ms")))
+                : fetch(Integer.parseInt(port), exchange.getRequestURI().toString());
+            exchange.sendResponseHeaders(200, body.length());
+            exchange.getResponseBody().write(body.getBytes());
+        } catch (InterruptedException error) {
+            throw new IOException(error);
+        }
+    }
+
+    public static void main(String[] arguments) throws IOException {
+        for (int i = 0; i < 2_000_000; i++) {
+            KEPT.add(new int[2]);
+        }
+        int port = Integer.parseInt(System.getenv("PORT"));
+        HttpServer server = HttpServer.create(new InetSocketAddress("127.0.0.1", port), 0);
+        server.setExecutor(Executors.newFixedThreadPool(4));
+        server.createContext("/", Server::handle);
+        server.start();
+    }
+}

@@ -1,0 +1,200 @@
+//! Checks one cause against the truth: its parties, its socket or file, its kind of time, and its
+//! place in the code. An error says why the claim is false.
+
+use super::answer::{Activity, Cause, Frame, Kind, Party, remote_port};
+use super::plan::{Culprit, DELAY, FETCH, Flow, Report};
+use super::truth::{Step, Truth};
+use anyhow::{Context, Result, ensure};
+use std::time::Duration;
+
+/// A cause of this length is major: it is taken to be about the step's action. A shorter one may be
+/// about the code around the action, which also runs and waits.
+pub const MAJOR: Duration = DELAY.checked_div(2).unwrap();
+/// Where event loops and schedulers wait. No request's time is spent there.
+const POLLERS: [&str; 4] = [
+    "uv__io_poll",
+    "epoll_",
+    "runtime.futex",
+    "runtime.epollwait",
+];
+
+pub fn check_cause(truth: &Truth, step: &Step, cause: &Cause) -> Result<()> {
+    let is_major = cause.time >= MAJOR && step.flow != Flow::Healthy;
+    check_activity(truth, step, &cause.activity, is_major)?;
+    // --why describes threads, and a thread does wait in its event loop.
+    if is_major && truth.incident.report == Report::Requests {
+        check_not_the_loops_place(truth, step, &cause.activity)?;
+    }
+    let has_gc = truth.incident.culprit == Culprit::GarbageCollection;
+    ensure!(
+        has_gc || !(cause.blames_gc && is_major),
+        "no garbage collection held it up"
+    );
+    let awaited = truth.awaited_by(step);
+    for party in &cause.chain {
+        let name = party.name();
+        if step.pids.contains(&party.pid) {
+            // A program's threads wait briefly for each other's locks, and for its collector.
+            let is_right = !is_major || has_gc || may_wait_for_thread(truth, step, party);
+            ensure!(
+                is_right,
+                "it did not wait for {name}, a thread of its own process"
+            );
+            continue;
+        }
+        let theirs = awaited.iter().find(|it| it.pids.contains(&party.pid));
+        let theirs = theirs.with_context(|| format!("it did not wait for {name}"))?;
+        let is_other_thread = |tid| tid != party.pid && !theirs.tids.contains(&tid);
+        ensure!(
+            !is_major || theirs.tids.is_empty() || !party.tid.is_some_and(is_other_thread),
+            "it waited for another thread of that process, and not for {name}"
+        );
+        check_activity(truth, theirs, &party.activity, is_major)
+            .with_context(|| format!("about {name}"))?;
+    }
+    Ok(())
+}
+
+/// Whether a major wait of `step` can be for this thread of its own process.
+fn may_wait_for_thread(truth: &Truth, step: &Step, party: &Party) -> bool {
+    let joins_waiters = !party.is_holder && step.action.functions.contains(&"crowd_mutex");
+    step.flow == Flow::Planted && (joins_waiters || is_the_holder(truth, party))
+}
+
+fn check_activity(truth: &Truth, step: &Step, activity: &Activity, is_major: bool) -> Result<()> {
+    let Activity { kind, call, .. } = activity;
+    if *kind == Kind::Blocked {
+        check_object(step, &activity.object, is_major)?;
+    }
+    if is_major && *kind == Kind::Running {
+        ensure!(step.action.computes, "it waited, and did not run");
+    }
+    if is_major && *kind == Kind::Blocked && !may_be_gil(step, activity) {
+        ensure!(!step.action.computes, "it computed, and was not blocked");
+        let expected = step.action.syscalls;
+        let is_known = !(expected.is_empty() || call.is_empty() || step.server.shares_threads());
+        ensure!(
+            !is_known || expected.contains(&call.as_str()),
+            "it did not wait in {call}"
+        );
+    }
+    // A handler that waits can lose its CPU anywhere, and wait for Python's lock anywhere.
+    let is_in_action = match kind {
+        Kind::WaitingForCpu => step.action.computes,
+        _ => !(may_be_gil(step, activity) && step.calls.is_some()),
+    };
+    check_place(truth, step, activity, is_major && is_in_action)
+}
+
+pub fn may_be_gil(step: &Step, activity: &Activity) -> bool {
+    step.server.has_gil() && activity.call == "futex"
+}
+
+fn check_object(step: &Step, object: &str, is_major: bool) -> Result<()> {
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|it| object.starts_with(it));
+    let is_right = if starts(&["TCP", "UDP"]) {
+        step.calls.is_some() && remote_port(object) == step.calls
+    } else if starts(&["/"]) {
+        !is_major || step.action.file.is_some_and(|file| object.ends_with(file))
+    } else {
+        let is_loops = starts(&["pipe:", "UNIX", "anon_inode:[eventfd]"]);
+        !(is_major && is_loops && step.calls.is_some())
+    };
+    ensure!(is_right, "it did not wait on {object}");
+    Ok(())
+}
+
+/// The name of the innermost function from tests/incidents, without its class or package.
+fn own_function<'a>(truth: &Truth, frames: &'a [Frame]) -> Option<&'a str> {
+    // Go's library has a server.go too, and a Java frame may have no file.
+    let is_own = |frame: &&Frame| {
+        (truth.source_files.contains(&frame.file) && !frame.symbol.starts_with("net/http."))
+            || frame.symbol.starts_with("Server.")
+    };
+    frames.iter().find(is_own)?.symbol.rsplit('.').next()
+}
+
+fn check_place(truth: &Truth, step: &Step, activity: &Activity, is_in_action: bool) -> Result<()> {
+    let expected = step.action.functions;
+    match own_function(truth, &activity.frames) {
+        Some(function) if !expected.contains(&function) => {
+            let routes = truth.incident.routes();
+            let actions = routes.iter().map(|it| it.1.1).chain([FETCH]);
+            let is_anothers = actions
+                .flat_map(|it| it.functions)
+                .any(|it| *it == function);
+            ensure!(
+                !is_anothers,
+                "it was never in {function}, which another request ran"
+            );
+            ensure!(
+                !is_in_action,
+                "the time went in {}, and not in {function}",
+                expected[0]
+            );
+        }
+        None if is_in_action && activity.is_whole_stack && !activity.frames.is_empty() => ensure!(
+            !step.server.has_named_handlers(),
+            "the time went in {}, which is not in the stack",
+            expected[0]
+        ),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A request that waits in an event loop is on no thread, so the loop's stack is not its stack.
+fn check_not_the_loops_place(truth: &Truth, step: &Step, activity: &Activity) -> Result<()> {
+    if let Some(Frame { symbol, .. }) = activity.frames.first()
+        && step.server.shares_threads()
+        && own_function(truth, &activity.frames).is_none()
+    {
+        let is_polling = POLLERS.iter().any(|it| symbol.contains(it));
+        ensure!(
+            step.action.computes && !is_polling,
+            "{symbol} is where its thread was, and not the request"
+        );
+    }
+    Ok(())
+}
+
+fn is_the_holder(truth: &Truth, party: &Party) -> bool {
+    let steps = truth.steps(Flow::Holder);
+    match steps.first() {
+        Some(first) if first.server == truth.incident.front() => {
+            party.tid.is_some_and(|tid| first.tids.contains(&tid))
+        }
+        _ => steps
+            .last()
+            .is_some_and(|last| last.pids.contains(&party.pid)),
+    }
+}
+
+/// Whether these causes of the planted request give the culprit. They must also pass
+/// [`check_cause`].
+pub fn name_the_culprit(truth: &Truth, causes: &[Cause]) -> bool {
+    let Some(last) = truth.steps(Flow::Planted).pop() else {
+        return false;
+    };
+    let action = truth.incident.planted.1;
+    let names = |cause: &&Cause| match truth.incident.culprit {
+        Culprit::Function => {
+            let kind = cause.activity.kind;
+            own_function(truth, &cause.activity.frames) == Some(action.functions[0])
+                && (kind == Kind::Blocked) != action.computes
+                && kind != Kind::Other
+        }
+        Culprit::Callee => cause.chain.iter().any(|it| last.pids.contains(&it.pid)),
+        Culprit::Holder => cause.chain.iter().any(|it| is_the_holder(truth, it)),
+        Culprit::GarbageCollection => {
+            cause.blames_gc || cause.chain.iter().any(|it| it.comm == "VM Thread")
+        }
+        Culprit::Queue => false,
+    };
+    causes
+        .iter()
+        .filter(names)
+        .map(|it| it.time)
+        .sum::<Duration>()
+        >= MAJOR
+}

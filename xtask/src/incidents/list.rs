@@ -1,0 +1,92 @@
+//! The incidents.
+
+use super::plan::{Culprit::*, Server::*, *};
+
+/// The incidents that `cargo xtask test` runs. None of them depends on getting a CPU in time.
+pub const BRIEF: [&str; 5] = [
+    "loop-bystander",
+    "go-wrong-service",
+    "worker-thread",
+    "nginx-two-upstreams",
+    "slow-query",
+];
+
+const fn incident(
+    name: &'static str,
+    fault: &'static str,
+    planted: Route,
+    unrelated: Route,
+    culprit: Culprit,
+) -> Incident {
+    Incident {
+        name,
+        fault,
+        report: Report::Requests,
+        planted,
+        unrelated,
+        holder: None,
+        culprit,
+    }
+}
+
+/// Each has its name, its fault, the planted request, the unrelated request, and what a named
+/// answer gives.
+#[rustfmt::skip]
+pub const INCIDENTS: &[Incident] = &[
+    incident("slow-upstream", "gunicorn calls a slow service",
+        Route(&[Gunicorn, Payments], PAUSE), Route(&[Gunicorn, Search], PAUSE), Callee),
+    incident("slow-query", "gunicorn runs a slow statement in PostgreSQL",
+        Route(&[Gunicorn], QUERY), Route(&[Gunicorn, Search], PAUSE), Callee),
+    incident("row-lock", "An update waits for a row that another transaction has locked",
+        Route(&[Gunicorn], UPDATE_ROW), Route(&[Gunicorn], QUERY), Holder)
+        .held_by(Route(&[Batch], HOLD_ROW)),
+    incident("exhausted-pool", "Another request has the pool's only database connection",
+        Route(&[Gunicorn], BORROW), Route(&[Gunicorn], POP), Function)
+        .held_by(Route(&[Gunicorn], HOLD_POOL)),
+    incident("redis-blocking", "gunicorn waits in redis's `BLPOP`",
+        Route(&[Gunicorn], POP), Route(&[Gunicorn], QUERY), Callee),
+    incident("file-lock", "Another process holds a file lock",
+        Route(&[Gunicorn], LOCK_FILE), Route(&[Gunicorn, Search], PAUSE), Holder)
+        .held_by(Route(&[Batch], HOLD_FILE)),
+    incident("dns", "A DNS lookup is slow",
+        Route(&[Gunicorn], RESOLVE), Route(&[Gunicorn, Search], PAUSE), Callee),
+    incident("python-computes", "A handler in gunicorn computes",
+        Route(&[Gunicorn], CRUNCH), Route(&[Gunicorn, Search], PAUSE), Function),
+    incident("accept-queue", "A connection waits for gunicorn's only worker",
+        Route(&[OneWorker], NOTHING), Route(&[OneWorker], PAUSE), Queue),
+    incident("shared-upstream", "gunicorn calls a slow Node, which calls another service for another request",
+        Route(&[Gunicorn, Node], PAUSE), Route(&[Gunicorn, Node, Search], PAUSE), Callee),
+    incident("nginx-two-upstreams", "nginx passes requests to two slow services",
+        Route(&[Nginx, Payments], PAUSE), Route(&[Nginx, Search], PAUSE), Callee),
+    incident("loop-bystander", "Node calls a slow service, while other clients wake its event loop",
+        Route(&[Node, Payments], PAUSE), Route(&[Node, Search], PAUSE), Callee),
+    incident("node-blocked-loop", "A handler computes on Node's event loop",
+        Route(&[Node], CRUNCH), Route(&[Node, Search], PAUSE), Function),
+    incident("asyncio-blocked-loop", "A FastAPI coroutine calls `time.sleep`",
+        Route(&[Uvicorn], BLOCK), Route(&[Uvicorn, Search], PAUSE), Function),
+    incident("asyncio-slow-upstream", "A FastAPI coroutine calls a slow service",
+        Route(&[Uvicorn, Payments], PAUSE), Route(&[Uvicorn], PAUSE), Callee),
+    incident("worker-thread", "A FastAPI handler computes on a worker thread",
+        Route(&[Uvicorn], CRUNCH), Route(&[Uvicorn, Search], PAUSE), Function),
+    incident("go-wrong-service", "A Go handler sleeps, while another calls a slow service",
+        Route(&[Node, Go], PAUSE), Route(&[Node, Go, Search], PAUSE), Callee),
+    incident("go-slow-upstream", "A Go handler calls a slow service",
+        Route(&[Go, Payments], PAUSE), Route(&[Go, Search], PAUSE), Callee),
+    incident("go-computes", "A Go handler computes",
+        Route(&[Go], CRUNCH), Route(&[Go, Search], PAUSE), Function),
+    incident("java-gc", "Garbage collections stop a JVM",
+        Route(&[Jvm], COLLECT), Route(&[Jvm, Search], PAUSE), GarbageCollection),
+    incident("why-installed-app", "A Python program in site-packages waits for a lock",
+        Route(&[Installed], TAKE_LOCK), Route(&[Installed], PAUSE), Function)
+        .with_why(),
+    incident("why-mutex-waiters", "One thread holds a mutex, and 600 wait for it",
+        Route(&[Threads], LOCK_MUTEX), Route(&[Threads], PAUSE), Holder)
+        .held_by(Route(&[Threads], HOLD_MUTEX))
+        .with_why(),
+    incident("why-node-computes", "Node computes, while its thread pools are idle",
+        Route(&[Node], CRUNCH), Route(&[Node], PAUSE), Function)
+        .with_why(),
+    incident("why-java-upstream", "A JVM calls a slow service, while its other threads are idle",
+        Route(&[Jvm, Payments], PAUSE), Route(&[Jvm], PAUSE), Callee)
+        .with_why(),
+];

@@ -1,0 +1,149 @@
+//! Reads the claims in rtrace's text, as docs/requests.md and docs/why.md show it.
+
+use super::answer::{Activity, Cause, Frame, Kind, Party, RequestLine, ThreadLine};
+use anyhow::{Context, Result};
+use regex_lite::Regex;
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+/// The pid of each thread. The text names only threads.
+pub type Pids = BTreeMap<u32, u32>;
+
+macro_rules! regex {
+    ($pattern:expr) => {{
+        static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).unwrap());
+        &*REGEX
+    }};
+}
+
+pub fn requests(output: &str, pids: &Pids) -> Result<Vec<RequestLine>> {
+    let start = regex!(r"^ *[\d.]+ .*?/\d+ +(↳ )?(http|redis|postgres|dns|unknown) ");
+    let whole = regex!(
+        r"^ *([\d.]+) .*?/(\d+) +(↳ )?\w+ ?(.*) (from|to) (?:\S+:(\d+)|a local socket)(.*?) <([\d.]+)>(.*)"
+    );
+    let (mut lines, mut last_served) = (Vec::new(), None);
+    for (id, printed) in (0..).zip(output.lines().filter(|line| start.is_match(line))) {
+        let parts = whole
+            .captures(printed)
+            .with_context(|| format!("cannot read: {printed}"))?;
+        let (tid, latency) = (
+            parts[2].parse()?,
+            Duration::from_secs_f64(parts[8].parse()?),
+        );
+        let shares = Vec::from_iter(regex!(r"(\d+)% ").captures_iter(&parts[9]));
+        let words = regex!(r"\d+% ").split(&parts[9]).skip(1);
+        let mut causes = Vec::new();
+        for (share, words) in shares.iter().zip(words) {
+            let words = words.trim_end_matches("; ");
+            causes.push(cause(latency * share[1].parse()? / 100, words, pids));
+        }
+        // A party can be blamed without a share of the time.
+        let before = regex!(r"\d+% ").split(&parts[9]).next().unwrap_or_default();
+        if before.contains("waits for ") {
+            causes.push(cause(latency, before.trim(), pids));
+        }
+        let is_indented = parts.get(3).is_some();
+        lines.push(RequestLine {
+            id,
+            parent: last_served.filter(|_| is_indented),
+            began: Duration::from_secs_f64(parts[1].parse()?),
+            pid: pid(tid, pids),
+            is_served: &parts[5] == "from",
+            name: parts[4].to_owned(),
+            remote_port: parts.get(6).and_then(|port| port.as_str().parse().ok()),
+            has_failed: !matches!(&parts[7], "" | " = 200"),
+            latency,
+            causes,
+            printed: printed.trim().to_owned(),
+            ..RequestLine::default()
+        });
+        if &parts[5] == "from" && !is_indented {
+            last_served = Some(id);
+        }
+    }
+    Ok(lines)
+}
+
+/// The first line of `--why`, unless it names no thread.
+pub fn headline(output: &str, pids: &Pids) -> Result<Option<ThreadLine>> {
+    let Some(printed) = output.lines().find(|line| !line.contains(" · ")) else {
+        return Ok(None);
+    };
+    let Some(thread) = regex!(r"/(\d+)\b").captures(printed) else {
+        return Ok(None);
+    };
+    let parts = regex!(r"^(.*?)(?: spent|:) ([\d.]+) (s|ms|µs|ns) (.*)").captures(printed);
+    let parts = parts.with_context(|| format!("cannot read: {printed}"))?;
+    let unit = match &parts[3] {
+        "s" => 1.0,
+        "ms" => 1e-3,
+        "µs" => 1e-6,
+        _ => 1e-9,
+    };
+    let time = Duration::from_secs_f64(parts[2].parse::<f64>()? * unit);
+    Ok(Some(ThreadLine {
+        tid: thread[1].parse()?,
+        is_idle: false,
+        // With a chain, the site and the chain come before the activity.
+        causes: vec![cause(time, &format!("{} {}", &parts[4], &parts[1]), pids)],
+        printed: printed.to_owned(),
+    }))
+}
+
+/// Reads words such as `blocked in read on F at f (a.py:3): waits for db/7, which is running`.
+fn cause(time: Duration, words: &str, pids: &Pids) -> Cause {
+    let mut parts = words.split("waits for ");
+    let own = parts.next().unwrap_or_default();
+    let party = |words: &str| {
+        let parts = regex!(r"^(the holder |the owner )?(.*?)/(\d+)(.*)").captures(words)?;
+        let tid = parts[3].parse().ok()?;
+        Some(Party {
+            pid: pid(tid, pids),
+            tid: Some(tid),
+            comm: parts[2].to_owned(),
+            is_holder: words.starts_with("the holder "),
+            activity: activity(
+                parts[4]
+                    .split_once("which is ")
+                    .map_or(&parts[4], |it| it.1),
+            ),
+        })
+    };
+    Cause {
+        time,
+        activity: activity(own),
+        chain: parts.filter_map(party).collect(),
+        blames_gc: regex!(r"\bGC\b|garbage").is_match(own),
+    }
+}
+
+fn activity(words: &str) -> Activity {
+    let found = |regex: &Regex| {
+        regex
+            .captures(words)
+            .map(|it| it[1].to_owned())
+            .unwrap_or_default()
+    };
+    let site = regex!(r"(?:^| )at (\S*[^\s:,])(?: \(([^:)]+):\d+\))?").captures(words);
+    let frame = site.map(|site| Frame {
+        symbol: site[1].to_owned(),
+        file: site.get(2).map_or("", |it| it.as_str()).to_owned(),
+    });
+    Activity {
+        kind: match words.split(' ').next() {
+            _ if words.starts_with("waiting for a CPU") => Kind::WaitingForCpu,
+            Some("running" | "running:" | "running,") => Kind::Running,
+            Some("blocked" | "waiting") => Kind::Blocked,
+            _ => Kind::Other,
+        },
+        call: found(regex!(r"^blocked in (\w+)")),
+        object: found(regex!(r" on (\S*[^\s:,])")),
+        frames: Vec::from_iter(frame),
+        is_whole_stack: false,
+    }
+}
+
+fn pid(tid: u32, pids: &Pids) -> u32 {
+    pids.get(&tid).copied().unwrap_or(tid)
+}

@@ -1,0 +1,263 @@
+//! Installs, builds and starts the servers.
+
+use super::plan::Server;
+use super::process::{self, Process, tied_to_xtask};
+use crate::install;
+use crate::shell::{self, Run};
+use anyhow::Result;
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+const POSTGRES: &str = "/usr/lib/postgresql/15/bin";
+const PYTHON: &str = "/usr/bin/python3";
+/// Options of setpriv. PostgreSQL refuses to run as root.
+const AS_NOBODY: [&str; 3] = ["--reuid=nobody", "--regid=nogroup", "--clear-groups"];
+pub const DNS_PORT: u16 = 53;
+
+pub fn sources() -> PathBuf {
+    shell::root().join("tests/incidents")
+}
+
+fn built() -> PathBuf {
+    shell::target().join("incidents")
+}
+
+fn packages(server: Server) -> &'static [&'static str] {
+    match server {
+        Server::Nginx => &["nginx-light"],
+        Server::Uvicorn => &["python3-fastapi", "python3-uvicorn"],
+        Server::Node => &["nodejs"],
+        Server::Go => &["golang-go"],
+        Server::Jvm => &["openjdk-17-jdk-headless"],
+        Server::Threads => &["gcc", "libc6-dev"],
+        Server::Installed | Server::Resolver => &["python3"],
+        Server::Postgres => &["postgresql-15", "python3-psycopg2"],
+        Server::Redis => &["redis-server", "python3-redis"],
+        _ => &["gunicorn", "mount"],
+    }
+}
+
+/// Installs these servers' packages, and compiles their programs unless that has been done.
+pub fn prepare(servers: &[Server]) -> Result<()> {
+    let needed = servers.iter().flat_map(|it| packages(*it)).copied();
+    install::debian(&Vec::from_iter(needed.chain(["util-linux"])))?;
+    fs::create_dir_all(built())?;
+    for server in servers {
+        let (source, result, compiler) = match server {
+            Server::Go => ("server.go", "go-server", "go build -o go-server"),
+            Server::Jvm => ("Server.java", "Server.class", "javac -Xlint -Werror -d ."),
+            Server::Threads => (
+                "server.c",
+                "threads",
+                "gcc -g -Wall -Wextra -Werror -pthread -o threads",
+            ),
+            _ => continue,
+        };
+        let changed = |path: PathBuf| fs::metadata(path).and_then(|it| it.modified()).ok();
+        if changed(built().join(result)) < changed(sources().join(source)) {
+            let mut command = Command::new("env");
+            command
+                .args(compiler.split(' '))
+                .arg(sources().join(source));
+            command.current_dir(built()).run()?;
+        }
+    }
+    Ok(())
+}
+
+/// The servers that are running. Dropping this value ends them.
+pub struct Servers {
+    running: BTreeMap<Server, Process>,
+    ports: BTreeMap<Server, u16>,
+    /// Declared after `running`, so that it is removed after the servers have ended.
+    folder: TempDir,
+}
+
+impl Servers {
+    pub fn start(servers: &[Server]) -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("incidents").tempdir()?;
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755))?;
+        // Every listener stays open until all ports are chosen, so that no two are the same.
+        let listeners = servers
+            .iter()
+            .map(|it| Ok((*it, TcpListener::bind("127.0.0.1:0")?)));
+        let mut ports = BTreeMap::new();
+        for (server, listener) in listeners.collect::<Result<Vec<_>>>()? {
+            ports.insert(server, listener.local_addr()?.port());
+        }
+        ports
+            .entry(Server::Resolver)
+            .and_modify(|port| *port = DNS_PORT);
+        let mut this = Self {
+            running: BTreeMap::new(),
+            ports,
+            folder,
+        };
+        for &server in servers {
+            let log = this.folder().join(format!("{}.log", server.name()));
+            let process = Process::start(&mut this.command(server)?, &log)?;
+            this.running.insert(server, process);
+        }
+        for (server, process) in &mut this.running {
+            process.wait_until(
+                &format!("starting {}", server.name()),
+                |process| match server {
+                    Server::Resolver => process.output().contains("ready"),
+                    Server::Postgres => process.output().contains("ready to accept"),
+                    _ => TcpStream::connect(("127.0.0.1", this.ports[server])).is_ok(),
+                },
+            )?;
+        }
+        Ok(this)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn port(&self, server: Server) -> u16 {
+        self.ports[&server]
+    }
+
+    pub fn pid(&self, server: Server) -> u32 {
+        self.running[&server].pid()
+    }
+
+    pub fn log(&self, server: Server) -> String {
+        self.running[&server].output()
+    }
+
+    /// The processes that serve requests. A master process with workers is not one of them.
+    pub fn workers(&self, server: Server) -> Vec<u32> {
+        let workers = process::children(self.pid(server));
+        if workers.is_empty() {
+            vec![self.pid(server)]
+        } else {
+            workers
+        }
+    }
+
+    /// Writes the files that `server` needs, and returns its command.
+    fn command(&self, server: Server) -> Result<Command> {
+        let (folder, port) = (self.folder(), self.port(server).to_string());
+        let mut command = tied_to_xtask();
+        command
+            .current_dir(folder)
+            .env_clear()
+            .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        command
+            .env("INCIDENT_SERVER", server.name())
+            .env("PORT", &port);
+        command
+            .env("PYTHONPATH", sources())
+            .env("PYTHONDONTWRITEBYTECODE", "1");
+        for (other, port) in &self.ports {
+            command.env(format!("{other:?}_PORT").to_uppercase(), port.to_string());
+        }
+        match server {
+            Server::Nginx => {
+                let settings = fs::read_to_string(sources().join("nginx.conf"))?;
+                fs::write(folder.join("nginx.conf"), settings.replace("@PORT@", &port))?;
+                command
+                    .args(words("nginx -c nginx.conf -e stderr -p"))
+                    .arg(folder)
+            }
+            Server::Uvicorn => command
+                .args([PYTHON, "-m", "uvicorn", "api:app", "--port", &port])
+                .args(words("--host 127.0.0.1 --no-access-log")),
+            Server::Node => command.arg("node").arg(sources().join("server.js")),
+            Server::Go => command.arg(built().join("go-server")),
+            Server::Jvm => command
+                .args(words(
+                    "java -Xmx300m -XX:+UseG1GC -Dsun.net.httpserver.nodelay=true -cp",
+                ))
+                .arg(built())
+                .arg("Server"),
+            Server::Threads => command.arg(built().join("threads")),
+            Server::Installed => {
+                let library = folder.join("lib/site-packages");
+                fs::create_dir_all(&library)?;
+                fs::copy(sources().join("handlers.py"), library.join("handlers.py"))?;
+                fs::copy(sources().join("launcher.py"), folder.join("launcher.py"))?;
+                command
+                    .env("PYTHONPATH", library)
+                    .args([PYTHON, "launcher.py"])
+            }
+            Server::Postgres => {
+                let mut install = Command::new("install");
+                install
+                    .args(words("-d -o nobody db"))
+                    .current_dir(folder)
+                    .run()?;
+                let mut initdb = Command::new("setpriv");
+                initdb.args(AS_NOBODY).arg(format!("{POSTGRES}/initdb"));
+                initdb
+                    .args(words("-N --no-locale -U shop -A trust db"))
+                    .current_dir(folder)
+                    .read()?;
+                command
+                    .args(AS_NOBODY)
+                    .args([&format!("{POSTGRES}/postgres"), "-k", "", "-p", &port])
+                    .args(words("-D db -h 127.0.0.1 -F -c autovacuum=off"))
+            }
+            Server::Redis => command
+                .args(["redis-server", "--save", "", "--port", &port])
+                .args(words("--bind 127.0.0.1")),
+            Server::Resolver => command
+                .arg(PYTHON)
+                .arg(sources().join("resolver.py"))
+                .arg(resolver_address()),
+            Server::Gunicorn
+            | Server::OneWorker
+            | Server::Payments
+            | Server::Search
+            | Server::Batch => {
+                if server == Server::Gunicorn && self.ports.contains_key(&Server::Resolver) {
+                    let settings = format!("nameserver {}\n", resolver_address());
+                    fs::write(folder.join("resolv.conf"), settings)?;
+                    let script = r#"mount --bind resolv.conf /etc/resolv.conf && exec "$@""#;
+                    command.args(["unshare", "--mount", "sh", "-c", script, "sh"]);
+                }
+                let threads = if server == Server::OneWorker {
+                    "1"
+                } else {
+                    "6"
+                };
+                command
+                    .args([
+                        "gunicorn",
+                        "--threads",
+                        threads,
+                        "-b",
+                        &format!("127.0.0.1:{port}"),
+                    ])
+                    .args(words(
+                        "--graceful-timeout 0 --timeout 600 --keep-alive 600 handlers:app",
+                    ))
+            }
+        };
+        Ok(command)
+    }
+}
+
+impl Drop for Servers {
+    /// Signals all servers before waiting for any, since PostgreSQL waits for its clients to leave.
+    fn drop(&mut self) {
+        self.running.values_mut().for_each(Process::terminate);
+    }
+}
+
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    line.split(' ')
+}
+
+/// resolv.conf cannot name a port, so each run of this task has a loopback address of its own.
+fn resolver_address() -> String {
+    let [_, high, middle, low] = std::process::id().to_be_bytes();
+    format!("127.{}.{middle}.{low}", 128 | high)
+}
