@@ -1,5 +1,7 @@
 //! `record --heap`.
 
+use serde_json::Value;
+
 use crate::harness::*;
 use crate::recording::{json, record, row};
 
@@ -35,8 +37,116 @@ fn the_leak_is_first_and_nothing_counts_twice() {
     assert_the_leak_is_first(&[&program("leaky")]);
 }
 
+/// The bytes that a function holds itself, or 0 if the table has no row for it.
+fn held_by(table: &Value, symbol: &str) -> i64 {
+    let mut rows = table["rows"].as_array().unwrap().iter();
+    let row = rows.find(|row| row["symbol"] == symbol);
+    row.map_or(0, |row| row["total"].as_i64().unwrap())
+}
+
+#[test]
+fn only_what_is_left_of_a_mapping_is_held_and_a_failed_call_changes_nothing() {
+    let scratch = Scratch::new();
+    let (file, ran) = record(
+        &scratch,
+        "data",
+        "--heap --buffer 64M",
+        &[&program("remaps")],
+    );
+    let held = json(&format!("report --json -i {file}"));
+    let facts = Vec::from_iter(ran.stdout.lines().filter_map(|line| line.split_once('=')));
+    assert_eq!(facts.len(), 11);
+    for (function, expected) in facts {
+        let found = held_by(&held, function).to_string();
+        assert_eq!(found, expected, "{function} in {held}");
+    }
+}
+
 mod host {
     use super::*;
+
+    const HOARDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/hoards.py");
+
+    /// No block is under 16 bytes, so this samples them all.
+    const EVERY_OBJECT: &str = "--heap=16 --buffer 64M";
+
+    /// The tolerance is for the few objects that are in the interpreter's free lists.
+    fn assert_python_agrees_with_tracemalloc(python: &str, file: &str) {
+        let mut own = command(&[python, "-S", HOARDS, "tracemalloc"]);
+        let expected = Process::start(&mut own).finish().succeeded();
+        let held = json(&format!("report --json -i {file}"));
+        for kind in ["tuples", "floats", "lists", "strings", "dicts"] {
+            let function = format!("keeps_{kind}");
+            let (found, expected) = (held_by(&held, &function), expected.fact(&function));
+            assert!(
+                (found - expected).abs() < expected / 20,
+                "{python} {kind} {expected}: {held}"
+            );
+        }
+        assert!(held_by(&held, "innocent") < 2000, "{python}: {held}");
+        assert!(!held.to_string().contains("small objects"), "{held}");
+    }
+
+    /// Debian's build is stripped, and its allocator is inlined all over the interpreter.
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn pythons_objects_are_charged_to_their_makers_in_a_running_process() {
+        let (scratch, python) = (Scratch::new(), "/usr/bin/python3");
+        let mut target = Process::start(&mut command(&[python, "-S", HOARDS, "wait"]));
+        target.fact("ready");
+        let (file, pid) = (scratch.path("data"), target.pid());
+        // rtrace runs this command once the probes are in place, and ends it with the target.
+        let go =
+            format!("trap 'exit 0' TERM; echo > /proc/{pid}/fd/0; while sleep 0.1; do :; done");
+        run(
+            &format!("record {EVERY_OBJECT} -o {file} -p {pid}"),
+            &["sh", "-c", &go],
+        )
+        .succeeded();
+        assert_python_agrees_with_tracemalloc(python, &file);
+    }
+
+    /// This program only looks like CPython, so its objects cannot be seen.
+    #[test]
+    fn an_arena_whose_objects_are_unseen_is_charged_to_no_function() {
+        let scratch = Scratch::new();
+        let source = scratch.write(
+            "app.c",
+            "#include <sys/mman.h>
+            void _Py_NewReference(void) {}
+            void trigger(void) { mmap(0, 1 << 20, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
+            int main(void) { trigger(); }",
+        );
+        let app = scratch.path("python3");
+        shell(&format!("gcc {source} -o {app}")).succeeded();
+        let (file, ran) = record(&scratch, "data", "--heap", &[&app]);
+        assert!(ran.stderr.contains("charged to no line"), "{}", ran.stderr);
+        let held = json(&format!("report --json -i {file}"));
+        assert_eq!(
+            held_by(&held, "[Python's small objects]"),
+            1 << 20,
+            "{held}"
+        );
+        assert_eq!(held_by(&held, "trigger"), 0, "{held}");
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    mod conda {
+        use super::*;
+
+        /// The oldest version has smaller pools, and the newest has other free lists.
+        #[test]
+        #[ignore = "needs Pythons from conda-forge"]
+        fn the_oldest_and_the_newest_python_agree_with_tracemalloc() {
+            let pythons = std::env::var_os("RTRACE_TEST_PYTHONS").unwrap();
+            let folders = Vec::from_iter(std::env::split_paths(&pythons));
+            for folder in [&folders[0], &folders[folders.len() - 1]] {
+                let (scratch, python) = (Scratch::new(), format!("{}/python3", folder.display()));
+                let (file, _) = record(&scratch, "data", EVERY_OBJECT, &[&python, "-S", HOARDS]);
+                assert_python_agrees_with_tracemalloc(&python, &file);
+            }
+        }
+    }
 
     #[test]
     fn jemalloc_and_tcmalloc_give_the_same() {

@@ -66,14 +66,45 @@ pub struct AnonymousMapping {
     pub flags: u16,
 }
 
-/// The allocator call that the thread is in. A nested call replaces the outer one, so no allocation
-/// counts twice, and a call that never returns does not hide later ones for long.
+/// The allocator calls that the thread is in. In each, `sp` is the stack pointer at the call's
+/// entry, or 0 if no call is in progress.
 #[repr(C)]
 pub struct Allocating {
-    /// The stack pointer at the call's entry, or 0 if no call is in progress.
+    pub block: BlockCall,
+    pub resize: ResizeCall,
+    pub mapping: MappingCall,
+    /// The last block that the thread took from one of CPython's pools.
+    pub last_pooled: u64,
+}
+
+/// A call that allocates. A nested call replaces the outer one, so no allocation counts twice, and
+/// a call that never returns does not hide later ones for long.
+#[repr(C)]
+pub struct BlockCall {
     pub sp: u64,
     pub size: u64,
     pub stored_at: u64,
+}
+
+/// A `realloc` of a sampled block.
+#[repr(C)]
+pub struct ResizeCall {
+    pub sp: u64,
+    pub address: u64,
+    pub entered: u64,
+}
+
+/// A call that unmaps `old_size` bytes, maps `size` bytes, or does both.
+#[repr(C)]
+pub struct MappingCall {
+    pub sp: u64,
+    pub entered: u64,
+    pub old_address: u64,
+    pub old_size: u64,
+    pub size: u64,
+    /// The flags of the new mapping's record, or 0 if the mapping is not counted.
+    pub flags: u16,
+    pub is_remap: u8,
 }
 
 pub mod progress {

@@ -1,118 +1,98 @@
-//! Allocations, sampled by their size, and the freeing of those that were sampled.
+//! The probes of `--heap`. This file has the `malloc` family, and passes on the other hits.
 
-use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_get_prandom_u32, macros::map,
-    maps::HashMap,
-};
+mod mappings;
+mod pymalloc;
+mod samples;
+
 use rtrace_ebpf::{
-    control::option,
-    record::{Header, kind},
-    uprobe::{HeapChange, UprobeSpec, heap, role},
+    heap::{operation, value},
+    record::Header,
+    uprobe::{UprobeSpec, role},
 };
 
+use self::samples::{forget, hold, read, release, sample, send_release};
 use crate::kernel::{
-    maps::count_lost,
-    memory::now,
-    rings::{FixedRecord, OutputRing},
-    settings::on,
-    stack_changes,
-    state::Allocating,
+    state::{Allocating, BlockCall, ResizeCall},
     task::KernelTask,
     user_values,
 };
 
-const MAP_FIXED: u64 = 0x10;
-const MAP_ANONYMOUS: u64 = 0x20;
-
-/// The process and the address of each sampled block that is not yet freed.
-#[map]
-static HELD_BLOCKS: HashMap<[u64; 2], u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
-
 #[inline(always)]
-pub fn hit(
-    header: &mut Header,
-    inside: &mut Allocating,
-    spec: &UprobeSpec,
-    role: u16,
-) -> Option<()> {
+pub fn hit(header: &mut Header, inside: &mut Allocating, spec: &UprobeSpec, role: u16) {
     let task = KernelTask::current();
     let sp: u64 = task.registers().read(at!(regs_sp));
-    let value = |index: usize| user_values::value(task, &spec.values[index]).unwrap_or(0);
-    if role >= role::ALLOCATED {
-        (sp == inside.sp).then_some(())?;
-        inside.sp = 0;
-        let result = match role {
+    let is_exit = role >= role::ALLOCATED;
+    let mut result = user_values::result(task);
+    if inside.resize.sp != 0 && sp >= inside.resize.sp {
+        let has_failed = is_exit && sp == inside.resize.sp && result == 0;
+        end_resize(header, &mut inside.resize, has_failed);
+    }
+    if is_exit && sp == inside.mapping.sp {
+        mappings::returned(header, &mut inside.mapping, result);
+    } else if is_exit && sp == inside.block.sp {
+        if role == role::ZEROING {
             // `memset`'s pointer and fill byte are in the registers that held `calloc`'s count and
             // size.
-            role::ZEROING => (value(heap::SIZE) as u32 == 0).then(|| value(heap::COUNT))?,
-            _ => user_values::result(task),
-        };
-        return allocated(header, inside, result);
+            result = match read(spec, value::SIZE) as u32 {
+                0 => read(spec, value::COUNT),
+                _ => 0,
+            };
+        }
+        allocated(header, &mut inside.block, result);
+    } else if !is_exit {
+        match read(spec, value::OPERATION) {
+            operation::BLOCK => entered(header, inside, spec, sp),
+            operation @ ..=operation::REMAP => {
+                mappings::entered(header, inside, spec, sp, operation);
+            }
+            operation => _ = pymalloc::hit(header, &mut inside.last_pooled, spec, operation),
+        }
     }
-    let (size, freed) = (
-        value(heap::SIZE).wrapping_mul(value(heap::COUNT)),
-        value(heap::FREED),
-    );
-    if role == role::MAP {
-        // A `PROT_NONE` reservation or a `MAP_FIXED` remapping is not new memory.
-        let is_new = value(heap::MAP_FLAGS) & (MAP_ANONYMOUS | MAP_FIXED) == MAP_ANONYMOUS
-            && value(heap::PROTECTION) != 0;
-        (is_new && sp >= inside.sp).then_some(())?;
-    }
-    // Report a free at its entry: another thread may get the same address before this call returns.
-    let was_held = freed != 0 && HELD_BLOCKS.remove([header.task.pid.into(), freed]).is_ok();
-    if was_held {
-        send(header, freed, 0, 0);
-    }
-    if size != 0 {
-        *inside = Allocating {
-            sp,
-            size,
-            stored_at: value(heap::STORED_AT),
-        };
-    }
-    Some(())
 }
 
 #[inline(always)]
-fn allocated(header: &mut Header, call: &Allocating, result: u64) -> Option<()> {
+fn entered(header: &mut Header, inside: &mut Allocating, spec: &UprobeSpec, sp: u64) {
+    let size = read(spec, value::SIZE);
+    let address = read(spec, value::ADDRESS);
+    // A block is forgotten at the entry, because another thread may get its address before this
+    // call returns.
+    if address != 0 && size == 0 {
+        release(header, address);
+    } else if address != 0 && forget(header, address) {
+        inside.resize = ResizeCall {
+            sp,
+            address,
+            entered: header.time,
+        };
+    }
+    if size != 0 {
+        inside.block.sp = sp;
+        inside.block.size = size.wrapping_mul(read(spec, value::COUNT));
+        inside.block.stored_at = read(spec, value::STORED_AT);
+    }
+}
+
+/// Frees the block that `realloc` was given, unless the call failed and so left it as it was.
+#[inline(always)]
+fn end_resize(header: &mut Header, call: &mut ResizeCall, has_failed: bool) {
+    call.sp = 0;
+    if has_failed {
+        hold(header, call.address);
+    } else {
+        send_release(header, call.address, 0, call.entered);
+    }
+}
+
+#[inline(always)]
+fn allocated(header: &mut Header, call: &mut BlockCall, result: u64) -> Option<()> {
+    call.sp = 0;
     let address = match call.stored_at {
         0 => result,
         place => user_values::word_at(place, 8).filter(|_| result as u32 == 0)?,
     };
-    // A block is sampled with probability size / `share`, and then counts as at least `share`
-    // bytes.
-    let share = config!(bytes_per_sample);
-    // SAFETY: the helper takes no arguments and has no preconditions.
-    let draw = (u64::from(unsafe { bpf_get_prandom_u32() }) * share) >> 32;
-    (address != 0 && address != u64::MAX && draw < call.size).then_some(())?;
-    if HELD_BLOCKS
-        .insert([header.task.pid.into(), address], 0, 0)
-        .is_err()
-    {
-        count_lost(kind::HEAP);
-        return None;
-    }
-    header.time = now();
-    if on(option::STACKS) {
-        stack_changes::of_caller(header);
-    }
-    send(header, address, call.size, call.size.max(share));
+    (address != 0).then_some(())?;
+    // An earlier block at this address was freed by a function that has no probe.
+    release(header, address);
+    sample(header, address, call.size, 0);
     Some(())
-}
-
-#[inline(never)]
-fn send(header: &Header, address: u64, size: u64, weight: u64) {
-    let ring = OutputRing::local();
-    ring.send(
-        &FixedRecord {
-            header: *header,
-            body: HeapChange {
-                address,
-                size,
-                weight,
-            },
-        },
-        ring.is_filling(),
-    );
 }

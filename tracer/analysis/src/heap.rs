@@ -1,11 +1,16 @@
-//! Tracks the sampled heap blocks, to show what was allocated and what is still held.
+//! Tracks the sampled heap blocks and the mappings, to show what was allocated and what is held.
+
+mod mappings;
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use self::mappings::Mappings;
 use super::profile::{Measure, Owner, Profile, Weight};
-use rtrace_model::{Frame, HeapChange, Pid, Stack};
+use rtrace_model::{
+    Event, Frame, HeapChange, HeapMemory, Kind, Language, Nanos, Pid, Stack, StackId, Task,
+};
 
 /// Functions that only forward to the allocator, so the frame that matters is their caller's.
 const WRAPPERS: [&str; 9] = [
@@ -20,49 +25,176 @@ const WRAPPERS: [&str; 9] = [
     "tc_",
 ];
 
+/// The size of CPython's arenas, from version 3.10 and before it.
+const ARENA_SIZES: [u64; 2] = [1 << 20, 256 << 10];
+/// The name under which arenas are shown if the objects in them were not seen.
+const ARENAS: &str = "[Python's small objects]";
+
+/// Who is charged for some memory.
+#[derive(Clone)]
+struct Maker {
+    owner: Owner,
+    stack: Stack,
+    is_arena: bool,
+}
+
+#[derive(Default)]
+struct ProcessHeap {
+    /// Each block by its address, with the time of its allocation.
+    blocks: FxHashMap<u64, (Maker, Weight, Nanos)>,
+    mappings: Mappings<Maker>,
+    /// The blocks in CPython's arenas are seen, so the arenas themselves must not count too.
+    has_pooled_blocks: bool,
+    /// The total of the arenas that were ever mapped.
+    arenas: Option<(Maker, Weight)>,
+}
+
 pub struct LiveAllocations {
-    held: FxHashMap<Pid, FxHashMap<u64, (Owner, Stack, Weight)>>,
+    processes: FxHashMap<Pid, ProcessHeap>,
+    /// Each stack without the allocator's frames, by its original.
+    trimmed: FxHashMap<StackId, Stack>,
     allocated: Profile,
+    /// What the processes that have been retired held at their end.
+    held: Profile,
 }
 
 impl Default for LiveAllocations {
     fn default() -> Self {
         Self {
-            held: FxHashMap::default(),
+            processes: FxHashMap::default(),
+            trimmed: FxHashMap::default(),
             allocated: Profile::new(Measure::Allocated),
+            held: Profile::new(Measure::Held),
         }
     }
 }
 
 impl LiveAllocations {
-    pub fn add(&mut self, pid: Pid, change: HeapChange, whose: impl FnOnce() -> (Owner, Stack)) {
-        let blocks = self.held.entry(pid).or_default();
-        let Some((size, value)) = change.allocated else {
-            blocks.remove(&change.address);
-            return;
-        };
-        let ((owner, stack), count) = (whose(), value.saturating_add(size / 2) / size.max(1));
-        self.allocated
-            .add_weight(&owner, &stack, Weight { count, value });
-        blocks.insert(change.address, (owner, stack, Weight { count, value }));
+    pub fn observe(&mut self, event: &Event<'_>, task: &Task, owner: impl FnOnce() -> Owner) {
+        match event.kind {
+            Kind::Heap(change) => match change.allocated {
+                Some((size, value)) => {
+                    let maker = self.maker(owner(), event.stack, change.memory, size);
+                    let count = value.saturating_add(size / 2) / size.max(1);
+                    self.allocate(
+                        task.pid,
+                        change,
+                        maker,
+                        Weight { count, value },
+                        event.ended,
+                    );
+                }
+                None => _ = self.release(task.pid, change, event.began),
+            },
+            Kind::Exec { .. } => {
+                if let Some(heap) = self.processes.get_mut(&task.pid) {
+                    (heap.blocks, heap.mappings) = Default::default();
+                }
+                self.retire(task.pid);
+            }
+            // The pid may be that of an earlier process.
+            Kind::Fork { pid, tid } if pid.0 == tid.0 => self.retire(pid),
+            _ => {}
+        }
     }
 
-    /// Frees all of a process's blocks, as an exec does.
-    pub fn clear(&mut self, pid: Pid) {
-        self.held.remove(&pid);
+    fn maker(
+        &mut self,
+        owner: Owner,
+        stack: Option<&Stack>,
+        memory: HeapMemory,
+        size: u64,
+    ) -> Maker {
+        let mut stack = match stack {
+            None => Stack::new([], None),
+            // CPython's allocator is inlined or hidden, so the stack has no frame of it.
+            Some(whole) if memory == HeapMemory::Pooled => whole.clone(),
+            Some(whole) => {
+                let trim = || Stack::new(callers(whole.frames()).iter().cloned(), whole.cut());
+                self.trimmed.entry(whole.id()).or_insert_with(trim).clone()
+            }
+        };
+        // An arena is filled by all the code that runs after it is mapped, so its stack says
+        // nothing about who holds it.
+        let is_arena = memory == HeapMemory::Mapping { is_shared: false }
+            && ARENA_SIZES.contains(&size)
+            && stack.frames().first().is_some_and(|it| is_cpython(it));
+        if is_arena {
+            let frame = Frame {
+                symbol: Some(ARENAS.into()),
+                ..Frame::default()
+            };
+            stack = Stack::new([Arc::new(frame)], None);
+        }
+        Maker {
+            owner,
+            stack,
+            is_arena,
+        }
+    }
+
+    fn allocate(&mut self, pid: Pid, change: HeapChange, maker: Maker, weight: Weight, now: Nanos) {
+        let (heap, address) = (self.processes.entry(pid).or_default(), change.address);
+        if maker.is_arena {
+            let none = || (maker.clone(), Weight::default());
+            heap.arenas.get_or_insert_with(none).1 += weight;
+        } else {
+            self.allocated
+                .add_weight(&maker.owner, &maker.stack, weight);
+        }
+        heap.has_pooled_blocks |= change.memory == HeapMemory::Pooled;
+        if let HeapMemory::Mapping { .. } = change.memory {
+            let range = address..address.saturating_add(weight.value);
+            heap.mappings.map(range, now, maker);
+        } else {
+            heap.blocks.insert(address, (maker, weight, now));
+        }
+    }
+
+    /// Memory that was allocated after the call `began` is not what the call released: another
+    /// thread got the same address before the call returned.
+    fn release(&mut self, pid: Pid, change: HeapChange, began: Nanos) -> Option<()> {
+        let (heap, address) = (self.processes.get_mut(&pid)?, change.address);
+        if let HeapMemory::Unmapped(size) = change.memory {
+            let range = address..address.saturating_add(size);
+            heap.mappings.unmap(range, began);
+        } else if heap.blocks.get(&address)?.2 <= began {
+            heap.blocks.remove(&address);
+        }
+        Some(())
+    }
+
+    /// Adds what a process holds to the profile, once none of it can be released any more.
+    fn retire(&mut self, pid: Pid) {
+        let Some(heap) = self.processes.remove(&pid) else {
+            return;
+        };
+        let blocks = heap
+            .blocks
+            .values()
+            .map(|(maker, weight, _)| (maker, *weight));
+        let pieces = heap.mappings.pieces();
+        let mappings = pieces.map(|(value, maker)| (maker, Weight { count: 1, value }));
+        let counts = |maker: &Maker| !(maker.is_arena && heap.has_pooled_blocks);
+        for (maker, weight) in blocks.chain(mappings).filter(|it| counts(it.0)) {
+            self.held.add_weight(&maker.owner, &maker.stack, weight);
+        }
+        if let Some((maker, weight)) = heap.arenas.as_ref().filter(|it| counts(&it.0)) {
+            self.allocated
+                .add_weight(&maker.owner, &maker.stack, *weight);
+        }
     }
 
     /// Fills `profile` with the bytes held or allocated, as its measure says, and makes the other
     /// of the two its companion.
-    pub fn close(self, profile: &mut Profile) {
-        let mut held = Profile::new(Measure::Held);
-        for (owner, stack, weight) in self.held.values().flat_map(FxHashMap::values) {
-            held.add_weight(owner, stack, *weight);
+    pub fn close(mut self, profile: &mut Profile) {
+        for pid in Vec::from_iter(self.processes.keys().copied()) {
+            self.retire(pid);
         }
         let (own, other) = if profile.measure == Measure::Held {
-            (held, self.allocated)
+            (self.held, self.allocated)
         } else {
-            (self.allocated, held)
+            (self.allocated, self.held)
         };
         own.entries()
             .iter()
@@ -71,8 +203,16 @@ impl LiveAllocations {
     }
 }
 
+/// Whether the frame is the interpreter's own, or is a Python frame that stands for such frames.
+fn is_cpython(frame: &Frame) -> bool {
+    let module = frame.module.as_ref().map_or("", |it| &*it.name);
+    frame.language == Some(Language::Python)
+        || module.starts_with("libpython")
+        || module.starts_with("python") && !module.contains(".so")
+}
+
 /// The frames of an allocation's stack without the innermost ones, which are the allocator's own.
-pub fn callers(frames: &[Arc<Frame>]) -> &[Arc<Frame>] {
+fn callers(frames: &[Arc<Frame>]) -> &[Arc<Frame>] {
     let is_wrapper = |frame: &Frame| {
         let name = frame
             .symbol

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{
     call_totals::UnknownCalls,
     evidence::{Need, affects},
-    heap::{self, LiveAllocations},
+    heap::LiveAllocations,
     profile::{Measure, Owner, Profile, is_clock},
 };
 use rtrace_model::{
@@ -211,13 +211,7 @@ impl Profiler {
                     .is_some_and(|it| SCHEDULER.contains(&it))
         };
         let frames = stack.map_or(&[][..], Stack::frames);
-        let frames = if self.subject.need() == Need::Heap {
-            heap::callers(frames)
-        } else {
-            frames
-        }
-        .iter();
-        let frames = frames.skip_while(is_scheduler).cloned();
+        let frames = frames.iter().skip_while(is_scheduler).cloned();
         let frames = leaf.map(Arc::new).into_iter().chain(frames);
         let derived = Stack::new(frames, stack.and_then(Stack::cut));
         known.insert(self.leaf.clone(), derived.clone());
@@ -235,13 +229,7 @@ impl EventSink for Profiler {
         if let Some((mut allocations, task)) =
             event.task.and_then(|task| Some((self.heap.take()?, task)))
         {
-            if let Kind::Heap(change) = event.kind {
-                allocations.add(task.pid, change, || {
-                    (self.owner(task), self.derive(event.stack))
-                });
-            } else if let Kind::Exec { .. } = event.kind {
-                allocations.clear(task.pid);
-            }
+            allocations.observe(event, task, || self.owner(task));
             self.heap = Some(allocations);
         }
         let (Some(task), Some(value)) = (event.task, self.weigh(event)) else {

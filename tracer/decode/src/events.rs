@@ -186,22 +186,8 @@ impl RecordDecoder {
                 send(entered, task, Kind::Function(&self.function))
             }
             EventType::Heap => {
-                let (
-                    rtrace_ebpf::uprobe::HeapChange {
-                        address,
-                        size,
-                        weight,
-                    },
-                    _,
-                ) = record.split()?;
-                send(
-                    0,
-                    task,
-                    Kind::Heap(HeapChange {
-                        address,
-                        allocated: (weight != 0).then_some((size, weight)),
-                    }),
-                )
+                let (began, change) = HeapChange::of_record(record)?;
+                send(began, task, Kind::Heap(change))
             }
             EventType::VmExit => {
                 let (record::VmExit { left }, reason) = record.split()?;

@@ -1,11 +1,16 @@
 //! The allocator functions that `--heap` probes, and the meaning of their arguments.
 
+mod pymalloc;
+mod stretch;
+
 use std::sync::Arc;
 
-use rtrace_ebpf::uprobe::{
-    UprobeSpec,
-    heap::{COUNT, FREED, MAP_FLAGS, PROTECTION, SIZE, STORED_AT},
-    role,
+use rtrace_ebpf::{
+    heap::{
+        operation::{BLOCK, MAP, REMAP, UNMAP},
+        value::{ADDRESS, COUNT, MAP_FLAGS, OLD_SIZE, OPERATION, PROTECTION, SIZE, STORED_AT},
+    },
+    uprobe::{UprobeSpec, role},
 };
 use rustc_hash::FxHashSet;
 
@@ -16,7 +21,7 @@ use super::{
     sites::SiteRequirements,
 };
 use rtrace_capture::ebpf::UprobePlan;
-use rtrace_model::{FunctionFormat, ValueType};
+use rtrace_model::{FunctionFormat, Notice, ValueType};
 use rtrace_stacks::{
     elf::look_up,
     runtimes::{self, CodeConventions},
@@ -24,32 +29,37 @@ use rtrace_stacks::{
 
 const UNUSED: usize = usize::MAX;
 
-/// Function names, and the meaning of each argument. A `*` matches the rest of a mangled name.
+/// Function names, their operation, and the meaning of each argument. A `*` matches the rest of a
+/// mangled name. The probes are attached in this order, so that in a running process no allocation
+/// is seen before its release can be.
 ///
 /// The C++ library's own `operator new` calls `malloc`, so `new` needs a probe only where an
 /// allocator replaces it.
-const ALLOCATOR_FUNCTIONS: &[(&str, &[usize])] = &[
-    ("malloc valloc pvalloc mallocx _Znwm* _Znam*", &[SIZE]),
-    ("calloc", &[COUNT, SIZE]),
-    ("realloc rallocx", &[FREED, SIZE]),
-    ("memalign aligned_alloc", &[UNUSED, SIZE]),
-    ("posix_memalign", &[STORED_AT, UNUSED, SIZE]),
-    (
-        "free free_sized free_aligned_sized dallocx sdallocx _ZdlPv* _ZdaPv*",
-        &[FREED],
-    ),
-];
-const MAPPING_FUNCTIONS: &[(&str, &[usize])] = &[
-    ("mmap mmap64", &[UNUSED, SIZE, PROTECTION, MAP_FLAGS]),
-    ("munmap", &[FREED]),
-    ("mremap", &[FREED, UNUSED, SIZE]),
+#[rustfmt::skip]
+const FUNCTIONS: &[(&str, u64, &[usize])] = &[
+    ("free free_sized free_aligned_sized dallocx sdallocx _ZdlPv* _ZdaPv*", BLOCK, &[ADDRESS]),
+    ("munmap", UNMAP, &[ADDRESS, OLD_SIZE]),
+    ("realloc rallocx", BLOCK, &[ADDRESS, SIZE]),
+    ("mremap", REMAP, &[ADDRESS, OLD_SIZE, SIZE, MAP_FLAGS]),
+    ("malloc valloc pvalloc mallocx _Znwm* _Znam*", BLOCK, &[SIZE]),
+    ("calloc", BLOCK, &[COUNT, SIZE]),
+    ("memalign aligned_alloc", BLOCK, &[UNUSED, SIZE]),
+    ("posix_memalign", BLOCK, &[STORED_AT, UNUSED, SIZE]),
+    ("mmap mmap64", MAP, &[UNUSED, SIZE, PROTECTION, MAP_FLAGS]),
 ];
 
 impl ProbedFile {
-    /// The probes for this file's allocator, or none if it does not define `malloc`. If a function
-    /// that frees cannot be probed, only the refusals are returned, since freed blocks would look
-    /// like leaks.
+    /// The probes for the allocators in this file.
     pub(crate) fn plan_allocator(&self) -> Vec<Result<UprobePlan, RefusedProbe>> {
+        let mut plans = self.plan_malloc();
+        plans.extend(self.plan_pymalloc().into_iter().map(Ok));
+        plans
+    }
+
+    /// The probes for the `malloc` family, or none if the file does not define `malloc`. If a
+    /// function that frees cannot be probed, only the refusals are returned, since freed blocks
+    /// would look like leaks.
+    fn plan_malloc(&self) -> Vec<Result<UprobePlan, RefusedProbe>> {
         // The dynamic linker has a minimal `malloc` of its own, used only during start-up.
         if self.name.starts_with("ld-linux") || look_up(&self.elf, "malloc").is_none() {
             return Vec::new();
@@ -66,43 +76,27 @@ impl ProbedFile {
         };
         let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
         for (name, code, is_ifunc) in self.symbols().functions() {
-            let mut tables = [
-                (ALLOCATOR_FUNCTIONS, role::ALLOCATE),
-                (MAPPING_FUNCTIONS, role::MAP),
-            ]
-            .into_iter();
-            let kind = tables.find_map(|(table, role)| {
-                Some((
-                    table.iter().find(|(names, _)| is_named(names, name))?.1,
-                    role,
-                ))
-            });
-            if let Some((meanings, role)) = kind.filter(|_| !is_ifunc && seen.insert(code.start)) {
-                found.push((
-                    Arc::from(String::from_utf8_lossy(name)),
-                    code,
-                    meanings,
-                    role,
-                ));
+            let row = FUNCTIONS.iter().position(|row| is_named(row.0, name));
+            if let Some(row) = row.filter(|_| !is_ifunc && seen.insert(code.start)) {
+                found.push((row, Arc::from(String::from_utf8_lossy(name)), code));
             }
         }
+        found.sort_by_key(|(row, ..)| *row);
         // Functions can share a `ret`. Its probe ends whichever call is in progress, so one is
         // enough.
         let mut returns = FxHashSet::default();
         let mut misses_frees = false;
-        let plan = |(name, code, meanings, role): (Arc<str>, _, &[usize], u16)| {
+        let plan = |(row, name, code): (usize, Arc<str>, _)| {
+            let (_, operation, meanings) = FUNCTIONS[row];
             let needs = SiteRequirements {
                 registers: first_arguments(meanings.len(), &CodeConventions::C),
-                exits: meanings.contains(&SIZE),
+                exits: meanings != [ADDRESS],
             };
             let sites = self.code().function_sites(code, needs).map_err(|hazard| {
-                misses_frees |= meanings.contains(&FREED);
+                misses_frees |= meanings.contains(&ADDRESS);
                 RefusedProbe::new(&name, hazard)
             })?;
-            let mut spec = UprobeSpec::default();
-            spec.values[COUNT] = constant(1);
-            spec.values[MAP_FLAGS] = constant(libc::MAP_ANONYMOUS.into());
-            spec.values[PROTECTION] = constant(libc::PROT_READ.into());
+            let mut spec = spec_for(operation);
             for (index, meaning) in meanings
                 .iter()
                 .enumerate()
@@ -118,31 +112,75 @@ impl ProbedFile {
                     role::TAIL_CALL if meanings.contains(&COUNT) => Some((address, role::ZEROING)),
                     _ => None,
                 });
+            let role = match operation {
+                BLOCK => role::ALLOCATE,
+                _ => role::MAP,
+            };
             let points = ends
                 .filter(|end| returns.insert(end.0))
                 .chain([(sites.entry, role)]);
-            Ok(UprobePlan {
-                format: FunctionFormat {
-                    name,
-                    module: self.name.clone(),
-                    arguments: Vec::new(),
-                    result: ValueType::Void,
-                    string_limit: 0,
-                },
-                spec,
-                parts: 1,
-                points: points
-                    .filter_map(|(address, role)| self.point(address, role))
-                    .collect(),
-            })
+            Ok(self.heap_plan(name, spec, points))
         };
         let mut plans = Vec::from_iter(found.into_iter().map(plan));
         plans.retain(|plan| plan.is_err() || !misses_frees);
         plans
     }
 
+    /// The probes for CPython's own allocator, or none if the file is not CPython.
+    fn plan_pymalloc(&self) -> Vec<UprobePlan> {
+        let Some(new_reference) = pymalloc::new_reference_function(&self.elf) else {
+            return Vec::new();
+        };
+        let Some(groups) = pymalloc::probes(self.code(), new_reference) else {
+            let text = format!(
+                "rtrace cannot probe the allocator of {}, so Python's objects of up to 512 bytes \
+                 are charged to no line of code",
+                self.name
+            );
+            Notice::new("own_heap", text).raise();
+            return Vec::new();
+        };
+        let plan = |group: pymalloc::ProbeGroup| {
+            let mut spec = spec_for(group.operation);
+            spec.values[ADDRESS] = group.address;
+            spec.values[SIZE] = group.size;
+            let points = group.sites.into_iter().map(|it| (it, role::ALLOCATE));
+            self.heap_plan("Python's allocator".into(), spec, points)
+        };
+        groups.into_iter().map(plan).collect()
+    }
+
+    fn heap_plan(
+        &self,
+        name: Arc<str>,
+        spec: UprobeSpec,
+        points: impl Iterator<Item = (u64, u16)>,
+    ) -> UprobePlan {
+        UprobePlan {
+            format: FunctionFormat {
+                name,
+                module: self.name.clone(),
+                arguments: Vec::new(),
+                result: ValueType::Void,
+                string_limit: 0,
+            },
+            spec,
+            parts: 1,
+            points: points
+                .filter_map(|(address, role)| self.point(address, role))
+                .collect(),
+        }
+    }
+
     /// The language's name, if this file holds a runtime whose objects bypass `malloc`.
     pub(crate) fn own_heap(&self) -> Option<&'static str> {
         runtimes::own_heap(&self.name, &self.elf)
     }
+}
+
+fn spec_for(operation: u64) -> UprobeSpec {
+    let mut spec = UprobeSpec::default();
+    spec.values[OPERATION] = constant(operation.cast_signed());
+    spec.values[COUNT] = constant(1);
+    spec
 }

@@ -13,13 +13,15 @@ use crate::{
     },
     mark::Mark,
 };
-use rtrace_model::{Event, HeapChange};
+use rtrace_model::{Event, HeapChange, HeapMemory};
 
 impl EventFormat for HeapChange {
     fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut TextContext) {
-        _ = match self.allocated {
-            Some((size, _)) => write!(out, "allocated {size} bytes at {:#x}", self.address),
-            None => write!(out, "freed {:#x}", self.address),
+        let address = self.address;
+        _ = match (self.allocated, self.memory) {
+            (Some((size, _)), _) => write!(out, "allocated {size} bytes at {address:#x}"),
+            (_, HeapMemory::Unmapped(size)) => write!(out, "unmapped {size} bytes at {address:#x}"),
+            (None, _) => write!(out, "freed {address:#x}"),
         };
     }
 
@@ -28,6 +30,9 @@ impl EventFormat for HeapChange {
         if let Some((size, weight)) = self.allocated {
             members::number(out, "size", size.min(i64::MAX as u64));
             members::number(out, "period", weight.min(i64::MAX as u64));
+        }
+        if let HeapMemory::Unmapped(size) = self.memory {
+            members::number(out, "unmapped", size.min(i64::MAX as u64));
         }
     }
 
@@ -43,5 +48,6 @@ pub fn schema() -> EventSchema {
         always("addr", Address, "The address of the block"),
         maybe("size", Integer, "The size of the allocated block, in bytes; absent for a free"),
         maybe("period", Integer, "How many allocated bytes this sample represents; absent for a free"),
+        maybe("unmapped", Integer, "How many bytes were unmapped at addr. They may cover parts of several mappings, or none that was recorded"),
     ])
 }

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use rtrace_ebpf::uprobe;
+use rtrace_ebpf::{
+    heap::{HeapCall, flag},
+    uprobe,
+};
+use zerocopy::FromBytes;
 
 use super::{Probe, ProbeField};
 use crate::record::Record;
@@ -33,23 +37,47 @@ pub enum FunctionEnding {
     TailCall,
 }
 
-/// The allocation or freeing of a sampled heap block.
+/// The allocation or freeing of a sampled heap block, or a change to the process's mappings.
 #[derive(Clone, Copy, Debug)]
 pub struct HeapChange {
     pub address: u64,
     /// The block's size, and the number of allocated bytes that this sample represents. `None` if
-    /// the block was freed.
+    /// the memory was released.
     pub allocated: Option<(u64, u64)>,
+    pub memory: HeapMemory,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum HeapMemory {
+    /// A block from the `malloc` family, or any block that is freed.
+    Block,
+    /// A block from one of CPython's pools.
+    Pooled,
+    Mapping {
+        is_shared: bool,
+    },
+    /// This many bytes were unmapped. They may cover parts of any number of mappings, or none.
+    Unmapped(u64),
 }
 
 impl HeapChange {
     /// Decodes a `HEAP` record. Also returns when the call began, or 0 if that is not recorded.
     pub fn of_record(record: &Record<'_>) -> Option<(u64, Self)> {
-        let (body, _) = record.split::<uprobe::HeapChange>()?;
+        let (body, rest) = record.split::<uprobe::HeapChange>()?;
+        let has = |flag| record.header.flags & flag != 0;
         let change = Self {
             address: body.address,
             allocated: (body.weight != 0).then_some((body.size, body.weight)),
+            memory: match has(flag::MAPPING) {
+                true if body.weight == 0 => HeapMemory::Unmapped(body.size),
+                true => HeapMemory::Mapping {
+                    is_shared: has(flag::SHARED),
+                },
+                false if has(flag::POOLED) => HeapMemory::Pooled,
+                false => HeapMemory::Block,
+            },
         };
-        Some((0, change))
+        let entered = HeapCall::read_from_prefix(rest).map_or(0, |(call, _)| call.entered);
+        Some((entered.min(record.header.time), change))
     }
 }

@@ -157,6 +157,37 @@ impl<'a> Code<'a> {
             .ok_or(Hazard::NoNop)
     }
 
+    /// The address range of each function that has unwind tables, as all compiled ones do.
+    pub fn compiled_functions(self) -> impl Iterator<Item = Range<u64>> {
+        self.unwind_entries().iter().map(|it| it.code.clone())
+    }
+
+    /// Returns a test for whether an instruction in the middle of one of the
+    /// [compiled functions](Self::compiled_functions) can take a breakpoint.
+    pub fn inner_sites(self, function: Range<u64>) -> Option<impl Fn(u64) -> bool> {
+        let walk = self.reachable(function).ok()?;
+        Some(move |address: u64| {
+            let body = &walk.parts[0];
+            // A fragment that the compiler split off has many entry points that are not known here,
+            // so also accept unreached bytes that decode cleanly.
+            let is_clean = |gap: &Range<u64>| gap.contains(&address) && walk.is_clean(body, gap);
+            let is_unreached_site = |it: &Instruction| {
+                it.takes_breakpoint
+                    && !matches!(it.flow, Flow::Call(_))
+                    && !self.layout().is_patched(address..it.end())
+                    && walk.gaps(body).iter().any(is_clean)
+            };
+            body.decode(address).is_some_and(|it| {
+                let is_read = |&(start, size): &(u64, u8)| {
+                    start < it.end() && address < start.saturating_add(size.into())
+                };
+                body.is_boundary(address)
+                    && !walk.uses.accessed.iter().any(is_read)
+                    && (self.is_site(&walk, address) || is_unreached_site(&it))
+            })
+        })
+    }
+
     /// Walks a function, and walks it again if a path turns out to have run into data. The result's
     /// `uses` include other functions' accesses to its bytes.
     pub(super) fn reachable(self, function: Range<u64>) -> Result<Walk<'a>, Hazard> {

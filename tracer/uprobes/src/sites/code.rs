@@ -134,6 +134,10 @@ impl<'a> Code<'a> {
         })
     }
 
+    pub(super) fn unwind_entries(self) -> &'a [UnwindEntry] {
+        &self.facts.unwind_entries
+    }
+
     /// The `.eh_frame` entry that covers `address`. Compilers emit one for each function, so bytes
     /// without one may be hand-written code or data.
     pub(super) fn unwind_entry(self, address: u64) -> Option<&'a UnwindEntry> {
