@@ -10,12 +10,28 @@ pub type Signature = (Vec<(Arc<str>, ValueType)>, ValueType);
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct FunctionFormat {
+    /// The name, or a [label](Self::label) if other probed functions have the same name.
     pub name: Arc<str>,
     pub module: Arc<str>,
     pub arguments: Vec<(Arc<str>, ValueType)>,
     pub result: ValueType,
     /// The maximum number of bytes shown of a string.
     pub string_limit: u16,
+}
+
+impl FunctionFormat {
+    /// Joins a function's name to its `origin`: the module or the source file that tells it from
+    /// others of that name. No language has a backtick in its names.
+    pub fn label(origin: &str, name: &str) -> Arc<str> {
+        format!("{origin}`{name}").into()
+    }
+
+    /// The origin, if there is one, and the name.
+    pub fn split_label(label: &str) -> (Option<&str>, &str) {
+        label
+            .rsplit_once('`')
+            .map_or((None, label), |(origin, name)| (Some(origin), name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]

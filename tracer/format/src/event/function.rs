@@ -15,7 +15,7 @@ use crate::{
     mark::Mark,
     value::{escape, number::put},
 };
-use rtrace_model::{Event, Function, FunctionEnding};
+use rtrace_model::{Event, Function, FunctionEnding, FunctionFormat};
 
 impl EventFormat for Function {
     fn color(&self) -> Option<&'static str> {
@@ -28,7 +28,11 @@ impl EventFormat for Function {
     }
 
     fn json(&self, out: &mut Vec<u8>, event: &Event<'_>, _: &mut JsonContext) {
-        members::text(out, "name", self.call.name.as_bytes());
+        let (origin, name) = FunctionFormat::split_label(&self.call.name);
+        members::text(out, "name", name.as_bytes());
+        if let Some(origin) = origin {
+            members::text(out, "origin", origin.as_bytes());
+        }
         members::text(out, "module", self.module.as_bytes());
         write_json_fields(
             out,
@@ -100,6 +104,7 @@ fn write_result(out: &mut Vec<u8>, function: &Function) {
 pub fn schema() -> EventSchema {
     ("From --func: a call of a user-space function", vec![
         always("name", Word, "The function's name, demangled and without its parameters"),
+        maybe("origin", Word, "Only if several probed functions have this name: the module, the source file or the address that tells this one from the others"),
         always("module", Word, "The name of the executable or library that contains the function"),
         fields_member(),
         always("ret", Integer, "The return value as an integer; null if there is none, it could not be read, or no return was seen").or_null(),

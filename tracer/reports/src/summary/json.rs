@@ -13,7 +13,7 @@ use rtrace_format::{
     },
     schema::{line, optional_thread},
 };
-use rtrace_model::{EventType, Protocol, ReportPart, RequestRole};
+use rtrace_model::{EventType, FunctionFormat, Protocol, ReportPart, RequestRole};
 
 pub fn lines(out: &mut Vec<u8>, stream: &mut JsonStream, part: &ReportPart<'_, Summary>) {
     let (summary, abi) = (part.body, stream.abi());
@@ -60,6 +60,11 @@ fn row_line(
         "max_ns": row.longest.0,
         "errnos": errors.collect::<Vec<_>>(),
     });
+    if kind == Some(EventType::Function)
+        && let (Some(origin), name) = FunctionFormat::split_label(&row.name)
+    {
+        (members["name"], members["origin"]) = (name.into(), origin.into());
+    }
     if row.injected != 0 {
         members["injected"] = true.into();
     }
@@ -86,6 +91,7 @@ pub fn schema() -> LineSchema {
         maybe("role", Word, "Whether the traced process was the client or the server, if kind is request"),
         maybe("injected", Boolean, "Some of the calls were affected by --inject"),
         always("name", Word, "The name of what was counted. After 4096 different syscall numbers with no name, further ones are counted as syscall_other"),
+        maybe("origin", Word, "Only if several probed functions have this name: the module, the source file or the address that tells this one from the others"),
         maybe("abi", Word, "The syscall's ABI, such as i386, if it is not the machine's native ABI"),
         always("calls", Integer, "The number of calls that returned, or of requests, VM exits or probe hits"),
         always("errors", Integer, "The number of calls or requests that failed"),
