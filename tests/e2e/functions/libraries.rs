@@ -1,5 +1,8 @@
 //! Probes throughout libc, libm and libcrypto do not change a program's results.
 
+mod family;
+mod names;
+
 use std::collections::BTreeSet;
 
 use crate::harness::*;

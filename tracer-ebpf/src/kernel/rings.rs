@@ -140,6 +140,18 @@ impl OutputRing {
         true
     }
 
+    /// Wakes the loader without sending it a record.
+    #[inline(always)]
+    pub fn wake_reader(self) {
+        // SAFETY: the reservation is checked for null, and is never read or written.
+        unsafe {
+            let room = helpers::bpf_ringbuf_reserve(self.0, 8, 0);
+            if !room.is_null() {
+                helpers::bpf_ringbuf_discard(room, wake_flag(true));
+            }
+        }
+    }
+
     /// Runs `work` with scratch space reserved in the ring, unless the ring is full. Unlike per-CPU
     /// memory, a reservation is safe from a program that interrupts this one. `T` must be plain
     /// integers, and starts with stale contents.

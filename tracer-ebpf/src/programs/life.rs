@@ -1,5 +1,7 @@
 //! Forks, execs and exits. Children are marked here, before they first run, so none is missed.
 
+mod probes;
+
 use aya_ebpf::{
     helpers::generated::bpf_probe_read_user,
     macros::{btf_tracepoint, map},

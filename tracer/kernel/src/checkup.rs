@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::{
     bugs,
     ebpf::requirements,
-    perf::{Catalog, PerfEventBuilder, paranoid_level},
+    perf::{Catalog, PerfEventBuilder, UprobeEvents, UprobePmu, paranoid_level},
 };
 use rtrace_model::failure::Failure;
 
@@ -52,6 +52,7 @@ pub fn for_profiling(sampling: Result<String>) -> Vec<CheckResult> {
         ("PMU", pmu()),
         ("sampling", sampling),
         ("tracepoints", tracepoints()),
+        ("probes", probes()),
         ("kernel symbols", kernel_symbols()),
     ]
 }
@@ -105,6 +106,15 @@ fn tracepoints() -> Result<String> {
         "{} can be named",
         Catalog::system().tracepoint_names()?.len()
     ))
+}
+
+fn probes() -> Result<String> {
+    requirements::privilege()?;
+    if UprobeEvents::is_available() {
+        return Ok("--func, --usdt and --heap work, and new processes inherit their probes".into());
+    }
+    UprobePmu::find()?;
+    Ok("--func, --usdt and --heap work, but without tracefs they miss the start of a child".into())
 }
 
 fn kernel_symbols() -> Result<String> {

@@ -88,6 +88,7 @@ impl Launch {
             pid,
             gate,
             path,
+            arguments: self.argv.clone(),
             environment,
             filter: Vec::new(),
         })
@@ -125,6 +126,7 @@ pub struct HeldCommand {
     /// proceed. The child's end then closes on exec, or reports which step failed.
     gate: UnixStream,
     pub path: PathBuf,
+    pub arguments: Vec<OsString>,
     pub environment: Vec<OsString>,
     filter: Vec<libc::sock_filter>,
 }

@@ -10,6 +10,7 @@ pub mod file_limit;
 pub mod inspect;
 pub mod last_close;
 pub mod launch;
+pub mod lease;
 pub mod mappings;
 pub mod memory;
 pub mod open_file;

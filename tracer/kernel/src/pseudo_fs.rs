@@ -1,4 +1,4 @@
-//! A private read-only mount of a kernel file system such as tracefs, which containers and small
+//! A private mount of a kernel file system such as tracefs, which containers and small
 //! systems often leave unmounted. The mount is not attached to any path, so no other process sees
 //! it, and it disappears when its descriptor is closed.
 
@@ -15,14 +15,22 @@ use rustix::{
 pub struct PseudoFs(OwnedFd);
 
 impl PseudoFs {
+    /// Mounts the file system read-only.
     pub fn mount(kind: &str) -> Option<Self> {
+        Self::mount_with(kind, MountAttrFlags::MOUNT_ATTR_RDONLY)
+    }
+
+    pub fn mount_writable(kind: &str) -> Option<Self> {
+        Self::mount_with(kind, MountAttrFlags::empty())
+    }
+
+    fn mount_with(kind: &str, flags: MountAttrFlags) -> Option<Self> {
         // Without `CAP_SYS_ADMIN` a mount fails, and a service's seccomp filter may kill rtrace for trying.
         let held = capabilities(None).ok()?.effective;
         held.contains(CapabilitySet::SYS_ADMIN).then_some(())?;
         let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC).ok()?;
         fsconfig_create(&context).ok()?;
-        let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
-        let mount = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, read_only);
+        let mount = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags);
         mount.ok().map(Self)
     }
 

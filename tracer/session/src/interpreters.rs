@@ -1,7 +1,7 @@
 //! Tells the engine that walks interpreters' frames which processes run an interpreter.
 
 use rtrace_capture::{InterpreterTable, Targets};
-use rtrace_kernel::mappings::{AddressSpaceChange, Pins};
+use rtrace_kernel::mappings::Pins;
 use rtrace_stacks::runtimes::{self, InterpreterSetup};
 
 /// Registers the interpreters that are running already, and later each one as it is mapped.
@@ -15,10 +15,8 @@ pub fn watch(
     for (pid, mapped) in targets.mapped_now() {
         finders.consider(pid, &mapped, &mut table);
     }
-    pins.watch(Box::new(move |change| {
-        if let AddressSpaceChange::Mapped(pid, mapped) = change {
-            finders.consider(pid, mapped, &mut table);
-        }
+    pins.watch(Box::new(move |pid, mapped| {
+        finders.consider(pid, mapped, &mut table);
     }));
 }
 

@@ -19,7 +19,7 @@ pub struct FunctionPattern<'a> {
 
 pub struct FoundFunction {
     pub name: Arc<str>,
-    pub code: Range<u64>,
+    pub(crate) code: Range<u64>,
     is_ifunc: bool,
 }
 

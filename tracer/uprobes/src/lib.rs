@@ -7,6 +7,7 @@ mod allocator;
 mod arguments;
 mod file;
 mod functions;
+mod labels;
 mod libc_calls;
 mod libraries;
 mod prober;

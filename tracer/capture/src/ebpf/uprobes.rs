@@ -1,25 +1,31 @@
-//! Attaches uprobes to a target's own code.
+//! Links uprobes to their eBPF programs, and carries the prober's descriptions and gaps into the run.
 
 use std::{
-    fs::File,
     os::fd::OwnedFd,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use rtrace_ebpf::{
-    record::kind,
+    record::{cause, kind},
     uprobe::{UprobeCookie, UprobeSpec},
 };
 use zerocopy::transmute;
 
-use crate::source::Source;
+use crate::{losses::Losses, settings::UserProbes, source::Source};
 use rtrace_kernel::{
     clock,
-    ebpf::{EbpfMap, EbpfObject, Program},
-    perf::UprobePmu,
+    ebpf::{EbpfMap, EbpfObject, MappedCell, Program},
+    perf::PerfEvent,
 };
-use rtrace_model::{FunctionFormat, Nanos, Pid, Record, push_frame};
+use rtrace_model::{FunctionFormat, Nanos, Pid, Record, Tid, push_frame};
+
+/// How long the end of a run waits for the prober to say whether there was a gap.
+const PROBER_PATIENCE: Duration = Duration::from_secs(1);
+/// The longest time from a thread's exit tracepoint to perf's record of that exit.
+const LONGEST_EXIT: Nanos = Nanos(60_000_000_000);
 
 /// The uprobes for one function or USDT probe in one ELF file.
 pub struct UprobePlan {
@@ -42,39 +48,121 @@ pub struct UprobePoint {
     pub semaphore: u32,
 }
 
-pub struct Uprobes {
-    pmu: UprobePmu,
-    program: Program,
-    specs: EbpfMap<u32, UprobeSpec>,
-    count: u16,
-    descriptions: NewDescriptions,
+/// What a hit of a uprobe does.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum UprobeHandler {
+    /// It is a point of the plan with this number.
+    Hit { number: u16, role: u16 },
+    /// The thread waits until the files that it has mapped are probed.
+    Wait,
 }
 
-#[derive(Clone, Default)]
-struct NewDescriptions(Arc<Mutex<Vec<u8>>>);
+pub struct Uprobes {
+    on_hit: Program,
+    on_wait: Program,
+    specs: EbpfMap<u32, UprobeSpec>,
+    failed_waits: MappedCell<[u64; 2]>,
+    lone_exits: EbpfMap<u32, u64>,
+    count: u16,
+    shared: Arc<ProberProgress>,
+}
 
-impl Source for NewDescriptions {
+struct ProberProgress {
+    probed_until: MappedCell<u64>,
+    news: Mutex<ProberNews>,
+}
+
+#[derive(Default)]
+struct ProberNews {
+    /// The records of the formats that the drain has not read yet.
+    descriptions: Vec<u8>,
+    /// The kinds of record that the run's probes can send.
+    kinds: Vec<u16>,
+    gaps: Losses,
+}
+
+struct ProberSource {
+    shared: Arc<ProberProgress>,
+    reported: Losses,
+}
+
+impl ProberProgress {
+    fn news(&self) -> MutexGuard<'_, ProberNews> {
+        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn report_gap_in_all(&self) {
+        let news = &mut *self.news();
+        for kind in &news.kinds {
+            news.gaps[cause::UNPROBED][usize::from(*kind)] += 1;
+        }
+    }
+}
+
+impl Source for ProberSource {
     fn read(&mut self, _: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
-        frames.append(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        frames.append(&mut self.shared.news().descriptions);
         Ok(true)
+    }
+
+    fn count_losses(&mut self, losses: &mut Losses) -> Result<()> {
+        self.reported = self.shared.news().gaps.clone();
+        losses[cause::UNPROBED] = self.reported[cause::UNPROBED];
+        Ok(())
+    }
+
+    /// A short-lived process can be gone before the prober hears that it began.
+    fn close(&mut self, ended: Nanos, frames: &mut Vec<u8>) -> Result<()> {
+        let began = Instant::now();
+        while self.shared.probed_until.get() < ended.0 {
+            if began.elapsed() > PROBER_PATIENCE {
+                self.shared.report_gap_in_all();
+                break;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        // The command may run on after the trace, and must not wait for a drain that has ended.
+        self.shared.probed_until.set(&u64::MAX);
+        self.shared
+            .news()
+            .gaps
+            .report(&self.reported, ended, frames);
+        Ok(())
     }
 }
 
 impl Uprobes {
     pub(super) fn new(object: &mut EbpfObject, program: &str) -> Result<(Self, Box<dyn Source>)> {
-        let descriptions = NewDescriptions::default();
-        let source = Box::new(descriptions.clone());
-        let (pmu, program) = (UprobePmu::find()?, object.for_uprobes(program)?);
-        Ok((
-            Self {
-                pmu,
-                program,
-                specs: EbpfMap::new(object.take_map("UPROBE_SPECS")?)?,
-                count: 0,
-                descriptions,
-            },
-            source,
-        ))
+        let on_hit = object.for_uprobes(program)?;
+        let on_wait = object.for_uprobes("wait_for_probes")?;
+        let shared = Arc::new(ProberProgress {
+            probed_until: MappedCell::new(object.take_map("PROBED_UNTIL")?)?,
+            news: Mutex::default(),
+        });
+        let source = Box::new(ProberSource {
+            shared: shared.clone(),
+            reported: Losses::default(),
+        });
+        let uprobes = Self {
+            on_hit,
+            on_wait,
+            specs: EbpfMap::new(object.take_map("UPROBE_SPECS")?)?,
+            failed_waits: MappedCell::new(object.take_map("FAILED_WAITS")?)?,
+            lone_exits: EbpfMap::new(object.take_map("LONE_EXITS")?)?,
+            count: 0,
+            shared,
+        };
+        Ok((uprobes, source))
+    }
+
+    /// Sets the kinds of event that a gap of unknown contents is reported for.
+    pub fn expect(&mut self, wanted: &UserProbes) {
+        let kinds = [
+            (!wanted.functions.is_empty()).then_some(kind::FUNCTION),
+            (!wanted.static_probes.is_empty()).then_some(kind::PROBE),
+            wanted.heap.map(|_| kind::HEAP),
+        ];
+        self.shared.news().kinds = kinds.into_iter().flatten().collect();
     }
 
     /// Registers `plan` with the eBPF program and the decoder, and returns its number.
@@ -87,34 +175,52 @@ impl Uprobes {
         let body = serde_json::to_vec(&plan.format)?;
         let mut record = Record::about_the_trace(clock::now(), kind::FUNCTION_FORMAT, &body);
         record.header.code = number.into();
-        push_frame(
-            &mut self
-                .descriptions
-                .0
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-            &record,
-        );
+        push_frame(&mut self.shared.news().descriptions, &record);
         Ok(number)
     }
 
-    /// Attaches one uprobe. It stays attached until the returned file descriptor is closed.
-    pub fn attach(
+    /// Links a uprobe's event to its program, for one process or else for all that are traced. The
+    /// result keeps the event open.
+    pub fn link(
         &self,
-        pid: Pid,
-        file: &File,
-        number: u16,
-        point: UprobePoint,
+        event: &PerfEvent,
+        handler: UprobeHandler,
+        pid: Option<Pid>,
     ) -> Result<OwnedFd> {
-        let event = self.pmu.open(pid, file, point.offset, point.semaphore)?;
-        Ok(self.program.link(
-            &event,
-            transmute!(UprobeCookie {
-                pid: pid.0,
-                number,
-                role: point.role
-            }),
-        )?)
+        let pid = pid.unwrap_or_default().0;
+        Ok(match handler {
+            UprobeHandler::Hit { number, role } => self
+                .on_hit
+                .link(event, transmute!(UprobeCookie { pid, number, role }))?,
+            UprobeHandler::Wait => self.on_wait.link(event, 0)?,
+        })
+    }
+
+    /// Says that every file that was mapped up to `time` is probed, which ends the waits for them.
+    pub fn set_probed_until(&self, time: Nanos) {
+        let until = &self.shared.probed_until;
+        until.set(&time.0.max(until.get()));
+    }
+
+    /// When a thread last gave up waiting for its probes, or 0.
+    pub fn last_failed_wait(&self) -> Nanos {
+        Nanos(self.failed_waits.get()[1])
+    }
+
+    /// Whether the process went on when this thread exited at `time`. Known only for a main thread,
+    /// and for threads that outlive theirs.
+    pub fn has_exited_alone(&self, tid: Tid, time: Nanos) -> bool {
+        let noted = self.lone_exits.get(tid.0);
+        noted.is_some_and(|noted| time - Nanos(noted) < LONGEST_EXIT)
+    }
+
+    /// Reports that an unknown number of records of this kind were missed.
+    pub fn report_gap(&self, kind: u16) {
+        self.shared.news().gaps[cause::UNPROBED][usize::from(kind)] += 1;
+    }
+
+    pub fn report_gap_in_all(&self) {
+        self.shared.report_gap_in_all();
     }
 
     /// How often the points of the plan with this number have been hit.

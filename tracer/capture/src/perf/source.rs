@@ -24,11 +24,11 @@ use crate::{
 };
 use rtrace_kernel::{
     clock,
-    mappings::{AddressSpaceChange, Pins},
+    mappings::{Pins, TaskChange, TaskChangeKind, TaskChanges},
     perf::most_samples_a_second,
     pidfd::Pidfd,
 };
-use rtrace_model::{Nanos, Notice, Pid};
+use rtrace_model::{Nanos, Notice, Pid, Tid};
 
 /// How often to look for CPUs that have come online.
 const CPU_PERIOD: Nanos = Nanos(100_000_000);
@@ -110,6 +110,7 @@ impl PerfEngine {
                 pins,
                 throttling,
                 lost: 0,
+                changes: None,
             },
             has_samples,
             has_warned: false,
@@ -173,6 +174,8 @@ struct RingReader {
     throttling: FxHashMap<u16, Throttling>,
     /// The sum of the rings' `PERF_RECORD_LOST` counts.
     lost: u64,
+    /// The changes that this pass has read. `None` if nobody watches them, or the run has not begun.
+    changes: Option<TaskChanges>,
 }
 
 impl RingReader {
@@ -190,7 +193,10 @@ impl RingReader {
             .unwrap_or(0);
         let layout = self.layouts.get(usize::from(source))?;
         match layout.parse(record)? {
-            EventRecord::Lost(lost) => self.lost += lost.count,
+            EventRecord::Lost(lost) => {
+                self.lost += lost.count;
+                self.changes.as_mut()?.has_missed = true;
+            }
             EventRecord::Throttle(at) => self
                 .throttling
                 .get_mut(&source)?
@@ -204,27 +210,38 @@ impl RingReader {
                 if let Some((pins, (pid, mapped))) = self.pins.as_ref().zip(mapping_in(&parsed)) {
                     pins.pin(pid, &mapped);
                 }
-                self.pins
-                    .iter()
-                    .zip(fork_or_exit_in(&parsed))
-                    .for_each(|(pins, change)| pins.tell(change));
-                live::push(frames, layout.time(record)?, source, bytes, &parsed);
+                let time = layout.time(record)?;
+                if let Some(read) = &mut self.changes {
+                    read.changes.extend(change_in(&parsed, time));
+                }
+                live::push(frames, time, source, bytes, &parsed);
             }
         }
         Some(())
     }
 }
 
-fn fork_or_exit_in(record: &EventRecord<'_>) -> Option<AddressSpaceChange<'static>> {
-    let pid = |id: i32| Pid(id.cast_unsigned());
-    match record {
-        EventRecord::Fork(it) if it.pid != it.ppid => Some(AddressSpaceChange::Forked {
-            parent: pid(it.ppid),
-            child: pid(it.pid),
-        }),
-        EventRecord::Exit(it) if it.pid == it.tid => Some(AddressSpaceChange::Ended(pid(it.pid))),
-        _ => None,
-    }
+fn change_in(record: &EventRecord<'_>, time: Nanos) -> Option<TaskChange> {
+    let ids = |pid: i32, tid: i32| (Pid(pid.cast_unsigned()), Tid(tid.cast_unsigned()));
+    let ((pid, tid), kind) = match record {
+        EventRecord::Fork(it) => {
+            let (pid, tid) = ids(it.ppid, it.ptid);
+            (ids(it.pid, it.tid), TaskChangeKind::StartedBy(pid, tid))
+        }
+        EventRecord::Comm(it) if it.is_execve => (ids(it.pid, it.tid), TaskChangeKind::Executed),
+        EventRecord::Exit(it) => (ids(it.pid, it.tid), TaskChangeKind::Ended),
+        EventRecord::Mmap2(it) => (
+            ids(it.pid, it.tid),
+            TaskChangeKind::Mapped(mapping_in(record)?.1),
+        ),
+        _ => return None,
+    };
+    Some(TaskChange {
+        time,
+        pid,
+        tid,
+        kind,
+    })
 }
 
 impl Source for PerfSource {
@@ -244,8 +261,23 @@ impl Source for PerfSource {
             self.cpus_listed = now;
             shared.events.follow_cpus(waker);
         }
+        let is_watched = self
+            .reader
+            .pins
+            .as_ref()
+            .and_then(Pins::task_watcher)
+            .is_some();
+        // Without a ring buffer no change would be seen, and the watcher must not think that none came.
+        if is_watched && shared.is_on && shared.events.rings().next().is_some() {
+            self.reader.changes.get_or_insert_default();
+        }
         for (cpu, ring, sources) in shared.events.rings() {
             ring.drain(|bytes| _ = self.reader.take(cpu, bytes, sources, frames));
+        }
+        let watcher = self.reader.pins.as_ref().and_then(Pins::task_watcher);
+        if let Some((watcher, read)) = watcher.zip(self.reader.changes.as_mut()) {
+            read.until = now;
+            watcher(std::mem::take(read));
         }
         Ok(true)
     }

@@ -6,30 +6,30 @@
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use rustc_hash::FxHashMap;
 
-use super::mapped::{FileIdentity, MappedCode, open_place, under};
+use super::{
+    changes::TaskChanges,
+    mapped::{FileIdentity, MappedCode, open_place, under},
+};
 use rtrace_model::Pid;
 
 const LIMIT: usize = 256;
 
-/// A change to an address space, which watchers receive as soon as its record is drained.
-#[derive(Clone, Copy)]
-pub enum AddressSpaceChange<'a> {
-    Mapped(Pid, &'a MappedCode),
-    Forked { parent: Pid, child: Pid },
-    Ended(Pid),
-}
-
-type Watcher = Box<dyn FnMut(AddressSpaceChange<'_>) + Send>;
+type MappingWatcher = Box<dyn FnMut(Pid, &MappedCode) + Send>;
+type TaskWatcher = Box<dyn Fn(TaskChanges) + Send + Sync>;
 type PinTable = FxHashMap<(PathBuf, FileIdentity), Arc<File>>;
 
 /// The mapped files that one run is keeping open. Clones share the same table.
 #[derive(Clone, Default)]
-pub struct Pins(Arc<Mutex<PinTable>>, Arc<Mutex<Vec<Watcher>>>);
+pub struct Pins {
+    table: Arc<Mutex<PinTable>>,
+    watchers: Arc<Mutex<Vec<MappingWatcher>>>,
+    task_watcher: Arc<OnceLock<TaskWatcher>>,
+}
 
 fn key(mapped: &MappedCode) -> (PathBuf, FileIdentity) {
     (mapped.path.clone(), mapped.identity.clone())
@@ -37,26 +37,31 @@ fn key(mapped: &MappedCode) -> (PathBuf, FileIdentity) {
 
 impl Pins {
     fn table(&self) -> MutexGuard<'_, PinTable> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn watchers(&self) -> MutexGuard<'_, Vec<Watcher>> {
-        self.1.lock().unwrap_or_else(PoisonError::into_inner)
+    fn watchers(&self) -> MutexGuard<'_, Vec<MappingWatcher>> {
+        self.watchers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Registers a callback, for work that cannot wait until a mapping's record is processed.
-    pub fn watch(&self, watcher: Watcher) {
+    pub fn watch(&self, watcher: MappingWatcher) {
         self.watchers().push(watcher);
     }
 
-    pub fn tell(&self, change: AddressSpaceChange<'_>) {
-        self.watchers()
-            .iter_mut()
-            .for_each(|watcher| watcher(change));
+    /// Registers the one callback that gets the tasks' changes after each pass of the drain.
+    pub fn watch_tasks(&self, watcher: TaskWatcher) {
+        _ = self.task_watcher.set(watcher);
+    }
+
+    pub fn task_watcher(&self) -> Option<&TaskWatcher> {
+        self.task_watcher.get()
     }
 
     pub fn pin(&self, pid: Pid, mapped: &MappedCode) {
-        self.tell(AddressSpaceChange::Mapped(pid, mapped));
+        self.watchers()
+            .iter_mut()
+            .for_each(|watcher| watcher(pid, mapped));
         let key = key(mapped);
         let has_room = |table: &PinTable| table.len() < LIMIT && !table.contains_key(&key);
         if mapped.identity == FileIdentity::default() || !has_room(&self.table()) {

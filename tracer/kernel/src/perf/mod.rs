@@ -5,6 +5,7 @@
 
 mod builder;
 mod catalog;
+mod cleaner;
 mod cpus;
 mod generic;
 mod open;
@@ -15,6 +16,7 @@ mod sampling;
 mod spec;
 mod tracefs;
 mod uprobe;
+mod uprobe_events;
 
 pub use builder::PerfEventBuilder;
 pub use catalog::{Catalog, EventFamily, matches_glob};
@@ -25,4 +27,5 @@ pub(crate) use refusal::paranoid_level;
 pub use refusal::{Refusal, most_samples_a_second};
 pub use sampling::Sampling;
 pub use spec::{EventSpec, Modes, Rate, RunTime};
-pub use uprobe::UprobePmu;
+pub use uprobe::{UprobePlace, UprobePmu};
+pub use uprobe_events::{DefinedUprobe, Heirs, UprobeEvents};

@@ -5,6 +5,10 @@ use std::{fs, path::PathBuf};
 use super::pmu::{file_names, read};
 use crate::pseudo_fs::PseudoFs;
 
+/// How the names begin of the groups in which rtrace defines its uprobes. They come and go with each
+/// run, so they are not listed.
+pub(super) const OWN_GROUP: &str = "rtrace_";
+
 pub struct Tracefs {
     events: PathBuf,
     _private_mount: Option<PseudoFs>,
@@ -33,6 +37,7 @@ impl Tracefs {
 
     /// `system:name` of every tracepoint in the systems that `wanted` accepts.
     pub fn names(&self, wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        let wanted = |name: &str| !name.starts_with(OWN_GROUP) && wanted(name);
         let mut names = Vec::new();
         for system in file_names(&self.events).iter().filter(|name| wanted(name)) {
             let mut events = file_names(&self.events.join(system));

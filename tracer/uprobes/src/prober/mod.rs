@@ -1,36 +1,48 @@
-//! Attaches and removes uprobes as the targets fork, load libraries and exit.
+//! Keeps the probes in place as the targets fork, load libraries and exit.
 //!
-//! Each probe is attached to one process, so other processes that map the same file are not slowed.
+//! Only traced processes get breakpoints, so others that map the same file are not slowed. Three
+//! things put a probe in place before the code that it is for can run:
+//!
+//! - New threads and processes inherit the probes of every file that is known so far.
+//! - The files that a command is expected to map are probed before it starts.
+//! - A command waits in the dynamic linker until the files that it has just mapped are probed.
+//!
+//! Where none of them applies, the prober reports a gap.
 
+mod family;
+mod placed;
 mod plans;
+mod probe_set;
+mod waiting;
 
 use std::{
     os::fd::OwnedFd,
     sync::{
-        Arc,
+        Arc, Mutex,
         mpsc::{self, RecvTimeoutError, Sender},
     },
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use self::plans::{PlannedFile, ProbePlans};
-use crate::{file::ProbedFile, libraries::files_of_program};
+use self::{family::Family, placed::PlacedProbes, plans::ProbePlans, probe_set::Opener};
+use crate::{file::ProbedFile, libraries::CommandFiles};
 use rtrace_capture::{Follow, Targets, UserProbes, ebpf::Uprobes};
 use rtrace_kernel::{
     last_close::close_in_dying_child,
     launch::HeldCommand,
-    mappings::{AddressSpaceChange, MappedCode, Pins},
-    processes,
-    status::TaskStatus,
+    mappings::{Pins, TaskChange, TaskChanges},
+    perf::Heirs,
     threads,
 };
-use rtrace_model::{Notice, Pid, Tid};
+use rtrace_model::{Nanos, Notice, Pid};
 
 const PERIOD: Duration = Duration::from_secs(1);
+/// How often to look for a process that waits to overwrite a probed file.
+const WRITERS_PERIOD: Duration = Duration::from_millis(50);
 /// The hits per second at which to warn. At a microsecond or two each, this many take a large part
 /// of a CPU.
 const MANY_HITS: u64 = 100_000;
@@ -39,12 +51,7 @@ const MANY_HITS: u64 = 100_000;
 const REMOVAL_THREADS: usize = 16;
 
 enum ProberMessage {
-    Mapped(Pid, MappedCode),
-    Forked {
-        parent: Pid,
-        child: Pid,
-    },
-    Ended(Pid),
+    Changed(TaskChanges),
     /// Asks the thread to stop. It drops the sender once it has raised its last notices.
     Stop(mpsc::Sender<()>),
 }
@@ -55,14 +62,14 @@ pub struct Prober {
     thread: Option<JoinHandle<()>>,
 }
 
-/// A file in one process, with the BPF links that keep its probes attached.
-type AttachedFile = (Arc<PlannedFile>, Vec<OwnedFd>);
-
-struct PlacedProbes {
-    uprobes: Uprobes,
-    plans: ProbePlans,
-    processes: FxHashMap<Pid, Vec<AttachedFile>>,
-    follows_children: bool,
+struct ProberThread {
+    family: Family,
+    removers: Vec<JoinHandle<()>>,
+    /// Running targets may change between their first probing and the start of the run. This is
+    /// `Some` until they have been looked at again.
+    unchecked: Option<Targets>,
+    /// The changes that must wait for the next pass of the drain, which may bring earlier ones.
+    early: Vec<TaskChange>,
     /// Each probe's hit count at the last check, by probe number. `None` once the warning about
     /// their cost has been given.
     hits: Option<FxHashMap<u16, u64>>,
@@ -72,72 +79,49 @@ impl Prober {
     /// Starts the thread. Returns once the probes are in every file that the targets have mapped,
     /// or that the command is expected to map.
     pub fn start(
-        uprobes: Uprobes,
+        mut uprobes: Uprobes,
         wanted: &UserProbes,
         targets: &Targets,
         command: Option<&HeldCommand>,
         pins: &Pins,
     ) -> Result<Self> {
-        let (pids, files): (Vec<_>, Vec<_>) = match command.filter(|_| targets.is_command()) {
-            Some(command) => files_of_program(&command.path, &command.environment)
-                .into_iter()
-                .map(|file| (command.pid(), file))
-                .unzip(),
-            None => targets
-                .mapped_now()
-                .filter_map(|(pid, mapped)| Some((pid, ProbedFile::mapped_by(pid, &mapped)?)))
-                .unzip(),
+        uprobes.expect(wanted);
+        let heirs = match targets.follow {
+            Follow::Children => Heirs::ThreadsAndProcesses,
+            Follow::Threads | Follow::Nothing => Heirs::Threads,
         };
-        let known = targets.running_processes().into_iter().chain(
-            command
-                .filter(|_| targets.is_command())
-                .map(HeldCommand::pid),
-        );
-        let mut placed = PlacedProbes {
-            uprobes,
-            plans: ProbePlans::new(wanted.clone()),
-            processes: known.map(|pid| (pid, Vec::new())).collect(),
-            follows_children: targets.follow == Follow::Children,
+        let opener = Opener::find()?;
+        let (removals, removers) = start_removers();
+        let placed = PlacedProbes::new(uprobes, opener, heirs, removals);
+        let mut prober = ProberThread {
+            family: Family::new(placed, ProbePlans::new(wanted.clone())),
+            removers,
+            unchecked: Some(targets.clone()).filter(|it| !it.is_command()),
+            early: Vec::new(),
             hits: Some(FxHashMap::default()),
         };
-        let mut distinct = Vec::<ProbedFile>::new();
-        let mut owners = Vec::new();
-        for (pid, file) in pids.into_iter().zip(files) {
-            match distinct.iter().position(|it| it.identity == file.identity) {
-                Some(index) => owners.push((pid, index)),
-                None => {
-                    owners.push((pid, distinct.len()));
-                    distinct.push(file);
-                }
-            }
+        let probed = match command.filter(|_| targets.is_command()) {
+            Some(command) => prober.probe_command(command, wanted),
+            None => prober.probe_running(targets, wanted),
+        };
+        if let Err(error) = probed {
+            prober.remove_all();
+            return Err(error);
         }
-        placed.plans.check(&distinct)?;
-        let planned: Vec<_> = distinct
-            .into_iter()
-            .map(|file| placed.plans.plan_file(file, &mut placed.uprobes))
-            .collect::<Result<_>>()?;
-        placed.plans.fail_if_all_refused()?;
-        for (pid, index) in owners {
-            planned[index]
-                .iter()
-                .try_for_each(|file| placed.place(pid, file).map(drop))?;
+        for process in prober.family.placed.processes.values_mut() {
+            process
+                .since
+                .values_mut()
+                .for_each(|since| *since = Nanos(0));
         }
 
         let (messages, received) = mpsc::channel();
         let sender = messages.clone();
-        pins.watch(Box::new(move |change| {
-            _ = sender.send(match change {
-                AddressSpaceChange::Mapped(pid, mapped) => {
-                    ProberMessage::Mapped(pid, mapped.clone())
-                }
-                AddressSpaceChange::Forked { parent, child } => {
-                    ProberMessage::Forked { parent, child }
-                }
-                AddressSpaceChange::Ended(pid) => ProberMessage::Ended(pid),
-            });
+        pins.watch_tasks(Box::new(move |changes| {
+            _ = sender.send(ProberMessage::Changed(changes))
         }));
         let thread = threads::named("prober")
-            .spawn(move || placed.run(received))
+            .spawn(move || prober.run(received))
             .context(threads::CANNOT_START)?;
         Ok(Self {
             messages,
@@ -161,128 +145,149 @@ impl Drop for Prober {
     }
 }
 
-impl PlacedProbes {
-    fn run(mut self, messages: mpsc::Receiver<ProberMessage>) {
-        let (closing, closed) = mpsc::channel::<OwnedFd>();
-        let closed = std::sync::Mutex::new(closed);
-        thread::scope(|scope| {
-            for _ in 0..REMOVAL_THREADS {
-                _ = threads::named("unprobe").spawn_scoped(scope, || {
-                    std::iter::from_fn(|| closed.lock().ok()?.recv().ok())
-                        .for_each(close_in_dying_child)
-                });
+/// Starts threads that close the links that are sent to them, until the sender is dropped.
+fn start_removers() -> (Sender<OwnedFd>, Vec<JoinHandle<()>>) {
+    let (removals, links) = mpsc::channel();
+    let links = Arc::new(Mutex::new(links));
+    let start = |_| {
+        let links = links.clone();
+        let next = move || links.lock().ok()?.recv().ok();
+        let remove = || std::iter::from_fn(next).for_each(close_in_dying_child);
+        threads::named("unprobe").spawn(remove).ok()
+    };
+    (removals, (0..REMOVAL_THREADS).filter_map(start).collect())
+}
+
+impl ProberThread {
+    fn probe_command(&mut self, command: &HeldCommand, wanted: &UserProbes) -> Result<()> {
+        let (family, pid) = (&mut self.family, command.pid());
+        let expected = CommandFiles::of(command, wanted);
+        family.add_process(pid);
+        family
+            .plans
+            .check(&expected.files, expected.may_run_other_code)?;
+        let is_inherited = matches!(family.placed.opener, Opener::Tracefs(_));
+        let waiting = is_inherited
+            .then(|| waiting::plan(&expected.files))
+            .flatten();
+        let files = expected.files.into_iter().map(|file| (file, Vec::new()));
+        self.probe_files(files.collect(), pid)?;
+        if let Some((group, linker)) = waiting {
+            let family = &mut self.family;
+            let id = family.placed.add_set(vec![group])?;
+            family.placed.place(id, pid)?;
+            family.waiting = Some((id, linker));
+        }
+        Ok(())
+    }
+
+    fn probe_running(&mut self, targets: &Targets, wanted: &UserProbes) -> Result<()> {
+        let pids = targets.running_processes();
+        pids.iter().for_each(|pid| self.family.add_process(*pid));
+        let (mut files, mut users) = (Vec::<ProbedFile>::new(), Vec::<Vec<Pid>>::new());
+        for (pid, mapped) in targets.mapped_now() {
+            let Some(file) = ProbedFile::mapped_by(pid, &mapped) else {
+                continue;
+            };
+            match files.iter().position(|it| it.identity == file.identity) {
+                Some(index) => users[index].push(pid),
+                None => {
+                    files.push(file);
+                    users.push(vec![pid]);
+                }
             }
-            let close = move |files: Vec<(_, Vec<OwnedFd>)>| {
-                files
-                    .into_iter()
-                    .flat_map(|(_, links)| links.into_iter().rev())
-                    .for_each(|link| _ = closing.send(link))
-            };
-            let mut last_check = Instant::now();
-            let done = loop {
-                match messages.recv_timeout(PERIOD) {
-                    Ok(ProberMessage::Mapped(pid, mapped)) => {
-                        let placed = self.map(pid, &mapped);
-                        self.warn_if_late(pid, placed);
-                    }
-                    Ok(ProberMessage::Forked { parent, child }) => {
-                        let placed = self.fork(parent, child);
-                        self.warn_if_late(child, placed);
-                    }
-                    Ok(ProberMessage::Ended(pid)) => {
-                        close(self.processes.remove(&pid).unwrap_or_default())
-                    }
-                    Ok(ProberMessage::Stop(done)) => break Some(done),
-                    Err(RecvTimeoutError::Disconnected) => break None,
-                    Err(RecvTimeoutError::Timeout) => {}
-                }
-                if last_check.elapsed() >= PERIOD {
-                    self.warn_if_costly(
-                        std::mem::replace(&mut last_check, Instant::now()).elapsed(),
-                    );
-                }
-            };
-            self.plans.warn_about_unmatched();
-            // Dropping the receiver too makes a second `stop` return at once.
-            drop((done, messages));
-            self.processes.drain().for_each(|(_, files)| close(files));
-        });
+        }
+        crate::libraries::add_named_modules(&mut files, wanted);
+        users.resize(files.len(), Vec::new());
+        self.family.plans.check(&files, false)?;
+        let first = pids.first().copied().unwrap_or_default();
+        self.probe_files(files.into_iter().zip(users).collect(), first)
     }
 
-    /// Probes a file that the process has just mapped. Returns whether any probes were attached.
-    fn map(&mut self, pid: Pid, mapped: &MappedCode) -> Result<bool> {
-        let file = self
-            .processes
-            .get(&pid)
-            .and_then(|_| ProbedFile::mapped_by(pid, mapped));
-        let planned = file
-            .map(|file| self.plans.plan_file(file, &mut self.uprobes))
-            .transpose()?;
-        self.plans.warn_about_refusals();
-        planned
-            .flatten()
-            .map_or(Ok(false), |file| self.place(pid, &file))
+    /// Probes each file in the processes that map it. A file that none maps yet is probed in
+    /// `expected`.
+    fn probe_files(&mut self, files: Vec<(ProbedFile, Vec<Pid>)>, expected: Pid) -> Result<()> {
+        let family = &mut self.family;
+        let mut planned = Vec::new();
+        for (file, users) in files {
+            let identity = file.identity.clone();
+            let plan = family.plans.plan_file(file, &mut family.placed.uprobes)?;
+            planned.extend(plan.map(|plan| (identity, plan, users)));
+        }
+        family.plans.fail_if_all_refused()?;
+        for (identity, plan, users) in planned {
+            if users.is_empty() {
+                family.probe(expected, &identity, plan.clone())?;
+            }
+            for pid in users {
+                let id = family.probe(pid, &identity, plan.clone())?;
+                family
+                    .placed
+                    .processes
+                    .entry(pid)
+                    .or_default()
+                    .mapped
+                    .insert(id);
+            }
+        }
+        Ok(())
     }
 
-    /// Gives a new child its parent's probes. Returns whether any were attached.
-    fn fork(&mut self, parent: Pid, child: Pid) -> Result<bool> {
-        let Some(files) = self
-            .processes
-            .get(&parent)
-            .filter(|_| self.follows_children)
-        else {
-            return Ok(false);
+    fn run(mut self, messages: mpsc::Receiver<ProberMessage>) {
+        let (mut last_count, mut last_writers) = (Instant::now(), Instant::now());
+        let done = loop {
+            match messages.recv_timeout(WRITERS_PERIOD) {
+                Ok(ProberMessage::Changed(changes)) => self.follow(changes),
+                Ok(ProberMessage::Stop(done)) => break Some(done),
+                Err(RecvTimeoutError::Disconnected) => break None,
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if last_writers.elapsed() >= WRITERS_PERIOD {
+                last_writers = Instant::now();
+                self.family.yield_to_writers();
+            }
+            if last_count.elapsed() >= PERIOD {
+                self.warn_if_costly(std::mem::replace(&mut last_count, Instant::now()).elapsed());
+            }
         };
-        let files = Vec::from_iter(files.iter().map(|(file, _)| file.clone()));
-        self.processes.entry(child).or_default();
-        files
-            .iter()
-            .try_for_each(|file| self.place(child, file).map(drop))?;
-        Ok(!files.is_empty())
+        self.family.plans.warn_about_unmatched();
+        // Dropping the receiver too makes a second `stop` return at once.
+        drop((done, messages));
+        self.remove_all();
     }
 
-    fn place(&mut self, pid: Pid, file: &Arc<PlannedFile>) -> Result<bool> {
-        let placed = self.processes.entry(pid).or_default();
-        if placed.iter().any(|(known, _)| Arc::ptr_eq(known, file)) {
-            return Ok(false);
+    fn follow(&mut self, mut read: TaskChanges) {
+        self.early.append(&mut read.changes);
+        self.early.sort_by_key(|change| change.time);
+        let due = self
+            .early
+            .partition_point(|change| change.time <= read.until);
+        self.early
+            .drain(..due)
+            .for_each(|change| self.family.apply(change));
+        if let Some(targets) = self.unchecked.take() {
+            self.family.look_at_all(targets.running_processes());
         }
-        // Keep the links even after a failure: closing them here is slow, and would delay all other
-        // probes.
-        let mut links = Vec::new();
-        let attached = file.probes.iter().try_for_each(|(number, name, points)| {
-            points.iter().try_for_each(|point| {
-                links.push(
-                    self.uprobes
-                        .attach(pid, &file.handle, *number, *point)
-                        .with_context(|| format!("cannot probe {name}"))?,
-                );
-                anyhow::Ok(())
-            })
-        });
-        placed.push((file.clone(), links));
-        attached.map(|()| true)
+        if read.has_missed {
+            self.family.report_gap_in_all();
+            let pids = self.family.placed.processes.keys().copied().collect();
+            self.family.look_at_all(pids);
+        }
+        self.family.placed.uprobes.set_probed_until(read.until);
     }
 
-    fn warn_if_late(&mut self, pid: Pid, placed: Result<bool>) {
-        let is_gone =
-            || !processes::has_thread(pid, Tid(pid.0)) || TaskStatus::of(Tid(pid.0)).has_ended();
-        match placed {
-            Ok(false) => {}
-            Err(error) if !is_gone() => Notice::of_error("not_probed", &error).raise(),
-            Ok(true) | Err(_) => Notice::new(
-                "probes_placed_late",
-                "probes are added to a new process or library a moment late, so its first calls \
-                 may be missing",
-            )
-            .raise(),
-        }
+    fn remove_all(self) {
+        self.family.placed.uprobes.set_probed_until(Nanos(u64::MAX));
+        let remains = self.family.placed.remove_all();
+        self.removers.into_iter().for_each(|it| _ = it.join());
+        drop(remains);
     }
 
     fn warn_if_costly(&mut self, period: Duration) -> Option<()> {
         let earlier = self.hits.as_mut()?;
-        let probes = self.plans.all().flat_map(|file| &file.probes);
+        let probes = self.family.plans.all().flat_map(|file| &file.probes);
         let rates = Vec::from_iter(probes.map(|(number, name, _)| {
-            let now = self.uprobes.hits(*number);
+            let now = self.family.placed.uprobes.hits(*number);
             (
                 ((now - earlier.insert(*number, now).unwrap_or(0)) as f64 / period.as_secs_f64())
                     as u64,

@@ -11,7 +11,12 @@ use std::{
 use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{file::ProbedFile, functions::FunctionPattern, refusal::RefusedProbe};
+use crate::{
+    file::ProbedFile,
+    functions::{FoundFunction, FunctionPattern},
+    labels::Labels,
+    refusal::RefusedProbe,
+};
 use rtrace_capture::{
     UserProbes,
     ebpf::{UprobePoint, Uprobes},
@@ -19,7 +24,7 @@ use rtrace_capture::{
 use rtrace_kernel::{mappings::FileIdentity, perf::matches_glob};
 use rtrace_model::{
     Notice,
-    failure::{Failure, printable},
+    failure::{Failure, printable, remedy},
 };
 
 /// The most functions that one pattern may match. The kernel takes a few hundredths of a second to
@@ -38,6 +43,9 @@ pub struct ProbePlans {
     files: FxHashMap<FileIdentity, Option<Arc<PlannedFile>>>,
     /// The patterns that have matched in some file.
     matched: FxHashSet<String>,
+    /// The name that was probably meant, for each pattern that has not matched.
+    suggestions: FxHashMap<String, String>,
+    labels: Labels,
     has_allocator: bool,
     /// Refusals that have not been reported yet.
     refused: Vec<RefusedProbe>,
@@ -49,6 +57,8 @@ impl ProbePlans {
             wanted,
             files: FxHashMap::default(),
             matched: FxHashSet::default(),
+            suggestions: FxHashMap::default(),
+            labels: Labels::default(),
             has_allocator: false,
             refused: Vec::new(),
         }
@@ -59,8 +69,19 @@ impl ProbePlans {
     }
 
     /// Fails if these files show a mistake in the flags: a program that cannot be probed, a glob
-    /// that matches too much, or a typo.
-    pub fn check(&self, files: &[ProbedFile]) -> Result<()> {
+    /// that matches too much, or a typo. If the target `may_run_other_code`, a name that is not in
+    /// these files may yet be right, so a likely typo is only kept for the warning at the end.
+    pub fn check(&mut self, files: &[ProbedFile], may_run_other_code: bool) -> Result<()> {
+        let mut unknown = |text: &String, may_be_elsewhere: bool, typo: Option<anyhow::Error>| {
+            match typo {
+                Some(typo) if !may_be_elsewhere => return Err(typo),
+                Some(typo) => self
+                    .suggestions
+                    .extend(remedy(&typo).map(|it| (text.clone(), it.to_string()))),
+                None => {}
+            }
+            Ok(())
+        };
         if let Some(first) = files.first().filter(|it| !it.is_native()) {
             bail!(Failure::usage(format!(
                 "{} is not a 64-bit program for this CPU architecture, so it cannot be probed",
@@ -70,12 +91,21 @@ impl ProbePlans {
         for text in &self.wanted.functions {
             let pattern = FunctionPattern::parse(text);
             let covered = || files.iter().filter(|file| pattern.covers(&file.name));
-            match covered().map(|file| file.matching(pattern).len()).sum() {
-                0 => refuse_if_mistyped(
-                    "function",
-                    pattern.name,
-                    covered().flat_map(ProbedFile::function_names),
-                )?,
+            let count = |file| {
+                let found = wanted_in(file, pattern);
+                self.labels.note(file, &found);
+                found.len()
+            };
+            match covered().map(count).sum() {
+                0 => {
+                    let names = covered().flat_map(ProbedFile::function_names);
+                    let may_be_elsewhere = may_run_other_code && pattern.module.is_none();
+                    unknown(
+                        text,
+                        may_be_elsewhere,
+                        typo("function", pattern.name, names),
+                    )?;
+                }
                 count => check_count(text, count)?,
             }
         }
@@ -87,7 +117,7 @@ impl ProbePlans {
                     .map(|probe| probe.name),
             );
             if !names.iter().any(|name| matches_probe(text, name)) {
-                refuse_if_mistyped("static probe", text, names)?;
+                unknown(text, may_run_other_code, typo("static probe", text, names))?;
             }
         }
         Ok(())
@@ -107,16 +137,21 @@ impl ProbePlans {
         }
         let (limit, mut plans, mut entries) =
             (self.wanted.string_limit, Vec::new(), FxHashSet::default());
+        let mut functions = Vec::new();
         for text in &self.wanted.functions {
-            let found = file.matching(FunctionPattern::parse(text));
+            let found = wanted_in(&file, FunctionPattern::parse(text));
             check_count(text, found.len())?;
             self.matched
                 .extend((!found.is_empty()).then(|| text.clone()));
-            plans.extend(
-                found
-                    .iter()
-                    .map(|function| file.plan_function(function, limit)),
-            );
+            functions.extend(found);
+        }
+        let labels = self.labels.of(&file, &functions);
+        for function in &functions {
+            let mut plan = file.plan_function(function, limit);
+            if let Some((plan, label)) = plan.as_mut().ok().zip(labels.get(&function.code.start)) {
+                plan.format.name = label.clone();
+            }
+            plans.push(plan);
         }
         for probe in self
             .wanted
@@ -234,9 +269,9 @@ impl ProbePlans {
             .chain(&self.wanted.static_probes);
         for text in wanted.filter(|text| !self.matched.contains(*text)) {
             let message = format!("nothing that was loaded has a function or probe named {text}");
-            Notice::new("not_probed", message)
-                .remedy("rtrace list PROGRAM to see the names, or installing its debug symbols")
-                .raise();
+            let list = "rtrace list PROGRAM to see the names, or installing its debug symbols";
+            let remedy = self.suggestions.get(text).map_or(list, String::as_str);
+            Notice::new("not_probed", message).remedy(remedy).raise();
         }
         if self.wanted.heap.is_some() && !self.has_allocator {
             Notice::new(
@@ -246,6 +281,19 @@ impl ProbePlans {
             .raise();
         }
     }
+}
+
+/// The functions of `file` that `pattern` selects.
+///
+/// glibc's dynamic linker has private copies of `strcmp`, `open` and the like, which no program
+/// calls. A pattern selects those only if it names the linker as its module.
+fn wanted_in(file: &ProbedFile, pattern: FunctionPattern<'_>) -> Vec<FoundFunction> {
+    let mut found = file.matching(pattern);
+    if file.name.starts_with("ld-linux") && pattern.module.is_none() {
+        let marks = ["dl_", "rtld", "tunable", "tls_"];
+        found.retain(|function| marks.iter().any(|mark| function.name.contains(mark)));
+    }
+    found
 }
 
 /// DTrace and SystemTap write `-` for the `__` in a name.
@@ -264,22 +312,18 @@ fn check_count(text: &str, count: usize) -> Result<(), Failure> {
     }
 }
 
-/// Fails if `typed` is close to a known name. A name that resembles none is accepted, as it may be
-/// in a library that is loaded later.
-fn refuse_if_mistyped(
+/// An error if `typed` is close to a known name. A name that resembles none is accepted, as it may
+/// be in a library that is loaded later.
+fn typo(
     what: &str,
     typed: &str,
     known: impl IntoIterator<Item = Arc<str>>,
-) -> Result<()> {
+) -> Option<anyhow::Error> {
     let alike = known
         .into_iter()
         .filter(|name| name.len().abs_diff(typed.len()) <= 3);
     let error = anyhow::Error::from(
         Failure::usage(format!("there is no {what} {typed}")).suggest(typed, alike),
     );
-    if rtrace_model::failure::remedy(&error).is_some() {
-        Err(error)
-    } else {
-        Ok(())
-    }
+    remedy(&error).is_some().then_some(error)
 }

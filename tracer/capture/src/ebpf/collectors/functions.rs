@@ -22,6 +22,8 @@ use rtrace_model::{Nanos, Record, failure::Failure, push_frame};
 /// The most calls in progress, and (`HELD_BLOCKS`) live allocations. Any more are counted as lost.
 const OPEN_CALLS: u32 = 1 << 18;
 const HELD_BLOCKS: u32 = 1 << 21;
+/// How many exits of single threads the kernel remembers until the prober asks about them.
+const LONE_EXITS: u32 = 1 << 12;
 
 pub struct FunctionCollector<'a> {
     pub wanted: &'a UserProbes,
@@ -33,6 +35,7 @@ impl Collector for FunctionCollector<'_> {
     fn configure(&self, setup: &mut LoadSetup) {
         let wanted = self.wanted;
         setup.size("UPROBE_SPECS", 1 << u16::BITS);
+        setup.size("LONE_EXITS", LONE_EXITS);
         if !wanted.functions.is_empty() {
             setup.turn_on(option::NESTING, wanted.nesting);
             setup.config.shortest = wanted.shortest.0;
@@ -48,11 +51,14 @@ impl Collector for FunctionCollector<'_> {
     }
 
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
-        Ok(vec![Attachment {
-            program: "uprobe_hit",
-            site: ProbeSite::Uprobes,
-            if_skipped: SkippedRun::Nothing,
-        }])
+        Ok(vec![
+            Attachment {
+                program: "uprobe_hit",
+                site: ProbeSite::Uprobes,
+                if_skipped: SkippedRun::Nothing,
+            },
+            Attachment::tracepoint("note_lone_exit", "sched_process_exit", SkippedRun::Nothing),
+        ])
     }
 
     fn set_up(&self, object: &mut EbpfObject) -> Result<Vec<Box<dyn Source>>> {

@@ -1,0 +1,246 @@
+//! The probes of one file, and the ways in which the kernel can give them to a process.
+
+use std::{os::fd::OwnedFd, sync::Arc};
+
+use anyhow::{Context, Result};
+use rtrace_ebpf::{record::kind, uprobe::role};
+
+use super::plans::PlannedFile;
+use rtrace_capture::ebpf::{UprobeHandler, Uprobes};
+use rtrace_kernel::{
+    lease::Lease,
+    perf::{DefinedUprobe, Heirs, PerfEvent, Refusal, UprobeEvents, UprobePlace, UprobePmu},
+};
+use rtrace_model::{Pid, Tid};
+
+/// How uprobes are opened in this run.
+pub enum Opener {
+    /// They are defined in tracefs. They can then be inherited, and one link serves all processes.
+    Tracefs(UprobeEvents),
+    /// Each process gets uprobes and links of its own, which are slow to remove.
+    Pmu(UprobePmu),
+}
+
+/// Breakpoints that the eBPF program need not tell apart, such as a function's `ret`s. In tracefs
+/// they are one definition, so they take no longer to inherit or to remove than one breakpoint.
+pub struct ProbeGroup {
+    name: Arc<str>,
+    handler: UprobeHandler,
+    places: Vec<UprobePlace>,
+    definition: Option<DefinedUprobe>,
+}
+
+/// What keeps a set's probes in one process, apart from inheritance.
+#[derive(Default)]
+pub struct OwnEvents {
+    pub events: Vec<PerfEvent>,
+    pub links: Vec<OwnedFd>,
+}
+
+pub struct ProbeSet {
+    /// The groups, in the order in which to attach them.
+    groups: Vec<ProbeGroup>,
+    /// Which new tasks inherit the probes.
+    pub heirs: Heirs,
+    /// The events from which tasks inherit. Closing one takes the probes from all of its heirs.
+    pub bequeathed: Vec<PerfEvent>,
+    /// The link of each group that is defined in tracefs.
+    pub links: Vec<OwnedFd>,
+    /// An inherited probe stays on its file when no process runs it. If the file were overwritten
+    /// then, its breakpoints would land in other code. So a writer must wait until they are gone.
+    pub leases: Vec<Lease>,
+}
+
+/// `None` if the thread has exited.
+pub fn unless_gone(opened: Result<PerfEvent, Refusal>) -> Result<Option<PerfEvent>> {
+    match opened {
+        Err(refusal) if refusal.is_gone() => Ok(None),
+        opened => Ok(Some(opened?)),
+    }
+}
+
+impl Opener {
+    pub fn find() -> Result<Self> {
+        match UprobeEvents::open() {
+            Some(events) => Ok(Self::Tracefs(events)),
+            None => Ok(Self::Pmu(UprobePmu::find()?)),
+        }
+    }
+}
+
+impl ProbeGroup {
+    pub fn new(name: Arc<str>, handler: UprobeHandler, places: Vec<UprobePlace>) -> Self {
+        Self {
+            name,
+            handler,
+            places,
+            definition: None,
+        }
+    }
+
+    pub fn all_of(file: &PlannedFile) -> Vec<Self> {
+        let mut groups = Vec::new();
+        for (number, name, points) in &file.probes {
+            let first = groups.len();
+            for point in points {
+                let handler = UprobeHandler::Hit {
+                    number: *number,
+                    role: point.role,
+                };
+                let place = UprobePlace {
+                    file: file.handle.clone(),
+                    offset: point.offset,
+                    semaphore: point.semaphore,
+                };
+                let same = groups[first..]
+                    .iter_mut()
+                    .find(|it: &&mut Self| it.handler == handler);
+                match same {
+                    Some(group) if group.places.iter().any(|it| it.offset == place.offset) => {}
+                    Some(group) => group.places.push(place),
+                    None => groups.push(Self::new(name.clone(), handler, vec![place])),
+                }
+            }
+        }
+        groups
+    }
+
+    /// The kind of record that a hit sends, if any.
+    fn kind(&self) -> Option<u16> {
+        match self.handler {
+            UprobeHandler::Hit {
+                role: ..role::STATIC,
+                ..
+            } => Some(kind::FUNCTION),
+            UprobeHandler::Hit {
+                role: role::STATIC, ..
+            } => Some(kind::PROBE),
+            UprobeHandler::Hit { .. } => Some(kind::HEAP),
+            UprobeHandler::Wait => None,
+        }
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot probe {}", self.name)
+    }
+}
+
+impl ProbeSet {
+    /// Defines the probes, but gives them to no process. They are inherited by `heirs` only if
+    /// their files can be kept from changing.
+    pub fn new(mut groups: Vec<ProbeGroup>, heirs: Heirs, opener: &mut Opener) -> Result<Self> {
+        let mut files = Vec::new();
+        if let Opener::Tracefs(events) = opener {
+            for group in &mut groups {
+                let defined = events
+                    .define(&group.places)
+                    .with_context(|| group.failure())?;
+                group.definition = Some(defined);
+            }
+            let places = groups.iter().flat_map(|group| &group.places);
+            files.extend(
+                places
+                    .filter(|_| heirs != Heirs::None)
+                    .map(|place| place.file.clone()),
+            );
+            files.dedup_by(|one, other| Arc::ptr_eq(one, other));
+        }
+        let leases: Option<Vec<_>> = files.into_iter().map(Lease::take).collect();
+        let leases = leases.unwrap_or_default();
+        Ok(Self {
+            groups,
+            heirs: if leases.is_empty() {
+                Heirs::None
+            } else {
+                heirs
+            },
+            bequeathed: Vec::new(),
+            links: Vec::new(),
+            leases,
+        })
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.heirs != Heirs::None
+    }
+
+    /// How many perf events each new task gets from this set.
+    pub fn inherited_events(&self) -> usize {
+        if self.is_inherited() {
+            self.groups.len()
+        } else {
+            0
+        }
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = u16> {
+        self.groups.iter().filter_map(ProbeGroup::kind)
+    }
+
+    /// Links the groups that are defined in tracefs to their program, unless that is done. Returns
+    /// false if the thread has exited.
+    fn link(&mut self, tid: Tid, uprobes: &Uprobes) -> Result<bool> {
+        for group in &self.groups[self.links.len()..] {
+            let Some(definition) = group.definition else {
+                break;
+            };
+            // The link keeps this event open to the last. It is not inherited, so that no traced
+            // task has to wait, as it starts or ends, while the kernel removes the uprobe.
+            let opened = unless_gone(definition.open(tid, Heirs::None));
+            let Some(event) = opened.with_context(|| group.failure())? else {
+                return Ok(false);
+            };
+            let link = uprobes.link(&event, group.handler, None);
+            self.links.push(link.with_context(|| group.failure())?);
+        }
+        Ok(true)
+    }
+
+    /// Gives the probes to thread `tid` and to its future heirs, unless it has exited.
+    pub fn bequeath(&mut self, tid: Tid, uprobes: &Uprobes) -> Result<()> {
+        if !self.link(tid, uprobes)? {
+            return Ok(());
+        }
+        for group in &self.groups {
+            let opened = group
+                .definition
+                .map(|it| unless_gone(it.open(tid, self.heirs)));
+            let event = opened.transpose().with_context(|| group.failure())?;
+            self.bequeathed.extend(event.flatten());
+        }
+        Ok(())
+    }
+
+    /// Gives the probes to a process for as long as its thread `tid` lives. Returns false if that
+    /// thread has exited. What was opened is added to `own` even after a failure.
+    pub fn give(
+        &mut self,
+        (pid, tid): (Pid, Tid),
+        opener: &Opener,
+        uprobes: &Uprobes,
+        own: &mut OwnEvents,
+    ) -> Result<bool> {
+        let mut is_alive = self.link(tid, uprobes)?;
+        for group in &self.groups {
+            let mut open = || {
+                if let Some(definition) = group.definition {
+                    let event = unless_gone(definition.open(tid, Heirs::None))?;
+                    return Ok(event.map(|it| own.events.push(it)).is_some());
+                }
+                let Opener::Pmu(pmu) = opener else {
+                    return Ok(false);
+                };
+                for place in &group.places {
+                    let Some(event) = unless_gone(pmu.open(tid, place))? else {
+                        return Ok(false);
+                    };
+                    own.links
+                        .push(uprobes.link(&event, group.handler, Some(pid))?);
+                }
+                anyhow::Ok(true)
+            };
+            is_alive = is_alive && open().with_context(|| group.failure())?;
+        }
+        Ok(is_alive)
+    }
+}
