@@ -1,8 +1,9 @@
-//! Runs rustfmt and clippy on all the Rust in the checkout, and ruff on its Python.
+//! Checks the format of the checkout's Rust, Python, Go and JavaScript, and runs their linters.
 
 use crate::shell::{self, Run};
 use crate::{ebpf, install};
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const DENY: [&str; 3] = ["--", "-D", "warnings"];
@@ -18,6 +19,8 @@ pub fn check_user_space() -> Result<()> {
     install::rust_component("clippy", "bin/cargo-clippy")?;
     shell::cargo().args(["fmt", "--all", "--check"]).run()?;
     check_python()?;
+    check_go()?;
+    check_javascript()?;
     shell::cargo()
         .args(["clippy", "--workspace", "--all-targets"])
         .args(DENY)
@@ -40,4 +43,45 @@ fn check_python() -> Result<()> {
                 .args(["tests", "docs"].map(|folder| shell::root().join(folder)))
                 .run()
         })
+}
+
+fn check_go() -> Result<()> {
+    if install::is_debian() {
+        install::debian(&["golang-go"])?;
+    } else if shell::which("go").is_none() {
+        eprintln!("xtask: gofmt and go vet: skipped; install Go");
+        return Ok(());
+    }
+    // Each file is a program of its own, so they cannot be checked as one package.
+    for file in files_in(&shell::root().join("tests"), "go")? {
+        let changes = Command::new("gofmt").arg("-d").arg(&file).read()?;
+        ensure!(changes.is_empty(), "run gofmt -w:\n{changes}");
+        Command::new("go").arg("vet").arg(&file).run()?;
+    }
+    Ok(())
+}
+
+fn check_javascript() -> Result<()> {
+    if install::conda_client().is_none() {
+        eprintln!("xtask: biome: skipped; install micromamba, mamba or conda");
+        return Ok(());
+    }
+    Command::new(install::conda_alone("biome=2.4")?.join("biome"))
+        .args(["check", "--error-on-warnings", "--indent-style=space"])
+        .args(files_in(&shell::root().join("tests"), "js")?)
+        .current_dir(shell::root())
+        .run()
+}
+
+/// The files with this extension in `folder` and the folders below it.
+fn files_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in shell::entries(folder)? {
+        if path.is_dir() {
+            files.extend(files_in(&path, extension)?);
+        } else if path.extension().is_some_and(|it| it == extension) {
+            files.push(path);
+        }
+    }
+    Ok(files)
 }
