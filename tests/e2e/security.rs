@@ -25,6 +25,36 @@ mod host {
         );
     }
 
+    #[test]
+    fn under_sudo_the_user_can_read_new_files_and_owns_only_those_that_they_could_have_made() {
+        let (own, roots) = (Scratch::new(), Scratch::new());
+        lchown(own.folder(), NOBODY, None).unwrap();
+        fs::set_permissions(roots.folder(), fs::Permissions::from_mode(0o755)).unwrap();
+        let (given, shared) = (own.path("recording"), roots.path("trace"));
+        let old = own.write("old", "");
+        fs::set_permissions(&old, fs::Permissions::from_mode(0o600)).unwrap();
+        shell(&format!(
+            "export SUDO_UID=65534 SUDO_GID=65534; $RTRACE record --engine ptrace --no-samples --tree -o {given} true \
+             && $RTRACE --engine ptrace -o {shared} true && $RTRACE --engine ptrace -o {old} true"
+        ))
+        .succeeded();
+        let may = |user: u32, test: &str, path: &str| {
+            let line =
+                format!("setpriv --reuid {user} --regid {user} --clear-groups test {test} {path}");
+            shell(&line).status == 0
+        };
+        let rights = |path| {
+            [
+                may(65534, "-r", path),
+                may(65534, "-w", path),
+                may(65533, "-r", path),
+            ]
+        };
+        assert_eq!(rights(&given), [true, true, false]);
+        assert_eq!(rights(&shared), [true, false, false]);
+        assert_eq!(rights(&old), [false; 3]);
+    }
+
     /// A world-writable folder without the sticky bit, where the kernel's protection against
     /// symlink attacks does not apply.
     fn shared_folder() -> Scratch {

@@ -35,6 +35,8 @@ impl Process {
         // cargo's library path would add failed look-ups to every trace.
         let child = command
             .env_remove("LD_LIBRARY_PATH")
+            // The owner of rtrace's files must not depend on whether the tests run under sudo.
+            .env_remove("SUDO_UID")
             .process_group(0)
             .spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));

@@ -1,6 +1,6 @@
 //! Opens the files that rtrace writes. Traces contain secrets and rtrace often runs as root. So
 //! only its owner can read a new file, and rtrace refuses to write through a link or to a file that
-//! another user has planted.
+//! another user has planted. Under sudo, a new file is for the user who ran sudo.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -11,8 +11,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::{
-    fs::{CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, Stat, fstat, fstatfs, openat, readlinkat},
+    fs::{
+        CWD, FileType, Gid, Mode, OFlags, PROC_SUPER_MAGIC, Stat, Uid, XattrFlags, fchown,
+        fsetxattr, fstat, fstatfs, openat, readlinkat,
+    },
     io::Errno,
+    process::{geteuid, getuid},
 };
 
 use rtrace_model::failure::Failure;
@@ -40,8 +44,55 @@ pub fn create(path: &Path, append: bool) -> Result<File> {
 
 /// Whether `owner` is root, our effective user, or the user who started rtrace through sudo.
 fn is_trusted(owner: u32) -> bool {
-    let through_sudo = std::env::var("SUDO_UID").is_ok_and(|uid| uid == owner.to_string());
-    owner == 0 || owner == rustix::process::geteuid().as_raw() || through_sudo
+    owner == 0 || owner == geteuid().as_raw() || id_from_sudo("SUDO_UID") == Some(owner)
+}
+
+fn id_from_sudo(variable: &str) -> Option<u32> {
+    let id = std::env::var(variable).ok()?.parse().ok();
+    id.filter(|id| *id != u32::MAX)
+}
+
+/// Lets the user who ran sudo read a file that rtrace has just created in `folder`.
+///
+/// They become its owner only if they could have created it themselves. In a folder such as
+/// `/etc/cron.d`, a file that they could write to would give them root's powers.
+fn share_with_sudo_user(file: &OwnedFd, folder: &OwnedFd) -> Option<()> {
+    let user = id_from_sudo("SUDO_UID").filter(|user| *user != 0 && getuid().is_root())?;
+    let (group, place) = (id_from_sudo("SUDO_GID"), fstat(folder).ok()?);
+    let writers = if group == Some(place.st_gid) {
+        Mode::WGRP
+    } else {
+        Mode::WOTH
+    };
+    if place.st_uid == user || Mode::from_raw_mode(place.st_mode).contains(writers) {
+        fchown(file, Some(Uid::from_raw(user)), group.map(Gid::from_raw)).ok()
+    } else {
+        let name = "system.posix_acl_access";
+        fsetxattr(file, name, &acl_for_reader(user), XattrFlags::empty()).ok()
+    }
+}
+
+/// An access control list, in the kernel's layout, that is mode 0600 with one more reader.
+fn acl_for_reader(user: u32) -> Vec<u8> {
+    const VERSION: u32 = 2;
+    let (owner, named_user, group, mask, others) = (0x01, 0x02, 0x04, 0x10, 0x20);
+    let (read, write) = (4, 2);
+    let entries = [
+        (owner, read | write),
+        (named_user, read),
+        (group, 0),
+        (mask, read),
+        (others, 0),
+    ];
+    // The kernel looks at the id only in the entry of a named user.
+    let words = entries
+        .into_iter()
+        .flat_map(|(tag, rights)| [tag | rights << 16, user]);
+    [VERSION]
+        .into_iter()
+        .chain(words)
+        .flat_map(u32::to_le_bytes)
+        .collect()
 }
 
 fn untrusted_path(name: &OsStr, what: &str) -> anyhow::Error {
@@ -79,7 +130,10 @@ fn open(path: &Path, append: bool) -> Result<File> {
         let entry = match openat(&folder, &name, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty()) {
             Err(Errno::NOENT) if names.is_empty() => {
                 let flags = flags | OFlags::CREATE | OFlags::EXCL;
-                return Ok(openat(&folder, &name, flags, Mode::RUSR | Mode::WUSR)?.into());
+                let file = openat(&folder, &name, flags, Mode::RUSR | Mode::WUSR)?;
+                // Some file systems have no owners. The file is still of use to root.
+                _ = share_with_sudo_user(&file, &folder);
+                return Ok(file.into());
             }
             entry => entry?,
         };
