@@ -143,6 +143,55 @@ fn intervals_add_up_to_the_whole() {
 
 mod host {
     use super::*;
+
+    fn notices(trace: &Trace) -> String {
+        String::from_iter(trace.of("notice").iter().map(ToString::to_string))
+    }
+
+    #[test]
+    fn even_a_short_set_uid_program_makes_the_counts_incomplete() {
+        let scratch = Scratch::new();
+        let path = scratch.path("true");
+        shell(&format!(
+            "cp /bin/true {path}; chown nobody {path}; chmod 4755 {path}"
+        ))
+        .succeeded();
+        let of_command = stat("-e page-faults", &["sh", "-c", &format!("{path}; true")]);
+        assert!(
+            notices(&of_command).contains("set-uid"),
+            "{:?}",
+            of_command.lines
+        );
+        let plain = stat("-e page-faults", &["sh", "-c", "/bin/true; true"]);
+        assert!(!notices(&plain).contains("set-uid"), "{:?}", plain.lines);
+
+        let mut target = Process::start(&mut command(&[
+            "sh",
+            "-c",
+            &format!("read go; {path}; true"),
+        ]));
+        target.wait_until_asleep();
+        let mut counting = Process::start(&mut rtrace(
+            &format!("stat --json -p {}", target.pid()),
+            &[],
+        ));
+        counting.wait_for("the start", |it| it.stdout().find("start"));
+        target.send("go\n");
+        target.finish().succeeded();
+        counting.finish().refused(0, &["too low", "set-uid"]);
+    }
+
+    #[test]
+    fn a_child_that_outlives_the_command_makes_the_counts_incomplete() {
+        // The child ends when rtrace, the shell's parent, is gone.
+        let script = "while kill -0 $PPID 2>&-; do sleep 0.1; done >&- &";
+        let trace = stat("-e page-faults", &["sh", "-c", script]);
+        assert!(
+            notices(&trace).contains("children running"),
+            "{:?}",
+            trace.lines
+        );
+    }
     use crate::harness::shell;
 
     #[test]

@@ -27,7 +27,18 @@ pub enum CounterScope {
     Cpu(u32),
 }
 
+impl CounterScope {
+    pub fn task(self) -> Option<Tid> {
+        match self {
+            Self::Command(pid) => Some(Tid(pid.0)),
+            Self::Thread(tid) | Self::ThreadOn(tid, _) => Some(tid),
+            Self::Cpu(_) => None,
+        }
+    }
+}
+
 pub struct Counters {
+    pub places: Vec<CounterScope>,
     all: Vec<Counter>,
     /// The threads to report separately. Empty for one total.
     threads: Vec<Task>,
@@ -59,6 +70,7 @@ impl Counters {
             }
         }
         Self {
+            places: places.to_vec(),
             all: counters,
             threads: Vec::new(),
         }
@@ -130,24 +142,30 @@ impl Counters {
     /// normal: a task is not counted before its exec or late in its exit, and the exit takes longer
     /// for each page that the task faulted in.
     pub fn has_missed(&self, usage: &Usage) -> bool {
-        let Some(slots) = self
-            .all
-            .iter()
-            .find_map(|counter| counter.slots.as_ref().ok())
-        else {
+        let Some(enabled) = self.enabled_time() else {
             return false;
         };
-        let events = slots.iter().filter_map(|slot| slot.events.first());
-        let enabled: u64 = events
-            .filter_map(|event| event.read().ok())
-            .map(|it| it.enabled)
-            .sum();
         // On a slow machine the gap is longer, so rtrace's own CPU time is part of the slack.
         let slack = 20_000_000
             + rtrace_kernel::clock::own_cpu_time().0
             + enabled / 4
             + usage.minor_faults * 2_000;
         (usage.user + usage.system).0 > enabled + slack
+    }
+
+    /// Whether the counters saw clearly more CPU time than `usage` has. Some gap is normal, since
+    /// they also see the time that a hypervisor or an interrupt takes.
+    pub fn has_seen_more_than(&self, usage: &Usage) -> bool {
+        let used = (usage.user + usage.system).0;
+        self.enabled_time()
+            .is_some_and(|enabled| enabled > used + used / 2 + 20_000_000)
+    }
+
+    /// The nanoseconds for which the counted tasks ran. `None` if no counter works.
+    pub fn enabled_time(&self) -> Option<u64> {
+        let slots = self.all.iter().find_map(|it| it.slots.as_ref().ok())?;
+        let events = slots.iter().filter_map(|slot| slot.events.first());
+        Some(events.filter_map(|it| Some(it.read().ok()?.enabled)).sum())
     }
 
     /// Marks every event as not counted, for the reason `why`.

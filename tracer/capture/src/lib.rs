@@ -5,6 +5,7 @@
 pub mod counters;
 pub mod ebpf;
 mod estimate;
+pub mod family_watch;
 mod found_command;
 mod injection;
 mod intervals;

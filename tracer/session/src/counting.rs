@@ -1,6 +1,6 @@
 //! A session that counts perf events: for `stat`.
 
-use std::{pin::pin, time::Duration};
+use std::{fmt::Display, pin::pin, time::Duration};
 
 use anyhow::Result;
 use tokio::{
@@ -12,7 +12,10 @@ use super::{
     lifetime::{Lifetime, all_ended},
     scope::RunScope,
 };
-use rtrace_capture::counters::{CounterScope, Counters};
+use rtrace_capture::{
+    counters::{CounterScope, Counters},
+    family_watch::{Family, FamilyWatch},
+};
 use rtrace_kernel::{
     clock,
     launch::{HeldCommand, Usage},
@@ -20,6 +23,9 @@ use rtrace_kernel::{
     pidfd::Pidfd,
 };
 use rtrace_model::{Controls, CountSet, Nanos, Notice, StopTrace, Uncounted, failure::Failure};
+
+/// How often to look for what the counters miss.
+const CHECK_PERIOD: Duration = Duration::from_millis(100);
 
 pub trait CountSink {
     /// Called once, when the first round has started.
@@ -50,6 +56,7 @@ pub struct CountResults {
 /// One run of the command, or the single period during which other targets are counted.
 struct CountingRound {
     counters: Counters,
+    watch: Option<FamilyWatch>,
     command: Option<HeldCommand>,
     began: Nanos,
     /// When the counters were last read.
@@ -101,6 +108,7 @@ impl<'a> CountingSession<'a> {
                     .runtime
                     .block_on(self.watch(&lifetime, interval, sink))
             });
+            self.round.check();
             let of_others = (!self.scope.targets.is_command()).then(|| self.round.take(None));
             // Wait for the command even after an error: our failure is no reason to end it early.
             let (status, ending) = lifetime.wait_for_command();
@@ -109,6 +117,7 @@ impl<'a> CountingSession<'a> {
             if let Some(usage) = usage.filter(|_| of_others.is_none()) {
                 self.round.check_against(&usage, interval.is_some());
             }
+            self.round.report_unfollowed();
             let counts = of_others
                 .unwrap_or_else(|| self.round.take(usage.filter(|_| interval.is_none())))?;
             counted.elapsed = self.round.taken - self.round.began;
@@ -135,15 +144,23 @@ impl<'a> CountingSession<'a> {
         sink: &mut impl CountSink,
     ) -> Result<()> {
         let mut end = pin!(lifetime.end(all_ended(&self.processes, self.scope.targets.everything)));
-        let Some(interval) = interval else {
-            return end.await;
+        let ticker = |period| {
+            let mut ticks = interval_at(Instant::now() + period, period);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+            ticks
         };
-        let mut ticks = interval_at(Instant::now() + interval, interval);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let (mut checks, mut ticks) = (
+            ticker(CHECK_PERIOD),
+            ticker(interval.unwrap_or(CHECK_PERIOD)),
+        );
         loop {
             select! {
                 ended = &mut end => return ended,
-                _ = ticks.tick() => {}
+                _ = checks.tick() => {
+                    self.round.check();
+                    continue;
+                }
+                _ = ticks.tick(), if interval.is_some() => self.round.report_unfollowed(),
             }
             let counts = self.round.take(None)?;
             match sink.interval(self.round.taken - self.round.began, counts) {
@@ -187,6 +204,7 @@ impl CountingRound {
             return Err(Failure::new(format!("cannot count {event}: {why}")).into());
         }
         Ok(Self {
+            watch: FamilyWatch::open(&counters.places),
             counters,
             command,
             began: Nanos(0),
@@ -195,43 +213,69 @@ impl CountingRound {
         })
     }
 
-    /// Detects a set-uid program among the command's processes, by CPU time that was used while no
-    /// counter was enabled. Watching each exec instead would slow every fork and distort the
-    /// counts.
+    /// Looks at what has happened to the counted tasks and CPUs since the last call.
+    fn check(&mut self) {
+        self.watch.iter_mut().for_each(FamilyWatch::catch_up);
+        if self
+            .cpus
+            .take_if(|cpus| online_cpus().is_ok_and(|now| now != *cpus))
+            .is_some()
+        {
+            let message = "a CPU has come online or gone offline, and is not counted from then on";
+            Notice::new("cpus_changed", message).raise();
+        }
+    }
+
+    fn report_unfollowed(&self) {
+        // Without counters, the numbers come from resource usage, which covers such programs.
+        let has_counters = self.counters.enabled_time().is_some();
+        if has_counters
+            && self
+                .watch
+                .as_ref()
+                .is_some_and(|it| it.family.unfollowed > 0)
+        {
+            too_low(removed_at_set_uid());
+        }
+    }
+
+    /// Compares the counts with the resource usage of the command, which has ended. The counters
+    /// miss set-uid programs, and the usage misses children that were not waited for.
     fn check_against(&mut self, usage: &Usage, has_printed: bool) {
-        if self.counters.has_missed(usage) {
-            if has_printed {
-                Notice::new(
-                    "counts_too_low",
-                    format!("the counts are too low: {}", removed_at_set_uid()),
-                )
-                .raise();
-            } else {
-                self.counters.invalidate(&removed_at_set_uid());
-            }
+        self.check();
+        let family = self.watch.as_ref().map(|it| &it.family);
+        let running = family.map_or(0, Family::running_children);
+        if running > 0 {
+            too_low(
+                "the command has left children running, whose later work and resource usage are missing",
+            );
+        } else if family.is_none_or(|it| it.has_forked) && self.counters.has_seen_more_than(usage) {
+            let message = "user and system time, and other resource usage, leave out the children that the command did not wait for";
+            Notice::new("counts_too_low", message).raise();
+        } else if family.is_none() && self.counters.enabled_time().is_none() {
+            let message = "resource usage leaves out any child that the command did not wait for";
+            Notice::new("counts_unchecked", message).raise();
+        }
+        match (self.counters.has_missed(usage), has_printed) {
+            (true, true) => too_low(removed_at_set_uid()),
+            (true, false) => self.counters.invalidate(&removed_at_set_uid()),
+            (false, _) => {}
         }
     }
 
     fn take(&mut self, usage: Option<Usage>) -> Result<CountSet> {
         let before = std::mem::replace(&mut self.taken, clock::now());
         let counts = self.counters.take(usage.as_ref(), self.taken - before)?;
-        if self
-            .cpus
-            .take_if(|cpus| online_cpus().is_ok_and(|now| now != *cpus))
-            .is_some()
-        {
-            Notice::new(
-                "cpus_changed",
-                "a CPU has come online or gone offline, and is not counted from then on",
-            )
-            .raise();
-        }
         Ok(CountSet {
             counts,
             elapsed: self.taken - before,
             cpu: usage.map(|usage| (usage.user, usage.system)),
         })
     }
+}
+
+fn too_low(why: impl Display) {
+    Notice::new("counts_too_low", format!("the counts are too low: {why}")).raise();
 }
 
 fn removed_at_set_uid() -> Uncounted {
