@@ -35,6 +35,19 @@ fn an_error_is_given_in_place_of_the_calls_that_when_picks() {
 }
 
 #[test]
+fn several_rules_for_one_call_all_apply_and_the_narrower_decides_the_result() {
+    let (broken, denied) = (-i64::from(libc::EIO), -i64::from(libc::EACCES));
+    let (trace, _) = tampered(
+        "--inject pwrite64:error=EIO:when=1 --inject pwrite64:error=EACCES:when=7 \
+         --fault pwrite64:error=ENOSPC:when=5..9 -e inject=pwrite64:signal=USR1:when=7..8",
+    );
+    assert_eq!(trace.run.facts("a"), [broken, 1, FULL, denied, FULL, 1]);
+    assert_eq!(trace.run.facts("b"), [1, 1, FULL, FULL, 1, 1]);
+    assert_eq!(trace.fact("signals"), 2);
+    run("--inject chdir:error=EIO --fault chdir", &["true"]).refused(2, &["different results"]);
+}
+
+#[test]
 fn a_path_narrows_what_is_counted_and_touched() {
     for filter in ["", "--seccomp-bpf -e pwrite64"] {
         let (trace, _) = tampered(&format!(

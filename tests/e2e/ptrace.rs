@@ -1,6 +1,7 @@
 //! The ptrace engine agrees with the eBPF engine, and does not disturb its tracees. Most other
 //! tracing tests also run under ptrace: see [`is_under_ptrace`].
 
+mod restricted;
 mod resumption;
 mod task_creation;
 

@@ -3,12 +3,14 @@
 use crate::harness::*;
 
 #[test]
-fn a_child_made_with_clone_untraced_keeps_the_tracer_that_its_filter_needs() {
+fn a_child_made_with_clone_untraced_is_traced() {
     let path = program("untraced");
     let alone = Process::start(&mut command(&[&path])).finish().succeeded();
-    let trace = trace("--engine ptrace --seccomp-bpf -e chdir", &[&path]);
-    assert_eq!(trace.run.stdout, alone.stdout);
-    assert_eq!(trace.calls("chdir").len(), alone.stdout.lines().count());
+    for filter in ["", "--seccomp-bpf"] {
+        let trace = trace(&format!("--engine ptrace {filter} -e chdir"), &[&path]);
+        assert_eq!(trace.run.stdout, alone.stdout);
+        assert_eq!(trace.calls("chdir").len(), alone.stdout.lines().count());
+    }
 }
 
 mod host {

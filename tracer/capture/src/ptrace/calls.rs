@@ -1,6 +1,6 @@
 //! One syscall from its entry stop to its exit stop: capturing its arguments, and injecting faults.
 
-use std::sync::PoisonError;
+use std::{io, sync::PoisonError};
 
 use rtrace_ebpf::{
     piece::{Site, kind as piece_kind, phase},
@@ -111,19 +111,21 @@ impl CallInProgress {
             0 => self.name,
             _ => Decoder::new(Detail::default()).call(&raw).known_as?,
         };
-        let injection = *rules.injections.calls.get(name)?;
+        let injections = rules.injections.calls.get(name)?;
         if let Some(picks) = &rules.injections.picks {
             picks.lock().unwrap_or_else(PoisonError::into_inner)(&raw).then_some(())?;
         }
         let count = counts.entry(name).or_default();
         *count += 1;
-        injection.when.include(*count).then_some(injection)
+        let due = injections.iter().filter(|it| it.when.include(*count));
+        due.copied().reduce(Injection::and)
     }
 
     /// Suppresses the syscall if the injection forces a result, and flags the record as injected.
     /// The caller must deliver the injection's signal and apply its delays.
-    pub fn inject(&mut self, task: StoppedTask, injection: Injection) {
+    pub fn inject(&mut self, task: StoppedTask, injection: Injection) -> io::Result<()> {
         self.injected = injection;
+        let mut replaced = Ok(());
         if let Some(result) = injection.result {
             let abi = abi_of(self.entry.is_compat);
             let stand_in = injection.stand_in.zip(abi).and_then(|(name, abi)| {
@@ -132,20 +134,21 @@ impl CallInProgress {
                 })
             });
             // Set the result at the entry too, in case rtrace is gone before the exit stop.
-            let replaced = replace_call(task, stand_in.map_or(-1, u32::cast_signed))
+            replaced = replace_call(task, stand_in.map_or(-1, u32::cast_signed))
                 .and_then(|()| set_result(task, result));
-            self.injected.result = replaced.ok().map(|()| result);
+            self.injected.result = replaced.is_ok().then_some(result);
         }
         let is_delayed = injection.delay_enter.or(injection.delay_exit).is_some();
         self.flags |= (u16::from(self.injected.result.is_some()) * call_flag::INJECTED)
             | (u16::from(is_delayed) * call_flag::DELAYED)
-            | (u16::from(injection.signal.is_some()) * call_flag::SIGNALLED);
+            | (u16::from(injection.signals != 0) * call_flag::SIGNALLED);
+        replaced
     }
 
     /// Makes the syscall fail with `ENOSYS`, without flagging the record as injected.
     pub fn refuse(&mut self, task: StoppedTask) {
         let flags = self.flags;
-        self.inject(
+        _ = self.inject(
             task,
             Injection {
                 result: Some((-libc::ENOSYS).into()),

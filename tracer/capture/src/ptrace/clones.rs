@@ -1,5 +1,5 @@
-//! Keeps `CLONE_UNTRACED` from creating a task that has our seccomp filter but no tracer. In such a
-//! task, every syscall that the filter selects would fail with `ENOSYS`.
+//! Keeps `CLONE_UNTRACED` from creating a task that has no tracer. Its syscalls would be missing
+//! from the trace, and those that our seccomp filter selects would fail with `ENOSYS`.
 
 use super::rules::name_of;
 use rtrace_kernel::ptrace::{

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use rtrace_ebpf::record::Header;
 
 use crate::source::Source;
@@ -22,14 +22,23 @@ const CAPACITY: usize = 8 << 20;
 #[derive(Default)]
 pub struct RecordQueue {
     frames: Mutex<Vec<u8>>,
+    /// The first error that keeps the tracing thread from doing what was asked.
+    failure: Mutex<Option<Error>>,
     pub is_ending: AtomicBool,
-    /// No traced task is left.
+    /// No task is left that can be traced.
     pub has_no_tasks: AtomicBool,
 }
 
 impl RecordQueue {
     fn frames(&self) -> MutexGuard<'_, Vec<u8>> {
         self.frames.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ends the run with this error.
+    pub fn fail(&self, error: Error) {
+        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        failure.get_or_insert(error);
+        self.has_no_tasks.store(true, Ordering::Release);
     }
 
     pub fn send(&self, header: Header, body: &[u8]) {
@@ -47,5 +56,10 @@ impl Source for Arc<RecordQueue> {
     fn read(&mut self, _: Nanos, frames: &mut Vec<u8>) -> Result<bool> {
         frames.append(&mut self.frames());
         Ok(true)
+    }
+
+    fn close(&mut self, _: Nanos, _: &mut Vec<u8>) -> Result<()> {
+        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        failure.take().map_or(Ok(()), Err)
     }
 }

@@ -56,6 +56,10 @@ impl Rules {
         self.plans.calls[usize::from(entry.is_compat)][(entry.number as usize).min(NUMBERS)]
     }
 
+    pub fn is_wanted(&self, entry: &CallEntry) -> bool {
+        self.plan(entry).flags & plan_flag::WANTED != 0
+    }
+
     /// The seccomp filter that stops a task only at the syscalls that rtrace must see.
     pub fn filter(&self) -> Vec<sock_filter> {
         let [native, compat] = [false, true].map(|is_compat| {

@@ -16,6 +16,10 @@ use rtrace_model::{Nanos, Pid, Tid};
 /// on file descriptors may be low.
 pub const MAX_OPEN_COMM_FILES: usize = 512;
 
+/// How long a task's cgroup is taken to stay the same. Reading it at every call would slow a busy
+/// task.
+const PLACE_LIFETIME: Nanos = Nanos(1_000_000);
+
 pub struct TaskIdentity {
     identity: Identity,
     /// The `comm` file. Any thread can rename another through `/proc`, so it is read for each
@@ -24,6 +28,10 @@ pub struct TaskIdentity {
     keeps_name_open: bool,
     /// The task is in a pid namespace nested below ours.
     pub is_nested: bool,
+    /// The text of the task's `cgroup` file, and when it was read.
+    cgroups: (String, Nanos),
+    /// The task may have just moved to another cgroup.
+    pub is_place_stale: bool,
 }
 
 impl TaskIdentity {
@@ -38,6 +46,8 @@ impl TaskIdentity {
             name: None,
             keeps_name_open,
             is_nested: false,
+            cgroups: Default::default(),
+            is_place_stale: false,
         }
     }
 
@@ -74,6 +84,17 @@ impl TaskIdentity {
         }
     }
 
+    /// Sends the task's place again if it has moved to another cgroup. ptrace has no stop for that.
+    pub fn check_place(&mut self, time: Nanos, queue: &RecordQueue) {
+        if std::mem::take(&mut self.is_place_stale) || time - self.cgroups.1 >= PLACE_LIFETIME {
+            self.cgroups.1 = time;
+            let cgroups = text_of(self.stopped().0, "cgroup");
+            if !cgroups.is_empty() && cgroups != self.cgroups.0 {
+                self.send_place(time, queue);
+            }
+        }
+    }
+
     pub fn send_place(&mut self, time: Nanos, queue: &RecordQueue) {
         let tid = self.stopped().0;
         let (status, cgroups) = (TaskStatus::of(tid), text_of(tid, "cgroup"));
@@ -92,6 +113,7 @@ impl TaskIdentity {
             room[..len].copy_from_slice(&name.as_bytes()[..len]);
         }
         queue.send(self.header(time, kind::PLACE, 0, 0), place.as_bytes());
+        self.cgroups = (cgroups, time);
     }
 
     /// Whether the kernel would discard this signal, were the task not traced.

@@ -16,8 +16,8 @@ pub use detour::Detour;
 pub use filter::{FILTER_MARK, filter_for};
 pub use refusal::{explain_refusal, may_trace_others};
 pub use registers::{
-    REGISTERS_KEEP_CALL, end_call, replace_call, returning_call, set_first_argument, set_result,
-    stack_registers, start_call,
+    REGISTERS_KEEP_CALL, call_stop, end_call, replace_call, returning_call, set_first_argument,
+    set_result, stack_registers, start_call,
 };
 pub use stops::{Stop, Waited, poll, take, wait};
 pub use task::{CallEntry, CallStop, Patch, Resumption, StoppedTask, interrupt, seize};

@@ -5,7 +5,27 @@ use std::io;
 use linux_raw_sys::ptrace as sys;
 use rtrace_ebpf::stack::Registers;
 
-use super::task::{CallEntry, StoppedTask, request};
+use super::task::{CallEntry, CallStop, StoppedTask, request};
+
+/// Describes the syscall stop that a task is in.
+///
+/// Where `PTRACE_GET_SYSCALL_INFO` is missing, as before Linux 5.3 and under gVisor, the registers
+/// are read instead. They do not tell an entry from an exit, so `is_in_call` must say whether the
+/// task's previous stop was inside a syscall.
+pub fn call_stop(task: StoppedTask, is_in_call: bool) -> io::Result<CallStop> {
+    task.call().or_else(|_| {
+        let (entry, result) = architecture::call_in_registers(task)?;
+        Ok(match task.event() {
+            Some(libc::PTRACE_EVENT_SECCOMP) => {
+                CallStop::Filtered(entry, task.event_message().unwrap_or(0))
+            }
+            // SIGKILL has moved the task on to its exit stop.
+            Some(libc::PTRACE_EVENT_EXIT) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
+            _ if is_in_call => CallStop::Exit(result),
+            _ => CallStop::Entry(entry),
+        })
+    })
+}
 
 pub struct StackRegisters {
     pub registers: Registers,
@@ -81,6 +101,22 @@ mod architecture {
             sp: all.rsp,
         };
         Some((call, call.result_of(all.rax as i64)))
+    }
+
+    /// At a syscall stop: the call that the registers describe, and the result's register.
+    pub fn call_in_registers(task: StoppedTask) -> io::Result<(CallEntry, i64)> {
+        let mut all = read_registers(task)?;
+        let instruction = || task.bytes(all.rip.wrapping_sub(CALL_SIZE), INT_80.len());
+        let is_compat = all.cs == COMPAT_CODE || instruction().is_some_and(|it| it == INT_80);
+        let width = if is_compat { u32::MAX.into() } else { u64::MAX };
+        let call = CallEntry {
+            number: all.orig_rax as u32,
+            args: arguments(&mut all, is_compat).map(|arg| *arg & width),
+            is_compat,
+            ip: all.rip,
+            sp: all.rsp,
+        };
+        Ok((call, call.result_of(all.rax as i64)))
     }
 
     /// The task's registers, with the instruction pointer, stack pointer and arguments of `call`.
@@ -213,6 +249,31 @@ mod architecture {
         let is_same = (all[IP], all[SP], all[NUMBER] as u32) == (call.ip, call.sp, call.number)
             && all[1..6] == call.args[1..];
         is_same.then_some((call, all[0] as i64))
+    }
+
+    /// At a syscall stop: the call that the registers describe, and the result's register.
+    pub fn call_in_registers(task: StoppedTask) -> io::Result<(CallEntry, i64)> {
+        let mut all = [0_u64; 33];
+        let len = transfer(sys::PTRACE_GETREGSET, task, GENERAL, all.as_mut_bytes())?;
+        let is_compat = len != size_of_val(&all);
+        // A 32-bit task's registers are half as wide, and have other roles.
+        let register = |index: usize| match is_compat {
+            true => all[index / 2] >> (index % 2 * 32) & u64::from(u32::MAX),
+            false => all[index],
+        };
+        let [number, sp, ip] = if is_compat {
+            [7, 13, 15]
+        } else {
+            [NUMBER, SP, IP]
+        };
+        let call = CallEntry {
+            number: register(number) as u32,
+            args: std::array::from_fn(register),
+            is_compat,
+            ip: register(ip),
+            sp: register(sp),
+        };
+        Ok((call, call.result_of(register(0) as i64)))
     }
 
     fn set_call(task: StoppedTask, call: &CallEntry, first: u64, ip: u64) -> io::Result<()> {

@@ -142,7 +142,7 @@ impl StoppedTask {
         _ = unsafe { request(kind, self.0, 0, signal as usize) };
     }
 
-    pub fn call(self) -> io::Result<CallStop> {
+    pub(super) fn call(self) -> io::Result<CallStop> {
         // SAFETY: the structure has only integer fields, so every variant of its union is valid to
         // read. The kernel writes no more than the size that is passed.
         unsafe {
@@ -233,8 +233,26 @@ impl StoppedTask {
     /// this task to its exit stop, where the event message is an exit status.
     pub fn spawned(self) -> Option<Tid> {
         let child = self.event_message()?;
+        (self.event()? != libc::PTRACE_EVENT_EXIT).then_some(Tid(child))
+    }
+
+    /// The `PTRACE_EVENT_*` that the task is stopped at, or 0 at another kind of stop.
+    pub(super) fn event(self) -> Option<i32> {
         let [_, _, code]: [i32; 3] = FromBytes::read_from_prefix(&self.signal_info()?).ok()?.0;
-        (code >> 8 != libc::PTRACE_EVENT_EXIT).then_some(Tid(child))
+        Some(code >> 8)
+    }
+
+    /// Whether the kernel keeps all of the task's memory from us, as it does for a process that is
+    /// not dumpable. `call` is the syscall that the task is stopped in.
+    pub fn hides_memory(self, call: &CallEntry) -> bool {
+        let is_refused = memory::read(self.0, call.sp, &mut [0])
+            .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)));
+        // Every request also fails once SIGKILL has ended the stop.
+        is_refused
+            && [call.sp, call.ip]
+                .iter()
+                .all(|address| self.bytes(*address, 1).is_none())
+            && self.event().is_some()
     }
 
     /// Reads `len` bytes at `address`, which need not be aligned. `None` unless all can be read.

@@ -1,6 +1,9 @@
 //! The flags that choose the capture engine, and that inject faults into syscalls.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    cmp::Reverse,
+    sync::{Arc, Mutex},
+};
 
 use super::injection;
 use rtrace_analysis::{filter::Filter, paths::PathFilter};
@@ -82,19 +85,34 @@ impl EngineFlags {
             .iter()
             .map(|text| (text, true))
             .chain(self.inject.iter().map(|text| (text, false)));
+        let mut rules = Vec::new();
         for (text, is_fault) in asked {
             let (mut names, injection) = injection::parse(text, is_fault)?;
-            let is_for_some = !names.is_empty();
+            let named = names.len();
             names.retain(|name| traced.is_some_and(|filter| filter.wants(Some(name))));
-            if is_for_some && names.is_empty() {
+            if named > 0 && names.is_empty() {
                 let failure = Failure::usage(format!(
                     "none of the syscalls in {text} is traced, so nothing would be injected"
                 ));
                 return Err(failure.remedy("tracing those syscalls too"));
             }
-            injections
-                .calls
-                .extend(names.into_iter().map(|name| (name, injection)));
+            rules.push((text, named, names, injection));
+        }
+        // Where two rules force a result on one call, the narrower is the exception to the wider.
+        rules.sort_by_key(|(_, named, _, it)| Reverse((it.when.count(), *named)));
+        for (index, (text, named, names, injection)) in rules.iter().enumerate() {
+            let rival = rules[..index].iter().find(|(_, its_named, its_names, it)| {
+                (its_named, it.when) == (named, injection.when)
+                    && !its_names.is_disjoint(names)
+                    && it.result.zip(injection.result).is_some_and(|(a, b)| a != b)
+            });
+            if let Some((rival, ..)) = rival {
+                let cause = format!("{rival} and {text} give different results to the same calls");
+                return Err(Failure::usage(cause).remedy("a different when= for each"));
+            }
+            for name in names {
+                injections.calls.entry(name).or_default().push(*injection);
+            }
         }
         injections.picks = traced.and_then(|filter| picker(filter, detail));
         Ok(injections)

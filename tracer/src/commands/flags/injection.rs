@@ -57,7 +57,7 @@ pub fn parse(text: &str, is_fault: bool) -> Result<(FxHashSet<&'static str>, Inj
                         .ok_or_else(|| wrong("error= to make the syscall fail"))?,
                 );
             }
-            "signal" => injection.signal = Some(qualifiers::signal(value)? as i32),
+            "signal" => injection.signals = 1 << (qualifiers::signal(value)? - 1),
             "delay_enter" => injection.delay_enter = Some(delay()?),
             "delay_exit" => injection.delay_exit = Some(delay()?),
             "when" => {
@@ -90,6 +90,12 @@ pub fn parse(text: &str, is_fault: bool) -> Result<(FxHashSet<&'static str>, Inj
             Failure::usage(format!("{text} does not say what to inject"))
                 .remedy("error=, retval=, signal=, delay_enter= or delay_exit="),
         );
+    }
+    if injection.stand_in.is_some() && injection.result.is_none() {
+        let failure = Failure::usage(format!(
+            "syscall= in {text} needs a syscall that is skipped"
+        ));
+        return Err(failure.remedy("adding error= or retval="));
     }
     Ok((names, injection))
 }

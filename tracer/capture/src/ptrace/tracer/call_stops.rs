@@ -2,15 +2,15 @@
 
 use rtrace_ebpf::record::kind;
 
-use super::{TraceeMode, Tracer};
+use super::{TraceeMode, Tracer, access};
 use crate::{
-    injection::Injection,
     ptrace::{
         calls::{CallInProgress, resumed},
         clones::ClearedFlag,
-        rules::{installs_filter, is_exec, may_map_code, name_of},
+        rules::{installs_filter, is_exec, may_map_code, name_of, writes},
         snapshots::TakenSnapshot,
     },
+    targets::Follow,
 };
 use rtrace_kernel::{
     clock,
@@ -22,7 +22,9 @@ impl Tracer {
     /// Handles a syscall-entry stop. Returns the signal to inject, or 0, and the delay to inject.
     pub(super) fn enter(&mut self, tid: Tid, entry: CallEntry) -> Option<(i32, Option<Nanos>)> {
         let task = self.tasks.get_mut(&tid)?;
-        if self.is_filtered {
+        if self.is_filtered
+            || task.mode == TraceeMode::Shown && self.rules.follow == Follow::Children
+        {
             task.cleared_flag = ClearedFlag::of(StoppedTask(tid), &entry);
         }
         (task.keeps_result, task.has_false_sigpipe) = (false, false);
@@ -62,6 +64,9 @@ impl Tracer {
         if task.mode == TraceeMode::Launching && is_exec(name_of(entry.is_compat, entry.number)) {
             task.mode = TraceeMode::Shown;
         }
+        if task.mode == TraceeMode::Shown && self.rules.is_wanted(&entry) {
+            access::check_memory(task, &entry, &self.rules, &self.queue);
+        }
         let mut call = CallInProgress::begin(
             &self.rules,
             &task.identity,
@@ -81,8 +86,9 @@ impl Tracer {
         if let Some(injection) = call
             .choose_injection(&self.rules, &mut task.counts)
             .filter(|_| earlier.is_none())
+            && let Err(error) = call.inject(task.identity.stopped(), injection)
         {
-            call.inject(task.identity.stopped(), injection);
+            access::fail_unless_gone(&self.queue, "change", error);
         }
         let now = clock::now();
         call.entered = if earlier.is_some() { Nanos(0) } else { now };
@@ -94,13 +100,13 @@ impl Tracer {
             call.is_overdue = true;
             call.send(&mut task.identity, (kind::BLOCKED, 0), 0, now, &self.queue);
         }
-        let Injection {
-            signal,
-            delay_enter,
-            ..
-        } = task.call.insert(call).injected;
-        task.entered = now + delay_enter.unwrap_or_default();
-        Some((signal.unwrap_or(0), delay_enter))
+        let injected = task.call.insert(call).injected;
+        task.entered = now + injected.delay_enter.unwrap_or_default();
+        // A task is resumed with only one signal.
+        let mut signals = injected.each_signal();
+        let first = signals.next().unwrap_or(0);
+        signals.for_each(|signal| StoppedTask(tid).send_signal(signal));
+        Some((first, injected.delay_enter))
     }
 
     pub(super) fn enter_by_filter(
@@ -135,13 +141,27 @@ impl Tracer {
     pub(super) fn finish_call(&mut self, tid: Tid, result: i64, now: Nanos) -> Option<Nanos> {
         let task = self.tasks.get_mut(&tid)?;
         let mut call = task.call.take()?;
+        // A process moves itself to another cgroup by writing an id of a few bytes.
+        let may_have_moved = (1..=12).contains(&result) && writes(call.name);
+        task.identity.is_place_stale |= may_have_moved;
+        if call.is_shown {
+            task.identity.check_place(now, &self.queue);
+        }
         call.finish(&self.rules, &mut task.identity, result, now, &self.queue);
+        let pid = task.identity.pid();
+        if access::may_hide_memory(call.name) {
+            let threads = self
+                .tasks
+                .values_mut()
+                .filter(|it| it.identity.pid() == pid);
+            threads.for_each(|thread| thread.is_access_known = false);
+        }
         if let Some(code) = self
             .code
             .as_mut()
             .filter(|_| may_map_code(call.name, &call.entry.args))
         {
-            code.may_have_changed(task.identity.pid());
+            code.may_have_changed(pid);
         }
         call.injected.delay_exit
     }

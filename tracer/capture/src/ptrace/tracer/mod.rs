@@ -1,5 +1,6 @@
 //! What the tracing thread does at each stop of a task.
 
+mod access;
 mod call_stops;
 mod detach;
 mod lifecycle;
@@ -31,7 +32,7 @@ use crate::settings::BLOCKED_AFTER;
 use rtrace_kernel::{
     clock,
     launch::TracedCommand,
-    ptrace::{CallStop, REGISTERS_KEEP_CALL, Resumption, Stop, StoppedTask, interrupt},
+    ptrace::{CallStop, REGISTERS_KEEP_CALL, Resumption, Stop, StoppedTask, call_stop, interrupt},
     status::TaskStatus,
 };
 use rtrace_model::{Nanos, Pid, Tid};
@@ -153,7 +154,7 @@ impl Tracer {
         if let Stop::Execed = stop {
             self.exec(tid, stopped.event_message().map_or(tid, Tid), now);
         }
-        let Some(task) = self.tasks.get(&tid) else {
+        let Some(task) = self.tasks.get_mut(&tid) else {
             self.unclaimed.insert(tid, (stop, now));
             // Adopt it at once: its process cannot exit or finish an exec until this thread is
             // gone.
@@ -177,21 +178,25 @@ impl Tracer {
         }
         self.delayed.remove(&tid);
         let (mut signal, mut delay) = (0, None);
+        let call = matches!(stop, Stop::Call).then(|| call_stop(stopped, task.is_in_call));
+        task.is_in_call = matches!(stop, Stop::Spawned | Stop::Execed)
+            || matches!(call, Some(Ok(CallStop::Entry(_) | CallStop::Filtered(..))));
         match stop {
-            Stop::Call => match stopped.call() {
-                Ok(CallStop::Entry(entry)) => {
+            Stop::Call => match call {
+                Some(Ok(CallStop::Entry(entry))) => {
                     (signal, delay) = self.enter(tid, entry).unwrap_or_default()
                 }
-                Ok(CallStop::Filtered(entry, mark)) => {
+                Some(Ok(CallStop::Filtered(entry, mark))) => {
                     delay = self.enter_by_filter(tid, entry, mark)
                 }
-                Ok(CallStop::Exit(result)) => {
+                Some(Ok(CallStop::Exit(result))) => {
                     self.restore_flag(tid);
                     delay = self
                         .resume_at_exit(tid, result, now)
                         .and_then(|result| self.finish_call(tid, result, now))
                 }
-                Err(_) => {}
+                Some(Err(error)) => access::fail_unless_gone(&self.queue, "read", error),
+                None => {}
             },
             Stop::Signal(libc::SIGPIPE) if task.has_false_sigpipe => {
                 self.tasks
@@ -248,7 +253,6 @@ impl Tracer {
     }
 
     fn restore_flag(&mut self, tid: Tid) -> Option<()> {
-        self.is_filtered.then_some(())?;
         self.tasks
             .get_mut(&tid)?
             .cleared_flag
@@ -265,7 +269,9 @@ impl Tracer {
 
     fn signal(&mut self, tid: Tid, number: i32, now: Nanos) -> Option<()> {
         (self.rules.signals >> (number - 1) & 1 != 0).then_some(())?;
+        let queue = Arc::clone(&self.queue);
         let task = &mut self.shown(tid)?.identity;
+        task.check_place(now, &queue);
         let signal = Signal {
             info: *task.stopped().signal_info()?.first_chunk()?,
         };

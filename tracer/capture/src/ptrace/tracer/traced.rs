@@ -40,6 +40,10 @@ pub struct TracedTask {
     pub sleeping: Option<CallEntry>,
     /// The last syscall that the task was seen to enter.
     pub latest: Option<CallEntry>,
+    /// The task's previous stop was inside a syscall, so a syscall-exit stop comes next.
+    pub is_in_call: bool,
+    /// It is known whether the task's memory can be read, and nothing has changed that since.
+    pub is_access_known: bool,
     /// When the task last entered or re-entered a syscall.
     pub entered: Nanos,
     pub resumed: Option<Box<ResumedCall>>,
@@ -68,6 +72,8 @@ impl TracedTask {
             call: None,
             sleeping: None,
             latest: None,
+            is_in_call: false,
+            is_access_known: false,
             entered: Nanos(0),
             resumed: None,
             keeps_result: false,

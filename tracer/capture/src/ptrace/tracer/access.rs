@@ -1,0 +1,47 @@
+//! Reports what the kernel does not let the tracing thread see or do.
+
+use std::io;
+
+use super::traced::TracedTask;
+use crate::ptrace::{record_queue::RecordQueue, rules::Rules};
+use rtrace_kernel::{ptrace::CallEntry, status::text_of};
+use rtrace_model::{Notice, failure::Failure};
+
+/// Ends the run because ptrace would not `verb` a syscall, unless that is because the task died.
+pub fn fail_unless_gone(queue: &RecordQueue, verb: &str, error: io::Error) {
+    if error.raw_os_error() != Some(libc::ESRCH) {
+        let failure = Failure::new(format!("ptrace cannot {verb} syscalls here: {error}"));
+        queue.fail(
+            failure
+                .remedy("--engine ebpf, or a sandbox that allows every ptrace request")
+                .into(),
+        );
+    }
+}
+
+/// Whether the named syscall can turn a process's dumpable flag off.
+pub fn may_hide_memory(name: &str) -> bool {
+    let name = name.strip_suffix("32").unwrap_or(name);
+    matches!(name, "prctl" | "execve" | "execveat")
+        || name.starts_with("set") && name.ends_with("id")
+}
+
+/// At a syscall's entry: raises a notice if the task's memory has become unreadable.
+pub fn check_memory(
+    task: &mut TracedTask,
+    entry: &CallEntry,
+    _rules: &Rules,
+    _queue: &RecordQueue,
+) {
+    let stopped = task.identity.stopped();
+    if std::mem::replace(&mut task.is_access_known, true) || !stopped.hides_memory(entry) {
+        return;
+    }
+    let message = format!(
+        "{} is not dumpable, so ptrace cannot read its paths, buffers, descriptors or stacks",
+        text_of(stopped.0, "comm").trim_end()
+    );
+    Notice::new("not_dumpable", message)
+        .remedy("sudo -E rtrace -u \"$USER\" -- CMD")
+        .raise();
+}
