@@ -103,7 +103,7 @@ mod host {
 
     #[test]
     fn the_flag_without_a_server_is_refused_by_every_command() {
-        for name in ["", "record", "top", "serve"] {
+        for name in ["-k", "record", "top", "serve"] {
             let ran = rtrace_with(&Scratch::new(), "", &format!("{name} --debuginfod -- true"));
             ran.refused(2, &["DEBUGINFOD_URLS"]);
         }

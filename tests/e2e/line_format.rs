@@ -1,5 +1,7 @@
 //! Flags that change the text of a line: string limits, escapes, times and strace's forms.
 
+mod idle_flags;
+
 use crate::harness::*;
 
 mod host {

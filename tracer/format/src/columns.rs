@@ -7,7 +7,7 @@ use super::{
     units::{self, SECOND},
     value::{digits, text::TextStyle},
 };
-use rtrace_model::{Event, Nanos, Syscall};
+use rtrace_model::{Event, Exit, Nanos, Syscall};
 
 /// Options for the text formats. Each `u8` is the number of decimal places of a time.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,9 +25,20 @@ pub struct LineOptions {
     pub sites: bool,
     /// `-qq`: do not show exits.
     pub hide_exits: bool,
+    /// `-qqq`: do not show that a thread ends because another one calls exec.
+    pub hide_superseded: bool,
+    /// `--no-follow`: a new task may not be traced.
+    pub leaves_children: bool,
     /// strace's `-a`: the column at which results are aligned.
     pub result_column: Option<usize>,
     pub ids: Ids,
+}
+
+impl LineOptions {
+    /// Whether the user has asked not to see this exit.
+    pub fn hides(&self, exit: Exit) -> bool {
+        self.hide_exits || self.hide_superseded && exit.successor.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

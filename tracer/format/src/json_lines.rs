@@ -4,6 +4,7 @@
 
 use super::{
     Format, ReportWriter,
+    columns::LineOptions,
     event::{
         Shown,
         contract::{EventFormat, JsonContext},
@@ -23,12 +24,14 @@ pub struct JsonFormat {
     /// The stream's counts before the last write, which `take_back` restores.
     earlier: StreamCounts,
     context: JsonContext,
+    look: LineOptions,
 }
 
 impl JsonFormat {
     /// `descriptors` sets how much is shown about each file descriptor (`-y`, `-yy`).
     pub fn new(run: &Run, detail: &Detail, descriptors: Descriptors) -> Self {
         Self {
+            look: LineOptions::default(),
             stream: JsonStream::new(run),
             earlier: StreamCounts::default(),
             context: JsonContext {
@@ -43,6 +46,12 @@ impl JsonFormat {
     pub fn labelled(mut self, labels: &Labels) -> Self {
         self.stream = self.stream.labelled(labels);
         self
+    }
+
+    /// Leaves out the exits that `look` hides.
+    #[must_use]
+    pub fn quietened(self, look: LineOptions) -> Self {
+        Self { look, ..self }
     }
 
     #[inline]
@@ -69,6 +78,9 @@ impl Format for JsonFormat {
     #[inline]
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
         self.earlier = self.stream.counts;
+        if matches!(event.kind, Kind::Exit(exit) if self.look.hides(exit)) {
+            return;
+        }
         with_shown(event, |shown| match shown {
             Shown::Event(kind) => self.line(out, event, kind),
             Shown::Lost(lost) => self.stream.lost(out, event.wall, lost),

@@ -233,11 +233,19 @@ impl Format for StraceFormat {
             Kind::Signal(signal) => self.signal(out, event, tid, signal),
             Kind::Fork { tid: child, .. } => {
                 self.threads.entry(tid).or_default();
-                self.threads.entry(child).or_default();
+                // A task that may not be traced counts only once it has a line.
+                if !self.look.leaves_children {
+                    self.threads.entry(child).or_default();
+                }
             }
             Kind::Exec { former, .. } => _ = former.and_then(|former| self.threads.remove(&former)),
             Kind::Exit(exit) => {
-                if !self.look.hide_exits {
+                // strace hides these two kinds of line separately.
+                let is_hidden = match exit.successor {
+                    Some(_) => self.look.hide_superseded,
+                    None => self.look.hide_exits,
+                };
+                if !is_hidden {
                     self.begin_non_call(out, event, tid);
                     out.extend_from_slice(b"+++ ");
                     write_exit(out, exit);

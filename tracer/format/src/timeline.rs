@@ -115,7 +115,7 @@ impl TimelineFormat {
 
     #[inline]
     fn line(&mut self, out: &mut Vec<u8>, event: &Event<'_>, kind: &dyn EventFormat) {
-        if self.context.look.hide_exits && matches!(event.kind, Kind::Exit(_)) {
+        if matches!(event.kind, Kind::Exit(exit) if self.context.look.hides(exit)) {
             return;
         }
         let mut closed = None;

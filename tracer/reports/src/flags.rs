@@ -22,7 +22,7 @@ pub type RecordedReports = ReportFlags<true>;
 
 impl ReportChoice {
     /// Returns the chosen report, after checking `view` against it and setting how much of each
-    /// syscall is decoded.
+    /// syscall is decoded. The flags that would change nothing go into `view.idle_flags`.
     pub fn settle(&self, view: &mut View) -> Result<&'static Report, Failure> {
         let report = match self.0[..] {
             [] => default_report(view),
@@ -33,6 +33,7 @@ impl ReportChoice {
             }
         };
         report.check(Feature::in_view(view))?;
+        view.idle_flags.extend(report.idle_flags(view));
         view.detail = (report.needs)(view).calls.detail(view.detail.clone());
         Ok(report)
     }

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+mod effects;
 mod features;
 mod flags;
 mod list;

@@ -147,7 +147,8 @@ fn formats(view: &View, run: &Run, is_terminal: bool) -> impl Fn() -> Box<dyn Fo
         FormatName::Timeline => Box::new(TimelineFormat::new(&run, look)),
         FormatName::Strace => Box::new(StraceFormat::new(&run, look)),
         FormatName::Json => {
-            Box::new(JsonFormat::new(&run, &detail, look.style.descriptors).labelled(&labels))
+            let format = JsonFormat::new(&run, &detail, look.style.descriptors);
+            Box::new(format.labelled(&labels).quietened(look))
         }
     }
 }

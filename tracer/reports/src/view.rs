@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rtrace_analysis::{filter::Filter, flight::FlightSettings};
 use rtrace_format::{columns::LineOptions, json::Labels};
-use rtrace_model::{Detail, Notice};
+use rtrace_model::{Detail, Notice, failure::Failure};
 use rtrace_writer::{destination::OutputName, rotation::Rotation};
 
 /// The settings that all reports share, for a live trace and a recording alike.
@@ -33,9 +33,23 @@ pub struct View {
     pub quiet: bool,
     /// A notice to raise before the trace, if the filter looks like a mistake.
     pub hint: Option<Notice>,
+    /// A refusal for each flag that would change nothing.
+    pub idle_flags: Vec<Failure>,
 }
 
 impl View {
+    /// Refuses the first of `idle_flags`. With `is_lenient` each gets a notice instead, since the
+    /// scripts that wrap strace count on it to carry on.
+    pub fn refuse_idle_flags(&mut self, is_lenient: bool) -> Result<(), Failure> {
+        for failure in self.idle_flags.drain(..) {
+            if !is_lenient {
+                return Err(failure);
+            }
+            Notice::new("flag_without_effect", failure).raise();
+        }
+        Ok(())
+    }
+
     /// `-c`: the table is printed, and the events that it counts are not.
     pub fn has_only_summary(&self) -> bool {
         self.summary.is_some_and(|summary| summary.only)

@@ -29,18 +29,47 @@ pub(crate) fn with_path(file: &OpenFile, borrow: impl FnOnce(&[u8])) {
     });
 }
 
-/// Appends the `<...>` that follows a descriptor's number.
-pub fn text(out: &mut Vec<u8>, file: &OpenFile, descriptors: Descriptors, hex: Hex) {
+/// The kinds of detail that `--decode-fds` leaves out. By default, none.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct OmittedDetails {
+    pub path: bool,
+    pub socket: bool,
+    pub device: bool,
+    pub pidfd: bool,
+    pub eventfd: bool,
+    pub signalfd: bool,
+}
+
+/// Appends the `<...>` that follows a descriptor's number, unless all of it is `omitted`.
+pub fn text(
+    out: &mut Vec<u8>,
+    file: &OpenFile,
+    descriptors: Descriptors,
+    omitted: OmittedDetails,
+    hex: Hex,
+) {
     let detailed = descriptors == Descriptors::Endpoints;
+    let kind = u32::from(file.stat.mode) & S_IFMT;
+    let shows_device = detailed && !omitted.device && matches!(kind, S_IFCHR | S_IFBLK);
+    let omits_handle = || {
+        omitted.pidfd && file.process().is_some()
+            || omitted.eventfd && file.counter().is_some()
+            || omitted.signalfd && file.signals().is_some()
+    };
     out.push(b'<');
-    if !(detailed && (endpoints(out, file, hex) || handle(out, file))) {
+    if !(detailed
+        && (!omitted.socket && endpoints(out, file, hex) || !omits_handle() && handle(out, file)))
+    {
+        if omitted.path && !shows_device {
+            out.pop();
+            return;
+        }
         with_path(file, |path| match hex.applies(path) {
             true => escape::text_in_hex(out, path),
             false => escape::text_escaping(out, path, b"<>"),
         });
     }
-    let kind = u32::from(file.stat.mode) & S_IFMT;
-    if detailed && matches!(kind, S_IFCHR | S_IFBLK) {
+    if shows_device {
         put(out, if kind == S_IFCHR { "<char " } else { "<block " });
         decimal(out, file.stat.special_device >> 20);
         out.push(b':');

@@ -3,7 +3,7 @@
 use super::{
     digits::{self, decimal},
     escape::{self, Hex},
-    file,
+    file::{self, OmittedDetails},
     number::{self, put},
 };
 use rtrace_model::{
@@ -18,6 +18,7 @@ pub struct TextStyle {
     pub color: bool,
     /// How much is shown about each file descriptor (`-y`, `-yy`).
     pub descriptors: Descriptors,
+    pub omitted: OmittedDetails,
 }
 
 const NAME: &str = "\x1b[1m";
@@ -164,7 +165,7 @@ pub fn values(out: &mut Vec<u8>, values: Values, style: TextStyle) {
 /// Appends the `<path>` or socket endpoints that follow a descriptor under `-y` and `-yy`.
 pub fn open_file(out: &mut Vec<u8>, open: &OpenFile, style: TextStyle) {
     style.paint(out, FILE, |out| {
-        file::text(out, open, style.descriptors, style.hex)
+        file::text(out, open, style.descriptors, style.omitted, style.hex)
     });
 }
 

@@ -15,7 +15,7 @@ pub struct BenchFlags {
     pub time: Duration,
     /// Instead of measuring, run CMD with empty eBPF programs on the syscall tracepoints: the
     /// lowest possible cost of tracing
-    #[arg(long, requires = "command")]
+    #[arg(long, requires = "command", conflicts_with_all = ["only", "time"])]
     pub floor: bool,
     /// The loops to measure, as with --only. With --floor, the command to run
     #[arg(value_name = "LOOP|CMD", trailing_var_arg = true)]

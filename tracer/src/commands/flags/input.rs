@@ -7,7 +7,11 @@ use clap::{Args, ValueEnum};
 
 use super::{guest::GuestFlags, selection::SelectionFlags, symbols::SymbolFlags};
 use rtrace_analysis::call_graph::{GroupKey, Grouping};
-use rtrace_files::{perf_data::PerfDataOptions, replay::ReplayOptions};
+use rtrace_files::{
+    perf_data::PerfDataOptions,
+    replay::{Replay, ReplayOptions},
+};
+use rtrace_model::failure::Failure;
 
 pub const DEFAULT_FILE: &str = "rtrace.data";
 
@@ -39,6 +43,19 @@ pub struct ReplayFlags {
 }
 
 impl ReplayFlags {
+    /// Refuses a flag that applies only to a `perf.data`, unless `file` is one.
+    pub fn check(&self, file: &Replay) -> Result<(), Failure> {
+        let (flag, remedy) = match (file.perfs_facts(), &self.kallsyms) {
+            (None, Some(_)) => ("--kallsyms", "leaving it out"),
+            (None, None) if self.symbols.debuginfod => ("--debuginfod", "record --debuginfod"),
+            _ => return Ok(()),
+        };
+        let path = file.path().display();
+        let cause =
+            format!("{flag} has no effect on {path}, whose frames were named as it was recorded");
+        Err(Failure::usage(cause).remedy(remedy))
+    }
+
     pub fn options(&self) -> Result<ReplayOptions> {
         Ok(ReplayOptions {
             event: self.event.clone(),

@@ -1,5 +1,8 @@
 //! The flags that control how stack frames are named.
 
+use rtrace_capture::{CaptureSettings, StackCapture};
+use rtrace_model::failure::Failure;
+
 #[derive(clap::Args, Debug)]
 #[command(about = None, long_about = None)]
 pub struct SymbolFlags {
@@ -17,4 +20,15 @@ pub struct LiveSymbolFlags {
     /// In Python stacks, also show the interpreter's own C frames
     #[arg(long, hide_short_help = true)]
     pub interpreter_frames: bool,
+}
+
+/// Refuses a symbol flag in a run that names no code. `stacks_flag` is the flag that adds stacks.
+pub fn check_symbol_flags(settings: &CaptureSettings, stacks_flag: &str) -> Result<(), Failure> {
+    let names_code = settings.samples.is_some() || settings.user_probes.flag().is_some();
+    let flag = match settings.stacks {
+        StackCapture::None if settings.interpreter_frames => "--interpreter-frames",
+        StackCapture::None if settings.debuginfod && !names_code => "--debuginfod",
+        _ => return Ok(()),
+    };
+    Err(Failure::usage(format!("{flag} has no effect without stacks")).remedy(stacks_flag))
 }

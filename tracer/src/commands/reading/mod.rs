@@ -40,6 +40,7 @@ pub fn open(input: &InputFlags, shows_progress: bool) -> Result<(Replay, Selecti
         bail!(Failure::new(format!("there is no {DEFAULT_FILE} here")).remedy(remedy));
     }
     let file = Replay::open(path, &input.perf.options()?, shows_progress)?;
+    input.perf.check(&file)?;
     let selection = input.perf.selection.settle(&file)?;
     Ok((file, selection))
 }

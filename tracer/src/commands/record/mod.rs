@@ -17,6 +17,7 @@ use super::{
     flags::{
         capture::{DEFAULT_SPOOL, Faults},
         guest::capture_exits,
+        symbols::check_symbol_flags,
     },
     reading,
 };
@@ -219,6 +220,7 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
         guest_symbols: what.guest.detail()?.symbols,
         ..CaptureSettings::default()
     };
+    check_symbol_flags(&settings, "-g")?;
     if what.guest.is_given() {
         capture_exits(&mut settings)?;
     }

@@ -39,6 +39,16 @@ pub fn run(flags: SeccompFlags) -> Result<u8> {
         let failure = Failure::usage("nothing to learn from");
         return Err(failure.remedy("rtrace seccomp -- CMD").into());
     }
+    let of_runs = [
+        (flags.timeout.is_some() && !is_live, "--timeout"),
+        (flags.buffer.is_some() && !is_live, "--buffer"),
+        (flags.spool.is_some() && !is_live, "--spool"),
+        (flags.from.is_some() && !has_runs, "--from"),
+    ];
+    if let Some((_, flag)) = of_runs.into_iter().find(|it| it.0) {
+        let failure = Failure::usage(format!("{flag} has no effect when nothing is traced"));
+        return Err(failure.remedy("leaving it out, or naming a command").into());
+    }
     flags.output = flags.output.filter(|path| path != Path::new("-"));
     // Check every input and the output before running the command, which may take hours.
     let checked = flags

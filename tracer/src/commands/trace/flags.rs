@@ -13,6 +13,7 @@ use crate::commands::flags::{
     values,
     view::ViewFlags,
 };
+use rtrace_analysis::flight::Trigger;
 use rtrace_capture::{Follow, Targets, UserProbes, ebpf::SMALLEST_RING};
 use rtrace_format::columns::Ids;
 use rtrace_kernel::{launch::Launch, perf::Rate};
@@ -178,6 +179,9 @@ impl TraceFlags {
         }
         let user_probes = events.probes.settle(view.detail.string_limit);
         report.check(events.given(&user_probes, &targets))?;
+        view.idle_flags = events.idle_flags(&view);
+        view.refuse_idle_flags(is_strace)?;
+        view.look.leaves_children = targets.follow != Follow::Children;
         if is_alone && !view.always_show_ids {
             view.look.ids = Ids::Never;
         }
@@ -221,6 +225,58 @@ impl TraceFlags {
 }
 
 impl EventFlags {
+    /// A refusal for each flag that asks for events which `view` would not show, or that picks
+    /// among events which are not captured.
+    fn idle_flags(&self, view: &View) -> Vec<Failure> {
+        let uncounted = [
+            (self.stacks, "-k"),
+            (self.sched, "--sched"),
+            (self.faults.is_some(), "--faults"),
+            (self.sample.is_some(), "--sample"),
+            (self.uring, "--uring"),
+        ];
+        let uncounted = uncounted
+            .into_iter()
+            .filter(|it| it.0 && view.has_only_summary());
+        let uncounted = uncounted.map(|(_, flag)| {
+            Failure::usage(format!("{flag} has no effect with -c"))
+                .remedy("-C, which prints the trace too")
+        });
+        let (filter, detail) = (&view.filter, &view.detail);
+        let has_trigger =
+            |test: fn(&Trigger) -> bool| view.flight.iter().flat_map(|it| &it.triggers).any(test);
+        // Some filters pick among io_uring's operations too.
+        let of_calls = [
+            (
+                filter.calls.as_ref().is_some_and(|it| !it.names.is_empty()),
+                "-e",
+            ),
+            (filter.descriptors.is_some() && !self.uring, "-e trace-fds"),
+            (!filter.errors.is_empty() && !self.uring, "--errno"),
+            (
+                has_trigger(|it| matches!(it, Trigger::Errno(_))) && !self.uring,
+                "--trigger errno",
+            ),
+            (
+                has_trigger(|it| matches!(it, Trigger::Signal(_))),
+                "--trigger signal",
+            ),
+            (
+                !matches!(filter.signals, 0 | u64::MAX) && !filter.has_only_tracepoints(),
+                "-e signal",
+            ),
+            (!filter.paths.is_empty(), "-P"),
+            (!detail.dump_reads.is_empty(), "-e read"),
+            (!detail.dump_writes.is_empty(), "-e write"),
+        ];
+        let of_calls = of_calls.into_iter().filter(|it| it.0 && self.no_syscalls);
+        let of_calls = of_calls.map(|(_, flag)| {
+            Failure::usage(format!("{flag} has no effect with --no-syscalls"))
+                .remedy("leaving out one of them")
+        });
+        uncounted.chain(of_calls).collect()
+    }
+
     /// The given flags that some reports do not accept, for `Report::check`.
     fn given(&self, probes: &UserProbes, targets: &Targets) -> impl Iterator<Item = GivenFlag> {
         let flags = Feature::given([

@@ -10,6 +10,7 @@ use self::flags::TraceSettings;
 use super::flags::{
     capture::{Faults, tracepoints},
     guest::capture_exits,
+    symbols::check_symbol_flags,
     unsupported_perf,
 };
 use rtrace_analysis::selection::Selection;
@@ -126,6 +127,7 @@ fn capture_settings(trace: &mut TraceSettings) -> Result<CaptureSettings> {
     trace
         .report
         .complete_capture(&mut settings, view, &trace.targets, trace.syscalls)?;
+    check_symbol_flags(&settings, "-k")?;
     let traced = settings.calls.is_some().then_some(&view.filter);
     settings.injections = trace.engine.injections(traced, &view.detail)?;
     if trace.guest.is_apart {

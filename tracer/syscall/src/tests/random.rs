@@ -71,6 +71,7 @@ fn check(decoder: &mut Decoder, shape: &Shape, raw: &RawCall) -> Value {
         hex: Hex::Never,
         color: false,
         descriptors: detail.descriptors,
+        ..Default::default()
     };
     text::call(&mut out, &call, style);
     text::result(&mut out, &call, style);

@@ -3,7 +3,10 @@
 use clap::ArgAction::Count;
 
 use crate::commands::flags::{qualifiers, values};
-use rtrace_format::{columns::Clock, value::escape::Hex};
+use rtrace_format::{
+    columns::Clock,
+    value::{escape::Hex, file::OmittedDetails},
+};
 use rtrace_model::{Descriptors, failure::Failure};
 use rtrace_reports::View;
 
@@ -88,10 +91,20 @@ impl DetailFlags {
         let decoded = self
             .decode_fds
             .map(|set| qualifiers::words("details for --decode-fds", &set, &DESCRIPTOR_DETAILS));
-        detail.descriptors = match (decoded.transpose()?.as_deref(), self.descriptors) {
+        let decoded = decoded.transpose()?;
+        detail.descriptors = match (decoded.as_deref(), self.descriptors) {
             (Some([]), _) | (None, 0) => Descriptors::Off,
             (Some(["path"]), _) | (None, 1) => Descriptors::Paths,
             _ => Descriptors::Endpoints,
+        };
+        let omits = |word| decoded.as_ref().is_some_and(|set| !set.contains(&word));
+        look.style.omitted = OmittedDetails {
+            path: omits("path"),
+            socket: omits("socket"),
+            device: omits("dev"),
+            pidfd: omits("pidfd"),
+            eventfd: omits("eventfd"),
+            signalfd: omits("signalfd"),
         };
         look.style.descriptors = detail.descriptors;
         look.style.hex = self.strings_in_hex.unwrap_or(match self.hex {
@@ -118,6 +131,9 @@ impl DetailFlags {
             .map(|set| qualifiers::words("messages that --quiet can hide", &set, &NOTICES));
         let hidden = hidden.transpose()?.unwrap_or_default();
         look.hide_exits = self.quietness > 1 || hidden.contains(&"exit");
+        look.hide_superseded = self.quietness > 2
+            || hidden.contains(&"thread-execve")
+            || hidden.contains(&"superseded");
         view.quiet = self.quietness > 0 || hidden.contains(&"attach");
         Ok(())
     }

@@ -84,7 +84,9 @@ impl ViewFlags {
         }
         view.hides_data = view.detail.string_limit == 0;
         view.is_verbose = view.detail.verbose;
-        Ok((self.report.settle(&mut view)?, view))
+        let report = self.report.settle(&mut view)?;
+        view.refuse_idle_flags(default_format == FormatName::Strace)?;
+        Ok((report, view))
     }
 
     /// Applies `-e NAME=VALUE`, which is another way to write `--NAME=VALUE`. As in strace, the

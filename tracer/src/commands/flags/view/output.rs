@@ -50,6 +50,10 @@ impl OutputFlags {
             None => OutputName::Stderr,
             Some(name) => OutputName::named(name, self.append),
         };
+        if self.append && self.output.is_none() {
+            let failure = Failure::usage("-A has no effect without an output file");
+            view.idle_flags.push(failure.remedy("-o FILE"));
+        }
         // Without -o, strace treats -ff as -f.
         view.split = self.output_separately || (self.follow_forks > 1 && self.output.is_some());
         if view.split && !matches!(view.place, OutputName::File { .. }) {
