@@ -7,7 +7,7 @@ use rtrace_ebpf::{
     record::{Identity, Wait, kind, wait_flag, waker},
 };
 
-use super::task;
+use super::{calls::NO_CALL, task};
 use crate::kernel::{
     interrupts,
     memory::now,
@@ -104,8 +104,10 @@ fn wait_waking(context: BtfTracePointContext) -> i32 {
     state.wait.woken = now();
     state.wait_flags = state.wait_flags & !wait_flag::WAKER | kind;
     // Loopback packets are received in a soft interrupt during the sender's syscall, so the
-    // interrupted task may be the real waker.
-    let is_hosted = kind == waker::SOFT_INTERRUPT && !current.is_kernel_thread();
+    // interrupted task may be the real waker. One that was running user code is only a bystander.
+    let is_hosted = kind == waker::SOFT_INTERRUPT
+        && !current.is_kernel_thread()
+        && current.registers().read::<u32>(at!(regs_number)) != NO_CALL;
     state.wait_flags &= !wait_flag::HOSTED;
     if is_hosted {
         state.wait_flags |= wait_flag::HOSTED;

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
 
 use anyhow::Result;
 
+use crate::{accounts::WaitExplainer, filter::Filter, sockets::Sockets};
 use rtrace_model::{
     CallOutcome, ControlFlag, Errno, Event, EventSink, EventType, Kind, LossSums, Nanos,
     OwnedEvent, Pid, Tid,
@@ -32,6 +33,18 @@ pub struct FlightSettings {
     pub triggers: Vec<Trigger>,
 }
 
+impl FlightSettings {
+    /// Whether a long syscall that only waited for new work is kept from firing a trigger. That takes
+    /// every syscall, with its sockets described. A user who names some syscalls wants any of them.
+    pub fn ignores_idle_waits(&self, filter: &Filter) -> bool {
+        filter.calls.is_none()
+            && self
+                .triggers
+                .iter()
+                .any(|it| matches!(it, Trigger::Longer(_)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Trigger {
     Crash,
@@ -48,6 +61,8 @@ pub struct FlightRecorder<S> {
     /// The losses since the last report. A loss may have hidden a trigger, so all are reported.
     losses: LossSums,
     crashes: VecDeque<Crash>,
+    /// `None` unless idle waits are ignored.
+    waits: Option<(Sockets, WaitExplainer)>,
     to_wall: u64,
     sink: S,
 }
@@ -60,8 +75,11 @@ struct Crash {
 }
 
 impl<S: EventSink> FlightRecorder<S> {
-    pub fn new(settings: FlightSettings, dump: ControlFlag, sink: S) -> Self {
+    pub fn new(settings: FlightSettings, filter: &Filter, dump: ControlFlag, sink: S) -> Self {
         Self {
+            waits: settings
+                .ignores_idle_waits(filter)
+                .then(|| (Sockets::new(true), WaitExplainer::default())),
             settings,
             dump,
             events: VecDeque::new(),
@@ -70,6 +88,23 @@ impl<S: EventSink> FlightRecorder<S> {
             to_wall: 0,
             sink,
         }
+    }
+
+    fn is_fired_by(&mut self, event: &Event<'_>) -> bool {
+        let mut met = self
+            .settings
+            .triggers
+            .iter()
+            .filter(|it| it.is_met_by(event));
+        let is_by_duration = met.clone().all(|it| matches!(it, Trigger::Longer(_)));
+        let mut is_fired = met.next().is_some();
+        if let Some((sockets, explainer)) = &mut self.waits {
+            // A read that brings a request makes its thread serve, so its purpose is decided first.
+            is_fired = is_fired && !(is_by_duration && explainer.is_idle_wait(event, sockets));
+            sockets.observe(event);
+            explainer.observe(event, sockets);
+        }
+        is_fired
     }
 
     fn note_crash(&mut self, pid: Pid, tid: Tid, is_reported: bool) {
@@ -165,12 +200,7 @@ impl<S: EventSink> EventSink for FlightRecorder<S> {
         let mut kept = self.events.pop_front_if(|_| is_full).unwrap_or_default();
         kept.keep(event);
         self.events.push_back(kept);
-        if self
-            .settings
-            .triggers
-            .iter()
-            .any(|trigger| trigger.is_met_by(event))
-        {
+        if self.is_fired_by(event) {
             self.report(event.ended)?;
         }
         Ok(())
@@ -197,7 +227,7 @@ impl<S: EventSink> EventSink for FlightRecorder<S> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sketch::{Collected, Trace, call, ms, play, thread};
+    use crate::sketch::{Collected, Trace, call, file, listener, ms, play, tcp, thread};
 
     /// Records the last three events.
     fn record(trigger: Trigger, script: impl FnOnce(&mut Trace<'_>)) -> Collected {
@@ -206,7 +236,12 @@ mod tests {
             triggers: vec![trigger],
         };
         let mut shown = Collected::default();
-        let recorder = FlightRecorder::new(settings, ControlFlag::default(), &mut shown);
+        let recorder = FlightRecorder::new(
+            settings,
+            &Filter::default(),
+            ControlFlag::default(),
+            &mut shown,
+        );
         play(recorder, 1000, script);
         shown
     }
@@ -225,6 +260,23 @@ mod tests {
             [60, 70, 121].map(|it| (EventType::Syscall, it))
         );
         assert_eq!(Vec::from_iter(shown.losses.iter().map(|it| it.count)), [7]);
+    }
+
+    #[test]
+    fn a_wait_for_new_work_does_not_fire_a_trigger() {
+        let (main, worker, client) = (thread(1, 1), thread(1, 2), tcp(7, 80, 40000));
+        let park = || call("futex").with("uaddr", 8).with("op", 0).with("val", 0);
+        let shown = record(Trigger::Longer(ms(50)), |trace| {
+            trace.call(&main, 0..100, call("accept4").on(3, &listener(6, 80)));
+            trace.call(&worker, 0..100, park());
+            trace.call(&worker, 100..200, call("read").on(4, &client).moving("?"));
+            trace.call(&worker, 200..300, park());
+            trace.call(&worker, 300..300, call("write").on(4, &client).moving("!"));
+            trace.call(&worker, 300..400, call("clock_nanosleep"));
+            trace.call(&main, 100..500, call("epoll_wait").on(5, &file("epoll")));
+        });
+        let ends = Vec::from_iter(shown.events.iter().map(|(_, ended)| *ended));
+        assert_eq!(ends, [100, 200, 300]);
     }
 
     #[test]

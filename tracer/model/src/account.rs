@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use super::{CallSite, CommandLine, Nanos, Relation, Stack, Task, Tid, Waker};
+use super::{CallSite, CommandLine, Nanos, OpenFile, Relation, Stack, Task, Tid, Waker};
 
 /// One thread's time, or the sum over several.
 #[derive(Clone, Debug, Default)]
@@ -10,8 +10,10 @@ pub struct TimeAccount {
     pub wall: Nanos,
     pub blocked: Nanos,
     pub runnable: Nanos,
-    /// The causes, largest first. They add up to `wall`.
+    /// The causes, largest first. They add up to `wall`, unless the account is partial.
     pub items: Vec<AccountedCause>,
+    /// Nothing is known of the time outside `items`, so `blocked` and `runnable` have no meaning.
+    pub is_partial: bool,
     pub occupation: Occupation,
     /// The longest single wait for a CPU.
     pub longest_runnable: Nanos,
@@ -25,6 +27,8 @@ pub struct TimeAccount {
 pub enum Occupation {
     #[default]
     Busy,
+    /// The thread hardly ran, because it was blocked in the middle of its work.
+    Blocked,
     /// The thread did almost nothing but wait, mostly for this reason. It may be idle or stuck.
     Waiting(Reason),
     /// The thread did almost nothing but wait for new work.
@@ -139,7 +143,8 @@ pub struct Diagnosis {
     /// The sum over the threads, without their waits for new work or for children.
     pub busy: TimeAccount,
     pub busy_threads: usize,
-    /// The busy threads that matter most.
+    pub blocked_threads: usize,
+    /// The busy or blocked threads that matter most.
     pub leaders: Vec<(Task, TimeAccount)>,
     pub idle: TimeAccount,
     pub idle_threads: usize,
@@ -193,18 +198,91 @@ impl AccountedCause {
         self.purposes[purpose as usize]
     }
 
-    /// The chain that accounts for the most time. If nothing is known of what its first thread did,
-    /// a chain through the same process for which that is known is preferred.
-    pub fn chain(&self) -> &[ChainLink] {
-        let mut chains = self.chains.iter().map(|(chain, _)| &chain[..]);
-        let largest = chains.clone().next().unwrap_or_default();
-        let is_fuller = |chain: &&[ChainLink]| match (chain.first(), largest.first()) {
-            (Some(link), Some(first)) => {
-                link.task.pid == first.task.pid && link.meanwhile.is_some()
-            }
-            _ => false,
+    /// The place in the code where most of the time was spent, if there is one.
+    pub fn site(&self) -> Option<&CallSite> {
+        CallSite::main_one(&self.sites, self.time)
+    }
+
+    /// The chain that holds for most of the time. It ends where the waits begin to differ.
+    pub fn chain(&self) -> Vec<ChainLink> {
+        let mut agreed = Vec::new();
+        let mut rests = Vec::from_iter(self.chains.iter().map(|(it, time)| (&it[..], *time)));
+        loop {
+            rests = self.majority(&rests, |link| Some(link.party()));
+            let Some(([link, ..], _)) = rests.first() else {
+                return agreed;
+            };
+            let meanwhile = self.meanwhile(&rests);
+            agreed.push(ChainLink {
+                meanwhile,
+                ..link.clone()
+            });
+            rests.iter_mut().for_each(|(rest, _)| *rest = &rest[1..]);
+        }
+    }
+
+    /// As much about what the first threads of these chains did as holds for most of the time.
+    fn meanwhile(&self, chains: &[TimedChain<'_>]) -> Option<Meanwhile> {
+        let first = |alike: Vec<TimedChain<'_>>| alike.first()?.0[0].meanwhile.clone();
+        let place = |link: &ChainLink| {
+            let Meanwhile { reason, site } = link.meanwhile.as_ref()?;
+            Some((
+                reason.activity,
+                reason.call,
+                site.as_ref().map(CallSite::function),
+            ))
         };
-        chains.find(is_fuller).unwrap_or(largest)
+        let reason = |link: &ChainLink| Some(link.meanwhile.as_ref()?.reason.clone());
+        let call = |link: &ChainLink| place(link).map(|(activity, call, _)| (activity, call));
+        let mut doing = first(self.majority(chains, call))?;
+        let exact = first(self.majority(chains, reason));
+        doing.reason.object = exact.map_or(WaitObject::None, |it| it.reason.object);
+        doing.site = first(self.majority(chains, place)).and_then(|it| it.site);
+        Some(doing)
+    }
+
+    /// The chains whose first links share a key, if they account for most of the time.
+    fn majority<'a, K: PartialEq>(
+        &self,
+        chains: &[TimedChain<'a>],
+        key: impl Fn(&ChainLink) -> Option<K>,
+    ) -> Vec<TimedChain<'a>> {
+        let keys = Vec::from_iter(chains.iter().map(|(it, _)| it.first().and_then(&key)));
+        let alike = |wanted: &Option<K>| {
+            let both = chains.iter().zip(&keys).filter(|(_, key)| *key == wanted);
+            Vec::from_iter(both.map(|(chain, _)| *chain))
+        };
+        let is_most = |alike: &Vec<TimedChain<'_>>| {
+            let time = alike.iter().fold(Nanos(0), |sum, it| sum + it.1);
+            time.is_most_of(self.time)
+        };
+        let mut groups = keys.iter().filter(|it| it.is_some()).map(alike);
+        groups.find(is_most).unwrap_or_default()
+    }
+}
+
+/// The links of a chain from some point on, with the time for which they hold.
+type TimedChain<'a> = (&'a [ChainLink], Nanos);
+
+impl ChainLink {
+    /// Links with the same value blame the same thread or process.
+    pub fn party(&self) -> (Relation, u32) {
+        (self.relation, self.relation.party(&self.task))
+    }
+}
+
+impl WaitPurpose {
+    pub fn may_delay_work(self) -> bool {
+        matches!(self, Self::CurrentWork | Self::Unknown)
+    }
+}
+
+impl WaitObject {
+    pub fn file(&self) -> Option<OpenFile<'_>> {
+        match self {
+            Self::File(bytes) => OpenFile::parse(bytes),
+            _ => None,
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Picks the frame of a stack that is in the program's own code, and not in a library.
 
-use super::{Frame, Language, Stack};
+use std::sync::Arc;
+
+use super::{Frame, Language, Nanos, Stack};
 
 const SYSTEM_MODULES: [&str; 7] = [
     "libc.",
@@ -11,8 +13,37 @@ const SYSTEM_MODULES: [&str; 7] = [
     "libgcc",
     "[vdso]",
 ];
-/// Symbol prefixes of the C, C++, Rust and Go standard libraries, which may be linked statically.
-const SYSTEM_SYMBOLS: [&str; 19] = [
+/// Runtimes whose native frames say nothing about the program that they run. A version may follow
+/// the name.
+const RUNTIME_MODULES: [&str; 15] = [
+    "node",
+    "nodejs",
+    "libnode",
+    "libuv",
+    "python",
+    "libpython",
+    "java",
+    "libjava",
+    "libjli",
+    "libnio",
+    "libnet",
+    "ruby",
+    "libruby",
+    "perl",
+    "libperl",
+];
+/// Functions in which a runtime makes a thread wait, wherever in its code that thread happens to be:
+/// for a garbage collection in Java, and for Python's global lock.
+const INTERRUPTIONS: [&str; 2] = ["SafepointSynchronize::block", "take_gil"];
+/// Symbol prefixes of the C, C++, Rust and Go standard libraries, and of libuv, which may be linked
+/// statically.
+const SYSTEM_SYMBOLS: [&str; 25] = [
+    "uv_",
+    "_start",
+    "_rt0_",
+    "os/",
+    "crypto/tls.",
+    "database/sql.",
     "__",
     "pthread_",
     "std::",
@@ -44,20 +75,64 @@ pub struct CallSite {
 }
 
 impl CallSite {
-    /// Picks the innermost frame that is not in a library, or failing that the innermost user
-    /// frame. If the stack has frames of an interpreter or a virtual machine, only those are
-    /// considered.
+    /// The place where a thread waits or makes a syscall: the innermost frame of the program's own
+    /// code, or failing that of an installed package, or of an interpreter's library. If the stack
+    /// has frames of an interpreter or a virtual machine, only those are considered. A stack with
+    /// only a runtime's native frames has no call site.
     pub fn of(stack: &Stack) -> Option<Self> {
         let first =
             |wanted: &dyn Fn(&Frame) -> bool| stack.frames().iter().position(|it| wanted(it));
-        let index = first(&|it| it.language.is_some() && is_own(it))
+        let is_interruption = |it: &Frame| {
+            it.symbol
+                .as_deref()
+                .is_some_and(|it| INTERRUPTIONS.contains(&it))
+        };
+        let index = first(&is_interruption)
+            .or_else(|| first(&|it| it.language.is_some() && is_own(it) && !is_launcher(it)))
+            .or_else(|| first(&is_in_package))
+            .or_else(|| first(&|it| it.language.is_some() && is_own(it)))
             .or_else(|| first(&|it| it.language.is_some()))
-            .or_else(|| first(&is_own))
-            .or_else(|| first(&|it| !it.kernel))?;
+            .or_else(|| first(&is_own))?;
         Some(Self {
             stack: stack.clone(),
             index,
         })
+    }
+
+    /// Like [`Self::of`], for a CPU sample. Time in a runtime's own work, such as collecting
+    /// garbage, is put down to the function that ran, if that has a name.
+    pub fn of_sample(stack: &Stack) -> Option<Self> {
+        Self::of(stack).or_else(|| {
+            let (index, leaf) = stack
+                .frames()
+                .iter()
+                .enumerate()
+                .find(|(_, it)| !it.kernel)?;
+            let stack = stack.clone();
+            leaf.symbol.is_some().then_some(Self { stack, index })
+        })
+    }
+
+    /// The largest of the `sites` in the function that has most of `whole`, if a function does.
+    pub fn main_one(sites: &[(Self, Nanos)], whole: Nanos) -> Option<&Self> {
+        let has_most = |(site, _): &&(Self, Nanos)| {
+            let function = site.function();
+            let alike = sites.iter().filter(|(it, _)| it.function() == function);
+            alike.fold(Nanos(0), |sum, it| sum + it.1).is_most_of(whole)
+        };
+        let largest = sites.iter().rev().filter(has_most).max_by_key(|it| it.1);
+        largest.map(|(site, _)| site)
+    }
+
+    /// A value that is equal for call sites in the same function.
+    pub fn function(&self) -> (Option<Arc<str>>, Option<Arc<str>>, Option<u64>) {
+        let frame = self.frame();
+        let start = frame
+            .symbol_range
+            .as_ref()
+            .map_or(frame.offset, |it| it.start);
+        let unnamed = frame.symbol.is_none().then_some(start);
+        (frame.symbol.clone(), frame.file.clone(), unnamed)
     }
 
     pub fn frame(&self) -> &Frame {
@@ -81,6 +156,22 @@ impl PartialEq for CallSite {
     }
 }
 
+fn is_in_package(frame: &Frame) -> bool {
+    frame.language.is_some()
+        && frame
+            .file
+            .as_ref()
+            .is_some_and(|it| it.contains("-packages/"))
+}
+
+/// Whether a frame is the top level of a script that only starts an installed Python program.
+fn is_launcher(frame: &Frame) -> bool {
+    let is_script = |file: &str| {
+        !file.ends_with(".py") && !file.starts_with('<') || file.ends_with("/__main__.py")
+    };
+    frame.symbol.as_deref() == Some("<module>") && frame.file.as_deref().is_some_and(is_script)
+}
+
 fn is_own(frame: &Frame) -> bool {
     let starts = |text: &str, starts: &[&str]| starts.iter().any(|it| text.starts_with(it));
     let (symbol, file) = (
@@ -93,9 +184,16 @@ fn is_own(frame: &Frame) -> bool {
                 && !starts(symbol, language.library_symbols)
         }
         None => {
-            let module = frame.module.as_ref().map_or("", |it| &it.name);
+            let module = frame.module.as_ref().map_or("[", |it| &it.name);
+            let stem = module
+                .split(|it: char| it == '.' || it == '-' || it.is_ascii_digit())
+                .next();
+            // Generated code that has no name could belong to the runtime as well as to the program.
+            let is_unknown = module.starts_with('[') && symbol.is_empty();
             let is_runtime = |it: &Language| starts(module, it.facts().runtime_modules);
             !frame.kernel
+                && !is_unknown
+                && !stem.is_some_and(|it| RUNTIME_MODULES.contains(&it))
                 && !Language::ALL.iter().any(is_runtime)
                 && !starts(module, &SYSTEM_MODULES)
                 && !starts(symbol, &SYSTEM_SYMBOLS)

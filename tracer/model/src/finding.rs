@@ -32,6 +32,16 @@ pub enum Finding {
     AllWatched {
         epoll: i32,
     },
+    /// The only process that has the other end of the socket with this inode.
+    Peer {
+        inode: u64,
+        process: FoundThread,
+    },
+    /// The thread is not traced, and may be working for others than the thread that waits for it:
+    /// its process has other threads, or several clients.
+    ServesMany,
+    /// The process's runtime schedules tasks of its own on its threads, as Go does.
+    RunsTasks,
     /// A cycle of threads. Each waits for the next, and the last for the first.
     Deadlock(Vec<(Relation, FoundThread)>),
 }
@@ -53,6 +63,17 @@ pub enum Relation {
     Peer,
     /// A child, or a thread that is being joined.
     Child,
+}
+
+impl Relation {
+    /// The id of what a wait for `task` is put down to. A mutex belongs to a thread, and everything
+    /// else to a process.
+    pub fn party(self, task: &Task) -> u32 {
+        match self {
+            Self::Holder => task.tid.0,
+            Self::Owner | Self::Peer | Self::Child => task.pid.0,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]

@@ -19,6 +19,13 @@ pub struct Task {
     pub container: Option<Arc<str>>,
 }
 
+impl Task {
+    /// Whether this is the first thread of its process.
+    pub fn is_main(&self) -> bool {
+        self.pid.0 == self.tid.0
+    }
+}
+
 impl Comm {
     pub fn bytes(&self) -> &[u8] {
         &self.0[..memchr::memchr(0, &self.0).unwrap_or(self.0.len())]

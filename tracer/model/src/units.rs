@@ -22,6 +22,14 @@ pub struct Fd(pub i32);
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Nanos(pub u64);
 
+impl Nanos {
+    /// Whether this is at least half of `whole`. rtrace says that a period went to one thing only
+    /// if this holds.
+    pub fn is_most_of(self, whole: Self) -> bool {
+        self >= whole - self
+    }
+}
+
 impl Add for Nanos {
     type Output = Self;
 

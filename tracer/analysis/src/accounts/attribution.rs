@@ -4,8 +4,9 @@ use std::{mem, slice};
 
 use super::{
     causes::rank,
-    explainer::{BlockedTime, WaitExplainer},
+    explainer::WaitExplainer,
     objects, purpose,
+    ties::{BlockedTime, Wakeup},
 };
 use crate::sockets::Sockets;
 use rtrace_model::{
@@ -58,6 +59,20 @@ struct OffCpuInterval {
     count: u64,
     waker: Option<Waker>,
     interrupted: Option<Task>,
+}
+
+impl OffCpuInterval {
+    fn wakeup(&self) -> Option<Wakeup<'_>> {
+        let (task, is_by_interrupt) = match &self.waker {
+            Some(Waker::Task(waker)) => (waker, false),
+            _ => (self.interrupted.as_ref()?, true),
+        };
+        Some(Wakeup {
+            time: self.began + self.blocked,
+            task,
+            is_by_interrupt,
+        })
+    }
 }
 
 /// Whether [`Attribution::add`] uses this kind of event.
@@ -117,7 +132,7 @@ impl Attribution {
         } else if let Kind::Fault(fault) = event.kind {
             self.fault(event, fault, causes);
         } else if matches!(event.kind, Kind::Sample(sample) if sample.ip >> 63 == 0) {
-            causes.add_sample(event.stack.and_then(CallSite::of));
+            causes.add_sample(event.stack.and_then(CallSite::of_sample));
         }
     }
 
@@ -252,14 +267,15 @@ impl Attribution {
         let mut intervals = self.claim(syscall.took.map_or(Nanos(0), |_| event.began));
         self.add_unclaimed(task, causes);
         intervals.retain(|interval| interval.blocked.0 != 0);
-        let longest = intervals.iter().max_by_key(|it| it.blocked);
-        let time = longest.map(|longest| BlockedTime {
-            from: intervals[0].began,
+        let time = intervals.first().zip(intervals.last());
+        let time = time.map(|(first, last)| BlockedTime {
+            from: first.began,
+            to: last.began + last.blocked,
             blocked: intervals.iter().fold(Nanos(0), |sum, it| sum + it.blocked),
-            waker: match &longest.waker {
-                Some(Waker::Task(waker)) => Some((waker, false)),
-                _ => longest.interrupted.as_ref().map(|task| (task, true)),
-            },
+            wakeups: intervals
+                .iter()
+                .filter_map(OffCpuInterval::wakeup)
+                .collect(),
         });
         let Some(explanation) = explainer.explain(event, task, syscall, time, sockets) else {
             return;

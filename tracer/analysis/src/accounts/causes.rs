@@ -4,7 +4,7 @@ use std::{cmp::Reverse, net::SocketAddr};
 
 use rustc_hash::FxHashMap;
 
-use rtrace_model::{AccountedCause, Nanos, OpenFile, Reason, WaitObject, WaitPurpose};
+use rtrace_model::{AccountedCause, ChainLink, Nanos, Reason, WaitObject, WaitPurpose};
 
 /// With twice this many reasons, the small ones are merged and no longer name their object.
 const MOST_REASONS: usize = 512;
@@ -26,6 +26,26 @@ pub fn rank<T: PartialEq>(list: &mut Vec<(T, Nanos)>, more: impl IntoIterator<It
             sort(list);
             list.truncate(MOST_RANKED / 2);
         }
+    }
+}
+
+/// Like [`rank`], but a small chain is cut to its first link before it is dropped. Waits for one
+/// process often differ in what that process did, and would otherwise all be dropped.
+fn add_chains(list: &mut Vec<(Vec<ChainLink>, Nanos)>, more: Vec<(Vec<ChainLink>, Nanos)>) {
+    for chain in more {
+        if list.len() == MOST_RANKED {
+            sort(list);
+            for (mut links, time) in list.split_off(MOST_RANKED / 4) {
+                links.truncate(1);
+                links.iter_mut().for_each(|link| link.meanwhile = None);
+                let is_alike = |(known, _): &&mut (Vec<ChainLink>, Nanos)| matches!((&known[..], &links[..]), ([known], [link]) if known.meanwhile.is_none() && known.party() == link.party());
+                match list.iter_mut().find(is_alike) {
+                    Some((_, sum)) => *sum += time,
+                    None => list.push((links, time)),
+                }
+            }
+        }
+        rank(list, [chain]);
     }
 }
 
@@ -56,7 +76,7 @@ impl TimeByCause {
             .zip(cause.purposes)
             .for_each(|(sum, time)| *sum += time);
         rank(&mut sum.wakers, cause.wakers);
-        rank(&mut sum.chains, cause.chains);
+        add_chains(&mut sum.chains, cause.chains);
         rank(&mut sum.sites, cause.sites);
         rank(&mut sum.threads, cause.threads);
     }
@@ -123,10 +143,7 @@ impl TimeByCause {
 
 /// The remote address of a wait on a TCP connection, unless some of it was a wait for new work.
 fn service(cause: &AccountedCause) -> Option<SocketAddr> {
-    let WaitObject::File(bytes) = &cause.reason.object else {
-        return None;
-    };
-    let file = OpenFile::parse(bytes)?;
+    let file = cause.reason.object.file()?;
     let is_tcp = i32::from(file.socket()?.0.protocol) == libc::IPPROTO_TCP;
     let (_, remote) = file.addresses()?;
     (is_tcp && remote.port() != 0 && cause.time_for(WaitPurpose::NewWork).0 == 0).then_some(remote)

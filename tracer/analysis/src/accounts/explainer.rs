@@ -1,31 +1,31 @@
 //! Explains each blocked syscall: the object that it waited on, its purpose, and the chain of
-//! threads that it waited for. That needs a short history of every thread.
-//!
-//! Everything here is keyed by tid, because the kernel blocks and wakes threads.
+//! threads that it waited for.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::{
-    history::{Episode, ThreadHistory},
+    chains,
+    history::Episode,
+    locks::{LockKey, LockTenures},
     objects,
-    purpose::{self, BlockedCall},
+    purpose::{self, BlockedCall, OtherEnd},
+    ties::{BlockedTime, JobSwitch, Ties},
 };
 use crate::{
     command_lines::CommandLines,
     runner::Runner,
-    sockets::{PollTarget, PollTargets, Sockets},
+    sockets::{
+        FdOperation, PollScope, PollTarget, PollTargets, Sockets, is_epoll, is_listener, is_poll,
+    },
 };
 use rtrace_model::{
-    AccountedCause, CallOutcome, CallSite, ChainLink, Event, EventType, Fact, Finding, Kind,
-    Meanwhile, Nanos, OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid,
-    WaitObject, WaitPurpose,
+    AccountedCause, CallSite, ChainLink, Event, EventType, Fact, Finding, Kind, Meanwhile, Nanos,
+    OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid, WaitObject,
+    WaitPurpose,
 };
 
-/// How many threads that have exited, or were never traced, are remembered.
-const MOST_EXPIRING: usize = 256;
-const LONGEST_CHAIN: usize = 8;
 const MOST_LOCK_NAMES: usize = 1 << 14;
 /// In a thread's history, a wait for a CPU that is shorter than this counts as running.
 const NOTABLE: Nanos = Nanos(100_000);
@@ -34,26 +34,8 @@ const NOTABLE: Nanos = Nanos(100_000);
 pub struct WaitExplainer {
     pub polls: PollTargets,
     pub commands: CommandLines,
-    threads: FxHashMap<Tid, KnownThread>,
-    expiring: VecDeque<Tid>,
+    ties: Ties,
     lock_names: FxHashMap<(Pid, u64), Arc<str>>,
-}
-
-#[derive(Default)]
-struct KnownThread {
-    task: Task,
-    history: ThreadHistory,
-    is_expiring: bool,
-    /// The stack of the syscall that the thread is blocked in.
-    stack: Option<Stack>,
-}
-
-/// The off-CPU time of one syscall.
-pub struct BlockedTime<'a> {
-    pub from: Nanos,
-    pub blocked: Nanos,
-    /// The task that ended the longest interval, and whether it did so through a soft interrupt.
-    pub waker: Option<(&'a Task, bool)>,
 }
 
 pub struct Explanation {
@@ -64,31 +46,30 @@ pub struct Explanation {
     pub stack: Option<Stack>,
 }
 
+/// When a syscall began, or 0 if that was before the trace.
+fn start_of(event: &Event<'_>, syscall: &Syscall<'_>) -> Nanos {
+    syscall.took.map_or(Nanos(0), |_| event.began)
+}
+
 impl WaitExplainer {
     /// Call this for every event, before asking anything about that event.
-    pub fn observe<T>(&mut self, event: &Event<'_>, sockets: &Sockets<T>) {
+    pub fn observe<T>(&mut self, event: &Event<'_>, sockets: &Sockets<T>) -> Option<JobSwitch> {
         self.polls.observe(event);
         self.commands.observe(event);
         if matches!(event.kind, Kind::Lost(lost) if [EventType::Syscall, EventType::Wait].contains(&lost.kind))
         {
-            // The lost waits would count as running, so each history starts again here.
-            for history in self.threads.values_mut().map(|it| &mut it.history) {
-                (history.since, history.current) = (history.since.and(Some(event.ended)), None);
-            }
+            self.ties.threads.forget_histories(event.ended);
+            self.ties.locks = LockTenures::default();
         }
-        let Some(task) = event.task else { return };
+        let task = event.task?;
         if let Kind::Fact(Fact::Finding(finding)) = event.kind {
-            return self.add_finding(event.ended, task, finding);
+            self.add_finding(event.ended, task, finding);
+            return None;
         }
-        let thread = self.threads.entry(task.tid).or_default();
-        if thread.is_expiring && event.kind.event_type().is_none() {
-            *thread = KnownThread::default();
-        }
-        if thread.task != *task {
-            thread.task = task.clone();
-        }
-        thread.history.since.get_or_insert(event.began);
-        if let Kind::Wait(wait) = event.kind
+        let thread = self.ties.threads.observe(event, task);
+        if let Kind::Syscall(syscall) = event.kind {
+            return self.observe_call(event, task, syscall, sockets);
+        } else if let Kind::Wait(wait) = event.kind
             && let Some(runnable) = wait.runnable.filter(|it| *it >= NOTABLE)
         {
             thread.history.push(Episode::plain(
@@ -97,33 +78,46 @@ impl WaitExplainer {
                 event.ended,
             ));
         } else if let (Kind::Sample(_), Some(stack)) = (event.kind, event.stack) {
-            CallSite::of(stack)
-                .into_iter()
-                .for_each(|site| thread.history.sample(event.ended, site));
+            thread
+                .history
+                .sample(event.ended, CallSite::of_sample(stack));
         } else if let Kind::Blocked(syscall) = event.kind {
             thread.stack = event.stack.cloned();
+            self.observe_call(event, task, syscall, sockets);
             let time = BlockedTime {
-                from: syscall.took.map_or(Nanos(0), |_| event.began),
-                blocked: Nanos(0),
-                waker: None,
+                from: start_of(event, syscall),
+                to: event.ended,
+                ..BlockedTime::default()
             };
             let episode = self.episode(event, task, syscall, &time, sockets);
-            self.threads.entry(task.tid).or_default().history.current = Some(episode);
+            self.ties.threads.get_mut(task.tid)?.history.current = Some(episode);
         } else if let Kind::Exit(_) = event.kind {
             thread.history.current = None;
-            self.mark_expiring(task.tid);
         }
+        None
     }
 
-    fn mark_expiring(&mut self, tid: Tid) {
-        self.threads.entry(tid).or_default().is_expiring = true;
-        self.expiring.push_back(tid);
-        if self.expiring.len() > MOST_EXPIRING
-            && let Some(oldest) = self.expiring.pop_front()
-            && self.threads.get(&oldest).is_some_and(|it| it.is_expiring)
-        {
-            self.threads.remove(&oldest);
+    #[inline]
+    fn observe_call<T>(
+        &mut self,
+        event: &Event<'_>,
+        task: &Task,
+        syscall: &Syscall<'_>,
+        sockets: &Sockets<T>,
+    ) -> Option<JobSwitch> {
+        let (call, began) = (&syscall.call, start_of(event, syscall));
+        // The thread's next job begins when the syscall returns, which it may not have done yet.
+        let span = (began, call.result.map_or(Nanos(u64::MAX), |_| event.ended));
+        if let Some(operation) = FdOperation::of(call.name) {
+            return self
+                .ties
+                .observe_socket_call(task, call, operation, span, sockets);
         }
+        let scope = self.polls.scope(task.pid, call, sockets)?;
+        let epoll = call.descriptors().next().filter(|_| is_epoll(call));
+        let is_shared = epoll.is_some_and(|it| self.polls.is_shared(task.pid, it.fd));
+        self.ties
+            .observe_poll(task, syscall, scope, is_shared, span)
     }
 
     fn add_finding(&mut self, time: Nanos, task: &Task, finding: &Finding) {
@@ -136,7 +130,18 @@ impl WaitExplainer {
                 }
                 return;
             }
-            Finding::Watched { .. } | Finding::AllWatched { .. } | Finding::Deadlock(_) => return,
+            Finding::Watched { file, .. } => {
+                if OpenFile::parse(file).is_some_and(|it| is_listener(&it)) {
+                    self.ties.threads.process_mut(task.pid).serves = true;
+                }
+                return;
+            }
+            Finding::Peer { inode, process } => {
+                return self.ties.peers.set_owner(*inode, process.into());
+            }
+            Finding::RunsTasks => return self.ties.threads.process_mut(task.pid).runs_tasks = true,
+            Finding::ServesMany => return self.ties.threads.found(task).interleaves = true,
+            Finding::AllWatched { .. } | Finding::Deadlock(_) => return,
             Finding::Running => {}
             Finding::Stopped => episode.doing.reason.activity = ThreadActivity::Stopped,
             Finding::Blocked { call, on } => {
@@ -150,22 +155,25 @@ impl WaitExplainer {
                     .map(|(relation, other)| (*relation, other.into()));
             }
         }
-        if !self.threads.contains_key(&task.tid) {
-            self.mark_expiring(task.tid);
-        }
-        let thread = self.threads.entry(task.tid).or_default();
-        if thread.history.since.is_none() {
-            thread.task = task.clone();
-            thread.history.push(episode);
-        } else if let Some(current) = &mut thread.history.current
+        let history = &mut self.ties.threads.found(task).history;
+        if history.since.is_none() {
+            history.add_look(episode);
+        } else if let Some(current) = &mut history.current
             && current.doing.reason.call == episode.doing.reason.call
+            && let Some((relation, other)) = &episode.other
         {
-            if current.purpose != WaitPurpose::NewWork
-                && episode
-                    .other
-                    .as_ref()
-                    .is_some_and(|it| it.1.pid != task.pid)
+            if let Some(lock) = LockKey::of(task.pid, &current.doing.reason) {
+                self.ties
+                    .locks
+                    .add(lock, other, (current.from, time), false);
+            } else if let Some(file) = current.doing.reason.object.file()
+                // A pipe may have other writers later, unless it is the process's own.
+                && (file.socket().is_some() || other.pid == task.pid)
+                && *relation == Relation::Peer
             {
+                self.ties.peers.set_owner(file.stat.inode, other.clone());
+            }
+            if current.purpose != WaitPurpose::NewWork && other.pid != task.pid {
                 current.purpose = WaitPurpose::CurrentWork;
             }
             current.other = episode.other;
@@ -173,99 +181,65 @@ impl WaitExplainer {
     }
 
     fn episode<T>(
-        &self,
+        &mut self,
         event: &Event<'_>,
         task: &Task,
         syscall: &Syscall<'_>,
         time: &BlockedTime<'_>,
         sockets: &Sockets<T>,
     ) -> Episode {
-        let (call, thread) = (&syscall.call, self.threads.get(&task.tid));
-        let object = match self.polls.of(task.pid, call) {
-            Some(PollTarget::File(file)) => WaitObject::File(file.identity()),
-            Some(PollTarget::Several) => WaitObject::Several,
-            None => objects::of_call(syscall, task, |tid| {
-                self.threads
-                    .get(&tid)
-                    .is_some_and(|it| it.task.pid == task.pid)
-            }),
+        let (call, threads) = (&syscall.call, &self.ties.threads);
+        let stack = event.stack.cloned();
+        let stack = stack.or_else(|| threads.get(task.tid)?.stack.clone());
+        let is_sibling = |tid| threads.get(tid).is_some_and(|it| it.task.pid == task.pid);
+        let reason = Reason {
+            activity: ThreadActivity::Blocked,
+            call: call.known_as,
+            object: match self.polls.of(task.pid, call) {
+                Some(PollTarget::File(file)) => WaitObject::File(file.identity()),
+                Some(PollTarget::Several) => WaitObject::Several,
+                None => objects::of_call(syscall, task, stack.as_ref(), is_sibling),
+            },
         };
-        let seen = || thread?.history.current.as_ref()?.other.clone();
-        let other = self
-            .awaited_thread(task, syscall, &object, time)
-            .or_else(seen);
-        let stack = event.stack.or(thread.and_then(|it| it.stack.as_ref()));
-        let blocked = BlockedCall {
-            runner: Runner::of(event),
+        let other = self.ties.awaited_thread(task, syscall, &reason, time);
+        let (file, scope) = (
+            reason.object.file(),
+            self.polls.scope(task.pid, call, sockets),
+        );
+        let process = self.ties.threads.process(task.pid);
+        // A server's event loop that has asked nothing on a socket was only woken by what came there.
+        let is_unasked = process.serves
+            && scope.is_some_and(PollScope::is_event_loop)
+            && file.is_some_and(|it| !self.ties.peers.is_awaiting(it.stat.inode));
+        let other_end = match (file, other.as_ref().map(|(_, it)| it.pid)) {
+            (Some(file), _) if sockets.is_server_end(&file) => OtherEnd::Client,
+            (Some(file), Some(pid)) if pid == task.pid && file.addresses().is_none() => {
+                OtherEnd::Itself
+            }
+            (Some(_), _) if is_unasked => OtherEnd::Unasked,
+            (Some(file), pid) if pid.is_some() || file.addresses().is_some() => OtherEnd::Process,
+            _ => OtherEnd::Unknown,
+        };
+        let purpose = purpose::of(&BlockedCall {
             task,
             syscall,
-            object: &object,
-            stack,
-            has_peer: other
-                .as_ref()
-                .is_some_and(|(_, other)| other.pid != task.pid),
-        };
+            object: &reason.object,
+            stack: stack.as_ref(),
+            process,
+            scope,
+            is_serving: Runner::of(event).is_some_and(|it| sockets.is_serving(it)),
+            other_end,
+        });
         Episode {
-            from: time.from,
-            to: event.ended,
+            other: other.filter(|_| !is_unasked),
+            purpose,
             off_cpu: time.blocked,
-            purpose: purpose::of(&blocked, sockets),
             doing: Meanwhile {
-                site: stack.and_then(CallSite::of),
-                reason: Reason {
-                    activity: ThreadActivity::Blocked,
-                    call: call.known_as,
-                    object,
-                },
+                site: stack.as_ref().and_then(CallSite::of),
+                reason,
             },
-            other,
+            ..Episode::plain(ThreadActivity::Blocked, time.from, time.to)
         }
-    }
-
-    /// The thread that ended a wait, if the kind of object shows that the wait was for that thread.
-    fn awaited_thread(
-        &self,
-        task: &Task,
-        syscall: &Syscall<'_>,
-        object: &WaitObject,
-        time: &BlockedTime<'_>,
-    ) -> Option<(Relation, Task)> {
-        // A syscall that failed may have been woken by the sender of a signal.
-        if syscall.outcome != CallOutcome::Succeeded {
-            return None;
-        }
-        if let WaitObject::Child(Some(tid)) = object {
-            return Some((Relation::Child, self.threads.get(tid)?.task.clone()));
-        }
-        let (waker, is_interrupt) = time
-            .waker
-            .filter(|(waker, _)| waker.tid.0 != 0 && waker.tid != task.tid)?;
-        let relation = match object {
-            WaitObject::Lock(_) if !is_interrupt => Relation::Holder,
-            WaitObject::File(_)
-                if matches!(syscall.call.name, "flock" | "fcntl" | "fcntl64") && !is_interrupt =>
-            {
-                Relation::Owner
-            }
-            WaitObject::File(bytes) => {
-                let file = OpenFile::parse(bytes)?;
-                let is_peer = match file.addresses() {
-                    Some((local, remote)) => {
-                        is_interrupt
-                            && (remote.ip().is_loopback()
-                                || remote.ip() == local.ip() && remote.port() != 0)
-                    }
-                    None => {
-                        !is_interrupt
-                            && (file.is_pipe()
-                                || i32::from(file.socket()?.0.family) == libc::AF_UNIX)
-                    }
-                };
-                is_peer.then_some(Relation::Peer)?
-            }
-            _ => return None,
-        };
-        Some((relation, waker.clone()))
     }
 
     /// Call this for every finished syscall, with `time` if it was blocked. Returns `None` if it
@@ -279,8 +253,10 @@ impl WaitExplainer {
         sockets: &Sockets<T>,
     ) -> Option<Explanation> {
         let episode = time.map(|time| self.episode(event, task, syscall, &time, sockets));
-        let chain = episode.as_ref().map(|episode| self.chain(task, episode));
-        let thread = self.threads.get_mut(&task.tid)?;
+        let chain = episode
+            .as_ref()
+            .map(|it| chains::follow(&self.ties, &self.commands, task, it));
+        let thread = self.ties.threads.get_mut(task.tid)?;
         thread.history.current = None;
         let (stack, episode) = (thread.stack.take(), episode?);
         let explanation = Explanation {
@@ -293,43 +269,59 @@ impl WaitExplainer {
         Some(explanation)
     }
 
-    fn chain(&self, task: &Task, first: &Episode) -> Vec<ChainLink> {
-        let mut chain: Vec<ChainLink> = Vec::new();
-        let (mut next, mut span) = (first.other.clone(), (first.from, first.to));
-        while let Some((relation, other)) = next.take() {
-            let is_new = other.tid != task.tid && chain.iter().all(|it| it.task.tid != other.tid);
-            let episode = self
-                .mostly(other.tid, span.0, span.1)
-                .filter(|_| is_new && first.purpose != WaitPurpose::NewWork);
-            if let Some(episode) = episode
-                .as_ref()
-                .filter(|it| it.purpose != WaitPurpose::NewWork && chain.len() < LONGEST_CHAIN)
-            {
-                (next, span) = (episode.other.clone(), (episode.from, episode.to));
-            }
-            chain.push(ChainLink {
-                relation,
-                command: self
-                    .commands
-                    .of(other.pid)
-                    .filter(|_| other.pid != task.pid)
-                    .cloned(),
-                task: other,
-                meanwhile: episode
-                    .filter(|it| it.purpose != WaitPurpose::Background)
-                    .map(|it| it.doing),
-            });
+    /// Whether a syscall was, or may have been, a wait for new work. This needs no events from the
+    /// scheduler. A main thread's sleep or read counts as work.
+    pub fn is_idle_wait<T>(&mut self, event: &Event<'_>, sockets: &Sockets<T>) -> bool {
+        let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task) else {
+            return false;
+        };
+        let wait = self.episode(event, task, syscall, &BlockedTime::default(), sockets);
+        let is_parked =
+            is_poll(&syscall.call) || matches!(wait.doing.reason.object, WaitObject::Futex(_));
+        match wait.purpose {
+            WaitPurpose::CurrentWork => false,
+            WaitPurpose::Unknown => is_parked || !task.is_main(),
+            WaitPurpose::Background | WaitPurpose::NewWork => true,
         }
-        chain
     }
 
+    /// The cause for `time` that `task` spent waiting for a reply on `socket`, starting at `from`.
+    /// It has no syscall, because the thread may have done other things meanwhile.
+    pub fn awaited_reply(
+        &self,
+        task: &Task,
+        socket: &OpenFile<'_>,
+        from: Nanos,
+        time: Nanos,
+    ) -> AccountedCause {
+        let mut wait = Episode::plain(ThreadActivity::Blocked, from, from + time);
+        wait.doing.reason.object = WaitObject::File(socket.identity());
+        wait.other = self
+            .ties
+            .peers
+            .of(socket)
+            .map(|it| (Relation::Peer, it.clone()));
+        let chain = chains::follow(&self.ties, &self.commands, task, &wait);
+        let mut cause = AccountedCause::new(wait.doing.reason, time, 1, wait.purpose);
+        cause
+            .chains
+            .extend((!chain.is_empty()).then_some((chain, time)));
+        cause
+    }
+
+    /// Whether a thread may switch between jobs without a sign of it in the trace.
+    pub fn interleaves(&self, task: &Task) -> bool {
+        self.ties.threads.interleaves(task)
+    }
+
+    /// What a thread spent more time on than anything else between `from` and `to`.
     pub fn mostly(&self, tid: Tid, from: Nanos, to: Nanos) -> Option<Episode> {
-        self.threads.get(&tid)?.history.mostly(from, to)
+        Some(self.ties.threads.get(tid)?.history.mostly(from, to)?.0)
     }
 
     /// The syscall that a thread is blocked in, and its stack.
     pub fn current(&self, tid: Tid) -> Option<(&Episode, Option<&Stack>)> {
-        let thread = self.threads.get(&tid)?;
+        let thread = self.ties.threads.get(tid)?;
         Some((thread.history.current.as_ref()?, thread.stack.as_ref()))
     }
 

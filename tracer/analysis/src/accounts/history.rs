@@ -8,15 +8,22 @@ use rtrace_model::{
 };
 
 const MOST_EPISODES: usize = 24;
-const MOST_SAMPLES: usize = 64;
+const MOST_SAMPLE_RUNS: usize = 64;
 
-/// A period that a thread spent mostly off the CPU. For a thread that is not traced, an instant at
-/// which it was inspected.
+/// One look at a thread in `/proc` stands for this much time before it.
+const GLIMPSE: Nanos = Nanos(20_000_000);
+
+/// A period that a thread spent mostly off the CPU. For a thread that is not traced, a period in
+/// which every look at it showed the same.
 #[derive(Clone)]
 pub struct Episode {
     pub from: Nanos,
     pub to: Nanos,
     pub off_cpu: Nanos,
+    /// The off-CPU time of other kinds of episode that were merged into this one.
+    pub other_off_cpu: Nanos,
+    /// For a thread that is not traced, the longest time between two looks.
+    pub spacing: Nanos,
     pub doing: Meanwhile,
     pub purpose: WaitPurpose,
     pub other: Option<(Relation, Task)>,
@@ -28,9 +35,17 @@ pub struct ThreadHistory {
     /// then.
     pub since: Option<Nanos>,
     episodes: VecDeque<Episode>,
-    samples: VecDeque<(Nanos, CallSite)>,
+    samples: VecDeque<SampleRun>,
     /// The syscall in progress. Its `to` has no meaning.
     pub current: Option<Episode>,
+}
+
+/// Consecutive samples in one function.
+struct SampleRun {
+    first: Nanos,
+    last: Nanos,
+    count: u64,
+    site: Option<CallSite>,
 }
 
 impl Episode {
@@ -39,6 +54,8 @@ impl Episode {
             from,
             to,
             off_cpu: to - from,
+            other_off_cpu: Nanos(0),
+            spacing: Nanos(0),
             doing: Meanwhile {
                 reason: Reason::plain(activity),
                 site: None,
@@ -48,24 +65,51 @@ impl Episode {
         }
     }
 
-    /// How much of the episode's off-CPU time lies between `from` and `to`, if it was spread
-    /// evenly.
-    fn within(&self, from: Nanos, to: Nanos) -> Nanos {
+    /// Episodes of one kind are summed when a thread's time is described.
+    fn kind(&self) -> impl Copy + PartialEq + use<> {
+        let other = self.other.as_ref().map(|(_, other)| other.pid);
+        let Reason { activity, call, .. } = self.doing.reason;
+        (activity, call, self.purpose, other)
+    }
+
+    /// The part of `time` that lies between `from` and `to`, if it is spread evenly over the episode.
+    fn part(&self, time: Nanos, from: Nanos, to: Nanos) -> Nanos {
         let overlap = self.to.min(to) - self.from.max(from);
         let share = overlap.0 as f64 / (self.to - self.from).0.max(1) as f64;
-        Nanos((self.off_cpu.0 as f64 * share) as u64)
+        Nanos((time.0 as f64 * share) as u64)
     }
 }
 
 impl ThreadHistory {
+    /// Adds what a thread that is not traced was doing at `look.to`. Looks that agree, and come at
+    /// about even intervals, make one episode.
+    pub fn add_look(&mut self, look: Episode) {
+        if let Some(last) = self
+            .episodes
+            .back_mut()
+            .filter(|it| it.kind() == look.kind())
+        {
+            let gap = (look.to - last.to).max(GLIMPSE);
+            if last.spacing.0 == 0 || gap.max(last.spacing).0 / 4 <= gap.min(last.spacing).0 {
+                (last.to, last.spacing) = (look.to, gap.max(last.spacing));
+                last.off_cpu = last.to - last.from;
+                return;
+            }
+        }
+        if self.episodes.len() == MOST_EPISODES {
+            self.episodes.pop_front();
+        }
+        self.episodes.push_back(Episode {
+            from: look.to - GLIMPSE,
+            off_cpu: GLIMPSE,
+            ..look
+        });
+    }
+
     pub fn push(&mut self, episode: Episode) {
         let now = episode.to;
         self.episodes.push_back(episode);
         if self.episodes.len() <= MOST_EPISODES {
-            return;
-        }
-        if self.since.is_none() {
-            self.episodes.pop_front();
             return;
         }
         // Merge the two neighbours that are shortest for their age, so older history is coarser.
@@ -78,95 +122,95 @@ impl ThreadHistory {
             return;
         };
         let kept = &mut self.episodes[index];
-        let whole = (
-            removed.from.min(kept.from),
-            kept.to,
-            removed.off_cpu + kept.off_cpu,
-        );
+        let span = (removed.from.min(kept.from), removed.to.max(kept.to));
         if removed.off_cpu > kept.off_cpu {
             std::mem::swap(kept, &mut removed);
         }
-        (kept.from, kept.to, kept.off_cpu) = whole;
+        (kept.from, kept.to) = span;
+        kept.other_off_cpu += removed.other_off_cpu;
+        match kept.kind() == removed.kind() {
+            true => kept.off_cpu += removed.off_cpu,
+            false => kept.other_off_cpu += removed.off_cpu,
+        }
     }
 
-    pub fn sample(&mut self, time: Nanos, site: CallSite) {
-        if self.samples.len() == MOST_SAMPLES {
+    pub fn sample(&mut self, time: Nanos, site: Option<CallSite>) {
+        let function = site.as_ref().map(CallSite::function);
+        if let Some(run) = self.samples.back_mut()
+            && run.site.as_ref().map(CallSite::function) == function
+        {
+            (run.last, run.count) = (time, run.count + 1);
+            run.site = site;
+            return;
+        }
+        if self.samples.len() == MOST_SAMPLE_RUNS {
             self.samples.pop_front();
         }
-        self.samples.push_back((time, site));
+        self.samples.push_back(SampleRun {
+            first: time,
+            last: time,
+            count: 1,
+            site,
+        });
     }
 
-    /// What the thread did for most of the time between `from` and `to`. The result is the longest
-    /// episode of that activity.
-    pub fn mostly(&self, from: Nanos, to: Nanos) -> Option<Episode> {
+    /// What the thread spent more time on than anything else between `from` and `to`, as the
+    /// longest episode of that kind, and the time that all episodes of that kind took.
+    pub fn mostly(&self, from: Nanos, to: Nanos) -> Option<(Episode, Nanos)> {
         let current = self.current.clone().map(|it| Episode {
             to,
             off_cpu: to - it.from,
             ..it
         });
-        let weight = |episode: &Episode| match self.since {
-            Some(_) => episode.within(from, to),
-            None => Nanos((from..=to).contains(&episode.to).into()),
+        let all = || self.episodes.iter().chain(&current);
+        // A thread may have done anything between two looks, so they must be close for this period.
+        let weight = |episode: &Episode| match episode.spacing.is_most_of(to - from) {
+            true => Nanos(0),
+            false => episode.part(episode.off_cpu, from, to),
         };
-        let episodes = Vec::from_iter(
-            self.episodes
-                .iter()
-                .chain(&current)
-                .map(|it| (it, weight(it)))
-                .filter(|it| it.1.0 != 0),
-        );
-        let key = |episode: &Episode| {
-            (
-                episode.doing.reason.activity,
-                episode.doing.reason.call,
-                episode.purpose,
-            )
-        };
+        let episodes = || all().map(|it| (it, weight(it))).filter(|it| it.1.0 != 0);
         let mut kinds = Vec::new();
-        rank(
-            &mut kinds,
-            episodes.iter().map(|(episode, time)| (key(episode), *time)),
-        );
+        rank(&mut kinds, episodes().map(|(it, time)| (it.kind(), time)));
         let largest = kinds.into_iter().max_by_key(|(_, time)| *time);
         if let Some(since) = self.since {
-            let running = episodes
-                .iter()
-                .fold(to - from.max(since), |rest, (_, time)| rest - *time);
+            let off_cpu = all().map(|it| it.part(it.off_cpu + it.other_off_cpu, from, to));
+            let running = off_cpu.fold(to - from.max(since), |rest, time| rest - time);
             if running > largest.map_or(Nanos(0), |(_, time)| time) {
                 let mut episode = Episode::plain(ThreadActivity::User, from, to);
                 episode.doing.site = self.hottest(from, to);
-                return Some(episode);
+                return Some((episode, running));
             }
         }
-        let (kind, _) = largest?;
-        let (longest, _) = episodes
-            .into_iter()
-            .filter(|(it, _)| key(it) == kind)
-            .max_by_key(|(_, time)| *time)?;
-        Some(match self.since {
-            Some(_) => Episode {
-                from: longest.from.max(from),
-                to: longest.to.min(to),
-                ..longest.clone()
-            },
-            None => Episode {
-                from,
-                to,
-                ..longest.clone()
-            },
-        })
+        let (kind, time) = largest?;
+        let alike = episodes().filter(|(it, _)| it.kind() == kind);
+        let (longest, off_cpu) = alike.max_by_key(|(_, time)| *time)?;
+        let clipped = Episode {
+            from: longest.from.max(from),
+            to: longest.to.min(to),
+            off_cpu,
+            ..longest.clone()
+        };
+        Some((clipped, time))
     }
 
+    /// A place in the function that most of the samples between `from` and `to` were in.
     fn hottest(&self, from: Nanos, to: Nanos) -> Option<CallSite> {
-        let mut sites = Vec::new();
-        let samples = self
+        let kept_from = match self.samples.len() {
+            MOST_SAMPLE_RUNS => self.samples[0].first.max(from),
+            _ => from,
+        };
+        let runs = self
             .samples
             .iter()
-            .filter(|(time, _)| (from..=to).contains(time));
-        rank(&mut sites, samples.map(|(_, site)| (site, Nanos(1))));
-        sites
-            .into_iter()
-            .max_by_key(|(_, count)| *count)
-            .map(|(site, _)| site.clone())
+            .filter(|it| it.last >= from && it.first <= to);
+        let count = |run: &SampleRun| {
+            let inside = (run.last.min(to) - run.first.max(from)).0 as f64 + 1.0;
+            let share = inside / ((run.last - run.first).0 as f64 + 1.0);
+            Nanos((run.count as f64 * share).ceil() as u64)
+        };
+        let total = runs.clone().fold(Nanos(0), |sum, run| sum + count(run));
+        let sites = Vec::from_iter(runs.filter_map(|it| Some((it.site.clone()?, count(it)))));
+        let site = CallSite::main_one(&sites, total).cloned();
+        site.filter(|_| (to - kept_from).is_most_of(to - from))
     }
 }

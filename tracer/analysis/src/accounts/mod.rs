@@ -7,14 +7,22 @@
 
 mod attribution;
 mod causes;
+mod chains;
 mod clock;
 mod explainer;
+mod generations;
 mod history;
+mod locks;
 mod objects;
+mod peers;
 mod purpose;
 mod recent;
+mod replies;
+mod stretches;
 #[cfg(test)]
 mod tests;
+mod threads;
+mod ties;
 
 use rustc_hash::FxHashMap;
 
@@ -24,6 +32,8 @@ pub use self::{
     clock::StateClock,
     explainer::WaitExplainer,
     recent::{Bookmark, RecentCauses},
+    replies::AwaitedReplies,
+    ties::JobSwitch,
 };
 use crate::runner::Runner;
 use rtrace_model::{Event, Task};

@@ -1,12 +1,17 @@
 //! Finds the object that a blocked syscall was waiting on: a lock, a child, a path or a file.
 
-use rtrace_model::{Call, Mapping, Syscall, Task, Tid, Value, WaitObject};
+use rtrace_model::{Call, Mapping, Stack, Syscall, Task, Tid, Value, WaitObject};
 
 /// glibc, musl and Rust all mark a mutex that has waiters with this value.
 const CONTENDED: u64 = 2;
 
 /// The object that a syscall waits on. `is_sibling` says whether a tid is in the same process.
-pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> bool) -> WaitObject {
+pub fn of_call(
+    syscall: &Syscall<'_>,
+    task: &Task,
+    stack: Option<&Stack>,
+    is_sibling: impl Fn(Tid) -> bool,
+) -> WaitObject {
     let call = &syscall.call;
     let number = |key| {
         let node = call.args.nodes.iter().find(|node| node.name.key == key)?;
@@ -21,10 +26,12 @@ pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> b
     let is_like_condition = || {
         let [_, operation, _, timeout, ..] = *syscall.registers;
         let operation = operation as i32;
-        call.name != "futex_wait"
-            && operation & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET
-            && (timeout != 0 || operation & libc::FUTEX_CLOCK_REALTIME != 0)
+        stack.is_some_and(is_in_condition)
+            || call.name != "futex_wait"
+                && operation & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET
+                && (timeout != 0 || operation & libc::FUTEX_CLOCK_REALTIME != 0)
     };
+    let is_shared = syscall.registers[1] as i32 & libc::FUTEX_PRIVATE_FLAG == 0;
     match call.name {
         "futex" | "futex_time64" | "futex_wait" => match (number("uaddr"), number("val")) {
             // The operations on priority-inheritance locks take no value.
@@ -33,8 +40,8 @@ pub fn of_call(syscall: &Syscall<'_>, task: &Task, is_sibling: impl Fn(Tid) -> b
             (Some(address), Some(value)) if is_held_with_waiters(value as u32) => {
                 WaitObject::Lock(address)
             }
-            // Joining a thread waits on a futex word that holds the thread's tid.
-            (_, Some(tid)) if task.inner.is_none() && is_sibling(Tid(tid as u32)) => {
+            // Joining a thread waits on a shared futex whose word holds the thread's tid.
+            (_, Some(tid)) if is_shared && task.inner.is_none() && is_sibling(Tid(tid as u32)) => {
                 WaitObject::Child(Some(Tid(tid as u32)))
             }
             (address, _) => address.map_or(WaitObject::None, WaitObject::Futex),
@@ -72,4 +79,11 @@ pub fn of_mapping(mapping: Option<(Mapping<'_>, u64)>) -> WaitObject {
         Some((Mapping::Named(name), _)) => WaitObject::Path(name.into()),
         None => WaitObject::None,
     }
+}
+
+/// Whether a thread waits on a condition variable. musl's look like a contended mutex.
+fn is_in_condition(stack: &Stack) -> bool {
+    let symbols = stack.frames().iter().filter_map(|it| it.symbol.as_deref());
+    let mut waits = symbols.filter(|it| it.contains("mutex") || it.contains("pthread_cond_"));
+    waits.next().is_some_and(|it| it.ends_with("wait"))
 }

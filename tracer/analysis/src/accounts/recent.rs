@@ -1,10 +1,9 @@
 //! A runner's recent causes, which give the breakdown of its time since any bookmark.
 //!
-//! Time that nearly every syscall has is kept as running totals, so a request costs the same
-//! however many others the runner serves meanwhile. Only waits and long syscalls are kept one by
-//! one.
+//! Time that nearly every syscall has is kept as running totals. Only waits and long syscalls are
+//! kept one by one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use super::{
     attribution::Breakdown,
@@ -44,7 +43,10 @@ pub struct RecentCauses {
     short_call: Nanos,
     /// Each cause with the time at which it ended, sorted by that time.
     entries: Vec<(Nanos, AccountedCause)>,
-    samples: VecDeque<(Nanos, CallSite)>,
+    /// One in every 2 to the power of `thinning` samples.
+    samples: Vec<(Nanos, Option<CallSite>)>,
+    thinning: u32,
+    samples_seen: u64,
     /// The number of unreleased bookmarks at each time.
     bookmarks: BTreeMap<Nanos, u32>,
 }
@@ -65,11 +67,15 @@ impl Breakdown for RecentCauses {
     }
 
     fn add_sample(&mut self, site: Option<CallSite>) {
-        let Some(site) = site else { return };
-        if self.samples.len() == MOST_SAMPLES {
-            self.samples.pop_front();
+        self.samples_seen += 1;
+        if self.samples_seen.trailing_zeros() >= self.thinning {
+            self.samples.push((self.span.1, site));
         }
-        self.samples.push_back((self.span.1, site));
+        // Keeping only the latest samples would put a long request's time down to its last phase.
+        if self.samples.len() == MOST_SAMPLES {
+            self.samples = self.samples.drain(..).step_by(2).collect();
+            self.thinning += 1;
+        }
     }
 
     fn add_earlier(&mut self, cause: AccountedCause) {
@@ -90,6 +96,7 @@ impl RecentCauses {
         if self.bookmarks.is_empty() {
             self.entries.clear();
             self.samples.clear();
+            self.thinning = 0;
         } else if self.entries.len() >= MOST_ENTRIES {
             self.condense();
         }
@@ -222,7 +229,7 @@ impl RecentCauses {
         let each = Nanos(user.time.0 / samples.clone().count().max(1) as u64);
         rank(
             &mut user.sites,
-            samples.map(|(_, site)| (site.clone(), each)),
+            samples.filter_map(|(_, site)| Some((site.clone()?, each))),
         );
         user.sites.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
     }

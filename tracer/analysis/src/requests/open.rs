@@ -209,7 +209,9 @@ impl OpenRequests {
             return None;
         };
         self.last_id += 1;
-        let handle = self.runners.begin(self.last_id, role, call, syscall)?;
+        let handle = self
+            .runners
+            .begin(self.last_id, role, &socket, call, syscall)?;
         if let Some(parent) = handle.parent {
             self.output.expect_child(parent, inode);
         }
@@ -262,12 +264,20 @@ impl OpenRequests {
         let finished = reply
             .filter(|reply| reply.ended - open.began >= settings.shortest)
             .map(|reply| {
-                let largest = reply
-                    .account
-                    .as_ref()
-                    .and_then(|it| it.items.first()?.sites.first());
+                // The stack at the start of a request says where an outgoing one was sent from. It
+                // says nothing about where any request's time went.
+                let whole = reply.account.as_ref().filter(|it| !it.is_partial);
+                let stack = match whole {
+                    Some(account) => account
+                        .items
+                        .first()
+                        .and_then(|it| Some(it.site()?.stack.clone())),
+                    None => open
+                        .stack
+                        .filter(|_| open.handle.role == RequestRole::Client),
+                };
                 FinishedRequest {
-                    stack: largest.map(|(site, _)| site.stack.clone()).or(open.stack),
+                    stack,
                     request: PairedRequest {
                         id,
                         parent: open.handle.parent,
@@ -303,13 +313,17 @@ impl OpenRequest {
     ) -> Reply {
         let tid = if at.tid.0 == 0 { self.task.tid } else { at.tid };
         let wall = at.ended - self.began;
-        let has_account = tid == self.task.tid && wall >= settings.shortest;
+        runners.note_reply(&self.handle, Runner::Thread(tid), at.ended);
+        let account = || {
+            let own = (tid == self.task.tid).then(|| runners.account(&self.handle, wall));
+            let span = (self.began, wall);
+            own.flatten()
+                .or_else(|| runners.wait_for_reply(&self.handle, &self.task, &self.socket, span))
+        };
         Reply {
             ended: at.ended,
             tid,
-            account: has_account
-                .then(|| runners.account(&self.handle, wall))
-                .flatten(),
+            account: (wall >= settings.shortest).then(account).flatten(),
             is_overlapped: runners.is_overlapped(&self.handle),
         }
     }

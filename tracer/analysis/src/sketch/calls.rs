@@ -16,6 +16,7 @@ pub struct SketchedCall {
     pub(super) blocked: u64,
     pub(super) runnable: u64,
     pub(super) waker: Option<Waker>,
+    pub(super) interrupted: Option<Task>,
 }
 
 /// A syscall that has no arguments, stays on the CPU and returns 0.
@@ -75,6 +76,12 @@ impl SketchedCall {
 
     pub fn woken_by(mut self, waker: &Task) -> Self {
         self.waker = Some(Waker::Task(waker.clone()));
+        self
+    }
+
+    /// The syscall is woken by a soft interrupt that runs on this task, as a loopback packet does.
+    pub fn woken_during(mut self, task: &Task) -> Self {
+        (self.waker, self.interrupted) = (Some(Waker::SoftInterrupt), Some(task.clone()));
         self
     }
 

@@ -4,7 +4,11 @@ use std::{ops::Range, os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use anyhow::Result;
 
-use super::{calls::SketchedCall, files::SketchedFile, profiles::stack};
+use super::{
+    calls::{SketchedCall, call},
+    files::{SketchedFile, file},
+    profiles::stack,
+};
 use rtrace_model::{
     Abi, CallOutcome, CallTime, Comm, Event, EventSink, EventType, Exit, Fact, Fault, Finding,
     Kind, LossCause, Lost, Mapping, Nanos, PairedRequest, Pid, Run, Sample, Stack, StopTrace,
@@ -89,6 +93,31 @@ impl Trace<'_> {
     pub fn hang(&mut self, task: &Task, span: Range<u64>, call: SketchedCall) {
         let call = call.blocked(span.end - span.start);
         self.whole_call(task, span, &call, CallOutcome::Detached);
+    }
+
+    /// The thread creates an epoll instance as descriptor 3, and has it watch these descriptors.
+    pub fn watch(&mut self, task: &Task, time: u64, watched: &[(i32, &SketchedFile)]) {
+        let epoll = file("epoll");
+        self.call(task, time..time, call("epoll_create1").opening(3, &epoll));
+        for &(fd, file) in watched {
+            let add = call("epoll_ctl").on(3, &epoll).with("op", 1).on(fd, file);
+            self.call(task, time..time, add.with("data", fd as u64));
+        }
+    }
+
+    /// The thread sleeps for all of `span` in the instance that [`Self::watch`] made, which then
+    /// reports that `ready` can be read.
+    pub fn poll(&mut self, task: &Task, span: Range<u64>, ready: i32, sender: &Task) {
+        let wait = call("epoll_wait").on(3, &file("epoll")).with("events", 1);
+        let wait = wait
+            .with("maxevents", 64)
+            .with("data", ready as u64)
+            .returning(1);
+        self.call(
+            task,
+            span.clone(),
+            wait.blocked(span.end - span.start).woken_during(sender),
+        );
     }
 
     pub fn preempt(&mut self, task: &Task, span: Range<u64>) {
@@ -199,6 +228,7 @@ impl Trace<'_> {
             let is_unfinished = outcome == CallOutcome::Detached;
             let wait = Wait {
                 waker: call.waker.clone(),
+                interrupted: call.interrupted.clone(),
                 is_cut: is_unfinished,
                 is_unfinished,
                 ..wait(TaskState::Sleeping, call.blocked, call.runnable)

@@ -14,7 +14,7 @@ mod tests;
 pub use self::{
     actions::{SocketAction, SocketUse, socket_uses},
     operation::{FdOperation, IoForm},
-    polls::{PollTarget, PollTargets, is_epoll, is_poll},
+    polls::{PollScope, PollTarget, PollTargets, is_epoll, is_poll, ready_descriptors},
     ports::is_listener,
     table::{Connection, Sockets},
 };

@@ -3,8 +3,9 @@
 
 use rustc_hash::FxHashMap;
 
+use super::{ports::is_listener, table::Sockets};
 use rtrace_model::{
-    Call, Event, EventType, Fact, Fd, Finding, Kind, OpenFile, Pid, Task, Tid, Value,
+    Call, Descriptor, Event, EventType, Fact, Fd, Finding, Kind, OpenFile, Pid, Task, Tid, Value,
 };
 
 /// The most epoll registrations that are tracked, over all processes. A wait that is ended by a
@@ -16,14 +17,67 @@ pub enum PollTarget<'a> {
     Several,
 }
 
+/// A poll that watches more descriptors than this is taken for an event loop's.
+const MOST_OF_ONE_JOB: usize = 8;
+
+/// What a poll watches, which shows whether its thread waits for one job or for any of several.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum PollScope {
+    /// A few pipes, signals or timers.
+    NoSockets,
+    /// A few descriptors, with one network connection at most.
+    OneJob,
+    /// Several connections, or descriptors that are not all known.
+    SeveralJobs,
+    /// A listening socket, or a client's socket among others.
+    Clients,
+}
+
+impl PollScope {
+    pub fn is_event_loop(self) -> bool {
+        matches!(self, Self::SeveralJobs | Self::Clients)
+    }
+
+    /// `watched` has `None` for each descriptor that is not known.
+    fn of<'a, T>(watched: impl Iterator<Item = Option<OpenFile<'a>>>, table: &Sockets<T>) -> Self {
+        let (mut count, mut unknown, mut sockets, mut connections, mut clients) = (0, 0, 0, 0, 0);
+        for file in watched.take(MOST_OF_ONE_JOB + 1) {
+            count += 1;
+            unknown += usize::from(file.is_none());
+            if let Some(socket) = file.filter(|it| it.socket().is_some()) {
+                if is_listener(&socket) {
+                    return Self::Clients;
+                }
+                sockets += 1;
+                connections += usize::from(socket.addresses().is_some());
+                clients += usize::from(table.is_server_end(&socket));
+            }
+        }
+        match () {
+            () if clients != 0 && count > 1 => Self::Clients,
+            () if unknown != 0 || count > MOST_OF_ONE_JOB || connections > 1 => Self::SeveralJobs,
+            () if sockets != 0 => Self::OneJob,
+            () => Self::NoSockets,
+        }
+    }
+}
+
 pub fn is_epoll(call: &Call<'_>) -> bool {
-    matches!(call.name, "epoll_wait" | "epoll_pwait" | "epoll_pwait2")
+    is_epoll_name(call.name)
+}
+
+fn is_epoll_name(name: &str) -> bool {
+    matches!(name, "epoll_wait" | "epoll_pwait" | "epoll_pwait2")
 }
 
 pub fn is_poll(call: &Call<'_>) -> bool {
-    is_epoll(call)
+    is_poll_name(call.name)
+}
+
+pub fn is_poll_name(name: &str) -> bool {
+    is_epoll_name(name)
         || matches!(
-            call.name,
+            name,
             "poll"
                 | "ppoll"
                 | "ppoll_time64"
@@ -32,6 +86,21 @@ pub fn is_poll(call: &Call<'_>) -> bool {
                 | "pselect6"
                 | "pselect6_time64"
         )
+}
+
+/// The descriptors that a `poll` or a `select` was asked to watch.
+fn given_descriptors<'a>(call: &Call<'a>) -> impl Iterator<Item = Descriptor<'a>> + use<'a> {
+    let given = Call {
+        remarks: &[],
+        returned: None,
+        ..*call
+    };
+    given.descriptors()
+}
+
+/// The descriptors that a `poll` or a `select` found ready.
+pub fn ready_descriptors<'a>(call: &Call<'a>) -> impl Iterator<Item = Descriptor<'a>> + use<'a> {
+    call.descriptors().skip(given_descriptors(call).count())
 }
 
 /// Tracks epoll registrations, because `epoll_wait` returns a word that the program chose and not
@@ -58,6 +127,20 @@ struct EpollInstance {
     is_whole: bool,
     poller: Option<Tid>,
     is_shared: bool,
+}
+
+impl ProcessPolls {
+    fn file(&self, fd: Fd) -> Option<OpenFile<'_>> {
+        OpenFile::parse(self.files.get(&fd)?)
+    }
+
+    /// The file that was registered with `data`, if only one was.
+    fn file_with(&self, instance: &EpollInstance, data: u64) -> Option<OpenFile<'_>> {
+        match instance.by_data.get(&data)?[..] {
+            [fd] => self.file(fd),
+            _ => None,
+        }
+    }
 }
 
 impl EpollInstance {
@@ -203,35 +286,76 @@ impl PollTargets {
         instance.is_some_and(|it| it.is_shared)
     }
 
+    /// An epoll instance that watches `fd`.
+    pub fn watcher_of(&self, pid: Pid, fd: Fd) -> Option<Fd> {
+        let mut instances = self.processes.get(&pid)?.instances.iter();
+        Some(*instances.find(|(_, it)| it.by_fd.contains_key(&fd))?.0)
+    }
+
+    fn polled_by(&self, pid: Pid, call: &Call<'_>) -> Option<(&ProcessPolls, &EpollInstance)> {
+        let process = self.processes.get(&pid)?;
+        Some((
+            process,
+            process.instances.get(&call.descriptors().next()?.fd)?,
+        ))
+    }
+
+    /// Returns `None` if the syscall is not a poll.
+    pub fn scope<T>(&self, pid: Pid, call: &Call<'_>, table: &Sockets<T>) -> Option<PollScope> {
+        if !is_epoll(call) {
+            let files = given_descriptors(call).map(|it| it.file);
+            return is_poll(call).then(|| PollScope::of(files, table));
+        }
+        let Some((process, instance)) = self.polled_by(pid, call) else {
+            return Some(PollScope::SeveralJobs);
+        };
+        let files = instance.by_fd.keys().map(|fd| process.file(*fd));
+        let unknown = (!instance.is_whole).then_some(None);
+        Some(PollScope::of(files.chain(unknown), table))
+    }
+
+    /// For each event that `epoll_wait` returned, its file if that is known and can now be read.
+    pub fn reported<'a>(
+        &'a self,
+        pid: Pid,
+        call: &Call<'a>,
+    ) -> impl Iterator<Item = Option<OpenFile<'a>>> + use<'a> {
+        const READABLE: i32 = libc::EPOLLIN | libc::EPOLLHUP | libc::EPOLLERR | libc::EPOLLRDHUP;
+        let (polled, mut is_readable) = (self.polled_by(pid, call), true);
+        let nodes = call.args.nodes.iter();
+        nodes.filter_map(move |node| match (node.name.key, node.value) {
+            ("events", Value::Number(bits, _)) => {
+                is_readable = bits as i32 & READABLE != 0;
+                None
+            }
+            ("data", Value::Number(data, _)) => {
+                let polled = polled.filter(|_| is_readable);
+                Some(polled.and_then(|(process, instance)| process.file_with(instance, data)))
+            }
+            _ => None,
+        })
+    }
+
     /// Returns `None` if the syscall is not a poll, or nothing is known about its descriptors.
     pub fn of<'a>(&'a self, pid: Pid, call: &Call<'a>) -> Option<PollTarget<'a>> {
         if is_epoll(call) {
-            let process = self.processes.get(&pid)?;
-            let instance = process.instances.get(&call.descriptors().next()?.fd)?;
-            let fd = match number(call, "data").filter(|_| call.result > Some(0)) {
-                Some(data) => match instance.by_data.get(&data)?[..] {
-                    [fd] => fd,
-                    _ => return None,
-                },
+            let (process, instance) = self.polled_by(pid, call)?;
+            let file = match number(call, "data").filter(|_| call.result > Some(0)) {
+                Some(data) => process.file_with(instance, data),
                 None if instance.is_whole && instance.by_fd.len() == 1 => {
-                    *instance.by_fd.keys().next()?
+                    process.file(*instance.by_fd.keys().next()?)
                 }
-                None => return None,
+                None => None,
             };
-            return OpenFile::parse(process.files.get(&fd)?).map(PollTarget::File);
+            return file.map(PollTarget::File);
         }
         if !is_poll(call) {
             return None;
         }
-        let given = Call {
-            remarks: &[],
-            returned: None,
-            ..*call
-        };
-        let first = given.descriptors().next()?;
-        let fd = match call.descriptors().nth(given.descriptors().count()) {
+        let first = given_descriptors(call).next()?;
+        let fd = match ready_descriptors(call).next() {
             Some(ready) => ready.fd,
-            None if given.descriptors().all(|it| it.fd == first.fd) => first.fd,
+            None if given_descriptors(call).all(|it| it.fd == first.fd) => first.fd,
             None => return Some(PollTarget::Several),
         };
         let file = call

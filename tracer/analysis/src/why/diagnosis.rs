@@ -96,13 +96,16 @@ impl DiagnosisDraft {
             self.doubtful
                 .add(part(item, &task, item.time_for(WaitPurpose::Unknown)));
         }
-        diagnosis.busy_threads += 1;
+        match account.occupation {
+            Occupation::Blocked => diagnosis.blocked_threads += 1,
+            _ => diagnosis.busy_threads += 1,
+        }
         diagnosis.leaders.push((task, account));
         diagnosis.leaders.sort_by_cached_key(|(task, account)| {
-            let is_first = task.pid.0 == task.tid.0;
             let weight = |item: &AccountedCause| {
                 work_in(item, false).0
-                    + item.time_for(WaitPurpose::Unknown).0 / if is_first { 2 } else { LITTLE }
+                    + item.time_for(WaitPurpose::Unknown).0
+                        / if task.is_main() { 2 } else { LITTLE }
             };
             Reverse(own_items(account).fold(0_u64, |sum, item| sum.saturating_add(weight(item))))
         });

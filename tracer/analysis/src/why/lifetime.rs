@@ -82,6 +82,7 @@ impl ThreadLifetime {
             runnable: clock.runnable,
             occupation: occupation::of(task, wall, &items),
             items,
+            is_partial: false,
             longest_runnable: self.longest_runnable,
             stall: None,
             command: explainer.commands.of(task.pid).cloned(),

@@ -167,7 +167,7 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
         detail
             .attribution
             .add(event, &mut detail.lifetime, explainer, sockets);
-        if task.pid.0 != task.tid.0 {
+        if !task.is_main() {
             self.threaded.insert(task.pid);
         }
     }

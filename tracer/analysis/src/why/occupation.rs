@@ -1,4 +1,4 @@
-//! Whether a thread was busy, idle, or waiting in a way that could be either idle or stuck.
+//! Whether a thread was busy, blocked, idle, or waiting in a way that could be either idle or stuck.
 
 use rtrace_model::{
     AccountedCause, Nanos, Occupation, Task, ThreadActivity, WaitObject, WaitPurpose,
@@ -21,9 +21,18 @@ pub fn of(task: &Task, wall: Nanos, items: &[AccountedCause]) -> Occupation {
     if queued.0 < asleep.0 / QUEUE_SHARE {
         active = active - queued;
     }
-    // A main thread always counts as busy: if it only waits, that wait is what the user must see.
-    if task.pid.0 == task.tid.0 || !is_small(active) {
-        return Occupation::Busy;
+    // The waits of a main thread are always shown in full, unless they are known to be for new work.
+    let is_in_work = !is_small(active) || task.is_main() && !is_small(asleep);
+    if is_in_work {
+        let blocked = sum(&|item| match item.reason.activity {
+            ThreadActivity::Blocked | ThreadActivity::Stopped => item.time,
+            _ => Nanos(0),
+        });
+        let in_work = blocked - (wall - not_idle);
+        return match is_small(wall - blocked - queued) && queued.0 < in_work.0 / QUEUE_SHARE {
+            true => Occupation::Blocked,
+            false => Occupation::Busy,
+        };
     }
     match items.iter().rev().max_by_key(|item| unexplained(item)) {
         Some(longest) if !is_small(not_idle) => Occupation::Waiting(longest.reason.clone()),

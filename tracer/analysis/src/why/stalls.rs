@@ -4,7 +4,7 @@ use crate::{
     accounts::WaitExplainer,
     sockets::{is_epoll, is_listener, is_poll},
 };
-use rtrace_model::{Event, Fd, Meanwhile, Nanos, Syscall, Task, WaitPurpose};
+use rtrace_model::{Event, Fd, Meanwhile, Nanos, Syscall, Task};
 
 /// A gap between two polls that is shorter than this is not a stall.
 const LONG: Nanos = Nanos(50_000_000);
@@ -55,10 +55,7 @@ impl Stalls {
             return None;
         }
         let episode = explainer.mostly(task.tid, start, end)?;
-        if matches!(
-            episode.purpose,
-            WaitPurpose::CurrentWork | WaitPurpose::Unknown
-        ) {
+        if episode.purpose.may_delay_work() {
             self.longest = Some((end - start, episode.doing));
         }
         Some(())
@@ -77,6 +74,7 @@ impl Stalls {
         let is_shared = self
             .epoll
             .is_some_and(|epoll| explainer.polls.is_shared(task.pid, epoll));
-        self.longest.filter(|_| self.is_loop && !is_shared)
+        self.longest
+            .filter(|_| self.is_loop && !is_shared && !explainer.interleaves(task))
     }
 }

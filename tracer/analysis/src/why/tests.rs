@@ -1,5 +1,7 @@
 //! `--why` on made-up events.
 
+mod blame;
+
 use anyhow::Result;
 
 use super::Why;
@@ -156,7 +158,7 @@ fn only_a_known_wait_for_work_is_idle() {
         answer.of(&unknown).occupation,
         Occupation::Waiting(_)
     ));
-    assert_eq!(answer.of(&locked).occupation, Occupation::Busy);
+    assert_eq!(answer.of(&locked).occupation, Occupation::Blocked);
     let diagnosis = &answer.diagnosis;
     assert_eq!(
         (diagnosis.idle.wall, diagnosis.busy.wall),
@@ -171,6 +173,7 @@ fn a_poll_delays_work_only_while_a_client_waits_for_its_reply() {
     let (main, client, epoll) = (thread(1, 1), tcp(7, 80, 40000), file("epoll"));
     let poll = |time| call("epoll_wait").on(3, &epoll).blocked(time);
     let answer = why(700, |trace| {
+        trace.call(&main, 0..0, call("accept4").on(5, &listener(6, 80)));
         trace.call(&main, 0..100, poll(100));
         trace.call(&main, 100..100, call("read").on(4, &client).moving("?"));
         trace.call(&main, 100..300, poll(200));
@@ -209,7 +212,8 @@ fn a_chain_leads_through_a_lock_and_a_pipe_to_the_running_code() {
     });
     let wait = &answer.of(&waiter).items[0];
     assert_eq!(wait.wakers, [(Waker::Task(holder.clone()), ms(100))]);
-    let links = wait.chain().iter().map(|link| {
+    let chain = wait.chain();
+    let links = chain.iter().map(|link| {
         let reason = &link.meanwhile.as_ref().unwrap().reason;
         (link.relation, link.task.tid, reason.activity)
     });
@@ -220,7 +224,7 @@ fn a_chain_leads_through_a_lock_and_a_pipe_to_the_running_code() {
             (Relation::Peer, writer.tid, User)
         ]
     );
-    let site = wait.chain()[1].meanwhile.clone().unwrap().site.unwrap();
+    let site = chain[1].meanwhile.clone().unwrap().site.unwrap();
     assert_eq!(site.frame().symbol.as_deref(), Some("compress"));
 }
 

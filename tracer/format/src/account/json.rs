@@ -70,8 +70,8 @@ fn cause(item: &AccountedCause, whole: Nanos) -> Value {
     if let Some(symbol) = &item.symbol {
         cause["symbol"] = symbol[..symbol.floor_char_boundary(512)].into();
     }
-    set_chain(&mut cause, item.chain());
-    if let Some((site, _)) = item.sites.first() {
+    set_chain(&mut cause, &item.chain());
+    if let Some(site) = item.site() {
         let room = STACKS_ROOM * item.time.0 as f64 / whole.0.max(1) as f64;
         stack::set_json(&mut cause, site, (room as usize).max(LEAST_STACK_ROOM));
     }

@@ -8,7 +8,7 @@ use crate::{
 };
 use rtrace_model::{
     AccountedCause, CallSite, ChainLink, CommandLine, Meanwhile, Nanos, OpenFile, Reason, Relation,
-    Task, ThreadActivity, TimeAccount, WaitObject, Waker,
+    Task, ThreadActivity, Tid, TimeAccount, WaitObject, Waker,
 };
 
 /// How much of a command line is shown.
@@ -55,6 +55,7 @@ pub fn reason(reason: &Reason) -> String {
     escape::text(&mut name, &object(&reason.object).unwrap_or_default());
     let name = String::from_utf8_lossy(&name);
     let on = if name.is_empty() { "" } else { " on " };
+    let is_socket = reason.object.file().is_some_and(|it| it.socket().is_some());
     match (reason.activity, reason.call) {
         (ThreadActivity::User, _) => "running user code".to_owned(),
         (ThreadActivity::Kernel, Some(call)) => format!("running in the kernel, in {call}"),
@@ -68,6 +69,7 @@ pub fn reason(reason: &Reason) -> String {
         (ThreadActivity::Blocked, None) if reason.object == WaitObject::Several => {
             "blocked in many short waits".to_owned()
         }
+        (ThreadActivity::Blocked, None) if is_socket => format!("waiting for the reply on {name}"),
         (ThreadActivity::Blocked, None) if name.is_empty() => "blocked outside any call".to_owned(),
         (ThreadActivity::Blocked, None) => format!("blocked in minor faults on {name}"),
         (ThreadActivity::Stopped, _) => "stopped".to_owned(),
@@ -133,8 +135,21 @@ pub fn meanwhile(doing: &Meanwhile) -> String {
         .unwrap_or_default()
 }
 
+/// Names a thread, or its process if the thread is not known.
+fn name(task: &Task) -> String {
+    let tid = if task.tid.0 == 0 {
+        Tid(task.pid.0)
+    } else {
+        task.tid
+    };
+    units::task(&Task {
+        tid,
+        ..task.clone()
+    })
+}
+
 /// Formats a chain, as in `waits for gunicorn/7, which waits for redis/5, which is running`.
-pub fn chain(links: &[ChainLink], name: &dyn Fn(&Task) -> String) -> String {
+pub fn chain(links: &[ChainLink]) -> String {
     let mut text = String::new();
     for (index, link) in links.iter().enumerate() {
         let relation = match link.relation {
@@ -189,11 +204,12 @@ pub fn brief_account(account: &TimeAccount) -> String {
         if item.count > 1 && item.reason.activity == ThreadActivity::Blocked {
             _ = write!(text, " ({}×)", item.count);
         }
-        if let Some((place, _)) = item.sites.first() {
+        if let Some(place) = item.site() {
             text.extend([" ", &site(place)]);
         }
-        if !item.chain().is_empty() {
-            text.extend([": ", &chain(item.chain(), &units::task)]);
+        let links = item.chain();
+        if !links.is_empty() {
+            text.extend([": ", &chain(&links)]);
         }
     }
     text

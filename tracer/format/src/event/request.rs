@@ -73,9 +73,10 @@ impl EventFormat for PairedRequest {
         if let Some(tid) = self.finished_by {
             members::number(out, "finished_by", tid.0);
         }
-        members::time(out, "cpu_ns", account.map(TimeAccount::cpu));
-        members::time(out, "blocked_ns", account.map(|it| it.blocked));
-        members::time(out, "runq_ns", account.map(|it| it.runnable));
+        let whole = account.filter(|it| !it.is_partial);
+        members::time(out, "cpu_ns", whole.map(TimeAccount::cpu));
+        members::time(out, "blocked_ns", whole.map(|it| it.blocked));
+        members::time(out, "runq_ns", whole.map(|it| it.runnable));
         account::json::causes(out, account.unwrap_or(&TimeAccount::default()), CAUSES_ROOM);
     }
 
@@ -141,12 +142,12 @@ fn write_account(out: &mut Vec<u8>, request: &PairedRequest) {
     if request.is_overlapped {
         put(out, " (overlaps others)");
     }
-    if let Some(tid) = request.finished_by {
-        put(out, " finished by thread ");
-        digits::decimal(out, tid.0);
-    } else if let Some(account) = request.account.as_ref().filter(|it| !it.items.is_empty()) {
+    if let Some(account) = request.account.as_ref().filter(|it| !it.items.is_empty()) {
         out.push(b' ');
         put(out, &account::words::brief_account(account));
+    } else if let Some(tid) = request.finished_by {
+        put(out, " finished by thread ");
+        digits::decimal(out, tid.0);
     }
 }
 
@@ -154,23 +155,23 @@ fn write_account(out: &mut Vec<u8>, request: &PairedRequest) {
 pub fn schema() -> EventSchema {
     ("From --requests: a request and its reply", vec![
         always("id", Integer, "Unique in the run"),
-        maybe("parent", Integer, "The id of the one request that its thread was serving"),
-        always("protocol", Word, "http, redis, postgres or unknown"),
+        maybe("parent", Integer, "The id of the request that its thread was serving, if the thread worked on nothing else"),
+        always("protocol", Word, "http, redis, postgres, dns or unknown"),
         always("role", Word, "server or client"),
         maybe("name", Word, "The method and path, the command, or the statement without its values"),
         exact("name"),
         maybe("status", Integer, "HTTP's"),
-        maybe("error_code", Word, "The first word of a Redis error, or an SQLSTATE"),
+        maybe("error_code", Word, "The first word of a Redis error, an SQLSTATE, or a DNS error such as NXDOMAIN"),
         maybe("socket", Word, "Its two ends"),
         exact("socket"),
         always("dur_ns", Integer, "From its first byte to the last of its reply"),
         maybe("unanswered", Word, "closed if the connection ended first; unfinished if the trace did"),
         maybe("by_turns", Boolean, "Its reply was taken to be all that came before the next request"),
-        always("overlapped", Boolean, "Its thread had others in hand, whose time is in its account too"),
+        always("overlapped", Boolean, "Its thread had other requests open at the same time"),
         maybe("finished_by", Integer, "The thread that had the end of the reply, if that is another"),
-        always("cpu_ns", Integer, "Its thread's time on a CPU meanwhile; null if there is no account").or_null(),
+        always("cpu_ns", Integer, "Its thread's time on a CPU meanwhile; null unless the thread worked only for this request").or_null(),
         always("blocked_ns", Integer, "Blocked").or_null(),
         always("runq_ns", Integer, "Waiting for a CPU").or_null(),
-        always("causes", shared_schema::causes(), "The largest first; they add up to dur_ns, unless there is no account"),
+        always("causes", shared_schema::causes(), "The largest first. They add up to dur_ns, with unexplained time as the kind other, or are empty if nothing is known"),
     ])
 }

@@ -4,11 +4,12 @@
 //! It comes before the unwinder, whose first stack can take seconds on a crowded machine. Reading
 //! `/proc` for a sick process may hang, so every wait for the background thread has a time limit.
 
+mod clients;
 mod rounds;
 
 use std::{
     collections::VecDeque,
-    sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender},
     thread::Thread,
     time::{Duration, Instant},
 };
@@ -19,7 +20,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use syscalls::Sysno;
 use zerocopy::FromBytes;
 
-use self::rounds::{DatedFinding, InspectionJob};
+use self::{
+    clients::ClientDescriptors,
+    rounds::{DatedFinding, InspectionJob},
+};
 use rtrace_capture::Inspection;
 use rtrace_kernel::threads;
 use rtrace_model::{Finding, Nanos, Pid, Record, RecordSink, Tid};
@@ -32,8 +36,8 @@ const MOST_INSPECTED: usize = 256;
 const LONG_WAIT: u64 = 1_000_000;
 /// How long the end of a run waits for the last round.
 const LAST_ROUND: Duration = Duration::from_secs(1);
-/// How long a poll's record is held back for the list of descriptors that it watches.
-const POLL_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a record is held back for a finding that explains it, such as what its poll watches.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 pub struct InspectorThread {
     depth: Inspection,
@@ -69,11 +73,12 @@ pub struct Inspector<'a> {
     early: VecDeque<DatedFinding>,
     /// Whether time may have passed since the last record.
     has_paused: bool,
-    /// Polls are held back for their findings, until the background thread has once been too slow.
+    /// Records are held back for their findings, until the background thread has once been too slow.
     is_prompt: bool,
     blocked: FxHashSet<u32>,
     /// The epoll descriptors and futex addresses that have been inspected, by pid.
     inspected: FxHashMap<u32, FxHashSet<u64>>,
+    clients: ClientDescriptors,
     next: &'a mut dyn RecordSink,
 }
 
@@ -86,6 +91,7 @@ impl<'a> Inspector<'a> {
             is_prompt: true,
             blocked: FxHashSet::default(),
             inspected: FxHashMap::default(),
+            clients: ClientDescriptors::default(),
             next,
         }
     }
@@ -95,10 +101,13 @@ impl<'a> Inspector<'a> {
         let (pid, tid) = (header.task.pid, Tid(header.task.tid));
         match header.kind {
             kind::PLACE => Some(InspectionJob::Traced(tid)),
-            kind::EXEC => self.inspected.remove(&pid).and(None),
+            kind::EXEC => {
+                self.forget(pid);
+                None
+            }
             kind::EXIT => {
                 if header.flags & exit_flag::LAST != 0 {
-                    self.inspected.remove(&pid);
+                    self.forget(pid);
                 }
                 self.blocked.remove(&tid.0);
                 Some(InspectionJob::Gone(tid))
@@ -123,7 +132,19 @@ impl<'a> Inspector<'a> {
         }
     }
 
-    /// Has a futex or an epoll instance inspected, the first time that a syscall waits on it.
+    fn forget(&mut self, pid: u32) {
+        self.inspected.remove(&pid);
+        self.clients.forget(Pid(pid));
+    }
+
+    fn submit_due_clients(&mut self, now: Nanos) {
+        while let Some((tid, fd)) = self.clients.next_due(now) {
+            self.thread.submit(InspectionJob::Client(tid, fd));
+        }
+    }
+
+    /// Has a futex or an epoll instance inspected, the first time that a syscall waits on it, and
+    /// the process's runtime with the first of them.
     fn inspect_wait_object(&mut self, record: &Record<'_>) -> Option<()> {
         let header = &record.header;
         if !matches!(header.kind, kind::CALL | kind::BLOCKED)
@@ -134,35 +155,47 @@ impl<'a> Inspector<'a> {
         let ([first, operation, value], _) =
             <[u64; 3]>::read_from_prefix(record.split::<Call>()?.1).ok()?;
         let (pid, tid) = (Pid(header.task.pid), Tid(header.task.tid));
-        let is_poll = match Sysno::new(header.code as usize)?.name() {
-            "epoll_wait" | "epoll_pwait" | "epoll_pwait2" => true,
-            "futex" if self.thread.depth == Inspection::Waits => {
-                match (operation as i32 & libc::FUTEX_CMD_MASK, value as u32) {
-                    (libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET, 2) | (libc::FUTEX_LOCK_PI, _) => {
-                        false
-                    }
-                    _ => return None,
-                }
-            }
-            _ => return None,
-        };
+        let (call, explains_waits) = (
+            Sysno::new(header.code as usize)?.name(),
+            self.thread.depth == Inspection::Waits,
+        );
+        if explains_waits && header.kind == kind::CALL {
+            self.clients
+                .observe(record.time(), pid, tid, call, first as i32);
+        }
+        let is_poll = matches!(call, "epoll_wait" | "epoll_pwait" | "epoll_pwait2");
+        if !is_poll && (call != "futex" || !explains_waits) {
+            return None;
+        }
+        let is_lock = matches!(
+            (operation as i32 & libc::FUTEX_CMD_MASK, value as u32),
+            (libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET, 2) | (libc::FUTEX_LOCK_PI, _)
+        );
+        // Every program that uses the C++ library wakes a futex when it starts, but few of them wait.
+        if !is_poll && !is_lock && operation as i32 & libc::FUTEX_CMD_MASK != libc::FUTEX_WAIT {
+            return None;
+        }
+        let is_first = explains_waits && !self.inspected.contains_key(&pid.0);
         let inspected = self.inspected.entry(pid.0).or_default();
-        let is_new = inspected.len() < MOST_INSPECTED && inspected.insert(first);
+        let is_new =
+            (is_poll || is_lock) && inspected.len() < MOST_INSPECTED && inspected.insert(first);
+        if is_first {
+            self.inspect_now(|pending| InspectionJob::Runtime(tid, pending));
+        }
         is_new.then(|| match is_poll {
-            true => self.inspect_epoll(tid, first as i32),
+            true => self.inspect_now(|pending| InspectionJob::Epoll(tid, first as i32, pending)),
             false => self.thread.submit(InspectionJob::Lock(pid, first)),
         })
     }
 
-    /// Has an epoll instance inspected, and waits for the result. Otherwise a whole backlog of
-    /// records could pass before the result came, and none of its polls would name a descriptor.
-    fn inspect_epoll(&mut self, tid: Tid, epoll: i32) {
+    /// Submits a job, and waits for its result. Otherwise a whole backlog of records could pass
+    /// before the result came, and none of them would be explained by it.
+    fn inspect_now(&mut self, job: impl FnOnce(Sender<()>) -> InspectionJob) {
         let (pending, answered) = mpsc::channel();
-        self.thread
-            .submit(InspectionJob::Epoll(tid, epoll, pending));
+        self.thread.submit(job(pending));
         if self.is_prompt {
             self.thread.handle.unpark();
-            self.is_prompt = answered.recv_timeout(POLL_PATIENCE) != Err(RecvTimeoutError::Timeout);
+            self.is_prompt = answered.recv_timeout(PATIENCE) != Err(RecvTimeoutError::Timeout);
             self.has_paused = true;
         }
     }
@@ -212,6 +245,7 @@ impl RecordSink for Inspector<'_> {
             self.thread.submit(job);
         }
         self.inspect_wait_object(record);
+        self.submit_due_clients(record.time());
         if std::mem::take(&mut self.has_paused) {
             self.collect();
         }
@@ -227,6 +261,7 @@ impl RecordSink for Inspector<'_> {
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.submit_due_clients(now);
         self.has_paused = true;
         self.collect();
         self.pass_on(now, now)?;

@@ -2,6 +2,7 @@
 //! chain of threads.
 
 use std::{
+    collections::VecDeque,
     iter,
     sync::mpsc::{Receiver, Sender, SyncSender, TryRecvError},
     thread,
@@ -12,10 +13,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use rtrace_kernel::{
     clock,
-    inspect::{Holders, ThreadState, identify, look_at, switches, watched_by},
+    inspect::{
+        Holders, ThreadState, identify, look_at, peer_of, serves_many, switches, watched_by,
+    },
 };
 use rtrace_model::{Finding, FoundThread, Nanos, Pid, Relation, Tid};
-use rtrace_stacks::variable_at;
+use rtrace_stacks::{runtimes, variable_at};
 
 const PERIOD: Duration = Duration::from_millis(20);
 /// Rounds are spaced so that they use 1/20 of a CPU.
@@ -29,6 +32,11 @@ const AGAIN: Duration = Duration::from_millis(500);
 /// How many untraced threads are watched. Each is watched for `INTEREST` after it was waited for.
 const MOST_OUTSIDERS: usize = 32;
 const INTEREST: Duration = Duration::from_secs(3);
+/// How many clients' sockets one round looks up, and how many may wait for their turn.
+const CLIENTS_IN_ROUND: usize = 64;
+const MOST_CLIENTS: usize = 4096;
+/// A connection has no owner until it is accepted, so it is looked up in up to this many rounds.
+const CLIENT_TRIES: u8 = 4;
 
 pub type DatedFinding = (Option<Nanos>, FoundThread, Finding);
 
@@ -44,6 +52,10 @@ pub enum InspectionJob {
     Lock(Pid, u64),
     /// List what an epoll instance watches. The sender is dropped once that is done.
     Epoll(Tid, i32, Sender<()>),
+    /// Find out whether the thread's process runs tasks of its own. The sender is dropped likewise.
+    Runtime(Tid, Sender<()>),
+    /// Find the process at the other end of this descriptor, if it is a socket.
+    Client(Tid, i32),
 }
 
 struct Rounds {
@@ -54,6 +66,10 @@ struct Rounds {
     blocked: FxHashMap<Tid, Instant>,
     /// The untraced threads that are watched, each with the last time that it was waited for.
     outsiders: FxHashMap<Tid, Instant>,
+    /// The untraced threads that have been found to serve many.
+    serving_many: FxHashSet<Tid>,
+    /// The sockets to look up, each with a thread that has it and the number of tries so far.
+    clients: VecDeque<(Tid, i32, u8)>,
     /// Threads whose futex has been named. `deadlocked` has those in a deadlock that was reported.
     named: FxHashSet<Tid>,
     deadlocked: FxHashSet<Tid>,
@@ -66,6 +82,8 @@ pub fn run(jobs: &Receiver<InspectionJob>, findings: SyncSender<DatedFinding>) {
         traced: FxHashSet::default(),
         blocked: FxHashMap::default(),
         outsiders: FxHashMap::default(),
+        serving_many: FxHashSet::default(),
+        clients: VecDeque::new(),
         named: FxHashSet::default(),
         deadlocked: FxHashSet::default(),
     };
@@ -74,7 +92,8 @@ pub fn run(jobs: &Receiver<InspectionJob>, findings: SyncSender<DatedFinding>) {
     // An urgent job wakes the thread, but does not bring the next round forward.
     let mut next_round = paid_until;
     loop {
-        let is_idle = rounds.blocked.is_empty() && rounds.outsiders.is_empty();
+        let is_idle =
+            rounds.blocked.is_empty() && rounds.outsiders.is_empty() && rounds.clients.is_empty();
         let first = is_idle.then(|| jobs.recv().ok()).flatten();
         let (before, mut is_last) = (clock::thread_cpu_time(), false);
         for job in first
@@ -116,7 +135,12 @@ impl Rounds {
         // too.
         let is_lasting = matches!(
             finding,
-            Finding::Watched { .. } | Finding::AllWatched { .. } | Finding::LockName { .. }
+            Finding::Watched { .. }
+                | Finding::AllWatched { .. }
+                | Finding::LockName { .. }
+                | Finding::Peer { .. }
+                | Finding::ServesMany
+                | Finding::RunsTasks
         );
         _ = self
             .findings
@@ -141,6 +165,15 @@ impl Rounds {
             }
             InspectionJob::Waker(tid) => self.watch(tid),
             InspectionJob::Lock(pid, address) => self.name_lock(pid, address),
+            InspectionJob::Client(tid, fd) => {
+                self.clients.truncate(MOST_CLIENTS);
+                self.clients.push_front((tid, fd, 0));
+            }
+            InspectionJob::Runtime(tid, _pending) => {
+                if let Some(thread) = identify(tid).filter(|_| runtimes::runs_tasks(tid)) {
+                    self.send_finding(thread, Finding::RunsTasks);
+                }
+            }
             InspectionJob::Epoll(tid, epoll, _pending) => {
                 if let Some((thread, findings)) = identify(tid).zip(watched_by(tid, epoll)) {
                     findings
@@ -159,7 +192,7 @@ impl Rounds {
 
     fn watch(&mut self, tid: Tid) {
         let has_room = self.outsiders.len() < MOST_OUTSIDERS || self.outsiders.contains_key(&tid);
-        if has_room && !self.traced.contains(&tid) {
+        if has_room && tid.0 != 0 && !self.traced.contains(&tid) {
             self.outsiders.insert(tid, Instant::now());
         }
     }
@@ -168,6 +201,9 @@ impl Rounds {
         let now = Instant::now();
         self.holders.expire();
         self.outsiders.retain(|_, wanted| now - *wanted < INTEREST);
+        self.serving_many
+            .retain(|tid| self.outsiders.contains_key(tid));
+        self.look_up_clients();
         let due = self
             .blocked
             .extract_if(|_, due| *due <= now)
@@ -186,6 +222,22 @@ impl Rounds {
         }
     }
 
+    fn look_up_clients(&mut self) {
+        for _ in 0..self.clients.len().min(CLIENTS_IN_ROUND) {
+            let Some((tid, fd, tries)) = self.clients.pop_front() else {
+                return;
+            };
+            match peer_of(tid, fd, &mut self.holders).zip(identify(tid)) {
+                Some(((inode, Some(process)), thread)) => {
+                    self.send_finding(thread, Finding::Peer { inode, process });
+                    self.watch(Tid(process.tid));
+                }
+                Some(_) if tries + 1 < CLIENT_TRIES => self.clients.push_back((tid, fd, tries + 1)),
+                _ => {}
+            }
+        }
+    }
+
     /// Follows a chain of waits from `tid`. Only a chain that starts at a traced thread keeps the
     /// untraced threads on it watched.
     fn follow(&mut self, mut tid: Tid, is_traced: bool, seen: &mut FxHashMap<Tid, bool>) {
@@ -198,6 +250,13 @@ impl Rounds {
             };
             let on = awaited(&observed);
             seen.insert(tid, on.is_some());
+            if !self.traced.contains(&tid)
+                && !self.serving_many.contains(&tid)
+                && serves_many(Pid(observed.thread.pid), &mut self.holders)
+            {
+                self.serving_many.insert(tid);
+                self.send_finding(observed.thread, Finding::ServesMany);
+            }
             if on.is_some() || !self.traced.contains(&tid) {
                 self.send_finding(observed.thread, observed.finding);
             }

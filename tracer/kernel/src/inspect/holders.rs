@@ -7,16 +7,16 @@ use std::{
 };
 
 use procfs::{
-    net::{TcpNetEntry, TcpState},
+    net::{TcpNetEntry, TcpState, UnixNetEntry, UnixState},
     process::{FDInfo, FDPermissions, FDTarget},
 };
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 
 use super::{descriptors::connections, identity::open};
 use crate::{
     processes, sockets,
-    status::{path_of, text_of},
+    status::{TaskStatus, path_of, text_of},
 };
 use rtrace_model::{Pid, Tid};
 
@@ -79,6 +79,64 @@ impl Holders {
 
     /// The processes that have the other end of the pipe or socket `own`. They may include `pid`.
     pub fn peers(&mut self, pid: Pid, own: &FDInfo) -> Option<Vec<Pid>> {
+        Some(pids(self.other_ends(pid, own)?))
+    }
+
+    /// Whether `pid` itself has the other end of `own`, in non-blocking mode. A parent that has only
+    /// forgotten to close its child's end of a pipe has left that end blocking.
+    pub fn is_self_pipe(&mut self, pid: Pid, own: &FDInfo) -> bool {
+        let is_nonblocking = |end: &OpenDescriptor| {
+            let details = TaskStatus::of_descriptor(Tid(pid.0), end.fd);
+            i32::from_str_radix(details.text("flags"), 8).is_ok_and(|it| it & libc::O_NONBLOCK != 0)
+        };
+        let mut ends = self.other_ends(pid, own).into_iter().flatten();
+        ends.any(|end| end.pid == pid && is_nonblocking(end))
+    }
+
+    /// Whether a process may have more than one client: it listens on a Unix socket, or on a TCP port
+    /// where several connections are open or waiting to be accepted.
+    pub fn has_several_clients(&mut self, pid: Pid) -> bool {
+        let Some(process) = open(Tid(pid.0)) else {
+            return false;
+        };
+        let descriptors = process.fd().into_iter().flatten().flatten();
+        let sockets = FxHashSet::from_iter(descriptors.filter_map(|it| match it.target {
+            FDTarget::Socket(inode) => Some(inode),
+            _ => None,
+        }));
+        if sockets.is_empty() {
+            return false;
+        }
+        let own = self
+            .connections_of(pid)
+            .iter()
+            .filter(|it| sockets.contains(&it.inode));
+        let (listeners, connected): (Vec<_>, Vec<_>) =
+            own.partition(|it| it.state == TcpState::Listen);
+        let is_accepted = |it: &&&TcpNetEntry| {
+            listeners
+                .iter()
+                .any(|listener| listener.local_address.port() == it.local_address.port())
+        };
+        let listens_on_path = |it: UnixNetEntry| {
+            it.state == UnixState::UNCONNECTED && it.path.is_some() && sockets.contains(&it.inode)
+        };
+        // A listener's `rx_queue` is the length of its accept queue.
+        listeners.iter().any(|it| it.rx_queue != 0)
+            || connected.iter().filter(is_accepted).count() > 1
+            || process.unix().into_iter().flatten().any(listens_on_path)
+    }
+
+    fn connections_of(&mut self, pid: Pid) -> &[TcpNetEntry] {
+        let read = || open(Tid(pid.0)).iter().flat_map(connections).collect();
+        self.connections.entry(pid).or_insert_with(read)
+    }
+
+    fn other_ends(
+        &mut self,
+        pid: Pid,
+        own: &FDInfo,
+    ) -> Option<impl Iterator<Item = &OpenDescriptor>> {
         let (digest, wanted) = match own.target {
             FDTarget::Socket(inode) => {
                 let unix = sockets::peer_of(inode as u32).map(u64::from);
@@ -93,15 +151,17 @@ impl Holders {
             }
             _ => (digest(&own.target)?, FDPermissions::READ),
         };
-        let ends = self.of(digest).iter().filter(|it| it.mode.contains(wanted));
-        Some(pids(ends))
+        Some(
+            self.of(digest)
+                .iter()
+                .filter(move |it| it.mode.contains(wanted)),
+        )
     }
 
     /// The inode of the socket at the other end of a local TCP connection. Until the connection is
     /// accepted, this is the listening socket's inode.
     fn tcp_peer(&mut self, pid: Pid, inode: u64) -> Option<u64> {
-        let read = || open(Tid(pid.0)).iter().flat_map(connections).collect();
-        let all = self.connections.entry(pid).or_insert_with(read);
+        let all = self.connections_of(pid);
         let ends = |it: &TcpNetEntry| {
             [it.local_address, it.remote_address]
                 .map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()))
@@ -116,7 +176,11 @@ impl Holders {
         match all.iter().find(|it| ends(it) == [remote, local])? {
             peer if peer.inode != 0 => Some(peer.inode),
             peer if peer.state == TcpState::Established => {
-                Some(all.iter().find(is_listener)?.inode)
+                // With `SO_REUSEPORT` there are several listeners, and any may have the connection.
+                match Vec::from_iter(all.iter().filter(is_listener))[..] {
+                    [listener] => Some(listener.inode),
+                    _ => None,
+                }
             }
             _ => None,
         }

@@ -10,9 +10,6 @@ use crate::{
 };
 use rtrace_model::{FoundThread, Pid, Tid};
 
-/// How many of a process's threads to check when looking for a running one.
-const MAX_THREADS_SEARCHED: usize = 64;
-
 pub fn open(tid: Tid) -> Option<Process> {
     Process::new_with_root(path_of(tid, "")?).ok()
 }
@@ -46,26 +43,16 @@ pub fn sibling(pid: Pid, inner: u32) -> Option<FoundThread> {
     identify(threads_of(pid).ok()?.into_iter().find(matches)?)
 }
 
-/// Picks a thread to represent a process, and says whether it is the only thread. Among several it
-/// picks a running one. If none is running, the result has a tid of 0.
-pub fn representative(pid: Pid) -> Option<(FoundThread, bool)> {
-    let threads = threads_of(pid).ok()?;
-    if let [only] = threads[..] {
-        return Some((identify(only)?, true));
-    }
-    let is_running = |tid: &Tid| TaskStatus::of(*tid).text("State").starts_with('R');
-    let found = match threads
-        .into_iter()
-        .take(MAX_THREADS_SEARCHED)
-        .find(is_running)
-    {
-        Some(tid) => identify(tid)?,
-        None => FoundThread {
-            tid: 0,
-            ..identify(Tid(pid.0))?
-        },
-    };
-    Some((found, false))
+/// The only thread of a process. If there are several, nothing says which of them is waited for,
+/// and the result has a tid of 0.
+pub fn representative(pid: Pid) -> Option<FoundThread> {
+    let main = identify(Tid(pid.0))?;
+    let tid = if has_one_thread(pid) { main.tid } else { 0 };
+    Some(FoundThread { tid, ..main })
+}
+
+pub fn has_one_thread(pid: Pid) -> bool {
+    TaskStatus::of(Tid(pid.0)).numbers("Threads").next() == Some(1)
 }
 
 /// A thread's counts of context switches. While they stay the same, a sleeping thread has not

@@ -11,5 +11,5 @@ pub use self::{
     descriptors::watched_by,
     holders::Holders,
     identity::{identify, switches},
-    thread::{ThreadState, look_at},
+    thread::{ThreadState, look_at, peer_of, serves_many},
 };

@@ -1,13 +1,13 @@
 //! Finds what a thread is doing right now, and which other thread it is waiting for.
 
-use procfs::process::{Process, Syscall};
+use procfs::process::{FDTarget, Process, Syscall};
 use zerocopy::IntoBytes;
 
 use super::{
     descriptors::registrations,
     futex,
     holders::{HeldLock, Holders},
-    identity::{identify, open, representative},
+    identity::{has_one_thread, identify, open, representative},
 };
 use crate::{
     memory,
@@ -86,13 +86,14 @@ fn awaited(
     let (pid, tid) = (Pid(thread.pid), Tid(thread.tid));
     let [first, second, third, ..] = arguments;
     let descriptor = |fd: u64| process.fd_from_fd(fd as i32).ok();
-    let mut peer = |fd, has_no_timeout| {
-        pick_awaited(
-            pid,
-            Relation::Peer,
-            holders.peers(pid, &descriptor(fd)?)?,
-            has_no_timeout,
-        )
+    let mut peer = |fd, is_transfer: bool| {
+        let own = descriptor(fd)?;
+        // A process polls a pipe of its own so that its signal handlers and threads can wake it. The
+        // children that have inherited that pipe are not waited for.
+        if !is_transfer && holders.is_self_pipe(pid, &own) {
+            return Some((Relation::Peer, FoundThread { tid: 0, ..*thread }, false));
+        }
+        pick_awaited(pid, Relation::Peer, holders.peers(pid, &own)?, is_transfer)
     };
     match call {
         "futex" => futex::awaited_thread(thread, arguments)
@@ -178,9 +179,30 @@ fn read<const WORDS: usize>(tid: Tid, address: u64) -> Option<[u64; WORDS]> {
     (memory::read(tid, address, words.as_mut_bytes()).ok()? == 8 * WORDS).then_some(words)
 }
 
-/// Picks the process that `waiter` is most likely waiting for. Children inherit descriptors, so
-/// there may be several candidates. This picks the highest pid that is not just waiting for its own
-/// children.
+/// If `fd` is a socket with a peer on this machine: its inode, and the process at its other end if
+/// only one can be.
+pub fn peer_of(tid: Tid, fd: i32, holders: &mut Holders) -> Option<(u64, Option<FoundThread>)> {
+    let own = open(tid)?.fd_from_fd(fd).ok()?;
+    let FDTarget::Socket(inode) = own.target else {
+        return None;
+    };
+    let pid = Pid(identify(tid)?.pid);
+    let peer = pick_awaited(pid, Relation::Peer, holders.peers(pid, &own)?, false);
+    Some((inode, peer.map(|(_, process, _)| process)))
+}
+
+/// Whether what one thread of a process is doing may be for anyone: the process has other threads,
+/// or several clients.
+pub fn serves_many(pid: Pid, holders: &mut Holders) -> bool {
+    !has_one_thread(pid) || holders.has_several_clients(pid)
+}
+
+/// Picks the process that `waiter` is waiting for. Children inherit descriptors, so there may be
+/// several candidates.
+///
+/// Each owner of a file lock blocks the waiter, and the oldest is taken, which has usually started
+/// the others. But only one of the processes at the other end of a pipe or socket is expected to use
+/// it. Those that wait for their children are left out, and if several remain, none is picked.
 fn pick_awaited(
     waiter: Pid,
     relation: Relation,
@@ -191,12 +213,17 @@ fn pick_awaited(
         let call = open(Tid(pid.0)).and_then(|it| call_of(&it));
         call.is_some_and(|(name, _)| matches!(name, "wait4" | "waitid" | "rt_sigsuspend"))
     };
-    let others = candidates.iter().copied().filter(|pid| *pid != waiter);
-    let (thread, is_alone) =
-        representative(others.max_by_key(|pid| (!waits_for_child(pid), *pid))?)?;
+    let mut others = Vec::from_iter(candidates.iter().copied().filter(|pid| *pid != waiter));
+    if relation == Relation::Owner {
+        others = Vec::from_iter(others.into_iter().min());
+    } else if others.len() > 1 {
+        others.retain(|pid| !waits_for_child(pid));
+    }
+    let [other] = others[..] else { return None };
+    let thread = representative(other)?;
     Some((
         relation,
         thread,
-        is_certain && is_alone && candidates.len() == 1,
+        is_certain && thread.tid != 0 && candidates.len() == 1,
     ))
 }

@@ -33,7 +33,7 @@ pub fn open(setup: Setup<'_>, output: Output) -> Box<dyn EventSink> {
         (Some(settings), _) => Box::new(Summariser::new(settings, setup.run, output)),
         (None, Some(flight)) => {
             let dump = setup.controls.dump.clone();
-            Box::new(FlightRecorder::new(flight.clone(), dump, output))
+            Box::new(FlightRecorder::new(flight.clone(), &filter, dump, output))
         }
         (None, None) => return Box::new(Filtered::new(filter, output)),
     };

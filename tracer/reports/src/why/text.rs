@@ -7,7 +7,7 @@ use rtrace_format::{
     account::words::{self, percent, plural, reason},
     units::{self, duration},
 };
-use rtrace_model::{AccountedCause, Diagnosis, Nanos, Task, TimeAccount};
+use rtrace_model::{AccountedCause, Diagnosis, Nanos, TimeAccount};
 
 const BAR: usize = 16;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
@@ -29,12 +29,10 @@ pub fn screen(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
     if diagnosis.deadlocks.is_empty() {
         headline(&mut text, diagnosis);
     }
-    let is_alone = diagnosis.busy_threads == 1;
-    if !is_alone {
-        let (threads, own) = (
-            plural(diagnosis.busy_threads as u64, "busy thread"),
-            duration(diagnosis.busy.wall),
-        );
+    let at_work = diagnosis.busy_threads + diagnosis.blocked_threads;
+    let is_alone = at_work == 1;
+    if !is_alone && (at_work != 0 || !diagnosis.busy.items.is_empty()) {
+        let (threads, own) = (threads_at_work(diagnosis), duration(diagnosis.busy.wall));
         _ = writeln!(
             text,
             "{threads} in {}: {own} in all, without waits for work or children",
@@ -68,12 +66,12 @@ pub fn screen(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
             is_alone && diagnosis.deadlocks.is_empty(),
         );
     }
-    let unlisted = diagnosis.busy_threads - leaders.len();
+    let unlisted = at_work - leaders.len();
     if unlisted != 0 {
         _ = writeln!(
             text,
             "{} not listed; --json has every thread",
-            plural(unlisted as u64, "busy thread")
+            plural(unlisted as u64, "more thread")
         );
     }
     waiting::waiting(&mut text, diagnosis);
@@ -121,52 +119,55 @@ pub fn screen(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
     out.extend_from_slice(text.as_bytes());
 }
 
+/// Counts the threads that had work, as in `2 busy threads and 5 blocked threads`.
+fn threads_at_work(diagnosis: &Diagnosis) -> String {
+    let busy = plural(diagnosis.busy_threads as u64, "busy thread");
+    let blocked = plural(diagnosis.blocked_threads as u64, "blocked thread");
+    match (diagnosis.busy_threads, diagnosis.blocked_threads) {
+        (_, 0) => busy,
+        (0, _) => blocked,
+        _ => format!("{busy} and {blocked}"),
+    }
+}
+
 /// Names the largest cause. Among causes of about the same size, a longer chain of waits wins.
 fn headline(text: &mut String, diagnosis: &Diagnosis) {
     let weight =
         |item: &&AccountedCause| u128::from(item.time.0) * (4 + item.chain().len() as u128);
-    let largest = diagnosis.busy.items.iter().rev().max_by_key(weight);
-    let Some((item, [(task, _), others @ ..])) = largest.map(|it| (it, &it.threads[..])) else {
-        return;
-    };
     if percent(diagnosis.busy.wall, diagnosis.elapsed) < 1.0 {
         *text += "no thread did much but wait\n";
         return;
     }
+    let largest = diagnosis.busy.items.iter().rev().max_by_key(weight);
+    let Some((item, [(task, own), ..])) = largest.map(|it| (it, &it.threads[..])) else {
+        return;
+    };
     let leader = diagnosis.leaders.iter().find(|it| it.0.tid == task.tid);
     let mut who = units::task(task)
         + &words::command(
             leader
                 .and_then(|it| it.1.command.as_ref())
-                .filter(|_| diagnosis.busy_threads > 1),
+                .filter(|_| diagnosis.busy_threads + diagnosis.blocked_threads > 1),
         );
-    if others
-        .iter()
-        .any(|(_, time)| percent(*time, item.time) >= 5.0)
-    {
+    if percent(*own, item.time) < 95.0 {
         who += " with others";
     }
     let site = item
-        .sites
-        .first()
-        .map(|(site, _)| format!(" {}", words::site(site)))
+        .site()
+        .map(|site| format!(" {}", words::site(site)))
         .unwrap_or_default();
     let (what, time) = (
         words::named_reason(&item.reason, item.symbol.as_deref()),
         duration(item.time),
     );
-    _ = match item.chain() {
+    _ = match &item.chain()[..] {
         [] => writeln!(text, "{who} spent {time} {what}{site}"),
-        chain => writeln!(
-            text,
-            "{who}{site} {}: {time} {what}",
-            words::chain(chain, &units::task)
-        ),
+        chain => writeln!(text, "{who}{site} {}: {time} {what}", words::chain(chain)),
     };
 }
 
 /// The lines beneath a cause: its call sites, and its chain of waits.
-fn details(text: &mut String, item: &AccountedCause, name: &dyn Fn(&Task) -> String) {
+fn details(text: &mut String, item: &AccountedCause) {
     for (index, (site, time)) in item.sites.iter().enumerate() {
         match percent(*time, item.time) {
             90.0.. if index == 0 => _ = writeln!(text, "{:WORDS_COLUMN$}{}", "", words::site(site)),
@@ -181,13 +182,9 @@ fn details(text: &mut String, item: &AccountedCause, name: &dyn Fn(&Task) -> Str
             _ => break,
         }
     }
-    if !item.chain().is_empty() {
-        _ = writeln!(
-            text,
-            "{:WORDS_COLUMN$}{}",
-            "",
-            words::chain(item.chain(), name)
-        );
+    let chain = item.chain();
+    if !chain.is_empty() {
+        _ = writeln!(text, "{:WORDS_COLUMN$}{}", "", words::chain(&chain));
     }
 }
 
@@ -211,7 +208,7 @@ fn items(text: &mut String, account: &TimeAccount, most: usize, has_details: boo
     {
         line(text, item.time, &words::cause(item));
         if has_details {
-            details(text, item, &units::task);
+            details(text, item);
         }
         rest = rest - item.time;
     }

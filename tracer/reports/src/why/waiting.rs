@@ -22,21 +22,23 @@ const FRAMES: usize = 12;
 const STACKS: usize = 4;
 const STACK_LINES: usize = 12;
 
-/// Appends a thread's stack, starting at the library function that the program's own code called.
+/// Appends up to `most` frames of a thread's stack, starting at the library function that the
+/// program's own code called. A line counts the frames of the program's language that lie further in.
 fn frames(text: &mut String, stuck: &StuckThread, most: usize) {
-    let Some(site) = stuck.stack.as_ref().and_then(CallSite::of) else {
-        return;
-    };
+    let Some(stack) = &stuck.stack else { return };
+    let first = CallSite::of(stack).map_or(0, |site| site.index.saturating_sub(1));
+    let (inner, outer) = stack.frames().split_at(first);
+    let hidden = inner.iter().filter(|it| it.language.is_some()).count();
+    if hidden != 0 {
+        _ = writeln!(
+            text,
+            "      … {} in libraries",
+            plural(hidden as u64, "inner frame")
+        );
+    }
     let mut lines = Vec::new();
-    let frames = site
-        .stack
-        .frames()
-        .iter()
-        .skip(site.index.saturating_sub(1));
-    frames
-        .filter(|it| !it.kernel)
-        .take(most)
-        .for_each(|frame| stack::frame_line(&mut lines, frame));
+    let frames = outer.iter().filter(|it| !it.kernel).take(most);
+    frames.for_each(|frame| stack::frame_line(&mut lines, frame));
     *text += &String::from_utf8_lossy(&lines);
 }
 

@@ -12,7 +12,7 @@ mod list;
 mod node;
 mod python;
 
-use std::{path::Path, rc::Rc};
+use std::{path::Path, rc::Rc, sync::Arc};
 
 pub use self::{
     conventions::{CodeConventions, PerArchitecture},
@@ -22,13 +22,20 @@ use self::{
     interface::{FunctionTable, MappedLibrary, SharedMachine},
     list::RUNTIMES,
 };
-use crate::elf::{file::Elf, symbols::SymbolTable};
-use rtrace_model::Pid;
+use crate::elf::{file::Elf, find::open_regular, symbols::SymbolTable};
+use rtrace_kernel::status::path_of;
+use rtrace_model::{Pid, Tid};
 
 /// The rules that the machine code in this file follows.
 pub fn conventions_of(elf: &Elf) -> &'static CodeConventions {
     let own = RUNTIMES.iter().find_map(|it| it.conventions(elf));
     own.unwrap_or(&CodeConventions::C)
+}
+
+/// Whether the runtime of a thread's process schedules tasks of its own on its threads.
+pub fn runs_tasks(tid: Tid) -> bool {
+    let program = path_of(tid, "exe").and_then(|path| Elf::parse(Arc::new(open_regular(&path)?)));
+    program.is_some_and(|elf| conventions_of(&elf).tasks.is_some())
 }
 
 /// The name of the language, if this file holds a runtime whose objects do not come from `malloc`.
