@@ -1,6 +1,8 @@
 //! Rarely used syscalls, with their arguments at the very end of a mapping. The programs print the
 //! line that rtrace should show for each call.
 
+mod meanings;
+
 use crate::harness::*;
 use serde_json::json;
 

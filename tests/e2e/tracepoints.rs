@@ -98,6 +98,36 @@ fn they_mix_with_syscalls_and_have_stacks() {
     );
 }
 
+#[test]
+fn hits_that_the_kernel_skips_are_counted() {
+    let trace = Live::start("-e kmem:kmalloc", &[&program("map_updates")]).finish();
+    assert!(
+        trace.lost("probe") >= trace.fact("updates"),
+        "{:?}",
+        trace.of("lost")
+    );
+}
+
+#[test]
+fn inside_a_pid_namespace_pids_are_those_of_the_namespace() {
+    let wrapper = ["unshare", "-pf", "--mount-proc"];
+    let options = "-e sched:sched_process_fork,sched:sched_switch";
+    let trace = Live::start_under(&wrapper, options, &[&program("renamed")]).finish();
+    let [fork] = hits(&trace, "sched:sched_process_fork")[..] else {
+        panic!("{:?}", trace.lines)
+    };
+    assert!(
+        field(fork, "parent_pid")["int"] == trace.fact("pid")
+            && field(fork, "child_pid")["int"] == trace.fact("child"),
+        "{fork}"
+    );
+    for switch in hits(&trace, "sched:sched_switch") {
+        let previous = field(switch, "prev_pid");
+        let is_gone = previous["value"] == "?" && previous.get("int").is_none();
+        assert!(previous["int"] == switch["tid"] || is_gone, "{switch}");
+    }
+}
+
 mod host {
     use super::*;
     use crate::recording::{record, script};
@@ -151,6 +181,16 @@ mod host {
             };
             assert!(ours.iter().any(is_same), "{line}");
         }
+    }
+
+    #[test]
+    fn a_device_has_the_numbers_that_stat_gives() {
+        let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/cached");
+        let script = format!("echo new >{file}; stat -c %Hd:%Ld {file}; rm {file}");
+        let options = "-e filemap:mm_filemap_add_to_page_cache";
+        let (text, run) = text_trace(options, &["sh", "-c", &script]);
+        let device = format!("s_dev={}", run.stdout.trim());
+        assert!(text.contains(&device), "no {device} in {text}");
     }
 
     #[test]
@@ -217,6 +257,11 @@ mod host {
             ("-e ftrace:print", "no tracepoints"),
             ("-e sched:* --engine ptrace", "a tracepoint needs eBPF"),
             ("-e sched:* --why", "--why"),
+            ("-e sched:* --duration 5", "--duration cannot filter"),
+            ("-e sched:* -Z", "-Z"),
+            ("-e sched:* --errno EIO", "--errno"),
+            ("-e sched:* -P /etc", "-P"),
+            ("-e sched:* --trace-fds 1", "--trace-fds"),
         ] {
             run(options, &["true"]).refused(2, &[word]);
         }

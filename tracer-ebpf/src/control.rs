@@ -11,6 +11,8 @@ pub const RINGS: u32 = 8;
 pub const SAMPLE_RINGS: u32 = 4;
 /// In the `number` of a [`TracepointCookie`]: the tracepoint is one of `syscalls:*`.
 pub const SYSCALL_TRACEPOINT: u16 = 1 << 15;
+/// Replaces a pid in a tracepoint's hit if the task has no number in the loader's pid namespace.
+pub const UNKNOWN_PID: i32 = i32::MIN;
 
 layouts! {
     /// Settings that are fixed before the programs load, so that the verifier removes unused code.
@@ -32,6 +34,9 @@ layouts! {
 pub bytes_per_sample: u64,
 /// On x86-64: the distance in bytes from a CPU's run queue to its preemption count. 0 if not known.
         pub queue_to_preempt_count: i64,
+        /// The distance in bytes from a CPU's run queue to its `bpf_prog_active`. 0 if not needed, or
+        /// not known.
+        pub queue_to_active_programs: i64,
         /// The bits of the preemption count that mean a hard interrupt.
         pub interrupt_mask: u32,
         /// The bit of the field at `Offsets::task_abi` that marks a 32-bit syscall.

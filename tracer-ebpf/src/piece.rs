@@ -54,6 +54,17 @@ layouts! {
         pub peer_inode: u64,
     }
 
+    /// A private mapping that its process has never written to, so that it still holds the bytes
+    /// of its file, or zeros.
+    pub struct Pristine {
+        pub start: u64,
+        pub end: u64,
+        /// The file offset of `start`.
+        pub offset: u64,
+        /// Not 0 if the mapping has a file, which a `MAPPED_FILE` piece then describes.
+        pub has_file: u64,
+    }
+
     /// Where in the program a call was made.
     pub struct Site {
         pub ip: u64,
@@ -77,7 +88,8 @@ pub mod kind {
     /// complete only if the last ends in NUL.
     pub const STRING: u8 = 1;
     /// A [`File`](super::File) for the descriptor `key`, sign-extended; `AT_FDCWD` is the working
-    /// directory. There is none for a descriptor that is not open.
+    /// directory. For another process's descriptor, see [`foreign_owner`](super::foreign_owner).
+    /// There is none for a descriptor that is not open.
     pub const FILE: u8 = 2;
     /// A [`Site`](super::Site).
     pub const SITE: u8 = 3;
@@ -97,6 +109,22 @@ pub mod kind {
     pub const EXEC_COUNTS: u8 = 8;
     /// Continues `EXEC_ARGS` or `EXEC_ENV`. It means nothing if the piece before it was lost.
     pub const EXEC_MORE: u8 = 9;
+    /// A `BYTES` piece that could not be read even at the exit. It holds the length, as a `u64`.
+    pub const UNREAD_BYTES: u8 = 10;
+    /// A `STRING` piece that could not be read even at the exit. It holds the limit, as a `u64`.
+    pub const UNREAD_STRING: u8 = 11;
+    /// A [`Pristine`](super::Pristine) for the mapping that holds the last unread address.
+    pub const PRISTINE: u8 = 12;
+    /// A [`File`](super::File) for the mapping in the `PRISTINE` piece.
+    pub const MAPPED_FILE: u8 = 13;
+}
+
+/// If the `key` of a `FILE` piece is for another process's descriptor, that process's pid as the
+/// caller sees it. Such a key has the pid in its high half, and the descriptor in its low half.
+#[inline(always)]
+pub fn foreign_owner(key: u64) -> Option<u32> {
+    let pid = (key >> 32) as i32;
+    (pid > 0).then_some(pid as u32)
 }
 
 /// In the `key` of `EXEC_ARGS`: the program is a script, so the kernel has replaced the first

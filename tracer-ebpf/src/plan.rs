@@ -91,6 +91,8 @@ pub mod plan_flag {
     pub const EXECS: u8 = 4;
     /// The syscall multiplexes several others, so the kernel cannot count it under one name.
     pub const MULTIPLEXES: u8 = 8;
+    /// Only the low 32 bits of the result count, as in every syscall of a 32-bit ABI.
+    pub const INT_RESULT: u8 = 16;
     /// The syscall does not return to its caller, so its stack is taken at the entry, as for an
     /// exec.
     pub const LEAVES: u8 = 128;
@@ -141,6 +143,8 @@ pub mod op {
     pub const JUMP_UNLESS_BELOW: u8 = 15;
     /// Stops, and leaves the call out of the trace.
     pub const DROP: u8 = 16;
+    /// Describes the file of another process's descriptor. `X` is the whole key of the piece.
+    pub const DESCRIBE_FOREIGN: u8 = 17;
 }
 
 pub mod step_flag {
@@ -162,9 +166,9 @@ pub trait Tracee {
     /// [`CHUNK`]. If the piece `continues` another and the string ends before `limit`, the piece
     /// keeps the NUL.
     fn copy_string(&mut self, address: u64, limit: u32, continues: bool) -> Option<u32>;
-    /// Adds a piece that describes `fd`. Returns its length, ORed with [`IS_SOCKET`] and
+    /// Adds a `FILE` piece with this key. Returns its length, ORed with [`IS_SOCKET`] and
     /// [`IS_NETLINK`] if they apply.
-    fn describe(&mut self, fd: i32) -> u32;
+    fn describe(&mut self, key: u64) -> u32;
 }
 
 /// Whether a syscall's result is an error number.
@@ -260,9 +264,12 @@ pub fn step(steps: &[Step; STEPS], run: &mut PlanRun, tracee: &mut impl Tracee) 
                     return true;
                 }
             }
-            op::DESCRIBE if run.bytes_left == 0 => {}
-            op::DESCRIBE => {
-                let described = tracee.describe(left as i32);
+            op::DESCRIBE | op::DESCRIBE_FOREIGN if run.bytes_left == 0 => {}
+            op::DESCRIBE | op::DESCRIBE_FOREIGN => {
+                let described = tracee.describe(match step.op {
+                    op::DESCRIBE => left as i32 as u64,
+                    _ => left,
+                });
                 run.bytes_left = run
                     .bytes_left
                     .saturating_sub(described & !(IS_SOCKET | IS_NETLINK));

@@ -274,6 +274,9 @@ pub mod call_flag {
     pub const DELAYED: u16 = 1 << 8;
     /// The tracer gave the task a signal at the entry.
     pub const SIGNALLED: u16 = 1 << 9;
+    /// The record has a [`PRISTINE`](crate::piece::kind::PRISTINE) piece. The loader clears this
+    /// flag before it decodes or stores the record.
+    pub const PRISTINE: u16 = 1 << 10;
 }
 
 pub mod signal_flag {
@@ -283,6 +286,8 @@ pub mod signal_flag {
     pub const NESTED: u16 = 2;
     /// `info` has only the number. Only recordings by the first release have this.
     pub const NO_DETAILS: u16 = 4;
+    /// The task's own syscall raised the signal, and has not returned yet.
+    pub const OWN_CALL: u16 = 8;
 }
 
 pub mod exit_flag {
@@ -343,6 +348,8 @@ pub mod cause {
     pub const UNFOLLOWED: u16 = 4;
     /// A process ran code before its probes were in place. The count is of such gaps, not of events.
     pub const UNPROBED: u16 = 5;
+    /// ptrace could not read a task, so some of its calls may be missing. Their number is unknown.
+    pub const UNREADABLE: u16 = 6;
 }
 
 /// The bucket of a call that took `nanos`: its binary logarithm, and the next four bits.

@@ -26,6 +26,8 @@ const DATA: usize = START_LIMIT + size_of::<Piece>() + PIECE_ROOM;
 pub struct Capture {
     pub run: PlanRun,
     pub walk: PathWalk,
+    /// The last address that could not be read at a syscall's exit, or 0.
+    pub unread: u64,
     /// Bytes sent since the ring's fill level was last checked.
     pub unchecked: u32,
     /// The length of the body alone. `len` also includes the pieces.
@@ -88,10 +90,15 @@ impl Capture {
         self.len = len;
     }
 
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        (self.len as usize) < START_LIMIT
+    }
+
     /// Makes room for another piece, by sending the pieces so far if necessary.
     #[inline(always)]
     pub fn make_room(&mut self) {
-        if self.len as usize >= START_LIMIT {
+        if !self.has_room() {
             self.send_part();
         }
     }
@@ -133,6 +140,12 @@ impl Capture {
     #[inline(always)]
     pub fn push<T>(&mut self, kind: u8, key: u64, value: T) {
         self.make_room();
+        self.put(kind, key, value);
+    }
+
+    /// Like `push`, for a caller that knows there is room.
+    #[inline(always)]
+    pub fn put<T>(&mut self, kind: u8, key: u64, value: T) {
         // SAFETY: a slot's bytes are 8-aligned, and far larger than any value that is pushed.
         unsafe { self.slot().bytes.as_mut_ptr().cast::<T>().write(value) };
         self.keep(kind, key, size_of::<T>() as u32, false);

@@ -9,7 +9,7 @@
 use rtrace_ebpf::plan::{IS_NETLINK, IS_SOCKET};
 use rtrace_ebpf::{
     offsets::ABSENT,
-    piece::{CHUNK, File, Socket, file_flag, kind},
+    piece::{CHUNK, File, Socket, file_flag, foreign_owner, kind},
 };
 
 use super::{
@@ -17,6 +17,7 @@ use super::{
     handles,
     memory::{Address, DONE, GO_ON, at_most, opaque, repeat, store_word},
     path_walk::PathWalk,
+    pids,
     task::KernelTask,
 };
 
@@ -54,13 +55,18 @@ fn slot<T>(capture: &mut Capture) -> &'static mut T {
     unsafe { &mut *capture.slot().bytes.as_mut_ptr().cast() }
 }
 
-/// Adds a piece for `fd` if it is open, and returns its length, with [`IS_SOCKET`] and [`IS_NETLINK`].
+/// Adds a `FILE` piece with this key if the descriptor is open, and returns its length, with
+/// [`IS_SOCKET`] and [`IS_NETLINK`].
 #[inline(never)]
-pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> u32 {
-    let (file, path) = if fd == AT_FDCWD {
+pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, key: u64) -> u32 {
+    let (file, path) = if key == AT_FDCWD as u64 {
         (Address(0), task.0.follow(at!(task_fs)).plus(at!(fs_cwd)))
     } else {
-        let file = open_file(task, fd);
+        let files = match foreign_owner(key) {
+            None => task.0.follow(at!(task_files)),
+            Some(pid) => pids::task_named(pid).follow(at!(task_files)),
+        };
+        let file = open_file(files, key as i32);
         if file.is_null() {
             return 0;
         }
@@ -77,7 +83,7 @@ pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> 
         (true, AF_NETLINK) => IS_SOCKET | IS_NETLINK,
         (true, _) => IS_SOCKET,
     };
-    capture.keep(kind::FILE, i64::from(fd) as u64, len, false);
+    capture.keep(kind::FILE, key, len, false);
     len | socket_kind
 }
 
@@ -85,7 +91,7 @@ pub fn describe_descriptor(capture: &mut Capture, task: KernelTask, fd: i32) -> 
 /// its data. This is much faster to verify.
 #[inline(never)]
 pub fn describe_netlink(capture: &mut Capture, task: KernelTask, fd: i32) -> u32 {
-    let file = open_file(task, fd);
+    let file = open_file(task.0.follow(at!(task_files)), fd);
     if file.is_null() {
         return 0;
     }
@@ -109,10 +115,10 @@ pub fn describe_netlink(capture: &mut Capture, task: KernelTask, fd: i32) -> u32
     len | IS_SOCKET | IS_NETLINK
 }
 
-/// The `struct file` of `fd`, or null if `fd` is not open.
+/// The `struct file` of `fd` in a `files_struct`, or null if `fd` is not open.
 #[inline(always)]
-fn open_file(task: KernelTask, fd: i32) -> Address {
-    let table = task.0.follow(at!(task_files)).follow(at!(files_table));
+fn open_file(files: Address, fd: i32) -> Address {
+    let table = files.follow(at!(files_table));
     if fd as u32 >= table.read::<u32>(at!(table_len)) {
         return Address(0);
     }
@@ -123,8 +129,13 @@ fn open_file(task: KernelTask, fd: i32) -> Address {
 /// Adds a piece for a mapped file.
 #[inline(always)]
 pub fn describe_file(capture: &mut Capture, task: KernelTask, file: Address) {
+    describe_file_as(kind::FILE, capture, task, file);
+}
+
+#[inline(always)]
+pub fn describe_file_as(kind: u8, capture: &mut Capture, task: KernelTask, file: Address) {
     let len = describe(capture, task, file, file.plus(at!(file_path)));
-    capture.keep(kind::FILE, 0, len, false);
+    capture.keep(kind, 0, len, false);
 }
 
 #[inline(always)]

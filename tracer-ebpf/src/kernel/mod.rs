@@ -17,6 +17,8 @@ pub mod memory;
 pub mod overflow;
 pub mod own_stack;
 pub mod path_walk;
+pub mod pids;
+pub mod pristine;
 pub mod reader;
 pub mod rings;
 pub mod runtimes;

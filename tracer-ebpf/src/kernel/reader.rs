@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::helpers::generated as helpers;
 use rtrace_ebpf::{
     control::option,
-    piece::{CHUNK, kind},
+    piece::{CHUNK, foreign_owner, kind, phase},
     plan::{self, Plans, STEP_BUDGET, Tracee},
 };
 
@@ -39,6 +39,15 @@ impl<const OTHER: bool> TaskReader<'_, OTHER> {
             }
         };
         error == 0
+    }
+
+    /// Notes a read that has failed for the last time, for the loader to complete if it can.
+    #[inline(always)]
+    fn give_up(&mut self, kind: u8, address: u64, len: u32, continues: bool) {
+        if !OTHER && !continues && self.capture.run.phase == phase::LATE {
+            self.capture.put(kind, address, u64::from(len));
+            self.capture.unread = address;
+        }
     }
 
     /// Copies a string with its NUL. Returns the length including the NUL, or a negative error.
@@ -81,6 +90,8 @@ impl<const OTHER: bool> Tracee for TaskReader<'_, OTHER> {
         let copied = self.copy(to, at_most(len.into(), CHUNK as u64) as u32, address);
         if copied {
             self.capture.keep(kind::BYTES, address, len, continues);
+        } else {
+            self.give_up(kind::UNREAD_BYTES, address, len, continues);
         }
         copied
     }
@@ -91,6 +102,7 @@ impl<const OTHER: bool> Tracee for TaskReader<'_, OTHER> {
         let to = self.capture.slot().bytes.as_mut_ptr();
         let len = self.copy_with_nul(to, limit, address);
         if len < 0 {
+            self.give_up(kind::UNREAD_STRING, address, limit, continues);
             return None;
         }
         // Older kernels, 6.12 among them, leave the NUL out of the length of an empty string.
@@ -101,12 +113,16 @@ impl<const OTHER: bool> Tracee for TaskReader<'_, OTHER> {
     }
 
     #[inline(always)]
-    fn describe(&mut self, fd: i32) -> u32 {
+    fn describe(&mut self, key: u64) -> u32 {
+        // A scan runs in the loader's thread, to which the pid may mean another process.
+        if OTHER && foreign_owner(key).is_some() {
+            return 0;
+        }
         self.capture.make_room();
         if !on(option::DESCRIBE) {
-            return files::describe_netlink(self.capture, self.task, fd);
+            return files::describe_netlink(self.capture, self.task, key as i32);
         }
-        files::describe_descriptor(self.capture, self.task, fd)
+        files::describe_descriptor(self.capture, self.task, key)
     }
 }
 

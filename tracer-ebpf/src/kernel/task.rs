@@ -12,7 +12,7 @@ const PF_KTHREAD: u32 = 0x20_0000;
 const SIGKILL_BIT: u64 = 1 << 8;
 /// `struct upid` is a number, then a pointer to its namespace.
 const UPID_SIZE: u32 = 16;
-const UPID_NAMESPACE: u32 = 8;
+pub const UPID_NAMESPACE: u32 = 8;
 
 /// A `task_struct` whose type the verifier knows.
 #[derive(Clone, Copy)]
@@ -136,7 +136,7 @@ pub fn level(task: Address) -> u32 {
 
 /// The `struct upid` (number and namespace) of a `struct pid` at this namespace level.
 #[inline(always)]
-fn upid(pid: Address, level: u32) -> Address {
+pub fn upid(pid: Address, level: u32) -> Address {
     pid.plus(at!(pid_numbers) + level * UPID_SIZE)
 }
 
@@ -159,7 +159,7 @@ pub fn namespace(task: Address) -> Address {
 
 /// The number of a `struct pid` in the namespace at this depth, or 0 if it has none there.
 #[inline(always)]
-fn number_in(pid: Address, level: u32, namespace: Address) -> u32 {
+pub fn number_in(pid: Address, level: u32, namespace: Address) -> u32 {
     let upid = upid(pid, level);
     if pid.read::<u32>(at!(pid_level)) < level || upid.follow(UPID_NAMESPACE) != namespace {
         return 0;

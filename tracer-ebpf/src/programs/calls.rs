@@ -13,6 +13,7 @@ use crate::kernel::{
     capture::{CallBody, Capture},
     maps::{control, count, count_lost, plans},
     memory::{Address, at_most, now},
+    pristine,
     reader::TaskReader,
     settings::{fresh, on},
     stack_changes,
@@ -25,6 +26,7 @@ use crate::kernel::{
 pub const NO_CALL: u32 = u32::MAX;
 /// Plan flags of syscalls whose user stack is gone by the exit.
 const LEAVES_STACK: u8 = plan_flag::EXECS | plan_flag::LEAVES;
+const EFAULT: i64 = 14;
 /// Offsets in the perf events of `raw_syscalls`.
 const NUMBER_FIELD: u32 = 8;
 const RESULT_FIELD: u32 = 16;
@@ -236,7 +238,7 @@ fn exit(registers: Address, result: i64) -> Option<()> {
         state.capture.run.cold = 1;
     }
     let capture = &mut state.capture;
-    let result = match capture.header.flags & call_flag::COMPAT {
+    let result = match state.plan.flags & plan_flag::INT_RESULT {
         0 => result,
         _ => (result as i32).into(),
     };
@@ -317,7 +319,11 @@ fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<
     let replaced = state.plan.flags & plan_flag::EXECS != 0 && capture.body::<Call>().result == 0;
     if capture.run.cold != 0 && !replaced {
         reset_registers(capture);
+        capture.unread = 0;
         TaskReader::<false> { task, capture }.run(plans, state.plan.entry, phase::LATE);
+        if capture.unread != 0 && capture.body::<Call>().result != -EFAULT {
+            pristine::describe_mapping(capture, task);
+        }
     }
     if capture.header.flags & call_flag::UNFINISHED == 0 && capture.run.dropped == 0 {
         capture.run.registers[usize::from(register::RESULT)] = capture.body::<Call>().result as u64;

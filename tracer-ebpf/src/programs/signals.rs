@@ -14,7 +14,8 @@ use crate::kernel::{
     memory::{Address, now},
     rings::{FixedRecord, OutputRing},
     settings::on,
-    snapshot, state,
+    snapshot,
+    state::{self, progress},
     task::{KernelTask, id_as_seen_by, level},
     users,
 };
@@ -86,6 +87,12 @@ fn send<const BY_CURRENT: bool>(
         SEND_SIG_NOINFO if BY_CURRENT => record.body[2] = current_sender(task),
         SEND_SIG_PRIV => record.body[1] = SI_KERNEL,
         _ => _ = details.copy_to(record.body.as_mut_ptr().cast(), size_of::<Signal>() as u32),
+    }
+    // `SI_USER`, `SI_QUEUE` and `SI_TKILL` come from a syscall, and never from an interrupt.
+    let is_from_a_call = matches!(record.body[1] as i32, 0 | -1 | -6);
+    let is_own = BY_CURRENT && task.0 == KernelTask::current().0;
+    if is_own && is_from_a_call && state.progress == progress::IN_CALL {
+        record.header.flags |= signal_flag::OWN_CALL;
     }
     let ring = OutputRing::local();
     // The current task's user stack is valid even in an interrupt, as it is for a sample.

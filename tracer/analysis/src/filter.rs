@@ -10,7 +10,7 @@ use super::paths::PathFilter;
 use rtrace_kernel::perf::matches_glob;
 use rtrace_model::{
     CallOutcome, CallRenderer, Errno, Event, EventSink, EventType, Fact, FdSet, Kind, Nanos,
-    Operation, RenderedCall, Rendering, StopTrace, Syscall,
+    Operation, RenderedCall, Rendering, StopTrace, Syscall, failure::Failure,
 };
 
 #[derive(Clone, Debug)]
@@ -63,6 +63,37 @@ impl Filter {
                 .calls
                 .as_ref()
                 .is_some_and(|calls| calls.names.is_empty() && !calls.unknown)
+    }
+
+    /// For a trace with tracepoints and no syscalls: refuses a condition that no event in it can be
+    /// tested for. `has_timed` and `has_uring` say what other events there are.
+    pub fn check_without_calls(&self, has_timed: bool, has_uring: bool) -> Result<(), Failure> {
+        let unused = [
+            (
+                self.shortest.0 != 0 && !has_timed && !has_uring,
+                "--duration",
+                "duration",
+            ),
+            (
+                self.outcomes != Self::OUTCOMES && !has_uring,
+                "-Z, -z or --status",
+                "result",
+            ),
+            (!self.errors.is_empty() && !has_uring, "--errno", "result"),
+            (
+                self.descriptors.is_some() && !has_uring,
+                "--trace-fds",
+                "descriptor",
+            ),
+            (!self.paths.is_empty(), "-P", "path"),
+        ];
+        match unused.into_iter().find(|(is_unused, ..)| *is_unused) {
+            None => Ok(()),
+            Some((_, flag, what)) => Err(Failure::usage(format!(
+                "{flag} cannot filter tracepoints, since a hit has no {what}"
+            ))
+            .remedy("--json, and jq to choose hits by their fields")),
+        }
     }
 
     /// Whether the filter lets every syscall, wait and fault through.

@@ -7,13 +7,14 @@ use zerocopy::IntoBytes;
 
 use rtrace_model::{Nanos, Record, push_frame};
 
-const CAUSES: [u16; 6] = [
+const CAUSES: [u16; 7] = [
     cause::FULL,
     cause::SKIPPED,
     cause::INTERRUPTED,
     cause::THROTTLED,
     cause::UNFOLLOWED,
     cause::UNPROBED,
+    cause::UNREADABLE,
 ];
 
 /// Counts of lost events, indexed by cause and then by kind of record.

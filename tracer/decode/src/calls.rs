@@ -8,7 +8,7 @@ use rtrace_ebpf::{
 use zerocopy::FromBytes;
 
 use rtrace_model::{Abi, CallOutcome, CallTime, Nanos, Record, Run, Syscall, Tampering};
-use rtrace_syscall::{Decoder, RawCall, pieces};
+use rtrace_syscall::{Decoder, RawCall, pieces, result_of};
 
 /// The ABI and number of a syscall. If its ABI has no syscall table, a high bit is set in the
 /// number so that it matches no row.
@@ -52,7 +52,7 @@ pub fn raw<'a>(
         abi,
         number,
         args,
-        result: has_returned.then_some(result),
+        result: has_returned.then(|| result_of(abi, number, result)),
         pieces: joined.unwrap_or(own),
     };
     Some((entered, raw))

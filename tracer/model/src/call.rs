@@ -87,7 +87,7 @@ impl<'a> Call<'a> {
             })
     }
 
-    /// The file descriptors among the call's arguments, in order, and then those among its results.
+    /// The caller's file descriptors among the arguments, in order, and then those among the results.
     pub fn descriptors(&self) -> impl Iterator<Item = Descriptor<'a>> + use<'a> {
         let data = self.args.data;
         let values = self
@@ -95,6 +95,7 @@ impl<'a> Call<'a> {
             .nodes
             .iter()
             .chain(self.remarks)
+            .filter(|node| !node.name.foreign)
             .map(|node| node.value);
         values
             .chain(self.returned)

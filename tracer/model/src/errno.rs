@@ -8,9 +8,10 @@ pub struct Errno(pub u16);
 /// The C library has a message for each error number below this.
 const PUBLIC: u16 = 134;
 
-/// Error numbers meant for use inside the kernel. All except the restart codes sometimes leak to
-/// user space.
-const INTERNAL: [(u16, &str, &str); 19] = [
+/// Error numbers that are newer than the C library, and from 512 up those meant for use inside the
+/// kernel. All of those except the restart codes sometimes leak to user space.
+const NOT_IN_LIBC: [(u16, &str, &str); 20] = [
+    (134, "EFTYPE", "Wrong type of file"),
     (512, "ERESTARTSYS", "To be restarted if SA_RESTART is set"),
     (513, "ERESTARTNOINTR", "To be restarted"),
     (514, "ERESTARTNOHAND", "To be restarted if no handler"),
@@ -44,7 +45,7 @@ static MESSAGES: LazyLock<Vec<String>> = LazyLock::new(|| {
 impl Errno {
     /// Every number that has a name.
     pub fn all() -> impl Iterator<Item = Self> {
-        let numbers = (1..PUBLIC).chain(INTERNAL.iter().map(|entry| entry.0));
+        let numbers = (1..PUBLIC).chain(NOT_IN_LIBC.iter().map(|entry| entry.0));
         numbers.map(Self).filter(|errno| errno.name().is_some())
     }
 
@@ -66,7 +67,7 @@ impl Errno {
     pub fn name(self) -> Option<&'static str> {
         match self.0 {
             ..PUBLIC => syscalls::Errno::new(self.0.into()).name(),
-            _ => INTERNAL
+            _ => NOT_IN_LIBC
                 .iter()
                 .find(|entry| entry.0 == self.0)
                 .map(|entry| entry.1),
@@ -76,7 +77,7 @@ impl Errno {
     pub fn message(self) -> Option<&'static str> {
         match MESSAGES.get(usize::from(self.0)) {
             Some(message) => Some(message),
-            None => INTERNAL
+            None => NOT_IN_LIBC
                 .iter()
                 .find(|entry| entry.0 == self.0)
                 .map(|entry| entry.2),

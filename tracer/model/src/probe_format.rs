@@ -22,6 +22,19 @@ pub enum FieldExtent {
     Dynamic(usize),
 }
 
+impl DeclaredField<'_> {
+    /// Whether this field of `tracepoint` holds a task's id in the initial pid namespace.
+    pub fn is_pid(&self, tracepoint: &str) -> bool {
+        let group = tracepoint.split(':').next().unwrap_or_default();
+        let is_id = match self.kind {
+            // A syscall's argument is in the caller's namespace, and `ngid` names a NUMA group.
+            "pid_t" => group != "syscalls" && !self.name.ends_with("ngid"),
+            _ => self.name == "pid" && matches!(group, "cgroup" | "filelock" | "oom"),
+        };
+        is_id && self.extent == FieldExtent::One && self.place.len() == 4
+    }
+}
+
 /// The fields in `format`, except the `common_` fields. Lines that cannot be parsed are skipped.
 pub fn declared_fields(format: &str) -> impl Iterator<Item = DeclaredField<'_>> {
     format

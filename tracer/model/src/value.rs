@@ -28,6 +28,8 @@ pub struct Name {
     pub outcome: bool,
     /// Whether text omits the comma between the previous value and this one.
     pub attached: bool,
+    /// Whether the value is a descriptor of another process, and not of the caller.
+    pub foreign: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -51,6 +53,7 @@ impl Name {
             audience: Audience::All,
             outcome: false,
             attached: false,
+            foreign: false,
         }
     }
 }

@@ -65,6 +65,11 @@ impl Report {
         if has_syscalls && !has_only_tracepoints {
             settings.calls = calls(needs.calls, view, has_accounts);
         }
+        if settings.calls.is_none() && !view.filter.tracepoints.is_empty() {
+            let has_faults = settings.minor_faults || settings.major_faults;
+            let has_timed = settings.waits || has_faults || settings.user_probes.flag().is_some();
+            view.filter.check_without_calls(has_timed, settings.uring)?;
+        }
         if prints_events && (has_syscalls || has_only_tracepoints) {
             settings.signals = view.filter.signals;
         }

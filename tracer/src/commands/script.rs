@@ -38,12 +38,13 @@ pub struct ScriptFlags {
     #[arg(short = 'G', long, alias = "hide-call-graph")]
     pub no_stacks: bool,
     /// Accepted as in a live trace: stacks are shown whenever they were recorded
-    #[arg(short = 'k', hide = true)]
+    #[arg(short = 'k', hide = true, conflicts_with_all = ["summary_only", "no_stacks"])]
     pub stacks: bool,
     /// Print only samples, in perf script's format, with these fields: a list such as
     /// comm,tid,time,ip,sym, or +pid to add to the default
     #[arg(short = 'F', long, value_name = "FIELDS", allow_hyphen_values = true, value_parser = ScriptFields::parse,
-        conflicts_with_all = ["json", "format", "summary", "summary_only", "last", "trigger", "no_samples", "rotate", "rate_limit"])]
+        conflicts_with_all = ["json", "format", "summary", "summary_only", "last", "trigger", "no_samples", "rotate", "rate_limit",
+            "time", "relative", "descriptors", "hex", "string_limit", "syscall_number", "instruction_pointer", "read", "write", "columns"])]
     pub fields: Option<ScriptFields>,
     /// First print a header that says where, when and how the file was recorded
     #[arg(long, conflicts_with = "json")]
@@ -124,6 +125,12 @@ pub fn run(options: ScriptFlags) -> Result<u8> {
             .remedy(format!("record --tracepoints '{glob}'"))
             .suggest(glob, &run.tracepoints)
             .into());
+    }
+    if view.filter.has_only_tracepoints() {
+        let has = file.sources();
+        let has_faults = has.minor_faults || has.major_faults;
+        let has_timed = has.waits || has_faults || has.functions || has.guests;
+        view.filter.check_without_calls(has_timed, has.uring)?;
     }
     if options.stacks && run.sources.is_some_and(|it| !it.stacks) && file.captured().is_some() {
         Notice::new(

@@ -35,6 +35,7 @@ pub struct RawCall<'a> {
 #[derive(Debug)]
 pub struct Decoder {
     detail: Detail,
+    kernel: Option<(u32, u32)>,
     buffers: Buffers,
     index: Vec<MemoryPiece>,
     unknown_name: String,
@@ -47,10 +48,20 @@ impl Decoder {
     pub fn new(detail: Detail) -> Self {
         Self {
             detail,
+            kernel: None,
             buffers: Buffers::default(),
             index: Vec::new(),
             unknown_name: String::new(),
         }
+    }
+
+    /// Sets the traced kernel's release, such as `6.1.0-9-amd64`. A few layouts depend on it.
+    #[must_use]
+    pub fn for_kernel(mut self, release: &str) -> Self {
+        let mut numbers = release.split(|it: char| !it.is_ascii_digit());
+        let mut next = || numbers.next()?.parse().ok();
+        self.kernel = next().zip(next());
+        self
     }
 
     #[cfg(test)]
@@ -77,6 +88,7 @@ impl Decoder {
         let mut reader = ArgumentReader::new(raw.abi, &self.detail, memory, &mut self.buffers);
         reader.args = raw.args.map(|arg| Width::ULong.extend(arg, raw.abi));
         reader.result = raw.result;
+        reader.kernel = self.kernel;
         let row = lookup(raw.abi, raw.number);
         let real = row.and_then(|row| reader.real_call(row));
         let layout = real.unwrap_or(&table::UNKNOWN);
@@ -89,6 +101,13 @@ impl Decoder {
         };
         reader.dumping = layout.transfer.is_some_and(dumped);
         let returns = reader.arguments(layout.args, 0).unwrap_or(layout.returns);
+        // Through `ipc`, `shmat` stores its address in memory and returns 0.
+        let returns = match (returns, row.and_then(|row| row.indirect(raw.abi))) {
+            (Returns::Number(_), Some(Indirect::Multiplexed(..))) => {
+                Returns::Number(Notation::Signed)
+            }
+            _ => returns,
+        };
         let args = reader.mark();
         let cwd = reader
             .memory

@@ -61,6 +61,11 @@ impl Field {
         self
     }
 
+    /// Takes this descriptor for a plain number, such as an index, unless `test` returns true.
+    pub const fn descriptor_if(self, test: fn(&ArgumentReader, Scope) -> bool) -> Self {
+        self.followed_if(test)
+    }
+
     /// Shows `field` instead of this pointer if its target was not captured. That happens in
     /// recordings made by a release that did not follow the pointer.
     pub const fn or(mut self, field: &'static Field) -> Self {

@@ -42,4 +42,4 @@ pub use pieces::{CapturedPiece, pieces};
 pub use plan::plans;
 pub use row::SyscallRow;
 pub use signal::{signal_name, signal_number};
-pub use table::{all, by_name, lookup, name_of, netlink_protocol, numbers};
+pub use table::{all, by_name, lookup, name_of, netlink_protocol, numbers, result_of};

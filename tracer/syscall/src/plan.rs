@@ -29,12 +29,13 @@ pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Pla
     let mut plans = Plans::new_box_zeroed().expect("out of memory for the syscall capture plans");
     let mut compiler = Compiler::new(detail);
     let flags = if wanted(None) { plan_flag::WANTED } else { 0 };
-    for (calls, abi) in plans.calls.iter_mut().zip([Some(native), native.compat()]) {
+    let abis = [(Some(native), 0), (native.compat(), plan_flag::INT_RESULT)];
+    for (calls, (abi, width)) in plans.calls.iter_mut().zip(abis) {
         calls.fill(CallPlan {
             entry: 0,
             exit: 0,
             args: 6,
-            flags,
+            flags: flags | width,
             reserved: 0,
         });
         let Some(abi) = abi else { continue };
@@ -42,6 +43,7 @@ pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Pla
         for (number, plan) in calls.iter_mut().enumerate().take(NUMBERS) {
             if let Some(row) = lookup(abi, number as u32) {
                 *plan = compiler.plan(row, wanted);
+                plan.flags |= width;
             }
         }
     }

@@ -17,6 +17,8 @@ pub struct ArgumentReader<'a> {
     pub args: [u64; 6],
     pub result: Option<i64>,
     pub detail: &'a Detail,
+    /// The traced kernel's major and minor version, if they are known.
+    pub kernel: Option<(u32, u32)>,
     pub memory: Memory<'a>,
     /// When the memory that is being decoded was captured.
     pub phase: CallPhase,
@@ -43,6 +45,7 @@ impl<'a> ArgumentReader<'a> {
             args: [0; 6],
             result: None,
             detail,
+            kernel: None,
             memory,
             phase: CallPhase::Entry,
             dumping: false,

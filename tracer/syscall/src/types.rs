@@ -33,7 +33,8 @@ pub enum Show {
     /// Shown if the value is not zero, or with `-v`.
     NonZeroOrVerbose,
     If(fn(&ArgumentReader, Scope) -> bool),
-    /// A pointer whose target is shown if the function returns true. Otherwise its address is.
+    /// A pointer whose target is shown if the function returns true. Otherwise its address is. On a
+    /// descriptor: the value is a plain number unless the function returns true.
     FollowedIf(fn(&ArgumentReader, Scope) -> bool),
 }
 
@@ -82,6 +83,9 @@ pub enum Flow {
     OutIfInterrupted,
     /// At the entry, and again after a success. The second value is shown too if it differs.
     InOut,
+    /// Like `InOut`, but read again after a failure too, as when a buffer is too small and the
+    /// syscall stores the size that it needs.
+    InOutAlways,
     /// At the entry, and again after a success. Only the later value is shown.
     Latest,
     /// Whenever the structure that holds the pointer is read.

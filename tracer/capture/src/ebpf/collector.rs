@@ -58,6 +58,8 @@ pub enum ProbeSite {
     EveryHit(EventSpec),
     /// Several tracepoints through their perf events, each with its BPF cookie.
     Each(Vec<(EventSpec, u64)>),
+    /// Several raw tracepoints, by their names without a group.
+    Raw(Vec<String>),
     /// Uprobes in the targets' own code. The program is linked to them later.
     Uprobes,
 }

@@ -153,6 +153,9 @@ impl EbpfEngine {
                 ProbeSite::Each(events) => {
                     attached.push((object.attach_to_each(program, &events)?, if_skipped))
                 }
+                ProbeSite::Raw(names) => {
+                    attached.push((object.attach_to_raw(program, &names)?, if_skipped))
+                }
                 ProbeSite::Uprobes => {
                     let (opened, source) = Uprobes::new(&mut object, program)?;
                     uprobes = Some(opened);
@@ -207,6 +210,7 @@ fn hook(probe: &Attachment) -> Hook<'static> {
     match probe.site {
         ProbeSite::Tracepoint(name) | ProbeSite::TracepointTwice(name) => Hook::Tracepoint(name),
         ProbeSite::EveryHit(_) | ProbeSite::Each(_) => Hook::TracepointEvent,
+        ProbeSite::Raw(_) => Hook::RawTracepoints,
         ProbeSite::PerfEvent(..) => Hook::PerfEvents,
         ProbeSite::Uprobes => Hook::Uprobes,
     }

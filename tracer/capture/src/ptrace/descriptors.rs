@@ -89,6 +89,14 @@ pub fn describe(pid: Pid, tid: Tid, fd: i32) -> Option<Vec<u8>> {
     Some([file.as_bytes(), &rest].concat())
 }
 
+/// Like [`describe`], for a descriptor of the task that `caller` knows by the number `owner`. That
+/// task can be found only if the caller is in rtrace's pid namespace.
+pub fn describe_foreign(caller: Tid, owner: u32, fd: i32) -> Option<Vec<u8>> {
+    let theirs = fs::read_link(path_of(caller, "ns/pid")?).ok()?;
+    (theirs == fs::read_link("/proc/self/ns/pid").ok()?).then_some(())?;
+    describe(Pid(owner), Tid(owner), fd)
+}
+
 const DELETED: &[u8] = b" (deleted)";
 
 fn label(file: &mut File, magic: u32, name: &[u8]) -> Vec<u8> {

@@ -1,7 +1,7 @@
 //! Runs capture plans against a stopped task.
 
 use rtrace_ebpf::{
-    piece::{CHUNK, Piece, kind},
+    piece::{CHUNK, Piece, foreign_owner, kind},
     plan::{self, PlanRun, STEP_BUDGET, Tracee},
 };
 use zerocopy::{FromBytes, IntoBytes};
@@ -163,10 +163,14 @@ impl Tracee for PlanReader<'_> {
         Some(len)
     }
 
-    fn describe(&mut self, fd: i32) -> u32 {
-        let described = descriptors::describe(self.process, self.memory.task.0, fd);
+    fn describe(&mut self, key: u64) -> u32 {
+        let (caller, fd) = (self.memory.task.0, key as i32);
+        let described = match foreign_owner(key) {
+            None => descriptors::describe(self.process, caller, fd),
+            Some(owner) => descriptors::describe_foreign(caller, owner, fd),
+        };
         described.map_or(0, |bytes| {
-            self.keep(kind::FILE, i64::from(fd) as u64, &bytes, false);
+            self.keep(kind::FILE, key, &bytes, false);
             let family = OpenFile::parse(&bytes).and_then(|file| Some(file.socket()?.0.family));
             let socket_kind = match family.map(i32::from) {
                 None => 0,

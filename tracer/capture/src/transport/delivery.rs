@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::{
     backlog::Backlog,
+    calls::CallFinisher,
     cutoff::Cutoff,
     drain::{Drain, DrainControl, DrainRemainder, RunEnd},
     passed::PassedCounts,
@@ -58,6 +59,7 @@ impl Delivery {
         sink: &mut impl RecordSink,
         hurry: &ControlFlag,
     ) -> Result<Option<StopTrace>> {
+        let sink = &mut CallFinisher::new(sink);
         let mut counts = PassedCounts::default();
         let passed = self.deliver(sink, &mut counts, hurry);
         self.backlog.close();

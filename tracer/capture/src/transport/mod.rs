@@ -1,14 +1,16 @@
 //! Carries the records of all sources to the next stage, in order of time, and counts what is lost.
 //!
 //! ```text
-//! sources ──> drain thread ──> backlog ──> sorter ──> cut at the end ──> the caller's sink
+//! sources ──> drain thread ──> backlog ──> sorter ──> cut at the end ──> finish calls ──> the caller's sink
 //! ```
 
 mod backlog;
+mod calls;
 mod cutoff;
 mod delivery;
 mod drain;
 mod passed;
+mod pristine;
 mod sorter;
 mod spool;
 

@@ -22,12 +22,16 @@ const OPERATORS: [&[&str]; 10] = [
     &["*", "/", "%"],
 ];
 
+/// Gives the value of a hit's integer field, by its index.
+pub type FieldValues<'a> = &'a dyn Fn(usize) -> Option<i64>;
+pub const NO_FIELDS: FieldValues<'static> = &|_| None;
+
 #[derive(Debug)]
 pub enum Expression {
     Number(i64),
     Text(String),
-    /// `REC->name`. Only expressions over a single field are evaluated, so the name is not stored.
-    Field,
+    /// `REC->name`, as the index of that field.
+    Field(usize),
     Binary(&'static str, Box<[Self; 2]>),
     Choice(Box<[Self; 3]>),
     /// The value, the separator and the names of a `__print_flags`. With no separator, a
@@ -53,9 +57,11 @@ pub fn arguments<'a>(tokens: &'a [&'a str]) -> impl Iterator<Item = &'a [&'a str
 }
 
 impl Expression {
-    /// Returns `None` if the expression uses syntax that this parser does not support.
-    pub fn parse(tokens: &[&str]) -> Option<Self> {
+    /// `fields` has the names of the tracepoint's fields. Returns `None` if the expression uses
+    /// syntax that this parser does not support.
+    pub fn parse(tokens: &[&str], fields: &[&str]) -> Option<Self> {
         let mut parser = Parser {
+            fields,
             tokens: without_casts(tokens).into_iter().peekable(),
             depth: 0,
         };
@@ -64,14 +70,14 @@ impl Expression {
 
     fn binary(operator: &'static str, left: Self, right: Self) -> Self {
         let whole = Self::Binary(operator, Box::new([left, right]));
-        whole.number(None).map_or(whole, Self::Number)
+        whole.number(NO_FIELDS).map_or(whole, Self::Number)
     }
 
-    /// Evaluates the expression as an integer, with `field` as the value of its field.
-    pub fn number(&self, field: Option<i64>) -> Option<i64> {
+    /// Evaluates the expression as an integer.
+    pub fn number(&self, field: FieldValues<'_>) -> Option<i64> {
         let (operator, left, right) = match self {
             Self::Number(number) => return Some(*number),
-            Self::Field => return field,
+            Self::Field(index) => return field(*index),
             Self::Choice(parts) => {
                 return parts[if parts[0].number(field)? == 0 { 2 } else { 1 }].number(field);
             }
@@ -107,21 +113,18 @@ impl Expression {
 
     /// Appends the text that the kernel would print. Returns `None` if the expression is not a
     /// string, or if `__print_symbolic` has no name for the value.
-    pub fn write(&self, out: &mut Vec<u8>, field: i64) -> Option<()> {
+    pub fn write(&self, out: &mut Vec<u8>, field: FieldValues<'_>) -> Option<()> {
         match self {
             Self::Text(text) => out.extend_from_slice(text.as_bytes()),
-            Self::Choice(parts) => parts[if parts[0].number(Some(field))? == 0 {
-                2
-            } else {
-                1
-            }]
-            .write(out, field)?,
+            Self::Choice(parts) => {
+                parts[if parts[0].number(field)? == 0 { 2 } else { 1 }].write(out, field)?
+            }
             Self::Names(value, None, names) => {
-                let value = value.number(Some(field))?;
+                let value = value.number(field)?;
                 out.extend_from_slice(names.iter().find(|name| name.0 == value)?.1.as_bytes());
             }
             Self::Names(value, Some(between), names) => {
-                let (mut left, mut before) = (value.number(Some(field))?, "");
+                let (mut left, mut before) = (value.number(field)?, "");
                 for (mask, name) in names.iter().filter(|(mask, _)| *mask != 0) {
                     if left & mask == *mask {
                         out.extend([before, name].iter().flat_map(|text| text.bytes()));
@@ -132,7 +135,7 @@ impl Expression {
                     out.extend(format!("{before}{left:#x}").bytes());
                 }
             }
-            Self::Number(_) | Self::Field | Self::Binary(..) => return None,
+            Self::Number(_) | Self::Field(_) | Self::Binary(..) => return None,
         }
         Some(())
     }
@@ -171,6 +174,7 @@ fn without_casts<'a>(mut rest: &[&'a str]) -> Vec<&'a str> {
 
 struct Parser<'a> {
     tokens: Peekable<vec::IntoIter<&'a str>>,
+    fields: &'a [&'a str],
     /// The current nesting. Limiting it also limits the tree's depth, and so any recursion over the
     /// tree.
     depth: usize,
@@ -243,9 +247,11 @@ impl Parser<'_> {
                     self.deeper(Self::value)?,
                 ))
             }
-            "REC" => self
-                .take("->")
-                .and_then(|()| self.tokens.next().map(|_| Expression::Field)),
+            "REC" => {
+                let name = self.take("->").and_then(|()| self.tokens.next())?;
+                let index = self.fields.iter().position(|field| *field == name)?;
+                Some(Expression::Field(index))
+            }
             "__print_flags" | "__print_flags_u64" => self.names(true),
             "__print_symbolic" | "__print_symbolic_u64" => self.names(false),
             _ if token.starts_with('"') => Some(Expression::Text(token.trim_matches('"').into())),
@@ -271,7 +277,7 @@ impl Parser<'_> {
         };
         let mut names = Vec::new();
         while self.take(",").and_then(|()| self.take("{")).is_some() {
-            let key = self.choice().and_then(|key| key.number(None));
+            let key = self.choice().and_then(|key| key.number(NO_FIELDS));
             names.extend(key.zip(self.take(",").and_then(|()| self.text())));
             // Skip to the end of the entry, so that an unsupported one does not lose the others.
             self.tokens.find(|token| *token == "}")?;

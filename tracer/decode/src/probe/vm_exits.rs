@@ -8,7 +8,11 @@ use rtrace_ebpf::record::{Header, VmExit, kind};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
-use super::{expression::Expression, format::printed_strings, values::integer};
+use super::{
+    expression::{Expression, NO_FIELDS},
+    format::printed_strings,
+    values::integer,
+};
 use rtrace_model::{Nanos, Record, RecordSink, declared_fields};
 
 pub const VM_TRACEPOINTS: [&str; 2] = ["kvm:kvm_exit", "kvm:kvm_entry"];
@@ -75,8 +79,8 @@ impl ExitReasons {
                         None => tokens.push(token.as_str()),
                     }
                 }
-                if Expression::parse(&tokens)
-                    .and_then(|it| it.write(&mut text, 0))
+                if Expression::parse(&tokens, &[])
+                    .and_then(|it| it.write(&mut text, NO_FIELDS))
                     .is_none()
                 {
                     text.extend(numbers.first().into_iter().flat_map(|it| it.bytes()));

@@ -207,6 +207,7 @@ fn call_members() -> Vec<Member> {
 pub fn schema() -> EventSchema {
     ("A syscall that returned, or that was cut short by the thread's exit or the end of the trace", [call_members(), vec![
         always("ret", Integer, "The return value; -1 on error; null if the syscall never returned, or was interrupted with a restart code").or_null(),
+        maybe("ret_addr", Address, "The return value in hex, if it is an address, as from mmap or brk"),
         maybe("errno", Word, "The error, such as ENOENT, or a restart code such as ERESTARTSYS"),
         maybe("detached", Boolean, "The syscall was still in progress when the trace ended"),
     ]].concat())

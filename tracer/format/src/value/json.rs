@@ -72,7 +72,7 @@ impl JsonValues {
         self.room = self.room.map(|_| ROOM.saturating_sub(bytes));
     }
 
-    /// Appends `"name":…,"args":{…},"ret":…`, then those of `errno`, `files`, `truncated` and
+    /// Appends `"name":…,"args":{…},"ret":…`, then those of `ret_addr`, `errno`, `files`, `truncated` and
     /// `unreadable` that apply.
     pub fn call(&mut self, out: &mut Vec<u8>, call: &Call) {
         self.write_within_room(out, call, true);
@@ -122,6 +122,12 @@ impl JsonValues {
         if ended {
             put(out, ",\"ret\":");
             match (call.returned, call.errno()) {
+                (Some(Value::Number(address, Notation::Address)), _) => {
+                    decimal(out, address as i64);
+                    put(out, ",\"ret_addr\":\"");
+                    number::word(out, address, Notation::Address);
+                    out.push(b'"');
+                }
                 (Some(Value::Number(number, _)), _) => decimal(out, number as i64),
                 (Some(Value::Descriptor { fd, .. }), _) => decimal(out, fd.0),
                 (_, Some(errno)) => {

@@ -1,12 +1,14 @@
 //! The loaded eBPF object. Nothing is pinned, so the kernel frees all of it when rtrace exits.
 
-use std::{collections::HashMap, io, iter, os::fd::AsFd, sync::Mutex, thread};
+use std::{collections::HashMap, ffi::CString, io, iter, os::fd::AsFd, sync::Mutex, thread};
 
 use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf, Endianness, VerifierLogLevel,
     maps::Map,
-    programs::{self, BtfTracePoint, Iter, PerfEvent, ProgramError, TracePoint, UProbe},
+    programs::{
+        self, BtfTracePoint, Iter, PerfEvent, ProgramError, RawTracePoint, TracePoint, UProbe,
+    },
 };
 use rtrace_ebpf::control::{Config, option};
 use zerocopy::IntoBytes;
@@ -22,6 +24,7 @@ use super::{
 use crate::{
     perf::{EventSpec, PerfEventBuilder},
     threads::usable_cpus,
+    version::LinuxVersion,
 };
 use rtrace_model::failure::Failure;
 
@@ -35,6 +38,8 @@ pub enum Hook<'a> {
     PerfEvents,
     /// A tracepoint, opened as a perf event.
     TracepointEvent,
+    /// Any tracepoint, with no access to its arguments.
+    RawTracepoints,
     Tasks,
     /// Uprobes, opened as perf events.
     Uprobes,
@@ -45,6 +50,8 @@ pub struct EbpfObject {
     btf: aya::Btf,
     /// The offset of a task's total CPU time in `task_struct`.
     pub runtime_offset: Option<u32>,
+    /// Whether a program can tell that the kernel is skipping the programs of perf events.
+    pub sees_skipping: bool,
     debug: bool,
 }
 
@@ -63,6 +70,9 @@ impl EbpfObject {
         layout::check_ring_lock(&types)?;
         let offsets = layout::offsets(&types)?;
         layout::complete_config(&mut config, &types);
+        if config.options & option::TRACEPOINTS != 0 {
+            config.queue_to_active_programs = queue_to_active_programs(&types).unwrap_or(0);
+        }
         if debug {
             config.options |= option::LOG;
         }
@@ -93,8 +103,15 @@ impl EbpfObject {
             ebpf,
             btf,
             runtime_offset,
+            sees_skipping: config.queue_to_active_programs != 0,
             debug,
         })
+    }
+
+    /// Whether [`Program::misses`] counts the runs that the kernel skips for a tracepoint's perf
+    /// event.
+    pub fn kernel_counts_skips(&self) -> bool {
+        LinuxVersion::running().is_some_and(|version| version >= LinuxVersion(6, 7, 0))
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
@@ -186,6 +203,19 @@ impl EbpfObject {
         Ok(program)
     }
 
+    /// Loads a program and attaches it to raw tracepoints. A name that the kernel does not have as a
+    /// raw tracepoint, such as that of a kprobe, is left out.
+    pub fn attach_to_raw(&mut self, name: &str, tracepoints: &[String]) -> Result<Program> {
+        let mut program = self.loaded(name, Hook::RawTracepoints)?;
+        for tracepoint in tracepoints {
+            match program.link_to_raw(&CString::new(tracepoint.as_str())?) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                linked => linked.with_context(|| format!("cannot attach to {tracepoint}"))?,
+            }
+        }
+        Ok(program)
+    }
+
     /// Loads a task iterator: a program that visits every task.
     pub fn scan(&mut self, name: &str) -> Result<Scan> {
         let program = self.loaded(name, Hook::Tasks)?;
@@ -217,6 +247,14 @@ impl EbpfObject {
     }
 }
 
+/// The distance from a CPU's run queue to its `bpf_prog_active`, both of which are per-CPU
+/// variables. `None` also if a program cannot find the run queue.
+fn queue_to_active_programs(btf: &Btf<'_>) -> Option<i64> {
+    btf.offset("task_struct.se.cfs_rq")
+        .and(btf.offset("cfs_rq.rq"))?;
+    Some(i64::from(btf.per_cpu("bpf_prog_active")?) - i64::from(btf.per_cpu("runqueues")?))
+}
+
 fn verify(
     name: &str,
     program: &mut programs::Program,
@@ -230,6 +268,7 @@ fn verify(
         }
         Hook::PerfEvents => <&mut PerfEvent>::try_from(&mut *program)?.load(),
         Hook::TracepointEvent => <&mut TracePoint>::try_from(&mut *program)?.load(),
+        Hook::RawTracepoints => <&mut RawTracePoint>::try_from(&mut *program)?.load(),
         Hook::Uprobes => <&mut UProbe>::try_from(&mut *program)?.load(),
         Hook::Tasks => <&mut Iter>::try_from(&mut *program)?.load("task", btf),
     };

@@ -1,6 +1,7 @@
 //! Loaded programs, and the few `bpf` commands for them that aya does not offer.
 
 use std::{
+    ffi::CStr,
     fs::File,
     io::{self, Read},
     mem,
@@ -16,7 +17,7 @@ pub struct Program {
     fd: OwnedFd,
     link: Option<FdLink>,
     event: Option<PerfEvent>,
-    /// BPF links to perf events. Each link keeps its event open.
+    /// BPF links to perf events or raw tracepoints. Each link keeps its event open.
     event_links: Vec<OwnedFd>,
     /// A second copy of the program, which runs when the kernel skips this one to prevent
     /// recursion.
@@ -64,6 +65,16 @@ impl Program {
     /// [`Self::detach`].
     pub(super) fn link_to(&mut self, event: &PerfEvent, cookie: u64) -> io::Result<()> {
         self.event_links.push(self.link(event, cookie)?);
+        Ok(())
+    }
+
+    /// Attaches the program to a raw tracepoint, until [`Self::detach`].
+    pub(super) fn link_to_raw(&mut self, tracepoint: &CStr) -> io::Result<()> {
+        let link = open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attr| {
+            attr.raw_tracepoint.name = tracepoint.as_ptr() as u64;
+            attr.raw_tracepoint.prog_fd = self.fd.as_raw_fd() as u32;
+        })?;
+        self.event_links.push(link);
         Ok(())
     }
 

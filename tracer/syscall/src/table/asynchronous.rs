@@ -35,7 +35,7 @@ const FLAGS: Field = flags(
 )
 .at(56, 56)
 .unless_zero();
-const RESFD: Field = int("aio_resfd").at(60, 60).when(has_flag::<1>);
+const RESFD: Field = fd("aio_resfd").at(60, 60).when(has_flag::<1>);
 static IOCB: Type = iocb!("iocb": switch!(in COMMANDS, Len::Member("aio_lio_opcode"), u32::MAX;
     [IOCB_CMD_PREAD] => [address64("aio_buf").at(24, 24), NBYTES, OFFSET, FLAGS, RESFD],
     [IOCB_CMD_PWRITE] => [buffer(Pointee::Bytes(Len::Member("aio_nbytes"), Content::Data)), NBYTES, OFFSET, FLAGS, RESFD],

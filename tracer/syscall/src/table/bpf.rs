@@ -79,9 +79,9 @@ const PROG_FD: Field = fd("prog_fd");
 const KEY: Field = address64("key").at(8, 8);
 
 static MAP: Type = structure!("": choice("map_type", &MAP_TYPES), uint("key_size"), uint("value_size"), uint("max_entries"),
-    flags("map_flags", &MAP_FLAGS), fd("inner_map_fd"), integer("numa_node", Id).when(|reader, map| reader.member(map, "map_flags") & 4 != 0),
-    chars("map_name", 16), interface("map_ifindex"), fd("btf_fd"), uint("btf_key_type_id"), uint("btf_value_type_id"),
-    uint("btf_vmlinux_value_type_id"), uint64("map_extra"), fd("value_type_btf_obj_fd"), fd("map_token_fd"), address64("excl_prog_hash"),
+    flags("map_flags", &MAP_FLAGS), optional_fd("inner_map_fd"), integer("numa_node", Id).when(|reader, map| reader.member(map, "map_flags") & 4 != 0),
+    chars("map_name", 16), interface("map_ifindex"), optional_fd("btf_fd"), uint("btf_key_type_id"), uint("btf_value_type_id"),
+    uint("btf_vmlinux_value_type_id"), uint64("map_extra"), optional_fd("value_type_btf_obj_fd"), optional_fd("map_token_fd"), address64("excl_prog_hash"),
     uint("excl_prog_hash_size"));
 static LOOKUP: Type =
     structure!("": MAP_FD, KEY, address64("value"), flags_in("flags", U64, &LOOKUP_FLAGS));
@@ -90,14 +90,15 @@ static UPDATE: Type =
 static PROGRAM: Type = structure!("": choice("prog_type", &PROGRAM_TYPES), uint("insn_cnt"),
     custom("insns", &INSTRUCTIONS), HIGH_HALF, text("license"), HIGH_HALF, uint("log_level"), uint("log_size"), text("log_buf"), HIGH_HALF,
     number("kern_version", U32, Notation::Packed(&VERSION)), flags("prog_flags", &PROGRAM_FLAGS), chars("prog_name", 16),
-    interface("prog_ifindex"), choice("expected_attach_type", &ATTACH_TYPES), fd("prog_btf_fd"), uint("func_info_rec_size"),
+    interface("prog_ifindex"), choice("expected_attach_type", &ATTACH_TYPES), optional_fd("prog_btf_fd"), uint("func_info_rec_size"),
     address64("func_info"), uint("func_info_cnt"), uint("line_info_rec_size"), address64("line_info"), uint("line_info_cnt"),
-    uint("attach_btf_id"), fd("attach_prog_fd"), uint("core_relo_cnt"), address64("fd_array"), address64("core_relos"),
-    uint("core_relo_rec_size"), uint("log_true_size"), fd("prog_token_fd"), uint("fd_array_cnt"), address64("signature"),
+    uint("attach_btf_id"), optional_fd("attach_prog_fd"), uint("core_relo_cnt"), address64("fd_array"), address64("core_relos"),
+    uint("core_relo_rec_size"), uint("log_true_size"), optional_fd("prog_token_fd"), uint("fd_array_cnt"), address64("signature"),
     uint("signature_size"), int("keyring_id"));
 static INSTRUCTIONS: Custom = verbose_array!(INSTRUCTION, "insn_cnt");
-static OBJECT: Type = structure!("": along("pathname", Pointee::String(Content::Label)), HIGH_HALF, fd("bpf_fd"),
-    flags("file_flags", &FILE_FLAGS), dirfd("path_fd"));
+static OBJECT: Type = structure!("": along("pathname", Pointee::String(Content::Label)), HIGH_HALF,
+    fd("bpf_fd").descriptor_if(|call, _| call.args[0] as u32 == COMMANDS.value("BPF_OBJ_PIN")),
+    flags("file_flags", &FILE_FLAGS), dirfd("path_fd").descriptor_if(|reader, object| reader.member(object, "file_flags") & 0x4000 != 0));
 
 /// Whether the attach type's target is a network interface, and not a file descriptor.
 fn on_interface(reader: &ArgumentReader, attr: Scope) -> bool {
@@ -113,11 +114,15 @@ fn on_cgroup(reader: &ArgumentReader, attr: Scope) -> bool {
         .is_some_and(|name| name.contains("CGROUP"))
 }
 
-const fn target(offset: u16) -> [Field; 2] {
+/// What a program is attached to. Many attach types have no target, and leave this 0.
+const fn target(offset: u16) -> [Field; 3] {
     [
         fd("target_fd")
             .at(offset, offset)
-            .when(|reader, attr| !on_interface(reader, attr)),
+            .when(|reader, attr| !on_interface(reader, attr) && reader.number(attr, I32) != 0),
+        int("target_fd")
+            .at(offset, offset)
+            .when(|reader, attr| !on_interface(reader, attr) && reader.number(attr, I32) == 0),
         interface("target_ifindex")
             .at(offset, offset)
             .when(on_interface),
@@ -126,7 +131,7 @@ const fn target(offset: u16) -> [Field; 2] {
 
 /// The program before or after which another is attached. It is given by id if the flags at offset
 /// 12 of `bpf_attr` have `BPF_F_ID`, and otherwise by file descriptor.
-const fn relative(offset: u16) -> [Field; 2] {
+const fn relative(offset: u16) -> [Field; 3] {
     fn by_id(reader: &ArgumentReader, _: Scope) -> bool {
         reader
             .some(reader.args[1], 16)
@@ -135,29 +140,32 @@ const fn relative(offset: u16) -> [Field; 2] {
     [
         fd("relative_fd")
             .at(offset, offset)
-            .when(|reader, attr| !by_id(reader, attr)),
+            .when(|reader, attr| !by_id(reader, attr) && reader.number(attr, I32) != 0),
+        int("relative_fd")
+            .at(offset, offset)
+            .when(|reader, attr| !by_id(reader, attr) && reader.number(attr, I32) == 0),
         uint("relative_id").at(offset, offset).when(by_id),
     ]
 }
 
-static ATTACH: Type = structure!("": target(0)[0], target(0)[1], fd("attach_bpf_fd"), ATTACH_TYPE, flags("attach_flags", &ATTACH_FLAGS),
-    fd("replace_bpf_fd"), relative(20)[0], relative(20)[1], uint64("expected_revision"));
+static ATTACH: Type = structure!("": target(0)[0], target(0)[1], target(0)[2], fd("attach_bpf_fd"), ATTACH_TYPE, flags("attach_flags", &ATTACH_FLAGS),
+    optional_fd("replace_bpf_fd"), relative(20)[0], relative(20)[1], relative(20)[2], uint64("expected_revision"));
 
 /// Wraps a command's members in a named structure, as `bpf_attr` does for most commands.
 macro_rules! named {
     ($key:literal: $($field:expr),*) => { structure!("": field($key, structure!("": $($field),*))) };
 }
 
-static TEST: Type = named!("test": PROG_FD, uint("retval"), uint("data_size_in"), uint("data_size_out"), address64("data_in"),
-    address64("data_out"), uint("repeat"), uint("duration"), uint("ctx_size_in"), uint("ctx_size_out"), address64("ctx_in"),
+static TEST: Type = named!("test": PROG_FD, changed("retval", &UINT), uint("data_size_in"), changed("data_size_out", &UINT), address64("data_in"),
+    address64("data_out"), uint("repeat"), changed("duration", &UINT), uint("ctx_size_in"), changed("ctx_size_out", &UINT), address64("ctx_in"),
     address64("ctx_out"), flags("flags", &TEST_FLAGS), uint("cpu"), uint("batch_size"));
-static QUERY: Type = named!("query": target(0)[0], target(0)[1], ATTACH_TYPE,
+static QUERY: Type = named!("query": target(0)[0], target(0)[1], target(0)[2], ATTACH_TYPE,
     flags("query_flags", &flags!("BPF_F_QUERY_", general: BPF_F_QUERY_EFFECTIVE = 1)), flags("attach_flags", &ATTACH_FLAGS),
     along("prog_ids", Pointee::Array(&UINT, Len::Member("prog_cnt"))).followed_if(at_exit), HIGH_HALF, changed("prog_cnt", &UINT), padding(4),
     address64("prog_attach_flags"), address64("link_ids"), address64("link_attach_flags"), hex64("revision"));
 static TYPES: Type = structure!("": along("btf", Pointee::Bytes(Len::Member("btf_size"), Content::Data)), HIGH_HALF, address64("btf_log_buf"),
-    uint("btf_size"), uint("btf_log_size"), uint("btf_log_level"), uint("btf_log_true_size"), flags("btf_flags", &FILE_FLAGS), fd("btf_token_fd"));
-static TASK_QUERY: Type = named!("task_fd_query": int("pid"), int("fd"), uint("flags"), changed("buf_len", &UINT), text("buf"), HIGH_HALF,
+    uint("btf_size"), uint("btf_log_size"), uint("btf_log_level"), uint("btf_log_true_size"), flags("btf_flags", &FILE_FLAGS), optional_fd("btf_token_fd"));
+static TASK_QUERY: Type = named!("task_fd_query": int("pid"), fd_of::<0>("fd"), uint("flags"), changed("buf_len", &UINT), text("buf"), HIGH_HALF,
     uint("prog_id"), choice("fd_type", &choices!("BPF_FD_TYPE_", general: BPF_FD_TYPE_RAW_TRACEPOINT = 0, BPF_FD_TYPE_TRACEPOINT = 1,
     BPF_FD_TYPE_KPROBE = 2, BPF_FD_TYPE_KRETPROBE = 3, BPF_FD_TYPE_UPROBE = 4, BPF_FD_TYPE_URETPROBE = 5)), hex64("probe_offset"),
     hex64("probe_addr"));
@@ -181,9 +189,8 @@ const fn detail(key: &'static str, ty: Type) -> Field {
     field(key, ty).at(16, 16)
 }
 
-static POSITION: Type =
-    structure!("": relative(0)[0], relative(0)[1], hex64("expected_revision").at(8, 8));
-static LINK: Type = named!("link_create": PROG_FD, target(4)[0], target(4)[1], ATTACH_TYPE, flags("flags", &ATTACH_FLAGS),
+static POSITION: Type = structure!("": relative(0)[0], relative(0)[1], relative(0)[2], hex64("expected_revision").at(8, 8));
+static LINK: Type = named!("link_create": PROG_FD, target(4)[0], target(4)[1], target(4)[2], ATTACH_TYPE, flags("flags", &ATTACH_FLAGS),
 switch!(in ATTACH_TYPES, Len::Member("attach_type"), u32::MAX;
     [BPF_TRACE_FENTRY, BPF_TRACE_FEXIT, BPF_MODIFY_RETURN, BPF_LSM_MAC, BPF_TRACE_FSESSION] =>
         [detail("tracing", structure!("": uint("target_btf_id"), hex64("cookie").at(8, 8)))],
@@ -196,7 +203,7 @@ switch!(in ATTACH_TYPES, Len::Member("attach_type"), u32::MAX;
     [BPF_TRACE_UPROBE_MULTI] => [detail("uprobe_multi", structure!("": along("path", Pointee::String(Content::Label)), HIGH_HALF,
         per_probe("offsets", &HEX64), HIGH_HALF, per_probe("ref_ctr_offsets", &HEX64), HIGH_HALF, per_probe("cookies", &HEX64), HIGH_HALF,
         uint("cnt"), flags("flags", &flags!("BPF_F_UPROBE_MULTI_", general: BPF_F_UPROBE_MULTI_RETURN = 1,
-BPF_F_UPROBE_MULTI_PATH_FD = 2)), int("pid"), fd("path_fd")))],
+BPF_F_UPROBE_MULTI_PATH_FD = 2)), int("pid"), optional_fd("path_fd")))],
     [BPF_NETFILTER] => [detail("netfilter", structure!("": uint("pf"), uint("hooknum"), int("priority"),
         flags("flags", &flags!("BPF_F_NETFILTER_", general: BPF_F_NETFILTER_IP_DEFRAG = 1))))],
     [BPF_TCX_INGRESS, BPF_TCX_EGRESS] => [detail("tcx", POSITION)],
@@ -235,11 +242,11 @@ pub static CALLS: &[SyscallRow] = &[call("bpf", DESC, &[choice("cmd", &COMMANDS)
     [BPF_OBJ_PIN] => [given(&OBJECT)],
     [BPF_OBJ_GET] => [given(&OBJECT)] -> OPENS,
     [BPF_PROG_ATTACH, BPF_PROG_DETACH] => [given(&ATTACH)],
-    [BPF_PROG_TEST_RUN] => [given(&TEST)],
+    [BPF_PROG_TEST_RUN] => [answered(&TEST)],
     [BPF_PROG_GET_NEXT_ID, BPF_MAP_GET_NEXT_ID, BPF_BTF_GET_NEXT_ID, BPF_LINK_GET_NEXT_ID] => [answered(&structure!("": uint("start_id"), changed("next_id", &UINT)))],
     [BPF_PROG_GET_FD_BY_ID] => [given(&structure!("": uint("prog_id")))] -> OPENS,
     [BPF_MAP_GET_FD_BY_ID] => [given(&structure!("": uint("map_id"), OPEN_FLAGS))] -> OPENS,
-    [BPF_BTF_GET_FD_BY_ID] => [given(&structure!("": uint("btf_id"), OPEN_FLAGS, fd("fd_by_id_token_fd")))] -> OPENS,
+    [BPF_BTF_GET_FD_BY_ID] => [given(&structure!("": uint("btf_id"), OPEN_FLAGS, optional_fd("fd_by_id_token_fd")))] -> OPENS,
     [BPF_LINK_GET_FD_BY_ID] => [given(&structure!("": uint("link_id")))] -> OPENS,
     [BPF_OBJ_GET_INFO_BY_FD] => [answered(&named!("info": fd("bpf_fd"), changed("info_len", &UINT), address64("info")))],
     [BPF_PROG_QUERY] => [answered(&QUERY)],

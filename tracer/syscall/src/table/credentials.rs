@@ -16,6 +16,7 @@ static CAPABILITIES: Flags = Flags {
 };
 static VERSIONS: Choices = choices!("_LINUX_CAPABILITY_VERSION_", general: _LINUX_CAPABILITY_VERSION_1,
     _LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3);
+static PREFERRED: Field = corrected::<0>(0, &structure!("": choice_in("version", U32, &VERSIONS)));
 static HEADER: Type =
     structure!("__user_cap_header_struct": choice_in("version", U32, &VERSIONS), int("pid"));
 
@@ -146,6 +147,6 @@ pub static ID32_CALLS: &[SyscallRow] = id_calls!("32", Id);
 
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
-    call("capget", CREDS, &[input("hdrp", &HEADER), custom("datap", &SETS_OUT)]),
-    call("capset", CREDS, &[input("hdrp", &HEADER), custom("datap", &SETS_IN)]),
+    call("capget", CREDS, &[input("hdrp", &HEADER), PREFERRED, custom("datap", &SETS_OUT)]),
+    call("capset", CREDS, &[input("hdrp", &HEADER), PREFERRED, custom("datap", &SETS_IN)]),
 ];

@@ -24,27 +24,27 @@ static FEATURES: Flags = flags!("UFFD_FEATURE_", general: UFFD_FEATURE_PAGEFAULT
     UFFD_FEATURE_MISSING_SHMEM = 0x20, UFFD_FEATURE_EVENT_UNMAP = 0x40, UFFD_FEATURE_SIGBUS = 0x80, UFFD_FEATURE_THREAD_ID = 0x100,
     UFFD_FEATURE_MINOR_HUGETLBFS = 0x200, UFFD_FEATURE_MINOR_SHMEM = 0x400, UFFD_FEATURE_EXACT_ADDRESS = 0x800,
     UFFD_FEATURE_WP_HUGETLBFS_SHMEM = 0x1000, UFFD_FEATURE_WP_UNPOPULATED = 0x2000, UFFD_FEATURE_POISON = 0x4000,
-    UFFD_FEATURE_WP_ASYNC = 0x8000, UFFD_FEATURE_MOVE = 0x1_0000);
+    UFFD_FEATURE_WP_ASYNC = 0x8000, UFFD_FEATURE_MOVE = 0x1_0000, UFFD_FEATURE_RWP = 0x2_0000, UFFD_FEATURE_RWP_ASYNC = 0x4_0000);
 static FAULT_REQUESTS: Flags = flags!(Rest::Positions("_UFFDIO_"), general: _UFFDIO_REGISTER = 0, _UFFDIO_UNREGISTER = 1,
     _UFFDIO_WAKE = 2, _UFFDIO_COPY = 3, _UFFDIO_ZEROPAGE = 4, _UFFDIO_MOVE = 5, _UFFDIO_WRITEPROTECT = 6, _UFFDIO_CONTINUE = 7,
-    _UFFDIO_POISON = 8, _UFFDIO_API = 63);
+    _UFFDIO_POISON = 8, _UFFDIO_RWPROTECT = 9, _UFFDIO_SET_MODE = 10, _UFFDIO_API = 63);
 static HANDSHAKE: Type = structure!("uffdio_api": hex64("api"), changed("features", &Type::Number(U64, Notation::Flags(&FEATURES))),
     filled(flags_in("ioctls", U64, &FAULT_REQUESTS)));
 static RANGE: Type = uniform!("uffdio_range", hex64: start len);
 static REGISTRATION: Type = structure!("uffdio_register": field("range", RANGE), flags_in("mode", U64, &flags!("UFFDIO_REGISTER_MODE_",
-    general: UFFDIO_REGISTER_MODE_MISSING = 1, UFFDIO_REGISTER_MODE_WP = 2, UFFDIO_REGISTER_MODE_MINOR = 4)),
+    general: UFFDIO_REGISTER_MODE_MISSING = 1, UFFDIO_REGISTER_MODE_WP = 2, UFFDIO_REGISTER_MODE_MINOR = 4, UFFDIO_REGISTER_MODE_RWP = 8)),
     filled(flags_in("ioctls", U64, &FAULT_REQUESTS)));
 static COPY: Type = structure!("uffdio_copy": hex64("dst"), hex64("src"), hex64("len"), flags_in("mode", U64, &flags!("UFFDIO_COPY_MODE_",
-    general: UFFDIO_COPY_MODE_DONTWAKE = 1, UFFDIO_COPY_MODE_WP = 2)), filled(hex64("copy")));
+    general: UFFDIO_COPY_MODE_DONTWAKE = 1, UFFDIO_COPY_MODE_WP = 2)), progress(hex64("copy")));
 static ZEROS: Type = structure!("uffdio_zeropage": field("range", RANGE), flags_in("mode", U64, &flags!("UFFDIO_ZEROPAGE_MODE_",
-    general: UFFDIO_ZEROPAGE_MODE_DONTWAKE = 1)), filled(hex64("zeropage")));
+    general: UFFDIO_ZEROPAGE_MODE_DONTWAKE = 1)), progress(hex64("zeropage")));
 static PROTECTION: Type = structure!("uffdio_writeprotect": field("range", RANGE), flags_in("mode", U64, &flags!("UFFDIO_WRITEPROTECT_MODE_",
     general: UFFDIO_WRITEPROTECT_MODE_WP = 1, UFFDIO_WRITEPROTECT_MODE_DONTWAKE = 2)));
 
 static RESUMPTION: Type = structure!("uffdio_continue": field("range", RANGE), flags_in("mode", U64, &flags!("UFFDIO_CONTINUE_MODE_",
-    general: UFFDIO_CONTINUE_MODE_DONTWAKE = 1, UFFDIO_CONTINUE_MODE_WP = 2)), filled(int64("mapped")));
+    general: UFFDIO_CONTINUE_MODE_DONTWAKE = 1, UFFDIO_CONTINUE_MODE_WP = 2)), progress(int64("mapped")));
 static POISON: Type = structure!("uffdio_poison": field("range", RANGE), flags_in("mode", U64, &flags!("UFFDIO_POISON_MODE_",
-    general: UFFDIO_POISON_MODE_DONTWAKE = 1)), filled(int64("updated")));
+    general: UFFDIO_POISON_MODE_DONTWAKE = 1)), progress(int64("updated")));
 static ALARM: Type =
     structure!("rtc_wkalrm": uint8("enabled"), uint8("pending"), field("time", DATE));
 
@@ -53,7 +53,11 @@ pub static HANDLE: Field = ioctls!(
     [NS_GET_NSTYPE] => [] -> Returns::Choice(&NAMESPACES),
     [NS_GET_OWNER_UID, RNDGETENTCNT] => [output("arg", &INT)],
     [NS_GET_MNTNS_ID] => [number_out(&Type::Number(U64, Notation::Offset))],
-    [NS_MNT_GET_INFO, NS_MNT_GET_NEXT, NS_MNT_GET_PREV] => [rare_out(&MOUNTS)],
+    [NS_MNT_GET_INFO] => [rare_out(&MOUNTS)],
+    [NS_MNT_GET_NEXT, NS_MNT_GET_PREV] => [rare_out(&MOUNTS)] -> Returns::Descriptor,
+    [PIDFD_GET_CGROUP_NAMESPACE, PIDFD_GET_IPC_NAMESPACE, PIDFD_GET_MNT_NAMESPACE, PIDFD_GET_NET_NAMESPACE, PIDFD_GET_PID_NAMESPACE,
+        PIDFD_GET_PID_FOR_CHILDREN_NAMESPACE, PIDFD_GET_TIME_NAMESPACE, PIDFD_GET_TIME_FOR_CHILDREN_NAMESPACE, PIDFD_GET_USER_NAMESPACE,
+        PIDFD_GET_UTS_NAMESPACE, USERFAULTFD_IOC_NEW] => [hex("argp", ULong)] -> Returns::Descriptor,
     [NS_GET_PID_FROM_PIDNS, NS_GET_TGID_FROM_PIDNS, NS_GET_PID_IN_PIDNS, NS_GET_TGID_IN_PIDNS, INOTIFY_IOC_SETNEXTWD,
         PERF_EVENT_IOC_REFRESH, PERF_EVENT_IOC_PAUSE_OUTPUT] => (plain(INT)),
     [RNDADDTOENTCNT] => [number_in(&INT)],
@@ -80,9 +84,9 @@ pub static HANDLE: Field = ioctls!(
     [RTC_WKALM_SET] => [rare_in(&ALARM)],
     [RTC_IRQP_READ, RTC_EPOCH_READ] => [number_out(&ULONG)],
     [RTC_IRQP_SET, RTC_EPOCH_SET] => (plain(ULONG)),
-    [UFFDIO_CONTINUE] => [rare_latest(&RESUMPTION)],
-    [UFFDIO_POISON] => [rare_latest(&POISON)],
-    [UFFDIO_COPY] => [rare_latest(&COPY)],
-    [UFFDIO_ZEROPAGE] => [rare_latest(&ZEROS)],
+    [UFFDIO_CONTINUE] => [rare(Flow::Returned, Pointee::One(&RESUMPTION))],
+    [UFFDIO_POISON] => [rare(Flow::Returned, Pointee::One(&POISON))],
+    [UFFDIO_COPY] => [rare(Flow::Returned, Pointee::One(&COPY))],
+    [UFFDIO_ZEROPAGE] => [rare(Flow::Returned, Pointee::One(&ZEROS))],
     [UFFDIO_WRITEPROTECT] => [rare_in(&PROTECTION)],
 );

@@ -81,7 +81,7 @@ const fn classic<const SECCOMP: bool>() -> Custom {
     }
 }
 static SECCOMP_STEP: Type = Type::Custom(&classic::<true>());
-static SOCKET_STEP: Type = Type::Custom(&classic::<false>());
+pub static SOCKET_STEP: Type = Type::Custom(&classic::<false>());
 static SECCOMP_STEPS: Custom = verbose_array!(SECCOMP_STEP, "len");
 static SOCKET_STEPS: Custom = verbose_array!(SOCKET_STEP, "len");
 pub static SECCOMP_FILTER: Type =

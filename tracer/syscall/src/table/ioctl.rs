@@ -17,6 +17,6 @@ pub static CALLS: &[SyscallRow] = &[call("ioctl", DESC, &[fd("fd"), number("op",
     [family(b'K')] => [CONSOLE],
     [family(b'f'), family(b'X'), family(0x15), family(0x94)] => [FILESYSTEM],
     [family(0x12), family(b'L'), family(3)] => [BLOCK],
-    [family(b'$'), family(b'!'), family(b'I'), family(b'R'), family(b'p'), family(0xaa), family(0xb7)] => [HANDLE],
+    [family(b'$'), family(b'!'), family(b'I'), family(b'R'), family(b'p'), family(0xaa), family(0xb7), family(0xff)] => [HANDLE],
     _ => [hex("argp", ULong)],
 )])];

@@ -2,6 +2,7 @@
 
 use super::{
     attributes::*,
+    ip_counters::IP_COUNTERS,
     sockaddr::{ETHERNET_TYPES, FAMILIES, HARDWARE},
     vocabulary::*,
 };
@@ -321,37 +322,14 @@ static IPV6_SETTINGS: Choices = choices!(Unknown::DecimalFamily("DEVCONF_"), gen
     DEVCONF_ACCEPT_RA_RT_INFO_MIN_PLEN = 49, DEVCONF_NDISC_TCLASS = 50, DEVCONF_RPL_SEG_ENABLED = 51, DEVCONF_RA_DEFRTR_METRIC = 52,
     DEVCONF_IOAM6_ENABLED = 53, DEVCONF_IOAM6_ID = 54, DEVCONF_IOAM6_ID_WIDE = 55, DEVCONF_NDISC_EVICT_NOCARRIER = 56,
     DEVCONF_ACCEPT_UNTRACKED_NA = 57, DEVCONF_ACCEPT_RA_MIN_LFT = 58, DEVCONF_FORCE_FORWARDING = 59);
-static IP_COUNTERS: Choices = choices!(Unknown::DecimalFamily("IPSTATS_MIB_"), general: IPSTATS_MIB_NUM = 0, IPSTATS_MIB_INPKTS = 1,
-    IPSTATS_MIB_INOCTETS = 2, IPSTATS_MIB_INDELIVERS = 3, IPSTATS_MIB_OUTFORWDATAGRAMS = 4, IPSTATS_MIB_OUTPKTS = 5,
-    IPSTATS_MIB_OUTOCTETS = 6, IPSTATS_MIB_INHDRERRORS = 7, IPSTATS_MIB_INTOOBIGERRORS = 8, IPSTATS_MIB_INNOROUTES = 9,
-    IPSTATS_MIB_INADDRERRORS = 10, IPSTATS_MIB_INUNKNOWNPROTOS = 11, IPSTATS_MIB_INTRUNCATEDPKTS = 12, IPSTATS_MIB_INDISCARDS = 13,
-    IPSTATS_MIB_OUTDISCARDS = 14, IPSTATS_MIB_OUTNOROUTES = 15, IPSTATS_MIB_REASMTIMEOUT = 16, IPSTATS_MIB_REASMREQDS = 17,
-    IPSTATS_MIB_REASMOKS = 18, IPSTATS_MIB_REASMFAILS = 19, IPSTATS_MIB_FRAGOKS = 20, IPSTATS_MIB_FRAGFAILS = 21,
-    IPSTATS_MIB_FRAGCREATES = 22, IPSTATS_MIB_INMCASTPKTS = 23, IPSTATS_MIB_OUTMCASTPKTS = 24, IPSTATS_MIB_INBCASTPKTS = 25,
-    IPSTATS_MIB_OUTBCASTPKTS = 26, IPSTATS_MIB_INMCASTOCTETS = 27, IPSTATS_MIB_OUTMCASTOCTETS = 28, IPSTATS_MIB_INBCASTOCTETS = 29,
-    IPSTATS_MIB_OUTBCASTOCTETS = 30, IPSTATS_MIB_CSUMERRORS = 31, IPSTATS_MIB_NOECTPKTS = 32, IPSTATS_MIB_ECT1PKTS = 33,
-    IPSTATS_MIB_ECT0PKTS = 34, IPSTATS_MIB_CEPKTS = 35, IPSTATS_MIB_REASM_OVERLAPS = 36);
 static ICMP_COUNTERS: Choices = choices!(Unknown::DecimalFamily("ICMP6_MIB_"), general: ICMP6_MIB_NUM = 0, ICMP6_MIB_INMSGS = 1,
-    ICMP6_MIB_INERRORS = 2, ICMP6_MIB_OUTMSGS = 3, ICMP6_MIB_OUTERRORS = 4, ICMP6_MIB_CSUMERRORS = 5);
-/// The IPv6 counters. Kernels after 6.1 order them differently, so they are named only in the
-/// strace format, which names them as strace does.
-static IP_TABLE: Custom =
-    payload(
-        |reader, _, scope| match (scope.span(), reader.detail.strace_lines) {
-            (span, true) => push_table(reader, span, U64, &IP_COUNTERS, 0),
-            (span, false) => reader.elements(
-                &Name::NONE,
-                &UINT64,
-                span.take(8 * reader.detail.elements()),
-                span.len() as u64 / 8,
-            ),
-        },
-    );
+    ICMP6_MIB_INERRORS = 2, ICMP6_MIB_OUTMSGS = 3, ICMP6_MIB_OUTERRORS = 4, ICMP6_MIB_CSUMERRORS = 5,
+    ICMP6_MIB_RATELIMITHOST = 6);
 static IPV6: Type = attributes!(IPV6_NAMES:
     [IFLA_INET6_FLAGS] => Type::Number(U32, Notation::Flags(&flags!("IF_", general: IF_RS_SENT = 0x10, IF_RA_RCVD = 0x20,
         IF_RA_MANAGED = 0x40, IF_RA_OTHERCONF = 0x80, IF_READY = 1_u32 << 31))),
     [IFLA_INET6_CONF] => table!(I32, IPV6_SETTINGS, 0),
-    [IFLA_INET6_STATS] => Type::Shown(&Type::Number(U64, Notation::Choice(&IP_COUNTERS)), &IP_TABLE),
+    [IFLA_INET6_STATS] => Type::Custom(&IP_COUNTERS),
     [IFLA_INET6_ICMP6STATS] => table!(U64, ICMP_COUNTERS, 0),
     [IFLA_INET6_CACHEINFO] => uniform!("ifla_cacheinfo", uint: max_reasm_len tstamp reachable_time retrans_time),
     [IFLA_INET6_TOKEN] => Type::Chars(16, Content::Ipv6),

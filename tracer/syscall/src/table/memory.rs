@@ -69,13 +69,16 @@ const fn nodes<const BITS: u8>(key: &'static str, flow: Flow) -> Field {
 const ADDR: Field = address("addr");
 const LENGTH: Field = size("length");
 const PROT: Field = flags_in("prot", ULong, &PROTECTION);
+/// The kernel ignores the descriptor of an anonymous mapping, for which some programs pass 0.
+const MAPPED_FD: Field =
+    fd("fd").descriptor_if(|call, _| call.args[3] as i32 & libc::MAP_ANONYMOUS == 0);
 const MAPS: Returns = Returns::Number(Notation::Address);
 
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
     call("brk", MEMORY, &[ADDR]).returns(MAPS),
-    call("mmap", DESC | MEMORY, &[ADDR, LENGTH, PROT, flags("flags", &MAPPING), fd("fd"), number("offset", ULong, Notation::Offset)]).returns(MAPS).on_i386(Indirect::Block),
-    call("mmap2", DESC | MEMORY, &[ADDR, LENGTH, PROT, flags("flags", &MAPPING), fd("fd"), custom("offset", &PAGES)]).returns(MAPS),
+    call("mmap", DESC | MEMORY, &[ADDR, LENGTH, PROT, flags("flags", &MAPPING), MAPPED_FD, number("offset", ULong, Notation::Offset)]).returns(MAPS).on_i386(Indirect::Block),
+    call("mmap2", DESC | MEMORY, &[ADDR, LENGTH, PROT, flags("flags", &MAPPING), MAPPED_FD, custom("offset", &PAGES)]).returns(MAPS),
     call("munmap", MEMORY, &[ADDR, LENGTH]),
     call("mprotect", MEMORY, &[ADDR, LENGTH, PROT]),
     call("mremap", MEMORY, &[ADDR, size("old_size"), size("new_size"), flags_in("flags", ULong, &REMAP), address("new_address").when(|call, _| call.args[3] & 1 != 0 && call.args[3] & 6 != 0)]).returns(MAPS),

@@ -20,6 +20,7 @@ mod instructions;
 mod interfaces;
 mod ioctl;
 mod ioctl_names;
+mod ip_counters;
 mod ipc;
 mod keys;
 mod links;
@@ -57,6 +58,7 @@ mod uring;
 
 use std::{borrow::Cow, fmt, sync::LazyLock};
 
+use rtrace_ebpf::plan::plan_flag;
 use rustc_hash::FxHashMap;
 
 pub use self::numbers::numbers;
@@ -139,6 +141,17 @@ pub fn by_name(name: &str) -> Option<&'static SyscallRow> {
 #[inline]
 pub fn lookup(abi: Abi, number: u32) -> Option<&'static SyscallRow> {
     *BY_NUMBER[abi as usize].get(number as usize)?
+}
+
+/// A syscall's result, from the value of its register. A syscall that returns an `int` may leave the
+/// high half zero, which would make an error look like a large number.
+#[inline]
+pub fn result_of(abi: Abi, number: u32, register: i64) -> i64 {
+    let returns_int = |row: &SyscallRow| row.plan_flags & plan_flag::INT_RESULT != 0;
+    match register as u64 >> 31 {
+        1 if lookup(abi, number).is_some_and(returns_int) => (register as i32).into(),
+        _ => register,
+    }
 }
 
 /// The name of a netlink protocol, such as `NETLINK_ROUTE`.

@@ -1,7 +1,7 @@
 //! Mounts and swap.
 
 use linux_raw_sys::general::{
-    MS_BIND, MS_MOVE, MS_PRIVATE, MS_REMOUNT, MS_SHARED, MS_SLAVE, MS_UNBINDABLE,
+    MOUNT_ATTR_IDMAP, MS_BIND, MS_MOVE, MS_PRIVATE, MS_REMOUNT, MS_SHARED, MS_SLAVE, MS_UNBINDABLE,
 };
 
 use super::{status::MAGICS, vocabulary::*};
@@ -18,7 +18,8 @@ static PICK: Flags = flags!("FSPICK_", general: FSPICK_CLOEXEC, FSPICK_SYMLINK_N
 static ATTRIBUTES: Flags = flags!("MOUNT_ATTR_", general: MOUNT_ATTR_RDONLY, MOUNT_ATTR_NOSUID, MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC,
     MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME, MOUNT_ATTR_STRICTATIME, MOUNT_ATTR_NODIRATIME, MOUNT_ATTR_IDMAP, MOUNT_ATTR_NOSYMFOLLOW);
 static MOUNT_ATTR: Type = structure!("mount_attr": flags_in("attr_set", U64, &ATTRIBUTES), flags_in("attr_clr", U64, &ATTRIBUTES),
-    choice_in("propagation", U64, &PROPAGATION), uint64("userns_fd"));
+    choice_in("propagation", U64, &PROPAGATION), uint64("userns_fd").when(|reader, attr| !maps_ids(reader, attr)),
+    fd("userns_fd").at(24, 24).when(maps_ids), padding(4));
 static NEW_ATTRIBUTES: Flags = flags!("MOUNT_ATTR_", general: MOUNT_ATTR_RDONLY, MOUNT_ATTR_NOSUID, MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC,
     MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME, MOUNT_ATTR_STRICTATIME, MOUNT_ATTR_NODIRATIME, MOUNT_ATTR_NOSYMFOLLOW);
 static PROPAGATION: Choices =
@@ -36,8 +37,13 @@ static ROOT: Choices = choices!(Unknown::Hex, general: LSMT_ROOT = u64::MAX);
 
 macro_rules! request {
     ($param:expr) => {
-        growing("req", Flow::In, &structure!("": uint("size"), fd("mnt_ns_fd"), choice_in("mnt_id", U64, &ROOT), $param, hex64("mnt_ns_id")), Len::Own(0), 24).flattened()
+        growing("req", Flow::In, &structure!("": uint("size"), optional_fd("mnt_ns_fd"), choice_in("mnt_id", U64, &ROOT), $param, hex64("mnt_ns_id")), Len::Own(0), 24).flattened()
     };
+}
+
+fn maps_ids(reader: &ArgumentReader, attr: Scope) -> bool {
+    reader.member(attr, "attr_set") as u32 & MOUNT_ATTR_IDMAP != 0
+        && reader.number(attr, U64) >> 31 == 0
 }
 
 /// A member of `statmount` that is valid only if bit `BIT` of the `mask` member is set.

@@ -10,7 +10,7 @@ macro_rules! open_flags {
         flags!("O_", general: $($access)* O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND, O_NONBLOCK, O_SYNC,
             O_DSYNC, __O_SYNC, O_DIRECT = $direct, O_LARGEFILE = $large, O_NOFOLLOW = $no_follow, O_NOATIME,
             O_CLOEXEC, O_PATH, O_TMPFILE = __O_TMPFILE | $directory, __O_TMPFILE, O_DIRECTORY = $directory,
-            O_EMPTYPATH = 0x400_0000, FASYNC)
+            O_EMPTYPATH = 0x400_0000, FASYNC, OPENAT2_REGULAR = 1_u64 << 32)
     };
 }
 

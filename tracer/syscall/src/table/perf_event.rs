@@ -125,7 +125,9 @@ static EVENT: Type = structure!("": choice_in("type", U32, &TYPES), choice_in("s
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
     call("perf_event_open", DESC, &[pointer("attr", Flow::In, Pointee::Growing(&EVENT, Len::Own(4), 64, Surplus::Dots)).flattened(),
-        int("pid"), int("cpu"), fd("fd"), flags_in("flags", ULong, &FLAGS)]).opens(),
+        corrected::<4>(0, &structure!("": choice_in("size", U32, &SIZES).at(4, 4))),
+        // With `PERF_FLAG_PID_CGROUP`, `pid` is the descriptor of a cgroup's directory.
+        fd("pid").descriptor_if(|call, _| call.args[4] & 4 != 0), int("cpu"), fd("fd"), flags_in("flags", ULong, &FLAGS)]).opens(),
     call("uretprobe", 0, &[]),
     call("uprobe", 0, &[]),
 ];

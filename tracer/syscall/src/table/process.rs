@@ -17,10 +17,11 @@ macro_rules! clone_flags {
     };
 }
 static CLONE: Flags = clone_flags!(Rest::Signal;);
-static CLONE3: Flags =
-    clone_flags!(Rest::Family("CLONE_"); CLONE_NEWTIME, CLONE_CLEAR_SIGHAND, CLONE_INTO_CGROUP);
+static CLONE3: Flags = clone_flags!(Rest::Family("CLONE_"); CLONE_NEWTIME, CLONE_CLEAR_SIGHAND, CLONE_INTO_CGROUP,
+    CLONE_AUTOREAP = 1_u64 << 34, CLONE_NNP = 1_u64 << 35, CLONE_PIDFD_AUTOKILL = 1_u64 << 36, CLONE_EMPTY_MNTNS = 1_u64 << 37);
 static UNSHARE: Flags = flags!("CLONE_", general: CLONE_NEWTIME, CLONE_VM, CLONE_FS, CLONE_FILES, CLONE_SIGHAND, CLONE_THREAD,
-    CLONE_NEWNS, CLONE_SYSVSEM, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET);
+    CLONE_NEWNS, CLONE_SYSVSEM, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET,
+    UNSHARE_EMPTY_MNTNS = 0x10_0000);
 static NAMESPACES: Flags = flags!("CLONE_NEW", general: CLONE_NEWTIME, CLONE_NEWNS, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER,
     CLONE_NEWPID, CLONE_NEWNET);
 static NAMESPACE_TYPES: Flags = flags!("???_NS", general: TIME_NS = 0x80, MNT_NS = 0x2_0000, CGROUP_NS = 0x200_0000,
@@ -60,6 +61,10 @@ fn lists_ids(reader: &ArgumentReader, args: Scope) -> bool {
     reader.number(args, U64) != 0 && (1..=32).contains(&reader.member(args, "set_tid_size"))
 }
 
+fn has_cgroup(reader: &ArgumentReader, args: Scope) -> bool {
+    reader.member(args, "flags") & CLONE_INTO_CGROUP != 0 && reader.number(args, U64) >> 31 == 0
+}
+
 static CLONE_ARGS: Type = structure!("clone_args":
     flags_in("flags", U64, &CLONE3),
     number("pidfd", U64, Notation::Address).when(has::<CLONE_PIDFD>),
@@ -73,7 +78,9 @@ static CLONE_ARGS: Type = structure!("clone_args":
     address64("set_tid").text_only().at(64, 64).when(|reader, args| reader.number(args, U64) != 0 && !lists_ids(reader, args)),
     address64("set_tid").json_only().unless_zero().at(64, 64),
     uint64("set_tid_size").unless_zero(),
-    uint64("cgroup").when(|reader, args| reader.member(args, "flags") & CLONE_INTO_CGROUP != 0 || reader.number(args, U64) != 0),
+    uint64("cgroup").when(|reader, args| !has_cgroup(reader, args) && reader.number(args, U64) != 0),
+    fd("cgroup").at(80, 80).when(has_cgroup),
+    padding(4),
 );
 
 /// The values that `clone3` writes through pointers in `clone_args`. Each comes with the flag that
@@ -196,11 +203,11 @@ pub static CALLS: &[SyscallRow] = &[
     call("getsid", 0, &[int("pid")]),
     call("setsid", 0, &[]),
     call("pidfd_open", DESC, &[int("pid"), flags("flags", &PIDFD)]).opens(),
-    call("pidfd_getfd", DESC, &[fd("fd"), int("targetfd"), no_flags("flags")]).opens(),
+    call("pidfd_getfd", DESC, &[fd("fd"), copied_fd("targetfd"), no_flags("flags")]).opens(),
     call("kcmp", 0, &[int("pid"), int("pid2"), choice("cmd", &COMPARED), switch!(Len::Int(2), u32::MAX;
-        [0] => [int("idx1"), int("idx2")],
+        [0] => [fd_of::<0>("idx1"), fd_of::<1>("idx2")],
         [1, 2, 3, 4, 5, 6] => [],
-        [7] => [int("idx1"), rare_in(&uniform!("kcmp_epoll_slot", uint: efd tfd toff))],
+        [7] => [fd_of::<0>("idx1"), rare_in(&structure!("kcmp_epoll_slot": fd_of::<1>("efd"), uint("tfd"), uint("toff")))],
         _ => [hex("arg3", ULong), hex("arg4", ULong)],
     )]),
     call("personality", 0, &[switch!(Len::Int(0), u32::MAX; [u32::MAX] => [no_flags("persona")], _ => [flags("persona", &PERSONAS)])]).returns(Returns::Members(&PERSONAS)),

@@ -23,7 +23,8 @@ static RULESET: Type = structure!("": flags_in("handled_access_fs", U64, &FILE_A
     flags_in("scoped", U64, &SCOPES), flags_in("quiet_access_fs", U64, &FILE_ACCESS), flags_in("quiet_access_net", U64, &NETWORK_ACCESS),
     flags_in("quiet_scoped", U64, &SCOPES));
 static RESTRICT: Flags = flags!("LANDLOCK_RESTRICT_SELF_", landlock: LANDLOCK_RESTRICT_SELF_LOG_SAME_EXEC_OFF = 1,
-    LANDLOCK_RESTRICT_SELF_LOG_NEW_EXEC_ON = 2, LANDLOCK_RESTRICT_SELF_LOG_SUBDOMAINS_OFF = 4, LANDLOCK_RESTRICT_SELF_TSYNC = 8);
+    LANDLOCK_RESTRICT_SELF_LOG_NEW_EXEC_ON = 2, LANDLOCK_RESTRICT_SELF_LOG_SUBDOMAINS_OFF = 4, LANDLOCK_RESTRICT_SELF_TSYNC = 8,
+    LANDLOCK_RESTRICT_SELF_NO_NEW_PRIVS = 0x10);
 static MODULES: Choices = choices!(Unknown::WideFamily("LSM_ID_"), general: LSM_ID_UNDEF = 0, LSM_ID_CAPABILITY = 100,
     LSM_ID_SELINUX = 101, LSM_ID_SMACK = 102, LSM_ID_TOMOYO = 103, LSM_ID_APPARMOR = 104, LSM_ID_YAMA = 105, LSM_ID_LOADPIN = 106,
     LSM_ID_SAFESETID = 107, LSM_ID_LOCKDOWN = 108, LSM_ID_BPF = 109, LSM_ID_LANDLOCK = 110, LSM_ID_IMA = 111, LSM_ID_EVM = 112,
@@ -45,7 +46,8 @@ static LSM_ATTRIBUTE: Field = choice(
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
     call("seccomp", 0, &[choice("op", &SECCOMP), switch!(in SECCOMP, Len::Int(0), u32::MAX;
-        [SECCOMP_SET_MODE_FILTER] => [flags("flags", &FILTER_FLAGS), input("prog", &SECCOMP_FILTER).flattened()],
+        [SECCOMP_SET_MODE_FILTER] => [flags("flags", &FILTER_FLAGS), input("prog", &SECCOMP_FILTER).flattened(),
+            switch!(Len::Int(1), libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32; [libc::SECCOMP_FILTER_FLAG_NEW_LISTENER] => [] -> Returns::Descriptor, _ => [])],
         [SECCOMP_GET_ACTION_AVAIL] => [no_flags("flags"), input("subop", &Type::Number(U32, Notation::Choice(&ACTIONS)))],
         [SECCOMP_GET_NOTIF_SIZES] => [no_flags("flags"), output("attr", &NOTIFICATION_SIZES).flattened()],
         _ => [no_flags("flags"), address("argp")],
@@ -60,7 +62,7 @@ pub static CALLS: &[SyscallRow] = &[
         _ => [address("argp")],
     ), flags("flags", &flags!("LANDLOCK_ADD_RULE_", landlock: LANDLOCK_ADD_RULE_QUIET = 1)).at(3, 3)]),
     call("landlock_restrict_self", DESC, &[fd("fd"), flags("flags", &RESTRICT)]),
-    call("lsm_get_self_attr", 0, &[LSM_ATTRIBUTE, address("argp"), updated("size", &UINT), flags("flags", &flags!("LSM_FLAG_", general: LSM_FLAG_SINGLE = 1))]),
+    call("lsm_get_self_attr", 0, &[LSM_ATTRIBUTE, address("argp"), buffer_size("size", &UINT), flags("flags", &flags!("LSM_FLAG_", general: LSM_FLAG_SINGLE = 1))]),
     call("lsm_set_self_attr", 0, &[LSM_ATTRIBUTE, rare_in(&CONTEXT).followed_if(|call, _| call.args[2] as u32 >= 32), uint("size"), no_flags("flags")]),
-    call("lsm_list_modules", 0, &[array_out("ids", &Type::Number(U64, Notation::Special(&MODULES)), Len::Result), updated("size", &UINT), no_flags("flags")]),
+    call("lsm_list_modules", 0, &[array_out("ids", &Type::Number(U64, Notation::Special(&MODULES)), Len::Result), buffer_size("size", &UINT), no_flags("flags")]),
 ];

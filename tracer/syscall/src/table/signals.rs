@@ -89,7 +89,7 @@ const fn timed_wait(time: &'static Type) -> [Field; 4] {
 pub static CALLS: &[SyscallRow] = &[
     call("rt_sigaction", SIGNAL, &[SIG, input("act", &SIGACTION), output("oldact", &SIGACTION), SIGSETSIZE]),
     call("sigaction", SIGNAL, &[SIG, input("act", &OLD_SIGACTION), output("oldact", &OLD_SIGACTION)]),
-    call("signal", SIGNAL, &[SIG, choice_in("handler", ULong, &HANDLERS)]).returns(Returns::Number(Notation::Offset)),
+    call("signal", SIGNAL, &[SIG, choice_in("handler", ULong, &HANDLERS)]).returns(Returns::Number(Notation::Address)),
     call("rt_sigprocmask", SIGNAL, &[HOW, sized_set::<3>("set"), output("oldset", &SIGSET), SIGSETSIZE]),
     call("sigprocmask", SIGNAL, &[HOW, input("set", &OLD_SIGSET), output("oldset", &OLD_SIGSET)]),
     call("sgetmask", SIGNAL, &[]).returns(Returns::Number(Notation::Offset)),

@@ -11,7 +11,7 @@ use linux_raw_sys::{
 use rtrace_ebpf::plan::op;
 
 use super::{
-    instructions::SOCKET_FILTER,
+    instructions::{SOCKET_FILTER, SOCKET_STEP},
     option_names::{OPTION_LEVELS, TO_GET, TO_SET},
     sockaddr::{IP_PROTOCOLS, SOCKADDR, ipv4},
     time::TIMEVAL,
@@ -244,12 +244,17 @@ const fn value<const OUT: bool>() -> Custom {
             compiler.during(source(OUT).0, |compiler| {
                 let len = compiler.len(source(OUT).1, frame);
                 compiler.copy(3, len, compiler.detail.bytes().max(TYPED_SIZE));
-                if !OUT {
-                    plan_large(compiler, len);
+                match OUT {
+                    true => plan_attached_filter(compiler, len),
+                    false => plan_large(compiler, len),
                 }
             });
         },
         decode: |reader, _, scope| {
+            if OUT && (reader.args[1] as u32, reader.args[2] as u32) == (SOL_SOCKET, SO_GET_FILTER)
+            {
+                return push_attached_filter(reader, scope);
+            }
             let len = reader.len(source(OUT).1, scope);
             reader.follow(&INTEGER.name, source(OUT).0, reader.args[3], |reader| {
                 push_value(reader, OUT, len as usize)
@@ -280,6 +285,38 @@ fn plan_large(compiler: &mut Compiler, len: Register) {
             });
         }
     }
+}
+
+/// For `SO_GET_FILTER`, the option's length counts instructions, and not bytes.
+fn plan_attached_filter(compiler: &mut Compiler, count: Register) {
+    let option = compiler.low_half(2);
+    compiler.unless(
+        op::JUMP_UNLESS_EQUAL,
+        option,
+        SO_GET_FILTER.into(),
+        |compiler| {
+            let level = compiler.low_half(1);
+            compiler.unless(
+                op::JUMP_UNLESS_EQUAL,
+                level,
+                SOL_SOCKET.into(),
+                |compiler| {
+                    let bounds = (SOCKET_STEP.size(compiler.abi), compiler.detail.elements());
+                    compiler.array(3, count, bounds, |_, _| {});
+                },
+            );
+        },
+    );
+}
+
+fn push_attached_filter(reader: &mut ArgumentReader, scope: Scope) {
+    // With a length of 0, the syscall only stores the number of instructions.
+    static STEPS: Field = array_out("prog", &SOCKET_STEP, Len::Behind(4))
+        .flattened()
+        .followed_if(|call, scope| {
+            call.success().is_none() || call.len(Len::Behind(4), scope) != 0
+        });
+    reader.value(&STEPS, &STEPS.ty, scope);
 }
 
 fn push_value(reader: &mut ArgumentReader, out: bool, len: usize) -> Option<()> {
@@ -345,5 +382,5 @@ fn push_value(reader: &mut ArgumentReader, out: bool, len: usize) -> Option<()> 
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
     call("setsockopt", NETWORK, &[fd("fd"), choice("level", &OPTION_LEVELS), TO_SET, custom("", &SET).at(3, 3), int("optlen")]),
-    call("getsockopt", NETWORK, &[fd("fd"), choice("level", &OPTION_LEVELS), TO_GET, custom("", &GOT).at(3, 3), updated("optlen", &INT)]),
+    call("getsockopt", NETWORK, &[fd("fd"), choice("level", &OPTION_LEVELS), TO_GET, custom("", &GOT).at(3, 3), buffer_size("optlen", &INT)]),
 ];

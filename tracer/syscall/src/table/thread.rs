@@ -1,38 +1,45 @@
 //! The syscalls that threads are built on: futexes, restartable sequences and thread-local storage.
 
 use linux_raw_sys::general::*;
+use rtrace_ebpf::plan::plan_flag;
 
 use super::{
     time::{CLOCKS, TIMESPEC, TIMESPEC64},
     vocabulary::*,
 };
 
-/// The mask that selects a futex operation, without its clock flag.
-const COMMAND: u32 = !FUTEX_CLOCK_REALTIME;
+/// The mask that selects a futex operation, without its flags for the clock and for robust locks.
+const COMMAND: u32 = !(FUTEX_CLOCK_REALTIME | 0x600);
 static OPERATIONS: Flags = flags!("FUTEX_", general: FUTEX_WAIT & COMMAND, FUTEX_WAKE_PRIVATE & COMMAND, FUTEX_WAIT_PRIVATE & COMMAND,
     FUTEX_WAIT_BITSET_PRIVATE & COMMAND, FUTEX_WAKE & COMMAND, FUTEX_FD & COMMAND, FUTEX_REQUEUE & COMMAND, FUTEX_CMP_REQUEUE & COMMAND,
     FUTEX_WAKE_OP & COMMAND, FUTEX_LOCK_PI & COMMAND, FUTEX_UNLOCK_PI & COMMAND, FUTEX_TRYLOCK_PI & COMMAND, FUTEX_WAIT_BITSET & COMMAND,
     FUTEX_WAKE_BITSET & COMMAND, FUTEX_WAIT_REQUEUE_PI & COMMAND, FUTEX_CMP_REQUEUE_PI & COMMAND, FUTEX_LOCK_PI2 & COMMAND,
     FUTEX_REQUEUE_PRIVATE & COMMAND, FUTEX_CMP_REQUEUE_PRIVATE & COMMAND, FUTEX_WAKE_OP_PRIVATE & COMMAND, FUTEX_LOCK_PI_PRIVATE & COMMAND,
     FUTEX_LOCK_PI2_PRIVATE & COMMAND, FUTEX_UNLOCK_PI_PRIVATE & COMMAND, FUTEX_TRYLOCK_PI_PRIVATE & COMMAND,
-    FUTEX_WAKE_BITSET_PRIVATE & COMMAND, FUTEX_WAIT_REQUEUE_PI_PRIVATE & COMMAND, FUTEX_CMP_REQUEUE_PI_PRIVATE & COMMAND, FUTEX_CLOCK_REALTIME);
+    FUTEX_WAKE_BITSET_PRIVATE & COMMAND, FUTEX_WAIT_REQUEUE_PI_PRIVATE & COMMAND, FUTEX_CMP_REQUEUE_PI_PRIVATE & COMMAND, FUTEX_CLOCK_REALTIME,
+    FUTEX_ROBUST_UNLOCK = 0x200, FUTEX_ROBUST_LIST32 = 0x400);
 static BITSETS: Choices = choices!(Unknown::Hex, general: FUTEX_BITSET_MATCH_ANY);
 static FUTEX2: Flags = flags!("FUTEX2_", general: FUTEX2_SIZE_U8 & 3, FUTEX2_SIZE_U16 & 3, FUTEX2_SIZE_U32 & 3, FUTEX2_SIZE_U64 & 3,
     FUTEX2_NUMA, FUTEX2_MPOL, FUTEX2_PRIVATE);
 static WAITER: Type = structure!("futex_waitv": number("val", U64, Notation::Offset), number("uaddr", U64, Notation::Address), flags("flags", &FUTEX2), hex32("__reserved").unless_zero());
 
+/// With `FUTEX_ROBUST_UNLOCK`: the robust list's pointer that the kernel clears.
+const PENDING: Field = address("uaddr2")
+    .at(4, 4)
+    .when(|call, _| call.args[1] & 0x200 != 0);
+
 macro_rules! futex {
     ($time:ident) => {
         &[address("uaddr"), flags("futex_op", &OPERATIONS), switch!(Len::Int(1), 0x7f;
-            [FUTEX_WAKE, FUTEX_FD] => [uint("val")],
+            [FUTEX_WAKE, FUTEX_FD] => [uint("val"), PENDING],
             [FUTEX_WAIT] => [uint("val"), input("timeout", &$time)],
             [FUTEX_WAIT_BITSET] => [uint("val"), input("timeout", &$time), choice_in("val3", U32, &BITSETS).at(5, 5)],
-            [FUTEX_WAKE_BITSET] => [uint("val"), choice_in("val3", U32, &BITSETS).at(5, 5)],
+            [FUTEX_WAKE_BITSET] => [uint("val"), PENDING, choice_in("val3", U32, &BITSETS).at(5, 5)],
             [FUTEX_REQUEUE] => [uint("val"), uint("val2"), address("uaddr2")],
             [FUTEX_CMP_REQUEUE, FUTEX_CMP_REQUEUE_PI] => [uint("val"), uint("val2"), address("uaddr2"), uint("expected")],
             [FUTEX_WAKE_OP] => [uint("val"), uint("val2"), address("uaddr2"), number("val3", U32, Notation::WakeOperation)],
             [FUTEX_LOCK_PI, FUTEX_LOCK_PI2] => [input("timeout", &$time).at(3, 3)],
-            [FUTEX_UNLOCK_PI, FUTEX_TRYLOCK_PI] => [],
+            [FUTEX_UNLOCK_PI, FUTEX_TRYLOCK_PI] => [PENDING],
             [FUTEX_WAIT_REQUEUE_PI] => [uint("val"), input("timeout", &$time), address("uaddr2")],
             _ => [uint("val"), address("argp"), address("uaddr2"), hex("val3", U32)],
         )]
@@ -114,5 +121,5 @@ pub static CALLS: &[SyscallRow] = &[
     )]),
     call("set_thread_area", 0, &[input("u_info", &USER_DESC).flattened()]).returns(Returns::Remarked(&CHOSEN_ENTRY)),
     call("get_thread_area", 0, &[output("u_info", &USER_DESC).flattened()]),
-    call("modify_ldt", 0, &[int("func"), input("u_info", &USER_DESC).flattened().followed_if(|call, _| call.args[2] == 16).or(&address("addr")), size("size")]),
+    call("modify_ldt", 0, &[int("func"), input("u_info", &USER_DESC).flattened().followed_if(|call, _| call.args[2] == 16).or(&address("addr")), size("size")]).marked(plan_flag::INT_RESULT),
 ];

@@ -138,7 +138,7 @@ static RING_SLOT: Type = structure!("": uint("offset"), RESV, hex64("data").unle
 static BUFFER_RING: Type = structure!("": address64("ring_addr"), uint("ring_entries"), uint16("bgid"),
     hex("flags", U16), uint("min_left"),
     reserved("resv", &Type::Inline(&HEX32, 5)));
-static CANCEL: Type = structure!("": address64("addr"), fd("fd"),
+static CANCEL: Type = structure!("": address64("addr"), fd("fd").descriptor_if(|reader, cancel| reader.member(cancel, "flags") & (2 | 8) == 2),
     flags("flags", &flags!("IORING_ASYNC_CANCEL_", general: IORING_ASYNC_CANCEL_ALL = 1, IORING_ASYNC_CANCEL_FD = 2,
     IORING_ASYNC_CANCEL_ANY = 4, IORING_ASYNC_CANCEL_FD_FIXED = 8, IORING_ASYNC_CANCEL_USERDATA = 0x10, IORING_ASYNC_CANCEL_OP = 0x20)),
     field("timeout", structure!("": int64("tv_sec"), int64("tv_nsec"))), choice_in("opcode", U8, &OPERATIONS),
@@ -154,7 +154,7 @@ static POLLING: Type = structure!("": hex32("busy_poll_to"), hex("prefer_busy_po
     IO_URING_NAPI_TRACKING_STATIC = 1, IO_URING_NAPI_TRACKING_INACTIVE = 255)), RESV);
 static CLOCK_CHOICE: Type =
     structure!("": choice("clockid", &CLOCKS), reserved("__resv", &Type::Inline(&HEX32, 3)));
-static CLONE: Type = structure!("": fd("src_fd"), flags("flags", &flags!("IORING_REGISTER_", general:
+static CLONE: Type = structure!("": fd("src_fd").descriptor_if(|reader, clone| reader.member(clone, "flags") & 1 == 0), flags("flags", &flags!("IORING_REGISTER_", general:
     IORING_REGISTER_SRC_REGISTERED = 1, IORING_REGISTER_DST_REPLACE = 2)),
     uint("src_off"), uint("dst_off"), uint("nr"), reserved("pad", &Type::Inline(&HEX32, 3)));
 static REGION: Type = structure!("": address64("region_uptr"),
@@ -176,15 +176,23 @@ const fn single(flow: Flow, ty: &'static Type) -> Field {
     rare(flow, Pointee::One(ty)).followed_if(|call, _| call.args[3] as u32 == 1)
 }
 
+/// The ring's descriptor or, if the argument `ARG` has the flag `INDEXED`, its index among the
+/// thread's registered rings.
+const fn ring<const ARG: usize, const INDEXED: u64>() -> Field {
+    fd("fd").descriptor_if(|call, _| call.args[ARG] & INDEXED == 0)
+}
+
 #[rustfmt::skip]
 pub static CALLS: &[SyscallRow] = &[
-    call("io_uring_setup", DESC, &[uint("entries"), pointer("params", Flow::Latest, Pointee::One(&PARAMETERS)).flattened()]).opens(),
-    call("io_uring_enter", DESC | SIGNAL, &[fd("fd"), uint("to_submit"), uint("min_complete"), flags("flags", &ENTER), switch!(Len::Int(3), 0x48;
+    call("io_uring_setup", DESC, &[uint("entries"), pointer("params", Flow::Latest, Pointee::One(&PARAMETERS)).flattened(),
+        // With `IORING_SETUP_REGISTERED_FD_ONLY`, the result is an index among the registered rings.
+        switch!(Len::Own(8), 0x8000; [0] => [] -> Returns::Descriptor, _ => []).at(1, 1)]),
+    call("io_uring_enter", DESC | SIGNAL, &[ring::<3, 0x10>(), uint("to_submit"), uint("min_complete"), flags("flags", &ENTER), switch!(Len::Int(3), 0x48;
         [8] => [rare_in(&WAIT), size("size")],
         [0x48] => [address("argp"), size("size")],
         _ => [sized_set::<5>("sigmask"), SIGSETSIZE],
     )]),
-    call("io_uring_register", DESC | MEMORY, &[fd("fd"), number("op", U32, Notation::Packed(&REGISTER_OPERATION)), switch!(in REGISTER, Len::Int(1), 0x7fff_ffff;
+    call("io_uring_register", DESC | MEMORY, &[ring::<1, 0x8000_0000>(), number("op", U32, Notation::Packed(&REGISTER_OPERATION)), switch!(in REGISTER, Len::Int(1), 0x7fff_ffff;
         [IORING_REGISTER_BUFFERS] => [many(&RANGE)],
         [IORING_REGISTER_FILES, IORING_REGISTER_EVENTFD, IORING_REGISTER_EVENTFD_ASYNC] => [many(&FD)],
         [IORING_REGISTER_FILES_UPDATE] => [rare_in(&FILES_UPDATE)],

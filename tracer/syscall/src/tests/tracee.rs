@@ -143,7 +143,8 @@ impl Tracee for FakeTracee {
     }
 
     /// Descriptor 0 is a netlink socket, and the others are open on `/dir/file`.
-    fn describe(&mut self, fd: i32) -> u32 {
+    fn describe(&mut self, key: u64) -> u32 {
+        let fd = key as i32;
         let socket = Socket {
             family: libc::AF_NETLINK as u16,
             ..Socket::new_zeroed()
@@ -161,7 +162,7 @@ impl Tracee for FakeTracee {
             },
         ]
         .concat();
-        self.send(kind::FILE, fd as u64, &bytes);
+        self.send(kind::FILE, key, &bytes);
         bytes.len() as u32
             | if fd == 0 {
                 plan::IS_SOCKET | plan::IS_NETLINK

@@ -71,7 +71,13 @@ impl ArgumentReader<'_> {
         let filled = match (flow, self.result) {
             _ if address == 0 => return self.push(name, Value::Null),
             (
-                Flow::In | Flow::InOut | Flow::Along | Flow::Latest | Flow::Returned | Flow::Within,
+                Flow::In
+                | Flow::InOut
+                | Flow::InOutAlways
+                | Flow::Along
+                | Flow::Latest
+                | Flow::Returned
+                | Flow::Within,
                 _,
             ) => true,
             (_, None) => return self.push(name, Value::Pending),
@@ -88,7 +94,7 @@ impl ArgumentReader<'_> {
         self.phase = match flow {
             Flow::Along | Flow::Within => outer,
             Flow::Returned if self.at(CallPhase::Exit, address, 1).is_none() => CallPhase::Entry,
-            Flow::In | Flow::InOut => CallPhase::Entry,
+            Flow::In | Flow::InOut | Flow::InOutAlways => CallPhase::Entry,
             Flow::Latest if self.success().is_none() => CallPhase::Entry,
             _ => CallPhase::Exit,
         };
@@ -134,7 +140,9 @@ impl ArgumentReader<'_> {
                         _ => reader.push(name, Value::Unfilled(address)),
                     }
                 }
-                Pointee::One(ty) if flow == Flow::InOut => reader.changed(field, ty, address)?,
+                Pointee::One(ty) if matches!(flow, Flow::InOut | Flow::InOutAlways) => {
+                    reader.changed(field, ty, address)?
+                }
                 Pointee::One(ty) => {
                     reader.pointee(field, ty, reader.whole(address, ty.size(reader.abi))?)
                 }

@@ -162,7 +162,10 @@ impl Compiler<'_> {
         match (flow, self.phase) {
             (Flow::Along | Flow::Returned | Flow::Within, _)
             | (Flow::In | Flow::Latest, CallPhase::Entry) => body(self),
-            (Flow::InOut, CallPhase::Entry) => self.flagged(step_flag::NOT_LATE, body),
+            (Flow::InOut | Flow::InOutAlways, CallPhase::Entry) => {
+                self.flagged(step_flag::NOT_LATE, body)
+            }
+            (Flow::InOutAlways, CallPhase::Exit) => body(self),
             (Flow::In, CallPhase::Exit) | (_, CallPhase::Entry) => {}
             (Flow::Out | Flow::OutIfAny | Flow::InOut | Flow::Latest, _) => {
                 self.flagged(step_flag::ON_SUCCESS, body)

@@ -3,7 +3,7 @@
 use rtrace_ebpf::piece::kind;
 
 use crate::{
-    field::ELEMENT,
+    field::{ELEMENT, INT},
     phase::CallPhase,
     reader::ArgumentReader,
     row::with_registers,
@@ -150,6 +150,9 @@ impl ArgumentReader<'_> {
         match *ty {
             Type::Number(width, notation) => {
                 self.push(name, Value::Number(self.number(scope, width), notation))
+            }
+            Type::Descriptor { .. } if matches!(field.show, Show::FollowedIf(test) if !test(self, scope)) => {
+                self.value(field, &INT, scope)
             }
             Type::Descriptor { base } => {
                 self.push(

@@ -88,6 +88,10 @@ impl FilterFlags {
             filter.outcomes = qualifiers::outcomes(statuses)?;
         }
         if self.successful_only || self.failed_only {
+            if self.status.is_some() {
+                let failure = Failure::usage("-z and -Z do not go with --status");
+                return Err(failure.remedy("--status alone"));
+            }
             filter.outcomes = vec![if self.failed_only {
                 CallOutcome::Failed
             } else {

@@ -176,6 +176,12 @@ pub const fn updated(key: &'static str, ty: &'static Type) -> Field {
     pointer(key, Flow::InOut, Pointee::One(ty))
 }
 
+/// A pointer to the size of a buffer. The syscall may change it even when it fails, to the size
+/// that it needs.
+pub const fn buffer_size(key: &'static str, ty: &'static Type) -> Field {
+    pointer(key, Flow::InOutAlways, Pointee::One(ty))
+}
+
 pub const fn array_in(key: &'static str, element: &'static Type, count: Len) -> Field {
     pointer(key, Flow::In, Pointee::Array(element, count))
 }

@@ -168,6 +168,36 @@ pub const fn answer(register: u16, ty: &'static Type) -> Field {
         })
 }
 
+/// A structure in which the syscall stores the size or version that it wants, when it refuses the
+/// one that it was given. `ty` has just that member, which is 32 bits at `OFFSET`. It is shown after
+/// the structure that the program passed in, if it changed.
+pub const fn corrected<const OFFSET: usize>(register: u16, ty: &'static Type) -> Field {
+    pointer("answer", Flow::Returned, Pointee::One(ty))
+        .flattened()
+        .outcome()
+        .at(register, register)
+        .when(|reader, scope| {
+            let [before, after] = [CallPhase::Entry, CallPhase::Exit].map(|phase| {
+                let start = reader.at(phase, reader.number(scope, ULong), OFFSET + 4)?;
+                reader.bytes(start).get(OFFSET..OFFSET + 4)
+            });
+            before
+                .zip(after)
+                .is_some_and(|(before, after)| before != after)
+        })
+}
+
+/// A member in which the syscall says how far it got, also when it then fails. The structure must be
+/// read with [`Flow::Returned`].
+pub const fn progress(field: Field) -> Field {
+    field.when(|reader, scope| {
+        let is_changed = |before| reader.bytes(before) != reader.bytes(scope.span());
+        at_exit(reader, scope)
+            && (reader.success().is_some()
+                || reader.memory.earlier(scope.span()).is_some_and(is_changed))
+    })
+}
+
 /// A member that the syscall may change. If it does, both the old and new values are shown.
 pub const fn changed(key: &'static str, ty: &'static Type) -> Field {
     static AFTER: Field = ELEMENT.outcome().text_only();

@@ -2,6 +2,7 @@
 //! imports all of it.
 
 mod arguments;
+mod descriptors;
 #[macro_use]
 mod macros;
 mod members;
@@ -26,4 +27,4 @@ pub use rtrace_model::{
     Value, limits,
 };
 
-pub use self::{arguments::*, members::*};
+pub use self::{arguments::*, descriptors::*, members::*};
