@@ -2,7 +2,7 @@
 //! place in the code. An error says why the claim is false.
 
 use super::answer::{Activity, Cause, Frame, Kind, Party, remote_port};
-use super::plan::{Culprit, DELAY, FETCH, Flow, Report};
+use super::plan::{Culprit, DELAY, FETCH, Flow};
 use super::truth::{Step, Truth};
 use anyhow::{Context, Result, ensure};
 use std::time::Duration;
@@ -21,10 +21,6 @@ const POLLERS: [&str; 4] = [
 pub fn check_cause(truth: &Truth, step: &Step, cause: &Cause) -> Result<()> {
     let is_major = cause.time >= MAJOR && step.flow != Flow::Healthy;
     check_activity(truth, step, &cause.activity, is_major)?;
-    // --why describes threads, and a thread does wait in its event loop.
-    if is_major && truth.incident.report == Report::Requests {
-        check_not_the_loops_place(truth, step, &cause.activity)?;
-    }
     let has_gc = truth.incident.culprit == Culprit::GarbageCollection;
     ensure!(
         has_gc || !(cause.blames_gc && is_major),
@@ -143,17 +139,23 @@ fn check_place(truth: &Truth, step: &Step, activity: &Activity, is_in_action: bo
     Ok(())
 }
 
-/// A request that waits in an event loop is on no thread, so the loop's stack is not its stack.
-fn check_not_the_loops_place(truth: &Truth, step: &Step, activity: &Activity) -> Result<()> {
-    if let Some(Frame { symbol, .. }) = activity.frames.first()
-        && step.server.shares_threads()
-        && own_function(truth, &activity.frames).is_none()
-    {
-        let is_polling = POLLERS.iter().any(|it| symbol.contains(it));
-        ensure!(
-            step.action.computes && !is_polling,
-            "{symbol} is where its thread was, and not the request"
-        );
+/// A request that waits in an event loop is on no thread, so the loop's stack is not its stack. The
+/// loop's time may be spread over many causes, so they are summed.
+pub fn check_time_in_the_loop(truth: &Truth, step: &Step, causes: &[Cause]) -> Result<()> {
+    let mut sum = Duration::ZERO;
+    for Cause { time, activity, .. } in causes {
+        if let Some(Frame { symbol, .. }) = activity.frames.first()
+            && step.server.shares_threads()
+            && activity.kind != Kind::WaitingForCpu
+            && own_function(truth, &activity.frames).is_none()
+            && (!step.action.computes || POLLERS.iter().any(|it| symbol.contains(it)))
+        {
+            sum += *time;
+            ensure!(
+                sum < MAJOR,
+                "{symbol} is where its thread was, and not the request"
+            );
+        }
     }
     Ok(())
 }

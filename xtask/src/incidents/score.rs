@@ -1,7 +1,7 @@
 //! Scores one run: every line is checked, and then the planted request's line must give the cause.
 
 use super::answer::{Kind, RequestLine, ThreadLine};
-use super::claims::{MAJOR, check_cause, may_be_gil, name_the_culprit};
+use super::claims::{MAJOR, check_cause, check_time_in_the_loop, may_be_gil, name_the_culprit};
 use super::plan::{Culprit, DELAY, Flow, Server};
 use super::truth::{Step, Truth};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -78,7 +78,10 @@ pub fn requests(truth: &Truth, lines: &[RequestLine]) -> Score {
         it.is_served && it.remote_port == port && flow_of(truth, it) == Some(Flow::Planted)
     };
     let score = match lines.iter().find(is_planted) {
-        Some(line) => Score::of_line(is_named(truth, line, lines), &line.printed),
+        Some(line) => {
+            let naming = naming_line(truth, line, lines);
+            Score::of_line(naming.is_some(), &naming.unwrap_or(line).printed)
+        }
         None => Score::new(Verdict::Missing, "the planted request has no line", ""),
     };
     lines.iter().fold(score, |score, line| {
@@ -86,19 +89,27 @@ pub fn requests(truth: &Truth, lines: &[RequestLine]) -> Score {
     })
 }
 
-fn is_named(truth: &Truth, planted: &RequestLine, lines: &[RequestLine]) -> bool {
+/// The line that gives the cause: the planted request's, or that of a request made for it.
+fn naming_line<'a>(
+    truth: &Truth,
+    planted: &'a RequestLine,
+    lines: &'a [RequestLine],
+) -> Option<&'a RequestLine> {
+    let culprit = truth.incident.culprit;
+    if name_the_culprit(truth, &planted.causes)
+        || (culprit == Culprit::Queue && planted.queued >= MAJOR)
+    {
+        return Some(planted);
+    }
     let callee = truth
         .steps(Flow::Planted)
         .pop()
         .map(|last| truth.servers[&last.server].0);
     let mut children = lines.iter().filter(|it| it.parent == Some(planted.id));
-    let culprit = truth.incident.culprit;
-    name_the_culprit(truth, &planted.causes)
-        || (culprit == Culprit::Queue && planted.queued >= MAJOR)
-        || children.any(|child| {
-            let calls_it = culprit == Culprit::Callee && child.remote_port == callee;
-            (calls_it && child.latency >= MAJOR) || name_the_culprit(truth, &child.causes)
-        })
+    children.find(|child| {
+        let calls_it = culprit == Culprit::Callee && child.remote_port == callee;
+        (calls_it && child.latency >= MAJOR) || name_the_culprit(truth, &child.causes)
+    })
 }
 
 fn flow_of(truth: &Truth, line: &RequestLine) -> Option<Flow> {
@@ -149,6 +160,7 @@ fn check_request(truth: &Truth, line: &RequestLine, lines: &[RequestLine]) -> Re
             "{object} is another request's socket"
         );
     }
+    check_time_in_the_loop(truth, step, &line.causes)?;
     check_sums(line, step)
 }
 

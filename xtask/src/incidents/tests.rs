@@ -143,6 +143,7 @@ fn each_kind_of_wrong_cause_is_false() {
         ("worker-thread", "81% blocked in epoll_wait", "it computed"),
         ("go-computes", "30% blocked in futex; 30% blocked in epoll_pwait", "it computed"),
         ("go-computes", "90% running user code at runtime.futex.abi0 (sys.s:5)", "where its thread was"),
+        ("go-slow-upstream", "40% blocked in futex at runtime.futex.abi0; 40% blocked in epoll_pwait at runtime.epollwait.abi0", "where its thread was"),
         ("loop-bystander", "99% blocked in epoll_pwait at uv__io_poll (linux.c:1)", "where its thread was"),
     ];
     for (incident, ending, reason) in cases {
