@@ -24,6 +24,12 @@ const STEPS_LIMIT: usize = 1 << 20;
 /// call at each address, and the funcdata that lists those calls.
 const INLINE_INDEX: usize = 2;
 const INLINE_TREE: usize = 3;
+/// The indexes of words in the runtime's `moduledata`: `text`, and the range in which to look for
+/// `gofunc`. That is word 38 in Go 1.18, 40 from Go 1.20, and 43 from Go 1.27.
+const MODULE_TEXT: usize = 22;
+const MODULE_FUNCDATA: Range<usize> = 36..64;
+/// How many inlined calls must make sense before a word is taken for `gofunc`.
+const CHECKED_CALLS: usize = 32;
 /// Go's `FuncFlagTopFrame` and `FuncFlagSPWrite`: the function is a stack's outermost, or it
 /// switches stacks.
 const TOP_FRAME: u8 = 1;
@@ -100,8 +106,9 @@ impl GoTable {
         let module = [".go.module", ".noptrdata"]
             .into_iter()
             .find_map(|name| table.in_module(&binary.read(name)?, address, binary.wide));
-        if let Some((text, data)) = module {
-            (table.text, table.data) = (text, Some(data));
+        if let Some((text, candidates)) = module {
+            table.text = text;
+            table.choose_data(&candidates, |address, len| binary.read_loaded(address, len));
         }
         binary.segments.is_code(table.text).then_some(table)
     }
@@ -124,13 +131,33 @@ impl GoTable {
         })
     }
 
-    /// Finds the runtime's `moduledata` in `section`, and returns its base addresses for code and
-    /// funcdata. The struct starts with pointers to this table and to its names.
-    fn in_module(&self, section: &[u8], address: u64, wide: bool) -> Option<(u64, u64)> {
+    /// Finds the runtime's `moduledata` in `section`, and returns its base address for code, and
+    /// the words that may be the base for funcdata. The struct starts with pointers to this table
+    /// and to its names.
+    fn in_module(&self, section: &[u8], address: u64, wide: bool) -> Option<(u64, Vec<u64>)> {
         let start = [address, address.checked_add(self.names as u64)?].map(Some);
         let word = |index| word_at(section, wide, index);
         let module = (0..section.len() / 4).find(|&at| [word(at), word(at + 1)] == start)?;
-        word(module + 22).zip(word(module + if self.is_recent { 40 } else { 38 }))
+        let candidates = MODULE_FUNCDATA.filter_map(|index| word(module + index));
+        Some((word(module + MODULE_TEXT)?, candidates.collect()))
+    }
+
+    /// Sets `data` to the candidate at which the lists of inlined calls make sense, or to `None`.
+    /// Go moves the fields of `moduledata` without changing this table's magic number.
+    fn choose_data(&mut self, candidates: &[u64], read: impl Fn(u64, u64) -> Option<Vec<u8>>) {
+        for &candidate in candidates {
+            self.data = Some(candidate);
+            let all = self
+                .functions()
+                .filter_map(|(_, code)| self.function(code.start));
+            let mut checked = all
+                .filter(|it| it.inline_tree().is_some())
+                .take(CHECKED_CALLS);
+            if checked.all(|it| it.inlined_call(0, &read).is_some()) {
+                return;
+            }
+        }
+        self.data = None;
     }
 
     fn function(&self, address: u64) -> Option<GoFunction<'_>> {
@@ -245,6 +272,13 @@ impl GoFunction<'_> {
         self.value(self.fixed() + INLINE_INDEX, address)
     }
 
+    /// The offset of the function's list of inlined calls, if it has one.
+    fn inline_tree(&self) -> Option<u32> {
+        let count = self.field(self.fixed() - 1)?.to_le_bytes()[3];
+        let tree = self.field(self.fixed() + self.field(7)? as usize + INLINE_TREE);
+        tree.filter(|&tree| usize::from(count) > INLINE_TREE && tree != u32::MAX)
+    }
+
     /// For an inlined call: the offset of the callee's name, an address whose line is the call's,
     /// and the callee's first line.
     fn inlined_call(
@@ -252,9 +286,7 @@ impl GoFunction<'_> {
         index: u32,
         read: &impl Fn(u64, u64) -> Option<Vec<u8>>,
     ) -> Option<(u32, u64, Option<u32>)> {
-        let count = self.field(self.fixed() - 1)?.to_le_bytes()[3];
-        let tree = self.field(self.fixed() + self.field(7)? as usize + INLINE_TREE);
-        let tree = tree.filter(|&tree| usize::from(count) > INLINE_TREE && tree != u32::MAX)?;
+        let tree = self.inline_tree()?;
         let (size, name) = if self.table.is_recent {
             (16, 4)
         } else {
@@ -340,6 +372,35 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    #[test]
+    fn funcdata_is_found_wherever_its_address_is_and_never_guessed() {
+        let bytes = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
+        // The header, the name "f", the index, and a function with four funcdata.
+        let mut words = vec![
+            GO_1_20,
+            0x0401_0000,
+            1,
+            0,
+            0,
+            40,
+            40,
+            40,
+            40,
+            44,
+            0x6600,
+            0,
+            12,
+            100,
+        ];
+        words.extend([0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 4 << 24, 0, 0, 0, 0]);
+        let mut table = GoTable::parse(bytes(&words), false).unwrap();
+        let read = |at, _| Some(bytes(&if at == 0x5000 { [0, 1, 4, 9] } else { [0; 4] }));
+        table.choose_data(&[0x4000, 7, 0x5000], read);
+        assert_eq!(table.data, Some(0x5000));
+        table.choose_data(&[0x4000, 7], read);
+        assert_eq!(table.data, None);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
