@@ -41,14 +41,8 @@ mod host {
             let line = process(trace, fact(name));
             let end = line.get("signal").unwrap_or(&line["status"]);
             assert_eq!(
-                json!([
-                    line["ppid"],
-                    line["argv"],
-                    line["execs"],
-                    end,
-                    line["critical"]
-                ]),
-                json!([fact(parent), argv, execs, outcome, name != "orphan"]),
+                json!([line["ppid"], line["argv"], line["execs"], end]),
+                json!([fact(parent), argv, execs, outcome]),
                 "{name}"
             );
             if name != "orphan" {
@@ -122,9 +116,11 @@ mod host {
     #[test]
     fn the_critical_path_of_a_build_is_the_chain_that_its_end_waited_for() {
         let scratch = Scratch::new();
-        // `slow` cannot end before `after_quick` has begun, and so after `quick` has ended.
-        let rules = "link: slow after_quick\n\t@/bin/echo link\n\
-            slow:\n\t@until ! kill -0 $$(cat pid || echo $$$$); do :; done 2>/dev/null # slow\n\
+        // `slow` cannot end before `after_quick` has begun, and so after `quick` has ended. It
+        // and `link` end only once make is waiting.
+        let rules = "AWAITED = until grep -qs '^State:.S' /proc/$$PPID/status; do :; done\n\
+            link: slow after_quick\n\t@$(AWAITED) # link\n\
+            slow:\n\t@until ! kill -0 $$(cat pid || echo $$$$); do :; done 2>/dev/null; $(AWAITED) # slow\n\
             quick:\n\t@/bin/echo quick\n\
             after_quick: quick\n\t@echo $$$$ > new; mv new pid # after\n";
         scratch.write("Makefile", rules);
@@ -143,6 +139,25 @@ mod host {
             ["link", true]
         ]);
         assert_eq!(Value::from_iter(steps.iter().map(step)), expected);
+    }
+
+    #[test]
+    fn only_a_process_that_was_waited_for_is_on_the_critical_path() {
+        let marks = |trace: &Trace, name| {
+            let line = process(trace, trace.fact(name));
+            json!([line["critical"], line["critical_guess"]])
+        };
+        let seen = trace("--tree --engine ebpf", &[&program("background")]);
+        for name in ["root", "sibling", "awaited"] {
+            assert_eq!(marks(&seen, name), json!([true, null]), "{name}");
+        }
+        assert_eq!(marks(&seen, "background"), json!([false, null]));
+
+        // ptrace shows no wake-ups, and the root sleeps after these two have ended.
+        let unseen = trace("--tree --engine ptrace", &[&program("background")]);
+        for name in ["awaited", "background"] {
+            assert_eq!(marks(&unseen, name), json!([false, null]), "{name}");
+        }
     }
 
     #[test]

@@ -26,6 +26,7 @@ macro_rules! layouts {
 
 pub mod blank;
 pub mod control;
+pub mod exit_wakeup;
 pub mod heap;
 pub mod offsets;
 pub mod piece;

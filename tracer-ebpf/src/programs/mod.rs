@@ -1,6 +1,7 @@
 //! The programs, by source of events. The loader loads only those that were asked for.
 
 mod calls;
+mod exit_wakeups;
 mod faults;
 mod floor;
 mod functions;

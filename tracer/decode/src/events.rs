@@ -4,6 +4,7 @@
 
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
+use rtrace_ebpf::exit_wakeup::EXIT_WAKEUP;
 use rtrace_ebpf::record::{
     self, Fork, Header, Tally, TallyKey, exit_flag, fault_flag, kind, sample_flag, signal_flag,
     uring_flag, wait_flag, waker,
@@ -109,6 +110,10 @@ impl RecordDecoder {
                 ),
                 kind::CPU_TIME => {
                     send(0, None, Kind::Fact(Fact::Process(facts::cpu_time(record)?)))
+                }
+                EXIT_WAKEUP => {
+                    let fact = facts::exit_wakeup(record, self.run.abi)?;
+                    send(0, None, Kind::Fact(Fact::Process(fact)))
                 }
                 STEPS_KIND => send(0, None, Kind::Fact(Fact::RequestSteps(record.body))),
                 kind::INTERVAL => send(0, None, Kind::Fact(Fact::IntervalEnd)),

@@ -1,8 +1,24 @@
 //! Decodes the records that describe a process. Each function returns `None` for a damaged record.
 
-use rtrace_ebpf::record::{COMMAND_LINE_ROOM, CommandLine, CpuTime, command_flag, cpu_time};
+use rtrace_ebpf::{
+    exit_wakeup::ExitWakeup,
+    record::{COMMAND_LINE_ROOM, CommandLine, CpuTime, command_flag, cpu_time},
+};
 
-use rtrace_model::{CpuReading, Nanos, Pid, ProcessFact, Record, Tid, Words};
+use rtrace_model::{Abi, CpuReading, Nanos, Pid, ProcessFact, Record, Tid, Words};
+use rtrace_syscall::name_of;
+
+/// The syscalls from which an exit wakes a task only if it is waiting for a child. A shell's `wait`
+/// sleeps in `rt_sigsuspend`, and a `clone` sleeps only as `vfork` does.
+const CHILD_WAITS: [&str; 7] = [
+    "wait4",
+    "waitid",
+    "rt_sigsuspend",
+    "rt_sigtimedwait",
+    "vfork",
+    "clone",
+    "clone3",
+];
 
 pub fn command_line<'a>(record: &Record<'a>) -> Option<ProcessFact<'a>> {
     let (CommandLine { parent, .. }, rest) = record.split()?;
@@ -32,5 +48,14 @@ pub fn cpu_time(record: &Record<'_>) -> Option<ProcessFact<'static>> {
             cpu_time::SETTLED => CpuReading::Settled,
             _ => return None,
         },
+    })
+}
+
+pub fn exit_wakeup(record: &Record<'_>, abi: Abi) -> Option<ProcessFact<'static>> {
+    let (ExitWakeup { pid, call }, _) = record.split()?;
+    Some(ProcessFact::ExitWoke {
+        pid: Pid(record.header.task.pid),
+        waiter: Pid(pid),
+        was_waiting_for_child: CHILD_WAITS.contains(&&*name_of(abi, call)),
     })
 }

@@ -1,4 +1,4 @@
-//! A process's command line and CPU time.
+//! A process's command line, its CPU time, and who waited for it.
 
 use std::sync::Arc;
 
@@ -31,6 +31,13 @@ pub enum ProcessFact<'a> {
         tid: Tid,
         total: Nanos,
         when: CpuReading,
+    },
+    /// The exit of one of the process's threads woke the process `waiter`.
+    ExitWoke {
+        pid: Pid,
+        waiter: Pid,
+        /// The waiter was asleep in a syscall that waits for a child, such as `wait4`.
+        was_waiting_for_child: bool,
     },
 }
 

@@ -154,7 +154,7 @@ fn program(life: &ProcessLife) -> (&[u8], bool) {
 /// The properties that all processes in a row must share.
 fn row_class(life: &ProcessLife) -> impl Eq + std::hash::Hash + use<> {
     (
-        life.is_critical,
+        life.is_critical.map(|it| (it, life.is_guessed)),
         life.has_failed(),
         mem::discriminant::<ProcessOutcome>(&life.outcome),
     )

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    lives::{Serial, TrackedProcess},
+    lives::{Serial, TrackedProcess, Wakeup},
     process::ProcessLife,
 };
 
@@ -13,6 +13,9 @@ pub struct Forest {
     pub roots: Vec<usize>,
     pub children: Vec<Vec<usize>>,
     pub parents: Vec<Option<usize>>,
+    /// For each process, those whose exits woke it. They need not be its own forks: it may have
+    /// adopted them, or have been reading their output.
+    pub wakers: Vec<Vec<(usize, Wakeup)>>,
 }
 
 impl Forest {
@@ -37,7 +40,16 @@ impl Forest {
                 .map_or(&mut roots, |it| &mut children[it])
                 .push(index);
         }
+        let mut wakers = vec![Vec::new(); parents.len()];
+        for (index, (_, process)) in processes.iter().enumerate() {
+            for &(waiter, wakeup) in &process.woke {
+                if let Ok(waiter) = processes.binary_search_by_key(&waiter, |it| it.0) {
+                    wakers[waiter].push((index, wakeup));
+                }
+            }
+        }
         Self {
+            wakers,
             lives: processes.into_iter().map(|(_, it)| it.life).collect(),
             roots,
             children,

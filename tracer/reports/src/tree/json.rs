@@ -49,6 +49,7 @@ pub fn members(out: &mut Vec<u8>, life: &ProcessLife) {
         None => "null",
     };
     members::raw(out, "critical", critical);
+    members::flag(out, "critical_guess", life.is_guessed);
 }
 
 #[rustfmt::skip]
@@ -67,5 +68,6 @@ pub fn schema() -> LineSchema {
         maybe("running", Boolean, "The process was still running when the trace ended"),
         maybe("attached", Boolean, "The process was already running when rtrace attached to it, at ts"),
         always("critical", Boolean, "Whether the process is on the critical path; null if it was dropped to limit memory before the path was known").or_null(),
+        maybe("critical_guess", Boolean, "The process is on the critical path only by a guess from timing: nothing was seen to wait for it, or for a process that leads to it"),
     ]].concat())
 }

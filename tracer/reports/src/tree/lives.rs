@@ -32,16 +32,26 @@ const FINAL_READING_DELAY: Nanos = Nanos(1_000_000_000);
 /// exits are missing.
 const MAX_PROCESSES: usize = 1 << 19;
 const MAX_THREADS: usize = 1 << 17;
+/// How many of an exit's wake-ups are kept. The last are kept, as the parent is woken last.
+const MAX_WAKEUPS: usize = 4;
 
 /// A process's sequence number, which unlike a pid is never reused. A child's is greater than its
 /// parent's, unless both were already running when tracing began.
 #[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Serial(u64);
 
+#[derive(Clone, Copy)]
+pub struct Wakeup {
+    pub time: Nanos,
+    pub was_waiting_for_child: bool,
+}
+
 pub struct TrackedProcess {
     pub life: ProcessLife,
     /// The nearest ancestor that has not been evicted.
     pub ancestor: Option<Serial>,
+    /// The processes that this one woke as it exited.
+    pub woke: Vec<(Serial, Wakeup)>,
     cpu: ProcessCpu,
     /// The process has had an event of its own, which shows that it is being traced.
     is_seen: bool,
@@ -100,7 +110,7 @@ impl ProcessTracker {
                 self.lost.push(lost.kind);
             }
         } else if let Kind::Fact(Fact::Process(fact)) = event.kind {
-            self.add_fact(fact);
+            self.add_fact(fact, now);
         } else if let Some(task) = event.task {
             if let Kind::Fork { pid, tid } = event.kind {
                 self.fork(task, pid, tid, now);
@@ -142,11 +152,13 @@ impl ProcessTracker {
             cpu: None,
             outcome: ProcessOutcome::Running,
             is_critical: None,
+            is_guessed: false,
             task,
         };
         self.all.entry(serial).or_insert(TrackedProcess {
             life,
             ancestor: None,
+            woke: Vec::new(),
             cpu: ProcessCpu::default(),
             is_seen: false,
             is_over: false,
@@ -223,8 +235,28 @@ impl ProcessTracker {
             .extend(last.map(|last| ((task.pid, task.tid), (serial, last))));
     }
 
-    fn add_fact(&mut self, fact: ProcessFact<'_>) -> Option<()> {
+    fn add_fact(&mut self, fact: ProcessFact<'_>, time: Nanos) -> Option<()> {
         match fact {
+            ProcessFact::ExitWoke {
+                pid,
+                waiter,
+                was_waiting_for_child,
+            } => {
+                let waiter = self.latest(waiter)?.0;
+                // A thread's exit does not count while the rest of its process runs on.
+                let woke = &mut self.latest(pid).filter(|(_, it)| it.is_over)?.1.woke;
+                if woke.len() == MAX_WAKEUPS {
+                    woke.remove(0);
+                }
+                woke.reserve_exact(1);
+                woke.push((
+                    waiter,
+                    Wakeup {
+                        time,
+                        was_waiting_for_child,
+                    },
+                ));
+            }
             ProcessFact::Runs { pid, .. } | ProcessFact::Found { pid, .. } => {
                 let command = self.command_of(pid);
                 let (_, process) = self.latest(pid).filter(|(_, it)| !it.is_over)?;

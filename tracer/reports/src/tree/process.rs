@@ -23,6 +23,8 @@ pub struct ProcessLife {
     pub outcome: ProcessOutcome,
     /// Whether the process is on the critical path. `None` if it was evicted before that was known.
     pub is_critical: Option<bool>,
+    /// The process is on the critical path only by a guess from timing.
+    pub is_guessed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

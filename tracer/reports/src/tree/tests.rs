@@ -221,6 +221,37 @@ fn without_room_the_shortest_successes_go_on_early_and_none_is_dropped() {
 }
 
 #[test]
+fn a_wait_that_was_not_seen_is_a_guess_and_so_is_all_that_it_leads_to() {
+    let mut script = Script::new();
+    let woke = |script: &mut Script, pid, waiter| {
+        let fact = ProcessFact::ExitWoke {
+            pid: Pid(pid),
+            waiter: Pid(waiter),
+            was_waiting_for_child: true,
+        };
+        script.send(None, Kind::Fact(Fact::Process(fact)));
+    };
+    script.fork(1, 2);
+    script.fork(2, 3);
+    script.exit(3, 0);
+    woke(&mut script, 3, 2);
+    script.exit(2, 0);
+    // Process 4 is a background job, which happens to end just before process 1 does.
+    script.fork(1, 4);
+    script.fork(1, 5);
+    script.exit(5, 0);
+    woke(&mut script, 5, 1);
+    script.exit(4, 0);
+    script.exit(1, 0);
+    let lives = script.finish().lives;
+    let marks = lives
+        .iter()
+        .map(|it| (it.is_critical == Some(true), it.is_guessed));
+    let (seen, guessed, off) = ((true, false), (true, true), (false, false));
+    assert_eq!(Vec::from_iter(marks), [seen, guessed, guessed, off, seen]);
+}
+
+#[test]
 fn a_chain_of_any_depth_fits_a_screen() {
     const DEPTH: u32 = 20_000;
     let mut script = Script::new();

@@ -51,7 +51,11 @@ pub fn screen(out: &mut Vec<u8>, tree: &ProcessTree, context: &TextContext) {
             1 => life.task.pid.to_string(),
             count => format!("{count}×"),
         };
-        let mark = if is_critical(row) { '*' } else { ' ' };
+        let mark = match is_critical(row) {
+            true if life.is_guessed => '~',
+            true => '*',
+            false => ' ',
+        };
         let (cpu, bar) = (cpu(&row.totals), bar(row, tree));
         units::seconds(out, began - tree.began, 4, 3);
         put(out, &format!(" {time:>10} {cpu:>10} {bar} "));
@@ -101,6 +105,9 @@ fn headline(tree: &ProcessTree) -> String {
 
 fn notes(tree: &ProcessTree) -> String {
     let mut text = String::from("\n* is the critical path.");
+    if tree.rows.iter().any(|row| row.longest.is_guessed) {
+        text += " ~ is guessed to be on it, from timing.";
+    }
     if tree.rows.iter().any(|row| row.totals.count > 1) {
         text += " N× sums N processes, and names the longest; -v lists them.";
     }

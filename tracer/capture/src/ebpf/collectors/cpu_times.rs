@@ -1,4 +1,4 @@
-//! The collector for each thread's total CPU time, which is read as the thread exits.
+//! The collector for what is learnt as a thread exits: its total CPU time, and who waited for it.
 
 use anyhow::{Context, Result};
 
@@ -17,6 +17,7 @@ impl Collector for CpuTimeCollector {
         Ok(vec![
             Attachment::tracepoint("exit_cpu_time", "sched_process_exit", SkippedRun::Nothing),
             Attachment::tracepoint("switch_cpu_time", "sched_switch", SkippedRun::Nothing),
+            Attachment::tracepoint("exit_wakeup", "sched_waking", SkippedRun::Nothing),
         ])
     }
 
