@@ -1,5 +1,6 @@
 //! `--requests`, on programs whose requests are known. real_servers.rs tests real servers.
 
+mod protocols;
 mod secrets;
 
 use serde_json::{Value, json};
@@ -54,6 +55,10 @@ fn both_ends_pair_each_request_with_its_reply() {
                 request["cpu_ns"].is_null() && request["causes"] == json!([]),
                 "{request}"
             );
+            continue;
+        }
+        // A thread that has several requests in hand may not be working for this one alone.
+        if request["overlapped"] == true && request["cpu_ns"].is_null() {
             continue;
         }
         let parts = ["cpu_ns", "blocked_ns", "runq_ns"].map(|key| request[key].as_i64().unwrap());

@@ -1,6 +1,8 @@
 //! `--requests`: pairs the requests on sockets with their replies, and accounts for the time
 //! between.
 
+mod gaps;
+mod lookups;
 mod open;
 mod output_queue;
 mod pairing;
@@ -17,24 +19,25 @@ use std::mem;
 
 use anyhow::Result;
 
-pub use self::{
-    open::RequestSettings,
-    redaction::{Redactor, Unredacted},
-};
 use self::{
-    open::{Omissions, OpenRequests},
+    gaps::{Gaps, notices},
+    open::OpenRequests,
     pairing::Pairing,
     stored::StepReader,
     stream::Stream,
 };
+pub use self::{
+    open::RequestSettings,
+    redaction::{Redactor, Unredacted},
+};
 use crate::sockets::{FdOperation, Sockets};
 use rtrace_model::{
-    Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Notice, Run, failure::warn,
+    Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Run, failure::warn,
 };
 
 /// Whether the syscall with this name must be traced to pair requests.
 pub fn needs_call(name: Option<&str>) -> bool {
-    // A program that uses io_uring gets a notice that some of its requests may be missing.
+    // A program that uses io_uring is told that some of its requests may be missing.
     name == Some("io_uring_enter")
         || name
             .and_then(FdOperation::of)
@@ -47,6 +50,8 @@ pub struct RequestFinder<S> {
     source: StepSource,
     sockets: Sockets<Stream>,
     open: OpenRequests,
+    /// `None` if the output is not about requests, and the recording was not made for them either.
+    gaps: Option<Gaps>,
     /// Every other event is passed on too, and no notices are given about missing requests.
     passes_all_events: bool,
     /// The wall clock minus the monotonic clock, as of the latest event.
@@ -69,6 +74,7 @@ impl<S: EventSink> RequestFinder<S> {
             },
             sockets: Sockets::new(settings.has_accounts),
             open: OpenRequests::new(settings),
+            gaps: Some(Gaps::default()),
             passes_all_events: false,
             to_wall: 0,
             sink,
@@ -77,13 +83,15 @@ impl<S: EventSink> RequestFinder<S> {
 
     /// Adds requests to an output that shows every other event as well.
     pub fn beside_all_events(run: &Run, settings: RequestSettings, sink: S) -> Self {
+        let has_steps = run.sources.is_some_and(|it| it.request_steps);
         Self {
+            gaps: has_steps.then(Gaps::default),
             passes_all_events: true,
             ..Self::new(run, settings, sink)
         }
     }
 
-    fn pass_on(&mut self, now: Nanos) -> Result<()> {
+    fn pass_on(&mut self, now: Nanos, has_ended: bool) -> Result<()> {
         let wall = |time: Nanos| Nanos(time.0.wrapping_add(self.to_wall));
         for finished in self.open.output.turn(now) {
             self.sink.event(&Event {
@@ -94,6 +102,15 @@ impl<S: EventSink> RequestFinder<S> {
                 kind: Kind::Request(&finished.request),
                 stack: finished.stack.as_ref(),
             })?;
+        }
+        let omissions = &self.open.omissions;
+        let gaps = self
+            .gaps
+            .as_mut()
+            .map(|it| it.take(omissions, now, has_ended));
+        for gap in gaps.into_iter().flatten() {
+            self.sink
+                .event(&Event::about_the_trace(now, wall(now), Kind::Lost(gap)))?;
         }
         match mem::take(&mut self.open.omissions.unpaired) {
             0 => Ok(()),
@@ -108,40 +125,6 @@ impl<S: EventSink> RequestFinder<S> {
             }
         }
     }
-}
-
-/// The notices about requests that are not shown.
-fn notices(omissions: &Omissions) -> Vec<Notice> {
-    let connections = |count| format!("{count} connection{}", if count == 1 { "" } else { "s" });
-    let (passed_over, mut notices) = (&omissions.passed_over, Vec::new());
-    if passed_over.unpairable != 0 {
-        let message = format!(
-            "no requests are shown for {} with HTTP/2, a WebSocket, a subscription or the like",
-            connections(passed_over.unpairable)
-        );
-        notices.push(Notice::new("protocol_not_paired", message));
-    }
-    if passed_over.undecided != 0 {
-        let message = format!(
-            "no requests are shown for {} open from before the trace: which end serves is not known",
-            connections(passed_over.undecided)
-        );
-        notices.push(Notice::new("server_end_unknown", message));
-    }
-    if passed_over.unseen != 0 {
-        let message = format!(
-            "{} times the end of a request was not captured, so any that was pipelined after it \
-             is missing",
-            passed_over.unseen
-        );
-        let notice = Notice::new("request_end_not_captured", message);
-        notices.push(notice.remedy("a larger -s, or record --requests"));
-    }
-    if omissions.has_uring {
-        let message = "the program uses io_uring, and requests that go through that are not shown";
-        notices.push(Notice::new("uring_requests_hidden", message));
-    }
-    notices
 }
 
 impl<S: EventSink> EventSink for RequestFinder<S> {
@@ -164,14 +147,14 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
             self.sink.event(event)?;
         }
         match self.open.output.is_due(event.ended) {
-            true => self.pass_on(event.ended),
+            true => self.pass_on(event.ended, false),
             false => Ok(()),
         }
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
         if self.open.output.is_due(now) {
-            self.pass_on(now)?;
+            self.pass_on(now, false)?;
         }
         self.sink.pause(now)
     }
@@ -181,7 +164,9 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
             StepSource::Bytes(pairing) => pairing.finish(now, &mut self.sockets, &mut self.open),
             StepSource::Recording(reader) => reader.finish(&mut self.open),
         }
-        let passed = self.pass_on(now).and_then(|()| self.pass_on(now));
+        let passed = self
+            .pass_on(now, false)
+            .and_then(|()| self.pass_on(now, true));
         // The output must get the notices before it finishes, but on stderr they follow the answer.
         let mut notices = notices(&self.open.omissions);
         notices.retain(|notice| !self.passes_all_events && notice.post());

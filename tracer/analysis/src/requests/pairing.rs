@@ -3,6 +3,7 @@
 use std::mem;
 
 use super::{
+    lookups::{self, QueueStep},
     open::{OpenRequests, PairingStep, PassedOver, is_loss_of_calls},
     output_queue::LOSS_DELAY,
     protocols::{IoCall, Progress},
@@ -22,6 +23,8 @@ const REQUEST_WEIGHT: usize = 1280;
 pub struct Pairing {
     /// A buffer that is kept to save allocations.
     progress: Vec<Progress>,
+    /// Every byte has been seen since this time: the start of the trace, or the latest loss.
+    sees_all_since: Option<Nanos>,
     /// While a recording is made, the writer gets a copy of each step.
     pub writer: Option<StepWriter>,
 }
@@ -68,9 +71,21 @@ impl Pairing {
     }
 }
 
+fn io_call(event: &Event<'_>, task: &Task, is_write: bool) -> IoCall {
+    IoCall {
+        began: event.began,
+        ended: event.ended,
+        tid: task.tid,
+        is_write,
+    }
+}
+
 impl Update<'_> {
     #[inline]
     fn follow(&mut self, event: &Event<'_>) {
+        if event.task.is_some() {
+            self.pairing.sees_all_since.get_or_insert(event.ended);
+        }
         if let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task) {
             for used in socket_uses(&syscall.call).into_iter().flatten() {
                 self.use_socket(&used, (event, task, syscall));
@@ -82,6 +97,7 @@ impl Update<'_> {
                 }
             }
         } else if is_loss_of_calls(event) {
+            self.pairing.sees_all_since = Some(event.ended);
             for inode in self.inodes(|_| true) {
                 if let Some(connection) = self.sockets.connection_mut(inode) {
                     connection
@@ -113,6 +129,12 @@ impl Update<'_> {
                 .is_some_and(|it| it.role == Some(role))
         };
         let ends = match used.action {
+            SocketAction::Moved { is_write, .. } if used.is_udp() => {
+                self.transfer_datagrams(used, is_write, call);
+                false
+            }
+            SocketAction::Opened(_) if used.is_udp() => false,
+            SocketAction::Drained | SocketAction::ShutDown if used.is_udp() => false,
             SocketAction::Opened(role) => {
                 self.end(inode, event.began, RequestEnding::Closed);
                 self.sockets
@@ -142,15 +164,15 @@ impl Update<'_> {
             return self.end(inode, event.ended, RequestEnding::Closed);
         }
         let requests = self.open.count_on(inode) * REQUEST_WEIGHT;
-        for evicted in self
-            .sockets
-            .weigh(inode, |it| it.conversation.weight() + requests)
-        {
+        for evicted in self.sockets.weigh(inode, |it| {
+            it.conversation.weight() + it.lookups.count() * REQUEST_WEIGHT + requests
+        }) {
             if let Some(connection) = self.sockets.connection_mut(evicted) {
                 connection.state.conversation.end_turn();
             }
             self.lose_track(evicted);
-            self.remove(evicted);
+            self.sockets.remove(evicted);
+            self.pairing.sees_all_since = Some(event.ended);
         }
     }
 
@@ -161,20 +183,25 @@ impl Update<'_> {
         (event, task, syscall): CurrentCall<'_>,
     ) {
         let inode = used.file.stat.inode;
-        let connection = self
-            .sockets
-            .touch(used, task.pid, event.ended, Stream::joined);
+        let at = io_call(event, task, is_write);
+        let moved_at = if is_write { event.began } else { event.ended };
+        let silence = moved_at - self.pairing.sees_all_since.unwrap_or(moved_at);
+        let joined = || Stream::joined(silence);
+        let connection = self.sockets.touch(used, task.pid, event.ended, joined);
         let inputs = stream::inputs(&syscall.call, len);
         if connection.role.is_none() {
+            let before = connection.state.undecided;
             stream::decide_role(connection, is_write, &inputs);
+            // Bytes in only one direction are not a request and its reply.
+            if before != [true; 2] && connection.state.undecided == [true; 2] {
+                let missed = PassedOver {
+                    undecided: 1,
+                    ..PassedOver::default()
+                };
+                return self.take_step(inode, PairingStep::PassedOver(missed), None);
+            }
         }
         let Some(role) = connection.role else { return };
-        let at = IoCall {
-            began: event.began,
-            ended: event.ended,
-            tid: task.tid,
-            is_write,
-        };
         if is_write == (role == RequestRole::Client) {
             connection
                 .socket
@@ -190,6 +217,24 @@ impl Update<'_> {
         self.advance(inode, Some(event));
     }
 
+    /// Among datagram protocols, only DNS is known to have requests and replies.
+    fn transfer_datagrams(
+        &mut self,
+        used: &SocketUse<'_>,
+        is_write: bool,
+        (event, task, syscall): CurrentCall<'_>,
+    ) {
+        let (at, mut steps) = (io_call(event, task, is_write), Vec::new());
+        for datagram in lookups::datagrams(&syscall.call, &used.file) {
+            let connection = self
+                .sockets
+                .touch(used, task.pid, at.ended, Stream::default);
+            let lookups = &mut connection.state.lookups;
+            lookups.follow(datagram, (&used.file, at), &mut steps);
+        }
+        self.take_steps(steps, Some(event));
+    }
+
     fn end(&mut self, inode: u64, now: Nanos, ending: RequestEnding) {
         let Some(connection) = self.sockets.connection_mut(inode) else {
             return;
@@ -201,37 +246,25 @@ impl Update<'_> {
                 .conversation
                 .end(IoCall::default(), RequestEnding::Closed);
         }
-        connection.state.conversation.end(
-            IoCall {
-                ended: now,
-                ..IoCall::default()
-            },
-            ending,
-        );
+        let at = IoCall {
+            ended: now,
+            ..IoCall::default()
+        };
+        connection.state.conversation.end(at, ending);
+        let steps = connection.state.lookups.end(at, ending);
+        self.take_steps(steps, None);
         self.advance(inode, None);
-        self.remove(inode);
+        self.sockets.remove(inode);
     }
 
     fn lose_track(&mut self, inode: u64) {
         if let Some(connection) = self.sockets.connection_mut(inode) {
             connection.state.conversation.lose_track();
             connection.is_seen_from_start = false;
+            let steps = connection.state.lookups.lose_track();
+            self.take_steps(steps, None);
         }
         self.advance(inode, None);
-    }
-
-    fn remove(&mut self, inode: u64) {
-        let Some(connection) = self.sockets.remove(inode) else {
-            return;
-        };
-        let passed_over = PassedOver {
-            unpairable: connection.state.conversation.shortfalls.unpairable,
-            undecided: u64::from(connection.state.undecided == [true; 2]),
-            unseen: connection.state.conversation.shortfalls.unseen,
-        };
-        if passed_over != PassedOver::default() {
-            self.take_step(inode, PairingStep::PassedOver(passed_over), None);
-        }
     }
 
     /// Turns the progress of a connection's conversation into steps, and applies them.
@@ -241,6 +274,7 @@ impl Update<'_> {
         };
         let mut progress = mem::take(&mut self.pairing.progress);
         progress.extend(connection.state.conversation.progress());
+        let shortfalls = mem::take(&mut connection.state.conversation.shortfalls);
         for next in progress.drain(..) {
             let step = match next {
                 Progress::Began => {
@@ -261,6 +295,20 @@ impl Update<'_> {
             self.take_step(inode, step, call);
         }
         self.pairing.progress = progress;
+        let missed = PassedOver {
+            unpairable: shortfalls.unpairable,
+            undecided: 0,
+            unseen: shortfalls.unseen,
+        };
+        if missed != PassedOver::default() {
+            self.take_step(inode, PairingStep::PassedOver(missed), None);
+        }
+    }
+
+    fn take_steps(&mut self, steps: Vec<QueueStep>, call: Option<&Event<'_>>) {
+        for (queue, step) in steps {
+            self.take_step(queue, step, call);
+        }
     }
 
     fn take_step(&mut self, inode: u64, step: PairingStep, call: Option<&Event<'_>>) {

@@ -11,6 +11,7 @@ use rtrace_ebpf::{
 };
 
 use super::{
+    gaps::Gaps,
     open::{OpenRequests, RequestSettings},
     pairing::Pairing,
     seen_ids::SeenIds,
@@ -130,7 +131,9 @@ impl Redactor {
             count: self.open.omissions.unpaired,
             cause: LossCause::Unpaired,
         };
-        Vec::from_iter((unpaired.count > 0).then_some(unpaired))
+        let mut losses = Gaps::default().take(&self.open.omissions, Nanos(0), true);
+        losses.extend((unpaired.count > 0).then_some(unpaired));
+        losses
     }
 
     fn pass_steps(&mut self, time: Nanos, next: &mut impl RecordSink) -> Result<()> {

@@ -23,11 +23,12 @@ const LONGEST_ERROR: usize = 16;
 
 // Recordings store indexes into these lists, so add new entries only at the end.
 const ROLES: [RequestRole; 2] = [RequestRole::Server, RequestRole::Client];
-const PROTOCOLS: [Protocol; 4] = [
+const PROTOCOLS: [Protocol; 5] = [
     Protocol::Unknown,
     Protocol::Http,
     Protocol::Redis,
     Protocol::Postgres,
+    Protocol::Dns,
 ];
 const ENDINGS: [RequestEnding; 3] = [
     RequestEnding::Answered,

@@ -1,8 +1,11 @@
 //! The state that pairing keeps for each connection, and the bytes that it is given.
 
-use super::protocols::{Conversation, Input, is_surely_request};
+use super::{
+    lookups::Lookups,
+    protocols::{Conversation, Input, is_surely_request},
+};
 use crate::sockets::Connection;
-use rtrace_model::{Call, RequestRole};
+use rtrace_model::{Call, Nanos, RequestRole};
 
 /// After more writes than this with no reply, a stream in an unknown protocol counts as one-way.
 const ONE_WAY_CALLS: u32 = 2;
@@ -10,6 +13,8 @@ const ONE_WAY_CALLS: u32 = 2;
 #[derive(Default)]
 pub struct Stream {
     pub conversation: Conversation,
+    /// Takes the place of `conversation` on a UDP socket.
+    pub lookups: Lookups,
     /// Whether the connection was read, and whether it was written, while its role was unknown.
     pub undecided: [bool; 2],
     /// How many syscalls have moved bytes from the client to the server.
@@ -17,10 +22,10 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// For a connection that was already open, and may be in the middle of a request.
-    pub fn joined() -> Self {
+    /// For a connection that was already open, and is known to have been silent for `silence`.
+    pub fn joined(silence: Nanos) -> Self {
         Self {
-            conversation: Conversation::joined(),
+            conversation: Conversation::joined(silence),
             ..Self::default()
         }
     }
@@ -39,7 +44,6 @@ pub fn decide_role(connection: &mut Connection<Stream>, is_write: bool, inputs: 
             true => RequestRole::Client,
             false => RequestRole::Server,
         });
-        connection.state.undecided = [false; 2];
     } else {
         connection.state.undecided[usize::from(is_write)] = true;
     }

@@ -3,8 +3,6 @@
 use super::operation::{FdOperation, IoForm};
 use rtrace_model::{Call, Descriptor, Fd, OpenFile, RequestRole, Value};
 
-const DNS: u16 = 53;
-
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum SocketAction {
     /// The ends of a socket pair have no role yet: the end that writes first is the client.
@@ -25,6 +23,12 @@ pub struct SocketUse<'a> {
     pub fd: Fd,
     pub file: OpenFile<'a>,
     pub action: SocketAction,
+}
+
+impl SocketUse<'_> {
+    pub fn is_udp(&self) -> bool {
+        is_udp(&self.file)
+    }
 }
 
 /// The connections that a syscall used, of which there are two at most.
@@ -80,14 +84,18 @@ fn number(call: &Call<'_>, key: &str) -> u64 {
     }
 }
 
-/// Whether the socket counts as a connection. Among datagram protocols only DNS is known to
-/// alternate requests and replies. QUIC, for one, does not.
+/// Whether the socket can carry requests.
 fn is_connection(file: &OpenFile<'_>) -> bool {
-    file.socket()
-        .is_some_and(|(ends, _)| match i32::from(ends.kind) {
-            libc::SOCK_STREAM | libc::SOCK_SEQPACKET => true,
-            _ => ends.remote_port == DNS,
-        })
+    let kind = file.socket().map(|(ends, _)| i32::from(ends.kind));
+    matches!(kind, Some(libc::SOCK_STREAM | libc::SOCK_SEQPACKET)) || is_udp(file)
+}
+
+fn is_udp(file: &OpenFile<'_>) -> bool {
+    file.socket().is_some_and(|(ends, _)| {
+        i32::from(ends.kind) == libc::SOCK_DGRAM
+            && matches!(i32::from(ends.family), libc::AF_INET | libc::AF_INET6)
+            && i32::from(ends.protocol) == libc::IPPROTO_UDP
+    })
 }
 
 fn moved(call: &Call<'_>, operation: FdOperation, is_write: bool) -> Option<SocketAction> {

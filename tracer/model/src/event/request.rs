@@ -38,7 +38,7 @@ pub struct RequestLabel {
     pub real_path: Option<RequestName>,
     /// The HTTP status.
     pub status: Option<u16>,
-    /// The first word of a Redis error, or an SQLSTATE. Only letters and digits.
+    /// The first word of a Redis error, an SQLSTATE, or a DNS error. Only letters and digits.
     pub error: Option<Box<str>>,
     /// The reply's end was not parsed, and is assumed to be where the next request begins.
     pub is_by_turns: bool,
@@ -55,6 +55,7 @@ pub enum Protocol {
     Http,
     Redis,
     Postgres,
+    Dns,
     #[default]
     Unknown,
 }
@@ -103,6 +104,7 @@ impl Protocol {
             Self::Http => "http",
             Self::Redis => "redis",
             Self::Postgres => "postgres",
+            Self::Dns => "dns",
             Self::Unknown => "unknown",
         }
     }

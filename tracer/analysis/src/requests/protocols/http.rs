@@ -26,6 +26,9 @@ pub struct MessageReader {
     part: MessagePart,
     /// The head or the line so far.
     pub buffer: Vec<u8>,
+    /// The request has `Expect: 100-continue`, and none of its body has come. If the server gives
+    /// its final reply now, the client may or may not send the body.
+    awaits_permission: bool,
 }
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
@@ -58,6 +61,14 @@ pub fn likeness(bytes: &[u8]) -> Likeness {
 impl Http {
     pub fn request(&mut self, input: &mut Input<'_>, queue: &mut Queue) -> Result<(), Unframed> {
         let reader = &mut self.requests;
+        if mem::take(&mut reader.awaits_permission) && queue.awaited.is_empty() {
+            let is_whole_body = reader.part == MessagePart::Body(input.bytes.len() as u64);
+            match likeness(input.bytes) {
+                Likeness::No => {}
+                Likeness::TooShort if is_whole_body || input.bytes.is_empty() => {}
+                Likeness::TooShort | Likeness::Yes => reader.part = MessagePart::Between,
+            }
+        }
         if reader.part == MessagePart::Between {
             if let [b'\r' | b'\n', ..] = input.bytes {
                 input.take(1);
@@ -69,17 +80,23 @@ impl Http {
         if reader.part != MessagePart::Head {
             return reader.body(input).map(drop);
         }
+        let mut asks_permission = false;
         reader.head(input, |head| {
             describe(head, queue)?;
             let mut headers = [const { MaybeUninit::uninit() }; MOST_HEADERS];
             let mut request = httparse::Request::new(&mut []);
             match request.parse_with_uninit_headers(head, &mut headers) {
-                Ok(Status::Complete(_)) => body_of(request.headers, MessagePart::Between),
+                Ok(Status::Complete(_)) => {
+                    let mut names = request.headers.iter().map(|header| header.name);
+                    asks_permission = names.any(|name| name.eq_ignore_ascii_case("expect"));
+                    body_of(request.headers, MessagePart::Between)
+                }
                 // The server may accept a head that our parser rejects, so it does not count as
                 // malformed.
                 _ => Err(Unframed::Unseen),
             }
         })?;
+        reader.awaits_permission = asks_permission;
         Ok(())
     }
 
@@ -87,6 +104,11 @@ impl Http {
         let reader = &mut self.replies;
         let mut is_interim = false;
         let is_whole = match reader.part {
+            // Some servers send a line ending after a body.
+            MessagePart::Between if matches!(input.bytes, [b'\r' | b'\n', ..]) => {
+                input.take(1);
+                false
+            }
             MessagePart::Between | MessagePart::Head => {
                 let start = [&reader.buffer[..], input.bytes].map(|it| &it[..it.len().min(7)]);
                 if Likeness::of_prefix(&start.concat(), b"HTTP/1.") == Likeness::No {

@@ -4,6 +4,10 @@
 //! to take turns: a reply is everything that the server sends until the client sends again. That
 //! works only for one request at a time, so if several are outstanding, none of them is paired.
 
+mod asides;
+#[cfg(test)]
+mod dialogue_tests;
+pub mod dns;
 mod http;
 mod input;
 mod parser;
@@ -16,6 +20,9 @@ mod sql;
 mod sql_tokens;
 #[cfg(test)]
 mod tests;
+mod tls;
+mod tls_hello;
+mod turns;
 
 use std::mem;
 
@@ -26,8 +33,9 @@ pub use self::{
 };
 use self::{
     input::Unframed,
-    parser::{Opening, Parser, is_tls_alert, recognise},
+    parser::{Opening, Parser, recognise},
     queue::{Queue, Sequel},
+    tls::{Content, Tls},
 };
 use rtrace_model::{Nanos, Protocol, RequestEnding, RequestLabel};
 
@@ -42,6 +50,13 @@ pub struct Conversation {
     queue: Queue,
     /// `None` while the protocol is unknown.
     parser: Option<Parser>,
+    tls: Option<Box<Tls>>,
+    origin: Origin,
+    /// A line looked like a Redis command, and the reply was not Redis's.
+    has_refuted_redis: bool,
+    /// The bytes left of a message that gets no reply.
+    aside: u64,
+    hole: Hole,
     /// The first bytes of a turn, while they are too few to show the protocol.
     opening: Vec<u8>,
     /// The parser has lost the message boundaries, and waits for a turn that begins with a request.
@@ -49,6 +64,13 @@ pub struct Conversation {
     are_replies_unframed: bool,
     /// The client's current turn must not be paired, for example because its start was not seen.
     is_turn_spoilt: bool,
+    /// The client has sent bytes in a spoilt turn. A reply proves that they were a request.
+    has_skipped_turn: bool,
+    turn_began: Nanos,
+    /// The client's current turn is only what may be a TLS alert.
+    is_goodbye: bool,
+    /// The server's current turn is only one TLS record, which may not be data.
+    doubtful_reply: Option<Content>,
     is_unpairable: bool,
     /// When the client was first seen to send a request before the previous one was answered.
     pipelines_since: Option<Nanos>,
@@ -62,21 +84,48 @@ pub struct Conversation {
     pub shortfalls: Shortfalls,
 }
 
+/// What is known of the connection's start.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+enum Origin {
+    #[default]
+    Opened,
+    /// The server spoke before any request, in a greeting or in a TLS handshake.
+    Greeted,
+    /// A PostgreSQL server has agreed to encrypt the connection.
+    Postgres,
+    /// The start was not seen.
+    Joined,
+}
+
+/// Whether the end of a request has been among the bytes that were not captured. Further requests
+/// may be hidden in such a hole. Each would get a reply, so the count of replies shows whether any
+/// are.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+enum Hole {
+    #[default]
+    None,
+    /// Nothing shows yet whether the latest hole hid requests.
+    Open,
+    /// The latest hole has been reported, or the client has gone on as if it hid nothing.
+    Past,
+}
+
 /// Counts of what could not be paired.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Shortfalls {
     /// Connections that are multiplexed, or on which the server sends without a request.
     pub unpairable: u64,
-    /// How many times the end of a request was not captured, which may have hidden further
-    /// requests.
+    /// How many times requests were missed, or may have been, because bytes were not captured.
     pub unseen: u64,
 }
 
 impl Conversation {
-    /// For a connection that was already open, and may be in the middle of a request.
-    pub fn joined() -> Self {
+    /// For a connection that was already open. It is known to have been silent for `silence`, and
+    /// unless that is long, it may be in the middle of a request.
+    pub fn joined(silence: Nanos) -> Self {
         Self {
-            is_turn_spoilt: true,
+            origin: Origin::Joined,
+            is_turn_spoilt: silence < QUIET,
             ..Self::default()
         }
     }
@@ -88,12 +137,13 @@ impl Conversation {
 
     /// Whether the connection may be one-way, like a log: no known protocol, and no reply so far.
     pub fn may_be_one_way(&self) -> bool {
-        self.parser.is_none() && self.last_reply.is_none()
+        self.parser.is_none() && self.last_reply.is_none() && self.origin != Origin::Greeted
     }
 
     /// Roughly how many bytes the conversation holds on the heap.
     pub fn weight(&self) -> usize {
         self.parser.as_ref().map_or(0, Parser::weight)
+            + self.tls.as_ref().map_or(0, |it| it.weight())
             + self.early_weight
             + self.queue.awaited.capacity() * size_of::<queue::Awaited>()
             + self.queue.progress.capacity() * size_of::<Progress>()
@@ -112,7 +162,8 @@ impl Conversation {
     /// Processes the bytes that one syscall moved from the server to the client.
     pub fn reply(&mut self, at: IoCall, inputs: &[Input<'_>]) {
         let inputs = inputs.iter().filter(|input| !input.is_empty());
-        if !at.is_write && self.queue.awaited.is_empty() && !self.is_unpairable {
+        let is_unasked = self.queue.awaited.is_empty() && !self.has_skipped_turn;
+        if !at.is_write && is_unasked && !self.is_unpairable {
             for input in inputs {
                 self.early.push((at, input.bytes.to_vec(), input.missing));
                 self.early_weight += input.bytes.len() + size_of::<(IoCall, Vec<u8>, u64)>();
@@ -128,11 +179,19 @@ impl Conversation {
 
     /// Ends every outstanding request, because the connection or the trace has ended.
     pub fn end(&mut self, at: IoCall, ending: RequestEnding) {
+        // Replies to requests that a hole has hidden are among those that came early.
+        if self.hole != Hole::None {
+            self.release_early(|_| true);
+        }
+        self.settle_last_turn(at.ended);
         self.end_turn();
+        if self.queue.awaited.is_empty() {
+            self.hole = Hole::None;
+        }
+        let was_waiting = self.was_waiting(at.ended);
         while !self.queue.awaited.is_empty() {
             self.queue.remove(|label| match (label.protocol, ending) {
-                // Many protocols end with a goodbye message that gets no reply.
-                (Protocol::Unknown, RequestEnding::Closed) => Progress::Withdrawn,
+                (Protocol::Unknown, RequestEnding::Closed) if !was_waiting => Progress::Withdrawn,
                 _ => Progress::Ended(label, ending, Some(at)),
             });
         }
@@ -141,8 +200,16 @@ impl Conversation {
 
     /// Gives up on the outstanding requests, because some bytes may have been missed.
     pub fn lose_track(&mut self) {
+        self.queue.fail_probation();
         self.queue.clear(&Progress::Unpaired);
+        if self.hole == Hole::Open {
+            self.report_hole();
+        }
+        if let Some(tls) = &mut self.tls {
+            tls.lose_track();
+        }
         self.opening.clear();
+        (self.aside, self.doubtful_reply) = (0, None);
         (self.early, self.early_weight) = Default::default();
         (self.are_requests_unframed, self.are_replies_unframed) = (true, true);
         (self.is_turn_spoilt, self.is_servers_turn) = (true, false);
@@ -152,6 +219,11 @@ impl Conversation {
     /// the client pipelines, since the reply between them may have been lost.
     pub fn doubt(&mut self, since: Nanos) {
         self.pipelines_since.take_if(|seen| *seen > since);
+    }
+
+    fn report_hole(&mut self) {
+        self.hole = Hole::Past;
+        self.shortfalls.unseen += 1;
     }
 
     fn release_early(&mut self, is_due: impl Fn(&IoCall) -> bool) {
@@ -174,6 +246,7 @@ impl Conversation {
 
     /// Ends a reply whose end is not marked.
     pub fn end_turn(&mut self) {
+        self.queue.pass_probation();
         if self.queue.awaited.front().is_some_and(|it| it.has_reply) {
             let is_by_turns = self.parser.is_none() || self.are_replies_unframed;
             self.queue.remove(|label| {
@@ -186,22 +259,15 @@ impl Conversation {
         }
     }
 
-    /// Whether the current write overlaps another thread's syscall, so that the order in which they
-    /// were reported may not be the order of their bytes.
-    fn crosses(&self, other: IoCall) -> bool {
-        let now = self.queue.now;
-        now.tid != other.tid && now.began < other.ended && now.is_write
-    }
-
     fn take_request(&mut self, input: Input<'_>) {
-        if self.is_unpairable || self.parser.is_none() && is_tls_alert(&input) {
+        if self.is_unpairable {
             return;
         }
+        let Some(parser) = &self.parser else {
+            return self.take_unparsed_request(input);
+        };
         let begins_turn = mem::take(&mut self.is_servers_turn);
         self.last_request = self.queue.now;
-        let Some(parser) = &self.parser else {
-            return self.take_unknown_request(input, begins_turn);
-        };
         if self.are_requests_unframed || self.are_replies_unframed {
             let is_request = recognise(input.bytes) == Opening::Request(parser.protocol())
                 || begins_turn && !self.are_requests_unframed && self.queue.awaited.is_empty();
@@ -227,8 +293,11 @@ impl Conversation {
         let is_quiet = self.queue.awaited.is_empty() && begins_turn && silence >= QUIET;
         if self.pipelines_since.is_some() && !is_quiet {
             self.are_requests_unframed = true;
-            self.shortfalls.unseen += 1;
+            self.report_hole();
             return false;
+        }
+        if self.hole == Hole::Open {
+            (self.hole, self.queue.is_on_probation) = (Hole::Past, !is_quiet);
         }
         if let Some(parser) = &mut self.parser {
             if self.are_requests_unframed {
@@ -239,47 +308,6 @@ impl Conversation {
         (self.are_requests_unframed, self.are_replies_unframed) = (false, false);
         (self.is_turn_spoilt, self.queue.has_surplus) = (false, false);
         true
-    }
-
-    fn take_unknown_request(&mut self, input: Input<'_>, begins_turn: bool) {
-        if begins_turn {
-            self.is_turn_spoilt = self.last_reply.is_some_and(|reply| self.crosses(reply));
-            if self.is_turn_spoilt {
-                self.queue.clear(&Progress::Unpaired);
-            }
-            self.end_turn();
-            self.opening.clear();
-        }
-        if !self.queue.awaited.is_empty() && self.opening.is_empty() {
-            return;
-        }
-        let earlier = mem::take(&mut self.opening);
-        let joined;
-        let mut start = input;
-        if !earlier.is_empty() {
-            joined = [&earlier, input.bytes].concat();
-            start.bytes = &joined;
-        }
-        let protocol = match recognise(start.bytes) {
-            Opening::Multiplexed => return self.give_up(&Progress::Withdrawn),
-            Opening::Request(protocol) => protocol,
-            Opening::TooShort => {
-                if input.missing == 0 && !self.is_turn_spoilt {
-                    self.opening = start.bytes.to_vec();
-                }
-                Protocol::Unknown
-            }
-        };
-        self.parser = Parser::new(protocol);
-        if self.parser.is_some() {
-            self.queue.is_provisional = !self.queue.awaited.is_empty();
-            self.queue.is_confirmed = false;
-            (self.are_requests_unframed, self.are_replies_unframed) = (false, false);
-            self.is_turn_spoilt = false;
-            self.parse_requests(start);
-        } else if self.queue.awaited.is_empty() && !self.is_turn_spoilt {
-            self.queue.begin(protocol);
-        }
     }
 
     fn parse_requests(&mut self, mut input: Input<'_>) {
@@ -296,6 +324,10 @@ impl Conversation {
                 return self.give_up(&Progress::Unpaired);
             } else if self.queue.awaited.len() > MOST_AWAITED {
                 return self.lose_track();
+            } else if self.queue.is_on_probation && self.queue.count_shown() > 1 {
+                // The client pipelines, so it may have done so in the hole too.
+                self.report_hole();
+                return self.lose_track();
             }
             match parsed {
                 Ok(()) => continue,
@@ -308,15 +340,15 @@ impl Conversation {
             parser.restart_requests(&mut self.queue);
             self.are_requests_unframed = true;
             self.queue.has_surplus = false;
-            self.shortfalls.unseen += 1;
+            self.hole = Hole::Open;
             return;
         }
     }
 
     /// The bytes only resembled the protocol, so treat them as one turn of an unknown protocol.
     fn forget_protocol(&mut self) {
-        self.parser = None;
-        self.pipelines_since = None;
+        self.has_refuted_redis |= matches!(self.parser.take(), Some(Parser::Redis(_)));
+        (self.pipelines_since, self.hole) = (None, Hole::None);
         if let (1, Some(only)) = (self.queue.awaited.len(), self.queue.awaited.front_mut()) {
             only.label = RequestLabel::default();
         } else {
@@ -326,18 +358,32 @@ impl Conversation {
 
     fn give_up(&mut self, fate: &Progress) {
         self.queue.clear(fate);
-        self.parser = None;
+        (self.parser, self.tls) = (None, None);
         self.is_unpairable = true;
         self.shortfalls.unpairable += 1;
     }
 
-    fn take_reply(&mut self, mut input: Input<'_>) {
-        if self.is_unpairable || self.parser.is_none() && is_tls_alert(&input) {
+    fn take_reply(&mut self, input: Input<'_>) {
+        if self.is_unpairable {
             return;
+        } else if self.parser.is_none() {
+            return self.take_unparsed_reply(input);
         }
-        if self.parser.is_none() && self.crosses(self.last_request) {
-            return self.lose_track();
+        let had_surplus = mem::take(&mut self.queue.has_surplus);
+        self.parse_replies(input);
+        let proves_hidden = self.queue.has_surplus && self.hole != Hole::None;
+        self.queue.has_surplus |= had_surplus;
+        if proves_hidden || self.hole == Hole::Open && self.are_replies_unframed {
+            self.report_hole();
         }
+        if proves_hidden && !self.are_requests_unframed {
+            self.pipelines_since = Some(Nanos(0));
+            self.lose_track();
+            self.is_servers_turn = true;
+        }
+    }
+
+    fn parse_replies(&mut self, mut input: Input<'_>) {
         (self.is_servers_turn, self.last_reply) = (true, Some(self.queue.now));
         while let Some(parser) = self.parser.as_mut().filter(|_| !self.are_replies_unframed) {
             if input.is_empty() {
@@ -369,7 +415,11 @@ impl Conversation {
         if is_unanswered {
             self.queue.answer();
         }
-        self.parser = None;
+        if let Some(Parser::Postgres(_)) = self.parser.take() {
+            self.origin = Origin::Postgres;
+        }
+        self.hole = Hole::None;
+        self.queue.pass_probation();
         match sequel {
             Sequel::Turns => self.queue.clear(&Progress::Unpaired),
             Sequel::Unpairable => self.give_up(&Progress::Unpaired),

@@ -1,11 +1,13 @@
 //! Recognises a connection's protocol from its bytes, and dispatches to that protocol's parser.
 
 use super::{
+    asides::{self, Aside, MemcachedUpdate},
     http::{self, Http},
     input::{Input, Likeness, Unframed},
     postgres::{self, Postgres},
     queue::Queue,
     redis::{self, Redis},
+    tls,
 };
 use rtrace_model::Protocol;
 
@@ -21,6 +23,10 @@ pub enum Opening {
     Request(Protocol),
     TooShort,
     Multiplexed,
+    /// The start of a TLS handshake.
+    Tls,
+    /// A message of this many bytes that gets no reply.
+    Aside(u64),
 }
 
 pub fn recognise(bytes: &[u8]) -> Opening {
@@ -29,6 +35,15 @@ pub fn recognise(bytes: &[u8]) -> Opening {
         Likeness::TooShort => return Opening::TooShort,
         Likeness::No if is_http2_request(bytes) => return Opening::Multiplexed,
         Likeness::No => {}
+    }
+    match (asides::proxy_header(bytes), tls::likeness(bytes)) {
+        (Some(Aside::Of(len)), _) => return Opening::Aside(len),
+        (Some(Aside::TooShort), _) | (_, Likeness::TooShort) => return Opening::TooShort,
+        (None, Likeness::Yes) => return Opening::Tls,
+        (None, Likeness::No) => {}
+    }
+    if let Some(update) = MemcachedUpdate::parse(bytes).filter(|it| !it.wants_reply) {
+        return Opening::Aside(update.len);
     }
     let likenesses = [
         (http::likeness(bytes), Protocol::Http),
@@ -45,13 +60,17 @@ pub fn recognise(bytes: &[u8]) -> Opening {
 /// Whether the bytes can only be a request. Used when it is not known which end is the server.
 pub fn is_surely_request(bytes: &[u8]) -> bool {
     match recognise(bytes) {
-        Opening::Request(Protocol::Http | Protocol::Postgres) => true,
+        Opening::Request(Protocol::Http | Protocol::Postgres)
+        | Opening::Tls
+        | Opening::Aside(_) => true,
         // A reply can be an array of strings too, so the first string must be a common command.
         Opening::Request(Protocol::Redis) => bytes
             .split(|byte| *byte == b'\n')
             .nth(2)
             .is_some_and(|word| redis::is_common(word.trim_ascii_end())),
-        Opening::Request(Protocol::Unknown) | Opening::TooShort | Opening::Multiplexed => false,
+        Opening::Request(Protocol::Dns | Protocol::Unknown)
+        | Opening::TooShort
+        | Opening::Multiplexed => false,
     }
 }
 
@@ -74,21 +93,13 @@ fn is_http2_request(bytes: &[u8]) -> bool {
         && matches!(rest.get(len..), Some([] | [0, _, _, 0..=9, ..]))
 }
 
-/// Whether the bytes are a TLS alert, which announces a close, perhaps minutes after the last
-/// reply. TLS 1.3 disguises an alert as data, but its length gives it away.
-pub fn is_tls_alert(input: &Input<'_>) -> bool {
-    let len = (input.bytes.len() as u64).saturating_add(input.missing);
-    matches!(input.bytes, [21, 3, 1..=3, 0, ..])
-        || len == 24 && input.bytes.starts_with(&[23, 3, 3, 0, 19])
-}
-
 impl Parser {
     pub fn new(protocol: Protocol) -> Option<Self> {
         match protocol {
             Protocol::Http => Some(Self::Http(Http::default())),
             Protocol::Redis => Some(Self::Redis(Redis::default())),
             Protocol::Postgres => Some(Self::Postgres(Box::default())),
-            Protocol::Unknown => None,
+            Protocol::Dns | Protocol::Unknown => None,
         }
     }
 

@@ -58,8 +58,14 @@ pub struct MessageReader {
 
 pub fn likeness(bytes: &[u8]) -> Likeness {
     match *bytes {
-        [0, 0, _, _, high, low, _, _, ..] if [VERSION_3, SPECIAL].contains(&[high, low]) => {
-            Likeness::Yes
+        [0, 0, _, _, high, low, _, _, ..] if [high, low] == SPECIAL => Likeness::Yes,
+        // Kafka's request for metadata begins in the same way, but no setting's name follows.
+        [0, 0, _, _, high, low, 0, _, ref rest @ ..] if [high, low] == VERSION_3 => {
+            match rest.first() {
+                None => Likeness::TooShort,
+                Some(b'_' | b'a'..=b'z' | b'A'..=b'Z') => Likeness::Yes,
+                Some(_) => Likeness::No,
+            }
         }
         [0] | [0, 0, ..] if bytes.len() < 8 => Likeness::TooShort,
         [b'Q' | b'P' | b'B'] | [b'Q' | b'P' | b'B', 0, ..] if bytes.len() < 6 => Likeness::TooShort,
@@ -310,7 +316,7 @@ impl Postgres {
                         return Ok(());
                     }
                 }
-                queue.has_surplus = true;
+                queue.note_surplus();
             }
             (b'E', Some(expected)) => {
                 let mut fields = self.replies.body.split(|byte| *byte == 0);

@@ -40,6 +40,8 @@ pub enum Expectation {
     Tunnel,
     /// After the reply, the server sends without being asked, as in a subscription.
     Stream,
+    /// The reply to Redis's `EXEC` lists the replies of a transaction's commands.
+    Transaction,
     /// The reply ends with the first PostgreSQL message of one of these types.
     Message(&'static [u8]),
 }
@@ -60,6 +62,8 @@ pub struct Awaited {
     pub has_reply: bool,
     /// The name is dropped unless the server answers without an error.
     is_name_in_doubt: bool,
+    /// The protocol is dropped unless some reply proves to be in it.
+    is_protocol_in_doubt: bool,
 }
 
 #[derive(Default)]
@@ -74,10 +78,16 @@ pub struct Queue {
     pub is_confirmed: bool,
     /// A reply came while no request was outstanding.
     pub has_surplus: bool,
+    /// The next reply may belong to a request that was not seen. A second reply would show that, so
+    /// the request is held until the client sends another.
+    pub is_on_probation: bool,
+    /// The request on probation, once it has a reply.
+    held: Option<RequestLabel>,
 }
 
 impl Queue {
     pub fn begin(&mut self, protocol: Protocol) {
+        self.pass_probation();
         if !std::mem::take(&mut self.is_provisional) {
             self.awaited.push_back(Awaited::default());
             self.progress.push(Progress::Began);
@@ -96,6 +106,42 @@ impl Queue {
             is_hidden: true,
             ..Awaited::default()
         });
+    }
+
+    /// Counts a request that was not followed. No request may be outstanding.
+    pub fn count_unpaired(&mut self) {
+        self.progress.extend([Progress::Began, Progress::Unpaired]);
+    }
+
+    pub fn count_shown(&self) -> usize {
+        self.awaited.iter().filter(|it| !it.is_hidden).count()
+    }
+
+    /// Ends the request on probation, if it has had its reply.
+    pub fn pass_probation(&mut self) {
+        if let Some(label) = self.held.take() {
+            let ended = Progress::Ended(label, RequestEnding::Answered, None);
+            self.progress.push(ended);
+        }
+    }
+
+    pub fn fail_probation(&mut self) {
+        self.is_on_probation = false;
+        if self.held.take().is_some() {
+            self.progress.push(Progress::Unpaired);
+        }
+    }
+
+    /// Notes a reply that came while no request was outstanding.
+    pub fn note_surplus(&mut self) {
+        self.has_surplus = true;
+        self.fail_probation();
+    }
+
+    pub fn doubt_protocol_of_newest(&mut self) {
+        if let Some(newest) = self.awaited.back_mut() {
+            newest.is_protocol_in_doubt = true;
+        }
     }
 
     pub fn name_newest(&mut self, name: Option<RequestName>) {
@@ -144,21 +190,39 @@ impl Queue {
 
     pub fn answer(&mut self) {
         self.is_confirmed = true;
-        self.has_surplus |= self.awaited.is_empty();
-        if let Some(oldest) = self.awaited.front_mut() {
-            oldest.is_name_in_doubt &= oldest.label.error.is_some();
+        let Some(oldest) = self.awaited.front_mut() else {
+            return self.note_surplus();
+        };
+        oldest.is_name_in_doubt &= oldest.label.error.is_some();
+        let Some(label) = self.take_oldest() else {
+            return;
+        };
+        if std::mem::take(&mut self.is_on_probation) {
+            self.held = Some(label);
+            self.progress.push(Progress::Replied(self.now));
+        } else {
+            let ended = Progress::Ended(label, RequestEnding::Answered, Some(self.now));
+            self.progress.push(ended);
         }
-        let now = self.now;
-        self.remove(|label| Progress::Ended(label, RequestEnding::Answered, Some(now)));
     }
 
     /// Removes the oldest request, and reports its `fate` unless it is hidden.
     pub fn remove(&mut self, fate: impl FnOnce(RequestLabel) -> Progress) {
-        self.is_provisional = false;
-        if let Some(mut oldest) = self.awaited.pop_front().filter(|it| !it.is_hidden) {
-            oldest.label.name.take_if(|_| oldest.is_name_in_doubt);
-            self.progress.push(fate(oldest.label));
+        if let Some(label) = self.take_oldest() {
+            self.is_on_probation = false;
+            self.progress.push(fate(label));
         }
+    }
+
+    /// Removes the oldest request. Returns what may be shown of it, unless it is hidden.
+    fn take_oldest(&mut self) -> Option<RequestLabel> {
+        self.is_provisional = false;
+        let mut oldest = self.awaited.pop_front().filter(|it| !it.is_hidden)?;
+        if oldest.is_protocol_in_doubt && !self.is_confirmed {
+            return Some(RequestLabel::default());
+        }
+        oldest.label.name.take_if(|_| oldest.is_name_in_doubt);
+        Some(oldest.label)
     }
 
     pub fn clear(&mut self, fate: &Progress) {

@@ -2,8 +2,9 @@
 //! only if it is a known command or the server executes it.
 
 use super::{
+    asides::MemcachedUpdate,
     input::{Input, Likeness, Unframed, decimal},
-    queue::{Expectation, Queue, Sequel},
+    queue::{Awaited, Expectation, Queue, Sequel},
     redis_commands, route,
 };
 use rtrace_model::{Protocol, RequestName};
@@ -61,7 +62,12 @@ pub fn likeness(bytes: &[u8]) -> Likeness {
         .count();
     match bytes.get(len) {
         None if len <= 7 => Likeness::TooShort,
-        Some(b' ' | b'\r' | b'\n') if is_common(&bytes[..len]) => Likeness::Yes,
+        Some(b' ' | b'\r' | b'\n') if is_common(&bytes[..len]) => {
+            match MemcachedUpdate::parse(bytes) {
+                Some(_) => Likeness::No,
+                None => Likeness::Yes,
+            }
+        }
         _ => Likeness::No,
     }
 }
@@ -78,6 +84,9 @@ impl CommandReader {
                 return Ok(());
             }
             queue.begin(Protocol::Redis);
+            if !input.bytes.starts_with(b"*") {
+                queue.doubt_protocol_of_newest();
+            }
             (self.is_begun, self.words_read) = (true, 0);
         }
         if !input.line(&mut self.line)? {
@@ -138,6 +147,8 @@ impl CommandReader {
         self.is_client_command = command == b"CLIENT";
         if command.ends_with(b"SUBSCRIBE") || command == b"MONITOR" {
             queue.expect(Expectation::Stream);
+        } else if command == b"EXEC" {
+            queue.expect(Expectation::Transaction);
         } else if matches!(&command[..], b"SYNC" | b"PSYNC" | b"REPLCONF") {
             queue.sequel = Some(Sequel::Unpairable);
         }
@@ -170,16 +181,22 @@ impl ReplyReader {
         let Some((&kind, rest)) = self.line.split_first().filter(|_| is_whole != Ok(false)) else {
             return is_whole.map(drop);
         };
-        if self.values_left == 0 {
+        let is_outermost = self.values_left == 0;
+        if is_outermost {
             (self.values_left, self.is_push) = (1, kind == b'>');
-            if kind == b'-' || kind == b'!' {
-                // A script can begin its error with anything, even one of its arguments, which may
-                // be secret.
-                let is_code =
-                    |word: &&[u8]| kind == b'-' && word.iter().all(u8::is_ascii_uppercase);
-                let first = rest.split(|it| *it == b' ').next();
-                queue.fail(first.filter(is_code).unwrap_or_default());
-            }
+        }
+        // A transaction fails with the first of its commands that fails.
+        let is_unfailed_transaction =
+            |it: &Awaited| it.expects == Expectation::Transaction && it.label.error.is_none();
+        if matches!(kind, b'-' | b'!')
+            && !self.is_push
+            && (is_outermost || queue.awaited.front().is_some_and(is_unfailed_transaction))
+        {
+            // A script can begin its error with anything, even one of its arguments, which may be
+            // secret.
+            let is_code = |word: &&[u8]| kind == b'-' && word.iter().all(u8::is_ascii_uppercase);
+            let first = rest.split(|it| *it == b' ').next();
+            queue.fail(first.filter(is_code).unwrap_or_default());
         }
         is_whole?;
         let count = || decimal(rest).ok_or(Unframed::Malformed);

@@ -236,7 +236,6 @@ fn names_have_no_passwords_or_query_strings() {
             "GET /a/{id}/b",
         ),
         (b"*2\r\n$4\r\nauth\r\n$6\r\nsecret\r\n".to_vec(), "AUTH"),
-        (b"AUTH secret\r\n".to_vec(), "AUTH"),
         (
             sql("alter role ann password 'it''s secret' -- secret"),
             "alter role ann password ?",
@@ -257,6 +256,7 @@ fn a_word_that_redis_does_not_know_as_a_command_is_no_name() {
     let mut session = Session::default();
     let mut expected = Vec::new();
     for (request, reply, name, error) in [
+        ("AUTH secret\r\n", "+OK\r\n", "AUTH", None),
         ("PING\r\n", "+PONG\r\n", "PING", None),
         ("secret\r\n", "+OK\r\n", "", None),
         (

@@ -1,0 +1,69 @@
+//! Turns the requests that are missing from the output into losses and notices.
+
+use super::open::Omissions;
+use rtrace_model::{EventType, LossCause, Lost, Nanos, Notice};
+
+/// A busy server can have gaps all the time, so each cause gets at most one line in this long.
+const INTERVAL: Nanos = Nanos(1_000_000_000);
+const CAUSES: [LossCause; 3] = [LossCause::Uncopied, LossCause::Unparsed, LossCause::Uring];
+
+/// Remembers which losses of unknown size have been reported.
+#[derive(Default)]
+pub struct Gaps {
+    /// For each of [`CAUSES`], how many gaps there had been at its latest line, and that line's time.
+    reported: [(u64, Nanos); 3],
+}
+
+impl Gaps {
+    /// The gaps that are new. Unless the trace has ended, a cause that was reported just now waits.
+    pub fn take(&mut self, omissions: &Omissions, now: Nanos, has_ended: bool) -> Vec<Lost> {
+        let passed_over = &omissions.passed_over;
+        let counts = [
+            passed_over.unseen,
+            passed_over.unpairable.saturating_add(passed_over.undecided),
+            omissions.has_uring.into(),
+        ];
+        let mut gaps = Vec::new();
+        for ((cause, count), reported) in CAUSES.into_iter().zip(counts).zip(&mut self.reported) {
+            let (earlier, time) = *reported;
+            if count > earlier && (earlier == 0 || has_ended || now - time >= INTERVAL) {
+                *reported = (count, now);
+                gaps.push(Lost::gap(EventType::Request, cause));
+            }
+        }
+        gaps
+    }
+}
+
+/// The notices about requests that are not shown.
+pub fn notices(omissions: &Omissions) -> Vec<Notice> {
+    let connections = |count| format!("{count} connection{}", if count == 1 { "" } else { "s" });
+    let (passed_over, mut notices) = (&omissions.passed_over, Vec::new());
+    if passed_over.unpairable != 0 {
+        let message = format!(
+            "requests are missing for {} with HTTP/2, a WebSocket, a subscription or the like",
+            connections(passed_over.unpairable)
+        );
+        notices.push(Notice::new("protocol_not_paired", message));
+    }
+    if passed_over.undecided != 0 {
+        let message = format!(
+            "requests are missing for {} open from before the trace: which end serves is not known",
+            connections(passed_over.undecided)
+        );
+        notices.push(Notice::new("server_end_unknown", message));
+    }
+    if passed_over.unseen != 0 {
+        let message = format!(
+            "{} times, bytes that were not captured may have hidden requests",
+            passed_over.unseen
+        );
+        let notice = Notice::new("request_end_not_captured", message);
+        notices.push(notice.remedy("a larger -s, or record --requests"));
+    }
+    if omissions.has_uring {
+        let message = "the program uses io_uring, and requests that go through that are not shown";
+        notices.push(Notice::new("uring_requests_hidden", message));
+    }
+    notices
+}
