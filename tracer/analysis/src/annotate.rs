@@ -4,7 +4,10 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::profile::{Profile, Weight, function_name};
+use super::{
+    identity::{Functions, NamedFunction},
+    profile::{Profile, Weight},
+};
 use rtrace_model::{Frame, Module};
 
 /// A file, and a line in it.
@@ -13,6 +16,7 @@ pub type SourceLine = (Arc<str>, u32);
 /// A function that has machine code of its own. Its offsets are measured as [`Frame::offset`] is.
 pub struct Function {
     pub name: Arc<str>,
+    pub identity: Arc<NamedFunction>,
     pub module: Option<Arc<Module>>,
     pub code: Option<Range<u64>>,
     pub kernel: bool,
@@ -40,9 +44,11 @@ impl Function {
 }
 
 /// Every function that was running at some sample, heaviest first. With a `name`, only the
-/// functions of that name and those into which it was inlined.
+/// functions of that name and those into which it was inlined. The name may include the place
+/// that a report adds to it.
 pub fn functions(profile: &Profile, name: Option<&str>) -> Vec<Function> {
     let mut found = FxHashMap::<_, (bool, Function)>::default();
+    let known = Functions::of_profile(profile);
     for entry in profile.entries() {
         let mut sites = entry
             .stack
@@ -50,9 +56,11 @@ pub fn functions(profile: &Profile, name: Option<&str>) -> Vec<Function> {
             .split_inclusive(|frame| !frame.is_folded());
         let Some(site) = sites.next() else { continue };
         let (inner, host) = (&site[0], &site[site.len() - 1]);
-        let key = (function_name(host), &host.module, &host.symbol_range);
-        let (wanted, function) = found.entry(key).or_insert_with(|| (false, new(host)));
-        *wanted |= name.is_none_or(|name| site.iter().any(|it| is_called(it, name)));
+        let key = (known.of(host), &host.symbol_range);
+        let (wanted, function) = found
+            .entry(key)
+            .or_insert_with(|| (false, new(host, known.of(host))));
+        *wanted |= name.is_none_or(|name| site.iter().any(|it| is_called(&known.of(it), name)));
         function.weight += entry.weight;
         // An interpreter runs every line from the same address, so use the line number instead.
         let place = host
@@ -66,13 +74,14 @@ pub fn functions(profile: &Profile, name: Option<&str>) -> Vec<Function> {
     }
     let wanted = found.into_values().filter(|(wanted, _)| *wanted);
     let mut functions: Vec<_> = wanted.map(|(_, function)| function).collect();
-    functions.sort_by_cached_key(|it| (Reverse(it.weight.value), it.name.clone()));
+    functions.sort_by_cached_key(|it| (Reverse(it.weight.value), it.identity.clone()));
     functions
 }
 
-fn new(host: &Frame) -> Function {
+fn new(host: &Frame, identity: Arc<NamedFunction>) -> Function {
     Function {
-        name: function_name(host),
+        name: identity.id.name.clone(),
+        identity,
         module: host.module.clone(),
         code: host.symbol_range.clone(),
         kernel: host.kernel,
@@ -81,11 +90,18 @@ fn new(host: &Frame) -> Function {
     }
 }
 
-/// Whether the frame's function has this name. A C++ function also matches without its parameters.
-fn is_called(frame: &Frame, name: &str) -> bool {
-    let whole = function_name(frame);
-    let rest = whole.strip_prefix(name);
+/// Whether the function has this name or label. A C++ function also matches without its parameters.
+fn is_called(function: &NamedFunction, name: &str) -> bool {
+    let rest = function.id.name.strip_prefix(name);
+    let labels = || {
+        [
+            function.label(),
+            function.label_in_module(),
+            function.label_with_file(),
+        ]
+    };
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+        || name.ends_with(')') && labels().iter().any(|label| label == name)
 }
 
 #[cfg(test)]

@@ -4,8 +4,11 @@ use std::{cmp::Reverse, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::profile::{Owner, Profile, Weight, function_name};
-use rtrace_model::{Frame, Pid, Tid};
+use super::{
+    identity::{Functions, NamedFunction, module_labels},
+    profile::{Owner, Profile, Weight},
+};
+use rtrace_model::{Frame, Module, Pid, Tid};
 
 /// A column by which stacks are grouped into rows.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -38,28 +41,64 @@ impl Default for Grouping {
 /// A row's identity. Only the grouping's columns are set. The strings are not escaped.
 #[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Key {
-    pub symbol: Option<Arc<str>>,
-    pub module: Option<Arc<str>>,
+    pub function: Option<Arc<NamedFunction>>,
+    pub module: Option<KeyModule>,
     pub line: Option<(Arc<str>, u32)>,
     pub comm: Option<Arc<str>>,
     pub pid: Option<Pid>,
     pub tid: Option<Tid>,
-    /// The symbol is in the kernel.
-    pub kernel: bool,
+}
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct KeyModule {
+    /// The name, with as much more as tells the module from the others of that name.
+    pub label: Arc<str>,
+    pub name: Arc<str>,
+}
+
+/// What tells the functions and the modules of a graph's rows apart.
+struct Identities<'a> {
+    functions: &'a Functions<'a>,
+    modules: FxHashMap<&'a Arc<Module>, Arc<str>>,
 }
 
 impl Key {
-    fn new(owner: &Owner, frame: &Frame, columns: &[GroupKey]) -> Self {
+    pub fn symbol(&self) -> Option<&str> {
+        Some(&self.function.as_ref()?.id.name)
+    }
+
+    /// The function's name, and its place if the other columns do not tell it from its namesakes.
+    pub fn function_label(&self) -> Option<String> {
+        let function = self.function.as_ref()?;
+        Some(match self.module {
+            Some(_) => function.label_in_module(),
+            None => function.label(),
+        })
+    }
+
+    fn new(owner: &Owner, frame: &Frame, columns: &[GroupKey], known: &Identities) -> Self {
+        let function = known.functions.of(frame);
         let mut key = Self::default();
         for column in columns {
             match column {
                 GroupKey::Comm => key.comm = Some(owner.comm.clone()),
                 GroupKey::Pid => key.pid = Some(owner.pid),
                 GroupKey::Tid => key.tid = Some(owner.tid),
-                GroupKey::Module => key.module = frame.module.as_ref().map(|it| (*it.name).into()),
-                GroupKey::Symbol => {
-                    (key.symbol, key.kernel) = (Some(function_name(frame)), frame.kernel);
+                GroupKey::Module => {
+                    // A function that two runs share has one module, whatever each run called it.
+                    let is_function = columns.contains(&GroupKey::Symbol);
+                    let module = if is_function {
+                        &function.id.module
+                    } else {
+                        &frame.module
+                    };
+                    key.module = module.as_ref().map(|module| {
+                        let name = Arc::from(&*module.name);
+                        let label = known.modules.get(module).unwrap_or(&name).clone();
+                        KeyModule { label, name }
+                    });
                 }
+                GroupKey::Symbol => key.function = Some(function.clone()),
                 GroupKey::Line => key.line = frame.file.clone().zip(frame.line),
             }
         }
@@ -110,7 +149,23 @@ pub struct CallGraph {
 
 impl CallGraph {
     pub fn new(profile: &Profile, grouping: Grouping) -> Self {
-        let (keys, paths) = paths(profile, &grouping);
+        let functions = Functions::of_profile(profile);
+        let modules = module_labels(functions.modules());
+        let functions = &functions;
+        Self::with(profile, grouping, &Identities { functions, modules })
+    }
+
+    /// The graphs of two runs, in which the same function has the same key. Modules go by their
+    /// names alone, since the program may have moved.
+    pub fn of_two_runs(profiles: [&Profile; 2], grouping: &Grouping) -> [Self; 2] {
+        let functions = &Functions::of_two_runs(profiles);
+        let modules = FxHashMap::default();
+        let known = Identities { functions, modules };
+        profiles.map(|profile| Self::with(profile, grouping.clone(), &known))
+    }
+
+    fn with(profile: &Profile, grouping: Grouping, known: &Identities) -> Self {
+        let (keys, paths) = paths(profile, &grouping, known);
         let row = |key| GraphRow {
             key,
             own: Weight::default(),
@@ -199,7 +254,7 @@ fn after(steps: impl Iterator<Item = usize>, chain: &[usize]) -> Option<(usize, 
 type CallPaths = Vec<(Box<[u32]>, Weight)>;
 
 /// Numbers the keys, and merges the stacks that the grouping does not tell apart.
-fn paths(profile: &Profile, grouping: &Grouping) -> (Vec<Key>, CallPaths) {
+fn paths(profile: &Profile, grouping: &Grouping, known: &Identities) -> (Vec<Key>, CallPaths) {
     let mut keys = Vec::new();
     let mut numbers = FxHashMap::default();
     // Stacks share their frames, and a frame's address is far cheaper to hash than its key.
@@ -213,7 +268,7 @@ fn paths(profile: &Profile, grouping: &Grouping) -> (Vec<Key>, CallPaths) {
         let seen = seen.entry(&entry.owner).or_default();
         let mut number = |frame: &Frame| {
             *seen.entry(frame).or_insert_with(|| {
-                let key = Key::new(&entry.owner, frame, &grouping.columns);
+                let key = Key::new(&entry.owner, frame, &grouping.columns, known);
                 *numbers.entry(key).or_insert_with_key(|key| {
                     keys.push(key.clone());
                     keys.len() as u32 - 1
@@ -247,7 +302,8 @@ mod tests {
 
     fn name(graph: &CallGraph, row: usize) -> &str {
         let key = &graph.rows[row].key;
-        key.symbol.as_ref().or(key.module.as_ref()).unwrap()
+        key.symbol()
+            .unwrap_or_else(|| &key.module.as_ref().unwrap().name)
     }
 
     fn table(graph: &CallGraph) -> Vec<(&str, u64, u64)> {

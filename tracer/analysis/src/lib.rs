@@ -16,6 +16,7 @@ pub mod filter;
 pub mod first_profile;
 pub mod flight;
 mod heap;
+pub mod identity;
 pub mod paths;
 pub mod profile;
 pub mod profiler;

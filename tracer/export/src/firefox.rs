@@ -9,17 +9,21 @@ use std::{hash::BuildHasher, io::Write, time::Duration};
 use anyhow::Result;
 use fxprof_processed_profile::{
     CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameInfo, MarkerFieldFlags,
-    MarkerFieldFormat, MarkerTiming, ProcessHandle, Profile, ReferenceTimestamp, SamplingInterval,
-    StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle,
-    Timestamp,
+    MarkerFieldFormat, MarkerHandle, MarkerTiming, ProcessHandle, Profile, ReferenceTimestamp,
+    SamplingInterval, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle,
+    ThreadHandle, Timestamp,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use rtrace_analysis::profile::{Weight, function_name, is_clock};
+use super::lives::Lives;
+use rtrace_analysis::{
+    identity::Functions,
+    profile::{Weight, is_clock},
+};
 use rtrace_format::{event::marks, mark::Mark};
 use rtrace_model::{
-    CodeKind, Comm, Event, EventSink, Fact, Kind, Language, Nanos, Notice, Pid, Run, Stack,
-    StackId, Task, Tid, failure::printable,
+    CodeKind, Comm, Event, EventSink, Fact, Kind, Language, Nanos, Notice, Run, Stack, StackId,
+    Task, failure::printable,
 };
 
 /// The memory budget for markers' detail text, in bytes. Each distinct text costs four times its
@@ -36,8 +40,13 @@ pub struct Firefox<W> {
     kernel: CategoryHandle,
     /// The categories for languages and JIT code, each created when a frame first needs it.
     categories: FxHashMap<CodeKind, CategoryHandle>,
-    processes: FxHashMap<Pid, ProcessHandle>,
-    threads: FxHashMap<(Pid, Tid), (ThreadHandle, Comm)>,
+    lives: Lives,
+    /// The handles of the processes and threads in `lives`, in the same order.
+    processes: Vec<ProcessHandle>,
+    threads: Vec<ThreadHandle>,
+    /// The samples and markers that wait for their stacks. A function's label depends on the other
+    /// functions of its name, so stacks are added last.
+    pending: Vec<(ThreadHandle, Option<Stack>, StackUse)>,
     stacks: FxHashMap<(ThreadHandle, StackId), Option<StackHandle>>,
     /// The sample count and the total period of clock samples, which give the sampling interval.
     ticks: Weight,
@@ -46,6 +55,11 @@ pub struct Firefox<W> {
     detail_memory: usize,
     /// How many markers lost their detail text because the budget was used up.
     left_out: u64,
+}
+
+enum StackUse {
+    Sample(Timestamp, CpuDelta),
+    Marker(MarkerHandle),
 }
 
 impl<W: Write> Firefox<W> {
@@ -62,8 +76,10 @@ impl<W: Write> Firefox<W> {
             kernel: profile.add_category("Kernel", CategoryColor::Orange),
             categories: FxHashMap::default(),
             profile,
-            processes: FxHashMap::default(),
-            threads: FxHashMap::default(),
+            lives: Lives::default(),
+            processes: Vec::new(),
+            threads: Vec::new(),
+            pending: Vec::new(),
             stacks: FxHashMap::default(),
             ticks: Weight::default(),
             details: FxHashSet::default(),
@@ -76,26 +92,45 @@ impl<W: Write> Firefox<W> {
         Timestamp::from_nanos_since_reference((time - self.began).0)
     }
 
-    fn thread(&mut self, task: &Task, time: Timestamp) -> ThreadHandle {
-        let (pid, tid, comm) = (task.pid, task.tid, task.comm);
-        let known = self.threads.get(&(pid, tid)).copied();
-        if let Some((thread, _)) = known.filter(|known| known.1 == comm) {
-            return thread;
+    /// The handle of the thread at this index in `lives`. It gets its name at the end.
+    fn thread(&mut self, index: usize, time: Timestamp) -> ThreadHandle {
+        let life = &self.lives.threads[index];
+        if life.process == self.processes.len() {
+            let name = format!("process {}", life.pid);
+            self.processes
+                .push(self.profile.add_process(&name, life.pid.0, time));
         }
-        let name = printable(&String::from_utf8_lossy(comm.bytes()));
-        let (profile, is_main) = (&mut self.profile, pid.0 == tid.0);
-        let process = self.processes.entry(pid);
-        let process = *process.or_insert_with(|| profile.add_process(&name, pid.0, time));
-        let thread = known.map_or_else(
-            || profile.add_thread(process, tid.0, time, is_main),
-            |it| it.0,
-        );
-        profile.set_thread_name(thread, &name);
-        if is_main {
-            profile.set_process_name(process, &name);
+        if index == self.threads.len() {
+            let (process, is_main) = (self.processes[life.process], life.pid.0 == life.tid.0);
+            self.threads
+                .push(self.profile.add_thread(process, life.tid.0, time, is_main));
         }
-        self.threads.insert((pid, tid), (thread, comm));
-        thread
+        self.threads[index]
+    }
+
+    fn add_names_and_stacks(&mut self) {
+        for (life, &thread) in self.lives.threads.iter().zip(&self.threads) {
+            self.profile.set_thread_name(thread, &life.name());
+        }
+        for (index, &process) in self.processes.iter().enumerate() {
+            if let Some(name) = self.lives.process_name(index) {
+                self.profile.set_process_name(process, &name);
+            }
+        }
+        let pending = std::mem::take(&mut self.pending);
+        let stacks = pending.iter().flat_map(|it| &it.1);
+        let distinct = FxHashMap::from_iter(stacks.map(|it| (it.id(), it)));
+        let functions = Functions::of_stacks(distinct.values().copied());
+        for (thread, stack, used) in &pending {
+            let stack = stack.as_ref().map(|it| distinct[&it.id()]);
+            let stack = stack.and_then(|stack| self.stack(*thread, stack, &functions));
+            match *used {
+                StackUse::Sample(time, cpu) => {
+                    self.profile.add_sample(*thread, time, stack, cpu, 1)
+                }
+                StackUse::Marker(marker) => self.profile.set_marker_stack(*thread, marker, stack),
+            }
+        }
     }
 
     fn detail(&mut self, text: &str) -> StringHandle {
@@ -122,7 +157,12 @@ impl<W: Write> Firefox<W> {
         *known.or_insert_with(|| self.profile.add_category(kind.title(), color))
     }
 
-    fn stack(&mut self, thread: ThreadHandle, stack: &Stack) -> Option<StackHandle> {
+    fn stack(
+        &mut self,
+        thread: ThreadHandle,
+        stack: &Stack,
+        functions: &Functions,
+    ) -> Option<StackHandle> {
         if let Some(&known) = self.stacks.get(&(thread, stack.id())) {
             return known;
         }
@@ -130,7 +170,7 @@ impl<W: Write> Firefox<W> {
             .cut()
             .map(|_| ("[truncated]".into(), CodeKind::Native));
         let frames = stack.frames().iter().rev();
-        let frames = frames.map(|frame| (function_name(frame), frame.code_kind()));
+        let frames = frames.map(|frame| (functions.of(frame).label(), frame.code_kind()));
         let frames = cut.into_iter().chain(frames).map(|(name, kind)| FrameInfo {
             frame: Frame::Label(self.profile.intern_string(&printable(&name))),
             category_pair: self.category(kind).into(),
@@ -142,7 +182,7 @@ impl<W: Write> Firefox<W> {
         handle
     }
 
-    fn add_mark(&mut self, thread: ThreadHandle, mark: &Mark, stack: Option<StackHandle>) {
+    fn add_mark(&mut self, thread: ThreadHandle, mark: &Mark, stack: Option<&Stack>) {
         let timing = if mark.began == mark.ended {
             MarkerTiming::Instant(self.time(mark.began))
         } else {
@@ -154,7 +194,10 @@ impl<W: Write> Firefox<W> {
             category: self.kernel,
         };
         let marker = self.profile.add_marker(thread, timing, marker);
-        self.profile.set_marker_stack(thread, marker, stack);
+        if stack.is_some() {
+            self.pending
+                .push((thread, stack.cloned(), StackUse::Marker(marker)));
+        }
     }
 }
 
@@ -171,8 +214,8 @@ impl<W: Write> EventSink for Firefox<W> {
         if let Kind::Fact(Fact::Process(_)) | Kind::Fact(Fact::RequestSteps(_)) = event.kind {
             return Ok(());
         }
-        let thread = self.thread(event.task.unwrap_or(&own_task()), self.time(event.began));
-        let stack = event.stack.and_then(|stack| self.stack(thread, stack));
+        let life = self.lives.observe(event.task.unwrap_or(&own_task()), event);
+        let thread = self.thread(life, self.time(event.began));
         if let Kind::Sample(sample) = event.kind {
             let value = if is_clock(sample.event) {
                 sample.period
@@ -180,15 +223,14 @@ impl<W: Write> EventSink for Firefox<W> {
                 0
             };
             self.ticks += Weight { count: 1, value };
-            let time = self.time(event.ended);
-            self.profile
-                .add_sample(thread, time, stack, CpuDelta::from_nanos(value), 1);
+            let used = StackUse::Sample(self.time(event.ended), CpuDelta::from_nanos(value));
+            self.pending.push((thread, event.stack.cloned(), used));
             return Ok(());
         }
         for mark in marks(event) {
-            self.add_mark(thread, &mark, stack);
+            self.add_mark(thread, &mark, event.stack);
         }
-        if let Kind::Exit(_) = event.kind {
+        if matches!(event.kind, Kind::Exit(exit) if exit.successor.is_none()) {
             self.profile
                 .set_thread_end_time(thread, self.time(event.ended));
         }
@@ -205,9 +247,11 @@ impl<W: Write> EventSink for Firefox<W> {
             Notice::new("marker_details_dropped", format!("{count} markers have no detail, as only the first {kept} distinct ones are kept")).remedy("--format perfetto").raise();
         }
         for mark in Mark::of_notices(now) {
-            let thread = self.thread(&own_task(), self.time(now));
+            let life = self.lives.thread(&own_task(), now);
+            let thread = self.thread(life, self.time(now));
             self.add_mark(thread, &mark, None);
         }
+        self.add_names_and_stacks();
         serde_json::to_writer(&mut self.out, &self.profile).map_err(std::io::Error::from)?;
         Ok(self.out.flush()?)
     }

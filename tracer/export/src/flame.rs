@@ -7,15 +7,22 @@ use std::{
 };
 
 use inferno::flamegraph::{self, Options, TextTruncateDirection, color::BackgroundColor};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::palette::FlamePalette;
-use rtrace_analysis::profile::{Measure, Profile, Weight, function_name};
+use rtrace_analysis::{
+    identity::Functions,
+    profile::{Measure, Profile, Weight},
+};
 use rtrace_format::amount::{gaps, headline};
-use rtrace_model::{Frame, NoticeBoard, failure::printable};
+use rtrace_model::{Frame, Language, NoticeBoard, failure::printable};
 
 /// The root of a stack whose outer frames are missing.
 const CUT: &str = "[truncated]";
+/// In a differential graph, the root of the stacks that have lost most of their weight.
+const VANISHED: &str = "[vanished]";
+/// In a differential graph, the colour of a box that grew although its function did not.
+const MOVED: &str = "rgb(205,205,205)";
 
 /// Weights by stack. Keys are sorted frame by frame and not as joined text, so that `a.1` does not
 /// come between `a` and `a;b`.
@@ -24,6 +31,8 @@ type Folded = BTreeMap<Vec<Rc<str>>, Weight>;
 struct FlameStyle<'a> {
     /// Whether each stack starts with the thread's name.
     comm: bool,
+    /// Whether every Python function has its file, and not only those that need it.
+    files: bool,
     palette: Option<&'a mut FlamePalette>,
 }
 
@@ -32,9 +41,10 @@ struct FlameStyle<'a> {
 pub fn write_folded(profile: &Profile, mut out: impl Write) -> io::Result<()> {
     let style = FlameStyle {
         comm: true,
+        files: false,
         palette: None,
     };
-    for (names, weight) in fold(profile, style) {
+    for (names, weight) in fold(profile, &Functions::of_profile(profile), style) {
         let width = width(&profile.measure, weight);
         writeln!(out, "{} {width}", names.join(";"))?;
     }
@@ -46,6 +56,7 @@ pub fn write_svg(profile: &Profile, title: &str, out: impl Write) -> io::Result<
     let mut palette = FlamePalette::default();
     let style = FlameStyle {
         comm: true,
+        files: true,
         palette: Some(&mut palette),
     };
     let line = |(names, weight): (Vec<Rc<str>>, _)| {
@@ -56,7 +67,8 @@ pub fn write_svg(profile: &Profile, title: &str, out: impl Write) -> io::Result<
         Measure::Samples { is_clock: true, .. } => "samples".into(),
         measure => unit(measure),
     };
-    let lines = fold(profile, style).into_iter().map(line).collect();
+    let folded = fold(profile, &Functions::of_profile(profile), style);
+    let lines = folded.into_iter().map(line).collect();
     // inferno looks up the colour of the root box, "all", under an empty name.
     palette.leave_neutral("");
     let legend = palette.legend();
@@ -66,34 +78,75 @@ pub fn write_svg(profile: &Profile, title: &str, out: impl Write) -> io::Result<
 
 /// Writes a differential flame graph. Widths come from `after`. A box is red if the function's own
 /// weight grew, and blue if it shrank. The weights of `before` are first multiplied by `scale`.
+///
+/// A stack that lost most of its weight would be too narrow to see, so what it lost is drawn too,
+/// under [`VANISHED`].
 pub fn write_differential_svg(
     [before, after]: [&Profile; 2],
     scale: f64,
     title: &str,
-    out: impl Write,
+    mut out: impl Write,
 ) -> io::Result<()> {
     // Leave out thread names: two builds of a program often have different names.
     let style = || FlameStyle {
         comm: false,
+        files: true,
         palette: None,
     };
+    let functions = Functions::of_two_runs([before, after]);
     let mut pairs = BTreeMap::<_, [u64; 2]>::new();
-    for (side, profile) in [before, after].into_iter().enumerate() {
-        for (names, weight) in fold(profile, style()) {
-            pairs.entry(names).or_default()[side] = value(&profile.measure, weight);
+    for (side, (profile, scale)) in [(before, scale), (after, 1.0)].into_iter().enumerate() {
+        for (names, weight) in fold(profile, &functions, style()) {
+            let scaled = value(&profile.measure, weight) as f64 * scale;
+            pairs.entry(names).or_default()[side] = scaled.round() as u64;
         }
     }
-    let line = |(names, [old, new]): (Vec<Rc<str>>, [u64; 2])| {
-        format!("{} {} {new}", names.join(";"), (old as f64 * scale).round())
-    };
-    let legend = "widths are the second run's; red grew, blue shrank";
+    let (mut lines, mut vanished) = (Vec::new(), Vec::new());
+    let mut growth = FxHashMap::<&str, i128>::default();
+    for (names, &[old, new]) in &pairs {
+        let (stack, lost) = (names.join(";"), old.saturating_sub(new));
+        lines.push(format!("{stack} {old} {new}"));
+        if lost > new {
+            // inferno takes the width from the second number, and the colour from the difference.
+            vanished.push(format!(
+                "{VANISHED};{stack} {} {lost}",
+                lost.saturating_mul(2)
+            ));
+        }
+        if let Some(function) = names.last() {
+            *growth.entry(function).or_default() += i128::from(new) - i128::from(old);
+        }
+    }
+    lines.append(&mut vanished);
+    let legend = "widths are the second run's; red grew, blue shrank, grey moved";
     let mut subtitle = format!("{}: {legend}", after.measure.name());
     for (run, profile) in [("first", before), ("second", after)] {
         subtitle.extend(gaps(profile).map(|gap| format!("; in the {run}, {gap}")));
     }
     let mut options = options(title, &subtitle);
     options.count_name = unit(&after.measure);
-    draw(options, pairs.into_iter().map(line).collect(), "", out)
+    let mut svg = Vec::new();
+    draw(options, lines, "", &mut svg)?;
+    let not_grown = growth.into_iter().filter(|it| it.1 <= 0);
+    let not_grown = not_grown.map(|it| it.0).collect();
+    out.write_all(without_red(&String::from_utf8_lossy(&svg), &not_grown).as_bytes())
+}
+
+/// Repaints the red boxes of `functions`. inferno colours each box by its own change, so a function
+/// that got faster would be red under a new caller.
+fn without_red(svg: &str, functions: &FxHashSet<&str>) -> String {
+    let repaint = |part: &str| {
+        let (title, shape) = part.split_once("</title><rect")?;
+        let name = quick_xml::escape::unescape(title.rsplit_once(" (")?.0).ok()?;
+        let (before, color) = shape.split_once("fill=\"")?;
+        let (color, after) = color.split_once('"')?;
+        (color.starts_with("rgb(255,") && functions.contains(&*name))
+            .then(|| format!("{title}</title><rect{before}fill=\"{MOVED}\"{after}"))
+    };
+    let parts = svg.split_inclusive("<title>");
+    parts
+        .map(|it| repaint(it).unwrap_or_else(|| it.into()))
+        .collect()
 }
 
 fn options<'a>(title: &str, subtitle: &str) -> Options<'a> {
@@ -176,7 +229,7 @@ fn unit(measure: &Measure) -> String {
     }
 }
 
-fn fold(profile: &Profile, mut style: FlameStyle) -> Folded {
+fn fold(profile: &Profile, functions: &Functions, mut style: FlameStyle) -> Folded {
     let mut known = FxHashMap::<*const Frame, Rc<str>>::default();
     let mut folded = Folded::new();
     for entry in profile.entries() {
@@ -188,7 +241,11 @@ fn fold(profile: &Profile, mut style: FlameStyle) -> Folded {
         }
         for frame in entry.stack.frames().iter().rev() {
             let name = known.entry(&**frame).or_insert_with(|| {
-                let name = field(&function_name(frame));
+                // A Java method's name includes its class, which says as much as its file.
+                let name = field(&match frame.language {
+                    Some(Language::Python) if style.files => functions.of(frame).label_with_file(),
+                    _ => functions.of(frame).label(),
+                });
                 match &mut style.palette {
                     Some(palette) => palette.paint(name, frame).into(),
                     None => name.into(),
@@ -300,5 +357,20 @@ mod tests {
         let svg = written(|out| write_differential_svg([&before, &after], 1.0, "", out));
         assert!(svg.contains("a (75 faults, 75.00%; +25.00%)"), "{svg}");
         assert!(svg.contains("b (25 faults, 25.00%; -25.00%)"));
+    }
+
+    #[test]
+    fn a_speed_up_on_a_new_path_has_no_red_and_shows_the_old_path() {
+        let before = profile(&[("main;old;work<T>", 90)]);
+        let after = profile(&[("main;new;work<T>", 30)]);
+        let draw = |runs| written(|out| write_differential_svg(runs, 1.0, "", out));
+        let svg = draw([&before, &after]);
+        assert!(svg.contains("<title>[vanished] (90 faults"), "{svg}");
+        assert!(svg.contains("<title>old (90 faults") && svg.contains("<title>new (30 faults"));
+        assert!(
+            !svg.contains("fill=\"rgb(255,") && svg.contains(",255)\""),
+            "{svg}"
+        );
+        assert!(draw([&after, &before]).contains("fill=\"rgb(255,"));
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod firefox;
 pub mod flame;
+mod lives;
 mod palette;
 pub mod perf_script;
 pub mod perfetto;

@@ -6,8 +6,10 @@ use anyhow::Result;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
+use super::lives::Lives;
+use rtrace_analysis::identity::Functions;
 use rtrace_format::{event::marks, mark::Mark};
-use rtrace_model::{Comm, Event, EventSink, Kind, Nanos, Stack, StackId, Task, failure::printable};
+use rtrace_model::{Event, EventSink, Kind, Nanos, Stack, StackId, Task, failure::printable};
 
 const BEGIN: u32 = 1;
 const END: u32 = 2;
@@ -20,11 +22,20 @@ const NEEDS_STATE: u32 = 2;
 const OWN_TRACK: u64 = 1;
 const PROCESS: u64 = 1 << 62;
 const THREAD: u64 = 1 << 63;
+/// The most samples that wait to be written.
+const SAMPLES_LIMIT: usize = 1 << 18;
 
 /// Writes a Perfetto trace. Packets are written as events arrive, since viewers sort them by time.
 pub struct Perfetto<W> {
     out: W,
-    tracks: FxHashMap<u64, Track>,
+    lives: Lives,
+    /// When the last syscall of each thread in `lives` ended.
+    last_calls: Vec<Nanos>,
+    /// How many of the processes in `lives` have a track.
+    described_processes: usize,
+    /// Samples that are not written yet, each with its track. A sample is named for its function,
+    /// whose label depends on the other functions of that name.
+    samples: Vec<(u64, Mark, Stack)>,
     stacks: FxHashMap<StackId, u64>,
     /// The tracks for asynchronous marks, by thread and category. Each entry is the end time of the
     /// track's last slice, and the track's UUID.
@@ -34,16 +45,14 @@ pub struct Perfetto<W> {
     buffer: Vec<u8>,
 }
 
-struct Track {
-    comm: Comm,
-    last_call_ended: Nanos,
-}
-
 impl<W: Write> Perfetto<W> {
     pub fn new(out: W) -> Result<Self> {
         let mut trace = Self {
             out,
-            tracks: FxHashMap::default(),
+            lives: Lives::default(),
+            last_calls: Vec::new(),
+            described_processes: 0,
+            samples: Vec::new(),
             stacks: FxHashMap::default(),
             lanes: FxHashMap::default(),
             last_lane: OWN_TRACK,
@@ -77,46 +86,54 @@ impl<W: Write> Perfetto<W> {
         })
     }
 
-    /// Returns the UUID of the task's track. Writes a descriptor if the task is new or was renamed.
-    fn track(&mut self, task: &Task) -> Result<u64> {
-        let (pid, tid, comm) = (task.pid.0, task.tid.0, task.comm);
-        let uuid = THREAD | u64::from(pid) << 32 | u64::from(tid);
-        match self.tracks.get_mut(&uuid) {
-            Some(track) if track.comm == comm => return Ok(uuid),
-            Some(track) => track.comm = comm,
-            None => {
-                let last_call_ended = Nanos(0);
-                self.tracks.insert(
-                    uuid,
-                    Track {
-                        comm,
-                        last_call_ended,
-                    },
-                );
-            }
+    /// Returns the UUID of the track of the thread at this index in `lives`.
+    ///
+    /// Perfetto keeps the first name that it reads for a process, so tracks are described without
+    /// names here, and named at the end. It takes a second track with the same id for a new task.
+    fn track(&mut self, thread: usize) -> Result<u64> {
+        if self.lives.threads[thread].process == self.described_processes {
+            self.describe_process(self.described_processes, String::new())?;
+            self.described_processes += 1;
         }
-        let name = printable(&String::from_utf8_lossy(comm.bytes()));
-        if pid == tid {
-            let name = name.clone();
-            self.describe(TrackDescriptor {
-                uuid: PROCESS | u64::from(pid),
-                process: Some(ProcessDescriptor {
-                    pid: Some(pid),
-                    name,
-                }),
-                ..TrackDescriptor::default()
-            })?;
+        if thread == self.last_calls.len() {
+            self.last_calls.push(Nanos(0));
+            self.describe_thread(thread, String::new())?;
         }
+        Ok(THREAD | thread as u64)
+    }
+
+    fn describe_process(&mut self, index: usize, name: String) -> Result<()> {
+        let pid = Some(self.lives.processes[index].pid.0);
         self.describe(TrackDescriptor {
-            uuid,
-            thread: Some(ThreadDescriptor {
-                pid: Some(pid),
-                tid: Some(tid),
-                name,
-            }),
+            uuid: PROCESS | index as u64,
+            process: Some(ProcessDescriptor { pid, name }),
             ..TrackDescriptor::default()
-        })?;
-        Ok(uuid)
+        })
+    }
+
+    fn describe_thread(&mut self, index: usize, name: String) -> Result<()> {
+        let life = &self.lives.threads[index];
+        let (pid, tid) = (Some(life.pid.0), Some(life.tid.0));
+        self.describe(TrackDescriptor {
+            uuid: THREAD | index as u64,
+            parent: Some(PROCESS | life.process as u64),
+            thread: Some(ThreadDescriptor { pid, tid, name }),
+            ..TrackDescriptor::default()
+        })
+    }
+
+    fn write_samples(&mut self) -> Result<()> {
+        let samples = std::mem::take(&mut self.samples);
+        let distinct = FxHashMap::from_iter(samples.iter().map(|it| (it.2.id(), it.2.clone())));
+        let functions = Functions::of_stacks(distinct.values());
+        for (track, mut mark, stack) in samples {
+            if let Some(frame) = distinct[&stack.id()].frames().first() {
+                mark.name = printable(&functions.of(frame).label());
+            }
+            let stack = self.intern(&stack)?;
+            self.slice(track, mark, Some(stack), None)?;
+        }
+        Ok(())
     }
 
     /// Picks a track for an asynchronous mark. Slices on one track must nest, so the mark gets a
@@ -148,15 +165,10 @@ impl<W: Write> Perfetto<W> {
         }
         let number = self.stacks.len() as u64 + 1;
         self.stacks.insert(stack.id(), number);
-        let lines = stack
-            .frames()
-            .iter()
-            .map(|it| match (it.language, &it.file, it.line) {
-                (Some(_), Some(file), Some(line)) => {
-                    printable(&format!("{} {file}:{line}", it.label()))
-                }
-                _ => printable(&it.label().to_string()),
-            });
+        let lines = stack.frames().iter().map(|it| match (&it.file, it.line) {
+            (Some(file), Some(line)) => printable(&format!("{} {file}:{line}", it.label())),
+            _ => printable(&it.label().to_string()),
+        });
         let lines = lines.chain(stack.cut().map(|_| "[truncated]".into()));
         let text = lines.collect::<Vec<_>>().join("\n");
         self.write(Packet {
@@ -220,9 +232,10 @@ impl<W: Write> Perfetto<W> {
     /// Starts a flow arrow on the waker's track, and returns the flow's id.
     fn wake(&mut self, waker: &Task, time: Nanos) -> Result<u64> {
         self.flows += 1;
+        let thread = self.lives.thread(waker, time);
         let event = TrackEvent {
             kind: INSTANT,
-            track: self.track(waker)?,
+            track: self.track(thread)?,
             categories: vec!["sched".into()],
             name: "wake".into(),
             flows: vec![self.flows],
@@ -235,13 +248,20 @@ impl<W: Write> Perfetto<W> {
 
 impl<W: Write> EventSink for Perfetto<W> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        for mut mark in marks(event) {
-            let mut track = event.task.map_or(Ok(OWN_TRACK), |task| self.track(task))?;
+        let marks = marks(event);
+        let task = event.task.filter(|_| !marks.is_empty());
+        let thread = task.map(|task| self.lives.observe(task, event));
+        for mut mark in marks {
+            let mut track = thread.map_or(Ok(OWN_TRACK), |thread| self.track(thread))?;
             // Slices must nest, but an execve by a non-leader thread ends on the leader's track,
             // where it could overlap the leader's last syscall.
-            if let (Kind::Syscall(_), Some(track)) = (event.kind, self.tracks.get_mut(&track)) {
-                mark.began = mark.began.max(track.last_call_ended).min(mark.ended);
-                track.last_call_ended = mark.ended;
+            if let (Kind::Syscall(_), Some(thread)) = (event.kind, thread) {
+                mark.began = mark.began.max(self.last_calls[thread]).min(mark.ended);
+                self.last_calls[thread] = mark.ended;
+            }
+            if let (Kind::Sample(_), Some(stack)) = (event.kind, event.stack) {
+                self.samples.push((track, mark, stack.clone()));
+                continue;
             }
             if mark.is_asynchronous {
                 track = self.lane(track, &mark)?;
@@ -252,14 +272,23 @@ impl<W: Write> EventSink for Perfetto<W> {
                 .transpose()?;
             let stack = event.stack.map(|stack| self.intern(stack)).transpose()?;
             self.slice(track, mark, stack, flow)?;
-            if let Kind::Exit(_) = event.kind {
-                self.tracks.remove(&track);
-            }
+        }
+        if self.samples.len() >= SAMPLES_LIMIT {
+            self.write_samples()?;
         }
         Ok(())
     }
 
     fn finish(&mut self, now: Nanos, _wall: Nanos) -> Result<()> {
+        self.write_samples()?;
+        for index in 0..self.lives.processes.len() {
+            if let Some(name) = self.lives.process_name(index) {
+                self.describe_process(index, name)?;
+            }
+        }
+        for index in 0..self.lives.threads.len() {
+            self.describe_thread(index, self.lives.threads[index].name())?;
+        }
         for mark in Mark::of_notices(now) {
             self.slice(OWN_TRACK, mark, None, None)?;
         }

@@ -9,14 +9,24 @@ use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use rtrace_analysis::profile::{Measure, Profile, ProfileEntry, Weight, function_name};
+use rtrace_analysis::{
+    identity::Functions,
+    profile::{Measure, Profile, ProfileEntry, Weight},
+};
 use rtrace_format::amount::headline;
 use rtrace_model::{Frame, Module, NoticeBoard, failure::printable};
 
 /// Writes a profile. Each sample has a count, a value, and the labels `comm`, `pid` and `tid` where
 /// known.
 pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
-    let mut tables = PprofTables::default();
+    let mut tables = PprofTables {
+        identities: Functions::of_profile(profile),
+        whole: PprofProfile::default(),
+        strings: FxHashMap::default(),
+        mappings: FxHashMap::default(),
+        functions: FxHashMap::default(),
+        locations: FxHashMap::default(),
+    };
     tables.string("");
     // pprof assumes that the first mapping is the main program.
     main_binary(profile)
@@ -107,8 +117,8 @@ fn main_binary(profile: &Profile) -> Option<&Module> {
         .map(|(module, _)| module)
 }
 
-#[derive(Default)]
 struct PprofTables<'a> {
+    identities: Functions<'a>,
     whole: PprofProfile,
     strings: FxHashMap<String, u64>,
     mappings: FxHashMap<&'a Module, u64>,
@@ -175,7 +185,8 @@ impl<'a> PprofTables<'a> {
     }
 
     fn function(&mut self, frame: &Frame) -> u64 {
-        let name = self.string(&function_name(frame));
+        // pprof's reports merge functions by name, whatever their files.
+        let name = self.string(&self.identities.of(frame).label());
         let filename = self.string(frame.file.as_deref().unwrap_or(""));
         *self.functions.entry((name, filename)).or_insert_with(|| {
             let id = self.whole.function.len() as u64 + 1;

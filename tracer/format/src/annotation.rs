@@ -105,7 +105,7 @@ impl<'a> Annotation<'a> {
         let (count, share) = (function.weight.count, function.weight.percent_of(whole));
         let title = format!(
             "{} in {module}: {count} samples, {share:.2}% of all",
-            function.name
+            function.identity.label_in_module()
         );
         for line in [&title].into_iter().chain(&self.notice) {
             writeln!(out, "# {}", printable(line))?;
@@ -176,6 +176,9 @@ impl<'a> Annotation<'a> {
         json!({
             "symbol": &*self.function.name,
             "module": self.function.module.as_ref().map(|module| &module.name),
+            "file": self.function.identity.id.file.as_deref(),
+            "first_line": self.function.identity.id.first_line,
+            "place": self.function.identity.place,
             "count": self.function.weight.count,
             "value": self.function.weight.value,
             "notice": self.notice,

@@ -122,6 +122,9 @@ pub struct Frame {
     pub symbol_range: Option<Range<u64>>,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
+    /// The file that defines the function, if that is known and is not `file`. A function's lines
+    /// can come from an included file, and a symbol table can give a file but no lines.
+    pub defined_in: Option<Arc<str>>,
     /// The line at which the function begins.
     pub first_line: Option<u32>,
     /// The function was inlined into that of the next frame.
@@ -261,6 +264,11 @@ impl Frame {
         self.inlined && self.language.is_none()
     }
 
+    /// The source file of the function as a whole.
+    pub fn function_file(&self) -> Option<&Arc<str>> {
+        self.defined_in.as_ref().or(self.file.as_ref())
+    }
+
     fn digest(&self) -> u64 {
         let module = self
             .module
@@ -273,6 +281,7 @@ impl Frame {
             self.inlined,
             self.kernel,
             self.language,
+            self.first_line,
         );
         FxBuildHasher.hash_one((code, &self.symbol, &self.file, self.line, module))
     }
@@ -289,7 +298,7 @@ impl Frame {
 }
 
 /// A binary, or another container of code such as the kernel or a JIT's memory.
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Module {
     /// A file name such as `libc.so.6`, or a name in brackets: `[kernel]`, `[vdso]`, `[jit]`,
     /// `[anon]` or a kernel module.

@@ -156,7 +156,7 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
     }
     let [old, new] = profiles.map(|profile| profile.total().value.max(1) as f64);
     let scale = if options.normalize { new / old } else { 1.0 };
-    let graphs = profiles.map(|profile| CallGraph::new(profile, grouping.clone()));
+    let graphs = CallGraph::of_two_runs(profiles, &grouping);
     let diff = Diff {
         profiles: has_profiles.then(|| ProfileDiff {
             profiles,

@@ -235,17 +235,17 @@ pub fn run(mut options: ReportCommandFlags) -> Result<u8> {
 }
 
 fn annotation(profile: &Profile, key: &Key) -> String {
-    let (Measure::Samples { .. }, Some(symbol)) = (&profile.measure, &key.symbol) else {
+    let (Measure::Samples { .. }, Some(wanted)) = (&profile.measure, &key.function) else {
         return "Only a symbol in a profile of samples can be annotated.".into();
     };
     let mut text = Vec::new();
-    for function in functions(profile, Some(symbol)) {
-        let module = function.module.as_ref().map(|module| &*module.name);
-        if key.module.is_none() || key.module.as_deref() == module {
-            // Writing to memory cannot fail.
-            _ = Annotation::new(&function, None).write_text(profile.total(), &mut text);
-            text.push(b'\n');
-        }
+    let mut found = functions(profile, Some(&wanted.label()));
+    // Keep only the row's own function. An inlined one has no code, and is shown in its callers.
+    found.retain(|it| it.identity == *wanted || it.name != wanted.id.name);
+    for function in found {
+        // Writing to memory cannot fail.
+        _ = Annotation::new(&function, None).write_text(profile.total(), &mut text);
+        text.push(b'\n');
     }
     if text.is_empty() {
         return "No sample fell in this function itself.".into();

@@ -275,7 +275,7 @@ mod tests {
     fn screen_after(keys: &str, width: u16, height: u16) -> String {
         let profile = profile(&[("main;outer;leaf", 3), ("main;other;\x1b[2J", 1)]);
         let graph = CallGraph::new(&profile, Grouping::default());
-        let annotate = |key: &Key| format!("code of {}", key.symbol.as_deref().unwrap());
+        let annotate = |key: &Key| format!("code of {}", key.symbol().unwrap());
         let mut browser = Browser::new(ProfileTable::plain(&profile, &graph), &annotate);
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         for key in keys.chars() {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::snapshot::shares;
-use crate::profile::function_name;
+use crate::identity::Functions;
 use rtrace_model::{Comm, Stack, Task, Tid};
 
 /// How many frames are shown: enough to get out of the C library and into the program.
@@ -21,10 +21,11 @@ impl Callers {
     }
 
     pub fn shares(&self) -> Vec<(String, f64)> {
+        let functions = Functions::of_stacks(self.0.keys().flat_map(|(.., stack)| stack));
         shares(self.0.iter().map(|((comm, tid, stack), &calls)| {
             let frames = stack.iter().flat_map(Stack::frames);
             let frames = frames.filter(|frame| !frame.kernel).take(FRAMES);
-            let chain: Vec<_> = frames.map(|frame| function_name(frame)).collect();
+            let chain: Vec<_> = frames.map(|frame| functions.of(frame).label()).collect();
             let caller = format!("{}  {}", thread_name(comm, *tid), chain.join(" < "));
             (caller.trim_end().into(), calls)
         }))

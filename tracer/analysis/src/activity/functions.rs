@@ -72,10 +72,10 @@ impl FunctionActivity {
 }
 
 fn name(key: &Key) -> String {
-    let symbol = key.symbol.as_deref().unwrap_or_default();
-    match key.module.as_deref() {
+    let symbol = key.function_label().unwrap_or_default();
+    match key.module.as_ref().map(|it| &it.label) {
         Some(module) if !symbol.starts_with(&format!("{module}+")) => format!("{symbol}  {module}"),
-        _ => symbol.into(),
+        _ => symbol,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Each thread's share of an interval spent running, waiting for a CPU and asleep.
 
-use std::{mem, sync::Arc};
+use std::mem;
 
 use rustc_hash::FxHashMap;
 
@@ -10,10 +10,10 @@ use super::{
 };
 use crate::{
     accounts::{Account, Accounts},
-    profile::function_name,
+    identity::Functions,
     runner::Runner,
 };
-use rtrace_model::{CallOutcome, Event, EventType, Kind, Nanos, Task};
+use rtrace_model::{CallOutcome, Event, EventType, Kind, Nanos, Stack, Task};
 
 pub const TABLE: ActivityTable = ActivityTable {
     title: "Threads",
@@ -47,7 +47,7 @@ struct ThreadLoad {
 struct ThreadTotals {
     faults: u64,
     major_faults: u64,
-    samples: FxHashMap<Arc<str>, u64>,
+    samples: FxHashMap<Stack, u64>,
 }
 
 impl ThreadLoads {
@@ -104,9 +104,8 @@ impl ThreadLoad {
             self.totals.faults += 1;
             self.totals.major_faults += u64::from(fault.is_major);
         } else if let Kind::Sample(sample) = event.kind {
-            let mut frames = event.stack.iter().flat_map(|stack| stack.frames());
-            if let Some(frame) = frames.find(|frame| !frame.inlined) {
-                *self.totals.samples.entry(function_name(frame)).or_default() += sample.period;
+            if let Some(stack) = event.stack {
+                *self.totals.samples.entry(stack.clone()).or_default() += sample.period;
             }
         } else if matches!(event.kind, Kind::Exit(exit) if exit.successor.is_none()) {
             self.died = Some(event.ended);
@@ -134,12 +133,11 @@ fn take_row(account: &mut Account<ThreadLoad>, began: Nanos, now: Nanos) -> Acti
         },
         values: [&times[..], &rates].concat(),
         parts: Box::new(move || {
-            shares(
-                totals
-                    .samples
-                    .iter()
-                    .map(|(name, &sum)| (name.to_string(), sum)),
-            )
+            let functions = Functions::of_stacks(totals.samples.keys());
+            shares(totals.samples.iter().filter_map(|(stack, &sum)| {
+                let frame = stack.frames().iter().find(|frame| !frame.is_folded())?;
+                Some((functions.of(frame).label(), sum))
+            }))
         }),
     }
 }

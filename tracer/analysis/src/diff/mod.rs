@@ -136,12 +136,13 @@ mod tests {
 
     #[test]
     fn the_greatest_change_comes_first_whichever_way_it_went() {
-        let graph = |stacks| CallGraph::new(&profile(stacks), Grouping::default());
-        let (before, after) = (&[("gone", 9), ("same", 50)], &[("same", 50), ("new", 4)]);
-        let changes = changes([&graph(before), &graph(after)], 1.0);
+        let before = profile(&[("gone", 9), ("same", 50)]);
+        let after = profile(&[("same", 50), ("new", 4)]);
+        let graphs = CallGraph::of_two_runs([&before, &after], &Grouping::default());
+        let changes = changes(graphs.each_ref(), 1.0);
         let found: Vec<_> = changes
             .iter()
-            .map(|it| (it.key.symbol.as_deref().unwrap(), it.own))
+            .map(|it| (it.key.symbol().unwrap(), it.own))
             .collect();
         assert_eq!(
             found,

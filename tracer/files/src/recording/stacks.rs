@@ -34,9 +34,11 @@ const KERNEL: u64 = 2;
 const HAS_RANGE: u64 = 4;
 const GUEST: u64 = 32;
 const HAS_FIRST_LINE: u64 = 64;
+const HAS_DEFINING_FILE: u64 = 128;
 // The table of languages gives each one a flag, which must differ from these and from each other.
 const _: () = {
-    let (mut used, mut index) = (INLINED | KERNEL | HAS_RANGE | GUEST | HAS_FIRST_LINE, 0);
+    let mut used = INLINED | KERNEL | HAS_RANGE | GUEST | HAS_FIRST_LINE | HAS_DEFINING_FILE;
+    let mut index = 0;
     while index < Language::ALL.len() {
         let flag = Language::ALL[index].facts().recording_flag;
         assert!(flag.is_power_of_two() && used & flag == 0);
@@ -80,12 +82,14 @@ impl StackWriter {
         }
         let symbol = frame.symbol.as_ref().map_or(0, |it| self.string(it, out));
         let file = frame.file.as_ref().map_or(0, |it| self.string(it, out));
+        let defined_in = frame.defined_in.as_ref().map(|it| self.string(it, out));
         let module = frame.module.as_ref().map_or(0, |it| self.module(it, out));
         let flags = frame.language.map_or(0, |it| it.facts().recording_flag)
             + u64::from(frame.inlined) * INLINED
             + u64::from(frame.kernel) * KERNEL
             + u64::from(frame.guest) * GUEST
             + u64::from(frame.first_line.is_some()) * HAS_FIRST_LINE
+            + u64::from(defined_in.is_some()) * HAS_DEFINING_FILE
             + u64::from(frame.symbol_range.is_some()) * HAS_RANGE;
         let line = frame.line.map_or(0, |line| u64::from(line) + 1);
         out.push(tag::FRAME, |body| {
@@ -101,6 +105,7 @@ impl StackWriter {
                 .first_line
                 .into_iter()
                 .for_each(|line| body.number(line.into()));
+            defined_in.into_iter().for_each(|file| body.number(file));
         });
         self.weight += ITEM_OVERHEAD;
         number(&mut self.frames, frame.clone())
@@ -220,6 +225,9 @@ impl StackReader {
         }
         if flags & HAS_FIRST_LINE != 0 {
             frame.first_line = Some(body.number()? as u32);
+        }
+        if flags & HAS_DEFINING_FILE != 0 {
+            frame.defined_in = item(&self.strings, body.number()?)?.cloned();
         }
         Ok(frame)
     }

@@ -88,12 +88,13 @@ fn any_stack() -> impl Strategy<Value = Stack> {
     let text = || prop::option::of("[ab<é]{0,2}");
     let numbers = any::<(u64, u64, Option<(u64, u64)>, [Option<u32>; 2], [bool; 3])>();
     let language = prop::option::of(prop::sample::select(Language::ALL));
-    let parts = (text(), text(), text(), numbers, language);
-    let frame = parts.prop_map(|(symbol, file, path, numbers, language)| {
+    let parts = (text(), text(), text(), text(), numbers, language);
+    let frame = parts.prop_map(|(symbol, file, defined_in, path, numbers, language)| {
         let (addr, offset, range, [line, first_line], [inlined, kernel, guest]) = numbers;
         Arc::new(Frame {
             symbol: symbol.map(Into::into),
             file: file.map(Into::into),
+            defined_in: defined_in.map(Into::into),
             module: path.map(|path| Arc::new(Module::new(path.into(), vec![0, 255]))),
             symbol_range: range.map(|(start, end)| start..end),
             addr,

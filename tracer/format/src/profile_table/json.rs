@@ -60,10 +60,22 @@ pub(crate) fn key_members(key: &Key, columns: &[GroupKey]) -> Map<String, Value>
             GroupKey::Comm => put("comm", key.comm.as_deref().into()),
             GroupKey::Pid => put("pid", key.pid.map(|pid| pid.0).into()),
             GroupKey::Tid => put("tid", key.tid.map(|tid| tid.0).into()),
-            GroupKey::Module => put("module", key.module.as_deref().into()),
+            GroupKey::Module => {
+                let module = key.module.as_ref();
+                put("module_label", module.map(|it| &*it.label).into());
+                put("module", module.map(|it| &*it.name).into())
+            }
             GroupKey::Symbol => {
-                put("symbol", key.symbol.as_deref().into());
-                put("kernel", key.kernel.into())
+                let Some(function) = &key.function else {
+                    continue;
+                };
+                put("symbol", (*function.id.name).into());
+                if !columns.contains(&GroupKey::Line) {
+                    put("file", function.id.file.as_deref().into());
+                }
+                put("first_line", function.id.first_line.into());
+                put("place", function.place.as_deref().into());
+                put("kernel", function.id.kernel.into())
             }
             GroupKey::Line => {
                 put("file", key.line.as_ref().map(|it| &*it.0).into());

@@ -135,10 +135,11 @@ pub fn cell(key: &Key, column: GroupKey) -> String {
         GroupKey::Comm => key.comm.as_deref().map(str::to_owned),
         GroupKey::Pid => key.pid.map(|pid| pid.to_string()),
         GroupKey::Tid => key.tid.map(|tid| tid.to_string()),
-        GroupKey::Module => key.module.as_deref().map(str::to_owned),
+        GroupKey::Module => key.module.as_ref().map(|it| it.label.to_string()),
         GroupKey::Symbol => {
-            let mark = if key.kernel { "[k]" } else { "[.]" };
-            key.symbol.as_ref().map(|name| format!("{mark} {name}"))
+            let is_kernel = key.function.as_ref().is_some_and(|it| it.id.kernel);
+            let mark = if is_kernel { "[k]" } else { "[.]" };
+            key.function_label().map(|name| format!("{mark} {name}"))
         }
         GroupKey::Line => key
             .line

@@ -60,11 +60,8 @@ fn write_tree(
     if matches!(style, TreeStyle::Flat | TreeStyle::Folded) {
         if chain.len() > 1 && (branches.is_empty() || chain.len() > MAX_DEPTH) {
             let name = |row: &usize| {
-                report.graph.rows[*row]
-                    .key
-                    .symbol
-                    .as_deref()
-                    .map_or_else(|| printable(&report.step(*row)), printable)
+                let function = report.graph.rows[*row].key.function.as_ref();
+                printable(&function.map_or_else(|| report.step(*row), |it| it.label()))
             };
             let between = if style == TreeStyle::Flat {
                 format!("\n{indent}        ")

@@ -27,6 +27,8 @@ struct Symbol {
     /// The function's size in bytes, or 0 if unknown.
     size: u32,
     name: u32,
+    /// The name of the source file of a static function, or 0 if unknown.
+    file: u32,
     /// The size comes from the symbol table, and was not inferred from the next symbol.
     is_sized: bool,
     /// The symbol is an IFUNC: its code is a resolver that picks the real function.
@@ -91,12 +93,22 @@ impl SymbolTable {
             }
             _ => false,
         };
-        let mut functions: Vec<_> = symbols.iter().filter(is_code).collect();
+        // A file symbol precedes the local symbols of its file. Symbols that the linker made local
+        // may follow the wrong one, but those are hidden.
+        let mut file = 0;
+        let with_files = symbols.iter().map(|symbol| {
+            if symbol.st_type() == elf::STT_FILE {
+                file = symbol.st_name(LE).saturating_add(base);
+            }
+            let is_static = symbol.is_local() && symbol.st_visibility() == elf::STV_DEFAULT;
+            (symbol, if is_static { file } else { 0 })
+        });
+        let mut functions: Vec<_> = with_files.filter(|(it, _)| is_code(it)).collect();
         // Exported aliases sort before local ones. `sorted` is stable, so it keeps that order.
-        functions.sort_by_key(|it| (it.st_value(LE).into(), it.is_local()));
+        functions.sort_by_key(|(it, _)| (it.st_value(LE).into(), it.is_local()));
         let sections: Vec<_> = binary.section_ranges().collect();
         let mut covered = 0;
-        for (index, symbol) in functions.iter().enumerate() {
+        for (index, &(symbol, file)) in functions.iter().enumerate() {
             let (start, size): (u64, u64) = (symbol.st_value(LE).into(), symbol.st_size(LE).into());
             if symbol.st_type() == elf::STT_NOTYPE && size == 0 && start < covered {
                 continue;
@@ -108,7 +120,7 @@ impl SymbolTable {
                 let later = functions[index..]
                     .iter()
                     .take(64)
-                    .map(|it| it.st_value(LE).into());
+                    .map(|(it, _)| it.st_value(LE).into());
                 let section = sections.iter().find(|section| section.contains(&start))?;
                 Some(
                     later
@@ -121,6 +133,7 @@ impl SymbolTable {
                 start,
                 size: reach.flatten().unwrap_or(size).try_into().unwrap_or(0),
                 name: symbol.st_name(LE).saturating_add(base),
+                file,
                 is_sized: size != 0,
                 is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
             });
@@ -133,6 +146,7 @@ impl SymbolTable {
             start: code.start,
             size,
             name: self.names.len() as u32,
+            file: 0,
             is_sized: true,
             is_indirect: false,
         });
@@ -175,6 +189,16 @@ impl SymbolTable {
             demangle(self.name(best)),
             start..start.saturating_add(best.size.into()),
         ))
+    }
+
+    /// The name of the C or C++ file that defines the static function at `start`. Other compilers
+    /// put generated names there, which differ from build to build.
+    pub fn file_of(&self, start: u64) -> Option<Arc<str>> {
+        let from = self.symbols.partition_point(|it| it.start < start);
+        let symbol = self.symbols.get(from).filter(|it| it.start == start)?;
+        let file = Some(symbol.file).filter(|&it| it != 0)?;
+        let file = str::from_utf8(name_at(&self.names, file)).ok()?;
+        matches!(file.rsplit_once('.')?.1, "c" | "cc" | "cpp" | "cxx").then(|| file.into())
     }
 
     /// The mangled name and address range of each sized function, and whether it is an IFUNC.

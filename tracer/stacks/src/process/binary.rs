@@ -306,6 +306,10 @@ impl Binary {
         let in_file = |address: u64| address.wrapping_sub(linked).wrapping_add(offset);
         let mut outer = frames.pop().unwrap_or_default();
         outer.symbol = name.or(outer.symbol);
+        if outer.function_file().is_none() {
+            let start = code.as_ref().map(|code| code.start);
+            outer.defined_in = start.and_then(|start| contents.symbols.file_of(start));
+        }
         frames.push(outer);
         for frame in &mut frames {
             frame.module = Some(self.module.clone());

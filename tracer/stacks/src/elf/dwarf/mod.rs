@@ -1,5 +1,6 @@
 //! Source lines and inlined functions, through addr2line.
 
+mod declaration;
 mod sections;
 mod signature;
 mod split;
@@ -7,9 +8,9 @@ mod split;
 use std::{path::Path, sync::Arc};
 
 use addr2line::{Context, LookupContinuation, LookupResult};
-use gimli::{AttributeValue, DebuggingInformationEntry, Unit, UnitOffset, constants as dw};
 
 use self::{
+    declaration::Declarations,
     sections::{Section, Sections, is_shallow},
     split::SplitUnits,
 };
@@ -19,6 +20,7 @@ use rtrace_model::{Frame, Pid, Signature};
 pub struct Dwarf {
     context: Context<Section>,
     split: SplitUnits,
+    declarations: Declarations,
     size: u64,
 }
 
@@ -64,6 +66,7 @@ impl Dwarf {
         Some(Self {
             context,
             split,
+            declarations: Declarations::default(),
             size,
         })
     }
@@ -94,15 +97,18 @@ impl Dwarf {
         let mut frames = Vec::new();
         while let Ok(Some(frame)) = found.next() {
             let (name, place) = (frame.function.map(|it| it.name), frame.location.as_ref());
+            let file = place.and_then(|place| place.file).map(Arc::from);
+            let entry = unit.zip(frame.dw_die_offset);
+            let declared = entry.map(|(unit, entry)| self.declarations.of(unit, entry));
+            let declared = declared.unwrap_or_default();
             frames.push(Frame {
                 symbol: name
                     .filter(|name| !name.is_empty())
                     .map(|name| demangle(&name)),
-                file: place.and_then(|place| place.file).map(Arc::from),
+                defined_in: declared.file.filter(|it| Some(it) != file.as_ref()),
+                file,
                 line: place.and_then(|place| place.line).filter(|&line| line != 0),
-                first_line: unit
-                    .zip(frame.dw_die_offset)
-                    .and_then(|(unit, entry)| first_line(unit.unit, entry)),
+                first_line: declared.line,
                 inlined: true,
                 ..Frame::default()
             });
@@ -112,19 +118,4 @@ impl Dwarf {
         }
         frames
     }
-}
-
-/// The line at which a function is declared. References into other units are not followed, since
-/// that would require parsing those units.
-fn first_line(unit: &Unit<Section>, function: UnitOffset) -> Option<u32> {
-    let origin = |entry: &DebuggingInformationEntry<Section>| match entry
-        .attr_value(dw::DW_AT_abstract_origin)
-        .or(entry.attr_value(dw::DW_AT_specification))?
-    {
-        AttributeValue::UnitRef(offset) => unit.entry(offset).ok(),
-        _ => None,
-    };
-    let mut entries = std::iter::successors(unit.entry(function).ok(), origin).take(4);
-    let line = entries.find_map(|entry| entry.attr_value(dw::DW_AT_decl_line)?.udata_value())?;
-    line.try_into().ok().filter(|line| *line != 0)
 }

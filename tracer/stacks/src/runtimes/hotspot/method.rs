@@ -105,12 +105,11 @@ impl Method {
 
     pub fn frame(&self, bytecode: Option<u32>) -> Frame {
         let MethodFacts { name, file, .. } = &self.facts;
-        Frame::of_language(
-            Language::Java,
-            name.clone(),
-            file.clone(),
-            self.line(bytecode),
-        )
+        let (name, file) = (name.clone(), file.clone());
+        Frame {
+            first_line: self.line(Some(0)),
+            ..Frame::of_language(Language::Java, name, file, self.line(bytecode))
+        }
     }
 
     /// The site for this method at a bytecode, with no inlined frames.

@@ -138,7 +138,10 @@ impl PythonFrames {
             .then(|| line_at(minor, &code.lines, code.first_line, frame.instruction))
             .flatten();
         let name = code.name.clone().unwrap_or_else(|| "[unreadable]".into());
-        let named = Frame::of_language(Language::Python, name, code.file.clone(), line);
+        let named = Frame {
+            first_line: code.first_line.try_into().ok().filter(|&line| line != 0),
+            ..Frame::of_language(Language::Python, name, code.file.clone(), line)
+        };
         let site = (!is_stub).then(|| Site::new(vec![named], UnwindRule::Unknown));
         code.sites.insert(frame.instruction, site.clone());
         let weight = 2 * size_of::<Frame>();
