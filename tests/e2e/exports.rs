@@ -1,4 +1,4 @@
-//! io_uring operations in the Perfetto and Firefox exports, and in `script`.
+//! The Perfetto and Firefox exports: the names of processes, and io_uring operations.
 
 mod host {
     use std::{collections::HashMap, fs};
@@ -42,6 +42,8 @@ mod host {
     struct Track {
         #[prost(uint64, tag = 1)]
         uuid: u64,
+        #[prost(message, optional, tag = 3)]
+        process: Option<Process>,
         #[prost(message, optional, tag = 4)]
         thread: Option<Thread>,
         #[prost(uint64, tag = 5)]
@@ -54,12 +56,42 @@ mod host {
         tid: i64,
     }
 
+    #[derive(Message)]
+    struct Process {
+        #[prost(string, optional, tag = 6)]
+        name: Option<String>,
+    }
+
     const SLICE_END: u32 = 2;
     const NAME: &str = "io_uring TIMEOUT";
 
     fn overlapping(scratch: &Scratch) -> (String, Finished) {
         let options = "--no-samples --syscalls --uring -k";
         record(scratch, "r", options, &[&program("overlapping")])
+    }
+
+    #[test]
+    fn a_process_is_named_for_the_programs_that_it_ran() {
+        let scratch = Scratch::new();
+        let command = ["sh", "-c", "sleep 0.2; exec uname"];
+        let (file, _) = record(&scratch, "r", "--no-samples --syscalls", &command);
+        let out = scratch.path("out");
+        run(&format!("export --format perfetto -i {file} -o {out}"), &[]).succeeded();
+        let trace = PerfettoTrace::decode(&fs::read(out).unwrap()[..]).unwrap();
+        let processes = trace.packets.into_iter().flat_map(|it| it.track?.process);
+        let perfetto = Vec::from_iter(processes.flat_map(|it| it.name));
+        let profile = json(&format!("export --format firefox -i {file}"));
+        let threads = profile["threads"].as_array().unwrap().iter();
+        let threads = threads.filter(|it| it["pid"] != "0");
+        let firefox = threads.map(|it| it["processName"].as_str().unwrap().into());
+        for names in [perfetto, firefox.collect()] {
+            assert_eq!(names.len(), 2, "{names:?}");
+            assert!(
+                names[0].starts_with("uname (was ") && names[0].ends_with("sh)"),
+                "{names:?}"
+            );
+            assert!(names[1].starts_with("sleep"), "{names:?}");
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 mod host {
     use crate::harness::{Live, Process, Scratch, command, shell};
+    use crate::recording::{json, record, row};
     use crate::stacks::{assert_share, assert_whole, frames, symbols};
     use regex_lite::Regex;
     use rustix::process::Signal;
@@ -161,14 +162,18 @@ shell(&format!(
     }
 
     /// rtrace is stopped while the program runs. When it resolves the frames, other classes have
-    /// reused the memory of the classes that made the calls.
-    fn assert_an_unloaded_class_never_gets_anothers_name(jdk: &str) {
+    /// reused the memory of the classes that made the calls. With `has_looked`, rtrace has read the
+    /// JVM once before that.
+    fn assert_an_unloaded_class_never_gets_anothers_name(jdk: &str, flag: &str, has_looked: bool) {
         let scratch = build();
-        let paths =
-            ["first", "Apple", "Lemon", "Mango", "more"].map(|name| format!("-P /no/{name}"));
-        let options = format!("-k -s 64 -e trace=%%stat {}", paths.join(" "));
-        let mut live = Live::start(&options, &words(&shop(jdk, &scratch, "unload")));
-        live.wait_for("the first call", |line| line["type"] == "syscall");
+        let names = &["first", "Apple", "Lemon", "Mango", "more"][usize::from(!has_looked)..];
+        let options = format!("-k -s 64 -e trace=%%stat -P /no/{}", names.join(" -P /no/"));
+        let line = shop(jdk, &scratch, "unload").replace("-Xbatch", &format!("-Xbatch {flag}"));
+        let mut live = Live::start(&options, &words(&line));
+        live.rtrace.fact("waiting");
+        if has_looked {
+            live.wait_for("the first call", |line| line["type"] == "syscall");
+        }
         live.rtrace.signal(Signal::STOP);
         live.rtrace.send("x");
         live.rtrace.fact("pid");
@@ -176,7 +181,7 @@ shell(&format!(
         await_end(&mut live);
         let trace = live.finish().complete();
         let calls = trace.of("syscall");
-        assert_eq!(calls.len(), 2 + 31 * 20);
+        assert_eq!(calls.len(), 1 + usize::from(has_looked) + 31 * 20);
         for call in &calls {
             let (symbols, args) = (symbols(call), call["args"].to_string());
             let is_wrong = |name| symbols.contains(name) && !args.contains(name);
@@ -224,7 +229,39 @@ shell(&format!(
 
     #[test]
     fn an_unloaded_class_never_gets_anothers_name() {
-        assert_an_unloaded_class_never_gets_anothers_name(DEBIANS);
+        for (flag, has_looked) in [("+", true), ("+", false), ("-", true)] {
+            let flag = format!("-XX:{flag}UsePerfData");
+            assert_an_unloaded_class_never_gets_anothers_name(DEBIANS, &flag, has_looked);
+        }
+    }
+
+    fn assert_a_generated_routine_has_its_own_name(jdk: &str) {
+        let scratch = build();
+        let line = shop(jdk, &scratch, "copy");
+        let mut live = Live::start("-k --sample --freq 499 -P /no/more", &words(&line));
+        await_end(&mut live);
+        let mut samples = live.finish().lines;
+        samples.retain(|line| line["type"] == "sample" && symbols(line).contains(" Shop.copy "));
+        assert_share(&samples, 50, |sample| {
+            symbols(sample).contains("jbyte_disjoint_arraycopy ")
+        });
+    }
+
+    #[test]
+    fn a_generated_routine_has_its_own_name() {
+        assert_a_generated_routine_has_its_own_name(DEBIANS);
+    }
+
+    #[test]
+    fn a_program_that_exits_while_symbols_are_loading_has_its_names() {
+        let scratch = build();
+        let line = shop(DEBIANS, &scratch, "brief");
+        let (file, _) = record(&scratch, "data", "-F 499", &words(&line));
+        let report = json(&format!("report --json -i {file}"));
+        assert_eq!(
+            row(&report, "Shop.weigh")["callers"][0]["symbol"],
+            "Shop.ship"
+        );
     }
 
     #[test]
@@ -273,7 +310,12 @@ shell(&format!(
             let jdk = std::env::var(variable).unwrap() + "/..";
             super::assert_blocked_threads_are_as_in_jstack(&jdk);
             super::assert_calls_keep_their_lines_as_code_is_recompiled(&jdk);
-            super::assert_an_unloaded_class_never_gets_anothers_name(&jdk);
+            super::assert_an_unloaded_class_never_gets_anothers_name(
+                &jdk,
+                "-XX:+UsePerfData",
+                false,
+            );
+            super::assert_a_generated_routine_has_its_own_name(&jdk);
             super::assert_samples_of_javac_are_whole(&jdk);
         }
 

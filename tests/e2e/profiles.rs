@@ -1,5 +1,7 @@
 //! `report`, `annotate`, `diff` and `export`, compared with what the program did and with perf.
 
+mod namesakes;
+
 use crate::harness::{Scratch, program, run, shell};
 use crate::recording::{json, record, row};
 use serde_json::Value;

@@ -99,6 +99,31 @@ mod host {
         check_calls("--engine ptrace", &[PYTHON]);
     }
 
+    /// Checks the calls of tests/programs/interpreters.py, whose paths name their callers.
+    #[track_caller]
+    fn check_two_interpreters(engine: &str, python: &str, mode: &[&str]) {
+        let program = SHOP.replace("shop.py", "interpreters.py");
+        let options = format!("-k --engine {engine} -e access,faccessat,faccessat2");
+        let trace = trace(&options, &[&[python, &program], mode].concat());
+        for (callers, count) in [("host/guest", 3), ("alone", 5)] {
+            let calls = marked(&trace, &format!("/absent/{callers}"));
+            assert_eq!(calls.len(), count, "{:?}", trace.run);
+            for call in calls {
+                let mut own = symbols(call);
+                own.retain(|name| ["host", "guest", "alone"].contains(name));
+                own.reverse();
+                assert_eq!(own.join("/"), callers, "{python} {mode:?} {call}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_thread_has_its_frames_in_every_interpreter_of_its_process() {
+        for engine in ["ebpf", "ptrace"] {
+            check_two_interpreters(engine, PYTHON, &["sub"]);
+        }
+    }
+
     #[test]
     fn a_copy_under_another_name_is_found_in_another_namespace() {
         let scratch = Scratch::new();
@@ -273,6 +298,10 @@ mod host {
         fn every_version_works_as_it_comes_stripped_and_as_a_library() {
             for folder in std::env::var("RTRACE_TEST_PYTHONS").unwrap().split(':') {
                 check_calls("", &[&format!("{folder}/python3")]);
+                let library = shell(&format!("echo {folder}/../lib/libpython3.*.so.1.0")).stdout;
+                for mode in [&["sub"][..], &["copy", library.trim()]] {
+                    check_two_interpreters("ebpf", &format!("{folder}/python3"), mode);
+                }
                 let scratch = Scratch::new();
                 let main = scratch.write("main.c", "int Py_BytesMain(int, char **); int main(int n, char **w) { return Py_BytesMain(n, w); }");
                 let (stripped, embedding) = (scratch.path("python3"), scratch.path("server"));

@@ -11,7 +11,8 @@ import java.util.concurrent.locks.ReentrantLock;
 // file that each looks for.
 // `spin`: computes in a loop that is inlined into its caller.
 // `compile`: runs javac with the other arguments.
-// Each then waits for its input to end.
+// `copy`: copies an array again and again.
+// Each then waits for its input to end, except `brief`, which computes for a moment and exits.
 public class Shop {
     static final Object held = new Object(), awaited = new Object();
     static final ReentrantLock lock = new ReentrantLock();
@@ -123,6 +124,7 @@ public class Shop {
 
     static void unload() throws Exception {
         new File("/no/first").exists();
+        System.out.println("waiting=1");
         System.in.read();
         for (int round = 0; round <= 30; round++) {
             System.gc();
@@ -147,6 +149,19 @@ public class Shop {
         ready();
     }
 
+    static void copy() throws Exception {
+        byte[] from = new byte[1 << 16], to = new byte[1 << 16];
+        for (int round = 0; round < 200_000; round++)
+            System.arraycopy(from, 0, to, 0, from.length - round % 8);
+        ready();
+    }
+
+    static void brief() throws Exception {
+        for (int round = 0; round < 300; round++)
+            sum += ship(sum);
+        Thread.sleep(500);
+    }
+
     static void ready() throws Exception {
         System.out.println("pid=" + ProcessHandle.current().pid());
         new File("/no/more").exists();
@@ -162,6 +177,10 @@ public class Shop {
             unload();
         else if (arguments[0].equals("spin"))
             spin();
+        else if (arguments[0].equals("copy"))
+            copy();
+        else if (arguments[0].equals("brief"))
+            brief();
         else if (com.sun.tools.javac.Main.compile(Arrays.copyOfRange(arguments, 1, arguments.length)) == 0)
             ready();
     }

@@ -1,6 +1,9 @@
 //! Walks a CPython thread's frames, which are on the heap and so must be read when the event
 //! happens. The eBPF programs and the ptrace engine both run this.
 //!
+//! A thread has a state, with frames of its own, in each sub-interpreter that it has entered, and a
+//! process can have several copies of CPython. The walk sends the frames of all of them.
+//!
 //! Each frame is a record, sent before the event's snapshot, and refers to its code object by a
 //! fingerprint. The code object's name, file and line table are sent first, unless they were sent
 //! recently. The loader cannot read them itself: by then the object may be freed, or the process
@@ -10,6 +13,8 @@
 pub const FRAME_LIMIT: u32 = 1024;
 /// The most interpreters and thread states to examine when searching for one thread.
 pub const SEARCH_LIMIT: u32 = 8192;
+/// The most copies of CPython in one process.
+pub const RUNTIMES_LIMIT: usize = 4;
 /// A code object is sent again after this many nanoseconds, so the loader may forget older ones.
 pub const CODE_KEPT_FOR: u64 = 2_000_000_000;
 /// How many code objects the eBPF programs can remember having sent.
@@ -37,8 +42,14 @@ const OWNED_BY_C: u8 = 3;
 const THREAD_DATA: u64 = 4096;
 
 layouts! {
-    /// Where a process keeps its Python threads.
+    /// The copies of CPython in a process. Unused entries are zeroed, and come last.
     pub struct PythonProcess {
+        pub runtimes: [PythonRuntime; RUNTIMES_LIMIT],
+    }
+
+    /// Where one copy of CPython keeps its threads.
+    #[derive(Default)]
+    pub struct PythonRuntime {
         /// The address of the pointer to the first interpreter.
         pub interpreters: u64,
         /// The address of `PyCode_Type`.
@@ -86,7 +97,8 @@ layouts! {
         pub anchor: u64,
         pub instruction: i32,
         pub index: u16,
-        pub is_last: u16,
+        /// 0, or one of [`ending`].
+        pub ending: u16,
     }
 
     /// A part of a code object. Its bytes follow.
@@ -105,6 +117,15 @@ layouts! {
     /// for a whole chain of calls, and rounds each frame up to a multiple of 32.
     pub struct WalkState {
         pub thread_pointer: u64,
+        pub runtime: PythonRuntime,
+        /// The index of the next runtime to search.
+        pub next_runtime: u32,
+        /// How many frames have been sent.
+        pub sent: u32,
+        /// The [`ending`] of a thread state's outermost frame.
+        pub ending: u32,
+        /// Not 0 while `thread` is the state that was found last time, and not one from a list.
+        pub is_guess: u32,
         /// The next interpreter to search.
         pub interpreter: u64,
         pub thread: u64,
@@ -122,6 +143,13 @@ pub mod kind {
     pub const FRAME: u16 = 38;
     /// A [`CodePart`](super::CodePart).
     pub const CODE: u16 = 39;
+}
+
+pub mod ending {
+    /// The frame is the last of the walk.
+    pub const WALK: u16 = 1;
+    /// The frame is the last of its thread state. The walk goes on, and ends with an empty frame.
+    pub const THREAD_STATE: u16 = 2;
 }
 
 pub mod part {
@@ -163,23 +191,65 @@ fn field(window: &[u64; WINDOW], offset: u16) -> u64 {
 
 impl<'a, H: PythonHost> PythonWalk<'a, H> {
     /// Starts a walk. `at` must hold the thread pointer and, in `thread`, the thread state found
-    /// last time or 0. Call [`Self::search`] next.
+    /// last time or 0. Call [`Self::advance`] next.
     #[inline(always)]
     pub fn new(host: H, process: &'a PythonProcess, at: &'a mut WalkState) -> Self {
-        at.interpreter = host.word(process.interpreters, 0_u16);
-        (at.frame, at.c_frame) = (0, 0);
+        at.runtime = process.runtimes[0];
+        at.interpreter = host.word(at.runtime.interpreters, 0_u16);
+        (at.frame, at.c_frame, at.sent, at.next_runtime) = (0, 0, 0, 1);
+        (at.ending, at.is_guess) = (ending::WALK.into(), 1);
+        let second = host.word(at.interpreter, at.runtime.layout.interpreter_next);
+        if second | process.runtimes[1].interpreters != 0 {
+            (at.ending, at.thread) = (ending::THREAD_STATE.into(), 0);
+        }
         Self { host, process, at }
     }
 
-    /// Examines one thread state, and returns whether to continue. At the end, `thread` is the
-    /// traced thread's state, or 0.
+    /// Examines one thread state or sends one frame, and returns whether to continue. At the end,
+    /// `thread` is the state to try first next time, or 0.
     #[inline(always)]
-    pub fn search(&mut self, is_guess: bool) -> bool {
-        let (host, layout) = (&self.host, &self.process.layout);
-        if self.at.thread == 0 {
-            if self.at.interpreter == 0 {
+    pub fn advance(&mut self) -> bool {
+        if self.at.frame != 0 {
+            if !self.read_frame() {
                 return false;
             }
+        } else if self.search() {
+            return true;
+        } else if self.at.sent == 0 {
+            return false;
+        } else {
+            let end = &mut self.at.found;
+            (end.code, end.anchor, end.ending) = (0, 0, ending::WALK);
+        }
+        self.at.found.index = self.at.sent as u16;
+        self.at.sent = self.at.sent.wrapping_add(1);
+        if self.at.found.ending == ending::THREAD_STATE {
+            self.at.thread = 0;
+        }
+        self.host
+            .send_frame(self.at.runtime.layout.minor, &self.at.found)
+            && self.at.found.ending != ending::WALK
+            && self.at.sent < FRAME_LIMIT
+    }
+
+    /// Examines one thread state, and sets `frame` if it is the traced thread's. Returns false if
+    /// there are no more states.
+    #[inline(always)]
+    fn search(&mut self) -> bool {
+        if self.at.thread == 0 && self.at.interpreter == 0 {
+            let next = self.at.next_runtime as usize;
+            self.at.next_runtime = self.at.next_runtime.wrapping_add(1);
+            let runtime = &self.process.runtimes[next % RUNTIMES_LIMIT];
+            if next == RUNTIMES_LIMIT || runtime.interpreters == 0 {
+                return false;
+            }
+            self.at.runtime = *runtime;
+            self.at.interpreter = self.host.word(self.at.runtime.interpreters, 0_u16);
+            return true;
+        }
+        let (host, layout) = (&self.host, &self.at.runtime.layout);
+        if self.at.thread == 0 {
+            self.at.is_guess = 0;
             self.at.thread = host.word(self.at.interpreter, layout.interpreter_threads);
             self.at.interpreter = host.word(self.at.interpreter, layout.interpreter_next);
             return true;
@@ -194,10 +264,10 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
                 offset => host.word(self.at.thread, offset),
             };
             if self.at.frame != 0 {
-                return false;
+                return true;
             }
         }
-        self.at.thread = if is_guess {
+        self.at.thread = if self.at.is_guess != 0 {
             0
         } else {
             host.word(self.at.thread, layout.thread_next)
@@ -205,15 +275,14 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
         true
     }
 
-    /// Sends one frame, and returns whether to continue.
+    /// Describes one frame in `found` and moves to its caller. Returns whether it could be read.
     #[inline(always)]
-    pub fn step(&mut self, index: u32) -> bool {
-        let (layout, here) = (&self.process.layout, self.at.frame);
+    fn read_frame(&mut self) -> bool {
+        let (layout, here) = (&self.at.runtime.layout, self.at.frame);
         let len = layout.frame_instruction.max(layout.frame_mark) | 7;
-        if here == 0
-            || !self
-                .host
-                .read(here, &mut self.at.window, len.saturating_add(1))
+        if !self
+            .host
+            .read(here, &mut self.at.window, len.saturating_add(1))
         {
             return false;
         }
@@ -225,8 +294,12 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
             code: 0,
             anchor: 0,
             instruction: field(&self.at.window, layout.frame_instruction) as i32,
-            index: index as u16,
-            is_last: (self.at.frame == 0).into(),
+            index: 0,
+            ending: if self.at.frame == 0 {
+                self.at.ending as u16
+            } else {
+                0
+            },
         };
         if layout.code_bytecode != 0 {
             let bytecode = code.wrapping_add(layout.code_bytecode.into());
@@ -239,6 +312,7 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
             if self.at.found.code == 0 {
                 return false;
             }
+            let layout = &self.at.runtime.layout;
             if layout.minor == 9 {
                 self.at.found.anchor = UNANCHORED;
             } else if layout.minor == 10 || layout.minor == 11 && mark != 0 {
@@ -246,14 +320,14 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
                 self.at.c_frame = self.host.word(self.at.c_frame, layout.c_frame_previous);
             }
         }
-        self.host.send_frame(layout.minor, &self.at.found) && self.at.frame != 0
+        true
     }
 
     /// Returns the fingerprint of the code object at `code`, and sends the object if necessary.
     /// Returns 0 if there is no code object there.
     #[inline(always)]
     fn identify(&mut self, code: u64) -> u64 {
-        let (host, layout, window) = (&self.host, &self.process.layout, &mut self.at.window);
+        let (host, layout, window) = (&self.host, &self.at.runtime.layout, &mut self.at.window);
         let len = layout.code_lines.wrapping_add(8).wrapping_sub(CODE_START);
         if !host.read(code.wrapping_add(CODE_START.into()), window, len) {
             return 0;
@@ -285,7 +359,7 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
         if host.was_sent(hash) {
             return hash;
         }
-        if host.word(code, TYPE) != self.process.code_type {
+        if host.word(code, TYPE) != self.at.runtime.code_type {
             return 0;
         }
         let part = &mut self.at.part;
@@ -307,7 +381,7 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
         self.host.read(string.wrapping_add(LENGTH), window, 16);
         let end = string.wrapping_add(window[0]).wrapping_sub(8);
         let contents = match window[1] {
-            u64::MAX => self.host.word(end, self.process.layout.ascii_data),
+            u64::MAX => self.host.word(end, self.at.runtime.layout.ascii_data),
             hashed => hashed,
         };
         mix(mix(hash, window[0]), contents)
@@ -317,7 +391,7 @@ impl<'a, H: PythonHost> PythonWalk<'a, H> {
     fn send_string(&mut self, which: u32, string: u64) -> bool {
         const COMPACT: u64 = 1 << 5;
         const ASCII: u64 = 1 << 6;
-        let (state, layout) = (self.host.word(string, STATE), &self.process.layout);
+        let (state, layout) = (self.host.word(string, STATE), &self.at.runtime.layout);
         let part = &mut self.at.part;
         part.part = which;
         part.width = (state >> 2 & 7) as u32;
@@ -341,7 +415,5 @@ pub fn walk(host: impl PythonHost, process: &PythonProcess, thread_pointer: u64)
     let mut at: WalkState = zerocopy::FromZeros::new_zeroed();
     at.thread_pointer = thread_pointer;
     let mut walk = PythonWalk::new(host, process, &mut at);
-    if !(0..SEARCH_LIMIT).all(|_| walk.search(false)) {
-        (0..FRAME_LIMIT).all(|index| walk.step(index));
-    }
+    (0..SEARCH_LIMIT + FRAME_LIMIT).all(|_| walk.advance());
 }

@@ -130,3 +130,59 @@ impl Lives {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rtrace_model::Exit;
+
+    /// Plays events, each with its time in milliseconds, its pid and its name. Returns each thread's
+    /// process and name.
+    fn play(events: &[(u64, u32, &str, Kind)]) -> Vec<(usize, String)> {
+        let mut lives = Lives::default();
+        for &(millis, pid, name, kind) in events {
+            let mut task = Task {
+                pid: Pid(pid),
+                tid: Tid(pid),
+                ..Task::default()
+            };
+            task.comm.0[..name.len()].copy_from_slice(name.as_bytes());
+            let time = Nanos(millis * 1_000_000);
+            let event = Event {
+                began: time,
+                ended: time,
+                wall: time,
+                task: Some(&task),
+                kind,
+                stack: None,
+            };
+            lives.observe(&task, &event);
+        }
+        Vec::from_iter(lives.threads.iter().map(|it| (it.process, it.name())))
+    }
+
+    #[test]
+    fn a_reused_pid_is_another_process_and_a_brief_name_is_forgotten() {
+        let (pid, tid, path) = (Pid(7), Tid(7), &[][..]);
+        let (fork, exec) = (Kind::Fork { pid, tid }, Kind::Exec { path, former: None });
+        let exit = Kind::Exit(Exit {
+            status: Default::default(),
+            successor: None,
+            ends_process: true,
+        });
+        let found = play(&[
+            (0, 1, "make", fork),
+            (1, 7, "make", exec),
+            (2, 7, "cc", exit),
+            (3, 1, "make", fork),
+            (4, 7, "sh", exec),
+            (500, 7, "sh", exec),
+            (501, 7, "ld", exit),
+        ]);
+        let expected = [(0, "make"), (1, "cc"), (2, "ld (was sh)")];
+        assert_eq!(
+            found,
+            expected.map(|(process, name)| (process, name.into()))
+        );
+    }
+}

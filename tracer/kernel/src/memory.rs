@@ -1,8 +1,12 @@
 //! Reads another process's memory, without stopping it.
 
+mod image;
+
 use std::io;
 
 use rtrace_model::Tid;
+
+pub use image::MemoryImage;
 
 /// Reads from `address` into `to`, as far as the memory is readable. Returns the number of bytes
 /// read.

@@ -75,6 +75,11 @@ pub fn run(options: ExportFlags) -> Result<u8> {
         let failure = Failure::usage("--profile does not apply to this format");
         bail!(failure.remedy("--format flamegraph, folded or pprof"));
     }
+    let has_title = matches!(format, ExportFormat::Flamegraph | ExportFormat::Firefox);
+    if options.title.is_some() && !has_title {
+        let failure = Failure::usage("--title does not apply to this format");
+        bail!(failure.remedy("--format flamegraph or firefox"));
+    }
     let (file, selection) = reading::open(&options.input, is_profile || !on_terminal)?;
     reading::check_not_input(output, file.path())?;
     let name = || {

@@ -13,6 +13,7 @@ mod code;
 pub mod elf;
 mod guest;
 mod intern;
+mod keeper;
 mod kernel;
 mod live;
 mod process;

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{
     elf::debuginfod::Debuginfod,
     intern::Interner,
+    keeper::MemoryKeeper,
     kernel::KernelSymbols,
     live::LiveThread,
     process::{binaries::Binaries, closing::ClosingNotes, space::AddressSpace},
@@ -37,6 +38,7 @@ pub struct Symbolizer {
     interner: Interner,
     notes: ClosingNotes,
     pub(crate) interpreters: Vec<Box<dyn InterpreterFrames>>,
+    pub(crate) keeper: MemoryKeeper,
 }
 
 /// A thread's registers and stack at one instant.
@@ -78,6 +80,7 @@ impl Symbolizer {
 
     pub fn use_interpreters(&mut self, setup: &InterpreterSetup) {
         self.interpreters = setup.frames();
+        self.keeper = setup.keeper.clone();
     }
 
     pub(crate) fn map(&mut self, pid: Pid, mapped: MappedCode) {
@@ -142,6 +145,9 @@ impl Symbolizer {
             None => unknown.insert(AddressSpace::new(thread.pid)),
         };
         space.begin(thread.live);
+        if !space.machines.is_empty() {
+            space.image = self.keeper.image(thread.pid);
+        }
         let (binaries, frames) = (&mut self.binaries, &mut self.interner);
         let in_kernel = !thread.kernel_frames.is_empty();
         let mut cut = match thread.registers {
@@ -153,6 +159,7 @@ impl Symbolizer {
             None => push_chain(thread.user_frames, false, space, binaries, frames)
                 .filter(|_| thread.user_frames.len() > 1),
         };
+        space.image = None;
         space.report_machine_problems(&mut self.notes);
         self.binaries.tick();
         for interpreter in &mut self.interpreters {

@@ -34,6 +34,7 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
         launching: Option<Pid>,
         next: &'a mut C,
     ) -> Self {
+        interpreters.watch_virtual_machines(&pins);
         let mut stacks = StackTracker::new(Some(pins));
         stacks.symbolizer().use_debuginfod(server);
         stacks.symbolizer().use_interpreters(interpreters);
@@ -65,6 +66,10 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
 impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.stacks
+            .symbolizer()
+            .keeper
+            .reach(Nanos(record.header.time));
         self.observe(record);
         if stack::kind::ALL.contains(&record.header.kind) {
             if record.header.kind == stack::kind::SNAPSHOT {
@@ -91,6 +96,7 @@ impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
+        self.stacks.symbolizer().keeper.reach(now);
         self.next.pause(now)
     }
 

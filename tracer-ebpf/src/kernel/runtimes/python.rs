@@ -73,27 +73,17 @@ fn walk<const OTHER: bool>(host: TaskHost<'_, OTHER>) -> Option<()> {
         at.thread_pointer = task.0.read(at!(task_thread_pointer));
         at.thread = state.interpreter.python;
         let mut walk = PythonWalk::new(host, process, at);
-        if walk.search(true) {
-            repeat(SEARCH_LIMIT, search::<OTHER>, &mut walk);
-            state.interpreter.python = walk.at.thread;
-        }
-        repeat(FRAME_LIMIT, step::<OTHER>, &mut walk);
+        repeat(SEARCH_LIMIT + FRAME_LIMIT, advance::<OTHER>, &mut walk);
+        state.interpreter.python = walk.at.thread;
     });
     Some(())
 }
 
-extern "C" fn search<const OTHER: bool>(
+extern "C" fn advance<const OTHER: bool>(
     _: u32,
     walk: &mut PythonWalk<'_, TaskHost<'_, OTHER>>,
 ) -> u64 {
-    if walk.search(false) { GO_ON } else { DONE }
-}
-
-extern "C" fn step<const OTHER: bool>(
-    index: u32,
-    walk: &mut PythonWalk<'_, TaskHost<'_, OTHER>>,
-) -> u64 {
-    if walk.step(index) { GO_ON } else { DONE }
+    if walk.advance() { GO_ON } else { DONE }
 }
 
 struct TaskHost<'a, const OTHER: bool> {

@@ -25,7 +25,7 @@ use crate::{
     live::LiveThread,
     site::Site,
 };
-use rtrace_kernel::mappings::MappedCode;
+use rtrace_kernel::{mappings::MappedCode, memory::MemoryImage};
 use rtrace_model::{Frame, Pid, Truncation};
 
 /// A language runtime. Each one overrides only the methods that apply to it.
@@ -51,6 +51,11 @@ pub trait Runtime {
     /// `Ok(None)` if the file is not the runtime's. An error says why its table is not understood.
     fn function_table(&self, _elf: &Elf) -> Result<Option<Box<dyn FunctionTable>>, &'static str> {
         Ok(None)
+    }
+
+    /// Whether the file at this path is the runtime's virtual machine.
+    fn is_virtual_machine(&self, _path: &Path) -> bool {
+        false
     }
 
     /// Called for each file that process `pid` maps. Returns `Some` if the file is the runtime's
@@ -143,6 +148,8 @@ pub struct PendingFrame<'a> {
     pub thread: LiveThread,
     /// The process and its nearest ancestors.
     pub family: &'a [Pid],
+    /// A recent copy of the process's memory, to read if the process has exited.
+    pub image: Option<&'a MemoryImage>,
     pub native: NativeView<'a>,
     pub registers: Registers,
     /// The instruction pointer is a return address.

@@ -7,7 +7,8 @@ use super::{
     interface::{InterpreterFinder, InterpreterFrames, MissingReason},
     list::RUNTIMES,
 };
-use rtrace_kernel::mappings::MappedCode;
+use crate::keeper::MemoryKeeper;
+use rtrace_kernel::mappings::{AddressSpaceChange, MappedCode, Pins};
 use rtrace_model::{Pid, failure::describe};
 
 /// What the finders, on the drain thread, share with the symbolizer, on its own thread.
@@ -15,6 +16,7 @@ pub struct InterpreterSetup {
     keeps_native_frames: bool,
     /// One for each runtime, in the order of the list.
     reasons: Vec<MissingReason>,
+    pub(crate) keeper: MemoryKeeper,
 }
 
 impl InterpreterSetup {
@@ -29,6 +31,7 @@ impl InterpreterSetup {
         Self {
             keeps_native_frames,
             reasons: RUNTIMES.iter().map(reason).collect(),
+            keeper: MemoryKeeper::default(),
         }
     }
 
@@ -36,7 +39,18 @@ impl InterpreterSetup {
         let runtimes = RUNTIMES.iter().zip(&self.reasons);
         let finders =
             runtimes.filter_map(|(it, reason)| Some((it.interpreter_finder()?, reason.clone())));
-        InterpreterFinders(finders.collect())
+        InterpreterFinders(finders.collect(), self.keeper.clone())
+    }
+
+    /// Looks for virtual machines among new mappings. The finders do that too, and from earlier on,
+    /// but only an engine that walks interpreters' frames has them.
+    pub(crate) fn watch_virtual_machines(&self, pins: &Pins) {
+        let keeper = self.keeper.clone();
+        pins.watch(Box::new(move |change| {
+            if let AddressSpaceChange::Mapped(pid, mapped) = change {
+                keep_if_virtual_machine(&keeper, pid, mapped);
+            }
+        }));
     }
 
     pub(crate) fn frames(&self) -> Vec<Box<dyn InterpreterFrames>> {
@@ -49,7 +63,19 @@ impl InterpreterSetup {
     }
 }
 
-pub struct InterpreterFinders(Vec<(Box<dyn InterpreterFinder>, MissingReason)>);
+fn keep_if_virtual_machine(keeper: &MemoryKeeper, pid: Pid, mapped: &MappedCode) {
+    if RUNTIMES
+        .iter()
+        .any(|it| it.is_virtual_machine(&mapped.path))
+    {
+        keeper.keep(pid);
+    }
+}
+
+pub struct InterpreterFinders(
+    Vec<(Box<dyn InterpreterFinder>, MissingReason)>,
+    MemoryKeeper,
+);
 
 impl InterpreterFinders {
     /// Calls `register` if the file that process `pid` has mapped is an interpreter. A failure is
@@ -60,6 +86,7 @@ impl InterpreterFinders {
         mapped: &MappedCode,
         mut register: impl FnMut(Pid, InterpreterProcess) -> Result<()>,
     ) {
+        keep_if_virtual_machine(&self.1, pid, mapped);
         for (finder, reason) in &mut self.0 {
             let outcome = finder.find(pid, mapped).and_then(|found| match found {
                 Some(process) => register(pid, process).map_err(|error| describe(&error)),

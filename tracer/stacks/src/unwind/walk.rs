@@ -160,6 +160,7 @@ impl<'a> StackWalk<'a> {
             machine.borrow_mut().unwind(&PendingFrame {
                 thread: space.thread?,
                 family: space.family(),
+                image: space.image.as_deref(),
                 native: NativeView {
                     read: &|address| self.read(address),
                     is_code: &|address| space.is_code(address),

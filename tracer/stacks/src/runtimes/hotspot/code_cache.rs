@@ -11,11 +11,12 @@ use super::{
     layout::{BlobParts, Vm},
     memory::Fields,
     method::Methods,
-    unloading::Unloading,
+    stubs::{Stubs, stub_site},
+    unloading::CODE_LINGERS,
 };
-use crate::{elf::rule::UnwindRule, ranges::Ranges, site::Site};
+use crate::{ranges::Ranges, site::Site};
 use rtrace_kernel::clock;
-use rtrace_model::{Frame, Module, Nanos};
+use rtrace_model::Nanos;
 
 const HEAPS_LIMIT: i64 = 8;
 const FREE_SEGMENT: u8 = 0xff;
@@ -31,6 +32,7 @@ pub struct CodeCache {
     blobs: Ranges<Rc<Blob>>,
     /// The cache of methods. Its weight includes the blobs.
     pub methods: Methods,
+    pub stubs: Stubs,
     /// A placeholder site for code that may have been generated after the stack was copied.
     pub unknown: Rc<Site>,
 }
@@ -90,7 +92,8 @@ impl CodeCache {
         Some(Self {
             heaps: (0..count).map(heap).collect::<Option<_>>()?,
             blobs: Ranges::default(),
-            methods: Methods::new(Unloading::find(vm)),
+            methods: Methods::default(),
+            stubs: Stubs::default(),
             unknown: stub_site("Unknown code"),
         })
     }
@@ -102,7 +105,8 @@ impl CodeCache {
     /// The blob whose code is at `address`.
     pub fn blob(&mut self, vm: Vm, address: u64) -> Option<Rc<Blob>> {
         if self.methods.weight > WEIGHT_LIMIT {
-            (self.blobs, self.methods) = (Ranges::default(), Methods::new(self.methods.unloading));
+            self.blobs = Ranges::default();
+            self.methods.clear();
         }
         if let Some(known) = self.blobs.get(address).filter(|blob| blob.is_there(vm)) {
             return Some(known.clone());
@@ -167,8 +171,8 @@ impl BlobIdentity {
 impl Blob {
     /// Reads the blob at `start`, and returns it with the address range of its code.
     fn read(vm: Vm, methods: &mut Methods, start: u64) -> Option<(Range<u64>, Self)> {
-        let (at, seen) = (&vm.layout.blob, clock::now());
-        let header = header(vm, start)?;
+        let (at, header) = (&vm.layout.blob, header(vm, start)?);
+        let seen = vm.memory.as_of();
         let [from, to] = match at.parts {
             BlobParts::Inside { code, .. } => code.map(|field| header.word(field)),
             BlobParts::Apart { code, .. } => {
@@ -197,7 +201,7 @@ impl Blob {
                 frame_size,
                 kind,
                 identity,
-                found: seen,
+                found: clock::now(),
                 seen: seen.into(),
             },
         ))
@@ -205,24 +209,30 @@ impl Blob {
 
     /// Whether the blob still existed when the current stack was copied.
     fn is_there(&self, vm: Vm) -> bool {
-        if vm.copied_at <= self.seen.get() || vm.memory.is_gone() {
+        if vm.copied_at <= self.seen.get() {
             return true;
         }
-        let (now, is_method) = (clock::now(), self.identity.compile_id.is_some());
-        let found = header(vm, self.start).and_then(|it| BlobIdentity::of(vm, &it, is_method));
-        let is_there = found == Some(self.identity) || vm.memory.is_gone();
+        let (now, is_method) = (vm.memory.as_of(), self.identity.compile_id.is_some());
+        let Some(header) = header(vm, self.start) else {
+            return vm.memory.is_gone();
+        };
+        let is_there = BlobIdentity::of(vm, &header, is_method) == Some(self.identity);
         if is_there {
-            self.seen.set(now);
+            self.seen.set(now.min(vm.memory.as_of()));
         }
         is_there
     }
-}
 
-fn stub_site(name: &str) -> Rc<Site> {
-    let frame = Frame {
-        symbol: Some(name.into()),
-        module: Some(Module::fileless(Module::JIT)),
-        ..Frame::default()
-    };
-    Site::new(vec![frame], UnwindRule::Unknown)
+    /// Whether `method`, which is this blob's, is the code that ran when the stack was copied.
+    /// `checked` is when the JVM was last seen.
+    ///
+    /// A return address is checked against the method's calls. Any other address could as well be
+    /// in code that has replaced the code that ran.
+    pub fn ran(&self, vm: Vm, method: &CompiledMethod, returns: bool, checked: Nanos) -> bool {
+        let time = vm.copied_at;
+        let was_there =
+            self.found <= time || method.since <= time && (returns || method.code_since <= time);
+        let is_recent = returns || time <= checked + CODE_LINGERS;
+        was_there && (time <= self.seen.get() || method.is_permanent() && is_recent)
+    }
 }

@@ -25,6 +25,8 @@ pub struct CompiledMethod {
     method_address: u64,
     /// No class was unloaded between this time and when the method was read.
     pub since: Nanos,
+    /// No compiled code was freed between this time and when the method was read.
+    pub code_since: Nanos,
     code: Range<u64>,
     frame_size: u64,
     /// The address at which the prologue ends.
@@ -102,6 +104,7 @@ impl CompiledMethod {
             method,
             method_address,
             since: methods.unloading.since,
+            code_since: methods.unloading.code_since,
             body: code.start.saturating_add_signed(prologue.into()),
             pcs: described(vm, pcs, code.start)?,
             code,
@@ -114,6 +117,11 @@ impl CompiledMethod {
         };
         methods.weight += size_of_val(&*compiled.pcs);
         Some(compiled)
+    }
+
+    /// Whether the method's class is never unloaded.
+    pub fn is_permanent(&self) -> bool {
+        self.method.is_permanent
     }
 
     /// The frames and frame shape at `address`. `None` if `returns` is set but no call precedes the
@@ -201,7 +209,7 @@ impl CompiledMethod {
             let slot = within(&self.metadata, 8 * u64::from(number.checked_sub(1)?))?;
             let address = vm.memory.word(slot, 0)?;
             let frame = methods
-                .get(vm, address)?
+                .current(vm, address)?
                 .frame(Some(bytecode.saturating_sub(1)));
             frames.push(Frame {
                 inlined: caller != 0,
@@ -223,13 +231,17 @@ fn leads_to(vm: Vm, address: u64, next: u64) -> bool {
 }
 
 /// Keeps only the outer frames that `frames` shares with `other`, and at least one. Both are
-/// innermost first.
+/// innermost first. The innermost frame that is kept loses its line, unless both have the same.
 fn keep_common(frames: &mut Vec<Frame>, other: &[Frame]) {
     let pairs = frames.iter().rev().zip(other.iter().rev());
     let common = pairs
         .take_while(|(one, other)| one.symbol == other.symbol)
         .count();
     frames.drain(..frames.len() - common.max(1));
+    let same = other.iter().rev().nth(frames.len() - 1);
+    if common == 0 || same.is_none_or(|it| it.line != frames[0].line) {
+        frames[0].line = None;
+    }
 }
 
 fn described(vm: Vm, table: Range<u64>, code: u64) -> Option<Vec<(u64, u32)>> {

@@ -21,10 +21,25 @@ pub struct JvmLayout {
     /// The address of the variable that holds the address in `call_stub` to which Java code
     /// returns.
     pub call_stub_return: u64,
+    /// Up to JDK 19, a thread of its own frees compiled code, and not the garbage collector.
+    pub has_sweeper: bool,
+    /// The addresses of two variables that only the symbol table gives, if it was not stripped.
+    pub swept_methods: Option<u64>,
+    pub stub_list: Option<u64>,
+    pub loaders: Option<LoaderLayout>,
     pub heap: HeapLayout,
     pub blob: BlobLayout,
     pub method: MethodLayout,
     pub counters: CounterLayout,
+}
+
+pub struct LoaderLayout {
+    /// The address of the pointer to the class `java.lang.Object`.
+    pub object_class: u64,
+    /// The field of a `Klass` that points to its `ClassLoaderData`, which has the other two.
+    pub of_class: usize,
+    pub next: usize,
+    pub is_hidden: usize,
 }
 
 pub struct HeapLayout {
@@ -92,6 +107,7 @@ pub struct MethodLayout {
     pub pool: usize,
     pub pool_size: usize,
     pub pool_holder: usize,
+    pub pool_cache: usize,
     pub source_index: usize,
     pub class_name: usize,
     pub symbol_length: usize,
@@ -108,6 +124,9 @@ pub struct CounterLayout {
     pub next: usize,
     pub name: usize,
     pub value: usize,
+    /// The address of the pointer to the `CollectedHeap`, which counts collections in any JVM.
+    pub heap: u64,
+    pub collections: usize,
 }
 
 impl JvmLayout {
@@ -116,10 +135,26 @@ impl JvmLayout {
         Ok(Self {
             excludes_zero: version >= 20,
             call_stub_return: structs.address("StubRoutines::_call_stub_return_address")?,
+            has_sweeper: version < 20,
+            swept_methods: None,
+            stub_list: None,
+            loaders: LoaderLayout::of(structs).ok(),
             heap: HeapLayout::of(structs)?,
             blob: BlobLayout::of(structs, version)?,
             method: MethodLayout::of(structs)?,
             counters: CounterLayout::of(structs)?,
+        })
+    }
+}
+
+impl LoaderLayout {
+    fn of(structs: &VmStructs) -> Result<Self, &'static str> {
+        const OBJECT: &str = "vmClasses::_klasses[static_cast<int>(vmClassID::Object_klass_knum)]";
+        Ok(Self {
+            object_class: structs.address(OBJECT)?,
+            of_class: structs.place("Klass::_class_loader_data")?,
+            next: structs.place("ClassLoaderData::_next")?,
+            is_hidden: structs.place("ClassLoaderData::_has_class_mirror_holder")?,
         })
     }
 }
@@ -202,6 +237,7 @@ impl MethodLayout {
             pool: at("ConstMethod::_constants")?,
             pool_size: at("ConstantPool")?,
             pool_holder: at("ConstantPool::_pool_holder")?,
+            pool_cache: at("ConstantPool::_cache")?,
             source_index: at("ConstantPool::_source_file_name_index")?,
             class_name: at("Klass::_name")?,
             symbol_length: at("Symbol::_length")?,
@@ -222,6 +258,8 @@ impl CounterLayout {
             next: at("PerfDataEntry::entry_length")?,
             name: at("PerfDataEntry::name_offset")?,
             value: at("PerfDataEntry::data_offset")?,
+            heap: structs.address("Universe::_collectedHeap")?,
+            collections: at("CollectedHeap::_total_collections")?,
         })
     }
 }

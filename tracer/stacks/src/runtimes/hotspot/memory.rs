@@ -4,6 +4,9 @@ use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 
+use rtrace_kernel::clock;
+use rtrace_model::Nanos;
+
 const PAGE: u64 = 4096;
 const PAGES_LIMIT: usize = 1024;
 /// The longest C string that is read. The JVM's names for its fields and stubs are shorter.
@@ -16,6 +19,11 @@ pub trait JvmMemory {
     /// Whether the process has exited. If so, a failed read does not mean that the address was
     /// invalid.
     fn is_gone(&self) -> bool;
+
+    /// The time that the next read's bytes are from, at the earliest.
+    fn as_of(&self) -> Nanos {
+        clock::now()
+    }
 
     fn fields(&self, address: u64, len: usize) -> Option<Fields> {
         let bytes = self.up_to(address, len);

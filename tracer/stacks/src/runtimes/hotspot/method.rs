@@ -1,19 +1,25 @@
 //! Java methods: their names, and the lines of their bytecodes.
 
-use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    ops::Range,
+    rc::Rc,
+    sync::Arc,
+};
 
 use rustc_hash::FxHashMap;
 
-use super::{layout::Vm, stream::CompressedStream, unloading::Unloading};
+use super::{layout::Vm, loaders::Loaders, stream::CompressedStream, unloading::Unloading};
 use crate::{
     elf::{file::NAME_LIMIT, rule::UnwindRule},
     site::Site,
 };
-use rtrace_kernel::clock;
 use rtrace_model::{Frame, Language, Nanos};
 
 const HAS_LINES: u16 = 1;
 const LINE_TABLE_LIMIT: u64 = 256 << 10;
+/// A cached method is read again after this long, since an agent may have redefined its class.
+const KEPT_FOR: Nanos = Nanos(1_000_000_000);
 
 #[derive(PartialEq)]
 struct MethodFacts {
@@ -24,71 +30,115 @@ struct MethodFacts {
     code: Range<u64>,
     /// Pairs of a bytecode index and the line that starts there, unsorted.
     lines: Vec<(u32, u32)>,
+    /// The addresses of the class, and of the cache of its constant pool.
+    class: u64,
+    pool_cache: u64,
 }
 
 pub struct Method {
     facts: MethodFacts,
-    /// The time since which the method is known to have been at its address.
-    pub since: Nanos,
+    /// The method's class is never unloaded.
+    pub is_permanent: bool,
+    /// The times between which the method is known to have been at its address.
+    since: Cell<Nanos>,
+    until: Cell<Nanos>,
     /// A cache of sites, keyed by line.
     sites: RefCell<FxHashMap<Option<u32>, Rc<Site>>>,
 }
 
+/// A method, and the state of the JVM when it was last read.
+struct CachedMethod {
+    method: Rc<Method>,
+    read: Nanos,
+    stamp: Option<[u64; 2]>,
+    collections: u64,
+}
+
+#[derive(Default)]
 pub struct Methods {
-    /// Methods by address, each with the [`Unloading::era`] and the time at which it was last read.
-    known: FxHashMap<u64, (Rc<Method>, u64, Nanos)>,
+    known: FxHashMap<u64, CachedMethod>,
+    loaders: Loaders,
     pub unloading: Unloading,
     pub weight: usize,
 }
 
 impl Methods {
-    pub fn new(unloading: Unloading) -> Self {
-        Self {
-            known: FxHashMap::default(),
-            unloading,
-            weight: 0,
-        }
+    pub fn clear(&mut self) {
+        (self.known, self.weight) = Default::default();
     }
 
     /// The method that was at `address` when the stack was copied, or else the one there now.
     pub fn get(&mut self, vm: Vm, address: u64) -> Option<Rc<Method>> {
         self.unloading.catch_up(vm);
-        match self.known.get(&address) {
-            Some((method, _, read)) if (method.since..=*read).contains(&vm.copied_at) => {
-                Some(method.clone())
-            }
-            _ => self.current(vm, address),
+        let known = self.known.get(&address).map(|it| &it.method);
+        match known.filter(|it| (it.since.get()..=it.until.get()).contains(&vm.copied_at)) {
+            Some(method) => Some(method.clone()),
+            None => self.current(vm, address),
         }
     }
 
     /// The method that is at `address` now.
     pub fn current(&mut self, vm: Vm, address: u64) -> Option<Rc<Method>> {
-        let (now, era, known) = (clock::now(), self.unloading.era, self.known.get(&address));
-        if let Some((method, ..)) = known.filter(|known| known.1 == era) {
-            return Some(method.clone());
+        let Unloading { stamp, seen, .. } = self.unloading;
+        let (collections, known) = (self.unloading.collections(), self.known.get(&address));
+        if let Some(known) = known
+            && (known.method.is_permanent || stamp.is_some() && known.stamp == stamp)
+            && (seen - known.read < KEPT_FOR || vm.memory.is_gone())
+        {
+            known.method.until.update(|until| until.max(seen));
+            return Some(known.method.clone());
         }
-        let (facts, known) = (
-            MethodFacts::read(vm, address)?,
-            known.map(|known| known.0.clone()),
-        );
+        let facts = MethodFacts::read(vm, address)?;
+        let read = vm.memory.as_of();
         self.unloading.refresh(vm);
-        let method = known
-            .filter(|known| known.facts == facts)
-            .unwrap_or_else(|| {
+        let method = match known.filter(|known| known.method.facts == facts) {
+            // Two collections can unload the class, then another in its place, and make room for
+            // the first to be loaded again.
+            Some(known) => {
+                let passed = self.unloading.collections().wrapping_sub(known.collections);
+                if passed > 1 && !known.method.is_permanent {
+                    known.method.since.update(|it| it.max(self.unloading.since));
+                }
+                known.method.clone()
+            }
+            None => {
                 // The estimate allows for a cached site for each line.
                 self.weight += 512 + facts.name.len() + 64 * facts.lines.len();
                 Rc::new(Method {
+                    is_permanent: self.loaders.is_permanent(vm, facts.class),
                     facts,
-                    since: self.unloading.since,
+                    since: self.unloading.since.into(),
+                    until: Cell::default(),
                     sites: RefCell::default(),
                 })
-            });
-        self.known.insert(address, (method.clone(), era, now));
+            }
+        };
+        method.until.set(read);
+        let cached = CachedMethod {
+            method: method.clone(),
+            read,
+            stamp,
+            collections,
+        };
+        self.known.insert(address, cached);
         Some(method)
     }
 }
 
 impl Method {
+    /// Whether this method ran in an interpreted frame that was copied at `time`, and that points to
+    /// its address and to `pool_cache`.
+    ///
+    /// A permanent class may have been loaded later, where an unloaded class was. But it would not
+    /// have both the method and the cache at the other's addresses.
+    pub fn ran_in(&self, time: Nanos, pool_cache: Option<u64>) -> bool {
+        let was_loaded = self.since.get() <= time;
+        match self.is_permanent {
+            true => was_loaded || pool_cache == Some(self.facts.pool_cache),
+            false => was_loaded && time <= self.until.get(),
+        }
+    }
+
     /// The index of the bytecode at `address`, if it is inside this method.
     pub fn index_of(&self, address: u64) -> Option<u32> {
         let code = &self.facts.code;
@@ -136,7 +186,8 @@ impl MethodFacts {
                 memory.word(pool_address, at.pool_size + 8 * usize::from(index))?,
             )
         };
-        let class = symbol(vm, memory.word(pool.word(at.pool_holder)?, at.class_name)?)?;
+        let holder = pool.word(at.pool_holder)?;
+        let class = symbol(vm, memory.word(holder, at.class_name)?)?;
         // A hidden class, such as a lambda's, has its address in its name.
         let class = class.replace('/', ".").replace("+0x", "/0x");
         let name = format!("{class}.{}", constant(method.short(at.name_index)?)?);
@@ -155,6 +206,8 @@ impl MethodFacts {
             file: file.and_then(constant).map(Arc::from),
             code,
             lines,
+            class: holder,
+            pool_cache: pool.word(at.pool_cache)?,
         })
     }
 }

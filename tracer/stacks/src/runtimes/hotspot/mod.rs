@@ -6,12 +6,15 @@
 
 mod code_cache;
 mod compiled;
+mod counters;
 mod layout;
+mod loaders;
 mod memory;
 mod method;
 mod shape;
 mod stream;
 mod structs;
+mod stubs;
 #[cfg(test)]
 mod tests;
 mod unloading;
@@ -20,6 +23,7 @@ mod walk;
 use std::{
     cell::{Cell, RefCell},
     io,
+    path::Path,
     rc::Rc,
 };
 
@@ -34,9 +38,12 @@ use super::interface::{
     Caller, JitAdvice, MappedLibrary, PendingFrame, Runtime, SharedMachine, VirtualMachine,
 };
 use crate::{elf::file::Elf, live::LiveThread, site::Site};
-use rtrace_model::{Pid, Tid};
+use rtrace_kernel::{clock, memory::MemoryImage};
+use rtrace_model::{Nanos, Pid, Tid};
 
 const LIBRARY: &str = "libjvm.so";
+/// The symbol of the count of methods that JDK 17's sweeper has freed.
+const SWEPT_METHODS: &str = "_ZN14NMethodSweeper28_total_nof_methods_reclaimedE";
 /// The flags with which the JVM keeps frame pointers and writes a perf map.
 const PERF_MAP_FLAGS: &str =
     "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
@@ -57,6 +64,10 @@ impl Runtime for HotSpot {
             file_prefixes: &["libjvm"],
             remedy: PERF_MAP_FLAGS,
         })
+    }
+
+    fn is_virtual_machine(&self, path: &Path) -> bool {
+        path.ends_with(LIBRARY)
     }
 
     fn virtual_machine(&self, pid: Pid, file: &Rc<dyn MappedLibrary>) -> Option<SharedMachine> {
@@ -82,19 +93,26 @@ struct Jvm {
 struct ProcessMemory<'a> {
     thread: LiveThread,
     is_gone: &'a Cell<bool>,
+    /// What is read once the process has exited.
+    image: Option<&'a MemoryImage>,
 }
 
 impl JvmMemory for ProcessMemory<'_> {
     fn up_to(&self, address: u64, len: usize) -> Vec<u8> {
-        if self.is_gone() {
-            return Vec::new();
+        if !self.is_gone() {
+            match self.thread.try_read(address, len) {
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => self.is_gone.set(true),
+                read => return read.unwrap_or_default(),
+            }
         }
-        let read = self.thread.try_read(address, len);
-        self.is_gone.set(
-            read.as_ref()
-                .is_err_and(|it| it.raw_os_error() == Some(libc::ESRCH)),
-        );
-        read.unwrap_or_default()
+        self.image.map_or(Vec::new(), |it| it.read(address, len))
+    }
+
+    fn as_of(&self) -> Nanos {
+        match self.image.filter(|_| self.is_gone()) {
+            Some(image) => image.taken,
+            None => clock::now(),
+        }
     }
 
     fn is_gone(&self) -> bool {
@@ -134,9 +152,12 @@ impl VirtualMachine for Jvm {
         if thread.pid != self.pid {
             (thread.pid, thread.tid) = (self.pid, Tid(self.pid.0));
         }
+        // A copy from before the last look at the live JVM would contradict what is cached.
+        let seen = self.code.as_ref().map(|it| it.methods.unloading.seen);
         let memory = ProcessMemory {
             thread,
             is_gone: &self.is_gone,
+            image: frame.image.filter(|it| Some(it.taken) >= seen),
         };
         let layout = self.layout.get_or_insert_with(|| {
             let layout = read_layout(&memory, &*self.library, frame.family);
@@ -186,8 +207,14 @@ fn read_layout(
         .address("Abstract_VM_Version::_vm_major_version")
         .ok();
     match version.and_then(|address| memory.fields(address, 4)?.int(0)) {
-        Some(version) if VERSIONS.contains(&version) => JvmLayout::of(&structs, version)
-            .map_err(|name| format!("its HotSpot does not describe {name}")),
+        Some(version) if VERSIONS.contains(&version) => {
+            let mut layout = JvmLayout::of(&structs, version)
+                .map_err(|name| format!("its HotSpot does not describe {name}"))?;
+            let address = |name| Some(library.symbol(name, family)?.start);
+            layout.stub_list = address(stubs::LIST);
+            layout.swept_methods = layout.has_sweeper.then(|| address(SWEPT_METHODS)).flatten();
+            Ok(layout)
+        }
         Some(version) => {
             let why = format!("it is JDK {version}, and rtrace supports 17, 21 and 25");
             // Before JDK 16 the JVM cannot write a perf map, so there is no remedy to suggest.

@@ -13,7 +13,8 @@ use rtrace_model::{Nanos, Truncation};
 
 /// The size of every structure, and of a code heap segment.
 const ROOM: u64 = 256;
-const STATICS: [&str; 3] = [
+const STATICS: [&str; 4] = [
+    "Universe::_collectedHeap",
     "CodeCache::_heaps",
     "PerfMemory::_prologue",
     "StubRoutines::_call_stub_return_address",
@@ -233,7 +234,7 @@ fn walk(memory: &TinyVm, layout: &JvmLayout, mut at: Registers) -> Option<Vec<St
     let vm = Vm {
         memory,
         layout,
-        copied_at: Nanos(u64::MAX),
+        copied_at: Nanos(1),
     };
     let read = |address| memory.word(address, 0).ok_or(Truncation::TooDeep);
     let native = NativeView {

@@ -1,79 +1,89 @@
-//! Tracks when HotSpot last unloaded classes. Their memory is then reused for other classes, which
-//! look equally valid. So metadata read from the JVM applies to a stack only if no class has been
-//! unloaded since the stack was copied.
+//! Tracks when HotSpot last freed classes or compiled code. Their memory is then reused for others,
+//! which look equally valid. So what is read from the JVM applies to a stack only if nothing has been
+//! freed since the stack was copied.
+//!
+//! A class with a frame on a stack is alive, so only a collection that begins later can unload it.
 
 use super::{
+    counters::{CounterValues, Counters},
     layout::Vm,
-    memory::{JvmMemory, PagedMemory},
 };
 use rtrace_kernel::clock;
 use rtrace_model::Nanos;
 
-/// The performance counter of unloaded classes, which `jstat` also shows.
-const COUNTER: &str = "java.cls.unloadedClasses";
-const COUNTERS_LIMIT: i64 = 4096;
-/// How long cached methods are trusted, in nanoseconds, when `-XX:-UsePerfData` disables the
-/// counter.
-const ERA_WITHOUT_COUNTER: u64 = 100_000_000;
+/// Where nothing says whether code was freed, code that ran is assumed to stay for this long. The
+/// JVM frees a method only after two separate scans have found it on no stack.
+pub const CODE_LINGERS: Nanos = Nanos(250_000_000);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Unloading {
-    counter: Option<u64>,
-    /// The counter's value. Cached methods stay valid while it is unchanged.
-    pub era: u64,
-    /// When the current era was first seen, or 0 for the first era. `seen` is when it was last
-    /// checked.
+    counters: Counters,
+    values: CounterValues,
+    /// How many compiled methods JDK 17's sweeper has freed.
+    swept: u64,
+    /// While this is unchanged, no class has taken the place of another. `None` if that is unknown.
+    pub stamp: Option<[u64; 2]>,
+    /// Every class that was on a stack at this time or later is still loaded.
     pub since: Nanos,
-    seen: Nanos,
+    /// The same for compiled code.
+    pub code_since: Nanos,
+    /// When the JVM was last checked.
+    pub seen: Nanos,
 }
 
 impl Unloading {
-    pub fn find(vm: Vm) -> Self {
-        let counter = find_counter(vm);
-        let era = counter
-            .and_then(|address| vm.memory.word(address, 0))
-            .unwrap_or(0);
-        Self {
-            counter,
-            era,
-            ..Self::default()
-        }
-    }
-
-    /// Rereads the counter if the current stack was copied after the last check.
+    /// Checks the JVM if the current stack was copied after the last check.
     pub fn catch_up(&mut self, vm: Vm) {
         if vm.copied_at > self.seen {
             self.refresh(vm);
         }
     }
 
-    /// Rereads the counter. Call it after reading metadata that may have been unloaded.
+    /// The number of collections so far that may have unloaded classes.
+    pub fn collections(&self) -> u64 {
+        self.values.collections
+    }
+
+    /// Checks the JVM. Call it after reading anything that may have been freed.
     pub fn refresh(&mut self, vm: Vm) {
-        self.seen = clock::now();
-        let Some(counter) = self.counter else {
-            if !vm.memory.is_gone() {
-                self.era = self.seen.0 / ERA_WITHOUT_COUNTER;
-            }
+        let seen = vm.memory.as_of();
+        let counted = self.counters.read(vm);
+        let Some(values) = counted.or_else(|| without_counters(vm)) else {
             return;
         };
-        if let Some(era) = vm.memory.word(counter, 0).filter(|&era| era != self.era) {
-            (self.era, self.since) = (era, clock::now());
+        let (seen, now) = (seen.min(vm.memory.as_of()), clock::now());
+        let collected = values.last_collection.map_or(now, |it| it.min(now));
+        if values.unloaded_classes != self.values.unloaded_classes {
+            self.since = self.since.max(collected);
         }
+        let swept = vm
+            .layout
+            .swept_methods
+            .and_then(|it| vm.memory.fields(it, 4));
+        let freed = match swept.and_then(|it| it.int(0)).map(i64::cast_unsigned) {
+            Some(swept) => (std::mem::replace(&mut self.swept, swept) != swept).then_some(now),
+            None if vm.layout.has_sweeper => Some(seen - CODE_LINGERS),
+            None => (values.collections != self.values.collections).then_some(collected),
+        };
+        self.code_since = self.code_since.max(freed.unwrap_or_default());
+        // An unloaded class stays readable until a class that is loaded later overwrites it.
+        self.stamp = match values.unloaded_classes {
+            0 => Some([0, 0]),
+            unloaded => counted.map(|it| [unloaded, it.loaded_classes]),
+        };
+        (self.values, self.seen) = (values, seen);
     }
 }
 
-fn find_counter(vm: Vm) -> Option<u64> {
-    let (memory, at) = (PagedMemory::new(vm.memory), &vm.layout.counters);
-    let start = memory.word(at.prologue, 0)?;
-    let prologue = memory.fields(start, at.prologue_size)?;
-    let mut address = start.checked_add_signed(prologue.int(at.first)?)?;
-    for _ in 0..prologue.int(at.count)?.min(COUNTERS_LIMIT) {
-        let entry = memory.fields(address, at.entry_size)?;
-        let part = |field| address.checked_add_signed(entry.int(field)?);
-        if memory.c_string(part(at.name)?)? == COUNTER {
-            return part(at.value);
-        }
-        address = part(at.next)?;
-    }
-    None
+/// Without performance counters, any collection may have unloaded classes.
+fn without_counters(vm: Vm) -> Option<CounterValues> {
+    let at = &vm.layout.counters;
+    let heap = vm.memory.word(at.heap, 0)?;
+    let fields = vm.memory.fields(heap, at.collections + 4)?;
+    let collections = fields.int(at.collections)?.cast_unsigned();
+    Some(CounterValues {
+        unloaded_classes: collections,
+        collections,
+        ..CounterValues::default()
+    })
 }

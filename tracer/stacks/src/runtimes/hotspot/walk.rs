@@ -26,6 +26,7 @@ use rtrace_model::Truncation;
 const SENDER_SP: u64 = 1;
 const LAST_SP: u64 = 2;
 const METHOD: u64 = 3;
+const POOL_CACHE: u64 = 6;
 const BYTECODE: u64 = 8;
 const FIXED_SLOTS: u64 = 9;
 /// The most words that code may have pushed beyond its frame, such as registers saved around a
@@ -52,9 +53,8 @@ enum Plausibility {
 impl JavaWalk<'_> {
     /// The frames at `at`, and their caller. `None` if the code there is not known.
     pub fn step(&mut self, at: Registers, returns: bool) -> Option<(Rc<Site>, Caller)> {
-        let blob = self
-            .code
-            .blob(self.vm, at.ip.wrapping_sub(returns.into()))?;
+        let address = at.ip.wrapping_sub(returns.into());
+        let blob = self.code.blob(self.vm, address)?;
         Some(match &blob.kind {
             BlobKind::Compiled(method) => {
                 let (site, shape) = self.compiled_site(method, at, returns)?;
@@ -72,14 +72,17 @@ impl JavaWalk<'_> {
                 } else {
                     self.out_of_irregular(&blob, at, returns)
                 };
-                (
-                    self.site_if_trusted(&blob, site, fits && method.since <= self.vm.copied_at),
-                    caller,
-                )
+                self.code.methods.unloading.catch_up(self.vm);
+                let checked = self.code.methods.unloading.seen;
+                let site = match blob.ran(self.vm, method, returns, checked) {
+                    true => self.site_if_trusted(&blob, site, fits),
+                    false => self.code.unknown.clone(),
+                };
+                (site, caller)
             }
             BlobKind::Interpreter(site) if returns => match self.interpreted(at.fp) {
                 Ok(Some((method, bytecode))) => (
-                    self.site_of(&method, Some(bytecode), site),
+                    self.site_of(at, &method, Some(bytecode), site),
                     self.out_of_interpreted(at),
                 ),
                 Ok(None) if self.is_too_late() => (site.clone(), self.out_of_interpreted(at)),
@@ -88,14 +91,18 @@ impl JavaWalk<'_> {
             },
             BlobKind::Interpreter(site) => self.interrupted_interpreter(site, at),
             BlobKind::Stub(site) if at.ip == self.call_stub_return => {
-                (site.clone(), self.by_frame_pointer(at))
+                let own = self.code.stubs.site(self.vm, address);
+                (
+                    own.unwrap_or_else(|| site.clone()),
+                    self.by_frame_pointer(at),
+                )
             }
             BlobKind::Stub(site) => {
                 let caller = self.out_of_stub(&blob, at, returns);
-                (
-                    self.site_if_trusted(&blob, site.clone(), caller.is_ok()),
-                    caller,
-                )
+                // A routine with a name of its own is never freed, so it needs no check.
+                let own = self.code.stubs.site(self.vm, address);
+                let of_blob = || self.site_if_trusted(&blob, site.clone(), caller.is_ok());
+                (own.unwrap_or_else(of_blob), caller)
             }
         })
     }
@@ -110,8 +117,14 @@ impl JavaWalk<'_> {
         }
     }
 
-    fn site_of(&self, method: &Method, bytecode: Option<u32>, unknown: &Rc<Site>) -> Rc<Site> {
-        match method.since <= self.vm.copied_at {
+    fn site_of(
+        &self,
+        at: Registers,
+        method: &Method,
+        bytecode: Option<u32>,
+        unknown: &Rc<Site>,
+    ) -> Rc<Site> {
+        match method.ran_in(self.vm.copied_at, self.slot(at.fp, POOL_CACHE).ok()) {
             true => method.site(bytecode),
             false => unknown.clone(),
         }
@@ -235,7 +248,7 @@ impl JavaWalk<'_> {
             && self.is_innermost(at)
         {
             return (
-                self.site_of(&method, None, unknown),
+                self.site_of(at, &method, None, unknown),
                 self.out_of_interpreted(at),
             );
         }

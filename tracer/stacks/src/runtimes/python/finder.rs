@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use rtrace_ebpf::runtimes::{InterpreterProcess, python::PythonProcess};
+use rtrace_ebpf::runtimes::{
+    InterpreterProcess,
+    python::{PythonProcess, PythonRuntime, RUNTIMES_LIMIT},
+};
 use rustc_hash::FxHashMap;
 
 use super::{layout, layout::RuntimeLayout};
@@ -13,8 +16,8 @@ use crate::{
     },
     runtimes::interface::InterpreterFinder,
 };
-use rtrace_kernel::mappings::{FileIdentity, MappedCode};
-use rtrace_model::Pid;
+use rtrace_kernel::mappings::{FileIdentity, MappedCode, mappings_of};
+use rtrace_model::{Pid, Tid};
 
 const KNOWN_LIMIT: usize = 4096;
 
@@ -24,7 +27,7 @@ pub struct PythonFinder {
 }
 
 /// A CPython binary: its description with link-time addresses, and its segments.
-struct Interpreter(PythonProcess, Segments);
+struct Interpreter(PythonRuntime, Segments);
 
 impl InterpreterFinder for PythonFinder {
     fn find(
@@ -32,6 +35,31 @@ impl InterpreterFinder for PythonFinder {
         pid: Pid,
         mapped: &MappedCode,
     ) -> Result<Option<InterpreterProcess>, String> {
+        let Some(found) = self.runtime_in(pid, mapped)? else {
+            return Ok(None);
+        };
+        // The process may have loaded other copies before, or inherited them.
+        let mut all = vec![found];
+        for other in mappings_of(pid, Tid(pid.0)) {
+            if other.range != mapped.range
+                && let Ok(Some(other)) = self.runtime_in(pid, &other)
+                && all.iter().all(|it| it.interpreters != other.interpreters)
+            {
+                all.push(other);
+            }
+        }
+        let runtimes: [_; RUNTIMES_LIMIT] =
+            std::array::from_fn(|it| all.get(it).copied().unwrap_or_default());
+        Ok(Some(InterpreterProcess::Python(PythonProcess { runtimes })))
+    }
+}
+
+impl PythonFinder {
+    fn runtime_in(
+        &mut self,
+        pid: Pid,
+        mapped: &MappedCode,
+    ) -> Result<Option<PythonRuntime>, String> {
         let name = mapped
             .path
             .file_name()
@@ -62,14 +90,14 @@ impl InterpreterFinder for PythonFinder {
 
 impl Interpreter {
     /// Relocates the link-time addresses for this mapping.
-    fn as_mapped(&self, mapped: &MappedCode) -> Option<InterpreterProcess> {
+    fn as_mapped(&self, mapped: &MappedCode) -> Option<PythonRuntime> {
         let Self(linked, segments) = self;
         let bias = segments.bias(&mapped.range, mapped.offset)?;
-        Some(InterpreterProcess::Python(PythonProcess {
+        Some(PythonRuntime {
             interpreters: linked.interpreters.wrapping_add(bias),
             code_type: linked.code_type.wrapping_add(bias),
             ..*linked
-        }))
+        })
     }
 }
 
@@ -105,10 +133,10 @@ fn interpreter_in(elf: &Elf, name: &str) -> Result<Option<Interpreter>, &'static
         || layout::of_description(minor, &elf.read_loaded(runtime, 1024).unwrap_or_default()),
         Ok,
     )?;
-    let process = PythonProcess {
+    let runtime = PythonRuntime {
         interpreters: runtime.wrapping_add(head),
         code_type,
         layout,
     };
-    Ok(Some(Interpreter(process, elf.segments.clone())))
+    Ok(Some(Interpreter(runtime, elf.segments.clone())))
 }

@@ -4,7 +4,7 @@ use std::{rc::Rc, sync::Arc};
 
 use rtrace_ebpf::{
     record::Header,
-    runtimes::python::{CODE_KEPT_FOR, CodePart, FRAME_LIMIT, PythonFrame, part},
+    runtimes::python::{CODE_KEPT_FOR, CodePart, FRAME_LIMIT, PythonFrame, ending, part},
 };
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
@@ -27,6 +27,8 @@ pub struct PythonStack {
     /// Each frame's site and anchor. A frame that tracebacks omit, such as the marker of a call
     /// from C, has no site.
     pub frames: Vec<(Option<Rc<Site>>, u64)>,
+    /// If the process has several interpreters, where the frames of each of the thread's states end.
+    pub state_ends: Vec<usize>,
     is_whole: bool,
 }
 
@@ -105,6 +107,7 @@ impl PythonFrames {
                 PythonStack {
                     time: header.time,
                     frames: Vec::with_capacity(32),
+                    state_ends: Vec::new(),
                     is_whole: false,
                 },
             );
@@ -112,8 +115,13 @@ impl PythonFrames {
         let stack = self.waiting.get_mut(&key)?;
         (stack.time == header.time && stack.frames.len() == usize::from(frame.index))
             .then_some(())?;
-        stack.frames.push((site, frame.anchor));
-        stack.is_whole = frame.is_last != 0;
+        stack.is_whole = frame.ending == ending::WALK;
+        if frame.code != 0 || frame.anchor != 0 {
+            stack.frames.push((site, frame.anchor));
+        }
+        if frame.ending == ending::THREAD_STATE {
+            stack.state_ends.push(stack.frames.len());
+        }
         Some(())
     }
 

@@ -13,6 +13,8 @@ use crate::{intern::Interner, site::Site};
 use rtrace_model::{Frame, Module, Truncation};
 
 type Step = (u64, Rc<Site>);
+/// Python frames that one call of the interpreter runs, each with its anchor.
+type Group<'a> = &'a [(Option<Rc<Site>>, u64)];
 
 fn is_interpreter(module: &Module) -> bool {
     let name = &module.name;
@@ -36,7 +38,6 @@ pub fn splice(
     cut: Option<Truncation>,
     shows_all: bool,
 ) -> Option<Truncation> {
-    let groups = Vec::from_iter(python.frames.split_inclusive(|(_, anchor)| *anchor != 0));
     let spans = Vec::from_iter(
         native
             .stack_pointers
@@ -45,6 +46,7 @@ pub fn splice(
     );
     let steps = std::mem::take(&mut native.steps);
     let is_whole = cut.is_none() && python.cut().is_none();
+    let groups = own_groups(python, &steps, &spans, cut.is_none());
     let anchors = groups.iter().map(|group| group[group.len() - 1].1);
     let hosts = match anchors.clone().next() {
         Some(UNANCHORED) => by_name(&steps, &spans, groups.len(), is_whole),
@@ -62,6 +64,7 @@ pub fn splice(
         .filter(|_| cut.is_none())
         .unwrap_or(steps.len());
     let places = hosts.iter().copied().chain(std::iter::repeat(otherwise));
+    let has_frames = groups.iter().copied().flatten().any(|it| it.0.is_some());
     let mut groups = places.zip(groups).peekable();
 
     // In a program that embeds the interpreter, hide only the `Py` and `_Py` functions.
@@ -76,7 +79,7 @@ pub fn splice(
                     && frame.symbol.as_deref().is_some_and(is_named_so)
         })
     };
-    let hides = !shows_all && python.frames.iter().any(|(site, _)| site.is_some());
+    let hides = !shows_all && has_frames;
     for index in 0..=steps.len() {
         while let Some((_, group)) = groups.next_if(|(place, _)| *place <= index) {
             native.steps.extend(
@@ -98,6 +101,54 @@ pub fn splice(
         );
     }
     cut
+}
+
+/// The groups that run on this thread, innermost first.
+///
+/// A thread that has entered several interpreters has a state in each, and their calls can nest in
+/// any order. Before Python 3.12, a sub-interpreter's state names the thread that created it, even
+/// while another thread runs it. The anchors settle both.
+fn own_groups<'a>(
+    python: &'a PythonStack,
+    steps: &[Step],
+    spans: &[(usize, Range<u64>)],
+    is_whole: bool,
+) -> Vec<Group<'a>> {
+    let split = |frames: Group<'a>| Vec::from_iter(frames.split_inclusive(|it| it.1 != 0));
+    if python.state_ends.is_empty() {
+        return split(&python.frames);
+    }
+    let ends = python
+        .state_ends
+        .iter()
+        .copied()
+        .chain([python.frames.len()]);
+    let ranges = [0].into_iter().chain(ends.clone()).zip(ends);
+    let states = ranges.map(|(start, end)| split(&python.frames[start..end]));
+    let mut states = Vec::from_iter(states.filter(|it| !it.is_empty()));
+    let anchor = |group: &Group| group[group.len() - 1].1;
+    // The main interpreter comes last. If the native stack is truncated, its anchors may lie beyond.
+    let main = states.pop_if(|_| !is_whole);
+    let mut calls = steps.iter().filter(|it| is_evaluating(&it.1)).count();
+    let mut own = Vec::new();
+    for state in states.into_iter().rev() {
+        let is_own = match anchor(&state[0]) {
+            UNANCHORED => own.is_empty() && main.is_none() || state.len() <= calls,
+            anchor => spans.iter().any(|(_, span)| span.contains(&anchor)),
+        };
+        if is_own {
+            calls = calls.saturating_sub(state.len());
+            own.push(state);
+        }
+    }
+    let mut groups = Vec::from_iter(own.into_iter().rev().chain(main).flatten());
+    if groups
+        .iter()
+        .all(|it| !matches!(anchor(it), 0 | UNANCHORED))
+    {
+        groups.sort_by_key(anchor);
+    }
+    groups
 }
 
 /// The index of the native step that runs each group, up to the first group that is not found.

@@ -7,7 +7,7 @@ use rtrace_ebpf::{
     record::Header,
     runtimes::python::{
         self, CodePart, FRAME_LIMIT, PART_LIMIT, PythonFrame, PythonHost, PythonProcess,
-        SEARCH_LIMIT,
+        PythonRuntime, SEARCH_LIMIT,
     },
 };
 use zerocopy::{FromZeros, IntoBytes};
@@ -87,9 +87,10 @@ proptest! {
         pointers in prop::collection::vec(0..400_u64, 0..8),
     ) {
         let (reads, frames) = (Cell::new(0), RefCell::default());
-        let process = PythonProcess { interpreters: 0, code_type: 0x68, layout: layout::of_version(minor).unwrap().1 };
+        let mut process = PythonProcess::new_zeroed();
+        process.runtimes[0] = PythonRuntime { interpreters: 0, code_type: 0x68, layout: layout::of_version(minor).unwrap().1 };
         python::walk(CyclicMemory { words: &words, reads: &reads, frames: &frames }, &process, 0x68);
-        prop_assert!(reads.get() <= 1 + 4 * SEARCH_LIMIT + 14 * FRAME_LIMIT);
+        prop_assert!(reads.get() <= 2 + 4 * (SEARCH_LIMIT + FRAME_LIMIT) + 14 * FRAME_LIMIT);
         if let Some(stack) = frames.borrow_mut().take(&Header::new_zeroed()) {
             let mut native = Interner::default();
             for &pointer in &pointers {
@@ -99,7 +100,8 @@ proptest! {
             let cut = splice(&mut native, &stack, None, false);
             let spliced = native.finish(cut);
             let shown = spliced.frames().iter().filter(|frame| frame.language.is_some()).count();
-            prop_assert_eq!(shown, stack.frames.iter().filter(|(site, _)| site.is_some()).count());
+            let walked = stack.frames.iter().filter(|(site, _)| site.is_some()).count();
+            prop_assert!(shown == walked || shown < walked && !stack.state_ends.is_empty());
             prop_assert!(shown <= FRAME_LIMIT as usize);
         }
     }
