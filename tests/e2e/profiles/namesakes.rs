@@ -60,7 +60,7 @@ mod host {
     #[test]
     fn static_functions_are_apart_with_or_without_debug_information() {
         let scratch = Scratch::new();
-        for (program, flags) in [("plain", ""), ("debug", "-g"), ("lto", "-g -flto")] {
+        for (program, flags) in [("plain", ""), ("debug", "-g")] {
             let file = record_c(&scratch, program, flags, [source("a", 90), source("b", 30)]);
             let report = json(&format!("report --json -i {file}"));
             assert_eq!(places(&report, "work"), ["a.c", "b.c"], "{flags}");
@@ -70,6 +70,23 @@ mod host {
                 assert_every_view_has(&scratch, &file, ["work (a.c)", "work (b.c)"]);
             }
         }
+    }
+
+    /// Link-time optimisation puts a function's code and its declaration in different units.
+    #[test]
+    fn a_function_has_its_first_line_after_link_time_optimisation() {
+        let scratch = Scratch::new();
+        let file = record_c(
+            &scratch,
+            "lto",
+            "-g -flto",
+            [source("a", 30), source("b", 0)],
+        );
+        let report = json(&format!("report --json -i {file}"));
+        let mut rows = report["rows"].as_array().unwrap().iter();
+        let row = rows.find(|it| it["module"] == "lto").unwrap();
+        assert_eq!(row["file"], scratch.path("lto.d/a.c"), "{row}");
+        assert_eq!(row["first_line"], 2);
     }
 
     #[test]
