@@ -1,6 +1,9 @@
 //! A Perfetto trace: a track for each thread, and a flow arrow for each wake-up.
 
-use std::{collections::BTreeSet, io::Write};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+};
 
 use anyhow::Result;
 use prost::Message;
@@ -9,7 +12,9 @@ use rustc_hash::FxHashMap;
 use super::lives::Lives;
 use rtrace_analysis::identity::Functions;
 use rtrace_format::{event::marks, mark::Mark};
-use rtrace_model::{Event, EventSink, Kind, Nanos, Stack, StackId, Task, failure::printable};
+use rtrace_model::{
+    Event, EventSink, Kind, Nanos, Pid, Stack, StackId, Task, Tid, failure::printable,
+};
 
 const BEGIN: u32 = 1;
 const END: u32 = 2;
@@ -33,6 +38,10 @@ pub struct Perfetto<W> {
     last_calls: Vec<Nanos>,
     /// How many of the processes in `lives` have a track.
     described_processes: usize,
+    /// The tasks in `lives` whose names are not written yet, by id. Each process has the indexes of
+    /// its threads.
+    unnamed_threads: BTreeMap<Tid, usize>,
+    unnamed_processes: BTreeMap<Pid, (usize, Vec<usize>)>,
     /// Samples that are not written yet, each with its track. A sample is named for its function,
     /// whose label depends on the other functions of that name.
     samples: Vec<(u64, Mark, Stack)>,
@@ -52,6 +61,8 @@ impl<W: Write> Perfetto<W> {
             lives: Lives::default(),
             last_calls: Vec::new(),
             described_processes: 0,
+            unnamed_threads: BTreeMap::new(),
+            unnamed_processes: BTreeMap::new(),
             samples: Vec::new(),
             stacks: FxHashMap::default(),
             lanes: FxHashMap::default(),
@@ -89,17 +100,49 @@ impl<W: Write> Perfetto<W> {
     /// Returns the UUID of the track of the thread at this index in `lives`.
     ///
     /// Perfetto keeps the first name that it reads for a process, so tracks are described without
-    /// names here, and named at the end. It takes a second track with the same id for a new task.
+    /// names here, and named as late as possible. It takes a second track with the same id for a new
+    /// task, and gives later names to that one.
     fn track(&mut self, thread: usize) -> Result<u64> {
-        if self.lives.threads[thread].process == self.described_processes {
-            self.describe_process(self.described_processes, String::new())?;
-            self.described_processes += 1;
-        }
+        let life = &self.lives.threads[thread];
+        let (pid, tid, process) = (life.pid, life.tid, life.process);
         if thread == self.last_calls.len() {
+            self.name_thread(tid)?;
+            if process == self.described_processes {
+                self.name_process(pid)?;
+                self.describe_process(process, String::new())?;
+                self.described_processes += 1;
+            }
             self.last_calls.push(Nanos(0));
             self.describe_thread(thread, String::new())?;
+            self.unnamed_threads.insert(tid, thread);
+            let unnamed = self.unnamed_processes.entry(pid);
+            unnamed.or_insert((process, Vec::new())).1.push(thread);
         }
         Ok(THREAD | thread as u64)
+    }
+
+    fn name_thread(&mut self, tid: Tid) -> Result<()> {
+        match self.unnamed_threads.remove(&tid) {
+            Some(index) => self.describe_thread(index, self.lives.threads[index].name()),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes the names of the process that has this pid, and of its threads.
+    fn name_process(&mut self, pid: Pid) -> Result<()> {
+        let Some((process, threads)) = self.unnamed_processes.remove(&pid) else {
+            return Ok(());
+        };
+        if let Some(name) = self.lives.process_name(process) {
+            self.describe_process(process, name)?;
+        }
+        for thread in threads {
+            let tid = self.lives.threads[thread].tid;
+            if self.unnamed_threads.get(&tid) == Some(&thread) {
+                self.name_thread(tid)?;
+            }
+        }
+        Ok(())
     }
 
     fn describe_process(&mut self, index: usize, name: String) -> Result<()> {
@@ -281,13 +324,8 @@ impl<W: Write> EventSink for Perfetto<W> {
 
     fn finish(&mut self, now: Nanos, _wall: Nanos) -> Result<()> {
         self.write_samples()?;
-        for index in 0..self.lives.processes.len() {
-            if let Some(name) = self.lives.process_name(index) {
-                self.describe_process(index, name)?;
-            }
-        }
-        for index in 0..self.lives.threads.len() {
-            self.describe_thread(index, self.lives.threads[index].name())?;
+        for pid in Vec::from_iter(self.unnamed_processes.keys().copied()) {
+            self.name_process(pid)?;
         }
         for mark in Mark::of_notices(now) {
             self.slice(OWN_TRACK, mark, None, None)?;

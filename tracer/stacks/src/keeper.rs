@@ -26,11 +26,9 @@ const BEHIND: Nanos = Nanos(100_000_000);
 const OUTDATED: Nanos = Nanos(1_000_000_000);
 const PERIOD: Duration = Duration::from_millis(50);
 /// The limits on memory: how many processes are kept at once, and the bytes for each. A small Java
-/// program needs about 15 MB.
+/// program fits whole. A larger one loses its heap of objects first, which frames never point into.
 const PROCESSES_LIMIT: usize = 4;
 const BYTES_LIMIT: u64 = 64 << 20;
-/// HotSpot puts its heap of objects below this address when it can. Frames never point into it.
-const LOWEST_ADDRESS: u64 = 32 << 30;
 
 /// Clones share their copies. The threads end soon after the last clone is dropped.
 #[derive(Clone, Default)]
@@ -86,12 +84,12 @@ fn look_after(pid: Pid, mut until: Nanos, kept: &Weak<Kept>) -> Option<()> {
         let (kept, now) = (kept.upgrade()?, clock::now());
         let reached = Nanos(kept.reached.load(Ordering::Relaxed));
         if now < until && now - reached > BEHIND {
-            match MemoryImage::take(pid, LOWEST_ADDRESS, BYTES_LIMIT) {
+            match MemoryImage::take(pid, BYTES_LIMIT) {
                 Ok(image) if !image.is_empty() => {
                     taken = image.taken;
                     kept.images().insert(pid, Some(image.into()));
                 }
-                // The process has exited, is too large, or may not be read.
+                // The process has exited, or may not be read.
                 _ => until = now,
             }
             // Copy for at most a third of the time.

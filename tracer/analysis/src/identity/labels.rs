@@ -26,13 +26,20 @@ pub fn label_all(ids: Vec<FunctionId>) -> Vec<NamedFunction> {
         }
         let native = group.iter().map(|&it| &ids[it]);
         let native = native.filter(|id| !id.is_interpreted);
-        let modules = module_labels(native.filter_map(|id| id.module.as_ref()));
+        let mut modules = module_labels(native.filter_map(|id| id.module.as_ref()));
+        let has_several = modules.len() > 1;
+        // The program's own function keeps its plain name, so that its label does not depend on
+        // whether a library's namesake was sampled.
+        let is_program = |it: &&&Arc<Module>| !it.name.starts_with('[') && !it.name.contains(".so");
+        if let [&program] = Vec::from_iter(modules.keys().filter(is_program))[..] {
+            modules.remove(program);
+        }
         for numbers in by_module.values() {
             let peers = Vec::from_iter(numbers.iter().map(|&it| &ids[it]));
             for (&number, inside) in numbers.iter().zip(places_in_module(&peers)) {
                 let id = &ids[number];
                 let module = id.module.as_ref().and_then(|it| modules.get(it));
-                let place = match (module.filter(|_| modules.len() > 1), &inside) {
+                let place = match (module.filter(|_| has_several), &inside) {
                     (Some(module), Some(inside)) => Some(format!("{inside} in {module}")),
                     (Some(module), None) => Some(module.to_string()),
                     (None, None) if id.is_interpreted && group.len() > 1 => {

@@ -64,6 +64,7 @@ fn only_a_name_that_is_shared_gets_a_place_and_only_as_much_as_it_needs() {
         ("add /app /src/m.cc 9", "add (m.cc:9)"),
         ("bare /app - 0x10", "bare (+0x10)"),
         ("bare /app - 0x90", "bare (+0x90)"),
+        ("init /app /src/m.c 5", "init"),
         ("init /a/lib.so /src/i.c 1", "init (a/lib.so)"),
         ("init /b/lib.so /src/i.c 1", "init (b/lib.so)"),
         ("hook /p.so@1 /src/p.c 1", "hook (p.so@31)"),

@@ -39,9 +39,9 @@ pub struct MemoryImage {
 }
 
 impl MemoryImage {
-    /// Copies the memory of `pid` from address `lowest` up. Fails if that takes more than `limit`
-    /// bytes, or if the process exits meanwhile.
-    pub fn take(pid: Pid, lowest: u64, limit: u64) -> io::Result<Self> {
+    /// Copies at most `limit` bytes of the memory of `pid`. If there is more, the fullest mappings
+    /// are left out. Fails if the process exits meanwhile.
+    pub fn take(pid: Pid, limit: u64) -> io::Result<Self> {
         let mut image = Self {
             taken: clock::now(),
             runs: BTreeMap::new(),
@@ -52,23 +52,28 @@ impl MemoryImage {
         maps.retain(|it| {
             let is_data = it.perms.contains(MMPermissions::READ)
                 && (it.inode == 0 || !it.perms.contains(MMPermissions::EXECUTE));
-            is_data && it.address.0 >= lowest && it.address.1 - it.address.0 <= LARGEST_MAPPING
+            is_data && it.address.1 - it.address.0 <= LARGEST_MAPPING
+        });
+        let pagemap = File::open(format!("/proc/{pid}/pagemap"))?;
+        let mut parts = Vec::new();
+        for map in &maps {
+            let runs = pages_to_copy(&pagemap, map)?;
+            let size: u64 = runs.iter().map(|it| it.end - it.start).sum();
+            parts.push((size, map.perms.contains(MMPermissions::SHARED), runs));
+        }
+        parts.sort_by_key(|(size, ..)| *size);
+        let mut total = 0;
+        parts.retain(|(size, ..)| {
+            total += size;
+            total <= limit
         });
         // Shared memory holds counters that say how the rest has changed, so it is copied last.
-        maps.sort_by_key(|it| it.perms.contains(MMPermissions::SHARED));
-        let pagemap = File::open(format!("/proc/{pid}/pagemap"))?;
-        let mut runs = Vec::new();
-        for map in &maps {
-            runs.extend(pages_to_copy(&pagemap, map)?);
-        }
-        if runs.iter().map(|it| it.end - it.start).sum::<u64>() > limit {
-            return Err(io::ErrorKind::OutOfMemory.into());
-        }
+        parts.sort_by_key(|(_, is_shared, _)| *is_shared);
         // The largest files are the runtime's own library and its archive of classes.
         maps.sort_by_key(|it| std::cmp::Reverse(it.address.1 - it.address.0));
         let files = maps.iter().filter_map(|it| mapped_file(pid, it));
         image.files.extend(files.take(FILES_LIMIT));
-        for run in runs {
+        for run in parts.into_iter().flat_map(|(.., runs)| runs) {
             let mut bytes = vec![0; (run.end - run.start) as usize];
             match memory::read(Tid(pid.0), run.start, &mut bytes) {
                 Ok(len) => bytes.truncate(len),
@@ -161,11 +166,11 @@ mod tests {
     fn an_image_has_the_heap_as_it_was_and_the_constants_of_the_program() {
         static CONSTANT: [u8; 3] = [7, 8, 9];
         let (own, mut block) = (Pid(std::process::id()), vec![1_u8; 10_000]);
-        let image = MemoryImage::take(own, 0, 1 << 30).unwrap();
+        let image = MemoryImage::take(own, 1 << 30).unwrap();
         std::hint::black_box(&mut block).fill(2);
         assert_eq!(image.read(block.as_ptr() as u64, 10_000), [1; 10_000]);
         assert_eq!(image.read(CONSTANT.as_ptr() as u64, 3), CONSTANT);
         assert_eq!(image.read(8, 8), []);
-        assert!(MemoryImage::take(own, 0, 4096).is_err());
+        assert!(MemoryImage::take(own, 0).unwrap().is_empty());
     }
 }

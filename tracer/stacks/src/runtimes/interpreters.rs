@@ -8,7 +8,7 @@ use super::{
     list::RUNTIMES,
 };
 use crate::keeper::MemoryKeeper;
-use rtrace_kernel::mappings::{AddressSpaceChange, MappedCode, Pins};
+use rtrace_kernel::mappings::{MappedCode, Pins};
 use rtrace_model::{Pid, failure::describe};
 
 /// What the finders, on the drain thread, share with the symbolizer, on its own thread.
@@ -46,10 +46,8 @@ impl InterpreterSetup {
     /// but only an engine that walks interpreters' frames has them.
     pub(crate) fn watch_virtual_machines(&self, pins: &Pins) {
         let keeper = self.keeper.clone();
-        pins.watch(Box::new(move |change| {
-            if let AddressSpaceChange::Mapped(pid, mapped) = change {
-                keep_if_virtual_machine(&keeper, pid, mapped);
-            }
+        pins.watch(Box::new(move |pid, mapped| {
+            keep_if_virtual_machine(&keeper, pid, mapped);
         }));
     }
 
