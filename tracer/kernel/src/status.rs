@@ -7,7 +7,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use procfs::{FromRead, process::Stat};
+use procfs::{
+    FromRead,
+    process::{Stat, StatFlags},
+};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::processes;
@@ -35,6 +38,12 @@ pub fn cpu_time(pid: Pid, tid: Tid) -> Option<Nanos> {
     // A kernel without CONFIG_SCHED_INFO has only clock ticks.
     let stat = Stat::from_read(text("stat").as_bytes()).ok()?;
     Some(from_ticks(stat.utime + stat.stime).into())
+}
+
+/// Whether a thread exists and has not begun to exit.
+pub fn is_alive(pid: Pid, tid: Tid) -> bool {
+    let stat = Stat::from_read(text_of(Tid(pid.0), &format!("task/{tid}/stat")).as_bytes());
+    stat.is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() == 0)
 }
 
 /// When a process started, by the wall clock.

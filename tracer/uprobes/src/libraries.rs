@@ -146,7 +146,13 @@ pub fn add_named_modules(files: &mut Vec<ProbedFile>, wanted: &UserProbes) {
         };
         let places = match module.contains('/') {
             true => vec![module.into()],
-            false => cached_libraries().into_iter().filter(is_named).collect(),
+            false => {
+                let listed = system_folders().flat_map(fs::read_dir).flatten().flatten();
+                let all = cached_libraries()
+                    .into_iter()
+                    .chain(listed.map(|it| it.path()));
+                all.filter(is_named).collect()
+            }
         };
         places
             .iter()

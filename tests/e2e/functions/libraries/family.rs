@@ -73,14 +73,17 @@ fn the_children_of_a_running_process_have_probes_from_their_start() {
 
 #[test]
 fn a_child_keeps_its_probes_when_its_own_child_exits() {
-    let trace = Live::start(WORK, &[&program("offspring"), "grandchildren"]).finish();
+    let command = [&program("offspring"), "grandchildren"];
+    assert_exact_after_waiting(WORK, &command, |it| it.fact("calls"));
+    // Before Linux 6.12 that takes a wait, which a process that rtrace attached to is spared.
+    let (trace, calls) = attached(WORK, "grandchildren");
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     let version = release
         .split('.')
         .take(2)
         .map(|it| it.parse::<u32>().unwrap());
     if version.ge([6, 12]) || !has_gap(&trace, "function") {
-        assert_exact(&trace, trace.fact("calls"));
+        assert_exact(&trace, calls);
     }
 }
 

@@ -1,8 +1,9 @@
 //! What the loader needs to keep uprobes in place as a process maps new code and its threads end.
 
 use aya_ebpf::{
+    EbpfContext,
     bindings::BPF_F_MMAPABLE,
-    helpers::generated::bpf_copy_from_user_task,
+    helpers::generated::{bpf_copy_from_user_task, bpf_get_attach_cookie},
     macros::{btf_tracepoint, map, uprobe},
     maps::{Array, LruHashMap},
     programs::{BtfTracePointContext, ProbeContext},
@@ -20,6 +21,8 @@ use crate::kernel::{
 
 /// The longest that a thread waits for its probes, in nanoseconds.
 const LONGEST_WAIT: u64 = 2_000_000_000;
+/// How long after a process's start time its fork has been reported, as a rule.
+const LONGEST_BIRTH: u64 = 100_000_000;
 /// The most iterations that `bpf_loop` allows.
 const MOST_TURNS: u32 = 1 << 23;
 /// A waiting thread wakes the drain at every so many turns, but only during its first turns.
@@ -42,14 +45,22 @@ static FAILED_WAITS: Array<[u64; 2]> = Array::with_max_entries(1, BPF_F_MMAPABLE
 static LONE_EXITS: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1, 0);
 
 /// Keeps a thread in glibc's dynamic linker until the loader has probed the files that it mapped.
+/// With a cookie other than 0, keeps it from starting a task until the loader knows its process.
 ///
 /// The thread is not stopped or signalled, so neither it nor its parent can tell, and it goes on by
 /// itself if rtrace is killed.
 #[uprobe(sleepable)]
-fn wait_for_probes(_: ProbeContext) -> u32 {
+fn wait_for_probes(context: ProbeContext) -> u32 {
     keep_to_the_tasks_stack();
-    if is_about_to_run_new_code(KernelTask::current()) {
-        wait();
+    let task = KernelTask::current();
+    // SAFETY: the context is this program's own.
+    let needed = match unsafe { bpf_get_attach_cookie(context.as_ptr()) } {
+        0 if is_about_to_run_new_code(task) => now(),
+        0 => return 0,
+        _ => now().min(task.leader().read::<u64>(at!(task_start_time)) + LONGEST_BIRTH),
+    };
+    if probed_until() < needed {
+        wait(needed);
     }
     0
 }
@@ -75,15 +86,15 @@ fn probed_until() -> u64 {
 }
 
 #[inline(always)]
-fn wait() -> Option<()> {
+fn wait(needed: u64) -> Option<()> {
     // SAFETY: the look-up returned a valid pointer, and an array's values are never freed while the
     // program is loaded.
     let [timed_out, went_on] = unsafe { &mut *FAILED_WAITS.get_ptr_mut(0)? };
-    let mut began = now();
+    let mut times = [needed, now()];
     // After a wait in vain, no thread waits until the loader has caught up. It may be suspended.
     if probed_until() >= *timed_out {
-        repeat(MOST_TURNS, take_turn, &mut began);
-        if probed_until() >= began || KernelTask::current().is_doomed() {
+        repeat(MOST_TURNS, take_turn, &mut times);
+        if probed_until() >= needed || KernelTask::current().is_doomed() {
             return None;
         }
         *timed_out = now();
@@ -92,9 +103,9 @@ fn wait() -> Option<()> {
     Some(())
 }
 
-extern "C" fn take_turn(turn: u32, began: &mut u64) -> u64 {
+extern "C" fn take_turn(turn: u32, [needed, began]: &mut [u64; 2]) -> u64 {
     let task = KernelTask::current();
-    if probed_until() >= *began || now() - *began > LONGEST_WAIT || task.is_doomed() {
+    if probed_until() >= *needed || now() - *began > LONGEST_WAIT || task.is_doomed() {
         return DONE;
     }
     if turn & !(WAKING_TURNS - TURNS_PER_WAKE) == 0 {

@@ -54,7 +54,9 @@ pub enum UprobeHandler {
     /// It is a point of the plan with this number.
     Hit { number: u16, role: u16 },
     /// The thread waits until the files that it has mapped are probed.
-    Wait,
+    WaitForFiles,
+    /// The thread waits until the prober has heard that its process began.
+    WaitUntilKnown,
 }
 
 pub struct Uprobes {
@@ -192,7 +194,8 @@ impl Uprobes {
             UprobeHandler::Hit { number, role } => self
                 .on_hit
                 .link(event, transmute!(UprobeCookie { pid, number, role }))?,
-            UprobeHandler::Wait => self.on_wait.link(event, 0)?,
+            UprobeHandler::WaitForFiles => self.on_wait.link(event, 0)?,
+            UprobeHandler::WaitUntilKnown => self.on_wait.link(event, 1)?,
         })
     }
 

@@ -12,18 +12,27 @@ mod vm_exits;
 use std::sync::Arc;
 
 pub use format::ProbeFormat;
-pub use function::decode_function;
 use rtrace_ebpf::{
-    record::{TallyKey, kind},
+    record::{TallyKey, call_flag, kind},
     uprobe::IN_USER_CODE,
 };
 use rustc_hash::FxHashMap;
 pub use values::decode;
 pub use vm_exits::{VM_TRACEPOINTS, VmExitPairer};
 
-use rtrace_model::{FunctionFormat, Record};
+use rtrace_model::{Function, FunctionFormat, Record};
 
 const MAX_FUNCTION_FORMAT_BYTES: usize = 64 << 10;
+
+/// Decodes a call or a static probe's hit into `function`. Returns the time of its entry.
+pub fn decode_function(
+    record: &Record<'_>,
+    format: &FunctionFormat,
+    function: &mut Function,
+) -> Option<u64> {
+    function.is_detached = record.header.flags & call_flag::DETACHED != 0;
+    function::decode_function(record, format, function)
+}
 
 pub enum Description {
     Tracepoint(ProbeFormat),

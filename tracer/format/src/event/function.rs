@@ -49,6 +49,7 @@ impl EventFormat for Function {
             (self.ending == FunctionEnding::Returned).then(|| event.ended - event.began),
         );
         members::flag(out, "tail_call", self.ending == FunctionEnding::TailCall);
+        members::flag(out, "detached", self.is_detached);
     }
 
     fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
@@ -90,6 +91,9 @@ fn write_ending(out: &mut Vec<u8>, function: &Function, event: &Event<'_>, conte
 
 fn write_result(out: &mut Vec<u8>, function: &Function) {
     match (function.ending, &function.result) {
+        (FunctionEnding::Never, _) if function.is_detached => {
+            put(out, " = ? (no return before the trace ended)")
+        }
         (FunctionEnding::Never, _) => put(out, " = ? (never returned)"),
         (FunctionEnding::TailCall, _) => put(out, " = ? (tail call)"),
         (FunctionEnding::Returned, Some(result)) => {
@@ -111,6 +115,7 @@ pub fn schema() -> EventSchema {
         maybe("result", Word, "The return value as text"),
         exact("result"),
         always("dur_ns", Integer, "How long the call took, in wall time; null if no return was seen").or_null(),
-        maybe("tail_call", Boolean, "The function ended with a jump into another library, so its return was not seen"),
+        maybe("tail_call", Boolean, "The function ended with a jump into another library or through a pointer, so its return was not seen"),
+        maybe("detached", Boolean, "The trace ended while the thread was alive, so the call may yet return"),
     ])
 }

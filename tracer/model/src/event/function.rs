@@ -20,6 +20,8 @@ pub struct Function {
     /// seen to return.
     pub result: Option<ProbeField>,
     pub ending: FunctionEnding,
+    /// The trace ended while the call's thread was alive, so the call may yet return.
+    pub is_detached: bool,
     /// The call's position on the thread's stack. Nested calls have lower positions.
     pub position: u64,
     pub returns_to: u64,
@@ -33,7 +35,7 @@ pub enum FunctionEnding {
     /// No return was seen, because of an exception, a `longjmp`, an exit or the end of the trace.
     #[default]
     Never,
-    /// The function ended with a jump into another library, so its return was not seen.
+    /// The function ended with a jump into another library or through a pointer, so its return was not seen.
     TailCall,
 }
 

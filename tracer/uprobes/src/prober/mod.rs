@@ -168,13 +168,13 @@ impl ProberThread {
             .check(&expected.files, expected.may_run_other_code)?;
         let is_inherited = matches!(family.placed.opener, Opener::Tracefs(_));
         let waiting = is_inherited
-            .then(|| waiting::plan(&expected.files))
+            .then(|| waiting::plan(&expected.files, family.placed.may_swap))
             .flatten();
         let files = expected.files.into_iter().map(|file| (file, Vec::new()));
         self.probe_files(files.collect(), pid)?;
-        if let Some((group, linker)) = waiting {
+        if let Some((groups, linker)) = waiting {
             let family = &mut self.family;
-            let id = family.placed.add_set(vec![group])?;
+            let id = family.placed.add_set(groups)?;
             family.placed.place(id, pid)?;
             family.waiting = Some((id, linker));
         }

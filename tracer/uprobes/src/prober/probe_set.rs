@@ -116,7 +116,7 @@ impl ProbeGroup {
                 role: role::STATIC, ..
             } => Some(kind::PROBE),
             UprobeHandler::Hit { .. } => Some(kind::HEAP),
-            UprobeHandler::Wait => None,
+            UprobeHandler::WaitForFiles | UprobeHandler::WaitUntilKnown => None,
         }
     }
 

@@ -15,9 +15,13 @@ const AT_START: &str = "_dl_allocate_tls_init";
 /// Runs the constructors after a `dlopen`. Before glibc 2.37 the linker calls libc's copy.
 const AT_DLOPEN: &str = "_dl_catch_exception";
 
+/// libc's functions that start a task. Where the kernel may swap inherited events, a new process
+/// must have events of its own before it calls one.
+const AT_FORK: [&str; 4] = ["fork", "vfork", "posix_spawn", "pthread_create"];
+
 /// The probes that make a process wait, and the linker that they are for. `None` unless glibc's
 /// linker is among `files` and has a safe place for each probe.
-pub fn plan(files: &[ProbedFile]) -> Option<(ProbeGroup, FileIdentity)> {
+pub fn plan(files: &[ProbedFile], may_swap: bool) -> Option<(Vec<ProbeGroup>, FileIdentity)> {
     let linker = files.iter().find(|it| it.name.starts_with("ld-linux"))?;
     let libc = files.iter().find(|it| it.name.starts_with("libc.so"))?;
     let mut places = vec![entry(linker, AT_START)?];
@@ -27,8 +31,25 @@ pub fn plan(files: &[ProbedFile]) -> Option<(ProbeGroup, FileIdentity)> {
         }
     }
     let has_dlopen = places.len() > 1;
-    let group = ProbeGroup::new("the dynamic linker".into(), UprobeHandler::Wait, places);
-    has_dlopen.then(|| (group, linker.identity.clone()))
+    let group = ProbeGroup::new(
+        "the dynamic linker".into(),
+        UprobeHandler::WaitForFiles,
+        places,
+    );
+    let mut groups = vec![group];
+    let forks = AT_FORK
+        .iter()
+        .filter(|_| may_swap)
+        .filter_map(|name| entry(libc, name));
+    let forks = Vec::from_iter(forks);
+    if !forks.is_empty() {
+        groups.push(ProbeGroup::new(
+            "fork".into(),
+            UprobeHandler::WaitUntilKnown,
+            forks,
+        ));
+    }
+    has_dlopen.then(|| (groups, linker.identity.clone()))
 }
 
 fn entry(file: &ProbedFile, name: &str) -> Option<UprobePlace> {

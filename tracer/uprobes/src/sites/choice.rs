@@ -81,11 +81,11 @@ impl<'a> Code<'a> {
         let jumps_back = |it: Instruction| matches!(it.flow, Flow::Jump(to) | Flow::Branch(to, _) if to == begin);
         let loops = walk.jump_targets.contains(&begin) || body.sweep(begin).any(jumps_back);
         let mut exits = walk.exits.clone();
-        // Probe indirect tail calls too. If a call stayed open, the next would be mistaken for an
-        // iteration of its loop, and the result would go to the wrong call.
+        // Probe indirect tail calls too. A function that loops is refused if that is unsafe: were a
+        // call to stay open, the next would be mistaken for an iteration, and get its result.
         exits.extend(
             walk.indirect_tail_calls()
-                .filter(|_| loops)
+                .filter(|it| loops || self.is_site(&walk, *it))
                 .map(|it| (it, role::TAIL_CALL)),
         );
         let exits = Vec::from_iter(exits.into_iter().filter(|_| needs.exits));

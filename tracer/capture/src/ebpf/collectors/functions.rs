@@ -5,7 +5,7 @@
 use anyhow::Result;
 use rtrace_ebpf::{
     control::option,
-    record::Header,
+    record::{Header, call_flag},
     uprobe::{CallKey, FunctionCall, STRING_LIMIT, TEXT_LIMIT, ending},
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -16,8 +16,11 @@ use crate::{
     settings::UserProbes,
     source::Source,
 };
-use rtrace_kernel::ebpf::{EbpfMap, EbpfObject};
-use rtrace_model::{Nanos, Record, failure::Failure, push_frame};
+use rtrace_kernel::{
+    ebpf::{EbpfMap, EbpfObject},
+    status,
+};
+use rtrace_model::{Nanos, Pid, Record, Tid, failure::Failure, push_frame};
 
 /// The most calls in progress, and (`HELD_BLOCKS`) live allocations. Any more are counted as lost.
 const OPEN_CALLS: u32 = 1 << 18;
@@ -90,6 +93,8 @@ impl Source for OpenCalls {
         for (_, OpenCall { header, call, text }) in
             left.iter().filter(|(_, it)| it.call.entered <= ended.0)
         {
+            let is_alive = status::is_alive(Pid(header.task.pid), Tid(header.task.tid));
+            let detached = if is_alive { call_flag::DETACHED } else { 0 };
             let body = [
                 call.as_bytes(),
                 text.get(..call.text_len.into()).unwrap_or_default(),
@@ -100,7 +105,7 @@ impl Source for OpenCalls {
                 &Record::new(
                     Header {
                         time: ended.0,
-                        flags: ending::NEVER,
+                        flags: ending::NEVER | detached,
                         ..*header
                     },
                     &body,
