@@ -1,5 +1,6 @@
 //! `--func` and `--usdt`.
 
+mod arguments;
 mod libraries;
 mod sites;
 

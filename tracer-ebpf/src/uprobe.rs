@@ -4,9 +4,12 @@
 //! hits are paired by the stack pointer. Uretprobes are not used: they replace the return address,
 //! which breaks Go's moving stacks and C++ exceptions.
 
+/// How many arguments a [`FunctionCall`] holds.
 pub const ARGUMENTS: usize = 8;
 /// The arguments, and then the result.
 pub const VALUES: usize = ARGUMENTS + 1;
+/// How many arguments a [`MoreArguments`] holds.
+pub const MORE_ARGUMENTS: usize = 8;
 /// The most bytes of one string. `TEXT_LIMIT` is the last offset in a record's text at which a
 /// string may start.
 pub const STRING_LIMIT: u32 = 255;
@@ -30,7 +33,10 @@ layouts! {
     /// The values to read for one function or USDT probe.
     #[derive(Default)]
     pub struct UprobeSpec {
-        pub values: [ValueSource; VALUES],
+        /// The values of a [`FunctionCall`], and then those of a [`MoreArguments`].
+        pub values: [ValueSource; VALUES + MORE_ARGUMENTS],
+        /// Not 0 if there are more than [`ARGUMENTS`] arguments.
+        pub has_more_arguments: u64,
         /// For Go: the register that holds the goroutine. A call belongs to a goroutine, not to a
         /// thread.
         pub goroutine: ValueSource,
@@ -40,6 +46,7 @@ layouts! {
         pub hits: u64,
     }
 
+    /// Where a value is. Its *sum* is `register + index * scale + displacement`.
     #[derive(Default, PartialEq)]
     pub struct ValueSource {
         pub displacement: i64,
@@ -51,6 +58,13 @@ layouts! {
         pub width: u8,
         /// If not 0, the value points to a string, of which this many bytes are copied.
         pub string_limit: u16,
+        /// A second register's offset in `pt_regs`. Unused if `scale` is 0.
+        pub index: u32,
+        pub scale: u16,
+        /// How many low bits of the sum to drop, for a register such as `ah`.
+        pub shift: u8,
+        /// Bits from [`addressing`].
+        pub addressing: u8,
     }
 
     /// The body of a `FUNCTION` or `FUNCTION_ENTRY` record. `code` is the function's number, and
@@ -60,8 +74,8 @@ layouts! {
         /// The stack pointer at the entry. For Go, it is relative to the top of the goroutine's
         /// stack.
         pub position: u64,
- pub returns_to: u64,
- pub values: [u64; VALUES],
+        pub returns_to: u64,
+        pub values: [u64; VALUES],
         /// For each value that is a string: its offset and its length. A truncated string has a
         /// length above its limit.
         pub strings: [[u16; 2]; VALUES],
@@ -69,6 +83,15 @@ layouts! {
         pub unread: u16,
         /// How many bytes follow.
         pub text_len: u16,
+    }
+
+    /// The arguments after the first [`ARGUMENTS`], with fields as in [`FunctionCall`]. If there
+    /// are any, this is at the start of the bytes that follow the `FunctionCall`.
+    pub struct MoreArguments {
+        pub values: [u64; MORE_ARGUMENTS],
+        pub strings: [[u16; 2]; MORE_ARGUMENTS],
+        pub unread: u16,
+        pub unused: [u16; 3],
     }
 
     pub struct CallKey {
@@ -94,7 +117,8 @@ pub mod role {
     /// A jump to another library, whose return cannot be seen.
     pub const TAIL_CALL: u16 = 2;
     pub const STATIC: u16 = 3;
-    /// The entry of an allocator function. Its values are indexed by [`heap`](super::heap).
+    /// The entry of an allocator function. Its values are indexed by
+    /// [`heap::value`](crate::heap::value).
     pub const ALLOCATE: u16 = 4;
     /// The entry of `mmap` or a similar function, which is not counted when an allocator calls it.
     pub const MAP: u16 = 5;
@@ -103,23 +127,25 @@ pub mod role {
     pub const ZEROING: u16 = 7;
 }
 
-/// The indexes of the values that are read for a function that allocates or frees.
-pub mod heap {
-    pub const SIZE: usize = 0;
-    pub const COUNT: usize = 1;
-    pub const FREED: usize = 2;
-    /// Where the address is stored, if it is not returned.
-    pub const STORED_AT: usize = 3;
-    pub const MAP_FLAGS: usize = 4;
-    pub const PROTECTION: usize = 5;
-}
-
 pub mod source {
     /// The value is the displacement itself.
     pub const CONSTANT: u8 = 0;
+    /// The value is the sum, which is usually just the register.
     pub const REGISTER: u8 = 1;
-    /// The value is in memory, at the register plus the displacement.
+    /// The value is in memory, and the sum is its address.
     pub const MEMORY: u8 = 2;
+}
+
+/// Changes to the sum of a [`ValueSource`].
+pub mod addressing {
+    /// `register` is not added.
+    pub const NO_BASE: u8 = 1;
+    /// The thread pointer is added, as with x86's `%fs:`.
+    pub const THREAD_LOCAL: u8 = 2;
+    /// The index is the low 32 bits of its register, as an unsigned number.
+    pub const UNSIGNED_INDEX: u8 = 4;
+    /// The index is the low 32 bits of its register, as a signed number.
+    pub const SIGNED_INDEX: u8 = 8;
 }
 
 pub mod ending {

@@ -6,7 +6,7 @@ use core::ffi::c_void;
 use aya_ebpf::helpers::generated as helpers;
 use rtrace_ebpf::{
     control::option,
-    uprobe::{ValueSource, source},
+    uprobe::{ValueSource, addressing, source},
 };
 
 use super::{memory::at_most, settings::on, task::KernelTask};
@@ -45,10 +45,26 @@ pub fn value(task: KernelTask, from: &ValueSource) -> Option<u64> {
     if from.source == source::CONSTANT {
         return Some(from.displacement as u64);
     }
-    let register: u64 = task.registers().read(from.register);
+    let has = |bit: u8| from.addressing & bit != 0;
+    let mut sum = from.displacement as u64;
+    if !has(addressing::NO_BASE) {
+        sum = sum.wrapping_add(task.registers().read(from.register));
+    }
+    if has(addressing::THREAD_LOCAL) {
+        sum = sum.wrapping_add(task.0.read(at!(task_thread_pointer)));
+    }
+    if from.scale != 0 {
+        let mut index: u64 = task.registers().read(from.index);
+        if has(addressing::UNSIGNED_INDEX) {
+            index = index as u32 as u64;
+        } else if has(addressing::SIGNED_INDEX) {
+            index = index as i32 as u64;
+        }
+        sum = sum.wrapping_add(index.wrapping_mul(from.scale.into()));
+    }
     match from.source {
-        source::REGISTER => Some(register),
-        _ => word_at(register.wrapping_add_signed(from.displacement), from.width),
+        source::REGISTER => Some(sum >> (from.shift & 63)),
+        _ => word_at(sum, from.width),
     }
 }
 

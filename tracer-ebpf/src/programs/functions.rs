@@ -12,8 +12,9 @@ use rtrace_ebpf::{
     control::{self, option, stage},
     record::{Header, kind},
     uprobe::{
-        ARGUMENTS, CallKey, FunctionCall, IN_USER_CODE, STRING_LIMIT, TEXT_LIMIT, UNREADABLE,
-        UprobeCookie, UprobeSpec, VALUES, ending, role, source,
+        ARGUMENTS, CallKey, FunctionCall, IN_USER_CODE, MORE_ARGUMENTS, MoreArguments,
+        STRING_LIMIT, TEXT_LIMIT, UNREADABLE, UprobeCookie, UprobeSpec, VALUES, ending, role,
+        source,
     },
 };
 
@@ -38,6 +39,13 @@ struct CallRecord {
     header: Header,
     call: FunctionCall,
     text: [u8; TEXT_ROOM],
+}
+
+impl CallRecord {
+    #[inline(always)]
+    fn more_arguments(&mut self) -> *mut MoreArguments {
+        self.text.as_mut_ptr().cast()
+    }
 }
 
 #[map]
@@ -183,31 +191,31 @@ fn offer(record: &CallRecord) -> bool {
 #[inline(always)]
 fn read_arguments(record: &mut CallRecord, spec: &UprobeSpec) {
     extern "C" fn read_one(index: u32, (record, spec): &mut (&mut CallRecord, &UprobeSpec)) -> u64 {
-        read_value(record, spec, index.into());
+        // The result's place is between the two groups of arguments.
+        let index = u64::from(index);
+        read_value(record, spec, index + index / ARGUMENTS as u64);
         GO_ON
     }
     (record.call.unread, record.call.text_len) = (0, 0);
-    repeat(ARGUMENTS as u32, read_one, &mut (record, spec));
+    let mut count = ARGUMENTS;
+    if spec.has_more_arguments != 0 {
+        count += MORE_ARGUMENTS;
+        record.call.text_len = size_of::<MoreArguments>() as u16;
+        // SAFETY: `text` is aligned to 8 bytes and longer than `MoreArguments`, which is integers.
+        let more = unsafe { &mut *record.more_arguments() };
+        (more.unread, more.unused) = (0, [0; 3]);
+    }
+    repeat(count as u32, read_one, &mut (record, spec));
 }
 
 #[inline(never)]
 fn read_value(record: &mut CallRecord, spec: &UprobeSpec, index: u64) -> bool {
-    let index = at_most(opaque(index), VALUES as u64 - 1) as usize;
-    // SAFETY: `at_most` has limited `index` to `VALUES - 1`, and each array has `VALUES` elements.
-    let (from, value, string) = unsafe {
-        (
-            spec.values.get_unchecked(index),
-            record.call.values.get_unchecked_mut(index),
-            record.call.strings.get_unchecked_mut(index),
-        )
-    };
-    let start = record.call.text_len;
-    *string = [start, UNREADABLE];
-    let Some(word) = user_values::value(KernelTask::current(), from) else {
-        record.call.unread |= 1 << index;
-        return false;
-    };
-    *value = word;
+    let bounded = |index: u64, len: usize| at_most(opaque(index), len as u64 - 1) as usize;
+    // SAFETY: `bounded` limits the index to the array's last element.
+    let from = unsafe { spec.values.get_unchecked(bounded(index, spec.values.len())) };
+    let read = user_values::value(KernelTask::current(), from);
+    let (word, start) = (read.unwrap_or(0), record.call.text_len);
+    let mut string = [start, UNREADABLE];
     if from.string_limit != 0 && word != 0 && u32::from(start) <= TEXT_LIMIT {
         let to = record
             .text
@@ -219,5 +227,21 @@ fn read_value(record: &mut CallRecord, spec: &UprobeSpec, index: u64) -> bool {
             record.call.text_len = start.wrapping_add(len as u16);
         }
     }
-    true
+    // SAFETY: `bounded` limits each index to its array's last element. `text` is aligned to 8
+    // bytes, and `read_arguments` has reserved its start if `index` is past `VALUES`.
+    unsafe {
+        if index < VALUES as u64 {
+            let (call, index) = (&mut record.call, bounded(index, VALUES));
+            *call.values.get_unchecked_mut(index) = word;
+            *call.strings.get_unchecked_mut(index) = string;
+            call.unread |= u16::from(read.is_none()) << index;
+        } else {
+            let index = bounded(index - VALUES as u64, MORE_ARGUMENTS);
+            let more = &mut *record.more_arguments();
+            *more.values.get_unchecked_mut(index) = word;
+            *more.strings.get_unchecked_mut(index) = string;
+            more.unread |= u16::from(read.is_none()) << index;
+        }
+    }
+    read.is_some()
 }

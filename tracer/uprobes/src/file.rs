@@ -1,14 +1,15 @@
 //! An executable or a shared library in which probes can be placed.
 
 use std::{
-    cell::OnceCell,
+    cell::{OnceCell, RefCell},
     fs::File,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use gimli::{EndianArcSlice, LittleEndian, LocationLists};
 use object::elf::{EM_AARCH64, EM_X86_64};
-use rtrace_ebpf::uprobe::STRING_LIMIT;
+use rustc_hash::FxHashSet;
 
 use super::{
     registers::ARM,
@@ -19,8 +20,8 @@ use rtrace_kernel::mappings::{FileIdentity, MappedCode};
 use rtrace_model::Pid;
 use rtrace_stacks::{
     elf::{
-        Dwarf, Elf, SymbolTable, find_debug_file, find_supplement, open_elf, open_regular,
-        supplement_link,
+        Dwarf, Elf, NamedSymbols, SymbolTable, find_debug_file, find_supplement, open_elf,
+        open_regular, supplement_link,
     },
     runtimes::{self, CodeConventions},
 };
@@ -39,7 +40,10 @@ pub struct ProbedFile {
     debug: OnceCell<Option<Elf>>,
     symbols: OnceCell<SymbolTable>,
     code_facts: OnceCell<CodeFacts>,
-    dwarf: OnceCell<Option<Dwarf>>,
+    named_symbols: OnceCell<NamedSymbols>,
+    clones: OnceCell<FxHashSet<u64>>,
+    dwarf: OnceCell<Option<RefCell<Dwarf>>>,
+    location_lists: OnceCell<LocationLists<EndianArcSlice<LittleEndian>>>,
 }
 
 impl ProbedFile {
@@ -68,7 +72,10 @@ impl ProbedFile {
             debug: OnceCell::new(),
             symbols: OnceCell::new(),
             code_facts: OnceCell::new(),
+            named_symbols: OnceCell::new(),
+            clones: OnceCell::new(),
             dwarf: OnceCell::new(),
+            location_lists: OnceCell::new(),
         })
     }
 
@@ -109,7 +116,38 @@ impl ProbedFile {
         })
     }
 
-    pub(super) fn dwarf(&self) -> Option<&Dwarf> {
+    /// Whether the function at `address` is a variant that the compiler made, and calls in its own
+    /// way. Only the mangled name shows that.
+    pub(super) fn is_clone(&self, address: u64) -> bool {
+        let is_go = self.conventions.tasks.is_some();
+        let find = || {
+            let all = self.symbols().functions();
+            let clones = all.filter(|(name, ..)| names_a_clone(name, is_go));
+            clones.map(|(_, code, _)| code.start).collect()
+        };
+        self.clones.get_or_init(find).contains(&address)
+    }
+
+    pub(super) fn named_symbols(&self) -> &NamedSymbols {
+        self.named_symbols
+            .get_or_init(|| NamedSymbols::of(&self.elf, self.debug()))
+    }
+
+    /// The part of DWARF that says where variables are. [`Dwarf`] does not load it.
+    pub(super) fn location_lists(&self) -> &LocationLists<EndianArcSlice<LittleEndian>> {
+        let section = |name| {
+            let bytes = self.debug().unwrap_or(&self.elf).read(name);
+            EndianArcSlice::new(bytes.unwrap_or_default().into(), LittleEndian)
+        };
+        self.location_lists.get_or_init(|| {
+            LocationLists::new(
+                section(".debug_loc").into(),
+                section(".debug_loclists").into(),
+            )
+        })
+    }
+
+    pub(super) fn dwarf(&self) -> Option<&RefCell<Dwarf>> {
         let load = || {
             let debug = Some(self.debug().unwrap_or(&self.elf))
                 .filter(|it| it.section(".debug_info").is_some())?;
@@ -122,6 +160,7 @@ impl ProbedFile {
                 &self.mapping_pids,
                 LARGEST_DWARF,
             )
+            .map(RefCell::new)
         };
         self.dwarf.get_or_init(load).as_ref()
     }
@@ -149,7 +188,22 @@ impl ProbedFile {
     }
 }
 
-/// The string length that `-s` asks for, capped at what a uprobe can copy.
-pub fn string_limit(asked: usize) -> u16 {
-    asked.min(STRING_LIMIT as usize) as u16
+/// Whether a symbol has a suffix such as `.isra.0`, `.constprop.0`, `.part.0` or Go's `.abi0`.
+fn names_a_clone(symbol: &[u8], is_in_go_file: bool) -> bool {
+    let symbol = String::from_utf8_lossy(symbol);
+    if is_in_go_file {
+        let suffixes = [".isra.", ".constprop.", ".part."];
+        return symbol.ends_with(".abi0") || suffixes.iter().any(|it| symbol.contains(it));
+    }
+    // Rust's older mangling has `..` for `::`, and ends with `E`.
+    let tail = match symbol.rsplit_once("..") {
+        Some((_, rest)) => rest.rsplit_once('E').map_or(rest, |(_, tail)| tail),
+        None => &symbol,
+    };
+    // These suffixes only make a name unique.
+    let is_renaming = |word: &str| {
+        ["lto_priv", "localalias", "llvm", "__uniq"].contains(&word)
+            || word.bytes().all(|it| it.is_ascii_digit())
+    };
+    !tail.split('.').skip(1).all(is_renaming)
 }

@@ -10,6 +10,15 @@ const CALLS: &[(&str, &str, char)] = &[
     ("aligned_alloc memalign", "z:alignment z:size", 'p'),
     ("posix_memalign", "p:memptr z:alignment z:size", 'i'),
     ("free freeaddrinfo", "p:ptr", 'v'),
+    ("strcmp strcasecmp strcoll", "s:s1 s:s2", 'i'),
+    ("strncmp strncasecmp", "s:s1 s:s2 z:n", 'i'),
+    ("strlen", "s:s", 'z'),
+    ("strchr strrchr", "s:s i:c", 's'),
+    ("strstr", "s:haystack s:needle", 's'),
+    ("strcpy strcat", "p:dest s:src", 's'),
+    ("memcpy memmove", "p:dest p:src z:n", 'p'),
+    ("memset memchr", "p:s i:c z:n", 'p'),
+    ("memcmp", "p:s1 p:s2 z:n", 'i'),
     ("strdup", "s:s", 's'),
     ("getenv secure_getenv", "s:name", 's'),
     ("setenv", "s:name s:value i:overwrite", 'i'),
@@ -18,7 +27,8 @@ const CALLS: &[(&str, &str, char)] = &[
     ("getaddrinfo", "s:node s:service p:hints p:res", 'i'),
     ("gethostbyname getpwnam getgrnam", "s:name", 'p'),
     ("getpwuid getgrgid", "u:id", 'p'),
-    ("fopen fopen64 popen", "s:path s:mode", 'p'),
+    ("fopen fopen64", "s:path s:mode", 'p'),
+    ("popen", "s:command s:mode", 'p'),
     ("fdopen", "i:fd s:mode", 'p'),
     ("fclose fflush pclose", "p:stream", 'i'),
     ("fread fwrite", "p:ptr z:size z:count p:stream", 'z'),
@@ -43,7 +53,8 @@ const CALLS: &[(&str, &str, char)] = &[
     ("dlopen", "s:path i:flags", 'p'),
     ("dlsym", "p:handle s:symbol", 'p'),
     ("qsort", "p:base z:count z:size p:compare", 'v'),
-    ("sleep usleep", "u:time", 'i'),
+    ("sleep", "u:time", 'u'),
+    ("usleep", "u:time", 'i'),
     ("pthread_create", "p:thread p:attr p:start p:arg", 'i'),
     ("pthread_join", "p:thread p:result", 'i'),
     (
@@ -78,6 +89,18 @@ pub fn signature(name: &str) -> Option<Signature> {
         parameters.split(' ').filter_map(parameter).collect(),
         value_type(*result),
     ))
+}
+
+/// Whether the file with this name is glibc or musl, and not a library such as `libc-client.so`.
+pub fn is_libc(file: &str) -> bool {
+    ["libc.so", "libc-2.", "libc.musl", "ld-musl"]
+        .iter()
+        .any(|start| file.starts_with(start))
+}
+
+/// Whether a replacement allocator defines this function too.
+pub fn is_allocator_call(name: &str) -> bool {
+    name.ends_with("alloc") || name.ends_with("memalign") || name == "free"
 }
 
 pub fn is_libc_call(name: &str) -> bool {

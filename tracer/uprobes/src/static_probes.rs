@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use object::{LittleEndian as LE, elf::FileHeader64, read::elf::NoteIterator};
-use rtrace_ebpf::uprobe::{ARGUMENTS, UprobeSpec, ValueSource, role, source};
+use rtrace_ebpf::uprobe::role;
 
 use super::{
-    file::{ProbedFile, string_limit},
+    arguments::{Operands, Value, describe},
+    file::ProbedFile,
     refusal::{RefusalCause, RefusedProbe},
-    registers,
-    sites::Hazard,
+    sites::{Hazard, Machine},
 };
 use rtrace_capture::ebpf::UprobePlan;
-use rtrace_model::{FunctionFormat, ValueType};
 
 pub struct StaticProbe {
     /// `provider:name`
@@ -78,29 +77,20 @@ impl ProbedFile {
                 .and_then(|it| it.try_into().ok())
                 .ok_or_else(|| RefusedProbe::new(&probe.name, RefusalCause::Semaphore))?;
         }
-        let (mut spec, mut arguments, limit) =
-            (UprobeSpec::default(), Vec::new(), string_limit(most_bytes));
-        let operands = probe.arguments.replace(", ", ",");
-        for (index, operand) in operands.split_whitespace().take(ARGUMENTS).enumerate() {
-            let (source, kind) =
-                argument(operand).unwrap_or((ValueSource::default(), ValueType::Hidden));
-            spec.values[index] = ValueSource {
-                string_limit: if kind == ValueType::PerhapsString {
-                    limit
-                } else {
-                    0
-                },
-                ..source
-            };
-            arguments.push((format!("arg{index}").into(), kind));
-        }
-        let format = FunctionFormat {
-            name: probe.name.clone(),
-            module: self.name.clone(),
-            arguments,
-            result: ValueType::Void,
-            string_limit: limit,
+        let operands = Operands {
+            machine: Machine::of(&self.elf),
+            probed: probe.address,
+            symbol: &|name| self.named_symbols().value(name),
         };
+        let values = operands.parse(&probe.arguments).into_iter().enumerate();
+        let arguments = values.map(|(index, value)| (format!("arg{index}").into(), value));
+        let (format, spec) = describe(
+            &probe.name,
+            &self.name,
+            arguments.collect(),
+            Value::void(),
+            most_bytes,
+        );
         Ok(UprobePlan {
             format,
             spec,
@@ -108,51 +98,4 @@ impl ProbedFile {
             points: vec![point],
         })
     }
-}
-
-/// Parses an argument such as `-4@%edi`, `8@-16(%rbp)` or `4@$5`; on arm64, `-4@x0`, `8@[sp,16]` or
-/// `4@5`.
-fn argument(text: &str) -> Option<(ValueSource, ValueType)> {
-    let (size, operand) = text.split_once('@')?;
-    let size: i8 = size
-        .parse()
-        .ok()
-        .filter(|size: &i8| matches!(size.unsigned_abs(), 1 | 2 | 4 | 8))?;
-    let in_memory = |register: &str, displacement: &str| {
-        let displacement = if displacement.is_empty() {
-            0
-        } else {
-            displacement.parse().ok()?
-        };
-        Some(ValueSource {
-            displacement,
-            source: source::MEMORY,
-            width: size.unsigned_abs(),
-            ..registers::named(register)?
-        })
-    };
-    let source = if let Some((displacement, register)) =
-        operand.strip_suffix(')').and_then(|it| it.split_once("(%"))
-    {
-        in_memory(register, displacement)?
-    } else if let Some(inside) = operand
-        .strip_prefix('[')
-        .and_then(|it| it.strip_suffix(']'))
-    {
-        let (register, displacement) = inside.split_once(',').unwrap_or((inside, ""));
-        in_memory(register, displacement)?
-    } else if let Ok(number) = operand.trim_start_matches('$').parse() {
-        registers::constant(number)
-    } else {
-        registers::named(operand.trim_start_matches('%'))?
-    };
-    // The note has no types, and any unsigned 8-byte value may be a pointer to a string.
-    Some((
-        source,
-        match size {
-            ..0 => ValueType::Signed(size.unsigned_abs()),
-            8 => ValueType::PerhapsString,
-            _ => ValueType::Unsigned(size.unsigned_abs()),
-        },
-    ))
 }

@@ -5,9 +5,15 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use rtrace_ebpf::uprobe::{ARGUMENTS, FunctionCall, UNREADABLE, ending};
+use rtrace_ebpf::uprobe::{
+    ARGUMENTS, FunctionCall, MORE_ARGUMENTS, MoreArguments, UNREADABLE, ending,
+};
+use zerocopy::FromBytes;
 
 use rtrace_model::{Function, FunctionEnding, FunctionFormat, ProbeField, Record, ValueType};
+
+/// The most arguments that are listed. Those that a record has no room for are shown as `?`.
+const MOST_SHOWN: usize = 32;
 
 /// Decodes `record` into `function`, reusing its buffers. Returns the function's entry time.
 pub fn decode_function(
@@ -22,8 +28,20 @@ pub fn decode_function(
     (call.cpu, call.is_in_user_code) = (body.position as u32, true);
     call.text.clear();
     call.fields.clear();
-    let mut field = |index: usize, name: &Arc<str>, kind: ValueType| {
-        let [start, len] = body.strings[index];
+    let in_body = |index: usize| {
+        let is_read = body.unread >> index & 1 == 0;
+        is_read.then_some((body.values[index], body.strings[index]))
+    };
+    let argument = |index: usize| match index.checked_sub(ARGUMENTS) {
+        None => in_body(index),
+        Some(index) => {
+            let (more, _) = MoreArguments::read_from_prefix(strings).ok()?;
+            let is_read = index < MORE_ARGUMENTS && more.unread >> index & 1 == 0;
+            is_read.then(|| (more.values[index], more.strings[index]))
+        }
+    };
+    let mut field = |value: Option<(u64, [u16; 2])>, name: &Arc<str>, kind: ValueType| {
+        let [start, len] = value.map_or([0, UNREADABLE], |(_, string)| string);
         let string = strings
             .get(start.into()..)
             .and_then(|rest| rest.get(..len.into()));
@@ -31,10 +49,7 @@ pub fn decode_function(
             len != UNREADABLE
                 && (kind == ValueType::String || kind == ValueType::PerhapsString && is_text(text))
         };
-        let (string, word) = (
-            string.filter(is_shown),
-            Some(body.values[index]).filter(|_| body.unread >> index & 1 == 0),
-        );
+        let (string, word) = (string.filter(is_shown), value.map(|(word, _)| word));
         let (start, limit) = (call.text.len(), usize::from(format.string_limit));
         let int = match string {
             Some(string) => {
@@ -51,9 +66,9 @@ pub fn decode_function(
             int,
         }
     };
-    let arguments = format.arguments.iter().take(ARGUMENTS).enumerate();
+    let arguments = format.arguments.iter().take(MOST_SHOWN).enumerate();
     call.fields
-        .extend(arguments.map(|(index, (name, kind))| field(index, name, *kind)));
+        .extend(arguments.map(|(index, (name, kind))| field(argument(index), name, *kind)));
     function.ending = match record.header.flags & ending::MASK {
         ending::RETURNED => FunctionEnding::Returned,
         ending::TAIL_CALL => FunctionEnding::TailCall,
@@ -61,7 +76,7 @@ pub fn decode_function(
     };
     let has_result =
         function.ending == FunctionEnding::Returned && format.result != ValueType::Void;
-    function.result = has_result.then(|| field(ARGUMENTS, &RESULT, format.result));
+    function.result = has_result.then(|| field(in_body(ARGUMENTS), &RESULT, format.result));
     function.module.clone_from(&format.module);
     (function.position, function.is_tallied) =
         (body.position, record.header.flags & ending::TALLIED != 0);

@@ -12,8 +12,6 @@ pub struct CodeConventions {
     pub arguments: PerArchitecture<&'static [&'static str]>,
     /// The registers that a call preserves, apart from the stack pointer.
     pub callee_saved: PerArchitecture<&'static [&'static str]>,
-    /// Each argument that DWARF declares takes the next register, as in the platform's C ABI.
-    pub follows_c_abi: bool,
     /// All the code is from one compiler, which puts no data among instructions, takes the address
     /// of no label, and never uses an absolute address as an immediate.
     pub is_regular: bool,
@@ -35,7 +33,7 @@ pub struct TaskConventions {
 }
 
 impl CodeConventions {
-    /// The platform's C ABI, which C++ and Rust code is also taken to follow.
+    /// The platform's C ABI. C++ and Rust use the same registers.
     pub const C: Self = Self {
         arguments: PerArchitecture {
             x86_64: &["rdi", "rsi", "rdx", "rcx", "r8", "r9"],
@@ -47,7 +45,6 @@ impl CodeConventions {
                 "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "x29",
             ],
         },
-        follows_c_abi: true,
         is_regular: false,
         tasks: None,
     };

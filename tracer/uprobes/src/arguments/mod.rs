@@ -1,69 +1,85 @@
-//! Plans the probes for a function's calls: where they go, and which values they read.
+//! Works out where a probe finds each argument and the result. A value whose place is not certain
+//! is not read, and is shown as `?`.
+
+mod c_abi;
+mod debug_info;
+mod go_abi;
+mod operands;
+mod place;
+mod placement;
+mod values;
 
 use std::{ops::Range, sync::Arc};
 
-use rtrace_ebpf::uprobe::{ARGUMENTS, UprobeSpec, ValueSource, role};
+use rtrace_ebpf::uprobe::{ValueSource, role, source};
 
+use self::{debug_info::DeclaredFunction, place::Place, placement::Placement};
+pub use self::{
+    operands::Operands,
+    values::{Value, describe},
+};
 use super::{
-    file::{ProbedFile, string_limit},
+    file::ProbedFile,
     libc_calls,
     refusal::RefusedProbe,
     registers,
-    sites::SiteRequirements,
+    sites::{Machine, SiteRequirements},
 };
 use rtrace_capture::ebpf::UprobePlan;
-use rtrace_model::{FunctionFormat, Signature, ValueType};
+use rtrace_model::ValueType;
+use rtrace_stacks::{elf::look_up, runtimes::CodeConventions};
+
+struct Argument {
+    name: Arc<str>,
+    kind: ValueType,
+    place: Option<Place>,
+}
+
+/// A function's arguments, and the type of the value in the result register.
+type CallValues = (Vec<Argument>, ValueType);
 
 impl ProbedFile {
+    /// Plans the probes for the function `name`, whose code is at `code`.
     pub(crate) fn plan_calls(
         &self,
         name: &Arc<str>,
         code: Range<u64>,
         most_bytes: usize,
     ) -> Result<UprobePlan, RefusedProbe> {
-        let (mut arguments, result) = self.signature(name, code.start);
-        arguments.truncate(ARGUMENTS);
-        let shown = arguments
-            .iter()
-            .filter(|(_, kind)| *kind != ValueType::Hidden);
+        let (arguments, result) = self.call_values(name, &code);
+        // An entry probe that is moved forward must find these registers unchanged.
+        let read = Vec::from_iter(arguments.iter().filter_map(|it| match it.place? {
+            Place::Register(name) => Some(name),
+            _ => None,
+        }));
         let needs = SiteRequirements {
-            registers: registers::first_arguments(shown.count(), self.conventions),
+            registers: &read,
             exits: true,
         };
         let sites = self
             .code()
             .function_sites(code, needs)
             .map_err(|hazard| RefusedProbe::new(name, hazard))?;
-        for (_, kind) in &mut arguments {
-            if sites.is_after_store && *kind == ValueType::String {
-                *kind = ValueType::Pointer;
-            }
-        }
-        let limit = string_limit(most_bytes);
-        let typed = |source: ValueSource, kind| ValueSource {
-            string_limit: if matches!(kind, ValueType::String | ValueType::PerhapsString) {
-                limit
-            } else {
-                0
-            },
-            ..source
+        let value = |argument: &Argument| {
+            let kind = match argument.kind {
+                ValueType::String | ValueType::PerhapsString if sites.is_after_store => {
+                    ValueType::Pointer
+                }
+                kind => kind,
+            };
+            let source = source_of(argument.place?, kind, sites.entry)?;
+            Some(Value { source, kind })
         };
-        let mut spec = UprobeSpec {
-            loops: sites.loops.into(),
-            ..UprobeSpec::default()
+        let arguments = arguments
+            .iter()
+            .map(|it| (it.name.clone(), value(it).unwrap_or_else(Value::unknown)));
+        let result = Value {
+            source: registers::named(registers::RESULT).unwrap_or_default(),
+            kind: result,
         };
-        let in_registers = spec
-            .values
-            .iter_mut()
-            .zip(&arguments)
-            .filter(|(_, (_, kind))| *kind != ValueType::Hidden);
-        for (index, (source, (_, kind))) in in_registers.enumerate() {
-            *source = typed(registers::argument(index, self.conventions), *kind);
-        }
-        spec.values[ARGUMENTS] = typed(
-            registers::named(registers::RESULT).unwrap_or_default(),
-            result,
-        );
+        let (format, mut spec) =
+            describe(name, &self.name, arguments.collect(), result, most_bytes);
+        spec.loops = sites.loops.into();
         let tasks = self.conventions.tasks.as_ref();
         spec.goroutine = tasks
             .filter(|it| (it.runs_on_task)(name))
@@ -71,13 +87,7 @@ impl ProbedFile {
             .unwrap_or_default();
         let points = sites.exits.into_iter().chain([(sites.entry, role::ENTRY)]);
         Ok(UprobePlan {
-            format: FunctionFormat {
-                name: name.clone(),
-                module: self.name.clone(),
-                arguments,
-                result,
-                string_limit: limit,
-            },
+            format,
             spec,
             parts: sites.parts,
             points: points
@@ -86,30 +96,99 @@ impl ProbedFile {
         })
     }
 
-    fn signature(&self, name: &str, address: u64) -> Signature {
-        // A clone that the compiler has specialised may lack some of the declared arguments.
-        let is_as_declared = self.conventions.follows_c_abi
-            && ![".constprop", ".isra"]
-                .iter()
-                .any(|mark| name.contains(mark));
-        let is_libc = ["libc.so", "libc-", "ld-musl"]
-            .iter()
-            .any(|start| self.name.starts_with(start));
-        let from_table = || libc_calls::signature(name);
-        let from_dwarf = || self.dwarf()?.signature(address);
-        let declared = is_as_declared.then(|| {
-            if is_libc {
-                from_table().or_else(from_dwarf)
-            } else {
-                from_dwarf().or_else(from_table)
-            }
-        });
-        declared.flatten().unwrap_or_else(|| {
-            let names = registers::native(self.conventions.arguments).iter().take(6);
-            (
-                names.map(|name| ((*name).into(), ValueType::Raw)).collect(),
-                ValueType::Raw,
-            )
+    fn call_values(&self, name: &str, code: &Range<u64>) -> CallValues {
+        let from_dwarf = || self.values_from_dwarf(name, code);
+        let declared = match libc_calls::is_libc(&self.name) {
+            true => values_from_table(name).or_else(from_dwarf),
+            false => from_dwarf().or_else(|| {
+                values_from_table(name).filter(|_| self.stands_in_for_libc(name, code.start))
+            }),
+        };
+        declared.unwrap_or_else(|| {
+            let conventions = match &self.conventions.tasks {
+                Some(tasks) if !(tasks.runs_on_task)(name) => &CodeConventions::C,
+                _ => self.conventions,
+            };
+            let raw = |name: &&'static str| Argument {
+                name: (*name).into(),
+                kind: ValueType::Raw,
+                place: Some(Place::Register(name)),
+            };
+            let names = registers::native(conventions.arguments).iter().take(6);
+            (names.map(raw).collect(), ValueType::Raw)
         })
     }
+
+    /// Whether a function outside libc is libc's function of that name: a replacement allocator's,
+    /// or a copy in a static program. A program may well have a `connect` or a `bind` of its own.
+    fn stands_in_for_libc(&self, name: &str, address: u64) -> bool {
+        if libc_calls::is_allocator_call(name) {
+            return look_up(&self.elf, name).is_some_and(|it| it.start == address);
+        }
+        let symbols = self.named_symbols();
+        symbols.address(name) == Some(address) && symbols.address("__libc_start_main").is_some()
+    }
+
+    fn values_from_dwarf(&self, name: &str, code: &Range<u64>) -> Option<CallValues> {
+        let function = {
+            let mut dwarf = self.dwarf()?.borrow_mut();
+            let entry = dwarf.function_at(code.start)?;
+            DeclaredFunction::read(entry, self.location_lists(), name, code.start)?
+        };
+
+        let placement = Placement {
+            function: &function,
+            entry: code.start,
+            is_clone: self.is_clone(code.start),
+            prologue: &self.code().prologue(code.clone()),
+            machine: Machine::of(&self.elf),
+        };
+        let is_used = || self.code().is_result_used(code.clone());
+        let result = match function.result.shown_as {
+            ValueType::Void => ValueType::Void,
+            kind if function.result.width().is_some() && placement.returns_in_register(is_used) => {
+                kind
+            }
+            _ => ValueType::Hidden,
+        };
+        let placed = function.parameters.iter().zip(placement.arguments());
+        let arguments = placed.map(|(parameter, place)| Argument {
+            name: parameter.name.clone(),
+            kind: parameter.kind.shown_as,
+            place: place.filter(|_| parameter.kind.width().is_some()),
+        });
+        Some((arguments.collect(), result))
+    }
+}
+
+fn values_from_table(name: &str) -> Option<CallValues> {
+    let (parameters, result) = libc_calls::signature(name)?;
+    let placed = parameters
+        .into_iter()
+        .zip(registers::native(CodeConventions::C.arguments));
+    let arguments = placed.map(|((name, kind), register)| Argument {
+        name,
+        kind,
+        place: Some(Place::Register(register)),
+    });
+    Some((arguments.collect(), result))
+}
+
+/// How a probe at the address `probed` reads a value of type `kind` from `place`.
+fn source_of(place: Place, kind: ValueType, probed: u64) -> Option<ValueSource> {
+    Some(match place {
+        Place::Register(name) => registers::named(name)?,
+        Place::Stack(displacement) => ValueSource {
+            displacement,
+            source: source::MEMORY,
+            width: match kind {
+                ValueType::Signed(bytes) | ValueType::Unsigned(bytes) => bytes,
+                ValueType::Bool => 1,
+                _ => 8,
+            },
+            ..registers::named("sp")?
+        },
+        Place::Constant(value) => registers::constant(value),
+        Place::Address(address) => registers::address(registers::NATIVE, address, probed),
+    })
 }

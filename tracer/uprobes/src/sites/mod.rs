@@ -9,7 +9,9 @@ mod exceptions;
 mod instruction;
 mod layout;
 mod machine;
+mod prologue;
 mod references;
+mod results;
 #[cfg(test)]
 mod sweep;
 #[cfg(test)]
@@ -20,3 +22,5 @@ mod x86;
 
 pub use choice::{Hazard, SiteRequirements};
 pub use code::{Code, CodeFacts};
+pub use machine::Machine;
+pub use prologue::{Incoming, Prologue};

@@ -21,6 +21,29 @@ struct Entry<'a> {
     entry: DebuggingInformationEntry<Section>,
 }
 
+impl super::Dwarf {
+    /// The entry of the function at `address`, ignoring any function that is inlined there.
+    pub fn function_at(
+        &mut self,
+        address: u64,
+    ) -> Option<(gimli::UnitRef<'_, Section>, UnitOffset)> {
+        use addr2line::{LookupContinuation, LookupResult};
+
+        let mut lookup = self.context.find_frames(address);
+        let mut frames = loop {
+            match lookup {
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split.load(&load).map(Arc::new));
+                }
+                LookupResult::Output(frames) => break frames.ok()?,
+            }
+        };
+        let outermost = std::iter::from_fn(|| frames.next().ok()?).last()?;
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        Some((unit, outermost.dw_die_offset?))
+    }
+}
+
 /// The signature of the function at `address`.
 ///
 /// A struct passed by value takes an unknown number of registers, so it and all later parameters

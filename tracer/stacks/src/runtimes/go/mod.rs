@@ -19,7 +19,6 @@ const CONVENTIONS: CodeConventions = CodeConventions {
         x86_64: &["rbp"],
         arm64: &["x29"],
     },
-    follows_c_abi: false,
     is_regular: true,
     tasks: Some(TaskConventions {
         register: PerArchitecture {
