@@ -20,6 +20,8 @@ mod host {
             ("--no-syscalls -P /etc", "-P"),
             ("--no-syscalls --trigger signal=TERM", "--trigger"),
             ("-A", "-A"),
+            ("-f --no-follow", "--no-follow"),
+            ("-yy --decode-fds=path", "-y"),
             ("--interpreter-frames", "--interpreter-frames"),
             ("record --no-samples --tree --debuginfod", "--debuginfod"),
         ] {

@@ -152,3 +152,44 @@ fn formats(view: &View, run: &Run, is_terminal: bool) -> impl Fn() -> Box<dyn Fo
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rtrace_model::{Abi, EventType, LossCause, Lost};
+
+    #[test]
+    fn a_gap_that_an_analysis_finds_counts_for_the_run_and_in_the_end_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let view = View {
+            format: FormatName::Json,
+            place: OutputName::named(file.path().as_os_str(), false),
+            ..View::default()
+        };
+        let (controls, now) = (Controls::default(), Nanos(1));
+        let run = Run {
+            id: String::new(),
+            host: String::new(),
+            kernel: String::new(),
+            abi: Abi::NATIVE,
+            began: now,
+            wall: now,
+            sampled: Vec::new(),
+            tracepoints: Vec::new(),
+            sources: None,
+        };
+        let mut output = Output::open(&view, &run, &controls, |_| Ok(())).unwrap();
+        let found = Lost::gap(EventType::Request, LossCause::Uncopied);
+        let recorded = Lost::gap(EventType::Function, LossCause::Unprobed);
+        for lost in [found, recorded] {
+            output
+                .event(&Event::about_the_trace(now, now, Kind::Lost(lost)))
+                .unwrap();
+        }
+        output.finish(now, now).unwrap();
+        assert_eq!(controls.losses.totals(), [found]);
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        let end: serde_json::Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();
+        assert!(end["lost"] == 0 && end["gaps"] == 2, "{end}");
+    }
+}

@@ -159,6 +159,10 @@ impl TraceFlags {
         self.engine.fault.extend(self.view.take_qualified("fault"));
         let Self { events, limits, .. } = self;
         let mut targets = self.targets.settle();
+        if targets.follow != Follow::Children && self.view.asks_only_to_follow() {
+            let failure = Failure::usage("-f has no effect with --no-follow");
+            return Err(failure.remedy("only one of them").into());
+        }
         if is_strace && !self.view.follows_forks() {
             targets.follow = Follow::Nothing;
         }

@@ -80,6 +80,27 @@ pub struct DetailFlags {
 
 impl DetailFlags {
     pub fn settle(self, view: &mut View) -> Result<(), Failure> {
+        let overridden = [
+            (
+                self.descriptors > 0 && self.decode_fds.is_some(),
+                "-y",
+                "--decode-fds",
+            ),
+            (
+                self.hex > 0 && self.strings_in_hex.is_some(),
+                "-x",
+                "--strings-in-hex",
+            ),
+            (
+                self.time > 0 && self.absolute_timestamps.is_some(),
+                "-t",
+                "--timestamps",
+            ),
+        ];
+        for (_, short, long) in overridden.into_iter().filter(|it| it.0) {
+            let failure = Failure::usage(format!("{short} has no effect with {long}"));
+            view.idle_flags.push(failure.remedy("only one of them"));
+        }
         let View { detail, look, .. } = view;
         detail.string_limit = self.string_limit.unwrap_or(detail.string_limit);
         detail.verbose = self.verbose;

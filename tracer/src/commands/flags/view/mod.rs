@@ -40,6 +40,11 @@ impl ViewFlags {
         self.output.follow_forks > 0
     }
 
+    /// Whether there is one `-f`. A second one asks for a file for each thread.
+    pub fn asks_only_to_follow(&self) -> bool {
+        self.output.follow_forks == 1
+    }
+
     /// Removes every `-e NAME=VALUE` with this name, and returns the values. The caller uses it for
     /// qualifiers that affect the capture rather than the view, such as `inject`.
     pub fn take_qualified(&mut self, name: &str) -> Vec<String> {
