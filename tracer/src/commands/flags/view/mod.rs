@@ -80,6 +80,14 @@ impl ViewFlags {
             ..View::default()
         };
         self.detail.settle(&mut view)?;
+        // Whether a wait is idle depends on what its descriptors are.
+        if view
+            .flight
+            .as_ref()
+            .is_some_and(|it| it.ignores_idle_waits(&view.filter))
+        {
+            view.detail.descriptors = Descriptors::Endpoints;
+        }
         self.output.settle(&mut view)?;
         self.unattended.settle(&mut view)?;
         view.detail.strace_lines = view.format == FormatName::Strace;
