@@ -83,4 +83,9 @@ fn a_process_that_is_not_dumpable_is_named() {
         .map(|it| it["args"]["path"].as_str());
     assert_eq!(Vec::from_iter(paths), [Some("/usr"), None]);
     assert_eq!(by_name.of("notice")[0]["code"], "not_dumpable");
+    let by_path = trace("-P /usr --fail-on-loss");
+    assert_eq!(by_path.of("lost")[0]["cause"], "unreadable");
+    assert_eq!(by_path.of("end")[0]["gaps"], 1);
+    assert_eq!(by_path.run.status, 125);
+    line_with(&by_path.run.stderr, "unknown number of syscall events");
 }

@@ -34,6 +34,8 @@ pub struct CaptureSettings {
     pub injections: Injections,
     /// `None` for no syscalls.
     pub calls: Option<CallCapture>,
+    /// Syscalls are chosen by their paths or data, so one that cannot be read may be missed.
+    pub picks_by_content: bool,
     /// The set of signals to show. Bit 0 is signal 1.
     pub signals: u64,
     pub waits: bool,

@@ -22,6 +22,7 @@ pub fn describe(Lost { kind, count, cause }: Lost) -> String {
             return unknown(kind, "a connection's requests could not be told apart");
         }
         LossCause::Uring => return unknown(kind, "requests that go through io_uring are not seen"),
+        LossCause::Unreadable => return unknown(kind, "ptrace could not read a process's memory"),
         LossCause::CutOff => return format!("lost the rest: {CUT_OFF}"),
         LossCause::Unfollowed => {
             let cause = "the kernel ends sampling at a set-uid exec";
@@ -41,7 +42,11 @@ pub fn label(Lost { kind, count, cause }: Lost) -> String {
         LossCause::Throttled => format!("about {count} {} events lost to throttling", kind.name()),
         LossCause::Unfollowed => format!("{} not followed past a set-uid exec", tasks(count)),
         LossCause::CutOff => CUT_OFF.into(),
-        LossCause::Unprobed | LossCause::Uncopied | LossCause::Unparsed | LossCause::Uring => {
+        LossCause::Unprobed
+        | LossCause::Unreadable
+        | LossCause::Uncopied
+        | LossCause::Unparsed
+        | LossCause::Uring => {
             format!("some {} events lost", kind.name())
         }
         LossCause::Full
@@ -63,6 +68,7 @@ pub fn remedy(cause: LossCause) -> Option<&'static str> {
         LossCause::Throttled => "a lower -F, or a higher kernel.perf_event_max_sample_rate",
         LossCause::Unfollowed => "record as root, naming that program as the command, or with -a",
         LossCause::Uncopied => "a larger -s",
+        LossCause::Unreadable => "record as root",
         LossCause::Skipped
         | LossCause::Unpaired
         | LossCause::CutOff

@@ -16,6 +16,7 @@ pub struct Rules {
     pub plans: Box<Plans>,
 
     pub sites: bool,
+    pub picks_by_content: bool,
     pub shows_blocked: bool,
     /// The set of signals to show. Bit 0 is signal 1.
     pub signals: u64,
@@ -39,6 +40,7 @@ impl Rules {
             plans,
 
             sites: calls.is_some_and(|it| it.sites),
+            picks_by_content: settings.picks_by_content,
             shows_blocked: calls.is_some_and(|it| it.blocked),
             signals: settings.signals,
             stacks: settings.stacks == StackCapture::All,

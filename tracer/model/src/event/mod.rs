@@ -189,6 +189,8 @@ pub enum LossCause {
     Unparsed,
     /// Requests may have gone through io_uring, where their bytes are not seen.
     Uring,
+    /// ptrace could not read a process's memory, which decides whether its calls are shown.
+    Unreadable,
 }
 
 impl Lost {
@@ -219,6 +221,7 @@ impl Lost {
             cause::THROTTLED => LossCause::Throttled,
             cause::UNFOLLOWED => LossCause::Unfollowed,
             cause::UNPROBED => return Some(Self::gap(kind, LossCause::Unprobed)),
+            cause::UNREADABLE => return Some(Self::gap(kind, LossCause::Unreadable)),
             _ => LossCause::Full,
         };
         Some(Self { kind, count, cause })
@@ -342,6 +345,7 @@ impl LossCause {
             Self::Unprobed => "unprobed",
             Self::Uncopied => "uncopied",
             Self::Unparsed => "unparsed",
+            Self::Unreadable => "unreadable",
             Self::Uring => "uring",
         }
     }
@@ -350,7 +354,12 @@ impl LossCause {
     pub fn has_unknown_count(self) -> bool {
         matches!(
             self,
-            Self::CutOff | Self::Unprobed | Self::Uncopied | Self::Unparsed | Self::Uring
+            Self::CutOff
+                | Self::Unprobed
+                | Self::Unreadable
+                | Self::Uncopied
+                | Self::Unparsed
+                | Self::Uring
         )
     }
 
@@ -362,7 +371,8 @@ impl LossCause {
             | Self::Interrupted
             | Self::Throttled
             | Self::Unfollowed
-            | Self::Unprobed => true,
+            | Self::Unprobed
+            | Self::Unreadable => true,
             Self::RateLimit
             | Self::Unpaired
             | Self::CutOff

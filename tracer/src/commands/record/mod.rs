@@ -193,6 +193,7 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
         signals: if calls.is_some() { u64::MAX } else { 0 },
         inspection: (calls.is_some() && waits).then_some(Inspection::Waits),
         calls,
+        picks_by_content: what.reads_sockets(),
         waits,
         waits_flag: waits_flag.or(what.off_cpu.then_some("--off-cpu")),
         uring: what.uring,

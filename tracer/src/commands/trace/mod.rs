@@ -127,6 +127,7 @@ fn capture_settings(trace: &mut TraceSettings) -> Result<CaptureSettings> {
     trace
         .report
         .complete_capture(&mut settings, view, &trace.targets, trace.syscalls)?;
+    settings.picks_by_content = !view.filter.paths.is_empty() || view.detail.socket_limit > 0;
     check_symbol_flags(&settings, "-k")?;
     let traced = settings.calls.is_some().then_some(&view.filter);
     settings.injections = trace.engine.injections(traced, &view.detail)?;
