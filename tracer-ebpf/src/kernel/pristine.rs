@@ -10,7 +10,7 @@ use rtrace_ebpf::{
     record::call_flag,
 };
 
-use super::{capture::Capture, files, mappings, task::KernelTask};
+use super::{capture::Capture, files, mappings, memory::Address, task::KernelTask};
 
 const VM_READ: u64 = 0x1;
 /// `VM_MAYSHARE`, `VM_UFFD_MISSING`, `VM_PFNMAP` and `VM_IO`: another process or a device decides
@@ -18,15 +18,27 @@ const VM_READ: u64 = 0x1;
 const FILLED_BY_OTHERS: u64 = 0x80 | 0x200 | 0x400 | 0x4000;
 
 /// Describes the mapping that holds `capture.unread`, if it is pristine.
-#[inline(never)]
+#[inline(always)]
 pub fn describe_mapping(capture: &mut Capture, task: KernelTask) {
-    if at!(vma_flags) | at!(vma_own_pages) == ABSENT || !capture.has_room() {
-        return;
+    if at!(vma_flags) | at!(vma_own_pages) != ABSENT {
+        let mapping = find(task, capture.unread);
+        describe_if_pristine(capture, task, mapping);
     }
-    let mapping = mappings::find(task, capture.unread);
+}
+
+/// This is apart from `describe_if_pristine` because Linux 6.1 rounds each frame up to 32 bytes, and
+/// the search's frames on top of that function's would exceed the stack's 512.
+#[inline(never)]
+fn find(task: KernelTask, address: u64) -> Address {
+    mappings::find(task, address)
+}
+
+#[inline(never)]
+fn describe_if_pristine(capture: &mut Capture, task: KernelTask, mapping: Address) {
     // The kernel gives a mapping an `anon_vma` at the first write.
     if mapping.read::<u64>(at!(vma_flags)) & (VM_READ | FILLED_BY_OTHERS) != VM_READ
         || !mapping.follow(at!(vma_own_pages)).is_null()
+        || !capture.has_room()
     {
         return;
     }
