@@ -20,10 +20,16 @@ pub struct BoundedPriority {
     used_before: Nanos,
 }
 
+/// Gives the calling thread a larger share of the CPU, if rtrace may. Unlike [`BoundedPriority`],
+/// this is safe for a thread whose pieces of work can be long.
+pub fn lower_nice() {
+    // On Linux this sets only the calling thread.
+    _ = rustix::process::setpriority_process(None, NICE);
+}
+
 impl BoundedPriority {
     pub fn raise() -> Self {
-        // On Linux this sets only the calling thread.
-        _ = rustix::process::setpriority_process(None, NICE);
+        lower_nice();
         // If the user chose a scheduling policy for rtrace, leave it alone.
         //
         // SAFETY: the call takes no pointers and changes nothing.

@@ -1,17 +1,16 @@
 //! Follows the targets as they fork, map files and exit. It places the probes that they lack, and
 //! reports a gap wherever a process may have run a probed file without them.
 
-use std::{collections::BTreeSet, mem, os::unix::fs::MetadataExt, path::Path, sync::Arc};
+use std::{collections::BTreeSet, mem, os::unix::fs::MetadataExt, sync::Arc};
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     placed::{PlacedProbes, Process, SetId, threads_of},
-    plans::{PlannedFile, ProbePlans},
+    plans::{PlannedFile, ProbePlans, link_to},
     probe_set::ProbeGroup,
 };
-use crate::file::ProbedFile;
 use rtrace_kernel::{
     clock,
     lease::Lease,
@@ -239,16 +238,18 @@ impl Family {
     }
 
     fn map(&mut self, pid: Pid, mapped: &MappedCode, time: Nanos) -> Result<()> {
-        let file = ProbedFile::mapped_by(pid, mapped);
-        let identity = file
-            .as_ref()
-            .map(|file| file.identity.clone())
-            .unwrap_or_default();
-        if file.is_none() && is_missing(pid, mapped) {
-            self.report_gap_in_all();
-        }
-        let planned = file.map(|file| self.plans.plan_file(file, &mut self.placed.uprobes));
-        let planned = planned.transpose()?.flatten();
+        let (identity, planned) =
+            match self
+                .plans
+                .plan_mapped(pid, mapped, &mut self.placed.uprobes)?
+            {
+                Some(known) => known,
+                None if is_missing(pid, mapped) => {
+                    self.report_gap_in_all();
+                    Default::default()
+                }
+                None => Default::default(),
+            };
         self.plans.warn_about_refusals();
         let id = planned
             .map(|file| self.probe(pid, &identity, file))
@@ -419,13 +420,9 @@ fn is_missing(pid: Pid, mapped: &MappedCode) -> bool {
     let is_memory = ["/memfd:", "/dev/", "/SYSV", "/anon_hugepage"]
         .iter()
         .any(|it| path.starts_with(it));
-    let link = format!(
-        "/proc/{pid}/map_files/{:x}-{:x}",
-        mapped.range.start, mapped.range.end
-    );
     let is_at_path = mapped
         .path
         .metadata()
         .is_ok_and(|it| it.ino() == mapped.identity.inode);
-    mapped.identity.inode != 0 && !is_memory && !is_at_path && !Path::new(&link).is_symlink()
+    mapped.identity.inode != 0 && !is_memory && !is_at_path && !link_to(pid, mapped).is_symlink()
 }

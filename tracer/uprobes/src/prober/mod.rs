@@ -36,7 +36,7 @@ use rtrace_kernel::{
     launch::HeldCommand,
     mappings::{Pins, TaskChange, TaskChanges},
     perf::Heirs,
-    threads,
+    priority, threads,
 };
 use rtrace_model::{Nanos, Notice, Pid};
 
@@ -234,6 +234,8 @@ impl ProberThread {
     }
 
     fn run(mut self, messages: mpsc::Receiver<ProberMessage>) {
+        // A command waits for this thread at each exec, and keeps a CPU busy while it does.
+        priority::lower_nice();
         let (mut last_count, mut last_writers) = (Instant::now(), Instant::now());
         let done = loop {
             match messages.recv_timeout(WRITERS_PERIOD) {

@@ -5,6 +5,7 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     fs::File,
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -21,9 +22,12 @@ use rtrace_capture::{
     UserProbes,
     ebpf::{UprobePoint, Uprobes},
 };
-use rtrace_kernel::{mappings::FileIdentity, perf::matches_glob};
+use rtrace_kernel::{
+    mappings::{FileIdentity, MappedCode},
+    perf::matches_glob,
+};
 use rtrace_model::{
-    Notice,
+    Notice, Pid,
     failure::{Failure, printable, remedy},
 };
 
@@ -121,6 +125,27 @@ impl ProbePlans {
             }
         }
         Ok(())
+    }
+
+    /// The identity and the plan of a file that a process has mapped. `None` if it is not an ELF
+    /// file, or cannot be opened.
+    pub fn plan_mapped(
+        &mut self,
+        pid: Pid,
+        mapped: &MappedCode,
+        uprobes: &mut Uprobes,
+    ) -> Result<Option<(FileIdentity, Option<Arc<PlannedFile>>)>> {
+        // Most files have been seen before, and the process may be waiting, so do not parse them.
+        let identity = link_to(pid, mapped)
+            .metadata()
+            .ok()
+            .map(|it| FileIdentity::of(&it));
+        let identity = identity.filter(|it| it.inode == mapped.identity.inode);
+        if let Some((identity, known)) = identity.and_then(|it| self.files.get_key_value(&it)) {
+            return Ok(Some((identity.clone(), known.clone())));
+        }
+        let plan = |file: ProbedFile| Ok((file.identity.clone(), self.plan_file(file, uprobes)?));
+        ProbedFile::mapped_by(pid, mapped).map(plan).transpose()
     }
 
     pub fn plan_file(
@@ -281,6 +306,12 @@ impl ProbePlans {
             .raise();
         }
     }
+}
+
+/// The link in `/proc` to a mapped file. It exists for as long as the mapping does.
+pub fn link_to(pid: Pid, mapped: &MappedCode) -> PathBuf {
+    let (start, end) = (mapped.range.start, mapped.range.end);
+    format!("/proc/{pid}/map_files/{start:x}-{end:x}").into()
 }
 
 /// The functions of `file` that `pattern` selects.
