@@ -8,4 +8,5 @@ mod lives;
 mod palette;
 pub mod perf_script;
 pub mod perfetto;
+mod perfetto_messages;
 pub mod pprof;

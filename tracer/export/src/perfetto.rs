@@ -6,10 +6,15 @@ use std::{
 };
 
 use anyhow::Result;
-use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::lives::Lives;
+use super::{
+    lives::Lives,
+    perfetto_messages::{
+        DebugAnnotation, Interned, InternedString, Packet, ProcessDescriptor, ThreadDescriptor,
+        TrackDescriptor, TrackEvent,
+    },
+};
 use rtrace_analysis::identity::Functions;
 use rtrace_format::{event::marks, mark::Mark};
 use rtrace_model::{
@@ -27,6 +32,10 @@ const NEEDS_STATE: u32 = 2;
 const OWN_TRACK: u64 = 1;
 const PROCESS: u64 = 1 << 62;
 const THREAD: u64 = 1 << 63;
+/// Set in the UUID of an empty track that precedes the track of a task with a reused id. Perfetto
+/// starts a new task when an id gets a second track, but then forgets that track. Without the empty
+/// one, it would merge every other pair of tasks.
+const SEPARATOR: u64 = 1 << 61;
 /// The most samples that wait to be written.
 const SAMPLES_LIMIT: usize = 1 << 18;
 
@@ -106,14 +115,20 @@ impl<W: Write> Perfetto<W> {
         let life = &self.lives.threads[thread];
         let (pid, tid, process) = (life.pid, life.tid, life.process);
         if thread == self.last_calls.len() {
+            let earlier = self.unnamed_threads.get(&tid).copied();
             self.name_thread(tid)?;
             if process == self.described_processes {
-                self.name_process(pid)?;
-                self.describe_process(process, String::new())?;
+                if self.unnamed_processes.contains_key(&pid) {
+                    self.name_process(pid)?;
+                    self.describe_process(process, SEPARATOR, String::new())?;
+                }
+                self.describe_process(process, 0, String::new())?;
                 self.described_processes += 1;
+            } else if earlier.is_some_and(|it| self.lives.threads[it].process == process) {
+                self.describe_thread(thread, SEPARATOR, String::new())?;
             }
             self.last_calls.push(Nanos(0));
-            self.describe_thread(thread, String::new())?;
+            self.describe_thread(thread, 0, String::new())?;
             self.unnamed_threads.insert(tid, thread);
             let unnamed = self.unnamed_processes.entry(pid);
             unnamed.or_insert((process, Vec::new())).1.push(thread);
@@ -123,7 +138,7 @@ impl<W: Write> Perfetto<W> {
 
     fn name_thread(&mut self, tid: Tid) -> Result<()> {
         match self.unnamed_threads.remove(&tid) {
-            Some(index) => self.describe_thread(index, self.lives.threads[index].name()),
+            Some(index) => self.describe_thread(index, 0, self.lives.threads[index].name()),
             None => Ok(()),
         }
     }
@@ -134,7 +149,7 @@ impl<W: Write> Perfetto<W> {
             return Ok(());
         };
         if let Some(name) = self.lives.process_name(process) {
-            self.describe_process(process, name)?;
+            self.describe_process(process, 0, name)?;
         }
         for thread in threads {
             let tid = self.lives.threads[thread].tid;
@@ -145,20 +160,20 @@ impl<W: Write> Perfetto<W> {
         Ok(())
     }
 
-    fn describe_process(&mut self, index: usize, name: String) -> Result<()> {
+    fn describe_process(&mut self, index: usize, bits: u64, name: String) -> Result<()> {
         let pid = Some(self.lives.processes[index].pid.0);
         self.describe(TrackDescriptor {
-            uuid: PROCESS | index as u64,
+            uuid: PROCESS | bits | index as u64,
             process: Some(ProcessDescriptor { pid, name }),
             ..TrackDescriptor::default()
         })
     }
 
-    fn describe_thread(&mut self, index: usize, name: String) -> Result<()> {
+    fn describe_thread(&mut self, index: usize, bits: u64, name: String) -> Result<()> {
         let life = &self.lives.threads[index];
         let (pid, tid) = (Some(life.pid.0), Some(life.tid.0));
         self.describe(TrackDescriptor {
-            uuid: THREAD | index as u64,
+            uuid: THREAD | bits | index as u64,
             parent: Some(PROCESS | life.process as u64),
             thread: Some(ThreadDescriptor { pid, tid, name }),
             ..TrackDescriptor::default()
@@ -332,96 +347,4 @@ impl<W: Write> EventSink for Perfetto<W> {
         }
         Ok(self.out.flush()?)
     }
-}
-
-// The fields of `perfetto.protos` that we write.
-
-#[derive(Message)]
-struct Packet {
-    #[prost(uint64, optional, tag = 8)]
-    timestamp: Option<u64>,
-    #[prost(uint32, tag = 10)]
-    sequence: u32,
-    #[prost(message, optional, tag = 11)]
-    event: Option<TrackEvent>,
-    #[prost(message, optional, tag = 12)]
-    interned: Option<Interned>,
-    #[prost(uint32, tag = 13)]
-    flags: u32,
-    #[prost(message, optional, tag = 60)]
-    track: Option<TrackDescriptor>,
-}
-
-#[derive(Message)]
-struct TrackEvent {
-    #[prost(message, repeated, tag = 4)]
-    annotations: Vec<DebugAnnotation>,
-    #[prost(uint32, tag = 9)]
-    kind: u32,
-    #[prost(uint64, tag = 11)]
-    track: u64,
-    #[prost(string, repeated, tag = 22)]
-    categories: Vec<String>,
-    #[prost(string, tag = 23)]
-    name: String,
-    #[prost(fixed64, repeated, packed = false, tag = 47)]
-    flows: Vec<u64>,
-    #[prost(fixed64, repeated, packed = false, tag = 48)]
-    ending_flows: Vec<u64>,
-}
-
-#[derive(Message)]
-struct DebugAnnotation {
-    #[prost(string, optional, tag = 6)]
-    text: Option<String>,
-    #[prost(string, tag = 10)]
-    name: String,
-    #[prost(uint64, optional, tag = 17)]
-    number: Option<u64>,
-}
-
-#[derive(Message)]
-struct Interned {
-    #[prost(message, repeated, tag = 29)]
-    strings: Vec<InternedString>,
-}
-
-#[derive(Message)]
-struct InternedString {
-    #[prost(uint64, tag = 1)]
-    number: u64,
-    #[prost(string, tag = 2)]
-    text: String,
-}
-
-#[derive(Message)]
-struct TrackDescriptor {
-    #[prost(uint64, tag = 1)]
-    uuid: u64,
-    #[prost(string, tag = 2)]
-    name: String,
-    #[prost(message, optional, tag = 3)]
-    process: Option<ProcessDescriptor>,
-    #[prost(message, optional, tag = 4)]
-    thread: Option<ThreadDescriptor>,
-    #[prost(uint64, optional, tag = 5)]
-    parent: Option<u64>,
-}
-
-#[derive(Message)]
-struct ProcessDescriptor {
-    #[prost(uint32, optional, tag = 1)]
-    pid: Option<u32>,
-    #[prost(string, tag = 6)]
-    name: String,
-}
-
-#[derive(Message)]
-struct ThreadDescriptor {
-    #[prost(uint32, optional, tag = 1)]
-    pid: Option<u32>,
-    #[prost(uint32, optional, tag = 2)]
-    tid: Option<u32>,
-    #[prost(string, tag = 5)]
-    name: String,
 }
