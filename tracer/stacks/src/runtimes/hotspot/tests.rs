@@ -179,7 +179,9 @@ impl TinyVm {
 
 /// A thread in `price`, which is inlined into `total`, which the interpreter called from `main`.
 fn running(version: i64) -> (TinyVm, JvmLayout, Registers) {
-    let (mut vm, layout) = TinyVm::new(version);
+    let (mut vm, mut layout) = TinyVm::new(version);
+    // The word at address 0 is 0, so no code has been freed since the stack was copied.
+    layout.swept_methods = layout.has_sweeper.then_some(0);
     let [price, total, main] = ["price", "total", "main"].map(|name| vm.method(name));
     let names = ["nmethod", "Interpreter", "stub"].map(|name| vm.raw(name.as_bytes()));
     let low = vm.bytes.len() as u64;
