@@ -2,12 +2,12 @@
 
 mod declaration;
 mod sections;
-mod signature;
 mod split;
 
 use std::{path::Path, sync::Arc};
 
-use addr2line::{Context, LookupContinuation, LookupResult};
+use addr2line::{Context, FrameIter, LookupContinuation, LookupResult};
+use gimli::{UnitOffset, UnitRef};
 
 use self::{
     declaration::Declarations,
@@ -15,7 +15,7 @@ use self::{
     split::SplitUnits,
 };
 use super::{file::Elf, symbols::demangle};
-use rtrace_model::{Frame, Pid, Signature};
+use rtrace_model::{Frame, Pid};
 
 pub struct Dwarf {
     context: Context<Section>,
@@ -76,22 +76,18 @@ impl Dwarf {
         (self.size + self.split.size) as usize / 2 * 3
     }
 
-    /// The parameters and the result of the function that starts at `address`.
-    pub fn signature(&self, address: u64) -> Option<Signature> {
-        signature::at(&self.context, address)
+    /// The entry of the function at `address`, ignoring any function that is inlined there.
+    pub fn function_at(&mut self, address: u64) -> Option<(UnitRef<'_, Section>, UnitOffset)> {
+        let mut frames = find_frames(&self.context, &mut self.split, address)?;
+        let outermost = std::iter::from_fn(|| frames.next().ok()?).last()?;
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        Some((unit, outermost.dw_die_offset?))
     }
 
     /// The functions at `address`, innermost first, with only their names and lines filled in.
     pub fn frames(&mut self, address: u64) -> Vec<Frame> {
-        let mut lookup = self.context.find_frames(address);
-        let mut found = loop {
-            match lookup {
-                LookupResult::Load { load, continuation } => {
-                    lookup = continuation.resume(self.split.load(&load).map(Arc::new));
-                }
-                LookupResult::Output(Ok(found)) => break found,
-                LookupResult::Output(Err(_)) => return Vec::new(),
-            }
+        let Some(mut found) = find_frames(&self.context, &mut self.split, address) else {
+            return Vec::new();
         };
         let unit = self.context.find_dwarf_and_unit(address).skip_all_loads();
         let mut frames = Vec::new();
@@ -117,5 +113,22 @@ impl Dwarf {
             outer.inlined = false;
         }
         frames
+    }
+}
+
+/// Looks up `address`, and loads its split unit if it has one.
+fn find_frames<'a>(
+    context: &'a Context<Section>,
+    split: &mut SplitUnits,
+    address: u64,
+) -> Option<FrameIter<'a, Section>> {
+    let mut lookup = context.find_frames(address);
+    loop {
+        match lookup {
+            LookupResult::Load { load, continuation } => {
+                lookup = continuation.resume(split.load(&load).map(Arc::new));
+            }
+            LookupResult::Output(found) => return found.ok(),
+        }
     }
 }
