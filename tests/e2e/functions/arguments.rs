@@ -103,8 +103,9 @@ mod host {
         let mut ours = trace.of("function");
         ours.sort_by_key(|call| began(call));
         // gdb stops twice in a Go function that starts again on a larger stack.
-        theirs.dedup_by_key(|call| call["symbol"].clone());
-        ours.dedup_by_key(|call| call["name"].clone());
+        if source.ends_with(".go") {
+            theirs.dedup();
+        }
         assert_eq!(ours.len(), theirs.len(), "{printed}");
         let mut agreed = 0;
         for (call, gdb) in ours.into_iter().zip(theirs) {
