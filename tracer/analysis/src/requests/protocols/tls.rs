@@ -106,7 +106,7 @@ struct RecordReader {
 /// Whether the bytes begin a client's hello.
 pub fn likeness(bytes: &[u8]) -> Likeness {
     match *bytes {
-        [HANDSHAKE, 3, 0..=3, ..=0x40, _, 1, ..] => Likeness::Yes,
+        [HANDSHAKE, 3, 0..=3, 0..=0x40, _, 1, ..] => Likeness::Yes,
         [HANDSHAKE] | [HANDSHAKE, 3, ..] if bytes.len() <= HEADER => Likeness::TooShort,
         _ => Likeness::No,
     }
@@ -120,7 +120,7 @@ pub fn is_established(bytes: &[u8]) -> bool {
 /// The type and the length of the record that the bytes begin.
 fn record(bytes: &[u8]) -> Option<(u8, u16)> {
     match *bytes {
-        [kind @ 20..=DATA, 3, 0..=3, high @ ..=0x48, low, ..] => {
+        [kind @ 20..=DATA, 3, 0..=3, high @ 0..=0x48, low, ..] => {
             Some((kind, u16::from_be_bytes([high, low])))
         }
         _ => None,
