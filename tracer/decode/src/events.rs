@@ -40,7 +40,7 @@ impl RecordDecoder {
     pub fn new(run: &Run, detail: Detail) -> Self {
         Self {
             run: run.clone(),
-            arguments: Decoder::new(detail.clone()),
+            arguments: Decoder::new(detail.clone()).for_kernel(&run.kernel),
             probe: Probe::default(),
             function: Function::default(),
             detail,
