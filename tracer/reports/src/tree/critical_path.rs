@@ -74,16 +74,30 @@ fn chain(forest: &Forest, waiter: usize) -> impl Iterator<Item = Wait> {
     for waits in [&mut wakers, &mut others] {
         waits.sort_by_key(|it| (Reverse(lives[it.index].ended), it.is_guess));
     }
+    // A shell is woken by any child, also while it waits for another. So if the waiter was cut off
+    // with a child still running, only the waits after which it forked are known to be over.
+    let has_exited =
+        matches!(lives[waiter].outcome, ProcessOutcome::Ended(it) if it.code().is_some());
+    let outlives = |&it: &usize| lives[it].ended >= lives[waiter].ended;
+    let until = match children.last() {
+        Some(&last) if !has_exited && children.iter().any(outlives) => lives[last].began,
+        _ => lives[waiter].ended,
+    };
     // The chain by end time. A child that woke nobody can only fill a gap between those that did.
     let mut chain = BTreeMap::<(Nanos, usize), Wait>::new();
     for wait in wakers.into_iter().chain(others) {
         let life = &lives[wait.index];
-        let next = chain.range((life.began, usize::MAX)..).next();
-        if matches!(life.outcome, ProcessOutcome::Ended(_))
-            && life.ended <= lives[waiter].ended
-            && next.is_none_or(|(_, it)| life.ended <= lives[it.index].began)
-        {
-            chain.entry((life.ended, wait.index)).or_insert(wait);
+        if !matches!(life.outcome, ProcessOutcome::Ended(_)) || life.ended > until {
+            continue;
+        }
+        let next = chain.range_mut((life.began, usize::MAX)..).next();
+        match next.filter(|(_, it)| lives[it.index].began < life.ended) {
+            None => _ = chain.entry((life.ended, wait.index)).or_insert(wait),
+            // This child ended just after the other had woken the waiter, which may have been
+            // waiting for either.
+            Some((&(ended, _), other)) => {
+                other.is_guess |= ended < life.ended && life.ended - ended <= PROMPT;
+            }
         }
     }
     chain.into_values()

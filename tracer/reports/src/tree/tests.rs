@@ -236,19 +236,29 @@ fn a_wait_that_was_not_seen_is_a_guess_and_so_is_all_that_it_leads_to() {
     script.exit(3, 0);
     woke(&mut script, 3, 2);
     script.exit(2, 0);
-    // Process 4 is a background job, which happens to end just before process 1 does.
+    // Process 4 wakes nobody, but ends so soon after process 5 that either may be the awaited one.
     script.fork(1, 4);
     script.fork(1, 5);
     script.exit(5, 0);
     woke(&mut script, 5, 1);
     script.exit(4, 0);
-    script.exit(1, 0);
+    script.fork(1, 6);
+    script.exit(6, 0);
+    woke(&mut script, 6, 1);
+    // Process 7 is a background job, and the trace ends while process 1 waits for process 8.
+    script.fork(1, 7);
+    script.fork(1, 8);
+    script.exit(7, 0);
+    woke(&mut script, 7, 1);
     let lives = script.finish().lives;
     let marks = lives
         .iter()
         .map(|it| (it.is_critical == Some(true), it.is_guessed));
     let (seen, guessed, off) = ((true, false), (true, true), (false, false));
-    assert_eq!(Vec::from_iter(marks), [seen, guessed, guessed, off, seen]);
+    assert_eq!(
+        Vec::from_iter(marks),
+        [seen, guessed, guessed, off, guessed, seen, off, off]
+    );
 }
 
 #[test]
