@@ -84,6 +84,7 @@ pub struct RequestLine {
 pub struct ThreadLine {
     pub tid: u32,
     pub is_idle: bool,
+    pub may_be_stuck: bool,
     pub causes: Vec<Cause>,
     pub printed: String,
 }

@@ -189,7 +189,13 @@ pub fn name_the_culprit(truth: &Truth, causes: &[Cause]) -> bool {
         Culprit::Callee => cause.chain.iter().any(|it| last.pids.contains(&it.pid)),
         Culprit::Holder => cause.chain.iter().any(|it| is_the_holder(truth, it)),
         Culprit::GarbageCollection => {
-            cause.blames_gc || cause.chain.iter().any(|it| it.comm == "VM Thread")
+            cause.blames_gc
+                || cause.chain.iter().any(|it| it.comm == "VM Thread")
+                || cause
+                    .activity
+                    .frames
+                    .iter()
+                    .any(|it| it.symbol.starts_with("Safepoint"))
         }
         Culprit::Queue => false,
     };

@@ -42,6 +42,7 @@ pub fn threads(lines: &[Value]) -> Vec<ThreadLine> {
     let thread = |line: &Value| ThreadLine {
         tid: id(&line["tid"]).unwrap_or_default(),
         is_idle: line["idle"] == true,
+        may_be_stuck: line["waiting"] == true,
         causes: list(&line["causes"]).map(cause).collect(),
         printed: without_stacks(line),
     };

@@ -85,6 +85,7 @@ pub fn headline(output: &str, pids: &Pids) -> Result<Option<ThreadLine>> {
     Ok(Some(ThreadLine {
         tid: thread[1].parse()?,
         is_idle: false,
+        may_be_stuck: false,
         // With a chain, the site and the chain come before the activity.
         causes: vec![cause(time, &format!("{} {}", &parts[4], &parts[1]), pids)],
         printed: printed.to_owned(),

@@ -272,8 +272,13 @@ fn check_headline(truth: &Truth, line: &ThreadLine) -> Result<()> {
 }
 
 fn check_thread(truth: &Truth, line: &ThreadLine) -> Result<()> {
+    // The JVM's first thread joins the thread that runs `main`, so it is also true that it is blocked.
+    let is_launcher =
+        truth.incident.front() == Server::Jvm && truth.servers[&Server::Jvm].1 == [line.tid];
     ensure!(
-        line.is_idle || !truth.idle_threads.contains(&line.tid),
+        line.is_idle
+            || (is_launcher && !line.may_be_stuck)
+            || !truth.idle_threads.contains(&line.tid),
         "this thread was idle, and is called stuck or busy"
     );
     let served_it = truth

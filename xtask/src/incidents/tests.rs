@@ -294,6 +294,21 @@ fn why_must_tell_idle_threads_from_busy_ones() {
 }
 
 #[test]
+fn the_jvms_launcher_may_be_called_blocked_but_not_stuck() {
+    let mut truth = truth("why-java-upstream");
+    truth.idle_threads = vec![10];
+    let score = |line| score::why(&truth, None, &read_json::threads(&[line]));
+    assert_is(
+        score(json!({ "type": "why", "tid": 10, "idle": false })),
+        Verdict::NotNamed,
+    );
+    assert_false(
+        score(json!({ "type": "why", "tid": 10, "waiting": true })),
+        "stuck or busy",
+    );
+}
+
+#[test]
 fn the_task_fails_on_one_false_answer_or_on_none_at_all() {
     use Verdict::*;
     let rows = |verdicts: &[Verdict]| [(&INCIDENTS[0], verdicts.to_vec())];
