@@ -1,6 +1,6 @@
 """Stands for the script that pip writes for an installed program. It is the program's only code
 outside site-packages."""
 
-import handlers
+import actions
 
-handlers.serve()
+actions.serve()

@@ -182,7 +182,7 @@ impl Servers {
             Server::Installed => {
                 let library = folder.join("lib/site-packages");
                 fs::create_dir_all(&library)?;
-                fs::copy(sources().join("handlers.py"), library.join("handlers.py"))?;
+                fs::copy(sources().join("actions.py"), library.join("actions.py"))?;
                 fs::copy(sources().join("launcher.py"), folder.join("launcher.py"))?;
                 command
                     .env("PYTHONPATH", library)
@@ -237,7 +237,7 @@ impl Servers {
                         &format!("127.0.0.1:{port}"),
                     ])
                     .args(words(
-                        "--graceful-timeout 0 --timeout 600 --keep-alive 600 handlers:app",
+                        "--graceful-timeout 0 --timeout 600 --keep-alive 600 actions:app",
                     ))
             }
         };

@@ -43,7 +43,7 @@ fn truth(name: &str) -> Truth {
         servers: incident.servers().into_iter().map(address).collect(),
         client_pid: 99,
         idle_threads: vec![19],
-        source_files: ["handlers.py", "api.py", "launcher.py", "server.go"]
+        source_files: ["actions.py", "api.py", "launcher.py", "server.go"]
             .map(String::from)
             .into(),
     }
@@ -78,8 +78,8 @@ fn assert_is(score: Score, verdict: Verdict) {
 #[test]
 fn the_culprit_is_named_and_silence_is_not() {
     let wait =
-        "98% blocked in recvfrom on TCP:[127.0.0.1:7->127.0.0.1:8020] at fetch (handlers.py:4)";
-    let chain = "waits for pay/101, which is blocked in clock_nanosleep at pause (handlers.py:9)";
+        "98% blocked in recvfrom on TCP:[127.0.0.1:7->127.0.0.1:8020] at fetch (actions.py:4)";
+    let chain = "waits for pay/101, which is blocked in clock_nanosleep at pause (actions.py:9)";
     assert_is(
         planted("slow-upstream", &format!("{wait}: {chain}")),
         Verdict::Named,
@@ -93,7 +93,7 @@ fn the_culprit_is_named_and_silence_is_not() {
     assert_is(
         planted(
             "python-computes",
-            "99% running user code at crunch (handlers.py:4)",
+            "99% running user code at crunch (actions.py:4)",
         ),
         Verdict::Named,
     );
@@ -134,11 +134,11 @@ fn each_kind_of_wrong_cause_is_false() {
         ("slow-upstream", "99% blocked in read: waits for pay/101, which is running", "did not run"),
         ("slow-upstream", "99% blocked in read: waits for pay/20, which is blocked in epoll_wait", "in epoll_wait"),
         ("slow-upstream", "99% blocked in read on TCP:[127.0.0.1:7->127.0.0.1:8030]", "did not wait on"),
-        ("slow-upstream", "99% blocked in read at app (handlers.py:1)", "not in app"),
+        ("slow-upstream", "99% blocked in read at app (actions.py:1)", "not in app"),
         ("slow-upstream", "20% running user code; 20% running in the kernel", "did not run for"),
         ("slow-upstream", "90% blocked in read; 90% waiting for a CPU", "add up"),
         ("slow-query", "99% blocked in poll: waits for postgres/53", "postgres/53"),
-        ("slow-query", "70% blocked in poll; 11% blocked in read at fetch (handlers.py:4)", "another request ran"),
+        ("slow-query", "70% blocked in poll; 11% blocked in read at fetch (actions.py:4)", "another request ran"),
         ("file-lock", "99% blocked in flock on /srv/other.lock", "did not wait on"),
         ("worker-thread", "81% blocked in epoll_wait", "it computed"),
         ("go-computes", "30% blocked in futex; 30% blocked in epoll_pwait", "it computed"),
@@ -206,7 +206,7 @@ fn json_is_judged_by_its_peers_chains_and_stacks() {
     };
     let (recv, fetch) = (
         json!({ "symbol": "recv" }),
-        json!({ "symbol": "fetch", "file": "/srv/handlers.py" }),
+        json!({ "symbol": "fetch", "file": "/srv/actions.py" }),
     );
     assert_is(
         score(json!({ "peer_pid": 20, "stack": [recv, fetch] })),
@@ -257,7 +257,7 @@ fn the_first_line_of_why_must_blame_the_holder_and_the_right_function() {
     );
     let spent = |site| format!("python3/101 spent 500.100 ms blocked in futex on 0x10 at {site}");
     assert_is(
-        score("why-installed-app", &spent("take_lock (handlers.py:3)")),
+        score("why-installed-app", &spent("take_lock (actions.py:3)")),
         Verdict::Named,
     );
     assert_false(
