@@ -4,11 +4,44 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::{FunctionId, NamedFunction};
+use super::function::FunctionId;
 use rtrace_model::Module;
 
 /// Files that stand for their folder, and are therefore named with it.
 const FOLDER_FILES: [&str; 4] = ["__init__.py", "__main__.py", "mod.rs", "index.js"];
+
+/// A function, and what a view adds to its name so that no other function looks the same.
+#[derive(Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct NamedFunction {
+    pub id: FunctionId,
+    /// Such as `a.c`, `shop.py:12` or `liba.so`. `None` if the name is enough.
+    pub place: Option<String>,
+    /// The same, for a view that shows the module too.
+    pub place_in_module: Option<String>,
+}
+
+impl NamedFunction {
+    /// The name, followed by the place if it needs one: `work (a.c)`.
+    pub fn label(&self) -> String {
+        self.at(self.place.as_deref())
+    }
+
+    /// The label for a view that shows the module too.
+    pub fn label_in_module(&self) -> String {
+        self.at(self.place_in_module.as_deref())
+    }
+
+    /// Like [`Self::label`], but gives the file even if the name is unique.
+    pub fn label_with_file(&self) -> String {
+        let file = self.id.file.as_deref().map(file_name);
+        self.at(self.place.as_deref().or(file))
+    }
+
+    fn at(&self, place: Option<&str>) -> String {
+        let name = &self.id.name;
+        place.map_or_else(|| name.to_string(), |place| format!("{name} ({place})"))
+    }
+}
 
 /// Labels each function, and keeps their order.
 pub fn label_all(ids: Vec<FunctionId>) -> Vec<NamedFunction> {

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, ffi::OsStr, sync::Arc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    FunctionId,
+    function::FunctionId,
     labels::{file_name, last_parts},
 };
 use rtrace_model::Module;

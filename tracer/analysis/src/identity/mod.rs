@@ -4,6 +4,7 @@
 //! machine code is also told apart by its address. Every view that groups frames by function uses
 //! [`Functions`], so that all of them agree.
 
+mod function;
 mod labels;
 mod matching;
 #[cfg(test)]
@@ -13,57 +14,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Profile, function_name};
-use rtrace_model::{CodeKind, Frame, Module, Stack};
+use self::function::code_start;
+use crate::profile::Profile;
+use rtrace_model::{Frame, Module, Stack};
 
+pub use function::FunctionId;
+pub use labels::NamedFunction;
 pub(crate) use labels::module_labels;
-
-/// One function. The strings are not escaped.
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct FunctionId {
-    pub name: Arc<str>,
-    pub kernel: bool,
-    pub module: Option<Arc<Module>>,
-    pub file: Option<Arc<str>>,
-    pub first_line: Option<u32>,
-    /// The offset of the function's code in its module. Set only if `first_line` is not.
-    start: Option<u64>,
-    /// An interpreter or a virtual machine runs the function.
-    is_interpreted: bool,
-}
-
-/// A function, and what a view adds to its name so that no other function looks the same.
-#[derive(Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct NamedFunction {
-    pub id: FunctionId,
-    /// Such as `a.c`, `shop.py:12` or `liba.so`. `None` if the name is enough.
-    pub place: Option<String>,
-    /// The same, for a view that shows the module too.
-    pub place_in_module: Option<String>,
-}
-
-impl NamedFunction {
-    /// The name, followed by the place if it needs one: `work (a.c)`.
-    pub fn label(&self) -> String {
-        self.at(self.place.as_deref())
-    }
-
-    /// The label for a view that shows the module too.
-    pub fn label_in_module(&self) -> String {
-        self.at(self.place_in_module.as_deref())
-    }
-
-    /// Like [`Self::label`], but gives the file even if the name is unique.
-    pub fn label_with_file(&self) -> String {
-        let file = self.id.file.as_deref().map(labels::file_name);
-        self.at(self.place.as_deref().or(file))
-    }
-
-    fn at(&self, place: Option<&str>) -> String {
-        let name = &self.id.name;
-        place.map_or_else(|| name.to_string(), |place| format!("{name} ({place})"))
-    }
-}
 
 /// The function of each frame in a set of stacks.
 pub struct Functions<'a> {
@@ -184,43 +141,4 @@ impl RunFunctions {
         let (number, _) = fuller.next()?;
         fuller.next().is_none().then_some(number)
     }
-}
-
-/// Where the frame's function starts, if that identifies it. A JIT compiles one function many
-/// times, and a file can have two PLT stubs for one function.
-fn code_start(frame: &Frame) -> Option<u64> {
-    let is_compiled = matches!(frame.code_kind(), CodeKind::Native | CodeKind::Kernel);
-    let is_stub = frame.symbol.as_ref().is_some_and(|it| it.ends_with("@plt"));
-    let code = frame.symbol_range.as_ref()?;
-    (is_compiled && !frame.inlined && !is_stub).then_some(code.start)
-}
-
-impl FunctionId {
-    fn of(frame: &Frame) -> Self {
-        Self {
-            name: function_name(frame),
-            kernel: frame.kernel,
-            module: frame.module.clone(),
-            file: frame.function_file().map(normalized),
-            first_line: frame.first_line,
-            start: code_start(frame).filter(|_| frame.first_line.is_none()),
-            is_interpreted: frame.language.is_some(),
-        }
-    }
-}
-
-/// Removes `.` and `..` from a path, since each source file may reach one header in its own way.
-fn normalized(path: &Arc<str>) -> Arc<str> {
-    if !path.contains("./") {
-        return path.clone();
-    }
-    let mut parts = Vec::new();
-    for part in path.split('/') {
-        match (part, parts.last()) {
-            (".", _) => {}
-            ("..", Some(&last)) if !matches!(last, "" | "..") => _ = parts.pop(),
-            _ => parts.push(part),
-        }
-    }
-    parts.join("/").into()
 }
