@@ -4,6 +4,26 @@ mod host {
     use crate::harness::*;
 
     #[test]
+    fn a_function_that_is_also_inlined_gets_a_notice() {
+        let scratch = Scratch::new();
+        let source = "volatile int count;
+            __attribute__((always_inline)) inline void step(void) { count++; }
+            extern void step(void);
+            __attribute__((noinline)) void other(void) { count--; }
+            void (*volatile pointer)(void) = step;
+            int main() { step(); pointer(); other(); }";
+        let (source, app) = (scratch.write("main.c", source), scratch.path("app"));
+        shell(&format!("cc -g -O2 {source} -o {app}")).succeeded();
+        let trace = trace("--no-syscalls --func step --func other", &[&app]);
+        assert_eq!(trace.of("function").len(), 2);
+        let [notice] = trace.of("notice")[..] else {
+            panic!("{:?}", trace.lines)
+        };
+        assert_eq!(notice["code"], "inlined_calls");
+        assert!(notice["message"].as_str().unwrap().ends_with(": step"));
+    }
+
+    #[test]
     fn functions_of_one_name_stay_apart_in_every_view() {
         let scratch = Scratch::new();
         let sources = [("one", 1), ("two", 2), ("plugin", 3)].map(|(name, calls)| {

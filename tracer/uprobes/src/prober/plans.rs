@@ -170,6 +170,7 @@ impl ProbePlans {
                 .extend((!found.is_empty()).then(|| text.clone()));
             functions.extend(found);
         }
+        warn_about_inlined(&file, &functions);
         let labels = self.labels.of(&file, &functions);
         for function in &functions {
             let mut plan = file.plan_function(function, limit);
@@ -357,4 +358,18 @@ fn typo(
         Failure::usage(format!("there is no {what} {typed}")).suggest(typed, alike),
     );
     remedy(&error).is_some().then_some(error)
+}
+
+/// Warns of the functions that run in some places without being called, where no probe sees them.
+fn warn_about_inlined(file: &ProbedFile, functions: &[FoundFunction]) -> Option<()> {
+    let mut dwarf = functions.first().and_then(|_| file.dwarf())?.borrow_mut();
+    let inlined = functions
+        .iter()
+        .filter(|it| dwarf.is_also_inlined(it.code.start));
+    let names = Vec::from_iter(inlined.map(|it| printable(&it.name)));
+    let message = format!(
+        "some uses are not shown, since the compiler inlined them: {}",
+        names.join(", ")
+    );
+    (!names.is_empty()).then(|| Notice::new("inlined_calls", message).raise())
 }

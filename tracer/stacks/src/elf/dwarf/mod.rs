@@ -1,6 +1,7 @@
 //! Source lines and inlined functions, through addr2line.
 
 mod declaration;
+mod inlined;
 mod sections;
 mod split;
 
@@ -11,6 +12,7 @@ use gimli::{UnitOffset, UnitRef};
 
 use self::{
     declaration::Declarations,
+    inlined::InlinedFunctions,
     sections::{Section, Sections, is_shallow},
     split::SplitUnits,
 };
@@ -21,6 +23,7 @@ pub struct Dwarf {
     context: Context<Section>,
     split: SplitUnits,
     declarations: Declarations,
+    inlined: InlinedFunctions,
     size: u64,
 }
 
@@ -67,6 +70,7 @@ impl Dwarf {
             context,
             split,
             declarations: Declarations::default(),
+            inlined: InlinedFunctions::default(),
             size,
         })
     }
@@ -82,6 +86,15 @@ impl Dwarf {
         let outermost = std::iter::from_fn(|| frames.next().ok()?).last()?;
         let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
         Some((unit, outermost.dw_die_offset?))
+    }
+
+    /// Whether the compiler also inlined the function at `address` somewhere in its own unit.
+    pub fn is_also_inlined(&mut self, address: u64) -> bool {
+        let mut inlined = std::mem::take(&mut self.inlined);
+        let found = self.function_at(address);
+        let is_inlined = found.is_some_and(|(unit, function)| inlined.contains(unit, function));
+        self.inlined = inlined;
+        is_inlined
     }
 
     /// The functions at `address`, innermost first, with only their names and lines filled in.
