@@ -76,7 +76,7 @@ pub struct CallSite {
 
 impl CallSite {
     /// The place where a thread waits or makes a syscall: the innermost frame of the program's own
-    /// code, or failing that of an installed package, or of an interpreter's library. If the stack
+    /// code, other than a script's top level, or failing that of an installed package, or of an interpreter's library. If the stack
     /// has frames of an interpreter or a virtual machine, only those are considered. A stack with
     /// only a runtime's native frames has no call site.
     pub fn of(stack: &Stack) -> Option<Self> {
@@ -124,6 +124,16 @@ impl CallSite {
         largest.map(|(site, _)| site)
     }
 
+    /// If this site is in an installed package, the line of the user's own script that led there.
+    pub fn script(&self) -> Option<Self> {
+        let is_script = |it: &Frame| {
+            is_launcher(it) && is_own(it) && it.file.as_ref().is_some_and(|it| it.ends_with(".py"))
+        };
+        let index = self.stack.frames().iter().position(|it| is_script(it))?;
+        let stack = self.stack.clone();
+        is_in_package(self.frame()).then_some(Self { stack, index })
+    }
+
     /// A value that is equal for call sites in the same function.
     pub fn function(&self) -> (Option<Arc<str>>, Option<Arc<str>>, Option<u64>) {
         let frame = self.frame();
@@ -164,12 +174,9 @@ fn is_in_package(frame: &Frame) -> bool {
             .is_some_and(|it| it.contains("-packages/"))
 }
 
-/// Whether a frame is the top level of a script that only starts an installed Python program.
+/// Whether a frame is the top level of a Python file, which often only starts an installed program.
 fn is_launcher(frame: &Frame) -> bool {
-    let is_script = |file: &str| {
-        !file.ends_with(".py") && !file.starts_with('<') || file.ends_with("/__main__.py")
-    };
-    frame.symbol.as_deref() == Some("<module>") && frame.file.as_deref().is_some_and(is_script)
+    frame.symbol.as_deref() == Some("<module>")
 }
 
 fn is_own(frame: &Frame) -> bool {

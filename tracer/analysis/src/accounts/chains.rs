@@ -39,7 +39,21 @@ pub fn follow(
 fn meanwhile(ties: &Ties, wait: &Episode, relation: Relation, other: &Task) -> Option<Episode> {
     let (from, to) = time_for_waiter(ties, wait, relation, other)?;
     let (episode, time) = ties.threads.get(other.tid)?.history.mostly(from, to)?;
-    time.is_most_of(wait.off_cpu).then_some(episode)
+    // A peer that waits on the other end of this very socket is not working on the request.
+    let waited_on = wait
+        .doing
+        .reason
+        .object
+        .file()
+        .and_then(|it| ConnectionKey::at_client(&it));
+    let peers_end = episode
+        .doing
+        .reason
+        .object
+        .file()
+        .map(|it| ConnectionKey::at_server(&it));
+    let is_mutual = waited_on.is_some() && waited_on == peers_end;
+    (time.is_most_of(wait.off_cpu) && !is_mutual).then_some(episode)
 }
 
 fn time_for_waiter(

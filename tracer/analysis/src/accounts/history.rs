@@ -84,14 +84,15 @@ impl ThreadHistory {
     /// Adds what a thread that is not traced was doing at `look.to`. Looks that agree, and come at
     /// about even intervals, make one episode.
     pub fn add_look(&mut self, look: Episode) {
+        let (mut from, mut spacing) = (look.to - GLIMPSE, GLIMPSE);
         if let Some(last) = self
             .episodes
             .back_mut()
             .filter(|it| it.kind() == look.kind())
         {
-            let gap = (look.to - last.to).max(GLIMPSE);
-            if last.spacing.0 == 0 || gap.max(last.spacing).0 / 4 <= gap.min(last.spacing).0 {
-                (last.to, last.spacing) = (look.to, gap.max(last.spacing));
+            (from, spacing) = (last.to, GLIMPSE.max(look.to - last.to));
+            if spacing.max(last.spacing).0 / 4 <= spacing.min(last.spacing).0 {
+                (last.to, last.spacing) = (look.to, spacing.max(last.spacing));
                 last.off_cpu = last.to - last.from;
                 return;
             }
@@ -100,18 +101,20 @@ impl ThreadHistory {
             self.episodes.pop_front();
         }
         self.episodes.push_back(Episode {
-            from: look.to - GLIMPSE,
-            off_cpu: GLIMPSE,
+            from,
+            off_cpu: look.to - from,
+            spacing,
             ..look
         });
     }
 
     pub fn push(&mut self, episode: Episode) {
-        let now = episode.to;
-        self.episodes.push_back(episode);
-        if self.episodes.len() <= MOST_EPISODES {
+        // A syscall is reported after the wait for a CPU that followed its sleep.
+        let place = self.episodes.partition_point(|it| it.from <= episode.from);
+        self.episodes.insert(place, episode);
+        let Some(now) = self.episodes.get(MOST_EPISODES).map(|it| it.to) else {
             return;
-        }
+        };
         // Merge the two neighbours that are shortest for their age, so older history is coarser.
         let blur = |index: &usize| {
             let (first, second) = (&self.episodes[*index], &self.episodes[index + 1]);

@@ -30,7 +30,7 @@ pub use self::{
     open::RequestSettings,
     redaction::{Redactor, Unredacted},
 };
-use crate::sockets::{FdOperation, Sockets};
+use crate::sockets::{FdOperation, Sockets, is_poll_name};
 use rtrace_model::{
     Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Run, failure::warn,
 };
@@ -42,6 +42,12 @@ pub fn needs_call(name: Option<&str>) -> bool {
         || name
             .and_then(FdOperation::of)
             .is_some_and(FdOperation::can_use_socket)
+}
+
+/// Like [`needs_call`], for requests that are shown with their parents. A poll shows that an event
+/// loop may have turned to another request.
+pub fn needs_call_for_parents(name: Option<&str>) -> bool {
+    needs_call(name) || name.is_some_and(is_poll_name)
 }
 
 /// Turns syscalls into request events, and passes on those and the losses. The syscalls must come

@@ -13,8 +13,8 @@ mod tests;
 
 pub use self::{
     actions::{SocketAction, SocketUse, socket_uses},
-    operation::{FdOperation, IoForm},
-    polls::{PollScope, PollTarget, PollTargets, is_epoll, is_poll, ready_descriptors},
+    operation::{FdOperation, IoForm, is_epoll, is_poll, is_poll_name},
+    polls::{PollScope, PollTarget, PollTargets, ready_descriptors},
     ports::is_listener,
     table::{Connection, Sockets},
 };

@@ -1,5 +1,7 @@
 //! Classifies syscalls by what they do to their file descriptors.
 
+use rtrace_model::Call;
+
 /// What a syscall does. "First" and "second" refer to the order of `Call::descriptors`, which gives
 /// the arguments and then the result.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -40,7 +42,7 @@ pub enum IoForm {
 }
 
 impl FdOperation {
-    /// Classifies a syscall by its name. Polls are left to [`is_poll`](super::is_poll).
+    /// Classifies a syscall by its name. Polls are left to [`is_poll`].
     #[inline]
     pub fn of(name: &str) -> Option<Self> {
         use IoForm::{Batch, Message, OptionalOffset, Plain, Seekable};
@@ -87,4 +89,30 @@ impl FdOperation {
     pub fn is_usual_read(self) -> bool {
         matches!(self, Self::Read(IoForm::Plain | IoForm::Message))
     }
+}
+
+pub fn is_epoll(call: &Call<'_>) -> bool {
+    is_epoll_name(call.name)
+}
+
+fn is_epoll_name(name: &str) -> bool {
+    matches!(name, "epoll_wait" | "epoll_pwait" | "epoll_pwait2")
+}
+
+pub fn is_poll(call: &Call<'_>) -> bool {
+    is_poll_name(call.name)
+}
+
+pub fn is_poll_name(name: &str) -> bool {
+    is_epoll_name(name)
+        || matches!(
+            name,
+            "poll"
+                | "ppoll"
+                | "ppoll_time64"
+                | "select"
+                | "_newselect"
+                | "pselect6"
+                | "pselect6_time64"
+        )
 }

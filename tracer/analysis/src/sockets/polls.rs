@@ -3,7 +3,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{ports::is_listener, table::Sockets};
+use super::{
+    operation::{is_epoll, is_poll},
+    ports::is_listener,
+    table::Sockets,
+};
 use rtrace_model::{
     Call, Descriptor, Event, EventType, Fact, Fd, Finding, Kind, OpenFile, Pid, Task, Tid, Value,
 };
@@ -60,32 +64,6 @@ impl PollScope {
             () => Self::NoSockets,
         }
     }
-}
-
-pub fn is_epoll(call: &Call<'_>) -> bool {
-    is_epoll_name(call.name)
-}
-
-fn is_epoll_name(name: &str) -> bool {
-    matches!(name, "epoll_wait" | "epoll_pwait" | "epoll_pwait2")
-}
-
-pub fn is_poll(call: &Call<'_>) -> bool {
-    is_poll_name(call.name)
-}
-
-pub fn is_poll_name(name: &str) -> bool {
-    is_epoll_name(name)
-        || matches!(
-            name,
-            "poll"
-                | "ppoll"
-                | "ppoll_time64"
-                | "select"
-                | "_newselect"
-                | "pselect6"
-                | "pselect6_time64"
-        )
 }
 
 /// The descriptors that a `poll` or a `select` was asked to watch.

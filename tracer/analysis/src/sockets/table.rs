@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     actions::SocketUse,
-    operation::{FdOperation, IoForm},
+    operation::{FdOperation, IoForm, is_poll},
     ports::ListeningPorts,
 };
 use crate::runner::Runner;
@@ -124,6 +124,11 @@ impl<T> Sockets<T> {
                 .file
                 .filter(|it| it.socket().is_some())
         };
+        // A master process may sleep in a poll on its listeners throughout, while its workers serve.
+        if is_in_progress && is_poll(call) {
+            let watched = call.descriptors().filter_map(|it| it.file);
+            watched.for_each(|it| self.ports.add(&it, true));
+        }
         match FdOperation::of(call.name)? {
             FdOperation::Listen | FdOperation::Accept => self.ports.add(&socket()?, is_in_progress),
             _ if !self.tracks_replies => {}
@@ -183,7 +188,12 @@ impl<T> Sockets<T> {
 
     /// Guesses whether a socket is listening or was accepted.
     pub fn is_server_end(&self, file: &OpenFile<'_>) -> bool {
-        self.ports.is_server_end(file)
+        let role = self.connection(file.stat.inode).and_then(|it| it.role);
+        // The ends of a socket pair get roles too, but only by which of them writes first.
+        match role.filter(|_| file.addresses().is_some()) {
+            Some(role) => role == RequestRole::Server,
+            None => self.ports.is_server_end(file),
+        }
     }
 
     /// Starts to follow a connection that has just been opened. [Remove](Self::remove) any earlier

@@ -112,14 +112,19 @@ pub fn named_reason(cause: &Reason, symbol: Option<&str>) -> String {
 
 /// Formats a call site, as in `at Basket.price (shop.py:13)`.
 pub fn site(site: &CallSite) -> String {
+    let script = site.script().map(|it| format!(" from {}", place(&it)));
+    format!("at {}{}", place(site), script.unwrap_or_default())
+}
+
+fn place(site: &CallSite) -> String {
     let frame = site.frame();
     let file = frame
         .file
         .as_deref()
         .and_then(|path| path.rsplit('/').next());
     escaped(&match (file, frame.line) {
-        (Some(file), Some(line)) => format!("at {} ({file}:{line})", frame.label()),
-        _ => format!("at {}", frame.label()),
+        (Some(file), Some(line)) => format!("{} ({file}:{line})", frame.label()),
+        _ => frame.label().to_string(),
     })
 }
 

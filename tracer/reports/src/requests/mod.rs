@@ -54,7 +54,10 @@ fn needs(view: &View) -> Needs {
         } else {
             &[Need::Waits]
         },
-        calls: CallUse::SocketData(requests::needs_call),
+        calls: CallUse::SocketData(match view.has_only_summary() {
+            true => requests::needs_call,
+            false => requests::needs_call_for_parents,
+        }),
         stacks_of_blocked_calls: false,
     }
 }
