@@ -71,8 +71,8 @@ impl Default for LiveAllocations {
 
 impl LiveAllocations {
     pub fn observe(&mut self, event: &Event<'_>, task: &Task, owner: impl FnOnce() -> Owner) {
-        match event.kind {
-            Kind::Heap(change) => match change.allocated {
+        if let Kind::Heap(change) = event.kind {
+            match change.allocated {
                 Some((size, value)) => {
                     let maker = self.maker(owner(), event.stack, change.memory, size);
                     let count = value.saturating_add(size / 2) / size.max(1);
@@ -85,16 +85,17 @@ impl LiveAllocations {
                     );
                 }
                 None => _ = self.release(task.pid, change, event.began),
-            },
-            Kind::Exec { .. } => {
-                if let Some(heap) = self.processes.get_mut(&task.pid) {
-                    (heap.blocks, heap.mappings) = Default::default();
-                }
-                self.retire(task.pid);
             }
+        } else if let Kind::Exec { .. } = event.kind {
+            if let Some(heap) = self.processes.get_mut(&task.pid) {
+                (heap.blocks, heap.mappings) = Default::default();
+            }
+            self.retire(task.pid);
+        } else if let Kind::Fork { pid, tid } = event.kind
+            && pid.0 == tid.0
+        {
             // The pid may be that of an earlier process.
-            Kind::Fork { pid, tid } if pid.0 == tid.0 => self.retire(pid),
-            _ => {}
+            self.retire(pid);
         }
     }
 

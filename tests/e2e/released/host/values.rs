@@ -240,8 +240,10 @@ fn why_names_deadlocks_lock_holders_and_untraced_peers() {
 
     let trace = replay("peers", "--why");
     let causes = |name| &find(&trace, "why", "tid", fact("peers", name))["causes"];
+    // The recording has looks at the peers only in its last second, when most of the relay's waits
+    // were over.
+    assert_eq!(causes("relay")[0]["peer_pid"], fact("peers", "middle"));
     for (waiter, awaited, state) in [
-        ("relay", "middle", "blocked"),
         ("reader", "spinner", "user"),
         ("waiter", "owner", "blocked"),
     ] {

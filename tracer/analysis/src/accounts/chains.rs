@@ -38,7 +38,10 @@ pub fn follow(
 /// What `other` did for most of `wait`, counting only time that it spent on the waiter's behalf.
 fn meanwhile(ties: &Ties, wait: &Episode, relation: Relation, other: &Task) -> Option<Episode> {
     let (from, to) = time_for_waiter(ties, wait, relation, other)?;
-    let (episode, time) = ties.threads.get(other.tid)?.history.mostly(from, to)?;
+    let history = &ties.threads.get(other.tid)?.history;
+    let (episode, time) = history.mostly(from, to)?;
+    // If the wait still goes on, even late looks at an untraced thread show what holds it up.
+    let is_known = time.is_most_of(wait.off_cpu) || wait.is_unfinished && history.since.is_none();
     // A peer that waits on the other end of this very socket is not working on the request.
     let waited_on = wait
         .doing
@@ -53,7 +56,7 @@ fn meanwhile(ties: &Ties, wait: &Episode, relation: Relation, other: &Task) -> O
         .file()
         .map(|it| ConnectionKey::at_server(&it));
     let is_mutual = waited_on.is_some() && waited_on == peers_end;
-    (time.is_most_of(wait.off_cpu) && !is_mutual).then_some(episode)
+    (is_known && !is_mutual).then_some(episode)
 }
 
 fn time_for_waiter(

@@ -21,9 +21,9 @@ use crate::{
     },
 };
 use rtrace_model::{
-    AccountedCause, CallSite, ChainLink, Event, EventType, Fact, Finding, Kind, Meanwhile, Nanos,
-    OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid, WaitObject,
-    WaitPurpose,
+    AccountedCause, CallOutcome, CallSite, ChainLink, Event, EventType, Fact, Finding, Kind,
+    Meanwhile, Nanos, OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid,
+    WaitObject, WaitPurpose,
 };
 
 const MOST_LOCK_NAMES: usize = 1 << 14;
@@ -234,6 +234,7 @@ impl WaitExplainer {
             other: other.filter(|_| !is_unasked),
             purpose,
             off_cpu: time.blocked,
+            is_unfinished: syscall.outcome == CallOutcome::Detached,
             doing: Meanwhile {
                 site: stack.as_ref().and_then(CallSite::of),
                 reason,

@@ -24,6 +24,8 @@ pub struct Episode {
     pub other_off_cpu: Nanos,
     /// For a thread that is not traced, the longest time between two looks.
     pub spacing: Nanos,
+    /// The trace ended during the wait.
+    pub is_unfinished: bool,
     pub doing: Meanwhile,
     pub purpose: WaitPurpose,
     pub other: Option<(Relation, Task)>,
@@ -56,6 +58,7 @@ impl Episode {
             off_cpu: to - from,
             other_off_cpu: Nanos(0),
             spacing: Nanos(0),
+            is_unfinished: false,
             doing: Meanwhile {
                 reason: Reason::plain(activity),
                 site: None,
