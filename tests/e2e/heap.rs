@@ -65,12 +65,15 @@ fn only_what_is_left_of_a_mapping_is_held_and_a_failed_call_changes_nothing() {
 mod host {
     use super::*;
 
+    #[cfg(target_arch = "x86_64")]
     const HOARDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/hoards.py");
 
     /// No block is under 16 bytes, so this samples them all.
+    #[cfg(target_arch = "x86_64")]
     const EVERY_OBJECT: &str = "--heap=16 --buffer 64M";
 
     /// The tolerance is for the few objects that are in the interpreter's free lists.
+    #[cfg(target_arch = "x86_64")]
     fn assert_python_agrees_with_tracemalloc(python: &str, file: &str) {
         let mut own = command(&[python, "-S", HOARDS, "tracemalloc"]);
         let expected = Process::start(&mut own).finish().succeeded();
