@@ -35,8 +35,9 @@ const INTEREST: Duration = Duration::from_secs(3);
 /// How many clients' sockets one round looks up, and how many may wait for their turn.
 const CLIENTS_IN_ROUND: usize = 64;
 const MOST_CLIENTS: usize = 4096;
-/// A connection has no owner until it is accepted, so it is looked up in up to this many rounds.
-const CLIENT_TRIES: u8 = 4;
+/// A connection has no owner until it is accepted, and the cached scan may be older than that. So it
+/// is looked up in up to this many rounds.
+const CLIENT_TRIES: u8 = 8;
 
 pub type DatedFinding = (Option<Nanos>, FoundThread, Finding);
 

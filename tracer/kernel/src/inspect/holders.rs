@@ -7,7 +7,7 @@ use std::{
 };
 
 use procfs::{
-    net::{TcpNetEntry, TcpState, UnixNetEntry, UnixState},
+    net::{TcpNetEntry, TcpState, UnixState},
     process::{FDInfo, FDPermissions, FDTarget},
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -20,18 +20,23 @@ use crate::{
 };
 use rtrace_model::{Pid, Tid};
 
-/// How long one scan of all processes' descriptors is reused.
-const CACHE_LIFETIME: Duration = Duration::from_millis(100);
+/// How long one scan of all processes' descriptors is reused: at least, and if it has answered every
+/// question. A scan is so slow that repeating it would leave little time to look at threads.
+const SHORTEST_LIFETIME: Duration = Duration::from_millis(100);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(1);
 
 /// A short-lived cache of which processes have which pipes, sockets and files open.
 #[derive(Default)]
 pub struct Holders {
     /// Every process's descriptors, keyed by the inode of the pipe or socket, or by a hash of the
     /// path.
-    open: FxHashMap<u64, Vec<OpenDescriptor>>,
+    open: Option<FxHashMap<u64, Vec<OpenDescriptor>>>,
     /// The TCP sockets in each process's network namespace.
     connections: FxHashMap<Pid, Vec<TcpNetEntry>>,
-    read_at: Option<Instant>,
+    /// The inodes of the listening Unix sockets in each process's network namespace.
+    unix_listeners: FxHashMap<Pid, Vec<u64>>,
+    created: Option<Instant>,
+    is_doubted: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,31 +55,45 @@ fn digest(target: &FDTarget) -> Option<u64> {
     }
 }
 
+fn scan() -> FxHashMap<u64, Vec<OpenDescriptor>> {
+    let mut found = FxHashMap::<_, Vec<_>>::default();
+    for pid in processes::all().filter(|pid| pid.0 != std::process::id()) {
+        let descriptors = open(Tid(pid.0)).and_then(|it| it.fd().ok());
+        for info in descriptors.into_iter().flatten().flatten() {
+            if let Some(digest) = digest(&info.target) {
+                let (fd, mode) = (info.fd, info.mode());
+                found
+                    .entry(digest)
+                    .or_default()
+                    .push(OpenDescriptor { pid, fd, mode });
+            }
+        }
+    }
+    found
+}
+
 impl Holders {
     /// Drops the cached scan if it is too old. Call this before each round of look-ups.
     pub fn expire(&mut self) {
-        if self.read_at.is_none_or(|it| it.elapsed() > CACHE_LIFETIME) {
+        let lifetime = if self.is_doubted {
+            SHORTEST_LIFETIME
+        } else {
+            LONGEST_LIFETIME
+        };
+        if self.created.is_none_or(|it| it.elapsed() > lifetime) {
             *self = Self::default();
+            self.created = Some(Instant::now());
         }
     }
 
+    /// Has the scan repeated soon, because it may be too old for a question that was asked.
+    pub fn doubt(&mut self) {
+        self.is_doubted = true;
+    }
+
     fn of(&mut self, digest: u64) -> &[OpenDescriptor] {
-        if self.read_at.is_none() {
-            for pid in processes::all().filter(|pid| pid.0 != std::process::id()) {
-                let descriptors = open(Tid(pid.0)).and_then(|it| it.fd().ok());
-                for info in descriptors.into_iter().flatten().flatten() {
-                    if let Some(digest) = self::digest(&info.target) {
-                        let (fd, mode) = (info.fd, info.mode());
-                        self.open
-                            .entry(digest)
-                            .or_default()
-                            .push(OpenDescriptor { pid, fd, mode });
-                    }
-                }
-            }
-            self.read_at = Some(Instant::now());
-        }
-        self.open.get(&digest).map_or(&[], |it| it)
+        let open = self.open.get_or_insert_with(scan);
+        open.get(&digest).map_or(&[], |it| it)
     }
 
     /// The processes that have the other end of the pipe or socket `own`. They may include `pid`.
@@ -118,13 +137,18 @@ impl Holders {
                 .iter()
                 .any(|listener| listener.local_address.port() == it.local_address.port())
         };
-        let listens_on_path = |it: UnixNetEntry| {
-            it.state == UnixState::UNCONNECTED && it.path.is_some() && sockets.contains(&it.inode)
-        };
         // A listener's `rx_queue` is the length of its accept queue.
-        listeners.iter().any(|it| it.rx_queue != 0)
-            || connected.iter().filter(is_accepted).count() > 1
-            || process.unix().into_iter().flatten().any(listens_on_path)
+        let has_queue = listeners.iter().any(|it| it.rx_queue != 0);
+        if has_queue || connected.iter().filter(is_accepted).count() > 1 {
+            return true;
+        }
+        let on_paths = self.unix_listeners.entry(pid).or_insert_with(|| {
+            let all = process.unix().into_iter().flatten();
+            let listeners =
+                all.filter(|it| it.state == UnixState::UNCONNECTED && it.path.is_some());
+            listeners.map(|it| it.inode).collect()
+        });
+        on_paths.iter().any(|inode| sockets.contains(inode))
     }
 
     fn connections_of(&mut self, pid: Pid) -> &[TcpNetEntry] {
@@ -195,6 +219,8 @@ impl Holders {
         own: &FDInfo,
         conflicts: impl Fn(&HeldLock<'_>) -> bool,
     ) -> Option<Vec<Pid>> {
+        // A lock can pass to a process that has only just opened the file.
+        self.doubt();
         let holds = |it: &&OpenDescriptor| {
             let details = text_of(Tid(it.pid.0), &format!("fdinfo/{}", it.fd));
             (it.pid, it.fd) != (pid, own.fd)

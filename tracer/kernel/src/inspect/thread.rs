@@ -1,6 +1,6 @@
 //! Finds what a thread is doing right now, and which other thread it is waiting for.
 
-use procfs::process::{FDTarget, Process, Syscall};
+use procfs::process::{FDInfo, FDTarget, Process, Syscall};
 use zerocopy::IntoBytes;
 
 use super::{
@@ -93,7 +93,7 @@ fn awaited(
         if !is_transfer && holders.is_self_pipe(pid, &own) {
             return Some((Relation::Peer, FoundThread { tid: 0, ..*thread }, false));
         }
-        pick_awaited(pid, Relation::Peer, holders.peers(pid, &own)?, is_transfer)
+        pick_peer(pid, &own, is_transfer, holders)
     };
     match call {
         "futex" => futex::awaited_thread(thread, arguments)
@@ -179,16 +179,24 @@ fn read<const WORDS: usize>(tid: Tid, address: u64) -> Option<[u64; WORDS]> {
     (memory::read(tid, address, words.as_mut_bytes()).ok()? == 8 * WORDS).then_some(words)
 }
 
-/// If `fd` is a socket with a peer on this machine: its inode, and the process at its other end if
-/// only one can be.
+/// If `fd` is a socket: its inode, and the process at its other end if only one can be.
 pub fn peer_of(tid: Tid, fd: i32, holders: &mut Holders) -> Option<(u64, Option<FoundThread>)> {
     let own = open(tid)?.fd_from_fd(fd).ok()?;
     let FDTarget::Socket(inode) = own.target else {
         return None;
     };
     let pid = Pid(identify(tid)?.pid);
-    let peer = pick_awaited(pid, Relation::Peer, holders.peers(pid, &own)?, false);
+    let peer = pick_peer(pid, &own, false, holders);
     Some((inode, peer.map(|(_, process, _)| process)))
+}
+
+fn pick_peer(pid: Pid, own: &FDInfo, is_certain: bool, holders: &mut Holders) -> Option<Awaited> {
+    let peers = holders.peers(pid, own);
+    let peer = peers.and_then(|it| pick_awaited(pid, Relation::Peer, it, is_certain));
+    if peer.is_none() {
+        holders.doubt();
+    }
+    peer
 }
 
 /// Whether what one thread of a process is doing may be for anyone: the process has other threads,
