@@ -267,6 +267,7 @@ mod tests {
         let (main, worker, client) = (thread(1, 1), thread(1, 2), tcp(7, 80, 40000));
         let park = || call("futex").with("uaddr", 8).with("op", 0).with("val", 0);
         let shown = record(Trigger::Longer(ms(50)), |trace| {
+            trace.in_call(&worker, 0..90, park());
             trace.call(&main, 0..100, call("accept4").on(3, &listener(6, 80)));
             trace.call(&worker, 0..100, park());
             trace.call(&worker, 100..200, call("read").on(4, &client).moving("?"));

@@ -273,7 +273,9 @@ impl WaitExplainer {
     /// Whether a syscall was, or may have been, a wait for new work. This needs no events from the
     /// scheduler. A main thread's sleep or read counts as work.
     pub fn is_idle_wait<T>(&mut self, event: &Event<'_>, sockets: &Sockets<T>) -> bool {
-        let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task) else {
+        let (Kind::Syscall(syscall) | Kind::Blocked(syscall), Some(task)) =
+            (event.kind, event.task)
+        else {
             return false;
         };
         let wait = self.episode(event, task, syscall, &BlockedTime::default(), sockets);

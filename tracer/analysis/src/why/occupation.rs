@@ -15,7 +15,7 @@ pub fn of(task: &Task, wall: Nanos, items: &[AccountedCause]) -> Occupation {
         items.iter().fold(Nanos(0), |sum, item| sum + time(item))
     };
     let is_small = |time: Nanos| time.0 < wall.0 / BUSY_SHARE;
-    let not_idle = wall - sum(&|item| item.time_for(WaitPurpose::NewWork));
+    let not_idle = wall - sum(&idle);
     let (asleep, queued) = (sum(&unexplained), sum(&queued));
     let mut active = not_idle - asleep;
     if queued.0 < asleep.0 / QUEUE_SHARE {
@@ -40,6 +40,15 @@ pub fn of(task: &Task, wall: Nanos, items: &[AccountedCause]) -> Occupation {
     }
 }
 
+/// The part of a cause that was a wait for new work. A poll on a pipe counts as background until the
+/// inspector has seen whose pipe it is, so the later polls on that pipe decide.
+fn idle(item: &AccountedCause) -> Nanos {
+    match item.time_for(WaitPurpose::NewWork) {
+        Nanos(0) => Nanos(0),
+        time => time + item.time_for(WaitPurpose::Background),
+    }
+}
+
 fn queued(item: &AccountedCause) -> Nanos {
     match item.reason.activity {
         ThreadActivity::Runnable => item.time,
@@ -52,7 +61,7 @@ fn queued(item: &AccountedCause) -> Nanos {
 fn unexplained(item: &AccountedCause) -> Nanos {
     let is_on_futex = item.reason.activity == ThreadActivity::Blocked
         && matches!(item.reason.object, WaitObject::Futex(_));
-    let rest = item.time - item.time_for(WaitPurpose::NewWork);
+    let rest = item.time - idle(item);
     match is_on_futex {
         true => rest,
         false => rest - item.time_for(WaitPurpose::CurrentWork),
