@@ -88,8 +88,10 @@ impl Methods {
             known.method.until.update(|until| until.max(seen));
             return Some(known.method.clone());
         }
+        // Another class may replace this one as soon as it is read, so the time is taken first.
+        let before = vm.memory.as_of();
         let facts = MethodFacts::read(vm, address)?;
-        let read = vm.memory.as_of();
+        let read = before.min(vm.memory.as_of());
         self.unloading.refresh(vm);
         let method = match known.filter(|known| known.method.facts == facts) {
             // Two collections can unload the class, then another in its place, and make room for
