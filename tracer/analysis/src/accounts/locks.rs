@@ -62,18 +62,22 @@ impl LockTenures {
         let tenures = self.0.entry(lock);
         // A waiter is reported when it runs again, which is not always in the order of the releases.
         let place = tenures.partition_point(|it| it.to <= time);
-        let party = |task| lock.relation().party(task);
-        let from = match tenures[..place].last() {
-            Some(before) if before.is_released || party(&before.holder) == party(holder) => {
-                before.to
+        let party = |task: &Task| lock.relation().party(task);
+        if let Some(after) = tenures.get_mut(place) {
+            after.from = after.from.max(time);
+        }
+        let from = match tenures[..place].last_mut() {
+            Some(before) if before.is_released => before.to,
+            // Each waiter's inspection finds the same holder, and all of those make one tenure.
+            Some(before) if party(&before.holder) == party(holder) => {
+                (before.holder, before.to, before.is_released) =
+                    (holder.clone(), time, is_released);
+                return;
             }
             // The lock changed hands unseen, at some time since the earlier holder was seen.
             Some(before) if before.to > waited_from => time,
             _ => waited_from,
         };
-        if let Some(after) = tenures.get_mut(place) {
-            after.from = after.from.max(time);
-        }
         let tenure = Tenure {
             holder: holder.clone(),
             from,

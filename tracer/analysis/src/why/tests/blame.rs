@@ -34,6 +34,23 @@ fn a_waiter_that_passes_a_lock_on_is_not_its_holder() {
 }
 
 #[test]
+fn a_holder_that_is_seen_many_times_keeps_its_whole_tenure() {
+    let (holder, waiter) = (thread(1, 1), thread(1, 2));
+    let answer = why(100, |trace| {
+        trace.in_call(&waiter, 0..1, lock(8));
+        for time in 1..100 {
+            let (call, on) = (
+                Some("futex".into()),
+                Some((Relation::Holder, found(&holder))),
+            );
+            trace.find(&waiter, time, Finding::Blocked { call, on });
+        }
+        trace.call(&waiter, 0..100, lock(8).blocked(100).woken_by(&holder));
+    });
+    assert_eq!(chain(answer.of(&waiter))[0].0, 1);
+}
+
+#[test]
 fn nobody_is_blamed_for_a_lock_that_several_held_in_turn() {
     let threads = [1, 2, 3, 4].map(|tid| thread(1, tid));
     let answer = why(90, |trace| {
