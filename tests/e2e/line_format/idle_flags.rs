@@ -30,6 +30,19 @@ mod host {
     }
 
     #[test]
+    fn flags_that_name_frames_are_refused_for_a_recording() {
+        let scratch = Scratch::new();
+        let file = scratch.path("recording");
+        run(&format!("record --syscalls -o {file}"), &["true"]).succeeded();
+        for command in [format!("report -i {file}"), format!("diff {file} {file}")] {
+            for flag in ["--kallsyms=/proc/kallsyms", "--debuginfod"] {
+                let name = flag.split('=').next().unwrap();
+                shell(&format!("{} {command} {flag}", binary())).refused(2, &[name, "no effect"]);
+            }
+        }
+    }
+
+    #[test]
     fn under_the_name_strace_such_a_flag_gets_a_warning() {
         let scratch = Scratch::new();
         let strace = scratch.path("strace");

@@ -81,6 +81,8 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
         Replay::open(path, &options.perf.options()?, true)
     };
     let files = [open(&options.before)?, open(&options.after)?];
+    let [first, second] = files.each_ref().map(|file| options.perf.check(file));
+    first.or(second)?;
     let sources = files.each_ref().map(Replay::sources);
     let recorded = [
         (
