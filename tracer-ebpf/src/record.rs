@@ -350,6 +350,8 @@ pub mod cause {
     pub const UNPROBED: u16 = 5;
     /// ptrace could not read a task, so some of its calls may be missing. Their number is unknown.
     pub const UNREADABLE: u16 = 6;
+    /// Tracepoint hits were lost, and an unknown number of them were halves of VM exits.
+    pub const UNMATCHED: u16 = 7;
 }
 
 /// The bucket of a call that took `nanos`: its binary logarithm, and the next four bits.

@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 
 use rtrace_model::{Nanos, Record, push_frame};
 
-const CAUSES: [u16; 7] = [
+const CAUSES: [u16; 8] = [
     cause::FULL,
     cause::SKIPPED,
     cause::INTERRUPTED,
@@ -15,6 +15,7 @@ const CAUSES: [u16; 7] = [
     cause::UNFOLLOWED,
     cause::UNPROBED,
     cause::UNREADABLE,
+    cause::UNMATCHED,
 ];
 
 /// Counts of lost events, indexed by cause and then by kind of record.

@@ -23,6 +23,7 @@ pub fn describe(Lost { kind, count, cause }: Lost) -> String {
         }
         LossCause::Uring => return unknown(kind, "requests that go through io_uring are not seen"),
         LossCause::Unreadable => return unknown(kind, "ptrace could not read a process's memory"),
+        LossCause::Unmatched => return unknown(kind, "some of their tracepoint hits were lost"),
         LossCause::CutOff => return format!("lost the rest: {CUT_OFF}"),
         LossCause::Unfollowed => {
             let cause = "the kernel ends sampling at a set-uid exec";
@@ -44,6 +45,7 @@ pub fn label(Lost { kind, count, cause }: Lost) -> String {
         LossCause::CutOff => CUT_OFF.into(),
         LossCause::Unprobed
         | LossCause::Unreadable
+        | LossCause::Unmatched
         | LossCause::Uncopied
         | LossCause::Unparsed
         | LossCause::Uring => {
@@ -71,6 +73,7 @@ pub fn remedy(cause: LossCause) -> Option<&'static str> {
         LossCause::Unreadable => "record as root",
         LossCause::Skipped
         | LossCause::Unpaired
+        | LossCause::Unmatched
         | LossCause::CutOff
         | LossCause::Unparsed
         | LossCause::Uring

@@ -54,6 +54,7 @@ pub fn shortfalls(totals: &[Lost], sink_was_slow: bool, to_ask_less: &str) -> Ve
             LossCause::Unparsed => gap("a connection's requests could not be told apart"),
             LossCause::Uring => gap("requests that go through io_uring are not seen"),
             LossCause::Unreadable => gap("ptrace could not read a process's memory").remedy("running as root"),
+            LossCause::Unmatched => gap("some of their tracepoint hits were lost"),
             LossCause::CutOff => gap("the file is cut off or damaged"),
         };
         // Totals of several kinds of event can share one message.

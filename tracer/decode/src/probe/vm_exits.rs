@@ -4,7 +4,7 @@
 use std::{ops::Range, rc::Rc};
 
 use anyhow::Result;
-use rtrace_ebpf::record::{Header, VmExit, kind};
+use rtrace_ebpf::record::{Header, VmExit, cause, kind};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
@@ -164,17 +164,15 @@ impl RecordSink for VmExitPairer<'_> {
         } else if header.kind == kind::EXIT {
             self.close(tid, None)?;
         } else if (header.kind, header.code) == (kind::LOST, kind::PROBE.into()) {
-            // The loss does not say which tracepoint it affects, so drop the open exits and report
-            // it as lost VM exits. Its count is of hits, and each exit has two.
+            // The loss does not say which tracepoint it affects, so no open exit can be trusted,
+            // and nobody knows how many exits are missing.
             self.open.clear();
             let header = Header {
                 code: kind::VM_EXIT.into(),
+                flags: cause::UNMATCHED,
                 ..header
             };
             self.next.record(&Record { header, ..*record })?;
-            if self.shown.is_empty() {
-                return Ok(());
-            }
         }
         self.next.record(record)
     }
@@ -185,5 +183,50 @@ impl RecordSink for VmExitPairer<'_> {
 
     fn finish(&mut self, now: Nanos) -> Result<()> {
         self.close_all().and(self.next.finish(now))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rtrace_ebpf::record;
+    use rtrace_model::{EventType, LossCause, Lost};
+
+    use super::*;
+
+    /// The loss that each record reports, if any.
+    #[derive(Default)]
+    struct Passed(Vec<Option<Lost>>);
+
+    impl RecordSink for Passed {
+        fn record(&mut self, record: &Record<'_>) -> Result<()> {
+            self.0.push(Lost::of_record(record));
+            Ok(())
+        }
+
+        fn pause(&mut self, _: Nanos) -> Result<()> {
+            Ok(())
+        }
+
+        fn finish(&mut self, _: Nanos) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn lost_hits_are_not_counted_as_exits() {
+        let mut passed = Passed::default();
+        let hits = record::Lost { count: 10 };
+        let mut record = Record::about_the_trace(Nanos(1), kind::LOST, hits.as_bytes());
+        record.header.code = kind::PROBE.into();
+        let mut pairer = VmExitPairer::new(Vec::new(), &mut passed);
+        pairer.record(&record).unwrap();
+        let losses = passed.0.iter().flatten();
+        assert_eq!(
+            Vec::from_iter(losses.map(|lost| (lost.kind, lost.count, lost.cause))),
+            [
+                (EventType::VmExit, 0, LossCause::Unmatched),
+                (EventType::Probe, 10, LossCause::Full)
+            ]
+        );
     }
 }

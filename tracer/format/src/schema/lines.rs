@@ -100,7 +100,7 @@ pub fn lines(reports: impl IntoIterator<Item = LineSchema>) -> Vec<LineSchema> {
         line("lost", "Events that are missing from the stream", vec![
             always("kind", Word, "The type of line that was lost, or task for a task that could not be followed"),
             always("count", Integer, "How many events were lost; for the kind task, how many tasks; 0 if the number is unknown"),
-            always("cause", Word, "Why the events were lost: full, rate_limit, interrupted, unfollowed, unpaired, skipped (count is an upper bound), throttled (count is an estimate), or one whose number is unknown: cut_off, unprobed, unreadable, uncopied, unparsed or uring"),
+            always("cause", Word, "Why the events were lost: full, rate_limit, interrupted, unfollowed, unpaired, skipped (count is an upper bound), throttled (count is an estimate), or one whose number is unknown: cut_off, unprobed, unreadable, unmatched, uncopied, unparsed or uring"),
         ]),
         line("notice", "A warning or caveat about the results. It is also printed on stderr", vec![
             always("code", Word, "A stable identifier of the notice, for scripts to test"),

@@ -191,6 +191,8 @@ pub enum LossCause {
     Uring,
     /// ptrace could not read a process's memory, which decides whether its calls are shown.
     Unreadable,
+    /// Tracepoint hits were lost, and an unknown number of them were halves of VM exits.
+    Unmatched,
 }
 
 impl Lost {
@@ -222,6 +224,7 @@ impl Lost {
             cause::UNFOLLOWED => LossCause::Unfollowed,
             cause::UNPROBED => return Some(Self::gap(kind, LossCause::Unprobed)),
             cause::UNREADABLE => return Some(Self::gap(kind, LossCause::Unreadable)),
+            cause::UNMATCHED => return Some(Self::gap(kind, LossCause::Unmatched)),
             _ => LossCause::Full,
         };
         Some(Self { kind, count, cause })
@@ -346,6 +349,7 @@ impl LossCause {
             Self::Uncopied => "uncopied",
             Self::Unparsed => "unparsed",
             Self::Unreadable => "unreadable",
+            Self::Unmatched => "unmatched",
             Self::Uring => "uring",
         }
     }
@@ -357,6 +361,7 @@ impl LossCause {
             Self::CutOff
                 | Self::Unprobed
                 | Self::Unreadable
+                | Self::Unmatched
                 | Self::Uncopied
                 | Self::Unparsed
                 | Self::Uring
@@ -372,7 +377,8 @@ impl LossCause {
             | Self::Throttled
             | Self::Unfollowed
             | Self::Unprobed
-            | Self::Unreadable => true,
+            | Self::Unreadable
+            | Self::Unmatched => true,
             Self::RateLimit
             | Self::Unpaired
             | Self::CutOff
