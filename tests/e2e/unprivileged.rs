@@ -163,6 +163,7 @@ mod guest {
         let mut top = Process::start(&mut home.command("./rtrace top -d 500ms -- ./busy log"));
         top.wait_for("a function", |top| top.stdout().find("burn_cpu"));
         assert!(top.stderr().contains("only functions are shown"));
-        assert!(!top.stdout().contains("openat"));
+        // `openat` is no sign of a syscall: libc has a function of that name.
+        assert!(!top.stdout().contains("ENOENT"), "{}", top.stdout());
     }
 }
