@@ -125,6 +125,36 @@ mod guest {
         wait_until("the last probe to go", || changed() == 0);
     }
 
+    /// Until late 2026 the kernel crashed if a definition with several places was deleted in use.
+    #[test]
+    #[ignore = "needs a guest"]
+    fn another_tool_cannot_delete_a_probe_that_is_in_use() {
+        require_guest();
+        let puppet = Puppet::start();
+        let pid = puppet.pid();
+        let untraced = code_of(pid);
+        let live = Live::attach(&format!(
+            "--no-syscalls --func libc:fopen --func libc:realloc -p {pid}"
+        ));
+        let in_tracefs = |line: &str| {
+            let folder = "/sys/kernel/tracing";
+            let script = format!("mount -t tracefs none {folder}; cd {folder} && {line}");
+            shell(&format!("unshare -m sh -c '{script}'"))
+        };
+        let listed = in_tracefs("cat uprobe_events").succeeded().stdout;
+        let names = listed.lines().filter_map(|it| it[2..].split(' ').next());
+        let names = Vec::from_iter(names);
+        assert!(names.len() > 4, "{listed}");
+        for name in names {
+            let deletion = in_tracefs(&format!("echo -:{name} >>uprobe_events"));
+            assert_ne!(deletion.status, 0, "{name}");
+        }
+        assert_eq!(in_tracefs("cat uprobe_events").stdout, listed);
+        live.rtrace.signal(Signal::INT);
+        live.rtrace.finish();
+        assert!(code_of(pid) == untraced);
+    }
+
     /// Until 2026 a refused fork freed the parent's task storage. Linux 7.0 then hung, and on other
     /// kernels the task was lost.
     #[test]
@@ -142,7 +172,8 @@ mod guest {
     #[ignore = "needs a guest"]
     fn no_call_is_lost_in_threads_that_preempt_each_other() {
         require_guest();
-        let trace = trace("-e lseek", &[&program("load"), "rivals", "5000"]);
+        // These kernels may skip a thread's exit, which is reported as lost.
+        let trace = Live::start("-e lseek", &[&program("load"), "rivals", "5000"]).finish();
         assert_eq!(trace.calls("lseek").len() as i64, trace.fact("calls"));
     }
 

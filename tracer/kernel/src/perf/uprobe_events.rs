@@ -1,8 +1,11 @@
 //! Defines uprobes in tracefs's `uprobe_events`. Only such a uprobe can be inherited by new threads
 //! and processes, and be opened on many of them at little cost.
 //!
-//! A definition puts no breakpoint anywhere. A process has the breakpoints only while one of its
+//! A definition puts no breakpoint anywhere. A process has the breakpoint only while one of its
 //! threads has a perf event for the definition.
+//!
+//! Each definition has exactly one place. tracefs allows more, but most kernels then let anyone
+//! delete the definition while it is in use, and crash.
 
 use std::{
     collections::BTreeSet,
@@ -82,7 +85,7 @@ pub struct UprobeEvents {
     _cleaner: Cleaner,
 }
 
-/// One definition, which may have breakpoints in several places.
+/// The definition of one breakpoint.
 #[derive(Clone, Copy)]
 pub struct DefinedUprobe(u64);
 
@@ -114,21 +117,14 @@ impl UprobeEvents {
         })
     }
 
-    pub fn define(&mut self, places: &[UprobePlace]) -> Result<DefinedUprobe> {
+    pub fn define(&mut self, place: &UprobePlace) -> Result<DefinedUprobe> {
         self.count += 1;
         let name = format!("{}/probe_{}", self.group, self.count);
-        for UprobePlace {
-            file,
-            offset,
-            semaphore,
-        } in places
-        {
-            let fd = file.as_raw_fd();
-            let line = format!("p:{name} /proc/self/fd/{fd}:{offset:#x}({semaphore:#x})\n");
-            self.tracefs
-                .send(&line)
-                .context("cannot write to tracefs's uprobe_events")?;
-        }
+        let (fd, offset, semaphore) = (place.file.as_raw_fd(), place.offset, place.semaphore);
+        let line = format!("p:{name} /proc/self/fd/{fd}:{offset:#x}({semaphore:#x})\n");
+        self.tracefs
+            .send(&line)
+            .context("cannot write to tracefs's uprobe_events")?;
         let id = read(&self.tracefs.root.join("events").join(name).join("id"));
         let id = id.and_then(|id| id.parse().ok());
         id.map(DefinedUprobe)
@@ -150,7 +146,7 @@ impl Drop for UprobeEvents {
 }
 
 impl DefinedUprobe {
-    /// Gives the process of thread `tid` the breakpoints, until the event closes or the thread and
+    /// Gives the process of thread `tid` the breakpoint, until the event closes or the thread and
     /// its heirs have ended. A program that is linked to any one event runs for them all.
     pub fn open(self, tid: Tid, heirs: Heirs) -> Result<PerfEvent, Refusal> {
         let spec = EventSpec::new("a uprobe", sys::PERF_TYPE_TRACEPOINT, self.0);

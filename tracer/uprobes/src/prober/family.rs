@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     placed::{PlacedProbes, Process, SetId, threads_of},
     plans::{PlannedFile, ProbePlans, link_to},
-    probe_set::ProbeGroup,
+    probe_set::Breakpoint,
 };
 use rtrace_kernel::{
     clock,
@@ -79,7 +79,7 @@ impl Family {
                 if let Some(&(_, id)) = earlier {
                     self.withdraw(id);
                 }
-                let id = self.placed.add_set(ProbeGroup::all_of(&file))?;
+                let id = self.placed.add_set(Breakpoint::all_of(&file))?;
                 self.files.insert(inode, (file, id));
                 let others = self.placed.processes.keys().filter(|it| **it != pid);
                 for other in

@@ -172,9 +172,9 @@ impl ProberThread {
             .flatten();
         let files = expected.files.into_iter().map(|file| (file, Vec::new()));
         self.probe_files(files.collect(), pid)?;
-        if let Some((groups, linker)) = waiting {
+        if let Some((breakpoints, linker)) = waiting {
             let family = &mut self.family;
-            let id = family.placed.add_set(groups)?;
+            let id = family.placed.add_set(breakpoints)?;
             family.placed.place(id, pid)?;
             family.waiting = Some((id, linker));
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, os::fd::OwnedFd, sync::mpsc::Sender, thread};
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::probe_set::{Opener, OwnEvents, ProbeGroup, ProbeSet, unless_gone};
+use super::probe_set::{Breakpoint, Opener, OwnEvents, ProbeSet, unless_gone};
 use rtrace_capture::ebpf::Uprobes;
 use rtrace_kernel::{
     clock, family::LISTINGS, last_close::close_in_dying_child, perf::Heirs, processes, threads,
@@ -69,17 +69,17 @@ impl PlacedProbes {
     }
 
     /// Defines a set of probes, and gives it to no process yet.
-    pub fn add_set(&mut self, groups: Vec<ProbeGroup>) -> Result<SetId> {
+    pub fn add_set(&mut self, breakpoints: Vec<Breakpoint>) -> Result<SetId> {
         let inherited: usize = self.sets.values().map(ProbeSet::inherited_events).sum();
         let threads: usize = self.processes.values().map(|it| it.threads.len()).sum();
-        let is_affordable =
-            inherited + groups.len() <= MOST_INHERITED && threads * groups.len() <= MOST_BEQUEATHED;
+        let is_affordable = inherited + breakpoints.len() <= MOST_INHERITED
+            && threads * breakpoints.len() <= MOST_BEQUEATHED;
         let heirs = if is_affordable {
             self.heirs
         } else {
             Heirs::None
         };
-        let set = ProbeSet::new(groups, heirs, &mut self.opener)?;
+        let set = ProbeSet::new(breakpoints, heirs, &mut self.opener)?;
         self.count += 1;
         self.sets.insert(SetId(self.count), set);
         Ok(SetId(self.count))

@@ -4,6 +4,7 @@ use std::{os::fd::OwnedFd, sync::Arc};
 
 use anyhow::{Context, Result};
 use rtrace_ebpf::{record::kind, uprobe::role};
+use rustc_hash::FxHashSet;
 
 use super::plans::PlannedFile;
 use rtrace_capture::ebpf::{UprobeHandler, Uprobes};
@@ -21,12 +22,11 @@ pub enum Opener {
     Pmu(UprobePmu),
 }
 
-/// Breakpoints that the eBPF program need not tell apart, such as a function's `ret`s. In tracefs
-/// they are one definition, so they take no longer to inherit or to remove than one breakpoint.
-pub struct ProbeGroup {
+pub struct Breakpoint {
+    /// The function or static probe that it belongs to.
     name: Arc<str>,
     handler: UprobeHandler,
-    places: Vec<UprobePlace>,
+    place: UprobePlace,
     definition: Option<DefinedUprobe>,
 }
 
@@ -38,13 +38,13 @@ pub struct OwnEvents {
 }
 
 pub struct ProbeSet {
-    /// The groups, in the order in which to attach them.
-    groups: Vec<ProbeGroup>,
+    /// In the order in which to attach them.
+    breakpoints: Vec<Breakpoint>,
     /// Which new tasks inherit the probes.
     pub heirs: Heirs,
     /// The events from which tasks inherit. Closing one takes the probes from all of its heirs.
     pub bequeathed: Vec<PerfEvent>,
-    /// The link of each group that is defined in tracefs.
+    /// The link of each breakpoint that is defined in tracefs.
     pub links: Vec<OwnedFd>,
     /// An inherited probe stays on its file when no process runs it. If the file were overwritten
     /// then, its breakpoints would land in other code. So a writer must wait until they are gone.
@@ -68,20 +68,19 @@ impl Opener {
     }
 }
 
-impl ProbeGroup {
-    pub fn new(name: Arc<str>, handler: UprobeHandler, places: Vec<UprobePlace>) -> Self {
+impl Breakpoint {
+    pub fn new(name: Arc<str>, handler: UprobeHandler, place: UprobePlace) -> Self {
         Self {
             name,
             handler,
-            places,
+            place,
             definition: None,
         }
     }
 
     pub fn all_of(file: &PlannedFile) -> Vec<Self> {
-        let mut groups = Vec::new();
+        let (mut all, mut seen) = (Vec::new(), FxHashSet::default());
         for (number, name, points) in &file.probes {
-            let first = groups.len();
             for point in points {
                 let handler = UprobeHandler::Hit {
                     number: *number,
@@ -92,17 +91,12 @@ impl ProbeGroup {
                     offset: point.offset,
                     semaphore: point.semaphore,
                 };
-                let same = groups[first..]
-                    .iter_mut()
-                    .find(|it: &&mut Self| it.handler == handler);
-                match same {
-                    Some(group) if group.places.iter().any(|it| it.offset == place.offset) => {}
-                    Some(group) => group.places.push(place),
-                    None => groups.push(Self::new(name.clone(), handler, vec![place])),
+                if seen.insert((*number, point.role, point.offset)) {
+                    all.push(Self::new(name.clone(), handler, place));
                 }
             }
         }
-        groups
+        all
     }
 
     /// The kind of record that a hit sends, if any.
@@ -128,16 +122,20 @@ impl ProbeGroup {
 impl ProbeSet {
     /// Defines the probes, but gives them to no process. They are inherited by `heirs` only if
     /// their files can be kept from changing.
-    pub fn new(mut groups: Vec<ProbeGroup>, heirs: Heirs, opener: &mut Opener) -> Result<Self> {
+    pub fn new(
+        mut breakpoints: Vec<Breakpoint>,
+        heirs: Heirs,
+        opener: &mut Opener,
+    ) -> Result<Self> {
         let mut files = Vec::new();
         if let Opener::Tracefs(events) = opener {
-            for group in &mut groups {
+            for breakpoint in &mut breakpoints {
                 let defined = events
-                    .define(&group.places)
-                    .with_context(|| group.failure())?;
-                group.definition = Some(defined);
+                    .define(&breakpoint.place)
+                    .with_context(|| breakpoint.failure())?;
+                breakpoint.definition = Some(defined);
             }
-            let places = groups.iter().flat_map(|group| &group.places);
+            let places = breakpoints.iter().map(|breakpoint| &breakpoint.place);
             files.extend(
                 places
                     .filter(|_| heirs != Heirs::None)
@@ -148,7 +146,7 @@ impl ProbeSet {
         let leases: Option<Vec<_>> = files.into_iter().map(Lease::take).collect();
         let leases = leases.unwrap_or_default();
         Ok(Self {
-            groups,
+            breakpoints,
             heirs: if leases.is_empty() {
                 Heirs::None
             } else {
@@ -167,31 +165,31 @@ impl ProbeSet {
     /// How many perf events each new task gets from this set.
     pub fn inherited_events(&self) -> usize {
         if self.is_inherited() {
-            self.groups.len()
+            self.breakpoints.len()
         } else {
             0
         }
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = u16> {
-        self.groups.iter().filter_map(ProbeGroup::kind)
+        self.breakpoints.iter().filter_map(Breakpoint::kind)
     }
 
-    /// Links the groups that are defined in tracefs to their program, unless that is done. Returns
+    /// Links the breakpoints that are defined in tracefs to their program, unless that is done. Returns
     /// false if the thread has exited.
     fn link(&mut self, tid: Tid, uprobes: &Uprobes) -> Result<bool> {
-        for group in &self.groups[self.links.len()..] {
-            let Some(definition) = group.definition else {
+        for breakpoint in &self.breakpoints[self.links.len()..] {
+            let Some(definition) = breakpoint.definition else {
                 break;
             };
             // The link keeps this event open to the last. It is not inherited, so that no traced
             // task has to wait, as it starts or ends, while the kernel removes the uprobe.
             let opened = unless_gone(definition.open(tid, Heirs::None));
-            let Some(event) = opened.with_context(|| group.failure())? else {
+            let Some(event) = opened.with_context(|| breakpoint.failure())? else {
                 return Ok(false);
             };
-            let link = uprobes.link(&event, group.handler, None);
-            self.links.push(link.with_context(|| group.failure())?);
+            let link = uprobes.link(&event, breakpoint.handler, None);
+            self.links.push(link.with_context(|| breakpoint.failure())?);
         }
         Ok(true)
     }
@@ -201,11 +199,11 @@ impl ProbeSet {
         if !self.link(tid, uprobes)? {
             return Ok(());
         }
-        for group in &self.groups {
-            let opened = group
+        for breakpoint in &self.breakpoints {
+            let opened = breakpoint
                 .definition
                 .map(|it| unless_gone(it.open(tid, self.heirs)));
-            let event = opened.transpose().with_context(|| group.failure())?;
+            let event = opened.transpose().with_context(|| breakpoint.failure())?;
             self.bequeathed.extend(event.flatten());
         }
         Ok(())
@@ -221,25 +219,23 @@ impl ProbeSet {
         own: &mut OwnEvents,
     ) -> Result<bool> {
         let mut is_alive = self.link(tid, uprobes)?;
-        for group in &self.groups {
+        for breakpoint in &self.breakpoints {
             let mut open = || {
-                if let Some(definition) = group.definition {
+                if let Some(definition) = breakpoint.definition {
                     let event = unless_gone(definition.open(tid, Heirs::None))?;
                     return Ok(event.map(|it| own.events.push(it)).is_some());
                 }
                 let Opener::Pmu(pmu) = opener else {
                     return Ok(false);
                 };
-                for place in &group.places {
-                    let Some(event) = unless_gone(pmu.open(tid, place))? else {
-                        return Ok(false);
-                    };
-                    own.links
-                        .push(uprobes.link(&event, group.handler, Some(pid))?);
-                }
+                let Some(event) = unless_gone(pmu.open(tid, &breakpoint.place))? else {
+                    return Ok(false);
+                };
+                own.links
+                    .push(uprobes.link(&event, breakpoint.handler, Some(pid))?);
                 anyhow::Ok(true)
             };
-            is_alive = is_alive && open().with_context(|| group.failure())?;
+            is_alive = is_alive && open().with_context(|| breakpoint.failure())?;
         }
         Ok(is_alive)
     }

@@ -4,7 +4,7 @@
 //! The linker has a function for this purpose, `_dl_debug_state`. It is left to debuggers, which
 //! would save our breakpoint as the original instruction and later write it back.
 
-use super::probe_set::ProbeGroup;
+use super::probe_set::Breakpoint;
 use crate::{file::ProbedFile, registers::first_arguments, sites::SiteRequirements};
 use rtrace_capture::ebpf::UprobeHandler;
 use rtrace_kernel::{mappings::FileIdentity, perf::UprobePlace};
@@ -21,7 +21,7 @@ const AT_FORK: [&str; 4] = ["fork", "vfork", "posix_spawn", "pthread_create"];
 
 /// The probes that make a process wait, and the linker that they are for. `None` unless glibc's
 /// linker is among `files` and has a safe place for each probe.
-pub fn plan(files: &[ProbedFile], may_swap: bool) -> Option<(Vec<ProbeGroup>, FileIdentity)> {
+pub fn plan(files: &[ProbedFile], may_swap: bool) -> Option<(Vec<Breakpoint>, FileIdentity)> {
     let linker = files.iter().find(|it| it.name.starts_with("ld-linux"))?;
     let libc = files.iter().find(|it| it.name.starts_with("libc.so"))?;
     let mut places = vec![entry(linker, AT_START)?];
@@ -31,25 +31,16 @@ pub fn plan(files: &[ProbedFile], may_swap: bool) -> Option<(Vec<ProbeGroup>, Fi
         }
     }
     let has_dlopen = places.len() > 1;
-    let group = ProbeGroup::new(
-        "the dynamic linker".into(),
-        UprobeHandler::WaitForFiles,
-        places,
-    );
-    let mut groups = vec![group];
-    let forks = AT_FORK
-        .iter()
-        .filter(|_| may_swap)
-        .filter_map(|name| entry(libc, name));
-    let forks = Vec::from_iter(forks);
-    if !forks.is_empty() {
-        groups.push(ProbeGroup::new(
-            "fork".into(),
-            UprobeHandler::WaitUntilKnown,
-            forks,
-        ));
-    }
-    has_dlopen.then(|| (groups, linker.identity.clone()))
+    let for_files = |place| {
+        let name = "the dynamic linker".into();
+        Breakpoint::new(name, UprobeHandler::WaitForFiles, place)
+    };
+    let forks = AT_FORK.iter().filter(|_| may_swap).filter_map(|&name| {
+        let handler = UprobeHandler::WaitUntilKnown;
+        Some(Breakpoint::new(name.into(), handler, entry(libc, name)?))
+    });
+    let breakpoints = places.into_iter().map(for_files).chain(forks).collect();
+    has_dlopen.then(|| (breakpoints, linker.identity.clone()))
 }
 
 fn entry(file: &ProbedFile, name: &str) -> Option<UprobePlace> {
