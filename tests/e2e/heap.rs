@@ -163,6 +163,17 @@ mod host {
     }
 
     #[test]
+    fn a_runtimes_own_heap_is_mentioned_only_if_the_runtime_runs() {
+        let scratch = Scratch::new();
+        let is_mentioned = |command: &[&str]| {
+            let (_, ran) = record(&scratch, "data", "--heap", command);
+            ran.stderr.contains("Go has a heap of its own")
+        };
+        assert!(is_mentioned(&["nice", "go", "version"]));
+        assert!(!is_mentioned(&["echo", "go"]));
+    }
+
+    #[test]
     fn an_allocator_whose_frees_cannot_be_seen_is_refused() {
         let scratch = Scratch::new();
         let source = scratch.write(

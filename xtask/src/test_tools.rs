@@ -47,7 +47,7 @@ const TOOLS: &[Tool] = &[
     // Not gcc-multilib, which conflicts with cross compilers.
     tool("gcc-12-multilib", "test -f \"$(gcc -m32 -print-file-name=libc.a)\"", Users::Anywhere(&["compat", "stacked32"])),
     tool("gdb", "command -v gdb && command -v nm", Users::OnHost(&["gdb"])),
-    tool("golang-go", "command -v go", Users::OnHost(&["GOCACHE", "GO_ENVIRONMENT"])),
+    tool("golang-go", "command -v go", Users::OnHost(&["GOCACHE", "GO_ENVIRONMENT", "Go"])),
     tool("gunicorn python3-redis", "command -v gunicorn && /usr/bin/python3 -c 'import redis'", Users::OnHost(&["gunicorn"])),
     tool("jq", "command -v jq", Users::OnHost(&["jq", "recipe"])),
     tool("libjemalloc2 libtcmalloc-minimal4", "gcc -shared -o /dev/null -l:libjemalloc.so.2 -l:libtcmalloc_minimal.so.4", Users::OnHost(&["libjemalloc"])),

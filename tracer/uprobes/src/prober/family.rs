@@ -251,6 +251,7 @@ impl Family {
                 None => Default::default(),
             };
         self.plans.warn_about_refusals();
+        self.plans.warn_about_own_heap(&identity);
         let id = planned
             .map(|file| self.probe(pid, &identity, file))
             .transpose()?;

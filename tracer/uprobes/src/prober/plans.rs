@@ -51,6 +51,8 @@ pub struct ProbePlans {
     suggestions: FxHashMap<String, String>,
     labels: Labels,
     has_allocator: bool,
+    /// The runtime in each file that has a heap of its own, until a process maps the file.
+    own_heaps: FxHashMap<FileIdentity, &'static str>,
     /// Refusals that have not been reported yet.
     refused: Vec<RefusedProbe>,
 }
@@ -64,6 +66,7 @@ impl ProbePlans {
             suggestions: FxHashMap::default(),
             labels: Labels::default(),
             has_allocator: false,
+            own_heaps: FxHashMap::default(),
             refused: Vec::new(),
         }
     }
@@ -204,13 +207,8 @@ impl ProbePlans {
             let allocator = file.plan_allocator();
             self.has_allocator |= !allocator.is_empty();
             plans.extend(allocator);
-            if let Some(runtime) = file.own_heap() {
-                let text = format!(
-                    "{runtime} has a heap of its own, so its objects are not traced, only the \
-                     memory that it gets from the C library"
-                );
-                Notice::new("own_heap", text).raise();
-            }
+            let own_heap = file.own_heap().map(|it| (file.identity.clone(), it));
+            self.own_heaps.extend(own_heap);
         }
         // The kernel runs the newest probe on an instruction first. After a tail call, two
         // functions share a `ret` and the callee must end first, so callers, which have more parts,
@@ -252,6 +250,17 @@ impl ProbePlans {
             let failure = Failure::usage(format!("cannot probe {text}"));
             Err(remedy.into_iter().fold(failure, Failure::remedy))
         })
+    }
+
+    /// Call this for a file that is mapped: one that is only foreseen may never run.
+    pub fn warn_about_own_heap(&mut self, file: &FileIdentity) {
+        if let Some(runtime) = self.own_heaps.remove(file) {
+            let text = format!(
+                "{runtime} has a heap of its own, so its objects are not traced, only the memory \
+                 that it gets from the C library"
+            );
+            Notice::new("own_heap", text).raise();
+        }
     }
 
     pub fn warn_about_refusals(&mut self) {
