@@ -18,7 +18,7 @@ mod waiting;
 use std::{
     os::fd::OwnedFd,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         mpsc::{self, RecvTimeoutError, Sender},
     },
     thread::JoinHandle,
@@ -49,17 +49,22 @@ const MANY_HITS: u64 = 100_000;
 /// How many threads remove probes. The kernel waits a while for each removal, and some of those
 /// waits can overlap.
 const REMOVAL_THREADS: usize = 16;
+/// Removing this many breakpoints takes so long that the user is told why rtrace has not exited.
+const MANY_BREAKPOINTS: usize = 100;
 
 enum ProberMessage {
     Changed(TaskChanges),
-    /// Asks the thread to stop. It drops the sender once it has raised its last notices.
-    Stop(mpsc::Sender<()>),
+    /// Asks the thread to stop. Once it has raised its last notices, it replies with the number of
+    /// breakpoints to remove.
+    Stop(mpsc::Sender<usize>),
 }
 
 /// The thread that maintains the probes. Dropping this removes them all.
 pub struct Prober {
     messages: Sender<ProberMessage>,
     thread: Option<JoinHandle<()>>,
+    /// How many breakpoints there were when the thread stopped.
+    to_remove: OnceLock<usize>,
 }
 
 struct ProberThread {
@@ -126,21 +131,31 @@ impl Prober {
         Ok(Self {
             messages,
             thread: Some(thread),
+            to_remove: OnceLock::new(),
         })
     }
 
     /// Begins to remove the probes, and returns once the notices about patterns that matched
     /// nothing are raised.
     pub fn stop(&self) {
-        let (done, waiting) = mpsc::channel();
-        _ = self.messages.send(ProberMessage::Stop(done));
-        _ = waiting.recv();
+        self.to_remove.get_or_init(|| {
+            let (done, waiting) = mpsc::channel();
+            _ = self.messages.send(ProberMessage::Stop(done));
+            waiting.recv().unwrap_or(0)
+        });
     }
 }
 
 impl Drop for Prober {
     fn drop(&mut self) {
         self.stop();
+        if let Some(count @ MANY_BREAKPOINTS..) = self.to_remove.get().copied() {
+            let text = format!(
+                "the trace has ended; the kernel is removing {count} breakpoints, which takes up \
+                 to a tenth of a second for each"
+            );
+            Notice::new("costly_probes", text).raise();
+        }
         self.thread.take().map(JoinHandle::join);
     }
 }
@@ -253,8 +268,9 @@ impl ProberThread {
             }
         };
         self.family.plans.warn_about_unmatched();
-        // Dropping the receiver too makes a second `stop` return at once.
-        drop((done, messages));
+        let sets = self.family.placed.sets.values();
+        done.map(|done| done.send(sets.map(|set| set.breakpoint_count()).sum()));
+        drop(messages);
         self.remove_all();
     }
 

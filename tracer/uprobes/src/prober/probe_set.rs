@@ -171,6 +171,10 @@ impl ProbeSet {
         }
     }
 
+    pub fn breakpoint_count(&self) -> usize {
+        self.breakpoints.len()
+    }
+
     pub fn kinds(&self) -> impl Iterator<Item = u16> {
         self.breakpoints.iter().filter_map(Breakpoint::kind)
     }
