@@ -44,6 +44,8 @@ impl JobControl {
         }
         self.is_asked = false;
         terminal::stop_by(stop);
+        let is_still_stopped = command.stopped_by().is_some();
+        command.forget_stop();
         match group {
             Some(group) => {
                 if holds_terminal && terminal::foreground() == Some(getpgrp()) {
@@ -51,7 +53,7 @@ impl JobControl {
                 }
                 command.signal_group(group, Signal::CONT);
             }
-            None if command.stopped_by().is_some() => command.signal(libc::SIGCONT),
+            None if is_still_stopped => command.signal(libc::SIGCONT),
             None => {}
         }
     }

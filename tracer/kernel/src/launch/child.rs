@@ -173,6 +173,14 @@ impl Child {
             .stopping_signal()
     }
 
+    /// Call this before continuing the command. A ptrace tracer learns only later that the stop has
+    /// ended, and meanwhile it would be mistaken for a new one.
+    pub fn forget_stop(&self) {
+        if let Some(from_tracer) = &self.from_tracer {
+            from_tracer.stopped_by.store(0, Ordering::Relaxed);
+        }
+    }
+
     /// Blocks until the command ends. Later calls give the same answer.
     pub fn wait(&mut self) -> Result<Ending> {
         if let Some(from_tracer) = self.from_tracer.take() {
