@@ -172,8 +172,15 @@ mod guest {
     #[ignore = "needs a guest"]
     fn no_call_is_lost_in_threads_that_preempt_each_other() {
         require_guest();
-        // These kernels may skip a thread's exit, which is reported as lost.
         let trace = Live::start("-e lseek", &[&program("load"), "rivals", "5000"]).finish();
+        assert_eq!(trace.run.status, 0, "{:?}", trace.run);
+        // From Linux 7.0 the kernel may skip a thread's exit. Nothing else may be lost.
+        for lost in trace.of("lost") {
+            assert!(
+                lost["kind"] == "exit" && lost["cause"] == "skipped",
+                "{lost}"
+            );
+        }
         assert_eq!(trace.calls("lseek").len() as i64, trace.fact("calls"));
     }
 
