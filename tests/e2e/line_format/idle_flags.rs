@@ -2,6 +2,7 @@
 
 mod host {
     use crate::harness::*;
+    use crate::recording::record;
 
     #[test]
     fn a_flag_that_would_change_nothing_is_refused_by_name() {
@@ -32,12 +33,11 @@ mod host {
     #[test]
     fn flags_that_name_frames_are_refused_for_a_recording() {
         let scratch = Scratch::new();
-        let file = scratch.path("recording");
-        run(&format!("record --syscalls -o {file}"), &["true"]).succeeded();
+        let (file, _) = record(&scratch, "recording", "--syscalls", &["true"]);
         for command in [format!("report -i {file}"), format!("diff {file} {file}")] {
             for flag in ["--kallsyms=/proc/kallsyms", "--debuginfod"] {
                 let name = flag.split('=').next().unwrap();
-                shell(&format!("{} {command} {flag}", binary())).refused(2, &[name, "no effect"]);
+                run(&format!("{command} {flag}"), &[]).refused(2, &[name, "no effect"]);
             }
         }
     }
