@@ -163,7 +163,7 @@ mod guest {
         let mut top = Process::start(&mut home.command("./rtrace top -d 500ms -- ./busy log"));
         top.wait_for("a function", |top| top.stdout().find("burn_cpu"));
         assert!(top.stderr().contains("only functions are shown"));
-        // `openat` is no sign of a syscall: libc has a function of that name.
+        // Only the table of syscalls would show `ENOENT`. `openat` is also a function of libc.
         assert!(!top.stdout().contains("ENOENT"), "{}", top.stdout());
     }
 }

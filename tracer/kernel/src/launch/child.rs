@@ -173,8 +173,8 @@ impl Child {
             .stopping_signal()
     }
 
-    /// Call this before continuing the command. A ptrace tracer learns only later that the stop has
-    /// ended, and meanwhile it would be mistaken for a new one.
+    /// Marks the command as running. Call this before sending it SIGCONT: the ptrace tracer sees it
+    /// continue only later, and until then [`Self::stopped_by`] would report the old stop again.
     pub fn forget_stop(&self) {
         if let Some(from_tracer) = &self.from_tracer {
             from_tracer.stopped_by.store(0, Ordering::Relaxed);

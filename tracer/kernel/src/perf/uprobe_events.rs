@@ -4,8 +4,8 @@
 //! A definition puts no breakpoint anywhere. A process has the breakpoint only while one of its
 //! threads has a perf event for the definition.
 //!
-//! Each definition has exactly one place. tracefs allows more, but most kernels then let anyone
-//! delete the definition while it is in use, and crash.
+//! Each definition has exactly one place. tracefs allows more, but a kernel from before November
+//! 2026 crashes if anyone deletes such a definition while it is in use.
 
 use std::{
     collections::BTreeSet,

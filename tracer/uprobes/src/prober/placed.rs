@@ -12,8 +12,8 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Nanos, Pid, Tid};
 
-/// The most perf events that a new thread inherits. Each adds microseconds to its creation. The
-/// heap of an optimised CPython needs about 500.
+/// The most perf events that a new thread inherits. Each adds microseconds to its creation.
+/// `--heap` on an optimised CPython needs about 500.
 const MOST_INHERITED: usize = 1024;
 /// The most perf events, each with a descriptor, to open for one file on the existing threads.
 const MOST_BEQUEATHED: usize = 1 << 15;

@@ -252,7 +252,8 @@ impl ProbePlans {
         })
     }
 
-    /// Call this for a file that is mapped: one that is only foreseen may never run.
+    /// Warns if the file holds a runtime with a heap of its own. Call this once a process has mapped
+    /// the file, because a file that is only foreseen may never run.
     pub fn warn_about_own_heap(&mut self, file: &FileIdentity) {
         if let Some(runtime) = self.own_heaps.remove(file) {
             let text = format!(

@@ -38,7 +38,7 @@ pub struct OwnEvents {
 }
 
 pub struct ProbeSet {
-    /// In the order in which to attach them.
+    /// The breakpoints, in the order in which to attach them.
     breakpoints: Vec<Breakpoint>,
     /// Which new tasks inherit the probes.
     pub heirs: Heirs,
@@ -179,8 +179,8 @@ impl ProbeSet {
         self.breakpoints.iter().filter_map(Breakpoint::kind)
     }
 
-    /// Links the breakpoints that are defined in tracefs to their program, unless that is done. Returns
-    /// false if the thread has exited.
+    /// Links the breakpoints that are defined in tracefs to their program, unless that is done.
+    /// Returns false if the thread has exited.
     fn link(&mut self, tid: Tid, uprobes: &Uprobes) -> Result<bool> {
         for breakpoint in &self.breakpoints[self.links.len()..] {
             let Some(definition) = breakpoint.definition else {
