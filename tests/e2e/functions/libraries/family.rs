@@ -106,6 +106,13 @@ fn a_library_is_probed_before_dlopen_returns_or_else_there_is_a_gap() {
 }
 
 mod host {
+    use std::{thread, time::Duration};
+
+    use rustix::{
+        fs::{Mode, OFlags},
+        io::Errno,
+    };
+
     use super::*;
 
     #[test]
@@ -165,6 +172,25 @@ mod host {
             "{:?}",
             trace.lines
         );
+    }
+
+    #[test]
+    fn a_run_that_ends_during_a_slow_removal_of_probes_has_no_gap() {
+        let scratch = Scratch::new();
+        let functions = (0..10).map(|it| format!("int work{it}(void) {{ return {it}; }}\n"));
+        let source = String::from_iter(functions) + "int main(void) { return 0; }";
+        let (source, app) = (scratch.write("app.c", source), scratch.path("app"));
+        shell(&format!("cc {source} -o {app}")).succeeded();
+        let line = format!("echo ready=1; read line; exit; {app}");
+        let mut live = Live::start("--no-syscalls --func app:work*", &["sh", "-c", &line]);
+        live.rtrace.fact("ready");
+        // A writer makes rtrace remove the file's 20 breakpoints, which takes about two seconds.
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK;
+        let opened = rustix::fs::open(&app, flags, Mode::empty());
+        assert_eq!(opened.err(), Some(Errno::WOULDBLOCK));
+        thread::sleep(Duration::from_millis(200));
+        live.rtrace.send("\n");
+        assert_exact(&live.finish(), 0);
     }
 
     #[test]

@@ -2,9 +2,12 @@
 
 use std::{
     os::fd::OwnedFd,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -22,8 +25,6 @@ use rtrace_kernel::{
 };
 use rtrace_model::{FunctionFormat, Nanos, Pid, Record, Tid, push_frame};
 
-/// How long the end of a run waits for the prober to say whether there was a gap.
-const PROBER_PATIENCE: Duration = Duration::from_secs(1);
 /// The longest time from a thread's exit tracepoint to perf's record of that exit.
 const LONGEST_EXIT: Nanos = Nanos(60_000_000_000);
 
@@ -70,6 +71,8 @@ pub struct Uprobes {
 }
 
 struct ProberProgress {
+    /// The time up to which the tasks' changes have been sent to the prober.
+    sent_until: AtomicU64,
     probed_until: MappedCell<u64>,
     news: Mutex<ProberNews>,
 }
@@ -113,15 +116,16 @@ impl Source for ProberSource {
         Ok(())
     }
 
-    /// A short-lived process can be gone before the prober hears that it began.
+    /// A short-lived process can be gone before the prober hears that it began, so only the prober
+    /// can say whether there was a gap. The wait for it has no limit: it stalls for as long as the
+    /// kernel is removing anyone's probes, and that alone loses nothing.
     fn close(&mut self, ended: Nanos, frames: &mut Vec<u8>) -> Result<()> {
-        let began = Instant::now();
-        while self.shared.probed_until.get() < ended.0 {
-            if began.elapsed() > PROBER_PATIENCE {
-                self.shared.report_gap_in_all();
-                break;
-            }
+        let sent_until = self.shared.sent_until.load(Ordering::Relaxed);
+        while self.shared.probed_until.get() < sent_until.min(ended.0) {
             thread::sleep(Duration::from_millis(1));
+        }
+        if self.shared.probed_until.get() < ended.0 {
+            self.shared.report_gap_in_all();
         }
         // The command may run on after the trace, and must not wait for a drain that has ended.
         self.shared.probed_until.set(&u64::MAX);
@@ -138,6 +142,7 @@ impl Uprobes {
         let on_hit = object.for_uprobes(program)?;
         let on_wait = object.for_uprobes("wait_for_probes")?;
         let shared = Arc::new(ProberProgress {
+            sent_until: AtomicU64::new(0),
             probed_until: MappedCell::new(object.take_map("PROBED_UNTIL")?)?,
             news: Mutex::default(),
         });
@@ -197,6 +202,13 @@ impl Uprobes {
             UprobeHandler::WaitForFiles => self.on_wait.link(event, 0)?,
             UprobeHandler::WaitUntilKnown => self.on_wait.link(event, 1)?,
         })
+    }
+
+    /// Returns a function that notes that the changes up to a time have been sent to the prober.
+    /// The run does not end until [`Self::set_probed_until`] has reached that time.
+    pub fn sent_until_setter(&self) -> impl Fn(Nanos) + Send + Sync + use<> {
+        let shared = self.shared.clone();
+        move |time| shared.sent_until.store(time.0, Ordering::Relaxed)
     }
 
     /// Says that every file that was mapped up to `time` is probed, which ends the waits for them.

@@ -45,6 +45,7 @@ pub struct PerfEngine {
 struct SwitchedEvents {
     events: PerfEvents,
     is_on: bool,
+    has_begun: bool,
 }
 
 fn lock(shared: &Mutex<SwitchedEvents>) -> MutexGuard<'_, SwitchedEvents> {
@@ -98,6 +99,7 @@ impl PerfEngine {
         let shared = Arc::new(Mutex::new(SwitchedEvents {
             events,
             is_on: false,
+            has_begun: false,
         }));
         let source = PerfSource {
             shared: Arc::clone(&shared),
@@ -141,7 +143,7 @@ impl PerfEngine {
 impl Engine for PerfEngine {
     fn begin(&mut self) -> Result<()> {
         let mut shared = lock(&self.shared);
-        shared.is_on = true;
+        (shared.is_on, shared.has_begun) = (true, true);
         shared.events.enable()
     }
 
@@ -268,7 +270,7 @@ impl Source for PerfSource {
             .and_then(Pins::task_watcher)
             .is_some();
         // Without a ring buffer no change would be seen, and the watcher must not think that none came.
-        if is_watched && shared.is_on && shared.events.rings().next().is_some() {
+        if is_watched && shared.has_begun && shared.events.rings().next().is_some() {
             self.reader.changes.get_or_insert_default();
         }
         for (cpu, ring, sources) in shared.events.rings() {

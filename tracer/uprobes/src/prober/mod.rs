@@ -122,7 +122,9 @@ impl Prober {
 
         let (messages, received) = mpsc::channel();
         let sender = messages.clone();
+        let set_sent_until = prober.family.placed.uprobes.sent_until_setter();
         pins.watch_tasks(Box::new(move |changes| {
+            set_sent_until(changes.until);
             _ = sender.send(ProberMessage::Changed(changes))
         }));
         let thread = threads::named("prober")
