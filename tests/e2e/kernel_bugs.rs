@@ -125,7 +125,8 @@ mod guest {
         wait_until("the last probe to go", || changed() == 0);
     }
 
-    /// Until late 2026 the kernel crashed if a definition with several places was deleted in use.
+    /// Until late 2026 the kernel crashed if an entry of `uprobe_events` that had several places
+    /// was deleted while in use.
     #[test]
     #[ignore = "needs a guest"]
     fn another_tool_cannot_delete_a_probe_that_is_in_use() {

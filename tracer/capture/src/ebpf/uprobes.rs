@@ -117,8 +117,8 @@ impl Source for ProberSource {
     }
 
     /// A short-lived process can be gone before the prober hears that it began, so only the prober
-    /// can say whether there was a gap. The wait for it has no limit: it stalls for as long as the
-    /// kernel is removing anyone's probes, and that alone loses nothing.
+    /// can say whether there was a gap. This wait has no time limit. The prober can stall while the
+    /// kernel removes any tool's probes, and a stall alone does not mean that calls were missed.
     fn close(&mut self, ended: Nanos, frames: &mut Vec<u8>) -> Result<()> {
         let sent_until = self.shared.sent_until.load(Ordering::Relaxed);
         while self.shared.probed_until.get() < sent_until.min(ended.0) {

@@ -31,8 +31,8 @@ use rtrace_model::{
     failure::{Failure, printable, remedy},
 };
 
-/// The most functions that one pattern may match. The kernel takes a few hundredths of a second to
-/// remove the probes of each.
+/// The most functions that one pattern may match. Each has several breakpoints, and the kernel is
+/// slow to remove a breakpoint.
 const MOST_FUNCTIONS: usize = 500;
 
 pub struct PlannedFile {
