@@ -25,6 +25,7 @@ const PACKAGES: &[&str] = &[
     "linux-perf",
     "make",
     "nginx-light",
+    "perl",
     "redis-tools",
     "wrk",
 ];

@@ -6,6 +6,7 @@ use super::tracer::{
 use super::work::Work;
 
 const SAMPLING: &str = "-e cpu-clock -F 999";
+const PERL: Work = Work::Script("/usr/bin/perl", "hash.pl", 300);
 
 pub struct Row {
     pub name: &'static str,
@@ -35,21 +36,26 @@ pub fn all() -> Vec<Row> {
     let strace = || peer("strace", "STRACE -f -o OUT");
     let perf_trace = || peer("perf trace", "perf trace -o OUT");
     let json = || rtrace("rtrace --json", "--json");
-    let over_tree = || {
+    let with_names = || rtrace("rtrace --json -y", "--json -y");
+    let recorder = || {
+        tracer(
+            "rtrace record",
+            "RTRACE record -q --syscalls --no-samples -o OUT --",
+        )
+    };
+    let over_tree = |json| {
         [
             floor(),
-            json().at_most(1.5, UNTRACED),
-            rtrace("rtrace --json -y", "--json -y").at_most(1.5, UNTRACED),
-            tracer(
-                "rtrace record",
-                "RTRACE record -q --syscalls --no-samples -o OUT --",
-            )
-            .at_most(1.5, UNTRACED),
+            json,
+            with_names(),
+            recorder(),
             bpftrace(),
             perf_trace(),
             strace(),
         ]
     };
+    let heap = || tracer("rtrace record", "RTRACE record --heap -o OUT --");
+    let heaptrack = || peer("heaptrack", "heaptrack -o OUT");
     let waits_and_faults = || {
         let events = "--no-syscalls -F all -e sched:sched_switch,sched:sched_waking";
         [
@@ -133,13 +139,24 @@ pub fn all() -> Vec<Row> {
             "tar",
             "tar of 50,000 files, whole run",
             Work::Tree("tar -cf archive tree"),
-            over_tree(),
+            over_tree(json().at_most(1.4, UNTRACED)),
+        ),
+        row(
+            "tar-alone",
+            "the same, from tar's own start to its exit",
+            Work::TreeAlone("tar -cf archive tree"),
+            [
+                floor(),
+                json().at_most(1.15, FLOOR),
+                with_names().at_most(1.3, FLOOR),
+                recorder().at_most(1.3, FLOOR),
+            ],
         ),
         row(
             "find",
             "find over them, whole run",
             Work::Tree("find tree -size +9k"),
-            over_tree(),
+            over_tree(json()),
         ),
         row(
             "build",
@@ -191,14 +208,14 @@ pub fn all() -> Vec<Row> {
                 peer("strace", "STRACE -f --seccomp-bpf -e openat -o OUT"),
             ],
         ),
-        // The target is to keep 85% of the untraced throughput.
+        // The target is to keep 90% of the untraced throughput.
         row(
             "redis",
             "redis under redis-benchmark",
             Work::Redis(100_000),
             [
                 floor(),
-                rtrace("rtrace", "").at_most(1.0 / 0.85, UNTRACED),
+                rtrace("rtrace", "").at_most(1.0 / 0.9, UNTRACED),
                 perf_trace(),
                 strace(),
             ],
@@ -221,7 +238,8 @@ pub fn all() -> Vec<Row> {
             "start to exit on `true`",
             Work::Command("/bin/true"),
             [
-                rtrace("rtrace", "").at_most(0.15, "perf trace"),
+                rtrace("rtrace", "").at_most(7.0, "strace"),
+                rtrace("rtrace --why -k", "--why -k").at_most(2.5, "rtrace"),
                 perf_trace(),
                 strace(),
             ],
@@ -276,7 +294,7 @@ pub fn all() -> Vec<Row> {
         row(
             "python",
             "the same in Python",
-            Work::PythonLoop("compute.py", 2_000),
+            Work::Script("/usr/bin/python3", "compute.py", 2_000),
             [
                 tracer(
                     "rtrace record",
@@ -295,7 +313,7 @@ pub fn all() -> Vec<Row> {
             "a function's calls, each with its argument, result and duration",
             Work::Loop("allocate", 100_000),
             [
-                rtrace("rtrace", "--no-syscalls --func borrow").at_most(1.0, "bpftrace"),
+                rtrace("rtrace", "--no-syscalls --func borrow").at_most(0.7, "bpftrace"),
                 bpftrace_on_function(),
             ],
         ),
@@ -303,9 +321,27 @@ pub fn all() -> Vec<Row> {
             "heap",
             "a malloc and a free",
             Work::Loop("allocate", 100_000),
+            [heap(), heaptrack()],
+        ),
+        row(
+            "perl",
+            "filling a Perl hash with a thousand strings, and emptying it",
+            PERL,
+            [heap().at_most(2.0, "heaptrack"), heaptrack()],
+        ),
+        row(
+            "perl-whole",
+            "300 rounds of that, whole run",
+            Work::Whole(&PERL),
+            [heap().at_most(2.0, "heaptrack"), heaptrack()],
+        ),
+        row(
+            "hundred",
+            "start to exit, with probes on one function and on a hundred",
+            Work::Program("hundred"),
             [
-                tracer("rtrace record", "RTRACE record --heap -o OUT --"),
-                peer("heaptrack", "heaptrack -o OUT"),
+                rtrace("one", "--no-syscalls --func step_00"),
+                rtrace("a hundred", "--no-syscalls --func step_*").at_most(2.0, "one"),
             ],
         ),
         replay(

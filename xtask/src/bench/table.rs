@@ -4,11 +4,18 @@ use super::measure::Figures;
 use super::rows::Row;
 use super::tracer::{FLOOR, UNTRACED};
 
-const WIDTHS: [usize; 8] = [20, 9, 6, 10, 7, 9, 9, 7];
+const WIDTHS: [usize; 9] = [20, 9, 6, 10, 7, 9, 9, 9, 7];
 
 pub fn print(row: &Row, figures: &[Figures]) {
     let median_of =
         |label| Some(figures[row.tracers.iter().position(|it| it.label == label)?].median());
+    // A command's syscalls are counted by the lines of the first tracer, which is rtrace.
+    let first = figures.iter().map(|it| it.lines).find(|lines| *lines != 0);
+    let steps = first.filter(|_| row.work.has_many_calls()).unwrap_or(1);
+    let added = |time: f64| match median_of(UNTRACED) {
+        Some(base) if base != time => duration((time - base) / steps as f64),
+        _ => String::new(),
+    };
     println!("\n{}: {}\n", row.name, row.about);
     print_line(
         [
@@ -17,6 +24,7 @@ pub fn print(row: &Row, figures: &[Figures]) {
             "spread",
             "× untraced",
             "× floor",
+            "added",
             "lines",
             "lost",
             "MiB",
@@ -46,6 +54,7 @@ pub fn print(row: &Row, figures: &[Figures]) {
             format!("{:.0}%", 100.0 * spread),
             ratio(UNTRACED),
             ratio(FLOOR),
+            added(time),
             if_traces(figures.lines.to_string()),
             if_traces(figures.lost.to_string()),
             if_traces(format!("{:.1}", figures.memory as f64 / 1024.0)),
@@ -54,7 +63,7 @@ pub fn print(row: &Row, figures: &[Figures]) {
     }
 }
 
-fn print_line(cells: [impl AsRef<str>; 8], last: &str) {
+fn print_line(cells: [impl AsRef<str>; 9], last: &str) {
     for (column, (cell, width)) in cells.iter().map(AsRef::as_ref).zip(WIDTHS).enumerate() {
         match column {
             0 => print!("| {cell:<width$} "),

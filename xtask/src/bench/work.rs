@@ -21,15 +21,21 @@ pub enum Work {
     Calls { count: u64, threads: u64 },
     /// A C program from tests/programs runs this many steps, and times itself.
     Loop(&'static str, u64),
-    /// A Python program from tests/programs runs this many steps, and times itself.
-    PythonLoop(&'static str, u64),
+    /// An interpreter runs this many steps of a script from tests/programs, which times itself.
+    Script(&'static str, &'static str, u64),
+    /// The same work, timed from the tracer's start to its exit.
+    Whole(&'static Work),
     /// An untraced process makes this many syscalls while an idle process is traced.
     Bystander(u64),
     /// A command, timed from the tracer's start to its exit.
     Command(&'static str),
+    /// A C program from tests/programs, timed in the same way.
+    Program(&'static str),
     /// A command that reads a folder `tree` of small files, timed from the tracer's start to its
     /// exit.
     Tree(&'static str),
+    /// The same command, timed from its own start to its own exit.
+    TreeAlone(&'static str),
     /// `make` compiles the test programs, two at a time.
     Build,
     /// redis-benchmark sends this many SETs, and as many GETs, to a traced server.
@@ -54,6 +60,11 @@ pub struct Timing {
 }
 
 impl Work {
+    /// Whether one step of the work is a whole command that makes many syscalls.
+    pub fn has_many_calls(&self) -> bool {
+        matches!(self, Self::Tree(_) | Self::TreeAlone(_) | Self::Build)
+    }
+
     /// Runs the workload once under `tracer`, and times it.
     pub fn time(&self, bench: &Bench, tracer: &Tracer, start: Start<'_>) -> Result<Timing> {
         let program = |name| format!("{}/{name}", bench.programs);
@@ -86,15 +97,20 @@ impl Work {
                     count,
                 )?
             }
-            Self::PythonLoop(name, count) => {
+            Self::Script(interpreter, name, count) => {
                 let count = bench.scaled(count);
                 let script = shell::root().join("tests/programs").join(name);
                 let words = [
-                    "/usr/bin/python3".into(),
+                    interpreter.into(),
                     script.display().to_string(),
                     count.to_string(),
                 ];
                 per_step(&start(&words)?.finish()?, count)?
+            }
+            Self::Whole(work) => {
+                let began = Instant::now();
+                work.time(bench, tracer, start)?;
+                began.elapsed().as_nanos() as f64
             }
             Self::Bystander(count) => {
                 let count = bench.scaled(count);
@@ -105,10 +121,16 @@ impl Work {
                 per_step(&output?, count)?
             }
             Self::Command(line) => whole_run(line, start)?,
+            Self::Program(name) => whole_run(&program(name), start)?,
             Self::Tree(line) => {
-                create_file_tree(bench)?;
-                let _ = fs::remove_file(bench.file("archive"));
+                prepare_file_tree(bench)?;
                 whole_run(line, start)?
+            }
+            Self::TreeAlone(line) => {
+                prepare_file_tree(bench)?;
+                let mut words = vec![program("timed")];
+                words.extend(line.split(' ').map(str::to_owned));
+                per_step(&start(&words)?.finish()?, 1)?
             }
             Self::Build => {
                 write_makefile(bench)?;
@@ -156,7 +178,8 @@ fn reading(bench: &Bench, recorder: &Tracer, work: &Work, start: Start<'_>) -> R
     Ok(began.elapsed().as_nanos() as f64 / events)
 }
 
-fn create_file_tree(bench: &Bench) -> Result<()> {
+fn prepare_file_tree(bench: &Bench) -> Result<()> {
+    let _ = fs::remove_file(bench.file("archive"));
     if Path::new(&bench.file("tree")).exists() {
         return Ok(());
     }
