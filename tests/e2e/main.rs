@@ -28,6 +28,7 @@ mod faults;
 mod filters;
 mod flight_recorder;
 mod functions;
+mod giving_way;
 mod go;
 mod harness;
 mod heap;

@@ -50,6 +50,12 @@ impl View {
         Ok(())
     }
 
+    /// Whether the output may be written later than its events. It may not if an event ends the
+    /// trace or asks for a dump, or if rotation shows that the files are being collected.
+    pub fn can_be_delayed(&self) -> bool {
+        self.filter.max_events.is_none() && self.flight.is_none() && self.rotation.is_none()
+    }
+
     /// `-c`: the table is printed, and the events that it counts are not.
     pub fn has_only_summary(&self) -> bool {
         self.summary.is_some_and(|summary| summary.only)

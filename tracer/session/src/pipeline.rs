@@ -21,14 +21,16 @@ use rtrace_capture::{
     CaptureSettings, Inspection, StackCapture, Targets,
     perf::LiveConverter,
     transport,
-    transport::{Delivery, DrainControl},
+    transport::{Arrears, Courtesy, Delivery, DrainControl},
 };
 use rtrace_decode::VmExitPairer;
 use rtrace_inspector::{Inspector, InspectorThread, Survey, Surveyed};
-use rtrace_kernel::{clock, launch::HeldCommand, mappings::Pins, threads};
+use rtrace_kernel::{
+    clock, launch::HeldCommand, mappings::Pins, read_watch::WatchableFile, threads,
+};
 use rtrace_model::{
-    ControlFlag, Lost, Nanos, Pid, Record, RecordSink, Run, RunLosses, Sources, StopTrace,
-    failure::Failure,
+    ControlFlag, EngineName, Lost, Nanos, Pid, Record, RecordSink, Run, RunLosses, Sources,
+    StopTrace, failure::Failure,
 };
 use rtrace_stacks::{Debuginfod, GuestDetail, GuestFrames, Unwinder, runtimes::InterpreterSetup};
 use rtrace_uprobes::Prober;
@@ -54,6 +56,7 @@ pub struct Pipeline {
     targets: Targets,
     guest: GuestDetail,
     spool: u64,
+    courtesy: Option<Courtesy>,
     sources: Sources,
     sampled: Vec<String>,
     tracepoints: Vec<String>,
@@ -144,6 +147,7 @@ impl Pipeline {
                 symbols: settings.guest_symbols.clone(),
             },
             spool: settings.spool,
+            courtesy: None,
             tracepoints: settings
                 .tracepoints
                 .iter()
@@ -171,6 +175,16 @@ impl Pipeline {
 
     pub fn hide_readers_of(&mut self, output: BorrowedFd<'_>) -> Result<()> {
         self.opened.engines.hide_readers_of(output)
+    }
+
+    /// Lets decoding give way to other work, if `output` is a regular file. Stacks and inspections
+    /// read the live processes, so a run with those never waits. ptrace would stop its target.
+    pub fn allow_delay(&mut self, output: BorrowedFd<'_>) {
+        let can_wait = self.pins.is_none()
+            && self.inspection.is_none()
+            && self.opened.engines.name() == Some(EngineName::Ebpf);
+        let file = WatchableFile::of(output).filter(|_| can_wait);
+        self.courtesy = file.map(Courtesy::new);
     }
 
     /// Starts every source, calls `begun`, and feeds `sink` until the run ends. The sink's `finish`
@@ -203,7 +217,10 @@ impl Pipeline {
         let inspector = self.inspection.map(InspectorThread::start).transpose()?;
         let (runtime, hurry) = (&control.lifetime.runtime, control.hurry);
         let relay = diagnostics.map(|mut it| runtime.spawn(async move { it.relay().await }));
-        let (delivery, drain) = transport::start(sources, self.spool)?;
+        let (mut delivery, drain) = transport::start(sources, self.spool)?;
+        let arrears = self.courtesy.as_ref().map(Courtesy::arrears);
+        let arrears = arrears.unwrap_or_default();
+        delivery.courtesy = self.courtesy;
         let has_been_full = delivery.was_full_query();
         let survey = Survey::take(self.sources, &self.targets, self.launching);
         let survey = survey.as_ref();
@@ -219,7 +236,9 @@ impl Pipeline {
         };
         let stopped = thread::scope(|scope| {
             let ender = threads::named("end")
-                .spawn_scoped(scope, || control.end(&mut engines, drain, survey, fed))
+                .spawn_scoped(scope, || {
+                    control.end(&mut engines, drain, survey, &arrears, fed)
+                })
                 .context(threads::CANNOT_START)?;
             let stopped = match self.pins {
                 Some(pins) => deliver(
@@ -295,6 +314,7 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
         engines: &mut Engines,
         drain: DrainControl,
         survey: Option<&Survey>,
+        arrears: &Arrears,
         mut fed: oneshot::Receiver<()>,
     ) -> Result<()> {
         let runtime = &self.lifetime.runtime;
@@ -308,7 +328,8 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
         });
         drain.mark_end();
         survey.inspect(|it| it.mark_end());
-        let hurry_at = Instant::now() + PRINT_GRACE;
+        // What was put off by choice must not be lost for that.
+        let hurry_at = Instant::now() + PRINT_GRACE + arrears.get();
         let ended = engines.end(match self.lifetime.status().has_second_signal {
             true => SHORT_SCAN_GRACE,
             false => SCAN_GRACE,

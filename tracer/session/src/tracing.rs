@@ -65,6 +65,11 @@ impl Session {
         self.pipeline.hide_readers_of(output)
     }
 
+    /// Lets the records for `output` wait while the machine is busy, if nobody reads it meanwhile.
+    pub fn allow_delay(&mut self, output: BorrowedFd<'_>) {
+        self.pipeline.allow_delay(output);
+    }
+
     /// Attaches to the targets, calls `attached`, starts the command, and feeds `sink` until the
     /// run ends. The sink's `finish` is always called, unless attaching fails.
     pub fn feed(

@@ -15,6 +15,8 @@ use super::spool::Spool;
 use rtrace_model::{Nanos, Notice};
 
 const MEMORY: usize = 4 << 20;
+/// The most bytes that are left in the spool by choice.
+const MOST_WAITING: u64 = 256 << 20;
 /// The header of a batch in the spool: its horizon and its length.
 type SpoolHeader = [u64; 2];
 
@@ -149,6 +151,27 @@ impl Backlog {
             }
             queue = self.wait(queue);
         }
+    }
+
+    /// Whether records may be left to pile up. Most of the spool is kept for what cannot be helped.
+    pub fn has_room_to_wait(&self) -> bool {
+        // Nothing has been lost yet, so failing to make the spool here is worth no notice.
+        if self.spool_size != 0
+            && self.spool.get().is_none()
+            && let Ok(spool) = Spool::create(self.spool_size)
+        {
+            _ = self.spool.set(Some(spool));
+        }
+        let capacity = self
+            .spool
+            .get()
+            .and_then(Option::as_ref)
+            .map(Spool::capacity);
+        let queue = self.lock();
+        capacity.is_some_and(|capacity| {
+            let most = (capacity / 4).min(MOST_WAITING);
+            !queue.spool_failed && most >= MEMORY as u64 && queue.written - queue.read < most
+        })
     }
 
     pub fn has_been_full(&self) -> bool {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::{
     backlog::Backlog,
     calls::CallFinisher,
+    courtesy::Courtesy,
     cutoff::Cutoff,
     drain::{Drain, DrainControl, DrainRemainder, RunEnd},
     passed::PassedCounts,
@@ -21,6 +22,8 @@ pub struct Delivery {
     backlog: Arc<Backlog>,
     drain: JoinHandle<Result<DrainRemainder>>,
     end: Arc<RunEnd>,
+    /// `Some` if decoding may give way to other work.
+    pub courtesy: Option<Courtesy>,
 }
 
 /// Starts to drain the sources. Up to `spool` bytes may wait on disk.
@@ -37,6 +40,7 @@ pub fn start(sources: Vec<Box<dyn Source>>, spool: u64) -> Result<(Delivery, Dra
             backlog,
             drain,
             end,
+            courtesy: None,
         },
         control,
     ))
@@ -55,7 +59,7 @@ impl Delivery {
     /// Once `hurry` is set, the remaining records are counted as lost, unless they are few. If
     /// `hurry` is set a second time, those few are dropped too.
     pub fn feed(
-        self,
+        mut self,
         sink: &mut impl RecordSink,
         hurry: &ControlFlag,
     ) -> Result<Option<StopTrace>> {
@@ -81,7 +85,7 @@ impl Delivery {
     }
 
     fn deliver<S: RecordSink>(
-        &self,
+        &mut self,
         sink: &mut S,
         counts: &mut PassedCounts,
         hurry: &ControlFlag,
@@ -99,6 +103,10 @@ impl Delivery {
         while !rest.is_too_long()
             && let Some(batch) = self.backlog.pop()?
         {
+            if let Some(courtesy) = &mut self.courtesy {
+                let has_ended = || self.end.instant().is_some() || hurry.is_set();
+                courtesy.wait(batch.horizon, &self.backlog, has_ended);
+            }
             let ended = end();
             sorter.add(batch.frames);
             sorter.release(batch.horizon, |record| {

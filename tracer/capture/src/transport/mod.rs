@@ -6,6 +6,7 @@
 
 mod backlog;
 mod calls;
+mod courtesy;
 mod cutoff;
 mod delivery;
 mod drain;
@@ -14,5 +15,6 @@ mod pristine;
 mod sorter;
 mod spool;
 
+pub use courtesy::{Arrears, Courtesy};
 pub use delivery::{Delivery, start};
 pub use drain::DrainControl;

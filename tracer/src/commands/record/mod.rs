@@ -75,6 +75,7 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
         (sources.off_cpu, sources.request_steps) = (options.what.off_cpu, is_redacted);
     }
     let mut sink = RecordingSink::new(&options, run, captured, targets, |file| {
+        session.allow_delay(file);
         session.hide_readers_of(file)
     })?;
     let losses = session.controls().losses;

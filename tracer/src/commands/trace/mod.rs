@@ -41,6 +41,9 @@ pub fn run(mut trace: TraceSettings) -> Result<u8> {
         .map_err(|error| unsupported_perf::explain_missing(trace.launch.as_ref(), error))?;
     let run = session.begin_run();
     let sink = open_report(trace, &run, &session.controls(), |output| {
+        if view.can_be_delayed() {
+            session.allow_delay(output);
+        }
         session.hide_readers_of(output)
     })?;
     // Leave half of the CPUs to the tracees.
