@@ -44,6 +44,17 @@ fn held_by(table: &Value, symbol: &str) -> i64 {
     row.map_or(0, |row| row["total"].as_i64().unwrap())
 }
 
+/// The allocator maps each large block, in a call whose return rtrace may not see.
+#[test]
+fn a_block_that_is_not_sampled_is_not_counted_as_a_mapping() {
+    const INTERVAL: i64 = 1 << 30;
+    let (scratch, options) = (Scratch::new(), format!("--heap={INTERVAL}"));
+    let (file, ran) = record(&scratch, "data", &options, &[&program("leaky")]);
+    let held = json(&format!("report --json -i {file}"));
+    assert_eq!(held_by(&held, "hold_large") % INTERVAL, 0, "{held}");
+    assert_eq!(held_by(&held, "hold_mapped"), ran.fact("hold_mapped"));
+}
+
 #[test]
 fn only_what_is_left_of_a_mapping_is_held_and_a_failed_call_changes_nothing() {
     let scratch = Scratch::new();

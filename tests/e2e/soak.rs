@@ -33,6 +33,7 @@ const WITH_EBPF: [&[Job]; 2] = [
     ],
     &[
         ("-p", attach),
+        ("-p with batches", attach_with_batches),
         ("-a", watch_the_machine),
         ("a summary", summarize),
         ("perf events", perf_events),
@@ -95,6 +96,17 @@ fn exact_heap(_: i64, _: usize) {
 
 fn attach(pid: i64, round: usize) {
     end(Live::attach(&format!("--func work -p {pid}")), round + 1);
+}
+
+/// The target forks, so its probes begin in batches and are then inherited.
+fn attach_with_batches(_: i64, round: usize) {
+    let mut target = Process::start(&mut command(&[&program("churn"), "0", "busy"]));
+    let options = "--no-syscalls --func work --func libc:pthread_attr_get*";
+    end(
+        Live::attach(&format!("{options} -p {}", target.fact("pid"))),
+        round,
+    );
+    target.finish().succeeded();
 }
 
 /// A process can have only one ptrace tracer, so this job starts a target of its own.

@@ -21,6 +21,10 @@ __attribute__((noipa)) int work(int turn) {
     return turn + 1;
 }
 
+// These are never called. They only add breakpoints.
+#define SPARE(number) __attribute__((noipa)) int spare_##number(void) { return number; }
+SPARE(0) SPARE(1) SPARE(2) SPARE(3)
+
 static void await_line(void) {
     fact("ready", 1);
     must(await_test());
@@ -57,13 +61,28 @@ static void grandchildren(void) {
     fact("calls", 2 * TURNS);
 }
 
+// Forks without the C library's help.
+static void raw(void) {
+    if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) _exit(!work(0));
+    wait(NULL);
+    fact("calls", 1);
+}
+
+static void turns(void) {
+    for (int turn = 0; turn < TURNS; turn++) must(work(turn) == turn + 1);
+    fact("calls", TURNS);
+}
+
+static void *usurp(void *self) {
+    _exit(execl(self, self, "once", NULL));
+}
+
 static pthread_t main_thread;
 
 static void *outlive(void *waits) {
     pthread_join(main_thread, NULL);
     if (waits) await_line();
-    for (int turn = 0; turn < TURNS; turn++) work(turn);
-    fact("calls", TURNS);
+    turns();
     exit(0);
 }
 
@@ -86,6 +105,9 @@ int main(int count, char **words) {
     if (!strcmp(words[1], "once")) work(0);
     if (!strcmp(words[1], "children")) children(words[0]);
     if (!strcmp(words[1], "grandchildren")) grandchildren();
+    if (!strcmp(words[1], "raw")) raw();
+    if (!strcmp(words[1], "turns")) turns();
+    if (!strcmp(words[1], "usurp") && !pthread_create(&thread, NULL, usurp, words[0])) pause();
     if (!strcmp(words[1], "load")) load();
     if (waits) await_line();
 }

@@ -31,8 +31,8 @@ layouts! {
         pub hits_per_sample: u64,
         pub nanos_per_sample: u64,
         /// On average, one allocation is sampled for every this many bytes allocated.
-pub bytes_per_sample: u64,
-/// On x86-64: the distance in bytes from a CPU's run queue to its preemption count. 0 if not known.
+        pub bytes_per_sample: u64,
+        /// On x86-64: the distance in bytes from a CPU's run queue to its preemption count. 0 if not known.
         pub queue_to_preempt_count: i64,
         /// The distance in bytes from a CPU's run queue to its `bpf_prog_active`. 0 if not needed, or
         /// not known.
@@ -129,6 +129,12 @@ pub mod option {
     pub const TRACEPOINTS: u32 = 1 << 18;
     /// A probed function sends a record at its entry too, so that nested calls can be shown.
     pub const NESTING: u32 = 1 << 19;
+    /// Functions or static probes are traced.
+    pub const FUNCTIONS: u32 = 1 << 21;
+    pub const HEAP: u32 = 1 << 22;
+    pub const UPROBES: u32 = FUNCTIONS | HEAP;
+    /// On this kernel, a uprobe's program can carry out a `ret` of x86-64.
+    pub const RETURNS: u32 = 1 << 20;
     /// On this kernel, reading user memory takes a lock, so the programs must not read it with
     /// interrupts off.
     pub const READS_LOCK: u32 = 1 << 30;

@@ -4,8 +4,8 @@
 layouts! {
     /// Follows the `HeapChange` of a record, except in old recordings.
     pub struct HeapCall {
-        /// When the call began, if the record releases memory. Other threads may have been given the
-        /// same addresses between then and the record's own time. Otherwise 0.
+        /// When the call began, or 0. If the record releases memory, other threads may have been
+        /// given the same addresses since. If it allocates, its stack was taken then.
         pub entered: u64,
     }
 }
@@ -34,6 +34,9 @@ pub mod value {
     pub const OLD_SIZE: usize = 6;
     /// A constant: one of [`operation`](super::operation).
     pub const OPERATION: usize = 7;
+    /// For a mapping call: where the code of the probed file starts, and its size.
+    pub const CODE_START: usize = 8;
+    pub const CODE_SIZE: usize = COUNT;
 }
 
 /// What the probed code is about to do.

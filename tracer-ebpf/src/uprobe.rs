@@ -1,8 +1,8 @@
 //! Uprobes: how the loader describes each one to the eBPF program, and the records that they send.
 //!
 //! A function is probed at its first instruction and at each `ret` that can end it, and the two
-//! hits are paired by the stack pointer. Uretprobes are not used: they replace the return address,
-//! which breaks Go's moving stacks and C++ exceptions.
+//! hits are paired by the stack pointer. Uretprobes replace the return address, which breaks Go's
+//! moving stacks and C++ exceptions, so they are used only for sampled calls of glibc's allocator.
 
 /// How many arguments a [`FunctionCall`] holds.
 pub const ARGUMENTS: usize = 8;
@@ -27,7 +27,9 @@ layouts! {
         pub pid: u32,
         pub number: u16,
         /// One of [`role`].
-        pub role: u16,
+        pub role: u8,
+        /// Bits from [`link_flag`].
+        pub flags: u8,
     }
 
     /// The values to read for one function or USDT probe.
@@ -125,6 +127,28 @@ pub mod role {
     pub const ALLOCATED: u16 = 6;
     /// The tail call from `calloc` to `memset`, which returns its first argument.
     pub const ZEROING: u16 = 7;
+}
+
+pub mod link_flag {
+    /// The instruction is a plain `ret`, which the program may carry out.
+    pub const AT_RETURN: u8 = 1;
+    /// The link is a uprobe-multi link.
+    pub const BATCHED: u8 = 2;
+    /// The processes in the map `BATCHED` have this probe in uprobe-multi links of their own.
+    pub const ALSO_BATCHED: u8 = 4;
+    /// The link is a uprobe session: the program also runs when the function returns, if it asks
+    /// for that at the entry.
+    pub const SESSION: u8 = 8;
+}
+
+/// The cookies of the program `wait_for_probes`.
+pub mod wait {
+    /// Wait until the files that the thread has mapped are probed.
+    pub const FOR_FILES: u64 = 0;
+    /// Wait until the loader has heard that the thread's process began.
+    pub const UNTIL_KNOWN: u64 = 1;
+    /// In a new process, wait until it has been given its uprobe-multi links.
+    pub const AT_BIRTH: u64 = 2;
 }
 
 pub mod source {

@@ -1,5 +1,6 @@
 //! Probes throughout libc, libm and libcrypto do not change a program's results.
 
+mod batches;
 mod endings;
 mod family;
 mod names;

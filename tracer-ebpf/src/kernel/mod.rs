@@ -2,6 +2,12 @@
 //!
 //! The verifier checks every memory access here before any of the code runs. The `SAFETY` comments
 //! say why each block is sound, which is usually also why the verifier accepts it.
+//!
+//! # Global functions
+//!
+//! The verifier goes through an ordinary function again for each call, and for each state in which
+//! a call is reached. It checks a function with an unmangled name only once. Such a function must
+//! test its pointer arguments for null, and return a number that the compiler cannot foresee.
 
 #[macro_use]
 pub mod settings;
@@ -20,6 +26,7 @@ pub mod path_walk;
 pub mod pids;
 pub mod pristine;
 pub mod reader;
+pub mod returning;
 pub mod rings;
 pub mod runtimes;
 pub mod snapshot;

@@ -65,8 +65,19 @@ struct BlockWalk<'a> {
 /// Sends a snapshot of the current task for the call with this header.
 #[inline(always)]
 pub fn of_caller(event: &Header) {
-    runtimes::interpreter_frames(OutputRing::local(), event);
-    native_of_caller(event);
+    snapshot_of_caller(event);
+}
+
+/// This is a [global function](super#global-functions).
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn snapshot_of_caller(event: *const Header) -> u32 {
+    // SAFETY: the only caller passes a reference.
+    if let Some(event) = unsafe { event.as_ref() } {
+        runtimes::interpreter_frames(OutputRing::local(), event);
+        native_of_caller(event);
+    }
+    opaque(0) as u32
 }
 
 /// Removes the saved hashes of a task that the kernel is freeing.
@@ -75,7 +86,7 @@ pub fn forget(task: KernelTask) {
     SENT_STACKS.remove(task);
 }
 
-#[inline(never)]
+#[inline(always)]
 fn native_of_caller(event: &Header) {
     let (task, ring) = (KernelTask::current(), OutputRing::local());
     let len = snapshot::extent(task);

@@ -84,6 +84,10 @@ pub struct BlockCall {
     pub sp: u64,
     pub size: u64,
     pub stored_at: u64,
+    /// When the call began, if it is sampled. Otherwise 0.
+    pub sampled_at: u64,
+    /// The return address, if the call's return will not be seen. Otherwise 0.
+    pub returns_to: u64,
 }
 
 /// A `realloc` of a sampled block.

@@ -13,8 +13,8 @@ use rtrace_ebpf::{
     record::{Header, kind},
     uprobe::{
         ARGUMENTS, CallKey, FunctionCall, IN_USER_CODE, MORE_ARGUMENTS, MoreArguments,
-        STRING_LIMIT, TEXT_LIMIT, UNREADABLE, UprobeCookie, UprobeSpec, VALUES, ending, role,
-        source,
+        STRING_LIMIT, TEXT_LIMIT, UNREADABLE, UprobeCookie, UprobeSpec, VALUES, ending, link_flag,
+        role, source,
     },
 };
 
@@ -23,6 +23,7 @@ use crate::kernel::{
     maps::{control, count_lost, entry},
     memory::{GO_ON, add_atomically, at_most, cpu, now, opaque, repeat},
     own_stack::keep_to_the_tasks_stack,
+    returning,
     rings::OutputRing,
     settings::on,
     stack_changes, state,
@@ -54,22 +55,33 @@ static UPROBE_SPECS: HashMap<u32, UprobeSpec> = HashMap::with_max_entries(1, BPF
 #[map]
 static OPEN_CALLS: HashMap<CallKey, CallRecord> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
+/// The pids of the processes that have uprobe-multi links.
+#[map]
+static BATCHED: HashMap<u32, u8> = HashMap::with_max_entries(1024, BPF_F_NO_PREALLOC);
+
 /// The program is sleepable so that it can fault in pages. Being sleepable also keeps it from being
 /// freed while it runs, which before Linux 6.13 could happen to a non-sleepable uprobe program.
 #[uprobe(sleepable)]
 fn uprobe_hit(context: ProbeContext) -> u32 {
     keep_to_the_tasks_stack();
     // SAFETY: the context is this program's own, and any 64 bits are a valid `UprobeCookie`.
-    hit(unsafe {
-        core::mem::transmute::<u64, UprobeCookie>(bpf_get_attach_cookie(context.as_ptr()))
-    });
-    0
+    let cookie: UprobeCookie =
+        unsafe { core::mem::transmute(bpf_get_attach_cookie(context.as_ptr())) };
+    let outcome = hit(&context, cookie);
+    if outcome.is_some() && on(option::RETURNS) && cookie.flags & link_flag::AT_RETURN != 0 {
+        returning::carry_out(&context, cookie.flags & link_flag::BATCHED != 0);
+    }
+    // To a session, 1 means that the return is not wanted. Any other link needs 0.
+    let skips_return = cookie.flags & link_flag::SESSION != 0 && outcome != Some(true);
+    opaque(skips_return.into()) as u32 & 1
 }
 
+/// Returns whether an allocator's return must be seen. `None` if the hit is not for this link.
 #[inline(always)]
-fn hit(cookie: UprobeCookie) -> Option<()> {
+fn hit(context: &ProbeContext, cookie: UprobeCookie) -> Option<bool> {
+    let role = u16::from(cookie.role);
     let task = KernelTask::current();
-    let kind = match cookie.role {
+    let kind = match role {
         ..role::STATIC => kind::FUNCTION,
         role::STATIC => kind::PROBE,
         _ => kind::HEAP,
@@ -79,22 +91,35 @@ fn hit(cookie: UprobeCookie) -> Option<()> {
     }
     let is_for = |pid| cookie.pid == 0 || pid == cookie.pid;
     let state = state::traced(task, kind).filter(|state| is_for(state.identity().pid))?;
+    if cookie.flags & link_flag::ALSO_BATCHED != 0
+        && entry(&BATCHED, &state.identity().pid).is_some()
+    {
+        return None;
+    }
     let spec = entry(&UPROBE_SPECS, &cookie.number.into())?;
     add_atomically(&mut spec.hits, 1);
     // SAFETY: `CallRecord` is plain integers, and this is the only borrow, because a task's uprobes
     // never interrupt one another.
     let record: &mut CallRecord = unsafe { state.capture.lend_end() };
     record.header = state.header(task, now(), kind, 0, cookie.number.into());
-    if kind == kind::HEAP {
-        heap::hit(&mut record.header, &mut state.allocating, spec, cookie.role);
-    } else if kind == kind::PROBE {
+    if on(option::HEAP) && kind == kind::HEAP {
+        let moment = heap::Moment::of(context, role, cookie.flags & link_flag::SESSION != 0);
+        return Some(heap::hit(
+            &mut record.header,
+            &mut state.allocating,
+            spec,
+            moment,
+        ));
+    }
+    on(option::FUNCTIONS).then_some(())?;
+    if kind == kind::PROBE {
         read_arguments(record, spec);
         (record.header.flags, record.call.position) = (IN_USER_CODE, cpu().into());
         send(record, true);
     } else {
-        pair(record, spec, cookie.role);
+        pair(record, spec, role);
     }
-    Some(())
+    Some(false)
 }
 
 /// Starts tracing a thread of the probed process that has no state. Either the kernel could not

@@ -4,25 +4,54 @@ mod mappings;
 mod pymalloc;
 mod samples;
 
+use aya_ebpf::{EbpfContext, helpers::generated::bpf_get_func_ip, programs::ProbeContext};
 use rtrace_ebpf::{
     heap::{operation, value},
     record::Header,
     uprobe::{UprobeSpec, role},
 };
 
-use self::samples::{forget, hold, read, release, sample, send_release};
+use self::samples::{
+    forget, hold, is_sampled, read, release, send_release, send_sample, send_stack,
+};
 use crate::kernel::{
     state::{Allocating, BlockCall, ResizeCall},
     task::KernelTask,
     user_values,
 };
 
+/// Where in its call a thread has hit a probe.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    role: u16,
+    /// The stack pointer as it was at the function's entry, unless the probe is inside a function.
+    sp: u64,
+    /// The function's `ret` has no breakpoint, so its return is seen only if that is asked for.
+    is_session: bool,
+}
+
+impl Moment {
+    #[inline(always)]
+    pub fn of(context: &ProbeContext, role: u16, is_session: bool) -> Self {
+        let registers = KernelTask::current().registers();
+        let sp: u64 = registers.read(at!(regs_sp));
+        // SAFETY: the context is this program's own.
+        let entry = || unsafe { bpf_get_func_ip(context.as_ptr()) };
+        let has_returned = is_session && entry() != registers.read::<u64>(at!(regs_ip));
+        Self {
+            role: if has_returned { role::ALLOCATED } else { role },
+            sp: if has_returned { sp - 8 } else { sp },
+            is_session,
+        }
+    }
+}
+
+/// Returns whether a call has begun whose return must be seen.
 #[inline(always)]
-pub fn hit(header: &mut Header, inside: &mut Allocating, spec: &UprobeSpec, role: u16) {
-    let task = KernelTask::current();
-    let sp: u64 = task.registers().read(at!(regs_sp));
+pub fn hit(header: &mut Header, inside: &mut Allocating, spec: &UprobeSpec, at: Moment) -> bool {
+    let Moment { role, sp, .. } = at;
     let is_exit = role >= role::ALLOCATED;
-    let mut result = user_values::result(task);
+    let mut result = user_values::result(KernelTask::current());
     if inside.resize.sp != 0 && sp >= inside.resize.sp {
         let has_failed = is_exit && sp == inside.resize.sp && result == 0;
         end_resize(header, &mut inside.resize, has_failed);
@@ -41,17 +70,19 @@ pub fn hit(header: &mut Header, inside: &mut Allocating, spec: &UprobeSpec, role
         allocated(header, &mut inside.block, result);
     } else if !is_exit {
         match read(spec, value::OPERATION) {
-            operation::BLOCK => entered(header, inside, spec, sp),
+            operation::BLOCK => return entered(header, inside, spec, at),
             operation @ ..=operation::REMAP => {
                 mappings::entered(header, inside, spec, sp, operation);
             }
             operation => _ = pymalloc::hit(header, &mut inside.last_pooled, spec, operation),
         }
     }
+    false
 }
 
+/// Decides whether to sample the call. Returns whether its return must be seen.
 #[inline(always)]
-fn entered(header: &mut Header, inside: &mut Allocating, spec: &UprobeSpec, sp: u64) {
+fn entered(header: &mut Header, inside: &mut Allocating, spec: &UprobeSpec, at: Moment) -> bool {
     let size = read(spec, value::SIZE);
     let address = read(spec, value::ADDRESS);
     // A block is forgotten at the entry, because another thread may get its address before this
@@ -60,16 +91,26 @@ fn entered(header: &mut Header, inside: &mut Allocating, spec: &UprobeSpec, sp: 
         release(header, address);
     } else if address != 0 && forget(header, address) {
         inside.resize = ResizeCall {
-            sp,
+            sp: at.sp,
             address,
             entered: header.time,
         };
     }
-    if size != 0 {
-        inside.block.sp = sp;
-        inside.block.size = size.wrapping_mul(read(spec, value::COUNT));
-        inside.block.stored_at = read(spec, value::STORED_AT);
+    if size == 0 {
+        return false;
     }
+    let call = &mut inside.block;
+    (call.sp, call.sampled_at, call.returns_to) = (at.sp, 0, 0);
+    call.size = size.wrapping_mul(read(spec, value::COUNT));
+    if is_sampled(call.size) {
+        call.stored_at = read(spec, value::STORED_AT);
+        call.sampled_at = send_stack(header);
+    }
+    let needs_return = call.sampled_at != 0 || inside.resize.sp == at.sp;
+    if at.is_session && !needs_return {
+        call.returns_to = user_values::return_address(KernelTask::current());
+    }
+    needs_return
 }
 
 /// Frees the block that `realloc` was given, unless the call failed and so left it as it was.
@@ -86,6 +127,7 @@ fn end_resize(header: &mut Header, call: &mut ResizeCall, has_failed: bool) {
 #[inline(always)]
 fn allocated(header: &mut Header, call: &mut BlockCall, result: u64) -> Option<()> {
     call.sp = 0;
+    (call.sampled_at != 0).then_some(())?;
     let address = match call.stored_at {
         0 => result,
         place => user_values::word_at(place, 8).filter(|_| result as u32 == 0)?,
@@ -93,6 +135,6 @@ fn allocated(header: &mut Header, call: &mut BlockCall, result: u64) -> Option<(
     (address != 0).then_some(())?;
     // An earlier block at this address was freed by a function that has no probe.
     release(header, address);
-    sample(header, address, call.size, 0);
+    send_sample(header, address, call.size, 0, call.sampled_at);
     Some(())
 }

@@ -4,6 +4,7 @@
 
 use anyhow::Result;
 use rtrace_ebpf::{
+    heap::HeapCall,
     record::{Call, Uring, Wait, call_flag, kind},
     stack::{self, Snapshot},
     uprobe::{HeapChange, ending},
@@ -133,7 +134,12 @@ fn stack_of(stacks: &mut StackTracker, record: &Record<'_>) -> Option<Stack> {
         kind::WAIT => (record.split::<Wait>()?.0.left, false),
         kind::SIGNAL => (header.time, false),
         kind::FUNCTION => (header.time, header.flags & ending::MASK != ending::NEVER),
-        kind::HEAP => (header.time, record.split::<HeapChange>()?.0.weight != 0),
+        kind::HEAP => {
+            // A release must leave the stack for the allocation that the same call makes.
+            let (_, rest) = record.split::<HeapChange>().filter(|it| it.0.weight != 0)?;
+            let entered = HeapCall::read_from_prefix(rest).ok()?.0.entered;
+            (if entered == 0 { header.time } else { entered }, true)
+        }
         kind::PROBE => (header.time, header.task.comm[0] != 0),
         kind::FAULT | kind::SAMPLE => (header.time, true),
         kind::URING => {

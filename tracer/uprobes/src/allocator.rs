@@ -8,7 +8,10 @@ use std::sync::Arc;
 use rtrace_ebpf::{
     heap::{
         operation::{BLOCK, MAP, REMAP, UNMAP},
-        value::{ADDRESS, COUNT, MAP_FLAGS, OLD_SIZE, OPERATION, PROTECTION, SIZE, STORED_AT},
+        value::{
+            ADDRESS, CODE_SIZE, CODE_START, COUNT, MAP_FLAGS, OLD_SIZE, OPERATION, PROTECTION,
+            SIZE, STORED_AT,
+        },
     },
     uprobe::{UprobeSpec, role},
 };
@@ -17,7 +20,7 @@ use rustc_hash::FxHashSet;
 use super::{
     file::ProbedFile,
     refusal::RefusedProbe,
-    registers::{argument, constant, first_arguments},
+    registers::{ARM, NATIVE, address, argument, constant, first_arguments},
     sites::SiteRequirements,
 };
 use rtrace_capture::ebpf::UprobePlan;
@@ -85,7 +88,7 @@ impl ProbedFile {
         // Functions can share a `ret`. Its probe ends whichever call is in progress, so one is
         // enough.
         let mut returns = FxHashSet::default();
-        let mut misses_frees = false;
+        let (mut misses_frees, mut has_loops) = (false, false);
         let plan = |(row, name, code): (usize, Arc<str>, _)| {
             let (_, operation, meanings) = FUNCTIONS[row];
             let needs = SiteRequirements {
@@ -104,6 +107,14 @@ impl ProbedFile {
             {
                 spec.values[*meaning] = argument(index, &CodeConventions::C);
             }
+            if operation != BLOCK {
+                let text = self.elf.section(".text");
+                let (start, size) = text.map_or((0, 0), |it| (it.address, it.size));
+                spec.values[CODE_START] = address(NATIVE, start, sites.entry);
+                spec.values[CODE_SIZE] = constant(size.cast_signed());
+            }
+            let may_use_session = operation == BLOCK && needs.exits;
+            has_loops |= may_use_session && sites.loops;
             let ends = sites
                 .exits
                 .into_iter()
@@ -119,10 +130,18 @@ impl ProbedFile {
             let points = ends
                 .filter(|end| returns.insert(end.0))
                 .chain([(sites.entry, role)]);
-            Ok(self.heap_plan(name, spec, points))
+            let mut plan = self.heap_plan(name, spec, points);
+            (plan.points.iter_mut()).for_each(|it| it.is_in_session = may_use_session);
+            Ok(plan)
         };
         let mut plans = Vec::from_iter(found.into_iter().map(plan));
         plans.retain(|plan| plan.is_err() || !misses_frees);
+        // A session replaces a call's return address. glibc's allocator never throws, and does not
+        // look at its callers. On arm64 a `ret` costs only one trap anyway.
+        if ARM || has_loops || &*self.name != "libc.so.6" {
+            let points = plans.iter_mut().flatten().flat_map(|it| &mut it.points);
+            points.for_each(|it| it.is_in_session = false);
+        }
         plans
     }
 

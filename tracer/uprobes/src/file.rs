@@ -9,6 +9,7 @@ use std::{
 
 use gimli::{EndianArcSlice, LittleEndian, LocationLists};
 use object::elf::{EM_AARCH64, EM_X86_64};
+use rtrace_ebpf::uprobe::role;
 use rustc_hash::FxHashSet;
 
 use super::{
@@ -184,6 +185,9 @@ impl ProbedFile {
             offset,
             role,
             semaphore: 0,
+            is_in_session: false,
+            is_return: matches!(role, role::RETURN | role::ALLOCATED)
+                && self.code().is_plain_return(address),
         })
     }
 }

@@ -10,10 +10,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
+use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME};
 use rustc_hash::FxHashSet;
 
-use super::{file::ProbedFile, functions::FunctionPattern};
+use super::{file::ProbedFile, functions::FunctionPattern, libc_calls::is_libc};
 use rtrace_capture::UserProbes;
 use rtrace_kernel::launch::HeldCommand;
 use rtrace_stacks::elf::{name_at, open_regular};
@@ -243,6 +243,15 @@ fn interpreter_of(script: &Path, search_path: &[PathBuf]) -> Option<PathBuf> {
 impl ProbedFile {
     fn is_static(&self) -> bool {
         self.elf.section(".interp").is_none()
+    }
+
+    /// Whether the file has code of its own to start a process: it is a C library, a static program
+    /// or a Go program.
+    pub(crate) fn has_own_forks(&self) -> bool {
+        let is_alone = |tag| self.dynamic_strings(tag).is_empty();
+        is_libc(&self.name)
+            || self.conventions.tasks.is_some()
+            || self.is_static() && is_alone(DT_NEEDED) && is_alone(DT_SONAME)
     }
 
     fn may_run_other_code(&self) -> bool {

@@ -26,7 +26,8 @@ fn share(kernel: Kernel) -> String {
                 "{EVERY_PROGRAM} {BASICS} ::pmu:: profiles:: stacks::samples_unwind ptrace::resumption::"
             )
         }
-        Kernel::PrivateStacks | Kernel::PreemptibleTracepoints | Kernel::Newest => {
+        Kernel::PrivateStacks => "kernel_bugs::guest:: syscalls::a_ ::batches::".into(),
+        Kernel::PreemptibleTracepoints | Kernel::Newest => {
             "kernel_bugs::guest:: syscalls::a_".into()
         }
         _ => "::guest::".into(),

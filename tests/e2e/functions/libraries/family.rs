@@ -10,17 +10,23 @@ use crate::recording::{json, record, row, script};
 
 const WORK: &str = "--no-syscalls --func work";
 
-fn has_gap(trace: &Trace, kind: &str) -> bool {
+pub fn has_linux(least: [u32; 2]) -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let numbers = release.split(['.', '-']).take(2);
+    numbers.map(|it| it.parse::<u32>().unwrap()).ge(least)
+}
+
+pub fn has_gap(trace: &Trace, kind: &str) -> bool {
     let mut losses = trace.of("lost").into_iter();
     losses.any(|line| line["cause"] == "unprobed" && line["kind"] == kind)
 }
 
-fn shown(trace: &Trace) -> i64 {
+pub fn shown(trace: &Trace) -> i64 {
     trace.of("function").len() as i64
 }
 
 #[track_caller]
-fn assert_exact(trace: &Trace, calls: i64) {
+pub fn assert_exact(trace: &Trace, calls: i64) {
     assert_eq!(
         (shown(trace), trace.of("lost")),
         (calls, vec![]),
@@ -32,7 +38,7 @@ fn assert_exact(trace: &Trace, calls: i64) {
 /// Runs a command that waits for its probes. Another test that is removing its own can make the wait
 /// time out, so a run with a gap is repeated.
 #[track_caller]
-fn assert_exact_after_waiting(options: &str, command: &[&str], calls: impl Fn(&Trace) -> i64) {
+pub fn assert_exact_after_waiting(options: &str, command: &[&str], calls: impl Fn(&Trace) -> i64) {
     let trace = wait_for("a run without a gap", || {
         Some(Live::start(options, command).finish()).filter(|it| !has_gap(it, "function"))
     });
@@ -41,7 +47,7 @@ fn assert_exact_after_waiting(options: &str, command: &[&str], calls: impl Fn(&T
 
 /// Attaches to offspring.c in the given mode once it is ready, and lets it run to its end. Returns
 /// the trace, and the number of calls that the program made.
-fn attached(options: &str, mode: &str) -> (Trace, i64) {
+pub fn attached(options: &str, mode: &str) -> (Trace, i64) {
     let mut target = Process::start(&mut command(&[&program("offspring"), mode, "wait"]));
     target.fact("ready");
     let live = Live::attach(&format!("{options} -p {}", target.pid()));
@@ -77,12 +83,7 @@ fn a_child_keeps_its_probes_when_its_own_child_exits() {
     assert_exact_after_waiting(WORK, &command, |it| it.fact("calls"));
     // Before Linux 6.12 that takes a wait, which a process that rtrace attached to is spared.
     let (trace, calls) = attached(WORK, "grandchildren");
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-    let version = release
-        .split('.')
-        .take(2)
-        .map(|it| it.parse::<u32>().unwrap());
-    if version.ge([6, 12]) || !has_gap(&trace, "function") {
+    if has_linux([6, 12]) || !has_gap(&trace, "function") {
         assert_exact(&trace, calls);
     }
 }

@@ -7,11 +7,12 @@ use rtrace_ebpf::{
     uprobe::UprobeSpec,
 };
 
-use super::samples::{read, send_allocation, send_release};
+use super::samples::{read, send_mapping, send_release};
 use crate::kernel::{
     mappings,
-    state::{Allocating, MappingCall},
+    state::{Allocating, BlockCall, MappingCall},
     task::KernelTask,
+    user_values,
 };
 
 const MAP_SHARED: u64 = 0x1;
@@ -28,7 +29,7 @@ pub fn entered(
     operation: u64,
 ) {
     // What an allocator maps for itself is counted as its blocks.
-    let is_callers_own = sp >= inside.block.sp;
+    let is_callers_own = !is_inside(&inside.block, spec, sp);
     let (call, flags) = (&mut inside.mapping, read(spec, value::MAP_FLAGS));
     (call.sp, call.entered) = (sp, header.time);
     call.size = read(spec, value::SIZE);
@@ -70,8 +71,20 @@ pub fn returned(header: &mut Header, call: &mut MappingCall, result: u64) {
     if call.flags == 0 || call.is_remap != 0 && !is_anonymous(result) {
         return send_release(header, result, whole_pages(call.size), 0);
     }
-    header.flags = call.flags;
-    send_allocation(header, result, call.size, call.size);
+    send_mapping(header, result, call.size, call.flags);
+}
+
+/// Whether the mapping call that is beginning comes from the allocator's `call`.
+#[inline(always)]
+fn is_inside(call: &BlockCall, spec: &UprobeSpec, sp: u64) -> bool {
+    if sp >= call.sp || call.returns_to == 0 {
+        return sp < call.sp;
+    }
+    // The allocator's call may have returned unseen. It has not if its return address is still on
+    // the stack, and the allocator's own file is what calls here.
+    let caller = user_values::return_address(KernelTask::current());
+    user_values::word_at(call.sp, 8) == Some(call.returns_to)
+        && caller.wrapping_sub(read(spec, value::CODE_START)) < read(spec, value::CODE_SIZE)
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use rtrace_ebpf::{
     uprobe::UprobeSpec,
 };
 
-use super::samples::{read, release, sample};
+use super::samples::{is_sampled, read, release, send_sample, send_stack};
 use crate::kernel::{maps::count_lost, user_values::word_at};
 
 /// An object that the garbage collector can track begins this far into its block.
@@ -34,7 +34,10 @@ pub fn hit(header: &mut Header, last: &mut u64, spec: &UprobeSpec, operation: u6
             count_lost(kind::HEAP);
         }
     }
-    sample(header, block, size, flag::POOLED);
+    if is_sampled(size) {
+        let entered = send_stack(header);
+        send_sample(header, block, size, flag::POOLED, entered);
+    }
     Some(())
 }
 

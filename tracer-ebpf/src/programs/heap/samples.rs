@@ -12,7 +12,7 @@ use rtrace_ebpf::{
 };
 
 use crate::kernel::{
-    maps::count_lost,
+    maps::{count_lost, entry},
     memory::{at_most, now, opaque},
     rings::{FixedRecord, OutputRing},
     settings::on,
@@ -56,7 +56,9 @@ pub fn hold(header: &Header, address: u64) -> bool {
 /// Returns whether the block was held.
 #[inline(never)]
 pub fn forget(header: &Header, address: u64) -> bool {
-    HELD_BLOCKS.remove(key(header, address)).is_ok()
+    // Most blocks are not held, and a look-up takes no lock.
+    let key = key(header, address);
+    entry(&HELD_BLOCKS, &key).is_some() && HELD_BLOCKS.remove(key).is_ok()
 }
 
 /// Reports that a block is freed, if it was sampled. Returns whether it was.
@@ -69,26 +71,41 @@ pub fn release(header: &mut Header, address: u64) -> bool {
     was_held
 }
 
-/// Samples a block with probability `size / share`. It then counts as at least `share` bytes.
+/// Draws whether to sample a block. The chance is its size over the bytes for each sample.
 #[inline(always)]
-pub fn sample(header: &mut Header, address: u64, size: u64, flags: u16) {
-    let share = config!(bytes_per_sample);
+pub fn is_sampled(size: u64) -> bool {
     // SAFETY: the helper takes no arguments and has no preconditions.
-    let draw = (u64::from(unsafe { bpf_get_prandom_u32() }) * share) >> 32;
-    if draw < size && hold(header, address) {
-        header.flags = flags;
-        send_allocation(header, address, size, size.max(share));
-    }
+    let draw = u64::from(unsafe { bpf_get_prandom_u32() });
+    (draw * config!(bytes_per_sample)) >> 32 < size
 }
 
-/// Sends an allocation and its stack, with the flags that `header` has.
+/// Sends the stack for the thread's next allocation, and returns its time.
 #[inline(always)]
-pub fn send_allocation(header: &mut Header, address: u64, size: u64, weight: u64) {
+pub fn send_stack(header: &mut Header) -> u64 {
     header.time = now();
     if on(option::STACKS) {
         stack_changes::of_caller(header);
     }
-    send(header, address, size, weight, 0);
+    header.time
+}
+
+/// Sends a sampled block, which counts as at least the bytes for each sample. Its stack was sent at
+/// the time `entered`.
+#[inline(always)]
+pub fn send_sample(header: &mut Header, address: u64, size: u64, flags: u16, entered: u64) {
+    if hold(header, address) {
+        (header.time, header.flags) = (now(), flags);
+        let weight = size.max(config!(bytes_per_sample));
+        send(header, address, size, weight, entered);
+    }
+}
+
+/// Sends a new mapping and its stack.
+#[inline(always)]
+pub fn send_mapping(header: &mut Header, address: u64, size: u64, flags: u16) {
+    send_stack(header);
+    header.flags = flags;
+    send(header, address, size, size, 0);
 }
 
 /// Sends the release of a block or, if `unmapped` is not 0, of that many bytes of pages.

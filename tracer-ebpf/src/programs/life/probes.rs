@@ -8,7 +8,7 @@ use aya_ebpf::{
     maps::{Array, LruHashMap},
     programs::{BtfTracePointContext, ProbeContext},
 };
-use rtrace_ebpf::control::option;
+use rtrace_ebpf::{control::option, uprobe::wait};
 
 use crate::kernel::{
     memory::{DONE, GO_ON, now, repeat},
@@ -17,6 +17,7 @@ use crate::kernel::{
     settings::on,
     state,
     task::{KernelTask, visible_id},
+    user_values,
 };
 
 /// The longest that a thread waits for its probes, in nanoseconds.
@@ -35,6 +36,14 @@ const PF_EXITING: u32 = 4;
 #[map]
 static PROBED_UNTIL: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
+/// A process that starts before this time waits for uprobe-multi links.
+#[map]
+static BATCHED_UNTIL: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// When each such process began to wait, by its pid.
+#[map]
+static BIRTHS: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1, 0);
+
 /// When a thread last waited in vain, and when a thread last went on without its probes.
 #[map]
 static FAILED_WAITS: Array<[u64; 2]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -45,7 +54,7 @@ static FAILED_WAITS: Array<[u64; 2]> = Array::with_max_entries(1, BPF_F_MMAPABLE
 static LONE_EXITS: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1, 0);
 
 /// Keeps a thread in glibc's dynamic linker until the loader has probed the files that it mapped.
-/// With a cookie other than 0, keeps it from starting a task until the loader knows its process.
+/// With [another cookie](wait), the thread waits as it starts a task, or as its process begins.
 ///
 /// The thread is not stopped or signalled, so neither it nor its parent can tell, and it goes on by
 /// itself if rtrace is killed.
@@ -55,14 +64,32 @@ fn wait_for_probes(context: ProbeContext) -> u32 {
     let task = KernelTask::current();
     // SAFETY: the context is this program's own.
     let needed = match unsafe { bpf_get_attach_cookie(context.as_ptr()) } {
-        0 if is_about_to_run_new_code(task) => now(),
-        0 => return 0,
-        _ => now().min(task.leader().read::<u64>(at!(task_start_time)) + LONGEST_BIRTH),
+        wait::FOR_FILES if is_about_to_run_new_code(task) => now(),
+        wait::AT_BIRTH if note_birth(task) => now(),
+        wait::UNTIL_KNOWN => {
+            now().min(task.leader().read::<u64>(at!(task_start_time)) + LONGEST_BIRTH)
+        }
+        _ => return 0,
     };
     if probed_until() < needed {
         wait(needed);
     }
     0
+}
+
+/// Runs just after a syscall that starts a task. Returns whether this is a new process that is to
+/// get uprobe-multi links.
+#[inline(always)]
+fn note_birth(task: KernelTask) -> bool {
+    let is_new = user_values::result(task) == 0 && visible_id(task.0) == visible_id(task.leader());
+    let waits = is_new
+        && BATCHED_UNTIL
+            .get(0)
+            .is_some_and(|it| task.start_time() < *it);
+    if waits {
+        _ = BIRTHS.insert(visible_id(task.0), now(), 0);
+    }
+    waits
 }
 
 /// The probes are on `_dl_catch_exception`, which runs a new library's constructors when its

@@ -157,7 +157,9 @@ impl EbpfEngine {
                     attached.push((object.attach_to_raw(program, &names)?, if_skipped))
                 }
                 ProbeSite::Uprobes => {
-                    let (opened, source) = Uprobes::new(&mut object, program)?;
+                    // The return from a session is a syscall, which a trace of syscalls would show.
+                    let sessions = settings.user_probes.heap.is_some() && settings.calls.is_none();
+                    let (opened, source) = Uprobes::new(&mut object, sessions)?;
                     uprobes = Some(opened);
                     sources.push(source);
                 }

@@ -12,4 +12,4 @@ mod uprobes;
 
 pub use engine::{EbpfEngine, LoadedEbpf};
 pub use rings::SMALLEST_RING;
-pub use uprobes::{UprobeHandler, UprobePlan, UprobePoint, Uprobes};
+pub use uprobes::{Audience, UprobeHandler, UprobePlan, UprobePoint, Uprobes};

@@ -13,18 +13,22 @@ use std::{
 use anyhow::{Context, Result};
 use rtrace_ebpf::{
     record::{cause, kind},
-    uprobe::{UprobeCookie, UprobeSpec},
+    uprobe::{UprobeCookie, UprobeSpec, link_flag, wait},
 };
 use zerocopy::transmute;
 
 use crate::{losses::Losses, settings::UserProbes, source::Source};
 use rtrace_kernel::{
     clock,
-    ebpf::{EbpfMap, EbpfObject, MappedCell, Program},
-    perf::PerfEvent,
+    ebpf::{
+        BatchKind, BatchLoader, BatchPoint, BatchProgram, EbpfMap, EbpfObject, MappedCell, Program,
+    },
+    perf::{PerfEvent, UprobePlace},
 };
 use rtrace_model::{FunctionFormat, Nanos, Pid, Record, Tid, push_frame};
 
+pub(super) const ON_HIT: &str = "uprobe_hit";
+const ON_WAIT: &str = "wait_for_probes";
 /// The longest time from a thread's exit tracepoint to perf's record of that exit.
 const LONGEST_EXIT: Nanos = Nanos(60_000_000_000);
 
@@ -47,22 +51,72 @@ pub struct UprobePoint {
     pub role: u16,
     /// The file offset of a USDT probe's semaphore, or 0.
     pub semaphore: u32,
+    /// The instruction is a `ret` that the eBPF program may carry out.
+    pub is_return: bool,
+    /// The function's return may be caught by a uprobe session, in place of the points at its exits.
+    pub is_in_session: bool,
 }
 
 /// What a hit of a uprobe does.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum UprobeHandler {
     /// It is a point of the plan with this number.
-    Hit { number: u16, role: u16 },
+    Hit {
+        number: u16,
+        role: u16,
+        is_return: bool,
+    },
     /// The thread waits until the files that it has mapped are probed.
     WaitForFiles,
     /// The thread waits until the prober has heard that its process began.
     WaitUntilKnown,
+    /// A new process waits until it has its batches.
+    WaitAtBirth,
+}
+
+/// The processes that a link is for.
+#[derive(Clone, Copy)]
+pub enum Audience {
+    Process(Pid),
+    All,
+    /// All but those that have the probe in a batch: a uprobe-multi link of their own.
+    AllButBatched,
+}
+
+impl UprobeHandler {
+    fn is_wait(self) -> bool {
+        !matches!(self, Self::Hit { .. })
+    }
+
+    fn cookie(self, pid: Pid, flags: u8) -> u64 {
+        match self {
+            Self::Hit {
+                number,
+                role,
+                is_return,
+            } => transmute!(UprobeCookie {
+                pid: pid.0,
+                number,
+                role: role as u8,
+                flags: flags | if is_return { link_flag::AT_RETURN } else { 0 },
+            }),
+            Self::WaitForFiles => wait::FOR_FILES,
+            Self::WaitUntilKnown => wait::UNTIL_KNOWN,
+            Self::WaitAtBirth => wait::AT_BIRTH,
+        }
+    }
 }
 
 pub struct Uprobes {
     on_hit: Program,
     on_wait: Program,
+    batch_loader: Option<BatchLoader>,
+    /// The programs for batches: for waits, for hits and, if they are used, for sessions.
+    batch_programs: Vec<BatchProgram>,
+    wants_sessions: bool,
+    batched: EbpfMap<u32, u8>,
+    batched_until: MappedCell<u64>,
+    births: EbpfMap<u32, u64>,
     specs: EbpfMap<u32, UprobeSpec>,
     failed_waits: MappedCell<[u64; 2]>,
     lone_exits: EbpfMap<u32, u64>,
@@ -138,9 +192,12 @@ impl Source for ProberSource {
 }
 
 impl Uprobes {
-    pub(super) fn new(object: &mut EbpfObject, program: &str) -> Result<(Self, Box<dyn Source>)> {
-        let on_hit = object.for_uprobes(program)?;
-        let on_wait = object.for_uprobes("wait_for_probes")?;
+    pub(super) fn new(
+        object: &mut EbpfObject,
+        wants_sessions: bool,
+    ) -> Result<(Self, Box<dyn Source>)> {
+        let on_hit = object.for_uprobes(ON_HIT)?;
+        let on_wait = object.for_uprobes(ON_WAIT)?;
         let shared = Arc::new(ProberProgress {
             sent_until: AtomicU64::new(0),
             probed_until: MappedCell::new(object.take_map("PROBED_UNTIL")?)?,
@@ -153,6 +210,12 @@ impl Uprobes {
         let uprobes = Self {
             on_hit,
             on_wait,
+            batch_loader: object.batch_loader.take(),
+            batch_programs: Vec::new(),
+            wants_sessions,
+            batched: EbpfMap::new(object.take_map("BATCHED")?)?,
+            batched_until: MappedCell::new(object.take_map("BATCHED_UNTIL")?)?,
+            births: EbpfMap::new(object.take_map("BIRTHS")?)?,
             specs: EbpfMap::new(object.take_map("UPROBE_SPECS")?)?,
             failed_waits: MappedCell::new(object.take_map("FAILED_WAITS")?)?,
             lone_exits: EbpfMap::new(object.take_map("LONE_EXITS")?)?,
@@ -186,22 +249,90 @@ impl Uprobes {
         Ok(number)
     }
 
-    /// Links a uprobe's event to its program, for one process or else for all that are traced. The
-    /// result keeps the event open.
+    /// Links a uprobe's event to its program. The result keeps the event open.
     pub fn link(
         &self,
         event: &PerfEvent,
         handler: UprobeHandler,
-        pid: Option<Pid>,
+        audience: Audience,
     ) -> Result<OwnedFd> {
-        let pid = pid.unwrap_or_default().0;
-        Ok(match handler {
-            UprobeHandler::Hit { number, role } => self
-                .on_hit
-                .link(event, transmute!(UprobeCookie { pid, number, role }))?,
-            UprobeHandler::WaitForFiles => self.on_wait.link(event, 0)?,
-            UprobeHandler::WaitUntilKnown => self.on_wait.link(event, 1)?,
-        })
+        let cookie = match audience {
+            Audience::Process(pid) => handler.cookie(pid, 0),
+            Audience::All => handler.cookie(Pid(0), 0),
+            Audience::AllButBatched => handler.cookie(Pid(0), link_flag::ALSO_BATCHED),
+        };
+        let program = match handler.is_wait() {
+            true => &self.on_wait,
+            false => &self.on_hit,
+        };
+        Ok(program.link(event, cookie)?)
+    }
+
+    pub fn can_batch(&self) -> bool {
+        self.batch_loader.is_some()
+    }
+
+    /// Loads the programs for batches. Returns false if the kernel refuses them.
+    pub fn load_for_batches(&mut self) -> bool {
+        let mut wanted = vec![(ON_WAIT, BatchKind::Plain), (ON_HIT, BatchKind::Plain)];
+        if self.wants_sessions && BatchKind::has_safe_sessions() {
+            wanted.push((ON_HIT, BatchKind::Session));
+        }
+        let load = |loader: BatchLoader| loader.load(&wanted).ok();
+        self.batch_programs = self.batch_loader.take().and_then(load).unwrap_or_default();
+        !self.batch_programs.is_empty()
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        self.batch_programs.len() > 2
+    }
+
+    /// Gives a process breakpoints in one file, with one link. They must be all waits, or all hits.
+    /// Those of a session must be at functions' entries. `None` if there are none, or if the process
+    /// has gone.
+    pub fn link_batch(
+        &self,
+        places: &[(&UprobePlace, UprobeHandler)],
+        pid: Pid,
+        is_session: bool,
+    ) -> Result<Option<OwnedFd>> {
+        let Some((first, handler)) = places.first() else {
+            return Ok(None);
+        };
+        let (index, flags) = match (handler.is_wait(), is_session) {
+            (true, _) => (0, 0),
+            (false, false) => (1, link_flag::BATCHED),
+            (false, true) => (2, link_flag::BATCHED | link_flag::SESSION),
+        };
+        let points = Vec::from_iter(places.iter().map(|(place, handler)| BatchPoint {
+            offset: place.offset,
+            semaphore: place.semaphore.into(),
+            cookie: handler.cookie(pid, flags),
+        }));
+        let program = self.batch_programs.get(index).context("no batches")?;
+        match program.link(&first.file, &points, pid) {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+            linked => Ok(Some(linked?)),
+        }
+    }
+
+    /// Leaves a process out of the links for [`Audience::AllButBatched`].
+    pub fn add_batched(&mut self, pid: Pid) -> Result<()> {
+        self.batched.insert(pid.0, 0)
+    }
+
+    pub fn remove_batched(&mut self, pid: Pid) {
+        self.batched.remove(pid.0);
+    }
+
+    /// Makes the processes that start before `time` wait at their birth.
+    pub fn set_batched_until(&self, time: Nanos) {
+        self.batched_until.set(&time.0);
+    }
+
+    /// Whether the process that started at `time` has begun its wait.
+    pub fn has_reached_birth(&self, pid: Pid, time: Nanos) -> bool {
+        self.births.get(pid.0).is_some_and(|noted| noted >= time.0)
     }
 
     /// Returns a function that notes that the changes up to a time have been sent to the prober.

@@ -6,7 +6,7 @@ use rtrace_ebpf::{
     offsets::{ABSENT, SOURCES},
 };
 
-use super::{btf::Btf, loader::blanks::DirectReads};
+use super::{btf::Btf, loader::blanks::DirectReads, registers};
 use crate::bugs::READS_TAKE_A_LOCK;
 use rtrace_model::failure::Failure;
 
@@ -68,6 +68,9 @@ pub fn complete_config(config: &mut Config, btf: &Btf<'_>) {
     }
     if READS_TAKE_A_LOCK.is_here() {
         config.options |= option::READS_LOCK;
+    }
+    if config.options & option::UPROBES != 0 && registers::can_return() {
+        config.options |= option::RETURNS;
     }
     if config.options & option::URING != 0
         && btf.tracepoint_arguments("io_uring_complete") == Some(3)

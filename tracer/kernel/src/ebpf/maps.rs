@@ -98,6 +98,11 @@ impl<K: SharedMemory, V: SharedMemory> EbpfMap<K, V> {
         Ok(self.0.insert(Plain(key), Plain(value), 0)?)
     }
 
+    /// Removes an entry, if it is there.
+    pub fn remove(&mut self, key: K) {
+        _ = self.0.remove(&Plain(key));
+    }
+
     pub fn get(&self, key: K) -> Option<V> {
         Some(self.0.get(&Plain(key), 0).ok()?.0)
     }

@@ -1,5 +1,6 @@
 //! Loading the eBPF object into the running kernel, and talking to it.
 
+mod batch;
 pub mod btf;
 mod diagnostics;
 mod enumerators;
@@ -9,9 +10,11 @@ mod maps;
 mod memory;
 mod object;
 mod program;
+mod registers;
 pub mod requirements;
 mod ring;
 
+pub use batch::{BatchKind, BatchLoader, BatchPoint, BatchProgram};
 pub use diagnostics::Diagnostics;
 pub use enumerators::resolve_enumerators;
 pub use maps::{Cell, EbpfMap, MappedCell};

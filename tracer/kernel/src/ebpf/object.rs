@@ -14,7 +14,7 @@ use rtrace_ebpf::control::{Config, option};
 use zerocopy::IntoBytes;
 
 use super::{
-    Diagnostics, Program, Scan,
+    BatchLoader, Diagnostics, Program, Scan,
     btf::Btf,
     diagnostics::{self, note},
     layout,
@@ -52,6 +52,8 @@ pub struct EbpfObject {
     pub runtime_offset: Option<u32>,
     /// Whether a program can tell that the kernel is skipping the programs of perf events.
     pub sees_skipping: bool,
+    /// `None` without uprobes, or if the kernel has no sound uprobe-multi links.
+    pub batch_loader: Option<BatchLoader>,
     debug: bool,
 }
 
@@ -87,6 +89,7 @@ impl EbpfObject {
         drop(types);
         drop(bytes);
         let btf = aya::Btf::parse(&hooks, Endianness::default()).with_context(unreadable)?;
+        let has_uprobes = config.options & option::UPROBES != 0;
         let level = diagnostics::level(debug);
         let mut loader = loader::without_btf();
         loader
@@ -100,6 +103,9 @@ impl EbpfObject {
             .load(object.as_bytes())
             .map_err(|error| explain(error.into()))?;
         Ok(Self {
+            batch_loader: has_uprobes
+                .then(|| BatchLoader::new(object, &ebpf))
+                .flatten(),
             ebpf,
             btf,
             runtime_offset,

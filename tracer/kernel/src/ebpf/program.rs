@@ -152,7 +152,7 @@ fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
     }
 }
 
-fn open(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+pub(super) fn open(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
     // SAFETY: callers pass only commands that return a new descriptor, which nothing else owns.
     bpf(command, fill).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }

@@ -63,7 +63,7 @@ pub enum HeapMemory {
 }
 
 impl HeapChange {
-    /// Decodes a `HEAP` record. Also returns when the call began, or 0 if that is not recorded.
+    /// Decodes a `HEAP` record. Also returns when a call that releases memory began, or else 0.
     pub fn of_record(record: &Record<'_>) -> Option<(u64, Self)> {
         let (body, rest) = record.split::<uprobe::HeapChange>()?;
         let has = |flag| record.header.flags & flag != 0;
@@ -79,7 +79,10 @@ impl HeapChange {
                 false => HeapMemory::Block,
             },
         };
-        let entered = HeapCall::read_from_prefix(rest).map_or(0, |(call, _)| call.entered);
+        let call = HeapCall::read_from_prefix(rest)
+            .ok()
+            .filter(|_| body.weight == 0);
+        let entered = call.map_or(0, |(call, _)| call.entered);
         Some((entered.min(record.header.time), change))
     }
 }

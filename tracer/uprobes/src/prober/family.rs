@@ -1,12 +1,15 @@
 //! Follows the targets as they fork, map files and exit. It places the probes that they lack, and
 //! reports a gap wherever a process may have run a probed file without them.
 
-use std::{collections::BTreeSet, mem, os::unix::fs::MetadataExt, sync::Arc};
+mod exits;
+
+use std::{collections::BTreeSet, os::unix::fs::MetadataExt, sync::Arc};
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
+    batches::{LONGEST_FORK, has_lost_main_thread},
     placed::{PlacedProbes, Process, SetId, threads_of},
     plans::{PlannedFile, ProbePlans, link_to},
     probe_set::Breakpoint,
@@ -18,10 +21,6 @@ use rtrace_kernel::{
     perf::Heirs,
 };
 use rtrace_model::{Nanos, Notice, Pid, Tid};
-
-/// A fork copies its parent's events some time before it is reported. A child that is reported
-/// this soon after its parent got a set is given the set again, in case the copy came first.
-const LONGEST_FORK: Nanos = Nanos(100_000_000);
 
 /// How far a process is in starting a new program.
 enum Startup {
@@ -142,11 +141,15 @@ impl Family {
     fn look_at(&mut self, pid: Pid, time: Nanos) -> Result<()> {
         if !self.placed.processes.contains_key(&pid) {
             self.add_process(pid);
+            self.placed.choose_batches(pid, time)?;
             for id in Vec::from_iter(self.placed.sets.keys().copied()) {
                 if self.placed.is_inherited(id) {
                     self.placed.place(id, pid)?;
                 }
             }
+        }
+        if has_lost_main_thread(pid) {
+            self.outlive_main_thread(pid, time)?;
         }
         let threads = threads_of(pid);
         if let Some(process) = self.placed.processes.get_mut(&pid) {
@@ -199,7 +202,14 @@ impl Family {
             ..Process::default()
         };
         self.placed.processes.insert(pid, child);
+        self.placed.choose_batches(pid, time)?;
+        let mut batches = Vec::new();
         for (id, since) in sets {
+            if self.placed.is_batch(id, pid) {
+                self.placed.place(id, pid)?;
+                batches.push(id);
+                continue;
+            }
             if !self.placed.is_inherited(id) || since > time {
                 self.placed.place(id, pid)?;
                 continue;
@@ -219,6 +229,11 @@ impl Family {
             .and_then(|it| it.carrier.as_mut())
         {
             *since = clock::now();
+        }
+        if !batches.is_empty() && self.placed.has_waited_at_birth(pid, time) {
+            batches
+                .into_iter()
+                .for_each(|id| self.placed.mark(id, pid, time));
         }
         self.report_late_sets(pid, time);
         Ok(())
@@ -250,6 +265,10 @@ impl Family {
                 }
                 None => Default::default(),
             };
+        // Only the children that the one known C library starts wait for their batches.
+        if self.plans.forking_files > 1 {
+            self.placed.pass_on_batches()?;
+        }
         self.plans.warn_about_refusals();
         self.plans.warn_about_own_heap(&identity);
         let id = planned
@@ -298,66 +317,12 @@ impl Family {
         can_wait && self.placed.uprobes.last_failed_wait() < time
     }
 
-    fn end(&mut self, pid: Pid, tid: Tid, time: Nanos) -> Result<()> {
-        match self.starting.remove(&pid) {
-            // At a set-uid exec the kernel removes all perf events, and reports that as an exit.
-            Some(Startup::Executed) => self.report_gap_in_all(),
-            Some(Startup::LateProgram(id, _)) => self.report_gap([id]),
-            None => {}
+    /// Lets children inherit their probes, once enough processes have had batches.
+    pub fn limit_batches(&mut self) {
+        if self.placed.has_batched_enough() {
+            let passed = self.placed.pass_on_batches();
+            self.report_failure(passed.map(drop));
         }
-        let Some(process) = self.placed.processes.get_mut(&pid) else {
-            return Ok(());
-        };
-        let kin = process.threads.remove(&tid);
-        let was_carrier = process.carrier.is_some_and(|(carrier, _)| carrier == tid);
-        if process.threads.is_empty() {
-            let own = mem::take(&mut process.own);
-            self.placed.processes.remove(&pid);
-            self.placed.remove_own(own.into_values());
-        } else if was_carrier && self.placed.uprobes.has_exited_alone(tid, time) {
-            self.change_carrier(pid, time)?;
-        }
-        if let Some(kin) = kin.filter(|_| self.placed.may_swap) {
-            self.doubt_inherited_sets(kin, time);
-        }
-        Ok(())
-    }
-
-    /// Opens a process's own events again on another thread, since their thread has exited.
-    fn change_carrier(&mut self, pid: Pid, time: Nanos) -> Result<()> {
-        let Some(process) = self.placed.processes.get_mut(&pid) else {
-            return Ok(());
-        };
-        let (own, may_have_swapped) = (mem::take(&mut process.own), process.may_have_swapped);
-        process.carrier = None;
-        for id in BTreeSet::from_iter(own.keys().copied()) {
-            self.placed.give(id, pid)?;
-            if may_have_swapped || !self.placed.is_inherited(id) {
-                self.placed.mark(id, pid, clock::now());
-            }
-        }
-        self.placed.remove_own(own.into_values());
-        self.report_late_sets(pid, time);
-        Ok(())
-    }
-
-    /// A task has exited, and may have taken with it the inherited events of any of its `kin`. That
-    /// matters to a process that had no events of its own yet.
-    fn doubt_inherited_sets(&mut self, kin: Tid, time: Nanos) {
-        let mut doubted = Vec::new();
-        for (pid, process) in &mut self.placed.processes {
-            let safe_since = process.carrier.map_or(Nanos(u64::MAX), |(_, since)| since);
-            if safe_since > time && process.threads.values().any(|it| *it == kin) {
-                process
-                    .since
-                    .values_mut()
-                    .for_each(|since| *since = safe_since.max(*since));
-                doubted.push(*pid);
-            }
-        }
-        doubted
-            .into_iter()
-            .for_each(|pid| self.report_late_sets(pid, time));
     }
 
     /// Removes the probes of each file that someone is waiting to overwrite.

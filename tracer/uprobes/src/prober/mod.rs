@@ -3,12 +3,14 @@
 //! Only traced processes get breakpoints, so others that map the same file are not slowed. Three
 //! things put a probe in place before the code that it is for can run:
 //!
-//! - New threads and processes inherit the probes of every file that is known so far.
+//! - New threads and processes inherit the probes of every file that is known so far, or else a new
+//!   process waits at its birth for [batches] of its own.
 //! - The files that a command is expected to map are probed before it starts.
 //! - A command waits in the dynamic linker until the files that it has just mapped are probed.
 //!
 //! Where none of them applies, the prober reports a gap.
 
+mod batches;
 mod family;
 mod placed;
 mod plans;
@@ -187,6 +189,8 @@ impl ProberThread {
         let waiting = is_inherited
             .then(|| waiting::plan(&expected.files, family.placed.may_swap))
             .flatten();
+        let births = || waiting::at_birth(&expected.files);
+        family.placed.allow_batches(births);
         let files = expected.files.into_iter().map(|file| (file, Vec::new()));
         self.probe_files(files.collect(), pid)?;
         if let Some((breakpoints, linker)) = waiting {
@@ -217,6 +221,8 @@ impl ProberThread {
         crate::libraries::add_named_modules(&mut files, wanted);
         users.resize(files.len(), Vec::new());
         self.family.plans.check(&files, false)?;
+        let births = || waiting::at_birth(&files);
+        self.family.placed.allow_batches(births);
         let first = pids.first().copied().unwrap_or_default();
         self.probe_files(files.into_iter().zip(users).collect(), first)
     }
@@ -271,7 +277,7 @@ impl ProberThread {
         };
         self.family.plans.warn_about_unmatched();
         let sets = self.family.placed.sets.values();
-        done.map(|done| done.send(sets.map(|set| set.breakpoint_count()).sum()));
+        done.map(|done| done.send(sets.map(|set| set.perf_breakpoints()).sum()));
         drop(messages);
         self.remove_all();
     }
@@ -294,6 +300,7 @@ impl ProberThread {
             self.family.look_at_all(pids);
         }
         self.family.placed.uprobes.set_probed_until(read.until);
+        self.family.limit_batches();
     }
 
     fn remove_all(self) {

@@ -34,6 +34,20 @@ pub struct Process {
     /// The kernel may have swapped the inherited events of one of its threads.
     pub may_have_swapped: bool,
     pub own: FxHashMap<SetId, OwnEvents>,
+    /// The process gets the batched sets in batches, and not by inheritance.
+    pub has_batches: bool,
+}
+
+/// How far the run is in giving out [batches](super::batches).
+pub enum Batching {
+    Never,
+    /// No set has been large enough yet. These are the breakpoints at which a child would wait.
+    Ready(Vec<Breakpoint>),
+    /// This many processes have had batches.
+    On(usize),
+    /// New sets are not batched. Processes that were born before this time have the earlier sets in
+    /// batches, and later ones inherit them.
+    Until(Nanos),
 }
 
 pub struct PlacedProbes {
@@ -45,6 +59,7 @@ pub struct PlacedProbes {
     /// The kernel may swap related tasks' inherited events: see [`Heirs::forbid_swapping`]. Each
     /// process then needs events of its own too.
     pub may_swap: bool,
+    pub batching: Batching,
     /// Takes links to the threads that remove them.
     removals: Sender<OwnedFd>,
     count: u32,
@@ -64,26 +79,56 @@ impl PlacedProbes {
             opener,
             heirs,
             may_swap: heirs.forbid_swapping(Tid(0)).is_err(),
+            batching: Batching::Never,
             removals,
             count: 0,
         }
     }
 
-    /// Defines a set of probes, and gives it to no process yet.
-    pub fn add_set(&mut self, breakpoints: Vec<Breakpoint>) -> Result<SetId> {
-        let inherited: usize = self.sets.values().map(ProbeSet::inherited_events).sum();
-        let threads: usize = self.processes.values().map(|it| it.threads.len()).sum();
-        let is_affordable = inherited + breakpoints.len() <= MOST_INHERITED
-            && threads * breakpoints.len() <= MOST_BEQUEATHED;
-        let heirs = if is_affordable {
+    /// Adds a set of probes, and gives it to no process yet.
+    pub fn new_set(&mut self, breakpoints: Vec<Breakpoint>, is_batched: bool) -> Result<SetId> {
+        let is_inherited =
+            matches!(self.opener, Opener::Tracefs(_)) && self.can_inherit(breakpoints.len());
+        let heirs = if is_inherited {
             self.heirs
         } else {
             Heirs::None
         };
-        let set = ProbeSet::new(breakpoints, heirs, &mut self.opener)?;
+        let mut set = ProbeSet::new(breakpoints, heirs, is_batched);
+        if let Opener::Tracefs(events) = &mut self.opener
+            && !is_batched
+        {
+            set.define(events)?;
+        }
         self.count += 1;
         self.sets.insert(SetId(self.count), set);
         Ok(SetId(self.count))
+    }
+
+    /// Prepares a set that has been only in batches for perf events.
+    pub fn define_batched(&mut self, id: SetId) -> Result<()> {
+        let count = self.sets.get(&id).map_or(0, ProbeSet::breakpoint_count);
+        let can_inherit = self.can_inherit(count);
+        if let (Some(set), Opener::Tracefs(events)) = (self.sets.get_mut(&id), &mut self.opener) {
+            if !can_inherit {
+                set.heirs = Heirs::None;
+            }
+            set.define(events)?;
+        }
+        Ok(())
+    }
+
+    /// Whether new tasks can afford to inherit this many more breakpoints.
+    fn can_inherit(&self, breakpoints: usize) -> bool {
+        let inherited: usize = self.sets.values().map(ProbeSet::inherited_events).sum();
+        let threads: usize = self.processes.values().map(|it| it.threads.len()).sum();
+        inherited + breakpoints <= MOST_INHERITED && threads * breakpoints <= MOST_BEQUEATHED
+    }
+
+    /// Whether the process gets this set as a batch.
+    pub fn is_batch(&self, id: SetId, pid: Pid) -> bool {
+        self.sets.get(&id).is_some_and(|it| it.is_batched)
+            && self.processes.get(&pid).is_some_and(|it| it.has_batches)
     }
 
     pub fn is_inherited(&self, id: SetId) -> bool {
@@ -97,7 +142,10 @@ impl PlacedProbes {
 
     /// Gives a set to a process, and to its future heirs if the set is inherited.
     pub fn place(&mut self, id: SetId, pid: Pid) -> Result<()> {
-        if self.needs_own(id) {
+        let is_batch = self.is_batch(id, pid);
+        if let Some(set) = self.sets.get_mut(&id).filter(|_| is_batch) {
+            set.batch(pid, &self.uprobes)?;
+        } else if self.needs_own(id) {
             self.give(id, pid)?;
         }
         self.bequeath(id, pid)?;
@@ -113,7 +161,11 @@ impl PlacedProbes {
 
     /// Opens an inherited set on every thread of a process.
     pub fn bequeath(&mut self, id: SetId, pid: Pid) -> Result<()> {
-        let Some(set) = self.sets.get_mut(&id).filter(|set| set.is_inherited()) else {
+        let Some(set) = self
+            .sets
+            .get_mut(&id)
+            .filter(|set| set.inherited_events() != 0)
+        else {
             return Ok(());
         };
         let mut seen = FxHashSet::default();
@@ -169,7 +221,7 @@ impl PlacedProbes {
         if let Some(mut set) = self.sets.remove(&id) {
             set.bequeathed.clear();
             // A thread of its own, because closing blocks the caller's signals for good.
-            let close = || set.links.drain(..).rev().for_each(close_in_dying_child);
+            let close = || set.take_links().rev().for_each(close_in_dying_child);
             thread::scope(|scope| _ = threads::named("unprobe").spawn_scoped(scope, close));
         }
     }
@@ -182,7 +234,7 @@ impl PlacedProbes {
         for process in std::mem::take(&mut self.processes).into_values() {
             self.remove_own(process.own.into_values());
         }
-        let links = self.sets.values_mut().flat_map(|set| set.links.drain(..));
+        let links = self.sets.values_mut().flat_map(ProbeSet::take_links);
         links.rev().for_each(|link| _ = self.removals.send(link));
         (self.opener, self.sets)
     }

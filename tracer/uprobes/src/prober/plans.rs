@@ -51,6 +51,8 @@ pub struct ProbePlans {
     suggestions: FxHashMap<String, String>,
     labels: Labels,
     has_allocator: bool,
+    /// How many of the files have code of their own to start a process.
+    pub forking_files: usize,
     /// The runtime in each file that has a heap of its own, until a process maps the file.
     own_heaps: FxHashMap<FileIdentity, &'static str>,
     /// Refusals that have not been reported yet.
@@ -66,6 +68,7 @@ impl ProbePlans {
             suggestions: FxHashMap::default(),
             labels: Labels::default(),
             has_allocator: false,
+            forking_files: 0,
             own_heaps: FxHashMap::default(),
             refused: Vec::new(),
         }
@@ -160,6 +163,7 @@ impl ProbePlans {
             return Ok(known.clone());
         }
         self.files.insert(file.identity.clone(), None);
+        self.forking_files += usize::from(file.has_own_forks());
         if !file.is_native() {
             return Ok(None);
         }

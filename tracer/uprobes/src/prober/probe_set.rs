@@ -7,7 +7,7 @@ use rtrace_ebpf::{record::kind, uprobe::role};
 use rustc_hash::FxHashSet;
 
 use super::plans::PlannedFile;
-use rtrace_capture::ebpf::{UprobeHandler, Uprobes};
+use rtrace_capture::ebpf::{Audience, UprobeHandler, Uprobes};
 use rtrace_kernel::{
     lease::Lease,
     perf::{DefinedUprobe, Heirs, PerfEvent, Refusal, UprobeEvents, UprobePlace, UprobePmu},
@@ -28,6 +28,8 @@ pub struct Breakpoint {
     handler: UprobeHandler,
     place: UprobePlace,
     definition: Option<DefinedUprobe>,
+    /// See [`UprobePoint::is_in_session`](rtrace_capture::ebpf::UprobePoint::is_in_session).
+    is_in_session: bool,
 }
 
 /// What keeps a set's probes in one process, apart from inheritance.
@@ -45,7 +47,12 @@ pub struct ProbeSet {
     /// The events from which tasks inherit. Closing one takes the probes from all of its heirs.
     pub bequeathed: Vec<PerfEvent>,
     /// The link of each breakpoint that is defined in tracefs.
-    pub links: Vec<OwnedFd>,
+    links: Vec<OwnedFd>,
+    /// The first processes get the set in [batches](super::batches).
+    pub is_batched: bool,
+    /// The links of those batches. They stay to the end, because removing one takes the breakpoints
+    /// from any other process whose main thread has just exited.
+    batches: Vec<OwnedFd>,
     /// An inherited probe stays on its file when no process runs it. If the file were overwritten
     /// then, its breakpoints would land in other code. So a writer must wait until they are gone.
     pub leases: Vec<Lease>,
@@ -75,6 +82,7 @@ impl Breakpoint {
             handler,
             place,
             definition: None,
+            is_in_session: false,
         }
     }
 
@@ -85,6 +93,7 @@ impl Breakpoint {
                 let handler = UprobeHandler::Hit {
                     number: *number,
                     role: point.role,
+                    is_return: point.is_return,
                 };
                 let place = UprobePlace {
                     file: file.handle.clone(),
@@ -92,7 +101,10 @@ impl Breakpoint {
                     semaphore: point.semaphore,
                 };
                 if seen.insert((*number, point.role, point.offset)) {
-                    all.push(Self::new(name.clone(), handler, place));
+                    all.push(Self {
+                        is_in_session: point.is_in_session,
+                        ..Self::new(name.clone(), handler, place)
+                    });
                 }
             }
         }
@@ -110,7 +122,7 @@ impl Breakpoint {
                 role: role::STATIC, ..
             } => Some(kind::PROBE),
             UprobeHandler::Hit { .. } => Some(kind::HEAP),
-            UprobeHandler::WaitForFiles | UprobeHandler::WaitUntilKnown => None,
+            _ => None,
         }
     }
 
@@ -120,32 +132,15 @@ impl Breakpoint {
 }
 
 impl ProbeSet {
-    /// Defines the probes, but gives them to no process. They are inherited by `heirs` only if
-    /// their files can be kept from changing.
-    pub fn new(
-        mut breakpoints: Vec<Breakpoint>,
-        heirs: Heirs,
-        opener: &mut Opener,
-    ) -> Result<Self> {
-        let mut files = Vec::new();
-        if let Opener::Tracefs(events) = opener {
-            for breakpoint in &mut breakpoints {
-                let defined = events
-                    .define(&breakpoint.place)
-                    .with_context(|| breakpoint.failure())?;
-                breakpoint.definition = Some(defined);
-            }
-            let places = breakpoints.iter().map(|breakpoint| &breakpoint.place);
-            files.extend(
-                places
-                    .filter(|_| heirs != Heirs::None)
-                    .map(|place| place.file.clone()),
-            );
-            files.dedup_by(|one, other| Arc::ptr_eq(one, other));
-        }
+    /// A set that no process has yet. It is inherited by `heirs` only if its files can be kept from
+    /// changing.
+    pub fn new(breakpoints: Vec<Breakpoint>, heirs: Heirs, is_batched: bool) -> Self {
+        let files = breakpoints.iter().map(|it| it.place.file.clone());
+        let mut files = Vec::from_iter(files.filter(|_| heirs != Heirs::None));
+        files.dedup_by(|one, other| Arc::ptr_eq(one, other));
         let leases: Option<Vec<_>> = files.into_iter().map(Lease::take).collect();
         let leases = leases.unwrap_or_default();
-        Ok(Self {
+        Self {
             breakpoints,
             heirs: if leases.is_empty() {
                 Heirs::None
@@ -154,8 +149,42 @@ impl ProbeSet {
             },
             bequeathed: Vec::new(),
             links: Vec::new(),
+            batches: Vec::new(),
+            is_batched,
             leases,
-        })
+        }
+    }
+
+    /// Defines the probes in tracefs. Perf events can be opened for them only after this.
+    pub fn define(&mut self, events: &mut UprobeEvents) -> Result<()> {
+        for breakpoint in &mut self.breakpoints {
+            let defined = events.define(&breakpoint.place);
+            breakpoint.definition = Some(defined.with_context(|| breakpoint.failure())?);
+        }
+        Ok(())
+    }
+
+    /// Gives the probes to a process, with one link for each file.
+    pub fn batch(&mut self, pid: Pid, uprobes: &Uprobes) -> Result<()> {
+        let is_same_file =
+            |one: &Breakpoint, other: &Breakpoint| Arc::ptr_eq(&one.place.file, &other.place.file);
+        for in_file in self.breakpoints.chunk_by(is_same_file) {
+            let (mut plain, mut session) = (Vec::new(), Vec::new());
+            for it in in_file {
+                match (it.is_in_session && uprobes.has_sessions(), it.handler) {
+                    (false, _) => plain.push((&it.place, it.handler)),
+                    (true, UprobeHandler::Hit { role, .. }) if role >= role::ALLOCATED => {}
+                    (true, _) => session.push((&it.place, it.handler)),
+                }
+            }
+            // The session is last, so that no allocation is seen before its release can be.
+            for (places, is_session) in [(plain, false), (session, true)] {
+                let link = uprobes.link_batch(&places, pid, is_session);
+                self.batches
+                    .extend(link.with_context(|| in_file[0].failure())?);
+            }
+        }
+        Ok(())
     }
 
     pub fn is_inherited(&self) -> bool {
@@ -165,7 +194,7 @@ impl ProbeSet {
     /// How many perf events each new task gets from this set.
     pub fn inherited_events(&self) -> usize {
         if self.is_inherited() {
-            self.breakpoints.len()
+            self.perf_breakpoints()
         } else {
             0
         }
@@ -173,6 +202,17 @@ impl ProbeSet {
 
     pub fn breakpoint_count(&self) -> usize {
         self.breakpoints.len()
+    }
+
+    /// How many breakpoints need a perf event, and so are slow to remove.
+    pub fn perf_breakpoints(&self) -> usize {
+        let is_slow = |it: &&Breakpoint| !self.is_batched || it.definition.is_some();
+        self.breakpoints.iter().filter(is_slow).count()
+    }
+
+    /// Takes the links, which are to be removed from the last to the first.
+    pub fn take_links(&mut self) -> impl DoubleEndedIterator<Item = OwnedFd> {
+        self.links.drain(..).chain(self.batches.drain(..))
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = u16> {
@@ -192,7 +232,11 @@ impl ProbeSet {
             let Some(event) = opened.with_context(|| breakpoint.failure())? else {
                 return Ok(false);
             };
-            let link = uprobes.link(&event, breakpoint.handler, None);
+            let audience = match self.is_batched {
+                true => Audience::AllButBatched,
+                false => Audience::All,
+            };
+            let link = uprobes.link(&event, breakpoint.handler, audience);
             self.links.push(link.with_context(|| breakpoint.failure())?);
         }
         Ok(true)
@@ -236,7 +280,7 @@ impl ProbeSet {
                     return Ok(false);
                 };
                 own.links
-                    .push(uprobes.link(&event, breakpoint.handler, Some(pid))?);
+                    .push(uprobes.link(&event, breakpoint.handler, Audience::Process(pid))?);
                 anyhow::Ok(true)
             };
             is_alive = is_alive && open().with_context(|| breakpoint.failure())?;

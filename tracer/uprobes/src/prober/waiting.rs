@@ -1,5 +1,5 @@
-//! The places in glibc's dynamic linker at which a command waits for the probes of the files that it
-//! has just mapped. The eBPF program `wait_for_probes` does the waiting.
+//! The places in glibc at which a process waits for its probes: at its birth, and in the dynamic
+//! linker once it has mapped new files. The eBPF program `wait_for_probes` does the waiting.
 //!
 //! The linker has a function for this purpose, `_dl_debug_state`. It is left to debuggers, which
 //! would save our breakpoint as the original instruction and later write it back.
@@ -18,6 +18,8 @@ const AT_DLOPEN: &str = "_dl_catch_exception";
 /// libc's functions that start a task. Where the kernel may swap inherited events, a new process
 /// must have events of its own before it calls one.
 const AT_FORK: [&str; 4] = ["fork", "vfork", "posix_spawn", "pthread_create"];
+/// glibc has one for each of `fork`, `vfork` and `clone`, and most versions have one for `clone3`.
+const FEWEST_BIRTH_SITES: usize = 3;
 
 /// The probes that make a process wait, and the linker that they are for. `None` unless glibc's
 /// linker is among `files` and has a safe place for each probe.
@@ -43,15 +45,37 @@ pub fn plan(files: &[ProbedFile], may_swap: bool) -> Option<(Vec<Breakpoint>, Fi
     has_dlopen.then(|| (breakpoints, linker.identity.clone()))
 }
 
+/// The probes at which the children of programs that use `files` would wait for their batches.
+/// `None` unless they all start their children through one copy of glibc.
+pub fn at_birth(files: &[ProbedFile]) -> Option<Vec<Breakpoint>> {
+    let mut forking = files.iter().filter(|it| it.has_own_forks());
+    let libc = forking.next().filter(|it| &*it.name == "libc.so.6")?;
+    let breakpoint = |address| {
+        let handler = UprobeHandler::WaitAtBirth;
+        Some(Breakpoint::new(
+            "fork".into(),
+            handler,
+            place(libc, address)?,
+        ))
+    };
+    let sites = libc.code().birth_sites().into_iter();
+    let breakpoints = Vec::from_iter(sites.filter_map(breakpoint));
+    (forking.next().is_none() && breakpoints.len() >= FEWEST_BIRTH_SITES).then_some(breakpoints)
+}
+
 fn entry(file: &ProbedFile, name: &str) -> Option<UprobePlace> {
     let needs = SiteRequirements {
         registers: first_arguments(1, &CodeConventions::C),
         exits: false,
     };
     let sites = file.code().function_sites(look_up(&file.elf, name)?, needs);
+    place(file, sites.ok()?.entry)
+}
+
+fn place(file: &ProbedFile, address: u64) -> Option<UprobePlace> {
     Some(UprobePlace {
         file: file.handle(),
-        offset: file.point(sites.ok()?.entry, 0)?.offset,
+        offset: file.point(address, 0)?.offset,
         semaphore: 0,
     })
 }

@@ -5,15 +5,13 @@ use std::{collections::BTreeSet, fmt, ops::Range, rc::Rc};
 use rtrace_ebpf::uprobe::role;
 
 use super::{
-    code::{Body, Code, CodeUses},
+    code::{Code, CodeUses},
     instruction::{Flow, Instruction},
     machine::Machine,
     references::ReferenceKind,
     walk::{Purpose, Walk},
 };
 
-/// How many instructions an entry probe may move forward, if the first cannot take a breakpoint.
-const LONGEST_SLIDE: usize = 64;
 /// The most other functions to analyse because they refer to an address in the probed one.
 const MOST_REFERRERS: usize = 64;
 
@@ -97,7 +95,8 @@ impl<'a> Code<'a> {
         if walk.uses.accessed.iter().any(is_running) {
             return Err(Hazard::ReadAsData);
         }
-        let (entry, is_after_store) = self.entry(&walk, begin, needs).ok_or(Hazard::NoEntry)?;
+        let entry = self.entry(&walk, begin, needs.registers);
+        let (entry, is_after_store) = entry.ok_or(Hazard::NoEntry)?;
         if !exits
             .iter()
             .all(|(address, _)| self.is_site(&walk, *address))
@@ -155,6 +154,18 @@ impl<'a> Code<'a> {
         (self.is_site(&walk, address) || is_unreached_code())
             .then_some(())
             .ok_or(Hazard::NoNop)
+    }
+
+    /// Whether the eBPF program may carry out the instruction at `address`, which is then a plain
+    /// `ret` of x86-64. A function's first instruction does not count, because the kernel may
+    /// still have to replace the return address there, for another tool.
+    pub fn is_plain_return(self, address: u64) -> bool {
+        let is_return = |it: Instruction| it.flow == Flow::Return(None) && it.takes_breakpoint;
+        matches!(self.machine(), Machine::X86)
+            && self.instruction_at(address).is_some_and(is_return)
+            && self
+                .function_around(address)
+                .is_some_and(|it| it.start != address)
     }
 
     /// The address range of each function that has unwind tables, as all compiled ones do.
@@ -269,113 +280,5 @@ impl<'a> Code<'a> {
             .entry(start)
             .or_insert_with(|| find().unwrap_or_default().into())
             .clone()
-    }
-
-    /// The address after the prologue's stack overflow check, as in Go. A runtime that has to grow
-    /// the stack restarts the function, so a call counts as begun only after that check.
-    fn after_stack_check(self, body: &Body) -> Option<u64> {
-        let offset = self.conventions.tasks.as_ref()?.stack_guard;
-        let guard = (self.machine().task_register(self.conventions), offset);
-        let mut first = body.sweep(body.range.start).take(4);
-        let check = first.find(|it| {
-            it.memory
-                .is_some_and(|it| (it.base, it.displacement) == guard)
-        })?;
-        let mut rest = body
-            .sweep(check.address)
-            .take(5)
-            .filter(|it| it.flow != Flow::Next);
-        // For a huge frame, arm64 tests for an overflow before it compares with the guard.
-        let branch = rest
-            .next()
-            .filter(|it| matches!(it.flow, Flow::Branch(..)))?;
-        let again = rest
-            .next()
-            .filter(|it| it.direct_target() == branch.direct_target());
-        Some(again.unwrap_or(branch).end())
-    }
-
-    /// The first instruction from `begin` that can take a breakpoint, provided that the arguments
-    /// and the stack pointer are unchanged there and nothing else jumps to it. Also returns whether
-    /// a store comes before it.
-    fn entry(
-        self,
-        walk: &Walk<'_>,
-        begin: u64,
-        needs: SiteRequirements<'_>,
-    ) -> Option<(u64, bool)> {
-        let (machine, body) = (self.machine(), &walk.parts[0]);
-        let task = machine.task_register(self.conventions);
-        let others = [Some(machine.sp()), machine.link(), task]
-            .into_iter()
-            .flatten();
-        let kept = others.fold(machine.mask(needs.registers), |mask, it| mask | 1 << it);
-        let mut is_after_store = false;
-        for it in body.sweep(begin).take(LONGEST_SLIDE) {
-            if self.is_site(walk, it.address) {
-                let passed = begin + 1..it.address + 1;
-                let is_only_way = passed.is_empty()
-                    || walk.jump_targets.range(passed.clone()).next().is_none()
-                        && !self.is_jumped_into(passed);
-                return is_only_way.then_some((it.address, is_after_store));
-            }
-            let store = it.memory.filter(|it| it.is_store);
-            // The return address and stack arguments are at and above the stack pointer, and must
-            // not have been overwritten.
-            let is_into_caller = store.is_some_and(|it| {
-                it.base == Some(machine.sp())
-                    && (it.index.is_some() || it.displacement > -i64::from(it.size))
-            });
-            (it.is_skippable && it.writes & kept == 0 && !is_into_caller).then_some(())?;
-            is_after_store |= store.is_some();
-        }
-        None
-    }
-
-    /// Whether any code jumps into `passed`. Assembly functions share code: glibc's `mempcpy` jumps
-    /// to the second instruction of `memmove`.
-    fn is_jumped_into(self, passed: Range<u64>) -> bool {
-        const SHORT_JUMP: u64 = 130;
-        let near = passed.start.saturating_sub(SHORT_JUMP)..passed.end.saturating_add(SHORT_JUMP);
-        let far = self
-            .references(ReferenceKind::Branch)
-            .to(passed.clone())
-            .take(MOST_REFERRERS);
-        let functions = near.chain(far).filter_map(|it| self.function_around(it));
-        let mut functions = BTreeSet::from_iter(functions.map(|it| (it.start, it.end))).into_iter();
-        functions.any(|(start, end)| {
-            let enters = |other: Body| {
-                other
-                    .sweep(start)
-                    .any(|it| it.direct_target().is_some_and(|it| passed.contains(&it)))
-            };
-            passed.contains(&start) || self.body(start..end).is_some_and(enters)
-        })
-    }
-
-    fn is_site(self, walk: &Walk<'_>, address: u64) -> bool {
-        walk.instructions.get(&address).is_some_and(|it| {
-            // The kernel emulates a probed `call` without pushing to the shadow stack.
-            let breaks_shadow_stack =
-                matches!(it.flow, Flow::Call(_)) && self.layout().allows_shadow_stack;
-            it.takes_breakpoint
-                && !breaks_shadow_stack
-                // The kernel would run the file's bytes, without the relocation.
-                && !self.layout().is_patched(address..it.end())
-                // A jump may lead into the middle of an instruction, as glibc's do to skip a `lock`
-                // prefix.
-                && walk.covering(address..address + 1).count() == 1
-        })
-    }
-}
-
-impl Walk<'_> {
-    /// The reachable instructions that overlap `bytes`.
-    fn covering(&self, bytes: Range<u64>) -> impl Iterator<Item = &Instruction> {
-        const LONGEST_INSTRUCTION: u64 = 15;
-        let near = self
-            .instructions
-            .range(bytes.start.saturating_sub(LONGEST_INSTRUCTION)..bytes.end);
-        near.map(|it| it.1).filter(move |it| it.end() > bytes.start)
     }
 }

@@ -15,6 +15,8 @@ pub struct Instruction {
     pub sets_flags: bool,
     /// Every supported kernel runs the instruction correctly under a breakpoint.
     pub takes_breakpoint: bool,
+    /// The kernel carries out the instruction at a breakpoint, and so needs no second trap.
+    pub is_emulated: bool,
     /// The instruction only computes or moves data, so an entry probe may be placed after it.
     pub is_skippable: bool,
     pub is_nop: bool,
@@ -119,6 +121,7 @@ impl Instruction {
             writes: 0,
             sets_flags: false,
             takes_breakpoint: false,
+            is_emulated: false,
             is_skippable: false,
             is_nop: false,
         }

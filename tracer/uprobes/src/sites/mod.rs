@@ -3,8 +3,10 @@
 //! kernel is known to run correctly under a breakpoint.
 
 mod arm64;
+mod births;
 mod choice;
 mod code;
+mod entry;
 mod exceptions;
 mod instruction;
 mod layout;
@@ -12,6 +14,7 @@ mod machine;
 mod prologue;
 mod references;
 mod results;
+mod safety;
 #[cfg(test)]
 mod sweep;
 #[cfg(test)]

@@ -70,6 +70,22 @@ fn takes_breakpoint(word: &u32) -> bool {
 }
 
 #[test]
+fn on_x86_an_entry_moves_to_an_instruction_that_needs_one_trap() {
+    const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+    const PUSH_POP_RET: &[u8] = &[0x53, 0x5b, 0xc3];
+    let entry = |start: &[u8]| sites(EM_X86_64, &[start, PUSH_POP_RET].concat()).unwrap().0;
+    assert_eq!(entry(ENDBR64), 4);
+    // test rdi, rdi; je .+2
+    assert_eq!(entry(&[0x48, 0x85, 0xff, 0x74, 0x00]), 3);
+    // mov rax, [rdi] may fault, and inc rdi changes the argument.
+    assert_eq!(entry(&[0x48, 0x8b, 0x07]), 0);
+    assert_eq!(entry(&[0x48, 0xff, 0xc7]), 0);
+    // A loop leads back to the push: endbr64; 1: push rbx; pop rbx; jne 1b; ret
+    let looping = [ENDBR64, &[0x53, 0x5b, 0x75, 0xfc, 0xc3]].concat();
+    assert_eq!(sites(EM_X86_64, &looping).unwrap().0, 0);
+}
+
+#[test]
 fn arm64_allows_the_usual_first_instructions() {
     let allowed: &[u32] = &[
         0xa9be_7bfd, // stp x29, x30, [sp, -32]!

@@ -56,6 +56,8 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
             .fold(0, |mask, number| mask | 1 << number),
         sets_flags: it.rflags_modified() != 0,
         takes_breakpoint: takes_breakpoint(bytes.get(..it.len())?),
+        is_emulated: matches!(flow, Flow::Jump(_) | Flow::Branch(..) | Flow::Call(Some(_)))
+            || it.code() == iced_x86::Code::Push_r64,
         is_skippable: it.flow_control() == FlowControl::Next
             && !it.is_privileged()
             && !it.is_string_instruction()

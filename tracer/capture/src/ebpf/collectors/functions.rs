@@ -12,7 +12,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::tallies::Tallies;
 use crate::{
-    ebpf::collector::{Attachment, Collector, LoadSetup, ProbeSite, SkippedRun},
+    ebpf::{
+        collector::{Attachment, Collector, LoadSetup, ProbeSite, SkippedRun},
+        uprobes,
+    },
     settings::UserProbes,
     source::Source,
 };
@@ -25,8 +28,8 @@ use rtrace_model::{Nanos, Pid, Record, Tid, failure::Failure, push_frame};
 /// The most calls in progress, and (`HELD_BLOCKS`) live allocations. Any more are counted as lost.
 const OPEN_CALLS: u32 = 1 << 18;
 const HELD_BLOCKS: u32 = 1 << 21;
-/// How many exits of single threads the kernel remembers until the prober asks about them.
-const LONE_EXITS: u32 = 1 << 12;
+/// How many births, and exits of single threads, the kernel remembers for the prober.
+const NOTED_TASKS: u32 = 1 << 12;
 
 pub struct FunctionCollector<'a> {
     pub wanted: &'a UserProbes,
@@ -38,7 +41,11 @@ impl Collector for FunctionCollector<'_> {
     fn configure(&self, setup: &mut LoadSetup) {
         let wanted = self.wanted;
         setup.size("UPROBE_SPECS", 1 << u16::BITS);
-        setup.size("LONE_EXITS", LONE_EXITS);
+        setup.size("LONE_EXITS", NOTED_TASKS);
+        setup.size("BIRTHS", NOTED_TASKS);
+        let has_functions = !wanted.functions.is_empty() || !wanted.static_probes.is_empty();
+        setup.turn_on(option::FUNCTIONS, has_functions);
+        setup.turn_on(option::HEAP, wanted.heap.is_some());
         if !wanted.functions.is_empty() {
             setup.turn_on(option::NESTING, wanted.nesting);
             setup.config.shortest = wanted.shortest.0;
@@ -56,7 +63,7 @@ impl Collector for FunctionCollector<'_> {
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         Ok(vec![
             Attachment {
-                program: "uprobe_hit",
+                program: uprobes::ON_HIT,
                 site: ProbeSite::Uprobes,
                 if_skipped: SkippedRun::Nothing,
             },
