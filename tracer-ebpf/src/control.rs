@@ -100,6 +100,10 @@ pub mod option {
     pub const BY_NAME: u32 = 1 << 4;
     /// Plans may describe any descriptor, and not only netlink sockets.
     pub const DESCRIBE: u32 = 1 << 5;
+    /// Some plans describe netlink sockets, and none describes another descriptor.
+    pub const DESCRIBE_NETLINK: u32 = 1 << 23;
+    /// Some plan has steps.
+    pub const STEPS: u32 = 1 << 28;
     /// Calls carry a `Site`.
     pub const SITE: u32 = 1 << 6;
     /// An exec's environment is shown, not only counted.
@@ -119,6 +123,8 @@ pub mod option {
     /// Calls, signals, waits and faults come with a snapshot of the stack.
     pub const STACKS: u32 = 1 << 24;
     pub const SAMPLE_STACKS: u32 = 1 << 25;
+    /// The current task's snapshots leave out the kernel's frames.
+    pub const NO_KERNEL_FRAMES: u32 = 1 << 27;
     /// A scan takes the stack of each call that it finds blocked.
     pub const BLOCKED_STACKS: u32 = 1 << 26;
     pub const ANY_STACKS: u32 = STACKS | SAMPLE_STACKS | BLOCKED_STACKS;
@@ -144,7 +150,10 @@ pub mod option {
 
 /// Functions that are called only if one of the options beside them is on. Otherwise the loader
 /// strips them from the object, so they must not be inlined.
-pub const OPTIONAL_FUNCTIONS: [(&str, u32); 7] = [
+pub const OPTIONAL_FUNCTIONS: [(&str, u32); 10] = [
+    ("run_started_plan", option::STEPS),
+    ("describe_if_pristine", option::STEPS),
+    ("describe_netlink", option::DESCRIBE_NETLINK),
     ("describe_descriptor", option::DESCRIBE),
     ("interpreter_frames", option::STACKS | option::SAMPLE_STACKS),
     ("sleepers_frames", option::STACKS | option::BLOCKED_STACKS),

@@ -47,6 +47,8 @@ pub fn build() -> Result<()> {
     let objcopy = Path::new(install::LLVM).join("llvm-objcopy");
     Command::new(objcopy)
         .arg("--strip-debug")
+        // aya would parse these thousands of relocations at each start, and uses none of them.
+        .arg("--remove-section=.rel.BTF.ext")
         .args([&linked, &stripped])
         .run()?;
 

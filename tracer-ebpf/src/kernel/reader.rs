@@ -12,7 +12,8 @@ use rtrace_ebpf::{
 use super::{
     capture::Capture,
     files,
-    memory::{Address, DONE, GO_ON, at_most, repeat},
+    maps::plans,
+    memory::{Address, DONE, GO_ON, at_most, opaque, repeat},
     settings::on,
     task::KernelTask,
 };
@@ -119,10 +120,13 @@ impl<const OTHER: bool> Tracee for TaskReader<'_, OTHER> {
             return 0;
         }
         self.capture.make_room();
-        if !on(option::DESCRIBE) {
-            return files::describe_netlink(self.capture, self.task, key as i32);
+        if on(option::DESCRIBE) {
+            files::describe_descriptor(self.capture, self.task, key)
+        } else if on(option::DESCRIBE_NETLINK) {
+            files::describe_netlink(self.capture, self.task, key as i32)
+        } else {
+            0
         }
-        files::describe_descriptor(self.capture, self.task, key)
     }
 }
 
@@ -151,14 +155,35 @@ impl<'a, const OTHER: bool> TaskReader<'a, OTHER> {
     /// Runs the plan that starts at the step `first`, if there is one.
     #[inline(always)]
     pub fn run(self, plans: &'a Plans, first: u16, phase: u8) {
-        if first == 0 {
+        if !on(option::STEPS) || first == 0 {
             return;
         }
         self.capture.run.start(first, phase);
+        if OTHER {
+            self.take_steps(plans);
+        } else {
+            run_started_plan(self.capture);
+        }
+    }
+
+    #[inline(always)]
+    fn take_steps(self, plans: &'a Plans) {
         let mut running = PlanContext {
             plans,
             reader: self,
         };
         repeat(STEP_BUDGET, run_step::<OTHER>, &mut running);
     }
+}
+
+/// Runs a plan against the current task. This is a [global function](super#global-functions).
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn run_started_plan(capture: *mut Capture) -> u32 {
+    // SAFETY: the only caller passes an exclusive reference.
+    if let Some((capture, plans)) = unsafe { capture.as_mut() }.zip(plans()) {
+        let task = KernelTask::current();
+        TaskReader::<false> { task, capture }.take_steps(plans);
+    }
+    opaque(0) as u32
 }

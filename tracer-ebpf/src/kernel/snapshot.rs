@@ -122,12 +122,10 @@ fn send_sized(
         };
         begin(record, task, event);
         if !context.is_null() {
-            helpers::bpf_get_stack(
-                context,
-                record.body.kernel_frames.as_mut_ptr().cast(),
-                FRAMES_SIZE,
-                0,
-            );
+            if !on(option::NO_KERNEL_FRAMES) {
+                let frames = record.body.kernel_frames.as_mut_ptr().cast();
+                helpers::bpf_get_stack(context, frames, FRAMES_SIZE, 0);
+            }
             // If the task has ever hit a uprobe, some kernels' user stack walk reads memory that
             // the task's exit frees.
             if (event.kind == SAMPLE || !may_read_memory(event))

@@ -317,7 +317,7 @@ fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<
     // The syscall has faulted in the pages that the entry could not read, so try again, unless an
     // exec has replaced the address space.
     let replaced = state.plan.flags & plan_flag::EXECS != 0 && capture.body::<Call>().result == 0;
-    if capture.run.cold != 0 && !replaced {
+    if on(option::STEPS) && capture.run.cold != 0 && !replaced {
         reset_registers(capture);
         capture.unread = 0;
         TaskReader::<false> { task, capture }.run(plans, state.plan.entry, phase::LATE);

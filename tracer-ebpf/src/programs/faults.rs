@@ -3,6 +3,7 @@
 
 use aya_ebpf::{
     EbpfContext,
+    helpers::generated::bpf_get_attach_cookie,
     macros::{map, perf_event},
     maps::PerCpuArray,
     programs::PerfEventContext,
@@ -42,15 +43,12 @@ fn fault_begin(_: PerfEventContext) -> u32 {
     0
 }
 
+/// The link's cookie is `fault_flag::MAJOR` for the event of major faults, and otherwise 0.
 #[perf_event]
-fn fault_minor(context: PerfEventContext) -> u32 {
-    complete(&context, 0);
-    0
-}
-
-#[perf_event]
-fn fault_major(context: PerfEventContext) -> u32 {
-    complete(&context, fault_flag::MAJOR);
+fn fault_end(context: PerfEventContext) -> u32 {
+    // SAFETY: the context is this program's own.
+    let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
+    complete(&context, cookie as u16 & fault_flag::MAJOR);
     0
 }
 

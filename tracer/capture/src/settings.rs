@@ -67,6 +67,9 @@ pub struct CaptureSettings {
     /// Capture each thread's CPU time.
     pub cpu_times: bool,
     pub stacks: StackCapture,
+    /// The kernel's frames of waits, faults and samples would not be shown, so eBPF does not take
+    /// them, and the kernel's symbols need not be read for them.
+    pub hides_kernel_frames: bool,
     pub inspection: Option<Inspection>,
     /// Fetch missing debug files from a debuginfod server.
     pub debuginfod: bool,

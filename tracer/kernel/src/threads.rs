@@ -37,6 +37,17 @@ impl NamedThread {
     }
 }
 
+/// Runs `aside` on another thread while this one runs `here`. If no thread can start, runs them in
+/// turn.
+pub fn both<A: Send, H>(aside: impl Fn() -> A + Sync, here: impl FnOnce() -> H) -> (A, H) {
+    std::thread::scope(|scope| {
+        let other = named("start").spawn_scoped(scope, &aside);
+        let here = here();
+        let joined = other.ok().and_then(|it| it.join().ok());
+        (joined.unwrap_or_else(&aside), here)
+    })
+}
+
 /// How many CPUs this thread may run on. Always at least 1.
 pub fn usable_cpus() -> usize {
     rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count().max(1) as usize)

@@ -60,6 +60,8 @@ impl Report {
         } else {
             StackCapture::None
         };
+        // As text, an account names only the program's own frames.
+        settings.hides_kernel_frames = !prints_events && view.format != FormatName::Json;
 
         let has_only_tracepoints = view.filter.has_only_tracepoints();
         if has_syscalls && !has_only_tracepoints {

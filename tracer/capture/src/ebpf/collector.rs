@@ -53,7 +53,8 @@ pub enum ProbeSite {
     Tracepoint(&'static str),
     /// A tracepoint with two copies of the program. The second runs if the kernel skips the first.
     TracepointTwice(&'static str),
-    PerfEvent(Sampling, PerfTarget),
+    /// The samples of a perf event, with a BPF cookie.
+    PerfEvent(Sampling, PerfTarget, u64),
     /// Any tracepoint, through its perf event. The program has no access to the raw arguments.
     EveryHit(EventSpec),
     /// Several tracepoints through their perf events, each with its BPF cookie.
@@ -85,10 +86,15 @@ impl Attachment {
         }
     }
 
-    pub fn perf_event(program: &'static str, sampling: Sampling, target: PerfTarget) -> Self {
+    pub fn perf_event(
+        program: &'static str,
+        sampling: Sampling,
+        target: PerfTarget,
+        cookie: u64,
+    ) -> Self {
         Self {
             program,
-            site: ProbeSite::PerfEvent(sampling, target),
+            site: ProbeSite::PerfEvent(sampling, target, cookie),
             if_skipped: SkippedRun::Nothing,
         }
     }

@@ -97,6 +97,7 @@ impl EbpfEngine {
             option::BLOCKED_STACKS,
             settings.stacks == StackCapture::Blocked,
         );
+        setup.turn_on(option::NO_KERNEL_FRAMES, settings.hides_kernel_frames);
         let has_stacks = settings.stacks != StackCapture::None;
         if has_stacks {
             InterpreterMaps::size(&mut setup);
@@ -163,8 +164,9 @@ impl EbpfEngine {
                     uprobes = Some(opened);
                     sources.push(source);
                 }
-                ProbeSite::PerfEvent(sampling, target) => {
-                    let output = EventOutput::Program(sampling, object.for_perf_events(program)?);
+                ProbeSite::PerfEvent(sampling, target, cookie) => {
+                    let program = object.for_perf_events(program)?;
+                    let output = EventOutput::Program(sampling, program, cookie);
                     events.push(EventPlan { target, output });
                 }
             }

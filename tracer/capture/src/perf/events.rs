@@ -1,6 +1,6 @@
 //! Keeps a run's perf events open on every CPU, as CPUs come and go.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, os::fd::OwnedFd};
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -39,6 +39,8 @@ struct CpuEvents {
     follows_tasks: bool,
     /// The open events, each with the index of its plan.
     open: Vec<(usize, PerfEvent)>,
+    /// The links of programs that have a cookie. Only events for the whole machine have one.
+    links: Vec<OwnedFd>,
 }
 
 impl PerfEvents {
@@ -62,7 +64,7 @@ impl PerfEvents {
                     ring,
                     is_online,
                     follows_tasks: true,
-                    open: Vec::new(),
+                    ..CpuEvents::default()
                 },
             )
         };
@@ -135,8 +137,13 @@ impl PerfEvents {
             ring.receive(&event)
                 .context("cannot connect an event to its buffer")?;
         }
-        if let EventOutput::Program(_, program) = &plan.output {
-            event.attach_program(program)?;
+        if let EventOutput::Program(_, program, cookie) = &plan.output {
+            if *cookie == 0 {
+                event.attach_program(program)?;
+            } else {
+                let link = program.link(&event, *cookie);
+                (state.links).push(link.context("cannot attach an eBPF program to the event")?);
+            }
         }
         if plan.source() != 0 {
             self.sources.insert(event.id()?, plan.source());
@@ -181,6 +188,7 @@ impl PerfEvents {
         for (cpu, state) in &mut self.cpus {
             if state.is_online && !online.contains(cpu) {
                 state.is_online = false;
+                state.links.clear();
                 for (plan, event) in state
                     .open
                     .extract_if(.., |(plan, _)| !self.plans[*plan].follows_tasks())

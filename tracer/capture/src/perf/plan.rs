@@ -24,8 +24,8 @@ pub struct EventPlan {
 }
 
 pub enum EventOutput {
-    /// Each sample runs an eBPF program, which sends its own record.
-    Program(Sampling, Program),
+    /// Each sample runs an eBPF program, which sends its own record. The number is its BPF cookie.
+    Program(Sampling, Program, u64),
     /// Samples go to the ring buffer. Without `stacks`, a sample has only its instruction address.
     /// `source` is the event's index in the run. Event 0 also reports changes to address spaces.
     Samples {
@@ -40,7 +40,7 @@ pub enum EventOutput {
 impl EventPlan {
     pub fn sampling(&self) -> Option<&Sampling> {
         match &self.output {
-            EventOutput::Program(sampling, _) | EventOutput::Samples { sampling, .. } => {
+            EventOutput::Program(sampling, ..) | EventOutput::Samples { sampling, .. } => {
                 Some(sampling)
             }
             EventOutput::Mappings => None,
@@ -62,7 +62,7 @@ impl EventPlan {
     /// records.
     pub fn needs_ring(&self) -> bool {
         match &self.output {
-            EventOutput::Program(sampling, _) => sampling.can_be_throttled(),
+            EventOutput::Program(sampling, ..) => sampling.can_be_throttled(),
             EventOutput::Samples { .. } | EventOutput::Mappings => true,
         }
     }

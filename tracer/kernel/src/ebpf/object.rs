@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     perf::{EventSpec, PerfEventBuilder},
-    threads::usable_cpus,
+    threads::{self, usable_cpus},
     version::LinuxVersion,
 };
 use rtrace_model::failure::Failure;
@@ -68,40 +68,42 @@ impl EbpfObject {
         requirements::privilege()?;
         let bytes = requirements::btf()?;
         let unreadable = || format!("cannot read the kernel's BTF at {}", requirements::BTF_PATH);
-        let types = Btf::parse(&bytes).with_context(unreadable)?;
+        let bytes: &[u8] = &bytes;
+        // aya probes the kernel's features when it first needs them.
+        let make_loader = || (loader::without_btf(), aya::features()).0;
+        let (mut loader, types) = threads::both(make_loader, || Btf::parse(bytes));
+        let types = types.with_context(unreadable)?;
         layout::check_ring_lock(&types)?;
-        let offsets = layout::offsets(&types)?;
-        layout::complete_config(&mut config, &types);
-        if config.options & option::TRACEPOINTS != 0 {
-            config.queue_to_active_programs = queue_to_active_programs(&types).unwrap_or(0);
-        }
-        if debug {
-            config.options |= option::LOG;
-        }
-        let values = BlankValues {
-            offsets: offsets.as_bytes(),
-            config: config.as_bytes(),
-            direct_reads: layout::direct_reads(&types),
-        };
-        let object = loader::patched_object(&values, config.options)?;
         let runtime_offset = types.offset("task_struct.se.sum_exec_runtime");
-        let hooks = types.hooks_only();
-        drop(types);
-        drop(bytes);
-        let btf = aya::Btf::parse(&hooks, Endianness::default()).with_context(unreadable)?;
         let has_uprobes = config.options & option::UPROBES != 0;
         let level = diagnostics::level(debug);
-        let mut loader = loader::without_btf();
-        loader
-            .verifier_log_level(VerifierLogLevel::DEBUG)
-            .override_global("CONFIG", config.as_bytes(), true)
-            .override_global(aya_log::LEVEL, &level, true);
-        for (name, size) in sizes {
-            loader.map_max_entries(name, *size);
-        }
-        let ebpf = loader
-            .load(object.as_bytes())
-            .map_err(|error| explain(error.into()))?;
+        let hooks = || aya::Btf::parse(&types.hooks_only(), Endianness::default());
+        let (btf, loaded) = threads::both(hooks, || {
+            let offsets = layout::offsets(&types)?;
+            layout::complete_config(&mut config, &types);
+            if config.options & option::TRACEPOINTS != 0 {
+                config.queue_to_active_programs = queue_to_active_programs(&types).unwrap_or(0);
+            }
+            if debug {
+                config.options |= option::LOG;
+            }
+            let values = BlankValues {
+                offsets: offsets.as_bytes(),
+                config: config.as_bytes(),
+                direct_reads: layout::direct_reads(&types),
+            };
+            let object = loader::patched_object(&values, config.options)?;
+            loader
+                .verifier_log_level(VerifierLogLevel::DEBUG)
+                .override_global("CONFIG", config.as_bytes(), true)
+                .override_global(aya_log::LEVEL, &level, true);
+            for (name, size) in sizes {
+                loader.map_max_entries(name, *size);
+            }
+            let ebpf = loader.load(object.as_bytes());
+            anyhow::Ok((ebpf.map_err(|error| explain(error.into()))?, object))
+        });
+        let ((ebpf, object), btf) = (loaded?, btf.with_context(unreadable)?);
         Ok(Self {
             batch_loader: has_uprobes
                 .then(|| BatchLoader::new(object, &ebpf))

@@ -1,7 +1,10 @@
 //! The collector for syscalls.
 
 use anyhow::Result;
-use rtrace_ebpf::{control::option, plan::Plans};
+use rtrace_ebpf::{
+    control::option,
+    plan::{Plans, Step, op},
+};
 
 use super::tallies::Tallies;
 use crate::{
@@ -26,6 +29,12 @@ impl Source for PlanMap {}
 impl Collector for CallCollector<'_> {
     fn configure(&self, setup: &mut LoadSetup) {
         let calls = self.0;
+        // The verifier is spared the code that no plan of this trace can reach.
+        let mut plans = calls.plans.calls.as_flattened().iter();
+        setup.turn_on(option::STEPS, plans.any(|it| it.entry | it.exit != 0));
+        let describes = |step: &Step| matches!(step.op, op::DESCRIBE | op::DESCRIBE_FOREIGN);
+        let has_netlink = !calls.describes && calls.plans.steps.iter().any(describes);
+        setup.turn_on(option::DESCRIBE_NETLINK, has_netlink);
         setup.turn_on(option::DESCRIBE, calls.describes);
         setup.turn_on(option::ENVIRONMENT, calls.environment);
         setup.turn_on(option::SITE, calls.sites);

@@ -1,6 +1,6 @@
 //! The collector for page faults, which uses perf's software events.
 
-use rtrace_ebpf::piece::measured;
+use rtrace_ebpf::{piece::measured, record::fault_flag};
 
 use crate::{
     ebpf::collector::{Attachment, Collector, LoadSetup},
@@ -25,17 +25,24 @@ impl Collector for FaultCollector {
 
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         let catalog = Catalog::system();
-        let probe = |program, name| {
+        let probe = |program, name, flags: u16| {
             let every = Sampling {
                 threads: Vec::new(),
                 event: catalog.parse_one(name)?,
                 rate: Rate::Period(1),
             };
-            Ok(Attachment::perf_event(program, every, PerfTarget::Machine))
+            Ok(Attachment::perf_event(
+                program,
+                every,
+                PerfTarget::Machine,
+                flags.into(),
+            ))
         };
-        let begin = Some(probe("fault_begin", "page-faults"));
-        let minor = self.minor.then(|| probe("fault_minor", "minor-faults"));
-        let major = self.major.then(|| probe("fault_major", "major-faults"));
+        let begin = Some(probe("fault_begin", "page-faults", 0));
+        let minor = self.minor.then(|| probe("fault_end", "minor-faults", 0));
+        let major = self
+            .major
+            .then(|| probe("fault_end", "major-faults", fault_flag::MAJOR));
         [begin, minor, major].into_iter().flatten().collect()
     }
 }

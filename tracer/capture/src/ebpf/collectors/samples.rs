@@ -30,7 +30,7 @@ impl Collector for SampleCollector<'_> {
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         let (sampling, target) = (self.sampling.clone(), self.target.clone());
         if !sampling.event.is_tracepoint() {
-            return Ok(vec![Attachment::perf_event("sample", sampling, target)]);
+            return Ok(vec![Attachment::perf_event("sample", sampling, target, 0)]);
         }
         if sampling.event.modes.is_some_and(|modes| !modes.kernel) {
             let failure =
