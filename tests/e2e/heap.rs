@@ -23,7 +23,7 @@ fn assert_the_leak_is_first(command: &[&str]) {
         (bytes(&file, "heap", "leak") - ran.fact("leak")).abs() < ran.fact("leak") / 10,
         "{held}"
     );
-    for name in ["hold_large", "hold_mapped"] {
+    for name in ["hold_large", "hold_grown", "hold_mapped"] {
         assert_eq!(bytes(&file, "heap", name), ran.fact(name));
     }
     assert_eq!(
@@ -44,15 +44,20 @@ fn held_by(table: &Value, symbol: &str) -> i64 {
     row.map_or(0, |row| row["total"].as_i64().unwrap())
 }
 
-/// The allocator maps each large block, in a call whose return rtrace may not see.
+/// The allocator maps each large block, in a call whose return rtrace may not see. In a child, the
+/// parent's probes make the kernel replace that call's return address too.
 #[test]
 fn a_block_that_is_not_sampled_is_not_counted_as_a_mapping() {
     const INTERVAL: i64 = 1 << 30;
     let (scratch, options) = (Scratch::new(), format!("--heap={INTERVAL}"));
-    let (file, ran) = record(&scratch, "data", &options, &[&program("leaky")]);
-    let held = json(&format!("report --json -i {file}"));
-    assert_eq!(held_by(&held, "hold_large") % INTERVAL, 0, "{held}");
-    assert_eq!(held_by(&held, "hold_mapped"), ran.fact("hold_mapped"));
+    let in_child = [&*program("timed"), &program("leaky")];
+    for command in [&in_child[1..], &in_child] {
+        let (file, ran) = record(&scratch, "data", &options, command);
+        let held = json(&format!("report --json -i {file}"));
+        let rows = held["rows"].as_array().unwrap().iter();
+        let own = rows.filter_map(|row| row["self"].as_i64()).sum::<i64>();
+        assert_eq!(own % INTERVAL, ran.fact("hold_mapped"), "{held}");
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@
 #define NAMED __attribute__((noipa))
 
 static void *volatile kept;
-static long churned, leaked, mapped, large;
+static long churned, leaked, mapped, large, grown;
 
 NAMED void churn(long size) {
     kept = malloc(size);
@@ -27,6 +27,13 @@ NAMED void hold_large(long size) {
         large += size;
 }
 
+/* realloc passes this call on to malloc. */
+NAMED void hold_grown(long size) {
+    kept = NULL;
+    kept = realloc(kept, size);
+    grown += size;
+}
+
 NAMED void hold_mapped(long size) {
     munmap(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size);
     kept = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -39,10 +46,12 @@ int main(void) {
         leak(200 + round % 300);
     }
     hold_large(1 << 20);
+    hold_grown(1 << 19);
     hold_mapped(1 << 19);
     fact("churn", churned);
     fact("leak", leaked);
     fact("hold_large", large);
+    fact("hold_grown", grown);
     fact("hold_mapped", mapped);
     return 0;
 }

@@ -139,6 +139,8 @@ pub mod option {
     pub const FUNCTIONS: u32 = 1 << 21;
     pub const HEAP: u32 = 1 << 22;
     pub const UPROBES: u32 = FUNCTIONS | HEAP;
+    /// The returns from glibc's allocator may be caught by uprobe sessions.
+    pub const SESSIONS: u32 = 1 << 31;
     /// On this kernel, a uprobe's program can carry out a `ret` of x86-64.
     pub const RETURNS: u32 = 1 << 20;
     /// On this kernel, reading user memory takes a lock, so the programs must not read it with
@@ -150,7 +152,10 @@ pub mod option {
 
 /// Functions that are called only if one of the options beside them is on. Otherwise the loader
 /// strips them from the object, so they must not be inlined.
-pub const OPTIONAL_FUNCTIONS: [(&str, u32); 10] = [
+pub const OPTIONAL_FUNCTIONS: [(&str, u32); 13] = [
+    ("callers_frames", option::STACKS),
+    ("carry_out_return", option::RETURNS),
+    ("restore_returns", option::SESSIONS),
     ("run_started_plan", option::STEPS),
     ("describe_if_pristine", option::STEPS),
     ("describe_netlink", option::DESCRIBE_NETLINK),

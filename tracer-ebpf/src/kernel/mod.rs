@@ -26,6 +26,7 @@ pub mod path_walk;
 pub mod pids;
 pub mod pristine;
 pub mod reader;
+pub mod replaced_returns;
 pub mod returning;
 pub mod rings;
 pub mod runtimes;

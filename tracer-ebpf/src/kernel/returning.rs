@@ -2,7 +2,8 @@
 //! trap costs several times as much as the breakpoint. From Linux 6.18 a uprobe's program may set
 //! the registers, and the kernel then skips the instruction.
 
-use aya_ebpf::{EbpfContext, programs::ProbeContext};
+use core::ffi::c_void;
+
 use rtrace_ebpf::offsets::ABSENT;
 
 use super::{
@@ -25,8 +26,8 @@ const MOST_HANDLERS: u32 = 64;
 
 /// Returns from the probed function, unless anyone could tell that from a real `ret`.
 /// `is_batched` says that the program runs from a uprobe-multi link, and not from a perf event.
-#[inline(always)]
-pub fn carry_out(context: &ProbeContext, is_batched: bool) -> Option<()> {
+#[inline(never)]
+pub fn carry_out_return(context: *mut c_void, is_batched: bool) -> Option<()> {
     let task = KernelTask::current();
     let registers = task.registers();
     let has_shadow_stack =
@@ -39,7 +40,7 @@ pub fn carry_out(context: &ProbeContext, is_batched: bool) -> Option<()> {
     is_last_handler(task, is_batched).then_some(())?;
     // SAFETY: the context is the thread's `pt_regs`, and both offsets are of words in it.
     unsafe {
-        let word = |offset| context.as_ptr().byte_add(offset).cast::<u64>();
+        let word = |offset| context.byte_add(offset).cast::<u64>();
         word(IP).write_volatile(caller);
         word(SP).write_volatile(sp + 8);
     }

@@ -9,14 +9,18 @@ use core::{ffi::c_void, ptr::null_mut};
 
 use aya_ebpf::{helpers::generated::bpf_probe_read_user, macros::map};
 use rtrace_ebpf::{
+    control::option,
     record::Header,
     stack::{BLOCK, BLOCKS, KEPT_FOR, Snapshot, kind, snapshot_flag},
 };
 
 use super::{
     memory::{Address, DONE, GO_ON, opaque, repeat},
+    replaced_returns::restore_returns,
     rings::{FixedRecord, OutputRing},
-    runtimes, snapshot,
+    runtimes,
+    settings::on,
+    snapshot,
     task::KernelTask,
     task_table::TaskTable,
 };
@@ -65,19 +69,8 @@ struct BlockWalk<'a> {
 /// Sends a snapshot of the current task for the call with this header.
 #[inline(always)]
 pub fn of_caller(event: &Header) {
-    snapshot_of_caller(event);
-}
-
-/// This is a [global function](super#global-functions).
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn snapshot_of_caller(event: *const Header) -> u32 {
-    // SAFETY: the only caller passes a reference.
-    if let Some(event) = unsafe { event.as_ref() } {
-        runtimes::interpreter_frames(OutputRing::local(), event);
-        native_of_caller(event);
-    }
-    opaque(0) as u32
+    runtimes::callers_frames(event);
+    native_of_caller(event);
 }
 
 /// Removes the saved hashes of a task that the kernel is freeing.
@@ -86,8 +79,19 @@ pub fn forget(task: KernelTask) {
     SENT_STACKS.remove(task);
 }
 
+/// This is a [global function](super#global-functions).
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn native_of_caller(event: *const Header) -> u32 {
+    // SAFETY: the only caller passes a reference.
+    if let Some(event) = unsafe { event.as_ref() } {
+        send_changes(event);
+    }
+    opaque(0) as u32
+}
+
 #[inline(always)]
-fn native_of_caller(event: &Header) {
+fn send_changes(event: &Header) {
     let (task, ring) = (KernelTask::current(), OutputRing::local());
     let len = snapshot::extent(task);
     let Some(sent) = SENT_STACKS.get_or_add(task).filter(|_| len != 0) else {
@@ -138,6 +142,10 @@ extern "C" fn send_if_changed(index: u32, walk: &mut BlockWalk<'_>) -> u64 {
         let error =
             unsafe { bpf_probe_read_user(sent.page.as_mut_ptr().cast(), PAGE as u32, page) };
         sent.is_page_readable = (error == 0).into();
+        if on(option::SESSIONS) {
+            // SAFETY: the blocks of `sent.page` are contiguous, and together they are one page.
+            restore_returns(unsafe { &mut *sent.page.as_mut_ptr().cast() }, page as u64);
+        }
     }
     if sent.is_page_readable != 0 {
         sent.readable = (offset + BLOCK) as u32;

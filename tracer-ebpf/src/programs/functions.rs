@@ -1,12 +1,10 @@
 //! The program that runs at every uprobe: function calls, allocator calls and USDT probes.
 
+use core::ffi::c_void;
+
 use aya_ebpf::{
-    EbpfContext,
-    bindings::BPF_F_NO_PREALLOC,
-    helpers::generated::bpf_get_attach_cookie,
-    macros::{map, uprobe},
-    maps::HashMap,
-    programs::ProbeContext,
+    EbpfContext, bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_get_attach_cookie,
+    macros::map, maps::HashMap, programs::ProbeContext,
 };
 use rtrace_ebpf::{
     control::{self, option, stage},
@@ -61,15 +59,19 @@ static BATCHED: HashMap<u32, u8> = HashMap::with_max_entries(1024, BPF_F_NO_PREA
 
 /// The program is sleepable so that it can fault in pages. Being sleepable also keeps it from being
 /// freed while it runs, which before Linux 6.13 could happen to a non-sleepable uprobe program.
-#[uprobe(sleepable)]
-fn uprobe_hit(context: ProbeContext) -> u32 {
+///
+/// aya's `uprobe` attribute is not used, because it would discard the result.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe.s")]
+extern "C" fn uprobe_hit(registers: *mut c_void) -> u32 {
     keep_to_the_tasks_stack();
+    let context = ProbeContext::new(registers);
     // SAFETY: the context is this program's own, and any 64 bits are a valid `UprobeCookie`.
     let cookie: UprobeCookie =
         unsafe { core::mem::transmute(bpf_get_attach_cookie(context.as_ptr())) };
     let outcome = hit(&context, cookie);
     if outcome.is_some() && on(option::RETURNS) && cookie.flags & link_flag::AT_RETURN != 0 {
-        returning::carry_out(&context, cookie.flags & link_flag::BATCHED != 0);
+        returning::carry_out_return(registers, cookie.flags & link_flag::BATCHED != 0);
     }
     // To a session, 1 means that the return is not wanted. Any other link needs 0.
     let skips_return = cookie.flags & link_flag::SESSION != 0 && outcome != Some(true);
@@ -103,7 +105,8 @@ fn hit(context: &ProbeContext, cookie: UprobeCookie) -> Option<bool> {
     let record: &mut CallRecord = unsafe { state.capture.lend_end() };
     record.header = state.header(task, now(), kind, 0, cookie.number.into());
     if on(option::HEAP) && kind == kind::HEAP {
-        let moment = heap::Moment::of(context, role, cookie.flags & link_flag::SESSION != 0);
+        let is_session = on(option::SESSIONS) && cookie.flags & link_flag::SESSION != 0;
+        let moment = heap::Moment::of(context, role, is_session);
         return Some(heap::hit(
             &mut record.header,
             &mut state.allocating,

@@ -15,6 +15,7 @@ use self::samples::{
     forget, hold, is_sampled, read, release, send_release, send_sample, send_stack,
 };
 use crate::kernel::{
+    replaced_returns,
     state::{Allocating, BlockCall, ResizeCall},
     task::KernelTask,
     user_values,
@@ -108,7 +109,7 @@ fn entered(header: &mut Header, inside: &mut Allocating, spec: &UprobeSpec, at: 
     }
     let needs_return = call.sampled_at != 0 || inside.resize.sp == at.sp;
     if at.is_session && !needs_return {
-        call.returns_to = user_values::return_address(KernelTask::current());
+        call.returns_to = replaced_returns::return_address_at(at.sp);
     }
     needs_return
 }

@@ -20,7 +20,7 @@ use rustc_hash::FxHashSet;
 use super::{
     file::ProbedFile,
     refusal::RefusedProbe,
-    registers::{ARM, NATIVE, address, argument, constant, first_arguments},
+    registers::{NATIVE, address, argument, constant, first_arguments},
     sites::SiteRequirements,
 };
 use rtrace_capture::ebpf::UprobePlan;
@@ -137,8 +137,8 @@ impl ProbedFile {
         let mut plans = Vec::from_iter(found.into_iter().map(plan));
         plans.retain(|plan| plan.is_err() || !misses_frees);
         // A session replaces a call's return address. glibc's allocator never throws, and does not
-        // look at its callers. On arm64 a `ret` costs only one trap anyway.
-        if ARM || has_loops || &*self.name != "libc.so.6" {
+        // look at its callers.
+        if has_loops || &*self.name != "libc.so.6" {
             let points = plans.iter_mut().flatten().flat_map(|it| &mut it.points);
             points.for_each(|it| it.is_in_session = false);
         }

@@ -26,7 +26,7 @@ fn share(kernel: Kernel) -> String {
                 "{EVERY_PROGRAM} {BASICS} ::pmu:: profiles:: stacks::samples_unwind ptrace::resumption::"
             )
         }
-        Kernel::PrivateStacks => "kernel_bugs::guest:: syscalls::a_ ::batches::".into(),
+        Kernel::PrivateStacks => "kernel_bugs::guest:: syscalls::a_ ::batches:: heap::".into(),
         Kernel::PreemptibleTracepoints | Kernel::Newest => {
             "kernel_bugs::guest:: syscalls::a_".into()
         }
@@ -67,6 +67,10 @@ pub fn tests(kernel: Kernel, filters: &[String], is_brief: bool) -> String {
     if is_brief {
         let share = share(kernel);
         e2e += &format!(" {share}");
+        if let Kernel::Oldest = kernel {
+            // This kernel has no batches, so those tests would only repeat others.
+            e2e += " --skip ::batches::";
+        }
         // The test binary succeeds even if a filter matches no test, so check each filter first.
         before = format!(
             "e2e --list >list\nfor name in {share}; do grep -q $name list || {{ echo no test is $name; exit 1; }}; done"

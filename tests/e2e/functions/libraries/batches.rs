@@ -104,4 +104,27 @@ mod guest {
             assert_exact(&live.finish(), calls);
         }
     }
+
+    /// That page also holds the code that a replaced return address leads to.
+    #[test]
+    #[ignore = "needs a guest"]
+    fn a_malloc_that_is_not_sampled_has_no_probe_at_its_return_from_linux_6_14() {
+        require_guest();
+        let (mut target, scratch) = (ready("turns"), Scratch::new());
+        let (file, pid) = (scratch.path("data"), target.pid());
+        let mut recorder = Process::start(&mut rtrace(
+            &format!("record --heap=1G -o {file} -p {pid}"),
+            &[],
+        ));
+        recorder.wait_for("the start", |it| {
+            it.stderr().contains("recording").then_some(())
+        });
+        target.send("A");
+        target.fact("calls");
+        let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        assert_eq!(maps.contains("[uprobes]"), !has_linux([6, 14]), "{maps}");
+        target.send("B");
+        target.finish().succeeded();
+        recorder.finish().succeeded();
+    }
 }

@@ -5,7 +5,7 @@ mod python;
 
 use rtrace_ebpf::record::Header;
 
-use super::{rings::OutputRing, task::KernelTask};
+use super::{memory::opaque, rings::OutputRing, task::KernelTask};
 
 /// Gives a new process the interpreter of its parent.
 #[inline(always)]
@@ -23,6 +23,18 @@ pub fn forget(task: KernelTask) {
 #[inline(never)]
 pub fn interpreter_frames(ring: OutputRing, event: &Header) {
     python::send_current(ring, event);
+}
+
+/// The same for a call, through this CPU's ring. This is a
+/// [global function](super#global-functions).
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn callers_frames(event: *const Header) -> u32 {
+    // SAFETY: the only caller passes a reference.
+    if let Some(event) = unsafe { event.as_ref() } {
+        python::send_current(OutputRing::local(), event);
+    }
+    opaque(0) as u32
 }
 
 /// Sends the interpreted frames of a task that is asleep. Only a sleepable program can call this.

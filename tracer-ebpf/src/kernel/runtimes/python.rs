@@ -20,6 +20,7 @@ use crate::kernel::{
     maps::entry,
     memory::{DONE, GO_ON, at_most, repeat},
     rings::{FixedRecord, OutputRing, wake_flag},
+    settings::fresh,
     state,
     task::{KernelTask, visible_id},
 };
@@ -67,7 +68,9 @@ pub fn send_sleeper(task: KernelTask, event: &Header) {
 
 #[inline(always)]
 fn walk<const OTHER: bool>(host: TaskHost<'_, OTHER>) -> Option<()> {
-    let (process, task) = (entry(&PYTHONS, &host.event.task.pid)?, host.task);
+    // Linux 6.1 takes no map key from the argument of a global function, so this is a copy.
+    let pid = fresh(&host.event.task.pid);
+    let (process, task) = (entry(&PYTHONS, &pid)?, host.task);
     let state = state::of(task)?;
     host.ring.lend(|at: &mut WalkState| {
         at.thread_pointer = task.0.read(at!(task_thread_pointer));

@@ -2,6 +2,7 @@
 //! the loader works out what is left. A change is sent only once its call has succeeded.
 
 use rtrace_ebpf::{
+    control::option,
     heap::{flag, operation, value},
     record::Header,
     uprobe::UprobeSpec,
@@ -9,7 +10,8 @@ use rtrace_ebpf::{
 
 use super::samples::{read, send_mapping, send_release};
 use crate::kernel::{
-    mappings,
+    mappings, replaced_returns,
+    settings::on,
     state::{Allocating, BlockCall, MappingCall},
     task::KernelTask,
     user_values,
@@ -77,13 +79,13 @@ pub fn returned(header: &mut Header, call: &mut MappingCall, result: u64) {
 /// Whether the mapping call that is beginning comes from the allocator's `call`.
 #[inline(always)]
 fn is_inside(call: &BlockCall, spec: &UprobeSpec, sp: u64) -> bool {
-    if sp >= call.sp || call.returns_to == 0 {
+    if !on(option::SESSIONS) || sp >= call.sp || call.returns_to == 0 {
         return sp < call.sp;
     }
     // The allocator's call may have returned unseen. It has not if its return address is still on
     // the stack, and the allocator's own file is what calls here.
     let caller = user_values::return_address(KernelTask::current());
-    user_values::word_at(call.sp, 8) == Some(call.returns_to)
+    replaced_returns::return_address_at(call.sp) == call.returns_to
         && caller.wrapping_sub(read(spec, value::CODE_START)) < read(spec, value::CODE_SIZE)
 }
 

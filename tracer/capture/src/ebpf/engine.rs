@@ -158,8 +158,7 @@ impl EbpfEngine {
                     attached.push((object.attach_to_raw(program, &names)?, if_skipped))
                 }
                 ProbeSite::Uprobes => {
-                    // The return from a session is a syscall, which a trace of syscalls would show.
-                    let sessions = settings.user_probes.heap.is_some() && settings.calls.is_none();
+                    let sessions = setup.config.options & option::SESSIONS != 0;
                     let (opened, source) = Uprobes::new(&mut object, sessions)?;
                     uprobes = Some(opened);
                     sources.push(source);

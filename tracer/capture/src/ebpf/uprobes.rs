@@ -275,7 +275,7 @@ impl Uprobes {
     /// Loads the programs for batches. Returns false if the kernel refuses them.
     pub fn load_for_batches(&mut self) -> bool {
         let mut wanted = vec![(ON_WAIT, BatchKind::Plain), (ON_HIT, BatchKind::Plain)];
-        if self.wants_sessions && BatchKind::has_safe_sessions() {
+        if self.wants_sessions {
             wanted.push((ON_HIT, BatchKind::Session));
         }
         let load = |loader: BatchLoader| loader.load(&wanted).ok();

@@ -57,10 +57,12 @@ pub struct BatchPoint {
 }
 
 impl BatchKind {
-    /// A session returns through a syscall. Before Linux 6.14 a seccomp filter can kill the process
-    /// for making it.
-    pub fn has_safe_sessions() -> bool {
-        LinuxVersion::running().is_some_and(|it| it >= LinuxVersion(6, 14, 0))
+    /// Whether sessions are safe, and cheaper than a probe on `ret`. On arm64 that needs only one
+    /// trap. A session returns through a syscall, for which a seccomp filter can kill the process
+    /// before Linux 6.14.
+    pub fn sessions_help() -> bool {
+        cfg!(target_arch = "x86_64")
+            && LinuxVersion::running().is_some_and(|it| it >= LinuxVersion(6, 14, 0))
     }
 }
 

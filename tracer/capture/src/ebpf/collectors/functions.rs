@@ -20,7 +20,7 @@ use crate::{
     source::Source,
 };
 use rtrace_kernel::{
-    ebpf::{EbpfMap, EbpfObject},
+    ebpf::{BatchKind, EbpfMap, EbpfObject},
     status,
 };
 use rtrace_model::{Nanos, Pid, Record, Tid, failure::Failure, push_frame};
@@ -57,6 +57,9 @@ impl Collector for FunctionCollector<'_> {
         if let Some(bytes) = wanted.heap {
             setup.config.bytes_per_sample = bytes;
             setup.size("HELD_BLOCKS", HELD_BLOCKS);
+            // The return from a session is a syscall, which a trace of syscalls would show.
+            let has_sessions = !self.has_calls && BatchKind::sessions_help();
+            setup.turn_on(option::SESSIONS, has_sessions);
         }
     }
 
