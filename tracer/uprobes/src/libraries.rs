@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME};
+use object::elf::{DF_1_PIE, DT_FLAGS_1, DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use rustc_hash::FxHashSet;
 
 use super::{file::ProbedFile, functions::FunctionPattern, libc_calls::is_libc};
@@ -248,10 +248,12 @@ impl ProbedFile {
     /// Whether the file has code of its own to start a process: it is a C library, a static program
     /// or a Go program.
     pub(crate) fn has_own_forks(&self) -> bool {
-        let is_alone = |tag| self.dynamic_strings(tag).is_empty();
-        is_libc(&self.name)
-            || self.conventions.tasks.is_some()
-            || self.is_static() && is_alone(DT_NEEDED) && is_alone(DT_SONAME)
+        let is_pie = |flags: i64| flags & i64::from(DF_1_PIE) != 0;
+        let is_program = || {
+            self.elf.section(".dynamic").is_none()
+                || self.dynamic_values(DT_FLAGS_1).into_iter().any(is_pie)
+        };
+        is_libc(&self.name) || self.conventions.tasks.is_some() || self.is_static() && is_program()
     }
 
     fn may_run_other_code(&self) -> bool {
@@ -260,20 +262,17 @@ impl ProbedFile {
         names.split(|byte| *byte == 0).any(is_starter)
     }
 
+    fn dynamic_values(&self, tag: impl Into<i64>) -> Vec<i64> {
+        let (entries, tag) = (self.elf.read(".dynamic").unwrap_or_default(), tag.into());
+        let entries = entries.as_chunks::<16>().0.iter();
+        let words = entries.map(|entry| -> [i64; 2] { zerocopy::transmute!(*entry) });
+        let found = words.filter(|[found, _]| *found == tag);
+        found.map(|[_, value]| value).collect()
+    }
+
     fn dynamic_strings(&self, tag: impl Into<i64>) -> Vec<String> {
-        let [entries, names] =
-            [".dynamic", ".dynstr"].map(|name| self.elf.read(name).unwrap_or_default());
-        let (tag, words) = (
-            tag.into(),
-            entries
-                .as_chunks::<16>()
-                .0
-                .iter()
-                .map(|entry| -> [i64; 2] { zerocopy::transmute!(*entry) }),
-        );
-        words
-            .filter(|[found, _]| *found == tag)
-            .map(|[_, name]| String::from_utf8_lossy(name_at(&names, name as u32)).into())
-            .collect()
+        let names = self.elf.read(".dynstr").unwrap_or_default();
+        let name = |at| String::from_utf8_lossy(name_at(&names, at as u32)).into();
+        self.dynamic_values(tag).into_iter().map(name).collect()
     }
 }
