@@ -125,6 +125,22 @@ mod host {
         assert_python_agrees_with_tracemalloc(python, &file);
     }
 
+    /// Debian's build has two copies of the code that frees this temporary integer. Where its arena
+    /// is mapped decides which one runs, so this takes several runs.
+    #[test]
+    fn no_free_of_pythons_is_missed() {
+        let (scratch, script) = (Scratch::new(), "for i in range(50): repr(i)");
+        for _ in 0..3 {
+            let options = format!("{EVERY_OBJECT} --fail-on-loss");
+            record(
+                &scratch,
+                "data",
+                &options,
+                &["/usr/bin/python3", "-ISc", script],
+            );
+        }
+    }
+
     /// This program only looks like CPython, so its objects cannot be seen.
     #[test]
     fn an_arena_whose_objects_are_unseen_is_charged_to_no_function() {

@@ -32,6 +32,8 @@ const LONGEST_FUNCTION: u64 = 1 << 20;
 /// the offset, size and value of the stores that show a new one: its version or its count of
 /// entries, from Python 3.11 and before it.
 const NEW_KEYS: [(u64, usize, u64); 3] = [(12, 4, 0), (24, 8, 0), (32, 8, 0)];
+/// How far into its block an object begins, if it has a header for the garbage collector.
+const OBJECT_OFFSETS: [u64; 2] = [16, 32];
 /// Before Python 3.11, the offset of the indexes of a table of keys. They begin as all ones.
 const OLD_KEY_INDEXES: u64 = 40;
 
@@ -82,7 +84,10 @@ pub fn probes(code: Code<'_>, new_reference: Range<u64>) -> Option<Vec<ProbeGrou
                 let steps = trace(stretch);
                 matches.extend((0..steps.len()).filter_map(|at| match_at(&steps, at, tracer)));
             }
+            matches.extend(frees_across_jump(stretch, &instructions, tracer));
         }
+        matches.sort_by_key(|it| it.site);
+        matches.dedup_by_key(|it| (it.site, it.operation));
         found.extend((!matches.is_empty()).then_some((function, matches)));
     }
     (found.iter().map(|it| it.1.len()).sum::<usize>() <= MOST_SITES).then_some(())?;
@@ -132,6 +137,32 @@ fn ends_stretch(it: &Instruction) -> bool {
             | FlowControl::Call
             | FlowControl::IndirectCall
     )
+}
+
+/// The copies that give a block back, and then jump to code that they share with another copy to
+/// update the pool's count.
+fn frees_across_jump(
+    stretch: &[Instruction],
+    function: &[Instruction],
+    tracer: Variable,
+) -> Vec<Match> {
+    let last = &stretch[stretch.len().saturating_sub(NEAR)..];
+    let links_block = |it: &Instruction| {
+        it.op0_kind() == OpKind::Memory && it.memory_displacement64() == pool::FREE_BLOCK
+    };
+    let jump = last.last().filter(|it| it.is_jmp_short_or_near());
+    let target = jump
+        .filter(|_| last.iter().any(links_block))
+        .and_then(|it| {
+            let found = function.binary_search_by_key(&it.near_branch_target(), Instruction::ip);
+            function[found.ok()?..].split_inclusive(ends_stretch).next()
+        });
+    let Some(shared) = target else {
+        return Vec::new();
+    };
+    let steps = trace(&[last, &shared[..shared.len().min(NEAR)]].concat());
+    let matches = (0..last.len()).filter_map(|at| match_at(&steps, at, tracer));
+    matches.filter(|it| it.operation == BLOCK).collect()
 }
 
 /// A quick test. Every match writes a pool's count of blocks, or a reference count.
@@ -185,8 +216,15 @@ fn match_at(steps: &[Step], at: usize, tracer: Variable) -> Option<Match> {
         let mut counts = stored_near(field(place.base, pool::USED_BLOCKS, 4));
         counts.find(|it| !matches!(it, Value::Constant(_)))?;
         let is_first_free = |value| origin(steps, value) == Some(place);
-        // `*block = pool->freeblock; pool->freeblock = block`
-        if stored_near(field(stored, 0, 8)).any(is_first_free) {
+        // `*block = pool->freeblock; pool->freeblock = block`. The compiler may reach the block from
+        // the object inside it.
+        let is_block = |it: Place| {
+            it.size == 8
+                && ((it.base, it.offset) == (stored, 0)
+                    || OBJECT_OFFSETS.contains(&it.offset.wrapping_neg()))
+        };
+        let linking = near.iter().filter(|it| it.place.is_some_and(is_block));
+        if linking.filter_map(|it| it.stored).any(is_first_free) {
             return Some(matched(steps, at, BLOCK, step.instruction.op1_register()));
         }
         // `block = pool->freeblock; pool->freeblock = *block`
