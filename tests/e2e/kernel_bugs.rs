@@ -110,7 +110,9 @@ mod guest {
         let puppet = Puppet::start();
         let pid = puppet.pid();
         let untraced = code_of(pid);
-        let live = Live::attach(&format!("--no-syscalls --func libc:*printf -p {pid}"));
+        // With --no-follow there are no batches, whose removal is too quick to interrupt.
+        let options = "--no-syscalls --no-follow --func libc:*printf";
+        let live = Live::attach(&format!("{options} -p {pid}"));
         let changed = || {
             zip(code_of(pid), &untraced)
                 .filter(|(a, b)| a != *b)
@@ -125,6 +127,31 @@ mod guest {
         wait_until("the last probe to go", || changed() == 0);
     }
 
+    /// A thread that is killed while it makes a batch cannot take out what it has put in.
+    #[test]
+    #[ignore = "needs a guest"]
+    fn no_breakpoint_stays_if_rtrace_is_killed_while_it_puts_probes_in() {
+        require_guest();
+        let mut target = Process::start(&mut command(&[&program("hundred"), "wait"]));
+        target.fact("sum");
+        let (first, pid) = (target.fact("first"), target.pid());
+        let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
+        let code = || {
+            let mut bytes = [0; 256];
+            memory.read_exact_at(&mut bytes, first as u64).unwrap();
+            bytes
+        };
+        let untraced = code();
+        let mut live = Live::start(&format!("--no-syscalls --func step_* -p {pid}"), &[]);
+        while code() == untraced {
+            assert!(live.rtrace.is_running());
+        }
+        live.rtrace.signal(Signal::KILL);
+        live.rtrace.finish();
+        wait_until("the last probe to go", || code() == untraced);
+        target.finish().succeeded();
+    }
+
     /// Until late 2026 the kernel crashed if an entry of `uprobe_events` that had several places
     /// was deleted while in use.
     #[test]
@@ -135,7 +162,7 @@ mod guest {
         let pid = puppet.pid();
         let untraced = code_of(pid);
         let live = Live::attach(&format!(
-            "--no-syscalls --func libc:fopen --func libc:realloc -p {pid}"
+            "--no-syscalls --no-follow --func libc:fopen --func libc:realloc -p {pid}"
         ));
         let in_tracefs = |line: &str| {
             let folder = "/sys/kernel/tracing";

@@ -1,4 +1,4 @@
-// hundred: calls each of the functions step_00 to step_99 once.
+// hundred [wait]: calls each of the functions step_00 to step_99 once.
 #include "fact.h"
 
 #define TEN(each, tens)                                                                   \
@@ -13,8 +13,10 @@
 
 HUNDRED(DEFINE)
 
-int main(void) {
+int main(int count, char **words) {
     long sum = 0;
     HUNDRED(CALL)
     fact("sum", sum);
+    fact("first", (long)step_00);
+    if (count > 1 && !strcmp(words[1], "wait")) await_test();
 }

@@ -25,6 +25,7 @@ pub mod processes;
 mod pseudo_fs;
 pub mod ptrace;
 pub mod read_watch;
+mod shelter;
 pub mod sockets;
 pub mod status;
 pub mod symbols;

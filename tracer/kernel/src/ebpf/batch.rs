@@ -17,12 +17,12 @@ use anyhow::{Context, Result};
 use aya::{Ebpf, maps::Map};
 use aya_obj::{
     Object,
-    generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_cmd, bpf_prog_type},
+    generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type},
 };
 use zerocopy::IntoBytes;
 
 use super::program::open;
-use crate::{threads, version::LinuxVersion};
+use crate::{shelter::in_sheltered_child, threads, version::LinuxVersion};
 use rtrace_model::Pid;
 
 /// aya-obj lacks this attach type.
@@ -156,7 +156,7 @@ impl BatchProgram {
         let column = |field: fn(&BatchPoint) -> u64| Vec::from_iter(points.iter().map(field));
         let offsets = column(|it| it.offset);
         let (semaphores, cookies) = (column(|it| it.semaphore), column(|it| it.cookie));
-        open(bpf_cmd::BPF_LINK_CREATE, |attr| {
+        let fill = |attr: &mut bpf_attr| {
             attr.link_create.__bindgen_anon_1.prog_fd = self.0.as_raw_fd() as u32;
             attr.link_create.attach_type = self.1 as u32;
             // SAFETY: every member of the union is plain integers.
@@ -168,6 +168,7 @@ impl BatchProgram {
             link.cnt = points.len() as u32;
             // A pid of 0 would put the breakpoints in every process. No process has the other.
             link.pid = Some(pid.0).filter(|it| *it != 0).unwrap_or(i32::MAX as u32);
-        })
+        };
+        in_sheltered_child(|| open(bpf_cmd::BPF_LINK_CREATE, fill))
     }
 }
