@@ -128,6 +128,7 @@ mod host {
     /// Debian's build has two copies of the code that frees this temporary integer. Where its arena
     /// is mapped decides which one runs, so this takes several runs.
     #[test]
+    #[cfg(target_arch = "x86_64")]
     fn no_free_of_pythons_is_missed() {
         let (scratch, script) = (Scratch::new(), "for i in range(50): repr(i)");
         for _ in 0..3 {
