@@ -74,8 +74,8 @@ layouts! {
     pub struct Counters {
         /// Lost events, indexed by record kind.
         pub lost: [u64; kind::EVENT_SLOTS],
-        /// Events lost because their task had no state, indexed by record kind.
-        pub without_state: [u64; kind::EVENT_SLOTS],
+        /// Events lost because their task had no state or a program did not run, by record kind.
+        pub skipped: [u64; kind::EVENT_SLOTS],
         /// How many of the lost syscalls were lost because the exit program never saw them return.
         pub unreturned: u64,
         /// How many tasks have been followed, and how many of those have ended.

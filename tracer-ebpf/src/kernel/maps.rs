@@ -81,9 +81,9 @@ pub fn count_lost(kind: u16) {
     count(|counters| &mut counters.lost[usize::from(kind) % kind::EVENT_SLOTS]);
 }
 
-/// Counts an event that was lost because its task had no state. A larger ring would not have
-/// helped.
+/// Counts an event that was lost because its task had no state, or a program did not run. A larger
+/// ring would not have helped.
 #[inline(always)]
-pub fn count_without_state(kind: u16) {
-    count(|counters| &mut counters.without_state[usize::from(kind) % kind::EVENT_SLOTS]);
+pub fn count_skipped(kind: u16) {
+    count(|counters| &mut counters.skipped[usize::from(kind) % kind::EVENT_SLOTS]);
 }

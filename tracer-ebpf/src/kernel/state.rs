@@ -16,7 +16,7 @@ use rtrace_ebpf::{
 
 use super::{
     capture::Capture,
-    maps::{count, count_lost, count_without_state, counters, entry},
+    maps::{count, count_lost, count_skipped, counters, entry},
     memory::{Address, add_atomically, now},
     rings::{FixedRecord, OutputRing},
     settings::on,
@@ -144,7 +144,7 @@ pub fn of(task: KernelTask) -> Option<&'static mut TrackedTask> {
 pub fn traced(task: KernelTask, kind: u16) -> Option<&'static mut TrackedTask> {
     let state = of(task);
     if state.is_none() && is_stateless(task) {
-        count_without_state(kind);
+        count_skipped(kind);
     }
     state.filter(|state| state.role == role::TRACED)
 }

@@ -20,7 +20,7 @@ use rtrace_ebpf::{
 use super::{address, calls, task};
 use crate::kernel::{
     capture::Capture,
-    maps::{count, count_lost, count_without_state, plans},
+    maps::{count, count_lost, count_skipped, plans},
     memory::{Address, DONE, GO_ON, at_most, now, repeat},
     rings::{FixedRecord, OutputRing},
     runtimes,
@@ -235,7 +235,7 @@ fn task_exit(context: BtfTracePointContext) -> i32 {
     }
     let Some(state) = state::of(task) else {
         if state::is_stateless(task) {
-            count_without_state(kind::EXIT);
+            count_skipped(kind::EXIT);
             count(|counters| &mut counters.ended);
             state::unmark_stateless(task);
         }

@@ -14,7 +14,7 @@ use rtrace_ebpf::{
 
 use crate::kernel::{
     interrupts,
-    maps::{count_lost, count_without_state, counters, entry},
+    maps::{count_lost, count_skipped, counters, entry},
     memory::{Address, GO_ON, at_most, cpu, now, repeat},
     own_stack::keep_to_the_tasks_stack,
     pids,
@@ -60,7 +60,7 @@ fn tracepoint_skip(_: RawTracePointContext) -> i32 {
             .wrapping_add_signed(config!(queue_to_active_programs)),
     );
     if !queue.is_null() && active.read::<u32>(0) != 0 && context_if_wanted(task).is_some() {
-        count_without_state(kind::PROBE);
+        count_skipped(kind::PROBE);
     }
     0
 }

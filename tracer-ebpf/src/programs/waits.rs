@@ -10,6 +10,7 @@ use rtrace_ebpf::{
 use super::{calls::NO_CALL, task};
 use crate::kernel::{
     interrupts,
+    maps::count_skipped,
     memory::now,
     rings::{FixedRecord, OutputRing},
     settings::on,
@@ -28,6 +29,10 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
     }
     let time = now();
     if let Some(state) = left {
+        if state.wait.left != 0 && state.wait_flags & wait_flag::BEGAN_EARLIER == 0 {
+            // The end of the task's previous wait was never seen.
+            count_skipped(kind::WAIT);
+        }
         // A task that is preempted on its way to sleep has a sleeping state, but is not asleep.
         let preempted = context.arg::<u64>(0) & 1 != 0;
         state.wait_state = if preempted {
@@ -44,25 +49,42 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
         }
     }
     if let Some(state) = came {
-        if state.wait.left != 0 {
-            let record = wait_record(state, coming, time, 0);
-            let woken = if record.body.woken == 0 {
-                time
-            } else {
-                record.body.woken
-            };
-            state.spent.blocked += woken - record.body.left;
-            state.spent.runnable += time - woken;
-            let ring = OutputRing::local();
-            let len = size_of_val(&record) as u32;
-            ring.send(
-                &record,
-                ring.needs_draining(&mut state.capture.unchecked, len),
-            );
-        }
-        (state.wait.left, state.wait.woken, state.wait_flags) = (0, 0, 0);
+        end_wait(state, coming, time);
     }
     0
+}
+
+/// Ends the wait of a task that has resumed unseen. Some sandboxes' kernels run no eBPF program
+/// while one of the sandbox's own threads is current, which includes the switch away from it.
+#[btf_tracepoint(function = "sched_exit_tp")]
+fn wait_resume(_: BtfTracePointContext) -> i32 {
+    let task = KernelTask::current();
+    if let Some(state) = state::of(task).filter(|it| it.role == role::TRACED && it.wait.left != 0) {
+        end_wait(state, task, now());
+    }
+    0
+}
+
+/// Sends the wait of a task that runs again at `time`, and adds it to the task's current call.
+#[inline(always)]
+fn end_wait(state: &mut TrackedTask, task: KernelTask, time: u64) {
+    if state.wait.left != 0 {
+        let record = wait_record(state, task, time, 0);
+        let woken = if record.body.woken == 0 {
+            time
+        } else {
+            record.body.woken
+        };
+        state.spent.blocked += woken - record.body.left;
+        state.spent.runnable += time - woken;
+        let ring = OutputRing::local();
+        let len = size_of_val(&record) as u32;
+        ring.send(
+            &record,
+            ring.needs_draining(&mut state.capture.unchecked, len),
+        );
+    }
+    (state.wait.left, state.wait.woken, state.wait_flags) = (0, 0, 0);
 }
 
 /// The task's off-CPU interval, up to `time`.

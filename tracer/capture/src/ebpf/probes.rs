@@ -53,7 +53,7 @@ impl Source for Arc<Probes> {
         let counters = self.counters();
         for (cause, counts) in [
             (cause::FULL, counters.lost),
-            (cause::SKIPPED, counters.without_state),
+            (cause::SKIPPED, counters.skipped),
         ] {
             losses[cause]
                 .iter_mut()

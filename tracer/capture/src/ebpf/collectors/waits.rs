@@ -6,6 +6,9 @@ use crate::ebpf::collector::{Attachment, Collector, LoadSetup, SkippedRun};
 use rtrace_kernel::ebpf::EbpfObject;
 use rtrace_model::failure::Failure;
 
+/// The tracepoint at which a task returns from the scheduler, from Linux 6.16.
+const RESUMED: &str = "sched_exit_tp";
+
 pub struct WaitCollector;
 
 impl Collector for WaitCollector {
@@ -14,14 +17,19 @@ impl Collector for WaitCollector {
         setup.config.measured |= measured::WAITS;
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
-        Ok(vec![
+    fn probes(&self, object: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
+        let mut probes = vec![
             Attachment::tracepoint(
                 "wait_switch",
                 "sched_switch",
                 SkippedRun::Record(kind::WAIT),
             ),
             Attachment::tracepoint("wait_waking", "sched_waking", SkippedRun::Nothing),
-        ])
+        ];
+        if object.has_tracepoint(RESUMED) {
+            let resume = Attachment::tracepoint("wait_resume", RESUMED, SkippedRun::Nothing);
+            probes.push(resume);
+        }
+        Ok(probes)
     }
 }
