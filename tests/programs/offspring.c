@@ -2,10 +2,11 @@
 #include <dlfcn.h>
 #include <sched.h>
 #include <spawn.h>
+#include <sys/stat.h>
 
 #include "fact.h"
 
-enum { TURNS = 10, BLOCK = 1000 };
+enum { TURNS = 10, BLOCK = 1000, CROWD = 100, BALLAST = 128 << 20 };
 
 void *volatile block;
 
@@ -86,6 +87,30 @@ static void *outlive(void *waits) {
     exit(0);
 }
 
+static void *idle(void *nothing) {
+    pause();
+    return nothing;
+}
+
+// 0 before Linux 6.2.
+static long parents_descriptors(void) {
+    char path[32];
+    struct stat folder;
+    sprintf(path, "/proc/%d/fd", getppid());
+    must(!stat(path, &folder));
+    return folder.st_size;
+}
+
+// The tracer opens events on each thread once the main one has ended. This thread is the last, and
+// executes a program when the tracer has begun, or after about a second. The exec has memory to free,
+// so the tracer is done before the new program is mapped.
+static void *overtake(void *self) {
+    long before = parents_descriptors();
+    pthread_join(main_thread, NULL);
+    for (int turn = 0; turn < 1000 && parents_descriptors() < before + CROWD; turn++) usleep(1000);
+    return usurp(self);
+}
+
 static void load(void) {
     double (*root)(double) = dlsym(dlopen("libm.so.6", RTLD_NOW), "cbrt");
     for (int turn = 0; turn < TURNS; turn++) root(turn);
@@ -99,6 +124,14 @@ int main(int count, char **words) {
     if (!strcmp(words[1], "outlive")) {
         main_thread = pthread_self();
         pthread_create(&thread, NULL, outlive, waits ? words : NULL);
+        pthread_exit(NULL);
+    }
+    if (!strcmp(words[1], "overtake")) {
+        main_thread = pthread_self();
+        must(mmap(NULL, BALLAST, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) != MAP_FAILED);
+        for (int turn = 0; turn < CROWD; turn++) must(!pthread_create(&thread, NULL, idle, NULL));
+        must(!pthread_create(&thread, NULL, overtake, words[0]));
+        usleep(100000);
         pthread_exit(NULL);
     }
     if (waits) await_line();

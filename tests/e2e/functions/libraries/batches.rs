@@ -42,11 +42,16 @@ fn a_child_that_does_not_wait_for_its_batches_is_a_gap() {
     }
 }
 
+/// `overtake` changes its id while rtrace goes through the threads. It wins that race about every
+/// other time.
 #[test]
 fn a_program_that_a_thread_executes_has_its_probes_or_a_gap() {
-    let trace = Live::start(MANY, &[&program("offspring"), "usurp"]).finish();
-    if !has_gap(&trace, "function") {
-        assert_exact(&trace, 1);
+    for mode in ["usurp", "overtake", "overtake", "overtake"] {
+        let trace = Live::start(MANY, &[&program("offspring"), mode]).finish();
+        assert_eq!(trace.run.status, 0, "{:?}", trace.run);
+        if !has_gap(&trace, "function") {
+            assert_exact(&trace, 1);
+        }
     }
 }
 

@@ -168,6 +168,14 @@ impl PlacedProbes {
         else {
             return Ok(());
         };
+        let mut open_on = |tid| {
+            if !self.may_swap {
+                let guard = unless_gone(self.heirs.forbid_swapping(tid))?;
+                set.bequeathed.extend(guard);
+            }
+            set.bequeath(tid, &self.uprobes)
+        };
+        let (main, mut has_main_ended) = (Tid(pid.0), false);
         let mut seen = FxHashSet::default();
         for _ in 0..LISTINGS {
             let mut new = threads_of(pid);
@@ -176,12 +184,12 @@ impl PlacedProbes {
                 break;
             }
             for tid in new {
-                if !self.may_swap {
-                    let guard = unless_gone(self.heirs.forbid_swapping(tid))?;
-                    set.bequeathed.extend(guard);
-                }
-                set.bequeath(tid, &self.uprobes)?;
+                has_main_ended |= !open_on(tid)? && tid == main;
             }
+        }
+        // A thread that calls exec takes the main thread's id, so both ids can have seemed gone.
+        if seen.len() > 1 && (has_main_ended || self.uprobes.has_exited_alone(main, clock::now())) {
+            open_on(main)?;
         }
         Ok(())
     }
@@ -194,7 +202,8 @@ impl PlacedProbes {
         let own = process.own.entry(id).or_default();
         let first = process.carrier.map_or(Tid(pid.0), |(tid, _)| tid);
         let others = std::iter::once_with(|| threads_of(pid)).flatten();
-        for tid in std::iter::once(first).chain(others) {
+        // The main thread's id is tried again last, since a thread that calls exec takes it.
+        for tid in std::iter::once(first).chain(others).chain([Tid(pid.0)]) {
             if set.give((pid, tid), &self.opener, &self.uprobes, own)? {
                 // If the carrier has exited, its exit is still to be handled, which moves all sets.
                 process.carrier.get_or_insert((tid, clock::now()));

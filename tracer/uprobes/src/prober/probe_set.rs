@@ -242,19 +242,22 @@ impl ProbeSet {
         Ok(true)
     }
 
-    /// Gives the probes to thread `tid` and to its future heirs, unless it has exited.
-    pub fn bequeath(&mut self, tid: Tid, uprobes: &Uprobes) -> Result<()> {
+    /// Gives the probes to thread `tid` and to its future heirs. Returns false if it has exited.
+    pub fn bequeath(&mut self, tid: Tid, uprobes: &Uprobes) -> Result<bool> {
         if !self.link(tid, uprobes)? {
-            return Ok(());
+            return Ok(false);
         }
         for breakpoint in &self.breakpoints {
-            let opened = breakpoint
-                .definition
-                .map(|it| unless_gone(it.open(tid, self.heirs)));
-            let event = opened.transpose().with_context(|| breakpoint.failure())?;
-            self.bequeathed.extend(event.flatten());
+            let Some(definition) = breakpoint.definition else {
+                continue;
+            };
+            let opened = unless_gone(definition.open(tid, self.heirs));
+            let Some(event) = opened.with_context(|| breakpoint.failure())? else {
+                return Ok(false);
+            };
+            self.bequeathed.push(event);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Gives the probes to a process for as long as its thread `tid` lives. Returns false if that

@@ -1,12 +1,23 @@
 //! Keeps a process's probes in place when one of its threads exits, and takes some with it.
 
-use std::{collections::BTreeSet, mem};
+use std::{
+    collections::BTreeSet,
+    mem, thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 
-use super::{Family, Startup};
-use rtrace_kernel::clock;
+use super::{Family, Startup, threads_of};
+use rtrace_kernel::{
+    clock,
+    processes::has_thread,
+    status::{self, TaskStatus},
+};
 use rtrace_model::{Nanos, Pid, Tid};
+
+/// How long to wait for an exiting thread to reach the tracepoint that notes a lone exit.
+const LONGEST_NOTING: Duration = Duration::from_secs(1);
 
 impl Family {
     pub(super) fn end(&mut self, pid: Pid, tid: Tid, time: Nanos) -> Result<()> {
@@ -29,7 +40,7 @@ impl Family {
             }
             self.placed.processes.remove(&pid);
             self.placed.remove_own(own.into_values());
-        } else if (was_carrier || is_main) && self.placed.uprobes.has_exited_alone(tid, time) {
+        } else if (was_carrier || is_main) && self.has_exited_alone(pid, tid, time) {
             if was_carrier {
                 self.change_carrier(pid, time)?;
             }
@@ -41,6 +52,22 @@ impl Family {
             self.doubt_inherited_sets(kin, time);
         }
         Ok(())
+    }
+
+    /// Whether the process went on when this thread exited at `time`. Some kernels write perf's
+    /// record of an exit before they reach the tracepoint, so the note may be still to come.
+    fn has_exited_alone(&self, pid: Pid, tid: Tid, time: Nanos) -> bool {
+        let began = Instant::now();
+        let is_alive = |tid| status::is_alive(pid, tid);
+        loop {
+            let is_exiting = !TaskStatus::of_thread(pid, tid).has_ended() && has_thread(pid, tid);
+            let may_come = is_exiting && threads_of(pid).into_iter().any(is_alive);
+            let is_noted = self.placed.uprobes.has_exited_alone(tid, time);
+            if is_noted || !may_come || began.elapsed() > LONGEST_NOTING {
+                return is_noted || may_come;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Opens a process's own events again on another thread, since their thread has exited.
