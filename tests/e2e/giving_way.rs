@@ -10,13 +10,14 @@ mod host {
 
     use crate::harness::*;
 
-    /// Keeps a CPU busy, and makes tens of thousands of calls a second.
+    /// Keeps a CPU busy. rtrace gives way only if it needs 5% of a CPU, so the calls must be frequent
+    /// enough for that even when both tests share the CPU.
     const BUSY: &str = "
 import os
 print('ready=1', flush=True)
 while True:
     os.getppid()
-    sum(range(1500))
+    sum(range(250))
 ";
     const STALL: Duration = Duration::from_secs(2);
 
