@@ -23,10 +23,6 @@ const CALL: [&str; 2] = [
     },
 ];
 
-/// How many times a failed run of another project's tool is repeated. py-spy sometimes fails to
-/// wait for its command, after a complete profile.
-const PEER_RETRIES: u32 = 3;
-
 #[derive(Default)]
 pub struct Figures {
     /// The time of each timed run, in ascending order.
@@ -52,15 +48,7 @@ pub fn row(bench: &Bench, row: &Row, runs: u16) -> Result<Vec<Figures>> {
     // because polling it slows the tracer.
     for round in 0..=runs {
         for (tracer, figures) in row.tracers.iter().zip(&mut all) {
-            let mut run = || once(bench, row, tracer, round == 0, figures).context(tracer.label);
-            let mut outcome = run();
-            for _ in 0..if tracer.is_peer { PEER_RETRIES } else { 0 } {
-                if let Err(error) = &outcome {
-                    eprintln!("running again after a failure of {error:#}");
-                    outcome = run();
-                }
-            }
-            outcome?;
+            once(bench, row, tracer, round == 0, figures).context(tracer.label)?;
         }
     }
     all.iter_mut()

@@ -1,7 +1,8 @@
 //! The benchmark's rows. Each has a workload, the tracers to compare, and rtrace's speed targets.
 
 use super::tracer::{
-    FLOOR, Tracer, UNTRACED, bpftrace, bpftrace_on_function, floor, peer, rtrace, tracer, untraced,
+    FLOOR, Tracer, UNTRACED, bpftrace, bpftrace_on_function, floor, peer, py_spy, rtrace, tracer,
+    untraced,
 };
 use super::work::Work;
 
@@ -301,11 +302,8 @@ pub fn all() -> Vec<Row> {
                     &format!("RTRACE record {SAMPLING} -g -o OUT --"),
                 )
                 .at_most(1.03, UNTRACED),
-                peer("py-spy", "PY_SPY record -r 999 -f raw -o OUT --"),
-                peer(
-                    "py-spy --nonblocking",
-                    "PY_SPY record --nonblocking -r 999 -f raw -o OUT --",
-                ),
+                py_spy("py-spy", ""),
+                py_spy("py-spy --nonblocking", "--nonblocking"),
             ],
         ),
         row(

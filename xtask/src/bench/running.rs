@@ -12,6 +12,7 @@ use std::time::Duration;
 pub struct Running {
     child: Child,
     log: String,
+    harmless_error: Option<&'static str>,
 }
 
 impl Running {
@@ -28,6 +29,7 @@ impl Running {
                 .spawn()
                 .with_context(|| format!("cannot run {command:?}"))?,
             log,
+            harmless_error: tracer.harmless_error,
         })
     }
 
@@ -54,11 +56,11 @@ impl Running {
     /// Closes the tracer's stdin, waits for it to exit, and returns its output.
     pub fn finish(mut self) -> Result<String> {
         let status = self.child.wait()?;
+        let output = self.output();
         ensure!(
-            status.success(),
-            "the tracer or its command failed ({status}): {}",
-            self.output()
+            status.success() || self.harmless_error.is_some_and(|it| output.contains(it)),
+            "the tracer or its command failed ({status}): {output}"
         );
-        Ok(self.output())
+        Ok(output)
     }
 }

@@ -30,6 +30,8 @@ pub struct Tracer {
     pub has_short_loops: bool,
     /// Whether the output should have a line for each syscall of the command.
     pub shows_calls: bool,
+    /// An error that the tool may end with although it has done its work.
+    pub harmless_error: Option<&'static str>,
     /// Speed targets. `(n, label)` means at most `n` times as long as the tracer with that label.
     pub targets: Vec<(f64, &'static str)>,
 }
@@ -42,6 +44,7 @@ pub fn tracer(label: &'static str, words: &str) -> Tracer {
         is_peer: false,
         has_short_loops: false,
         shows_calls: true,
+        harmless_error: None,
         targets: Vec::new(),
     }
 }
@@ -64,6 +67,17 @@ pub fn peer(label: &'static str, words: &str) -> Tracer {
         is_peer: true,
         has_short_loops: true,
         ..tracer(label, words)
+    }
+}
+
+/// py-spy often reaps its command while it samples, and then fails to wait for it.
+pub fn py_spy(label: &'static str, options: &str) -> Tracer {
+    Tracer {
+        harmless_error: Some("Error: No child processes"),
+        ..peer(
+            label,
+            &format!("PY_SPY record {options} -r 999 -f raw -o OUT --"),
+        )
     }
 }
 
