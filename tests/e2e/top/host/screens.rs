@@ -135,7 +135,10 @@ fn a_stopped_view_ends_when_its_job_is_killed() {
         terminal.wait_for("Stopped");
         terminal.press(&["kill %1", "Enter"]);
         let status = format!("/proc/{}/status", terminal.0.read("pid").trim());
-        crate::harness::wait_until("its end", || std::fs::metadata(&status).is_err());
+        // At its prompt, bash sometimes leaves the job a zombie.
+        crate::harness::wait_until("its end", || {
+            !std::fs::read_to_string(&status).is_ok_and(|it| !it.contains("State:\tZ"))
+        });
         terminal.expect_prompt(1);
     });
 }
