@@ -171,7 +171,7 @@ fn is_in_package(frame: &Frame) -> bool {
         && frame
             .file
             .as_ref()
-            .is_some_and(|it| it.contains("-packages/"))
+            .is_some_and(|it| it.contains("-packages/") || it.contains("/node_modules/"))
 }
 
 /// Whether a frame is the top level of a Python file, which often only starts an installed program.

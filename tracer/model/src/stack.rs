@@ -193,6 +193,15 @@ languages! {
         library_symbols: &["java.", "javax.", "jdk.", "sun.", "com.sun."],
         runtime_modules: &["libjvm"],
     }
+    JavaScript {
+        name: "javascript",
+        title: "JavaScript",
+        color: [200, 215, 70],
+        recording_flag: 256,
+        library_paths: &["node:", "/node_modules/"],
+        library_symbols: &[],
+        runtime_modules: &[],
+    }
 }
 
 impl Language {
