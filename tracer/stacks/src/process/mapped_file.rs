@@ -1,6 +1,6 @@
 //! A binary as one process has it mapped, and the addresses that its symbols have there.
 
-use std::{ops::Range, rc::Rc};
+use std::{ops::Range, os::unix::fs::FileExt, rc::Rc};
 
 use super::binary::Binary;
 use crate::{live::LiveThread, runtimes::interface::MappedLibrary};
@@ -25,6 +25,19 @@ impl MappedLibrary for MappedFile {
         let linked = self.binary.symbol(name, &self.mapped, family)?;
         let bias = self.bias(family)?;
         Some(linked.start.wrapping_add(bias)..linked.end.wrapping_add(bias))
+    }
+
+    fn contents(&self, name: &'static str, family: &[Pid]) -> Option<Vec<u8>> {
+        let linked = self.binary.symbol(name, &self.mapped, family)?;
+        let elf = self.binary.elf(&self.mapped, family)?;
+        elf.read_loaded(linked.start, (linked.end - linked.start).min(64 << 10))
+    }
+
+    fn read(&self, offset: u64, len: usize, family: &[Pid]) -> Option<Vec<u8>> {
+        let (elf, mut bytes) = (self.binary.elf(&self.mapped, family)?, vec![0; len]);
+        let len = elf.file.read_at(&mut bytes, offset).ok()?;
+        bytes.truncate(len);
+        Some(bytes)
     }
 }
 

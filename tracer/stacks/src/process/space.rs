@@ -166,6 +166,8 @@ impl AddressSpace {
             let file = Rc::new(MappedFile { mapped, binary });
             if let Some((runtime, machine)) =
                 runtimes::virtual_machine(self.family[0], file.clone())
+                && !(self.machines.iter())
+                    .any(|(other, it)| *other == runtime && it.borrow().outlasts(&*file))
             {
                 self.machines.retain(|(other, _)| *other != runtime);
                 self.machines.push((runtime, machine));

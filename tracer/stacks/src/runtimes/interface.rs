@@ -125,6 +125,12 @@ pub trait MappedLibrary {
     /// Where the function or variable of this name lies in the process. `family` is the process and
     /// its nearest ancestors, through which the file may have to be opened again.
     fn symbol(&self, name: &'static str, family: &[Pid]) -> Option<Range<u64>>;
+
+    /// The bytes that the file has for the function or constant of this name, up to 64 KiB.
+    fn contents(&self, name: &'static str, family: &[Pid]) -> Option<Vec<u8>>;
+
+    /// Reads up to `len` bytes at an offset in the file.
+    fn read(&self, offset: u64, len: usize, family: &[Pid]) -> Option<Vec<u8>>;
 }
 
 /// A forked child shares its parent's virtual machine until it calls exec or exits.
@@ -135,6 +141,18 @@ pub trait VirtualMachine {
     /// Called for every frame of the process's stacks. Returns the functions at `frame` and the
     /// registers of their caller, or `None` to leave the frame to the native unwinder.
     fn unwind(&mut self, frame: &PendingFrame) -> Option<(Rc<Site>, Caller)>;
+
+    /// Called if [`Self::unwind`] left a frame that is in a file, with what the file says of it.
+    /// This is for a virtual machine that has its interpreter or its routines in its own binary.
+    fn revise(&mut self, _frame: &PendingFrame, _native: &Rc<Site>) -> Option<(Rc<Site>, Caller)> {
+        None
+    }
+
+    /// Whether this virtual machine goes on when the process maps `file`, which is of the same
+    /// runtime. If not, a new one replaces it.
+    fn outlasts(&self, _file: &dyn MappedLibrary) -> bool {
+        false
+    }
 
     /// Why the virtual machine's frames cannot be read. Each reason is returned once.
     fn take_problem(&mut self) -> Option<String>;

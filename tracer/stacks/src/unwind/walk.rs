@@ -47,6 +47,13 @@ pub struct StackWalk<'a> {
 /// stack.
 type UnwindStep = Result<bool, Truncation>;
 
+/// Who unwinds a frame.
+enum FrameOwner {
+    /// A virtual machine, which has found the frame's functions and their caller.
+    Machine(Rc<Site>, Caller),
+    Native(AddressOwner),
+}
+
 impl<'a> StackWalk<'a> {
     pub fn new(registers: Registers, bytes: &'a [u8], chain: &'a [u64], compat: bool) -> Self {
         let word = if compat { 4 } else { 8 };
@@ -85,17 +92,20 @@ impl<'a> StackWalk<'a> {
             let Registers { ip, sp, .. } = self.registers;
             frames.note_stack_pointer(sp);
             let (mut interrupted, was_interrupted) = (false, !self.returns);
-            if let Some((site, caller)) = self.in_virtual_machine(space) {
-                frames.push(ip, site);
-                match caller {
-                    Ok(caller) if was_interrupted || caller.sp > sp => self.registers = caller,
-                    Ok(_) => return Some(Truncation::NoUnwindInfo),
-                    Err(cut) => return Some(cut),
+            let owner = match self.identify(space, binaries) {
+                FrameOwner::Native(owner) => owner,
+                FrameOwner::Machine(site, caller) => {
+                    frames.push(ip, site);
+                    match caller {
+                        Ok(caller) if was_interrupted || caller.sp > sp => self.registers = caller,
+                        Ok(_) => return Some(Truncation::NoUnwindInfo),
+                        Err(cut) => return Some(cut),
+                    }
+                    (self.returns, self.chained) = (true, false);
+                    continue;
                 }
-                (self.returns, self.chained) = (true, false);
-                continue;
-            }
-            let step = match space.place(ip, self.returns, binaries) {
+            };
+            let step = match owner {
                 AddressOwner::Read(binary, site, linked) => {
                     let rule = site.rule;
                     frames.push(ip, site);
@@ -154,10 +164,28 @@ impl<'a> StackWalk<'a> {
         Some(Truncation::TooDeep)
     }
 
+    fn identify(&self, space: &mut AddressSpace, binaries: &mut Binaries) -> FrameOwner {
+        if let Some((site, caller)) = self.in_virtual_machine(space, None) {
+            return FrameOwner::Machine(site, caller);
+        }
+        let owner = space.place(self.registers.ip, self.returns, binaries);
+        if let AddressOwner::Read(_, native, _) = &owner
+            && let Some((site, caller)) = self.in_virtual_machine(space, Some(native))
+        {
+            return FrameOwner::Machine(site, caller);
+        }
+        FrameOwner::Native(owner)
+    }
+
     /// The current frame's functions and their caller, if a virtual machine knows the frame.
-    fn in_virtual_machine(&self, space: &AddressSpace) -> Option<(Rc<Site>, Caller)> {
+    /// `native` is what the frame's file says of it, once that has been looked up.
+    fn in_virtual_machine(
+        &self,
+        space: &AddressSpace,
+        native: Option<&Rc<Site>>,
+    ) -> Option<(Rc<Site>, Caller)> {
         space.machines.iter().find_map(|(_, machine)| {
-            machine.borrow_mut().unwind(&PendingFrame {
+            let frame = PendingFrame {
                 thread: space.thread?,
                 family: space.family(),
                 image: space.image.as_deref(),
@@ -167,8 +195,12 @@ impl<'a> StackWalk<'a> {
                 },
                 registers: self.registers,
                 returns: self.returns,
-                is_in_file: space.file_at(self.registers.ip).is_some(),
-            })
+                is_in_file: native.is_some() || space.file_at(self.registers.ip).is_some(),
+            };
+            match native {
+                Some(native) => machine.borrow_mut().revise(&frame, native),
+                None => machine.borrow_mut().unwind(&frame),
+            }
         })
     }
 
