@@ -2,6 +2,7 @@
 
 use super::{
     go::Go, hotspot::HotSpot, interface::Runtime, jit_only::JitOnly, node::NodeJs, python::Python,
+    unreadable::Unreadable,
 };
 
 /// Where several runtimes recognise a file or a process, the first one wins.
@@ -14,8 +15,14 @@ pub const RUNTIMES: &[&dyn Runtime] = &[
     &HotSpot,
     &JitOnly::new(".NET", &["libcoreclr"], "DOTNET_PerfMapEnabled=1"),
     &JitOnly::new("Erlang", &["beam."], "erl +JPperf true"),
-    &JitOnly::new("Ruby", &["ruby", "libruby"], "ruby --yjit-perf"),
-    &JitOnly::new("PHP", &["php", "libphp"], "php -d opcache.jit_debug=0x10"),
+    &Unreadable { name: "Ruby", files: &["ruby", "libruby"], jit_remedy: Some("ruby --yjit-perf") },
+    &Unreadable {
+        name: "PHP",
+        files: &["php", "php-fpm", "php-cgi", "libphp"],
+        jit_remedy: Some("php -d opcache.jit_debug=0x10"),
+    },
+    &Unreadable { name: "Perl", files: &["perl", "libperl"], jit_remedy: None },
+    &Unreadable { name: "Lua", files: &["lua", "liblua", "luajit", "libluajit"], jit_remedy: None },
     &JitOnly::new("Julia", &["julia", "libjulia"], "ENABLE_JITPROFILING=1"),
     &JitOnly::new("Wasmtime", &["wasmtime"], "wasmtime --profile=perfmap"),
     &JitOnly::new("PostgreSQL", &["postgres"], "jit_profiling_support=on"),

@@ -11,6 +11,7 @@ mod jit_only;
 mod list;
 mod node;
 mod python;
+mod unreadable;
 
 use std::{path::Path, rc::Rc, sync::Arc};
 
