@@ -76,6 +76,7 @@ mod startup_errors;
 mod stat;
 mod stress;
 mod summary;
+mod suspended;
 mod syscalls;
 mod system_wide;
 mod systemd_unit;

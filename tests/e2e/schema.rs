@@ -252,6 +252,9 @@ for line in json.load(open(sys.argv[2])):
         let (parent, _) = crate::wait_chains::unread_child();
         let options = format!("--why --timeout 1s --descendants -p {}", parent.pid());
         lines.extend(Live::attach(&options).finish().lines);
+        let waits = "import asyncio; asyncio.run(asyncio.sleep(99))";
+        let timed = Live::start("--why -k --timeout 2s", &["/usr/bin/python3", "-c", waits]);
+        lines.extend(timed.finish().lines);
         let counted = run("stat --json -r 2", &["true"]).succeeded().stdout;
         lines.extend(counted.lines().map(|line| line.parse::<Value>().unwrap()));
         // The validator takes 10 ms for each call, so keep one line of each shape.

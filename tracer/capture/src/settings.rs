@@ -71,6 +71,8 @@ pub struct CaptureSettings {
     /// them, and the kernel's symbols need not be read for them.
     pub hides_kernel_frames: bool,
     pub inspection: Option<Inspection>,
+    /// List the waiting tasks of runtimes that schedule their own, such as goroutines.
+    pub suspended_tasks: bool,
     /// Fetch missing debug files from a debuginfod server.
     pub debuginfod: bool,
     /// Keep an interpreter's native frames beside the frames of the interpreted code.

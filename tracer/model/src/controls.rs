@@ -18,6 +18,8 @@ pub struct Controls {
     pub reopen: ControlFlag,
     /// SIGUSR2: print the events that the flight recorder holds.
     pub dump: ControlFlag,
+    /// The command has had a signal that asks it to end, from rtrace or from the terminal.
+    pub told_to_end: ControlFlag,
     /// Everything that the run has lost, for its closing message and `--fail-on-loss`.
     pub losses: RunLosses,
 }

@@ -3,7 +3,7 @@
 
 use serde_derive::{Deserialize, Serialize};
 
-use super::{Comm, Pid, Task, Tid};
+use super::{Comm, ParkedTasks, Pid, Task, Tid};
 
 /// A fact about the thread in the record's header. That thread need not be traced.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -42,6 +42,8 @@ pub enum Finding {
     ServesMany,
     /// The process's runtime schedules tasks of its own on its threads, as Go does.
     RunsTasks,
+    /// Some of those tasks were waiting, with the stack of this record.
+    Parked(ParkedTasks),
     /// A cycle of threads. Each waits for the next, and the last for the first.
     Deadlock(Vec<(Relation, FoundThread)>),
 }

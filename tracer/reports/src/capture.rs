@@ -60,6 +60,7 @@ impl Report {
         } else {
             StackCapture::None
         };
+        settings.suspended_tasks = has_stacks && needs.suspended_tasks;
         // As text, an account names only the program's own frames.
         settings.hides_kernel_frames = !prints_events && view.format != FormatName::Json;
 

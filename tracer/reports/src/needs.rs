@@ -13,6 +13,8 @@ pub struct Needs {
     pub calls: CallUse,
     /// Syscalls that stay blocked for long get a stack even without `-k`.
     pub stacks_of_blocked_calls: bool,
+    /// With `-k`, the tasks that a runtime has suspended are listed.
+    pub suspended_tasks: bool,
 }
 
 /// What a report does with syscalls, which decides how much of each is captured.

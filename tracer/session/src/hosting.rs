@@ -110,6 +110,7 @@ impl HostedRuns {
             status.signal.is_some() || matches!(status.command, CommandStatus::Ended(_))
         };
         let control = RunControl {
+            told_to_end: &Default::default(),
             losses: Default::default(),
             lifetime: &self.lifetime,
             hurry: &self.controls.hurry,

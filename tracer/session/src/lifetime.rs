@@ -93,6 +93,16 @@ impl Lifetime {
         self.order(SupervisorOrder::EndCommand);
     }
 
+    /// Has `work` done between the timeout and the signal that ends the command. It must not take
+    /// long.
+    pub fn before_timeout_ends_command(&self, work: impl FnOnce() + Send + 'static) {
+        let lifetime = self.clone();
+        self.order(SupervisorOrder::AtTimeout(Box::new(move || {
+            work();
+            lifetime.end_command();
+        })));
+    }
+
     pub async fn until(&self, holds: impl Fn(&RunStatus) -> bool) {
         // This fails only once every sender is gone, and we hold one.
         _ = self.status.subscribe().wait_for(holds).await;

@@ -24,7 +24,7 @@ use rtrace_capture::{
     transport::{Arrears, Courtesy, Delivery, DrainControl},
 };
 use rtrace_decode::VmExitPairer;
-use rtrace_inspector::{Inspector, InspectorThread, Survey, Surveyed};
+use rtrace_inspector::{Census, Inspector, InspectorThread, Survey, Surveyed, WithCensus};
 use rtrace_kernel::{
     clock, launch::HeldCommand, mappings::Pins, read_watch::WatchableFile, threads,
 };
@@ -53,6 +53,7 @@ pub struct Pipeline {
     /// The command, if it is followed from before its exec.
     launching: Option<Pid>,
     inspection: Option<Inspection>,
+    suspended_tasks: bool,
     targets: Targets,
     guest: GuestDetail,
     spool: u64,
@@ -66,6 +67,7 @@ pub struct Pipeline {
 pub struct RunControl<'a, F> {
     pub lifetime: &'a Lifetime,
     pub hurry: &'a ControlFlag,
+    pub told_to_end: &'a ControlFlag,
     /// Where the losses that the records report are added up.
     pub losses: RunLosses,
     /// Ctrl-C sets `hurry` after `PRINT_GRACE`, which cuts a long backlog short.
@@ -141,6 +143,7 @@ impl Pipeline {
             interpreters,
             launching: pid.filter(|_| is_followed),
             inspection: settings.inspection,
+            suspended_tasks: settings.suspended_tasks,
             targets: targets.clone(),
             guest: GuestDetail {
                 is_apart: settings.guests,
@@ -225,6 +228,13 @@ impl Pipeline {
         let survey = Survey::take(self.sources, &self.targets, self.launching);
         let survey = survey.as_ref();
         let converter = engines.begin()?;
+        let start_census = || Census::start(&self.targets, self.launching, control.told_to_end);
+        let census = self.suspended_tasks.then(start_census).transpose()?;
+        if let Some(census) = census.clone().filter(|_| self.launching.is_some()) {
+            let read = move || census.read_now();
+            control.lifetime.before_timeout_ends_command(read);
+        }
+        let census = census.as_ref();
         survey.inspect(|it| it.mark_attached(clock::now()));
         begun();
         let (feeding, fed) = oneshot::channel::<()>();
@@ -232,12 +242,15 @@ impl Pipeline {
             losses: control.losses.clone(),
             only_samples: engines.only_samples,
             prober: self.prober.as_ref(),
-            next: &mut Surveyed { survey, next: sink },
+            next: &mut Surveyed {
+                survey,
+                next: &mut WithCensus { census, next: sink },
+            },
         };
         let stopped = thread::scope(|scope| {
             let ender = threads::named("end")
                 .spawn_scoped(scope, || {
-                    control.end(&mut engines, drain, survey, &arrears, fed)
+                    control.end(&mut engines, drain, survey, census, &arrears, fed)
                 })
                 .context(threads::CANNOT_START)?;
             let stopped = match self.pins {
@@ -314,6 +327,7 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
         engines: &mut Engines,
         drain: DrainControl,
         survey: Option<&Survey>,
+        census: Option<&Census>,
         arrears: &Arrears,
         mut fed: oneshot::Receiver<()>,
     ) -> Result<()> {
@@ -328,6 +342,7 @@ impl<F: AsyncFnOnce(&mut Engines) -> Result<()>> RunControl<'_, F> {
         });
         drain.mark_end();
         survey.inspect(|it| it.mark_end());
+        census.inspect(|it| it.mark_end());
         // What was put off by choice must not be lost for that.
         let hurry_at = Instant::now() + PRINT_GRACE + arrears.get();
         let ended = engines.end(match self.lifetime.status().has_second_signal {

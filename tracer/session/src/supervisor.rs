@@ -23,7 +23,7 @@ use super::{
 use rtrace_kernel::{
     clock,
     launch::{Child, Ending, was_ignored},
-    terminal,
+    terminal, threads,
 };
 use rtrace_model::{
     Controls,
@@ -76,6 +76,8 @@ pub enum SupervisorOrder {
     },
     /// Sends the command SIGTERM.
     EndCommand,
+    /// At the timeout, runs this on a thread of its own, and leaves it to end the command.
+    AtTimeout(Box<dyn FnOnce() + Send>),
 }
 
 pub struct Supervisor {
@@ -96,6 +98,7 @@ pub struct Supervisor {
     unforwarded: Option<CaughtSignal>,
     forward_at: Option<Instant>,
     timeout_at: Option<Instant>,
+    at_timeout: Option<Box<dyn FnOnce() + Send>>,
     explain_at: Option<Instant>,
     hurry_at: Option<Instant>,
     exit_at: Option<Instant>,
@@ -140,6 +143,7 @@ impl Supervisor {
             unforwarded: None,
             forward_at: None,
             timeout_at: None,
+            at_timeout: None,
             explain_at: None,
             hurry_at: None,
             exit_at: None,
@@ -157,7 +161,10 @@ impl Supervisor {
                 () = due(&mut self.forward_at) => self.forward(),
                 () = due(&mut self.timeout_at) => {
                     self.status.send_modify(|status| status.is_timed_out = true);
-                    self.handle_order(SupervisorOrder::EndCommand);
+                    let work = self.at_timeout.take();
+                    if work.is_none_or(|work| threads::named("timeout").spawn(work).is_err()) {
+                        self.handle_order(SupervisorOrder::EndCommand);
+                    }
                 }
                 () = due(&mut self.explain_at), if self.command.is_some() => {
                     try_warn("waiting for the command to end; a second signal to rtrace leaves it running");
@@ -182,7 +189,9 @@ impl Supervisor {
                     command.signal(signal);
                 }
             }
+            SupervisorOrder::AtTimeout(work) => self.at_timeout = Some(work),
             SupervisorOrder::EndCommand => {
+                self.controls.told_to_end.set(clock::now());
                 self.command
                     .iter()
                     .for_each(|command| command.signal(libc::SIGTERM));
@@ -239,6 +248,7 @@ impl Supervisor {
             }
             (libc::SIGHUP, _) if self.ignores_hangup => {}
             (libc::SIGINT | libc::SIGQUIT, Some(command)) if signal.from_terminal => {
+                self.controls.told_to_end.set(clock::now());
                 jobs::forward_signal(signal, command);
                 self.last_key = Some((signal.number, Instant::now()));
             }
@@ -249,6 +259,7 @@ impl Supervisor {
     fn ask_for_the_end(&mut self, signal: CaughtSignal) {
         let (number, now) = (signal.number, Instant::now());
         let mut left = None;
+        self.controls.told_to_end.set(clock::now());
         match self.last_end_signal {
             Some(earlier) if now - earlier < DUPLICATE_WINDOW => return,
             // A closing terminal causes two SIGHUPs: one from the shell, and another when the shell

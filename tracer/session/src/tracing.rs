@@ -87,6 +87,7 @@ impl Session {
         let control = RunControl {
             lifetime: &lifetime,
             hurry: &self.controls.hurry,
+            told_to_end: &self.controls.told_to_end,
             losses: self.controls.losses.clone(),
             hurries_on_interrupt: !self.scope.is_patient,
             until: async |engines: &mut Engines| lifetime.end(engines.targets_gone()).await,

@@ -141,7 +141,7 @@ impl WaitExplainer {
             }
             Finding::RunsTasks => return self.ties.threads.process_mut(task.pid).runs_tasks = true,
             Finding::ServesMany => return self.ties.threads.found(task).interleaves = true,
-            Finding::AllWatched { .. } | Finding::Deadlock(_) => return,
+            Finding::AllWatched { .. } | Finding::Deadlock(_) | Finding::Parked(_) => return,
             Finding::Running => {}
             Finding::Stopped => episode.doing.reason.activity = ThreadActivity::Stopped,
             Finding::Blocked { call, on } => {

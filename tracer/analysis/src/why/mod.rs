@@ -25,8 +25,8 @@ use crate::{
     sockets::Sockets,
 };
 use rtrace_model::{
-    Diagnosis, Event, EventSink, EventType, Fact, Kind, LossCause, Lost, Nanos, Pid, ReportPart,
-    ReportSink, Run, Task, TimeAccount, WaitObject, WaitPurpose,
+    Diagnosis, Event, EventSink, EventType, Fact, Finding, Kind, LossCause, Lost, Nanos, Pid,
+    ReportPart, ReportSink, Run, Task, TimeAccount, WaitObject, WaitPurpose,
 };
 
 /// The most stuck threads that the diagnosis lists.
@@ -180,6 +180,9 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> EventSink for Why<S> {
             || !self.has_commands && matches!(event.kind, Kind::Fact(Fact::Process(_)))
         {
             return Ok(());
+        }
+        if let Kind::Fact(Fact::Finding(Finding::Parked(_))) = event.kind {
+            return self.sink.event(event);
         }
         self.sockets.observe(event);
         self.explainer.observe(event, &self.sockets);

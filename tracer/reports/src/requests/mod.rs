@@ -59,6 +59,7 @@ fn needs(view: &View) -> Needs {
             false => requests::needs_call_for_parents,
         }),
         stacks_of_blocked_calls: false,
+        suspended_tasks: false,
     }
 }
 

@@ -1,6 +1,7 @@
 //! `--why`: where each thread's time went, and whom it waited for.
 
 mod json;
+mod parked;
 mod text;
 mod waiting;
 
@@ -34,10 +35,19 @@ pub static REPORT: Report = Report {
         wanted: &[Need::Faults],
         calls: CallUse::Waits,
         stacks_of_blocked_calls: true,
+        suspended_tasks: true,
     },
     selects_own_output: false,
-    open: |setup, output| Box::new(Why::new(setup.run, !setup.view.hides_data, output)),
-    json_lines: json::schema,
+    open: |setup, output| {
+        let output = parked::ParkedReport::new(output);
+        Box::new(Why::new(setup.run, !setup.view.hides_data, output))
+    },
+    json_lines: || {
+        json::schema()
+            .into_iter()
+            .chain([parked::schema()])
+            .collect()
+    },
 };
 
 /// Text has no line for each thread: the diagnosis shows the threads that matter.

@@ -193,6 +193,9 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
         injections: options.engine.injections(filter.as_ref(), &detail(what))?,
         signals: if calls.is_some() { u64::MAX } else { 0 },
         inspection: (calls.is_some() && waits).then_some(Inspection::Waits),
+        suspended_tasks: calls.as_ref().is_some_and(|it| it.has_all)
+            && waits
+            && what.stacks_for_all(),
         calls,
         picks_by_content: what.reads_sockets(),
         waits,

@@ -7,6 +7,8 @@
 //! - On the thread's stack, in generated code: a [`VirtualMachine`], one per process.
 //! - On the heap, so that the engine must walk them at the event: an [`InterpreterFinder`] and an
 //!   [`InterpreterFrames`], one of each per run.
+//!
+//! A runtime that schedules tasks of its own also has a [`TaskLister`].
 
 use std::{
     cell::RefCell,
@@ -18,7 +20,7 @@ use std::{
 
 use rtrace_ebpf::{record::Header, runtimes::InterpreterProcess, stack::Registers};
 
-use super::conventions::CodeConventions;
+use super::{conventions::CodeConventions, groups::TaskGroups, memory::ProcessMemory};
 use crate::{
     elf::{file::Elf, rule::UnwindRule},
     intern::Interner,
@@ -26,7 +28,7 @@ use crate::{
     site::Site,
 };
 use rtrace_kernel::{mappings::MappedCode, memory::MemoryImage};
-use rtrace_model::{Frame, Pid, Truncation};
+use rtrace_model::{Frame, Pid, TaskRuntime, Truncation};
 
 /// A language runtime. Each one overrides only the methods that apply to it.
 pub trait Runtime {
@@ -61,6 +63,11 @@ pub trait Runtime {
     /// Called for each file that process `pid` maps. Returns `Some` if the file is the runtime's
     /// virtual machine.
     fn virtual_machine(&self, _pid: Pid, _file: &Rc<dyn MappedLibrary>) -> Option<SharedMachine> {
+        None
+    }
+
+    /// The part that lists the tasks which the runtime has suspended.
+    fn task_lister(&self) -> Option<Box<dyn TaskLister>> {
         None
     }
 
@@ -215,4 +222,18 @@ pub trait InterpreterFrames {
 
     /// Called after the last stack, to raise any notice about the whole run.
     fn finish(&self);
+}
+
+/// Lists a runtime's waiting tasks, by reading the memory of a live process.
+pub trait TaskLister {
+    fn runtime(&self) -> TaskRuntime;
+
+    /// Adds each waiting task to `groups`, and returns whether the process has this runtime at all.
+    /// An error says why the tasks cannot be read, and the groups are then discarded.
+    fn list(
+        &mut self,
+        memory: &ProcessMemory<'_>,
+        mappings: &[MappedCode],
+        groups: &mut TaskGroups,
+    ) -> Result<bool, String>;
 }

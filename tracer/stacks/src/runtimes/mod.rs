@@ -3,14 +3,18 @@
 //! Code outside this folder names no runtime: it calls the functions here, which ask each in turn.
 
 mod conventions;
+mod files;
 mod go;
+mod groups;
 mod hotspot;
 pub(crate) mod interface;
 mod interpreters;
 mod jit_only;
 mod list;
+mod memory;
 mod node;
 mod python;
+mod suspended;
 mod unreadable;
 
 use std::{path::Path, rc::Rc, sync::Arc};
@@ -18,6 +22,7 @@ use std::{path::Path, rc::Rc, sync::Arc};
 pub use self::{
     conventions::{CodeConventions, PerArchitecture},
     interpreters::{InterpreterFinders, InterpreterSetup},
+    suspended::{SuspendedTasks, WaitingTasks},
 };
 use self::{
     interface::{FunctionTable, MappedLibrary, SharedMachine},

@@ -1,11 +1,14 @@
 //! Go. Its frames are native ones, but it has its own table of functions and its own ABI.
 
+mod goroutines;
+mod layout;
+mod references;
 mod table;
 
-use self::table::GoTable;
+use self::{goroutines::GoroutineLister, table::GoTable};
 use super::{
     conventions::{CodeConventions, PerArchitecture, TaskConventions},
-    interface::{FunctionTable, Runtime},
+    interface::{FunctionTable, Runtime, TaskLister},
 };
 use crate::elf::file::Elf;
 
@@ -49,6 +52,10 @@ impl Runtime for Go {
 
     fn function_table(&self, elf: &Elf) -> Result<Option<Box<dyn FunctionTable>>, &'static str> {
         Ok(GoTable::of(elf)?.map(|table| Box::new(table) as _))
+    }
+
+    fn task_lister(&self) -> Option<Box<dyn TaskLister>> {
+        Some(Box::<GoroutineLister>::default())
     }
 }
 

@@ -1,6 +1,8 @@
 //! Go's function table, `.gopclntab`, which survives stripping because the runtime needs it. It has
 //! names, lines, inlined calls and frame sizes.
 
+mod traceback;
+
 use std::{ops::Range, sync::Arc};
 
 use gimli::{EndianSlice, LittleEndian, Reader};

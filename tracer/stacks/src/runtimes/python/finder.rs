@@ -27,7 +27,7 @@ pub struct PythonFinder {
 }
 
 /// A CPython binary: its description with link-time addresses, and its segments.
-struct Interpreter(PythonRuntime, Segments);
+pub struct Interpreter(PythonRuntime, Segments);
 
 impl InterpreterFinder for PythonFinder {
     fn find(
@@ -65,8 +65,7 @@ impl PythonFinder {
             .file_name()
             .unwrap_or_default()
             .to_string_lossy();
-        // Skip libraries other than libpython. Any executable may have the interpreter linked in.
-        if mapped.identity.inode == 0 || name.contains(".so") && !name.starts_with("libpython") {
+        if mapped.identity.inode == 0 || !may_hold_interpreter(&name) {
             return Ok(None);
         }
         let key = (mapped.path.clone(), mapped.identity.clone());
@@ -88,9 +87,24 @@ impl PythonFinder {
     }
 }
 
+/// Rules out libraries other than libpython. Any executable may have the interpreter linked in.
+pub fn may_hold_interpreter(file_name: &str) -> bool {
+    !file_name.contains(".so") || file_name.starts_with("libpython")
+}
+
 impl Interpreter {
+    pub fn minor(&self) -> u16 {
+        self.0.layout.minor
+    }
+
+    /// The start of `_PyRuntime`, where CPython describes its structures from 3.13.
+    pub fn description(&self, elf: &Elf) -> Vec<u8> {
+        let runtime = look_up(elf, "_PyRuntime").and_then(|it| elf.read_loaded(it.start, 1024));
+        runtime.unwrap_or_default()
+    }
+
     /// Relocates the link-time addresses for this mapping.
-    fn as_mapped(&self, mapped: &MappedCode) -> Option<PythonRuntime> {
+    pub fn as_mapped(&self, mapped: &MappedCode) -> Option<PythonRuntime> {
         let Self(linked, segments) = self;
         let bias = segments.bias(&mapped.range, mapped.offset)?;
         Some(PythonRuntime {
@@ -101,7 +115,7 @@ impl Interpreter {
     }
 }
 
-fn interpreter_in(elf: &Elf, name: &str) -> Result<Option<Interpreter>, &'static str> {
+pub fn interpreter_in(elf: &Elf, name: &str) -> Result<Option<Interpreter>, &'static str> {
     // Check `.dynstr` first, so the drain thread need not search the `.symtab` of every large
     // program.
     let is_exported = || {

@@ -167,7 +167,7 @@ impl PythonFrames {
 }
 
 /// Decodes a Python string whose characters are `width` bytes each: 1, 2 or 4.
-fn text(bytes: &[u8], width: u32) -> Option<Arc<str>> {
+pub fn text(bytes: &[u8], width: u32) -> Option<Arc<str>> {
     let units = bytes.chunks_exact(matches!(width, 1 | 2 | 4).then_some(width as usize)?);
     let points = units.map(|unit| {
         unit.iter()

@@ -1,6 +1,7 @@
 //! CPython. The engine walks its frames [at the event](rtrace_ebpf::runtimes::python), and they are
 //! named and placed among the native frames here.
 
+mod asyncio;
 mod finder;
 mod frames;
 mod layout;
@@ -12,8 +13,8 @@ mod tests;
 
 use std::path::Path;
 
-use self::{finder::PythonFinder, splicer::PythonSplicer};
-use super::interface::{InterpreterFinder, InterpreterFrames, MissingReason, Runtime};
+use self::{asyncio::AsyncioLister, finder::PythonFinder, splicer::PythonSplicer};
+use super::interface::{InterpreterFinder, InterpreterFrames, MissingReason, Runtime, TaskLister};
 
 pub struct Python;
 
@@ -24,6 +25,10 @@ impl Runtime for Python {
 
     fn suggests_interpreter(&self, path: &Path) -> bool {
         path.to_string_lossy().contains("python")
+    }
+
+    fn task_lister(&self) -> Option<Box<dyn TaskLister>> {
+        Some(Box::<AsyncioLister>::default())
     }
 
     fn interpreter_finder(&self) -> Option<Box<dyn InterpreterFinder>> {
