@@ -316,7 +316,14 @@ mod tests {
 
     #[test]
     fn languages_get_the_nearest_colour_of_the_palette() {
-        let colors = [Language::Python, Language::Java].map(nearest_color);
-        assert_eq!(colors, [CategoryColor::Blue, CategoryColor::Green]);
+        let colors = [Language::Python, Language::Java, Language::JavaScript].map(nearest_color);
+        assert_eq!(
+            colors,
+            [
+                CategoryColor::Blue,
+                CategoryColor::Green,
+                CategoryColor::Yellow
+            ]
+        );
     }
 }

@@ -243,7 +243,9 @@ fn fold(profile: &Profile, functions: &Functions, mut style: FlameStyle) -> Fold
             let name = known.entry(&**frame).or_insert_with(|| {
                 // A Java method's name includes its class, which says as much as its file.
                 let name = field(&match frame.language {
-                    Some(Language::Python) if style.files => functions.of(frame).label_with_file(),
+                    Some(Language::Python | Language::JavaScript) if style.files => {
+                        functions.of(frame).label_with_file()
+                    }
                     _ => functions.of(frame).label(),
                 });
                 match &mut style.palette {

@@ -25,6 +25,10 @@ const BEHIND: Nanos = Nanos(100_000_000);
 /// A copy is dropped once the unwinder has passed its time by this much.
 const OUTDATED: Nanos = Nanos(1_000_000_000);
 const PERIOD: Duration = Duration::from_millis(50);
+/// A script can start and end before its first event reaches the unwinder. So in this first part of
+/// a process's life, copies are made more often, and whether or not the unwinder is behind.
+const INFANCY: Duration = Duration::from_millis(300);
+const INFANT_PERIOD: Duration = Duration::from_millis(10);
 /// The limits on memory: how many processes are kept at once, and the bytes for each. A small Java
 /// program fits whole. A larger one loses its heap of objects first, which frames never point into.
 const PROCESSES_LIMIT: usize = 4;
@@ -78,12 +82,15 @@ impl MemoryKeeper {
 }
 
 fn look_after(pid: Pid, mut until: Nanos, kept: &Weak<Kept>) -> Option<()> {
-    let (mut pause, mut taken) = (PERIOD, Nanos(0));
+    let (mut pause, mut taken) = (INFANT_PERIOD, Nanos(0));
+    let infancy_ends = until - (YOUTH - INFANCY).into();
     loop {
         thread::sleep(pause);
         let (kept, now) = (kept.upgrade()?, clock::now());
         let reached = Nanos(kept.reached.load(Ordering::Relaxed));
-        if now < until && now - reached > BEHIND {
+        let is_infant = now < infancy_ends;
+        pause = if is_infant { INFANT_PERIOD } else { PERIOD };
+        if now < until && (is_infant || now - reached > BEHIND) {
             match MemoryImage::take(pid, BYTES_LIMIT) {
                 Ok(image) if !image.is_empty() => {
                     taken = image.taken;
@@ -93,7 +100,7 @@ fn look_after(pid: Pid, mut until: Nanos, kept: &Weak<Kept>) -> Option<()> {
                 _ => until = now,
             }
             // Copy for at most a third of the time.
-            pause = PERIOD.max(2 * Duration::from_nanos((clock::now() - now).0));
+            pause = pause.max(2 * Duration::from_nanos((clock::now() - now).0));
         } else if reached - taken > OUTDATED {
             if now >= until || started_at(pid).is_none() {
                 kept.images().remove(&pid);

@@ -5,10 +5,11 @@ use std::{cell::RefCell, ops::Range, rc::Rc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    frame_state::{FrameState, WINDOW, frame_state},
+    frame_state::{FrameState, WINDOW, frame_state, runs_through},
     function::{FoundFunction, Function, FunctionId, bytecode_in},
     heap::{ELEMENTS, Heap, Object, PAGE, pointer, u32_at, word_at},
     layout::V8Layout,
+    memory::BLOCK,
     script::Scripts,
     tables::{self, SafepointFormat, SourcePosition},
 };
@@ -186,9 +187,11 @@ impl FoundBody {
 /// The `Code` of the nearest instructions that start at or before `address`, in the same page.
 fn code_before(heap: Heap, address: u64) -> Option<Object> {
     let (page, header) = (address - address % PAGE, heap.layout.offsets.stream_header);
-    let (mut last, mut reach) = (address - address % CODE_ALIGNMENT, 2048);
+    let mut last = address - address % CODE_ALIGNMENT;
     while last > page {
-        let first = last.saturating_sub(reach).max(page + CODE_ALIGNMENT);
+        // A guard that cannot be read may be just before the page's first code, so read no further
+        // back than one block at a time.
+        let first = (last - header) / BLOCK * BLOCK + CODE_ALIGNMENT;
         let bytes = heap
             .memory
             .exactly(first - header, (last - first) as usize + 16)?;
@@ -202,7 +205,7 @@ fn code_before(heap: Heap, address: u64) -> Option<Object> {
                 return Some(code);
             }
         }
-        (last, reach) = (first - CODE_ALIGNMENT, 4 * reach);
+        last = first - CODE_ALIGNMENT;
     }
     None
 }
@@ -321,9 +324,12 @@ impl Body {
             let (table, sizes) = (&self.baseline_table, &layout.bytecode_sizes);
             offset = tables::baseline_origin(table, &self.bytecode, sizes, offset as u64)?;
         }
-        let (position, has_more) = tables::position_at(&self.positions, offset)?;
-        // Maglev puts its slow paths after the last entry, and gives them no positions.
-        (has_more || self.id.tier != Tier::Maglev).then_some(position)
+        let (position, last) = tables::position_at(&self.positions, offset)?;
+        // Maglev puts its slow paths after the rest of the code, and gives them no positions.
+        if let Some(start) = last.filter(|_| self.id.tier == Tier::Maglev) {
+            runs_through(self.instructions.get(start as usize..offset as usize)?).then_some(())?;
+        }
+        Some(position)
     }
 
     fn original_return(&self, offset: u64, layout: &V8Layout) -> Option<u64> {

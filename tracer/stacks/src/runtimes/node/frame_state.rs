@@ -76,6 +76,18 @@ pub fn frame_state(start: u64, code: &dyn Fn(u64) -> Option<Vec<u8>>) -> FrameSt
     fallback
 }
 
+/// Whether running this code from its start can reach its end without a jump that is always taken.
+pub fn runs_through(code: &[u8]) -> bool {
+    use FlowControl::{IndirectBranch, Interrupt, Return, UnconditionalBranch};
+    let mut instructions = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
+    !instructions.any(|it| {
+        matches!(
+            it.flow_control(),
+            IndirectBranch | Interrupt | Return | UnconditionalBranch
+        )
+    })
+}
+
 /// The first two operands, where they are registers.
 fn registers(it: &Instruction) -> [Register; 2] {
     let is_comparison = matches!(it.code(), Code::Cmp_r64_rm64 | Code::Cmp_rm64_r64);

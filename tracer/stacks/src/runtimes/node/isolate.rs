@@ -107,27 +107,28 @@ impl Isolate {
 
     /// The code that the frame ran, if that is certain.
     pub fn body(&mut self, heap: Heap, event: EventTime, clues: FrameClues) -> Option<Rc<Body>> {
-        let (known, bounds) = (self.bodies.get(clues.address).cloned(), self.bounds(event));
-        if let Some(known) = &known {
-            let has_stayed = (known.since..=known.until).contains(&event.time)
-                || bounds.most == Some(known.count.get()) && bounds.most == Some(bounds.least);
-            let is_its_closure = || {
-                known.closure.get() == clues.closure || shared_of(heap, clues) == Some(known.shared)
-            };
-            let is_right = match bounds.most {
-                Some(_) => has_stayed && (!clues.is_doubtful || is_its_closure()),
-                // The thread exited before it could be read again.
-                None => self.lasts(&known.body, event, false) && is_its_closure(),
-            };
-            if is_right {
-                known.count.set(bounds.least);
-                if !clues.is_doubtful {
-                    known.closure.set(clues.closure);
-                }
-                return Some(known.body.clone());
+        let Some(known) = self.bodies.get(clues.address).cloned() else {
+            return self.read(heap, event, clues, None);
+        };
+        let bounds = self.bounds(event);
+        let was_there = known.count.get() == bounds.least;
+        let has_stayed = (known.since..=known.until).contains(&event.time)
+            || was_there && bounds.most == Some(bounds.least);
+        let is_its_closure =
+            || known.closure.get() == clues.closure || shared_of(heap, clues) == Some(known.shared);
+        if !has_stayed || clues.is_doubtful && !is_its_closure() {
+            if let Some(body) = self.read(heap, event, clues, Some(known.clone())) {
+                return Some(body);
             }
+            // The code was freed or moved about the time of the event, or the thread has exited.
+            (was_there && self.lasts(&known.body, event, false) && is_its_closure())
+                .then_some(())?;
         }
-        self.read(heap, event, clues, known)
+        if !clues.is_doubtful {
+            known.closure.set(clues.closure);
+        }
+        known.count.set(bounds.least);
+        Some(known.body.clone())
     }
 
     fn read(

@@ -10,7 +10,8 @@ use rtrace_kernel::{
 };
 use rtrace_model::{Nanos, Tid};
 
-const BLOCK: u64 = 4096;
+/// The unit in which memory is mapped.
+pub const BLOCK: u64 = 4096;
 const BLOCKS_LIMIT: usize = 2048;
 
 pub trait V8Memory {

@@ -55,13 +55,14 @@ fn positions(mut table: &[u8]) -> impl Iterator<Item = (i64, SourcePosition)> {
     })
 }
 
-/// The position of the code at `offset`, and whether the table has more entries after that one.
-pub fn position_at(table: &[u8], offset: i64) -> Option<(SourcePosition, bool)> {
+/// The position of the code at `offset`. If that is the table's last, also the offset where it starts.
+pub fn position_at(table: &[u8], offset: i64) -> Option<(SourcePosition, Option<i64>)> {
     let (mut entries, mut found) = (positions(table).peekable(), None);
-    while let Some((_, position)) = entries.next_if(|it| it.0 <= offset) {
-        found = Some(position);
+    while let Some(entry) = entries.next_if(|it| it.0 <= offset) {
+        found = Some(entry);
     }
-    Some((found?, entries.peek().is_some()))
+    let (start, position) = found?;
+    Some((position, entries.peek().is_none().then_some(start)))
 }
 
 /// The length of the prologue of baseline code, which is the first entry in its table.
@@ -134,12 +135,12 @@ mod tests {
     fn a_position_holds_until_the_next_entry() {
         // From Node 24: a function that starts at 120, with a statement at 131 and a call at 141.
         let table = [1, 0xe4, 3, 2, 0x2c, 6, 0x0c, 7, 0x1c];
-        let at = |offset| position_at(&table, offset).map(|(it, more)| (it.offset.unwrap(), more));
+        let at = |offset| position_at(&table, offset).map(|(it, last)| (it.offset.unwrap(), last));
         assert_eq!(at(-2), None);
-        assert_eq!(at(-1), Some((120, true)));
-        assert_eq!([at(0), at(2)], [Some((131, true)); 2]);
-        assert_eq!(at(3), Some((134, true)));
-        assert_eq!([at(6), at(900)], [Some((141, false)); 2]);
+        assert_eq!(at(-1), Some((120, None)));
+        assert_eq!([at(0), at(2)], [Some((131, None)); 2]);
+        assert_eq!(at(3), Some((134, None)));
+        assert_eq!([at(6), at(900)], [Some((141, Some(6))); 2]);
     }
 
     #[test]
