@@ -2,7 +2,7 @@
 //! advice when there is neither.
 
 mod host {
-    use crate::harness::{Finished, Scratch, program, run, shell};
+    use crate::harness::{Finished, Scratch, program, run, shell, trace};
     use crate::stacks::{assert_share, frames, samples_in, symbols};
     use std::fs;
 
@@ -17,9 +17,11 @@ while (process.cpuUsage().user < 600000) price(1e5);
         // Without this, Node 20 can put freed memory in its jitdump in place of the script's path.
         let name = format!("//# sourceURL={}\n", scratch.path("shop.js"));
         scratch.write("shop.js", format!("{SCRIPT}{name}"));
+        // Under another name, rtrace does not read Node's heap, and has only these files to go by.
         let folder = scratch.folder();
         let ran = shell(&format!(
-            "cd {folder}; $RTRACE record -q -o data -- node {flags} shop.js"
+            "cd {folder}; test -e electron || cp $(command -v node) electron
+             $RTRACE record -q -o data -- ./electron {flags} shop.js"
         ))
         .succeeded();
         _ = fs::remove_file(format!("/tmp/perf-{}.map", ran.fact("pid")));
@@ -54,6 +56,18 @@ while (process.cpuUsage().user < 600000) price(1e5);
         assert_eq!(record_node(&scratch, flags).stderr, "");
         let samples = samples_in(&scratch.path("data"));
         assert_share(&samples, 50, |sample| symbols(sample).contains("price"));
+    }
+
+    #[test]
+    fn an_interpreter_that_cannot_be_read_gets_one_notice_if_stacks_are_shown() {
+        let twice = ["sh", "-c", "perl -e getppid; perl -e getppid"];
+        let shown = trace("-k -e trace=getppid", &twice);
+        let [notice] = shown.of("notice")[..] else {
+            panic!("{:?}", shown.run)
+        };
+        assert_eq!(notice["code"], "no_runtime_frames");
+        shown.run.refused(0, &["no Perl frames"]);
+        assert_eq!(trace("-e trace=getppid", &twice).run.stderr, "");
     }
 
     #[test]

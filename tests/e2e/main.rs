@@ -45,6 +45,7 @@ mod list_and_doctor;
 mod loss;
 mod manual;
 mod namespaces;
+mod node;
 mod notices;
 mod old_kernel;
 mod output;

@@ -63,6 +63,7 @@ const TOOLS: &[Tool] = &[
     tool("nodejs", "command -v node", Users::OnHost(&["node"])),
     tool("openjdk-17-jdk-headless", "test -d /usr/lib/jvm/java-17-openjdk-*/include", Users::OnHost(&["jstack"])),
     tool("openssl", "command -v openssl", Users::OnHost(&["openssl"])),
+    tool("perl-base", "command -v perl", Users::OnHost(&["perl"])),
     tool("postgresql-15 python3-psycopg2", "test -d /usr/lib/postgresql/15 && /usr/bin/python3 -c 'import psycopg2'", Users::OnHost(&["Shop"])),
     tool("python3", "test -x /usr/bin/python3", Users::OnHost(&["python3"])),
     tool("python3-jsonschema", "/usr/bin/python3 -c 'import jsonschema'", Users::OnHost(&["jsonschema"])),

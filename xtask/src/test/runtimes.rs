@@ -18,6 +18,10 @@ pub fn test(mut cargo: Command) -> Result<()> {
     for (variable, package) in RUNTIMES {
         cargo.env(variable, install::conda_alone(package)?);
     }
+    for major in [22, 24] {
+        let folder = install::conda(&format!("nodejs={major}"))?;
+        cargo.env(format!("RTRACE_TEST_NODE_{major}"), folder);
+    }
     let pythons = (9..=14).map(|minor| install::conda(&format!("python=3.{minor}")));
     cargo.env(
         "RTRACE_TEST_PYTHONS",

@@ -9,9 +9,10 @@ use super::{
     function::{FoundFunction, Function, FunctionId, bytecode_in},
     heap::{ELEMENTS, Heap, Object, PAGE, pointer, u32_at, word_at},
     layout::V8Layout,
+    maglev::MaglevCalls,
     memory::BLOCK,
     script::Scripts,
-    tables::{self, SafepointFormat, SourcePosition},
+    tables::{self, Safepoint, SafepointFormat, SourcePosition},
 };
 use crate::{elf::rule::UnwindRule, site::Site};
 use rtrace_model::{Frame, Module};
@@ -71,6 +72,8 @@ pub struct Body {
     baseline_table: Vec<u8>,
     /// The place of each inlined call, and its function. `None` stands for the code's own function.
     inlined_calls: Vec<(SourcePosition, Option<Rc<Function>>)>,
+    /// Set for Maglev's code if it has no positions.
+    maglev_calls: Option<MaglevCalls>,
     places: RefCell<FxHashMap<Place, (Rc<Site>, FrameState)>>,
 }
 
@@ -158,6 +161,7 @@ impl FoundBody {
             bytecode: Vec::new(),
             baseline_table: Vec::new(),
             inlined_calls: Vec::new(),
+            maglev_calls: None,
             places: RefCell::default(),
         };
         if let Some(function) = &self.function {
@@ -177,7 +181,17 @@ impl FoundBody {
         } else {
             size += code.u32(offsets.code_size + 4)? as usize;
             let data = heap.object(code.word(offsets.code_origin)?)?;
-            (body.positions, body.inlined_calls) = (table, inlined_calls(heap, &data, scripts)?);
+            if self.tier == Tier::Maglev && table.is_empty() {
+                body.maglev_calls = Some(MaglevCalls::read(
+                    heap,
+                    &data,
+                    self.function.as_ref()?.shared,
+                    scripts,
+                )?);
+            } else {
+                (body.positions, body.inlined_calls) =
+                    (table, inlined_calls(heap, &data, scripts)?);
+            }
         }
         body.instructions = read(self.range.start, size)?;
         Some(body)
@@ -246,7 +260,8 @@ impl Body {
         ];
         let inlined = self.inlined_calls.iter().flat_map(|it| &it.1);
         let functions = self.function.iter().chain(inlined.map(|it| &**it));
-        384 + tables.map(Vec::len).iter().sum::<usize>()
+        384 + self.maglev_calls.as_ref().map_or(0, MaglevCalls::weight)
+            + tables.map(Vec::len).iter().sum::<usize>()
             + functions.map(Function::weight).sum::<usize>()
     }
 
@@ -278,10 +293,12 @@ impl Body {
             (Place::Interrupted(at), Tier::Baseline) if self.is_in_baseline_prologue(at) => {
                 FrameState::Frameless(0)
             }
-            (Place::Interrupted(at), Tier::Maglev | Tier::TurboFan) => frame_state(at, &|at| {
-                let rest = self.instructions.get(usize::try_from(at).ok()?..)?;
-                Some(rest[..rest.len().min(WINDOW)].into())
-            }),
+            (Place::Interrupted(at), Tier::Maglev | Tier::TurboFan) => {
+                frame_state(at, false, &|at| {
+                    let rest = self.instructions.get(usize::try_from(at).ok()?..)?;
+                    Some(rest[..rest.len().min(WINDOW)].into())
+                })
+            }
             _ => FrameState::Framed,
         }
     }
@@ -296,6 +313,10 @@ impl Body {
             }];
         };
         let inlined = || {
+            if let (Some(calls), Place::Returns(offset)) = (&self.maglev_calls, place) {
+                let entry = self.safepoint(offset, layout)?.entry?;
+                return calls.frames(function, entry, &layout.translation_operands);
+            }
             let (mut position, mut frames) = (self.position(place, layout)?, Vec::new());
             while let Some(index) = position.inlined_call {
                 let (call, callee) = self.inlined_calls.get(index)?;
@@ -317,7 +338,9 @@ impl Body {
             Place::Bytecode(offset) => offset?.into(),
             Place::Interrupted(offset) => offset as i64,
             Place::Returns(offset) => {
-                self.original_return(offset, layout).unwrap_or(offset) as i64 - 1
+                self.safepoint(offset, layout)
+                    .map_or(offset, |it| it.returns_to) as i64
+                    - 1
             }
         };
         if self.id.tier == Tier::Baseline {
@@ -332,7 +355,7 @@ impl Body {
         Some(position)
     }
 
-    fn original_return(&self, offset: u64, layout: &V8Layout) -> Option<u64> {
+    fn safepoint(&self, offset: u64, layout: &V8Layout) -> Option<Safepoint> {
         let (entries, extra) = match self.id.tier {
             Tier::TurboFan => (layout.offsets.safepoint_entries, 0),
             Tier::Maglev => (MAGLEV_SAFEPOINT_ENTRIES, 1),
@@ -344,6 +367,6 @@ impl Body {
             extra,
         };
         let size = (self.id.range.end - self.id.range.start) as usize;
-        tables::original_return(self.instructions.get(size..)?, &format, offset)
+        tables::safepoint(self.instructions.get(size..)?, &format, offset)
     }
 }

@@ -14,11 +14,17 @@ pub enum FrameState {
     Framed,
     /// The frame pointer is the caller's, and the return address is this far above the stack pointer.
     Frameless(u64),
+    /// The code will return without leaving a frame, but the return address is not in a known place.
     Unknown,
 }
 
-/// The state before the instruction at `start`. `code` gives the bytes from an address on.
-pub fn frame_state(start: u64, code: &dyn Fn(u64) -> Option<Vec<u8>>) -> FrameState {
+/// The state before the instruction at `start`. `code` gives the bytes from an address on. V8's
+/// routines have tail calls, and compiled JavaScript has none.
+pub fn frame_state(
+    start: u64,
+    has_tail_calls: bool,
+    code: &dyn Fn(u64) -> Option<Vec<u8>>,
+) -> FrameState {
     let frameless = |above: i64| {
         above
             .try_into()
@@ -26,7 +32,8 @@ pub fn frame_state(start: u64, code: &dyn Fn(u64) -> Option<Vec<u8>>) -> FrameSt
     };
     // Each path has its address, and how far the stack pointer has risen on the way there.
     let (mut paths, mut seen) = (vec![(start, 0_i64)], Vec::new());
-    let (mut fallback, mut steps) = (FrameState::Unknown, 0);
+    // Code that is far from any prologue or epilogue is in the middle of a function.
+    let (mut fallback, mut steps) = (FrameState::Framed, 0);
     while let Some((address, mut risen)) = paths.pop() {
         if seen.contains(&address) {
             continue;
@@ -53,6 +60,10 @@ pub fn frame_state(start: u64, code: &dyn Fn(u64) -> Option<Vec<u8>>) -> FrameSt
                 }
                 // The stack pointer is at the saved frame pointer, which is restored next.
                 (Code::Pop_r64, [Register::RBP, _]) => return FrameState::Framed,
+                // A tail call restores the caller's frame pointer in this way.
+                (Code::Mov_r64_rm64, [Register::RBP, _]) if it.memory_base() == Register::RBP => {
+                    return FrameState::Framed;
+                }
                 _ => {}
             }
             match it.flow_control() {
@@ -64,7 +75,7 @@ pub fn frame_state(start: u64, code: &dyn Fn(u64) -> Option<Vec<u8>>) -> FrameSt
                     break;
                 }
                 // This is a tail call, unless another path shows that it is a `switch`.
-                FlowControl::IndirectBranch => {
+                FlowControl::IndirectBranch if has_tail_calls => {
                     fallback = frameless(risen);
                     break;
                 }
@@ -113,7 +124,7 @@ mod tests {
     use super::{FrameState::*, *};
 
     fn state(code: &[u8], at: u64) -> FrameState {
-        frame_state(at, &|at| Some(code.get(at as usize..)?.into()))
+        frame_state(at, true, &|at| Some(code.get(at as usize..)?.into()))
     }
 
     #[test]
@@ -136,12 +147,20 @@ mod tests {
     fn an_indirect_jump_is_a_tail_call_unless_another_path_has_a_frame() {
         // pop rcx; jmp rax
         assert_eq!(state(&[0x59, 0xff, 0xe0], 0), Frameless(8));
+        // mov rbp,[rbp]; jmp rax
+        assert_eq!(state(&[0x48, 0x8b, 0x6d, 0, 0xff, 0xe0], 0), Framed);
         // jae +2; jmp rax; call rbx
         assert_eq!(state(&[0x73, 2, 0xff, 0xe0, 0xff, 0xd3], 0), Framed);
     }
 
     #[test]
-    fn an_endless_loop_has_no_known_state() {
-        assert_eq!(state(&[0xeb, 0xfe], 0), Unknown);
+    fn an_endless_loop_is_in_a_frame() {
+        assert_eq!(state(&[0xeb, 0xfe], 0), Framed);
+    }
+
+    #[test]
+    fn a_return_address_that_was_taken_off_the_stack_is_not_looked_for() {
+        // push rcx; ret
+        assert_eq!(state(&[0x51, 0xc3], 0), Unknown);
     }
 }

@@ -14,6 +14,8 @@ pub const PERF_MAP_FLAGS: &str = "node --perf-basic-prof --interpreted-frames-na
 
 const MARK_COMPACT: &str = "_ZN2v88internal4Heap11MarkCompactEv";
 const BYTECODE_SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
+const TRANSLATION_OPERANDS: &str =
+    "_ZZN2v88internal29TranslationOpcodeOperandCountENS0_17TranslationOpcodeEE6counts";
 const VERSION: [&str; 2] = [
     "_ZN2v88internal7Version6major_E",
     "_ZN2v88internal7Version6minor_E",
@@ -28,6 +30,8 @@ pub struct V8Layout {
     pub collection_count: u64,
     /// The length of each bytecode: a row for operands of each of the three widths.
     pub bytecode_sizes: Vec<u8>,
+    /// The number of operands of each opcode in a translation. Empty if the binary does not say.
+    pub translation_operands: Vec<u8>,
 }
 
 /// The numbers by which a heap object's map says what the object is.
@@ -159,6 +163,9 @@ impl V8Layout {
             collection_count: incremented_field(&collection)
                 .ok_or_else(|| refuse("its count of garbage collections cannot be found"))?,
             bytecode_sizes: contents(BYTECODE_SIZES).ok_or_else(stripped)?,
+            translation_operands: (contents(TRANSLATION_OPERANDS).into_iter().flatten())
+                .step_by(4)
+                .collect(),
         }))
     }
 }

@@ -11,6 +11,7 @@ mod function;
 mod heap;
 mod isolate;
 mod layout;
+mod maglev;
 mod memory;
 mod script;
 mod search;

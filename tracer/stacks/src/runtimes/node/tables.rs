@@ -25,7 +25,7 @@ impl SourcePosition {
 }
 
 /// Takes a number that is stored seven bits to a byte, lowest first.
-fn take_unsigned(bytes: &mut &[u8]) -> Option<u64> {
+pub fn take_unsigned(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.split_off_first()?;
@@ -108,9 +108,18 @@ pub struct SafepointFormat {
     pub extra: usize,
 }
 
-/// When V8 discards optimized code that is still running, it changes each return address into that
-/// code to the address of a stub. Given the stub's offset, this returns the original one.
-pub fn original_return(table: &[u8], format: &SafepointFormat, stub: u64) -> Option<u64> {
+/// A call in optimized code.
+#[derive(Debug, PartialEq)]
+pub struct Safepoint {
+    /// The offset to which the call returns.
+    pub returns_to: u64,
+    /// The index of its entry in the code's deoptimization data.
+    pub entry: Option<usize>,
+}
+
+/// The call whose return address is at `found` in the code. When V8 discards code that is still
+/// running, it changes each such address to that of a stub, so `found` may be a stub's offset too.
+pub fn safepoint(table: &[u8], format: &SafepointFormat, found: u64) -> Option<Safepoint> {
     let (count, sizes) = (
         u32_at(table, format.count)?,
         u32_at(table, format.count + 4)?,
@@ -121,8 +130,17 @@ pub fn original_return(table: &[u8], format: &SafepointFormat, stub: u64) -> Opt
     let size = 2 * offset + index + registers + format.extra;
     let entries = table.get(format.entries..)?.chunks_exact(size);
     let mut entries = entries.take(count as usize);
-    let entry = entries.find(|it| number(&it[offset + index..][..offset]) == stub + 1)?;
-    Some(number(&entry[..offset]))
+    entries.find_map(|it| {
+        // The index and the stub's offset are stored plus one.
+        let (returns_to, stub) = (
+            number(&it[..offset]),
+            number(&it[offset + index..][..offset]),
+        );
+        (returns_to == found || stub == found + 1).then(|| Safepoint {
+            returns_to,
+            entry: (number(&it[offset..][..index]) as usize).checked_sub(1),
+        })
+    })
 }
 
 #[cfg(test)]
@@ -174,15 +192,18 @@ mod tests {
         let table = [
             2, 0, 0, 0, sizes, 0, 0, 0, 9, 0, 0, 0, 0, 0x10, 1, 1, 0x21, 2,
         ];
-        assert_eq!(original_return(&table, &FORMAT, 0x220), Some(0x110));
-        assert_eq!(original_return(&table, &FORMAT, 0x110), None);
+        let call = |returns_to, entry| Some(Safepoint { returns_to, entry });
+        assert_eq!(safepoint(&table, &FORMAT, 0x220), call(0x110, Some(0)));
+        assert_eq!(safepoint(&table, &FORMAT, 0x110), call(0x110, Some(0)));
+        assert_eq!(safepoint(&table, &FORMAT, 9), call(9, None));
+        assert_eq!(safepoint(&table, &FORMAT, 10), None);
     }
 
     proptest! {
         #[test]
         fn no_table_makes_a_decoder_panic(table: Vec<u8>, code: Vec<u8>, sizes: Vec<u8>, at: u16) {
             position_at(&table, at.into());
-            original_return(&table, &FORMAT, at.into());
+            safepoint(&table, &FORMAT, at.into());
             let origin = baseline_origin(&table, &code, &sizes, at.into());
             prop_assert!(origin.is_none_or(|it| it >= -1));
         }

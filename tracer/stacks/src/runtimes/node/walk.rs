@@ -195,6 +195,7 @@ impl NodeProcess {
         };
         if matches!(self.stack.callee, Some(FrameState::Frameless(_)))
             && body.is_in_baseline_prologue(clues.address - body.id.range.start)
+            && without_frame(frame, FrameState::Frameless(0)).is_some()
         {
             state = FrameState::Frameless(0);
         }
@@ -244,8 +245,8 @@ impl NodeProcess {
             self.routine_states.clear();
         }
         let code = |offset| self.library.read(offset, WINDOW, frame.family);
-        let state =
-            *(self.routine_states.entry(offset)).or_insert_with(|| frame_state(offset, &code));
+        let state = *(self.routine_states.entry(offset))
+            .or_insert_with(|| frame_state(offset, true, &code));
         self.stack.routine = Some(state);
         let caller = without_frame(frame, state);
         // A routine that has no frame of its own and no return address works on its caller's frame.
@@ -318,7 +319,10 @@ fn clues(frame: &PendingFrame, address: u64) -> FrameClues {
 }
 
 fn caller(frame: &PendingFrame, state: FrameState) -> Caller {
-    without_frame(frame, state).map_or_else(|| by_frame_pointer(frame), Ok)
+    match state {
+        FrameState::Framed => by_frame_pointer(frame),
+        _ => without_frame(frame, state).ok_or(Truncation::NoUnwindInfo),
+    }
 }
 
 /// The caller of code that has no frame, if the return address is where `state` says.
