@@ -15,8 +15,13 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use rtrace_kernel::{clock, memory::MemoryImage, status::started_at, threads};
-use rtrace_model::{Nanos, Pid};
+use rtrace_kernel::{
+    clock,
+    memory::MemoryImage,
+    status::{TaskStatus, started_at},
+    threads,
+};
+use rtrace_model::{Nanos, Pid, Tid};
 
 /// Memory is copied only in this first part of a process's life.
 const YOUTH: Duration = Duration::from_secs(5);
@@ -33,23 +38,59 @@ const INFANT_PERIOD: Duration = Duration::from_millis(10);
 /// program fits whole. A larger one loses its heap of objects first, which frames never point into.
 const PROCESSES_LIMIT: usize = 4;
 const BYTES_LIMIT: u64 = 64 << 20;
+/// The limit on the earlier copies of all processes together. See [`MemoryKeeper::keep`].
+const EARLIER_BYTES_LIMIT: u64 = 128 << 20;
 
 /// Clones share their copies. The threads end soon after the last clone is dropped.
 #[derive(Clone, Default)]
 pub struct MemoryKeeper(Arc<Kept>);
+
+/// The copies of a process's memory that can help to unwind one event's stack.
+#[derive(Default)]
+pub struct EventImages {
+    pub latest: Option<Arc<MemoryImage>>,
+    /// The earliest copy that was made after the event.
+    pub next: Option<Arc<MemoryImage>>,
+}
+
+/// One process's copies, oldest first, each with its approximate size.
+type Copies = Vec<(Arc<MemoryImage>, u64)>;
 
 #[derive(Default)]
 struct Kept {
     /// The time of the events that the unwinder has reached.
     reached: AtomicU64,
     /// An entry for each process that has a thread.
-    images: Mutex<FxHashMap<Pid, Option<Arc<MemoryImage>>>>,
+    images: Mutex<FxHashMap<Pid, Copies>>,
 }
 
 impl Kept {
-    fn images(&self) -> MutexGuard<'_, FxHashMap<Pid, Option<Arc<MemoryImage>>>> {
+    fn images(&self) -> MutexGuard<'_, FxHashMap<Pid, Copies>> {
         self.images.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    /// Adds a copy. Of the earlier ones, keeps as many as fit of those made after `needed_from`.
+    fn add(&self, pid: Pid, image: MemoryImage, needed_from: Nanos) {
+        let resident = TaskStatus::of(Tid(pid.0)).numbers("RssAnon").next();
+        let size = resident.map_or(BYTES_LIMIT, |kib| BYTES_LIMIT.min(u64::from(kib) << 10));
+        let mut all = self.images();
+        let mut own = all.remove(&pid).unwrap_or_default();
+        own.retain(|it| it.0.taken >= needed_from);
+        own.push((image.into(), size));
+        let earlier = |copies: &Copies| copies.iter().rev().skip(1).map(|it| it.1).sum::<u64>();
+        let room = EARLIER_BYTES_LIMIT.saturating_sub(all.values().map(earlier).sum());
+        while earlier(&own) > room {
+            let times = Vec::from_iter(own.iter().map(|it| it.0.taken));
+            own.remove(least_needed(&times));
+        }
+        all.insert(pid, own);
+    }
+}
+
+/// The index of the copy, other than the last, that the next one follows soonest.
+fn least_needed(times: &[Nanos]) -> usize {
+    let gaps = times.windows(2).map(|it| it[1] - it[0]).enumerate();
+    gaps.min_by_key(|it| it.1).map_or(0, |it| it.0)
 }
 
 impl MemoryKeeper {
@@ -59,13 +100,19 @@ impl MemoryKeeper {
         self.0.reached.store(time.0, Ordering::Relaxed);
     }
 
-    /// The latest copy of the process's memory.
-    pub fn image(&self, pid: Pid) -> Option<Arc<MemoryImage>> {
-        self.0.images().get(&pid)?.clone()
+    /// The copies of a process's memory for its event at `time`.
+    pub fn images(&self, pid: Pid, time: Nanos) -> EventImages {
+        let all = self.0.images();
+        let images = || all.get(&pid).into_iter().flatten().map(|it| &it.0);
+        EventImages {
+            latest: images().next_back().cloned(),
+            next: images().find(|it| it.taken >= time).cloned(),
+        }
     }
 
-    /// Starts to look after a process that has mapped a virtual machine, if it is young.
-    pub fn keep(&self, pid: Pid) {
+    /// Starts to look after a process that has mapped a virtual machine, if it is young. With
+    /// `keeps_earlier`, a new copy does not replace those that the unwinder has not reached.
+    pub fn keep(&self, pid: Pid, keeps_earlier: bool) {
         let age = started_at(pid).map(|it| it.elapsed().unwrap_or_default());
         let Some(left) = age.and_then(|age| YOUTH.checked_sub(age)) else {
             return;
@@ -73,15 +120,15 @@ impl MemoryKeeper {
         let mut images = self.0.images();
         if images.len() < PROCESSES_LIMIT && !images.contains_key(&pid) {
             let (kept, until) = (Arc::downgrade(&self.0), clock::now() + left.into());
-            let work = move || look_after(pid, until, &kept);
+            let work = move || look_after(pid, until, keeps_earlier, &kept);
             if threads::named("keeper").spawn(work).is_ok() {
-                images.insert(pid, None);
+                images.insert(pid, Copies::new());
             }
         }
     }
 }
 
-fn look_after(pid: Pid, mut until: Nanos, kept: &Weak<Kept>) -> Option<()> {
+fn look_after(pid: Pid, mut until: Nanos, keeps_earlier: bool, kept: &Weak<Kept>) -> Option<()> {
     let (mut pause, mut taken) = (INFANT_PERIOD, Nanos(0));
     let infancy_ends = until - (YOUTH - INFANCY).into();
     loop {
@@ -94,7 +141,7 @@ fn look_after(pid: Pid, mut until: Nanos, kept: &Weak<Kept>) -> Option<()> {
             match MemoryImage::take(pid, BYTES_LIMIT) {
                 Ok(image) if !image.is_empty() => {
                     taken = image.taken;
-                    kept.images().insert(pid, Some(image.into()));
+                    kept.add(pid, image, if keeps_earlier { reached } else { now });
                 }
                 // The process has exited, or may not be read.
                 _ => until = now,
@@ -106,7 +153,34 @@ fn look_after(pid: Pid, mut until: Nanos, kept: &Weak<Kept>) -> Option<()> {
                 kept.images().remove(&pid);
                 return None;
             }
-            kept.images().insert(pid, None);
+            kept.images().insert(pid, Copies::new());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_gets_the_first_copy_after_it_until_the_unwinder_has_passed_that() {
+        let (keeper, own) = (MemoryKeeper::default(), Pid(std::process::id()));
+        let add = |needed_from| {
+            let image = MemoryImage::take(own, 0).unwrap();
+            let taken = image.taken;
+            keeper.0.add(own, image, needed_from);
+            taken
+        };
+        let next = |time| keeper.images(own, time).next.map(|it| it.taken);
+        let times = [add(Nanos(0)), add(Nanos(0))];
+        assert_eq!([next(Nanos(0)), next(times[0] + Nanos(1))], times.map(Some));
+        assert_eq!(next(times[1] + Nanos(1)), None);
+        add(times[1]);
+        assert_eq!(next(Nanos(0)), Some(times[1]));
+    }
+
+    #[test]
+    fn copies_are_thinned_where_they_are_closest() {
+        assert_eq!(least_needed(&[0, 50, 60, 100].map(Nanos)), 1);
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{
     elf::debuginfod::Debuginfod,
     intern::Interner,
-    keeper::MemoryKeeper,
+    keeper::{EventImages, MemoryKeeper},
     kernel::KernelSymbols,
     live::LiveThread,
     process::{binaries::Binaries, closing::ClosingNotes, space::AddressSpace},
@@ -145,8 +145,8 @@ impl Symbolizer {
             None => unknown.insert(AddressSpace::new(thread.pid)),
         };
         space.begin(thread.live);
-        if !space.machines.is_empty() {
-            space.image = self.keeper.image(thread.pid);
+        if let Some(live) = thread.live.filter(|_| !space.machines.is_empty()) {
+            space.images = self.keeper.images(thread.pid, live.time);
         }
         let (binaries, frames) = (&mut self.binaries, &mut self.interner);
         let in_kernel = !thread.kernel_frames.is_empty();
@@ -159,7 +159,7 @@ impl Symbolizer {
             None => push_chain(thread.user_frames, false, space, binaries, frames)
                 .filter(|_| thread.user_frames.len() > 1),
         };
-        space.image = None;
+        space.images = EventImages::default();
         space.report_machine_problems(&mut self.notes);
         self.binaries.tick();
         for interpreter in &mut self.interpreters {

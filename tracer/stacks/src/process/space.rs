@@ -1,16 +1,16 @@
 //! One process's executable memory, and what lies at an address in it.
 
-use std::{cell::OnceCell, rc::Rc, sync::Arc, time::SystemTime};
+use std::{cell::OnceCell, rc::Rc, time::SystemTime};
 
 use super::{
     binaries::Binaries, binary::Binary, closing::ClosingNotes, jit::JitCode,
     mapped_file::MappedFile, signal_stack::InterruptedStack,
 };
 use crate::{
-    elf::find::VDSO, live::LiveThread, ranges::Ranges, runtimes,
+    elf::find::VDSO, keeper::EventImages, live::LiveThread, ranges::Ranges, runtimes,
     runtimes::interface::SharedMachine, site::Site,
 };
-use rtrace_kernel::{mappings::MappedCode, memory::MemoryImage};
+use rtrace_kernel::mappings::MappedCode;
 use rtrace_model::{Frame, Notice, Pid};
 
 /// How many ancestors are tried when looking for a process in the same mount namespace.
@@ -34,8 +34,8 @@ pub struct AddressSpace {
     pub machines: Vec<(&'static str, SharedMachine)>,
     /// The thread whose stack is being unwound, if the run is live.
     pub thread: Option<LiveThread>,
-    /// A recent copy of the process's memory, while a virtual machine's stack is being unwound.
-    pub image: Option<Arc<MemoryImage>>,
+    /// Copies of the process's memory, while a virtual machine's stack is being unwound.
+    pub images: EventImages,
     pub interrupted: InterruptedStack,
     stacks: u64,
 }
@@ -80,7 +80,7 @@ impl AddressSpace {
             jit: None,
             machines: Vec::new(),
             thread: None,
-            image: None,
+            images: EventImages::default(),
             interrupted: InterruptedStack::default(),
             stacks: 0,
         }

@@ -60,6 +60,12 @@ pub trait Runtime {
         false
     }
 
+    /// Whether the virtual machine moves what its frames point to, so that the earliest copy of its
+    /// memory after an event can say more than a later one. See [`PendingFrame::next_image`].
+    fn needs_early_images(&self) -> bool {
+        false
+    }
+
     /// Called for each file that process `pid` maps. Returns `Some` if the file is the runtime's
     /// virtual machine.
     fn virtual_machine(&self, _pid: Pid, _file: &Rc<dyn MappedLibrary>) -> Option<SharedMachine> {
@@ -175,6 +181,8 @@ pub struct PendingFrame<'a> {
     pub family: &'a [Pid],
     /// A recent copy of the process's memory, to read if the process has exited.
     pub image: Option<&'a MemoryImage>,
+    /// The earliest copy that was made after the event.
+    pub next_image: Option<&'a MemoryImage>,
     pub native: NativeView<'a>,
     pub registers: Registers,
     /// The instruction pointer is a return address.

@@ -62,11 +62,11 @@ impl InterpreterSetup {
 }
 
 fn keep_if_virtual_machine(keeper: &MemoryKeeper, pid: Pid, mapped: &MappedCode) {
-    if RUNTIMES
+    if let Some(runtime) = RUNTIMES
         .iter()
-        .any(|it| it.is_virtual_machine(&mapped.path))
+        .find(|it| it.is_virtual_machine(&mapped.path))
     {
-        keeper.keep(pid);
+        keeper.keep(pid, runtime.needs_early_images());
     }
 }
 

@@ -188,7 +188,8 @@ impl<'a> StackWalk<'a> {
             let frame = PendingFrame {
                 thread: space.thread?,
                 family: space.family(),
-                image: space.image.as_deref(),
+                image: space.images.latest.as_deref(),
+                next_image: space.images.next.as_deref(),
                 native: NativeView {
                     read: &|address| self.read(address),
                     is_code: &|address| space.is_code(address),
