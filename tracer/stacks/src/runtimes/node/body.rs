@@ -72,7 +72,7 @@ pub struct Body {
     baseline_table: Vec<u8>,
     /// The place of each inlined call, and its function. `None` stands for the code's own function.
     inlined_calls: Vec<(SourcePosition, Option<Rc<Function>>)>,
-    /// Set for Maglev's code if it has no positions.
+
     maglev_calls: Option<MaglevCalls>,
     places: RefCell<FxHashMap<Place, (Rc<Site>, FrameState)>>,
 }
@@ -181,14 +181,15 @@ impl FoundBody {
         } else {
             size += code.u32(offsets.code_size + 4)? as usize;
             let data = heap.object(code.word(offsets.code_origin)?)?;
-            if self.tier == Tier::Maglev && table.is_empty() {
+            if self.tier == Tier::Maglev {
                 body.maglev_calls = Some(MaglevCalls::read(
                     heap,
                     &data,
                     self.function.as_ref()?.shared,
                     scripts,
                 )?);
-            } else {
+            }
+            if !table.is_empty() {
                 (body.positions, body.inlined_calls) =
                     (table, inlined_calls(heap, &data, scripts)?);
             }
@@ -312,22 +313,29 @@ impl Body {
                 ..Frame::default()
             }];
         };
+        if let (Some(calls), Place::Returns(offset)) = (&self.maglev_calls, place)
+            && let Some(entry) = self.safepoint(offset, layout).and_then(|it| it.entry)
+            && let Some(frames) = calls.frames(function, entry, &layout.translation_operands)
+        {
+            return frames;
+        }
+        // Where Maglev has positions, they are of the right function but often of an earlier line.
+        let offset = |it: SourcePosition| it.offset.filter(|_| self.id.tier != Tier::Maglev);
         let inlined = || {
-            if let (Some(calls), Place::Returns(offset)) = (&self.maglev_calls, place) {
-                let entry = self.safepoint(offset, layout)?.entry?;
-                return calls.frames(function, entry, &layout.translation_operands);
-            }
             let (mut position, mut frames) = (self.position(place, layout)?, Vec::new());
             while let Some(index) = position.inlined_call {
                 let (call, callee) = self.inlined_calls.get(index)?;
                 (frames.len() < INLINING_DEPTH_LIMIT).then_some(())?;
                 frames.push(Frame {
                     inlined: true,
-                    ..callee.as_deref().unwrap_or(function).frame(position.offset)
+                    ..callee
+                        .as_deref()
+                        .unwrap_or(function)
+                        .frame(offset(position))
                 });
                 position = *call;
             }
-            frames.push(function.frame(position.offset));
+            frames.push(function.frame(offset(position)));
             Some(frames)
         };
         inlined().unwrap_or_else(|| vec![function.frame(None)])

@@ -32,6 +32,10 @@ impl Collections {
     /// it is below an earlier one, so that the memory is older than what was read before, or is no
     /// longer the isolate's.
     pub fn add(&mut self, count: u32, earliest: Nanos, latest: Nanos) -> bool {
+        // The last look ended before this one began. For a copy of memory, no other bound is known.
+        if let Some(last) = self.0.back_mut().filter(|it| it.to < earliest) {
+            last.from = last.from.min(earliest);
+        }
         match self.0.back_mut() {
             Some(last) if count < last.count => return false,
             Some(last) if count == last.count => last.to = last.to.max(earliest),

@@ -5,13 +5,13 @@
 //!
 //! - the count of collections has not changed since before the event; or
 //! - the same code was at that address for an earlier event, and is there still; or
-//! - the frame's closure, which is a second address, leads to the same function, and the program
+//! - a second address in the frame, such as its closure's, leads to the same function, and the program
 //!   is not replacing its scripts in a way that could reuse both addresses.
 
 use std::{cell::Cell, rc::Rc};
 
 use super::{
-    body::{Body, FoundBody},
+    body::{Body, FoundBody, Tier},
     collections::{Collections, CountBounds},
     function::{FoundFunction, bytecode_of},
     heap::{Heap, pointer},
@@ -73,8 +73,9 @@ pub struct FrameClues {
     pub is_bytecode: bool,
     /// The frame may be a routine's, in which `address` was left by an earlier frame.
     pub is_doubtful: bool,
-    /// The slots in which a frame has its closure and may have its feedback vector.
+    /// The slots in which a frame has its closure, and may have its bytecode and its feedback vector.
     pub closure: u64,
+    pub bytecode: u64,
     pub feedback: [u64; 2],
 }
 
@@ -159,7 +160,9 @@ impl Isolate {
             found.function = Some(FoundFunction::at(heap, shared)?);
         }
         let shared = found.function.as_ref().map(|it| it.shared);
-        let has_witness = shared.is_some() && shared == witness;
+        let has_witness = shared.is_some_and(|it| {
+            witness == Some(it) || !clues.is_doubtful && has_other_witness(heap, clues, &found, it)
+        });
         let (count, bounds) = (self.collections.latest(), self.bounds(event));
         let known = known.filter(|it| it.body.id == found.id() && it.since <= event.time);
         let is_certain = bounds.least == count && bounds.most.is_some();
@@ -217,16 +220,26 @@ impl Isolate {
         })
     }
 
-    /// Whether a closure is evidence enough for this code. It is not in a program that keeps
+    /// Whether a second address is evidence enough for this code. It is not in a program that keeps
     /// compiling and dropping scripts, where one function can take both addresses of another.
     fn lasts(&self, body: &Body, event: EventTime, was_read_later: bool) -> bool {
         let age = event
             .born
-            .map_or(0, |it| (event.time - it).0 / 1_000_000_000);
+            .map_or(0, |it| (clock::now() - it).0 / 1_000_000_000);
         let is_calm = u64::from(self.collections.latest()) <= CALM_RATE * (age + 1);
         let lasts =
             |it: &Script| was_read_later && it.id <= self.newest_script || is_calm && it.is_loaded;
         body.function.as_ref().is_some_and(|it| lasts(&it.script))
+    }
+}
+
+/// Whether a slot other than the closure's leads to the function `shared`. The objects in these
+/// slots are old, and so outlive a young closure.
+fn has_other_witness(heap: Heap, clues: FrameClues, found: &FoundBody, shared: u64) -> bool {
+    match found.tier {
+        Tier::Baseline => found.bytecode.as_ref().map(|it| it.address) == pointer(clues.bytecode),
+        Tier::Interpreter => heap.field(clues.feedback[1], FEEDBACK_SHARED) == Some(shared),
+        _ => false,
     }
 }
 

@@ -1,4 +1,4 @@
-//! The frames at a call in Maglev's code, for versions of Node whose Maglev keeps no positions.
+//! The frames at a call in Maglev's code, whose table of positions is missing or imprecise.
 //!
 //! Optimized code can be discarded during any call. So for each call V8 keeps a *translation*: the
 //! steps that rebuild the interpreter's frames, each with its function and its offset in bytecode.

@@ -33,9 +33,11 @@ pub trait V8Memory {
 
 /// Reads through the thread itself, and never through another of the process. A worker's memory is
 /// given to the next worker when it exits, often at the same addresses.
+#[derive(Clone, Copy)]
 pub struct ThreadMemory<'a> {
     pub tid: Tid,
-    pub is_main: bool,
+    /// The image was made while the thread still had its isolate.
+    pub is_own_image: bool,
     /// Set once a read has found that the thread has exited.
     pub is_gone: &'a Cell<bool>,
     pub is_denied: &'a Cell<bool>,
@@ -62,7 +64,7 @@ impl V8Memory for ThreadMemory<'_> {
     fn as_of(&self) -> Option<Nanos> {
         match self.is_gone.get() {
             false => Some(clock::now()),
-            true => self.image.filter(|_| self.is_main).map(|it| it.taken),
+            true => self.image.filter(|_| self.is_own_image).map(|it| it.taken),
         }
     }
 }

@@ -49,6 +49,10 @@ impl Runtime for NodeJs {
             .is_some_and(|it| is_node(&it.to_string_lossy()))
     }
 
+    fn needs_early_images(&self) -> bool {
+        true
+    }
+
     fn virtual_machine(&self, pid: Pid, file: &Rc<dyn MappedLibrary>) -> Option<SharedMachine> {
         is_node(file.file_name())
             .then(|| Rc::new(RefCell::new(NodeProcess::new(pid, file.clone()))) as _)

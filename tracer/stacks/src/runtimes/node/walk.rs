@@ -61,16 +61,25 @@ pub struct NodeProcess {
 #[derive(Default)]
 struct Thread {
     isolate: Isolate,
+    /// The same isolate as the copies from the process's first seconds show it.
+    early: Isolate,
     maps: KnownMaps,
     is_gone: Cell<bool>,
     last_event: Nanos,
+}
+
+impl Thread {
+    fn weight(&self) -> usize {
+        self.isolate.total_weight() + self.early.total_weight()
+    }
 }
 
 /// What the inner frames of the stack that is being unwound say about the outer ones.
 #[derive(Default)]
 struct CurrentStack {
     is_collecting: bool,
-    has_looked: bool,
+    /// Whether the count of collections has been read for this stack: now, and in an early copy.
+    has_looked: [bool; 2],
     /// The state of the frame that was just unwound, if it is a routine that was interrupted.
     routine: Option<FrameState>,
     /// The same, while the next frame is being unwound.
@@ -121,39 +130,50 @@ impl NodeProcess {
         } else {
             main
         };
-        self.make_room();
-        let thread = self.threads.entry(tid).or_insert_with(|| {
-            self.weight += Isolate::default().total_weight();
-            Thread::default()
-        });
-        let memory = &ThreadMemory {
-            tid,
-            is_main: tid == main,
-            is_gone: &thread.is_gone,
-            is_denied: &self.is_denied,
-            image: frame.image,
-        };
-        let (maps, isolate) = (&thread.maps, &mut thread.isolate);
-        let heap = Heap {
-            memory,
-            layout,
-            maps,
-        };
-        if !mem::replace(&mut self.stack.has_looked, true) {
-            isolate.look(heap);
-        }
         let event = EventTime {
             time: frame.thread.time,
             is_collecting: self.stack.is_collecting,
             born: self.born,
         };
-        let before = isolate.total_weight();
-        let found = isolate.body(heap, event, clues).map(|body| {
+        self.make_room();
+        let before = self.threads.get(&tid).map_or(0, Thread::weight);
+        let thread = self.threads.entry(tid).or_default();
+        let find_in = |isolate: &mut Isolate, memory: ThreadMemory, has_looked: &mut bool| {
+            let (memory, maps) = (&memory, &thread.maps);
+            let heap = Heap {
+                memory,
+                layout,
+                maps,
+            };
+            if !mem::replace(has_looked, true) {
+                isolate.look(heap);
+            }
+            let body = isolate.body(heap, event, clues)?;
             let (site, state) = body.at(place(&body), layout, &mut isolate.weight);
-            (body, site, state)
+            Some((body, site, state))
+        };
+        let live = ThreadMemory {
+            tid,
+            is_own_image: tid == main,
+            is_gone: &thread.is_gone,
+            is_denied: &self.is_denied,
+            image: frame.image,
+        };
+        let [has_looked, has_looked_early] = &mut self.stack.has_looked;
+        let found = find_in(&mut thread.isolate, live, has_looked).or_else(|| {
+            let early = ThreadMemory {
+                is_own_image: tid == main || !thread.is_gone.get(),
+                is_gone: &Cell::new(true),
+                image: Some(frame.next_image?),
+                ..live
+            };
+            find_in(&mut thread.early, early, has_looked_early)
         });
+        if frame.next_image.is_none() {
+            thread.early.shrink();
+        }
         thread.last_event = event.time;
-        self.weight = (self.weight + isolate.total_weight()).saturating_sub(before);
+        self.weight = (self.weight + thread.weight()).saturating_sub(before);
         if self.is_denied.get() && self.threads.len() == 1 && found.is_none() {
             self.layout = Some(None);
             let why = "reading its memory needs CAP_SYS_PTRACE; try: as root, or as Node's user";
@@ -167,18 +187,15 @@ impl NodeProcess {
             let oldest = self.threads.iter().min_by_key(|(_, it)| it.last_event);
             if let Some((&tid, _)) = oldest.filter(|_| self.threads.len() > THREADS_LIMIT) {
                 self.threads.remove(&tid);
-            } else if let Some(largest) = (self.threads.values_mut())
-                .max_by_key(|it| (it.is_gone.get(), it.isolate.total_weight()))
+            } else if let Some(largest) =
+                (self.threads.values_mut()).max_by_key(|it| (it.is_gone.get(), it.weight()))
             {
                 largest.isolate.shrink();
+                largest.early.shrink();
             }
             self.threads
                 .retain(|&tid, it| !it.is_gone.get() || tid.0 == self.pid.0);
-            self.weight = self
-                .threads
-                .values()
-                .map(|it| it.isolate.total_weight())
-                .sum();
+            self.weight = self.threads.values().map(|it| it.weight()).sum();
         }
     }
 
@@ -314,6 +331,7 @@ fn clues(frame: &PendingFrame, address: u64) -> FrameClues {
         is_bytecode: false,
         is_doubtful: false,
         closure: slot(frame, CLOSURE),
+        bytecode: slot(frame, BYTECODE),
         feedback: FEEDBACK.map(|below| slot(frame, below)),
     }
 }
