@@ -31,7 +31,7 @@ const BEHIND: Nanos = Nanos(100_000_000);
 const OUTDATED: Nanos = Nanos(1_000_000_000);
 const PERIOD: Duration = Duration::from_millis(50);
 /// A script can start and end before its first event reaches the unwinder. So in this first part of
-/// a process's life, copies are made more often, and whether or not the unwinder is behind.
+/// a process's life, eager copies are made more often, and whether or not the unwinder is behind.
 const INFANCY: Duration = Duration::from_millis(300);
 const INFANT_PERIOD: Duration = Duration::from_millis(10);
 /// The limits on memory: how many processes are kept at once, and the bytes for each. A small Java
@@ -70,13 +70,11 @@ impl Kept {
     }
 
     /// Adds a copy. Of the earlier ones, keeps as many as fit of those made after `needed_from`.
-    fn add(&self, pid: Pid, image: MemoryImage, needed_from: Nanos) {
-        let resident = TaskStatus::of(Tid(pid.0)).numbers("RssAnon").next();
-        let size = resident.map_or(BYTES_LIMIT, |kib| BYTES_LIMIT.min(u64::from(kib) << 10));
+    fn add(&self, pid: Pid, copy: (Arc<MemoryImage>, u64), needed_from: Nanos) {
         let mut all = self.images();
         let mut own = all.remove(&pid).unwrap_or_default();
         own.retain(|it| it.0.taken >= needed_from);
-        own.push((image.into(), size));
+        own.push(copy);
         let earlier = |copies: &Copies| copies.iter().rev().skip(1).map(|it| it.1).sum::<u64>();
         let room = EARLIER_BYTES_LIMIT.saturating_sub(all.values().map(earlier).sum());
         while earlier(&own) > room {
@@ -110,9 +108,12 @@ impl MemoryKeeper {
         }
     }
 
-    /// Starts to look after a process that has mapped a virtual machine, if it is young. With
-    /// `keeps_earlier`, a new copy does not replace those that the unwinder has not reached.
-    pub fn keep(&self, pid: Pid, keeps_earlier: bool) {
+    /// Starts to look after a process that has mapped a virtual machine, if it is young.
+    ///
+    /// `is_eager` is for a virtual machine that starts quickly and whose frames point into its heap of
+    /// objects. Its copies begin at once, are made only while they can be whole, and do not replace
+    /// those that the unwinder has not reached.
+    pub fn keep(&self, pid: Pid, is_eager: bool) {
         let age = started_at(pid).map(|it| it.elapsed().unwrap_or_default());
         let Some(left) = age.and_then(|age| YOUTH.checked_sub(age)) else {
             return;
@@ -120,7 +121,7 @@ impl MemoryKeeper {
         let mut images = self.0.images();
         if images.len() < PROCESSES_LIMIT && !images.contains_key(&pid) {
             let (kept, until) = (Arc::downgrade(&self.0), clock::now() + left.into());
-            let work = move || look_after(pid, until, keeps_earlier, &kept);
+            let work = move || look_after(pid, until, is_eager, &kept);
             if threads::named("keeper").spawn(work).is_ok() {
                 images.insert(pid, Copies::new());
             }
@@ -128,22 +129,32 @@ impl MemoryKeeper {
     }
 }
 
-fn look_after(pid: Pid, mut until: Nanos, keeps_earlier: bool, kept: &Weak<Kept>) -> Option<()> {
-    let (mut pause, mut taken) = (INFANT_PERIOD, Nanos(0));
-    let infancy_ends = until - (YOUTH - INFANCY).into();
+fn look_after(pid: Pid, mut until: Nanos, is_eager: bool, kept: &Weak<Kept>) -> Option<()> {
+    let born = until - YOUTH.into();
+    let (mut pause, mut taken) = (if is_eager { INFANT_PERIOD } else { PERIOD }, Nanos(0));
     loop {
         thread::sleep(pause);
         let (kept, now) = (kept.upgrade()?, clock::now());
         let reached = Nanos(kept.reached.load(Ordering::Relaxed));
-        let is_infant = now < infancy_ends;
-        pause = if is_infant { INFANT_PERIOD } else { PERIOD };
+        let age = Duration::from_nanos((now - born).0);
+        let is_infant = is_eager && age < INFANCY;
+        pause = if is_infant {
+            INFANT_PERIOD.max(age / 6)
+        } else {
+            PERIOD
+        };
         if now < until && (is_infant || now - reached > BEHIND) {
-            match MemoryImage::take(pid, BYTES_LIMIT) {
-                Ok(image) if !image.is_empty() => {
+            let size = if is_eager { private_bytes(pid) } else { 0 };
+            match (size <= BYTES_LIMIT).then(|| MemoryImage::take(pid, BYTES_LIMIT)) {
+                Some(Ok(image)) if !image.is_empty() => {
                     taken = image.taken;
-                    kept.add(pid, image, if keeps_earlier { reached } else { now });
+                    kept.add(
+                        pid,
+                        (image.into(), size),
+                        if is_eager { reached } else { now },
+                    );
                 }
-                // The process has exited, or may not be read.
+                // The process has exited, may not be read, or has outgrown a whole copy.
                 _ => until = now,
             }
             // Copy for at most a third of the time.
@@ -158,6 +169,12 @@ fn look_after(pid: Pid, mut until: Nanos, keeps_earlier: bool, kept: &Weak<Kept>
     }
 }
 
+/// About how large a whole copy of the process would be.
+fn private_bytes(pid: Pid) -> u64 {
+    let kib = TaskStatus::of(Tid(pid.0)).numbers("RssAnon").next();
+    u64::from(kib.unwrap_or(0)) << 10
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -168,7 +185,7 @@ mod tests {
         let add = |needed_from| {
             let image = MemoryImage::take(own, 0).unwrap();
             let taken = image.taken;
-            keeper.0.add(own, image, needed_from);
+            keeper.0.add(own, (image.into(), 0), needed_from);
             taken
         };
         let next = |time| keeper.images(own, time).next.map(|it| it.taken);

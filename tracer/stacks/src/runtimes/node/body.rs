@@ -291,9 +291,7 @@ impl Body {
         match (place, self.id.tier) {
             (Place::Interrupted(0), _) => FrameState::Frameless(0),
             (Place::Interrupted(1), Tier::RegExp) => FrameState::Frameless(8),
-            (Place::Interrupted(at), Tier::Baseline) if self.is_in_baseline_prologue(at) => {
-                FrameState::Frameless(0)
-            }
+
             (Place::Interrupted(at), Tier::Maglev | Tier::TurboFan) => {
                 frame_state(at, false, &|at| {
                     let rest = self.instructions.get(usize::try_from(at).ok()?..)?;

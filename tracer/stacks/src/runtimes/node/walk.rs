@@ -210,7 +210,8 @@ impl NodeProcess {
             // With `--interpreted-frames-native-stack`, each function has a copy of the interpreter.
             return self.interpreted(frame, false, false);
         };
-        if matches!(self.stack.callee, Some(FrameState::Frameless(_)))
+        // Until a routine has built the frame of baseline code, a return address is on top of the stack.
+        if (!frame.returns || matches!(self.stack.callee, Some(FrameState::Frameless(_))))
             && body.is_in_baseline_prologue(clues.address - body.id.range.start)
             && without_frame(frame, FrameState::Frameless(0)).is_some()
         {
