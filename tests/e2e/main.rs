@@ -18,6 +18,7 @@ mod attach;
 mod bench;
 mod containers;
 mod cookbook;
+mod current_task;
 mod debug_files;
 mod debuginfod;
 mod descendants;

@@ -48,6 +48,9 @@ layouts! {
         /// A ring that holds this many bytes wakes the loader.
         pub watermark: u32,
         pub page_shift: u32,
+        /// Bits of [`option::more`].
+        pub more_options: u32,
+        pub reserved: u32,
     }
 
     /// Settings that the loader changes during the trace.
@@ -148,6 +151,12 @@ pub mod option {
     pub const READS_LOCK: u32 = 1 << 30;
     /// The programs write to the log that `--debug` shows.
     pub const LOG: u32 = 1 << 29;
+
+    /// The options for which the first word has no room.
+    pub mod more {
+        /// Calls, waits and samples come with the task that their thread's runtime is running.
+        pub const CURRENT_TASKS: u32 = 1;
+    }
 }
 
 /// Functions that are called only if one of the options beside them is on. Otherwise the loader
@@ -166,6 +175,12 @@ pub const OPTIONAL_FUNCTIONS: [(&str, u32); 13] = [
     ("of_sleeper", option::STACKS | option::BLOCKED_STACKS),
     ("of_caller", option::STACKS),
     ("write_to_log", option::LOG),
+];
+
+/// The same as [`OPTIONAL_FUNCTIONS`], for the bits of [`option::more`].
+pub const MORE_OPTIONAL_FUNCTIONS: [(&str, u32); 2] = [
+    ("search_own_task", option::more::CURRENT_TASKS),
+    ("search_sleepers_task", option::more::CURRENT_TASKS),
 ];
 
 pub mod stage {

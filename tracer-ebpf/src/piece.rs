@@ -117,6 +117,8 @@ pub mod kind {
     pub const PRISTINE: u8 = 12;
     /// A [`File`](super::File) for the mapping in the `PRISTINE` piece.
     pub const MAPPED_FILE: u8 = 13;
+    /// A [`CurrentTask`](crate::runtimes::tasks::CurrentTask), or its start.
+    pub const CURRENT_TASK: u8 = 14;
 }
 
 /// If the `key` of a `FILE` piece is for another process's descriptor, that process's pid as the

@@ -15,6 +15,7 @@ use crate::kernel::{
     memory::{Address, at_most, now},
     pristine,
     reader::TaskReader,
+    runtimes::tasks,
     settings::{fresh, on},
     stack_changes,
     state::{self, TrackedTask, progress},
@@ -104,6 +105,7 @@ fn enter(registers: Address, number: u32) -> Option<()> {
     state.plan = *plan;
     let time = now();
     begin(&mut state.capture, task, registers, number, plan, time);
+    tasks::add_to_call::<false>(task, &mut state.capture);
     if config!(measured) != 0 {
         state.spent = Spent {
             blocked: 0,
@@ -235,6 +237,7 @@ fn exit(registers: Address, result: i64) -> Option<()> {
         // seccomp refused the call, or it began before the trace did.
         state.plan = *plan;
         begin(&mut state.capture, task, registers, number, plan, 0);
+        tasks::add_to_call::<false>(task, &mut state.capture);
         state.capture.run.cold = 1;
     }
     let capture = &mut state.capture;

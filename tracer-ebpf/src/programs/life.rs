@@ -49,6 +49,9 @@ fn task_fork(context: BtfTracePointContext) -> i32 {
     if on(option::ANY_STACKS) && !is_thread {
         runtimes::inherit(parent, child);
     }
+    if runtimes::tasks::are_wanted() && !is_thread {
+        runtimes::tasks::inherit(parent, child);
+    }
     let state = state::of(parent);
     let (role, by_cgroup) = match &state {
         Some(state) => (state.role, state.by_cgroup != 0),
@@ -224,7 +227,7 @@ extern "C" fn copy_chunk(index: u32, block: &mut StringBlock<'_>) -> u64 {
 #[btf_tracepoint(function = "sched_process_exit")]
 fn task_exit(context: BtfTracePointContext) -> i32 {
     let task = task(&context, 0);
-    if on(option::ANY_STACKS)
+    if (on(option::ANY_STACKS) || runtimes::tasks::are_wanted())
         && task
             .0
             .follow(at!(task_signal))
@@ -232,6 +235,9 @@ fn task_exit(context: BtfTracePointContext) -> i32 {
             == 0
     {
         runtimes::forget(task);
+        if runtimes::tasks::are_wanted() {
+            runtimes::tasks::forget(task);
+        }
     }
     let Some(state) = state::of(task) else {
         if state::is_stateless(task) {

@@ -18,6 +18,7 @@ use crate::kernel::{
     memory::{cpu, now},
     overflow,
     rings::{FixedRecord, OutputRing},
+    runtimes::tasks,
     settings::on,
     snapshot, state,
     task::KernelTask,
@@ -103,6 +104,12 @@ fn send(body: Sample, flags: u16, context: *mut c_void) {
     };
     KernelTask::current().identify(&mut record.header.task);
     let ring = OutputRing::samples();
+    if tasks::are_wanted()
+        && flags == 0
+        && let Some(state) = state::of(KernelTask::current())
+    {
+        tasks::send_current(ring, state, kind::SAMPLE, record.header.time);
+    }
     if on(option::SAMPLE_STACKS) && flags == 0 {
         snapshot::of_current(ring, &record.header, context);
     }

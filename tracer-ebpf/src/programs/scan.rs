@@ -17,6 +17,7 @@ use crate::kernel::{
     memory::{Address, now},
     reader::TaskReader,
     rings::OutputRing,
+    runtimes::tasks,
     settings::{fresh, on},
     snapshot,
     state::{self, TrackedTask, progress},
@@ -113,6 +114,9 @@ fn report(task: KernelTask) -> Option<()> {
     }
     // SAFETY: only scans use this buffer, and the loader runs one scan at a time.
     let capture = unsafe { &mut *SCAN_SCRATCH.get_ptr_mut(0)? };
+    if control.stage == stage::ATTACHING && was_waiting {
+        tasks::send_sleeper(task, state, capture, now());
+    }
     let plans = plans()?;
     let entered = fresh(&state.capture.body::<Call>().entered);
     let progress = fresh(&state.progress);
@@ -135,6 +139,7 @@ fn report(task: KernelTask) -> Option<()> {
         }
         capture.header.task = *state.identity();
         calls::begin(capture, task, registers, number, plan, 0);
+        tasks::add_to_call::<true>(task, capture);
         plan.entry
     };
     task.copy_comm(&mut capture.header.task);

@@ -13,6 +13,7 @@ use crate::kernel::{
     maps::count_skipped,
     memory::now,
     rings::{FixedRecord, OutputRing},
+    runtimes::tasks,
     settings::on,
     snapshot,
     state::{self, TrackedTask},
@@ -43,6 +44,7 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
         // A wake-up on another CPU may have been recorded already, so keep its flags.
         state.wait_flags &= wait_flag::WAKER | wait_flag::HOSTED;
         state.wait.left = time;
+        tasks::send_current(OutputRing::local(), state, kind::WAIT, time);
         if on(option::STACKS) {
             let header = state.header(leaving, time, kind::WAIT, 0, 0);
             snapshot::of_current(OutputRing::local(), &header, context.as_ptr());

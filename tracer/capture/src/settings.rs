@@ -73,6 +73,8 @@ pub struct CaptureSettings {
     pub inspection: Option<Inspection>,
     /// List the waiting tasks of runtimes that schedule their own, such as goroutines.
     pub suspended_tasks: bool,
+    /// Read, at each syscall, wait and sample, the task that the thread's runtime is running.
+    pub current_tasks: bool,
     /// Fetch missing debug files from a debuginfod server.
     pub debuginfod: bool,
     /// Keep an interpreter's native frames beside the frames of the interpreted code.
@@ -261,6 +263,7 @@ impl CaptureSettings {
             command_lines: self.command_lines,
             cpu_times: self.cpu_times,
             stacks: self.stacks == StackCapture::All,
+            current_tasks: self.current_tasks,
             attached,
         }
     }

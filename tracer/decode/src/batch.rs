@@ -113,8 +113,9 @@ impl RecordBatch {
         for kept in &self.records {
             let is_plain_call = kept.header.kind == kind::CALL && kept.stack.is_none();
             let render = |joined: &JoinedRecord<'_>| {
-                decoder.decode(joined, |event| {
-                    (renderer.render(&mut text, event), event.began)
+                decoder.decode(joined, |event| match event.runtime_task {
+                    Some(_) => (Rendering::Declined, event.began),
+                    None => (renderer.render(&mut text, event), event.began),
                 })
             };
             let rendered = is_plain_call

@@ -12,14 +12,14 @@ use rtrace_ebpf::record::{
 use zerocopy::{FromBytes, transmute};
 
 use super::{
-    calls, facts,
+    calls, current_task, facts,
     join::JoinedRecord,
     probe::{self, Description, decode_function},
 };
 use rtrace_model::{
     Detail, Errno, Event, EventType, Exit, Fact, Fault, Fd, Finding, Function, HeapChange, Kind,
-    Lost, Mapping, Nanos, Pid, Probe, Record, Run, STEPS_KIND, Sample, Signal, Tallied, Task,
-    TaskState, Tid, Uring, VmExit, Wait, Waker,
+    Lost, Mapping, Nanos, Pid, Probe, Record, Run, RuntimeTask, STEPS_KIND, Sample, Signal,
+    Tallied, Task, TaskState, Tid, Uring, VmExit, Wait, Waker,
 };
 use rtrace_syscall::{Decoder, pieces};
 
@@ -31,6 +31,7 @@ const TASK_STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
 pub struct RecordDecoder {
     run: Run,
     detail: Detail,
+    has_tasks: bool,
     arguments: Decoder,
     probe: Probe,
     function: Function,
@@ -40,6 +41,7 @@ impl RecordDecoder {
     pub fn new(run: &Run, detail: Detail) -> Self {
         Self {
             run: run.clone(),
+            has_tasks: run.sources.is_some_and(|it| it.current_tasks),
             arguments: Decoder::new(detail.clone()).for_kernel(&run.kernel),
             probe: Probe::default(),
             function: Function::default(),
@@ -73,6 +75,7 @@ impl RecordDecoder {
         take: impl FnOnce(&Event<'_>) -> T,
     ) -> Option<T> {
         let (record, header) = (joined.record, &joined.record.header);
+        let runtime_task = self.has_tasks.then(|| runtime_task(joined)).flatten();
         // `began` is 0 if the event has no duration, or its start was not seen.
         let send = |began: u64, task: Option<&Task>, kind: Kind<'_>| {
             let ended = record.time();
@@ -84,6 +87,7 @@ impl RecordDecoder {
                 task,
                 kind,
                 stack: record.stack,
+                runtime_task: runtime_task.as_ref(),
             }))
         };
         let task = joined.task;
@@ -205,6 +209,16 @@ impl RecordDecoder {
             }
             EventType::Request | EventType::Task => None,
         }
+    }
+}
+
+fn runtime_task(joined: &JoinedRecord<'_>) -> Option<RuntimeTask> {
+    match joined.record.header.kind {
+        kind::CALL | kind::BLOCKED => {
+            current_task::of_call(joined.pieces.unwrap_or(calls::split(joined.record)?.2))
+        }
+        kind::WAIT | kind::SAMPLE => current_task::decode(joined.pieces?),
+        _ => None,
     }
 }
 

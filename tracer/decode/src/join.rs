@@ -3,11 +3,15 @@
 
 use std::sync::Arc;
 
-use rtrace_ebpf::record::{Clock, Identity, Place, call_flag, kind};
+use rtrace_ebpf::{
+    record::{Clock, Identity, Place, call_flag, kind},
+    runtimes::tasks::CURRENT_TASK,
+};
 use rustc_hash::FxHashMap;
 
 use super::{
     calls,
+    current_task::AnnouncedTasks,
     parts::CallParts,
     probe::{Description, Descriptions},
     wall::WallClock,
@@ -18,7 +22,8 @@ use rtrace_model::{Comm, EventType, Nanos, Pid, Record, Run, Task, Tid, containe
 pub struct JoinedRecord<'a> {
     pub record: &'a Record<'a>,
     pub task: Option<&'a Task>,
-    /// All of a syscall's pieces, if some of them arrived in earlier records.
+    /// All of a syscall's pieces, if some of them arrived in earlier records. For a wait or a sample,
+    /// the bytes of its runtime's task.
     pub pieces: Option<&'a [u8]>,
     pub clock: &'a WallClock,
     /// The format of the tracepoint, function or static probe that the record comes from.
@@ -76,7 +81,10 @@ impl RecordJoiner {
             clock: &self.clock,
         };
         let has_task = EventType::of_record(header.kind).is_some()
-            || matches!(header.kind, kind::PART | kind::PLACE | kind::FUNCTION_ENTRY);
+            || matches!(
+                header.kind,
+                kind::PART | kind::PLACE | kind::FUNCTION_ENTRY | CURRENT_TASK
+            );
         if !has_task {
             return take(&bare);
         }
@@ -86,6 +94,11 @@ impl RecordJoiner {
         let thread = self.threads.of(&header.task);
         let mut pieces = None;
         match header.kind {
+            CURRENT_TASK => {
+                thread.announced.add(record);
+                return None;
+            }
+            kind::WAIT | kind::SAMPLE => pieces = thread.announced.of(record),
             kind::PLACE => thread.place(&record.split()?.0),
             // The call returned while the trace was ending, and was already shown as detached.
             kind::CALL | kind::BLOCKED | kind::PART if thread.is_detached => return None,
@@ -126,6 +139,7 @@ struct KnownThreads(FxHashMap<Tid, KnownThread>);
 struct KnownThread {
     task: Task,
     parts: CallParts,
+    announced: AnnouncedTasks,
     is_detached: bool,
 }
 

@@ -8,6 +8,7 @@
 
 mod batch;
 mod calls;
+mod current_task;
 mod events;
 mod facts;
 mod join;

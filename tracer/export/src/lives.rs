@@ -155,6 +155,7 @@ mod tests {
                 task: Some(&task),
                 kind,
                 stack: None,
+                runtime_task: None,
             };
             lives.observe(&task, &event);
         }

@@ -59,6 +59,9 @@ impl JsonFormat {
         let (line, context) = (out.len(), &mut self.context);
         let name = event.kind.event_type().map_or("", |it| it.name());
         self.stream.open(out, event.wall, name, event.task);
+        if let Some(task) = event.runtime_task {
+            crate::runtime_task::json(out, task);
+        }
         if let Some(frames) = event.stack {
             context.values.reserve(stack::LEAST_ROOM);
             kind.json(out, event, context);

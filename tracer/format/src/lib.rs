@@ -19,6 +19,7 @@ pub mod loss;
 pub mod mark;
 mod nesting;
 pub mod profile_table;
+pub mod runtime_task;
 pub mod schema;
 pub mod stack;
 pub mod strace;

@@ -142,6 +142,9 @@ impl TimelineFormat {
         if let Some(frames) = event.stack {
             self.stacks.timeline(out, frames);
         }
+        if let Some(task) = event.runtime_task {
+            crate::runtime_task::line(out, task);
+        }
     }
 
     fn alert(&mut self, out: &mut Vec<u8>, event: &Event<'_>, words: &str) {

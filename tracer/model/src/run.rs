@@ -52,6 +52,8 @@ pub struct Sources {
     pub cpu_times: bool,
     /// Events other than samples have stacks.
     pub stacks: bool,
+    /// Syscalls, waits and samples say which task their runtime was running, where that can be read.
+    pub current_tasks: bool,
     /// Some processes were running before the run began.
     pub attached: bool,
 }

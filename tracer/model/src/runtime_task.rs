@@ -30,6 +30,22 @@ impl TaskRuntime {
             Self::Asyncio => "asyncio task",
         }
     }
+
+    /// What comes before the number in the name of a task that the program has not named.
+    pub fn default_name(self) -> Option<&'static str> {
+        match self {
+            Self::Go => None,
+            Self::Asyncio => Some("Task-"),
+        }
+    }
+
+    /// Whether a task knows the task that created it. Otherwise it may know one that awaits it.
+    fn records_creator(self) -> bool {
+        match self {
+            Self::Go => true,
+            Self::Asyncio => false,
+        }
+    }
 }
 
 /// The tasks of one process that were waiting with one stack. The event has that stack, and the
@@ -47,5 +63,92 @@ pub struct ParkedTasks {
 impl ParkedTasks {
     pub fn age(&self) -> Nanos {
         Nanos(self.age_ns)
+    }
+}
+
+/// The task that a thread was running when an event began.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct RuntimeTask {
+    pub runtime: TaskRuntime,
+    pub own: TaskLabel,
+    /// The task that started or awaits this one, whichever the runtime records.
+    pub related: Option<TaskLabel>,
+}
+
+impl RuntimeTask {
+    /// The task that created this one.
+    pub fn started_by(&self) -> Option<&TaskLabel> {
+        self.related
+            .as_ref()
+            .filter(|_| self.runtime.records_creator())
+    }
+
+    /// A task that is waiting for this one to finish. It need not have created it.
+    pub fn awaited_by(&self) -> Option<&TaskLabel> {
+        self.related
+            .as_ref()
+            .filter(|_| !self.runtime.records_creator())
+    }
+}
+
+/// What tells a task from the others of its process. It has an id or an address, or both.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct TaskLabel {
+    /// The runtime's own number, which the process never uses again. A task that the program has
+    /// named has lost its number.
+    pub id: Option<u64>,
+    /// Unique only among the tasks that are alive at one time.
+    pub address: Option<u64>,
+    /// A name that the program chose.
+    pub name: Option<TaskName>,
+}
+
+impl TaskLabel {
+    /// `number` and `address` are 0 if unknown. A default name is replaced by the number in it.
+    pub fn new(
+        runtime: TaskRuntime,
+        number: u64,
+        address: u64,
+        name: Option<TaskName>,
+    ) -> Option<Self> {
+        let in_name = || {
+            let text = str::from_utf8(name.as_ref()?.bytes()).ok()?;
+            let digits = text.strip_prefix(runtime.default_name()?)?;
+            let is_plain = digits.starts_with(|it| matches!(it, '1'..='9'));
+            digits.parse().ok().filter(|_| is_plain)
+        };
+        let id = Some(number).filter(|&it| it != 0).or_else(in_name);
+        let id = id.filter(|&it| i64::try_from(it).is_ok());
+        let address = Some(address).filter(|&it| it != 0);
+        let name = name.filter(|_| id.is_none());
+        id.or(address).map(|_| Self { id, address, name })
+    }
+}
+
+/// The start of a task's name. It comes from the traced program, and must be escaped.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct TaskName {
+    start: [u8; Self::ROOM],
+    len: u16,
+}
+
+impl TaskName {
+    const ROOM: usize = 8 * rtrace_ebpf::runtimes::tasks::NAME_WORDS;
+
+    /// `bytes` begins with the name, whose whole length is `len`. `None` if the name is empty, or is
+    /// not ASCII.
+    pub fn new(bytes: &[u8], len: usize) -> Option<Self> {
+        let (kept, mut start) = (bytes.get(..len.min(Self::ROOM))?, [0; Self::ROOM]);
+        start[..kept.len()].copy_from_slice(kept);
+        let len = len.try_into().unwrap_or(u16::MAX);
+        (len != 0 && kept.is_ascii()).then_some(Self { start, len })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.start[..usize::from(self.len).min(Self::ROOM)]
+    }
+
+    pub fn is_cut(&self) -> bool {
+        usize::from(self.len) > Self::ROOM
     }
 }

@@ -61,6 +61,8 @@ impl Report {
             StackCapture::None
         };
         settings.suspended_tasks = has_stacks && needs.suspended_tasks;
+        let shows_tasks = has_stacks && prints_events && view.format != FormatName::Strace;
+        settings.current_tasks = shows_tasks || needs.current_tasks;
         // As text, an account names only the program's own frames.
         settings.hides_kernel_frames = !prints_events && view.format != FormatName::Json;
 

@@ -15,6 +15,8 @@ pub struct Needs {
     pub stacks_of_blocked_calls: bool,
     /// With `-k`, the tasks that a runtime has suspended are listed.
     pub suspended_tasks: bool,
+    /// Syscalls, waits and samples say which task their runtime was running, even without `-k`.
+    pub current_tasks: bool,
 }
 
 /// What a report does with syscalls, which decides how much of each is captured.

@@ -23,6 +23,7 @@ pub struct EngineNeeds {
     pub samples_suffice: bool,
     pub has_stacks: bool,
     pub has_probes: bool,
+    pub has_current_tasks: bool,
 }
 
 /// What the machine and the targets' processes can do.
@@ -104,6 +105,7 @@ impl EngineNeeds {
             samples_suffice: settings.samples_suffice,
             has_stacks: settings.stacks != StackCapture::None,
             has_probes: probe_flag.is_some(),
+            has_current_tasks: settings.current_tasks,
         }
     }
 }
@@ -171,7 +173,11 @@ fn with_ebpf(needs: EngineNeeds, targets: &Targets, machine: MachineAbilities) -
         beside: if needs.perf_flag.is_some() {
             PerfBeside::Samples
         // The mapping event also shows when the kernel removes inherited events from a task.
-        } else if needs.has_stacks || needs.has_probes || is_inherited && needs.has_samples {
+        } else if needs.has_stacks
+            || needs.has_probes
+            || needs.has_current_tasks
+            || is_inherited && needs.has_samples
+        {
             PerfBeside::Mappings
         } else {
             PerfBeside::Nothing

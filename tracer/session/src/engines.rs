@@ -96,7 +96,9 @@ impl Engines {
             has_ebpf: true,
             samples_read_memory: !READS_TAKE_A_LOCK.is_here(),
             // Finding this out reads /proc, and it matters only for samples alone.
-            may_run_interpreter: needs.only_samples && interpreters::are_likely(targets),
+            may_run_interpreter: needs.only_samples
+                && (interpreters::are_likely(targets)
+                    || settings.current_tasks && interpreters::run_tasks(targets)),
             command_gains_privilege: command.as_deref().is_some_and(HeldCommand::gains_privilege),
         };
         let mut load_error = None;

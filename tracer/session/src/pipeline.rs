@@ -105,6 +105,7 @@ impl Pipeline {
         // Even without stacks, a perf sample has an instruction address that needs a name.
         let pins = (settings.stacks != StackCapture::None
             || settings.only_samples
+            || settings.current_tasks
             || settings.user_probes.flag().is_some())
         .then(Pins::default);
         let debuginfod = Debuginfod::if_wanted(settings.debuginfod)?;
@@ -130,7 +131,12 @@ impl Pipeline {
         let why_missing = opened.engines.why_no_interpreter_frames(settings);
         let interpreters = InterpreterSetup::new(settings.interpreter_frames, why_missing);
         if let Some((table, pins)) = opened.engines.interpreter_table().zip(pins.as_ref()) {
-            interpreters::watch(table, targets, pins, &interpreters);
+            let has_frames = settings.stacks != StackCapture::None;
+            let finders = interpreters.finders(has_frames, settings.current_tasks);
+            let command = command
+                .as_deref()
+                .filter(|_| settings.current_tasks && targets.is_command());
+            interpreters::watch(table, targets, pins, finders, command);
         }
         let engine = opened.engines.name();
         let is_followed = (engine.is_some() || opened.engines.only_samples)
@@ -242,6 +248,7 @@ impl Pipeline {
             losses: control.losses.clone(),
             only_samples: engines.only_samples,
             prober: self.prober.as_ref(),
+            interpreters: &self.interpreters,
             next: &mut Surveyed {
                 survey,
                 next: &mut WithCensus { census, next: sink },
@@ -372,6 +379,7 @@ struct LastStage<'a, S> {
     /// Drop fork, exec and exit records, which were needed only to follow the targets.
     only_samples: bool,
     prober: Option<&'a Prober>,
+    interpreters: &'a InterpreterSetup,
     next: &'a mut S,
 }
 
@@ -394,6 +402,7 @@ impl<S: RecordSink> RecordSink for LastStage<'_, S> {
     fn finish(&mut self, now: Nanos) -> Result<()> {
         // Stop the prober first, so that its last notices reach the output before that is closed.
         self.prober.inspect(|prober| prober.stop());
+        self.interpreters.tell_unread_tasks();
         self.next.finish(now)
     }
 }

@@ -269,7 +269,12 @@ impl<S: EventSink> EventSink for SampleAndStackFilter<S> {
             return Ok(());
         }
         let stack = event.stack.filter(|_| self.stacks);
-        self.next.event(&Event { stack, ..*event })
+        let runtime_task = event.runtime_task.filter(|_| self.stacks);
+        self.next.event(&Event {
+            stack,
+            runtime_task,
+            ..*event
+        })
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {

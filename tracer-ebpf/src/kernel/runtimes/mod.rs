@@ -2,6 +2,7 @@
 //! an interpreter does nothing for a process that the loader has not registered with it.
 
 mod python;
+pub mod tasks;
 
 use rtrace_ebpf::record::Header;
 

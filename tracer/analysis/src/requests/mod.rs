@@ -107,6 +107,7 @@ impl<S: EventSink> RequestFinder<S> {
                 task: Some(&finished.task),
                 kind: Kind::Request(&finished.request),
                 stack: finished.stack.as_ref(),
+                runtime_task: None,
             })?;
         }
         let omissions = &self.open.omissions;

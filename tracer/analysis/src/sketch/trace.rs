@@ -253,6 +253,7 @@ impl Trace<'_> {
             task,
             kind,
             stack: stack.as_ref(),
+            runtime_task: None,
         };
         if !self.is_stopped
             && let Err(error) = self.sink.event(&event)

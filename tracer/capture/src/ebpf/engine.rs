@@ -99,9 +99,7 @@ impl EbpfEngine {
         );
         setup.turn_on(option::NO_KERNEL_FRAMES, settings.hides_kernel_frames);
         let has_stacks = settings.stacks != StackCapture::None;
-        if has_stacks {
-            InterpreterMaps::size(&mut setup);
-        }
+        InterpreterMaps::configure(&mut setup, has_stacks, settings.current_tasks);
         if settings.stacks == StackCapture::All {
             setup.size("SENT_STACKS", REMEMBERED_STACKS);
         }
@@ -180,7 +178,7 @@ impl EbpfEngine {
             targets: targets.clone(),
             uprobes,
             chosen: choice.fill_maps(&mut object)?,
-            interpreters: has_stacks
+            interpreters: (has_stacks || settings.current_tasks)
                 .then(|| InterpreterMaps::take(&mut object))
                 .transpose()?,
             scanner: Some(Scanner::new(

@@ -6,6 +6,7 @@ use rtrace_ebpf::{
     piece::{Site, kind as piece_kind, phase},
     plan::{CallPlan, PlanRun, plan_flag, register},
     record::{Call, call_flag, kind},
+    runtimes::tasks::CurrentTask,
 };
 use rustc_hash::FxHashMap;
 use zerocopy::{FromZeros, IntoBytes};
@@ -79,6 +80,11 @@ impl CallInProgress {
             call.capture(rules, task, plan.entry, phase::ENTRY);
         }
         call
+    }
+
+    pub fn add_current_task(&mut self, task: &CurrentTask) {
+        self.pieces
+            .push(piece_kind::CURRENT_TASK, phase::ENTRY, 0, task.as_bytes());
     }
 
     fn capture(&mut self, rules: &Rules, task: &TaskIdentity, first: u16, phase: u8) {

@@ -21,6 +21,7 @@ pub struct Rules {
     /// The set of signals to show. Bit 0 is signal 1.
     pub signals: u64,
     pub stacks: bool,
+    pub current_tasks: bool,
     pub command_lines: bool,
     pub cpu_times: bool,
     /// Only the starts and ends of processes are wanted, so tasks need not stop at syscalls.
@@ -44,6 +45,7 @@ impl Rules {
             shows_blocked: calls.is_some_and(|it| it.blocked),
             signals: settings.signals,
             stacks: settings.stacks == StackCapture::All,
+            current_tasks: settings.current_tasks,
             command_lines: settings.command_lines,
             cpu_times: settings.cpu_times,
             // Resuming a syscall needs its arguments, which without an entry stop must come from
@@ -52,6 +54,10 @@ impl Rules {
             follow,
             injections: settings.injections.clone(),
         }
+    }
+
+    pub fn needs_mappings(&self) -> bool {
+        self.stacks || self.current_tasks
     }
 
     pub fn plan(&self, entry: &CallEntry) -> CallPlan {
@@ -73,7 +79,7 @@ impl Rules {
                     || is_clone(name)
                     || matches!(name, "seccomp" | "prctl")
                     || !REGISTERS_KEEP_CALL && can_be_disturbed(name)
-                    || self.stacks && may_map_code(name, &[u64::MAX; 6])
+                    || self.needs_mappings() && may_map_code(name, &[u64::MAX; 6])
             }))
         });
         filter_for([&native, &compat])

@@ -28,6 +28,8 @@ pub struct TaskIdentity {
     keeps_name_open: bool,
     /// The task is in a pid namespace nested below ours.
     pub is_nested: bool,
+    /// The thread's id in its own pid namespace.
+    pub inner_tid: u32,
     /// The text of the task's `cgroup` file, and when it was read.
     cgroups: (String, Nanos),
     /// The task may have just moved to another cgroup.
@@ -46,6 +48,7 @@ impl TaskIdentity {
             name: None,
             keeps_name_open,
             is_nested: false,
+            inner_tid: tid.0,
             cgroups: Default::default(),
             is_place_stale: false,
         }
@@ -103,6 +106,7 @@ impl TaskIdentity {
             inner_tid: status.numbers("NSpid").last().unwrap_or(tid.0),
             ..Place::new_zeroed()
         };
+        self.inner_tid = place.inner_tid;
         self.is_nested = status.numbers("NSpid").count() > 1;
         let path = cgroups
             .lines()

@@ -74,7 +74,12 @@ fn event(event_type: &EventType) -> Option<LineSchema> {
         true => optional_thread(),
         false => thread(),
     };
-    let members = [thread, own, circumstances()].concat();
+    let has_task = matches!(
+        event_type,
+        EventType::Syscall | EventType::Blocked | EventType::Wait | EventType::Sample
+    );
+    let task = Vec::from_iter(has_task.then(crate::runtime_task::schema));
+    let members = [thread, task, own, circumstances()].concat();
     Some(line(event_type.name(), about, members))
 }
 

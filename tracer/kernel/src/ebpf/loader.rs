@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 
 /// Returns a copy of the eBPF object, patched for this kernel and these options. The copy is a
 /// vector of `u64` because the ELF parser needs aligned data.
-pub fn patched_object(values: &blanks::BlankValues<'_>, options: u32) -> Result<Vec<u64>> {
+pub fn patched_object(values: &blanks::BlankValues<'_>, options: [u32; 2]) -> Result<Vec<u64>> {
     let mut words = vec![0_u64; OBJECT.len().div_ceil(8)];
     let copy = &mut words.as_mut_bytes()[..OBJECT.len()];
     copy.copy_from_slice(OBJECT);

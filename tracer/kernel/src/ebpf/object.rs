@@ -92,7 +92,7 @@ impl EbpfObject {
                 config: config.as_bytes(),
                 direct_reads: layout::direct_reads(&types),
             };
-            let object = loader::patched_object(&values, config.options)?;
+            let object = loader::patched_object(&values, [config.options, config.more_options])?;
             loader
                 .verifier_log_level(VerifierLogLevel::DEBUG)
                 .override_global("CONFIG", config.as_bytes(), true)

@@ -30,6 +30,8 @@ pub fn call_stop(task: StoppedTask, is_in_call: bool) -> io::Result<CallStop> {
 pub struct StackRegisters {
     pub registers: Registers,
     pub thread_pointer: u64,
+    /// The register in which a runtime may keep its current task.
+    pub task_register: u64,
     pub is_compat: bool,
 }
 
@@ -175,6 +177,7 @@ mod architecture {
                 extra: all.rbx,
             },
             thread_pointer: all.fs_base,
+            task_register: all.r14,
             is_compat: all.cs == COMPAT_CODE,
         })
     }
@@ -308,7 +311,7 @@ mod architecture {
     pub fn stack_registers(task: StoppedTask) -> Option<StackRegisters> {
         let mut all = [0_u64; 33];
         let len = transfer(sys::PTRACE_GETREGSET, task, GENERAL, all.as_mut_bytes()).ok()?;
-        let [.., fp, extra, sp, ip] = all;
+        let [.., task_register, fp, extra, sp, ip] = all;
         let mut thread_pointer = 0_u64;
         transfer(
             sys::PTRACE_GETREGSET,
@@ -320,6 +323,7 @@ mod architecture {
         (len == size_of_val(&all)).then_some(StackRegisters {
             registers: Registers { ip, sp, fp, extra },
             thread_pointer,
+            task_register,
             is_compat: false,
         })
     }

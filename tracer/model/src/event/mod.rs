@@ -24,7 +24,7 @@ pub use self::{
     exit::*, fact::*, fault::*, function::*, owned::*, probe::*, request::*, sample::*, signal::*,
     syscall::*, uring::*, vm_exit::*, wait::*,
 };
-use super::{Errno, Fd, Nanos, Pid, Record, Stack, Task, Tid};
+use super::{Errno, Fd, Nanos, Pid, Record, RuntimeTask, Stack, Task, Tid};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
@@ -36,6 +36,8 @@ pub struct Event<'a> {
     pub task: Option<&'a Task>,
     pub kind: Kind<'a>,
     pub stack: Option<&'a Stack>,
+    /// For a syscall, a wait or a sample: the task that the thread's runtime was running.
+    pub runtime_task: Option<&'a RuntimeTask>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -241,6 +243,7 @@ impl<'a> Event<'a> {
             task: None,
             kind,
             stack: None,
+            runtime_task: None,
         }
     }
 }

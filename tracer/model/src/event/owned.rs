@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{
     Call, Dump, Event, Fact, Fault, Function, Kind, Mapping, Node, OpenFile, PairedRequest, Probe,
-    Sample, Signal, Stack, Syscall, Task, Tid, Values, VmExit, Wait,
+    RuntimeTask, Sample, Signal, Stack, Syscall, Task, Tid, Values, VmExit, Wait,
 };
 
 /// An event with its own copy of everything that it borrowed. Storing another event reuses the
@@ -15,6 +15,7 @@ pub struct OwnedEvent {
     fixed: Option<(Event<'static>, OwnedKind)>,
     task: Option<Task>,
     stack: Option<Stack>,
+    runtime_task: Option<Box<RuntimeTask>>,
     name: String,
     registers: [u64; 6],
     data: Vec<u8>,
@@ -115,6 +116,7 @@ impl OwnedEvent {
         self.fixed = Some((bare, owned));
         self.task = event.task.cloned();
         self.stack = event.stack.cloned();
+        self.runtime_task = event.runtime_task.copied().map(Box::new);
     }
 
     fn keep_values(&mut self, values: Values<'_>) -> Values<'static> {
@@ -214,6 +216,7 @@ impl OwnedEvent {
             take(&Event {
                 task: self.task.as_ref(),
                 stack: self.stack.as_ref(),
+                runtime_task: self.runtime_task.as_deref(),
                 kind,
                 ..*bare
             })

@@ -60,6 +60,7 @@ fn needs(view: &View) -> Needs {
         }),
         stacks_of_blocked_calls: false,
         suspended_tasks: false,
+        current_tasks: false,
     }
 }
 

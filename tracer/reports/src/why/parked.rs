@@ -10,16 +10,17 @@ use rtrace_format::{
     ReportWriter,
     account::words::{self, plural},
     json::member_schema::{
-        JsonType::{Boolean, Integer, Word},
+        JsonType::{Boolean, Integer},
         LineSchema, always, maybe,
     },
+    runtime_task,
     schema::{circumstances, line, thread},
     stack,
     units::{self, duration},
 };
 use rtrace_model::{
     CallSite, Event, EventSink, Fact, Finding, Kind, Nanos, ParkedTasks, ReportPart, ReportSink,
-    Stack, Task, TaskRuntime,
+    Stack, Task,
 };
 
 /// How many groups the text lists, and how many frames of each.
@@ -173,11 +174,8 @@ fn group(out: &mut Vec<u8>, task: &Task, parked: &ParkedTasks, stack: &Stack) {
 
 #[rustfmt::skip]
 pub fn schema() -> LineSchema {
-    static RUNTIME: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
-        format!("What schedules the tasks: {}", TaskRuntime::ALL.map(TaskRuntime::name).join(" or "))
-    });
     let own = vec![
-        always("runtime", Word, &RUNTIME),
+        runtime_task::runtime_member(),
         always("count", Integer, "How many tasks of the process were waiting with this stack"),
         always("age_ns", Integer, "How long before the end of the process or the trace the tasks were read"),
         maybe("exited", Boolean, "The process ended before the trace did"),

@@ -164,7 +164,11 @@ impl RecordedEvents {
     }
 
     pub fn stacks_for_all(&self) -> bool {
-        self.stacks || self.call_graph.is_some() || self.heap.is_some() || self.off_cpu
+        self.asks_for_stacks() || self.heap.is_some() || self.off_cpu
+    }
+
+    pub fn asks_for_stacks(&self) -> bool {
+        self.stacks || self.call_graph.is_some()
     }
 
     pub fn has_samples(&self) -> bool {

@@ -196,6 +196,11 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
         suspended_tasks: calls.as_ref().is_some_and(|it| it.has_all)
             && waits
             && what.stacks_for_all(),
+        current_tasks: what.asks_for_stacks()
+            || what
+                .reports
+                .first_with(|needs| needs.current_tasks)
+                .is_some(),
         calls,
         picks_by_content: what.reads_sockets(),
         waits,

@@ -72,6 +72,12 @@ pub trait Runtime {
         None
     }
 
+    /// The part that recognises the runtime in processes, so that the engine can read at each event
+    /// which task a thread is running.
+    fn task_finder(&self) -> Option<Box<dyn InterpreterFinder>> {
+        None
+    }
+
     /// The part that lists the tasks which the runtime has suspended.
     fn task_lister(&self) -> Option<Box<dyn TaskLister>> {
         None

@@ -9,13 +9,15 @@ use super::{
 };
 use crate::keeper::MemoryKeeper;
 use rtrace_kernel::mappings::{MappedCode, Pins};
-use rtrace_model::{Pid, failure::describe};
+use rtrace_model::{Notice, Pid, failure::describe};
 
 /// What the finders, on the drain thread, share with the symbolizer, on its own thread.
 pub struct InterpreterSetup {
     keeps_native_frames: bool,
     /// One for each runtime, in the order of the list.
     reasons: Vec<MissingReason>,
+    /// Why some events cannot say which task they ran for.
+    no_tasks: MissingReason,
     pub(crate) keeper: MemoryKeeper,
 }
 
@@ -31,15 +33,34 @@ impl InterpreterSetup {
         Self {
             keeps_native_frames,
             reasons: RUNTIMES.iter().map(reason).collect(),
+            no_tasks: MissingReason::default(),
             keeper: MemoryKeeper::default(),
         }
     }
 
-    pub fn finders(&self) -> InterpreterFinders {
+    /// The finders for an engine that walks interpreters' frames, reads current tasks, or both.
+    pub fn finders(&self, of_frames: bool, of_tasks: bool) -> InterpreterFinders {
         let runtimes = RUNTIMES.iter().zip(&self.reasons);
         let finders =
             runtimes.filter_map(|(it, reason)| Some((it.interpreter_finder()?, reason.clone())));
-        InterpreterFinders(finders.collect(), self.keeper.clone())
+        let for_tasks = RUNTIMES
+            .iter()
+            .filter_map(|it| Some((it.task_finder()?, self.no_tasks.clone())));
+        let all = finders
+            .filter(|_| of_frames)
+            .chain(for_tasks.filter(|_| of_tasks));
+        InterpreterFinders(all.collect(), self.keeper.clone())
+    }
+
+    /// Raises a notice if the tasks of some runtime could not be read. Call this at the end of the run.
+    pub fn tell_unread_tasks(&self) {
+        if let Some(why) = self.no_tasks.get() {
+            Notice::new(
+                "no_current_task",
+                format!("some events do not name their task: {why}"),
+            )
+            .raise();
+        }
     }
 
     /// Looks for virtual machines among new mappings. The finders do that too, and from earlier on,

@@ -76,12 +76,17 @@ impl Tracer {
         // If the program installs its own seccomp filter, syscalls that it refuses never reach
         // ours.
         self.relies_on_filter &= !installs_filter(call.name, &entry.args);
-        if call.is_shown && self.rules.stacks {
+        if call.is_shown && self.rules.needs_mappings() {
             let header = task.identity.header(clock::now(), kind::CALL, 0, 0);
             self.code
                 .iter_mut()
                 .for_each(|code| code.bring_up_to_date(header, &self.queue));
-            call.snapshot = TakenSnapshot::of(task.identity.stopped(), &self.interpreters);
+            if self.rules.stacks {
+                call.snapshot = TakenSnapshot::of(task.identity.stopped(), &self.interpreters);
+            }
+            if let Some(current) = self.interpreters.tasks.current(&task.identity) {
+                call.add_current_task(&current);
+            }
         }
         if let Some(injection) = call
             .choose_injection(&self.rules, &mut task.counts)

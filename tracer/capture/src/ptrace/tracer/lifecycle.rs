@@ -40,6 +40,7 @@ impl Tracer {
         };
         if parent.mode == TraceeMode::Shown {
             self.interpreters.inherit(parent.identity.pid(), pid);
+            self.interpreters.tasks.inherit(&parent.identity, pid);
             let fork = Fork {
                 child_pid: pid.0,
                 child_tid: child.0,
@@ -101,7 +102,9 @@ impl Tracer {
         if task.mode == TraceeMode::Launching {
             task.mode = TraceeMode::Shown;
         }
+        // If perf events report the mappings, those of the new program may have come already.
         if let Some(code) = &mut self.code {
+            self.interpreters.tasks.forget(task.identity.pid());
             code.begin(task.identity.header(now, 0, 0, 0), &self.queue);
         }
         let program = task

@@ -6,7 +6,7 @@
 //! different sections.
 
 use object::{File, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolIndex};
-use rtrace_ebpf::control::OPTIONAL_FUNCTIONS;
+use rtrace_ebpf::control::{MORE_OPTIONAL_FUNCTIONS, OPTIONAL_FUNCTIONS};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The first four bytes of a call to another function in the object. The last four are the distance
@@ -21,7 +21,7 @@ const INSTRUCTION_LEN: usize = 8;
 const RELOCATION_LEN: usize = 16;
 
 /// Removes the calls to unused functions from `copy`, which has the same layout as `elf`.
-pub fn leave_out(elf: &File<'_>, copy: &mut [u8], options: u32) -> Option<()> {
+pub fn leave_out(elf: &File<'_>, copy: &mut [u8], options: [u32; 2]) -> Option<()> {
     let unused = unused_functions(elf, options)?;
     // A call's distance is counted from the instruction after `origin`.
     let cut = |code: &mut [u8], origin: u64| {
@@ -56,9 +56,15 @@ pub fn leave_out(elf: &File<'_>, copy: &mut [u8], options: u32) -> Option<()> {
 
 /// The offsets in `.text` of the functions that `options` do not need. `None` if one is missing
 /// from the object, so that renaming a function does not go unnoticed.
-fn unused_functions(elf: &File<'_>, options: u32) -> Option<Vec<u64>> {
+fn unused_functions(elf: &File<'_>, options: [u32; 2]) -> Option<Vec<u64>> {
     let mut starts = Vec::new();
-    for (name, _) in OPTIONAL_FUNCTIONS.iter().filter(|it| it.1 & options == 0) {
+    let first = OPTIONAL_FUNCTIONS
+        .iter()
+        .filter(|it| it.1 & options[0] == 0);
+    let more = MORE_OPTIONAL_FUNCTIONS
+        .iter()
+        .filter(|it| it.1 & options[1] == 0);
+    for (name, _) in first.chain(more) {
         // The symbols are mangled, and end with the function's plain name.
         let has_name = |it: &object::Symbol<'_, '_>| it.name().is_ok_and(|it| it.ends_with(name));
         let mut found = elf.symbols().filter(has_name).peekable();
@@ -74,7 +80,7 @@ mod tests {
 
     use super::*;
 
-    fn calls_cut(options: u32) -> usize {
+    fn calls_cut(options: [u32; 2]) -> usize {
         let mut copy = OBJECT.to_vec();
         leave_out(&File::parse(OBJECT).unwrap(), &mut copy, options).unwrap();
         memchr::memmem::find_iter(&copy, IMPOSSIBLE_CALL.as_bytes()).count()
@@ -82,9 +88,12 @@ mod tests {
 
     #[test]
     fn a_function_is_left_out_only_without_its_option() {
-        assert_eq!(calls_cut(u32::MAX), 0);
+        assert_eq!(calls_cut([u32::MAX; 2]), 0);
         for (name, options) in OPTIONAL_FUNCTIONS {
-            assert_ne!(calls_cut(!options), 0, "{name} is never called");
+            assert_ne!(calls_cut([!options, u32::MAX]), 0, "{name} is never called");
+        }
+        for (name, options) in MORE_OPTIONAL_FUNCTIONS {
+            assert_ne!(calls_cut([u32::MAX, !options]), 0, "{name} is never called");
         }
     }
 }

@@ -35,7 +35,10 @@ pub struct GoLayout {
     pub status: u64,
     pub id: u64,
     pub start_pc: u64,
-    /// The offset of the thread's id in `runtime.m`.
+    /// `None` before Go 1.21.
+    pub parent: Option<u64>,
+    /// The offsets in `runtime.m` of the goroutine that the thread runs, and of the thread's id.
+    pub thread_goroutine: u64,
     pub thread_id: u64,
 }
 
@@ -80,6 +83,8 @@ impl GoLayout {
             status: goroutine.offset("atomicstatus")?,
             id: goroutine.offset("goid")?,
             start_pc: goroutine.offset("startpc")?,
+            parent: goroutine.offset("parentGoid"),
+            thread_goroutine: thread.offset("curg")?,
             thread_id: thread.offset("procid")?,
         })
     }

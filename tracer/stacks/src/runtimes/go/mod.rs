@@ -1,14 +1,15 @@
 //! Go. Its frames are native ones, but it has its own table of functions and its own ABI.
 
+mod finder;
 mod goroutines;
 mod layout;
 mod references;
 mod table;
 
-use self::{goroutines::GoroutineLister, table::GoTable};
+use self::{finder::GoFinder, goroutines::GoroutineLister, table::GoTable};
 use super::{
     conventions::{CodeConventions, PerArchitecture, TaskConventions},
-    interface::{FunctionTable, Runtime, TaskLister},
+    interface::{FunctionTable, InterpreterFinder, Runtime, TaskLister},
 };
 use crate::elf::file::Elf;
 
@@ -52,6 +53,10 @@ impl Runtime for Go {
 
     fn function_table(&self, elf: &Elf) -> Result<Option<Box<dyn FunctionTable>>, &'static str> {
         Ok(GoTable::of(elf)?.map(|table| Box::new(table) as _))
+    }
+
+    fn task_finder(&self) -> Option<Box<dyn InterpreterFinder>> {
+        Some(Box::<GoFinder>::default())
     }
 
     fn task_lister(&self) -> Option<Box<dyn TaskLister>> {

@@ -13,7 +13,11 @@ mod tests;
 
 use std::path::Path;
 
-use self::{asyncio::AsyncioLister, finder::PythonFinder, splicer::PythonSplicer};
+use self::{
+    asyncio::{AsyncioFinder, AsyncioLister},
+    finder::PythonFinder,
+    splicer::PythonSplicer,
+};
 use super::interface::{InterpreterFinder, InterpreterFrames, MissingReason, Runtime, TaskLister};
 
 pub struct Python;
@@ -25,6 +29,10 @@ impl Runtime for Python {
 
     fn suggests_interpreter(&self, path: &Path) -> bool {
         path.to_string_lossy().contains("python")
+    }
+
+    fn task_finder(&self) -> Option<Box<dyn InterpreterFinder>> {
+        Some(Box::<AsyncioFinder>::default())
     }
 
     fn task_lister(&self) -> Option<Box<dyn TaskLister>> {

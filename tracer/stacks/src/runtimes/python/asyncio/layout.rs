@@ -1,6 +1,10 @@
 //! The offsets that lead to asyncio's tasks, for each CPython version. x86-64 and arm64 agree.
 
+use rtrace_ebpf::runtimes::{asyncio::AsyncioLayout, python::PythonLayout};
+
 use crate::{elf::file::Elf, runtimes::memory::Fields};
+
+pub const UNKNOWN: &str = "its version of Python keeps them in a way that is not known";
 
 /// Offsets in a coroutine. Generators and asynchronous generators have the same ones.
 #[derive(Clone, Copy)]
@@ -77,5 +81,39 @@ impl TaskLists {
             in_interpreter: described.word(64)?,
             in_thread: described.word(96)?,
         })
+    }
+}
+
+/// The offsets with which the engines find a thread's task. They check what they find, so a release
+/// that has other offsets gives no task.
+pub fn current_task_layout(frames: &PythonLayout, interpreter_modules: u16) -> AsyncioLayout {
+    let minor = frames.minor;
+    let (thread_exceptions, thread_own_exceptions, coroutine_exceptions, task_coroutine) =
+        match minor {
+            ..=9 => (144, 112, 64, 152),
+            10 => (144, 112, 56, 160),
+            11 => (120, 320, 48, 136),
+            12 => (104, 256, 40, 136),
+            13 => (120, 256, 40, 120),
+            14.. => (120, 256, 40, 128),
+        };
+    let (thread_task, task_awaited_by) = if minor >= 14 { (872, 96) } else { (0, 0) };
+    AsyncioLayout {
+        minor,
+        interpreter_next: frames.interpreter_next,
+        interpreter_threads: frames.interpreter_threads,
+        interpreter_modules,
+        thread_next: frames.thread_next,
+        thread_id: frames.thread_id,
+        thread_task,
+        thread_exceptions,
+        thread_own_exceptions,
+        coroutine_exceptions,
+        exceptions_previous: if minor <= 10 { 24 } else { 8 },
+        task_coroutine,
+        task_awaited_by,
+        callback_task: if minor == 9 { 16 } else { 24 },
+        ascii_data: frames.ascii_data,
+        reserved: 0,
     }
 }

@@ -7,19 +7,15 @@ use rtrace_ebpf::runtimes::python::PythonRuntime;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    super::finder::{Interpreter, interpreter_in, may_hold_interpreter},
     chain::{AwaitChain, PositionNames},
-    layout::{TaskLayout, TaskLists, modules_offset},
+    interpreters::KnownInterpreters,
+    layout::{TaskLayout, TaskLists, UNKNOWN},
     objects::{Objects, TYPE},
 };
 use crate::{
-    elf::file::Elf,
     live::LiveThread,
     runtimes::{
-        files::KnownFiles,
-        groups::TaskGroups,
-        interface::TaskLister,
-        memory::{Fields, ProcessMemory},
+        files::KnownFiles, groups::TaskGroups, interface::TaskLister, memory::ProcessMemory,
     },
 };
 use rtrace_kernel::{mappings::MappedCode, processes};
@@ -37,23 +33,12 @@ const LOOP: u64 = 16;
 /// The offset of a module's state, and in that of `_asyncio` 3.14, of the tasks of other libraries.
 const MODULE_STATE: u64 = 32;
 const FOREIGN_TASKS: u64 = 48;
-const UNKNOWN: &str = "its version of Python keeps them in a way that is not known";
 const UNREADABLE: &str = "their list could not be read";
 
 #[derive(Default)]
 pub struct AsyncioLister {
-    interpreters: KnownFiles<Result<(Interpreter, u64), &'static str>>,
+    interpreters: KnownInterpreters,
     lists: KnownFiles<TaskLists>,
-}
-
-/// The interpreter in this file, and the offset of `sys.modules` in its state.
-fn learn(elf: &Elf, name: &str) -> Result<Option<(Interpreter, u64)>, &'static str> {
-    let Some(interpreter) = interpreter_in(elf, name)? else {
-        return Ok(None);
-    };
-    let description = Fields(interpreter.description(elf));
-    let modules = modules_offset(interpreter.minor(), &description).ok_or(UNKNOWN)?;
-    Ok(Some((interpreter, modules)))
 }
 
 impl TaskLister for AsyncioLister {
@@ -69,17 +54,9 @@ impl TaskLister for AsyncioLister {
     ) -> Result<bool, String> {
         let (pid, mut listed) = (memory.thread.pid, FxHashSet::default());
         for mapped in mappings {
-            let name = mapped.path.file_name().unwrap_or_default();
-            let name = name.to_string_lossy();
-            let learn = |elf| learn(&elf, &name).transpose();
-            let known =
-                may_hold_interpreter(&name).then(|| self.interpreters.of(pid, mapped, learn));
-            let Some(known) = known.flatten() else {
-                continue;
-            };
-            let (interpreter, modules) = known.as_ref().map_err(|why| *why)?;
-            let runtime = interpreter.as_mapped(mapped);
-            let Some(runtime) = runtime.filter(|it| listed.insert(it.interpreters)) else {
+            let found = self.interpreters.in_mapping(pid, mapped)?;
+            let Some((runtime, modules)) = found.filter(|it| listed.insert(it.0.interpreters))
+            else {
                 continue;
             };
             let mut lists_in = |it| self.lists.of(pid, it, |elf| TaskLists::of(&elf)).copied();
@@ -94,7 +71,7 @@ impl TaskLister for AsyncioLister {
             let first = memory.word(runtime.interpreters, 0);
             let all = linked(memory, first, runtime.layout.interpreter_next);
             for interpreter in all.take(INTERPRETERS_LIMIT) {
-                let tasks = walk.tasks_of(interpreter, *modules, lists.flatten())?;
+                let tasks = walk.tasks_of(interpreter, modules.into(), lists.flatten())?;
                 tasks.into_iter().try_for_each(|task| walk.count(task))?;
             }
         }

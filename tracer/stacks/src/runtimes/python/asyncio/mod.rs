@@ -1,8 +1,13 @@
 //! asyncio's tasks.
 
 mod chain;
+mod finder;
+mod interpreters;
 mod layout;
 mod lister;
 mod objects;
+#[cfg(test)]
+mod tests;
 
+pub use finder::AsyncioFinder;
 pub use lister::AsyncioLister;
