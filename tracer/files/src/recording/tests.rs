@@ -244,6 +244,10 @@ fn the_layouts_of_version_1_do_not_change() {
         }
         piece::Site: 16 { ip: 0, sp: 8 }
         piece::Spent: 24 { blocked: 0, runnable: 8, minor_faults: 16, major_faults: 20 }
+        rtrace_ebpf::runtimes::tasks::CurrentTask: 136 {
+            runtime: 0, name_len: 4, related_name_len: 6, number: 8, related_number: 16, address: 24,
+            related_address: 32, name: 40, related_name: 88
+        }
     }
 }
 
@@ -273,8 +277,10 @@ fn the_numbers_of_version_1_do_not_change() {
         record::uring_flag { FIXED_FILE = 1, MORE = 2, UNSEEN = 4 }
         piece::kind {
             BYTES = 0, STRING = 1, FILE = 2, SITE = 3, SPENT = 4, EXEC_PATH = 5, EXEC_ARGS = 6,
-            EXEC_ENV = 7, EXEC_COUNTS = 8, EXEC_MORE = 9
+            EXEC_ENV = 7, EXEC_COUNTS = 8, EXEC_MORE = 9, CURRENT_TASK = 14
         }
+        rtrace_ebpf::runtimes::tasks { CURRENT_TASK = 30 }
+        rtrace_ebpf::runtimes::tasks::runtime { GO = 1, ASYNCIO = 2 }
         piece::measured { WAITS = 1, MINOR_FAULTS = 2, MAJOR_FAULTS = 4 }
         piece::phase { ENTRY = 0, LATE = 1, EXIT = 2 }
         piece::file_flag { DELETED = 1, CUT = 2, PSEUDO = 4, SOCKET = 8, ROOT_NAMED = 16, ROOT_CUT = 32,
@@ -296,7 +302,7 @@ fn the_sources_of_a_run_keep_their_names_and_may_be_added_to() {
     stored["sources"] = serde_json::json!({
         "engine": "ptrace", "calls": "some", "waits": true, "minor_faults": true, "major_faults": true, "uring": true,
         "functions": true, "heap": true, "samples": true, "off_cpu": true, "guests": true, "command_lines": true,
-        "request_steps": true, "cpu_times": true, "stacks": true, "attached": true,
+        "request_steps": true, "cpu_times": true, "stacks": true, "current_tasks": true, "attached": true,
     });
     let written = Run {
         sources: sources(&stored),
