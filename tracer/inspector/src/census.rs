@@ -24,8 +24,11 @@ use rtrace_stacks::runtimes::{SuspendedTasks, WaitingTasks};
 /// The least time between two rounds. A round is also followed by a rest of `REST` times its length.
 const INTERVAL: Duration = Duration::from_millis(250);
 const REST: u32 = 30;
-/// How long the end of a run waits for the last round.
-const LAST_ROUND: Duration = Duration::from_secs(5);
+/// How long a round is waited for: if the user named the processes, and if they are a whole machine's.
+const ROUND_LIMIT: Duration = Duration::from_secs(30);
+const MACHINE_ROUND_LIMIT: Duration = Duration::from_secs(5);
+/// A round that shows no progress for this long is stuck on a sick process.
+const STUCK: Duration = Duration::from_secs(3);
 /// After this many rounds in which a process had no runtime, only the last round looks at it.
 const MISSES: u8 = 4;
 /// A program cancels its tasks as it shuts down. So an earlier reading is preferred to one from this
@@ -42,6 +45,7 @@ struct Shared {
     changed: Condvar,
     /// When the command was last told to end, if it is the target.
     told_to_end: ControlFlag,
+    is_system_wide: bool,
 }
 
 #[derive(Default)]
@@ -52,6 +56,8 @@ struct CensusState {
     answered: u64,
     /// When the run ended.
     ended: Option<Instant>,
+    /// Counts up while the thread is reading.
+    progress: u64,
     is_over: bool,
 }
 
@@ -87,11 +93,11 @@ impl Census {
             }),
             changed: Condvar::new(),
             told_to_end: launching.map(|_| told_to_end.clone()).unwrap_or_default(),
+            is_system_wide: targets.is_system_wide(),
         }));
-        // A whole machine has too many processes to read them again and again.
-        let (own, repeats) = (census.clone(), !targets.is_system_wide());
+        let own = census.clone();
         threads::named("census")
-            .spawn(move || own.run(repeats))
+            .spawn(move || own.run())
             .context(threads::CANNOT_START)?;
         Ok(census)
     }
@@ -115,8 +121,26 @@ impl Census {
 
     /// Reads every process now, and returns when that is done or has taken too long.
     pub fn read_now(&self) {
-        let round = self.ask();
-        self.wait(LAST_ROUND, &|state| state.answered >= round);
+        self.wait_for_round(self.ask(), Instant::now());
+    }
+
+    fn wait_for_round(&self, round: u64, began: Instant) {
+        let limit = match self.0.is_system_wide {
+            true => MACHINE_ROUND_LIMIT,
+            false => ROUND_LIMIT,
+        };
+        let mut seen = None;
+        loop {
+            let progress = Some(self.state().progress);
+            if std::mem::replace(&mut seen, progress) == progress {
+                return;
+            }
+            let most = limit.saturating_sub(began.elapsed()).clamp(INTERVAL, STUCK);
+            self.wait(most, &|state| state.answered >= round);
+            if self.state().answered >= round || began.elapsed() >= limit {
+                return;
+            }
+        }
     }
 
     /// Starts the last round at once, because the output may be far behind the end of the run.
@@ -125,7 +149,9 @@ impl Census {
         self.ask();
     }
 
-    fn run(&self, repeats: bool) {
+    fn run(&self) {
+        // A whole machine has too many processes to read them again and again.
+        let repeats = !self.0.is_system_wide;
         let (mut reader, mut rest) = (SuspendedTasks::default(), INTERVAL);
         loop {
             self.wait(rest, &|state| state.is_over || state.asked > state.answered);
@@ -143,7 +169,8 @@ impl Census {
             pids.sort_unstable();
             // A round that nobody waits for gives way to one that somebody does.
             let should_stop = || {
-                let state = self.state();
+                let mut state = self.state();
+                state.progress += 1;
                 state.is_over || !is_asked && state.asked > round
             };
             let began = Instant::now();
@@ -210,8 +237,7 @@ impl Census {
             let state = self.state();
             (state.asked, state.ended)
         };
-        let left = LAST_ROUND.saturating_sub(ended.map(|it| it.elapsed()).unwrap_or_default());
-        self.wait(left.max(INTERVAL), &|state| state.answered >= round);
+        self.wait_for_round(round, ended.unwrap_or_else(Instant::now));
         let mut state = self.state();
         state.is_over = true;
         self.0.changed.notify_all();
@@ -274,9 +300,7 @@ fn tell_survivors(census: &Census, now: Nanos, next: &mut dyn RecordSink) -> Res
     if unread != 0 {
         let message =
             format!("there was no time to look for waiting tasks in {unread} of the processes");
-        Notice::new("no_waiting_tasks", message)
-            .remedy("-p PID")
-            .raise();
+        Notice::new("no_waiting_tasks", message).raise();
     }
     for (pid, process) in all {
         if let Some(reading) = process.readings.last() {

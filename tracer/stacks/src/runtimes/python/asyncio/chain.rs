@@ -25,6 +25,8 @@ const WRAPPERS: [&[u8]; 4] = [
 const YIELD_FROM: u8 = 72;
 /// The most links that are followed. Only the innermost frames are kept.
 const LINKS_LIMIT: usize = 4096;
+/// How much of a coroutine is read at once. For most, that includes the whole frame.
+const OBJECT_BYTES: usize = 384;
 const PLACES_LIMIT: usize = 1 << 16;
 
 /// A frame's code object and instruction.
@@ -65,7 +67,7 @@ impl AwaitChain {
 
 /// `None` for any other object, such as the future at the end of a chain.
 fn link(objects: &Objects<'_>, object: u64) -> Option<Link> {
-    let fields = objects.memory.read(object, 176)?;
+    let fields = objects.memory.read(object, OBJECT_BYTES)?;
     let class = objects.type_at(fields.word(TYPE)?)?;
     if WRAPPERS.contains(&&*class.name) {
         return fields.word(16).map(Link::Wrapper);
@@ -75,12 +77,8 @@ fn link(objects: &Objects<'_>, object: u64) -> Option<Link> {
     (COROUTINES.contains(&&*class.name) && is_pythons).then_some(())?;
     match objects.minor() {
         ..=10 => separate_frame(objects, &fields),
-        _ => embedded_frame(objects, object, &fields),
+        _ => embedded_frame(objects, object, &fields, class.name == b"coroutine"),
     }
-}
-
-fn is_code(objects: &Objects<'_>, code: u64) -> bool {
-    objects.memory.word(code, TYPE) == Some(objects.runtime.code_type)
 }
 
 /// Before 3.11, a coroutine points to a frame object.
@@ -91,7 +89,7 @@ fn separate_frame(objects: &Objects<'_>, coroutine: &Fields) -> Option<Link> {
         address => memory.exactly(address, 0, 112)?,
     };
     let code = frame.word(layout.frame_code.into())?;
-    is_code(objects, code).then_some(())?;
+    objects.is_code(code).then_some(())?;
     let instruction = frame.int(layout.frame_instruction.into())?;
     let (is_active, top, next) = if layout.minor == 9 {
         let top = frame.word(72)?;
@@ -115,23 +113,28 @@ fn separate_frame(objects: &Objects<'_>, coroutine: &Fields) -> Option<Link> {
 }
 
 /// From 3.11, the frame is a part of the coroutine.
-fn embedded_frame(objects: &Objects<'_>, address: u64, coroutine: &Fields) -> Option<Link> {
+fn embedded_frame(
+    objects: &Objects<'_>,
+    address: u64,
+    coroutine: &Fields,
+    only_awaits: bool,
+) -> Option<Link> {
     let (memory, layout) = (objects.memory, &objects.runtime.layout);
     let CoroutineLayout { frame, state } = CoroutineLayout::of(layout.minor);
     let state = coroutine.byte(state)?.cast_signed();
     // From 3.14 the low bits of a reference are tags.
     let code = coroutine.word(frame + u64::from(layout.frame_code))? & !7;
-    if state > 0 || state == 0 && is_code(objects, code) {
+    if state > 0 || state == 0 && objects.is_code(code) {
         return Some(Link::Active);
     }
-    is_code(objects, code).then_some(())?;
+    objects.is_code(code).then_some(())?;
     let pointer = coroutine.word(frame + u64::from(layout.frame_instruction))?;
     let instruction = pointer.wrapping_sub(code.wrapping_add(layout.code_bytecode.into())) as i32;
     let awaited = || {
         // Before 3.13 a bare `yield` has this state too. The argument of the `RESUME` that follows
         // tells them apart.
         let resumes_await = || Some(memory.exactly(pointer, 3, 1)?.byte(0)? >= 2);
-        (state == -1 && (layout.minor >= 13 || resumes_await()?)).then_some(())?;
+        (state == -1 && (layout.minor >= 13 || only_awaits || resumes_await()?)).then_some(())?;
         let top = match layout.minor {
             ..=13 => {
                 let depth = i64::from(coroutine.int(frame + 64)?);
@@ -139,7 +142,9 @@ fn embedded_frame(objects: &Objects<'_>, address: u64, coroutine: &Fields) -> Op
             }
             _ => coroutine.word(frame + 64)?,
         };
-        Some(memory.word(top.wrapping_sub(8), 0)? & !7)
+        let last = top.wrapping_sub(8);
+        let in_copy = coroutine.word(last.wrapping_sub(address));
+        Some(in_copy.or_else(|| memory.word(last, 0))? & !7)
     };
     Some(Link::Frame((code, instruction), awaited().unwrap_or(0)))
 }

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use rtrace_ebpf::runtimes::python::{PART_LIMIT, PythonRuntime};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::super::frames::text;
 use crate::runtimes::memory::{Fields, ProcessMemory};
@@ -15,6 +15,7 @@ const LENGTH: u64 = 16;
 const ENTRIES_LIMIT: u64 = 1 << 17;
 const SLOTS_LIMIT: u64 = 1 << 22;
 const SLOTS_AT_ONCE: u64 = 1 << 12;
+/// The most types, and code objects, that are remembered.
 const TYPES_LIMIT: usize = 1 << 12;
 const BASES_LIMIT: usize = 16;
 const ATTEMPTS: usize = 5;
@@ -26,6 +27,7 @@ pub struct Objects<'a> {
     pub memory: &'a ProcessMemory<'a>,
     pub runtime: PythonRuntime,
     types: RefCell<FxHashMap<u64, Rc<PythonType>>>,
+    codes: RefCell<FxHashSet<u64>>,
 }
 
 pub struct PythonType {
@@ -38,11 +40,11 @@ pub struct PythonType {
 
 impl<'a> Objects<'a> {
     pub fn new(memory: &'a ProcessMemory<'a>, runtime: PythonRuntime) -> Self {
-        let types = RefCell::default();
         Self {
             memory,
             runtime,
-            types,
+            types: RefCell::default(),
+            codes: RefCell::default(),
         }
     }
 
@@ -82,6 +84,16 @@ impl<'a> Objects<'a> {
     fn instance(&self, object: u64, name: &str, len: usize) -> Option<Fields> {
         let fields = self.memory.exactly(object, 0, len)?;
         self.base_named(fields.word(TYPE)?, name).map(|_| fields)
+    }
+
+    pub fn is_code(&self, object: u64) -> bool {
+        let mut known = self.codes.borrow_mut();
+        let is_code = known.contains(&object)
+            || self.memory.word(object, TYPE) == Some(self.runtime.code_type);
+        if is_code && known.len() < TYPES_LIMIT {
+            known.insert(object);
+        }
+        is_code
     }
 
     pub fn is_instance(&self, object: u64, name: &str) -> bool {
