@@ -152,13 +152,12 @@ pub mod host {
         .succeeded();
         let target = start(&[&app]);
         let trace = trace(&format!("--why -k -p {}", target.pid()), &["true"]);
-        assert!(trace.of("parked").is_empty());
-        assert!(
-            trace
-                .of("notice")
-                .iter()
-                .any(|it| it["code"] == "no_waiting_tasks")
-        );
+        let has_notice =
+            |trace: &Trace, code: &str| trace.of("notice").iter().any(|it| it["code"] == code);
+        assert!(trace.of("parked").is_empty() && has_notice(&trace, "no_waiting_tasks"));
+        let events = crate::harness::trace(&format!("-k -p {}", target.pid()), &["true"]);
+        assert!(events.lines.iter().all(|it| it["task"].is_null()));
+        assert!(has_notice(&events, "no_current_task"));
     }
 
     mod conda {

@@ -45,7 +45,13 @@ impl InterpreterSetup {
             runtimes.filter_map(|(it, reason)| Some((it.interpreter_finder()?, reason.clone())));
         let for_tasks = RUNTIMES
             .iter()
-            .filter_map(|it| Some((it.task_finder()?, self.no_tasks.clone())));
+            .zip(&self.reasons)
+            .filter_map(|(it, reason)| {
+                // One notice is enough for an interpreter that is not understood.
+                let is_told = of_frames && it.interpreter_finder().is_some();
+                let reason = if is_told { reason } else { &self.no_tasks };
+                Some((it.task_finder()?, reason.clone()))
+            });
         let all = finders
             .filter(|_| of_frames)
             .chain(for_tasks.filter(|_| of_tasks));
