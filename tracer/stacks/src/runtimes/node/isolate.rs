@@ -108,7 +108,10 @@ impl Isolate {
 
     /// The code that the frame ran, if that is certain.
     pub fn body(&mut self, heap: Heap, event: EventTime, clues: FrameClues) -> Option<Rc<Body>> {
-        let Some(known) = self.bodies.get(clues.address).cloned() else {
+        let known = self.bodies.get(clues.address).cloned();
+        let is_alike =
+            |it: &Rc<KnownBody>| (it.body.id.tier == Tier::Interpreter) == clues.is_bytecode;
+        let Some(known) = known.filter(is_alike) else {
             return self.read(heap, event, clues, None);
         };
         let bounds = self.bounds(event);

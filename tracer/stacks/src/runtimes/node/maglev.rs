@@ -25,6 +25,8 @@ const JAVASCRIPT_OPCODES: usize = 4;
 
 const ENTRIES_LIMIT: usize = 1 << 16;
 const FUNCTIONS_LIMIT: usize = 256;
+/// Only small functions are inlined.
+const INLINED_TABLE_LIMIT: usize = 64 << 10;
 const STEPS_LIMIT: usize = 1 << 16;
 
 pub struct MaglevCalls {
@@ -54,7 +56,8 @@ impl MaglevCalls {
         let mut inlined = Vec::new();
         for shared in heap.words(literals.address + ELEMENTS, count.min(FUNCTIONS_LIMIT)) {
             let function = FoundFunction::at(heap, shared)?.read(heap, scripts)?;
-            inlined.push((function, positions(shared)?));
+            let table = positions(shared).filter(|it| it.len() <= INLINED_TABLE_LIMIT)?;
+            inlined.push((function, table));
         }
         Some(Self {
             translations: heap.bytes(data.word(TRANSLATIONS)?)?,

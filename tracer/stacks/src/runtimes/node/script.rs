@@ -21,6 +21,8 @@ const SOURCE_URL: u64 = 112;
 /// Positions after this many characters, or lines, of a script get no line.
 const SOURCE_LIMIT: u32 = 64 << 20;
 const LINES_LIMIT: usize = 1 << 20;
+/// No script is added above this weight. The cache is normally emptied well before that.
+const WEIGHT_LIMIT: usize = 64 << 20;
 
 pub struct Script {
     /// V8 numbers an isolate's scripts in the order in which it compiles them.
@@ -46,6 +48,7 @@ impl Scripts {
         if let Some(known) = self.known.get(&id) {
             return Some(known.clone());
         }
+        (self.weight < WEIGHT_LIMIT).then_some(())?;
         let name = text::name(heap, script.address + NAME)?;
         let url = text::name(heap, script.address + SOURCE_URL)?;
         let mut lines = LineStarts::default();

@@ -102,7 +102,10 @@ fn pieces(heap: Heap, field: u64, limit: u32) -> Option<Vec<Piece>> {
                 let first = string.word(FIRST)?;
                 let len = (heap.memory.word(pointer(first)? + 8)? >> 32) as u32;
                 let (from, to) = (start.saturating_sub(len), end.saturating_sub(len));
-                pending.extend([(string.word(SECOND)?, from, to), (first, start, end)]);
+                pending.extend([
+                    (string.word(SECOND)?, from, to),
+                    (first, start, end.min(len)),
+                ]);
             }
             _ => return None,
         }
