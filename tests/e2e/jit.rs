@@ -67,7 +67,9 @@ while (process.cpuUsage().user < 600000) price(1e5);
         };
         assert_eq!(notice["code"], "no_runtime_frames");
         shown.run.refused(0, &["no Perl frames"]);
-        assert_eq!(trace("-e trace=getppid", &twice).run.stderr, "");
+        // `--why` takes the stacks of blocked calls, but does not show them.
+        let sleeps = ["perl", "-e", "select(undef, undef, undef, 0.3)"];
+        assert_eq!(trace("--why", &sleeps).run.stderr, "");
     }
 
     #[test]

@@ -31,7 +31,7 @@ type Folded = BTreeMap<Vec<Rc<str>>, Weight>;
 struct FlameStyle<'a> {
     /// Whether each stack starts with the thread's name.
     comm: bool,
-    /// Whether every Python function has its file, and not only those that need it.
+    /// Whether every Python or JavaScript function has its file, and not only those that need it.
     files: bool,
     palette: Option<&'a mut FlamePalette>,
 }

@@ -129,7 +129,9 @@ impl Pipeline {
             .map(start)
             .transpose()?;
         let why_missing = opened.engines.why_no_interpreter_frames(settings);
-        let interpreters = InterpreterSetup::new(settings.interpreter_frames, why_missing);
+        let shows_stacks = matches!(settings.stacks, StackCapture::Samples | StackCapture::All);
+        let interpreters = InterpreterSetup::new(settings.interpreter_frames, why_missing)
+            .showing_stacks(shows_stacks);
         if let Some((table, pins)) = opened.engines.interpreter_table().zip(pins.as_ref()) {
             let has_frames = settings.stacks != StackCapture::None;
             let finders = interpreters.finders(has_frames, settings.current_tasks);

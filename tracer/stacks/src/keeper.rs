@@ -58,6 +58,8 @@ type Copies = Vec<(Arc<MemoryImage>, u64)>;
 
 #[derive(Default)]
 struct Kept {
+    /// Eager copies only serve to name frames, so they are made only if stacks are shown.
+    shows_stacks: bool,
     /// The time of the events that the unwinder has reached.
     reached: AtomicU64,
     /// An entry for each process that has a thread.
@@ -92,6 +94,13 @@ fn least_needed(times: &[Nanos]) -> usize {
 }
 
 impl MemoryKeeper {
+    pub fn new(shows_stacks: bool) -> Self {
+        Self(Arc::new(Kept {
+            shows_stacks,
+            ..Kept::default()
+        }))
+    }
+
     /// Tells the keeper how far the unwinder has got.
     #[inline]
     pub fn reach(&self, time: Nanos) {
@@ -114,6 +123,9 @@ impl MemoryKeeper {
     /// objects. Its copies begin at once, are made only while they can be whole, and do not replace
     /// those that the unwinder has not reached.
     pub fn keep(&self, pid: Pid, is_eager: bool) {
+        if is_eager && !self.0.shows_stacks {
+            return;
+        }
         let age = started_at(pid).map(|it| it.elapsed().unwrap_or_default());
         let Some(left) = age.and_then(|age| YOUTH.checked_sub(age)) else {
             return;

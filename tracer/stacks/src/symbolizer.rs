@@ -39,6 +39,7 @@ pub struct Symbolizer {
     notes: ClosingNotes,
     pub(crate) interpreters: Vec<Box<dyn InterpreterFrames>>,
     pub(crate) keeper: MemoryKeeper,
+    hides_stacks: bool,
 }
 
 /// A thread's registers and stack at one instant.
@@ -81,6 +82,7 @@ impl Symbolizer {
     pub fn use_interpreters(&mut self, setup: &InterpreterSetup) {
         self.interpreters = setup.frames();
         self.keeper = setup.keeper.clone();
+        self.hides_stacks = setup.hides_stacks;
     }
 
     pub(crate) fn map(&mut self, pid: Pid, mapped: MappedCode) {
@@ -160,7 +162,7 @@ impl Symbolizer {
                 .filter(|_| thread.user_frames.len() > 1),
         };
         space.images = EventImages::default();
-        space.report_machine_problems(&mut self.notes);
+        space.report_machine_problems(self.hides_stacks, &mut self.notes);
         self.binaries.tick();
         for interpreter in &mut self.interpreters {
             cut = interpreter.add_to(&mut self.interner, cut);

@@ -204,9 +204,12 @@ impl AddressSpace {
     }
 
     /// Raises a notice if a virtual machine has just found that it cannot read its frames.
-    pub fn report_machine_problems(&self, notes: &mut ClosingNotes) {
+    pub fn report_machine_problems(&self, hides_stacks: bool, notes: &mut ClosingNotes) {
         for (runtime, machine) in &self.machines {
-            if let Some(why) = machine.borrow_mut().take_problem() {
+            let mut machine = machine.borrow_mut();
+            if let Some(why) = machine.take_problem()
+                && (!hides_stacks || machine.explains_waits())
+            {
                 let message = format!("no {runtime} frames for process {}: {why}", self.family[0]);
                 notes.raise_once(runtime, Notice::new("no_runtime_frames", message));
             }

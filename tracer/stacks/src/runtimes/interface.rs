@@ -176,6 +176,12 @@ pub trait VirtualMachine {
     /// Why the virtual machine's frames cannot be read. Each reason is returned once.
     fn take_problem(&mut self) -> Option<String>;
 
+    /// Whether its frames say what a thread waits for, so that they are missed even in a run that
+    /// shows no stacks.
+    fn explains_waits(&self) -> bool {
+        true
+    }
+
     /// Whether the process ended before the memory behind some stack could be read.
     fn is_gone(&self) -> bool;
 }

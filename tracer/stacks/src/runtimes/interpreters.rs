@@ -19,6 +19,8 @@ pub struct InterpreterSetup {
     /// Why some events cannot say which task they ran for.
     no_tasks: MissingReason,
     pub(crate) keeper: MemoryKeeper,
+    /// The run takes stacks, if any, only to tell what threads wait for.
+    pub(crate) hides_stacks: bool,
 }
 
 impl InterpreterSetup {
@@ -35,6 +37,16 @@ impl InterpreterSetup {
             reasons: RUNTIMES.iter().map(reason).collect(),
             no_tasks: MissingReason::default(),
             keeper: MemoryKeeper::default(),
+            hides_stacks: false,
+        }
+    }
+
+    /// If stacks are not shown, fewer notices are raised about them, and less memory is copied.
+    pub fn showing_stacks(self, are_shown: bool) -> Self {
+        Self {
+            keeper: MemoryKeeper::new(are_shown),
+            hides_stacks: !are_shown,
+            ..self
         }
     }
 

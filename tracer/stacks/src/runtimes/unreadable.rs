@@ -69,6 +69,10 @@ impl VirtualMachine for Interpreter {
         is_new.then(|| "rtrace cannot read them, and shows the interpreter's own functions".into())
     }
 
+    fn explains_waits(&self) -> bool {
+        false
+    }
+
     fn is_gone(&self) -> bool {
         false
     }

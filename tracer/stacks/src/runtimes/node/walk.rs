@@ -313,6 +313,10 @@ impl VirtualMachine for NodeProcess {
         self.problem.take()
     }
 
+    fn explains_waits(&self) -> bool {
+        false
+    }
+
     fn is_gone(&self) -> bool {
         let main = self.threads.get(&Tid(self.pid.0));
         main.is_some_and(|it| it.is_gone.get())
