@@ -177,9 +177,10 @@ mod host {
                 .count() as f64
         });
         let share = |[light, heavy]: [f64; 2]| light / (light + heavy);
-        // The margin is for the sampling error of so short a run.
+        // Three points, and four times the sampling error. Node takes few samples on a busy machine.
+        let margin = 0.03 + 4.0 * (0.25 * 0.75 / (theirs[0] + theirs[1])).sqrt();
         assert!(
-            (share(ours) - share(theirs)).abs() < 0.08,
+            (share(ours) - share(theirs)).abs() < margin,
             "{ours:?} {theirs:?}"
         );
     }
@@ -250,11 +251,12 @@ mod host {
     fn a_script_that_exits_while_symbols_are_loading_has_its_names() {
         on_host(|node| {
             let script = "function brief() {
-                fs.existsSync('/no/brief'); for (const end = Date.now() + 50; Date.now() < end; );
+                fs.existsSync('/no/brief'); for (const end = Date.now() + 300; Date.now() < end; );
             } brief()";
             // On a crowded machine the script can exit before its memory is copied.
-            let mut runs = (0..4).map(|_| trace("-k -s 64 -P /no/brief", &[node, "-e", script]));
-            assert!(runs.any(|it| symbols(it.of("syscall")[0]).contains(" existsSync brief ")));
+            let mut runs = (0..4).map(|_| trace("-k -s 64 -e trace=%file", &[node, "-e", script]));
+            let is_named = |call: &&Value| symbols(call).contains(" existsSync brief ");
+            assert!(runs.any(|it| it.of("syscall").iter().any(is_named)));
         });
     }
 
