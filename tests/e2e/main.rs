@@ -78,6 +78,7 @@ mod startup_errors;
 mod stat;
 mod stress;
 mod summary;
+mod suspects;
 mod suspended;
 mod syscalls;
 mod system_wide;

@@ -62,7 +62,8 @@ layouts! {
     }
 
     /// An off-CPU interval. `code` is the task's state, and `flags` has a [`waker`] and
-    /// [`wait_flag`].
+    /// [`wait_flag`]. If the task's cgroup was throttled while it waited for a CPU, a `u64` with
+    /// those nanoseconds follows.
     pub struct Wait {
         pub left: u64,
         /// When the task became runnable, or 0 if that was not seen.

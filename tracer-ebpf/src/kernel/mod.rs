@@ -36,5 +36,6 @@ pub mod state;
 pub mod targets;
 pub mod task;
 pub mod task_table;
+pub mod throttling;
 pub mod user_values;
 pub mod users;

@@ -22,6 +22,7 @@ use super::{
     settings::on,
     task::{KernelTask, inner_id},
     task_table::TaskTable,
+    throttling::QueuedSince,
 };
 
 #[repr(C)]
@@ -51,6 +52,7 @@ pub struct TrackedTask {
     pub spent: Spent,
     /// The current off-CPU interval. `left` is 0 while the task is on a CPU.
     pub wait: Wait,
+    pub queued: QueuedSince,
     /// The record of the syscall in progress. Its header always has the task's ids.
     pub capture: Capture,
 }

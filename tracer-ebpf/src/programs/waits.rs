@@ -4,14 +4,14 @@
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
     control::{option, role},
-    record::{Identity, Wait, kind, wait_flag, waker},
+    record::{Header, Identity, Wait, kind, wait_flag, waker},
 };
 
 use super::{calls::NO_CALL, task};
 use crate::kernel::{
     interrupts,
-    maps::count_skipped,
-    memory::now,
+    maps::{count_lost, count_skipped},
+    memory::{now, opaque},
     rings::{FixedRecord, OutputRing},
     runtimes::tasks,
     settings::on,
@@ -19,6 +19,19 @@ use crate::kernel::{
     state::{self, TrackedTask},
     task::KernelTask,
 };
+
+/// A wait's record, with the nanoseconds for which its cgroup was throttled.
+#[repr(C)]
+struct ThrottledWait(FixedRecord<Wait>, u64);
+
+impl ThrottledWait {
+    /// The header, as a reference that keeps all of the record in memory.
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: both structures are `repr(C)`, so the header is at the start.
+        unsafe { &*(opaque(core::ptr::from_ref(self) as u64) as *const Header) }
+    }
+}
 
 #[btf_tracepoint(function = "sched_switch")]
 fn wait_switch(context: BtfTracePointContext) -> i32 {
@@ -45,6 +58,9 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
         state.wait_flags &= wait_flag::WAKER | wait_flag::HOSTED;
         state.wait.left = time;
         tasks::send_current(OutputRing::local(), state, kind::WAIT, time);
+        if state.wait_state == 0 {
+            state.queued.begin(leaving);
+        }
         if on(option::STACKS) {
             let header = state.header(leaving, time, kind::WAIT, 0, 0);
             snapshot::of_current(OutputRing::local(), &header, context.as_ptr());
@@ -70,8 +86,10 @@ fn wait_resume(_: BtfTracePointContext) -> i32 {
 /// Sends the wait of a task that runs again at `time`, and adds it to the task's current call.
 #[inline(always)]
 fn end_wait(state: &mut TrackedTask, task: KernelTask, time: u64) {
+    let throttled = state.queued.end();
     if state.wait.left != 0 {
-        let record = wait_record(state, task, time, 0);
+        let whole = ThrottledWait(wait_record(state, task, time, 0), throttled);
+        let record = &whole.0;
         let woken = if record.body.woken == 0 {
             time
         } else {
@@ -80,11 +98,14 @@ fn end_wait(state: &mut TrackedTask, task: KernelTask, time: u64) {
         state.spent.blocked += woken - record.body.left;
         state.spent.runnable += time - woken;
         let ring = OutputRing::local();
-        let len = size_of_val(&record) as u32;
-        ring.send(
-            &record,
-            ring.needs_draining(&mut state.capture.unchecked, len),
-        );
+        let len = match throttled {
+            0 => size_of_val(record),
+            _ => size_of_val(&whole),
+        };
+        let wakes = ring.needs_draining(&mut state.capture.unchecked, len as u32);
+        if !ring.offer(whole.header(), len as u64, wakes) {
+            count_lost(kind::WAIT);
+        }
     }
     (state.wait.left, state.wait.woken, state.wait_flags) = (0, 0, 0);
 }
@@ -138,6 +159,16 @@ fn wait_waking(context: BtfTracePointContext) -> i32 {
     }
     if kind == waker::TASK || is_hosted {
         identify(current, &mut state.wait.waker);
+    }
+    0
+}
+
+/// The woken task is now on a run queue. At `sched_waking` its CPU had not been chosen yet.
+#[btf_tracepoint(function = "sched_wakeup")]
+fn wait_queued(context: BtfTracePointContext) -> i32 {
+    let task = task(&context, 0);
+    if let Some(state) = state::of(task).filter(|it| it.role == role::TRACED && it.wait.left != 0) {
+        state.queued.begin(task);
     }
     0
 }

@@ -250,13 +250,15 @@ fn exit(record: &Record<'_>) -> Option<Exit> {
 
 /// Returns the time at which the task left the CPU, and the wait.
 fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
-    let (body, _) = record.split::<record::Wait>()?;
+    let (body, rest) = record.split::<record::Wait>()?;
     let Header { flags, code, .. } = record.header;
     let woken = match body.woken {
         0 if flags & wait_flag::UNFINISHED != 0 => Some(record.time()),
         0 => None,
         woken => Some(Nanos(woken)),
     };
+    let runnable = woken.map(|woken| record.time() - woken);
+    let throttled = rest.first_chunk().map_or(0, |it| u64::from_le_bytes(*it));
     let wait = Wait {
         state: match code {
             0 => TaskState::Preempted,
@@ -265,7 +267,8 @@ fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
             _ => TaskState::Uninterruptible,
         },
         blocked: woken.unwrap_or(record.time()) - Nanos(body.left),
-        runnable: woken.map(|woken| record.time() - woken),
+        runnable,
+        throttled: Nanos(throttled).min(runnable.unwrap_or_default()),
         waker: match flags & wait_flag::WAKER {
             waker::TASK => Some(Waker::Task(Task::from(&body.waker))),
             waker::INTERRUPT => Some(Waker::Interrupt),

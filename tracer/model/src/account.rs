@@ -4,6 +4,9 @@ use std::{net::SocketAddr, sync::Arc};
 
 use super::{CallSite, CommandLine, Nanos, OpenFile, Relation, Stack, Task, Tid, Waker};
 
+/// However few waits were sampled, a place in the code needs half of 1/4 of their time.
+const LEAST_SAMPLED: u64 = 4;
+
 /// One thread's time, or the sum over several.
 #[derive(Clone, Debug, Default)]
 pub struct TimeAccount {
@@ -83,6 +86,8 @@ pub struct ChainLink {
 pub struct Meanwhile {
     pub reason: Reason,
     pub site: Option<CallSite>,
+    /// The thread ran, but the period fell between two samples.
+    pub is_unsampled: bool,
 }
 
 /// A thread in a wait that never ended.
@@ -133,6 +138,21 @@ pub enum WaitObject {
     Service(SocketAddr),
     /// Several objects, which are too many or too small to name.
     Several,
+    Suspect(Suspect),
+}
+
+/// A common cause of delay that belongs to a language's runtime or to a cgroup, and that the kernel
+/// shows only as a futex, as user code or as a wait for a CPU.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Suspect {
+    /// A garbage collection, or another operation for which a runtime stops its threads.
+    Collection,
+    /// Python's global interpreter lock.
+    InterpreterLock,
+    /// The lock of a Java object, which `synchronized` takes.
+    Monitor,
+    /// A cgroup's quota of CPU time.
+    Throttling,
 }
 
 /// The summary of all threads that `--why` prints, sized to fit on one screen.
@@ -208,7 +228,7 @@ impl AccountedCause {
         let mut agreed = Vec::new();
         let mut rests = Vec::from_iter(self.chains.iter().map(|(it, time)| (&it[..], *time)));
         loop {
-            rests = self.majority(&rests, |link| Some(link.party()));
+            rests = majority(&rests, self.time, |link| Some(link.party()));
             let Some(([link, ..], _)) = rests.first() else {
                 return agreed;
             };
@@ -225,7 +245,7 @@ impl AccountedCause {
     fn meanwhile(&self, chains: &[TimedChain<'_>]) -> Option<Meanwhile> {
         let first = |alike: Vec<TimedChain<'_>>| alike.first()?.0[0].meanwhile.clone();
         let place = |link: &ChainLink| {
-            let Meanwhile { reason, site } = link.meanwhile.as_ref()?;
+            let Meanwhile { reason, site, .. } = link.meanwhile.as_ref()?;
             Some((
                 reason.activity,
                 reason.call,
@@ -234,31 +254,41 @@ impl AccountedCause {
         };
         let reason = |link: &ChainLink| Some(link.meanwhile.as_ref()?.reason.clone());
         let call = |link: &ChainLink| place(link).map(|(activity, call, _)| (activity, call));
-        let mut doing = first(self.majority(chains, call))?;
-        let exact = first(self.majority(chains, reason));
+        let mut doing = first(majority(chains, self.time, call))?;
+        let exact = first(majority(chains, self.time, reason));
         doing.reason.object = exact.map_or(WaitObject::None, |it| it.reason.object);
-        doing.site = first(self.majority(chains, place)).and_then(|it| it.site);
+        // Waits that are shorter than the time between samples are judged by those that had one.
+        let (unsampled, sampled): (Vec<TimedChain<'_>>, Vec<_>) =
+            chains.iter().partition(|(links, _)| {
+                links[0]
+                    .meanwhile
+                    .as_ref()
+                    .is_some_and(|it| it.is_unsampled)
+            });
+        let judged = unsampled.iter().fold(self.time, |rest, it| rest - it.1);
+        let judged = judged.max(Nanos(self.time.0 / LEAST_SAMPLED));
+        doing.site = first(majority(&sampled, judged, place)).and_then(|it| it.site);
         Some(doing)
     }
+}
 
-    /// The chains whose first links share a key, if they account for most of the time.
-    fn majority<'a, K: PartialEq>(
-        &self,
-        chains: &[TimedChain<'a>],
-        key: impl Fn(&ChainLink) -> Option<K>,
-    ) -> Vec<TimedChain<'a>> {
-        let keys = Vec::from_iter(chains.iter().map(|(it, _)| it.first().and_then(&key)));
-        let alike = |wanted: &Option<K>| {
-            let both = chains.iter().zip(&keys).filter(|(_, key)| *key == wanted);
-            Vec::from_iter(both.map(|(chain, _)| *chain))
-        };
-        let is_most = |alike: &Vec<TimedChain<'_>>| {
-            let time = alike.iter().fold(Nanos(0), |sum, it| sum + it.1);
-            time.is_most_of(self.time)
-        };
-        let mut groups = keys.iter().filter(|it| it.is_some()).map(alike);
-        groups.find(is_most).unwrap_or_default()
-    }
+/// The chains whose first links share a key, if they account for most of `whole`.
+fn majority<'a, K: PartialEq>(
+    chains: &[TimedChain<'a>],
+    whole: Nanos,
+    key: impl Fn(&ChainLink) -> Option<K>,
+) -> Vec<TimedChain<'a>> {
+    let keys = Vec::from_iter(chains.iter().map(|(it, _)| it.first().and_then(&key)));
+    let alike = |wanted: &Option<K>| {
+        let both = chains.iter().zip(&keys).filter(|(_, key)| *key == wanted);
+        Vec::from_iter(both.map(|(chain, _)| *chain))
+    };
+    let is_most = |alike: &Vec<TimedChain<'_>>| {
+        let time = alike.iter().fold(Nanos(0), |sum, it| sum + it.1);
+        time.is_most_of(whole)
+    };
+    let mut groups = keys.iter().filter(|it| it.is_some()).map(alike);
+    groups.find(is_most).unwrap_or_default()
 }
 
 /// The links of a chain from some point on, with the time for which they hold.
@@ -286,7 +316,47 @@ impl WaitObject {
     }
 }
 
+impl Suspect {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Collection => "gc",
+            Self::InterpreterLock => "gil",
+            Self::Monitor => "monitor",
+            Self::Throttling => "throttled",
+        }
+    }
+
+    /// Whether this stops a thread wherever it happens to be, so that its stack is not to blame.
+    pub fn interrupts(self) -> bool {
+        self != Self::Monitor
+    }
+}
+
+impl Meanwhile {
+    pub fn new(reason: Reason, site: Option<CallSite>) -> Self {
+        Self {
+            reason,
+            site,
+            is_unsampled: false,
+        }
+    }
+}
+
 impl Reason {
+    pub fn due_to(activity: ThreadActivity, suspect: Suspect) -> Self {
+        Self {
+            object: WaitObject::Suspect(suspect),
+            ..Self::plain(activity)
+        }
+    }
+
+    pub fn suspect(&self) -> Option<Suspect> {
+        match self.object {
+            WaitObject::Suspect(suspect) => Some(suspect),
+            _ => None,
+        }
+    }
+
     pub fn plain(activity: ThreadActivity) -> Self {
         Self {
             activity,

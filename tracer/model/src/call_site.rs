@@ -32,9 +32,6 @@ const RUNTIME_MODULES: [&str; 15] = [
     "perl",
     "libperl",
 ];
-/// Functions in which a runtime makes a thread wait, wherever in its code that thread happens to be:
-/// for a garbage collection in Java, and for Python's global lock.
-const INTERRUPTIONS: [&str; 2] = ["SafepointSynchronize::block", "take_gil"];
 /// Symbol prefixes of the C, C++, Rust and Go standard libraries, and of libuv, which may be linked
 /// statically.
 const SYSTEM_SYMBOLS: [&str; 25] = [
@@ -82,13 +79,7 @@ impl CallSite {
     pub fn of(stack: &Stack) -> Option<Self> {
         let first =
             |wanted: &dyn Fn(&Frame) -> bool| stack.frames().iter().position(|it| wanted(it));
-        let is_interruption = |it: &Frame| {
-            it.symbol
-                .as_deref()
-                .is_some_and(|it| INTERRUPTIONS.contains(&it))
-        };
-        let index = first(&is_interruption)
-            .or_else(|| first(&|it| it.language.is_some() && is_own(it) && !is_launcher(it)))
+        let index = first(&|it| it.language.is_some() && is_own(it) && !is_launcher(it))
             .or_else(|| first(&is_in_package))
             .or_else(|| first(&|it| it.language.is_some() && is_own(it)))
             .or_else(|| first(&|it| it.language.is_some()))
@@ -99,8 +90,8 @@ impl CallSite {
         })
     }
 
-    /// Like [`Self::of`], for a CPU sample. Time in a runtime's own work, such as collecting
-    /// garbage, is put down to the function that ran, if that has a name.
+    /// Like [`Self::of`], for a CPU sample. Time in a runtime's own work, such as compiling
+    /// a function, is put down to the function that ran, if that has a name.
     pub fn of_sample(stack: &Stack) -> Option<Self> {
         Self::of(stack).or_else(|| {
             let (index, leaf) = stack

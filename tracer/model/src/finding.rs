@@ -1,6 +1,8 @@
 //! Facts from `/proc` that no event can give. Recordings store them as JSON, so the names of the
 //! variants and fields must not change.
 
+use std::ops::Range;
+
 use serde_derive::{Deserialize, Serialize};
 
 use super::{Comm, ParkedTasks, Pid, Task, Tid};
@@ -44,6 +46,16 @@ pub enum Finding {
     RunsTasks,
     /// Some of those tasks were waiting, with the stack of this record.
     Parked(ParkedTasks),
+    /// Where one of the process's global interpreter locks is.
+    InterpreterLock(InterpreterLockPlace),
+    /// The thread holds the interpreter lock that starts at this address.
+    HoldsInterpreterLock {
+        address: u64,
+    },
+    /// The thread's futex wait is for the Java monitor at this address.
+    AwaitsMonitor {
+        address: u64,
+    },
     /// A cycle of threads. Each waits for the next, and the last for the first.
     Deadlock(Vec<(Relation, FoundThread)>),
 }
@@ -53,11 +65,20 @@ impl Finding {
     pub const KIND: u16 = 257;
 }
 
+/// The addresses of a global interpreter lock.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct InterpreterLockPlace {
+    /// The whole lock, with every futex that guards it.
+    pub whole: Range<u64>,
+    /// The condition variable that threads wait on, and that the holder signals when it lets go.
+    pub condition: Range<u64>,
+}
+
 /// Why one thread waits for another: what the other is to the waiter.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Relation {
-    /// The holder of a mutex.
+    /// The holder of a mutex, a monitor or an interpreter lock.
     Holder,
     /// The owner of a file lock.
     Owner,

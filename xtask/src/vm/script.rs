@@ -11,6 +11,8 @@ const EVERY_PROGRAM: &str = "functions:: heap:: recording::one_recording_has_sam
 /// Tests of what depends on the layout of kernel structures or on the architecture.
 const BASICS: &str = "syscalls::a_ descriptors::descriptors_keep descriptors::sockets_and_devices \
     faults::each_fault sched:: stacks::a_call_has_its_callers tasks::";
+/// The kernel counts throttled time in one way on 6.1, in another on 6.12, and in a third from 6.18.
+const THROTTLING: &str = "suspects::guest::throttling_lasts";
 const UNDER_PTRACE: &str = "syscalls::a_ stacks::a_call_has_its_callers tasks::";
 
 /// The tests that a guest runs under `--brief`. The full set takes a quarter of an hour in each
@@ -19,14 +21,18 @@ const UNDER_PTRACE: &str = "syscalls::a_ stacks::a_call_has_its_callers tasks::"
 fn share(kernel: Kernel) -> String {
     match kernel {
         Kernel::Oldest => {
-            format!("{EVERY_PROGRAM} {BASICS} ::nested:: hostile_programs::every_syscall")
+            format!(
+                "{EVERY_PROGRAM} {BASICS} ::nested:: hostile_programs::every_syscall {THROTTLING}"
+            )
         }
         Kernel::Arm64 => {
             format!(
                 "{EVERY_PROGRAM} {BASICS} ::pmu:: profiles:: stacks::samples_unwind ptrace::resumption::"
             )
         }
-        Kernel::PrivateStacks => "kernel_bugs::guest:: syscalls::a_ ::batches:: heap::".into(),
+        Kernel::PrivateStacks => {
+            format!("kernel_bugs::guest:: syscalls::a_ ::batches:: heap:: {THROTTLING}")
+        }
         Kernel::PreemptibleTracepoints | Kernel::Newest => {
             "kernel_bugs::guest:: syscalls::a_".into()
         }

@@ -3,15 +3,17 @@
 use std::{mem, slice};
 
 use super::{
-    causes::rank,
+    causes::{absorb, rank},
     explainer::WaitExplainer,
+    interpreter_locks::{LockStep, LockWait},
     objects, purpose,
+    suspects::{self, SampledWork},
     ties::{BlockedTime, Wakeup},
 };
 use crate::sockets::Sockets;
 use rtrace_model::{
-    AccountedCause, CallSite, Event, Fault, Kind, Nanos, Reason, Stack, Syscall, Task, TaskState,
-    ThreadActivity, Wait, WaitObject, WaitPurpose, Waker,
+    AccountedCause, CallOutcome, CallSite, Event, Fault, Kind, Nanos, Reason, Stack, Suspect,
+    Syscall, Task, TaskState, ThreadActivity, Wait, WaitObject, WaitPurpose, Waker,
 };
 
 /// When this many intervals are unclaimed, those in the older half are merged by waker.
@@ -27,8 +29,8 @@ pub trait Breakdown {
         self.add(cause);
     }
 
-    /// Adds a CPU sample that hit user code. `site` is `None` if its stack has no user frame.
-    fn add_sample(&mut self, site: Option<CallSite>);
+    /// Adds a CPU sample that hit user code.
+    fn add_sample(&mut self, work: SampledWork);
 
     /// Called with the cause of a syscall's blocked time, just before that cause is added.
     fn note_blocked(
@@ -50,6 +52,7 @@ pub struct Attribution {
     /// The CPU time of major faults in kernel code since the last syscall returned. The next
     /// syscall's CPU time includes it, and it must not count twice.
     in_faults: Nanos,
+    lock_wait: Option<LockWait>,
 }
 
 struct OffCpuInterval {
@@ -84,10 +87,17 @@ pub fn is_timed(event: &Event<'_>) -> bool {
     )
 }
 
-/// A cause that counts as part of the current work, at the call site that `stack` gives.
-fn spent(reason: Reason, time: Nanos, count: u64, stack: Option<&Stack>) -> AccountedCause {
+/// A cause that counts as part of the current work, at the call site that `stack` gives. The line
+/// that a runtime or a cgroup has interrupted is not a call site.
+fn spent(mut reason: Reason, time: Nanos, count: u64, stack: Option<&Stack>) -> AccountedCause {
+    let stack = stack.filter(|_| time.0 != 0);
+    if reason.activity == ThreadActivity::Kernel && stack.is_some_and(suspects::is_collecting) {
+        reason = Reason::due_to(ThreadActivity::Kernel, Suspect::Collection);
+    }
+    let suspect = || reason.suspect().or_else(|| suspects::awaited_in(stack?));
+    let stack = stack.filter(|_| !suspect().is_some_and(Suspect::interrupts));
     let mut cause = AccountedCause::new(reason, time, count, WaitPurpose::CurrentWork);
-    let site = stack.filter(|_| time.0 != 0).and_then(CallSite::of);
+    let site = stack.and_then(CallSite::of);
     cause.sites.extend(site.map(|site| (site, time)));
     cause
 }
@@ -132,12 +142,20 @@ impl Attribution {
         } else if let Kind::Fault(fault) = event.kind {
             self.fault(event, fault, causes);
         } else if matches!(event.kind, Kind::Sample(sample) if sample.ip >> 63 == 0) {
-            causes.add_sample(event.stack.and_then(CallSite::of_sample));
+            causes.add_sample(SampledWork::of(event.stack));
         }
     }
 
+    /// Adds all the time that is still held back. Call this after the runner's last event.
+    pub fn finish(&mut self, task: &Task, causes: &mut impl Breakdown, explainer: &WaitExplainer) {
+        if let Some(wait) = self.lock_wait.take() {
+            causes.add(explainer.with_holder(task, wait));
+        }
+        self.add_unclaimed(task, causes);
+    }
+
     /// Adds the intervals that no event has claimed, as time blocked outside any syscall.
-    pub fn add_unclaimed(&mut self, task: &Task, causes: &mut impl Breakdown) {
+    fn add_unclaimed(&mut self, task: &Task, causes: &mut impl Breakdown) {
         if self.intervals.is_empty() {
             return;
         }
@@ -157,7 +175,14 @@ impl Attribution {
     fn wait(&mut self, event: &Event<'_>, wait: &Wait, causes: &mut impl Breakdown) {
         let runnable = wait.runnable.unwrap_or_default();
         let queued = Reason::plain(ThreadActivity::Runnable);
-        causes.add(spent(queued, runnable, 1, event.stack));
+        let (throttled, crowded) = (wait.throttled, runnable - wait.throttled);
+        // The wait is counted once, for the larger of its two parts.
+        let is_throttled = throttled > crowded;
+        causes.add(spent(queued, crowded, (!is_throttled).into(), event.stack));
+        if throttled.0 != 0 {
+            let reason = Reason::due_to(ThreadActivity::Runnable, Suspect::Throttling);
+            causes.add(spent(reason, throttled, is_throttled.into(), None));
+        }
         let mut interval = OffCpuInterval {
             began: event.began,
             blocked: wait.blocked,
@@ -255,13 +280,21 @@ impl Attribution {
     ) {
         let call = Some(syscall.call.known_as.unwrap_or("an unknown call"));
         let in_faults = mem::take(&mut self.in_faults);
+        let step = explainer.interpreter_lock_step(task, syscall);
+        let goes_on = |wait: &LockWait| {
+            step == Some(LockStep::HandsOver) || step == Some(LockStep::Waits(wait.lock))
+        };
+        if let Some(wait) = self.lock_wait.take_if(|it| !goes_on(it)) {
+            causes.add_earlier(explainer.with_holder(task, wait));
+        }
         if let Some([cpu, ..]) = syscall.account().filter(|_| syscall.call.result.is_some()) {
             let reason = Reason {
                 activity: ThreadActivity::Kernel,
                 call,
                 object: WaitObject::None,
             };
-            causes.add(spent(reason, cpu - in_faults, 1, event.stack));
+            let stack = event.stack.filter(|_| step.is_none());
+            causes.add(spent(reason, cpu - in_faults, 1, stack));
         }
         // A syscall that began before the trace claims every interval so far.
         let mut intervals = self.claim(syscall.took.map_or(Nanos(0), |_| event.began));
@@ -277,6 +310,7 @@ impl Attribution {
                 .filter_map(OffCpuInterval::wakeup)
                 .collect(),
         });
+        let span = time.as_ref().map(|it| (it.from, it.to));
         let Some(explanation) = explainer.explain(event, task, syscall, time, sockets) else {
             return;
         };
@@ -287,10 +321,27 @@ impl Attribution {
         };
         let cause = blocked_in(reason, &intervals, event.stack);
         let mut cause = for_purpose(cause, explanation.purpose);
+        causes.note_blocked(event, &cause, explanation.purpose, explanation.stack);
+        if let (Some(LockStep::Waits(lock)), Some((from, to))) = (step, span) {
+            let mut wait = LockWait {
+                lock,
+                from,
+                to,
+                cause,
+            };
+            if let Some(earlier) = self.lock_wait.take() {
+                wait.from = earlier.from;
+                absorb(&mut wait.cause, earlier.cause);
+            }
+            match syscall.outcome {
+                CallOutcome::Failed => self.lock_wait = Some(wait),
+                _ => causes.add(explainer.with_holder(task, wait)),
+            }
+            return;
+        }
         if !explanation.chain.is_empty() {
             cause.chains.push((explanation.chain, cause.time));
         }
-        causes.note_blocked(event, &cause, explanation.purpose, explanation.stack);
         causes.add(cause);
     }
 }

@@ -49,6 +49,20 @@ fn add_chains(list: &mut Vec<(Vec<ChainLink>, Nanos)>, more: Vec<(Vec<ChainLink>
     }
 }
 
+/// Adds `cause` to `sum`, which has the same reason.
+pub fn absorb(sum: &mut AccountedCause, cause: AccountedCause) {
+    sum.time += cause.time;
+    sum.count = sum.count.saturating_add(cause.count);
+    sum.purposes
+        .iter_mut()
+        .zip(cause.purposes)
+        .for_each(|(sum, time)| *sum += time);
+    rank(&mut sum.wakers, cause.wakers);
+    add_chains(&mut sum.chains, cause.chains);
+    rank(&mut sum.sites, cause.sites);
+    rank(&mut sum.threads, cause.threads);
+}
+
 fn sort<T>(list: &mut [(T, Nanos)]) {
     list.sort_by_key(|(_, time)| Reverse(*time));
 }
@@ -69,16 +83,7 @@ impl TimeByCause {
             self.0.insert(cause.reason.clone(), cause);
             return;
         };
-        sum.time += cause.time;
-        sum.count = sum.count.saturating_add(cause.count);
-        sum.purposes
-            .iter_mut()
-            .zip(cause.purposes)
-            .for_each(|(sum, time)| *sum += time);
-        rank(&mut sum.wakers, cause.wakers);
-        add_chains(&mut sum.chains, cause.chains);
-        rank(&mut sum.sites, cause.sites);
-        rank(&mut sum.threads, cause.threads);
+        absorb(sum, cause);
     }
 
     pub fn total(&self) -> Nanos {
@@ -115,7 +120,7 @@ impl TimeByCause {
         self.widen(|cause| service(cause).map(WaitObject::Service));
         self.widen(|cause| match cause.reason.object {
             _ if cause.time >= least => None,
-            WaitObject::None => None,
+            WaitObject::None | WaitObject::Suspect(_) => None,
             WaitObject::Child(_) => Some(WaitObject::Child(None)),
             _ => Some(WaitObject::Several),
         });

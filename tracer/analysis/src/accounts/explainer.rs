@@ -8,9 +8,11 @@ use rustc_hash::FxHashMap;
 use super::{
     chains,
     history::Episode,
+    interpreter_locks::{LockStep, LockWait},
     locks::{LockKey, LockTenures},
     objects,
     purpose::{self, BlockedCall, OtherEnd},
+    suspects::SampledWork,
     ties::{BlockedTime, JobSwitch, Ties},
 };
 use crate::{
@@ -22,8 +24,8 @@ use crate::{
 };
 use rtrace_model::{
     AccountedCause, CallOutcome, CallSite, ChainLink, Event, EventType, Fact, Finding, Kind,
-    Meanwhile, Nanos, OpenFile, Pid, Reason, Relation, Stack, Syscall, Task, ThreadActivity, Tid,
-    WaitObject, WaitPurpose,
+    Meanwhile, Nanos, OpenFile, Pid, Reason, Relation, Stack, Suspect, Syscall, Task,
+    ThreadActivity, Tid, WaitObject, WaitPurpose,
 };
 
 const MOST_LOCK_NAMES: usize = 1 << 14;
@@ -66,21 +68,30 @@ impl WaitExplainer {
             self.add_finding(event.ended, task, finding);
             return None;
         }
+        if matches!(event.kind, Kind::Exec { .. })
+            || matches!(event.kind, Kind::Exit(exit) if exit.ends_process)
+        {
+            self.ties.interpreter_locks.forget(task.pid);
+        }
         let thread = self.ties.threads.observe(event, task);
         if let Kind::Syscall(syscall) = event.kind {
             return self.observe_call(event, task, syscall, sockets);
         } else if let Kind::Wait(wait) = event.kind
             && let Some(runnable) = wait.runnable.filter(|it| *it >= NOTABLE)
         {
-            thread.history.push(Episode::plain(
+            let mut episode = Episode::plain(
                 ThreadActivity::Runnable,
                 event.ended - runnable,
                 event.ended,
-            ));
-        } else if let (Kind::Sample(_), Some(stack)) = (event.kind, event.stack) {
+            );
+            if wait.throttled.is_most_of(runnable) {
+                episode.doing.reason.object = WaitObject::Suspect(Suspect::Throttling);
+            }
+            thread.history.push(episode);
+        } else if let (Kind::Sample(_), Some(_)) = (event.kind, event.stack) {
             thread
                 .history
-                .sample(event.ended, CallSite::of_sample(stack));
+                .sample(event.ended, SampledWork::of(event.stack));
         } else if let Kind::Blocked(syscall) = event.kind {
             thread.stack = event.stack.cloned();
             self.observe_call(event, task, syscall, sockets);
@@ -108,6 +119,11 @@ impl WaitExplainer {
         let (call, began) = (&syscall.call, start_of(event, syscall));
         // The thread's next job begins when the syscall returns, which it may not have done yet.
         let span = (began, call.result.map_or(Nanos(u64::MAX), |_| event.ended));
+        // The waiter that a release signals may be awake, between two of its waits.
+        if let Some(LockStep::Releases(address)) = self.interpreter_lock_step(task, syscall) {
+            let lock = LockKey::Mutex(task.pid, address);
+            self.ties.locks.add(lock, task, (Nanos(0), began), true);
+        }
         if let Some(operation) = FdOperation::of(call.name) {
             return self
                 .ties
@@ -142,6 +158,25 @@ impl WaitExplainer {
             Finding::RunsTasks => return self.ties.threads.process_mut(task.pid).runs_tasks = true,
             Finding::ServesMany => return self.ties.threads.found(task).interleaves = true,
             Finding::AllWatched { .. } | Finding::Deadlock(_) | Finding::Parked(_) => return,
+            Finding::InterpreterLock(place) => {
+                return self.ties.interpreter_locks.add(task.pid, place);
+            }
+            Finding::HoldsInterpreterLock { address } => {
+                let lock = LockKey::Mutex(task.pid, *address);
+                return self.ties.locks.add(lock, task, (Nanos(0), time), false);
+            }
+            Finding::AwaitsMonitor { address } => {
+                let thread = self.ties.threads.found(task);
+                if let Some(current) = &mut thread.history.current
+                    && let WaitObject::Futex(_) | WaitObject::Suspect(Suspect::Monitor) =
+                        current.doing.reason.object
+                {
+                    thread.monitor = Some(*address);
+                    current.doing.reason.object = WaitObject::Suspect(Suspect::Monitor);
+                    current.purpose = WaitPurpose::CurrentWork;
+                }
+                return;
+            }
             Finding::Running => {}
             Finding::Stopped => episode.doing.reason.activity = ThreadActivity::Stopped,
             Finding::Blocked { call, on } => {
@@ -155,6 +190,9 @@ impl WaitExplainer {
                     .map(|(relation, other)| (*relation, other.into()));
             }
         }
+        let lock = self
+            .current(task.tid)
+            .and_then(|(it, _)| self.ties.lock_of(task, &it.doing.reason));
         let history = &mut self.ties.threads.found(task).history;
         if history.since.is_none() {
             history.add_look(episode);
@@ -162,7 +200,7 @@ impl WaitExplainer {
             && current.doing.reason.call == episode.doing.reason.call
             && let Some((relation, other)) = &episode.other
         {
-            if let Some(lock) = LockKey::of(task.pid, &current.doing.reason) {
+            if let Some(lock) = lock {
                 self.ties
                     .locks
                     .add(lock, other, (current.from, time), false);
@@ -192,7 +230,7 @@ impl WaitExplainer {
         let stack = event.stack.cloned();
         let stack = stack.or_else(|| threads.get(task.tid)?.stack.clone());
         let is_sibling = |tid| threads.get(tid).is_some_and(|it| it.task.pid == task.pid);
-        let reason = Reason {
+        let mut reason = Reason {
             activity: ThreadActivity::Blocked,
             call: call.known_as,
             object: match self.polls.of(task.pid, call) {
@@ -201,6 +239,12 @@ impl WaitExplainer {
                 None => objects::of_call(syscall, task, stack.as_ref(), is_sibling),
             },
         };
+        if let WaitObject::Futex(_) | WaitObject::Lock(_) = reason.object
+            && let Some(suspect) = self.ties.suspect(task, syscall, stack.as_ref(), time)
+        {
+            reason.object = WaitObject::Suspect(suspect);
+        }
+        let is_interrupted = reason.suspect().is_some_and(Suspect::interrupts);
         let other = self.ties.awaited_thread(task, syscall, &reason, time);
         let (file, scope) = (
             reason.object.file(),
@@ -235,10 +279,13 @@ impl WaitExplainer {
             purpose,
             off_cpu: time.blocked,
             is_unfinished: syscall.outcome == CallOutcome::Detached,
-            doing: Meanwhile {
-                site: stack.as_ref().and_then(CallSite::of),
+            doing: Meanwhile::new(
                 reason,
-            },
+                stack
+                    .as_ref()
+                    .filter(|_| !is_interrupted)
+                    .and_then(CallSite::of),
+            ),
             ..Episode::plain(ThreadActivity::Blocked, time.from, time.to)
         }
     }
@@ -258,7 +305,7 @@ impl WaitExplainer {
             .as_ref()
             .map(|it| chains::follow(&self.ties, &self.commands, task, it));
         let thread = self.ties.threads.get_mut(task.tid)?;
-        thread.history.current = None;
+        (thread.history.current, thread.monitor) = (None, None);
         let (stack, episode) = (thread.stack.take(), episode?);
         let explanation = Explanation {
             object: episode.doing.reason.object.clone(),
@@ -268,6 +315,41 @@ impl WaitExplainer {
         };
         thread.history.push(episode);
         Some(explanation)
+    }
+
+    #[inline]
+    pub fn interpreter_lock_step(&self, task: &Task, syscall: &Syscall<'_>) -> Option<LockStep> {
+        self.ties.interpreter_locks.step(task.pid, syscall)
+    }
+
+    /// The cause for a whole wait for an interpreter lock, with the thread that held it meanwhile.
+    pub fn with_holder(&self, task: &Task, whole: LockWait) -> AccountedCause {
+        let LockWait {
+            lock,
+            from,
+            to,
+            cause,
+        } = whole;
+        let holder = self
+            .ties
+            .locks
+            .holder(LockKey::Mutex(task.pid, lock), from, to);
+        let holder = holder.filter(|it| it.tid != task.tid);
+        let wait = Episode {
+            off_cpu: cause.time,
+            other: holder.map(|it| (Relation::Holder, it.clone())),
+            ..Episode::plain(ThreadActivity::Blocked, from, to)
+        };
+        self.with_chain(task, &wait, cause)
+    }
+
+    fn with_chain(&self, task: &Task, wait: &Episode, mut cause: AccountedCause) -> AccountedCause {
+        let chain = chains::follow(&self.ties, &self.commands, task, wait);
+        let time = cause.time;
+        cause
+            .chains
+            .extend((!chain.is_empty()).then_some((chain, time)));
+        cause
     }
 
     /// Whether a syscall was, or may have been, a wait for new work. This needs no events from the
@@ -304,12 +386,8 @@ impl WaitExplainer {
             .peers
             .of(socket)
             .map(|it| (Relation::Peer, it.clone()));
-        let chain = chains::follow(&self.ties, &self.commands, task, &wait);
-        let mut cause = AccountedCause::new(wait.doing.reason, time, 1, wait.purpose);
-        cause
-            .chains
-            .extend((!chain.is_empty()).then_some((chain, time)));
-        cause
+        let cause = AccountedCause::new(wait.doing.reason.clone(), time, 1, wait.purpose);
+        self.with_chain(task, &wait, cause)
     }
 
     /// Whether a thread may switch between jobs without a sign of it in the trace.

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::causes::rank;
+use super::{causes::rank, suspects::SampledWork};
 use rtrace_model::{
-    CallSite, Meanwhile, Nanos, Reason, Relation, Task, ThreadActivity, WaitPurpose,
+    CallSite, Meanwhile, Nanos, Reason, Relation, Suspect, Task, ThreadActivity, WaitPurpose,
 };
 
 const MOST_EPISODES: usize = 24;
@@ -47,7 +47,7 @@ struct SampleRun {
     first: Nanos,
     last: Nanos,
     count: u64,
-    site: Option<CallSite>,
+    work: SampledWork,
 }
 
 impl Episode {
@@ -59,10 +59,7 @@ impl Episode {
             other_off_cpu: Nanos(0),
             spacing: Nanos(0),
             is_unfinished: false,
-            doing: Meanwhile {
-                reason: Reason::plain(activity),
-                site: None,
-            },
+            doing: Meanwhile::new(Reason::plain(activity), None),
             purpose: WaitPurpose::CurrentWork,
             other: None,
         }
@@ -72,7 +69,13 @@ impl Episode {
     fn kind(&self) -> impl Copy + PartialEq + use<> {
         let other = self.other.as_ref().map(|(_, other)| other.pid);
         let Reason { activity, call, .. } = self.doing.reason;
-        (activity, call, self.purpose, other)
+        (
+            activity,
+            call,
+            self.doing.reason.suspect(),
+            self.purpose,
+            other,
+        )
     }
 
     /// The part of `time` that lies between `from` and `to`, if it is spread evenly over the episode.
@@ -140,13 +143,13 @@ impl ThreadHistory {
         }
     }
 
-    pub fn sample(&mut self, time: Nanos, site: Option<CallSite>) {
-        let function = site.as_ref().map(CallSite::function);
+    pub fn sample(&mut self, time: Nanos, work: SampledWork) {
+        let kind = |it: &SampledWork| (it.is_collection(), it.site().map(CallSite::function));
         if let Some(run) = self.samples.back_mut()
-            && run.site.as_ref().map(CallSite::function) == function
+            && kind(&run.work) == kind(&work)
         {
             (run.last, run.count) = (time, run.count + 1);
-            run.site = site;
+            run.work = work;
             return;
         }
         if self.samples.len() == MOST_SAMPLE_RUNS {
@@ -156,7 +159,7 @@ impl ThreadHistory {
             first: time,
             last: time,
             count: 1,
-            site,
+            work,
         });
     }
 
@@ -183,7 +186,9 @@ impl ThreadHistory {
             let running = off_cpu.fold(to - from.max(since), |rest, time| rest - time);
             if running > largest.map_or(Nanos(0), |(_, time)| time) {
                 let mut episode = Episode::plain(ThreadActivity::User, from, to);
-                episode.doing.site = self.hottest(from, to);
+                if let Some(doing) = self.hottest(from, to) {
+                    episode.doing = doing;
+                }
                 return Some((episode, running));
             }
         }
@@ -199,8 +204,9 @@ impl ThreadHistory {
         Some((clipped, time))
     }
 
-    /// A place in the function that most of the samples between `from` and `to` were in.
-    fn hottest(&self, from: Nanos, to: Nanos) -> Option<CallSite> {
+    /// The function or the garbage collection that most of the samples between `from` and `to` were
+    /// in.
+    fn hottest(&self, from: Nanos, to: Nanos) -> Option<Meanwhile> {
         let kept_from = match self.samples.len() {
             MOST_SAMPLE_RUNS => self.samples[0].first.max(from),
             _ => from,
@@ -215,8 +221,20 @@ impl ThreadHistory {
             Nanos((run.count as f64 * share).ceil() as u64)
         };
         let total = runs.clone().fold(Nanos(0), |sum, run| sum + count(run));
-        let sites = Vec::from_iter(runs.filter_map(|it| Some((it.site.clone()?, count(it)))));
-        let site = CallSite::main_one(&sites, total).cloned();
-        site.filter(|_| (to - kept_from).is_most_of(to - from))
+        let collections = runs.clone().filter(|it| it.work.is_collection());
+        let collecting = collections.fold(Nanos(0), |sum, run| sum + count(run));
+        let sites = runs.filter_map(|it| Some((it.work.site()?.clone(), count(it))));
+        let doing = match collecting.0 != 0 && collecting.is_most_of(total) {
+            true => Meanwhile::new(
+                Reason::due_to(ThreadActivity::User, Suspect::Collection),
+                None,
+            ),
+            false => Meanwhile {
+                reason: Reason::plain(ThreadActivity::User),
+                site: CallSite::main_one(&Vec::from_iter(sites), total).cloned(),
+                is_unsampled: total.0 == 0,
+            },
+        };
+        (to - kept_from).is_most_of(to - from).then_some(doing)
     }
 }

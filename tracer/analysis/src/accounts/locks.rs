@@ -94,6 +94,18 @@ impl LockTenures {
         }
     }
 
+    /// Notes a release of a lock whose other releases may have gone unseen. So the releaser gets a
+    /// tenure only if it was seen to hold the lock.
+    pub fn add_lone_release(&mut self, lock: LockKey, releaser: &Task, time: Nanos) {
+        let before = self
+            .0
+            .get(&lock)
+            .and_then(|all| all.iter().rfind(|it| it.to <= time));
+        if before.is_some_and(|it| !it.is_released) {
+            self.add(lock, releaser, (Nanos(0), time), true);
+        }
+    }
+
     /// The thread that held the lock for at least half of the time between `from` and `to`.
     pub fn holder(&self, lock: LockKey, from: Nanos, to: Nanos) -> Option<&Task> {
         let tenures = self.0.get(&lock)?;

@@ -12,6 +12,7 @@ mod clock;
 mod explainer;
 mod generations;
 mod history;
+mod interpreter_locks;
 mod locks;
 mod objects;
 mod peers;
@@ -19,6 +20,7 @@ mod purpose;
 mod recent;
 mod replies;
 mod stretches;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -33,6 +35,7 @@ pub use self::{
     explainer::WaitExplainer,
     recent::{Bookmark, RecentCauses},
     replies::AwaitedReplies,
+    suspects::{SampledWork, is_collector},
     ties::JobSwitch,
 };
 use crate::runner::Runner;

@@ -35,7 +35,7 @@ const RUNTIME_THREADS: [&str; 19] = [
 ];
 
 /// Suffixes of function names that show the purpose of a wait. The innermost match in a stack wins.
-const FUNCTIONS: [(&str, WaitPurpose); 23] = {
+const FUNCTIONS: [(&str, WaitPurpose); 21] = {
     use WaitPurpose::{CurrentWork, NewWork};
     [
         ("ThreadPoolExecutor.getTask", NewWork),
@@ -52,8 +52,6 @@ const FUNCTIONS: [(&str, WaitPurpose); 23] = {
         ("worker::Context::park", NewWork),
         ("rayon_core::sleep::Sleep::sleep", NewWork),
         ("bioProcessBackgroundJobs", NewWork),
-        ("ObjectMonitor::enter", CurrentWork),
-        ("ObjectMonitor::EnterI", CurrentWork),
         ("ReentrantLock.lock", CurrentWork),
         ("ReadLock.lock", CurrentWork),
         ("WriteLock.lock", CurrentWork),
@@ -126,7 +124,7 @@ pub fn of(blocked: &BlockedCall<'_>) -> WaitPurpose {
     let BlockedCall {
         syscall, object, ..
     } = *blocked;
-    if let WaitObject::Lock(_) | WaitObject::Child(_) = object {
+    if let WaitObject::Lock(_) | WaitObject::Child(_) | WaitObject::Suspect(_) = object {
         return WaitPurpose::CurrentWork;
     }
     if let Some(scope) = blocked.scope {

@@ -9,15 +9,18 @@ use super::{
     attribution::Breakdown,
     causes::{TimeByCause, rank},
     clock::StateClock,
+    suspects::SampledWork,
 };
 use rtrace_model::{
-    AccountedCause, CallSite, Nanos, Reason, ThreadActivity, TimeAccount, WaitObject, WaitPurpose,
+    AccountedCause, Nanos, Reason, Suspect, ThreadActivity, TimeAccount, WaitObject, WaitPurpose,
 };
 
 /// A syscall that uses this much CPU time or more is named in the breakdown.
 const LONG_CALL: Nanos = Nanos(100_000);
 const MOST_ENTRIES: usize = 256;
 const MOST_SAMPLES: usize = 256;
+/// Fewer samples than this say too little about how much of a period went on collecting garbage.
+const FEW_SAMPLES: u64 = 3;
 
 #[derive(Clone, Copy)]
 struct Totals {
@@ -44,7 +47,7 @@ pub struct RecentCauses {
     /// Each cause with the time at which it ended, sorted by that time.
     entries: Vec<(Nanos, AccountedCause)>,
     /// One in every 2 to the power of `thinning` samples.
-    samples: Vec<(Nanos, Option<CallSite>)>,
+    samples: Vec<(Nanos, SampledWork)>,
     thinning: u32,
     samples_seen: u64,
     /// The number of unreleased bookmarks at each time.
@@ -56,7 +59,7 @@ impl Breakdown for RecentCauses {
     fn add(&mut self, cause: AccountedCause) {
         match cause.reason.activity {
             // The runner's `StateClock` has this total.
-            ThreadActivity::Runnable => {}
+            ThreadActivity::Runnable if cause.reason.suspect().is_none() => {}
             ThreadActivity::Kernel if cause.time < LONG_CALL => {
                 self.short_call = cause.time;
                 self.in_short_calls += cause.time;
@@ -66,10 +69,10 @@ impl Breakdown for RecentCauses {
         }
     }
 
-    fn add_sample(&mut self, site: Option<CallSite>) {
+    fn add_sample(&mut self, work: SampledWork) {
         self.samples_seen += 1;
         if self.samples_seen.trailing_zeros() >= self.thinning {
-            self.samples.push((self.span.1, site));
+            self.samples.push((self.span.1, work));
         }
         // Keeping only the latest samples would put a long request's time down to its last phase.
         if self.samples.len() == MOST_SAMPLES {
@@ -173,10 +176,14 @@ impl RecentCauses {
                 .for_each(|(_, cause)| causes.add(cause.clone()));
             items = causes.into_items();
         }
-        let waits = items
-            .iter()
-            .filter(|it| it.reason.activity != ThreadActivity::Kernel);
-        let unnamed = waits.fold(totals.blocked, |rest, item| rest - item.time);
+        let (mut unnamed, mut crowded) = (totals.blocked, totals.runnable);
+        for item in &items {
+            match item.reason.activity {
+                ThreadActivity::Kernel => {}
+                ThreadActivity::Runnable => crowded = crowded - item.time,
+                _ => unnamed = unnamed - item.time,
+            }
+        }
         let sum = |activity, object, time| {
             AccountedCause::new(
                 Reason {
@@ -191,7 +198,7 @@ impl RecentCauses {
         };
         items.extend([
             sum(ThreadActivity::Blocked, WaitObject::Several, unnamed),
-            sum(ThreadActivity::Runnable, WaitObject::None, totals.runnable),
+            sum(ThreadActivity::Runnable, WaitObject::None, crowded),
             sum(
                 ThreadActivity::Kernel,
                 WaitObject::Several,
@@ -206,7 +213,8 @@ impl RecentCauses {
             left = left - item.time;
         }
         if let Some(user) = items.last_mut() {
-            self.spread_over_samples(user, bookmark.time);
+            let collection = self.spread_over_samples(user, bookmark.time);
+            items.push(collection);
         }
         items.retain(|item| item.time.0 != 0);
         items.sort_by_key(|item| std::cmp::Reverse(item.time));
@@ -220,18 +228,28 @@ impl RecentCauses {
         }
     }
 
-    fn spread_over_samples(&self, user: &mut AccountedCause, since: Nanos) {
+    /// Divides the time in user code among the samples' sites. Returns the part that went on
+    /// collecting garbage, which is taken out of `user`.
+    fn spread_over_samples(&self, user: &mut AccountedCause, since: Nanos) -> AccountedCause {
         let samples = self
             .samples
             .iter()
             .rev()
             .take_while(|(time, _)| *time > since);
-        let each = Nanos(user.time.0 / samples.clone().count().max(1) as u64);
+        let count = samples.clone().count() as u64;
+        let each = Nanos(user.time.0 / count.max(1));
+        let collecting = samples
+            .clone()
+            .filter(|(_, it)| count >= FEW_SAMPLES && it.is_collection());
+        let collecting = Nanos(collecting.count() as u64 * each.0);
+        user.time = user.time - collecting;
         rank(
             &mut user.sites,
-            samples.filter_map(|(_, site)| Some((site.clone()?, each))),
+            samples.filter_map(|(_, work)| Some((work.site()?.clone(), each))),
         );
         user.sites.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
+        let reason = Reason::due_to(ThreadActivity::User, Suspect::Collection);
+        AccountedCause::new(reason, collecting, 0, WaitPurpose::CurrentWork)
     }
 }
 

@@ -3,18 +3,23 @@
 //! evidence by itself.
 
 use super::{
+    interpreter_locks::{InterpreterLocks, LockStep},
     locks::{LockKey, LockTenures},
     peers::{ConnectionKey, Peers, is_sender},
+    purpose, suspects,
     threads::KnownThreads,
 };
 use crate::sockets::{FdOperation, PollScope, Sockets, is_epoll, is_poll};
-use rtrace_model::{Call, CallOutcome, Nanos, Reason, Relation, Syscall, Task, WaitObject};
+use rtrace_model::{
+    Call, CallOutcome, Nanos, Reason, Relation, Stack, Suspect, Syscall, Task, WaitObject,
+};
 
 #[derive(Default)]
 pub struct Ties {
     pub threads: KnownThreads,
     pub peers: Peers,
     pub locks: LockTenures,
+    pub interpreter_locks: InterpreterLocks,
 }
 
 /// A sign that a thread has turned from one job to another.
@@ -107,6 +112,39 @@ impl Ties {
         is_another.then_some(JobSwitch::Client)
     }
 
+    /// What a futex wait was for, if it belongs to the thread's runtime.
+    pub fn suspect(
+        &self,
+        task: &Task,
+        syscall: &Syscall<'_>,
+        stack: Option<&Stack>,
+        time: &BlockedTime<'_>,
+    ) -> Option<Suspect> {
+        if self.interpreter_locks.step(task.pid, syscall).is_some() {
+            return Some(Suspect::InterpreterLock);
+        }
+        let is_seen_at_monitor = self.threads.get(task.tid)?.monitor.is_some();
+        let by_waker = || {
+            let last = time.wakeups.last().filter(|it| !it.is_by_interrupt)?;
+            let is_safepoint = last.task.pid == task.pid && suspects::runs_safepoints(last.task);
+            is_safepoint.then_some(Suspect::Collection)
+        };
+        let suspect = stack.and_then(suspects::awaited_in).or_else(by_waker);
+        let suspect = suspect.or(is_seen_at_monitor.then_some(Suspect::Monitor));
+        suspect.filter(|_| !purpose::is_runtime_thread(task))
+    }
+
+    /// The lock that `wait`, the thread's current syscall, is for.
+    pub fn lock_of(&self, task: &Task, wait: &Reason) -> Option<LockKey> {
+        match wait.suspect() {
+            Some(Suspect::Monitor) => Some(LockKey::Mutex(
+                task.pid,
+                self.threads.get(task.tid)?.monitor?,
+            )),
+            _ => LockKey::of(task.pid, wait),
+        }
+    }
+
     /// The thread that a wait was for, if its object shows that.
     pub fn awaited_thread(
         &mut self,
@@ -120,10 +158,17 @@ impl Ties {
         let wakeups = time.wakeups.iter();
         let mut wakeups =
             wakeups.filter(|it| has_succeeded && it.task.tid.0 != 0 && it.task.tid != task.tid);
-        if let Some(lock) = LockKey::of(task.pid, wait) {
-            for release in wakeups.filter(|it| !it.is_by_interrupt) {
-                self.locks
-                    .add(lock, release.task, (time.from, release.time), true);
+        let lock = match self.interpreter_locks.step(task.pid, syscall) {
+            Some(LockStep::Waits(address)) => Some(LockKey::Mutex(task.pid, address)),
+            _ => self.lock_of(task, wait),
+        };
+        if let Some(lock) = lock {
+            for Wakeup { task, time: at, .. } in wakeups.filter(|it| !it.is_by_interrupt) {
+                match wait.suspect() {
+                    // Short waits for a monitor are not inspected, so their wake-ups are not seen.
+                    Some(Suspect::Monitor) => self.locks.add_lone_release(lock, task, *at),
+                    _ => self.locks.add(lock, task, (time.from, *at), true),
+                }
             }
             let holder = self.locks.holder(lock, time.from, time.to)?;
             return Some((lock.relation(), holder.clone()));

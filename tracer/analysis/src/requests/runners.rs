@@ -15,7 +15,7 @@ use crate::{
     sockets::Sockets,
 };
 use rtrace_model::{
-    AccountedCause, Event, EventType, Kind, Nanos, OpenFile, RequestRole, Syscall, Task,
+    AccountedCause, Event, EventType, Kind, Nanos, OpenFile, RequestRole, Suspect, Syscall, Task,
     ThreadActivity, TimeAccount,
 };
 
@@ -328,6 +328,7 @@ fn of_own_socket(mut account: TimeAccount, inode: u64) -> Option<TimeAccount> {
     let is_elsewhere = |item: &&mut AccountedCause| {
         let file = item.reason.object.file();
         item.reason.activity == ThreadActivity::Blocked
+            && !item.reason.suspect().is_some_and(Suspect::interrupts)
             && file.is_none_or(|it| it.stat.inode != inode)
     };
     let mut elsewhere = Nanos(0);

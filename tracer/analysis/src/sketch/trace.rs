@@ -125,6 +125,15 @@ impl Trace<'_> {
         self.send(Some(task), span, Kind::Wait(&wait));
     }
 
+    /// The thread waits for a CPU for all of `span`, and its cgroup is throttled for `throttled` ms.
+    pub fn throttle(&mut self, task: &Task, span: Range<u64>, throttled: u64) {
+        let wait = Wait {
+            throttled: ms(throttled),
+            ..wait(TaskState::Preempted, 0, span.end - span.start)
+        };
+        self.send(Some(task), span, Kind::Wait(&wait));
+    }
+
     /// A major page fault in user code, which waits for the disk for its first `blocked` ms.
     pub fn major_fault(&mut self, task: &Task, span: Range<u64>, blocked: u64, on: &SketchedFile) {
         let wait = wait(TaskState::Uninterruptible, blocked, 0);
@@ -269,6 +278,7 @@ fn wait(state: TaskState, blocked: u64, runnable: u64) -> Wait {
         state,
         blocked: ms(blocked),
         runnable: Some(ms(runnable)),
+        throttled: Nanos(0),
         waker: None,
         interrupted: None,
         is_cut: false,

@@ -2,7 +2,7 @@
 
 use crate::accounts::WaitExplainer;
 use rtrace_model::{
-    Deadlock, Event, Fact, Finding, Kind, Reason, StuckThread, Task, ThreadActivity, Tid,
+    Deadlock, Event, Fact, Finding, Kind, Reason, StuckThread, Suspect, Task, ThreadActivity, Tid,
 };
 
 const MOST: usize = 64;
@@ -41,9 +41,13 @@ impl Deadlocks {
                 .errno()
                 .is_some_and(|it| [libc::ETIMEDOUT, libc::EAGAIN].contains(&it.0.into()))
         {
-            // A thread gave up its wait, so its cycle was not a deadlock.
+            // A thread gave up its wait, so its cycle was not a deadlock. A Java thread cannot give
+            // up a monitor, though the JVM waits for it in steps that time out.
+            let has_given_up = |it: &StuckThread| {
+                it.task.tid == task.tid && it.reason.suspect() != Some(Suspect::Monitor)
+            };
             self.0
-                .retain(|cycle| cycle.iter().all(|(it, _)| it.task.tid != task.tid));
+                .retain(|cycle| !cycle.iter().any(|(it, _)| has_given_up(it)));
         }
     }
 

@@ -1,10 +1,12 @@
 //! The breakdown of one runner's whole life.
 
 use super::occupation;
-use crate::accounts::{Breakdown, StateClock, TimeByCause, WaitExplainer, is_timed, rank};
+use crate::accounts::{
+    Breakdown, SampledWork, StateClock, TimeByCause, WaitExplainer, is_collector, is_timed, rank,
+};
 use rtrace_model::{
-    AccountedCause, CallOutcome, CallSite, Event, Kind, Nanos, Reason, Stack, StuckThread, Task,
-    ThreadActivity, TimeAccount, WaitPurpose,
+    AccountedCause, CallOutcome, CallSite, Event, Kind, Nanos, Reason, Stack, StuckThread, Suspect,
+    Task, ThreadActivity, TimeAccount, WaitPurpose,
 };
 
 pub struct ThreadLifetime {
@@ -19,6 +21,8 @@ pub struct ThreadLifetime {
     /// The number of samples at each site in user code.
     sampled: Vec<(CallSite, Nanos)>,
     samples: u64,
+    /// How many of the samples were in a garbage collection.
+    collecting: u64,
     /// The runner's last wait, if that never succeeded and was not a wait for new work.
     pub stuck: Option<StuckWait>,
 }
@@ -39,6 +43,7 @@ impl ThreadLifetime {
             longest_runnable: Nanos(0),
             sampled: Vec::new(),
             samples: 0,
+            collecting: 0,
             stuck: None,
         }
     }
@@ -68,8 +73,15 @@ impl ThreadLifetime {
             Reason::plain(ThreadActivity::User),
             wall - self.causes.total(),
         );
-        let mut user = AccountedCause::new(reason, rest, 0, WaitPurpose::CurrentWork);
         let each = rest.0 / self.samples.max(1);
+        let collecting = match is_collector(task) {
+            true => rest,
+            false => Nanos(self.collecting * each),
+        };
+        let spent = |reason, time| AccountedCause::new(reason, time, 0, WaitPurpose::CurrentWork);
+        let collection = Reason::due_to(ThreadActivity::User, Suspect::Collection);
+        self.causes.add(spent(collection, collecting));
+        let mut user = spent(reason, rest - collecting);
         let sites = self.sampled.into_iter();
         user.sites
             .extend(sites.map(|(site, count)| (site, Nanos(count.0 * each))));
@@ -95,9 +107,12 @@ impl Breakdown for ThreadLifetime {
         self.causes.add(cause);
     }
 
-    fn add_sample(&mut self, site: Option<CallSite>) {
+    fn add_sample(&mut self, work: SampledWork) {
         self.samples += 1;
-        rank(&mut self.sampled, site.map(|site| (site, Nanos(1))));
+        match work {
+            SampledWork::Code(site) => rank(&mut self.sampled, site.map(|site| (site, Nanos(1)))),
+            SampledWork::Collection => self.collecting += 1,
+        }
     }
 
     fn note_blocked(

@@ -26,7 +26,7 @@ use crate::{
 };
 use rtrace_model::{
     Diagnosis, Event, EventSink, EventType, Fact, Finding, Kind, LossCause, Lost, Nanos, Pid,
-    ReportPart, ReportSink, Run, Task, TimeAccount, WaitObject, WaitPurpose,
+    ReportPart, ReportSink, Run, Suspect, Task, TimeAccount, WaitObject, WaitPurpose,
 };
 
 /// The most stuck threads that the diagnosis lists.
@@ -83,7 +83,7 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
             mut lifetime,
             stalls,
         } = detail;
-        attribution.add_unclaimed(&task, &mut lifetime);
+        attribution.finish(&task, &mut lifetime, &self.explainer);
         let (began, stuck) = (lifetime.began, lifetime.stuck.take());
         let mut account = lifetime.close(now, &task, &clock, &self.explainer);
         account.stall = stalls.close((!has_ended).then_some(now), &task, &self.explainer);
@@ -101,7 +101,7 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
         }) = stuck
             && matches!(
                 thread.reason.object,
-                WaitObject::Futex(_) | WaitObject::Lock(_)
+                WaitObject::Futex(_) | WaitObject::Lock(_) | WaitObject::Suspect(Suspect::Monitor)
             )
             && !is_deadlocked
         {

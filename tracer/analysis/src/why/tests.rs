@@ -1,6 +1,7 @@
 //! `--why` on made-up events.
 
 mod blame;
+mod suspects;
 
 use anyhow::Result;
 

@@ -47,14 +47,14 @@ impl Cutoff {
                 _ => Ok(()),
             },
             kind::WAIT => match record.split::<Wait>() {
-                Some((mut wait, _)) if wait.left <= ended.0 && is_first() => {
+                Some((mut wait, throttled)) if wait.left <= ended.0 && is_first() => {
                     cut.header.flags |= wait_flag::UNFINISHED;
                     if wait.woken > ended.0 {
                         wait.woken = 0;
                         cut.header.flags &= !wait_flag::WAKER;
                     }
                     sink.record(&Record {
-                        body: wait.as_bytes(),
+                        body: &[wait.as_bytes(), throttled].concat(),
                         ..cut
                     })
                 }

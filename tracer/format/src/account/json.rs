@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::words::object;
 use crate::{json::members, stack, value::escape};
 use rtrace_model::{
-    AccountedCause, ChainLink, Deadlock, Nanos, Occupation, Reason, Relation, ThreadActivity,
-    TimeAccount, Waker,
+    AccountedCause, CallSite, ChainLink, Deadlock, Meanwhile, Nanos, Occupation, Reason, Relation,
+    ThreadActivity, TimeAccount, Waker,
 };
 
 /// The most causes that a line has, and the most wakers of each.
@@ -17,6 +17,7 @@ const JSON_WAKERS: usize = 3;
 const STACKS_ROOM: f64 = 8192.0;
 const LEAST_STACK_ROOM: usize = 400;
 const MOST_TIDS: usize = 1500;
+const MOST_NAME_BYTES: usize = 512;
 
 /// Sets a member to text from a traced program. If that is not UTF-8, `KEY_b64` gets the exact
 /// bytes.
@@ -36,9 +37,29 @@ fn set_reason(owner: &mut Value, reason: &Reason) {
     if let Some(call) = reason.call {
         owner["call"] = call.into();
     }
+    if let Some(suspect) = reason.suspect() {
+        owner["reason"] = suspect.name().into();
+    }
     if let Some(name) = object(&reason.object) {
         set_text(owner, "object", &name);
     }
+}
+
+/// Sets the members that say what a thread mostly did, and where in its code.
+fn set_meanwhile(owner: &mut Value, doing: &Meanwhile) {
+    owner["kind"] = doing.reason.activity.name().into();
+    set_reason(owner, &doing.reason);
+    if let Some(frame) = doing.site.as_ref().map(CallSite::frame) {
+        owner["function"] = short(&frame.label().to_string()).into();
+        if let Some((file, line)) = frame.file.as_deref().zip(frame.line) {
+            owner["file"] = short(file.rsplit('/').next().unwrap_or(file)).into();
+            owner["line"] = line.into();
+        }
+    }
+}
+
+fn short(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MOST_NAME_BYTES)]
 }
 
 fn set_chain(cause: &mut Value, chain: &[ChainLink]) {
@@ -56,8 +77,7 @@ fn set_chain(cause: &mut Value, chain: &[ChainLink]) {
             json!({ "relation": link.relation, "pid": link.task.pid.0, "tid": tid(link) });
         set_text(&mut members, "comm", link.task.comm.bytes());
         if let Some(doing) = &link.meanwhile {
-            members["kind"] = doing.reason.activity.name().into();
-            set_reason(&mut members, &doing.reason);
+            set_meanwhile(&mut members, doing);
         }
         members
     };
@@ -68,7 +88,7 @@ fn cause(item: &AccountedCause, whole: Nanos) -> Value {
     let mut cause = json!({ "kind": item.reason.activity.name(), "ns": nanos(item.time), "count": nanos(Nanos(item.count)) });
     set_reason(&mut cause, &item.reason);
     if let Some(symbol) = &item.symbol {
-        cause["symbol"] = symbol[..symbol.floor_char_boundary(512)].into();
+        cause["symbol"] = short(symbol).into();
     }
     set_chain(&mut cause, &item.chain());
     if let Some(site) = item.site() {
@@ -117,7 +137,8 @@ fn write_cause(out: &mut Vec<u8>, item: &AccountedCause, whole: Nanos) {
     let is_plain = item.wakers.is_empty()
         && item.chains.is_empty()
         && item.sites.is_empty()
-        && item.symbol.is_none();
+        && item.symbol.is_none()
+        && item.reason.suspect().is_none();
     if !is_plain {
         return out.extend_from_slice(escape::json(&cause(item, whole)).as_ref());
     }
@@ -155,8 +176,8 @@ pub fn members(account: &TimeAccount) -> Value {
         "max_runq_ns": nanos(account.longest_runnable),
     });
     if let Some((gap, doing)) = &account.stall {
-        members["stall"] = json!({ "ns": nanos(*gap), "kind": doing.reason.activity.name() });
-        set_reason(&mut members["stall"], &doing.reason);
+        members["stall"] = json!({ "ns": nanos(*gap) });
+        set_meanwhile(&mut members["stall"], doing);
     }
     if let Occupation::Waiting(_) = account.occupation {
         members["waiting"] = true.into();

@@ -8,7 +8,7 @@ use crate::{
 };
 use rtrace_model::{
     AccountedCause, CallSite, ChainLink, CommandLine, Meanwhile, Nanos, OpenFile, Reason, Relation,
-    Task, ThreadActivity, Tid, TimeAccount, WaitObject, Waker,
+    Suspect, Task, ThreadActivity, Tid, TimeAccount, WaitObject, Waker,
 };
 
 /// How much of a command line is shown.
@@ -33,6 +33,8 @@ pub fn cause(item: &AccountedCause) -> String {
     if let Some((first, time)) = item
         .wakers
         .first()
+        // A runtime's waits end in timeouts and hand-overs, which say nothing about their cause.
+        .filter(|_| item.reason.suspect().is_none())
         .filter(|(waker, _)| matches!(waker, Waker::Task(_)) || item.chains.is_empty())
     {
         let name = match first {
@@ -50,7 +52,21 @@ pub fn cause(item: &AccountedCause) -> String {
     words
 }
 
+fn suspect(activity: ThreadActivity, suspect: Suspect) -> &'static str {
+    match (suspect, activity) {
+        (Suspect::Collection, ThreadActivity::User) => "collecting garbage",
+        (Suspect::Collection, ThreadActivity::Kernel) => "collecting garbage, in the kernel",
+        (Suspect::Collection, _) => "paused for a garbage collection or safepoint",
+        (Suspect::InterpreterLock, _) => "waiting for the GIL",
+        (Suspect::Monitor, _) => "waiting for a Java monitor",
+        (Suspect::Throttling, _) => "throttled by its cgroup's CPU quota",
+    }
+}
+
 pub fn reason(reason: &Reason) -> String {
+    if let Some(cause) = reason.suspect() {
+        return suspect(reason.activity, cause).to_owned();
+    }
     let mut name = Vec::new();
     escape::text(&mut name, &object(&reason.object).unwrap_or_default());
     let name = String::from_utf8_lossy(&name);
@@ -79,7 +95,7 @@ pub fn reason(reason: &Reason) -> String {
 /// The name of a wait's object, unescaped.
 pub fn object(object: &WaitObject) -> Option<Vec<u8>> {
     Some(match object {
-        WaitObject::None => return None,
+        WaitObject::None | WaitObject::Suspect(_) => return None,
         WaitObject::File(bytes) => {
             let (open, mut name) = (OpenFile::parse(bytes)?, Vec::new());
             if !file::endpoints(&mut name, &open, escape::Hex::Never) {
@@ -130,7 +146,7 @@ fn place(site: &CallSite) -> String {
 
 pub fn meanwhile(doing: &Meanwhile) -> String {
     let what = match doing.reason.activity {
-        ThreadActivity::User => "running".to_owned(),
+        ThreadActivity::User if doing.reason.suspect().is_none() => "running".to_owned(),
         _ => reason(&doing.reason),
     };
     what + &doing

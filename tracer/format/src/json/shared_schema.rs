@@ -39,8 +39,12 @@ pub fn meanwhile() -> Vec<Member> {
     vec![
         maybe("kind", Word, "What the thread spent most of this time on, with the same values as a cause's kind, except that user means any kind of running"),
         maybe("call", Word, "The syscall in which the thread spent most of this time"),
+        maybe("reason", Word, "What in the runtime or the cgroup took most of this time, with the same values as a cause's reason"),
         maybe("object", Word, "The file, socket, lock or child that the thread mostly waited for"),
         exact("object"),
+        maybe("function", Word, "The function in which the thread spent most of this time"),
+        maybe("file", Word, "The name of that function's source file, without its folder"),
+        maybe("line", Integer, "The line in that file"),
     ]
 }
 
@@ -65,11 +69,12 @@ pub fn causes() -> JsonType {
         always("ns", Integer, "The time attributed to this cause, in nanoseconds"),
         maybe("count", Integer, "How many syscalls, page faults or waits make up this cause"),
         maybe("call", Word, "The syscall in which the time was spent"),
+        maybe("reason", Word, "What in the runtime or the cgroup took the time: gc (a garbage collection or safepoint), gil, monitor (of a Java object) or throttled"),
         maybe("object", Word, "The file, socket, lock or child on which the time was spent"),
         exact("object"),
         maybe("wakers", objects(waker), "The tasks or interrupts that ended most of this cause's waits"),
         maybe("symbol", Word, "The name of the variable that contains the lock"),
-        maybe("holder_tid", Integer, "The id of the thread that held the mutex or the file lock"),
+        maybe("holder_tid", Integer, "The id of the thread that held the mutex, the monitor, the GIL or the file lock"),
         maybe("peer_pid", Integer, "The id of the process at the other end of the socket or pipe, or of the file lock's owner"),
         maybe("peer_comm", Word, "The name of the process that peer_pid identifies"),
         exact("peer_comm"),

@@ -6,6 +6,7 @@
 
 mod clients;
 mod rounds;
+mod runtime_locks;
 
 use std::{
     collections::VecDeque,
@@ -34,6 +35,8 @@ const QUEUE: usize = 1 << 15;
 const MOST_INSPECTED: usize = 256;
 /// The waker of a wait that is shorter than this many nanoseconds is not inspected.
 const LONG_WAIT: u64 = 1_000_000;
+/// The least time between two looks at who holds a process's interpreter lock.
+const HOLDER_PERIOD: Nanos = Nanos(100_000_000);
 /// How long the end of a run waits for the last round.
 const LAST_ROUND: Duration = Duration::from_secs(1);
 /// How long a record is held back for a finding that explains it, such as what its poll watches.
@@ -78,6 +81,8 @@ pub struct Inspector<'a> {
     blocked: FxHashSet<u32>,
     /// The epoll descriptors and futex addresses that have been inspected, by pid.
     inspected: FxHashMap<u32, FxHashSet<u64>>,
+    /// When each process's interpreter lock was last looked for.
+    timed_waits: FxHashMap<Pid, Nanos>,
     clients: ClientDescriptors,
     next: &'a mut dyn RecordSink,
 }
@@ -91,6 +96,7 @@ impl<'a> Inspector<'a> {
             is_prompt: true,
             blocked: FxHashSet::default(),
             inspected: FxHashMap::default(),
+            timed_waits: FxHashMap::default(),
             clients: ClientDescriptors::default(),
             next,
         }
@@ -134,7 +140,9 @@ impl<'a> Inspector<'a> {
 
     fn forget(&mut self, pid: u32) {
         self.inspected.remove(&pid);
+        self.timed_waits.remove(&Pid(pid));
         self.clients.forget(Pid(pid));
+        self.thread.submit(InspectionJob::Replaced(Pid(pid)));
     }
 
     fn submit_due_clients(&mut self, now: Nanos) {
@@ -152,8 +160,8 @@ impl<'a> Inspector<'a> {
         {
             return None;
         }
-        let ([first, operation, value], _) =
-            <[u64; 3]>::read_from_prefix(record.split::<Call>()?.1).ok()?;
+        let ([first, operation, value, timeout], _) =
+            <[u64; 4]>::read_from_prefix(record.split::<Call>()?.1).ok()?;
         let (pid, tid) = (Pid(header.task.pid), Tid(header.task.tid));
         let (call, explains_waits) = (
             Sysno::new(header.code as usize)?.name(),
@@ -166,6 +174,13 @@ impl<'a> Inspector<'a> {
         let is_poll = matches!(call, "epoll_wait" | "epoll_pwait" | "epoll_pwait2");
         if !is_poll && (call != "futex" || !explains_waits) {
             return None;
+        }
+        // That is how glibc waits on a condition variable, as Python does for its interpreter lock.
+        if !is_poll
+            && operation as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET
+            && timeout != 0
+        {
+            self.inspect_timed_wait(record.time(), pid, tid, first);
         }
         let is_lock = matches!(
             (operation as i32 & libc::FUTEX_CMD_MASK, value as u32),
@@ -186,6 +201,16 @@ impl<'a> Inspector<'a> {
             true => self.inspect_now(|pending| InspectionJob::Epoll(tid, first as i32, pending)),
             false => self.thread.submit(InspectionJob::Lock(pid, first)),
         })
+    }
+
+    fn inspect_timed_wait(&mut self, now: Nanos, pid: Pid, tid: Tid, address: u64) {
+        let job = |pending| InspectionJob::TimedWait(pid, tid, address, pending);
+        match self.timed_waits.get(&pid) {
+            Some(last) if now - *last < HOLDER_PERIOD => return,
+            Some(_) => self.thread.submit(job(None)),
+            None => self.inspect_now(|pending| job(Some(pending))),
+        }
+        self.timed_waits.insert(pid, now);
     }
 
     /// Submits a job, and waits for its result. Otherwise a whole backlog of records could pass

@@ -11,6 +11,7 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::runtime_locks::RuntimeInspection;
 use rtrace_kernel::{
     clock,
     inspect::{
@@ -55,6 +56,11 @@ pub enum InspectionJob {
     Epoll(Tid, i32, Sender<()>),
     /// Find out whether the thread's process runs tasks of its own. The sender is dropped likewise.
     Runtime(Tid, Sender<()>),
+    /// The thread has waited, with a timeout, on the futex at this address, which may belong to an
+    /// interpreter lock. The sender is dropped likewise.
+    TimedWait(Pid, Tid, u64, Option<Sender<()>>),
+    /// The process has exited, or has called exec.
+    Replaced(Pid),
     /// Find the process at the other end of this descriptor, if it is a socket.
     Client(Tid, i32),
 }
@@ -62,6 +68,7 @@ pub enum InspectionJob {
 struct Rounds {
     findings: SyncSender<DatedFinding>,
     holders: Holders,
+    runtimes: RuntimeInspection,
     traced: FxHashSet<Tid>,
     /// The blocked threads, each with the time of its next inspection.
     blocked: FxHashMap<Tid, Instant>,
@@ -80,6 +87,7 @@ pub fn run(jobs: &Receiver<InspectionJob>, findings: SyncSender<DatedFinding>) {
     let mut rounds = Rounds {
         findings,
         holders: Holders::default(),
+        runtimes: RuntimeInspection::default(),
         traced: FxHashSet::default(),
         blocked: FxHashMap::default(),
         outsiders: FxHashMap::default(),
@@ -142,6 +150,7 @@ impl Rounds {
                 | Finding::Peer { .. }
                 | Finding::ServesMany
                 | Finding::RunsTasks
+                | Finding::InterpreterLock(_)
         );
         _ = self
             .findings
@@ -175,6 +184,12 @@ impl Rounds {
                     self.send_finding(thread, Finding::RunsTasks);
                 }
             }
+            InspectionJob::TimedWait(pid, tid, address, _pending) => {
+                for (thread, finding) in self.runtimes.interpreter_lock(pid, tid, address) {
+                    self.send_finding(thread, finding);
+                }
+            }
+            InspectionJob::Replaced(pid) => self.runtimes.forget(pid),
             InspectionJob::Epoll(tid, epoll, _pending) => {
                 if let Some((thread, findings)) = identify(tid).zip(watched_by(tid, epoll)) {
                     findings
@@ -183,6 +198,19 @@ impl Rounds {
                 }
             }
         }
+    }
+
+    /// A thread's state, and the address of the monitor that it waits for, if any.
+    fn look(&mut self, tid: Tid) -> Option<(ThreadState, Option<u64>)> {
+        let mut observed = look_at(tid, &mut self.holders)?;
+        let monitor = self.runtimes.add_monitor(&mut observed);
+        Some((observed, monitor))
+    }
+
+    /// The thread that `tid` waits for, if nothing else can end that wait.
+    fn certainly_awaited(&mut self, tid: Tid) -> Option<Tid> {
+        let (observed, _) = self.look(tid).filter(|(it, _)| it.is_certain)?;
+        Some(Tid(awaited(&observed)?.1.tid))
     }
 
     fn name_lock(&self, pid: Pid, address: u64) {
@@ -245,12 +273,15 @@ impl Rounds {
         // The part of the chain since the last link that was not certain.
         let mut path: Vec<(Relation, FoundThread)> = Vec::new();
         while !seen.contains_key(&tid) {
-            let Some(observed) = look_at(tid, &mut self.holders) else {
+            let Some((observed, monitor)) = self.look(tid) else {
                 self.outsiders.remove(&tid);
                 return;
             };
             let on = awaited(&observed);
-            seen.insert(tid, on.is_some());
+            seen.insert(tid, on.is_some() || monitor.is_some());
+            if let Some(address) = monitor {
+                self.send_finding(observed.thread, Finding::AwaitsMonitor { address });
+            }
             if !self.traced.contains(&tid)
                 && !self.serving_many.contains(&tid)
                 && serves_many(Pid(observed.thread.pid), &mut self.holders)
@@ -300,15 +331,8 @@ impl Rounds {
         let holds = tids
             .iter()
             .zip(tids.iter().cycle().skip(1))
-            .all(|(tid, next)| {
-                let observed = look_at(*tid, &mut self.holders).filter(|it| it.is_certain);
-                observed
-                    .as_ref()
-                    .and_then(awaited)
-                    .is_some_and(|(_, other)| other.tid == next.0)
-            });
-        let is_asleep =
-            |tid: &Tid| look_at(*tid, &mut self.holders).is_some_and(|it| it.is_certain);
+            .all(|(tid, next)| self.certainly_awaited(*tid) == Some(*next));
+        let is_asleep = |tid: &Tid| self.certainly_awaited(*tid).is_some();
         if holds && tids.iter().all(is_asleep) && counts() == before {
             self.deadlocked
                 .extend(tids.iter().filter(|tid| self.traced.contains(tid)));

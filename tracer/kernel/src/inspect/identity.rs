@@ -30,6 +30,11 @@ pub fn identify(tid: Tid) -> Option<FoundThread> {
     })
 }
 
+/// A thread's id in its own pid namespace.
+pub fn inner_tid(tid: Tid) -> Option<u32> {
+    TaskStatus::of(tid).numbers("NSpid").last()
+}
+
 /// Finds the thread of `pid` whose tid is `inner` in the process's own pid namespace.
 pub fn sibling(pid: Pid, inner: u32) -> Option<FoundThread> {
     let matches = |tid: &Tid| {

@@ -10,6 +10,6 @@ mod thread;
 pub use self::{
     descriptors::watched_by,
     holders::Holders,
-    identity::{identify, switches},
+    identity::{identify, inner_tid, sibling, switches},
     thread::{ThreadState, look_at, peer_of, serves_many},
 };

@@ -10,6 +10,8 @@ pub struct Wait {
     /// The time from the wake-up until the task ran. `None` if the wake-up was not seen, and
     /// `blocked` is then the whole interval.
     pub runnable: Option<Nanos>,
+    /// The part of `runnable` for which the task's cgroup had used up its quota of CPU time.
+    pub throttled: Nanos,
     pub waker: Option<Waker>,
     /// If the wake-up came from a softirq, the task that was running on that CPU.
     pub interrupted: Option<Task>,

@@ -20,7 +20,9 @@ use std::{
 
 use rtrace_ebpf::{record::Header, runtimes::InterpreterProcess, stack::Registers};
 
-use super::{conventions::CodeConventions, groups::TaskGroups, memory::ProcessMemory};
+use super::{
+    conventions::CodeConventions, groups::TaskGroups, locks::RuntimeLocks, memory::ProcessMemory,
+};
 use crate::{
     elf::{file::Elf, rule::UnwindRule},
     intern::Interner,
@@ -47,6 +49,11 @@ pub trait Runtime {
 
     /// How the user can make the runtime name the code that it generates.
     fn jit_advice(&self) -> Option<JitAdvice> {
+        None
+    }
+
+    /// The reader of the runtime's own locks, if this file of process `pid` holds the runtime.
+    fn locks(&self, _pid: Pid, _mapped: &MappedCode) -> Option<Box<dyn RuntimeLocks>> {
         None
     }
 

@@ -11,6 +11,7 @@ pub(crate) mod interface;
 mod interpreters;
 mod jit_only;
 mod list;
+mod locks;
 mod memory;
 mod node;
 mod python;
@@ -22,6 +23,7 @@ use std::{path::Path, rc::Rc, sync::Arc};
 pub use self::{
     conventions::{CodeConventions, PerArchitecture},
     interpreters::{InterpreterFinders, InterpreterSetup},
+    locks::RuntimeLocks,
     suspended::{SuspendedTasks, WaitingTasks},
 };
 use self::{
@@ -29,7 +31,7 @@ use self::{
     list::RUNTIMES,
 };
 use crate::elf::{file::Elf, find::open_regular, symbols::SymbolTable};
-use rtrace_kernel::status::path_of;
+use rtrace_kernel::{mappings::mappings_of, status::path_of};
 use rtrace_model::{Pid, Tid};
 
 /// The rules that the machine code in this file follows.
@@ -42,6 +44,16 @@ pub fn conventions_of(elf: &Elf) -> &'static CodeConventions {
 pub fn runs_tasks(tid: Tid) -> bool {
     let program = path_of(tid, "exe").and_then(|path| Elf::parse(Arc::new(open_regular(&path)?)));
     program.is_some_and(|elf| conventions_of(&elf).tasks.is_some())
+}
+
+/// A reader for the locks of each runtime in process `pid`, of which `tid` is a live thread.
+pub fn locks_of(pid: Pid, tid: Tid) -> Vec<Box<dyn RuntimeLocks>> {
+    let mappings = mappings_of(pid, tid);
+    let readers = RUNTIMES.iter().filter_map(|runtime| {
+        let mut all = mappings.iter();
+        all.find_map(|mapped| runtime.locks(pid, mapped))
+    });
+    readers.collect()
 }
 
 /// The name of the language, if this file holds a runtime whose objects do not come from `malloc`.

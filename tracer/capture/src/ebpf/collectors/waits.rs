@@ -25,6 +25,7 @@ impl Collector for WaitCollector {
                 SkippedRun::Record(kind::WAIT),
             ),
             Attachment::tracepoint("wait_waking", "sched_waking", SkippedRun::Nothing),
+            Attachment::tracepoint("wait_queued", "sched_wakeup", SkippedRun::Nothing),
         ];
         if object.has_tracepoint(RESUMED) {
             let resume = Attachment::tracepoint("wait_resume", RESUMED, SkippedRun::Nothing);

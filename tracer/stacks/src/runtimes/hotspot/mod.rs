@@ -11,6 +11,7 @@ mod layout;
 mod loaders;
 mod memory;
 mod method;
+mod monitors;
 mod shape;
 mod stream;
 mod structs;
@@ -31,14 +32,20 @@ use self::{
     code_cache::CodeCache,
     layout::{JvmLayout, VERSIONS, Vm},
     memory::JvmMemory,
+    monitors::JavaLocks,
     structs::VmStructs,
     walk::JavaWalk,
 };
 use super::interface::{
     Caller, JitAdvice, MappedLibrary, PendingFrame, Runtime, SharedMachine, VirtualMachine,
 };
-use crate::{elf::file::Elf, live::LiveThread, site::Site};
-use rtrace_kernel::{clock, memory::MemoryImage};
+use super::locks::RuntimeLocks;
+use crate::{
+    elf::{file::Elf, find::open_elf},
+    live::LiveThread,
+    site::Site,
+};
+use rtrace_kernel::{clock, mappings::MappedCode, memory::MemoryImage};
 use rtrace_model::{Nanos, Pid, Tid};
 
 const LIBRARY: &str = "libjvm.so";
@@ -64,6 +71,15 @@ impl Runtime for HotSpot {
             file_prefixes: &["libjvm"],
             remedy: PERF_MAP_FLAGS,
         })
+    }
+
+    fn locks(&self, pid: Pid, mapped: &MappedCode) -> Option<Box<dyn RuntimeLocks>> {
+        let library = open_elf(
+            Some(mapped).filter(|it| it.path.ends_with(LIBRARY))?,
+            &[pid],
+        )?;
+        let bias = library.segments.bias(&mapped.range, mapped.offset)?;
+        Some(Box::new(JavaLocks::new(library, bias)))
     }
 
     fn is_virtual_machine(&self, path: &Path) -> bool {

@@ -4,6 +4,7 @@
 mod asyncio;
 mod finder;
 mod frames;
+mod gil;
 mod layout;
 mod lines;
 mod splice;
@@ -13,12 +14,18 @@ mod tests;
 
 use std::path::Path;
 
+use rtrace_ebpf::runtimes::InterpreterProcess;
+
 use self::{
     asyncio::{AsyncioFinder, AsyncioLister},
     finder::PythonFinder,
+    gil::PythonLocks,
     splicer::PythonSplicer,
 };
 use super::interface::{InterpreterFinder, InterpreterFrames, MissingReason, Runtime, TaskLister};
+use super::locks::RuntimeLocks;
+use rtrace_kernel::mappings::MappedCode;
+use rtrace_model::Pid;
 
 pub struct Python;
 
@@ -37,6 +44,12 @@ impl Runtime for Python {
 
     fn task_lister(&self) -> Option<Box<dyn TaskLister>> {
         Some(Box::<AsyncioLister>::default())
+    }
+
+    fn locks(&self, pid: Pid, mapped: &MappedCode) -> Option<Box<dyn RuntimeLocks>> {
+        let InterpreterProcess::Python(process) =
+            PythonFinder::default().find(pid, mapped).ok()??;
+        Some(Box::new(PythonLocks(process)))
     }
 
     fn interpreter_finder(&self) -> Option<Box<dyn InterpreterFinder>> {
