@@ -3,6 +3,8 @@ import com.sun.net.httpserver.HttpServer;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.Socket;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -43,15 +45,30 @@ public class Server {
         }
     }
 
-    static String act(String action, long ms) throws InterruptedException {
+    static void holdMonitor(long ms) throws InterruptedException {
+        synchronized (KEPT) {
+            Thread.sleep(ms);
+        }
+    }
+
+    static void enter() {
+        synchronized (KEPT) {
+            KEPT.add(null);
+        }
+    }
+
+    static String act(String action, long ms) throws InterruptedException, IOException {
         long began = System.nanoTime();
         switch (action) {
             case "pause" -> pause(ms);
             case "collect" -> collect(ms);
+            case "holdMonitor" -> holdMonitor(ms);
+            case "enter" -> enter();
             case "nothing" -> { }
             default -> throw new IllegalArgumentException(action);
         }
-        return (System.nanoTime() - began) / 1000 + " 0 0";
+        long micros = (System.nanoTime() - began) / 1000;
+        return micros + " " + Files.readSymbolicLink(Path.of("/proc/thread-self")).getFileName() + " 0";
     }
 
     static void handle(HttpExchange exchange) throws IOException {

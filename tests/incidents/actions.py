@@ -60,6 +60,19 @@ def crunch(_flow: str, seconds: float) -> None:
             pass
 
 
+def hold_gil(_flow: str, seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        for _ in range(10_000):
+            pass
+
+
+def nap(_flow: str, seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        time.sleep(0.0002)
+
+
 def query(flow: str, seconds: float) -> int:
     database(flow).cursor().execute(f"select pg_sleep({seconds}) as {flow}")
     return database(flow).get_backend_pid()

@@ -7,6 +7,7 @@ import time
 from fastapi import FastAPI, Request, Response
 
 app = FastAPI()
+LEAKED: list[asyncio.Task[None]] = []
 
 
 async def fetch(port: int, target: str) -> bytes:
@@ -18,6 +19,15 @@ async def fetch(port: int, target: str) -> bytes:
 
 
 async def pause(seconds: float) -> None:
+    await asyncio.sleep(seconds)
+
+
+async def forgotten() -> None:
+    await asyncio.Event().wait()
+
+
+async def leak(seconds: float) -> None:
+    LEAKED.append(asyncio.create_task(forgotten()))
     await asyncio.sleep(seconds)
 
 
@@ -40,10 +50,12 @@ async def handle(request: Request, do: str, ms: int) -> Response:
     began = time.monotonic()
     if do == "pause":
         await pause(ms / 1000)
+    elif do == "leak":
+        await leak(ms / 1000)
     elif do == "block":
         block(ms / 1000)
     elif do == "crunch":
         await asyncio.to_thread(crunch, ms / 1000)
     elif do != "nothing":
         return Response(status_code=404)
-    return Response(f"{int((time.monotonic() - began) * 1e6)} 0 0")
+    return Response(f"{int((time.monotonic() - began) * 1e6)} 0 {len(LEAKED)}")

@@ -23,6 +23,12 @@ static long micros(void) {
 // The scorer calls this action "pause", which is the name of a function in libc.
 static void pause_for(int ms) { usleep(ms * 1000); }
 
+static void crunch(int ms) {
+    for (long end = micros() + ms * 1000; micros() < end;)
+        for (volatile int i = 0; i < 100000; i++) {
+        }
+}
+
 static void hold_mutex(int ms) {
     pthread_mutex_lock(&accounts);
     usleep(ms * 1000);
@@ -54,6 +60,8 @@ static void *handle(void *argument) {
         long began = micros();
         if (!strcmp(action, "pause"))
             pause_for(ms);
+        else if (!strcmp(action, "crunch"))
+            crunch(ms);
         else if (!strcmp(action, "hold_mutex"))
             hold_mutex(ms);
         else if (!strcmp(action, "lock_mutex"))

@@ -8,10 +8,12 @@ import (
 	"net/http"
 	"os"
 	"strconv"
+	"sync/atomic"
 	"time"
 )
 
 var sum int
+var leaked atomic.Int64
 
 //go:noinline
 func fetch(reply http.ResponseWriter, url string) {
@@ -38,6 +40,21 @@ func crunch(length time.Duration) {
 	}
 }
 
+//go:noinline
+func forgotten(results chan int) {
+	results <- sum
+}
+
+//go:noinline
+func leak(length time.Duration) {
+	results := make(chan int)
+	for i := 0; i < 200; i++ {
+		go forgotten(results)
+		leaked.Add(1)
+	}
+	time.Sleep(length)
+}
+
 func handle(reply http.ResponseWriter, request *http.Request) {
 	query := request.URL.Query()
 	if port := query.Get(os.Getenv("INCIDENT_SERVER")); port != "" {
@@ -51,11 +68,13 @@ func handle(reply http.ResponseWriter, request *http.Request) {
 		pause(time.Duration(ms) * time.Millisecond)
 	case "crunch":
 		crunch(time.Duration(ms) * time.Millisecond)
+	case "leak":
+		leak(time.Duration(ms) * time.Millisecond)
 	case "nothing":
 	default:
 		reply.WriteHeader(http.StatusNotFound)
 	}
-	fmt.Fprintf(reply, "%d 0 0", time.Since(began).Microseconds())
+	fmt.Fprintf(reply, "%d 0 %d", time.Since(began).Microseconds(), leaked.Load())
 }
 
 func main() {

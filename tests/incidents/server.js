@@ -15,6 +15,9 @@ function fetch(port, path) {
   });
 }
 
+// Live objects, which make each full collection slow.
+const kept = [];
+
 const actions = {
   nothing() {},
   pause(ms) {
@@ -27,6 +30,16 @@ const actions = {
       for (let i = 0; i < 100000; i++) sum = (sum + i) | 0;
     }
     return sum;
+  },
+  litter(ms) {
+    while (kept.length < 500000) kept.push({ next: { index: kept.length } });
+    for (const end = performance.now() + ms; performance.now() < end; ) gc();
+  },
+  validate(ms) {
+    const end = performance.now() + ms;
+    let matches = 0;
+    while (performance.now() < end) matches += /^(\w+\s?)+$/.test(`${"a".repeat(22)}!`);
+    return matches;
   },
 };
 

@@ -1,5 +1,6 @@
 //! The claims in rtrace's output, in one form for its text and its JSON.
 
+use super::plan::Reason;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -23,6 +24,7 @@ pub struct Frame {
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub kind: Kind,
+    pub reason: Option<Reason>,
     pub call: String,
     /// The socket, file or lock.
     pub object: String,
@@ -54,7 +56,6 @@ pub struct Cause {
     pub time: Duration,
     pub activity: Activity,
     pub chain: Vec<Party>,
-    pub blames_gc: bool,
 }
 
 /// A line of `--requests`.
@@ -86,6 +87,15 @@ pub struct ThreadLine {
     pub is_idle: bool,
     pub may_be_stuck: bool,
     pub causes: Vec<Cause>,
+    pub printed: String,
+}
+
+/// A group of suspended goroutines or asyncio tasks.
+#[derive(Clone, Debug)]
+pub struct ParkedLine {
+    pub count: u32,
+    /// The innermost frame is first. The text gives only one.
+    pub frames: Vec<Frame>,
     pub printed: String,
 }
 

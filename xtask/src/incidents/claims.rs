@@ -2,7 +2,7 @@
 //! place in the code. An error says why the claim is false.
 
 use super::answer::{Activity, Cause, Frame, Kind, Party, remote_port};
-use super::plan::{Culprit, DELAY, FETCH, Flow};
+use super::plan::{Culprit, DELAY, FETCH, Flow, Reason, Server};
 use super::truth::{Step, Truth};
 use anyhow::{Context, Result, ensure};
 use std::time::Duration;
@@ -21,11 +21,7 @@ const POLLERS: [&str; 4] = [
 pub fn check_cause(truth: &Truth, step: &Step, cause: &Cause) -> Result<()> {
     let is_major = cause.time >= MAJOR && step.flow != Flow::Healthy;
     check_activity(truth, step, &cause.activity, is_major)?;
-    let has_gc = truth.incident.culprit == Culprit::GarbageCollection;
-    ensure!(
-        has_gc || !(cause.blames_gc && is_major),
-        "no garbage collection held it up"
-    );
+    let has_gc = truth.incident.reason() == Some(Reason::Gc);
     let awaited = truth.awaited_by(step);
     for party in &cause.chain {
         let name = party.name();
@@ -36,6 +32,14 @@ pub fn check_cause(truth: &Truth, step: &Step, cause: &Cause) -> Result<()> {
                 is_right,
                 "it did not wait for {name}, a thread of its own process"
             );
+            if let Some(holder) = truth
+                .steps(Flow::Holder)
+                .first()
+                .filter(|_| is_the_holder(truth, party))
+            {
+                check_activity(truth, holder, &party.activity, is_major)
+                    .with_context(|| format!("about {name}"))?;
+            }
             continue;
         }
         let theirs = awaited.iter().find(|it| it.pids.contains(&party.pid));
@@ -54,18 +58,20 @@ pub fn check_cause(truth: &Truth, step: &Step, cause: &Cause) -> Result<()> {
 /// Whether a major wait of `step` can be for this thread of its own process.
 fn may_wait_for_thread(truth: &Truth, step: &Step, party: &Party) -> bool {
     let joins_waiters = !party.is_holder && step.action.functions.contains(&"crowd_mutex");
-    step.flow == Flow::Planted && (joins_waiters || is_the_holder(truth, party))
+    let needs_lock = step.flow == Flow::Planted || truth.incident.reason() == Some(Reason::Gil);
+    needs_lock && (joins_waiters || is_the_holder(truth, party))
 }
 
 fn check_activity(truth: &Truth, step: &Step, activity: &Activity, is_major: bool) -> Result<()> {
     let Activity { kind, call, .. } = activity;
+    check_reason(truth, step, activity, is_major)?;
     if *kind == Kind::Blocked {
         check_object(step, &activity.object, is_major)?;
     }
     if is_major && *kind == Kind::Running {
         ensure!(step.action.computes, "it waited, and did not run");
     }
-    if is_major && *kind == Kind::Blocked && !may_be_gil(step, activity) {
+    if is_major && *kind == Kind::Blocked && !may_interrupt(step, activity) {
         ensure!(!step.action.computes, "it computed, and was not blocked");
         let expected = step.action.syscalls;
         let is_known = !(expected.is_empty() || call.is_empty() || step.server.shares_threads());
@@ -82,8 +88,31 @@ fn check_activity(truth: &Truth, step: &Step, activity: &Activity, is_major: boo
     check_place(truth, step, activity, is_major && is_in_action)
 }
 
-pub fn may_be_gil(step: &Step, activity: &Activity) -> bool {
-    step.server.has_gil() && activity.call == "futex"
+fn check_reason(truth: &Truth, step: &Step, activity: &Activity, is_major: bool) -> Result<()> {
+    let Some(reason) = activity.reason else {
+        return Ok(());
+    };
+    let is_planted = truth.incident.reason() == Some(reason);
+    let is_possible = match reason {
+        Reason::Gil => step.server.has_gil(),
+        Reason::Monitor => step.server == Server::Jvm && (is_planted || !is_major),
+        Reason::Gc | Reason::Throttled => is_planted || !is_major,
+    };
+    ensure!(is_possible, "no {reason:?} held it up");
+    ensure!(
+        reason == Reason::Monitor || activity.frames.is_empty(),
+        "{reason:?} is charged to the line that it interrupted"
+    );
+    Ok(())
+}
+
+/// Whether a handler may wait in this way though it computes. V8's collector waits for its helpers.
+pub fn may_interrupt(step: &Step, activity: &Activity) -> bool {
+    may_be_gil(step, activity) || activity.reason == Some(Reason::Gc)
+}
+
+fn may_be_gil(step: &Step, activity: &Activity) -> bool {
+    step.server.has_gil() && (activity.call == "futex" || activity.reason == Some(Reason::Gil))
 }
 
 fn check_object(step: &Step, object: &str, is_major: bool) -> Result<()> {
@@ -101,7 +130,7 @@ fn check_object(step: &Step, object: &str, is_major: bool) -> Result<()> {
 }
 
 /// The name of the innermost function from tests/incidents, without its class or package.
-fn own_function<'a>(truth: &Truth, frames: &'a [Frame]) -> Option<&'a str> {
+pub fn own_function<'a>(truth: &Truth, frames: &'a [Frame]) -> Option<&'a str> {
     // Go's library has a server.go too, and a Java frame may have no file.
     let is_own = |frame: &&Frame| {
         (truth.source_files.contains(&frame.file) && !frame.symbol.starts_with("net/http."))
@@ -188,16 +217,12 @@ pub fn name_the_culprit(truth: &Truth, causes: &[Cause]) -> bool {
         }
         Culprit::Callee => cause.chain.iter().any(|it| last.pids.contains(&it.pid)),
         Culprit::Holder => cause.chain.iter().any(|it| is_the_holder(truth, it)),
-        Culprit::GarbageCollection => {
-            cause.blames_gc
-                || cause.chain.iter().any(|it| it.comm == "VM Thread")
-                || cause
-                    .activity
-                    .frames
-                    .iter()
-                    .any(|it| it.symbol.starts_with("Safepoint"))
+        Culprit::Cause(reason) => cause.activity.reason == Some(reason),
+        Culprit::HolderOf(reason) => {
+            cause.activity.reason == Some(reason)
+                && cause.chain.iter().any(|it| is_the_holder(truth, it))
         }
-        Culprit::Queue => false,
+        Culprit::Queue | Culprit::WaitingTasks => false,
     };
     causes
         .iter()

@@ -75,7 +75,15 @@ pub const INCIDENTS: &[Incident] = &[
     incident("go-computes", "A Go handler computes",
         Route(&[Go], CRUNCH), Route(&[Go, Search], PAUSE), Function),
     incident("java-gc", "Garbage collections stop a JVM",
-        Route(&[Jvm], COLLECT), Route(&[Jvm, Search], PAUSE), GarbageCollection),
+        Route(&[Jvm], COLLECT), Route(&[Jvm, Search], PAUSE), Cause(Reason::Gc)),
+    incident("node-gc", "A handler in Node spends its time on garbage collections",
+        Route(&[Node], LITTER), Route(&[Node, Search], PAUSE), Cause(Reason::Gc)),
+    incident("gil", "A handler in gunicorn needs the GIL, while another computes",
+        Route(&[Gunicorn], NAP), Route(&[Gunicorn, Search], PAUSE), HolderOf(Reason::Gil))
+        .held_by(Route(&[Gunicorn], HOLD_GIL)),
+    incident("java-monitor", "Another request is in a `synchronized` block",
+        Route(&[Jvm], ENTER), Route(&[Jvm, Search], PAUSE), HolderOf(Reason::Monitor))
+        .held_by(Route(&[Jvm], HOLD_MONITOR)),
     incident("why-installed-app", "A Python program in site-packages waits for a lock",
         Route(&[Installed], TAKE_LOCK), Route(&[Installed], PAUSE), Function)
         .with_why(),
@@ -88,5 +96,17 @@ pub const INCIDENTS: &[Incident] = &[
         .with_why(),
     incident("why-java-upstream", "A JVM calls a slow service, while its other threads are idle",
         Route(&[Jvm, Payments], PAUSE), Route(&[Jvm], PAUSE), Callee)
+        .with_why(),
+    incident("why-goroutine-leak", "A Go handler leaves goroutines that wait for ever",
+        Route(&[Go], LEAK), Route(&[Go], PAUSE), WaitingTasks)
+        .with_why(),
+    incident("why-hung-task", "A FastAPI coroutine starts a task that is never woken",
+        Route(&[Uvicorn], LEAK), Route(&[Uvicorn], PAUSE), WaitingTasks)
+        .with_why(),
+    incident("why-node-regex", "A regular expression stalls Node's event loop",
+        Route(&[Node], VALIDATE), Route(&[Node], PAUSE), Function)
+        .with_why(),
+    incident("why-throttled", "A handler computes in a cgroup that has a fifth of a CPU (in a guest)",
+        Route(&[Throttled], CRUNCH), Route(&[Throttled], PAUSE), Cause(Reason::Throttled))
         .with_why(),
 ];

@@ -4,6 +4,7 @@
 mod answer;
 mod claims;
 mod client;
+mod guest;
 mod list;
 mod plan;
 mod process;
@@ -73,7 +74,11 @@ pub fn run(options: &Options) -> Result<()> {
     let mut needed: Vec<Server> = incidents.iter().flat_map(|it| it.servers()).collect();
     needed.sort();
     needed.dedup();
-    servers::prepare(&needed)?;
+    let is_in_guest = process::is_in_guest();
+    if !is_in_guest {
+        servers::prepare(&needed)?;
+        needed.retain(|it| *it != Server::Throttled);
+    }
     let rtrace = binaries::chosen_or_release(options.rtrace.as_deref())?;
     if !shell::is_root() {
         return run_as_root(options, &rtrace);
@@ -83,6 +88,11 @@ pub fn run(options: &Options) -> Result<()> {
     fs::create_dir_all(answers)?;
     let mut rows = Vec::new();
     for incident in incidents {
+        if incident.needs_guest() && !is_in_guest {
+            let verdicts = guest::run(incident, &rtrace, options.runs, options.verbose)?;
+            rows.push((incident, verdicts));
+            continue;
+        }
         let session = Session {
             rtrace: &rtrace,
             servers: &servers,
@@ -98,6 +108,11 @@ pub fn run(options: &Options) -> Result<()> {
         })?;
         explain(incident, &scores, options.verbose);
         rows.push((incident, Vec::from_iter(scores.iter().map(|it| it.verdict))));
+    }
+    if is_in_guest {
+        rows.iter()
+            .for_each(|(_, verdicts)| guest::report(verdicts));
+        return Ok(());
     }
     print!("{}", table(&rows));
     conclude(&rows)

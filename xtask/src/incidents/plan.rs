@@ -18,6 +18,8 @@ pub enum Server {
     Jvm,
     /// A C program with a thread for each request.
     Threads,
+    /// The same program in a cgroup with a small quota. It runs only in a guest.
+    Throttled,
     /// A Python program that is installed in site-packages.
     Installed,
     /// A gunicorn that other servers call.
@@ -49,19 +51,31 @@ impl Server {
         )
     }
 
-    /// Whether a whole stack of a handler must have a frame from tests/incidents. JavaScript's
-    /// frames may have no name.
+    /// Whether a whole stack of a handler must have a frame from tests/incidents.
     pub fn has_named_handlers(self) -> bool {
         !matches!(
             self,
-            Self::Nginx | Self::Node | Self::Postgres | Self::Redis | Self::Resolver
+            Self::Nginx | Self::Postgres | Self::Redis | Self::Resolver
         )
     }
 
     /// Whether a handler that computes may also wait on a futex, for Python's global lock.
     pub fn has_gil(self) -> bool {
-        self.has_named_handlers() && !matches!(self, Self::Go | Self::Jvm | Self::Threads)
+        self.has_named_handlers()
+            && !matches!(
+                self,
+                Self::Go | Self::Jvm | Self::Node | Self::Threads | Self::Throttled
+            )
     }
+}
+
+/// A cause that belongs to a runtime or a cgroup.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reason {
+    Gc,
+    Gil,
+    Monitor,
+    Throttled,
 }
 
 /// What an answer must give for the incident to count as named.
@@ -75,7 +89,12 @@ pub enum Culprit {
     Holder,
     /// The time in the kernel's queues.
     Queue,
-    GarbageCollection,
+    /// This reason, with no place in the code.
+    Cause(Reason),
+    /// This kind of lock, with the thread that holds it.
+    HolderOf(Reason),
+    /// The function in which the leaked tasks wait, with their exact number.
+    WaitingTasks,
 }
 
 /// What the last server on a route does.
@@ -151,6 +170,16 @@ pub const LOCK_FILE: Action = action(&["lock_file"]).locking("export.lock");
 pub const HOLD_MUTEX: Action = action(&["hold_mutex"]).blocking_in(SLEEPS);
 pub const LOCK_MUTEX: Action = action(&["lock_mutex", "crowd_mutex"]).blocking_in(&["futex"]);
 pub const COLLECT: Action = action(&["collect"]).blocking_in(&["futex"]);
+pub const LITTER: Action = action(&["litter"]).computing();
+pub const VALIDATE: Action = action(&["validate"]).computing();
+pub const HOLD_GIL: Action = action(&["hold_gil"]).computing();
+/// Sleeps very briefly, again and again. After each sleep it needs the GIL.
+pub const NAP: Action = action(&["nap"]).blocking_in(SLEEPS);
+pub const HOLD_MONITOR: Action = action(&["holdMonitor"]).blocking_in(SLEEPS);
+pub const ENTER: Action = action(&["enter"]).blocking_in(&["futex"]);
+/// Starts tasks that wait for ever in [`LEAKED`], and then sleeps.
+pub const LEAK: Action = action(&["leak"]).blocking_in(SLEEPS);
+pub const LEAKED: &str = "forgotten";
 pub const TAKE_LOCK: Action = action(&["take_lock"]).blocking_in(&["futex"]);
 
 /// The servers that a request passes through, and what the last of them does.
@@ -222,6 +251,18 @@ impl Incident {
     pub const fn with_why(mut self) -> Self {
         self.report = Report::Why;
         self
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        match self.culprit {
+            Culprit::Cause(reason) | Culprit::HolderOf(reason) => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// A quota changes the machine's cgroups.
+    pub fn needs_guest(&self) -> bool {
+        self.front() == Server::Throttled
     }
 
     /// The server that the client calls.

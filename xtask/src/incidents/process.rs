@@ -17,9 +17,17 @@ pub struct Process {
     log: PathBuf,
 }
 
+pub fn is_in_guest() -> bool {
+    std::env::var_os("RTRACE_TEST_GUEST").is_some()
+}
+
 /// The start of a command line whose program gets SIGTERM if xtask is killed. It must be started
 /// from the main thread, because the kernel sends the signal when the starting thread ends.
 pub fn tied_to_xtask() -> Command {
+    // A guest has no such setpriv, and ends with xtask.
+    if is_in_guest() {
+        return Command::new("env");
+    }
     let mut command = Command::new("setpriv");
     command.arg("--pdeathsig=TERM");
     command

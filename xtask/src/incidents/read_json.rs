@@ -1,6 +1,9 @@
 //! Reads the claims in rtrace's JSON, as docs/json.md describes it.
 
-use super::answer::{Activity, Cause, Frame, Kind, Party, RequestLine, ThreadLine, remote_port};
+use super::answer::{
+    Activity, Cause, Frame, Kind, ParkedLine, Party, RequestLine, ThreadLine, remote_port,
+};
+use super::plan::Reason;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use std::time::Duration;
@@ -53,6 +56,16 @@ pub fn threads(lines: &[Value]) -> Vec<ThreadLine> {
         .collect()
 }
 
+pub fn parked(lines: &[Value]) -> Vec<ParkedLine> {
+    let group = |line: &Value| ParkedLine {
+        count: id(&line["count"]).unwrap_or_default(),
+        frames: activity(line).frames,
+        printed: without_stacks(line),
+    };
+    let groups = lines.iter().filter(|it| it["type"] == "parked");
+    groups.map(group).collect()
+}
+
 /// The tid and the pid of each line that is about a thread.
 pub fn thread_ids(lines: &[Value]) -> impl Iterator<Item = (u32, u32)> {
     lines
@@ -91,7 +104,6 @@ fn cause(cause: &Value) -> Cause {
         time: time(&cause["ns"]),
         activity: activity(cause),
         chain,
-        blames_gc: cause["reason"] == "gc",
     }
 }
 
@@ -105,7 +117,18 @@ fn activity(owner: &Value) -> Activity {
             .to_owned(),
     };
     let frames = list(&owner["stack"]).filter(|it| it["kernel"] != true);
+    let place = owner["function"].as_str().map(|symbol| Frame {
+        symbol: symbol.to_owned(),
+        file: text(&owner["file"]),
+    });
     Activity {
+        reason: match owner["reason"].as_str() {
+            Some("gc") => Some(Reason::Gc),
+            Some("gil") => Some(Reason::Gil),
+            Some("monitor") => Some(Reason::Monitor),
+            Some("throttled") => Some(Reason::Throttled),
+            _ => None,
+        },
         kind: match owner["kind"].as_str() {
             Some("user" | "kernel") => Kind::Running,
             Some("runq") => Kind::WaitingForCpu,
@@ -114,8 +137,8 @@ fn activity(owner: &Value) -> Activity {
         },
         call: text(&owner["call"]),
         object: text(&owner["object"]),
-        frames: frames.map(frame).collect(),
-        is_whole_stack: owner["stack_cut"].is_null(),
+        frames: frames.map(frame).chain(place).collect(),
+        is_whole_stack: owner["stack"].is_array() && owner["stack_cut"].is_null(),
     }
 }
 

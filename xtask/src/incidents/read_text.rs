@@ -1,6 +1,7 @@
 //! Reads the claims in rtrace's text, as docs/requests.md and docs/why.md show it.
 
-use super::answer::{Activity, Cause, Frame, Kind, Party, RequestLine, ThreadLine};
+use super::answer::{Activity, Cause, Frame, Kind, ParkedLine, Party, RequestLine, ThreadLine};
+use super::plan::Reason;
 use anyhow::{Context, Result};
 use regex_lite::Regex;
 use std::collections::BTreeMap;
@@ -92,6 +93,19 @@ pub fn headline(output: &str, pids: &Pids) -> Result<Option<ThreadLine>> {
     }))
 }
 
+pub fn parked(output: &str) -> Vec<ParkedLine> {
+    let start = regex!(r"^(\d+) (?:goroutine|asyncio task)s? of .*? waits?( .*)");
+    let group = |printed: &str| {
+        let parts = start.captures(printed)?;
+        Some(ParkedLine {
+            count: parts[1].parse().ok()?,
+            frames: activity(&parts[2]).frames,
+            printed: printed.to_owned(),
+        })
+    };
+    output.lines().filter_map(group).collect()
+}
+
 /// Reads words such as `blocked in read on F at f (a.py:3): waits for db/7, which is running`.
 fn cause(time: Duration, words: &str, pids: &Pids) -> Cause {
     let mut parts = words.split("waits for ");
@@ -115,7 +129,6 @@ fn cause(time: Duration, words: &str, pids: &Pids) -> Cause {
         time,
         activity: activity(own),
         chain: parts.filter_map(party).collect(),
-        blames_gc: regex!(r"\bGC\b|garbage").is_match(own),
     }
 }
 
@@ -131,11 +144,22 @@ fn activity(words: &str) -> Activity {
         symbol: site[1].to_owned(),
         file: site.get(2).map_or("", |it| it.as_str()).to_owned(),
     });
+    let reasons = [
+        ("collecting garbage", Reason::Gc),
+        ("paused for a garbage collection", Reason::Gc),
+        ("waiting for a CPU, in a garbage collection", Reason::Gc),
+        ("waiting for the GIL", Reason::Gil),
+        ("waiting for a Java monitor", Reason::Monitor),
+        ("throttled", Reason::Throttled),
+    ];
+    let reason = reasons.iter().find(|it| words.starts_with(it.0));
     Activity {
+        reason: reason.map(|it| it.1),
         kind: match words.split(' ').next() {
             _ if words.starts_with("waiting for a CPU") => Kind::WaitingForCpu,
-            Some("running" | "running:" | "running,") => Kind::Running,
-            Some("blocked" | "waiting") => Kind::Blocked,
+            Some("throttled") => Kind::WaitingForCpu,
+            Some("running" | "running:" | "running," | "collecting") => Kind::Running,
+            Some("blocked" | "waiting" | "paused") => Kind::Blocked,
             _ => Kind::Other,
         },
         call: found(regex!(r"^blocked in (\w+)")),

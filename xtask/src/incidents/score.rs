@@ -1,8 +1,10 @@
 //! Scores one run: every line is checked, and then the planted request's line must give the cause.
 
-use super::answer::{Kind, RequestLine, ThreadLine};
-use super::claims::{MAJOR, check_cause, check_time_in_the_loop, may_be_gil, name_the_culprit};
-use super::plan::{Culprit, DELAY, Flow, Server};
+use super::answer::{Kind, ParkedLine, RequestLine, ThreadLine};
+use super::claims::{
+    MAJOR, check_cause, check_time_in_the_loop, may_interrupt, name_the_culprit, own_function,
+};
+use super::plan::{Culprit, DELAY, Flow, LEAKED, Server};
 use super::truth::{Step, Truth};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::time::Duration;
@@ -13,7 +15,7 @@ const MOST_OVERHEAD: Duration = Duration::from_millis(150);
 const ROUNDING: Duration = Duration::from_millis(2);
 
 /// From the best to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Verdict {
     Named,
     NotNamed,
@@ -195,7 +197,7 @@ fn check_sums(line: &RequestLine, step: &Step) -> Result<()> {
     let sum = |kind| {
         let causes = line.causes.iter().filter(|it| it.activity.kind == kind);
         causes
-            .filter(|it| !may_be_gil(step, &it.activity))
+            .filter(|it| kind != Kind::Blocked || !may_interrupt(step, &it.activity))
             .map(|it| it.time)
             .sum::<Duration>()
     };
@@ -228,14 +230,50 @@ pub fn why(truth: &Truth, headline: Option<&ThreadLine>, threads: &[ThreadLine])
     if let Some(score) = did_not_happen(truth) {
         return score;
     }
+    let is_named = |line: &ThreadLine| {
+        truth.incident.culprit == Culprit::WaitingTasks || name_the_culprit(truth, &line.causes)
+    };
     let score = match headline {
         _ if threads.is_empty() => Score::new(Verdict::Missing, "no thread has a line", ""),
-        Some(line) => Score::of_line(name_the_culprit(truth, &line.causes), &line.printed)
+        Some(line) => Score::of_line(is_named(line), &line.printed)
             .and_check(check_headline(truth, line), &line.printed),
-        None => Score::of_line(false, ""),
+        None => Score::of_line(truth.incident.culprit == Culprit::WaitingTasks, ""),
     };
     threads.iter().fold(score, |score, line| {
         score.and_check(check_thread(truth, line), &line.printed)
+    })
+}
+
+/// Scores the groups of suspended tasks, in the text or in the JSON. They are read once all requests
+/// have ended, so no task is in an action any more, but for those that were leaked.
+pub fn parked(truth: &Truth, groups: &[ParkedLine]) -> Score {
+    let is_planted = truth.incident.culprit == Culprit::WaitingTasks;
+    let mut score = Score::of_line(true, "");
+    score.reasons.clear();
+    let mut leaked = groups
+        .iter()
+        .filter(|it| own_function(truth, &it.frames) == Some(LEAKED));
+    if is_planted {
+        let expected = truth.call(Flow::Planted).and_then(|it| it.backend);
+        let count: u32 = leaked.clone().map(|it| it.count).sum();
+        score = match leaked.next() {
+            Some(line) if Some(count) == expected => Score::of_line(true, &line.printed),
+            Some(line) => Score::new(
+                Verdict::False,
+                &format!("{expected:?} were leaked"),
+                &line.printed,
+            ),
+            None => Score::of_line(false, ""),
+        };
+    }
+    let routes = truth.incident.routes();
+    groups.iter().fold(score, |score, line| {
+        let function = own_function(truth, &line.frames).unwrap_or_default();
+        let has_returned = routes.iter().any(|it| it.1.1.functions.contains(&function));
+        let check = (!has_returned)
+            .then_some(())
+            .context("that function had returned");
+        score.and_check(check, &line.printed)
     })
 }
 

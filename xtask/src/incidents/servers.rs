@@ -23,7 +23,7 @@ pub fn sources() -> PathBuf {
     shell::root().join("tests/incidents")
 }
 
-fn built() -> PathBuf {
+pub fn built() -> PathBuf {
     shell::target().join("incidents")
 }
 
@@ -34,7 +34,7 @@ fn packages(server: Server) -> &'static [&'static str] {
         Server::Node => &["nodejs"],
         Server::Go => &["golang-go"],
         Server::Jvm => &["openjdk-17-jdk-headless"],
-        Server::Threads => &["gcc", "libc6-dev"],
+        Server::Threads | Server::Throttled => &["gcc", "libc6-dev"],
         Server::Installed | Server::Resolver => &["python3"],
         Server::Postgres => &["postgresql-15", "python3-psycopg2"],
         Server::Redis => &["redis-server", "python3-redis"],
@@ -51,7 +51,7 @@ pub fn prepare(servers: &[Server]) -> Result<()> {
         let (source, result, compiler) = match server {
             Server::Go => ("server.go", "go-server", "go build -o go-server"),
             Server::Jvm => ("Server.java", "Server.class", "javac -Xlint -Werror -d ."),
-            Server::Threads => (
+            Server::Threads | Server::Throttled => (
                 "server.c",
                 "threads",
                 "gcc -g -Wall -Wextra -Werror -pthread -o threads",
@@ -170,7 +170,9 @@ impl Servers {
             Server::Uvicorn => command
                 .args([PYTHON, "-m", "uvicorn", "api:app", "--port", &port])
                 .args(words("--host 127.0.0.1 --no-access-log")),
-            Server::Node => command.arg("node").arg(sources().join("server.js")),
+            Server::Node => command
+                .args(["node", "--expose-gc"])
+                .arg(sources().join("server.js")),
             Server::Go => command.arg(built().join("go-server")),
             Server::Jvm => command
                 .args(words(
@@ -179,6 +181,13 @@ impl Servers {
                 .arg(built())
                 .arg("Server"),
             Server::Threads => command.arg(built().join("threads")),
+            Server::Throttled => {
+                let script = "cd /sys/fs/cgroup; echo +cpu >cgroup.subtree_control; mkdir app; \
+                    echo 20000 100000 >app/cpu.max; echo $$ >app/cgroup.procs; exec $0";
+                command
+                    .args(["sh", "-ec", script])
+                    .arg(built().join("threads"))
+            }
             Server::Installed => {
                 let library = folder.join("lib/site-packages");
                 fs::create_dir_all(&library)?;

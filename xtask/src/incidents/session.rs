@@ -121,11 +121,11 @@ impl Session<'_> {
         let truth = self.truth(calls, unchanged.map(|(tid, _)| tid).collect())?;
         let json = read_json::lines(&json)?;
         let headline = read_text::headline(&text, &self.pids(&json))?;
-        Ok(score::why(
-            &truth,
-            headline.as_ref(),
-            &read_json::threads(&json),
-        ))
+        let score = score::why(&truth, headline.as_ref(), &read_json::threads(&json));
+        let groups = [read_text::parked(&text), read_json::parked(&json)];
+        Ok(groups
+            .iter()
+            .fold(score, |score, it| score.and(score::parked(&truth, it))))
     }
 
     fn attach(&self, report: &str, pids: &[u32], name: &str) -> Result<Tracers> {

@@ -227,7 +227,7 @@ fn json_is_judged_by_its_peers_chains_and_stacks() {
         score(json!({ "peer_pid": 20, "chain": [{ "pid": 20 }, { "pid": 99 }] })),
         "/99",
     );
-    assert_false(score(json!({ "reason": "gc" })), "no garbage collection");
+    assert_false(score(json!({ "reason": "gc" })), "no Gc");
 }
 
 fn why(incident: &str, headline: &str, mut thread: Value) -> Score {
@@ -290,6 +290,41 @@ fn why_must_tell_idle_threads_from_busy_ones() {
     assert_false(
         score(json!({ "tid": 106, "causes": [cause] })),
         "only waited for the mutex too",
+    );
+}
+
+#[test]
+fn a_runtimes_reason_is_false_where_it_was_not_planted_or_blames_a_line() {
+    let paused = "95% paused for a garbage collection or safepoint";
+    assert_is(planted("java-gc", paused), Verdict::Named);
+    assert_false(planted("java-monitor", paused), "no Gc");
+    assert_false(
+        planted(
+            "java-gc",
+            &format!("{paused} at Server.collect (Server.java:3)"),
+        ),
+        "charged to the line",
+    );
+    assert_false(
+        planted("python-computes", "80% throttled by its cgroup's CPU quota"),
+        "no Throttled",
+    );
+    assert_false(planted("go-computes", "1% waiting for the GIL"), "no Gil");
+    assert_is(planted("gil", "90% waiting for the GIL"), Verdict::NotNamed);
+}
+
+#[test]
+fn leaked_tasks_are_named_only_with_their_exact_number() {
+    let truth = truth("why-goroutine-leak");
+    let score = |text: &str| score::parked(&truth, &read_text::parked(text));
+    let leaked =
+        |count| format!("{count} goroutines of app/10 wait at main.forgotten (server.go:4)");
+    assert_is(score(&leaked(51)), Verdict::Named);
+    assert_false(score(&leaked(50)), "were leaked");
+    assert_is(score(""), Verdict::NotNamed);
+    assert_false(
+        score("1 goroutine of app/10 waits at main.pause (server.go:9)"),
+        "had returned",
     );
 }
 

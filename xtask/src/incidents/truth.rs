@@ -20,7 +20,7 @@ pub struct Call {
     pub handler: Duration,
     /// The thread that did the action, if the server can tell.
     pub tid: Option<u32>,
-    /// The PostgreSQL backend that the action used.
+    /// The PostgreSQL backend that the action used, or how many tasks the server has leaked so far.
     pub backend: Option<u32>,
 }
 

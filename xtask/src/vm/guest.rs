@@ -33,7 +33,7 @@ pub struct Guest {
 impl Guest {
     /// A guest for the end-to-end tests.
     pub fn new(kernel: Kernel, suite: &Suite) -> Result<Self> {
-        let guest = Self::with(kernel, packages::FOR_TESTS)?;
+        let guest = Self::with_c_library(kernel)?;
         let root = guest.root();
         copy_tree(&suite.programs, &root.join("programs"))?;
         fs::copy(&suite.rtrace, root.join("usr/local/bin/rtrace"))?;
@@ -44,6 +44,11 @@ impl Guest {
             }
         }
         Ok(guest)
+    }
+
+    /// A guest that can run programs which were built on the host.
+    pub fn with_c_library(kernel: Kernel) -> Result<Self> {
+        Self::with(kernel, packages::FOR_TESTS)
     }
 
     /// A guest with only busybox: it has no C library.
@@ -86,9 +91,22 @@ impl Guest {
         Ok(())
     }
 
+    /// Copies a file or a folder to the same absolute path in the guest.
+    pub fn mirror(&self, path: &Path) -> Result<()> {
+        let copy = self.root().join(path.strip_prefix("/")?);
+        fs::create_dir_all(copy.parent().context("the root cannot be copied")?)?;
+        copy_tree(path, &copy)
+    }
+
     /// Boots the guest, and runs a shell script as root, which must succeed. Prints the guest's
     /// output, with the kernel's name before each line.
     pub fn run(self, script: &str) -> Result<()> {
+        self.run_and_read(script).map(drop)
+    }
+
+    /// Like [`Self::run`], and returns the lines of the output too.
+    pub fn run_and_read(self, script: &str) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
         fs::write(self.root().join("script"), script)?;
         Command::new("sh")
             .args([
@@ -108,13 +126,16 @@ impl Guest {
                     }
                     exit_status = Some(status.to_owned());
                 }
-                None if exit_status.is_none() => println!("{label}: {line}"),
+                None if exit_status.is_none() => {
+                    println!("{label}: {line}");
+                    lines.push(line);
+                }
                 None => {}
             }
         }
         let ending = qemu.wait()?;
         match exit_status.as_deref() {
-            Some("0") => Ok(()),
+            Some("0") => Ok(lines),
             Some(status) => bail!("{STATUS_PREFIX}{status}"),
             None => bail!(
                 "the guest's kernel panicked, or it hung for {} minutes ({ending})",
