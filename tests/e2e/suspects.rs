@@ -88,7 +88,7 @@ mod host {
     #[test]
     fn the_gil_is_named_with_its_holder_and_the_holders_line() {
         let text = assert_the_gil_has_its_holder("/usr/bin/python3", "loop", "-k");
-        let holder = r"waits for the holder python3/\d+, which is (running at hog \(gil.py:\d+\)|waiting for a CPU)";
+        let holder = r"waits for the holder python3/\d+, which is (running|waiting for a CPU) at hog \(gil.py:\d+\)";
         assert!(Regex::new(holder).unwrap().is_match(&text), "{text}");
     }
 
@@ -169,7 +169,9 @@ mod host {
             .captures_iter(&log)
             .map(|it| it[1].parse::<i64>().unwrap());
         let (stopped, napper) = (totals.sum::<i64>(), java.fact("napper"));
-        let paused = time_of(&json, napper, "gc");
+        let paused = sum(causes(&json, napper), |it| {
+            it["reason"] == "gc" && it["kind"] == "blocked"
+        });
         // The thread may be asleep, or waiting for a CPU, for the first part of each safepoint.
         let late = sum(causes(&json, napper), |it| it["kind"] == "runq") + 20_000_000;
         assert!(
@@ -195,16 +197,15 @@ mod host {
         let collected = 1000 * node.fact("collected");
         let json = live.interrupt();
         let charged = time_of(&json, node.pid(), "gc");
-        // V8 counts waits for a CPU during a collection, and does not count incremental marking.
-        let queued = sum(causes(&json, node.pid()), |it| it["kind"] == "runq");
         let rest = sum(causes(&json, node.pid()), |it| {
             it["kind"] == "user" && it["reason"].is_null()
         });
+        // V8 does not count incremental marking.
+        let expected = collected * 6 / 10..collected * 2;
         assert!(
-            charged > 0 && rest > 0 && charged + queued > collected * 7 / 10,
-            "{charged} {collected}"
+            rest > 0 && expected.contains(&charged),
+            "{charged} ns of {collected}"
         );
-        assert!(charged < collected * 2, "{charged} {collected}");
     }
 
     #[test]
@@ -241,6 +242,14 @@ mod host {
             for folder in std::env::var("RTRACE_TEST_PYTHONS").unwrap().split(':') {
                 // No release shows who holds the lock here, so it must be read from the lock.
                 assert_the_gil_has_its_holder(&format!("{folder}/python3"), "stuck", "");
+            }
+        }
+
+        #[test]
+        #[ignore = "needs Node 22 and 24"]
+        fn later_nodes_have_their_collections_too() {
+            for variable in ["RTRACE_TEST_NODE_22", "RTRACE_TEST_NODE_24"] {
+                assert_nodes_collections_are_v8s(&(std::env::var(variable).unwrap() + "/node"));
             }
         }
 

@@ -263,17 +263,18 @@ mod host {
         );
     }
 
-    fn assert_stuck_apart_from_the_pool(mut target: Process, idle: i64, places: &[&str]) {
+    /// The report's first line must have `first`, and the `places` must follow `before_stacks`.
+    fn assert_stuck_apart_from_the_pool(
+        mut target: Process,
+        idle: i64,
+        [first, before_stacks]: [&str; 2],
+        places: &[&str],
+    ) {
         target.fact("pool");
         target.wait_until_asleep();
         let text = screen("", &target);
-        assert!(
-            places
-                .iter()
-                .any(|it| text.lines().next().unwrap().contains("futex") && text.contains(it)),
-            "{text}"
-        );
-        let (_, stacks) = text.split_once("never came back from:").expect(&text);
+        assert!(text.lines().next().unwrap().contains(first), "{text}");
+        let (_, stacks) = text.split_once(before_stacks).expect(&text);
         assert!(places.iter().all(|it| stacks.contains(it)), "{text}");
         let counted: i64 = line_with(&text, " idle threads")
             .split(' ')
@@ -290,7 +291,12 @@ mod host {
             "/usr/bin/python3",
             &format!("{PROGRAMS}/pool.py"),
         ]));
-        assert_stuck_apart_from_the_pool(target, 8, &["at pay ", "at refund "]);
+        assert_stuck_apart_from_the_pool(
+            target,
+            8,
+            ["futex", "never came back from:"],
+            &["at pay ", "at refund "],
+        );
     }
 
     #[test]
@@ -298,7 +304,12 @@ mod host {
     fn so_are_javas() {
         let java = "/usr/lib/jvm/java-17-openjdk-amd64/bin/java";
         let target = Process::start(&mut command(&[java, &format!("{PROGRAMS}/java/Pool.java")]));
-        assert_stuck_apart_from_the_pool(target, 6, &["at Pool.transfer "]);
+        assert_stuck_apart_from_the_pool(
+            target,
+            6,
+            ["deadlock of 2 threads", "a Java monitor, held by"],
+            &["at Pool.transfer "],
+        );
     }
 
     #[test]

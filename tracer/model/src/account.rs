@@ -244,16 +244,13 @@ impl AccountedCause {
     /// As much about what the first threads of these chains did as holds for most of the time.
     fn meanwhile(&self, chains: &[TimedChain<'_>]) -> Option<Meanwhile> {
         let first = |alike: Vec<TimedChain<'_>>| alike.first()?.0[0].meanwhile.clone();
+        let reason = |link: &ChainLink| Some(link.meanwhile.as_ref()?.reason.clone());
+        let call = |link: &ChainLink| reason(link).map(|it| (it.activity, it.call));
+        // A thread is at the same place whether it runs there or has been preempted there.
         let place = |link: &ChainLink| {
             let Meanwhile { reason, site, .. } = link.meanwhile.as_ref()?;
-            Some((
-                reason.activity,
-                reason.call,
-                site.as_ref().map(CallSite::function),
-            ))
+            Some((reason.call, site.as_ref().map(CallSite::function)))
         };
-        let reason = |link: &ChainLink| Some(link.meanwhile.as_ref()?.reason.clone());
-        let call = |link: &ChainLink| place(link).map(|(activity, call, _)| (activity, call));
         let mut doing = first(majority(chains, self.time, call))?;
         let exact = first(majority(chains, self.time, reason));
         doing.reason.object = exact.map_or(WaitObject::None, |it| it.reason.object);

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::sockets::Sockets;
 use rtrace_model::{
-    AccountedCause, CallOutcome, CallSite, Event, Fault, Kind, Nanos, Reason, Stack, Suspect,
-    Syscall, Task, TaskState, ThreadActivity, Wait, WaitObject, WaitPurpose, Waker,
+    AccountedCause, CallOutcome, Event, Fault, Kind, Nanos, Reason, Stack, Suspect, Syscall, Task,
+    TaskState, ThreadActivity, Wait, WaitObject, WaitPurpose, Waker,
 };
 
 /// When this many intervals are unclaimed, those in the older half are merged by waker.
@@ -91,13 +91,16 @@ pub fn is_timed(event: &Event<'_>) -> bool {
 /// that a runtime or a cgroup has interrupted is not a call site.
 fn spent(mut reason: Reason, time: Nanos, count: u64, stack: Option<&Stack>) -> AccountedCause {
     let stack = stack.filter(|_| time.0 != 0);
-    if reason.activity == ThreadActivity::Kernel && stack.is_some_and(suspects::is_collecting) {
-        reason = Reason::due_to(ThreadActivity::Kernel, Suspect::Collection);
+    if matches!(
+        reason.activity,
+        ThreadActivity::Kernel | ThreadActivity::Runnable
+    ) && stack.is_some_and(suspects::is_collecting)
+    {
+        reason = Reason::due_to(reason.activity, Suspect::Collection);
     }
-    let suspect = || reason.suspect().or_else(|| suspects::awaited_in(stack?));
-    let stack = stack.filter(|_| !suspect().is_some_and(Suspect::interrupts));
+    let stack = stack.filter(|_| !reason.suspect().is_some_and(Suspect::interrupts));
     let mut cause = AccountedCause::new(reason, time, count, WaitPurpose::CurrentWork);
-    let site = stack.and_then(CallSite::of);
+    let site = stack.and_then(suspects::site_unless_interrupted);
     cause.sites.extend(site.map(|site| (site, time)));
     cause
 }

@@ -12,7 +12,7 @@ use super::{
     locks::{LockKey, LockTenures},
     objects,
     purpose::{self, BlockedCall, OtherEnd},
-    suspects::SampledWork,
+    suspects::{self, SampledWork},
     ties::{BlockedTime, JobSwitch, Ties},
 };
 use crate::{
@@ -86,6 +86,8 @@ impl WaitExplainer {
             );
             if wait.throttled.is_most_of(runnable) {
                 episode.doing.reason.object = WaitObject::Suspect(Suspect::Throttling);
+            } else {
+                episode.doing.site = event.stack.and_then(suspects::site_unless_interrupted);
             }
             thread.history.push(episode);
         } else if let (Kind::Sample(_), Some(_)) = (event.kind, event.stack) {

@@ -103,6 +103,14 @@ pub fn awaited_in(stack: &Stack) -> Option<Suspect> {
     })
 }
 
+/// The call site of a stack, unless the runtime has interrupted the program there.
+pub fn site_unless_interrupted(stack: &Stack) -> Option<CallSite> {
+    match awaited_in(stack).is_some_and(Suspect::interrupts) {
+        true => None,
+        false => CallSite::of(stack),
+    }
+}
+
 pub fn is_collector(task: &Task) -> bool {
     let name = task.comm.bytes();
     COLLECTORS.iter().any(|it| name.starts_with(it.as_bytes()))

@@ -56,6 +56,9 @@ fn suspect(activity: ThreadActivity, suspect: Suspect) -> &'static str {
     match (suspect, activity) {
         (Suspect::Collection, ThreadActivity::User) => "collecting garbage",
         (Suspect::Collection, ThreadActivity::Kernel) => "collecting garbage, in the kernel",
+        (Suspect::Collection, ThreadActivity::Runnable) => {
+            "waiting for a CPU, in a garbage collection"
+        }
         (Suspect::Collection, _) => "paused for a garbage collection or safepoint",
         (Suspect::InterpreterLock, _) => "waiting for the GIL",
         (Suspect::Monitor, _) => "waiting for a Java monitor",
