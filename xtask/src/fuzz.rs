@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-const TARGETS: [&str; 4] = ["btf", "records", "files", "requests"];
+const TARGETS: [&str; 5] = ["btf", "records", "files", "requests", "runtimes"];
 /// A request and its reply in each protocol, in the input format of tests/fuzz/requests.rs.
 const EXCHANGES: [&[u8]; 3] = [
     b"\0POST /a?b HTTP/1.1\r\nContent-Length: 1\r\n\r\nx\xff\x03HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
@@ -72,10 +72,57 @@ fn write_seeds(folder: &Path) -> Result<()> {
         .run()
 }
 
+/// Builds the programs whose memory the target `runtimes` reads, and returns their command lines.
+fn runtime_programs(folder: &Path) -> Result<Vec<String>> {
+    install::debian(&["golang-go", "nodejs", "openjdk-17-jdk-headless"])?;
+    fs::create_dir_all(folder.join("runtimes"))?;
+    let (sources, mut lines) = (shell::root().join("tests/programs"), Vec::new());
+    for minor in 9..=14 {
+        let python = install::conda(&format!("python=3.{minor}"))?.join("python3");
+        lines.push(format!("{python:?} {:?}", sources.join("waiting.py")));
+    }
+    let script = shell::root().join("tests/fuzz/runtimes/threads.js");
+    lines.push(format!("node {script:?}"));
+    for major in [22, 24] {
+        let node = install::conda(&format!("nodejs={major}"))?.join("node");
+        lines.push(format!("{node:?} {script:?}"));
+    }
+    let java = sources.join("java/Monitors.java");
+    Command::new("javac")
+        .arg("-d")
+        .arg(folder)
+        .arg(java)
+        .run()?;
+    let jdk = |version| anyhow::Ok(install::conda_alone(version)?.join("java"));
+    for java in ["java".into(), jdk("openjdk=21")?, jdk("openjdk=25")?] {
+        // Some frames are compiled, and the others are interpreted.
+        let flags = "-Xcomp '-XX:CompileCommand=compileonly,Monitors::*'";
+        lines.push(format!("{java:?} {flags} -cp {folder:?} Monitors deadlock"));
+    }
+    let later = install::conda_alone("go=1.26")?.join("go");
+    for (index, go) in ["go".into(), later].iter().enumerate() {
+        let app = folder.join(format!("waiting{index}"));
+        let mut build = Command::new(go);
+        build.env_remove("GOROOT").env("CGO_ENABLED", "0");
+        build
+            .args(["build", "-ldflags=-s -w", "-o"])
+            .arg(&app)
+            .arg(sources.join("waiting.go"))
+            .run()?;
+        lines.push(format!("{app:?}"));
+    }
+    Ok(lines)
+}
+
 /// Fuzzes one target. No sanitizer is used: the code is safe Rust, so overflow checks find more
 /// bugs.
 fn fuzz(target: &str, folder: &Path, seconds: u32) -> Result<()> {
+    let programs = match target {
+        "runtimes" => runtime_programs(folder)?,
+        _ => Vec::new(),
+    };
     shell::cargo()
+        .env("RTRACE_FUZZ_PROGRAMS", programs.join("\n"))
         .env("CARGO_PROFILE_RELEASE_LTO", "off")
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
         .args([
@@ -99,7 +146,7 @@ fn fuzz(target: &str, folder: &Path, seconds: u32) -> Result<()> {
         .args([
             "--",
             "-timeout=10",
-            "-rss_limit_mb=1024",
+            "-rss_limit_mb=2048",
             "-close_fd_mask=2",
             "-verbosity=0",
         ])

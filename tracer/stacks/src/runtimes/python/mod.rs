@@ -22,8 +22,10 @@ use self::{
     gil::PythonLocks,
     splicer::PythonSplicer,
 };
-use super::interface::{InterpreterFinder, InterpreterFrames, MissingReason, Runtime, TaskLister};
-use super::locks::RuntimeLocks;
+use super::{
+    interface::{InterpreterFinder, InterpreterFrames, MissingReason, Runtime, TaskLister},
+    locks::RuntimeLocks,
+};
 use rtrace_kernel::mappings::MappedCode;
 use rtrace_model::Pid;
 
@@ -47,9 +49,10 @@ impl Runtime for Python {
     }
 
     fn locks(&self, pid: Pid, mapped: &MappedCode) -> Option<Box<dyn RuntimeLocks>> {
-        let InterpreterProcess::Python(process) =
-            PythonFinder::default().find(pid, mapped).ok()??;
-        Some(Box::new(PythonLocks(process)))
+        match PythonFinder::default().find(pid, mapped).ok()?? {
+            InterpreterProcess::Python(process) => Some(Box::new(PythonLocks(process))),
+            _ => None,
+        }
     }
 
     fn interpreter_finder(&self) -> Option<Box<dyn InterpreterFinder>> {
