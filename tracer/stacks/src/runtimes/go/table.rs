@@ -152,10 +152,13 @@ impl GoTable {
             let all = self
                 .functions()
                 .filter_map(|(_, code)| self.function(code.start));
-            let mut checked = all
+            let checked = all
                 .filter(|it| it.inline_tree().is_some())
                 .take(CHECKED_CALLS);
-            if checked.all(|it| it.inlined_call(0, &read).is_some()) {
+            let names = checked.map(|it| Some(it.inlined_call(0, &read)?.0));
+            // Memory that is all zeros would name the table's first function every time.
+            let is_varied = |names: Vec<u32>| names.iter().any(|&name| name != 0);
+            if names.collect::<Option<_>>().is_some_and(is_varied) {
                 return;
             }
         }
@@ -303,9 +306,10 @@ impl GoFunction<'_> {
         let (name, caller) = (u32_at(&call, name)?, u32_at(&call, name + 4)?);
         // Sanity check: if a later Go changes the layout, the name's offset will be in the middle
         // of a string, or the address outside the function.
-        let before = self.table.bytes[self.table.names..].get((name as usize).checked_sub(1)?);
+        let names = &self.table.bytes[self.table.names..];
+        let is_start = name == 0 || names.get(name as usize - 1) == Some(&0);
         let caller = self.code.start.checked_add(caller.into())?;
-        (before == Some(&0) && self.code.contains(&caller)).then_some((
+        (is_start && self.code.contains(&caller)).then_some((
             name,
             caller,
             u32_at(&call, 12).filter(|_| self.table.is_recent),
@@ -400,6 +404,12 @@ mod tests {
         let read = |at, _| Some(bytes(&if at == 0x5000 { [0, 1, 4, 9] } else { [0; 4] }));
         table.choose_data(&[0x4000, 7, 0x5000], read);
         assert_eq!(table.data, Some(0x5000));
+        // The first name in the table can be that of an inlined function.
+        let first = table
+            .function(0)
+            .unwrap()
+            .inlined_call(0, &|_, _| Some(bytes(&[0, 0, 4, 9])));
+        assert_eq!(first, Some((0, 4, Some(9))));
         table.choose_data(&[0x4000, 7], read);
         assert_eq!(table.data, None);
     }
