@@ -54,8 +54,7 @@ struct CensusState {
     /// How many rounds have been asked for, and how many of those are complete.
     asked: u64,
     answered: u64,
-    /// When the run ended.
-    ended: Option<Instant>,
+    has_ended: bool,
     /// Counts up while the thread is reading.
     progress: u64,
     is_over: bool,
@@ -121,10 +120,7 @@ impl Census {
 
     /// Reads every process now, and returns when that is done or has taken too long.
     pub fn read_now(&self) {
-        self.wait_for_round(self.ask(), Instant::now());
-    }
-
-    fn wait_for_round(&self, round: u64, began: Instant) {
+        let (round, began) = (self.ask(), Instant::now());
         let limit = match self.0.is_system_wide {
             true => MACHINE_ROUND_LIMIT,
             false => ROUND_LIMIT,
@@ -145,7 +141,7 @@ impl Census {
 
     /// Starts the last round at once, because the output may be far behind the end of the run.
     pub fn mark_end(&self) {
-        self.state().ended.get_or_insert_with(Instant::now);
+        self.state().has_ended = true;
         self.ask();
     }
 
@@ -156,7 +152,7 @@ impl Census {
         loop {
             self.wait(rest, &|state| state.is_over || state.asked > state.answered);
             let state = self.state();
-            let (round, is_last) = (state.asked, state.ended.is_some());
+            let (round, is_last) = (state.asked, state.has_ended);
             let is_asked = round > state.answered;
             if state.is_over {
                 return;
@@ -232,12 +228,8 @@ impl Census {
     /// Waits for the last round, and returns the processes that outlast the run.
     fn conclude(&self) -> Vec<(Pid, WatchedProcess)> {
         // The records may have named more processes since the end was marked.
-        self.mark_end();
-        let (round, ended) = {
-            let state = self.state();
-            (state.asked, state.ended)
-        };
-        self.wait_for_round(round, ended.unwrap_or_else(Instant::now));
+        self.state().has_ended = true;
+        self.read_now();
         let mut state = self.state();
         state.is_over = true;
         self.0.changed.notify_all();
