@@ -25,7 +25,9 @@ mod host {
 
     use super::*;
     use crate::go::GO_ENVIRONMENT;
-    use crate::harness::{Live, Process, Scratch, command, rtrace, shell, trace, wait_until};
+    use crate::harness::{
+        Live, Process, Scratch, command, line_with, rtrace, shell, trace, wait_until,
+    };
     use rustix::process::Signal;
 
     const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs");
@@ -48,6 +50,12 @@ mod host {
         wait_until("the thread to run", || used() >= before + ticks);
     }
 
+    /// Ends a trace by SIGTERM. Ctrl-C would drop the backlog that a busy machine leaves.
+    fn end(live: Live) -> Trace {
+        live.rtrace.signal(Signal::TERM);
+        live.finish()
+    }
+
     /// `--why` with these options, as text and as JSON, on the same period of a running program.
     struct Both(Process, Live);
 
@@ -62,9 +70,9 @@ mod host {
             Self(text, json)
         }
 
-        fn interrupt(self) -> (String, Trace) {
-            self.0.signal(Signal::INT);
-            let json = self.1.interrupt();
+        fn end(self) -> (String, Trace) {
+            self.0.signal(Signal::TERM);
+            let json = end(self.1);
             (self.0.finish().stderr, json)
         }
     }
@@ -76,7 +84,7 @@ mod host {
         let both = Both::attach(options, app.pid());
         app.send("go\n");
         let_run(hog, 100);
-        let (text, json) = both.interrupt();
+        let (text, json) = both.end();
         let cause = cause_with(&json, napper, "gil");
         assert_eq!(cause["holder_tid"], hog, "{python}: {cause}");
         assert!(cause["stack"].is_null(), "{cause}");
@@ -120,7 +128,7 @@ mod host {
         let pairs = Vec::from_iter(pairs.map(|it| [&it[1], &it[2]].map(|name| java.fact(name))));
         // Some waits for a monitor time out once a second, which must not end the deadlock.
         std::thread::sleep(std::time::Duration::from_secs(2));
-        let (text, json) = both.interrupt();
+        let (text, json) = both.end();
         let [cycle] = json.of("deadlock")[..] else {
             panic!("{text}")
         };
@@ -136,18 +144,17 @@ mod host {
         expected.sort();
         assert_eq!(tids, expected);
         assert!(pairs.len() >= 2, "{found}");
-        for [waiter, owner] in pairs
-            .into_iter()
-            .chain([[java.fact("behind"), java.fact("one")]])
-        {
-            assert_eq!(cause_with(&json, waiter, "monitor")["holder_tid"], owner);
+        for [waiter, owner] in pairs {
+            let line = format!("/{waiter} is waiting for a Java monitor, held by ");
+            assert!(
+                line_with(&text, &line).ends_with(&format!("/{owner}")),
+                "{text}"
+            );
         }
+        let behind = cause_with(&json, java.fact("behind"), "monitor");
+        assert_eq!(behind["holder_tid"], java.fact("one"));
         assert_eq!(time_of(&json, java.fact("listener"), "monitor"), 0);
-        let line = "is waiting for a Java monitor, held by ";
-        assert!(
-            text.contains(line) && text.contains("at Monitors.transfer"),
-            "{text}"
-        );
+        assert!(text.contains("at Monitors.transfer"), "{text}");
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -162,7 +169,7 @@ mod host {
         let logged = java.stdout().len();
         java.send("\n");
         java.fact("kept");
-        let json = live.interrupt();
+        let json = end(live);
         let log = java.stdout().split_off(logged);
         let total = Regex::new(r"Total: (\d+) ns").unwrap();
         let totals = total
@@ -195,7 +202,7 @@ mod host {
         let live = Live::attach(&format!("--why -k -p {}", node.pid()));
         node.send("\n");
         let collected = 1000 * node.fact("collected");
-        let json = live.interrupt();
+        let json = end(live);
         let charged = time_of(&json, node.pid(), "gc");
         let rest = sum(causes(&json, node.pid()), |it| {
             it["kind"] == "user" && it["reason"].is_null()

@@ -3,13 +3,14 @@ package main
 
 import (
 	"os"
-	"runtime"
+	"runtime/debug"
 	"syscall"
 )
 
 type node struct{ next *node }
 
 var kept *node
+var litter []byte
 var sum int
 
 func used() int64 {
@@ -22,9 +23,10 @@ func main() {
 	for i := 0; i < 200000 && os.Args[1] != "compute"; i++ {
 		kept = &node{kept}
 	}
+	debug.SetGCPercent(1)
 	for used() < 700e6 {
-		if kept != nil {
-			runtime.GC()
+		for i := 0; i < 20 && kept != nil; i++ {
+			litter = make([]byte, 64<<10)
 		}
 		for i := 0; i < 100000; i++ {
 			sum += i
