@@ -307,6 +307,16 @@ pub fn all() -> Vec<Row> {
             ],
         ),
         row(
+            "node",
+            "the same in Node",
+            Work::Script("node", "compute.js", 40_000),
+            [tracer(
+                "rtrace record",
+                &format!("RTRACE record {SAMPLING} -g -o OUT --"),
+            )
+            .at_most(1.03, UNTRACED)],
+        ),
+        row(
             "function",
             "a function's calls, each with its argument, result and duration",
             Work::Loop("allocate", 100_000),
