@@ -111,6 +111,21 @@ mod host {
     }
 
     #[test]
+    fn a_recording_of_requests_has_no_name_that_the_program_gave_a_task() {
+        let scratch = Scratch::new();
+        let command = [PYTHON, "-Wignore", &format!("{PROGRAMS}/running.py")];
+        let (file, _) = record(&scratch, "data", "--requests -k", &command);
+        let trace = script(&format!("-i {file}"));
+        let named = trace
+            .of("syscall")
+            .into_iter()
+            .find(|it| it["args"]["path"] == "/absent/worker 7/Task-1");
+        let task = &named.unwrap()["task"];
+        assert!(task["name"].is_null() && task["addr"].is_string(), "{task}");
+        assert_eq!(task["awaited_by"]["id"], 1);
+    }
+
+    #[test]
     fn a_call_that_hung_earlier_names_its_goroutine_only_with_stacks() {
         let scratch = Scratch::new();
         let app = build(&scratch, "go build", "running");

@@ -105,13 +105,13 @@ pub fn current_tasks(specimen: &Specimen) -> usize {
         let (memory, mut at) = (Memory(thread.tid), TaskSearch::new_zeroed());
         match *interpreter {
             InterpreterProcess::Python(_) => false,
-            InterpreterProcess::Go { mut program, .. } => {
+            InterpreterProcess::Go { program, .. } => {
                 let thread = GoThread {
                     thread_pointer: thread.thread_pointer,
                     task_register: thread.task_register,
                     id: thread.tid.0,
                 };
-                go::find(&memory, &mut program, &thread, &mut at.found)
+                go::find(&memory, &program, &thread, &mut at.found)
             }
             InterpreterProcess::Asyncio(mut process) => AsyncioSearch {
                 memory,

@@ -8,7 +8,9 @@ use anyhow::Result;
 use rtrace_ebpf::{
     piece,
     record::{CommandLine, kind},
+    runtimes::tasks::{CURRENT_TASK, CurrentTask},
 };
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
     gaps::Gaps,
@@ -105,6 +107,10 @@ impl Redactor {
                 pieces(all).filter(|it| is_read(it) && !(names_an_id && may_name_a_file(it)))
             {
                 kept.write_to(&mut self.body);
+                if kept.kind == piece::kind::CURRENT_TASK {
+                    let start = self.body.len() - kept.bytes.len().next_multiple_of(8);
+                    erase_task_names(&mut self.body[start..]);
+                }
             }
             Some(())
         });
@@ -113,6 +119,12 @@ impl Redactor {
             _ if is_call && self.body.is_empty() => return Ok(()),
             _ if is_call => &self.body,
             kind::COMMAND_LINE if !self.unredacted.arguments => only_the_program(record.body),
+            CURRENT_TASK => {
+                self.body.extend_from_slice(record.body);
+                // The task follows the time of its event.
+                erase_task_names(self.body.get_mut(8..).unwrap_or_default());
+                &self.body
+            }
             _ => record.body,
         };
         next.record(&Record { body, ..*record })
@@ -159,6 +171,27 @@ fn note_ids(call: &Call<'_>, ids: &mut SeenIds) {
             dump.span.of(call.args.data),
         );
     }
+}
+
+/// Erases the names that a program gave its tasks, which can hold a request's data. `sent` is the
+/// start of a [`CurrentTask`].
+fn erase_task_names(sent: &mut [u8]) {
+    let mut task = CurrentTask::new_zeroed();
+    let len = sent.len().min(size_of_val(&task));
+    task.as_mut_bytes()[..len].copy_from_slice(&sent[..len]);
+    for (name, name_len) in [
+        (&mut task.name, &mut task.name_len),
+        (&mut task.related_name, &mut task.related_name_len),
+    ] {
+        let bytes = name.as_mut_bytes();
+        let whole = bytes.get(..usize::from(*name_len));
+        let number = whole.and_then(|it| it.strip_prefix(b"Task-"));
+        if !number.is_some_and(|it| it.iter().all(u8::is_ascii_digit)) {
+            *name_len = 0;
+        }
+        bytes[usize::from(*name_len)..].fill(0);
+    }
+    sent[..len].copy_from_slice(&task.as_bytes()[..len]);
 }
 
 fn may_name_a_file(piece: &CapturedPiece<'_>) -> bool {
