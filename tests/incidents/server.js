@@ -38,7 +38,8 @@ const actions = {
   validate(ms) {
     const end = performance.now() + ms;
     let matches = 0;
-    while (performance.now() < end) matches += /^(\w+\s?)+$/.test(`${"a".repeat(22)}!`);
+    const text = `${"a".repeat(22)}!`;
+    while (performance.now() < end) matches += /^(\w+\s?)+$/.test(text);
     return matches;
   },
 };

@@ -10,8 +10,10 @@ process.stdin.once("data", () => {
   const profiler = new GCProfiler();
   profiler.start();
   const kept = [];
-  for (const began = process.cpuUsage(); process.cpuUsage(began).user < 1500000; ) litter(kept);
-  const micros = profiler.stop().statistics.reduce((sum, it) => sum + it.cost, 0);
+  const began = process.cpuUsage();
+  while (process.cpuUsage(began).user < 1500000) litter(kept);
+  const { statistics } = profiler.stop();
+  const micros = statistics.reduce((sum, it) => sum + it.cost, 0);
   console.log(`collected=${Math.round(micros)}`);
 });
 console.log("ready=1");
