@@ -128,7 +128,8 @@ pub mod host {
         let scratch = Scratch::new();
         let app = build(&scratch, "go build", "waiting");
         let mut timed = Live::start("--why -k --timeout 2s", &[&app]);
-        let mut killed = Live::start("--why -k", &[&app]);
+        // Go keeps ignoring SIGINT if it inherits that, as it does when the tests run in the background.
+        let mut killed = Live::start_under(&["env", "--default-signal=INT"], "--why -k", &[&app]);
         killed.rtrace.fact("ready");
         // Finishing a trace closes its command's input, so wait for the timeout first.
         wait_until("the timeout", || !timed.rtrace.is_running());
