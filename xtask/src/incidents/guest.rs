@@ -20,21 +20,16 @@ pub fn run(
     is_verbose: bool,
 ) -> Result<Vec<Verdict>> {
     let guest = Guest::with_c_library(Kernel::Newer)?;
-    let (xtask, rtrace) = (env::current_exe()?, rtrace.canonicalize()?);
+    guest.copy(&env::current_exe()?, "usr/local/bin/xtask")?;
+    guest.copy(rtrace, "usr/local/bin/rtrace")?;
     // xtask knows the root of the checkout by its lock file.
-    let (lock, target) = (shell::root().join("Cargo.lock"), shell::target());
-    for path in [
-        &xtask,
-        &rtrace,
-        &lock,
-        &servers::sources(),
-        &servers::built(),
-    ] {
-        guest.mirror(path)?;
-    }
+    guest.copy(&shell::root().join("Cargo.lock"), "checkout/Cargo.lock")?;
+    guest.copy(&servers::sources(), "checkout/tests/incidents")?;
+    guest.copy(&servers::built(), "checkout/target/incidents")?;
     let verbose = if is_verbose { "--verbose" } else { "" };
     let output = guest.run_and_read(&format!(
-        "CARGO_TARGET_DIR={target:?} {xtask:?} incidents --only {} --runs {runs} --rtrace {rtrace:?} {verbose}",
+        "CARGO_MANIFEST_DIR=/checkout xtask incidents --only {} --runs {runs} {verbose} \
+         --rtrace /usr/local/bin/rtrace",
         incident.name
     ))?;
     let line = output.iter().find_map(|it| it.strip_prefix(VERDICTS));

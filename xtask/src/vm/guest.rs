@@ -91,11 +91,11 @@ impl Guest {
         Ok(())
     }
 
-    /// Copies a file or a folder to the same absolute path in the guest.
-    pub fn mirror(&self, path: &Path) -> Result<()> {
-        let copy = self.root().join(path.strip_prefix("/")?);
+    /// Copies a file or a folder to the path `to`, which is relative to the guest's root.
+    pub fn copy(&self, path: &Path, to: &str) -> Result<()> {
+        let copy = self.root().join(to);
         fs::create_dir_all(copy.parent().context("the root cannot be copied")?)?;
-        copy_tree(path, &copy)
+        copy_tree(&path.canonicalize()?, &copy)
     }
 
     /// Boots the guest, and runs a shell script as root, which must succeed. Prints the guest's
