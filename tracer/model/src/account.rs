@@ -4,7 +4,8 @@ use std::{net::SocketAddr, sync::Arc};
 
 use super::{CallSite, CommandLine, Nanos, OpenFile, Relation, Stack, Task, Tid, Waker};
 
-/// However few waits were sampled, a place in the code needs half of 1/4 of their time.
+/// A chain's place in the code is judged against the time of the waits that had a sample, but
+/// against at least 1/4 of the cause's time.
 const LEAST_SAMPLED: u64 = 4;
 
 /// One thread's time, or the sum over several.

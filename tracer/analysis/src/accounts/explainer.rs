@@ -121,7 +121,8 @@ impl WaitExplainer {
         let (call, began) = (&syscall.call, start_of(event, syscall));
         // The thread's next job begins when the syscall returns, which it may not have done yet.
         let span = (began, call.result.map_or(Nanos(u64::MAX), |_| event.ended));
-        // The waiter that a release signals may be awake, between two of its waits.
+        // A release of the interpreter lock wakes nobody if the waiter is between two of its timed
+        // waits. So the releasing syscall is noted as well as the wake-up.
         if let Some(LockStep::Releases(address)) = self.interpreter_lock_step(task, syscall) {
             let lock = LockKey::Mutex(task.pid, address);
             self.ties.locks.add(lock, task, (Nanos(0), began), true);

@@ -37,7 +37,7 @@ pub struct KnownThread {
     pub stretches: Stretches,
     /// The stack of the syscall that the thread is blocked in.
     pub stack: Option<Stack>,
-    /// The address of the monitor that the thread was seen to wait for, in that syscall.
+    /// The address of the monitor that the thread was seen to wait for, in its current syscall.
     pub monitor: Option<u64>,
     /// The thread works on several things at once, and its stretches do not show when it switches.
     pub interleaves: bool,

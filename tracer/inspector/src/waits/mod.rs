@@ -175,7 +175,8 @@ impl<'a> Inspector<'a> {
         if !is_poll && (call != "futex" || !explains_waits) {
             return None;
         }
-        // That is how glibc waits on a condition variable, as Python does for its interpreter lock.
+        // Python waits for its interpreter lock on a condition variable, which glibc turns into a
+        // FUTEX_WAIT_BITSET with a timeout.
         if !is_poll
             && operation as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET
             && timeout != 0

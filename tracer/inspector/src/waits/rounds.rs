@@ -57,7 +57,7 @@ pub enum InspectionJob {
     /// Find out whether the thread's process runs tasks of its own. The sender is dropped likewise.
     Runtime(Tid, Sender<()>),
     /// The thread has waited, with a timeout, on the futex at this address, which may belong to an
-    /// interpreter lock. The sender is dropped likewise.
+    /// interpreter lock. The sender, if there is one, is dropped once the lock has been read.
     TimedWait(Pid, Tid, u64, Option<Sender<()>>),
     /// The process has exited, or has called exec.
     Replaced(Pid),

@@ -41,7 +41,7 @@ fn words<const N: usize>(thread: Tid, address: u64, offset: u64) -> Option<[u64;
 /// interpreter points to its own or to a shared one.
 fn starts(thread: Tid, runtime: &PythonRuntime) -> Vec<u64> {
     let pointer = match runtime.layout.minor {
-        // This is its distance from the pointer to the first interpreter.
+        // The lock lies 320 bytes after the pointer to the first interpreter.
         9..=11 => return vec![runtime.interpreters.wrapping_add(320)],
         12 => 384,
         13 | 14 => 16,
