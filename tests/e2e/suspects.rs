@@ -152,7 +152,7 @@ mod host {
             );
         }
         let behind = cause_with(&json, java.fact("behind"), "monitor");
-        assert_eq!(behind["holder_tid"], java.fact("one"));
+        assert_eq!(behind["holder_tid"], java.fact("one"), "{behind}\n{text}");
         assert_eq!(time_of(&json, java.fact("listener"), "monitor"), 0);
         assert!(text.contains("at Monitors.transfer"), "{text}");
     }

@@ -1,3 +1,5 @@
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadInfo;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -44,9 +46,16 @@ public class Monitors {
         }
     }
 
+    static boolean isBlockedInTransfer(Thread thread) {
+        ThreadInfo info = ManagementFactory.getThreadMXBean().getThreadInfo(thread.getId(), 1);
+        return info.getThreadState() == Thread.State.BLOCKED
+                && info.getStackTrace()[0].getMethodName().equals("transfer");
+    }
+
+    /** Waits until each thread is blocked in `transfer`. Printing and loading classes block too. */
     static void awaitBlocked(Thread... threads) throws InterruptedException {
         for (Thread thread : threads) {
-            while (thread.getState() != Thread.State.BLOCKED) {
+            while (!isBlockedInTransfer(thread)) {
                 Thread.sleep(5);
             }
         }
