@@ -66,10 +66,15 @@ impl LockTenures {
         if let Some(after) = tenures.get_mut(place) {
             after.from = after.from.max(time);
         }
+        let is_first_holder = tenures.len() == 1;
         let from = match tenures[..place].last_mut() {
             Some(before) if before.is_released => before.to,
             // Each waiter's inspection finds the same holder, and all of those make one tenure.
             Some(before) if party(&before.holder) == party(holder) => {
+                // The longest wait counts, whichever waiter was inspected first.
+                if is_first_holder {
+                    before.from = before.from.min(waited_from);
+                }
                 (before.holder, before.to, before.is_released) =
                     (holder.clone(), time, is_released);
                 return;

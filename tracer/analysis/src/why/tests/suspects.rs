@@ -75,18 +75,53 @@ fn the_gil_has_no_holder_unless_one_thread_had_it_for_most_of_the_wait() {
     assert_eq!(holder(answer.of(&waiter), Suspect::InterpreterLock), None);
 }
 
+fn find_at_monitor(trace: &mut Trace<'_>, waiter: &Task, time: u64, address: u64, owner: &Task) {
+    trace.find(waiter, time, Finding::AwaitsMonitor { address });
+    let (call, on) = (Some("futex".into()), Some((Relation::Holder, found(owner))));
+    trace.find(waiter, time, Finding::Blocked { call, on });
+}
+
+#[test]
+fn a_long_wait_for_a_monitor_has_its_owner_though_a_newer_waiter_was_inspected_first() {
+    let [owner, old, new] = [1, 2, 3].map(|tid| thread(1, tid));
+    let answer = why(900, |trace| {
+        trace.in_call(&old, 0..50, futex(8, 0));
+        trace.in_call(&new, 700..750, futex(16, 0));
+        find_at_monitor(trace, &new, 800, 64, &owner);
+        find_at_monitor(trace, &old, 801, 64, &owner);
+        trace.hang(&old, 0..900, futex(8, 0));
+    });
+    assert_eq!(holder(answer.of(&old), Suspect::Monitor), Some(1));
+}
+
+#[test]
+fn a_cycle_of_monitors_that_is_found_between_two_timed_waits_outlasts_the_next_timeout() {
+    let [one, other] = [1, 2].map(|tid| thread(1, tid));
+    let timed_out = || futex(8, 0).blocked(100).failing(libc::ETIMEDOUT);
+    let answer = why(300, |trace| {
+        trace.in_call(&other, 0..50, futex(16, 0));
+        trace.call(&one, 0..100, timed_out());
+        find_at_monitor(trace, &one, 110, 64, &other);
+        find_at_monitor(trace, &other, 110, 128, &one);
+        let cycle = [&one, &other].map(|task| (Relation::Holder, found(task)));
+        trace.find(&one, 110, Finding::Deadlock(cycle.into()));
+        trace.in_call(&one, 100..150, futex(8, 0));
+        trace.call(&one, 100..200, timed_out());
+    });
+    let [cycle] = &answer.diagnosis.deadlocks[..] else {
+        panic!("one cycle is expected")
+    };
+    let suspects = Vec::from_iter(cycle.iter().map(|(it, _)| it.reason.suspect()));
+    assert_eq!(suspects, [Some(Suspect::Monitor); 2]);
+}
+
 #[test]
 fn a_thread_that_only_passed_a_monitor_on_is_not_its_owner() {
     let [owner, first, second, unseen] = [1, 2, 3, 4].map(|tid| thread(1, tid));
     let answer = why(900, |trace| {
         for waiter in [&first, &second] {
             trace.in_call(waiter, 0..50, futex(8, 0));
-            trace.find(waiter, 60, Finding::AwaitsMonitor { address: 64 });
-            let (call, on) = (
-                Some("futex".into()),
-                Some((Relation::Holder, found(&owner))),
-            );
-            trace.find(waiter, 60, Finding::Blocked { call, on });
+            find_at_monitor(trace, waiter, 60, 64, &owner);
         }
         trace.call(&first, 0..200, futex(8, 0).blocked(200).woken_by(&owner));
         trace.call(&second, 0..900, futex(8, 0).blocked(900).woken_by(&unseen));
