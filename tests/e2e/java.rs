@@ -200,9 +200,9 @@ shell(&format!(
     fn assert_samples_of_javac_are_whole(jdk: &str) {
         let scratch = build();
         let folder = scratch.folder();
-        let line =
-            format!("{jdk}/bin/java -cp {folder} Shop compile -d {folder}/out {SOURCES}/Shop.java");
-        let mut live = Live::start("-k -s 64 --sample --freq 299 -P /no/more", &words(&line));
+        let files = format!("{SOURCES}/Shop.java {SOURCES}/Pool.java {SOURCES}/Monitors.java");
+        let line = format!("{jdk}/bin/java -cp {folder} Shop compile -d {folder}/out {files}");
+        let mut live = Live::start("-k -s 64 --sample --freq 399 -P /no/more", &words(&line));
         await_end(&mut live);
         let mut samples = live.finish().lines;
         samples.retain(|line| line["type"] == "sample" && line["comm"] == "java");
@@ -242,8 +242,13 @@ shell(&format!(
         await_end(&mut live);
         let mut samples = live.finish().lines;
         samples.retain(|line| line["type"] == "sample" && symbols(line).contains(" Shop.copy "));
+        // The JVM generates the second of these on a CPU that has AVX-512.
+        let names = [
+            "jbyte_disjoint_arraycopy ",
+            "jbyte_disjoint_arraycopy_avx3 ",
+        ];
         assert_share(&samples, 50, |sample| {
-            symbols(sample).contains("jbyte_disjoint_arraycopy ")
+            names.iter().any(|name| symbols(sample).contains(name))
         });
     }
 

@@ -49,7 +49,7 @@ var kept [8]*tree
 
 func main() {
 	if len(os.Args) > 1 {
-		for round := 0; round < 120; round++ {
+		for round := 0; round < 400; round++ {
 			kept[round%len(kept)] = grow(16)
 		}
 		return

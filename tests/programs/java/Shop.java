@@ -151,7 +151,7 @@ public class Shop {
 
     static void copy() throws Exception {
         byte[] from = new byte[1 << 16], to = new byte[1 << 16];
-        for (int round = 0; round < 200_000; round++)
+        for (int round = 0; round < 800_000; round++)
             System.arraycopy(from, 0, to, 0, from.length - round % 8);
         ready();
     }
