@@ -10,7 +10,7 @@ use super::{
     suspects::{self, SampledWork},
     ties::{BlockedTime, Wakeup},
 };
-use crate::sockets::Sockets;
+use crate::{profile::is_clock, sockets::Sockets};
 use rtrace_model::{
     AccountedCause, CallOutcome, Event, Fault, Kind, Nanos, Reason, Stack, Suspect, Syscall, Task,
     TaskState, ThreadActivity, Wait, WaitObject, WaitPurpose, Waker,
@@ -29,8 +29,8 @@ pub trait Breakdown {
         self.add(cause);
     }
 
-    /// Adds a CPU sample that hit user code.
-    fn add_sample(&mut self, work: SampledWork);
+    /// Adds a CPU sample that hit user code. A clock's sample stands for `period` of CPU time.
+    fn add_sample(&mut self, work: SampledWork, period: Option<Nanos>);
 
     /// Called with the cause of a syscall's blocked time, just before that cause is added.
     fn note_blocked(
@@ -144,8 +144,11 @@ impl Attribution {
             self.wait(event, wait, causes);
         } else if let Kind::Fault(fault) = event.kind {
             self.fault(event, fault, causes);
-        } else if matches!(event.kind, Kind::Sample(sample) if sample.ip >> 63 == 0) {
-            causes.add_sample(SampledWork::of(event.stack));
+        } else if let Kind::Sample(sample) = event.kind
+            && sample.ip >> 63 == 0
+        {
+            let period = is_clock(sample.event).then_some(Nanos(sample.period));
+            causes.add_sample(SampledWork::of(event.stack), period);
         }
     }
 

@@ -35,7 +35,7 @@ pub use self::{
     explainer::WaitExplainer,
     recent::{Bookmark, RecentCauses},
     replies::AwaitedReplies,
-    suspects::{SampledWork, is_collector},
+    suspects::{SampledWork, is_collector, time_collecting},
     ties::JobSwitch,
 };
 use crate::runner::Runner;

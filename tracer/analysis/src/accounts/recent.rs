@@ -9,7 +9,7 @@ use super::{
     attribution::Breakdown,
     causes::{TimeByCause, rank},
     clock::StateClock,
-    suspects::SampledWork,
+    suspects::{SampledWork, time_collecting},
 };
 use rtrace_model::{
     AccountedCause, Nanos, Reason, Suspect, ThreadActivity, TimeAccount, WaitObject, WaitPurpose,
@@ -50,6 +50,7 @@ pub struct RecentCauses {
     samples: Vec<(Nanos, SampledWork)>,
     thinning: u32,
     samples_seen: u64,
+    sample_period: Option<Nanos>,
     /// The number of unreleased bookmarks at each time.
     bookmarks: BTreeMap<Nanos, u32>,
 }
@@ -69,8 +70,9 @@ impl Breakdown for RecentCauses {
         }
     }
 
-    fn add_sample(&mut self, work: SampledWork) {
+    fn add_sample(&mut self, work: SampledWork, period: Option<Nanos>) {
         self.samples_seen += 1;
+        self.sample_period = period;
         if self.samples_seen.trailing_zeros() >= self.thinning {
             self.samples.push((self.span.1, work));
         }
@@ -241,7 +243,8 @@ impl RecentCauses {
         let collecting = samples
             .clone()
             .filter(|(_, it)| count >= FEW_SAMPLES && it.is_collection());
-        let collecting = Nanos(collecting.count() as u64 * each.0);
+        let period = self.sample_period.map(|it| Nanos(it.0 << self.thinning));
+        let collecting = time_collecting(collecting.count() as u64, each, period);
         user.time = user.time - collecting;
         rank(
             &mut user.sites,

@@ -1,7 +1,7 @@
 //! Recognises the time that a runtime takes from a thread, from the thread's stack or its name, or
 //! from who woke it.
 
-use rtrace_model::{CallSite, Stack, Suspect, Task};
+use rtrace_model::{CallSite, Nanos, Stack, Suspect, Task};
 
 /// Prefixes of the functions in which Go, V8 and HotSpot collect garbage, or stop for a collection.
 const COLLECTING: [&str; 29] = [
@@ -77,6 +77,13 @@ impl SampledWork {
     pub fn is_collection(&self) -> bool {
         matches!(self, Self::Collection)
     }
+}
+
+/// The time that `count` samples in a collector stand for, if each one's share of the time that no
+/// other cause covers is `each`. That time includes the cost of tracing, which can exceed the
+/// program's own time when it takes many faults. So no sample counts for more than its `period`.
+pub fn time_collecting(count: u64, each: Nanos, period: Option<Nanos>) -> Nanos {
+    Nanos(count * period.map_or(each, |it| it.min(each)).0)
 }
 
 /// The names of a stack's innermost native frames, up to the first frame of the program's language.

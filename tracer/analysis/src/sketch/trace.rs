@@ -154,12 +154,17 @@ impl Trace<'_> {
 
     /// A CPU sample in user code.
     pub fn sample(&mut self, task: &Task, time: u64) {
+        self.sample_for(task, time, Nanos(1));
+    }
+
+    /// A CPU sample in user code, which stands for `period` of CPU time.
+    pub fn sample_for(&mut self, task: &Task, time: u64, period: Nanos) {
         let sample = Sample {
             event: "cpu-clock",
             source: 0,
             is_in_guest: false,
             ip: 0,
-            period: 1,
+            period: period.0,
             cpu: 0,
         };
         self.send(Some(task), time..time, Kind::Sample(sample));

@@ -3,6 +3,7 @@
 use super::occupation;
 use crate::accounts::{
     Breakdown, SampledWork, StateClock, TimeByCause, WaitExplainer, is_collector, is_timed, rank,
+    time_collecting,
 };
 use rtrace_model::{
     AccountedCause, CallOutcome, CallSite, Event, Kind, Nanos, Reason, Stack, StuckThread, Suspect,
@@ -23,6 +24,7 @@ pub struct ThreadLifetime {
     samples: u64,
     /// How many of the samples were in a garbage collection.
     collecting: u64,
+    sample_period: Option<Nanos>,
     /// The runner's last wait, if that never succeeded and was not a wait for new work.
     pub stuck: Option<StuckWait>,
 }
@@ -44,6 +46,7 @@ impl ThreadLifetime {
             sampled: Vec::new(),
             samples: 0,
             collecting: 0,
+            sample_period: None,
             stuck: None,
         }
     }
@@ -76,7 +79,7 @@ impl ThreadLifetime {
         let each = rest.0 / self.samples.max(1);
         let collecting = match is_collector(task) {
             true => rest,
-            false => Nanos(self.collecting * each),
+            false => time_collecting(self.collecting, Nanos(each), self.sample_period),
         };
         let spent = |reason, time| AccountedCause::new(reason, time, 0, WaitPurpose::CurrentWork);
         let collection = Reason::due_to(ThreadActivity::User, Suspect::Collection);
@@ -107,8 +110,9 @@ impl Breakdown for ThreadLifetime {
         self.causes.add(cause);
     }
 
-    fn add_sample(&mut self, work: SampledWork) {
+    fn add_sample(&mut self, work: SampledWork, period: Option<Nanos>) {
         self.samples += 1;
+        self.sample_period = period;
         match work {
             SampledWork::Code(site) => rank(&mut self.sampled, site.map(|site| (site, Nanos(1)))),
             SampledWork::Collection => self.collecting += 1,

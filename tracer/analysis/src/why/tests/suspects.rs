@@ -148,18 +148,32 @@ fn a_wait_that_the_vm_thread_ends_is_a_pause_and_not_the_lines() {
     );
 }
 
-#[test]
-fn samples_in_a_collector_are_not_charged_to_the_line_that_allocated() {
+/// The account of a thread that ran for `wall` ms. Three of its four samples, of 25 ms each, are in
+/// a collector.
+fn mostly_collecting(wall: u64) -> TimeAccount {
     let main = thread(1, 1);
-    let answer = why(100, |trace| {
-        trace.at("main.main;main.parse").sample(&main, 0);
+    let answer = why(wall, |trace| {
+        trace
+            .at("main.main;main.parse")
+            .sample_for(&main, 0, ms(25));
         for time in 1..4 {
             trace
                 .at("main.main;main.build;runtime.gcAssistAlloc")
-                .sample(&main, time);
+                .sample_for(&main, time, ms(25));
         }
     });
-    let [collection, own] = &answer.of(&main).items[..] else {
+    answer.of(&main).clone()
+}
+
+#[test]
+fn time_that_no_sample_stands_for_is_not_charged_to_a_collection() {
+    let account = mostly_collecting(300);
+    assert_eq!(cause(&account, Suspect::Collection).unwrap().time, ms(75));
+}
+
+#[test]
+fn samples_in_a_collector_are_not_charged_to_the_line_that_allocated() {
+    let [collection, own] = &mostly_collecting(100).items[..] else {
         panic!()
     };
     assert_eq!(
