@@ -252,7 +252,16 @@ impl AccountedCause {
             let Meanwhile { reason, site, .. } = link.meanwhile.as_ref()?;
             Some((reason.call, site.as_ref().map(CallSite::function)))
         };
-        let mut doing = first(majority(chains, self.time, call))?;
+        // On a busy machine a thread that computes is often preempted, so that neither running nor
+        // waiting for a CPU may have most of the time. If the two together do, the longer counts.
+        let computing = || {
+            let both = [ThreadActivity::User, ThreadActivity::Runnable];
+            let computes = |link: &ChainLink| both.contains(&reason(link)?.activity).then_some(());
+            let alike = majority(chains, self.time, computes);
+            let time = alike.iter().fold(Nanos(0), |sum, it| sum + it.1);
+            first(majority(&alike, time, call))
+        };
+        let mut doing = first(majority(chains, self.time, call)).or_else(computing)?;
         let exact = first(majority(chains, self.time, reason));
         doing.reason.object = exact.map_or(WaitObject::None, |it| it.reason.object);
         // Waits that are shorter than the time between samples are judged by those that had one.

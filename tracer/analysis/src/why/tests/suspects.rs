@@ -63,6 +63,34 @@ fn waits_for_the_gil_that_time_out_are_charged_to_the_thread_that_releases_it() 
 }
 
 #[test]
+fn a_holder_that_is_often_preempted_still_has_its_place() {
+    let [waiter, hog] = [1, 2].map(|tid| thread(1, tid));
+    let answer = why(100, |trace| {
+        find_gil(trace, &waiter);
+        trace.attach(&hog, 0);
+        let hand_over = |trace: &mut Trace<'_>, span: std::ops::Range<u64>| {
+            let end = span.end;
+            time_out(trace, &waiter, span);
+            trace.call(&hog, end..end, on_gil(libc::FUTEX_WAKE, 1));
+            trace.call(&waiter, end..end, call("getppid"));
+        };
+        trace.at("main;parse").sample(&hog, 20);
+        hand_over(trace, 0..45);
+        trace.at("main;parse").preempt(&hog, 45..80);
+        hand_over(trace, 45..80);
+        trace.call(&hog, 80..100, call("nanosleep").blocked(20));
+        hand_over(trace, 80..100);
+    });
+    let gil = cause(answer.of(&waiter), Suspect::InterpreterLock).unwrap();
+    let doing = gil.chain()[0].meanwhile.clone().unwrap();
+    let site = doing.site.unwrap();
+    assert_eq!(
+        (doing.reason.activity, site.frame().symbol.as_deref()),
+        (ThreadActivity::User, Some("parse"))
+    );
+}
+
+#[test]
 fn the_gil_has_no_holder_unless_one_thread_had_it_for_most_of_the_wait() {
     let [waiter, first, second, third] = [1, 2, 3, 4].map(|tid| thread(1, tid));
     let answer = why(90, |trace| {
