@@ -2,6 +2,7 @@
 //! and running.py put their runtimes' own answers in the paths of some syscalls.
 
 mod host {
+    use rustix::process::Signal;
     use serde_json::Value;
 
     use crate::{
@@ -132,13 +133,15 @@ mod host {
         let mut target = Process::start(&mut command(&[&app, "hang"]));
         let id = target.fact("main.hang");
         target.wait_until_asleep();
-        let attach = |flags| trace(&format!("{flags} --sched -p {}", target.pid()), &["true"]);
-        let (with, without) = (attach("-k"), attach(""));
-        let read = with
-            .of("blocked")
-            .into_iter()
-            .find(|it| it["name"] == "read")
-            .unwrap();
+        let attach = |flags| {
+            let mut live = Live::attach(&format!("{flags} --sched -p {}", target.pid()));
+            let read = live.wait_for("the read", |it| {
+                it["type"] == "blocked" && it["name"] == "read"
+            });
+            live.rtrace.signal(Signal::TERM);
+            (read, live.finish())
+        };
+        let ((read, with), (_, without)) = (attach("-k"), attach(""));
         assert_eq!(read["task"]["id"], id, "{read}");
         // The other threads wait in the scheduler, for no goroutine.
         for line in with.of("sched").into_iter().chain(with.of("syscall")) {
