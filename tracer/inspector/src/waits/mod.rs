@@ -5,6 +5,7 @@
 //! `/proc` for a sick process may hang, so every wait for the background thread has a time limit.
 
 mod clients;
+mod pacing;
 mod rounds;
 mod runtime_locks;
 
@@ -55,7 +56,7 @@ impl InspectorThread {
         let ((jobs, queued), (found, findings)) =
             (mpsc::sync_channel(QUEUE), mpsc::sync_channel(QUEUE));
         let thread = threads::named("inspect")
-            .spawn(move || rounds::run(&queued, found))
+            .spawn(move || pacing::run(&queued, found))
             .context(threads::CANNOT_START)?;
         Ok(Self {
             depth,
@@ -119,10 +120,11 @@ impl<'a> Inspector<'a> {
                 Some(InspectionJob::Gone(tid))
             }
             _ if self.thread.depth == Inspection::Polls => None,
-            kind::BLOCKED => self
-                .blocked
-                .insert(tid.0)
-                .then_some(InspectionJob::Blocked(tid)),
+            kind::BLOCKED => {
+                let is_on_futex = Sysno::new(header.code as usize) == Some(Sysno::futex);
+                let job = InspectionJob::Blocked { tid, is_on_futex };
+                self.blocked.insert(tid.0).then_some(job)
+            }
             kind::CALL => self
                 .blocked
                 .remove(&tid.0)

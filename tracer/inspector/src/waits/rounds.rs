@@ -1,11 +1,9 @@
-//! The inspector's background thread. In each round it follows every wait that is due along its
-//! chain of threads.
+//! The work of the inspector's background thread. In each round it follows every wait that is due
+//! along its chain of threads.
 
 use std::{
     collections::VecDeque,
-    iter,
-    sync::mpsc::{Receiver, Sender, SyncSender, TryRecvError},
-    thread,
+    sync::mpsc::{Sender, SyncSender},
     time::{Duration, Instant},
 };
 
@@ -21,12 +19,7 @@ use rtrace_kernel::{
 use rtrace_model::{Finding, FoundThread, Nanos, Pid, Relation, Tid};
 use rtrace_stacks::{runtimes, variable_at};
 
-const PERIOD: Duration = Duration::from_millis(20);
-/// Rounds are spaced so that they use 1/20 of a CPU.
-const SPACING: u32 = 20;
-/// Rounds may use this much extra CPU time in a burst, as they do at the start.
-const BURST: Duration = Duration::from_millis(200);
-const LONGEST_PERIOD: Duration = Duration::from_secs(5);
+const FUTEXES_IN_GLANCE: usize = 32;
 /// A lock may change hands while a thread waits for it, so a wait is inspected again after this
 /// long.
 const AGAIN: Duration = Duration::from_millis(500);
@@ -47,7 +40,10 @@ pub enum InspectionJob {
     Traced(Tid),
     Gone(Tid),
     /// The thread is blocked in a syscall, until `Returned` follows.
-    Blocked(Tid),
+    Blocked {
+        tid: Tid,
+        is_on_futex: bool,
+    },
     Returned(Tid),
     /// The thread ended a long wait of a traced thread.
     Waker(Tid),
@@ -65,13 +61,15 @@ pub enum InspectionJob {
     Client(Tid, i32),
 }
 
-struct Rounds {
+pub struct Rounds {
     findings: SyncSender<DatedFinding>,
     holders: Holders,
     runtimes: RuntimeInspection,
     traced: FxHashSet<Tid>,
     /// The blocked threads, each with the time of its next inspection.
     blocked: FxHashMap<Tid, Instant>,
+    /// Those of them that wait on a futex, and have not been inspected in that wait.
+    new_at_futexes: FxHashSet<Tid>,
     /// The untraced threads that are watched, each with the last time that it was waited for.
     outsiders: FxHashMap<Tid, Instant>,
     /// The untraced threads that have been found to serve many.
@@ -83,62 +81,27 @@ struct Rounds {
     deadlocked: FxHashSet<Tid>,
 }
 
-pub fn run(jobs: &Receiver<InspectionJob>, findings: SyncSender<DatedFinding>) {
-    let mut rounds = Rounds {
-        findings,
-        holders: Holders::default(),
-        runtimes: RuntimeInspection::default(),
-        traced: FxHashSet::default(),
-        blocked: FxHashMap::default(),
-        outsiders: FxHashMap::default(),
-        serving_many: FxHashSet::default(),
-        clients: VecDeque::new(),
-        named: FxHashSet::default(),
-        deadlocked: FxHashSet::default(),
-    };
-    // The time at which the CPU time used so far is back within its share.
-    let mut paid_until = Instant::now();
-    // An urgent job wakes the thread, but does not bring the next round forward.
-    let mut next_round = paid_until;
-    loop {
-        let is_idle =
-            rounds.blocked.is_empty() && rounds.outsiders.is_empty() && rounds.clients.is_empty();
-        let first = is_idle.then(|| jobs.recv().ok()).flatten();
-        let (before, mut is_last) = (clock::thread_cpu_time(), false);
-        for job in first
-            .map(Ok)
-            .into_iter()
-            .chain(iter::repeat_with(|| jobs.try_recv()))
-        {
-            match job {
-                Ok(job) => rounds.take(job),
-                Err(error) => {
-                    is_last = error == TryRecvError::Disconnected;
-                    break;
-                }
-            }
-        }
-        let is_due = is_last || Instant::now() >= next_round;
-        if is_due {
-            rounds.run_round();
-        }
-        if is_last {
-            return;
-        }
-        let (now, work) = (
-            Instant::now(),
-            Duration::from_nanos((clock::thread_cpu_time() - before).0),
-        );
-        paid_until = paid_until.max(now) + work * SPACING;
-        if is_due {
-            let debt = (paid_until - now).saturating_sub(BURST * SPACING);
-            next_round = now + debt.clamp(PERIOD, LONGEST_PERIOD);
-        }
-        thread::park_timeout(next_round.saturating_duration_since(now));
-    }
-}
-
 impl Rounds {
+    pub fn new(findings: SyncSender<DatedFinding>) -> Self {
+        Self {
+            findings,
+            holders: Holders::default(),
+            runtimes: RuntimeInspection::default(),
+            traced: FxHashSet::default(),
+            blocked: FxHashMap::default(),
+            new_at_futexes: FxHashSet::default(),
+            outsiders: FxHashMap::default(),
+            serving_many: FxHashSet::default(),
+            clients: VecDeque::new(),
+            named: FxHashSet::default(),
+            deadlocked: FxHashSet::default(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.blocked.is_empty() && self.outsiders.is_empty() && self.clients.is_empty()
+    }
+
     fn send_finding(&self, thread: FoundThread, finding: Finding) {
         // The records may lag. A fact that stays true has no date, so it serves earlier records
         // too.
@@ -157,7 +120,7 @@ impl Rounds {
             .send(((!is_lasting).then(clock::now), thread, finding));
     }
 
-    fn take(&mut self, job: InspectionJob) {
+    pub fn take(&mut self, job: InspectionJob) {
         match job {
             InspectionJob::Traced(tid) => {
                 self.traced.insert(tid);
@@ -167,9 +130,13 @@ impl Rounds {
                 self.traced.remove(&tid);
                 self.take(InspectionJob::Returned(tid));
             }
-            InspectionJob::Blocked(tid) => _ = self.blocked.insert(tid, Instant::now()),
+            InspectionJob::Blocked { tid, is_on_futex } => {
+                self.blocked.insert(tid, Instant::now());
+                self.new_at_futexes.extend(is_on_futex.then_some(tid));
+            }
             InspectionJob::Returned(tid) => {
                 self.blocked.remove(&tid);
+                self.new_at_futexes.remove(&tid);
                 self.named.remove(&tid);
                 self.deadlocked.remove(&tid);
             }
@@ -226,8 +193,27 @@ impl Rounds {
         }
     }
 
-    fn run_round(&mut self) {
+    /// Finds only the first link of each new wait on a futex, which is cheap.
+    pub fn glance(&mut self) {
+        let new = self.new_at_futexes.extract_if(|_| true);
+        for tid in Vec::from_iter(new.take(FUTEXES_IN_GLANCE)) {
+            // The thread may be on a socket by now, and a look at that needs a recent scan.
+            self.holders.expire();
+            let Some((observed, monitor)) = self.look(tid) else {
+                continue;
+            };
+            if let Some(address) = monitor {
+                self.send_finding(observed.thread, Finding::AwaitsMonitor { address });
+            }
+            if awaited(&observed).is_some() {
+                self.send_finding(observed.thread, observed.finding);
+            }
+        }
+    }
+
+    pub fn run_round(&mut self) {
         let now = Instant::now();
+        self.new_at_futexes.clear();
         self.holders.expire();
         self.outsiders.retain(|_, wanted| now - *wanted < INTEREST);
         self.serving_many
@@ -345,5 +331,52 @@ fn awaited(observed: &ThreadState) -> Option<(Relation, FoundThread)> {
     match observed.finding {
         Finding::Blocked { on, .. } => on,
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, sync::mpsc, thread};
+
+    use super::*;
+
+    fn own_tid() -> Tid {
+        let path = fs::read_link("/proc/thread-self").unwrap();
+        Tid(path.file_name().unwrap().to_str().unwrap().parse().unwrap())
+    }
+
+    #[test]
+    fn a_glance_finds_whom_a_new_wait_on_a_futex_is_for() {
+        let ((tell, told), (end, ended)) = (mpsc::channel(), mpsc::channel::<()>());
+        let also_tell = tell.clone();
+        let child = thread::spawn(move || {
+            also_tell.send(own_tid()).unwrap();
+            _ = ended.recv();
+        });
+        let child_tid = told.recv().unwrap();
+        let parent = thread::spawn(move || {
+            tell.send(own_tid()).unwrap();
+            child.join().unwrap();
+        });
+        let (tid, is_on_futex) = (told.recv().unwrap(), true);
+        let (findings, found) = mpsc::sync_channel(8);
+        let mut rounds = Rounds::new(findings);
+        // The parent may not have begun its wait yet.
+        let link = (0..1000).find_map(|_| {
+            thread::sleep(Duration::from_millis(10));
+            rounds.take(InspectionJob::Blocked { tid, is_on_futex });
+            rounds.glance();
+            match found.try_recv().ok()? {
+                (_, waiter, Finding::Blocked { on: Some(on), .. }) => {
+                    Some((waiter.tid, on.0, on.1.tid))
+                }
+                _ => None,
+            }
+        });
+        assert_eq!(link, Some((tid.0, Relation::Child, child_tid.0)));
+        rounds.glance();
+        assert!(found.try_recv().is_err(), "a wait gets only one glance");
+        drop(end);
+        parent.join().unwrap();
     }
 }
