@@ -113,6 +113,8 @@ fn a_process_that_hangs_throughout_is_blocked_on_its_pipe() {
 
 /// Some of these tests need a disk, which guests lack.
 mod host {
+    use regex_lite::Regex;
+
     use super::*;
     use crate::harness::{facts, run, text_trace};
 
@@ -201,5 +203,22 @@ mod host {
     #[test]
     fn a_filter_is_refused_since_the_parts_would_not_add_up() {
         run("--why -e read", &["true"]).refused(2, &["--why", "filter"]);
+    }
+
+    #[test]
+    fn minor_faults_are_shared_among_their_places_though_few_have_stacks() {
+        let script = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../tests/programs/new_pages.py"
+        );
+        let ran = run("--why -k", &["/usr/bin/python3", script]).succeeded();
+        let share = Regex::new(r"in minor faults \(\d+×\)\n +(\d+)% at large ").unwrap();
+        let share = share.captures(&ran.stderr).map(|it| it[1].parse().unwrap());
+        // The function takes 80% of the script's faults, and Python's start takes a few more.
+        assert!(
+            share.is_some_and(|it| (60..90).contains(&it)),
+            "{}",
+            ran.stderr
+        );
     }
 }

@@ -156,6 +156,8 @@ pub mod option {
     pub mod more {
         /// Calls, waits and samples come with the task that their thread's runtime is running.
         pub const CURRENT_TASKS: u32 = 1;
+        /// Only a random few of the [quick faults](crate::record::Fault::QUICK) have stacks.
+        pub const FEW_FAULT_STACKS: u32 = 2;
     }
 }
 

@@ -368,3 +368,10 @@ pub fn bucket(nanos: u64) -> u16 {
     }
     (shift * 16 + (nanos >> shift)) as u16
 }
+
+impl Fault {
+    /// A minor fault is quick if it takes fewer nanoseconds than this. A stack costs several times as
+    /// much as most such faults, so an account of time takes one for only one in `ONE_IN`.
+    pub const QUICK: u64 = 50_000;
+    pub const ONE_IN: u32 = 32;
+}

@@ -36,6 +36,8 @@ pub struct TrackedTask {
     /// Not 0 once one of the task's syscalls has been seen to return.
     pub has_called: u8,
     pub wait_flags: u16,
+    /// How many quick faults the task has taken, up to the most that this can hold.
+    pub quick_faults: u16,
     pub wait_state: u32,
     /// The kernel's count of the task's execs, as of the last exec that was reported.
     pub execs: u32,

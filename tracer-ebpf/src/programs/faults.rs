@@ -3,7 +3,7 @@
 
 use aya_ebpf::{
     EbpfContext,
-    helpers::generated::bpf_get_attach_cookie,
+    helpers::generated::{bpf_get_attach_cookie, bpf_get_prandom_u32},
     macros::{map, perf_event},
     maps::PerCpuArray,
     programs::PerfEventContext,
@@ -28,6 +28,8 @@ use crate::kernel::{
 };
 
 const SPECIAL_NAME: u32 = 32;
+/// With `FEW_FAULT_STACKS`, this many of a task's first quick faults all have stacks.
+const FIRST_QUICK_FAULTS: u16 = 1024;
 
 /// The buffer for a fault's record, since the task's own capture may hold the syscall that faulted.
 /// These programs are never preempted or re-entered, so one per CPU is enough.
@@ -73,11 +75,25 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
     };
     capture.begin(size_of::<Fault>() as u32);
     locate(task, address, capture, &mut state.last_fault);
-    if on(option::STACKS) {
+    if on(option::STACKS) && gets_stack(capture, &mut state.quick_faults) {
         snapshot::of_current(OutputRing::local(), &capture.header, context.as_ptr());
     }
     capture.send();
     Some(())
+}
+
+#[inline(always)]
+fn gets_stack(capture: &mut Capture, quick_faults: &mut u16) -> bool {
+    let began = capture.body::<Fault>().began;
+    if setting!(more_options) & option::more::FEW_FAULT_STACKS == 0
+        || capture.header.flags & fault_flag::MAJOR != 0
+        || capture.header.time.wrapping_sub(began) >= Fault::QUICK
+    {
+        return true;
+    }
+    *quick_faults = quick_faults.saturating_add(1);
+    // SAFETY: the helper has no arguments.
+    *quick_faults <= FIRST_QUICK_FAULTS || unsafe { bpf_get_prandom_u32() } % Fault::ONE_IN == 0
 }
 
 /// Adds the faulting address's mapping to the record. `last` saves the search for consecutive

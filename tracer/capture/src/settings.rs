@@ -47,6 +47,8 @@ pub struct CaptureSettings {
     pub user_probes: UserProbes,
     pub minor_faults: bool,
     pub major_faults: bool,
+    /// Faults are only summed by place, so a random few of the quick ones can give the stacks.
+    pub few_fault_stacks: bool,
     pub samples: Option<Sampling>,
     /// Further events to sample.
     pub more_samples: Vec<Sampling>,

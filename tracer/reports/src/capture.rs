@@ -48,6 +48,7 @@ impl Report {
         }
         if needs.has(Need::Faults) {
             (settings.minor_faults, settings.major_faults) = (true, true);
+            settings.few_fault_stacks = has_accounts && has_stacks;
         }
         settings.command_lines =
             (has_accounts || needs.has(Need::CommandLines)) && !view.hides_data;

@@ -11,6 +11,7 @@ use super::{
     ties::{BlockedTime, Wakeup},
 };
 use crate::{profile::is_clock, sockets::Sockets};
+use rtrace_ebpf::record;
 use rtrace_model::{
     AccountedCause, CallOutcome, Event, Fault, Kind, Nanos, Reason, Stack, Suspect, Syscall, Task,
     TaskState, ThreadActivity, Wait, WaitObject, WaitPurpose, Waker,
@@ -18,6 +19,9 @@ use rtrace_model::{
 
 /// When this many intervals are unclaimed, those in the older half are merged by waker.
 const MOST_INTERVALS: usize = 256;
+/// A quick fault's stack stands for at most this many later ones. A longer run without a stack
+/// means that stacks were lost.
+const MOST_FAULTS_FOR_STACK: u32 = 8 * record::Fault::ONE_IN;
 
 /// Collects the causes of one runner's time. Time that no cause covers was spent in user code.
 pub trait Breakdown {
@@ -53,6 +57,8 @@ pub struct Attribution {
     /// syscall's CPU time includes it, and it must not count twice.
     in_faults: Nanos,
     lock_wait: Option<LockWait>,
+    /// The stack of the last quick fault that had one, and how many more faults it may stand for.
+    fault_stack: Option<(Stack, u32)>,
 }
 
 struct OffCpuInterval {
@@ -269,10 +275,24 @@ impl Attribution {
             true => reason(activity),
             false => Reason::plain(ThreadActivity::Kernel),
         };
-        causes.add(spent(reason, cpu, 1, event.stack));
+        let stack = match !fault.is_major && took.0 < record::Fault::QUICK {
+            true => self.stack_of_quick_fault(event.stack),
+            false => event.stack,
+        };
+        causes.add(spent(reason, cpu, 1, stack));
         if is_in_kernel {
             self.in_faults += cpu;
         }
+    }
+
+    /// Only a random few of the quick faults may have stacks. Each stands for those up to the next.
+    fn stack_of_quick_fault(&mut self, own: Option<&Stack>) -> Option<&Stack> {
+        if let Some(own) = own.filter(|it| !it.frames().is_empty()) {
+            self.fault_stack = Some((own.clone(), MOST_FAULTS_FOR_STACK));
+        }
+        let (stack, left) = self.fault_stack.as_mut()?;
+        *left = left.checked_sub(1)?;
+        Some(stack)
     }
 
     fn call<T>(

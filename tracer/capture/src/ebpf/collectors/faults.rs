@@ -1,6 +1,6 @@
 //! The collector for page faults, which uses perf's software events.
 
-use rtrace_ebpf::{piece::measured, record::fault_flag};
+use rtrace_ebpf::{control::option, piece::measured, record::fault_flag};
 
 use crate::{
     ebpf::collector::{Attachment, Collector, LoadSetup},
@@ -15,12 +15,16 @@ use rtrace_model::failure::Failure;
 pub struct FaultCollector {
     pub minor: bool,
     pub major: bool,
+    pub has_few_stacks: bool,
 }
 
 impl Collector for FaultCollector {
     fn configure(&self, setup: &mut LoadSetup) {
         setup.config.measured |= u64::from(self.minor) * measured::MINOR_FAULTS
             + u64::from(self.major) * measured::MAJOR_FAULTS;
+        if self.has_few_stacks {
+            setup.config.more_options |= option::more::FEW_FAULT_STACKS;
+        }
     }
 
     fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {

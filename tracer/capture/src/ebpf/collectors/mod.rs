@@ -60,6 +60,7 @@ pub fn wanted<'a>(
         all.push(Box::new(faults::FaultCollector {
             minor: settings.minor_faults,
             major: settings.major_faults,
+            has_few_stacks: settings.few_fault_stacks,
         }));
     }
     if let Some(sampling) = settings.samples_by_ebpf() {
