@@ -2,7 +2,6 @@
 //! and running.py put their runtimes' own answers in the paths of some syscalls.
 
 mod host {
-    use rustix::process::Signal;
     use serde_json::Value;
 
     use crate::{
@@ -138,8 +137,7 @@ mod host {
             let read = live.wait_for("the read", |it| {
                 it["type"] == "blocked" && it["name"] == "read"
             });
-            live.rtrace.signal(Signal::TERM);
-            (read, live.finish())
+            (read, live.terminate())
         };
         let ((read, with), (_, without)) = (attach("-k"), attach(""));
         assert_eq!(read["task"]["id"], id, "{read}");

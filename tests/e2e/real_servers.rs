@@ -108,13 +108,6 @@ mod host {
         }
     }
 
-    /// Ends a trace with SIGTERM. Unlike on Ctrl-C, rtrace then prints every event that is still
-    /// queued.
-    fn terminated(live: Live) -> Trace {
-        live.rtrace.signal(Signal::TERM);
-        live.finish()
-    }
-
     fn served<'a>(trace: &'a Trace, server: &str) -> Vec<&'a Value> {
         trace
             .of("request")
@@ -158,7 +151,7 @@ mod host {
             .for_each(|load| _ = load.finish().succeeded());
         let processed = commands() - before;
         wait_until("the logs", || shop.logged() == [301, 301]);
-        let trace = terminated(live);
+        let trace = live.terminate();
         assert!(trace.of("lost").is_empty(), "{:?}", trace.of("lost"));
         for server in ["nginx", "gunicorn"] {
             let requests = served(&trace, server);
@@ -271,7 +264,7 @@ mod host {
         let _hanging = [shop.get("buy"), shop.get("refund")];
         shop.get("quote?[1-6]").finish().succeeded();
         live.wait_for("a quote", |line| line["name"] == "GET /quote");
-        let trace = terminated(live);
+        let trace = live.terminate();
         let hanging = served(&trace, "gunicorn")
             .into_iter()
             .filter(|it| it["unanswered"] == "unfinished");

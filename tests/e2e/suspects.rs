@@ -50,12 +50,6 @@ mod host {
         wait_until("the thread to run", || used() >= before + ticks);
     }
 
-    /// Ends a trace by SIGTERM. Ctrl-C would drop the backlog that a busy machine leaves.
-    fn end(live: Live) -> Trace {
-        live.rtrace.signal(Signal::TERM);
-        live.finish()
-    }
-
     /// `--why` with these options, as text and as JSON, on the same period of a running program.
     struct Both(Process, Live);
 
@@ -72,7 +66,7 @@ mod host {
 
         fn end(self) -> (String, Trace) {
             self.0.signal(Signal::TERM);
-            let json = end(self.1);
+            let json = self.1.terminate();
             (self.0.finish().stderr, json)
         }
     }
@@ -169,7 +163,7 @@ mod host {
         let logged = java.stdout().len();
         java.send("\n");
         java.fact("kept");
-        let json = end(live);
+        let json = live.terminate();
         let log = java.stdout().split_off(logged);
         let total = Regex::new(r"Total: (\d+) ns").unwrap();
         let totals = total
@@ -202,7 +196,7 @@ mod host {
         let live = Live::attach(&format!("--why -k -p {}", node.pid()));
         node.send("\n");
         let collected = 1000 * node.fact("collected");
-        let json = end(live);
+        let json = live.terminate();
         let charged = time_of(&json, node.pid(), "gc");
         let rest = sum(causes(&json, node.pid()), |it| {
             it["kind"] == "user" && it["reason"].is_null()

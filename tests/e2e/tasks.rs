@@ -93,7 +93,6 @@ fn a_fatal_signal_is_in_the_exit_line_and_the_status() {
 
 mod host {
     use crate::harness::*;
-    use rustix::process::Signal;
 
     #[test]
     fn the_commands_status_is_rtraces() {
@@ -161,8 +160,7 @@ mod host {
     fn sigterm_to_rtrace_reaches_the_command() {
         let mut live = Live::start("", &["sleep", "1000"]);
         live.wait_for("the sleep", |line| line["type"] == "blocked");
-        live.rtrace.signal(Signal::TERM);
-        let trace = live.finish();
+        let trace = live.terminate();
         assert_eq!(trace.run.status, 143);
     }
 

@@ -214,7 +214,7 @@ mod host {
         let ran = run("--why -k", &["/usr/bin/python3", script]).succeeded();
         let share = Regex::new(r"in minor faults \(\d+×\)\n +(\d+)% at large ").unwrap();
         let share = share.captures(&ran.stderr).map(|it| it[1].parse().unwrap());
-        // The function takes 80% of the script's faults, and Python's start takes a few more.
+        // `large` takes 80% of the script's faults, and Python's start takes a few more.
         assert!(
             share.is_some_and(|it| (60..90).contains(&it)),
             "{}",

@@ -115,6 +115,14 @@ impl Live {
         })
     }
 
+    /// Sends SIGTERM, and returns the finished trace. Ctrl-C would drop the backlog that a busy
+    /// machine leaves.
+    #[track_caller]
+    pub fn terminate(self) -> Trace {
+        self.rtrace.signal(Signal::TERM);
+        self.finish()
+    }
+
     /// Sends SIGINT as Ctrl-C would, and returns the finished trace.
     #[track_caller]
     pub fn interrupt(self) -> Trace {

@@ -258,8 +258,7 @@ impl AccountedCause {
             let both = [ThreadActivity::User, ThreadActivity::Runnable];
             let computes = |link: &ChainLink| both.contains(&reason(link)?.activity).then_some(());
             let alike = majority(chains, self.time, computes);
-            let time = alike.iter().fold(Nanos(0), |sum, it| sum + it.1);
-            first(majority(&alike, time, call))
+            first(majority(&alike, total(&alike), call))
         };
         let mut doing = first(majority(chains, self.time, call)).or_else(computing)?;
         let exact = first(majority(chains, self.time, reason));
@@ -290,12 +289,13 @@ fn majority<'a, K: PartialEq>(
         let both = chains.iter().zip(&keys).filter(|(_, key)| *key == wanted);
         Vec::from_iter(both.map(|(chain, _)| *chain))
     };
-    let is_most = |alike: &Vec<TimedChain<'_>>| {
-        let time = alike.iter().fold(Nanos(0), |sum, it| sum + it.1);
-        time.is_most_of(whole)
-    };
+    let is_most = |alike: &Vec<TimedChain<'_>>| total(alike).is_most_of(whole);
     let mut groups = keys.iter().filter(|it| it.is_some()).map(alike);
     groups.find(is_most).unwrap_or_default()
+}
+
+fn total(chains: &[TimedChain<'_>]) -> Nanos {
+    chains.iter().fold(Nanos(0), |sum, it| sum + it.1)
 }
 
 /// The links of a chain from some point on, with the time for which they hold.

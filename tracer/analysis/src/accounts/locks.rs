@@ -71,7 +71,8 @@ impl LockTenures {
             Some(before) if before.is_released => before.to,
             // Each waiter's inspection finds the same holder, and all of those make one tenure.
             Some(before) if party(&before.holder) == party(holder) => {
-                // The longest wait counts, whichever waiter was inspected first.
+                // The tenure goes back to the start of the oldest wait, whichever waiter was
+                // inspected first.
                 if is_first_holder {
                     before.from = before.from.min(waited_from);
                 }

@@ -79,9 +79,9 @@ impl SampledWork {
     }
 }
 
-/// The time that `count` samples in a collector stand for, if each one's share of the time that no
-/// other cause covers is `each`. That time includes the cost of tracing, which can exceed the
-/// program's own time when it takes many faults. So no sample counts for more than its `period`.
+/// The time that `count` samples in a collector stand for. `each` is one sample's share of the time
+/// in user code. That time includes the cost of tracing, which is large in a program that takes many
+/// faults, so no sample counts for more than its `period`.
 pub fn time_collecting(count: u64, each: Nanos, period: Option<Nanos>) -> Nanos {
     Nanos(count * period.map_or(each, |it| it.min(each)).0)
 }

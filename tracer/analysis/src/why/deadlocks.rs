@@ -17,7 +17,8 @@ pub struct Deadlocks {
     /// The threads that waited for a Java monitor when they were last inspected. The JVM waits in
     /// steps that time out, so the trace alone may not show this when a cycle is found.
     at_monitors: FxHashSet<Tid>,
-    /// The thread that the last finding saw at a monitor. The next finding names the owner.
+    /// The thread of the last finding, if that was `AwaitsMonitor`. The inspector sends the thread's
+    /// `Blocked` finding next.
     just_seen_at_monitor: Option<Tid>,
 }
 

@@ -19,6 +19,7 @@ use rtrace_kernel::{
 use rtrace_model::{Finding, FoundThread, Nanos, Pid, Relation, Tid};
 use rtrace_stacks::{runtimes, variable_at};
 
+/// How many new waits on futexes one glance inspects.
 const FUTEXES_IN_GLANCE: usize = 32;
 /// A lock may change hands while a thread waits for it, so a wait is inspected again after this
 /// long.
@@ -68,7 +69,7 @@ pub struct Rounds {
     traced: FxHashSet<Tid>,
     /// The blocked threads, each with the time of its next inspection.
     blocked: FxHashMap<Tid, Instant>,
-    /// Those of them that wait on a futex, and have not been inspected in that wait.
+    /// The blocked threads that wait on a futex, and have not been inspected in that wait.
     new_at_futexes: FxHashSet<Tid>,
     /// The untraced threads that are watched, each with the last time that it was waited for.
     outsiders: FxHashMap<Tid, Instant>,
