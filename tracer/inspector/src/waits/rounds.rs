@@ -121,6 +121,15 @@ impl Rounds {
             .send(((!is_lasting).then(clock::now), thread, finding));
     }
 
+    /// Sends the monitor that a thread waits for, and then the thread's state. The analysis pairs
+    /// the two by their order, so no other finding may come between them.
+    fn send_wait(&self, thread: FoundThread, monitor: Option<u64>, state: Option<Finding>) {
+        let monitor = monitor.map(|address| Finding::AwaitsMonitor { address });
+        for finding in monitor.into_iter().chain(state) {
+            self.send_finding(thread, finding);
+        }
+    }
+
     pub fn take(&mut self, job: InspectionJob) {
         match job {
             InspectionJob::Traced(tid) => {
@@ -203,12 +212,8 @@ impl Rounds {
             let Some((observed, monitor)) = self.look(tid) else {
                 continue;
             };
-            if let Some(address) = monitor {
-                self.send_finding(observed.thread, Finding::AwaitsMonitor { address });
-            }
-            if awaited(&observed).is_some() {
-                self.send_finding(observed.thread, observed.finding);
-            }
+            let state = awaited(&observed).map(|_| observed.finding);
+            self.send_wait(observed.thread, monitor, state);
         }
     }
 
@@ -266,9 +271,6 @@ impl Rounds {
             };
             let on = awaited(&observed);
             seen.insert(tid, on.is_some() || monitor.is_some());
-            if let Some(address) = monitor {
-                self.send_finding(observed.thread, Finding::AwaitsMonitor { address });
-            }
             if !self.traced.contains(&tid)
                 && !self.serving_many.contains(&tid)
                 && serves_many(Pid(observed.thread.pid), &mut self.holders)
@@ -276,9 +278,8 @@ impl Rounds {
                 self.serving_many.insert(tid);
                 self.send_finding(observed.thread, Finding::ServesMany);
             }
-            if on.is_some() || !self.traced.contains(&tid) {
-                self.send_finding(observed.thread, observed.finding);
-            }
+            let state = (on.is_some() || !self.traced.contains(&tid)).then_some(observed.finding);
+            self.send_wait(observed.thread, monitor, state);
             let Some((relation, other)) = on.filter(|(_, other)| other.tid != 0) else {
                 return;
             };
