@@ -124,7 +124,33 @@ impl RecordLayout {
         if has_build_id && *record.body.get(32)? > LONGEST_BUILD_ID {
             return None;
         }
+        // It also turns a call chain's length into bytes with no check for overflow.
+        let has_chain = record.kind == sys::PERF_RECORD_SAMPLE
+            && self.info.sample_format.contains(SampleFormat::CALLCHAIN);
+        if has_chain {
+            let (frames, rest) = record
+                .body
+                .get(self.fixed_length()..)?
+                .split_first_chunk()?;
+            if u64::from_ne_bytes(*frames) > rest.len() as u64 / 8 {
+                return None;
+            }
+        }
         self.raw(record).parse().ok()
+    }
+
+    /// How many bytes of a sample come before its first field of variable length.
+    fn fixed_length(&self) -> usize {
+        let fixed = SampleFormat::IDENTIFIER
+            | SampleFormat::IP
+            | SampleFormat::TID
+            | SampleFormat::TIME
+            | SampleFormat::ADDR
+            | SampleFormat::ID
+            | SampleFormat::STREAM_ID
+            | SampleFormat::CPU
+            | SampleFormat::PERIOD;
+        8 * (self.info.sample_format & fixed).bits().count_ones() as usize
     }
 
     /// The parts of a record's body before and after its `PERF_SAMPLE_READ` values. The library
@@ -134,18 +160,7 @@ impl RecordLayout {
         if record.kind != sys::PERF_RECORD_SAMPLE || !fields.contains(SampleFormat::READ) {
             return Some((record.body, &[]));
         }
-        let earlier = SampleFormat::IDENTIFIER
-            | SampleFormat::IP
-            | SampleFormat::TID
-            | SampleFormat::TIME
-            | SampleFormat::ADDR
-            | SampleFormat::ID
-            | SampleFormat::STREAM_ID
-            | SampleFormat::CPU
-            | SampleFormat::PERIOD;
-        let (before, rest) = record
-            .body
-            .split_at_checked(8 * (fields & earlier).bits().count_ones() as usize)?;
+        let (before, rest) = record.body.split_at_checked(self.fixed_length())?;
         let has = |bit: u32| usize::from(counts.bits() & u64::from(bit) != 0);
         let events = match has(sys::PERF_FORMAT_GROUP) {
             0 => 1,
@@ -245,4 +260,25 @@ pub fn mapping_in(record: &EventRecord<'_>) -> Option<(Pid, MappedCode)> {
         pinned: None,
     };
     Some((Pid(pid.cast_unsigned()), mapped))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_chain_whose_size_in_bytes_overflows_is_refused() {
+        let parses = |frames: u64| {
+            // Five fixed fields, a chain of one frame, no registers and no stack.
+            let body = [0, 0, 0, 0, 0, frames, 0x1000, 0, 0].map(u64::to_ne_bytes);
+            let record = PerfRecord {
+                kind: sys::PERF_RECORD_SAMPLE,
+                misc: 0,
+                body: body.as_flattened(),
+            };
+            RecordLayout::live(Some(1), true).parse(record).is_some()
+        };
+        assert!(parses(1));
+        assert!(!parses((1 << 61) + 1));
+    }
 }
