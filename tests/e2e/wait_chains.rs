@@ -172,8 +172,10 @@ mod host {
     fn so_is_one_through_processes_that_are_not_traced() {
         let mut target = start(&["relay"]);
         let [middle, back] = ["middle", "back"].map(|it| target.fact(it));
-        target.send("xxxxxxxx");
-        let trace = Live::attach(&format!("--why --timeout 2s -p {}", target.pid())).finish();
+        target.send(&"x".repeat(40));
+        // Inspection must cover most of the trace. On a crowded machine it can begin a second late,
+        // while the first stack's symbols are loaded.
+        let trace = Live::attach(&format!("--why --timeout 5s -p {}", target.pid())).finish();
         let wait = cause(&trace, target.pid(), "read");
         assert_eq!(
             (&wait["peer_pid"], &wait["peer_comm"]),
