@@ -15,8 +15,7 @@ const SLOW_SHUTDOWN: &str =
 fn a_slow_shutdown_is_traced_to_its_end() {
     let mut live = Live::start("-e write", &["sh", "-c", SLOW_SHUTDOWN]);
     live.rtrace.fact("ready");
-    live.rtrace.signal(Signal::TERM);
-    let trace = live.finish();
+    let trace = live.terminate();
     assert_eq!((trace.run.status, trace.fact("closed")), (9, 1));
     assert_eq!(trace.of("exit").last().unwrap()["status"], 9);
 }

@@ -173,8 +173,8 @@ mod host {
         let mut target = start(&["relay"]);
         let [middle, back] = ["middle", "back"].map(|it| target.fact(it));
         target.send(&"x".repeat(40));
-        // Inspection must cover most of the trace. On a crowded machine it can begin a second late,
-        // while the first stack's symbols are loaded.
+        // Inspection must cover most of the trace. On a crowded machine, loading the first stack's
+        // symbols can delay the first inspection by a second.
         let trace = Live::attach(&format!("--why --timeout 5s -p {}", target.pid())).finish();
         let wait = cause(&trace, target.pid(), "read");
         assert_eq!(

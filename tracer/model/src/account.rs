@@ -194,7 +194,7 @@ impl TimeAccount {
             .items
             .iter()
             .filter(|item| item.reason.activity == activity);
-        items.fold(Nanos(0), |sum, item| sum + item.time)
+        items.map(|item| item.time).sum()
     }
 }
 
@@ -295,7 +295,7 @@ fn majority<'a, K: PartialEq>(
 }
 
 fn total(chains: &[TimedChain<'_>]) -> Nanos {
-    chains.iter().fold(Nanos(0), |sum, it| sum + it.1)
+    chains.iter().map(|it| it.1).sum()
 }
 
 /// The links of a chain from some point on, with the time for which they hold.

@@ -109,7 +109,7 @@ impl CallSite {
         let has_most = |(site, _): &&(Self, Nanos)| {
             let function = site.function();
             let alike = sites.iter().filter(|(it, _)| it.function() == function);
-            alike.fold(Nanos(0), |sum, it| sum + it.1).is_most_of(whole)
+            alike.map(|it| it.1).sum::<Nanos>().is_most_of(whole)
         };
         let largest = sites.iter().rev().filter(has_most).max_by_key(|it| it.1);
         largest.map(|(site, _)| site)

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    iter::Sum,
     ops::{Add, AddAssign, Sub},
     time::Duration,
 };
@@ -41,6 +42,12 @@ impl Add for Nanos {
 impl AddAssign for Nanos {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
+    }
+}
+
+impl Sum for Nanos {
+    fn sum<I: Iterator<Item = Self>>(times: I) -> Self {
+        times.fold(Self(0), Add::add)
     }
 }
 

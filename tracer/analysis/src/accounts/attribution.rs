@@ -117,7 +117,7 @@ fn blocked_in(
     intervals: &[OffCpuInterval],
     stack: Option<&Stack>,
 ) -> AccountedCause {
-    let time = intervals.iter().fold(Nanos(0), |sum, it| sum + it.blocked);
+    let time = intervals.iter().map(|it| it.blocked).sum();
     let count = intervals.iter().map(|it| it.count).sum();
     let mut cause = spent(reason, time, count, stack);
     let wakers = intervals
@@ -330,7 +330,7 @@ impl Attribution {
         let time = time.map(|(first, last)| BlockedTime {
             from: first.began,
             to: last.began + last.blocked,
-            blocked: intervals.iter().fold(Nanos(0), |sum, it| sum + it.blocked),
+            blocked: intervals.iter().map(|it| it.blocked).sum(),
             wakeups: intervals
                 .iter()
                 .filter_map(OffCpuInterval::wakeup)

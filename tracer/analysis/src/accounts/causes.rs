@@ -87,9 +87,7 @@ impl TimeByCause {
     }
 
     pub fn total(&self) -> Nanos {
-        self.0
-            .values()
-            .fold(Nanos(0), |sum, entry| sum + entry.time)
+        self.0.values().map(|entry| entry.time).sum()
     }
 
     /// Merges the causes to which `wider` gives the same, more general object. A cause that would

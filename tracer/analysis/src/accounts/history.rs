@@ -220,9 +220,9 @@ impl ThreadHistory {
             let share = inside / ((run.last - run.first).0 as f64 + 1.0);
             Nanos((run.count as f64 * share).ceil() as u64)
         };
-        let total = runs.clone().fold(Nanos(0), |sum, run| sum + count(run));
+        let total = runs.clone().map(count).sum::<Nanos>();
         let collections = runs.clone().filter(|it| it.work.is_collection());
-        let collecting = collections.fold(Nanos(0), |sum, run| sum + count(run));
+        let collecting = collections.map(count).sum::<Nanos>();
         let sites = runs.filter_map(|it| Some((it.work.site()?.clone(), count(it))));
         let doing = match collecting.0 != 0 && collecting.is_most_of(total) {
             true => Meanwhile::new(

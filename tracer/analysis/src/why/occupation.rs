@@ -11,9 +11,7 @@ const BUSY_SHARE: u64 = 100;
 const QUEUE_SHARE: u64 = 10;
 
 pub fn of(task: &Task, wall: Nanos, items: &[AccountedCause]) -> Occupation {
-    let sum = |time: &dyn Fn(&AccountedCause) -> Nanos| {
-        items.iter().fold(Nanos(0), |sum, item| sum + time(item))
-    };
+    let sum = |time: &dyn Fn(&AccountedCause) -> Nanos| items.iter().map(time).sum::<Nanos>();
     let is_small = |time: Nanos| time.0 < wall.0 / BUSY_SHARE;
     let not_idle = wall - sum(&idle);
     let (asleep, queued) = (sum(&unexplained), sum(&queued));

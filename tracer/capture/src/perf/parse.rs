@@ -124,7 +124,7 @@ impl RecordLayout {
         if has_build_id && *record.body.get(32)? > LONGEST_BUILD_ID {
             return None;
         }
-        // It also turns a call chain's length into bytes with no check for overflow.
+        // The library turns a call chain's length into bytes with no check for overflow.
         let has_chain = record.kind == sys::PERF_RECORD_SAMPLE
             && self.info.sample_format.contains(SampleFormat::CALLCHAIN);
         if has_chain {

@@ -19,7 +19,7 @@ use rtrace_kernel::{
 use rtrace_model::{Finding, FoundThread, Nanos, Pid, Relation, Tid};
 use rtrace_stacks::{runtimes, variable_at};
 
-/// How many new waits on futexes one glance inspects.
+/// The most waits on futexes that one call of `Rounds::glance` inspects.
 const FUTEXES_IN_GLANCE: usize = 32;
 /// A lock may change hands while a thread waits for it, so a wait is inspected again after this
 /// long.

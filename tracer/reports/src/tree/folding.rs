@@ -133,7 +133,8 @@ impl Folding<'_> {
         for ((_, row_class), members) in alike {
             let time = members
                 .iter()
-                .fold(Nanos(0), |sum, &it| sum + lives[it].lifetime());
+                .map(|&it| lives[it].lifetime())
+                .sum::<Nanos>();
             match time < self.minor {
                 true => minor.entry(row_class).or_default().extend(members),
                 false => groups.push(members),
