@@ -103,6 +103,7 @@ fn add_extras(syscall: &mut Syscall<'_>, captured: &[u8]) {
                     .then_some((Nanos(spent.blocked), Nanos(spent.runnable))),
                 minor_faults: has(measured::MINOR_FAULTS).then_some(spent.minor_faults),
                 major_faults: has(measured::MAJOR_FAULTS).then_some(spent.major_faults),
+                queued: None,
             };
         }
     }

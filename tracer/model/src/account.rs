@@ -154,6 +154,10 @@ pub enum Suspect {
     Monitor,
     /// A cgroup's quota of CPU time.
     Throttling,
+    /// A row that another transaction has locked, in PostgreSQL.
+    RowLock,
+    /// The kernel's queues, where a connection or its data lies until the program takes it.
+    Queue,
 }
 
 /// The summary of all threads that `--why` prints, sized to fit on one screen.
@@ -330,12 +334,14 @@ impl Suspect {
             Self::InterpreterLock => "gil",
             Self::Monitor => "monitor",
             Self::Throttling => "throttled",
+            Self::RowLock => "row_lock",
+            Self::Queue => "queue",
         }
     }
 
     /// Whether this stops a thread wherever it happens to be, so that its stack is not to blame.
     pub fn interrupts(self) -> bool {
-        self != Self::Monitor
+        !matches!(self, Self::Monitor | Self::RowLock)
     }
 }
 

@@ -113,7 +113,7 @@ impl Lookups {
                     role,
                     queue: self.next_queue(socket.stat.inode, steps),
                 };
-                let began = PairingStep::Began(role, with_peer(socket, peer).into());
+                let began = PairingStep::began(role, with_peer(socket, peer).into());
                 steps.push((lookup.queue, began));
                 let early = self.early.iter().find(|(reply, peer, read)| {
                     at.is_write && read.ended > at.began && lookup.is_about(reply, *peer, role)

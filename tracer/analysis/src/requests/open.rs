@@ -31,8 +31,8 @@ pub struct RequestSettings {
 /// A change to the requests of one connection. They end in the order in which they began.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum PairingStep {
-    /// A request began in the current syscall. The bytes are the socket's `OpenFile`.
-    Began(RequestRole, Arc<[u8]>),
+    /// A request began in the thread of the current event.
+    Began(Beginning),
     /// This syscall moved part of the reply to the oldest request, which may prove to be the last
     /// part.
     Replied(IoCall),
@@ -46,6 +46,30 @@ pub enum PairingStep {
     OneWay,
     /// The connection has ended, and some or all of its requests could not be followed.
     PassedOver(PassedOver),
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Beginning {
+    pub role: RequestRole,
+    /// The bytes of the socket's `OpenFile`.
+    pub socket: Arc<[u8]>,
+    /// The id by which both ends know the request, on a connection that carries several at once.
+    /// Otherwise 0.
+    pub stream: u32,
+    /// When the request began, if that was not in the current event's syscall.
+    pub time: Option<Nanos>,
+}
+
+impl PairingStep {
+    /// A request began in the current syscall, on a connection whose requests end in order.
+    pub fn began(role: RequestRole, socket: Arc<[u8]>) -> Self {
+        Self::Began(Beginning {
+            role,
+            socket,
+            stream: 0,
+            time: None,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -163,7 +187,7 @@ impl OpenRequests {
         cause: Option<&Event<'_>>,
     ) -> Option<()> {
         match step {
-            PairingStep::Began(role, socket) => self.begin(inode, role, socket, cause?)?,
+            PairingStep::Began(beginning) => self.begin(inode, beginning, cause?)?,
             PairingStep::Replied(at) => {
                 let open = self.queues.get_mut(&inode)?.front_mut()?;
                 open.reply = Some(Box::new(open.reply_at(
@@ -198,20 +222,10 @@ impl OpenRequests {
         Some(())
     }
 
-    fn begin(
-        &mut self,
-        inode: u64,
-        role: RequestRole,
-        socket: Arc<[u8]>,
-        call: &Event<'_>,
-    ) -> Option<()> {
-        let (Kind::Syscall(syscall), Some(task)) = (call.kind, call.task) else {
-            return None;
-        };
+    fn begin(&mut self, inode: u64, beginning: Beginning, call: &Event<'_>) -> Option<()> {
+        let (task, role, socket) = (call.task?, beginning.role, beginning.socket);
         self.last_id += 1;
-        let handle = self
-            .runners
-            .begin(self.last_id, role, &socket, call, syscall)?;
+        let handle = self.runners.begin(self.last_id, role, &socket, call)?;
         if let Some(parent) = handle.parent {
             self.output.expect_child(parent, inode);
         }
@@ -223,10 +237,10 @@ impl OpenRequests {
             handle,
             task: task.clone(),
             socket,
-            began: match role {
+            began: beginning.time.unwrap_or(match role {
                 RequestRole::Server => call.ended,
                 RequestRole::Client => call.began,
-            },
+            }),
             stack: call.stack.cloned(),
             reply: None,
         });

@@ -280,7 +280,7 @@ impl Update<'_> {
                 Progress::Began => {
                     let connection = self.sockets.connection(inode);
                     match connection.and_then(|it| it.role.zip(it.socket.clone())) {
-                        Some((role, socket)) => PairingStep::Began(role, socket),
+                        Some((role, socket)) => PairingStep::began(role, socket),
                         None => continue,
                     }
                 }

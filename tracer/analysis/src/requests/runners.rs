@@ -15,7 +15,7 @@ use crate::{
     sockets::Sockets,
 };
 use rtrace_model::{
-    AccountedCause, Event, EventType, Kind, Nanos, OpenFile, RequestRole, Suspect, Syscall, Task,
+    AccountedCause, Event, EventType, Kind, Nanos, OpenFile, RequestRole, Suspect, Task,
     ThreadActivity, TimeAccount,
 };
 
@@ -175,17 +175,21 @@ impl RequestRunners {
         role: RequestRole,
         socket: &[u8],
         event: &Event<'_>,
-        syscall: &Syscall<'_>,
     ) -> Option<RequestHandle> {
+        let syscall = match event.kind {
+            Kind::Syscall(syscall) => Some(syscall),
+            _ => None,
+        };
         let (runner, task) = Runner::of(event).zip(event.task)?;
         let (explainer, is_client) = (self.explainer.as_ref(), role == RequestRole::Client);
-        let off_cpu = syscall.spent.off_cpu.filter(|_| explainer.is_some());
+        let off_cpu = syscall.map_or(Some(Default::default()), |it| it.spent.off_cpu);
+        let off_cpu = off_cpu.filter(|_| explainer.is_some());
         let awaited = explainer
             .filter(|_| is_client && off_cpu.is_some())
             .and_then(|explainer| {
                 let (inode, fd) = (
                     OpenFile::parse(socket)?.stat.inode,
-                    syscall.call.descriptors().next()?.fd,
+                    syscall?.call.descriptors().next()?.fd,
                 );
                 let epoll = explainer
                     .polls

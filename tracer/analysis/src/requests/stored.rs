@@ -9,7 +9,7 @@ use std::mem;
 use prost::Message;
 
 use super::{
-    open::{OpenRequests, PairingStep, PassedOver},
+    open::{Beginning, OpenRequests, PairingStep, PassedOver},
     protocols::IoCall,
 };
 use rtrace_model::{
@@ -19,16 +19,19 @@ use rtrace_model::{
 /// More open requests than a live trace has memory for. Only a damaged recording reaches this.
 const MOST_OPEN: usize = 1 << 17;
 const LONGEST_SOCKET: usize = 512;
-const LONGEST_ERROR: usize = 16;
+const LONGEST_ERROR: usize = 24;
 
 // Recordings store indexes into these lists, so add new entries only at the end.
 const ROLES: [RequestRole; 2] = [RequestRole::Server, RequestRole::Client];
-const PROTOCOLS: [Protocol; 5] = [
+const PROTOCOLS: [Protocol; 8] = [
     Protocol::Unknown,
     Protocol::Http,
     Protocol::Redis,
     Protocol::Postgres,
     Protocol::Dns,
+    Protocol::Http2,
+    Protocol::Grpc,
+    Protocol::Mysql,
 ];
 const ENDINGS: [RequestEnding; 3] = [
     RequestEnding::Answered,
@@ -57,7 +60,8 @@ struct StoredStep {
     role: u32,
     #[prost(bytes = "vec", tag = "4")]
     socket: Vec<u8>,
-    /// When the syscall that moved the reply ended. `tid` is that syscall's thread.
+    /// When the request began, or when the syscall that moved the reply ended. `tid` is that
+    /// syscall's thread.
     #[prost(uint64, optional, tag = "5")]
     time: Option<u64>,
     #[prost(uint32, tag = "6")]
@@ -82,6 +86,10 @@ struct StoredStep {
     undecided: u64,
     #[prost(uint64, tag = "16")]
     unseen: u64,
+    #[prost(uint32, tag = "17")]
+    stream: u32,
+    #[prost(bool, tag = "18")]
+    is_tls: bool,
 }
 
 #[derive(Message)]
@@ -117,9 +125,11 @@ impl StepWriter {
             is_cut: name.is_cut,
         };
         let stored = match step {
-            PairingStep::Began(role, socket) => StoredStep {
-                role: place(&ROLES, role),
-                socket: socket.to_vec(),
+            PairingStep::Began(beginning) => StoredStep {
+                role: place(&ROLES, &beginning.role),
+                socket: beginning.socket.to_vec(),
+                stream: beginning.stream,
+                time: beginning.time.map(|it| it.0),
                 ..bare(kind::BEGAN, None)
             },
             PairingStep::Replied(at) => bare(kind::REPLIED, Some(*at)),
@@ -135,6 +145,7 @@ impl StepWriter {
                 status: label.status.map(u32::from),
                 error: label.error.as_deref().map(String::from),
                 is_by_turns: label.is_by_turns,
+                is_tls: label.is_tls,
                 ..bare(kind::ENDED, *at)
             },
             PairingStep::Unpaired => bare(kind::UNPAIRED, None),
@@ -162,12 +173,16 @@ impl StoredStep {
         });
         let name = |name: StoredName| RequestName::new(name.text, name.is_cut);
         let is_code = |code: &String| {
-            code.len() <= LONGEST_ERROR && code.bytes().all(|it| it.is_ascii_alphanumeric())
+            let is_plain = |it: u8| it.is_ascii_alphanumeric() || it == b'_';
+            code.len() <= LONGEST_ERROR && code.bytes().all(is_plain)
         };
         Some(match self.kind {
-            kind::BEGAN if self.socket.len() <= LONGEST_SOCKET => {
-                PairingStep::Began(*ROLES.get(self.role as usize)?, self.socket.into())
-            }
+            kind::BEGAN if self.socket.len() <= LONGEST_SOCKET => PairingStep::Began(Beginning {
+                role: *ROLES.get(self.role as usize)?,
+                socket: self.socket.into(),
+                stream: self.stream,
+                time: self.time.map(Nanos),
+            }),
             kind::REPLIED => PairingStep::Replied(at?),
             kind::ENDED => {
                 let protocol = PROTOCOLS.get(self.protocol as usize);
@@ -178,6 +193,7 @@ impl StoredStep {
                     status: self.status.and_then(|status| status.try_into().ok()),
                     error: self.error.filter(is_code).map(Into::into),
                     is_by_turns: self.is_by_turns,
+                    is_tls: self.is_tls,
                 };
                 match ENDINGS.get(self.ending as usize) {
                     Some(ending) => PairingStep::Ended(label, *ending, at),
@@ -299,7 +315,7 @@ mod tests {
 
     #[test]
     fn steps_apply_to_the_call_after_them_and_a_damaged_list_makes_up_no_request() {
-        let began = || PairingStep::Began(RequestRole::Server, Default::default());
+        let began = || PairingStep::began(RequestRole::Server, Default::default());
         let ended = |time| {
             let at = IoCall {
                 ended: Nanos(time),
@@ -338,6 +354,7 @@ mod tests {
             status: Some(100),
             error: Some("E".into()),
             is_by_turns: true,
+            is_tls: false,
         };
         let counts = PassedOver {
             unpairable: 1,
@@ -345,7 +362,7 @@ mod tests {
             unseen: 3,
         };
         let steps: [(PairingStep, &[u8]); 7] = [
-            (PairingStep::Began(RequestRole::Client, b"s"[..].into()), b"\x08\x01\x10\x07\x18\x01\x22\x01s"),
+            (PairingStep::began(RequestRole::Client, b"s"[..].into()), b"\x08\x01\x10\x07\x18\x01\x22\x01s"),
             (PairingStep::Replied(at), b"\x08\x02\x10\x07\x28\x09\x30\x08"),
             (
                 PairingStep::Ended(label, RequestEnding::Unfinished, None),

@@ -63,6 +63,8 @@ fn suspect(activity: ThreadActivity, suspect: Suspect) -> &'static str {
         (Suspect::InterpreterLock, _) => "waiting for the GIL",
         (Suspect::Monitor, _) => "waiting for a Java monitor",
         (Suspect::Throttling, _) => "throttled by its cgroup's CPU quota",
+        (Suspect::RowLock, _) => "waiting for a row lock",
+        (Suspect::Queue, _) => "queued before the read",
     }
 }
 

@@ -38,10 +38,12 @@ pub struct RequestLabel {
     pub real_path: Option<RequestName>,
     /// The HTTP status.
     pub status: Option<u16>,
-    /// The first word of a Redis error, an SQLSTATE, or a DNS error. Only letters and digits.
+    /// The protocol's code for an error, such as an SQLSTATE. Only letters, digits and `_`.
     pub error: Option<Box<str>>,
     /// The reply's end was not parsed, and is assumed to be where the next request begins.
     pub is_by_turns: bool,
+    /// The request was read inside TLS.
+    pub is_tls: bool,
 }
 
 #[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -53,8 +55,11 @@ pub struct RequestName {
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Protocol {
     Http,
+    Http2,
+    Grpc,
     Redis,
     Postgres,
+    Mysql,
     Dns,
     #[default]
     Unknown,
@@ -102,6 +107,9 @@ impl Protocol {
     pub fn name(self) -> &'static str {
         match self {
             Self::Http => "http",
+            Self::Http2 => "http2",
+            Self::Grpc => "grpc",
+            Self::Mysql => "mysql",
             Self::Redis => "redis",
             Self::Postgres => "postgres",
             Self::Dns => "dns",

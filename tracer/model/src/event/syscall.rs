@@ -37,13 +37,16 @@ pub enum CallOutcome {
     Detached,
 }
 
-/// Off-CPU time and page faults during a syscall. Each field is `None` unless it was traced.
+/// Waits and page faults that belong to a syscall. Each field is `None` unless it was traced.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CallTime {
     /// The time spent blocked, and the time spent waiting for a CPU.
     pub off_cpu: Option<(Nanos, Nanos)>,
     pub minor_faults: Option<u32>,
     pub major_faults: Option<u32>,
+    /// For a read from a socket, the least time for which its data had been in the kernel when the
+    /// call returned. For an accept, the same for what the new connection has received.
+    pub queued: Option<Nanos>,
 }
 
 /// In-kernel totals for calls with the same number, error and duration bucket.

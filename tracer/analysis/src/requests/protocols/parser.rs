@@ -68,9 +68,7 @@ pub fn is_surely_request(bytes: &[u8]) -> bool {
             .split(|byte| *byte == b'\n')
             .nth(2)
             .is_some_and(|word| redis::is_common(word.trim_ascii_end())),
-        Opening::Request(Protocol::Dns | Protocol::Unknown)
-        | Opening::TooShort
-        | Opening::Multiplexed => false,
+        Opening::Request(_) | Opening::TooShort | Opening::Multiplexed => false,
     }
 }
 
@@ -99,7 +97,7 @@ impl Parser {
             Protocol::Http => Some(Self::Http(Http::default())),
             Protocol::Redis => Some(Self::Redis(Redis::default())),
             Protocol::Postgres => Some(Self::Postgres(Box::default())),
-            Protocol::Dns | Protocol::Unknown => None,
+            _ => None,
         }
     }
 
