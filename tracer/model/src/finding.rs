@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde_derive::{Deserialize, Serialize};
 
-use super::{Comm, ParkedTasks, Pid, Task, Tid};
+use super::{Comm, ParkedTasks, Pid, SuspendedTask, Task, Tid};
 
 /// A fact about the thread in the record's header. That thread need not be traced.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -46,6 +46,8 @@ pub enum Finding {
     RunsTasks,
     /// Some of those tasks were waiting, with the stack of this record.
     Parked(ParkedTasks),
+    /// One of those tasks was waiting at the time of this record, with its stack.
+    Suspended(SuspendedTask),
     /// Where one of the process's global interpreter locks is.
     InterpreterLock(InterpreterLockPlace),
     /// The thread holds the interpreter lock that starts at this address.

@@ -66,6 +66,34 @@ impl ParkedTasks {
     }
 }
 
+/// One task that was waiting, and not merely ready to run. The event has its stack, and the time at
+/// which it was read. The name that the program gave it is left out, since that may be private.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub struct SuspendedTask {
+    pub runtime: TaskRuntime,
+    /// As in [`TaskLabel`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<u64>,
+    /// See [`Self::started_by`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creator: Option<u64>,
+}
+
+impl SuspendedTask {
+    /// The label that the task has in the events that it runs, but without a name.
+    pub fn label(&self) -> Option<TaskLabel> {
+        let (id, address) = (self.id.unwrap_or(0), self.address.unwrap_or(0));
+        TaskLabel::new(self.runtime, id, address, None)
+    }
+
+    /// The id of the goroutine that created this one, from Go 1.21.
+    pub fn started_by(&self) -> Option<u64> {
+        self.creator
+    }
+}
+
 /// The task that a thread was running when an event began.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct RuntimeTask {

@@ -160,7 +160,8 @@ impl WaitExplainer {
             }
             Finding::RunsTasks => return self.ties.threads.process_mut(task.pid).runs_tasks = true,
             Finding::ServesMany => return self.ties.threads.found(task).interleaves = true,
-            Finding::AllWatched { .. } | Finding::Deadlock(_) | Finding::Parked(_) => return,
+            Finding::AllWatched { .. } | Finding::Deadlock(_) => return,
+            Finding::Parked(_) | Finding::Suspended(_) => return,
             Finding::InterpreterLock(place) => {
                 return self.ties.interpreter_locks.add(task.pid, place);
             }
