@@ -6,9 +6,9 @@ use super::{
     lookups::{self, QueueStep},
     open::{OpenRequests, PairingStep, PassedOver, is_loss_of_calls},
     output_queue::LOSS_DELAY,
-    protocols::{IoCall, Progress},
+    protocols::IoCall,
     stored::StepWriter,
-    stream::{self, Stream},
+    stream::{self, REQUEST_WEIGHT, Stream},
 };
 use crate::{
     runner::Runner,
@@ -16,13 +16,10 @@ use crate::{
 };
 use rtrace_model::{Event, Kind, Nanos, RequestEnding, RequestRole, Syscall, Task};
 
-/// Roughly how many bytes an open request uses, with its account.
-const REQUEST_WEIGHT: usize = 1280;
-
 #[derive(Default)]
 pub struct Pairing {
     /// A buffer that is kept to save allocations.
-    progress: Vec<Progress>,
+    steps: Vec<QueueStep>,
     /// Every byte has been seen since this time: the start of the trace, or the latest loss.
     sees_all_since: Option<Nanos>,
     /// While a recording is made, the writer gets a copy of each step.
@@ -100,10 +97,7 @@ impl Update<'_> {
             self.pairing.sees_all_since = Some(event.ended);
             for inode in self.inodes(|_| true) {
                 if let Some(connection) = self.sockets.connection_mut(inode) {
-                    connection
-                        .state
-                        .conversation
-                        .doubt(event.ended - LOSS_DELAY);
+                    connection.state.doubt(event.ended - LOSS_DELAY);
                 }
                 self.lose_track(inode);
             }
@@ -164,11 +158,9 @@ impl Update<'_> {
             return self.end(inode, event.ended, RequestEnding::Closed);
         }
         let requests = self.open.count_on(inode) * REQUEST_WEIGHT;
-        for evicted in self.sockets.weigh(inode, |it| {
-            it.conversation.weight() + it.lookups.count() * REQUEST_WEIGHT + requests
-        }) {
+        for evicted in self.sockets.weigh(inode, |it| it.weight() + requests) {
             if let Some(connection) = self.sockets.connection_mut(evicted) {
-                connection.state.conversation.end_turn();
+                connection.state.end_turn();
             }
             self.lose_track(evicted);
             self.sockets.remove(evicted);
@@ -206,13 +198,12 @@ impl Update<'_> {
             connection
                 .socket
                 .get_or_insert_with(|| used.file.identity().into());
-            connection.state.request_calls = connection.state.request_calls.saturating_add(1);
-            connection.state.conversation.request(at, &inputs);
+            connection.state.request(at, &inputs);
             if connection.state.is_one_way() {
                 self.take_step(inode, PairingStep::OneWay, None);
             }
         } else {
-            connection.state.conversation.reply(at, &inputs);
+            connection.state.reply(at, &inputs);
         }
         self.advance(inode, Some(event));
     }
@@ -224,91 +215,52 @@ impl Update<'_> {
         is_write: bool,
         (event, task, syscall): CurrentCall<'_>,
     ) {
-        let (at, mut steps) = (io_call(event, task, is_write), Vec::new());
+        let at = io_call(event, task, is_write);
         for datagram in lookups::datagrams(&syscall.call, &used.file) {
             let connection = self
                 .sockets
                 .touch(used, task.pid, at.ended, Stream::default);
-            let lookups = &mut connection.state.lookups;
-            lookups.follow(datagram, (&used.file, at), &mut steps);
+            connection.state.datagram(datagram, &used.file, at);
         }
-        self.take_steps(steps, Some(event));
+        self.advance(used.file.stat.inode, Some(event));
     }
 
     fn end(&mut self, inode: u64, now: Nanos, ending: RequestEnding) {
         let Some(connection) = self.sockets.connection_mut(inode) else {
             return;
         };
-        if connection.state.is_one_way() {
-            // Ending it as closed withdraws the bytes that looked like a request.
-            connection
-                .state
-                .conversation
-                .end(IoCall::default(), RequestEnding::Closed);
-        }
         let at = IoCall {
             ended: now,
             ..IoCall::default()
         };
-        connection.state.conversation.end(at, ending);
-        let steps = connection.state.lookups.end(at, ending);
-        self.take_steps(steps, None);
+        connection.state.end(at, ending);
         self.advance(inode, None);
         self.sockets.remove(inode);
     }
 
     fn lose_track(&mut self, inode: u64) {
         if let Some(connection) = self.sockets.connection_mut(inode) {
-            connection.state.conversation.lose_track();
+            connection.state.lose_track();
             connection.is_seen_from_start = false;
-            let steps = connection.state.lookups.lose_track();
-            self.take_steps(steps, None);
         }
         self.advance(inode, None);
     }
 
-    /// Turns the progress of a connection's conversation into steps, and applies them.
+    /// Applies the steps that a connection has ready.
     fn advance(&mut self, inode: u64, call: Option<&Event<'_>>) {
         let Some(connection) = self.sockets.connection_mut(inode) else {
             return;
         };
-        let mut progress = mem::take(&mut self.pairing.progress);
-        progress.extend(connection.state.conversation.progress());
-        let shortfalls = mem::take(&mut connection.state.conversation.shortfalls);
-        for next in progress.drain(..) {
-            let step = match next {
-                Progress::Began => {
-                    let connection = self.sockets.connection(inode);
-                    match connection.and_then(|it| it.role.zip(it.socket.clone())) {
-                        Some((role, socket)) => PairingStep::began(role, socket),
-                        None => continue,
-                    }
-                }
-                Progress::Replied(at) => PairingStep::Replied(at),
-                Progress::Ended(label, ending, at) => {
-                    self.settle_children(inode);
-                    PairingStep::Ended(label, ending, at)
-                }
-                Progress::Unpaired => PairingStep::Unpaired,
-                Progress::Withdrawn => PairingStep::Withdrawn,
-            };
-            self.take_step(inode, step, call);
-        }
-        self.pairing.progress = progress;
-        let missed = PassedOver {
-            unpairable: shortfalls.unpairable,
-            undecided: 0,
-            unseen: shortfalls.unseen,
-        };
-        if missed != PassedOver::default() {
-            self.take_step(inode, PairingStep::PassedOver(missed), None);
-        }
-    }
-
-    fn take_steps(&mut self, steps: Vec<QueueStep>, call: Option<&Event<'_>>) {
-        for (queue, step) in steps {
+        let mut steps = mem::take(&mut self.pairing.steps);
+        let own_end = connection.role.zip(connection.socket.as_ref());
+        connection.state.take_steps(inode, own_end, &mut steps);
+        for (queue, step) in steps.drain(..) {
+            if let PairingStep::Ended(..) = step {
+                self.settle_children(queue);
+            }
             self.take_step(queue, step, call);
         }
+        self.pairing.steps = steps;
     }
 
     fn take_step(&mut self, inode: u64, step: PairingStep, call: Option<&Event<'_>>) {
@@ -329,7 +281,7 @@ impl Update<'_> {
             if child.is_some_and(|it| it.handle.parent == Some(parent))
                 && let Some(connection) = self.sockets.connection_mut(inode)
             {
-                connection.state.conversation.end_turn();
+                connection.state.end_turn();
                 self.advance(inode, None);
             }
         }
