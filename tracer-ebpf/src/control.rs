@@ -50,7 +50,8 @@ layouts! {
         pub page_shift: u32,
         /// Bits of [`option::more`].
         pub more_options: u32,
-        pub reserved: u32,
+        /// The nanoseconds between the kernel's timer ticks.
+        pub tick: u32,
     }
 
     /// Settings that the loader changes during the trace.
@@ -158,6 +159,8 @@ pub mod option {
         pub const CURRENT_TASKS: u32 = 1;
         /// Only a random few of the [quick faults](crate::record::Fault::QUICK) have stacks.
         pub const FEW_FAULT_STACKS: u32 = 2;
+        /// Reads and accepts on TCP sockets say when their data had arrived.
+        pub const ARRIVALS: u32 = 1 << 8;
     }
 }
 
@@ -180,7 +183,9 @@ pub const OPTIONAL_FUNCTIONS: [(&str, u32); 13] = [
 ];
 
 /// The same as [`OPTIONAL_FUNCTIONS`], for the bits of [`option::more`].
-pub const MORE_OPTIONAL_FUNCTIONS: [(&str, u32); 2] = [
+pub const MORE_OPTIONAL_FUNCTIONS: [(&str, u32); 4] = [
+    ("note_receive_queue", option::more::ARRIVALS),
+    ("add_arrival", option::more::ARRIVALS),
     ("search_own_task", option::more::CURRENT_TASKS),
     ("search_sleepers_task", option::more::CURRENT_TASKS),
 ];

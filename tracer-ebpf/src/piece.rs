@@ -119,6 +119,9 @@ pub mod kind {
     pub const MAPPED_FILE: u8 = 13;
     /// A [`CurrentTask`](crate::runtimes::tasks::CurrentTask), or its start.
     pub const CURRENT_TASK: u8 = 14;
+    /// It has no bytes. `key` is a time by which the data that a read returns had reached its
+    /// socket, or by which an accepted connection had received all that it has.
+    pub const ARRIVED: u8 = 15;
 }
 
 /// If the `key` of a `FILE` piece is for another process's descriptor, that process's pid as the

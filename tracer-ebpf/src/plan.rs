@@ -93,6 +93,10 @@ pub mod plan_flag {
     pub const MULTIPLEXES: u8 = 8;
     /// Only the low 32 bits of the result count, as in every syscall of a 32-bit ABI.
     pub const INT_RESULT: u8 = 16;
+    /// The syscall reads from the descriptor in its first argument.
+    pub const READS: u8 = 32;
+    /// The syscall returns a new connection's descriptor.
+    pub const ACCEPTS: u8 = 64;
     /// The syscall does not return to its caller, so its stack is taken at the entry, as for an
     /// exec.
     pub const LEAVES: u8 = 128;

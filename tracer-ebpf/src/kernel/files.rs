@@ -28,6 +28,8 @@ const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 const AF_NETLINK: u16 = 16;
+const SOCK_STREAM: u16 = 1;
+const IPPROTO_TCP: u16 = 6;
 const SUN_PATH: u64 = 108;
 /// The most components that a path of `PATH_MAX` bytes can have.
 const DEPTH: u32 = 2048;
@@ -113,6 +115,21 @@ pub fn describe_netlink(capture: &mut Capture, task: KernelTask, fd: i32) -> u32
     let len = size_of::<File>() as u32 + describe_socket(described, socket);
     capture.keep(kind::FILE, i64::from(fd) as u64, len, false);
     len | IS_SOCKET | IS_NETLINK
+}
+
+/// The `struct sock` of `fd`, or null unless it is a TCP socket.
+#[inline(always)]
+pub fn tcp_socket(task: KernelTask, fd: i32) -> Address {
+    let file = open_file(task.0.follow(at!(task_files)), fd);
+    let filesystem = file.follow(at!(file_inode)).follow(at!(inode_super));
+    if filesystem.read::<u32>(at!(super_magic)) != SOCKFS_MAGIC {
+        return Address(0);
+    }
+    let sock = file.follow(at!(file_private)).follow(at!(socket_sock));
+    let is_tcp = sock.read::<u16>(at!(sock_protocol)) == IPPROTO_TCP
+        && sock.read::<u16>(at!(sock_kind)) == SOCK_STREAM
+        && matches!(sock.read(at!(sock_family)), AF_INET | AF_INET6);
+    if is_tcp { sock } else { Address(0) }
 }
 
 /// The `struct file` of `fd` in a `files_struct`, or null if `fd` is not open.

@@ -13,6 +13,7 @@
 pub mod settings;
 #[macro_use]
 mod log;
+pub mod arrivals;
 pub mod capture;
 pub mod files;
 pub mod handles;

@@ -52,6 +52,7 @@ pub struct TrackedTask {
     pub last_fault: AnonymousMapping,
     pub allocating: Allocating,
     pub spent: Spent,
+    pub receive_queue: ReceiveQueue,
     /// The current off-CPU interval. `left` is 0 while the task is on a CPU.
     pub wait: Wait,
     pub queued: QueuedSince,
@@ -68,6 +69,17 @@ pub struct AnonymousMapping {
     pub end: u64,
     pub changes: u32,
     pub flags: u16,
+}
+
+/// The TCP socket that the task's last read was from, as it was at the entry.
+#[repr(C)]
+pub struct ReceiveQueue {
+    /// Null if the descriptor was anything else. The syscall's reference keeps the socket alive.
+    pub sock: Address,
+    pub active_at: u64,
+    /// The sequence numbers of the next byte to be read, and of the next to be received.
+    pub copied: u32,
+    pub received: u32,
 }
 
 /// The allocator calls that the thread is in. In each, `sp` is the stack pointer at the call's

@@ -10,6 +10,7 @@ use rtrace_ebpf::{
 
 use super::{address, tally};
 use crate::kernel::{
+    arrivals,
     capture::{CallBody, Capture},
     maps::{control, count, count_lost, plans},
     memory::{Address, at_most, now},
@@ -113,6 +114,9 @@ fn enter(registers: Address, number: u32) -> Option<()> {
             minor_faults: 0,
             major_faults: 0,
         };
+    }
+    if arrivals::are_wanted() && plan.flags & plan_flag::READS != 0 {
+        arrivals::note_receive_queue(state);
     }
     let capture = &mut state.capture;
     if plan.entry != 0 {
@@ -335,6 +339,10 @@ fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<
     if capture.run.dropped != 0 {
         return None;
     }
+    if arrivals::are_wanted() && state.plan.flags & (plan_flag::READS | plan_flag::ACCEPTS) != 0 {
+        arrivals::add_arrival(state);
+    }
+    let capture = &mut state.capture;
     // The stack is taken last, so that a filtered-out syscall costs no copy.
     if on(option::STACKS)
         && (state.plan.flags & LEAVES_STACK == 0 || capture.body::<Call>().entered == 0)

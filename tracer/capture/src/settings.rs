@@ -154,6 +154,8 @@ pub struct CallCapture {
     pub environment: bool,
     /// Each syscall's record has the address from which it was made.
     pub sites: bool,
+    /// Under eBPF, reads and accepts on TCP sockets say how long their data had been queued.
+    pub arrivals: bool,
     /// Report syscalls that have been in progress for a long time.
     pub blocked: bool,
     /// How long that is under eBPF. ptrace always uses [`BLOCKED_AFTER`].
@@ -185,6 +187,7 @@ impl CallCapture {
             describes: detail.descriptors != Descriptors::Off,
             environment: detail.verbose,
             sites: false,
+            arrivals: false,
             blocked: false,
             blocked_after: BLOCKED_AFTER,
             hide_failed: false,

@@ -85,15 +85,17 @@ pub fn syscall<'a>(
             is_signalled: flags & call_flag::SIGNALLED != 0,
         },
     };
-    add_extras(&mut syscall, raw.pieces);
+    add_extras(&mut syscall, raw.pieces, record.time());
     syscall
 }
 
 #[inline]
-fn add_extras(syscall: &mut Syscall<'_>, captured: &[u8]) {
+fn add_extras(syscall: &mut Syscall<'_>, captured: &[u8], returned: Nanos) {
     for extra in pieces(captured) {
         if extra.kind == piece::kind::SITE {
             syscall.ip = Site::read_from_bytes(extra.bytes).ok().map(|site| site.ip);
+        } else if extra.kind == piece::kind::ARRIVED {
+            syscall.spent.queued = Some(Nanos(returned.0.saturating_sub(extra.key)));
         } else if extra.kind == piece::kind::SPENT
             && let Ok(spent) = piece::Spent::read_from_bytes(extra.bytes)
         {
@@ -103,7 +105,7 @@ fn add_extras(syscall: &mut Syscall<'_>, captured: &[u8]) {
                     .then_some((Nanos(spent.blocked), Nanos(spent.runnable))),
                 minor_faults: has(measured::MINOR_FAULTS).then_some(spent.minor_faults),
                 major_faults: has(measured::MAJOR_FAULTS).then_some(spent.major_faults),
-                queued: None,
+                ..syscall.spent
             };
         }
     }

@@ -116,9 +116,10 @@ fn calls(call_use: CallUse, view: &View, has_accounts: bool) -> Option<CallCaptu
                 ..CallCapture::new(&detail, &|_| true)
             }
         }
-        CallUse::SocketData(is_needed) => {
-            CallCapture::new(&detail, &|name| has_accounts || is_needed(name))
-        }
+        CallUse::SocketData(is_needed) => CallCapture {
+            arrivals: true,
+            ..CallCapture::new(&detail, &|name| has_accounts || is_needed(name))
+        },
     };
     Some(CallCapture {
         blocked: has_accounts,

@@ -1,5 +1,7 @@
 //! A row of the table: everything that rtrace knows about one syscall.
 
+use rtrace_ebpf::plan::plan_flag;
+
 use super::{
     Classes,
     indirect::Indirect,
@@ -13,7 +15,7 @@ pub struct SyscallRow {
     pub classes: Classes,
     pub(super) args: &'static [Field],
     pub(super) returns: Returns,
-    /// Bits of [`plan_flag`](rtrace_ebpf::plan::plan_flag).
+    /// Bits of [`plan_flag`].
     pub(super) plan_flags: u8,
     pub(super) transfer: Option<Transfer>,
     pub(super) on_i386: Option<Indirect>,
@@ -44,6 +46,7 @@ impl SyscallRow {
 
     pub(super) const fn reads(mut self) -> Self {
         self.transfer = Some(Transfer::Reads);
+        self.plan_flags |= plan_flag::READS;
         self
     }
 
@@ -53,7 +56,7 @@ impl SyscallRow {
     }
 
     pub(super) const fn marked(mut self, plan_flags: u8) -> Self {
-        self.plan_flags = plan_flags;
+        self.plan_flags |= plan_flags;
         self
     }
 

@@ -277,7 +277,7 @@ fn the_numbers_of_version_1_do_not_change() {
         record::uring_flag { FIXED_FILE = 1, MORE = 2, UNSEEN = 4 }
         piece::kind {
             BYTES = 0, STRING = 1, FILE = 2, SITE = 3, SPENT = 4, EXEC_PATH = 5, EXEC_ARGS = 6,
-            EXEC_ENV = 7, EXEC_COUNTS = 8, EXEC_MORE = 9, CURRENT_TASK = 14
+            EXEC_ENV = 7, EXEC_COUNTS = 8, EXEC_MORE = 9, CURRENT_TASK = 14, ARRIVED = 15
         }
         rtrace_ebpf::runtimes::tasks { CURRENT_TASK = 30 }
         rtrace_ebpf::runtimes::tasks::runtime { GO = 1, ASYNCIO = 2 }

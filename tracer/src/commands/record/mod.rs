@@ -184,6 +184,7 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
     });
     let calls = filter.as_ref().map(|filter| CallCapture {
         sites: true,
+        arrivals: what.reads_sockets(),
         blocked: true,
         ..CallCapture::new(&detail(what), &|name| filter.wants(name))
     });

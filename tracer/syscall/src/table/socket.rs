@@ -1,6 +1,7 @@
 //! Creating and connecting sockets, and sending and receiving through them.
 
 use linux_raw_sys::net::{AF_BLUETOOTH, AF_CAN, AF_INET, AF_INET6, AF_NETLINK, AF_PACKET, AF_SMC};
+use rtrace_ebpf::plan::plan_flag;
 
 use super::{
     message::{MESSAGE_FLAGS, MESSAGE_IN, MESSAGE_OUT, MESSAGES_IN, MESSAGES_OUT},
@@ -93,8 +94,8 @@ pub static CALLS: &[SyscallRow] = &[
     call("bind", NETWORK, &[SOCKET, sized_in("sockaddr", &SOCKADDR, Len::Int(2)), int("addrlen")]),
     call("connect", NETWORK, &[SOCKET, sized_in("sockaddr", &SOCKADDR, Len::Int(2)), int("addrlen")]),
     call("listen", NETWORK, &[SOCKET, int("backlog")]),
-    call("accept", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1]]).opens(),
-    call("accept4", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1], flags("flags", &flags!("SOCK_", net: SOCK_CLOEXEC = libc::O_CLOEXEC, SOCK_NONBLOCK = libc::O_NONBLOCK))]).opens(),
+    call("accept", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1]]).opens().marked(plan_flag::ACCEPTS),
+    call("accept4", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1], flags("flags", &flags!("SOCK_", net: SOCK_CLOEXEC = libc::O_CLOEXEC, SOCK_NONBLOCK = libc::O_NONBLOCK))]).opens().marked(plan_flag::ACCEPTS),
     call("getsockname", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1]]),
     call("getpeername", NETWORK, &[SOCKET, peer(2)[0], peer(2)[1]]),
     call("shutdown", NETWORK, &[SOCKET, choice("how", &choices!("SHUT_", net: SHUT_RD, SHUT_WR, SHUT_RDWR))]),

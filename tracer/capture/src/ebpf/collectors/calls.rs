@@ -13,6 +13,7 @@ use crate::{
     source::Source,
 };
 use rtrace_kernel::{
+    clock,
     ebpf::{Cell, EbpfObject},
     perf::Catalog,
     preemption,
@@ -40,6 +41,10 @@ impl Collector for CallCollector<'_> {
         setup.turn_on(option::SITE, calls.sites);
         setup.turn_on(option::HIDE_FAILED, calls.hide_failed);
         setup.turn_on(option::HIDE_SUCCESSFUL, calls.hide_successful);
+        if calls.arrivals {
+            setup.config.more_options |= option::more::ARRIVALS;
+            setup.config.tick = clock::tick().0 as u32;
+        }
         setup.config.shortest = calls.shortest.0;
         for &errno in &calls.errors {
             // The eBPF filter passes every errno from 256 up. No errno is 0, so bit 0 only enables
