@@ -7,7 +7,7 @@ use super::{
     event::{
         Shown,
         contract::{ALERT, DIM, EventFormat, MICROSECONDS, PLAIN, TextContext},
-        function, with_shown,
+        function, request, with_shown,
     },
     loss,
     nesting::OpenCalls,
@@ -115,7 +115,9 @@ impl TimelineFormat {
 
     #[inline]
     fn line(&mut self, out: &mut Vec<u8>, event: &Event<'_>, kind: &dyn EventFormat) {
-        if matches!(event.kind, Kind::Exit(exit) if self.context.look.hides(exit)) {
+        if matches!(event.kind, Kind::Exit(exit) if self.context.look.hides(exit))
+            || matches!(event.kind, Kind::Request(request) if request.is_folded)
+        {
             return;
         }
         let mut closed = None;
@@ -144,6 +146,13 @@ impl TimelineFormat {
         }
         if let Some(task) = event.runtime_task {
             crate::runtime_task::line(out, task);
+        }
+        if let Kind::Request(parent) = event.kind {
+            for group in &parent.folded {
+                self.prefix(out, event);
+                request::write_folded(out, group, &self.context);
+                out.push(b'\n');
+            }
         }
     }
 

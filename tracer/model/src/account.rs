@@ -2,7 +2,9 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use super::{CallSite, CommandLine, Nanos, OpenFile, Relation, Stack, Task, Tid, Waker};
+use super::{
+    CallSite, CommandLine, Nanos, OpenFile, Relation, RequestName, Stack, Task, Tid, Waker,
+};
 
 /// A chain's place in the code is judged against the time of the waits that had a sample, but
 /// against at least 1/4 of the cause's time.
@@ -80,6 +82,15 @@ pub struct ChainLink {
     pub command: Option<CommandLine>,
     /// What the thread did while it was waited for. `None` if that is not known.
     pub meanwhile: Option<Meanwhile>,
+    /// The request that the thread was serving. For the holder of a row lock, its last statement.
+    pub request: Option<Arc<NamedRequest>>,
+}
+
+/// A request that a chain refers to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedRequest {
+    pub id: u64,
+    pub name: Option<RequestName>,
 }
 
 /// What a thread did for most of some period, and where in its code.
@@ -140,6 +151,8 @@ pub enum WaitObject {
     /// Several objects, which are too many or too small to name.
     Several,
     Suspect(Suspect),
+    /// Whatever a runtime has suspended a task for. The task is on no thread meanwhile.
+    Suspension,
 }
 
 /// A common cause of delay that belongs to a language's runtime or to a cgroup, and that the kernel
@@ -238,8 +251,10 @@ impl AccountedCause {
                 return agreed;
             };
             let meanwhile = self.meanwhile(&rests);
+            let request = majority(&rests, self.time, |link| Some(link.request.as_ref()?.id));
             agreed.push(ChainLink {
                 meanwhile,
+                request: request.first().and_then(|it| it.0[0].request.clone()),
                 ..link.clone()
             });
             rests.iter_mut().for_each(|(rest, _)| *rest = &rest[1..]);

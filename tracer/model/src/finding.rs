@@ -88,6 +88,8 @@ pub enum Relation {
     Peer,
     /// A child, or a thread that is being joined.
     Child,
+    /// The thread that was to read the waiter's data, and was busy with other work.
+    Ahead,
 }
 
 impl Relation {
@@ -95,7 +97,7 @@ impl Relation {
     /// else to a process.
     pub fn party(self, task: &Task) -> u32 {
         match self {
-            Self::Holder => task.tid.0,
+            Self::Holder | Self::Ahead => task.tid.0,
             Self::Owner | Self::Peer | Self::Child => task.pid.0,
         }
     }

@@ -12,7 +12,7 @@ const MOST_RANKED: usize = 16;
 /// An object is named apart from the others of its syscall if it has at least 1/50 of the time.
 const NOTABLE: u64 = 50;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TimeByCause(FxHashMap<Reason, AccountedCause>);
 
 /// Adds times to the entries of `list`. When the list gets too long, only the largest are kept.
@@ -37,7 +37,9 @@ fn add_chains(list: &mut Vec<(Vec<ChainLink>, Nanos)>, more: Vec<(Vec<ChainLink>
             sort(list);
             for (mut links, time) in list.split_off(MOST_RANKED / 4) {
                 links.truncate(1);
-                links.iter_mut().for_each(|link| link.meanwhile = None);
+                for link in &mut links {
+                    (link.meanwhile, link.request) = (None, None);
+                }
                 let is_alike = |(known, _): &&mut (Vec<ChainLink>, Nanos)| matches!((&known[..], &links[..]), ([known], [link]) if known.meanwhile.is_none() && known.party() == link.party());
                 match list.iter_mut().find(is_alike) {
                     Some((_, sum)) => *sum += time,
@@ -118,7 +120,7 @@ impl TimeByCause {
         self.widen(|cause| service(cause).map(WaitObject::Service));
         self.widen(|cause| match cause.reason.object {
             _ if cause.time >= least => None,
-            WaitObject::None | WaitObject::Suspect(_) => None,
+            WaitObject::None | WaitObject::Suspect(_) | WaitObject::Suspension => None,
             WaitObject::Child(_) => Some(WaitObject::Child(None)),
             _ => Some(WaitObject::Several),
         });

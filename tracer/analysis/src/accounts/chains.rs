@@ -29,6 +29,7 @@ pub fn follow(
             command: command.filter(|_| other.pid != waiter.pid).cloned(),
             task: other,
             meanwhile: doing.as_ref().map(|it| it.doing.clone()),
+            request: None,
         });
         next = doing.filter(|_| chain.len() < LONGEST_CHAIN);
     }
@@ -66,8 +67,8 @@ fn time_for_waiter(
     other: &Task,
 ) -> Option<(Nanos, Nanos)> {
     let span = (wait.from, wait.to);
-    // A mutex belongs to a thread, so whatever that thread does delays the waiter.
-    if relation == Relation::Holder {
+    // A mutex or a place in line belongs to a thread, so whatever that thread does delays the waiter.
+    if matches!(relation, Relation::Holder | Relation::Ahead) {
         return Some(span);
     }
     if ties.threads.interleaves(other) {

@@ -36,7 +36,7 @@ const NOTABLE: Nanos = Nanos(100_000);
 pub struct WaitExplainer {
     pub polls: PollTargets,
     pub commands: CommandLines,
-    ties: Ties,
+    pub(super) ties: Ties,
     lock_names: FxHashMap<(Pid, u64), Arc<str>>,
 }
 

@@ -65,7 +65,10 @@ fn short(name: &str) -> &str {
 fn set_chain(cause: &mut Value, chain: &[ChainLink]) {
     let Some(first) = chain.first() else { return };
     let tid = |link: &ChainLink| Some(link.task.tid.0).filter(|tid| *tid != 0);
-    if matches!(first.relation, Relation::Holder | Relation::Owner) {
+    if matches!(
+        first.relation,
+        Relation::Holder | Relation::Owner | Relation::Ahead
+    ) {
         cause["holder_tid"] = tid(first).unwrap_or(first.task.pid.0).into();
     }
     if matches!(first.relation, Relation::Peer | Relation::Owner) {
@@ -78,6 +81,12 @@ fn set_chain(cause: &mut Value, chain: &[ChainLink]) {
         set_text(&mut members, "comm", link.task.comm.bytes());
         if let Some(doing) = &link.meanwhile {
             set_meanwhile(&mut members, doing);
+        }
+        if let Some(request) = &link.request {
+            members["request_id"] = request.id.into();
+            if let Some(name) = &request.name {
+                set_text(&mut members, "request_name", &name.text);
+            }
         }
         members
     };

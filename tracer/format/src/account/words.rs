@@ -8,7 +8,7 @@ use crate::{
 };
 use rtrace_model::{
     AccountedCause, CallSite, ChainLink, CommandLine, Meanwhile, Nanos, OpenFile, Reason, Relation,
-    Suspect, Task, ThreadActivity, Tid, TimeAccount, WaitObject, Waker,
+    RequestName, Suspect, Task, ThreadActivity, Tid, TimeAccount, WaitObject, Waker,
 };
 
 /// How much of a command line is shown.
@@ -76,7 +76,8 @@ pub fn reason(reason: &Reason) -> String {
     escape::text(&mut name, &object(&reason.object).unwrap_or_default());
     let name = String::from_utf8_lossy(&name);
     let on = if name.is_empty() { "" } else { " on " };
-    let is_socket = reason.object.file().is_some_and(|it| it.socket().is_some());
+    let is_socket = reason.object.file().is_some_and(|it| it.socket().is_some())
+        || matches!(reason.object, WaitObject::Service(_));
     match (reason.activity, reason.call) {
         (ThreadActivity::User, _) => "running user code".to_owned(),
         (ThreadActivity::Kernel, Some(call)) => format!("running in the kernel, in {call}"),
@@ -89,6 +90,9 @@ pub fn reason(reason: &Reason) -> String {
         (ThreadActivity::Blocked, Some(call)) => format!("blocked in {call}{on}{name}"),
         (ThreadActivity::Blocked, None) if reason.object == WaitObject::Several => {
             "blocked in many short waits".to_owned()
+        }
+        (ThreadActivity::Blocked, None) if reason.object == WaitObject::Suspension => {
+            "suspended".to_owned()
         }
         (ThreadActivity::Blocked, None) if is_socket => format!("waiting for the reply on {name}"),
         (ThreadActivity::Blocked, None) if name.is_empty() => "blocked outside any call".to_owned(),
@@ -115,6 +119,7 @@ pub fn object(object: &WaitObject) -> Option<Vec<u8>> {
         WaitObject::Child(None) => b"children".to_vec(),
         WaitObject::Service(address) => format!("TCP:[*->{address}]").into(),
         WaitObject::Several => b"several".to_vec(),
+        WaitObject::Suspension => b"task".to_vec(),
     })
 }
 
@@ -174,23 +179,39 @@ fn name(task: &Task) -> String {
     })
 }
 
+pub fn request_name(name: &RequestName) -> String {
+    let mut out = Vec::new();
+    escape::text(&mut out, &name.text);
+    String::from_utf8_lossy(&out).into_owned() + if name.is_cut { "..." } else { "" }
+}
+
 /// Formats a chain, as in `waits for gunicorn/7, which waits for redis/5, which is running`.
 pub fn chain(links: &[ChainLink]) -> String {
     let mut text = String::new();
     for (index, link) in links.iter().enumerate() {
+        let before = index
+            .checked_sub(1)
+            .and_then(|it| links[it].meanwhile.as_ref());
+        let is_row = before.is_some_and(|it| it.reason.suspect() == Some(Suspect::RowLock));
         let relation = match link.relation {
-            Relation::Holder => "the holder ",
-            Relation::Owner => "the owner ",
-            Relation::Peer | Relation::Child => "",
+            Relation::Holder if is_row => "for a row lock held by",
+            Relation::Holder => "for the holder",
+            Relation::Owner => "for the owner",
+            Relation::Peer | Relation::Child => "for",
+            Relation::Ahead => "behind",
         };
         _ = write!(
             text,
-            "{}waits for {relation}{}",
+            "{}waits {relation} {}",
             if index == 0 { "" } else { ", which " },
             name(&link.task)
         );
-        if link.relation == Relation::Child {
-            text += &command(link.command.as_ref());
+        let request = link.request.as_ref().and_then(|it| it.name.as_ref());
+        match (link.relation, request.map(request_name)) {
+            (Relation::Child, _) => text += &command(link.command.as_ref()),
+            (Relation::Ahead, Some(name)) => _ = write!(text, " (serving {name})"),
+            (Relation::Holder, Some(name)) => _ = write!(text, " (last ran {name})"),
+            _ => {}
         }
         match &link.meanwhile {
             Some(doing) if index + 1 == links.len() => {
@@ -217,7 +238,7 @@ pub fn brief_account(account: &TimeAccount) -> String {
     let mut text = String::new();
     for (index, item) in account.items.iter().take(BRIEF_CAUSES).enumerate() {
         let share = percent(item.time, account.wall);
-        if index != 0 && share < BRIEF_LEAST {
+        if (index != 0 || account.is_partial) && share < BRIEF_LEAST {
             break;
         }
         let what = named_reason(&item.reason, item.symbol.as_deref());

@@ -7,7 +7,7 @@ pub(super) mod function;
 mod heap;
 mod lifecycle;
 mod probe;
-mod request;
+pub(super) mod request;
 mod sample;
 mod signal;
 mod syscall;

@@ -1,7 +1,7 @@
 //! A request on a socket, paired with its reply.
 
 use super::syscall::CallOutcome;
-use crate::{Tid, TimeAccount};
+use crate::{Nanos, Tid, TimeAccount};
 
 /// The record kind that stores where requests begin and end. No eBPF program sends this kind.
 pub const STEPS_KIND: u16 = 258;
@@ -10,21 +10,40 @@ pub const STEPS_KIND: u16 = 258;
 pub struct PairedRequest {
     /// Unique within the run.
     pub id: u64,
-    /// The request that the thread was serving when it sent this one, if it was serving exactly
-    /// one.
+    /// The served request for which this one was sent, if that is certain.
     pub parent: Option<u64>,
-
     pub role: RequestRole,
     pub label: RequestLabel,
     pub ending: RequestEnding,
     /// The socket, as the bytes of an [`OpenFile`](crate::OpenFile).
     pub socket: std::sync::Arc<[u8]>,
-    /// Where the thread's time went during the request, if that is known.
+    /// How long a served request lay in the kernel before it was read. The event's time includes it.
+    pub queued: Option<Nanos>,
+    /// Where the request's time went, if that is known.
     pub account: Option<TimeAccount>,
-    /// The thread worked on other requests meanwhile, and the account includes their time.
+    /// The CPU time of the request's own work, if that was followed.
+    pub cpu: Option<Nanos>,
+    /// The small requests that were sent for this one, where there were many alike.
+    pub folded: Vec<FoldedRequests>,
+    /// The parent's `folded` counts this request, so a timeline gives it no line of its own.
+    pub is_folded: bool,
+    /// The thread had other requests open meanwhile.
     pub is_overlapped: bool,
     /// The thread that moved the end of the reply, if that is not the one that began the request.
     pub finished_by: Option<Tid>,
+}
+
+/// Requests that one parent sent to one service.
+#[derive(Clone, Debug)]
+pub struct FoldedRequests {
+    pub protocol: Protocol,
+    /// `None` if their names are unknown, or differ.
+    pub name: Option<RequestName>,
+    /// The socket of one of them.
+    pub socket: std::sync::Arc<[u8]>,
+    pub count: u64,
+    /// The sum of their latencies.
+    pub took: Nanos,
 }
 
 /// What parsing found in a request and its reply.

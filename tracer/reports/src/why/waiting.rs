@@ -56,7 +56,7 @@ pub fn deadlocks(text: &mut String, diagnosis: &Diagnosis) {
             };
             let link = match relation {
                 Relation::Holder | Relation::Owner => "held by",
-                Relation::Peer | Relation::Child => "for",
+                Relation::Peer | Relation::Child | Relation::Ahead => "for",
             };
             _ = writeln!(
                 text,
