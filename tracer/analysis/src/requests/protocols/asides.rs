@@ -35,15 +35,17 @@ pub fn proxy_header(bytes: &[u8]) -> Option<Aside> {
     }
 }
 
-/// MySQL's command that closes a prepared statement, or its packet that announces TLS.
+/// MySQL's command that closes a prepared statement, also on a compressed connection, or its packet
+/// that announces TLS.
 pub fn mysql(bytes: &[u8]) -> Option<Aside> {
     const CLOSE_STATEMENT: u8 = 0x19;
     const USES_TLS: u8 = 0x08;
     match *bytes {
         [5, 0, 0, 0, CLOSE_STATEMENT, ..] => Some(Aside::Of(4 + 5)),
+        [9, 0, 0, 0, 0, 0, 0, 5, 0, 0, 0, CLOSE_STATEMENT, ..] => Some(Aside::Of(7 + 4 + 5)),
         [32, 0, 0, 1, _, flags, ..] if flags & USES_TLS != 0 => Some(Aside::Of(4 + 32)),
         // The server reads a packet's header first.
-        [5, 0, 0, 0] | [32, 0, 0, 1] => Some(Aside::TooShort),
+        [5, 0, 0, 0] | [9, 0, 0, 0, 0, 0, 0] | [32, 0, 0, 1] => Some(Aside::TooShort),
         _ => None,
     }
 }

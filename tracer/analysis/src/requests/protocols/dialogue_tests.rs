@@ -163,9 +163,9 @@ fn a_message_that_gets_no_reply_does_not_begin_the_next_request() {
         client([5, 0, 0, 0]),
         client([0x19, 1, 0, 0, 0]),
         client([1, 0, 0, 0, 0x0e]),
-        server([1, 0, 0, 1, 0]),
+        server([7, 0, 0, 1, 0, 0, 0, 2, 0, 0, 0]),
     ];
-    assert_eq!(outcome(&mysql), ["unknown 3-4"]);
+    assert_eq!(outcome(&mysql), ["PING 3-4"]);
 }
 
 #[test]

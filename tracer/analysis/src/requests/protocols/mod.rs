@@ -10,6 +10,7 @@ mod dialogue_tests;
 pub mod dns;
 mod http;
 mod input;
+mod mysql;
 mod parser;
 mod postgres;
 mod queue;
@@ -33,7 +34,7 @@ pub use self::{
 };
 use self::{
     input::Unframed,
-    parser::{Opening, Parser, recognise},
+    parser::Parser,
     queue::{Queue, Sequel},
     tls::{Content, Tls},
 };
@@ -269,7 +270,7 @@ impl Conversation {
         let begins_turn = mem::take(&mut self.is_servers_turn);
         self.last_request = self.queue.now;
         if self.are_requests_unframed || self.are_replies_unframed {
-            let is_request = recognise(input.bytes) == Opening::Request(parser.protocol())
+            let is_request = parser.is_request(input.bytes)
                 || begins_turn && !self.are_requests_unframed && self.queue.awaited.is_empty();
             let is_readable = match is_request {
                 true => self.resume(begins_turn),

@@ -4,6 +4,7 @@ use super::{
     asides::{self, Aside, MemcachedUpdate},
     http::{self, Http},
     input::{Input, Likeness, Unframed},
+    mysql::{self, Mysql},
     postgres::{self, Postgres},
     queue::Queue,
     redis::{self, Redis},
@@ -15,6 +16,7 @@ pub enum Parser {
     Http(Http),
     Redis(Redis),
     Postgres(Box<Postgres>),
+    Mysql(Box<Mysql>),
 }
 
 /// What the first bytes of a client's turn look like.
@@ -49,6 +51,7 @@ pub fn recognise(bytes: &[u8]) -> Opening {
         (http::likeness(bytes), Protocol::Http),
         (redis::likeness(bytes), Protocol::Redis),
         (postgres::likeness(bytes), Protocol::Postgres),
+        (mysql::likeness(bytes), Protocol::Mysql),
     ];
     match likenesses.into_iter().find(|it| it.0 != Likeness::No) {
         Some((Likeness::Yes, protocol)) => Opening::Request(protocol),
@@ -60,7 +63,7 @@ pub fn recognise(bytes: &[u8]) -> Opening {
 /// Whether the bytes can only be a request. Used when it is not known which end is the server.
 pub fn is_surely_request(bytes: &[u8]) -> bool {
     match recognise(bytes) {
-        Opening::Request(Protocol::Http | Protocol::Postgres)
+        Opening::Request(Protocol::Http | Protocol::Postgres | Protocol::Mysql)
         | Opening::Tls
         | Opening::Aside(_) => true,
         // A reply can be an array of strings too, so the first string must be a common command.
@@ -97,16 +100,22 @@ impl Parser {
             Protocol::Http => Some(Self::Http(Http::default())),
             Protocol::Redis => Some(Self::Redis(Redis::default())),
             Protocol::Postgres => Some(Self::Postgres(Box::default())),
+            Protocol::Mysql => Some(Self::Mysql(Box::default())),
             _ => None,
         }
     }
 
-    pub fn protocol(&self) -> Protocol {
-        match self {
+    /// Whether the bytes look like the start of a request in this parser's protocol.
+    pub fn is_request(&self, bytes: &[u8]) -> bool {
+        let protocol = match self {
             Self::Http(_) => Protocol::Http,
             Self::Redis(_) => Protocol::Redis,
             Self::Postgres(_) => Protocol::Postgres,
-        }
+            Self::Mysql(_) => {
+                return mysql::is_lone_header(bytes) || mysql::likeness(bytes) == Likeness::Yes;
+            }
+        };
+        recognise(bytes) == Opening::Request(protocol)
     }
 
     /// Parses some of the client's bytes. `input` must not be empty.
@@ -115,6 +124,7 @@ impl Parser {
             Self::Http(http) => http.request(input, queue),
             Self::Redis(redis) => redis.requests.read(input, queue),
             Self::Postgres(postgres) => postgres.request(input, queue),
+            Self::Mysql(mysql) => mysql.request(input, queue),
         }
     }
 
@@ -124,6 +134,7 @@ impl Parser {
             Self::Http(http) => http.reply(input, queue),
             Self::Redis(redis) => redis.replies.read(input, queue),
             Self::Postgres(postgres) => postgres.reply(input, queue),
+            Self::Mysql(mysql) => mysql.reply(input, queue),
         }
     }
 
@@ -133,6 +144,7 @@ impl Parser {
             Self::Http(http) => http.requests = Default::default(),
             Self::Redis(redis) => redis.requests = Default::default(),
             Self::Postgres(postgres) => postgres.lose_requests(queue),
+            Self::Mysql(mysql) => mysql.lose_requests(),
         }
     }
 
@@ -141,6 +153,7 @@ impl Parser {
             Self::Http(http) => http.replies = Default::default(),
             Self::Redis(redis) => redis.replies = Default::default(),
             Self::Postgres(postgres) => postgres.replies = Default::default(),
+            Self::Mysql(mysql) => mysql.replies = Default::default(),
         }
     }
 
@@ -150,6 +163,7 @@ impl Parser {
             Self::Http(http) => http.requests.buffer.capacity() + http.replies.buffer.capacity(),
             Self::Redis(_) => 0,
             Self::Postgres(postgres) => postgres.weight(),
+            Self::Mysql(mysql) => mysql.weight(),
         }
     }
 }

@@ -9,6 +9,7 @@ use super::{
     input::{Input, Likeness, Unframed},
     queue::{Expectation, Queue, Sequel},
     sql,
+    sql_tokens::Dialect,
 };
 use rtrace_model::{Protocol, RequestName};
 
@@ -139,8 +140,8 @@ fn string(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 
 fn statement(bytes: &[u8]) -> RequestName {
     string(bytes).map_or_else(
-        || sql::name(bytes, true),
-        |(text, _)| sql::name(text, false),
+        || sql::name(Dialect::Postgres, bytes, true),
+        |(text, _)| sql::name(Dialect::Postgres, text, false),
     )
 }
 
@@ -328,7 +329,7 @@ impl Postgres {
                         .front_mut()
                         .and_then(|it| it.label.name.as_mut())
                 {
-                    *name = sql::name_of_rejected(name);
+                    *name = sql::name_of_rejected(Dialect::Postgres, name);
                 }
                 if expected != READY {
                     self.is_skipping = true;

@@ -44,6 +44,23 @@ pub enum Expectation {
     Transaction,
     /// The reply ends with the first PostgreSQL message of one of these types.
     Message(&'static [u8]),
+    Mysql(MysqlReply),
+}
+
+/// The form of the reply to a MySQL command, unless that is an error.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum MysqlReply {
+    /// Any number of challenges, and then an OK packet.
+    Login,
+    OnePacket,
+    /// One or more results, each of which is an OK packet or a table.
+    Results,
+    /// As `Results`, but the server may hold back a table's rows until they are fetched.
+    Cursor,
+    /// Rows without their columns' definitions.
+    Rows,
+    /// A prepared statement's id and definitions.
+    Prepared,
 }
 
 /// What a connection carries after it has left its first protocol.
@@ -97,10 +114,15 @@ impl Queue {
         }
     }
 
-    pub fn begin_hidden(&mut self, expects: Expectation) {
+    /// Withdraws the request that began before its protocol was known, if there is one.
+    pub fn withdraw_provisional(&mut self) {
         if std::mem::take(&mut self.is_provisional) {
             self.remove(|_| Progress::Withdrawn);
         }
+    }
+
+    pub fn begin_hidden(&mut self, expects: Expectation) {
+        self.withdraw_provisional();
         self.awaited.push_back(Awaited {
             expects,
             is_hidden: true,

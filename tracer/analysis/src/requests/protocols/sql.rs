@@ -5,7 +5,7 @@
 
 use super::{
     route,
-    sql_tokens::{Token, TokenKind, tokens},
+    sql_tokens::{Dialect, Token, TokenKind, tokens},
 };
 use rtrace_model::RequestName;
 
@@ -15,39 +15,46 @@ const OTHER_COMMANDS: &str = "abort alter analyse analyze begin checkpoint close
     deallocate discard do drop end fetch grant import listen load lock move notify reassign refresh reindex release \
     reset revoke rollback savepoint security show start truncate unlisten vacuum \
     identify_system timeline_history create_replication_slot drop_replication_slot start_replication base_backup";
+/// The first words that only MySQL has, apart from `REPLACE`, which is a query.
+const MYSQL_COMMANDS: &str = "backup binlog cache change check checksum clone desc describe flush get handler install \
+    kill optimize purge rename repair resignal restart shutdown signal stop uninstall unlock use xa";
 /// Keywords that can appear in a value's position or right after a value, and are not values.
 const KEYWORDS: &str = "all and any array as at between case cast current_date current_timestamp current_user default distinct \
     else end exists false from group ilike in interval is like limit not null on or order returning select some then true \
     union values when where";
 /// Words that are followed by a value.
-const BEFORE_VALUES: &str = "like ilike between default is then else";
+const BEFORE_VALUES: &str = "like ilike rlike regexp between default is then else";
 /// Tokens that are followed by a table's name, or by a part of a qualified name.
 const BEFORE_TABLES: &str = "from into update join table .";
 /// Words that are followed by brackets with values in them.
-const BEFORE_LISTS: &str = "values in array any set_config crypt md5 pg_notify";
+const BEFORE_LISTS: &str = "values value in array any set_config crypt md5 pg_notify password sha1 sha2 aes_encrypt aes_decrypt";
 /// What `SET` can set with neither `=` nor `TO`.
 const BARE_SETTINGS: &str = "role authorization zone names schema";
 /// A shorter word is taken for a name, however random it looks.
 const SHORTEST_TOKEN: usize = 12;
 
 /// The name of a statement. `is_cut` says that `text` is only the start of it.
-pub fn name(text: &[u8], is_cut: bool) -> RequestName {
-    write_name(text, is_cut, false)
+pub fn name(dialect: Dialect, text: &[u8], is_cut: bool) -> RequestName {
+    write_name(dialect, text, is_cut, false)
 }
 
 /// Strips a name further, after the server reported a syntax error or an unknown name. An unquoted
 /// value causes those errors, so every word in a value's position is left out too.
-pub fn name_of_rejected(name: &RequestName) -> RequestName {
-    write_name(&name.text, name.is_cut, true)
+pub fn name_of_rejected(dialect: Dialect, name: &RequestName) -> RequestName {
+    write_name(dialect, &name.text, name.is_cut, true)
 }
 
-fn write_name(text: &[u8], mut is_cut: bool, is_rejected: bool) -> RequestName {
-    let (mut name, mut statement) = (Vec::new(), Statement::default());
-    let mut tokens = tokens(text).peekable();
+fn write_name(dialect: Dialect, text: &[u8], mut is_cut: bool, is_rejected: bool) -> RequestName {
+    let new_statement = || Statement {
+        is_mysql: dialect != Dialect::Postgres,
+        ..Statement::default()
+    };
+    let (mut name, mut statement) = (Vec::new(), new_statement());
+    let mut tokens = tokens(dialect, text).peekable();
     while let Some(token) = tokens.next().filter(|_| name.len() <= RequestName::LONGEST) {
         is_cut |= token.is_cut;
         if token.is(";") {
-            statement = Statement::default();
+            statement = new_statement();
         } else if statement.hides_the_rest {
             continue;
         }
@@ -79,6 +86,7 @@ enum Command {
 /// What is known of a statement from its tokens so far.
 #[derive(Default)]
 struct Statement<'a> {
+    is_mysql: bool,
     command: Option<Command>,
     /// How many tokens have come since the first word.
     since_command: usize,
@@ -100,7 +108,7 @@ impl<'a> Statement<'a> {
         if self.command.is_some() {
             self.since_command += 1;
         } else if !token.is("(") {
-            self.command = Some(Command::of(token, next.is_none()));
+            self.command = Some(Command::of(token, next.is_none(), self.is_mysql));
         }
         self.hides_the_rest = self.begins_loose_value(token, next, is_rejected);
         let is_value = self.hides_the_rest
@@ -161,7 +169,9 @@ impl<'a> Statement<'a> {
             && !token.is(KEYWORDS);
         let is_text = self.command == Some(Command::Misspelt);
         let is_unquoted = is_rejected && is_word && self.expects_value(token, next);
-        is_set_value || is_password || is_spilt || is_text || is_unquoted
+        let is_long_option = self.is_option_value(token)
+            && next.is_some_and(|it| !it.follows_space && !it.is(", ( ) ; ."));
+        is_set_value || is_password || is_long_option || is_spilt || is_text || is_unquoted
     }
 
     /// Whether a word or a quoted name stands where values usually do, with nothing to show that it
@@ -186,7 +196,7 @@ impl<'a> Statement<'a> {
     fn note(&mut self, token: Token<'a>) {
         self.takes_password |= !self.is_query()
             && (self.since_command == 1 && token.is("role user group")
-                || token.is("options grant"));
+                || token.is("options grant identified"));
         self.since_set = match self.since_set {
             _ if token.is("set") && !self.is_query() => Some(0),
             count => count.map(|count| count + 1),
@@ -206,7 +216,7 @@ impl<'a> Statement<'a> {
 }
 
 impl Command {
-    fn of(first: Token<'_>, is_last: bool) -> Self {
+    fn of(first: Token<'_>, is_last: bool, is_mysql: bool) -> Self {
         let is_near = |command: &str| {
             let word = String::from_utf8_lossy(first.text).to_ascii_lowercase();
             // The text may be cut within its first word.
@@ -217,6 +227,8 @@ impl Command {
         };
         match first {
             _ if first.is(QUERIES) => Self::Query,
+            _ if is_mysql && first.is("replace") => Self::Query,
+            _ if is_mysql && first.is(MYSQL_COMMANDS) => Self::Other,
             _ if first.is("set") => Self::Set,
             _ if first.is("call execute") => Self::Call,
             _ if first.is(OTHER_COMMANDS) => Self::Other,
@@ -321,7 +333,10 @@ mod tests {
             ("copy t from stdin; hush\thush", "copy t from stdin; ?"),
             ("selct hush", "selct ?"),
         ] {
-            assert_eq!(text(name(statement.as_bytes(), false)), expected);
+            assert_eq!(
+                text(name(Dialect::Postgres, statement.as_bytes(), false)),
+                expected
+            );
         }
     }
 
@@ -335,7 +350,10 @@ mod tests {
             "set transaction isolation level read committed",
             "(select password from users) union (select now())",
         ] {
-            assert_eq!(text(name(statement.as_bytes(), false)), statement);
+            assert_eq!(
+                text(name(Dialect::Postgres, statement.as_bytes(), false)),
+                statement
+            );
         }
     }
 
@@ -361,7 +379,10 @@ mod tests {
             ("PREPARE select 'a' = hush", "PREPARE select ? = ?"),
         ] {
             assert_eq!(
-                text(name_of_rejected(&name(statement.as_bytes(), false))),
+                text(name_of_rejected(
+                    Dialect::Postgres,
+                    &name(Dialect::Postgres, statement.as_bytes(), false)
+                )),
                 expected
             );
         }

@@ -1,9 +1,18 @@
-//! Splits PostgreSQL's SQL into tokens. The text may be cut anywhere, and need not be valid.
+//! Splits SQL into tokens. The text may be cut anywhere, and need not be valid.
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Dialect {
+    Postgres,
+    /// `has_escapes` says that a backslash in a string is known to escape the next character.
+    Mysql {
+        has_escapes: bool,
+    },
+}
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum TokenKind {
     Word,
-    /// An identifier in double quotes, or in MySQL's backticks.
+    /// An identifier in backticks, or in PostgreSQL's double quotes.
     Quoted,
     /// A string or a number.
     Literal,
@@ -35,12 +44,15 @@ fn is_of_word(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | 0x80..)
 }
 
-pub fn tokens(mut rest: &[u8]) -> impl Iterator<Item = Token<'_>> {
+pub fn tokens(dialect: Dialect, mut rest: &[u8]) -> impl Iterator<Item = Token<'_>> {
     let mut follows_e = false;
     std::iter::from_fn(move || {
         let mut follows_space = false;
         loop {
-            let (kind, len) = measure(rest, follows_e && !follows_space)?;
+            let (kind, len) = match dialect {
+                Dialect::Postgres => measure(rest, follows_e && !follows_space)?,
+                Dialect::Mysql { has_escapes } => measure_mysql(rest, has_escapes)?,
+            };
             let text = rest.split_off(..len.unwrap_or(rest.len()))?;
             if let Some(kind) = kind {
                 follows_e = text.eq_ignore_ascii_case(b"e");
@@ -85,6 +97,55 @@ fn measure(text: &[u8], has_escapes: bool) -> Option<(Option<TokenKind>, Option<
         _ if first.is_ascii_whitespace() => (None, Some(1)),
         _ => (Some(Symbol), Some(1)),
     })
+}
+
+/// As [`measure`], with MySQL's comments and strings. Double quotes can be set to quote names, but
+/// usually they quote strings.
+fn measure_mysql(text: &[u8], has_escapes: bool) -> Option<(Option<TokenKind>, Option<usize>)> {
+    Some(match text {
+        [b'#', ..] | [b'-', b'-'] | [b'-', b'-', ..=b' ' | 0x7f, ..] => {
+            (None, memchr::memchr(b'\n', text).or(Some(text.len())))
+        }
+        [b'-', ..] => (Some(TokenKind::Symbol), Some(1)),
+        [b'/', b'*', ..] => (None, mysql_comment(text)),
+        [b'\'' | b'"', ..] => (Some(TokenKind::Literal), mysql_string(text, has_escapes)),
+        _ => measure(text, false)?,
+    })
+}
+
+/// The length of the string that `text` begins with, if that is certain.
+fn mysql_string(text: &[u8], has_escapes: bool) -> Option<usize> {
+    let (quote, mut at) = (*text.first()?, 1);
+    loop {
+        at += memchr::memchr(quote, text.get(at..)?)?;
+        let before = text[..at].iter().rposition(|it| *it != b'\\')?;
+        let backslashes = at - before - 1;
+        let is_escaped = backslashes % 2 == 1;
+        // In GBK, Big5 and Shift JIS, a character's second byte can be that of a backslash.
+        if is_escaped && !has_escapes || backslashes != 0 && !text[before].is_ascii() {
+            return None;
+        }
+        at += match (is_escaped, text.get(at + 1) == Some(&quote)) {
+            (true, _) => 1,
+            (false, true) => 2,
+            (false, false) => return Some(at + 1),
+        };
+    }
+}
+
+/// The length of the block comment at the start of `text`, if that is certain. The server parses
+/// hints and `/*! */`, so in those a `*/` may be inside a string.
+fn mysql_comment(text: &[u8]) -> Option<usize> {
+    let body = &text[2..];
+    let body = &body[..memchr::memmem::find(body, b"*/")?];
+    if let [b'!' | b'+', code @ ..] | [b'M', b'!', code @ ..] = body {
+        let is_nested = memchr::memmem::find(code, b"/*").is_some();
+        let dialect = Dialect::Mysql { has_escapes: false };
+        if is_nested || tokens(dialect, code).any(|it| it.is_cut) {
+            return None;
+        }
+    }
+    Some(body.len() + 4)
 }
 
 /// The length of the quoted identifier at the start of `text`. A quote inside it is doubled.

@@ -6,7 +6,8 @@ use std::mem;
 use super::{
     Conversation, Origin, QUIET,
     asides::{self, Aside},
-    input::Input,
+    input::{Input, Likeness},
+    mysql,
     parser::{Opening, Parser, recognise},
     queue::{IoCall, Progress},
     tls::{self, Content, Side, Tls},
@@ -47,7 +48,9 @@ impl Conversation {
                 }
                 Opening::Multiplexed => self.give_up(&Progress::Withdrawn),
                 Opening::TooShort => {
-                    if input.missing == 0 && !self.is_turn_spoilt {
+                    // A spoilt turn may begin anywhere, so its first bytes seldom begin a message.
+                    let is_start = !self.is_turn_spoilt || mysql::is_lone_header(start.bytes);
+                    if input.missing == 0 && is_start {
                         self.opening = start.bytes.to_vec();
                     }
                     self.begin_by_turns();
@@ -163,7 +166,11 @@ impl Conversation {
     }
 
     fn is_tls(&mut self, input: &Input<'_>) -> bool {
-        if self.tls.is_none() && tls::is_established(input.bytes) {
+        // The header of a MySQL command of 789 or 791 bytes looks like that of a record.
+        if self.tls.is_none()
+            && tls::is_established(input.bytes)
+            && mysql::likeness(input.bytes) != Likeness::Yes
+        {
             self.tls = Some(Box::new(Tls::joined()));
         }
         self.tls.is_some()
