@@ -80,6 +80,7 @@ mod stress;
 mod summary;
 mod suspects;
 mod suspended;
+mod suspensions;
 mod syscalls;
 mod system_wide;
 mod systemd_unit;

@@ -75,6 +75,8 @@ pub struct CaptureSettings {
     pub inspection: Option<Inspection>,
     /// List the waiting tasks of runtimes that schedule their own, such as goroutines.
     pub suspended_tasks: bool,
+    /// Report those tasks one by one, again and again while they wait in a busy server.
+    pub suspensions: bool,
     /// Read, at each syscall, wait and sample, the task that the thread's runtime is running.
     pub current_tasks: bool,
     /// Fetch missing debug files from a debuginfod server.

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use rtrace_capture::Targets;
 use rtrace_kernel::{clock, status, threads};
 use rtrace_model::{
-    ControlFlag, Finding, Nanos, Notice, ParkedTasks, Pid, Record, RecordSink, Tid,
+    ControlFlag, Finding, Nanos, Notice, ParkedTasks, Pid, Record, RecordSink, TaskRuntime, Tid,
 };
 use rtrace_stacks::runtimes::{SuspendedTasks, WaitingTasks};
 
@@ -302,6 +302,14 @@ fn tell_survivors(census: &Census, now: Nanos, next: &mut dyn RecordSink) -> Res
     Ok(())
 }
 
+/// Raises the notice that the tasks of the process named `comm` cannot be read.
+pub(crate) fn tell_unread(runtime: TaskRuntime, comm: &[u8], why: &str) {
+    let name = String::from_utf8_lossy(comm);
+    let (noun, name) = (runtime.noun(), name.trim_end_matches('\0'));
+    let message = format!("the waiting {noun}s of {name:?} are not shown: {why}");
+    Notice::new("no_waiting_tasks", message).raise();
+}
+
 /// Sends a finding for each of a process's stacks.
 fn tell(
     pid: Pid,
@@ -316,10 +324,7 @@ fn tell(
     } in &reading.runtimes
     {
         if let Err(why) = groups {
-            let name = String::from_utf8_lossy(&reading.comm);
-            let (noun, name) = (runtime.noun(), name.trim_end_matches('\0'));
-            let message = format!("the waiting {noun}s of {name:?} are not shown: {why}");
-            Notice::new("no_waiting_tasks", message).raise();
+            tell_unread(runtime, &reading.comm, why);
         }
         for (stack, count) in groups.iter().flatten() {
             let body = serde_json::to_vec(&Finding::Parked(ParkedTasks {

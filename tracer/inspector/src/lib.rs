@@ -6,8 +6,10 @@
 
 mod census;
 mod survey;
+mod suspensions;
 mod waits;
 
 pub use census::{Census, WithCensus};
 pub use survey::{Survey, Surveyed};
+pub use suspensions::{Suspensions, WithSuspensions};
 pub use waits::{Inspector, InspectorThread};

@@ -62,6 +62,7 @@ impl Report {
             StackCapture::None
         };
         settings.suspended_tasks = has_stacks && needs.suspended_tasks;
+        settings.suspensions = has_stacks && has_accounts && needs.suspensions;
         let shows_tasks = has_stacks && prints_events && view.format != FormatName::Strace;
         settings.current_tasks = shows_tasks || needs.current_tasks;
         // As text, an account names only the program's own frames.

@@ -15,6 +15,8 @@ pub struct Needs {
     pub stacks_of_blocked_calls: bool,
     /// With `-k`, the tasks that a runtime has suspended are listed.
     pub suspended_tasks: bool,
+    /// With `-k` and an account of time, a server's tasks are read again and again while they wait.
+    pub suspensions: bool,
     /// Syscalls, waits and samples say which task their runtime was running, even without `-k`.
     pub current_tasks: bool,
 }

@@ -24,7 +24,7 @@ use rtrace_capture::{
     transport::{Arrears, Courtesy, Delivery, DrainControl},
 };
 use rtrace_decode::VmExitPairer;
-use rtrace_inspector::{Census, Inspector, InspectorThread, Survey, Surveyed, WithCensus};
+use rtrace_inspector::{Census, Inspector, InspectorThread, Survey, Surveyed, Suspensions, WithCensus, WithSuspensions};
 use rtrace_kernel::{
     clock, launch::HeldCommand, mappings::Pins, read_watch::WatchableFile, threads,
 };
@@ -54,6 +54,7 @@ pub struct Pipeline {
     launching: Option<Pid>,
     inspection: Option<Inspection>,
     suspended_tasks: bool,
+    suspensions: bool,
     targets: Targets,
     guest: GuestDetail,
     spool: u64,
@@ -152,6 +153,7 @@ impl Pipeline {
             launching: pid.filter(|_| is_followed),
             inspection: settings.inspection,
             suspended_tasks: settings.suspended_tasks,
+            suspensions: settings.suspensions,
             targets: targets.clone(),
             guest: GuestDetail {
                 is_apart: settings.guests,
@@ -226,6 +228,8 @@ impl Pipeline {
             ..
         } = self.opened;
         let inspector = self.inspection.map(InspectorThread::start).transpose()?;
+        let start_suspensions = || Suspensions::start(&self.targets, self.launching);
+        let suspensions = self.suspensions.then(start_suspensions).transpose()?;
         let (runtime, hurry) = (&control.lifetime.runtime, control.hurry);
         let relay = diagnostics.map(|mut it| runtime.spawn(async move { it.relay().await }));
         let (mut delivery, drain) = transport::start(sources, self.spool)?;
@@ -253,7 +257,7 @@ impl Pipeline {
             interpreters: &self.interpreters,
             next: &mut Surveyed {
                 survey,
-                next: &mut WithCensus { census, next: sink },
+                next: &mut WithCensus { census, next: &mut WithSuspensions { suspensions, next: sink } },
             },
         };
         let stopped = thread::scope(|scope| {

@@ -36,6 +36,7 @@ pub static REPORT: Report = Report {
         calls: CallUse::Waits,
         stacks_of_blocked_calls: true,
         suspended_tasks: true,
+        suspensions: false,
         current_tasks: false,
     },
     selects_own_output: false,

@@ -197,6 +197,9 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
         suspended_tasks: calls.as_ref().is_some_and(|it| it.has_all)
             && waits
             && what.stacks_for_all(),
+        suspensions: waits
+            && what.stacks_for_all()
+            && what.reports.first_with(|needs| needs.suspensions).is_some(),
         current_tasks: what.asks_for_stacks()
             || what
                 .reports

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use rtrace_model::{Frame, Stack, Truncation};
+use rtrace_model::{Frame, Stack, SuspendedTask, Truncation};
 
 /// The most frames of one task. The outer ones are dropped.
 pub const DEPTH_LIMIT: usize = 256;
@@ -20,16 +20,37 @@ pub type Place = u32;
 
 type SourceLine = (Option<Arc<str>>, Option<Arc<str>>, Option<u32>);
 
+/// Takes a process's waiting tasks one by one, where [`TaskGroups`] would only count them.
+pub trait TaskVisitor {
+    /// Whether to read the task whose runtime keeps it at this address. Asked once for each task.
+    fn wants(&mut self, address: u64) -> bool;
+
+    /// Called for each wanted task that waits for something, and is not merely ready to run.
+    fn visit(&mut self, address: u64, task: SuspendedTask, stack: &Stack);
+}
+
 #[derive(Default)]
-pub struct TaskGroups {
+pub struct TaskGroups<'a> {
     places: Vec<Vec<Arc<Frame>>>,
     numbers: FxHashMap<Vec<SourceLine>, Place>,
     text: usize,
-    counts: FxHashMap<(Vec<Place>, Option<Truncation>), u64>,
+    groups: FxHashMap<(Vec<Place>, Option<Truncation>), (Stack, u64)>,
     frames: usize,
+    visitor: Option<&'a mut dyn TaskVisitor>,
 }
 
-impl TaskGroups {
+impl<'a> TaskGroups<'a> {
+    pub fn new(visitor: Option<&'a mut dyn TaskVisitor>) -> Self {
+        Self {
+            visitor,
+            ..Self::default()
+        }
+    }
+
+    pub fn wants(&mut self, address: u64) -> bool {
+        self.visitor.as_mut().is_none_or(|it| it.wants(address))
+    }
+
     /// Numbers a place, given its function and those inlined there, innermost first. `None` if
     /// there is no room for another.
     pub fn place(&mut self, frames: Vec<Frame>) -> Option<Place> {
@@ -49,29 +70,38 @@ impl TaskGroups {
         Some(number)
     }
 
-    /// Counts one task, whose places are innermost first. If there is no room for another stack, the
-    /// task is counted with an empty one.
-    pub fn add(&mut self, places: Vec<Place>, cut: Option<Truncation>) {
-        let mut key = (places, cut);
-        if !self.counts.contains_key(&key) {
-            if self.counts.len() >= STACKS_LIMIT || self.frames > FRAMES_LIMIT {
-                key = (Vec::new(), Some(Truncation::Lost));
-            }
-            let lengths = key.0.iter().map(|&it| self.places[it as usize].len());
-            self.frames += lengths.sum::<usize>();
+    /// Counts the task at `address`, whose places are innermost first. If there is no room for
+    /// another stack, the task is counted with an empty one. `identify` is called only for a
+    /// visitor, and returns `None` if that is not to see the task.
+    pub fn add(
+        &mut self,
+        address: u64,
+        mut key: (Vec<Place>, Option<Truncation>),
+        identify: impl FnOnce() -> Option<SuspendedTask>,
+    ) {
+        let is_full = self.groups.len() >= STACKS_LIMIT || self.frames > FRAMES_LIMIT;
+        if is_full && !self.groups.contains_key(&key) {
+            key = (Vec::new(), Some(Truncation::Lost));
         }
-        *self.counts.entry(key).or_default() += 1;
+        let (stack, count) = self.groups.entry(key).or_insert_with_key(|(places, cut)| {
+            let frames = places.iter().flat_map(|&it| &self.places[it as usize]);
+            let stack = Stack::new(frames.cloned(), *cut);
+            self.frames += stack.frames().len();
+            (stack, 0)
+        });
+        *count += 1;
+        if let Some(visitor) = &mut self.visitor
+            && let Some(task) = identify()
+        {
+            visitor.visit(address, task, stack);
+        }
     }
 
     /// Each stack with its count, the largest first.
     pub fn finish(self) -> Vec<(Stack, u64)> {
-        let mut all = Vec::from_iter(self.counts);
-        all.sort_unstable_by(|(a, of_a), (b, of_b)| (of_b, a).cmp(&(of_a, b)));
-        let group = |((places, cut), count): ((Vec<Place>, _), u64)| {
-            let frames = places.iter().flat_map(|&it| &self.places[it as usize]);
-            (Stack::new(frames.cloned(), cut), count)
-        };
-        all.into_iter().map(group).collect()
+        let mut all = Vec::from_iter(self.groups);
+        all.sort_unstable_by(|(a, (_, of_a)), (b, (_, of_b))| (of_b, a).cmp(&(of_a, b)));
+        all.into_iter().map(|(_, group)| group).collect()
     }
 }
 
@@ -89,7 +119,7 @@ mod tests {
                 line,
                 ..Frame::default()
             }]);
-            groups.add(vec![place.unwrap()], None);
+            groups.add(0, (vec![place.unwrap()], None), || None);
         }
         let all = groups.finish();
         assert_eq!(all.len(), STACKS_LIMIT + 1);

@@ -261,6 +261,6 @@ pub trait TaskLister {
         &mut self,
         memory: &ProcessMemory<'_>,
         mappings: &[MappedCode],
-        groups: &mut TaskGroups,
+        groups: &mut TaskGroups<'_>,
     ) -> Result<bool, String>;
 }

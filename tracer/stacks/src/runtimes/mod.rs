@@ -22,6 +22,7 @@ use std::{path::Path, rc::Rc, sync::Arc};
 
 pub use self::{
     conventions::{CodeConventions, PerArchitecture},
+    groups::TaskVisitor,
     interpreters::{InterpreterFinders, InterpreterSetup},
     locks::RuntimeLocks,
     suspended::{SuspendedTasks, WaitingTasks},

@@ -1,7 +1,7 @@
 //! Lists the waiting tasks of a running process, whatever its runtimes.
 
 use super::{
-    groups::TaskGroups,
+    groups::{TaskGroups, TaskVisitor},
     interface::TaskLister,
     list::RUNTIMES,
     memory::{Interruption, ProcessMemory},
@@ -30,6 +30,15 @@ impl SuspendedTasks {
     /// One entry for each runtime that the process has. `None` if the process exited meanwhile, or
     /// `should_stop` returned true.
     pub fn of(&mut self, pid: Pid, should_stop: &dyn Fn() -> bool) -> Option<Vec<WaitingTasks>> {
+        self.read(pid, should_stop, None)
+    }
+
+    /// Like [`Self::of`], but reads only the tasks that `visitor` wants, and shows it each of those.
+    pub fn visit(&mut self, pid: Pid, should_stop: &dyn Fn() -> bool, visitor: &mut dyn TaskVisitor) -> Option<Vec<WaitingTasks>> {
+        self.read(pid, should_stop, Some(visitor))
+    }
+
+    fn read(&mut self, pid: Pid, should_stop: &dyn Fn() -> bool, mut visitor: Option<&mut dyn TaskVisitor>) -> Option<Vec<WaitingTasks>> {
         let with_mappings = |tid| Some((tid, mappings_of(pid, tid))).filter(|it| !it.1.is_empty());
         // The leader may have ended before the other threads.
         let (tid, mappings) = with_mappings(Tid(pid.0)).or_else(|| {
@@ -40,7 +49,7 @@ impl SuspendedTasks {
         let memory = ProcessMemory::new(LiveThread { pid, tid, time }, should_stop);
         let mut all = Vec::new();
         for lister in &mut self.0 {
-            let mut groups = TaskGroups::default();
+            let mut groups = TaskGroups::new(visitor.as_mut().map(|it| &mut **it as _));
             let listed = lister.list(&memory, &mappings, &mut groups);
             let groups = match (listed, memory.interruption()) {
                 (_, Some(Interruption::Exited | Interruption::Stopped)) => return None,

@@ -19,7 +19,7 @@ use crate::{
     },
 };
 use rtrace_kernel::{mappings::MappedCode, processes, status::TaskStatus};
-use rtrace_model::{Module, Pid, TaskRuntime, Truncation};
+use rtrace_model::{Module, Pid, SuspendedTask, TaskRuntime, Truncation};
 
 /// Values of a goroutine's status. The collector adds `SCANNED` while it scans the stack.
 const IN_SYSCALL: i32 = 3;
@@ -70,7 +70,7 @@ impl TaskLister for GoroutineLister {
         &mut self,
         memory: &ProcessMemory<'_>,
         mappings: &[MappedCode],
-        groups: &mut TaskGroups,
+        groups: &mut TaskGroups<'_>,
     ) -> Result<bool, String> {
         self.0.shrink_to(PROGRAMS);
         let mut listed = FxHashSet::default();
@@ -104,6 +104,8 @@ impl TaskLister for GoroutineLister {
 struct GoroutineState {
     status: i32,
     id: u64,
+    /// The id of the goroutine that created this one, or 0.
+    parent: u64,
     thread: u64,
     pc: u64,
     sp: u64,
@@ -130,17 +132,17 @@ struct GoroutineStack {
     has_program_code: bool,
 }
 
-struct GoroutineWalk<'a> {
+struct GoroutineWalk<'a, 'v> {
     program: &'a GoProgram,
     memory: &'a ProcessMemory<'a>,
     bias: u64,
     module: Arc<Module>,
     steps: FxHashMap<(u64, bool), Result<Step, Truncation>>,
     sleepers: OnceCell<FxHashSet<u64>>,
-    groups: &'a mut TaskGroups,
+    groups: &'a mut TaskGroups<'v>,
 }
 
-impl GoroutineWalk<'_> {
+impl GoroutineWalk<'_, '_> {
     fn all(&mut self) -> Option<()> {
         let address = self.program.layout.all.wrapping_add(self.bias);
         let count = self.memory.word(address, 8)?;
@@ -152,7 +154,9 @@ impl GoroutineWalk<'_> {
             let batch = self.memory.exactly(start, 8 * first, len)?;
             // An append makes the slice longer before it stores the element.
             for goroutine in batch.words().filter(|&it| it != 0) {
-                self.count(goroutine)?;
+                if self.groups.wants(goroutine) {
+ self.count(goroutine)?;
+}
             }
         }
         Some(())
@@ -169,7 +173,13 @@ impl GoroutineWalk<'_> {
             let before = std::mem::replace(&mut state, self.state(goroutine)?);
             if before == state {
                 if stack.has_program_code || !self.is_runtimes_own(&state) {
-                    self.groups.add(stack.places, stack.cut);
+                    let task = SuspendedTask {
+                        runtime: TaskRuntime::Go,
+                        id: Some(state.id),
+                        address: None,
+                        creator: Some(state.parent).filter(|&it| it != 0),
+                    };
+                    self.groups.add(goroutine, (stack.places, stack.cut), || Some(task));
                 }
                 break;
             }
@@ -179,7 +189,7 @@ impl GoroutineWalk<'_> {
 
     fn state(&self, goroutine: u64) -> Option<GoroutineState> {
         let at = &self.program.layout;
-        let len = at.start_pc.max(at.id) as usize + 8;
+        let len = at.start_pc.max(at.id).max(at.parent.unwrap_or(0)) as usize + 8;
         let fields = self.memory.exactly(goroutine, 0, len)?;
         let status = fields.int(at.status)? & !SCANNED;
         let (pc, sp) = match status {
@@ -189,6 +199,7 @@ impl GoroutineWalk<'_> {
         Some(GoroutineState {
             status,
             id: fields.word(at.id)?,
+            parent: at.parent.and_then(|it| fields.word(it)).unwrap_or(0),
             thread: fields.word(at.thread)?,
             pc: fields.word(pc)?,
             sp: fields.word(sp)?,

@@ -160,7 +160,7 @@ impl PositionNames {
         &mut self,
         objects: &Objects<'_>,
         frames: &[Position],
-        groups: &mut TaskGroups,
+        groups: &mut TaskGroups<'_>,
     ) -> (Vec<Place>, Option<Truncation>) {
         let mut places = Vec::new();
         for &position in frames.iter().rev().take(DEPTH_LIMIT) {
@@ -180,7 +180,7 @@ impl PositionNames {
         &mut self,
         objects: &Objects<'_>,
         position: Position,
-        groups: &mut TaskGroups,
+        groups: &mut TaskGroups<'_>,
     ) -> Option<Place> {
         let layout = &objects.runtime.layout;
         let code = (objects.memory).exactly(position.0, 0, usize::from(layout.code_lines) + 8)?;

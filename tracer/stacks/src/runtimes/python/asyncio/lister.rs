@@ -10,7 +10,9 @@ use super::{
     chain::{AwaitChain, PositionNames},
     interpreters::KnownInterpreters,
     layout::{TaskLayout, TaskLists, UNKNOWN},
+    modules::KnownModules,
     objects::{Objects, TYPE},
+    waiting::waiting_task,
 };
 use crate::{
     live::LiveThread,
@@ -39,6 +41,7 @@ const UNREADABLE: &str = "their list could not be read";
 pub struct AsyncioLister {
     interpreters: KnownInterpreters,
     lists: KnownFiles<TaskLists>,
+    modules: KnownModules,
 }
 
 impl TaskLister for AsyncioLister {
@@ -50,7 +53,7 @@ impl TaskLister for AsyncioLister {
         &mut self,
         memory: &ProcessMemory<'_>,
         mappings: &[MappedCode],
-        groups: &mut TaskGroups,
+        groups: &mut TaskGroups<'_>,
     ) -> Result<bool, String> {
         let (pid, mut listed) = (memory.thread.pid, FxHashSet::default());
         for mapped in mappings {
@@ -66,6 +69,7 @@ impl TaskLister for AsyncioLister {
                 objects: Objects::new(memory, runtime),
                 names: PositionNames::default(),
                 inherited: FxHashMap::default(),
+                modules: &mut self.modules,
                 groups,
             };
             let first = memory.word(runtime.interpreters, 0);
@@ -108,17 +112,18 @@ fn ring(memory: &ProcessMemory<'_>, head: u64) -> Option<Vec<u64>> {
     Some(path)
 }
 
-struct TaskWalk<'a> {
+struct TaskWalk<'a, 'v> {
     objects: Objects<'a>,
     names: PositionNames,
     /// For each event loop, whether it is only a copy that a fork made.
     inherited: FxHashMap<u64, bool>,
-    groups: &'a mut TaskGroups,
+    modules: &'a mut KnownModules,
+    groups: &'a mut TaskGroups<'v>,
 }
 
-impl TaskWalk<'_> {
+impl TaskWalk<'_, '_> {
     fn tasks_of(
-        &self,
+        &mut self,
         interpreter: u64,
         modules: u64,
         lists: Option<TaskLists>,
@@ -133,16 +138,14 @@ impl TaskWalk<'_> {
             .is_instance(modules, "dict")
             .then_some(())
             .ok_or(UNKNOWN)?;
-        let module = objects.item(modules, "asyncio.tasks");
+        let (module, native_module) = self.modules.asyncio(objects, modules);
         let in_module = |name: &&str| objects.attribute(module?, name);
         let Some(weak_set) = WEAK_SETS.iter().find_map(in_module) else {
             return Ok(Vec::new());
         };
         let mut tasks = self.members(weak_set)?;
         if let Some(lists) = lists {
-            let state = objects
-                .item(modules, "_asyncio")
-                .and_then(|it| memory.word(it, MODULE_STATE));
+            let state = native_module.and_then(|it| memory.word(it, MODULE_STATE));
             let foreign = state.and_then(|it| memory.word(it, FOREIGN_TASKS));
             if let Some(weak_set) = foreign.filter(|&it| objects.is_instance(it, "WeakSet")) {
                 tasks.extend(self.members(weak_set)?);
@@ -155,7 +158,7 @@ impl TaskWalk<'_> {
                 let nodes = nodes.ok_or(UNREADABLE)?.into_iter();
                 tasks.extend(nodes.map(|it| it.wrapping_sub(lists.node)));
             }
-        } else if layout.minor >= 14 && objects.item(modules, "_asyncio").is_some() {
+        } else if layout.minor >= 14 && native_module.is_some() {
             return Err(UNKNOWN);
         }
         tasks.sort_unstable();
@@ -172,6 +175,9 @@ impl TaskWalk<'_> {
     }
 
     fn count(&mut self, task: u64) -> Result<(), &'static str> {
+        if !self.groups.wants(task) {
+            return Ok(());
+        }
         let mut last = None;
         for _ in 0..=ATTEMPTS {
             let Some((coroutine, event_loop)) = self.pending(task)? else {
@@ -181,8 +187,9 @@ impl TaskWalk<'_> {
             match &chain {
                 _ if last.as_ref() != Some(&chain) => last = Some(chain),
                 AwaitChain::Suspended(frames) if !self.is_inherited(event_loop) => {
-                    let (places, cut) = self.names.places(&self.objects, frames, self.groups);
-                    self.groups.add(places, cut);
+                    let stack = self.names.places(&self.objects, frames, self.groups);
+                    let identify = || waiting_task(&self.objects, task, coroutine);
+                    self.groups.add(task, stack, identify);
                     break;
                 }
                 _ => break,

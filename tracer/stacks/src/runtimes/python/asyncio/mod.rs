@@ -5,7 +5,9 @@ mod finder;
 mod interpreters;
 mod layout;
 mod lister;
+mod modules;
 mod objects;
+mod waiting;
 #[cfg(test)]
 mod tests;
 
