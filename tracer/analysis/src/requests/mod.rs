@@ -2,6 +2,7 @@
 //! between.
 
 mod gaps;
+mod http2;
 mod lookups;
 mod open;
 mod output_queue;
@@ -24,11 +25,11 @@ use self::{
     open::OpenRequests,
     pairing::Pairing,
     stored::StepReader,
-    stream::Stream,
 };
 pub use self::{
-    open::RequestSettings,
+    open::{PairingStep, RequestSettings},
     redaction::{Redactor, Unredacted},
+    stream::Stream,
 };
 use crate::sockets::{FdOperation, Sockets, is_poll_name};
 use rtrace_model::{

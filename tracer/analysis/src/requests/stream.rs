@@ -3,8 +3,9 @@
 use std::{mem, sync::Arc};
 
 use super::{
+    http2::{self, Http2, Search, Sniffed, Sniffer},
     lookups::{Datagram, Lookups, QueueStep},
-    open::{PairingStep, PassedOver},
+    open::{Beginning, PairingStep, PassedOver},
     protocols::{Conversation, Input, IoCall, Progress, is_surely_request},
 };
 use crate::sockets::Connection;
@@ -15,6 +16,9 @@ pub const REQUEST_WEIGHT: usize = 1280;
 /// After more writes than this with no reply, a stream in an unknown protocol counts as one-way.
 const ONE_WAY_CALLS: u32 = 2;
 
+/// An HTTP/2 stream's queue is its socket's inode, with the stream's id from this bit up.
+const STREAM_SHIFT: u32 = 32;
+
 /// The role of the traced end of a connection, and the bytes of its socket's `OpenFile`.
 pub type OwnEnd<'a> = (RequestRole, &'a Arc<[u8]>);
 
@@ -23,6 +27,14 @@ pub type OwnEnd<'a> = (RequestRole, &'a Arc<[u8]>);
 #[derive(Default)]
 pub struct Stream {
     conversation: Conversation,
+    /// The conversation's progress that has been taken from it, and not yet turned into steps.
+    progress: Vec<Progress>,
+    /// Takes the place of `conversation` once the connection has proved to carry HTTP/2.
+    http2: Option<Box<Http2>>,
+    /// The first stream's request began in HTTP/1, and so is in the connection's own queue.
+    is_upgraded: bool,
+    /// For the bytes that are read and those that are written, if HTTP/2's preface may be unseen.
+    sniffers: Option<[Sniffer; 2]>,
     /// Takes the place of `conversation` on a UDP socket.
     lookups: Lookups,
     lookup_steps: Vec<QueueStep>,
@@ -37,30 +49,85 @@ impl Stream {
     pub fn joined(silence: Nanos) -> Self {
         Self {
             conversation: Conversation::joined(silence),
+            sniffers: Some(Default::default()),
             ..Self::default()
         }
     }
 
     /// Whether the client sends and never gets a reply, as with a log.
     pub fn is_one_way(&self) -> bool {
-        self.request_calls > ONE_WAY_CALLS && self.conversation.may_be_one_way()
+        self.http2.is_none()
+            && self.request_calls > ONE_WAY_CALLS
+            && self.conversation.may_be_one_way()
     }
 
     /// Roughly how many bytes the stream holds on the heap. That includes the open requests that
     /// have a queue of their own, but not those in the connection's queue.
     pub fn weight(&self) -> usize {
-        self.conversation.weight() + self.lookups.count() * REQUEST_WEIGHT
+        let http2 = self.http2.as_ref();
+        self.conversation.weight()
+            + self.lookups.count() * REQUEST_WEIGHT
+            + http2.map_or(0, |it| it.weight() + it.count() * REQUEST_WEIGHT)
     }
 
     /// Processes the bytes that one call moved from the client to the server.
     pub fn request(&mut self, at: IoCall, inputs: &[Input<'_>]) {
         self.request_calls = self.request_calls.saturating_add(1);
-        self.conversation.request(at, inputs);
+        self.transfer(RequestRole::Client, at, inputs);
     }
 
     /// Processes the bytes that one call moved from the server to the client.
     pub fn reply(&mut self, at: IoCall, inputs: &[Input<'_>]) {
-        self.conversation.reply(at, inputs);
+        self.transfer(RequestRole::Server, at, inputs);
+    }
+
+    fn transfer(&mut self, sender: RequestRole, at: IoCall, inputs: &[Input<'_>]) {
+        let role = http2::own_role(sender, at.is_write);
+        if let Sniffed::Frames(_, search) = self.sniff(at.is_write, inputs) {
+            self.join_http2(role, at.is_write, search);
+        }
+        if self.http2.is_none() {
+            match sender {
+                RequestRole::Client => self.conversation.request(at, inputs),
+                RequestRole::Server => self.conversation.reply(at, inputs),
+            }
+            if self.conversation.is_http2 {
+                self.open_http2(role);
+            }
+        }
+        if let Some(http2) = &mut self.http2 {
+            http2.follow(at, inputs);
+        }
+    }
+
+    fn sniff(&mut self, is_write: bool, inputs: &[Input<'_>]) -> Sniffed {
+        match &mut self.sniffers {
+            Some(sniffers) if self.http2.is_none() && !self.conversation.knows_protocol() => {
+                sniffers[usize::from(is_write)].sniff(inputs)
+            }
+            _ => Sniffed::Nothing,
+        }
+    }
+
+    /// Goes on in HTTP/2 after its preface, or after an upgrade from HTTP/1.
+    fn open_http2(&mut self, role: RequestRole) {
+        self.progress.extend(self.conversation.progress());
+        self.conversation = Conversation::default();
+        let is_upgrade = |it: &mut Progress| matches!(it, Progress::Ended(label, ..) if label.status == Some(101));
+        let upgrade = match self.progress.pop_if(is_upgrade) {
+            Some(Progress::Ended(label, ..)) => Some(label),
+            _ => None,
+        };
+        self.is_upgraded = upgrade.is_some();
+        self.http2 = Some(Box::new(Http2::opened(role, upgrade)));
+    }
+
+    /// Goes on in HTTP/2 from its middle, and withdraws what was taken for a request until now.
+    fn join_http2(&mut self, role: RequestRole, is_write: bool, search: Search) {
+        let mut conversation = mem::take(&mut self.conversation);
+        conversation.lose_track();
+        (self.progress).extend(conversation.progress().map(|_| Progress::Withdrawn));
+        self.http2 = Some(Box::new(Http2::joined(role, is_write, search)));
     }
 
     /// Processes a datagram that went through a UDP socket, in either direction.
@@ -81,6 +148,9 @@ impl Stream {
         }
         self.conversation.end(at, ending);
         self.lookup_steps.extend(self.lookups.end(at, ending));
+        if let Some(http2) = &mut self.http2 {
+            http2.end(at, ending);
+        }
     }
 
     /// Syscalls were lost after `since`, so what the bytes have shown since then may be false.
@@ -92,6 +162,10 @@ impl Stream {
     pub fn lose_track(&mut self) {
         self.conversation.lose_track();
         self.lookup_steps.extend(self.lookups.lose_track());
+        self.sniffers = Some(Default::default());
+        if let Some(http2) = &mut self.http2 {
+            http2.lose_track();
+        }
     }
 
     /// Moves to `steps` those that have come about since the last call of this method. `own_end` is
@@ -103,18 +177,21 @@ impl Stream {
         steps: &mut Vec<QueueStep>,
     ) {
         steps.append(&mut self.lookup_steps);
-        for progress in self.conversation.progress() {
-            let step = match (progress, own_end) {
-                (Progress::Began, Some((role, socket))) => PairingStep::began(role, socket.clone()),
-                (Progress::Began, None) => continue,
-                (Progress::Replied(at), _) => PairingStep::Replied(at),
-                (Progress::Ended(label, ending, at), _) => PairingStep::Ended(label, ending, at),
-                (Progress::Unpaired, _) => PairingStep::Unpaired,
-                (Progress::Withdrawn, _) => PairingStep::Withdrawn,
-            };
-            steps.push((inode, step));
+        for progress in self.progress.drain(..).chain(self.conversation.progress()) {
+            steps.extend(step_of(progress, own_end, 0).map(|step| (inode, step)));
         }
-        let shortfalls = mem::take(&mut self.conversation.shortfalls);
+        let mut shortfalls = mem::take(&mut self.conversation.shortfalls);
+        if let Some(http2) = &mut self.http2 {
+            let own_end = own_end.map(|(_, socket)| (http2.role(), socket));
+            for (stream, progress) in http2.progress() {
+                let queue = match stream {
+                    1 if self.is_upgraded => inode,
+                    _ => inode ^ u64::from(stream) << STREAM_SHIFT,
+                };
+                steps.extend(step_of(progress, own_end, stream).map(|step| (queue, step)));
+            }
+            shortfalls.unseen += mem::take(&mut http2.unseen);
+        }
         let missed = PassedOver {
             unpairable: shortfalls.unpairable,
             undecided: 0,
@@ -126,16 +203,40 @@ impl Stream {
     }
 }
 
-/// Sets a connection's role from bytes that it has moved, if they are known to be a request.
+fn step_of(progress: Progress, own_end: Option<OwnEnd<'_>>, stream: u32) -> Option<PairingStep> {
+    Some(match progress {
+        Progress::Began => {
+            let (role, socket) = own_end?;
+            PairingStep::Began(Beginning {
+                role,
+                socket: socket.clone(),
+                stream,
+                time: None,
+            })
+        }
+        Progress::Replied(at) => PairingStep::Replied(at),
+        Progress::Ended(label, ending, at) => PairingStep::Ended(label, ending, at),
+        Progress::Unpaired => PairingStep::Unpaired,
+        Progress::Withdrawn => PairingStep::Withdrawn,
+    })
+}
+
+/// Sets a connection's role from bytes that it has moved, if they show which end sent them.
 pub fn decide_role(connection: &mut Connection<Stream>, is_write: bool, inputs: &[Input<'_>]) {
     let is_request = |input: &Input<'_>| is_surely_request(input.bytes);
     if connection.is_seen_from_start || inputs.first().is_some_and(is_request) {
-        connection.role = Some(match is_write {
-            true => RequestRole::Client,
-            false => RequestRole::Server,
-        });
-    } else {
-        connection.state.undecided[usize::from(is_write)] = true;
+        connection.role = Some(http2::own_role(RequestRole::Client, is_write));
+        return;
+    }
+    match connection.state.sniff(is_write, inputs) {
+        Sniffed::Frames(Some(sender), search) => {
+            let role = http2::own_role(sender, is_write);
+            connection.role = Some(role);
+            connection.state.join_http2(role, is_write, search);
+        }
+        // No request begins in these, so none is missed.
+        Sniffed::Frames(None, _) | Sniffed::Header => {}
+        Sniffed::Nothing => connection.state.undecided[usize::from(is_write)] = true,
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     queue::{Expectation, Queue, Sequel},
     route,
 };
-use rtrace_model::{Protocol, RequestName};
+use rtrace_model::{Protocol, RequestLabel, RequestName};
 
 const LONGEST_HEAD: usize = 64 << 10;
 const MOST_HEADERS: usize = 256;
@@ -153,6 +153,13 @@ fn reply_head(head: &[u8], status: u16, queue: &mut Queue) -> Result<MessagePart
     let parsed = ParserConfig::default()
         .allow_obsolete_multiline_headers_in_responses(true)
         .parse_response_with_uninit_headers(&mut reply, head, &mut headers);
+    let is_h2c = |it: &Header<'_>| it.name.eq_ignore_ascii_case("upgrade") && it.value == b"h2c";
+    if status == 101
+        && matches!(parsed, Ok(Status::Complete(_)))
+        && reply.headers.iter().any(is_h2c)
+    {
+        queue.sequel = Some(Sequel::Http2);
+    }
     let has_no_body = matches!(status, 204 | 304) || queue.expected() == Some(Expectation::NoBody);
     match parsed {
         _ if queue.sequel.is_some() => Ok(MessagePart::Between),
@@ -202,17 +209,8 @@ fn describe(head: &[u8], queue: &mut Queue) -> Result<(), Unframed> {
         _ => return Err(Unframed::Malformed),
     }
     let (target, is_whole) = (target.unwrap_or_default(), words.next().is_some());
-    let (shown, is_cut) = match method {
-        b"CONNECT" if is_whole => (target.rsplit(|it| *it == b'@').next(), false),
-        b"CONNECT" => (None, true),
-        _ => path_of(target, is_whole),
-    };
-    let shown = shown.unwrap_or_default();
-    let name = |path: &[u8]| RequestName::new([method, b" ", path].concat(), is_cut);
-    let route = shown.starts_with(b"/").then(|| route::of(shown)).flatten();
     if let Some(newest) = queue.awaited.back_mut() {
-        newest.label.name = Some(name(route.as_deref().unwrap_or(shown)));
-        newest.label.real_path = route.map(|_| name(shown));
+        name_http_request(&mut newest.label, method, target, is_whole);
     }
     queue.expect(match method {
         b"HEAD" => Expectation::NoBody,
@@ -220,6 +218,22 @@ fn describe(head: &[u8], queue: &mut Queue) -> Result<(), Unframed> {
         _ => Expectation::Usual,
     });
     Ok(())
+}
+
+/// Gives a label the method and the route, and the real path if that differs. Unless `is_whole`,
+/// `target` is only the start of the request's target.
+pub fn name_http_request(label: &mut RequestLabel, method: &[u8], target: &[u8], is_whole: bool) {
+    // In HTTP/2, a `CONNECT` that opens a WebSocket has a path.
+    let (shown, is_cut) = match method == b"CONNECT" && !target.starts_with(b"/") {
+        true if is_whole => (target.rsplit(|it| *it == b'@').next(), false),
+        true => (None, true),
+        false => path_of(target, is_whole),
+    };
+    let shown = shown.unwrap_or_default();
+    let name = |path: &[u8]| RequestName::new([method, b" ", path].concat(), is_cut);
+    let route = shown.starts_with(b"/").then(|| route::of(shown)).flatten();
+    label.name = Some(name(route.as_deref().unwrap_or(shown)));
+    label.real_path = route.map(|_| name(shown));
 }
 
 /// The path of a request target, without user, password, host, parameters and query; and whether

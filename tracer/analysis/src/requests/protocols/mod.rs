@@ -28,6 +28,7 @@ mod turns;
 use std::mem;
 
 pub use self::{
+    http::name_http_request,
     input::Input,
     parser::{is_surely_request, may_begin_http},
     queue::{IoCall, Progress},
@@ -73,6 +74,8 @@ pub struct Conversation {
     /// The server's current turn is only one TLS record, which may not be data.
     doubtful_reply: Option<Content>,
     is_unpairable: bool,
+    /// The connection has turned to HTTP/2, which does not take turns and is followed elsewhere.
+    pub is_http2: bool,
     /// When the client was first seen to send a request before the previous one was answered.
     pipelines_since: Option<Nanos>,
     last_request: IoCall,
@@ -423,6 +426,7 @@ impl Conversation {
         self.queue.pass_probation();
         match sequel {
             Sequel::Turns => self.queue.clear(&Progress::Unpaired),
+            Sequel::Http2 => self.turn_to_http2(&Progress::Unpaired),
             Sequel::Unpairable => self.give_up(&Progress::Unpaired),
         }
     }

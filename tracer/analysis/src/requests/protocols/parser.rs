@@ -24,7 +24,8 @@ pub enum Parser {
 pub enum Opening {
     Request(Protocol),
     TooShort,
-    Multiplexed,
+    /// The preface of HTTP/2.
+    Http2,
     /// The start of a TLS handshake.
     Tls,
     /// A message of this many bytes that gets no reply.
@@ -33,9 +34,8 @@ pub enum Opening {
 
 pub fn recognise(bytes: &[u8]) -> Opening {
     match Likeness::of_prefix(bytes, b"PRI * HTTP/2") {
-        Likeness::Yes => return Opening::Multiplexed,
+        Likeness::Yes => return Opening::Http2,
         Likeness::TooShort => return Opening::TooShort,
-        Likeness::No if is_http2_request(bytes) => return Opening::Multiplexed,
         Likeness::No => {}
     }
     match (asides::proxy_header(bytes), tls::likeness(bytes)) {
@@ -64,6 +64,7 @@ pub fn recognise(bytes: &[u8]) -> Opening {
 pub fn is_surely_request(bytes: &[u8]) -> bool {
     match recognise(bytes) {
         Opening::Request(Protocol::Http | Protocol::Postgres | Protocol::Mysql)
+        | Opening::Http2
         | Opening::Tls
         | Opening::Aside(_) => true,
         // A reply can be an array of strings too, so the first string must be a common command.
@@ -71,27 +72,12 @@ pub fn is_surely_request(bytes: &[u8]) -> bool {
             .split(|byte| *byte == b'\n')
             .nth(2)
             .is_some_and(|word| redis::is_common(word.trim_ascii_end())),
-        Opening::Request(_) | Opening::TooShort | Opening::Multiplexed => false,
+        Opening::Request(_) | Opening::TooShort => false,
     }
 }
 
 pub fn may_begin_http(bytes: &[u8]) -> bool {
     http::likeness(bytes) != Likeness::No
-}
-
-/// Whether the bytes are a client's whole HTTP/2 HEADERS frame. This recognises a connection whose
-/// preface was not seen.
-fn is_http2_request(bytes: &[u8]) -> bool {
-    const END_HEADERS: u8 = 4;
-    const KNOWN_FLAGS: u8 = 0x2d;
-    let [0, high, low, 1, flags, 0..0x80, _, _, stream, ref rest @ ..] = *bytes else {
-        return false;
-    };
-    let len = usize::from(u16::from_be_bytes([high, low]));
-    flags & (END_HEADERS | !KNOWN_FLAGS) == END_HEADERS
-        && stream % 2 == 1
-        && len != 0
-        && matches!(rest.get(len..), Some([] | [0, _, _, 0..=9, ..]))
 }
 
 impl Parser {

@@ -67,6 +67,7 @@ pub enum MysqlReply {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Sequel {
     Turns,
+    Http2,
     Unpairable,
 }
 

@@ -297,14 +297,11 @@ fn a_value_without_quotes_is_left_out_once_postgres_has_rejected_it() {
 }
 
 #[test]
-fn a_multiplexed_protocol_is_not_guessed_at() {
+fn http2_is_left_to_its_own_parser() {
     let mut session = Session::default();
     for _ in 0..3 {
         session.send(true, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", usize::MAX);
         session.send(false, &[0, 0, 0, 4, 0, 0, 0, 0, 0], usize::MAX);
     }
-    assert_eq!(
-        (session.close(), session.talk.shortfalls.unpairable),
-        (Vec::new(), 1)
-    );
+    assert_eq!((session.close(), session.talk.is_http2), (Vec::new(), true));
 }

@@ -46,7 +46,7 @@ impl Conversation {
                     (self.origin, self.is_turn_spoilt) = (Origin::Greeted, false);
                     self.take_records(Side::Client, start);
                 }
-                Opening::Multiplexed => self.give_up(&Progress::Withdrawn),
+                Opening::Http2 => self.turn_to_http2(&Progress::Withdrawn),
                 Opening::TooShort => {
                     // A spoilt turn may begin anywhere, so its first bytes seldom begin a message.
                     let is_start = !self.is_turn_spoilt || mysql::is_lone_header(start.bytes);
@@ -82,6 +82,16 @@ impl Conversation {
         !self.may_be_one_way()
             && now - self.last_request.ended >= QUIET
             && self.last_request.ended - self.turn_began < QUIET
+    }
+
+    /// Whether the bytes have proved to be in a protocol that is parsed, or in TLS.
+    pub fn knows_protocol(&self) -> bool {
+        self.parser.is_some() && self.queue.is_confirmed || self.tls.is_some() || self.is_unpairable
+    }
+
+    pub(super) fn turn_to_http2(&mut self, fate: &Progress) {
+        self.queue.clear(fate);
+        (self.is_http2, self.is_unpairable) = (true, true);
     }
 
     fn opening_of(&self, bytes: &[u8]) -> Opening {
