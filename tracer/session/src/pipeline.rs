@@ -24,7 +24,9 @@ use rtrace_capture::{
     transport::{Arrears, Courtesy, Delivery, DrainControl},
 };
 use rtrace_decode::VmExitPairer;
-use rtrace_inspector::{Census, Inspector, InspectorThread, Survey, Surveyed, Suspensions, WithCensus, WithSuspensions};
+use rtrace_inspector::{
+    Census, Inspector, InspectorThread, Survey, Surveyed, Suspensions, WithCensus, WithSuspensions,
+};
 use rtrace_kernel::{
     clock, launch::HeldCommand, mappings::Pins, read_watch::WatchableFile, threads,
 };
@@ -257,7 +259,13 @@ impl Pipeline {
             interpreters: &self.interpreters,
             next: &mut Surveyed {
                 survey,
-                next: &mut WithCensus { census, next: &mut WithSuspensions { suspensions, next: sink } },
+                next: &mut WithCensus {
+                    census,
+                    next: &mut WithSuspensions {
+                        suspensions,
+                        next: sink,
+                    },
+                },
             },
         };
         let stopped = thread::scope(|scope| {

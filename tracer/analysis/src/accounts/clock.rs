@@ -33,6 +33,18 @@ impl StateClock {
         }
     }
 
+    /// The runner is on a CPU at `time`. The time since its last event does not count.
+    pub fn resume(&mut self, time: Nanos) {
+        self.on_cpu_at = Some(time);
+    }
+
+    /// The runner has been on a CPU from its last event until `time`.
+    pub fn run_until(&mut self, time: Nanos) {
+        if let Some(since) = self.on_cpu_at.filter(|it| *it < time) {
+            (self.running, self.on_cpu_at) = (self.running + (time - since), Some(time));
+        }
+    }
+
     /// Call this when off-CPU events were lost, so that the time up to the runner's next event does
     /// not count as running.
     pub fn skip_gap(&mut self) {

@@ -24,6 +24,19 @@ impl<K: Eq + Hash, V: Default, const MOST: usize> Generations<K, V, MOST> {
         self.newer.get(key).or_else(|| self.older.get(key))
     }
 
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.newer.get_mut(key).or_else(|| self.older.get_mut(key))
+    }
+
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        self.newer.remove(key).or_else(|| self.older.remove(key))
+    }
+
+    pub fn retain(&mut self, mut is_kept: impl FnMut(&K, &mut V) -> bool) {
+        self.newer.retain(&mut is_kept);
+        self.older.retain(is_kept);
+    }
+
     /// The value for `key`, which is created if there is none.
     pub fn entry(&mut self, key: K) -> &mut V {
         if self.newer.len() >= MOST {

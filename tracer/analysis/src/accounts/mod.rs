@@ -15,8 +15,10 @@ mod history;
 mod interpreter_locks;
 mod locks;
 mod objects;
+mod own_time;
 mod peers;
 mod purpose;
+mod queues;
 mod recent;
 mod replies;
 mod stretches;
@@ -30,9 +32,12 @@ use rustc_hash::FxHashMap;
 
 pub use self::{
     attribution::{Attribution, Breakdown, is_timed},
-    causes::{TimeByCause, rank},
+    causes::{TimeByCause, absorb, rank},
     clock::StateClock,
     explainer::WaitExplainer,
+    generations::Generations,
+    own_time::OwnTime,
+    peers::ConnectionKey,
     recent::{Bookmark, RecentCauses},
     replies::AwaitedReplies,
     suspects::{SampledWork, is_collector, time_collecting},

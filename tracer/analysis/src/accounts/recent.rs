@@ -16,17 +16,17 @@ use rtrace_model::{
 };
 
 /// A syscall that uses this much CPU time or more is named in the breakdown.
-const LONG_CALL: Nanos = Nanos(100_000);
+pub(super) const LONG_CALL: Nanos = Nanos(100_000);
 const MOST_ENTRIES: usize = 256;
 const MOST_SAMPLES: usize = 256;
 /// Fewer samples than this say too little about how much of a period went on collecting garbage.
-const FEW_SAMPLES: u64 = 3;
+pub(super) const FEW_SAMPLES: u64 = 3;
 
 #[derive(Clone, Copy)]
-struct Totals {
-    blocked: Nanos,
-    runnable: Nanos,
-    in_short_calls: Nanos,
+pub(super) struct Totals {
+    pub blocked: Nanos,
+    pub runnable: Nanos,
+    pub in_short_calls: Nanos,
 }
 
 /// The start of a period to break down, such as a request, with the running totals at that time.
@@ -178,42 +178,7 @@ impl RecentCauses {
                 .for_each(|(_, cause)| causes.add(cause.clone()));
             items = causes.into_items();
         }
-        let (mut unnamed, mut crowded) = (totals.blocked, totals.runnable);
-        for item in &items {
-            match item.reason.activity {
-                ThreadActivity::Kernel => {}
-                ThreadActivity::Runnable => crowded = crowded - item.time,
-                _ => unnamed = unnamed - item.time,
-            }
-        }
-        let sum = |activity, object, time| {
-            AccountedCause::new(
-                Reason {
-                    activity,
-                    call: None,
-                    object,
-                },
-                time,
-                0,
-                WaitPurpose::CurrentWork,
-            )
-        };
-        items.extend([
-            sum(ThreadActivity::Blocked, WaitObject::Several, unnamed),
-            sum(ThreadActivity::Runnable, WaitObject::None, crowded),
-            sum(
-                ThreadActivity::Kernel,
-                WaitObject::Several,
-                totals.in_short_calls,
-            ),
-            sum(ThreadActivity::User, WaitObject::None, wall),
-        ]);
-        // Cap each item at the time that is left. User code comes last, so it gets the rest.
-        let mut left = wall;
-        for item in &mut items {
-            item.time = item.time.min(left);
-            left = left - item.time;
-        }
+        let mut items = with_remainders(items, totals, wall);
         if let Some(user) = items.last_mut() {
             let collection = self.spread_over_samples(user, bookmark.time);
             items.push(collection);
@@ -254,6 +219,52 @@ impl RecentCauses {
         let reason = Reason::due_to(ThreadActivity::User, Suspect::Collection);
         AccountedCause::new(reason, collecting, 0, WaitPurpose::CurrentWork)
     }
+}
+
+/// Adds to `items` the parts of `totals` that they do not name. The last item is the time in user
+/// code, which makes them add up to `wall`.
+pub(super) fn with_remainders(
+    mut items: Vec<AccountedCause>,
+    totals: Totals,
+    wall: Nanos,
+) -> Vec<AccountedCause> {
+    let (mut unnamed, mut crowded) = (totals.blocked, totals.runnable);
+    for item in &items {
+        match item.reason.activity {
+            ThreadActivity::Kernel => {}
+            ThreadActivity::Runnable => crowded = crowded - item.time,
+            _ => unnamed = unnamed - item.time,
+        }
+    }
+    let sum = |activity, object, time| {
+        AccountedCause::new(
+            Reason {
+                activity,
+                call: None,
+                object,
+            },
+            time,
+            0,
+            WaitPurpose::CurrentWork,
+        )
+    };
+    items.extend([
+        sum(ThreadActivity::Blocked, WaitObject::Several, unnamed),
+        sum(ThreadActivity::Runnable, WaitObject::None, crowded),
+        sum(
+            ThreadActivity::Kernel,
+            WaitObject::Several,
+            totals.in_short_calls,
+        ),
+        sum(ThreadActivity::User, WaitObject::None, wall),
+    ]);
+    // Cap each item at the time that is left. User code comes last, so it gets the rest.
+    let mut left = wall;
+    for item in &mut items {
+        item.time = item.time.min(left);
+        left = left - item.time;
+    }
+    items
 }
 
 impl Totals {

@@ -1,8 +1,13 @@
 //! `--requests`: pairs the requests on sockets with their replies, and accounts for the time
 //! between.
 
+mod arrivals;
+mod breakdown;
+mod finishing;
+mod follow;
 mod gaps;
 mod http2;
+mod joins;
 mod lookups;
 mod open;
 mod output_queue;
@@ -11,6 +16,7 @@ pub mod protocols;
 mod redaction;
 mod runners;
 mod seen_ids;
+mod sent;
 mod stored;
 mod stream;
 #[cfg(test)]
@@ -20,16 +26,17 @@ use std::mem;
 
 use anyhow::Result;
 
+pub use self::{
+    finishing::RequestSettings,
+    open::PairingStep,
+    redaction::{Redactor, Unredacted},
+    stream::Stream,
+};
 use self::{
     gaps::{Gaps, notices},
     open::OpenRequests,
     pairing::Pairing,
     stored::StepReader,
-};
-pub use self::{
-    open::{PairingStep, RequestSettings},
-    redaction::{Redactor, Unredacted},
-    stream::Stream,
 };
 use crate::sockets::{FdOperation, Sockets, is_poll_name};
 use rtrace_model::{
@@ -100,7 +107,7 @@ impl<S: EventSink> RequestFinder<S> {
 
     fn pass_on(&mut self, now: Nanos, has_ended: bool) -> Result<()> {
         let wall = |time: Nanos| Nanos(time.0.wrapping_add(self.to_wall));
-        for finished in self.open.output.turn(now) {
+        for finished in self.open.turn(now) {
             self.sink.event(&Event {
                 began: finished.began,
                 ended: finished.ended,
@@ -172,6 +179,7 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
             StepSource::Bytes(pairing) => pairing.finish(now, &mut self.sockets, &mut self.open),
             StepSource::Recording(reader) => reader.finish(&mut self.open),
         }
+        self.open.stop_holding();
         let passed = self
             .pass_on(now, false)
             .and_then(|()| self.pass_on(now, true));

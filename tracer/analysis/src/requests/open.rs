@@ -8,25 +8,17 @@ use std::{collections::VecDeque, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
+    arrivals::Arrivals,
+    finishing::{Finisher, RequestSettings, RequestState},
+    joins::NOTABLE,
     output_queue::{FinishedRequest, OutputQueue},
     protocols::IoCall,
-    runners::{RequestHandle, RequestRunners},
+    runners::RequestRunners,
 };
 use crate::{runner::Runner, sockets::Sockets};
 use rtrace_model::{
-    Event, EventType, Kind, Nanos, PairedRequest, RequestEnding, RequestLabel, RequestRole, Stack,
-    Task, Tid, TimeAccount,
+    Event, EventType, Kind, Nanos, OpenFile, RequestEnding, RequestLabel, RequestRole,
 };
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RequestSettings {
-    /// A shorter request is left out, and no account is computed for it.
-    pub shortest: Nanos,
-    pub has_accounts: bool,
-    pub has_names: bool,
-    /// `-v`: an HTTP request is named by its real path, not by its route.
-    pub has_paths: bool,
-}
 
 /// A change to the requests of one connection. They end in the order in which they began.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -92,31 +84,16 @@ pub struct Omissions {
 }
 
 pub struct OpenRequests {
-    settings: RequestSettings,
-    /// The open requests of each socket, by inode and with the oldest first. No queue is empty.
-    queues: FxHashMap<u64, VecDeque<OpenRequest>>,
+    /// The open requests of each queue, with the oldest first. No queue is empty. A connection whose
+    /// requests end in order has one queue, under its socket's inode.
+    queues: FxHashMap<u64, VecDeque<RequestState>>,
     count: usize,
     last_id: u64,
+    arrivals: Arrivals,
+    finisher: Finisher,
     pub runners: RequestRunners,
     pub output: OutputQueue,
     pub omissions: Omissions,
-}
-
-pub struct OpenRequest {
-    pub handle: RequestHandle,
-    task: Task,
-    socket: Arc<[u8]>,
-    began: Nanos,
-    stack: Option<Stack>,
-    /// For a reply whose end is not marked, the request's result as of the latest part.
-    reply: Option<Box<Reply>>,
-}
-
-struct Reply {
-    ended: Nanos,
-    tid: Tid,
-    account: Option<TimeAccount>,
-    is_overlapped: bool,
 }
 
 /// Whether the event reports lost syscalls. Any connection may then have missed some bytes.
@@ -127,10 +104,11 @@ pub fn is_loss_of_calls(event: &Event<'_>) -> bool {
 impl OpenRequests {
     pub fn new(settings: RequestSettings) -> Self {
         Self {
-            settings,
             queues: FxHashMap::default(),
             count: 0,
             last_id: 0,
+            arrivals: Arrivals::default(),
+            finisher: Finisher::new(settings),
             runners: RequestRunners::new(settings.has_accounts),
             output: OutputQueue::default(),
             omissions: Omissions::default(),
@@ -146,15 +124,54 @@ impl OpenRequests {
         take_steps: impl FnOnce(&mut Sockets<T>, &mut Self),
     ) {
         sockets.observe(event);
+        self.arrivals.observe(event);
         self.runners.observe(event, sockets);
         take_steps(sockets, self);
+        self.follow_parts();
+        self.finisher.end_event(&mut self.output);
         if let Kind::Syscall(syscall) = event.kind {
             self.omissions.has_uring |= syscall.call.name == "io_uring_enter";
         } else if let (Kind::Exit(_), Some(runner)) = (event.kind, Runner::of(event)) {
             self.runners.forget(runner);
         } else if is_loss_of_calls(event) {
-            self.omissions.unpaired += self.output.discard_recent();
+            self.omissions.unpaired += self.output.discard_recent(event.ended);
         }
+    }
+
+    /// Notes a read or a write that moved part of a served request or of its reply, and caused no step.
+    #[inline]
+    fn follow_parts(&mut self) {
+        let follower = &mut self.runners.follower;
+        let (read, written) = (follower.unexplained_read(), follower.written_socket());
+        if let Some(inode) = read.or(written)
+            && let Some(open) = self.queues.get_mut(&inode).and_then(VecDeque::front_mut)
+            && open.handle.role == RequestRole::Server
+        {
+            match read {
+                Some(_) => follower.continue_served(&open.followed, inode),
+                None => follower.replied(&mut open.followed, false),
+            }
+        }
+        follower.end_event();
+    }
+
+    /// Returns the requests that are ready to be passed on. See [`OutputQueue::turn`].
+    pub fn turn(&mut self, now: Nanos) -> impl Iterator<Item = FinishedRequest> {
+        let mut oldest = FxHashMap::default();
+        let open = self.queues.values().filter_map(VecDeque::front);
+        for open in open.filter(|it| it.handle.role == RequestRole::Server && !it.is_one_way) {
+            let time = oldest.entry(open.task.pid).or_insert(open.began);
+            *time = open.began.min(*time);
+        }
+        self.runners.follower.sweep(&oldest);
+        let finisher = &self.finisher;
+        self.output.turn(now).map(|it| finisher.complete(it))
+    }
+
+    /// Call this when the trace has ended, so that no request waits for its parent any longer.
+    pub fn stop_holding(&mut self) {
+        self.finisher.end_event(&mut self.output);
+        self.output.release(Nanos(0), true);
     }
 
     /// The number of open requests on all connections.
@@ -162,53 +179,59 @@ impl OpenRequests {
         self.count
     }
 
-    pub fn count_on(&self, inode: u64) -> usize {
-        self.queues.get(&inode).map_or(0, VecDeque::len)
+    pub fn count_on(&self, queue: u64) -> usize {
+        self.queues.get(&queue).map_or(0, VecDeque::len)
     }
 
-    pub fn oldest(&self, inode: u64) -> Option<&OpenRequest> {
-        self.queues.get(&inode)?.front()
+    pub fn oldest(&self, queue: u64) -> Option<&RequestState> {
+        self.queues.get(&queue)?.front()
     }
 
     /// Drops every open request, and counts it as unpaired.
     pub fn abandon_all(&mut self) {
-        let mut inodes = Vec::from_iter(self.queues.keys().copied());
-        inodes.sort_unstable();
-        for inode in inodes {
-            while self.apply(inode, PairingStep::Unpaired, None).is_some() {}
+        let mut queues = Vec::from_iter(self.queues.keys().copied());
+        queues.sort_unstable();
+        for queue in queues {
+            while self.apply(queue, PairingStep::Unpaired, None).is_some() {}
         }
     }
 
     /// Applies a step that the event `cause` led to. Returns `None` if the step does not apply.
     pub fn apply(
         &mut self,
-        inode: u64,
+        queue: u64,
         step: PairingStep,
         cause: Option<&Event<'_>>,
     ) -> Option<()> {
         match step {
-            PairingStep::Began(beginning) => self.begin(inode, beginning, cause?)?,
+            PairingStep::Began(beginning) => self.begin(queue, beginning, cause?)?,
             PairingStep::Replied(at) => {
-                let open = self.queues.get_mut(&inode)?.front_mut()?;
-                open.reply = Some(Box::new(open.reply_at(
-                    at,
-                    &mut self.runners,
-                    self.settings,
-                )));
+                let open = self.queues.get_mut(&queue)?.front_mut()?;
+                let context = (&mut self.runners, &mut self.arrivals);
+                open.reply = Some(self.finisher.reply(open, at, None, context).into());
                 self.runners.deactivate(&mut open.handle);
             }
             PairingStep::Ended(label, ending, at) => {
-                let open = self.take_oldest(inode)?;
-                self.finish(open, label, ending, at);
+                let mut open = self.take_oldest(queue)?;
+                let outcome = (self.finisher.shown_label(label), ending);
+                let context = (&mut self.runners, &mut self.arrivals);
+                let reply = match at {
+                    Some(at) => Some(self.finisher.reply(&mut open, at, Some(&outcome), context)),
+                    None => open.reply.take().map(|reply| *reply),
+                };
+                let end = reply.map(|reply| (reply, outcome));
+                self.finisher
+                    .finish(open, end, &mut self.runners, &mut self.output);
             }
             PairingStep::Unpaired | PairingStep::Withdrawn => {
-                let mut open = self.take_oldest(inode)?;
+                let open = self.take_oldest(queue)?;
                 self.omissions.unpaired += u64::from(step == PairingStep::Unpaired);
-                self.runners.release(&mut open.handle);
-                self.output.close(open.handle.id, None);
+                self.finisher
+                    .finish(open, None, &mut self.runners, &mut self.output);
             }
             PairingStep::OneWay => {
-                for open in self.queues.get_mut(&inode)? {
+                for open in self.queues.get_mut(&queue)? {
+                    open.is_one_way = true;
                     self.runners.release(&mut open.handle);
                 }
             }
@@ -222,127 +245,70 @@ impl OpenRequests {
         Some(())
     }
 
-    fn begin(&mut self, inode: u64, beginning: Beginning, call: &Event<'_>) -> Option<()> {
-        let (task, role, socket) = (call.task?, beginning.role, beginning.socket);
+    fn begin(&mut self, key: u64, beginning: Beginning, call: &Event<'_>) -> Option<()> {
+        let Beginning {
+            role,
+            socket,
+            stream,
+            time,
+        } = beginning;
+        let task = call.task?;
+        let inode = OpenFile::parse(&socket).map_or(key, |it| it.stat.inode);
         self.last_id += 1;
         let handle = self.runners.begin(self.last_id, role, &socket, call)?;
         if let Some(parent) = handle.parent {
-            self.output.expect_child(parent, inode);
+            self.output.expect_child(parent, key);
         }
         self.count += 1;
-        let queue = self.queues.entry(inode);
         // Most connections have one request at a time.
-        let queue = queue.or_insert_with(|| VecDeque::with_capacity(1));
-        queue.push_back(OpenRequest {
+        let queue = self
+            .queues
+            .entry(key)
+            .or_insert_with(|| VecDeque::with_capacity(1));
+        let is_alone = queue.is_empty();
+        if let Some(earlier) = queue.back_mut() {
+            earlier.is_alone = false;
+        }
+        let follower = &mut self.runners.follower;
+        let (began, queued, followed) = match role {
+            RequestRole::Server => {
+                let read = time.unwrap_or(call.ended);
+                let has_socket = is_alone && key == inode;
+                let followed = follower.begin_served(handle.id, inode, call, read, has_socket);
+                (read, self.arrivals.take(inode, read), followed)
+            }
+            RequestRole::Client => (time.unwrap_or(call.began), None, follower.begin_sent(inode)),
+        };
+        // What the thread did meanwhile is known best now.
+        let notable = queued.filter(|it| it.time >= NOTABLE);
+        let queue_cause = notable.and_then(|it| self.runners.queued(task, it).map(Box::new));
+        queue.push_back(RequestState {
             handle,
+            followed,
             task: task.clone(),
             socket,
-            began: beginning.time.unwrap_or(match role {
-                RequestRole::Server => call.ended,
-                RequestRole::Client => call.began,
-            }),
+            inode,
+            stream,
+            began,
+            queued,
+            queue_cause,
+            is_alone,
+            is_one_way: false,
             stack: call.stack.cloned(),
             reply: None,
         });
         Some(())
     }
 
-    fn take_oldest(&mut self, inode: u64) -> Option<OpenRequest> {
-        let queue = self.queues.get_mut(&inode)?;
+    fn take_oldest(&mut self, key: u64) -> Option<RequestState> {
+        let queue = self.queues.get_mut(&key)?;
         let oldest = queue.pop_front()?;
         if queue.is_empty() {
-            self.queues.remove(&inode);
+            self.queues.remove(&key);
         } else if queue.len() < queue.capacity() / 4 {
             queue.shrink_to(2 * queue.len());
         }
         self.count -= 1;
         Some(oldest)
-    }
-
-    fn finish(
-        &mut self,
-        mut open: OpenRequest,
-        mut label: RequestLabel,
-        ending: RequestEnding,
-        at: Option<IoCall>,
-    ) {
-        let settings = self.settings;
-        let reply = match at {
-            Some(at) => Some(open.reply_at(at, &mut self.runners, settings)),
-            None => open.reply.take().map(|reply| *reply),
-        };
-        self.runners.release(&mut open.handle);
-        let path = label.real_path.take().filter(|_| settings.has_paths);
-        label.name = path.or(label.name).filter(|_| settings.has_names);
-        let id = open.handle.id;
-        let finished = reply
-            .filter(|reply| reply.ended - open.began >= settings.shortest)
-            .map(|reply| {
-                // The stack at the start of a request says where an outgoing one was sent from. It
-                // says nothing about where any request's time went.
-                let whole = reply.account.as_ref().filter(|it| !it.is_partial);
-                let stack = match whole {
-                    Some(account) => account
-                        .items
-                        .first()
-                        .and_then(|it| Some(it.site()?.stack.clone())),
-                    None => open
-                        .stack
-                        .filter(|_| open.handle.role == RequestRole::Client),
-                };
-                FinishedRequest {
-                    stack,
-                    request: PairedRequest {
-                        id,
-                        parent: open.handle.parent,
-                        role: open.handle.role,
-                        label,
-                        ending,
-                        socket: open.socket,
-                        queued: None,
-                        cpu: whole.map(TimeAccount::cpu),
-                        folded: Vec::new(),
-                        is_folded: false,
-                        account: reply.account,
-                        is_overlapped: reply.is_overlapped,
-                        finished_by: (reply.tid != open.task.tid).then_some(reply.tid),
-                    },
-                    task: open.task,
-                    began: open.began,
-                    ended: reply.ended.max(open.began),
-                }
-            });
-        self.output.close(id, finished);
-    }
-}
-
-impl OpenRequest {
-    pub fn has_reply(&self) -> bool {
-        self.reply.is_some()
-    }
-
-    /// The request's result if its reply ends with `at`. An ending without a thread, such as the
-    /// end of the trace, counts as the request's own thread's.
-    fn reply_at(
-        &self,
-        at: IoCall,
-        runners: &mut RequestRunners,
-        settings: RequestSettings,
-    ) -> Reply {
-        let tid = if at.tid.0 == 0 { self.task.tid } else { at.tid };
-        let wall = at.ended - self.began;
-        runners.note_reply(&self.handle, Runner::Thread(tid), at.ended);
-        let account = || {
-            let own = (tid == self.task.tid).then(|| runners.account(&self.handle, wall));
-            let span = (self.began, wall);
-            own.flatten()
-                .or_else(|| runners.wait_for_reply(&self.handle, &self.task, &self.socket, span))
-        };
-        Reply {
-            ended: at.ended,
-            tid,
-            account: (wall >= settings.shortest).then(account).flatten(),
-            is_overlapped: runners.is_overlapped(&self.handle),
-        }
     }
 }

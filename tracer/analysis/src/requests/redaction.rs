@@ -13,12 +13,8 @@ use rtrace_ebpf::{
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
-    gaps::Gaps,
-    open::{OpenRequests, RequestSettings},
-    pairing::Pairing,
-    seen_ids::SeenIds,
-    stored::StepWriter,
-    stream::Stream,
+    finishing::RequestSettings, gaps::Gaps, open::OpenRequests, pairing::Pairing,
+    seen_ids::SeenIds, stored::StepWriter, stream::Stream,
 };
 use crate::sockets::Sockets;
 use rtrace_decode::{RecordDecoder, RecordJoiner};

@@ -2,28 +2,33 @@
 //!
 //! A runner's time is a request's time only while the runner works for that request alone. It stops
 //! doing so when its event loop polls, or when it touches another request. After that a served
-//! request gets no account, and a sent one gets only the time for which its own socket was silent.
+//! request has only what the [`Follower`] can show to be its own, and a sent one only the time for
+//! which its socket was silent.
 
 use std::mem;
 
+use super::{
+    arrivals::Queued,
+    follow::{Charged, Follower},
+};
 use crate::{
     accounts::{
-        Account, Accounts, Attribution, AwaitedReplies, Bookmark, JobSwitch, RecentCauses,
-        WaitExplainer, is_timed,
+        Account, Accounts, Attribution, AwaitedReplies, Bookmark, Breakdown, JobSwitch,
+        RecentCauses, SampledWork, WaitExplainer, is_timed,
     },
     runner::Runner,
     sockets::Sockets,
 };
 use rtrace_model::{
     AccountedCause, Event, EventType, Kind, Nanos, OpenFile, RequestRole, Suspect, Task,
-    ThreadActivity, TimeAccount,
+    ThreadActivity, Tid, TimeAccount, WaitObject,
 };
 
 /// asyncio and nginx poll a few times, without sleeping, between the steps of one request. Many such
 /// polls mean that the loop is busy with something else.
 const MOST_GLANCES: u32 = 8;
 /// Less than 1/10 of a request's time is too little to mention, or to spoil its account.
-const MINOR: u64 = 10;
+pub const MINOR: u64 = 10;
 /// A thread that computes for longer than this, and for most of a request that it has sent, is
 /// probably working on something else.
 const LONG_COMPUTATION: Nanos = Nanos(1_000_000);
@@ -36,6 +41,48 @@ pub struct RequestRunners {
     /// `None` if requests get no breakdown of their time.
     explainer: Option<WaitExplainer>,
     replies: AwaitedReplies,
+    pub follower: Follower,
+}
+
+/// Gives the causes of an event to its thread, and to the task and the trail that it belongs to.
+struct Shared<'a> {
+    thread: &'a mut RecentCauses,
+    charged: Charged<'a>,
+    is_on_futex: bool,
+}
+
+impl Breakdown for Shared<'_> {
+    #[inline]
+    fn add(&mut self, cause: AccountedCause) {
+        self.is_on_futex |= matches!(cause.reason.object, WaitObject::Futex(_));
+        self.charged
+            .own
+            .iter_mut()
+            .flatten()
+            .for_each(|it| it.add(&cause));
+        self.thread.add(cause);
+    }
+
+    fn add_earlier(&mut self, cause: AccountedCause) {
+        if !self.charged.is_after_switch {
+            self.charged
+                .own
+                .iter_mut()
+                .flatten()
+                .for_each(|it| it.add(&cause));
+        }
+        self.thread.add_earlier(cause);
+    }
+
+    fn add_sample(&mut self, work: SampledWork, period: Option<Nanos>) {
+        let [task, trail] = &mut self.charged.own;
+        task.iter_mut()
+            .for_each(|it| it.add_sample(&work, period, self.charged.is_after_switch));
+        trail
+            .iter_mut()
+            .for_each(|it| it.add_sample(&work, period, false));
+        self.thread.add_sample(work, period);
+    }
 }
 
 #[derive(Default)]
@@ -69,6 +116,8 @@ struct SoleRequest {
     glances: u32,
     /// Its reply has not begun.
     is_active: bool,
+    /// The id and the address of the first task that has run since the request began.
+    task: Option<(Option<u64>, Option<u64>)>,
 }
 
 /// Links a request to the account of the runner that began it.
@@ -105,6 +154,19 @@ impl Workload {
     fn end_sole(&mut self, role: RequestRole) {
         if let Some(bookmark) = self.sole[role as usize].take().and_then(|it| it.bookmark) {
             self.recent.release(bookmark);
+        }
+    }
+
+    /// Notes the task of an event. Of two tasks, only one can be known to be the request's.
+    fn run_task(&mut self, event: &Event<'_>) {
+        if let (Some(task), Some(sole)) = (
+            event.runtime_task,
+            &mut self.sole[RequestRole::Server as usize],
+        ) {
+            let label = (task.own.id, task.own.address);
+            if *sole.task.get_or_insert(label) != label {
+                self.end_sole(RequestRole::Server);
+            }
         }
     }
 
@@ -145,15 +207,31 @@ impl RequestRunners {
         };
         let switch = explainer.observe(event, sockets);
         self.replies.observe(event, &explainer.polls);
+        let Some(task) = event.task else {
+            if matches!(event.kind, Kind::Lost(lost) if [EventType::Syscall, EventType::Wait].contains(&lost.kind))
+            {
+                self.follower.forget_all();
+            }
+            return;
+        };
+        let interleaves = explainer.interleaves(task);
         let new = || Workload::new(&mut self.last_serial);
-        if is_timed(event)
-            && let Some(Account { detail, .. }) = self.accounts.charge(event, new)
-        {
+        if !is_timed(event) {
+            self.follower.observe_other(event, task, interleaves);
+        } else if let Some(Account { detail, .. }) = self.accounts.charge(event, new) {
             switch.into_iter().for_each(|it| detail.switch(it));
+            detail.run_task(event);
             detail.recent.begin_event(event.began, event.ended);
+            let mut shared = Shared {
+                thread: &mut detail.recent,
+                charged: self.follower.begin_event(event, task, switch, interleaves),
+                is_on_futex: false,
+            };
             detail
                 .attribution
-                .add(event, &mut detail.recent, explainer, sockets);
+                .add(event, &mut shared, explainer, sockets);
+            let is_on_futex = shared.is_on_futex;
+            self.follower.end_syscall(event, task, is_on_futex);
         }
     }
 
@@ -211,6 +289,7 @@ impl RequestRunners {
                 bookmark: off_cpu.map(|it| detail.recent.bookmark(clock, is_client.then_some(it))),
                 glances: 0,
                 is_active: true,
+                task: None,
             });
         }
         let own = &mut detail.active[role as usize];
@@ -312,17 +391,38 @@ impl RequestRunners {
         task: &Task,
         socket: &[u8],
         (began, wall): (Nanos, Nanos),
-    ) -> Option<TimeAccount> {
+    ) -> Option<AccountedCause> {
         let (inode, earlier) = handle.awaited?;
         let time = (self.replies.silence(inode) - earlier).min(wall);
-        let socket = OpenFile::parse(socket).filter(|_| time.0 > wall.0 / MINOR)?;
-        let explainer = self.explainer.as_ref()?;
-        Some(TimeAccount {
-            wall,
-            items: vec![explainer.awaited_reply(task, &socket, began, time)],
-            is_partial: true,
-            ..TimeAccount::default()
-        })
+        let socket = OpenFile::parse(socket).filter(|_| time.0 != 0)?;
+        Some(
+            self.explainer
+                .as_ref()?
+                .awaited_reply(task, &socket, began, time),
+        )
+    }
+
+    /// The cause for the time that data lay in the kernel until `reader` took it.
+    pub fn queued(&self, reader: &Task, queued: Queued) -> Option<AccountedCause> {
+        Some(
+            self.explainer
+                .as_ref()?
+                .queued(reader, queued.time, queued.longest),
+        )
+    }
+
+    /// Whether the thread that sent a request has still worked for nothing but its parent.
+    pub fn has_sole_parent(&mut self, handle: &RequestHandle) -> bool {
+        let sole = |it: &mut Account<Workload>| it.detail.sole[RequestRole::Server as usize];
+        handle.parent.is_some()
+            && self.owner(handle).and_then(sole).map(|it| it.id) == handle.parent
+    }
+
+    /// The parent of a request that the thread `tid` sent. On an event loop, a timer may have sent it.
+    pub fn certain_parent(&mut self, handle: &RequestHandle, tid: Tid) -> Option<u64> {
+        handle
+            .parent
+            .filter(|_| !self.follower.is_loop(tid) || self.has_sole_parent(handle))
     }
 }
 

@@ -170,9 +170,9 @@ fn requests_that_share_a_thread_overlap_and_have_no_children() {
     assert_eq!(
         names(&shown),
         [
-            ("GET /up", 20..40),
             ("GET /two", 20..50),
-            ("GET /one", 10..60)
+            ("GET /one", 10..60),
+            ("GET /up", 20..40)
         ]
     );
     assert!(

@@ -120,7 +120,10 @@ impl Suspensions {
     /// Sends what the records have shown to the background thread.
     fn send_activity(&mut self, now: Nanos) {
         let changes = std::mem::take(&mut self.changes);
-        _ = self.activity.try_send(Activity { until: now, changes });
+        _ = self.activity.try_send(Activity {
+            until: now,
+            changes,
+        });
         self.noted.clear();
         self.last_sent = now;
     }

@@ -115,7 +115,8 @@ impl TaskReader {
         loop {
             let now = clock::now();
             let records_lag = now - self.known_until > Nanos(4 * PERIOD.0);
-            let next = |(pid, it): (&Pid, &FollowedProcess)| Some((it.next_reading(records_lag)?, *pid));
+            let next =
+                |(pid, it): (&Pid, &FollowedProcess)| Some((it.next_reading(records_lag)?, *pid));
             let next = self.processes.iter().filter_map(next).min();
             let rest = next.map_or(PERIOD, |(time, _)| PERIOD.min(time - now));
             match activity.recv_timeout(Duration::from_nanos(rest.0)) {
@@ -179,7 +180,11 @@ impl TaskReader {
             let work = clock::thread_cpu_time() - before;
             process.paid_until = process.paid_until.max(began) + Nanos(work.0 * SPACING * sharers);
         }
-        process.misses = if has_tasks { 0 } else { process.misses.saturating_add(1) };
+        process.misses = if has_tasks {
+            0
+        } else {
+            process.misses.saturating_add(1)
+        };
         let period = Nanos(PERIOD.0 << process.misses.min(DOUBLINGS));
         process.not_before = (began + period).max(process.paid_until - Nanos(BURST.0 * SPACING));
         process.task_due = process.waits.next_due();
@@ -191,7 +196,8 @@ impl TaskReader {
     fn read(&mut self, pid: Pid, process: &mut FollowedProcess, room: usize) -> bool {
         let have_run = std::mem::take(&mut process.have_run);
         let predates_trace = !process.began_in_trace && process.last_read.is_none();
-        let mut reading = (process.waits).begin_reading(clock::now(), &have_run, predates_trace, room);
+        let mut reading =
+            (process.waits).begin_reading(clock::now(), &have_run, predates_trace, room);
         let runtimes = self.tasks.visit(pid, &|| false, &mut reading);
         let found = reading.finish();
         let Some((runtimes, leader)) = runtimes.zip(identify(Tid(pid.0))) else {

@@ -136,7 +136,11 @@ impl Reading<'_> {
                     return;
                 }
                 let age = now - wait.since;
-                let parts = if age < IDLE_AFTER { GROWTH } else { IDLE_GROWTH };
+                let parts = if age < IDLE_AFTER {
+                    GROWTH
+                } else {
+                    IDLE_GROWTH
+                };
                 wait.due = Some(now + Nanos(age.0 / parts));
                 return self.found.push((address, sighting));
             }
@@ -251,7 +255,9 @@ mod tests {
     #[test]
     fn among_many_idle_tasks_few_are_read_and_each_has_its_turn() {
         let (mut process, idle) = (Process::default(), stack("main.idle"));
-        process.tasks.extend((1..=2560).map(|id| (id, idle.clone())));
+        process
+            .tasks
+            .extend((1..=2560).map(|id| (id, idle.clone())));
         process.read(&[]);
         assert_eq!(process.read(&[77]), [77]);
         assert!(process.looked_at <= MOST_RECHECKED + 1);
@@ -263,7 +269,9 @@ mod tests {
     fn of_too_many_new_tasks_those_that_ran_are_kept() {
         let (mut process, place) = (Process::default(), stack("main.wait"));
         process.read(&[]);
-        process.tasks.extend((1..=3000).map(|id| (id, place.clone())));
+        process
+            .tasks
+            .extend((1..=3000).map(|id| (id, place.clone())));
         let first = process.read(&[2999]);
         assert!(first.len() == MOST_REPORTED && first.contains(&2999));
         assert_eq!(process.read(&[]).len(), MOST_REPORTED);

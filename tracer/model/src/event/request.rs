@@ -101,13 +101,17 @@ pub enum RequestEnding {
 
 impl PairedRequest {
     pub fn outcome(&self) -> CallOutcome {
-        let is_error =
-            self.label.error.is_some() || self.label.status.is_some_and(|status| status >= 500);
         match self.ending {
             RequestEnding::Unfinished => CallOutcome::Detached,
-            RequestEnding::Answered if !is_error => CallOutcome::Succeeded,
+            RequestEnding::Answered if !self.label.is_error() => CallOutcome::Succeeded,
             RequestEnding::Answered | RequestEnding::Closed => CallOutcome::Failed,
         }
+    }
+}
+
+impl RequestLabel {
+    pub fn is_error(&self) -> bool {
+        self.error.is_some() || self.status.is_some_and(|status| status >= 500)
     }
 }
 

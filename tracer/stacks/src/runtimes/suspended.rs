@@ -34,11 +34,21 @@ impl SuspendedTasks {
     }
 
     /// Like [`Self::of`], but reads only the tasks that `visitor` wants, and shows it each of those.
-    pub fn visit(&mut self, pid: Pid, should_stop: &dyn Fn() -> bool, visitor: &mut dyn TaskVisitor) -> Option<Vec<WaitingTasks>> {
+    pub fn visit(
+        &mut self,
+        pid: Pid,
+        should_stop: &dyn Fn() -> bool,
+        visitor: &mut dyn TaskVisitor,
+    ) -> Option<Vec<WaitingTasks>> {
         self.read(pid, should_stop, Some(visitor))
     }
 
-    fn read(&mut self, pid: Pid, should_stop: &dyn Fn() -> bool, mut visitor: Option<&mut dyn TaskVisitor>) -> Option<Vec<WaitingTasks>> {
+    fn read(
+        &mut self,
+        pid: Pid,
+        should_stop: &dyn Fn() -> bool,
+        mut visitor: Option<&mut dyn TaskVisitor>,
+    ) -> Option<Vec<WaitingTasks>> {
         let with_mappings = |tid| Some((tid, mappings_of(pid, tid))).filter(|it| !it.1.is_empty());
         // The leader may have ended before the other threads.
         let (tid, mappings) = with_mappings(Tid(pid.0)).or_else(|| {

@@ -155,8 +155,8 @@ impl GoroutineWalk<'_, '_> {
             // An append makes the slice longer before it stores the element.
             for goroutine in batch.words().filter(|&it| it != 0) {
                 if self.groups.wants(goroutine) {
- self.count(goroutine)?;
-}
+                    self.count(goroutine)?;
+                }
             }
         }
         Some(())
@@ -179,7 +179,8 @@ impl GoroutineWalk<'_, '_> {
                         address: None,
                         creator: Some(state.parent).filter(|&it| it != 0),
                     };
-                    self.groups.add(goroutine, (stack.places, stack.cut), || Some(task));
+                    self.groups
+                        .add(goroutine, (stack.places, stack.cut), || Some(task));
                 }
                 break;
             }

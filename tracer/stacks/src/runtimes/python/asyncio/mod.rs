@@ -7,9 +7,9 @@ mod layout;
 mod lister;
 mod modules;
 mod objects;
-mod waiting;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 pub use finder::AsyncioFinder;
 pub use lister::AsyncioLister;

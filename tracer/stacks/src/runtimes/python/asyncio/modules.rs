@@ -40,7 +40,14 @@ impl KnownModules {
             self.0.clear();
         }
         if memory.interruption().is_none() {
-            self.0.insert(key, ModuleSearch { time, entries, found });
+            self.0.insert(
+                key,
+                ModuleSearch {
+                    time,
+                    entries,
+                    found,
+                },
+            );
         }
         found
     }

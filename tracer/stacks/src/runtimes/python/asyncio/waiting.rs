@@ -16,8 +16,12 @@ pub fn waiting_task(objects: &Objects<'_>, task: u64, coroutine: u64) -> Option<
     let layout = TaskLayout::of(objects.minor(), native.size)?;
     // The future that a task awaits is the word before its coroutine, and its name the word after.
     let fields = memory.exactly(task, layout.coroutine - 8, 24)?;
-    let future = fields.word(0).filter(|_| fields.word(8) == Some(coroutine))?;
-    objects.is_instance(future, "_asyncio.Future").then_some(())?;
+    let future = fields
+        .word(0)
+        .filter(|_| fields.word(8) == Some(coroutine))?;
+    objects
+        .is_instance(future, "_asyncio.Future")
+        .then_some(())?;
     // A task is a future too, so both have their state at one offset.
     (memory.exactly(future, layout.state, 4)?.int(0)? == 0).then_some(())?;
     let label = label_of(objects, task, fields.word(16)?)?;

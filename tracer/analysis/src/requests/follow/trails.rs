@@ -1,0 +1,248 @@
+//! Which request a thread is working for, judged by the order of its reads and writes.
+//!
+//! A trail begins at the read of a request. It passes to a request that is sent next, and comes back
+//! to the thread that reads that one's reply. A timer can run at any of these steps without a sign, so
+//! a trail counts only if it ends at the reply to the request with which it began.
+
+use super::{tasks::TaskJob, work::Work};
+use rtrace_model::{Nanos, Task, Tid};
+
+const MOST_PENDING: usize = 8;
+/// A read whose effect has not been seen for this long is taken to have had none.
+const LONGEST_PENDING: Nanos = Nanos(20_000_000);
+/// asyncio polls a few times, without sleeping, between the steps of one request.
+const MOST_GLANCES: u32 = 8;
+
+#[derive(Clone, Default)]
+pub struct Trail {
+    /// The id of the first request that came in the trail's first read, or 0 if there was none.
+    pub root: u64,
+    /// That read had several requests.
+    pub is_shared: bool,
+    /// At some step, another read was waiting for its effect too.
+    pub is_doubtful: bool,
+    /// The task that handed this work to a thread.
+    pub task: Option<TaskJob>,
+    /// Set while a thread has the trail only because it was woken.
+    pub loan: Option<Loan>,
+    pub work: Work,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Loan {
+    /// The futex on which the thread was idle, or 0 for a new thread.
+    pub address: u64,
+    /// The thread has woken another since, as it does when it has finished.
+    pub has_signalled: bool,
+}
+
+/// How soon a program acts on what it has read.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub enum Manner {
+    /// nginx: always before its next read.
+    AtOnce,
+    /// Node: before its next poll, and nearly always before its next read.
+    BeforePoll,
+    /// Go: soon, and on any of its threads.
+    OnAnyThread,
+    /// Possibly after other reads and polls.
+    #[default]
+    Later,
+}
+
+/// The reads of one thread, or of one Go process, whose effects may still come.
+#[derive(Default)]
+pub struct PendingReads {
+    pub manner: Manner,
+    /// The latest is last.
+    reads: Vec<PendingRead>,
+}
+
+struct PendingRead {
+    inode: u64,
+    time: Nanos,
+    /// `None` if it is not known which request the data was for.
+    trail: Option<Trail>,
+    /// Something has been sent since.
+    has_effect: bool,
+    /// All of the thread's time since has been the trail's.
+    is_running: bool,
+    glances: u32,
+}
+
+impl Manner {
+    pub fn of(task: &Task) -> Self {
+        match task.comm.bytes() {
+            b"nginx" => Self::AtOnce,
+            b"node" | b"node-MainThread" | b"MainThread" => Self::BeforePoll,
+            _ => Self::Later,
+        }
+    }
+}
+
+impl PendingReads {
+    pub fn is_empty(&self) -> bool {
+        self.reads.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.reads.clear();
+    }
+
+    pub fn poll(&mut self, has_slept: bool) {
+        if has_slept || self.manner != Manner::Later {
+            return self.reads.clear();
+        }
+        self.reads.retain_mut(|it| {
+            it.glances += 1;
+            it.glances <= MOST_GLANCES
+        });
+    }
+
+    /// The thread turns to something new at `now`, so what it was doing is over or has been put off.
+    pub fn turn(&mut self, now: Nanos) {
+        let waits = self.manner != Manner::AtOnce;
+        self.reads.retain_mut(|it| {
+            it.is_running = false;
+            waits && !it.has_effect && now - it.time < LONGEST_PENDING
+        });
+    }
+
+    /// Data has been read from `inode`. Several reads in a row from one socket are one.
+    pub fn read(&mut self, inode: u64, now: Nanos) {
+        let is_same = |it: &&mut PendingRead| it.inode == inode && !it.has_effect;
+        if let Some(last) = self.reads.last_mut().filter(is_same)
+            && (last.is_running || now - last.time < LONGEST_PENDING)
+        {
+            last.time = now;
+            return;
+        }
+        self.turn(now);
+        self.reads
+            .retain(|it| it.inode != inode || it.trail.is_some());
+        self.push(inode, now);
+    }
+
+    fn push(&mut self, inode: u64, now: Nanos) {
+        if self.reads.len() == MOST_PENDING {
+            self.reads.remove(0);
+        }
+        self.reads.iter_mut().for_each(|it| it.is_running = false);
+        self.reads.push(PendingRead {
+            inode,
+            time: now,
+            trail: None,
+            has_effect: false,
+            is_running: self.reads.is_empty() && self.manner != Manner::OnAnyThread,
+            glances: 0,
+        });
+    }
+
+    /// A write to the socket that was read last, such as a step of a handshake, is that read's effect.
+    pub fn write(&mut self, inode: u64) {
+        self.reads
+            .retain(|it| it.inode != inode || it.trail.is_some());
+    }
+
+    /// The trail of the latest read, if that was from `inode` and nothing has come of it yet.
+    pub fn fresh(&mut self, inode: u64) -> Option<&mut Trail> {
+        let last = self.reads.last_mut()?;
+        last.trail
+            .as_mut()
+            .filter(|_| last.inode == inode && !last.has_effect)
+    }
+
+    /// What has come from `inode` continues `trail`, on the thread `tid`.
+    pub fn take_up(&mut self, inode: u64, mut trail: Trail, tid: Tid, now: Nanos) {
+        if let Some(known) = self.fresh(inode).filter(|it| it.root == trail.root) {
+            known.is_doubtful |= trail.is_doubtful;
+            return known.work.sent.unite(trail.work.sent);
+        }
+        match self.reads.last() {
+            Some(last) if last.inode == inode && last.trail.is_none() => {}
+            Some(last) if last.inode == inode && !last.has_effect => self.push(inode, now),
+            _ => {
+                self.turn(now);
+                self.push(inode, now);
+            }
+        }
+        trail.work.resume(tid, now);
+        if let Some(last) = self.reads.last_mut() {
+            last.trail = Some(trail);
+        }
+    }
+
+    pub fn latest(&mut self) -> Option<&mut Trail> {
+        self.reads.last_mut()?.trail.as_mut()
+    }
+
+    /// The work that the thread's time belongs to.
+    #[inline]
+    pub fn running(&mut self) -> Option<&mut Work> {
+        let last = self.reads.last_mut().filter(|it| it.is_running)?;
+        Some(&mut last.trail.as_mut()?.work)
+    }
+
+    fn expire(&mut self, now: Nanos) {
+        if self.manner == Manner::OnAnyThread {
+            self.reads.retain(|it| now - it.time < LONGEST_PENDING);
+        }
+    }
+
+    /// A copy of the trail for which the program is most likely acting.
+    pub fn copy(&self) -> Option<Trail> {
+        let mut trail = self.reads.last()?.trail.clone()?;
+        trail.is_doubtful |= self.reads.len() > 1;
+        Some(trail)
+    }
+
+    /// Like [`Self::copy`], when the program has connected or has sent a request.
+    pub fn send(&mut self, now: Nanos) -> Option<Trail> {
+        self.expire(now);
+        let trail = self.copy();
+        let (last, earlier) = self.reads.split_last_mut()?;
+        last.has_effect = true;
+        // This may have been the effect of any of them.
+        earlier.iter_mut().for_each(|it| it.trail = None);
+        trail
+    }
+
+    /// The program has written some of the reply to a request with this root. Returns the trail that
+    /// this confirms.
+    pub fn reply(&mut self, root: u64, is_whole: bool, now: Nanos) -> Option<Trail> {
+        self.expire(now);
+        let is_own = |it: &PendingRead| it.trail.as_ref().is_some_and(|it| it.root == root);
+        let Some(index) = self.reads.iter().rposition(is_own) else {
+            // The latest read has led to another request's reply, or a timer has run.
+            let last = self
+                .reads
+                .last_mut()
+                .filter(|_| self.manner != Manner::OnAnyThread)?;
+            last.is_running = false;
+            last.trail.as_mut()?.is_doubtful = true;
+            return None;
+        };
+        let is_alone = self.reads.len() == 1;
+        let read = &mut self.reads[index];
+        let trail = read.trail.as_ref()?;
+        if trail.is_shared && trail.work.sent.is_empty() {
+            read.is_running = false;
+            read.has_effect = true;
+            return None;
+        }
+        let forgives = is_alone && matches!(self.manner, Manner::AtOnce | Manner::BeforePoll);
+        let is_certain = forgives || !(trail.is_doubtful || trail.is_shared);
+        let trail = match is_whole {
+            true => self.reads.remove(index).trail,
+            false => (!trail.work.sent.is_empty()).then(|| trail.clone()),
+        };
+        trail.filter(|_| is_certain)
+    }
+
+    /// Forgets the reads that `is_stale` says cannot be for any open request.
+    pub fn sweep(&mut self, is_stale: impl Fn(Nanos) -> bool) {
+        for read in self.reads.iter_mut().filter(|it| is_stale(it.time)) {
+            read.trail = None;
+        }
+    }
+}
