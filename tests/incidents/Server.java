@@ -9,6 +9,7 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
@@ -20,6 +21,12 @@ public class Server {
 
     /** Holds the heap's lock while it collects. It stays alive, so that the scorer finds it in /proc. */
     static final ExecutorService COLLECTOR = Executors.newSingleThreadExecutor();
+
+    static final ExecutorService WORKERS = Executors.newFixedThreadPool(2);
+
+    static String threadId() throws IOException {
+        return Files.readSymbolicLink(Path.of("/proc/thread-self")).getFileName().toString();
+    }
 
     static String fetch(int port, String target) throws IOException {
         try (Socket upstream = new Socket("127.0.0.1", port)) {
@@ -45,6 +52,22 @@ public class Server {
         }
     }
 
+    static void work(long ms) throws InterruptedException {
+        Thread.sleep(ms);
+    }
+
+    /** Returns the id of the thread that did the work. */
+    static String handOver(long ms) throws InterruptedException, IOException {
+        try {
+            return WORKERS.submit(() -> {
+                work(ms);
+                return threadId();
+            }).get();
+        } catch (ExecutionException error) {
+            throw new IOException(error);
+        }
+    }
+
     static void holdMonitor(long ms) throws InterruptedException {
         synchronized (KEPT) {
             Thread.sleep(ms);
@@ -59,7 +82,9 @@ public class Server {
 
     static String act(String action, long ms) throws InterruptedException, IOException {
         long began = System.nanoTime();
+        String worker = "0";
         switch (action) {
+            case "work" -> worker = handOver(ms);
             case "pause" -> pause(ms);
             case "collect" -> collect(ms);
             case "holdMonitor" -> holdMonitor(ms);
@@ -68,7 +93,7 @@ public class Server {
             default -> throw new IllegalArgumentException(action);
         }
         long micros = (System.nanoTime() - began) / 1000;
-        return micros + " " + Files.readSymbolicLink(Path.of("/proc/thread-self")).getFileName() + " 0";
+        return micros + " " + threadId() + " " + worker;
     }
 
     static void handle(HttpExchange exchange) throws IOException {

@@ -30,6 +30,19 @@ def database(_flow: str) -> Any:
 
 
 @functools.cache
+def mariadb(_flow: str) -> tuple[Any, int]:
+    """A cursor, and the id of the server's thread for its connection."""
+    import pymysql
+
+    port = int(os.environ["MARIADB_PORT"])
+    cursor = pymysql.connect(host="127.0.0.1", port=port, user="shop").cursor()
+    cursor.execute(
+        "select tid from information_schema.processlist where id = connection_id()"
+    )
+    return cursor, cursor.fetchone()[0]
+
+
+@functools.cache
 def cache(_flow: str) -> Any:
     import redis
 
@@ -76,6 +89,18 @@ def nap(_flow: str, seconds: float) -> None:
 def query(flow: str, seconds: float) -> int:
     database(flow).cursor().execute(f"select pg_sleep({seconds}) as {flow}")
     return database(flow).get_backend_pid()
+
+
+def query_each(flow: str, seconds: float) -> int:
+    for _ in range(round(seconds * 400)):
+        database(flow).cursor().execute(f"select pg_sleep(0.002) as {flow}")
+    return database(flow).get_backend_pid()
+
+
+def query_mariadb(flow: str, seconds: float) -> int:
+    cursor, thread = mariadb(flow)
+    cursor.execute(f"select sleep({seconds}) as {flow}")
+    return thread
 
 
 def hold_row(flow: str, seconds: float) -> int:
@@ -132,15 +157,18 @@ def take_lock(_flow: str, seconds: float) -> None:
     lock.acquire(timeout=seconds)
 
 
-def app(environ: dict[str, Any], start_response: Callable[..., Any]) -> list[bytes]:
-    path, arguments = environ["PATH_INFO"], dict(parse_qsl(environ["QUERY_STRING"]))
+def answer(flow: str, query_string: str) -> bytes:
+    arguments = dict(parse_qsl(query_string))
     if port := arguments.get(os.environ["INCIDENT_SERVER"]):
-        body = fetch(int(port), f"{path}?{environ['QUERY_STRING']}")
-    else:
-        began = time.monotonic()
-        backend = globals()[arguments["do"]](path[1:], int(arguments["ms"]) / 1000)
-        micros = int((time.monotonic() - began) * 1e6)
-        body = f"{micros} {threading.get_native_id()} {backend or 0}".encode()
+        return fetch(int(port), f"/{flow}?{query_string}")
+    began = time.monotonic()
+    backend = globals()[arguments["do"]](flow, int(arguments["ms"]) / 1000)
+    micros = int((time.monotonic() - began) * 1e6)
+    return f"{micros} {threading.get_native_id()} {backend or 0}".encode()
+
+
+def app(environ: dict[str, Any], start_response: Callable[..., Any]) -> list[bytes]:
+    body = answer(environ["PATH_INFO"][1:], environ["QUERY_STRING"])
     start_response("200 OK", [("Content-Length", str(len(body)))])
     return [body]
 

@@ -34,14 +34,32 @@ pub struct Activity {
     pub is_whole_stack: bool,
 }
 
+impl Activity {
+    /// Whether this is said to be a suspended task, and not a thread.
+    pub fn is_suspended(&self) -> bool {
+        self.kind == Kind::Blocked && self.object == "task"
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.reason == Some(Reason::Queue)
+    }
+}
+
 /// A process or thread that is said to have been waited for.
 #[derive(Clone, Debug, Default)]
 pub struct Party {
     pub pid: u32,
     pub tid: Option<u32>,
     pub comm: String,
-    /// Whether it is said to hold a mutex.
+    /// Whether it is said to hold a lock.
     pub is_holder: bool,
+    /// Whether it is said to have been busy with another request, which was ahead in the queue.
+    pub is_ahead: bool,
+    /// Whether it is named beside the chain, as what the line's own request waited for.
+    pub is_beside_chain: bool,
+    /// The request that it is said to have served, or to have run last.
+    pub request_name: Option<String>,
+    pub request_id: Option<u64>,
     pub activity: Activity,
 }
 
@@ -58,6 +76,19 @@ pub struct Cause {
     pub chain: Vec<Party>,
 }
 
+/// Requests of one name that are said to have been made for one parent.
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    pub protocol: String,
+    pub name: String,
+    pub count: u32,
+    pub time: Duration,
+    /// JSON leaves this out.
+    pub remote_port: Option<u16>,
+    /// Whether the group stands in place of its requests' lines, as it does in the text.
+    pub replaces_lines: bool,
+}
+
 /// A line of `--requests`.
 #[derive(Clone, Debug, Default)]
 pub struct RequestLine {
@@ -67,6 +98,10 @@ pub struct RequestLine {
     pub began: Duration,
     pub pid: u32,
     pub is_served: bool,
+    pub protocol: String,
+    /// The text does not say this.
+    pub has_tls: bool,
+    /// Empty if rtrace gave none.
     pub name: String,
     /// The socket's two ends. The text leaves this empty.
     pub socket: String,
@@ -74,7 +109,9 @@ pub struct RequestLine {
     /// Whether the request is said to have failed, or to have had no whole reply.
     pub has_failed: bool,
     pub latency: Duration,
+    /// The part of the latency before the read. The text has it only among the causes.
     pub queued: Duration,
+    pub groups: Vec<Group>,
     pub causes: Vec<Cause>,
     /// The line as rtrace printed it, or for JSON without its stacks.
     pub printed: String,

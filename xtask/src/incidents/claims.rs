@@ -1,10 +1,10 @@
-//! Checks one cause against the truth: its parties, its socket or file, its kind of time, and its
-//! place in the code. An error says why the claim is false.
+//! Checks what a request or a party is said to have been doing: its socket or file, its kind of
+//! time, and its place in the code. An error says why the claim is false.
 
-use super::answer::{Activity, Cause, Frame, Kind, Party, remote_port};
-use super::plan::{Culprit, DELAY, FETCH, Flow, Reason, Server};
+use super::answer::{Activity, Cause, Frame, Kind, remote_port};
+use super::plan::{DELAY, FETCH, Flow, Reason, Server};
 use super::truth::{Step, Truth};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use std::time::Duration;
 
 /// A cause of this length is major: it is taken to be about the step's action. A shorter one may be
@@ -18,53 +18,26 @@ const POLLERS: [&str; 4] = [
     "runtime.epollwait",
 ];
 
-pub fn check_cause(truth: &Truth, step: &Step, cause: &Cause) -> Result<()> {
-    let is_major = cause.time >= MAJOR && step.flow != Flow::Healthy;
-    check_activity(truth, step, &cause.activity, is_major)?;
-    let has_gc = truth.incident.reason() == Some(Reason::Gc);
-    let awaited = truth.awaited_by(step);
-    for party in &cause.chain {
-        let name = party.name();
-        if step.pids.contains(&party.pid) {
-            // A program's threads wait briefly for each other's locks, and for its collector.
-            let is_right = !is_major || has_gc || may_wait_for_thread(truth, step, party);
-            ensure!(
-                is_right,
-                "it did not wait for {name}, a thread of its own process"
-            );
-            if let Some(holder) = truth
-                .steps(Flow::Holder)
-                .first()
-                .filter(|_| is_the_holder(truth, party))
-            {
-                check_activity(truth, holder, &party.activity, is_major)
-                    .with_context(|| format!("about {name}"))?;
-            }
-            continue;
-        }
-        let theirs = awaited.iter().find(|it| it.pids.contains(&party.pid));
-        let theirs = theirs.with_context(|| format!("it did not wait for {name}"))?;
-        let is_other_thread = |tid| tid != party.pid && !theirs.tids.contains(&tid);
-        ensure!(
-            !is_major || theirs.tids.is_empty() || !party.tid.is_some_and(is_other_thread),
-            "it waited for another thread of that process, and not for {name}"
-        );
-        check_activity(truth, theirs, &party.activity, is_major)
-            .with_context(|| format!("about {name}"))?;
-    }
-    Ok(())
-}
-
-/// Whether a major wait of `step` can be for this thread of its own process.
-fn may_wait_for_thread(truth: &Truth, step: &Step, party: &Party) -> bool {
-    let joins_waiters = !party.is_holder && step.action.functions.contains(&"crowd_mutex");
-    let needs_lock = step.flow == Flow::Planted || truth.incident.reason() == Some(Reason::Gil);
-    needs_lock && (joins_waiters || is_the_holder(truth, party))
-}
-
-fn check_activity(truth: &Truth, step: &Step, activity: &Activity, is_major: bool) -> Result<()> {
+pub fn check_activity(
+    truth: &Truth,
+    step: &Step,
+    activity: &Activity,
+    is_major: bool,
+) -> Result<()> {
     let Activity { kind, call, .. } = activity;
     check_reason(truth, step, activity, is_major)?;
+    if activity.is_suspended() {
+        ensure!(
+            step.server.has_tasks(),
+            "its server has no tasks to suspend"
+        );
+        ensure!(
+            !(is_major && step.blocks_others()),
+            "it kept its thread, and was not suspended"
+        );
+    }
+    // These two waits are real, and are outside the action.
+    let is_major = is_major && !activity.is_queued() && !awaits_worker(step, activity);
     if *kind == Kind::Blocked {
         check_object(step, &activity.object, is_major)?;
     }
@@ -97,10 +70,14 @@ fn check_reason(truth: &Truth, step: &Step, activity: &Activity, is_major: bool)
         Reason::Gil => step.server.has_gil(),
         Reason::Monitor => step.server == Server::Jvm && (is_planted || !is_major),
         Reason::Gc | Reason::Throttled => is_planted || !is_major,
+        Reason::RowLock => is_planted && step.flow == Flow::Planted,
+        // Its length is checked against the clocks.
+        Reason::Queue => true,
     };
     ensure!(is_possible, "no {reason:?} held it up");
     ensure!(
-        reason == Reason::Monitor || activity.frames.is_empty(),
+        matches!(reason, Reason::Monitor | Reason::RowLock | Reason::Queue)
+            || activity.frames.is_empty(),
         "{reason:?} is charged to the line that it interrupted"
     );
     Ok(())
@@ -108,7 +85,20 @@ fn check_reason(truth: &Truth, step: &Step, activity: &Activity, is_major: bool)
 
 /// Whether a handler may wait in this way though it computes. V8's collector waits for its helpers.
 pub fn may_interrupt(step: &Step, activity: &Activity) -> bool {
-    may_be_gil(step, activity) || activity.reason == Some(Reason::Gc)
+    may_be_gil(step, activity)
+        || activity.reason == Some(Reason::Gc)
+        || awaits_worker(step, activity)
+}
+
+/// Whether this can be the handler's wait for the worker thread that does its action.
+fn awaits_worker(step: &Step, activity: &Activity) -> bool {
+    let is_in_action = |it: &Frame| it.symbol.rsplit('.').next() == Some(step.action.functions[0]);
+    let is_parked = step.server == Server::Jvm
+        && activity.kind == Kind::Blocked
+        && matches!(activity.call.as_str(), "" | "futex");
+    step.is_handed_over()
+        && (activity.is_suspended() || is_parked)
+        && !activity.frames.iter().any(is_in_action)
 }
 
 fn may_be_gil(step: &Step, activity: &Activity) -> bool {
@@ -177,7 +167,8 @@ pub fn check_time_in_the_loop(truth: &Truth, step: &Step, causes: &[Cause]) -> R
             && step.server.shares_threads()
             && activity.kind != Kind::WaitingForCpu
             && own_function(truth, &activity.frames).is_none()
-            && (!step.action.computes || POLLERS.iter().any(|it| symbol.contains(it)))
+            && (!(step.action.computes || activity.is_suspended())
+                || POLLERS.iter().any(|it| symbol.contains(it)))
         {
             sum += *time;
             ensure!(
@@ -187,47 +178,4 @@ pub fn check_time_in_the_loop(truth: &Truth, step: &Step, causes: &[Cause]) -> R
         }
     }
     Ok(())
-}
-
-fn is_the_holder(truth: &Truth, party: &Party) -> bool {
-    let steps = truth.steps(Flow::Holder);
-    match steps.first() {
-        Some(first) if first.server == truth.incident.front() => {
-            party.tid.is_some_and(|tid| first.tids.contains(&tid))
-        }
-        _ => steps
-            .last()
-            .is_some_and(|last| last.pids.contains(&party.pid)),
-    }
-}
-
-/// Whether these causes of the planted request give the culprit. They must also pass
-/// [`check_cause`].
-pub fn name_the_culprit(truth: &Truth, causes: &[Cause]) -> bool {
-    let Some(last) = truth.steps(Flow::Planted).pop() else {
-        return false;
-    };
-    let action = truth.incident.planted.1;
-    let names = |cause: &&Cause| match truth.incident.culprit {
-        Culprit::Function => {
-            let kind = cause.activity.kind;
-            own_function(truth, &cause.activity.frames) == Some(action.functions[0])
-                && (kind == Kind::Blocked) != action.computes
-                && kind != Kind::Other
-        }
-        Culprit::Callee => cause.chain.iter().any(|it| last.pids.contains(&it.pid)),
-        Culprit::Holder => cause.chain.iter().any(|it| is_the_holder(truth, it)),
-        Culprit::Cause(reason) => cause.activity.reason == Some(reason),
-        Culprit::HolderOf(reason) => {
-            cause.activity.reason == Some(reason)
-                && cause.chain.iter().any(|it| is_the_holder(truth, it))
-        }
-        Culprit::Queue | Culprit::WaitingTasks => false,
-    };
-    causes
-        .iter()
-        .filter(names)
-        .map(|it| it.time)
-        .sum::<Duration>()
-        >= MAJOR
 }

@@ -26,19 +26,24 @@ const fn incident(
         unrelated,
         holder: None,
         culprit,
+        has_tls: true,
     }
 }
 
 /// Each has its name, its fault, the planted request, the unrelated request, and what a named
-/// answer gives.
+/// answer gives. nginx is put before the routes, unless the incident is direct or for `--why`.
 #[rustfmt::skip]
 pub const INCIDENTS: &[Incident] = &[
     incident("slow-upstream", "gunicorn calls a slow service",
         Route(&[Gunicorn, Payments], PAUSE), Route(&[Gunicorn, Search], PAUSE), Callee),
     incident("slow-query", "gunicorn runs a slow statement in PostgreSQL",
         Route(&[Gunicorn], QUERY), Route(&[Gunicorn, Search], PAUSE), Callee),
+    incident("mariadb-query", "gunicorn runs a slow statement in MariaDB",
+        Route(&[Gunicorn], QUERY_MARIADB), Route(&[Gunicorn], QUERY_MARIADB), Callee),
+    incident("many-queries", "gunicorn runs 200 small statements for one request",
+        Route(&[Gunicorn], QUERY_EACH), Route(&[Gunicorn], QUERY), ManyCalls),
     incident("row-lock", "An update waits for a row that another transaction has locked",
-        Route(&[Gunicorn], UPDATE_ROW), Route(&[Gunicorn], QUERY), Holder)
+        Route(&[Gunicorn], UPDATE_ROW), Route(&[Gunicorn], QUERY), HolderOf(Reason::RowLock))
         .held_by(Route(&[Batch], HOLD_ROW)),
     incident("exhausted-pool", "Another request has the pool's only database connection",
         Route(&[Gunicorn], BORROW), Route(&[Gunicorn], POP), Function)
@@ -58,22 +63,40 @@ pub const INCIDENTS: &[Incident] = &[
         Route(&[Gunicorn, Node], PAUSE), Route(&[Gunicorn, Node, Search], PAUSE), Callee),
     incident("nginx-two-upstreams", "nginx passes requests to two slow services",
         Route(&[Nginx, Payments], PAUSE), Route(&[Nginx, Search], PAUSE), Callee),
-    incident("loop-bystander", "Node calls a slow service, while other clients wake its event loop",
+    incident("grpc-method", "A method of a gRPC service sleeps",
+        Route(&[Grpc], PAUSE), Route(&[Grpc, Search], PAUSE), Function),
+    incident("node-slow-upstream", "Node calls a slow service",
         Route(&[Node, Payments], PAUSE), Route(&[Node, Search], PAUSE), Callee),
     incident("node-blocked-loop", "A handler computes on Node's event loop",
         Route(&[Node], CRUNCH), Route(&[Node, Search], PAUSE), Function),
+    incident("node-behind", "Another request computes on Node's event loop",
+        Route(&[Node], NOTHING), Route(&[Node, Search], PAUSE), Ahead)
+        .held_by(Route(&[Node], CRUNCH)),
+    incident("asyncio-behind", "Another request's coroutine calls `time.sleep`",
+        Route(&[Uvicorn], NOTHING), Route(&[Uvicorn, Search], PAUSE), Ahead)
+        .held_by(Route(&[Uvicorn], BLOCK)),
     incident("asyncio-blocked-loop", "A FastAPI coroutine calls `time.sleep`",
         Route(&[Uvicorn], BLOCK), Route(&[Uvicorn, Search], PAUSE), Function),
     incident("asyncio-slow-upstream", "A FastAPI coroutine calls a slow service",
         Route(&[Uvicorn, Payments], PAUSE), Route(&[Uvicorn], PAUSE), Callee),
+    incident("asyncio-pool", "A FastAPI coroutine waits for a connection of asyncpg's pool",
+        Route(&[Uvicorn], BORROW), Route(&[Uvicorn, Search], PAUSE), Function)
+        .held_by(Route(&[Uvicorn], HOLD_POOL)),
+    incident("def-handler", "A FastAPI `def` handler runs a slow statement on one of anyio's threads",
+        Route(&[Anyio], QUERY), Route(&[Anyio, Search], PAUSE), Callee),
     incident("worker-thread", "A FastAPI handler computes on a worker thread",
         Route(&[Uvicorn], CRUNCH), Route(&[Uvicorn, Search], PAUSE), Function),
     incident("go-wrong-service", "A Go handler sleeps, while another calls a slow service",
-        Route(&[Node, Go], PAUSE), Route(&[Node, Go, Search], PAUSE), Callee),
+        Route(&[Node, Go], PAUSE), Route(&[Node, Go, Search], PAUSE), Function),
     incident("go-slow-upstream", "A Go handler calls a slow service",
         Route(&[Go, Payments], PAUSE), Route(&[Go, Search], PAUSE), Callee),
     incident("go-computes", "A Go handler computes",
         Route(&[Go], CRUNCH), Route(&[Go, Search], PAUSE), Function),
+    incident("go-pool", "A Go handler waits for a connection of database/sql's pool",
+        Route(&[Go], BORROW), Route(&[Go, Search], PAUSE), Function)
+        .held_by(Route(&[Go], HOLD_POOL)),
+    incident("java-executor", "A Java handler hands slow work to an executor",
+        Route(&[Jvm], WORK), Route(&[Jvm, Search], PAUSE), Function),
     incident("java-gc", "Garbage collections stop a JVM",
         Route(&[Jvm], COLLECT), Route(&[Jvm, Search], PAUSE), Cause(Reason::Gc)),
     incident("node-gc", "A handler in Node spends its time on garbage collections",
@@ -84,6 +107,12 @@ pub const INCIDENTS: &[Incident] = &[
     incident("java-monitor", "Another request is in a `synchronized` block",
         Route(&[Jvm], ENTER), Route(&[Jvm, Search], PAUSE), HolderOf(Reason::Monitor))
         .held_by(Route(&[Jvm], HOLD_MONITOR)),
+    incident("loop-bystander", "Node calls a slow service, while other clients wake its event loop",
+        Route(&[Node, Payments], PAUSE), Route(&[Node, Search], PAUSE), Callee)
+        .direct(),
+    incident("direct-queue", "A client that is not traced waits for gunicorn's only worker",
+        Route(&[OneWorker], NOTHING), Route(&[OneWorker], PAUSE), Queue)
+        .direct(),
     incident("why-installed-app", "A Python program in site-packages waits for a lock",
         Route(&[Installed], TAKE_LOCK), Route(&[Installed], PAUSE), Function)
         .with_why(),

@@ -2,14 +2,17 @@
 //! docs/incidents.md has the rules.
 
 mod answer;
+mod chain;
 mod claims;
 mod client;
 mod guest;
 mod list;
+mod naming;
 mod plan;
 mod process;
 mod read_json;
 mod read_text;
+mod request_line;
 mod score;
 mod servers;
 mod session;
@@ -20,11 +23,12 @@ mod truth;
 use crate::binaries;
 use crate::shell::{self, Run};
 use anyhow::{Context, Result, ensure};
-use plan::{Incident, Report, Server};
+use plan::{Incident, Server};
 use score::{Score, Verdict};
 use servers::Servers;
 use session::Session;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 /// How many reasons are printed for one run without `--verbose`.
@@ -38,13 +42,16 @@ pub struct Options {
     /// How many times to plant each fault
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
+    /// Run without the nginx in front, and without TLS
+    #[arg(long)]
+    direct: bool,
     /// Score this binary, instead of a release build of the checkout
     #[arg(long, value_name = "FILE")]
     rtrace: Option<PathBuf>,
     /// Keep all that rtrace printed in this folder
     #[arg(long, value_name = "FOLDER")]
     keep: Option<PathBuf>,
-    /// Print the reasons for every verdict, and not only for false answers
+    /// Print the delayed request's line, and the reasons for every verdict
     #[arg(short, long)]
     verbose: bool,
 }
@@ -61,6 +68,7 @@ pub fn run_brief(rtrace: PathBuf) -> Result<()> {
     run(&Options {
         only,
         runs: 2,
+        direct: true,
         rtrace: Some(rtrace),
         keep: None,
         verbose: false,
@@ -70,7 +78,14 @@ pub fn run_brief(rtrace: PathBuf) -> Result<()> {
 pub fn run(options: &Options) -> Result<()> {
     let is_chosen =
         |it: &&Incident| options.only.is_empty() || options.only.iter().any(|name| name == it.name);
-    let incidents = Vec::from_iter(list::INCIDENTS.iter().filter(is_chosen));
+    let staged = |it: &Incident| {
+        if options.direct {
+            it.direct()
+        } else {
+            it.staged()
+        }
+    };
+    let incidents = Vec::from_iter(list::INCIDENTS.iter().filter(is_chosen).map(staged));
     let mut needed: Vec<Server> = incidents.iter().flat_map(|it| it.servers()).collect();
     needed.sort();
     needed.dedup();
@@ -83,11 +98,18 @@ pub fn run(options: &Options) -> Result<()> {
     if !shell::is_root() {
         return run_as_root(options, &rtrace);
     }
+    let probe = Command::new(&rtrace).args(["--tls", "--version"]).output();
+    let knows_tls = probe.context("cannot run rtrace")?.status.success();
+    if !knows_tls && incidents.iter().any(|it| it.has_tls) {
+        eprintln!(
+            "xtask: this rtrace has no --tls, so it cannot see nginx's requests; try --direct"
+        );
+    }
     let servers = Servers::start(&needed)?;
     let answers = options.keep.as_deref().unwrap_or(servers.folder());
     fs::create_dir_all(answers)?;
     let mut rows = Vec::new();
-    for incident in incidents {
+    for incident in &incidents {
         if incident.needs_guest() && !is_in_guest {
             let verdicts = guest::run(incident, &rtrace, options.runs, options.verbose)?;
             rows.push((incident, verdicts));
@@ -98,13 +120,11 @@ pub fn run(options: &Options) -> Result<()> {
             servers: &servers,
             incident,
             answers,
+            knows_tls,
         };
         let scores = session.run(options.runs.into()).with_context(|| {
-            format!(
-                "{}, whose server logged:\n{}",
-                incident.name,
-                servers.log(incident.front())
-            )
+            let logs = String::from_iter(incident.servers().into_iter().map(|it| servers.log(it)));
+            format!("{}, whose servers logged:\n{logs}", incident.name)
         })?;
         explain(incident, &scores, options.verbose);
         rows.push((incident, Vec::from_iter(scores.iter().map(|it| it.verdict))));
@@ -125,6 +145,7 @@ fn run_as_root(options: &Options, rtrace: &Path) -> Result<()> {
         .arg(rtrace);
     task.args(options.only.iter().flat_map(|name| ["--only", name]));
     task.args(options.verbose.then_some("--verbose"));
+    task.args(options.direct.then_some("--direct"));
     if let Some(folder) = &options.keep {
         fs::create_dir_all(folder)?;
         task.arg("--keep").arg(folder);
@@ -151,11 +172,15 @@ fn explain(incident: &Incident, scores: &[Score], is_verbose: bool) {
             Verdict::Named | Verdict::NotNamed => 0,
             _ => FEW_REASONS,
         };
+        if is_verbose && !score.first_line.is_empty() {
+            eprintln!("  run {run}: {}", score.first_line);
+        }
         for (reason, line) in score.reasons.iter().take(most) {
-            eprintln!(
-                "  run {run}, {}: {reason}\n      {line}",
-                words(score.verdict)
-            );
+            eprintln!("  run {run}, {}: {reason}", words(score.verdict));
+            let is_shown = is_verbose && *line == score.first_line;
+            if !is_shown && !line.is_empty() {
+                eprintln!("      {line}");
+            }
         }
     }
 }
@@ -170,21 +195,8 @@ fn table(rows: &[Row]) -> String {
     };
     let mut table = "| Incident | Fault | Report | Named | Not named | False |\n".to_owned();
     table += "|---|---|---|--:|--:|--:|\n";
-    for (
-        Incident {
-            name,
-            fault,
-            report,
-            ..
-        },
-        verdicts,
-    ) in rows
-    {
-        let flag = if *report == Report::Why {
-            "--why"
-        } else {
-            "--requests"
-        };
+    for (incident, verdicts) in rows {
+        let (name, fault, flag) = (incident.name, incident.fault, incident.flags().join(" "));
         table += &format!("| `{name}` | {fault} | `{flag}` | {} |\n", counts(verdicts));
     }
     let all = Vec::from_iter(rows.iter().flat_map(|it| it.1.clone()));

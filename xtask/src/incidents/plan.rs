@@ -12,7 +12,12 @@ pub enum Server {
     Gunicorn,
     /// gunicorn with one worker, which serves one request at a time.
     OneWorker,
+    /// uvicorn with FastAPI's coroutines.
     Uvicorn,
+    /// uvicorn with a FastAPI `def` handler, which runs on anyio's threads.
+    Anyio,
+    /// A gRPC service in grpcio.
+    Grpc,
     Node,
     Go,
     Jvm,
@@ -29,9 +34,12 @@ pub enum Server {
     /// A gunicorn that holds locks, and is not traced.
     Batch,
     Postgres,
+    Mariadb,
     Redis,
     /// A DNS server, which is not traced.
     Resolver,
+    /// The program that sends the requests that need HTTP/2. It is on no route.
+    Client,
 }
 
 impl Server {
@@ -40,22 +48,36 @@ impl Server {
     }
 
     pub fn is_traced(self) -> bool {
-        !matches!(self, Self::Batch | Self::Resolver)
+        !matches!(self, Self::Batch | Self::Resolver | Self::Client)
     }
 
     /// Whether a request that waits leaves its thread to other requests.
     pub fn shares_threads(self) -> bool {
-        matches!(
-            self,
-            Self::Nginx | Self::Uvicorn | Self::Node | Self::Go | Self::Redis
-        )
+        self.has_tasks() || matches!(self, Self::Nginx | Self::Redis)
+    }
+
+    /// Whether a handler is a task, which can be suspended.
+    pub fn has_tasks(self) -> bool {
+        matches!(self, Self::Uvicorn | Self::Anyio | Self::Node | Self::Go)
+    }
+
+    /// The protocol of this server's requests, as rtrace names it, if they come without TLS.
+    pub fn protocol(self) -> &'static str {
+        match self {
+            Self::Grpc => "grpc",
+            Self::Postgres => "postgres",
+            Self::Mariadb => "mysql",
+            Self::Redis => "redis",
+            Self::Resolver => "dns",
+            _ => "http",
+        }
     }
 
     /// Whether a whole stack of a handler must have a frame from tests/incidents.
     pub fn has_named_handlers(self) -> bool {
         !matches!(
             self,
-            Self::Nginx | Self::Postgres | Self::Redis | Self::Resolver
+            Self::Nginx | Self::Postgres | Self::Mariadb | Self::Redis | Self::Resolver
         )
     }
 
@@ -69,17 +91,19 @@ impl Server {
     }
 }
 
-/// A cause that belongs to a runtime or a cgroup.
+/// A cause that belongs to a runtime, a cgroup, a database or a queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reason {
     Gc,
     Gil,
     Monitor,
     Throttled,
+    RowLock,
+    Queue,
 }
 
 /// What an answer must give for the incident to count as named.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Culprit {
     /// The action's function, with the right kind of time.
     Function,
@@ -89,9 +113,13 @@ pub enum Culprit {
     Holder,
     /// The time in the kernel's queues.
     Queue,
+    /// The holder's request, as the one that kept the thread busy.
+    Ahead,
+    /// The action's function and the service, and on another line the exact number of calls.
+    ManyCalls,
     /// This reason, with no place in the code.
     Cause(Reason),
-    /// This kind of lock, with the thread that holds it.
+    /// This kind of lock, with the thread that holds it. For a row lock, also its last statement.
     HolderOf(Reason),
     /// The function in which the leaked tasks wait, with their exact number.
     WaitingTasks,
@@ -111,6 +139,8 @@ pub struct Action {
     pub service: Option<Server>,
     /// The file that the action locks.
     pub file: Option<&'static str>,
+    /// How many times the action calls its service during `DELAY`.
+    pub times: u32,
 }
 
 const fn action(functions: &'static [&'static str]) -> Action {
@@ -121,6 +151,7 @@ const fn action(functions: &'static [&'static str]) -> Action {
         syscalls: &[],
         service: None,
         file: None,
+        times: 1,
     }
 }
 
@@ -138,6 +169,11 @@ impl Action {
     const fn locking(mut self, file: &'static str) -> Self {
         self.file = Some(file);
         self.blocking_in(&["flock"])
+    }
+
+    const fn repeated(mut self, times: u32) -> Self {
+        self.times = times;
+        self
     }
 
     const fn calling(mut self, service: Server) -> Self {
@@ -159,9 +195,16 @@ pub const BLOCK: Action = action(&["block"]).blocking_in(SLEEPS);
 /// Computes: on the event loop in Node, and on a worker thread in uvicorn.
 pub const CRUNCH: Action = action(&["crunch"]).computing();
 pub const QUERY: Action = action(&["query"]).calling(Server::Postgres);
+pub const QUERY_EACH: Action = action(&["query_each"])
+    .calling(Server::Postgres)
+    .repeated(200);
+pub const QUERY_MARIADB: Action = action(&["query_mariadb"]).calling(Server::Mariadb);
+/// Sleeps on an executor's thread, while the handler waits for the result.
+pub const WORK: Action = action(&["work"]).blocking_in(SLEEPS);
 pub const HOLD_ROW: Action = action(&["hold_row"]).calling(Server::Postgres);
 pub const UPDATE_ROW: Action = action(&["update_row"]).calling(Server::Postgres);
-pub const HOLD_POOL: Action = action(&["hold_pool"]).calling(Server::Postgres);
+pub const HOLD_POOL: Action =
+    action(&["hold_pool", "holdPool", "readReply"]).calling(Server::Postgres);
 pub const BORROW: Action = action(&["borrow"]).blocking_in(&["futex"]);
 pub const POP: Action = action(&["pop"]).calling(Server::Redis);
 pub const RESOLVE: Action = action(&["resolve"]).calling(Server::Resolver);
@@ -190,6 +233,19 @@ impl Route {
     /// The servers, followed by the service that the action calls.
     pub fn servers(self) -> impl Iterator<Item = Server> {
         self.0.iter().copied().chain(self.1.service)
+    }
+
+    /// The server that does the action.
+    pub fn actor(self) -> Server {
+        self.0[self.0.len() - 1]
+    }
+
+    /// The same route, beginning at nginx. A server that is not traced is still called directly.
+    fn through_nginx(self) -> Self {
+        match self.0[0] {
+            Server::Nginx | Server::Batch => self,
+            _ => Self([&[Server::Nginx], self.0].concat().leak(), self.1),
+        }
     }
 }
 
@@ -240,6 +296,8 @@ pub struct Incident {
     pub unrelated: Route,
     pub holder: Option<Route>,
     pub culprit: Culprit,
+    /// Whether the client speaks HTTP/2 over TLS to nginx, and rtrace gets `--tls`.
+    pub has_tls: bool,
 }
 
 impl Incident {
@@ -250,7 +308,37 @@ impl Incident {
 
     pub const fn with_why(mut self) -> Self {
         self.report = Report::Why;
+        self.direct()
+    }
+
+    /// The client calls the first server of each route itself, without TLS.
+    pub const fn direct(mut self) -> Self {
+        self.has_tls = false;
         self
+    }
+
+    /// The incident as it is run: unless it is direct, its routes begin at nginx.
+    pub fn staged(mut self) -> Self {
+        if self.has_tls {
+            self.planted = self.planted.through_nginx();
+            self.unrelated = self.unrelated.through_nginx();
+            self.holder = self.holder.map(Route::through_nginx);
+        }
+        self
+    }
+
+    /// The flags that choose rtrace's report.
+    pub fn flags(&self) -> &'static [&'static str] {
+        match self.report {
+            Report::Why => &["--why"],
+            Report::Requests if self.has_tls => &["--requests", "--tls"],
+            Report::Requests => &["--requests"],
+        }
+    }
+
+    /// Whether the client speaks HTTP/2 to this server.
+    pub fn has_http2_to(&self, server: Server) -> bool {
+        server == Server::Grpc || (server == Server::Nginx && self.has_tls)
     }
 
     pub fn reason(&self) -> Option<Reason> {
@@ -274,6 +362,7 @@ impl Incident {
     pub fn routes(&self) -> Vec<(Flow, Route)> {
         let healthy = match self.planted.1.service {
             Some(Server::Postgres) => QUERY,
+            Some(Server::Mariadb) => QUERY_MARIADB,
             Some(Server::Redis) => POP,
             _ => NOTHING,
         };
@@ -288,6 +377,7 @@ impl Incident {
 
     pub fn servers(&self) -> Vec<Server> {
         let mut servers = Vec::from_iter(self.routes().iter().flat_map(|it| it.1.servers()));
+        servers.extend(self.has_http2_to(self.front()).then_some(Server::Client));
         servers.sort();
         servers.dedup();
         servers

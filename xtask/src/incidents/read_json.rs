@@ -1,7 +1,7 @@
 //! Reads the claims in rtrace's JSON, as docs/json.md describes it.
 
 use super::answer::{
-    Activity, Cause, Frame, Kind, ParkedLine, Party, RequestLine, ThreadLine, remote_port,
+    Activity, Cause, Frame, Group, Kind, ParkedLine, Party, RequestLine, ThreadLine, remote_port,
 };
 use super::plan::Reason;
 use anyhow::{Context, Result};
@@ -22,6 +22,8 @@ pub fn requests(lines: &[Value]) -> Result<Vec<RequestLine>> {
             began: began.as_duration().unsigned_abs(),
             pid: id(&line["pid"]).context("a request has no pid")?,
             is_served: line["role"] == "server",
+            protocol: text(&line["protocol"]),
+            has_tls: line["tls"] == true,
             name: text(&line["name"]),
             socket: text(&line["socket"]),
             remote_port: remote_port(&text(&line["socket"])),
@@ -30,6 +32,7 @@ pub fn requests(lines: &[Value]) -> Result<Vec<RequestLine>> {
                 || line["error_code"].is_string(),
             latency: time(&line["dur_ns"]),
             queued: time(&line["queued_ns"]),
+            groups: list(&line["calls"]).map(group).collect(),
             causes: list(&line["causes"]).map(cause).collect(),
             printed: without_stacks(line),
         })
@@ -73,12 +76,26 @@ pub fn thread_ids(lines: &[Value]) -> impl Iterator<Item = (u32, u32)> {
         .filter_map(|line| id(&line["tid"]).zip(id(&line["pid"])))
 }
 
+fn group(group: &Value) -> Group {
+    Group {
+        protocol: text(&group["protocol"]),
+        name: text(&group["name"]),
+        count: id(&group["count"]).unwrap_or_default(),
+        time: time(&group["dur_ns"]),
+        ..Group::default()
+    }
+}
+
 fn cause(cause: &Value) -> Cause {
     let party = |link: &Value| Party {
         pid: id(&link["pid"]).unwrap_or_default(),
         tid: id(&link["tid"]),
         comm: text(&link["comm"]),
         is_holder: link["relation"] == "holder",
+        is_ahead: link["relation"] == "ahead",
+        is_beside_chain: false,
+        request_name: link["request_name"].as_str().map(str::to_owned),
+        request_id: link["request_id"].as_u64(),
         activity: activity(link),
     };
     let mut chain = Vec::from_iter(list(&cause["chain"]).map(party));
@@ -87,6 +104,7 @@ fn cause(cause: &Value) -> Cause {
         chain.push(Party {
             pid,
             comm: text(&cause["peer_comm"]),
+            is_beside_chain: true,
             ..Party::default()
         });
     }
@@ -97,6 +115,7 @@ fn cause(cause: &Value) -> Cause {
             pid: tid,
             tid: Some(tid),
             is_holder: true,
+            is_beside_chain: true,
             ..Party::default()
         });
     }
@@ -127,6 +146,8 @@ fn activity(owner: &Value) -> Activity {
             Some("gil") => Some(Reason::Gil),
             Some("monitor") => Some(Reason::Monitor),
             Some("throttled") => Some(Reason::Throttled),
+            Some("row_lock") => Some(Reason::RowLock),
+            Some("queue") => Some(Reason::Queue),
             _ => None,
         },
         kind: match owner["kind"].as_str() {

@@ -1,18 +1,13 @@
 //! Scores one run: every line is checked, and then the planted request's line must give the cause.
 
-use super::answer::{Kind, ParkedLine, RequestLine, ThreadLine};
-use super::claims::{
-    MAJOR, check_cause, check_time_in_the_loop, may_interrupt, name_the_culprit, own_function,
-};
-use super::plan::{Culprit, DELAY, Flow, LEAKED, Server};
+use super::answer::{ParkedLine, RequestLine, ThreadLine};
+use super::chain::check_cause;
+use super::claims::{MAJOR, own_function};
+use super::naming::{counts_the_calls, name_the_culprit, wanted};
+use super::plan::{Culprit, Flow, LEAKED, Server};
+use super::request_line::{self, flow_of};
 use super::truth::{Step, Truth};
 use anyhow::{Context, Result, anyhow, ensure};
-use std::time::Duration;
-
-/// The most CPU time that a request needs if its action only waits. A few milliseconds is usual.
-const MOST_OVERHEAD: Duration = Duration::from_millis(150);
-/// Allows for rounding, and for the difference between two clocks.
-const ROUNDING: Duration = Duration::from_millis(2);
 
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -30,6 +25,8 @@ pub struct Score {
     pub verdict: Verdict,
     /// Each reason, with the line of rtrace's that it is about.
     pub reasons: Vec<(String, String)>,
+    /// The planted request's first line, if it has one.
+    pub first_line: String,
 }
 
 impl Score {
@@ -37,15 +34,24 @@ impl Score {
         Self {
             verdict,
             reasons: vec![(reason.to_owned(), line.to_owned())],
+            first_line: String::new(),
         }
     }
 
-    /// The worse of two scores, with the reasons for that verdict.
+    /// Says in each reason which of rtrace's outputs it is about.
+    pub fn about(mut self, output: &str) -> Self {
+        for (reason, _) in &mut self.reasons {
+            *reason = format!("{output}: {reason}");
+        }
+        self
+    }
+
+    /// The worse of two scores, with the reasons for that verdict. It keeps this one's first line.
     pub fn and(mut self, other: Self) -> Self {
         if self.verdict == other.verdict {
             self.reasons.extend(other.reasons);
         } else if self.verdict < other.verdict {
-            self = other;
+            (self.verdict, self.reasons) = (other.verdict, other.reasons);
         }
         self
     }
@@ -70,159 +76,35 @@ fn did_not_happen(truth: &Truth) -> Option<Score> {
     (!truth.happened()).then(|| Score::new(Verdict::DidNotHappen, reason, ""))
 }
 
-/// Scores the lines of `--requests` that began during one run.
-pub fn requests(truth: &Truth, lines: &[RequestLine]) -> Score {
+/// Scores the lines of `--requests` that began during one run. `all` has those of the whole trace.
+pub fn requests(truth: &Truth, run: &[RequestLine], all: &[RequestLine]) -> Score {
     if let Some(score) = did_not_happen(truth) {
         return score;
     }
     let port = truth.call(Flow::Planted).map(|call| call.port);
-    let is_planted = |it: &&RequestLine| {
-        it.is_served && it.remote_port == port && flow_of(truth, it) == Some(Flow::Planted)
+    let front = &truth.servers[&truth.incident.front()].1;
+    let is_first = |it: &&RequestLine| {
+        it.is_served
+            && front.contains(&it.pid)
+            && it.remote_port == port
+            && flow_of(truth, it) == Some(Flow::Planted)
     };
-    let score = match lines.iter().find(is_planted) {
+    let score = match run.iter().find(is_first) {
         Some(line) => {
-            let naming = naming_line(truth, line, lines);
-            Score::of_line(naming.is_some(), &naming.unwrap_or(line).printed)
+            let is_named = name_the_culprit(truth, &line.causes)
+                && (truth.incident.culprit != Culprit::ManyCalls || counts_the_calls(truth, run));
+            let mut score = Score::of_line(is_named, &line.printed);
+            if !is_named {
+                score.reasons[0].0 += &format!(": {}", wanted(truth));
+            }
+            score.first_line.clone_from(&line.printed);
+            score
         }
         None => Score::new(Verdict::Missing, "the planted request has no line", ""),
     };
-    lines.iter().fold(score, |score, line| {
-        score.and_check(check_request(truth, line, lines), &line.printed)
+    run.iter().fold(score, |score, line| {
+        score.and_check(request_line::check(truth, line, run, all), &line.printed)
     })
-}
-
-/// The line that gives the cause: the planted request's, or that of a request made for it.
-fn naming_line<'a>(
-    truth: &Truth,
-    planted: &'a RequestLine,
-    lines: &'a [RequestLine],
-) -> Option<&'a RequestLine> {
-    let culprit = truth.incident.culprit;
-    if name_the_culprit(truth, &planted.causes)
-        || (culprit == Culprit::Queue && planted.queued >= MAJOR)
-    {
-        return Some(planted);
-    }
-    let callee = truth
-        .steps(Flow::Planted)
-        .pop()
-        .map(|last| truth.servers[&last.server].0);
-    let mut children = lines.iter().filter(|it| it.parent == Some(planted.id));
-    children.find(|child| {
-        let calls_it = culprit == Culprit::Callee && child.remote_port == callee;
-        (calls_it && child.latency >= MAJOR) || name_the_culprit(truth, &child.causes)
-    })
-}
-
-fn flow_of(truth: &Truth, line: &RequestLine) -> Option<Flow> {
-    let resolver = truth.servers.get(&Server::Resolver).map(|it| it.0);
-    match line.remote_port.is_some() && line.remote_port == resolver {
-        true => Some(Flow::Planted),
-        false => Flow::of_request(&line.name),
-    }
-}
-
-fn check_request(truth: &Truth, line: &RequestLine, lines: &[RequestLine]) -> Result<()> {
-    let flow = flow_of(truth, line).context("no such request was made")?;
-    let steps = truth.steps(flow);
-    let index = steps.iter().position(|step| step.pids.contains(&line.pid));
-    let index = index.context("this process had no part in the request")?;
-    let step = &steps[index];
-    let is_same = |it: &&RequestLine| {
-        (it.pid, it.is_served, &it.name) == (line.pid, line.is_served, &line.name)
-    };
-    let (shown, made) = (
-        lines.iter().filter(is_same).count(),
-        truth.calls_of(flow).count(),
-    );
-    ensure!(
-        shown <= made,
-        "{made} such requests were made, and {shown} are shown"
-    );
-    ensure!(!line.has_failed, "the request succeeded");
-    if !line.is_served {
-        ensure!(
-            step.calls.is_some() && step.calls == line.remote_port,
-            "it was not sent there"
-        );
-    }
-    check_latency(truth, line, &steps, index)?;
-    if let Some(parent) = lines.iter().find(|it| Some(it.id) == line.parent) {
-        let during =
-            parent.began.saturating_sub(ROUNDING)..parent.began + parent.latency + ROUNDING;
-        let is_right = flow_of(truth, parent) == Some(flow) && during.contains(&line.began);
-        ensure!(is_right, "its parent is not: {}", parent.printed);
-    }
-    for cause in &line.causes {
-        check_cause(truth, step, cause)?;
-        let object = &cause.activity.object;
-        let is_two_ends = object.starts_with("TCP:[127") && !line.socket.is_empty();
-        ensure!(
-            line.is_served || !is_two_ends || *object == line.socket,
-            "{object} is another request's socket"
-        );
-    }
-    check_time_in_the_loop(truth, step, &line.causes)?;
-    check_sums(line, step)
-}
-
-fn check_latency(truth: &Truth, line: &RequestLine, steps: &[Step], index: usize) -> Result<()> {
-    let is_front = index == 0 && line.is_served;
-    let calls = truth.calls_of(steps[index].flow);
-    let calls = calls.filter(|call| !is_front || Some(call.port) == line.remote_port);
-    let longest = calls
-        .map(|call| call.longest)
-        .max()
-        .context("no client sent it from that port")?;
-    // The client cannot tell when a server behind the front one returned from its last write.
-    let slack = if is_front || !line.is_served {
-        ROUNDING
-    } else {
-        DELAY
-    };
-    let shortest = steps[index + usize::from(!line.is_served)].shortest;
-    ensure!(
-        line.latency + line.queued <= longest + slack,
-        "the client measured only {longest:?}"
-    );
-    ensure!(
-        line.latency + ROUNDING >= shortest,
-        "it took at least {shortest:?}"
-    );
-    Ok(())
-}
-
-/// Checks the totals, which many small causes can make wrong.
-fn check_sums(line: &RequestLine, step: &Step) -> Result<()> {
-    let sum = |kind| {
-        let causes = line.causes.iter().filter(|it| it.activity.kind == kind);
-        causes
-            .filter(|it| kind != Kind::Blocked || !may_interrupt(step, &it.activity))
-            .map(|it| it.time)
-            .sum::<Duration>()
-    };
-    let all: Duration = line.causes.iter().map(|it| it.time).sum();
-    ensure!(
-        all <= line.latency * 102 / 100 + ROUNDING,
-        "its causes add up to {all:?}"
-    );
-    if step.action.computes {
-        let (blocked, outside) = (
-            sum(Kind::Blocked),
-            line.latency.saturating_sub(step.shortest),
-        );
-        ensure!(
-            blocked <= outside + step.shortest / 4,
-            "it computed, and was not blocked for {blocked:?}"
-        );
-    } else {
-        let running = sum(Kind::Running);
-        ensure!(
-            running <= MOST_OVERHEAD,
-            "it waited, and did not run for {running:?}"
-        );
-    }
-    Ok(())
 }
 
 /// Scores `--why` on the front server: the first line of its text, and each thread in its JSON.

@@ -6,14 +6,16 @@ use crate::install;
 use crate::shell::{self, Run};
 use anyhow::Result;
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 use tempfile::TempDir;
 
 const POSTGRES: &str = "/usr/lib/postgresql/15/bin";
+/// From conda-forge. Without a client for that, the Go server is built with Debian's older Go.
+const GO: &str = "go=1.26";
 const PYTHON: &str = "/usr/bin/python3";
 /// Options of setpriv. PostgreSQL refuses to run as root.
 const AS_NOBODY: [&str; 3] = ["--reuid=nobody", "--regid=nogroup", "--clear-groups"];
@@ -29,9 +31,14 @@ pub fn built() -> PathBuf {
 
 fn packages(server: Server) -> &'static [&'static str] {
     match server {
-        Server::Nginx => &["nginx-light"],
-        Server::Uvicorn => &["python3-fastapi", "python3-uvicorn"],
-        Server::Node => &["nodejs"],
+        Server::Nginx => &["nginx-light", "openssl"],
+        Server::Uvicorn | Server::Anyio => {
+            &["python3-fastapi", "python3-uvicorn", "python3-asyncpg"]
+        }
+        Server::Grpc => &["python3-grpcio"],
+        // Unlike mariadb-server, this package has no system service.
+        Server::Mariadb => &["mariadb-server-core", "python3-pymysql"],
+        Server::Node | Server::Client => &["nodejs"],
         Server::Go => &["golang-go"],
         Server::Jvm => &["openjdk-17-jdk-headless"],
         Server::Threads | Server::Throttled => &["gcc", "libc6-dev"],
@@ -49,7 +56,11 @@ pub fn prepare(servers: &[Server]) -> Result<()> {
     fs::create_dir_all(built())?;
     for server in servers {
         let (source, result, compiler) = match server {
-            Server::Go => ("server.go", "go-server", "go build -o go-server"),
+            Server::Go => (
+                "server.go",
+                "go-server",
+                "CGO_ENABLED=0 go build -o go-server",
+            ),
             Server::Jvm => ("Server.java", "Server.class", "javac -Xlint -Werror -d ."),
             Server::Threads | Server::Throttled => (
                 "server.c",
@@ -61,6 +72,10 @@ pub fn prepare(servers: &[Server]) -> Result<()> {
         let changed = |path: PathBuf| fs::metadata(path).and_then(|it| it.modified()).ok();
         if changed(built().join(result)) < changed(sources().join(source)) {
             let mut command = Command::new("env");
+            if *server == Server::Go && install::conda_client().is_some() {
+                let newer = install::conda_alone(GO)?;
+                command.env("PATH", format!("{}:{}", newer.display(), env::var("PATH")?));
+            }
             command
                 .args(compiler.split(' '))
                 .arg(sources().join(source));
@@ -74,6 +89,8 @@ pub fn prepare(servers: &[Server]) -> Result<()> {
 pub struct Servers {
     running: BTreeMap<Server, Process>,
     ports: BTreeMap<Server, u16>,
+    /// The port on which nginx speaks HTTP/2 over TLS.
+    pub tls_port: u16,
     /// Declared after `running`, so that it is removed after the servers have ended.
     folder: TempDir,
 }
@@ -86,6 +103,7 @@ impl Servers {
         let listeners = servers
             .iter()
             .map(|it| Ok((*it, TcpListener::bind("127.0.0.1:0")?)));
+        let tls_listener = TcpListener::bind("127.0.0.1:0")?;
         let mut ports = BTreeMap::new();
         for (server, listener) in listeners.collect::<Result<Vec<_>>>()? {
             ports.insert(server, listener.local_addr()?.port());
@@ -96,8 +114,10 @@ impl Servers {
         let mut this = Self {
             running: BTreeMap::new(),
             ports,
+            tls_port: tls_listener.local_addr()?.port(),
             folder,
         };
+        drop(tls_listener);
         for &server in servers {
             let log = this.folder().join(format!("{}.log", server.name()));
             let process = Process::start(&mut this.command(server)?, &log)?;
@@ -109,6 +129,7 @@ impl Servers {
                 |process| match server {
                     Server::Resolver => process.output().contains("ready"),
                     Server::Postgres => process.output().contains("ready to accept"),
+                    Server::Mariadb => process.output().contains("ready for connections"),
                     _ => TcpStream::connect(("127.0.0.1", this.ports[server])).is_ok(),
                 },
             )?;
@@ -162,14 +183,23 @@ impl Servers {
         match server {
             Server::Nginx => {
                 let settings = fs::read_to_string(sources().join("nginx.conf"))?;
+                let settings = settings.replace("@TLS_PORT@", &self.tls_port.to_string());
+                make_certificate(folder)?;
                 fs::write(folder.join("nginx.conf"), settings.replace("@PORT@", &port))?;
                 command
                     .args(words("nginx -c nginx.conf -e stderr -p"))
                     .arg(folder)
             }
-            Server::Uvicorn => command
-                .args([PYTHON, "-m", "uvicorn", "api:app", "--port", &port])
-                .args(words("--host 127.0.0.1 --no-access-log")),
+            Server::Uvicorn | Server::Anyio => command
+                .args([PYTHON, "-m", "uvicorn", "--port", &port])
+                .args(words("--host 127.0.0.1 --no-access-log"))
+                .arg(if server == Server::Anyio {
+                    "api:threaded"
+                } else {
+                    "api:app"
+                }),
+            Server::Grpc => command.arg(PYTHON).arg(sources().join("rpc.py")),
+            Server::Client => command.arg("node").arg(sources().join("client.js")),
             Server::Node => command
                 .args(["node", "--expose-gc"])
                 .arg(sources().join("server.js")),
@@ -213,6 +243,21 @@ impl Servers {
                     .args(AS_NOBODY)
                     .args([&format!("{POSTGRES}/postgres"), "-k", "", "-p", &port])
                     .args(words("-D db -h 127.0.0.1 -F -c autovacuum=off"))
+            }
+            Server::Mariadb => {
+                let data = folder.join("mariadb");
+                Command::new("install")
+                    .args(words("-d -o nobody"))
+                    .arg(&data)
+                    .run()?;
+                command
+                    .args(AS_NOBODY)
+                    .args(words(
+                        "mariadbd --no-defaults --skip-grant-tables --skip-innodb",
+                    ))
+                    .args(words("--default-storage-engine=Aria --socket=socket"))
+                    .args(["--bind-address=127.0.0.1", "--port", &port, "--datadir"])
+                    .arg(data)
             }
             Server::Redis => command
                 .args(["redis-server", "--save", "", "--port", &port])
@@ -259,6 +304,23 @@ impl Drop for Servers {
     fn drop(&mut self) {
         self.running.values_mut().for_each(Process::terminate);
     }
+}
+
+/// Writes key.pem and cert.pem, for nginx to serve and the client to trust.
+fn make_certificate(folder: &Path) -> Result<()> {
+    Command::new("openssl")
+        .args(words(
+            "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out key.pem",
+        ))
+        .current_dir(folder)
+        .run()?;
+    Command::new("openssl")
+        .args(words(
+            "req -x509 -key key.pem -out cert.pem -subj /CN=incidents",
+        ))
+        .args(words("-addext subjectAltName=IP:127.0.0.1"))
+        .current_dir(folder)
+        .run()
 }
 
 fn words(line: &str) -> impl Iterator<Item = &str> {

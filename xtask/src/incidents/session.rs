@@ -5,7 +5,7 @@
 
 use super::answer::RequestLine;
 use super::client::{self, Request};
-use super::plan::{Flow, Incident, NOTHING, Report, Route};
+use super::plan::{Flow, Incident, NOTHING, Report, Route, Server};
 use super::process::{self, PATIENCE, Process, tied_to_xtask};
 use super::read_text::Pids;
 use super::score::{self, Score, Verdict};
@@ -24,6 +24,8 @@ pub struct Session<'a> {
     pub incident: &'a Incident,
     /// The folder for rtrace's output.
     pub answers: &'a Path,
+    /// Whether this rtrace has `--tls`. An older one is scored without it.
+    pub knows_tls: bool,
 }
 
 /// The rtrace that writes text and the one that writes JSON, each with its output file.
@@ -53,7 +55,7 @@ impl Tracers {
 
 impl Session<'_> {
     pub fn run(&self, runs: usize) -> Result<Vec<Score>> {
-        client::warm_up(self.servers, self.incident)?;
+        client::warm_up(self.servers, self.incident, false)?;
         match self.incident.report {
             Report::Requests => self.requests(runs),
             Report::Why => (0..runs).map(|run| self.why(run)).collect(),
@@ -69,9 +71,9 @@ impl Session<'_> {
             .into_iter()
             .filter(|it| it.is_traced());
         let pids = Vec::from_iter(traced.map(|server| self.servers.pid(server)));
-        let mut tracers = self.attach("--requests", &pids, self.incident.name)?;
+        let mut tracers = self.attach(&pids, self.incident.name)?;
         // rtrace reads each program's symbols when it first needs them, and falls behind meanwhile.
-        client::warm_up(self.servers, self.incident)?;
+        client::warm_up(self.servers, self.incident, true)?;
         let mut marks = vec![self.mark()?];
         for (process, file) in &mut tracers.0 {
             process.wait_until("waiting for rtrace's first lines", |_| {
@@ -93,14 +95,14 @@ impl Session<'_> {
         ];
         let score = |(truth, marks): (&Truth, &[u16])| {
             let [text, json] = outputs.each_ref().map(|lines| match between(lines, marks) {
-                Some(lines) => score::requests(truth, &lines),
+                Some(during) => score::requests(truth, &during, lines),
                 None => Score::new(
                     Verdict::Missing,
                     "a request that marks the run has no line",
                     "",
                 ),
             });
-            text.and(json)
+            text.about("text").and(json.about("JSON"))
         };
         Ok(truths.iter().zip(marks.windows(2)).map(score).collect())
     }
@@ -108,11 +110,7 @@ impl Session<'_> {
     fn why(&self, run: usize) -> Result<Score> {
         let pid = self.servers.workers(self.incident.front())[0];
         let before = process::sleepers(pid);
-        let tracers = self.attach(
-            "--why",
-            &[pid],
-            &format!("{}-{}", self.incident.name, run + 1),
-        )?;
+        let tracers = self.attach(&[pid], &format!("{}-{}", self.incident.name, run + 1))?;
         let calls = client::plant(self.servers, self.incident, run)?;
         let [text, json] = tracers.finish()?;
         let unchanged = process::sleepers(pid)
@@ -128,14 +126,17 @@ impl Session<'_> {
             .fold(score, |score, it| score.and(score::parked(&truth, it))))
     }
 
-    fn attach(&self, report: &str, pids: &[u32], name: &str) -> Result<Tracers> {
+    fn attach(&self, pids: &[u32], name: &str) -> Result<Tracers> {
         let pids = Vec::from_iter(pids.iter().map(u32::to_string)).join(",");
+        let flags = self.incident.flags().iter();
+        let flags = Vec::from_iter(flags.filter(|it| self.knows_tls || **it != "--tls"));
         let start = |extension: &str, format: &[&str]| {
             let file = self.answers.join(format!("{name}.{extension}"));
             let mut command = tied_to_xtask();
             command
                 .arg(self.rtrace)
-                .args([report, "-k", "--descendants", "-p", &pids]);
+                .args(&flags)
+                .args(["-k", "--descendants", "-p", &pids]);
             command.args(format).arg("-o").arg(&file);
             let log = self.answers.join(format!("{name}.{extension}.log"));
             anyhow::Ok((Process::start(&mut command, &log)?, file))
@@ -149,10 +150,14 @@ impl Session<'_> {
         Ok(tracers)
     }
 
-    /// Sends a request that only the front server sees, and returns the client's port.
+    /// Sends a request in plain HTTP/1.1 that only one server sees, and returns the client's port.
     fn mark(&self) -> Result<u16> {
-        let route = Route(&self.incident.planted.0[..1], NOTHING);
-        Ok(Request::new(self.servers, Flow::Mark, route, Duration::ZERO).send(1)?[0].port)
+        let server = match &self.incident.planted.0[..1] {
+            [Server::Grpc] => &[Server::Search],
+            front => front,
+        };
+        let route = Route(server, NOTHING);
+        Ok(Request::plain(self.servers, Flow::Mark, route, Duration::ZERO).send(1)?[0].port)
     }
 
     fn truth(&self, calls: Vec<Call>, idle_threads: Vec<u32>) -> Result<Truth> {

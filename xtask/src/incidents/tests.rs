@@ -1,24 +1,35 @@
 //! Tests of the scorer, on made-up answers.
 
+mod chains;
+
 use super::list::{BRIEF, INCIDENTS};
-use super::plan::{Flow, Server};
+use super::plan::{Flow, Incident, Server};
 use super::score::{self, Score, Verdict};
 use super::truth::{Call, Truth};
 use super::{conclude, read_json, read_text, table};
 use serde_json::{Value, json};
 use std::time::Duration;
 
-/// The front server is process 10 on port 8010. Payments is 20, on 8020, and Search is 30, on 8030.
+/// A direct run. The front server is process 10 on port 8010. Payments is 20, on 8020, and Search is 30, on 8030.
 /// The planted request comes from port 1, the unrelated one from 2 and a healthy one from 3. The
 /// threads that did their actions are 101, 102 and 103, and the holder's is 104.
 fn truth(name: &str) -> Truth {
-    let incident = *INCIDENTS.iter().find(|it| it.name == name).unwrap();
+    truth_of(incident(name).direct())
+}
+
+fn incident(name: &str) -> Incident {
+    *INCIDENTS.iter().find(|it| it.name == name).unwrap()
+}
+
+/// Behind nginx, which is then the front server, the next server is process 60, on port 8060.
+fn truth_of(incident: Incident) -> Truth {
     let address = |server| {
         let pid = match server {
             _ if server == incident.front() => 10,
             Server::Payments => 20,
             Server::Search => 30,
             Server::Batch => 40,
+            _ if incident.has_tls && server == incident.planted.0[1] => 60,
             _ => 50,
         };
         (server, (8000 + pid as u16, vec![pid]))
@@ -43,9 +54,15 @@ fn truth(name: &str) -> Truth {
         servers: incident.servers().into_iter().map(address).collect(),
         client_pid: 99,
         idle_threads: vec![19],
-        source_files: ["actions.py", "api.py", "launcher.py", "server.go"]
-            .map(String::from)
-            .into(),
+        source_files: [
+            "actions.py",
+            "api.py",
+            "launcher.py",
+            "server.go",
+            "server.js",
+        ]
+        .map(String::from)
+        .into(),
     }
 }
 
@@ -56,7 +73,8 @@ fn pids() -> read_text::Pids {
 const PLANTED: &str = "1.000000 app/11 http GET /planted from 127.0.0.1:1 = 200 <0.510000>";
 
 fn text(truth: &Truth, output: &str) -> Score {
-    score::requests(truth, &read_text::requests(output, &pids()).unwrap())
+    let lines = read_text::requests(output, &pids()).unwrap();
+    score::requests(truth, &lines, &lines)
 }
 
 /// Scores the planted request's line with this ending.
@@ -106,11 +124,11 @@ fn the_culprit_is_named_and_silence_is_not() {
         Verdict::NotNamed,
     );
     let holder = "99% blocked in poll: waits for postgres/51, which waits for postgres/54";
-    assert_is(planted("row-lock", holder), Verdict::Named);
+    assert_is(planted("row-lock", holder), Verdict::NotNamed);
 }
 
 #[test]
-fn an_outgoing_request_names_the_culprit_only_through_its_parent() {
+fn only_the_first_line_can_name_the_culprit() {
     let sent =
         "http GET /planted to 127.0.0.1:8020 = 200 <0.505000> 100% blocked: waits for pay/20";
     let score = |mark| {
@@ -119,7 +137,7 @@ fn an_outgoing_request_names_the_culprit_only_through_its_parent() {
             &format!("{PLANTED}\n1.001000 app/11 {mark}{sent}"),
         )
     };
-    assert_is(score("  ↳ "), Verdict::Named);
+    assert_is(score("  ↳ "), Verdict::NotNamed);
     assert_is(score(""), Verdict::NotNamed);
 }
 
@@ -196,13 +214,11 @@ fn json_is_judged_by_its_peers_chains_and_stacks() {
             .extend(members.as_object().unwrap().clone());
         let line = json!({
             "type": "request", "ts": "2026-01-01T00:00:00.5Z", "id": 1, "pid": 10, "role": "server",
-            "name": "GET /planted", "socket": "TCP:[127.0.0.1:8010->127.0.0.1:1]", "status": 200,
+            "protocol": "http", "name": "GET /planted", "socket": "TCP:[127.0.0.1:8010->127.0.0.1:1]", "status": 200,
             "dur_ns": 510_000_000, "causes": [cause],
         });
-        score::requests(
-            &truth("slow-upstream"),
-            &read_json::requests(&[line]).unwrap(),
-        )
+        let lines = read_json::requests(&[line]).unwrap();
+        score::requests(&truth("slow-upstream"), &lines, &lines)
     };
     let (recv, fetch) = (
         json!({ "symbol": "recv" }),
@@ -353,6 +369,13 @@ fn the_task_fails_on_one_false_answer_or_on_none_at_all() {
     assert!(
         table(&rows(&[Named, Missing, NotNamed, False])).ends_with("| All | | | 1 | 2 | 1 |\n")
     );
+}
+
+#[test]
+fn at_least_twenty_incidents_are_behind_nginx() {
+    let staged = INCIDENTS.iter().map(|it| it.staged());
+    let behind = staged.filter(|it| it.has_tls && it.front() == Server::Nginx);
+    assert!(behind.count() >= 20);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! What really happened in one run. It comes from the incident's declaration, from /proc, and from
 //! what the client and the handlers measured. None of it comes from rtrace.
 
-use super::plan::{Action, Culprit, DELAY, FETCH, Flow, Incident, NOTHING, PAUSE, Route, Server};
+use super::plan::{
+    Action, BLOCK, Culprit, DELAY, FETCH, Flow, Incident, NOTHING, PAUSE, Route, Server, WORK,
+};
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,7 +22,8 @@ pub struct Call {
     pub handler: Duration,
     /// The thread that did the action, if the server can tell.
     pub tid: Option<u32>,
-    /// The PostgreSQL backend that the action used, or how many tasks the server has leaked so far.
+    /// The PostgreSQL backend, MariaDB thread or executor's thread that the action used, or how many
+    /// tasks the server has leaked so far.
     pub backend: Option<u32>,
 }
 
@@ -37,6 +40,30 @@ pub struct Step {
     pub calls: Option<u16>,
     /// The least time that the step can have taken.
     pub shortest: Duration,
+    /// The most time that the step can have spent in queues: what the client measured, less the time
+    /// in which the action is known to have been under way.
+    pub most_queued: Duration,
+}
+
+impl Step {
+    /// Whether the server can serve no other request during the step.
+    pub fn blocks_others(&self) -> bool {
+        match self.server {
+            Server::OneWorker => self.action.name != NOTHING.name,
+            Server::Node => self.action.computes,
+            Server::Uvicorn => self.action.name == BLOCK.name,
+            _ => false,
+        }
+    }
+
+    /// Whether the action runs on a worker thread, while the handler waits for it.
+    pub fn is_handed_over(&self) -> bool {
+        match self.server {
+            Server::Anyio => true,
+            Server::Uvicorn => self.action.computes,
+            _ => self.action.name == WORK.name,
+        }
+    }
 }
 
 pub struct Truth {
@@ -65,7 +92,7 @@ impl Truth {
     pub fn happened(&self) -> bool {
         self.call(Flow::Planted).is_some_and(|call| {
             let delay = match self.incident.culprit {
-                Culprit::Queue => call.latency.saturating_sub(call.handler),
+                Culprit::Queue | Culprit::Ahead => call.latency.saturating_sub(call.handler),
                 _ => call.latency.min(call.handler),
             };
             delay >= DELAY * 3 / 5
@@ -84,6 +111,17 @@ impl Truth {
             .min()
             .unwrap_or_default();
         let servers = Vec::from_iter(route.servers());
+        // The handler's time includes its own waits for a CPU, so it is no bound for its service.
+        let in_service = match flow {
+            Flow::Healthy => Duration::ZERO,
+            _ => handler.min(DELAY) / 2,
+        };
+        let longest = self.calls_of(flow).map(|it| it.longest).max();
+        // In an event loop, the handler's time includes any time that its service's reply lay unread.
+        let may_leave_unread = |index, server: Server| {
+            index + 1 == hops.len() && action.service.is_some() && server.shares_threads()
+        };
+        let backends = || self.calls_of(flow).filter_map(|it| it.backend);
         let step = |(index, &server): (usize, &Server)| Step {
             flow,
             server,
@@ -97,19 +135,35 @@ impl Truth {
                 Ordering::Greater if server == Server::Resolver => PAUSE,
                 Ordering::Greater => NOTHING,
             },
-            tids: match index + 1 == hops.len() {
-                true => self.calls_of(flow).filter_map(|it| it.tid).collect(),
-                false => Vec::new(),
+            tids: if server == Server::Mariadb {
+                backends().collect()
+            } else if index + 1 == hops.len() {
+                let workers = backends().filter(|_| action.name == WORK.name);
+                let handlers = self.calls_of(flow).filter_map(|it| it.tid);
+                handlers.chain(workers).collect()
+            } else {
+                Vec::new()
             },
             calls: servers.get(index + 1).map(|next| self.servers[next].0),
-            shortest: match (index < hops.len(), flow) {
-                (true, _) => handler,
-                (false, Flow::Healthy) => Duration::ZERO,
-                // The handler's time includes its own waits for a CPU, so it is no bound here.
-                (false, _) => handler.min(DELAY) / 2,
+            shortest: match index < hops.len() {
+                true => handler,
+                false => in_service / action.times,
             },
+            most_queued: longest.unwrap_or_default().saturating_sub(
+                match index < hops.len() && !may_leave_unread(index, server) {
+                    true => handler,
+                    false => in_service,
+                },
+            ),
         };
         servers.iter().enumerate().map(step).collect()
+    }
+
+    /// The step in which a flow's action was done.
+    pub fn acting_step(&self, flow: Flow) -> Option<Step> {
+        let (_, route) = self.incident.routes().into_iter().find(|it| it.0 == flow)?;
+        let mut steps = self.steps(flow).into_iter();
+        steps.find(|it| it.server == route.actor())
     }
 
     /// Every step that `step` waited for, directly or through others.
@@ -117,7 +171,8 @@ impl Truth {
         let steps = self.steps(step.flow).into_iter();
         let mut later = Vec::from_iter(steps.skip_while(|it| it.server != step.server).skip(1));
         if step.flow == Flow::Planted {
-            later.extend(self.steps(Flow::Holder));
+            let holders = self.steps(Flow::Holder).into_iter();
+            later.extend(holders.filter(|it| it.server != Server::Nginx));
         }
         later
     }
