@@ -50,6 +50,8 @@ pub struct CaptureSettings {
     /// Faults are only summed by place, so a random few of the quick ones can give the stacks.
     pub few_fault_stacks: bool,
     pub samples: Option<Sampling>,
+    /// The user did not ask for `samples`. If they cannot be had, the run goes on without a notice.
+    pub samples_are_optional: bool,
     /// Further events to sample.
     pub more_samples: Vec<Sampling>,
     /// Capture KVM guests' VM exits, and the guest's instruction address in samples.
@@ -79,6 +81,8 @@ pub struct CaptureSettings {
     pub suspensions: bool,
     /// Read, at each syscall, wait and sample, the task that the thread's runtime is running.
     pub current_tasks: bool,
+    /// The tasks are not shown, so one that cannot be read is no reason for a notice.
+    pub tasks_are_optional: bool,
     /// Fetch missing debug files from a debuginfod server.
     pub debuginfod: bool,
     /// Keep an interpreter's native frames beside the frames of the interpreted code.
@@ -230,6 +234,13 @@ impl CaptureSettings {
     pub fn flag_needing_perf_samples(&self) -> Option<&'static str> {
         let several = (!self.more_samples.is_empty()).then_some("a second -e");
         several.or((self.guests && self.samples.is_some()).then_some("--guest"))
+    }
+
+    /// Whether new mappings are watched, if at all, only to find optional tasks.
+    pub fn mappings_are_optional(&self) -> bool {
+        self.tasks_are_optional
+            && self.stacks == StackCapture::None
+            && self.user_probes.flag().is_none()
     }
 
     pub(crate) fn samples_by_ebpf(&self) -> Option<&Sampling> {

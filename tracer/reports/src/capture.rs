@@ -12,7 +12,10 @@ use rtrace_capture::{
     BLOCKED_AFTER, CallCapture, CaptureSettings, EngineChoice, Inspection, StackCapture, Tallying,
     Targets,
 };
-use rtrace_kernel::perf::Sampling;
+use rtrace_kernel::{
+    bugs::READS_TAKE_A_LOCK,
+    perf::{Rate, Sampling},
+};
 use rtrace_model::{CallOutcome, Nanos};
 
 /// An account of time looks up a wait's stack and its cause once the wait has lasted this long.
@@ -44,6 +47,9 @@ impl Report {
             // Only samples can say where in the program the time in user code went.
             if has_stacks && settings.samples.is_none() {
                 settings.samples = Some(Sampling::choose(None, None, Self::SAMPLE_FREQUENCY)?);
+            } else if needs.current_tasks && settings.samples.is_none() {
+                settings.samples = samples_of_tasks();
+                settings.samples_are_optional = true;
             }
         }
         if needs.has(Need::Faults) {
@@ -65,6 +71,7 @@ impl Report {
         settings.suspensions = has_stacks && has_accounts && needs.suspensions;
         let shows_tasks = has_stacks && prints_events && view.format != FormatName::Strace;
         settings.current_tasks = shows_tasks || needs.current_tasks;
+        settings.tasks_are_optional = !shows_tasks;
         // As text, an account names only the program's own frames.
         settings.hides_kernel_frames = !prints_events && view.format != FormatName::Json;
 
@@ -93,6 +100,16 @@ impl Report {
         }
         Ok(())
     }
+}
+
+/// The samples that say which of a runtime's tasks had the CPU, or `None` if this machine cannot
+/// take them. They are of the clock, so each stands for a known time and takes no hardware counter.
+fn samples_of_tasks() -> Option<Sampling> {
+    if READS_TAKE_A_LOCK.is_here() {
+        return None;
+    }
+    let hertz = Report::SAMPLE_FREQUENCY;
+    Sampling::choose(Some("cpu-clock"), Some(Rate::Frequency(hertz)), hertz).ok()
 }
 
 /// `None` unless there is a summary, and the kernel can apply all of the filters.

@@ -15,6 +15,8 @@ pub struct EngineNeeds {
     /// The flag that sends samples through perf's own ring buffers even when eBPF is used, if any.
     pub perf_flag: Option<&'static str>,
     pub has_samples: bool,
+    /// The user did not ask for the samples.
+    pub samples_are_optional: bool,
     /// The sampled event is a tracepoint, whose hits come in bursts.
     pub samples_a_tracepoint: bool,
     /// Nothing but samples is wanted.
@@ -100,6 +102,7 @@ impl EngineNeeds {
             ebpf_flag: first_given(ebpf_flags).or(probe_flag),
             perf_flag: settings.flag_needing_perf_samples(),
             has_samples: samples.is_some(),
+            samples_are_optional: settings.samples_are_optional,
             samples_a_tracepoint: samples.is_some_and(|it| it.event.is_tracepoint()),
             only_samples: settings.only_samples,
             samples_suffice: settings.samples_suffice,
@@ -166,7 +169,9 @@ pub fn choose(
 fn with_ebpf(needs: EngineNeeds, targets: &Targets, machine: MachineAbilities) -> EbpfChoice {
     let loses_events = targets.is_command() && machine.command_gains_privilege;
     let is_like_perf = !loses_events && !needs.samples_a_tracepoint;
-    let is_inherited = targets.is_command() && is_like_perf;
+    // An inherited clock is set and cancelled at each of the target's context switches, and is lost
+    // at a set-uid exec.
+    let is_inherited = targets.is_command() && is_like_perf && !needs.samples_are_optional;
     EbpfChoice {
         stands_in_for_perf: needs.only_samples && is_within_perfs_reach(targets) && is_like_perf,
         is_inherited,

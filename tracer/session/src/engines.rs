@@ -64,6 +64,7 @@ fn perf_sample_plans(settings: &CaptureSettings, target: &PerfTarget) -> Vec<Eve
             source,
             stacks,
         },
+        is_optional: false,
     };
     (0..).zip(settings.all_samples()).map(plan).collect()
 }
@@ -204,6 +205,7 @@ impl Engines {
             PerfBeside::Mappings => events.push(EventPlan {
                 target,
                 output: EventOutput::Mappings,
+                is_optional: settings.mappings_are_optional(),
             }),
             PerfBeside::Samples => events.extend(perf_sample_plans(settings, &target)),
         }

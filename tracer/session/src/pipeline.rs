@@ -134,7 +134,8 @@ impl Pipeline {
         let why_missing = opened.engines.why_no_interpreter_frames(settings);
         let shows_stacks = matches!(settings.stacks, StackCapture::Samples | StackCapture::All);
         let interpreters = InterpreterSetup::new(settings.interpreter_frames, why_missing)
-            .showing_stacks(shows_stacks);
+            .showing_stacks(shows_stacks)
+            .showing_tasks(!settings.tasks_are_optional);
         if let Some((table, pins)) = opened.engines.interpreter_table().zip(pins.as_ref()) {
             let has_frames = settings.stacks != StackCapture::None;
             let finders = interpreters.finders(has_frames, settings.current_tasks);

@@ -20,6 +20,8 @@ pub struct Unwinder<'a, C> {
     /// The launched command's pid, until its exec. Its user frames are rtrace's until then, and are
     /// dropped.
     launching: Option<Pid>,
+    /// Whether samples come with snapshots. Those that only name a runtime's task do not.
+    has_samples: bool,
     /// Whether a snapshot has arrived for a syscall that a task scan found blocked.
     has_blocked: bool,
     /// Whether a snapshot has arrived for any event other than a sample or a blocked syscall.
@@ -42,6 +44,7 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
         Self {
             stacks,
             launching,
+            has_samples: !interpreters.hides_stacks,
             has_blocked: false,
             has_others: false,
             next,
@@ -75,7 +78,7 @@ impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
         if stack::kind::ALL.contains(&record.header.kind) {
             if record.header.kind == stack::kind::SNAPSHOT {
                 match record.header.code as u16 {
-                    kind::SAMPLE => {}
+                    kind::SAMPLE => self.has_samples = true,
                     kind::BLOCKED => self.has_blocked = true,
                     _ => self.has_others = true,
                 }
@@ -83,7 +86,7 @@ impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
             return Ok(());
         }
         let is_wanted = match record.header.kind {
-            kind::SAMPLE => true,
+            kind::SAMPLE => self.has_samples,
             kind::BLOCKED => self.has_blocked || self.has_others,
             _ => self.has_others,
         };

@@ -4,7 +4,10 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC, helpers::generated as helpers, macros::map, maps::HashMap,
+    bindings::BPF_F_NO_PREALLOC,
+    helpers::generated as helpers,
+    macros::map,
+    maps::{Array, HashMap},
 };
 use rtrace_ebpf::{
     control::option,
@@ -36,6 +39,10 @@ static GO_PROGRAMS: HashMap<u64, GoProgram> = HashMap::with_max_entries(1, BPF_F
 /// The Python processes, by pid. An entry left stale by an exec is harmless: no thread matches.
 #[map]
 static EVENT_LOOPS: HashMap<u32, AsyncioProcess> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+/// Not 0 once either of those maps has an entry. Testing this is far cheaper than looking in them.
+#[map]
+static HAS_RUNTIMES: Array<u64> = Array::with_max_entries(1, 0);
 
 /// Whether events carry the current task.
 #[inline(always)]
@@ -153,6 +160,9 @@ fn search_sleepers_task(task: KernelTask, search: &mut TaskSearch) -> u32 {
 
 #[inline(always)]
 fn search_in<const OTHER: bool>(memory: ThreadMemory<OTHER>, at: &mut TaskSearch) -> Option<u32> {
+    if *HAS_RUNTIMES.get(0)? == 0 {
+        return None;
+    }
     let task = memory.0;
     let space = task.0.follow(at!(task_mm));
     if space.is_null() {

@@ -162,9 +162,14 @@ impl EbpfEngine {
                     sources.push(source);
                 }
                 ProbeSite::PerfEvent(sampling, target, cookie) => {
+                    let is_optional = program == "sample" && settings.samples_are_optional;
                     let program = object.for_perf_events(program)?;
                     let output = EventOutput::Program(sampling, program, cookie);
-                    events.push(EventPlan { target, output });
+                    events.push(EventPlan {
+                        target,
+                        output,
+                        is_optional,
+                    });
                 }
             }
         }

@@ -10,7 +10,7 @@ use rtrace_ebpf::runtimes::{
 };
 
 use super::collector::LoadSetup;
-use rtrace_kernel::ebpf::{EbpfMap, EbpfObject};
+use rtrace_kernel::ebpf::{Cell, EbpfMap, EbpfObject};
 use rtrace_model::Pid;
 
 /// The most processes that can run each interpreter.
@@ -20,6 +20,7 @@ pub struct InterpreterMaps {
     python: EbpfMap<u32, PythonProcess>,
     asyncio: EbpfMap<u32, AsyncioProcess>,
     go: EbpfMap<u64, GoProgram>,
+    has_tasks: Cell<u64>,
 }
 
 impl InterpreterMaps {
@@ -41,10 +42,14 @@ impl InterpreterMaps {
             python: EbpfMap::new(object.take_map("PYTHONS")?)?,
             asyncio: EbpfMap::new(object.take_map("EVENT_LOOPS")?)?,
             go: EbpfMap::new(object.take_map("GO_PROGRAMS")?)?,
+            has_tasks: Cell::new(object.take_map("HAS_RUNTIMES")?)?,
         })
     }
 
     pub fn add(&mut self, pid: Pid, process: InterpreterProcess) -> Result<()> {
+        if !matches!(process, InterpreterProcess::Python(_)) {
+            self.has_tasks.set(&1)?;
+        }
         match process {
             InterpreterProcess::Python(process) => self
                 .python

@@ -80,6 +80,7 @@ impl PerfEvents {
         for plan in 0..events.plans.len() {
             let opened = events.open_plan(plan, &online);
             match events.plans[plan].output {
+                _ if events.plans[plan].is_optional => {}
                 EventOutput::Mappings => opened.unwrap_or_else(|error| warn_of_mappings(&error)),
                 EventOutput::Program(..) | EventOutput::Samples { .. } => opened?,
             }

@@ -67,6 +67,7 @@ impl LiveConverter {
         target: &PerfTarget,
         layouts: Vec<RecordLayout>,
         samples_follow_tasks: bool,
+        tells_of_mappings: bool,
     ) -> Self {
         let mut live = Self {
             converter: Converter::default(),
@@ -74,7 +75,7 @@ impl LiveConverter {
             first: Vec::new(),
             first_ids: matches!(target, PerfTarget::Processes(_)).then(FxHashMap::default),
             samples_follow_tasks,
-            has_warned: false,
+            has_warned: !tells_of_mappings,
         };
         live.converter.has_mappings = true;
         live.follow_wall_clock();

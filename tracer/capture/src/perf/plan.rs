@@ -21,6 +21,8 @@ pub enum PerfTarget {
 pub struct EventPlan {
     pub target: PerfTarget,
     pub output: EventOutput,
+    /// The user did not ask for what the event gives, so its failures are not reported.
+    pub is_optional: bool,
 }
 
 pub enum EventOutput {

@@ -39,6 +39,8 @@ pub struct PerfEngine {
     recorded: Option<(PerfTarget, Vec<RecordLayout>)>,
     /// A sampling event is per-task, so the kernel can remove it at a set-uid exec.
     samples_follow_tasks: bool,
+    /// Missed mappings are a reason for a notice.
+    tells_of_mappings: bool,
     processes: Vec<Pidfd>,
 }
 
@@ -76,12 +78,16 @@ impl PerfEngine {
         };
         let mut sampled = plans.iter().filter(|plan| plan.sampling().is_some());
         let (is_needed, samples_follow_tasks) = (
-            sampled.clone().next().is_some(),
+            sampled.clone().any(|plan| !plan.is_optional),
             sampled.any(EventPlan::follows_tasks),
         );
+        let tells_of_mappings = plans
+            .iter()
+            .any(|plan| plan.layout().is_some() && !plan.is_optional);
         let mut throttling = FxHashMap::default();
         for (source, sampling) in plans
             .iter()
+            .filter(|plan| !plan.is_optional)
             .filter_map(|plan| Some((plan.source(), plan.sampling()?)))
             .filter(|it| it.1.can_be_throttled())
         {
@@ -91,7 +97,9 @@ impl PerfEngine {
         }
         let events = match PerfEvents::open(plans, buffer) {
             Err(error) if !is_needed => {
-                warn_of_mappings(&error);
+                if tells_of_mappings {
+                    warn_of_mappings(&error);
+                }
                 return Ok(None);
             }
             events => events?,
@@ -115,13 +123,14 @@ impl PerfEngine {
                 changes: None,
             },
             has_samples,
-            has_warned: false,
+            has_warned: !tells_of_mappings,
         };
         Ok(Some((
             Self {
                 shared,
                 recorded,
                 samples_follow_tasks,
+                tells_of_mappings,
                 processes,
             },
             Box::new(source),
@@ -136,6 +145,7 @@ impl PerfEngine {
             target,
             layouts.clone(),
             self.samples_follow_tasks,
+            self.tells_of_mappings,
         ))
     }
 }

@@ -61,7 +61,7 @@ fn needs(view: &View) -> Needs {
         stacks_of_blocked_calls: false,
         suspended_tasks: false,
         suspensions: true,
-        current_tasks: false,
+        current_tasks: !view.has_only_summary(),
     }
 }
 

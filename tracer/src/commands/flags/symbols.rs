@@ -24,7 +24,8 @@ pub struct LiveSymbolFlags {
 
 /// Refuses a symbol flag in a run that names no code. `stacks_flag` is the flag that adds stacks.
 pub fn check_symbol_flags(settings: &CaptureSettings, stacks_flag: &str) -> Result<(), Failure> {
-    let names_code = settings.samples.is_some() || settings.user_probes.flag().is_some();
+    let has_samples = settings.samples.is_some() && !settings.samples_are_optional;
+    let names_code = has_samples || settings.user_probes.flag().is_some();
     let flag = match settings.stacks {
         StackCapture::None if settings.interpreter_frames => "--interpreter-frames",
         StackCapture::None if settings.debuginfod && !names_code => "--debuginfod",

@@ -205,6 +205,7 @@ fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSetting
                 .reports
                 .first_with(|needs| needs.current_tasks)
                 .is_some(),
+        tasks_are_optional: !what.asks_for_stacks(),
         calls,
         picks_by_content: what.reads_sockets(),
         waits,

@@ -21,6 +21,7 @@ pub struct InterpreterSetup {
     pub(crate) keeper: MemoryKeeper,
     /// The run takes stacks, if any, only to tell what threads wait for.
     pub(crate) hides_stacks: bool,
+    hides_tasks: bool,
 }
 
 impl InterpreterSetup {
@@ -38,6 +39,7 @@ impl InterpreterSetup {
             no_tasks: MissingReason::default(),
             keeper: MemoryKeeper::default(),
             hides_stacks: false,
+            hides_tasks: false,
         }
     }
 
@@ -46,6 +48,14 @@ impl InterpreterSetup {
         Self {
             keeper: MemoryKeeper::new(are_shown),
             hides_stacks: !are_shown,
+            ..self
+        }
+    }
+
+    /// If tasks are not shown, no notice is raised about them.
+    pub fn showing_tasks(self, are_shown: bool) -> Self {
+        Self {
+            hides_tasks: !are_shown,
             ..self
         }
     }
@@ -72,7 +82,7 @@ impl InterpreterSetup {
 
     /// Raises a notice if the tasks of some runtime could not be read. Call this at the end of the run.
     pub fn tell_unread_tasks(&self) {
-        if let Some(why) = self.no_tasks.get() {
+        if let Some(why) = self.no_tasks.get().filter(|_| !self.hides_tasks) {
             Notice::new(
                 "no_current_task",
                 format!("some events do not name their task: {why}"),
