@@ -127,9 +127,13 @@ mod host {
         #[test]
         #[ignore = "needs RTRACE_TEST_PYTHONS"]
         fn every_python_has_its_suspended_tasks() {
-            for folder in std::env::var("RTRACE_TEST_PYTHONS").unwrap().split(':') {
-                check_python(&format!("{folder}/python3"));
-            }
+            let folders = std::env::var("RTRACE_TEST_PYTHONS").unwrap();
+            // Each program mostly sleeps, so they run at once.
+            std::thread::scope(|scope| {
+                for folder in folders.split(':') {
+                    scope.spawn(move || check_python(&format!("{folder}/python3")));
+                }
+            });
         }
     }
 }

@@ -58,6 +58,8 @@ pub enum Finding {
     AwaitsMonitor {
         address: u64,
     },
+    /// The thread is blocked, as a database's backend that waits for a row lock.
+    AwaitsRow(RowWait),
     /// A cycle of threads. Each waits for the next, and the last for the first.
     Deadlock(Vec<(Relation, FoundThread)>),
 }
@@ -65,6 +67,26 @@ pub enum Finding {
 impl Finding {
     /// The record kind of a finding, whose body is JSON. No eBPF program sends this kind.
     pub const KIND: u16 = 257;
+}
+
+/// A wait for a row lock, as the backend's memory showed it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct RowWait {
+    /// The syscall that the backend is blocked in.
+    pub call: Option<String>,
+    /// When the reading began. The record has the time at which it ended.
+    pub read_from_ns: u64,
+    pub holder: Option<RowHolder>,
+}
+
+/// The backend whose transaction holds a row lock.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct RowHolder {
+    pub process: FoundThread,
+    /// It has held the lock since this time, or longer.
+    pub since_ns: u64,
+    /// The waiter is first in line, so its wait has no other holder.
+    pub ends_wait: bool,
 }
 
 /// The addresses of a global interpreter lock.

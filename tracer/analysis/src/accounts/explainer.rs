@@ -181,6 +181,10 @@ impl WaitExplainer {
                 }
                 return;
             }
+            Finding::AwaitsRow(wait) => {
+                let thread = self.ties.threads.found(task);
+                return thread.row_waits.add(&mut thread.history, wait, time);
+            }
             Finding::Running => {}
             Finding::Stopped => episode.doing.reason.activity = ThreadActivity::Stopped,
             Finding::Blocked { call, on } => {
@@ -248,6 +252,10 @@ impl WaitExplainer {
         {
             reason.object = WaitObject::Suspect(suspect);
         }
+        let began = start_of(event, syscall);
+        if (threads.get(task.tid)).is_some_and(|it| it.row_waits.is_seen_since(began)) {
+            reason.object = WaitObject::Suspect(Suspect::RowLock);
+        }
         let is_interrupted = reason.suspect().is_some_and(Suspect::interrupts);
         let other = self.ties.awaited_thread(task, syscall, &reason, time);
         let (file, scope) = (
@@ -310,6 +318,7 @@ impl WaitExplainer {
             .map(|it| chains::follow(&self.ties, &self.commands, task, it));
         let thread = self.ties.threads.get_mut(task.tid)?;
         (thread.history.current, thread.monitor) = (None, None);
+        thread.row_waits.clear();
         let (stack, episode) = (thread.stack.take(), episode?);
         let explanation = Explanation {
             object: episode.doing.reason.object.clone(),

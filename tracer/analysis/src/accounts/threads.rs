@@ -2,10 +2,13 @@
 //!
 //! Everything here is keyed by tid, because the kernel blocks and wakes threads.
 
+mod row_waits;
+
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use self::row_waits::RowWaits;
 use super::{history::ThreadHistory, stretches::Stretches};
 use rtrace_model::{Event, Kind, Nanos, Pid, Stack, Task, Tid};
 
@@ -39,6 +42,7 @@ pub struct KnownThread {
     pub stack: Option<Stack>,
     /// The address of the monitor that the thread was seen to wait for, in its current syscall.
     pub monitor: Option<u64>,
+    pub row_waits: RowWaits,
     /// The thread works on several things at once, and its stretches do not show when it switches.
     pub interleaves: bool,
     is_expiring: bool,

@@ -153,6 +153,9 @@ impl Ties {
         wait: &Reason,
         time: &BlockedTime<'_>,
     ) -> Option<(Relation, Task)> {
+        if wait.suspect() == Some(Suspect::RowLock) {
+            return (self.threads.get(task.tid)?.row_waits).holder(time.from, time.to);
+        }
         // A syscall that failed may have been woken by the sender of a signal.
         let has_succeeded = syscall.outcome == CallOutcome::Succeeded;
         let wakeups = time.wakeups.iter();

@@ -7,6 +7,7 @@
 mod clients;
 mod pacing;
 mod rounds;
+mod row_locks;
 mod runtime_locks;
 
 use std::{
@@ -29,6 +30,7 @@ use self::{
 use rtrace_capture::Inspection;
 use rtrace_kernel::threads;
 use rtrace_model::{Finding, Nanos, Pid, Record, RecordSink, Tid};
+use rtrace_stacks::runtimes::RowLocks;
 
 /// The capacity of the queues to and from the background thread.
 const QUEUE: usize = 1 << 15;
@@ -122,7 +124,8 @@ impl<'a> Inspector<'a> {
             _ if self.thread.depth == Inspection::Polls => None,
             kind::BLOCKED => {
                 let is_on_futex = Sysno::new(header.code as usize) == Some(Sysno::futex);
-                let job = InspectionJob::Blocked { tid, is_on_futex };
+                let may_be_on_lock = is_on_futex || RowLocks::may_have(&header.task.comm);
+                let job = InspectionJob::Blocked { tid, may_be_on_lock };
                 self.blocked.insert(tid.0).then_some(job)
             }
             kind::CALL => self

@@ -17,7 +17,7 @@ const SPACING: u32 = 20;
 const BURST: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(5);
 /// Finding a socket's peer is slow, and can put the next round off for longer than a wait lasts. So
-/// between rounds, new waits on futexes get a glance, which finds only the lock's owner. Glances use
+/// between rounds, new waits for locks get a glance, which finds only the lock's owner. Glances use
 /// at most 1/50 of a CPU, out of the rounds' share.
 const GLANCE_SPACING: u32 = 50;
 

@@ -9,7 +9,7 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::runtime_locks::RuntimeInspection;
+use super::{row_locks::RowLockInspection, runtime_locks::RuntimeInspection};
 use rtrace_kernel::{
     clock,
     inspect::{
@@ -19,11 +19,13 @@ use rtrace_kernel::{
 use rtrace_model::{Finding, FoundThread, Nanos, Pid, Relation, Tid};
 use rtrace_stacks::{runtimes, variable_at};
 
-/// The most waits on futexes that one call of `Rounds::glance` inspects.
-const FUTEXES_IN_GLANCE: usize = 32;
+/// The most waits for locks that one call of `Rounds::glance` inspects.
+const LOCKS_IN_GLANCE: usize = 32;
 /// A lock may change hands while a thread waits for it, so a wait is inspected again after this
 /// long.
 const AGAIN: Duration = Duration::from_millis(500);
+/// No event shows when a row lock changes hands, so a wait for one is inspected more often.
+const ROW_AGAIN: Duration = Duration::from_millis(100);
 /// How many untraced threads are watched. Each is watched for `INTEREST` after it was waited for.
 const MOST_OUTSIDERS: usize = 32;
 const INTEREST: Duration = Duration::from_secs(3);
@@ -43,7 +45,7 @@ pub enum InspectionJob {
     /// The thread is blocked in a syscall, until `Returned` follows.
     Blocked {
         tid: Tid,
-        is_on_futex: bool,
+        may_be_on_lock: bool,
     },
     Returned(Tid),
     /// The thread ended a long wait of a traced thread.
@@ -66,11 +68,12 @@ pub struct Rounds {
     findings: SyncSender<DatedFinding>,
     holders: Holders,
     runtimes: RuntimeInspection,
+    rows: RowLockInspection,
     traced: FxHashSet<Tid>,
     /// The blocked threads, each with the time of its next inspection.
     blocked: FxHashMap<Tid, Instant>,
-    /// The blocked threads that wait on a futex, and have not been inspected in that wait.
-    new_at_futexes: FxHashSet<Tid>,
+    /// The blocked threads that may wait for a lock, and have not been inspected in that wait.
+    new_at_locks: FxHashSet<Tid>,
     /// The untraced threads that are watched, each with the last time that it was waited for.
     outsiders: FxHashMap<Tid, Instant>,
     /// The untraced threads that have been found to serve many.
@@ -88,9 +91,10 @@ impl Rounds {
             findings,
             holders: Holders::default(),
             runtimes: RuntimeInspection::default(),
+            rows: RowLockInspection::default(),
             traced: FxHashSet::default(),
             blocked: FxHashMap::default(),
-            new_at_futexes: FxHashSet::default(),
+            new_at_locks: FxHashSet::default(),
             outsiders: FxHashMap::default(),
             serving_many: FxHashSet::default(),
             clients: VecDeque::new(),
@@ -140,13 +144,13 @@ impl Rounds {
                 self.traced.remove(&tid);
                 self.take(InspectionJob::Returned(tid));
             }
-            InspectionJob::Blocked { tid, is_on_futex } => {
+            InspectionJob::Blocked { tid, may_be_on_lock } => {
                 self.blocked.insert(tid, Instant::now());
-                self.new_at_futexes.extend(is_on_futex.then_some(tid));
+                self.new_at_locks.extend(may_be_on_lock.then_some(tid));
             }
             InspectionJob::Returned(tid) => {
                 self.blocked.remove(&tid);
-                self.new_at_futexes.remove(&tid);
+                self.new_at_locks.remove(&tid);
                 self.named.remove(&tid);
                 self.deadlocked.remove(&tid);
             }
@@ -181,6 +185,7 @@ impl Rounds {
     fn look(&mut self, tid: Tid) -> Option<(ThreadState, Option<u64>)> {
         let mut observed = look_at(tid, &mut self.holders)?;
         let monitor = self.runtimes.add_monitor(&mut observed);
+        self.rows.add_row_lock(&mut observed);
         Some((observed, monitor))
     }
 
@@ -203,23 +208,23 @@ impl Rounds {
         }
     }
 
-    /// Finds only the first link of each new wait on a futex, which is cheap.
+    /// Finds only the first link of each new wait that may be for a lock, which is cheap.
     pub fn glance(&mut self) {
-        let new = self.new_at_futexes.extract_if(|_| true);
-        for tid in Vec::from_iter(new.take(FUTEXES_IN_GLANCE)) {
+        let new = self.new_at_locks.extract_if(|_| true);
+        for tid in Vec::from_iter(new.take(LOCKS_IN_GLANCE)) {
             // The thread may be on a socket by now, and a look at that needs a recent scan.
             self.holders.expire();
             let Some((observed, monitor)) = self.look(tid) else {
                 continue;
             };
-            let state = awaited(&observed).map(|_| observed.finding);
+            let state = is_telling(&observed).then_some(observed.finding);
             self.send_wait(observed.thread, monitor, state);
         }
     }
 
     pub fn run_round(&mut self) {
         let now = Instant::now();
-        self.new_at_futexes.clear();
+        self.new_at_locks.clear();
         self.holders.expire();
         self.outsiders.retain(|_, wanted| now - *wanted < INTEREST);
         self.serving_many
@@ -233,12 +238,12 @@ impl Rounds {
             due.map(|tid| (tid, true))
                 .chain(self.outsiders.keys().map(|tid| (*tid, false))),
         );
-        // For each thread inspected in this round, whether it waits for another.
+        // For each thread inspected in this round, when to look again if it waits for another.
         let mut seen = FxHashMap::default();
         for (tid, is_traced) in starts {
             self.follow(tid, is_traced, &mut seen);
-            if is_traced && seen.get(&tid) == Some(&true) {
-                self.blocked.insert(tid, now + AGAIN);
+            if is_traced && let Some(&Some(again)) = seen.get(&tid) {
+                self.blocked.insert(tid, now + again);
             }
         }
     }
@@ -261,7 +266,7 @@ impl Rounds {
 
     /// Follows a chain of waits from `tid`. Only a chain that starts at a traced thread keeps the
     /// untraced threads on it watched.
-    fn follow(&mut self, mut tid: Tid, is_traced: bool, seen: &mut FxHashMap<Tid, bool>) {
+    fn follow(&mut self, mut tid: Tid, is_traced: bool, seen: &mut FxHashMap<Tid, Option<Duration>>) {
         // The part of the chain since the last link that was not certain.
         let mut path: Vec<(Relation, FoundThread)> = Vec::new();
         while !seen.contains_key(&tid) {
@@ -270,7 +275,11 @@ impl Rounds {
                 return;
             };
             let on = awaited(&observed);
-            seen.insert(tid, on.is_some() || monitor.is_some());
+            let again = match observed.finding {
+                Finding::AwaitsRow(_) => Some(ROW_AGAIN),
+                _ => (on.is_some() || monitor.is_some()).then_some(AGAIN),
+            };
+            seen.insert(tid, again);
             if !self.traced.contains(&tid)
                 && !self.serving_many.contains(&tid)
                 && serves_many(Pid(observed.thread.pid), &mut self.holders)
@@ -278,7 +287,7 @@ impl Rounds {
                 self.serving_many.insert(tid);
                 self.send_finding(observed.thread, Finding::ServesMany);
             }
-            let state = (on.is_some() || !self.traced.contains(&tid)).then_some(observed.finding);
+            let state = (is_telling(&observed) || !self.traced.contains(&tid)).then_some(observed.finding);
             self.send_wait(observed.thread, monitor, state);
             let Some((relation, other)) = on.filter(|(_, other)| other.tid != 0) else {
                 return;
@@ -332,8 +341,14 @@ impl Rounds {
 fn awaited(observed: &ThreadState) -> Option<(Relation, FoundThread)> {
     match observed.finding {
         Finding::Blocked { on, .. } => on,
+        Finding::AwaitsRow(ref wait) => Some((Relation::Holder, wait.holder?.process)),
         _ => None,
     }
+}
+
+/// Whether a look at a traced thread shows something that its events do not.
+fn is_telling(observed: &ThreadState) -> bool {
+    awaited(observed).is_some() || matches!(observed.finding, Finding::AwaitsRow(_))
 }
 
 #[cfg(test)]
@@ -360,13 +375,13 @@ mod tests {
             tell.send(own_tid()).unwrap();
             child.join().unwrap();
         });
-        let (tid, is_on_futex) = (told.recv().unwrap(), true);
+        let (tid, may_be_on_lock) = (told.recv().unwrap(), true);
         let (findings, found) = mpsc::sync_channel(8);
         let mut rounds = Rounds::new(findings);
         // The parent may not have begun its wait yet.
         let link = (0..1000).find_map(|_| {
             thread::sleep(Duration::from_millis(10));
-            rounds.take(InspectionJob::Blocked { tid, is_on_futex });
+            rounds.take(InspectionJob::Blocked { tid, may_be_on_lock });
             rounds.glance();
             match found.try_recv().ok()? {
                 (_, waiter, Finding::Blocked { on: Some(on), .. }) => {

@@ -1,5 +1,7 @@
 //! Language runtimes. `list` has them all, and `interface` says what each one can implement.
 //!
+//! `postgres` is no language's runtime, but its locks are read from a live process in the same way.
+//!
 //! Code outside this folder names no runtime: it calls the functions here, which ask each in turn.
 
 mod conventions;
@@ -14,6 +16,7 @@ mod list;
 mod locks;
 mod memory;
 mod node;
+mod postgres;
 mod python;
 mod suspended;
 mod unreadable;
@@ -25,6 +28,7 @@ pub use self::{
     groups::TaskVisitor,
     interpreters::{InterpreterFinders, InterpreterSetup},
     locks::RuntimeLocks,
+    postgres::{AwaitedRow, RowLocks},
     suspended::{SuspendedTasks, WaitingTasks},
 };
 use self::{
