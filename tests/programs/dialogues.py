@@ -71,11 +71,12 @@ def dns():
     thread = threading.Thread(target=serve)
     thread.start()
     found = ctypes.byref(ctypes.c_void_p())
-    assert ctypes.CDLL(None).getaddrinfo(b"secret.test.", None, None, found) == 0
+    name = b"6e1f0c9ab47d3528.shop.test."
+    assert ctypes.CDLL(None).getaddrinfo(name, None, None, found) == 0
     client = socket.socket(type=socket.SOCK_DGRAM)
     client.bind(("127.0.0.1", 0))
     for kind in (1, 28):
-        query = struct.pack(">6H8s2H", kind, 0x100, 1, 0, 0, 0, b"\6secret", kind, 1)
+        query = struct.pack(">6H6s2H", kind, 0x100, 1, 0, 0, 0, b"\4cart", kind, 1)
         client.sendto(query, server.getsockname())
     for _ in range(2):
         client.recvfrom(512)

@@ -11,6 +11,7 @@ mod host {
     use crate::{
         harness::{Live, Process, Scratch, Trace, command, program, run, shell, trace},
         recording::{record, script},
+        requests::secrets::host::unpacked,
     };
 
     const PYTHON: &str = "/usr/bin/python3";
@@ -113,12 +114,25 @@ mod host {
         let words = ["unshare", "-nm", "sh", "-c", &line];
         let (file, _) = record(&scratch, "data", "--requests --no-samples", &words);
         let replay = script(&format!("--requests -i {file}"));
+        assert!(!unpacked(&file).contains("6e1f0c9ab47d3528"));
+        for (options, name) in [
+            ("-v", json!("AAAA 6e1f0c9ab47d3528.shop.test")),
+            ("-s 0", json!(null)),
+        ] {
+            let trace = trace(&format!("--requests {options}"), &words);
+            assert_eq!(fields(&trace, "client", &["name"])[0][0], name);
+        }
         for trace in [trace("--requests", &words), replay].map(Trace::complete) {
             for role in ["server", "client"] {
-                let lookup = [json!(["dns", "NXDOMAIN"]), json!(["dns", null])];
+                let lookup = |domain| {
+                    [
+                        json!(["dns", format!("AAAA {domain}"), "NXDOMAIN"]),
+                        json!(["dns", format!("A {domain}"), null]),
+                    ]
+                };
                 assert_eq!(
-                    fields(&trace, role, &["protocol", "error_code"]),
-                    [lookup.clone(), lookup].concat()
+                    fields(&trace, role, &["protocol", "name", "error_code"]),
+                    [lookup("{id}.shop.test"), lookup("cart")].concat()
                 );
             }
             for query in fields(&trace, "client", &["socket", "error_code", "dur_ns"]) {

@@ -1,6 +1,6 @@
 //! Request names, and recordings made by `record --requests`, must not reveal secrets.
 
-mod host {
+pub mod host {
     use std::fs;
 
     use serde_json::{Value, json};
@@ -28,7 +28,7 @@ mod host {
     }
 
     /// The decompressed contents of a recording's chunks: see docs/recording-format.md.
-    fn unpacked(file: &str) -> String {
+    pub fn unpacked(file: &str) -> String {
         let (file, mut entries) = (fs::read(file).unwrap(), Vec::new());
         let mut rest = &file[12..];
         while let Some((header, after)) = rest.split_at_checked(16) {

@@ -19,7 +19,7 @@ use super::{
     },
 };
 use crate::sockets::{FdOperation, IoForm};
-use rtrace_model::{Call, OpenFile, Protocol, RequestEnding, RequestLabel, RequestRole, Value};
+use rtrace_model::{Call, OpenFile, RequestEnding, RequestLabel, RequestRole, Value};
 
 const DNS_PORT: u16 = 53;
 const MOST_OPEN: usize = 1024;
@@ -30,10 +30,11 @@ const SERIAL_SHIFT: u32 = 48;
 /// A step, and the queue that it applies to.
 pub type QueueStep = (u64, PairingStep);
 
-#[derive(Clone, Copy)]
 pub struct Datagram {
     /// `None` if the datagram may be DNS, and too little of it was captured.
     message: Option<Message>,
+    /// Has a name if the message is a query.
+    label: RequestLabel,
     peer: Option<SocketAddr>,
 }
 
@@ -48,6 +49,7 @@ pub struct Lookups {
 
 struct Lookup {
     query: Message,
+    label: RequestLabel,
     peer: Option<SocketAddr>,
     role: RequestRole,
     queue: u64,
@@ -61,11 +63,10 @@ impl Lookup {
             && peers.is_none_or(|(one, other)| one == other)
     }
 
-    fn end(&self, error: Option<&str>, ending: RequestEnding, at: IoCall) -> QueueStep {
+    fn end(self, error: Option<&str>, ending: RequestEnding, at: IoCall) -> QueueStep {
         let label = RequestLabel {
-            protocol: Protocol::Dns,
             error: error.map(Into::into),
-            ..RequestLabel::default()
+            ..self.label
         };
         (self.queue, PairingStep::Ended(label, ending, Some(at)))
     }
@@ -79,7 +80,11 @@ impl Lookups {
     /// Adds to `steps` those that a datagram causes.
     pub fn follow(
         &mut self,
-        Datagram { message, peer }: Datagram,
+        Datagram {
+            message,
+            label,
+            peer,
+        }: Datagram,
         (socket, at): (&OpenFile<'_>, IoCall),
         steps: &mut Vec<QueueStep>,
     ) {
@@ -109,6 +114,7 @@ impl Lookups {
             (false, None) => {
                 let lookup = Lookup {
                     query: message,
+                    label,
                     peer,
                     role,
                     queue: self.next_queue(socket.stat.inode, steps),
@@ -184,7 +190,13 @@ pub fn datagrams(call: &Call<'_>, socket: &OpenFile<'_>) -> Vec<Datagram> {
         let is_unseen = is_cut && bytes.len() < dns::HEADER && is_dns_port(peer);
         // A multicast query, as in mDNS, has any number of replies.
         if (message.is_some() || is_unseen) && !peer.is_some_and(|it| it.ip().is_multicast()) {
-            found.push(Datagram { message, peer });
+            let is_query = message.is_some_and(|it| !it.is_reply);
+            let label = is_query.then(|| dns::label(&bytes)).unwrap_or_default();
+            found.push(Datagram {
+                message,
+                label,
+                peer,
+            });
         }
     }
     found

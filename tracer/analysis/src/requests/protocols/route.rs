@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-const PLACEHOLDER: &[u8] = b"{id}";
+pub const PLACEHOLDER: &[u8] = b"{id}";
 /// The characters that separate the words of a segment.
 const SEPARATORS: &[u8] = b"-_.~:,@$*";
 /// A longer run of letters in one case is taken for an id.
