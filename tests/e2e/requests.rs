@@ -1,5 +1,6 @@
 //! `--requests`, on programs whose requests are known. real_servers.rs tests real servers.
 
+mod mysql;
 mod protocols;
 mod secrets;
 

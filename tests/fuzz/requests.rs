@@ -2,11 +2,12 @@
 
 #![no_main]
 
-use rtrace_analysis::requests::protocols::{Conversation, Input, IoCall, Progress};
+use rtrace_analysis::requests::protocols::{Conversation, Input, IoCall, Progress, dns};
 use rtrace_model::{Nanos, RequestEnding, RequestName, Tid};
 
 /// Separates the bytes of one syscall from the next. The byte after it describes the next syscall.
-const SEPARATOR: u8 = 0xff;
+/// The value is one that no protocol gives a meaning.
+const SEPARATOR: u8 = 0xf7;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut talk = Conversation::default();
@@ -15,6 +16,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             talk.lose_track();
             continue;
         };
+        // Over TCP, a DNS message follows its length.
+        for datagram in [bytes, bytes.get(2..).unwrap_or_default()] {
+            if dns::Message::parse(datagram, how >> 3 != 0).is_some() {
+                dns::label(datagram);
+            }
+        }
         let at = IoCall {
             began: Nanos(time << 28),
             ended: Nanos((time + 2) << 28),

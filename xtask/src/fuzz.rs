@@ -10,10 +10,14 @@ use std::process::Command;
 
 const TARGETS: [&str; 5] = ["btf", "records", "files", "requests", "runtimes"];
 /// A request and its reply in each protocol, in the input format of tests/fuzz/requests.rs.
-const EXCHANGES: [&[u8]; 3] = [
-    b"\0POST /a?b HTTP/1.1\r\nContent-Length: 1\r\n\r\nx\xff\x03HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
-    b"\0*2\r\n$3\r\nGET\r\n$1\r\nk\r\n\xff\x03*2\r\n$1\r\nv\r\n:1\r\n",
-    b"\0P\0\0\0\x12\0select 'a'\0\0\0E\0\0\0\x09\0\0\0\0\0S\0\0\0\x04\xff\x03C\0\0\0\x05\0Z\0\0\0\x05I",
+const EXCHANGES: [&[u8]; 7] = [
+    b"\0POST /a?b HTTP/1.1\r\nContent-Length: 1\r\n\r\nx\xf7\x03HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
+    b"\0*2\r\n$3\r\nGET\r\n$1\r\nk\r\n\xf7\x03*2\r\n$1\r\nv\r\n:1\r\n",
+    b"\0P\0\0\0\x12\0select 'a'\0\0\0E\0\0\0\x09\0\0\0\0\0S\0\0\0\x04\xf7\x03C\0\0\0\x05\0Z\0\0\0\x05I",
+    b"\0\x0d\0\0\0\x03\0\x01select 'a'\xf7\x03\x01\0\0\x01\x01\x04\0\0\x02\x03def\x05\0\0\x03\xfe\0\0\x02\0\x02\0\0\x04\x01a\x09\0\0\x05\xff\x28\x04#42000",
+    b"\0\x05\0\0\0\x16do ?\xf7\x03\x0c\0\0\x01\0\x01\0\0\0\0\0\x01\0\0\0\0\x04\0\0\x02\x03def\xf7\0\x0a\0\0\0\x17\x01\0\0\0\0\x01\0\0\0\xf7\x03\x07\0\0\x01\0\0\0\x02\0\0\0",
+    b"\0\x22\0\0\x01\0\xa2\0\0\0\0\0\x01\x2d\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0a\0\xf7\x03\x07\0\0\x02\0\0\0\x02\0\0\0\xf7\0\x05\0\0\0\x03load\xf7\x03\x01\0\0\x01\xfb\xf7\0\0\0\0\x02",
+    b"\0\0\x19\0\x07\x01\0\0\x01\0\0\0\0\0\0\x03www\x03org\0\0\x01\0\x01\xf7\x03\0\x0c\0\x07\x81\x85\0\0\0\0\0\0\0\0",
 ];
 const RECORDING: &str = "tests/recordings/version-1.data";
 

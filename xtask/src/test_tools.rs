@@ -59,6 +59,12 @@ const TOOLS: &[Tool] = &[
     ),
     tool("linux-perf", "perf --version", Users::OnHost(&["perf"])),
     tool("make", "command -v make", Users::OnHost(&["make"])),
+    // The packages that end in -core have no system service.
+    tool(
+        "mariadb-server-core mariadb-client-core python3-pymysql sysbench",
+        "test -x /usr/sbin/mariadbd && command -v mariadb && command -v sysbench && /usr/bin/python3 -c 'import pymysql'",
+        Users::OnHost(&["mariadbd"]),
+    ),
     tool("nginx-light", "test -x /usr/sbin/nginx", Users::OnHost(&["Shop"])),
     tool("nodejs", "command -v node", Users::OnHost(&["node"])),
     tool("openjdk-17-jdk-headless", "test -d /usr/lib/jvm/java-17-openjdk-*/include", Users::OnHost(&["jstack"])),

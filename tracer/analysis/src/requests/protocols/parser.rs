@@ -97,9 +97,7 @@ impl Parser {
             Self::Http(_) => Protocol::Http,
             Self::Redis(_) => Protocol::Redis,
             Self::Postgres(_) => Protocol::Postgres,
-            Self::Mysql(_) => {
-                return mysql::is_lone_header(bytes) || mysql::likeness(bytes) == Likeness::Yes;
-            }
+            Self::Mysql(_) => return mysql::may_be_command(bytes),
         };
         recognise(bytes) == Opening::Request(protocol)
     }

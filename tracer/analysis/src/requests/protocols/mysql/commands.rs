@@ -90,6 +90,13 @@ pub fn is_lone_header(bytes: &[u8]) -> bool {
     matches!(bytes, [_, _, _, 0]) && bytes != [0; HEADER]
 }
 
+/// A looser test than [`likeness`], for a connection that is known to be MySQL's.
+pub fn may_be_command(bytes: &[u8]) -> bool {
+    is_lone_header(bytes)
+        || matches!(*bytes, [_, _, _, 0, code, ..] if Command::of(code).is_some())
+            && bytes[..3] != [0; 3]
+}
+
 fn login_likeness(payload: &[u8]) -> Likeness {
     const PROTOCOL_41: u8 = 0x02;
     // MariaDB uses the last four bytes of the settings, which are otherwise padding too.

@@ -11,7 +11,7 @@ use std::mem;
 
 use rustc_hash::FxHashMap;
 
-pub use self::commands::{is_lone_header, likeness};
+pub use self::commands::{is_lone_header, likeness, may_be_command};
 use self::{
     commands::{BULK_EXECUTE, CLOSE, Command, EXECUTE, FETCH, PREPARE, QUERY, RESET_CONNECTION},
     packets::{Header, PacketReader, u32_at},
@@ -245,7 +245,12 @@ impl Mysql {
                 queue.sequel = Some(Sequel::Turns);
             }
             Meaning::Done => {}
-            Meaning::Prepared(id) => self.remember(id, prepared_statement(name.as_deref())),
+            Meaning::Prepared { id, is_done } => {
+                self.remember(id, prepared_statement(name.as_deref()));
+                if !is_done {
+                    return Ok(());
+                }
+            }
             Meaning::Failed { code, is_rejected } => {
                 if let Some(name) = name.filter(|it| is_rejected && !commands::is_name(&it.text)) {
                     *name = sql::name_of_rejected(Dialect::Mysql { has_escapes: false }, name);

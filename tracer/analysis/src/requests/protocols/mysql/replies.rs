@@ -35,8 +35,11 @@ pub enum Meaning {
     /// The server waits for the file of a `LOAD DATA LOCAL`.
     AsksForFile,
     Done,
-    /// The reply is complete, and has given the statement this id.
-    Prepared(u32),
+    /// The statement has been given this id. Unless the reply `is_done`, definitions follow.
+    Prepared {
+        id: u32,
+        is_done: bool,
+    },
     /// `is_rejected` means that the server may not have understood the statement.
     Failed {
         code: u16,
@@ -54,11 +57,8 @@ enum Place {
     Columns(u64),
     BeforeRows,
     Rows,
-    /// `left` definitions of a prepared statement's parameters and columns are still to come.
-    Definitions {
-        id: u32,
-        left: u32,
-    },
+    /// This many definitions of a prepared statement's parameters and columns are left.
+    Definitions(u32),
     /// A prepared statement's last definition has come, and an EOF packet may follow.
     AfterDefinitions,
 }
@@ -151,10 +151,14 @@ impl Replies {
             false => self.advance(header.len, payload, reply)?,
         };
         match meaning {
+            Meaning::Done | Meaning::Prepared { is_done: true, .. }
+                if reply == MysqlReply::Prepared =>
+            {
+                self.place = Place::AfterDefinitions;
+            }
             Meaning::Done | Meaning::Failed { .. } => self.place = Place::BeforeReply,
-            Meaning::Prepared(_) => self.place = Place::AfterDefinitions,
             Meaning::AsksForFile => (self.place, self.sequence) = (Place::BeforeResult, None),
-            Meaning::Part => {}
+            Meaning::Part | Meaning::Prepared { .. } => {}
         }
         Some(meaning)
     }
@@ -187,17 +191,16 @@ impl Replies {
         self.place = match (self.place, reply) {
             (_, MysqlReply::Login) if first != Some(OK) => Place::BeforeReply,
             (_, MysqlReply::Login | MysqlReply::OnePacket) => return Some(Meaning::Done),
-            (Place::Definitions { .. }, _) if is_eof => self.place,
-            (Place::Definitions { id, left: 1 }, _) => return Some(Meaning::Prepared(id)),
-            (Place::Definitions { id, left }, _) => Place::Definitions { id, left: left - 1 },
+            (Place::Definitions(_), _) if is_eof => self.place,
+            (Place::Definitions(1), _) => return Some(Meaning::Done),
+            (Place::Definitions(left), _) => Place::Definitions(left - 1),
             (_, MysqlReply::Prepared) => {
                 let id = u32_at(payload, 1).filter(|_| first == Some(OK))?;
                 let left = u32::from(u16_at(payload, 5)?) + u32::from(u16_at(payload, 7)?);
                 // A thirteenth byte says whether the definitions are sent.
-                if left == 0 || payload.get(12) == Some(&0) {
-                    return Some(Meaning::Prepared(id));
-                }
-                Place::Definitions { id, left }
+                let is_done = left == 0 || payload.get(12) == Some(&0);
+                self.place = Place::Definitions(left);
+                return Some(Meaning::Prepared { id, is_done });
             }
             (Place::Columns(1), _) => Place::BeforeRows,
             (Place::Columns(left), _) => Place::Columns(left - 1),
