@@ -32,7 +32,7 @@ pub fn requests(lines: &[Value]) -> Result<Vec<RequestLine>> {
                 || line["error_code"].is_string(),
             latency: time(&line["dur_ns"]),
             queued: time(&line["queued_ns"]),
-            groups: list(&line["calls"]).map(group).collect(),
+            groups: list(&line["folded"]).map(group).collect(),
             causes: list(&line["causes"]).map(cause).collect(),
             printed: without_stacks(line),
         })

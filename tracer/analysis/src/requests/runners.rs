@@ -254,9 +254,10 @@ impl RequestRunners {
         socket: &[u8],
         event: &Event<'_>,
     ) -> Option<RequestHandle> {
-        let syscall = match event.kind {
-            Kind::Syscall(syscall) => Some(syscall),
-            _ => None,
+        let syscall = if let Kind::Syscall(syscall) = event.kind {
+            Some(syscall)
+        } else {
+            None
         };
         let (runner, task) = Runner::of(event).zip(event.task)?;
         let (explainer, is_client) = (self.explainer.as_ref(), role == RequestRole::Client);

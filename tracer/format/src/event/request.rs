@@ -86,7 +86,7 @@ impl EventFormat for PairedRequest {
         members::time(out, "blocked_ns", whole.map(|it| it.blocked));
         members::time(out, "runq_ns", whole.map(|it| it.runnable));
         if !self.folded.is_empty() {
-            write_calls(out, &self.folded);
+            write_folded_json(out, &self.folded);
         }
         account::json::causes(out, account.unwrap_or(&TimeAccount::default()), CAUSES_ROOM);
     }
@@ -111,8 +111,8 @@ impl EventFormat for PairedRequest {
     }
 }
 
-fn write_calls(out: &mut Vec<u8>, folded: &[FoldedRequests]) {
-    members::raw(out, "calls", "[");
+fn write_folded_json(out: &mut Vec<u8>, folded: &[FoldedRequests]) {
+    members::raw(out, "folded", "[");
     for (index, group) in folded.iter().enumerate() {
         out.extend((index != 0).then_some(b','));
         out.extend(
@@ -230,7 +230,7 @@ pub fn schema() -> EventSchema {
         always("cpu_ns", Integer, "The CPU time of the request's own threads and tasks, or null if they could not be followed").or_null(),
         always("blocked_ns", Integer, "The time blocked or queued, or null unless one thread worked only for this request").or_null(),
         always("runq_ns", Integer, "The time waiting for a CPU, or null when blocked_ns is").or_null(),
-        maybe("calls", objects(call), "The groups of five or more small requests that were sent for this one, whether or not they have lines of their own"),
+        maybe("folded", objects(call), "The groups of five or more small requests that were sent for this one, whether or not they have lines of their own"),
         always("causes", shared_schema::causes(), "The largest first. They add up to dur_ns, with unexplained time as the kind other, or are empty if nothing is known"),
     ])
 }

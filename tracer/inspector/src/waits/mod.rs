@@ -125,7 +125,10 @@ impl<'a> Inspector<'a> {
             kind::BLOCKED => {
                 let is_on_futex = Sysno::new(header.code as usize) == Some(Sysno::futex);
                 let may_be_on_lock = is_on_futex || RowLocks::may_have(&header.task.comm);
-                let job = InspectionJob::Blocked { tid, may_be_on_lock };
+                let job = InspectionJob::Blocked {
+                    tid,
+                    may_be_on_lock,
+                };
                 self.blocked.insert(tid.0).then_some(job)
             }
             kind::CALL => self

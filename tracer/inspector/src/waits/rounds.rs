@@ -144,7 +144,10 @@ impl Rounds {
                 self.traced.remove(&tid);
                 self.take(InspectionJob::Returned(tid));
             }
-            InspectionJob::Blocked { tid, may_be_on_lock } => {
+            InspectionJob::Blocked {
+                tid,
+                may_be_on_lock,
+            } => {
                 self.blocked.insert(tid, Instant::now());
                 self.new_at_locks.extend(may_be_on_lock.then_some(tid));
             }
@@ -266,7 +269,12 @@ impl Rounds {
 
     /// Follows a chain of waits from `tid`. Only a chain that starts at a traced thread keeps the
     /// untraced threads on it watched.
-    fn follow(&mut self, mut tid: Tid, is_traced: bool, seen: &mut FxHashMap<Tid, Option<Duration>>) {
+    fn follow(
+        &mut self,
+        mut tid: Tid,
+        is_traced: bool,
+        seen: &mut FxHashMap<Tid, Option<Duration>>,
+    ) {
         // The part of the chain since the last link that was not certain.
         let mut path: Vec<(Relation, FoundThread)> = Vec::new();
         while !seen.contains_key(&tid) {
@@ -287,7 +295,8 @@ impl Rounds {
                 self.serving_many.insert(tid);
                 self.send_finding(observed.thread, Finding::ServesMany);
             }
-            let state = (is_telling(&observed) || !self.traced.contains(&tid)).then_some(observed.finding);
+            let state =
+                (is_telling(&observed) || !self.traced.contains(&tid)).then_some(observed.finding);
             self.send_wait(observed.thread, monitor, state);
             let Some((relation, other)) = on.filter(|(_, other)| other.tid != 0) else {
                 return;
@@ -381,7 +390,10 @@ mod tests {
         // The parent may not have begun its wait yet.
         let link = (0..1000).find_map(|_| {
             thread::sleep(Duration::from_millis(10));
-            rounds.take(InspectionJob::Blocked { tid, may_be_on_lock });
+            rounds.take(InspectionJob::Blocked {
+                tid,
+                may_be_on_lock,
+            });
             rounds.glance();
             match found.try_recv().ok()? {
                 (_, waiter, Finding::Blocked { on: Some(on), .. }) => {

@@ -23,7 +23,8 @@ pub struct RowLockInspection {
 impl RowLockInspection {
     /// Replaces the finding of a blocked backend, if it waits for a row lock.
     pub fn add_row_lock(&mut self, observed: &mut ThreadState) -> Option<()> {
-        let (thread, Finding::Blocked { call, on: None }) = (observed.thread, &observed.finding) else {
+        let (thread, Finding::Blocked { call, on: None }) = (observed.thread, &observed.finding)
+        else {
             return None;
         };
         RowLocks::may_have(&thread.comm).then_some(())?;
@@ -37,21 +38,30 @@ impl RowLockInspection {
             })
         });
         let call = call.clone();
-        observed.finding = Finding::AwaitsRow(RowWait { call, read_from_ns, holder });
+        observed.finding = Finding::AwaitsRow(RowWait {
+            call,
+            read_from_ns,
+            holder,
+        });
         Some(())
     }
 
     /// The backend of the same server as `backend`, whose pid is `inner` in their own namespace.
     fn other_backend(&mut self, backend: Pid, inner: u32) -> Option<FoundThread> {
         let server = parent_of(&backend)?;
-        let is_it = |pid: &Pid| inner_tid(Tid(pid.0)) == Some(inner) && parent_of(pid) == Some(server);
+        let is_it =
+            |pid: &Pid| inner_tid(Tid(pid.0)) == Some(inner) && parent_of(pid) == Some(server);
         let known = self.outer_pids.get(&(server, inner)).copied();
         let among_children = || {
             let children = text_of(Tid(server.0), &format!("task/{server}/children"));
             let children = children.split_whitespace();
-            children.filter_map(|it| it.parse().ok().map(Pid)).find(is_it)
+            children
+                .filter_map(|it| it.parse().ok().map(Pid))
+                .find(is_it)
         };
-        let found = Some(known.unwrap_or(Pid(inner))).filter(is_it).or_else(among_children)?;
+        let found = Some(known.unwrap_or(Pid(inner)))
+            .filter(is_it)
+            .or_else(among_children)?;
         if self.outer_pids.len() == MOST_HOLDERS {
             self.outer_pids.clear();
         }

@@ -22,7 +22,13 @@ use crate::{
 use rtrace_kernel::{clock, inspect::inner_tid, mappings::mappings_of};
 use rtrace_model::{Nanos, Pid, Tid};
 
-const SYMBOLS: [&str; 5] = ["my_wait_event_info", "MyProc", "MyProcPid", "MyLatch", "MyReplicationSlot"];
+const SYMBOLS: [&str; 5] = [
+    "my_wait_event_info",
+    "MyProc",
+    "MyProcPid",
+    "MyLatch",
+    "MyReplicationSlot",
+];
 const BACKENDS_LIMIT: usize = 4096;
 /// A wait for a lock is reported as this class plus the type in the lock's tag.
 const LOCK_CLASS: i32 = 0x0300_0000;
@@ -109,13 +115,21 @@ impl RowLocks {
         let pid = memory.thread.pid;
         let is_right = |it: &Backend| {
             let [_, _, own_pid, ..] = it.variables;
-            memory.exactly(own_pid, 0, 4).and_then(|it| it.int(0)) == Some(it.inner_pid.cast_signed())
+            memory.exactly(own_pid, 0, 4).and_then(|it| it.int(0))
+                == Some(it.inner_pid.cast_signed())
         };
-        if let Some(known) = self.backends.get(&pid).filter(|it| it.as_ref().is_none_or(is_right)) {
+        if let Some(known) = self
+            .backends
+            .get(&pid)
+            .filter(|it| it.as_ref().is_none_or(is_right))
+        {
             return *known;
         }
         let found = self.find_variables(pid).zip(inner_tid(Tid(pid.0)));
-        let found = found.map(|(variables, inner_pid)| Backend { variables, inner_pid });
+        let found = found.map(|(variables, inner_pid)| Backend {
+            variables,
+            inner_pid,
+        });
         if self.backends.len() == BACKENDS_LIMIT {
             self.backends.clear();
         }
@@ -215,7 +229,9 @@ impl<'a> LockTable<'a> {
     /// The holder of the transaction for which the first in line for this tuple waits.
     fn holder_of_row(&self, wait: &LockWait) -> Option<(u32, Nanos)> {
         self.holders(wait.lock, !0).find_map(|first| {
-            let its = self.wait_of(first).filter(|it| it.kind() == Some(TRANSACTION))?;
+            let its = self
+                .wait_of(first)
+                .filter(|it| it.kind() == Some(TRANSACTION))?;
             let holder = self.holder_of_transaction(&its)?;
             (self.wait_of(first) == Some(its)).then_some(holder)
         })

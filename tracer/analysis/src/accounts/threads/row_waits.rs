@@ -4,7 +4,9 @@
 //! that is not first in line is woken by the waiter before it.
 
 use crate::accounts::history::{Episode, ThreadHistory};
-use rtrace_model::{Nanos, Relation, RowWait, Suspect, Task, ThreadActivity, WaitObject, WaitPurpose};
+use rtrace_model::{
+    Nanos, Relation, RowWait, Suspect, Task, ThreadActivity, WaitObject, WaitPurpose,
+};
 
 /// One look at a backend that is not traced names a holder only if that has had the row this long.
 /// The holders of a busy row change too fast for a look to stand for any of them.
@@ -36,7 +38,11 @@ impl RowWaits {
         self.seen = Some(time);
         let tenure = wait.holder.as_ref().map(|it| match it.ends_wait {
             true => (Task::from(&it.process), Nanos(0), Nanos(u64::MAX)),
-            false => (Task::from(&it.process), current.from.max(Nanos(it.since_ns)), time),
+            false => (
+                Task::from(&it.process),
+                current.from.max(Nanos(it.since_ns)),
+                time,
+            ),
         });
         let tenures = self.longest.take().into_iter().chain(tenure);
         self.longest = tenures.max_by_key(|(_, from, to)| *to - *from);
@@ -69,7 +75,9 @@ fn look(wait: &RowWait, time: Nanos) -> Episode {
     let call = wait.call.as_deref().and_then(rtrace_syscall::by_name);
     look.doing.reason.call = call.map(|row| row.name);
     look.doing.reason.object = WaitObject::Suspect(Suspect::RowLock);
-    let holder = wait.holder.filter(|it| time - Nanos(it.since_ns) >= SETTLED);
+    let holder = wait
+        .holder
+        .filter(|it| time - Nanos(it.since_ns) >= SETTLED);
     look.other = holder.map(|it| (Relation::Holder, Task::from(&it.process)));
     look
 }

@@ -243,37 +243,34 @@ impl Follower {
         interleaves: bool,
     ) -> Option<()> {
         let (pid, now) = (task.pid, event.ended);
-        match event.kind {
-            Kind::Fact(Fact::Finding(Finding::Suspended(found))) => {
-                let key = TaskKey::new(pid, found.runtime, &found.label()?);
-                self.tasks.suspended(key, CallSite::of(event.stack?)?, now);
+        if let Kind::Fact(Fact::Finding(Finding::Suspended(found))) = event.kind {
+            let key = TaskKey::new(pid, found.runtime, &found.label()?);
+            self.tasks.suspended(key, CallSite::of(event.stack?)?, now);
+        } else if let Kind::Fork { pid: child, tid } = event.kind {
+            if child == pid && !interleaves {
+                self.threads.spawn(task, tid, now);
             }
-            Kind::Fork { pid: child, tid } if child == pid && !interleaves => {
-                self.threads.spawn(task, tid, now)
+        } else if let Kind::Exit(exit) = event.kind {
+            self.threads.forget(task.tid);
+            if exit.ends_process {
+                self.go_processes.remove(&pid);
             }
-            Kind::Exit(exit) => {
-                self.threads.forget(task.tid);
-                if exit.ends_process {
-                    self.go_processes.remove(&pid);
-                }
-            }
-            _ => {
-                let last_task = self.threads.get_mut(task.tid)?.last_task;
-                let lane = match last_task {
-                    Some((key, _)) if key.is_goroutine() => Lane::GoProcess,
-                    _ if interleaves => Lane::None,
-                    _ => Lane::Thread,
-                };
-                let job = last_task.map(|it| it.1);
-                self.current = Some(Current {
-                    pid,
-                    tid: task.tid,
-                    now,
-                    sign: Sign::None,
-                    job,
-                    lane,
-                });
-            }
+        } else {
+            let last_task = self.threads.get_mut(task.tid)?.last_task;
+            let lane = match last_task {
+                Some((key, _)) if key.is_goroutine() => Lane::GoProcess,
+                _ if interleaves => Lane::None,
+                _ => Lane::Thread,
+            };
+            let job = last_task.map(|it| it.1);
+            self.current = Some(Current {
+                pid,
+                tid: task.tid,
+                now,
+                sign: Sign::None,
+                job,
+                lane,
+            });
         }
         Some(())
     }
