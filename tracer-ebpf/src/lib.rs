@@ -30,6 +30,7 @@ pub mod exit_wakeup;
 pub mod heap;
 pub mod offsets;
 pub mod piece;
+pub mod plaintext;
 pub mod plan;
 pub mod record;
 pub mod runtimes;

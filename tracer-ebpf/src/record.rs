@@ -190,6 +190,8 @@ pub mod kind {
         HEAP = 13;
         /// A [`VmExit`](super::VmExit).
         VM_EXIT = 14;
+        /// A [`Plaintext`](crate::plaintext::Plaintext). A recording keeps only the header.
+        PLAINTEXT = 15;
     }
 
     /// The length of an array that has a counter for each kind in [`EVENTS`], at the kind's number.

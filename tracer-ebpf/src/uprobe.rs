@@ -127,6 +127,10 @@ pub mod role {
     pub const ALLOCATED: u16 = 6;
     /// The tail call from `calloc` to `memset`, which returns its first argument.
     pub const ZEROING: u16 = 7;
+    /// The entry of a TLS library's function, for the program `tls_hit`. Its values are indexed by
+    /// [`plaintext::value`](crate::plaintext::value).
+    pub const TLS_ENTRY: u16 = 8;
+    pub const TLS_RETURN: u16 = 9;
 }
 
 pub mod link_flag {

@@ -48,14 +48,15 @@ impl CallRecord {
 }
 
 #[map]
-static UPROBE_SPECS: HashMap<u32, UprobeSpec> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+pub(super) static UPROBE_SPECS: HashMap<u32, UprobeSpec> =
+    HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 #[map]
 static OPEN_CALLS: HashMap<CallKey, CallRecord> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 /// The pids of the processes that have uprobe-multi links.
 #[map]
-static BATCHED: HashMap<u32, u8> = HashMap::with_max_entries(1024, BPF_F_NO_PREALLOC);
+pub(super) static BATCHED: HashMap<u32, u8> = HashMap::with_max_entries(1024, BPF_F_NO_PREALLOC);
 
 /// The program is sleepable so that it can fault in pages. Being sleepable also keeps it from being
 /// freed while it runs, which before Linux 6.13 could happen to a non-sleepable uprobe program.
@@ -129,7 +130,7 @@ fn hit(context: &ProbeContext, cookie: UprobeCookie) -> Option<bool> {
 /// allocate one, or it skipped the fork program because another task was preempted while running
 /// it.
 #[inline(always)]
-fn adopt(task: KernelTask, probed_pid: u32) {
+pub(super) fn adopt(task: KernelTask, probed_pid: u32) {
     let is_running = control().is_some_and(|control| control.stage == stage::RUNNING);
     let is_probed =
         visible_id(task.leader()) == probed_pid || probed_pid == 0 && on(option::FOLLOW);

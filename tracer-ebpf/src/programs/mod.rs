@@ -7,6 +7,7 @@ mod floor;
 mod functions;
 mod heap;
 mod life;
+mod plaintext;
 mod samples;
 mod scan;
 mod signals;

@@ -107,6 +107,8 @@ pub struct UserProbes {
     pub static_probes: Vec<String>,
     /// Sample one heap allocation for every this many bytes allocated.
     pub heap: Option<u64>,
+    /// Copy up to this many bytes of each read and write of a TLS library.
+    pub tls: Option<usize>,
     pub string_limit: usize,
     /// Send function entries too, so that the timeline can nest calls.
     pub nesting: bool,
@@ -121,6 +123,7 @@ impl UserProbes {
             (!self.functions.is_empty(), "--func"),
             (!self.static_probes.is_empty(), "--usdt"),
             (self.heap.is_some(), "--heap"),
+            (self.tls.is_some(), "--tls"),
         ];
         flags
             .into_iter()
@@ -277,6 +280,7 @@ impl CaptureSettings {
             samples: self.samples.is_some(),
             off_cpu: false,
             request_steps: false,
+            tls: self.user_probes.tls.is_some(),
             guests: self.guests,
             command_lines: self.command_lines,
             cpu_times: self.cpu_times,

@@ -18,8 +18,8 @@ use super::{
 };
 use rtrace_model::{
     Detail, Errno, Event, EventType, Exit, Fact, Fault, Fd, Finding, Function, HeapChange, Kind,
-    Lost, Mapping, Nanos, Pid, Probe, Record, Run, RuntimeTask, STEPS_KIND, Sample, Signal,
-    Tallied, Task, TaskState, Tid, Uring, VmExit, Wait, Waker,
+    Lost, Mapping, Nanos, Pid, Plaintext, Probe, Record, Run, RuntimeTask, STEPS_KIND, Sample,
+    Signal, Tallied, Task, TaskState, Tid, Uring, VmExit, Wait, Waker,
 };
 use rtrace_syscall::{Decoder, pieces};
 
@@ -206,6 +206,10 @@ impl RecordDecoder {
                     is_resumed: left != 0,
                 };
                 send(left, task, Kind::VmExit(exit))
+            }
+            EventType::Plaintext => {
+                let plaintext = Plaintext::of_record(record);
+                send(0, task, Kind::Fact(Fact::Plaintext(plaintext.as_ref())))
             }
             EventType::Request | EventType::Task => None,
         }

@@ -48,6 +48,8 @@ pub struct Sources {
     pub command_lines: bool,
     /// Requests were paired while recording, and the socket data was not stored.
     pub request_steps: bool,
+    /// The plaintext of TLS libraries was read.
+    pub tls: bool,
     /// Each thread's CPU time was captured.
     pub cpu_times: bool,
     /// Events other than samples have stacks.

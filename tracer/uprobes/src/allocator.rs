@@ -24,7 +24,7 @@ use super::{
     sites::SiteRequirements,
 };
 use rtrace_capture::ebpf::UprobePlan;
-use rtrace_model::{FunctionFormat, Notice, ValueType};
+use rtrace_model::Notice;
 use rtrace_stacks::{
     elf::look_up,
     runtimes::{self, CodeConventions},
@@ -130,7 +130,7 @@ impl ProbedFile {
             let points = ends
                 .filter(|end| returns.insert(end.0))
                 .chain([(sites.entry, role)]);
-            let mut plan = self.heap_plan(name, spec, points);
+            let mut plan = self.unprinted_plan(name, spec, points);
             (plan.points.iter_mut()).for_each(|it| it.is_in_session = may_use_session);
             Ok(plan)
         };
@@ -164,31 +164,9 @@ impl ProbedFile {
             spec.values[ADDRESS] = group.address;
             spec.values[SIZE] = group.size;
             let points = group.sites.into_iter().map(|it| (it, role::ALLOCATE));
-            self.heap_plan("Python's allocator".into(), spec, points)
+            self.unprinted_plan("Python's allocator".into(), spec, points)
         };
         groups.into_iter().map(plan).collect()
-    }
-
-    fn heap_plan(
-        &self,
-        name: Arc<str>,
-        spec: UprobeSpec,
-        points: impl Iterator<Item = (u64, u16)>,
-    ) -> UprobePlan {
-        UprobePlan {
-            format: FunctionFormat {
-                name,
-                module: self.name.clone(),
-                arguments: Vec::new(),
-                result: ValueType::Void,
-                string_limit: 0,
-            },
-            spec,
-            parts: 1,
-            points: points
-                .filter_map(|(address, role)| self.point(address, role))
-                .collect(),
-        }
     }
 
     /// The language's name, if this file holds a runtime whose objects bypass `malloc`.

@@ -9,16 +9,16 @@ use std::{
 
 use gimli::{EndianArcSlice, LittleEndian, LocationLists};
 use object::elf::{EM_AARCH64, EM_X86_64};
-use rtrace_ebpf::uprobe::role;
+use rtrace_ebpf::uprobe::{UprobeSpec, role};
 use rustc_hash::FxHashSet;
 
 use super::{
     registers::ARM,
     sites::{Code, CodeFacts},
 };
-use rtrace_capture::ebpf::UprobePoint;
+use rtrace_capture::ebpf::{UprobePlan, UprobePoint};
 use rtrace_kernel::mappings::{FileIdentity, MappedCode};
-use rtrace_model::Pid;
+use rtrace_model::{FunctionFormat, Pid, ValueType};
 use rtrace_stacks::{
     elf::{
         Dwarf, Elf, NamedSymbols, SymbolTable, find_debug_file, find_supplement, open_elf,
@@ -175,6 +175,29 @@ impl ProbedFile {
         }
     }
 
+    /// A plan whose hits are not shown as calls of a function.
+    pub(super) fn unprinted_plan(
+        &self,
+        name: Arc<str>,
+        spec: UprobeSpec,
+        points: impl Iterator<Item = (u64, u16)>,
+    ) -> UprobePlan {
+        UprobePlan {
+            format: FunctionFormat {
+                name,
+                module: self.name.clone(),
+                arguments: Vec::new(),
+                result: ValueType::Void,
+                string_limit: 0,
+            },
+            spec,
+            parts: 1,
+            points: points
+                .filter_map(|(address, role)| self.point(address, role))
+                .collect(),
+        }
+    }
+
     pub(super) fn point(&self, address: u64, role: u16) -> Option<UprobePoint> {
         let offset = self
             .elf
@@ -186,7 +209,7 @@ impl ProbedFile {
             role,
             semaphore: 0,
             is_in_session: false,
-            is_return: matches!(role, role::RETURN | role::ALLOCATED)
+            is_return: matches!(role, role::RETURN | role::ALLOCATED | role::TLS_RETURN)
                 && self.code().is_plain_return(address),
         })
     }

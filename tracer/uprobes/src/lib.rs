@@ -1,5 +1,5 @@
-//! Uprobes for functions, USDT probes and allocators. This crate chooses where in a file each probe
-//! goes and what it reads, and keeps the probes attached to the traced processes.
+//! Uprobes for functions, USDT probes, allocators and TLS libraries. This crate chooses where in a
+//! file each probe goes and what it reads, and keeps the probes attached to the traced processes.
 
 #![forbid(unsafe_code)]
 
@@ -15,6 +15,7 @@ mod refusal;
 mod registers;
 mod sites;
 mod static_probes;
+mod tls;
 
 pub use file::ProbedFile;
 pub use libc_calls::is_libc_call;

@@ -1,7 +1,7 @@
 //! Turns the requests that are missing from the output into losses and notices.
 
-use super::open::Omissions;
-use rtrace_model::{EventType, LossCause, Lost, Nanos, Notice};
+use super::open::{Omissions, OpenRequests};
+use rtrace_model::{Event, EventType, Kind, LossCause, Lost, Nanos, Notice};
 
 /// A busy server can have gaps all the time, so each cause gets at most one line in this long.
 const INTERVAL: Nanos = Nanos(1_000_000_000);
@@ -32,6 +32,21 @@ impl Gaps {
             }
         }
         gaps
+    }
+}
+
+/// Whether the event reports lost calls of a TLS library. Any connection may then have missed some
+/// bytes.
+pub fn is_loss_of_plaintext(event: &Event<'_>) -> bool {
+    matches!(event.kind, Kind::Lost(lost) if lost.kind == EventType::Plaintext)
+}
+
+/// If the event reports lost plaintext, counts as lost the requests that have just ended, since they
+/// may be paired wrongly.
+#[inline]
+pub fn doubt_after_lost_plaintext(event: &Event<'_>, open: &mut OpenRequests) {
+    if is_loss_of_plaintext(event) {
+        open.omissions.unpaired += open.output.discard_recent(event.ended);
     }
 }
 

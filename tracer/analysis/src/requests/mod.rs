@@ -3,6 +3,7 @@
 
 mod arrivals;
 mod breakdown;
+mod encrypted;
 mod finishing;
 mod follow;
 mod gaps;
@@ -33,7 +34,7 @@ pub use self::{
     stream::Stream,
 };
 use self::{
-    gaps::{Gaps, notices},
+    gaps::{Gaps, doubt_after_lost_plaintext, notices},
     open::OpenRequests,
     pairing::Pairing,
     stored::StepReader,
@@ -75,7 +76,7 @@ pub struct RequestFinder<S> {
 
 /// Where the steps come from that begin and end requests.
 enum StepSource {
-    Bytes(Pairing),
+    Bytes(Box<Pairing>),
     Recording(StepReader),
 }
 
@@ -84,7 +85,7 @@ impl<S: EventSink> RequestFinder<S> {
         Self {
             source: match run.sources.is_some_and(|it| it.request_steps) {
                 true => StepSource::Recording(StepReader::default()),
-                false => StepSource::Bytes(Pairing::default()),
+                false => StepSource::Bytes(Box::new(Pairing::new(run))),
             },
             sockets: Sockets::new(settings.has_accounts),
             open: OpenRequests::new(settings),
@@ -155,7 +156,8 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
                     StepSource::Recording(reader) => reader.follow(event, open),
                 }
             });
-        if let Kind::Fact(Fact::RequestSteps(_)) = event.kind {
+        doubt_after_lost_plaintext(event, &mut self.open);
+        if let Kind::Fact(Fact::RequestSteps(_) | Fact::Plaintext(_)) = event.kind {
             return Ok(());
         }
         if self.passes_all_events || matches!(event.kind, Kind::Lost(_)) {
@@ -185,6 +187,9 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
             .and_then(|()| self.pass_on(now, true));
         // The output must get the notices before it finishes, but on stderr they follow the answer.
         let mut notices = notices(&self.open.omissions);
+        if let StepSource::Bytes(pairing) = &self.source {
+            notices.extend(pairing.tls.notice());
+        }
         notices.retain(|notice| !self.passes_all_events && notice.post());
         let finished = self.sink.finish(now, wall);
         notices.into_iter().for_each(warn);

@@ -1,12 +1,16 @@
 //! Follows each connection through its syscalls, and finds where its requests begin and end.
 
+mod plaintext;
+
 use std::mem;
 
 use super::{
+    encrypted::TlsConnections,
+    gaps::is_loss_of_plaintext,
     lookups::{self, QueueStep},
     open::{OpenRequests, PairingStep, PassedOver, is_loss_of_calls},
     output_queue::LOSS_DELAY,
-    protocols::IoCall,
+    protocols::{Input, IoCall},
     stored::StepWriter,
     stream::{self, REQUEST_WEIGHT, Stream},
 };
@@ -14,7 +18,7 @@ use crate::{
     runner::Runner,
     sockets::{Connection, SocketAction, SocketUse, Sockets, socket_uses},
 };
-use rtrace_model::{Event, Kind, Nanos, RequestEnding, RequestRole, Syscall, Task};
+use rtrace_model::{Event, Fact, Kind, Nanos, RequestEnding, RequestRole, Run, Syscall, Task};
 
 #[derive(Default)]
 pub struct Pairing {
@@ -24,6 +28,7 @@ pub struct Pairing {
     sees_all_since: Option<Nanos>,
     /// While a recording is made, the writer gets a copy of each step.
     pub writer: Option<StepWriter>,
+    pub tls: TlsConnections,
 }
 
 /// Everything that one event can change.
@@ -37,6 +42,13 @@ struct Update<'a> {
 type CurrentCall<'a> = (&'a Event<'a>, &'a Task, &'a Syscall<'a>);
 
 impl Pairing {
+    pub fn new(run: &Run) -> Self {
+        Self {
+            tls: TlsConnections::new(run.sources.is_some_and(|it| it.tls)),
+            ..Self::default()
+        }
+    }
+
     /// Applies to `open` the steps that the event causes.
     #[inline]
     pub fn follow(
@@ -93,7 +105,13 @@ impl Update<'_> {
                     self.end(inode, event.ended, RequestEnding::Closed);
                 }
             }
-        } else if is_loss_of_calls(event) {
+            self.pairing.tls.forget_thread(task, exit.ends_process);
+        } else if let (Kind::Fact(Fact::Plaintext(Some(step))), Some(task)) =
+            (event.kind, event.task)
+        {
+            self.follow_library(step, event, task);
+        } else if is_loss_of_calls(event) || is_loss_of_plaintext(event) {
+            self.pairing.tls.lose_track(event.ended);
             self.pairing.sees_all_since = Some(event.ended);
             for inode in self.inodes(|_| true) {
                 if let Some(connection) = self.sockets.connection_mut(inode) {
@@ -157,14 +175,21 @@ impl Update<'_> {
         if ends {
             return self.end(inode, event.ended, RequestEnding::Closed);
         }
-        let requests = self.open.count_on(inode) * REQUEST_WEIGHT;
-        for evicted in self.sockets.weigh(inode, |it| it.weight() + requests) {
+        self.weigh(inode, event.ended);
+    }
+
+    /// Updates the memory that a connection is charged, and forgets the oldest if there is no room.
+    fn weigh(&mut self, inode: u64, now: Nanos) {
+        let tls = self.pairing.tls.get(inode);
+        let beside =
+            self.open.count_on(inode) * REQUEST_WEIGHT + tls.map_or(0, |_| TlsConnections::WEIGHT);
+        for evicted in self.sockets.weigh(inode, |it| it.weight() + beside) {
             if let Some(connection) = self.sockets.connection_mut(evicted) {
                 connection.state.end_turn();
             }
             self.lose_track(evicted);
-            self.sockets.remove(evicted);
-            self.pairing.sees_all_since = Some(event.ended);
+            self.remove(evicted);
+            self.pairing.sees_all_since = Some(now);
         }
     }
 
@@ -181,9 +206,27 @@ impl Update<'_> {
         let joined = || Stream::joined(silence);
         let connection = self.sockets.touch(used, task.pid, event.ended, joined);
         let inputs = stream::inputs(&syscall.call, len);
+        let tls = &mut self.pairing.tls;
+        let may_be_read = tls.follow_syscall(inode, (task.pid, used.fd), at, &inputs);
+        let is_reply = |role| is_write == (role == RequestRole::Server);
+        if may_be_read || !connection.role.is_some_and(is_reply) {
+            connection
+                .socket
+                .get_or_insert_with(|| used.file.identity().into());
+        }
+        if !(may_be_read && self.take_ciphertext(inode, (at, len), &inputs, event)) {
+            self.take_bytes(inode, at, &inputs, event);
+        }
+    }
+
+    /// Gives a connection's stream the bytes that `at` has moved.
+    fn take_bytes(&mut self, inode: u64, at: IoCall, inputs: &[Input<'_>], event: &Event<'_>) {
+        let (Some(connection), is_write) = (self.sockets.connection_mut(inode), at.is_write) else {
+            return;
+        };
         if connection.role.is_none() {
             let before = connection.state.undecided;
-            stream::decide_role(connection, is_write, &inputs);
+            stream::decide_role(connection, is_write, inputs);
             // Bytes in only one direction are not a request and its reply.
             if before != [true; 2] && connection.state.undecided == [true; 2] {
                 let missed = PassedOver {
@@ -195,15 +238,12 @@ impl Update<'_> {
         }
         let Some(role) = connection.role else { return };
         if is_write == (role == RequestRole::Client) {
-            connection
-                .socket
-                .get_or_insert_with(|| used.file.identity().into());
-            connection.state.request(at, &inputs);
+            connection.state.request(at, inputs);
             if connection.state.is_one_way() {
                 self.take_step(inode, PairingStep::OneWay, None);
             }
         } else {
-            connection.state.reply(at, &inputs);
+            connection.state.reply(at, inputs);
         }
         self.advance(inode, Some(event));
     }
@@ -235,6 +275,13 @@ impl Update<'_> {
         };
         connection.state.end(at, ending);
         self.advance(inode, None);
+        self.remove(inode);
+    }
+
+    fn remove(&mut self, inode: u64) {
+        if let Some(missed) = self.pairing.tls.remove(inode) {
+            self.take_step(inode, missed, None);
+        }
         self.sockets.remove(inode);
     }
 
@@ -254,6 +301,7 @@ impl Update<'_> {
         let mut steps = mem::take(&mut self.pairing.steps);
         let own_end = connection.role.zip(connection.socket.as_ref());
         connection.state.take_steps(inode, own_end, &mut steps);
+        self.pairing.tls.review(inode, &mut steps);
         for (queue, step) in steps.drain(..) {
             if let PairingStep::Ended(..) = step {
                 self.settle_children(queue);

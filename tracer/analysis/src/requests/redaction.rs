@@ -19,7 +19,8 @@ use super::{
 use crate::sockets::Sockets;
 use rtrace_decode::{RecordDecoder, RecordJoiner};
 use rtrace_model::{
-    Call, Detail, EventType, Kind, LossCause, Lost, Nanos, Record, RecordSink, Run, STEPS_KIND,
+    Call, Detail, EventType, Fact, Kind, LossCause, Lost, Nanos, Notice, Record, RecordSink, Run,
+    STEPS_KIND,
 };
 use rtrace_syscall::{CapturedPiece, pieces};
 
@@ -48,7 +49,7 @@ pub struct Redactor {
 impl Redactor {
     /// `detail` is how syscalls are captured, which is without data except on sockets.
     pub fn new(run: &Run, detail: &Detail, unredacted: Unredacted) -> Self {
-        let mut pairing = Pairing::default();
+        let mut pairing = Pairing::new(run);
         pairing.writer = Some(StepWriter {
             keeps_paths: unredacted.paths,
             body: Vec::new(),
@@ -86,8 +87,11 @@ impl Redactor {
                     .observe(event, &mut self.sockets, |sockets, open| {
                         self.pairing.follow(event, sockets, open)
                     });
-                if let (Kind::Syscall(syscall), false) = (event.kind, self.unredacted.paths) {
-                    note_ids(&syscall.call, &mut self.ids);
+                match event.kind {
+                    _ if self.unredacted.paths => {}
+                    Kind::Syscall(syscall) => note_ids(&syscall.call, &mut self.ids),
+                    Kind::Fact(Fact::Plaintext(Some(it))) => self.ids.note(it.session, it.bytes),
+                    _ => {}
                 }
             })?;
             let (fixed, all, read) = is_call.then(|| self.without_data.pieces_read(joined))??;
@@ -110,8 +114,12 @@ impl Redactor {
             }
             Some(())
         });
+        let has_steps = self.pairing.writer.iter().any(|it| !it.body.is_empty());
         self.pass_steps(record.time(), next)?;
         let body = match record.header.kind {
+            // Steps apply to the event after them, which says which thread they are of.
+            kind::PLAINTEXT if has_steps => &record.body[..0],
+            kind::PLAINTEXT => return Ok(()),
             _ if is_call && self.body.is_empty() => return Ok(()),
             _ if is_call => &self.body,
             kind::COMMAND_LINE if !self.unredacted.arguments => only_the_program(record.body),
@@ -129,6 +137,11 @@ impl Redactor {
     /// Gives `next` the steps that end the requests which are still open.
     pub fn finish(&mut self, now: Nanos, next: &mut impl RecordSink) -> Result<()> {
         self.pairing.finish(now, &mut self.sockets, &mut self.open);
+        self.pairing
+            .tls
+            .notice()
+            .into_iter()
+            .for_each(Notice::raise);
         self.pass_steps(now, next)
     }
 

@@ -157,7 +157,8 @@ impl EbpfEngine {
                 }
                 ProbeSite::Uprobes => {
                     let sessions = setup.config.options & option::SESSIONS != 0;
-                    let (opened, source) = Uprobes::new(&mut object, sessions)?;
+                    let has_tls = settings.user_probes.tls.is_some();
+                    let (opened, source) = Uprobes::new(&mut object, sessions, has_tls)?;
                     uprobes = Some(opened);
                     sources.push(source);
                 }

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result};
 use rtrace_ebpf::{
     record::{cause, kind},
-    uprobe::{UprobeCookie, UprobeSpec, link_flag, wait},
+    uprobe::{UprobeCookie, UprobeSpec, link_flag, role, wait},
 };
 use zerocopy::transmute;
 
@@ -28,6 +28,7 @@ use rtrace_kernel::{
 use rtrace_model::{FunctionFormat, Nanos, Pid, Record, Tid, push_frame};
 
 pub(super) const ON_HIT: &str = "uprobe_hit";
+const ON_TLS_HIT: &str = "tls_hit";
 const ON_WAIT: &str = "wait_for_probes";
 /// The longest time from a thread's exit tracepoint to perf's record of that exit.
 const LONGEST_EXIT: Nanos = Nanos(60_000_000_000);
@@ -88,6 +89,11 @@ impl UprobeHandler {
         !matches!(self, Self::Hit { .. })
     }
 
+    /// Whether the hit runs the program for TLS libraries.
+    pub fn is_for_tls(self) -> bool {
+        matches!(self, Self::Hit { role, .. } if role >= role::TLS_ENTRY)
+    }
+
     fn cookie(self, pid: Pid, flags: u8) -> u64 {
         match self {
             Self::Hit {
@@ -110,8 +116,10 @@ impl UprobeHandler {
 pub struct Uprobes {
     on_hit: Program,
     on_wait: Program,
+    on_tls_hit: Option<Program>,
     batch_loader: Option<BatchLoader>,
-    /// The programs for batches: for waits, for hits and, if they are used, for sessions.
+    /// The programs for batches: for waits, for hits and, if they are used, for sessions and then
+    /// for TLS libraries.
     batch_programs: Vec<BatchProgram>,
     wants_sessions: bool,
     batched: EbpfMap<u32, u8>,
@@ -195,9 +203,11 @@ impl Uprobes {
     pub(super) fn new(
         object: &mut EbpfObject,
         wants_sessions: bool,
+        wants_tls: bool,
     ) -> Result<(Self, Box<dyn Source>)> {
         let on_hit = object.for_uprobes(ON_HIT)?;
         let on_wait = object.for_uprobes(ON_WAIT)?;
+        let on_tls_hit = wants_tls.then(|| object.for_uprobes(ON_TLS_HIT));
         let shared = Arc::new(ProberProgress {
             sent_until: AtomicU64::new(0),
             probed_until: MappedCell::new(object.take_map("PROBED_UNTIL")?)?,
@@ -210,6 +220,7 @@ impl Uprobes {
         let uprobes = Self {
             on_hit,
             on_wait,
+            on_tls_hit: on_tls_hit.transpose()?,
             batch_loader: object.batch_loader.take(),
             batch_programs: Vec::new(),
             wants_sessions,
@@ -231,6 +242,7 @@ impl Uprobes {
             (!wanted.functions.is_empty()).then_some(kind::FUNCTION),
             (!wanted.static_probes.is_empty()).then_some(kind::PROBE),
             wanted.heap.map(|_| kind::HEAP),
+            wanted.tls.map(|_| kind::PLAINTEXT),
         ];
         self.shared.news().kinds = kinds.into_iter().flatten().collect();
     }
@@ -261,9 +273,10 @@ impl Uprobes {
             Audience::All => handler.cookie(Pid(0), 0),
             Audience::AllButBatched => handler.cookie(Pid(0), link_flag::ALSO_BATCHED),
         };
-        let program = match handler.is_wait() {
-            true => &self.on_wait,
-            false => &self.on_hit,
+        let program = match &self.on_tls_hit {
+            Some(program) if handler.is_for_tls() => program,
+            _ if handler.is_wait() => &self.on_wait,
+            _ => &self.on_hit,
         };
         Ok(program.link(event, cookie)?)
     }
@@ -278,16 +291,19 @@ impl Uprobes {
         if self.wants_sessions {
             wanted.push((ON_HIT, BatchKind::Session));
         }
+        if self.on_tls_hit.is_some() {
+            wanted.push((ON_TLS_HIT, BatchKind::Plain));
+        }
         let load = |loader: BatchLoader| loader.load(&wanted).ok();
         self.batch_programs = self.batch_loader.take().and_then(load).unwrap_or_default();
         !self.batch_programs.is_empty()
     }
 
     pub fn has_sessions(&self) -> bool {
-        self.batch_programs.len() > 2
+        self.wants_sessions && !self.batch_programs.is_empty()
     }
 
-    /// Gives a process breakpoints in one file, with one link. They must be all waits, or all hits.
+    /// Gives a process breakpoints in one file, with one link. They must all run one program.
     /// Those of a session must be at functions' entries. `None` if there are none, or if the process
     /// has gone.
     pub fn link_batch(
@@ -301,6 +317,7 @@ impl Uprobes {
         };
         let (index, flags) = match (handler.is_wait(), is_session) {
             (true, _) => (0, 0),
+            _ if handler.is_for_tls() => (2 + usize::from(self.wants_sessions), link_flag::BATCHED),
             (false, false) => (1, link_flag::BATCHED),
             (false, true) => (2, link_flag::BATCHED | link_flag::SESSION),
         };

@@ -76,7 +76,7 @@ pub(super) fn schema(event_type: EventType) -> Option<EventSchema> {
         EventType::Heap => heap::schema(),
         EventType::Request => request::schema(),
         EventType::VmExit => vm_exit::schema(),
-        EventType::Task => return None,
+        EventType::Plaintext | EventType::Task => return None,
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Function, Tallied};
+use super::{Function, Plaintext, Tallied};
 use crate::{Finding, ProcessFact};
 
 /// Information about the traced tasks, as opposed to something that a task did at that moment.
@@ -25,4 +25,7 @@ pub enum Fact<'a> {
     FunctionEntry(&'a Function),
     /// How the next event begins or ends requests. Recordings store this in place of socket data.
     RequestSteps(&'a [u8]),
+    /// A step of the thread's call of a TLS library. `None` in a recording, which keeps only that
+    /// there was one, as the cause of the steps before it.
+    Plaintext(Option<&'a Plaintext<'a>>),
 }

@@ -7,6 +7,7 @@ mod fact;
 mod fault;
 mod function;
 mod owned;
+mod plaintext;
 mod probe;
 mod request;
 mod sample;
@@ -21,8 +22,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rtrace_ebpf::record::{self, cause, kind};
 
 pub use self::{
-    exit::*, fact::*, fault::*, function::*, owned::*, probe::*, request::*, sample::*, signal::*,
-    syscall::*, uring::*, vm_exit::*, wait::*,
+    exit::*, fact::*, fault::*, function::*, owned::*, plaintext::*, probe::*, request::*,
+    sample::*, signal::*, syscall::*, uring::*, vm_exit::*, wait::*,
 };
 use super::{Errno, Fd, Nanos, Pid, Record, RuntimeTask, Stack, Task, Tid};
 
@@ -119,6 +120,8 @@ event_types! {
     Heap: "heap", HEAP;
     Request: "request", REQUEST;
     VmExit: "vm_exit", VM_EXIT;
+    /// Used only for losses: the calls of a TLS library are facts.
+    Plaintext: "plaintext", PLAINTEXT;
     /// Used only for losses: rtrace failed to follow a whole task.
     Task: "task", TASK;
 }
@@ -142,6 +145,7 @@ impl EventType {
             | Self::Sample
             | Self::Probe
             | Self::Heap
+            | Self::Plaintext
             | Self::Task => false,
         }
     }

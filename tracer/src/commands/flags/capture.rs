@@ -2,7 +2,7 @@
 
 use rtrace_capture::UserProbes;
 use rtrace_kernel::perf::{Catalog, EventSpec, Rate, most_samples_a_second};
-use rtrace_model::failure::Failure;
+use rtrace_model::{Detail, failure::Failure};
 
 pub const DEFAULT_SPOOL: u64 = 1 << 30;
 
@@ -58,6 +58,10 @@ pub struct ProbeFlags {
     /// Trace a static probe (USDT) in the program or its libraries
     #[arg(long, value_name = "PROVIDER:NAME", value_parser = static_probe)]
     usdt: Vec<String>,
+    /// With --requests, read the requests inside TLS, with probes in OpenSSL, BoringSSL or Go's
+    /// crypto/tls
+    #[arg(long)]
+    tls: bool,
 }
 
 fn static_probe(text: &str) -> Result<String, &'static str> {
@@ -67,10 +71,22 @@ fn static_probe(text: &str) -> Result<String, &'static str> {
 }
 
 impl ProbeFlags {
+    /// Refuses `--tls` unless the run pairs requests. Nothing else may be given the plaintext.
+    pub fn check(&self, reads_sockets: bool) -> Result<(), Failure> {
+        match self.tls && !reads_sockets {
+            true => Err(
+                Failure::usage("--tls reads requests, so it needs --requests")
+                    .remedy("--requests --tls"),
+            ),
+            false => Ok(()),
+        }
+    }
+
     pub fn settle(&self, string_limit: usize) -> UserProbes {
         UserProbes {
             functions: self.func.clone(),
             static_probes: self.usdt.clone(),
+            tls: self.tls.then_some(string_limit.max(Detail::SOCKET_LIMIT)),
             string_limit,
             ..UserProbes::default()
         }

@@ -113,7 +113,7 @@ pub struct RecordedEvents {
     #[arg(long, value_name = "SET", value_delimiter = ',')]
     pub tracepoints: Vec<String>,
     #[command(flatten)]
-    probes: ProbeFlags,
+    pub probes: ProbeFlags,
     /// Record a heap profile instead of CPU samples: one allocation, with its stack, for every SIZE
     /// bytes allocated [default: 1K]
     #[arg(long, value_name = "SIZE", num_args = 0..=1, require_equals = true, conflicts_with = "no_stacks", value_parser = values::size)]

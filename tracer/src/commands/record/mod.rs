@@ -95,6 +95,7 @@ pub fn run(flags: RecordFlags) -> Result<u8> {
 
 fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
     let what = &options.what;
+    what.probes.check(what.reads_sockets())?;
     if let Some(flag) = what.report_of_calls().filter(|_| what.syscalls.is_some()) {
         let cause =
             format!("{flag} records all syscalls already, so it does not go with --syscalls");
@@ -107,6 +108,11 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
         (
             "nothing to record",
             "rtrace record -- CMD, or rtrace record -p PID",
+        )
+    } else if what.string_limit.is_some() && what.user_probes().tls.is_some() {
+        (
+            "-s stores the bytes of buffers and --tls never does, so they do not go together",
+            "record --requests --tls without -s, which stores each request's name and status",
         )
     } else if what.no_samples && !what.is_traced() {
         (

@@ -18,7 +18,7 @@ use rtrace_capture::{Follow, Targets, UserProbes, ebpf::SMALLEST_RING};
 use rtrace_format::columns::Ids;
 use rtrace_kernel::{launch::Launch, perf::Rate};
 use rtrace_model::failure::Failure;
-use rtrace_reports::{Feature, FormatName, GivenFlag, Report, View};
+use rtrace_reports::{CallUse, Feature, FormatName, GivenFlag, Report, View};
 use rtrace_stacks::GuestDetail;
 use rtrace_writer::destination::OutputName;
 
@@ -181,6 +181,10 @@ impl TraceFlags {
                 .remedy("rtrace -- CMD, rtrace -p PID or rtrace --help")
                 .into());
         }
+        events.probes.check(matches!(
+            (report.needs)(&view).calls,
+            CallUse::SocketData(_)
+        ))?;
         let user_probes = events.probes.settle(view.detail.string_limit);
         report.check(events.given(&user_probes, &targets))?;
         view.idle_flags = events.idle_flags(&view);
@@ -297,6 +301,7 @@ impl EventFlags {
             (self.uring, Feature::Uring, "--uring"),
             (self.guest.is_given(), Feature::Guest, "--guest"),
         ]);
-        flags.chain(probes.flag().map(|flag| (Feature::Probes, flag)))
+        let printed = probes.flag().filter(|flag| *flag != "--tls");
+        flags.chain(printed.map(|flag| (Feature::Probes, flag)))
     }
 }

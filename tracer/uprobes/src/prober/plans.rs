@@ -214,6 +214,9 @@ impl ProbePlans {
             let own_heap = file.own_heap().map(|it| (file.identity.clone(), it));
             self.own_heaps.extend(own_heap);
         }
+        if let Some(limit) = self.wanted.tls {
+            plans.extend(file.plan_tls(limit));
+        }
         // The kernel runs the newest probe on an instruction first. After a tail call, two
         // functions share a `ret` and the callee must end first, so callers, which have more parts,
         // are attached earlier.
@@ -244,7 +247,9 @@ impl ProbePlans {
             .functions
             .iter()
             .chain(&self.wanted.static_probes);
+        // Requests are shown even if no TLS library can be probed.
         let is_all_found = wanted.all(|text| self.matched.contains(text))
+            && self.wanted.tls.is_none()
             && self.has_allocator == self.wanted.heap.is_some();
         let is_any_left = !is_all_found || self.all().next().is_some();
         let mut refusals = self.take_refusals();

@@ -121,6 +121,7 @@ impl Breakpoint {
             UprobeHandler::Hit {
                 role: role::STATIC, ..
             } => Some(kind::PROBE),
+            handler if handler.is_for_tls() => Some(kind::PLAINTEXT),
             UprobeHandler::Hit { .. } => Some(kind::HEAP),
             _ => None,
         }
@@ -169,16 +170,17 @@ impl ProbeSet {
         let is_same_file =
             |one: &Breakpoint, other: &Breakpoint| Arc::ptr_eq(&one.place.file, &other.place.file);
         for in_file in self.breakpoints.chunk_by(is_same_file) {
-            let (mut plain, mut session) = (Vec::new(), Vec::new());
+            let (mut plain, mut tls, mut session) = (Vec::new(), Vec::new(), Vec::new());
             for it in in_file {
                 match (it.is_in_session && uprobes.has_sessions(), it.handler) {
+                    (_, handler) if handler.is_for_tls() => tls.push((&it.place, handler)),
                     (false, _) => plain.push((&it.place, it.handler)),
                     (true, UprobeHandler::Hit { role, .. }) if role >= role::ALLOCATED => {}
                     (true, _) => session.push((&it.place, it.handler)),
                 }
             }
             // The session is last, so that no allocation is seen before its release can be.
-            for (places, is_session) in [(plain, false), (session, true)] {
+            for (places, is_session) in [(plain, false), (tls, false), (session, true)] {
                 let link = uprobes.link_batch(&places, pid, is_session);
                 self.batches
                     .extend(link.with_context(|| in_file[0].failure())?);

@@ -1,5 +1,5 @@
-//! The collector for function calls, USDT probes and heap allocations. The uprobes themselves are
-//! added and removed as the targets' processes and libraries change: see
+//! The collector for function calls, USDT probes, heap allocations and the plaintext of TLS. The
+//! uprobes themselves are added and removed as the targets' processes and libraries change: see
 //! [`Uprobes`](crate::ebpf::Uprobes).
 
 use anyhow::Result;
@@ -28,6 +28,8 @@ use rtrace_model::{Nanos, Pid, Record, Tid, failure::Failure, push_frame};
 /// The most calls in progress, and (`HELD_BLOCKS`) live allocations. Any more are counted as lost.
 const OPEN_CALLS: u32 = 1 << 18;
 const HELD_BLOCKS: u32 = 1 << 21;
+/// The most calls of TLS libraries in progress. Each idle connection of a Go program has one.
+const TLS_CALLS: u32 = 1 << 16;
 /// How many births, and exits of single threads, the kernel remembers for the prober.
 const NOTED_TASKS: u32 = 1 << 12;
 
@@ -44,7 +46,10 @@ impl Collector for FunctionCollector<'_> {
         setup.size("LONE_EXITS", NOTED_TASKS);
         setup.size("BIRTHS", NOTED_TASKS);
         let has_functions = !wanted.functions.is_empty() || !wanted.static_probes.is_empty();
-        setup.turn_on(option::FUNCTIONS, has_functions);
+        setup.turn_on(option::FUNCTIONS, has_functions || wanted.tls.is_some());
+        if wanted.tls.is_some() {
+            setup.size("TLS_CALLS", TLS_CALLS);
+        }
         setup.turn_on(option::HEAP, wanted.heap.is_some());
         if !wanted.functions.is_empty() {
             setup.turn_on(option::NESTING, wanted.nesting);
