@@ -24,9 +24,10 @@ fn server(bytes: impl AsRef<[u8]>) -> Says {
 /// request with the indexes of its first and last syscalls, and then what was missed.
 fn outcome_of(mut talk: Conversation, script: &[Says]) -> Vec<String> {
     let (mut now, mut open, mut told) = (Nanos(0), VecDeque::new(), Vec::new());
-    let mut replied = 0;
+    let (mut replied, mut times) = (0, Vec::new());
     for index in 0..=script.len() {
         now.0 += 1000;
+        times.push(now);
         let at = |is_write| IoCall {
             began: now,
             ended: now,
@@ -58,7 +59,7 @@ fn outcome_of(mut talk: Conversation, script: &[Says]) -> Vec<String> {
                         (ending == RequestEnding::Closed).then(|| "closed".into()),
                     ];
                     let words = Vec::from_iter(words.into_iter().flatten()).join(" ");
-                    let end = at.map_or(replied, |_| index);
+                    let end = at.map_or(replied, |at| times.partition_point(|it| *it < at.ended));
                     told.push(format!("{words} {}-{end}", open.pop_front().unwrap()));
                 }
             }
@@ -285,4 +286,27 @@ fn a_login_to_postgres_inside_tls_is_no_request() {
         let last = script.len() - 1;
         assert_eq!(outcome(&script), [format!("unknown {}-{last}", last - 1)]);
     }
+}
+
+#[test]
+fn dns_replies_over_tcp_end_their_own_queries_in_any_order() {
+    let message = |id: u8, [high, low]: [u8; 2], kind: u8| {
+        let header = [0, 21, 0, id, high, low, 0, 1, 0, 0, 0, 0, 0, 0];
+        [&header[..], b"\x03org\0\0", &[kind, 0, 1]].concat()
+    };
+    let queries = [message(1, [1, 0], 1), message(2, [1, 0], 28)].concat();
+    for split in 1..23 {
+        let (start, rest) = queries.split_at(split);
+        let missing = message(2, [0x81, 0x83], 28);
+        let (head, tail) = missing.split_at(split);
+        let mut script = vec![client(start), client(rest), server(head), server(tail)];
+        let told = outcome(&script);
+        assert_eq!(told, ["A org closed 0-4", "AAAA org NXDOMAIN 1-3"]);
+        script.push(server(message(1, [0x81, 0x80], 1)));
+        assert_eq!(outcome(&script), ["A org 0-4", "AAAA org NXDOMAIN 1-3"]);
+    }
+    assert_eq!(
+        outcome(&[client(message(1, [0, 0], 252))]),
+        ["unpaired 0", "unparsed"]
+    );
 }

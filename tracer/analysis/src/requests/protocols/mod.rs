@@ -8,6 +8,7 @@ mod asides;
 #[cfg(test)]
 mod dialogue_tests;
 pub mod dns;
+mod dns_stream;
 mod http;
 mod input;
 mod mysql;

@@ -2,6 +2,7 @@
 
 use super::{
     asides::{self, Aside, MemcachedUpdate},
+    dns_stream::{self, DnsStream},
     http::{self, Http},
     input::{Input, Likeness, Unframed},
     mysql::{self, Mysql},
@@ -17,6 +18,7 @@ pub enum Parser {
     Redis(Redis),
     Postgres(Box<Postgres>),
     Mysql(Box<Mysql>),
+    Dns(DnsStream),
 }
 
 /// What the first bytes of a client's turn look like.
@@ -51,6 +53,7 @@ pub fn recognise(bytes: &[u8]) -> Opening {
         (http::likeness(bytes), Protocol::Http),
         (redis::likeness(bytes), Protocol::Redis),
         (postgres::likeness(bytes), Protocol::Postgres),
+        (dns_stream::likeness(bytes), Protocol::Dns),
         (mysql::likeness(bytes), Protocol::Mysql),
     ];
     match likenesses.into_iter().find(|it| it.0 != Likeness::No) {
@@ -63,7 +66,7 @@ pub fn recognise(bytes: &[u8]) -> Opening {
 /// Whether the bytes can only be a request. Used when it is not known which end is the server.
 pub fn is_surely_request(bytes: &[u8]) -> bool {
     match recognise(bytes) {
-        Opening::Request(Protocol::Http | Protocol::Postgres | Protocol::Mysql)
+        Opening::Request(Protocol::Http | Protocol::Postgres | Protocol::Mysql | Protocol::Dns)
         | Opening::Http2
         | Opening::Tls
         | Opening::Aside(_) => true,
@@ -87,6 +90,7 @@ impl Parser {
             Protocol::Redis => Some(Self::Redis(Redis::default())),
             Protocol::Postgres => Some(Self::Postgres(Box::default())),
             Protocol::Mysql => Some(Self::Mysql(Box::default())),
+            Protocol::Dns => Some(Self::Dns(DnsStream::default())),
             _ => None,
         }
     }
@@ -98,6 +102,8 @@ impl Parser {
             Self::Redis(_) => Protocol::Redis,
             Self::Postgres(_) => Protocol::Postgres,
             Self::Mysql(_) => return mysql::may_be_command(bytes),
+            Self::Dns(_) if dns_stream::is_lone_length(bytes) => return true,
+            Self::Dns(_) => Protocol::Dns,
         };
         recognise(bytes) == Opening::Request(protocol)
     }
@@ -109,6 +115,7 @@ impl Parser {
             Self::Redis(redis) => redis.requests.read(input, queue),
             Self::Postgres(postgres) => postgres.request(input, queue),
             Self::Mysql(mysql) => mysql.request(input, queue),
+            Self::Dns(dns) => dns.request(input, queue),
         }
     }
 
@@ -119,6 +126,7 @@ impl Parser {
             Self::Redis(redis) => redis.replies.read(input, queue),
             Self::Postgres(postgres) => postgres.reply(input, queue),
             Self::Mysql(mysql) => mysql.reply(input, queue),
+            Self::Dns(dns) => dns.reply(input, queue),
         }
     }
 
@@ -129,6 +137,7 @@ impl Parser {
             Self::Redis(redis) => redis.requests = Default::default(),
             Self::Postgres(postgres) => postgres.lose_requests(queue),
             Self::Mysql(mysql) => mysql.lose_requests(),
+            Self::Dns(dns) => dns.queries = Default::default(),
         }
     }
 
@@ -138,6 +147,7 @@ impl Parser {
             Self::Redis(redis) => redis.replies = Default::default(),
             Self::Postgres(postgres) => postgres.replies = Default::default(),
             Self::Mysql(mysql) => mysql.replies = Default::default(),
+            Self::Dns(dns) => dns.replies = Default::default(),
         }
     }
 
@@ -148,6 +158,7 @@ impl Parser {
             Self::Redis(_) => 0,
             Self::Postgres(postgres) => postgres.weight(),
             Self::Mysql(mysql) => mysql.weight(),
+            Self::Dns(dns) => dns.weight(),
         }
     }
 }

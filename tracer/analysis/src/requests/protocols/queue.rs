@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::dns;
 use rtrace_model::{Nanos, Protocol, RequestEnding, RequestLabel, RequestName, Tid};
 
 /// The time and the thread of a syscall that moved bytes on a connection.
@@ -45,6 +46,8 @@ pub enum Expectation {
     /// The reply ends with the first PostgreSQL message of one of these types.
     Message(&'static [u8]),
     Mysql(MysqlReply),
+    /// The reply is the DNS message that matches this query.
+    Dns(dns::Message),
 }
 
 /// The form of the reply to a MySQL command, unless that is an error.
@@ -78,6 +81,8 @@ pub struct Awaited {
     /// The message gets a reply but is not shown as a request, like a login.
     is_hidden: bool,
     pub has_reply: bool,
+    /// The syscall that ended the reply, if an older request was still outstanding then.
+    answered: Option<IoCall>,
     /// The name is dropped unless the server answers without an error.
     is_name_in_doubt: bool,
     /// The protocol is dropped unless some reply proves to be in it.
@@ -229,11 +234,32 @@ impl Queue {
         }
     }
 
-    /// Removes the oldest request, and reports its `fate` unless it is hidden.
+    /// Answers the request that `is_its_own` picks. It is reported once all older ones have ended.
+    pub fn answer_out_of_order(
+        &mut self,
+        is_its_own: impl Fn(Expectation) -> bool,
+        error: Option<&str>,
+    ) {
+        let mut unanswered = self.awaited.iter_mut().filter(|it| it.answered.is_none());
+        let Some(own) = unanswered.find(|it| is_its_own(it.expects)) else {
+            return self.note_surplus();
+        };
+        (own.answered, own.label.error) = (Some(self.now), error.map(Into::into));
+        self.is_confirmed = true;
+        while self.awaited.front().is_some_and(|it| it.answered.is_some()) {
+            self.remove(|_| Progress::Unpaired);
+        }
+    }
+
+    /// Removes the oldest request, and reports its `fate` unless it is hidden or has been answered.
     pub fn remove(&mut self, fate: impl FnOnce(RequestLabel) -> Progress) {
+        let answered = self.awaited.front().and_then(|it| it.answered);
         if let Some(label) = self.take_oldest() {
             self.is_on_probation = false;
-            self.progress.push(fate(label));
+            self.progress.push(match answered {
+                Some(_) => Progress::Ended(label, RequestEnding::Answered, answered),
+                None => fate(label),
+            });
         }
     }
 
