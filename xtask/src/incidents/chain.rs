@@ -1,8 +1,8 @@
 //! Checks one cause and its chain against the truth. Each link must be a party that the link before
 //! it waited for. An error says why the claim is false.
 
-use super::answer::{Cause, Party};
-use super::claims::{MAJOR, check_activity};
+use super::answer::{Cause, Kind, Party};
+use super::claims::{MAJOR, check_activity, own_function};
 use super::plan::{Flow, Reason};
 use super::truth::{Step, Truth};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -84,6 +84,9 @@ fn step_ahead(truth: &Truth, waiter: &Step, party: &Party, time: Duration) -> Re
     if time < MAJOR && request.and_then(Flow::of_request) == Some(Flow::Mark) {
         return Ok(None);
     }
+    if request.is_none() && party.request_id.is_none() && can_delay_any(truth, party, time) {
+        return Ok(None);
+    }
     let routes = truth.incident.routes();
     let mut steps = routes.iter().flat_map(|it| truth.steps(it.0));
     let is_ahead = |it: &Step| {
@@ -98,6 +101,15 @@ fn step_ahead(truth: &Truth, waiter: &Step, party: &Party, time: Duration) -> Re
         request.unwrap_or("a request")
     ))?;
     Ok((request.is_some() || time >= MAJOR).then_some(step))
+}
+
+/// Whether a thread can have been late to read in this way with no other request ahead: it did
+/// something brief outside all actions, or had no CPU.
+fn can_delay_any(truth: &Truth, thread: &Party, time: Duration) -> bool {
+    let function = own_function(truth, &thread.activity.frames).unwrap_or_default();
+    let routes = truth.incident.routes();
+    let is_in_action = routes.iter().any(|it| it.1.1.functions.contains(&function));
+    !is_in_action && (time < MAJOR || thread.activity.kind == Kind::WaitingForCpu)
 }
 
 /// Checks what a party is said to have been doing for most of `time`, and for which request.

@@ -63,6 +63,7 @@ fn each_kind_of_wrong_link_is_false() {
         ("asyncio-blocked-loop", ", which is suspended at block (api.py:3)", "kept its thread"),
         ("node-behind", ", which waits behind app/60 (serving GET /unrelated)", "not behind GET /unrelated"),
         ("node-behind", ", which waits behind app/60 (serving GET /planted)", "not behind GET /planted"),
+        ("node-behind", ", which waits behind app/60, which is blocked in epoll_wait", "it computed"),
         ("node-behind", ", which waits behind search/30 (serving GET /holder)", "not queued for search/30"),
         ("node-behind", ", which waits behind app/60 (serving GET /holder), which is blocked in read", "it computed"),
         ("row-lock", ", which waits for postgres/51, which waits for a row lock held by postgres/52", "postgres/52"),
@@ -81,6 +82,18 @@ fn a_queue_is_no_longer_than_the_clocks_allow() {
     };
     assert_is(score("slow-upstream", 3), Verdict::NotNamed);
     assert_false(score("slow-upstream", 10), "queued for at most");
+    let behind = |thread| {
+        let line = format!("{FIRST} 3% queued before the read: waits behind {thread}");
+        text(&truth("slow-upstream"), &line)
+    };
+    assert_is(
+        behind("nginx/10, which is waiting for a CPU"),
+        Verdict::NotNamed,
+    );
+    assert_false(
+        behind("app/60, which is waiting for a CPU"),
+        "not queued for",
+    );
     // The queue that delayed the request was gunicorn's, and not nginx's.
     assert_ne!(score("accept-queue", 95).verdict, Verdict::Named);
 }
