@@ -167,20 +167,11 @@ impl Chain {
                 }
             }
             chain.familiar += u32::from(frame.stream == 0 || is_known(frame.stream));
-            chain.is_distinctive |= is_distinctive(frame, payload);
+            chain.is_distinctive |= matches!(frame.kind, kind::PING | kind::WINDOW_UPDATE)
+                || frame.is_grpc_message(payload);
             ended_stream = frame.ends_stream().then_some(frame.stream).or(ended_stream);
         }
         chain.is_exact = end as u64 == (bytes.len() as u64).saturating_add(missing);
         Some(chain)
-    }
-}
-
-fn is_distinctive(frame: Frame, payload: &[u8]) -> bool {
-    match (frame.kind, payload) {
-        (kind::PING | kind::WINDOW_UPDATE, _) => true,
-        // A gRPC message has a flag and its own length before it.
-        (kind::DATA, [0 | 1, len @ ..]) => (len.first_chunk())
-            .is_some_and(|len| u32::from_be_bytes(*len) as usize + 5 == frame.len),
-        _ => false,
     }
 }

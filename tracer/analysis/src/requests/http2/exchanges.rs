@@ -107,6 +107,13 @@ impl Exchanges {
         }
     }
 
+    /// The client has sent what looks like a gRPC message.
+    pub fn note_grpc_message(&mut self, stream: u32) {
+        if let Some(exchange) = self.open.get_mut(&stream) {
+            exchange.outcome.has_grpc_message = true;
+        }
+    }
+
     /// Processes a part of a reply, which is a block of headers or else data.
     pub fn reply(&mut self, stream: u32, head: Option<&Head>, is_last: bool) {
         let heard = (self.gaps.0, self.now.ended);

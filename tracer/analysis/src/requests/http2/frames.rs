@@ -9,6 +9,8 @@ pub const HEADER: usize = 9;
 const USUAL_LONGEST: usize = 16 << 10;
 /// The rest of a longer header block is treated as not captured.
 const LONGEST_BLOCK: usize = 64 << 10;
+/// A gRPC message begins with a flag for compression, and its length.
+const GRPC_PREFIX: usize = 5;
 
 pub mod kind {
     pub const DATA: u8 = 0;
@@ -45,7 +47,8 @@ pub struct Frame {
 /// The frames that matter to a request.
 pub enum Message {
     Headers(Block),
-    Data(Frame),
+    /// Also says whether the payload has the form of one gRPC message.
+    Data(Frame, bool),
     /// Has the stream, and the error code if that was captured.
     Reset(u32, Option<u32>),
     /// Has the last stream that the sender may still answer.
@@ -126,6 +129,14 @@ impl Frame {
         self.flags & !allowed == 0 && self.is_valid()
     }
 
+    /// Whether the frame holds exactly one gRPC message. `payload` may be only the payload's start.
+    pub fn is_grpc_message(self, payload: &[u8]) -> bool {
+        let Some(&[0 | 1, ref len @ ..]) = payload.first_chunk::<GRPC_PREFIX>() else {
+            return false;
+        };
+        self.kind == kind::DATA && u32::from_be_bytes(*len) as usize + GRPC_PREFIX == self.len
+    }
+
     /// The part of a header block that is in `payload`, which may be only the payload's start.
     pub fn fragment(self, payload: &[u8]) -> Option<&[u8]> {
         let is_padded = self.kind != kind::CONTINUATION && self.has(flag::PADDED);
@@ -159,6 +170,7 @@ impl FrameReader {
             let wanted = match frame.kind {
                 kind::HEADERS | kind::PUSH_PROMISE | kind::CONTINUATION => LONGEST_BLOCK,
                 kind::RST_STREAM | kind::GOAWAY => 4,
+                kind::DATA => GRPC_PREFIX,
                 _ => 0,
             };
             if !self.is_cut {
@@ -197,7 +209,7 @@ impl FrameReader {
     fn finish(&mut self, frame: Frame) -> Option<Message> {
         let number = self.buffer.first_chunk().copied().map(u32::from_be_bytes);
         match frame.kind {
-            kind::DATA => return Some(Message::Data(frame)),
+            kind::DATA => return Some(Message::Data(frame, frame.is_grpc_message(&self.buffer))),
             kind::RST_STREAM => return Some(Message::Reset(frame.stream, number)),
             kind::GOAWAY => return number.map(Message::GoAway),
             kind::HEADERS | kind::PUSH_PROMISE | kind::CONTINUATION => {}

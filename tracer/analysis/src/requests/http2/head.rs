@@ -25,12 +25,14 @@ pub struct Head {
     pub has_unknown: bool,
 }
 
-/// What all the blocks of a reply have said.
+/// What has followed a request's headers.
 #[derive(Default)]
 pub struct Outcome {
     status: Option<u16>,
     grpc_status: Option<u16>,
+    /// The reply's headers are gRPC's.
     is_grpc: bool,
+    pub has_grpc_message: bool,
     /// The reply ended with a block in which gRPC's status may have been among the unknown headers.
     may_hide_status: bool,
 }
@@ -86,9 +88,12 @@ impl Head {
 
     /// The label of the request that began with this head.
     pub fn label(&self, outcome: &Outcome) -> RequestLabel {
+        let may_be_grpc =
+            self.is_grpc.is_none() && self.has_unknown && matches!(&self.method[..], b"POST" | []);
+        // gRPC-Web has the same messages as gRPC, but no trailers.
+        let has_grpc_form = outcome.is_grpc || outcome.has_grpc_message && outcome.may_hide_status;
         // A gRPC server gives a gRPC status even to a request that is not gRPC.
-        let may_be_grpc = self.is_grpc.is_none() && self.has_unknown && self.method == b"POST";
-        let is_grpc = self.is_grpc() || may_be_grpc && outcome.is_grpc;
+        let is_grpc = self.is_grpc() || may_be_grpc && has_grpc_form && self.method == b"POST";
         let mut label = outcome.label(is_grpc, may_be_grpc);
         let is_whole = self.target.len() < LONGEST_VALUE;
         let is_of_method = |byte: &u8| byte.is_ascii_uppercase() || *byte == b'-';
@@ -127,8 +132,8 @@ impl Outcome {
                 .nth(usize::from(code.checked_sub(1)?));
             Some(name.map_or_else(|| format!("CODE_{code}").into(), Into::into))
         });
-        let is_in_doubt = is_grpc && grpc_status.is_none() || may_be_grpc && self.may_hide_status;
-        let is_told = |status: &u16| *status != 200 || grpc_status == Some(0) || !is_in_doubt;
+        let is_in_doubt = is_grpc || may_be_grpc && (self.is_grpc || self.may_hide_status);
+        let is_told = |status: &u16| *status != 200 || !is_in_doubt || self.grpc_status == Some(0);
         RequestLabel {
             protocol: match is_grpc {
                 true => Protocol::Grpc,

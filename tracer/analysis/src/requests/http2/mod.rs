@@ -9,6 +9,12 @@ mod exchanges;
 mod frames;
 mod head;
 mod hpack;
+#[cfg(test)]
+mod property_tests;
+#[cfg(test)]
+mod test_wire;
+#[cfg(test)]
+mod tests;
 
 use std::{iter, mem};
 
@@ -212,18 +218,28 @@ impl Http2 {
         self.unseen += 1;
     }
 
+    /// A client may read a reply before its request is reported, but a server cannot write one.
+    fn note_reply(&mut self, stream: u32) {
+        let is_unasked = stream > self.exchanges.last && stream % 2 == 1;
+        if is_unasked && self.hidden == Hidden::Possible && self.exchanges.now.is_write {
+            self.report_hidden();
+        }
+    }
+
     fn take(&mut self, message: Message) {
         let is_reply = !self.is_from_client();
         match message {
             Message::Headers(block) => self.take_block(&block),
-            Message::Data(frame) if is_reply => {
+            Message::Data(frame, _) if is_reply => {
                 (self.exchanges).reply(frame.stream, None, frame.ends_stream());
             }
+            Message::Data(frame, true) => self.exchanges.note_grpc_message(frame.stream),
             Message::Reset(stream, code) if is_reply || self.exchanges.is_open(stream) => {
+                self.note_reply(stream);
                 self.exchanges.end(stream, End::Reset(code));
             }
             Message::GoAway(last) if is_reply => self.exchanges.go_away(last),
-            Message::Data(_) | Message::Reset(..) | Message::GoAway(_) => {}
+            Message::Data(..) | Message::Reset(..) | Message::GoAway(_) => {}
         }
     }
 
@@ -231,9 +247,13 @@ impl Http2 {
         let (stream, last) = (block.first.stream, self.exchanges.last);
         let is_next = last != 0 && stream == last + 2;
         // A gap in an upload need not cost the table, which may be the only source of gRPC's names.
-        let hid_no_block = self.is_from_client() && is_next && !self.may_have_client_trailers;
+        // The gap hid no block if no trailers are possible and this is the very next request.
+        let may_keep_table = self.is_from_client() && is_next && !self.may_have_client_trailers;
+        let sender = || Head::decode(&block.bytes, &mut Table::default()).0.sender();
         let direction = self.direction();
-        if mem::take(&mut direction.has_gap) && !hid_no_block {
+        if mem::take(&mut direction.has_gap)
+            && !(may_keep_table && sender() == Some(RequestRole::Client))
+        {
             direction.table.forget();
         }
         let (mut head, decoded) = Head::decode(&block.bytes, &mut direction.table);
@@ -249,12 +269,13 @@ impl Http2 {
             self.is_role_certain = true;
         }
         if !self.is_from_client() {
-            if self.hidden == Hidden::Possible && stream > last && self.exchanges.now.is_write {
-                self.report_hidden();
-            }
+            self.note_reply(stream);
             return (self.exchanges).reply(stream, Some(&head), block.first.ends_stream());
         }
-        let is_request = head.sender() == Some(RequestRole::Client) || last != 0 && stream > last;
+        // After a gap, a new stream's block may be the trailers of a request that was hidden.
+        let is_new = last != 0 && stream > last;
+        let is_request =
+            head.sender() == Some(RequestRole::Client) || is_new && self.hidden == Hidden::No;
         if is_request && !self.exchanges.is_open(stream) {
             if self.hidden == Hidden::Possible && !is_next {
                 self.report_hidden();
@@ -262,7 +283,7 @@ impl Http2 {
             self.hidden = Hidden::No;
             self.may_have_client_trailers |= !head.is_grpc() && !block.first.ends_stream();
             self.exchanges.begin(stream, head);
-        } else if block.is_cut && last == 0 && self.hidden == Hidden::No {
+        } else if (is_new || block.is_cut && last == 0) && self.hidden != Hidden::Reported {
             self.report_hidden();
         }
     }

@@ -86,7 +86,9 @@ impl Conversation {
 
     /// Whether the bytes have proved to be in a protocol that is parsed, or in TLS.
     pub fn knows_protocol(&self) -> bool {
-        self.parser.is_some() && self.queue.is_confirmed || self.tls.is_some() || self.is_unpairable
+        let is_sure =
+            |parser: &Parser| self.queue.is_confirmed || matches!(parser, Parser::Http(_));
+        self.parser.as_ref().is_some_and(is_sure) || self.tls.is_some() || self.is_unpairable
     }
 
     pub(super) fn turn_to_http2(&mut self, fate: &Progress) {
