@@ -2,15 +2,20 @@
 
 #![no_main]
 
-use rtrace_analysis::requests::protocols::{Conversation, Input, IoCall, Progress, dns};
-use rtrace_model::{Nanos, RequestEnding, RequestName, Tid};
+use std::{collections::HashMap, sync::Arc};
+
+use rtrace_analysis::requests::{
+    PairingStep, Stream,
+    protocols::{Input, IoCall, dns},
+};
+use rtrace_model::{Nanos, RequestEnding, RequestName, RequestRole, Tid};
 
 /// Separates the bytes of one syscall from the next. The byte after it describes the next syscall.
 /// The value is one that no protocol gives a meaning.
 const SEPARATOR: u8 = 0xf7;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut talk = Conversation::default();
+    let mut talk = Stream::default();
     for (time, call) in (0..).zip(bytes.split(|byte| *byte == SEPARATOR)) {
         let Some((&how, bytes)) = call.split_first() else {
             talk.lose_track();
@@ -38,21 +43,21 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
     }
     talk.end(IoCall::default(), RequestEnding::Unfinished);
-    let mut open = 0_u32;
-    for step in talk.progress() {
-        if let Progress::Ended(label, ..) = &step {
-            assert!(
-                label
-                    .name
-                    .as_ref()
-                    .is_none_or(|name| name.text.len() <= RequestName::LONGEST)
-            );
+    let (mut steps, socket) = (Vec::new(), Arc::from([]));
+    talk.take_steps(1, Some((RequestRole::Server, &socket)), &mut steps);
+    let mut open = HashMap::<u64, u32>::new();
+    for (queue, step) in steps {
+        if let PairingStep::Ended(label, ..) = &step {
+            let name = label.name.as_ref();
+            assert!(name.is_none_or(|name| name.text.len() <= RequestName::LONGEST));
         }
+        let open = open.entry(queue).or_default();
         match step {
-            Progress::Began => open += 1,
-            Progress::Replied(_) => assert_ne!(open, 0),
-            Progress::Ended(..) | Progress::Unpaired | Progress::Withdrawn => open -= 1,
+            PairingStep::Began(_) => *open += 1,
+            PairingStep::Replied(_) => assert_ne!(*open, 0),
+            PairingStep::Ended(..) | PairingStep::Unpaired | PairingStep::Withdrawn => *open -= 1,
+            _ => {}
         }
     }
-    assert_eq!(open, 0);
+    assert!(open.values().all(|open| *open == 0));
 });

@@ -10,7 +10,7 @@ use std::process::Command;
 
 const TARGETS: [&str; 5] = ["btf", "records", "files", "requests", "runtimes"];
 /// A request and its reply in each protocol, in the input format of tests/fuzz/requests.rs.
-const EXCHANGES: [&[u8]; 7] = [
+const EXCHANGES: [&[u8]; 10] = [
     b"\0POST /a?b HTTP/1.1\r\nContent-Length: 1\r\n\r\nx\xf7\x03HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
     b"\0*2\r\n$3\r\nGET\r\n$1\r\nk\r\n\xf7\x03*2\r\n$1\r\nv\r\n:1\r\n",
     b"\0P\0\0\0\x12\0select 'a'\0\0\0E\0\0\0\x09\0\0\0\0\0S\0\0\0\x04\xf7\x03C\0\0\0\x05\0Z\0\0\0\x05I",
@@ -18,6 +18,9 @@ const EXCHANGES: [&[u8]; 7] = [
     b"\0\x05\0\0\0\x16do ?\xf7\x03\x0c\0\0\x01\0\x01\0\0\0\0\0\x01\0\0\0\0\x04\0\0\x02\x03def\xf7\0\x0a\0\0\0\x17\x01\0\0\0\0\x01\0\0\0\xf7\x03\x07\0\0\x01\0\0\0\x02\0\0\0",
     b"\0\x22\0\0\x01\0\xa2\0\0\0\0\0\x01\x2d\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0a\0\xf7\x03\x07\0\0\x02\0\0\0\x02\0\0\0\xf7\0\x05\0\0\0\x03load\xf7\x03\x01\0\0\x01\xfb\xf7\0\0\0\0\x02",
     b"\0\0\x19\0\x07\x01\0\0\x01\0\0\0\0\0\0\x03www\x03org\0\0\x01\0\x01\xf7\x03\0\x0c\0\x07\x81\x85\0\0\0\0\0\0\0\0",
+    b"\0PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x17\x01\x04\0\0\0\x01\x83\x86D\x06/a.B/C_\x8b\x1du\xd0b\r&=LMed\0\0\x05\0\x01\0\0\0\x01\0\0\0\0\0\0\0\x04\x01\x05\0\0\0\x03\x83\x86\xbf\xbe\xf7\x03\0\0\0\x04\0\0\0\0\0\0\0\x01\x01\x04\0\0\0\x01\x88\0\0\x0f\x01\x05\0\0\0\x01@\x0bgrpc-status\x015\0\0\x04\x03\0\0\0\0\x03\0\0\0\x08",
+    b"\xf7\0\0\0\x09\x01)\0\0\0\x09\x01\0\0\0\0\x0f\x82\x86\0\0\0\x01\x09\x04\0\0\0\x09\x84\xf7\x1b\0\0\x05\x05\x04\0\0\0\x09\0\0\0\x02\x82\xf7\x03\0\0\x01\x01\x04\0\0\0\x09\x88\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\0",
+    b"\0GET / HTTP/1.1\r\n\r\n\xf7\x03HTTP/1.1 101 \r\nUpgrade: h2c\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x01\x01\x05\0\0\0\x01\x88",
 ];
 const RECORDING: &str = "tests/recordings/version-1.data";
 

@@ -1,7 +1,9 @@
 //! Turns the requests that are missing from the output into losses and notices.
 
 use super::open::{Omissions, OpenRequests};
-use rtrace_model::{Event, EventType, Kind, LossCause, Lost, Nanos, Notice};
+use rtrace_model::{
+    Event, EventType, Kind, LossCause, Lost, Nanos, Notice, PairedRequest, Protocol, RequestEnding,
+};
 
 /// A busy server can have gaps all the time, so each cause gets at most one line in this long.
 const INTERVAL: Nanos = Nanos(1_000_000_000);
@@ -12,6 +14,8 @@ const CAUSES: [LossCause; 3] = [LossCause::Uncopied, LossCause::Unparsed, LossCa
 pub struct Gaps {
     /// For each of [`CAUSES`], how many gaps there had been at its latest line, and that line's time.
     reported: [(u64, Nanos); 3],
+    /// How many HTTP/2 requests were shown without their name or their status.
+    incomplete: u64,
 }
 
 impl Gaps {
@@ -32,6 +36,29 @@ impl Gaps {
             }
         }
         gaps
+    }
+
+    /// Notes a request that is shown. Unless `has_names`, it has no name on purpose.
+    pub fn note_shown(&mut self, request: &PairedRequest, has_names: bool) {
+        let label = &request.label;
+        let has_result = label.status.is_some() || label.error.is_some();
+        let is_incomplete = has_names && label.name.is_none()
+            || request.ending == RequestEnding::Answered && !has_result;
+        let is_http2 = matches!(label.protocol, Protocol::Http2 | Protocol::Grpc);
+        self.incomplete += u64::from(is_http2 && is_incomplete);
+    }
+
+    /// The notice about requests that are shown, but not in full.
+    pub fn notice(&self) -> Option<Notice> {
+        let message = format!(
+            "the name or the status is unknown for {} HTTP/2 request{}, so errors may be missing: \
+            the headers were sent before the trace, or not captured",
+            self.incomplete,
+            if self.incomplete == 1 { "" } else { "s" }
+        );
+        let notice = Notice::new("http2_headers_unknown", message);
+        (self.incomplete != 0)
+            .then(|| notice.remedy("starting the trace before the client connects"))
     }
 }
 
@@ -56,7 +83,7 @@ pub fn notices(omissions: &Omissions) -> Vec<Notice> {
     let (passed_over, mut notices) = (&omissions.passed_over, Vec::new());
     if passed_over.unpairable != 0 {
         let message = format!(
-            "requests are missing for {} with HTTP/2, a WebSocket, a subscription or the like",
+            "requests are missing for {} with encrypted HTTP/2, a WebSocket, a subscription or the like",
             connections(passed_over.unpairable)
         );
         notices.push(Notice::new("protocol_not_paired", message));

@@ -67,6 +67,7 @@ pub struct RequestFinder<S> {
     open: OpenRequests,
     /// `None` if the output is not about requests, and the recording was not made for them either.
     gaps: Option<Gaps>,
+    has_names: bool,
     /// Every other event is passed on too, and no notices are given about missing requests.
     passes_all_events: bool,
     /// The wall clock minus the monotonic clock, as of the latest event.
@@ -90,6 +91,7 @@ impl<S: EventSink> RequestFinder<S> {
             sockets: Sockets::new(settings.has_accounts),
             open: OpenRequests::new(settings),
             gaps: Some(Gaps::default()),
+            has_names: settings.has_names,
             passes_all_events: false,
             to_wall: 0,
             sink,
@@ -109,6 +111,9 @@ impl<S: EventSink> RequestFinder<S> {
     fn pass_on(&mut self, now: Nanos, has_ended: bool) -> Result<()> {
         let wall = |time: Nanos| Nanos(time.0.wrapping_add(self.to_wall));
         for finished in self.open.turn(now) {
+            if let Some(gaps) = &mut self.gaps {
+                gaps.note_shown(&finished.request, self.has_names);
+            }
             self.sink.event(&Event {
                 began: finished.began,
                 ended: finished.ended,
@@ -187,6 +192,7 @@ impl<S: EventSink> EventSink for RequestFinder<S> {
             .and_then(|()| self.pass_on(now, true));
         // The output must get the notices before it finishes, but on stderr they follow the answer.
         let mut notices = notices(&self.open.omissions);
+        notices.extend(self.gaps.as_ref().and_then(Gaps::notice));
         if let StepSource::Bytes(pairing) = &self.source {
             notices.extend(pairing.tls.notice());
         }

@@ -11,6 +11,7 @@ use super::{
     open::{OpenRequests, PairingStep, PassedOver, is_loss_of_calls},
     output_queue::LOSS_DELAY,
     protocols::{Input, IoCall},
+    seen_ids::SeenIds,
     stored::StepWriter,
     stream::{self, REQUEST_WEIGHT, Stream},
 };
@@ -28,6 +29,8 @@ pub struct Pairing {
     sees_all_since: Option<Nanos>,
     /// While a recording is made, the writer gets a copy of each step.
     pub writer: Option<StepWriter>,
+    /// While a recording is made, gets the ids in HTTP/2's headers, which only a parser can read.
+    pub ids: Option<SeenIds>,
     pub tls: TlsConnections,
 }
 
@@ -298,6 +301,9 @@ impl Update<'_> {
         let Some(connection) = self.sockets.connection_mut(inode) else {
             return;
         };
+        if let Some(ids) = &mut self.pairing.ids {
+            (connection.state).each_new_header(|value| ids.note_header(value));
+        }
         let mut steps = mem::take(&mut self.pairing.steps);
         let own_end = connection.role.zip(connection.socket.as_ref());
         connection.state.take_steps(inode, own_end, &mut steps);

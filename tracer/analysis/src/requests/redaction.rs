@@ -42,7 +42,6 @@ pub struct Redactor {
     sockets: Sockets<Stream>,
     pairing: Pairing,
     open: OpenRequests,
-    ids: SeenIds,
     body: Vec<u8>,
 }
 
@@ -54,6 +53,7 @@ impl Redactor {
             keeps_paths: unredacted.paths,
             body: Vec::new(),
         });
+        pairing.ids = (!unredacted.paths).then(SeenIds::default);
         let without_data = Detail {
             string_limit: 0,
             socket_limit: 0,
@@ -71,7 +71,6 @@ impl Redactor {
                 shortest: Nanos(u64::MAX),
                 ..RequestSettings::default()
             }),
-            ids: SeenIds::default(),
             body: Vec::new(),
         }
     }
@@ -87,10 +86,11 @@ impl Redactor {
                     .observe(event, &mut self.sockets, |sockets, open| {
                         self.pairing.follow(event, sockets, open)
                     });
-                match event.kind {
-                    _ if self.unredacted.paths => {}
-                    Kind::Syscall(syscall) => note_ids(&syscall.call, &mut self.ids),
-                    Kind::Fact(Fact::Plaintext(Some(it))) => self.ids.note(it.session, it.bytes),
+                match (event.kind, &mut self.pairing.ids) {
+                    (Kind::Syscall(syscall), Some(ids)) => note_ids(&syscall.call, ids),
+                    (Kind::Fact(Fact::Plaintext(Some(it))), Some(ids)) => {
+                        ids.note(it.session, it.bytes)
+                    }
                     _ => {}
                 }
             })?;
@@ -101,8 +101,9 @@ impl Redactor {
             };
             // Leave out all of a syscall's files or none, or its time would be charged to the wrong
             // one.
-            let names_an_id = pieces(all)
-                .any(|it| is_read(&it) && may_name_a_file(&it) && self.ids.is_in(it.bytes));
+            let names_an_id = self.pairing.ids.as_mut().is_some_and(|ids| {
+                pieces(all).any(|it| is_read(&it) && may_name_a_file(&it) && ids.is_in(it.bytes))
+            });
             for kept in
                 pieces(all).filter(|it| is_read(it) && !(names_an_id && may_name_a_file(it)))
             {

@@ -43,17 +43,11 @@ impl SeenIds {
             Some(start) => Cow::Owned([&start, bytes].concat()),
             None => Cow::Borrowed(bytes),
         };
-        for word in words(&percent_decoded(&text[..text.len().min(SCANNED)])) {
-            self.add_if_id(word);
-        }
-        // A path segment can be an id even if none of its words is, like an e-mail address.
+        self.note_words(&text);
         let mut rest = &text[..];
         while let Some(start) = memchr::memmem::find(rest, b" /") {
             rest = &rest[start + 1..];
-            let path = rest.split(|byte| b" ?\r\n".contains(byte)).next();
-            for segment in path.unwrap_or_default().split(|byte| *byte == b'/') {
-                self.add_if_id(&percent_decoded(segment));
-            }
+            self.note_path(rest);
         }
         let line = &text[memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1)..];
         if (1..SCANNED).contains(&line.len()) && may_begin_http(line) {
@@ -61,6 +55,28 @@ impl SeenIds {
                 self.unfinished_lines.clear();
             }
             self.unfinished_lines.insert(inode, line.to_vec());
+        }
+    }
+
+    /// Remembers the ids in the value of an HTTP/2 header.
+    pub fn note_header(&mut self, value: &[u8]) {
+        self.note_words(value);
+        if value.starts_with(b"/") {
+            self.note_path(value);
+        }
+    }
+
+    fn note_words(&mut self, text: &[u8]) {
+        for word in words(&percent_decoded(&text[..text.len().min(SCANNED)])) {
+            self.add_if_id(word);
+        }
+    }
+
+    /// A path segment can be an id even if none of its words is, like an e-mail address.
+    fn note_path(&mut self, text: &[u8]) {
+        let path = text.split(|byte| b" ?\r\n".contains(byte)).next();
+        for segment in path.unwrap_or_default().split(|byte| *byte == b'/') {
+            self.add_if_id(&percent_decoded(segment));
         }
     }
 

@@ -168,6 +168,14 @@ impl Stream {
         }
     }
 
+    /// Calls `visit` with the value of each HTTP/2 header that was spelt out since the last call of
+    /// [`Stream::take_steps`]. The values may be secrets.
+    pub fn each_new_header(&self, visit: impl FnMut(&[u8])) {
+        if let Some(http2) = &self.http2 {
+            http2.each_new_header(visit);
+        }
+    }
+
     /// Moves to `steps` those that have come about since the last call of this method. `own_end` is
     /// `None` until the client has sent something.
     pub fn take_steps(

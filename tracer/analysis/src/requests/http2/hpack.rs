@@ -28,7 +28,7 @@ pub enum Name {
     Status,
     ContentType,
     GrpcStatus,
-    /// Any other header. Its value is never decoded.
+    /// Any other header. Its value is not kept.
     Other,
     /// The name is in an entry that was not seen.
     Unknown,
@@ -167,6 +167,15 @@ impl Table {
             && let Some((_, oldest)) = self.newest_first.pop_back()
         {
             self.size -= ENTRY_SIZE + oldest.len();
+        }
+    }
+}
+
+/// Calls `visit` with each value that is spelt out in a block, whatever its header.
+pub fn each_literal(mut block: &[u8], mut visit: impl FnMut(&[u8])) {
+    while let Ok(instruction) = Instruction::read(&mut block) {
+        if let Instruction::Literal { value, .. } = instruction {
+            visit(&value.decode().unwrap_or_default());
         }
     }
 }

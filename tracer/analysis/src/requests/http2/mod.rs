@@ -35,6 +35,8 @@ pub struct Http2 {
     /// What the traced end reads, and what it writes.
     directions: [Direction; 2],
     exchanges: Exchanges,
+    /// The blocks of headers since the progress was last taken, as they were sent.
+    new_blocks: Vec<Vec<u8>>,
     hidden: Hidden,
     /// Some stream may end with trailers from the client. gRPC's never do.
     may_have_client_trailers: bool,
@@ -90,6 +92,7 @@ impl Http2 {
             is_role_certain: false,
             directions: [Direction::new(true), Direction::new(true)],
             exchanges,
+            new_blocks: Vec::new(),
             hidden: Hidden::No,
             may_have_client_trailers: false,
             unseen: 0,
@@ -124,7 +127,15 @@ impl Http2 {
 
     /// Takes the changes to requests since the last call of this method, each with its stream.
     pub fn progress(&mut self) -> impl Iterator<Item = (u32, Progress)> + use<> {
+        self.new_blocks = Vec::new();
         mem::take(&mut self.exchanges.progress).into_iter()
+    }
+
+    /// Calls `visit` with each header's value that was spelt out since the progress was last taken.
+    pub fn each_new_header(&self, mut visit: impl FnMut(&[u8])) {
+        for block in &self.new_blocks {
+            hpack::each_literal(block, &mut visit);
+        }
     }
 
     /// Processes the bytes that one syscall moved, in either direction.
@@ -193,7 +204,7 @@ impl Http2 {
                     if let Some(mut block) = reader.block.take() {
                         // The block may go on beyond this syscall, so the stream's end is not known.
                         (block.is_cut, block.first.flags) = (true, 0);
-                        self.take_block(&block);
+                        self.take(Message::Headers(block));
                     }
                     self.direction().framing = Framing::Sought(Search::default());
                     self.note_gap(true);
@@ -229,7 +240,10 @@ impl Http2 {
     fn take(&mut self, message: Message) {
         let is_reply = !self.is_from_client();
         match message {
-            Message::Headers(block) => self.take_block(&block),
+            Message::Headers(block) => {
+                self.take_block(&block);
+                self.new_blocks.push(block.bytes);
+            }
             Message::Data(frame, _) if is_reply => {
                 (self.exchanges).reply(frame.stream, None, frame.ends_stream());
             }
