@@ -1,5 +1,6 @@
 //! `--requests`, on programs whose requests are known. real_servers.rs tests real servers.
 
+mod following;
 mod mysql;
 mod protocols;
 mod secrets;
@@ -59,7 +60,7 @@ fn both_ends_pair_each_request_with_its_reply() {
             continue;
         }
         // A thread that has several requests in hand may not be working for this one alone.
-        if request["overlapped"] == true && request["cpu_ns"].is_null() {
+        if request["overlapped"] == true && request["blocked_ns"].is_null() {
             continue;
         }
         let parts = ["cpu_ns", "blocked_ns", "runq_ns"].map(|key| request[key].as_i64().unwrap());

@@ -32,6 +32,8 @@ pub struct LineOptions {
     /// strace's `-a`: the column at which results are aligned.
     pub result_column: Option<usize>,
     pub ids: Ids,
+    /// The number of columns, if the output is a terminal.
+    pub width: Option<usize>,
 }
 
 impl LineOptions {

@@ -45,7 +45,7 @@ impl Output {
     ) -> Result<Self> {
         let mut sink: Box<dyn ReportSink<dyn ReportLines>> = match &view.place {
             OutputName::File { path, append } if view.split => {
-                let formats = Box::new(formats(view, run, false));
+                let formats = Box::new(formats(view, run, None));
                 Box::new(FilePerThread::new(
                     path.clone(),
                     *append,
@@ -62,7 +62,7 @@ impl Output {
                     _ => Destination::open(place, controls)?,
                 };
                 opened(destination.as_fd())?;
-                let format = formats(view, run, destination.is_terminal())();
+                let format = formats(view, run, Some(&destination))();
                 Box::new(Printer::new(format, destination, run))
             }
         };
@@ -129,15 +129,20 @@ impl ReportSink<dyn ReportLines> for FilePerThread {
     }
 }
 
-fn formats(view: &View, run: &Run, is_terminal: bool) -> impl Fn() -> Box<dyn Format> + use<> {
+fn formats(
+    view: &View,
+    run: &Run,
+    destination: Option<&Destination>,
+) -> impl Fn() -> Box<dyn Format> + use<> {
     let (format, mut look, run, detail) =
         (view.format, view.look, run.clone(), view.detail.clone());
+    look.width = destination.and_then(Destination::width);
     look.style.color = match view.color {
         Color::Always => true,
         Color::Never => false,
         Color::Auto => {
             let is_refused = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-            is_terminal
+            destination.is_some_and(Destination::is_terminal)
                 && !is_refused
                 && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
         }

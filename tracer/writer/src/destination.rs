@@ -229,6 +229,12 @@ impl Destination {
         self.file.is_terminal()
     }
 
+    /// The number of columns, if this is a terminal.
+    pub fn width(&self) -> Option<usize> {
+        let size = rustix::termios::tcgetwinsize(&self.file).ok()?;
+        Some(size.ws_col.into())
+    }
+
     /// Writes whole lines.
     pub fn write(&mut self, lines: &[u8]) -> Result<()> {
         self.size += lines.len() as u64;

@@ -17,7 +17,8 @@ use rtrace_model::{
 
 /// A shorter request is not joined, and is not named as the cause of another's wait.
 pub const NOTABLE: Nanos = Nanos(1_000_000);
-/// A statement is remembered if no other follows on its connection for this long.
+/// A statement is remembered if no other follows on its connection for this long. A reader that is
+/// busy for this long is ahead of its data even if its work has no name.
 const LASTING: Nanos = Nanos(10_000_000);
 const MOST_JOINED: usize = 1 << 12;
 const MOST_THREADS: usize = 1 << 10;
@@ -212,6 +213,14 @@ impl Joins {
                 _ => None,
             };
         }
+        // Without a request to its name, a reader may only have been slow to wake up.
+        cause.chains.retain(|(chain, _)| {
+            let unnamed = chain
+                .first()
+                .filter(|it| it.relation == Relation::Ahead && it.request.is_none());
+            let doing = unnamed.and_then(|it| it.meanwhile.as_ref());
+            doing.is_none_or(|it| time >= LASTING && it.reason.activity != ThreadActivity::Runnable)
+        });
         let legs = loose.legs.iter().filter(|it| is_wait_on(cause, &it.socket));
         let whole = legs.clone().map(|it| it.time).sum::<Nanos>();
         let share = (time.0 as f64 / whole.0.max(1) as f64).min(1.0);

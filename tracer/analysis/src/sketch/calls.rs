@@ -15,6 +15,7 @@ pub struct SketchedCall {
     pub(super) result: i64,
     pub(super) blocked: u64,
     pub(super) runnable: u64,
+    pub(super) queued: Option<u64>,
     pub(super) waker: Option<Waker>,
     pub(super) interrupted: Option<Task>,
 }
@@ -72,6 +73,12 @@ impl SketchedCall {
     /// After its sleep, the syscall waits this many milliseconds for a CPU.
     pub fn runnable(self, runnable: u64) -> Self {
         Self { runnable, ..self }
+    }
+
+    /// What the syscall reads or accepts has been in the kernel for this many milliseconds.
+    pub fn queued(mut self, queued: u64) -> Self {
+        self.queued = Some(queued);
+        self
     }
 
     pub fn woken_by(mut self, waker: &Task) -> Self {

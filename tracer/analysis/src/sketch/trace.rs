@@ -11,8 +11,8 @@ use super::{
 };
 use rtrace_model::{
     Abi, CallOutcome, CallTime, Comm, Event, EventSink, EventType, Exit, Fact, Fault, Finding,
-    Kind, LossCause, Lost, Mapping, Nanos, PairedRequest, Pid, Run, Sample, Stack, StopTrace,
-    Syscall, Tampering, Task, TaskState, Tid, Wait,
+    Kind, LossCause, Lost, Mapping, Nanos, PairedRequest, Pid, Run, RuntimeTask, Sample, Stack,
+    StopTrace, Syscall, Tampering, Task, TaskLabel, TaskRuntime, TaskState, Tid, Wait,
 };
 
 pub const fn ms(milliseconds: u64) -> Nanos {
@@ -49,6 +49,7 @@ pub fn play(mut sink: impl EventSink, end: u64, script: impl FnOnce(&mut Trace<'
     script(&mut Trace {
         sink: &mut sink,
         stack: None,
+        task: None,
         is_stopped: false,
     });
     sink.finish(ms(end), ms(end)).expect("the sink finishes");
@@ -58,6 +59,7 @@ pub fn play(mut sink: impl EventSink, end: u64, script: impl FnOnce(&mut Trace<'
 pub struct Trace<'a> {
     sink: &'a mut dyn EventSink,
     stack: Option<Stack>,
+    task: Option<RuntimeTask>,
     /// The sink has ended the trace with [`StopTrace`].
     is_stopped: bool,
 }
@@ -67,6 +69,18 @@ impl Trace<'_> {
     pub fn at(&mut self, functions: &str) -> &mut Self {
         self.stack = Some(stack(functions.split(';')));
         self
+    }
+
+    /// The events that `script` sends are those of a runtime's task.
+    pub fn in_task(&mut self, runtime: TaskRuntime, id: u64, script: impl FnOnce(&mut Self)) {
+        let own = TaskLabel::new(runtime, id, 0, None);
+        self.task = own.map(|own| RuntimeTask {
+            runtime,
+            own,
+            related: None,
+        });
+        script(self);
+        self.task = None;
     }
 
     /// The thread is traced from this time on.
@@ -267,7 +281,7 @@ impl Trace<'_> {
             task,
             kind,
             stack: stack.as_ref(),
-            runtime_task: None,
+            runtime_task: self.task.as_ref(),
         };
         if !self.is_stopped
             && let Err(error) = self.sink.event(&event)
@@ -303,6 +317,7 @@ fn syscall<'a>(span: &Range<u64>, call: &'a SketchedCall, outcome: CallOutcome) 
         ip: None,
         spent: CallTime {
             off_cpu: Some((ms(call.blocked), ms(call.runnable))),
+            queued: call.queued.map(ms),
             ..CallTime::default()
         },
         is_tallied: false,

@@ -35,7 +35,7 @@ impl EventFormat for PairedRequest {
         }
         write_exchange(out, self);
         context.took(out, event.ended - event.began);
-        write_account(out, self);
+        write_account(out, self, context.look.width);
     }
 
     fn json(&self, out: &mut Vec<u8>, event: &Event<'_>, context: &mut JsonContext) {
@@ -94,7 +94,7 @@ impl EventFormat for PairedRequest {
     fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
         let mut detail = Vec::new();
         write_exchange(&mut detail, self);
-        write_account(&mut detail, self);
+        write_account(&mut detail, self, None);
         let name = self
             .label
             .name
@@ -185,11 +185,10 @@ fn write_exchange(out: &mut Vec<u8>, request: &PairedRequest) {
     );
 }
 
-fn write_account(out: &mut Vec<u8>, request: &PairedRequest) {
+fn write_account(out: &mut Vec<u8>, request: &PairedRequest, width: Option<usize>) {
     let causes = request.account.as_ref().map(account::words::brief_account);
     if let Some(causes) = causes.filter(|it| !it.is_empty()) {
-        out.push(b' ');
-        return put(out, &causes);
+        return account::wrapping::append(out, &causes, width);
     }
     if request.is_overlapped {
         put(out, " (overlaps others)");

@@ -119,8 +119,9 @@ impl Follower {
         if let Some(running) = event.runtime_task {
             let own = TaskKey::new(task.pid, running.runtime, &running.own);
             let (found, work) = self.tasks.running(task.pid, running, event.began);
-            charged.is_after_switch = !before.is_some_and(|it| it.0 == own && it.1.is_same(found));
-            if charged.is_after_switch || !work.is_on(task.tid) {
+            let goes_on = before.is_some_and(|it| it.0 == own && it.1.is_same(found));
+            charged.is_after_switch = !(goes_on && work.is_on(task.tid));
+            if charged.is_after_switch {
                 work.resume(task.tid, event.began);
             }
             work.advance(event);
