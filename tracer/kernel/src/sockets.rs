@@ -77,19 +77,9 @@ fn sun_path(socket: &OwnedFd) -> Option<Vec<u8>> {
 /// The inode of a Unix socket's peer. This asks sock_diag, which sees only the sockets in our own
 /// network namespace.
 pub(crate) fn peer_of(inode: u32) -> Option<u32> {
-    const SOCK_DIAG_BY_FAMILY: u32 = 20;
     const UDIAG_SHOW_PEER: u32 = 4;
     /// The header of the attribute: its length, then `UNIX_DIAG_PEER`.
     const PEER: u32 = 8 | 2 << 16;
-    let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
-    let diag =
-        net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG)).ok()?;
-    let header = [
-        40,
-        SOCK_DIAG_BY_FAMILY | (libc::NLM_F_REQUEST as u32) << 16,
-        0,
-        0,
-    ];
     let (any_state, no_cookie) = (u32::MAX, u32::MAX);
     let query = [
         libc::AF_UNIX as u32,
@@ -99,13 +89,25 @@ pub(crate) fn peer_of(inode: u32) -> Option<u32> {
         no_cookie,
         no_cookie,
     ];
-    net::send(
-        &diag,
-        &[header.as_bytes(), query.as_bytes()].concat(),
-        SendFlags::empty(),
-    )
-    .ok()?;
+    let answer = ask_sock_diag(query.as_bytes())?;
+    (answer[4] == PEER).then_some(answer[5])
+}
+
+/// Asks sock_diag about one socket, and returns the start of the answer, after its netlink header.
+pub(crate) fn ask_sock_diag(query: &[u8]) -> Option<[u32; 28]> {
+    const SOCK_DIAG_BY_FAMILY: u32 = 20;
+    let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
+    let diag =
+        net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG)).ok()?;
+    let header = [
+        16 + query.len() as u32,
+        SOCK_DIAG_BY_FAMILY | (libc::NLM_F_REQUEST as u32) << 16,
+        0,
+        0,
+    ];
+    net::send(&diag, &[header.as_bytes(), query].concat(), SendFlags::empty()).ok()?;
     let mut answer = [0_u32; 32];
     net::recv(&diag, answer.as_mut_bytes(), RecvFlags::DONTWAIT).ok()?;
-    (answer[1] & 0xffff == SOCK_DIAG_BY_FAMILY && answer[8] == PEER).then_some(answer[9])
+    let [_, kind, _, _, body @ ..] = answer;
+    (kind & 0xffff == SOCK_DIAG_BY_FAMILY).then_some(body)
 }

@@ -2,7 +2,7 @@
 //! this does not copy descriptors with `pidfd_getfd`, which would move a socket into rtrace's
 //! network cgroup class.
 
-use std::{net::IpAddr, os::unix::ffi::OsStrExt};
+use std::{cell::LazyCell, net::IpAddr, os::unix::ffi::OsStrExt};
 
 use linux_raw_sys::general::{ANON_INODE_FS_MAGIC, PIPEFS_MAGIC, SOCKFS_MAGIC};
 use procfs::{
@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::identity::open;
-use crate::{sockets, status::text_of};
+use crate::{sockets, status::{path_of, text_of}};
 use rtrace_model::{Finding, Tid};
 
 /// The most descriptors to describe for one epoll instance.
@@ -26,6 +26,14 @@ pub fn connections(process: &Process) -> impl Iterator<Item = TcpNetEntry> + use
         .into_iter()
         .flatten()
         .flatten()
+}
+
+/// False for a socket whose protocol has another name. Asking that costs far less than reading the
+/// table of TCP sockets.
+pub fn may_be_tcp(tid: Tid, fd: i32) -> bool {
+    let (link, mut name) = (path_of(tid, &format!("fd/{fd}")).unwrap_or_default(), [0; 32]);
+    let len = rustix::fs::getxattr(link, "system.sockprotoname", &mut name);
+    len.is_err() || name.starts_with(b"TCP") || name.starts_with(b"MPTCP")
 }
 
 /// The descriptors that are registered with an epoll instance, each with its `epoll_data`.
@@ -47,19 +55,18 @@ pub fn registrations(tid: Tid, epoll: i32) -> Vec<(i32, u64)> {
 pub fn watched_by(tid: Tid, epoll: i32) -> Option<Vec<Finding>> {
     let process = open(tid)?;
     let registered = registrations(tid, epoll);
-    let tcp: FxHashMap<_, _> = connections(&process).map(|it| (it.inode, it)).collect();
-    let unix: FxHashMap<_, _> = process
-        .unix()
-        .into_iter()
-        .flatten()
-        .map(|it| (it.inode, it))
-        .collect();
+    let tcp = LazyCell::new(|| FxHashMap::from_iter(connections(&process).map(|it| (it.inode, it))));
+    let unix = LazyCell::new(|| {
+        let all = process.unix().into_iter().flatten();
+        FxHashMap::from_iter(all.map(|it| (it.inode, it)))
+    });
     let describe = |fd| {
         let mut file = File::new_zeroed();
         let rest = match process.fd_from_fd(fd).ok()?.target {
             FDTarget::Socket(inode) => {
                 (file.inode, file.magic, file.flags) = (inode, SOCKFS_MAGIC, file_flag::SOCKET);
-                match (tcp.get(&inode), unix.get(&inode)) {
+                let in_tcp = may_be_tcp(tid, fd).then(|| tcp.get(&inode)).flatten();
+                match (in_tcp, in_tcp.is_none().then(|| unix.get(&inode)).flatten()) {
                     (Some(entry), _) => tcp_ends(entry).as_bytes().to_vec(),
                     (_, Some(entry)) => {
                         let ends = Socket {

@@ -2,7 +2,6 @@
 
 use std::{
     hash::BuildHasher,
-    net::SocketAddr,
     time::{Duration, Instant},
 };
 
@@ -10,10 +9,10 @@ use procfs::{
     net::{TcpNetEntry, TcpState, UnixState},
     process::{FDInfo, FDPermissions, FDTarget},
 };
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 
-use super::{descriptors::connections, identity::open};
+use super::{descriptors::may_be_tcp, identity::open, tcp::{TcpEnds, TcpPeer, TcpSockets}};
 use crate::{
     processes, sockets,
     status::{TaskStatus, path_of, text_of},
@@ -31,8 +30,7 @@ pub struct Holders {
     /// Every process's descriptors, keyed by the inode of the pipe or socket, or by a hash of the
     /// path.
     open: Option<FxHashMap<u64, Vec<OpenDescriptor>>>,
-    /// The TCP sockets in each process's network namespace.
-    connections: FxHashMap<Pid, Vec<TcpNetEntry>>,
+    tcp: TcpSockets,
     /// The inodes of the listening Unix sockets in each process's network namespace.
     unix_listeners: FxHashMap<Pid, Vec<u64>>,
     created: Option<Instant>,
@@ -81,7 +79,9 @@ impl Holders {
             LONGEST_LIFETIME
         };
         if self.created.is_none_or(|it| it.elapsed() > lifetime) {
-            *self = Self::default();
+            let mut tcp = std::mem::take(&mut self.tcp);
+            tcp.forget_tables();
+            *self = Self { tcp, ..Self::default() };
             self.created = Some(Instant::now());
         }
     }
@@ -91,12 +91,18 @@ impl Holders {
         self.is_doubted = true;
     }
 
+    /// Notes a TCP socket's addresses, with which its peer is found much faster.
+    pub fn note_ends(&mut self, inode: u64, ends: TcpEnds) {
+        self.tcp.note_ends(inode, ends);
+    }
+
     fn of(&mut self, digest: u64) -> &[OpenDescriptor] {
         let open = self.open.get_or_insert_with(scan);
         open.get(&digest).map_or(&[], |it| it)
     }
 
     /// The processes that have the other end of the pipe or socket `own`. They may include `pid`.
+    /// `None` if that end is not known, which a new scan of descriptors would not change.
     pub fn peers(&mut self, pid: Pid, own: &FDInfo) -> Option<Vec<Pid>> {
         Some(pids(self.other_ends(pid, own)?))
     }
@@ -119,17 +125,16 @@ impl Holders {
             return false;
         };
         let descriptors = process.fd().into_iter().flatten().flatten();
-        let sockets = FxHashSet::from_iter(descriptors.filter_map(|it| match it.target {
-            FDTarget::Socket(inode) => Some(inode),
+        let sockets = FxHashMap::from_iter(descriptors.filter_map(|it| match it.target {
+            FDTarget::Socket(inode) => Some((inode, it.fd)),
             _ => None,
         }));
         if sockets.is_empty() {
             return false;
         }
-        let own = self
-            .connections_of(pid)
-            .iter()
-            .filter(|it| sockets.contains(&it.inode));
+        let has_tcp = sockets.values().any(|fd| may_be_tcp(Tid(pid.0), *fd));
+        let table = if has_tcp { self.tcp.table_of(pid) } else { &[] };
+        let own = table.iter().filter(|it| sockets.contains_key(&it.inode));
         let (listeners, connected): (Vec<_>, Vec<_>) =
             own.partition(|it| it.state == TcpState::Listen);
         let is_accepted = |it: &&&TcpNetEntry| {
@@ -148,12 +153,7 @@ impl Holders {
                 all.filter(|it| it.state == UnixState::UNCONNECTED && it.path.is_some());
             listeners.map(|it| it.inode).collect()
         });
-        on_paths.iter().any(|inode| sockets.contains(inode))
-    }
-
-    fn connections_of(&mut self, pid: Pid) -> &[TcpNetEntry] {
-        let read = || open(Tid(pid.0)).iter().flat_map(connections).collect();
-        self.connections.entry(pid).or_insert_with(read)
+        on_paths.iter().any(|inode| sockets.contains_key(inode))
     }
 
     fn other_ends(
@@ -164,10 +164,7 @@ impl Holders {
         let (digest, wanted) = match own.target {
             FDTarget::Socket(inode) => {
                 let unix = sockets::peer_of(inode as u32).map(u64::from);
-                (
-                    unix.or_else(|| self.tcp_peer(pid, inode))?,
-                    FDPermissions::empty(),
-                )
+                (unix.or_else(|| self.tcp_peer(pid, own.fd, inode))?, FDPermissions::empty())
             }
             FDTarget::Path(_) if !is_fifo(pid, own.fd) => return None,
             _ if own.mode().contains(FDPermissions::READ) => {
@@ -182,31 +179,14 @@ impl Holders {
         )
     }
 
-    /// The inode of the socket at the other end of a local TCP connection. Until the connection is
-    /// accepted, this is the listening socket's inode.
-    fn tcp_peer(&mut self, pid: Pid, inode: u64) -> Option<u64> {
-        let all = self.connections_of(pid);
-        let ends = |it: &TcpNetEntry| {
-            [it.local_address, it.remote_address]
-                .map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()))
-        };
-        let [local, remote] = ends(all.iter().find(|it| it.inode == inode)?);
-        let is_listener = |it: &&TcpNetEntry| {
-            let [own, _] = ends(it);
-            it.state == TcpState::Listen
-                && own.port() == remote.port()
-                && (own.ip().is_unspecified() || own == remote)
-        };
-        match all.iter().find(|it| ends(it) == [remote, local])? {
-            peer if peer.inode != 0 => Some(peer.inode),
-            peer if peer.state == TcpState::Established => {
-                // With `SO_REUSEPORT` there are several listeners, and any may have the connection.
-                match Vec::from_iter(all.iter().filter(is_listener))[..] {
-                    [listener] => Some(listener.inode),
-                    _ => None,
-                }
-            }
-            _ => None,
+    /// The inode of the socket at the other end, if `fd` is a local TCP connection.
+    fn tcp_peer(&mut self, pid: Pid, fd: i32, inode: u64) -> Option<u64> {
+        may_be_tcp(Tid(pid.0), fd).then_some(())?;
+        let peer = self.tcp.peer(pid, inode);
+        self.is_doubted |= peer.is_none();
+        match peer? {
+            TcpPeer::Socket(inode) => Some(inode),
+            TcpPeer::Elsewhere => None,
         }
     }
 

@@ -191,8 +191,7 @@ pub fn peer_of(tid: Tid, fd: i32, holders: &mut Holders) -> Option<(u64, Option<
 }
 
 fn pick_peer(pid: Pid, own: &FDInfo, is_certain: bool, holders: &mut Holders) -> Option<Awaited> {
-    let peers = holders.peers(pid, own);
-    let peer = peers.and_then(|it| pick_awaited(pid, Relation::Peer, it, is_certain));
+    let peer = pick_awaited(pid, Relation::Peer, holders.peers(pid, own)?, is_certain);
     if peer.is_none() {
         holders.doubt();
     }
