@@ -62,6 +62,7 @@ mod real_servers;
 mod recording;
 mod released;
 mod requests;
+mod row_locks;
 mod samples;
 mod sampling_gaps;
 mod sched;

@@ -76,6 +76,8 @@ pub struct RowWait {
     pub call: Option<String>,
     /// When the reading began. The record has the time at which it ended.
     pub read_from_ns: u64,
+    /// When the wait began, by the backend's own record. It may span several syscalls.
+    pub since_ns: Option<u64>,
     pub holder: Option<RowHolder>,
 }
 

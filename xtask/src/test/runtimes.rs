@@ -22,6 +22,12 @@ pub fn test(mut cargo: Command) -> Result<()> {
         let folder = install::conda(&format!("nodejs={major}"))?;
         cargo.env(format!("RTRACE_TEST_NODE_{major}"), folder);
     }
+    // The oldest and the newest release whose locks rtrace reads.
+    let databases = [14, 18].map(|major| install::conda(&format!("postgresql={major}")));
+    cargo.env(
+        "RTRACE_TEST_POSTGRES",
+        std::env::join_paths(databases.into_iter().collect::<Result<Vec<_>>>()?)?,
+    );
     let pythons = (9..=14).map(|minor| install::conda(&format!("python=3.{minor}")));
     cargo.env(
         "RTRACE_TEST_PYTHONS",

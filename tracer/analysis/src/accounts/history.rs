@@ -114,6 +114,20 @@ impl ThreadHistory {
         });
     }
 
+    /// Adds a period in which a thread that is not traced is known to have done one thing. It replaces
+    /// the looks in that period.
+    pub fn add_period(&mut self, period: Episode) {
+        while self.episodes.pop_back_if(|it| it.from >= period.from).is_some() {}
+        if let Some(last) = self.episodes.back_mut() {
+            last.to = last.to.min(period.from);
+            last.off_cpu = last.to - last.from;
+        }
+        if self.episodes.len() == MOST_EPISODES {
+            self.episodes.pop_front();
+        }
+        self.episodes.push_back(period);
+    }
+
     pub fn push(&mut self, episode: Episode) {
         // A syscall is reported after the wait for a CPU that followed its sleep.
         let place = self.episodes.partition_point(|it| it.from <= episode.from);

@@ -1,6 +1,7 @@
 //! `--why` on made-up events.
 
 mod blame;
+mod row_locks;
 mod suspects;
 
 use anyhow::Result;

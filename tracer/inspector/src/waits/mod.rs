@@ -24,13 +24,14 @@ use syscalls::Sysno;
 use zerocopy::FromBytes;
 
 use self::{
-    clients::ClientDescriptors,
+    clients::{ClientDescriptors, ClientWrite},
     rounds::{DatedFinding, InspectionJob},
 };
 use rtrace_capture::Inspection;
-use rtrace_kernel::threads;
+use rtrace_kernel::{inspect::TcpEnds, threads};
 use rtrace_model::{Finding, Nanos, Pid, Record, RecordSink, Tid};
 use rtrace_stacks::runtimes::RowLocks;
+use rtrace_syscall::pieces;
 
 /// The capacity of the queues to and from the background thread.
 const QUEUE: usize = 1 << 15;
@@ -86,7 +87,7 @@ pub struct Inspector<'a> {
     inspected: FxHashMap<u32, FxHashSet<u64>>,
     /// When each process's interpreter lock was last looked for.
     timed_waits: FxHashMap<Pid, Nanos>,
-    clients: ClientDescriptors,
+    clients: ClientDescriptors<Option<(u64, TcpEnds)>>,
     next: &'a mut dyn RecordSink,
 }
 
@@ -100,7 +101,7 @@ impl<'a> Inspector<'a> {
             blocked: FxHashSet::default(),
             inspected: FxHashMap::default(),
             timed_waits: FxHashMap::default(),
-            clients: ClientDescriptors::default(),
+            clients: ClientDescriptors::new(),
             next,
         }
     }
@@ -154,8 +155,14 @@ impl<'a> Inspector<'a> {
     }
 
     fn submit_due_clients(&mut self, now: Nanos) {
-        while let Some((tid, fd)) = self.clients.next_due(now) {
-            self.thread.submit(InspectionJob::Client(tid, fd));
+        while let Some((pid, ClientWrite { tid, fd, socket })) = self.clients.next_due(now) {
+            if let Some((inode, ends)) = socket.flatten() {
+                self.thread.submit(InspectionJob::Ends(inode, ends));
+            }
+            self.thread.submit(match socket {
+                Some(_) => InspectionJob::Client(tid, fd),
+                None => InspectionJob::Unanswered(pid, fd),
+            });
         }
     }
 
@@ -168,16 +175,16 @@ impl<'a> Inspector<'a> {
         {
             return None;
         }
-        let ([first, operation, value, timeout], _) =
-            <[u64; 4]>::read_from_prefix(record.split::<Call>()?.1).ok()?;
+        let (Call { result, .. }, arguments) = record.split()?;
+        let ([first, operation, value, timeout], _) = <[u64; 4]>::read_from_prefix(arguments).ok()?;
         let (pid, tid) = (Pid(header.task.pid), Tid(header.task.tid));
         let (call, explains_waits) = (
             Sysno::new(header.code as usize)?.name(),
             self.thread.depth == Inspection::Waits,
         );
         if explains_waits && header.kind == kind::CALL {
-            self.clients
-                .observe(record.time(), pid, tid, call, first as i32);
+            let (call, socket) = ((call, first as i32, result), || first_connection(record));
+            self.clients.observe(record.time(), (pid, tid), call, socket);
         }
         let is_poll = matches!(call, "epoll_wait" | "epoll_pwait" | "epoll_pwait2");
         if !is_poll && (call != "futex" || !explains_waits) {
@@ -273,9 +280,22 @@ impl<'a> Inspector<'a> {
     }
 }
 
+/// The inode and the addresses of the first Internet socket that a syscall's record describes.
+fn first_connection(record: &Record<'_>) -> Option<(u64, TcpEnds)> {
+    let arguments = usize::from(record.header.flags & call_flag::ARGS).min(6);
+    let captured = record.body.get(size_of::<Call>() + 8 * arguments..)?;
+    let mut files = pieces(captured).filter_map(|it| it.file());
+    files.find_map(|file| Some((file.stat.inode, file.addresses()?)))
+}
+
 impl RecordSink for Inspector<'_> {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         if let Some(job) = self.job_for(record) {
+            if let InspectionJob::Blocked { .. } = job
+                && let Some((inode, ends)) = first_connection(record)
+            {
+                self.thread.submit(InspectionJob::Ends(inode, ends));
+            }
             self.thread.submit(job);
         }
         self.inspect_wait_object(record);

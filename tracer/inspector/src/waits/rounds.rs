@@ -13,7 +13,7 @@ use super::{row_locks::RowLockInspection, runtime_locks::RuntimeInspection};
 use rtrace_kernel::{
     clock,
     inspect::{
-        Holders, ThreadState, identify, look_at, peer_of, serves_many, switches, watched_by,
+        Holders, TcpEnds, ThreadState, identify, look_at, peer_of, serves_many, switches, watched_by,
     },
 };
 use rtrace_model::{Finding, FoundThread, Nanos, Pid, Relation, Tid};
@@ -62,6 +62,10 @@ pub enum InspectionJob {
     Replaced(Pid),
     /// Find the process at the other end of this descriptor, if it is a socket.
     Client(Tid, i32),
+    /// A later write to such a descriptor has had no quick reply.
+    Unanswered(Pid, i32),
+    /// The addresses of the socket with this inode, which is about to be looked up.
+    Ends(u64, TcpEnds),
 }
 
 pub struct Rounds {
@@ -73,6 +77,7 @@ pub struct Rounds {
     /// The blocked threads, each with the time of its next inspection.
     blocked: FxHashMap<Tid, Instant>,
     /// The blocked threads that may wait for a lock, and have not been inspected in that wait.
+    /// A wait for a row stays among them, so that a late round does not miss a change of holder.
     new_at_locks: FxHashSet<Tid>,
     /// The untraced threads that are watched, each with the last time that it was waited for.
     outsiders: FxHashMap<Tid, Instant>,
@@ -163,6 +168,12 @@ impl Rounds {
                 self.clients.truncate(MOST_CLIENTS);
                 self.clients.push_front((tid, fd, 0));
             }
+            InspectionJob::Unanswered(pid, fd) => {
+                if let Some(backend) = self.rows.backend_at(pid, fd) {
+                    self.watch(backend);
+                }
+            }
+            InspectionJob::Ends(inode, ends) => self.holders.note_ends(inode, ends),
             InspectionJob::Runtime(tid, _pending) => {
                 if let Some(thread) = identify(tid).filter(|_| runtimes::runs_tasks(tid)) {
                     self.send_finding(thread, Finding::RunsTasks);
@@ -188,7 +199,9 @@ impl Rounds {
     fn look(&mut self, tid: Tid) -> Option<(ThreadState, Option<u64>)> {
         let mut observed = look_at(tid, &mut self.holders)?;
         let monitor = self.runtimes.add_monitor(&mut observed);
-        self.rows.add_row_lock(&mut observed);
+        if self.rows.add_row_lock(&mut observed).is_some() {
+            self.new_at_locks.insert(tid);
+        }
         Some((observed, monitor))
     }
 
@@ -258,6 +271,7 @@ impl Rounds {
             };
             match peer_of(tid, fd, &mut self.holders).zip(identify(tid)) {
                 Some(((inode, Some(process)), thread)) => {
+                    self.rows.note_peer(Pid(thread.pid), fd, &process);
                     self.send_finding(thread, Finding::Peer { inode, process });
                     self.watch(Tid(process.tid));
                 }
@@ -288,6 +302,10 @@ impl Rounds {
                 _ => (on.is_some() || monitor.is_some()).then_some(AGAIN),
             };
             seen.insert(tid, again);
+            // A client that is an event loop does not block, and so cannot keep its backend watched.
+            if matches!(observed.finding, Finding::AwaitsRow(_)) {
+                self.watch(tid);
+            }
             if !self.traced.contains(&tid)
                 && !self.serving_many.contains(&tid)
                 && serves_many(Pid(observed.thread.pid), &mut self.holders)

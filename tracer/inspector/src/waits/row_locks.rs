@@ -12,15 +12,32 @@ use rtrace_model::{Finding, FoundThread, Pid, RowHolder, RowWait, Tid};
 use rtrace_stacks::runtimes::RowLocks;
 
 const MOST_HOLDERS: usize = 4096;
+const MOST_CONNECTIONS: usize = 1 << 14;
 
 #[derive(Default)]
 pub struct RowLockInspection {
     locks: RowLocks,
     /// The pids of holders that are in another pid namespace, by their server and their pid in there.
     outer_pids: FxHashMap<(Pid, u32), Pid>,
+    /// The backend that was last found at the other end of a process's descriptor.
+    backends: FxHashMap<(Pid, i32), Tid>,
 }
 
 impl RowLockInspection {
+    pub fn note_peer(&mut self, pid: Pid, fd: i32, peer: &FoundThread) {
+        if self.backends.len() == MOST_CONNECTIONS {
+            self.backends.clear();
+        }
+        match RowLocks::may_have(&peer.comm) {
+            true => self.backends.insert((pid, fd), Tid(peer.tid)),
+            false => self.backends.remove(&(pid, fd)),
+        };
+    }
+
+    pub fn backend_at(&self, pid: Pid, fd: i32) -> Option<Tid> {
+        self.backends.get(&(pid, fd)).copied()
+    }
+
     /// Replaces the finding of a blocked backend, if it waits for a row lock.
     pub fn add_row_lock(&mut self, observed: &mut ThreadState) -> Option<()> {
         let (thread, Finding::Blocked { call, on: None }) = (observed.thread, &observed.finding)
@@ -41,6 +58,7 @@ impl RowLockInspection {
         observed.finding = Finding::AwaitsRow(RowWait {
             call,
             read_from_ns,
+            since_ns: awaited.since.map(|it| it.0),
             holder,
         });
         Some(())

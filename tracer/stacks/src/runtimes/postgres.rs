@@ -60,6 +60,7 @@ pub struct RowLocks {
 /// A wait for a row lock.
 #[derive(Clone, Copy)]
 pub struct AwaitedRow {
+    pub since: Option<Nanos>,
     /// The holder's pid in the server's own pid namespace, and a time by which it had the lock.
     pub holder: Option<(u32, Nanos)>,
     /// The waiter is first in line, so it wakes when this holder lets go.
@@ -71,6 +72,15 @@ struct Backend {
     /// The addresses of [`SYMBOLS`].
     variables: [u64; SYMBOLS.len()],
     inner_pid: u32,
+    /// The backend's latest wait, and the first sight of its present holder.
+    earliest: Option<(LockWait, Holder)>,
+}
+
+#[derive(Clone, Copy)]
+struct Holder {
+    pid: u32,
+    transaction: u64,
+    since: Nanos,
 }
 
 /// The lock that one backend waits for.
@@ -107,7 +117,20 @@ impl RowLocks {
             _ => table.holder_of_row(&wait),
         };
         let is_first = kind == TRANSACTION;
-        (table.wait_of(own?) == Some(wait)).then_some(AwaitedRow { holder, is_first })
+        let holder = holder.map(|it| (it.pid, self.held_since(pid, wait, &it)));
+        (table.wait_of(own?) == Some(wait)).then_some(AwaitedRow { since: wait.since(), holder, is_first })
+    }
+
+    /// The first in line may give up, and the next then starts to wait for the same transaction. So
+    /// an earlier look at this wait may know of an earlier time.
+    fn held_since(&mut self, waiter: Pid, wait: LockWait, holder: &Holder) -> Nanos {
+        let Some(Some(backend)) = self.backends.get_mut(&waiter) else {
+            return holder.since;
+        };
+        let is_same = |it: &(LockWait, Holder)| it.0 == wait && it.1.transaction == holder.transaction;
+        let earliest = backend.earliest.filter(is_same).unwrap_or((wait, *holder));
+        backend.earliest = Some(earliest);
+        earliest.1.since
     }
 
     /// A pid that is used again has other addresses, or its `MyProcPid` shows that they still serve.
@@ -129,6 +152,7 @@ impl RowLocks {
         let found = found.map(|(variables, inner_pid)| Backend {
             variables,
             inner_pid,
+            earliest: None,
         });
         if self.backends.len() == BACKENDS_LIMIT {
             self.backends.clear();
@@ -154,6 +178,13 @@ impl RowLocks {
 }
 
 impl LockWait {
+    /// `None` for a wait that has only just begun.
+    fn since(&self) -> Option<Nanos> {
+        let start = i64::try_from(self.start).ok().filter(|&it| it != 0)?;
+        let wall = start.checked_mul(1000)?.checked_add(YEAR_2000)?;
+        Some(Nanos(wall.checked_sub(clock::to_wall())?.try_into().ok()?))
+    }
+
     /// The type in the lock's tag, if it is a row's and the rest of the tag has that type's shape.
     fn kind(&self) -> Option<u8> {
         let [first, second] = self.tag;
@@ -216,18 +247,14 @@ impl<'a> LockTable<'a> {
     }
 
     /// A prepared transaction has no process, and so gives `None`.
-    fn holder_of_transaction(&self, wait: &LockWait) -> Option<(u32, Nanos)> {
+    fn holder_of_transaction(&self, wait: &LockWait) -> Option<Holder> {
         let holder = self.holders(wait.lock, EXCLUSIVE).next()?;
         let pid = self.memory.exactly(holder, self.pid, 4)?.int(0)?;
-        // A wait that has only just begun has no start yet.
-        let start = i64::try_from(wait.start).ok().filter(|&it| it != 0)?;
-        let wall = start.checked_mul(1000)?.checked_add(YEAR_2000)?;
-        let since = Nanos(wall.checked_sub(clock::to_wall())?.try_into().ok()?);
-        Some((u32::try_from(pid).ok().filter(|&it| it != 0)?, since))
+        Some(Holder { pid: u32::try_from(pid).ok().filter(|&it| it != 0)?, transaction: wait.tag[0], since: wait.since()? })
     }
 
     /// The holder of the transaction for which the first in line for this tuple waits.
-    fn holder_of_row(&self, wait: &LockWait) -> Option<(u32, Nanos)> {
+    fn holder_of_row(&self, wait: &LockWait) -> Option<Holder> {
         self.holders(wait.lock, !0).find_map(|first| {
             let its = self
                 .wait_of(first)

@@ -8,10 +8,6 @@ use rtrace_model::{
     Nanos, Relation, RowWait, Suspect, Task, ThreadActivity, WaitObject, WaitPurpose,
 };
 
-/// One look at a backend that is not traced names a holder only if that has had the row this long.
-/// The holders of a busy row change too fast for a look to stand for any of them.
-const SETTLED: Nanos = Nanos(40_000_000);
-
 /// The latest syscall in which a thread was seen to wait for a row.
 #[derive(Default)]
 pub struct RowWaits {
@@ -25,7 +21,7 @@ impl RowWaits {
     /// Notes an inspection that ended at `time`, and updates the thread's `history`.
     pub fn add(&mut self, history: &mut ThreadHistory, wait: &RowWait, time: Nanos) {
         if history.since.is_none() {
-            return history.add_look(look(wait, time));
+            return add_untraced(history, wait, time);
         }
         // A syscall that began during the inspection may be a wait for something else.
         let current = history.current.as_mut();
@@ -70,14 +66,18 @@ impl RowWaits {
     }
 }
 
-fn look(wait: &RowWait, time: Nanos) -> Episode {
-    let mut look = Episode::plain(ThreadActivity::Blocked, time, time);
+/// The backend's own record says since when it has waited, so even a late look covers the whole wait.
+fn add_untraced(history: &mut ThreadHistory, wait: &RowWait, time: Nanos) {
+    let Some(since) = wait.since_ns.map(Nanos).filter(|it| *it < time) else {
+        return;
+    };
+    let holder = wait.holder.map(|it| (it, since.max(Nanos(it.since_ns))));
+    let holder = holder.filter(|(_, from)| (time - *from).is_most_of(time - since));
+    let from = holder.map_or(since, |(_, from)| from);
+    let mut period = Episode::plain(ThreadActivity::Blocked, from, time);
     let call = wait.call.as_deref().and_then(rtrace_syscall::by_name);
-    look.doing.reason.call = call.map(|row| row.name);
-    look.doing.reason.object = WaitObject::Suspect(Suspect::RowLock);
-    let holder = wait
-        .holder
-        .filter(|it| time - Nanos(it.since_ns) >= SETTLED);
-    look.other = holder.map(|it| (Relation::Holder, Task::from(&it.process)));
-    look
+    period.doing.reason.call = call.map(|row| row.name);
+    period.doing.reason.object = WaitObject::Suspect(Suspect::RowLock);
+    period.other = holder.map(|(it, _)| (Relation::Holder, Task::from(&it.process)));
+    history.add_period(period);
 }
