@@ -3,6 +3,7 @@ is the three numbers. See docs/incidents.md."""
 
 import functools
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import actions
@@ -10,7 +11,10 @@ import grpc
 
 
 def call(flow: str, message: bytes, _context: grpc.ServicerContext) -> bytes:
-    return actions.answer(flow, message.decode())
+    """The third number is the id of grpcio's thread that read the request and handed it over."""
+    reader = next(it for it in threading.enumerate() if it.name.endswith("(_serve)"))
+    micros, worker, _ = actions.answer(flow, message.decode()).split()
+    return b"%s %s %d" % (micros, worker, reader.native_id)
 
 
 methods = {

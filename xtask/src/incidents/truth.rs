@@ -22,8 +22,8 @@ pub struct Call {
     pub handler: Duration,
     /// The thread that did the action, if the server can tell.
     pub tid: Option<u32>,
-    /// The PostgreSQL backend, MariaDB thread or executor's thread that the action used, or how many
-    /// tasks the server has leaked so far.
+    /// The PostgreSQL backend or MariaDB thread that the action used, the other thread of a
+    /// hand-over, or how many tasks the server has leaked so far.
     pub backend: Option<u32>,
 }
 
@@ -34,7 +34,7 @@ pub struct Step {
     pub server: Server,
     pub pids: Vec<u32>,
     pub action: Action,
-    /// The threads that did the action. Empty if the server cannot tell.
+    /// The threads that did the action or handed it over. Empty if the server cannot tell.
     pub tids: Vec<u32>,
     /// The port of the server that this one called.
     pub calls: Option<u16>,
@@ -138,9 +138,10 @@ impl Truth {
             tids: if server == Server::Mariadb {
                 backends().collect()
             } else if index + 1 == hops.len() {
-                let workers = backends().filter(|_| action.name == WORK.name);
+                let has_two = action.name == WORK.name || server == Server::Grpc;
+                let others = backends().filter(|_| has_two);
                 let handlers = self.calls_of(flow).filter_map(|it| it.tid);
-                handlers.chain(workers).collect()
+                handlers.chain(others).collect()
             } else {
                 Vec::new()
             },
