@@ -105,7 +105,12 @@ pub(crate) fn ask_sock_diag(query: &[u8]) -> Option<[u32; 28]> {
         0,
         0,
     ];
-    net::send(&diag, &[header.as_bytes(), query].concat(), SendFlags::empty()).ok()?;
+    net::send(
+        &diag,
+        &[header.as_bytes(), query].concat(),
+        SendFlags::empty(),
+    )
+    .ok()?;
     let mut answer = [0_u32; 32];
     net::recv(&diag, answer.as_mut_bytes(), RecvFlags::DONTWAIT).ok()?;
     let [_, kind, _, _, body @ ..] = answer;

@@ -117,7 +117,11 @@ impl ThreadHistory {
     /// Adds a period in which a thread that is not traced is known to have done one thing. It replaces
     /// the looks in that period.
     pub fn add_period(&mut self, period: Episode) {
-        while self.episodes.pop_back_if(|it| it.from >= period.from).is_some() {}
+        while self
+            .episodes
+            .pop_back_if(|it| it.from >= period.from)
+            .is_some()
+        {}
         if let Some(last) = self.episodes.back_mut() {
             last.to = last.to.min(period.from);
             last.off_cpu = last.to - last.from;

@@ -18,6 +18,7 @@ mod redaction;
 mod runners;
 mod seen_ids;
 mod sent;
+mod state;
 mod stored;
 mod stream;
 #[cfg(test)]
@@ -27,17 +28,17 @@ use std::mem;
 
 use anyhow::Result;
 
-pub use self::{
-    finishing::RequestSettings,
-    open::PairingStep,
-    redaction::{Redactor, Unredacted},
-    stream::Stream,
-};
 use self::{
     gaps::{Gaps, doubt_after_lost_plaintext, notices},
     open::OpenRequests,
     pairing::Pairing,
     stored::StepReader,
+};
+pub use self::{
+    open::PairingStep,
+    redaction::{Redactor, Unredacted},
+    state::RequestSettings,
+    stream::Stream,
 };
 use crate::sockets::{FdOperation, Sockets, is_poll_name};
 use rtrace_model::{

@@ -9,11 +9,13 @@ use rustc_hash::FxHashMap;
 
 use super::{
     arrivals::Arrivals,
-    finishing::{Finisher, RequestSettings, RequestState},
+    finishing::Finisher,
+    follow::Place,
     joins::NOTABLE,
     output_queue::{FinishedRequest, OutputQueue},
     protocols::IoCall,
     runners::RequestRunners,
+    state::{RequestSettings, RequestState},
 };
 use crate::{runner::Runner, sockets::Sockets};
 use rtrace_model::{
@@ -273,8 +275,12 @@ impl OpenRequests {
         let (began, queued, followed) = match role {
             RequestRole::Server => {
                 let read = time.unwrap_or(call.ended);
-                let has_socket = is_alone && key == inode;
-                let followed = follower.begin_served(handle.id, inode, call, read, has_socket);
+                let place = match stream {
+                    0 if is_alone && key == inode => Place::Alone,
+                    0 => Place::Other,
+                    _ => Place::Stream,
+                };
+                let followed = follower.begin_served(handle.id, inode, call, read, place);
                 (read, self.arrivals.take(inode, read), followed)
             }
             RequestRole::Client => (time.unwrap_or(call.began), None, follower.begin_sent(inode)),

@@ -13,8 +13,8 @@ use rtrace_ebpf::{
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
-    finishing::RequestSettings, gaps::Gaps, open::OpenRequests, pairing::Pairing,
-    seen_ids::SeenIds, stored::StepWriter, stream::Stream,
+    gaps::Gaps, open::OpenRequests, pairing::Pairing, seen_ids::SeenIds, state::RequestSettings,
+    stored::StepWriter, stream::Stream,
 };
 use crate::sockets::Sockets;
 use rtrace_decode::{RecordDecoder, RecordJoiner};

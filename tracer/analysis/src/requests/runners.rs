@@ -9,19 +9,19 @@ use std::mem;
 
 use super::{
     arrivals::Queued,
-    follow::{Charged, Follower},
+    follow::{Follower, SharedCauses},
 };
 use crate::{
     accounts::{
-        Account, Accounts, Attribution, AwaitedReplies, Bookmark, Breakdown, JobSwitch,
-        RecentCauses, SampledWork, WaitExplainer, is_timed,
+        Account, Accounts, Attribution, AwaitedReplies, Bookmark, JobSwitch, RecentCauses,
+        WaitExplainer, is_timed,
     },
     runner::Runner,
     sockets::Sockets,
 };
 use rtrace_model::{
     AccountedCause, Event, EventType, Kind, Nanos, OpenFile, RequestRole, Suspect, Task,
-    ThreadActivity, Tid, TimeAccount, WaitObject,
+    ThreadActivity, Tid, TimeAccount,
 };
 
 /// asyncio and nginx poll a few times, without sleeping, between the steps of one request. Many such
@@ -42,47 +42,6 @@ pub struct RequestRunners {
     explainer: Option<WaitExplainer>,
     replies: AwaitedReplies,
     pub follower: Follower,
-}
-
-/// Gives the causes of an event to its thread, and to the task and the trail that it belongs to.
-struct Shared<'a> {
-    thread: &'a mut RecentCauses,
-    charged: Charged<'a>,
-    is_on_futex: bool,
-}
-
-impl Breakdown for Shared<'_> {
-    #[inline]
-    fn add(&mut self, cause: AccountedCause) {
-        self.is_on_futex |= matches!(cause.reason.object, WaitObject::Futex(_));
-        self.charged
-            .own
-            .iter_mut()
-            .flatten()
-            .for_each(|it| it.add(&cause));
-        self.thread.add(cause);
-    }
-
-    fn add_earlier(&mut self, cause: AccountedCause) {
-        if !self.charged.is_after_switch {
-            self.charged
-                .own
-                .iter_mut()
-                .flatten()
-                .for_each(|it| it.add(&cause));
-        }
-        self.thread.add_earlier(cause);
-    }
-
-    fn add_sample(&mut self, work: SampledWork, period: Option<Nanos>) {
-        let [task, trail] = &mut self.charged.own;
-        task.iter_mut()
-            .for_each(|it| it.add_sample(&work, period, self.charged.is_after_switch));
-        trail
-            .iter_mut()
-            .for_each(|it| it.add_sample(&work, period, false));
-        self.thread.add_sample(work, period);
-    }
 }
 
 #[derive(Default)]
@@ -222,7 +181,7 @@ impl RequestRunners {
             switch.into_iter().for_each(|it| detail.switch(it));
             detail.run_task(event);
             detail.recent.begin_event(event.began, event.ended);
-            let mut shared = Shared {
+            let mut shared = SharedCauses {
                 thread: &mut detail.recent,
                 charged: self.follower.begin_event(event, task, switch, interleaves),
                 is_on_futex: false,

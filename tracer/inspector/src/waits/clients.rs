@@ -82,7 +82,8 @@ impl<S> ClientDescriptors<S> {
             let socket = (descriptor.first_used == time).then(socket);
             // Later writes leave room for first ones.
             if self.pending.len() < MOST_PENDING / if socket.is_some() { 1 } else { 2 } {
-                self.pending.push_back((time, pid, ClientWrite { tid, fd, socket }));
+                self.pending
+                    .push_back((time, pid, ClientWrite { tid, fd, socket }));
             }
         }
     }

@@ -176,7 +176,8 @@ impl<'a> Inspector<'a> {
             return None;
         }
         let (Call { result, .. }, arguments) = record.split()?;
-        let ([first, operation, value, timeout], _) = <[u64; 4]>::read_from_prefix(arguments).ok()?;
+        let ([first, operation, value, timeout], _) =
+            <[u64; 4]>::read_from_prefix(arguments).ok()?;
         let (pid, tid) = (Pid(header.task.pid), Tid(header.task.tid));
         let (call, explains_waits) = (
             Sysno::new(header.code as usize)?.name(),
@@ -184,7 +185,8 @@ impl<'a> Inspector<'a> {
         );
         if explains_waits && header.kind == kind::CALL {
             let (call, socket) = ((call, first as i32, result), || first_connection(record));
-            self.clients.observe(record.time(), (pid, tid), call, socket);
+            self.clients
+                .observe(record.time(), (pid, tid), call, socket);
         }
         let is_poll = matches!(call, "epoll_wait" | "epoll_pwait" | "epoll_pwait2");
         if !is_poll && (call != "futex" || !explains_waits) {

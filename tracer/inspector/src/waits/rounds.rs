@@ -13,7 +13,8 @@ use super::{row_locks::RowLockInspection, runtime_locks::RuntimeInspection};
 use rtrace_kernel::{
     clock,
     inspect::{
-        Holders, TcpEnds, ThreadState, identify, look_at, peer_of, serves_many, switches, watched_by,
+        Holders, TcpEnds, ThreadState, identify, look_at, peer_of, serves_many, switches,
+        watched_by,
     },
 };
 use rtrace_model::{Finding, FoundThread, Nanos, Pid, Relation, Tid};

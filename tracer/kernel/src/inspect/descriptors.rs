@@ -14,7 +14,10 @@ use rustc_hash::FxHashMap;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::identity::open;
-use crate::{sockets, status::{path_of, text_of}};
+use crate::{
+    sockets,
+    status::{path_of, text_of},
+};
 use rtrace_model::{Finding, Tid};
 
 /// The most descriptors to describe for one epoll instance.
@@ -31,7 +34,10 @@ pub fn connections(process: &Process) -> impl Iterator<Item = TcpNetEntry> + use
 /// False for a socket whose protocol has another name. Asking that costs far less than reading the
 /// table of TCP sockets.
 pub fn may_be_tcp(tid: Tid, fd: i32) -> bool {
-    let (link, mut name) = (path_of(tid, &format!("fd/{fd}")).unwrap_or_default(), [0; 32]);
+    let (link, mut name) = (
+        path_of(tid, &format!("fd/{fd}")).unwrap_or_default(),
+        [0; 32],
+    );
     let len = rustix::fs::getxattr(link, "system.sockprotoname", &mut name);
     len.is_err() || name.starts_with(b"TCP") || name.starts_with(b"MPTCP")
 }
@@ -55,7 +61,8 @@ pub fn registrations(tid: Tid, epoll: i32) -> Vec<(i32, u64)> {
 pub fn watched_by(tid: Tid, epoll: i32) -> Option<Vec<Finding>> {
     let process = open(tid)?;
     let registered = registrations(tid, epoll);
-    let tcp = LazyCell::new(|| FxHashMap::from_iter(connections(&process).map(|it| (it.inode, it))));
+    let tcp =
+        LazyCell::new(|| FxHashMap::from_iter(connections(&process).map(|it| (it.inode, it))));
     let unix = LazyCell::new(|| {
         let all = process.unix().into_iter().flatten();
         FxHashMap::from_iter(all.map(|it| (it.inode, it)))

@@ -12,7 +12,11 @@ use procfs::{
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 
-use super::{descriptors::may_be_tcp, identity::open, tcp::{TcpEnds, TcpPeer, TcpSockets}};
+use super::{
+    descriptors::may_be_tcp,
+    identity::open,
+    tcp::{TcpEnds, TcpPeer, TcpSockets},
+};
 use crate::{
     processes, sockets,
     status::{TaskStatus, path_of, text_of},
@@ -81,7 +85,10 @@ impl Holders {
         if self.created.is_none_or(|it| it.elapsed() > lifetime) {
             let mut tcp = std::mem::take(&mut self.tcp);
             tcp.forget_tables();
-            *self = Self { tcp, ..Self::default() };
+            *self = Self {
+                tcp,
+                ..Self::default()
+            };
             self.created = Some(Instant::now());
         }
     }
@@ -164,7 +171,10 @@ impl Holders {
         let (digest, wanted) = match own.target {
             FDTarget::Socket(inode) => {
                 let unix = sockets::peer_of(inode as u32).map(u64::from);
-                (unix.or_else(|| self.tcp_peer(pid, own.fd, inode))?, FDPermissions::empty())
+                (
+                    unix.or_else(|| self.tcp_peer(pid, own.fd, inode))?,
+                    FDPermissions::empty(),
+                )
             }
             FDTarget::Path(_) if !is_fifo(pid, own.fd) => return None,
             _ if own.mode().contains(FDPermissions::READ) => {

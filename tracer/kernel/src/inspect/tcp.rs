@@ -64,7 +64,8 @@ impl TcpSockets {
 
     /// The peer of the socket `inode` of process `pid`. `None` if that is not known.
     pub fn peer(&mut self, pid: Pid, inode: u64) -> Option<TcpPeer> {
-        self.peer_by_ends(inode).or_else(|| self.peer_in_table(pid, inode))
+        self.peer_by_ends(inode)
+            .or_else(|| self.peer_in_table(pid, inode))
     }
 
     fn peer_by_ends(&self, inode: u64) -> Option<TcpPeer> {
@@ -117,7 +118,11 @@ fn inode_with((local, remote): TcpEnds) -> Option<u64> {
         IpAddr::V4(ip) => (u128::from(ip.to_bits()) << 96).to_be_bytes(),
         IpAddr::V6(ip) => ip.octets(),
     };
-    let family = if local.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let family = if local.is_ipv4() {
+        libc::AF_INET
+    } else {
+        libc::AF_INET6
+    };
     let (any_state, any_interface, no_cookie) = (u32::MAX, 0, u32::MAX);
     // This is an `inet_diag_req_v2`, and the answer an `inet_diag_msg`.
     let query = [
@@ -170,7 +175,10 @@ mod tests {
             // A socket of another namespace may have the addresses of one in this namespace.
             sockets.note_ends(u64::MAX, ends.into());
             assert_eq!(sockets.peer(own, u64::MAX), None);
-            assert_eq!(inode_with((ends[1], SocketAddr::new(ends[0].ip(), 1))), None);
+            assert_eq!(
+                inode_with((ends[1], SocketAddr::new(ends[0].ip(), 1))),
+                None
+            );
         }
     }
 }

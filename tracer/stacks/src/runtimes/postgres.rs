@@ -118,7 +118,11 @@ impl RowLocks {
         };
         let is_first = kind == TRANSACTION;
         let holder = holder.map(|it| (it.pid, self.held_since(pid, wait, &it)));
-        (table.wait_of(own?) == Some(wait)).then_some(AwaitedRow { since: wait.since(), holder, is_first })
+        (table.wait_of(own?) == Some(wait)).then_some(AwaitedRow {
+            since: wait.since(),
+            holder,
+            is_first,
+        })
     }
 
     /// The first in line may give up, and the next then starts to wait for the same transaction. So
@@ -127,7 +131,8 @@ impl RowLocks {
         let Some(Some(backend)) = self.backends.get_mut(&waiter) else {
             return holder.since;
         };
-        let is_same = |it: &(LockWait, Holder)| it.0 == wait && it.1.transaction == holder.transaction;
+        let is_same =
+            |it: &(LockWait, Holder)| it.0 == wait && it.1.transaction == holder.transaction;
         let earliest = backend.earliest.filter(is_same).unwrap_or((wait, *holder));
         backend.earliest = Some(earliest);
         earliest.1.since
@@ -250,7 +255,11 @@ impl<'a> LockTable<'a> {
     fn holder_of_transaction(&self, wait: &LockWait) -> Option<Holder> {
         let holder = self.holders(wait.lock, EXCLUSIVE).next()?;
         let pid = self.memory.exactly(holder, self.pid, 4)?.int(0)?;
-        Some(Holder { pid: u32::try_from(pid).ok().filter(|&it| it != 0)?, transaction: wait.tag[0], since: wait.since()? })
+        Some(Holder {
+            pid: u32::try_from(pid).ok().filter(|&it| it != 0)?,
+            transaction: wait.tag[0],
+            since: wait.since()?,
+        })
     }
 
     /// The holder of the transaction for which the first in line for this tuple waits.

@@ -3,9 +3,12 @@
 //! A goroutine reads its own request. An asyncio task does not, and is known as a request's task
 //! only when it writes the reply.
 
-use super::work::{Suspension, Work};
+use super::{
+    streams::Streams,
+    work::{Suspension, Work},
+};
 use crate::accounts::Generations;
-use rtrace_model::{CallSite, Nanos, Pid, RuntimeTask, TaskLabel, TaskRuntime};
+use rtrace_model::{CallSite, Nanos, Pid, RuntimeTask, SuspendedTask, TaskLabel, TaskRuntime};
 
 const MOST_TASKS: usize = 1 << 14;
 const MOST_SUSPENSIONS: usize = 16;
@@ -32,7 +35,28 @@ pub struct Tasks {
     first_seen: Generations<TaskKey, Option<Nanos>, MOST_TASKS>,
     /// The task that last wrote a reply to each socket.
     writers: Generations<u64, Option<TaskKey>, MOST_TASKS>,
+    /// The goroutine that last read from each socket. Plaintext from a TLS library names none.
+    readers: Generations<u64, Option<Reader>, MOST_TASKS>,
+    /// The goroutines that read connections with several streams.
+    streams: Generations<TaskKey, Streams<TaskKey>, MOST_TASKS>,
     last_serial: u64,
+}
+
+/// A task that has read from a socket.
+#[derive(Clone, Copy)]
+pub struct Reader {
+    pub own: TaskKey,
+    creator: Option<TaskKey>,
+}
+
+impl Reader {
+    pub fn new(pid: Pid, task: &RuntimeTask) -> Self {
+        let key = |label| TaskKey::new(pid, task.runtime, label);
+        Self {
+            own: key(&task.own),
+            creator: task.started_by().map(key),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -44,6 +68,8 @@ pub struct Job {
     last_seen: Nanos,
     /// The request whose read began the job.
     request: Option<u64>,
+    /// The task was started by a goroutine that reads streams.
+    is_handler: bool,
     pub work: Work,
     pub suspensions: Vec<Suspension>,
 }
@@ -74,43 +100,58 @@ impl Tasks {
         job
     }
 
-    /// The task that a running task works for: the one that awaits it, the one that started it while
-    /// serving its current request, or else itself.
-    fn principal(&mut self, pid: Pid, task: &RuntimeTask, now: Nanos) -> TaskKey {
-        let key = |label| TaskKey::new(pid, task.runtime, label);
-        let own = key(&task.own);
-        let Some(creator) = task.started_by().map(key) else {
-            return task.awaited_by().map_or(own, key);
-        };
+    /// Notes a sight of a goroutine whose creator is known. Returns when it was first seen, and whether
+    /// its creator reads streams.
+    fn see(&mut self, own: TaskKey, creator: TaskKey, now: Nanos) -> (Nanos, bool) {
         let first_seen = *self.first_seen.entry(own).get_or_insert(now);
-        let serves = |key| self.jobs.get(key).filter(|it| it.request.is_some());
-        let is_helper = serves(&creator).is_some_and(|it| it.since <= Some(first_seen));
-        if is_helper && serves(&own).is_none() {
-            creator
-        } else {
-            own
-        }
-    }
-
-    /// The job that an event of `task` belongs to, which began at `began`.
-    pub fn running(&mut self, pid: Pid, task: &RuntimeTask, began: Nanos) -> (TaskJob, &mut Work) {
-        let key = self.principal(pid, task, began);
-        let job = self.job(key, began);
-        job.since.get_or_insert(began);
+        let streams = self.streams.get_mut(&creator);
         (
-            TaskJob {
-                key,
-                serial: job.serial,
-            },
-            &mut job.work,
+            first_seen,
+            streams.map(|it| it.see(own, first_seen, now)).is_some(),
         )
     }
 
-    pub fn suspended(&mut self, key: TaskKey, site: CallSite, now: Nanos) {
+    /// The job that an event of `task` belongs to, which began at `began`. A task works for the one that
+    /// awaits it, or for the one that started it while serving its current request.
+    pub fn running(&mut self, pid: Pid, task: &RuntimeTask, began: Nanos) -> (TaskJob, &mut Work) {
+        let Reader { own, creator } = Reader::new(pid, task);
+        let mut key = task
+            .awaited_by()
+            .map_or(own, |it| TaskKey::new(pid, task.runtime, it));
+        let mut is_handler = false;
+        if let Some(creator) = creator {
+            let first_seen;
+            (first_seen, is_handler) = self.see(own, creator, began);
+            let serves = |key| self.jobs.get(key).filter(|it| it.request.is_some());
+            if serves(&creator).is_some_and(|it| it.since <= Some(first_seen))
+                && serves(&own).is_none()
+            {
+                key = creator;
+            }
+        }
+        let job = self.job(key, began);
+        job.since.get_or_insert(began);
+        job.is_handler = is_handler;
+        let serial = job.serial;
+        (TaskJob { key, serial }, &mut job.work)
+    }
+
+    /// The inspector has found a task waiting at `site`.
+    pub fn suspended(
+        &mut self,
+        pid: Pid,
+        task: &SuspendedTask,
+        site: CallSite,
+        now: Nanos,
+    ) -> Option<()> {
+        let key = TaskKey::new(pid, task.runtime, &task.label()?);
+        if let Some(number) = task.started_by() {
+            self.see(key, TaskKey { number, ..key }, now);
+        }
         let suspensions = &mut self.job(key, now).suspensions;
         if let Some(last) = suspensions.last_mut().filter(|it| it.site == site) {
             last.to = now;
-            return;
+            return Some(());
         }
         if suspensions.len() == MOST_SUSPENSIONS {
             let shortest =
@@ -122,13 +163,35 @@ impl Tasks {
             from: now,
             to: now,
         });
+        Some(())
     }
 
     /// The work of a job that has not ended, and that may be a request's.
     pub fn work_mut(&mut self, job: TaskJob) -> Option<&mut Work> {
         let found = self.jobs.get_mut(&job.key)?;
-        let may_serve = found.request.is_some() || !job.key.is_goroutine();
+        let may_serve = found.request.is_some() || found.is_handler || !job.key.is_goroutine();
         (found.serial == job.serial && may_serve).then_some(&mut found.work)
+    }
+
+    pub fn note_read(&mut self, inode: u64, reader: Reader) {
+        *self.readers.entry(inode) = Some(reader);
+    }
+
+    pub fn last_reader(&self, inode: u64) -> Option<Reader> {
+        *self.readers.get(&inode)?
+    }
+
+    /// A request was read at `read` from a connection that carries several at once.
+    pub fn begin_stream(&mut self, id: u64, reader: Reader, read: Nanos) -> Option<TaskKey> {
+        let key = Some(reader.own).filter(|it| it.is_goroutine())?;
+        self.streams.entry(key).begin(id, read);
+        Some(key)
+    }
+
+    /// Returns the job of the stream's own goroutine. `reader` is what [`Self::begin_stream`] returned.
+    pub fn end_stream(&mut self, id: u64, reader: TaskKey, now: Nanos) -> Option<Job> {
+        let handler = self.streams.get_mut(&reader)?.end(id, now)?;
+        self.jobs.remove(&handler).filter(|it| it.request.is_none())
     }
 
     /// A request was read from the socket `inode` at `read`, by `reader` if a task did that. Whatever
@@ -137,21 +200,19 @@ impl Tasks {
         &mut self,
         id: u64,
         inode: u64,
-        reader: Option<(Pid, &RuntimeTask)>,
+        reader: Option<Reader>,
         read: Nanos,
     ) -> Option<TaskJob> {
         let writer = self.writers.get(&inode).copied().flatten();
-        let Some((pid, reader)) = reader else {
+        let Some(reader) = reader else {
             self.jobs.remove(&writer?);
             return None;
         };
-        let key = |label| TaskKey::new(pid, reader.runtime, label);
         // Go's HTTP server may read a request's first byte in a goroutine that only watches the socket.
-        let creator = reader
-            .started_by()
-            .map(key)
-            .filter(|it| Some(*it) == writer);
-        let key = creator.unwrap_or(key(&reader.own));
+        let key = reader
+            .creator
+            .filter(|it| Some(*it) == writer)
+            .unwrap_or(reader.own);
         self.jobs.remove(&key);
         let job = self.job(key, read);
         (job.since, job.request) = (Some(read), Some(id));

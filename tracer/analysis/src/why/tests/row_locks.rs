@@ -30,7 +30,11 @@ fn holder_named(inspections: impl FnOnce(&mut Trace<'_>, &Task)) -> Option<Optio
     let answer = why(1100, |trace| {
         trace.in_call(&waiter, 100..150, on_latch());
         inspections(trace, &waiter);
-        trace.call(&waiter, 100..1100, on_latch().blocked(1000).woken_by(&waker));
+        trace.call(
+            &waiter,
+            100..1100,
+            on_latch().blocked(1000).woken_by(&waker),
+        );
     });
     let mut causes = answer.of(&waiter).items.iter();
     let cause = causes.find(|it| it.reason.suspect() == Some(Suspect::RowLock))?;
