@@ -1,6 +1,7 @@
 //! `--requests`, on programs whose requests are known. real_servers.rs tests real servers.
 
 mod following;
+mod http2;
 mod mysql;
 mod protocols;
 mod secrets;
