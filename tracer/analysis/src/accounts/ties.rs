@@ -63,7 +63,9 @@ impl Ties {
         self.threads.process_mut(task.pid).serves |= scope == PollScope::Clients;
         let thread = self.threads.get_mut(task.tid)?;
         thread.interleaves |= is_shared;
-        if !scope.is_event_loop() {
+        // A PostgreSQL backend has one client, even if what its epoll instance watches is not known.
+        let is_backend = scope == PollScope::SeveralJobs && task.comm.bytes() == b"postgres";
+        if !scope.is_event_loop() || is_backend {
             return None;
         }
         thread.stretches.restart(began, ended);

@@ -1,8 +1,8 @@
 //! A database's backends, and their waits for row locks.
 
 use super::{found, why};
-use crate::sketch::{SketchedCall, Trace, call, ms, tcp, thread};
-use rtrace_model::{Finding, RowHolder, RowWait, Suspect, Task};
+use crate::sketch::{SketchedCall, Trace, call, listener, ms, tcp, thread};
+use rtrace_model::{Comm, Finding, RowHolder, RowWait, Suspect, Task};
 
 fn on_latch() -> SketchedCall {
     call("epoll_wait")
@@ -90,4 +90,21 @@ fn one_late_look_at_an_untraced_backend_covers_its_wait() {
     };
     assert_eq!(chain_if_held_since(0), [2, 3]);
     assert_eq!(chain_if_held_since(890), [2]);
+}
+
+#[test]
+fn a_backend_whose_epoll_instance_was_not_inspected_still_works_for_its_client() {
+    let (client, mut backend, holder) = (thread(1, 1), thread(2, 2), thread(3, 3));
+    backend.comm = Comm(*b"postgres\0\0\0\0\0\0\0\0");
+    let answer = why(1000, |trace| {
+        trace.call(&backend, 0..1, call("accept4").on(3, &listener(6, 5432)));
+        let read = |fd, socket: &_| call("read").on(fd, socket).moving("!");
+        trace.call(&backend, 1..2, read(4, &tcp(8, 5432, 40000)));
+        trace.in_call(&backend, 2..52, on_latch());
+        inspect(trace, &backend, [60, 61], (&holder, 0, true));
+        trace.call(&backend, 2..990, on_latch().blocked(988));
+        trace.call(&client, 0..1000, read(4, &tcp(7, 40000, 5432)).blocked(1000));
+    });
+    let chain = answer.of(&client).items[0].chain();
+    assert_eq!(Vec::from_iter(chain.iter().map(|it| it.task.pid.0)), [2, 3]);
 }
