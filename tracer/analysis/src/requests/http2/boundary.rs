@@ -6,7 +6,7 @@
 use std::mem;
 
 use super::{
-    frames::{Frame, HEADER, flag, kind},
+    frames::{Frame, HEADER, USUAL_LONGEST, flag, kind},
     head::Head,
     hpack::{BadBlock, Table},
 };
@@ -96,6 +96,8 @@ impl Search {
                 _ if start + HEADER + first.len <= old => false,
                 kind::SETTINGS if self.is_at_start => true,
                 kind::CONTINUATION => false,
+                // Nobody sends an empty frame for nothing, but zeros in a body look like one.
+                kind::DATA if first.len == 0 && !first.ends_stream() => false,
                 _ if !is_familiar && first.kind != kind::HEADERS => false,
                 _ => Chain::walk(bytes, run.missing, &is_known, &mut blocks).is_some_and(|it| {
                     it.sender.is_some() || it.familiar + u32::from(it.is_exact) >= 2
@@ -145,6 +147,7 @@ impl Chain {
         blocks: &mut u32,
     ) -> Option<Self> {
         let (mut chain, mut end, mut ended_stream) = (Self::default(), 0, None);
+        let total = (bytes.len() as u64).saturating_add(missing);
         for _ in 0..LONGEST_CHAIN {
             let Some(frame) = bytes.get(end..).and_then(Frame::parse) else {
                 break;
@@ -155,12 +158,24 @@ impl Chain {
             let start = end + HEADER;
             end = start + frame.len;
             let payload = &bytes[start..end.min(bytes.len())];
+            // If a long frame were false, it would hide the true ones for a long time.
+            if frame.len > USUAL_LONGEST && end as u64 > total {
+                return None;
+            }
+            let is_continuation =
+                |it: Frame| it.kind == kind::CONTINUATION && it.stream == frame.stream;
+            let is_block_in_order = frame.has(flag::END_HEADERS)
+                || end as u64 == total
+                || bytes
+                    .get(end..)
+                    .and_then(Frame::parse)
+                    .is_some_and(is_continuation);
             if frame.kind == kind::HEADERS && payload.len() == frame.len && *blocks < MOST_BLOCKS {
                 *blocks += 1;
                 match Head::decode(frame.fragment(payload)?, &mut Table::default()) {
                     (_, Err(BadBlock::Malformed)) => return None,
                     (_, Err(BadBlock::Short)) if frame.has(flag::END_HEADERS) => return None,
-                    (head, _) if frame.stream % 2 == 1 => {
+                    (head, _) if frame.stream % 2 == 1 && is_block_in_order => {
                         chain.sender = chain.sender.or(head.sender());
                     }
                     _ => {}
@@ -171,7 +186,7 @@ impl Chain {
                 || frame.is_grpc_message(payload);
             ended_stream = frame.ends_stream().then_some(frame.stream).or(ended_stream);
         }
-        chain.is_exact = end as u64 == (bytes.len() as u64).saturating_add(missing);
+        chain.is_exact = end as u64 == total;
         Some(chain)
     }
 }

@@ -6,7 +6,7 @@ use crate::requests::protocols::Input;
 
 pub const HEADER: usize = 9;
 /// No frame is longer, unless its receiver has allowed that.
-const USUAL_LONGEST: usize = 16 << 10;
+pub const USUAL_LONGEST: usize = 16 << 10;
 /// The rest of a longer header block is treated as not captured.
 const LONGEST_BLOCK: usize = 64 << 10;
 /// A gRPC message begins with a flag for compression, and its length.
@@ -122,7 +122,8 @@ impl Frame {
             kind::CONTINUATION => flag::END_HEADERS,
             kind::SETTINGS if self.len == 0 => flag::ACK,
             kind::PING => flag::ACK,
-            ..=kind::WINDOW_UPDATE => 0,
+            kind::PRIORITY | kind::RST_STREAM | kind::SETTINGS => 0,
+            kind::GOAWAY | kind::WINDOW_UPDATE => 0,
             kind::PRIORITY_UPDATE if self.stream == 0 && self.len >= 4 => 0,
             _ => return false,
         };
@@ -155,6 +156,10 @@ impl FrameReader {
     /// Roughly how many bytes the reader holds on the heap.
     pub fn weight(&self) -> usize {
         self.buffer.capacity() + self.block.as_ref().map_or(0, |it| it.bytes.capacity())
+    }
+
+    pub fn is_inside_frame(&self) -> bool {
+        self.current.is_some()
     }
 
     /// Consumes `input` up to the end of the next message. Returns `None` once `input` is used up.

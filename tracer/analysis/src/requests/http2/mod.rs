@@ -176,6 +176,13 @@ impl Http2 {
             self.report_hidden();
         }
         self.exchanges.now = at;
+        // A frame that was found by its looks and never ended may be false, and have hidden others.
+        let is_in_doubt = |it: &Direction| {
+            it.has_gap && matches!(&it.framing, Framing::Known(reader) if reader.is_inside_frame())
+        };
+        if self.directions.iter().any(is_in_doubt) {
+            self.exchanges.note_gap();
+        }
         self.exchanges.end_all(End::Outlived(ending));
     }
 

@@ -338,7 +338,8 @@ fn every_request_of_a_whole_connection_is_exact_however_its_bytes_are_split() {
 #[test]
 fn after_a_late_start_holes_and_losses_a_name_may_be_unknown_but_is_never_wrong() {
     let (mut sent, mut found, mut named) = (0, 0, 0);
-    for seed in 0..250 {
+    // The later seeds have the rare bodies that pass for frames, and a hidden request's trailers.
+    for seed in (0..250).chain([2008, 8263, 10518, 11613]) {
         let (connection, mut dice) = (Simulation::run(seed), Dice::new(!seed));
         let skipped = dice.below(3) * dice.below(20);
         let stream = match skipped {
