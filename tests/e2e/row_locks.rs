@@ -260,6 +260,38 @@ mod host {
         check_clients(&database, &scene, &live.terminate());
     }
 
+    #[test]
+    fn a_row_that_changes_hands_quickly_is_found_by_sampling() {
+        let database = Database::start(DEBIAN, "");
+        let _table = database.session("create table stock as select 1 as n;");
+        let turn = "begin;\nupdate stock set n = n + 1;\nselect pg_sleep(0.03);\ncommit;\n";
+        let (file, socket) = (
+            database.scratch.write("turn.sql", turn),
+            database.scratch.path("db"),
+        );
+        let load =
+            format!("{DEBIAN}/pgbench -n -c 4 -T 600 -f {file} -h {socket} -U shop postgres");
+        let mut live = Live::attach(&format!(
+            "--requests --descendants -p {}",
+            database.server.pid()
+        ));
+        let _load = Process::start(&mut command(&Vec::from_iter(load.split(' '))));
+        live.wait_for("a short wait for the row", |line| {
+            let mut causes = line["causes"].as_array().into_iter().flatten();
+            let row = causes.find(|it| it["reason"] == "row_lock");
+            row.is_some_and(|it| it["ns"].as_i64() < Some(50_000_000))
+        });
+        for line in live.terminate().of("request") {
+            let is_update = line["name"]
+                .as_str()
+                .is_some_and(|it| it.starts_with("update"));
+            assert!(
+                is_update || !line.to_string().contains("row_lock"),
+                "{line}"
+            );
+        }
+    }
+
     mod conda {
         #[test]
         #[ignore = "needs RTRACE_TEST_POSTGRES"]

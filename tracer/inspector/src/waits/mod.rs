@@ -29,7 +29,7 @@ use self::{
 };
 use rtrace_capture::Inspection;
 use rtrace_kernel::{inspect::TcpEnds, threads};
-use rtrace_model::{Finding, Nanos, Pid, Record, RecordSink, Tid};
+use rtrace_model::{Finding, FoundThread, Nanos, Pid, Record, RecordSink, Tid};
 use rtrace_stacks::runtimes::RowLocks;
 use rtrace_syscall::pieces;
 
@@ -140,8 +140,13 @@ impl<'a> Inspector<'a> {
                 let (wait, _) = record.split::<Wait>()?;
                 let is_named = header.flags & wait_flag::WAKER == waker::TASK
                     || header.flags & wait_flag::HOSTED != 0;
-                (is_named && wait.woken.saturating_sub(wait.left) >= LONG_WAIT)
-                    .then_some(InspectionJob::Waker(Tid(wait.waker.tid)))
+                (is_named && wait.woken.saturating_sub(wait.left) >= LONG_WAIT).then_some(())?;
+                let comm = header.task.comm;
+                if RowLocks::may_have(&comm) && wait.waker.comm == comm && wait.waker.pid != pid {
+                    let backend = FoundThread { pid, tid: tid.0, comm };
+                    self.thread.submit(InspectionJob::Contended(backend));
+                }
+                Some(InspectionJob::Waker(Tid(wait.waker.tid)))
             }
             _ => None,
         }

@@ -51,6 +51,8 @@ pub enum InspectionJob {
     Returned(Tid),
     /// The thread ended a long wait of a traced thread.
     Waker(Tid),
+    /// A backend of a database has been woken from a long wait by another.
+    Contended(FoundThread),
     Lock(Pid, u64),
     /// List what an epoll instance watches. The sender is dropped once that is done.
     Epoll(Tid, i32, Sender<()>),
@@ -110,7 +112,7 @@ impl Rounds {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.blocked.is_empty() && self.outsiders.is_empty() && self.clients.is_empty()
+        self.blocked.is_empty() && self.outsiders.is_empty() && self.clients.is_empty() && self.rows.is_idle()
     }
 
     fn send_finding(&self, thread: FoundThread, finding: Finding) {
@@ -164,6 +166,7 @@ impl Rounds {
                 self.deadlocked.remove(&tid);
             }
             InspectionJob::Waker(tid) => self.watch(tid),
+            InspectionJob::Contended(backend) => self.rows.note_contended(backend),
             InspectionJob::Lock(pid, address) => self.name_lock(pid, address),
             InspectionJob::Client(tid, fd) => {
                 self.clients.truncate(MOST_CLIENTS);
@@ -227,6 +230,7 @@ impl Rounds {
 
     /// Finds only the first link of each new wait that may be for a lock, which is cheap.
     pub fn glance(&mut self) {
+        self.sample_rows();
         let new = self.new_at_locks.extract_if(|_| true);
         for tid in Vec::from_iter(new.take(LOCKS_IN_GLANCE)) {
             // The thread may be on a socket by now, and a look at that needs a recent scan.
@@ -239,7 +243,13 @@ impl Rounds {
         }
     }
 
+    fn sample_rows(&mut self) {
+        let send = |backend, finding| _ = self.findings.send((Some(clock::now()), backend, finding));
+        self.rows.sample(send);
+    }
+
     pub fn run_round(&mut self) {
+        self.sample_rows();
         let now = Instant::now();
         self.new_at_locks.clear();
         self.holders.expire();
@@ -380,51 +390,4 @@ fn is_telling(observed: &ThreadState) -> bool {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::{fs, sync::mpsc, thread};
-
-    use super::*;
-
-    fn own_tid() -> Tid {
-        let path = fs::read_link("/proc/thread-self").unwrap();
-        Tid(path.file_name().unwrap().to_str().unwrap().parse().unwrap())
-    }
-
-    #[test]
-    fn a_glance_finds_whom_a_new_wait_on_a_futex_is_for() {
-        let ((tell, told), (end, ended)) = (mpsc::channel(), mpsc::channel::<()>());
-        let also_tell = tell.clone();
-        let child = thread::spawn(move || {
-            also_tell.send(own_tid()).unwrap();
-            _ = ended.recv();
-        });
-        let child_tid = told.recv().unwrap();
-        let parent = thread::spawn(move || {
-            tell.send(own_tid()).unwrap();
-            child.join().unwrap();
-        });
-        let (tid, may_be_on_lock) = (told.recv().unwrap(), true);
-        let (findings, found) = mpsc::sync_channel(8);
-        let mut rounds = Rounds::new(findings);
-        // The parent may not have begun its wait yet.
-        let link = (0..1000).find_map(|_| {
-            thread::sleep(Duration::from_millis(10));
-            rounds.take(InspectionJob::Blocked {
-                tid,
-                may_be_on_lock,
-            });
-            rounds.glance();
-            match found.try_recv().ok()? {
-                (_, waiter, Finding::Blocked { on: Some(on), .. }) => {
-                    Some((waiter.tid, on.0, on.1.tid))
-                }
-                _ => None,
-            }
-        });
-        assert_eq!(link, Some((tid.0, Relation::Child, child_tid.0)));
-        rounds.glance();
-        assert!(found.try_recv().is_err(), "a wait gets only one glance");
-        drop(end);
-        parent.join().unwrap();
-    }
-}
+mod tests;

@@ -19,7 +19,7 @@ use crate::{
     elf::{file::Segments, symbols::look_up},
     live::LiveThread,
 };
-use rtrace_kernel::{clock, inspect::inner_tid, mappings::mappings_of};
+use rtrace_kernel::{clock, inspect::inner_tid, mappings::mappings_of, processes::parent_of};
 use rtrace_model::{Nanos, Pid, Tid};
 
 const SYMBOLS: [&str; 5] = [
@@ -60,6 +60,8 @@ pub struct RowLocks {
 /// A wait for a row lock.
 #[derive(Clone, Copy)]
 pub struct AwaitedRow {
+    /// The process that started the backends.
+    pub server: Pid,
     pub since: Option<Nanos>,
     /// The holder's pid in the server's own pid namespace, and a time by which it had the lock.
     pub holder: Option<(u32, Nanos)>,
@@ -72,6 +74,7 @@ struct Backend {
     /// The addresses of [`SYMBOLS`].
     variables: [u64; SYMBOLS.len()],
     inner_pid: u32,
+    server: Pid,
     /// The backend's latest wait, and the first sight of its present holder.
     earliest: Option<(LockWait, Holder)>,
 }
@@ -119,7 +122,8 @@ impl RowLocks {
         let is_first = kind == TRANSACTION;
         let holder = holder.map(|it| (it.pid, self.held_since(pid, wait, &it)));
         (table.wait_of(own?) == Some(wait)).then_some(AwaitedRow {
-            since: wait.since(),
+            server: backend.server,
+since: wait.since(),
             holder,
             is_first,
         })
@@ -153,11 +157,13 @@ impl RowLocks {
         {
             return *known;
         }
-        let found = self.find_variables(pid).zip(inner_tid(Tid(pid.0)));
-        let found = found.map(|(variables, inner_pid)| Backend {
-            variables,
-            inner_pid,
-            earliest: None,
+        let found = self.find_variables(pid).and_then(|variables| {
+            Some(Backend {
+                variables,
+                inner_pid: inner_tid(Tid(pid.0))?,
+                server: parent_of(&pid)?,
+                earliest: None,
+            })
         });
         if self.backends.len() == BACKENDS_LIMIT {
             self.backends.clear();

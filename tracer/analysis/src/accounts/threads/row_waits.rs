@@ -8,69 +8,83 @@ use rtrace_model::{
     Nanos, Relation, RowWait, Suspect, Task, ThreadActivity, WaitObject, WaitPurpose,
 };
 
-/// The latest syscall in which a thread was seen to wait for a row.
+/// The inspections of a thread since its last syscall returned. A syscall that began during an
+/// inspection may be a wait for something else, so only one that spans an inspection counts.
 #[derive(Default)]
 pub struct RowWaits {
-    /// When the thread was last seen waiting.
-    seen: Option<Nanos>,
-    /// The longest time for which one backend is known to have held the row in that syscall.
-    longest: Option<(Task, Nanos, Nanos)>,
+    /// The start and the end of the last inspection.
+    seen: Option<(Nanos, Nanos)>,
+    /// The longest time for which one backend is known to have held the row.
+    longest: Option<Tenure>,
+}
+
+struct Tenure {
+    holder: Task,
+    from: Nanos,
+    to: Nanos,
+    /// When the inspection that showed this began.
+    read_from: Nanos,
 }
 
 impl RowWaits {
     /// Notes an inspection that ended at `time`, and updates the thread's `history`.
     pub fn add(&mut self, history: &mut ThreadHistory, wait: &RowWait, time: Nanos) {
-        if history.since.is_none() {
-            return add_untraced(history, wait, time);
-        }
-        // A syscall that began during the inspection may be a wait for something else.
-        let current = history.current.as_mut();
-        let Some(current) = current.filter(|it| it.from.0 <= wait.read_from_ns) else {
+        // An inspection after the end of the trace has the time of that end, and may be of a later wait.
+        let Some(since) = wait.since_ns.map(Nanos).filter(|it| *it < time) else {
             return;
         };
-        if !self.is_seen_since(current.from) {
-            self.longest = None;
+        if history.since.is_none() {
+            return add_untraced(history, wait, since, time);
         }
-        self.seen = Some(time);
-        let tenure = wait.holder.as_ref().map(|it| match it.ends_wait {
-            true => (Task::from(&it.process), Nanos(0), Nanos(u64::MAX)),
-            false => (
-                Task::from(&it.process),
-                current.from.max(Nanos(it.since_ns)),
-                time,
-            ),
+        let read_from = Nanos(wait.read_from_ns);
+        // Only a long syscall is known while it lasts.
+        let current = history.current.as_mut();
+        let began = current.as_ref().map_or(Nanos(0), |it| it.from);
+        if read_from < began {
+            return;
+        }
+        self.seen = Some((read_from, time));
+        let tenure = wait.holder.as_ref().map(|it| {
+            let (from, to) = match it.ends_wait {
+                true => (Nanos(0), Nanos(u64::MAX)),
+                false => (began.max(Nanos(it.since_ns)), time),
+            };
+            let holder = Task::from(&it.process);
+            Tenure { holder, from, to, read_from }
         });
-        let tenures = self.longest.take().into_iter().chain(tenure);
-        self.longest = tenures.max_by_key(|(_, from, to)| *to - *from);
-        current.doing.reason.object = WaitObject::Suspect(Suspect::RowLock);
-        current.purpose = WaitPurpose::CurrentWork;
-        current.other = self.holder(current.from, time);
+        let earlier = self.longest.take().filter(|it| it.read_from >= began);
+        self.longest = earlier.into_iter().chain(tenure).max_by_key(|it| it.to - it.from);
+        if let Some(current) = current {
+            current.doing.reason.object = WaitObject::Suspect(Suspect::RowLock);
+            current.purpose = WaitPurpose::CurrentWork;
+            current.other = self.holder(began, time);
+        }
     }
 
     /// Call this when the thread's syscall has returned.
     #[inline]
     pub fn clear(&mut self) {
-        self.seen = None;
+        if self.seen.take().is_some() {
+            self.longest = None;
+        }
     }
 
-    /// Whether the syscall that began at `began`, and is the thread's latest, waited for a row.
-    pub fn is_seen_since(&self, began: Nanos) -> bool {
-        self.seen.is_some_and(|it| it >= began)
+    /// Whether the thread's latest syscall, which has lasted from `began` to `ended`, waited for a row.
+    pub fn is_seen_within(&self, began: Nanos, ended: Nanos) -> bool {
+        self.seen.is_some_and(|(from, to)| began <= from && to <= ended)
     }
 
     /// The backend that held the row for most of that syscall, which was blocked from `from` to `to`.
     pub fn holder(&self, from: Nanos, to: Nanos) -> Option<(Relation, Task)> {
-        let (holder, first, last) = self.longest.as_ref()?;
-        let held = to.min(*last) - from.max(*first);
-        (held.0 != 0 && held.is_most_of(to - from)).then(|| (Relation::Holder, holder.clone()))
+        let tenure = self.longest.as_ref().filter(|it| it.read_from >= from)?;
+        let held = to.min(tenure.to) - from.max(tenure.from);
+        let is_most = held.0 != 0 && held.is_most_of(to - from);
+        is_most.then(|| (Relation::Holder, tenure.holder.clone()))
     }
 }
 
 /// The backend's own record says since when it has waited, so even a late look covers the whole wait.
-fn add_untraced(history: &mut ThreadHistory, wait: &RowWait, time: Nanos) {
-    let Some(since) = wait.since_ns.map(Nanos).filter(|it| *it < time) else {
-        return;
-    };
+fn add_untraced(history: &mut ThreadHistory, wait: &RowWait, since: Nanos, time: Nanos) {
     let holder = wait.holder.map(|it| (it, since.max(Nanos(it.since_ns))));
     let holder = holder.filter(|(_, from)| (time - *from).is_most_of(time - since));
     let from = holder.map_or(since, |(_, from)| from);

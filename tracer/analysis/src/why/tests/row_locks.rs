@@ -108,3 +108,37 @@ fn a_backend_whose_epoll_instance_was_not_inspected_still_works_for_its_client()
     let chain = answer.of(&client).items[0].chain();
     assert_eq!(Vec::from_iter(chain.iter().map(|it| it.task.pid.0)), [2, 3]);
 }
+
+#[test]
+fn a_sample_explains_the_short_wait_that_it_fell_in() {
+    let (waiter, holder) = (thread(1, 1), thread(2, 2));
+    let answer = why(60, |trace| {
+        trace.call(&waiter, 0..10, on_latch().blocked(10));
+        inspect(trace, &waiter, [15, 16], (&holder, 0, true));
+        trace.call(&waiter, 10..30, on_latch().blocked(20));
+        // This one began in one syscall and ended in the next.
+        inspect(trace, &waiter, [29, 31], (&holder, 0, true));
+        trace.call(&waiter, 30..60, on_latch().blocked(30));
+    });
+    let causes = answer.of(&waiter).items.iter();
+    let for_rows = causes.filter(|it| it.reason.suspect() == Some(Suspect::RowLock));
+    let found = for_rows.map(|it| (it.time, it.chain()[0].task.pid.0));
+    assert_eq!(Vec::from_iter(found), [(ms(20), 2)]);
+}
+
+#[test]
+fn a_wait_that_began_after_the_trace_is_not_its_last_syscall() {
+    let waiter = thread(1, 1);
+    let answer = why(100, |trace| {
+        let wait = RowWait {
+            call: None,
+            read_from_ns: ms(130).0,
+            since_ns: Some(ms(120).0),
+            holder: None,
+        };
+        trace.find(&waiter, 100, Finding::AwaitsRow(wait));
+        trace.hang(&waiter, 0..100, on_latch());
+    });
+    let cause = &answer.of(&waiter).items[0];
+    assert_eq!((cause.reason.call, cause.reason.suspect()), (Some("epoll_wait"), None));
+}
