@@ -41,6 +41,7 @@ const NEED_EBPF: &[&str] = &[
     "one_recording_has_samples_calls_waits",
     "sigkill_leaves_the_command_running",
     "two_rtraces_see_the_same",
+    "under_load_the_counts_are_those_of_nginxs_log",
     "without_k_there_are_no_stacks",
 ];
 

@@ -36,6 +36,14 @@ mod host {
         json!(counts)
     }
 
+    /// The latency of the slowest request with this name.
+    fn longest(trace: &Trace, role: &str, name: &str) -> i64 {
+        let named = requests(trace, role)
+            .into_iter()
+            .filter(|it| it["name"] == name);
+        named.filter_map(|it| it["dur_ns"].as_i64()).max().unwrap()
+    }
+
     /// Starts nginx, and returns it with its URL. It looks for a file that is named after a cookie.
     fn nginx(scratch: &Scratch) -> (Process, String) {
         let address = TcpListener::bind("127.0.0.1:0")
@@ -113,7 +121,7 @@ mod host {
             "--requests",
             &["node", &format!("{PROGRAMS}/node/streams.js")],
         );
-        let expected = Vec::from_iter(trace.run.stdout.lines().map(|line| {
+        let mut expected = Vec::from_iter(trace.run.stdout.lines().map(|line| {
             let (path, status, code): (String, Value, u32) = serde_json::from_str(line).unwrap();
             let error = [(7, "REFUSED_STREAM"), (8, "CANCEL")]
                 .into_iter()
@@ -121,10 +129,14 @@ mod host {
             json!([format!("GET {path}"), status, error.map(|it| it.1)])
         }));
         assert_eq!(expected.len(), 8);
+        expected.sort_by_key(Value::to_string);
         for role in ["server", "client"] {
             let results = requests(&trace, role).into_iter();
             let results = results.map(|it| json!([it["name"], it["status"], it["error_code"]]));
-            assert_eq!(Vec::from_iter(results), expected);
+            let mut results = Vec::from_iter(results);
+            results.sort_by_key(Value::to_string);
+            assert_eq!(results, expected);
+            assert!(longest(&trace, role, "GET /held") > longest(&trace, role, "GET /trailers"));
         }
     }
 
@@ -146,8 +158,8 @@ mod host {
         for trace in [live, script(&format!("--requests -i {file}")).complete()] {
             for role in ["server", "client"] {
                 assert_eq!(counts(&trace, role), expected);
-                let mut last_two = requests(&trace, role).into_iter().rev().take(2);
-                assert!(last_two.any(|it| it["name"] == "/shop.v1.Stock/Hold"));
+                let [held, quick] = ["Hold", "Take"].map(|it| format!("/shop.v1.Stock/{it}"));
+                assert!(longest(&trace, role, &held) > longest(&trace, role, &quick));
             }
         }
     }
