@@ -15,6 +15,8 @@ use rtrace_model::{Call, Nanos, OpenFile, RequestEnding, RequestRole};
 pub const REQUEST_WEIGHT: usize = 1280;
 /// After more writes than this with no reply, a stream in an unknown protocol counts as one-way.
 const ONE_WAY_CALLS: u32 = 2;
+/// A MySQL or DNS server reads up to this many bytes with a request's length, and then the rest.
+const LONGEST_LENGTH: usize = 4;
 
 /// An HTTP/2 stream's queue is its socket's inode, with the stream's id from this bit up.
 const STREAM_SHIFT: u32 = 32;
@@ -40,6 +42,8 @@ pub struct Stream {
     lookup_steps: Vec<QueueStep>,
     /// Whether the connection was read, and whether it was written, while its role was unknown.
     pub undecided: [bool; 2],
+    /// The latest read while the role was unknown, if it may have been a request's length alone.
+    lone_length: Vec<u8>,
     /// How many syscalls have moved bytes from the client to the server.
     request_calls: u32,
 }
@@ -73,6 +77,11 @@ impl Stream {
     /// Processes the bytes that one call moved from the client to the server.
     pub fn request(&mut self, at: IoCall, inputs: &[Input<'_>]) {
         self.request_calls = self.request_calls.saturating_add(1);
+        let bytes = &mem::take(&mut self.lone_length)[..];
+        if !bytes.is_empty() && !at.is_write {
+            self.conversation
+                .request(at, &[Input { bytes, missing: 0 }]);
+        }
         self.transfer(RequestRole::Client, at, inputs);
     }
 
@@ -163,6 +172,7 @@ impl Stream {
         self.conversation.lose_track();
         self.lookup_steps.extend(self.lookups.lose_track());
         self.sniffers = Some(Default::default());
+        self.lone_length.clear();
         if let Some(http2) = &mut self.http2 {
             http2.lose_track();
         }
@@ -232,9 +242,18 @@ fn step_of(progress: Progress, own_end: Option<OwnEnd<'_>>, stream: u32) -> Opti
 /// Sets a connection's role from bytes that it has moved, if they show which end sent them.
 pub fn decide_role(connection: &mut Connection<Stream>, is_write: bool, inputs: &[Input<'_>]) {
     let is_request = |input: &Input<'_>| is_surely_request(input.bytes);
+    let length = mem::take(&mut connection.state.lone_length);
     if connection.is_seen_from_start || inputs.first().is_some_and(is_request) {
         connection.role = Some(http2::own_role(RequestRole::Client, is_write));
         return;
+    }
+    if let Some(first) = inputs.first().filter(|_| !is_write) {
+        if !length.is_empty() && is_surely_request(&[&length, first.bytes].concat()) {
+            (connection.role, connection.state.lone_length) = (Some(RequestRole::Server), length);
+            return;
+        } else if first.bytes.len() <= LONGEST_LENGTH && first.missing == 0 {
+            connection.state.lone_length = first.bytes.to_vec();
+        }
     }
     match connection.state.sniff(is_write, inputs) {
         Sniffed::Frames(Some(sender), search) => {

@@ -136,7 +136,7 @@ impl Parser {
             Self::Http(http) => http.requests = Default::default(),
             Self::Redis(redis) => redis.requests = Default::default(),
             Self::Postgres(postgres) => postgres.lose_requests(queue),
-            Self::Mysql(mysql) => mysql.lose_requests(),
+            Self::Mysql(mysql) => mysql.lose_requests(queue),
             Self::Dns(dns) => dns.queries = Default::default(),
         }
     }
@@ -146,7 +146,7 @@ impl Parser {
             Self::Http(http) => http.replies = Default::default(),
             Self::Redis(redis) => redis.replies = Default::default(),
             Self::Postgres(postgres) => postgres.replies = Default::default(),
-            Self::Mysql(mysql) => mysql.replies = Default::default(),
+            Self::Mysql(mysql) => mysql.replies.restart(),
             Self::Dns(dns) => dns.replies = Default::default(),
         }
     }

@@ -83,9 +83,11 @@ impl Mysql {
 
     /// Forgets the state that may be stale after some of the client's packets were missed. That
     /// includes the statements, since a proxy gives a closed statement's id to another.
-    pub fn lose_requests(&mut self) {
+    pub fn lose_requests(&mut self, queue: &mut Queue) {
         (self.requests, self.stage, self.statements) = Default::default();
-        self.is_uploading = false;
+        (self.is_uploading, self.replies.has_escapes) = (false, false);
+        // The login may have ended unseen, and so compression may have begun.
+        queue.is_confirmed &= !self.will_compress;
     }
 
     pub fn request(&mut self, input: &mut Input<'_>, queue: &mut Queue) -> Result<(), Unframed> {

@@ -76,6 +76,14 @@ pub struct Replies {
 }
 
 impl Replies {
+    /// Discards any partly parsed reply, so that the next bytes begin a new one.
+    pub fn restart(&mut self) {
+        *self = Self {
+            has_escapes: self.has_escapes,
+            ..Self::default()
+        };
+    }
+
     /// Reads some of a packet. Returns its meaning once it has ended. `may_start_late` says that the
     /// command may have taken several sequence numbers.
     pub fn read(
@@ -112,7 +120,7 @@ impl Replies {
         }
         let is_data = match (self.place, self.packets.payload.first()) {
             (_, Some(&ERROR)) => false,
-            _ if reply == MysqlReply::Login => true,
+            (_, first) if reply == MysqlReply::Login => first != Some(&OK),
             (Place::BeforeReply | Place::BeforeResult | Place::AfterDefinitions, _) => false,
             (_, first) => first != Some(&EOF),
         };
@@ -190,7 +198,7 @@ impl Replies {
         let is_eof = ends_list && len == EOF_LEN;
         self.place = match (self.place, reply) {
             (_, MysqlReply::Login) if first != Some(OK) => Place::BeforeReply,
-            (_, MysqlReply::Login | MysqlReply::OnePacket) => return Some(Meaning::Done),
+            (_, MysqlReply::OnePacket) => return Some(Meaning::Done),
             (Place::Definitions(_), _) if is_eof => self.place,
             (Place::Definitions(1), _) => return Some(Meaning::Done),
             (Place::Definitions(left), _) => Place::Definitions(left - 1),
@@ -216,7 +224,9 @@ impl Replies {
             _ if ends_list || first == Some(OK) => {
                 let status = status(payload, is_eof)?;
                 self.has_escapes = status & NO_BACKSLASH_ESCAPES == 0;
-                if status & MORE_RESULTS == 0 || reply == MysqlReply::Rows {
+                if status & MORE_RESULTS == 0
+                    || matches!(reply, MysqlReply::Rows | MysqlReply::Login)
+                {
                     return Some(Meaning::Done);
                 }
                 Place::BeforeResult

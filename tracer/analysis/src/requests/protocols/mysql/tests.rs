@@ -192,7 +192,8 @@ fn a_login_is_no_request_with_or_without_the_request_for_tls() {
         server.writes(&packets(first + 1, &[b"\xfemysql_clear_password\0"]));
         server.reads(4, &packets(first + 2, &[b"\x03hush hush"]));
         server.writes(&packets(first + 3, &[&[1, 3], OK]));
-        server.serves(&exchanges(true)[0]);
+        // The login's last packet has said that a backslash escapes.
+        server.serves(&(command(QUERY, r"do '\'', 1"), packets(1, &[OK]), "do ?, ?"));
         server.writes(&packets(0, &[b"\xff\xbf\x0f#HY000idle for too long"]));
         assert_eq!(server.close(), [""; 0]);
     }
